@@ -1,0 +1,1 @@
+//! Internal to nfs4d: benchmarks and their baselines.

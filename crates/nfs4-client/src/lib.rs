@@ -1,0 +1,1 @@
+//! Internal to nfs4d: a wire-level NFSv4 client for tests and benchmarks.

@@ -1,0 +1,1 @@
+//! Internal to nfs4d: access to exported local files.

@@ -1,0 +1,1 @@
+//! An NFSv4 state manager with no global lock.

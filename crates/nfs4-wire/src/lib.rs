@@ -1,0 +1,1 @@
+//! Internal to nfs4d: XDR types, ONC RPC headers and record marking.

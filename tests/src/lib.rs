@@ -1,0 +1,1 @@
+//! Internal to nfs4d: black-box tests.
