@@ -1,0 +1,22 @@
+//! File attributes.
+
+pub mod attr;
+mod attributes;
+mod values;
+
+use bytes::Bytes;
+
+pub use attributes::{Attributes, AttributesError};
+pub use values::*;
+
+use crate::Bitmap;
+
+xdr_struct! {
+    /// Attributes as they travel. [`Attributes`] gives them types.
+    #[derive(Default)]
+    pub struct Fattr {
+        pub bitmap: Bitmap,
+        /// One value for each bit, lowest bit first.
+        pub values: Bytes,
+    }
+}
