@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Runs nfs4d; see ../server.sh.
+
+launch() {
+  local pid starts_before command=(nfs4d)
+  if ((server_user)); then
+    chown "$server_user:$server_user" "$state_dir"
+    command=(setpriv --reuid "$server_user" --regid "$server_user" --clear-groups nfs4d)
+  fi
+  starts_before=$(count_starts)
+  # In a session of its own, the server outlives the scenario and answers the final unmount.
+  RUST_BACKTRACE=1 setsid "${command[@]}" serve "$exported" -o "$1" --listen "$address:$port" \
+    --state-dir "$state_dir" --lease "$lease" "${@:2}" >>"$server_log" 2>&1 &
+  pid=$!
+  disown "$pid"
+  echo "$pid" >"$work/server.pid"
+  wait_until 60 has_started_or_exited "$pid" "$starts_before" || fail "nfs4d did not start serving"
+  if has_exited "$pid"; then fail "nfs4d exited at start"; fi
+}
+
+count_starts() {
+  grep -c '^Serving ' "$server_log" || true
+}
+
+has_started_or_exited() {
+  has_exited "$1" || (($(count_starts) > $2))
+}
+
+terminate() {
+  local pid
+  pid=$(<"$work/server.pid")
+  kill "-$1" "$pid" || return
+  wait_until 30 has_exited "$pid" && return
+  kill -KILL "$pid"
+  wait_until 30 has_exited "$pid"
+  return 1
+}

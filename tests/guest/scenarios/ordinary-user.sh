@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# A server without privileges acts as its own user for every client, and its handles survive a restart.
+versions=(4.2)
+only_server=nfs4d
+
+scenario() {
+  server_user=1000
+  port=20490
+  chown 1000:1000 "$exported"
+  install -m 600 /dev/null "$exported/roots"
+  start_server no_root_squash
+  mount_export
+
+  as_user 1000 mkdir -p "$mnt/a/b"
+  echo one >"$mnt/a/b/by-root"
+  expect_output '1000 1000' stat -c '%u %g' "$exported/a/b/by-root"
+  expect_error 'Permission denied' cat "$mnt/roots"
+
+  cd "$mnt/a/b" || return
+  mv "$mnt/a" "$mnt/renamed"
+  restart_server
+  echo two >after-restart
+  expect_output $'one\ntwo' cat by-root after-restart
+  expect_output two cat "$exported/renamed/b/after-restart"
+}

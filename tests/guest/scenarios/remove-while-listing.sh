@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Removing entries while listing their directory page by page skips none and repeats none.
+time_limit=$(sized 120 900)
+
+scenario() {
+  local entries index name
+  entries=$(sized 400 20000)
+  mkdir "$exported/dir"
+  # Long names fill the C library's buffer sooner, so that removals come between READDIRs.
+  for ((index = 0; index < entries; index++)); do
+    printf -v name '%0200d' "$index"
+    : >"$exported/dir/$name"
+  done
+  start_server no_root_squash
+  mount_export rsize=4096
+
+  # shellcheck disable=SC2016 # Perl's variables
+  expect_output "$entries" perl -e '
+    chdir $ARGV[0] and opendir(my $dir, ".") or die "opendir: $!";
+    my $removed = 0;
+    while (defined(my $name = readdir $dir)) {
+      next if $name =~ /^\./;
+      unlink $name or die "unlink $name: $!";
+      $removed++;
+    }
+    print $removed;
+  ' "$mnt/dir"
+  rmdir "$mnt/dir"
+  expect_output '' ls -A "$exported"
+}
