@@ -1,0 +1,167 @@
+//! One incarnation of a client: its identity, its lease and what keeps it alive.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::file::FileTable;
+use crate::registry::Name;
+use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, Rank};
+use crate::tables::Tables;
+use crate::{ClientId, Host, Principal, SessionCreated, SessionId, StateManager, Time, Verifier};
+
+// `Client::pins` holds the requests in flight, the retired flag, and above those a wrapping count
+// of all requests, by which `retire_if` notices one that came and went while it was deciding.
+const IN_FLIGHT: u64 = RETIRED - 1;
+const RETIRED: u64 = 1 << 31;
+const ARRIVAL: u64 = 1 << 32;
+
+pub(crate) struct Client<H: Host> {
+    pub(crate) id: ClientId,
+    pub(crate) name: Name,
+    pub(crate) verifier: Verifier,
+    pub(crate) principal: Principal,
+    /// Guards reach the files through their client, and so never write a server-wide count.
+    pub(crate) files: Arc<FileTable<H>>,
+    pins: AtomicU64,
+    renewed: AtomicU64,
+    /// Set under the name's lock.
+    pub(crate) confirmed: AtomicBool,
+    pub(crate) reclaim_complete: AtomicBool,
+    pub(crate) record: Mutex<Record<H>>,
+    pub(crate) tables: Mutex<Tables<H>>,
+}
+
+pub(crate) struct Record<H: Host> {
+    /// 4.0: the callback in force.
+    pub(crate) callback: Option<Callback<H>>,
+    /// 4.0: the callback that awaits SETCLIENTID_CONFIRM.
+    pub(crate) proposed: Option<Callback<H>>,
+    pub(crate) sessions: Vec<SessionId>,
+    /// The one-slot reply cache of CREATE_SESSION.
+    pub(crate) last_created: Option<SessionCreated>,
+}
+
+impl<H: Host> Record<H> {
+    /// The sequence ID of the next CREATE_SESSION.
+    pub(crate) fn next_sequence(&self) -> u32 {
+        self.last_created
+            .map_or(1, |last| last.sequence.wrapping_add(1))
+    }
+}
+
+pub(crate) struct Callback<H: Host> {
+    pub(crate) confirm: Verifier,
+    pub(crate) channel: H::Channel,
+}
+
+impl<H: Host> Client<H> {
+    pub(crate) fn new(
+        manager: &StateManager<H>,
+        name: Name,
+        verifier: Verifier,
+        principal: Principal,
+        now: Time,
+    ) -> Self {
+        let record = Record {
+            callback: None,
+            proposed: None,
+            sessions: Vec::new(),
+            last_created: None,
+        };
+        Self {
+            id: manager.issuer.client_id(),
+            name,
+            verifier,
+            principal,
+            files: manager.files.clone(),
+            pins: AtomicU64::new(0),
+            renewed: AtomicU64::new(now.as_millis()),
+            confirmed: AtomicBool::new(false),
+            reclaim_complete: AtomicBool::new(false),
+            record: Mutex::new(Rank::Record, record),
+            tables: Mutex::new(Rank::Tables, Tables::new(manager.issuer.hasher())),
+        }
+    }
+
+    pub(crate) fn uses_sessions(&self) -> bool {
+        self.name.sessions
+    }
+
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.confirmed.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn has_state(&self) -> bool {
+        let record = self.record.lock();
+        !record.sessions.is_empty() || self.tables.lock().open_count() > 0
+    }
+
+    pub(crate) fn renew(&self, now: Time) {
+        self.renewed.store(now.as_millis(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn lapsed(&self, lease: Duration, now: Time) -> bool {
+        Time::from_millis(self.renewed.load(Ordering::Relaxed)) + lease < now
+    }
+
+    /// Counts a request in, unless the client is retired.
+    pub(crate) fn pin(&self) -> bool {
+        self.pins
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, |pins| {
+                (pins & RETIRED == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
+            })
+            .is_ok()
+    }
+
+    pub(crate) fn unpin(&self) {
+        self.pins.fetch_sub(1, Ordering::Release);
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.pins.load(Ordering::Acquire) & IN_FLIGHT != 0
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.pins.load(Ordering::Acquire) & RETIRED != 0
+    }
+
+    /// Shuts out all further requests, if none is in flight and `condition` holds.
+    pub(crate) fn retire_if(&self, condition: impl FnOnce() -> bool) -> bool {
+        let pins = self.pins.load(Ordering::Acquire);
+        pins & (IN_FLIGHT | RETIRED) == 0
+            && condition()
+            && self
+                .pins
+                .compare_exchange(pins, pins | RETIRED, Ordering::AcqRel, Ordering::Acquire)
+                .is_ok()
+    }
+}
+
+/// A client that cannot be retired while this lives.
+pub(crate) struct Pinned<H: Host>(Arc<Client<H>>);
+
+impl<H: Host> Pinned<H> {
+    pub(crate) fn new(client: Arc<Client<H>>) -> Option<Self> {
+        client.pin().then(|| Self(client))
+    }
+
+    /// Another pin on a client that the caller has pinned.
+    pub(crate) fn again(client: &Arc<Client<H>>) -> Self {
+        client.pins.fetch_add(1, Ordering::Relaxed);
+        Self(client.clone())
+    }
+}
+
+impl<H: Host> Deref for Pinned<H> {
+    type Target = Arc<Client<H>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<H: Host> Drop for Pinned<H> {
+    fn drop(&mut self) {
+        self.0.unpin();
+    }
+}

@@ -1,0 +1,40 @@
+//! Settings.
+
+use std::time::Duration;
+
+use crate::ChannelAttrs;
+
+/// The settings of a [`StateManager`](crate::StateManager).
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Differs at each start, so that the client IDs and stateids of an earlier run are stale.
+    pub epoch: u32,
+    /// Secret random bytes, from which client IDs, session IDs and verifiers are derived.
+    pub seed: [u8; 16],
+    /// How long a silent client keeps its state. The default is 90 seconds.
+    pub lease: Duration,
+    /// The most that a session's fore channel is granted. The default is 1,024 slots, 1,024
+    /// operations, messages of 1 MiB plus 16 KiB, and cached replies of 8 KiB. A session's reply
+    /// cache can grow to `max_requests` times `max_response_size_cached`.
+    pub channel_limits: ChannelAttrs,
+}
+
+impl Config {
+    /// The default settings, for the given [`epoch`](Self::epoch) and [`seed`](Self::seed).
+    pub fn new(epoch: u32, seed: [u8; 16]) -> Self {
+        const MESSAGE: u32 = (1024 + 16) * 1024;
+        Self {
+            epoch,
+            seed,
+            lease: Duration::from_secs(90),
+            channel_limits: ChannelAttrs {
+                max_request_size: MESSAGE,
+                max_response_size: MESSAGE,
+                max_response_size_cached: 8192,
+                max_operations: 1024,
+                max_requests: 1024,
+            },
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! How a 4.1 client introduces itself and leaves (RFC 8881 sections 18.35 and 18.50).
+
+use crate::client::Client;
+use crate::registry::Name;
+use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager, Time};
+
+/// The result of EXCHANGE_ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exchanged {
+    /// `eir_clientid`.
+    pub client: ClientId,
+    /// `eir_sequenceid`: what the next CREATE_SESSION must carry.
+    pub sequence: u32,
+    /// `EXCHGID4_FLAG_CONFIRMED_R`.
+    pub confirmed: bool,
+}
+
+impl Exchanged {
+    fn of<H: Host>(client: &Client<H>) -> Self {
+        let sequence = client.record.lock().next_sequence();
+        Self {
+            client: client.id,
+            sequence,
+            confirmed: client.is_confirmed(),
+        }
+    }
+}
+
+impl<H: Host> StateManager<H> {
+    /// EXCHANGE_ID. `update` is `EXCHGID4_FLAG_UPD_CONFIRMED_REC_A`; other flags are the server's.
+    ///
+    /// # Errors
+    /// [`Error::ClientIdInUse`]; for an update, [`Error::NoEnt`], [`Error::Perm`] or
+    /// [`Error::NotSame`].
+    pub fn exchange_id(
+        &self,
+        owner: ClientOwner<'_>,
+        principal: &Principal,
+        update: bool,
+        now: Time,
+    ) -> Result<Exchanged> {
+        let name = Name {
+            sessions: true,
+            bytes: owner.name.into(),
+        };
+        // The cases are those of RFC 8881 section 18.35.4.
+        self.with_name(&name, |entry| {
+            match entry.confirmed() {
+                None if update => return Err(Error::NoEnt), // 7
+                None => {}                                  // 1 and 4
+                Some(old) if old.principal != *principal => {
+                    if update {
+                        return Err(Error::Perm); // 9
+                    }
+                    if !entry.retire_if(&old, || !self.defends_name(&old, now)) {
+                        return Err(Error::ClientIdInUse); // 3
+                    }
+                }
+                Some(old) if old.verifier == owner.verifier => return Ok(Exchanged::of(&old)), // 2 and 6
+                Some(_) if update => return Err(Error::NotSame),                               // 8
+                Some(_) => {}                                                                  // 5
+            }
+            Ok(Exchanged::of(&entry.propose(owner, principal, now)))
+        })
+    }
+
+    /// DESTROY_CLIENTID.
+    ///
+    /// # Errors
+    /// [`Error::StaleClientId`], or [`Error::ClientIdBusy`] if the client has a session, state or
+    /// a request in flight.
+    pub fn destroy_clientid(&self, client: ClientId) -> Result<()> {
+        let client = self.client(client, true)?;
+        self.with_name(&client.name, |entry| {
+            if client.is_retired() {
+                Err(Error::StaleClientId)
+            } else if entry.retire_if(&client, || !client.has_state()) {
+                Ok(())
+            } else {
+                Err(Error::ClientIdBusy)
+            }
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! The state of one file, shared by all clients.
+
+use std::ops::Deref;
+
+use foldhash::fast::FixedState;
+
+use crate::share::ShareCounts;
+use crate::sync::{Arc, ArcMap, Mutex, Rank, assert_unlocked};
+use crate::{FileKey, Host};
+
+pub(crate) struct File<H: Host> {
+    pub(crate) key: FileKey,
+    attachment: H::File,
+    pub(crate) state: Mutex<FileState>,
+}
+
+pub(crate) struct FileState {
+    /// Stateids and OPENs under way. At zero the file is on its way out of the table, for good.
+    users: usize,
+    pub(crate) shares: ShareCounts,
+}
+
+impl<H: Host> File<H> {
+    pub(crate) fn attachment(&self) -> &H::File {
+        &self.attachment
+    }
+
+    fn try_join(&self) -> bool {
+        let mut state = self.state.lock();
+        let live = state.users > 0;
+        state.users += usize::from(live);
+        live
+    }
+}
+
+impl<H: Host> Drop for File<H> {
+    fn drop(&mut self) {
+        // The attachment's destructor may close a descriptor, or call back into the manager.
+        assert_unlocked();
+    }
+}
+
+/// The embedder's attachment to a file. It stays readable even if the file's last state goes.
+pub struct FileRef<H: Host>(pub(crate) Arc<File<H>>);
+
+impl<H: Host> Clone for FileRef<H> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<H: Host> Deref for FileRef<H> {
+    type Target = H::File;
+
+    fn deref(&self) -> &H::File {
+        self.0.attachment()
+    }
+}
+
+/// The files that have state.
+pub(crate) struct FileTable<H: Host>(ArcMap<FileKey, File<H>>);
+
+impl<H: Host> FileTable<H> {
+    pub(crate) fn new(hasher: FixedState) -> Self {
+        Self(ArcMap::new(hasher))
+    }
+
+    pub(crate) fn get(&self, key: FileKey) -> Option<Arc<File<H>>> {
+        self.0.get(&key)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Becomes a user of the file, entering it in the table if it has no other.
+    pub(crate) fn join(&self, key: FileKey, attach: impl FnOnce() -> H::File) -> FileUse<'_, H> {
+        let joined = |file| FileUse {
+            table: self,
+            file,
+            kept: false,
+        };
+        if let Some(file) = self.get(key).filter(|file| file.try_join()) {
+            return joined(file);
+        }
+        let state = FileState {
+            users: 1,
+            shares: ShareCounts::default(),
+        };
+        let new = Arc::new(File {
+            key,
+            attachment: attach(),
+            state: Mutex::new(Rank::File, state),
+        });
+        loop {
+            match self.0.try_insert(key, &new) {
+                Ok(()) => return joined(new),
+                Err(file) if file.try_join() => return joined(file),
+                Err(dying) => self.0.remove(&key, &dying),
+            };
+        }
+    }
+
+    /// Ends one use of the file, after `last_change`.
+    pub(crate) fn leave(&self, file: &Arc<File<H>>, last_change: impl FnOnce(&mut FileState)) {
+        let mut state = file.state.lock();
+        last_change(&mut state);
+        state.users -= 1;
+        let unused = state.users == 0;
+        drop(state);
+        if unused {
+            self.0.remove(&file.key, file);
+        }
+    }
+}
+
+/// One use of a file, which ends on drop unless a stateid takes it over.
+pub(crate) struct FileUse<'a, H: Host> {
+    table: &'a FileTable<H>,
+    file: Arc<File<H>>,
+    kept: bool,
+}
+
+impl<H: Host> FileUse<'_, H> {
+    /// Leaves it to the caller to call [`FileTable::leave`].
+    pub(crate) fn keep(mut self) -> Arc<File<H>> {
+        self.kept = true;
+        self.file.clone()
+    }
+}
+
+impl<H: Host> Drop for FileUse<'_, H> {
+    fn drop(&mut self) {
+        if !self.kept {
+            self.table.leave(&self.file, |_| ());
+        }
+    }
+}

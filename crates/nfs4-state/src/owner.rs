@@ -1,0 +1,257 @@
+//! 4.0 open owners, whose seqids order their requests (RFC 7530 sections 9.1.7 and 16.18.5).
+
+use std::time::Duration;
+
+use crate::client::{Client, Pinned};
+use crate::open_state::Open;
+use crate::stateid::{Serial, next_seqid};
+use crate::sync::{Arc, Gate, Gated, Held, Mutex, Rank};
+use crate::{ClientId, Error, Host, Result, StateId, StateManager, Time};
+
+/// Whether a 4.0 request that ends with this `nfsstat4` uses up its owner's seqid.
+pub fn advances_seqid(status: u32) -> bool {
+    const RESOURCE: u32 = 10018;
+    const MOVED: u32 = 10019;
+    const NOFILEHANDLE: u32 = 10020;
+    const BADXDR: u32 = 10036;
+    const KEEP: [u32; 8] = [
+        Error::StaleClientId.code(),
+        Error::StaleStateId.code(),
+        Error::BadStateId.code(),
+        Error::BadSeqId.code(),
+        BADXDR,
+        RESOURCE,
+        NOFILEHANDLE,
+        MOVED,
+    ];
+    !KEEP.contains(&status)
+}
+
+pub(crate) struct Owner<H: Host> {
+    pub(crate) name: Arc<[u8]>,
+    gate: Gate,
+    pub(crate) state: Mutex<OwnerState<H>>,
+}
+
+pub(crate) struct OwnerState<H: Host> {
+    pub(crate) confirmed: bool,
+    pub(crate) opens: usize,
+    /// The one open that an unconfirmed owner can have.
+    pub(crate) unconfirmed_open: Option<Serial>,
+    /// The stateid that is kept for a retry of the last CLOSE.
+    pub(crate) closed: Option<Serial>,
+    last: Option<(Request, H::Reply)>,
+    used: Time,
+    reaped: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Request {
+    seqid: u32,
+    /// The stateid that led to the owner; none for OPEN.
+    stateid: Option<Serial>,
+}
+
+impl<H: Host> OwnerState<H> {
+    fn replay(&self, request: Request) -> Option<H::Reply> {
+        self.last
+            .as_ref()
+            .filter(|(last, _)| *last == request)
+            .map(|(_, reply)| reply.clone())
+    }
+
+    fn check_order(&self, seqid: u32) -> Result<()> {
+        match &self.last {
+            // The RFC wraps to one, and the Linux client to zero.
+            Some((last, _))
+                if seqid != next_seqid(last.seqid) && seqid != last.seqid.wrapping_add(1) =>
+            {
+                Err(Error::BadSeqId)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<H: Host> Owner<H> {
+    pub(crate) fn new(name: Arc<[u8]>, now: Time) -> Self {
+        let state = OwnerState {
+            confirmed: false,
+            opens: 0,
+            unconfirmed_open: None,
+            closed: None,
+            last: None,
+            used: now,
+            reaped: false,
+        };
+        Self {
+            name,
+            gate: Gate::new(),
+            state: Mutex::new(Rank::Owner, state),
+        }
+    }
+
+    fn unconfirmed_open(&self, client: &Client<H>) -> Option<Arc<Open<H>>> {
+        let serial = self.state.lock().unconfirmed_open?;
+        client.tables.lock().open(serial).ok()
+    }
+
+    /// Forgets an owner that has had no confirmed open and no request for a lease.
+    pub(crate) fn reap_if_idle(self: Arc<Self>, client: &Client<H>, lease: Duration, now: Time) {
+        let Some(owner) = Held::try_acquire(self) else {
+            return;
+        };
+        if now <= owner.state.lock().used + lease {
+            return;
+        }
+        if let Some(open) = owner.unconfirmed_open(client).and_then(Held::try_acquire) {
+            open.destroy(client, false);
+        }
+        let mut tables = client.tables.lock();
+        let mut state = owner.state.lock();
+        if state.opens == 0 && !state.reaped {
+            state.reaped = true;
+            tables.remove_owner(&owner);
+            if let Some(serial) = state.closed.take() {
+                tables.forget_closed(serial);
+            }
+        }
+    }
+}
+
+impl<H: Host> Gated for Owner<H> {
+    fn gate(&self) -> &Gate {
+        &self.gate
+    }
+}
+
+/// What to do with a 4.0 request whose seqid is in order.
+#[must_use]
+pub enum Begun<H: Host> {
+    /// A new request: run it.
+    Turn(Turn<H>),
+    /// A retry: send this reply again.
+    Replay(H::Reply),
+}
+
+/// A 4.0 owner's turn: its other requests wait until this is finished or dropped.
+///
+/// Dropping it without [`finish`](Self::finish) leaves the seqid unused.
+#[must_use]
+pub struct Turn<H: Host> {
+    pub(crate) owner: Held<Owner<H>>,
+    request: Request,
+    pub(crate) client: Pinned<H>,
+}
+
+impl<H: Host> Turn<H> {
+    /// The owner's client.
+    pub fn client_id(&self) -> ClientId {
+        self.client.id
+    }
+
+    /// Ends the operation with the `nfsstat4` that it answers. If that status
+    /// [advances the seqid](advances_seqid), `reply` is kept for a retry.
+    pub fn finish(self, status: u32, reply: H::Reply) {
+        if !advances_seqid(status) {
+            return;
+        }
+        let mut state = self.owner.state.lock();
+        let _superseded = state.last.replace((self.request, reply));
+        let forgotten = state
+            .closed
+            .take_if(|serial| Some(*serial) != self.request.stateid);
+        drop(state);
+        if let Some(serial) = forgotten {
+            self.client.tables.lock().forget_closed(serial);
+        }
+    }
+}
+
+impl<H: Host> StateManager<H> {
+    /// Waits for the turn of the owner that a 4.0 OPEN names, and renews the lease.
+    ///
+    /// An owner that is not confirmed starts afresh with any seqid, and loses its open, unless
+    /// this retries the OPEN that made it.
+    ///
+    /// # Errors
+    /// [`Error::StaleClientId`], [`Error::Expired`] or [`Error::BadSeqId`].
+    pub async fn begin_open(
+        &self,
+        client: ClientId,
+        owner: &[u8],
+        seqid: u32,
+        now: Time,
+    ) -> Result<Begun<H>> {
+        let client = self.pin_client(client, now)?;
+        let request = Request {
+            seqid,
+            stateid: None,
+        };
+        let (owner, confirmed) = loop {
+            let found = client.tables.lock().owner(owner, now);
+            let owner = Held::acquire(found).await;
+            let mut state = owner.state.lock();
+            if state.reaped {
+                continue;
+            }
+            state.used = now;
+            let confirmed = state.confirmed;
+            if (confirmed || state.opens > 0)
+                && let Some(reply) = state.replay(request)
+            {
+                return Ok(Begun::Replay(reply));
+            }
+            if confirmed {
+                state.check_order(seqid)?;
+            } else {
+                state.last = None;
+            }
+            drop(state);
+            break (owner, confirmed);
+        };
+        if !confirmed && let Some(open) = owner.unconfirmed_open(&client) {
+            Held::acquire(open).await.destroy(&client, false);
+        }
+        Ok(Begun::Turn(Turn {
+            owner,
+            request,
+            client,
+        }))
+    }
+
+    /// Waits for the turn of the owner of `stateid`, for a 4.0 OPEN_CONFIRM, OPEN_DOWNGRADE or
+    /// CLOSE, and renews the lease. The operation itself checks the rest of the stateid.
+    ///
+    /// # Errors
+    /// [`Error::BadStateId`], [`Error::StaleStateId`], [`Error::Expired`] or [`Error::BadSeqId`].
+    pub async fn begin_stateid(&self, stateid: StateId, seqid: u32, now: Time) -> Result<Begun<H>> {
+        let client = self.pin_holder(stateid, now)?;
+        let (_, serial) = stateid.parse()?;
+        let request = Request {
+            seqid,
+            stateid: Some(serial),
+        };
+        let found = client
+            .tables
+            .lock()
+            .owner_of(serial)
+            .ok_or(Error::BadStateId)?;
+        let owner = Held::acquire(found).await;
+        let mut state = owner.state.lock();
+        if state.reaped {
+            return Err(Error::BadStateId);
+        }
+        state.used = now;
+        if let Some(reply) = state.replay(request) {
+            return Ok(Begun::Replay(reply));
+        }
+        state.check_order(seqid)?;
+        drop(state);
+        Ok(Begun::Turn(Turn {
+            owner,
+            request,
+            client,
+        }))
+    }
+}

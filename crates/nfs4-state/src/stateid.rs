@@ -1,0 +1,89 @@
+//! Stateids: their layout, their special values and their seqids (RFC 8881 section 8.2).
+
+use std::cmp::Ordering;
+
+use crate::{ClientId, Error, Result};
+
+/// `stateid4`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StateId {
+    /// Counts the changes to the state.
+    pub seqid: u32,
+    /// Names the state.
+    pub other: [u8; 12],
+}
+
+impl StateId {
+    /// For I/O without an open.
+    pub const ANONYMOUS: Self = Self {
+        seqid: 0,
+        other: [0; 12],
+    };
+    /// Like [`ANONYMOUS`](Self::ANONYMOUS), but a READ ignores share reservations.
+    pub const BYPASS: Self = Self {
+        seqid: u32::MAX,
+        other: [0xff; 12],
+    };
+    /// Stands for the COMPOUND's current stateid, which the server substitutes itself.
+    pub const CURRENT: Self = Self {
+        seqid: 1,
+        other: [0; 12],
+    };
+    /// Never valid.
+    pub const INVALID: Self = Self {
+        seqid: u32::MAX,
+        other: [0; 12],
+    };
+
+    pub(crate) fn new(client: ClientId, serial: Serial, seqid: u32) -> Self {
+        let mut other = [0; 12];
+        other[..8].copy_from_slice(&client.0.to_be_bytes());
+        other[8..].copy_from_slice(&serial.to_be_bytes());
+        Self { seqid, other }
+    }
+
+    /// The client and serial number that an ordinary stateid names.
+    pub(crate) fn parse(&self) -> Result<(ClientId, Serial)> {
+        if self.other == Self::ANONYMOUS.other || self.other == Self::BYPASS.other {
+            return Err(Error::BadStateId);
+        }
+        let [client @ .., a, b, c, d] = self.other;
+        Ok((
+            ClientId(u64::from_be_bytes(client)),
+            u32::from_be_bytes([a, b, c, d]),
+        ))
+    }
+
+    /// Compares seqids across wraparound. With sessions, zero means whichever is current.
+    pub(crate) fn check_seqid(&self, current: u32, sessions: bool) -> Result<()> {
+        if sessions && self.seqid == 0 {
+            return Ok(());
+        }
+        match self.seqid.wrapping_sub(current).cast_signed().cmp(&0) {
+            Ordering::Equal => Ok(()),
+            Ordering::Less => Err(Error::OldStateId),
+            Ordering::Greater => Err(Error::BadStateId),
+        }
+    }
+}
+
+/// Names a stateid, of any kind, within its client.
+pub(crate) type Serial = u32;
+
+/// Seqids wrap to one, not zero (RFC 7530 section 9.1.3).
+pub(crate) fn next_seqid(seqid: u32) -> u32 {
+    seqid.checked_add(1).unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seqids_wrap_past_zero_and_keep_their_order() {
+        let with = |seqid| StateId::new(ClientId(1), 1, seqid);
+        assert_eq!(next_seqid(u32::MAX), 1);
+        assert_eq!(with(u32::MAX).check_seqid(1, false), Err(Error::OldStateId));
+        assert_eq!(with(1).check_seqid(u32::MAX, false), Err(Error::BadStateId));
+    }
+}
