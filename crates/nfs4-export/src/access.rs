@@ -1,0 +1,135 @@
+//! Asking the kernel what a caller may do.
+
+use crate::sys::kernel_allows;
+use crate::{Call, Caller, Error, Exports, FileType, Node, Result, Wait};
+use rustix::fs::Access;
+use rustix::io::Errno;
+
+bitflags::bitflags! {
+    /// The rights that ACCESS asks about, with their values on the wire.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Rights: u32 {
+        const READ = 0x01;
+        const LOOKUP = 0x02;
+        const MODIFY = 0x04;
+        const EXTEND = 0x08;
+        const DELETE = 0x10;
+        const EXECUTE = 0x20;
+    }
+}
+
+/// The answer to ACCESS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permissions {
+    /// Those of the rights asked about that mean something for this type of file.
+    pub supported: Rights,
+    pub granted: Rights,
+}
+
+/// What an open is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Intent {
+    pub read: bool,
+    pub write: bool,
+    /// Lets the file's owner in whatever its mode: for an open that created it, or a reclaim.
+    pub owner_override: bool,
+}
+
+const DIRECTORY_RIGHTS: [(Rights, Access); 3] = [
+    (Rights::READ, Access::READ_OK),
+    (Rights::LOOKUP, Access::EXEC_OK),
+    (
+        Rights::MODIFY.union(Rights::EXTEND).union(Rights::DELETE),
+        Access::WRITE_OK.union(Access::EXEC_OK),
+    ),
+];
+
+const FILE_RIGHTS: [(Rights, Access); 3] = [
+    (Rights::READ, Access::READ_OK),
+    (Rights::EXECUTE, Access::EXEC_OK),
+    (Rights::MODIFY.union(Rights::EXTEND), Access::WRITE_OK),
+];
+
+impl Exports {
+    pub fn access(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        asked: Rights,
+        wait: Wait,
+    ) -> Result<Permissions> {
+        node.volume().permit(wait)?;
+        node.status()?;
+        let meanings = match node.file_type() {
+            FileType::Directory => DIRECTORY_RIGHTS,
+            _ => FILE_RIGHTS,
+        };
+        self.credentials.act_as(caller, || {
+            let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
+            for (rights, needed) in meanings {
+                let rights = rights & asked;
+                supported |= rights;
+                if rights.is_empty()
+                    || (needed.contains(Access::WRITE_OK) && caller.options().read_only)
+                {
+                    continue;
+                }
+                match kernel_allows(node.fd(), needed) {
+                    Ok(()) => granted |= rights,
+                    Err(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY) => {}
+                    Err(errno) => return Err(errno.into()),
+                }
+            }
+            Ok(Permissions { supported, granted })
+        })
+    }
+
+    /// Checks that the caller may open an existing file. Descriptors are opened by the first I/O.
+    pub fn check_open(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        intent: Intent,
+        wait: Wait,
+    ) -> Result<()> {
+        node.require_regular()?;
+        if intent.write {
+            caller.require_writable()?;
+        }
+        node.volume().permit(wait)?;
+        if wait == Wait::Allowed {
+            node.volume()
+                .host
+                .announce(Call::Open { file: node.key() })?;
+        }
+        if node.status()?.stx_uid == caller.uid() && intent.owner_override {
+            return Ok(());
+        }
+        self.credentials.act_as(caller, || {
+            if intent.read {
+                may_read(node)?;
+            }
+            if intent.write {
+                kernel_allows(node.fd(), Access::WRITE_OK)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn require_rights(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        needed: Access,
+    ) -> Result<()> {
+        self.credentials
+            .act_as(caller, || Ok(kernel_allows(node.fd(), needed)?))
+    }
+}
+
+/// Whether this thread may read a file. A client has to read a program in order to run it.
+pub(crate) fn may_read(node: &Node) -> Result<()> {
+    kernel_allows(node.fd(), Access::READ_OK).or_else(|refusal| {
+        kernel_allows(node.fd(), Access::EXEC_OK).map_err(|_| Error::from(refusal))
+    })
+}

@@ -1,0 +1,189 @@
+//! Reading the attributes of files and file systems.
+
+use crate::volume::Volume;
+use crate::{Error, Exports, Name, Node, Result, Wait};
+use rustix::fs::{self, AtFlags, Statx, StatxFlags, StatxTimestamp};
+use std::os::fd::BorrowedFd;
+
+pub(crate) const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileType {
+    Regular,
+    Directory,
+    Symlink,
+    BlockDevice,
+    CharacterDevice,
+    Socket,
+    Fifo,
+}
+
+/// A time since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Time {
+    fn of(stamp: StatxTimestamp) -> Self {
+        Self {
+            seconds: stamp.tv_sec,
+            nanoseconds: stamp.tv_nsec,
+        }
+    }
+
+    pub(crate) fn as_nanoseconds(self) -> u64 {
+        (self.seconds as u64)
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(self.nanoseconds.into())
+    }
+}
+
+/// The number of a device file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub major: u32,
+    pub minor: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attributes {
+    pub file_type: FileType,
+    /// The twelve permission bits.
+    pub mode: u32,
+    pub links: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub size: u64,
+    /// In bytes.
+    pub space_used: u64,
+    pub device: Device,
+    pub atime: Time,
+    pub mtime: Time,
+    pub ctime: Time,
+    pub btime: Option<Time>,
+    pub change: u64,
+    pub fsid: u64,
+    pub fileid: u64,
+    pub mounted_on_fileid: u64,
+}
+
+impl Attributes {
+    pub(crate) fn new(status: &Statx, change: u64, volume: &Volume) -> Self {
+        Self {
+            file_type: file_type(status),
+            mode: u32::from(status.stx_mode) & 0o7777,
+            links: status.stx_nlink,
+            uid: status.stx_uid,
+            gid: status.stx_gid,
+            size: status.stx_size,
+            space_used: status.stx_blocks.saturating_mul(512),
+            device: Device {
+                major: status.stx_rdev_major,
+                minor: status.stx_rdev_minor,
+            },
+            atime: Time::of(status.stx_atime),
+            mtime: Time::of(status.stx_mtime),
+            ctime: Time::of(status.stx_ctime),
+            btime: birth_time(status),
+            change,
+            fsid: volume.id,
+            fileid: status.stx_ino,
+            mounted_on_fileid: status.stx_ino,
+        }
+    }
+}
+
+/// How full a file system is. "Available" leaves out what is reserved for root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    pub bytes_total: u64,
+    pub bytes_free: u64,
+    pub bytes_available: u64,
+    pub files_total: u64,
+    pub files_free: u64,
+    pub files_available: u64,
+}
+
+/// What a file system allows, at most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    pub max_name: u32,
+    pub max_links: u32,
+    pub max_file_size: u64,
+}
+
+impl Exports {
+    pub fn attributes(&self, node: &Node, wait: Wait) -> Result<Attributes> {
+        node.volume().permit(wait)?;
+        let (status, change) = node.status_and_change()?;
+        Ok(Attributes::new(&status, change, node.volume()))
+    }
+
+    /// The usage of the file system that holds `node`.
+    pub fn usage(&self, node: &Node) -> Result<Usage> {
+        let status = fs::fstatvfs(node.fd())?;
+        let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
+        Ok(Usage {
+            bytes_total: bytes(status.f_blocks),
+            bytes_free: bytes(status.f_bfree),
+            bytes_available: bytes(status.f_bavail),
+            files_total: status.f_files,
+            files_free: status.f_ffree,
+            files_available: status.f_favail,
+        })
+    }
+
+    /// The limits of the file system that holds `node`, without a system call.
+    pub fn limits(&self, node: &Node) -> Limits {
+        Limits {
+            max_name: node.volume().max_name.min(Name::MAX_LEN as u64) as u32,
+            // Linux has no call that tells either. This many links are what knfsd promises.
+            max_links: 255,
+            max_file_size: i64::MAX as u64,
+        }
+    }
+
+    /// The text of a symlink.
+    pub fn readlink(&self, node: &Node) -> Result<Vec<u8>> {
+        if node.file_type() != FileType::Symlink {
+            return Err(Error::WrongType);
+        }
+        node.status()?;
+        Ok(fs::readlinkat(node.fd(), c"", Vec::new())?.into_bytes())
+    }
+}
+
+pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
+    fs::statx(
+        file,
+        c"",
+        AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW,
+        WANTED,
+    )
+}
+
+pub(crate) fn file_type(status: &Statx) -> FileType {
+    match fs::FileType::from_raw_mode(status.stx_mode.into()) {
+        fs::FileType::RegularFile => FileType::Regular,
+        fs::FileType::Directory => FileType::Directory,
+        fs::FileType::Symlink => FileType::Symlink,
+        fs::FileType::BlockDevice => FileType::BlockDevice,
+        fs::FileType::CharacterDevice => FileType::CharacterDevice,
+        fs::FileType::Fifo => FileType::Fifo,
+        // A file of no known type is, like a socket, one that the server never opens.
+        fs::FileType::Socket | fs::FileType::Unknown => FileType::Socket,
+    }
+}
+
+pub(crate) fn ctime(status: &Statx) -> u64 {
+    Time::of(status.stx_ctime).as_nanoseconds()
+}
+
+pub(crate) fn birth_time(status: &Statx) -> Option<Time> {
+    (status.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| Time::of(status.stx_btime))
+}

@@ -1,0 +1,219 @@
+//! The descriptor cache: sharded, bounded, and evicting by second chance.
+//!
+//! A node leaves only when nothing else refers to it. So descriptors are closed here, on threads
+//! that may wait, and never by whoever happens to drop a node. A file with unsynced writes is
+//! flushed first, since the kernel forgets a writeback error along with the inode.
+
+use crate::change::{self, ChangeMemory, SETTLED};
+use crate::node::Found;
+use crate::volume::Volume;
+use crate::{Error, FileKey, Flush, Node, Result, Wait, attributes};
+use crossbeam_utils::CachePadded;
+use indexmap::IndexMap;
+use parking_lot::RwLock;
+use rustc_hash::FxBuildHasher;
+use rustix::fs::Statx;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const SHARDS: usize = 64;
+/// A file is closed by the first sweep that follows this many without a use.
+const IDLE_SWEEPS: u8 = 2;
+/// Room is made for several files at once, so that calls that cannot wait usually find some.
+const EVICTION_BATCH: usize = 16;
+/// How many files one visit to a shard looks at, which bounds how long its lock is held.
+const SCAN_LENGTH: usize = 32;
+/// How long to wait for requests and flushes to let go of their files before answering `Delay`.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Cache {
+    shards: Box<[CachePadded<RwLock<Shard>>]>,
+    next_shard: AtomicUsize,
+    open: Arc<AtomicUsize>,
+    limit: usize,
+}
+
+struct Shard {
+    nodes: IndexMap<FileKey, Node, FxBuildHasher>,
+    hand: usize,
+    changes: ChangeMemory,
+}
+
+/// Work that is put off until the shard is unlocked.
+#[derive(Default)]
+struct Evictions {
+    to_close: Vec<Node>,
+    to_flush: Vec<Node>,
+}
+
+impl Evictions {
+    fn carry_out(self) {
+        for node in &self.to_flush {
+            // Nobody waits for this: a failure reaches clients as a new write verifier.
+            drop(Flush::of_data(node, node.flush_state().failures()));
+        }
+    }
+}
+
+impl Shard {
+    /// Takes out the node at `position` if it can go and has been passed over `passes` times.
+    fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
+        let node = &self.nodes[position];
+        if node.is_in_use() {
+            return false;
+        }
+        if !node.is_gone() {
+            if node.age() < passes {
+                return false;
+            }
+            if node.flush_state().has_unsynced_data() {
+                evictions.to_flush.push(node.clone());
+                return false;
+            }
+            if !node.volume().fine_ctime {
+                self.changes
+                    .remember(node.key(), node.change_count(), change::file_clock());
+            }
+        }
+        evictions
+            .to_close
+            .extend(self.nodes.swap_remove_index(position).map(|(_, node)| node));
+        true
+    }
+
+    fn advance_hand(&mut self) -> Evictions {
+        let mut evictions = Evictions::default();
+        for _ in 0..self.nodes.len().min(SCAN_LENGTH) {
+            self.hand = (self.hand + 1) % self.nodes.len();
+            if self.evict(self.hand, 1, &mut evictions) {
+                break;
+            }
+        }
+        evictions
+    }
+}
+
+impl Cache {
+    pub(crate) fn new(open: Arc<AtomicUsize>, limit: usize) -> Self {
+        let started = change::end_current_tick();
+        let shard = |_| {
+            CachePadded::new(RwLock::new(Shard {
+                nodes: IndexMap::default(),
+                hand: 0,
+                changes: ChangeMemory::new(started),
+            }))
+        };
+        Self {
+            shards: (0..SHARDS).map(shard).collect(),
+            next_shard: AtomicUsize::new(0),
+            open,
+            limit,
+        }
+    }
+
+    fn shard(&self, key: &FileKey) -> &RwLock<Shard> {
+        &self.shards[(key.generation ^ key.inode) as usize % SHARDS]
+    }
+
+    pub(crate) fn get(&self, key: &FileKey) -> Option<Node> {
+        let node = self.shard(key).read().nodes.get(key)?.clone();
+        node.note_use();
+        Some(node)
+    }
+
+    /// The file's one node: the cached one if there is any, otherwise a new one.
+    pub(crate) fn adopt(&self, found: Found, volume: &Arc<Volume>) -> Node {
+        let key = found.handle.key();
+        let mut shard = self.shard(&key).write();
+        if let Some(node) = shard.nodes.get(&key).cloned() {
+            // The node holds the inode, so closing the spare descriptor frees nothing on disk.
+            drop(shard);
+            node.note_use();
+            return node;
+        }
+        let changes = shard.changes.recall(&key, attributes::ctime(&found.status));
+        let node = Node::new(found, volume, changes);
+        shard.nodes.insert(key, node.clone());
+        node
+    }
+
+    /// Like [`Node::status_and_change`], without bringing the file into the cache.
+    pub(crate) fn status_and_change(&self, found: &Found, volume: &Volume) -> Result<(Statx, u64)> {
+        let (key, ctime) = (found.handle.key(), attributes::ctime(&found.status));
+        if volume.fine_ctime {
+            return Ok((found.status, ctime.wrapping_add(SETTLED)));
+        }
+        let shard = self.shard(&key).read();
+        let Some(node) = shard.nodes.get(&key).cloned() else {
+            return Ok((
+                found.status,
+                shard.changes.recall(&key, ctime).attribute(ctime),
+            ));
+        };
+        drop(shard);
+        node.status_and_change()
+    }
+
+    pub(crate) fn open_descriptors(&self) -> usize {
+        self.open.load(Relaxed)
+    }
+
+    /// Comes before opening a descriptor that will be cached, with no lock held and as the server.
+    pub(crate) fn make_room(&self, wait: Wait) -> Result<()> {
+        if self.open_descriptors() < self.limit {
+            return Ok(());
+        }
+        if wait == Wait::Never {
+            return Err(Error::WouldBlock);
+        }
+        let enough = self.limit - EVICTION_BATCH.min(self.limit / 4);
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            // The first round may do no more than use up second chances.
+            for _ in 0..2 * SHARDS {
+                let shard = &self.shards[self.next_shard.fetch_add(1, Relaxed) % SHARDS];
+                let evictions = shard.write().advance_hand();
+                evictions.carry_out();
+                if self.open_descriptors() < enough {
+                    return Ok(());
+                }
+            }
+            if self.open_descriptors() < self.limit {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Delay);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Closes a removed file at once, to free its space, unless it is still in use.
+    pub(crate) fn release(&self, node: Node) {
+        let (key, gone) = (node.key(), node.is_gone());
+        drop(node);
+        if gone {
+            let mut evictions = Evictions::default();
+            let mut shard = self.shard(&key).write();
+            if let Some(position) = shard.nodes.get_index_of(&key) {
+                shard.evict(position, 0, &mut evictions);
+            }
+            drop(shard);
+            evictions.carry_out();
+        }
+    }
+
+    pub(crate) fn sweep(&self) {
+        for shard in &self.shards {
+            let mut evictions = Evictions::default();
+            let mut shard = shard.write();
+            for position in (0..shard.nodes.len()).rev() {
+                shard.evict(position, IDLE_SWEEPS, &mut evictions);
+            }
+            drop(shard);
+            evictions.carry_out();
+        }
+    }
+}

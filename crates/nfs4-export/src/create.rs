@@ -1,0 +1,318 @@
+//! Making files.
+
+use crate::credentials::clear_umask;
+use crate::node::Found;
+use crate::{
+    Applied, Call, Caller, ChangeInfo, Device, Error, Exports, FileType, Flush, Name,
+    NewAttributes, NewTime, Node, Result, Time, Wait,
+};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use std::os::fd::OwnedFd;
+
+/// What creating a regular file does if the name exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateMode {
+    /// Return that file, untouched.
+    Unchecked,
+    /// Fail with `Exist`.
+    Guarded,
+    /// Fail with `Exist`, unless a create with this verifier made it. The verifier is kept in the
+    /// file's atime and mtime until the client sets those.
+    Exclusive([u8; 8]),
+}
+
+/// Anything but a regular file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewFile<'a> {
+    Directory,
+    Symlink(&'a [u8]),
+    Fifo,
+    Socket,
+    BlockDevice(Device),
+    CharacterDevice(Device),
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct Created {
+    pub node: Node,
+    /// Whether this request made the file, now or in an earlier try. If not, no right to the file
+    /// has been checked.
+    pub is_new: bool,
+    pub directory_change: ChangeInfo,
+    pub applied: Applied,
+    /// To be awaited for an existing file too.
+    pub flush: Flush,
+}
+
+/// Shares out a new file's attributes between the call that makes it and those that follow.
+struct Plan {
+    initial_mode: Mode,
+    afterwards: NewAttributes,
+    applied: Applied,
+}
+
+impl Plan {
+    fn new(caller: &Caller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
+        asked.validate()?;
+        let mode = asked.mode.unwrap_or(default_mode);
+        // As in knfsd, only root chooses a new file's owner and group.
+        let mut afterwards = NewAttributes {
+            size: asked.size.filter(|&size| size != 0),
+            mode: None,
+            uid: asked.uid.filter(|_| caller.uid() == 0),
+            gid: asked.gid.filter(|_| caller.uid() == 0),
+            ..*asked
+        };
+        let mut initial_mode = Mode::from_raw_mode(mode);
+        if afterwards.uid.is_some() || afterwards.gid.is_some() {
+            // Nobody gets in until the file is in the right hands.
+            initial_mode &= Mode::RWXU;
+            afterwards.mode = Some(mode);
+        }
+        let mut applied = Applied::empty();
+        applied.set(Applied::SIZE, asked.size.is_some());
+        applied.set(Applied::MODE, asked.mode.is_some());
+        applied.set(Applied::UID, afterwards.uid.is_some());
+        applied.set(Applied::GID, afterwards.gid.is_some());
+        applied.set(Applied::ATIME, asked.atime.is_some());
+        applied.set(Applied::MTIME, asked.mtime.is_some());
+        Ok(Self {
+            initial_mode,
+            afterwards,
+            applied,
+        })
+    }
+}
+
+/// The atime and mtime that hold a verifier. Some file systems cannot store the top bit.
+fn verifier_times(verifier: [u8; 8]) -> (Time, Time) {
+    let halves = u64::from_be_bytes(verifier);
+    let time = |half: u64| Time {
+        seconds: (half & 0x7fff_ffff) as i64,
+        nanoseconds: 0,
+    };
+    (time(halves), time(halves >> 32))
+}
+
+impl Exports {
+    /// Makes a regular file, or finds the existing one. That is never truncated or changed.
+    pub fn create_file(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        how: CreateMode,
+        attributes: &NewAttributes,
+    ) -> Result<Created> {
+        directory.require_traversable()?;
+        let mut attributes = *attributes;
+        if let CreateMode::Exclusive(verifier) = how {
+            let (atime, mtime) = verifier_times(verifier);
+            (attributes.atime, attributes.mtime) =
+                (Some(NewTime::At(atime)), Some(NewTime::At(mtime)));
+        }
+        let plan = Plan::new(caller, &attributes, 0o600)?;
+        self.prepare_to_create(caller, directory, name)?;
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        let made = self.make(caller, directory, name, &plan, || {
+            let flags =
+                OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            fs::openat(directory.fd(), name.as_bytes(), flags, plan.initial_mode).map(Some)
+        });
+        let (node, is_new) = match made {
+            Err(Error::Exist) if how != CreateMode::Guarded => {
+                let found = self.existing_file(caller, directory, name, how, &attributes)?;
+                (
+                    self.adopt_entry(directory, name, found),
+                    how != CreateMode::Unchecked,
+                )
+            }
+            made => (made?, true),
+        };
+        let after = directory.change()?;
+        drop(update);
+
+        node.require_regular()?;
+        Ok(Created {
+            is_new,
+            directory_change: ChangeInfo { before, after },
+            applied: if is_new {
+                plan.applied
+            } else {
+                Applied::empty()
+            },
+            flush: Flush::of_creation(caller, directory, &node),
+            node,
+        })
+    }
+
+    /// Makes anything but a regular file. A size among the attributes is ignored.
+    pub fn create(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        file: NewFile<'_>,
+        attributes: &NewAttributes,
+    ) -> Result<Created> {
+        directory.require_directory()?;
+        let default_mode = if file == NewFile::Directory {
+            0o700
+        } else {
+            0o600
+        };
+        let plan = Plan::new(
+            caller,
+            &NewAttributes {
+                size: None,
+                ..*attributes
+            },
+            default_mode,
+        )?;
+        self.prepare_to_create(caller, directory, name)?;
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        let node = self.make(caller, directory, name, &plan, || {
+            make_special(directory, name, file, plan.initial_mode).map(|()| None)
+        })?;
+        let after = directory.change()?;
+        drop(update);
+
+        Ok(Created {
+            is_new: true,
+            directory_change: ChangeInfo { before, after },
+            applied: plan.applied,
+            flush: Flush::of_metadata(caller, &[&node, directory]),
+            node,
+        })
+    }
+
+    fn prepare_to_create(&self, caller: &Caller, directory: &Node, name: Name<'_>) -> Result<()> {
+        caller.require_writable()?;
+        self.cache.make_room(Wait::Allowed)?;
+        clear_umask();
+        directory.volume().host.announce(Call::Create { name })
+    }
+
+    /// Runs `system_call` as the caller and completes what it made, or else removes that. The
+    /// directory is locked, so no other create finds a file that lacks its verifier.
+    fn make(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        plan: &Plan,
+        system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
+    ) -> Result<Node> {
+        self.credentials.act_as(caller, || {
+            let opened = system_call()?;
+            let completed = self.complete(directory, name, opened, plan);
+            if completed.is_err() {
+                // The first error is the one to report.
+                let _ = fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::empty())
+                    .or_else(|_| fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::REMOVEDIR));
+            }
+            directory.note_change();
+            completed
+        })
+    }
+
+    fn complete(
+        &self,
+        directory: &Node,
+        name: Name<'_>,
+        opened: Option<OwnedFd>,
+        plan: &Plan,
+    ) -> Result<Node> {
+        let found = match opened {
+            Some(fd) => Found {
+                read_write: true,
+                ..self.identify(directory, fd)?
+            },
+            None => self.find_entry(directory, name)?,
+        };
+        let inherited = u32::from(found.status.stx_mode) & Mode::SGID.bits();
+        let node = self.adopt_entry(directory, name, found);
+        let mut afterwards = plan.afterwards;
+        if node.file_type() == FileType::Directory {
+            afterwards.mode = afterwards.mode.map(|mode| mode | inherited);
+        }
+        if afterwards != NewAttributes::default() {
+            afterwards.apply(&node, &mut Applied::empty())?;
+            node.note_change();
+        }
+        Ok(node)
+    }
+
+    /// The file that stopped a create, if the create may use it. The kernel has just checked that
+    /// the caller may search the directory.
+    fn existing_file(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        how: CreateMode,
+        asked: &NewAttributes,
+    ) -> Result<Found> {
+        let found = self
+            .find_entry(directory, name)
+            .map_err(|error| match error {
+                // Either it is the state directory, or a local program has just removed it.
+                Error::NoEnt if self.is_state_dir(directory, name) => Error::Access,
+                Error::NoEnt => Error::Delay,
+                _ => error,
+            })?;
+        if let CreateMode::Exclusive(verifier) = how {
+            let (atime, mtime) = verifier_times(verifier);
+            let status = &found.status;
+            let is_retry = crate::attributes::file_type(status) == FileType::Regular
+                && (status.stx_atime.tv_sec, status.stx_mtime.tv_sec)
+                    == (atime.seconds, mtime.seconds)
+                && status.stx_size == asked.size.unwrap_or(0)
+                && [0, status.stx_uid].contains(&caller.uid());
+            if !is_retry {
+                return Err(Error::Exist);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
+        fs::statx(
+            directory.fd(),
+            name.as_bytes(),
+            AtFlags::SYMLINK_NOFOLLOW,
+            fs::StatxFlags::INO,
+        )
+        .is_ok_and(|status| self.state_dir.is(&status))
+    }
+}
+
+fn make_special(
+    directory: &Node,
+    name: Name<'_>,
+    file: NewFile<'_>,
+    mode: Mode,
+) -> rustix::io::Result<()> {
+    let (directory, name) = (directory.fd(), name.as_bytes());
+    // The kernel has 12 bits for the major number and 20 for the minor, and drops the rest.
+    let number = |Device { major, minor }| {
+        let fits = major < 1 << 12 && minor < 1 << 20;
+        fits.then(|| fs::makedev(major, minor))
+            .ok_or(rustix::io::Errno::INVAL)
+    };
+    let (file_type, device) = match file {
+        NewFile::Directory => return fs::mkdirat(directory, name, mode),
+        NewFile::Symlink([]) => return Err(rustix::io::Errno::INVAL),
+        NewFile::Symlink(text) => return fs::symlinkat(text, directory, name),
+        NewFile::Fifo => (fs::FileType::Fifo, 0),
+        NewFile::Socket => (fs::FileType::Socket, 0),
+        NewFile::BlockDevice(device) => (fs::FileType::BlockDevice, number(device)?),
+        NewFile::CharacterDevice(device) => (fs::FileType::CharacterDevice, number(device)?),
+    };
+    fs::mknodat(directory, name, file_type, mode, device)
+}

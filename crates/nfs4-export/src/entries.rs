@@ -1,0 +1,225 @@
+//! Removing, renaming and linking.
+
+use crate::{
+    Caller, ChangeInfo, Error, Exports, FileType, Flush, Name, Node, Result, Wait, attributes,
+};
+use rustix::fs::{self, Access, AtFlags};
+use rustix::io::Errno;
+use smallvec::{SmallVec, smallvec};
+
+/// The outcome of changing one directory.
+#[derive(Debug)]
+#[must_use]
+pub struct Changed {
+    pub directory_change: ChangeInfo,
+    pub flush: Flush,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct Renamed {
+    pub source_change: ChangeInfo,
+    pub target_change: ChangeInfo,
+    pub flush: Flush,
+}
+
+impl Exports {
+    /// Removes an entry of any type. `before_unlink` is shown the file, and may pin it or refuse.
+    /// It runs with the directory locked, and the removal can still fail afterwards.
+    pub fn remove(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        before_unlink: impl FnOnce(&Node) -> Result<()>,
+    ) -> Result<Changed> {
+        directory.require_directory()?;
+        caller.require_writable()?;
+        self.cache.make_room(Wait::Allowed)?;
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        let victim = self.entry_to_unlink(caller, directory, name)?;
+        before_unlink(&victim)?;
+        let flags = match victim.file_type() {
+            FileType::Directory => AtFlags::REMOVEDIR,
+            _ => AtFlags::empty(),
+        };
+        self.credentials.act_as(caller, || {
+            match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
+                Err(Errno::EXIST) => Err(Error::NotEmpty),
+                removed => Ok(removed?),
+            }
+        })?;
+        directory.note_change();
+        let after = directory.change()?;
+        drop(update);
+
+        let mut changed: SmallVec<[&Node; 2]> = smallvec![directory];
+        changed.extend(self.note_unlinked(&victim));
+        let flush = Flush::of_metadata(caller, &changed);
+        drop(changed);
+        self.cache.release(victim);
+        Ok(Changed {
+            directory_change: ChangeInfo { before, after },
+            flush,
+        })
+    }
+
+    /// `before_unlink` is shown a file that would be replaced, as in [`Exports::remove`].
+    pub fn rename(
+        &self,
+        caller: &Caller,
+        (source, old_name): (&Node, Name<'_>),
+        (target, new_name): (&Node, Name<'_>),
+        before_unlink: impl FnOnce(&Node) -> Result<()>,
+    ) -> Result<Renamed> {
+        source.require_directory()?;
+        target.require_directory()?;
+        caller.require_writable()?;
+        require_same_export(source, target)?;
+        self.cache.make_room(Wait::Allowed)?;
+
+        let mut directories: SmallVec<[&Node; 4]> = smallvec![source, target];
+        directories.sort_by_key(|directory| directory.key());
+        directories.dedup_by_key(|directory| directory.key());
+        let updates: SmallVec<[_; 2]> = directories
+            .iter()
+            .map(|directory| directory.lock_for_update())
+            .collect();
+        let before = (source.change()?, target.change()?);
+        let moved = self.entry_to_unlink(caller, source, old_name)?;
+        let replaced = match self.entry_to_unlink(caller, target, new_name) {
+            Err(Error::NoEnt) if self.is_state_dir(target, new_name) => return Err(Error::Access),
+            Err(Error::NoEnt) => None,
+            found => Some(found?),
+        };
+        // Renaming a file onto another of its own names does nothing.
+        let is_change = replaced
+            .as_ref()
+            .is_none_or(|replaced| replaced.key() != moved.key());
+        let victim = replaced.filter(|_| is_change);
+        victim.as_ref().map_or(Ok(()), before_unlink)?;
+        self.credentials.act_as(caller, || {
+            match fs::renameat(
+                source.fd(),
+                old_name.as_bytes(),
+                target.fd(),
+                new_name.as_bytes(),
+            ) {
+                // A directory and a file cannot replace each other (RFC 8881 section 18.26.3).
+                Err(Errno::ISDIR | Errno::NOTDIR) => Err(Error::Exist),
+                renamed => Ok(renamed?),
+            }
+        })?;
+        if is_change {
+            self.index_entry(target, new_name, moved.key().inode);
+            directories
+                .iter()
+                .for_each(|directory| directory.note_change());
+            moved.note_change();
+        }
+        let after = (source.change()?, target.change()?);
+        drop(updates);
+
+        let mut changed: SmallVec<[&Node; 4]> = directories.iter().copied().collect();
+        changed.push(&moved);
+        changed.extend(
+            victim
+                .as_ref()
+                .and_then(|victim| self.note_unlinked(victim)),
+        );
+        let flush = Flush::of_metadata(caller, &changed);
+        drop(changed);
+        if let Some(victim) = victim {
+            self.cache.release(victim);
+        }
+        Ok(Renamed {
+            source_change: ChangeInfo {
+                before: before.0,
+                after: after.0,
+            },
+            target_change: ChangeInfo {
+                before: before.1,
+                after: after.1,
+            },
+            flush,
+        })
+    }
+
+    /// Gives `file` another name.
+    pub fn link(
+        &self,
+        caller: &Caller,
+        file: &Node,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<Changed> {
+        directory.require_directory()?;
+        if file.file_type() == FileType::Directory {
+            return Err(Error::IsDir);
+        }
+        caller.require_writable()?;
+        require_same_export(file, directory)?;
+        file.status()?;
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        self.credentials.act_as(caller, || {
+            let (descriptors, link) = file.proc_link();
+            Ok(fs::linkat(
+                descriptors,
+                link,
+                directory.fd(),
+                name.as_bytes(),
+                AtFlags::SYMLINK_FOLLOW,
+            )?)
+        })?;
+        directory.note_change();
+        file.note_change();
+        let after = directory.change()?;
+        drop(update);
+
+        self.index_entry(directory, name, file.key().inode);
+        Ok(Changed {
+            directory_change: ChangeInfo { before, after },
+            flush: Flush::of_metadata(caller, &[file, directory]),
+        })
+    }
+
+    /// Looks as the server, which saves a change of ids: the kernel checks the caller when the name
+    /// is unlinked. An error is told only to a caller who could have looked.
+    fn entry_to_unlink(&self, caller: &Caller, directory: &Node, name: Name<'_>) -> Result<Node> {
+        let found = self.find_entry(directory, name).or_else(|error| {
+            self.require_rights(caller, directory, Access::EXEC_OK)?;
+            Err(error)
+        })?;
+        self.state_dir.permit_unlinking(&found.status)?;
+        Ok(self.cache.adopt(found, directory.volume()))
+    }
+
+    /// Returns the file if it has other names, and so a link count that must reach the disk.
+    fn note_unlinked<'a>(&self, victim: &'a Node) -> Option<&'a Node> {
+        victim.note_change();
+        match victim.status() {
+            Ok(status)
+                if status.stx_nlink != 0
+                    && attributes::file_type(&status) != FileType::Directory =>
+            {
+                Some(victim)
+            }
+            _ => {
+                self.update_index(victim, |index| index.note_missing(victim.key()));
+                None
+            }
+        }
+    }
+}
+
+fn require_same_export(one: &Node, other: &Node) -> Result<()> {
+    if one.handle().export_id() == other.handle().export_id() {
+        Ok(())
+    } else {
+        Err(Error::XDev)
+    }
+}

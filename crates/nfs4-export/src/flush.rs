@@ -1,0 +1,312 @@
+//! Group commit. Waiters are collected before a sync begins, so it covers all their changes.
+
+use crate::crew::Crew;
+use crate::volume::Volume;
+use crate::{Call, Caller, Error, FileType, Node, Result};
+use atomic_waker::AtomicWaker;
+use crossbeam_queue::SegQueue;
+use parking_lot::Mutex;
+use rustix::fs::{self, OFlags};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::{fmt, io, mem};
+
+/// How many files of one file system are synced at a time.
+const CONCURRENT_SYNCS: usize = 32;
+
+/// Completes when a change is on disk. The sync goes ahead whether or not this is polled.
+#[must_use = "the change is not durable until this completes"]
+pub struct Flush {
+    ticket: Option<Arc<Ticket>>,
+    epilogue: Epilogue,
+}
+
+/// What is left to do once the syncs have succeeded.
+enum Epilogue {
+    Nothing,
+    /// Later creates that find this file need not sync it again.
+    NoteCreated(Node),
+    /// An error is reported once, so an earlier sync may have taken the one for this data.
+    CheckFailures {
+        node: Node,
+        before: u64,
+    },
+}
+
+struct Ticket {
+    syncs_left: AtomicUsize,
+    error: OnceLock<Error>,
+    waker: AtomicWaker,
+}
+
+impl Ticket {
+    fn new(syncs: usize) -> Arc<Self> {
+        Arc::new(Self {
+            syncs_left: AtomicUsize::new(syncs),
+            error: OnceLock::new(),
+            waker: AtomicWaker::new(),
+        })
+    }
+
+    fn report(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.error.get_or_init(|| error);
+        }
+        if self.syncs_left.fetch_sub(1, SeqCst) == 1 {
+            self.waker.wake();
+        }
+    }
+}
+
+impl Flush {
+    /// A flush with nothing to wait for.
+    pub fn ready() -> Self {
+        Self {
+            ticket: None,
+            epilogue: Epilogue::Nothing,
+        }
+    }
+
+    /// Blocks this thread until the flush completes.
+    pub fn wait(mut self) -> Result<()> {
+        struct Unpark(Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        loop {
+            match std::pin::Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(outcome) => return outcome,
+                Poll::Pending => thread::park(),
+            }
+        }
+    }
+
+    /// Covers the attributes and entries of files on one file system, if the export is `sync`.
+    pub(crate) fn of_metadata(caller: &Caller, changed: &[&Node]) -> Self {
+        let Some(first) = changed.first().filter(|_| caller.options().sync) else {
+            return Self::ready();
+        };
+        let volume = first.volume();
+        let ticket;
+        if volume.one_sync_covers_all || !changed.iter().all(|node| can_be_synced(node)) {
+            ticket = Ticket::new(1);
+            volume
+                .flusher
+                .whole
+                .submit((Arc::clone(volume), Arc::clone(&ticket)));
+        } else {
+            ticket = Ticket::new(changed.len());
+            changed.iter().for_each(|node| enlist(node, &ticket));
+        }
+        Self {
+            ticket: Some(ticket),
+            epilogue: Epilogue::Nothing,
+        }
+    }
+
+    /// Covers a file and its name, unless they are known to be on disk. A file that a create finds
+    /// may come from another create that is still waiting, or from a run that was killed.
+    pub(crate) fn of_creation(caller: &Caller, directory: &Node, file: &Node) -> Self {
+        if !caller.options().sync || file.flush_state().creation_is_durable.load(SeqCst) {
+            return Self::ready();
+        }
+        Self {
+            epilogue: Epilogue::NoteCreated(file.clone()),
+            ..Self::of_metadata(caller, &[file, directory])
+        }
+    }
+
+    /// Covers a file's contents. `failures` is its count of failed syncs before they were written.
+    pub(crate) fn of_data(node: &Node, failures: u64) -> Self {
+        let ticket = Ticket::new(1);
+        enlist(node, &ticket);
+        Self {
+            ticket: Some(ticket),
+            epilogue: Epilogue::CheckFailures {
+                node: node.clone(),
+                before: failures,
+            },
+        }
+    }
+}
+
+impl Future for Flush {
+    type Output = Result<()>;
+
+    fn poll(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Some(ticket) = &self.ticket {
+            ticket.waker.register(context.waker());
+            if ticket.syncs_left.load(SeqCst) != 0 {
+                return Poll::Pending;
+            }
+            if let Some(&error) = ticket.error.get() {
+                return Poll::Ready(Err(error));
+            }
+        }
+        Poll::Ready(match &self.epilogue {
+            Epilogue::NoteCreated(node) => {
+                node.flush_state().creation_is_durable.store(true, SeqCst);
+                Ok(())
+            }
+            Epilogue::CheckFailures { node, before }
+                if node.flush_state().failures() != *before =>
+            {
+                Err(node
+                    .flush_state()
+                    .round
+                    .lock()
+                    .last_error
+                    .unwrap_or(Error::Io))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+impl fmt::Debug for Flush {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let syncs_left = self
+            .ticket
+            .as_ref()
+            .map_or(0, |ticket| ticket.syncs_left.load(SeqCst));
+        f.debug_struct("Flush")
+            .field("syncs_left", &syncs_left)
+            .finish()
+    }
+}
+
+/// One file's part in group commit. It has one sync at a time: of two, only one would see an error.
+#[derive(Default)]
+pub(crate) struct FlushState {
+    round: Mutex<Round>,
+    unsynced_data: AtomicBool,
+    creation_is_durable: AtomicBool,
+    failures: AtomicU64,
+}
+
+#[derive(Default)]
+struct Round {
+    waiting: Vec<Arc<Ticket>>,
+    /// Whether the file is queued or being synced.
+    scheduled: bool,
+    last_error: Option<Error>,
+}
+
+impl FlushState {
+    pub(crate) fn note_write(&self) {
+        self.unsynced_data.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_unsynced_data(&self) -> bool {
+        self.unsynced_data.load(SeqCst)
+    }
+
+    pub(crate) fn failures(&self) -> u64 {
+        self.failures.load(SeqCst)
+    }
+}
+
+type VolumeJob = (Arc<Volume>, Arc<Ticket>);
+
+/// The threads that sync one file system.
+pub(crate) struct Flusher {
+    files: Arc<Crew<Node>>,
+    /// Apart from the others, so that a create does not queue behind bulk data.
+    whole: Arc<Crew<VolumeJob>>,
+}
+
+impl Flusher {
+    pub(crate) fn start() -> io::Result<Self> {
+        let files = Crew::start("nfs4d-fsync", CONCURRENT_SYNCS, serve_file)?;
+        let whole = Crew::start("nfs4d-journal", 1, serve_volume).inspect_err(|_| files.stop())?;
+        Ok(Self { files, whole })
+    }
+
+    pub(crate) fn stop(&self) {
+        self.files.stop();
+        self.whole.stop();
+    }
+}
+
+impl Drop for Flusher {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn can_be_synced(node: &Node) -> bool {
+    matches!(node.file_type(), FileType::Regular | FileType::Directory)
+}
+
+fn enlist(node: &Node, ticket: &Arc<Ticket>) {
+    let mut round = node.flush_state().round.lock();
+    round.waiting.push(Arc::clone(ticket));
+    let scheduled = mem::replace(&mut round.scheduled, true);
+    drop(round);
+    if !scheduled {
+        node.volume().flusher.files.submit(node.clone());
+    }
+}
+
+fn serve_file(node: Node, queue: &SegQueue<Node>) {
+    let state = node.flush_state();
+    let waiting = mem::take(&mut state.round.lock().waiting);
+    state.unsynced_data.store(false, SeqCst);
+    let outcome = sync_file(&node).inspect_err(|&error| {
+        note_failure(node.volume(), error);
+        state.round.lock().last_error = Some(error);
+        state.failures.fetch_add(1, SeqCst);
+    });
+    let mut round = state.round.lock();
+    round.scheduled = !round.waiting.is_empty();
+    let again = round.scheduled;
+    drop(round);
+    if again {
+        queue.push(node);
+    } else {
+        drop(node);
+    }
+    waiting.iter().for_each(|ticket| ticket.report(outcome));
+}
+
+fn sync_file(node: &Node) -> Result<()> {
+    let volume = node.volume();
+    volume.host.announce(Call::Flush {
+        file: Some(node.key()),
+    })?;
+    // The writer was open before any write, so it is sure to be told of a writeback error.
+    if let Some(fd) = node.cached_writer().or_else(|| node.cached_reader()) {
+        return Ok(fs::fsync(fd)?);
+    }
+    match node.reopen(OFlags::RDONLY) {
+        Ok(fd) => Ok(fs::fsync(fd)?),
+        // Without a writer the server has no unsynced data in the file.
+        Err(_) => Ok(volume.sync_all_metadata()?),
+    }
+}
+
+fn serve_volume((volume, first): VolumeJob, queue: &SegQueue<VolumeJob>) {
+    let mut waiting = vec![first];
+    waiting.extend(std::iter::from_fn(|| queue.pop()).map(|(_, ticket)| ticket));
+    let outcome = volume
+        .host
+        .announce(Call::Flush { file: None })
+        .and_then(|()| Ok(volume.sync_all_metadata()?))
+        .inspect_err(|&error| note_failure(&volume, error));
+    waiting.iter().for_each(|ticket| ticket.report(outcome));
+}
+
+/// A new verifier makes clients send again whatever they have not seen committed.
+fn note_failure(volume: &Volume, error: Error) {
+    volume.host.write_verifier.fetch_add(1, SeqCst);
+    tracing::error!(
+        file_system = volume.id,
+        "a sync failed, so the write verifier changes: {error}"
+    );
+}

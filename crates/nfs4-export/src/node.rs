@@ -1,0 +1,326 @@
+//! A file that the server has open.
+
+use crate::attributes::{self, FileType};
+use crate::change::{ChangeCount, SETTLED};
+use crate::flush::FlushState;
+use crate::volume::Volume;
+use crate::{Call, Error, FileKey, Handle, Result};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::fs::{self, Mode, OFlags, Statx};
+use rustix::io::Errno;
+use rustix::path::DecInt;
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+/// A descriptor that counts against the server's limit.
+struct Descriptor {
+    fd: OwnedFd,
+    open: Arc<AtomicUsize>,
+}
+
+impl Descriptor {
+    fn new(fd: OwnedFd, volume: &Volume) -> Self {
+        let open = Arc::clone(&volume.host.open_descriptors);
+        open.fetch_add(1, Relaxed);
+        Self { fd, open }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.open.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A file that has been opened and named, but is not in the cache.
+pub(crate) struct Found {
+    pub(crate) fd: OwnedFd,
+    /// Whether `fd` can read and write, or is only `O_PATH`.
+    pub(crate) read_write: bool,
+    pub(crate) status: Statx,
+    pub(crate) handle: Handle,
+}
+
+/// A resolved file. It keeps descriptors from being closed, so hold it for one request only:
+/// for longer, keep its [`Handle`] or a [`Pin`].
+#[derive(Clone)]
+pub struct Node(Arc<Inode>);
+
+/// The cache never lets go of one that is in use, so a file has at most one.
+struct Inode {
+    handle: Handle,
+    key: FileKey,
+    file_type: FileType,
+    volume: Arc<Volume>,
+    anchor: Descriptor,
+    anchor_is_read_write: bool,
+    reader: OnceLock<Descriptor>,
+    writer: OnceLock<Descriptor>,
+    /// Held around changes to a directory's entries or a file's attributes, never around a sync.
+    /// Two directories are locked in the order of their keys.
+    update: Mutex<()>,
+    changes: Mutex<ChangeCount>,
+    flush: FlushState,
+    /// How often the cache has passed over the file since its last use.
+    idleness: AtomicU8,
+    removed: AtomicBool,
+    pins: AtomicUsize,
+}
+
+impl Node {
+    pub(crate) fn new(found: Found, volume: &Arc<Volume>, changes: ChangeCount) -> Self {
+        Self(Arc::new(Inode {
+            key: found.handle.key(),
+            handle: found.handle,
+            file_type: attributes::file_type(&found.status),
+            volume: Arc::clone(volume),
+            anchor: Descriptor::new(found.fd, volume),
+            anchor_is_read_write: found.read_write,
+            reader: OnceLock::new(),
+            writer: OnceLock::new(),
+            update: Mutex::new(()),
+            changes: Mutex::new(changes),
+            flush: FlushState::default(),
+            idleness: AtomicU8::new(0),
+            removed: AtomicBool::new(false),
+            pins: AtomicUsize::new(0),
+        }))
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.0.handle
+    }
+
+    pub fn key(&self) -> FileKey {
+        self.0.key
+    }
+
+    pub fn file_type(&self) -> FileType {
+        self.0.file_type
+    }
+
+    /// Keeps the file usable by handle even after its last name is gone. Fails with `Delay` when
+    /// too many files are pinned.
+    pub fn pin(&self) -> Result<Pin> {
+        let host = &self.volume().host;
+        let first = self.0.pins.fetch_add(1, SeqCst) == 0;
+        let pin = Pin(self.clone());
+        if first && host.pinned_files.fetch_add(1, SeqCst) >= host.pin_limit {
+            return Err(Error::Delay);
+        }
+        Ok(pin)
+    }
+
+    /// Fails with `IsDir`, `Symlink` or `WrongType` unless this is a regular file.
+    pub fn require_regular(&self) -> Result<()> {
+        match self.file_type() {
+            FileType::Regular => Ok(()),
+            FileType::Directory => Err(Error::IsDir),
+            FileType::Symlink => Err(Error::Symlink),
+            _ => Err(Error::WrongType),
+        }
+    }
+
+    pub(crate) fn require_directory(&self) -> Result<()> {
+        match self.file_type() {
+            FileType::Directory => Ok(()),
+            _ => Err(Error::NotDir),
+        }
+    }
+
+    /// A client that is walking a path is told of a symlink, so that it can follow it.
+    pub(crate) fn require_traversable(&self) -> Result<()> {
+        match self.file_type() {
+            FileType::Symlink => Err(Error::Symlink),
+            _ => self.require_directory(),
+        }
+    }
+
+    pub(crate) fn volume(&self) -> &Arc<Volume> {
+        &self.0.volume
+    }
+
+    pub(crate) fn flush_state(&self) -> &FlushState {
+        &self.0.flush
+    }
+
+    pub(crate) fn lock_for_update(&self) -> MutexGuard<'_, ()> {
+        self.0.update.lock()
+    }
+
+    /// A descriptor that may be only `O_PATH`.
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.0.anchor.fd.as_fd()
+    }
+
+    /// A directory and name that lead to this very inode, for calls that refuse `O_PATH`.
+    pub(crate) fn proc_link(&self) -> (BorrowedFd<'_>, DecInt) {
+        (
+            self.volume().host.own_descriptors.as_fd(),
+            DecInt::from_fd(self.fd()),
+        )
+    }
+
+    /// The current attributes, or `Stale` if the file is gone.
+    pub(crate) fn status(&self) -> Result<Statx> {
+        let status = attributes::status_of(self.fd())?;
+        if status.stx_nlink == 0 {
+            self.0.removed.store(true, SeqCst);
+        }
+        if self.is_gone() {
+            Err(Error::Stale)
+        } else {
+            Ok(status)
+        }
+    }
+
+    /// The current attributes, with the change attribute.
+    pub(crate) fn status_and_change(&self) -> Result<(Statx, u64)> {
+        if self.volume().fine_ctime {
+            let status = self.status()?;
+            return Ok((status, attributes::ctime(&status).wrapping_add(SETTLED)));
+        }
+        // Reading ctime under the lock keeps an older reading from overtaking a newer one.
+        let mut changes = self.0.changes.lock();
+        let status = self.status()?;
+        Ok((status, changes.attribute(attributes::ctime(&status))))
+    }
+
+    pub(crate) fn change(&self) -> Result<u64> {
+        Ok(self.status_and_change()?.1)
+    }
+
+    /// Must follow every change made through the server.
+    pub(crate) fn note_change(&self) {
+        if !self.volume().fine_ctime {
+            self.0.changes.lock().note_change();
+        }
+    }
+
+    pub(crate) fn change_count(&self) -> ChangeCount {
+        *self.0.changes.lock()
+    }
+
+    /// Whether the file is known to have no name, and nothing pins it.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.0.removed.load(SeqCst) && self.0.pins.load(SeqCst) == 0
+    }
+
+    /// Whether anything but the cache refers to the file.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    pub(crate) fn note_use(&self) {
+        if self.0.idleness.load(Relaxed) != 0 {
+            self.0.idleness.store(0, Relaxed);
+        }
+    }
+
+    /// Counts a pass of the cache, and returns how many came before it since the last use.
+    pub(crate) fn age(&self) -> u8 {
+        let idleness = self.0.idleness.load(Relaxed);
+        self.0.idleness.store(idleness.saturating_add(1), Relaxed);
+        idleness
+    }
+
+    pub(crate) fn cached_writer(&self) -> Option<BorrowedFd<'_>> {
+        if self.0.anchor_is_read_write {
+            return Some(self.fd());
+        }
+        self.0.writer.get().map(|writer| writer.fd.as_fd())
+    }
+
+    pub(crate) fn cached_reader(&self) -> Option<BorrowedFd<'_>> {
+        if self.0.anchor_is_read_write {
+            return Some(self.fd());
+        }
+        self.0.reader.get().map(|reader| reader.fd.as_fd())
+    }
+
+    /// Opens with the server's rights, for all callers to share: each must be checked.
+    pub(crate) fn open_reader(&self) -> Result<BorrowedFd<'_>> {
+        self.open_into(&self.0.reader, OFlags::RDONLY, Mode::RUSR)
+    }
+
+    /// Opens with the server's rights, for all callers to share: each must be checked.
+    pub(crate) fn open_writer(&self) -> Result<BorrowedFd<'_>> {
+        self.open_into(&self.0.writer, OFlags::WRONLY, Mode::WUSR)
+    }
+
+    fn open_into<'a>(
+        &self,
+        slot: &'a OnceLock<Descriptor>,
+        access: OFlags,
+        right: Mode,
+    ) -> Result<BorrowedFd<'a>> {
+        self.volume()
+            .host
+            .announce(Call::Open { file: self.key() })?;
+        let fd = match self.reopen(access) {
+            Err(Errno::ACCESS) => self.reopen_as_owner(access, right),
+            opened => Ok(opened?),
+        }?;
+        Ok(slot
+            .get_or_init(|| Descriptor::new(fd, self.volume()))
+            .fd
+            .as_fd())
+    }
+
+    /// Opens the file anew, with this thread's rights.
+    pub(crate) fn reopen(&self, access: OFlags) -> rustix::io::Result<OwnedFd> {
+        let (directory, link) = self.proc_link();
+        fs::openat(
+            directory,
+            link,
+            access | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+    }
+
+    /// An owner may use an open file whatever its mode. A server without privileges can honour
+    /// that only by granting itself the right for a moment.
+    fn reopen_as_owner(&self, access: OFlags, right: Mode) -> Result<OwnedFd> {
+        let _update = self.lock_for_update();
+        let mode = Mode::from_raw_mode(self.status()?.stx_mode.into());
+        self.set_mode(mode | right).map_err(|_| Error::Access)?;
+        let opened = self.reopen(access);
+        self.set_mode(mode)?;
+        Ok(opened?)
+    }
+
+    pub(crate) fn set_mode(&self, mode: Mode) -> rustix::io::Result<()> {
+        let (directory, link) = self.proc_link();
+        fs::chmodat(directory, link, mode, fs::AtFlags::empty())
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Node")
+            .field(&self.key())
+            .field(&self.file_type())
+            .finish()
+    }
+}
+
+/// Keeps a file usable by handle, named or not. Dropping it never waits for the disk.
+#[derive(Debug)]
+pub struct Pin(Node);
+
+impl Pin {
+    pub fn node(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if self.0.0.pins.fetch_sub(1, SeqCst) == 1 {
+            self.0.volume().host.pinned_files.fetch_sub(1, SeqCst);
+        }
+    }
+}

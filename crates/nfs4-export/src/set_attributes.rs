@@ -1,0 +1,169 @@
+//! Changing a file's attributes.
+
+use crate::credentials::NO_ID;
+use crate::{Caller, Error, Exports, FileType, Flush, Node, Result, Time};
+use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewTime {
+    /// The server's time.
+    Now,
+    At(Time),
+}
+
+/// The attributes to set; the others are left alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NewAttributes {
+    pub size: Option<u64>,
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub atime: Option<NewTime>,
+    pub mtime: Option<NewTime>,
+}
+
+bitflags::bitflags! {
+    /// The attributes that were set.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Applied: u8 {
+        const SIZE = 0x01;
+        const MODE = 0x02;
+        const UID = 0x04;
+        const GID = 0x08;
+        const ATIME = 0x10;
+        const MTIME = 0x20;
+    }
+}
+
+/// The outcome of setting attributes. Some can have been set even if `result` is an error.
+#[derive(Debug)]
+#[must_use]
+pub struct AttributesSet {
+    pub result: Result<()>,
+    pub applied: Applied,
+    pub flush: Flush,
+}
+
+impl NewAttributes {
+    /// Refuses values that the kernel would take for something else.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let bad_time =
+            |time| matches!(time, Some(NewTime::At(at)) if at.nanoseconds >= 1_000_000_000);
+        if self.size.is_some_and(|size| size > i64::MAX as u64) {
+            return Err(Error::FBig);
+        }
+        if self.mode.is_some_and(|mode| mode > 0o7777)
+            || [self.uid, self.gid].contains(&Some(NO_ID))
+            || bad_time(self.atime)
+            || bad_time(self.mtime)
+        {
+            return Err(Error::Inval);
+        }
+        Ok(())
+    }
+
+    /// Sets the attributes with this thread's rights. Setting a size needs the file's writer to be
+    /// open, and checks no permission.
+    pub(crate) fn apply(&self, node: &Node, applied: &mut Applied) -> Result<()> {
+        if let Some(size) = self.size {
+            fs::ftruncate(node.cached_writer().ok_or(Error::Inval)?, size)?;
+            *applied |= Applied::SIZE;
+        }
+        // The owner comes before the mode, since changing it clears the setuid and setgid bits.
+        if self.uid.is_some() || self.gid.is_some() {
+            let (uid, gid) = (self.uid.map(Uid::from_raw), self.gid.map(Gid::from_raw));
+            fs::chownat(node.fd(), c"", uid, gid, AtFlags::EMPTY_PATH)?;
+            applied.set(Applied::UID, uid.is_some());
+            applied.set(Applied::GID, gid.is_some());
+        }
+        if let Some(mode) = self.mode {
+            // A symlink has no mode to set, and knfsd too lets that pass.
+            if node.file_type() != FileType::Symlink {
+                node.set_mode(Mode::from_raw_mode(mode))?;
+            }
+            *applied |= Applied::MODE;
+        }
+        match (self.atime, self.mtime) {
+            (None, None) => return Ok(()),
+            // Truncating has done this, and only the owner could ask for it separately.
+            (None, Some(NewTime::Now)) if self.size.is_some() => {}
+            (atime, mtime) => {
+                let times = Timestamps {
+                    last_access: timespec(atime),
+                    last_modification: timespec(mtime),
+                };
+                let (directory, link) = node.proc_link();
+                fs::utimensat(directory, link, &times, AtFlags::empty())?;
+            }
+        }
+        applied.set(Applied::ATIME, self.atime.is_some());
+        applied.set(Applied::MTIME, self.mtime.is_some());
+        Ok(())
+    }
+}
+
+fn timespec(time: Option<NewTime>) -> Timespec {
+    let (tv_sec, tv_nsec) = match time {
+        None => (0, fs::UTIME_OMIT),
+        Some(NewTime::Now) => (0, fs::UTIME_NOW),
+        Some(NewTime::At(at)) => (at.seconds, at.nanoseconds as _),
+    };
+    Timespec { tv_sec, tv_nsec }
+}
+
+impl Exports {
+    /// `through_open` says that the caller has the file open for writing, which lets its owner set
+    /// the size whatever the mode.
+    pub fn set_attributes(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        new: &NewAttributes,
+        through_open: bool,
+    ) -> AttributesSet {
+        let mut applied = Applied::empty();
+        let result = self
+            .prepare_to_set(caller, node, new, through_open)
+            .and_then(|()| {
+                let _update = node.lock_for_update();
+                let result = self
+                    .credentials
+                    .act_as(caller, || new.apply(node, &mut applied));
+                let ignored = applied == Applied::MODE && node.file_type() == FileType::Symlink;
+                if !applied.is_empty() && !ignored {
+                    node.note_change();
+                }
+                result
+            });
+        let flush = if applied.is_empty() {
+            Flush::ready()
+        } else {
+            Flush::of_metadata(caller, &[node])
+        };
+        AttributesSet {
+            result,
+            applied,
+            flush,
+        }
+    }
+
+    fn prepare_to_set(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        new: &NewAttributes,
+        through_open: bool,
+    ) -> Result<()> {
+        caller.require_writable()?;
+        new.validate()?;
+        let is_owner = node.status()?.stx_uid == caller.uid();
+        if new.size.is_some() {
+            node.require_regular()?;
+            if !(is_owner && through_open) {
+                self.require_rights(caller, node, fs::Access::WRITE_OK)?;
+            }
+            self.writer(node)?;
+        }
+        Ok(())
+    }
+}

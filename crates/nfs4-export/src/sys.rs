@@ -1,0 +1,141 @@
+//! The system calls that neither rustix nor nix offers safely. All `unsafe` code is here.
+#![allow(unsafe_code)]
+
+use rustix::io::{Errno, Result};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// A `struct file_handle`, with as much room as an NFS handle can spare.
+#[repr(C)]
+pub(crate) struct KernelHandle {
+    len: u32,
+    kind: i32,
+    bytes: [u8; Self::MAX_LEN],
+}
+
+impl KernelHandle {
+    pub(crate) const MAX_LEN: usize = 80;
+
+    /// `bytes` must be no longer than `MAX_LEN`.
+    pub(crate) fn new(kind: i32, bytes: &[u8]) -> Self {
+        let mut handle = Self {
+            len: bytes.len() as u32,
+            kind,
+            bytes: [0; Self::MAX_LEN],
+        };
+        handle.bytes[..bytes.len()].copy_from_slice(bytes);
+        handle
+    }
+
+    pub(crate) fn kind(&self) -> i32 {
+        self.kind
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len as usize]
+    }
+}
+
+fn checked(result: i64) -> Result<usize> {
+    usize::try_from(result)
+        .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
+/// The kernel's lasting name for a file. With `identify_only`, one that it need not be able to open.
+pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Result<KernelHandle> {
+    const AT_HANDLE_FID: libc::c_int = 0x200;
+    let flags = libc::AT_EMPTY_PATH | if identify_only { AT_HANDLE_FID } else { 0 };
+    let mut handle = KernelHandle::new(0, &[0; KernelHandle::MAX_LEN]);
+    let mut mount_id: libc::c_int = 0;
+    // SAFETY: `handle` has the layout of `struct file_handle`, and its `len` is the room in it.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_name_to_handle_at,
+            file.as_raw_fd(),
+            c"".as_ptr(),
+            &raw mut handle,
+            &raw mut mount_id,
+            flags,
+        )
+    } as _)?;
+    Ok(handle)
+}
+
+/// Opens a file as `O_PATH`, without checking any permission on it or its parents.
+pub(crate) fn open_by_handle(mount: BorrowedFd<'_>, handle: &KernelHandle) -> Result<OwnedFd> {
+    // SAFETY: `handle` has the layout of `struct file_handle`, and holds `len` bytes.
+    let fd = checked(unsafe {
+        libc::syscall(
+            libc::SYS_open_by_handle_at,
+            mount.as_raw_fd(),
+            std::ptr::from_ref(handle),
+            libc::O_PATH | libc::O_CLOEXEC,
+        )
+    } as _)?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
+}
+
+/// Appends up to `count` bytes of a file to `buffer`'s spare room, which is not zeroed first.
+pub(crate) fn read_appending(
+    file: BorrowedFd<'_>,
+    buffer: &mut Vec<u8>,
+    count: usize,
+    offset: u64,
+    cached_only: bool,
+) -> Result<usize> {
+    let offset = offset.try_into().map_err(|_| Errno::INVAL)?;
+    let flags = if cached_only { libc::RWF_NOWAIT } else { 0 };
+    let spare = buffer.spare_capacity_mut();
+    let target = libc::iovec {
+        iov_base: spare.as_mut_ptr().cast(),
+        iov_len: count.min(spare.len()),
+    };
+    // SAFETY: `target` lies within memory that `buffer` owns.
+    let read = checked(unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset, flags) } as _)?;
+    // SAFETY: the kernel has initialised that many bytes of the spare room.
+    unsafe { buffer.set_len(buffer.len() + read) };
+    Ok(read)
+}
+
+/// The UUID of an XFS file system, whose `f_fsid` is only its device number.
+pub(crate) fn xfs_uuid(directory: BorrowedFd<'_>) -> Result<[u8; 16]> {
+    const XFS_IOC_FSGEOMETRY: libc::Ioctl = libc::_IOR::<[u8; 256]>(b'X' as u32, 126);
+    const UUID_OFFSET: usize = 64;
+    let mut geometry = [0u8; 256];
+    // SAFETY: the request writes one `struct xfs_fsop_geom`, which has 256 bytes.
+    checked(
+        unsafe { libc::ioctl(directory.as_raw_fd(), XFS_IOC_FSGEOMETRY, &raw mut geometry) }.into(),
+    )?;
+    Ok(std::array::from_fn(|i| geometry[UUID_OFFSET + i]))
+}
+
+/// Commits the running btrfs transaction. Unlike `syncfs`, this starts no writeback of file data.
+pub(crate) fn btrfs_commit(directory: BorrowedFd<'_>) -> Result<()> {
+    const BTRFS_IOC_START_SYNC: libc::Ioctl = libc::_IOR::<u64>(0x94, 24);
+    const BTRFS_IOC_WAIT_SYNC: libc::Ioctl = libc::_IOW::<u64>(0x94, 22);
+    let mut transaction = 0u64;
+    for request in [BTRFS_IOC_START_SYNC, BTRFS_IOC_WAIT_SYNC] {
+        // SAFETY: the first request writes one `u64`, and the second reads it.
+        checked(
+            unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut transaction) }.into(),
+        )?;
+    }
+    Ok(())
+}
+
+/// Whether this thread has some rights to a file. The wrappers of `faccessat2` either refuse an
+/// empty path or fall back on checking the real ids.
+pub(crate) fn kernel_allows(file: BorrowedFd<'_>, needed: rustix::fs::Access) -> Result<()> {
+    let flags = libc::AT_EACCESS | libc::AT_EMPTY_PATH;
+    // SAFETY: the only pointer is to a string that ends in NUL.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_faccessat2,
+            file.as_raw_fd(),
+            c"".as_ptr(),
+            needed.bits(),
+            flags,
+        )
+    } as _)
+    .map(drop)
+}

@@ -1,0 +1,210 @@
+//! One served file system: its identity, and what it can be trusted to do.
+
+use crate::flush::Flusher;
+use crate::handle::identity;
+use crate::hook::{Call, Hook};
+use crate::sys::{self, KernelHandle};
+use crate::{Error, Result, Wait, attributes};
+use rustix::fs::{self, Mode, OFlags, Statx};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// What all file systems of one server share.
+pub(crate) struct Host {
+    /// `/proc/self/fd`, through which an `O_PATH` descriptor is put to other uses.
+    pub(crate) own_descriptors: OwnedFd,
+    pub(crate) open_descriptors: Arc<AtomicUsize>,
+    pub(crate) pinned_files: AtomicUsize,
+    pub(crate) pin_limit: usize,
+    pub(crate) write_verifier: AtomicU64,
+    pub(crate) hook: Option<Arc<dyn Hook>>,
+}
+
+impl Host {
+    pub(crate) fn announce(&self, call: Call<'_>) -> Result<()> {
+        self.hook
+            .as_ref()
+            .map_or(Ok(()), |hook| Ok(hook.before(call)?))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Family {
+    Ext4,
+    Xfs,
+    Btrfs,
+    Tmpfs,
+    Other,
+}
+
+/// Where the part of a handle that names the file comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Naming {
+    KernelHandle,
+    KernelIdentifier,
+    BirthTime,
+}
+
+/// The kernel's handle types are small and positive.
+const BIRTH_TIME_KIND: i32 = -1;
+
+pub(crate) struct Volume {
+    pub(crate) id: u64,
+    pub(crate) index: u16,
+    /// A directory on the file system, open for reading.
+    pub(crate) directory: OwnedFd,
+    pub(crate) device: (u32, u32),
+    pub(crate) max_name: u64,
+    pub(crate) opens_by_handle: bool,
+    /// Whether a ctime that has been read differs after the next change, however soon that is.
+    pub(crate) fine_ctime: bool,
+    /// Whether syncing any directory makes all earlier changes of metadata durable.
+    pub(crate) one_sync_covers_all: bool,
+    pub(crate) flusher: Flusher,
+    pub(crate) host: Arc<Host>,
+    family: Family,
+    naming: Naming,
+}
+
+impl Volume {
+    pub(crate) fn open(
+        path: &Path,
+        index: u16,
+        try_by_handle: bool,
+        host: Arc<Host>,
+    ) -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let directory = fs::open(path, flags, Mode::empty())?;
+        let status = attributes::status_of(directory.as_fd())?;
+        let device = (status.stx_dev_major, status.stx_dev_minor);
+        let family = match fs::fstatfs(&directory)?.f_type as u32 {
+            0xEF53 => Family::Ext4,
+            0x5846_5342 => Family::Xfs,
+            0x9123_683E => Family::Btrfs,
+            0x0102_1994 => Family::Tmpfs,
+            _ => Family::Other,
+        };
+        let kernel_handle = sys::name_to_handle(directory.as_fd(), false);
+        let naming = match kernel_handle {
+            Ok(_) => Naming::KernelHandle,
+            Err(_) if sys::name_to_handle(directory.as_fd(), true).is_ok() => {
+                Naming::KernelIdentifier
+            }
+            Err(_) => Naming::BirthTime,
+        };
+        let kernel = kernel_version();
+        Ok(Self {
+            id: lasting_identity(directory.as_fd(), family, device, path)?,
+            index,
+            device,
+            max_name: fs::fstatvfs(&directory)?.f_namemax,
+            opens_by_handle: try_by_handle
+                && kernel_handle
+                    .is_ok_and(|root| sys::open_by_handle(directory.as_fd(), &root).is_ok()),
+            // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
+            fine_ctime: family != Family::Other
+                && kernel >= (6, 13)
+                && attributes::birth_time(&status).is_some(),
+            // Older kernels commit only up to the last transaction that touched that directory.
+            one_sync_covers_all: family == Family::Ext4
+                && kernel >= (6, 4)
+                && has_ext4_journal(device),
+            flusher: Flusher::start()?,
+            directory,
+            host,
+            family,
+            naming,
+        })
+    }
+
+    /// Only well-known local file systems answer for an open inode from memory.
+    pub(crate) fn permit(&self, wait: Wait) -> Result<()> {
+        if wait == Wait::Never && self.family == Family::Other {
+            return Err(Error::WouldBlock);
+        }
+        Ok(())
+    }
+
+    /// Whether a file starts another mount or a btrfs subvolume, with inode numbers of its own.
+    pub(crate) fn is_boundary(&self, status: &Statx) -> bool {
+        // On overlayfs only directories are sure to show the device of their file system.
+        status
+            .stx_attributes
+            .contains(fs::StatxAttributes::MOUNT_ROOT)
+            || (attributes::file_type(status) == crate::FileType::Directory
+                && (status.stx_dev_major, status.stx_dev_minor) != self.device)
+    }
+
+    pub(crate) fn kernel_handle(
+        &self,
+        file: BorrowedFd<'_>,
+        status: &Statx,
+    ) -> rustix::io::Result<KernelHandle> {
+        match self.naming {
+            Naming::KernelHandle => sys::name_to_handle(file, false),
+            Naming::KernelIdentifier => sys::name_to_handle(file, true),
+            Naming::BirthTime => {
+                let born = attributes::birth_time(status).map_or(0, |time| time.as_nanoseconds());
+                Ok(KernelHandle::new(BIRTH_TIME_KIND, &born.to_be_bytes()))
+            }
+        }
+    }
+
+    /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
+    pub(crate) fn sync_all_metadata(&self) -> rustix::io::Result<()> {
+        if self.one_sync_covers_all {
+            return fs::fsync(&self.directory);
+        }
+        let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        match self.family {
+            Family::Btrfs => sys::btrfs_commit(self.directory.as_fd()),
+            // The log is written in order, so forcing out a new change forces out all before it.
+            Family::Xfs => match fs::openat(&self.directory, c".", unnamed_file, Mode::empty()) {
+                Ok(file) => fs::fsync(file),
+                Err(_) => fs::syncfs(&self.directory),
+            },
+            // This waits for everyone's data, but nothing else writes out an inode that cannot
+            // be opened, such as a symlink on ext4 without a journal.
+            _ => fs::syncfs(&self.directory),
+        }
+    }
+}
+
+/// An identity that survives a reboot and a change of device number.
+fn lasting_identity(
+    directory: BorrowedFd<'_>,
+    family: Family,
+    device: (u32, u32),
+    path: &Path,
+) -> io::Result<u64> {
+    if family == Family::Xfs {
+        return Ok(identity(&[&sys::xfs_uuid(directory)?]));
+    }
+    let fsid = fs::fstatvfs(directory)?.f_fsid;
+    if fsid == 0 || fsid == fs::makedev(device.0, device.1) {
+        return Ok(identity(&[path.as_os_str().as_bytes()]));
+    }
+    Ok(fsid)
+}
+
+fn has_ext4_journal((major, minor): (u32, u32)) -> bool {
+    let journal_task = || {
+        let device = std::fs::read_link(format!("/sys/dev/block/{major}:{minor}")).ok()?;
+        let directory = Path::new("/sys/fs/ext4").join(device.file_name()?);
+        std::fs::read_to_string(directory.join("journal_task")).ok()
+    };
+    journal_task().is_some_and(|task| task.trim() != "<none>")
+}
+
+fn kernel_version() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
