@@ -1,0 +1,131 @@
+//! Stateids in I/O, TEST_STATEID and FREE_STATEID.
+
+use crate::fixture::*;
+
+#[test]
+fn special_stateids_meet_deny_shares() {
+    let server = Server::new();
+    assert_eq!(server.io40(StateId::ANONYMOUS, Io::Write), Ok(()));
+    server.v41("a").open("owner", EXCLUSIVE).unwrap();
+    assert_eq!(
+        server.io40(StateId::ANONYMOUS, Io::Read),
+        Err(Error::Locked)
+    );
+    assert_eq!(server.io40(StateId::BYPASS, Io::Write), Err(Error::Locked));
+    assert_eq!(server.io40(StateId::BYPASS, Io::Read), Ok(()));
+}
+
+#[test]
+fn other_special_stateids_are_bad() {
+    let server = Server::new();
+    let client = server.v41("a");
+    for stateid in [
+        StateId::INVALID,
+        StateId::CURRENT,
+        StateId {
+            seqid: 0,
+            ..StateId::BYPASS
+        },
+    ] {
+        assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
+        assert_eq!(client.io(stateid, Io::Read), Err(Error::BadStateId));
+    }
+    assert_eq!(client.close(StateId::ANONYMOUS), Err(Error::BadStateId));
+}
+
+#[test]
+fn a_write_only_open_reads_unless_someone_else_denies_it() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let deny_read = Share::new(Modes::WRITE, Modes::READ);
+    let stateid = client.open("owner", deny_read).unwrap();
+    assert_eq!(client.io(stateid, Io::Read), Ok(()));
+    client.open("other", deny_read).unwrap();
+    assert_eq!(client.io(stateid, Io::Read), Err(Error::Locked));
+}
+
+#[test]
+fn seqid_zero_is_current_only_with_sessions() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let new = client.open("owner", READ).unwrap();
+    let old = server.open_confirmed(server.v40("b"), READ);
+    assert_eq!(client.io(StateId { seqid: 0, ..new }, Io::Read), Ok(()));
+    assert_eq!(
+        client.io(StateId { seqid: 2, ..new }, Io::Read),
+        Err(Error::BadStateId)
+    );
+    assert_eq!(
+        server.io40(StateId { seqid: 0, ..old }, Io::Read),
+        Err(Error::OldStateId)
+    );
+}
+
+#[test]
+fn a_stateid_serves_only_its_client_and_file() {
+    let server = Server::new();
+    let (client, other) = (server.v41("a"), server.v41("b"));
+    let stateid = client.open("owner", READ).unwrap();
+    other.open("owner", READ).unwrap();
+    assert_eq!(other.io(stateid, Io::Read), Err(Error::BadStateId));
+    assert_eq!(other.close(stateid), Err(Error::BadStateId));
+    assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
+    let slot = client.slot(0);
+    assert_eq!(
+        server
+            .state
+            .check_io(Some(&slot), stateid, file(2), Io::Read, server.now())
+            .err(),
+        Some(Error::BadStateId)
+    );
+    assert_eq!(
+        ready(server.state.close(&slot, stateid, file(2))),
+        Err(Error::BadStateId)
+    );
+}
+
+#[test]
+fn ids_from_before_a_restart_are_stale() {
+    let server = Server::new();
+    let client = server.v40("a");
+    let stateid = server.open_confirmed(client, READ);
+    let restarted = Server::with_epoch(1001);
+    assert_eq!(restarted.io40(stateid, Io::Read), Err(Error::StaleStateId));
+    assert_eq!(
+        restarted.state.renew(client, server.now()),
+        Err(Error::StaleClientId)
+    );
+    assert_eq!(
+        restarted.v41("a").io(stateid, Io::Read),
+        Err(Error::BadStateId)
+    );
+}
+
+#[test]
+fn an_invented_stateid_is_bad_rather_than_expired() {
+    let server = Server::new();
+    let mut stateid = server.open_confirmed(server.v40("a"), READ);
+    stateid.other[4..].fill(7);
+    assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
+}
+
+#[test]
+fn an_open_can_be_tested_but_not_freed() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let (stateid, slot) = (client.open("owner", READ).unwrap(), client.slot(1));
+    assert_eq!(server.state.test_stateid(&slot, stateid), Ok(()));
+    assert_eq!(
+        server.state.free_stateid(&slot, stateid),
+        Err(Error::LocksHeld)
+    );
+    client.close(stateid).unwrap();
+    assert_eq!(
+        server.state.test_stateid(&slot, stateid),
+        Err(Error::BadStateId)
+    );
+    assert_eq!(
+        server.state.free_stateid(&slot, stateid),
+        Err(Error::BadStateId)
+    );
+}
