@@ -233,6 +233,11 @@ impl Exports {
         self.cache.sweep();
     }
 
+    /// Lets go of a file that may have been removed, and if so frees its space at once.
+    pub fn release(&self, file: Node) {
+        self.cache.release(file);
+    }
+
     /// How many descriptors are cached or pinned.
     pub fn open_descriptors(&self) -> usize {
         self.cache.open_descriptors()

@@ -1,0 +1,64 @@
+//! Reading the attributes that a client wants to set.
+
+use nfs4_export::{Applied, NewAttributes, NewTime, Time};
+use nfs4_wire::attr::*;
+use nfs4_wire::{Attributes, Bitmap, Fattr, SetTime, Status};
+
+use super::sets::{WRITABLE, supported};
+
+pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
+    if !fattr.bitmap.is_subset(supported(minor)) {
+        return Err(Status::ATTRNOTSUPP);
+    }
+    if !fattr.bitmap.is_subset(WRITABLE) {
+        return Err(Status::INVAL);
+    }
+    let given = Attributes::from_fattr(fattr).map_err(|error| error.status())?;
+    Ok(NewAttributes {
+        size: given.size,
+        // Some clients send the file's type along, and knfsd ignores it.
+        mode: given.mode.map(|mode| mode & 0o7777),
+        uid: given.owner.as_deref().map(id).transpose()?,
+        gid: given.owner_group.as_deref().map(id).transpose()?,
+        atime: given.time_access_set.map(time),
+        mtime: given.time_modify_set.map(time),
+    })
+}
+
+/// Those of the `asked` attributes that were set.
+pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
+    let numbers = [
+        (Applied::SIZE, SIZE),
+        (Applied::MODE, MODE),
+        (Applied::UID, OWNER),
+        (Applied::GID, OWNER_GROUP),
+        (Applied::ATIME, TIME_ACCESS_SET),
+        (Applied::MTIME, TIME_MODIFY_SET),
+    ];
+    let set = numbers
+        .into_iter()
+        .filter(|&(flag, _)| applied.contains(flag));
+    set.map(|(_, number)| number).collect::<Bitmap>() & asked
+}
+
+/// Under AUTH_SYS owners and groups travel as decimal numbers (RFC 8881 section 5.9).
+fn id(text: &[u8]) -> Result<u32, Status> {
+    if text.is_empty() {
+        return Err(Status::INVAL);
+    }
+    let digits = str::from_utf8(text)
+        .ok()
+        .filter(|_| text.iter().all(u8::is_ascii_digit));
+    let id = digits.and_then(|digits| digits.parse().ok());
+    id.filter(|&id| id != u32::MAX).ok_or(Status::BADOWNER)
+}
+
+fn time(time: SetTime) -> NewTime {
+    match time {
+        SetTime::ServerTime => NewTime::Now,
+        SetTime::ClientTime(at) => NewTime::At(Time {
+            seconds: at.seconds,
+            nanoseconds: at.nanoseconds,
+        }),
+    }
+}

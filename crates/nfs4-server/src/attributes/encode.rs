@@ -1,0 +1,127 @@
+//! Writing attributes straight into a reply.
+
+use nfs4_export::{Attributes, FileType, Handle, Limits, Usage};
+use nfs4_wire::attr::*;
+use nfs4_wire::flags::fh_expire;
+use nfs4_wire::{Bitmap, ChangeAttrType, Status, Writer};
+
+use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
+use crate::limits::PAYLOAD_BYTES;
+
+/// What is known of one file.
+pub(crate) struct Facts<'a> {
+    pub(crate) minor: u32,
+    pub(crate) lease_seconds: u32,
+    pub(crate) file: &'a Attributes,
+    pub(crate) limits: Limits,
+    /// Needed only if asked for.
+    pub(crate) handle: Option<&'a Handle>,
+    /// Needed only if asked for.
+    pub(crate) usage: Option<&'a Usage>,
+}
+
+impl Facts<'_> {
+    /// Writes a `fattr4`. `wanted` must be [readable](super::readable).
+    pub(crate) fn encode(&self, wanted: Bitmap, out: &mut Writer) {
+        let wanted = wanted - self.unknown();
+        out.put(&wanted);
+        let length_at = out.placeholder();
+        self.encode_values(wanted, out);
+        out.patch_u32(length_at, (out.position() - length_at - 4) as u32);
+    }
+
+    /// The attributes that this file lacks.
+    pub(crate) fn unknown(&self) -> Bitmap {
+        let mut unknown = if self.usage.is_none() {
+            OF_USAGE
+        } else {
+            Bitmap::EMPTY
+        };
+        if self.file.btime.is_none() {
+            unknown.insert(TIME_CREATE);
+        }
+        unknown
+    }
+
+    pub(crate) fn encode_values(&self, wanted: Bitmap, out: &mut Writer) {
+        let file = self.file;
+        let usage = |field: fn(&Usage) -> u64| self.usage.map_or(0, field);
+        for number in wanted.iter() {
+            match number {
+                SUPPORTED_ATTRS => out.put(&(supported(self.minor) - (self.unknown() - OF_USAGE))),
+                TYPE => out.put(&wire_type(file.file_type)),
+                FH_EXPIRE_TYPE => out.put(&fh_expire::PERSISTENT),
+                CHANGE => out.put(&file.change),
+                SIZE => out.put(&file.size),
+                LINK_SUPPORT | SYMLINK_SUPPORT | CANSETTIME | CASE_PRESERVING
+                | CHOWN_RESTRICTED | HOMOGENEOUS | NO_TRUNC => out.put(&true),
+                // Two exports can give one file two handles.
+                NAMED_ATTR | UNIQUE_HANDLES | CASE_INSENSITIVE => out.put(&false),
+                FSID => {
+                    out.put(&file.fsid);
+                    out.put(&0u64);
+                }
+                LEASE_TIME => out.put(&self.lease_seconds),
+                RDATTR_ERROR => out.put(&Status::OK),
+                ACLSUPPORT => out.put(&0u32),
+                FILEHANDLE => out.put_opaque(self.handle.map_or(&[], Handle::as_bytes)),
+                FILEID => out.put(&file.fileid),
+                FILES_AVAIL => out.put(&usage(|it| it.files_available)),
+                FILES_FREE => out.put(&usage(|it| it.files_free)),
+                FILES_TOTAL => out.put(&usage(|it| it.files_total)),
+                MAXFILESIZE => out.put(&self.limits.max_file_size),
+                MAXLINK => out.put(&self.limits.max_links),
+                MAXNAME => out.put(&self.limits.max_name),
+                MAXREAD | MAXWRITE => out.put(&(PAYLOAD_BYTES as u64)),
+                MODE => out.put(&file.mode),
+                NUMLINKS => out.put(&file.links),
+                OWNER => put_id(file.uid, out),
+                OWNER_GROUP => put_id(file.gid, out),
+                RAWDEV => {
+                    out.put(&file.device.major);
+                    out.put(&file.device.minor);
+                }
+                SPACE_AVAIL => out.put(&usage(|it| it.bytes_available)),
+                SPACE_FREE => out.put(&usage(|it| it.bytes_free)),
+                SPACE_TOTAL => out.put(&usage(|it| it.bytes_total)),
+                SPACE_USED => out.put(&file.space_used),
+                TIME_ACCESS => put_time(file.atime, out),
+                TIME_CREATE => put_time(file.btime.unwrap_or(file.ctime), out),
+                TIME_DELTA => put_time(
+                    nfs4_export::Time {
+                        seconds: 0,
+                        nanoseconds: 1,
+                    },
+                    out,
+                ),
+                TIME_METADATA => put_time(file.ctime, out),
+                TIME_MODIFY => put_time(file.mtime, out),
+                MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
+                SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
+                CHANGE_ATTR_TYPE => out.put(&ChangeAttrType::MONOTONIC_INCR),
+                _ => unreachable!("attribute {number} is not readable"),
+            }
+        }
+    }
+}
+
+fn put_id(id: u32, out: &mut Writer) {
+    out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
+}
+
+fn put_time(time: nfs4_export::Time, out: &mut Writer) {
+    out.put(&time.seconds);
+    out.put(&time.nanoseconds);
+}
+
+fn wire_type(file_type: FileType) -> nfs4_wire::FileType {
+    match file_type {
+        FileType::Regular => nfs4_wire::FileType::REGULAR,
+        FileType::Directory => nfs4_wire::FileType::DIRECTORY,
+        FileType::Symlink => nfs4_wire::FileType::SYMLINK,
+        FileType::BlockDevice => nfs4_wire::FileType::BLOCK,
+        FileType::CharacterDevice => nfs4_wire::FileType::CHARACTER,
+        FileType::Socket => nfs4_wire::FileType::SOCKET,
+        FileType::Fifo => nfs4_wire::FileType::FIFO,
+    }
+}

@@ -1,0 +1,85 @@
+//! Which attributes there are, and what can be done with each.
+
+use nfs4_wire::attr::*;
+use nfs4_wire::{Bitmap, Status};
+
+const MINOR_0: Bitmap = Bitmap::of(&[
+    SUPPORTED_ATTRS,
+    TYPE,
+    FH_EXPIRE_TYPE,
+    CHANGE,
+    SIZE,
+    LINK_SUPPORT,
+    SYMLINK_SUPPORT,
+    NAMED_ATTR,
+    FSID,
+    UNIQUE_HANDLES,
+    LEASE_TIME,
+    RDATTR_ERROR,
+    ACLSUPPORT,
+    CANSETTIME,
+    CASE_INSENSITIVE,
+    CASE_PRESERVING,
+    CHOWN_RESTRICTED,
+    FILEHANDLE,
+    FILEID,
+    HOMOGENEOUS,
+    MAXFILESIZE,
+    MAXLINK,
+    MAXNAME,
+    MAXREAD,
+    MAXWRITE,
+    MODE,
+    NO_TRUNC,
+    NUMLINKS,
+    OWNER,
+    OWNER_GROUP,
+    RAWDEV,
+    SPACE_USED,
+    TIME_ACCESS,
+    TIME_ACCESS_SET,
+    TIME_CREATE,
+    TIME_DELTA,
+    TIME_METADATA,
+    TIME_MODIFY,
+    TIME_MODIFY_SET,
+    MOUNTED_ON_FILEID,
+])
+.union(OF_USAGE);
+const MINOR_1: Bitmap = MINOR_0.with(SUPPATTR_EXCLCREAT);
+const MINOR_2: Bitmap = MINOR_1.with(CHANGE_ATTR_TYPE);
+
+/// These cost a `statvfs`.
+pub(crate) const OF_USAGE: Bitmap = Bitmap::of(&[
+    FILES_AVAIL,
+    FILES_FREE,
+    FILES_TOTAL,
+    SPACE_AVAIL,
+    SPACE_FREE,
+    SPACE_TOTAL,
+]);
+
+pub(crate) const WRITE_ONLY: Bitmap = Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]);
+
+/// What EXCLUSIVE4_1 may set. The times hold its verifier.
+pub(crate) const EXCLUSIVE_CREATE: Bitmap = Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP]);
+
+pub(super) const WRITABLE: Bitmap = EXCLUSIVE_CREATE.union(WRITE_ONLY);
+
+pub(crate) fn supported(minor: u32) -> Bitmap {
+    match minor {
+        0 => MINOR_0,
+        1 => MINOR_1,
+        _ => MINOR_2,
+    }
+}
+
+/// The part of a request that is answered. The rest is left out without an error.
+pub(crate) fn readable(request: Bitmap, minor: u32) -> Result<Bitmap, Status> {
+    let answered = request & supported(minor);
+    if answered.intersects(WRITE_ONLY) {
+        Err(Status::INVAL)
+    } else {
+        Ok(answered)
+    }
+}

@@ -1,0 +1,80 @@
+//! Which method serves which operation.
+
+use nfs4_wire::{Op, Status};
+
+use super::{Compound, Outcome};
+
+impl Compound<'_> {
+    pub(super) async fn dispatch(&mut self, op: Op) -> Outcome {
+        let _gate = match &self.service.instruments.state_gate {
+            Some(gate) if changes_state(&op) => Some(gate.enter().await),
+            _ => None,
+        };
+        match op {
+            Op::Access(args) => self.access(args).await,
+            Op::BackchannelCtl(args) => self.backchannel_ctl(&args),
+            Op::BindConnToSession(args) => self.bind_conn_to_session(&args),
+            Op::Close(args) => self.close(args).await,
+            Op::Commit(args) => self.commit(args).await,
+            Op::Create(args) => self.create(args).await,
+            Op::CreateSession(args) => self.create_session(&args),
+            Op::DestroyClientId(args) => self.destroy_clientid(&args),
+            Op::DestroySession(args) => self.destroy_session(&args),
+            Op::ExchangeId(args) => self.exchange_id(&args),
+            Op::FreeStateId(args) => self.free_stateid(&args),
+            Op::GetAttr(args) => self.getattr(args).await,
+            Op::GetFh => self.getfh(),
+            Op::Link(args) => self.link(args).await,
+            Op::Lookup(args) => self.lookup(args).await,
+            Op::LookupP => self.lookupp().await,
+            Op::NVerify(args) => self.nverify(args).await,
+            Op::Open(args) => self.open(args).await,
+            Op::OpenConfirm(args) => self.open_confirm(args).await,
+            Op::OpenDowngrade(args) => self.open_downgrade(args).await,
+            Op::PutFh(args) => self.putfh(args).await,
+            Op::PutPubFh | Op::PutRootFh => self.putrootfh().await,
+            Op::Read(args) => self.read(args).await,
+            Op::ReadDir(args) => self.readdir(args).await,
+            Op::ReadLink => self.readlink().await,
+            Op::ReclaimComplete(args) => self.reclaim_complete(&args),
+            Op::Remove(args) => self.remove(args).await,
+            Op::Rename(args) => self.rename(args).await,
+            Op::Renew(args) => self.renew(&args),
+            Op::RestoreFh => self.restorefh(),
+            Op::SaveFh => self.savefh(),
+            Op::SecInfo(args) => self.secinfo(args).await,
+            Op::SecInfoNoName(args) => self.secinfo_no_name(args).await,
+            Op::Sequence(args) => self.sequence(args),
+            Op::SetAttr(args) => self.setattr(args).await,
+            Op::SetClientId(args) => self.setclientid(&args),
+            Op::SetClientIdConfirm(args) => self.setclientid_confirm(&args),
+            Op::TestStateId(args) => self.test_stateid(&args),
+            Op::Verify(args) => self.verify(args).await,
+            Op::Write(args) => self.write(args).await,
+            _ => Err(Status::NOTSUPP.into()),
+        }
+    }
+}
+
+fn changes_state(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Open(_)
+            | Op::OpenConfirm(_)
+            | Op::OpenDowngrade(_)
+            | Op::Close(_)
+            | Op::Lock(_)
+            | Op::LockT(_)
+            | Op::LockU(_)
+            | Op::ReleaseLockOwner(_)
+            | Op::DelegReturn(_)
+            | Op::FreeStateId(_)
+            | Op::Renew(_)
+            | Op::SetClientId(_)
+            | Op::SetClientIdConfirm(_)
+            | Op::ExchangeId(_)
+            | Op::CreateSession(_)
+            | Op::DestroyClientId(_)
+            | Op::ReclaimComplete(_)
+    )
+}

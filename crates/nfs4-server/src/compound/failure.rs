@@ -1,0 +1,88 @@
+//! Why an operation failed, as a status.
+
+use nfs4_export::Error;
+use nfs4_wire::{FailureDetail, OpCode, OpFailure, Status};
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    detail: Option<Box<FailureDetail>>,
+}
+
+impl Failure {
+    pub(crate) fn with_detail(self, detail: FailureDetail) -> Self {
+        Self {
+            detail: Some(Box::new(detail)),
+            ..self
+        }
+    }
+
+    /// The result to send, in the terms of the minor version.
+    pub(super) fn of(self, opcode: OpCode, minor: u32) -> OpFailure {
+        let status = match (self.status, opcode) {
+            (status, _) if minor > 0 => status,
+            // RFC 7530 section 16.16.6.
+            (Status::WRONG_TYPE, OpCode::OPEN) => Status::SYMLINK,
+            (Status::WRONG_TYPE, _) => Status::INVAL,
+            (Status::SYMLINK, OpCode::OPEN | OpCode::LOOKUP | OpCode::LOOKUPP) => Status::SYMLINK,
+            (Status::SYMLINK, _) => Status::INVAL,
+            (status, _) => status,
+        };
+        match self.detail {
+            Some(detail) => OpFailure {
+                opcode,
+                status,
+                detail: *detail,
+            },
+            None => OpFailure::new(opcode, status),
+        }
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self {
+            status,
+            detail: None,
+        }
+    }
+}
+
+impl From<nfs4_state::Error> for Failure {
+    fn from(error: nfs4_state::Error) -> Self {
+        Status(error.code()).into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::from(match error {
+            Error::Perm => Status::PERM,
+            Error::NoEnt => Status::NOENT,
+            Error::Io => Status::IO,
+            Error::NxIo => Status::NXIO,
+            Error::Access => Status::ACCESS,
+            Error::Exist => Status::EXIST,
+            Error::XDev => Status::XDEV,
+            Error::NotDir => Status::NOTDIR,
+            Error::IsDir => Status::ISDIR,
+            Error::Symlink => Status::SYMLINK,
+            Error::WrongType => Status::WRONG_TYPE,
+            Error::Inval => Status::INVAL,
+            Error::FBig => Status::FBIG,
+            Error::NoSpc => Status::NOSPC,
+            Error::ReadOnly => Status::ROFS,
+            Error::MLink => Status::MLINK,
+            Error::NameTooLong => Status::NAMETOOLONG,
+            Error::NotEmpty => Status::NOTEMPTY,
+            Error::DQuot => Status::DQUOT,
+            Error::Stale => Status::STALE,
+            Error::BadHandle => Status::BADHANDLE,
+            Error::BadName => Status::BADNAME,
+            Error::BadCookie => Status::BAD_COOKIE,
+            Error::NotSupp => Status::NOTSUPP,
+            Error::Delay | Error::WouldBlock => Status::DELAY,
+        })
+    }
+}

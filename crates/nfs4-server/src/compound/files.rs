@@ -1,0 +1,152 @@
+//! The current and saved file handles, and the way onto a thread that may wait for their disk.
+
+use nfs4_export::table::Refusal;
+use nfs4_export::{Caller, Error, Handle, Node, NotAdmitted, Wait, WireCredentials};
+use nfs4_state::{FileKey, StateId};
+use nfs4_wire::Status;
+use nfs4_wire::rpc::Credential;
+
+use super::{Compound, Failure, Outcome};
+use crate::host;
+use crate::log_limit::limited;
+
+/// A handle that the client has been admitted to.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) handle: Handle,
+    pub(crate) caller: Caller,
+    node: Option<Node>,
+    /// The current stateid, which goes with the handle (RFC 8881 section 16.2.3.1.2).
+    stateid: Option<StateId>,
+}
+
+impl Target {
+    pub(crate) fn key(&self) -> FileKey {
+        host::file_key(
+            self.node
+                .as_ref()
+                .map_or_else(|| self.handle.key(), Node::key),
+        )
+    }
+
+    /// Puts the current stateid in place of the special one that stands for it.
+    pub(crate) fn stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
+        match host::from_wire(given) {
+            StateId::CURRENT if minor > 0 => Ok(self.stateid.ok_or(Status::BAD_STATEID)?),
+            given => Ok(given),
+        }
+    }
+}
+
+impl Compound<'_> {
+    pub(crate) fn current(&self) -> Outcome<&Target> {
+        Ok(self.current.as_ref().ok_or(Status::NOFILEHANDLE)?)
+    }
+
+    pub(crate) fn saved(&self) -> Outcome<&Target> {
+        Ok(self.saved.as_ref().ok_or(Status::NOFILEHANDLE)?)
+    }
+
+    pub(crate) fn stateid(&self, given: nfs4_wire::StateId) -> Outcome<StateId> {
+        self.current()?.stateid(given, self.minor())
+    }
+
+    /// Answers with a stateid, and makes it the current one.
+    pub(crate) fn put_stateid(&mut self, stateid: StateId) {
+        self.reply.put(&host::to_wire(stateid));
+        if let Some(current) = &mut self.current {
+            current.stateid = Some(stateid);
+        }
+    }
+
+    pub(crate) fn put_handle(&mut self, bytes: &[u8]) -> Outcome {
+        self.enter(self.exports.verify(bytes)?)
+    }
+
+    /// Makes a handle current, if its export admits the client.
+    pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
+        let caller = self.admit(&handle).map_err(|cause| self.refuse(cause))?;
+        self.current = Some(Target {
+            handle,
+            caller,
+            node: None,
+            stateid: None,
+        });
+        Ok(())
+    }
+
+    /// Makes current a file that was reached from the current one.
+    pub(crate) fn step_to(&mut self, node: Node) {
+        if let Some(current) = &mut self.current {
+            current.handle = node.handle().clone();
+            current.node = Some(node);
+            current.stateid = None;
+        }
+    }
+
+    pub(crate) fn admit(&self, handle: &Handle) -> Result<Caller, NotAdmitted> {
+        let claimed = match &self.call.credential {
+            Credential::Sys(sys) => Some(WireCredentials {
+                uid: sys.uid,
+                gid: sys.gid,
+                groups: &sys.groups,
+            }),
+            _ => None,
+        };
+        self.exports.admit(handle, self.task.owner.peer, claimed)
+    }
+
+    pub(crate) fn refuse(&self, cause: NotAdmitted) -> Failure {
+        let NotAdmitted::Refused(refusal) = cause else {
+            return Status::STALE.into();
+        };
+        limited!(warn, "refused {}: {refusal}", self.task.owner.peer);
+        match refusal {
+            Refusal::UnprivilegedPort(_) => Status::PERM.into(),
+            Refusal::Address(_) => Status::ACCESS.into(),
+        }
+    }
+
+    /// Finds the current file now, so that later operations need not.
+    pub(crate) async fn resolve_current(&mut self) -> Outcome {
+        let node = self.node(self.current()?).await?;
+        if let Some(current) = &mut self.current {
+            current.node = Some(node);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn node(&self, target: &Target) -> Outcome<Node> {
+        match &target.node {
+            Some(node) => Ok(node.clone()),
+            None => {
+                self.attempt(target, |wait| self.exports.resolve(&target.handle, wait))
+                    .await
+            }
+        }
+    }
+
+    /// The current file, on a thread that may wait for its disk.
+    pub(crate) async fn current_on_worker(&self) -> Outcome<(&Caller, Node)> {
+        let current = self.current()?;
+        self.task.move_to(current.handle.file_system_index()).await;
+        Ok((&current.caller, self.node(current).await?))
+    }
+
+    /// Tries a call without waiting, and if it has to wait makes it again on a worker.
+    pub(crate) async fn attempt<T>(
+        &self,
+        target: &Target,
+        mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
+    ) -> Outcome<T> {
+        let file_system = target.handle.file_system_index();
+        if !self.task.may_block_on(file_system) {
+            match call(Wait::Never) {
+                Err(Error::WouldBlock) => {}
+                outcome => return Ok(outcome?),
+            }
+            self.task.move_to(file_system).await;
+        }
+        Ok(call(Wait::Allowed)?)
+    }
+}

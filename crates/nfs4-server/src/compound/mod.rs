@@ -1,0 +1,138 @@
+//! Running one COMPOUND.
+
+mod dispatch;
+mod failure;
+mod files;
+mod replay;
+mod rules;
+
+use std::panic::AssertUnwindSafe;
+
+use futures_lite::FutureExt;
+use nfs4_export::Exports;
+use nfs4_state::{Slot, Time, Turn};
+use nfs4_wire::rpc::{CallHeader, ReplyHeader};
+use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Segments, Status, Writer, record};
+
+pub(crate) use failure::{Failure, Outcome};
+pub(crate) use files::Target;
+pub(crate) use replay::Retry;
+
+use crate::host::{Host, State};
+use crate::log_limit::limited;
+use crate::service::{self, Service};
+use crate::transport::Connection;
+use crate::workers::Task;
+
+/// A request in progress. Each operation is a method, in a module of `ops`.
+pub(crate) struct Compound<'a> {
+    pub(crate) task: &'a Task<Connection>,
+    pub(crate) service: &'a Service,
+    pub(crate) state: &'a State,
+    pub(crate) exports: &'a Exports,
+    pub(crate) call: CallHeader,
+    pub(crate) header: CompoundHeader,
+    /// Stands after the operation that is running.
+    pub(crate) operations: Reader,
+    /// How many operations have been started.
+    pub(crate) started: u32,
+    pub(crate) now: Time,
+    /// An operation appends the body of its result.
+    pub(crate) reply: Writer,
+    pub(crate) current: Option<Target>,
+    pub(crate) saved: Option<Target>,
+    pub(crate) slot: Option<Slot<Host>>,
+    pub(crate) cache_this: bool,
+    /// A 4.0 owner's turn, which ends with the running operation.
+    pub(crate) turn: Option<Turn<Host>>,
+    pub(crate) retry: Option<Retry>,
+}
+
+impl<'a> Compound<'a> {
+    pub(crate) fn new(
+        task: &'a Task<Connection>,
+        call: CallHeader,
+        header: CompoundHeader,
+        operations: Reader,
+    ) -> Self {
+        let service = &*task.owner.service;
+        Self {
+            task,
+            service,
+            state: &service.state,
+            exports: &service.exports,
+            call,
+            header,
+            operations,
+            started: 0,
+            now: service::now(),
+            reply: record::begin(),
+            current: None,
+            saved: None,
+            slot: None,
+            cache_this: false,
+            turn: None,
+            retry: None,
+        }
+    }
+
+    pub(crate) fn minor(&self) -> u32 {
+        self.header.minor
+    }
+
+    pub(crate) async fn run(&mut self) -> Segments {
+        self.reply.put(&ReplyHeader::success(self.call.xid));
+        let status_at = self.reply.placeholder();
+        self.reply.put_opaque(&self.header.tag);
+        let count_at = self.reply.placeholder();
+
+        let mut status = match self.minor() {
+            0..=MAX_MINOR => Status::OK,
+            _ => Status::MINOR_VERS_MISMATCH,
+        };
+        while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
+            self.started += 1;
+            status = self.run_operation().await;
+        }
+        self.reply.patch_u32(count_at, self.started);
+        let status = self.finish_slot(status, count_at);
+        self.reply.patch_u32(status_at, status.0);
+        record::finish(std::mem::take(&mut self.reply))
+    }
+
+    /// Appends the next operation's result, and returns its status.
+    async fn run_operation(&mut self) -> Status {
+        let start = self.reply.position();
+        let (opcode, outcome) = match Op::decode_in(self.minor(), &mut self.operations) {
+            Err(bad) => (bad.opcode, Err(Status::BADXDR.into())),
+            Ok(op) => {
+                let opcode = op.opcode();
+                self.reply.put(&opcode);
+                self.reply.put(&Status::OK);
+                let outcome = match self.check_rules(opcode) {
+                    Ok(()) => AssertUnwindSafe(self.dispatch(op)).catch_unwind().await,
+                    Err(status) => Ok(Err(status.into())),
+                };
+                (
+                    opcode,
+                    outcome.unwrap_or_else(|_| Err(report_panic(opcode))),
+                )
+            }
+        };
+        let status = match outcome.and_then(|()| Ok(self.require_room(0)?)) {
+            Ok(()) => Status::OK,
+            Err(failure) => {
+                let failure = failure.of(opcode, self.minor());
+                self.reply.truncate(start);
+                self.reply.put(&failure);
+                failure.status
+            }
+        };
+        self.finish_turn(opcode, status, start)
+    }
+}
+
+fn report_panic(opcode: OpCode) -> Failure {
+    limited!(error, "{opcode} panicked, and answers SERVERFAULT");
+    Status::SERVERFAULT.into()
+}

@@ -1,0 +1,124 @@
+//! Keeping replies for retries, and sending them again: by slot, or in 4.0 by owner.
+
+use nfs4_state::{Begun, Caller, Slot};
+use nfs4_wire::{OpCode, Status};
+
+use super::{Compound, Outcome};
+use crate::host::{Host, KeptReply};
+
+/// What a request turned out to repeat.
+pub(crate) enum Retry {
+    /// A whole request, whose reply a slot has kept.
+    Request(KeptReply),
+    /// A whole request, whose reply was not kept.
+    Uncached,
+    /// The running operation, whose result a 4.0 owner has kept.
+    Operation(KeptReply),
+}
+
+impl Compound<'_> {
+    pub(crate) fn slot(&self) -> Outcome<&Slot<Host>> {
+        Ok(self.slot.as_ref().ok_or(Status::OP_NOT_IN_SESSION)?)
+    }
+
+    /// On whose behalf state changes.
+    pub(crate) fn state_caller(&self) -> Outcome<Caller<'_, Host>> {
+        match &self.turn {
+            Some(turn) => Ok(turn.into()),
+            None => Ok(self.slot()?.into()),
+        }
+    }
+
+    /// Returns false for a retry, for which the operation has nothing left to do.
+    #[must_use]
+    pub(crate) fn take_turn(&mut self, begun: Begun<Host>) -> bool {
+        match begun {
+            Begun::Turn(turn) => self.turn = Some(turn),
+            Begun::Replay(kept) => self.retry = Some(Retry::Operation(kept)),
+        }
+        self.turn.is_some()
+    }
+
+    pub(super) fn is_replayed(&self) -> bool {
+        matches!(self.retry, Some(Retry::Request(_)))
+    }
+
+    /// Ends the operation whose result begins at `start`, and gives its final status.
+    pub(super) fn finish_turn(&mut self, opcode: OpCode, status: Status, start: usize) -> Status {
+        if let Some(turn) = self.turn.take() {
+            let end = self.reply.position();
+            let opened = self
+                .current
+                .as_ref()
+                .filter(|_| opcode == OpCode::OPEN && status.is_ok());
+            self.reply
+                .put_fixed(opened.map_or(&[], |file| file.handle.as_bytes()));
+            let handle_len = opened.map_or(0, |file| file.handle.as_bytes().len());
+            let bytes = self
+                .reply
+                .copy_from(start)
+                .slice(..end - start + handle_len);
+            self.reply.truncate(end);
+            turn.finish(
+                status.0,
+                KeptReply {
+                    status,
+                    bytes,
+                    handle_len: handle_len as u8,
+                },
+            );
+        }
+        match self
+            .retry
+            .take_if(|retry| matches!(retry, Retry::Operation(_)))
+        {
+            Some(Retry::Operation(kept)) => self.replay_operation(opcode, &kept, start),
+            _ => status,
+        }
+    }
+
+    fn replay_operation(&mut self, opcode: OpCode, kept: &KeptReply, start: usize) -> Status {
+        let (result, handle) = kept
+            .bytes
+            .split_at(kept.bytes.len() - usize::from(kept.handle_len));
+        self.reply.truncate(start);
+        let restored = if !result.starts_with(&opcode.0.to_be_bytes()) {
+            // Another operation used this seqid.
+            Err(Status::BAD_SEQID.into())
+        } else if handle.is_empty() {
+            Ok(())
+        } else {
+            self.put_handle(handle)
+        };
+        match restored {
+            Ok(()) => {
+                self.reply.put_fixed(result);
+                kept.status
+            }
+            Err(failure) => {
+                let failure = failure.of(opcode, self.minor());
+                self.reply.put(&failure);
+                failure.status
+            }
+        }
+    }
+
+    /// Ends the request whose count of results is at `count_at`, and gives its final status.
+    pub(super) fn finish_slot(&mut self, status: Status, count_at: usize) -> Status {
+        if let Some(slot) = self.slot.take() {
+            slot.finish(self.cache_this.then(|| KeptReply {
+                status,
+                bytes: self.reply.copy_from(count_at),
+                handle_len: 0,
+            }));
+        }
+        match self.retry.take() {
+            Some(Retry::Request(kept)) => {
+                self.reply.truncate(count_at);
+                self.reply.append(&kept.bytes);
+                kept.status
+            }
+            _ => status,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Where an operation may stand, and how large a reply may grow.
+
+use nfs4_wire::record::MARK_SIZE;
+use nfs4_wire::{OpCode, Status};
+
+use super::{Compound, Retry};
+use crate::limits;
+
+impl Compound<'_> {
+    pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
+        if opcode == OpCode::ILLEGAL {
+            return Err(Status::OP_ILLEGAL);
+        }
+        if self.minor() > 0 {
+            self.check_session_rules(opcode)?;
+        } else if self.header.op_count > limits::OPERATIONS {
+            return Err(Status::RESOURCE);
+        }
+        self.require_room(result_size_if_it_has_effects(opcode))
+    }
+
+    /// RFC 8881 sections 2.10.6.1.3 and 15.1.3.
+    fn check_session_rules(&self, opcode: OpCode) -> Result<(), Status> {
+        let is_alone = self.header.op_count == 1;
+        match opcode {
+            OpCode::SEQUENCE if self.started == 1 => Ok(()),
+            OpCode::SEQUENCE => Err(Status::SEQUENCE_POS),
+            OpCode::BIND_CONN_TO_SESSION if !is_alone => Err(Status::NOT_ONLY_OP),
+            OpCode::BIND_CONN_TO_SESSION
+            | OpCode::EXCHANGE_ID
+            | OpCode::CREATE_SESSION
+            | OpCode::DESTROY_SESSION
+            | OpCode::DESTROY_CLIENTID
+                if self.started == 1 =>
+            {
+                is_alone.then_some(()).ok_or(Status::NOT_ONLY_OP)
+            }
+            _ if self.started == 1 => Err(Status::OP_NOT_IN_SESSION),
+            _ if opcode.is_minor_0_only() => Err(Status::NOTSUPP),
+            _ if matches!(self.retry, Some(Retry::Uncached)) => Err(Status::RETRY_UNCACHED_REP),
+            _ => Ok(()),
+        }
+    }
+
+    /// The most that the reply may hold, and the status for going beyond that.
+    fn reply_limit(&self) -> (usize, Status) {
+        match self.slot.as_ref().map(|slot| slot.limits()) {
+            Some(it) if self.cache_this && it.max_response_size_cached < it.max_response_size => (
+                it.max_response_size_cached as usize,
+                Status::REP_TOO_BIG_TO_CACHE,
+            ),
+            Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
+            None if self.minor() == 0 => (limits::RECORD_BYTES, Status::RESOURCE),
+            None => (limits::RECORD_BYTES, Status::REP_TOO_BIG),
+        }
+    }
+
+    /// How many more bytes fit in the reply.
+    pub(crate) fn room(&self) -> usize {
+        (self.reply_limit().0 + MARK_SIZE).saturating_sub(self.reply.position())
+    }
+
+    pub(crate) fn require_room(&self, bytes: usize) -> Result<(), Status> {
+        let (limit, status) = self.reply_limit();
+        // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
+        let is_sequence = self.started == 1 && self.slot.is_some();
+        let fits = self.reply.position() + bytes <= limit + MARK_SIZE;
+        (fits || is_sequence).then_some(()).ok_or(status)
+    }
+
+    /// The operation after the running one.
+    pub(crate) fn next_opcode(&self) -> Option<OpCode> {
+        let rest = &self.operations.record()[self.operations.position()..];
+        let opcode = OpCode(u32::from_be_bytes(*rest.first_chunk()?));
+        (self.started < self.header.op_count).then_some(opcode)
+    }
+}
+
+/// An operation with effects must not find afterwards that it cannot report them.
+fn result_size_if_it_has_effects(opcode: OpCode) -> usize {
+    match opcode {
+        OpCode::EXCHANGE_ID | OpCode::OPEN => 128,
+        OpCode::CREATE_SESSION | OpCode::COPY => 80,
+        OpCode::CREATE | OpCode::RENAME => 40,
+        OpCode::LINK | OpCode::REMOVE | OpCode::SETXATTR | OpCode::REMOVEXATTR => 20,
+        OpCode::CLOSE
+        | OpCode::LOCK
+        | OpCode::LOCKU
+        | OpCode::OPEN_CONFIRM
+        | OpCode::OPEN_DOWNGRADE
+        | OpCode::SETATTR
+        | OpCode::SETCLIENTID
+        | OpCode::WRITE => 16,
+        _ => 0,
+    }
+}

@@ -1,0 +1,28 @@
+//! What to serve, and how.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nfs4_export::table::ExportSpec;
+
+use crate::Instruments;
+
+#[non_exhaustive]
+pub struct Config {
+    pub export: ExportSpec,
+    /// Made if it is missing.
+    pub state_dir: PathBuf,
+    pub lease: Duration,
+    pub instruments: Instruments,
+}
+
+impl Config {
+    pub fn new(export: ExportSpec, state_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            export,
+            state_dir: state_dir.into(),
+            lease: Duration::from_secs(90),
+            instruments: Instruments::default(),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Keeps what a client can provoke from flooding the log, or from queueing on its lock.
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+const BURST: u64 = 10;
+const SECONDS_PER_LINE: u64 = 6;
+
+/// Lets a burst of lines through, then one every few seconds.
+pub(crate) struct LogLimit {
+    /// The second by which the lines so far will have been earned.
+    paid_off_at: AtomicU64,
+}
+
+impl LogLimit {
+    pub(crate) const fn new() -> Self {
+        Self {
+            paid_off_at: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn admits(&self) -> bool {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        self.admits_at(START.elapsed().as_secs())
+    }
+
+    fn admits_at(&self, now: u64) -> bool {
+        let charge = |paid_off_at: u64| {
+            Some(paid_off_at.max(now) + SECONDS_PER_LINE)
+                .filter(|&next| next <= now + BURST * SECONDS_PER_LINE)
+        };
+        self.paid_off_at
+            .fetch_update(Relaxed, Relaxed, charge)
+            .is_ok()
+    }
+}
+
+/// `limited!(warn, ...)` is `tracing::warn!(...)` under a limit of its own.
+macro_rules! limited {
+    ($level:ident, $($message:tt)+) => {{
+        static LIMIT: $crate::log_limit::LogLimit = $crate::log_limit::LogLimit::new();
+        if LIMIT.admits() {
+            tracing::$level!($($message)+);
+        }
+    }};
+}
+pub(crate) use limited;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_cut_to_a_burst_and_then_a_trickle() {
+        let limit = LogLimit::new();
+        let admitted = |now| (0..100).filter(|_| limit.admits_at(now)).count();
+        assert_eq!(admitted(0), 10);
+        assert_eq!(admitted(5), 0);
+        assert_eq!(admitted(6), 1);
+        assert_eq!(admitted(1000), 10);
+    }
+}

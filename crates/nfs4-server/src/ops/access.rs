@@ -1,0 +1,26 @@
+//! ACCESS.
+
+use nfs4_export::Rights;
+use nfs4_wire::{AccessArgs, AccessResult};
+
+use crate::compound::{Compound, Outcome};
+
+impl Compound<'_> {
+    pub(crate) async fn access(&mut self, args: AccessArgs) -> Outcome {
+        let current = self.current()?;
+        let (node, asked) = (
+            self.node(current).await?,
+            Rights::from_bits_truncate(args.access),
+        );
+        let answer = self
+            .attempt(current, |wait| {
+                self.exports.access(&current.caller, &node, asked, wait)
+            })
+            .await?;
+        self.reply.put(&AccessResult {
+            supported: answer.supported.bits(),
+            access: answer.granted.bits(),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! How a client introduces itself, stays known and leaves.
+
+use bytes::Bytes;
+use nfs4_export::NotAdmitted;
+use nfs4_export::table::Refusal;
+use nfs4_state::{ClientId, ClientOwner, Principal, SetClientId, Verifier};
+use nfs4_wire::flags::exchange_id::*;
+use nfs4_wire::rpc::Credential;
+use nfs4_wire::{
+    DestroyClientIdArgs, ExchangeIdArgs, ExchangeIdResult, FailureDetail, NetAddr,
+    ReclaimCompleteArgs, RenewArgs, ServerOwner, SetClientIdArgs, SetClientIdConfirmArgs,
+    SetClientIdResult, StateProtectArgs, StateProtectResult, Status,
+};
+
+use crate::compound::{Compound, Failure, Outcome};
+use crate::host::Channel;
+
+/// What a client may set in `eia_flags`.
+const CLIENT_FLAGS: u32 = SUPP_MOVED_REFER
+    | SUPP_MOVED_MIGR
+    | SUPP_FENCE_OPS
+    | BIND_PRINC_STATEID
+    | MASK_PNFS
+    | UPD_CONFIRMED_REC_A;
+
+/// Longer than any network identifier or universal address.
+const ADDRESS_BYTES: usize = 128;
+
+impl Compound<'_> {
+    pub(crate) fn setclientid(&mut self, args: &SetClientIdArgs) -> Outcome {
+        let copy = |bytes: &Bytes| match bytes.len() {
+            0..=ADDRESS_BYTES => Ok(Bytes::copy_from_slice(bytes)),
+            _ => Err(Status::INVAL),
+        };
+        let address = NetAddr {
+            netid: copy(&args.callback_address.netid)?,
+            address: copy(&args.callback_address.address)?,
+        };
+        let (owner, principal) = (client_owner(&args.client), self.principal()?);
+        match self
+            .state
+            .setclientid(owner, &principal, Channel { address }, self.now)
+        {
+            SetClientId::Proposed { client, confirm } => {
+                self.reply.put(&SetClientIdResult {
+                    client_id: client.0,
+                    confirm: confirm.0,
+                });
+                Ok(())
+            }
+            SetClientId::InUse(theirs) => Err(Failure::from(Status::CLID_INUSE)
+                .with_detail(FailureDetail::ClientUsing(theirs.address))),
+        }
+    }
+
+    pub(crate) fn setclientid_confirm(&mut self, args: &SetClientIdConfirmArgs) -> Outcome {
+        let (client, confirm) = (ClientId(args.client_id), Verifier(args.confirm));
+        Ok(self
+            .state
+            .setclientid_confirm(client, confirm, &self.principal()?, self.now)?)
+    }
+
+    pub(crate) fn renew(&mut self, args: &RenewArgs) -> Outcome {
+        Ok(self.state.renew(ClientId(args.client_id), self.now)?)
+    }
+
+    pub(crate) fn exchange_id(&mut self, args: &ExchangeIdArgs) -> Outcome {
+        if args.flags & !CLIENT_FLAGS != 0 {
+            return Err(Status::INVAL.into());
+        }
+        match args.state_protect {
+            StateProtectArgs::None => {}
+            // It needs an RPCSEC_GSS credential (RFC 8881 section 18.35.3).
+            StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
+            StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
+        }
+        let update = args.flags & UPD_CONFIRMED_REC_A != 0;
+        let (owner, principal) = (client_owner(&args.client), self.principal()?);
+        let exchanged = self
+            .state
+            .exchange_id(owner, &principal, update, self.now)?;
+        let server = Bytes::copy_from_slice(&self.service.identity.server_id);
+        self.reply.put(&ExchangeIdResult {
+            client_id: exchanged.client.0,
+            sequence_id: exchanged.sequence,
+            flags: USE_NON_PNFS | if exchanged.confirmed { CONFIRMED_R } else { 0 },
+            state_protect: StateProtectResult::None,
+            server_owner: ServerOwner {
+                minor_id: 0,
+                major_id: server.clone(),
+            },
+            server_scope: server,
+            implementation: None,
+        });
+        Ok(())
+    }
+
+    pub(crate) fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
+        Ok(self.state.destroy_clientid(ClientId(args.client_id))?)
+    }
+
+    pub(crate) fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {
+        if args.one_fs {
+            // This concerns a file system that has migrated, and none does.
+            return self.current().map(drop);
+        }
+        Ok(self.state.reclaim_complete(self.slot()?)?)
+    }
+
+    /// Who is asking. An address that no export admits gets no client record at all, and a port
+    /// that none admits is another principal, so that it cannot end a real client's state.
+    pub(super) fn principal(&self) -> Outcome<Principal> {
+        let is_admitted = match self.admit(&self.exports.root()) {
+            Err(cause @ NotAdmitted::Refused(Refusal::Address(_))) => {
+                return Err(self.refuse(cause));
+            }
+            admitted => admitted.is_ok(),
+        };
+        let uid = match &self.call.credential {
+            Credential::Sys(sys) => sys.uid,
+            _ => 0,
+        };
+        let words = [is_admitted.into(), self.call.credential.flavor().0, uid];
+        Ok(Principal::new(words.map(u32::to_be_bytes).as_flattened()))
+    }
+}
+
+fn client_owner(owner: &nfs4_wire::ClientOwner) -> ClientOwner<'_> {
+    ClientOwner {
+        name: &owner.id,
+        verifier: Verifier(owner.verifier),
+    }
+}

@@ -1,0 +1,37 @@
+//! CREATE, which makes anything but a regular file.
+
+use nfs4_export::{Device, Name, NewFile};
+use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};
+
+use super::change_info;
+use crate::attributes;
+use crate::compound::{Compound, Outcome};
+
+impl Compound<'_> {
+    pub(crate) async fn create(&mut self, args: CreateArgs) -> Outcome {
+        let (caller, directory) = self.current_on_worker().await?;
+        let device = |device: &nfs4_wire::Device| Device {
+            major: device.major,
+            minor: device.minor,
+        };
+        let file = match &args.kind {
+            CreateKind::Directory => NewFile::Directory,
+            CreateKind::Symlink(text) => NewFile::Symlink(text),
+            CreateKind::Block(number) => NewFile::BlockDevice(device(number)),
+            CreateKind::Character(number) => NewFile::CharacterDevice(device(number)),
+            CreateKind::Socket => NewFile::Socket,
+            CreateKind::Fifo => NewFile::Fifo,
+            CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
+        };
+        let name = Name::new(&args.name)?;
+        let new = attributes::decode(&args.attrs, self.minor())?;
+        let created = self.exports.create(caller, &directory, name, file, &new)?;
+        created.flush.await?;
+        self.reply.put(&CreateResult {
+            change_info: change_info(created.directory_change),
+            attrs_set: attributes::applied_bitmap(created.applied, args.attrs.bitmap),
+        });
+        self.step_to(created.node);
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! GETATTR, VERIFY and NVERIFY.
+
+use nfs4_export::{Attributes, Node, Usage};
+use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
+
+use crate::attributes::{self, Facts};
+use crate::compound::{Compound, Outcome};
+
+impl Compound<'_> {
+    pub(crate) async fn getattr(&mut self, args: GetAttrArgs) -> Outcome {
+        self.current()?;
+        let wanted = attributes::readable(args.request, self.minor())?;
+        let (node, file, usage) = self.examine(wanted).await?;
+        let facts = self.facts(&node, &file, usage.as_ref());
+        facts.encode(wanted, &mut self.reply);
+        Ok(())
+    }
+
+    pub(crate) async fn verify(&mut self, args: VerifyArgs) -> Outcome {
+        let same = self.has_attributes(&args.attrs).await?;
+        Ok(same.then_some(()).ok_or(Status::NOT_SAME)?)
+    }
+
+    pub(crate) async fn nverify(&mut self, args: NVerifyArgs) -> Outcome {
+        let same = self.has_attributes(&args.attrs).await?;
+        Ok((!same).then_some(()).ok_or(Status::SAME)?)
+    }
+
+    async fn has_attributes(&self, claimed: &Fattr) -> Outcome<bool> {
+        self.current()?;
+        if !claimed
+            .bitmap
+            .is_subset(attributes::supported(self.minor()))
+        {
+            return Err(Status::ATTRNOTSUPP.into());
+        }
+        if claimed
+            .bitmap
+            .intersects(attributes::WRITE_ONLY.with(attr::RDATTR_ERROR))
+        {
+            return Err(Status::INVAL.into());
+        }
+        let (node, file, usage) = self.examine(claimed.bitmap).await?;
+        let facts = self.facts(&node, &file, usage.as_ref());
+        if claimed.bitmap.intersects(facts.unknown()) {
+            return Err(Status::ATTRNOTSUPP.into());
+        }
+        let mut actual = Writer::new();
+        facts.encode_values(claimed.bitmap, &mut actual);
+        Ok(actual.into_bytes() == claimed.values)
+    }
+
+    async fn examine(&self, wanted: Bitmap) -> Outcome<(Node, Attributes, Option<Usage>)> {
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        let usage = self.usage_if(wanted, &node).await?;
+        let file = self
+            .attempt(current, |wait| self.exports.attributes(&node, wait))
+            .await?;
+        Ok((node, file, usage))
+    }
+
+    pub(super) async fn usage_if(&self, wanted: Bitmap, node: &Node) -> Outcome<Option<Usage>> {
+        if !wanted.intersects(attributes::OF_USAGE) {
+            return Ok(None);
+        }
+        self.task.move_to(node.handle().file_system_index()).await;
+        Ok(Some(self.exports.usage(node)?))
+    }
+
+    pub(super) fn facts<'f>(
+        &self,
+        node: &'f Node,
+        file: &'f Attributes,
+        usage: Option<&'f Usage>,
+    ) -> Facts<'f> {
+        Facts {
+            minor: self.minor(),
+            lease_seconds: self.state.config().lease.as_secs() as u32,
+            file,
+            limits: self.exports.limits(node),
+            handle: Some(node.handle()),
+            usage,
+        }
+    }
+}

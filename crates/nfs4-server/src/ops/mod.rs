@@ -1,0 +1,27 @@
+//! The operations, each a method of `Compound`. All minor versions share them.
+
+mod access;
+mod client_id;
+mod close;
+mod create;
+mod entries;
+mod getattr;
+mod handle;
+mod lookup;
+mod open;
+mod read;
+mod readdir;
+mod sequence;
+mod session;
+mod setattr;
+mod stateid;
+mod write;
+
+/// The export locks a directory around each change, so its change info is always atomic.
+fn change_info(change: nfs4_export::ChangeInfo) -> nfs4_wire::ChangeInfo {
+    nfs4_wire::ChangeInfo {
+        atomic: true,
+        before: change.before,
+        after: change.after,
+    }
+}

@@ -1,0 +1,232 @@
+//! OPEN.
+
+use nfs4_export::{CreateMode, Flush, Intent, Name, NewAttributes, Node};
+use nfs4_state::{Claim, ClientId, Modes, Share};
+use nfs4_wire::flags::{open_result, share_access};
+use nfs4_wire::{
+    Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, WhyNoDelegation,
+    attr,
+};
+
+use super::change_info;
+use crate::attributes;
+use crate::compound::{Compound, Outcome};
+use crate::host::{self, OpenFile};
+
+/// Where an exclusive create keeps its verifier. Naming them makes the client set them.
+const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
+
+/// The file that an OPEN means, and what finding it did.
+struct Found {
+    node: Node,
+    is_new: bool,
+    must_truncate: bool,
+    change_info: ChangeInfo,
+    attrs_set: Bitmap,
+    flush: Flush,
+}
+
+impl Found {
+    fn existing(node: Node) -> Self {
+        Self {
+            node,
+            is_new: false,
+            must_truncate: false,
+            change_info: ChangeInfo::default(),
+            attrs_set: Bitmap::EMPTY,
+            flush: Flush::ready(),
+        }
+    }
+}
+
+impl Compound<'_> {
+    pub(crate) async fn open(&mut self, args: OpenArgs) -> Outcome {
+        self.current()?;
+        if self.minor() == 0 {
+            let client = ClientId(args.owner.client_id);
+            let begun = self
+                .state
+                .begin_open(client, &args.owner.owner, args.seqid, self.now);
+            if !self.take_turn(begun.await?) {
+                return Ok(());
+            }
+        }
+        let share = self.share(args.share_access, args.share_deny)?;
+        let claim = match args.claim {
+            OpenClaim::Previous(_) => Claim::Reclaim,
+            _ => Claim::New,
+        };
+        let holder = self.state_caller()?;
+        self.state.admit_open(holder, claim)?;
+
+        let mut found = self.find_or_create(&args, share).await?;
+        let (current, node) = (self.current()?, &found.node);
+        node.require_regular()?;
+        let owner = holder.open_owner(&args.owner.owner);
+        let key = host::file_key(node.key());
+        let reservation = self
+            .state
+            .reserve(owner, key, share, OpenFile::default)
+            .await?;
+
+        // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
+        let intent = Intent {
+            read: !found.is_new && share.access.contains(Modes::READ),
+            write: !found.is_new && share.access.contains(Modes::WRITE),
+            owner_override: found.is_new || claim == Claim::Reclaim,
+        };
+        self.attempt(current, |wait| {
+            self.exports.check_open(&current.caller, node, intent, wait)
+        })
+        .await?;
+        if found.must_truncate {
+            self.truncate(node).await?;
+            found.attrs_set.insert(attr::SIZE);
+        }
+        found.flush.await?;
+        let opened = reservation.commit();
+
+        self.step_to(found.node);
+        self.put_stateid(opened.stateid);
+        self.reply.put(&found.change_info);
+        let confirm = if opened.needs_confirm {
+            open_result::CONFIRM
+        } else {
+            0
+        };
+        self.reply.put(&(open_result::LOCKTYPE_POSIX | confirm));
+        self.reply.put(&found.attrs_set);
+        self.reply.put(&no_delegation(args.share_access));
+        Ok(())
+    }
+
+    /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
+    pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
+        let wishes = match self.minor() {
+            0 => 0,
+            _ => {
+                share_access::WANT_DELEG_MASK
+                    | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
+                    | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED
+            }
+        };
+        if access & share_access::WANT_DELEG_MASK > share_access::WANT_CANCEL {
+            return Err(Status::INVAL.into());
+        }
+        Ok(Share::from_bits(access & !wishes, deny)?)
+    }
+
+    async fn find_or_create(&self, args: &OpenArgs, share: Share) -> Outcome<Found> {
+        let by_handle = matches!(
+            args.claim,
+            OpenClaim::Fh | OpenClaim::DelegateCurFh(_) | OpenClaim::DelegatePrevFh
+        );
+        if self.minor() == 0
+            && (by_handle || matches!(args.create, Some(CreateHow::Exclusive41(..))))
+        {
+            return Err(Status::BADXDR.into());
+        }
+        match (&args.claim, &args.create) {
+            (OpenClaim::Null(name), Some(how)) => self.create_file(name, how, share).await,
+            (OpenClaim::Null(name), None) => self.find_file(name).await,
+            (OpenClaim::DelegatePrev(_) | OpenClaim::DelegatePrevFh, _) => {
+                Err(Status::NOTSUPP.into())
+            }
+            (OpenClaim::DelegateCur(..) | OpenClaim::DelegateCurFh(_), _) => {
+                Err(Status::BAD_STATEID.into())
+            }
+            (_, Some(_)) => Err(Status::INVAL.into()),
+            (OpenClaim::Previous(_) | OpenClaim::Fh, None) => {
+                Ok(Found::existing(self.node(self.current()?).await?))
+            }
+        }
+    }
+
+    async fn find_file(&self, name: &[u8]) -> Outcome<Found> {
+        let current = self.current()?;
+        let directory = self.node(current).await?;
+        // Read first, so that a client never takes a later change for one that it has seen.
+        let before = self
+            .attempt(current, |wait| self.exports.attributes(&directory, wait))
+            .await?;
+        let change_info = ChangeInfo {
+            atomic: true,
+            before: before.change,
+            after: before.change,
+        };
+        Ok(Found {
+            change_info,
+            ..Found::existing(self.find(name).await?)
+        })
+    }
+
+    async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<Found> {
+        let none = Fattr::default();
+        let (mode, asked) = match how {
+            CreateHow::Unchecked(attrs) => (CreateMode::Unchecked, attrs),
+            CreateHow::Guarded(attrs) => (CreateMode::Guarded, attrs),
+            CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
+            CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
+        };
+        let new = attributes::decode(asked, self.minor())?;
+        let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
+        if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
+            return Err(Status::INVAL.into());
+        }
+        let (caller, directory) = self.current_on_worker().await?;
+        let found = if mode == CreateMode::Unchecked && caller.options().read_only {
+            // `open(O_CREAT)` of a file that exists changes nothing.
+            self.find_file(name)
+                .await
+                .map_err(|failure| match failure.status {
+                    Status::NOENT => Status::ROFS.into(),
+                    _ => failure,
+                })?
+        } else {
+            let created =
+                self.exports
+                    .create_file(caller, &directory, Name::new(name)?, mode, &new)?;
+            let times = if is_exclusive {
+                VERIFIER_TIMES
+            } else {
+                Bitmap::EMPTY
+            };
+            Found {
+                is_new: created.is_new,
+                change_info: change_info(created.directory_change),
+                attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,
+                flush: created.flush,
+                ..Found::existing(created.node)
+            }
+        };
+        let must_truncate = !found.is_new && new.size == Some(0);
+        if must_truncate && !share.access.contains(Modes::WRITE) {
+            return Err(Status::INVAL.into());
+        }
+        Ok(Found {
+            must_truncate,
+            ..found
+        })
+    }
+
+    async fn truncate(&self, file: &Node) -> Outcome {
+        let (caller, _) = self.current_on_worker().await?;
+        let empty = NewAttributes {
+            size: Some(0),
+            ..NewAttributes::default()
+        };
+        let set = self.exports.set_attributes(caller, file, &empty, true);
+        set.result?;
+        Ok(set.flush.await?)
+    }
+}
+
+/// A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
+fn no_delegation(access: u32) -> Delegation {
+    match access & share_access::WANT_DELEG_MASK {
+        share_access::WANT_NO_PREFERENCE => Delegation::None,
+        share_access::WANT_NO_DELEG => Delegation::NoneExt(WhyNoDelegation::NotWanted),
+        share_access::WANT_CANCEL => Delegation::NoneExt(WhyNoDelegation::Cancelled),
+        _ => Delegation::NoneExt(WhyNoDelegation::Resource(false)),
+    }
+}

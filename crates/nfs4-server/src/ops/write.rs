@@ -1,0 +1,41 @@
+//! WRITE and COMMIT.
+
+use nfs4_state::Io;
+use nfs4_wire::{CommitArgs, Stability, Status, WriteArgs, WriteResult};
+
+use crate::compound::{Compound, Outcome};
+
+impl Compound<'_> {
+    pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
+        let (caller, node) = self.current_on_worker().await?;
+        let _permit = self.permit_io(self.current()?, &node, args.stateid, Io::Write)?;
+        let (stability, committed) = match args.stable {
+            Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
+            _ => (nfs4_export::Stability::Stable, Stability::FileSync),
+        };
+        let written = self
+            .exports
+            .write(caller, &node, args.offset, &args.data, stability)?;
+        written.flush.await?;
+        self.reply.put(&WriteResult {
+            count: written.count as u32,
+            committed,
+            verifier: written.verifier,
+        });
+        Ok(())
+    }
+
+    pub(crate) async fn commit(&mut self, args: CommitArgs) -> Outcome {
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        node.require_regular()?;
+        args.offset
+            .checked_add(args.count.into())
+            .ok_or(Status::INVAL)?;
+        self.attempt(current, |wait| self.exports.commit(&node, wait))
+            .await?
+            .await?;
+        self.reply.put(&self.exports.write_verifier());
+        Ok(())
+    }
+}

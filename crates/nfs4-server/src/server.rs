@@ -1,0 +1,95 @@
+//! Starting and stopping.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+
+use crate::service::Service;
+use crate::transport::accept_connections;
+use crate::{Config, StoreError};
+
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Export(#[from] nfs4_export::SetupError),
+    #[error("cannot start: {0}")]
+    System(io::Error),
+}
+
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self::System(error)
+    }
+}
+
+/// A running server, with threads of its own. Dropping it stops it.
+pub struct Server {
+    address: SocketAddr,
+    running: Option<Running>,
+}
+
+struct Running {
+    runtime: Runtime,
+    stop_ticking: mpsc::Sender<()>,
+    ticker: JoinHandle<()>,
+}
+
+impl Server {
+    pub fn start(listener: TcpListener, config: Config) -> Result<Self, StartError> {
+        let address = listener.local_addr()?;
+        let service = Arc::new(Service::new(config)?);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_name("network")
+            .enable_all()
+            .build()?;
+        listener.set_nonblocking(true)?;
+        let listener = {
+            let _context = runtime.enter();
+            tokio::net::TcpListener::from_std(listener)?
+        };
+        runtime.spawn(accept_connections(listener, Arc::clone(&service)));
+
+        let (stop_ticking, stopped) = mpsc::channel();
+        let ticker = thread::Builder::new().name("tick".into()).spawn(move || {
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                service.tick();
+            }
+        })?;
+        let running = Running {
+            runtime,
+            stop_ticking,
+            ticker,
+        };
+        Ok(Self {
+            address,
+            running: Some(running),
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Closes all connections. Clients send their unanswered requests again.
+    pub fn stop(self) {}
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(running) = self.running.take() {
+            // A thread of its own, because tokio refuses to wait inside another runtime.
+            let _ = thread::spawn(move || drop(running.runtime)).join();
+            drop(running.stop_ticking);
+            let _ = running.ticker.join();
+        }
+    }
+}

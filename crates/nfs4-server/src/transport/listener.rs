@@ -1,0 +1,47 @@
+//! Listening for connections.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use super::Connection;
+use crate::log_limit::limited;
+use crate::service::Service;
+
+/// Every client comes back at once after a restart. The kernel caps this at `somaxconn`.
+const BACKLOG: i32 = 16384;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+/// Opens a listening socket. `[::]` takes IPv4 connections too.
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &address)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
+}
+
+pub(crate) async fn accept_connections(listener: tokio::net::TcpListener, service: Arc<Service>) {
+    for id in 1.. {
+        match listener.accept().await {
+            Ok((socket, peer)) => {
+                tokio::spawn(Connection::serve(id, socket, peer, Arc::clone(&service)));
+            }
+            Err(error) => {
+                limited!(warn, "cannot accept a connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Tells which RPC a record is, and answers or starts it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use nfs4_wire::rpc::{AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader};
+use nfs4_wire::{
+    CompoundHeader, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL, Reader, record,
+};
+
+use super::connection::{Connection, Hangup};
+use crate::compound::Compound;
+use crate::limits;
+use crate::log_limit::limited;
+use crate::workers::Task;
+
+pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(), Hangup> {
+    let mut reader = Reader::new(record);
+    let answer = match CallHeader::decode(&mut reader) {
+        Err(CallError::NotRpc) => return Err(Hangup::NotRpc),
+        Err(CallError::IsReply { .. }) => return Ok(()),
+        Err(CallError::Rejected { xid, rejection }) => ReplyHeader::rejected(xid, rejection),
+        Ok(call) => match procedure(connection, &call, &mut reader) {
+            Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
+            Ok(Procedure::Null) => ReplyHeader::success(call.xid),
+            Ok(Procedure::Compound(header)) => {
+                start_compound(connection, call, header, reader);
+                return Ok(());
+            }
+        },
+    };
+    let mut reply = record::begin();
+    reply.put(&answer);
+    connection.send(record::finish(reply));
+    Ok(())
+}
+
+enum Procedure {
+    Null,
+    Compound(CompoundHeader),
+}
+
+fn procedure(
+    connection: &Connection,
+    call: &CallHeader,
+    arguments: &mut Reader,
+) -> Result<Procedure, Rejection> {
+    if matches!(call.credential, Credential::Other(_)) {
+        return Err(Rejection::Auth(AuthStatus::BADCRED));
+    }
+    if call.program != NFS_PROGRAM {
+        return Err(Rejection::ProgramUnavailable);
+    }
+    if call.version != NFS_VERSION {
+        let (peer, version) = (connection.peer, call.version);
+        limited!(
+            warn,
+            "refused {peer}: it speaks NFSv{version}; mount with `vers=4`"
+        );
+        let (low, high) = (NFS_VERSION, NFS_VERSION);
+        return Err(Rejection::ProgramMismatch { low, high });
+    }
+    match call.procedure {
+        PROC_NULL => Ok(Procedure::Null),
+        PROC_COMPOUND => arguments
+            .get()
+            .ok()
+            .filter(|header: &CompoundHeader| header.tag.len() <= limits::TAG_BYTES)
+            .map(Procedure::Compound)
+            .ok_or(Rejection::GarbageArgs),
+        _ => Err(Rejection::ProcedureUnavailable),
+    }
+}
+
+fn start_compound(
+    connection: &Arc<Connection>,
+    call: CallHeader,
+    header: CompoundHeader,
+    operations: Reader,
+) {
+    let bytes = operations.record().len();
+    connection.request_started(bytes);
+    Task::start(Arc::clone(connection), |task| async move {
+        let mut compound = Compound::new(&task, call, header, operations);
+        let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
+        drop(compound);
+        task.owner.request_ended(bytes, reply.ok());
+    });
+}

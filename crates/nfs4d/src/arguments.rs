@@ -1,0 +1,83 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, Parser, Subcommand, value_parser};
+
+/// A user-space NFSv4.0, 4.1 and 4.2 server.
+#[derive(Parser)]
+#[command(name = "nfs4d", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve a directory
+    Serve(Serve),
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The directory that clients mount as server:/
+    pub dir: PathBuf,
+
+    /// Export options as in exports(5), applied over rw,sync,secure,root_squash
+    ///
+    /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
+    /// no_all_squash, anonuid=ID and anongid=ID, separated by commas.
+    #[arg(short, long, value_name = "OPTIONS")]
+    pub options: Vec<String>,
+
+    /// Admit an address, a network, a host name or '*', besides this machine
+    #[arg(long, value_name = "CLIENT")]
+    pub allow: Vec<String>,
+
+    /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+    pub listen: Option<SocketAddr>,
+
+    /// Where to keep what must survive a restart [default: a folder per port, under
+    /// /var/lib/nfs4d for root, else under the XDG state directory]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+
+    /// How long a silent client is sure to keep its state
+    #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600))]
+    pub lease: u32,
+}
+
+impl Arguments {
+    /// Exits with one line if an argument is wrong.
+    pub fn from_command_line() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            if !error.use_stderr()
+                || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+            {
+                error.exit();
+            }
+            eprintln!("nfs4d: {}", one_line(&error.to_string()));
+            std::process::exit(error.exit_code())
+        })
+    }
+}
+
+/// Keeps clap's complaint and its tip, and drops the usage text.
+fn one_line(message: &str) -> String {
+    let paragraphs = message.trim_start_matches("error: ").split("\n\n");
+    paragraphs
+        .take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more"))
+        .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "))
+        .chain(["see --help".into()])
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replacen("localhost:", "127.0.0.1:", 1)
+        .parse()
+        .map_err(|_| "write an address and a port, like 127.0.0.1:2049 or [::]:2049")
+}
