@@ -16,12 +16,8 @@ use crate::compound::{Compound, Failure, Outcome};
 use crate::host::Channel;
 
 /// What a client may set in `eia_flags`.
-const CLIENT_FLAGS: u32 = SUPP_MOVED_REFER
-    | SUPP_MOVED_MIGR
-    | SUPP_FENCE_OPS
-    | BIND_PRINC_STATEID
-    | MASK_PNFS
-    | UPD_CONFIRMED_REC_A;
+const CLIENT_FLAGS: u32 =
+    SUPP_MOVED_REFER | SUPP_MOVED_MIGR | BIND_PRINC_STATEID | MASK_PNFS | UPD_CONFIRMED_REC_A;
 
 /// Longer than any network identifier or universal address.
 const ADDRESS_BYTES: usize = 128;
@@ -65,7 +61,8 @@ impl Compound<'_> {
     }
 
     pub(crate) fn exchange_id(&mut self, args: &ExchangeIdArgs) -> Outcome {
-        if args.flags & !CLIENT_FLAGS != 0 {
+        let newer_flags = if self.minor() >= 2 { SUPP_FENCE_OPS } else { 0 };
+        if args.flags & !(CLIENT_FLAGS | newer_flags) != 0 {
             return Err(Status::INVAL.into());
         }
         match args.state_protect {
