@@ -31,6 +31,8 @@ mod ops;
 pub mod record;
 pub mod rpc;
 mod status;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use attrs::*;
