@@ -34,7 +34,10 @@ pub(crate) struct ChangeCount {
 impl ChangeCount {
     pub(crate) fn attribute(&mut self, ctime: u64) -> u64 {
         if ctime != self.ctime {
-            *self = Self { ctime, count: 0 };
+            // Since Linux 6.13 other file systems can nudge a coarse clock by as little as 1 ns.
+            let step = ctime.wrapping_sub(self.ctime);
+            let count = (self.count + 1).saturating_sub(step);
+            *self = Self { ctime, count };
         }
         ctime.wrapping_add(self.count)
     }
@@ -84,9 +87,8 @@ impl ChangeMemory {
     }
 }
 
-/// The clock that stamps files.
-pub(crate) fn file_clock() -> u64 {
-    let now = clock_gettime(ClockId::RealtimeCoarse);
+fn read(clock: ClockId) -> u64 {
+    let now = clock_gettime(clock);
     crate::Time {
         seconds: now.tv_sec,
         nanoseconds: now.tv_nsec as u32,
@@ -94,12 +96,55 @@ pub(crate) fn file_clock() -> u64 {
     .as_nanoseconds()
 }
 
-/// Waits out the current tick and returns its time, so that no ctime is shared by a change of an
-/// earlier run and one of this run.
+/// No file changed from now on gets an earlier ctime than this.
+pub(crate) fn file_clock() -> u64 {
+    read(ClockId::RealtimeCoarse)
+}
+
+/// Returns a time that no earlier ctime exceeds, once all later ones are sure to exceed it by
+/// [`SETTLED`]. Since Linux 6.13 even a coarse ctime can be ahead of the coarse clock.
 pub(crate) fn end_current_tick() -> u64 {
-    let tick = file_clock();
-    while file_clock() == tick {
+    let now = read(ClockId::Realtime);
+    // A clock that has been set back is not waited for.
+    while (now.saturating_sub(LONGEST_TICK)..=now + SETTLED).contains(&file_clock()) {
         std::thread::sleep(Duration::from_millis(1));
     }
-    tick
+    now
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_of_ctime_smaller_than_the_count_still_moves_forward() {
+        let mut changes = ChangeCount {
+            ctime: 1000,
+            count: 50,
+        };
+        assert_eq!(changes.attribute(1000), 1050);
+        assert_eq!(changes.attribute(1010), 1051);
+        assert_eq!(changes.attribute(2000), 2000);
+    }
+
+    #[test]
+    fn a_count_that_is_forgotten_does_not_go_back() {
+        let key = |inode| FileKey {
+            file_system: 1,
+            inode,
+            generation: 1,
+        };
+        let mut memory = ChangeMemory::new(0);
+        let changes = ChangeCount {
+            ctime: 1000,
+            count: 50,
+        };
+        memory.remember(key(0), changes, 1000);
+        assert_eq!(memory.recall(&key(0), 1000).count, 50);
+        for inode in 1..REMEMBERED_PER_SHARD as u64 {
+            memory.remember(key(inode), changes, 1000 + LONGEST_TICK);
+        }
+        assert!(memory.counts.is_empty());
+        assert_eq!(memory.recall(&key(0), 1000).count, SETTLED);
+    }
 }

@@ -106,6 +106,9 @@ impl Exports {
         attributes: &NewAttributes,
     ) -> Result<Created> {
         directory.require_traversable()?;
+        if how == CreateMode::Unchecked && caller.options().read_only {
+            return self.find_without_creating(caller, directory, name);
+        }
         let mut attributes = *attributes;
         if let CreateMode::Exclusive(verifier) = how {
             let (atime, mtime) = verifier_times(verifier);
@@ -188,6 +191,31 @@ impl Exports {
             applied: plan.applied,
             flush: Flush::of_metadata(caller, &[&node, directory]),
             node,
+        })
+    }
+
+    /// Programs such as flock(1) pass `O_CREAT` even to read, which a read-only export allows.
+    fn find_without_creating(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<Created> {
+        let node = match self.lookup(caller, directory, name, Wait::Allowed) {
+            Err(Error::NoEnt) => Err(Error::ReadOnly),
+            found => found,
+        }?;
+        node.require_regular()?;
+        let change = directory.change()?;
+        Ok(Created {
+            node,
+            is_new: false,
+            directory_change: ChangeInfo {
+                before: change,
+                after: change,
+            },
+            applied: Applied::empty(),
+            flush: Flush::ready(),
         })
     }
 

@@ -3,7 +3,7 @@
 use crate::table::{Options, Squash};
 use crate::{Error, Result};
 use rustix::fs::{Gid, Mode, Uid};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 
@@ -90,6 +90,9 @@ pub(crate) struct ServerCredentials {
     identity: Identity,
     capabilities: CapabilitySets,
     can_switch: bool,
+    /// Whether capabilities outlast a change of id: if the server is not root, or under
+    /// `SECBIT_NO_SETUID_FIXUP`.
+    must_drop_capabilities: bool,
 }
 
 impl ServerCredentials {
@@ -102,7 +105,13 @@ impl ServerCredentials {
             },
             capabilities: thread::capabilities(None)?,
             can_switch: false,
+            must_drop_capabilities: false,
         };
+        let kernel_drops_them = server.identity.uid.is_root()
+            && !thread::capabilities_secure_bits()?
+                .contains(CapabilitiesSecureBits::NO_SETUID_FIXUP);
+        server.must_drop_capabilities =
+            !server.capabilities.effective.is_empty() && !kernel_drops_them;
         // A user namespace can grant the capabilities and yet map no other id.
         let nobody = Identity {
             uid: Uid::from_raw(NOBODY),
@@ -159,12 +168,14 @@ impl ServerCredentials {
             switch.gid = true;
         }
         if target.uid != self.identity.uid {
+            if target.uid.is_root() && !thread::get_keep_capabilities()? {
+                // Otherwise coming back from root would take the server's capabilities for good.
+                thread::set_keep_capabilities(true)?;
+            }
             thread::set_thread_res_uid(None, target.uid, None)?;
             switch.uid = true;
         }
-        // A server that is not root holds capabilities which no change of id takes away.
-        let holds_capabilities = !self.capabilities.effective.is_empty();
-        if !self.identity.uid.is_root() && holds_capabilities && (self.can_switch || switch.uid) {
+        if self.must_drop_capabilities {
             switch.capabilities = true;
             if !target.uid.is_root() {
                 let effective = CapabilitySet::empty();

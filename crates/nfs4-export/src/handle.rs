@@ -177,3 +177,34 @@ impl Signer {
 pub(crate) fn identity(facts: &[&[u8]]) -> u64 {
     sip::SipHasher24::new().hash(&facts.concat())
 }
+
+/// Clients hold handles across upgrades: these values must never be changed to make a test pass.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &[u8] = b"\x01\x01\0\x08\0\0\0\x01exportidfilesyst\0\0\0\0\0\0\x01\x02kernelfh\
+        \xd7\xe5\xb8\x23\x55\x35\xaf\xc1\x95\x93\x12\xef\x5c\x27\xdc\xd7";
+
+    #[test]
+    fn a_handle_of_format_1_keeps_verifying_and_keeps_being_made() {
+        let signer = Signer::new(b"0123456789abcdef");
+        let origin = Origin {
+            export_id: u64::from_be_bytes(*b"exportid"),
+            file_system_id: u64::from_be_bytes(*b"filesyst"),
+            file_system_index: 0,
+        };
+        let handle = signer.verify(FORMAT_1, |_| Some(0)).unwrap();
+        assert_eq!(handle.export_id(), origin.export_id);
+        assert_eq!(handle.key().file_system, origin.file_system_id);
+        assert_eq!(handle.key().inode, 258);
+        let kernel = handle.kernel_handle();
+        assert_eq!((kernel.kind(), kernel.bytes()), (1, &b"kernelfh"[..]));
+        assert_eq!(signer.sign(origin, 258, &kernel).as_bytes(), FORMAT_1);
+    }
+
+    #[test]
+    fn identities_stay_the_same() {
+        assert_eq!(identity(&[b"lasting ", b"facts"]), 0xbbb6_cc5e_3312_c030);
+    }
+}

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 use rustix::path::DecInt;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
 use std::sync::{Arc, OnceLock};
 
 /// A descriptor that counts against the server's limit.
@@ -211,7 +211,10 @@ impl Node {
 
     /// Whether anything but the cache refers to the file.
     pub(crate) fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        let in_use = Arc::strong_count(&self.0) > 1;
+        // The last user's writes must be seen, or their file would be closed without a flush.
+        fence(Acquire);
+        in_use
     }
 
     pub(crate) fn note_use(&self) {

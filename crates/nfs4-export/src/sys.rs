@@ -103,9 +103,9 @@ pub(crate) fn xfs_uuid(directory: BorrowedFd<'_>) -> Result<[u8; 16]> {
     const UUID_OFFSET: usize = 64;
     let mut geometry = [0u8; 256];
     // SAFETY: the request writes one `struct xfs_fsop_geom`, which has 256 bytes.
-    checked(
-        unsafe { libc::ioctl(directory.as_raw_fd(), XFS_IOC_FSGEOMETRY, &raw mut geometry) }.into(),
-    )?;
+    let result =
+        unsafe { libc::ioctl(directory.as_raw_fd(), XFS_IOC_FSGEOMETRY, &raw mut geometry) };
+    checked(result.into())?;
     Ok(std::array::from_fn(|i| geometry[UUID_OFFSET + i]))
 }
 
@@ -116,9 +116,8 @@ pub(crate) fn btrfs_commit(directory: BorrowedFd<'_>) -> Result<()> {
     let mut transaction = 0u64;
     for request in [BTRFS_IOC_START_SYNC, BTRFS_IOC_WAIT_SYNC] {
         // SAFETY: the first request writes one `u64`, and the second reads it.
-        checked(
-            unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut transaction) }.into(),
-        )?;
+        let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut transaction) };
+        checked(result.into())?;
     }
     Ok(())
 }

@@ -106,7 +106,8 @@ impl Volume {
                 && kernel_handle
                     .is_ok_and(|root| sys::open_by_handle(directory.as_fd(), &root).is_ok()),
             // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
-            fine_ctime: family != Family::Other
+            // tmpfs stamps a directory with the time of the file that was linked or unlinked.
+            fine_ctime: matches!(family, Family::Ext4 | Family::Xfs | Family::Btrfs)
                 && kernel >= (6, 13)
                 && attributes::birth_time(&status).is_some(),
             // Older kernels commit only up to the last transaction that touched that directory.

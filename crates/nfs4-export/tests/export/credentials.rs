@@ -1,0 +1,315 @@
+//! The kernel judges each caller by its own ids.
+
+use crate::fixture::*;
+use nfs4_export::*;
+use rustix::fs::Uid;
+use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+use std::fs;
+use std::os::unix::fs::chown;
+
+const READ: Intent = Intent {
+    read: true,
+    write: false,
+    owner_override: false,
+};
+
+fn owner_of_new_file(served: &Served, caller: &Caller) -> (u32, u32) {
+    let created = served.create_file(
+        caller,
+        &served.root,
+        name("f"),
+        CreateMode::Guarded,
+        &mode(0o600),
+    );
+    let file = served.stat(&created.unwrap().node);
+    fs::remove_file(served.path("f")).unwrap();
+    (file.uid, file.gid)
+}
+
+/// A file that only its owner, a stranger to every test, may use.
+fn private_file(served: &Served) -> Node {
+    fs::write(served.path("private"), "secret").unwrap();
+    chmod(&served.path("private"), 0o600);
+    chown(served.path("private"), Some(4999), Some(4999)).unwrap();
+    served.find("private").unwrap()
+}
+
+/// Credentials belong to a thread, so a test that gives some up gets one of its own.
+fn on_own_thread(test: fn()) {
+    std::thread::spawn(test).join().unwrap();
+}
+
+fn become_user_with(capabilities: CapabilitySet) {
+    let uid = Uid::from_raw(4500);
+    thread::set_keep_capabilities(true).unwrap();
+    thread::set_thread_res_uid(uid, uid, uid).unwrap();
+    thread::set_keep_capabilities(false).unwrap();
+    let sets = CapabilitySets {
+        effective: capabilities,
+        permitted: capabilities,
+        inheritable: CapabilitySet::empty(),
+    };
+    thread::set_capabilities(None, sets).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn new_files_belong_to_the_squashed_caller() {
+    for (options, claimed, expected) in [
+        ("", (5, 6), (5, 6)),
+        ("", (0, 0), (65534, 65534)),
+        ("", (5, 0), (5, 65534)),
+        ("no_root_squash", (0, 0), (0, 0)),
+        ("no_root_squash", (u32::MAX, u32::MAX), (65534, 65534)),
+        ("all_squash,anonuid=7,anongid=8", (5, 6), (7, 8)),
+    ] {
+        let served = Served::new(options);
+        let caller = served.caller(claimed.0, claimed.1, &[]);
+        assert_eq!(
+            owner_of_new_file(&served, &caller),
+            expected,
+            "{options} {claimed:?}"
+        );
+    }
+    let served = Served::new("no_root_squash");
+    assert_eq!(
+        owner_of_new_file(&served, &served.anonymous()),
+        (65534, 65534)
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cached_descriptor_lets_no_stranger_in() {
+    let served = Served::new("");
+    let file = served
+        .open("f", CreateMode::Guarded, mode(0o660))
+        .unwrap()
+        .node;
+    served.put(&file, b"secret");
+    for stranger in [served.caller(5, 5, &[]), served.caller(0, 0, &[0])] {
+        let overriding = Intent {
+            owner_override: true,
+            ..READ
+        };
+        for refusal in [
+            served
+                .check_open(&stranger, &file, overriding, Wait::Allowed)
+                .err(),
+            served.read(&stranger, &file, 0, 6, Wait::Allowed).err(),
+            served
+                .write(&stranger, &file, 0, b"x", Stability::Unstable)
+                .err(),
+            served
+                .set_attributes(&stranger, &file, &size(0), true)
+                .result
+                .err(),
+        ] {
+            assert_eq!(refusal, Some(Error::Access));
+        }
+        assert_eq!(
+            served
+                .set_attributes(&stranger, &file, &mode(0o666), true)
+                .result,
+            Err(Error::Perm)
+        );
+    }
+    let member = served.caller(5, 5, &[9, USER]);
+    let rights = served
+        .access(&member, &file, Rights::all(), Wait::Allowed)
+        .unwrap();
+    assert_eq!(
+        rights.granted,
+        Rights::READ | Rights::MODIFY | Rights::EXTEND
+    );
+    assert_eq!(
+        served
+            .read(&member, &file, 0, 6, Wait::Allowed)
+            .unwrap()
+            .bytes,
+        "secret"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_private_directory_tells_a_stranger_nothing() {
+    let served = Served::new("");
+    let directory = served.make(&served.root, "d", NewFile::Directory);
+    let file = served.file(&directory, "present");
+    served.set(&directory, mode(0o700)).unwrap();
+    let stranger = &served.caller(5, 5, &[]);
+    for entry in [name("present"), name("absent")] {
+        for refusal in [
+            served
+                .lookup(stranger, &directory, entry, Wait::Allowed)
+                .err(),
+            served
+                .create_file(stranger, &directory, entry, CreateMode::Unchecked, &mode(0))
+                .err(),
+            served.remove(stranger, &directory, entry, |_| Ok(())).err(),
+            served
+                .rename(stranger, (&directory, entry), (&served.root, entry), |_| {
+                    Ok(())
+                })
+                .err(),
+            served.link(stranger, &file, &directory, entry).err(),
+            served
+                .readdir(stranger, &directory, 0, |_| panic!("listed"))
+                .err(),
+        ] {
+            assert_eq!(refusal, Some(Error::Access), "{entry:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_can_be_read_by_whoever_may_run_it_and_loses_setuid_when_written() {
+    let served = Served::new("");
+    let file = served.file(&served.root, "program");
+    served.put(&file, b"code");
+    served.set(&file, mode(0o4713)).unwrap();
+    let other = served.caller(5, 5, &[]);
+    assert_eq!(
+        served
+            .read(&other, &file, 0, 4, Wait::Allowed)
+            .unwrap()
+            .bytes,
+        "code"
+    );
+    assert_eq!(
+        served
+            .write(&other, &file, 0, b"x", Stability::Unstable)
+            .unwrap()
+            .count,
+        1
+    );
+    assert_eq!(served.stat(&file).mode, 0o713);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_root_gives_files_away_and_the_number_survives_a_restart() {
+    let served = Served::new("no_root_squash");
+    let file = served.file(&served.root, "f");
+    let new = NewAttributes {
+        uid: Some(3_000_000_001),
+        gid: Some(123_456),
+        ..mode(0o6755)
+    };
+    assert_eq!(served.set(&file, new), Err(Error::Perm));
+    assert_eq!(
+        served
+            .set_attributes(&served.caller(0, 0, &[]), &file, &new, false)
+            .result,
+        Ok(())
+    );
+    let served = served.restart();
+    let after = served.stat(&served.follow(file.handle()).unwrap());
+    assert_eq!(
+        (after.uid, after.gid, after.mode),
+        (3_000_000_001, 123_456, 0o6755)
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_setgid_directory_passes_on_its_group() {
+    let served = Served::new("");
+    chown(served.path(""), None, Some(77)).unwrap();
+    chmod(&served.path(""), 0o2777);
+    let file = served.stat(&served.file(&served.root, "f"));
+    let directory = served.stat(&served.make(&served.root, "d", NewFile::Directory));
+    assert_eq!((file.gid, file.mode), (77, 0o644));
+    assert_eq!((directory.gid, directory.mode), (77, 0o2755));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_thread_keeps_or_inherits_a_callers_credentials() {
+    let own = || {
+        (
+            rustix::process::geteuid(),
+            rustix::process::getegid(),
+            rustix::process::getgroups(),
+            thread::capabilities(None),
+        )
+    };
+    let before = own();
+    let served = Served::new("sync");
+    let caller = served.caller(5, 6, &[7]);
+    // While syncs are held up, further ones start threads.
+    served.disk.hold();
+    let create = |text| {
+        served.create_file(
+            &caller,
+            &served.root,
+            name(text),
+            CreateMode::Guarded,
+            &mode(0o600),
+        )
+    };
+    let created = ["a", "b", "c"].map(|text| create(text).unwrap());
+    assert_eq!(create("a").err(), Some(Error::Exist));
+    assert_eq!(own(), before);
+    served.disk.release_all();
+    for created in created {
+        created.flush.wait().unwrap();
+    }
+    assert_eq!(served.disk.ran_as(), vec![0; served.disk.syncs()]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_with_capabilities_but_not_root_keeps_them_to_itself() {
+    on_own_thread(|| {
+        become_user_with(
+            CapabilitySet::SETUID
+                | CapabilitySet::SETGID
+                | CapabilitySet::CHOWN
+                | CapabilitySet::DAC_OVERRIDE,
+        );
+        let before = thread::capabilities(None);
+        let served = Served::new("no_root_squash");
+        let file = private_file(&served);
+        assert_eq!(
+            served.check_open(&served.user, &file, READ, Wait::Allowed),
+            Err(Error::Access)
+        );
+        assert_eq!(
+            owner_of_new_file(&served, &served.caller(0, 0, &[])),
+            (0, 0)
+        );
+        assert_eq!(thread::capabilities(None), before);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_cannot_switch_lends_its_user_but_not_its_capabilities() {
+    on_own_thread(|| {
+        become_user_with(CapabilitySet::DAC_READ_SEARCH | CapabilitySet::CHOWN);
+        let served = Served::new("no_root_squash");
+        assert!(!served.abilities().switch_ids);
+        let root = served.caller(0, 0, &[]);
+        assert_eq!(owner_of_new_file(&served, &root).0, 4500);
+        assert_eq!(
+            served.check_open(&root, &private_file(&served), READ, Wait::Allowed),
+            Err(Error::Access)
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn callers_lose_capabilities_even_where_a_change_of_id_keeps_them() {
+    on_own_thread(|| {
+        thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP).unwrap();
+        let served = Served::new("");
+        assert_eq!(
+            served.check_open(&served.user, &private_file(&served), READ, Wait::Allowed),
+            Err(Error::Access)
+        );
+    });
+}

@@ -1,0 +1,87 @@
+//! The bound on descriptors, and pins.
+
+use crate::fixture::*;
+use nfs4_export::*;
+
+const LIMIT: usize = 32;
+
+fn serve() -> Served {
+    Served::with("", |settings| settings.descriptor_limit = LIMIT)
+}
+
+#[test]
+fn many_more_files_than_descriptors_stay_usable() {
+    let served = serve();
+    let create = |number: usize| {
+        served
+            .file(&served.root, &number.to_string())
+            .handle()
+            .clone()
+    };
+    let handles: Vec<_> = (0..10 * LIMIT).map(create).collect();
+    for handle in &handles {
+        assert_eq!(served.follow(handle).unwrap().key(), handle.key());
+        assert!(served.open_descriptors() <= LIMIT);
+    }
+    served.close_idle();
+    assert_eq!(served.open_descriptors(), 1, "only the root is left");
+}
+
+#[test]
+fn a_cache_full_of_files_in_use_delays_and_then_recovers() {
+    let served = serve();
+    let held: Vec<_> = (1..LIMIT)
+        .map(|number| served.file(&served.root, &number.to_string()))
+        .collect();
+    assert_eq!(
+        served.open("f", CreateMode::Guarded, mode(0o600)).err(),
+        Some(Error::Delay)
+    );
+    drop(held);
+    served.file(&served.root, "f");
+}
+
+#[test]
+fn a_pinned_file_outlives_its_name() {
+    let served = serve();
+    let handle = served.file(&served.root, "f").handle().clone();
+    let mut pin = None;
+    let removed = served.remove(&served.user, &served.root, name("f"), |file| {
+        pin = Some(file.pin()?);
+        Ok(())
+    });
+    removed.unwrap().flush.wait().unwrap();
+    served.close_idle();
+    let file = served.follow(&handle).unwrap();
+    served.put(&file, b"still here");
+    assert_eq!(served.contents(&file), b"still here");
+    drop((file, pin));
+    assert_eq!(served.follow(&handle).err(), Some(Error::Stale));
+    served.sweep();
+    assert_eq!(served.open_descriptors(), 1);
+}
+
+#[test]
+fn pins_have_a_limit_of_their_own_that_counts_files() {
+    let served = serve();
+    let pin = |number: usize| {
+        served
+            .file(&served.root, &number.to_string())
+            .pin()
+            .unwrap()
+    };
+    let mut pins: Vec<_> = (0..LIMIT / 4).map(pin).collect();
+    let extra = served.file(&served.root, "extra");
+    assert_eq!(extra.pin().err(), Some(Error::Delay));
+    assert!(pins[0].node().pin().is_ok());
+    pins.pop();
+    assert!(extra.pin().is_ok());
+}
+
+#[test]
+fn a_removed_file_is_closed_at_once() {
+    let served = serve();
+    served.put(&served.file(&served.root, "f"), b"takes space");
+    served.unlink(&served.root, "f").unwrap();
+    assert_eq!(served.open_descriptors(), 1);
+}
