@@ -1,0 +1,288 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use nfs4_wire::rpc::Credential;
+use nfs4_wire::{
+    ClientId, CompoundArgs, CompoundResult, DestroyClientIdArgs, DestroySessionArgs, Encode, Op,
+    OpCode, OpResult, ReclaimCompleteArgs, RenewArgs, SequenceArgs, StateOwner, Status, Writer,
+};
+
+use crate::establish::Identity;
+use crate::{
+    CallbackListener, Callbacks, ClientOptions, Connection, Error, Reply, Result, Session,
+};
+
+/// An established client in any minor version, calling as one user. Clones share the client ID.
+#[derive(Debug, Clone)]
+pub struct Client {
+    identity: Arc<Identity>,
+    route: Arc<Route>,
+    credential: Credential,
+}
+
+#[derive(Debug)]
+struct Route {
+    connections: Vec<Connection>,
+    turn: AtomicUsize,
+}
+
+impl Route {
+    fn new(connections: Vec<Connection>) -> Arc<Self> {
+        Arc::new(Self {
+            connections,
+            turn: AtomicUsize::new(0),
+        })
+    }
+
+    fn next(&self) -> &Connection {
+        &self.connections[self.turn.fetch_add(1, Relaxed) % self.connections.len()]
+    }
+}
+
+impl Client {
+    pub async fn connect(server: SocketAddr, options: ClientOptions) -> Result<Self> {
+        let callbacks = Callbacks::default();
+        let mut connections = Vec::new();
+        for _ in 0..options.connections.max(1) {
+            connections.push(
+                Connection::connect_sharing(server, options.connect, callbacks.clone()).await?,
+            );
+        }
+        let client = Self {
+            credential: options.credential.clone(),
+            identity: Arc::new(Identity::establish(&connections[0], options).await?),
+            route: Route::new(connections),
+        };
+        if client.options().reclaim_complete {
+            // A second session of one client finds it done.
+            match client.reclaim_complete().await {
+                Err(error) if error.status() == Some(Status::COMPLETE_ALREADY) => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(client)
+    }
+
+    /// The same client, calling as another user.
+    #[must_use]
+    pub fn as_user(&self, uid: u32, gid: u32) -> Self {
+        self.with_credential(Credential::sys(uid, gid))
+    }
+
+    #[must_use]
+    pub fn with_credential(&self, credential: Credential) -> Self {
+        Self {
+            credential,
+            ..self.clone()
+        }
+    }
+
+    /// The same client and session, on this connection alone.
+    #[must_use]
+    pub fn over(&self, connection: Connection) -> Self {
+        Self {
+            route: Route::new(vec![connection]),
+            ..self.clone()
+        }
+    }
+
+    /// The same client and session, on a new connection that is bound to no back channel.
+    pub async fn reconnect(&self) -> Result<Self> {
+        let (server, callbacks) = (self.connection().server_address(), self.callbacks().clone());
+        Ok(
+            self.over(
+                Connection::connect_sharing(server, self.options().connect, callbacks).await?,
+            ),
+        )
+    }
+
+    pub fn options(&self) -> &ClientOptions {
+        &self.identity.options
+    }
+
+    pub fn minor(&self) -> u32 {
+        self.options().minor
+    }
+
+    pub fn client_id(&self) -> ClientId {
+        self.identity.client_id
+    }
+
+    pub fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
+    /// `None` in 4.0.
+    pub fn session(&self) -> Option<&Session> {
+        self.identity.session.as_ref()
+    }
+
+    /// The first connection, which carries the back channel.
+    pub fn connection(&self) -> &Connection {
+        &self.route.connections[0]
+    }
+
+    pub fn callbacks(&self) -> &Callbacks {
+        self.connection().callbacks()
+    }
+
+    /// Where a 4.0 client with callbacks listens.
+    pub fn callback_address(&self) -> Option<SocketAddr> {
+        self.identity
+            .listener
+            .as_ref()
+            .map(CallbackListener::address)
+    }
+
+    pub fn state_owner(&self, name: impl Into<Bytes>) -> StateOwner {
+        StateOwner {
+            client_id: self.client_id(),
+            owner: name.into(),
+        }
+    }
+
+    /// Like [`compound`](Self::compound), but a status other than OK is an error.
+    pub async fn run(&self, ops: impl AsRef<[Op]>) -> Result<Reply> {
+        Reply::check(self.compound(ops).await?)
+    }
+
+    /// Sends the operations, after SEQUENCE if there is a session. A successful SEQUENCE is taken
+    /// off the results, so that they look alike in every minor version.
+    pub async fn compound(&self, ops: impl AsRef<[Op]>) -> Result<CompoundResult> {
+        let ops = ops.as_ref();
+        let Some(session) = self.session() else {
+            return check_answers(ops, self.send(None, ops).await?);
+        };
+        let mut slot = session.take_slot().await?;
+        slot.in_doubt = true;
+        let answer = self
+            .send(Some(slot.sequence(needs_caching(ops))), ops)
+            .await;
+        slot.in_doubt = matches!(answer, Err(Error::Disconnected(_) | Error::BadReply(_)));
+        let mut compound = answer?;
+        if let Some(OpResult::Sequence(sequence)) = compound.results.first() {
+            slot.accept(sequence)?;
+            compound.results.remove(0);
+            check_answers(ops, compound)
+        } else if compound.status.is_ok() {
+            Err(Error::BadReply("it does not start with SEQUENCE".into()))
+        } else {
+            Ok(compound)
+        }
+    }
+
+    /// Sends the operations on the first connection with no SEQUENCE added.
+    pub async fn bare_compound(&self, ops: impl Into<Vec<Op>>) -> Result<CompoundResult> {
+        let args = CompoundArgs::new(self.minor(), ops.into());
+        self.connection().compound(&self.credential, &args).await
+    }
+
+    pub async fn renew(&self) -> Result<()> {
+        match self.session() {
+            Some(_) => self.run([]).await.map(drop),
+            None => self
+                .run([RenewArgs {
+                    client_id: self.client_id(),
+                }
+                .into()])
+                .await
+                .map(drop),
+        }
+    }
+
+    /// Ends this client's reclaims. 4.0 has no way to say so, and nothing is sent.
+    pub async fn reclaim_complete(&self) -> Result<()> {
+        if self.session().is_some() {
+            self.run([ReclaimCompleteArgs { one_fs: false }.into()])
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Destroys the session and the client ID, as an unmount does. 4.0 has neither operation: its
+    /// lease just runs out.
+    pub async fn destroy(&self) -> Result<()> {
+        if let Some(session) = self.session() {
+            let destroy_session = DestroySessionArgs {
+                session_id: session.id(),
+            };
+            Reply::check(self.bare_compound([destroy_session.into()]).await?)?;
+            let destroy_client = DestroyClientIdArgs {
+                client_id: self.client_id(),
+            };
+            Reply::check(self.bare_compound([destroy_client.into()]).await?)?;
+        }
+        Ok(())
+    }
+
+    async fn send(&self, sequence: Option<SequenceArgs>, ops: &[Op]) -> Result<CompoundResult> {
+        let request = Request {
+            minor: self.minor(),
+            sequence,
+            ops,
+        };
+        let connection = self.route.next();
+        connection
+            .send_compound(connection.next_xid(), &self.credential, &request)
+            .compound()
+            .await
+    }
+}
+
+/// A COMPOUND that borrows its operations.
+struct Request<'a> {
+    minor: u32,
+    sequence: Option<SequenceArgs>,
+    ops: &'a [Op],
+}
+
+impl Encode for Request<'_> {
+    fn encode(&self, writer: &mut Writer) {
+        writer.put_opaque(b"");
+        writer.put(&self.minor);
+        writer.put(&(self.ops.len() as u32 + u32::from(self.sequence.is_some())));
+        if let Some(sequence) = self.sequence {
+            writer.put(&Op::Sequence(sequence));
+        }
+        self.ops.iter().for_each(|op| writer.put(op));
+    }
+}
+
+/// Like the Linux client, asks the server to cache what must not run twice, unless it is bulky.
+fn needs_caching(ops: &[Op]) -> bool {
+    use Op::*;
+    let changes = |op: &Op| {
+        matches!(
+            op,
+            Open(_) | OpenDowngrade(_) | Close(_) | Lock(_) | LockU(_) | DelegReturn(_)
+        ) || matches!(
+            op,
+            Create(_) | Link(_) | Remove(_) | Rename(_) | SetAttr(_) | Write(_)
+        ) || matches!(op, SetXattr(_) | RemoveXattr(_))
+    };
+    let is_bulky = |op: &Op| {
+        matches!(
+            op,
+            Read(_) | ReadPlus(_) | ReadDir(_) | ReadLink | GetXattr(_) | ListXattrs(_)
+        )
+    };
+    ops.iter().any(changes) && !ops.iter().any(is_bulky)
+}
+
+/// Checks that the results are those of the operations sent.
+fn check_answers(ops: &[Op], compound: CompoundResult) -> Result<CompoundResult> {
+    let results = &compound.results;
+    let answers =
+        |(op, result): (&Op, &OpResult)| [op.opcode(), OpCode::ILLEGAL].contains(&result.opcode());
+    let stopped_early = results.len() < ops.len() && !compound.status.is_ok();
+    if (results.len() == ops.len() || stopped_early) && ops.iter().zip(results).all(answers) {
+        return Ok(compound);
+    }
+    let sent: Vec<_> = ops.iter().map(Op::opcode).collect();
+    let answered: Vec<_> = results.iter().map(OpResult::opcode).collect();
+    Err(Error::BadReply(format!(
+        "{answered:?} does not answer {sent:?}"
+    )))
+}

@@ -1,0 +1,141 @@
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use nfs4_wire::{CreateSessionResult, ExchangeIdResult, SequenceArgs, SequenceResult, SessionId};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::{Error, Result};
+
+/// A session and its fore channel's slots.
+#[derive(Debug)]
+pub struct Session {
+    pub exchange_id: ExchangeIdResult,
+    pub create_session: CreateSessionResult,
+    free_slots: Semaphore,
+    table: Mutex<SlotTable>,
+    status_flags: AtomicU32,
+}
+
+#[derive(Debug)]
+struct SlotTable {
+    busy: Vec<bool>,
+    next_sequence_id: Vec<u32>,
+    retired: usize,
+}
+
+impl Session {
+    pub(crate) fn new(
+        exchange_id: ExchangeIdResult,
+        create_session: CreateSessionResult,
+        slots: usize,
+    ) -> Self {
+        let table = SlotTable {
+            busy: vec![false; slots],
+            next_sequence_id: vec![1; slots],
+            retired: 0,
+        };
+        Self {
+            exchange_id,
+            create_session,
+            free_slots: Semaphore::new(slots),
+            table: Mutex::new(table),
+            status_flags: AtomicU32::new(0),
+        }
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.create_session.session_id
+    }
+
+    /// The status flags of the latest SEQUENCE.
+    pub fn status_flags(&self) -> u32 {
+        self.status_flags.load(Relaxed)
+    }
+
+    /// Waits for a free slot, and takes the lowest.
+    pub async fn take_slot(&self) -> Result<Slot<'_>> {
+        self.free_slots
+            .acquire()
+            .await
+            .map_err(|_| Error::NoSlots)?
+            .forget();
+        let mut table = self.table.lock();
+        let slot = table
+            .busy
+            .iter()
+            .position(|busy| !busy)
+            .expect("a permit stands for a free slot");
+        table.busy[slot] = true;
+        let highest_slot = table.busy.iter().rposition(|&busy| busy).unwrap_or(slot);
+        let sequence = SequenceArgs {
+            session_id: self.id(),
+            sequence_id: table.next_sequence_id[slot],
+            slot: slot as u32,
+            highest_slot: highest_slot as u32,
+            cache_this: false,
+        };
+        Ok(Slot {
+            session: self,
+            sequence,
+            in_doubt: false,
+        })
+    }
+}
+
+/// The use of one slot. Dropping it gives the slot back.
+#[derive(Debug)]
+pub struct Slot<'a> {
+    session: &'a Session,
+    sequence: SequenceArgs,
+    /// A request went out and no reply came, so the server's sequence id is unknown. Such a slot
+    /// is never used again.
+    pub(crate) in_doubt: bool,
+}
+
+impl Slot<'_> {
+    /// The arguments for the slot's next request, and for resends of it.
+    pub fn sequence(&self, cache_this: bool) -> SequenceArgs {
+        SequenceArgs {
+            cache_this,
+            ..self.sequence
+        }
+    }
+
+    /// Moves on to the next sequence id. Call it once for each new request that SEQUENCE accepted.
+    pub fn advance(&mut self) {
+        self.sequence.sequence_id = self.sequence.sequence_id.wrapping_add(1);
+    }
+
+    pub(crate) fn accept(&mut self, result: &SequenceResult) -> Result<()> {
+        let sent = self.sequence;
+        self.advance();
+        self.session
+            .status_flags
+            .store(result.status_flags, Relaxed);
+        if (result.session_id, result.slot, result.sequence_id)
+            != (sent.session_id, sent.slot, sent.sequence_id)
+        {
+            return Err(Error::BadReply(format!(
+                "{result:?} does not answer {sent:?}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        let mut table = self.session.table.lock();
+        if self.in_doubt {
+            table.retired += 1;
+            if table.retired == table.busy.len() {
+                self.session.free_slots.close();
+            }
+        } else {
+            let slot = self.sequence.slot as usize;
+            table.busy[slot] = false;
+            table.next_sequence_id[slot] = self.sequence.sequence_id;
+            self.session.free_slots.add_permits(1);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The task behind a connection: it writes queued records in batches, and routes those that arrive.
+
+use std::collections::HashMap;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use nfs4_wire::record::RecordDecoder;
+use nfs4_wire::rpc::{ReplyHeader, reply_xid};
+use nfs4_wire::{CompoundResult, Decode, Reader, Segments};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use crate::{Callbacks, Error, Result};
+
+const MAX_RECORD: usize = 16 << 20;
+/// Receive buffers grow from the one size to the other, so that idle connections stay small.
+const FIRST_BUFFER: usize = 4 << 10;
+const BUSY_BUFFER: usize = 128 << 10;
+const RECORDS_PER_WRITE: usize = 256;
+
+pub(crate) type Outbox = mpsc::UnboundedSender<Segments>;
+
+/// A resent call can have the xid of one that still waits.
+type Waiters = HashMap<u32, SmallVec<[oneshot::Sender<Bytes>; 1]>>;
+
+#[derive(Debug)]
+pub(crate) struct Transport {
+    pub(crate) outbox: Outbox,
+    /// `None` once the connection has ended.
+    waiters: Mutex<Option<Waiters>>,
+    /// Why the connection ended.
+    ended: watch::Sender<Option<String>>,
+    stop: Notify,
+    heard: AtomicBool,
+}
+
+impl Transport {
+    /// Returns the transport, and the future that drives it until the connection ends.
+    pub(crate) fn new(
+        mut stream: TcpStream,
+        callbacks: Callbacks,
+        patience: Option<Duration>,
+    ) -> (Arc<Self>, impl Future<Output = ()>) {
+        let (outbox, queued) = mpsc::unbounded_channel();
+        let transport = Arc::new(Self {
+            outbox,
+            waiters: Mutex::new(Some(Waiters::new())),
+            ended: watch::Sender::new(None),
+            stop: Notify::new(),
+            heard: AtomicBool::new(false),
+        });
+        let this = Arc::clone(&transport);
+        let driver = async move {
+            let (input, output) = stream.split();
+            let cause = tokio::select! {
+                biased;
+                // Writing comes first, so that a close sends what was queued before it.
+                Err(error) = stream_out(output, queued) => error,
+                Err(error) = this.stream_in(input, &callbacks) => error,
+                () = this.stop.notified() => io::Error::other("the client closed it"),
+                error = this.watch_for_silence(patience) => error,
+            };
+            drop(stream);
+            this.ended.send_replace(Some(cause.to_string()));
+            this.waiters.lock().take();
+        };
+        (transport, driver)
+    }
+
+    pub(crate) fn expect_reply(self: &Arc<Self>, xid: u32) -> PendingReply {
+        let (sender, receiver) = oneshot::channel();
+        if let Some(waiters) = &mut *self.waiters.lock() {
+            waiters.entry(xid).or_default().push(sender);
+        }
+        PendingReply {
+            receiver,
+            transport: Arc::clone(self),
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.notify_one();
+    }
+
+    pub(crate) async fn ended(&self) {
+        // The sender is a field of `self`, so the wait cannot fail.
+        let _ = self.ended.subscribe().wait_for(Option::is_some).await;
+    }
+
+    async fn stream_in(&self, mut input: ReadHalf<'_>, callbacks: &Callbacks) -> io::Result<()> {
+        let mut decoder = RecordDecoder::new(MAX_RECORD);
+        let mut buffer = BytesMut::new();
+        let mut buffer_size = FIRST_BUFFER;
+        loop {
+            if buffer.capacity() - buffer.len() < decoder.missing().max(buffer_size / 4) {
+                buffer.reserve(decoder.missing() + buffer_size);
+            }
+            let received = input.read_buf(&mut buffer).await?;
+            if received == 0 {
+                return Err(io::Error::other("the server closed it"));
+            }
+            buffer_size = (4 * received).clamp(buffer_size, BUSY_BUFFER);
+            self.heard.store(true, Relaxed);
+            while let Some(record) = decoder.decode(&mut buffer).map_err(io::Error::other)? {
+                match reply_xid(&record) {
+                    Some(xid) => self.deliver(xid, record),
+                    None => callbacks
+                        .serve(record, &self.outbox)
+                        .map_err(io::Error::other)?,
+                }
+            }
+        }
+    }
+
+    /// Gives a reply to the earliest caller that still waits for it.
+    fn deliver(&self, xid: u32, record: Bytes) {
+        let mut waiters = self.waiters.lock();
+        let Some(waiters) = &mut *waiters else { return };
+        let Some(mut callers) = waiters.remove(&xid) else {
+            return;
+        };
+        callers.retain(|caller| !caller.is_closed());
+        if !callers.is_empty() {
+            let _ = callers.remove(0).send(record);
+        }
+        if !callers.is_empty() {
+            waiters.insert(xid, callers);
+        }
+    }
+
+    /// One timer for the connection costs less than one for each call.
+    async fn watch_for_silence(&self, patience: Option<Duration>) -> io::Error {
+        let Some(patience) = patience else {
+            return std::future::pending().await;
+        };
+        loop {
+            let was_waiting = self.has_waiters();
+            self.heard.store(false, Relaxed);
+            tokio::time::sleep(patience).await;
+            if was_waiting && self.has_waiters() && !self.heard.load(Relaxed) {
+                return io::Error::other(format!("the server sent nothing for {patience:?}"));
+            }
+        }
+    }
+
+    fn has_waiters(&self) -> bool {
+        let waiters = self.waiters.lock();
+        waiters
+            .iter()
+            .flat_map(Waiters::values)
+            .flatten()
+            .any(|caller| !caller.is_closed())
+    }
+}
+
+async fn stream_out(
+    mut output: WriteHalf<'_>,
+    mut queued: mpsc::UnboundedReceiver<Segments>,
+) -> io::Result<()> {
+    let mut batch = Vec::new();
+    while queued.recv_many(&mut batch, RECORDS_PER_WRITE).await > 0 {
+        let pieces = batch.iter().flatten().filter(|piece| !piece.is_empty());
+        let mut slices: SmallVec<[IoSlice; 8]> = pieces.map(|piece| IoSlice::new(piece)).collect();
+        let mut unsent = &mut slices[..];
+        while !unsent.is_empty() {
+            match output.write_vectored(unsent).await {
+                Ok(written) => IoSlice::advance_slices(&mut unsent, written),
+                // Replies may still be unread. The reading side reports the end after them.
+                Err(error) if is_hang_up(&error) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+        drop(slices);
+        batch.clear();
+    }
+    Ok(())
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+    )
+}
+
+/// A reply that is yet to come. Awaiting it gives the whole record, RPC header included.
+#[derive(Debug)]
+pub struct PendingReply {
+    receiver: oneshot::Receiver<Bytes>,
+    transport: Arc<Transport>,
+}
+
+impl PendingReply {
+    /// The procedure's results, undecoded.
+    pub async fn body(self) -> Result<Bytes> {
+        let mut reader = Reader::new(self.await?);
+        reader
+            .get::<ReplyHeader>()?
+            .outcome
+            .map_err(Error::Rejected)?;
+        Ok(reader.rest())
+    }
+
+    /// The results of a COMPOUND, whatever its status.
+    pub async fn compound(self) -> Result<CompoundResult> {
+        Ok(CompoundResult::from_bytes(self.body().await?)?)
+    }
+}
+
+impl Future for PendingReply {
+    type Output = Result<Bytes>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let received = ready!(Pin::new(&mut self.receiver).poll(context));
+        let cause = || self.transport.ended.borrow().clone().unwrap_or_default();
+        Poll::Ready(received.map_err(|_| Error::Disconnected(cause())))
+    }
+}
