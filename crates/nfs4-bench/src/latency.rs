@@ -1,0 +1,32 @@
+//! Latency percentiles.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+const LONGEST: Duration = Duration::from_secs(3600);
+
+/// A distribution of durations, to three significant digits.
+#[derive(Debug, Clone)]
+pub struct Latencies(Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(Histogram::new_with_max(LONGEST.as_nanos() as u64, 3).expect("the bounds are valid"))
+    }
+}
+
+impl Latencies {
+    pub fn record(&mut self, latency: Duration) {
+        self.0.saturating_record(latency.as_nanos() as u64);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// The latency that `percent` of the samples did not exceed.
+    pub fn percentile(&self, percent: f64) -> Duration {
+        Duration::from_nanos(self.0.value_at_percentile(percent))
+    }
+}

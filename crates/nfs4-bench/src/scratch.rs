@@ -1,0 +1,112 @@
+//! Temporary places for a server's files.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MntFlags, umount2};
+use nix::unistd::geteuid;
+use tempfile::TempDir;
+
+/// An empty directory to export and one for the server's state. Dropping it removes both.
+#[derive(Debug)]
+pub struct Scratch {
+    // Unmounted before the directory that holds it is removed.
+    mount: Option<Mount>,
+    home: TempDir,
+}
+
+#[derive(Debug)]
+struct Mount(PathBuf);
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if let Err(error) = umount2(&self.0, MntFlags::MNT_DETACH) {
+            eprintln!("cannot unmount {}: {error}", self.0.display());
+        }
+    }
+}
+
+impl Scratch {
+    /// On the file system of `parent`.
+    pub fn directory(parent: &Path) -> Result<Self> {
+        Self {
+            mount: None,
+            home: private_directory(parent)?,
+        }
+        .furnish()
+    }
+
+    /// On a new ext4 with a journal, on a loop device whose sparse image is kept in `parent`.
+    pub fn ext4(parent: &Path, bytes: u64) -> Result<Self> {
+        ensure!(geteuid().is_root(), "mounting a fresh ext4 needs root");
+        let home = private_directory(parent)?;
+        let (image, mount_point) = (home.path().join("image"), home.path().join("ext4"));
+        File::create(&image)?.set_len(bytes)?;
+        fs::create_dir(&mount_point)?;
+        // Lazy initialisation would go on writing during the measurement.
+        let eager = "lazy_itable_init=0,lazy_journal_init=0";
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-O", "has_journal", "-i", "8192", "-E", eager])
+            .arg(&image))?;
+        // The loop device is released with the mount.
+        run(Command::new("mount")
+            .args(["-t", "ext4", "-o", "loop"])
+            .arg(&image)
+            .arg(&mount_point))?;
+        Self {
+            mount: Some(Mount(mount_point)),
+            home,
+        }
+        .furnish()
+    }
+
+    /// Any user may create files here.
+    pub fn export(&self) -> PathBuf {
+        self.base().join("export")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.base().join("state")
+    }
+
+    fn base(&self) -> &Path {
+        self.mount
+            .as_ref()
+            .map_or(self.home.path(), |mount| &mount.0)
+    }
+
+    fn furnish(self) -> Result<Self> {
+        fs::create_dir(self.export())?;
+        fs::set_permissions(self.export(), Permissions::from_mode(0o1777))?;
+        fs::create_dir(self.state())?;
+        fs::set_permissions(self.state(), Permissions::from_mode(0o700))?;
+        Ok(self)
+    }
+}
+
+fn private_directory(parent: &Path) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix("nfs4-bench-")
+        .permissions(Permissions::from_mode(0o700));
+    let made = parent
+        .canonicalize()
+        .and_then(|parent| builder.tempdir_in(parent));
+    made.with_context(|| format!("cannot make a temporary directory in {}", parent.display()))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}

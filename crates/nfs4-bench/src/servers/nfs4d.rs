@@ -1,0 +1,124 @@
+//! The nfs4d library, with or without a baseline in place of its own design.
+//!
+//! The server is another copy of the running program, so that it shares no runtime or allocator
+//! with the client and its CPU time can be told apart.
+
+use std::io::{self, BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use nfs4_export::table::{ExportSpec, Options};
+use nfs4_server::{Config, Server};
+
+use super::{Process, RunningServer};
+use crate::global_mutex::GlobalMutex;
+use crate::scratch::Scratch;
+
+const SERVE_FLAG: &str = "--internal-serve";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
+pub enum Locking {
+    /// As nfs4d ships
+    #[default]
+    FineGrained,
+    /// One mutex across each state operation
+    GlobalMutex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
+pub enum Durability {
+    /// A change is on disk before its reply
+    #[default]
+    Sync,
+    /// Only COMMIT and stable WRITEs wait for the disk
+    Async,
+}
+
+/// Which nfs4d to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::Args)]
+pub struct Variant {
+    /// How the nfs4d that is started locks its state
+    #[arg(long, value_enum, default_value_t)]
+    pub locking: Locking,
+    /// The export option of the nfs4d that is started
+    #[arg(long, value_enum, default_value_t)]
+    pub export: Durability,
+}
+
+#[derive(Parser)]
+struct ServeArguments {
+    #[command(flatten)]
+    variant: Variant,
+    dir: PathBuf,
+    state_dir: PathBuf,
+}
+
+/// Starts the server. The program's `main` must begin with [`serve_if_asked`].
+pub fn start(scratch: &Scratch, variant: Variant) -> Result<RunningServer> {
+    let child = Command::new(env::current_exe()?)
+        .arg(SERVE_FLAG)
+        .arg(format!("--locking={}", variant.locking))
+        .arg(format!("--export={}", variant.export))
+        .args([scratch.export(), scratch.state()])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn();
+    let mut process = Process(child.context("cannot start nfs4d")?);
+    let mut line = String::new();
+    BufReader::new(process.0.stdout.take().expect("it was piped")).read_line(&mut line)?;
+    let address = line.trim().parse().ok().context("nfs4d did not start")?;
+    Ok(RunningServer { address, process })
+}
+
+/// If [`start`] ran this process, serves until the parent is gone, and returns true.
+pub fn serve_if_asked() -> Result<bool> {
+    if env::args_os()
+        .nth(1)
+        .is_none_or(|first| first != SERVE_FLAG)
+    {
+        return Ok(false);
+    }
+    let ServeArguments {
+        variant,
+        dir,
+        state_dir,
+    } = ServeArguments::parse_from(env::args_os().skip(1));
+    let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+    let options =
+        Options::default().with(&format!("rw,insecure,no_root_squash,{}", variant.export))?;
+    let mut config = Config::new(ExportSpec::for_loopback(dir, options), state_dir);
+    if variant.locking == Locking::GlobalMutex {
+        config.instruments.state_gate = Some(Arc::new(GlobalMutex::default()));
+    }
+    let server = Server::start(listener, config)?;
+    println!("{}", server.address());
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    server.stop();
+    Ok(true)
+}
+
+fn write_name(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.pad(
+        value
+            .to_possible_value()
+            .expect("no value is hidden")
+            .get_name(),
+    )
+}
+
+impl fmt::Display for Locking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}
