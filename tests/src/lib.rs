@@ -1,1 +1,42 @@
-//! Internal to nfs4d: black-box tests.
+//! Internal to nfs4d: the harness of the black-box tests. Whatever goes wrong in it panics.
+//!
+//! | Setting | Meaning |
+//! |---|---|
+//! | `NFS4D_BIN_DIR` | Take `nfs4d` from this directory and build nothing |
+//! | `NFS4D_TEST_UID` | Root runs each [`Server`] with this uid and gid, which must reach the program |
+//! | `NFS4D_TEST_FULL` | `1` selects the large sizes |
+
+mod disk;
+mod hold;
+mod in_process;
+mod minors;
+mod program;
+mod server;
+
+use std::time::Duration;
+
+pub use disk::{Disk, FileSystem};
+pub use hold::Hold;
+pub use in_process::InProcess;
+pub use program::{nfs4d, run_to_exit};
+pub use server::{Server, Setup};
+
+/// Turns a hang into a failure. No passing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The pause between two looks at a condition.
+pub const POLL: Duration = Duration::from_millis(5);
+
+/// The size for this run.
+pub fn sized<T>(short: T, full: T) -> T {
+    match std::env::var("NFS4D_TEST_FULL").as_deref() {
+        Ok("1") => full,
+        _ => short,
+    }
+}
+
+/// Awaits something that must not hang.
+pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}

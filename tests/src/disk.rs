@@ -1,0 +1,119 @@
+//! File systems on loop devices, whose power can be cut. They need root.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+/// XFS takes no less than 300 MiB. The image is sparse.
+const IMAGE_BYTES: u64 = 320 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSystem {
+    Ext4,
+    Ext4WithoutJournal,
+    Xfs,
+    Btrfs,
+}
+
+impl FileSystem {
+    fn mkfs(self) -> &'static [&'static str] {
+        match self {
+            Self::Ext4 => &["mkfs.ext4", "-q", "-b4096"],
+            Self::Ext4WithoutJournal => &["mkfs.ext4", "-q", "-b4096", "-O", "^has_journal"],
+            Self::Xfs => &["mkfs.xfs", "-q"],
+            Self::Btrfs => &["mkfs.btrfs", "-q"],
+        }
+    }
+
+    /// Periodic commits are put off, so that they cannot stand in for a sync that is missing.
+    fn mount_options(self) -> &'static str {
+        match self {
+            Self::Ext4 => "loop,noinit_itable,commit=300",
+            Self::Ext4WithoutJournal => "loop,noinit_itable",
+            Self::Xfs => "loop",
+            Self::Btrfs => "loop,commit=300",
+        }
+    }
+}
+
+/// A new file system, mounted until it is dropped.
+pub struct Disk {
+    file_system: FileSystem,
+    home: TempDir,
+}
+
+impl Disk {
+    pub fn new(file_system: FileSystem) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let disk = Self { file_system, home };
+        fs::create_dir(disk.path()).unwrap();
+        File::create(disk.image())
+            .unwrap()
+            .set_len(IMAGE_BYTES)
+            .unwrap();
+        let (program, arguments) = file_system.mkfs().split_first().unwrap();
+        run(Command::new(program).args(arguments).arg(disk.image()));
+        disk.mount();
+        disk
+    }
+
+    /// The mount point.
+    pub fn path(&self) -> PathBuf {
+        self.home.path().join("mount")
+    }
+
+    /// Writes out everything on this file system.
+    pub fn sync(&self) {
+        run(Command::new("sync").arg("--file-system").arg(self.path()));
+    }
+
+    /// Loses what has not reached the device, then recovers and mounts as a boot would.
+    /// Kill whatever uses the file system first.
+    pub fn cut_power(&self) {
+        let copy = self.home.path().join("copy");
+        run(Command::new("cp")
+            .arg("--sparse=always")
+            .arg(self.image())
+            .arg(&copy));
+        run(Command::new("umount").arg(self.path()));
+        fs::rename(copy, self.image()).unwrap();
+        if self.file_system == FileSystem::Ext4WithoutJournal {
+            let check = Command::new("e2fsck").arg("-fy").arg(self.image()).output();
+            let check = check.expect("cannot run e2fsck");
+            // 1 means that it made repairs.
+            assert!(matches!(check.status.code(), Some(0 | 1)), "{check:?}");
+        }
+        self.mount();
+    }
+
+    fn image(&self) -> PathBuf {
+        self.home.path().join("image")
+    }
+
+    fn mount(&self) {
+        let options = ["-o", self.file_system.mount_options()];
+        run(Command::new("mount")
+            .args(options)
+            .arg(self.image())
+            .arg(self.path()));
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        // It is not mounted if a step above failed. The loop device goes with the mount.
+        let _ = Command::new("umount")
+            .arg("--lazy")
+            .arg(self.path())
+            .output();
+    }
+}
+
+fn run(command: &mut Command) {
+    match command.output() {
+        Ok(output) => assert!(output.status.success(), "{command:?}: {output:?}"),
+        Err(error) => panic!("cannot run {command:?}: {error}"),
+    }
+}

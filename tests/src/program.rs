@@ -1,0 +1,56 @@
+//! Finding and running the `nfs4d` program.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use crate::{PATIENCE, POLL};
+
+/// A command that runs the program, as built from the present sources.
+pub fn nfs4d() -> Command {
+    static DIRECTORY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    let given = || env::var_os("NFS4D_BIN_DIR").map(|directory| Ok(directory.into()));
+    match DIRECTORY.get_or_init(|| given().unwrap_or_else(build)) {
+        Ok(directory) => Command::new(directory.join("nfs4d")),
+        Err(errors) => panic!("cannot build nfs4d:\n{errors}"),
+    }
+}
+
+/// Cargo builds no other package's program for a test, so one that is there may be stale.
+fn build() -> Result<PathBuf, String> {
+    let test = env::current_exe().unwrap();
+    let directory = test.ancestors().nth(2).expect("TARGET/PROFILE/deps/TEST");
+    let profile = match directory.file_name().unwrap().to_str().unwrap() {
+        "debug" => "dev",
+        other => other,
+    };
+    let output = Command::new(env!("CARGO"))
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")))
+        .args(["build", "--quiet", "--package=nfs4d", "--profile", profile])
+        .arg("--target-dir")
+        .arg(directory.parent().unwrap())
+        .output()
+        .map_err(|error| format!("cannot run cargo: {error}"))?;
+    if output.status.success() {
+        Ok(directory.into())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
+/// Runs a command that prints little and must end by itself.
+pub fn run_to_exit(command: &mut Command) -> Output {
+    let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    let start = Instant::now();
+    while child.try_wait().unwrap().is_none() {
+        if start.elapsed() > PATIENCE {
+            child.kill().unwrap();
+            panic!("{command:?} did not end: {:?}", child.wait_with_output());
+        }
+        std::thread::sleep(POLL);
+    }
+    child.wait_with_output().unwrap()
+}

@@ -1,0 +1,223 @@
+//! The real program as a child process.
+
+use std::fs::{self, File, Permissions};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus};
+use std::time::Instant;
+use std::{env, thread};
+
+use nfs4_client::{Client, ClientOptions};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::{PATIENCE, POLL, nfs4d};
+
+/// How to start a [`Server`]. Relative paths lie in a temporary directory of the server's own.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub export: PathBuf,
+    pub state_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub options: String,
+    pub flags: Vec<String>,
+    /// The uid and gid of the server, if not those of the test.
+    pub user: Option<u32>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let user = env::var("NFS4D_TEST_UID").ok();
+        Self {
+            export: "export".into(),
+            state_dir: "state".into(),
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            options: "insecure,no_root_squash".into(),
+            flags: Vec::new(),
+            user: user.map(|uid| uid.parse().expect("NFS4D_TEST_UID is a number")),
+        }
+    }
+}
+
+impl Setup {
+    /// Adds export options, which override earlier ones.
+    #[must_use]
+    pub fn options(mut self, options: &str) -> Self {
+        self.options = format!("{},{options}", self.options);
+        self
+    }
+
+    #[must_use]
+    pub fn flag(mut self, name: &str, value: &str) -> Self {
+        self.flags.extend([name.into(), value.into()]);
+        self
+    }
+
+    pub fn start(mut self) -> Server {
+        let home = tempfile::tempdir().unwrap();
+        self.export = home.path().join(&self.export);
+        self.state_dir = home.path().join(&self.state_dir);
+        fs::create_dir_all(&self.export).unwrap();
+        for directory in [home.path(), &self.export] {
+            fs::set_permissions(directory, Permissions::from_mode(0o777)).unwrap();
+            chown(directory, self.user, self.user).unwrap();
+        }
+        let mut server = Server {
+            setup: self,
+            child: None,
+            home,
+        };
+        if let Err(log) = server.launch() {
+            panic!("nfs4d did not start:\n{log}");
+        }
+        server
+    }
+}
+
+/// A running `nfs4d serve`. Dropping it kills it, and fails the test if it had panicked or died.
+pub struct Server {
+    /// Changes take effect at the next [`restart`](Self::restart).
+    pub setup: Setup,
+    child: Option<Child>,
+    home: TempDir,
+}
+
+impl Server {
+    /// Serves an empty directory to unprivileged ports, squashing nobody.
+    pub fn start() -> Self {
+        Setup::default().start()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.setup.listen
+    }
+
+    pub fn pid(&self) -> Pid {
+        let child = self.child.as_ref().expect("the server is running");
+        Pid::from_raw(child.id().try_into().unwrap())
+    }
+
+    /// A new client that calls as root.
+    pub async fn client(&self, minor: u32) -> Client {
+        let options = ClientOptions::minor(minor);
+        Client::connect(self.address(), options).await.unwrap()
+    }
+
+    /// Where a name in the export is on this machine.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.setup.export.join(name)
+    }
+
+    /// Writes a file in the export as a local program would.
+    pub fn write_file(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::write(&path, contents).unwrap();
+        chown(path, self.setup.user, self.setup.user).unwrap();
+    }
+
+    /// The standard error of every run so far.
+    pub fn log(&self) -> String {
+        self.read("log")
+    }
+
+    /// The standard output of the latest run.
+    pub fn banner(&self) -> String {
+        self.read("banner")
+    }
+
+    /// SIGKILL.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    /// SIGTERM.
+    pub fn stop(&mut self) -> ExitStatus {
+        kill(self.pid(), Signal::SIGTERM).unwrap();
+        let start = Instant::now();
+        loop {
+            if let Some(status) = self.exit_status() {
+                return status;
+            }
+            assert!(start.elapsed() < PATIENCE, "nfs4d ignores SIGTERM");
+            thread::sleep(POLL);
+        }
+    }
+
+    /// SIGKILL, and a new start on the same port.
+    pub fn restart(&mut self) {
+        self.kill();
+        let start = Instant::now();
+        while let Err(log) = self.launch() {
+            // The kernel may have lent the free port to another test for a moment.
+            let port_taken = log.lines().last().is_some_and(|l| l.contains("in use"));
+            assert!(port_taken && start.elapsed() < PATIENCE, "{log}");
+            thread::sleep(POLL);
+        }
+    }
+
+    fn launch(&mut self) -> Result<(), String> {
+        let (setup, home) = (&self.setup, self.home.path());
+        let mut appending = File::options();
+        appending.create(true).append(true);
+        let mut command = nfs4d();
+        command
+            .arg("serve")
+            .arg(&setup.export)
+            .arg("--state-dir")
+            .arg(&setup.state_dir)
+            .args(["--listen", &setup.listen.to_string(), "-o", &setup.options])
+            .args(&setup.flags)
+            .stdout(File::create(home.join("banner")).unwrap())
+            .stderr(appending.open(home.join("log")).unwrap());
+        if let Some(id) = setup.user {
+            command.uid(id).gid(id);
+        }
+        self.child = Some(command.spawn().expect("cannot run nfs4d"));
+
+        let start = Instant::now();
+        while self.exit_status().is_none() && start.elapsed() < PATIENCE {
+            if let Some(address) = announced_address(&self.banner()) {
+                self.setup.listen = address;
+                return Ok(());
+            }
+            thread::sleep(POLL);
+        }
+        Err(self.log())
+    }
+
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        let status = self.child.as_mut()?.try_wait().unwrap()?;
+        self.child = None;
+        Some(status)
+    }
+
+    fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.home.path().join(name)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let exit = self.exit_status();
+        self.kill();
+        let log = self.log();
+        // The test harness shows this only if the test fails.
+        eprintln!("nfs4d's log:\n{log}");
+        if !thread::panicking() {
+            assert_eq!(exit, None, "nfs4d ended by itself");
+            assert!(!log.contains("panicked"), "nfs4d panicked");
+        }
+    }
+}
+
+fn announced_address(banner: &str) -> Option<SocketAddr> {
+    let (line, _) = banner.strip_prefix("Serving ")?.split_once('\n')?;
+    line.rsplit_once(" on ")?.1.parse().ok()
+}
