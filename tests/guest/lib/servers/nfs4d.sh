@@ -9,7 +9,8 @@ launch() {
   fi
   starts_before=$(count_starts)
   # In a session of its own, the server outlives the scenario and answers the final unmount.
-  RUST_BACKTRACE=1 setsid "${command[@]}" serve "$exported" -o "$1" --listen "$address:$port" \
+  # It must not inherit a working directory in its own mount, which would keep that busy.
+  RUST_BACKTRACE=1 env --chdir=/ setsid "${command[@]}" serve "$exported" -o "$1" --listen "$address:$port" \
     --state-dir "$state_dir" --lease "$lease" "${@:2}" >>"$server_log" 2>&1 &
   pid=$!
   disown "$pid"
