@@ -26,14 +26,9 @@ async fn others_open_while_a_sync_is_held(minor: u32) -> Result<()> {
 
 async fn others_open_the_same_file_while_its_open_is_held(minor: u32) -> Result<()> {
     let held = |call: Call<'_>| matches!(call, Call::Open { .. });
-    overtake(
-        minor,
-        held,
-        ("old", Open::write()),
-        ["old"; 2],
-        Open::read(),
-    )
-    .await
+    // A plain OPEN of a cached file never waits. One that may create does.
+    let slow = ("old", Open::write().create(0o644));
+    overtake(minor, held, slow, ["old"; 2], Open::read()).await
 }
 
 /// While the slow OPEN is held, an owner of the same client (on the same connection) and then one
