@@ -3,7 +3,7 @@
 //! | Setting | Meaning |
 //! |---|---|
 //! | `NFS4D_BIN_DIR` | Take `nfs4d` from this directory and build nothing |
-//! | `NFS4D_TEST_UID` | Root runs each [`Server`] with this uid and gid, which must reach the program |
+//! | `NFS4D_TEST_UID` | Root runs each [`Server`] with this uid and gid |
 //! | `NFS4D_TEST_FULL` | `1` selects the large sizes |
 
 mod disk;
@@ -11,6 +11,7 @@ mod hold;
 mod in_process;
 mod minors;
 mod program;
+mod scene;
 mod server;
 
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub use disk::{Disk, FileSystem};
 pub use hold::Hold;
 pub use in_process::InProcess;
 pub use program::{nfs4d, run_to_exit};
+pub use scene::Scene;
 pub use server::{Server, Setup};
 
 /// Turns a hang into a failure. No passing test waits this long.

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 use std::{env, thread};
 
@@ -118,9 +119,24 @@ impl Server {
         chown(path, self.setup.user, self.setup.user).unwrap();
     }
 
+    /// Sets a mode in the export as a local program would.
+    pub fn chmod(&self, name: impl AsRef<Path>, mode: u32) {
+        fs::set_permissions(self.path(name), Permissions::from_mode(mode)).unwrap();
+    }
+
     /// The standard error of every run so far.
     pub fn log(&self) -> String {
         self.read("log")
+    }
+
+    /// Waits until the log holds `text`.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        let start = Instant::now();
+        while !self.log().contains(text) {
+            assert!(start.elapsed() < PATIENCE, "the log lacks {text:?}");
+            thread::sleep(POLL);
+        }
     }
 
     /// The standard output of the latest run.
@@ -165,7 +181,12 @@ impl Server {
         let (setup, home) = (&self.setup, self.home.path());
         let mut appending = File::options();
         appending.create(true).append(true);
-        let mut command = nfs4d();
+        // Another user may have no path to the program, but can run an open descriptor.
+        let program = File::open(nfs4d().get_program()).expect("cannot open nfs4d");
+        let mut command = match setup.user {
+            Some(_) => Command::new(format!("/proc/self/fd/{}", program.as_raw_fd())),
+            None => nfs4d(),
+        };
         command
             .arg("serve")
             .arg(&setup.export)

@@ -1,0 +1,303 @@
+//! Export options, and who is admitted.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+
+use nfs4_client::{Client, ClientOptions, ConnectOptions, Open, Outcome, Result};
+use nfs4_tests::{Scene, Server, Setup, in_every_minor, nfs4d};
+use nfs4_wire::flags::access;
+use nfs4_wire::rpc::{AuthSys, Credential};
+use nfs4_wire::{Attributes, FileHandle, StateId, Status};
+
+in_every_minor!(
+    ro_refuses_every_change,
+    ro_allows_reading,
+    secure_refuses_a_high_port_and_logs_the_remedy,
+    secure_refuses_a_handle_that_the_client_already_has,
+    #[ignore = "needs root"]
+    secure_admits_a_privileged_port,
+    #[ignore = "needs root"]
+    only_allowed_addresses_are_admitted,
+    #[ignore = "needs root"]
+    ipv6_is_served,
+    #[ignore = "needs root"]
+    no_root_squash_keeps_every_id,
+    #[ignore = "needs root"]
+    root_squash_maps_root_alone,
+    #[ignore = "needs root"]
+    all_squash_maps_everyone_to_the_anonymous_ids,
+    #[ignore = "needs root"]
+    a_supplementary_group_counts_unless_it_is_squashed,
+);
+
+/// A server that can act as any user.
+fn as_root(options: &str) -> Setup {
+    Setup {
+        user: None,
+        ..Setup::default()
+    }
+    .options(options)
+}
+
+/// The uid and gid of a file that each credential creates.
+async fn owners<const N: usize>(
+    minor: u32,
+    options: &str,
+    credentials: [Credential; N],
+) -> Result<Vec<(u32, u32)>> {
+    let scene = Scene::with(as_root(options), minor).await?;
+    let mut owners = Vec::new();
+    for credential in credentials {
+        let name = owners.len().to_string();
+        scene
+            .client
+            .with_credential(credential)
+            .create_file(&scene.root, &name, 0o644)
+            .await?;
+        owners.push((scene.metadata(&name).uid(), scene.metadata(&name).gid()));
+    }
+    Ok(owners)
+}
+
+fn root_user_and_nobody() -> [Credential; 3] {
+    [
+        Credential::sys(0, 0),
+        Credential::sys(1234, 4321),
+        Credential::None,
+    ]
+}
+
+/// Gives this thread a network of its own, whose loopback has ::1 and 192.0.2.0/24.
+fn enter_private_network() {
+    // Builds the program while the network is still there.
+    nfs4d();
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    for command in ["link set lo up", "address add 192.0.2.0/24 dev lo"] {
+        assert!(
+            Command::new("ip")
+                .args(command.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+async fn root_from(server: &Server, minor: u32, connect: ConnectOptions) -> Result<FileHandle> {
+    let options = ClientOptions {
+        connect,
+        ..ClientOptions::minor(minor)
+    };
+    Client::connect(server.address(), options)
+        .await?
+        .root()
+        .await
+}
+
+async fn ro_refuses_every_change(minor: u32) -> Result<()> {
+    let scene = Scene::with(Setup::default().options("ro"), minor).await?;
+    let mode = Attributes {
+        mode: Some(0o600),
+        ..Attributes::default()
+    };
+    assert_eq!(
+        scene.open("a", "file", Open::write()).await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene
+            .open("b", "new", Open::read().create(0o644))
+            .await
+            .status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene.write(&scene.file, StateId::ANONYMOUS).await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene.client.setattr(&scene.file, &mode).await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene.client.mkdir(&scene.root, "new", 0o755).await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene.client.remove(&scene.root, "file").await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene
+            .client
+            .rename(&scene.root, "file", &scene.root, "new")
+            .await
+            .status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        scene
+            .client
+            .link(&scene.file, &scene.root, "new")
+            .await
+            .status(),
+        Status::ROFS
+    );
+    Ok(())
+}
+
+async fn ro_allows_reading(minor: u32) -> Result<()> {
+    let scene = Scene::with(Setup::default().options("ro"), minor).await?;
+    let (_, file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        scene
+            .client
+            .read(&scene.file, file.stateid, 0, 99)
+            .await?
+            .data,
+        Scene::TEXT
+    );
+    let rights = scene
+        .client
+        .access(&scene.file, access::READ | access::MODIFY)
+        .await?;
+    assert_eq!(rights.access, access::READ);
+    Ok(())
+}
+
+async fn secure_refuses_a_high_port_and_logs_the_remedy(minor: u32) -> Result<()> {
+    let server = Setup::default().options("secure").start();
+    assert_eq!(
+        root_from(&server, minor, ConnectOptions::default())
+            .await
+            .status(),
+        Status::PERM
+    );
+    server.wait_for_log("-o insecure");
+    Ok(())
+}
+
+async fn secure_refuses_a_handle_that_the_client_already_has(minor: u32) -> Result<()> {
+    let mut scene = Scene::new(minor).await?;
+    scene.server.setup.options = "secure".into();
+    scene.server.restart();
+    assert_eq!(
+        scene
+            .server
+            .client(minor)
+            .await
+            .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+            .await
+            .status(),
+        Status::PERM
+    );
+    Ok(())
+}
+
+async fn secure_admits_a_privileged_port(minor: u32) -> Result<()> {
+    let server = Setup::default().options("secure").start();
+    let connect = ConnectOptions {
+        privileged_port: true,
+        ..ConnectOptions::default()
+    };
+    assert_eq!(
+        root_from(&server, minor, connect).await.status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+async fn only_allowed_addresses_are_admitted(minor: u32) -> Result<()> {
+    enter_private_network();
+    let server = Setup::default().flag("--allow", "192.0.2.8/30").start();
+    let from = |host| ConnectOptions {
+        source: Some(Ipv4Addr::new(192, 0, 2, host).into()),
+        ..ConnectOptions::default()
+    };
+    assert_eq!(
+        root_from(&server, minor, from(9)).await.status(),
+        Status::OK
+    );
+    assert_eq!(
+        root_from(&server, minor, from(7)).await.status(),
+        Status::ACCESS
+    );
+    server.wait_for_log("--allow 192.0.2.7");
+    Ok(())
+}
+
+async fn ipv6_is_served(minor: u32) -> Result<()> {
+    enter_private_network();
+    let server = Setup {
+        listen: (Ipv6Addr::LOCALHOST, 0).into(),
+        ..Setup::default()
+    }
+    .start();
+    assert_eq!(
+        root_from(&server, minor, ConnectOptions::default())
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+async fn no_root_squash_keeps_every_id(minor: u32) -> Result<()> {
+    let owners = owners(minor, "no_root_squash", root_user_and_nobody()).await?;
+    assert_eq!(owners, [(0, 0), (1234, 4321), (65534, 65534)]);
+    Ok(())
+}
+
+async fn root_squash_maps_root_alone(minor: u32) -> Result<()> {
+    let owners = owners(minor, "root_squash", root_user_and_nobody()).await?;
+    assert_eq!(owners, [(65534, 65534), (1234, 4321), (65534, 65534)]);
+    Ok(())
+}
+
+async fn all_squash_maps_everyone_to_the_anonymous_ids(minor: u32) -> Result<()> {
+    let owners = owners(
+        minor,
+        "all_squash,anonuid=7,anongid=8",
+        root_user_and_nobody(),
+    )
+    .await?;
+    assert_eq!(owners, [(7, 8); 3]);
+    Ok(())
+}
+
+async fn a_supplementary_group_counts_unless_it_is_squashed(minor: u32) -> Result<()> {
+    for (options, expected) in [
+        ("no_root_squash", Status::OK),
+        ("root_squash", Status::ACCESS),
+    ] {
+        let scene = Scene::with(as_root(options), minor).await?;
+        scene.server.chmod("file", 0o040);
+        let member = AuthSys {
+            uid: 1234,
+            gid: 1234,
+            groups: vec![5, 0],
+            ..AuthSys::default()
+        };
+        let member = scene.client.with_credential(Credential::Sys(member));
+        assert_eq!(
+            member
+                .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+                .await
+                .status(),
+            expected
+        );
+        assert_eq!(
+            scene
+                .client
+                .as_user(1234, 1234)
+                .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+                .await
+                .status(),
+            Status::ACCESS
+        );
+    }
+    Ok(())
+}

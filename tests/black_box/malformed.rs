@@ -1,0 +1,340 @@
+//! Requests that break the rules of RPC or of COMPOUND. The server must not panic at any.
+
+use nfs4_client::{Client, Connection, Error, Open, Outcome, Result, op};
+use nfs4_tests::{Scene, Server, Setup, in_every_minor, in_time, sized, with_sessions};
+use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, Credential, OpaqueAuth, Rejection};
+use nfs4_wire::{
+    Bitmap, CompoundArgs, CompoundResult, CreateKind, Fattr, NFS_PROGRAM, NFS_VERSION, Op, OpCode,
+    OpenClaim, PROC_COMPOUND, PROC_NULL, ReadDirArgs, Stability, StateId, Status, Writer, attr,
+};
+
+in_every_minor!(
+    an_empty_compound_succeeds,
+    nothing_runs_after_a_failure,
+    an_operation_of_no_or_a_later_version_is_illegal,
+    a_length_beyond_the_record_is_badxdr,
+    fewer_operations_than_claimed_are_badxdr,
+    attribute_values_must_match_their_bitmap,
+    damaged_operations_are_answered,
+);
+
+with_sessions!(an_operation_that_is_not_offered_is_notsupp,);
+
+async fn connected() -> Result<(Server, Connection)> {
+    let server = Server::start();
+    let connection = Connection::connect(server.address()).await?;
+    Ok((server, connection))
+}
+
+fn null_call() -> CallHeader {
+    CallHeader {
+        xid: 1,
+        program: NFS_PROGRAM,
+        version: NFS_VERSION,
+        procedure: PROC_NULL,
+        credential: Credential::None,
+        verifier: OpaqueAuth::NONE,
+    }
+}
+
+fn encoded(value: &impl nfs4_wire::Encode) -> Vec<u8> {
+    let mut writer = Writer::new();
+    writer.put(value);
+    writer.into_bytes().into()
+}
+
+/// Sends a record with xid 1, and checks that the connection outlives its rejection.
+async fn assert_rejected(call: Vec<u8>, expected: Rejection) -> Result<()> {
+    let (_server, connection) = connected().await?;
+    let reply = connection.expect_reply(1);
+    connection.send_record(call);
+    let reply = reply.body().await;
+    assert!(
+        matches!(reply, Err(Error::Rejected(cause)) if cause == expected),
+        "{reply:?}"
+    );
+    connection.null().await
+}
+
+/// Sends any bytes as the operations of a COMPOUND, after SEQUENCE if there is a session.
+async fn send_operations(client: &Client, count: u32, bytes: &[u8]) -> Result<CompoundResult> {
+    let connection = client.connection();
+    let header = CallHeader {
+        xid: connection.next_xid(),
+        procedure: PROC_COMPOUND,
+        credential: client.credential().clone(),
+        ..null_call()
+    };
+    let mut slot = match client.session() {
+        Some(session) => Some(session.take_slot().await?),
+        None => None,
+    };
+    let mut call = Writer::new();
+    call.put(&header);
+    call.put_opaque(b"");
+    call.put(&client.minor());
+    call.put(&(count + u32::from(slot.is_some())));
+    if let Some(slot) = &mut slot {
+        call.put(&Op::Sequence(slot.sequence(false)));
+        slot.advance();
+    }
+    call.put_fixed(bytes);
+    let reply = connection.expect_reply(header.xid);
+    connection.send_record(call.into_bytes());
+    reply.compound().await
+}
+
+async fn failure_of(client: &Client, count: u32, words: &[u32]) -> Result<(OpCode, Status)> {
+    let bytes: Vec<_> = words.iter().flat_map(|word| word.to_be_bytes()).collect();
+    let result = send_operations(client, count, &bytes).await?;
+    Ok((result.failure().expect("a failure").opcode, result.status))
+}
+
+#[tokio::test]
+async fn another_rpc_version_is_a_mismatch() -> Result<()> {
+    let mut call = encoded(&null_call());
+    call[11] = 3;
+    assert_rejected(call, Rejection::RpcMismatch { low: 2, high: 2 }).await
+}
+
+#[tokio::test]
+async fn another_program_is_unavailable() -> Result<()> {
+    let call = encoded(&CallHeader {
+        program: 100_005,
+        ..null_call()
+    });
+    assert_rejected(call, Rejection::ProgramUnavailable).await
+}
+
+#[tokio::test]
+async fn nfs_version_3_is_a_mismatch() -> Result<()> {
+    let call = encoded(&CallHeader {
+        version: 3,
+        ..null_call()
+    });
+    assert_rejected(call, Rejection::ProgramMismatch { low: 4, high: 4 }).await
+}
+
+#[tokio::test]
+async fn another_procedure_is_unavailable() -> Result<()> {
+    let call = encoded(&CallHeader {
+        procedure: 2,
+        ..null_call()
+    });
+    assert_rejected(call, Rejection::ProcedureUnavailable).await
+}
+
+#[tokio::test]
+async fn a_compound_without_arguments_is_garbage() -> Result<()> {
+    let call = encoded(&CallHeader {
+        procedure: PROC_COMPOUND,
+        ..null_call()
+    });
+    assert_rejected(call, Rejection::GarbageArgs).await
+}
+
+#[tokio::test]
+async fn an_unknown_or_truncated_credential_is_bad() -> Result<()> {
+    for flavor in [AuthFlavor::DH, AuthFlavor::SYS] {
+        let credential = Credential::Other(OpaqueAuth {
+            flavor,
+            body: "four".into(),
+        });
+        let call = encoded(&CallHeader {
+            credential,
+            ..null_call()
+        });
+        assert_rejected(call, Rejection::Auth(AuthStatus::BADCRED)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_may_come_in_fragments() -> Result<()> {
+    let (_server, connection) = connected().await?;
+    let call = encoded(&null_call());
+    let reply = connection.expect_reply(1);
+    for fragment in call.chunks(3) {
+        connection.send_raw([&(fragment.len() as u32).to_be_bytes(), fragment].concat());
+    }
+    connection.send_record("");
+    reply.body().await.map(drop)
+}
+
+#[tokio::test]
+async fn what_cannot_be_answered_ends_that_connection_alone() -> Result<()> {
+    let (server, bystander) = connected().await?;
+    let (oversized, not_rpc) = (&b"\xff\xff\xff\xff"[..], b"\x80\0\0\x08not rpc!");
+    for bytes in [oversized, not_rpc, b"GET / HTTP/1.1\r\n\r\n"] {
+        let connection = Connection::connect(server.address()).await?;
+        connection.send_raw(bytes);
+        in_time("the server to hang up", connection.closed()).await;
+    }
+    bystander.null().await
+}
+
+#[tokio::test]
+async fn an_unknown_minor_version_gets_its_tag_and_no_results() -> Result<()> {
+    let (_server, connection) = connected().await?;
+    let args = CompoundArgs {
+        tag: "tag".into(),
+        minor: 3,
+        ops: vec![Op::PutRootFh],
+    };
+    let expected = CompoundResult {
+        status: Status::MINOR_VERS_MISMATCH,
+        tag: "tag".into(),
+        results: Vec::new(),
+    };
+    assert_eq!(
+        connection.compound(&Credential::None, &args).await?,
+        expected
+    );
+    Ok(())
+}
+
+async fn an_empty_compound_succeeds(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let result = scene.client.bare_compound([]).await?;
+    assert_eq!((result.status, result.results.len()), (Status::OK, 0));
+    Ok(())
+}
+
+async fn nothing_runs_after_a_failure(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let ops = [Op::PutRootFh, op::remove("absent"), op::remove("file")];
+    let result = scene.client.compound(ops).await?;
+    assert_eq!((result.status, result.results.len()), (Status::NOENT, 2));
+    assert!(scene.exists("file"));
+    Ok(())
+}
+
+async fn an_operation_of_no_or_a_later_version_is_illegal(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let next = [
+        OpCode::BACKCHANNEL_CTL.0,
+        OpCode::ALLOCATE.0,
+        OpCode::LAST.0 + 1,
+    ][minor as usize];
+    for opcode in [0, 2, next, OpCode::ILLEGAL.0, u32::MAX] {
+        assert_eq!(
+            failure_of(&scene.client, 1, &[opcode]).await?,
+            (OpCode::ILLEGAL, Status::OP_ILLEGAL),
+            "{opcode}"
+        );
+    }
+    Ok(())
+}
+
+async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for opcode in [
+        OpCode::GET_DIR_DELEGATION,
+        OpCode::LAYOUTGET,
+        OpCode::GETDEVICEINFO,
+    ] {
+        let words = [&[OpCode::PUTROOTFH.0, opcode.0][..], &[0; 16]].concat();
+        assert_eq!(
+            failure_of(&scene.client, 2, &words).await?,
+            (opcode, Status::NOTSUPP)
+        );
+    }
+    Ok(())
+}
+
+async fn a_length_beyond_the_record_is_badxdr(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let words = [OpCode::PUTROOTFH.0, OpCode::LOOKUP.0, u32::MAX];
+    assert_eq!(
+        failure_of(&scene.client, 2, &words).await?,
+        (OpCode::LOOKUP, Status::BADXDR)
+    );
+    Ok(())
+}
+
+async fn fewer_operations_than_claimed_are_badxdr(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    assert_eq!(
+        failure_of(&scene.client, 2, &[OpCode::PUTROOTFH.0])
+            .await?
+            .1,
+        Status::BADXDR
+    );
+    Ok(())
+}
+
+async fn attribute_values_must_match_their_bitmap(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for length in [0, 8] {
+        let attrs = Fattr {
+            bitmap: Bitmap::of(&[attr::MODE]),
+            values: vec![0; length].into(),
+        };
+        assert_eq!(
+            scene
+                .client
+                .create(&scene.root, "new", CreateKind::Directory, attrs)
+                .await
+                .status(),
+            Status::BADXDR
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_endless_compound_is_resource() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    assert_eq!(
+        scene.client.run(vec![Op::PutRootFh; 10_000]).await.status(),
+        Status::RESOURCE
+    );
+    Ok(())
+}
+
+async fn damaged_operations_are_answered(minor: u32) -> Result<()> {
+    let scene = Scene::with(Setup::default().options("async"), minor).await?;
+    let open = scene.client.open_owner("a").open_args(
+        OpenClaim::Null("new".into()),
+        Open::read_write().create(0o644),
+    );
+    let list = ReadDirArgs {
+        cookie: 0,
+        verifier: [0; 8],
+        dir_count: 512,
+        max_count: 512,
+        request: Bitmap::of(&[attr::SIZE]),
+    };
+    let samples = [
+        [Op::PutRootFh, open.into()],
+        [Op::PutRootFh, list.into()],
+        [
+            Op::PutRootFh,
+            op::create("made", CreateKind::Symlink("file".into()), op::mode(0o777)),
+        ],
+        [op::put_fh(&scene.file), op::read(StateId::ANONYMOUS, 1, 4)],
+        [
+            op::put_fh(&scene.file),
+            op::write(StateId::ANONYMOUS, 1, "text", Stability::Unstable),
+        ],
+        [
+            op::put_fh(&scene.file),
+            op::getattr(&[attr::SIZE, attr::OWNER]),
+        ],
+        [op::put_fh(&scene.file), op::commit()],
+    ];
+    let mut random = fastrand::Rng::with_seed(minor.into());
+    for [first, second] in samples.iter().cycle().take(sized(700, 70_000)) {
+        let mut damaged = encoded(second);
+        let at = random.usize(..damaged.len());
+        damaged[at] = [0, 1, 0x7f, 0xff, random.u8(..)][random.usize(..5)];
+        let result = send_operations(
+            &scene.client,
+            2,
+            &[encoded(first), damaged.clone()].concat(),
+        )
+        .await?;
+        assert_ne!(result.status, Status::SERVERFAULT, "{damaged:x?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,287 @@
+//! OPEN, in each create mode.
+
+use nfs4_client::{Open, Outcome, Result, op};
+use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_wire::flags::{open_result, share_deny};
+use nfs4_wire::{Attributes, Bitmap, CreateHow, OpenClaim, SetTime, Stability, Status, attr};
+
+in_every_minor!(
+    open_finds_the_file_and_offers_posix_locks,
+    a_missing_file_is_noent,
+    only_regular_files_open,
+    undefined_share_bits_are_inval,
+    open_checks_the_mode,
+    unchecked_creates_with_the_mode,
+    unchecked_leaves_an_existing_file_alone,
+    unchecked_with_size_zero_truncates,
+    a_denied_open_truncates_nothing,
+    guarded_creates_once,
+    one_of_many_racing_creates_wins,
+    exclusive_knows_its_own_retry,
+    exclusive_refuses_another_verifier,
+    exclusive_names_the_times_that_hold_the_verifier,
+    the_creator_of_a_read_only_file_can_write_it,
+);
+
+with_sessions!(
+    exclusive_4_1_sets_the_mode,
+    exclusive_4_1_cannot_set_the_times,
+    a_file_opens_by_its_handle,
+);
+
+fn exclusive(verifier: &[u8; 8]) -> Open {
+    Open::write().create_how(CreateHow::Exclusive(*verifier))
+}
+
+fn truncating(how: Open) -> Open {
+    let empty = Attributes {
+        size: Some(0),
+        ..Attributes::default()
+    };
+    how.create_how(CreateHow::Unchecked(empty.to_fattr()))
+}
+
+async fn open_finds_the_file_and_offers_posix_locks(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(file.handle, scene.file);
+    assert_ne!(file.result.flags & open_result::LOCKTYPE_POSIX, 0);
+    owner.close(&file).await?;
+    Ok(())
+}
+
+async fn a_missing_file_is_noent(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    assert_eq!(
+        scene.open("a", "absent", Open::read()).await.status(),
+        Status::NOENT
+    );
+    Ok(())
+}
+
+async fn only_regular_files_open(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for how in [Open::read(), Open::write().create(0o644)] {
+        let mut owner = scene.client.open_owner(format!("{how:?}"));
+        assert_eq!(
+            owner.open(&scene.root, "dir", how.clone()).await.status(),
+            Status::ISDIR
+        );
+        assert_eq!(
+            owner.open(&scene.root, "link", how.clone()).await.status(),
+            Status::SYMLINK
+        );
+        let expected = scene.by_minor(Status::SYMLINK, Status::WRONG_TYPE);
+        assert_eq!(
+            owner.open(&scene.root, "fifo", how).await.status(),
+            expected
+        );
+    }
+    Ok(())
+}
+
+async fn undefined_share_bits_are_inval(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    assert_eq!(
+        scene.open("a", "file", Open::new(0)).await.status(),
+        Status::INVAL
+    );
+    assert_eq!(
+        scene.open("b", "file", Open::new(4)).await.status(),
+        Status::INVAL
+    );
+    assert_eq!(
+        scene.open("c", "file", Open::read().deny(4)).await.status(),
+        Status::INVAL
+    );
+    Ok(())
+}
+
+async fn open_checks_the_mode(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.server.chmod("file", 0o444);
+    let mut owner = scene.client.as_user(1234, 1234).open_owner("a");
+    assert_eq!(
+        owner.open(&scene.root, "file", Open::read()).await.status(),
+        Status::OK
+    );
+    assert_eq!(
+        owner
+            .open(&scene.root, "file", Open::write())
+            .await
+            .status(),
+        Status::ACCESS
+    );
+    Ok(())
+}
+
+async fn unchecked_creates_with_the_mode(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, file) = scene.open("a", "new", Open::write().create(0o662)).await?;
+    assert_eq!(scene.mode("new"), 0o662);
+    assert!(file.result.attrs_set.contains(attr::MODE));
+    assert_ne!(
+        file.result.change_info.before,
+        file.result.change_info.after
+    );
+    Ok(())
+}
+
+async fn unchecked_leaves_an_existing_file_alone(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.open("a", "file", Open::write().create(0o600)).await?;
+    assert_eq!(scene.mode("file"), 0o644);
+    assert_eq!(scene.contents("file"), Scene::TEXT);
+    Ok(())
+}
+
+async fn unchecked_with_size_zero_truncates(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.open("a", "file", truncating(Open::write())).await?;
+    assert_eq!(scene.contents("file"), "");
+    Ok(())
+}
+
+async fn a_denied_open_truncates_nothing(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene
+        .open("a", "file", Open::read().deny(share_deny::WRITE))
+        .await?;
+    assert_eq!(
+        scene
+            .open("b", "file", truncating(Open::write()))
+            .await
+            .status(),
+        Status::SHARE_DENIED
+    );
+    assert_eq!(scene.contents("file"), Scene::TEXT);
+    Ok(())
+}
+
+async fn guarded_creates_once(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene
+        .open("a", "new", Open::write().create_new(0o640))
+        .await?;
+    assert_eq!(scene.mode("new"), 0o640);
+    for name in ["new", "link"] {
+        assert_eq!(
+            scene
+                .open(name, name, Open::write().create_new(0o640))
+                .await
+                .status(),
+            Status::EXIST
+        );
+    }
+    Ok(())
+}
+
+async fn one_of_many_racing_creates_wins(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let mut racers = tokio::task::JoinSet::new();
+    for _ in 0..16 {
+        let (client, root) = (scene.client.clone(), scene.root.clone());
+        racers.spawn(async move { client.create_file(&root, "new", 0o644).await.status() });
+    }
+    let mut statuses = racers.join_all().await;
+    statuses.retain(|&status| status != Status::EXIST);
+    assert_eq!(statuses, [Status::OK]);
+    Ok(())
+}
+
+async fn exclusive_knows_its_own_retry(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, first) = scene.open("a", "new", exclusive(b"\xffverifie")).await?;
+    let (_, again) = scene.open("b", "new", exclusive(b"\xffverifie")).await?;
+    assert_eq!(first.handle, again.handle);
+    Ok(())
+}
+
+async fn exclusive_refuses_another_verifier(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.open("a", "new", exclusive(b"verifier")).await?;
+    assert_eq!(
+        scene
+            .open("b", "new", exclusive(b"verifies"))
+            .await
+            .status(),
+        Status::EXIST
+    );
+    assert_eq!(
+        scene
+            .open("c", "file", exclusive(b"verifier"))
+            .await
+            .status(),
+        Status::EXIST
+    );
+    Ok(())
+}
+
+async fn exclusive_names_the_times_that_hold_the_verifier(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, file) = scene.open("a", "new", exclusive(b"verifier")).await?;
+    assert!(Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]).is_subset(file.result.attrs_set));
+    Ok(())
+}
+
+async fn exclusive_4_1_sets_the_mode(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let how = Open::write().create_how(CreateHow::Exclusive41(*b"verifier", op::mode(0o640)));
+    let (_, first) = scene.open("a", "new", how.clone()).await?;
+    assert_eq!(scene.mode("new"), 0o640);
+    assert_eq!(scene.open("a", "new", how).await?.1.handle, first.handle);
+    Ok(())
+}
+
+async fn exclusive_4_1_cannot_set_the_times(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let times = Attributes {
+        time_modify_set: Some(SetTime::ServerTime),
+        ..Attributes::default()
+    };
+    let how = CreateHow::Exclusive41(*b"verifier", times.to_fattr());
+    assert_eq!(
+        scene
+            .open("a", "new", Open::write().create_how(how))
+            .await
+            .status(),
+        Status::INVAL
+    );
+    assert!(!scene.exists("new"));
+    Ok(())
+}
+
+async fn the_creator_of_a_read_only_file_can_write_it(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let user = scene.client.as_user(1234, 1234);
+    let file = user
+        .open_owner("a")
+        .open(&scene.root, "new", Open::write().create_new(0o444))
+        .await?;
+    user.write(&file.handle, file.stateid, 0, "text", Stability::Unstable)
+        .await?;
+    user.commit(&file.handle).await?;
+    let shorter = Attributes {
+        size: Some(2),
+        ..Attributes::default()
+    };
+    user.run([
+        op::put_fh(&file.handle),
+        op::setattr(file.stateid, &shorter),
+    ])
+    .await?;
+    assert_eq!(scene.contents("new"), "te");
+    Ok(())
+}
+
+async fn a_file_opens_by_its_handle(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let file = scene
+        .client
+        .open_owner("a")
+        .open_claim(&scene.file, OpenClaim::Fh, Open::write())
+        .await?;
+    scene.write(&scene.file, file.stateid).await?;
+    assert_eq!(scene.contents("file"), "x123456789");
+    Ok(())
+}

@@ -1,0 +1,328 @@
+//! READ, WRITE and COMMIT.
+
+use nfs4_client::{Open, Outcome, Result, op};
+use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_wire::{
+    Attributes, CloseArgs, Op, OpenClaim, ReadResult, Stability, StateId, Status, attr,
+};
+
+in_every_minor!(
+    read_reports_the_end_of_the_file,
+    a_write_is_as_stable_as_was_asked,
+    a_write_beyond_4_gib_leaves_a_hole,
+    the_largest_payload_goes_both_ways,
+    an_empty_write_extends_nothing,
+    a_write_past_the_largest_offset_is_refused,
+    only_regular_files_hold_data,
+    a_read_only_open_cannot_write,
+    a_stateid_is_for_one_file,
+    a_closed_stateid_is_bad,
+    a_stateid_from_the_future_is_bad,
+    a_removed_file_works_until_it_is_closed,
+    #[ignore = "needs root"]
+    a_cached_descriptor_grants_nothing_to_another_user,
+);
+
+with_sessions!(
+    a_stateid_is_for_one_client,
+    one_compound_opens_writes_and_closes,
+);
+
+async fn read_reports_the_end_of_the_file(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for (offset, count, data, eof) in [
+        (0, 4, "0123", false),
+        (6, 4, "6789", true),
+        (8, 99, "89", true),
+        (10, 1, "", true),
+        (0, 0, "", false),
+        (u64::MAX, 9, "", true),
+    ] {
+        let read = scene
+            .client
+            .read(&scene.file, StateId::ANONYMOUS, offset, count)
+            .await?;
+        assert_eq!(
+            read,
+            ReadResult {
+                eof,
+                data: data.into()
+            },
+            "{count} at {offset}"
+        );
+    }
+    Ok(())
+}
+
+async fn a_write_is_as_stable_as_was_asked(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for (offset, stable) in (0..).zip([
+        Stability::Unstable,
+        Stability::DataSync,
+        Stability::FileSync,
+    ]) {
+        let written = scene
+            .client
+            .write(&scene.file, StateId::ANONYMOUS, offset, "x", stable)
+            .await?;
+        assert!(
+            written.count == 1 && written.committed >= stable,
+            "{written:?}"
+        );
+        assert_eq!(scene.client.commit(&scene.file).await?, written.verifier);
+    }
+    assert_eq!(scene.contents("file"), "xxx3456789");
+    Ok(())
+}
+
+async fn a_write_beyond_4_gib_leaves_a_hole(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let offset = 5 << 30;
+    scene
+        .client
+        .write(
+            &scene.file,
+            StateId::ANONYMOUS,
+            offset,
+            "end",
+            Stability::Unstable,
+        )
+        .await?;
+    assert_eq!(
+        scene
+            .client
+            .read(&scene.file, StateId::ANONYMOUS, offset - 2, 99)
+            .await?
+            .data,
+        "\0\0end"
+    );
+    Ok(())
+}
+
+async fn the_largest_payload_goes_both_ways(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let limits = scene
+        .client
+        .getattr(&scene.file, &[attr::MAXREAD, attr::MAXWRITE])
+        .await?;
+    let count = limits.maxread.min(limits.maxwrite).unwrap() as u32;
+    let mut data = vec![0; count as usize];
+    fastrand::Rng::with_seed(1).fill(&mut data);
+    assert_eq!(
+        scene
+            .client
+            .write(
+                &scene.file,
+                StateId::ANONYMOUS,
+                0,
+                data.clone(),
+                Stability::Unstable
+            )
+            .await?
+            .count,
+        count
+    );
+    assert!(
+        scene
+            .client
+            .read(&scene.file, StateId::ANONYMOUS, 0, count)
+            .await?
+            .data
+            == data
+    );
+    Ok(())
+}
+
+async fn an_empty_write_extends_nothing(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    assert_eq!(
+        scene
+            .client
+            .write(&scene.file, StateId::ANONYMOUS, 99, "", Stability::FileSync)
+            .await?
+            .count,
+        0
+    );
+    assert_eq!(scene.contents("file"), Scene::TEXT);
+    Ok(())
+}
+
+async fn a_write_past_the_largest_offset_is_refused(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let status = scene
+        .client
+        .write(
+            &scene.file,
+            StateId::ANONYMOUS,
+            u64::MAX - 1,
+            "data",
+            Stability::Unstable,
+        )
+        .await
+        .status();
+    assert!([Status::FBIG, Status::INVAL].contains(&status), "{status}");
+    assert_eq!(scene.contents("file"), Scene::TEXT);
+    Ok(())
+}
+
+async fn only_regular_files_hold_data(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    for (file, expected) in [
+        (&scene.dir, Status::ISDIR),
+        (&scene.link, scene.by_minor(Status::INVAL, Status::SYMLINK)),
+        (
+            &scene.fifo,
+            scene.by_minor(Status::INVAL, Status::WRONG_TYPE),
+        ),
+    ] {
+        assert_eq!(
+            scene
+                .client
+                .read(file, StateId::ANONYMOUS, 0, 1)
+                .await
+                .status(),
+            expected
+        );
+        assert_eq!(
+            scene.write(file, StateId::ANONYMOUS).await.status(),
+            expected
+        );
+        assert_eq!(scene.client.commit(file).await.status(), expected);
+    }
+    Ok(())
+}
+
+async fn a_read_only_open_cannot_write(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::OPENMODE
+    );
+    let empty = Attributes {
+        size: Some(0),
+        ..Attributes::default()
+    };
+    assert_eq!(
+        scene
+            .on(&scene.file, op::setattr(file.stateid, &empty))
+            .await
+            .status(),
+        Status::OPENMODE
+    );
+    Ok(())
+}
+
+async fn a_stateid_is_for_one_file(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, other) = scene
+        .open("a", "other", Open::write().create(0o644))
+        .await?;
+    assert_eq!(
+        scene.write(&scene.file, other.stateid).await.status(),
+        Status::BAD_STATEID
+    );
+    Ok(())
+}
+
+async fn a_closed_stateid_is_bad(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::write()).await?;
+    owner.close(&file).await?;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::BAD_STATEID
+    );
+    Ok(())
+}
+
+async fn a_stateid_from_the_future_is_bad(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, mut file) = scene.open("a", "file", Open::write()).await?;
+    file.stateid.seqid += 1;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::BAD_STATEID
+    );
+    Ok(())
+}
+
+async fn a_stateid_is_for_one_client(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, file) = scene.open("a", "file", Open::read()).await?;
+    let stranger = scene.server.client(minor).await;
+    assert_eq!(
+        stranger
+            .read(&scene.file, file.stateid, 0, 1)
+            .await
+            .status(),
+        Status::BAD_STATEID
+    );
+    Ok(())
+}
+
+async fn one_compound_opens_writes_and_closes(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let how = Open::write().create_new(0o644);
+    let open = scene
+        .client
+        .open_owner("a")
+        .open_args(OpenClaim::Null("new".into()), how);
+    let close = CloseArgs {
+        seqid: 0,
+        stateid: StateId::CURRENT,
+    };
+    let write = op::write(StateId::CURRENT, 0, "text", Stability::FileSync);
+    scene
+        .client
+        .run([Op::PutRootFh, open.into(), write, close.into()])
+        .await?;
+    assert_eq!(scene.contents("new"), "text");
+    assert_eq!(
+        scene.write(&scene.file, StateId::CURRENT).await.status(),
+        Status::BAD_STATEID
+    );
+    Ok(())
+}
+
+async fn a_cached_descriptor_grants_nothing_to_another_user(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.server.chmod("file", 0o600);
+    scene.write(&scene.file, StateId::ANONYMOUS).await?;
+    let user = scene.client.as_user(1234, 1234);
+    assert_eq!(
+        user.read(&scene.file, StateId::ANONYMOUS, 0, 1)
+            .await
+            .status(),
+        Status::ACCESS
+    );
+    assert_eq!(
+        user.write(&scene.file, StateId::ANONYMOUS, 0, "y", Stability::Unstable)
+            .await
+            .status(),
+        Status::ACCESS
+    );
+    Ok(())
+}
+
+async fn a_removed_file_works_until_it_is_closed(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read_write()).await?;
+    scene
+        .server
+        .client(minor)
+        .await
+        .remove(&scene.root, "file")
+        .await?;
+    scene.write(&scene.file, file.stateid).await?;
+    assert_eq!(
+        scene
+            .client
+            .read(&scene.file, file.stateid, 0, 3)
+            .await?
+            .data,
+        "x12"
+    );
+    owner.close(&file).await?;
+    Ok(())
+}

@@ -1,0 +1,254 @@
+//! What 4.0 has in place of sessions: SETCLIENTID, OPEN_CONFIRM and owners' seqids.
+
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
+use nfs4_tests::Scene;
+use nfs4_wire::flags::{open_result, share_deny};
+use nfs4_wire::{
+    CloseArgs, NetAddr, Op, OpenClaim, OpenConfirmArgs, RenewArgs, SetClientIdArgs,
+    SetClientIdConfirmArgs, SetClientIdResult, Status,
+};
+
+fn claim(name: &'static str) -> OpenClaim {
+    OpenClaim::Null(name.into())
+}
+
+fn set_client_id(options: &ClientOptions) -> Op {
+    SetClientIdArgs {
+        client: options.owner(),
+        callback_program: 0,
+        callback_address: NetAddr::default(),
+        callback_ident: 0,
+    }
+    .into()
+}
+
+#[tokio::test]
+async fn only_an_owner_s_first_open_needs_confirming() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
+    let second = owner
+        .open(&scene.root, "new", Open::write().create(0o644))
+        .await?;
+    assert_ne!(first.result.flags & open_result::CONFIRM, 0);
+    assert_eq!(first.stateid.seqid, first.result.stateid.seqid + 1);
+    assert_eq!(second.result.flags & open_result::CONFIRM, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unconfirmed_open_is_of_no_use() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let mut owner = scene.client.open_owner("a");
+    let mut file = owner
+        .open_unconfirmed(&scene.root, claim("file"), Open::write())
+        .await?;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::BAD_STATEID
+    );
+    owner.confirm(&mut file).await?;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_open_is_confirmed_once() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (mut owner, mut file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(owner.confirm(&mut file).await.status(), Status::BAD_STATEID);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_open_replaces_an_unconfirmed_one() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let mut owner = scene.client.open_owner("a");
+    owner
+        .open_unconfirmed(
+            &scene.root,
+            claim("file"),
+            Open::read().deny(share_deny::WRITE),
+        )
+        .await?;
+    owner.seqid = 77;
+    owner.open(&scene.root, "file", Open::read()).await?;
+    assert_eq!(
+        scene.open("b", "file", Open::write()).await.status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_resent_open_gets_the_same_reply_and_handle() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (owner, _) = scene.open("a", "file", Open::read()).await?;
+    let open = owner.open_args(claim("new"), Open::write().create_new(0o644));
+    let ops = [Op::PutRootFh, open.into(), Op::GetFh];
+    let first = scene.client.run(&ops).await?;
+    assert_eq!(scene.client.reconnect().await?.run(&ops).await?, first);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_resent_failure_fails_again() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (owner, _) = scene.open("a", "file", Open::read()).await?;
+    let open = owner.open_args(claim("late"), Open::read());
+    assert_eq!(
+        scene.on(&scene.root, open.clone()).await.status(),
+        Status::NOENT
+    );
+    scene.server.write_file("late", "");
+    assert_eq!(scene.on(&scene.root, open).await.status(), Status::NOENT);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_resent_confirm_gets_the_same_reply() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let mut owner = scene.client.open_owner("a");
+    let file = owner
+        .open_unconfirmed(&scene.root, claim("file"), Open::read())
+        .await?;
+    let confirm = OpenConfirmArgs {
+        stateid: file.stateid,
+        seqid: owner.seqid,
+    };
+    let first = scene.on(&scene.file, confirm.clone()).await?;
+    assert_eq!(scene.on(&scene.file, confirm).await?, first);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_resent_close_gets_the_same_reply() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (owner, file) = scene.open("a", "file", Open::read()).await?;
+    let close = CloseArgs {
+        seqid: owner.seqid,
+        stateid: file.stateid,
+    };
+    let first = scene.on(&scene.file, close.clone()).await?;
+    assert_eq!(scene.on(&scene.file, close).await?, first);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_seqid_out_of_order_is_refused_and_not_counted() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    for seqid in [owner.seqid + 1, owner.seqid - 2] {
+        assert_eq!(
+            scene
+                .on(
+                    &scene.file,
+                    CloseArgs {
+                        seqid,
+                        stateid: file.stateid
+                    }
+                )
+                .await
+                .status(),
+            Status::BAD_SEQID
+        );
+    }
+    assert_eq!(owner.close(&file).await.status(), Status::OK);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_open_uses_up_its_seqid() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        owner
+            .open(&scene.root, "absent", Open::read())
+            .await
+            .status(),
+        Status::NOENT
+    );
+    assert_eq!(owner.close(&file).await.status(), Status::OK);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let reply = scene
+        .client
+        .run([set_client_id(&ClientOptions::minor(0))])
+        .await?;
+    let &SetClientIdResult { client_id, confirm } = reply.get()?;
+    assert_eq!(
+        scene
+            .client
+            .run([RenewArgs { client_id }.into()])
+            .await
+            .status(),
+        Status::STALE_CLIENTID
+    );
+    let wrong = confirm.map(|byte| !byte);
+    assert_eq!(
+        scene
+            .client
+            .run([SetClientIdConfirmArgs {
+                client_id,
+                confirm: wrong
+            }
+            .into()])
+            .await
+            .status(),
+        Status::STALE_CLIENTID
+    );
+    for _ in 0..2 {
+        assert_eq!(
+            scene
+                .client
+                .run([SetClientIdConfirmArgs { client_id, confirm }.into()])
+                .await
+                .status(),
+            Status::OK
+        );
+    }
+    assert_eq!(
+        scene
+            .client
+            .run([RenewArgs { client_id }.into()])
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn setclientid_with_the_same_verifier_keeps_the_state() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (_, file) = scene.open("a", "file", Open::write()).await?;
+    let again = Client::connect(scene.server.address(), scene.client.options().clone()).await?;
+    assert_eq!(again.client_id(), scene.client.client_id());
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_user_cannot_take_a_client_s_name() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    scene.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        scene
+            .client
+            .as_user(1234, 1234)
+            .run([set_client_id(scene.client.options())])
+            .await
+            .status(),
+        Status::CLID_INUSE
+    );
+    Ok(())
+}

@@ -1,0 +1,252 @@
+//! Share reservations, upgrades and OPEN_DOWNGRADE.
+
+use nfs4_client::{Client, Open, Outcome, Result};
+use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_wire::flags::{share_access, share_deny};
+use nfs4_wire::{StateId, Status, TestStateIdArgs, TestStateIdResult};
+
+in_every_minor!(
+    every_pair_of_shares_conflicts_as_it_should,
+    a_share_binds_every_name_of_the_file,
+    a_share_binds_io_without_an_open,
+    a_second_open_upgrades_the_stateid,
+    a_denied_upgrade_leaves_the_open_as_it_was,
+    a_downgrade_gives_up_access_and_denial,
+    a_downgrade_adds_nothing,
+    a_rebooted_client_loses_its_shares,
+);
+
+with_sessions!(seqid_zero_means_the_latest, test_stateid_judges_each_one,);
+
+async fn every_pair_of_shares_conflicts_as_it_should(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let shares = || (1..=3).flat_map(|access| (0..=3).map(move |deny| (access, deny)));
+    let mut holder = scene.client.open_owner("a");
+    let mut rival = scene.server.client(minor).await.open_owner("a");
+    for (held_access, held_deny) in shares() {
+        let held = holder
+            .open(&scene.root, "file", Open::new(held_access).deny(held_deny))
+            .await?;
+        for (access, deny) in shares() {
+            let opened = rival
+                .open(&scene.root, "file", Open::new(access).deny(deny))
+                .await;
+            let conflict = access & held_deny != 0 || deny & held_access != 0;
+            let expected = if conflict {
+                Status::SHARE_DENIED
+            } else {
+                Status::OK
+            };
+            assert_eq!(
+                opened.status(),
+                expected,
+                "{access}/{deny} against {held_access}/{held_deny}"
+            );
+            if let Ok(file) = opened {
+                rival.close(&file).await?;
+            }
+        }
+        holder.close(&held).await?;
+    }
+    Ok(())
+}
+
+async fn a_share_binds_every_name_of_the_file(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.client.link(&scene.file, &scene.root, "twin").await?;
+    scene
+        .open("a", "file", Open::read().deny(share_deny::WRITE))
+        .await?;
+    assert_eq!(
+        scene.open("b", "twin", Open::write()).await.status(),
+        Status::SHARE_DENIED
+    );
+    Ok(())
+}
+
+async fn a_share_binds_io_without_an_open(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene
+        .open("a", "file", Open::read().deny(share_deny::BOTH))
+        .await?;
+    assert_eq!(
+        scene.write(&scene.file, StateId::ANONYMOUS).await.status(),
+        Status::LOCKED
+    );
+    assert_eq!(
+        scene
+            .write(&scene.file, StateId::READ_BYPASS)
+            .await
+            .status(),
+        Status::LOCKED
+    );
+    assert_eq!(
+        scene
+            .client
+            .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+            .await
+            .status(),
+        Status::LOCKED
+    );
+    Ok(())
+}
+
+async fn a_second_open_upgrades_the_stateid(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
+    let second = owner.open(&scene.root, "file", Open::write()).await?;
+    assert_eq!(
+        second.stateid,
+        StateId {
+            seqid: first.stateid.seqid + 1,
+            ..first.stateid
+        }
+    );
+    assert_eq!(
+        scene.write(&scene.file, second.stateid).await.status(),
+        Status::OK
+    );
+    assert_eq!(
+        scene.write(&scene.file, first.stateid).await.status(),
+        Status::OLD_STATEID
+    );
+    owner.close(&second).await?;
+    assert_eq!(
+        scene
+            .open("b", "file", Open::read().deny(share_deny::BOTH))
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+async fn a_denied_upgrade_leaves_the_open_as_it_was(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    scene
+        .open("b", "file", Open::read().deny(share_deny::WRITE))
+        .await?;
+    assert_eq!(
+        owner
+            .open(&scene.root, "file", Open::write())
+            .await
+            .status(),
+        Status::SHARE_DENIED
+    );
+    assert_eq!(
+        scene
+            .client
+            .read(&scene.file, file.stateid, 0, 1)
+            .await
+            .status(),
+        Status::OK
+    );
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::OPENMODE
+    );
+    Ok(())
+}
+
+async fn a_downgrade_gives_up_access_and_denial(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
+    let mut file = owner
+        .open(&scene.root, "file", Open::write().deny(share_deny::WRITE))
+        .await?;
+    owner
+        .downgrade(&mut file, share_access::READ, share_deny::NONE)
+        .await?;
+    assert_eq!(
+        scene.write(&scene.file, file.stateid).await.status(),
+        Status::OPENMODE
+    );
+    assert_eq!(
+        scene
+            .open("b", "file", Open::write().deny(share_deny::WRITE))
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+async fn a_downgrade_adds_nothing(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, mut file) = scene.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        owner
+            .downgrade(&mut file, share_access::BOTH, share_deny::NONE)
+            .await
+            .status(),
+        Status::INVAL
+    );
+    assert_eq!(
+        owner
+            .downgrade(&mut file, share_access::READ, share_deny::READ)
+            .await
+            .status(),
+        Status::INVAL
+    );
+    owner.close(&file).await?;
+    Ok(())
+}
+
+async fn seqid_zero_means_the_latest(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
+    owner.open(&scene.root, "file", Open::write()).await?;
+    assert_eq!(
+        scene
+            .write(
+                &scene.file,
+                StateId {
+                    seqid: 0,
+                    ..first.stateid
+                }
+            )
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
+
+async fn test_stateid_judges_each_one(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (_, open) = scene.open("a", "file", Open::read()).await?;
+    let (mut owner, closed) = scene.open("b", "file", Open::read()).await?;
+    owner.close(&closed).await?;
+    let stateids = vec![open.stateid, closed.stateid];
+    let reply = scene
+        .client
+        .run([TestStateIdArgs { stateids }.into()])
+        .await?;
+    assert_eq!(
+        reply.get::<TestStateIdResult>()?.statuses,
+        [Status::OK, Status::BAD_STATEID]
+    );
+    Ok(())
+}
+
+async fn a_rebooted_client_loses_its_shares(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene
+        .open("a", "file", Open::read().deny(share_deny::BOTH))
+        .await?;
+    let rebooted = Client::connect(
+        scene.server.address(),
+        scene.client.options().clone().rebooted(),
+    )
+    .await?;
+    assert_eq!(
+        rebooted
+            .open_owner("b")
+            .open(&scene.root, "file", Open::write())
+            .await
+            .status(),
+        Status::OK
+    );
+    Ok(())
+}
