@@ -4,6 +4,8 @@
 //! in `ops` asks the state, then the export, and appends its result to the reply.
 
 mod attributes;
+#[allow(dead_code)]
+mod callbacks;
 mod compound;
 mod config;
 mod host;
@@ -14,6 +16,7 @@ mod ops;
 mod random;
 mod server;
 mod service;
+#[allow(dead_code)]
 mod store;
 mod transport;
 mod workers;

@@ -7,6 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::host::State;
 use crate::store::{Identity, StateDirectory};
+use crate::transport::DuplicateCache;
 use crate::workers::Workers;
 use crate::{Config, Instruments, StartError, limits, random};
 
@@ -14,6 +15,7 @@ pub(crate) struct Service {
     pub(crate) workers: Workers,
     pub(crate) state: State,
     pub(crate) exports: Exports,
+    pub(crate) duplicates: DuplicateCache,
     pub(crate) identity: Identity,
     pub(crate) instruments: Instruments,
     /// Locked against a second server for as long as a request may run.
@@ -41,6 +43,7 @@ impl Service {
             workers: Workers::new(limits::WORKERS_PER_FILE_SYSTEM),
             state: State::new(state),
             exports,
+            duplicates: DuplicateCache::new(),
             identity,
             instruments: config.instruments,
             _directory: directory,
@@ -51,6 +54,7 @@ impl Service {
     pub(crate) fn tick(&self) {
         self.state.tick(now());
         self.exports.sweep();
+        self.duplicates.expire();
     }
 }
 

@@ -5,27 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::identity::{FORMAT, Identity, Unreadable};
+use super::identity::{Identity, Unreadable};
+use super::record_file::RecordFile;
+use super::{RecordStore, StoreError};
 
 const IDENTITY_FILE: &str = "identity";
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("cannot use the state directory {0}: {1}; choose another with --state-dir")]
-    Io(PathBuf, io::Error),
-    #[error("another nfs4d is using the state directory {0}; choose another with --state-dir")]
-    Locked(PathBuf),
-    #[error(
-        "{0} is damaged and was left as it is; restore it from a backup, or move the state \
-         directory away, after which clients must mount again"
-    )]
-    DamagedIdentity(PathBuf),
-    #[error(
-        "the state directory {0} has format {1}, and this nfs4d knows up to {FORMAT}; \
-         run the newer nfs4d that wrote it"
-    )]
-    Newer(PathBuf, u32),
-}
+const RECORDS_FILE: &str = "clients.redb";
 
 pub(crate) struct StateDirectory {
     path: PathBuf,
@@ -61,7 +46,8 @@ impl StateDirectory {
             }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let identity = Identity::generate().map_err(failed)?;
-                self.write_atomically(&file, identity.to_text().as_bytes())
+                let text = identity.to_text();
+                self.create_atomically(&file, |mut draft| draft.write_all(text.as_bytes()))
                     .map_err(failed)?;
                 tracing::info!(
                     "made a new handle key in {}; clients that mounted under another key must \
@@ -74,12 +60,32 @@ impl StateDirectory {
         }
     }
 
-    fn write_atomically(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+    /// Opens the recovery records, of which on first use there are none.
+    pub(crate) fn records(&self) -> Result<Box<dyn RecordStore>, StoreError> {
+        let file = self.path.join(RECORDS_FILE);
+        let failed = |error| StoreError::Io(self.path.clone(), error);
+        match fs::symlink_metadata(&file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.create_atomically(&file, RecordFile::initialize)
+            }
+            // The run that made it may have been killed before it synced the name.
+            found => found.and_then(|_| self.directory.sync_all()),
+        }
+        .map_err(failed)?;
+        Ok(Box::new(RecordFile::open(file)?))
+    }
+
+    /// After a crash the file is whole or absent, so one that is empty or cut short is damaged.
+    fn create_atomically(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(File) -> io::Result<()>,
+    ) -> io::Result<()> {
         let draft = path.with_extension("new");
         let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let mut file = options.open(&draft)?;
-        file.write_all(contents)?;
+        options.read(true).write(true).create(true).truncate(true);
+        let file = options.mode(0o600).open(&draft)?;
+        fill(file.try_clone()?)?;
         file.sync_all()?;
         fs::rename(draft, path)?;
         self.directory.sync_all()

@@ -1,8 +1,13 @@
 //! What the server keeps across restarts.
 
 mod directory;
+mod error;
 mod identity;
+mod record_file;
+mod record_format;
+mod records;
 
 pub(crate) use directory::StateDirectory;
-pub use directory::StoreError;
+pub use error::StoreError;
 pub(crate) use identity::Identity;
+pub(crate) use records::{RecordChange, RecordStore, Recorded, StoredClient};

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::rpc;
+use super::{Calls, rpc};
 use crate::limits;
 use crate::log_limit::limited;
 use crate::service::Service;
@@ -33,6 +33,7 @@ pub(crate) struct Connection {
     pub(crate) id: u64,
     pub(crate) peer: SocketAddr,
     pub(crate) service: Arc<Service>,
+    pub(crate) calls: Arc<Calls>,
     socket: OwnedWriteHalf,
     outbox: Outbox,
     requests_in_flight: AtomicUsize,
@@ -61,6 +62,7 @@ impl Connection {
             id,
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
             service,
+            calls: Arc::default(),
             socket,
             outbox: Outbox::default(),
             requests_in_flight: AtomicUsize::new(0),
@@ -74,6 +76,7 @@ impl Connection {
             Err(error) = connection.send_what_did_not_fit() => Err(error.into()),
             () = connection.broken.notified() => Ok(()),
         };
+        connection.calls.close();
         match outcome {
             Ok(()) | Err(Hangup::Io(_)) => {}
             Err(cause) => limited!(warn, "closed the connection from {peer}: {cause}"),
@@ -101,7 +104,8 @@ impl Connection {
                 tokio::task::coop::consume_budget().await;
             }
         }
-        // A peer that has only stopped sending still gets its replies.
+        // A peer that has only stopped sending still gets its replies, but can answer no call.
+        self.calls.close();
         let in_flight = || self.requests_in_flight.load(SeqCst) + self.outbox.unsent_bytes();
         self.pause_until(|| in_flight() == 0).await;
         Ok(())

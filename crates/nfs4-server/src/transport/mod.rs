@@ -1,11 +1,17 @@
 //! ONC RPC over TCP.
 
+mod calls;
 mod connection;
+mod duplicates;
 mod inbox;
 mod listener;
+mod outbound;
 mod outbox;
 mod rpc;
 
+pub(crate) use calls::{Calls, Counted, Expected};
 pub(crate) use connection::Connection;
+pub(crate) use duplicates::DuplicateCache;
 pub(crate) use listener::accept_connections;
 pub use listener::listen;
+pub(crate) use outbound::Outbound;

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures_lite::FutureExt;
 use nfs4_wire::rpc::{AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader};
 use nfs4_wire::{
-    CompoundHeader, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL, Reader, record,
+    CompoundHeader, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL, Reader, Segments, record,
 };
 
 use super::connection::{Connection, Hangup};
+use super::duplicates::Admission;
 use crate::compound::Compound;
 use crate::limits;
 use crate::log_limit::limited;
@@ -20,7 +21,10 @@ pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(),
     let mut reader = Reader::new(record);
     let answer = match CallHeader::decode(&mut reader) {
         Err(CallError::NotRpc) => return Err(Hangup::NotRpc),
-        Err(CallError::IsReply { .. }) => return Ok(()),
+        Err(CallError::IsReply { xid }) => {
+            connection.calls.deliver(xid, reader.record().clone());
+            return Ok(());
+        }
         Err(CallError::Rejected { xid, rejection }) => ReplyHeader::rejected(xid, rejection),
         Ok(call) => match procedure(connection, &call, &mut reader) {
             Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
@@ -83,9 +87,23 @@ fn start_compound(
     let bytes = operations.record().len();
     connection.request_started(bytes);
     Task::start(Arc::clone(connection), |task| async move {
+        let connection = &task.owner;
+        let duplicates = &connection.service.duplicates;
+        let key = duplicates.key(connection.peer, &call, &header, &operations);
+        let original = match key.map(|key| duplicates.admit(key)) {
+            None => None,
+            Some(Admission::First(original)) => Some(original),
+            Some(Admission::Duplicate(reply)) => {
+                let reply = reply.await.map(|record| Segments::from_iter([record]));
+                return connection.request_ended(bytes, reply.ok());
+            }
+        };
         let mut compound = Compound::new(&task, call, header, operations);
         let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
         drop(compound);
-        task.owner.request_ended(bytes, reply.ok());
+        if let (Some(original), Ok(reply)) = (original, &reply) {
+            original.finish(reply);
+        }
+        connection.request_ended(bytes, reply.ok());
     });
 }

@@ -1,0 +1,62 @@
+//! The connections that are bound to a session's back channel.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::transport::{Connection, Counted};
+
+/// Binding one more forgets the oldest.
+const CONNECTIONS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Bindings {
+    newest_first: Mutex<Vec<Binding>>,
+    /// Each connection takes itself out of this count as it closes.
+    open: Arc<AtomicUsize>,
+    ever_had_one: AtomicBool,
+}
+
+struct Binding {
+    id: u64,
+    connection: Weak<Connection>,
+    counted: Counted,
+}
+
+impl Bindings {
+    pub(super) fn bind(&self, connection: &Arc<Connection>) {
+        if let Some(counted) = connection.calls.count_while_open(&self.open) {
+            let id = connection.id;
+            let binding = Binding {
+                id,
+                connection: Arc::downgrade(connection),
+                counted,
+            };
+            let mut bindings = self.newest_first.lock();
+            bindings.retain(|other| other.id != id && other.counted.is_open());
+            bindings.truncate(CONNECTIONS - 1);
+            bindings.insert(0, binding);
+        }
+        self.ever_had_one.store(true, SeqCst);
+    }
+
+    pub(super) fn unbind(&self, id: u64) {
+        self.newest_first.lock().retain(|binding| binding.id != id);
+    }
+
+    pub(super) fn any_is_open(&self) -> bool {
+        self.open.load(SeqCst) > 0
+    }
+
+    pub(super) fn ever_had_one(&self) -> bool {
+        self.ever_had_one.load(SeqCst)
+    }
+
+    pub(super) fn newest(&self) -> Option<Arc<Connection>> {
+        let bindings = self.newest_first.lock();
+        let mut open = bindings.iter().filter(|binding| binding.counted.is_open());
+        open.find_map(|binding| binding.connection.upgrade())
+    }
+}

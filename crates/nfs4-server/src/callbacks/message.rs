@@ -1,0 +1,59 @@
+//! Callbacks and their replies as bytes.
+
+use bytes::Bytes;
+use nfs4_wire::callback::{CALLBACK_VERSION, CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult};
+use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, ReplyHeader};
+use nfs4_wire::{PROC_COMPOUND, PROC_NULL, Reader, Segments, Status, record};
+
+use super::CallbackError;
+
+pub(super) const GARBLED: CallbackError = CallbackError::Refused(Status::BADXDR);
+
+/// The client's RPC program, and whom to call it as.
+#[derive(Clone)]
+pub(super) struct Program {
+    pub(super) number: u32,
+    pub(super) credential: Credential,
+}
+
+impl Program {
+    /// The record of a CB_COMPOUND, or without one of CB_NULL.
+    pub(super) fn encode(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> Segments {
+        let mut writer = record::begin();
+        writer.put(&CallHeader {
+            xid,
+            program: self.number,
+            version: CALLBACK_VERSION,
+            procedure: compound.map_or(PROC_NULL, |_| PROC_COMPOUND),
+            credential: self.credential.clone(),
+            verifier: OpaqueAuth::NONE,
+        });
+        if let Some(compound) = compound {
+            writer.put(compound);
+        }
+        record::finish(writer)
+    }
+}
+
+/// What follows the RPC header of a call that was accepted.
+pub(super) fn accepted(reply: Bytes) -> Result<Reader, CallbackError> {
+    let mut reader = Reader::new(reply);
+    let header: ReplyHeader = reader.get().map_err(|_| GARBLED)?;
+    header.outcome.map_err(|_| CallbackError::Down)?;
+    Ok(reader)
+}
+
+/// The result of `op`, which was the last in its CB_COMPOUND and stood at `index`.
+pub(super) fn result_of(
+    op: &CbOp,
+    index: usize,
+    reply: CbCompoundResult,
+) -> Result<CbOpResult, CallbackError> {
+    if !reply.status.is_ok() {
+        return Err(CallbackError::Refused(reply.status));
+    }
+    let result = reply.results.into_iter().nth(index);
+    result
+        .filter(|result| result.opcode() == op.opcode() && result.status().is_ok())
+        .ok_or(GARBLED)
+}

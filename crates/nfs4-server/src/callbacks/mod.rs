@@ -1,0 +1,137 @@
+//! Calling a client: over its session's connections, or in 4.0 at the address that it gave.
+
+mod address;
+mod bindings;
+mod message;
+mod session;
+mod slots;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nfs4_wire::callback::{CbOp, CbOpResult};
+use nfs4_wire::{
+    BackchannelCtlArgs, CreateSessionArgs, NetAddr, SessionId, SetClientIdArgs, Status,
+};
+use tokio::runtime::Handle;
+
+use crate::transport::Connection;
+use address::AddressChannel;
+use session::SessionChannel;
+
+/// The way to one session's client, or to the client of one SETCLIENTID.
+///
+/// A method that is meant for the other kind does nothing.
+pub(crate) struct BackChannel(Route);
+
+enum Route {
+    Session(Box<SessionChannel>),
+    Address(Arc<AddressChannel>),
+}
+
+/// The request whose reply a callback may overtake (RFC 8881 section 2.10.6.3).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Referring {
+    pub(crate) session: SessionId,
+    pub(crate) slot: u32,
+    pub(crate) sequence: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CallbackError {
+    /// There is no connection, or the client rejects the program or the credentials.
+    #[error("the client cannot be called")]
+    Down,
+    #[error("the client did not answer in time")]
+    TimedOut,
+    /// The client's status. Also BADXDR for a reply that makes no sense, and REQ_TOO_BIG or
+    /// TOO_MANY_OPS for a call that the session's limits kept from being sent.
+    #[error("the callback failed with {0}")]
+    Refused(Status),
+}
+
+impl BackChannel {
+    /// Takes its limits from `args.back_channel`.
+    pub(crate) fn for_session(minor: u32, args: &CreateSessionArgs) -> Arc<Self> {
+        let channel = SessionChannel::new(minor, args);
+        Arc::new(Self(Route::Session(Box::new(channel))))
+    }
+
+    /// Stays down for good unless `args` names a port at `peer`.
+    pub(crate) fn for_address(peer: IpAddr, args: &SetClientIdArgs) -> Arc<Self> {
+        let channel = AddressChannel::new(peer, args);
+        Arc::new(Self(Route::Address(Arc::new(channel))))
+    }
+
+    /// Only the first id counts. Until then calls fail as `Down`.
+    pub(crate) fn set_session(&self, id: SessionId) {
+        if let Route::Session(channel) = &self.0 {
+            channel.set_id(id);
+        }
+    }
+
+    pub(crate) fn bind(&self, connection: &Arc<Connection>) {
+        if let Route::Session(channel) = &self.0 {
+            channel.bindings.bind(connection);
+        }
+    }
+
+    pub(crate) fn unbind(&self, connection_id: u64) {
+        if let Route::Session(channel) = &self.0 {
+            channel.bindings.unbind(connection_id);
+        }
+    }
+
+    pub(crate) fn control(&self, args: &BackchannelCtlArgs) {
+        if let Route::Session(channel) = &self.0 {
+            channel.set_program(args.callback_program, &args.callback_security);
+        }
+    }
+
+    /// What SETCLIENTID gave, whether or not it is ever dialled.
+    pub(crate) fn address(&self) -> NetAddr {
+        match &self.0 {
+            Route::Session(_) => NetAddr::default(),
+            Route::Address(channel) => channel.given.clone(),
+        }
+    }
+
+    /// Sends CB_NULL in the background. Its answer brings a 4.0 channel up.
+    pub(crate) fn probe(self: &Arc<Self>, runtime: &Handle) {
+        if let Route::Address(channel) = &self.0 {
+            channel.probe(runtime);
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        match &self.0 {
+            Route::Session(channel) => channel.is_up(),
+            Route::Address(channel) => channel.is_up(),
+        }
+    }
+
+    /// Whether it ever had a connection. In 4.0 that takes an answer.
+    pub(crate) fn was_bound(&self) -> bool {
+        match &self.0 {
+            Route::Session(channel) => channel.bindings.ever_had_one(),
+            Route::Address(channel) => channel.was_up(),
+        }
+    }
+
+    /// Runs one operation at the client, more than once if a connection is lost. The result is
+    /// of that operation, and never `Failed`. Poll it on the runtime; drop it at any time.
+    pub(crate) async fn call(
+        &self,
+        op: CbOp,
+        referring: Option<Referring>,
+        timeout: Duration,
+    ) -> Result<CbOpResult, CallbackError> {
+        match &self.0 {
+            Route::Session(channel) => tokio::time::timeout(timeout, channel.call(&op, referring))
+                .await
+                .unwrap_or(Err(CallbackError::TimedOut)),
+            Route::Address(channel) => channel.call(op, timeout).await,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! A session's back channel (RFC 8881 sections 2.10.6 and 20.9).
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nfs4_wire::callback::{
+    CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult, CbSequenceArgs, ReferringCall,
+    ReferringCalls,
+};
+use nfs4_wire::record::MARK_SIZE;
+use nfs4_wire::rpc::{AuthSys, Credential};
+use nfs4_wire::{CallbackSecurity, ChannelAttrs, CreateSessionArgs, SessionId, Status};
+use parking_lot::Mutex;
+
+use super::bindings::Bindings;
+use super::message::{self, GARBLED, Program};
+use super::slots::{Slot, Slots};
+use super::{CallbackError, Referring};
+
+/// The pause after CB_SEQUENCE answers DELAY doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// A client that takes more new sequence ids than this for retries is not asked again.
+const REPLAYS: usize = 3;
+
+pub(super) struct SessionChannel {
+    pub(super) bindings: Bindings,
+    minor: u32,
+    id: OnceLock<SessionId>,
+    limits: ChannelAttrs,
+    slots: Slots,
+    /// `None` if the client offered no credentials that the server can use.
+    program: Mutex<Option<Program>>,
+    has_program: AtomicBool,
+}
+
+impl SessionChannel {
+    pub(super) fn new(minor: u32, args: &CreateSessionArgs) -> Self {
+        let channel = Self {
+            bindings: Bindings::default(),
+            minor,
+            id: OnceLock::new(),
+            limits: args.back_channel,
+            slots: Slots::new(args.back_channel.max_requests),
+            program: Mutex::default(),
+            has_program: AtomicBool::new(false),
+        };
+        channel.set_program(args.callback_program, &args.callback_security);
+        channel
+    }
+
+    pub(super) fn set_id(&self, id: SessionId) {
+        let _ = self.id.set(id);
+    }
+
+    pub(super) fn set_program(&self, number: u32, offered: &[CallbackSecurity]) {
+        let credential = offered.iter().find_map(|security| match security {
+            CallbackSecurity::None => Some(Credential::None),
+            CallbackSecurity::Sys(sys) => Some(Credential::Sys(AuthSys {
+                machine_name: Bytes::copy_from_slice(&sys.machine_name),
+                ..sys.clone()
+            })),
+            CallbackSecurity::Gss(_) => None,
+        });
+        let mut program = self.program.lock();
+        *program = credential.map(|credential| Program { number, credential });
+        self.has_program.store(program.is_some(), SeqCst);
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.has_program.load(SeqCst) && self.bindings.any_is_open()
+    }
+
+    pub(super) async fn call(
+        &self,
+        op: &CbOp,
+        referring: Option<Referring>,
+    ) -> Result<CbOpResult, CallbackError> {
+        if !self.is_up() {
+            return Err(CallbackError::Down);
+        }
+        if self.limits.max_operations < 2 {
+            return Err(CallbackError::Refused(Status::TOO_MANY_OPS));
+        }
+        loop {
+            let mut slot = self.slots.acquire().await;
+            match self.call_in(&mut slot, op, referring).await {
+                Err(CallbackError::Refused(Status::BADSLOT)) if slot.id > 0 => {
+                    self.slots.set_highest(slot.id - 1);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn call_in(
+        &self,
+        slot: &mut Slot<'_>,
+        op: &CbOp,
+        referring: Option<Referring>,
+    ) -> Result<CbOpResult, CallbackError> {
+        if slot.position.in_doubt {
+            // Under the old id the client might answer from its cache, and never see `op`.
+            // CB_SEQUENCE alone uses that id up, whether it counts as new or as a retry.
+            self.sequenced(slot, None, None).await?;
+        }
+        for _ in 0..REPLAYS {
+            let reply = self.sequenced(slot, Some(op), referring).await?;
+            if !is_retry(reply.status) {
+                return message::result_of(op, 1, reply);
+            }
+        }
+        Err(CallbackError::Refused(Status::RETRY_UNCACHED_REP))
+    }
+
+    /// Sends until the client has used up the slot's sequence id, and advances the slot.
+    async fn sequenced(
+        &self,
+        slot: &mut Slot<'_>,
+        op: Option<&CbOp>,
+        referring: Option<Referring>,
+    ) -> Result<CbCompoundResult, CallbackError> {
+        let mut pause = FIRST_PAUSE;
+        let mut before_reset = None;
+        loop {
+            let was_in_doubt = slot.position.in_doubt;
+            let Some(reply) = self.exchange(slot, op, referring).await? else {
+                continue;
+            };
+            let status = match reply.results.first() {
+                Some(CbOpResult::Sequence(result)) => {
+                    let sent = (self.id.get(), slot.id, slot.position.sequence);
+                    if (Some(&result.session_id), result.slot, result.sequence_id) != sent {
+                        return Err(GARBLED);
+                    }
+                    let highest = result.target_highest_slot.min(result.highest_slot);
+                    self.slots.set_highest(highest);
+                    slot.advance();
+                    return Ok(reply);
+                }
+                _ if reply.status.is_ok() => return Err(GARBLED),
+                _ => reply.status,
+            };
+            if is_retry(status) {
+                slot.advance();
+                return Ok(reply);
+            }
+            // A CB_SEQUENCE that fails leaves the client's slot as it was.
+            slot.position.in_doubt = was_in_doubt;
+            match status {
+                Status::DELAY => {
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                // As knfsd does: a client that has lost count most likely started afresh.
+                Status::SEQ_MISORDERED if slot.position.sequence != 1 => {
+                    before_reset = Some(slot.position);
+                    slot.position.sequence = 1;
+                }
+                _ => {
+                    slot.position = before_reset.unwrap_or(slot.position);
+                    return Err(CallbackError::Refused(status));
+                }
+            }
+        }
+    }
+
+    /// One call on the newest connection, which leaves the slot in doubt. `None` if the
+    /// connection closed before the reply.
+    async fn exchange(
+        &self,
+        slot: &mut Slot<'_>,
+        op: Option<&CbOp>,
+        referring: Option<Referring>,
+    ) -> Result<Option<CbCompoundResult>, CallbackError> {
+        let program = self.program.lock().clone().ok_or(CallbackError::Down)?;
+        let session_id = *self.id.get().ok_or(CallbackError::Down)?;
+        let connection = self.bindings.newest().ok_or(CallbackError::Down)?;
+        let Some(expected) = connection.calls.expect() else {
+            return Ok(None);
+        };
+        let encode_within_limit = |referring| {
+            let compound = self.compound(session_id, slot, op, referring);
+            let record = program.encode(expected.xid, Some(&compound));
+            let size = record.iter().map(Bytes::len).sum::<usize>() - MARK_SIZE;
+            (size <= self.limits.max_request_size as usize).then_some(record)
+        };
+        // A recall that may come too early is better than none.
+        let record = encode_within_limit(referring)
+            .or_else(|| encode_within_limit(None))
+            .ok_or(CallbackError::Refused(Status::REQ_TOO_BIG))?;
+        slot.position.in_doubt = true;
+        connection.send(record);
+        drop(connection);
+        let Some(reply) = expected.reply().await else {
+            return Ok(None);
+        };
+        let reply = message::accepted(reply)?.get().map_err(|_| GARBLED)?;
+        Ok(Some(reply))
+    }
+
+    fn compound(
+        &self,
+        session_id: SessionId,
+        slot: &Slot<'_>,
+        op: Option<&CbOp>,
+        referring: Option<Referring>,
+    ) -> CbCompoundArgs {
+        let referring = referring.map(|referring| ReferringCalls {
+            session_id: referring.session,
+            calls: vec![ReferringCall {
+                sequence_id: referring.sequence,
+                slot: referring.slot,
+            }],
+        });
+        let mut ops = vec![CbOp::Sequence(CbSequenceArgs {
+            session_id,
+            sequence_id: slot.position.sequence,
+            slot: slot.id,
+            highest_slot: self.slots.highest_in_use(),
+            // Every callback can safely run twice.
+            cache_this: false,
+            referring_calls: Vec::from_iter(referring),
+        })];
+        ops.extend(op.cloned());
+        CbCompoundArgs {
+            tag: Bytes::new(),
+            minor: self.minor,
+            callback_ident: 0,
+            ops,
+        }
+    }
+}
+
+/// Whether the client had already seen the sequence id, and has no result to give.
+fn is_retry(status: Status) -> bool {
+    matches!(status, Status::RETRY_UNCACHED_REP | Status::SEQ_FALSE_RETRY)
+}

@@ -1,0 +1,100 @@
+//! The slots of a back channel, of which the server is the requester.
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// The most that are used, however many the client offers.
+const SLOTS: u32 = 16;
+
+pub(super) struct Slots {
+    table: Mutex<Table>,
+    changed: Notify,
+}
+
+struct Table {
+    /// `None` while a call has it.
+    slots: Vec<Option<Position>>,
+    /// How many the client wants used.
+    usable: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    /// The sequence id to send next.
+    pub(super) sequence: u32,
+    /// It was sent and not answered, so the client may or may not have used it up.
+    pub(super) in_doubt: bool,
+}
+
+impl Slots {
+    pub(super) fn new(offered: u32) -> Self {
+        let usable = offered.clamp(1, SLOTS) as usize;
+        let unused = Position {
+            sequence: 1,
+            in_doubt: false,
+        };
+        let slots = vec![Some(unused); usable];
+        Self {
+            table: Mutex::new(Table { slots, usable }),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(super) async fn acquire(&self) -> Slot<'_> {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(slot) = self.try_acquire() {
+                return slot;
+            }
+            changed.await;
+        }
+    }
+
+    /// The lowest free one. One in doubt comes last, as the client may still be busy with it.
+    fn try_acquire(&self) -> Option<Slot<'_>> {
+        let mut table = self.table.lock();
+        let (index, position) = (0..table.usable)
+            .filter_map(|index| Some((index, table.slots[index]?)))
+            .min_by_key(|(_, position)| position.in_doubt)?;
+        table.slots[index] = None;
+        Some(Slot {
+            slots: self,
+            id: index as u32,
+            position,
+        })
+    }
+
+    pub(super) fn highest_in_use(&self) -> u32 {
+        let table = self.table.lock();
+        table.slots.iter().rposition(Option::is_none).unwrap_or(0) as u32
+    }
+
+    pub(super) fn set_highest(&self, highest: u32) {
+        let mut table = self.table.lock();
+        table.usable = (table.slots.len() - 1).min(highest as usize) + 1;
+    }
+}
+
+/// One call's slot. Dropping it frees the slot, at the position that it has then.
+pub(super) struct Slot<'a> {
+    slots: &'a Slots,
+    pub(super) id: u32,
+    pub(super) position: Position,
+}
+
+impl Slot<'_> {
+    /// The client has used up the sequence id.
+    pub(super) fn advance(&mut self) {
+        self.position = Position {
+            sequence: self.position.sequence.wrapping_add(1),
+            in_doubt: false,
+        };
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.slots.table.lock().slots[self.id as usize] = Some(self.position);
+        self.slots.changed.notify_waiters();
+    }
+}
