@@ -289,7 +289,7 @@ async fn an_unknown_owner_is_badowner(minor: u32) -> Result<()> {
 }
 
 async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let scene = Scene::with(Setup::privileged(), minor).await?;
     assert_eq!(
         scene
             .client
@@ -303,7 +303,7 @@ async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
 }
 
 async fn ids_without_a_name_stay_numbers(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let scene = Scene::with(Setup::privileged(), minor).await?;
     let ids = Attributes {
         owner: Some("54321".into()),
         owner_group: Some("54322".into()),

@@ -127,12 +127,7 @@ async fn sigterm_stops_it_though_a_client_has_a_file_open() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn it_warns_when_a_squashed_root_cannot_write() {
-    let mut server = Setup {
-        user: None,
-        ..Setup::default()
-    }
-    .options("root_squash")
-    .start();
+    let mut server = Setup::privileged().options("root_squash").start();
     assert!(!server.log().contains("no_root_squash"));
     server.chmod("", 0o755);
     server.restart();

@@ -33,22 +33,13 @@ in_every_minor!(
     a_supplementary_group_counts_unless_it_is_squashed,
 );
 
-/// A server that can act as any user.
-fn as_root(options: &str) -> Setup {
-    Setup {
-        user: None,
-        ..Setup::default()
-    }
-    .options(options)
-}
-
 /// The uid and gid of a file that each credential creates.
 async fn owners<const N: usize>(
     minor: u32,
     options: &str,
     credentials: [Credential; N],
 ) -> Result<Vec<(u32, u32)>> {
-    let scene = Scene::with(as_root(options), minor).await?;
+    let scene = Scene::with(Setup::privileged().options(options), minor).await?;
     let mut owners = Vec::new();
     for credential in credentials {
         let name = owners.len().to_string();
@@ -273,7 +264,7 @@ async fn a_supplementary_group_counts_unless_it_is_squashed(minor: u32) -> Resul
         ("no_root_squash", Status::OK),
         ("root_squash", Status::ACCESS),
     ] {
-        let scene = Scene::with(as_root(options), minor).await?;
+        let scene = Scene::with(Setup::privileged().options(options), minor).await?;
         scene.server.chmod("file", 0o040);
         let member = AuthSys {
             uid: 1234,

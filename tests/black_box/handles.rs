@@ -51,7 +51,11 @@ async fn handles_and_ids_survive_a_crash(minor: u32) -> Result<()> {
         }
         restart(&mut scene).await?;
         for (file, attributes) in before {
-            assert_eq!(scene.client.getattr(&file, &wanted).await?, attributes);
+            let mut after = scene.client.getattr(&file, &wanted).await?;
+            // Where ctime only ticks, a restart may move it forward.
+            assert!(after.change >= attributes.change);
+            after.change = attributes.change;
+            assert_eq!(after, attributes);
         }
     }
     Ok(())

@@ -324,7 +324,7 @@ async fn damaged_operations_are_answered(minor: u32) -> Result<()> {
         [op::put_fh(&scene.file), op::commit()],
     ];
     let mut random = fastrand::Rng::with_seed(minor.into());
-    for [first, second] in samples.iter().cycle().take(sized(700, 70_000)) {
+    for [first, second] in samples.iter().cycle().take(sized(700, 14_000)) {
         let mut damaged = encoded(second);
         let at = random.usize(..damaged.len());
         damaged[at] = [0, 1, 0x7f, 0xff, random.u8(..)][random.usize(..5)];

@@ -1,7 +1,7 @@
 //! READ, WRITE and COMMIT.
 
 use nfs4_client::{Open, Outcome, Result, op};
-use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_tests::{Scene, Setup, in_every_minor, with_sessions};
 use nfs4_wire::{
     Attributes, CloseArgs, Op, OpenClaim, ReadResult, Stability, StateId, Status, attr,
 };
@@ -286,7 +286,7 @@ async fn one_compound_opens_writes_and_closes(minor: u32) -> Result<()> {
 }
 
 async fn a_cached_descriptor_grants_nothing_to_another_user(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let scene = Scene::with(Setup::privileged(), minor).await?;
     scene.server.chmod("file", 0o600);
     scene.write(&scene.file, StateId::ANONYMOUS).await?;
     let user = scene.client.as_user(1234, 1234);

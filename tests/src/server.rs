@@ -44,6 +44,14 @@ impl Default for Setup {
 }
 
 impl Setup {
+    /// For tests that need root in the server, whatever `NFS4D_TEST_UID` says.
+    pub fn privileged() -> Self {
+        Self {
+            user: None,
+            ..Self::default()
+        }
+    }
+
     /// Adds export options, which override earlier ones.
     #[must_use]
     pub fn options(mut self, options: &str) -> Self {
