@@ -26,7 +26,7 @@ pub struct Time {
 }
 
 impl Time {
-    fn of(stamp: StatxTimestamp) -> Self {
+    pub(crate) fn of(stamp: StatxTimestamp) -> Self {
         Self {
             seconds: stamp.tv_sec,
             nanoseconds: stamp.tv_nsec,
@@ -155,6 +155,14 @@ impl Exports {
         }
         node.status()?;
         Ok(fs::readlinkat(node.fd(), c"", Vec::new())?.into_bytes())
+    }
+}
+
+pub(crate) fn now() -> Time {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+    Time {
+        seconds: now.tv_sec,
+        nanoseconds: now.tv_nsec as u32,
     }
 }
 

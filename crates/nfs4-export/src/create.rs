@@ -270,7 +270,8 @@ impl Exports {
             afterwards.mode = afterwards.mode.map(|mode| mode | inherited);
         }
         if afterwards != NewAttributes::default() {
-            afterwards.apply(&node, &mut Applied::empty())?;
+            let writer = node.descriptors().cached_writer();
+            afterwards.apply(&node, writer.as_deref(), &mut Applied::empty())?;
             node.note_change();
         }
         Ok(node)

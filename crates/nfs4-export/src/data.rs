@@ -4,11 +4,12 @@
 //! whatever the mode, because a program keeps the use of a file that it has open.
 
 use crate::access::may_read;
+use crate::guard::{OwnChange, OwnWrite};
 use crate::sys::{self, kernel_allows};
-use crate::{Call, Caller, Error, Exports, Flush, Node, Result, Wait};
+use crate::{Call, Caller, Error, Exports, Flush, NewAttributes, Node, Result, Wait};
 use bytes::Bytes;
-use rustix::fs::Access;
-use std::os::fd::BorrowedFd;
+use rustix::fs::{Access, Mode};
+use std::os::fd::{AsFd, BorrowedFd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Data {
@@ -48,7 +49,8 @@ impl Exports {
         node.require_regular()?;
         node.volume().permit(wait)?;
         let cached_only = wait == Wait::Never;
-        if cached_only && node.cached_reader().is_none() {
+        let cached = node.descriptors().cached(false);
+        if cached_only && cached.is_none() {
             return Err(Error::WouldBlock);
         }
         let status = node.status()?;
@@ -60,7 +62,8 @@ impl Exports {
         let mut eof = count as u64 == left;
         let mut buffer = Vec::with_capacity(count);
         if count != 0 {
-            let reader = self.reader(node)?;
+            let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
+            let reader = reader.as_fd();
             if cached_only {
                 // Short or refused, such a read says nothing about the file.
                 if sys::read_appending(reader, &mut buffer, count, offset, true) != Ok(count) {
@@ -96,9 +99,10 @@ impl Exports {
         {
             return Err(Error::FBig);
         }
-        let mut is_permitted = node.status()?.stx_uid == caller.uid();
+        let status = node.status()?;
+        let mut is_permitted = status.stx_uid == caller.uid();
         // Merely opening for writing disturbs local programs, so a stranger must not get that far.
-        if !is_permitted && node.cached_writer().is_none() {
+        if !is_permitted && node.descriptors().cached_writer().is_none() {
             self.require_rights(caller, node, Access::WRITE_OK)?;
             is_permitted = true;
         }
@@ -107,12 +111,18 @@ impl Exports {
         node.volume()
             .host
             .announce(Call::Write { file: node.key() })?;
+        // Clearing a setuid or setgid bit is a change of attributes.
+        let own_change = Mode::from_raw_mode(status.stx_mode.into())
+            .intersects(Mode::SUID | Mode::SGID)
+            .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
+        let own_write = OwnWrite::to(node);
         let count = self.credentials.act_as(caller, || {
             if !is_permitted {
                 kernel_allows(node.fd(), Access::WRITE_OK)?;
             }
-            write_fully(writer, data, offset)
+            write_fully(writer.as_fd(), data, offset)
         })?;
+        drop((own_write, own_change));
         if count != 0 {
             node.flush_state().note_write();
             node.note_change();
@@ -134,22 +144,6 @@ impl Exports {
         node.volume().permit(wait)?;
         node.status()?;
         Ok(Flush::of_data(node, node.flush_state().failures()))
-    }
-
-    fn reader<'a>(&self, node: &'a Node) -> Result<BorrowedFd<'a>> {
-        if let Some(reader) = node.cached_reader() {
-            return Ok(reader);
-        }
-        self.cache.make_room(Wait::Allowed)?;
-        node.open_reader()
-    }
-
-    pub(crate) fn writer<'a>(&self, node: &'a Node) -> Result<BorrowedFd<'a>> {
-        if let Some(writer) = node.cached_writer() {
-            return Ok(writer);
-        }
-        self.cache.make_room(Wait::Allowed)?;
-        node.open_writer()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Removing, renaming and linking.
 
+use crate::guard::OwnChange;
 use crate::{
     Caller, ChangeInfo, Error, Exports, FileType, Flush, Name, Node, Result, Wait, attributes,
 };
@@ -23,15 +24,25 @@ pub struct Renamed {
     pub flush: Flush,
 }
 
+/// What is about to happen to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It is removed, or replaced by a rename.
+    Unlinked,
+    /// It is renamed.
+    Moved,
+}
+
 impl Exports {
-    /// Removes an entry of any type. `before_unlink` is shown the file, and may pin it or refuse.
-    /// It runs with the directory locked, and the removal can still fail afterwards.
+    /// Removes an entry of any type. `before_change` is shown the file, and may pin it or refuse.
+    /// Its last argument checks that the caller may change the directory at all. It runs with the
+    /// directory locked, and the removal can still fail afterwards.
     pub fn remove(
         &self,
         caller: &Caller,
         directory: &Node,
         name: Name<'_>,
-        before_unlink: impl FnOnce(&Node) -> Result<()>,
+        mut before_change: impl FnMut(&Node, Role, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Changed> {
         directory.require_directory()?;
         caller.require_writable()?;
@@ -40,17 +51,21 @@ impl Exports {
         let update = directory.lock_for_update();
         let before = directory.change()?;
         let victim = self.entry_to_unlink(caller, directory, name)?;
-        before_unlink(&victim)?;
+        before_change(&victim, Role::Unlinked, &|| {
+            self.may_change(caller, &[directory])
+        })?;
         let flags = match victim.file_type() {
             FileType::Directory => AtFlags::REMOVEDIR,
             _ => AtFlags::empty(),
         };
+        let own = OwnChange::of_links(&victim, -1);
         self.credentials.act_as(caller, || {
             match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
                 Err(Errno::EXIST) => Err(Error::NotEmpty),
                 removed => Ok(removed?),
             }
         })?;
+        drop(own);
         directory.note_change();
         let after = directory.change()?;
         drop(update);
@@ -66,13 +81,14 @@ impl Exports {
         })
     }
 
-    /// `before_unlink` is shown a file that would be replaced, as in [`Exports::remove`].
+    /// `before_change` is shown the file that would move and then any that would be replaced, as
+    /// in [`Exports::remove`]. Its check covers both directories.
     pub fn rename(
         &self,
         caller: &Caller,
         (source, old_name): (&Node, Name<'_>),
         (target, new_name): (&Node, Name<'_>),
-        before_unlink: impl FnOnce(&Node) -> Result<()>,
+        mut before_change: impl FnMut(&Node, Role, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Renamed> {
         source.require_directory()?;
         target.require_directory()?;
@@ -99,7 +115,17 @@ impl Exports {
             .as_ref()
             .is_none_or(|replaced| replaced.key() != moved.key());
         let victim = replaced.filter(|_| is_change);
-        victim.as_ref().map_or(Ok(()), before_unlink)?;
+        let may_change = || self.may_change(caller, &directories);
+        if is_change {
+            before_change(&moved, Role::Moved, &may_change)?;
+        }
+        if let Some(victim) = &victim {
+            before_change(victim, Role::Unlinked, &may_change)?;
+        }
+        let own_move = OwnChange::of_name(&moved);
+        let own_unlink = victim
+            .as_ref()
+            .map(|victim| OwnChange::of_links(victim, -1));
         self.credentials.act_as(caller, || {
             match fs::renameat(
                 source.fd(),
@@ -112,6 +138,13 @@ impl Exports {
                 renamed => Ok(renamed?),
             }
         })?;
+        drop(own_unlink);
+        if let Some(own_move) = own_move {
+            own_move.end_if(|| {
+                let found = self.find_entry(target, new_name);
+                found.is_ok_and(|found| found.handle.key() == moved.key())
+            });
+        }
         if is_change {
             self.index_entry(target, new_name, moved.key().inode);
             directories
@@ -165,6 +198,7 @@ impl Exports {
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
+        let own = OwnChange::of_links(file, 1);
         self.credentials.act_as(caller, || {
             let (descriptors, link) = file.proc_link();
             Ok(fs::linkat(
@@ -175,6 +209,7 @@ impl Exports {
                 AtFlags::SYMLINK_FOLLOW,
             )?)
         })?;
+        drop(own);
         directory.note_change();
         file.note_change();
         let after = directory.change()?;
@@ -184,6 +219,12 @@ impl Exports {
         Ok(Changed {
             directory_change: ChangeInfo { before, after },
             flush: Flush::of_metadata(caller, &[file, directory]),
+        })
+    }
+
+    fn may_change(&self, caller: &Caller, directories: &[&Node]) -> Result<()> {
+        directories.iter().try_for_each(|directory| {
+            self.require_rights(caller, directory, Access::WRITE_OK | Access::EXEC_OK)
         })
     }
 

@@ -2,6 +2,7 @@
 
 use crate::cache::Cache;
 use crate::credentials::ServerCredentials;
+use crate::guard::LazyLookout;
 use crate::handle::{Origin, Signer, identity};
 use crate::locator::NameIndex;
 use crate::node::Found;
@@ -9,7 +10,8 @@ use crate::state_dir::StateDir;
 use crate::table::{ExportSpec, Options, Refusal};
 use crate::volume::{Host, Volume};
 use crate::{
-    Caller, Error, Handle, Hook, Node, Result, SetupError, WireCredentials, attributes, sys,
+    Caller, Error, FileKey, Handle, Hook, Node, Result, SetupError, WireCredentials, attributes,
+    sys,
 };
 use arc_swap::ArcSwap;
 use rustix::fs::{self, Access, Mode, OFlags};
@@ -45,6 +47,9 @@ pub struct Settings {
     /// Whether to use `open_by_handle_at` where the kernel allows it.
     pub open_by_handle: bool,
     pub hook: Option<Arc<dyn Hook>>,
+    /// Told when a local program disturbs a [guarded](Exports::guard) file. It is called on one
+    /// background thread with no lock held, so it may drop guards, and should not wait for long.
+    pub on_disturbance: Option<Arc<dyn Fn(FileKey) + Send + Sync>>,
 }
 
 impl Settings {
@@ -57,6 +62,7 @@ impl Settings {
             descriptor_limit: (allowed.unwrap_or(u64::MAX) / 2).min(1 << 18) as usize,
             open_by_handle: true,
             hook: None,
+            on_disturbance: None,
         }
     }
 }
@@ -105,6 +111,7 @@ pub struct Exports {
     pub(crate) cache: Cache,
     pub(crate) credentials: ServerCredentials,
     pub(crate) state_dir: StateDir,
+    pub(crate) lookout: LazyLookout,
 }
 
 impl Exports {
@@ -142,6 +149,7 @@ impl Exports {
             cache,
             credentials,
             state_dir,
+            lookout: LazyLookout::new(settings.on_disturbance),
         })
     }
 

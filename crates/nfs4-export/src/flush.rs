@@ -2,11 +2,10 @@
 
 use crate::crew::Crew;
 use crate::volume::Volume;
-use crate::{Call, Caller, Error, FileType, Node, Result};
+use crate::{Call, Caller, Error, FileType, Node, Result, descriptor};
 use atomic_waker::AtomicWaker;
 use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
-use rustix::fs::{self, OFlags};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -258,11 +257,7 @@ fn serve_file(node: Node, queue: &SegQueue<Node>) {
     let state = node.flush_state();
     let waiting = mem::take(&mut state.round.lock().waiting);
     state.unsynced_data.store(false, SeqCst);
-    let outcome = sync_file(&node).inspect_err(|&error| {
-        note_failure(node.volume(), error);
-        state.round.lock().last_error = Some(error);
-        state.failures.fetch_add(1, SeqCst);
-    });
+    let outcome = record(&node, sync_file(&node));
     let mut round = state.round.lock();
     round.scheduled = !round.waiting.is_empty();
     let again = round.scheduled;
@@ -275,20 +270,23 @@ fn serve_file(node: Node, queue: &SegQueue<Node>) {
     waiting.iter().for_each(|ticket| ticket.report(outcome));
 }
 
+/// Passes on what a file's descriptor has reported, once a failure has been made known.
+pub(crate) fn record(node: &Node, outcome: Result<()>) -> Result<()> {
+    outcome.inspect_err(|&error| {
+        let state = node.flush_state();
+        note_failure(node.volume(), error);
+        state.round.lock().last_error = Some(error);
+        state.failures.fetch_add(1, SeqCst);
+    })
+}
+
 fn sync_file(node: &Node) -> Result<()> {
     let volume = node.volume();
     volume.host.announce(Call::Flush {
         file: Some(node.key()),
     })?;
-    // The writer was open before any write, so it is sure to be told of a writeback error.
-    if let Some(fd) = node.cached_writer().or_else(|| node.cached_reader()) {
-        return Ok(fs::fsync(fd)?);
-    }
-    match node.reopen(OFlags::RDONLY) {
-        Ok(fd) => Ok(fs::fsync(fd)?),
-        // Without a writer the server has no unsynced data in the file.
-        Err(_) => Ok(volume.sync_all_metadata()?),
-    }
+    // Without a descriptor the server has no unsynced data in the file.
+    Ok(descriptor::fsync(node).unwrap_or_else(|| volume.sync_all_metadata())?)
 }
 
 fn serve_volume((volume, first): VolumeJob, queue: &SegQueue<VolumeJob>) {

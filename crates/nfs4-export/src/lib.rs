@@ -6,10 +6,11 @@
 //!
 //! # Locks
 //!
-//! None is shared by a whole export. They are taken in this order: the update locks of up to two
-//! directories, by key, or of one file; a shard of the descriptor cache or of the index of names;
-//! a file's change count or its list of waiting flushes. Only update locks are held while the disk
-//! is waited for, and never during a sync.
+//! None is shared by a whole export. They are taken in this order: a file's right to be opened;
+//! the update locks of up to two directories, by key, or of one file; a file's lease or its
+//! mirrored locks; a shard of the descriptor cache, the index of names, the leases or the watches;
+//! a file's change count, its list of waiting flushes or its ledger of own changes. Only the first
+//! two kinds are held while the disk is waited for, and update locks never during a sync.
 
 mod access;
 mod attributes;
@@ -19,12 +20,16 @@ mod create;
 mod credentials;
 mod crew;
 mod data;
+mod delegated_times;
+mod descriptor;
 mod entries;
 mod error;
 mod exports;
 mod flush;
+mod guard;
 mod handle;
 mod hook;
+mod local_locks;
 mod locator;
 mod lookup;
 mod name;
@@ -42,12 +47,14 @@ pub use change::ChangeInfo;
 pub use create::{CreateMode, Created, NewFile};
 pub use credentials::{Caller, WireCredentials};
 pub use data::{Data, Stability, Written};
-pub use entries::{Changed, Renamed};
+pub use entries::{Changed, Renamed, Role};
 pub use error::{Error, Result, SetupError};
 pub use exports::{Abilities, Exports, NotAdmitted, Settings, Wait};
 pub use flush::Flush;
+pub use guard::{Excludes, Guard};
 pub use handle::{FileKey, Handle};
 pub use hook::{Call, Hook};
+pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
 pub use node::{Node, Pin};
 pub use readdir::Entry;

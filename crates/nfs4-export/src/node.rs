@@ -2,38 +2,20 @@
 
 use crate::attributes::{self, FileType};
 use crate::change::{ChangeCount, SETTLED};
+use crate::descriptor::{Descriptor, Descriptors};
 use crate::flush::FlushState;
+use crate::guard::Guarded;
 use crate::volume::Volume;
-use crate::{Call, Error, FileKey, Handle, Result};
+use crate::{Error, FileKey, Handle, Result};
+use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags, Statx};
-use rustix::io::Errno;
 use rustix::path::DecInt;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
-use std::sync::{Arc, OnceLock};
-
-/// A descriptor that counts against the server's limit.
-struct Descriptor {
-    fd: OwnedFd,
-    open: Arc<AtomicUsize>,
-}
-
-impl Descriptor {
-    fn new(fd: OwnedFd, volume: &Volume) -> Self {
-        let open = Arc::clone(&volume.host.open_descriptors);
-        open.fetch_add(1, Relaxed);
-        Self { fd, open }
-    }
-}
-
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        self.open.fetch_sub(1, Relaxed);
-    }
-}
 
 /// A file that has been opened and named, but is not in the cache.
 pub(crate) struct Found {
@@ -55,10 +37,8 @@ struct Inode {
     key: FileKey,
     file_type: FileType,
     volume: Arc<Volume>,
-    anchor: Descriptor,
-    anchor_is_read_write: bool,
-    reader: OnceLock<Descriptor>,
-    writer: OnceLock<Descriptor>,
+    descriptors: Descriptors,
+    guarded: ArcSwapOption<Guarded>,
     /// Held around changes to a directory's entries or a file's attributes, never around a sync.
     /// Two directories are locked in the order of their keys.
     update: Mutex<()>,
@@ -77,10 +57,8 @@ impl Node {
             handle: found.handle,
             file_type: attributes::file_type(&found.status),
             volume: Arc::clone(volume),
-            anchor: Descriptor::new(found.fd, volume),
-            anchor_is_read_write: found.read_write,
-            reader: OnceLock::new(),
-            writer: OnceLock::new(),
+            descriptors: Descriptors::new(Descriptor::new(found.fd, found.read_write, volume)),
+            guarded: ArcSwapOption::empty(),
             update: Mutex::new(()),
             changes: Mutex::new(changes),
             flush: FlushState::default(),
@@ -153,7 +131,7 @@ impl Node {
 
     /// A descriptor that may be only `O_PATH`.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
-        self.0.anchor.fd.as_fd()
+        self.0.descriptors.anchor.as_fd()
     }
 
     /// A directory and name that lead to this very inode, for calls that refuse `O_PATH`.
@@ -230,47 +208,13 @@ impl Node {
         idleness
     }
 
-    pub(crate) fn cached_writer(&self) -> Option<BorrowedFd<'_>> {
-        if self.0.anchor_is_read_write {
-            return Some(self.fd());
-        }
-        self.0.writer.get().map(|writer| writer.fd.as_fd())
+    pub(crate) fn descriptors(&self) -> &Descriptors {
+        &self.0.descriptors
     }
 
-    pub(crate) fn cached_reader(&self) -> Option<BorrowedFd<'_>> {
-        if self.0.anchor_is_read_write {
-            return Some(self.fd());
-        }
-        self.0.reader.get().map(|reader| reader.fd.as_fd())
-    }
-
-    /// Opens with the server's rights, for all callers to share: each must be checked.
-    pub(crate) fn open_reader(&self) -> Result<BorrowedFd<'_>> {
-        self.open_into(&self.0.reader, OFlags::RDONLY, Mode::RUSR)
-    }
-
-    /// Opens with the server's rights, for all callers to share: each must be checked.
-    pub(crate) fn open_writer(&self) -> Result<BorrowedFd<'_>> {
-        self.open_into(&self.0.writer, OFlags::WRONLY, Mode::WUSR)
-    }
-
-    fn open_into<'a>(
-        &self,
-        slot: &'a OnceLock<Descriptor>,
-        access: OFlags,
-        right: Mode,
-    ) -> Result<BorrowedFd<'a>> {
-        self.volume()
-            .host
-            .announce(Call::Open { file: self.key() })?;
-        let fd = match self.reopen(access) {
-            Err(Errno::ACCESS) => self.reopen_as_owner(access, right),
-            opened => Ok(opened?),
-        }?;
-        Ok(slot
-            .get_or_init(|| Descriptor::new(fd, self.volume()))
-            .fd
-            .as_fd())
+    /// What the file's guards share, while it has any.
+    pub(crate) fn guarded(&self) -> &ArcSwapOption<Guarded> {
+        &self.0.guarded
     }
 
     /// Opens the file anew, with this thread's rights.
@@ -282,17 +226,6 @@ impl Node {
             access | OFlags::NONBLOCK | OFlags::CLOEXEC,
             Mode::empty(),
         )
-    }
-
-    /// An owner may use an open file whatever its mode. A server without privileges can honour
-    /// that only by granting itself the right for a moment.
-    fn reopen_as_owner(&self, access: OFlags, right: Mode) -> Result<OwnedFd> {
-        let _update = self.lock_for_update();
-        let mode = Mode::from_raw_mode(self.status()?.stx_mode.into());
-        self.set_mode(mode | right).map_err(|_| Error::Access)?;
-        let opened = self.reopen(access);
-        self.set_mode(mode)?;
-        Ok(opened?)
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) -> rustix::io::Result<()> {

@@ -1,8 +1,11 @@
 //! Changing a file's attributes.
 
 use crate::credentials::NO_ID;
+use crate::descriptor::Descriptor;
+use crate::guard::OwnChange;
 use crate::{Caller, Error, Exports, FileType, Flush, Node, Result, Time};
 use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewTime {
@@ -62,11 +65,16 @@ impl NewAttributes {
         Ok(())
     }
 
-    /// Sets the attributes with this thread's rights. Setting a size needs the file's writer to be
-    /// open, and checks no permission.
-    pub(crate) fn apply(&self, node: &Node, applied: &mut Applied) -> Result<()> {
+    /// Sets the attributes with this thread's rights. Setting a size needs the file's writer,
+    /// and checks no permission.
+    pub(crate) fn apply(
+        &self,
+        node: &Node,
+        writer: Option<&Descriptor>,
+        applied: &mut Applied,
+    ) -> Result<()> {
         if let Some(size) = self.size {
-            fs::ftruncate(node.cached_writer().ok_or(Error::Inval)?, size)?;
+            fs::ftruncate(writer.ok_or(Error::Inval)?, size)?;
             *applied |= Applied::SIZE;
         }
         // The owner comes before the mode, since changing it clears the setuid and setgid bits.
@@ -124,11 +132,12 @@ impl Exports {
         let mut applied = Applied::empty();
         let result = self
             .prepare_to_set(caller, node, new, through_open)
-            .and_then(|()| {
+            .and_then(|writer| {
                 let _update = node.lock_for_update();
+                let _own = OwnChange::of_attributes(node, new);
                 let result = self
                     .credentials
-                    .act_as(caller, || new.apply(node, &mut applied));
+                    .act_as(caller, || new.apply(node, writer.as_deref(), &mut applied));
                 let ignored = applied == Applied::MODE && node.file_type() == FileType::Symlink;
                 if !applied.is_empty() && !ignored {
                     node.note_change();
@@ -147,13 +156,14 @@ impl Exports {
         }
     }
 
+    /// Returns the writer, if it is needed.
     fn prepare_to_set(
         &self,
         caller: &Caller,
         node: &Node,
         new: &NewAttributes,
         through_open: bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Arc<Descriptor>>> {
         caller.require_writable()?;
         new.validate()?;
         let is_owner = node.status()?.stx_uid == caller.uid();
@@ -162,8 +172,8 @@ impl Exports {
             if !(is_owner && through_open) {
                 self.require_rights(caller, node, fs::Access::WRITE_OK)?;
             }
-            self.writer(node)?;
+            return self.writer(node).map(Some);
         }
-        Ok(())
+        Ok(None)
     }
 }

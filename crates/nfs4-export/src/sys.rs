@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use rustix::io::{Errno, Result};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use rustix::thread::Pid;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 /// A `struct file_handle`, with as much room as an NFS handle can spare.
 #[repr(C)]
@@ -137,4 +138,93 @@ pub(crate) fn kernel_allows(file: BorrowedFd<'_>, needed: rustix::fs::Access) ->
         )
     } as _)
     .map(drop)
+}
+
+/// Makes `target` refer to what `source` does, without a moment in which it is closed.
+pub(crate) fn redirect(target: &OwnedFd, source: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: both descriptors are open, and stay so with the same owners.
+    let result = unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) };
+    checked(result.into()).map(drop)
+}
+
+/// Fails with a writeback error that this descriptor has yet to report. It starts no writeback,
+/// and waits for none but that of one byte at 8 TiB.
+pub(crate) fn take_writeback_error(file: BorrowedFd<'_>) -> Result<()> {
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE;
+    // SAFETY: no memory is passed.
+    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 1 << 43, 1, flags) }.into()).map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LeaseType {
+    Read,
+    Write,
+}
+
+pub(crate) enum LeaseSignal {
+    Broken(RawFd),
+    /// Too many signals were pending, so any lease may have been broken.
+    Overflow,
+}
+
+fn control(file: BorrowedFd<'_>, command: libc::c_int, argument: libc::c_int) -> Result<usize> {
+    // SAFETY: this module passes only commands that take an integer, and that close nothing.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) }.into())
+}
+
+/// Takes or changes a lease, whose break is signalled to a thread that has called
+/// [`receive_lease_signals`]. The kernel forgets the thread whenever a lease ends.
+pub(crate) fn take_lease(file: BorrowedFd<'_>, kind: LeaseType, thread: Pid) -> Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    const F_SETOWN_EX: libc::c_int = 15;
+    const F_OWNER_TID: libc::c_int = 0;
+    let owner = [F_OWNER_TID, thread.as_raw_nonzero().get()];
+    // SAFETY: `owner` has the layout of `struct f_owner_ex`, and is only read.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), F_SETOWN_EX, &raw const owner) }.into())?;
+    control(file, F_SETSIG, libc::SIGRTMIN())?;
+    let kind = match kind {
+        LeaseType::Read => libc::F_RDLCK,
+        LeaseType::Write => libc::F_WRLCK,
+    };
+    control(file, libc::F_SETLEASE, kind).map(drop)
+}
+
+pub(crate) fn lease_of(file: BorrowedFd<'_>) -> Option<LeaseType> {
+    match control(file, libc::F_GETLEASE, 0).ok()? as libc::c_int {
+        libc::F_RDLCK => Some(LeaseType::Read),
+        libc::F_WRLCK => Some(LeaseType::Write),
+        _ => None,
+    }
+}
+
+pub(crate) fn end_lease(file: BorrowedFd<'_>) {
+    // The kernel may have ended it already.
+    let _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);
+}
+
+/// Blocks the signals of leases on this thread, and gives a descriptor from which this thread can
+/// read them. The kernel sends SIGIO when it cannot queue the other.
+pub(crate) fn receive_lease_signals() -> Result<OwnedFd> {
+    // SAFETY: a `sigset_t` is plain integers, and each call is given a pointer to a live one.
+    let fd = checked(unsafe {
+        let mut signals: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        libc::sigaddset(&mut signals, libc::SIGRTMIN());
+        libc::sigaddset(&mut signals, libc::SIGIO);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+        libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK).into()
+    })?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
+}
+
+pub(crate) fn next_lease_signal(signals: BorrowedFd<'_>) -> Option<LeaseSignal> {
+    let mut bytes = [0u8; size_of::<libc::signalfd_siginfo>()];
+    rustix::io::read(signals, &mut bytes).ok()?;
+    // SAFETY: the structure is plain integers, and has the size of `bytes`.
+    let signal: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
+    Some(match signal.ssi_signo as libc::c_int {
+        libc::SIGIO => LeaseSignal::Overflow,
+        _ => LeaseSignal::Broken(signal.ssi_fd),
+    })
 }

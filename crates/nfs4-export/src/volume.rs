@@ -155,6 +155,15 @@ impl Volume {
         }
     }
 
+    /// Fails with a writeback error that a descriptor has yet to report.
+    pub(crate) fn take_writeback_error(&self, file: BorrowedFd<'_>) -> rustix::io::Result<()> {
+        match self.family {
+            // A stacked file system keeps its errors where only a sync finds them.
+            Family::Other => fs::fdatasync(file),
+            _ => sys::take_writeback_error(file),
+        }
+    }
+
     /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
     pub(crate) fn sync_all_metadata(&self) -> rustix::io::Result<()> {
         if self.one_sync_covers_all {

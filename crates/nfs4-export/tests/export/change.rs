@@ -79,7 +79,7 @@ fn changes_form_one_chain(served: &Served) {
         let round = |_| {
             let created = served.open(text, CreateMode::Guarded, mode(0o600)).unwrap();
             let removed = served
-                .remove(&served.user, &served.root, name(text), |_| Ok(()))
+                .remove(&served.user, &served.root, name(text), |_, _, _| Ok(()))
                 .unwrap();
             [created.directory_change, removed.directory_change]
         };

@@ -147,11 +147,16 @@ fn a_private_directory_tells_a_stranger_nothing() {
             served
                 .create_file(stranger, &directory, entry, CreateMode::Unchecked, &mode(0))
                 .err(),
-            served.remove(stranger, &directory, entry, |_| Ok(())).err(),
             served
-                .rename(stranger, (&directory, entry), (&served.root, entry), |_| {
-                    Ok(())
-                })
+                .remove(stranger, &directory, entry, |_, _, _| Ok(()))
+                .err(),
+            served
+                .rename(
+                    stranger,
+                    (&directory, entry),
+                    (&served.root, entry),
+                    |_, _, _| Ok(()),
+                )
                 .err(),
             served.link(stranger, &file, &directory, entry).err(),
             served

@@ -46,7 +46,7 @@ fn a_pinned_file_outlives_its_name() {
     let served = serve();
     let handle = served.file(&served.root, "f").handle().clone();
     let mut pin = None;
-    let removed = served.remove(&served.user, &served.root, name("f"), |file| {
+    let removed = served.remove(&served.user, &served.root, name("f"), |file, _, _| {
         pin = Some(file.pin()?);
         Ok(())
     });

@@ -53,7 +53,7 @@ fn every_change_waits_for_all_that_it_touched() {
     });
     syncs(served, &[root, directory, file], || {
         served
-            .rename(user, (root, f), (directory, f), |_| Ok(()))
+            .rename(user, (root, f), (directory, f), |_, _, _| Ok(()))
             .unwrap()
             .flush
     });
@@ -61,7 +61,10 @@ fn every_change_waits_for_all_that_it_touched() {
         served.link(user, file, root, f).unwrap().flush
     });
     syncs(served, &[directory, file], || {
-        served.remove(user, directory, f, |_| Ok(())).unwrap().flush
+        served
+            .remove(user, directory, f, |_, _, _| Ok(()))
+            .unwrap()
+            .flush
     });
 }
 

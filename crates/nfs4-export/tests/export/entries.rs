@@ -69,7 +69,10 @@ fn the_caller_can_refuse_the_loss_of_a_name() {
     let (user, root) = (&served.user, &served.root);
     served.file(root, "a");
     let victim = served.file(root, "b");
-    let refuse = |file: &Node| {
+    let refuse = |file: &Node, role, _: &dyn Fn() -> Result<()>| {
+        if role == Role::Moved {
+            return Ok(());
+        }
         assert_eq!(file.key(), victim.key());
         Err(Error::Delay)
     };
@@ -98,9 +101,12 @@ fn renames_in_opposite_directions_do_not_deadlock() {
                 for _ in 0..501 {
                     drop(
                         served
-                            .rename(&served.user, (from, name(text)), (to, name(text)), |_| {
-                                Ok(())
-                            })
+                            .rename(
+                                &served.user,
+                                (from, name(text)),
+                                (to, name(text)),
+                                |_, _, _| Ok(()),
+                            )
                             .unwrap(),
                     );
                     (from, to) = (to, from);
@@ -110,4 +116,44 @@ fn renames_in_opposite_directions_do_not_deadlock() {
     });
     assert_eq!(served.names(left), [b"b"]);
     assert_eq!(served.names(right), [b"a"]);
+}
+
+#[test]
+fn the_files_that_change_are_shown_with_their_roles() {
+    let served = Served::new("");
+    let (user, root) = (&served.user, &served.root);
+    let (a, b) = (served.file(root, "a"), served.file(root, "b"));
+    let rename = |old, new| {
+        let mut shown = Vec::new();
+        let (old, new) = ((root, name(old)), (root, name(new)));
+        let renamed = served.rename(user, old, new, |file, role, may_change| {
+            shown.push((file.key(), role));
+            may_change()
+        });
+        renamed.map(|_| shown).unwrap()
+    };
+    assert_eq!(rename("a", "a"), []);
+    assert_eq!(
+        rename("a", "b"),
+        [(a.key(), Role::Moved), (b.key(), Role::Unlinked)]
+    );
+}
+
+#[test]
+fn the_check_refuses_a_caller_who_may_not_change_a_directory() {
+    let served = Served::new("");
+    let (user, root) = (&served.user, &served.root);
+    let closed = served.make(root, "closed", NewFile::Directory);
+    served.file(root, "a");
+    served.file(&closed, "b");
+    chmod(&served.path("closed"), 0o555);
+    let check = |_: &Node, _, may_change: &dyn Fn() -> Result<()>| {
+        assert_eq!(may_change(), Err(Error::Access));
+        Err(Error::Delay)
+    };
+    let removed = served.remove(user, &closed, name("b"), check);
+    let renamed = served.rename(user, (root, name("a")), (&closed, name("a")), check);
+    chmod(&served.path("closed"), 0o755);
+    assert_eq!(removed.err(), Some(Error::Delay));
+    assert_eq!(renamed.err(), Some(Error::Delay));
 }

@@ -174,7 +174,7 @@ impl Served {
     }
 
     pub fn unlink(&self, directory: &Node, text: &str) -> Result<()> {
-        self.remove(&self.user, directory, name(text), |_| Ok(()))?
+        self.remove(&self.user, directory, name(text), |_, _, _| Ok(()))?
             .flush
             .wait()
     }
@@ -184,7 +184,7 @@ impl Served {
             &self.user,
             (&self.root, name(old)),
             (&self.root, name(new)),
-            |_| Ok(()),
+            |_, _, _| Ok(()),
         )?
         .flush
         .wait()

@@ -26,7 +26,7 @@ fn clients_cannot_see_use_or_replace_it() {
         Some(Error::NoEnt)
     );
     assert_eq!(
-        served.remove(caller, var, state, |_| Ok(())).err(),
+        served.remove(caller, var, state, |_, _, _| Ok(())).err(),
         Some(Error::NoEnt)
     );
     assert_eq!(
@@ -39,7 +39,7 @@ fn clients_cannot_see_use_or_replace_it() {
     served.make(var, "other", NewFile::Directory);
     let rename = |old, new| {
         served
-            .rename(caller, (var, name(old)), (var, name(new)), |_| Ok(()))
+            .rename(caller, (var, name(old)), (var, name(new)), |_, _, _| Ok(()))
             .err()
     };
     assert_eq!(rename("state", "taken"), Some(Error::NoEnt));

@@ -1,6 +1,6 @@
 //! REMOVE, RENAME and LINK.
 
-use nfs4_export::{Name, Node};
+use nfs4_export::{Name, Node, Role};
 use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
 
 use super::change_info;
@@ -11,11 +11,11 @@ impl Compound<'_> {
     pub(crate) async fn remove(&mut self, args: RemoveArgs) -> Outcome {
         let (caller, directory) = self.current_on_worker().await?;
         let mut victim = None;
-        let removed = self
-            .exports
-            .remove(caller, &directory, Name::new(&args.name)?, |file| {
-                self.keep_if_open(victim.insert(file.clone()))
-            })?;
+        let removed =
+            self.exports
+                .remove(caller, &directory, Name::new(&args.name)?, |file, _, _| {
+                    self.keep_if_open(victim.insert(file.clone()))
+                })?;
         self.after_unlinking(victim);
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
@@ -28,9 +28,12 @@ impl Compound<'_> {
         let old = (&source, Name::new(&args.old_name)?);
         let new = (&target, Name::new(&args.new_name)?);
         let mut victim = None;
-        let renamed = self.exports.rename(caller, old, new, |file| {
-            self.keep_if_open(victim.insert(file.clone()))
-        })?;
+        let renamed = self
+            .exports
+            .rename(caller, old, new, |file, role, _| match role {
+                Role::Unlinked => self.keep_if_open(victim.insert(file.clone())),
+                Role::Moved => Ok(()),
+            })?;
         self.after_unlinking(victim);
         renamed.flush.await?;
         self.reply.put(&change_info(renamed.source_change));

@@ -1,0 +1,252 @@
+//! The descriptor through which a file is read, written, locked and leased.
+//!
+//! A file has one, because a lease counts every other open as a conflict, the server's own too.
+//! It is read-only until something needs to write, and is then replaced.
+
+use crate::local_locks::Mirror;
+use crate::volume::Volume;
+use crate::{Call, Error, Exports, Node, Result, Wait, flush, sys};
+use arc_swap::ArcSwapOption;
+use parking_lot::{Mutex, MutexGuard};
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long a guard waits for calls in progress to let go of a descriptor that is in its way.
+const PATIENCE: Duration = Duration::from_millis(2);
+
+/// A descriptor that counts against the server's limit.
+pub(crate) struct Descriptor {
+    fd: OwnedFd,
+    pub(crate) can_write: bool,
+    open: Arc<AtomicUsize>,
+}
+
+impl Descriptor {
+    pub(crate) fn new(fd: OwnedFd, can_write: bool, volume: &Volume) -> Arc<Self> {
+        let open = Arc::clone(&volume.host.open_descriptors);
+        open.fetch_add(1, Relaxed);
+        Arc::new(Self {
+            fd,
+            can_write,
+            open,
+        })
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.open.fetch_sub(1, Relaxed);
+    }
+}
+
+/// All are opened with the server's rights, for all callers to share: each must be checked.
+pub(crate) struct Descriptors {
+    /// `O_PATH`, except that of a new file, which starts out as `current` too.
+    pub(crate) anchor: Arc<Descriptor>,
+    current: ArcSwapOption<Descriptor>,
+    /// For another user's file that a server without privileges may write but not read.
+    write_only: OnceLock<Arc<Descriptor>>,
+    opening: Mutex<()>,
+    pub(crate) mirror: Mutex<Mirror>,
+}
+
+impl Descriptors {
+    pub(crate) fn new(anchor: Arc<Descriptor>) -> Self {
+        Self {
+            current: ArcSwapOption::new(anchor.can_write.then(|| Arc::clone(&anchor))),
+            anchor,
+            write_only: OnceLock::new(),
+            opening: Mutex::new(()),
+            mirror: Mutex::default(),
+        }
+    }
+
+    /// The descriptor, if it is open and can read, and with `write` can write as well.
+    pub(crate) fn cached(&self, write: bool) -> Option<Arc<Descriptor>> {
+        let current = self.current.load_full();
+        current.filter(|current| current.can_write || !write)
+    }
+
+    pub(crate) fn cached_writer(&self) -> Option<Arc<Descriptor>> {
+        self.write_only.get().cloned().or_else(|| self.cached(true))
+    }
+}
+
+/// The sole right to open a file, or to replace its descriptor. It is held across disk waits.
+pub(crate) struct Opener<'a> {
+    node: &'a Node,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl<'a> Opener<'a> {
+    pub(crate) fn of(node: &'a Node) -> Self {
+        let _lock = node.descriptors().opening.lock();
+        Self { node, _lock }
+    }
+
+    /// The file's descriptor, able to read, and with `write` to write as well.
+    pub(crate) fn open(&self, write: bool) -> Result<Arc<Descriptor>> {
+        let descriptors = self.node.descriptors();
+        if let Some(current) = descriptors.cached(write) {
+            return Ok(current);
+        }
+        if let Some(guarded) = self.node.guarded().load_full() {
+            // No lease on a read-only descriptor survives an open for writing.
+            guarded.give_up();
+        }
+        let new = self.open_anew(if write { OFlags::RDWR } else { OFlags::RDONLY })?;
+        let mut mirror = descriptors.mirror.lock();
+        mirror.move_to(&new)?;
+        let old = descriptors.current.swap(Some(Arc::clone(&new)));
+        drop(mirror);
+        drop(old);
+        Ok(new)
+    }
+
+    /// A descriptor that can write if the server may, once the one before it has been closed.
+    pub(crate) fn open_alone(&self) -> Result<Arc<Descriptor>> {
+        let old = self.node.descriptors().cached(false);
+        let old = old.filter(|old| !old.can_write);
+        let old = old.map(|old| Arc::downgrade(&old)).unwrap_or_default();
+        let Ok(new) = self.open(true) else {
+            return self.open(false);
+        };
+        wait_until(|| old.strong_count() == 0)?;
+        Ok(new)
+    }
+
+    /// A descriptor that cannot write, unless write locks need one that can.
+    pub(crate) fn stop_writing(&self) -> Result<Arc<Descriptor>> {
+        let descriptors = self.node.descriptors();
+        let Some(old) = descriptors.cached(true) else {
+            return self.open(false);
+        };
+        if descriptors.mirror.lock().needs_writer() {
+            return Ok(old);
+        }
+        let new = self.open_anew(OFlags::RDONLY)?;
+        // Whoever wants the descriptor now finds none, and waits to become the opener.
+        descriptors.current.store(None);
+        let retired = self.retire_writer(&old, &new);
+        let current = if retired.is_ok() { new } else { old };
+        descriptors.current.store(Some(Arc::clone(&current)));
+        retired.map(|()| current)
+    }
+
+    fn retire_writer(&self, old: &Arc<Descriptor>, new: &Arc<Descriptor>) -> Result<()> {
+        let descriptors = self.node.descriptors();
+        let is_anchor = Arc::ptr_eq(old, &descriptors.anchor);
+        wait_until(|| {
+            let mirror = descriptors.mirror.lock();
+            Arc::strong_count(old) == 1 + usize::from(is_anchor) + usize::from(mirror.is_in_use())
+        })?;
+        // `new` is told of writeback errors from its opening on, and `old` of those before.
+        let reported = self.node.volume().take_writeback_error(old.as_fd());
+        flush::record(self.node, reported.map_err(Error::from))?;
+        let path = is_anchor.then(|| self.node.reopen(OFlags::PATH));
+        let path = path.transpose()?;
+        descriptors.mirror.lock().move_to(new)?;
+        if let Some(path) = path {
+            // Other threads are using the anchor's number. This fails only for a bad one.
+            let _ = sys::redirect(&old.fd, path.as_fd());
+        }
+        Ok(())
+    }
+
+    fn open_anew(&self, access: OFlags) -> Result<Arc<Descriptor>> {
+        let fd = match self.node.reopen(access) {
+            Err(Errno::ACCESS) => self.reopen_as_owner(access),
+            opened => Ok(opened?),
+        }?;
+        let can_write = access != OFlags::RDONLY;
+        Ok(Descriptor::new(fd, can_write, self.node.volume()))
+    }
+
+    /// An owner may use an open file whatever its mode. A server without privileges can honour
+    /// that only by granting itself the right for a moment.
+    fn reopen_as_owner(&self, access: OFlags) -> Result<OwnedFd> {
+        let node = self.node;
+        let mut rights = Mode::RUSR;
+        rights.set(Mode::WUSR, access != OFlags::RDONLY);
+        let _update = node.lock_for_update();
+        let mode = Mode::from_raw_mode(node.status()?.stx_mode.into());
+        node.set_mode(mode | rights).map_err(|_| Error::Access)?;
+        let opened = node.reopen(access);
+        node.set_mode(mode)?;
+        Ok(opened?)
+    }
+}
+
+fn wait_until(condition: impl Fn() -> bool) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        if Instant::now() >= deadline {
+            return Err(Error::Delay);
+        }
+        std::thread::sleep(PATIENCE / 20);
+    }
+    Ok(())
+}
+
+/// Syncs a file without caching a descriptor for it. Returns `None` if it cannot be opened.
+pub(crate) fn fsync(node: &Node) -> Option<rustix::io::Result<()>> {
+    let descriptors = node.descriptors();
+    // The writer was open before any write, so it is sure to be told of a writeback error.
+    if let Some(writer) = descriptors.cached_writer() {
+        return Some(fs::fsync(writer));
+    }
+    let opener = Opener::of(node);
+    if let Some(current) = descriptors.cached(false) {
+        drop(opener);
+        return Some(fs::fsync(current));
+    }
+    let opened = node.reopen(OFlags::RDONLY);
+    drop(opener);
+    opened.ok().map(fs::fsync)
+}
+
+impl Exports {
+    /// The file's descriptor, able to read, and with `write` to write as well.
+    pub(crate) fn descriptor(&self, node: &Node, write: bool) -> Result<Arc<Descriptor>> {
+        match node.descriptors().cached(write) {
+            Some(current) => Ok(current),
+            None => self.opener(node)?.open(write),
+        }
+    }
+
+    pub(crate) fn writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
+        let descriptors = node.descriptors();
+        if let Some(writer) = descriptors.cached_writer() {
+            return Ok(writer);
+        }
+        let opener = self.opener(node)?;
+        if let Some(writer) = descriptors.cached_writer() {
+            return Ok(writer);
+        }
+        match opener.open(true) {
+            Err(Error::Access) => {
+                let writer = opener.open_anew(OFlags::WRONLY)?;
+                Ok(Arc::clone(descriptors.write_only.get_or_init(|| writer)))
+            }
+            opened => opened,
+        }
+    }
+
+    fn opener<'a>(&self, node: &'a Node) -> Result<Opener<'a>> {
+        self.cache.make_room(Wait::Allowed)?;
+        let host = &node.volume().host;
+        host.announce(Call::Open { file: node.key() })?;
+        Ok(Opener::of(node))
+    }
+}

@@ -1,0 +1,264 @@
+//! The thread that receives lease breaks and inotify events, and reports disturbances.
+
+use super::Guarded;
+use crate::sys::{self, LeaseSignal, LeaseType};
+use crate::{Error, FileKey, Result};
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::thread::Pid;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, JoinHandle};
+
+/// A user may have only 128 inotify instances by default.
+const INSTANCES: usize = 8;
+const LEASE_SHARDS: usize = 64;
+/// The pause after inotify events, so that not each of the server's own writes wakes the thread.
+const PAUSE: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 10_000_000,
+};
+
+type Callback = Arc<dyn Fn(FileKey) + Send + Sync>;
+type GuardedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<Guarded>>>>;
+
+/// Starts the thread for the first guard, and ends it when dropped.
+pub(crate) struct LazyLookout {
+    callback: Option<Callback>,
+    lookout: OnceLock<Arc<Lookout>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl LazyLookout {
+    pub(crate) fn new(callback: Option<Callback>) -> Self {
+        Self {
+            callback,
+            lookout: OnceLock::new(),
+            thread: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn get(&self) -> Result<Arc<Lookout>> {
+        if let Some(lookout) = self.lookout.get() {
+            return Ok(Arc::clone(lookout));
+        }
+        let mut thread = self.thread.lock();
+        if let Some(lookout) = self.lookout.get() {
+            return Ok(Arc::clone(lookout));
+        }
+        let (sender, receiver) = mpsc::channel();
+        let callback = self.callback.clone();
+        let builder = thread::Builder::new().name("nfs4d-guards".into());
+        let started = builder.spawn(move || {
+            let made = Lookout::for_this_thread().map(Arc::new);
+            if let (Ok(()), Ok(lookout)) = (sender.send(made.clone()), made) {
+                lookout.run(callback);
+            }
+        })?;
+        let lookout = receiver.recv().map_err(|_| Error::Delay)??;
+        *thread = Some(started);
+        Ok(Arc::clone(self.lookout.get_or_init(|| lookout)))
+    }
+}
+
+impl Drop for LazyLookout {
+    fn drop(&mut self) {
+        if let Some((lookout, thread)) = self.lookout.get().zip(self.thread.get_mut().take()) {
+            lookout.stopping.store(true, SeqCst);
+            lookout.wake();
+            // The callback can drop the server's last reference.
+            if thread.thread().id() != thread::current().id() && thread.join().is_err() {
+                tracing::error!("the thread that watches guarded files had panicked");
+            }
+        }
+    }
+}
+
+pub(super) struct Lookout {
+    thread: Pid,
+    signals: OwnedFd,
+    bell: OwnedFd,
+    stopping: AtomicBool,
+    reports: SegQueue<FileKey>,
+    /// By descriptor.
+    leases: [GuardedFiles; LEASE_SHARDS],
+    instances: [Instance; INSTANCES],
+}
+
+#[derive(Default)]
+struct Instance {
+    inotify: OnceLock<OwnedFd>,
+    /// By watch. Held while events are read, so that whoever takes it next has missed none.
+    files: GuardedFiles,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Watch {
+    instance: usize,
+    number: i32,
+}
+
+impl Lookout {
+    fn for_this_thread() -> Result<Self> {
+        Ok(Self {
+            thread: rustix::thread::gettid(),
+            signals: sys::receive_lease_signals()?,
+            bell: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            stopping: AtomicBool::new(false),
+            reports: SegQueue::new(),
+            leases: std::array::from_fn(|_| GuardedFiles::default()),
+            instances: Default::default(),
+        })
+    }
+
+    pub(super) fn report(&self, file: FileKey) {
+        self.reports.push(file);
+        self.wake();
+    }
+
+    fn wake(&self) {
+        // This fails only if the bell is ringing already.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn leases_near(&self, fd: RawFd) -> &GuardedFiles {
+        &self.leases[fd as usize % LEASE_SHARDS]
+    }
+
+    pub(super) fn expect_lease(&self, fd: RawFd, guarded: &Arc<Guarded>) {
+        self.leases_near(fd).lock().insert(fd, Arc::clone(guarded));
+    }
+
+    pub(super) fn forget_lease(&self, fd: RawFd) {
+        self.leases_near(fd).lock().remove(&fd);
+    }
+
+    pub(super) fn take_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
+        Ok(sys::take_lease(file, kind, self.thread)?)
+    }
+
+    pub(super) fn watch(&self, guarded: &Arc<Guarded>) -> Result<Watch> {
+        let key = guarded.node.key();
+        let (instance, inotify) = self.instance((key.generation ^ key.inode) as usize)?;
+        let path = format!("/proc/self/fd/{}", guarded.node.fd().as_raw_fd());
+        // Neither setting mtime alone nor `O_RDONLY | O_TRUNC` gives anything but MODIFY.
+        let events = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::MODIFY;
+        let mut files = self.instances[instance].files.lock();
+        let number = inotify::add_watch(inotify, path, events)?;
+        files.insert(number, Arc::clone(guarded));
+        Ok(Watch { instance, number })
+    }
+
+    /// The instance for a hash, or any other if the kernel allows no more.
+    fn instance(&self, hash: usize) -> Result<(usize, &OwnedFd)> {
+        let preferred = &self.instances[hash % INSTANCES].inotify;
+        if preferred.get().is_none()
+            && let Ok(inotify) = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+        {
+            preferred.get_or_init(|| inotify);
+            self.wake();
+        }
+        (0..INSTANCES)
+            .map(|step| (hash % INSTANCES + step) % INSTANCES)
+            .find_map(|index| Some((index, self.instances[index].inotify.get()?)))
+            .ok_or(Error::Delay)
+    }
+
+    pub(super) fn unwatch(&self, watch: Watch) {
+        let instance = &self.instances[watch.instance];
+        instance.files.lock().remove(&watch.number);
+        if let Some(inotify) = instance.inotify.get() {
+            // The kernel may have removed the watch along with the file's last name.
+            let _ = inotify::remove_watch(inotify, watch.number);
+        }
+    }
+
+    /// Hands out all the events that have been queued so far for a watch.
+    pub(super) fn catch_up(&self, watch: Watch) {
+        self.instances[watch.instance].hand_out_events();
+    }
+
+    fn run(&self, callback: Option<Callback>) {
+        let mut pausing = false;
+        while !self.stopping.load(SeqCst) {
+            self.sleep(pausing);
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            while let Some(signal) = sys::next_lease_signal(self.signals.as_fd()) {
+                self.check_leases(signal);
+            }
+            pausing = false;
+            for instance in &self.instances {
+                pausing |= instance.hand_out_events();
+            }
+            while let Some(file) = self.reports.pop() {
+                if let Some(callback) = &callback
+                    && catch_unwind(AssertUnwindSafe(|| callback(file))).is_err()
+                {
+                    tracing::error!("reporting a local program's use of {file:?} panicked");
+                }
+            }
+        }
+    }
+
+    fn sleep(&self, pausing: bool) {
+        let instances = self.instances.iter().filter(|_| !pausing);
+        let mut sources: Vec<_> = instances
+            .filter_map(|instance| instance.inotify.get())
+            .chain([&self.signals, &self.bell])
+            .map(|source| PollFd::new(source, PollFlags::IN))
+            .collect();
+        // Waking for nothing does no harm.
+        let _ = event::poll(&mut sources, pausing.then_some(&PAUSE));
+    }
+
+    /// A signal can be older than its descriptor's number, so the lease itself is asked.
+    fn check_leases(&self, signal: LeaseSignal) {
+        let suspects: Vec<_> = match signal {
+            LeaseSignal::Broken(fd) => {
+                Vec::from_iter(self.leases_near(fd).lock().get(&fd).cloned())
+            }
+            LeaseSignal::Overflow => (self.leases.iter())
+                .flat_map(|shard| Vec::from_iter(shard.lock().values().cloned()))
+                .collect(),
+        };
+        suspects.iter().for_each(|guarded| guarded.check_lease());
+    }
+}
+
+impl Instance {
+    /// Returns whether there were any.
+    fn hand_out_events(&self) -> bool {
+        let Some(inotify) = self.inotify.get() else {
+            return false;
+        };
+        let files = self.files.lock();
+        // An event without a name has 16 bytes. Later ones are left, or writes could keep this busy.
+        let queued = rustix::io::ioctl_fionread(inotify).map_or(0, |bytes| bytes / 16);
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        let mut seen: FxHashMap<i32, ReadFlags> = FxHashMap::default();
+        let mut count = 0;
+        while count < queued || !reader.is_buffer_empty() {
+            let Ok(event) = reader.next() else { break };
+            count += 1;
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                files.values().for_each(|guarded| guarded.disturb());
+            }
+            *seen.entry(event.wd()).or_insert(ReadFlags::empty()) |= event.events();
+        }
+        for (number, events) in seen {
+            if let Some(guarded) = files.get(&number) {
+                guarded.note_event(events);
+            }
+        }
+        count != 0
+    }
+}

@@ -1,0 +1,128 @@
+//! Guards against the local changes that break no lease.
+
+use crate::fixture::*;
+use crate::watched::*;
+use nfs4_export::*;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, utimensat};
+use std::fs;
+use std::path::Path;
+
+fn set_times(path: &Path, atime_nanoseconds: i64) {
+    let time = |tv_nsec| Timespec { tv_sec: 9, tv_nsec };
+    let times = Timestamps {
+        last_access: time(atime_nanoseconds),
+        last_modification: time(0),
+    };
+    utimensat(CWD, path, &times, AtFlags::empty()).unwrap();
+}
+
+const LOCAL_CHANGES: [fn(&Path); 7] = [
+    |path| fs::rename(path, path.with_extension("moved")).unwrap(),
+    |path| fs::remove_file(path).unwrap(),
+    |path| fs::hard_link(path, path.with_extension("link")).unwrap(),
+    |path| chmod(path, 0o600),
+    |path| set_times(path, 0),
+    |path| set_times(path, UTIME_OMIT),
+    |path| {
+        fs::write(path.with_extension("new"), "").unwrap();
+        fs::rename(path.with_extension("new"), path).unwrap();
+    },
+];
+
+#[test]
+fn local_changes_are_reported() {
+    let served = Watched::new();
+    for excludes in [Excludes::Writers, Excludes::Everyone] {
+        for (number, change) in LOCAL_CHANGES.iter().enumerate() {
+            let text = format!("{excludes:?}{number}");
+            let guard = served.guarded(&text, excludes);
+            change(&served.path(&text));
+            served.assert_reported(&guard);
+        }
+    }
+}
+
+#[test]
+fn the_servers_own_changes_do_not_hide_local_ones() {
+    let served = Watched::new();
+    for (number, change) in LOCAL_CHANGES.iter().enumerate() {
+        let text = number.to_string();
+        let guard = served.guarded(&text, Excludes::Everyone);
+        served.put(guard.node(), b"data");
+        served.set(guard.node(), mode(0o640)).unwrap();
+        served.put(guard.node(), b"data");
+        change(&served.path(&text));
+        served.set(guard.node(), mode(0o640)).unwrap();
+        served.assert_reported(&guard);
+    }
+}
+
+#[test]
+fn truncating_through_a_read_only_open_is_reported() {
+    let served = Watched::new();
+    let node = served.file(&served.root, "f");
+    served.put(&node, b"data");
+    let guard = served.guard(&node, Excludes::Writers).unwrap();
+    let flags = OFlags::RDONLY | OFlags::TRUNC | OFlags::NONBLOCK;
+    // Whether the lease holds this up depends on the kernel.
+    let _ = rustix::fs::open(served.path("f"), flags, Mode::empty());
+    served.assert_reported(&guard);
+}
+
+#[test]
+fn changes_made_through_the_export_are_not_reported() {
+    let served = Watched::new();
+    let (user, root) = (&served.user, &served.root);
+    let guard = served.guarded("f", Excludes::Everyone);
+    let replaced = served.guarded("h", Excludes::Writers);
+    let node = guard.node();
+    served.set(node, mode(0o4755)).unwrap();
+    served.put(node, b"clears the setuid bit");
+    let long_ago = NewAttributes {
+        mtime: Some(NewTime::At(Time {
+            seconds: 9,
+            nanoseconds: 0,
+        })),
+        ..NewAttributes::default()
+    };
+    served.set(node, long_ago).unwrap();
+    let later = Some(served.stat(node).ctime);
+    let adopted = served.adopt_times(Some(user), node, later, later);
+    adopted.unwrap().wait().unwrap();
+    served.touch(node).unwrap();
+    let linked = served.link(user, node, root, name("g")).unwrap();
+    linked.flush.wait().unwrap();
+    served.unlink(root, "f").unwrap();
+    served.rename_in_root("g", "h").unwrap();
+    served.unlink(root, "h").unwrap();
+    served.assert_quiet(&guard);
+    assert!(!replaced.is_disturbed());
+}
+
+#[test]
+fn a_file_that_has_lost_its_name_cannot_be_guarded() {
+    let served = Watched::new();
+    let node = served.file(&served.root, "f");
+    fs::remove_file(served.path("f")).unwrap();
+    assert!(served.guard(&node, Excludes::Writers).is_err());
+}
+
+#[test]
+fn lost_events_count_as_a_disturbance() {
+    let served = Watched::new();
+    // There are more files than queues, and events are merged only for a file alone in its queue.
+    let guards = Vec::from_iter((0..9).map(|n| served.guarded(&n.to_string(), Excludes::Everyone)));
+    let marker = served.guarded("marker", Excludes::Writers);
+    let brake = served.brake.lock();
+    served.assert_held_up("marker", true);
+    served.assert_reported(&marker);
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+    for _ in 0..=limit.trim().parse::<usize>().unwrap() / 2 {
+        for guard in &guards {
+            served.put(guard.node(), b"x");
+        }
+    }
+    drop(brake);
+    let reported = served.next_report();
+    assert!(guards.iter().any(|guard| guard.node().key() == reported));
+}

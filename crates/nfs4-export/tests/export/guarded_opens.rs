@@ -1,0 +1,153 @@
+//! Guards against local opens.
+
+use crate::fixture::*;
+use crate::watched::*;
+use nfs4_export::*;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::sync::{Arc, mpsc};
+use std::{fs, thread};
+
+#[test]
+fn writers_are_held_up_until_the_last_guard_goes() {
+    let served = Watched::new();
+    let first = served.guarded("f", Excludes::Writers);
+    let node = first.node().clone();
+    let second = served.guard(&node, Excludes::Writers).unwrap();
+    served.open_locally("f", false).unwrap();
+    assert_eq!(served.contents(&node), b"");
+    served.commit(&node, Wait::Allowed).unwrap().wait().unwrap();
+    served.assert_quiet(&first);
+
+    served.assert_held_up("f", true);
+    served.assert_reported(&first);
+    assert!(second.is_disturbed());
+    assert!(served.guard(&node, Excludes::Writers).is_err());
+    drop(first);
+    served.assert_held_up("f", true);
+    drop(second);
+    served.open_locally("f", true).unwrap();
+
+    // The second lease on a descriptor must signal the same thread as the first.
+    let again = served.guard(&node, Excludes::Writers).unwrap();
+    served.assert_quiet(&again);
+    served.assert_held_up("f", true);
+    served.assert_reported(&again);
+}
+
+#[test]
+fn the_callback_may_drop_the_guard_and_so_let_a_blocked_open_through() {
+    let held = Arc::new(Mutex::new(None::<Guard>));
+    let to_drop = Arc::clone(&held);
+    let served = Served::with("", |settings| {
+        settings.on_disturbance = Some(Arc::new(move |_| drop(to_drop.lock().take())));
+    });
+    let node = served.file(&served.root, "f");
+    *held.lock() = Some(served.guard(&node, Excludes::Everyone).unwrap());
+    served.put(&node, b"data");
+    let (path, (sender, read)) = (served.path("f"), mpsc::channel());
+    thread::spawn(move || sender.send(fs::read(path).unwrap()));
+    assert_eq!(read.recv_timeout(PATIENCE).unwrap(), b"data");
+    assert!(held.lock().is_none());
+}
+
+#[test]
+fn the_servers_own_use_leaves_an_exclusive_guard_intact() {
+    let served = Watched::new();
+    for (text, is_fresh) in [("fresh", true), ("read", false)] {
+        let mut node = served.file(&served.root, text);
+        if !is_fresh {
+            drop(node);
+            served.close_idle();
+            fs::write(served.path(text), "old").unwrap();
+            node = served.find(text).unwrap();
+            assert_eq!(served.contents(&node), b"old");
+        }
+        let guard = served.guard(&node, Excludes::Everyone).unwrap();
+        let intent = Intent {
+            read: true,
+            write: true,
+            owner_override: false,
+        };
+        let checked = served.check_open(&served.user, &node, intent, Wait::Allowed);
+        assert_eq!(checked, Ok(()));
+        for _ in 0..200 {
+            served.put(&node, b"new data");
+            served.set(&node, size(3)).unwrap();
+        }
+        served.put(&node, b"n");
+        served.commit(&node, Wait::Allowed).unwrap().wait().unwrap();
+        assert_eq!(served.contents(&node), b"new");
+        served.assert_quiet(&guard);
+        served.assert_held_up(text, false);
+        served.assert_reported(&guard);
+    }
+}
+
+#[test]
+fn a_conflicting_local_open_prevents_a_guard() {
+    let served = Watched::new();
+    let node = served.file(&served.root, "f");
+    let writer = served.open_locally("f", true).unwrap();
+    assert!(served.guard(&node, Excludes::Writers).is_err());
+    drop(writer);
+    let reader = served.open_locally("f", false).unwrap();
+    assert!(served.guard(&node, Excludes::Everyone).is_err());
+    let guard = served.guard(&node, Excludes::Writers).unwrap();
+    assert!(served.guard(&node, Excludes::Everyone).is_err());
+    drop(reader);
+    let stricter = served.guard(&node, Excludes::Everyone).unwrap();
+    served.assert_quiet(&guard);
+    served.assert_held_up("f", false);
+    served.assert_reported(&stricter);
+}
+
+#[test]
+fn unsynced_writes_neither_prevent_a_guard_nor_are_forgotten() {
+    let served = Watched::new();
+    let node = served.file(&served.root, "f");
+    served.put(&node, b"data");
+    let guard = served.guard(&node, Excludes::Writers).unwrap();
+    assert_eq!(served.contents(&node), b"data");
+    drop((guard, node));
+    served.close_idle();
+    served.disk.await_begun(1);
+}
+
+#[test]
+fn the_servers_write_under_a_guard_against_writers_succeeds_and_is_reported() {
+    let served = Watched::new();
+    let guard = served.guarded("f", Excludes::Writers);
+    served.put(guard.node(), b"data");
+    served.assert_reported(&guard);
+}
+
+#[test]
+fn guards_draw_on_the_budget_of_pins() {
+    let served = Served::with("", |settings| settings.descriptor_limit = 16);
+    let guard = |text: &str| served.guard(&served.file(&served.root, text), Excludes::Writers);
+    let mut guards = Vec::from(["a", "b", "c", "d"].map(|text| guard(text).unwrap()));
+    assert_eq!(guard("e").err(), Some(Error::Delay));
+    guards.pop();
+    guard("f").unwrap();
+    drop(guards);
+    served.close_idle();
+    assert_eq!(served.open_descriptors(), 1);
+}
+
+#[test]
+fn a_break_is_reported_when_no_signal_can_be_queued() {
+    let served = Watched::new();
+    let guard = served.guarded("f", Excludes::Writers);
+    let bystander = served.guarded("g", Excludes::Writers);
+    let usual = getrlimit(Resource::Sigpending);
+    let none = Rlimit {
+        current: Some(0),
+        ..usual
+    };
+    setrlimit(Resource::Sigpending, none).unwrap();
+    served.assert_held_up("f", true);
+    setrlimit(Resource::Sigpending, usual).unwrap();
+    served.assert_reported(&guard);
+    served.assert_quiet(&bystander);
+}

@@ -1,0 +1,88 @@
+//! An export whose disturbances are recorded. The kernel does not care which process opens a file,
+//! so the test's own opens stand for a local program's.
+
+use crate::fixture::*;
+use nfs4_export::*;
+use parking_lot::Mutex;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Watched {
+    served: Served,
+    reports: Mutex<mpsc::Receiver<FileKey>>,
+    /// Holding this stops the reporting thread after its next report.
+    pub brake: Arc<Mutex<()>>,
+}
+
+impl Deref for Watched {
+    type Target = Served;
+
+    fn deref(&self) -> &Served {
+        &self.served
+    }
+}
+
+impl Watched {
+    pub fn new() -> Self {
+        let (sender, reports) = mpsc::channel();
+        let brake = Arc::new(Mutex::new(()));
+        let held = Arc::clone(&brake);
+        let report = move |file| {
+            let _ = sender.send(file);
+            drop(held.lock());
+        };
+        Self {
+            served: Served::with("", |settings| {
+                settings.on_disturbance = Some(Arc::new(report));
+            }),
+            reports: Mutex::new(reports),
+            brake,
+        }
+    }
+
+    pub fn guarded(&self, text: &str, excludes: Excludes) -> Guard {
+        self.guard(&self.file(&self.root, text), excludes).unwrap()
+    }
+
+    pub fn open_locally(&self, text: &str, write: bool) -> io::Result<File> {
+        OpenOptions::new()
+            .read(true)
+            .write(write)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(self.path(text))
+    }
+
+    #[track_caller]
+    pub fn assert_held_up(&self, text: &str, write: bool) {
+        let refusal = self.open_locally(text, write).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::WouldBlock);
+    }
+
+    #[track_caller]
+    pub fn next_report(&self) -> FileKey {
+        self.reports.lock().recv_timeout(PATIENCE).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_reported(&self, guard: &Guard) {
+        assert_eq!(self.next_report(), guard.node().key());
+        assert!(guard.is_disturbed());
+    }
+
+    /// The second of two deliberate reports comes after a whole look at everything before them.
+    #[track_caller]
+    pub fn assert_quiet(&self, guard: &Guard) {
+        for _ in 0..2 {
+            let marker = self.guarded("marker", Excludes::Writers);
+            std::fs::remove_file(self.path("marker")).unwrap();
+            self.assert_reported(&marker);
+        }
+        assert!(!guard.is_disturbed());
+    }
+}
