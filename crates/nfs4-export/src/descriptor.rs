@@ -11,8 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -58,6 +58,8 @@ pub(crate) struct Descriptors {
     /// For another user's file that a server without privileges may write but not read.
     write_only: OnceLock<Arc<Descriptor>>,
     opening: Mutex<()>,
+    /// Whether a read-only `current` answers for the writes of an earlier descriptor.
+    has_retired_writer: AtomicBool,
     pub(crate) mirror: Mutex<Mirror>,
 }
 
@@ -68,6 +70,7 @@ impl Descriptors {
             anchor,
             write_only: OnceLock::new(),
             opening: Mutex::new(()),
+            has_retired_writer: AtomicBool::new(false),
             mirror: Mutex::default(),
         }
     }
@@ -106,6 +109,11 @@ impl<'a> Opener<'a> {
             guarded.give_up();
         }
         let new = self.open_anew(if write { OFlags::RDWR } else { OFlags::RDONLY })?;
+        if descriptors.has_retired_writer.load(Relaxed)
+            && let Some(old) = descriptors.cached(false)
+        {
+            self.collect_error(&old);
+        }
         let mut mirror = descriptors.mirror.lock();
         mirror.move_to(&new)?;
         let old = descriptors.current.swap(Some(Arc::clone(&new)));
@@ -151,9 +159,8 @@ impl<'a> Opener<'a> {
             let mirror = descriptors.mirror.lock();
             Arc::strong_count(old) == 1 + usize::from(is_anchor) + usize::from(mirror.is_in_use())
         })?;
-        // `new` is told of writeback errors from its opening on, and `old` of those before.
-        let reported = self.node.volume().take_writeback_error(old.as_fd());
-        flush::record(self.node, reported.map_err(Error::from))?;
+        self.collect_error(old);
+        descriptors.has_retired_writer.store(true, Relaxed);
         let path = is_anchor.then(|| self.node.reopen(OFlags::PATH));
         let path = path.transpose()?;
         descriptors.mirror.lock().move_to(new)?;
@@ -162,6 +169,13 @@ impl<'a> Opener<'a> {
             let _ = sys::redirect(&old.fd, path.as_fd());
         }
         Ok(())
+    }
+
+    /// Follows the opening of a new descriptor, which may not be told of an earlier writeback error.
+    fn collect_error(&self, old: &Descriptor) {
+        let reported = self.node.volume().take_writeback_error(old.as_fd());
+        // A failure reaches clients as a new write verifier.
+        let _ = flush::record(self.node, reported.map_err(Error::from));
     }
 
     fn open_anew(&self, access: OFlags) -> Result<Arc<Descriptor>> {
@@ -209,7 +223,10 @@ pub(crate) fn fsync(node: &Node) -> Option<rustix::io::Result<()>> {
     let opener = Opener::of(node);
     if let Some(current) = descriptors.cached(false) {
         drop(opener);
-        return Some(fs::fsync(current));
+        let synced = fs::fsync(current);
+        // Whoever is replacing the descriptor may have taken its error, and yet to record it.
+        drop(Opener::of(node));
+        return Some(synced);
     }
     let opened = node.reopen(OFlags::RDONLY);
     drop(opener);
