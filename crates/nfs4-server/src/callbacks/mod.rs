@@ -5,6 +5,8 @@ mod bindings;
 mod message;
 mod session;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -6,6 +6,8 @@ mod identity;
 mod record_file;
 mod record_format;
 mod records;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use directory::StateDirectory;
 pub use error::StoreError;

@@ -130,9 +130,7 @@ pub(super) fn write(
     database: &Database,
     changes: impl IntoIterator<Item = (Vec<u8>, Option<Vec<u8>>)>,
 ) -> Result<(), redb::Error> {
-    let mut transaction = database.begin_write()?;
-    // With one phase, damage to the last commit passes for a torn write and is rolled back.
-    transaction.set_two_phase_commit(true);
+    let transaction = database.begin_write()?;
     let mut table = transaction.open_table(TABLE)?;
     for (key, value) in changes {
         match value {
@@ -141,5 +139,8 @@ pub(super) fn write(
         };
     }
     drop(table);
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    // After a crash, one bad bit can make redb fall back to the commit before the last, without
+    // a word. An empty commit makes that one hold the same records.
+    Ok(database.begin_write()?.commit()?)
 }

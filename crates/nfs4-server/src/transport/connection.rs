@@ -56,7 +56,13 @@ pub(super) enum Hangup {
 }
 
 impl Connection {
-    pub(super) async fn serve(id: u64, socket: TcpStream, peer: SocketAddr, service: Arc<Service>) {
+    /// The connection, and the future that serves it until it closes.
+    pub(crate) fn accepted(
+        id: u64,
+        socket: TcpStream,
+        peer: SocketAddr,
+        service: Arc<Service>,
+    ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (receiver, socket) = socket.into_split();
         let connection = Arc::new(Self {
             id,
@@ -71,6 +77,11 @@ impl Connection {
             progress: Notify::new(),
             broken: Notify::new(),
         });
+        (Arc::clone(&connection), Self::serve(connection, receiver))
+    }
+
+    async fn serve(connection: Arc<Self>, receiver: OwnedReadHalf) {
+        let Self { id, peer, .. } = *connection;
         let outcome = tokio::select! {
             outcome = connection.receive(receiver) => outcome,
             Err(error) = connection.send_what_did_not_fit() => Err(error.into()),

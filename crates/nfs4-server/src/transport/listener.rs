@@ -36,7 +36,8 @@ pub(crate) async fn accept_connections(listener: tokio::net::TcpListener, servic
     for id in 1.. {
         match listener.accept().await {
             Ok((socket, peer)) => {
-                tokio::spawn(Connection::serve(id, socket, peer, Arc::clone(&service)));
+                let (_, serving) = Connection::accepted(id, socket, peer, Arc::clone(&service));
+                tokio::spawn(serving);
             }
             Err(error) => {
                 limited!(warn, "cannot accept a connection: {error}");

@@ -2,6 +2,9 @@
 //!
 //! Sessions have their slots for this, and OPEN, CLOSE and LOCK their owner's seqid.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};

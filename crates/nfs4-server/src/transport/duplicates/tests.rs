@@ -1,0 +1,118 @@
+use nfs4_wire::rpc::OpaqueAuth;
+use nfs4_wire::{CompoundArgs, Encode, RemoveArgs, record};
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::*;
+
+const PEER: &str = "127.0.0.1:700";
+
+fn key_of(cache: &DuplicateCache, peer: &str, xid: u32, args: CompoundArgs) -> Option<Key> {
+    let call = CallHeader {
+        xid,
+        program: 0,
+        version: 0,
+        procedure: 0,
+        credential: Credential::None,
+        verifier: OpaqueAuth::NONE,
+    };
+    let mut reader = Reader::new(args.to_bytes());
+    let header = reader.get().unwrap();
+    cache.key(peer.parse().unwrap(), &call, &header, &reader)
+}
+
+fn removal(minor: u32) -> CompoundArgs {
+    let remove = Op::Remove(RemoveArgs { name: "a".into() });
+    CompoundArgs::new(minor, vec![Op::PutRootFh, remove, Op::GetFh])
+}
+
+fn admit(cache: &DuplicateCache, xid: u32) -> Admission<'_> {
+    cache.admit(key_of(cache, PEER, xid, removal(0)).unwrap())
+}
+
+fn first(cache: &DuplicateCache, xid: u32) -> Original<'_> {
+    match admit(cache, xid) {
+        Admission::First(original) => original,
+        Admission::Duplicate(_) => panic!("{xid} is known"),
+    }
+}
+
+fn duplicate(cache: &DuplicateCache, xid: u32) -> oneshot::Receiver<Bytes> {
+    match admit(cache, xid) {
+        Admission::First(_) => panic!("{xid} is unknown"),
+        Admission::Duplicate(reply) => reply,
+    }
+}
+
+fn reply(status: Status, padding: usize) -> Segments {
+    let mut writer = record::begin();
+    writer.put(&ReplyHeader::success(0));
+    writer.put(&status);
+    writer.put_fixed(&vec![0; padding]);
+    record::finish(writer)
+}
+
+#[test]
+fn sessions_and_read_only_requests_are_left_out() {
+    let cache = DuplicateCache::new();
+    let read_only = CompoundArgs::new(0, vec![Op::PutRootFh, Op::GetFh]);
+    assert_eq!(key_of(&cache, PEER, 1, read_only), None);
+    assert_eq!(key_of(&cache, PEER, 1, removal(1)), None);
+}
+
+#[test]
+fn of_the_port_only_its_privilege_counts() {
+    let cache = DuplicateCache::new();
+    let key = |peer| key_of(&cache, peer, 1, removal(0)).unwrap();
+    assert_eq!(key(PEER), key("127.0.0.1:1023"));
+    assert_ne!(key(PEER), key("127.0.0.1:1024"));
+}
+
+#[test]
+fn delay_and_grace_reach_waiting_duplicates_but_are_not_kept() {
+    let cache = DuplicateCache::new();
+    for status in [Status::DELAY, Status::GRACE, Status::NOENT] {
+        let original = first(&cache, 1);
+        let mut waiting = duplicate(&cache, 1);
+        assert_eq!(waiting.try_recv(), Err(TryRecvError::Empty));
+        original.finish(&reply(status, 0));
+        assert_eq!(waiting.try_recv().unwrap(), reply(status, 0).concat());
+    }
+    let kept = duplicate(&cache, 1).try_recv().unwrap();
+    assert_eq!(kept, reply(Status::NOENT, 0).concat());
+}
+
+#[test]
+fn an_original_without_a_reply_releases_its_duplicates() {
+    let cache = DuplicateCache::new();
+    let original = first(&cache, 1);
+    let mut waiting = duplicate(&cache, 1);
+    drop(original);
+    assert_eq!(waiting.try_recv(), Err(TryRecvError::Closed));
+    first(&cache, 1);
+}
+
+#[test]
+fn replies_expire_and_running_requests_do_not() {
+    let cache = DuplicateCache::new();
+    first(&cache, 1).finish(&reply(Status::OK, 0));
+    let _running = first(&cache, 2);
+    cache.expire();
+    duplicate(&cache, 1);
+    cache.expire_at(Instant::now() + 2 * LIFETIME);
+    first(&cache, 1);
+    duplicate(&cache, 2);
+}
+
+#[test]
+fn a_full_shard_drops_its_oldest_reply() {
+    let cache = DuplicateCache::new();
+    let shard_of = |xid| key_of(&cache, PEER, xid, removal(0)).unwrap().checksum as usize % SHARDS;
+    let xids: Vec<u32> = (0..).filter(|&xid| shard_of(xid) == 0).take(6).collect();
+    for &xid in &xids[..5] {
+        first(&cache, xid).finish(&reply(Status::OK, BYTES_PER_SHARD / 5));
+    }
+    first(&cache, xids[5]).finish(&reply(Status::OK, BYTES_PER_SHARD));
+    let kept = |&xid| matches!(admit(&cache, xid), Admission::Duplicate(_));
+    let kept: Vec<bool> = xids.iter().map(kept).collect();
+    assert_eq!(kept, [false, true, true, true, true, false]);
+}
