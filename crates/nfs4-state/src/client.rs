@@ -4,14 +4,17 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::file::FileTable;
+use crate::recovery::Standing;
 use crate::registry::Name;
 use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, Rank};
 use crate::tables::Tables;
 use crate::{ClientId, Host, Principal, SessionCreated, SessionId, StateManager, Time, Verifier};
 
-// `Client::pins` holds the requests in flight, the retired flag, and above those a wrapping count
-// of all requests, by which `retire_if` notices one that came and went while it was deciding.
-const IN_FLIGHT: u64 = RETIRED - 1;
+// `Client::pins` holds the requests in flight, two flags, and above those a wrapping count of all
+// requests, by which `retire_if` notices one that came and went while it was deciding.
+const IN_FLIGHT: u64 = DOOMED - 1;
+/// The client has been evicted, and is retired once its requests have ended.
+const DOOMED: u64 = 1 << 30;
 const RETIRED: u64 = 1 << 31;
 const ARRIVAL: u64 = 1 << 32;
 
@@ -27,6 +30,15 @@ pub(crate) struct Client<H: Host> {
     /// Set under the name's lock.
     pub(crate) confirmed: AtomicBool,
     pub(crate) reclaim_complete: AtomicBool,
+    /// It was on record when the server started.
+    pub(crate) may_reclaim: AtomicBool,
+    /// Its record is known to be durable. Set under `standing`, to spare OPEN that lock.
+    pub(crate) recorded: AtomicBool,
+    /// Set under `tables`, to spare SEQUENCE that lock.
+    pub(crate) has_revoked: AtomicBool,
+    /// The server has been told that its lease has run out.
+    pub(crate) by_courtesy: AtomicBool,
+    pub(crate) standing: Mutex<Standing>,
     pub(crate) record: Mutex<Record<H>>,
     pub(crate) tables: Mutex<Tables<H>>,
 }
@@ -78,6 +90,11 @@ impl<H: Host> Client<H> {
             renewed: AtomicU64::new(now.as_millis()),
             confirmed: AtomicBool::new(false),
             reclaim_complete: AtomicBool::new(false),
+            may_reclaim: AtomicBool::new(false),
+            recorded: AtomicBool::new(false),
+            has_revoked: AtomicBool::new(false),
+            by_courtesy: AtomicBool::new(false),
+            standing: Mutex::new(Rank::Standing, Standing::default()),
             record: Mutex::new(Rank::Record, record),
             tables: Mutex::new(Rank::Tables, Tables::new(manager.issuer.hasher())),
         }
@@ -93,22 +110,47 @@ impl<H: Host> Client<H> {
 
     pub(crate) fn has_state(&self) -> bool {
         let record = self.record.lock();
-        !record.sessions.is_empty() || self.tables.lock().open_count() > 0
+        !record.sessions.is_empty() || self.holds_files()
+    }
+
+    pub(crate) fn holds_files(&self) -> bool {
+        self.tables.lock().holds_files()
+    }
+
+    pub(crate) fn owes_reclaim_complete(&self) -> bool {
+        self.uses_sessions() && !self.reclaim_complete.load(Ordering::Acquire)
     }
 
     pub(crate) fn renew(&self, now: Time) {
         self.renewed.store(now.as_millis(), Ordering::Relaxed);
     }
 
-    pub(crate) fn lapsed(&self, lease: Duration, now: Time) -> bool {
-        Time::from_millis(self.renewed.load(Ordering::Relaxed)) + lease < now
+    pub(crate) fn renewed(&self) -> Time {
+        Time::from_millis(self.renewed.load(Ordering::Relaxed))
     }
 
-    /// Counts a request in, unless the client is retired.
+    pub(crate) fn lapsed(&self, lease: Duration, now: Time) -> bool {
+        self.renewed() + lease < now || self.is_doomed()
+    }
+
+    /// Whether its state stands against others.
+    pub(crate) fn is_alive(&self, lease: Duration, now: Time) -> bool {
+        !self.lapsed(lease, now) || (self.is_pinned() && !self.is_doomed())
+    }
+
+    pub(crate) fn doom(&self) {
+        self.pins.fetch_or(DOOMED, Ordering::AcqRel);
+    }
+
+    fn is_doomed(&self) -> bool {
+        self.pins.load(Ordering::Acquire) & DOOMED != 0
+    }
+
+    /// Counts a request in, unless the client is retired or doomed.
     pub(crate) fn pin(&self) -> bool {
         self.pins
-            .fetch_update(Ordering::AcqRel, Ordering::Acquire, |pins| {
-                (pins & RETIRED == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
+            .fetch_update(Ordering::SeqCst, Ordering::Acquire, |pins| {
+                (pins & (RETIRED | DOOMED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
             })
             .is_ok()
     }
@@ -118,7 +160,7 @@ impl<H: Host> Client<H> {
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
-        self.pins.load(Ordering::Acquire) & IN_FLIGHT != 0
+        self.pins.load(Ordering::SeqCst) & IN_FLIGHT != 0
     }
 
     pub(crate) fn is_retired(&self) -> bool {

@@ -1,11 +1,11 @@
 //! The operations that change an open by its stateid: OPEN_CONFIRM, OPEN_DOWNGRADE and CLOSE.
 
 use crate::open_state::{Open, Phase};
-use crate::sync::{Arc, Held};
+use crate::sync::Held;
 use crate::{Caller, Error, FileKey, Host, Result, Share, StateId, StateManager, Turn};
 
 /// Waits for the caller's open of `file`, and checks the stateid once nothing else can change it.
-async fn hold<H: Host>(
+pub(crate) async fn hold<H: Host>(
     caller: Caller<'_, H>,
     stateid: StateId,
     file: FileKey,
@@ -13,14 +13,7 @@ async fn hold<H: Host>(
 ) -> Result<Held<Open<H>>> {
     let client = caller.client();
     let open = client.open(stateid)?;
-    let owned = match caller {
-        Caller::Session(_) => true,
-        Caller::Turn(turn) => open
-            .owner
-            .as_ref()
-            .is_some_and(|owner| Arc::ptr_eq(owner, &turn.owner)),
-    };
-    if !owned || open.file.key != file {
+    if !caller.is_owner(open.owner.as_ref()) || open.file.key != file {
         return Err(Error::BadStateId);
     }
     let open = Held::acquire(open).await;
@@ -65,21 +58,23 @@ impl<H: Host> StateManager<H> {
         file: FileKey,
         share: Share,
     ) -> Result<StateId> {
-        let open = hold(caller.into(), stateid, file, Phase::Usable).await?;
+        let caller = caller.into();
+        let client = caller.client().id;
+        let open = hold(caller, stateid, file, Phase::Usable).await?;
         let mut state = open.state.lock();
         state.history.narrow(share)?;
         let mut file = open.file.state.lock();
+        file.shares.add(client, share);
         file.shares
-            .remove(std::mem::replace(&mut state.share, share));
-        file.shares.add(share);
+            .remove(client, std::mem::replace(&mut state.share, share));
         Ok(StateId {
             seqid: state.advance(),
             ..stateid
         })
     }
 
-    /// CLOSE. Gives the stateid to answer with. If this was the file's last state, its attachment
-    /// is dropped here.
+    /// CLOSE, which also releases the locks taken through the open. Gives the stateid to answer
+    /// with. If this was the file's last state, its attachment is dropped here.
     ///
     /// # Errors
     /// [`Error::BadStateId`] or [`Error::OldStateId`].
@@ -99,6 +94,7 @@ impl<H: Host> StateManager<H> {
                 ..stateid
             },
         };
+        self.release_locks(caller.client(), &open);
         open.destroy(caller.client(), true);
         Ok(answer)
     }

@@ -12,12 +12,18 @@ pub struct Config {
     pub epoch: u32,
     /// Secret random bytes, from which client IDs, session IDs and verifiers are derived.
     pub seed: [u8; 16],
-    /// How long a silent client keeps its state. The default is 90 seconds.
+    /// How long a silent client is sure to keep its state. The default is 90 seconds.
     pub lease: Duration,
     /// The most that a session's fore channel is granted. The default is 1,024 slots, 1,024
     /// operations, messages of 1 MiB plus 16 KiB, and cached replies of 8 KiB. A session's reply
     /// cache can grow to `max_requests` times `max_response_size_cached`.
     pub channel_limits: ChannelAttrs,
+    /// The most delegations at a time. At the limit, clients are asked to give some back. The
+    /// default is 65,536, at about 1 KiB each.
+    pub max_delegations: usize,
+    /// Whether the union of all byte-range locks is kept in step with the outside, through
+    /// [`Host::mirror_lock`](crate::Host::mirror_lock). The default is not to.
+    pub mirror_locks: bool,
 }
 
 impl Config {
@@ -28,6 +34,8 @@ impl Config {
             epoch,
             seed,
             lease: Duration::from_secs(90),
+            max_delegations: 1 << 16,
+            mirror_locks: false,
             channel_limits: ChannelAttrs {
                 max_request_size: MESSAGE,
                 max_response_size: MESSAGE,

@@ -20,8 +20,10 @@ pub struct CreateSession<C> {
     pub back: ChannelAttrs,
     /// The connection that carried the request.
     pub connection: ConnectionId,
-    /// That connection as a back channel, if `CREATE_SESSION4_FLAG_CONN_BACK_CHAN` is granted.
-    pub back_channel: Option<C>,
+    /// Whether `CREATE_SESSION4_FLAG_CONN_BACK_CHAN` is granted.
+    pub back_channel: bool,
+    /// The session's way to call back. Which connections carry it is the server's business.
+    pub channel: C,
 }
 
 /// The result of CREATE_SESSION.
@@ -81,6 +83,7 @@ impl<H: Host> StateManager<H> {
                     self.issuer.session_id(client.id),
                     client.clone(),
                     fore,
+                    request.channel.clone(),
                 ));
                 if self.sessions.try_insert(session.id, &session).is_ok() {
                     break session;
@@ -91,9 +94,9 @@ impl<H: Host> StateManager<H> {
                 sequence: request.sequence,
                 fore,
                 back,
-                back_channel: request.back_channel.is_some(),
+                back_channel: request.back_channel,
             };
-            session.bind(request.connection, request.back_channel);
+            session.bind(request.connection);
             let mut record = client.record.lock();
             record.sessions.push(session.id);
             record.last_created = Some(created);
@@ -101,8 +104,8 @@ impl<H: Host> StateManager<H> {
         })
     }
 
-    /// BIND_CONN_TO_SESSION. The connection may carry requests, and is a back channel from now on
-    /// exactly if `back_channel` is given.
+    /// BIND_CONN_TO_SESSION. Gives the session's channel, for the server to add the connection to
+    /// or take it from.
     ///
     /// # Errors
     /// [`Error::BadSession`].
@@ -110,13 +113,12 @@ impl<H: Host> StateManager<H> {
         &self,
         session: SessionId,
         connection: ConnectionId,
-        back_channel: Option<H::Channel>,
         now: Time,
-    ) -> Result<()> {
+    ) -> Result<H::Channel> {
         let session = self.sessions.get(&session).ok_or(Error::BadSession)?;
         session.client.renew(now);
-        session.bind(connection, back_channel);
-        Ok(())
+        session.bind(connection);
+        Ok(session.channel.clone())
     }
 
     /// DESTROY_SESSION. Requests that hold a slot run to their end, and the client keeps its state.

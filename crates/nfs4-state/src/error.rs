@@ -16,17 +16,23 @@ pub enum Error {
     /// The channel's limits are too small to be of use.
     #[error("the channel's limits are too small to be of use")]
     TooSmall = 10005,
-    /// An earlier request is still running.
-    #[error("an earlier request is still running")]
+    /// The client's record cannot be stored.
+    #[error("the client's record cannot be stored")]
+    ServerFault = 10006,
+    /// Something must end first, such as an earlier request or a recall.
+    #[error("something must end first, such as an earlier request or a recall")]
     Delay = 10008,
+    /// Another owner has the lock.
+    #[error("another owner has the lock")]
+    Denied = 10010,
     /// The client's lease has ended.
     #[error("the client's lease has ended")]
     Expired = 10011,
     /// A share reservation denies this I/O.
     #[error("a share reservation denies this I/O")]
     Locked = 10012,
-    /// The client has not finished reclaiming.
-    #[error("the client has not finished reclaiming")]
+    /// Reclaiming is not over, for the server or for this client.
+    #[error("reclaiming is not over, for the server or for this client")]
     Grace = 10013,
     /// The open conflicts with a share reservation.
     #[error("the open conflicts with a share reservation")]
@@ -55,12 +61,21 @@ pub enum Error {
     /// There is no grace period to reclaim in.
     #[error("there is no grace period to reclaim in")]
     NoGrace = 10033,
+    /// The client is not on record.
+    #[error("the client is not on record")]
+    ReclaimBad = 10034,
+    /// The reclaim conflicts with state that someone else holds.
+    #[error("the reclaim conflicts with state that someone else holds")]
+    ReclaimConflict = 10035,
     /// The stateid is still in use.
     #[error("the stateid is still in use")]
     LocksHeld = 10037,
     /// The file is not open for this access.
     #[error("the file is not open for this access")]
     OpenMode = 10038,
+    /// The client's delegations cannot be recalled.
+    #[error("the client's delegations cannot be recalled")]
+    CbPathDown = 10048,
     /// The session is not known.
     #[error("the session is not known")]
     BadSession = 10052,
@@ -91,6 +106,9 @@ pub enum Error {
     /// The retry differs from the original request.
     #[error("the retry differs from the original request")]
     SeqFalseRetry = 10076,
+    /// The delegation has been revoked.
+    #[error("the delegation has been revoked")]
+    DelegRevoked = 10087,
 }
 
 impl Error {

@@ -4,20 +4,33 @@ use std::ops::Deref;
 
 use foldhash::fast::FixedState;
 
-use crate::share::ShareCounts;
+use crate::delegations::FileDelegations;
+use crate::locks::FileLocks;
+use crate::share::Shares;
 use crate::sync::{Arc, ArcMap, Mutex, Rank, assert_unlocked};
 use crate::{FileKey, Host};
 
 pub(crate) struct File<H: Host> {
     pub(crate) key: FileKey,
     attachment: H::File,
-    pub(crate) state: Mutex<FileState>,
+    pub(crate) state: Mutex<FileState<H>>,
 }
 
-pub(crate) struct FileState {
-    /// Stateids and OPENs under way. At zero the file is on its way out of the table, for good.
+pub(crate) struct FileState<H: Host> {
+    /// Opens, delegations and changes. At zero the file is on its way out of the table, for good.
     users: usize,
-    pub(crate) shares: ShareCounts,
+    pub(crate) shares: Shares,
+    /// Uses without an open that are under way.
+    pub(crate) changes: u32,
+    pub(crate) locks: Option<Box<FileLocks<H>>>,
+    pub(crate) delegations: FileDelegations<H>,
+}
+
+impl<H: Host> FileState<H> {
+    /// The caller is a user already.
+    pub(crate) fn add_user(&mut self) {
+        self.users += 1;
+    }
 }
 
 impl<H: Host> File<H> {
@@ -42,6 +55,13 @@ impl<H: Host> Drop for File<H> {
 
 /// The embedder's attachment to a file. It stays readable even if the file's last state goes.
 pub struct FileRef<H: Host>(pub(crate) Arc<File<H>>);
+
+impl<H: Host> FileRef<H> {
+    /// Which file it is.
+    pub fn key(&self) -> FileKey {
+        self.0.key
+    }
+}
 
 impl<H: Host> Clone for FileRef<H> {
     fn clone(&self) -> Self {
@@ -69,12 +89,16 @@ impl<H: Host> FileTable<H> {
         self.0.get(&key)
     }
 
+    pub(crate) fn values(&self) -> Vec<Arc<File<H>>> {
+        self.0.values()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
     /// Becomes a user of the file, entering it in the table if it has no other.
-    pub(crate) fn join(&self, key: FileKey, attach: impl FnOnce() -> H::File) -> FileUse<'_, H> {
+    pub(crate) fn join(&self, key: FileKey) -> FileUse<'_, H> {
         let joined = |file| FileUse {
             table: self,
             file,
@@ -85,11 +109,14 @@ impl<H: Host> FileTable<H> {
         }
         let state = FileState {
             users: 1,
-            shares: ShareCounts::default(),
+            shares: Shares::default(),
+            changes: 0,
+            locks: None,
+            delegations: FileDelegations::new(),
         };
         let new = Arc::new(File {
             key,
-            attachment: attach(),
+            attachment: H::File::default(),
             state: Mutex::new(Rank::File, state),
         });
         loop {
@@ -102,7 +129,7 @@ impl<H: Host> FileTable<H> {
     }
 
     /// Ends one use of the file, after `last_change`.
-    pub(crate) fn leave(&self, file: &Arc<File<H>>, last_change: impl FnOnce(&mut FileState)) {
+    pub(crate) fn leave(&self, file: &Arc<File<H>>, last_change: impl FnOnce(&mut FileState<H>)) {
         let mut state = file.state.lock();
         last_change(&mut state);
         state.users -= 1;
@@ -126,6 +153,14 @@ impl<H: Host> FileUse<'_, H> {
     pub(crate) fn keep(mut self) -> Arc<File<H>> {
         self.kept = true;
         self.file.clone()
+    }
+}
+
+impl<H: Host> Deref for FileUse<'_, H> {
+    type Target = File<H>;
+
+    fn deref(&self) -> &File<H> {
+        &self.file
     }
 }
 

@@ -27,6 +27,11 @@ impl Principal {
     pub fn new(bytes: &[u8]) -> Self {
         Self(SmallVec::from_slice(bytes))
     }
+
+    /// The bytes that it was made from.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 /// How a client introduces itself: `nfs_client_id4` or `client_owner4`.

@@ -1,9 +1,13 @@
 //! Stateids that are checked without being changed: I/O, TEST_STATEID and FREE_STATEID.
 
-use crate::client::{Client, Pinned};
-use crate::open_state::Phase;
+use crate::client::Client;
+use crate::manager::Requester;
+use crate::open_state::{Open, Phase};
+use crate::sync::Ordering;
+use crate::tables::State;
 use crate::{
-    Error, FileKey, FileRef, Host, Modes, Result, Share, Slot, StateId, StateManager, Time,
+    Changing, ClientId, Error, FileKey, FileRef, Host, LockKind, Modes, Result, Share, Slot,
+    StateId, StateManager, Time,
 };
 
 /// The kind of I/O. Setting a file's size is a write.
@@ -15,16 +19,29 @@ pub enum Io {
     Write,
 }
 
-/// Leave to do I/O. While it is held, a 4.0 client does not expire; a slot does that for 4.1.
-pub struct IoPermit<H: Host> {
-    file: Option<FileRef<H>>,
-    _client: Option<Pinned<H>>,
+/// Leave to do I/O. While it is held, its client does not expire.
+pub struct IoPermit<'a, H: Host>(Grounds<'a, H>);
+
+enum Grounds<'a, H: Host> {
+    State(FileRef<H>, Requester<'a, H>),
+    Special { _in_use: Changing<'a, H> },
 }
 
-impl<H: Host> IoPermit<H> {
-    /// The file's attachment, if the I/O is through an open rather than a special stateid.
+impl<H: Host> IoPermit<'_, H> {
+    /// The file's attachment, unless the stateid is a special one.
     pub fn file(&self) -> Option<&FileRef<H>> {
-        self.file.as_ref()
+        match &self.0 {
+            Grounds::State(file, _) => Some(file),
+            Grounds::Special { .. } => None,
+        }
+    }
+
+    /// The stateid's client, unless the stateid is a special one.
+    pub fn client_id(&self) -> Option<ClientId> {
+        match &self.0 {
+            Grounds::State(_, client) => Some(client.id),
+            Grounds::Special { .. } => None,
+        }
     }
 }
 
@@ -33,63 +50,106 @@ impl<H: Host> StateManager<H> {
     /// `None` in 4.0, where the stateid names the client and renews its lease.
     ///
     /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::OpenMode`] or [`Error::Locked`];
-    /// in 4.0 also [`Error::StaleStateId`] or [`Error::Expired`].
-    pub fn check_io(
-        &self,
-        slot: Option<&Slot<H>>,
+    /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::DelegRevoked`], [`Error::OpenMode`]
+    /// or [`Error::Locked`]; in 4.0 also [`Error::StaleStateId`] or [`Error::Expired`]. For a
+    /// special stateid [`Error::Grace`], or [`Error::Delay`] while delegations are recalled.
+    pub fn check_io<'a>(
+        &'a self,
+        slot: Option<&'a Slot<H>>,
         stateid: StateId,
         file: FileKey,
         io: Io,
         now: Time,
-    ) -> Result<IoPermit<H>> {
+    ) -> Result<IoPermit<'a, H>> {
         if stateid == StateId::ANONYMOUS || stateid == StateId::BYPASS {
-            let bypasses = stateid == StateId::BYPASS && io == Io::Read;
-            if !bypasses
-                && let Some(file) = self.files.get(file)
-                && file
-                    .state
-                    .lock()
-                    .shares
-                    .conflicts(io.share(), Share::default())
-            {
-                return Err(Error::Locked);
-            }
-            return Ok(IoPermit {
-                file: None,
-                _client: None,
-            });
+            self.require_no_grace(now)?;
+            let (usage, share) = match io {
+                Io::Read if stateid == StateId::BYPASS => (LockKind::Read, Share::default()),
+                Io::Read => (LockKind::Read, io.share()),
+                Io::Write => (LockKind::Write, io.share()),
+            };
+            let _in_use = self.begin_use(slot.map(Slot::client_id), file, usage, share, now)?;
+            return Ok(IoPermit(Grounds::Special { _in_use }));
         }
-        let (file, pinned) = match slot {
-            Some(slot) => (check_open(&slot.session.client, stateid, file, io)?, None),
-            None => {
-                let client = self.pin_holder(stateid, now)?;
-                (check_open(&client, stateid, file, io)?, Some(client))
+        let client = self.requester(slot, stateid, now)?;
+        let state = client.state(stateid)?;
+        if state.file().key != file {
+            return Err(Error::BadStateId);
+        }
+        check_current(&client, &state, stateid)?;
+        match &state {
+            State::Open(open) => self.check_mode(open, io, now)?,
+            State::Lock(lock) => self.check_mode(&lock.open, io, now)?,
+            State::Delegation(it) if it.kind == LockKind::Read && io == Io::Write => {
+                return Err(Error::OpenMode);
             }
-        };
-        Ok(IoPermit {
-            file: Some(file),
-            _client: pinned,
-        })
+            State::Delegation(_) => {}
+        }
+        Ok(IoPermit(Grounds::State(
+            FileRef(state.file().clone()),
+            client,
+        )))
+    }
+
+    fn check_mode(&self, open: &Open<H>, io: Io, now: Time) -> Result<()> {
+        let own = open.state.lock().share;
+        if own.access.contains(io.share().access) {
+            return Ok(());
+        }
+        if io == Io::Write {
+            return Err(Error::OpenMode);
+        }
+        // A client reads to fill the pages that it writes. That is allowed unless someone else
+        // denies reading (RFC 7530 section 9.1.6).
+        let file = open.file.state.lock();
+        if !file.shares.conflicts(io.share(), own) {
+            return Ok(());
+        }
+        let opponents = file.shares.opponents(io.share());
+        drop(file);
+        self.displace(&opponents, now)?
+            .then_some(())
+            .ok_or(Error::Locked)
+    }
+
+    /// The 4.0 client that holds `stateid` for `file`, if one does. This is how a SETATTR that
+    /// sets no size can tell who sent it.
+    pub fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {
+        let client = self.pin_holder(stateid, now).ok()?;
+        (client.state(stateid).ok()?.file().key == file).then_some(client.id)
     }
 
     /// TEST_STATEID, for one stateid.
     ///
     /// # Errors
-    /// [`Error::BadStateId`] or [`Error::OldStateId`].
+    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`].
     pub fn test_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
-        let open = slot.session.client.open(stateid)?;
-        open.state.lock().check(stateid, true, Phase::Usable)
+        let client = &slot.session.client;
+        check_current(client, &client.state(stateid)?, stateid)
     }
 
-    /// FREE_STATEID.
+    /// FREE_STATEID, which ends a revoked delegation, or a lock stateid that holds no locks.
     ///
     /// # Errors
-    /// Those of [`test_stateid`](Self::test_stateid), or [`Error::LocksHeld`] for an open, which
-    /// only CLOSE ends.
+    /// [`Error::BadStateId`], [`Error::OldStateId`], or [`Error::LocksHeld`] for any other.
     pub fn free_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
-        self.test_stateid(slot, stateid)?;
-        Err(Error::LocksHeld)
+        let client = &slot.session.client;
+        let state = match client.state(stateid) {
+            Err(Error::DelegRevoked) => {
+                let mut tables = client.tables.lock();
+                tables.forget_revoked(stateid.parse()?.1);
+                client
+                    .has_revoked
+                    .store(tables.has_revoked(), Ordering::Release);
+                return Ok(());
+            }
+            found => found?,
+        };
+        check_current(client, &state, stateid)?;
+        match state {
+            State::Lock(lock) => self.free_lock(client, &lock),
+            State::Open(_) | State::Delegation(_) => Err(Error::LocksHeld),
+        }
     }
 }
 
@@ -103,33 +163,11 @@ impl Io {
     }
 }
 
-fn check_open<H: Host>(
-    client: &Client<H>,
-    stateid: StateId,
-    file: FileKey,
-    io: Io,
-) -> Result<FileRef<H>> {
-    let open = client.open(stateid)?;
-    if open.file.key != file {
-        return Err(Error::BadStateId);
+fn check_current<H: Host>(client: &Client<H>, state: &State<H>, stateid: StateId) -> Result<()> {
+    let sessions = client.uses_sessions();
+    match state {
+        State::Open(open) => open.state.lock().check(stateid, sessions, Phase::Usable),
+        State::Lock(lock) => lock.check(stateid, sessions),
+        State::Delegation(delegation) => delegation.check(stateid, sessions),
     }
-    let state = open.state.lock();
-    state.check(stateid, client.uses_sessions(), Phase::Usable)?;
-    if !state.share.access.contains(io.share().access) {
-        if io == Io::Write {
-            return Err(Error::OpenMode);
-        }
-        // A client reads to fill the pages that it writes. That is allowed unless someone else
-        // denies reading (RFC 7530 section 9.1.6).
-        if open
-            .file
-            .state
-            .lock()
-            .shares
-            .conflicts(io.share(), state.share)
-        {
-            return Err(Error::Locked);
-        }
-    }
-    Ok(FileRef(open.file.clone()))
 }

@@ -3,55 +3,62 @@
 use std::collections::HashSet;
 
 use crate::client::Client;
-use crate::{ClientId, Host, Result, StateManager, Time};
+use crate::sync::Ordering;
+use crate::{ClientId, Error, Host, Result, StateManager, Time};
 
 /// A client's owners are visited this many times in a lease, not at every tick.
 const SWEEPS_PER_LEASE: u32 = 4;
-
-/// What a [`tick`](StateManager::tick) did that the server may have to act on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Effects {
-    /// The confirmed clients whose leases ended. Their state is gone.
-    pub expired: Vec<ClientId>,
-}
 
 impl<H: Host> StateManager<H> {
     /// RENEW.
     ///
     /// # Errors
-    /// [`StaleClientId`](crate::Error::StaleClientId) or [`Expired`](crate::Error::Expired).
+    /// [`Error::StaleClientId`] or [`Error::Expired`]. With [`Error::CbPathDown`] the lease is
+    /// renewed all the same, and the client should return its delegations.
     pub fn renew(&self, client: ClientId, now: Time) -> Result<()> {
-        self.pin_client(client, now).map(drop)
+        let client = self.pin_client(client, now)?;
+        let mut tables = client.tables.lock();
+        let (has_delegations, has_revoked) = (tables.has_delegations(), tables.has_revoked());
+        // After a lease of such answers, the client has had its notice.
+        tables.forget_revoked_if(|revoked| revoked + self.config.lease < now);
+        drop(tables);
+        if has_revoked || (has_delegations && self.working_channel(&client).is_none()) {
+            return Err(Error::CbPathDown);
+        }
+        Ok(())
     }
 
-    /// Expires clients, unconfirmed clients and idle owners, and unbinds closed connections.
+    /// Does all that depends on time alone: it ends leases, recalls, offers of locks and the grace
+    /// period, forgets idle owners, and unbinds closed connections.
     ///
-    /// Call it about once a second, off the request path: it visits every client, and drops the
-    /// attachments of the files that it frees.
-    pub fn tick(&self, now: Time) -> Effects {
-        let mut effects = Effects::default();
+    /// Call it about once a second, from one thread, off the request path: it visits every client,
+    /// and drops the attachments of the files that it frees.
+    pub fn tick(&self, now: Time) {
+        self.advance_grace(now);
+        self.pressure.adjust_slot_target();
+        let revoking = self.revoke_overdue(now);
         for client in self.clients.values() {
-            let lapsed = || client.lapsed(self.config.lease, now);
             if client.is_pinned() {
                 // A slow request is no silence: the lease runs from about when it ends.
                 client.renew(now);
-            } else if lapsed()
-                && self.with_name(&client.name, |entry| entry.retire_if(&client, lapsed))
-            {
-                effects
-                    .expired
-                    .extend(client.is_confirmed().then_some(client.id));
-                continue;
             }
             self.sweep(&client, now);
+            if client.lapsed(self.config.lease, now) {
+                self.review_lapsed(&client, now);
+            } else if client.is_confirmed() {
+                client.by_courtesy.store(false, Ordering::Relaxed);
+                self.review_record(&client, revoking.contains(&client.id), now);
+            }
         }
+        self.review_lock_queues(now);
         self.unbind_closed_connections();
-        effects
     }
 
     fn sweep(&self, client: &Client<H>, now: Time) {
         let mut tables = client.tables.lock();
+        client
+            .has_revoked
+            .store(tables.has_revoked(), Ordering::Release);
         if now < tables.next_sweep {
             return;
         }
@@ -61,6 +68,9 @@ impl<H: Host> StateManager<H> {
         drop(tables);
         for owner in owners {
             owner.reap_if_idle(client, self.config.lease, now);
+        }
+        if self.has_too_many_delegations() {
+            self.shed_delegations(client, now);
         }
     }
 

@@ -1,9 +1,12 @@
 //! An NFSv4 state manager with no global lock.
 //!
-//! [`StateManager`] keeps the clients, sessions, open owners, stateids, share reservations and
-//! leases of an NFSv4.0, 4.1 or 4.2 server. It does no I/O, reads no clock and needs no particular
-//! async runtime. The server decodes a request, asks the manager, does the file system work, and
-//! calls [`StateManager::tick`] about once a second.
+//! [`StateManager`] keeps the clients, sessions, owners, stateids, share reservations, byte-range
+//! locks, delegations, leases and grace period of an NFSv4.0, 4.1 or 4.2 server. It does no I/O,
+//! reads no clock and needs no particular async runtime. The server has three duties:
+//!
+//! - For each request: decode it, ask the manager, and do the file system work.
+//! - Call [`StateManager::tick`] about once a second.
+//! - Carry out each [`Effect`] from [`StateManager::next_effect`]: store this, recall that.
 //!
 //! # The life of a request
 //!
@@ -24,13 +27,15 @@
 //!     type File = ();
 //!     type Reply = Vec<u8>;
 //!     type Channel = ();
+//!     type Handle = ();
+//!     type Delegation = ();
 //! }
 //!
 //! async fn open(state: &StateManager<Server>, slot: &Slot<Server>, file: FileKey) -> Result<StateId> {
-//!     state.admit_open(slot, Claim::New)?;
 //!     let owner = OpenOwner::Session(slot, b"owner");
+//!     let admission = state.admit_open(owner, Claim::New).await?;
 //!     let share = Share::new(Modes::READ, Modes::NONE);
-//!     let reservation = state.reserve(owner, file, share, || ()).await?;
+//!     let reservation = state.reserve(&admission, file, share).await?;
 //!     // File system work goes here. Returning early rolls the reservation back.
 //!     Ok(reservation.commit().stateid)
 //! }
@@ -38,24 +43,32 @@
 
 #![warn(missing_docs)]
 
+mod callbacks;
 mod caller;
 mod channel;
 mod client;
 mod close;
 mod config;
+mod courtesy;
 mod create_session;
+mod delegations;
+mod effects;
 mod error;
 mod exchange_id;
 mod file;
+mod host;
 mod ids;
 mod io;
 mod issuer;
 mod lease;
+mod listing;
+mod locks;
 mod manager;
 mod open;
 mod open_state;
 mod owner;
-mod reclaim;
+mod pressure;
+mod recovery;
 mod registry;
 mod sequence;
 mod session;
@@ -70,16 +83,20 @@ pub use caller::{Caller, OpenOwner};
 pub use channel::ChannelAttrs;
 pub use config::Config;
 pub use create_session::{CreateSession, SessionCreated};
+pub use delegations::{Change, Changing, DelegationRef, Offer, Recall, ReferringCall, Withheld};
+pub use effects::Effect;
 pub use error::{Error, Result};
 pub use exchange_id::Exchanged;
 pub use file::FileRef;
+pub use host::{ChannelHealth, Host};
 pub use ids::{ClientId, ClientOwner, ConnectionId, FileKey, Principal, SessionId, Verifier};
 pub use io::{Io, IoPermit};
-pub use lease::Effects;
-pub use manager::{Counts, Host, StateManager};
+pub use listing::{ClientInfo, Counts, DelegationInfo, LockInfo, OpenInfo};
+pub use locks::{Conflict, Denied, LockKind, LockOwner, LockRequest, Locked, Locker, Range};
+pub use manager::StateManager;
 pub use open::{Opened, Reservation};
 pub use owner::{Begun, Turn, advances_seqid};
-pub use reclaim::Claim;
+pub use recovery::{Admission, Claim, ClientRecord, PreviousRun, Receipt, RecordChange};
 pub use sequence::{Sequence, SequenceResult, Sequenced, Slot};
 pub use setclientid::SetClientId;
 pub use share::{Modes, Share};

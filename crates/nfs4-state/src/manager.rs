@@ -1,27 +1,24 @@
 //! The state manager itself. Its operations are in the modules named after them.
 
+use std::ops::Deref;
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+
 use crate::client::{Client, Pinned};
+use crate::delegations::RecentRecalls;
+use crate::effects::Effects;
 use crate::file::FileTable;
 use crate::issuer::{Issuer, Origin};
+use crate::pressure::Pressure;
+use crate::recovery::Grace;
 use crate::registry::Registry;
 use crate::session::Session;
-use crate::sync::{Arc, ArcMap, Mutex, Rank};
+use crate::sync::{Arc, ArcMap, AtomicUsize, Mutex, Rank};
 use crate::{
-    ClientId, Config, ConnectionId, Error, FileKey, FileRef, Result, SessionId, StateId, Time,
+    ClientId, Config, ConnectionId, Error, FileKey, FileRef, Host, PreviousRun, Result, SessionId,
+    Slot, StateId, Time,
 };
-
-/// The types that the embedding server keeps in the state.
-///
-/// Replies and channels are cloned and dropped under short locks, so both should be cheap, and
-/// neither may call the manager.
-pub trait Host: 'static {
-    /// Attached to a file for as long as it has state. Built and dropped under no mutex.
-    type File: Send + Sync + 'static;
-    /// A reply that is kept for a retry, by a slot or a 4.0 owner.
-    type Reply: Clone + Send + 'static;
-    /// What it takes to call a client back: a 4.0 callback address or a 4.1 back channel.
-    type Channel: Clone + Send + Sync + 'static;
-}
 
 /// All the NFSv4 state of one server. See the [crate documentation](crate).
 pub struct StateManager<H: Host> {
@@ -33,33 +30,49 @@ pub struct StateManager<H: Host> {
     pub(crate) files: Arc<FileTable<H>>,
     /// Connections that the next tick unbinds from their sessions.
     pub(crate) closed_connections: Mutex<Vec<ConnectionId>>,
+    pub(crate) effects: Effects<H>,
+    pub(crate) keeps_records: bool,
+    pub(crate) grace: Grace,
+    pub(crate) pressure: Pressure,
+    /// Files with a queue for their locks, for the next tick to look at.
+    pub(crate) contended_files: SegQueue<FileKey>,
+    /// Recalled delegations, and since when.
+    pub(crate) recalls: SegQueue<(StateId, Time)>,
+    pub(crate) recent_recalls: RecentRecalls,
+    /// With those that are only offered.
+    pub(crate) delegation_count: CachePadded<AtomicUsize>,
 }
 
-/// How much state there is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Confirmed clients.
-    pub clients: usize,
-    /// Clients that await confirmation.
-    pub unconfirmed_clients: usize,
-    /// Distinct names among both.
-    pub client_names: usize,
-    /// Sessions.
-    pub sessions: usize,
-    /// 4.0 open owners. Later versions keep nothing for an owner but its opens.
-    pub owners: usize,
-    /// Opens, with those that are only reserved.
-    pub opens: usize,
-    /// Stateids of every kind, with those that 4.0 keeps to replay a CLOSE.
-    pub stateids: usize,
-    /// Files that have state.
-    pub files: usize,
+/// The client of a request that has no turn, which its slot or this keeps pinned.
+pub(crate) enum Requester<'a, H: Host> {
+    Session(&'a Slot<H>),
+    Holder(Pinned<H>),
+}
+
+impl<H: Host> Deref for Requester<'_, H> {
+    type Target = Client<H>;
+
+    fn deref(&self) -> &Client<H> {
+        match self {
+            Self::Session(slot) => &slot.session.client,
+            Self::Holder(client) => client,
+        }
+    }
 }
 
 impl<H: Host> StateManager<H> {
-    /// A manager with no state.
+    /// A manager that keeps no records, so that nothing can be reclaimed after a restart.
     pub fn new(config: Config) -> Self {
+        Self::start(config, None, Time::default())
+    }
+
+    /// A manager that keeps records through [`Effect::Store`](crate::Effect::Store). If the
+    /// previous run left any, it starts with a grace period.
+    pub fn recover(config: Config, previous: PreviousRun, now: Time) -> Self {
+        Self::start(config, Some(previous), now)
+    }
+
+    fn start(config: Config, previous: Option<PreviousRun>, now: Time) -> Self {
         let issuer = Issuer::new(&config);
         Self {
             names: Registry::new(issuer.hasher()),
@@ -67,6 +80,14 @@ impl<H: Host> StateManager<H> {
             sessions: ArcMap::new(issuer.hasher()),
             files: Arc::new(FileTable::new(issuer.hasher())),
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
+            effects: Effects::new(),
+            keeps_records: previous.is_some(),
+            grace: Grace::new(previous.unwrap_or_default(), now),
+            pressure: Pressure::new(config.channel_limits.max_requests),
+            contended_files: SegQueue::new(),
+            recalls: SegQueue::new(),
+            recent_recalls: RecentRecalls::new(issuer.hasher()),
+            delegation_count: CachePadded::new(AtomicUsize::new(0)),
             config,
             issuer,
         }
@@ -82,23 +103,17 @@ impl<H: Host> StateManager<H> {
         self.files.get(key).map(FileRef)
     }
 
-    /// Counts the state by visiting every client: for tests and metrics, not for requests.
-    pub fn counts(&self) -> Counts {
-        let mut counts = Counts {
-            client_names: self.names.len(),
-            sessions: self.sessions.len(),
-            files: self.files.len(),
-            ..Counts::default()
-        };
-        for client in self.clients.values() {
-            if client.is_confirmed() {
-                counts.clients += 1;
-            } else {
-                counts.unconfirmed_clients += 1;
-            }
-            client.tables.lock().count_into(&mut counts);
+    /// The slot's client, or in 4.0 the stateid's.
+    pub(crate) fn requester<'a>(
+        &self,
+        slot: Option<&'a Slot<H>>,
+        stateid: StateId,
+        now: Time,
+    ) -> Result<Requester<'a, H>> {
+        match slot {
+            Some(slot) => Ok(Requester::Session(slot)),
+            None => self.pin_holder(stateid, now).map(Requester::Holder),
         }
-        counts
     }
 
     /// The client, confirmed or not, if it is of the given kind.
@@ -136,5 +151,17 @@ impl<H: Host> StateManager<H> {
                 (Error::Expired, _) => Error::Expired,
                 _ => Error::BadStateId,
             })
+    }
+}
+
+impl<H: Host> Drop for StateManager<H> {
+    /// Files and their delegations refer to each other, so they have to be taken apart.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.clients
+                .values()
+                .iter()
+                .for_each(|client| self.destroy(client));
+        }
     }
 }

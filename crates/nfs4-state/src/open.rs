@@ -1,9 +1,12 @@
 //! OPEN: reserve a share, let the server do its work, commit.
 
 use crate::client::Pinned;
+use crate::file::File;
 use crate::open_state::{Open, Phase};
-use crate::sync::Held;
-use crate::{Error, FileKey, Host, Modes, OpenOwner, Result, Share, StateId, StateManager};
+use crate::sync::{Arc, Held};
+use crate::{
+    Admission, Claim, Error, FileKey, Host, Modes, OpenOwner, Result, Share, StateId, StateManager,
+};
 
 /// The result of OPEN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,15 @@ impl<H: Host> Reservation<H> {
         self.open.file.attachment()
     }
 
+    /// Whether the owner has no open of the file yet.
+    pub fn is_first(&self) -> bool {
+        self.provisional
+    }
+
+    pub(crate) fn file_state(&self) -> &Arc<File<H>> {
+        &self.open.file
+    }
+
     /// Grants the open, or upgrades the one that the owner has.
     pub fn commit(mut self) -> Opened {
         let needs_confirm = self.open.owner.as_ref().is_some_and(|owner| {
@@ -49,9 +61,9 @@ impl<H: Host> Reservation<H> {
         state.share = state.history.widen(before, added);
         if !std::mem::take(&mut self.provisional) {
             let mut file = self.open.file.state.lock();
-            file.shares.add(state.share);
-            file.shares.remove(before);
-            file.shares.remove(added);
+            file.shares.add(self.client.id, state.share);
+            file.shares.remove(self.client.id, before);
+            file.shares.remove(self.client.id, added);
         }
         state.phase = if needs_confirm {
             Phase::Unconfirmed
@@ -69,7 +81,12 @@ impl<H: Host> Reservation<H> {
 impl<H: Host> Drop for Reservation<H> {
     fn drop(&mut self) {
         if let Some(share) = self.reserved {
-            self.open.file.state.lock().shares.remove(share);
+            self.open
+                .file
+                .state
+                .lock()
+                .shares
+                .remove(self.client.id, share);
         }
         if self.provisional {
             self.open.destroy(&self.client, false);
@@ -81,26 +98,29 @@ impl<H: Host> StateManager<H> {
     /// The second step of OPEN, after [`admit_open`](Self::admit_open), once the file is known
     /// and before it is truncated. Waits for the same owner's other operations on this file.
     ///
-    /// `attach` is called if the file has no state. If two OPENs race, one result is dropped.
-    ///
+
     /// # Errors
     /// [`Error::Inval`] for no access, or [`Error::ShareDenied`]. The owner's own open conflicts
-    /// like any other (RFC 7530 section 9.9).
+    /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations
+    /// are recalled. For a reclaim [`Error::NoGrace`] or [`Error::ReclaimConflict`], and for a
+    /// claim under a delegation the errors of its stateid.
     pub async fn reserve(
         &self,
-        owner: OpenOwner<'_, H>,
+        admission: &Admission<'_, H>,
         file: FileKey,
         share: Share,
-        attach: impl FnOnce() -> H::File,
     ) -> Result<Reservation<H>> {
         if share.access == Modes::NONE {
             return Err(Error::Inval);
         }
-        let (client, name, owner) = match owner {
+        let (client, name, owner) = match admission.owner {
             OpenOwner::Session(slot, name) => (&slot.session.client, name, None),
             OpenOwner::Turn(turn) => (&*turn.client, &*turn.owner.name, Some(&*turn.owner)),
         };
-        let file_use = self.files.join(file, attach);
+        if let Claim::Delegated(stateid) = admission.claim {
+            client.delegation(stateid, file)?;
+        }
+        let file_use = self.files.join(file);
         let (open, provisional) = loop {
             let existing = {
                 let mut tables = client.tables.lock();
@@ -126,11 +146,23 @@ impl<H: Host> StateManager<H> {
             provisional,
             client: Pinned::again(client),
         };
-        let mut file = reservation.open.file.state.lock();
-        if file.shares.conflicts(share, Share::default()) {
-            return Err(Error::ShareDenied);
+        let now = admission.owner.caller().now();
+        let way = self.make_way(
+            &reservation.open.file,
+            Some(client.id),
+            share.usage(),
+            share,
+            now,
+        );
+        let is_reclaim = admission.claim == Claim::Reclaim;
+        if is_reclaim {
+            self.grace.require_reclaiming()?;
         }
-        file.shares.add(share);
+        let mut file = way.map_err(|error| match error {
+            Error::ShareDenied if is_reclaim => Error::ReclaimConflict,
+            other => other,
+        })?;
+        file.shares.add(client.id, share);
         drop(file);
         reservation.reserved = Some(share);
         Ok(reservation)

@@ -110,7 +110,7 @@ impl<H: Host> Open<H> {
         drop(tables);
         client
             .files
-            .leave(&self.file, |file| file.shares.remove(share));
+            .leave(&self.file, |file| file.shares.remove(client.id, share));
     }
 }
 

@@ -1,12 +1,13 @@
-//! 4.0 open owners, whose seqids order their requests (RFC 7530 sections 9.1.7 and 16.18.5).
+//! 4.0 owners, whose seqids order their requests (RFC 7530 sections 9.1.7 and 16.18.5).
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::client::{Client, Pinned};
 use crate::open_state::Open;
 use crate::stateid::{Serial, next_seqid};
 use crate::sync::{Arc, Gate, Gated, Held, Mutex, Rank};
-use crate::{ClientId, Error, Host, Result, StateId, StateManager, Time};
+use crate::{ClientId, Error, Host, LockOwner, Result, StateId, StateManager, Time};
 
 /// Whether a 4.0 request that ends with this `nfsstat4` uses up its owner's seqid.
 pub fn advances_seqid(status: u32) -> bool {
@@ -27,7 +28,15 @@ pub fn advances_seqid(status: u32) -> bool {
     !KEEP.contains(&status)
 }
 
+/// The two kinds have a name space each.
+#[derive(Clone, Copy)]
+pub(crate) enum OwnerKind {
+    Open,
+    Lock,
+}
+
 pub(crate) struct Owner<H: Host> {
+    pub(crate) kind: OwnerKind,
     pub(crate) name: Arc<[u8]>,
     gate: Gate,
     pub(crate) state: Mutex<OwnerState<H>>,
@@ -36,6 +45,8 @@ pub(crate) struct Owner<H: Host> {
 pub(crate) struct OwnerState<H: Host> {
     pub(crate) confirmed: bool,
     pub(crate) opens: usize,
+    /// A lock owner's stateids.
+    pub(crate) locks: BTreeSet<Serial>,
     /// The one open that an unconfirmed owner can have.
     pub(crate) unconfirmed_open: Option<Serial>,
     /// The stateid that is kept for a retry of the last CLOSE.
@@ -74,10 +85,11 @@ impl<H: Host> OwnerState<H> {
 }
 
 impl<H: Host> Owner<H> {
-    pub(crate) fn new(name: Arc<[u8]>, now: Time) -> Self {
+    pub(crate) fn new(kind: OwnerKind, name: Arc<[u8]>, now: Time) -> Self {
         let state = OwnerState {
             confirmed: false,
             opens: 0,
+            locks: BTreeSet::new(),
             unconfirmed_open: None,
             closed: None,
             last: None,
@@ -85,6 +97,7 @@ impl<H: Host> Owner<H> {
             reaped: false,
         };
         Self {
+            kind,
             name,
             gate: Gate::new(),
             state: Mutex::new(Rank::Owner, state),
@@ -107,11 +120,16 @@ impl<H: Host> Owner<H> {
         if let Some(open) = owner.unconfirmed_open(client).and_then(Held::try_acquire) {
             open.destroy(client, false);
         }
+        owner.forget_if_unused(client);
+    }
+
+    /// The caller has the owner's turn.
+    pub(crate) fn forget_if_unused(&self, client: &Client<H>) {
         let mut tables = client.tables.lock();
-        let mut state = owner.state.lock();
-        if state.opens == 0 && !state.reaped {
+        let mut state = self.state.lock();
+        if state.opens == 0 && state.locks.is_empty() && !state.reaped {
             state.reaped = true;
-            tables.remove_owner(&owner);
+            tables.remove_owner(self);
             if let Some(serial) = state.closed.take() {
                 tables.forget_closed(serial);
             }
@@ -141,6 +159,9 @@ pub enum Begun<H: Host> {
 pub struct Turn<H: Host> {
     pub(crate) owner: Held<Owner<H>>,
     request: Request,
+    /// The lock owner that a LOCK introduces, and its seqid.
+    pub(crate) lock_owner: Option<(Held<Owner<H>>, u32)>,
+    pub(crate) now: Time,
     pub(crate) client: Pinned<H>,
 }
 
@@ -150,11 +171,22 @@ impl<H: Host> Turn<H> {
         self.client.id
     }
 
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.owner.state.lock().confirmed
+    }
+
     /// Ends the operation with the `nfsstat4` that it answers. If that status
     /// [advances the seqid](advances_seqid), `reply` is kept for a retry.
     pub fn finish(self, status: u32, reply: H::Reply) {
         if !advances_seqid(status) {
             return;
+        }
+        if let Some((owner, seqid)) = &self.lock_owner {
+            let request = Request {
+                seqid: *seqid,
+                stateid: None,
+            };
+            let _superseded = owner.state.lock().last.replace((request, reply.clone()));
         }
         let mut state = self.owner.state.lock();
         let _superseded = state.last.replace((self.request, reply));
@@ -189,7 +221,7 @@ impl<H: Host> StateManager<H> {
             stateid: None,
         };
         let (owner, confirmed) = loop {
-            let found = client.tables.lock().owner(owner, now);
+            let found = client.tables.lock().owner(OwnerKind::Open, owner, now);
             let owner = Held::acquire(found).await;
             let mut state = owner.state.lock();
             if state.reaped {
@@ -216,12 +248,54 @@ impl<H: Host> StateManager<H> {
         Ok(Begun::Turn(Turn {
             owner,
             request,
+            lock_owner: None,
+            now,
             client,
         }))
     }
 
-    /// Waits for the turn of the owner of `stateid`, for a 4.0 OPEN_CONFIRM, OPEN_DOWNGRADE or
-    /// CLOSE, and renews the lease. The operation itself checks the rest of the stateid.
+    /// For a 4.0 LOCK with a new lock owner: adds that owner's turn to the open owner's. An owner
+    /// with no stateid starts with any seqid.
+    ///
+    /// # Errors
+    /// [`Error::BadSeqId`], [`Error::BadStateId`] or [`Error::StaleClientId`].
+    pub async fn join_lock_owner(
+        &self,
+        turn: &mut Turn<H>,
+        owner: &LockOwner,
+        seqid: u32,
+    ) -> Result<()> {
+        if owner.client != turn.client.id {
+            self.client(owner.client, false)?;
+            return Err(Error::BadStateId);
+        }
+        // Waiting for a second lock owner could deadlock.
+        if matches!(turn.owner.kind, OwnerKind::Lock) || turn.lock_owner.is_some() {
+            return Err(Error::BadStateId);
+        }
+        loop {
+            let found = turn
+                .client
+                .tables
+                .lock()
+                .owner(OwnerKind::Lock, &owner.name, turn.now);
+            let record = Held::acquire(found).await;
+            let mut state = record.state.lock();
+            if state.reaped {
+                continue;
+            }
+            state.used = turn.now;
+            if !state.locks.is_empty() {
+                state.check_order(seqid)?;
+            }
+            drop(state);
+            turn.lock_owner = Some((record, seqid));
+            return Ok(());
+        }
+    }
+
+    /// Waits for the turn of the owner of `stateid`, for a 4.0 OPEN_CONFIRM, OPEN_DOWNGRADE,
+    /// CLOSE, LOCK or LOCKU, and renews the lease. The operation checks the rest of the stateid.
     ///
     /// # Errors
     /// [`Error::BadStateId`], [`Error::StaleStateId`], [`Error::Expired`] or [`Error::BadSeqId`].
@@ -251,6 +325,8 @@ impl<H: Host> StateManager<H> {
         Ok(Begun::Turn(Turn {
             owner,
             request,
+            lock_owner: None,
+            now,
             client,
         }))
     }

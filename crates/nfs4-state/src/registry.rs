@@ -102,8 +102,10 @@ impl<H: Host> Entry<'_, H> {
                     Error::ClientIdInUse
                 });
             }
+            self.manager.strike_off(&old);
             self.retired.push(old);
         }
+        self.manager.grace.recognise(client);
         client.renew(now);
         client.confirmed.store(true, Ordering::Release);
         self.records.confirmed = self.records.unconfirmed.take();
@@ -118,6 +120,7 @@ impl<H: Host> Entry<'_, H> {
     ) -> bool {
         let retired = client.retire_if(condition);
         if retired {
+            self.manager.strike_off(client);
             let Records {
                 confirmed,
                 unconfirmed,
@@ -164,16 +167,33 @@ impl<H: Host> StateManager<H> {
 
     /// Whether `client` has something to lose if another principal takes its name.
     pub(crate) fn defends_name(&self, client: &Client<H>, now: Time) -> bool {
-        client.has_state() && !client.lapsed(self.config.lease, now)
+        let is_forfeit = || {
+            client.lapsed(self.config.lease, now)
+                && (!client.holds_files() || client.is_off_record())
+        };
+        client.has_state() && !is_forfeit()
     }
 
-    fn destroy(&self, client: &Arc<Client<H>>) {
+    /// Called under the name's lock, so that storage sees this before anything of a successor's.
+    fn strike_off(&self, retired: &Client<H>) {
+        self.grace.dismiss(retired);
+        self.take_off_record(retired);
+    }
+
+    pub(crate) fn destroy(&self, client: &Arc<Client<H>>) {
         self.clients.remove(&client.id, client);
         let sessions = std::mem::take(&mut client.record.lock().sessions);
         for session in sessions.iter().filter_map(|id| self.sessions.get(id)) {
             self.sessions.remove(&session.id, &session);
         }
         let opens = client.tables.lock().opens();
-        opens.iter().for_each(|open| open.destroy(client, false));
+        for open in &opens {
+            self.release_locks(client, open);
+            open.destroy(client, false);
+        }
+        let delegations = client.tables.lock().delegations();
+        for delegation in &delegations {
+            self.end_delegation(client, delegation, None);
+        }
     }
 }

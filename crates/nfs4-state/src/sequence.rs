@@ -2,10 +2,15 @@
 
 use crate::channel::SMALLEST_RESPONSE;
 use crate::session::{Session, SlotPhase};
-use crate::sync::Arc;
+use crate::sync::{Arc, Ordering};
 use crate::{
-    ChannelAttrs, ClientId, ConnectionId, Error, Host, Result, SessionId, StateManager, Time,
+    ChannelAttrs, ChannelHealth, ClientId, ConnectionId, Error, Host, Result, SessionId,
+    StateManager, Time,
 };
+
+const CB_PATH_DOWN: u32 = 0x1;
+const RECALLABLE_STATE_REVOKED: u32 = 0x40;
+const CB_PATH_DOWN_SESSION: u32 = 0x200;
 
 /// The arguments of SEQUENCE, and what matters of the request around it.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +21,8 @@ pub struct Sequence {
     pub sequence: u32,
     /// `sa_slotid`.
     pub slot: u32,
+    /// `sa_highest_slotid`.
+    pub highest_slot: u32,
     /// `sa_cachethis`.
     pub cache_this: bool,
     /// The connection that carried the request. It becomes bound to the session.
@@ -67,6 +74,7 @@ pub struct Slot<H: Host> {
     pub(crate) session: Arc<Session<H>>,
     result: SequenceResult,
     reply: Option<H::Reply>,
+    pub(crate) now: Time,
 }
 
 impl<H: Host> Slot<H> {
@@ -78,6 +86,11 @@ impl<H: Host> Slot<H> {
     /// The fore channel's limits. Those on the reply are the server's to enforce.
     pub fn limits(&self) -> &ChannelAttrs {
         &self.session.limits
+    }
+
+    /// The session's way to call back.
+    pub fn channel(&self) -> &H::Channel {
+        &self.session.channel
     }
 
     /// What SEQUENCE answers.
@@ -112,13 +125,15 @@ impl<H: Host> StateManager<H> {
             .ok_or(Error::BadSession)?;
         request.check_limits(&session.limits)?;
         let highest_slot = session.limits.max_requests - 1;
+        let target_highest_slot = highest_slot.min(self.pressure.slot_target() - 1);
+        session.bind(request.connection);
         let result = SequenceResult {
             session: request.session,
             sequence: request.sequence,
             slot: request.slot,
             highest_slot,
-            target_highest_slot: highest_slot,
-            status_flags: session.note_sequence(request.connection),
+            target_highest_slot,
+            status_flags: self.status_flags(&session),
         };
 
         let mut slot = session.slot(request.slot).lock();
@@ -144,11 +159,27 @@ impl<H: Host> StateManager<H> {
         slot.digest = request.digest;
         slot.phase = SlotPhase::Running;
         drop(slot);
+        session.follow_target(target_highest_slot, request.highest_slot.max(request.slot));
         Ok(Sequenced::New(Slot {
             session,
             result,
             reply: None,
+            now,
         }))
+    }
+
+    fn status_flags(&self, session: &Session<H>) -> u32 {
+        let mut flags = 0;
+        if H::health(&session.channel) == ChannelHealth::Down {
+            flags |= CB_PATH_DOWN_SESSION;
+            if self.working_channel(&session.client).is_none() {
+                flags |= CB_PATH_DOWN;
+            }
+        }
+        if session.client.has_revoked.load(Ordering::Acquire) {
+            flags |= RECALLABLE_STATE_REVOKED;
+        }
+        flags
     }
 }
 

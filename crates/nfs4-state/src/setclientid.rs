@@ -102,17 +102,4 @@ impl<H: Host> StateManager<H> {
             Ok(())
         })
     }
-
-    /// How to call a confirmed client back: its 4.0 callback, or a back channel of any session.
-    pub fn callback(&self, client: ClientId) -> Option<H::Channel> {
-        let client = self.clients.get(&client)?;
-        let record = client.record.lock();
-        match &record.callback {
-            Some(callback) => Some(callback.channel.clone()),
-            None => record
-                .sessions
-                .iter()
-                .find_map(|id| self.sessions.get(id)?.back_channel()),
-        }
-    }
 }

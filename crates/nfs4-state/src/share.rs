@@ -2,7 +2,9 @@
 
 use std::ops::BitOr;
 
-use crate::{Error, Result};
+use smallvec::SmallVec;
+
+use crate::{ClientId, Error, LockKind, Result};
 
 /// A set of reading and writing, with the bits of `share_access` and `share_deny`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,6 +60,15 @@ impl Share {
         }
     }
 
+    /// `Write` if it conflicts even with another client's read delegation.
+    pub(crate) fn usage(self) -> LockKind {
+        if self.access.contains(Modes::WRITE) || self.deny.contains(Modes::READ) {
+            LockKind::Write
+        } else {
+            LockKind::Read
+        }
+    }
+
     fn contains(self, other: Self) -> bool {
         self.access.contains(other.access) && self.deny.contains(other.deny)
     }
@@ -106,8 +117,8 @@ impl ShareHistory {
 }
 
 /// How many opens and reservations of a file have each bit of a share.
-#[derive(Default)]
-pub(crate) struct ShareCounts([u32; 4]);
+#[derive(Default, PartialEq, Eq)]
+struct ShareCounts([u32; 4]);
 
 impl ShareCounts {
     pub(crate) fn add(&mut self, share: Share) {
@@ -128,5 +139,57 @@ impl ShareCounts {
         self.0.iter().enumerate().any(|(bit, &count)| {
             opposed >> bit & 1 == 1 && count > u32::from(except.index() >> bit & 1)
         })
+    }
+}
+
+/// The shares of a file's opens and reservations.
+#[derive(Default)]
+pub(crate) struct Shares {
+    total: ShareCounts,
+    /// Sorted.
+    by_client: SmallVec<[(ClientId, ShareCounts); 1]>,
+}
+
+impl Shares {
+    fn position(&self, client: ClientId) -> std::result::Result<usize, usize> {
+        self.by_client
+            .binary_search_by_key(&client, |entry| entry.0)
+    }
+
+    pub(crate) fn add(&mut self, client: ClientId, share: Share) {
+        let at = self.position(client).unwrap_or_else(|at| {
+            self.by_client.insert(at, (client, ShareCounts::default()));
+            at
+        });
+        self.by_client[at].1.add(share);
+        self.total.add(share);
+    }
+
+    pub(crate) fn remove(&mut self, client: ClientId, share: Share) {
+        self.total.remove(share);
+        if let Ok(at) = self.position(client) {
+            self.by_client[at].1.remove(share);
+            if self.by_client[at].1 == ShareCounts::default() {
+                self.by_client.remove(at);
+            }
+        }
+    }
+
+    /// Whether `wanted` conflicts with these shares, leaving out one equal to `except`.
+    pub(crate) fn conflicts(&self, wanted: Share, except: Share) -> bool {
+        self.total.conflicts(wanted, except)
+    }
+
+    /// The clients whose shares conflict with `wanted`.
+    pub(crate) fn opponents(&self, wanted: Share) -> Vec<ClientId> {
+        let opposed = self
+            .by_client
+            .iter()
+            .filter(|(_, counts)| counts.conflicts(wanted, Share::default()));
+        opposed.map(|&(client, _)| client).collect()
+    }
+
+    pub(crate) fn are_all_of(&self, client: ClientId) -> bool {
+        self.by_client.iter().all(|entry| entry.0 == client)
     }
 }

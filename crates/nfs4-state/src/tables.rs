@@ -1,33 +1,87 @@
 //! A client's owners and stateids.
+//!
+//! What is removed is borrowed or handed back, so that no last reference goes under this lock.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
+use crate::client::Client;
+use crate::delegations::Delegation;
+use crate::file::File;
+use crate::locks::Lock;
 use crate::open_state::Open;
-use crate::owner::Owner;
+use crate::owner::{Owner, OwnerKind};
 use crate::stateid::Serial;
 use crate::sync::Arc;
-use crate::{Counts, Error, FileKey, Host, Result, Time};
+use crate::{Counts, Error, FileKey, Host, Result, StateId, Time};
 
-/// What a stateid stands for.
-enum State<H: Host> {
+/// What a valid stateid stands for.
+pub(crate) enum State<H: Host> {
     Open(Arc<Open<H>>),
+    Lock(Arc<Lock<H>>),
+    Delegation(Arc<Delegation<H>>),
+}
+
+impl<H: Host> State<H> {
+    pub(crate) fn file(&self) -> &Arc<File<H>> {
+        match self {
+            Self::Open(open) => &open.file,
+            Self::Lock(lock) => &lock.open.file,
+            Self::Delegation(delegation) => &delegation.file,
+        }
+    }
+}
+
+enum Entry<H: Host> {
+    Open(Arc<Open<H>>),
+    Lock(Arc<Lock<H>>),
     /// A closed 4.0 open, which still leads a retried CLOSE to its owner.
     Closed(Arc<Owner<H>>),
 }
 
+type Name = std::sync::Arc<[u8]>;
+
 pub(crate) struct Tables<H: Host> {
     hasher: FixedState,
     last_serial: Serial,
-    stateids: HashMap<Serial, State<H>, FixedState>,
+    stateids: HashMap<Serial, Entry<H>, FixedState>,
     /// By owner name and file.
     opens: HashTable<Arc<Open<H>>>,
-    owners: HashMap<Arc<[u8]>, Arc<Owner<H>>, FixedState>,
+    /// By open and lock owner.
+    locks: BTreeMap<(Serial, Name), Arc<Lock<H>>>,
+    delegations: BTreeMap<Serial, Arc<Delegation<H>>>,
+    /// Delegations whose revocation the client has not acknowledged, and when it happened.
+    revoked: BTreeMap<Serial, Time>,
+    /// By kind and name.
+    owners: [HashMap<Name, Arc<Owner<H>>, FixedState>; 2],
     /// When to look for idle owners next.
     pub(crate) next_sweep: Time,
+}
+
+impl<H: Host> Client<H> {
+    /// The state of this client that `stateid` names, whatever its seqid.
+    pub(crate) fn state(&self, stateid: StateId) -> Result<State<H>> {
+        let (client, serial) = stateid.parse()?;
+        let tables = (client == self.id)
+            .then(|| self.tables.lock())
+            .ok_or(Error::BadStateId)?;
+        match tables.stateids.get(&serial) {
+            Some(Entry::Open(open)) => Ok(State::Open(open.clone())),
+            Some(Entry::Lock(lock)) => Ok(State::Lock(lock.clone())),
+            _ if self.uses_sessions() && tables.revoked.contains_key(&serial) => {
+                Err(Error::DelegRevoked)
+            }
+            _ => tables
+                .delegations
+                .get(&serial)
+                .cloned()
+                .map(State::Delegation)
+                .ok_or(Error::BadStateId),
+        }
+    }
 }
 
 impl<H: Host> Tables<H> {
@@ -36,7 +90,10 @@ impl<H: Host> Tables<H> {
             last_serial: 0,
             stateids: HashMap::with_hasher(hasher.clone()),
             opens: HashTable::new(),
-            owners: HashMap::with_hasher(hasher.clone()),
+            locks: BTreeMap::new(),
+            delegations: BTreeMap::new(),
+            revoked: BTreeMap::new(),
+            owners: std::array::from_fn(|_| HashMap::with_hasher(hasher.clone())),
             next_sweep: Time::default(),
             hasher,
         }
@@ -46,16 +103,28 @@ impl<H: Host> Tables<H> {
     pub(crate) fn new_serial(&mut self) -> Serial {
         loop {
             self.last_serial = self.last_serial % (Serial::MAX - 1) + 1;
-            if !self.stateids.contains_key(&self.last_serial) {
-                return self.last_serial;
+            let serial = &self.last_serial;
+            if !(self.stateids.contains_key(serial)
+                || self.delegations.contains_key(serial)
+                || self.revoked.contains_key(serial))
+            {
+                return *serial;
             }
         }
     }
 
+    pub(crate) fn last_serial(&self) -> Serial {
+        self.last_serial
+    }
+
+    pub(crate) fn holds_files(&self) -> bool {
+        !self.opens.is_empty() || self.has_delegations()
+    }
+
     pub(crate) fn open(&self, serial: Serial) -> Result<Arc<Open<H>>> {
         match self.stateids.get(&serial) {
-            Some(State::Open(open)) => Ok(open.clone()),
-            Some(State::Closed(_)) | None => Err(Error::BadStateId),
+            Some(Entry::Open(open)) => Ok(open.clone()),
+            _ => Err(Error::BadStateId),
         }
     }
 
@@ -69,10 +138,9 @@ impl<H: Host> Tables<H> {
     pub(crate) fn insert_open(&mut self, open: &Arc<Open<H>>) {
         let hash = |open: &Arc<Open<H>>| self.hasher.hash_one(open.key());
         self.opens.insert_unique(hash(open), open.clone(), hash);
-        self.stateids.insert(open.serial, State::Open(open.clone()));
+        self.stateids.insert(open.serial, Entry::Open(open.clone()));
     }
 
-    /// Borrows the open, so that its last reference does not go under this lock.
     pub(crate) fn remove_open(&mut self, open: &Arc<Open<H>>, keep_for_replay: bool) {
         let hash = self.hasher.hash_one(open.key());
         if let Ok(entry) = self
@@ -84,7 +152,7 @@ impl<H: Host> Tables<H> {
         match &open.owner {
             Some(owner) if keep_for_replay => self
                 .stateids
-                .insert(open.serial, State::Closed(owner.clone())),
+                .insert(open.serial, Entry::Closed(owner.clone())),
             _ => self.stateids.remove(&open.serial),
         };
     }
@@ -97,33 +165,124 @@ impl<H: Host> Tables<H> {
         self.opens.iter().cloned().collect()
     }
 
-    pub(crate) fn open_count(&self) -> usize {
-        self.opens.len()
+    pub(crate) fn find_lock(&self, open: Serial, owner: &Name) -> Option<Arc<Lock<H>>> {
+        self.locks.get(&(open, owner.clone())).cloned()
+    }
+
+    pub(crate) fn insert_lock(&mut self, lock: &Arc<Lock<H>>) {
+        self.locks
+            .insert((lock.open.serial, lock.owner.name.clone()), lock.clone());
+        self.stateids.insert(lock.serial, Entry::Lock(lock.clone()));
+        if let Some(record) = &lock.record {
+            record.state.lock().locks.insert(lock.serial);
+        }
+    }
+
+    /// A second call does nothing.
+    pub(crate) fn remove_lock(&mut self, lock: &Arc<Lock<H>>) {
+        if self.stateids.remove(&lock.serial).is_some() {
+            self.locks
+                .remove(&(lock.open.serial, lock.owner.name.clone()));
+            if let Some(record) = &lock.record {
+                record.state.lock().locks.remove(&lock.serial);
+            }
+        }
+    }
+
+    pub(crate) fn remove_locks_of_open(&mut self, open: Serial) -> Vec<Arc<Lock<H>>> {
+        let keys = (open, Name::default())..(open + 1, Name::default());
+        let locks: Vec<_> = self
+            .locks
+            .range(keys)
+            .map(|(_, lock)| lock.clone())
+            .collect();
+        locks.iter().for_each(|lock| self.remove_lock(lock));
+        locks
+    }
+
+    pub(crate) fn locks_of_owner(&self, owner: &Owner<H>) -> Vec<Arc<Lock<H>>> {
+        let lock = |serial| match self.stateids.get(serial) {
+            Some(Entry::Lock(lock)) => Some(lock.clone()),
+            _ => None,
+        };
+        let serials = owner.state.lock().locks.clone();
+        serials.iter().filter_map(lock).collect()
+    }
+
+    pub(crate) fn locks(&self) -> Vec<Arc<Lock<H>>> {
+        self.locks.values().cloned().collect()
+    }
+
+    pub(crate) fn insert_delegation(&mut self, delegation: &Arc<Delegation<H>>) {
+        self.delegations
+            .insert(delegation.serial, delegation.clone());
+    }
+
+    /// Says whether it was there.
+    pub(crate) fn remove_delegation(
+        &mut self,
+        delegation: &Arc<Delegation<H>>,
+        revoked_at: Option<Time>,
+    ) -> bool {
+        let was_there = self.delegations.remove(&delegation.serial).is_some();
+        if was_there && let Some(now) = revoked_at {
+            self.revoked.insert(delegation.serial, now);
+        }
+        was_there
+    }
+
+    /// Oldest first.
+    pub(crate) fn delegations(&self) -> Vec<Arc<Delegation<H>>> {
+        self.delegations.values().cloned().collect()
+    }
+
+    pub(crate) fn has_delegations(&self) -> bool {
+        !self.delegations.is_empty()
+    }
+
+    pub(crate) fn has_revoked(&self) -> bool {
+        !self.revoked.is_empty()
+    }
+
+    pub(crate) fn forget_revoked(&mut self, serial: Serial) {
+        self.revoked.remove(&serial);
+    }
+
+    pub(crate) fn forget_revoked_if(&mut self, is_old: impl Fn(Time) -> bool) {
+        self.revoked.retain(|_, &mut revoked| !is_old(revoked));
+    }
+
+    pub(crate) fn find_owner(&self, kind: OwnerKind, name: &[u8]) -> Option<Arc<Owner<H>>> {
+        self.owners[kind as usize].get(name).cloned()
     }
 
     /// The 4.0 owner of that name, made if need be.
-    pub(crate) fn owner(&mut self, name: &[u8], now: Time) -> Arc<Owner<H>> {
-        if let Some(owner) = self.owners.get(name) {
-            return owner.clone();
-        }
-        let owner = Arc::new(Owner::new(name.into(), now));
-        self.owners.insert(owner.name.clone(), owner.clone());
-        owner
+    pub(crate) fn owner(&mut self, kind: OwnerKind, name: &[u8], now: Time) -> Arc<Owner<H>> {
+        self.find_owner(kind, name).unwrap_or_else(|| {
+            let owner = Arc::new(Owner::new(kind, name.into(), now));
+            self.owners[kind as usize].insert(owner.name.clone(), owner.clone());
+            owner
+        })
     }
 
     pub(crate) fn owner_of(&self, serial: Serial) -> Option<Arc<Owner<H>>> {
         match self.stateids.get(&serial)? {
-            State::Open(open) => open.owner.clone(),
-            State::Closed(owner) => Some(owner.clone()),
+            Entry::Open(open) => open.owner.clone(),
+            Entry::Lock(lock) => lock.record.clone(),
+            Entry::Closed(owner) => Some(owner.clone()),
         }
     }
 
     pub(crate) fn remove_owner(&mut self, owner: &Owner<H>) {
-        self.owners.remove(&owner.name);
+        self.owners[owner.kind as usize].remove(&owner.name);
     }
 
     pub(crate) fn owners(&self) -> Vec<Arc<Owner<H>>> {
-        self.owners.values().cloned().collect()
+        self.owners
+            .iter()
+            .flat_map(HashMap::values)
+            .cloned()
+            .collect()
     }
 
     /// Gives back the memory of a burst that has passed.
@@ -134,14 +293,20 @@ impl<H: Host> Tables<H> {
             self.opens
                 .shrink_to_fit(|open| self.hasher.hash_one(open.key()));
         }
-        if sparse(self.owners.len(), self.owners.capacity()) {
-            self.owners.shrink_to_fit();
+        for owners in self
+            .owners
+            .iter_mut()
+            .filter(|it| sparse(it.len(), it.capacity()))
+        {
+            owners.shrink_to_fit();
         }
     }
 
     pub(crate) fn count_into(&self, counts: &mut Counts) {
-        counts.owners += self.owners.len();
+        counts.owners += self.owners.iter().map(HashMap::len).sum::<usize>();
         counts.opens += self.opens.len();
-        counts.stateids += self.stateids.len();
+        counts.lock_stateids += self.locks.len();
+        counts.delegations += self.delegations.len();
+        counts.stateids += self.stateids.len() + self.delegations.len() + self.revoked.len();
     }
 }

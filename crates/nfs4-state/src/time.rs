@@ -17,6 +17,10 @@ impl Time {
     pub const fn as_millis(self) -> u64 {
         self.0
     }
+
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
 }
 
 /// The time that long after the clock's origin.

@@ -1,8 +1,9 @@
 //! The lock order, and a mutex that checks it in debug builds.
 //!
-//! A task waits for gates first: a 4.0 owner's turn, then one stateid's gate. Only those are held
-//! across an `await` or the embedder's work, and no mutex is held while waiting for one. Mutexes
-//! follow, in the order of [`Rank`]; a thread never holds two of one rank.
+//! A task waits for gates first: a 4.0 open owner's turn, a 4.0 lock owner's, then one open's
+//! gate. Only those are held across an `await` or the embedder's work, and no mutex is held while
+//! waiting for one. Mutexes follow,
+//! in the order of [`Rank`]; a thread never holds two of one rank.
 
 use std::ops::{Deref, DerefMut};
 
@@ -13,15 +14,19 @@ use super::raw;
 pub(crate) enum Rank {
     /// One stripe of client names. Held to create, confirm or retire a client.
     Names,
+    /// Who is awaited in the grace period.
+    Grace,
+    /// Whether a client is on record.
+    Standing,
     /// A client's callback, sessions and CREATE_SESSION cache.
     Record,
     /// A client's owners and stateids.
     Tables,
-    /// One 4.0 open owner.
+    /// One 4.0 owner.
     Owner,
     /// One open.
     Open,
-    /// One file.
+    /// One file's shares, byte-range locks and delegations.
     File,
     /// One slot of a session.
     Slot,

@@ -1,0 +1,53 @@
+//! What the embedding server tells the manager about itself.
+
+use crate::{LockKind, Range};
+
+/// The types that the embedding server keeps in the state, and the questions that it answers.
+///
+/// The functions are called under short locks, and replies, channels and handles are cloned and
+/// dropped under them. All of that should be quick, and none of it may call the manager.
+pub trait Host: 'static {
+    /// Attached to a file for as long as it has state. Built and dropped under no mutex.
+    type File: Default + Send + Sync + 'static;
+    /// A reply that is kept for a retry, by a slot or a 4.0 owner.
+    type Reply: Clone + Send + 'static;
+    /// What it takes to call a client back: a 4.0 callback address or a session's back channel.
+    type Channel: Clone + Send + Sync + 'static;
+    /// The file handle by which a callback names a file to its client.
+    type Handle: Clone + Send + Sync + 'static;
+    /// Attached to a delegation until it is returned or revoked. Dropped under no mutex.
+    type Delegation: Send + Sync + 'static;
+
+    /// Whether callbacks get through. Every SEQUENCE asks.
+    fn health(_channel: &Self::Channel) -> ChannelHealth {
+        ChannelHealth::Unused
+    }
+
+    /// Makes the range locked in this way for programs outside the server too, whatever the server
+    /// held there before. Only called if [`Config::mirror_locks`](crate::Config::mirror_locks).
+    ///
+    /// # Errors
+    /// The outside lock that is in the way, or `None` for a lack of resources.
+    fn mirror_lock(
+        _file: &Self::File,
+        _range: Range,
+        _kind: LockKind,
+    ) -> Result<(), Option<(Range, LockKind)>> {
+        Ok(())
+    }
+
+    /// Undoes [`mirror_lock`](Self::mirror_lock) for a range that no owner has locked any more.
+    fn mirror_unlock(_file: &Self::File, _range: Range) {}
+}
+
+/// Whether a [`Host::Channel`] carries callbacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChannelHealth {
+    /// The client has never offered a way.
+    Unused,
+    /// Callbacks get through, as far as is known.
+    Up,
+    /// They do not, and the client should be told.
+    Down,
+}

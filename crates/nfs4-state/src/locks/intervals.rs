@@ -1,0 +1,209 @@
+//! A balanced tree of ranges that may overlap, in which finding another holder's is logarithmic.
+
+use std::cmp::Ordering;
+
+use super::Range;
+
+/// Names a lock owner within one file.
+pub(super) type HolderId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Interval {
+    pub(super) range: Range,
+    pub(super) holder: HolderId,
+}
+
+impl Interval {
+    fn key(&self) -> (u64, HolderId) {
+        (self.range.first, self.holder)
+    }
+}
+
+/// Of some intervals, the one that ends last, and the one that does among the other holders'.
+/// With both, a search can skip any number of the asker's own.
+#[derive(Clone, Copy, Default)]
+struct Reach([Option<Interval>; 2]);
+
+impl Reach {
+    fn add(&mut self, new: Interval) {
+        let outreaches =
+            |old: Option<Interval>| old.is_none_or(|old| old.range.last < new.range.last);
+        let [best, other] = &mut self.0;
+        let same_holder = best.is_some_and(|best| best.holder == new.holder);
+        if outreaches(*best) {
+            let displaced = best.replace(new);
+            if !same_holder {
+                *other = displaced;
+            }
+        } else if !same_holder && outreaches(*other) {
+            *other = Some(new);
+        }
+    }
+
+    fn add_all(&mut self, tree: &Intervals) {
+        let reach = tree.0.iter().flat_map(|node| node.reach.0);
+        reach.flatten().for_each(|interval| self.add(interval));
+    }
+}
+
+struct Node {
+    interval: Interval,
+    reach: Reach,
+    height: u8,
+    children: [Intervals; 2],
+}
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+impl Node {
+    fn refresh(&mut self) {
+        self.reach = Reach([Some(self.interval), None]);
+        self.children
+            .iter()
+            .for_each(|child| self.reach.add_all(child));
+        self.height = 1 + self.children[LEFT]
+            .height()
+            .max(self.children[RIGHT].height());
+    }
+
+    fn leans_to(&self, side: usize, by: u8) -> bool {
+        self.children[side].height() >= self.children[1 - side].height() + by
+    }
+}
+
+/// An AVL tree, ordered by first byte and holder.
+#[derive(Default)]
+pub(super) struct Intervals(Option<Box<Node>>);
+
+impl Intervals {
+    pub(super) fn insert(&mut self, interval: Interval) {
+        match &mut self.0 {
+            Some(node) => {
+                node.children[usize::from(interval.key() > node.interval.key())].insert(interval)
+            }
+            None => {
+                self.0 = Some(Box::new(Node {
+                    interval,
+                    reach: Reach::default(),
+                    height: 0,
+                    children: Default::default(),
+                }));
+            }
+        }
+        self.rebalance();
+    }
+
+    pub(super) fn remove(&mut self, interval: Interval) {
+        let Some(node) = &mut self.0 else { return };
+        match interval.key().cmp(&node.interval.key()) {
+            Ordering::Less => node.children[LEFT].remove(interval),
+            Ordering::Greater => node.children[RIGHT].remove(interval),
+            Ordering::Equal => match node.children[RIGHT].pop_first() {
+                Some(successor) => node.interval = successor,
+                None => *self = std::mem::take(&mut node.children[LEFT]),
+            },
+        }
+        self.rebalance();
+    }
+
+    /// Of the intervals that overlap `range` and are not `except`'s, the one that ends last.
+    pub(super) fn overlapping(&self, range: Range, except: Option<HolderId>) -> Option<Interval> {
+        let (mut reach, mut tree) = (Reach::default(), self);
+        while let Some(node) = &tree.0 {
+            let starts_in_time = node.interval.range.first <= range.last;
+            if starts_in_time {
+                reach.add(node.interval);
+                reach.add_all(&node.children[LEFT]);
+            }
+            tree = &node.children[usize::from(starts_in_time)];
+        }
+        let foreign = reach
+            .0
+            .into_iter()
+            .flatten()
+            .find(|it| Some(it.holder) != except);
+        foreign.filter(|it| it.range.last >= range.first)
+    }
+
+    /// The lowest first byte beyond `offset`.
+    pub(super) fn next_start(&self, offset: u64) -> Option<u64> {
+        let node = self.0.as_ref()?;
+        match node.interval.range.first {
+            first if first > offset => node.children[LEFT].next_start(offset).or(Some(first)),
+            _ => node.children[RIGHT].next_start(offset),
+        }
+    }
+
+    fn height(&self) -> u8 {
+        self.0.as_ref().map_or(0, |node| node.height)
+    }
+
+    fn pop_first(&mut self) -> Option<Interval> {
+        let node = self.0.as_mut()?;
+        let first = node.children[LEFT].pop_first();
+        let own = node.interval;
+        if first.is_none() {
+            *self = std::mem::take(&mut node.children[RIGHT]);
+        }
+        self.rebalance();
+        first.or(Some(own))
+    }
+
+    fn rebalance(&mut self) {
+        let Some(node) = &mut self.0 else { return };
+        let Some(side) = [LEFT, RIGHT]
+            .into_iter()
+            .find(|&side| node.leans_to(side, 2))
+        else {
+            return node.refresh();
+        };
+        let child = &mut node.children[side];
+        if child
+            .0
+            .as_ref()
+            .is_some_and(|child| child.leans_to(1 - side, 1))
+        {
+            child.raise(1 - side);
+        }
+        self.raise(side);
+    }
+
+    /// Makes the child on that side the root.
+    fn raise(&mut self, side: usize) {
+        let mut root = self.0.take().expect("only a node leans");
+        let mut child = root.children[side]
+            .0
+            .take()
+            .expect("a node leans to a child");
+        root.children[side] = std::mem::take(&mut child.children[1 - side]);
+        root.refresh();
+        child.children[1 - side] = Self(Some(root));
+        child.refresh();
+        self.0 = Some(child);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_height_stays_logarithmic_and_one_foreign_range_is_found_among_many() {
+        let at = |byte, holder| Interval {
+            range: Range::between(byte, byte),
+            holder,
+        };
+        let mut tree = Intervals::default();
+        (0..100_000).for_each(|index| tree.insert(at(2 * index, 1)));
+        assert!(tree.height() <= 24);
+        assert_eq!(tree.overlapping(Range::ALL, Some(1)), None);
+
+        tree.insert(at(77_777, 2));
+        assert_eq!(tree.overlapping(Range::ALL, Some(1)), Some(at(77_777, 2)));
+
+        (0..99_900).for_each(|index| tree.remove(at(2 * index, 1)));
+        assert!(tree.height() <= 9);
+        assert_eq!(tree.next_start(77_777), Some(199_800));
+    }
+}

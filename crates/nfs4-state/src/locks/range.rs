@@ -1,0 +1,90 @@
+//! What a byte-range lock is made of.
+
+use std::sync::Arc;
+
+use crate::{ClientId, Error, Result};
+
+/// One or more consecutive bytes of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Range {
+    pub(super) first: u64,
+    pub(super) last: u64,
+}
+
+impl Range {
+    /// The whole file, however it grows.
+    pub const ALL: Self = Self {
+        first: 0,
+        last: u64::MAX,
+    };
+
+    /// Parses an offset and a length. A length of all ones reaches to the end.
+    ///
+    /// # Errors
+    /// [`Error::Inval`] for a length of zero, or one that overflows (RFC 8881 section 18.10.3).
+    pub fn new(offset: u64, length: u64) -> Result<Self> {
+        let last = match length {
+            0 => return Err(Error::Inval),
+            u64::MAX => u64::MAX,
+            _ => offset.checked_add(length).ok_or(Error::Inval)? - 1,
+        };
+        Ok(Self {
+            first: offset,
+            last,
+        })
+    }
+
+    /// The bytes between two offsets, both included, in either order.
+    pub fn between(one: u64, other: u64) -> Self {
+        Self {
+            first: one.min(other),
+            last: one.max(other),
+        }
+    }
+
+    /// The offset of the first byte.
+    pub const fn first(self) -> u64 {
+        self.first
+    }
+
+    /// The offset of the last byte.
+    pub const fn last(self) -> u64 {
+        self.last
+    }
+
+    /// The length, as the protocol gives it.
+    pub const fn length(self) -> u64 {
+        match self.last {
+            u64::MAX => u64::MAX,
+            last => last - self.first + 1,
+        }
+    }
+
+    pub(super) fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
+/// Whether a lock or a delegation is shared or exclusive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LockKind {
+    /// Shared with other readers.
+    Read,
+    /// Exclusive.
+    Write,
+}
+
+impl LockKind {
+    pub(crate) fn excludes(self, other: Self) -> bool {
+        self == Self::Write || other == Self::Write
+    }
+}
+
+/// `lock_owner4`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LockOwner {
+    /// The owner's client.
+    pub client: ClientId,
+    /// The owner's name within it.
+    pub name: Arc<[u8]>,
+}

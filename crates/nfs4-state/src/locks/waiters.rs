@@ -1,0 +1,197 @@
+//! The queue for a file's blocking locks (RFC 8881 section 9.6).
+//!
+//! Clients poll, so the server cannot hand a lock over. When one comes free it is offered to the
+//! first in line instead: for a short time, it is denied to everyone behind.
+
+use std::time::Duration;
+
+use super::range_table::RangeTable;
+use super::{Conflict, LockKind, LockOwner, Range};
+use crate::effects::Effects;
+use crate::stateid::Serial;
+use crate::sync::{Signal, Trigger};
+use crate::{ClientId, Effect, Host, Time};
+
+/// Those who come later poll without a place in the queue.
+const LONGEST_QUEUE: usize = 1024;
+
+/// How long a waiter has to take up an offer, once it can know of it.
+const RESPONSE_TIME: Duration = Duration::from_secs(2);
+
+/// What an owner asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Wish<'a> {
+    pub(super) owner: &'a LockOwner,
+    pub(super) range: Range,
+    pub(super) kind: LockKind,
+}
+
+/// What it takes to keep a place for a blocking request.
+pub(super) struct Patience<'a, H: Host> {
+    pub(super) open: Serial,
+    /// Present if the client takes CB_NOTIFY_LOCK.
+    pub(super) notify: Option<&'a H::Handle>,
+    pub(super) lease: Duration,
+}
+
+struct Waiter<H: Host> {
+    owner: LockOwner,
+    range: Range,
+    kind: LockKind,
+    open: Serial,
+    notify: Option<H::Handle>,
+    polled: Time,
+    /// Without another poll by then, the place is lost.
+    kept_until: Time,
+    offer_lasts: Duration,
+    turn: Turn,
+}
+
+enum Turn {
+    Waiting {
+        _on_offer: Trigger,
+    },
+    /// Releasing a lock reads no clock, so the offer's end is set when the time is next known.
+    Offered {
+        until: Option<Time>,
+    },
+}
+
+impl<H: Host> Waiter<H> {
+    fn wish(&self) -> Wish<'_> {
+        Wish {
+            owner: &self.owner,
+            range: self.range,
+            kind: self.kind,
+        }
+    }
+
+    fn is(&self, wish: Wish<'_>) -> bool {
+        (self.range, self.kind) == (wish.range, wish.kind) && self.owner == *wish.owner
+    }
+
+    fn is_offered(&self) -> bool {
+        matches!(self.turn, Turn::Offered { .. })
+    }
+
+    fn competes_with(&self, wish: Wish<'_>) -> bool {
+        self.range.overlaps(wish.range)
+            && self.kind.excludes(wish.kind)
+            && self.owner != *wish.owner
+    }
+
+    fn can_have_it(&self, held: &RangeTable) -> bool {
+        held.conflict(&self.owner, self.range, self.kind).is_none()
+    }
+}
+
+pub(super) struct Waiters<H: Host>(Vec<Waiter<H>>);
+
+impl<H: Host> Waiters<H> {
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Wish<'_>> {
+        self.0.iter().map(Waiter::wish)
+    }
+
+    /// Drops those who have stopped polling or let an offer pass. Says whether there were any.
+    pub(super) fn drop_overdue(&mut self, now: Time) -> bool {
+        let before = self.0.len();
+        self.0.retain_mut(|waiter| match &mut waiter.turn {
+            Turn::Waiting { .. } => now <= waiter.kept_until,
+            Turn::Offered { until } => {
+                now <= *until.get_or_insert(waiter.kept_until.min(now + waiter.offer_lasts))
+            }
+        });
+        self.0.len() < before
+    }
+
+    /// Offers what is free to those whose turn it is.
+    pub(super) fn offer(&mut self, held: &RangeTable, effects: &Effects<H>) {
+        let mut offered: Vec<usize> = Vec::new();
+        for index in 0..self.0.len() {
+            let waiter = &self.0[index];
+            if offered
+                .iter()
+                .any(|&earlier| self.0[earlier].competes_with(waiter.wish()))
+                || !waiter.can_have_it(held)
+            {
+                continue;
+            }
+            offered.push(index);
+            let waiter = &mut self.0[index];
+            if !waiter.is_offered() {
+                waiter.turn = Turn::Offered { until: None };
+                if let Some(handle) = waiter.notify.clone() {
+                    effects.push(Effect::NotifyLock {
+                        owner: waiter.owner.clone(),
+                        handle,
+                    });
+                }
+            }
+        }
+    }
+
+    /// An offer to someone further ahead, to which `wish` must give way.
+    pub(super) fn precedence(&self, wish: Wish<'_>, held: &RangeTable) -> Option<Conflict> {
+        let mut ahead = self.0.iter().take_while(|waiter| !waiter.is(wish));
+        let first =
+            ahead.find(|it| it.is_offered() && it.competes_with(wish) && it.can_have_it(held))?;
+        Some(Conflict {
+            range: first.range,
+            kind: first.kind,
+            owner: Some(first.owner.clone()),
+        })
+    }
+
+    /// Takes or keeps a place. The signal fires when the lock is offered.
+    pub(super) fn wait(
+        &mut self,
+        wish: Wish<'_>,
+        patience: Patience<'_, H>,
+        now: Time,
+    ) -> Option<Signal> {
+        let place = self.0.iter().position(|waiter| waiter.is(wish));
+        // A client that is not told has to be waited for until its next poll, and backs off.
+        let silence = match (patience.notify, place) {
+            (None, Some(place)) => 2 * now.since(self.0[place].polled),
+            _ => Duration::ZERO,
+        };
+        let trigger = Trigger::new();
+        let signal = trigger.signal();
+        let waiter = Waiter {
+            owner: wish.owner.clone(),
+            range: wish.range,
+            kind: wish.kind,
+            open: patience.open,
+            notify: patience.notify.cloned(),
+            polled: now,
+            kept_until: now + patience.lease,
+            offer_lasts: RESPONSE_TIME + silence,
+            turn: Turn::Waiting { _on_offer: trigger },
+        };
+        match place {
+            Some(place) => self.0[place] = waiter,
+            None if self.0.len() < LONGEST_QUEUE => self.0.push(waiter),
+            None => return None,
+        }
+        Some(signal)
+    }
+
+    /// Gives up the place of `wish`, and says whether it had one.
+    pub(super) fn leave(&mut self, wish: Wish<'_>) -> bool {
+        let place = self.0.iter().position(|waiter| waiter.is(wish));
+        place.map(|place| self.0.remove(place)).is_some()
+    }
+
+    pub(super) fn close(&mut self, client: ClientId, open: Serial) {
+        self.0
+            .retain(|waiter| (waiter.owner.client, waiter.open) != (client, open));
+    }
+}

@@ -1,0 +1,176 @@
+//! Putting one client on record, and taking it off.
+
+use std::time::Duration;
+
+use super::{ClientRecord, Receipt, RecordChange};
+use crate::client::{Client, Pinned};
+use crate::stateid::Serial;
+use crate::sync::{Arc, Ordering, Signal, Trigger};
+use crate::{Effect, Error, Host, Result, StateManager, Time};
+
+/// 4.0 has no way to say goodbye. A client that has held nothing for this long goes off the
+/// record, so that one that has unmounted causes no grace period.
+const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Standing {
+    /// What storage will say once it has caught up.
+    on_record: bool,
+    last_change: Option<Signal>,
+    /// The client has not acknowledged a revocation, so it must not reclaim anything.
+    barred: bool,
+    /// Its latest stateid when it was first seen to hold nothing, and when that was.
+    idle: Option<(Serial, Time)>,
+}
+
+impl Standing {
+    fn is_settled(&self) -> bool {
+        self.last_change.as_ref().is_none_or(Signal::has_succeeded)
+    }
+
+    fn is_off_record(&self) -> bool {
+        !self.on_record && self.is_settled()
+    }
+
+    /// The record of the previous run is this client's.
+    pub(super) fn inherit(&mut self) {
+        self.on_record = true;
+    }
+}
+
+impl<H: Host> Client<H> {
+    /// Whether its state can be given to others without its reclaiming that after a restart.
+    pub(crate) fn is_off_record(&self) -> bool {
+        self.standing.lock().is_off_record()
+    }
+}
+
+impl<H: Host> StateManager<H> {
+    pub(super) fn store(&self, change: RecordChange) -> Signal {
+        let trigger = Trigger::new();
+        let signal = trigger.signal();
+        self.effects.push(Effect::Store(change, Receipt(trigger)));
+        signal
+    }
+
+    /// Asks storage for a change, unless that has been done and has not failed.
+    fn request(&self, client: &Client<H>, standing: &mut Standing, on_record: bool) {
+        let has_failed = standing
+            .last_change
+            .as_ref()
+            .is_some_and(Signal::has_failed);
+        if !on_record {
+            client.recorded.store(false, Ordering::SeqCst);
+        }
+        if self.keeps_records && (standing.on_record != on_record || has_failed) {
+            let record = ClientRecord::of(&client.name, &client.principal);
+            let change = if on_record {
+                RecordChange::Insert(record)
+            } else {
+                RecordChange::Remove(record)
+            };
+            standing.on_record = on_record;
+            standing.last_change = Some(self.store(change));
+        }
+    }
+
+    /// Waits until a client that the caller has pinned may be granted state.
+    pub(super) async fn put_on_record(&self, client: &Client<H>) -> Result<()> {
+        while !client.recorded.load(Ordering::SeqCst) {
+            let pending = {
+                let mut standing = client.standing.lock();
+                if standing.barred {
+                    break;
+                }
+                self.request(client, &mut standing, true);
+                client
+                    .recorded
+                    .store(standing.is_settled(), Ordering::SeqCst);
+                standing.last_change.clone()
+            };
+            if let Some(pending) = pending
+                && !pending.wait().await
+            {
+                return Err(Error::ServerFault);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives what to wait for until that is durable.
+    pub(crate) fn take_off_record(&self, client: &Client<H>) -> Option<Signal> {
+        let mut standing = client.standing.lock();
+        self.request(client, &mut standing, false);
+        standing.last_change.clone()
+    }
+
+    /// Takes the client off the record if it has no request in flight and `condition` holds.
+    pub(crate) fn take_off_record_if(&self, client: &Client<H>, condition: impl FnOnce() -> bool) {
+        let mut standing = client.standing.lock();
+        if standing.is_off_record() || client.is_retired() {
+            return;
+        }
+        // A request pins and then reads this. So either it is seen here, or it looks again.
+        client.recorded.store(false, Ordering::SeqCst);
+        if !client.is_pinned() && condition() {
+            self.request(client, &mut standing, false);
+        }
+    }
+
+    /// Keeps a client off the record until further notice. Says whether it is off by now.
+    pub(crate) fn bar_from_record(&self, client: &Client<H>) -> bool {
+        let mut standing = client.standing.lock();
+        standing.barred = true;
+        if !client.is_retired() {
+            self.request(client, &mut standing, false);
+        }
+        standing.is_off_record()
+    }
+
+    /// Brings the record of a client whose lease runs into line with what it holds.
+    pub(crate) fn review_record(&self, client: &Arc<Client<H>>, revoking: bool, now: Time) {
+        let mut standing = client.standing.lock();
+        standing.barred = revoking || client.has_revoked.load(Ordering::Acquire);
+        let tables = client.tables.lock();
+        let (holds_files, serial) = (tables.holds_files(), tables.last_serial());
+        drop(tables);
+        if holds_files {
+            standing.idle = None;
+            let is_due = !standing.barred
+                && !client.owes_reclaim_complete()
+                && !client.recorded.load(Ordering::SeqCst);
+            if is_due && let Some(client) = Pinned::new(client.clone()) {
+                self.request(&client, &mut standing, true);
+                client
+                    .recorded
+                    .store(standing.is_settled(), Ordering::SeqCst);
+            }
+        } else if !client.uses_sessions() && !self.in_grace() {
+            let idle = standing
+                .idle
+                .filter(|&(last, _)| last == serial)
+                .unwrap_or((serial, now));
+            standing.idle = Some(idle);
+            drop(standing);
+            if idle.1 + IDLE_ON_RECORD <= now {
+                self.take_off_record_if(client, || !client.holds_files());
+            }
+        }
+    }
+
+    /// Takes 4.0 clients that hold nothing off the record, so that the next start need not wait
+    /// for them. Call it before stopping, and then store the effects.
+    pub fn prepare_to_stop(&self) {
+        if self.in_grace() {
+            return;
+        }
+        for client in self
+            .clients
+            .values()
+            .iter()
+            .filter(|client| !client.uses_sessions())
+        {
+            self.take_off_record_if(client, || !client.holds_files());
+        }
+    }
+}
