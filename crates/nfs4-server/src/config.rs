@@ -13,6 +13,9 @@ pub struct Config {
     /// Made if it is missing.
     pub state_dir: PathBuf,
     pub lease: Duration,
+    pub delegations: bool,
+    /// Whether byte-range locks and local `fcntl` locks exclude each other.
+    pub local_locks: bool,
     pub instruments: Instruments,
 }
 
@@ -22,6 +25,8 @@ impl Config {
             export,
             state_dir: state_dir.into(),
             lease: Duration::from_secs(90),
+            delegations: true,
+            local_locks: true,
             instruments: Instruments::default(),
         }
     }

@@ -9,6 +9,8 @@ pub struct Instruments {
     pub state_gate: Option<Arc<dyn StateGate>>,
     /// Sees the system calls that may wait for a disk.
     pub file_system: Option<Arc<dyn nfs4_export::Hook>>,
+    /// Answers in place of the machine.
+    pub memory_is_short: Option<Arc<std::sync::atomic::AtomicBool>>,
 }
 
 /// Stands before each operation that changes state.

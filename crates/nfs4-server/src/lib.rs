@@ -4,19 +4,20 @@
 //! in `ops` asks the state, then the export, and appends its result to the reply.
 
 mod attributes;
-#[allow(dead_code)]
 mod callbacks;
 mod compound;
 mod config;
+mod duties;
 mod host;
+mod inode_filter;
 mod instruments;
 mod limits;
 mod log_limit;
+mod memory;
 mod ops;
 mod random;
 mod server;
 mod service;
-#[allow(dead_code)]
 mod store;
 mod transport;
 mod workers;

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::service::Service;
 use crate::transport::accept_connections;
-use crate::{Config, StoreError};
+use crate::{Config, StoreError, duties};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -41,16 +41,28 @@ struct Running {
     runtime: Runtime,
     stop_ticking: mpsc::Sender<()>,
     ticker: JoinHandle<()>,
+    service: Arc<Service>,
+    record_writer: JoinHandle<()>,
 }
 
 impl Server {
     pub fn start(listener: TcpListener, config: Config) -> Result<Self, StartError> {
         let address = listener.local_addr()?;
-        let service = Arc::new(Service::new(config)?);
+
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_name("network")
             .enable_all()
             .build()?;
+        let (disturbances, disturbed) = tokio::sync::mpsc::unbounded_channel();
+        let (service, record_writer) =
+            match Service::new(config, runtime.handle().clone(), disturbances) {
+                Ok((service, writer)) => (Arc::new(service), writer),
+                Err(error) => {
+                    runtime.shutdown_background();
+                    return Err(error);
+                }
+            };
+        runtime.spawn(duties::run(Arc::clone(&service), disturbed));
         listener.set_nonblocking(true)?;
         let listener = {
             let _context = runtime.enter();
@@ -59,15 +71,18 @@ impl Server {
         runtime.spawn(accept_connections(listener, Arc::clone(&service)));
 
         let (stop_ticking, stopped) = mpsc::channel();
+        let ticking = Arc::clone(&service);
         let ticker = thread::Builder::new().name("tick".into()).spawn(move || {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                service.tick();
+                ticking.tick();
             }
         })?;
         let running = Running {
             runtime,
             stop_ticking,
             ticker,
+            service,
+            record_writer,
         };
         Ok(Self {
             address,
@@ -90,6 +105,8 @@ impl Drop for Server {
             let _ = thread::spawn(move || drop(running.runtime)).join();
             drop(running.stop_ticking);
             let _ = running.ticker.join();
+            duties::finish(&running.service);
+            let _ = running.record_writer.join();
         }
     }
 }

@@ -1,21 +1,33 @@
 //! Everything that requests share. All of it is immutable or sharded.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
 use nfs4_export::table::{ExportSpec, Squash};
 use nfs4_export::{Exports, Settings};
-use nfs4_state::Time;
+use nfs4_state::{FileKey, Time};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedSender;
 
-use crate::host::State;
-use crate::store::{Identity, StateDirectory};
+use crate::host::{self, State};
+use crate::inode_filter::InodeFilter;
+use crate::store::{Identity, RecordWriter, StateDirectory};
 use crate::transport::DuplicateCache;
-use crate::workers::Workers;
-use crate::{Config, Instruments, StartError, limits, random};
+use crate::workers::{Owner, Workers};
+use crate::{Config, Instruments, StartError, limits, memory, random};
 
 pub(crate) struct Service {
     pub(crate) workers: Workers,
     pub(crate) state: State,
     pub(crate) exports: Exports,
     pub(crate) duplicates: DuplicateCache,
+    /// The files that have a write delegation.
+    pub(crate) write_delegated: InodeFilter,
+    pub(crate) records: RecordWriter,
+    pub(crate) runtime: Handle,
     pub(crate) identity: Identity,
     pub(crate) instruments: Instruments,
     /// Locked against a second server for as long as a request may run.
@@ -23,38 +35,91 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(config: Config) -> Result<Self, StartError> {
+    /// Also gives the thread that writes the records. `disturbed` hears of the guarded files that
+    /// local programs want.
+    pub(crate) fn new(
+        config: Config,
+        runtime: Handle,
+        disturbed: UnboundedSender<FileKey>,
+    ) -> Result<(Self, JoinHandle<()>), StartError> {
         let directory = StateDirectory::open(&config.state_dir)?;
         let identity = directory.identity()?;
 
+        let store = directory.records()?;
+        let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
         settings.hook = config.instruments.file_system.clone();
+        settings.on_disturbance = Some(Arc::new(move |file| {
+            let _ = disturbed.send(host::file_key(file));
+        }));
+        // Half of the files that can be pinned. The rest is for locks, and for open files that are removed.
+        let max_delegations = if config.delegations {
+            settings.descriptor_limit / 8
+        } else {
+            0
+        };
         let exports = Exports::new(settings, config.export.clone())?;
         explain_rights(&exports, &config.export);
 
         let epoch = u32::from_be_bytes(random::bytes()?);
         let mut state = nfs4_state::Config::new(epoch, random::bytes()?);
         state.lease = config.lease;
+        state.max_delegations = max_delegations;
+        state.mirror_locks = config.local_locks;
         state.channel_limits.max_request_size = limits::RECORD_BYTES as u32;
         state.channel_limits.max_response_size = limits::RECORD_BYTES as u32;
         state.channel_limits.max_operations = limits::OPERATIONS;
 
-        Ok(Self {
+        let (records, writer) = RecordWriter::start(store, recorded.lease)?;
+        let previous = recorded.previous_run(config.lease);
+        if previous.clients.is_empty() {
+            records.set_lease(config.lease);
+        } else {
+            tracing::info!(
+                "in grace for up to {} s, while {} clients reclaim their state",
+                previous.lease.as_secs(),
+                previous.clients.len()
+            );
+            // After a second crash, clients may go by either lease.
+            records.set_lease(config.lease.max(previous.lease));
+        }
+        let service = Self {
+            write_delegated: InodeFilter::new(),
+            records,
+            runtime,
             workers: Workers::new(limits::WORKERS_PER_FILE_SYSTEM),
-            state: State::new(state),
+            state: State::recover(state, previous, now()),
             exports,
             duplicates: DuplicateCache::new(),
             identity,
             instruments: config.instruments,
             _directory: directory,
-        })
+        };
+        Ok((service, writer))
+    }
+
+    /// Works on any thread, and ends early when the server stops.
+    pub(crate) async fn sleep(&self, duration: Duration) {
+        let _ = self
+            .runtime
+            .spawn(async move { tokio::time::sleep(duration).await })
+            .await;
     }
 
     /// The work that no request does. It may wait for a disk.
     pub(crate) fn tick(&self) {
+        let pretended = self.instruments.memory_is_short.as_ref();
+        self.state
+            .set_memory_pressure(pretended.map_or_else(memory::is_short, |it| it.load(Relaxed)));
         self.state.tick(now());
         self.exports.sweep();
         self.duplicates.expire();
+    }
+}
+
+impl Owner for Service {
+    fn workers(&self) -> &Workers {
+        &self.workers
     }
 }
 

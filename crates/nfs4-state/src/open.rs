@@ -98,7 +98,6 @@ impl<H: Host> StateManager<H> {
     /// The second step of OPEN, after [`admit_open`](Self::admit_open), once the file is known
     /// and before it is truncated. Waits for the same owner's other operations on this file.
     ///
-
     /// # Errors
     /// [`Error::Inval`] for no access, or [`Error::ShareDenied`]. The owner's own open conflicts
     /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations

@@ -48,6 +48,17 @@ pub struct Serve {
     /// How long a silent client is sure to keep its state
     #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600))]
     pub lease: u32,
+
+    /// Grant no delegations
+    #[arg(long)]
+    pub no_delegations: bool,
+
+    /// Keep clients' byte-range locks apart from local programs' fcntl locks
+    ///
+    /// Faster for files with thousands of locked ranges. Safe only if no local program locks
+    /// the exported files.
+    #[arg(long)]
+    pub no_local_locks: bool,
 }
 
 impl Arguments {

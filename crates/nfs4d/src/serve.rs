@@ -24,6 +24,8 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
     };
     let mut config = Config::new(export, state_dir);
     config.lease = Duration::from_secs(arguments.lease.into());
+    config.delegations = !arguments.no_delegations;
+    config.local_locks = !arguments.no_local_locks;
 
     tracing_subscriber::fmt()
         .with_writer(io::stderr)

@@ -4,9 +4,19 @@ use nfs4_export::{Applied, NewAttributes, NewTime, Time};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, SetTime, Status};
 
-use super::sets::{WRITABLE, supported};
+use super::sets::{DELEGATED_TIMES, WRITABLE, supported};
 
+/// The attributes of a new file.
 pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
+    let new = decode_changes(fattr, minor)?;
+    if fattr.bitmap.intersects(DELEGATED_TIMES) {
+        return Err(Status::INVAL);
+    }
+    Ok(new)
+}
+
+/// The attributes of a SETATTR, less the delegated times.
+pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
     if !fattr.bitmap.is_subset(supported(minor)) {
         return Err(Status::ATTRNOTSUPP);
     }

@@ -3,10 +3,25 @@
 use nfs4_export::{Attributes, FileType, Handle, Limits, Usage};
 use nfs4_wire::attr::*;
 use nfs4_wire::flags::fh_expire;
-use nfs4_wire::{Bitmap, ChangeAttrType, Status, Writer};
+use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writer};
 
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
 use crate::limits::PAYLOAD_BYTES;
+
+const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
+    share_access: Bitmap::of(&[1, 2, 3]),
+    share_deny: Bitmap::of(&[0, 1, 2, 3]),
+    share_access_want: Bitmap::of(&[
+        OpenWantBit::ANY_DELEG.0,
+        OpenWantBit::NO_DELEG.0,
+        OpenWantBit::CANCEL.0,
+        OpenWantBit::DELEG_TIMESTAMPS.0,
+        OpenWantBit::OPEN_XOR_DELEGATION.0,
+    ]),
+    // All but the two claims of a client that has itself restarted.
+    open_claim: Bitmap::of(&[0, 1, 2, 4, 5]),
+    create_mode: Bitmap::of(&[0, 1, 2, 3]),
+};
 
 /// What is known of one file.
 pub(crate) struct Facts<'a> {
@@ -98,6 +113,7 @@ impl Facts<'_> {
                 TIME_MODIFY => put_time(file.mtime, out),
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
                 SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
+                OPEN_ARGUMENTS => out.put(&SUPPORTED_OPEN_ARGUMENTS),
                 CHANGE_ATTR_TYPE => out.put(&ChangeAttrType::MONOTONIC_INCR),
                 _ => unreachable!("attribute {number} is not readable"),
             }

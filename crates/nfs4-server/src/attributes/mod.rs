@@ -4,6 +4,8 @@ mod decode;
 mod encode;
 mod sets;
 
-pub(crate) use decode::{applied_bitmap, decode};
+pub(crate) use decode::{applied_bitmap, decode, decode_changes};
 pub(crate) use encode::Facts;
-pub(crate) use sets::{EXCLUSIVE_CREATE, OF_USAGE, WRITE_ONLY, readable, supported};
+pub(crate) use sets::{
+    DELEGATED_TIMES, EXCLUSIVE_CREATE, OF_USAGE, WRITE_ONLY, readable, supported,
+};

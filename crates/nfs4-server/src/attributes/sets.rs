@@ -47,7 +47,10 @@ const MINOR_0: Bitmap = Bitmap::of(&[
 ])
 .union(OF_USAGE);
 const MINOR_1: Bitmap = MINOR_0.with(SUPPATTR_EXCLCREAT);
-const MINOR_2: Bitmap = MINOR_1.with(CHANGE_ATTR_TYPE);
+const MINOR_2: Bitmap = MINOR_1
+    .with(CHANGE_ATTR_TYPE)
+    .with(OPEN_ARGUMENTS)
+    .union(DELEGATED_TIMES);
 
 /// These cost a `statvfs`.
 pub(crate) const OF_USAGE: Bitmap = Bitmap::of(&[
@@ -59,7 +62,11 @@ pub(crate) const OF_USAGE: Bitmap = Bitmap::of(&[
     SPACE_TOTAL,
 ]);
 
-pub(crate) const WRITE_ONLY: Bitmap = Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]);
+/// Only a delegation's holder sets these, and only with SETATTR (RFC 9754).
+pub(crate) const DELEGATED_TIMES: Bitmap = Bitmap::of(&[TIME_DELEG_ACCESS, TIME_DELEG_MODIFY]);
+
+pub(crate) const WRITE_ONLY: Bitmap =
+    Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]).union(DELEGATED_TIMES);
 
 /// What EXCLUSIVE4_1 may set. The times hold its verifier.
 pub(crate) const EXCLUSIVE_CREATE: Bitmap = Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP]);

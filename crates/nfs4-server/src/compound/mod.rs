@@ -3,6 +3,7 @@
 mod dispatch;
 mod failure;
 mod files;
+mod patience;
 mod replay;
 mod rules;
 
@@ -16,6 +17,7 @@ use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Segments, Status,
 
 pub(crate) use failure::{Failure, Outcome};
 pub(crate) use files::Target;
+pub(crate) use patience::Patience;
 pub(crate) use replay::Retry;
 
 use crate::host::{Host, State};

@@ -1,6 +1,6 @@
 //! Keeping replies for retries, and sending them again: by slot, or in 4.0 by owner.
 
-use nfs4_state::{Begun, Caller, Slot};
+use nfs4_state::{Begun, Caller, ClientId, Slot};
 use nfs4_wire::{OpCode, Status};
 
 use super::{Compound, Outcome};
@@ -19,6 +19,11 @@ pub(crate) enum Retry {
 impl Compound<'_> {
     pub(crate) fn slot(&self) -> Outcome<&Slot<Host>> {
         Ok(self.slot.as_ref().ok_or(Status::OP_NOT_IN_SESSION)?)
+    }
+
+    /// Who is asking. A 4.0 request does not say.
+    pub(crate) fn client_id(&self) -> Option<ClientId> {
+        self.slot.as_ref().map(Slot::client_id)
     }
 
     /// On whose behalf state changes.

@@ -7,11 +7,12 @@ use nfs4_state::{ClientId, ClientOwner, Principal, SetClientId, Verifier};
 use nfs4_wire::flags::exchange_id::*;
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{
-    DestroyClientIdArgs, ExchangeIdArgs, ExchangeIdResult, FailureDetail, NetAddr,
-    ReclaimCompleteArgs, RenewArgs, ServerOwner, SetClientIdArgs, SetClientIdConfirmArgs,
-    SetClientIdResult, StateProtectArgs, StateProtectResult, Status,
+    DestroyClientIdArgs, ExchangeIdArgs, ExchangeIdResult, FailureDetail, ReclaimCompleteArgs,
+    RenewArgs, ServerOwner, SetClientIdArgs, SetClientIdConfirmArgs, SetClientIdResult,
+    StateProtectArgs, StateProtectResult, Status,
 };
 
+use crate::callbacks::BackChannel;
 use crate::compound::{Compound, Failure, Outcome};
 use crate::host::Channel;
 
@@ -24,19 +25,17 @@ const ADDRESS_BYTES: usize = 128;
 
 impl Compound<'_> {
     pub(crate) fn setclientid(&mut self, args: &SetClientIdArgs) -> Outcome {
-        let copy = |bytes: &Bytes| match bytes.len() {
-            0..=ADDRESS_BYTES => Ok(Bytes::copy_from_slice(bytes)),
-            _ => Err(Status::INVAL),
-        };
-        let address = NetAddr {
-            netid: copy(&args.callback_address.netid)?,
-            address: copy(&args.callback_address.address)?,
+        let address = &args.callback_address;
+        if address.netid.len().max(address.address.len()) > ADDRESS_BYTES {
+            return Err(Status::INVAL.into());
+        }
+        let peer = self.task.owner.peer;
+        let channel = Channel {
+            peer,
+            calls: BackChannel::for_address(peer.ip(), args),
         };
         let (owner, principal) = (client_owner(&args.client), self.principal()?);
-        match self
-            .state
-            .setclientid(owner, &principal, Channel { address }, self.now)
-        {
+        match self.state.setclientid(owner, &principal, channel, self.now) {
             SetClientId::Proposed { client, confirm } => {
                 self.reply.put(&SetClientIdResult {
                     client_id: client.0,
@@ -45,15 +44,22 @@ impl Compound<'_> {
                 Ok(())
             }
             SetClientId::InUse(theirs) => Err(Failure::from(Status::CLID_INUSE)
-                .with_detail(FailureDetail::ClientUsing(theirs.address))),
+                .with_detail(FailureDetail::ClientUsing(theirs.calls.address()))),
         }
     }
 
     pub(crate) fn setclientid_confirm(&mut self, args: &SetClientIdConfirmArgs) -> Outcome {
         let (client, confirm) = (ClientId(args.client_id), Verifier(args.confirm));
-        Ok(self
+        self.state
+            .setclientid_confirm(client, confirm, &self.principal()?, self.now)?;
+        if let Some(channel) = self
             .state
-            .setclientid_confirm(client, confirm, &self.principal()?, self.now)?)
+            .callback(client)
+            .filter(|_| self.state.config().max_delegations > 0)
+        {
+            channel.calls.probe(&self.service.runtime);
+        }
+        Ok(())
     }
 
     pub(crate) fn renew(&mut self, args: &RenewArgs) -> Outcome {
@@ -96,12 +102,12 @@ impl Compound<'_> {
         Ok(self.state.destroy_clientid(ClientId(args.client_id))?)
     }
 
-    pub(crate) fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {
+    pub(crate) async fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {
         if args.one_fs {
             // This concerns a file system that has migrated, and none does.
             return self.current().map(drop);
         }
-        Ok(self.state.reclaim_complete(self.slot()?)?)
+        Ok(self.state.reclaim_complete(self.slot()?).await?)
     }
 
     /// Who is asking. An address that no export admits gets no client record at all, and a port

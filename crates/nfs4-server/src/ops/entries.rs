@@ -1,22 +1,32 @@
 //! REMOVE, RENAME and LINK.
 
-use nfs4_export::{Name, Node, Role};
+use nfs4_export::{Error, FileType, Name, Node, Role};
+use nfs4_state::{Change, Changing, FileKey};
 use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
+use smallvec::SmallVec;
 
 use super::change_info;
-use crate::compound::{Compound, Outcome};
-use crate::host;
+use crate::compound::{Compound, Outcome, Patience};
+use crate::host::{self, Host};
 
-impl Compound<'_> {
+type Hook<'h> =
+    &'h mut dyn FnMut(&Node, Role, &dyn Fn() -> nfs4_export::Result<()>) -> nfs4_export::Result<()>;
+
+/// The files that one attempt at a REMOVE or RENAME has met.
+#[derive(Default)]
+struct Affected<'a> {
+    changing: SmallVec<[Changing<'a, Host>; 2]>,
+    victim: Option<Node>,
+    refusal: Option<(FileKey, nfs4_state::Error)>,
+}
+
+impl<'a> Compound<'a> {
     pub(crate) async fn remove(&mut self, args: RemoveArgs) -> Outcome {
         let (caller, directory) = self.current_on_worker().await?;
-        let mut victim = None;
-        let removed =
-            self.exports
-                .remove(caller, &directory, Name::new(&args.name)?, |file, _, _| {
-                    self.keep_if_open(victim.insert(file.clone()))
-                })?;
-        self.after_unlinking(victim);
+        let name = Name::new(&args.name)?;
+        let removed = self
+            .change_names(|hook| self.exports.remove(caller, &directory, name, hook))
+            .await?;
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
         Ok(())
@@ -27,14 +37,9 @@ impl Compound<'_> {
         let (caller, target) = self.current_on_worker().await?;
         let old = (&source, Name::new(&args.old_name)?);
         let new = (&target, Name::new(&args.new_name)?);
-        let mut victim = None;
         let renamed = self
-            .exports
-            .rename(caller, old, new, |file, role, _| match role {
-                Role::Unlinked => self.keep_if_open(victim.insert(file.clone())),
-                Role::Moved => Ok(()),
-            })?;
-        self.after_unlinking(victim);
+            .change_names(|hook| self.exports.rename(caller, old, new, hook))
+            .await?;
         renamed.flush.await?;
         self.reply.put(&change_info(renamed.source_change));
         self.reply.put(&change_info(renamed.target_change));
@@ -44,11 +49,72 @@ impl Compound<'_> {
     pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
         let file = self.node(self.saved()?).await?;
         let (caller, directory) = self.current_on_worker().await?;
-        let linked = self
-            .exports
-            .link(caller, &file, &directory, Name::new(&args.name)?)?;
+        let name = Name::new(&args.name)?;
+        let changing = self
+            .begin_attribute_change(&file, &directory, self.client_id())
+            .await?;
+        let linked = self.exports.link(caller, &file, &directory, name)?;
+        drop(changing);
         linked.flush.await?;
         self.reply.put(&change_info(linked.directory_change));
+        Ok(())
+    }
+
+    /// Makes a change that takes names from files, once their delegations are out of the way.
+    async fn change_names<T>(
+        &self,
+        change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,
+    ) -> Outcome<T> {
+        let mut patience = Patience::default();
+        loop {
+            let mut affected = Affected::default();
+            let outcome = change(&mut |file, role, may_change| {
+                self.meet(&mut affected, file, role, may_change)
+            });
+            let (victim, refusal) = (affected.victim.take(), affected.refusal);
+            drop(affected);
+            if let Some(file) = victim {
+                // An OPEN that came since the first look has either seen the file gone or is seen
+                // now. With no pin to spare it goes stale, as after a local removal.
+                let _ = self.keep_if_open(&file);
+                self.exports.release(file);
+            }
+            match refusal {
+                None => return Ok(outcome?),
+                Some((file, nfs4_state::Error::Delay))
+                    if self.wait_for_way(&mut patience, file).await => {}
+                Some((_, error)) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn meet(
+        &self,
+        affected: &mut Affected<'a>,
+        file: &Node,
+        role: Role,
+        may_change: &dyn Fn() -> nfs4_export::Result<()>,
+    ) -> nfs4_export::Result<()> {
+        if file.file_type() == FileType::Regular {
+            let key = host::file_key(file.key());
+            if self.state.is_delegated(key) {
+                may_change()?;
+            }
+            if role == Role::Unlinked {
+                self.keep_if_open(file)?;
+            }
+            let changing = self
+                .state
+                .begin_change(self.client_id(), key, Change::Name, self.now)
+                .map_err(|error| {
+                    affected.refusal = Some((key, error));
+                    Error::Delay
+                })?;
+            affected.changing.push(changing);
+        }
+        if role == Role::Unlinked {
+            affected.victim = Some(file.clone());
+        }
         Ok(())
     }
 
@@ -56,14 +122,5 @@ impl Compound<'_> {
     fn keep_if_open(&self, file: &Node) -> nfs4_export::Result<()> {
         let open = self.state.file(host::file_key(file.key()));
         open.map_or(Ok(()), |open| open.keep(file))
-    }
-
-    /// An OPEN that came since the first look has either seen the file gone or is seen now.
-    fn after_unlinking(&self, victim: Option<Node>) {
-        if let Some(file) = victim {
-            // With no pin to spare that open goes stale, as after a local removal.
-            let _ = self.keep_if_open(&file);
-            self.exports.release(file);
-        }
     }
 }

@@ -54,9 +54,15 @@ impl Compound<'_> {
         let current = self.current()?;
         let node = self.node(current).await?;
         let usage = self.usage_if(wanted, &node).await?;
-        let file = self
+        let holders_size = if self.may_have_holder(wanted, node.key().inode) {
+            Box::pin(self.consult_holder(&node)).await?
+        } else {
+            None
+        };
+        let mut file = self
             .attempt(current, |wait| self.exports.attributes(&node, wait))
             .await?;
+        file.size = holders_size.unwrap_or(file.size);
         Ok((node, file, usage))
     }
 

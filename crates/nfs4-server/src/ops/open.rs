@@ -1,17 +1,14 @@
 //! OPEN.
 
 use nfs4_export::{CreateMode, Flush, Intent, Name, NewAttributes, Node};
-use nfs4_state::{Claim, ClientId, Modes, Share};
+use nfs4_state::{Admission, Claim, ClientId, Error, Modes, Reservation, Share, StateId};
 use nfs4_wire::flags::{open_result, share_access};
-use nfs4_wire::{
-    Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, WhyNoDelegation,
-    attr,
-};
+use nfs4_wire::{Bitmap, ChangeInfo, CreateHow, Fattr, OpenArgs, OpenClaim, Status, attr};
 
 use super::change_info;
 use crate::attributes;
-use crate::compound::{Compound, Outcome};
-use crate::host::{self, OpenFile};
+use crate::compound::{Compound, Outcome, Patience};
+use crate::host::{self, Host};
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
 const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
@@ -54,60 +51,102 @@ impl Compound<'_> {
         let share = self.share(args.share_access, args.share_deny)?;
         let claim = match args.claim {
             OpenClaim::Previous(_) => Claim::Reclaim,
+            OpenClaim::DelegateCur(stateid, _) | OpenClaim::DelegateCurFh(stateid) => {
+                Claim::Delegated(self.stateid(stateid)?)
+            }
             _ => Claim::New,
         };
-        let holder = self.state_caller()?;
-        self.state.admit_open(holder, claim)?;
-
+        let owner = self.state_caller()?.open_owner(&args.owner.owner);
+        let admission = self.state.admit_open(owner, claim).await?;
         let mut found = self.find_or_create(&args, share).await?;
-        let (current, node) = (self.current()?, &found.node);
-        node.require_regular()?;
-        let owner = holder.open_owner(&args.owner.owner);
-        let key = host::file_key(node.key());
-        let reservation = self
-            .state
-            .reserve(owner, key, share, OpenFile::default)
-            .await?;
-
-        // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         let intent = Intent {
             read: !found.is_new && share.access.contains(Modes::READ),
             write: !found.is_new && share.access.contains(Modes::WRITE),
-            owner_override: found.is_new || claim == Claim::Reclaim,
+            owner_override: found.is_new || claim != Claim::New,
         };
+        let reservation = self.reserve(&admission, &found.node, share, intent).await?;
+        if found.must_truncate {
+            self.truncate(&found.node).await?;
+            found.attrs_set.insert(attr::SIZE);
+        }
+        found.flush.await?;
+        let delegation = self
+            .delegate(&args, share, &found.node, (&admission, &reservation))
+            .await;
+
+        let mut flags = open_result::LOCKTYPE_POSIX;
+        if self.minor() > 0 {
+            flags |= open_result::MAY_NOTIFY_LOCK;
+        }
+        let wants_one_stateid = args.share_access & share_access::WANT_OPEN_XOR_DELEGATION != 0;
+        // A delegation cannot stand for a deny mode, nor for an open that the client already has.
+        let stateid = if wants_one_stateid
+            && delegation.stateid().is_some()
+            && claim == Claim::New
+            && share.deny == Modes::NONE
+            && reservation.is_first()
+        {
+            drop(reservation);
+            flags |= open_result::NO_OPEN_STATEID;
+            StateId::ANONYMOUS
+        } else {
+            let opened = reservation.commit();
+            if opened.needs_confirm {
+                flags |= open_result::CONFIRM;
+            }
+            opened.stateid
+        };
+        self.step_to(found.node);
+        self.put_stateid(stateid);
+        self.reply.put(&found.change_info);
+        self.reply.put(&flags);
+        self.reply.put(&found.attrs_set);
+        self.reply.put(&delegation);
+        Ok(())
+    }
+
+    /// Reserves the share, and checks that the caller may have it.
+    async fn reserve(
+        &self,
+        admission: &Admission<'_, Host>,
+        node: &Node,
+        share: Share,
+        intent: Intent,
+    ) -> Outcome<Reservation<Host>> {
+        let (current, key) = (self.current()?, host::file_key(node.key()));
+        node.require_regular()?;
+        self.check_before_recall(current, node, intent).await?;
+        let mut patience = Patience::default();
+        let reservation = loop {
+            match self.state.reserve(admission, key, share).await {
+                Err(Error::Delay) if self.wait_for_way(&mut patience, key).await => {}
+                outcome => break outcome?,
+            }
+        };
+        reservation
+            .file()
+            .handle
+            .get_or_init(|| node.handle().clone());
+        // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         self.attempt(current, |wait| {
             self.exports.check_open(&current.caller, node, intent, wait)
         })
         .await?;
-        if found.must_truncate {
-            self.truncate(node).await?;
-            found.attrs_set.insert(attr::SIZE);
-        }
-        found.flush.await?;
-        let opened = reservation.commit();
-
-        self.step_to(found.node);
-        self.put_stateid(opened.stateid);
-        self.reply.put(&found.change_info);
-        let confirm = if opened.needs_confirm {
-            open_result::CONFIRM
-        } else {
-            0
-        };
-        self.reply.put(&(open_result::LOCKTYPE_POSIX | confirm));
-        self.reply.put(&found.attrs_set);
-        self.reply.put(&no_delegation(args.share_access));
-        Ok(())
+        Ok(reservation)
     }
 
     /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
     pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
+        const WISHES: u32 = share_access::WANT_DELEG_MASK
+            | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
+            | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
         let wishes = match self.minor() {
             0 => 0,
+            1 => WISHES,
             _ => {
-                share_access::WANT_DELEG_MASK
-                    | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
-                    | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED
+                WISHES
+                    | share_access::WANT_DELEG_TIMESTAMPS
+                    | share_access::WANT_OPEN_XOR_DELEGATION
             }
         };
         if access & share_access::WANT_DELEG_MASK > share_access::WANT_CANCEL {
@@ -128,15 +167,15 @@ impl Compound<'_> {
         }
         match (&args.claim, &args.create) {
             (OpenClaim::Null(name), Some(how)) => self.create_file(name, how, share).await,
-            (OpenClaim::Null(name), None) => self.find_file(name).await,
+            (OpenClaim::Null(name), None) | (OpenClaim::DelegateCur(_, name), _) => {
+                self.find_file(name).await
+            }
             (OpenClaim::DelegatePrev(_) | OpenClaim::DelegatePrevFh, _) => {
                 Err(Status::NOTSUPP.into())
             }
-            (OpenClaim::DelegateCur(..) | OpenClaim::DelegateCurFh(_), _) => {
-                Err(Status::BAD_STATEID.into())
-            }
+
             (_, Some(_)) => Err(Status::INVAL.into()),
-            (OpenClaim::Previous(_) | OpenClaim::Fh, None) => {
+            (OpenClaim::Previous(_) | OpenClaim::Fh | OpenClaim::DelegateCurFh(_), None) => {
                 Ok(Found::existing(self.node(self.current()?).await?))
             }
         }
@@ -218,15 +257,5 @@ impl Compound<'_> {
         let set = self.exports.set_attributes(caller, file, &empty, true);
         set.result?;
         Ok(set.flush.await?)
-    }
-}
-
-/// A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
-fn no_delegation(access: u32) -> Delegation {
-    match access & share_access::WANT_DELEG_MASK {
-        share_access::WANT_NO_PREFERENCE => Delegation::None,
-        share_access::WANT_NO_DELEG => Delegation::NoneExt(WhyNoDelegation::NotWanted),
-        share_access::WANT_CANCEL => Delegation::NoneExt(WhyNoDelegation::Cancelled),
-        _ => Delegation::NoneExt(WhyNoDelegation::Resource(false)),
     }
 }

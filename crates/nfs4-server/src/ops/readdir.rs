@@ -1,13 +1,14 @@
 //! READDIR.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use nfs4_export::{Entry, Error, Node, Usage};
+use nfs4_export::{Entry, Error, Handle, Node, Usage, Wait};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
 use crate::attributes::{self, Facts};
 use crate::compound::{Compound, Failure, Outcome};
-use crate::limits;
+use crate::{host, limits};
 
 /// Cookies stay valid for as long as the directory exists, so there is nothing to verify.
 const VERIFIER: Verifier = [0; 8];
@@ -15,6 +16,17 @@ const VERIFIER: Verifier = [0; 8];
 const TRAILER_BYTES: usize = 8;
 /// What can be told of an entry without looking at its file.
 const IN_DIRECTORY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::MOUNTED_ON_FILEID]);
+
+/// One page of a listing.
+struct Listing<'l> {
+    directory: &'l Node,
+    wanted: Bitmap,
+    usage: Option<Usage>,
+    /// By file id, what the holders of write delegations have said of the size.
+    consulted: HashMap<u64, Option<u64>>,
+    /// The files on the page whose holders have yet to be asked.
+    to_consult: Vec<Handle>,
+}
 
 impl Compound<'_> {
     pub(crate) async fn readdir(&mut self, args: ReadDirArgs) -> Outcome {
@@ -28,16 +40,24 @@ impl Compound<'_> {
         let room = self.room();
         let end = self.reply.position() + asked.min(room).min(limits::PAYLOAD_BYTES);
 
-        let mut page = std::mem::take(&mut self.reply);
-        let filled = self.fill_page(
-            &mut page,
-            end,
-            &directory,
-            args.cookie,
+        let mut listing = Listing {
+            directory: &directory,
             wanted,
-            usage.as_ref(),
-        );
-        self.reply = page;
+            usage,
+            consulted: HashMap::new(),
+            to_consult: Vec::new(),
+        };
+        let start = self.reply.position();
+        let filled = loop {
+            let mut page = std::mem::take(&mut self.reply);
+            let filled = self.fill_page(&mut page, end, args.cookie, &mut listing);
+            self.reply = page;
+            if filled.is_err() || listing.to_consult.is_empty() {
+                break filled;
+            }
+            self.reply.truncate(start);
+            Box::pin(self.consult_holders(&mut listing)).await?;
+        };
         match filled {
             // The limit in the way is the session's, not the request's.
             Err(failure) if failure.status == Status::TOOSMALL && room < asked => {
@@ -47,23 +67,34 @@ impl Compound<'_> {
         }
     }
 
+    async fn consult_holders(&self, listing: &mut Listing<'_>) -> Outcome {
+        for handle in std::mem::take(&mut listing.to_consult) {
+            let size = match self.exports.resolve(&handle, Wait::Allowed) {
+                Ok(node) => self.consult_holder(&node).await?,
+                Err(_) => None,
+            };
+            listing.consulted.insert(handle.key().inode, size);
+        }
+        self.current_on_worker().await.map(drop)
+    }
+
     fn fill_page(
         &self,
         page: &mut Writer,
         end: usize,
-        directory: &Node,
         cookie: u64,
-        wanted: Bitmap,
-        usage: Option<&Usage>,
+        listing: &mut Listing<'_>,
     ) -> Outcome {
         page.put(&VERIFIER);
         let first = page.position();
         let mut failure = None;
-        let eof = self
-            .exports
-            .readdir(&self.current()?.caller, directory, cookie, |entry| {
+        let eof = self.exports.readdir(
+            &self.current()?.caller,
+            listing.directory,
+            cookie,
+            |entry| {
                 let start = page.position();
-                match self.put_entry(page, directory, entry, wanted, usage) {
+                match self.put_entry(page, entry, listing) {
                     Ok(()) if page.position() + TRAILER_BYTES <= end => {
                         return ControlFlow::Continue(());
                     }
@@ -76,7 +107,8 @@ impl Compound<'_> {
                 }
                 page.truncate(start);
                 ControlFlow::Break(())
-            })?;
+            },
+        )?;
         if let Some(error) = failure {
             return Err(error.into());
         }
@@ -91,11 +123,10 @@ impl Compound<'_> {
     fn put_entry(
         &self,
         page: &mut Writer,
-        directory: &Node,
         entry: &Entry<'_>,
-        wanted: Bitmap,
-        usage: Option<&Usage>,
+        listing: &mut Listing<'_>,
     ) -> Result<(), Error> {
+        let wanted = listing.wanted;
         page.put(&true);
         page.put(&entry.cookie);
         page.put_opaque(entry.name.as_bytes());
@@ -103,7 +134,8 @@ impl Compound<'_> {
             put_bare(page, wanted, Status::OK, entry.fileid);
             return Ok(());
         }
-        let examined = if wanted.contains(attr::FILEHANDLE) {
+        let may_have_holder = self.may_have_holder(wanted, entry.fileid);
+        let examined = if wanted.contains(attr::FILEHANDLE) || may_have_holder {
             entry
                 .handle_and_attributes()
                 .map(|(handle, file)| (Some(handle), file))
@@ -111,11 +143,23 @@ impl Compound<'_> {
             entry.attributes().map(|file| (None, file))
         };
         match examined {
-            Ok((handle, file)) => {
+            Ok((handle, mut file)) => {
                 let handle = handle.as_ref();
+                if let Some(handle) = handle.filter(|_| may_have_holder) {
+                    match listing.consulted.get(&handle.key().inode) {
+                        Some(size) => file.size = size.unwrap_or(file.size),
+                        None if self
+                            .foreign_write_delegation(host::file_key(handle.key()))
+                            .is_some() =>
+                        {
+                            listing.to_consult.push(handle.clone())
+                        }
+                        None => {}
+                    }
+                }
                 Facts {
                     handle,
-                    ..self.facts(directory, &file, usage)
+                    ..self.facts(listing.directory, &file, listing.usage.as_ref())
                 }
                 .encode(wanted, page);
             }

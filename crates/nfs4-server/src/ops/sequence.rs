@@ -15,6 +15,7 @@ impl Compound<'_> {
             session: SessionId(args.session_id),
             sequence: args.sequence_id,
             slot: args.slot,
+            highest_slot: args.highest_slot,
             cache_this: args.cache_this,
             connection: self.connection_id(),
             request_size: self.operations.record().len(),

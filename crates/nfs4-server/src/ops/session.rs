@@ -8,6 +8,7 @@ use nfs4_wire::{
     Status,
 };
 
+use crate::callbacks::BackChannel;
 use crate::compound::{Compound, Outcome};
 use crate::host::Channel;
 
@@ -26,11 +27,22 @@ impl Compound<'_> {
             fore: from_wire(&args.fore_channel),
             back: from_wire(&args.back_channel),
             connection: self.connection_id(),
-            back_channel: (args.flags & CONN_BACK_CHAN != 0).then(Channel::default),
+            back_channel: args.flags & CONN_BACK_CHAN != 0,
+            channel: Channel {
+                peer: self.task.owner.peer,
+                calls: BackChannel::for_session(self.minor(), args),
+            },
         };
         let created = self
             .state
             .create_session(request, &self.principal()?, self.now)?;
+        // After a retry, this is the channel of the first attempt.
+        if let Some(channel) = self.state.session_channel(created.session) {
+            channel.calls.set_session(created.session.0);
+            if created.back_channel {
+                channel.calls.bind(&self.task.owner);
+            }
+        }
         self.reply.put(&CreateSessionResult {
             session_id: created.session.0,
             sequence_id: created.sequence,
@@ -52,10 +64,15 @@ impl Compound<'_> {
             ChannelDirection::FORE_OR_BOTH | ChannelDirection::BACK_OR_BOTH => BoundDirection::Both,
             _ => return Err(Status::INVAL.into()),
         };
-        let back_channel = (direction != BoundDirection::Fore).then(Channel::default);
+
         let (session, connection) = (SessionId(args.session_id), self.connection_id());
-        self.state
-            .bind_conn_to_session(session, connection, back_channel, self.now)?;
+        let channel = self
+            .state
+            .bind_conn_to_session(session, connection, self.now)?;
+        match direction {
+            BoundDirection::Fore => channel.calls.unbind(connection.0),
+            _ => channel.calls.bind(&self.task.owner),
+        }
         self.reply.put(&BindConnToSessionResult {
             session_id: args.session_id,
             direction,
@@ -70,6 +87,7 @@ impl Compound<'_> {
         if args.callback_security.iter().any(is_gss) {
             return Err(Status::NOENT.into());
         }
+        self.slot()?.channel().calls.control(args);
         Ok(())
     }
 

@@ -1,31 +1,102 @@
 //! SETATTR.
 
-use nfs4_state::Io;
-use nfs4_wire::{FailureDetail, SetAttrArgs};
+use nfs4_export::{FileType, NewAttributes, Node, Rights, Wait};
+use nfs4_state::{Change, Changing, ClientId, Io};
+use nfs4_wire::{Bitmap, FailureDetail, SetAttrArgs, Status};
 
-use crate::attributes;
+use crate::attributes::{self, DELEGATED_TIMES};
 use crate::compound::{Compound, Failure, Outcome};
+use crate::host::{self, Host};
 
-impl Compound<'_> {
+impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
-        let (caller, node) = self.current_on_worker().await?;
-        let new = attributes::decode(&args.attrs, self.minor())?;
+        let (_, node) = self.current_on_worker().await?;
+        let new = attributes::decode_changes(&args.attrs, self.minor())?;
+        let mut applied = args.attrs.bitmap & DELEGATED_TIMES;
+        if !applied.is_empty() {
+            self.set_delegated_times(&args, &node).await?;
+        }
+        if applied.is_empty() || applied != args.attrs.bitmap {
+            applied = self.set_attributes(&args, &node, &new, applied).await?;
+        }
+        self.reply.put(&applied);
+        Ok(())
+    }
+
+    /// Gives all that has been set, with what was `already`.
+    async fn set_attributes(
+        &self,
+        args: &SetAttrArgs,
+        node: &Node,
+        new: &NewAttributes,
+        already: Bitmap,
+    ) -> Outcome<Bitmap> {
+        let current = self.current()?;
         let permit = match new.size {
-            Some(_) => Some(self.permit_io(self.current()?, &node, args.stateid, Io::Write)?),
+            Some(_) => Some(
+                self.permit_io(current, node, args.stateid, Io::Write)
+                    .await?,
+            ),
             None => None,
         };
         let through_open = permit
             .as_ref()
             .is_some_and(|permit| permit.file().is_some());
+        let holder = || {
+            self.state
+                .holder_of(host::from_wire(args.stateid), current.key(), self.now)
+        };
+        let changing = self
+            .begin_attribute_change(node, node, self.client_id().or_else(holder))
+            .await?;
         let set = self
             .exports
-            .set_attributes(caller, &node, &new, through_open);
-        let applied = attributes::applied_bitmap(set.applied, args.attrs.bitmap);
+            .set_attributes(&current.caller, node, new, through_open);
+        drop((changing, permit));
+        let applied = attributes::applied_bitmap(set.applied, args.attrs.bitmap) | already;
         let flushed = set.flush.await;
         set.result
             .and(flushed)
             .map_err(|error| Failure::from(error).with_detail(FailureDetail::AttrsSet(applied)))?;
-        self.reply.put(&applied);
-        Ok(())
+        Ok(applied)
+    }
+
+    /// Recalls other clients' delegations of `file`, if the caller owns or may write `changed` and
+    /// so has a chance of going on. Call it on a worker.
+    pub(super) async fn begin_attribute_change(
+        &self,
+        file: &Node,
+        changed: &Node,
+        client: Option<ClientId>,
+    ) -> Outcome<Option<Changing<'a, Host>>> {
+        if file.file_type() != FileType::Regular {
+            return Ok(None);
+        }
+        let (caller, key) = (&self.current()?.caller, host::file_key(file.key()));
+        if caller.options().read_only {
+            return Err(Status::ROFS.into());
+        }
+        if self.state.is_delegated(key)
+            && ![0, self.exports.attributes(changed, Wait::Allowed)?.uid].contains(&caller.uid())
+            && self
+                .exports
+                .access(caller, changed, Rights::MODIFY, Wait::Allowed)?
+                .granted
+                .is_empty()
+        {
+            return Err(if file.key() == changed.key() {
+                Status::PERM
+            } else {
+                Status::ACCESS
+            }
+            .into());
+        }
+        let state = self.state;
+        Ok(Some(
+            self.patiently(key, || {
+                state.begin_change(client, key, Change::Attributes, self.now)
+            })
+            .await?,
+        ))
     }
 }

@@ -1,6 +1,6 @@
 //! TEST_STATEID and FREE_STATEID, and the check of the stateid that I/O carries.
 
-use nfs4_export::Node;
+use nfs4_export::{Intent, Node};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::{FreeStateIdArgs, StateId, Status, TestStateIdArgs};
 
@@ -8,18 +8,45 @@ use crate::compound::{Compound, Outcome, Target};
 use crate::host::{self, Host};
 
 impl Compound<'_> {
-    pub(super) fn permit_io(
+    pub(super) async fn permit_io(
         &self,
         target: &Target,
         node: &Node,
         stateid: StateId,
         io: Io,
-    ) -> Outcome<IoPermit<Host>> {
+    ) -> Outcome<IoPermit<'_, Host>> {
         node.require_regular()?;
         let stateid = target.stateid(stateid, self.minor())?;
-        Ok(self
-            .state
-            .check_io(self.slot.as_ref(), stateid, target.key(), io, self.now)?)
+        let key = target.key();
+        if [nfs4_state::StateId::ANONYMOUS, nfs4_state::StateId::BYPASS].contains(&stateid) {
+            let intent = Intent {
+                read: io == Io::Read,
+                write: io == Io::Write,
+                owner_override: true,
+            };
+            self.check_before_recall(target, node, intent).await?;
+        }
+        let check = || {
+            self.state
+                .check_io(self.slot.as_ref(), stateid, key, io, self.now)
+        };
+        Ok(self.patiently(key, check).await?)
+    }
+
+    /// Keeps a caller who would be refused anyway from costing another client its delegation.
+    pub(super) async fn check_before_recall(
+        &self,
+        target: &Target,
+        node: &Node,
+        intent: Intent,
+    ) -> Outcome {
+        if !self.state.is_delegated(host::file_key(node.key())) {
+            return Ok(());
+        }
+        self.attempt(target, |wait| {
+            self.exports.check_open(&target.caller, node, intent, wait)
+        })
+        .await
     }
 
     pub(crate) fn test_stateid(&mut self, args: &TestStateIdArgs) -> Outcome {

@@ -8,7 +8,9 @@ use crate::compound::{Compound, Outcome};
 impl Compound<'_> {
     pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
         let (caller, node) = self.current_on_worker().await?;
-        let _permit = self.permit_io(self.current()?, &node, args.stateid, Io::Write)?;
+        let permit = self
+            .permit_io(self.current()?, &node, args.stateid, Io::Write)
+            .await?;
         let (stability, committed) = match args.stable {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
@@ -16,6 +18,7 @@ impl Compound<'_> {
         let written = self
             .exports
             .write(caller, &node, args.offset, &args.data, stability)?;
+        drop(permit);
         written.flush.await?;
         self.reply.put(&WriteResult {
             count: written.count as u32,

@@ -8,8 +8,10 @@ mod record_format;
 mod records;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 pub(crate) use directory::StateDirectory;
 pub use error::StoreError;
 pub(crate) use identity::Identity;
 pub(crate) use records::{RecordChange, RecordStore, Recorded, StoredClient};
+pub(crate) use writer::RecordWriter;

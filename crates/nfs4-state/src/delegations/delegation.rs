@@ -36,6 +36,9 @@ impl<H: Host> Delegation<H> {
     }
 }
 
+/// A delegation and its holder.
+type Outstanding<H> = (Arc<Client<H>>, Arc<Delegation<H>>);
+
 pub(super) enum Phase {
     /// The client does not know of it yet, so a conflict simply withdraws it.
     Offered,
@@ -193,10 +196,7 @@ impl<H: Host> StateManager<H> {
         (self.delegation_count.load(Ordering::Acquire) > 0).then(|| self.files.get(file))?
     }
 
-    pub(super) fn outstanding(
-        &self,
-        stateid: StateId,
-    ) -> Option<(Arc<Client<H>>, Arc<Delegation<H>>)> {
+    pub(super) fn outstanding(&self, stateid: StateId) -> Option<Outstanding<H>> {
         let client = self.clients.get(&stateid.parse().ok()?.0)?;
         match client.state(stateid).ok()? {
             State::Delegation(delegation) => Some((client, delegation)),

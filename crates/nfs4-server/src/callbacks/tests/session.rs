@@ -26,7 +26,10 @@ impl Session {
     fn new(max_requests: u32, max_request_size: u32) -> Self {
         let home = tempfile::tempdir().unwrap();
         let export = ExportSpec::for_loopback(home.path().to_owned(), Options::default());
-        let service = Service::new(Config::new(export, home.path().join("state")));
+        let (disturbed, _) = tokio::sync::mpsc::unbounded_channel();
+        let config = Config::new(export, home.path().join("state"));
+        let service = Service::new(config, tokio::runtime::Handle::current(), disturbed)
+            .map(|started| started.0);
         let args = CreateSessionArgs {
             client_id: 0,
             sequence_id: 0,

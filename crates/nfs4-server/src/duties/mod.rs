@@ -1,0 +1,64 @@
+//! Carrying out the state manager's effects, and telling it of local programs.
+
+mod lapsed;
+mod notices;
+
+use std::sync::Arc;
+
+use nfs4_state::{Effect, FileKey};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::host::Host;
+use crate::log_limit::limited;
+use crate::service::{self, Service};
+
+pub(crate) async fn run(service: Arc<Service>, mut disturbed: UnboundedReceiver<FileKey>) {
+    loop {
+        tokio::select! {
+            effect = service.state.next_effect() => carry_out(&service, effect),
+            Some(file) = disturbed.recv() => make_way_for_local_program(&service, file),
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+fn carry_out(service: &Arc<Service>, effect: Effect<Host>) {
+    match effect {
+        Effect::Store(change, receipt) => service.records.change(change, receipt),
+        Effect::Recall(recall) => drop(tokio::spawn(notices::recall(Arc::clone(service), recall))),
+        Effect::RecallAny { client, keep, .. } => notices::recall_any(service, client, keep),
+        Effect::NotifyLock { owner, handle, .. } => notices::notify_lock(service, &owner, &handle),
+        Effect::Lapsed {
+            client,
+            locked_files,
+            ..
+        } => lapsed::watch_locks(service, client, locked_files),
+        Effect::Expired(client) => limited!(info, "client {:016x} has expired", client.0),
+        Effect::GraceEnded => {
+            tracing::info!("the grace period is over");
+            service.records.set_lease(service.state.config().lease);
+        }
+        _ => tracing::error!("the state manager asks for something that this server does not know"),
+    }
+}
+
+fn make_way_for_local_program(service: &Service, file: FileKey) {
+    // Taken first: a client that lapses after the recall must not count on it.
+    let guard = service
+        .state
+        .file(file)
+        .and_then(|file| file.courtesy_guard.lock().take());
+    service.state.recall(file, service::now());
+    drop(guard);
+}
+
+/// Stores what is left to store, once no request can run.
+pub(crate) fn finish(service: &Service) {
+    service.state.prepare_to_stop();
+    while let Some(effect) = service.state.take_effect() {
+        if let Effect::Store(change, receipt) = effect {
+            service.records.change(change, receipt);
+        }
+    }
+    service.records.stop();
+}

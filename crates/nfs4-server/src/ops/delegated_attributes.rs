@@ -1,0 +1,137 @@
+//! The attributes for which a delegation's holder is the authority (RFC 8881 section 10.4.3, and
+//! RFC 9754).
+
+use std::time::Duration;
+
+use nfs4_export::{Node, Time, Wait};
+use nfs4_state::{DelegationRef, FileKey, LockKind};
+use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
+use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
+
+use crate::attributes::DELEGATED_TIMES;
+use crate::compound::{Compound, Outcome, Patience};
+use crate::host::{self, Host};
+
+const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
+    attr::CHANGE,
+    attr::SIZE,
+    attr::TIME_ACCESS,
+    attr::TIME_METADATA,
+    attr::TIME_MODIFY,
+]);
+
+/// A holder that takes longer has its delegation recalled.
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Compound<'_> {
+    /// Whether answering `wanted` for this inode might need [`Self::consult_holder`].
+    pub(super) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
+        self.service.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
+    }
+
+    pub(super) fn foreign_write_delegation(&self, file: FileKey) -> Option<DelegationRef<Host>> {
+        let delegation = self.state.write_delegation(file)?;
+        (Some(delegation.client_id()) != self.client_id()).then_some(delegation)
+    }
+
+    /// Brings the file's times up to date with another client's write delegation. Gives the size
+    /// that the holder sees, if it has changes that the server has not.
+    pub(super) async fn consult_holder(&self, node: &Node) -> Outcome<Option<u64>> {
+        let key = host::file_key(node.key());
+        let Some(delegation) = self.foreign_write_delegation(key) else {
+            return Ok(None);
+        };
+        let mut request = Bitmap::of(&[attr::CHANGE, attr::SIZE]);
+        if delegation.timestamps {
+            request = request | DELEGATED_TIMES;
+        }
+        let op = CbOp::GetAttr(CbGetAttrArgs {
+            handle: host::wire_handle(delegation.handle()),
+            request,
+        });
+        let (holder, granted_at) = (delegation.client_id(), delegation.change);
+        drop(delegation);
+
+        let channel = self.state.callback(holder);
+        let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
+        let seen = match self.service.runtime.spawn(call).await {
+            Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
+                Attributes::from_fattr(&result.attrs).ok()
+            }
+            _ => None,
+        };
+        let Some(
+            seen @ Attributes {
+                size: Some(size),
+                change: Some(change),
+                ..
+            },
+        ) = seen
+        else {
+            return self.take_back(key).await.map(|()| None);
+        };
+        self.task.move_to(node.handle().file_system_index()).await;
+        let file = self.exports.attributes(node, Wait::Allowed)?;
+        let is_modified = change != granted_at || size != file.size;
+        let (atime, mtime) = times(&seen)?;
+        if mtime.is_some_and(|mtime| mtime > file.mtime) {
+            self.exports.adopt_times(None, node, atime, mtime)?.await?;
+        } else if is_modified {
+            self.exports.touch(node)?;
+        }
+        Ok(is_modified.then_some(size))
+    }
+
+    async fn take_back(&self, file: FileKey) -> Outcome {
+        let mut patience = Patience::default();
+        while self.foreign_write_delegation(file).is_some() {
+            self.state.recall(file, self.now);
+            if !self.wait_for_way(&mut patience, file).await {
+                return Err(Status::DELAY.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The part of a SETATTR in which a holder hands back the times that it has kept.
+    pub(super) async fn set_delegated_times(&self, args: &SetAttrArgs, node: &Node) -> Outcome {
+        let current = self.current()?;
+        let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
+        let (atime, mtime) = times(&given)?;
+        let delegation =
+            self.state
+                .delegation(self.slot()?, self.stateid(args.stateid)?, current.key())?;
+        if !delegation.timestamps {
+            return Err(Status::BAD_STATEID.into());
+        }
+        if mtime.is_some() && delegation.kind() == LockKind::Read {
+            return Err(Status::OPENMODE.into());
+        }
+        let file = self.exports.attributes(node, Wait::Allowed)?;
+        if mtime.is_some_and(|mtime| mtime > file.mtime) {
+            self.exports
+                .adopt_times(Some(&current.caller), node, atime, mtime)?
+                .await?;
+        } else if atime.is_some_and(|atime| atime > file.atime) {
+            // Setting it would move ctime, which an access must not. A read moves it alone.
+            let _ = self
+                .exports
+                .read(&current.caller, node, 0, 1, Wait::Allowed);
+        }
+        Ok(())
+    }
+}
+
+fn times(attributes: &Attributes) -> Result<(Option<Time>, Option<Time>), Status> {
+    let convert = |time: Option<nfs4_wire::Time>| match time {
+        Some(time) if time.nanoseconds >= 1_000_000_000 => Err(Status::INVAL),
+        time => Ok(time.map(|time| Time {
+            seconds: time.seconds,
+            nanoseconds: time.nanoseconds,
+        })),
+    };
+    Ok((
+        convert(attributes.time_deleg_access)?,
+        convert(attributes.time_deleg_modify)?,
+    ))
+}

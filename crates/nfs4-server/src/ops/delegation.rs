@@ -1,0 +1,169 @@
+//! The delegation that comes with an OPEN, and DELEGRETURN.
+
+use nfs4_export::{Excludes, Node, Wait};
+use nfs4_state::{Admission, LockKind, Modes, Reservation, Share, Withheld};
+use nfs4_wire::flags::{ace_type, share_access};
+use nfs4_wire::{
+    Ace, DelegReturnArgs, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation,
+    SpaceLimit, WhyNoDelegation, WriteDelegation,
+};
+
+use crate::compound::{Compound, Outcome};
+use crate::host::{self, Delegated, Host};
+
+impl Compound<'_> {
+    pub(crate) fn delegreturn(&mut self, args: &DelegReturnArgs) -> Outcome {
+        let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
+        Ok(self
+            .state
+            .return_delegation(self.slot.as_ref(), stateid, file, self.now)?)
+    }
+
+    /// The last step of an OPEN that can no longer fail.
+    pub(super) async fn delegate(
+        &self,
+        args: &OpenArgs,
+        share: Share,
+        node: &Node,
+        (admission, reservation): (&Admission<'_, Host>, &Reservation<Host>),
+    ) -> Delegation {
+        let want = args.share_access & share_access::WANT_DELEG_MASK;
+        let why_not = match (want, self.kind_to_offer(args, share, want)) {
+            (share_access::WANT_NO_DELEG, _) => WhyNoDelegation::NotWanted,
+            (share_access::WANT_CANCEL, _) => WhyNoDelegation::Cancelled,
+            (_, None) => WhyNoDelegation::Resource(false),
+            (_, Some(kind)) => match self.grant(args, kind, node, (admission, reservation)).await {
+                Ok(delegation) => return delegation,
+                Err(Withheld::Contention) => WhyNoDelegation::Contention(false),
+                Err(_) => WhyNoDelegation::Resource(false),
+            },
+        };
+        // A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
+        match want {
+            share_access::WANT_NO_PREFERENCE => Delegation::None,
+            _ => Delegation::NoneExt(why_not),
+        }
+    }
+
+    /// As in knfsd, 4.0 gets no write delegation: its GETATTR does not say who is asking.
+    fn kind_to_offer(&self, args: &OpenArgs, share: Share, want: u32) -> Option<LockKind> {
+        let wants_write = matches!(
+            want,
+            share_access::WANT_WRITE_DELEG | share_access::WANT_ANY_DELEG
+        );
+        let kind = match (&args.claim, share.access) {
+            (OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS), _) => {
+                LockKind::Read
+            }
+            (OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS), _) => {
+                LockKind::Write
+            }
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::READ) => LockKind::Read,
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::BOTH)
+                if want != share_access::WANT_READ_DELEG =>
+            {
+                LockKind::Write
+            }
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::WRITE) if wants_write => LockKind::Write,
+            _ => return None,
+        };
+        (kind == LockKind::Read || self.minor() > 0).then_some(kind)
+    }
+
+    async fn grant(
+        &self,
+        args: &OpenArgs,
+        kind: LockKind,
+        node: &Node,
+        (admission, reservation): (&Admission<'_, Host>, &Reservation<Host>),
+    ) -> Result<Delegation, Withheld> {
+        let offer = self
+            .state
+            .offer_delegation(admission, reservation, kind, node.handle())?;
+        self.task.move_to(node.handle().file_system_index()).await;
+        let excludes = match kind {
+            LockKind::Read => Excludes::Writers,
+            LockKind::Write => Excludes::Everyone,
+        };
+        let guard = self.exports.guard(node, excludes).ok();
+        let (is_reclaim, timestamps) = match args.claim {
+            OpenClaim::Previous(held) => (
+                true,
+                self.minor() > 1
+                    && matches!(
+                        held,
+                        DelegationType::READ_ATTRS | DelegationType::WRITE_ATTRS
+                    ),
+            ),
+            _ => (
+                false,
+                args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0,
+            ),
+        };
+        if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_disturbed()) {
+            return Err(Withheld::Contention);
+        }
+        // The client will take the name for the file's until it hears otherwise.
+        if let OpenClaim::Null(name) = &args.claim
+            && !self
+                .find(name)
+                .await
+                .is_ok_and(|found| found.key() == node.key())
+        {
+            return Err(Withheld::Contention);
+        }
+        let file = self
+            .exports
+            .attributes(node, Wait::Allowed)
+            .map_err(|_| Withheld::Contention)?;
+        let mark =
+            (kind == LockKind::Write).then(|| self.service.write_delegated.mark(file.fileid));
+        let delegated = Delegated {
+            _guard: guard,
+            _mark: mark,
+            change: file.change,
+            timestamps,
+        };
+        let stateid = host::to_wire(offer.grant(delegated).ok_or(Withheld::Contention)?);
+        Ok(on_the_wire(stateid, kind, is_reclaim, timestamps))
+    }
+}
+
+fn on_the_wire(
+    stateid: nfs4_wire::StateId,
+    kind: LockKind,
+    recall: bool,
+    timestamps: bool,
+) -> Delegation {
+    // It grants nobody anything, so the client asks with ACCESS.
+    let permissions = Ace {
+        kind: ace_type::ACCESS_ALLOWED,
+        flags: 0,
+        access_mask: 0,
+        who: bytes::Bytes::new(),
+    };
+    if kind == LockKind::Read {
+        let read = ReadDelegation {
+            stateid,
+            recall,
+            permissions,
+        };
+        return if timestamps {
+            Delegation::ReadAttrs(read)
+        } else {
+            Delegation::Read(read)
+        };
+    }
+    // No space is set aside, so the client must flush at close and learn of a full disk.
+    let write = WriteDelegation {
+        stateid,
+        recall,
+        space_limit: SpaceLimit::Size(0),
+        permissions,
+    };
+    if timestamps {
+        Delegation::WriteAttrs(write)
+    } else {
+        Delegation::Write(write)
+    }
+}

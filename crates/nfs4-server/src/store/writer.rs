@@ -1,0 +1,109 @@
+//! The thread that makes the state manager's records durable, many in one sync.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nfs4_state::{ClientRecord, PreviousRun, Principal, Receipt};
+
+use super::{RecordChange, RecordStore, Recorded, StoredClient};
+use crate::log_limit::limited;
+
+enum Job {
+    Change(nfs4_state::RecordChange, Receipt),
+    Lease(Duration),
+    Stop,
+}
+
+#[derive(Clone)]
+pub(crate) struct RecordWriter(Sender<Job>);
+
+impl RecordWriter {
+    pub(crate) fn start(
+        store: Box<dyn RecordStore>,
+        stored_lease: Option<Duration>,
+    ) -> io::Result<(Self, JoinHandle<()>)> {
+        let (sender, jobs) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("records".into())
+            .spawn(move || write(&*store, &jobs, stored_lease))?;
+        Ok((Self(sender), thread))
+    }
+
+    /// If the thread has stopped, the receipt is dropped, which reports the failure.
+    pub(crate) fn change(&self, change: nfs4_state::RecordChange, receipt: Receipt) {
+        let _ = self.0.send(Job::Change(change, receipt));
+    }
+
+    /// Sets how long the next grace period has to be.
+    pub(crate) fn set_lease(&self, lease: Duration) {
+        let _ = self.0.send(Job::Lease(lease));
+    }
+
+    /// Ends the thread once it has written what it was given.
+    pub(crate) fn stop(&self) {
+        let _ = self.0.send(Job::Stop);
+    }
+}
+
+fn write(store: &dyn RecordStore, jobs: &Receiver<Job>, mut stored_lease: Option<Duration>) {
+    let (mut lease, mut stopping) = (stored_lease, false);
+    while !stopping && let Ok(first) = jobs.recv() {
+        let (mut changes, mut receipts) = (Vec::new(), Vec::new());
+        for job in [first].into_iter().chain(jobs.try_iter()) {
+            match job {
+                Job::Change(change, receipt) => {
+                    changes.push(stored(change));
+                    receipts.push(receipt);
+                }
+                Job::Lease(new) => lease = Some(new),
+                Job::Stop => stopping = true,
+            }
+        }
+        changes.extend(
+            lease
+                .filter(|_| lease != stored_lease)
+                .map(RecordChange::Lease),
+        );
+        if changes.is_empty() {
+            continue;
+        }
+        match store.apply(&changes) {
+            Ok(()) => {
+                stored_lease = lease;
+                receipts.into_iter().for_each(Receipt::confirm);
+            }
+            Err(error) => limited!(
+                error,
+                "clients that are not on record cannot open files: {error}"
+            ),
+        }
+    }
+}
+
+fn stored(change: nfs4_state::RecordChange) -> RecordChange {
+    match change {
+        nfs4_state::RecordChange::Insert(record) => RecordChange::Insert(StoredClient {
+            sessions: record.sessions,
+            principal: record.principal.as_bytes().to_vec(),
+            name: record.name,
+        }),
+        nfs4_state::RecordChange::Remove(record) => RecordChange::Remove {
+            sessions: record.sessions,
+            name: record.name,
+        },
+    }
+}
+
+impl Recorded {
+    pub(crate) fn previous_run(self, default_lease: Duration) -> PreviousRun {
+        let record = |it: StoredClient| {
+            ClientRecord::new(it.name, it.sessions, Principal::new(&it.principal))
+        };
+        PreviousRun::new(
+            self.clients.into_iter().map(record).collect(),
+            self.lease.unwrap_or(default_lease),
+        )
+    }
+}
