@@ -4,8 +4,8 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use atomic_waker::AtomicWaker;
-use crossbeam_queue::SegQueue;
 
+use crate::sync::SegQueue;
 use crate::{ClientId, FileKey, Host, LockOwner, Recall, Receipt, RecordChange, StateManager};
 
 /// Something for the server to do, from [`StateManager::next_effect`].

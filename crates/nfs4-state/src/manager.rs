@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 
-use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 
 use crate::client::{Client, Pinned};
@@ -14,7 +13,7 @@ use crate::pressure::Pressure;
 use crate::recovery::Grace;
 use crate::registry::Registry;
 use crate::session::Session;
-use crate::sync::{Arc, ArcMap, AtomicUsize, Mutex, Rank};
+use crate::sync::{Arc, ArcMap, AtomicUsize, Mutex, Rank, SegQueue};
 use crate::{
     ClientId, Config, ConnectionId, Error, FileKey, FileRef, Host, PreviousRun, Result, SessionId,
     Slot, StateId, Time,

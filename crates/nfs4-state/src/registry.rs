@@ -6,10 +6,10 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use crate::client::Client;
-use crate::sync::{Arc, Mutex, Ordering, Rank};
+use crate::sync::{Arc, Mutex, Ordering, Rank, spread};
 use crate::{ClientOwner, Error, Host, Principal, Result, StateManager, Time};
 
-const STRIPES: usize = 256;
+const STRIPES: usize = spread(256);
 
 /// A 4.0 client and a later one are strangers even if their names are equal.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 
 use super::delegation::{Delegation, Phase};
 use crate::file::FileState;
-use crate::sync::{Arc, AtomicU64, Ordering, Trigger};
+use crate::sync::{Arc, AtomicU64, Ordering, Trigger, spread};
 use crate::{
     Caller, ClientId, Effect, Error, FileKey, Host, LockKind, Result, SessionId, StateId,
     StateManager, Time,
@@ -16,7 +16,7 @@ use crate::{
 
 /// How long after a recall a file is not delegated again.
 const COOLING_OFF: Duration = Duration::from_secs(30);
-const REMEMBERED_RECALLS: usize = 1 << 14;
+const REMEMBERED_RECALLS: usize = spread(1 << 14);
 
 /// The arguments of CB_RECALL.
 #[non_exhaustive]

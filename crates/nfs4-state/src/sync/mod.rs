@@ -3,22 +3,17 @@
 mod gate;
 mod map;
 mod order;
+#[cfg_attr(feature = "internal-shuttle", path = "explored.rs")]
+#[cfg_attr(not(feature = "internal-shuttle"), path = "native.rs")]
+mod raw;
 mod signal;
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use std::sync::{Arc, OnceLock};
 
 pub(crate) use arc_swap::ArcSwap;
 pub(crate) use gate::{Gate, Gated, Held};
 pub(crate) use map::ArcMap;
 pub(crate) use order::{Mutex, Rank, assert_unlocked};
-
+pub(crate) use raw::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, SegQueue, spread};
 pub(crate) use signal::{Signal, Trigger};
-
-mod raw {
-    #[cfg(debug_assertions)]
-    pub(super) use std::thread_local;
-
-    pub(super) use dashmap::DashMap;
-    pub(super) use parking_lot::{Mutex, MutexGuard};
-}

@@ -1,0 +1,66 @@
+//! The end of a client against its requests.
+
+use crate::peer::*;
+use crate::server::*;
+
+/// A client that holds an open, and that is off the record because its lease has run out.
+pub fn lapsed<'a>(server: &'a Server, name: &str) -> Peer<'a> {
+    let peer = server.peer(name);
+    peer.open(BOTH).unwrap();
+    server.pass(LEASE + 1);
+    server.tick();
+    peer
+}
+
+/// Either the request renews the lease, or it is refused.
+fn expiry_against(server: &Server, request: fn(&Server, &Peer) -> Result<()>) {
+    let peer = lapsed(server, "a");
+    let (expired, answer) = server.race(
+        || server.state.expire(peer.id, server.now()),
+        || request(server, &peer),
+    );
+    assert_eq!(answer.err(), expired.then_some(Error::BadSession));
+    assert_eq!(server.state.counts().files, usize::from(!expired));
+}
+
+#[test]
+fn expiry_against_open() {
+    explore(|server| expiry_against(server, |_, peer| peer.open(BOTH).map(drop)));
+}
+
+#[test]
+fn destroy_clientid_against_open() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let (destroyed, opened) = server.race(
+            || {
+                server
+                    .state
+                    .destroy_session(peer.session, CONNECTION)
+                    .unwrap();
+                server.state.destroy_clientid(peer.id)
+            },
+            || peer.open(BOTH),
+        );
+        assert!(matches!(
+            (destroyed, opened),
+            (Ok(()), Err(Error::BadSession)) | (Err(Error::ClientIdBusy), Ok(_))
+        ));
+        assert_eq!(server.is_on_disk("a"), opened.is_ok());
+    });
+}
+
+#[test]
+fn reboot_against_an_old_open() {
+    explore(|server| {
+        let old = server.peer("a");
+        let new = server.exchange_id("a", 2);
+        let (created, opened) = server.race(|| server.create_session(new).err(), || old.open(BOTH));
+        assert!(matches!(created, None | Some(Error::Delay)));
+        assert!(matches!(opened, Ok(_) | Err(Error::BadSession)));
+        let new = server.create_session(new).unwrap();
+        new.reclaim_complete();
+        new.open(EXCLUSIVE).unwrap();
+        assert!(server.is_on_disk("a"));
+    });
+}

@@ -1,0 +1,80 @@
+//! LOCK against whatever ends or competes with it.
+
+use crate::peer::*;
+use crate::server::*;
+
+fn close_against_lock(server: &Server, locker: fn(&Peer, StateId) -> Locker<'static>) {
+    let (peer, bystander) = (server.peer("a"), server.peer("b"));
+    let (open, other_open) = (peer.open(BOTH).unwrap(), bystander.open(BOTH).unwrap());
+    let locker = locker(&peer, open);
+    let (_, locked) = server.race(|| peer.close(open).unwrap(), || peer.lock(locker));
+    assert!(matches!(locked, Ok(_) | Err(Error::BadStateId)));
+    assert_eq!(server.state.counts().lock_stateids, 0);
+    bystander.lock(through(other_open)).unwrap();
+}
+
+#[test]
+fn close_against_a_first_lock() {
+    explore(|server| close_against_lock(server, |_, open| through(open)));
+}
+
+#[test]
+fn close_against_a_further_lock() {
+    explore(|server| {
+        close_against_lock(server, |peer, open| Locker::Existing(peer.idle_lock(open)));
+    });
+}
+
+#[test]
+fn lock_against_lock_by_one_owner() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let open = peer.open(BOTH).unwrap();
+        let lock = || peer.lock(through(open)).unwrap();
+        let (one, other) = server.race(lock, lock);
+        assert_eq!((one.other, one.seqid + other.seqid), (other.other, 1 + 2));
+    });
+}
+
+#[test]
+fn lock_against_lock_by_two_clients() {
+    explore(|server| {
+        let take_turn = |name| {
+            let peer = server.peer(name);
+            let open = peer.open(BOTH).unwrap();
+            move || loop {
+                match peer.try_lock(through(open)).unwrap() {
+                    Locked::Denied(denied) => server.wait(denied.worth_retrying()),
+                    Locked::Granted(lock) => {
+                        let locks = server.state.list_locks();
+                        let held = locks.iter().filter(|it| !it.waiting);
+                        assert!(held.map(|it| it.owner.client).eq([peer.id]));
+                        break peer.unlock(lock).unwrap();
+                    }
+                }
+            }
+        };
+        server.race(take_turn("a"), take_turn("b"));
+        assert!(server.state.list_locks().is_empty());
+    });
+}
+
+#[test]
+fn lock_against_free_stateid() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let open = peer.open(BOTH).unwrap();
+        let idle = StateId {
+            seqid: 0,
+            ..peer.idle_lock(open)
+        };
+        let (lock, freed) = server.race(
+            || peer.lock(through(open)).unwrap(),
+            || server.state.free_stateid(&peer.slot().unwrap(), idle),
+        );
+        let was_reused = lock.other == idle.other;
+        assert_eq!(freed.err(), was_reused.then_some(Error::LocksHeld));
+        assert_eq!(server.state.list_locks().len(), 1);
+        peer.unlock(lock).unwrap();
+    });
+}

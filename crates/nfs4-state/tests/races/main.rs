@@ -1,0 +1,9 @@
+//! Races in the real state code, under schedules that shuttle chooses.
+
+mod clients;
+mod delegations;
+mod locks;
+mod opens;
+mod peer;
+mod recovery;
+mod server;

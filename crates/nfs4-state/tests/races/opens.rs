@@ -1,0 +1,75 @@
+//! OPEN and CLOSE against each other, and against I/O.
+
+use crate::peer::*;
+use crate::server::*;
+
+#[test]
+fn open_against_open_by_one_owner() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let (read, write) = server.race(|| peer.open(READ).unwrap(), || peer.open(WRITE).unwrap());
+        assert_eq!(read.other, write.other);
+        assert_eq!(read.seqid + write.seqid, 1 + 2);
+        let shares: Vec<_> = server
+            .state
+            .list_opens()
+            .iter()
+            .map(|it| it.share)
+            .collect();
+        assert_eq!(shares, [BOTH]);
+    });
+}
+
+#[test]
+fn open_against_a_failing_open_by_one_owner() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let (open, ()) = server.race(
+            || peer.open(WRITE).unwrap(),
+            || peer.open_with(Claim::New, READ, |_, it| drop(it)).unwrap(),
+        );
+        assert_eq!(peer.write(open), Ok(()));
+        let denying_reads = Share::new(Modes::WRITE, Modes::READ);
+        server.peer("b").open(denying_reads).unwrap();
+    });
+}
+
+#[test]
+fn open_against_its_retry_in_4_0() {
+    explore(|server| {
+        let client = server.client_4_0("a");
+        let open = || server.open_4_0(client, 1).unwrap();
+        let (one, other) = server.race(open, open);
+        assert_eq!(one, other);
+    });
+}
+
+#[test]
+fn open_against_the_last_close() {
+    explore(|server| {
+        let (leaver, comer) = (server.peer("a"), server.peer("b"));
+        let open = leaver.open(READ).unwrap();
+        server.race(|| leaver.close(open).unwrap(), || comer.open(READ).unwrap());
+        assert_eq!(leaver.open(EXCLUSIVE), Err(Error::ShareDenied));
+    });
+}
+
+#[test]
+fn close_against_write_and_close() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let open = peer.open(BOTH).unwrap();
+        let close_and_write = || {
+            let closed = peer.close(open);
+            // Whichever CLOSE it was, one has taken effect.
+            assert_eq!(peer.write(open), Err(Error::BadStateId));
+            closed
+        };
+        let (one, other) = server.race(close_and_write, || {
+            assert!(matches!(peer.write(open), Ok(()) | Err(Error::BadStateId)));
+            close_and_write()
+        });
+        assert_ne!(one.is_ok(), other.is_ok());
+        assert_eq!(server.state.counts().files, 0);
+    });
+}

@@ -1,0 +1,233 @@
+//! Clients, whose every method is one whole request.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::server::*;
+
+pub const READ: Share = Share::new(Modes::READ, Modes::NONE);
+pub const WRITE: Share = Share::new(Modes::WRITE, Modes::NONE);
+pub const BOTH: Share = Share::new(Modes::BOTH, Modes::NONE);
+pub const EXCLUSIVE: Share = Share::new(Modes::BOTH, Modes::BOTH);
+pub const FILE: FileKey = FileKey {
+    fs: 1,
+    inode: 1,
+    generation: 1,
+};
+pub const CONNECTION: ConnectionId = ConnectionId(1);
+const ATTRS: ChannelAttrs = ChannelAttrs {
+    max_request_size: 8192,
+    max_response_size: 8192,
+    max_response_size_cached: 4096,
+    max_operations: 16,
+    max_requests: 16,
+};
+
+fn named(name: &str, boot: u8) -> ClientOwner<'_> {
+    ClientOwner {
+        name: name.as_bytes(),
+        verifier: Verifier([boot; 8]),
+    }
+}
+
+pub fn through(open: StateId) -> Locker<'static> {
+    Locker::New {
+        open,
+        owner: b"locker",
+    }
+}
+
+impl Server {
+    pub fn exchange_id(&self, name: &str, boot: u8) -> ClientId {
+        let exchanged = self
+            .state
+            .exchange_id(named(name, boot), &principal(), false, self.now());
+        exchanged.unwrap().client
+    }
+
+    pub fn create_session(&self, client: ClientId) -> Result<Peer<'_>> {
+        let request = CreateSession {
+            client,
+            sequence: 1,
+            fore: ATTRS,
+            back: ATTRS,
+            connection: CONNECTION,
+            back_channel: true,
+            channel: (),
+        };
+        let created = self
+            .state
+            .create_session(request, &principal(), self.now())?;
+        Ok(Peer {
+            server: self,
+            id: client,
+            session: created.session,
+            next_slot: AtomicU32::new(0),
+        })
+    }
+
+    /// A 4.1 client that has not sent RECLAIM_COMPLETE.
+    pub fn reclaiming(&self, name: &str) -> Peer<'_> {
+        self.create_session(self.exchange_id(name, 1)).unwrap()
+    }
+
+    pub fn peer(&self, name: &str) -> Peer<'_> {
+        let peer = self.reclaiming(name);
+        peer.reclaim_complete();
+        peer
+    }
+
+    pub fn client_4_0(&self, name: &str) -> ClientId {
+        let proposal = self
+            .state
+            .setclientid(named(name, 1), &principal(), (), self.now());
+        let SetClientId::Proposed { client, confirm } = proposal else {
+            panic!("the name is in use");
+        };
+        self.state
+            .setclientid_confirm(client, confirm, &principal(), self.now())
+            .unwrap();
+        client
+    }
+
+    pub fn open_4_0(&self, client: ClientId, seqid: u32) -> Result<StateId> {
+        self.wait(async {
+            let turn = match self
+                .state
+                .begin_open(client, b"owner", seqid, self.now())
+                .await?
+            {
+                Begun::Turn(turn) => turn,
+                Begun::Replay(stateid) => return Ok(stateid),
+            };
+            let admission = self
+                .state
+                .admit_open(OpenOwner::Turn(&turn), Claim::New)
+                .await?;
+            let stateid = self
+                .state
+                .reserve(&admission, FILE, BOTH)
+                .await?
+                .commit()
+                .stateid;
+            turn.finish(0, stateid);
+            Ok(stateid)
+        })
+    }
+}
+
+/// A 4.1 client. Each request takes a new slot, so any two can race.
+pub struct Peer<'a> {
+    server: &'a Server,
+    pub id: ClientId,
+    pub session: SessionId,
+    next_slot: AtomicU32,
+}
+
+impl Peer<'_> {
+    /// Sends the first request of a slot, or a retry of it.
+    pub fn sequence(&self, slot: u32) -> Result<Sequenced<Test>> {
+        let request = Sequence {
+            session: self.session,
+            sequence: 1,
+            slot,
+            highest_slot: slot,
+            cache_this: false,
+            connection: CONNECTION,
+            request_size: 200,
+            operations: 3,
+            digest: 0,
+        };
+        self.server.state.sequence(request, self.server.now())
+    }
+
+    pub fn slot(&self) -> Result<Slot<Test>> {
+        match self.sequence(self.next_slot.fetch_add(1, Relaxed))? {
+            Sequenced::New(slot) => Ok(slot),
+            _ => panic!("taken for a retry"),
+        }
+    }
+
+    pub fn reclaim_complete(&self) {
+        let slot = self.slot().unwrap();
+        self.server
+            .wait(self.server.state.reclaim_complete(&slot))
+            .unwrap();
+    }
+
+    /// An OPEN up to its reservation, with which `finish` does as it likes.
+    pub fn open_with<T>(
+        &self,
+        claim: Claim,
+        share: Share,
+        finish: impl FnOnce(&Admission<'_, Test>, Reservation<Test>) -> T,
+    ) -> Result<T> {
+        let (state, slot) = (&self.server.state, self.slot()?);
+        self.server.wait(async {
+            let admission = state
+                .admit_open(OpenOwner::Session(&slot, b"owner"), claim)
+                .await?;
+            let reservation = state.reserve(&admission, FILE, share).await?;
+            Ok(finish(&admission, reservation))
+        })
+    }
+
+    pub fn open(&self, share: Share) -> Result<StateId> {
+        self.open_with(Claim::New, share, |_, it| it.commit().stateid)
+    }
+
+    /// Opens for reading, and gives the delegation if one is granted.
+    pub fn open_delegated(&self) -> Option<StateId> {
+        let state = &self.server.state;
+        let opened = self.open_with(Claim::New, READ, |admission, reservation| {
+            let offer = state.offer_delegation(admission, &reservation, LockKind::Read, &());
+            let delegation = offer.ok().and_then(|offer| offer.grant(()));
+            reservation.commit();
+            delegation
+        });
+        opened.unwrap()
+    }
+
+    pub fn close(&self, open: StateId) -> Result<StateId> {
+        self.server
+            .wait(self.server.state.close(&self.slot()?, open, FILE))
+    }
+
+    pub fn write(&self, stateid: StateId) -> Result<()> {
+        let (server, slot) = (self.server, self.slot()?);
+        server
+            .state
+            .check_io(Some(&slot), stateid, FILE, Io::Write, server.now())
+            .map(drop)
+    }
+
+    /// Asks for a blocking write lock on the whole file.
+    pub fn try_lock(&self, locker: Locker<'_>) -> Result<Locked> {
+        let request = LockRequest {
+            file: FILE,
+            range: Range::ALL,
+            kind: LockKind::Write,
+            reclaim: false,
+            blocking: Some(&()),
+        };
+        self.server
+            .wait(self.server.state.lock(&self.slot()?, locker, &request))
+    }
+
+    pub fn lock(&self, locker: Locker<'_>) -> Result<StateId> {
+        match self.try_lock(locker)? {
+            Locked::Granted(stateid) => Ok(stateid),
+            Locked::Denied(_) => Err(Error::Denied),
+        }
+    }
+
+    pub fn unlock(&self, lock: StateId) -> Result<StateId> {
+        self.server
+            .state
+            .unlock(&self.slot()?, lock, FILE, Range::ALL)
+    }
+
+    /// A lock stateid that holds nothing.
+    pub fn idle_lock(&self, open: StateId) -> StateId {
+        self.unlock(self.lock(through(open)).unwrap()).unwrap()
+    }
+}

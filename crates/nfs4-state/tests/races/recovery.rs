@@ -1,0 +1,76 @@
+//! The stored records against the granting and taking of state (RFC 8881 section 8.4.3).
+
+use crate::clients::lapsed;
+use crate::peer::*;
+use crate::server::*;
+
+#[test]
+fn first_open_against_first_open() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let open = || {
+            peer.open(READ).unwrap();
+            assert!(server.is_on_disk("a"));
+        };
+        server.race(open, open);
+    });
+}
+
+#[test]
+fn record_removal_against_a_returning_client() {
+    explore(|server| {
+        let peer = server.peer("a");
+        peer.open(READ).unwrap();
+        server.pass(LEASE + 1);
+        server.race(|| server.tick(), || peer.open(BOTH).unwrap());
+        assert!(server.is_on_disk("a"));
+    });
+}
+
+#[test]
+fn record_removal_against_an_idle_4_0_client() {
+    explore(|server| {
+        let client = server.client_4_0("a");
+        let Ok(Begun::Turn(turn)) =
+            server.wait(server.state.begin_open(client, b"", 1, server.now()))
+        else {
+            panic!("no turn");
+        };
+        // An OPEN that fails leaves the client on record, with no state.
+        server
+            .wait(server.state.admit_open(OpenOwner::Turn(&turn), Claim::New))
+            .unwrap();
+        drop(turn);
+        server.race(
+            || server.state.prepare_to_stop(),
+            || server.open_4_0(client, 1).unwrap(),
+        );
+        assert!(server.is_on_disk("a"));
+    });
+}
+
+#[test]
+fn displacement_against_the_removal_of_a_record() {
+    explore(|server| {
+        server.peer("a").open(BOTH).unwrap();
+        server.pass(LEASE + 1);
+        let rival = server.peer("b");
+        server.race(
+            || server.tick(),
+            || match rival.open(EXCLUSIVE) {
+                Ok(_) => assert!(!server.is_on_disk("a")),
+                Err(error) => assert_eq!(error, Error::Delay),
+            },
+        );
+    });
+}
+
+#[test]
+fn displacement_against_a_returning_client() {
+    explore(|server| {
+        let (peer, rival) = (lapsed(server, "a"), server.peer("b"));
+        let (returned, displaced) = server.race(|| peer.open(BOTH), || rival.open(EXCLUSIVE));
+        assert_ne!(returned.is_ok(), displaced.is_ok());
+        assert_eq!(server.is_on_disk("a"), returned.is_ok());
+    });
+}
