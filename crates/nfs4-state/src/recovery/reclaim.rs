@@ -62,7 +62,7 @@ impl<H: Host> StateManager<H> {
             // The delegation vouches for it, and was admitted itself.
             Claim::Delegated(stateid) => return client.state(stateid).map(drop),
         }
-        self.put_on_record(client).await
+        self.put_on_record(client, claim).await
     }
 
     /// RECLAIM_COMPLETE, for all file systems. The last one that is awaited ends the grace period.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ClientRecord, Receipt, RecordChange};
+use super::{Claim, ClientRecord, Receipt, RecordChange};
 use crate::client::{Client, Pinned};
 use crate::stateid::Serial;
 use crate::sync::{Arc, Ordering, Signal, Trigger};
@@ -75,10 +75,14 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Waits until a client that the caller has pinned may be granted state.
-    pub(super) async fn put_on_record(&self, client: &Client<H>) -> Result<()> {
+    pub(super) async fn put_on_record(&self, client: &Client<H>, claim: Claim) -> Result<()> {
         while !client.recorded.load(Ordering::SeqCst) {
             let pending = {
                 let mut standing = client.standing.lock();
+                if claim == Claim::Reclaim {
+                    // Asked under this lock, so as not to restore what the period's end removed.
+                    self.grace.require_reclaiming()?;
+                }
                 if standing.barred {
                     break;
                 }

@@ -5,6 +5,30 @@ use crate::peer::*;
 use crate::server::*;
 
 #[test]
+fn reclaim_against_the_end_of_grace() {
+    explore_after_restart(&["late"], |server| {
+        server.pass(2 * LEASE - 1);
+        let (late, newcomer) = (server.reclaiming("late"), server.reclaiming("new"));
+        // The reclaim starts in the period's last second.
+        let (reclaimed, opened) = server.race(
+            || late.open_with(Claim::Reclaim, EXCLUSIVE, |_, it| it.commit()),
+            || {
+                server.pass(1);
+                newcomer.reclaim_complete();
+                let open = newcomer.open(BOTH)?;
+                newcomer.close(open)
+            },
+        );
+        assert!(matches!(
+            (reclaimed, opened),
+            (Ok(_), Err(Error::ShareDenied)) | (Err(Error::NoGrace), Ok(_))
+        ));
+        // It has not finished reclaiming, so it must not start again after a second restart.
+        assert!(!server.is_on_disk("late"));
+    });
+}
+
+#[test]
 fn first_open_against_first_open() {
     explore(|server| {
         let peer = server.peer("a");
