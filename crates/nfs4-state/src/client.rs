@@ -138,6 +138,7 @@ impl<H: Host> Client<H> {
         !self.lapsed(lease, now) || (self.is_pinned() && !self.is_doomed())
     }
 
+    /// Called under the name's lock, or it could make the retiring of an idle client fail.
     pub(crate) fn doom(&self) {
         self.pins.fetch_or(DOOMED, Ordering::AcqRel);
     }

@@ -26,8 +26,8 @@ impl<H: Host> StateManager<H> {
     /// [`Error::StaleClientId`], or [`Error::ServerFault`] if its record cannot be removed.
     pub async fn evict(&self, client: ClientId, now: Time) -> Result<()> {
         let client = self.clients.get(&client).ok_or(Error::StaleClientId)?;
-        client.doom();
         let removal = self.with_name(&client.name, |_| {
+            client.doom();
             (!client.is_retired()).then(|| self.take_off_record(&client))?
         });
         if let Some(removal) = removal

@@ -29,6 +29,19 @@ fn expiry_against_open() {
 }
 
 #[test]
+fn eviction_against_exchange_id() {
+    explore(|server| {
+        let unconfirmed = server.exchange_id("a", 1);
+        let (_, successor) = server.race(
+            || server.wait(server.state.evict(unconfirmed, server.now())),
+            || server.exchange_id("a", 2),
+        );
+        server.create_session(successor).unwrap();
+        assert_eq!(server.state.counts().unconfirmed_clients, 0);
+    });
+}
+
+#[test]
 fn destroy_clientid_against_open() {
     explore(|server| {
         let peer = server.peer("a");
