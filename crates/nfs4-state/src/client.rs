@@ -143,7 +143,7 @@ impl<H: Host> Client<H> {
         self.pins.fetch_or(DOOMED, Ordering::AcqRel);
     }
 
-    fn is_doomed(&self) -> bool {
+    pub(crate) fn is_doomed(&self) -> bool {
         self.pins.load(Ordering::Acquire) & DOOMED != 0
     }
 

@@ -83,7 +83,7 @@ impl<H: Host> StateManager<H> {
                     // Asked under this lock, so as not to restore what the period's end removed.
                     self.grace.require_reclaiming()?;
                 }
-                if standing.barred {
+                if standing.barred || client.is_doomed() {
                     break;
                 }
                 self.request(client, &mut standing, true);

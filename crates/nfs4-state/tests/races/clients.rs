@@ -29,6 +29,23 @@ fn expiry_against_open() {
 }
 
 #[test]
+fn eviction_against_open() {
+    explore(|server| {
+        let peer = server.peer("a");
+        peer.open(READ).unwrap();
+        let (evicted, opened) = server.race(
+            || server.wait(server.state.evict(peer.id, server.now())),
+            || peer.open(BOTH),
+        );
+        assert_eq!(evicted, Ok(()));
+        assert!(matches!(opened, Ok(_) | Err(Error::BadSession)));
+        assert!(!server.is_on_disk("a"));
+        server.tick();
+        assert_eq!(server.state.counts(), Counts::default());
+    });
+}
+
+#[test]
 fn eviction_against_exchange_id() {
     explore(|server| {
         let unconfirmed = server.exchange_id("a", 1);
