@@ -125,6 +125,16 @@ impl<H: Host> Client<H> {
         self.renewed.store(now.as_millis(), Ordering::Relaxed);
     }
 
+    /// Renews the lease for a request that holds no pin, unless the client is retired or doomed.
+    pub(crate) fn try_renew(&self, now: Time) -> bool {
+        let pinned = self.pin();
+        if pinned {
+            self.renew(now);
+            self.unpin();
+        }
+        pinned
+    }
+
     pub(crate) fn renewed(&self) -> Time {
         Time::from_millis(self.renewed.load(Ordering::Relaxed))
     }

@@ -116,7 +116,9 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<H::Channel> {
         let session = self.sessions.get(&session).ok_or(Error::BadSession)?;
-        session.client.renew(now);
+        if !session.client.try_renew(now) {
+            return Err(Error::BadSession);
+        }
         session.bind(connection);
         Ok(session.channel.clone())
     }

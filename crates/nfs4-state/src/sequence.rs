@@ -144,7 +144,9 @@ impl<H: Host> StateManager<H> {
                 return Err(Error::SeqFalseRetry);
             }
             (0, SlotPhase::Answered(reply)) => {
-                session.client.renew(now);
+                if !session.client.try_renew(now) {
+                    return Err(Error::BadSession);
+                }
                 return Ok(reply
                     .clone()
                     .map_or(Sequenced::Uncached(result), Sequenced::Replay));

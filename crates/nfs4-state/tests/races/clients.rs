@@ -29,6 +29,22 @@ fn expiry_against_open() {
 }
 
 #[test]
+fn expiry_against_a_retry() {
+    explore(|server| expiry_against(server, |_, peer| peer.sequence(0).map(drop)));
+}
+
+#[test]
+fn expiry_against_bind_conn_to_session() {
+    explore(|server| {
+        expiry_against(server, |server, peer| {
+            server
+                .state
+                .bind_conn_to_session(peer.session, CONNECTION, server.now())
+        });
+    });
+}
+
+#[test]
 fn eviction_against_open() {
     explore(|server| {
         let peer = server.peer("a");
