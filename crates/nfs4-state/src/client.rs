@@ -122,7 +122,10 @@ impl<H: Host> Client<H> {
     }
 
     pub(crate) fn renew(&self, now: Time) {
-        self.renewed.store(now.as_millis(), Ordering::Relaxed);
+        // Requests overtake each other. Most find their millisecond there, and write nothing.
+        if self.renewed() < now {
+            self.renewed.fetch_max(now.as_millis(), Ordering::Relaxed);
+        }
     }
 
     /// Renews the lease for a request that holds no pin, unless the client is retired or doomed.

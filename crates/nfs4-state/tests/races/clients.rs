@@ -45,6 +45,21 @@ fn expiry_against_bind_conn_to_session() {
 }
 
 #[test]
+fn renewal_against_an_earlier_one() {
+    explore(|server| {
+        let client = server.client_4_0("a");
+        let renew = || server.state.renew(client, server.now()).unwrap();
+        server.pass(1);
+        server.race(renew, || {
+            server.pass(LEASE);
+            renew();
+        });
+        server.pass(LEASE);
+        assert!(!server.state.expire(client, server.now()));
+    });
+}
+
+#[test]
 fn eviction_against_open() {
     explore(|server| {
         let peer = server.peer("a");
