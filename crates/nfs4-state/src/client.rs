@@ -148,7 +148,8 @@ impl<H: Host> Client<H> {
 
     /// Whether its state stands against others.
     pub(crate) fn is_alive(&self, lease: Duration, now: Time) -> bool {
-        !self.lapsed(lease, now) || (self.is_pinned() && !self.is_doomed())
+        let is_leased = !self.lapsed(lease, now) || (self.is_pinned() && !self.is_doomed());
+        is_leased && !self.is_retired()
     }
 
     /// Called under the name's lock, or it could make the retiring of an idle client fail.

@@ -125,3 +125,21 @@ fn reboot_against_an_old_open() {
         assert!(server.is_on_disk("a"));
     });
 }
+
+#[test]
+fn reboot_against_a_new_open() {
+    explore(|server| {
+        server.peer("a").open(EXCLUSIVE).unwrap();
+        let new = server.exchange_id("a", 2);
+        // The retry of CREATE_SESSION is answered while the first still clears the old state away.
+        let (_, opened) = server.race(
+            || server.create_session(new).unwrap(),
+            || {
+                let new = server.create_session(new).unwrap();
+                new.reclaim_complete();
+                new.open(BOTH)
+            },
+        );
+        assert!(matches!(opened, Ok(_) | Err(Error::Delay)), "{opened:?}");
+    });
+}
