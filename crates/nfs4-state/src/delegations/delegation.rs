@@ -146,13 +146,19 @@ impl<H: Host> StateManager<H> {
     ) -> Result<()> {
         let client = self.requester(slot, stateid, now)?;
         let found = client.delegation(stateid, file);
-        if slot.is_none() && found.is_err() {
+        if found
+            .as_ref()
+            .is_ok_and(|it| self.end_delegation(&client, it, None))
+        {
+            return Ok(());
+        }
+        // If it was there a moment ago, it may have been revoked since.
+        let error = found.and_then(|_| client.delegation(stateid, file)).err();
+        if slot.is_none() {
             // 4.0 has no FREE_STATEID: this is how a client acknowledges a revocation.
             client.tables.lock().forget_revoked(stateid.parse()?.1);
         }
-        self.end_delegation(&client, &found?, None)
-            .then_some(())
-            .ok_or(Error::BadStateId)
+        Err(error.unwrap_or(Error::BadStateId))
     }
 
     /// The slot's client's delegation of `file` that `stateid` names.

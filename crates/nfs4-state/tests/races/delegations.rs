@@ -69,3 +69,24 @@ fn delegreturn_against_a_waiting_open() {
         assert_eq!(server.recalls(), [delegation]);
     });
 }
+
+#[test]
+fn revocation_against_delegreturn() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let delegation = peer.open_delegated().unwrap();
+        server.state.recall(FILE, server.now());
+        server.pass(LEASE + 1);
+        drop(peer.slot());
+        // This takes the client off the record, so that the next tick revokes.
+        server.tick();
+        let ((), returned) = server.race(|| server.tick(), || give_back(server, &peer, delegation));
+        let is_told_of_revocation = peer.slot().unwrap().result().status_flags != 0;
+        assert_eq!(
+            returned.err(),
+            is_told_of_revocation.then_some(Error::DelegRevoked)
+        );
+        assert!(returned.is_ok() || !server.is_on_disk("a"));
+        assert!(server.state.list_delegations().is_empty());
+    });
+}
