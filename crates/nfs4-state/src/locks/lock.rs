@@ -153,7 +153,6 @@ impl<H: Host> StateManager<H> {
         check: impl Fn() -> Result<()>,
     ) -> Result<Locked> {
         let (client, now) = (caller.client(), caller.now());
-        let may_write = lock.open.state.lock().share.access.contains(Modes::WRITE);
         let wish = Wish {
             owner: &lock.owner,
             range: request.range,
@@ -169,9 +168,11 @@ impl<H: Host> StateManager<H> {
         let mut is_alive = None;
         loop {
             let mut unexamined = None;
+            // Held, so that no OPEN_DOWNGRADE lets a read delegation in ahead of a write lock.
+            let open = lock.open.state.lock();
             let outcome = self.with_locks(&lock.open.file, |locks| {
                 check()?;
-                if request.kind == LockKind::Write && !may_write {
+                if request.kind == LockKind::Write && !open.share.access.contains(Modes::WRITE) {
                     return Err(Error::OpenMode);
                 }
                 if request.reclaim {
@@ -202,6 +203,7 @@ impl<H: Host> StateManager<H> {
                     }
                 }
             });
+            drop(open);
             let Some(holder) = unexamined else {
                 return outcome;
             };

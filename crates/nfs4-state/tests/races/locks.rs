@@ -78,3 +78,25 @@ fn lock_against_free_stateid() {
         peer.unlock(lock).unwrap();
     });
 }
+
+#[test]
+fn write_lock_against_downgrade_and_delegation() {
+    explore(|server| {
+        let (peer, reader) = (server.peer("a"), server.peer("b"));
+        reader.open(READ).unwrap();
+        peer.open(READ).unwrap();
+        let open = peer.open(BOTH).unwrap();
+        let idle = peer.idle_lock(open);
+        let (locked, delegation) = server.race(
+            || peer.lock(Locker::Existing(idle)),
+            || {
+                let slot = peer.slot().unwrap();
+                server
+                    .wait(server.state.open_downgrade(&slot, open, FILE, READ))
+                    .unwrap();
+                reader.open_delegated()
+            },
+        );
+        assert_eq!(locked.err(), delegation.map(|_| Error::OpenMode));
+    });
+}
