@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::delegations::Delegation;
 use crate::file::File;
 use crate::locks::Lock;
-use crate::open_state::Open;
+use crate::open_state::{Open, Phase};
 use crate::owner::{Owner, OwnerKind};
 use crate::stateid::Serial;
 use crate::sync::Arc;
@@ -119,6 +119,12 @@ impl<H: Host> Tables<H> {
 
     pub(crate) fn holds_files(&self) -> bool {
         !self.opens.is_empty() || self.has_delegations()
+    }
+
+    /// Like `holds_files`, but an OPEN that may yet be refused does not count.
+    pub(crate) fn holds_granted_files(&self) -> bool {
+        let is_granted = |open: &Arc<Open<H>>| open.state.lock().phase != Phase::Reserved;
+        self.has_delegations() || self.opens.iter().any(is_granted)
     }
 
     pub(crate) fn open(&self, serial: Serial) -> Result<Arc<Open<H>>> {

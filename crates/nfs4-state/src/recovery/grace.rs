@@ -178,7 +178,8 @@ impl<H: Host> StateManager<H> {
                 None => Some(self.store(RecordChange::Remove(ClientRecord::of(name, principal)))),
                 Some(client)
                     if client.owes_reclaim_complete()
-                        || !(client.uses_sessions() || client.holds_files()) =>
+                        || !(client.uses_sessions()
+                            || client.tables.lock().holds_granted_files()) =>
                 {
                     self.take_off_record(&client)
                 }

@@ -142,7 +142,8 @@ impl<H: Host> StateManager<H> {
             standing.idle = None;
             let is_due = !standing.barred
                 && !client.owes_reclaim_complete()
-                && !client.recorded.load(Ordering::SeqCst);
+                && !client.recorded.load(Ordering::SeqCst)
+                && client.tables.lock().holds_granted_files();
             if is_due && let Some(client) = Pinned::new(client.clone()) {
                 self.request(&client, &mut standing, true);
                 client

@@ -38,7 +38,7 @@ fn open_against_a_failing_open_by_one_owner() {
 fn open_against_its_retry_in_4_0() {
     explore(|server| {
         let client = server.client_4_0("a");
-        let open = || server.open_4_0(client, 1).unwrap();
+        let open = || server.open_4_0(client, Claim::New).unwrap();
         let (one, other) = server.race(open, open);
         assert_eq!(one, other);
     });

@@ -89,20 +89,18 @@ impl Server {
         client
     }
 
-    pub fn open_4_0(&self, client: ClientId, seqid: u32) -> Result<StateId> {
+    /// An owner's first OPEN, or a retry of it.
+    pub fn open_4_0(&self, client: ClientId, claim: Claim) -> Result<StateId> {
         self.wait(async {
             let turn = match self
                 .state
-                .begin_open(client, b"owner", seqid, self.now())
+                .begin_open(client, b"owner", 1, self.now())
                 .await?
             {
                 Begun::Turn(turn) => turn,
                 Begun::Replay(stateid) => return Ok(stateid),
             };
-            let admission = self
-                .state
-                .admit_open(OpenOwner::Turn(&turn), Claim::New)
-                .await?;
+            let admission = self.state.admit_open(OpenOwner::Turn(&turn), claim).await?;
             let stateid = self
                 .state
                 .reserve(&admission, FILE, BOTH)

@@ -6,7 +6,8 @@ use crate::server::*;
 
 #[test]
 fn reclaim_against_the_end_of_grace() {
-    explore_after_restart(&["late"], |server| {
+    let record = ClientRecord::new(b"late".into(), true, principal());
+    explore_after_restart(Some(record), |server| {
         server.pass(2 * LEASE - 1);
         let (late, newcomer) = (server.reclaiming("late"), server.reclaiming("new"));
         // The reclaim starts in the period's last second.
@@ -25,6 +26,27 @@ fn reclaim_against_the_end_of_grace() {
         ));
         // It has not finished reclaiming, so it must not start again after a second restart.
         assert!(!server.is_on_disk("late"));
+    });
+}
+
+#[test]
+fn reclaim_against_the_end_of_grace_in_4_0() {
+    let record = ClientRecord::new(b"late".into(), false, principal());
+    explore_after_restart(Some(record), |server| {
+        server.pass(2 * LEASE - 1);
+        let late = server.client_4_0("late");
+        let (reclaimed, ()) = server.race(
+            || server.open_4_0(late, Claim::Reclaim),
+            || {
+                server.pass(1);
+                server.tick();
+            },
+        );
+        server.tick();
+        assert_eq!(
+            reclaimed.err(),
+            (!server.is_on_disk("late")).then_some(Error::NoGrace)
+        );
     });
 }
 
@@ -67,7 +89,7 @@ fn record_removal_against_an_idle_4_0_client() {
         drop(turn);
         server.race(
             || server.state.prepare_to_stop(),
-            || server.open_4_0(client, 1).unwrap(),
+            || server.open_4_0(client, Claim::New).unwrap(),
         );
         assert!(server.is_on_disk("a"));
     });

@@ -36,16 +36,16 @@ pub fn principal() -> Principal {
 }
 
 pub fn explore(test: fn(&Server)) {
-    explore_after_restart(&[], test);
+    explore_after_restart(None, test);
 }
 
-/// Runs `test` under many schedules, each time on a new server that has these 4.1 clients on
-/// record. A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
-pub fn explore_after_restart(on_record: &'static [&str], test: fn(&Server)) {
+/// Runs `test` under many schedules, each time on a new server that starts with this record.
+/// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
+pub fn explore_after_restart(on_record: Option<ClientRecord>, test: fn(&Server)) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
     let schedules = if is_full { 5000 } else { 250 };
     let run = move || {
-        let server = Server::new(on_record);
+        let server = Server::new(on_record.iter().cloned().collect());
         test(&server);
         server.assert_nothing_outlasts_its_client();
     };
@@ -56,11 +56,11 @@ pub fn explore_after_restart(on_record: &'static [&str], test: fn(&Server)) {
         RandomScheduler::new_from_seed(SEED, schedules),
         config.clone(),
     )
-    .run(run);
+    .run(run.clone());
     // These stop a thread for long, which a random walk hardly ever does.
     for depth in [2, 3] {
         let scheduler = PctScheduler::new_from_seed(SEED, depth, 2 * schedules);
-        Runner::new(scheduler, config.clone()).run(run);
+        Runner::new(scheduler, config.clone()).run(run.clone());
     }
 }
 
@@ -75,9 +75,7 @@ pub struct Server {
 }
 
 impl Server {
-    fn new(on_record: &[&str]) -> Self {
-        let record = |name: &&str| ClientRecord::new(name.as_bytes().into(), true, principal());
-        let records: Vec<_> = on_record.iter().map(record).collect();
+    fn new(records: Vec<ClientRecord>) -> Self {
         let previous = PreviousRun::new(records.clone(), Duration::from_secs(LEASE));
         Self {
             state: StateManager::recover(Config::new(1, [7; 16]), previous, Time::default()),
