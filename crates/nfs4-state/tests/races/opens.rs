@@ -1,5 +1,8 @@
 //! OPEN and CLOSE against each other, and against I/O.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
+
 use crate::peer::*;
 use crate::server::*;
 
@@ -31,6 +34,25 @@ fn open_against_a_failing_open_by_one_owner() {
         assert_eq!(peer.write(open), Ok(()));
         let denying_reads = Share::new(Modes::WRITE, Modes::READ);
         server.peer("b").open(denying_reads).unwrap();
+    });
+}
+
+#[test]
+fn open_against_an_open_that_is_dropped_as_it_waits() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let slot = peer.slot().unwrap();
+        let owner = OpenOwner::Session(&slot, b"owner");
+        let admission = server
+            .wait(server.state.admit_open(owner, Claim::New))
+            .unwrap();
+        let start_and_drop = || {
+            let reserving = pin!(server.state.reserve(&admission, FILE, WRITE));
+            drop(reserving.poll(&mut Context::from_waker(Waker::noop())));
+        };
+        let (open, ()) = server.race(|| peer.open(READ).unwrap(), start_and_drop);
+        assert_eq!(peer.write(open), Err(Error::OpenMode));
+        peer.close(open).unwrap();
     });
 }
 
