@@ -28,6 +28,7 @@ pub struct Reservation<H: Host> {
     reserved: Option<Share>,
     /// Whether the open goes if this is dropped.
     provisional: bool,
+    is_reclaim: bool,
     client: Pinned<H>,
 }
 
@@ -50,6 +51,8 @@ impl<H: Host> Reservation<H> {
     pub fn commit(mut self) -> Opened {
         let needs_confirm = self.open.owner.as_ref().is_some_and(|owner| {
             let mut owner = owner.state.lock();
+            // A reclaim is never confirmed separately (RFC 7530 section 9.1.11).
+            owner.confirmed |= self.is_reclaim;
             if !owner.confirmed {
                 owner.unconfirmed_open = Some(self.open.serial);
             }
@@ -139,10 +142,12 @@ impl<H: Host> StateManager<H> {
             }
         };
 
+        let is_reclaim = admission.claim == Claim::Reclaim;
         let mut reservation = Reservation {
             open,
             reserved: None,
             provisional,
+            is_reclaim,
             client: Pinned::again(client),
         };
         let now = admission.owner.caller().now();
@@ -153,7 +158,6 @@ impl<H: Host> StateManager<H> {
             share,
             now,
         );
-        let is_reclaim = admission.claim == Claim::Reclaim;
         if is_reclaim {
             self.grace.require_reclaiming()?;
         }
