@@ -3,7 +3,6 @@
 use crate::client::Client;
 use crate::manager::Requester;
 use crate::open_state::{Open, Phase};
-use crate::sync::Ordering;
 use crate::tables::State;
 use crate::{
     Changing, ClientId, Error, FileKey, FileRef, Host, LockKind, Modes, Result, Share, Slot,
@@ -135,14 +134,7 @@ impl<H: Host> StateManager<H> {
     pub fn free_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
         let client = &slot.session.client;
         let state = match client.state(stateid) {
-            Err(Error::DelegRevoked) => {
-                let mut tables = client.tables.lock();
-                tables.forget_revoked(stateid.parse()?.1);
-                client
-                    .has_revoked
-                    .store(tables.has_revoked(), Ordering::Release);
-                return Ok(());
-            }
+            Err(Error::DelegRevoked) => return client.acknowledge_revocation(stateid),
             found => found?,
         };
         check_current(client, &state, stateid)?;

@@ -15,8 +15,8 @@
 //! [`StateManager::begin_open`] or [`StateManager::begin_stateid`] in 4.0. From there on, all
 //! minor versions share one implementation.
 //!
-//! Every guard is owned and `Send`, and keeps its client from expiring. Dropping a guard or a
-//! future at any point leaves the state usable.
+//! Every guard is `Send`, and keeps its client from expiring. Dropping a guard or a future at any
+//! point leaves the state usable.
 //!
 //! ```
 //! use nfs4_state::*;

@@ -119,6 +119,14 @@ impl<H: Host> Deref for DelegationRef<H> {
 }
 
 impl<H: Host> Client<H> {
+    pub(crate) fn acknowledge_revocation(&self, stateid: StateId) -> Result<()> {
+        let mut tables = self.tables.lock();
+        tables.forget_revoked(stateid.parse()?.1);
+        self.has_revoked
+            .store(tables.has_revoked(), Ordering::Release);
+        Ok(())
+    }
+
     /// This client's delegation of `file` that `stateid` names.
     pub(crate) fn delegation(&self, stateid: StateId, file: FileKey) -> Result<Arc<Delegation<H>>> {
         match self.state(stateid)? {
@@ -156,7 +164,7 @@ impl<H: Host> StateManager<H> {
         let error = found.and_then(|_| client.delegation(stateid, file)).err();
         if slot.is_none() {
             // 4.0 has no FREE_STATEID: this is how a client acknowledges a revocation.
-            client.tables.lock().forget_revoked(stateid.parse()?.1);
+            client.acknowledge_revocation(stateid)?;
         }
         Err(error.unwrap_or(Error::BadStateId))
     }

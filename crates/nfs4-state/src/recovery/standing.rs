@@ -17,8 +17,8 @@ pub(crate) struct Standing {
     /// What storage will say once it has caught up.
     on_record: bool,
     last_change: Option<Signal>,
-    /// The client has not acknowledged a revocation, so it must not reclaim anything.
-    barred: bool,
+    /// One of its delegations is about to be revoked.
+    revoking: bool,
     /// Its latest stateid when it was first seen to hold nothing, and when that was.
     idle: Option<(Serial, Time)>,
 }
@@ -30,6 +30,11 @@ impl Standing {
 
     fn is_off_record(&self) -> bool {
         !self.on_record && self.is_settled()
+    }
+
+    /// Until it has acknowledged a revocation, a client must not reclaim anything.
+    fn bars<H: Host>(&self, client: &Client<H>) -> bool {
+        self.revoking || client.has_revoked.load(Ordering::Acquire)
     }
 
     /// The record of the previous run is this client's.
@@ -83,7 +88,7 @@ impl<H: Host> StateManager<H> {
                     // Asked under this lock, so as not to restore what the period's end removed.
                     self.grace.require_reclaiming()?;
                 }
-                if standing.barred || client.is_doomed() {
+                if standing.bars(client) || client.is_doomed() {
                     break;
                 }
                 self.request(client, &mut standing, true);
@@ -92,7 +97,7 @@ impl<H: Host> StateManager<H> {
                     .store(standing.is_settled(), Ordering::SeqCst);
                 standing.last_change.clone()
             };
-            if let Some(pending) = pending
+            if let Some(pending) = pending.filter(|it| !it.has_succeeded())
                 && !pending.wait().await
             {
                 return Err(Error::ServerFault);
@@ -124,7 +129,7 @@ impl<H: Host> StateManager<H> {
     /// Keeps a client off the record until further notice. Says whether it is off by now.
     pub(crate) fn bar_from_record(&self, client: &Client<H>) -> bool {
         let mut standing = client.standing.lock();
-        standing.barred = true;
+        standing.revoking = true;
         if !client.is_retired() {
             self.request(client, &mut standing, false);
         }
@@ -134,13 +139,13 @@ impl<H: Host> StateManager<H> {
     /// Brings the record of a client whose lease runs into line with what it holds.
     pub(crate) fn review_record(&self, client: &Arc<Client<H>>, revoking: bool, now: Time) {
         let mut standing = client.standing.lock();
-        standing.barred = revoking || client.has_revoked.load(Ordering::Acquire);
+        standing.revoking = revoking;
         let tables = client.tables.lock();
         let (holds_files, serial) = (tables.holds_files(), tables.last_serial());
         drop(tables);
         if holds_files {
             standing.idle = None;
-            let is_due = !standing.barred
+            let is_due = !standing.bars(client)
                 && !client.owes_reclaim_complete()
                 && !client.recorded.load(Ordering::SeqCst)
                 && client.tables.lock().holds_granted_files();
