@@ -89,7 +89,7 @@ fn ids_from_before_a_restart_are_stale() {
     let server = Server::new();
     let client = server.v40("a");
     let stateid = server.open_confirmed(client, READ);
-    let restarted = Server::with_epoch(1001);
+    let restarted = server.restart();
     assert_eq!(restarted.io40(stateid, Io::Read), Err(Error::StaleStateId));
     assert_eq!(
         restarted.state.renew(client, server.now()),

@@ -12,8 +12,16 @@ fn silent_clients_expire_and_leave_nothing() {
     server.exchange(named("d", 1), 1, false).unwrap();
     assert_eq!(server.pass(LEASE), []);
     assert_eq!(server.state.counts().unconfirmed_clients, 2);
-    let expired = server.pass(1);
-    assert!(expired.len() == 2 && expired.contains(&old) && expired.contains(&new.id));
+    assert_eq!(server.pass(1).len(), 2);
+    assert_eq!(
+        (
+            server.state.counts().unconfirmed_clients,
+            server.state.counts().opens
+        ),
+        (0, 2)
+    );
+    let events = server.pass(DAY);
+    assert!(events.contains(&Event::Expired(old)) && events.contains(&Event::Expired(new.id)));
     server.assert_empty();
     assert_eq!(server.state.renew(old, server.now()), Err(Error::Expired));
     assert_eq!(server.begin(stateid, 3).err(), Some(Error::Expired));
@@ -47,9 +55,12 @@ fn every_guard_keeps_its_client_and_a_whole_lease_follows() {
         ready(server.v41("d").reserve(0, "owner", FILE, READ)).unwrap(),
     );
     assert_eq!(server.pass(10 * LEASE), []);
-    std::thread::spawn(|| drop(guards)).join().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| drop(guards));
+    });
     assert_eq!(server.pass(LEASE), []);
     assert_eq!(server.pass(1).len(), 4);
+    assert_eq!(server.pass(DAY).len(), 1);
     server.assert_empty();
 }
 

@@ -1,11 +1,16 @@
 //! The state manager through its public API, under a virtual clock.
 
 mod concurrency;
+mod courtesy;
+mod delegations;
 mod exchange_id;
 mod fixture;
 mod io;
 mod leases;
+mod locks;
 mod opens;
 mod owners;
+mod recovery;
 mod sessions;
 mod setclientid;
+mod waiting;

@@ -1,4 +1,4 @@
-//! SEQUENCE, connections and RECLAIM_COMPLETE.
+//! SEQUENCE, connections, slot targets and RECLAIM_COMPLETE.
 
 use crate::fixture::*;
 
@@ -150,66 +150,94 @@ fn sequence_binds_a_connection_which_may_then_destroy_the_session() {
 }
 
 #[test]
-fn a_lost_back_channel_is_reported_until_another_is_bound() {
+fn a_lost_back_channel_is_reported_for_the_session_and_then_the_client() {
     let server = Server::new();
     let client = server.v41("a");
-    let bind = |id, channel| {
-        server.state.bind_conn_to_session(
-            client.session,
-            ConnectionId(id),
-            Some(channel),
-            server.now(),
+    let flags = || client.slot(0).result().status_flags;
+    let first = server.state.session_channel(client.session).unwrap();
+    first.set(ChannelHealth::Unused);
+    assert_eq!(flags(), 0);
+    first.set(ChannelHealth::Down);
+    assert_eq!(flags(), 0x201);
+    let channel = Channel::new("second");
+    server
+        .create(
+            CreateSession {
+                channel,
+                ..creation(client.id, 2)
+            },
+            1,
         )
-    };
-    let seen = || {
-        (
-            server.state.callback(client.id),
-            client.slot(0).result().status_flags,
-        )
-    };
-    bind(2, "first").unwrap();
-    assert_eq!(seen(), (Some("first"), 0));
-    server.state.connection_closed(ConnectionId(2));
-    server.pass(1);
-    assert_eq!(seen(), (None, 0x200));
-    bind(3, "second").unwrap();
-    assert_eq!(seen(), (Some("second"), 0));
+        .unwrap();
+    assert_eq!(flags(), 0x200);
+    assert_eq!(server.state.callback(client.id).unwrap().name, "second");
+    first.set(ChannelHealth::Up);
+    assert_eq!(flags(), 0);
 }
 
 #[test]
-fn many_connections_push_out_the_oldest_but_not_the_back_channel() {
+fn a_connection_is_unbound_when_it_closes_or_many_others_join() {
     let server = Server::new();
     let client = server.v41("a");
     for id in 2..200 {
-        let channel = (id == 2).then_some("back");
         server
             .state
-            .bind_conn_to_session(client.session, ConnectionId(id), channel, server.now())
+            .bind_conn_to_session(client.session, ConnectionId(id), server.now())
             .unwrap();
     }
-    assert_eq!(server.state.callback(client.id), Some("back"));
-    assert_eq!(
-        server.state.destroy_session(client.session, CONNECTION),
-        Err(Error::ConnNotBoundToSession)
-    );
+    server.state.connection_closed(ConnectionId(199));
+    server.pass(1);
+    let destroy = |id| {
+        server
+            .state
+            .destroy_session(client.session, ConnectionId(id))
+    };
+    assert_eq!(destroy(1), Err(Error::ConnNotBoundToSession));
+    assert_eq!(destroy(199), Err(Error::ConnNotBoundToSession));
+    assert_eq!(destroy(198), Ok(()));
+}
+
+#[test]
+fn the_slot_target_shrinks_under_memory_pressure_and_grows_back() {
+    let server = Server::new();
+    let client = server.v41("a");
+    for (is_short, target) in [(false, 7), (true, 3), (false, 7)] {
+        server.state.set_memory_pressure(is_short);
+        (0..10).for_each(|_| drop(server.pass(1)));
+        let result = client.slot(0).result();
+        assert_eq!(
+            (result.highest_slot, result.target_highest_slot),
+            (7, target)
+        );
+    }
+}
+
+#[test]
+fn replies_beyond_the_target_go_only_once_the_client_keeps_to_it() {
+    let server = Server::new();
+    let client = server.v41("a");
+    client.slot(3).finish(Some("within"));
+    client.slot(6).finish(Some("beyond"));
+    server.state.set_memory_pressure(true);
+    (0..10).for_each(|_| drop(server.pass(1)));
+    let retry = |slot| client.send(client.request(slot, 1)).unwrap();
+    drop(client.send(Sequence {
+        highest_slot: 6,
+        ..client.request(1, 1)
+    }));
+    assert!(matches!(retry(6), Sequenced::Replay("beyond")));
+    drop(client.slot(0));
+    assert!(matches!(retry(6), Sequenced::Uncached(_)));
+    assert!(matches!(retry(3), Sequenced::Replay("within")));
 }
 
 #[test]
 fn new_opens_wait_for_reclaim_complete() {
     let server = Server::new();
-    let slot = server.reclaiming("a").slot(0);
-    assert_eq!(
-        server.state.admit_open(&slot, Claim::New),
-        Err(Error::Grace)
-    );
-    assert_eq!(server.state.reclaim_complete(&slot), Ok(()));
-    assert_eq!(
-        server.state.reclaim_complete(&slot),
-        Err(Error::CompleteAlready)
-    );
-    assert_eq!(server.state.admit_open(&slot, Claim::New), Ok(()));
-    assert_eq!(
-        server.state.admit_open(&slot, Claim::Reclaim),
-        Err(Error::NoGrace)
-    );
+    let client = server.returning(Minor::V41, "a");
+    assert_eq!(client.open(READ), Err(Error::Grace));
+    assert_eq!(client.complete(), Ok(()));
+    assert_eq!(client.complete(), Err(Error::CompleteAlready));
+    assert!(client.open(READ).is_ok());
+    assert_eq!(client.reclaim(READ), Err(Error::NoGrace));
 }

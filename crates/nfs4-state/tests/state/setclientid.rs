@@ -46,11 +46,14 @@ fn a_callback_update_takes_effect_when_confirmed_and_keeps_state() {
     let stateid = server.open_confirmed(client, READ);
     let update = server.propose(named("a", 1), 1, "second");
     assert_eq!(
-        (update.0, server.state.callback(client)),
+        (update.0, server.state.callback(client).map(|it| it.name)),
         (client, Some("first"))
     );
     server.confirm(update, 1).unwrap();
-    assert_eq!(server.state.callback(client), Some("second"));
+    assert_eq!(
+        server.state.callback(client).map(|it| it.name),
+        Some("second")
+    );
     assert_eq!(server.io40(stateid, Io::Read), Ok(()));
 }
 
@@ -85,10 +88,13 @@ fn a_name_with_state_is_refused_to_another_principal() {
     let early = server.propose(named("a", 1), 2, "second");
     server.open_confirmed(client, READ);
     assert_eq!(server.confirm(early, 2), Err(Error::ClientIdInUse));
-    let late = server
-        .state
-        .setclientid(named("a", 1), &user(2), "second", server.now());
-    assert_eq!(late, SetClientId::InUse("first"));
+    let late = server.state.setclientid(
+        named("a", 1),
+        &user(2),
+        Channel::new("second"),
+        server.now(),
+    );
+    assert!(matches!(late, SetClientId::InUse(theirs) if theirs.name == "first"));
 }
 
 #[test]
