@@ -1,0 +1,335 @@
+//! Each request, sent to the manager and checked against the reference.
+
+use super::World;
+use super::reference::{Delegation, Holder, cells, exclude, usage};
+use super::step::{Action, OWNERS, Verb};
+use crate::fixture::*;
+
+pub fn choose<T>(all: impl Iterator<Item = T>, pick: usize) -> Option<T> {
+    let mut all = Vec::from_iter(all);
+    pick.checked_rem(all.len())
+        .map(|index| all.swap_remove(index))
+}
+
+fn next(stateid: StateId) -> StateId {
+    StateId {
+        seqid: stateid.seqid + 1,
+        ..stateid
+    }
+}
+
+impl World<'_> {
+    pub(super) fn act(&mut self, client: usize, action: Action) {
+        let (reference, peer) = (&mut self.reference, &self.peers[&client]);
+        let opens = reference.opens.iter().filter(|it| it.0.0 == client);
+        let open = choose(opens.map(|(key, it)| (*key, it.0)), action.pick);
+        let locks = reference
+            .lock_stateids
+            .iter()
+            .filter(|it| it.0.0.0 == client);
+        let lock = choose(locks.map(|(key, it)| (*key, *it)), action.pick);
+        let delegations = reference.delegations.iter().filter(|it| it.0.0 == client);
+        let delegation = choose(delegations.map(|(key, it)| (*key, it.stateid)), action.pick);
+        match (action.verb, open, lock, delegation) {
+            (Verb::Close, Some((key, stateid)), ..) => {
+                assert_eq!(peer.close(stateid, key.2), Ok(()));
+                reference.close(key);
+            }
+            (Verb::Lock | Verb::LockBlocking, Some((key, _)), ..) => self.lock(key, action),
+            (Verb::Unlock, _, Some((key, stateid)), _) => {
+                assert_eq!(
+                    peer.unlock(stateid, key.0.2, action.range),
+                    Ok(next(stateid))
+                );
+                reference.lock_stateids.insert(key, next(stateid));
+                for at in cells(action.range) {
+                    reference.cells.remove(&(key.0, at));
+                }
+            }
+            (Verb::Free, _, Some((key, stateid)), _) => {
+                // RELEASE_LOCKOWNER is for all of the owner's stateids.
+                let is_meant = |other: &(Holder, &str)| {
+                    *other == key
+                        || (peer.v41.is_none() && (other.0.0, other.0.1) == (client, key.0.1))
+                };
+                let in_use = reference
+                    .lock_stateids
+                    .keys()
+                    .any(|it| is_meant(it) && reference.holds_locks(it.0));
+                assert_eq!(
+                    peer.free(stateid, key.0.1).err(),
+                    in_use.then_some(Error::LocksHeld)
+                );
+                reference
+                    .lock_stateids
+                    .retain(|it, _| in_use || !is_meant(it));
+            }
+            (Verb::Return, .., Some((key, stateid))) => {
+                assert_eq!(peer.give_back(stateid, key.1), Ok(()));
+                reference.delegations.remove(&key);
+            }
+            (Verb::TestLock, ..) => {
+                let result = peer.test_lock(action.owner, action.file, (action.range, action.kind));
+                assert_eq!(
+                    result.as_ref().err(),
+                    reference.require_no_grace().err().as_ref()
+                );
+                if let Ok(conflict) = result {
+                    self.judge(
+                        (client, action.owner, action.file),
+                        action,
+                        conflict.as_ref(),
+                    );
+                }
+            }
+            (Verb::Write, ..) => {
+                let known = peer.v41.is_some().then_some(client);
+                let expected = reference
+                    .require_no_grace()
+                    .and_then(|()| reference.make_way(known, action.file, WRITE, Error::Locked));
+                assert_eq!(
+                    peer.io(StateId::ANONYMOUS, action.file, Io::Write),
+                    expected
+                );
+            }
+            (Verb::Complete, ..) if peer.v41.is_some() => {
+                let again = reference.clients[&client].complete;
+                assert_eq!(
+                    peer.complete().err(),
+                    again.then_some(Error::CompleteAlready)
+                );
+                reference.complete(client);
+            }
+            (Verb::Blunder, ..) => self.blunder(client, action),
+            (Verb::Open | Verb::OpenDelegated | Verb::Abandon | Verb::Lock, ..) => {
+                self.open(client, action)
+            }
+            _ => {}
+        }
+    }
+
+    fn is_reclaim(&self, action: Action) -> bool {
+        action.reclaim
+            >= if self.reference.awaited.is_some() {
+                2
+            } else {
+                7
+            }
+    }
+
+    fn open(&mut self, client: usize, action: Action) {
+        let Action {
+            file,
+            share,
+            owner,
+            kind,
+            ..
+        } = action;
+        let reclaim = self.is_reclaim(action);
+        let (claim, denied) = if reclaim {
+            (Claim::Reclaim, Error::ReclaimConflict)
+        } else {
+            (Claim::New, Error::ShareDenied)
+        };
+        let (reference, peer, server) = (&mut self.reference, &self.peers[&client], self.server);
+        let expected = reference
+            .admit(client, reclaim)
+            .and_then(|()| reference.make_way(Some(client), file, share, denied));
+        let result = match action.verb {
+            Verb::Abandon => {
+                let result = peer.request(Via::Open(owner), |caller| {
+                    let admission = server.run(
+                        server
+                            .state
+                            .admit_open(caller.open_owner(owner.as_bytes()), claim),
+                    )?;
+                    let reservation = ready(server.reserve(&admission, file, share))?;
+                    drop(server.state.offer_delegation(
+                        &admission,
+                        &reservation,
+                        kind,
+                        &file.inode,
+                    ));
+                    Err::<(), _>(Error::NoEnt)
+                });
+                return assert_eq!(result, expected.and(Err(Error::NoEnt)));
+            }
+            Verb::OpenDelegated => peer
+                .open_delegated(owner, (file, share, claim), kind)
+                .map(|(open, delegation)| (open, delegation.ok())),
+            _ => peer.open_with(owner, (file, share, claim), |_, _| None),
+        };
+        assert_eq!(result.map(drop), expected);
+        self.note(&format!("open {claim:?} {expected:?}"));
+        let Ok((stateid, delegation)) = result else {
+            return;
+        };
+        let key = (client, owner, file);
+        let mut total = share;
+        if let Some(&(before, held)) = self.reference.opens.get(&key) {
+            assert_eq!(stateid, next(before));
+            total = Share::new(held.access | share.access, held.deny | share.deny);
+        }
+        self.reference.opens.insert(key, (stateid, total));
+        self.granted(client, stateid, file);
+        if let Some(stateid) = delegation {
+            let reference = &mut self.reference;
+            let opens = reference
+                .opens
+                .iter()
+                .map(|(key, it)| (key.0, key.2, usage(it.1)));
+            let others = reference
+                .delegations
+                .iter()
+                .map(|(key, it)| (key.0, key.1, it.kind));
+            assert!(
+                !opens
+                    .chain(others)
+                    .any(|it| it.0 != client && it.1 == file && exclude(it.2, kind))
+            );
+            let recalled = reclaim.then_some((reference.now, reference.now));
+            assert!(
+                reference
+                    .delegations
+                    .insert(
+                        (client, file),
+                        Delegation {
+                            stateid,
+                            kind,
+                            recalled
+                        }
+                    )
+                    .is_none()
+            );
+            self.granted(client, stateid, file);
+            self.note(&format!("delegated {claim:?}"));
+        }
+    }
+
+    fn granted(&mut self, client: usize, stateid: StateId, file: FileKey) {
+        assert!(
+            self.is_on_record(client),
+            "state was granted before its record"
+        );
+        self.history
+            .issued
+            .push((self.peers[&client].id, stateid, file));
+    }
+
+    fn lock(&mut self, open: Holder, action: Action) {
+        let Action { range, kind, .. } = action;
+        let (client, through, file) = open;
+        let holder = (client, action.owner, file);
+        let (open, share) = self.reference.opens[&open];
+        let before = self
+            .reference
+            .lock_stateids
+            .get(&(holder, through))
+            .copied();
+        let locker = before.map_or(
+            Locker::New {
+                open,
+                owner: action.owner.as_bytes(),
+            },
+            Locker::Existing,
+        );
+        let reclaim = self.is_reclaim(action);
+        let blocking = (action.verb == Verb::LockBlocking).then_some(&file.inode);
+        let result = self.peers[&client].lock_as(
+            locker,
+            &LockRequest {
+                file,
+                range,
+                kind,
+                reclaim,
+                blocking,
+            },
+        );
+        let may = kind == LockKind::Read || share.access.contains(Modes::WRITE);
+        if let Err(error) = self
+            .reference
+            .admit(client, reclaim)
+            .and(may.then_some(()).ok_or(Error::OpenMode))
+        {
+            return assert_eq!(result, Err(error));
+        }
+        if reclaim && result == Err(Error::ReclaimConflict) {
+            return assert!(!self.reference.opponents(holder, range, kind).is_empty());
+        }
+        let outcome = result.unwrap();
+        self.judge(holder, action, outcome.as_ref().err());
+        self.note(&format!(
+            "lock reclaim={reclaim} granted={}",
+            outcome.is_ok()
+        ));
+        let Ok(stateid) = outcome else {
+            return self.waiters.extend(blocking.map(|_| (holder, range)));
+        };
+        assert_eq!(
+            stateid,
+            before.map_or(
+                StateId {
+                    seqid: 1,
+                    ..stateid
+                },
+                next
+            )
+        );
+        self.reference
+            .lock_stateids
+            .insert((holder, through), stateid);
+        self.reference
+            .cells
+            .extend(cells(range).map(|at| ((holder, at), kind)));
+        self.granted(client, stateid, file);
+    }
+
+    /// Checks the answer to a LOCK or a LOCKT, and expires the lapsed clients that it displaced.
+    fn judge(&mut self, holder: Holder, action: Action, conflict: Option<&Conflict>) {
+        let remaining = self.server.state.list_clients(self.server.now());
+        for (client, ..) in self.reference.opponents(holder, action.range, action.kind) {
+            if self.reference.clients.contains_key(&client)
+                && !remaining.iter().any(|it| it.id == self.peers[&client].id)
+            {
+                assert!(
+                    self.reference.has_lapsed(client),
+                    "a live client was expired"
+                );
+                self.reference.remove(client);
+                self.note("displaced");
+            }
+        }
+        let opponents = self.reference.opponents(holder, action.range, action.kind);
+        let Some(conflict) = conflict else {
+            return assert_eq!(opponents, [].into(), "a conflict was missed");
+        };
+        let owner = conflict.owner.as_ref().unwrap();
+        let name = OWNERS
+            .into_iter()
+            .find(|it| *it.as_bytes() == *owner.name)
+            .unwrap();
+        let blamed = (self.index_of(owner.client), name, holder.2);
+        assert!(exclude(conflict.kind, action.kind) && blamed != holder);
+        assert!(
+            conflict.range.first() <= action.range.last()
+                && action.range.first() <= conflict.range.last()
+        );
+        if opponents.is_empty() {
+            assert!(
+                self.waiters.contains(&(blamed, conflict.range)),
+                "denied for nothing"
+            );
+            self.note("gave way to a waiter");
+        } else {
+            assert!(
+                self.reference
+                    .locks()
+                    .contains(&(blamed, conflict.range, conflict.kind))
+            );
+            assert!(
+                !self.reference.has_lapsed(blamed.0),
+                "denied for a lapsed client"
+            );
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Drives the manager and a [`Reference`] through the same steps, and compares them after each.
+//! The fuzz target `state` includes this module too.
+
+mod actions;
+mod blunders;
+mod compare;
+mod reference;
+mod step;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use reference::{Holder, Reference};
+use step::CLIENTS;
+pub use step::{Encoded, Step};
+
+use crate::fixture::*;
+
+/// One run of the server, from a start to a crash.
+struct World<'a> {
+    server: &'a Server,
+    reference: Reference,
+    /// Each client's latest incarnation, which may have expired.
+    peers: BTreeMap<usize, Peer<'a>>,
+    /// Who has asked to wait for a lock, and so may be in line for it.
+    waiters: Vec<(Holder, Range)>,
+    history: &'a mut History,
+}
+
+/// What outlasts a restart.
+#[derive(Default)]
+pub struct History {
+    /// Every stateid so far, with its client and file.
+    issued: Vec<(ClientId, StateId, FileKey)>,
+    /// The outcomes that have occurred.
+    pub seen: BTreeSet<String>,
+}
+
+/// Panics if the manager goes wrong.
+pub fn check(steps: &[Step]) -> History {
+    let mut history = History::default();
+    let mut server = Server::durable();
+    let mut runs = steps.split(|step| matches!(step, Step::Restart)).peekable();
+    while let Some(steps) = runs.next() {
+        let mut world = World::start(&server, &mut history);
+        steps.iter().for_each(|&step| world.take(step));
+        if runs.peek().is_none() {
+            world.take(Step::Pass {
+                seconds: DAY + LEASE + 1,
+                renewing: 0,
+            });
+            server.assert_empty();
+            assert_eq!(server.on_record(), [""; 0]);
+        }
+        let (next, token) = (server.restart(), server.token.clone());
+        server = next;
+        assert_eq!(
+            std::sync::Arc::strong_count(&token),
+            1,
+            "state outlives its manager"
+        );
+    }
+    history
+}
+
+impl<'a> World<'a> {
+    fn start(server: &'a Server, history: &'a mut History) -> Self {
+        let mut world = Self {
+            server,
+            reference: Reference::default(),
+            peers: BTreeMap::new(),
+            waiters: Vec::new(),
+            history,
+        };
+        let known: BTreeSet<_> = (0..CLIENTS.len())
+            .filter(|&it| world.is_on_record(it))
+            .collect();
+        world.reference.awaited = (!known.is_empty()).then_some(known);
+        world
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Act(client, action) => {
+                if !self.renew(client) {
+                    self.connect(client);
+                }
+                self.act(client, action);
+            }
+            Step::Pass { seconds, renewing } => {
+                self.server.advance(seconds);
+                self.reference.now += seconds;
+                for client in (0..CLIENTS.len()).filter(|client| renewing >> client & 1 == 1) {
+                    self.renew(client);
+                }
+            }
+            Step::MemoryRunsShort => self.tick(true),
+            Step::Evict(client) => {
+                if let Some(peer) = self.peers.get(&client) {
+                    let result = self
+                        .server
+                        .run(self.server.state.evict(peer.id, self.server.now()));
+                    assert_eq!(result.is_ok(), self.reference.clients.contains_key(&client));
+                    self.reference.remove(client);
+                }
+            }
+            Step::Reboot(client) => self.connect(client),
+            Step::Restart => unreachable!("a restart ends the run"),
+        }
+        self.tick(false);
+        self.compare();
+    }
+
+    /// Says whether the client still has a lease to renew.
+    fn renew(&mut self, client: usize) -> bool {
+        let Some(peer) = self.peers.get(&client) else {
+            return false;
+        };
+        let Some(known) = self.reference.clients.get_mut(&client) else {
+            assert!(matches!(
+                peer.renew(),
+                Err(Error::Expired | Error::BadSession)
+            ));
+            return false;
+        };
+        assert_eq!(peer.renew(), Ok(0));
+        known.renewed = self.reference.now;
+        true
+    }
+
+    fn connect(&mut self, client: usize) {
+        let (name, minor) = CLIENTS[client];
+        // The verifier must differ from that of the client's last incarnation.
+        let verifier = Verifier((self.peers.get(&client).map_or(0, |old| old.id.0)).to_be_bytes());
+        let peer = self.server.connect(
+            minor,
+            ClientOwner {
+                name: name.as_bytes(),
+                verifier,
+            },
+            1,
+        );
+        self.reference.remove(client);
+        self.reference.connect(client);
+        if peer.v41.is_some() && !self.reference.clients[&client].may_reclaim {
+            peer.complete().unwrap();
+            self.reference.complete(client);
+        }
+        self.peers.insert(client, peer);
+        self.tick(false);
+    }
+
+    /// Lets both sides do all that is due.
+    fn tick(&mut self, memory_is_short: bool) {
+        self.server.state.set_memory_pressure(memory_is_short);
+        self.server.pass(0);
+        self.server.pass(0);
+        self.server.state.set_memory_pressure(false);
+        self.reference.tick(memory_is_short);
+        if self.acknowledge_revocations() {
+            self.server.pass(0);
+        }
+    }
+
+    fn acknowledge_revocations(&mut self) -> bool {
+        let mut revoked = self.reference.delegations.clone();
+        revoked.retain(|&(client, _), held| {
+            let is_revoked = !self.server.state.is_outstanding(held.stateid);
+            let (earliest, latest) = held
+                .recalled
+                .unwrap_or((self.reference.now, self.reference.now));
+            if is_revoked {
+                assert!(earliest + LEASE < self.reference.now, "revoked early");
+                assert!(
+                    !self.is_on_record(client),
+                    "a revoked delegation could be reclaimed"
+                );
+            } else {
+                assert!(self.reference.now <= latest + LEASE, "not revoked");
+            }
+            is_revoked
+        });
+        for (&(client, file), held) in &revoked {
+            let peer = &self.peers[&client];
+            assert!(peer.give_back(held.stateid, file).is_err());
+            if peer.v41.is_some() {
+                peer.free(held.stateid, "").unwrap();
+            }
+            self.reference.delegations.remove(&(client, file));
+            self.reference.clients.get_mut(&client).unwrap().renewed = self.reference.now;
+            self.note("revoked");
+        }
+        !revoked.is_empty()
+    }
+
+    fn is_on_record(&self, client: usize) -> bool {
+        self.server
+            .on_record()
+            .iter()
+            .any(|name| name == CLIENTS[client].0)
+    }
+
+    fn note(&mut self, outcome: &str) {
+        self.history.seen.insert(outcome.into());
+    }
+}

@@ -1,0 +1,47 @@
+//! Random runs of the [model](crate::model).
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use proptest::prelude::{Strategy, any};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::model::{self, Encoded, Step};
+
+#[test]
+fn random_runs_agree_with_the_reference_and_leave_nothing() {
+    let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|it| it == "1");
+    let mut runner = TestRunner::new(Config {
+        cases: if is_full { 2000 } else { 100 },
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let steps = proptest::collection::vec(any::<Encoded>().prop_map(Step::decode), 0..160);
+    let seen = RefCell::new(BTreeSet::new());
+    let result = runner.run(&steps, |steps| {
+        let history = model::check(&steps);
+        seen.borrow_mut().extend(history.seen);
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+    // Agreement would mean little if the runs never got this far.
+    for outcome in [
+        "open New Err(Delay)",
+        "open New Err(ShareDenied)",
+        "open Reclaim Ok(())",
+        "open Reclaim Err(ReclaimBad)",
+        "lock reclaim=true granted=true",
+        "lock reclaim=false granted=false",
+        "delegated New",
+        "delegated Reclaim",
+        "displaced",
+        "gave way to a waiter",
+        "revoked",
+    ] {
+        assert!(
+            seen.borrow().contains(outcome),
+            "no run reached {outcome:?}"
+        );
+    }
+}
