@@ -2,7 +2,7 @@
 
 use super::World;
 use super::reference::{Delegation, Holder, cells, exclude, usage};
-use super::step::{Action, OWNERS, Verb};
+use super::step::{Action, Verb};
 use crate::fixture::*;
 
 pub fn choose<T>(all: impl Iterator<Item = T>, pick: usize) -> Option<T> {
@@ -11,7 +11,7 @@ pub fn choose<T>(all: impl Iterator<Item = T>, pick: usize) -> Option<T> {
         .map(|index| all.swap_remove(index))
 }
 
-fn next(stateid: StateId) -> StateId {
+pub fn next(stateid: StateId) -> StateId {
     StateId {
         seqid: stateid.seqid + 1,
         ..stateid
@@ -108,7 +108,7 @@ impl World<'_> {
         }
     }
 
-    fn is_reclaim(&self, action: Action) -> bool {
+    pub(super) fn is_reclaim(&self, action: Action) -> bool {
         action.reclaim
             >= if self.reference.awaited.is_some() {
                 2
@@ -206,7 +206,7 @@ impl World<'_> {
         }
     }
 
-    fn granted(&mut self, client: usize, stateid: StateId, file: FileKey) {
+    pub(super) fn granted(&mut self, client: usize, stateid: StateId, file: FileKey) {
         assert!(
             self.is_on_record(client),
             "state was granted before its record"
@@ -214,122 +214,5 @@ impl World<'_> {
         self.history
             .issued
             .push((self.peers[&client].id, stateid, file));
-    }
-
-    fn lock(&mut self, open: Holder, action: Action) {
-        let Action { range, kind, .. } = action;
-        let (client, through, file) = open;
-        let holder = (client, action.owner, file);
-        let (open, share) = self.reference.opens[&open];
-        let before = self
-            .reference
-            .lock_stateids
-            .get(&(holder, through))
-            .copied();
-        let locker = before.map_or(
-            Locker::New {
-                open,
-                owner: action.owner.as_bytes(),
-            },
-            Locker::Existing,
-        );
-        let reclaim = self.is_reclaim(action);
-        let blocking = (action.verb == Verb::LockBlocking).then_some(&file.inode);
-        let result = self.peers[&client].lock_as(
-            locker,
-            &LockRequest {
-                file,
-                range,
-                kind,
-                reclaim,
-                blocking,
-            },
-        );
-        let may = kind == LockKind::Read || share.access.contains(Modes::WRITE);
-        if let Err(error) = self
-            .reference
-            .admit(client, reclaim)
-            .and(may.then_some(()).ok_or(Error::OpenMode))
-        {
-            return assert_eq!(result, Err(error));
-        }
-        if reclaim && result == Err(Error::ReclaimConflict) {
-            return assert!(!self.reference.opponents(holder, range, kind).is_empty());
-        }
-        let outcome = result.unwrap();
-        self.judge(holder, action, outcome.as_ref().err());
-        self.note(&format!(
-            "lock reclaim={reclaim} granted={}",
-            outcome.is_ok()
-        ));
-        let Ok(stateid) = outcome else {
-            return self.waiters.extend(blocking.map(|_| (holder, range)));
-        };
-        assert_eq!(
-            stateid,
-            before.map_or(
-                StateId {
-                    seqid: 1,
-                    ..stateid
-                },
-                next
-            )
-        );
-        self.reference
-            .lock_stateids
-            .insert((holder, through), stateid);
-        self.reference
-            .cells
-            .extend(cells(range).map(|at| ((holder, at), kind)));
-        self.granted(client, stateid, file);
-    }
-
-    /// Checks the answer to a LOCK or a LOCKT, and expires the lapsed clients that it displaced.
-    fn judge(&mut self, holder: Holder, action: Action, conflict: Option<&Conflict>) {
-        let remaining = self.server.state.list_clients(self.server.now());
-        for (client, ..) in self.reference.opponents(holder, action.range, action.kind) {
-            if self.reference.clients.contains_key(&client)
-                && !remaining.iter().any(|it| it.id == self.peers[&client].id)
-            {
-                assert!(
-                    self.reference.has_lapsed(client),
-                    "a live client was expired"
-                );
-                self.reference.remove(client);
-                self.note("displaced");
-            }
-        }
-        let opponents = self.reference.opponents(holder, action.range, action.kind);
-        let Some(conflict) = conflict else {
-            return assert_eq!(opponents, [].into(), "a conflict was missed");
-        };
-        let owner = conflict.owner.as_ref().unwrap();
-        let name = OWNERS
-            .into_iter()
-            .find(|it| *it.as_bytes() == *owner.name)
-            .unwrap();
-        let blamed = (self.index_of(owner.client), name, holder.2);
-        assert!(exclude(conflict.kind, action.kind) && blamed != holder);
-        assert!(
-            conflict.range.first() <= action.range.last()
-                && action.range.first() <= conflict.range.last()
-        );
-        if opponents.is_empty() {
-            assert!(
-                self.waiters.contains(&(blamed, conflict.range)),
-                "denied for nothing"
-            );
-            self.note("gave way to a waiter");
-        } else {
-            assert!(
-                self.reference
-                    .locks()
-                    .contains(&(blamed, conflict.range, conflict.kind))
-            );
-            assert!(
-                !self.reference.has_lapsed(blamed.0),
-                "denied for a lapsed client"
-            );
-        }
     }
 }

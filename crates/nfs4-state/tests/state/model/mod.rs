@@ -4,6 +4,7 @@
 mod actions;
 mod blunders;
 mod compare;
+mod locking;
 mod reference;
 mod step;
 
