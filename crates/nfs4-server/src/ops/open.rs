@@ -213,38 +213,25 @@ impl Compound<'_> {
             return Err(Status::INVAL.into());
         }
         let (caller, directory) = self.current_on_worker().await?;
-        let found = if mode == CreateMode::Unchecked && caller.options().read_only {
-            // `open(O_CREAT)` of a file that exists changes nothing.
-            self.find_file(name)
-                .await
-                .map_err(|failure| match failure.status {
-                    Status::NOENT => Status::ROFS.into(),
-                    _ => failure,
-                })?
-        } else {
-            let created =
-                self.exports
-                    .create_file(caller, &directory, Name::new(name)?, mode, &new)?;
-            let times = if is_exclusive {
-                VERIFIER_TIMES
-            } else {
-                Bitmap::EMPTY
-            };
-            Found {
-                is_new: created.is_new,
-                change_info: change_info(created.directory_change),
-                attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,
-                flush: created.flush,
-                ..Found::existing(created.node)
-            }
-        };
-        let must_truncate = !found.is_new && new.size == Some(0);
+        let created = self
+            .exports
+            .create_file(caller, &directory, Name::new(name)?, mode, &new)?;
+        let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
             return Err(Status::INVAL.into());
         }
+        let times = if is_exclusive {
+            VERIFIER_TIMES
+        } else {
+            Bitmap::EMPTY
+        };
         Ok(Found {
+            node: created.node,
+            is_new: created.is_new,
             must_truncate,
-            ..found
+            change_info: change_info(created.directory_change),
+            attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,
+            flush: created.flush,
         })
     }
 
