@@ -29,12 +29,32 @@ impl Target {
         )
     }
 
-    /// Puts the current stateid in place of the special one that stands for it.
+    /// Puts the current stateid in place of the special one that stands for it, with a seqid of
+    /// zero: another request may have moved the seqid on (RFC 8881 section 8.2.3).
     pub(crate) fn stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
         match host::from_wire(given) {
-            StateId::CURRENT if minor > 0 => Ok(self.stateid.ok_or(Status::BAD_STATEID)?),
+            StateId::CURRENT if minor > 0 => Ok(StateId {
+                seqid: 0,
+                ..self.current_stateid()?
+            }),
             given => Ok(given),
         }
+    }
+
+    /// The same for CLOSE and OPEN_DOWNGRADE, which must not undo an OPEN that they have not seen.
+    pub(crate) fn exact_stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
+        match host::from_wire(given) {
+            StateId::CURRENT if minor > 0 => self.current_stateid(),
+            given => Ok(given),
+        }
+    }
+
+    fn current_stateid(&self) -> Outcome<StateId> {
+        let is_ordinary = |it: &StateId| it.other != StateId::ANONYMOUS.other;
+        Ok(self
+            .stateid
+            .filter(is_ordinary)
+            .ok_or(Status::BAD_STATEID)?)
     }
 }
 

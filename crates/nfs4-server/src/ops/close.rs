@@ -7,9 +7,10 @@ use crate::compound::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn close(&mut self, args: CloseArgs) -> Outcome {
-        let Some(stateid) = self.begin_change(args.stateid, args.seqid).await? else {
+        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
+        if !self.begin_change(stateid, args.seqid).await? {
             return Ok(());
-        };
+        }
         let closed = self
             .state
             .close(self.state_caller()?, stateid, self.current()?.key())
@@ -20,9 +21,10 @@ impl Compound<'_> {
 
     pub(crate) async fn open_confirm(&mut self, args: OpenConfirmArgs) -> Outcome {
         self.node(self.current()?).await?.require_regular()?;
-        let Some(stateid) = self.begin_change(args.stateid, args.seqid).await? else {
+        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
+        if !self.begin_change(stateid, args.seqid).await? {
             return Ok(());
-        };
+        }
         let turn = self.turn.as_ref().ok_or(Status::NOTSUPP)?;
         let confirmed = self
             .state
@@ -33,9 +35,10 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {
-        let Some(stateid) = self.begin_change(args.stateid, args.seqid).await? else {
+        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
+        if !self.begin_change(stateid, args.seqid).await? {
             return Ok(());
-        };
+        }
         let share = self.share(args.share_access, args.share_deny)?;
         let (holder, file) = (self.state_caller()?, self.current()?.key());
         let downgraded = self
@@ -46,17 +49,12 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// The stateid to change, after waiting for its owner's turn in 4.0. `None` for a retry.
-    pub(super) async fn begin_change(
-        &mut self,
-        stateid: nfs4_wire::StateId,
-        seqid: u32,
-    ) -> Outcome<Option<StateId>> {
-        let stateid = self.stateid(stateid)?;
+    /// In 4.0, waits for the turn of the stateid's owner. Returns false for a retry.
+    pub(super) async fn begin_change(&mut self, stateid: StateId, seqid: u32) -> Outcome<bool> {
         if self.minor() > 0 {
-            return Ok(Some(stateid));
+            return Ok(true);
         }
         let begun = self.state.begin_stateid(stateid, seqid, self.now).await?;
-        Ok(self.take_turn(begun).then_some(stateid))
+        Ok(self.take_turn(begun))
     }
 }

@@ -19,9 +19,10 @@ impl Compound<'_> {
             nfs4_wire::Locker::New(new) => (new.open_stateid, new.open_seqid),
             nfs4_wire::Locker::Existing(known) => (known.lock_stateid, known.lock_seqid),
         };
-        let Some(stateid) = self.begin_change(stateid, seqid).await? else {
+        let stateid = self.stateid(stateid)?;
+        if !self.begin_change(stateid, seqid).await? {
             return Ok(());
-        };
+        }
         let locker = match &args.locker {
             nfs4_wire::Locker::New(new) => {
                 if let Some(turn) = &mut self.turn {
@@ -133,9 +134,10 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
-        let Some(stateid) = self.begin_change(args.stateid, args.seqid).await? else {
+        let stateid = self.stateid(args.stateid)?;
+        if !self.begin_change(stateid, args.seqid).await? {
             return Ok(());
-        };
+        }
         let range = Range::new(args.offset, args.length)?;
         let unlocked =
             self.state
