@@ -20,11 +20,11 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn open_confirm(&mut self, args: OpenConfirmArgs) -> Outcome {
-        self.node(self.current()?).await?.require_regular()?;
         let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
         if !self.begin_change(stateid, args.seqid).await? {
             return Ok(());
         }
+        self.node(self.current()?).await?.require_regular()?;
         let turn = self.turn.as_ref().ok_or(Status::NOTSUPP)?;
         let confirmed = self
             .state
