@@ -124,13 +124,22 @@ impl<'a> Compound<'a> {
         let status = match outcome.and_then(|()| Ok(self.require_room(0)?)) {
             Ok(()) => Status::OK,
             Err(failure) => {
-                let failure = failure.of(opcode, self.minor());
-                self.reply.truncate(start);
-                self.reply.put(&failure);
-                failure.status
+                let status = self.put_failure(failure, opcode, start);
+                match self.check_size_of_failure() {
+                    Ok(()) => status,
+                    Err(too_big) => self.put_failure(too_big.into(), opcode, start),
+                }
             }
         };
         self.finish_turn(opcode, status, start)
+    }
+
+    /// Replaces the result that begins at `start`.
+    fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
+        let failure = failure.of(opcode, self.minor());
+        self.reply.truncate(start);
+        self.reply.put(&failure);
+        failure.status
     }
 }
 

@@ -100,11 +100,7 @@ impl Compound<'_> {
                 self.reply.put_fixed(result);
                 kept.status
             }
-            Err(failure) => {
-                let failure = failure.of(opcode, self.minor());
-                self.reply.put(&failure);
-                failure.status
-            }
+            Err(failure) => self.put_failure(failure, opcode, start),
         }
     }
 

@@ -55,16 +55,35 @@ impl Compound<'_> {
         }
     }
 
+    /// Where the running operation's result must end, so that the next one can still be refused
+    /// within the limit (RFC 8881 section 2.10.6.4).
+    fn end_of_room(&self) -> usize {
+        let refusal = match self.next_opcode() {
+            None => 0,
+            Some(OpCode::SETATTR) => 12,
+            Some(_) => 8,
+        };
+        (self.reply_limit().0 + MARK_SIZE).saturating_sub(refusal)
+    }
+
     /// How many more bytes fit in the reply.
     pub(crate) fn room(&self) -> usize {
-        (self.reply_limit().0 + MARK_SIZE).saturating_sub(self.reply.position())
+        self.end_of_room().saturating_sub(self.reply.position())
+    }
+
+    /// Nothing follows a failure, so it may take all that is left.
+    pub(super) fn check_size_of_failure(&self) -> Result<(), Status> {
+        let (limit, status) = self.reply_limit();
+        (self.reply.position() <= limit + MARK_SIZE)
+            .then_some(())
+            .ok_or(status)
     }
 
     pub(crate) fn require_room(&self, bytes: usize) -> Result<(), Status> {
-        let (limit, status) = self.reply_limit();
+        let (_, status) = self.reply_limit();
         // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
         let is_sequence = self.started == 1 && self.slot.is_some();
-        let fits = self.reply.position() + bytes <= limit + MARK_SIZE;
+        let fits = self.reply.position() + bytes <= self.end_of_room();
         (fits || is_sequence).then_some(()).ok_or(status)
     }
 
