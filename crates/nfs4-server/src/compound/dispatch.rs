@@ -1,6 +1,6 @@
 //! Which method serves which operation.
 
-use nfs4_wire::{Op, Status};
+use nfs4_wire::{Op, OpCode, Status};
 
 use super::{Compound, Outcome};
 
@@ -56,6 +56,8 @@ impl Compound<'_> {
             Op::TestStateId(args) => self.test_stateid(&args),
             Op::Verify(args) => self.verify(args).await,
             Op::Write(args) => self.write(args).await,
+            // No client can have chosen SP4_SSV (RFC 8881 section 18.47.3).
+            _ if op.opcode() == OpCode::SET_SSV => Err(Status::INVAL.into()),
             _ => Err(Status::NOTSUPP.into()),
         }
     }

@@ -21,6 +21,11 @@ impl Failure {
     /// The result to send, in the terms of the minor version.
     pub(super) fn of(self, opcode: OpCode, minor: u32) -> OpFailure {
         let status = match (self.status, opcode) {
+            // Neither RFC lists PERM for these. The kernel gives it for a sticky directory, a
+            // protected link or an immutable file.
+            (Status::PERM, OpCode::REMOVE | OpCode::RENAME | OpCode::LINK | OpCode::WRITE) => {
+                Status::ACCESS
+            }
             (status, _) if minor > 0 => status,
             // RFC 7530 section 16.16.6.
             (Status::WRONG_TYPE, OpCode::OPEN) => Status::SYMLINK,

@@ -11,6 +11,11 @@ use nfs4_wire::{
 use crate::compound::{Compound, Outcome};
 use crate::host::{self, Delegated, Host};
 
+/// What a client can say about delegations from 4.1 on.
+pub(super) const WISHES: u32 = share_access::WANT_DELEG_MASK
+    | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
+    | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
+
 impl Compound<'_> {
     pub(crate) fn delegreturn(&mut self, args: &DelegReturnArgs) -> Outcome {
         let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
@@ -39,8 +44,8 @@ impl Compound<'_> {
             },
         };
         // A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
-        match want {
-            share_access::WANT_NO_PREFERENCE => Delegation::None,
+        match args.share_access & WISHES {
+            0 => Delegation::None,
             _ => Delegation::NoneExt(why_not),
         }
     }

@@ -6,6 +6,7 @@ use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{Bitmap, ChangeInfo, CreateHow, Fattr, OpenArgs, OpenClaim, Status, attr};
 
 use super::change_info;
+use super::delegation::WISHES;
 use crate::attributes;
 use crate::compound::{Compound, Outcome, Patience};
 use crate::host::{self, Host};
@@ -137,9 +138,6 @@ impl Compound<'_> {
 
     /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
     pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
-        const WISHES: u32 = share_access::WANT_DELEG_MASK
-            | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
-            | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
         let wishes = match self.minor() {
             0 => 0,
             1 => WISHES,
