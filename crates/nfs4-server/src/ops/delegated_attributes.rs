@@ -56,7 +56,8 @@ impl Compound<'_> {
         let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
         let seen = match self.service.runtime.spawn(call).await {
             Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
-                Attributes::from_fattr(&result.attrs).ok()
+                let seen = Attributes::from_fattr(&result.attrs).ok();
+                seen.filter(|seen| times(seen).is_ok())
             }
             _ => None,
         };
