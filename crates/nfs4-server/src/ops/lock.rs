@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use nfs4_export::Node;
 use nfs4_state::{
-    ClientId, Error, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId,
+    ClientId, Error, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId, Turn,
 };
 use nfs4_wire::{
     FailureDetail, LockArgs, LockDenied, LockTArgs, LockType, LockUArgs, ReleaseLockOwnerArgs,
@@ -58,7 +58,9 @@ impl Compound<'_> {
                 Ok(Locked::Granted(stateid)) => break stateid,
                 Ok(Locked::Denied(denied)) => {
                     // 4.0 cannot be notified, and would sleep for a second or more.
-                    let may_hold = self.minor() == 0 && request.blocking.is_some();
+                    let may_hold = self.minor() == 0
+                        && request.blocking.is_some()
+                        && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
                     if !may_hold
                         || self
                             .hold(&mut patience, denied.worth_retrying())
@@ -75,6 +77,13 @@ impl Compound<'_> {
         };
         self.put_stateid(granted);
         Ok(())
+    }
+
+    /// A new lock owner waits in its open owner's turn. Linux gives all of a user's processes one
+    /// open owner, so the holder could open and close nothing meanwhile.
+    fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
+        let own = self.turn.as_ref().map(Turn::client_id);
+        matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
     /// Opens the descriptor that carries the file's locks for local programs to see.
