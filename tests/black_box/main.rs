@@ -2,6 +2,7 @@
 
 mod attributes;
 mod command_line;
+mod conformance;
 mod duplicate_requests;
 mod entries;
 mod export_options;

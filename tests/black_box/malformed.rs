@@ -18,7 +18,10 @@ in_every_minor!(
     damaged_operations_are_answered,
 );
 
-with_sessions!(an_operation_that_is_not_offered_is_notsupp,);
+with_sessions!(
+    an_operation_that_is_not_offered_is_notsupp,
+    set_ssv_without_an_ssv_is_inval,
+);
 
 async fn connected() -> Result<(Server, Connection)> {
     let server = Server::start();
@@ -239,6 +242,13 @@ async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
             (opcode, Status::NOTSUPP)
         );
     }
+    Ok(())
+}
+
+async fn set_ssv_without_an_ssv_is_inval(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let failure = failure_of(&scene.client, 1, &[OpCode::SET_SSV.0, 0, 0]).await?;
+    assert_eq!(failure, (OpCode::SET_SSV, Status::INVAL));
     Ok(())
 }
 

@@ -1,0 +1,162 @@
+//! Rules of the RFCs that everyday clients seldom exercise.
+
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
+use nfs4_tests::{Scene, Setup, with_sessions};
+use nfs4_wire::flags::{open_result, share_access};
+use nfs4_wire::{
+    CloseArgs, CompoundResult, Delegation, LockTArgs, LockType, Op, OpenClaim, OpenConfirmArgs,
+    StateId, Status, Writer,
+};
+
+with_sessions!(
+    only_close_minds_the_seqid_of_the_current_stateid,
+    no_reply_outgrows_its_session,
+    any_wish_for_a_delegation_is_given_a_reason,
+);
+
+/// RFC 7530 section 9.1.11.
+#[tokio::test]
+async fn a_reclaim_needs_no_confirming() -> Result<()> {
+    let mut scene = Scene::new(0).await?;
+    scene.open("a", "file", Open::write()).await?;
+    scene.server.restart();
+    let options = scene.client.options().clone().reclaiming();
+    scene.client = Client::connect(scene.server.address(), options).await?;
+    let mut owner = scene.client.open_owner("a");
+    let file = owner.reclaim(&scene.file, Open::write()).await?;
+    assert_eq!(file.result.flags & open_result::CONFIRM, 0);
+    scene.write(&scene.file, file.result.stateid).await?;
+    owner.close(&file).await
+}
+
+/// RFC 7530 section 9.1.7.
+#[tokio::test]
+async fn a_confirm_on_a_directory_uses_up_its_seqid() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    let confirm = OpenConfirmArgs {
+        stateid: file.stateid,
+        seqid: owner.seqid,
+    };
+    assert_eq!(scene.on(&scene.dir, confirm).await.status(), Status::ISDIR);
+    owner.seqid += 1;
+    owner.close(&file).await
+}
+
+/// RFC 8881 section 8.2.3.
+async fn only_close_minds_the_seqid_of_the_current_stateid(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let open = || {
+        Op::from(
+            scene
+                .client
+                .open_owner("a")
+                .open_args(OpenClaim::Fh, Open::read()),
+        )
+    };
+    let superseded = [
+        op::put_fh(&scene.file),
+        open(),
+        Op::SaveFh,
+        open(),
+        Op::RestoreFh,
+    ];
+    let close = CloseArgs {
+        seqid: 0,
+        stateid: StateId::CURRENT,
+    };
+    for (last, expected) in [
+        (op::read(StateId::CURRENT, 0, 1), Status::OK),
+        (close.into(), Status::OLD_STATEID),
+    ] {
+        let ops = [&superseded[..], &[last]].concat();
+        assert_eq!(scene.client.run(ops).await.status(), expected);
+    }
+    Ok(())
+}
+
+/// RFC 8881 section 8.2.3, and RFC 9754, whose OPEN may answer with the anonymous stateid.
+#[tokio::test]
+async fn a_special_stateid_is_never_the_current_one() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let options = ClientOptions::minor(2).with_callbacks();
+    let client = Client::connect(scene.server.address(), options).await?;
+    let how = Open::new(share_access::READ | share_access::WANT_OPEN_XOR_DELEGATION);
+    let open = client.open_owner("a").open_args(OpenClaim::Fh, how);
+    let ops = [
+        op::put_fh(&scene.file),
+        open.into(),
+        op::read(StateId::CURRENT, 0, 1),
+    ];
+    assert_eq!(client.run(ops).await.status(), Status::BAD_STATEID);
+    Ok(())
+}
+
+/// RFC 8881 section 2.10.6.4.
+async fn no_reply_outgrows_its_session(minor: u32) -> Result<()> {
+    const LIMIT: u32 = 1024;
+    const RPC_HEADER: usize = 24;
+    const SEQUENCE_RESULT: usize = 44;
+    let size = |result: &CompoundResult| {
+        let mut encoded = Writer::new();
+        encoded.put(result);
+        RPC_HEADER + SEQUENCE_RESULT + encoded.position()
+    };
+    let scene = Scene::new(minor).await?;
+    scene.server.write_file("file", [0; LIMIT as usize]);
+    let (mut opener, file) = scene.open("a", "file", Open::read_write()).await?;
+    let mut holder = scene.client.lock_owner(vec![b'x'; 64]);
+    holder
+        .lock(&mut opener, &file, LockType::Write, 0, 1)
+        .await?;
+
+    let mut options = ClientOptions::minor(minor);
+    options.fore_channel.max_response_size = LIMIT;
+    let client = Client::connect(scene.server.address(), options).await?;
+    let denied = LockTArgs {
+        lock_type: LockType::Write,
+        offset: 0,
+        length: 1,
+        owner: client.state_owner("b"),
+    };
+    let setattr = op::setattr(StateId::ANONYMOUS, &Default::default());
+    for last in [Op::GetFh, setattr, denied.into()] {
+        let mut largest = 0;
+        for count in (LIMIT - 256..LIMIT).step_by(4) {
+            let read = op::read(StateId::ANONYMOUS, 0, count);
+            let result = client
+                .compound([op::put_fh(&scene.file), read, last.clone()])
+                .await?;
+            largest = largest.max(size(&result));
+        }
+        assert_eq!(largest, LIMIT as usize, "{last:?}");
+    }
+    Ok(())
+}
+
+/// RFC 8881 section 18.16.3.
+async fn any_wish_for_a_delegation_is_given_a_reason(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.open("writer", "file", Open::write()).await?;
+    let how = Open::new(share_access::READ | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL);
+    let (_, file) = scene.open("reader", "file", how).await?;
+    assert!(matches!(file.result.delegation, Delegation::NoneExt(_)));
+    Ok(())
+}
+
+/// RFC 7530 section 13.2 and RFC 8881 section 15.2 list no PERM for these.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_sticky_directory_refuses_with_access() -> Result<()> {
+    for minor in 0..=2 {
+        let scene = Scene::with(Setup::privileged(), minor).await?;
+        scene.server.chmod("", 0o1777);
+        let (user, root) = (scene.client.as_user(1234, 1234), &scene.root);
+        assert_eq!(user.remove(root, "file").await.status(), Status::ACCESS);
+        assert_eq!(
+            user.rename(root, "file", root, "new").await.status(),
+            Status::ACCESS
+        );
+    }
+    Ok(())
+}
