@@ -156,6 +156,21 @@ impl Cache {
         node.status_and_change()
     }
 
+    pub(crate) fn nodes_where(&self, wanted: impl Fn(&Node) -> bool) -> Vec<Node> {
+        let mut found = Vec::new();
+        for shard in &self.shards {
+            found.extend(
+                shard
+                    .read()
+                    .nodes
+                    .values()
+                    .filter(|node| wanted(node))
+                    .cloned(),
+            );
+        }
+        found
+    }
+
     pub(crate) fn open_descriptors(&self) -> usize {
         self.open.load(Relaxed)
     }

@@ -6,12 +6,13 @@ use crate::guard::LazyLookout;
 use crate::handle::{Origin, Signer, identity};
 use crate::locator::NameIndex;
 use crate::node::Found;
+use crate::splice::Pipes;
 use crate::state_dir::StateDir;
 use crate::table::{ExportSpec, Options, Refusal};
 use crate::volume::{Host, Volume};
 use crate::{
-    Caller, Error, FileKey, Handle, Hook, Node, Result, SetupError, WireCredentials, attributes,
-    sys,
+    Caller, Error, FileKey, Handle, Hook, Node, Result, SetupError, Watermarks, WireCredentials,
+    attributes, sys,
 };
 use arc_swap::ArcSwap;
 use rustix::fs::{self, Access, Mode, OFlags};
@@ -44,6 +45,8 @@ pub struct Settings {
     /// How many descriptors to cache. A quarter as many files can be pinned. Each call in progress
     /// and each of up to 32 syncs per file system may use a few more.
     pub descriptor_limit: usize,
+    /// For each file system.
+    pub watermarks: Watermarks,
     /// Whether to use `open_by_handle_at` where the kernel allows it.
     pub open_by_handle: bool,
     pub hook: Option<Arc<dyn Hook>>,
@@ -60,6 +63,7 @@ impl Settings {
             handle_key,
             state_dir: state_dir.into(),
             descriptor_limit: (allowed.unwrap_or(u64::MAX) / 2).min(1 << 18) as usize,
+            watermarks: Watermarks::default(),
             open_by_handle: true,
             hook: None,
             on_disturbance: None,
@@ -109,6 +113,7 @@ pub struct Exports {
     host: Arc<Host>,
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
+    pub(crate) pipes: Arc<Pipes>,
     pub(crate) credentials: ServerCredentials,
     pub(crate) state_dir: StateDir,
     pub(crate) lookout: LazyLookout,
@@ -130,13 +135,15 @@ impl Exports {
             return Err(SetupError::InsideStateDir(path));
         }
         let limit = settings.descriptor_limit.max(FEWEST_DESCRIPTORS);
-        let host = Arc::new(examine_host(limit / 4, settings.hook)?);
+        let host = Arc::new(examine_host(limit / 4, settings.watermarks, settings.hook)?);
         let credentials =
             ServerCredentials::of_this_thread().map_err(lacking("its own credentials"))?;
         let signer = Signer::new(&settings.handle_key);
         let cache = Cache::new(Arc::clone(&host.open_descriptors), limit);
         let (volume, found) =
             open_root(&path, settings.open_by_handle, &host, &signer).map_err(unusable)?;
+        let has_writers = spec.rules.iter().any(|rule| !rule.options.read_only);
+        volume.has_writers.store(has_writers, Ordering::Relaxed);
         let export = Export {
             spec,
             root: cache.adopt(found, &volume),
@@ -147,6 +154,7 @@ impl Exports {
             host,
             signer,
             cache,
+            pipes: Pipes::new(),
             credentials,
             state_dir,
             lookout: LazyLookout::new(settings.on_disturbance),
@@ -299,7 +307,11 @@ fn lacking(what: &'static str) -> impl Fn(Errno) -> SetupError {
     }
 }
 
-fn examine_host(pin_limit: usize, hook: Option<Arc<dyn Hook>>) -> Result<Host, SetupError> {
+fn examine_host(
+    pin_limit: usize,
+    watermarks: Watermarks,
+    hook: Option<Arc<dyn Hook>>,
+) -> Result<Host, SetupError> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let own_descriptors =
         fs::open("/proc/self/fd", flags, Mode::empty()).map_err(lacking("/proc"))?;
@@ -321,6 +333,7 @@ fn examine_host(pin_limit: usize, hook: Option<Arc<dyn Hook>>) -> Result<Host, S
         open_descriptors: Arc::default(),
         pinned_files: AtomicUsize::new(0),
         pin_limit,
+        watermarks,
         write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
         hook,
     })

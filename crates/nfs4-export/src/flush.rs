@@ -101,7 +101,9 @@ impl Flush {
                 .submit((Arc::clone(volume), Arc::clone(&ticket)));
         } else {
             ticket = Ticket::new(changed.len());
-            changed.iter().for_each(|node| enlist(node, &ticket));
+            changed
+                .iter()
+                .for_each(|node| enlist(node, &ticket, &volume.flusher.metadata));
         }
         Self {
             ticket: Some(ticket),
@@ -124,7 +126,7 @@ impl Flush {
     /// Covers a file's contents. `failures` is its count of failed syncs before they were written.
     pub(crate) fn of_data(node: &Node, failures: u64) -> Self {
         let ticket = Ticket::new(1);
-        enlist(node, &ticket);
+        enlist(node, &ticket, &node.volume().flusher.data);
         Self {
             ticket: Some(ticket),
             epilogue: Epilogue::CheckFailures {
@@ -185,6 +187,8 @@ impl fmt::Debug for Flush {
 pub(crate) struct FlushState {
     round: Mutex<Round>,
     unsynced_data: AtomicBool,
+    /// The file's part of the backlog, less what is being synced.
+    unwritten_bytes: AtomicU64,
     creation_is_durable: AtomicBool,
     failures: AtomicU64,
 }
@@ -202,6 +206,14 @@ impl FlushState {
         self.unsynced_data.store(true, SeqCst);
     }
 
+    pub(crate) fn add_unwritten(&self, bytes: u64) {
+        self.unwritten_bytes.fetch_add(bytes, SeqCst);
+    }
+
+    pub(crate) fn unwritten_bytes(&self) -> u64 {
+        self.unwritten_bytes.load(SeqCst)
+    }
+
     pub(crate) fn has_unsynced_data(&self) -> bool {
         self.unsynced_data.load(SeqCst)
     }
@@ -215,20 +227,31 @@ type VolumeJob = (Arc<Volume>, Arc<Ticket>);
 
 /// The threads that sync one file system.
 pub(crate) struct Flusher {
-    files: Arc<Crew<Node>>,
-    /// Apart from the others, so that a create does not queue behind bulk data.
+    data: Arc<Crew<Node>>,
+    /// These two are apart, so that a create does not queue behind bulk data.
+    metadata: Arc<Crew<Node>>,
     whole: Arc<Crew<VolumeJob>>,
 }
 
 impl Flusher {
     pub(crate) fn start() -> io::Result<Self> {
-        let files = Crew::start("nfs4d-fsync", CONCURRENT_SYNCS, serve_file)?;
-        let whole = Crew::start("nfs4d-journal", 1, serve_volume).inspect_err(|_| files.stop())?;
-        Ok(Self { files, whole })
+        let data = Crew::start("nfs4d-fsync", CONCURRENT_SYNCS, serve_file)?;
+        let metadata = Crew::start("nfs4d-fsync", CONCURRENT_SYNCS, serve_file)
+            .inspect_err(|_| data.stop())?;
+        let whole = Crew::start("nfs4d-journal", 1, serve_volume).inspect_err(|_| {
+            data.stop();
+            metadata.stop();
+        })?;
+        Ok(Self {
+            data,
+            metadata,
+            whole,
+        })
     }
 
     pub(crate) fn stop(&self) {
-        self.files.stop();
+        self.data.stop();
+        self.metadata.stop();
         self.whole.stop();
     }
 }
@@ -243,13 +266,13 @@ fn can_be_synced(node: &Node) -> bool {
     matches!(node.file_type(), FileType::Regular | FileType::Directory)
 }
 
-fn enlist(node: &Node, ticket: &Arc<Ticket>) {
+fn enlist(node: &Node, ticket: &Arc<Ticket>, crew: &Arc<Crew<Node>>) {
     let mut round = node.flush_state().round.lock();
     round.waiting.push(Arc::clone(ticket));
     let scheduled = mem::replace(&mut round.scheduled, true);
     drop(round);
     if !scheduled {
-        node.volume().flusher.files.submit(node.clone());
+        crew.submit(node.clone());
     }
 }
 
@@ -257,7 +280,11 @@ fn serve_file(node: Node, queue: &SegQueue<Node>) {
     let state = node.flush_state();
     let waiting = mem::take(&mut state.round.lock().waiting);
     state.unsynced_data.store(false, SeqCst);
+    let bytes = state.unwritten_bytes.swap(0, SeqCst);
     let outcome = record(&node, sync_file(&node));
+    if bytes != 0 {
+        node.volume().backlog.subtract(bytes);
+    }
     let mut round = state.round.lock();
     round.scheduled = !round.waiting.is_empty();
     let again = round.scheduled;

@@ -6,20 +6,23 @@
 //!
 //! # Locks
 //!
-//! None is shared by a whole export. They are taken in this order: a file's right to be opened;
-//! the update locks of up to two directories, by key, or of one file; a file's lease or its
-//! mirrored locks; a shard of the descriptor cache, the index of names, the leases or the watches;
-//! a file's change count, its list of waiting flushes or its ledger of own changes. Only the first
-//! two kinds are held while the disk is waited for, and update locks never during a sync.
+//! None is shared by a whole export. They are taken in this order: a file's right to be opened; a
+//! range of its bytes; the update locks of up to two directories, by key, or of one file; a file's
+//! lease or its mirrored locks; a shard of the descriptor cache, the index of names, the leases or
+//! the watches; a file's change count, its list of waiting flushes or its ledger of own changes.
+//! Only the first three kinds are held while the disk is waited for, a range only by a writer, and
+//! neither a range nor an update lock during a sync.
 
 mod access;
 mod attributes;
+mod backlog;
+mod buffers;
+mod byte_ranges;
 mod cache;
 mod change;
 mod create;
 mod credentials;
 mod crew;
-mod data;
 mod delegated_times;
 mod descriptor;
 mod entries;
@@ -34,19 +37,22 @@ mod locator;
 mod lookup;
 mod name;
 mod node;
+mod read;
 mod readdir;
 mod set_attributes;
+mod splice;
 mod state_dir;
 mod sys;
 pub mod table;
 mod volume;
+mod write;
 
 pub use access::{Intent, Permissions, Rights};
 pub use attributes::{Attributes, Device, FileType, Limits, Time, Usage};
+pub use backlog::Watermarks;
 pub use change::ChangeInfo;
 pub use create::{CreateMode, Created, NewFile};
 pub use credentials::{Caller, WireCredentials};
-pub use data::{Data, Stability, Written};
 pub use entries::{Changed, Renamed, Role};
 pub use error::{Error, Result, SetupError};
 pub use exports::{Abilities, Exports, NotAdmitted, Settings, Wait};
@@ -57,5 +63,8 @@ pub use hook::{Call, Hook};
 pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
 pub use node::{Node, Pin};
+pub use read::Data;
 pub use readdir::Entry;
 pub use set_attributes::{Applied, AttributesSet, NewAttributes, NewTime};
+pub use splice::Spliced;
+pub use write::{Stability, Written};

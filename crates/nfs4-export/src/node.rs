@@ -1,6 +1,7 @@
 //! A file that the server has open.
 
 use crate::attributes::{self, FileType};
+use crate::byte_ranges::ByteRanges;
 use crate::change::{ChangeCount, SETTLED};
 use crate::descriptor::{Descriptor, Descriptors};
 use crate::flush::FlushState;
@@ -44,6 +45,7 @@ struct Inode {
     update: Mutex<()>,
     changes: Mutex<ChangeCount>,
     flush: FlushState,
+    byte_ranges: ByteRanges,
     /// How often the cache has passed over the file since its last use.
     idleness: AtomicU8,
     removed: AtomicBool,
@@ -62,6 +64,7 @@ impl Node {
             update: Mutex::new(()),
             changes: Mutex::new(changes),
             flush: FlushState::default(),
+            byte_ranges: ByteRanges::default(),
             idleness: AtomicU8::new(0),
             removed: AtomicBool::new(false),
             pins: AtomicUsize::new(0),
@@ -123,6 +126,10 @@ impl Node {
 
     pub(crate) fn flush_state(&self) -> &FlushState {
         &self.0.flush
+    }
+
+    pub(crate) fn byte_ranges(&self) -> &ByteRanges {
+        &self.0.byte_ranges
     }
 
     pub(crate) fn lock_for_update(&self) -> MutexGuard<'_, ()> {
@@ -231,6 +238,16 @@ impl Node {
     pub(crate) fn set_mode(&self, mode: Mode) -> rustix::io::Result<()> {
         let (directory, link) = self.proc_link();
         fs::chmodat(directory, link, mode, fs::AtFlags::empty())
+    }
+}
+
+impl Drop for Inode {
+    /// A removed file goes with its data unwritten.
+    fn drop(&mut self) {
+        match self.flush.unwritten_bytes() {
+            0 => {}
+            bytes => self.volume.backlog.subtract(bytes),
+        }
     }
 }
 

@@ -133,6 +133,7 @@ impl Exports {
         let result = self
             .prepare_to_set(caller, node, new, through_open)
             .and_then(|writer| {
+                let _held = new.size.map(|_| node.byte_ranges().write(0..u64::MAX));
                 let _update = node.lock_for_update();
                 let _own = OwnChange::of_attributes(node, new);
                 let result = self

@@ -98,6 +98,34 @@ pub(crate) fn read_appending(
     Ok(read)
 }
 
+/// Brings bytes of a file into the page cache, without the lock that `read` would take.
+pub(crate) fn fault_in(file: BorrowedFd<'_>, offset: u64, count: usize) -> Result<()> {
+    use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+    let start = offset - offset % rustix::param::page_size() as u64;
+    let length = count + (offset - start) as usize;
+    // One request for all the pages, where faults would make one each.
+    rustix::fs::fadvise(
+        file,
+        start,
+        std::num::NonZero::new(length as u64),
+        rustix::fs::Advice::WillNeed,
+    )?;
+    // SAFETY: the mapping is new, and is removed again without ever being read.
+    unsafe {
+        let pages = mm::mmap(
+            std::ptr::null_mut(),
+            length,
+            ProtFlags::READ,
+            MapFlags::SHARED,
+            file,
+            start,
+        )?;
+        let populated = mm::madvise(pages, length, Advice::Random)
+            .and_then(|()| mm::madvise(pages, length, Advice::LinuxPopulateRead));
+        mm::munmap(pages, length).and(populated)
+    }
+}
+
 /// The UUID of an XFS file system, whose `f_fsid` is only its device number.
 pub(crate) fn xfs_uuid(directory: BorrowedFd<'_>) -> Result<[u8; 16]> {
     const XFS_IOC_FSGEOMETRY: libc::Ioctl = libc::_IOR::<[u8; 256]>(b'X' as u32, 126);

@@ -1,5 +1,6 @@
 //! One served file system: its identity, and what it can be trusted to do.
 
+use crate::backlog::{Backlog, Watermarks};
 use crate::flush::Flusher;
 use crate::handle::identity;
 use crate::hook::{Call, Hook};
@@ -11,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// What all file systems of one server share.
 pub(crate) struct Host {
@@ -20,6 +21,7 @@ pub(crate) struct Host {
     pub(crate) open_descriptors: Arc<AtomicUsize>,
     pub(crate) pinned_files: AtomicUsize,
     pub(crate) pin_limit: usize,
+    pub(crate) watermarks: Watermarks,
     pub(crate) write_verifier: AtomicU64,
     pub(crate) hook: Option<Arc<dyn Hook>>,
 }
@@ -64,6 +66,9 @@ pub(crate) struct Volume {
     pub(crate) fine_ctime: bool,
     /// Whether syncing any directory makes all earlier changes of metadata durable.
     pub(crate) one_sync_covers_all: bool,
+    /// Whether any export lets any client change the file system.
+    pub(crate) has_writers: AtomicBool,
+    pub(crate) backlog: Backlog,
     pub(crate) flusher: Flusher,
     pub(crate) host: Arc<Host>,
     family: Family,
@@ -114,6 +119,8 @@ impl Volume {
             one_sync_covers_all: family == Family::Ext4
                 && kernel >= (6, 4)
                 && has_ext4_journal(device),
+            has_writers: AtomicBool::new(true),
+            backlog: Backlog::new(host.watermarks),
             flusher: Flusher::start()?,
             directory,
             host,
@@ -128,6 +135,11 @@ impl Volume {
             return Err(Error::WouldBlock);
         }
         Ok(())
+    }
+
+    /// Whether the kernel keeps writers out of a file for as long as `read` waits for the disk.
+    pub(crate) fn reads_block_writes(&self) -> bool {
+        self.family == Family::Xfs
     }
 
     /// Whether a file starts another mount or a btrfs subvolume, with inode numbers of its own.

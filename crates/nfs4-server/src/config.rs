@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nfs4_export::Watermarks;
 use nfs4_export::table::ExportSpec;
 
 use crate::Instruments;
@@ -16,6 +17,7 @@ pub struct Config {
     pub delegations: bool,
     /// Whether byte-range locks and local `fcntl` locks exclude each other.
     pub local_locks: bool,
+    pub watermarks: Watermarks,
     pub instruments: Instruments,
 }
 
@@ -27,6 +29,7 @@ impl Config {
             lease: Duration::from_secs(90),
             delegations: true,
             local_locks: true,
+            watermarks: Watermarks::default(),
             instruments: Instruments::default(),
         }
     }

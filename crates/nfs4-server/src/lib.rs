@@ -23,7 +23,8 @@ mod transport;
 mod workers;
 
 pub use config::Config;
-pub use instruments::{Instruments, StateGate};
+pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use server::{Server, StartError};
 pub use store::StoreError;
 pub use transport::listen;
+pub use workers::{Job, JobQueue};

@@ -48,6 +48,7 @@ impl Service {
         let store = directory.records()?;
         let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
+        settings.watermarks = config.watermarks;
         settings.hook = config.instruments.file_system.clone();
         settings.on_disturbance = Some(Arc::new(move |file| {
             let _ = disturbed.send(host::file_key(file));
@@ -87,7 +88,10 @@ impl Service {
             write_delegated: InodeFilter::new(),
             records,
             runtime,
-            workers: Workers::new(limits::WORKERS_PER_FILE_SYSTEM),
+            workers: Workers::new(
+                limits::WORKERS_PER_FILE_SYSTEM,
+                config.instruments.job_queue,
+            ),
             state: State::recover(state, previous, now()),
             exports,
             duplicates: DuplicateCache::new(),

@@ -59,6 +59,14 @@ pub struct Serve {
     /// the exported files.
     #[arg(long)]
     pub no_local_locks: bool,
+
+    /// Writers wait once a file system has this much unwritten data
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    pub dirty_high: u32,
+
+    /// They go on once it is down to this much [default: three quarters of --dirty-high]
+    #[arg(long, value_name = "MIB")]
+    pub dirty_low: Option<u32>,
 }
 
 impl Arguments {

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use nfs4_export::Watermarks;
 use nfs4_export::table::{Clients, ExportSpec, Options, Rule};
 use nfs4_server::{Config, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -17,6 +18,7 @@ pub const NFS_PORT: u16 = 2049;
 pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
     let export = export(&arguments)?;
     let dir = export.path.clone();
+    let watermarks = watermarks(&arguments)?;
     let listener = listen(&arguments)?;
     let state_dir = match arguments.state_dir {
         Some(state_dir) => state_dir,
@@ -25,6 +27,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
     let mut config = Config::new(export, state_dir);
     config.lease = Duration::from_secs(arguments.lease.into());
     config.delegations = !arguments.no_delegations;
+    config.watermarks = watermarks;
     config.local_locks = !arguments.no_local_locks;
 
     tracing_subscriber::fmt()
@@ -60,6 +63,18 @@ fn export(arguments: &arguments::Serve) -> anyhow::Result<ExportSpec> {
         export.rules.push(Rule { clients, options });
     }
     Ok(export)
+}
+
+fn watermarks(arguments: &arguments::Serve) -> anyhow::Result<Watermarks> {
+    let bytes = |mebibytes| u64::from(mebibytes) << 20;
+    let high = bytes(arguments.dirty_high);
+    let low = arguments.dirty_low.map_or(high / 4 * 3, bytes);
+    ensure!(
+        low < high,
+        "--dirty-low must be less than --dirty-high, which is {}",
+        arguments.dirty_high
+    );
+    Ok(Watermarks { high, low })
 }
 
 fn listen(arguments: &arguments::Serve) -> anyhow::Result<TcpListener> {

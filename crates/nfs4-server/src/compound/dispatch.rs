@@ -4,11 +4,37 @@ use nfs4_wire::{Op, OpCode, Status};
 
 use super::{Compound, Outcome};
 
-impl Compound<'_> {
+use crate::{Entering, IoOperation};
+
+impl<'a> Compound<'a> {
+    fn gate_before(&self, op: &Op) -> Option<Entering<'a>> {
+        let instruments = &self.service.instruments;
+        let operation = match op {
+            Op::Read(_) => IoOperation::Read,
+            Op::Write(_) => IoOperation::Write,
+            Op::Commit(_) => IoOperation::Commit,
+            _ => {
+                return Some(
+                    instruments
+                        .state_gate
+                        .as_ref()
+                        .filter(|_| changes_state(op))?
+                        .enter(),
+                );
+            }
+        };
+        Some(
+            instruments
+                .io_gate
+                .as_ref()?
+                .enter(operation, self.current.as_ref()?.handle.key()),
+        )
+    }
+
     pub(super) async fn dispatch(&mut self, op: Op) -> Outcome {
-        let _gate = match &self.service.instruments.state_gate {
-            Some(gate) if changes_state(&op) => Some(gate.enter().await),
-            _ => None,
+        let _gate = match self.gate_before(&op) {
+            Some(entering) => Some(entering.await),
+            None => None,
         };
         match op {
             Op::Access(args) => self.access(args).await,

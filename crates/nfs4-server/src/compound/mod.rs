@@ -10,10 +10,10 @@ mod rules;
 use std::panic::AssertUnwindSafe;
 
 use futures_lite::FutureExt;
-use nfs4_export::Exports;
+use nfs4_export::{Exports, Spliced};
 use nfs4_state::{Slot, Time, Turn};
 use nfs4_wire::rpc::{CallHeader, ReplyHeader};
-use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Segments, Status, Writer, record};
+use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Status, Writer, record};
 
 pub(crate) use failure::{Failure, Outcome};
 pub(crate) use files::Target;
@@ -23,7 +23,7 @@ pub(crate) use replay::Retry;
 use crate::host::{Host, State};
 use crate::log_limit::limited;
 use crate::service::{self, Service};
-use crate::transport::Connection;
+use crate::transport::{Connection, Reply};
 use crate::workers::Task;
 
 /// A request in progress. Each operation is a method, in a module of `ops`.
@@ -44,7 +44,10 @@ pub(crate) struct Compound<'a> {
     pub(crate) current: Option<Target>,
     pub(crate) saved: Option<Target>,
     pub(crate) slot: Option<Slot<Host>>,
+    /// Whether the reply is kept for a retry, by the slot or the duplicate-request cache.
     pub(crate) cache_this: bool,
+    /// The data of a last READ, which follows the reply.
+    pub(crate) spliced: Option<Spliced>,
     /// A 4.0 owner's turn, which ends with the running operation.
     pub(crate) turn: Option<Turn<Host>>,
     pub(crate) retry: Option<Retry>,
@@ -73,6 +76,7 @@ impl<'a> Compound<'a> {
             saved: None,
             slot: None,
             cache_this: false,
+            spliced: None,
             turn: None,
             retry: None,
         }
@@ -82,7 +86,7 @@ impl<'a> Compound<'a> {
         self.header.minor
     }
 
-    pub(crate) async fn run(&mut self) -> Segments {
+    pub(crate) async fn run(&mut self) -> Reply {
         self.reply.put(&ReplyHeader::success(self.call.xid));
         let status_at = self.reply.placeholder();
         self.reply.put_opaque(&self.header.tag);
@@ -99,7 +103,7 @@ impl<'a> Compound<'a> {
         self.reply.patch_u32(count_at, self.started);
         let status = self.finish_slot(status, count_at);
         self.reply.patch_u32(status_at, status.0);
-        record::finish(std::mem::take(&mut self.reply))
+        Reply::new(std::mem::take(&mut self.reply), self.spliced.take())
     }
 
     /// Appends the next operation's result, and returns its status.

@@ -1,5 +1,7 @@
 //! WRITE and COMMIT.
 
+use futures_lite::FutureExt;
+use nfs4_export::Node;
 use nfs4_state::Io;
 use nfs4_wire::{CommitArgs, Stability, Status, WriteArgs, WriteResult};
 
@@ -11,6 +13,7 @@ impl Compound<'_> {
         let permit = self
             .permit_io(self.current()?, &node, args.stateid, Io::Write)
             .await?;
+        self.wait_for_room(&node).await?;
         let (stability, committed) = match args.stable {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
@@ -26,6 +29,27 @@ impl Compound<'_> {
             verifier: written.verifier,
         });
         Ok(())
+    }
+
+    /// Holds a writer while its file system has too much unwritten data. With the permit for its
+    /// I/O in hand, its client cannot expire meanwhile.
+    pub(super) async fn wait_for_room(&self, node: &Node) -> Outcome {
+        if !self.exports.is_congested(node) {
+            return Ok(());
+        }
+        let gate = self.service.instruments.io_gate.as_ref();
+        if gate.is_some_and(|gate| gate.rejects_when_congested()) {
+            return Err(Status::DELAY.into());
+        }
+        let room = async {
+            self.exports.wait_for_room(node).await;
+            Ok(())
+        };
+        let hangup = async {
+            self.task.owner.hangup.wait().await;
+            Err(Status::DELAY.into())
+        };
+        hangup.or(room).await
     }
 
     pub(crate) async fn commit(&mut self, args: CommitArgs) -> Outcome {

@@ -8,16 +8,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use nfs4_wire::Segments;
 use nfs4_wire::record::RecordTooLarge;
 use rustix::net::{Shutdown, sockopt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
+use super::hangup::HangupSignal;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{Calls, rpc};
+use super::{Calls, Reply, rpc};
 use crate::limits;
 use crate::log_limit::limited;
 use crate::service::Service;
@@ -25,6 +26,9 @@ use crate::workers::{Owner, Workers};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
+
+/// A connection that is not being read does not otherwise notice that its peer has left.
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Replies that are ready at once go out together, but not later than this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
@@ -34,6 +38,7 @@ pub(crate) struct Connection {
     pub(crate) peer: SocketAddr,
     pub(crate) service: Arc<Service>,
     pub(crate) calls: Arc<Calls>,
+    pub(crate) hangup: HangupSignal,
     socket: OwnedWriteHalf,
     outbox: Outbox,
     requests_in_flight: AtomicUsize,
@@ -69,6 +74,7 @@ impl Connection {
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
             service,
             calls: Arc::default(),
+            hangup: HangupSignal::default(),
             socket,
             outbox: Outbox::default(),
             requests_in_flight: AtomicUsize::new(0),
@@ -82,6 +88,8 @@ impl Connection {
 
     async fn serve(connection: Arc<Self>, receiver: OwnedReadHalf) {
         let Self { id, peer, .. } = *connection;
+        // This future is dropped when the server stops.
+        let _hangup = connection.hangup.raise_on_drop();
         let outcome = tokio::select! {
             outcome = connection.receive(receiver) => outcome,
             Err(error) = connection.send_what_did_not_fit() => Err(error.into()),
@@ -117,6 +125,7 @@ impl Connection {
         }
         // A peer that has only stopped sending still gets its replies, but can answer no call.
         self.calls.close();
+        self.hangup.raise();
         let in_flight = || self.requests_in_flight.load(SeqCst) + self.outbox.unsent_bytes();
         self.pause_until(|| in_flight() == 0).await;
         Ok(())
@@ -156,7 +165,12 @@ impl Connection {
         }
         self.reader_paused.store(true, SeqCst);
         while !condition() {
-            self.progress.notified().await;
+            if timeout(HANGUP_CHECK_INTERVAL, self.progress.notified())
+                .await
+                .is_err()
+            {
+                self.hangup.check(self.socket());
+            }
         }
         self.reader_paused.store(false, SeqCst);
     }
@@ -175,8 +189,10 @@ impl Connection {
     }
 
     /// Sends a record from any thread, without waiting.
-    pub(crate) fn send(&self, record: Segments) {
-        if self.outbox.push(record) && self.outbox.flush(self.socket()).is_err() {
+    pub(crate) fn send(&self, record: impl Into<Reply>) {
+        if self.outbox.push(record.into().into_segments())
+            && self.outbox.flush(self.socket()).is_err()
+        {
             self.broken.notify_one();
         }
         self.note_progress();
@@ -188,7 +204,7 @@ impl Connection {
     }
 
     /// Without a reply the connection closes: a client would otherwise wait forever.
-    pub(super) fn request_ended(&self, bytes: usize, reply: Option<Segments>) {
+    pub(super) fn request_ended(&self, bytes: usize, reply: Option<Reply>) {
         match reply {
             Some(reply) => self.send(reply),
             None => self.broken.notify_one(),

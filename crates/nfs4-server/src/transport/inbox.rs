@@ -1,8 +1,10 @@
 //! The receiving half of a connection.
 
 use std::io;
+use std::sync::LazyLock;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
+use crossbeam_queue::ArrayQueue;
 use nfs4_wire::record::{RecordDecoder, RecordTooLarge};
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
@@ -11,10 +13,17 @@ use tokio::net::tcp::OwnedReadHalf;
 const SMALLEST_CHUNK: usize = 4 << 10;
 const LARGEST_CHUNK: usize = 256 << 10;
 
+/// Large buffers that connections have moved on from. One can be used again, with no page to
+/// fault in, once the requests that it holds have ended.
+static USED: LazyLock<ArrayQueue<BytesMut>> = LazyLock::new(|| ArrayQueue::new(16));
+const LARGE_BUFFER: usize = crate::limits::RECORD_BYTES + 2 * SMALLEST_CHUNK;
+
 pub(super) struct Inbox {
     buffer: BytesMut,
     decoder: RecordDecoder,
     chunk: usize,
+    is_large: bool,
+    after_large_record: bool,
 }
 
 impl Inbox {
@@ -23,6 +32,8 @@ impl Inbox {
             buffer: BytesMut::new(),
             decoder: RecordDecoder::new(largest_record),
             chunk: SMALLEST_CHUNK,
+            is_large: false,
+            after_large_record: false,
         }
     }
 
@@ -31,10 +42,15 @@ impl Inbox {
         // Room for a claimed length is only address space until the bytes arrive.
         let missing = self.decoder.missing();
         if self.spare() < missing.max(SMALLEST_CHUNK / 4) {
-            self.buffer
-                .reserve(self.chunk.max(missing + SMALLEST_CHUNK));
+            self.make_room(self.chunk.max(missing + SMALLEST_CHUNK));
         }
-        let received = socket.read_buf(&mut self.buffer).await?;
+        // Little is read beyond a large record, since the start of the next would have to be moved.
+        let most = if missing >= LARGEST_CHUNK / 4 || self.after_large_record {
+            missing + SMALLEST_CHUNK
+        } else {
+            self.chunk.max(missing)
+        };
+        let received = socket.read_buf(&mut (&mut self.buffer).limit(most)).await?;
         if received >= self.chunk / 2 {
             self.chunk = LARGEST_CHUNK.min(self.chunk * 2);
         } else if received < self.chunk / 64 {
@@ -44,10 +60,44 @@ impl Inbox {
     }
 
     pub(super) fn next_record(&mut self) -> Result<Option<Bytes>, RecordTooLarge> {
-        self.decoder.decode(&mut self.buffer)
+        let record = self.decoder.decode(&mut self.buffer)?;
+        if let Some(record) = &record {
+            self.after_large_record = record.len() >= LARGEST_CHUNK / 2;
+        }
+        Ok(record)
+    }
+
+    fn make_room(&mut self, bytes: usize) {
+        let needs_large = bytes >= LARGEST_CHUNK;
+        if needs_large == self.is_large && self.buffer.try_reclaim(bytes) {
+            return;
+        }
+        let mut next = if needs_large {
+            large_buffer()
+        } else {
+            BytesMut::new()
+        };
+        next.reserve(self.buffer.len() + bytes);
+        next.extend_from_slice(&self.buffer);
+        let mut used = std::mem::replace(&mut self.buffer, next);
+        if std::mem::replace(&mut self.is_large, needs_large) {
+            used.clear();
+            USED.force_push(used);
+        }
     }
 
     fn spare(&self) -> usize {
         self.buffer.capacity() - self.buffer.len()
     }
+}
+
+fn large_buffer() -> BytesMut {
+    let reclaimed = USED.pop().and_then(|mut oldest| {
+        if oldest.try_reclaim(LARGE_BUFFER) {
+            return Some(oldest);
+        }
+        USED.force_push(oldest);
+        None
+    });
+    reclaimed.unwrap_or_else(|| BytesMut::with_capacity(LARGE_BUFFER))
 }

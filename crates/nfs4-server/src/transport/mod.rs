@@ -3,10 +3,12 @@
 mod calls;
 mod connection;
 mod duplicates;
+mod hangup;
 mod inbox;
 mod listener;
 mod outbound;
 mod outbox;
+mod reply;
 mod rpc;
 
 pub(crate) use calls::{Calls, Counted, Expected};
@@ -15,3 +17,4 @@ pub(crate) use duplicates::DuplicateCache;
 pub(crate) use listener::accept_connections;
 pub use listener::listen;
 pub(crate) use outbound::Outbound;
+pub(crate) use reply::Reply;

@@ -5,14 +5,18 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
+
+use super::reply::Segment;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 
@@ -20,7 +24,7 @@ const SEGMENTS_PER_WRITE: usize = 256;
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
     /// Segments on their way out. Only the holder of the turn locks it.
-    batch: Mutex<VecDeque<Bytes>>,
+    batch: Mutex<VecDeque<Segment>>,
     unsent_bytes: AtomicUsize,
     /// The turn was left to `drain_when_full`.
     socket_full: Notify,
@@ -28,7 +32,7 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    segments: VecDeque<Bytes>,
+    segments: VecDeque<Segment>,
     turn_taken: bool,
 }
 
@@ -39,13 +43,15 @@ impl Outbox {
 
     /// Queues a record. If it returns true, the caller has the turn and must `flush`.
     #[must_use]
-    pub(super) fn push(&self, record: impl IntoIterator<Item = Bytes>) -> bool {
+    pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
         let mut bytes = 0;
-        let record = record.into_iter().filter(|segment| !segment.is_empty());
+        let record = record
+            .into_iter()
+            .filter(|segment| segment.remaining() != 0);
         queue
             .segments
-            .extend(record.inspect(|segment| bytes += segment.len()));
+            .extend(record.inspect(|segment| bytes += segment.remaining()));
         self.unsent_bytes.fetch_add(bytes, SeqCst);
         !std::mem::replace(&mut queue.turn_taken, true)
     }
@@ -69,10 +75,9 @@ impl Outbox {
                 }
                 std::mem::swap(&mut *batch, &mut queue.segments);
             }
-            match write(socket, &batch) {
+            match write(socket, &mut batch) {
                 Ok(written) => {
                     self.unsent_bytes.fetch_sub(written, SeqCst);
-                    consume(&mut batch, written);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     drop(batch);
@@ -92,21 +97,31 @@ impl Outbox {
     }
 }
 
-fn write(socket: &TcpStream, batch: &VecDeque<Bytes>) -> io::Result<usize> {
-    let slices: SmallVec<[IoSlice; 16]> = batch
+/// Sends from the front of `batch`, and takes off what was sent.
+fn write(socket: &TcpStream, batch: &mut VecDeque<Segment>) -> io::Result<usize> {
+    if let Some(Segment::Pipe(spliced)) = batch.front_mut() {
+        let written = socket.try_io(Interest::WRITABLE, || spliced.send(socket.as_fd()))?;
+        if spliced.remaining() == 0 {
+            batch.pop_front();
+        }
+        return Ok(written);
+    }
+    let in_memory = batch
         .iter()
         .take(SEGMENTS_PER_WRITE)
-        .map(|segment| IoSlice::new(segment))
-        .collect();
-    socket.try_write_vectored(&slices)
-}
-
-fn consume(batch: &mut VecDeque<Bytes>, mut written: usize) {
-    while let Some(segment) = batch.front_mut() {
-        if segment.len() > written {
-            return segment.advance(written);
+        .map_while(|segment| match segment {
+            Segment::Memory(bytes) => Some(IoSlice::new(bytes)),
+            Segment::Pipe(_) => None,
+        });
+    let written = socket.try_write_vectored(&in_memory.collect::<SmallVec<[IoSlice; 16]>>())?;
+    let mut left = written;
+    while let Some(Segment::Memory(bytes)) = batch.front_mut() {
+        if bytes.len() > left {
+            bytes.advance(left);
+            break;
         }
-        written -= segment.len();
+        left -= bytes.len();
         batch.pop_front();
     }
+    Ok(written)
 }

@@ -94,15 +94,18 @@ fn start_compound(
             None => None,
             Some(Admission::First(original)) => Some(original),
             Some(Admission::Duplicate(reply)) => {
-                let reply = reply.await.map(|record| Segments::from_iter([record]));
+                let reply = reply
+                    .await
+                    .map(|record| Segments::from_iter([record]).into());
                 return connection.request_ended(bytes, reply.ok());
             }
         };
         let mut compound = Compound::new(&task, call, header, operations);
+        compound.cache_this = original.is_some();
         let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
         drop(compound);
         if let (Some(original), Ok(reply)) = (original, &reply) {
-            original.finish(reply);
+            original.finish(&reply.head);
         }
         connection.request_ended(bytes, reply.ok());
     });

@@ -12,7 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
+pub use async_task::Runnable as Job;
 use pool::Pool;
+pub use queue::JobQueue;
 use queue::PerCoreQueues;
 
 /// File systems beyond this many share pools.
@@ -25,19 +27,24 @@ const GENERAL_POOL: usize = 0;
 pub(crate) struct Workers {
     pools: Box<[OnceLock<Arc<Pool>>]>,
     threads_per_pool: usize,
+    new_queue: fn() -> Box<dyn JobQueue>,
 }
 
 impl Workers {
-    pub(crate) fn new(threads_per_pool: usize) -> Self {
+    pub(crate) fn new(
+        threads_per_pool: usize,
+        new_queue: Option<fn() -> Box<dyn JobQueue>>,
+    ) -> Self {
         Self {
             pools: (0..=FILE_SYSTEM_POOLS).map(|_| OnceLock::new()).collect(),
             threads_per_pool,
+            new_queue: new_queue.unwrap_or(|| Box::new(PerCoreQueues::new())),
         }
     }
 
     fn pool(&self, index: usize) -> &Arc<Pool> {
         self.pools[index].get_or_init(|| {
-            let queue = Box::new(PerCoreQueues::new());
+            let queue = (self.new_queue)();
             Pool::new(format!("worker-{index}"), self.threads_per_pool, queue)
         })
     }

@@ -1,22 +1,10 @@
-//! Reading, writing and committing the contents of files.
-//!
-//! Descriptors are shared, so every call checks its caller. As in knfsd a file's owner passes
-//! whatever the mode, because a program keeps the use of a file that it has open.
+//! Writing and committing the contents of files. Callers are checked as they are for reading.
 
-use crate::access::may_read;
 use crate::guard::{OwnChange, OwnWrite};
-use crate::sys::{self, kernel_allows};
+use crate::sys::kernel_allows;
 use crate::{Call, Caller, Error, Exports, Flush, NewAttributes, Node, Result, Wait};
-use bytes::Bytes;
 use rustix::fs::{Access, Mode};
 use std::os::fd::{AsFd, BorrowedFd};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data {
-    pub bytes: Bytes,
-    /// Whether the bytes reach the end of the file.
-    pub eof: bool,
-}
 
 /// Whether a write has to be on disk before its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,51 +25,6 @@ pub struct Written {
 }
 
 impl Exports {
-    /// Reads `count` bytes, or up to the end of the file. The caller bounds `count`.
-    pub fn read(
-        &self,
-        caller: &Caller,
-        node: &Node,
-        offset: u64,
-        count: usize,
-        wait: Wait,
-    ) -> Result<Data> {
-        node.require_regular()?;
-        node.volume().permit(wait)?;
-        let cached_only = wait == Wait::Never;
-        let cached = node.descriptors().cached(false);
-        if cached_only && cached.is_none() {
-            return Err(Error::WouldBlock);
-        }
-        let status = node.status()?;
-        if status.stx_uid != caller.uid() {
-            self.credentials.act_as(caller, || may_read(node))?;
-        }
-        let left = status.stx_size.saturating_sub(offset);
-        let count = left.min(count as u64) as usize;
-        let mut eof = count as u64 == left;
-        let mut buffer = Vec::with_capacity(count);
-        if count != 0 {
-            let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
-            let reader = reader.as_fd();
-            if cached_only {
-                // Short or refused, such a read says nothing about the file.
-                if sys::read_appending(reader, &mut buffer, count, offset, true) != Ok(count) {
-                    return Err(Error::WouldBlock);
-                }
-            } else {
-                node.volume()
-                    .host
-                    .announce(Call::Read { file: node.key() })?;
-                eof |= !read_fully(reader, &mut buffer, count, offset)?;
-            }
-        }
-        Ok(Data {
-            bytes: buffer.into(),
-            eof,
-        })
-    }
-
     /// Writes as the caller, so that setuid bits are cleared and reserved blocks stay reserved.
     pub fn write(
         &self,
@@ -91,10 +34,29 @@ impl Exports {
         data: &[u8],
         stability: Stability,
     ) -> Result<Written> {
+        self.modify(
+            caller,
+            node,
+            (offset, data.len() as u64),
+            stability,
+            |file| write_fully(file, data, offset),
+        )
+    }
+
+    /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads
+    /// of those bytes held up, and says how many of them it has left in the page cache.
+    pub(crate) fn modify(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        (offset, length): (u64, u64),
+        stability: Stability,
+        change: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
+    ) -> Result<Written> {
         node.require_regular()?;
         caller.require_writable()?;
         if offset
-            .checked_add(data.len() as u64)
+            .checked_add(length)
             .is_none_or(|end| end > i64::MAX as u64)
         {
             return Err(Error::FBig);
@@ -116,16 +78,21 @@ impl Exports {
             .intersects(Mode::SUID | Mode::SGID)
             .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
         let own_write = OwnWrite::to(node);
+        let held = node.byte_ranges().write(offset..offset + length);
         let count = self.credentials.act_as(caller, || {
             if !is_permitted {
                 kernel_allows(node.fd(), Access::WRITE_OK)?;
             }
-            write_fully(writer.as_fd(), data, offset)
+            change(writer.as_fd())
         })?;
-        drop((own_write, own_change));
-        if count != 0 {
+        drop((held, own_write, own_change));
+        if length != 0 {
             node.flush_state().note_write();
             node.note_change();
+        }
+        if count != 0 {
+            let count = count as u64;
+            self.count_unwritten(node, offset, count, status.stx_size.max(offset + count));
         }
         let flush = match stability {
             Stability::Unstable => Flush::ready(),
@@ -145,22 +112,6 @@ impl Exports {
         node.status()?;
         Ok(Flush::of_data(node, node.flush_state().failures()))
     }
-}
-
-/// Returns false if the file ends first.
-fn read_fully(
-    file: BorrowedFd<'_>,
-    buffer: &mut Vec<u8>,
-    count: usize,
-    offset: u64,
-) -> Result<bool> {
-    while buffer.len() < count {
-        let done = buffer.len();
-        if sys::read_appending(file, buffer, count - done, offset + done as u64, false)? == 0 {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 fn write_fully(file: BorrowedFd<'_>, data: &[u8], offset: u64) -> Result<usize> {

@@ -1,0 +1,134 @@
+//! Reading the contents of files.
+//!
+//! Descriptors are shared, so every call checks its caller. As in knfsd a file's owner passes
+//! whatever the mode, because a program keeps the use of a file that it has open.
+
+use crate::access::may_read;
+use crate::buffers::Buffer;
+use crate::{Call, Caller, Error, Exports, Node, Result, Wait, sys};
+use bytes::Bytes;
+use std::os::fd::{AsFd, BorrowedFd};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Data {
+    pub bytes: Bytes,
+    /// Whether the bytes reach the end of the file.
+    pub eof: bool,
+}
+
+/// The bytes that a READ asks for.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    file: BorrowedFd<'a>,
+    offset: u64,
+    count: usize,
+}
+
+impl Wanted<'_> {
+    fn bytes(self) -> std::ops::Range<u64> {
+        self.offset..self.offset.saturating_add(self.count as u64)
+    }
+
+    /// Copies them from a file of `size` bytes.
+    fn copy(self, size: u64, wait: Wait) -> Result<Data> {
+        let left = size.saturating_sub(self.offset);
+        let count = left.min(self.count as u64) as usize;
+        let mut eof = count as u64 == left;
+        let mut buffer = Buffer::with_capacity(count);
+        while buffer.0.len() < count {
+            let done = buffer.0.len();
+            let read = sys::read_appending(
+                self.file,
+                &mut buffer.0,
+                count - done,
+                self.offset + done as u64,
+                wait == Wait::Never,
+            );
+            // Short or refused, a read that may not wait says nothing about the file.
+            if wait == Wait::Never && read != Ok(count) {
+                return Err(Error::WouldBlock);
+            }
+            if read? == 0 {
+                eof = true;
+                break;
+            }
+        }
+        Ok(Data {
+            bytes: buffer.freeze(),
+            eof,
+        })
+    }
+}
+
+impl Exports {
+    /// Reads `count` bytes, or up to the end of the file. The caller bounds `count`.
+    ///
+    /// It sees all of a concurrent write or none, and holds up no write while it waits for the disk.
+    pub fn read(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        offset: u64,
+        count: usize,
+        wait: Wait,
+    ) -> Result<Data> {
+        node.require_regular()?;
+        node.volume().permit(wait)?;
+        let cached = node.descriptors().cached(false);
+        if wait == Wait::Never && cached.is_none() {
+            return Err(Error::WouldBlock);
+        }
+        let ranges = node.byte_ranges();
+        let lull = ranges.lull();
+        let size = self.size_for_reader(caller, node)?;
+        if offset >= size || count == 0 {
+            return Ok(Data {
+                bytes: Bytes::new(),
+                eof: offset >= size,
+            });
+        }
+        let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
+        let wanted = Wanted {
+            file: reader.as_fd(),
+            offset,
+            count,
+        };
+        if wait == Wait::Allowed {
+            node.volume()
+                .host
+                .announce(Call::Read { file: node.key() })?;
+        }
+
+        let must_map = wait == Wait::Allowed
+            && node.volume().reads_block_writes()
+            && ranges.has_been_written();
+        let is_warm = must_map
+            && sys::fault_in(
+                wanted.file,
+                offset,
+                (size - offset).min(count as u64) as usize,
+            )
+            .is_ok();
+        if !is_warm && (lull.is_some() || wait == Wait::Allowed) {
+            // If a write gets in between, this has at least brought the pages in.
+            let data = wanted.copy(size, wait)?;
+            if ranges.has_lasted(lull) {
+                return Ok(data);
+            }
+        }
+        let _held = match wait {
+            Wait::Never => ranges.try_read(wanted.bytes()).ok_or(Error::WouldBlock)?,
+            Wait::Allowed => ranges.read(wanted.bytes()),
+        };
+        wanted.copy(node.status()?.stx_size, wait)
+    }
+
+    /// The file's size, if the caller may read it.
+    pub(crate) fn size_for_reader(&self, caller: &Caller, node: &Node) -> Result<u64> {
+        let status = node.status()?;
+        if status.stx_uid != caller.uid() {
+            self.credentials.act_as(caller, || may_read(node))?;
+        }
+        Ok(status.stx_size)
+    }
+}

@@ -1,0 +1,144 @@
+//! Reading without a copy: the page cache's own pages go into a pipe, and from there to a socket.
+//!
+//! The pages can change until the client has them, so this is only for files that no client writes.
+
+use crate::{Call, Caller, Exports, Node, Result};
+use crossbeam_queue::ArrayQueue;
+use rustix::io::Errno;
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Each takes two descriptors. While all are in use, reads are copied.
+const MOST_PIPES: usize = 32;
+/// The most that the kernel gives a process without privileges, by default.
+const PIPE_BYTES: usize = 1 << 20;
+
+struct Pipe {
+    exit: OwnedFd,
+    entry: OwnedFd,
+}
+
+pub(crate) struct Pipes {
+    empty: ArrayQueue<Pipe>,
+    made: AtomicUsize,
+}
+
+impl Pipes {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            empty: ArrayQueue::new(MOST_PIPES),
+            made: AtomicUsize::new(0),
+        })
+    }
+
+    fn take(&self) -> Option<Pipe> {
+        self.empty.pop().or_else(|| {
+            let count_one = |made| (made < MOST_PIPES).then_some(made + 1);
+            self.made.fetch_update(Relaxed, Relaxed, count_one).ok()?;
+            let Ok((exit, entry)) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
+            else {
+                self.made.fetch_sub(1, Relaxed);
+                return None;
+            };
+            // This refusal would only be repeated, so the attempt stays counted.
+            pipe::fcntl_setpipe_size(&entry, PIPE_BYTES).ok()?;
+            Some(Pipe { exit, entry })
+        })
+    }
+}
+
+/// Bytes of a file that wait in a pipe.
+pub struct Spliced {
+    pipe: Option<Pipe>,
+    pool: Arc<Pipes>,
+    left: usize,
+    /// Whether the bytes reach the end of the file.
+    pub eof: bool,
+}
+
+impl Spliced {
+    /// How many have yet to be sent.
+    pub fn remaining(&self) -> usize {
+        self.left
+    }
+
+    /// Moves as many as fit to a socket that does not block, and says how many that was.
+    pub fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
+        let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        let sent = pipe::splice(
+            &pipe.exit,
+            None,
+            socket,
+            None,
+            self.left,
+            SpliceFlags::NONBLOCK,
+        )?;
+        self.left -= sent;
+        Ok(sent)
+    }
+}
+
+impl Drop for Spliced {
+    fn drop(&mut self) {
+        let reusable = self.pipe.take().filter(|_| self.left == 0);
+        if reusable.is_none_or(|pipe| self.pool.empty.push(pipe).is_err()) {
+            self.pool.made.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Exports {
+    /// Whether no client may write to the file, through any export.
+    pub fn is_read_only_for_all(&self, node: &Node) -> bool {
+        !node.volume().has_writers.load(Relaxed)
+    }
+
+    /// Like [`Exports::read`], for a file that is [read-only for all](Self::is_read_only_for_all).
+    /// It may give fewer bytes than there are, or `None` if they have to be copied after all.
+    pub fn read_spliced(
+        &self,
+        caller: &Caller,
+        node: &Node,
+        offset: u64,
+        count: usize,
+    ) -> Result<Option<Spliced>> {
+        node.require_regular()?;
+        let size = self.size_for_reader(caller, node)?;
+        let count = size.saturating_sub(offset).min(count as u64) as usize;
+        let reader = self.descriptor(node, false)?;
+        let Some(pipe) = self.pipes.take() else {
+            return Ok(None);
+        };
+        let mut spliced = Spliced {
+            pipe: None,
+            pool: Arc::clone(&self.pipes),
+            left: 0,
+            eof: false,
+        };
+        let entry = &spliced.pipe.insert(pipe).entry;
+        node.volume()
+            .host
+            .announce(Call::Read { file: node.key() })?;
+        let mut position = offset;
+        while spliced.left < count {
+            match pipe::splice(
+                &reader,
+                Some(&mut position),
+                entry,
+                None,
+                count - spliced.left,
+                SpliceFlags::NONBLOCK,
+            ) {
+                // The file has shrunk, the pipe is full, or the file system cannot splice.
+                Ok(0) | Err(Errno::AGAIN | Errno::INVAL) => break,
+                moved => spliced.left += moved?,
+            }
+        }
+        spliced.eof = position >= size;
+        Ok((spliced.left > 0).then_some(spliced))
+    }
+}

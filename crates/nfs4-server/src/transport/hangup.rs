@@ -1,0 +1,48 @@
+//! Tells requests that wait that their client has stopped sending, or that the server is stopping.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use event_listener::Event;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+#[derive(Default)]
+pub(crate) struct HangupSignal {
+    is_raised: AtomicBool,
+    raised: Event,
+}
+
+pub(super) struct RaiseOnDrop<'a>(&'a HangupSignal);
+
+impl HangupSignal {
+    pub(crate) async fn wait(&self) {
+        let raised = self.raised.listen();
+        if !self.is_raised.load(SeqCst) {
+            raised.await;
+        }
+    }
+
+    pub(super) fn raise(&self) {
+        self.is_raised.store(true, SeqCst);
+        self.raised.notify(usize::MAX);
+    }
+
+    pub(super) fn raise_on_drop(&self) -> RaiseOnDrop<'_> {
+        RaiseOnDrop(self)
+    }
+
+    /// Asks the kernel, which knows even while earlier bytes are unread.
+    pub(super) fn check(&self, socket: impl AsFd) {
+        let mut watched = [PollFd::new(&socket, PollFlags::RDHUP)];
+        if poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
+            self.raise();
+        }
+    }
+}
+
+impl Drop for RaiseOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}

@@ -1,0 +1,54 @@
+//! A record on its way out.
+
+use bytes::Bytes;
+use nfs4_export::Spliced;
+use nfs4_wire::record::{self, MARK_SIZE};
+use nfs4_wire::{Segments, Writer};
+
+pub(crate) struct Reply {
+    pub(super) head: Segments,
+    /// The bytes of the opaque whose length ends `head`.
+    tail: Option<Spliced>,
+}
+
+pub(super) enum Segment {
+    Memory(Bytes),
+    Pipe(Spliced),
+}
+
+impl Reply {
+    /// `head` comes from [`record::begin`].
+    pub(crate) fn new(mut head: Writer, tail: Option<Spliced>) -> Self {
+        let tail_bytes = tail
+            .as_ref()
+            .map_or(0, |tail| tail.remaining().next_multiple_of(4));
+        head.patch_u32(0, record::mark(head.position() - MARK_SIZE + tail_bytes));
+        Self {
+            head: head.finish(),
+            tail,
+        }
+    }
+
+    pub(super) fn into_segments(self) -> impl Iterator<Item = Segment> {
+        let tail = self.tail.into_iter().flat_map(|tail| {
+            let padding = Bytes::from_static(&[0; 3][..tail.remaining().wrapping_neg() % 4]);
+            [Segment::Pipe(tail), Segment::Memory(padding)]
+        });
+        self.head.into_iter().map(Segment::Memory).chain(tail)
+    }
+}
+
+impl From<Segments> for Reply {
+    fn from(head: Segments) -> Self {
+        Self { head, tail: None }
+    }
+}
+
+impl Segment {
+    pub(super) fn remaining(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::Pipe(spliced) => spliced.remaining(),
+        }
+    }
+}
