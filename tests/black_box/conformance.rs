@@ -5,12 +5,13 @@ use nfs4_tests::{Scene, Setup, with_sessions};
 use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{
     CloseArgs, CompoundResult, Delegation, LockTArgs, LockType, Op, OpenClaim, OpenConfirmArgs,
-    StateId, Status, Writer,
+    StateId, Status, Writer, attr,
 };
 
 with_sessions!(
     only_close_minds_the_seqid_of_the_current_stateid,
     no_reply_outgrows_its_session,
+    names_are_not_promised_to_be_utf8,
     any_wish_for_a_delegation_is_given_a_reason,
 );
 
@@ -131,6 +132,17 @@ async fn no_reply_outgrows_its_session(minor: u32) -> Result<()> {
         }
         assert_eq!(largest, LIMIT as usize, "{last:?}");
     }
+    Ok(())
+}
+
+/// RFC 8881 section 14.4.
+async fn names_are_not_promised_to_be_utf8(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let root = scene
+        .client
+        .getattr(&scene.root, &[attr::FS_CHARSET_CAP])
+        .await?;
+    assert_eq!(root.fs_charset_cap, Some(0x1));
     Ok(())
 }
 

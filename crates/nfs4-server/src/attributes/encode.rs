@@ -8,6 +8,9 @@ use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writ
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
 use crate::limits::PAYLOAD_BYTES;
 
+/// Names are stored as the bytes that came (RFC 8881 section 14.4).
+const CONTAINS_NON_UTF8: u32 = 0x1;
+
 const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
     share_access: Bitmap::of(&[1, 2, 3]),
     share_deny: Bitmap::of(&[0, 1, 2, 3]),
@@ -113,6 +116,7 @@ impl Facts<'_> {
                 TIME_MODIFY => put_time(file.mtime, out),
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
                 SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
+                FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
                 OPEN_ARGUMENTS => out.put(&SUPPORTED_OPEN_ARGUMENTS),
                 CHANGE_ATTR_TYPE => out.put(&ChangeAttrType::MONOTONIC_INCR),
                 _ => unreachable!("attribute {number} is not readable"),

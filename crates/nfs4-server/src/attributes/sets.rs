@@ -46,7 +46,7 @@ const MINOR_0: Bitmap = Bitmap::of(&[
     MOUNTED_ON_FILEID,
 ])
 .union(OF_USAGE);
-const MINOR_1: Bitmap = MINOR_0.with(SUPPATTR_EXCLCREAT);
+const MINOR_1: Bitmap = MINOR_0.with(SUPPATTR_EXCLCREAT).with(FS_CHARSET_CAP);
 const MINOR_2: Bitmap = MINOR_1
     .with(CHANGE_ATTR_TYPE)
     .with(OPEN_ARGUMENTS)
