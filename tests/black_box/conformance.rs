@@ -2,10 +2,11 @@
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Scene, Setup, with_sessions};
+use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{
-    CloseArgs, CompoundResult, Delegation, LockTArgs, LockType, Op, OpenClaim, OpenConfirmArgs,
-    StateId, Status, Writer, attr,
+    Attributes, CloseArgs, CompoundResult, Delegation, LockTArgs, LockType, Op, OpenClaim,
+    OpenConfirmArgs, StateId, Status, Time, Writer, attr,
 };
 
 with_sessions!(
@@ -170,5 +171,44 @@ async fn a_sticky_directory_refuses_with_access() -> Result<()> {
             Status::ACCESS
         );
     }
+    Ok(())
+}
+
+/// RFC 8881 section 10.4.3: a holder that cannot say what the file is like has to return it.
+#[tokio::test]
+async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let options = ClientOptions::minor(2).with_callbacks();
+    let holder = Client::connect(scene.server.address(), options).await?;
+    let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
+    let file = holder
+        .open_owner("a")
+        .open(&scene.root, "file", how)
+        .await?;
+    assert!(matches!(file.result.delegation, Delegation::WriteAttrs(_)));
+
+    holder.callbacks().answer_manually(true);
+    let impossible = Attributes {
+        change: Some(1),
+        size: Some(1),
+        time_deleg_modify: Some(Time {
+            seconds: 0,
+            nanoseconds: u32::MAX,
+        }),
+        ..Attributes::default()
+    };
+    let answer = async {
+        holder
+            .callbacks()
+            .next()
+            .await
+            .answer_attributes(&impossible.to_fattr())
+    };
+    let (seen, ()) = tokio::join!(scene.client.getattr(&scene.file, &[attr::SIZE]), answer);
+    assert_eq!(seen.status(), Status::DELAY);
+    assert!(matches!(
+        holder.callbacks().next().await.op(),
+        Some(CbOp::Recall(_))
+    ));
     Ok(())
 }
