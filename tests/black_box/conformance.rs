@@ -1,12 +1,12 @@
 //! Rules of the RFCs that everyday clients seldom exercise.
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Scene, Setup, with_sessions};
+use nfs4_tests::{Scene, Setup, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{
-    Attributes, CloseArgs, CompoundResult, Delegation, LockTArgs, LockType, Op, OpenClaim,
-    OpenConfirmArgs, StateId, Status, Time, Writer, attr,
+    Attributes, CloseArgs, CompoundResult, DelegReturnArgs, Delegation, DelegationType, LockTArgs,
+    LockType, Op, OpenClaim, OpenConfirmArgs, StateId, Status, Time, Writer, attr,
 };
 
 with_sessions!(
@@ -14,7 +14,9 @@ with_sessions!(
     no_reply_outgrows_its_session,
     names_are_not_promised_to_be_utf8,
     any_wish_for_a_delegation_is_given_a_reason,
+    a_lock_test_recalls_a_write_delegation,
 );
+in_every_minor!(a_writer_reclaims_its_read_delegation);
 
 /// RFC 7530 section 9.1.11.
 #[tokio::test]
@@ -210,5 +212,50 @@ async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()
         holder.callbacks().next().await.op(),
         Some(CbOp::Recall(_))
     ));
+    Ok(())
+}
+
+/// RFC 8881 section 10.4.2: the holder keeps its locks to itself until it is recalled.
+async fn a_lock_test_recalls_a_write_delegation(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let options = ClientOptions::minor(minor).with_callbacks();
+    let holder = Client::connect(scene.server.address(), options).await?;
+    let mut opener = holder.open_owner("a");
+    let file = opener.open(&scene.root, "file", Open::read_write()).await?;
+    assert!(matches!(file.result.delegation, Delegation::Write(_)));
+    let mut locker = holder.lock_owner("a");
+    assert_eq!(locker.test(&scene.file, LockType::Write, 0, 1).await?, None);
+
+    let asker = scene.client.lock_owner("b");
+    let test = || asker.test(&scene.file, LockType::Read, 0, 1);
+    assert_eq!(test().await.status(), Status::DELAY);
+    let recall = holder.callbacks().next().await;
+    let Some(CbOp::Recall(recall)) = recall.op() else {
+        panic!("the holder got another callback");
+    };
+    locker
+        .lock(&mut opener, &file, LockType::Write, 0, 1)
+        .await?;
+    let stateid = recall.stateid;
+    holder
+        .run([op::put_fh(&scene.file), DelegReturnArgs { stateid }.into()])
+        .await?;
+    assert!(test().await?.is_some());
+    Ok(())
+}
+
+/// RFC 8881 section 10.2.1. A holder's own OPEN for writing leaves its delegation alone.
+async fn a_writer_reclaims_its_read_delegation(minor: u32) -> Result<()> {
+    let mut scene = Scene::new(minor).await?;
+    scene.open("a", "file", Open::read_write()).await?;
+    scene.server.restart();
+    let options = scene.client.options().clone().reclaiming();
+    let client = Client::connect(scene.server.address(), options).await?;
+    let claim = OpenClaim::Previous(DelegationType::READ);
+    let file = client
+        .open_owner("a")
+        .open_claim(&scene.file, claim, Open::read_write())
+        .await?;
+    assert!(matches!(file.result.delegation, Delegation::Read(it) if it.recall));
     Ok(())
 }

@@ -95,7 +95,7 @@ impl<H: Host> StateManager<H> {
         // Asking twice spares a contended file the client's lock and an allocation.
         let is_available = |state: &FileState<H>| {
             let is_locked = state.locks.as_ref().is_some_and(|locks| locks.is_in_use());
-            is_uncontended(state, client, kind) && (is_reclaim || !is_locked)
+            is_uncontended(state, client, kind, is_reclaim) && (is_reclaim || !is_locked)
         };
         if !is_available(&file.state.lock()) {
             return Err(Withheld::Contention);
@@ -146,9 +146,19 @@ impl<H: Host> StateManager<H> {
     }
 }
 
-fn is_uncontended<H: Host>(file: &FileState<H>, client: &Client<H>, kind: LockKind) -> bool {
+fn is_uncontended<H: Host>(
+    file: &FileState<H>,
+    client: &Client<H>,
+    kind: LockKind,
+    is_reclaim: bool,
+) -> bool {
     let shares_allow = match kind {
         LockKind::Write => file.shares.are_all_of(client.id) && file.delegations.is_empty(),
+        // The client may have opened the file for writing while it held the delegation.
+        LockKind::Read if is_reclaim => {
+            let opponents = file.shares.opponents(Share::new(Modes::READ, Modes::WRITE));
+            opponents.iter().all(|&it| it == client.id) && !file.delegations.has_writer()
+        }
         LockKind::Read => {
             let unchanging = Share::new(Modes::NONE, Modes::WRITE);
             let reading = Share::new(Modes::READ, Modes::NONE);

@@ -217,8 +217,8 @@ impl<H: Host> StateManager<H> {
     /// outside the server are the server's to test.
     ///
     /// # Errors
-    /// [`Error::Grace`] or [`Error::Delay`]; in 4.0 also [`Error::StaleClientId`] or
-    /// [`Error::Expired`].
+    /// [`Error::Grace`], or [`Error::Delay`], as while another client's write delegation is
+    /// recalled; in 4.0 also [`Error::StaleClientId`] or [`Error::Expired`].
     pub fn test_lock(
         &self,
         slot: Option<&Slot<H>>,
@@ -244,12 +244,17 @@ impl<H: Host> StateManager<H> {
             return Ok(None);
         };
         loop {
-            let conflict = file
-                .state
-                .lock()
+            // A write delegation's holder keeps its locks to itself (RFC 8881 section 10.4.2).
+            let state = file.state.lock();
+            let Some(state) = self.pass_delegations(state, Some(client.id), LockKind::Read, now)?
+            else {
+                continue;
+            };
+            let conflict = state
                 .locks
                 .as_ref()
                 .and_then(|locks| locks.held.conflict(&owner, range, kind));
+            drop(state);
             match conflict.as_ref().and_then(Conflict::holder) {
                 Some(holder) if self.displace(&[holder], now)? => {}
                 _ => return Ok(conflict),

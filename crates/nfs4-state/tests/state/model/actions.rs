@@ -70,10 +70,10 @@ impl World<'_> {
             }
             (Verb::TestLock, ..) => {
                 let result = peer.test_lock(action.owner, action.file, (action.range, action.kind));
-                assert_eq!(
-                    result.as_ref().err(),
-                    reference.require_no_grace().err().as_ref()
-                );
+                let expected = reference.require_no_grace().and_then(|()| {
+                    reference.make_way(Some(client), action.file, Share::default(), Error::Locked)
+                });
+                assert_eq!(result.as_ref().err(), expected.err().as_ref());
                 if let Ok(conflict) = result {
                     self.judge(
                         (client, action.owner, action.file),
