@@ -15,6 +15,9 @@ bitflags::bitflags! {
         const EXTEND = 0x08;
         const DELETE = 0x10;
         const EXECUTE = 0x20;
+        const READ_XATTRS = 0x40;
+        const WRITE_XATTRS = 0x80;
+        const LIST_XATTRS = 0x100;
     }
 }
 
@@ -50,6 +53,14 @@ const FILE_RIGHTS: [(Rights, Access); 3] = [
     (Rights::MODIFY.union(Rights::EXTEND), Access::WRITE_OK),
 ];
 
+const XATTR_RIGHTS: [(Rights, Access); 2] = [
+    (
+        Rights::READ_XATTRS.union(Rights::LIST_XATTRS),
+        Access::READ_OK,
+    ),
+    (Rights::WRITE_XATTRS, Access::WRITE_OK),
+];
+
 impl Exports {
     pub fn access(
         &self,
@@ -64,6 +75,11 @@ impl Exports {
             FileType::Directory => DIRECTORY_RIGHTS,
             _ => FILE_RIGHTS,
         };
+        let has_xattrs = node.volume().has_xattrs
+            && matches!(node.file_type(), FileType::Regular | FileType::Directory);
+        let meanings = meanings
+            .into_iter()
+            .chain(XATTR_RIGHTS.into_iter().filter(|_| has_xattrs));
         self.credentials.act_as(caller, || {
             let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
             for (rights, needed) in meanings {

@@ -115,6 +115,9 @@ pub struct Limits {
     pub max_name: u32,
     pub max_links: u32,
     pub max_file_size: u64,
+    /// What the ranges of a clone must be aligned to.
+    pub clone_block: u32,
+    pub has_xattrs: bool,
 }
 
 impl Exports {
@@ -145,6 +148,8 @@ impl Exports {
             // Linux has no call that tells either. This many links are what knfsd promises.
             max_links: 255,
             max_file_size: i64::MAX as u64,
+            clone_block: node.volume().block_size,
+            has_xattrs: node.volume().has_xattrs,
         }
     }
 

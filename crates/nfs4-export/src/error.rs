@@ -62,6 +62,10 @@ pub enum Error {
     BadCookie,
     #[error("not supported by the file system")]
     NotSupp,
+    #[error("no such extended attribute")]
+    NoXattr,
+    #[error("extended attribute too large")]
+    XattrTooBig,
     #[error("short of resources; try again")]
     Delay,
 }

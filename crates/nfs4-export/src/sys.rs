@@ -151,6 +151,23 @@ pub(crate) fn btrfs_commit(directory: BorrowedFd<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Makes `length` bytes of one file share their blocks with those of another.
+pub(crate) fn clone_range(
+    (source, from): (BorrowedFd<'_>, u64),
+    (target, to): (BorrowedFd<'_>, u64),
+    length: u64,
+) -> Result<()> {
+    let range = libc::file_clone_range {
+        src_fd: source.as_raw_fd().into(),
+        src_offset: from,
+        src_length: length,
+        dest_offset: to,
+    };
+    // SAFETY: the request reads one `struct file_clone_range`.
+    let result = unsafe { libc::ioctl(target.as_raw_fd(), libc::FICLONERANGE, &raw const range) };
+    checked(result.into()).map(drop)
+}
+
 /// Whether this thread has some rights to a file. The wrappers of `faccessat2` either refuse an
 /// empty path or fall back on checking the real ids.
 pub(crate) fn kernel_allows(file: BorrowedFd<'_>, needed: rustix::fs::Access) -> Result<()> {

@@ -61,6 +61,8 @@ pub(crate) struct Volume {
     pub(crate) directory: OwnedFd,
     pub(crate) device: (u32, u32),
     pub(crate) max_name: u64,
+    pub(crate) block_size: u32,
+    pub(crate) has_xattrs: bool,
     pub(crate) opens_by_handle: bool,
     /// Whether a ctime that has been read differs after the next change, however soon that is.
     pub(crate) fine_ctime: bool,
@@ -107,6 +109,8 @@ impl Volume {
             index,
             device,
             max_name: fs::fstatvfs(&directory)?.f_namemax,
+            block_size: fs::fstatvfs(&directory)?.f_frsize as u32,
+            has_xattrs: crate::xattrs::are_supported(directory.as_fd()),
             opens_by_handle: try_by_handle
                 && kernel_handle
                     .is_ok_and(|root| sys::open_by_handle(directory.as_fd(), &root).is_ok()),

@@ -7,6 +7,7 @@ mod attributes;
 mod callbacks;
 mod compound;
 mod config;
+mod copies;
 mod duties;
 mod host;
 mod inode_filter;

@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::copies::Offloads;
 use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
 use crate::store::{Identity, RecordWriter, StateDirectory};
@@ -24,6 +25,7 @@ pub(crate) struct Service {
     pub(crate) state: State,
     pub(crate) exports: Exports,
     pub(crate) duplicates: DuplicateCache,
+    pub(crate) offloads: Offloads,
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
     pub(crate) records: RecordWriter,
@@ -95,6 +97,7 @@ impl Service {
             state: State::recover(state, previous, now()),
             exports,
             duplicates: DuplicateCache::new(),
+            offloads: Offloads::new(),
             identity,
             instruments: config.instruments,
             _directory: directory,

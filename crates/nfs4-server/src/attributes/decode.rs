@@ -2,21 +2,37 @@
 
 use nfs4_export::{Applied, NewAttributes, NewTime, Time};
 use nfs4_wire::attr::*;
-use nfs4_wire::{Attributes, Bitmap, Fattr, SetTime, Status};
+use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
 
 use super::sets::{DELEGATED_TIMES, WRITABLE, supported};
 
-/// The attributes of a new file.
-pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
-    let new = decode_changes(fattr, minor)?;
+/// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
+pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<(NewAttributes, u32), Status> {
+    let (mut new, mode_umask) = decode_writable(fattr, minor)?;
     if fattr.bitmap.intersects(DELEGATED_TIMES) {
         return Err(Status::INVAL);
     }
-    Ok(new)
+    let Some(ModeUmask { mode, umask }) = mode_umask else {
+        return Ok((new, 0));
+    };
+    if new.mode.replace(mode & 0o7777).is_some() || umask > 0o777 {
+        return Err(Status::INVAL);
+    }
+    Ok((new, umask))
 }
 
 /// The attributes of a SETATTR, less the delegated times.
 pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
+    match decode_writable(fattr, minor)? {
+        (new, None) => Ok(new),
+        (_, Some(_)) => Err(Status::INVAL),
+    }
+}
+
+fn decode_writable(
+    fattr: &Fattr,
+    minor: u32,
+) -> Result<(NewAttributes, Option<ModeUmask>), Status> {
     if !fattr.bitmap.is_subset(supported(minor)) {
         return Err(Status::ATTRNOTSUPP);
     }
@@ -24,7 +40,7 @@ pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes,
         return Err(Status::INVAL);
     }
     let given = Attributes::from_fattr(fattr).map_err(|error| error.status())?;
-    Ok(NewAttributes {
+    let new = NewAttributes {
         size: given.size,
         // Some clients send the file's type along, and knfsd ignores it.
         mode: given.mode.map(|mode| mode & 0o7777),
@@ -32,7 +48,8 @@ pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes,
         gid: given.owner_group.as_deref().map(id).transpose()?,
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
-    })
+    };
+    Ok((new, given.mode_umask))
 }
 
 /// Those of the `asked` attributes that were set.
@@ -40,6 +57,7 @@ pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
     let numbers = [
         (Applied::SIZE, SIZE),
         (Applied::MODE, MODE),
+        (Applied::MODE, MODE_UMASK),
         (Applied::UID, OWNER),
         (Applied::GID, OWNER_GROUP),
         (Applied::ATIME, TIME_ACCESS_SET),

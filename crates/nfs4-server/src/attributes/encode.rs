@@ -118,6 +118,8 @@ impl Facts<'_> {
                 SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
                 FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
                 OPEN_ARGUMENTS => out.put(&SUPPORTED_OPEN_ARGUMENTS),
+                CLONE_BLKSIZE => out.put(&self.limits.clone_block),
+                XATTR_SUPPORT => out.put(&self.limits.has_xattrs),
                 CHANGE_ATTR_TYPE => out.put(&ChangeAttrType::MONOTONIC_INCR),
                 _ => unreachable!("attribute {number} is not readable"),
             }

@@ -50,6 +50,9 @@ const MINOR_1: Bitmap = MINOR_0.with(SUPPATTR_EXCLCREAT).with(FS_CHARSET_CAP);
 const MINOR_2: Bitmap = MINOR_1
     .with(CHANGE_ATTR_TYPE)
     .with(OPEN_ARGUMENTS)
+    .with(CLONE_BLKSIZE)
+    .with(MODE_UMASK)
+    .with(XATTR_SUPPORT)
     .union(DELEGATED_TIMES);
 
 /// These cost a `statvfs`.
@@ -66,10 +69,11 @@ pub(crate) const OF_USAGE: Bitmap = Bitmap::of(&[
 pub(crate) const DELEGATED_TIMES: Bitmap = Bitmap::of(&[TIME_DELEG_ACCESS, TIME_DELEG_MODIFY]);
 
 pub(crate) const WRITE_ONLY: Bitmap =
-    Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]).union(DELEGATED_TIMES);
+    Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET, MODE_UMASK]).union(DELEGATED_TIMES);
 
 /// What EXCLUSIVE4_1 may set. The times hold its verifier.
-pub(crate) const EXCLUSIVE_CREATE: Bitmap = Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP]);
+pub(crate) const EXCLUSIVE_CREATE: Bitmap =
+    Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP, MODE_UMASK]);
 
 pub(super) const WRITABLE: Bitmap = EXCLUSIVE_CREATE.union(WRITE_ONLY);
 

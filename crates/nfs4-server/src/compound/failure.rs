@@ -23,9 +23,17 @@ impl Failure {
         let status = match (self.status, opcode) {
             // Neither RFC lists PERM for these. The kernel gives it for a sticky directory, a
             // protected link or an immutable file.
-            (Status::PERM, OpCode::REMOVE | OpCode::RENAME | OpCode::LINK | OpCode::WRITE) => {
-                Status::ACCESS
-            }
+            (
+                Status::PERM,
+                OpCode::REMOVE
+                | OpCode::RENAME
+                | OpCode::LINK
+                | OpCode::WRITE
+                | OpCode::ALLOCATE
+                | OpCode::DEALLOCATE
+                | OpCode::COPY
+                | OpCode::CLONE,
+            ) => Status::ACCESS,
             (status, _) if minor > 0 => status,
             // RFC 7530 section 16.16.6.
             (Status::WRONG_TYPE, OpCode::OPEN) => Status::SYMLINK,
@@ -86,6 +94,8 @@ impl From<Error> for Failure {
             Error::BadHandle => Status::BADHANDLE,
             Error::BadName => Status::BADNAME,
             Error::BadCookie => Status::BAD_COOKIE,
+            Error::NoXattr => Status::NOXATTR,
+            Error::XattrTooBig => Status::XATTR2BIG,
             Error::NotSupp => Status::NOTSUPP,
             Error::Delay | Error::WouldBlock => Status::DELAY,
         })

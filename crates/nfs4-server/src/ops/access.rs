@@ -1,6 +1,7 @@
 //! ACCESS.
 
 use nfs4_export::Rights;
+use nfs4_wire::flags::access;
 use nfs4_wire::{AccessArgs, AccessResult};
 
 use crate::compound::{Compound, Outcome};
@@ -8,9 +9,13 @@ use crate::compound::{Compound, Outcome};
 impl Compound<'_> {
     pub(crate) async fn access(&mut self, args: AccessArgs) -> Outcome {
         let current = self.current()?;
+        let defined = match self.minor() {
+            0 | 1 => !(access::XAREAD | access::XAWRITE | access::XALIST),
+            _ => u32::MAX,
+        };
         let (node, asked) = (
             self.node(current).await?,
-            Rights::from_bits_truncate(args.access),
+            Rights::from_bits_truncate(args.access & defined),
         );
         let answer = self
             .attempt(current, |wait| {

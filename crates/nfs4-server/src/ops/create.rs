@@ -1,6 +1,6 @@
 //! CREATE, which makes anything but a regular file.
 
-use nfs4_export::{Device, Name, NewFile};
+use nfs4_export::{Device, Name, NewAttributes, NewFile, Node};
 use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};
 
 use super::change_info;
@@ -8,6 +8,22 @@ use crate::attributes;
 use crate::compound::{Compound, Outcome};
 
 impl Compound<'_> {
+    /// A default ACL overrides the umask, as it does for local programs. Call it on a worker.
+    pub(super) fn apply_umask(
+        &self,
+        directory: &Node,
+        mut new: NewAttributes,
+        umask: u32,
+    ) -> Outcome<NewAttributes> {
+        if let Some(mode) = &mut new.mode
+            && *mode & umask != 0
+            && !self.exports.has_default_acl(directory)?
+        {
+            *mode &= !umask;
+        }
+        Ok(new)
+    }
+
     pub(crate) async fn create(&mut self, args: CreateArgs) -> Outcome {
         let (caller, directory) = self.current_on_worker().await?;
         let device = |device: &nfs4_wire::Device| Device {
@@ -24,7 +40,8 @@ impl Compound<'_> {
             CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
         };
         let name = Name::new(&args.name)?;
-        let new = attributes::decode(&args.attrs, self.minor())?;
+        let (new, umask) = attributes::decode(&args.attrs, self.minor())?;
+        let new = self.apply_umask(&directory, new, umask)?;
         let created = self.exports.create(caller, &directory, name, file, &new)?;
         created.flush.await?;
         self.reply.put(&CreateResult {

@@ -3,6 +3,7 @@
 mod access;
 mod client_id;
 mod close;
+mod copy;
 mod create;
 mod delegated_attributes;
 mod delegation;
@@ -13,12 +14,15 @@ mod lock;
 mod lookup;
 mod open;
 mod read;
+mod read_plus;
 mod readdir;
 mod sequence;
 mod session;
 mod setattr;
+mod space;
 mod stateid;
 mod write;
+mod xattr;
 
 /// The export locks a directory around each change, so its change info is always atomic.
 fn change_info(change: nfs4_export::ChangeInfo) -> nfs4_wire::ChangeInfo {

@@ -205,12 +205,13 @@ impl Compound<'_> {
             CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
             CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
         };
-        let new = attributes::decode(asked, self.minor())?;
+        let (new, umask) = attributes::decode(asked, self.minor())?;
         let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
         if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
             return Err(Status::INVAL.into());
         }
         let (caller, directory) = self.current_on_worker().await?;
+        let new = self.apply_umask(&directory, new, umask)?;
         let created = self
             .exports
             .create_file(caller, &directory, Name::new(name)?, mode, &new)?;

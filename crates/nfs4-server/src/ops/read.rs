@@ -11,7 +11,7 @@ const SMALLEST_SPLICE: usize = 64 << 10;
 
 impl Compound<'_> {
     /// Spliced bytes can only end a reply, and cannot be kept for a retry.
-    fn may_splice(&self, count: usize) -> bool {
+    pub(super) fn may_splice(&self, count: usize) -> bool {
         const AROUND_THE_DATA: usize = 12;
         count >= SMALLEST_SPLICE
             && self.next_opcode().is_none()

@@ -1,0 +1,92 @@
+//! The asynchronous copies that are running, or whose end their client has yet to hear of.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use nfs4_export::Handle;
+use nfs4_state::ClientId;
+use nfs4_wire::{OffloadStatusResult, StateId};
+use parking_lot::Mutex;
+
+use crate::random;
+
+/// Beyond these numbers a COPY is served synchronously.
+const PER_SERVER: usize = 64;
+const PER_CLIENT: usize = 8;
+
+pub(crate) struct Offload {
+    pub(crate) stateid: StateId,
+    pub(super) client: ClientId,
+    pub(super) target: Handle,
+    pub(super) progress: Mutex<OffloadStatusResult>,
+    /// Held while a chunk is copied.
+    pub(super) writing: tokio::sync::Mutex<()>,
+    cancelled: AtomicBool,
+}
+
+impl Offload {
+    pub(crate) fn progress(&self) -> OffloadStatusResult {
+        self.progress.lock().clone()
+    }
+
+    /// Waits for the chunk in progress, which is the last.
+    pub(crate) async fn cancel(&self) {
+        self.cancelled.store(true, SeqCst);
+        drop(self.writing.lock().await);
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(SeqCst)
+    }
+}
+
+/// Few enough to search, each place under a lock of its own.
+pub(crate) struct Offloads([Mutex<Option<Arc<Offload>>>; PER_SERVER]);
+
+impl Offloads {
+    pub(crate) fn new() -> Self {
+        Self(std::array::from_fn(|_| Mutex::default()))
+    }
+
+    /// Gives `None` if there is no room.
+    pub(crate) fn enrol(&self, client: ClientId, target: &Handle) -> Option<Arc<Offload>> {
+        let offload = Arc::new(Offload {
+            stateid: StateId {
+                seqid: 1,
+                other: random::bytes().ok()?,
+            },
+            client,
+            target: target.clone(),
+            progress: Mutex::new(OffloadStatusResult {
+                count: 0,
+                complete: None,
+            }),
+            writing: tokio::sync::Mutex::new(()),
+            cancelled: AtomicBool::new(false),
+        });
+        let mut places = self.0.iter().map(Mutex::lock);
+        *places.find(|place| place.is_none())? = Some(Arc::clone(&offload));
+        // Counted afterwards, so that concurrent requests cannot all slip under the limit.
+        if self.of(client).count() > PER_CLIENT {
+            self.forget(&offload);
+            return None;
+        }
+        Some(offload)
+    }
+
+    pub(crate) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {
+        self.of(client).find(|offload| offload.stateid == stateid)
+    }
+
+    pub(crate) fn forget(&self, offload: &Arc<Offload>) {
+        for place in &self.0 {
+            place.lock().take_if(|held| Arc::ptr_eq(held, offload));
+        }
+    }
+
+    fn of(&self, client: ClientId) -> impl Iterator<Item = Arc<Offload>> {
+        self.0
+            .iter()
+            .filter_map(move |place| place.lock().clone().filter(|it| it.client == client))
+    }
+}

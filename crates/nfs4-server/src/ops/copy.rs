@@ -1,0 +1,187 @@
+//! COPY within this server, CLONE, OFFLOAD_STATUS and OFFLOAD_CANCEL.
+
+use std::sync::Arc;
+
+use nfs4_export::{CopyEnd, Intent, Wait};
+use nfs4_state::{Io, IoPermit};
+use nfs4_wire::{
+    CloneArgs, CopyArgs, CopyRequirements, CopyResult, OffloadCancelArgs, OffloadStatusArgs,
+    Stability, StateId, Status, WriteResponse,
+};
+
+use super::space::require_regular;
+use crate::callbacks::Referring;
+use crate::compound::{Compound, Outcome, Target};
+use crate::copies::{self, Offload, Transfer};
+use crate::host::Host;
+
+/// A shorter copy is over too soon to be worth a callback.
+const SHORTEST_OFFLOAD: u64 = 4 << 20;
+/// A synchronous copy holds a slot of its session, so it stops here. The client asks for the rest.
+const LONGEST_SYNCHRONOUS_COPY: u64 = 64 << 20;
+
+impl Compound<'_> {
+    pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
+        let (source, reading) = self
+            .copy_end(
+                self.saved()?,
+                args.source_stateid,
+                args.source_offset,
+                Io::Read,
+            )
+            .await?;
+        let (target, writing) = self
+            .copy_end(
+                self.current()?,
+                args.target_stateid,
+                args.target_offset,
+                Io::Write,
+            )
+            .await?;
+        self.current_on_worker().await?;
+        let flush = self.exports.clone_range(&source, &target, args.count)?;
+        drop((reading, writing));
+        Ok(flush.await?)
+    }
+
+    pub(crate) async fn copy(&mut self, args: CopyArgs) -> Outcome {
+        if !args.source_servers.is_empty() {
+            return Err(Status::NOTSUPP.into());
+        }
+        let (source, reading) = self
+            .copy_end(
+                self.saved()?,
+                args.source_stateid,
+                args.source_offset,
+                Io::Read,
+            )
+            .await?;
+        let (target, writing) = self
+            .copy_end(
+                self.current()?,
+                args.target_stateid,
+                args.target_offset,
+                Io::Write,
+            )
+            .await?;
+        if source.node.key() == target.node.key() {
+            return Err(Status::INVAL.into());
+        }
+        self.current_on_worker().await?;
+        let length = self.exports.copy_length(&source, &target, args.count)?;
+        // Each chunk checks this too, but an offloaded one only after the reply.
+        let intent = Intent {
+            read: false,
+            write: true,
+            owner_override: true,
+        };
+        self.exports
+            .check_open(&target.caller, &target.node, intent, Wait::Allowed)?;
+
+        let transfer = Transfer::new(self.exports, source, target, length);
+        let may_offload = !args.requirements.synchronous && length >= SHORTEST_OFFLOAD;
+        let response = match may_offload.then(|| self.enrol_offload()).flatten() {
+            Some(offload) => self.offload(offload, transfer)?,
+            None => self.copy_now(transfer).await?,
+        };
+        drop((reading, writing));
+        let requirements = CopyRequirements {
+            consecutive: true,
+            synchronous: response.callback_id.is_none(),
+        };
+        self.reply.put(&CopyResult {
+            response,
+            requirements,
+        });
+        Ok(())
+    }
+
+    async fn copy_end(
+        &self,
+        file: &Target,
+        stateid: StateId,
+        offset: u64,
+        io: Io,
+    ) -> Outcome<(CopyEnd, IoPermit<'_, Host>)> {
+        let node = self.node(file).await?;
+        require_regular(&node)?;
+        let permit = self.permit_io(file, &node, stateid, io).await?;
+        Ok((
+            CopyEnd {
+                caller: file.caller.clone(),
+                node,
+                offset,
+            },
+            permit,
+        ))
+    }
+
+    /// Like a WRITE, it reports an error only if nothing was copied.
+    async fn copy_now(&self, mut transfer: Transfer) -> Outcome<WriteResponse> {
+        while !transfer.is_over() && transfer.copied() < LONGEST_SYNCHRONOUS_COPY {
+            let step = async {
+                self.wait_for_room(transfer.target()).await?;
+                Outcome::Ok(transfer.copy_chunk(self.exports)?)
+            };
+            match step.await {
+                Ok(()) => {}
+                Err(failure) if transfer.copied() == 0 => return Err(failure),
+                Err(_) => break,
+            }
+        }
+        Ok(transfer.response(Stability::Unstable))
+    }
+
+    /// Gives `None` if the client cannot be told of the end, or too many copies are running.
+    fn enrol_offload(&self) -> Option<Arc<Offload>> {
+        let client = self.client_id()?;
+        self.state
+            .callback(client)
+            .filter(|channel| channel.calls.is_up())?;
+        self.service
+            .offloads
+            .enrol(client, &self.current.as_ref()?.handle)
+    }
+
+    fn offload(&self, offload: Arc<Offload>, transfer: Transfer) -> Outcome<WriteResponse> {
+        let call = self.slot()?.result();
+        let referring = Referring {
+            session: call.session.0,
+            slot: call.slot,
+            sequence: call.sequence,
+        };
+        let response = WriteResponse {
+            callback_id: Some(offload.stateid),
+            ..transfer.response(Stability::Unstable)
+        };
+        let service = Arc::clone(&self.task.owner.service);
+        self.service
+            .runtime
+            .spawn(copies::run(service, offload, transfer, referring));
+        Ok(response)
+    }
+
+    pub(crate) fn offload_status(&mut self, args: &OffloadStatusArgs) -> Outcome {
+        let progress = self.find_offload(args.stateid)?.progress();
+        self.reply.put(&progress);
+        Ok(())
+    }
+
+    /// Nothing more is written once this has answered.
+    pub(crate) async fn offload_cancel(&mut self, args: OffloadCancelArgs) -> Outcome {
+        let offload = self.find_offload(args.stateid)?;
+        offload.cancel().await;
+        self.service.offloads.forget(&offload);
+        Ok(())
+    }
+
+    fn find_offload(&self, stateid: StateId) -> Outcome<Arc<Offload>> {
+        self.current()?;
+        // The file is not compared: Linux cancels with the source's handle as well as the target's.
+        let found = self
+            .service
+            .offloads
+            .find(self.slot()?.client_id(), stateid);
+        Ok(found.ok_or(Status::BAD_STATEID)?)
+    }
+}
