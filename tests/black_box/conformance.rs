@@ -3,7 +3,7 @@
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Scene, Setup, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
-use nfs4_wire::flags::{open_result, share_access};
+use nfs4_wire::flags::{open_result, share_access, share_deny};
 use nfs4_wire::{
     Attributes, CloseArgs, CompoundResult, DelegReturnArgs, Delegation, DelegationType, LockTArgs,
     LockType, Op, OpenClaim, OpenConfirmArgs, StateId, Status, Time, Writer, attr,
@@ -257,5 +257,29 @@ async fn a_writer_reclaims_its_read_delegation(minor: u32) -> Result<()> {
         .open_claim(&scene.file, claim, Open::read_write())
         .await?;
     assert!(matches!(file.result.delegation, Delegation::Read(it) if it.recall));
+    Ok(())
+}
+
+/// RFC 7530 section 16.16.6: ACCESS, whoever else has the file open.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_lack_of_permission_comes_before_a_share_conflict() -> Result<()> {
+    for minor in 0..=2 {
+        let scene = Scene::with(Setup::privileged(), minor).await?;
+        scene.server.chmod("file", 0o600);
+        scene
+            .open("a", "file", Open::read().deny(share_deny::BOTH))
+            .await?;
+        for deny in [share_deny::NONE, share_deny::READ] {
+            let mut stranger = scene
+                .client
+                .as_user(1234, 1234)
+                .open_owner(format!("b{deny}"));
+            let opened = stranger
+                .open(&scene.root, "file", Open::read().deny(deny))
+                .await;
+            assert_eq!(opened.status(), Status::ACCESS);
+        }
+    }
     Ok(())
 }

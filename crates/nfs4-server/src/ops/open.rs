@@ -116,11 +116,25 @@ impl Compound<'_> {
     ) -> Outcome<Reservation<Host>> {
         let (current, key) = (self.current()?, host::file_key(node.key()));
         node.require_regular()?;
-        self.check_before_recall(current, node, intent).await?;
+        let check = || {
+            self.attempt(current, |wait| {
+                self.exports.check_open(&current.caller, node, intent, wait)
+            })
+        };
+        if share.deny == Modes::NONE {
+            self.check_before_recall(current, node, intent).await?;
+        } else {
+            // A caller who is about to be refused must not deny others meanwhile.
+            check().await?;
+        }
         let mut patience = Patience::default();
         let reservation = loop {
             match self.state.reserve(admission, key, share).await {
                 Err(Error::Delay) if self.wait_for_way(&mut patience, key).await => {}
+                // A lack of permission is the lasting reason, so it comes first.
+                Err(Error::ShareDenied) => {
+                    return check().await.and(Err(Error::ShareDenied.into()));
+                }
                 outcome => break outcome?,
             }
         };
@@ -129,10 +143,7 @@ impl Compound<'_> {
             .handle
             .get_or_init(|| node.handle().clone());
         // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
-        self.attempt(current, |wait| {
-            self.exports.check_open(&current.caller, node, intent, wait)
-        })
-        .await?;
+        check().await?;
         Ok(reservation)
     }
 
