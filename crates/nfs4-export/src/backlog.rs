@@ -74,9 +74,11 @@ impl Backlog {
     fn is_writeback_due(&self, bytes: u64) -> bool {
         let threshold = self.marks.low / 2;
         let since = &self.counts.since_writeback;
+        // One that loses the race must leave alone what has been counted after the winner.
+        let claim = |count| (count > threshold).then_some(0);
         since.fetch_add(bytes, SeqCst) + bytes > threshold
             && self.unwritten() > threshold
-            && since.swap(0, SeqCst) > threshold
+            && since.fetch_update(SeqCst, SeqCst, claim).is_ok()
     }
 }
 

@@ -70,26 +70,28 @@ impl Exports {
         }
         let writer = self.writer(node)?;
         let (verifier, failures) = (self.write_verifier(), node.flush_state().failures());
-        node.volume()
-            .host
-            .announce(Call::Write { file: node.key() })?;
         // Clearing a setuid or setgid bit is a change of attributes.
         let own_change = Mode::from_raw_mode(status.stx_mode.into())
             .intersects(Mode::SUID | Mode::SGID)
             .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
         let own_write = OwnWrite::to(node);
         let held = node.byte_ranges().write(offset..offset + length);
-        let count = self.credentials.act_as(caller, || {
+        node.volume()
+            .host
+            .announce(Call::Write { file: node.key() })?;
+        let outcome = self.credentials.act_as(caller, || {
             if !is_permitted {
                 kernel_allows(node.fd(), Access::WRITE_OK)?;
             }
-            change(writer.as_fd())
+            Ok(change(writer.as_fd()))
         })?;
         drop((held, own_write, own_change));
+        // A change that fails, as on a full disk, may have been made in part.
         if length != 0 {
             node.flush_state().note_write();
             node.note_change();
         }
+        let count = outcome?;
         if count != 0 {
             let count = count as u64;
             self.count_unwritten(node, offset, count, status.stx_size.max(offset + count));
