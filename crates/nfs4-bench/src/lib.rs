@@ -2,8 +2,13 @@
 //!
 //! This crate is internal to nfs4d and has no stable interface.
 
+pub mod baselines;
 pub mod global_mutex;
+pub mod interrupt;
 pub mod latency;
+pub mod meter;
 pub mod opentest;
+pub mod reach;
 pub mod scratch;
 pub mod servers;
+pub mod workloads;

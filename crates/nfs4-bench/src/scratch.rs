@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::mount::{MntFlags, umount2};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
@@ -70,6 +71,17 @@ impl Scratch {
 
     pub fn state(&self) -> PathBuf {
         self.base().join("state")
+    }
+
+    /// Drops a file in the export from the page cache, and with it the loop device's image.
+    pub fn evict(&self, name: &str) -> Result<()> {
+        let image = self.mount.as_ref().map(|_| self.home.path().join("image"));
+        for path in [self.export().join(name)].into_iter().chain(image) {
+            let file = File::open(path)?;
+            file.sync_all()?;
+            posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        }
+        Ok(())
     }
 
     fn base(&self) -> &Path {

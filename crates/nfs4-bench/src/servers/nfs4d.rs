@@ -8,14 +8,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::{env, fmt};
+use std::time::Duration;
+use std::{env, fmt, thread};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::{Call, Hook};
 use nfs4_server::{Config, Server};
 
 use super::{Process, RunningServer};
+use crate::baselines::Baseline;
 use crate::global_mutex::GlobalMutex;
 use crate::scratch::Scratch;
 
@@ -50,20 +53,82 @@ pub struct Variant {
     pub export: Durability,
 }
 
+/// What stands in for the shipped data path, and the conditions that it works under.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::Args)]
+pub struct DataPath {
+    #[arg(long, value_enum)]
+    pub baseline: Option<Baseline>,
+    /// Added to each read that may wait for the disk.
+    #[arg(long)]
+    pub read_latency_ms: Option<u64>,
+    /// The low watermark is three quarters of this.
+    #[arg(long)]
+    pub dirty_high_mib: Option<u64>,
+}
+
+impl DataPath {
+    fn flags(self) -> impl Iterator<Item = String> {
+        let flags = [
+            self.baseline.map(|it| format!("--baseline={it}")),
+            self.read_latency_ms
+                .map(|it| format!("--read-latency-ms={it}")),
+            self.dirty_high_mib
+                .map(|it| format!("--dirty-high-mib={it}")),
+        ];
+        flags.into_iter().flatten()
+    }
+
+    fn apply(self, config: &mut Config) {
+        if let Some(baseline) = self.baseline {
+            baseline.install(&mut config.instruments);
+        }
+        if let Some(latency) = self.read_latency_ms {
+            config.instruments.file_system =
+                Some(Arc::new(SlowReads(Duration::from_millis(latency))));
+        }
+        if let Some(mebibytes) = self.dirty_high_mib {
+            config.watermarks.high = mebibytes << 20;
+            config.watermarks.low = config.watermarks.high / 4 * 3;
+        }
+    }
+}
+
+struct SlowReads(Duration);
+
+impl Hook for SlowReads {
+    fn before(&self, call: Call<'_>) -> io::Result<()> {
+        if matches!(call, Call::Read { .. }) {
+            thread::sleep(self.0);
+        }
+        Ok(())
+    }
+}
+
 #[derive(Parser)]
 struct ServeArguments {
     #[command(flatten)]
     variant: Variant,
+    #[command(flatten)]
+    data_path: DataPath,
     dir: PathBuf,
     state_dir: PathBuf,
 }
 
 /// Starts the server. The program's `main` must begin with [`serve_if_asked`].
 pub fn start(scratch: &Scratch, variant: Variant) -> Result<RunningServer> {
+    start_with(scratch, variant, DataPath::default())
+}
+
+pub fn start_with(
+    scratch: &Scratch,
+    variant: Variant,
+    data_path: DataPath,
+) -> Result<RunningServer> {
     let child = Command::new(env::current_exe()?)
         .arg(SERVE_FLAG)
         .arg(format!("--locking={}", variant.locking))
         .arg(format!("--export={}", variant.export))
+        .args(data_path.flags())
         .args([scratch.export(), scratch.state()])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -85,6 +150,7 @@ pub fn serve_if_asked() -> Result<bool> {
     }
     let ServeArguments {
         variant,
+        data_path,
         dir,
         state_dir,
     } = ServeArguments::parse_from(env::args_os().skip(1));
@@ -95,6 +161,7 @@ pub fn serve_if_asked() -> Result<bool> {
     if variant.locking == Locking::GlobalMutex {
         config.instruments.state_gate = Some(Arc::new(GlobalMutex::default()));
     }
+    data_path.apply(&mut config);
     let server = Server::start(listener, config)?;
     println!("{}", server.address());
     io::copy(&mut io::stdin(), &mut io::sink())?;
@@ -118,6 +185,12 @@ impl fmt::Display for Locking {
 }
 
 impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+impl fmt::Display for Baseline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_name(self, f)
     }

@@ -1,0 +1,88 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use nfs4_bench::workloads::{ALL, Entry};
+
+/// Measures NFSv4 servers over the wire.
+///
+/// Each server that it starts gets a fresh ext4 with a journal, on a loop device, which needs root.
+#[derive(Parser)]
+#[command(name = "nfs4-bench", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Describe the workloads
+    List,
+    /// Measure nfs4d, or any other server
+    Run {
+        #[command(flatten)]
+        selection: Selection,
+        /// Start nothing, and use this server
+        #[arg(long, value_name = "ADDR:PORT")]
+        server: Option<String>,
+        /// A directory on that server, in which to make and remove the files
+        #[arg(long, requires = "server", default_value = "/")]
+        path: String,
+    },
+    /// Compare nfs4d with the naive designs that it avoids
+    Baselines(Selection),
+    /// Compare nfs4d with NFS-Ganesha (needs root)
+    Ganesha(Selection),
+    /// Make both comparisons
+    All,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// [default: all that apply]
+    #[arg(value_name = "WORKLOAD", value_parser = workload)]
+    pub workloads: Vec<&'static Entry>,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// The length of one round
+    #[arg(long, global = true, default_value = "1.5", value_parser = round_length)]
+    pub seconds: Duration,
+    /// How many rounds each server runs
+    #[arg(long, global = true, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// The minor version to speak
+    #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u32).range(0..=i64::from(nfs4_wire::MAX_MINOR)))]
+    pub minor: u32,
+    /// How many connections the client has, like the mount option nconnect
+    #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
+    pub connections: u8,
+    /// Divide the sizes of the files by this
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1024))]
+    pub shrink: u64,
+    /// Where to make the temporary directories [default: $TMPDIR, or /tmp]
+    #[arg(long, global = true, value_name = "PARENT")]
+    pub temp_dir: Option<PathBuf>,
+    /// Serve the temporary directories themselves, with no loop device and no root
+    #[arg(long, global = true)]
+    pub no_ext4: bool,
+    /// Print the results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn workload(name: &str) -> Result<&'static Entry, &'static str> {
+    let found = ALL.iter().find(|entry| entry.name == name);
+    found.ok_or("there is no such workload; see `nfs4-bench list`")
+}
+
+/// One server's client is silent during the other's round, and must keep its lease.
+fn round_length(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.01..=30.0).contains(it));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number from 0.01 to 30")
+}

@@ -1,0 +1,130 @@
+//! The `nfs4-bench` program.
+
+mod arguments;
+mod contest;
+mod report;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use nfs4_bench::interrupt::unless_interrupted;
+use nfs4_bench::reach::resolve;
+use nfs4_bench::servers::nfs4d;
+use nfs4_bench::workloads::{ALL, Entry};
+use tokio::task::LocalSet;
+
+use arguments::{Arguments, Command, Settings};
+use contest::{Contest, Target};
+use report::Report;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("nfs4-bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    if nfs4d::serve_if_asked()? {
+        return Ok(());
+    }
+    let Arguments { command, settings } = Arguments::parse();
+    let contests = match command {
+        Command::List => {
+            return ALL
+                .iter()
+                .try_for_each(|it| print(&format!("{:<16} {}", it.name, it.about)));
+        }
+        Command::Run {
+            selection,
+            server,
+            path,
+        } => {
+            let target = match server {
+                Some(server) => Target::Server(resolve(&server)?, path),
+                None => Target::Nfs4d,
+            };
+            let alone = |entry| Contest {
+                entry,
+                targets: vec![target.clone()],
+            };
+            or_all(&selection.workloads, |_| true)
+                .into_iter()
+                .map(alone)
+                .collect()
+        }
+        Command::Baselines(selection) => beside_baselines(&selection.workloads)?,
+        Command::Ganesha(selection) => beside_ganesha(&selection.workloads),
+        Command::All => beside_ganesha(&[])
+            .into_iter()
+            .chain(beside_baselines(&[])?)
+            .collect(),
+    };
+    // One thread, to leave the other cores to the server.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    LocalSet::new().block_on(&runtime, unless_interrupted(run_all(&contests, &settings)))
+}
+
+fn or_all(named: &[&'static Entry], applies: fn(&&Entry) -> bool) -> Vec<&'static Entry> {
+    match named {
+        [] => ALL.iter().filter(applies).collect(),
+        named => named.into(),
+    }
+}
+
+fn beside_baselines(named: &[&'static Entry]) -> Result<Vec<Contest>> {
+    let contest = |entry: &'static Entry| {
+        let baseline = entry
+            .baseline
+            .with_context(|| format!("{} has no baseline", entry.name))?;
+        Ok(Contest {
+            entry,
+            targets: vec![Target::Nfs4d, Target::Baseline(baseline)],
+        })
+    };
+    or_all(named, |entry| entry.baseline.is_some())
+        .into_iter()
+        .map(contest)
+        .collect()
+}
+
+fn beside_ganesha(named: &[&'static Entry]) -> Vec<Contest> {
+    let contest = |entry| Contest {
+        entry,
+        targets: vec![Target::Nfs4d, Target::Ganesha],
+    };
+    or_all(named, |entry| entry.beside_ganesha)
+        .into_iter()
+        .map(contest)
+        .collect()
+}
+
+async fn run_all(contests: &[Contest], settings: &Settings) -> Result<()> {
+    let mut reports = Vec::new();
+    for contest in contests {
+        let report = Report::new(contest, &contest.run(settings).await?);
+        if !settings.json {
+            if reports.is_empty() {
+                print(&Report::heading())?;
+            }
+            print(&report.text())?;
+        }
+        reports.push(report);
+    }
+    if settings.json {
+        let reports: Vec<_> = reports.iter().map(Report::json).collect();
+        print(&serde_json::to_string_pretty(&reports)?)?;
+    }
+    Ok(())
+}
+
+fn print(text: &str) -> Result<()> {
+    writeln!(io::stdout(), "{text}").context("cannot print the results")
+}

@@ -1,0 +1,143 @@
+//! The results, as text and as JSON.
+
+use nfs4_bench::meter::Round;
+use serde_json::{Value, json};
+
+use crate::contest::Contest;
+
+/// One server's figures. All but the rates are medians over its rounds.
+struct Figures {
+    server: String,
+    rates: Vec<f64>,
+    p99_us: f64,
+    cpu_us: Option<f64>,
+}
+
+pub struct Report {
+    workload: &'static str,
+    unit: &'static str,
+    servers: Vec<Figures>,
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+impl Figures {
+    fn new(server: String, rounds: &[Round], per_request: f64) -> Self {
+        let rate =
+            |it: &Round| it.latencies.count() as f64 * per_request / it.elapsed.as_secs_f64();
+        let p99 = |it: &Round| it.latencies.percentile(99.0).as_secs_f64() * 1e6;
+        let cpu = |it: &Round| Some(it.server_cpu?.as_secs_f64() * 1e6 / it.requests as f64);
+        Self {
+            server,
+            rates: rounds.iter().map(rate).collect(),
+            p99_us: median(rounds.iter().map(p99)),
+            cpu_us: rounds
+                .iter()
+                .map(cpu)
+                .collect::<Option<Vec<_>>>()
+                .map(median),
+        }
+    }
+
+    fn rate(&self) -> f64 {
+        median(self.rates.iter().copied())
+    }
+
+    /// The distance from the slowest round to the fastest, as a part of the median.
+    fn spread(&self) -> f64 {
+        let rates = || self.rates.iter().copied();
+        (rates().fold(0.0, f64::max) - rates().fold(f64::INFINITY, f64::min)) / self.rate()
+    }
+}
+
+impl Report {
+    pub fn new(contest: &Contest, rounds: &[Vec<Round>]) -> Self {
+        let (unit, per_request) = contest.entry.unit;
+        let servers = contest.targets.iter().zip(rounds);
+        Self {
+            workload: contest.entry.name,
+            unit,
+            servers: servers
+                .map(|(target, rounds)| Figures::new(target.to_string(), rounds, per_request))
+                .collect(),
+        }
+    }
+
+    /// The first server's rate over the second's.
+    fn ratio(&self) -> Option<f64> {
+        Some(self.servers[0].rate() / self.servers.get(1)?.rate())
+    }
+
+    pub fn heading() -> String {
+        line([
+            "workload", "server", "median", "", "spread", "p99 ms", "CPU µs", "ratio",
+        ])
+    }
+
+    pub fn text(&self) -> String {
+        let mut ratio = self.ratio();
+        let row = |it: &Figures| {
+            line([
+                self.workload,
+                &it.server,
+                &format!("{:.0}", it.rate()),
+                self.unit,
+                &format!("{:.0}%", it.spread() * 100.0),
+                &format!("{:.2}", it.p99_us / 1e3),
+                &it.cpu_us.map_or("-".into(), |cpu| format!("{cpu:.1}")),
+                &ratio
+                    .take()
+                    .map_or(String::new(), |ratio| format!("{ratio:.2}")),
+            ])
+        };
+        self.servers.iter().map(row).collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn json(&self) -> Value {
+        let server = |it: &Figures| {
+            json!({
+                "server": it.server,
+                "median": it.rate(),
+                "rounds": it.rates,
+                "spread": it.spread(),
+                "p99_us": it.p99_us,
+                "cpu_us_per_request": it.cpu_us,
+            })
+        };
+        json!({
+            "workload": self.workload,
+            "unit": self.unit,
+            "servers": self.servers.iter().map(server).collect::<Vec<_>>(),
+            "ratio": self.ratio(),
+        })
+    }
+}
+
+fn line([workload, server, rate, unit, spread, p99, cpu, ratio]: [&str; 8]) -> String {
+    let line = format!(
+        "{workload:<16} {server:<15} {rate:>8} {unit:<10} {spread:>6} {p99:>8} {cpu:>8} {ratio:>7}"
+    );
+    line.trim_end().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_and_the_spread_ignore_the_order_of_the_rounds() {
+        let figures = |rates: &[f64]| Figures {
+            server: String::new(),
+            rates: rates.into(),
+            p99_us: 0.0,
+            cpu_us: None,
+        };
+        let (odd, even) = (figures(&[9.0, 1.0, 4.0]), figures(&[6.0, 1.0, 11.0, 4.0]));
+        assert_eq!((odd.rate(), odd.spread()), (4.0, 2.0));
+        assert_eq!((even.rate(), even.spread()), (5.0, 2.0));
+    }
+}

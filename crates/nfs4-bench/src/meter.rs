@@ -1,0 +1,102 @@
+//! Timing one round of a workload.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nfs4_wire::Status;
+use tokio::task::JoinSet;
+
+use crate::latency::Latencies;
+use crate::reach::RETRY_LIMIT;
+use crate::servers::RunningServer;
+use crate::workloads::Load;
+
+/// How the Linux client backs off after DELAY: the pause doubles from the one to the other.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+/// What the streams of one round share.
+pub struct Meter {
+    deadline: Instant,
+    requests: Cell<u64>,
+    latencies: RefCell<Latencies>,
+}
+
+pub struct Round {
+    pub elapsed: Duration,
+    /// All that were sent, whether or not they count toward the rate.
+    pub requests: u64,
+    /// Of the requests that count.
+    pub latencies: Latencies,
+    /// Known only for a server that this program started.
+    pub server_cpu: Option<Duration>,
+}
+
+impl Meter {
+    /// Runs all the streams at once, until each has ended. It needs a `LocalSet`.
+    pub async fn run(
+        load: &dyn Load,
+        length: Duration,
+        server: Option<&RunningServer>,
+    ) -> Result<Round> {
+        let cpu_time = || server.map(RunningServer::cpu_time).transpose();
+        let (cpu_before, started) = (cpu_time()?, Instant::now());
+        let meter = Rc::new(Self {
+            deadline: started + length,
+            requests: Cell::new(0),
+            latencies: RefCell::default(),
+        });
+        let mut streams = JoinSet::new();
+        for stream in load.streams(&meter) {
+            streams.spawn_local(stream);
+        }
+        while let Some(outcome) = streams.join_next().await {
+            outcome??;
+        }
+        let round = Round {
+            elapsed: started.elapsed(),
+            requests: meter.requests.get(),
+            latencies: meter.latencies.take(),
+            server_cpu: cpu_time()?
+                .zip(cpu_before)
+                .map(|(after, before)| after - before),
+        };
+        ensure!(
+            round.latencies.count() > 0,
+            "no request was made; raise --seconds"
+        );
+        Ok(round)
+    }
+
+    pub fn is_time_up(&self) -> bool {
+        Instant::now() >= self.deadline
+    }
+
+    /// Makes a request, again while it is answered DELAY. `counts` is whether the rate is of its kind.
+    pub async fn request<T>(
+        &self,
+        counts: bool,
+        send: impl AsyncFn() -> nfs4_client::Result<T>,
+    ) -> Result<T> {
+        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        loop {
+            self.requests.set(self.requests.get() + 1);
+            match send().await {
+                Err(error)
+                    if error.status() == Some(Status::DELAY) && started.elapsed() < RETRY_LIMIT =>
+                {
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                outcome => {
+                    if counts {
+                        self.latencies.borrow_mut().record(started.elapsed());
+                    }
+                    return Ok(outcome?);
+                }
+            }
+        }
+    }
+}

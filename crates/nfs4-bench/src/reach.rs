@@ -1,0 +1,105 @@
+//! Reaching a directory on any server.
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nfs4_client::{Client, ClientOptions, Error};
+use nfs4_wire::rpc::{AuthStatus, Rejection};
+use nfs4_wire::{FileHandle, Status};
+use nix::unistd::{getegid, geteuid};
+
+/// Longer than the usual grace period of 90 seconds.
+pub(crate) const RETRY_LIMIT: Duration = Duration::from_secs(150);
+
+/// Repeats a call while the server says to wait. A macro, because the future of an async closure
+/// cannot be shown to be `Send`.
+macro_rules! patiently {
+    ($call:expr) => {{
+        let mut waited = std::time::Duration::ZERO;
+        loop {
+            match $call.await {
+                Err(error)
+                    if $crate::reach::says_to_wait(&error)
+                        && waited < $crate::reach::RETRY_LIMIT =>
+                {
+                    let pause = waited.clamp(
+                        std::time::Duration::from_millis(1),
+                        std::time::Duration::from_secs(1),
+                    );
+                    tokio::time::sleep(pause).await;
+                    waited += pause;
+                }
+                outcome => break outcome,
+            }
+        }
+    }};
+}
+
+pub(crate) fn says_to_wait(error: &Error) -> bool {
+    matches!(error.status(), Some(Status::DELAY | Status::GRACE))
+}
+
+pub(crate) use patiently;
+
+pub fn resolve(server: &str) -> Result<SocketAddr> {
+    let mut addresses = server
+        .to_socket_addrs()
+        .with_context(|| format!("--server {server} is not a usable ADDR:PORT"))?;
+    addresses
+        .next()
+        .with_context(|| format!("{server} has no address"))
+}
+
+/// Connects as this process's user, from a privileged port if it may, and finds `path`.
+pub(crate) async fn enter(
+    server: SocketAddr,
+    options: ClientOptions,
+    path: &str,
+) -> Result<(Client, FileHandle)> {
+    let minor = options.minor;
+    try_to_enter(server, options, path)
+        .await
+        .map_err(|error| explain(error, server, minor, path))
+}
+
+async fn try_to_enter(
+    server: SocketAddr,
+    options: ClientOptions,
+    path: &str,
+) -> Result<(Client, FileHandle), Error> {
+    let mut options = options.user(geteuid().as_raw(), getegid().as_raw());
+    options.connect.privileged_port = true;
+    let client = match patiently!(Client::connect(server, options.clone())) {
+        Err(Error::Connect { cause, .. })
+            if matches!(
+                cause.kind(),
+                ErrorKind::PermissionDenied | ErrorKind::AddrInUse
+            ) =>
+        {
+            options.connect.privileged_port = false;
+            patiently!(Client::connect(server, options.clone()))?
+        }
+        outcome => outcome?,
+    };
+    match patiently!(client.lookup_path(path)) {
+        Ok(parent) => Ok((client, parent)),
+        Err(error) => client.destroy().await.and(Err(error)),
+    }
+}
+
+fn explain(error: Error, server: SocketAddr, minor: u32, path: &str) -> anyhow::Error {
+    let is_too_weak = matches!(error, Error::Rejected(Rejection::Auth(AuthStatus::TOOWEAK)));
+    let context = match error.status() {
+        _ if matches!(error, Error::Connect { .. }) => return error.into(),
+        Some(Status::MINOR_VERS_MISMATCH) => {
+            format!("{server} does not serve NFSv4.{minor}; try another --minor")
+        }
+        status if is_too_weak || status == Some(Status::PERM) => {
+            format!("{server} refuses this client; without root, the export must be `insecure`")
+        }
+        _ => format!("cannot reach {path} on {server}"),
+    };
+    anyhow::Error::new(error).context(context)
+}

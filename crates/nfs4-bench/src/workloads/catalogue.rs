@@ -1,0 +1,204 @@
+//! Every workload, by name.
+
+use super::Entry;
+use super::file_io::{Contents, FileIo};
+use super::transfer::{Commits, Pattern};
+use crate::baselines::Baseline;
+use crate::servers::nfs4d::DataPath;
+
+const KIB: u32 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+const AS_SHIPPED: DataPath = DataPath {
+    baseline: None,
+    read_latency_ms: None,
+    dirty_high_mib: None,
+};
+
+const RECORDS: Pattern = Pattern {
+    block: 8 * KIB,
+    random: false,
+    read_percent: 0,
+    commits: Commits::Every(32),
+    counts: true,
+};
+const RANDOM_READS: Pattern = Pattern {
+    block: 8 * KIB,
+    random: true,
+    read_percent: 100,
+    commits: Commits::Never,
+    counts: true,
+};
+const WRITERS_AMONG_READERS: FileIo = FileIo {
+    files: 1,
+    file_bytes: 512 * MIB,
+    contents: Contents::Cold,
+    streams: &[
+        (
+            8,
+            Pattern {
+                counts: false,
+                ..RANDOM_READS
+            },
+        ),
+        (
+            8,
+            Pattern {
+                read_percent: 0,
+                ..RANDOM_READS
+            },
+        ),
+    ],
+};
+
+pub const ALL: &[Entry] = &[
+    Entry {
+        name: "commit",
+        about: "12 streams, a file each: 8 KiB WRITEs, and a COMMIT after every 32",
+        unit: ("writes/s", 1.0),
+        workload: &FileIo {
+            files: 12,
+            file_bytes: 64 * MIB,
+            contents: Contents::Empty,
+            streams: &[(12, RECORDS)],
+        },
+        conditions: AS_SHIPPED,
+        baseline: Some(Baseline::FlushLock),
+        beside_ganesha: true,
+    },
+    Entry {
+        name: "commit-one-file",
+        about: "The same, to 12 parts of one file",
+        unit: ("writes/s", 1.0),
+        workload: &FileIo {
+            files: 1,
+            file_bytes: 12 * 64 * MIB,
+            contents: Contents::Empty,
+            streams: &[(12, RECORDS)],
+        },
+        conditions: AS_SHIPPED,
+        baseline: Some(Baseline::FlushLock),
+        beside_ganesha: false,
+    },
+    Entry {
+        name: "cold",
+        about: "8 readers and 8 writers, random 8 KiB, in one file that starts uncached",
+        unit: ("writes/s", 1.0),
+        workload: &WRITERS_AMONG_READERS,
+        conditions: AS_SHIPPED,
+        baseline: Some(Baseline::ReadLock),
+        beside_ganesha: false,
+    },
+    Entry {
+        name: "cold-slow-disk",
+        about: "The same, with 5 ms added to each uncached read of an nfs4d that is started",
+        unit: ("writes/s", 1.0),
+        workload: &WRITERS_AMONG_READERS,
+        conditions: DataPath {
+            read_latency_ms: Some(5),
+            ..AS_SHIPPED
+        },
+        baseline: Some(Baseline::ReadLock),
+        beside_ganesha: false,
+    },
+    Entry {
+        name: "cold-read-only",
+        about: "The 8 readers alone",
+        unit: ("reads/s", 1.0),
+        workload: &FileIo {
+            streams: &[(8, RANDOM_READS)],
+            ..WRITERS_AMONG_READERS
+        },
+        conditions: AS_SHIPPED,
+        baseline: Some(Baseline::ReadLock),
+        beside_ganesha: false,
+    },
+    Entry {
+        name: "congestion",
+        about: "4 files, 8 random 4 KiB WRITEs in flight to each, COMMIT at the end; a 16 MiB watermark",
+        unit: ("MiB/s", 1.0 / 256.0),
+        workload: &FileIo {
+            files: 4,
+            file_bytes: 128 * MIB,
+            contents: Contents::Empty,
+            streams: &[(
+                32,
+                Pattern {
+                    block: 4 * KIB,
+                    random: true,
+                    commits: Commits::AtEnd,
+                    ..RECORDS
+                },
+            )],
+        },
+        // A short round would never reach the default.
+        conditions: DataPath {
+            dirty_high_mib: Some(16),
+            ..AS_SHIPPED
+        },
+        baseline: Some(Baseline::Reject),
+        beside_ganesha: false,
+    },
+    Entry {
+        name: "mixed",
+        about: "32 streams, a cached file each: random 8 KiB, 70% reads",
+        unit: ("requests/s", 1.0),
+        workload: &FileIo {
+            files: 32,
+            file_bytes: 2 * MIB,
+            contents: Contents::Cached,
+            streams: &[(
+                32,
+                Pattern {
+                    read_percent: 70,
+                    ..RANDOM_READS
+                },
+            )],
+        },
+        conditions: AS_SHIPPED,
+        baseline: Some(Baseline::OneQueue),
+        beside_ganesha: true,
+    },
+    Entry {
+        name: "large-read",
+        about: "8 streams, a cached file each: 1 MiB READs",
+        unit: ("MiB/s", 1.0),
+        workload: &FileIo {
+            files: 8,
+            file_bytes: 32 * MIB,
+            contents: Contents::Cached,
+            streams: &[(
+                8,
+                Pattern {
+                    block: 1024 * KIB,
+                    random: false,
+                    ..RANDOM_READS
+                },
+            )],
+        },
+        conditions: AS_SHIPPED,
+        baseline: None,
+        beside_ganesha: true,
+    },
+    Entry {
+        name: "large-write",
+        about: "8 streams, a file each: 1 MiB WRITEs, and a COMMIT after every 64 and at the end",
+        unit: ("MiB/s", 1.0),
+        workload: &FileIo {
+            files: 8,
+            file_bytes: 256 * MIB,
+            contents: Contents::Empty,
+            streams: &[(
+                8,
+                Pattern {
+                    block: 1024 * KIB,
+                    commits: Commits::Every(64),
+                    ..RECORDS
+                },
+            )],
+        },
+        conditions: AS_SHIPPED,
+        baseline: None,
+        beside_ganesha: true,
+    },
+];

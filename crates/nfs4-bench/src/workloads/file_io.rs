@@ -1,0 +1,162 @@
+//! Workloads that read and write files which are already open.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use nfs4_client::op::{put_fh, setattr};
+use nfs4_client::{Client, Open, OpenFile, OpenOwner};
+use nfs4_wire::{Attributes, Stability};
+
+use super::transfer::{Pattern, Transfer};
+use super::{Load, Site, Work, Workload};
+use crate::meter::Meter;
+use crate::reach::patiently;
+
+const LARGEST_BLOCK: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct FileIo {
+    pub(super) files: usize,
+    pub(super) file_bytes: u64,
+    pub(super) contents: Contents,
+    /// How many streams follow each pattern. They are dealt out to the files in turn.
+    pub(super) streams: &'static [(usize, Pattern)],
+}
+
+/// How each round finds the files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contents {
+    Empty,
+    Cached,
+    Cold,
+}
+
+struct OpenFiles {
+    plan: FileIo,
+    client: Client,
+    owner: OpenOwner,
+    files: Vec<OpenFile>,
+    /// Random, so that no disk can compress it.
+    data: Bytes,
+}
+
+impl Workload for FileIo {
+    fn prepare<'a>(&'a self, site: &'a Site) -> Work<'a, Box<dyn Load>> {
+        Box::pin(async move {
+            let file_bytes = (self.file_bytes / site.shrink).next_multiple_of(LARGEST_BLOCK);
+            let mut load = OpenFiles {
+                plan: Self {
+                    file_bytes,
+                    ..*self
+                },
+                client: site.client.clone(),
+                owner: site.client.open_owner("nfs4-bench"),
+                files: Vec::new(),
+                data: (0..LARGEST_BLOCK).map(|_| fastrand::u8(..)).collect(),
+            };
+            for _ in 0..self.files {
+                load.add_file(site).await.context("cannot make a file")?;
+            }
+            load.reset(site).await?;
+            Ok(Box::new(load) as Box<dyn Load>)
+        })
+    }
+}
+
+impl OpenFiles {
+    async fn add_file(&mut self, site: &Site) -> Result<()> {
+        let (name, how) = (
+            self.files.len().to_string(),
+            Open::read_write().create_new(0o644),
+        );
+        let file = patiently!(self.owner.open(&site.directory, &name, how.clone()))?;
+        let mut offset = 0;
+        while self.plan.contents != Contents::Empty && offset < self.plan.file_bytes {
+            // Pieces of the size that is measured, since the kernel sizes its folios by the write.
+            let piece = self.data.slice(..self.fill_size());
+            let written = patiently!(self.client.write(
+                &file.handle,
+                file.stateid,
+                offset,
+                piece.clone(),
+                Stability::Unstable
+            ))?;
+            ensure!(written.count > 0, "the server wrote nothing");
+            offset += u64::from(written.count);
+        }
+        self.files.push(file);
+        Ok(())
+    }
+
+    fn fill_size(&self) -> usize {
+        match self.plan.contents {
+            Contents::Cached => self.plan.streams[0].1.block as usize,
+            Contents::Empty | Contents::Cold => self.data.len(),
+        }
+    }
+}
+
+impl Load for OpenFiles {
+    fn streams(&self, meter: &Rc<Meter>) -> Vec<Work<'static, ()>> {
+        let groups = self.plan.streams.iter();
+        let patterns: Vec<_> = groups
+            .flat_map(|&(count, pattern)| vec![pattern; count])
+            .collect();
+        let sharers = patterns.len().div_ceil(self.files.len()) as u64;
+        let stream = |(index, pattern): (usize, Pattern)| -> Work<'static, ()> {
+            let file = &self.files[index % self.files.len()];
+            let all = self.plan.file_bytes / u64::from(pattern.block);
+            let (part, length) = ((index / self.files.len()) as u64, all / sharers);
+            let transfer = Transfer {
+                client: self.client.clone(),
+                file: file.handle.clone(),
+                stateid: file.stateid,
+                pattern,
+                blocks: if pattern.random {
+                    0..all
+                } else {
+                    part * length..(part + 1) * length
+                },
+                data: self.data.slice(..pattern.block as usize),
+            };
+            Box::pin(transfer.run(Rc::clone(meter), index as u64))
+        };
+        patterns.into_iter().enumerate().map(stream).collect()
+    }
+
+    fn reset<'a>(&'a self, site: &'a Site) -> Work<'a, ()> {
+        Box::pin(async move {
+            let empty = Attributes {
+                size: Some(0),
+                ..Attributes::default()
+            };
+            for (name, file) in self.files.iter().enumerate() {
+                if self.plan.contents == Contents::Empty {
+                    patiently!(
+                        self.client
+                            .run([put_fh(&file.handle), setattr(file.stateid, &empty)])
+                    )?;
+                }
+                patiently!(self.client.commit(&file.handle))?;
+                if self.plan.contents == Contents::Cold {
+                    site.evict(&name.to_string())?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn clean_up<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+        Box::pin(async move {
+            for (name, file) in self.files.iter().enumerate() {
+                patiently!(self.owner.close(file))?;
+                if let Some(delegation) = file.result.delegation.stateid() {
+                    patiently!(self.client.return_delegation(&file.handle, delegation))?;
+                }
+                patiently!(self.client.remove(&site.directory, name.to_string()))?;
+            }
+            Ok(())
+        })
+    }
+}
