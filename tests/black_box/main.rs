@@ -3,10 +3,13 @@
 mod attributes;
 mod command_line;
 mod conformance;
+mod congestion;
 mod duplicate_requests;
 mod entries;
 mod export_options;
+mod full_disk;
 mod handles;
+mod held_io;
 mod held_open;
 mod lookup;
 mod malformed;
@@ -19,3 +22,4 @@ mod seqids;
 mod sessions;
 mod shares;
 mod slots;
+mod spliced_reads;

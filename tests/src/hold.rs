@@ -29,7 +29,7 @@ impl Hold {
     pub fn catch(
         &self,
         catches: fn(Call<'_>) -> bool,
-    ) -> impl Future<Output = impl Sized + use<>> + use<> {
+    ) -> impl Future<Output = impl Send + use<>> + use<> {
         let (caught, arrival) = oneshot::channel();
         let (guard, released) = mpsc::channel();
         *self.0.lock() = Some(Trap {

@@ -19,6 +19,10 @@ pub struct InProcess {
 
 impl InProcess {
     pub fn start(hook: Arc<dyn Hook>) -> Self {
+        Self::start_with(hook, |_| {})
+    }
+
+    pub fn start_with(hook: Arc<dyn Hook>, adjust: impl FnOnce(&mut Config)) -> Self {
         let home = tempfile::tempdir().unwrap();
         let directory = home.path().join("export");
         fs::create_dir(&directory).unwrap();
@@ -26,6 +30,7 @@ impl InProcess {
         let export = ExportSpec::for_loopback(directory, options.unwrap());
         let mut config = Config::new(export, home.path().join("state"));
         config.instruments.file_system = Some(hook);
+        adjust(&mut config);
         let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let server = Server::start(listener, config).unwrap();
         Self { server, home }

@@ -190,6 +190,24 @@ fn closing_an_idle_file_does_not_swallow_its_error() {
 }
 
 #[test]
+fn evicting_a_file_to_make_room_does_not_swallow_its_error() {
+    let served = Served::with("", |settings| settings.descriptor_limit = 16);
+    let handle = served.file(&served.root, "f").handle().clone();
+    let verifier = served.put(&served.follow(&handle).unwrap(), b"doomed");
+    served.disk.hold();
+    served.disk.fail_next();
+    for number in 0..200 {
+        served.file(&served.root, &number.to_string());
+    }
+    served.disk.await_begun(1);
+
+    let commits = [(); 2].map(|()| commit(&served, &served.follow(&handle).unwrap()));
+    served.disk.release_all();
+    assert_eq!(commits.map(Flush::wait), [Err(Error::Io); 2]);
+    assert_ne!(served.write_verifier(), verifier);
+}
+
+#[test]
 fn each_start_has_its_own_verifier() {
     let served = Served::new("");
     let verifier = served.write_verifier();

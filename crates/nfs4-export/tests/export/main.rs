@@ -1,5 +1,6 @@
 //! Tests of the export's public interface, on temporary directories.
 
+mod backlog;
 mod change;
 mod create;
 mod credentials;

@@ -50,3 +50,25 @@ impl JobQueue for PerCoreQueues {
         self.0.iter().all(|queue| queue.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_steals_from_every_other_core_even_while_its_own_has_jobs() {
+        const CORES: usize = 4;
+        let queues = PerCoreQueues((0..CORES).map(|_| CachePadded::default()).collect());
+        let job = || async_task::spawn(async {}, |_| {}).0;
+        let backlog = CORES * FAIRNESS_INTERVAL;
+        for queue in &queues.0 {
+            (0..backlog).for_each(|_| queue.push(job()));
+        }
+        (0..backlog).for_each(|_| drop(queues.pop().unwrap()));
+        assert!(queues.0.iter().all(|queue| queue.len() < backlog));
+
+        let rest = std::iter::from_fn(|| queues.pop()).count();
+        assert_eq!(rest, (CORES - 1) * backlog);
+        assert!(queues.is_empty());
+    }
+}

@@ -1,0 +1,100 @@
+//! Runs the `nfs4-bench` program briefly, on tiny files.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::process::{Command, Output};
+
+use nfs4_bench::scratch::Scratch;
+use nfs4_bench::workloads::ALL;
+use nfs4_export::table::{ExportSpec, Options};
+use nfs4_server::{Config, Server};
+use serde_json::Value;
+
+const BRIEFLY: &str = "--seconds 0.02 --rounds 2 --shrink 256";
+
+fn bench(words: &str) -> Output {
+    let parent = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_nfs4-bench"));
+    let output = command
+        .args(words.split(' '))
+        .arg("--temp-dir")
+        .arg(parent.path())
+        .output();
+    assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    output.unwrap()
+}
+
+#[track_caller]
+fn text(words: &str) -> String {
+    let output = bench(&format!("{words} {BRIEFLY}"));
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Checks the figures of a comparison, and gives the rivals' names.
+#[track_caller]
+fn rivals(words: &str) -> Vec<String> {
+    let reports: Vec<Value> = serde_json::from_str(&text(&format!("{words} --json"))).unwrap();
+    let check = |report: &Value| {
+        let [own, rival] = [0, 1].map(|index| &report["servers"][index]);
+        let ratio = own["median"].as_f64().unwrap() / rival["median"].as_f64().unwrap();
+        assert!((report["ratio"].as_f64().unwrap() / ratio - 1.0).abs() < 1e-9);
+        assert_eq!(own["rounds"].as_array().unwrap().len(), 2);
+        assert!(rival["cpu_us_per_request"].is_f64());
+        rival["server"].as_str().unwrap().into()
+    };
+    reports.iter().map(check).collect()
+}
+
+#[test]
+fn every_baseline_runs() {
+    let mut rivals = rivals("baselines --no-ext4");
+    rivals.dedup();
+    assert_eq!(rivals, ["flush-lock", "read-lock", "reject", "one-queue"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn ganesha_runs_on_a_fresh_ext4() {
+    assert_eq!(rivals("ganesha mixed"), ["ganesha"]);
+}
+
+#[test]
+fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
+    let scratch = Scratch::directory(&std::env::temp_dir()).unwrap();
+    let options = Options::default().with("rw,insecure").unwrap();
+    let config = Config::new(
+        ExportSpec::for_loopback(scratch.export(), options),
+        scratch.state(),
+    );
+    let listener = nfs4_server::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let server = Server::start(listener, config).unwrap();
+
+    let table = text(&format!(
+        "run --minor 0 --connections 2 --server {}",
+        server.address()
+    ));
+    let rows = table
+        .lines()
+        .skip(1)
+        .map(|row| row.split(' ').next().unwrap());
+    assert!(rows.eq(ALL.iter().map(|entry| entry.name)), "{table}");
+    assert_eq!(fs::read_dir(scratch.export()).unwrap().count(), 0);
+}
+
+#[test]
+fn bad_arguments_are_explained() {
+    for (words, complaint) in [
+        ("run absent", "no such workload"),
+        ("baselines large-read", "large-read has no baseline"),
+        ("run --seconds 0", "from 0.01 to 30"),
+        ("run --server nowhere", "not a usable ADDR:PORT"),
+    ] {
+        let output = bench(words);
+        assert!(!output.status.success());
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(complaint),
+            "{output:?}"
+        );
+    }
+}

@@ -1,0 +1,171 @@
+//! A flush or a read that waits for the disk holds up no write, and no read sees part of a write.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nfs4_client::{Client, Outcome, Result};
+use nfs4_export::{Call, Hook};
+use nfs4_tests::{Hold, InProcess, in_every_minor, in_time};
+use nfs4_wire::{FileHandle, Stability, StateId, Status, WriteResult};
+
+in_every_minor!(
+    reads_and_writes_go_on_during_a_flush,
+    a_failed_flush_is_reported_and_changes_the_verifier,
+    writes_go_on_during_a_cold_read,
+    a_read_waits_for_a_write_that_is_half_done,
+    a_read_that_a_write_overtakes_sees_all_of_it,
+);
+
+/// A file that holds `oldold`, and that the server has not read yet.
+#[derive(Clone)]
+struct Remote {
+    client: Client,
+    file: FileHandle,
+}
+
+impl Remote {
+    async fn on(server: &InProcess, minor: u32) -> Result<Self> {
+        fs::write(server.path("file"), "oldold").unwrap();
+        let client = server.client(minor).await;
+        let file = client.lookup_path("file").await?;
+        Ok(Self { client, file })
+    }
+
+    async fn read(self, offset: u64, count: u32) -> Result<String> {
+        let read = self
+            .client
+            .read(&self.file, StateId::ANONYMOUS, offset, count);
+        Ok(String::from_utf8_lossy(&in_time("READ", read).await?.data).into())
+    }
+
+    async fn write(self, text: &'static str, stable: Stability) -> Result<WriteResult> {
+        let write = self
+            .client
+            .write(&self.file, StateId::ANONYMOUS, 0, text, stable);
+        in_time("WRITE", write).await
+    }
+
+    async fn commit(self) -> Result<[u8; 8]> {
+        in_time("COMMIT", self.client.commit(&self.file)).await
+    }
+}
+
+async fn reads_and_writes_go_on_during_a_flush(minor: u32) -> Result<()> {
+    let hold = Hold::new();
+    let server = InProcess::start(hold.clone());
+    let remote = Remote::on(&server, minor).await?;
+    let written = remote.clone().write("one", Stability::Unstable).await?;
+    let caught = hold.catch(|call| matches!(call, Call::Flush { .. }));
+    let commit = tokio::spawn(remote.clone().commit());
+    let guard = caught.await;
+
+    remote.clone().write("two", Stability::Unstable).await?;
+    assert_eq!(remote.read(0, 6).await?, "twoold");
+    assert!(!commit.is_finished(), "COMMIT did not wait for its flush");
+    drop(guard);
+    assert_eq!(commit.await.unwrap()?, written.verifier);
+    Ok(())
+}
+
+#[derive(Default)]
+struct FailNextFlush(AtomicBool);
+
+impl Hook for FailNextFlush {
+    fn before(&self, call: Call<'_>) -> io::Result<()> {
+        if matches!(call, Call::Flush { .. }) && self.0.swap(false, SeqCst) {
+            return Err(nix::errno::Errno::EIO.into());
+        }
+        Ok(())
+    }
+}
+
+async fn a_failed_flush_is_reported_and_changes_the_verifier(minor: u32) -> Result<()> {
+    let fault = Arc::new(FailNextFlush::default());
+    let server = InProcess::start(fault.clone());
+    let remote = Remote::on(&server, minor).await?;
+    let remote = || remote.clone();
+    let lost = remote().write("one", Stability::Unstable).await?;
+    fault.0.store(true, SeqCst);
+    assert_eq!(remote().commit().await.status(), Status::IO);
+    let after_commit = remote().commit().await?;
+    assert_ne!(after_commit, lost.verifier);
+
+    fault.0.store(true, SeqCst);
+    assert_eq!(
+        remote().write("two", Stability::FileSync).await.status(),
+        Status::IO
+    );
+    let resent = remote().write("two", Stability::Unstable).await?;
+    assert!(![lost.verifier, after_commit].contains(&resent.verifier));
+    assert_eq!(remote().commit().await?, resent.verifier);
+    Ok(())
+}
+
+async fn writes_go_on_during_a_cold_read(minor: u32) -> Result<()> {
+    let hold = Hold::new();
+    let server = InProcess::start(hold.clone());
+    let remote = Remote::on(&server, minor).await?;
+    let caught = hold.catch(|call| matches!(call, Call::Read { .. }));
+    let read = tokio::spawn(remote.clone().read(0, 100));
+    let guard = caught.await;
+
+    // The read has seen the old size, and must not stop there.
+    remote.write("newnewnew", Stability::FileSync).await?;
+    assert!(!read.is_finished());
+    drop(guard);
+    assert_eq!(read.await.unwrap()?, "newnewnew");
+    Ok(())
+}
+
+/// Does what the kernel would have done, half-way through the held write of `newn`.
+fn write_first_half(server: &InProcess) {
+    let file = File::options().write(true).open(server.path("file"));
+    file.unwrap().write_all_at(b"ne", 0).unwrap();
+}
+
+/// Reads bytes that the held write leaves alone, often enough for a READ that ignores it to end.
+async fn read_beside_the_write(remote: &Remote) -> Result<()> {
+    for _ in 0..20 {
+        assert_eq!(remote.clone().read(4, 2).await?, "ld");
+    }
+    Ok(())
+}
+
+async fn a_read_waits_for_a_write_that_is_half_done(minor: u32) -> Result<()> {
+    let hold = Hold::new();
+    let server = InProcess::start(hold.clone());
+    let remote = Remote::on(&server, minor).await?;
+    let caught = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let write = tokio::spawn(remote.clone().write("newn", Stability::Unstable));
+    let guard = caught.await;
+    write_first_half(&server);
+
+    let read = tokio::spawn(remote.clone().read(0, 6));
+    read_beside_the_write(&remote).await?;
+    drop(guard);
+    assert_eq!(read.await.unwrap()?, "newnld");
+    write.await.unwrap().map(drop)
+}
+
+async fn a_read_that_a_write_overtakes_sees_all_of_it(minor: u32) -> Result<()> {
+    let hold = Hold::new();
+    let server = InProcess::start(hold.clone());
+    let remote = Remote::on(&server, minor).await?;
+    let caught = hold.catch(|call| matches!(call, Call::Read { .. }));
+    let read = tokio::spawn(remote.clone().read(0, 6));
+    let held_read = caught.await;
+    let caught = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let write = tokio::spawn(remote.clone().write("newn", Stability::Unstable));
+    let held_write = caught.await;
+    write_first_half(&server);
+
+    drop(held_read);
+    read_beside_the_write(&remote).await?;
+    drop(held_write);
+    assert_eq!(read.await.unwrap()?, "newnld");
+    write.await.unwrap().map(drop)
+}
