@@ -13,6 +13,7 @@ use super::{Load, Site, Work, Workload};
 use crate::meter::Meter;
 use crate::reach::patiently;
 
+/// Cold files are filled in pieces of this size.
 const LARGEST_BLOCK: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ pub(super) struct FileIo {
     pub(super) files: usize,
     pub(super) file_bytes: u64,
     pub(super) contents: Contents,
-    /// How many streams follow each pattern. They are dealt out to the files in turn.
+    /// How many streams follow each pattern, all with one block size. They are dealt out to the files in turn.
     pub(super) streams: &'static [(usize, Pattern)],
 }
 
@@ -44,7 +45,14 @@ struct OpenFiles {
 impl Workload for FileIo {
     fn prepare<'a>(&'a self, site: &'a Site) -> Work<'a, Box<dyn Load>> {
         Box::pin(async move {
-            let file_bytes = (self.file_bytes / site.shrink).next_multiple_of(LARGEST_BLOCK);
+            // The kernel sizes a file's folios by the writes that fill it.
+            let piece = match self.contents {
+                Contents::Cold => LARGEST_BLOCK,
+                Contents::Empty | Contents::Cached => self.streams[0].1.block.into(),
+            };
+            let file_bytes = (self.file_bytes / site.shrink).next_multiple_of(piece);
+            let mut data = vec![0; piece as usize];
+            fastrand::fill(&mut data);
             let mut load = OpenFiles {
                 plan: Self {
                     file_bytes,
@@ -53,7 +61,7 @@ impl Workload for FileIo {
                 client: site.client.clone(),
                 owner: site.client.open_owner("nfs4-bench"),
                 files: Vec::new(),
-                data: (0..LARGEST_BLOCK).map(|_| fastrand::u8(..)).collect(),
+                data: data.into(),
             };
             for _ in 0..self.files {
                 load.add_file(site).await.context("cannot make a file")?;
@@ -73,13 +81,11 @@ impl OpenFiles {
         let file = patiently!(self.owner.open(&site.directory, &name, how.clone()))?;
         let mut offset = 0;
         while self.plan.contents != Contents::Empty && offset < self.plan.file_bytes {
-            // Pieces of the size that is measured, since the kernel sizes its folios by the write.
-            let piece = self.data.slice(..self.fill_size());
             let written = patiently!(self.client.write(
                 &file.handle,
                 file.stateid,
                 offset,
-                piece.clone(),
+                self.data.clone(),
                 Stability::Unstable
             ))?;
             ensure!(written.count > 0, "the server wrote nothing");
@@ -87,13 +93,6 @@ impl OpenFiles {
         }
         self.files.push(file);
         Ok(())
-    }
-
-    fn fill_size(&self) -> usize {
-        match self.plan.contents {
-            Contents::Cached => self.plan.streams[0].1.block as usize,
-            Contents::Empty | Contents::Cold => self.data.len(),
-        }
     }
 }
 
