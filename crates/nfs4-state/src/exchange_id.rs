@@ -82,4 +82,18 @@ impl<H: Host> StateManager<H> {
             }
         })
     }
+
+    /// [`destroy_clientid`](Self::destroy_clientid), which then waits for storage: once it has
+    /// returned, a crash causes no grace period on this client's account.
+    ///
+    /// # Errors
+    /// The same. A record that cannot be removed is no error, since it only costs time.
+    pub async fn destroy_clientid_durably(&self, client: ClientId) -> Result<()> {
+        let client = self.client(client, true)?;
+        self.destroy_clientid(client.id)?;
+        if let Some(removal) = client.last_record_change() {
+            removal.wait().await;
+        }
+        Ok(())
+    }
 }

@@ -49,7 +49,7 @@ impl<'a> Compound<'a> {
             Op::CreateSession(args) => self.create_session(&args),
             Op::Deallocate(args) => self.deallocate(args).await,
             Op::DelegReturn(args) => self.delegreturn(&args),
-            Op::DestroyClientId(args) => self.destroy_clientid(&args),
+            Op::DestroyClientId(args) => self.destroy_clientid(&args).await,
             Op::DestroySession(args) => self.destroy_session(&args),
             Op::ExchangeId(args) => self.exchange_id(&args),
             Op::FreeStateId(args) => self.free_stateid(&args),

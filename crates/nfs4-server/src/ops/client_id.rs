@@ -98,8 +98,9 @@ impl Compound<'_> {
         Ok(())
     }
 
-    pub(crate) fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
-        Ok(self.state.destroy_clientid(ClientId(args.client_id))?)
+    pub(crate) async fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
+        let client = ClientId(args.client_id);
+        Ok(self.state.destroy_clientid_durably(client).await?)
     }
 
     pub(crate) async fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {

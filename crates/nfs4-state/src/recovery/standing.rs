@@ -48,6 +48,10 @@ impl<H: Host> Client<H> {
     pub(crate) fn is_off_record(&self) -> bool {
         self.standing.lock().is_off_record()
     }
+
+    pub(crate) fn last_record_change(&self) -> Option<Signal> {
+        self.standing.lock().last_change.clone()
+    }
 }
 
 impl<H: Host> StateManager<H> {
