@@ -57,9 +57,11 @@ impl Compound<'_> {
             {
                 Ok(Locked::Granted(stateid)) => break stateid,
                 Ok(Locked::Denied(denied)) => {
-                    // 4.0 cannot be notified, and would sleep for a second or more.
-                    let may_hold = self.minor() == 0
-                        && request.blocking.is_some()
+                    // A 4.0 client that is denied sleeps for a second or more. A later one sleeps
+                    // until it is notified, and meanwhile would not notice a restart, which keeps
+                    // everyone else in the grace period.
+                    let may_hold = request.blocking.is_some()
+                        && self.has_slots_to_spare()
                         && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
                     if !may_hold
                         || self
@@ -77,6 +79,14 @@ impl Compound<'_> {
         };
         self.put_stateid(granted);
         Ok(())
+    }
+
+    /// Clients take their lowest free slot, so held requests leave half of them for other work.
+    fn has_slots_to_spare(&self) -> bool {
+        self.slot.as_ref().is_none_or(|slot| {
+            let sequence = slot.result();
+            sequence.slot < sequence.target_highest_slot / 2
+        })
     }
 
     /// A new lock owner waits in its open owner's turn. Linux gives all of a user's processes one
