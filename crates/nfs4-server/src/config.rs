@@ -15,6 +15,9 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub lease: Duration,
     pub delegations: bool,
+    /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux 6.12 then loses
+    /// times that a program sets.
+    pub delegated_timestamps: bool,
     /// Whether byte-range locks and local `fcntl` locks exclude each other.
     pub local_locks: bool,
     pub watermarks: Watermarks,
@@ -28,6 +31,7 @@ impl Config {
             state_dir: state_dir.into(),
             lease: Duration::from_secs(90),
             delegations: true,
+            delegated_timestamps: false,
             local_locks: true,
             watermarks: Watermarks::default(),
             instruments: Instruments::default(),

@@ -28,6 +28,7 @@ pub(crate) struct Service {
     pub(crate) offloads: Offloads,
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
+    pub(crate) delegated_timestamps: bool,
     pub(crate) records: RecordWriter,
     pub(crate) runtime: Handle,
     pub(crate) identity: Identity,
@@ -88,6 +89,7 @@ impl Service {
         }
         let service = Self {
             write_delegated: InodeFilter::new(),
+            delegated_timestamps: config.delegated_timestamps,
             records,
             runtime,
             workers: Workers::new(

@@ -53,6 +53,12 @@ pub struct Serve {
     #[arg(long)]
     pub no_delegations: bool,
 
+    /// Let a 4.2 client that holds a delegation keep the file's times (RFC 9754)
+    ///
+    /// Linux 6.12 then loses times that a program sets on a delegated file, as touch -d does.
+    #[arg(long, conflicts_with = "no_delegations")]
+    pub delegated_timestamps: bool,
+
     /// Keep clients' byte-range locks apart from local programs' fcntl locks
     ///
     /// Faster for files with thousands of locked ranges. Safe only if no local program locks

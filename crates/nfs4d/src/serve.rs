@@ -28,6 +28,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
     config.lease = Duration::from_secs(arguments.lease.into());
     config.delegations = !arguments.no_delegations;
     config.watermarks = watermarks;
+    config.delegated_timestamps = arguments.delegated_timestamps;
     config.local_locks = !arguments.no_local_locks;
 
     tracing_subscriber::fmt()

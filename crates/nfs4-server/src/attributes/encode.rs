@@ -18,7 +18,6 @@ const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
         OpenWantBit::ANY_DELEG.0,
         OpenWantBit::NO_DELEG.0,
         OpenWantBit::CANCEL.0,
-        OpenWantBit::DELEG_TIMESTAMPS.0,
         OpenWantBit::OPEN_XOR_DELEGATION.0,
     ]),
     // All but the two claims of a client that has itself restarted.
@@ -29,6 +28,7 @@ const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
 /// What is known of one file.
 pub(crate) struct Facts<'a> {
     pub(crate) minor: u32,
+    pub(crate) delegated_timestamps: bool,
     pub(crate) lease_seconds: u32,
     pub(crate) file: &'a Attributes,
     pub(crate) limits: Limits,
@@ -46,6 +46,16 @@ impl Facts<'_> {
         let length_at = out.placeholder();
         self.encode_values(wanted, out);
         out.patch_u32(length_at, (out.position() - length_at - 4) as u32);
+    }
+
+    fn open_arguments(&self) -> OpenArguments {
+        let mut arguments = SUPPORTED_OPEN_ARGUMENTS;
+        if self.delegated_timestamps {
+            arguments
+                .share_access_want
+                .insert(OpenWantBit::DELEG_TIMESTAMPS.0);
+        }
+        arguments
     }
 
     /// The attributes that this file lacks.
@@ -117,9 +127,9 @@ impl Facts<'_> {
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
                 SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
                 FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
-                OPEN_ARGUMENTS => out.put(&SUPPORTED_OPEN_ARGUMENTS),
                 CLONE_BLKSIZE => out.put(&self.limits.clone_block),
                 XATTR_SUPPORT => out.put(&self.limits.has_xattrs),
+                OPEN_ARGUMENTS => out.put(&self.open_arguments()),
                 CHANGE_ATTR_TYPE => out.put(&ChangeAttrType::MONOTONIC_INCR),
                 _ => unreachable!("attribute {number} is not readable"),
             }

@@ -102,7 +102,8 @@ impl Compound<'_> {
             ),
             _ => (
                 false,
-                args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0,
+                self.service.delegated_timestamps
+                    && args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0,
             ),
         };
         if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_disturbed()) {

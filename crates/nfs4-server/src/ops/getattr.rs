@@ -82,6 +82,7 @@ impl Compound<'_> {
     ) -> Facts<'f> {
         Facts {
             minor: self.minor(),
+            delegated_timestamps: self.service.delegated_timestamps,
             lease_seconds: self.state.config().lease.as_secs() as u32,
             file,
             limits: self.exports.limits(node),
