@@ -23,17 +23,28 @@ impl InProcess {
     }
 
     pub fn start_with(hook: Arc<dyn Hook>, adjust: impl FnOnce(&mut Config)) -> Self {
+        Self::configured(|config| {
+            config.instruments.file_system = Some(hook);
+            adjust(config);
+        })
+    }
+
+    pub fn configured(configure: impl FnOnce(&mut Config)) -> Self {
         let home = tempfile::tempdir().unwrap();
         let directory = home.path().join("export");
         fs::create_dir(&directory).unwrap();
         let options = Options::default().with("rw,sync,insecure,no_root_squash");
         let export = ExportSpec::for_loopback(directory, options.unwrap());
         let mut config = Config::new(export, home.path().join("state"));
-        config.instruments.file_system = Some(hook);
-        adjust(&mut config);
+        =======
+        configure(&mut config);
         let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let server = Server::start(listener, config).unwrap();
         Self { server, home }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
     }
 
     /// A new client that calls as root.

@@ -10,6 +10,7 @@ mod disk;
 mod hold;
 mod in_process;
 mod minors;
+mod party;
 mod program;
 mod scene;
 mod server;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use disk::{Disk, FileSystem};
 pub use hold::Hold;
 pub use in_process::InProcess;
+pub use party::Party;
 pub use program::{nfs4d, run_to_exit};
 pub use scene::Scene;
 pub use server::{Server, Setup};
@@ -41,4 +43,18 @@ pub fn sized<T>(short: T, full: T) -> T {
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(PATIENCE, future).await;
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Polls until `condition` gives true or fails.
+pub async fn eventually(
+    what: &str,
+    mut condition: impl AsyncFnMut() -> nfs4_client::Result<bool>,
+) -> nfs4_client::Result<()> {
+    in_time(what, async {
+        while !condition().await? {
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    })
+    .await
 }

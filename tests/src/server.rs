@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, POLL, nfs4d};
+use crate::{PATIENCE, POLL, eventually, nfs4d};
 
 /// How to start a [`Server`]. Relative paths lie in a temporary directory of the server's own.
 #[derive(Clone, Debug)]
@@ -63,6 +63,18 @@ impl Setup {
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.into(), value.into()]);
         self
+    }
+
+    /// Adds a flag that takes no value.
+    #[must_use]
+    pub fn switch(mut self, name: &str) -> Self {
+        self.flags.push(name.into());
+        self
+    }
+
+    #[must_use]
+    pub fn lease(self, seconds: u32) -> Self {
+        self.flag("--lease", &seconds.to_string())
     }
 
     pub fn start(mut self) -> Server {
@@ -145,6 +157,15 @@ impl Server {
             assert!(start.elapsed() < PATIENCE, "the log lacks {text:?}");
             thread::sleep(POLL);
         }
+    }
+
+    /// Returns once the server has seen the lease run out of every client that is silent now.
+    pub async fn outlast_a_lease(&self) {
+        // A client without state is expired, and the log says so.
+        let witness = self.client(1).await.client_id();
+        let line = format!("client {witness:016x} has expired");
+        let logged = eventually(&line, async || Ok(self.log().contains(&line)));
+        logged.await.unwrap();
     }
 
     /// The standard output of the latest run.

@@ -8,6 +8,7 @@ umask 022
 source "${0%/*}/scenario.sh"
 source "${0%/*}/server.sh"
 source "${0%/*}/mount.sh"
+source "${0%/*}/clients.sh"
 version=$2
 enter_workspace "$3"
 source "$1"

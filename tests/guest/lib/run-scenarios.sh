@@ -62,6 +62,7 @@ run_one() {
     passed=$((passed + 1))
     echo "ok   $name@$version ($((SECONDS - started)) s)"
   fi
+  [[ -e $work/report ]] && echo "$(<"$work/report")"
   for log in output server dmesg; do
     echo "$(<"$work/$log.log")" >"/out/$name-$version.$log.log"
   done

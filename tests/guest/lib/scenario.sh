@@ -22,6 +22,11 @@ as_user() {
   setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"
 }
 
+# report TEXT: prints a measurement under the scenario's result.
+report() {
+  echo "     $*" >>"$work/report"
+}
+
 fail() {
   echo "$*" >&2
   exit 1

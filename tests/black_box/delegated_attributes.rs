@@ -1,0 +1,127 @@
+//! The attributes for which the holder of a write delegation is the authority.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nfs4_client::{Open, Outcome, Result, op};
+use nfs4_tests::{Party, Scene, Setup, eventually, with_sessions};
+use nfs4_wire::callback::CbOp;
+use nfs4_wire::flags::share_access;
+use nfs4_wire::{Attributes, Delegation, OpenWantBit, StateId, Status, Time, attr};
+
+with_sessions!(
+    getattr_and_readdir_ask_the_holder,
+    a_holder_that_cannot_say_is_recalled,
+);
+
+const WANTED: &[u32] = &[attr::CHANGE, attr::SIZE];
+
+async fn getattr_and_readdir_ask_the_holder(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read_write()).await?;
+    let granted = holder.client.getattr(&scene.file, WANTED).await?;
+    holder.client.callbacks().answer_manually(true);
+    let answer = async |seen: &Attributes| {
+        let mut callback = holder.callback().await;
+        assert!(matches!(callback.op(), Some(CbOp::GetAttr(args)) if args.handle == scene.file));
+        callback.answer_attributes(&seen.to_fattr());
+    };
+    let (clean, ()) = tokio::join!(scene.client.getattr(&scene.file, WANTED), answer(&granted));
+    assert_eq!(clean?, granted);
+
+    let cached = Attributes {
+        change: granted.change.map(|change| change + 1),
+        size: Some(1234),
+        ..Attributes::default()
+    };
+    let (dirty, ()) = tokio::join!(scene.client.getattr(&scene.file, WANTED), answer(&cached));
+    let dirty = dirty?;
+    assert_eq!(dirty.size, cached.size);
+    assert!(dirty.change > granted.change);
+
+    let (listing, ()) = tokio::join!(scene.client.readdir(&scene.root, WANTED), answer(&cached));
+    let entry = listing?
+        .into_iter()
+        .find(|entry| entry.name == "file")
+        .unwrap();
+    assert_eq!(entry.attributes.size, cached.size);
+    assert!(entry.attributes.change > dirty.change);
+    Ok(())
+}
+
+async fn a_holder_that_cannot_say_is_recalled(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read_write()).await?;
+    let asked = eventually("the size", async || {
+        Ok(scene.client.getattr(&scene.file, WANTED).await.status() == Status::OK)
+    });
+    let returned = async {
+        // Its automatic answer holds no attributes.
+        assert!(matches!(
+            holder.callback().await.op(),
+            Some(CbOp::GetAttr(_))
+        ));
+        holder.recall().await;
+        holder.return_delegation().await
+    };
+    tokio::try_join!(asked, returned).map(drop)
+}
+
+#[tokio::test]
+async fn times_are_delegated_only_if_the_operator_asks() -> Result<()> {
+    let asked = Setup::default().switch("--delegated-timestamps");
+    for (setup, expected) in [(Setup::default(), false), (asked, true)] {
+        let scene = Scene::with(setup, 2).await?;
+        let offered = scene
+            .client
+            .getattr(&scene.root, &[attr::OPEN_ARGUMENTS])
+            .await?;
+        let wants = offered.open_arguments.unwrap().share_access_want;
+        assert_eq!(wants.contains(OpenWantBit::DELEG_TIMESTAMPS.0), expected);
+        let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
+        let holder = Party::with_delegation(&scene.server, 2, how).await?;
+        let delegation = &holder.file().result.delegation;
+        assert_eq!(matches!(delegation, Delegation::WriteAttrs(_)), expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_moves_mtime_forward_but_not_into_the_future() -> Result<()> {
+    let scene = Scene::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
+    let then = UNIX_EPOCH + Duration::from_secs(1000);
+    File::open(scene.server.path("file"))
+        .unwrap()
+        .set_modified(then)
+        .unwrap();
+    let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
+    let holder = Party::with_delegation(&scene.server, 2, how).await?;
+    assert!(matches!(
+        holder.file().result.delegation,
+        Delegation::WriteAttrs(_)
+    ));
+    let report = async |stateid, seconds| {
+        let times = Attributes {
+            time_deleg_modify: Some(Time {
+                seconds,
+                nanoseconds: 0,
+            }),
+            ..Attributes::default()
+        };
+        let ops = [op::put_fh(&scene.file), op::setattr(stateid, &times)];
+        (
+            holder.client.run(ops).await.status(),
+            scene.metadata("file").mtime(),
+        )
+    };
+    assert_eq!(report(holder.delegation(), 2000).await, (Status::OK, 2000));
+    assert_eq!(report(holder.delegation(), 1500).await, (Status::OK, 2000));
+    assert_eq!(
+        report(StateId::ANONYMOUS, 3000).await,
+        (Status::BAD_STATEID, 2000)
+    );
+    let (_, clamped) = report(holder.delegation(), 1 << 40).await;
+    assert!((3000..=UNIX_EPOCH.elapsed().unwrap().as_secs() as i64).contains(&clamped));
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Recalling delegations, and revoking those that do not come back.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::{fs, io};
+
+use nfs4_client::{CALLBACK_PROGRAM, ClientOptions, Open, Outcome, Result, op};
+use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, in_time, with_sessions};
+use nfs4_wire::callback::CbOp;
+use nfs4_wire::flags::sequence_status::RECALLABLE_STATE_REVOKED;
+use nfs4_wire::{
+    Attributes, Delegation, FreeStateIdArgs, NetAddr, OpenClaim, SetClientIdArgs,
+    SetClientIdConfirmArgs, SetClientIdResult, StateId, Status, TestStateIdArgs, TestStateIdResult,
+};
+
+in_every_minor!(
+    an_open_waits_for_the_return,
+    another_client_s_change_recalls,
+    a_local_change_recalls,
+    a_local_open_waits_for_the_return,
+    a_delegation_that_is_not_returned_is_revoked,
+);
+
+with_sessions!(a_recall_names_the_request_that_granted);
+
+async fn an_open_waits_for_the_return(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
+    let mut other = Party::new(scene.client.clone()).await?;
+    assert_eq!(other.open(Open::write()).await.status(), Status::DELAY);
+    holder.recall().await;
+
+    let claim = OpenClaim::DelegateCur(holder.delegation(), "file".into());
+    let mut cached = holder.client.open_owner("opened under the delegation");
+    let file = cached.open_claim(&scene.root, claim, Open::read()).await?;
+    holder.return_delegation().await?;
+    other.open(Open::write()).await?;
+    cached.close(&file).await
+}
+
+async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (client, root) = (&scene.client, &scene.root);
+    let mut holder =
+        Party::connect(&scene.server, ClientOptions::minor(minor).with_callbacks()).await?;
+    let private = Attributes {
+        mode: Some(0o600),
+        ..Attributes::default()
+    };
+    for name in ["remove", "rename", "replace", "hard link", "chmod", "write"] {
+        scene.server.write_file(name, "");
+        holder.obtain_delegation(name, Open::read()).await?;
+        let file = &holder.file().handle;
+        let change = async || match name {
+            "remove" => client.remove(root, name).await.status(),
+            "rename" => client.rename(root, name, root, "renamed").await.status(),
+            "replace" => client.rename(root, "file", root, name).await.status(),
+            "hard link" => client.link(file, root, "linked").await.status(),
+            "chmod" => client.setattr(file, &private).await.status(),
+            _ => scene.write(file, StateId::ANONYMOUS).await.status(),
+        };
+        let changed = eventually(name, async || Ok(change().await == Status::OK));
+        let returned = async {
+            holder.recall().await;
+            holder.return_delegation().await
+        };
+        tokio::try_join!(changed, returned)?;
+    }
+    Ok(())
+}
+
+async fn a_local_change_recalls(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let mut holder =
+        Party::connect(&scene.server, ClientOptions::minor(minor).with_callbacks()).await?;
+    for name in ["remove", "rename", "replace", "chmod"] {
+        scene.server.write_file(name, "");
+        holder.obtain_delegation(name, Open::read()).await?;
+        let path = scene.server.path(name);
+        match name {
+            "remove" => fs::remove_file(path).unwrap(),
+            "rename" => fs::rename(path, scene.server.path("renamed")).unwrap(),
+            "replace" => fs::rename(scene.server.path("file"), path).unwrap(),
+            _ => scene.server.chmod(name, 0o600),
+        }
+        holder.recall().await;
+        holder.return_delegation().await?;
+    }
+    Ok(())
+}
+
+async fn a_local_open_waits_for_the_return(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
+    let path = scene.server.path("file");
+    let writer = tokio::task::spawn_blocking(|| fs::write(path, "new"));
+    holder.recall().await;
+    let read = holder.client.read(&scene.file, holder.delegation(), 0, 99);
+    assert_eq!(read.await?.data, Scene::TEXT);
+    holder.return_delegation().await?;
+    in_time("the local write", writer).await.unwrap().unwrap();
+    Ok(())
+}
+
+async fn a_delegation_that_is_not_returned_is_revoked(minor: u32) -> Result<()> {
+    let scene = Scene::with(Setup::default().lease(2), minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
+    let mut other = Party::new(scene.server.client(minor).await).await?;
+    other.open_despite(Status::DELAY, Open::write()).await?;
+
+    let (client, stateid) = (&holder.client, holder.delegation());
+    let revoked = scene.by_minor(Status::BAD_STATEID, Status::DELEG_REVOKED);
+    assert_eq!(
+        client.read(&scene.file, stateid, 0, 1).await.status(),
+        revoked
+    );
+    client
+        .read(&scene.file, holder.file().stateid, 0, 1)
+        .await?;
+    let Some(session) = client.session() else {
+        return Ok(());
+    };
+    assert_eq!(session.status_flags(), RECALLABLE_STATE_REVOKED);
+    let stateids = vec![stateid];
+    let tested = client.run([TestStateIdArgs { stateids }.into()]).await?;
+    assert_eq!(tested.get::<TestStateIdResult>()?.statuses, [revoked]);
+    client.run([FreeStateIdArgs { stateid }.into()]).await?;
+    eventually(
+        "the flag to clear",
+        async || Ok(session.status_flags() == 0),
+    )
+    .await
+}
+
+async fn a_recall_names_the_request_that_granted(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
+    holder.fall_silent();
+    let session = holder.client.session().unwrap();
+    // A slot of its own, so that the request's numbers are known.
+    let (_lowest, slot) = (session.take_slot().await?, session.take_slot().await?);
+    let sequence = slot.sequence(true);
+    let claim = OpenClaim::Null("new".into());
+    let open = holder
+        .opener
+        .open_args(claim, Open::read_write().create(0o644));
+    let ops = [sequence.into(), op::put_fh(&scene.root), open.into()];
+    assert_eq!(holder.client.bare_compound(ops).await?.status, Status::OK);
+
+    scene.server.chmod("new", 0o600);
+    let recall = holder.callback().await;
+    let [CbOp::Sequence(header), CbOp::Recall(_)] = &recall.args.ops[..] else {
+        panic!("expected CB_SEQUENCE and CB_RECALL, not {recall:?}");
+    };
+    let referring = &header.referring_calls[0];
+    assert_eq!(referring.session_id, session.id());
+    let call = referring.calls[0];
+    assert_eq!(
+        (call.slot, call.sequence_id),
+        (sequence.slot, sequence.sequence_id)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_4_0_client_is_called_only_at_the_address_that_it_connected_from() -> Result<()> {
+    let scene = Scene::new(0).await?;
+    let elsewhere = std::net::TcpListener::bind((Ipv4Addr::new(127, 0, 0, 2), 0)).unwrap();
+    elsewhere.set_nonblocking(true).unwrap();
+    let address: SocketAddr = elsewhere.local_addr().unwrap();
+    let update = SetClientIdArgs {
+        client: scene.client.options().owner(),
+        callback_program: CALLBACK_PROGRAM,
+        callback_address: NetAddr::tcp(address),
+        callback_ident: 1,
+    };
+    let reply = scene.client.run([update.into()]).await?;
+    let &SetClientIdResult { client_id, confirm } = reply.get()?;
+    scene
+        .client
+        .run([SetClientIdConfirmArgs { client_id, confirm }.into()])
+        .await?;
+
+    // By the time that a later client's path has been tested, this one's would have been.
+    Party::with_delegation(&scene.server, 0, Open::read()).await?;
+    let mut party = Party::new(scene.client.clone()).await?;
+    for _ in 0..2 {
+        party.open(Open::read()).await?;
+        assert_eq!(party.file().result.delegation, Delegation::None);
+    }
+    assert_eq!(
+        elsewhere.accept().unwrap_err().kind(),
+        io::ErrorKind::WouldBlock
+    );
+    Ok(())
+}

@@ -1,0 +1,113 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # Perl's variables
+# The client gets delegations, and other clients and local programs have them recalled.
+only_server=nfs4d
+
+# has_lease KIND INODE: the server backs each delegation with a kernel lease.
+has_lease() {
+  [[ $(</proc/locks) =~ LEASE\ +ACTIVE\ +$1\ [0-9]+\ [0-9a-f:]+:$2\  ]]
+}
+
+has_no_lease() {
+  ! has_lease '[A-Z]+' "$1"
+}
+
+holds() {
+  local text
+  read -r text <"$2" && [[ $text == "$1" ]]
+}
+
+is_gone() {
+  ! { : <"$1"; } 2>/dev/null
+}
+
+has_mode() {
+  [[ $(stat -c %a "$2") == "$1" ]]
+}
+
+# In 4.0 it takes a confirmed owner and a tested callback path.
+gets_a_delegation() {
+  local name=first$((++attempts))
+  echo old >"$exported/$name"
+  holds old "$holder/$name"
+  has_lease READ "$(stat -c %i "$exported/$name")"
+}
+
+# recalled_by KIND ACTION: the holder gets a delegation of a file, and loses it to the action.
+recalled_by() {
+  local name=$1-$2 inode
+  echo "$name"
+  echo old >"$exported/$name"
+  inode=$(stat -c %i "$exported/$name")
+  if [[ $1 == READ ]]; then holds old "$holder/$name"; else echo old 1<>"$holder/$name"; fi
+  has_lease "$1" "$inode" || fail "$name: no delegation"
+  "$2" "$name"
+  wait_until 10 has_no_lease "$inode" || fail "$name: not recalled"
+}
+
+other_open() {
+  echo new >"$other/$1"
+  holds new "$holder/$1"
+}
+
+other_rename() {
+  echo new >"$other/$1.new"
+  mv "$other/$1.new" "$other/$1"
+  holds new "$holder/$1"
+}
+
+other_remove() {
+  rm "$other/$1"
+  is_gone "$holder/$1"
+}
+
+local_open() {
+  echo new >"$exported/$1"
+  holds new "$holder/$1"
+}
+
+# Nothing holds up a local rename or chmod, so the holder learns of it a moment later.
+local_rename() {
+  echo new >"$exported/$1.new"
+  mv "$exported/$1.new" "$exported/$1"
+  wait_until 10 holds new "$holder/$1"
+}
+
+local_chmod() {
+  chmod 600 "$exported/$1"
+  wait_until 10 has_mode 600 "$holder/$1"
+}
+
+# One process, since a child's exit would flush the file.
+cached_size_is_seen() {
+  : >"$exported/growing"
+  expect_output 'disk 0, other client 5, local reader hello' perl -e '
+    my ($holder, $other, $local) = map "$_/growing", @ARGV;
+    open(my $file, "+<", $holder) or die "open: $!";
+    syswrite($file, "hello") or die "write: $!";
+    my $seen = -s $other;
+    printf "disk %d, other client %d, ", (stat $local)[7], $seen;
+    close $file or die "close: $!";
+    open(my $reader, "<", $local) or die "local open: $!";
+    print "local reader ", <$reader>;
+  ' "$holder" "$other" "$exported"
+}
+
+scenario() {
+  local kind kinds=(READ WRITE) action attempts=0
+  [[ $version != 4.0 ]] || kinds=(READ)
+  holder=$work/client1
+  other=$work/client2
+  serve_separate_clients no_root_squash
+  # Only a delegation lets these clients trust their caches.
+  mount_client 1 actimeo=0
+  mount_client 2 actimeo=0
+  wait_until 10 gets_a_delegation
+
+  for kind in "${kinds[@]}"; do
+    for action in other_open other_rename other_remove local_open local_rename local_chmod; do
+      recalled_by "$kind" "$action"
+    done
+  done
+  [[ $version == 4.0 ]] || cached_size_is_seen
+}
