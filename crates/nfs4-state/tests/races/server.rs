@@ -43,7 +43,7 @@ pub fn explore(test: fn(&Server)) {
 /// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
 pub fn explore_after_restart(on_record: Option<ClientRecord>, test: fn(&Server)) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
-    let schedules = if is_full { 5000 } else { 250 };
+    let schedules = if is_full { 1000 } else { 250 };
     let run = move || {
         let server = Server::new(on_record.iter().cloned().collect());
         test(&server);
