@@ -179,7 +179,7 @@ async fn a_sticky_directory_refuses_with_access() -> Result<()> {
 /// RFC 8881 section 10.4.3: a holder that cannot say what the file is like has to return it.
 #[tokio::test]
 async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let scene = Scene::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
     let options = ClientOptions::minor(2).with_callbacks();
     let holder = Client::connect(scene.server.address(), options).await?;
     let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
