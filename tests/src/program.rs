@@ -28,7 +28,9 @@ fn build() -> Result<PathBuf, String> {
     };
     let output = Command::new(env!("CARGO"))
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")))
-        .args(["build", "--quiet", "--package=nfs4d", "--profile", profile])
+        // With the same packages and features as `cargo test --workspace`, nothing is built twice.
+        .args(["build", "--quiet", "--workspace", "--bin=nfs4d"])
+        .args(["--test=black_box", "--profile", profile])
         .arg("--target-dir")
         .arg(directory.parent().unwrap())
         .output()
