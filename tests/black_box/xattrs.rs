@@ -1,0 +1,170 @@
+//! Extended attributes, and the umask.
+
+use bytes::Bytes;
+use nfs4_client::{Outcome, Result};
+use nfs4_tests::{Scene, Setup};
+use nfs4_wire::flags::access;
+use nfs4_wire::*;
+
+fn set(name: impl Into<Bytes>, value: impl Into<Bytes>, option: SetXattrOption) -> Op {
+    SetXattrArgs {
+        option,
+        name: name.into(),
+        value: value.into(),
+    }
+    .into()
+}
+
+fn get(name: &'static str) -> Op {
+    GetXattrArgs { name: name.into() }.into()
+}
+
+fn remove(name: impl Into<Bytes>) -> Op {
+    RemoveXattrArgs { name: name.into() }.into()
+}
+
+#[tokio::test]
+async fn a_value_is_set_read_and_removed() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let attributes = scene
+        .client
+        .getattr(&scene.root, &[attr::XATTR_SUPPORT])
+        .await?;
+    assert_eq!(attributes.xattr_support, Some(true));
+    for file in [&scene.file, &scene.dir] {
+        let reply = scene
+            .on(file, set("key", "value", SetXattrOption::CREATE))
+            .await?;
+        let first = reply.get::<SetXattrResult>()?.change_info;
+        assert_eq!(
+            scene
+                .on(file, get("key"))
+                .await?
+                .get::<GetXattrResult>()?
+                .value,
+            "value"
+        );
+        let second = scene
+            .on(file, remove("key"))
+            .await?
+            .get::<RemoveXattrResult>()?
+            .change_info;
+        assert!(first.before < first.after && second.before < second.after);
+        assert_eq!(first.after, second.before);
+        assert_eq!(scene.on(file, get("key")).await.status(), Status::NOXATTR);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn bad_requests_have_their_own_statuses() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let either = SetXattrOption::EITHER;
+    scene.on(&scene.file, set("key", "", either)).await?;
+    for (op, status) in [
+        (set("key", "", SetXattrOption::CREATE), Status::EXIST),
+        (set("absent", "", SetXattrOption::REPLACE), Status::NOXATTR),
+        (set("key", "", SetXattrOption(3)), Status::INVAL),
+        (set("", "", either), Status::INVAL),
+        (set("a\0b", "", either), Status::INVAL),
+        (set("k".repeat(251), "", either), Status::NAMETOOLONG),
+        (set("key", vec![0; 65537], either), Status::XATTR2BIG),
+        (remove("absent"), Status::NOXATTR),
+        (
+            ListXattrsArgs {
+                cookie: 0,
+                max_count: 23,
+            }
+            .into(),
+            Status::TOOSMALL,
+        ),
+    ] {
+        assert_eq!(scene.on(&scene.file, op).await.status(), status);
+    }
+    // It must not reach the directory that the link points at.
+    assert_eq!(
+        scene.on(&scene.link, set("key", "", either)).await.status(),
+        Status::PERM
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_listing_skips_nothing_while_keys_are_removed() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let keys = ["a", "b", "c", "d", "e"];
+    for key in keys {
+        scene
+            .on(&scene.file, set(key, "", SetXattrOption::EITHER))
+            .await?;
+    }
+    let (mut listed, mut cookie, mut eof) = (Vec::new(), 0, false);
+    while !eof {
+        let reply = scene
+            .on(
+                &scene.file,
+                ListXattrsArgs {
+                    cookie,
+                    max_count: 32,
+                },
+            )
+            .await?;
+        let page: &ListXattrsResult = reply.get()?;
+        assert!((1..=2).contains(&page.names.len()));
+        for name in &page.names {
+            scene.on(&scene.file, remove(name.clone())).await?;
+            listed.push(name.clone());
+        }
+        (cookie, eof) = (page.cookie, page.eof);
+    }
+    listed.sort();
+    assert_eq!(listed, keys);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_only_export_grants_no_change() -> Result<()> {
+    let scene = Scene::with(Setup::default().options("ro"), 2).await?;
+    let all = access::XAREAD | access::XAWRITE | access::XALIST;
+    let answer = scene.client.access(&scene.file, all).await?;
+    assert_eq!(
+        (answer.supported, answer.access),
+        (all, all - access::XAWRITE)
+    );
+    let older = scene.server.client(1).await;
+    assert_eq!(older.access(&scene.file, all).await?.supported, 0);
+    for op in [set("key", "", SetXattrOption::EITHER), remove("key")] {
+        assert_eq!(scene.on(&scene.dir, op).await.status(), Status::ROFS);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_umask_limits_a_new_mode_and_is_invalid_elsewhere() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let with = |umask, mode| Attributes {
+        mode,
+        mode_umask: Some(ModeUmask { mode: 0o777, umask }),
+        ..Attributes::default()
+    };
+    let mkdir = async |attributes: Attributes| {
+        scene
+            .client
+            .create(
+                &scene.root,
+                "new",
+                CreateKind::Directory,
+                attributes.to_fattr(),
+            )
+            .await
+    };
+    assert_eq!(mkdir(with(0o1000, None)).await.status(), Status::INVAL);
+    assert_eq!(mkdir(with(0, Some(0o700))).await.status(), Status::INVAL);
+    let new = mkdir(with(0o027, None)).await?;
+    assert_eq!(scene.mode("new"), 0o750);
+    assert_eq!(
+        scene.client.setattr(&new, &with(0, None)).await.status(),
+        Status::INVAL
+    );
+    Ok(())
+}
