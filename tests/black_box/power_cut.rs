@@ -4,12 +4,17 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
+use nfs4_client::op::put_fh;
 use nfs4_client::{Client, Open, Result};
 use nfs4_tests::{Disk, FileSystem, Setup, sized};
-use nfs4_wire::{Attributes, FileHandle, Stability, StateId};
+use nfs4_wire::*;
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::io::Errno;
 use tokio::task::JoinSet;
 
 const FIRST_UID: u32 = 5000;
+const BLOCK: usize = 4096;
+const XATTR: &str = "user.key";
 
 #[derive(Clone, Copy, Debug)]
 enum Change {
@@ -22,19 +27,61 @@ enum Change {
     SetAttr,
     StableWrite,
     Commit,
+    Allocate,
+    Deallocate,
+    CloneRange,
+    CommittedCopy,
+    SetXattr,
+    RemoveXattr,
 }
 
 use Change::*;
 
 impl Change {
-    const METADATA: [Self; 7] = [Create, Mkdir, Symlink, Rename, Link, Remove, SetAttr];
+    const DATA: [Self; 3] = [StableWrite, Commit, CommittedCopy];
 
-    /// `home` holds the file `from/NAME` and the directory `to`.
+    /// The kinds that only a `sync` export flushes.
+    fn metadata(file_system: FileSystem) -> impl Iterator<Item = Self> {
+        let can_clone = matches!(file_system, FileSystem::Xfs | FileSystem::Btrfs);
+        [
+            Create,
+            Mkdir,
+            Symlink,
+            Rename,
+            Link,
+            Remove,
+            SetAttr,
+            Allocate,
+            Deallocate,
+            SetXattr,
+            RemoveXattr,
+        ]
+        .into_iter()
+        .chain(can_clone.then_some(CloneRange))
+    }
+
+    fn minors(self) -> [u32; 3] {
+        match self {
+            Allocate | Deallocate | CloneRange | CommittedCopy | SetXattr | RemoveXattr => [2; 3],
+            _ => [0, 1, 2],
+        }
+    }
+
+    /// `home` holds the files `from/NAME` and `source`, and the directory `to`.
     async fn make(self, client: &Client, home: &str, name: &str) -> Result<()> {
         let from = client.lookup_path(&format!("{home}/from")).await?;
         let to = client.lookup_path(&format!("{home}/to")).await?;
         let old: FileHandle = client.lookup(&from, name).await?;
         let write = |stable| client.write(&old, StateId::ANONYMOUS, 0, "data", stable);
+        let on_old = async |op: Op| client.run([put_fh(&old), op]).await.map(drop);
+        let from_source = async |op: Op| {
+            let source = client.lookup_path(&format!("{home}/source")).await?;
+            client
+                .run([put_fh(&source), Op::SaveFh, put_fh(&old), op])
+                .await
+                .map(drop)
+        };
+        let (stateid, offset, length) = (StateId::ANONYMOUS, 0, BLOCK as u64);
         match self {
             Create => {
                 let mut owner = client.open_owner(format!("{home}/{name}"));
@@ -59,6 +106,60 @@ impl Change {
                 write(Stability::Unstable).await?;
                 client.commit(&old).await.map(drop)
             }
+            Allocate => {
+                on_old(
+                    AllocateArgs {
+                        stateid,
+                        offset,
+                        length,
+                    }
+                    .into(),
+                )
+                .await
+            }
+            Deallocate => {
+                on_old(
+                    DeallocateArgs {
+                        stateid,
+                        offset,
+                        length,
+                    }
+                    .into(),
+                )
+                .await
+            }
+            CloneRange => {
+                let args = CloneArgs {
+                    source_stateid: stateid,
+                    target_stateid: stateid,
+                    source_offset: 0,
+                    target_offset: 0,
+                    count: 0,
+                };
+                from_source(args.into()).await
+            }
+            CommittedCopy => {
+                let args = CopyArgs {
+                    source_stateid: stateid,
+                    target_stateid: stateid,
+                    source_offset: 0,
+                    target_offset: 0,
+                    count: 0,
+                    requirements: CopyRequirements::default(),
+                    source_servers: Vec::new(),
+                };
+                from_source(args.into()).await?;
+                client.commit(&old).await.map(drop)
+            }
+            SetXattr => {
+                let args = SetXattrArgs {
+                    option: SetXattrOption::CREATE,
+                    name: "key".into(),
+                    value: "value".into(),
+                };
+                on_old(args.into()).await
+            }
+            RemoveXattr => on_old(RemoveXattrArgs { name: "key".into() }.into()).await,
         }
     }
 
@@ -80,19 +181,32 @@ impl Change {
             Remove => old.is_err(),
             SetAttr => old.is_ok_and(|old| (old.mode(), old.len()) == (0o100_604, 77)),
             StableWrite | Commit => fs::read(old_path).is_ok_and(|data| data == b"data"),
+            Allocate | Deallocate => fs::read(old_path).is_ok_and(|data| data == [0; BLOCK]),
+            CloneRange | CommittedCopy => fs::read(old_path).is_ok_and(|data| data == [1; BLOCK]),
+            SetXattr => getxattr(old_path, XATTR, &mut [0u8; 8]) == Ok(5),
+            RemoveXattr => getxattr(old_path, XATTR, &mut [0u8; 8]) == Err(Errno::NODATA),
         }
     }
 }
 
-fn prepare(home: &Path, names: &[String], uid: u32) {
+fn prepare(home: &Path, names: &[String], uid: u32, change: Change) {
     for directory in [home.join("from"), home.join("to")] {
         fs::create_dir_all(&directory).unwrap();
         chown(directory, Some(uid), Some(uid)).unwrap();
     }
     fs::set_permissions(home, Permissions::from_mode(0o755)).unwrap();
+    if matches!(change, CloneRange | CommittedCopy) {
+        fs::write(home.join("source"), [1; BLOCK]).unwrap();
+        chown(home.join("source"), Some(uid), Some(uid)).unwrap();
+    }
     for name in names {
         let file = home.join("from").join(name);
         fs::write(&file, "").unwrap();
+        match change {
+            Deallocate => fs::write(&file, [1; BLOCK]).unwrap(),
+            RemoveXattr => setxattr(&file, XATTR, b"value", XattrFlags::CREATE).unwrap(),
+            _ => {}
+        }
         chown(file, Some(uid), Some(uid)).unwrap();
     }
 }
@@ -104,7 +218,7 @@ async fn losses(disk: &Disk, options: &str, change: Change) -> Vec<String> {
     let names: Vec<_> = (0..sized(3, 10)).map(|n| format!("file{n}")).collect();
     let export = disk.path().join(format!("{options}-{change:?}"));
     for uid in users.clone() {
-        prepare(&export.join(uid.to_string()), &names, uid);
+        prepare(&export.join(uid.to_string()), &names, uid, change);
     }
     let setup = Setup {
         export: export.clone(),
@@ -114,11 +228,10 @@ async fn losses(disk: &Disk, options: &str, change: Change) -> Vec<String> {
     let server = setup.options(options).start();
     disk.sync();
 
-    let clients = [
-        server.client(0).await,
-        server.client(1).await,
-        server.client(2).await,
-    ];
+    let mut clients = Vec::new();
+    for minor in change.minors() {
+        clients.push(server.client(minor).await);
+    }
     let mut tasks = JoinSet::new();
     for (uid, client) in users.clone().zip(clients.iter().cycle()) {
         let (client, names) = (client.as_user(uid, uid), names.clone());
@@ -147,7 +260,7 @@ async fn losses(disk: &Disk, options: &str, change: Change) -> Vec<String> {
 async fn sync_loses_nothing(file_system: FileSystem) {
     let disk = Disk::new(file_system);
     let mut lost = Vec::new();
-    for change in Change::METADATA.into_iter().chain([StableWrite, Commit]) {
+    for change in Change::metadata(file_system).chain(Change::DATA) {
         lost.extend(losses(&disk, "sync", change).await);
     }
     assert_eq!(lost, [""; 0]);
@@ -156,11 +269,11 @@ async fn sync_loses_nothing(file_system: FileSystem) {
 /// The control: it shows that the cut and the check can find a loss of each kind.
 async fn async_loses_metadata_alone(file_system: FileSystem) {
     let disk = Disk::new(file_system);
-    for change in Change::METADATA {
+    for change in Change::metadata(file_system) {
         let lost = losses(&disk, "async", change).await;
         assert!(!lost.is_empty(), "no {change:?} was lost");
     }
-    for change in [StableWrite, Commit] {
+    for change in Change::DATA {
         assert_eq!(losses(&disk, "async", change).await, [""; 0]);
     }
 }
