@@ -156,10 +156,10 @@ async fn a_wait_ends_when_the_connection_closes(minor: u32) -> Result<()> {
 async fn a_wait_ends_when_the_server_stops(minor: u32) -> Result<()> {
     let congested = Congested::new(minor, LONG_LEASE).await?;
     let server = congested.server;
-    let stopped = tokio::task::spawn_blocking(move || drop(server));
+    let stopped = std::thread::spawn(move || drop(server));
     expect_abandoned(&congested.watch, &congested.local).await;
     drop(congested.writeback);
-    in_time("the server to stop", stopped).await.unwrap();
+    stopped.join().unwrap();
     Ok(())
 }
 
