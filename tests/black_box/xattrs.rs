@@ -168,3 +168,40 @@ async fn a_umask_limits_a_new_mode_and_is_invalid_elsewhere() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_default_acl_overrides_the_umask() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    // Version 2, then user::rwx,group::rwx,other::r-x.
+    let acl = [
+        2,
+        0x7_0001,
+        u32::MAX,
+        0x7_0004,
+        u32::MAX,
+        0x5_0020,
+        u32::MAX,
+    ]
+    .map(u32::to_le_bytes)
+    .concat();
+    let (name, flags) = ("system.posix_acl_default", rustix::fs::XattrFlags::empty());
+    rustix::fs::setxattr(scene.server.path("dir"), name, &acl, flags).unwrap();
+    let attributes = Attributes {
+        mode_umask: Some(ModeUmask {
+            mode: 0o777,
+            umask: 0o077,
+        }),
+        ..Attributes::default()
+    };
+    scene
+        .client
+        .create(
+            &scene.dir,
+            "new",
+            CreateKind::Directory,
+            attributes.to_fattr(),
+        )
+        .await?;
+    assert_eq!(scene.mode("dir/new"), 0o775);
+    Ok(())
+}

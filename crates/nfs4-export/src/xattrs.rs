@@ -123,7 +123,7 @@ impl Exports {
             &mut [0u8; 0],
         ) {
             Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(false),
-            length => Ok(length? != 0),
+            found => Ok(found.map(|_| true)?),
         }
     }
 }
