@@ -26,3 +26,27 @@ unmount_all() {
   done
   return "$status"
 }
+
+# sent OPERATION: prints how often the client has sent it on the mount at $mnt. A program that
+# finds an operation missing often does without it in silence.
+sent() {
+  local first second rest is_ours=0
+  while read -r first second rest; do
+    if [[ $first == device ]]; then
+      if [[ $rest == "mounted on $mnt "* ]]; then is_ours=1; else is_ours=0; fi
+    elif ((is_ours)) && [[ $first == "$1:" ]]; then
+      # The last column counts those that failed.
+      echo $((second - ${rest##* }))
+      return
+    fi
+  done </proc/self/mountstats
+  fail "the client does not count $1"
+}
+
+# expect_sent OPERATION...: each has succeeded at least once on the mount at $mnt.
+expect_sent() {
+  local operation
+  for operation; do
+    (($(sent "$operation") > 0)) || fail "no $operation has succeeded"
+  done
+}
