@@ -69,6 +69,14 @@ impl Exports {
         asked: Rights,
         wait: Wait,
     ) -> Result<Permissions> {
+        if node.is_virtual() {
+            let supported = DIRECTORY_RIGHTS
+                .iter()
+                .map(|(rights, _)| *rights & asked)
+                .collect();
+            let granted = asked & (Rights::READ | Rights::LOOKUP);
+            return Ok(Permissions { supported, granted });
+        }
         node.volume().permit(wait)?;
         node.status()?;
         let meanings = match node.file_type() {

@@ -1,11 +1,12 @@
 //! Reading the attributes of files and file systems.
 
-use crate::volume::Volume;
 use crate::{Error, Exports, Name, Node, Result, Wait};
 use rustix::fs::{self, AtFlags, Statx, StatxFlags, StatxTimestamp};
 use std::os::fd::BorrowedFd;
 
-pub(crate) const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
+pub(crate) const WANTED: StatxFlags = StatxFlags::BASIC_STATS
+    .union(StatxFlags::BTIME)
+    .union(StatxFlags::MNT_ID);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileType {
@@ -71,7 +72,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    pub(crate) fn new(status: &Statx, change: u64, volume: &Volume) -> Self {
+    pub(crate) fn new(status: &Statx, change: u64, fsid: u64) -> Self {
         Self {
             file_type: file_type(status),
             mode: u32::from(status.stx_mode) & 0o7777,
@@ -89,7 +90,7 @@ impl Attributes {
             ctime: Time::of(status.stx_ctime),
             btime: birth_time(status),
             change,
-            fsid: volume.id,
+            fsid,
             fileid: status.stx_ino,
             mounted_on_fileid: status.stx_ino,
         }
@@ -122,9 +123,16 @@ pub struct Limits {
 
 impl Exports {
     pub fn attributes(&self, node: &Node, wait: Wait) -> Result<Attributes> {
+        if node.is_virtual() {
+            return self.virtual_attributes(node);
+        }
         node.volume().permit(wait)?;
         let (status, change) = node.status_and_change()?;
-        Ok(Attributes::new(&status, change, node.volume()))
+        let mut attributes = Attributes::new(&status, change, node.handle().fsid());
+        if node.volume().may_be_root(&status) {
+            attributes.mounted_on_fileid = self.mounted_on(node.handle(), wait)?;
+        }
+        Ok(attributes)
     }
 
     /// The usage of the file system that holds `node`.
@@ -178,6 +186,16 @@ pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
         AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW,
         WANTED,
     )
+}
+
+pub(crate) fn device(status: &Statx) -> (u32, u32) {
+    (status.stx_dev_major, status.stx_dev_minor)
+}
+
+pub(crate) fn is_mount_root(status: &Statx) -> bool {
+    status
+        .stx_attributes
+        .contains(fs::StatxAttributes::MOUNT_ROOT)
 }
 
 pub(crate) fn file_type(status: &Statx) -> FileType {

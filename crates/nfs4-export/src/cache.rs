@@ -131,7 +131,7 @@ impl Cache {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
             node.note_use();
-            return node;
+            return node.found_as(found);
         }
         let changes = shard.changes.recall(&key, attributes::ctime(&found.status));
         let node = Node::new(found, volume, changes);

@@ -1,6 +1,6 @@
 //! Who a request acts as, and how a thread takes on that identity.
 
-use crate::table::{Options, Squash};
+use crate::table::{Options, Peer, Squash};
 use crate::{Error, Result};
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
@@ -58,6 +58,7 @@ impl Identity {
 /// An admitted client: the options that apply to it, and the host ids that it acts as.
 #[derive(Clone, Debug)]
 pub struct Caller {
+    pub(crate) peer: Peer,
     options: Options,
     identity: Identity,
 }
@@ -128,13 +129,22 @@ impl ServerCredentials {
         self.can_switch
     }
 
-    pub(crate) fn caller(&self, options: Options, claimed: Option<WireCredentials<'_>>) -> Caller {
+    pub(crate) fn caller(
+        &self,
+        peer: &Peer,
+        options: Options,
+        claimed: Option<WireCredentials<'_>>,
+    ) -> Caller {
         let identity = if self.can_switch {
             Identity::squashed(&options, claimed)
         } else {
             self.identity.clone()
         };
-        Caller { options, identity }
+        Caller {
+            peer: peer.clone(),
+            options,
+            identity,
+        }
     }
 
     /// Runs `work` with the caller's ids on this thread. It must not nest or start a thread.

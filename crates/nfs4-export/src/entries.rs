@@ -1,12 +1,14 @@
 //! Removing, renaming and linking.
 
 use crate::guard::OwnChange;
+use crate::lookup::open_entry;
 use crate::{
     Caller, ChangeInfo, Error, Exports, FileType, Flush, Name, Node, Result, Wait, attributes,
 };
 use rustix::fs::{self, Access, AtFlags};
 use rustix::io::Errno;
 use smallvec::{SmallVec, smallvec};
+use std::os::fd::AsFd;
 
 /// The outcome of changing one directory.
 #[derive(Debug)]
@@ -231,12 +233,25 @@ impl Exports {
     /// Looks as the server, which saves a change of ids: the kernel checks the caller when the name
     /// is unlinked. An error is told only to a caller who could have looked.
     fn entry_to_unlink(&self, caller: &Caller, directory: &Node, name: Name<'_>) -> Result<Node> {
-        let found = self.find_entry(directory, name).or_else(|error| {
+        let find = || {
+            let fd = open_entry(directory, name, Wait::Allowed)?;
+            let status = attributes::status_of(fd.as_fd())?;
+            self.state_dir.permit_unlinking(&status)?;
+            // Whoever could replace a directory on the way to an export would choose what is exported.
+            if attributes::is_mount_root(&status) || self.table.load().place_at(&status).is_some() {
+                return Err(Error::Access);
+            }
+            if directory.volume().is_boundary(&status) {
+                return self.cross(directory, &fd, &status)?.ok_or(Error::Access);
+            }
+            let found =
+                self.identify_as(directory.handle().origin(), directory.volume(), fd, status)?;
+            Ok(self.cache.adopt(found, directory.volume()))
+        };
+        find().or_else(|error| {
             self.require_rights(caller, directory, Access::EXEC_OK)?;
             Err(error)
-        })?;
-        self.state_dir.permit_unlinking(&found.status)?;
-        Ok(self.cache.adopt(found, directory.volume()))
+        })
     }
 
     /// Returns the file if it has other names, and so a link count that must reach the disk.
@@ -250,7 +265,9 @@ impl Exports {
                 Some(victim)
             }
             _ => {
-                self.update_index(victim, |index| index.note_missing(victim.key()));
+                if !victim.volume().opens_by_handle {
+                    self.names.note_missing(victim.key());
+                }
                 None
             }
         }
@@ -258,7 +275,7 @@ impl Exports {
 }
 
 fn require_same_export(one: &Node, other: &Node) -> Result<()> {
-    if one.handle().export_id() == other.handle().export_id() {
+    if one.handle().has_terms_of(other.handle()) {
         Ok(())
     } else {
         Err(Error::XDev)

@@ -7,12 +7,15 @@ use std::path::PathBuf;
 /// The result of an operation on exported files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation failed. Each variant but `WouldBlock` stands for one NFS status.
+/// Why an operation failed. Each variant but the first two stands for one NFS status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// Nothing was done: repeat the call with [`Wait::Allowed`](crate::Wait::Allowed).
     #[error("the call would wait for the disk")]
     WouldBlock,
+    /// A search for a handle's file has more to do: repeat the call in a moment.
+    #[error("the file has moved and is being looked for")]
+    Searching,
     #[error("operation not permitted")]
     Perm,
     #[error("no such file or directory")]
@@ -114,6 +117,10 @@ pub enum SetupError {
     StateDir { path: PathBuf, cause: io::Error },
     #[error("cannot export {}: it is in the state directory", .0.display())]
     InsideStateDir(PathBuf),
+    #[error("cannot export {}: {} is not a mount point, which the option `mp` requires", path.display(), wanted.display())]
+    NotMounted { path: PathBuf, wanted: PathBuf },
+    #[error("cannot export {}: its file system has the same identity as that of {}, as a cloned disk does; give each its own `fsid=`", path.display(), other.display())]
+    Cloned { path: PathBuf, other: PathBuf },
     #[error("cannot serve files without {what}: {cause}")]
     System {
         what: &'static str,

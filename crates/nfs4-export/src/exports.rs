@@ -3,24 +3,25 @@
 use crate::cache::Cache;
 use crate::credentials::ServerCredentials;
 use crate::guard::LazyLookout;
-use crate::handle::{Origin, Signer, identity};
+use crate::handle::{Kind, Placement, Signer};
 use crate::locator::NameIndex;
+use crate::namespace::{Branch, Stage, Table};
 use crate::node::Found;
 use crate::splice::Pipes;
 use crate::state_dir::StateDir;
-use crate::table::{ExportSpec, Options, Refusal};
-use crate::volume::{Host, Volume};
+use crate::table::{Options, Peer, Refusal};
+use crate::volume::Host;
+use crate::volumes::Volumes;
 use crate::{
     Caller, Error, FileKey, Handle, Hook, Node, Result, SetupError, Watermarks, WireCredentials,
-    attributes, sys,
+    sys,
 };
 use arc_swap::ArcSwap;
 use rustix::fs::{self, Access, Mode, OFlags};
 use rustix::io::Errno;
-use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -77,7 +78,7 @@ impl Settings {
 pub struct Abilities {
     /// If not, every admitted client acts as the server's own user.
     pub switch_ids: bool,
-    /// If not, handles are resolved through an index of names.
+    /// If not, some handles are resolved through an index of names.
     pub open_by_handle: bool,
 }
 
@@ -89,28 +90,13 @@ pub enum NotAdmitted {
     Refused(Refusal),
 }
 
-pub(crate) struct Export {
-    spec: ExportSpec,
-    pub(crate) root: Node,
-    /// Present where files cannot be opened by handle.
-    pub(crate) index: Option<NameIndex>,
-}
-
-/// An immutable snapshot of what is served.
-struct Table {
-    export: Export,
-}
-
-impl Table {
-    fn export_of(&self, handle: &Handle) -> Option<&Export> {
-        (self.export.root.handle().export_id() == handle.export_id()).then_some(&self.export)
-    }
-}
-
 /// The exported files. Operations are synchronous; those without a [`Wait`] may wait for the disk.
 pub struct Exports {
-    table: ArcSwap<Table>,
+    pub(crate) table: ArcSwap<Table>,
     host: Arc<Host>,
+    pub(crate) volumes: Volumes,
+    pub(crate) stage: Stage,
+    pub(crate) names: NameIndex,
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
     pub(crate) pipes: Arc<Pipes>,
@@ -120,37 +106,29 @@ pub struct Exports {
 }
 
 impl Exports {
-    pub fn new(settings: Settings, spec: ExportSpec) -> Result<Self, SetupError> {
+    /// Serves nothing until a table is [loaded](Self::load).
+    pub fn new(settings: Settings) -> Result<Self, SetupError> {
         let state_dir =
             StateDir::open(&settings.state_dir).map_err(|cause| SetupError::StateDir {
                 path: settings.state_dir.clone(),
                 cause,
             })?;
-        let unusable = |cause| SetupError::Export {
-            path: spec.path.clone(),
-            cause,
-        };
-        let path = spec.path.canonicalize().map_err(unusable)?;
-        if state_dir.contains(&path) {
-            return Err(SetupError::InsideStateDir(path));
-        }
         let limit = settings.descriptor_limit.max(FEWEST_DESCRIPTORS);
-        let host = Arc::new(examine_host(limit / 4, settings.watermarks, settings.hook)?);
+        let host = Arc::new(examine_host(limit / 4, &settings)?);
         let credentials =
             ServerCredentials::of_this_thread().map_err(lacking("its own credentials"))?;
         let signer = Signer::new(&settings.handle_key);
         let cache = Cache::new(Arc::clone(&host.open_descriptors), limit);
-        let (volume, found) =
-            open_root(&path, settings.open_by_handle, &host, &signer).map_err(unusable)?;
-        let has_writers = spec.rules.iter().any(|rule| !rule.options.read_only);
-        volume.has_writers.store(has_writers, Ordering::Relaxed);
-        let export = Export {
-            spec,
-            root: cache.adopt(found, &volume),
-            index: (!volume.opens_by_handle).then(NameIndex::new),
+        let lacking_threads = |cause| SetupError::System {
+            what: "threads",
+            cause,
         };
+        let stage = Stage::new(&host, signer.clone()).map_err(lacking_threads)?;
         Ok(Self {
-            table: ArcSwap::from_pointee(Table { export }),
+            table: ArcSwap::from_pointee(Table::empty(&stage)),
+            volumes: Volumes::new(Arc::clone(&host)),
+            stage,
+            names: NameIndex::start(&settings.state_dir).map_err(lacking_threads)?,
             host,
             signer,
             cache,
@@ -164,75 +142,127 @@ impl Exports {
     pub fn abilities(&self) -> Abilities {
         Abilities {
             switch_ids: self.credentials.can_switch(),
-            open_by_handle: self.table.load().export.index.is_none(),
+            open_by_handle: self
+                .table
+                .load()
+                .exports
+                .values()
+                .all(|export| export.trunk.volume.opens_by_handle),
         }
     }
 
-    /// Whether a client's root user, squashed as `options` say, could create files in the root.
-    pub fn root_user_can_write(&self, options: &Options) -> bool {
+    /// Whether a client's root user, squashed as `options` say, could create files in `root`.
+    pub fn root_user_can_write(&self, root: &Node, options: &Options) -> bool {
         let root_user = WireCredentials {
             uid: 0,
             gid: 0,
             groups: &[],
         };
-        let caller = self.credentials.caller(*options, Some(root_user));
-        let root = &self.table.load().export.root;
+        let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into();
+        let caller = self.credentials.caller(&peer, *options, Some(root_user));
         self.require_rights(&caller, root, Access::WRITE_OK | Access::EXEC_OK)
             .is_ok()
     }
 
-    /// The handle that clients start from.
-    pub fn root(&self) -> Handle {
-        self.table.load().export.root.handle().clone()
+    /// The handle that a client starts from.
+    pub fn root(&self, peer: &Peer) -> Handle {
+        self.table.load().root_for(peer).0.handle().clone()
     }
 
     /// Checks that bytes are a handle of this server's, without a system call.
     pub fn verify(&self, bytes: &[u8]) -> Result<Handle> {
         self.signer.verify(bytes, |handle| {
             let table = self.table.load();
-            let volume = table.export_of(handle)?.root.volume();
-            (volume.id == handle.file_system_id()).then_some(volume.index)
+            if handle.kind() == Kind::Pseudo {
+                return table
+                    .places
+                    .contains_key(&handle.export_id())
+                    .then_some(Stage::PLACEMENT);
+            }
+            let trunk = table.exports.get(&handle.export_id())?.trunk.root.origin();
+            let id = handle.branch_id().file_system;
+            match handle.kind() {
+                Kind::Covered => Some(Stage::PLACEMENT),
+                _ if handle.branch_id().is_trunk() => {
+                    (handle.branch_id() == trunk.branch).then_some(trunk.placement)
+                }
+                _ => Some(Placement {
+                    index: self.volumes.index_of(id).unwrap_or(trunk.placement.index),
+                    key: id,
+                    fsid: id,
+                }),
+            }
         })
     }
 
-    /// Decides whether, and as whom, a client may use a handle's export. `claimed` is `None` under
-    /// AUTH_NONE.
+    /// Decides whether, and as whom, a client may use a handle. `claimed` is `None` under AUTH_NONE.
     pub fn admit(
         &self,
         handle: &Handle,
-        peer: SocketAddr,
+        peer: &Peer,
         claimed: Option<WireCredentials<'_>>,
     ) -> Result<Caller, NotAdmitted> {
         let table = self.table.load();
-        let export = table.export_of(handle).ok_or(NotAdmitted::Stale)?;
-        let options = export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
-        Ok(self.credentials.caller(*options, claimed))
+        if handle.kind() == Kind::Pseudo {
+            let place = table
+                .places
+                .get(&handle.export_id())
+                .ok_or(NotAdmitted::Stale)?;
+            place.admit(peer).map_err(NotAdmitted::Refused)?;
+            return Ok(self.credentials.caller(peer, Options::default(), claimed));
+        }
+        let export = table
+            .exports
+            .get(&handle.export_id())
+            .ok_or(NotAdmitted::Stale)?;
+        let mut options = *export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
+        if handle.branch_id().is_beyond_mount_point() && !options.crossmnt {
+            return Err(NotAdmitted::Stale);
+        }
+        options.read_only |= handle.kind() == Kind::Covered;
+        Ok(self.credentials.caller(peer, options, claimed))
+    }
+
+    /// Whether any export admits a client.
+    pub fn admit_to_any(&self, peer: &Peer) -> Result<(), Refusal> {
+        self.table.load().admit(peer)
     }
 
     /// Finds a handle's file. A cached one costs no system call, so if a local program has just
     /// removed it, it is the next operation that answers `Stale`.
     pub fn resolve(&self, handle: &Handle, wait: Wait) -> Result<Node> {
+        if handle.kind() != Kind::File {
+            return Ok(self.stage.node(handle));
+        }
         if let Some(node) = self.cache.get(&handle.key()) {
-            return if node.is_gone() {
-                Err(Error::Stale)
-            } else {
-                Ok(node)
-            };
+            if node.is_gone() {
+                return Err(Error::Stale);
+            }
+            if node.handle().has_terms_of(handle) || self.shares_mount(&node, handle) {
+                return Ok(node.known_as(handle));
+            }
         }
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
         self.cache.make_room(wait)?;
-        self.with_export(handle, |export| {
-            let found = match &export.index {
-                Some(index) => self.locate(export, index, handle)?,
-                None => self.open_by_handle(&export.root, handle)?,
-            };
-            if found.status.stx_nlink == 0 || found.handle != *handle {
-                return Err(Error::Stale);
-            }
-            Ok(self.cache.adopt(found, export.root.volume()))
-        })?
+        let branch = self.branch_of(handle, wait)?;
+        let found = match branch.volume.opens_by_handle && *handle != branch.root {
+            true => self.open_by_handle(&branch, handle)?,
+            false => self.locate(&branch, handle)?,
+        };
+        if found.status.stx_nlink == 0 || found.handle != *handle {
+            return Err(Error::Stale);
+        }
+        Ok(self.cache.adopt(found, &branch.volume))
+    }
+
+    fn shares_mount(&self, node: &Node, handle: &Handle) -> bool {
+        let table = self.table.load();
+        let export = table.exports.get(&handle.export_id());
+        export
+            .and_then(|export| export.mount_of(handle.branch_id()))
+            .is_some_and(|mount| node.is_on_mount(mount))
     }
 
     /// Changes at every start and whenever written data may have been lost. For COMMIT, read it
@@ -247,6 +277,9 @@ impl Exports {
     /// Closes idle descriptors, so that removed files free their space. Call it about once a second.
     pub fn sweep(&self) {
         self.cache.sweep();
+        for export in self.table.load().exports.values() {
+            export.close_idle_branches();
+        }
     }
 
     /// Lets go of a file that may have been removed, and if so frees its space at once.
@@ -259,34 +292,11 @@ impl Exports {
         self.cache.open_descriptors()
     }
 
-    pub(crate) fn with_export<T>(
-        &self,
-        handle: &Handle,
-        work: impl FnOnce(&Export) -> T,
-    ) -> Result<T> {
-        self.table
-            .load()
-            .export_of(handle)
-            .map(work)
-            .ok_or(Error::Stale)
-    }
-
-    /// Tells the index of names something, if the file's export keeps one.
-    pub(crate) fn update_index(&self, file: &Node, update: impl FnOnce(&NameIndex)) {
-        let table = self.table.load();
-        if let Some(index) = table
-            .export_of(file.handle())
-            .and_then(|export| export.index.as_ref())
-        {
-            update(index);
-        }
-    }
-
-    fn open_by_handle(&self, root: &Node, handle: &Handle) -> Result<Found> {
-        let opened = sys::open_by_handle(root.volume().directory.as_fd(), &handle.kernel_handle());
+    fn open_by_handle(&self, branch: &Branch, handle: &Handle) -> Result<Found> {
+        let opened = sys::open_by_handle(branch.directory.as_fd(), &handle.kernel_handle());
         let found = opened
             .map_err(Error::from)
-            .and_then(|fd| self.identify(root, fd));
+            .and_then(|fd| self.identify_in(branch, fd));
         found.map_err(|error| match error {
             Error::Delay | Error::Io => error,
             _ => Error::Stale,
@@ -296,7 +306,9 @@ impl Exports {
 
 impl Drop for Exports {
     fn drop(&mut self) {
-        self.table.load().export.root.volume().flusher.stop();
+        for volume in self.volumes.live() {
+            volume.flusher.stop();
+        }
     }
 }
 
@@ -307,11 +319,7 @@ fn lacking(what: &'static str) -> impl Fn(Errno) -> SetupError {
     }
 }
 
-fn examine_host(
-    pin_limit: usize,
-    watermarks: Watermarks,
-    hook: Option<Arc<dyn Hook>>,
-) -> Result<Host, SetupError> {
+fn examine_host(pin_limit: usize, settings: &Settings) -> Result<Host, SetupError> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let own_descriptors =
         fs::open("/proc/self/fd", flags, Mode::empty()).map_err(lacking("/proc"))?;
@@ -333,40 +341,9 @@ fn examine_host(
         open_descriptors: Arc::default(),
         pinned_files: AtomicUsize::new(0),
         pin_limit,
-        watermarks,
+        open_by_handle: settings.open_by_handle,
+        watermarks: settings.watermarks,
         write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
-        hook,
+        hook: settings.hook.clone(),
     })
-}
-
-/// An export is known by its root directory and not by its path, so it can be mounted elsewhere.
-fn open_root(
-    path: &Path,
-    by_handle: bool,
-    host: &Arc<Host>,
-    signer: &Signer,
-) -> io::Result<(Arc<Volume>, Found)> {
-    let volume = Volume::open(path, 0, by_handle, Arc::clone(host))?;
-    let fd = volume.directory.try_clone()?;
-    let status = attributes::status_of(fd.as_fd())?;
-    let kernel = volume.kernel_handle(fd.as_fd(), &status)?;
-    let origin = Origin {
-        export_id: identity(&[
-            &volume.id.to_be_bytes(),
-            &status.stx_ino.to_be_bytes(),
-            kernel.bytes(),
-        ]),
-        file_system_id: volume.id,
-        file_system_index: volume.index,
-    };
-    let handle = signer.sign(origin, status.stx_ino, &kernel);
-    Ok((
-        Arc::new(volume),
-        Found {
-            fd,
-            read_write: false,
-            status,
-            handle,
-        },
-    ))
 }

@@ -3,14 +3,15 @@
 //! | Bytes | Field (numbers are big-endian) |
 //! |---|---|
 //! | 1 | format version: 1 |
-//! | 1 | kind: 1 for a real file; other values are free, as for directories of a pseudo root |
+//! | 1 | [kind](Kind) |
 //! | 1 | flags: 0 |
 //! | 1 | length of the kernel's handle |
 //! | 4 | type of the kernel's handle |
 //! | 8 | identity of the export |
 //! | 8 | identity of the file system, which need not be that of the export's root |
 //! | 8 | inode number, by which a search knows the file |
-//! | up to 80 | the kernel's handle |
+//! | 4 | the mount or subvolume: 0 for the export's own; odd beyond a mount point |
+//! | up to 76 | the kernel's handle |
 //! | 16 | SipHash-2-4-128 of all the above, under the server's key |
 
 use crate::sys::KernelHandle;
@@ -18,13 +19,15 @@ use crate::{Error, Result};
 use siphasher::{sip, sip128};
 use std::fmt;
 
-const PREFIX: [u8; 3] = [1, 1, 0];
+const FORMAT: u8 = 1;
+const KIND: usize = 1;
 const KERNEL_LEN: usize = 3;
 const KERNEL_KIND: usize = 4;
 const EXPORT: usize = 8;
 const FILE_SYSTEM: usize = 16;
 const INODE: usize = 24;
-const HEADER_LEN: usize = 32;
+const BRANCH: usize = 32;
+const HEADER_LEN: usize = 36;
 const MAC_LEN: usize = 16;
 
 /// Identifies a file, whichever export or name leads to it.
@@ -36,12 +39,30 @@ pub struct FileKey {
     pub generation: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    File = 1,
+    /// A directory on the way to an export. Every number in it is the identity of its path.
+    Pseudo = 2,
+    /// A mount point that may not be crossed. It is its parent's handle, with the identity of its
+    /// name after the kernel's handle.
+    Covered = 3,
+}
+
 /// A handle that this server made.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Handle {
     bytes: [u8; Self::MAX_LEN],
-    file_system_index: u16,
+    placement: Placement,
 }
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Handle {}
 
 impl Handle {
     /// The most bytes that a handle takes on the wire.
@@ -53,14 +74,37 @@ impl Handle {
 
     /// Numbers the served file systems from 0, for as long as the server runs.
     pub fn file_system_index(&self) -> usize {
-        self.file_system_index.into()
+        self.placement.index.into()
     }
 
     pub fn key(&self) -> FileKey {
         FileKey {
-            file_system: self.file_system_id(),
+            file_system: self.placement.key,
             inode: u64::from_be_bytes(self.field(INODE)),
             generation: sip::SipHasher13::new().hash(self.kernel_bytes()),
+        }
+    }
+
+    /// Whether a client has the same rights through both handles.
+    pub fn has_terms_of(&self, other: &Self) -> bool {
+        self.kind() == other.kind()
+            && self.export_id() == other.export_id()
+            && self.branch_id() == other.branch_id()
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match self.bytes[KIND] {
+            2 => Kind::Pseudo,
+            3 => Kind::Covered,
+            _ => Kind::File,
+        }
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        Origin {
+            export_id: self.export_id(),
+            branch: self.branch_id(),
+            placement: self.placement,
         }
     }
 
@@ -68,8 +112,16 @@ impl Handle {
         u64::from_be_bytes(self.field(EXPORT))
     }
 
-    pub(crate) fn file_system_id(&self) -> u64 {
-        u64::from_be_bytes(self.field(FILE_SYSTEM))
+    pub(crate) fn branch_id(&self) -> BranchId {
+        BranchId {
+            file_system: u64::from_be_bytes(self.field(FILE_SYSTEM)),
+            tag: u32::from_be_bytes(self.field(BRANCH)),
+        }
+    }
+
+    /// What clients are told of the file system.
+    pub(crate) fn fsid(&self) -> u64 {
+        self.placement.fsid
     }
 
     pub(crate) fn kernel_handle(&self) -> KernelHandle {
@@ -103,11 +155,38 @@ impl fmt::Debug for Handle {
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub(crate) export_id: u64,
-    pub(crate) file_system_id: u64,
-    pub(crate) file_system_index: u16,
+    pub(crate) branch: BranchId,
+    pub(crate) placement: Placement,
+}
+
+/// One mount or subvolume within an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BranchId {
+    pub(crate) file_system: u64,
+    pub(crate) tag: u32,
+}
+
+impl BranchId {
+    pub(crate) fn is_trunk(self) -> bool {
+        self.tag == 0
+    }
+
+    pub(crate) fn is_beyond_mount_point(self) -> bool {
+        self.tag & 1 == 1
+    }
+}
+
+/// What this run of the server knows of a handle's file system.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Placement {
+    pub(crate) index: u16,
+    /// Unlike its identity, this differs between a disk and its clone.
+    pub(crate) key: u64,
+    pub(crate) fsid: u64,
 }
 
 /// Makes handles, and recognises them.
+#[derive(Clone)]
 pub(crate) struct Signer(sip128::SipHasher24);
 
 impl Signer {
@@ -115,16 +194,22 @@ impl Signer {
         Self(sip128::SipHasher24::new_with_key(key))
     }
 
-    pub(crate) fn sign(&self, origin: Origin, inode: u64, kernel: &KernelHandle) -> Handle {
+    pub(crate) fn sign(
+        &self,
+        kind: Kind,
+        origin: Origin,
+        inode: u64,
+        kernel: &KernelHandle,
+    ) -> Handle {
         let mut bytes = [0; Handle::MAX_LEN];
         let mut end = 0;
         for field in [
-            &PREFIX[..],
-            &[kernel.bytes().len() as u8],
+            &[FORMAT, kind as u8, 0, kernel.bytes().len() as u8][..],
             &kernel.kind().to_be_bytes(),
             &origin.export_id.to_be_bytes(),
-            &origin.file_system_id.to_be_bytes(),
+            &origin.branch.file_system.to_be_bytes(),
             &inode.to_be_bytes(),
+            &origin.branch.tag.to_be_bytes(),
             kernel.bytes(),
         ] {
             bytes[end..][..field.len()].copy_from_slice(field);
@@ -134,22 +219,22 @@ impl Signer {
         bytes[end..][..MAC_LEN].copy_from_slice(&mac.to_be_bytes());
         Handle {
             bytes,
-            file_system_index: origin.file_system_index,
+            placement: origin.placement,
         }
     }
 
-    /// `index_of` gives the file system index of a handle that leads to something still served.
+    /// `place` knows each handle that leads to something still served.
     pub(crate) fn verify(
         &self,
         bytes: &[u8],
-        index_of: impl FnOnce(&Handle) -> Option<u16>,
+        place: impl FnOnce(&Handle) -> Option<Placement>,
     ) -> Result<Handle> {
         let (signed, mac) = bytes
             .split_last_chunk::<MAC_LEN>()
             .ok_or(Error::BadHandle)?;
         let well_formed = signed.len() >= HEADER_LEN
             && bytes.len() <= Handle::MAX_LEN
-            && signed.starts_with(&PREFIX)
+            && matches!(signed, [FORMAT, 1..=3, 0, ..])
             && signed.len() == HEADER_LEN + usize::from(signed[KERNEL_LEN]);
         if !well_formed {
             return Err(Error::BadHandle);
@@ -161,10 +246,10 @@ impl Signer {
         }
         let mut handle = Handle {
             bytes: [0; Handle::MAX_LEN],
-            file_system_index: 0,
+            placement: Placement::default(),
         };
         handle.bytes[..bytes.len()].copy_from_slice(bytes);
-        handle.file_system_index = index_of(&handle).ok_or(Error::Stale)?;
+        handle.placement = place(&handle).ok_or(Error::Stale)?;
         Ok(handle)
     }
 
@@ -183,7 +268,8 @@ pub(crate) fn identity(facts: &[&[u8]]) -> u64 {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &[u8] = b"\x01\x01\0\x08\0\0\0\x01exportidfilesyst\0\0\0\0\0\0\x01\x02kernelfh\
+    const FORMAT_1: &[u8] =
+        b"\x01\x01\0\x08\0\0\0\x01exportidfilesyst\0\0\0\0\0\0\x01\x02mnt1kernelfh\
         \xd7\xe5\xb8\x23\x55\x35\xaf\xc1\x95\x93\x12\xef\x5c\x27\xdc\xd7";
 
     #[test]
@@ -191,16 +277,22 @@ mod tests {
         let signer = Signer::new(b"0123456789abcdef");
         let origin = Origin {
             export_id: u64::from_be_bytes(*b"exportid"),
-            file_system_id: u64::from_be_bytes(*b"filesyst"),
-            file_system_index: 0,
+            branch: BranchId {
+                file_system: u64::from_be_bytes(*b"filesyst"),
+                tag: u32::from_be_bytes(*b"mnt1"),
+            },
+            placement: Placement::default(),
         };
-        let handle = signer.verify(FORMAT_1, |_| Some(0)).unwrap();
+        let handle = signer.verify(FORMAT_1, |_| Some(origin.placement)).unwrap();
         assert_eq!(handle.export_id(), origin.export_id);
-        assert_eq!(handle.key().file_system, origin.file_system_id);
+        assert_eq!(handle.branch_id(), origin.branch);
         assert_eq!(handle.key().inode, 258);
         let kernel = handle.kernel_handle();
         assert_eq!((kernel.kind(), kernel.bytes()), (1, &b"kernelfh"[..]));
-        assert_eq!(signer.sign(origin, 258, &kernel).as_bytes(), FORMAT_1);
+        assert_eq!(
+            signer.sign(Kind::File, origin, 258, &kernel).as_bytes(),
+            FORMAT_1
+        );
     }
 
     #[test]

@@ -1,20 +1,24 @@
 //! Going from a directory to its entries and its parent.
 
-use crate::handle::Origin;
+use crate::handle::{Kind, Origin};
+use crate::namespace::Branch;
 use crate::node::Found;
+use crate::table::Peer;
 use crate::volume::Volume;
-use crate::{Caller, Error, Exports, Name, Node, Result, Wait, attributes};
+use crate::{Caller, Error, Exports, FileType, Name, Node, Result, Wait, attributes};
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 pub(crate) const ENTRY_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
-pub(crate) const STAY_INSIDE: ResolveFlags = ResolveFlags::NO_SYMLINKS
-    .union(ResolveFlags::NO_XDEV)
-    .union(ResolveFlags::BENEATH);
+const NO_ESCAPE: ResolveFlags = ResolveFlags::NO_SYMLINKS.union(ResolveFlags::BENEATH);
+pub(crate) const STAY_INSIDE: ResolveFlags = NO_ESCAPE.union(ResolveFlags::NO_XDEV);
 
 impl Exports {
-    /// Finds an entry. Mount points and subvolumes are not entered: they give `Access`.
+    /// Finds an entry. Unless it [has the terms](crate::Handle::has_terms_of) of its directory, the
+    /// client must be admitted to it anew.
     pub fn lookup(
         &self,
         caller: &Caller,
@@ -23,6 +27,9 @@ impl Exports {
         wait: Wait,
     ) -> Result<Node> {
         directory.require_traversable()?;
+        if directory.is_virtual() {
+            return self.virtual_entry(&caller.peer, directory, name);
+        }
         directory.volume().permit(wait)?;
         self.cache.make_room(wait)?;
         let opened = self
@@ -31,39 +38,131 @@ impl Exports {
         if let Err(Error::NoEnt) = opened {
             directory.status()?;
         }
-        Ok(self.adopt_entry(directory, name, self.identify(directory, opened?)?))
+        self.arrive(&caller.peer, directory, name, opened?, wait)
     }
 
-    /// Finds a directory's parent. There is none for the export's root, nor outside the export.
+    /// Finds an entry as `peer` sees it, with the server's rights.
+    pub(crate) fn entry_for(&self, peer: &Peer, directory: &Node, name: Name<'_>) -> Result<Node> {
+        if directory.is_virtual() {
+            return self.virtual_entry(peer, directory, name);
+        }
+        self.cache.make_room(Wait::Allowed)?;
+        let entry = open_entry(directory, name, Wait::Allowed)?;
+        self.arrive(peer, directory, name, entry, Wait::Allowed)
+    }
+
+    fn arrive(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+        name: Name<'_>,
+        entry: OwnedFd,
+        wait: Wait,
+    ) -> Result<Node> {
+        let status = attributes::status_of(entry.as_fd())?;
+        if self.may_lead_elsewhere(directory, &status) {
+            let table = self.table.load();
+            let place = table.place_at(&status);
+            if let Some(export) = place.and_then(|place| place.export_for(peer)) {
+                return Ok(export.root.clone());
+            }
+            if directory.volume().is_boundary(&status) {
+                if wait == Wait::Never {
+                    return Err(Error::WouldBlock);
+                }
+                let export = table
+                    .exports
+                    .get(&directory.handle().export_id())
+                    .ok_or(Error::Stale)?;
+                let crossmnt = export
+                    .spec
+                    .rule_for(peer)
+                    .is_some_and(|rule| rule.options.crossmnt);
+                if (crossmnt || !attributes::is_mount_root(&status))
+                    && let Some(root) = self.cross(directory, &entry, &status)?
+                {
+                    return Ok(root);
+                }
+                return match place.and_then(|place| place.node_for(peer)) {
+                    Some(pseudo) => Ok(pseudo.clone()),
+                    None => self.stage.covered_directory(directory.handle(), name),
+                };
+            }
+        }
+        let found = self.identify_as(
+            directory.handle().origin(),
+            directory.volume(),
+            entry,
+            status,
+        )?;
+        Ok(self.adopt_entry(directory, name, found))
+    }
+
+    /// Whether an entry starts another export, mount or subvolume, or is on the way to an export.
+    pub(crate) fn may_lead_elsewhere(&self, directory: &Node, entry: &Statx) -> bool {
+        attributes::file_type(entry) == FileType::Directory
+            && !self.state_dir.is(entry)
+            && (directory.volume().is_boundary(entry)
+                || self.table.load().place_at(entry).is_some())
+    }
+
+    /// Finds a directory's parent, to which the client must be admitted as after a lookup. There is
+    /// none for the client's root, nor for a directory that has been moved out of its export.
     pub fn parent(&self, caller: &Caller, directory: &Node) -> Result<Node> {
         directory.require_traversable()?;
+        let handle = directory.handle();
+        match handle.kind() {
+            Kind::File => {}
+            Kind::Pseudo => {
+                let table = self.table.load();
+                let place = table.places.get(&handle.export_id()).ok_or(Error::Stale)?;
+                return self.parent_of_path(&caller.peer, &place.path);
+            }
+            Kind::Covered => {
+                let parent = self.verify(self.stage.parent_of_covered(handle).as_bytes())?;
+                return self.resolve(&parent, Wait::Allowed);
+            }
+        }
         directory.status()?;
-        let root = self.with_export(directory.handle(), |export| export.root.clone())?;
-        if directory.key() == root.key() {
-            return Err(Error::NoEnt);
+        let branch = self.branch_of(handle, Wait::Allowed)?;
+        if *handle == branch.root {
+            return self.parent_of_path(&caller.peer, &branch.path()?);
         }
         self.cache.make_room(Wait::Allowed)?;
         let parent = self
             .credentials
             .act_as(caller, || open_parent(directory.fd()))?;
-        if self.levels_below(&root, parent.as_fd())? == 0 {
-            return Ok(root);
-        }
-        Ok(self
-            .cache
-            .adopt(self.identify(directory, parent)?, directory.volume()))
+        let found = match self.levels_below(&branch, parent.as_fd())? {
+            0 => branch.open_root()?,
+            _ => self.identify(directory, parent)?,
+        };
+        Ok(self.cache.adopt(found, directory.volume()))
+    }
+
+    /// Goes down from the client's root, and so reaches only what lookups would.
+    fn parent_of_path(&self, peer: &Peer, path: &Path) -> Result<Node> {
+        let table = self.table.load_full();
+        let (root, root_path) = table.root_for(peer);
+        let way = path
+            .parent()
+            .and_then(|parent| parent.strip_prefix(root_path).ok());
+        way.ok_or(Error::NoEnt)?
+            .iter()
+            .try_fold(root.clone(), |directory, name| {
+                self.entry_for(peer, &directory, Name::new(name.as_bytes())?)
+            })
     }
 
     /// Climbs to the root, because a directory keeps its handle when it is moved out of the export.
-    fn levels_below(&self, root: &Node, start: BorrowedFd<'_>) -> Result<usize> {
+    fn levels_below(&self, branch: &Branch, start: BorrowedFd<'_>) -> Result<usize> {
         let mut reached: Option<OwnedFd> = None;
         let mut previous = None;
         let mut levels = 0;
         loop {
             let directory = reached.as_ref().map_or(start, AsFd::as_fd);
             let status = attributes::status_of(directory)?;
-            let same_device = (status.stx_dev_major, status.stx_dev_minor) == root.volume().device;
-            if same_device && status.stx_ino == root.key().inode {
+            let same_device = attributes::device(&status) == branch.volume.device;
+            if same_device && status.stx_ino == branch.root.key().inode {
                 return Ok(levels);
             }
             if !same_device || self.state_dir.is(&status) || previous == Some(status.stx_ino) {
@@ -75,7 +174,7 @@ impl Exports {
         }
     }
 
-    /// Refuses the files that clients may not reach.
+    /// Refuses the state directory, and what lies beyond `volume`.
     pub(crate) fn permit_entry(&self, volume: &Volume, status: &Statx) -> Result<()> {
         if self.state_dir.is(status) {
             Err(Error::NoEnt)
@@ -86,22 +185,30 @@ impl Exports {
         }
     }
 
-    /// Gives a handle to a file of the same export as `neighbour`. Every handle but the root's
-    /// is made here.
+    /// Gives a handle to a file of the same branch as `neighbour`.
     pub(crate) fn identify(&self, neighbour: &Node, fd: OwnedFd) -> Result<Found> {
-        let volume = neighbour.volume();
         let status = attributes::status_of(fd.as_fd())?;
+        self.identify_as(neighbour.handle().origin(), neighbour.volume(), fd, status)
+    }
+
+    pub(crate) fn identify_in(&self, branch: &Branch, fd: OwnedFd) -> Result<Found> {
+        let status = attributes::status_of(fd.as_fd())?;
+        self.identify_as(branch.root.origin(), &branch.volume, fd, status)
+    }
+
+    /// The handle of every real file but a branch's root is made here.
+    pub(crate) fn identify_as(
+        &self,
+        origin: Origin,
+        volume: &Volume,
+        fd: OwnedFd,
+        status: Statx,
+    ) -> Result<Found> {
         self.permit_entry(volume, &status)?;
-        let origin = Origin {
-            export_id: neighbour.handle().export_id(),
-            file_system_id: volume.id,
-            file_system_index: volume.index,
-        };
-        let handle = self.signer.sign(
-            origin,
-            status.stx_ino,
-            &volume.kernel_handle(fd.as_fd(), &status)?,
-        );
+        let kernel = volume.kernel_handle(fd.as_fd(), &status)?;
+        let handle = self
+            .signer
+            .sign(Kind::File, origin, status.stx_ino, &kernel);
         Ok(Found {
             fd,
             read_write: false,
@@ -110,7 +217,7 @@ impl Exports {
         })
     }
 
-    /// Finds an entry with the rights of this thread, without caching it.
+    /// Finds an entry of the same branch with the rights of this thread, without caching it.
     pub(crate) fn find_entry(&self, directory: &Node, name: Name<'_>) -> Result<Found> {
         self.identify(directory, open_entry(directory, name, Wait::Allowed)?)
     }
@@ -121,16 +228,19 @@ impl Exports {
     }
 
     pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
-        self.update_index(directory, |index| {
-            index.note_entry(directory.key().inode, name, inode)
-        });
+        if !directory.volume().opens_by_handle {
+            let parent = directory.key();
+            self.names
+                .note_entry(parent.file_system, parent.inode, name, inode);
+        }
     }
 }
 
-fn open_entry(directory: &Node, name: Name<'_>, wait: Wait) -> Result<OwnedFd> {
+/// Only a call that may wait steps onto another mount, about which nothing is known.
+pub(crate) fn open_entry(directory: &Node, name: Name<'_>, wait: Wait) -> Result<OwnedFd> {
     let how = match wait {
         Wait::Never => STAY_INSIDE | ResolveFlags::CACHED,
-        Wait::Allowed => STAY_INSIDE,
+        Wait::Allowed => NO_ESCAPE,
     };
     fs::openat2(
         directory.fd(),
@@ -141,8 +251,7 @@ fn open_entry(directory: &Node, name: Name<'_>, wait: Wait) -> Result<OwnedFd> {
     )
     .map_err(|errno| match errno {
         // Kernels before 5.12 do not know the flag.
-        Errno::AGAIN | Errno::INVAL if wait == Wait::Never => Error::WouldBlock,
-        Errno::XDEV => Error::Access,
+        Errno::AGAIN | Errno::INVAL | Errno::XDEV if wait == Wait::Never => Error::WouldBlock,
         _ => errno.into(),
     })
 }

@@ -6,6 +6,7 @@ use crate::change::{ChangeCount, SETTLED};
 use crate::descriptor::{Descriptor, Descriptors};
 use crate::flush::FlushState;
 use crate::guard::Guarded;
+use crate::handle::Kind;
 use crate::volume::Volume;
 use crate::{Error, FileKey, Handle, Result};
 use arc_swap::ArcSwapOption;
@@ -30,13 +31,21 @@ pub(crate) struct Found {
 /// A resolved file. It keeps descriptors from being closed, so hold it for one request only:
 /// for longer, keep its [`Handle`] or a [`Pin`].
 #[derive(Clone)]
-pub struct Node(Arc<Inode>);
+pub struct Node(Arc<Inode>, Option<Arc<Alias>>);
+
+/// Another way to a file than the one by which it came into the cache.
+struct Alias {
+    handle: Handle,
+    /// Set if that way leads through another mount, which has flags and submounts of its own.
+    descriptor: Option<Arc<Descriptor>>,
+}
 
 /// The cache never lets go of one that is in use, so a file has at most one.
 struct Inode {
     handle: Handle,
     key: FileKey,
     file_type: FileType,
+    mount_id: u64,
     volume: Arc<Volume>,
     descriptors: Descriptors,
     guarded: ArcSwapOption<Guarded>,
@@ -54,25 +63,75 @@ struct Inode {
 
 impl Node {
     pub(crate) fn new(found: Found, volume: &Arc<Volume>, changes: ChangeCount) -> Self {
-        Self(Arc::new(Inode {
-            key: found.handle.key(),
+        let anchor = Descriptor::new(found.fd, found.read_write, volume);
+        Self::with_anchor(found.handle, &found.status, anchor, volume, changes)
+    }
+
+    pub(crate) fn with_anchor(
+        handle: Handle,
+        status: &Statx,
+        anchor: Arc<Descriptor>,
+        volume: &Arc<Volume>,
+        changes: ChangeCount,
+    ) -> Self {
+        Self(
+            Arc::new(Inode {
+                key: handle.key(),
+                handle,
+                file_type: attributes::file_type(status),
+                mount_id: status.stx_mnt_id,
+                volume: Arc::clone(volume),
+                descriptors: Descriptors::new(anchor),
+                guarded: ArcSwapOption::empty(),
+                update: Mutex::new(()),
+                changes: Mutex::new(changes),
+                flush: FlushState::default(),
+                byte_ranges: ByteRanges::default(),
+                idleness: AtomicU8::new(0),
+                removed: AtomicBool::new(false),
+                pins: AtomicUsize::new(0),
+            }),
+            None,
+        )
+    }
+
+    /// This cached file as reached by `handle`, through the same mount.
+    pub(crate) fn known_as(self, handle: &Handle) -> Self {
+        if self.0.handle.has_terms_of(handle) {
+            return self;
+        }
+        let alias = Alias {
+            handle: handle.clone(),
+            descriptor: None,
+        };
+        Self(self.0, Some(Arc::new(alias)))
+    }
+
+    /// This cached file as it has just been found again.
+    pub(crate) fn found_as(self, found: Found) -> Self {
+        if self.is_on_mount(found.status.stx_mnt_id) || found.read_write {
+            return self.known_as(&found.handle);
+        }
+        let alias = Alias {
             handle: found.handle,
-            file_type: attributes::file_type(&found.status),
-            volume: Arc::clone(volume),
-            descriptors: Descriptors::new(Descriptor::new(found.fd, found.read_write, volume)),
-            guarded: ArcSwapOption::empty(),
-            update: Mutex::new(()),
-            changes: Mutex::new(changes),
-            flush: FlushState::default(),
-            byte_ranges: ByteRanges::default(),
-            idleness: AtomicU8::new(0),
-            removed: AtomicBool::new(false),
-            pins: AtomicUsize::new(0),
-        }))
+            descriptor: Some(Descriptor::new(found.fd, false, self.volume())),
+        };
+        Self(self.0, Some(Arc::new(alias)))
+    }
+
+    pub(crate) fn is_on_mount(&self, mount_id: u64) -> bool {
+        self.0.mount_id == mount_id
+    }
+
+    /// Whether this is an empty or pseudo directory, which is on no disk.
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.0.handle.kind() != Kind::File
     }
 
     pub fn handle(&self) -> &Handle {
-        &self.0.handle
+        self.1
+            .as_ref()
+            .map_or(&self.0.handle, |alias| &alias.handle)
     }
 
     pub fn key(&self) -> FileKey {
@@ -138,7 +197,8 @@ impl Node {
 
     /// A descriptor that may be only `O_PATH`.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
-        self.0.descriptors.anchor.as_fd()
+        let own = self.1.as_ref().and_then(|alias| alias.descriptor.as_ref());
+        own.unwrap_or(&self.0.descriptors.anchor).as_fd()
     }
 
     /// A directory and name that lead to this very inode, for calls that refuse `O_PATH`.

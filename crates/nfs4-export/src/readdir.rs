@@ -1,11 +1,16 @@
 //! Listing directories.
 
+use crate::Wait;
 use crate::change::SETTLED;
+use crate::handle::identity;
+use crate::lookup::open_entry;
 use crate::sys::kernel_allows;
+use crate::table::Peer;
 use crate::{Attributes, Caller, Error, Exports, Handle, Name, Node, Result, attributes};
 use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
 
 /// Cookies 0, 1 and 2 are reserved, so the kernel's offsets are moved up by this much.
 const FIRST_COOKIE: u64 = 3;
@@ -21,6 +26,7 @@ pub struct Entry<'a> {
     /// The inode number in the directory, known without a system call.
     pub fileid: u64,
     exports: &'a Exports,
+    peer: &'a Peer,
     directory: &'a Node,
     may_search: Result<()>,
 }
@@ -40,11 +46,14 @@ impl Entry<'_> {
             flags,
             attributes::WANTED,
         )?;
+        if self.exports.may_lead_elsewhere(self.directory, &status) {
+            return Ok(self.look_up()?.1);
+        }
         self.exports.permit_entry(volume, &status)?;
         Ok(Attributes::new(
             &status,
             attributes::ctime(&status).wrapping_add(SETTLED),
-            volume,
+            self.directory.handle().fsid(),
         ))
     }
 
@@ -52,14 +61,35 @@ impl Entry<'_> {
     pub fn handle_and_attributes(&self) -> Result<(Handle, Attributes)> {
         self.may_search?;
         let volume = self.directory.volume();
-        let found = self.exports.find_entry(self.directory, self.name)?;
+        if self.directory.is_virtual() {
+            return self.look_up();
+        }
+        let entry = open_entry(self.directory, self.name, Wait::Allowed)?;
+        let status = attributes::status_of(entry.as_fd())?;
+        if self.exports.may_lead_elsewhere(self.directory, &status) {
+            return self.look_up();
+        }
+        let found =
+            self.exports
+                .identify_as(self.directory.handle().origin(), volume, entry, status)?;
         let (status, change) = match self.exports.cache.status_and_change(&found, volume) {
             Err(Error::Stale) => Err(Error::NoEnt),
             other => other,
         }?;
         self.exports
             .index_entry(self.directory, self.name, status.stx_ino);
-        Ok((found.handle, Attributes::new(&status, change, volume)))
+        let attributes = Attributes::new(&status, change, found.handle.fsid());
+        Ok((found.handle, attributes))
+    }
+
+    fn look_up(&self) -> Result<(Handle, Attributes)> {
+        let node = self
+            .exports
+            .entry_for(self.peer, self.directory, self.name)?;
+        Ok((
+            node.handle().clone(),
+            self.exports.attributes(&node, Wait::Allowed)?,
+        ))
     }
 }
 
@@ -79,7 +109,25 @@ impl Exports {
             FIRST_COOKIE..LAST_COOKIE => cookie - FIRST_COOKIE,
             _ => return Err(Error::BadCookie),
         };
+        let mut show = |name: Name<'_>, cookie, fileid, may_search| {
+            visit(&Entry {
+                name,
+                cookie,
+                fileid,
+                exports: self,
+                peer: &caller.peer,
+                directory,
+                may_search,
+            })
+        };
+        if directory.is_virtual() {
+            let entries = self.virtual_entries(&caller.peer, directory)?;
+            return list_by_hash(entries, cookie, |name, cookie, fileid| {
+                show(name, cookie, fileid, Ok(()))
+            });
+        }
         directory.status()?;
+
         // A descriptor has one position, so each listing needs its own.
         let (listing, may_search) = self.credentials.act_as(caller, || {
             let listing = directory.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
@@ -88,34 +136,68 @@ impl Exports {
                 kernel_allows(directory.fd(), Access::EXEC_OK).map_err(Error::from),
             ))
         })?;
-        if offset != 0 {
-            fs::seek(&listing, SeekFrom::Start(offset)).map_err(|_| Error::BadCookie)?;
+        let is_shown = |inode| !self.state_dir.is_at(directory.volume().device, inode);
+        if directory.volume().is_overlay() {
+            let mut entries = Vec::new();
+            list_by_offset(&listing, 0, |name, _, inode| {
+                entries.extend(is_shown(inode).then(|| (name.as_bytes().into(), inode)));
+                ControlFlow::Continue(())
+            })?;
+            return list_by_hash(entries, cookie, |name, cookie, fileid| {
+                show(name, cookie, fileid, may_search)
+            });
         }
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&listing, &mut buffer);
-        while let Some(entry) = entries.next() {
-            let entry = entry?;
-            let Ok(name) = Name::new(entry.file_name().to_bytes()) else {
-                continue;
-            };
-            if self.state_dir.is_at(directory.volume().device, entry.ino()) {
-                continue;
+        list_by_offset(&listing, offset, |name, cookie, inode| {
+            match is_shown(inode) {
+                true => show(name, cookie, inode, may_search),
+                false => ControlFlow::Continue(()),
             }
-            let entry = Entry {
-                name,
-                cookie: entry
-                    .next_entry_cookie()
-                    .saturating_add(FIRST_COOKIE)
-                    .min(LAST_COOKIE),
-                fileid: entry.ino(),
-                exports: self,
-                directory,
-                may_search,
-            };
-            if visit(&entry).is_break() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        })
     }
+}
+
+/// Shows `visit` each name with its cookie and inode number.
+fn list_by_offset(
+    listing: &OwnedFd,
+    offset: u64,
+    mut visit: impl FnMut(Name<'_>, u64, u64) -> ControlFlow<()>,
+) -> Result<bool> {
+    if offset != 0 {
+        fs::seek(listing, SeekFrom::Start(offset)).map_err(|_| Error::BadCookie)?;
+    }
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut entries = RawDir::new(listing, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let Ok(name) = Name::new(entry.file_name().to_bytes()) else {
+            continue;
+        };
+        let cookie = entry
+            .next_entry_cookie()
+            .saturating_add(FIRST_COOKIE)
+            .min(LAST_COOKIE);
+        if visit(name, cookie, entry.ino()).is_break() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The same where there are no lasting offsets: a name's cookie is its hash.
+fn list_by_hash(
+    entries: Vec<(Box<[u8]>, u64)>,
+    after: u64,
+    mut visit: impl FnMut(Name<'_>, u64, u64) -> ControlFlow<()>,
+) -> Result<bool> {
+    let hashed = entries
+        .into_iter()
+        .map(|(name, inode)| ((identity(&[&name]) >> 2) + FIRST_COOKIE, name, inode));
+    let mut left: Vec<_> = hashed.filter(|&(cookie, ..)| cookie > after).collect();
+    left.sort_unstable();
+    for (cookie, name, inode) in &left {
+        if visit(Name::new(name)?, *cookie, *inode).is_break() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

@@ -14,7 +14,7 @@ pub(crate) struct KernelHandle {
 }
 
 impl KernelHandle {
-    pub(crate) const MAX_LEN: usize = 80;
+    pub(crate) const MAX_LEN: usize = 76;
 
     /// `bytes` must be no longer than `MAX_LEN`.
     pub(crate) fn new(kind: i32, bytes: &[u8]) -> Self {

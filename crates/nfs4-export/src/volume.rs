@@ -2,7 +2,7 @@
 
 use crate::backlog::{Backlog, Watermarks};
 use crate::flush::Flusher;
-use crate::handle::identity;
+use crate::handle::{Placement, identity};
 use crate::hook::{Call, Hook};
 use crate::sys::{self, KernelHandle};
 use crate::{Error, Result, Wait, attributes};
@@ -21,6 +21,7 @@ pub(crate) struct Host {
     pub(crate) open_descriptors: Arc<AtomicUsize>,
     pub(crate) pinned_files: AtomicUsize,
     pub(crate) pin_limit: usize,
+    pub(crate) open_by_handle: bool,
     pub(crate) watermarks: Watermarks,
     pub(crate) write_verifier: AtomicU64,
     pub(crate) hook: Option<Arc<dyn Hook>>,
@@ -40,7 +41,29 @@ enum Family {
     Xfs,
     Btrfs,
     Tmpfs,
+    Overlay,
     Other,
+}
+
+impl Family {
+    fn of(directory: BorrowedFd<'_>) -> rustix::io::Result<Self> {
+        Ok(match fs::fstatfs(directory)?.f_type as u32 {
+            0xEF53 => Self::Ext4,
+            0x5846_5342 => Self::Xfs,
+            0x9123_683E => Self::Btrfs,
+            0x0102_1994 => Self::Tmpfs,
+            0x794C_7630 => Self::Overlay,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// Whether `crossmnt` leads into a file system. One such as `/proc` would expose the server itself.
+pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
+    const CGROUP2: u32 = 0x6367_7270;
+    Family::of(directory).is_ok_and(|family| family != Family::Other)
+        || (sys::name_to_handle(directory, false).is_ok()
+            && fs::fstatfs(directory).is_ok_and(|it| it.f_type as u32 != CGROUP2))
 }
 
 /// Where the part of a handle that names the file comes from.
@@ -55,8 +78,9 @@ enum Naming {
 const BIRTH_TIME_KIND: i32 = -1;
 
 pub(crate) struct Volume {
+    /// Lasts for as long as the file system does.
     pub(crate) id: u64,
-    pub(crate) index: u16,
+    pub(crate) placement: Placement,
     /// A directory on the file system, open for reading.
     pub(crate) directory: OwnedFd,
     pub(crate) device: (u32, u32),
@@ -68,10 +92,11 @@ pub(crate) struct Volume {
     pub(crate) fine_ctime: bool,
     /// Whether syncing any directory makes all earlier changes of metadata durable.
     pub(crate) one_sync_covers_all: bool,
-    /// Whether any export lets any client change the file system.
+    /// Whether any export has ever let any client change the file system.
     pub(crate) has_writers: AtomicBool,
     pub(crate) backlog: Backlog,
-    pub(crate) flusher: Flusher,
+    /// Shared among the subvolumes of a btrfs.
+    pub(crate) flusher: Arc<Flusher>,
     pub(crate) host: Arc<Host>,
     family: Family,
     naming: Naming,
@@ -79,22 +104,14 @@ pub(crate) struct Volume {
 
 impl Volume {
     pub(crate) fn open(
-        path: &Path,
-        index: u16,
-        try_by_handle: bool,
+        directory: OwnedFd,
+        (id, placement): (u64, Placement),
+        flusher: Arc<Flusher>,
         host: Arc<Host>,
     ) -> io::Result<Self> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let directory = fs::open(path, flags, Mode::empty())?;
         let status = attributes::status_of(directory.as_fd())?;
-        let device = (status.stx_dev_major, status.stx_dev_minor);
-        let family = match fs::fstatfs(&directory)?.f_type as u32 {
-            0xEF53 => Family::Ext4,
-            0x5846_5342 => Family::Xfs,
-            0x9123_683E => Family::Btrfs,
-            0x0102_1994 => Family::Tmpfs,
-            _ => Family::Other,
-        };
+        let device = attributes::device(&status);
+        let family = Family::of(directory.as_fd())?;
         let kernel_handle = sys::name_to_handle(directory.as_fd(), false);
         let naming = match kernel_handle {
             Ok(_) => Naming::KernelHandle,
@@ -105,13 +122,13 @@ impl Volume {
         };
         let kernel = kernel_version();
         Ok(Self {
-            id: lasting_identity(directory.as_fd(), family, device, path)?,
-            index,
+            id,
+            placement,
             device,
             max_name: fs::fstatvfs(&directory)?.f_namemax,
             block_size: fs::fstatvfs(&directory)?.f_frsize as u32,
             has_xattrs: crate::xattrs::are_supported(directory.as_fd()),
-            opens_by_handle: try_by_handle
+            opens_by_handle: host.open_by_handle
                 && kernel_handle
                     .is_ok_and(|root| sys::open_by_handle(directory.as_fd(), &root).is_ok()),
             // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
@@ -123,9 +140,9 @@ impl Volume {
             one_sync_covers_all: family == Family::Ext4
                 && kernel >= (6, 4)
                 && has_ext4_journal(device),
-            has_writers: AtomicBool::new(true),
+            has_writers: AtomicBool::new(false),
             backlog: Backlog::new(host.watermarks),
-            flusher: Flusher::start()?,
+            flusher,
             directory,
             host,
             family,
@@ -135,7 +152,7 @@ impl Volume {
 
     /// Only well-known local file systems answer for an open inode from memory.
     pub(crate) fn permit(&self, wait: Wait) -> Result<()> {
-        if wait == Wait::Never && self.family == Family::Other {
+        if wait == Wait::Never && matches!(self.family, Family::Overlay | Family::Other) {
             return Err(Error::WouldBlock);
         }
         Ok(())
@@ -149,11 +166,25 @@ impl Volume {
     /// Whether a file starts another mount or a btrfs subvolume, with inode numbers of its own.
     pub(crate) fn is_boundary(&self, status: &Statx) -> bool {
         // On overlayfs only directories are sure to show the device of their file system.
-        status
-            .stx_attributes
-            .contains(fs::StatxAttributes::MOUNT_ROOT)
+        attributes::is_mount_root(status)
             || (attributes::file_type(status) == crate::FileType::Directory
-                && (status.stx_dev_major, status.stx_dev_minor) != self.device)
+                && attributes::device(status) != self.device)
+    }
+
+    /// Whether a file of this file system can be where a mount or a subvolume starts.
+    pub(crate) fn may_be_root(&self, status: &Statx) -> bool {
+        const SUBVOLUME_ROOT: u64 = 256;
+        attributes::is_mount_root(status)
+            || (self.has_subvolumes() && status.stx_ino == SUBVOLUME_ROOT)
+    }
+
+    pub(crate) fn has_subvolumes(&self) -> bool {
+        self.family == Family::Btrfs
+    }
+
+    /// There a directory's offsets shift as entries go, and two layers can use one inode number.
+    pub(crate) fn is_overlay(&self) -> bool {
+        self.family == Family::Overlay
     }
 
     pub(crate) fn kernel_handle(
@@ -175,7 +206,7 @@ impl Volume {
     pub(crate) fn take_writeback_error(&self, file: BorrowedFd<'_>) -> rustix::io::Result<()> {
         match self.family {
             // A stacked file system keeps its errors where only a sync finds them.
-            Family::Other => fs::fdatasync(file),
+            Family::Overlay | Family::Other => fs::fdatasync(file),
             _ => sys::take_writeback_error(file),
         }
     }
@@ -201,12 +232,11 @@ impl Volume {
 }
 
 /// An identity that survives a reboot and a change of device number.
-fn lasting_identity(
-    directory: BorrowedFd<'_>,
-    family: Family,
-    device: (u32, u32),
-    path: &Path,
-) -> io::Result<u64> {
+pub(crate) fn lasting_identity(directory: BorrowedFd<'_>, path: &Path) -> io::Result<u64> {
+    let (family, device) = (
+        Family::of(directory)?,
+        attributes::device(&attributes::status_of(directory)?),
+    );
     if family == Family::Xfs {
         return Ok(identity(&[&sys::xfs_uuid(directory)?]));
     }
@@ -214,7 +244,11 @@ fn lasting_identity(
     if fsid == 0 || fsid == fs::makedev(device.0, device.1) {
         return Ok(identity(&[path.as_os_str().as_bytes()]));
     }
-    Ok(fsid)
+    // An overlay can report the fsid of its upper layer.
+    Ok(match family {
+        Family::Overlay => identity(&[b"overlay", &fsid.to_be_bytes()]),
+        _ => fsid,
+    })
 }
 
 fn has_ext4_journal((major, minor): (u32, u32)) -> bool {

@@ -10,7 +10,8 @@ use crate::Instruments;
 
 #[non_exhaustive]
 pub struct Config {
-    pub export: ExportSpec,
+    /// The server starts as long as it can serve one of them, or there are none.
+    pub exports: Vec<ExportSpec>,
     /// Made if it is missing.
     pub state_dir: PathBuf,
     pub lease: Duration,
@@ -25,9 +26,12 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(export: ExportSpec, state_dir: impl Into<PathBuf>) -> Self {
+    pub fn new(
+        exports: impl IntoIterator<Item = ExportSpec>,
+        state_dir: impl Into<PathBuf>,
+    ) -> Self {
         Self {
-            export,
+            exports: exports.into_iter().collect(),
             state_dir: state_dir.into(),
             lease: Duration::from_secs(90),
             delegations: true,

@@ -9,6 +9,7 @@ mod compound;
 mod config;
 mod copies;
 mod duties;
+mod exporting;
 mod host;
 mod inode_filter;
 mod instruments;

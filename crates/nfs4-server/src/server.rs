@@ -7,6 +7,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use crate::exporting;
+use nfs4_export::SetupError;
+use nfs4_export::table::ExportSpec;
 use tokio::runtime::Runtime;
 
 use crate::service::Service;
@@ -20,7 +23,7 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Export(#[from] nfs4_export::SetupError),
+    Export(#[from] SetupError),
     #[error("cannot start: {0}")]
     System(io::Error),
 }
@@ -92,6 +95,14 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
+    /// that cannot be served. It may wait for each exported disk.
+    pub fn reload(&self, exports: &[ExportSpec]) -> Vec<SetupError> {
+        self.running.as_ref().map_or_else(Vec::new, |running| {
+            exporting::reload(&running.service.exports, exports)
+        })
     }
 
     /// Closes all connections. Clients send their unanswered requests again.

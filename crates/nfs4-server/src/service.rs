@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nfs4_export::table::{ExportSpec, Squash};
 use nfs4_export::{Exports, Settings};
 use nfs4_state::{FileKey, Time};
 use rustix::time::{ClockId, clock_gettime};
@@ -13,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::copies::Offloads;
+use crate::exporting;
 use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
 use crate::store::{Identity, RecordWriter, StateDirectory};
@@ -62,8 +62,8 @@ impl Service {
         } else {
             0
         };
-        let exports = Exports::new(settings, config.export.clone())?;
-        explain_rights(&exports, &config.export);
+        let exports = Exports::new(settings)?;
+        exporting::load_at_start(&exports, &config.exports)?;
 
         let epoch = u32::from_be_bytes(random::bytes()?);
         let mut state = nfs4_state::Config::new(epoch, random::bytes()?);
@@ -136,33 +136,4 @@ impl Owner for Service {
 pub(crate) fn now() -> Time {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     Time::from_millis(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
-}
-
-/// Says at the start what would otherwise show as a puzzling "permission denied" or owner.
-fn explain_rights(exports: &Exports, export: &ExportSpec) {
-    if !exports.abilities().switch_ids {
-        let uid = rustix::process::geteuid().as_raw();
-        tracing::info!("without CAP_SETUID, every admitted client acts as this user (uid {uid})");
-        return;
-    }
-    let shut_out = export
-        .rules
-        .iter()
-        .map(|rule| &rule.options)
-        .find(|options| {
-            !options.read_only
-                && options.squash != Squash::None
-                && !exports.root_user_can_write(options)
-        });
-    if let Some(options) = shut_out {
-        let remedy = match options.squash {
-            Squash::All => "`anonuid=ID`",
-            _ => "`no_root_squash` or `anonuid=ID`",
-        };
-        tracing::warn!(
-            "a client's root user acts as uid {} and cannot write {}; the option {remedy} changes that",
-            options.anon_uid,
-            export.path.display()
-        );
-    }
 }

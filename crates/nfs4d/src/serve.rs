@@ -24,7 +24,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
         Some(state_dir) => state_dir,
         None => state_dir::default_for(listener.local_addr()?.port())?,
     };
-    let mut config = Config::new(export, state_dir);
+    let mut config = Config::new([export], state_dir);
     config.lease = Duration::from_secs(arguments.lease.into());
     config.delegations = !arguments.no_delegations;
     config.watermarks = watermarks;
@@ -61,6 +61,7 @@ fn export(arguments: &arguments::Serve) -> anyhow::Result<ExportSpec> {
     let mut export = ExportSpec::for_loopback(dir, options);
     for client in &arguments.allow {
         let clients = Clients::resolve(client).context("--allow")?;
+        let options = export.rules[0].options;
         export.rules.push(Rule { clients, options });
     }
     Ok(export)

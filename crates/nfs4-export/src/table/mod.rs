@@ -17,6 +17,24 @@ const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 pub struct ExportSpec {
     pub path: PathBuf,
     pub rules: Vec<Rule>,
+    /// `fsid=`, other than 0. It tells a disk from its clone.
+    pub fsid: Option<String>,
+    /// `mp`: the export is served only if this is a mount point.
+    pub mount_point: Option<PathBuf>,
+}
+
+/// Where a request comes from.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+        }
+    }
 }
 
 /// The terms on which some clients may use an export.
@@ -39,28 +57,44 @@ pub enum Refusal {
 }
 
 impl ExportSpec {
-    /// An export that only this machine may use.
+    /// An export that only this machine may use, as its root.
     pub fn for_loopback(path: PathBuf, options: Options) -> Self {
+        let options = Options {
+            is_root: true,
+            ..options
+        };
         let rules = Clients::loopback()
             .into_iter()
             .map(|clients| Rule { clients, options })
             .collect();
-        Self { path, rules }
+        Self {
+            path,
+            rules,
+            fsid: None,
+            mount_point: None,
+        }
     }
 
-    /// The options that apply to `peer`: those of the first of the most specific rules.
-    pub fn admit(&self, peer: SocketAddr) -> Result<&Options, Refusal> {
-        let address = peer.ip().to_canonical();
-        let rule = self
-            .rules
+    /// The first of the most specific rules that name `peer`.
+    pub fn rule_for(&self, peer: &Peer) -> Option<&Rule> {
+        self.rules
             .iter()
-            .filter(|rule| rule.clients.contains(address))
+            .filter(|rule| rule.clients.contains(peer.address.ip()))
             .min_by_key(|rule| rule.clients.precedence())
-            .ok_or(Refusal::Address(address))?;
-        if rule.options.secure && peer.port() >= FIRST_UNPRIVILEGED_PORT {
-            return Err(Refusal::UnprivilegedPort(peer.port()));
+    }
+
+    /// The options that apply to `peer`.
+    pub fn admit(&self, peer: &Peer) -> Result<&Options, Refusal> {
+        let address = peer.address;
+        let rule = self.rule_for(peer).ok_or(Refusal::Address(address.ip()))?;
+        if rule.options.secure && address.port() >= FIRST_UNPRIVILEGED_PORT {
+            return Err(Refusal::UnprivilegedPort(address.port()));
         }
         Ok(&rule.options)
+    }
+
+    pub fn has_writers(&self) -> bool {
+        self.rules.iter().any(|rule| !rule.options.read_only)
     }
 }
 
@@ -76,11 +110,15 @@ mod tests {
         ExportSpec {
             path: "/d".into(),
             rules: rules.collect(),
+            fsid: None,
+            mount_point: None,
         }
     }
 
     fn anon_uid(export: &ExportSpec, peer: &str) -> Result<u32, Refusal> {
-        export.admit(peer.parse().unwrap()).map(|o| o.anon_uid)
+        export
+            .admit(&peer.parse::<SocketAddr>().unwrap().into())
+            .map(|o| o.anon_uid)
     }
 
     #[test]

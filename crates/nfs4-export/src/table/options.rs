@@ -16,6 +16,10 @@ pub struct Options {
     pub squash: Squash,
     pub anon_uid: u32,
     pub anon_gid: u32,
+    /// Whether file systems that are mounted inside the export can be entered.
+    pub crossmnt: bool,
+    /// `fsid=0`: the export is what the client mounts as `server:/`.
+    pub is_root: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -69,6 +73,8 @@ impl Default for Options {
             squash: Squash::Root,
             anon_uid: NOBODY,
             anon_gid: NOBODY,
+            crossmnt: false,
+            is_root: false,
         }
     }
 }
@@ -85,6 +91,7 @@ impl Options {
                 "sync" | "async" => self.sync = option == "sync",
                 "secure" | "insecure" => self.secure = option == "secure",
                 "root_squash" | "no_root_squash" => squash_root = option == "root_squash",
+                "crossmnt" | "nocrossmnt" => self.crossmnt = option == "crossmnt",
                 "all_squash" | "no_all_squash" => squash_all = option == "all_squash",
                 _ if WITHOUT_EFFECT.contains(&option) => {}
                 _ => match option.split_once('=').unwrap_or((option, "")) {

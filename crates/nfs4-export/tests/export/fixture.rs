@@ -1,7 +1,7 @@
 //! An export of a temporary directory, and short forms of the common calls.
 
 use crate::disk::Disk;
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::table::{ExportSpec, Options, Peer};
 use nfs4_export::*;
 use std::fs;
 use std::ops::{ControlFlow, Deref};
@@ -62,7 +62,7 @@ pub fn chmod(path: &Path, mode: u32) {
 
 fn admit(exports: &Exports, claimed: Option<WireCredentials<'_>>) -> Caller {
     exports
-        .admit(&exports.root(), "127.0.0.1:700".parse().unwrap(), claimed)
+        .admit(&exports.root(&peer()), &peer(), claimed)
         .unwrap()
 }
 
@@ -97,7 +97,8 @@ impl Served {
         let disk = Arc::new(Disk::default());
         settings.hook = Some(disk.clone());
         let spec = ExportSpec::for_loopback(directory.path().join("export"), options);
-        let exports = Exports::new(settings.clone(), spec).unwrap();
+        let exports = Exports::new(settings.clone()).unwrap();
+        assert!(exports.load(&[spec]).is_empty());
         Self {
             user: admit(
                 &exports,
@@ -107,7 +108,9 @@ impl Served {
                     groups: &[],
                 }),
             ),
-            root: exports.resolve(&exports.root(), Wait::Never).unwrap(),
+            root: exports
+                .resolve(&exports.root(&peer()), Wait::Never)
+                .unwrap(),
             exports,
             disk,
             settings,
@@ -230,4 +233,8 @@ impl Served {
     pub fn close_idle(&self) {
         (0..3).for_each(|_| self.sweep());
     }
+}
+
+pub fn peer() -> Peer {
+    std::net::SocketAddr::from(([127, 0, 0, 1], 700)).into()
 }

@@ -97,7 +97,7 @@ impl From<Error> for Failure {
             Error::NoXattr => Status::NOXATTR,
             Error::XattrTooBig => Status::XATTR2BIG,
             Error::NotSupp => Status::NOTSUPP,
-            Error::Delay | Error::WouldBlock => Status::DELAY,
+            Error::Delay | Error::WouldBlock | Error::Searching => Status::DELAY,
         })
     }
 }

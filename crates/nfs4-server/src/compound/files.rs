@@ -5,10 +5,15 @@ use nfs4_export::{Caller, Error, Handle, Node, NotAdmitted, Wait, WireCredential
 use nfs4_state::{FileKey, StateId};
 use nfs4_wire::Status;
 use nfs4_wire::rpc::Credential;
+use std::time::{Duration, Instant};
 
 use super::{Compound, Failure, Outcome};
 use crate::host;
 use crate::log_limit::limited;
+
+/// After this a request is answered DELAY, and its retry takes the search further.
+const LONGEST_SEARCH: Duration = Duration::from_secs(20);
+const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 
 /// A handle that the client has been admitted to.
 #[derive(Clone)]
@@ -95,7 +100,16 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Makes current a file that was reached from the current one.
+    /// Makes current a directory's entry or parent, which may be in another export.
+    pub(crate) fn cross_to(&mut self, node: Node) -> Outcome {
+        if !node.handle().has_terms_of(&self.current()?.handle) {
+            self.enter(node.handle().clone())?;
+        }
+        self.step_to(node);
+        Ok(())
+    }
+
+    /// Makes current a file of the same export.
     pub(crate) fn step_to(&mut self, node: Node) {
         if let Some(current) = &mut self.current {
             current.handle = node.handle().clone();
@@ -113,7 +127,7 @@ impl Compound<'_> {
             }),
             _ => None,
         };
-        self.exports.admit(handle, self.task.owner.peer, claimed)
+        self.exports.admit(handle, &self.peer, claimed)
     }
 
     pub(crate) fn refuse(&self, cause: NotAdmitted) -> Failure {
@@ -140,8 +154,28 @@ impl Compound<'_> {
         match &target.node {
             Some(node) => Ok(node.clone()),
             None => {
-                self.attempt(target, |wait| self.exports.resolve(&target.handle, wait))
-                    .await
+                let resolve = |wait| self.exports.resolve(&target.handle, wait);
+                match self.try_call(target, resolve).await {
+                    Err(Error::Searching) => Box::pin(self.until_found(target, resolve)).await,
+                    outcome => Ok(outcome?),
+                }
+            }
+        }
+    }
+
+    /// Repeats a call while a search goes on, and lets other requests run in between.
+    pub(crate) async fn until_found<T>(
+        &self,
+        target: &Target,
+        mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
+    ) -> Outcome<T> {
+        let started = Instant::now();
+        loop {
+            match self.try_call(target, &mut call).await {
+                Err(Error::Searching) if started.elapsed() < LONGEST_SEARCH => {
+                    self.service.sleep(SEARCH_PAUSE).await
+                }
+                outcome => return Ok(outcome?),
             }
         }
     }
@@ -159,14 +193,22 @@ impl Compound<'_> {
         target: &Target,
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
+        Ok(self.try_call(target, &mut call).await?)
+    }
+
+    async fn try_call<T>(
+        &self,
+        target: &Target,
+        mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
+    ) -> nfs4_export::Result<T> {
         let file_system = target.handle.file_system_index();
         if !self.task.may_block_on(file_system) {
             match call(Wait::Never) {
                 Err(Error::WouldBlock) => {}
-                outcome => return Ok(outcome?),
+                outcome => return outcome,
             }
             self.task.move_to(file_system).await;
         }
-        Ok(call(Wait::Allowed)?)
+        call(Wait::Allowed)
     }
 }

@@ -10,6 +10,7 @@ mod rules;
 use std::panic::AssertUnwindSafe;
 
 use futures_lite::FutureExt;
+use nfs4_export::table::Peer;
 use nfs4_export::{Exports, Spliced};
 use nfs4_state::{Slot, Time, Turn};
 use nfs4_wire::rpc::{CallHeader, ReplyHeader};
@@ -32,6 +33,7 @@ pub(crate) struct Compound<'a> {
     pub(crate) service: &'a Service,
     pub(crate) state: &'a State,
     pub(crate) exports: &'a Exports,
+    pub(crate) peer: Peer,
     pub(crate) call: CallHeader,
     pub(crate) header: CompoundHeader,
     /// Stands after the operation that is running.
@@ -66,6 +68,7 @@ impl<'a> Compound<'a> {
             service,
             state: &service.state,
             exports: &service.exports,
+            peer: task.owner.peer.into(),
             call,
             header,
             operations,

@@ -114,9 +114,9 @@ impl Compound<'_> {
     /// Who is asking. An address that no export admits gets no client record at all, and a port
     /// that none admits is another principal, so that it cannot end a real client's state.
     pub(super) fn principal(&self) -> Outcome<Principal> {
-        let is_admitted = match self.admit(&self.exports.root()) {
-            Err(cause @ NotAdmitted::Refused(Refusal::Address(_))) => {
-                return Err(self.refuse(cause));
+        let is_admitted = match self.exports.admit_to_any(&self.peer) {
+            Err(refusal @ Refusal::Address(_)) => {
+                return Err(self.refuse(NotAdmitted::Refused(refusal)));
             }
             admitted => admitted.is_ok(),
         };

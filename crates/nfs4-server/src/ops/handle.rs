@@ -15,7 +15,7 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn putrootfh(&mut self) -> Outcome {
-        self.enter(self.exports.root())?;
+        self.enter(self.exports.root(&self.peer))?;
         self.resolve_current().await
     }
 

@@ -19,15 +19,13 @@ impl Compound<'_> {
 
     pub(crate) async fn lookup(&mut self, args: LookupArgs) -> Outcome {
         let node = self.find(&args.name).await?;
-        self.step_to(node);
-        Ok(())
+        self.cross_to(node)
     }
 
     pub(crate) async fn lookupp(&mut self) -> Outcome {
         let (caller, directory) = self.current_on_worker().await?;
         let parent = self.exports.parent(caller, &directory)?;
-        self.step_to(parent);
-        Ok(())
+        self.cross_to(parent)
     }
 
     pub(crate) async fn readlink(&mut self) -> Outcome {

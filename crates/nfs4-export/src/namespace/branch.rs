@@ -1,0 +1,101 @@
+//! The part of an export that lies on one mount or in one subvolume.
+
+use crate::handle::{Kind, Origin, Signer, identity};
+use crate::locator::Search;
+use crate::node::Found;
+use crate::volume::Volume;
+use crate::{Handle, attributes};
+use parking_lot::Mutex;
+use rustix::fs::{self, Dir, Mode, OFlags, Statx};
+use rustix::path::DecInt;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+pub(crate) const DIRECTORY_FLAGS: OFlags = OFlags::RDONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC);
+
+pub(crate) struct Branch {
+    pub(crate) root: Handle,
+    pub(crate) volume: Arc<Volume>,
+    /// Files are opened through this, and so on this mount.
+    pub(crate) directory: OwnedFd,
+    pub(crate) mount_id: u64,
+    /// The inode number that the root has in the directory above.
+    pub(crate) mounted_on: u64,
+    pub(crate) search: Mutex<Search>,
+    /// How many sweeps have passed since it was last used.
+    pub(super) idleness: AtomicU8,
+}
+
+impl Branch {
+    /// `origin` is given the identity of the root directory, which no rename or remount changes.
+    pub(super) fn open(
+        directory: OwnedFd,
+        volume: Arc<Volume>,
+        path: &Path,
+        signer: &Signer,
+        origin: impl FnOnce(u64) -> Origin,
+    ) -> io::Result<Self> {
+        let status = attributes::status_of(directory.as_fd())?;
+        let kernel = volume.kernel_handle(directory.as_fd(), &status)?;
+        let root = identity(&[
+            &volume.id.to_be_bytes(),
+            &status.stx_ino.to_be_bytes(),
+            kernel.bytes(),
+        ]);
+        let covered = volume
+            .may_be_root(&status)
+            .then(|| inode_in_parent(directory.as_fd(), path));
+        Ok(Self {
+            root: signer.sign(Kind::File, origin(root), status.stx_ino, &kernel),
+            mount_id: status.stx_mnt_id,
+            mounted_on: covered.flatten().unwrap_or(status.stx_ino),
+            search: Mutex::default(),
+            idleness: AtomicU8::new(0),
+            volume,
+            directory,
+        })
+    }
+
+    pub(crate) fn open_root(&self) -> rustix::io::Result<Found> {
+        let fd = rustix::io::fcntl_dupfd_cloexec(&self.directory, 0)?;
+        let status: Statx = attributes::status_of(fd.as_fd())?;
+        Ok(Found {
+            fd,
+            read_write: false,
+            status,
+            handle: self.root.clone(),
+        })
+    }
+
+    /// Where the root is now.
+    pub(crate) fn path(&self) -> rustix::io::Result<PathBuf> {
+        self.path_of(self.directory.as_fd())
+    }
+
+    pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
+        let link = fs::readlinkat(
+            &self.volume.host.own_descriptors,
+            DecInt::from_fd(file),
+            Vec::new(),
+        )?;
+        Ok(OsString::from_vec(link.into_bytes()).into())
+    }
+}
+
+/// Only a listing shows the inode that a mount covers.
+fn inode_in_parent(directory: BorrowedFd<'_>, path: &Path) -> Option<u64> {
+    let name = path.file_name()?.as_bytes();
+    let parent = fs::openat(directory, c"..", DIRECTORY_FLAGS, Mode::empty()).ok()?;
+    let mut entries = Dir::new(parent).ok()?.map_while(Result::ok);
+    entries
+        .find(|entry| entry.file_name().to_bytes() == name)
+        .map(|entry| entry.ino())
+}

@@ -1,0 +1,209 @@
+//! Making a table from the exports that are asked for.
+
+use super::branch::DIRECTORY_FLAGS;
+use super::{Branch, Export, Place, Served, Stage, Table, location};
+use crate::handle::{BranchId, Origin, Placement, identity};
+use crate::table::ExportSpec;
+use crate::{Exports, SetupError, attributes};
+use indexmap::IndexMap;
+use rustix::fs::{self, AtFlags, CWD, Mode, Statx};
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+impl Exports {
+    /// Serves `specs` from now on, and says which of them it cannot. An export that was served
+    /// before keeps its handles and its open files. It may wait for every exported disk.
+    pub fn load(&self, specs: &[ExportSpec]) -> Vec<SetupError> {
+        let mut skipped = Vec::new();
+        let mut by_path = IndexMap::new();
+        for spec in specs {
+            match self.check(spec) {
+                Err(error) => skipped.push(error),
+                // Two names can lead to one directory.
+                Ok(mut spec) => {
+                    let rules = std::mem::take(&mut spec.rules);
+                    by_path
+                        .entry(spec.path.clone())
+                        .or_insert(spec)
+                        .rules
+                        .extend(rules);
+                }
+            }
+        }
+
+        let mut opened: Vec<Export> = Vec::new();
+        for spec in by_path.into_values() {
+            let path = spec.path.clone();
+            match self.open_export(spec, &opened) {
+                Ok(export) => opened.push(export),
+                Err(cause) => skipped.push(SetupError::Export { path, cause }),
+            }
+        }
+
+        let twins: Vec<_> = opened
+            .iter()
+            .map(|export| {
+                opened
+                    .iter()
+                    .find(|other| are_twins(export, other))
+                    .map(|other| other.spec.path.clone())
+            })
+            .collect();
+        let mut table = Table::empty(&self.stage);
+        for (export, twin) in opened.into_iter().zip(twins) {
+            match twin {
+                Some(other) => skipped.push(SetupError::Cloned {
+                    path: export.spec.path.clone(),
+                    other,
+                }),
+                None => table.add(Arc::new(export), &self.stage),
+            }
+        }
+        self.table.store(Arc::new(table));
+        skipped
+    }
+
+    pub fn served(&self) -> Vec<Served> {
+        let describe = |export: &Arc<Export>| Served {
+            spec: Arc::clone(&export.spec),
+            root: export.root.clone(),
+        };
+        self.table.load().exports.values().map(describe).collect()
+    }
+
+    /// Gives the export with its real path.
+    fn check(&self, spec: &ExportSpec) -> Result<ExportSpec, SetupError> {
+        if let Some(wanted) = &spec.mount_point
+            && !status_at(wanted).is_some_and(|status| attributes::is_mount_root(&status))
+        {
+            return Err(SetupError::NotMounted {
+                path: spec.path.clone(),
+                wanted: wanted.clone(),
+            });
+        }
+        let path = spec
+            .path
+            .canonicalize()
+            .map_err(|cause| SetupError::Export {
+                path: spec.path.clone(),
+                cause,
+            })?;
+        if self.state_dir.contains(&path) {
+            return Err(SetupError::InsideStateDir(path));
+        }
+        Ok(ExportSpec {
+            path,
+            ..spec.clone()
+        })
+    }
+
+    /// An export is known by its root directory and not by its path, so it can be mounted elsewhere.
+    fn open_export(&self, spec: ExportSpec, earlier: &[Export]) -> std::io::Result<Export> {
+        let directory = fs::open(&spec.path, DIRECTORY_FLAGS, Mode::empty())?;
+        let volume = self.volumes.open(&directory, &spec.path, None)?;
+        volume.has_writers.fetch_or(spec.has_writers(), SeqCst);
+
+        let with_fsid = |id: u64| {
+            spec.fsid
+                .as_ref()
+                .map_or(id, |fsid| identity(&[&id.to_be_bytes(), fsid.as_bytes()]))
+        };
+        let origin = |root| {
+            let mut export_id = with_fsid(root);
+            // A bind mount can export one directory twice.
+            if earlier
+                .iter()
+                .any(|export| export.trunk.root.export_id() == export_id)
+            {
+                export_id = identity(&[&root.to_be_bytes(), spec.path.as_os_str().as_bytes()]);
+            }
+            Origin {
+                export_id,
+                branch: BranchId {
+                    file_system: volume.id,
+                    tag: 0,
+                },
+                placement: Placement {
+                    fsid: with_fsid(volume.id),
+                    ..volume.placement
+                },
+            }
+        };
+        let trunk = Branch::open(
+            directory,
+            Arc::clone(&volume),
+            &spec.path,
+            &self.signer,
+            origin,
+        )?;
+        Ok(Export {
+            root: self.cache.adopt(trunk.open_root()?, &volume),
+            spec: Arc::new(spec),
+            trunk: Arc::new(trunk),
+            crossings: Default::default(),
+            missing: Default::default(),
+        })
+    }
+}
+
+/// Whether a handle of one could be taken for the other's, though they are on different disks.
+fn are_twins(one: &Export, other: &Export) -> bool {
+    let (a, b) = (&one.trunk.volume, &other.trunk.volume);
+    a.id == b.id && a.device != b.device && one.spec.fsid == other.spec.fsid
+}
+
+fn status_at(path: &Path) -> Option<Statx> {
+    fs::statx(CWD, path, AtFlags::NO_AUTOMOUNT, attributes::WANTED).ok()
+}
+
+impl Table {
+    pub(crate) fn empty(stage: &Stage) -> Self {
+        let mut table = Self {
+            exports: IndexMap::default(),
+            places: Default::default(),
+            junctions: Default::default(),
+            roots: Vec::new(),
+            top: 0,
+            loaded: attributes::now(),
+        };
+        table.top = table.place(Path::new("/"), stage).0;
+        table
+    }
+
+    fn add(&mut self, export: Arc<Export>, stage: &Stage) {
+        let mut child: Option<(&[u8], u64)> = None;
+        for path in export.spec.path.ancestors() {
+            let (id, place) = self.place(path, stage);
+            place.leads_to.push(Arc::clone(&export));
+            match child {
+                None => place.export = Some(Arc::clone(&export)),
+                Some((name, id)) => drop(place.children.insert(name.into(), id)),
+            }
+            child = path.file_name().map(|name| (name.as_bytes(), id));
+        }
+        if export.spec.rules.iter().any(|rule| rule.options.is_root) {
+            self.roots.push(Arc::clone(&export));
+        }
+        self.exports
+            .insert(export.trunk.root.export_id(), Arc::clone(&export));
+    }
+
+    fn place(&mut self, path: &Path, stage: &Stage) -> (u64, &mut Place) {
+        let id = identity(&[path.as_os_str().as_bytes()]);
+        let place = self.places.entry(id).or_insert_with(|| {
+            self.junctions
+                .extend(status_at(path).map(|status| (location(&status), id)));
+            Place {
+                path: path.into(),
+                pseudo: stage.pseudo_directory(id),
+                export: None,
+                leads_to: Vec::new(),
+                children: BTreeMap::new(),
+            }
+        });
+        (id, place)
+    }
+}

@@ -1,0 +1,171 @@
+//! Directories that are on no disk: the pseudo directories, and the empty one that a client sees
+//! in place of a mount that it may not enter.
+
+use crate::change::ChangeMemory;
+use crate::descriptor::Descriptor;
+use crate::flush::Flusher;
+use crate::handle::{BranchId, Kind, Origin, Placement, Signer, identity};
+use crate::sys::KernelHandle;
+use crate::table::Peer;
+use crate::volume::{Host, Volume};
+use crate::{Attributes, Error, Exports, Handle, Name, Node, Result, attributes};
+use rustix::fs::{FileType, Statx};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+const FILE_SYSTEM: u64 = u64::from_be_bytes(*b"pseudofs");
+const NAME_ID_LEN: usize = 8;
+
+/// What those directories stand on: the end of a pipe, so that any system call that takes one of
+/// them for a real directory fails.
+pub(crate) struct Stage {
+    volume: Arc<Volume>,
+    pipe: Arc<Descriptor>,
+    status: Statx,
+    signer: Signer,
+}
+
+impl Stage {
+    pub(crate) const PLACEMENT: Placement = Placement {
+        index: u16::MAX,
+        key: FILE_SYSTEM,
+        fsid: FILE_SYSTEM,
+    };
+
+    pub(crate) fn new(host: &Arc<Host>, signer: Signer) -> io::Result<Self> {
+        let (pipe, _) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let mut status = attributes::status_of(pipe.as_fd())?;
+        status.stx_mode = FileType::Directory.as_raw_mode() as u16 | 0o555;
+        (status.stx_uid, status.stx_gid, status.stx_nlink) = (0, 0, 2);
+        let flusher = Arc::new(Flusher::start()?);
+        let volume = Volume::open(
+            pipe.try_clone()?,
+            (FILE_SYSTEM, Self::PLACEMENT),
+            flusher,
+            Arc::clone(host),
+        )?;
+        Ok(Self {
+            pipe: Descriptor::new(pipe, false, &volume),
+            volume: Arc::new(volume),
+            status,
+            signer,
+        })
+    }
+
+    pub(super) fn pseudo_directory(&self, path_id: u64) -> Node {
+        let origin = Origin {
+            export_id: path_id,
+            branch: BranchId {
+                file_system: path_id,
+                tag: 0,
+            },
+            placement: Self::PLACEMENT,
+        };
+        self.node(
+            &self
+                .signer
+                .sign(Kind::Pseudo, origin, path_id, &KernelHandle::new(0, &[])),
+        )
+    }
+
+    pub(crate) fn covered_directory(&self, parent: &Handle, name: Name<'_>) -> Result<Node> {
+        let kernel = parent.kernel_handle();
+        let bytes = [kernel.bytes(), &identity(&[name.as_bytes()]).to_be_bytes()].concat();
+        if bytes.len() > KernelHandle::MAX_LEN {
+            return Err(Error::Access);
+        }
+        let origin = Origin {
+            placement: Self::PLACEMENT,
+            ..parent.origin()
+        };
+        let kernel = KernelHandle::new(kernel.kind(), &bytes);
+        Ok(self.node(
+            &self
+                .signer
+                .sign(Kind::Covered, origin, parent.key().inode, &kernel),
+        ))
+    }
+
+    /// The handle of a covered directory's parent, which has yet to be verified.
+    pub(crate) fn parent_of_covered(&self, covered: &Handle) -> Handle {
+        let kernel = covered.kernel_handle();
+        let bytes = &kernel.bytes()[..kernel.bytes().len().saturating_sub(NAME_ID_LEN)];
+        self.signer.sign(
+            Kind::File,
+            covered.origin(),
+            covered.key().inode,
+            &KernelHandle::new(kernel.kind(), bytes),
+        )
+    }
+
+    pub(crate) fn node(&self, handle: &Handle) -> Node {
+        let changes = ChangeMemory::new(0).recall(&handle.key(), 0);
+        Node::with_anchor(
+            handle.clone(),
+            &self.status,
+            Arc::clone(&self.pipe),
+            &self.volume,
+            changes,
+        )
+    }
+}
+
+impl Exports {
+    /// They change when the table does.
+    pub(crate) fn virtual_attributes(&self, directory: &Node) -> Result<Attributes> {
+        let (loaded, key) = (self.table.load().loaded, directory.key());
+        // Programs built for 32 bits cannot stat a file with a larger number.
+        let fileid = u64::from((key.inode ^ key.generation) as u32 | 1 << 31);
+        Ok(Attributes {
+            atime: loaded,
+            mtime: loaded,
+            ctime: loaded,
+            btime: None,
+            fileid,
+            mounted_on_fileid: fileid,
+            ..Attributes::new(&self.stage.status, loaded.as_nanoseconds(), FILE_SYSTEM)
+        })
+    }
+
+    pub(crate) fn virtual_entry(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<Node> {
+        let table = self.table.load();
+        let find = || {
+            let place = table.places.get(&directory.handle().export_id())?;
+            table
+                .places
+                .get(place.children.get(name.as_bytes())?)?
+                .node_for(peer)
+                .cloned()
+        };
+        find().ok_or(Error::NoEnt)
+    }
+
+    /// The names that `peer` sees, with their file ids.
+    pub(crate) fn virtual_entries(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+    ) -> Result<Vec<(Box<[u8]>, u64)>> {
+        let table = self.table.load();
+        let Some(place) = table.places.get(&directory.handle().export_id()) else {
+            return Ok(Vec::new());
+        };
+        let children = place
+            .children
+            .iter()
+            .map(|(name, id)| (name, &table.places[id]));
+        children
+            .filter(|(_, child)| child.node_for(peer).is_some())
+            .map(|(name, child)| match child.export_for(peer) {
+                Some(export) => Ok((name.clone(), export.trunk.mounted_on)),
+                None => Ok((name.clone(), self.virtual_attributes(&child.pseudo)?.fileid)),
+            })
+            .collect()
+    }
+}

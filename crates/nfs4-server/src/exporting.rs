@@ -1,0 +1,55 @@
+//! Putting a table of exports in force, and saying what is amiss with it.
+
+use nfs4_export::table::{ExportSpec, Squash};
+use nfs4_export::{Exports, Served, SetupError};
+
+/// Fails only if nothing of what was asked for can be served.
+pub(crate) fn load_at_start(exports: &Exports, specs: &[ExportSpec]) -> Result<(), SetupError> {
+    let mut skipped = exports.load(specs);
+    let fatal = skipped.pop_if(|_| exports.served().is_empty());
+    if fatal.is_none() && !exports.abilities().switch_ids {
+        let uid = rustix::process::geteuid().as_raw();
+        tracing::info!("without CAP_SETUID, every admitted client acts as this user (uid {uid})");
+    }
+    report(exports, &skipped);
+    fatal.map_or(Ok(()), Err)
+}
+
+/// Gives the exports that cannot be served.
+pub(crate) fn reload(exports: &Exports, specs: &[ExportSpec]) -> Vec<SetupError> {
+    let skipped = exports.load(specs);
+    report(exports, &skipped);
+    skipped
+}
+
+fn report(exports: &Exports, skipped: &[SetupError]) {
+    for error in skipped {
+        tracing::warn!("{error}");
+    }
+    if exports.abilities().switch_ids {
+        exports
+            .served()
+            .iter()
+            .for_each(|export| explain_squashing(exports, export));
+    }
+}
+
+/// Says beforehand what would otherwise show as a puzzling "permission denied".
+fn explain_squashing(exports: &Exports, Served { spec, root, .. }: &Served) {
+    let shut_out = spec.rules.iter().map(|rule| &rule.options).find(|options| {
+        !options.read_only
+            && options.squash != Squash::None
+            && !exports.root_user_can_write(root, options)
+    });
+    if let Some(options) = shut_out {
+        let remedy = match options.squash {
+            Squash::All => "`anonuid=ID`",
+            _ => "`no_root_squash` or `anonuid=ID`",
+        };
+        tracing::warn!(
+            "a client's root user acts as uid {} and cannot write {}; the option {remedy} changes that",
+            options.anon_uid,
+            spec.path.display()
+        );
+    }
+}
