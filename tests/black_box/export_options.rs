@@ -167,7 +167,7 @@ async fn secure_refuses_a_high_port_and_logs_the_remedy(minor: u32) -> Result<()
             .status(),
         Status::PERM
     );
-    server.wait_for_log("-o insecure");
+    server.wait_for_log("`insecure`");
     Ok(())
 }
 

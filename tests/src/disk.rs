@@ -1,6 +1,7 @@
 //! File systems on loop devices, whose power can be cut. They need root.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -88,6 +89,33 @@ impl Disk {
         self.mount();
     }
 
+    /// A copy of the whole disk, mounted beside it.
+    pub fn cloned(&self) -> Self {
+        self.sync();
+        let clone = Self {
+            file_system: self.file_system,
+            home: tempfile::tempdir().unwrap(),
+        };
+        fs::create_dir(clone.path()).unwrap();
+        run(Command::new("cp")
+            .arg("--sparse=always")
+            .arg(self.image())
+            .arg(clone.image()));
+        clone.mount();
+        clone
+    }
+
+    /// Attaches the disk again under another device number. Stop whatever uses it first.
+    pub fn reattach(&self) {
+        let device = || fs::metadata(self.path()).unwrap().dev();
+        let (old, mut others) = (device(), Vec::new());
+        while device() == old {
+            run(Command::new("umount").arg(self.path()));
+            others.push(Self::new(FileSystem::Ext4));
+            self.mount();
+        }
+    }
+
     fn image(&self) -> PathBuf {
         self.home.path().join("image")
     }
@@ -111,7 +139,29 @@ impl Drop for Disk {
     }
 }
 
-fn run(command: &mut Command) {
+/// Any other mount, which lasts until it is dropped.
+pub struct Mount(PathBuf);
+
+impl Mount {
+    pub fn new(arguments: &[&str], point: PathBuf) -> Self {
+        fs::create_dir_all(&point).unwrap();
+        run(Command::new("mount").args(arguments).arg(&point));
+        Self(point)
+    }
+
+    pub fn tmpfs(point: PathBuf) -> Self {
+        Self::new(&["-t", "tmpfs", "tmpfs"], point)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).output();
+    }
+}
+
+/// Runs a command that must succeed.
+pub fn run(command: &mut Command) {
     match command.output() {
         Ok(output) => assert!(output.status.success(), "{command:?}: {output:?}"),
         Err(error) => panic!("cannot run {command:?}: {error}"),

@@ -17,7 +17,7 @@ mod server;
 
 use std::time::Duration;
 
-pub use disk::{Disk, FileSystem};
+pub use disk::{Disk, FileSystem, Mount, run};
 pub use hold::Hold;
 pub use in_process::InProcess;
 pub use party::Party;

@@ -27,6 +27,10 @@ pub struct Setup {
     pub flags: Vec<String>,
     /// The uid and gid of the server, if not those of the test.
     pub user: Option<u32>,
+    /// The text of an exports file to serve in place of `export`, for which `$` stands in it.
+    pub exports: Option<String>,
+    /// A command that the server is run under.
+    pub wrapper: Vec<String>,
 }
 
 impl Default for Setup {
@@ -38,6 +42,8 @@ impl Default for Setup {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             options: "insecure,no_root_squash".into(),
             flags: Vec::new(),
+            exports: None,
+            wrapper: Vec::new(),
             user: user.map(|uid| uid.parse().expect("NFS4D_TEST_UID is a number")),
         }
     }
@@ -70,6 +76,14 @@ impl Setup {
     pub fn switch(mut self, name: &str) -> Self {
         self.flags.push(name.into());
         self
+    }
+
+    #[must_use]
+    pub fn exports(self, text: &str) -> Self {
+        Self {
+            exports: Some(text.into()),
+            ..self
+        }
     }
 
     #[must_use]
@@ -173,6 +187,49 @@ impl Server {
         self.read("banner")
     }
 
+    /// Replaces the exports file, as [`Setup::exports`] reads, and gives its path.
+    pub fn write_exports(&self, text: &str) -> PathBuf {
+        let file = self.home.path().join("exports");
+        fs::write(
+            &file,
+            text.replace('$', self.setup.export.to_str().unwrap()),
+        )
+        .unwrap();
+        file
+    }
+
+    /// Replaces the exports file, sends SIGHUP, and waits until the server has dealt with it.
+    pub fn reload(&mut self, text: &str) {
+        let outcomes = || {
+            let log = self.log();
+            log.matches("reloaded").count() + log.matches("stay in force").count()
+        };
+        let (before, start) = (outcomes(), Instant::now());
+        self.write_exports(text);
+        kill(self.pid(), Signal::SIGHUP).unwrap();
+        while outcomes() == before {
+            assert!(start.elapsed() < PATIENCE, "nfs4d ignores SIGHUP");
+            thread::sleep(POLL);
+        }
+        self.setup.exports = Some(text.into());
+    }
+
+    /// Makes directories in the export, for anyone to write, as a local program would.
+    pub fn make_directories(&self, path: &str) {
+        fs::create_dir_all(self.path(path)).unwrap();
+        for made in Path::new(path).ancestors() {
+            self.chmod(made, 0o777);
+            chown(self.path(made), self.setup.user, self.setup.user).unwrap();
+        }
+    }
+
+    /// A new 4.1 client at the address 127.0.0.`host`.
+    pub async fn client_at(&self, host: u8) -> Client {
+        let mut options = ClientOptions::minor(1);
+        options.connect.source = Some([127, 0, 0, host].into());
+        Client::connect(self.address(), options).await.unwrap()
+    }
+
     /// SIGKILL.
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
@@ -212,16 +269,24 @@ impl Server {
         appending.create(true).append(true);
         // Another user may have no path to the program, but can run an open descriptor.
         let program = File::open(nfs4d().get_program()).expect("cannot open nfs4d");
-        let mut command = match setup.user {
-            Some(_) => Command::new(format!("/proc/self/fd/{}", program.as_raw_fd())),
-            None => nfs4d(),
+        let mut command = match (setup.user, setup.wrapper.split_first()) {
+            (_, Some((wrapper, arguments))) => {
+                let mut command = Command::new(wrapper);
+                command.args(arguments).arg(nfs4d().get_program());
+                command
+            }
+            (Some(_), None) => Command::new(format!("/proc/self/fd/{}", program.as_raw_fd())),
+            (None, None) => nfs4d(),
+        };
+        command.arg("serve");
+        match &setup.exports {
+            Some(text) => command.arg("--exports").arg(self.write_exports(text)),
+            None => command.arg(&setup.export).args(["-o", &setup.options]),
         };
         command
-            .arg("serve")
-            .arg(&setup.export)
             .arg("--state-dir")
             .arg(&setup.state_dir)
-            .args(["--listen", &setup.listen.to_string(), "-o", &setup.options])
+            .args(["--listen", &setup.listen.to_string()])
             .args(&setup.flags)
             .stdout(File::create(home.join("banner")).unwrap())
             .stderr(appending.open(home.join("log")).unwrap());

@@ -125,7 +125,7 @@ impl Exports {
 
     fn start_writeback(&self, volume: &Volume) {
         let is_unwritten = |node: &Node| {
-            node.volume().index == volume.index && node.flush_state().unwritten_bytes() != 0
+            std::ptr::eq(&**node.volume(), volume) && node.flush_state().unwritten_bytes() != 0
         };
         for node in self.cache.nodes_where(is_unwritten) {
             // Nobody waits for this: a failure reaches clients as a new write verifier.

@@ -273,3 +273,26 @@ pub(crate) fn next_lease_signal(signals: BorrowedFd<'_>) -> Option<LeaseSignal> 
         _ => LeaseSignal::Broken(signal.ssi_fd),
     })
 }
+
+/// Whether the system's name service lists a host in a netgroup.
+pub(crate) fn is_in_netgroup(netgroup: &std::ffi::CStr, host: &std::ffi::CStr) -> bool {
+    use libc::{c_char, c_int};
+    unsafe extern "C" {
+        fn innetgr(
+            netgroup: *const c_char,
+            host: *const c_char,
+            user: *const c_char,
+            domain: *const c_char,
+        ) -> c_int;
+    }
+    // SAFETY: both strings end in NUL, and null stands for any user and domain. Unlike
+    // `getnetgrent`, glibc's `innetgr` keeps its state on the stack.
+    unsafe {
+        innetgr(
+            netgroup.as_ptr(),
+            host.as_ptr(),
+            std::ptr::null(),
+            std::ptr::null(),
+        ) == 1
+    }
+}

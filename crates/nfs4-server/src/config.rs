@@ -21,6 +21,8 @@ pub struct Config {
     pub delegated_timestamps: bool,
     /// Whether byte-range locks and local `fcntl` locks exclude each other.
     pub local_locks: bool,
+    /// Whether a known user's groups come from the name service, and not from the client.
+    pub manage_gids: bool,
     pub watermarks: Watermarks,
     pub instruments: Instruments,
 }
@@ -37,6 +39,7 @@ impl Config {
             delegations: true,
             delegated_timestamps: false,
             local_locks: true,
+            manage_gids: false,
             watermarks: Watermarks::default(),
             instruments: Instruments::default(),
         }

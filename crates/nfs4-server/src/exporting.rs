@@ -3,6 +3,8 @@
 use nfs4_export::table::{ExportSpec, Squash};
 use nfs4_export::{Exports, Served, SetupError};
 
+use crate::service::Service;
+
 /// Fails only if nothing of what was asked for can be served.
 pub(crate) fn load_at_start(exports: &Exports, specs: &[ExportSpec]) -> Result<(), SetupError> {
     let mut skipped = exports.load(specs);
@@ -16,7 +18,9 @@ pub(crate) fn load_at_start(exports: &Exports, specs: &[ExportSpec]) -> Result<(
 }
 
 /// Gives the exports that cannot be served.
-pub(crate) fn reload(exports: &Exports, specs: &[ExportSpec]) -> Vec<SetupError> {
+pub(crate) fn reload(service: &Service, specs: &[ExportSpec]) -> Vec<SetupError> {
+    let exports = &service.exports;
+    service.names.forget_groups();
     let skipped = exports.load(specs);
     report(exports, &skipped);
     skipped

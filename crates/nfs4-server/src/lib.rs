@@ -16,6 +16,7 @@ mod instruments;
 mod limits;
 mod log_limit;
 mod memory;
+mod name_service;
 mod ops;
 mod random;
 mod server;

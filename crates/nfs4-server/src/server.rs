@@ -101,7 +101,7 @@ impl Server {
     /// that cannot be served. It may wait for each exported disk.
     pub fn reload(&self, exports: &[ExportSpec]) -> Vec<SetupError> {
         self.running.as_ref().map_or_else(Vec::new, |running| {
-            exporting::reload(&running.service.exports, exports)
+            exporting::reload(&running.service, exports)
         })
     }
 

@@ -15,6 +15,7 @@ use crate::copies::Offloads;
 use crate::exporting;
 use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
+use crate::name_service::NameService;
 use crate::store::{Identity, RecordWriter, StateDirectory};
 use crate::transport::DuplicateCache;
 use crate::workers::{Owner, Workers};
@@ -29,6 +30,8 @@ pub(crate) struct Service {
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
     pub(crate) delegated_timestamps: bool,
+    pub(crate) names: NameService,
+    pub(crate) manage_gids: bool,
     pub(crate) records: RecordWriter,
     pub(crate) runtime: Handle,
     pub(crate) identity: Identity,
@@ -89,6 +92,8 @@ impl Service {
         }
         let service = Self {
             write_delegated: InodeFilter::new(),
+            names: NameService::new(&runtime),
+            manage_gids: config.manage_gids,
             delegated_timestamps: config.delegated_timestamps,
             records,
             runtime,
@@ -123,6 +128,7 @@ impl Service {
         self.state.tick(now());
         self.exports.sweep();
         self.duplicates.expire();
+        self.names.forget_old_answers();
     }
 }
 

@@ -16,27 +16,45 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Serve a directory
+    /// Serve a directory, or the exports in a file
     Serve(Serve),
+    /// Print each path and client of an exports file with its effective options
+    Check(Check),
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// An exports(5) file; FILE.d/*.exports is read with it
+    #[arg(long, value_name = "FILE")]
+    pub exports: PathBuf,
 }
 
 #[derive(Args)]
 pub struct Serve {
     /// The directory that clients mount as server:/
-    pub dir: PathBuf,
+    #[arg(required_unless_present = "exports")]
+    pub dir: Option<PathBuf>,
+
+    /// Serve what an exports(5) file says, and FILE.d/*.exports with it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"])]
+    pub exports: Option<PathBuf>,
+
+    /// Take a user's groups from this machine, not from the client, which sends at most 16
+    #[arg(long)]
+    pub manage_gids: bool,
 
     /// Export options as in exports(5), applied over rw,sync,secure,root_squash
     ///
     /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
-    /// no_all_squash, anonuid=ID and anongid=ID, separated by commas.
+    /// no_all_squash, anonuid=ID, anongid=ID, crossmnt and mp, separated by commas.
     #[arg(short, long, value_name = "OPTIONS")]
     pub options: Vec<String>,
 
-    /// Admit an address, a network, a host name or '*', besides this machine
+    /// Admit an address, a network, a host name, a wildcard, an @netgroup or '*', besides this machine
     #[arg(long, value_name = "CLIENT")]
     pub allow: Vec<String>,
 
-    /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow]
+    /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow or --exports]
     #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
 

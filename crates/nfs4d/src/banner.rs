@@ -4,11 +4,31 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 
+use nfs4_export::table::ExportSpec;
+
 use crate::serve::NFS_PORT;
 
-pub fn print(dir: &Path, address: SocketAddr) {
+/// What follows `server:` in a mount command.
+pub fn mount_path(exports: &[ExportSpec]) -> String {
+    let has_root = exports
+        .iter()
+        .flat_map(|export| &export.rules)
+        .any(|rule| rule.options.is_root);
+    let first = exports
+        .iter()
+        .filter(|export| !has_root && export.path.is_dir())
+        .find_map(|export| export.path.to_str());
+    let is_safe_in_a_shell = |path: &&str| {
+        path.chars()
+            .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    };
+    first.filter(is_safe_in_a_shell).unwrap_or("/").into()
+}
+
+pub fn print(source: &Path, mount_path: &str, address: SocketAddr) {
     // A closed standard output is no reason to stop serving.
-    let _ = io::stdout().write_all(text(dir, address, &host(address)).as_bytes());
+    let _ = io::stdout()
+        .write_all(text(source, address, &format!("{}:{mount_path}", host(address))).as_bytes());
 }
 
 /// How clients name this server.
@@ -21,16 +41,16 @@ fn host(address: SocketAddr) -> String {
     }
 }
 
-fn text(dir: &Path, address: SocketAddr, host: &str) -> String {
+fn text(source: &Path, address: SocketAddr, remote: &str) -> String {
     let (linux_options, macos_options) = match address.port() {
         NFS_PORT => Default::default(),
         port => (format!("-o port={port} "), format!(",port={port}")),
     };
     format!(
         "Serving {} on {address}\n\
-         Mount it on Linux:  sudo mount -t nfs4 {linux_options}{host}:/ /mnt\n\
+         Mount it on Linux:  sudo mount -t nfs4 {linux_options}{remote} /mnt\n\
          Mount it on macOS:  mkdir -p ~/nfs && \
-         sudo mount -t nfs -o vers=4,resvport{macos_options} {host}:/ ~/nfs\n",
-        dir.display()
+         sudo mount -t nfs -o vers=4,resvport{macos_options} {remote} ~/nfs\n",
+        source.display()
     )
 }

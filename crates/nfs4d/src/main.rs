@@ -4,6 +4,7 @@ mod arguments;
 mod banner;
 mod serve;
 mod state_dir;
+mod table;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,7 @@ use arguments::{Arguments, Command};
 fn main() -> ExitCode {
     let outcome = match Arguments::from_command_line().command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Check(arguments) => table::check(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -157,7 +157,7 @@ pub fn serve_if_asked() -> Result<bool> {
     let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
     let options =
         Options::default().with(&format!("rw,insecure,no_root_squash,{}", variant.export))?;
-    let mut config = Config::new(ExportSpec::for_loopback(dir, options), state_dir);
+    let mut config = Config::new([ExportSpec::for_loopback(dir, options)], state_dir);
     if variant.locking == Locking::GlobalMutex {
         config.instruments.state_gate = Some(Arc::new(GlobalMutex::default()));
     }

@@ -5,6 +5,7 @@
 //! Numbers take eight bytes, big-endian.
 
 use crate::handle::BranchId;
+use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -123,7 +124,7 @@ impl Store {
                 .open(&self.path)?;
             Ok(Builder::new()
                 .set_cache_size(CACHE_BYTES)
-                .create_file(file)?)
+                .create_with_backend(FileBackend::new(file))?)
         };
         self.database.get_or_init(|| self.attempt(open)).as_ref()
     }

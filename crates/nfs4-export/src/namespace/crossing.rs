@@ -5,7 +5,7 @@ use super::{Branch, Export};
 use crate::handle::{BranchId, Origin};
 use crate::locator::{MISSING_FOR, Walk};
 use crate::lookup::ENTRY_FLAGS;
-use crate::{Error, Exports, Handle, Node, Result, Wait, attributes, volume};
+use crate::{Error, Exports, Handle, Node, Result, Wait, attributes, table, volume};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, FileType, Mode, ResolveFlags, Statx};
 use std::ffi::OsStr;
@@ -251,16 +251,9 @@ fn mount_points() -> Result<Vec<PathBuf>> {
 fn unescape(mut field: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     loop {
-        let (byte, rest) = match field {
-            [
-                b'\\',
-                a @ b'0'..=b'3',
-                b @ b'0'..=b'7',
-                c @ b'0'..=b'7',
-                rest @ ..,
-            ] => ((a & 7) << 6 | (b & 7) << 3 | c & 7, rest),
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return bytes,
+        let plain = field.split_first().map(|(&byte, rest)| (byte, rest));
+        let Some((byte, rest)) = table::octal_escape(field).or(plain) else {
+            return bytes;
         };
         bytes.push(byte);
         field = rest;

@@ -1,9 +1,9 @@
 //! Making a table from the exports that are asked for.
 
 use super::branch::DIRECTORY_FLAGS;
-use super::{Branch, Export, Place, Served, Stage, Table, location};
+use super::{Branch, Export, Naming, Place, Served, Stage, Table, location};
 use crate::handle::{BranchId, Origin, Placement, identity};
-use crate::table::ExportSpec;
+use crate::table::{Clients, ExportSpec};
 use crate::{Exports, SetupError, attributes};
 use indexmap::IndexMap;
 use rustix::fs::{self, AtFlags, CWD, Mode, Statx};
@@ -62,8 +62,13 @@ impl Exports {
                 None => table.add(Arc::new(export), &self.stage),
             }
         }
+        table.naming.generation = self.naming(|old| old.generation + 1);
         self.table.store(Arc::new(table));
         skipped
+    }
+
+    pub fn naming<T>(&self, read: impl FnOnce(&Naming) -> T) -> T {
+        read(&self.table.load().naming)
     }
 
     pub fn served(&self) -> Vec<Served> {
@@ -168,6 +173,7 @@ impl Table {
             roots: Vec::new(),
             top: 0,
             loaded: attributes::now(),
+            naming: Naming::default(),
         };
         table.top = table.place(Path::new("/"), stage).0;
         table
@@ -183,6 +189,19 @@ impl Table {
                 Some((name, id)) => drop(place.children.insert(name.into(), id)),
             }
             child = path.file_name().map(|name| (name.as_bytes(), id));
+        }
+        for rule in export
+            .spec
+            .rules
+            .iter()
+            .filter(|rule| rule.clients.needs_names())
+        {
+            let netgroups = self.naming.netgroups.get_or_insert_default();
+            if let Clients::Netgroup(name) = &rule.clients
+                && !netgroups.contains(name)
+            {
+                netgroups.push(name.clone());
+            }
         }
         if export.spec.rules.iter().any(|rule| rule.options.is_root) {
             self.roots.push(Arc::clone(&export));

@@ -106,6 +106,16 @@ pub(crate) struct Table {
     roots: Vec<Arc<Export>>,
     top: u64,
     loaded: Time,
+    pub(crate) naming: Naming,
+}
+
+/// What has to be known of a client before the rules can be applied to it.
+#[derive(Clone, Default)]
+pub struct Naming {
+    /// Counts the tables so far. What was looked up for one does not serve the next.
+    pub generation: u64,
+    /// The netgroups to look in, or `None` if no rule goes by name.
+    pub netgroups: Option<Vec<String>>,
 }
 
 impl Table {

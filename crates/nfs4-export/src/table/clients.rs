@@ -1,23 +1,31 @@
 //! The client part of an export rule.
 
+use super::Peer;
+use glob::Pattern;
+use ipnet::IpNet;
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
-use ipnet::IpNet;
-
-/// A set of client addresses.
+/// A set of clients. Of several that match, exports(5) prefers the kind that is listed first here.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Clients {
-    /// Every address of one host.
-    Host(Vec<IpAddr>),
+    Address(IpAddr),
+    /// Until its addresses are [found](Self::look_up), a client matches by its own name.
+    Host {
+        name: String,
+        addresses: Vec<IpAddr>,
+    },
     Network(IpNet),
+    Wildcard(Pattern),
+    Netgroup(String),
     Everyone,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("`{0}` is not a network; write it like 10.0.0.0/24 or fd00::/64")]
+    #[error("`{}` is not a network; write it like 10.0.0.0/24 or fd00::/64", .0.escape_debug())]
     BadNetwork(String),
-    #[error("`{0}` is not an address, a network, a host name or `*`")]
+    #[error("`{}` is not an address, a network, a host name, a wildcard, an @netgroup or `*`", .0.escape_debug())]
     Unsupported(String),
     #[error("cannot find the address of `{0}`: {1}")]
     UnknownHost(String, std::io::Error),
@@ -27,53 +35,113 @@ impl Clients {
     pub fn loopback() -> [Self; 2] {
         [
             Self::Network(IpNet::new_assert(Ipv4Addr::new(127, 0, 0, 0).into(), 8)),
-            Self::Host(vec![Ipv6Addr::LOCALHOST.into()]),
+            Self::Address(Ipv6Addr::LOCALHOST.into()),
         ]
     }
 
-    /// Reads an address, a network, `*` or a host name, which is looked up now.
-    pub fn resolve(text: &str) -> Result<Self, ClientError> {
+    /// Reads any form of exports(5), without asking the name service.
+    pub fn parse(text: &str) -> Result<Self, ClientError> {
+        let unsupported = || ClientError::Unsupported(text.into());
+        let is_name = |name: &str, also: &str| {
+            !name.is_empty()
+                && !name.starts_with('-')
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c) || also.contains(c))
+        };
         if text == "*" {
-            return Ok(Self::Everyone);
-        }
-        if let Some((address, mask)) = text.split_once('/') {
-            return network(address, mask)
+            Ok(Self::Everyone)
+        } else if let Some((address, mask)) = text.split_once('/') {
+            network(address, mask)
                 .map(Self::Network)
-                .ok_or_else(|| ClientError::BadNetwork(text.into()));
-        }
-        if let Some(address) = address(text) {
-            return Ok(Self::Host(vec![address.to_canonical()]));
-        }
+                .ok_or_else(|| ClientError::BadNetwork(text.into()))
+        } else if let Some(address) = address(text) {
+            Ok(Self::Address(address.to_canonical()))
+        } else if let Some(group) = text.strip_prefix('@').filter(|group| is_name(group, "")) {
+            Ok(Self::Netgroup(group.into()))
+        } else if text.contains(['*', '?', '[']) && is_name(text, "*?[]^!") {
+            let pattern = Pattern::new(&text.to_ascii_lowercase().replace("[^", "[!"));
+            pattern.map(Self::Wildcard).map_err(|_| unsupported())
         // The resolver would read a mistyped address such as 10.0.1 as 10.0.0.1.
-        let is_name = text.chars().any(|c| c.is_ascii_alphabetic())
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        if !is_name {
-            return Err(ClientError::Unsupported(text.into()));
+        } else if has_letters(text) && is_name(text, "") {
+            Ok(Self::Host {
+                name: text.to_ascii_lowercase(),
+                addresses: Vec::new(),
+            })
+        } else {
+            Err(unsupported())
         }
-        let found = (text, 0)
-            .to_socket_addrs()
-            .map_err(|error| ClientError::UnknownHost(text.into(), error))?;
-        Ok(Self::Host(found.map(|a| a.ip().to_canonical()).collect()))
     }
 
-    pub(super) fn contains(&self, address: IpAddr) -> bool {
+    /// Finds the addresses of a host name. It waits for the name service.
+    pub fn look_up(&mut self) -> Result<(), ClientError> {
+        if let Self::Host { name, addresses } = self {
+            let found = (name.as_str(), 0)
+                .to_socket_addrs()
+                .map_err(|error| ClientError::UnknownHost(name.clone(), error))?;
+            *addresses = found.map(|it| it.ip().to_canonical()).collect();
+        }
+        Ok(())
+    }
+
+    /// Whether only a client's [names](super::Names) can tell that it matches.
+    pub(crate) fn needs_names(&self) -> bool {
         match self {
-            Self::Host(addresses) => addresses.contains(&address),
+            Self::Host { addresses, .. } => addresses.is_empty(),
+            Self::Wildcard(pattern) => has_letters(pattern.as_str()),
+            Self::Netgroup(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(super) fn contains(&self, peer: &Peer) -> bool {
+        let address = peer.address.ip();
+        let host = || peer.names.as_ref()?.host.as_ref();
+        match self {
+            Self::Address(own) => *own == address,
+            Self::Host { name, addresses } if addresses.is_empty() => host() == Some(name),
+            Self::Host { addresses, .. } => addresses.contains(&address),
             Self::Network(network) => network.contains(&address),
+            Self::Wildcard(pattern) if has_letters(pattern.as_str()) => {
+                host().is_some_and(|host| pattern.matches(host))
+            }
+            // `10.0.0.*` must not admit a host that calls itself 10.0.0.example.com.
+            Self::Wildcard(pattern) => pattern.matches(&address.to_string()),
+            Self::Netgroup(group) => peer
+                .names
+                .as_ref()
+                .is_some_and(|names| names.netgroups.contains(group)),
             Self::Everyone => true,
         }
     }
 
-    /// Of several matching rules the lowest wins, as in exports(5).
+    /// Of several matching rules the lowest wins.
     pub(super) fn precedence(&self) -> u8 {
         match self {
-            Self::Host(_) => 0,
+            Self::Address(_) | Self::Host { .. } => 0,
             Self::Network(_) => 1,
-            Self::Everyone => 2,
+            Self::Wildcard(_) => 2,
+            Self::Netgroup(_) => 3,
+            Self::Everyone => 4,
         }
     }
+}
+
+impl fmt::Display for Clients {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Host { name, .. } => name.fmt(f),
+            Self::Network(network) => network.fmt(f),
+            Self::Wildcard(pattern) => pattern.fmt(f),
+            Self::Netgroup(group) => write!(f, "@{group}"),
+            Self::Everyone => "*".fmt(f),
+        }
+    }
+}
+
+fn has_letters(text: &str) -> bool {
+    text.chars().any(|c| c.is_ascii_alphabetic())
 }
 
 fn address(text: &str) -> Option<IpAddr> {
@@ -87,40 +155,5 @@ fn network(base: &str, mask: &str) -> Option<IpNet> {
         Ok(mask) if mask.is_ipv4() == base.is_ipv4() => IpNet::with_netmask(base, mask).ok(),
         Ok(_) => None,
         Err(_) => IpNet::new(base, mask.parse().ok()?).ok(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn matches(clients: &str, address: &str) -> bool {
-        let clients = Clients::resolve(clients).unwrap();
-        clients.contains(address.parse().unwrap())
-    }
-
-    #[test]
-    fn each_form_matches_its_addresses_only() {
-        assert!(matches("fd00::/64", "fd00::9"));
-        assert!(!matches("fd00::/64", "fd00:0:0:1::9"));
-        assert!(matches("[fd00::1]", "fd00::1"));
-        assert!(matches("10.0.0.9/24", "10.0.0.200"));
-        assert!(!matches("10.0.0.0/255.255.255.128", "10.0.0.200"));
-        assert!(matches("localhost", "127.0.0.1"));
-        assert!(!matches("localhost", "10.0.0.1"));
-    }
-
-    #[test]
-    fn a_mistyped_client_is_refused() {
-        for text in [
-            "",
-            "10.0.1",
-            "10.0.0.*",
-            "10.0.0.0/33",
-            "10.0.0.0/255.0.255.0",
-            "a b",
-        ] {
-            assert!(Clients::resolve(text).is_err(), "{text}");
-        }
     }
 }

@@ -1,5 +1,8 @@
 //! The options of exports(5).
 
+use std::fmt;
+use std::path::PathBuf;
+
 /// Whose ids are replaced with the anonymous ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Squash {
@@ -8,6 +11,7 @@ pub enum Squash {
     All,
 }
 
+/// What applies to one client of one export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     pub read_only: bool,
@@ -22,21 +26,43 @@ pub struct Options {
     pub is_root: bool,
 }
 
+/// All that a list of options says.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub options: Options,
+    /// `fsid=`, other than 0.
+    pub fsid: Option<String>,
+    /// `mp=`. It is empty if the export itself has to be a mount point.
+    pub mount_point: Option<PathBuf>,
+    /// The options that promise something that this server does not do.
+    pub ignored: Vec<&'static str>,
+    /// A flag of its own, which shows again after `no_all_squash`.
+    squashes_root: bool,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OptionError {
-    #[error("unknown export option `{0}`; did you mean `{1}`?")]
+    #[error("unknown export option `{}`; did you mean `{}`?", .0.escape_debug(), .1)]
     Misspelt(String, &'static str),
-    #[error("unknown export option `{0}`; the options are {names}", names = NAMES.join(", "))]
+    #[error("unknown export option `{}`; the options are {}", .0.escape_debug(), NAMES.join(", "))]
     Unknown(String),
     #[error("`{0}` needs a numeric id, as in `{0}=65534`")]
     BadId(String),
-    #[error("`{0}` cannot be enforced; only `sec=sys` is supported")]
+    #[error("`fsid` needs `root`, a number or a UUID, as in `fsid=7`")]
+    BadFsid,
+    #[error("`mp=` needs an absolute path; `mp` alone means the export itself")]
+    BadMountPoint,
+    #[error("`{}` cannot be enforced; only `sec=sys` is supported", .0.escape_debug())]
     Flavor(String),
+    #[error("`{}` cannot be enforced; only `xprtsec=none` is supported", .0.escape_debug())]
+    Transport(String),
+    #[error("`{0}` is not supported; remove it")]
+    Unsupported(&'static str),
 }
 
 const NOBODY: u32 = 65534;
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 17] = [
     "ro",
     "rw",
     "sync",
@@ -49,18 +75,36 @@ const NAMES: [&str; 12] = [
     "no_all_squash",
     "anonuid",
     "anongid",
+    "crossmnt",
+    "fsid",
+    "mp",
+    "sec",
+    "xprtsec",
 ];
 
 /// Options that describe what the server does anyway, or that concern NFSv3 alone.
-const WITHOUT_EFFECT: [&str; 8] = [
+const WITHOUT_EFFECT: [&str; 13] = [
     "no_subtree_check",
     "wdelay",
     "no_wdelay",
+    "auth_nlm",
     "no_auth_nlm",
+    "secure_locks",
     "insecure_locks",
+    "hide",
     "nohide",
     "acl",
-    "sec=sys",
+    "no_acl",
+    "no_pnfs",
+    "nordirplus",
+];
+const IGNORED: [&str; 3] = ["subtree_check", "pnfs", "security_label"];
+const UNSUPPORTED: [&str; 5] = [
+    "refer",
+    "replicas",
+    "reexport",
+    "squash_uids",
+    "squash_gids",
 ];
 
 /// The defaults of exports(5).
@@ -80,34 +124,95 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Applies a comma-separated list of options, of which only a client's own are kept.
+    pub fn with(self, list: &str) -> Result<Self, OptionError> {
+        Ok(Terms::from(self).with(list)?.options)
+    }
+}
+
+/// Every option, in a form that reads back the same.
+impl fmt::Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = [
+            if self.read_only { "ro" } else { "rw" },
+            if self.sync { "sync" } else { "async" },
+            if self.secure { "secure" } else { "insecure" },
+            match self.squash {
+                Squash::None => "no_root_squash",
+                Squash::Root => "root_squash",
+                Squash::All => "all_squash",
+            },
+        ];
+        write!(
+            f,
+            "{},anonuid={},anongid={},sec=sys",
+            words.join(","),
+            self.anon_uid,
+            self.anon_gid
+        )?;
+        f.write_str(if self.crossmnt { ",crossmnt" } else { "" })
+    }
+}
+
+impl From<Options> for Terms {
+    fn from(options: Options) -> Self {
+        Self {
+            options,
+            fsid: None,
+            mount_point: None,
+            ignored: Vec::new(),
+            squashes_root: options.squash != Squash::None,
+        }
+    }
+}
+
+impl Terms {
     /// Applies a comma-separated list of options. Of two opposites the last wins.
     pub fn with(mut self, list: &str) -> Result<Self, OptionError> {
-        // Two separate flags in exports(5): `no_root_squash` doesn't undo `all_squash`.
-        let mut squash_all = self.squash == Squash::All;
-        let mut squash_root = self.squash != Squash::None;
+        let mut squashes_all = self.options.squash == Squash::All;
         for option in list.split(',').filter(|option| !option.is_empty()) {
             match option {
-                "ro" | "rw" => self.read_only = option == "ro",
-                "sync" | "async" => self.sync = option == "sync",
-                "secure" | "insecure" => self.secure = option == "secure",
-                "root_squash" | "no_root_squash" => squash_root = option == "root_squash",
-                "crossmnt" | "nocrossmnt" => self.crossmnt = option == "crossmnt",
-                "all_squash" | "no_all_squash" => squash_all = option == "all_squash",
+                "ro" | "rw" => self.options.read_only = option == "ro",
+                "sync" | "async" => self.options.sync = option == "sync",
+                "secure" | "insecure" => self.options.secure = option == "secure",
+                "root_squash" | "no_root_squash" => self.squashes_root = option == "root_squash",
+                "all_squash" | "no_all_squash" => squashes_all = option == "all_squash",
+                "crossmnt" | "nocrossmnt" => self.options.crossmnt = option == "crossmnt",
+                "mp" | "mountpoint" => self.mount_point = Some(PathBuf::new()),
                 _ if WITHOUT_EFFECT.contains(&option) => {}
-                _ => match option.split_once('=').unwrap_or((option, "")) {
-                    (name @ "anonuid", value) => self.anon_uid = id(name, value)?,
-                    (name @ "anongid", value) => self.anon_gid = id(name, value)?,
-                    ("sec", _) => return Err(OptionError::Flavor(option.into())),
-                    (name, _) => return Err(unknown(option, name)),
+                _ => match IGNORED.into_iter().find(|&ignored| ignored == option) {
+                    Some(ignored) => self.ignored.push(ignored),
+                    None => self.assign(option)?,
                 },
             }
         }
-        self.squash = match (squash_all, squash_root) {
+        self.options.squash = match (squashes_all, self.squashes_root) {
             (true, _) => Squash::All,
             (false, true) => Squash::Root,
             (false, false) => Squash::None,
         };
         Ok(self)
+    }
+
+    fn assign(&mut self, option: &str) -> Result<(), OptionError> {
+        match option.split_once('=').unwrap_or((option, "")) {
+            (name @ "anonuid", value) => self.options.anon_uid = id(name, value)?,
+            (name @ "anongid", value) => self.options.anon_gid = id(name, value)?,
+            ("fsid", value) => {
+                self.fsid = fsid(value).ok_or(OptionError::BadFsid)?;
+                self.options.is_root = self.fsid.is_none();
+            }
+            ("mp" | "mountpoint", path) if path.starts_with('/') => {
+                self.mount_point = Some(path.into())
+            }
+            ("mp" | "mountpoint", _) => return Err(OptionError::BadMountPoint),
+            ("sec", "sys" | "sys:none" | "none:sys") => {}
+            ("sec", _) => return Err(OptionError::Flavor(option.into())),
+            ("xprtsec", "none") => {}
+            ("xprtsec", _) => return Err(OptionError::Transport(option.into())),
+            (name, _) => return Err(unknown(option, name)),
+        }
+        Ok(())
     }
 }
 
@@ -121,11 +226,33 @@ fn id(name: &str, value: &str) -> Result<u32, OptionError> {
         .ok_or_else(|| OptionError::BadId(name.into()))
 }
 
+/// One spelling for each value, since handles depend on it. The root has none.
+fn fsid(value: &str) -> Option<Option<String>> {
+    let number = match value.strip_prefix("0x") {
+        _ if value == "root" => Ok(0),
+        Some(hex) => u32::from_str_radix(hex, 16),
+        None if value.starts_with('0') => u32::from_str_radix(value, 8),
+        None => value.parse(),
+    };
+    let digits: String = value.chars().filter(|c| !"-:".contains(*c)).collect();
+    if digits.len() == 32 && digits.chars().all(|c| c.is_ascii_hexdigit()) {
+        return Some(Some(digits.to_ascii_lowercase()));
+    }
+    number
+        .ok()
+        .map(|number| (number != 0).then(|| number.to_string()))
+}
+
 fn unknown(option: &str, name: &str) -> OptionError {
+    if let Some(known) = UNSUPPORTED.into_iter().find(|&known| known == name) {
+        return OptionError::Unsupported(known);
+    }
     let name = name.trim().to_ascii_lowercase();
     NAMES
         .into_iter()
         .chain(WITHOUT_EFFECT)
+        .chain(IGNORED)
+        .chain(["mountpoint"])
         .map(|known| (strsim::damerau_levenshtein(&name, known), known))
         .min()
         .filter(|&(distance, known)| distance <= known.len().div_ceil(4))
@@ -133,59 +260,4 @@ fn unknown(option: &str, name: &str) -> OptionError {
             || OptionError::Unknown(option.into()),
             |(_, known)| OptionError::Misspelt(option.into(), known),
         )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(list: &str) -> Result<Options, OptionError> {
-        Options::default().with(list)
-    }
-
-    #[test]
-    fn the_last_of_two_opposites_wins() {
-        assert!(parse("rw,ro").unwrap().read_only);
-        assert!(!parse("ro,rw").unwrap().read_only);
-        assert!(!parse("sync,async").unwrap().sync);
-    }
-
-    #[test]
-    fn all_squash_and_root_squash_are_independent() {
-        let squash = |list| parse(list).unwrap().squash;
-        assert_eq!(squash("all_squash,no_root_squash"), Squash::All);
-        assert_eq!(squash("all_squash,no_all_squash"), Squash::Root);
-        assert_eq!(squash("no_root_squash,no_all_squash"), Squash::None);
-    }
-
-    #[test]
-    fn ids_may_be_negative_but_not_minus_one() {
-        assert_eq!(parse("anonuid=-2").unwrap().anon_uid, u32::MAX - 1);
-        assert_eq!(parse("anongid=7").unwrap().anon_gid, 7);
-        for list in ["anonuid=-1", "anonuid=4294967295", "anonuid", "anonuid=me"] {
-            assert_eq!(parse(list), Err(OptionError::BadId("anonuid".into())));
-        }
-    }
-
-    #[test]
-    fn an_unknown_option_gets_the_likely_spelling() {
-        assert_eq!(
-            parse("rw,no_rootsquash"),
-            Err(OptionError::Misspelt(
-                "no_rootsquash".into(),
-                "no_root_squash"
-            ))
-        );
-        assert_eq!(
-            parse("rw, sync"),
-            Err(OptionError::Misspelt(" sync".into(), "sync"))
-        );
-        assert_eq!(parse("banana"), Err(OptionError::Unknown("banana".into())));
-    }
-
-    #[test]
-    fn a_flavor_that_cannot_be_enforced_is_refused() {
-        assert!(parse("sec=sys").is_ok());
-        assert!(matches!(parse("sec=krb5p"), Err(OptionError::Flavor(_))));
-    }
 }

@@ -17,4 +17,5 @@ mod handles;
 mod local_locks;
 mod readdir;
 mod state_dir;
+mod table;
 mod watched;

@@ -58,7 +58,7 @@ fn it_cannot_be_exported() {
     let served = serve();
     let spec = ExportSpec::for_loopback(served.path("var/state"), Options::default());
     assert!(matches!(
-        Exports::new(served.settings.clone(), spec),
-        Err(SetupError::InsideStateDir(_))
+        served.load(&[spec])[..],
+        [SetupError::InsideStateDir(_)]
     ));
 }

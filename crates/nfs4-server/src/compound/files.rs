@@ -1,15 +1,13 @@
 //! The current and saved file handles, and the way onto a thread that may wait for their disk.
 
-use nfs4_export::table::Refusal;
-use nfs4_export::{Caller, Error, Handle, Node, NotAdmitted, Wait, WireCredentials};
+use nfs4_export::{Caller, Error, Handle, Node, Wait};
 use nfs4_state::{FileKey, StateId};
 use nfs4_wire::Status;
-use nfs4_wire::rpc::Credential;
+
 use std::time::{Duration, Instant};
 
-use super::{Compound, Failure, Outcome};
+use super::{Compound, Outcome};
 use crate::host;
-use crate::log_limit::limited;
 
 /// After this a request is answered DELAY, and its retry takes the search further.
 const LONGEST_SEARCH: Duration = Duration::from_secs(20);
@@ -115,29 +113,6 @@ impl Compound<'_> {
             current.handle = node.handle().clone();
             current.node = Some(node);
             current.stateid = None;
-        }
-    }
-
-    pub(crate) fn admit(&self, handle: &Handle) -> Result<Caller, NotAdmitted> {
-        let claimed = match &self.call.credential {
-            Credential::Sys(sys) => Some(WireCredentials {
-                uid: sys.uid,
-                gid: sys.gid,
-                groups: &sys.groups,
-            }),
-            _ => None,
-        };
-        self.exports.admit(handle, &self.peer, claimed)
-    }
-
-    pub(crate) fn refuse(&self, cause: NotAdmitted) -> Failure {
-        let NotAdmitted::Refused(refusal) = cause else {
-            return Status::STALE.into();
-        };
-        limited!(warn, "refused {}: {refusal}", self.task.owner.peer);
-        match refusal {
-            Refusal::UnprivilegedPort(_) => Status::PERM.into(),
-            Refusal::Address(_) => Status::ACCESS.into(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Running one COMPOUND.
 
+mod caller;
 mod dispatch;
 mod failure;
 mod files;
@@ -33,7 +34,7 @@ pub(crate) struct Compound<'a> {
     pub(crate) service: &'a Service,
     pub(crate) state: &'a State,
     pub(crate) exports: &'a Exports,
-    pub(crate) peer: Peer,
+    pub(crate) sender: caller::Sender,
     pub(crate) call: CallHeader,
     pub(crate) header: CompoundHeader,
     /// Stands after the operation that is running.
@@ -68,7 +69,7 @@ impl<'a> Compound<'a> {
             service,
             state: &service.state,
             exports: &service.exports,
-            peer: task.owner.peer.into(),
+            sender: Peer::from(task.owner.peer).into(),
             call,
             header,
             operations,
@@ -90,6 +91,7 @@ impl<'a> Compound<'a> {
     }
 
     pub(crate) async fn run(&mut self) -> Reply {
+        self.identify_sender().await;
         self.reply.put(&ReplyHeader::success(self.call.xid));
         let status_at = self.reply.placeholder();
         self.reply.put_opaque(&self.header.tag);

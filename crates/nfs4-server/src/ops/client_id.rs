@@ -114,7 +114,7 @@ impl Compound<'_> {
     /// Who is asking. An address that no export admits gets no client record at all, and a port
     /// that none admits is another principal, so that it cannot end a real client's state.
     pub(super) fn principal(&self) -> Outcome<Principal> {
-        let is_admitted = match self.exports.admit_to_any(&self.peer) {
+        let is_admitted = match self.exports.admit_to_any(&self.sender.peer) {
             Err(refusal @ Refusal::Address(_)) => {
                 return Err(self.refuse(NotAdmitted::Refused(refusal)));
             }

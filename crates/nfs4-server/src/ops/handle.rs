@@ -15,7 +15,7 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn putrootfh(&mut self) -> Outcome {
-        self.enter(self.exports.root(&self.peer))?;
+        self.enter(self.exports.root(&self.sender.peer))?;
         self.resolve_current().await
     }
 

@@ -1,7 +1,7 @@
 //! LOCK, LOCKT, LOCKU and RELEASE_LOCKOWNER.
 
 use bytes::Bytes;
-use nfs4_export::Node;
+use nfs4_export::{Intent, Node};
 use nfs4_state::{
     ClientId, Error, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId, Turn,
 };
@@ -130,6 +130,12 @@ impl Compound<'_> {
         node.require_regular()?;
         let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
         let owner = lock_owner(&args.owner);
+        let reader = Intent {
+            read: true,
+            write: false,
+            owner_override: true,
+        };
+        self.check_before_recall(current, &node, reader).await?;
         let test = || {
             self.state
                 .test_lock(self.slot.as_ref(), &owner, key, (range, kind), self.now)

@@ -39,6 +39,8 @@ pub(crate) struct Connection {
     pub(crate) service: Arc<Service>,
     pub(crate) calls: Arc<Calls>,
     pub(crate) hangup: HangupSignal,
+    /// Held while a request waits for the name service.
+    pub(crate) name_lookups: tokio::sync::Mutex<()>,
     socket: OwnedWriteHalf,
     outbox: Outbox,
     requests_in_flight: AtomicUsize,
@@ -75,6 +77,7 @@ impl Connection {
             service,
             calls: Arc::default(),
             hangup: HangupSignal::default(),
+            name_lookups: tokio::sync::Mutex::default(),
             socket,
             outbox: Outbox::default(),
             requests_in_flight: AtomicUsize::new(0),

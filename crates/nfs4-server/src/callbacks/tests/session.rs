@@ -27,7 +27,7 @@ impl Session {
         let home = tempfile::tempdir().unwrap();
         let export = ExportSpec::for_loopback(home.path().to_owned(), Options::default());
         let (disturbed, _) = tokio::sync::mpsc::unbounded_channel();
-        let config = Config::new(export, home.path().join("state"));
+        let config = Config::new([export], home.path().join("state"));
         let service = Service::new(config, tokio::runtime::Handle::current(), disturbed)
             .map(|started| started.0);
         let args = CreateSessionArgs {

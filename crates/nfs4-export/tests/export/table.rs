@@ -1,0 +1,240 @@
+//! What exports files mean, as people write them.
+
+use nfs4_export::table::*;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+const DEFAULTS: &str = "ro,sync,secure,root_squash,anonuid=65534,anongid=65534,sec=sys";
+
+fn parse(text: &str) -> ExportsFile {
+    ExportsFile::parse(Path::new("exports"), text.as_bytes()).unwrap()
+}
+
+fn error(text: &str) -> String {
+    ExportsFile::parse(Path::new("exports"), text.as_bytes())
+        .unwrap_err()
+        .to_string()
+}
+
+fn options(list: &str) -> Options {
+    parse(&format!("/d a({list})")).exports[0].rules[0].options
+}
+
+fn peer(address: &str, host: &str, netgroups: &[&str]) -> Peer {
+    let names = Names {
+        host: Some(host.into()),
+        netgroups: netgroups.iter().map(|&it| it.into()).collect(),
+    };
+    Peer {
+        names: Some(Arc::new(names)),
+        ..address.parse::<SocketAddr>().unwrap().into()
+    }
+}
+
+fn anon_uid(line: &str, peer: &Peer) -> Result<u32, Refusal> {
+    parse(line).exports[0]
+        .admit(peer)
+        .map(|options| options.anon_uid)
+}
+
+#[test]
+fn a_bare_client_gets_the_defaults() {
+    let table = parse("/d host");
+    assert_eq!(table.to_string(), format!("/d host({DEFAULTS})\n"));
+    assert!(table.warnings.is_empty());
+}
+
+#[test]
+fn a_path_may_be_quoted_or_escaped() {
+    for text in [r#""/my data" *"#, r"/my\040data *", r#"/my" "data/ *"#] {
+        let table = parse(text);
+        assert_eq!(table.exports[0].path, Path::new("/my data"));
+        assert_eq!(table.to_string(), format!("/my\\040data *({DEFAULTS})\n"));
+    }
+    assert_eq!(parse("/a#b * # note").exports[0].path, Path::new("/a#b"));
+}
+
+#[test]
+fn an_untidy_file_means_what_the_tidy_one_does() {
+    let tidy = parse("/a x(rw) y\n/b z\n").to_string();
+    for untidy in [
+        "\u{feff}# note\r\n\r\n/a\tx(rw)\t y  # note\r\n\t/b z",
+        "/a x(rw) \\\n   y\n/b \\\r\n z \\",
+        "/a x(rw)\\\ny\n/b z\n",
+        "/a x(rw)\n/b z\n/a/ y\n",
+    ] {
+        assert_eq!(parse(untidy).to_string(), tidy, "{untidy:?}");
+    }
+}
+
+#[test]
+fn a_dash_gives_defaults_for_its_line() {
+    let table = parse("/d -rw,async a b(ro)\n/e a");
+    let [a, b] = &table.exports[0].rules[..] else {
+        panic!()
+    };
+    assert!(!a.options.read_only && !a.options.sync);
+    assert!(b.options.read_only && !b.options.sync);
+    assert_eq!(table.exports[1].rules[0].options, Options::default());
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_line_and_a_remedy() {
+    for (line, remedy) in [
+        ("/d a (rw)", "write `a(rw)`"),
+        ("/d a(rw, sync)", "no spaces"),
+        ("/d a(no_rootsquash)", "did you mean `no_root_squash`"),
+        ("/d -RW a", "did you mean `rw`"),
+        ("/d a(banana)", "the options are"),
+        ("/d a(rw)b(ro)", "put a space"),
+        ("\"/d a", "quote"),
+        ("b(rw)", "absolute path"),
+        ("/d 10.0.1", "not an address"),
+        ("/d 10.0.0.0/33", "write it like"),
+        ("/d 10.0.0.0/255.0.255.0", "write it like"),
+        ("/d a,b(rw)", "not an address"),
+        ("/d a(anonuid=-1)", "numeric id"),
+        ("/d a(anongid=me)", "numeric id"),
+        ("/d a(fsid=x)", "a number or a UUID"),
+        ("/d a(mp=here)", "absolute path"),
+        ("/d a(squash_uids=1)", "not supported"),
+    ] {
+        let message = error(&format!("# note\n/ok a \\\n b\n{line}\n"));
+        assert!(
+            message.starts_with("exports:4: ") && message.contains(remedy),
+            "{message}"
+        );
+    }
+    assert!(error("# note\r/d a\r").contains("carriage returns"));
+}
+
+#[test]
+fn security_that_cannot_be_enforced_is_never_ignored() {
+    for list in ["sec=krb5p,rw,sec=sys,ro", "xprtsec=tls:mtls"] {
+        assert!(error(&format!("/d a({list})")).contains("cannot be enforced"));
+    }
+}
+
+#[test]
+fn what_is_doubtful_is_accepted_with_a_warning() {
+    for (line, warning) in [
+        ("/d", "everyone may read it"),
+        ("/d -rw", "everyone may write it"),
+        ("/d (rw)", "everyone may use it"),
+        ("/d a(subtree_check)", "no effect"),
+        ("/d a(ro) a(rw)", "already has options"),
+        ("/d a(fsid=1) b(fsid=2)", "already has `fsid=1`"),
+    ] {
+        let warnings = parse(line).warnings;
+        assert!(
+            matches!(&warnings[..], [only] if only.message.contains(warning)),
+            "{warnings:?}"
+        );
+    }
+    assert_eq!(parse("/d").to_string(), format!("/d *({DEFAULTS})\n"));
+    assert_eq!(
+        parse("/d a(ro) a(rw)").to_string(),
+        format!("/d a({DEFAULTS})\n")
+    );
+}
+
+#[test]
+fn options_mean_what_the_manual_says() {
+    assert!(options("rw,ro").read_only && !options("ro,rw").read_only);
+    assert_eq!(options("all_squash,no_root_squash").squash, Squash::All);
+    assert_eq!(options("all_squash,no_all_squash").squash, Squash::Root);
+    let undone = parse("/d -no_root_squash,all_squash a(no_all_squash)");
+    assert_eq!(undone.exports[0].rules[0].options.squash, Squash::None);
+    assert_eq!(options("anonuid=-2").anon_uid, u32::MAX - 1);
+    assert!(
+        options("fsid=0").is_root && options("fsid=root").is_root && options("crossmnt").crossmnt
+    );
+    assert_eq!(
+        options("no_subtree_check,no_wdelay,no_auth_nlm,nohide,acl,sec=sys,fsid=7"),
+        Options::default()
+    );
+
+    let export = |list| parse(&format!("/d a({list})")).exports.remove(0);
+    assert_eq!(export("fsid=0x10").fsid.unwrap(), "16");
+    assert_eq!(
+        export("fsid=C8A3F1D2-0000-4000-8000-0123456789AB")
+            .fsid
+            .unwrap(),
+        "c8a3f1d20000400080000123456789ab"
+    );
+    assert_eq!(export("mp").mount_point.unwrap(), Path::new("/d"));
+    assert_eq!(
+        export("mountpoint=/e").mount_point.unwrap(),
+        Path::new("/e")
+    );
+}
+
+#[test]
+fn a_host_beats_a_network_then_a_wildcard_then_a_netgroup_then_everyone() {
+    let line = "/d *(anonuid=5) @staff(anonuid=4) *.Example.com(anonuid=3) 10.0.0.0/24(anonuid=2) 10.0.0.7(anonuid=1)";
+    let uid = |address, host, netgroups| anon_uid(line, &peer(address, host, netgroups));
+    assert_eq!(uid("10.0.0.7:700", "a.example.com", &["staff"]), Ok(1));
+    assert_eq!(uid("10.0.0.8:700", "a.example.com", &["staff"]), Ok(2));
+    assert_eq!(uid("10.0.1.8:700", "a.b.example.com", &["staff"]), Ok(3));
+    assert_eq!(uid("10.0.1.8:700", "example.com", &["staff"]), Ok(4));
+    assert_eq!(uid("10.0.1.8:700", "a.example.com.net", &["guests"]), Ok(5));
+}
+
+#[test]
+fn each_form_matches_its_clients_only() {
+    for (clients, inside, outside) in [
+        ("fd00::/64", "[fd00::9]:700", "[fd00:0:0:1::9]:700"),
+        ("[fd00::1]", "[fd00::1]:700", "[fd00::2]:700"),
+        ("10.0.0.9/24", "[::ffff:10.0.0.200]:700", "10.0.1.9:700"),
+        (
+            "10.0.0.0/255.255.255.128",
+            "10.0.0.100:700",
+            "10.0.0.200:700",
+        ),
+        ("10.0.0.*", "10.0.0.100:700", "10.9.0.100:700"),
+    ] {
+        let admits = |address| {
+            anon_uid(
+                &format!("/d {clients}"),
+                &peer(address, "10.0.0.example.com", &[]),
+            )
+            .is_ok()
+        };
+        assert!(admits(inside) && !admits(outside), "{clients}");
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let uid = |address| anon_uid("/d 10.0.0.1", &peer(address, "a", &[]));
+    assert_eq!(uid("10.0.0.1:1023"), Ok(65534));
+    assert_eq!(uid("10.0.0.1:1024"), Err(Refusal::UnprivilegedPort(1024)));
+    assert_eq!(
+        uid("10.0.0.2:700"),
+        Err(Refusal::Address([10, 0, 0, 2].into()))
+    );
+}
+
+#[test]
+fn the_directory_beside_the_file_is_read_with_it() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join("exports.d")).unwrap();
+    for (name, text) in [
+        ("exports", "/a localhost"),
+        ("exports.d/2.exports", "/c *"),
+        ("exports.d/1.exports", "/b *"),
+        ("exports.d/3.exports.bak", "nonsense"),
+        ("exports.d/.4.exports", "nonsense"),
+    ] {
+        std::fs::write(home.path().join(name), text).unwrap();
+    }
+    let table = ExportsFile::read(&home.path().join("exports")).unwrap();
+    let paths: Vec<_> = table
+        .exports
+        .iter()
+        .map(|it| it.path.to_str().unwrap())
+        .collect();
+    assert_eq!(paths, ["/a", "/b", "/c"]);
+    assert!(table.exports[0].admit(&crate::fixture::peer()).is_ok());
+}

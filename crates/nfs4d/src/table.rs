@@ -1,0 +1,103 @@
+//! What the arguments ask to be exported.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use nfs4_export::table::{Clients, ExportSpec, ExportsFile, Options, Terms};
+
+use crate::arguments;
+
+/// Where the table comes from, at the start and at each reload.
+pub enum Source {
+    Directory {
+        path: PathBuf,
+        terms: Terms,
+        allowed: Vec<Clients>,
+    },
+    File(PathBuf),
+}
+
+impl Source {
+    pub fn of(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+        if let Some(file) = &arguments.exports {
+            return Ok(Self::File(std::path::absolute(file)?));
+        }
+        let mut terms = Terms::from(Options::default())
+            .with("rw")?
+            .with(&arguments.options.join(","))?;
+        terms.options.is_root = true;
+        let dir = arguments
+            .dir
+            .as_ref()
+            .context("give a directory or --exports")?;
+        let cannot_serve = || format!("cannot serve {}", dir.display());
+        let path = dir.canonicalize().with_context(cannot_serve)?;
+        ensure!(path.is_dir(), "{}: it is not a directory", cannot_serve());
+        let allowed: Result<_, _> = arguments
+            .allow
+            .iter()
+            .map(|text| Clients::parse(text))
+            .collect();
+        Ok(Self::Directory {
+            path,
+            terms,
+            allowed: allowed.context("--allow")?,
+        })
+    }
+
+    /// Reads the table anew, looks its host names up, and logs what is doubtful in it.
+    pub fn read(&self) -> anyhow::Result<Vec<ExportSpec>> {
+        match self {
+            Self::Directory {
+                path,
+                terms,
+                allowed,
+            } => {
+                for option in &terms.ignored {
+                    tracing::warn!("the option `{option}` has no effect");
+                }
+                let mut export = ExportSpec::new(path.clone());
+                for mut clients in Clients::loopback()
+                    .into_iter()
+                    .chain(allowed.iter().cloned())
+                {
+                    clients.look_up().context("--allow")?;
+                    export.add(clients, terms.clone());
+                }
+                Ok(vec![export])
+            }
+            Self::File(path) => {
+                let file = ExportsFile::read(path)?;
+                for warning in &file.warnings {
+                    tracing::warn!("{warning}");
+                }
+                Ok(file.exports)
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Directory { path, .. } | Self::File(path) => path,
+        }
+    }
+}
+
+/// `nfs4d check`.
+pub fn check(arguments: &arguments::Check) -> anyhow::Result<()> {
+    let file = ExportsFile::read(&arguments.exports)?;
+    for warning in &file.warnings {
+        eprintln!("nfs4d: warning: {warning}");
+    }
+    for export in file.exports.iter().filter(|export| !export.path.is_dir()) {
+        eprintln!(
+            "nfs4d: warning: {:?} is not a directory here, and would not be served",
+            export.path
+        );
+    }
+    match io::stdout().write_all(file.to_string().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
