@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nfs4_client::{Open, Outcome, Result, op};
 use nfs4_tests::{Disk, FileSystem, Mount, Server, Setup, eventually, run, sized};
-use nfs4_wire::{Stability, StateId, Status, attr};
+use nfs4_wire::{Bitmap, ReadDirArgs, ReadDirResult, Stability, StateId, Status, attr};
 
 const DOCKER: &str = "-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+net_bind_service,+net_raw,+sys_chroot,+mknod,+audit_write,+setfcap";
 
@@ -52,7 +52,7 @@ async fn handles_follow_local_renames(mut server: Server) -> Result<()> {
     let mut handles = Vec::new();
     for name in ["stays", "moves", "goes"] {
         let file = owner
-            .open(&b, name, Open::read_write().create(op::mode(0o444)))
+            .open(&b, name, Open::read_write().create(0o444))
             .await?;
         client
             .write(&file.handle, file.stateid, 0, name, Stability::FileSync)
@@ -150,10 +150,15 @@ async fn on_overlayfs() -> Result<()> {
 
     let (root, mut cookie, mut removed) = (client.root().await?, 0, 0);
     loop {
-        let reply = client
-            .run([op::put_fh(&root), op::readdir(cookie, 2048, &[attr::TYPE])])
-            .await?;
-        let page = reply.get::<nfs4_wire::ReadDirResult>()?;
+        let page = ReadDirArgs {
+            cookie,
+            verifier: [0; 8],
+            dir_count: 2048,
+            max_count: 2048,
+            request: Bitmap::EMPTY,
+        };
+        let reply = client.run([op::put_fh(&root), page.into()]).await?;
+        let page = reply.get::<ReadDirResult>()?;
         for entry in &page.entries {
             client.remove(&root, &entry.name).await?;
             (cookie, removed) = (entry.cookie, removed + 1);

@@ -64,7 +64,7 @@ fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
     let scratch = Scratch::directory(&std::env::temp_dir()).unwrap();
     let options = Options::default().with("rw,insecure").unwrap();
     let config = Config::new(
-        ExportSpec::for_loopback(scratch.export(), options),
+        [ExportSpec::for_loopback(scratch.export(), options)],
         scratch.state(),
     );
     let listener = nfs4_server::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();

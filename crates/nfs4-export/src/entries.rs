@@ -236,6 +236,9 @@ impl Exports {
         let find = || {
             let fd = open_entry(directory, name, Wait::Allowed)?;
             let status = attributes::status_of(fd.as_fd())?;
+            if self.state_dir.is(&status) {
+                return Err(Error::NoEnt);
+            }
             self.state_dir.permit_unlinking(&status)?;
             // Whoever could replace a directory on the way to an export would choose what is exported.
             if attributes::is_mount_root(&status) || self.table.load().place_at(&status).is_some() {

@@ -1,7 +1,7 @@
 //! Putting a table of exports in force, and saying what is amiss with it.
 
 use nfs4_export::table::{ExportSpec, Squash};
-use nfs4_export::{Exports, Served, SetupError};
+use nfs4_export::{Exports, ServedExport, SetupError};
 
 use crate::service::Service;
 
@@ -39,7 +39,7 @@ fn report(exports: &Exports, skipped: &[SetupError]) {
 }
 
 /// Says beforehand what would otherwise show as a puzzling "permission denied".
-fn explain_squashing(exports: &Exports, Served { spec, root, .. }: &Served) {
+fn explain_squashing(exports: &Exports, ServedExport { spec, root, .. }: &ServedExport) {
     let shut_out = spec.rules.iter().map(|rule| &rule.options).find(|options| {
         !options.read_only
             && options.squash != Squash::None

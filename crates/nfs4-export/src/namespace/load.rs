@@ -1,7 +1,7 @@
 //! Making a table from the exports that are asked for.
 
 use super::branch::DIRECTORY_FLAGS;
-use super::{Branch, Export, Naming, Place, Served, Stage, Table, location};
+use super::{Branch, Export, Naming, Place, ServedExport, Stage, Table, location};
 use crate::handle::{BranchId, Origin, Placement, identity};
 use crate::table::{Clients, ExportSpec};
 use crate::{Exports, SetupError, attributes};
@@ -71,8 +71,8 @@ impl Exports {
         read(&self.table.load().naming)
     }
 
-    pub fn served(&self) -> Vec<Served> {
-        let describe = |export: &Arc<Export>| Served {
+    pub fn served(&self) -> Vec<ServedExport> {
+        let describe = |export: &Arc<Export>| ServedExport {
             spec: Arc::clone(&export.spec),
             root: export.root.clone(),
         };

@@ -28,7 +28,7 @@ use std::time::Instant;
 /// An export that is being served.
 #[derive(Clone)]
 #[non_exhaustive]
-pub struct Served {
+pub struct ServedExport {
     pub spec: Arc<ExportSpec>,
     pub root: Node,
 }
