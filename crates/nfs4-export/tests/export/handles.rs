@@ -73,10 +73,11 @@ fn a_handle_survives_the_renaming_of_its_parent(served: Served) {
         .clone();
     served.rename_in_root("a", "remote").unwrap();
     served.close_idle();
+    let when_idle = served.open_descriptors();
     served.file(&served.follow(&handle).unwrap(), "one");
     fs::rename(served.path("remote"), served.path("local")).unwrap();
     served.close_idle();
-    assert_eq!(served.open_descriptors(), 1);
+    assert_eq!(served.open_descriptors(), when_idle);
     served.file(&served.follow(&handle).unwrap(), "two");
     assert_eq!(
         served.names(&served.find("local/b").unwrap()),
@@ -132,7 +133,8 @@ fn no_altered_handle_verifies() {
     for bit in 0..good.len() * 8 {
         let mut altered = good.clone();
         altered[bit / 8] ^= 1 << (bit % 8);
-        let expected = if bit < 32 {
+        // Bit 9 makes it a handle of another kind.
+        let expected = if bit < 32 && bit != 9 {
             Error::BadHandle
         } else {
             Error::Stale
