@@ -1,5 +1,6 @@
 //! Tests that see the server as its clients and its operator do.
 
+mod acls;
 mod attributes;
 mod command_line;
 mod conformance;

@@ -25,6 +25,7 @@ enum Change {
     Link,
     Remove,
     SetAttr,
+    SetAcl,
     StableWrite,
     Commit,
     Allocate,
@@ -51,6 +52,7 @@ impl Change {
             Link,
             Remove,
             SetAttr,
+            SetAcl,
             Allocate,
             Deallocate,
             SetXattr,
@@ -97,6 +99,19 @@ impl Change {
                 let attributes = Attributes {
                     mode: Some(0o604),
                     size: Some(77),
+                    ..Attributes::default()
+                };
+                client.setattr(&old, &attributes).await.map(drop)
+            }
+            SetAcl => {
+                let ace = Ace {
+                    kind: flags::ace_type::ACCESS_ALLOWED,
+                    flags: 0,
+                    access_mask: flags::ace_mask::READ_DATA,
+                    who: "77".into(),
+                };
+                let attributes = Attributes {
+                    acl: Some(vec![ace]),
                     ..Attributes::default()
                 };
                 client.setattr(&old, &attributes).await.map(drop)
@@ -180,6 +195,7 @@ impl Change {
             Link => new.is_some_and(|new| new.nlink() == 2),
             Remove => old.is_err(),
             SetAttr => old.is_ok_and(|old| (old.mode(), old.len()) == (0o100_604, 77)),
+            SetAcl => getxattr(old_path, "system.posix_acl_access", &mut [0u8; 64]).is_ok(),
             StableWrite | Commit => fs::read(old_path).is_ok_and(|data| data == b"data"),
             Allocate | Deallocate => fs::read(old_path).is_ok_and(|data| data == [0; BLOCK]),
             CloneRange | CommittedCopy => fs::read(old_path).is_ok_and(|data| data == [1; BLOCK]),

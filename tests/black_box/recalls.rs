@@ -46,7 +46,19 @@ async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
         mode: Some(0o600),
         ..Attributes::default()
     };
-    for name in ["remove", "rename", "replace", "hard link", "chmod", "write"] {
+    let closed = Attributes {
+        acl: Some(Vec::new()),
+        ..Attributes::default()
+    };
+    for name in [
+        "remove",
+        "rename",
+        "replace",
+        "hard link",
+        "chmod",
+        "acl",
+        "write",
+    ] {
         scene.server.write_file(name, "");
         holder.obtain_delegation(name, Open::read()).await?;
         let file = &holder.file().handle;
@@ -56,6 +68,7 @@ async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
             "replace" => client.rename(root, "file", root, name).await.status(),
             "hard link" => client.link(file, root, "linked").await.status(),
             "chmod" => client.setattr(file, &private).await.status(),
+            "acl" => client.setattr(file, &closed).await.status(),
             _ => scene.write(file, StateId::ANONYMOUS).await.status(),
         };
         let changed = eventually(name, async || Ok(change().await == Status::OK));

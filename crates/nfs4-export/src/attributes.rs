@@ -119,6 +119,7 @@ pub struct Limits {
     /// What the ranges of a clone must be aligned to.
     pub clone_block: u32,
     pub has_xattrs: bool,
+    pub has_acls: bool,
 }
 
 impl Exports {
@@ -158,6 +159,7 @@ impl Exports {
             max_file_size: i64::MAX as u64,
             clone_block: node.volume().block_size,
             has_xattrs: node.volume().has_xattrs,
+            has_acls: node.volume().has_acls,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Making files.
 
+use crate::acl::StoredAcl;
 use crate::credentials::clear_umask;
 use crate::node::Found;
 use crate::{
@@ -62,7 +63,7 @@ impl Plan {
             mode: None,
             uid: asked.uid.filter(|_| caller.uid() == 0),
             gid: asked.gid.filter(|_| caller.uid() == 0),
-            ..*asked
+            ..asked.clone()
         };
         let mut initial_mode = Mode::from_raw_mode(mode);
         if afterwards.uid.is_some() || afterwards.gid.is_some() {
@@ -70,7 +71,12 @@ impl Plan {
             initial_mode &= Mode::RWXU;
             afterwards.mode = Some(mode);
         }
+        if asked.acl.is_some() {
+            // Nor until it has its ACL.
+            initial_mode -= Mode::RWXG | Mode::RWXO;
+        }
         let mut applied = Applied::empty();
+        applied.set(Applied::ACL, asked.acl.is_some());
         applied.set(Applied::SIZE, asked.size.is_some());
         applied.set(Applied::MODE, asked.mode.is_some());
         applied.set(Applied::UID, afterwards.uid.is_some());
@@ -82,6 +88,14 @@ impl Plan {
             afterwards,
             applied,
         })
+    }
+
+    /// Refuses an ACL before there is a file to take back.
+    fn check_acl(&self, file_type: FileType, directory: &Node) -> Result<()> {
+        match &self.afterwards.acl {
+            Some(aces) => StoredAcl::for_file(aces, file_type, directory).map(drop),
+            None => Ok(()),
+        }
     }
 }
 
@@ -109,7 +123,7 @@ impl Exports {
         if how == CreateMode::Unchecked && caller.options().read_only {
             return self.find_without_creating(caller, directory, name);
         }
-        let mut attributes = *attributes;
+        let mut attributes = attributes.clone();
         if let CreateMode::Exclusive(verifier) = how {
             let (atime, mtime) = verifier_times(verifier);
             (attributes.atime, attributes.mtime) =
@@ -117,6 +131,7 @@ impl Exports {
         }
         let plan = Plan::new(caller, &attributes, 0o600)?;
         self.prepare_to_create(caller, directory, name)?;
+        plan.check_acl(FileType::Regular, directory)?;
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
@@ -152,7 +167,7 @@ impl Exports {
         })
     }
 
-    /// Makes anything but a regular file. A size among the attributes is ignored.
+    /// Makes anything but a regular file. A size is ignored, as is a symlink's ACL.
     pub fn create(
         &self,
         caller: &Caller,
@@ -171,11 +186,20 @@ impl Exports {
             caller,
             &NewAttributes {
                 size: None,
+                acl: attributes
+                    .acl
+                    .clone()
+                    .filter(|_| !matches!(file, NewFile::Symlink(_))),
                 ..*attributes
             },
             default_mode,
         )?;
         self.prepare_to_create(caller, directory, name)?;
+        let file_type = match file {
+            NewFile::Directory => FileType::Directory,
+            _ => FileType::Regular,
+        };
+        plan.check_acl(file_type, directory)?;
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
@@ -265,7 +289,7 @@ impl Exports {
         };
         let inherited = u32::from(found.status.stx_mode) & Mode::SGID.bits();
         let node = self.adopt_entry(directory, name, found);
-        let mut afterwards = plan.afterwards;
+        let mut afterwards = plan.afterwards.clone();
         if node.file_type() == FileType::Directory {
             afterwards.mode = afterwards.mode.map(|mode| mode | inherited);
         }

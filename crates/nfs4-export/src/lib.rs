@@ -14,6 +14,7 @@
 //! neither a range nor an update lock during a sync.
 
 mod access;
+pub mod acl;
 mod attributes;
 mod backlog;
 mod buffers;

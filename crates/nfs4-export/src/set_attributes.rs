@@ -1,5 +1,6 @@
 //! Changing a file's attributes.
 
+use crate::acl::{Ace, StoredAcl};
 use crate::credentials::NO_ID;
 use crate::descriptor::Descriptor;
 use crate::guard::OwnChange;
@@ -15,7 +16,7 @@ pub enum NewTime {
 }
 
 /// The attributes to set; the others are left alone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NewAttributes {
     pub size: Option<u64>,
     pub mode: Option<u32>,
@@ -23,6 +24,8 @@ pub struct NewAttributes {
     pub gid: Option<u32>,
     pub atime: Option<NewTime>,
     pub mtime: Option<NewTime>,
+    /// Overrides the permission bits of `mode` (RFC 8881 section 6.4.1.3).
+    pub acl: Option<Vec<Ace>>,
 }
 
 bitflags::bitflags! {
@@ -35,6 +38,7 @@ bitflags::bitflags! {
         const GID = 0x08;
         const ATIME = 0x10;
         const MTIME = 0x20;
+        const ACL = 0x40;
     }
 }
 
@@ -65,6 +69,21 @@ impl NewAttributes {
         Ok(())
     }
 
+    fn stored_acl(&self, node: &Node) -> Result<Option<StoredAcl>> {
+        let for_node = |aces| StoredAcl::for_file(aces, node.file_type(), node);
+        self.acl.as_deref().map(for_node).transpose()
+    }
+
+    /// The same change as `stat` shows it. Fails if the ACL cannot be stored.
+    fn as_seen_locally(&self, node: &Node) -> Result<Self> {
+        let mut seen = Self { acl: None, ..*self };
+        if let Some(acl) = self.stored_acl(node)? {
+            let mode = self.mode.unwrap_or(node.status()?.stx_mode.into());
+            seen.mode = Some((mode & 0o7000) | acl.access.mode());
+        }
+        Ok(seen)
+    }
+
     /// Sets the attributes with this thread's rights. Setting a size needs the file's writer,
     /// and checks no permission.
     pub(crate) fn apply(
@@ -84,12 +103,21 @@ impl NewAttributes {
             applied.set(Applied::UID, uid.is_some());
             applied.set(Applied::GID, gid.is_some());
         }
-        if let Some(mode) = self.mode {
+        let acl = self.stored_acl(node)?;
+        if let Some(mut mode) = self.mode {
+            if acl.is_some() {
+                // The ACL decides these bits, so they must let nobody in meanwhile.
+                mode = (mode & 0o7000) | (u32::from(node.status()?.stx_mode) & 0o777);
+            }
             // A symlink has no mode to set, and knfsd too lets that pass.
             if node.file_type() != FileType::Symlink {
                 node.set_mode(Mode::from_raw_mode(mode))?;
             }
             *applied |= Applied::MODE;
+        }
+        if let Some(acl) = acl {
+            acl.store(node)?;
+            *applied |= Applied::ACL;
         }
         match (self.atime, self.mtime) {
             (None, None) => return Ok(()),
@@ -135,7 +163,7 @@ impl Exports {
             .and_then(|writer| {
                 let _held = new.size.map(|_| node.byte_ranges().write(0..u64::MAX));
                 let _update = node.lock_for_update();
-                let _own = OwnChange::of_attributes(node, new);
+                let _own = OwnChange::of_attributes(node, &new.as_seen_locally(node)?);
                 let result = self
                     .credentials
                     .act_as(caller, || new.apply(node, writer.as_deref(), &mut applied));

@@ -86,6 +86,7 @@ pub(crate) struct Volume {
     pub(crate) device: (u32, u32),
     pub(crate) max_name: u64,
     pub(crate) block_size: u32,
+    pub(crate) has_acls: bool,
     pub(crate) has_xattrs: bool,
     pub(crate) opens_by_handle: bool,
     /// Whether a ctime that has been read differs after the next change, however soon that is.
@@ -126,6 +127,7 @@ impl Volume {
             placement,
             device,
             max_name: fs::fstatvfs(&directory)?.f_namemax,
+            has_acls: crate::acl::are_supported(directory.as_fd()),
             block_size: fs::fstatvfs(&directory)?.f_frsize as u32,
             has_xattrs: crate::xattrs::are_supported(directory.as_fd()),
             opens_by_handle: host.open_by_handle

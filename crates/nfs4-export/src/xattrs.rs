@@ -12,7 +12,7 @@ const NAMESPACE: &[u8] = b"user.";
 /// Linux's limit on a name, with its namespace.
 const LONGEST_NAME: usize = 255;
 /// Linux's limit on a value, and on a file's list of names.
-const LONGEST_VALUE: usize = 64 << 10;
+pub(crate) const LONGEST_VALUE: usize = 64 << 10;
 
 /// Whether the key that is being set must exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +134,7 @@ pub(crate) fn are_supported(directory: BorrowedFd<'_>) -> bool {
 }
 
 /// Before Linux 6.13 these calls take neither an `O_PATH` descriptor nor a directory and a name.
-fn path_of(node: &Node) -> String {
+pub(crate) fn path_of(node: &Node) -> String {
     format!("/proc/self/fd/{}", node.fd().as_raw_fd())
 }
 

@@ -108,7 +108,7 @@ pub(crate) struct OwnChange {
 
 impl OwnChange {
     pub(crate) fn of_attributes(node: &Node, new: &NewAttributes) -> Option<Self> {
-        Self::begin(node, |expected| expected.attributes = *new)
+        Self::begin(node, |expected| expected.attributes = new.clone())
     }
 
     pub(crate) fn of_links(node: &Node, added: i32) -> Option<Self> {

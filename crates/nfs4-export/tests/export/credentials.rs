@@ -203,7 +203,7 @@ fn only_root_gives_files_away_and_the_number_survives_a_restart() {
         gid: Some(123_456),
         ..mode(0o6755)
     };
-    assert_eq!(served.set(&file, new), Err(Error::Perm));
+    assert_eq!(served.set(&file, new.clone()), Err(Error::Perm));
     assert_eq!(
         served
             .set_attributes(&served.caller(0, 0, &[]), &file, &new, false)

@@ -1,5 +1,6 @@
 //! Tests of the export's public interface, on temporary directories.
 
+mod acl;
 mod backlog;
 mod change;
 mod create;

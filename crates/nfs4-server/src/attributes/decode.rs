@@ -4,6 +4,8 @@ use nfs4_export::{Applied, NewAttributes, NewTime, Time};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
 
+use super::acl::decode_acl;
+use super::ids::id;
 use super::sets::{DELEGATED_TIMES, WRITABLE, supported};
 
 /// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
@@ -48,6 +50,7 @@ fn decode_writable(
         gid: given.owner_group.as_deref().map(id).transpose()?,
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
+        acl: given.acl.as_deref().map(decode_acl).transpose()?,
     };
     Ok((new, given.mode_umask))
 }
@@ -56,6 +59,7 @@ fn decode_writable(
 pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
     let numbers = [
         (Applied::SIZE, SIZE),
+        (Applied::ACL, ACL),
         (Applied::MODE, MODE),
         (Applied::MODE, MODE_UMASK),
         (Applied::UID, OWNER),
@@ -67,18 +71,6 @@ pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
         .into_iter()
         .filter(|&(flag, _)| applied.contains(flag));
     set.map(|(_, number)| number).collect::<Bitmap>() & asked
-}
-
-/// Under AUTH_SYS owners and groups travel as decimal numbers (RFC 8881 section 5.9).
-fn id(text: &[u8]) -> Result<u32, Status> {
-    if text.is_empty() {
-        return Err(Status::INVAL);
-    }
-    let digits = str::from_utf8(text)
-        .ok()
-        .filter(|_| text.iter().all(u8::is_ascii_digit));
-    let id = digits.and_then(|digits| digits.parse().ok());
-    id.filter(|&id| id != u32::MAX).ok_or(Status::BADOWNER)
 }
 
 fn time(time: SetTime) -> NewTime {

@@ -1,10 +1,13 @@
 //! Writing attributes straight into a reply.
 
+use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, FileType, Handle, Limits, Usage};
 use nfs4_wire::attr::*;
 use nfs4_wire::flags::fh_expire;
 use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writer};
 
+use super::acl::{SUPPORTED_TYPES, put_acl};
+use super::ids::put_id;
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
 use crate::limits::PAYLOAD_BYTES;
 
@@ -36,6 +39,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) handle: Option<&'a Handle>,
     /// Needed only if asked for.
     pub(crate) usage: Option<&'a Usage>,
+    /// Needed only if asked for.
+    pub(crate) acl: Option<&'a [Ace]>,
 }
 
 impl Facts<'_> {
@@ -68,6 +73,9 @@ impl Facts<'_> {
         if self.file.btime.is_none() {
             unknown.insert(TIME_CREATE);
         }
+        if !self.limits.has_acls {
+            unknown.insert(ACL);
+        }
         unknown
     }
 
@@ -91,6 +99,8 @@ impl Facts<'_> {
                 }
                 LEASE_TIME => out.put(&self.lease_seconds),
                 RDATTR_ERROR => out.put(&Status::OK),
+                ACL => put_acl(self.acl.unwrap_or_default(), out),
+                ACLSUPPORT if self.limits.has_acls => out.put(&SUPPORTED_TYPES),
                 ACLSUPPORT => out.put(&0u32),
                 FILEHANDLE => out.put_opaque(self.handle.map_or(&[], Handle::as_bytes)),
                 FILEID => out.put(&file.fileid),
@@ -125,7 +135,9 @@ impl Facts<'_> {
                 TIME_METADATA => put_time(file.ctime, out),
                 TIME_MODIFY => put_time(file.mtime, out),
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
-                SUPPATTR_EXCLCREAT => out.put(&(EXCLUSIVE_CREATE & supported(self.minor))),
+                SUPPATTR_EXCLCREAT => {
+                    out.put(&((EXCLUSIVE_CREATE & supported(self.minor)) - self.unknown()))
+                }
                 FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
                 CLONE_BLKSIZE => out.put(&self.limits.clone_block),
                 XATTR_SUPPORT => out.put(&self.limits.has_xattrs),
@@ -135,10 +147,6 @@ impl Facts<'_> {
             }
         }
     }
-}
-
-fn put_id(id: u32, out: &mut Writer) {
-    out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
 }
 
 fn put_time(time: nfs4_export::Time, out: &mut Writer) {

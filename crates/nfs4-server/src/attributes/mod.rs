@@ -1,7 +1,9 @@
 //! File attributes, between their wire form and the export's.
 
+mod acl;
 mod decode;
 mod encode;
+mod ids;
 mod sets;
 
 pub(crate) use decode::{applied_bitmap, decode, decode_changes};

@@ -16,6 +16,7 @@ const MINOR_0: Bitmap = Bitmap::of(&[
     UNIQUE_HANDLES,
     LEASE_TIME,
     RDATTR_ERROR,
+    ACL,
     ACLSUPPORT,
     CANSETTIME,
     CASE_INSENSITIVE,
@@ -73,7 +74,7 @@ pub(crate) const WRITE_ONLY: Bitmap =
 
 /// What EXCLUSIVE4_1 may set. The times hold its verifier.
 pub(crate) const EXCLUSIVE_CREATE: Bitmap =
-    Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP, MODE_UMASK]);
+    Bitmap::of(&[SIZE, ACL, MODE, OWNER, OWNER_GROUP, MODE_UMASK]);
 
 pub(super) const WRITABLE: Bitmap = EXCLUSIVE_CREATE.union(WRITE_ONLY);
 

@@ -94,6 +94,7 @@ impl From<Error> for Failure {
             Error::BadHandle => Status::BADHANDLE,
             Error::BadName => Status::BADNAME,
             Error::BadCookie => Status::BAD_COOKIE,
+            Error::AttrNotSupp => Status::ATTRNOTSUPP,
             Error::NoXattr => Status::NOXATTR,
             Error::XattrTooBig => Status::XATTR2BIG,
             Error::NotSupp => Status::NOTSUPP,

@@ -1,17 +1,26 @@
 //! GETATTR, VERIFY and NVERIFY.
 
+use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, Node, Usage};
 use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
 
 use crate::attributes::{self, Facts};
 use crate::compound::{Compound, Outcome};
 
+/// All that has to be fetched to answer for one file.
+struct Examined {
+    node: Node,
+    file: Attributes,
+    usage: Option<Usage>,
+    acl: Option<Vec<Ace>>,
+}
+
 impl Compound<'_> {
     pub(crate) async fn getattr(&mut self, args: GetAttrArgs) -> Outcome {
         self.current()?;
         let wanted = attributes::readable(args.request, self.minor())?;
-        let (node, file, usage) = self.examine(wanted).await?;
-        let facts = self.facts(&node, &file, usage.as_ref());
+        let it = self.examine(wanted).await?;
+        let facts = self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref());
         facts.encode(wanted, &mut self.reply);
         Ok(())
     }
@@ -40,8 +49,8 @@ impl Compound<'_> {
         {
             return Err(Status::INVAL.into());
         }
-        let (node, file, usage) = self.examine(claimed.bitmap).await?;
-        let facts = self.facts(&node, &file, usage.as_ref());
+        let it = self.examine(claimed.bitmap).await?;
+        let facts = self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref());
         if claimed.bitmap.intersects(facts.unknown()) {
             return Err(Status::ATTRNOTSUPP.into());
         }
@@ -50,7 +59,7 @@ impl Compound<'_> {
         Ok(actual.into_bytes() == claimed.values)
     }
 
-    async fn examine(&self, wanted: Bitmap) -> Outcome<(Node, Attributes, Option<Usage>)> {
+    async fn examine(&self, wanted: Bitmap) -> Outcome<Examined> {
         let current = self.current()?;
         let node = self.node(current).await?;
         let usage = self.usage_if(wanted, &node).await?;
@@ -63,7 +72,19 @@ impl Compound<'_> {
             .attempt(current, |wait| self.exports.attributes(&node, wait))
             .await?;
         file.size = holders_size.unwrap_or(file.size);
-        Ok((node, file, usage))
+        // It is read after the change attribute, so a client never keeps an old ACL as current.
+        let acl = if wanted.contains(attr::ACL) {
+            self.task.move_to(node.handle().file_system_index()).await;
+            self.exports.acl(&node)?
+        } else {
+            None
+        };
+        Ok(Examined {
+            node,
+            file,
+            usage,
+            acl,
+        })
     }
 
     pub(super) async fn usage_if(&self, wanted: Bitmap, node: &Node) -> Outcome<Option<Usage>> {
@@ -79,6 +100,7 @@ impl Compound<'_> {
         node: &'f Node,
         file: &'f Attributes,
         usage: Option<&'f Usage>,
+        acl: Option<&'f [Ace]>,
     ) -> Facts<'f> {
         Facts {
             minor: self.minor(),
@@ -88,6 +110,7 @@ impl Compound<'_> {
             limits: self.exports.limits(node),
             handle: Some(node.handle()),
             usage,
+            acl,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use nfs4_export::acl::Ace;
 use nfs4_export::{Entry, Error, Handle, Node, Usage, Wait};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
@@ -16,6 +17,8 @@ const VERIFIER: Verifier = [0; 8];
 const TRAILER_BYTES: usize = 8;
 /// What can be told of an entry without looking at its file.
 const IN_DIRECTORY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::MOUNTED_ON_FILEID]);
+/// These need the file itself, which may be on another file system than its directory.
+const OF_ACLS: Bitmap = Bitmap::of(&[attr::ACL, attr::ACLSUPPORT]);
 
 /// One page of a listing.
 struct Listing<'l> {
@@ -120,6 +123,14 @@ impl Compound<'_> {
         Ok(())
     }
 
+    fn entry_acl(&self, handle: &Handle) -> Result<(Node, Option<Vec<Ace>>), Error> {
+        let node = self.exports.resolve(handle, Wait::Allowed);
+        match node.and_then(|node| self.exports.acl(&node).map(|acl| (node, acl))) {
+            Err(Error::Stale) => Err(Error::NoEnt),
+            found => found,
+        }
+    }
+
     fn put_entry(
         &self,
         page: &mut Writer,
@@ -135,15 +146,25 @@ impl Compound<'_> {
             return Ok(());
         }
         let may_have_holder = self.may_have_holder(wanted, entry.fileid);
-        let examined = if wanted.contains(attr::FILEHANDLE) || may_have_holder {
+        let examined = if wanted.intersects(OF_ACLS.with(attr::FILEHANDLE)) || may_have_holder {
             entry
                 .handle_and_attributes()
                 .map(|(handle, file)| (Some(handle), file))
         } else {
             entry.attributes().map(|file| (None, file))
         };
+        let examined = examined.and_then(|(handle, file)| {
+            let (node, acl) = match handle.as_ref().filter(|_| wanted.intersects(OF_ACLS)) {
+                Some(handle) => self
+                    .entry_acl(handle)
+                    .map(|(node, acl)| (Some(node), acl))?,
+                None => (None, None),
+            };
+            Ok((handle, file, node, acl))
+        });
         match examined {
-            Ok((handle, mut file)) => {
+            Ok((handle, mut file, node, acl)) => {
+                let node = node.as_ref().unwrap_or(listing.directory);
                 let handle = handle.as_ref();
                 if let Some(handle) = handle.filter(|_| may_have_holder) {
                     match listing.consulted.get(&handle.key().inode) {
@@ -159,7 +180,7 @@ impl Compound<'_> {
                 }
                 Facts {
                     handle,
-                    ..self.facts(listing.directory, &file, listing.usage.as_ref())
+                    ..self.facts(node, &file, listing.usage.as_ref(), acl.as_deref())
                 }
                 .encode(wanted, page);
             }

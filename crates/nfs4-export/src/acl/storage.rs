@@ -1,0 +1,89 @@
+//! Reading and writing a file's ACLs.
+
+use super::{Ace, PosixAcl, StoredAcl};
+use crate::xattrs::{LONGEST_VALUE, path_of};
+use crate::{Error, Exports, FileType, Node, Result};
+use rustix::buffer::spare_capacity;
+use rustix::fs::{self, XattrFlags};
+use rustix::io::Errno;
+use std::ffi::CStr;
+use std::os::fd::BorrowedFd;
+
+const ACCESS: &CStr = c"system.posix_acl_access";
+const DEFAULT: &CStr = c"system.posix_acl_default";
+
+/// Whether a directory's file system has POSIX ACLs.
+pub(crate) fn are_supported(directory: BorrowedFd<'_>) -> bool {
+    let found = fs::fgetxattr(directory, ACCESS, &mut [0u8; 0]);
+    matches!(found, Ok(_) | Err(Errno::NODATA))
+}
+
+impl Exports {
+    /// A file's ACL, which anyone may read, unless its file system has none. It may wait.
+    pub fn acl(&self, node: &Node) -> Result<Option<Vec<Ace>>> {
+        if !node.volume().has_acls {
+            return Ok(None);
+        }
+        let is_directory = node.file_type() == FileType::Directory;
+        let _update = node.lock_for_update();
+        let mode = node.status()?.stx_mode;
+        let access = match node.file_type() {
+            FileType::Symlink => None,
+            _ => read(node, ACCESS)?,
+        };
+        let stored = StoredAcl {
+            access: access.unwrap_or_else(|| PosixAcl::of_mode(mode)),
+            default: if is_directory {
+                read(node, DEFAULT)?
+            } else {
+                None
+            },
+        };
+        Ok(Some(stored.to_aces(is_directory)))
+    }
+}
+
+impl StoredAcl {
+    /// What to store for a file of this type, on the file system that holds `neighbour`.
+    pub(crate) fn for_file(aces: &[Ace], file_type: FileType, neighbour: &Node) -> Result<Self> {
+        if !neighbour.volume().has_acls || file_type == FileType::Symlink {
+            return Err(Error::AttrNotSupp);
+        }
+        Self::from_aces(aces, file_type == FileType::Directory)
+    }
+
+    /// Replaces a file's ACLs, and with them its permission bits, with this thread's rights.
+    pub(crate) fn store(&self, node: &Node) -> Result<()> {
+        if node.file_type() != FileType::Directory {
+            return write(node, ACCESS, Some(&self.access));
+        }
+        let old_default = read(node, DEFAULT)?;
+        write(node, DEFAULT, self.default.as_ref())?;
+        write(node, ACCESS, Some(&self.access)).inspect_err(|_| {
+            // Half an ACL must not stay. The first error is the one to report.
+            let _ = write(node, DEFAULT, old_default.as_ref());
+        })
+    }
+}
+
+fn read(node: &Node, name: &CStr) -> Result<Option<PosixAcl>> {
+    let mut value = Vec::with_capacity(LONGEST_VALUE);
+    match fs::getxattr(path_of(node), name, spare_capacity(&mut value)) {
+        Ok(_) => PosixAcl::from_xattr(&value).map(Some).ok_or(Error::Io),
+        Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn write(node: &Node, name: &CStr, acl: Option<&PosixAcl>) -> Result<()> {
+    let written = match acl {
+        Some(acl) => fs::setxattr(path_of(node), name, &acl.to_xattr(), XattrFlags::empty()),
+        None => fs::removexattr(path_of(node), name),
+    };
+    match written {
+        Err(Errno::NODATA) if acl.is_none() => Ok(()),
+        Err(Errno::TOOBIG | Errno::RANGE) => Err(Error::FBig),
+        Err(Errno::OPNOTSUPP) => Err(Error::AttrNotSupp),
+        written => Ok(written?),
+    }
+}

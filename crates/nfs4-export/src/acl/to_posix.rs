@@ -1,0 +1,150 @@
+//! Finding POSIX ACLs that grant no more than an NFSv4 ACL, whoever owns the file and whoever is
+//! in which group.
+
+use super::{Ace, Inheritance, Mask, PosixAcl, StoredAcl, Who};
+use crate::{Error, Result};
+use std::collections::BTreeMap;
+
+/// Bounds the mapping, which is quadratic.
+const MOST_ACES: usize = 1024;
+
+const HEIRS: Inheritance = Inheritance::FILES.union(Inheritance::DIRECTORIES);
+
+/// Linux cannot keep these from anyone, nor the next from a file's owner.
+const UNDENIABLE: Mask = Mask::READ_ATTRIBUTES.union(Mask::READ_ACL);
+const UNDENIABLE_TO_OWNER: Mask = Mask::WRITE_ATTRIBUTES
+    .union(Mask::WRITE_ACL)
+    .union(Mask::WRITE_OWNER);
+
+impl StoredAcl {
+    /// Fails with `AttrNotSupp` for an ACL that POSIX cannot keep to.
+    pub fn from_aces(aces: &[Ace], is_directory: bool) -> Result<Self> {
+        if aces.len() > MOST_ACES {
+            return Err(Error::FBig);
+        }
+        let (mut access, mut default) = (Classes::default(), None::<Classes>);
+        for ace in aces {
+            if !ace.inheritance.is_empty() {
+                // One default ACL serves both kinds of heir, so only a denial may name just one.
+                let heirs = ace.inheritance & HEIRS;
+                if !is_directory || heirs.is_empty() || (ace.allows && heirs != HEIRS) {
+                    return Err(Error::AttrNotSupp);
+                }
+                default.get_or_insert_default().apply(ace);
+            }
+            if !ace.inheritance.contains(Inheritance::ONLY) {
+                access.apply(ace);
+            }
+        }
+        let is_for_new_owners = |ace: &Ace| ace.who == Who::Owner && !ace.inheritance.is_empty();
+        if let Some(default) = &mut default
+            && !aces.iter().any(is_for_new_owners)
+        {
+            // Or users would be locked out of what they create, which they could undo anyway.
+            default.owner.allow(access.owner.allowed);
+        }
+        Ok(Self {
+            access: access.to_posix(is_directory)?,
+            default: default.map(|it| it.to_posix(is_directory)).transpose()?,
+        })
+    }
+}
+
+/// The rights that the entries so far have settled for one class. The first word on each stands.
+#[derive(Clone, Copy, Default)]
+struct Verdict {
+    /// To every member.
+    allowed: Mask,
+    /// To some member, possibly.
+    denied: Mask,
+}
+
+impl Verdict {
+    fn allow(&mut self, mask: Mask) {
+        self.allowed |= mask - self.denied;
+    }
+
+    fn deny(&mut self, mask: Mask) {
+        self.denied |= mask - self.allowed;
+    }
+
+    fn apply(&mut self, ace: &Ace) {
+        if ace.allows {
+            self.allow(ace.mask);
+        } else {
+            self.deny(ace.mask);
+        }
+    }
+}
+
+/// The classes into which a POSIX ACL sorts callers.
+#[derive(Default)]
+struct Classes {
+    owner: Verdict,
+    users: BTreeMap<u32, Verdict>,
+    owning_group: Verdict,
+    groups: BTreeMap<u32, Verdict>,
+    other: Verdict,
+    /// Where a user or group that has yet to be named starts.
+    unnamed: Verdict,
+}
+
+impl Classes {
+    fn apply(&mut self, ace: &Ace) {
+        let class = match ace.who {
+            Who::Owner => &mut self.owner,
+            Who::User(uid) => self.users.entry(uid).or_insert(self.unnamed),
+            Who::OwningGroup => &mut self.owning_group,
+            Who::Group(gid) => self.groups.entry(gid).or_insert(self.unnamed),
+            Who::Everyone => &mut self.other,
+        };
+        class.apply(ace);
+        let denied = class.denied;
+        // A denial reaches every class that may hold someone whom it names.
+        match ace.who {
+            Who::Everyone => self.all_but_other().for_each(|class| class.apply(ace)),
+            _ if ace.allows => {}
+            Who::Owner => {}
+            Who::User(_) => self.owner.deny(denied),
+            Who::OwningGroup | Who::Group(_) => {
+                self.all_but_other().for_each(|class| class.deny(denied));
+            }
+        }
+    }
+
+    fn all_but_other(&mut self) -> impl Iterator<Item = &mut Verdict> {
+        [&mut self.owner, &mut self.owning_group, &mut self.unnamed]
+            .into_iter()
+            .chain(self.users.values_mut())
+            .chain(self.groups.values_mut())
+    }
+
+    fn to_posix(&self, is_directory: bool) -> Result<PosixAcl> {
+        let named = || self.users.values().chain(self.groups.values());
+        if self.owner.denied.intersects(UNDENIABLE_TO_OWNER)
+            || named()
+                .chain([&self.owner, &self.owning_group, &self.other])
+                .any(|class| class.denied.intersects(UNDENIABLE))
+        {
+            return Err(Error::AttrNotSupp);
+        }
+        let has = |class: &Verdict| class.allowed.permissions(is_directory);
+        let each_has = |classes: &BTreeMap<u32, Verdict>| -> BTreeMap<u32, u16> {
+            classes.iter().map(|(&id, it)| (id, has(it))).collect()
+        };
+        let (owning_group, other) = (has(&self.owning_group), has(&self.other));
+        let mask = named().map(has).reduce(|all, one| all | one);
+        Ok(PosixAcl {
+            owner: has(&self.owner),
+            users: each_has(&self.users),
+            owning_group,
+            groups: each_has(&self.groups),
+            // Linux ignores an ACL whose mask is empty, and gives those it names what others have.
+            mask: mask.map(|named| match named | owning_group {
+                0 => other,
+                all => all,
+            }),
+            other,
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! The `acl` attribute.
+
+use nfs4_export::acl::{Ace, Inheritance, Mask, Who};
+use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
+use nfs4_wire::flags::ace_type::{ACCESS_ALLOWED, ACCESS_DENIED};
+use nfs4_wire::flags::acl_support::{ALLOW_ACL, DENY_ACL};
+use nfs4_wire::{Status, Writer};
+
+use super::ids::{id, put_id};
+
+pub(super) const SUPPORTED_TYPES: u32 = ALLOW_ACL | DENY_ACL;
+
+const OWNER: &[u8] = b"OWNER@";
+const GROUP: &[u8] = b"GROUP@";
+const EVERYONE: &[u8] = b"EVERYONE@";
+
+pub(super) fn decode_acl(aces: &[nfs4_wire::Ace]) -> Result<Vec<Ace>, Status> {
+    aces.iter().map(decode_ace).collect()
+}
+
+/// An unsupported type or flag is ATTRNOTSUPP (RFC 8881 sections 6.2.1.1 and 6.2.1.4.1).
+fn decode_ace(ace: &nfs4_wire::Ace) -> Result<Ace, Status> {
+    Ok(Ace {
+        allows: match ace.kind {
+            ACCESS_ALLOWED => true,
+            ACCESS_DENIED => false,
+            _ => return Err(Status::ATTRNOTSUPP),
+        },
+        who: match &ace.who[..] {
+            OWNER => Who::Owner,
+            GROUP => Who::OwningGroup,
+            EVERYONE => Who::Everyone,
+            group if ace.flags & IDENTIFIER_GROUP != 0 => Who::Group(id(group)?),
+            user => Who::User(id(user)?),
+        },
+        mask: Mask::from_bits_truncate(ace.access_mask),
+        inheritance: Inheritance::from_bits(ace.flags & !IDENTIFIER_GROUP)
+            .ok_or(Status::ATTRNOTSUPP)?,
+    })
+}
+
+pub(super) fn put_acl(aces: &[Ace], out: &mut Writer) {
+    out.put(&(aces.len() as u32));
+    for ace in aces {
+        let kind = if ace.allows {
+            ACCESS_ALLOWED
+        } else {
+            ACCESS_DENIED
+        };
+        let group_flag = match ace.who {
+            Who::Group(_) => IDENTIFIER_GROUP,
+            _ => 0,
+        };
+        out.put(&kind);
+        out.put(&(ace.inheritance.bits() | group_flag));
+        out.put(&ace.mask.bits());
+        match ace.who {
+            Who::Owner => out.put_opaque(OWNER),
+            Who::OwningGroup => out.put_opaque(GROUP),
+            Who::Everyone => out.put_opaque(EVERYONE),
+            Who::User(id) | Who::Group(id) => put_id(id, out),
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! The `acl` attribute. ACLs are written as nfs4_acl(5) writes them.
+
+use nfs4_client::{Open, Outcome, Result};
+use nfs4_tests::{Scene, Setup, in_every_minor, sized};
+use nfs4_wire::flags::{access, ace_flag, ace_mask, ace_type};
+use nfs4_wire::*;
+
+in_every_minor!(
+    an_acl_is_set_and_read_in_every_way,
+    a_new_file_gets_the_acl_that_it_is_given
+);
+
+const NAMED: &str =
+    "A::OWNER@:rwatTcCy D::77:rwa A::77:tcy A::GROUP@:rtcy A:g:88:rwatcy A::EVERYONE@:rtcy";
+
+fn ace(text: &str) -> Ace {
+    let bits = |letters: &str, values: &[(char, u32)]| -> u32 {
+        let present = values
+            .iter()
+            .filter(|(letter, _)| letters.contains(*letter));
+        present.map(|(_, bit)| bit).sum()
+    };
+    let fields: Vec<_> = text.split(':').collect();
+    Ace {
+        kind: "ADUL".find(fields[0]).unwrap() as u32,
+        flags: bits(
+            fields[1],
+            &[
+                ('f', ace_flag::FILE_INHERIT),
+                ('d', ace_flag::DIRECTORY_INHERIT),
+                ('n', ace_flag::NO_PROPAGATE_INHERIT),
+                ('i', ace_flag::INHERIT_ONLY),
+                ('g', ace_flag::IDENTIFIER_GROUP),
+            ],
+        ),
+        who: fields[2].to_owned().into(),
+        access_mask: bits(
+            fields[3],
+            &[
+                ('r', ace_mask::READ_DATA),
+                ('w', ace_mask::WRITE_DATA),
+                ('a', ace_mask::APPEND_DATA),
+                ('x', ace_mask::EXECUTE),
+                ('D', ace_mask::DELETE_CHILD),
+                ('t', ace_mask::READ_ATTRIBUTES),
+                ('T', ace_mask::WRITE_ATTRIBUTES),
+                ('c', ace_mask::READ_ACL),
+                ('C', ace_mask::WRITE_ACL),
+                ('y', ace_mask::SYNCHRONIZE),
+            ],
+        ),
+    }
+}
+
+fn acl(text: &str) -> Attributes {
+    Attributes {
+        acl: Some(text.split_whitespace().map(ace).collect()),
+        ..Attributes::default()
+    }
+}
+
+async fn acl_of(scene: &Scene, file: &FileHandle) -> Result<Attributes> {
+    scene.client.getattr(file, &[attr::ACL]).await
+}
+
+async fn an_acl_is_set_and_read_in_every_way(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let (client, file) = (&scene.client, &scene.file);
+    let of_mode = acl("A::OWNER@:rwatTcCy A::GROUP@:rtcy A::EVERYONE@:rtcy");
+    assert_eq!(acl_of(&scene, file).await?, of_mode);
+    let before = client
+        .getattr(file, &[attr::CHANGE, attr::ACLSUPPORT])
+        .await?;
+    assert_eq!(before.aclsupport, Some(3));
+
+    assert_eq!(
+        client.setattr(file, &acl(NAMED)).await?,
+        Bitmap::of(&[attr::ACL])
+    );
+    assert_eq!(acl_of(&scene, file).await?, acl(NAMED));
+    assert_eq!(scene.mode("file"), 0o664);
+    assert!(client.getattr(file, &[attr::CHANGE]).await?.change > before.change);
+    for (claim, status) in [(acl(NAMED), Status::OK), (of_mode, Status::NOT_SAME)] {
+        let attrs = claim.to_fattr();
+        assert_eq!(scene.on(file, VerifyArgs { attrs }).await.status(), status);
+    }
+    let entries = client.readdir(&scene.root, &[attr::ACL]).await?;
+    assert_eq!(entries.len(), 4);
+    for entry in entries {
+        let file = client.lookup(&scene.root, &entry.name).await?;
+        assert_eq!(entry.attributes, acl_of(&scene, &file).await?);
+    }
+    Ok(())
+}
+
+async fn a_new_file_gets_the_acl_that_it_is_given(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let attrs = Attributes {
+        mode: Some(0o1777),
+        ..acl(NAMED)
+    }
+    .to_fattr();
+    let how = match minor {
+        0 => CreateHow::Guarded(attrs.clone()),
+        _ => CreateHow::Exclusive41([1; 8], attrs.clone()),
+    };
+    let (_owner, opened) = scene
+        .open("owner", "opened", Open::write().create_how(how))
+        .await?;
+    let made = scene
+        .client
+        .create(&scene.root, "made", CreateKind::Fifo, attrs)
+        .await?;
+    for (name, file) in [("opened", &opened.handle), ("made", &made)] {
+        assert_eq!(acl_of(&scene, file).await?, acl(NAMED));
+        assert_eq!(scene.mode(name), 0o1664);
+    }
+    let attrs = acl("A:f:77:r").to_fattr();
+    let refused = scene
+        .client
+        .create(&scene.root, "refused", CreateKind::Directory, attrs)
+        .await;
+    assert_eq!(refused.status(), Status::ATTRNOTSUPP);
+    assert!(!scene.exists("refused"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn entries_are_inherited_until_they_are_removed() -> Result<()> {
+    let scene = Scene::new(2).await?;
+    let (client, dir) = (&scene.client, &scene.dir);
+    client
+        .setattr(dir, &acl("A::OWNER@:rwaDx A:fdi:77:rx A::EVERYONE@:x"))
+        .await?;
+    let passed_on = "A:fdi:OWNER@:rwaDxtTcCy A:fdi:77:rxtcy A:fdi:GROUP@:tcy A:fdi:EVERYONE@:tcy";
+    let child = client.mkdir(dir, "child", 0o777).await?;
+    let expected = format!("{} {passed_on}", passed_on.replace("fdi", ""));
+    assert_eq!(acl_of(&scene, &child).await?, acl(&expected));
+
+    let plain = acl("A::OWNER@:rwaDxtTcCy A::GROUP@:tcy A::EVERYONE@:tcy");
+    client.setattr(&child, &plain).await?;
+    assert_eq!(acl_of(&scene, &child).await?, plain);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_acl_that_cannot_be_kept_changes_nothing() -> Result<()> {
+    let scene = Scene::new(1).await?;
+    let too_long = "A::77:r ".repeat(1025);
+    for (file, text, status) in [
+        (&scene.file, "U::77:r", Status::ATTRNOTSUPP),
+        (&scene.file, "A:fd:77:r", Status::ATTRNOTSUPP),
+        (&scene.file, "D::77:c", Status::ATTRNOTSUPP),
+        (&scene.file, "D::OWNER@:C", Status::ATTRNOTSUPP),
+        (&scene.file, "A::NETWORK@:r", Status::BADOWNER),
+        (&scene.file, "A::4294967295:r", Status::BADOWNER),
+        (&scene.file, too_long.as_str(), Status::FBIG),
+        (&scene.dir, "A:i:77:r", Status::ATTRNOTSUPP),
+        (&scene.dir, "A:d:77:r", Status::ATTRNOTSUPP),
+        (&scene.dir, "A:fdn:77:r", Status::ATTRNOTSUPP),
+        (&scene.link, "A::77:r", Status::ATTRNOTSUPP),
+    ] {
+        let before = scene.client.getattr(file, &[attr::CHANGE]).await?;
+        let new = Attributes {
+            mode: Some(0o1700),
+            ..acl(text)
+        };
+        assert_eq!(
+            scene.client.setattr(file, &new).await.status(),
+            status,
+            "{text}"
+        );
+        assert_eq!(scene.client.getattr(file, &[attr::CHANGE]).await?, before);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_only_export_takes_no_acl() -> Result<()> {
+    let scene = Scene::with(Setup::default().options("ro"), 1).await?;
+    for file in [&scene.file, &scene.dir] {
+        assert_eq!(
+            scene.client.setattr(file, &acl(NAMED)).await.status(),
+            Status::ROFS
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn only_the_owner_sets_an_acl() -> Result<()> {
+    let scene = Scene::with(Setup::privileged(), 1).await?;
+    let stranger = scene.client.as_user(77, 77);
+    for (name, file) in [("file", &scene.file), ("dir", &scene.dir)] {
+        scene.server.chmod(name, 0o777);
+        assert_eq!(
+            stranger.setattr(file, &acl(NAMED)).await.status(),
+            Status::PERM
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_file_system_without_acls_offers_none() -> Result<()> {
+    use nix::mount::{MntFlags, MsFlags, mount, umount2};
+    let home = tempfile::tempdir().unwrap();
+    mount(
+        Some("ramfs"),
+        home.path(),
+        Some("ramfs"),
+        MsFlags::empty(),
+        None::<&str>,
+    )
+    .unwrap();
+    let setup = Setup {
+        export: home.path().into(),
+        ..Setup::privileged()
+    };
+    let answers = async {
+        let scene = Scene::with(setup, 1).await?;
+        let wanted = [attr::SUPPORTED_ATTRS, attr::ACL, attr::ACLSUPPORT];
+        let found = scene.client.getattr(&scene.file, &wanted).await;
+        let status = scene
+            .client
+            .setattr(&scene.file, &acl(NAMED))
+            .await
+            .status();
+        found.map(|found| (found, status))
+    }
+    .await;
+    umount2(home.path(), MntFlags::MNT_DETACH).unwrap();
+    let (found, status) = answers?;
+    assert!(!found.supported_attrs.unwrap().contains(attr::ACL));
+    assert_eq!(
+        (found.acl, found.aclsupport, status),
+        (None, Some(0), Status::ATTRNOTSUPP)
+    );
+    Ok(())
+}
+
+/// The export's own property test has a model of the kernel. This one asks the kernel.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
+    let scene = Scene::with(Setup::privileged().options("async"), 1).await?;
+    std::os::unix::fs::chown(scene.server.path("file"), Some(1), Some(1)).unwrap();
+    let names = [":OWNER@", ":GROUP@", ":EVERYONE@", ":1", ":2", "g:1", "g:2"];
+    let mut random = fastrand::Rng::with_seed(1);
+    // With the first, an empty POSIX mask would let user 2 in.
+    let mut texts = vec!["D::2:r D::GROUP@:r A::EVERYONE@:r".to_owned()];
+    texts.resize_with(sized(40, 1000), || {
+        let aces = (0..6).map(|_| {
+            let kind = ["A", "D"][random.usize(..2)];
+            let rights = ["r", "wa", "w", "x", "rwax"][random.usize(..5)];
+            format!("{kind}:{}:{rights}", names[random.usize(..names.len())])
+        });
+        aces.collect::<Vec<_>>().join(" ")
+    });
+    let mut grants = 0;
+    for text in texts {
+        let new = acl(&text);
+        scene.client.setattr(&scene.file, &new).await?;
+        for (uid, gid) in (0..9).map(|n| (1 + n / 3, 1 + n % 3)) {
+            let matches = |ace: &&Ace| match &ace.who[..] {
+                b"OWNER@" => uid == 1,
+                b"GROUP@" => gid == 1,
+                b"EVERYONE@" => true,
+                id if ace.flags == 0 => id == uid.to_string().as_bytes(),
+                id => id == gid.to_string().as_bytes(),
+            };
+            let granted = scene
+                .client
+                .as_user(uid, gid)
+                .access(&scene.file, 0x3f)
+                .await?
+                .access;
+            for (access, right) in [
+                (access::READ, ace_mask::READ_DATA),
+                (access::MODIFY, ace_mask::WRITE_DATA),
+                (access::EXTEND, ace_mask::APPEND_DATA),
+                (access::EXECUTE, ace_mask::EXECUTE),
+            ] {
+                if granted & access != 0 {
+                    let mut aces = new.acl.iter().flatten().filter(matches);
+                    let first = aces.find(|ace| ace.access_mask & right != 0);
+                    assert_eq!(
+                        first.map(|ace| ace.kind),
+                        Some(ace_type::ACCESS_ALLOWED),
+                        "{uid}:{gid} gains {right:#x} from {text}"
+                    );
+                    grants += 1;
+                }
+            }
+        }
+    }
+    assert!(grants > 50);
+    Ok(())
+}
