@@ -103,6 +103,20 @@ impl Exports {
         node.volume().backlog.unwritten()
     }
 
+    /// The same for all file systems together.
+    pub fn all_unwritten_bytes(&self) -> u64 {
+        let volumes = self.volumes.live();
+        volumes.iter().map(|it| it.backlog.unwritten()).sum()
+    }
+
+    /// Starts a sync of every file that has been written since its last one.
+    pub fn flush_all(&self) -> Vec<Flush> {
+        let is_unsynced = |node: &Node| node.flush_state().has_unsynced_data();
+        let flush = |node| Flush::of_data(node, node.flush_state().failures());
+        let unsynced = self.cache.nodes_where(is_unsynced);
+        unsynced.iter().map(flush).collect()
+    }
+
     /// Counts a write to a file that now has `size` bytes.
     pub(crate) fn count_unwritten(&self, node: &Node, offset: u64, count: u64, size: u64) {
         const PAGE: u64 = 4096;

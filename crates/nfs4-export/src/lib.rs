@@ -33,6 +33,7 @@ mod exports;
 mod flush;
 mod guard;
 mod handle;
+mod health;
 mod hook;
 mod local_locks;
 mod locator;

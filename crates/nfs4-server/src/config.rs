@@ -23,6 +23,8 @@ pub struct Config {
     pub local_locks: bool,
     /// Whether a known user's groups come from the name service, and not from the client.
     pub manage_gids: bool,
+    /// Whether operations are counted for [`Admin::metrics`](crate::admin::Admin::metrics).
+    pub metrics: bool,
     pub watermarks: Watermarks,
     pub instruments: Instruments,
 }
@@ -40,6 +42,7 @@ impl Config {
             delegated_timestamps: false,
             local_locks: true,
             manage_gids: false,
+            metrics: false,
             watermarks: Watermarks::default(),
             instruments: Instruments::default(),
         }

@@ -3,12 +3,14 @@
 //! A record arrives in `transport`, `compound` runs its operations in order, and each operation
 //! in `ops` asks the state, then the export, and appends its result to the reply.
 
+pub mod admin;
 mod attributes;
 mod callbacks;
 mod compound;
 mod config;
 mod copies;
 mod duties;
+mod escape;
 mod exporting;
 mod host;
 mod inode_filter;
@@ -16,6 +18,7 @@ mod instruments;
 mod limits;
 mod log_limit;
 mod memory;
+mod metrics;
 mod name_service;
 mod ops;
 mod random;
@@ -26,8 +29,9 @@ mod transport;
 mod workers;
 
 pub use config::Config;
+pub use escape::{Escaped, WithoutControls};
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
-pub use server::{Server, StartError};
+pub use server::{Server, StartError, StopError};
 pub use store::StoreError;
 pub use transport::listen;
 pub use workers::{Job, JobQueue};

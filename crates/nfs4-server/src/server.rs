@@ -5,18 +5,23 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::exporting;
 use nfs4_export::SetupError;
-use nfs4_export::table::ExportSpec;
 use tokio::runtime::Runtime;
 
+use crate::admin::Admin;
 use crate::service::Service;
 use crate::transport::accept_connections;
 use crate::{Config, StoreError, duties};
 
 const TICK: Duration = Duration::from_secs(1);
+
+/// Together these three stay within the 90 seconds that systemd allows for a stop.
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
+const LONGEST_FLUSH: Duration = Duration::from_secs(60);
+const LONGEST_CLEANUP: Duration = Duration::from_secs(10);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -34,6 +39,17 @@ impl From<io::Error> for StartError {
     }
 }
 
+/// Clients still hold what they have not seen committed, and send it again to the next server.
+#[derive(Debug, thiserror::Error)]
+pub enum StopError {
+    #[error("cannot flush what clients wrote: {0}")]
+    Flush(nfs4_export::Error),
+    #[error("gave up on flushing what clients wrote after {LONGEST_FLUSH:?}")]
+    FlushHangs,
+    #[error("cannot flush what clients wrote: {0}")]
+    System(io::Error),
+}
+
 /// A running server, with threads of its own. Dropping it stops it.
 pub struct Server {
     address: SocketAddr,
@@ -42,6 +58,7 @@ pub struct Server {
 
 struct Running {
     runtime: Runtime,
+    acceptor: tokio::task::JoinHandle<()>,
     stop_ticking: mpsc::Sender<()>,
     ticker: JoinHandle<()>,
     service: Arc<Service>,
@@ -71,7 +88,7 @@ impl Server {
             let _context = runtime.enter();
             tokio::net::TcpListener::from_std(listener)?
         };
-        runtime.spawn(accept_connections(listener, Arc::clone(&service)));
+        let acceptor = runtime.spawn(accept_connections(listener, Arc::clone(&service)));
 
         let (stop_ticking, stopped) = mpsc::channel();
         let ticking = Arc::clone(&service);
@@ -82,6 +99,7 @@ impl Server {
         })?;
         let running = Running {
             runtime,
+            acceptor,
             stop_ticking,
             ticker,
             service,
@@ -97,16 +115,58 @@ impl Server {
         self.address
     }
 
-    /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
-    /// that cannot be served. It may wait for each exported disk.
-    pub fn reload(&self, exports: &[ExportSpec]) -> Vec<SetupError> {
-        self.running.as_ref().map_or_else(Vec::new, |running| {
-            exporting::reload(&running.service, exports)
-        })
+    pub fn admin(&self) -> Admin {
+        Admin::new(Arc::clone(&self.running().service), self.address)
     }
 
     /// Closes all connections. Clients send their unanswered requests again.
     pub fn stop(self) {}
+
+    /// Stops accepting, answers the requests in flight, flushes what clients wrote, and stops.
+    /// It returns in bounded time, even if a disk hangs.
+    pub fn shut_down(self) -> Result<(), StopError> {
+        self.drain();
+        let flushes = self.running().service.exports.flush_all();
+        let (report, reports) = mpsc::channel();
+        let finish = move || {
+            let failures = flushes.into_iter().filter_map(|flush| flush.wait().err());
+            let _ = report.send(failures.last());
+            drop(self);
+        };
+        thread::Builder::new()
+            .name("stop".into())
+            .spawn(finish)
+            .map_err(StopError::System)?;
+        let failure = reports.recv_timeout(LONGEST_FLUSH);
+        if failure.is_ok() {
+            // The sender goes when the server has.
+            let _ = reports.recv_timeout(LONGEST_CLEANUP);
+        }
+        match failure {
+            Ok(None) => Ok(()),
+            Ok(Some(error)) => Err(StopError::Flush(error)),
+            Err(_) => Err(StopError::FlushHangs),
+        }
+    }
+
+    fn drain(&self) {
+        let running = self.running();
+        let deadline = Instant::now() + LONGEST_DRAIN;
+        let connections = &running.service.connections;
+        running.acceptor.abort();
+        while !running.acceptor.is_finished() || connections.count() != 0 {
+            if Instant::now() >= deadline {
+                let count = connections.count();
+                return tracing::warn!("gave up on the requests of {count} connections");
+            }
+            connections.drain();
+            thread::sleep(DRAIN_POLL);
+        }
+    }
+
+    fn running(&self) -> &Running {
+        self.running.as_ref().expect("only `drop` takes it")
+    }
 }
 
 impl Drop for Server {

@@ -15,9 +15,10 @@ use crate::copies::Offloads;
 use crate::exporting;
 use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
+use crate::metrics::Metrics;
 use crate::name_service::NameService;
 use crate::store::{Identity, RecordWriter, StateDirectory};
-use crate::transport::DuplicateCache;
+use crate::transport::{DuplicateCache, Roster};
 use crate::workers::{Owner, Workers};
 use crate::{Config, Instruments, StartError, limits, memory, random};
 
@@ -26,6 +27,8 @@ pub(crate) struct Service {
     pub(crate) state: State,
     pub(crate) exports: Exports,
     pub(crate) duplicates: DuplicateCache,
+    pub(crate) connections: Roster,
+    pub(crate) metrics: Metrics,
     pub(crate) offloads: Offloads,
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
@@ -104,6 +107,8 @@ impl Service {
             state: State::recover(state, previous, now()),
             exports,
             duplicates: DuplicateCache::new(),
+            connections: Roster::default(),
+            metrics: Metrics::new(config.metrics),
             offloads: Offloads::new(),
             identity,
             instruments: config.instruments,

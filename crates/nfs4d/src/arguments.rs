@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 /// A user-space NFSv4.0, 4.1 and 4.2 server.
 #[derive(Parser)]
@@ -17,80 +19,209 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Serve a directory, or the exports in a file
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Print each path and client of an exports file with its effective options
     Check(Check),
+    /// Check that any NFSv4 server answers
+    ///
+    /// It needs no privileged port. The exit status is 0 if the server serves its root or
+    /// properly refuses to, and 1 otherwise.
+    Probe(Probe),
+    /// Show what a running server serves and holds
+    Status(Listing),
+    /// List its clients
+    Clients(Listing),
+    /// List the files that they have open
+    Opens(Listing),
+    /// List the byte-range locks that they hold or wait for
+    Locks(Listing),
+    /// Watch operations by client
+    Top(Top),
+    /// End a client, and free its opens, locks and delegations
+    Evict(Evict),
+    /// Have a running server read its exports again
+    ///
+    /// The exit status is 0 if all are served, 3 if some are skipped, and 1 if the old ones stay
+    /// in force.
+    Reload(WhichServer),
+    /// Print the manual page, or completions for a shell
+    Generate { what: Generated },
 }
 
 #[derive(Args)]
 pub struct Check {
     /// An exports(5) file; FILE.d/*.exports is read with it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "NFS4D_EXPORTS")]
     pub exports: PathBuf,
 }
 
 #[derive(Args)]
 pub struct Serve {
     /// The directory that clients mount as server:/
-    #[arg(required_unless_present = "exports")]
+    #[arg(required_unless_present = "exports", env = "NFS4D_DIR")]
     pub dir: Option<PathBuf>,
 
     /// Serve what an exports(5) file says, and FILE.d/*.exports with it
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"], env = "NFS4D_EXPORTS")]
     pub exports: Option<PathBuf>,
 
     /// Take a user's groups from this machine, not from the client, which sends at most 16
-    #[arg(long)]
+    #[arg(long, env = "NFS4D_MANAGE_GIDS", value_parser = BoolishValueParser::new())]
     pub manage_gids: bool,
 
     /// Export options as in exports(5), applied over rw,sync,secure,root_squash
     ///
     /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
     /// no_all_squash, anonuid=ID, anongid=ID, crossmnt and mp, separated by commas.
-    #[arg(short, long, value_name = "OPTIONS")]
+    #[arg(short, long, value_name = "OPTIONS", env = "NFS4D_OPTIONS")]
     pub options: Vec<String>,
 
     /// Admit an address, a network, a host name, a wildcard, an @netgroup or '*', besides this machine
-    #[arg(long, value_name = "CLIENT")]
+    #[arg(
+        long,
+        value_name = "CLIENT",
+        env = "NFS4D_ALLOW",
+        value_delimiter = ','
+    )]
     pub allow: Vec<String>,
 
     /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow or --exports]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, env = "NFS4D_LISTEN")]
     pub listen: Option<SocketAddr>,
 
     /// Where to keep what must survive a restart [default: a folder per port, under
     /// /var/lib/nfs4d for root, else under the XDG state directory]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 
     /// How long a silent client is sure to keep its state
-    #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600), env = "NFS4D_LEASE")]
     pub lease: u32,
 
     /// Grant no delegations
-    #[arg(long)]
+    #[arg(long, env = "NFS4D_NO_DELEGATIONS", value_parser = BoolishValueParser::new())]
     pub no_delegations: bool,
 
     /// Let a 4.2 client that holds a delegation keep the file's times (RFC 9754)
     ///
     /// Linux 6.12 then loses times that a program sets on a delegated file, as touch -d does.
-    #[arg(long, conflicts_with = "no_delegations")]
+    #[arg(long, env = "NFS4D_DELEGATED_TIMESTAMPS", value_parser = BoolishValueParser::new())]
     pub delegated_timestamps: bool,
 
     /// Keep clients' byte-range locks apart from local programs' fcntl locks
     ///
     /// Faster for files with thousands of locked ranges. Safe only if no local program locks
     /// the exported files.
-    #[arg(long)]
+    #[arg(long, env = "NFS4D_NO_LOCAL_LOCKS", value_parser = BoolishValueParser::new())]
     pub no_local_locks: bool,
 
     /// Writers wait once a file system has this much unwritten data
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..), env = "NFS4D_DIRTY_HIGH")]
     pub dirty_high: u32,
 
     /// They go on once it is down to this much [default: three quarters of --dirty-high]
-    #[arg(long, value_name = "MIB")]
+    #[arg(long, value_name = "MIB", env = "NFS4D_DIRTY_LOW")]
     pub dirty_low: Option<u32>,
+
+    /// Serve Prometheus metrics at /metrics and a health check at /healthz, to anyone who connects
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, env = "NFS4D_METRICS")]
+    pub metrics: Option<SocketAddr>,
+
+    /// How long an export may take to pass the health check
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds, env = "NFS4D_HEALTH_TIMEOUT")]
+    pub health_timeout: Duration,
+
+    /// How the log on standard error is written
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "NFS4D_LOG_FORMAT"
+    )]
+    pub log_format: LogFormat,
+
+    /// The least that is logged; debug adds every operation
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        default_value = "info",
+        ignore_case = true,
+        env = "NFS4D_LOG_LEVEL"
+    )]
+    pub log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// The server; a host name will do for the address
+    #[arg(value_name = "ADDR:PORT", value_parser = host_and_port)]
+    pub server: String,
+
+    /// How long to wait for it
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds, env = "NFS4D_PROBE_TIMEOUT")]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct WhichServer {
+    /// The running server's state directory [default: that of port 2049]
+    #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Listing {
+    #[command(flatten)]
+    pub server: WhichServer,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub listing: Listing,
+
+    /// How long each sample lasts
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    pub interval: Duration,
+
+    /// Stop after this many samples
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Evict {
+    /// Its ID, name or address, as `nfs4d clients` shows them
+    pub client: String,
+
+    #[command(flatten)]
+    pub server: WhichServer,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Generated {
+    Man,
+    Bash,
+    Zsh,
+    Fish,
 }
 
 impl Arguments {
@@ -123,4 +254,36 @@ fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.replacen("localhost:", "127.0.0.1:", 1)
         .parse()
         .map_err(|_| "write an address and a port, like 127.0.0.1:2049 or [::]:2049")
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("write a host and a port, like server:2049 or [::1]:2049"),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.01..=3600.0).contains(it));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("write a number from 0.01 to 3600")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_setting_of_the_server_has_a_variable_of_its_name() {
+        let command = Arguments::command();
+        for setting in command.find_subcommand("serve").unwrap().get_arguments() {
+            let name = format!("NFS4D_{}", setting.get_id().as_str().to_uppercase());
+            assert_eq!(setting.get_env(), Some(name.as_ref()));
+            // The test harness has these.
+            assert!(!name.starts_with("NFS4D_TEST_") && name != "NFS4D_BIN_DIR");
+        }
+    }
 }

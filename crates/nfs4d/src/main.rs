@@ -2,24 +2,52 @@
 
 mod arguments;
 mod banner;
+mod columns;
+mod control;
+mod generate;
+mod http;
+mod listings;
+mod log;
+mod output;
+mod probe;
+mod running;
 mod serve;
 mod state_dir;
+mod steer;
+mod systemd;
 mod table;
+mod threads;
+mod top;
 
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
+use nfs4_server::WithoutControls;
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::from_command_line().command {
-        Command::Serve(arguments) => serve::run(arguments),
-        Command::Check(arguments) => table::check(&arguments),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+    match run(Arguments::from_command_line().command) {
+        Ok(code) => code,
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("nfs4d: {error:#}");
+            eprintln!("nfs4d: {}", WithoutControls(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(arguments) => return serve::run(*arguments),
+        Command::Check(arguments) => table::check(&arguments)?,
+        Command::Probe(arguments) => probe::run(&arguments)?,
+        Command::Status(arguments) => listings::status(&arguments)?,
+        Command::Clients(arguments) => listings::clients(&arguments)?,
+        Command::Opens(arguments) => listings::opens(&arguments)?,
+        Command::Locks(arguments) => listings::locks(&arguments)?,
+        Command::Top(arguments) => top::run(&arguments)?,
+        Command::Evict(arguments) => steer::evict(arguments)?,
+        Command::Reload(server) => return steer::reload(&server),
+        Command::Generate { what } => generate::run(what)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

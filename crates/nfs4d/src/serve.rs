@@ -2,43 +2,51 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use nfs4_export::Watermarks;
-
 use nfs4_server::{Config, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
+use crate::arguments::LogFormat;
+use crate::control::Socket;
+use crate::running::Running;
 use crate::table::Source;
-use crate::{arguments, banner, state_dir};
+use crate::{arguments, banner, http, log, state_dir, systemd, threads};
 
 pub const NFS_PORT: u16 = 2049;
 
-pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+const LONGEST_SOCKET_REMOVAL: Duration = Duration::from_secs(1);
 
-    let source = Source::of(&arguments)?;
+pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
+    log::start(arguments.log_format, arguments.log_level);
+    match serve(&arguments) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        // Whoever reads the log expects nothing but JSON in it.
+        Err(error) if matches!(arguments.log_format, LogFormat::Json) => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
+    let source = Source::of(arguments)?;
     let exports = source.read()?;
     let mount_path = banner::mount_path(&exports);
-    let watermarks = watermarks(&arguments)?;
-    let listener = listen(&arguments)?;
-    let state_dir = match arguments.state_dir {
-        Some(state_dir) => state_dir,
+    let listener = listen(arguments)?;
+    let metrics_listener = arguments.metrics.map(listen_for_metrics).transpose()?;
+    let state_dir = std::path::absolute(match &arguments.state_dir {
+        Some(state_dir) => state_dir.clone(),
         None => state_dir::default_for(listener.local_addr()?.port())?,
-    };
-    let mut config = Config::new(exports, std::path::absolute(state_dir)?);
-    config.lease = Duration::from_secs(arguments.lease.into());
-    config.delegations = !arguments.no_delegations;
-    config.watermarks = watermarks;
-    config.delegated_timestamps = arguments.delegated_timestamps;
-    config.local_locks = !arguments.no_local_locks;
-    config.manage_gids = arguments.manage_gids;
+    })?;
+    let config = configure(Config::new(exports, &state_dir), arguments)?;
 
     let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
@@ -50,26 +58,66 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<()> {
     std::env::set_current_dir("/")?;
 
     let server = Server::start(listener, config)?;
-    banner::print(source.path(), &mount_path, server.address());
+    let source_path = source.path().to_owned();
+    let running = Arc::new(Running::new(server.admin(), source));
+    let socket = Socket::open(&state_dir, Arc::downgrade(&running)).inspect_err(|error| {
+        let state_dir = state_dir.display();
+        tracing::warn!(
+            "cannot make a socket in {state_dir}, so `nfs4d status` and the like will fail: {error}"
+        );
+    });
+    if let Some(listener) = metrics_listener {
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        http::serve(listener, Arc::downgrade(&running), arguments.health_timeout)?;
+    }
+    let reloads = start_reloader(Arc::downgrade(&running))?;
+    systemd::feed_watchdog(Arc::downgrade(&running))?;
+    banner::print(&source_path, &mount_path, server.address());
+    systemd::ready();
+
     let signal = loop {
         match signals.wait()? {
-            Signal::SIGHUP => reload(&source, &server),
+            // If one is queued already, it has yet to read the file.
+            Signal::SIGHUP => _ = reloads.try_send(()),
             signal => break signal,
         }
     };
     tracing::info!("stopping on {signal}");
-    server.stop();
-    Ok(())
+    systemd::stopping();
+    drop(running);
+    // The socket goes while the directory is still locked, so it cannot be the next server's. On a
+    // thread, because the directory may lie on a disk that hangs.
+    let admin = server.admin();
+    let (removing, removed) = mpsc::channel::<()>();
+    let _ = threads::start("control", move || drop((socket, admin, removing)));
+    let _ = removed.recv_timeout(LONGEST_SOCKET_REMOVAL);
+    Ok(server.shut_down()?)
 }
 
-fn reload(source: &Source, server: &Server) {
-    match source.read() {
-        Ok(exports) => {
-            server.reload(&exports);
-            tracing::info!("reloaded {}", source.path().display());
+/// A reload may wait for a disk or the name service, and SIGTERM must not wait for it.
+fn start_reloader(running: Weak<Running>) -> io::Result<SyncSender<()>> {
+    let (reloads, requested) = mpsc::sync_channel(1);
+    threads::start("reload", move || {
+        for running in requested.iter().map_while(|()| running.upgrade()) {
+            let _ = running.reload();
         }
-        Err(error) => tracing::warn!("{error:#}; the old exports stay in force"),
-    }
+    })?;
+    Ok(reloads)
+}
+
+fn configure(mut config: Config, arguments: &arguments::Serve) -> anyhow::Result<Config> {
+    ensure!(
+        !(arguments.delegated_timestamps && arguments.no_delegations),
+        "--delegated-timestamps cannot be used with --no-delegations"
+    );
+    config.lease = Duration::from_secs(arguments.lease.into());
+    config.delegations = !arguments.no_delegations;
+    config.watermarks = watermarks(arguments)?;
+    config.delegated_timestamps = arguments.delegated_timestamps;
+    config.local_locks = !arguments.no_local_locks;
+    config.manage_gids = arguments.manage_gids;
+    config.metrics = arguments.metrics.is_some();
+    Ok(config)
 }
 
 fn watermarks(arguments: &arguments::Serve) -> anyhow::Result<Watermarks> {
@@ -98,12 +146,18 @@ fn listen(arguments: &arguments::Serve) -> anyhow::Result<TcpListener> {
         address.set_ip(Ipv4Addr::UNSPECIFIED.into());
         listener = nfs4_server::listen(address);
     }
-    listener.map_err(|error| {
-        let cause = match error.kind() {
-            ErrorKind::AddrInUse => "the port is in use".into(),
-            ErrorKind::AddrNotAvailable => "this machine has no such address".into(),
-            _ => error.to_string(),
-        };
-        anyhow!("cannot listen on {address}: {cause}; choose another with --listen")
-    })
+    listener.map_err(|error| cannot_listen(address, &error, "--listen"))
+}
+
+fn listen_for_metrics(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    nfs4_server::listen(address).map_err(|error| cannot_listen(address, &error, "--metrics"))
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error, flag: &str) -> anyhow::Error {
+    let cause = match error.kind() {
+        ErrorKind::AddrInUse => "the port is in use".into(),
+        ErrorKind::AddrNotAvailable => "this machine has no such address".into(),
+        _ => error.to_string(),
+    };
+    anyhow!("cannot listen on {address}: {cause}; choose another with {flag}")
 }

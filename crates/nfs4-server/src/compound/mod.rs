@@ -4,6 +4,7 @@ mod caller;
 mod dispatch;
 mod failure;
 mod files;
+mod observe;
 mod patience;
 mod replay;
 mod rules;
@@ -16,6 +17,7 @@ use nfs4_export::{Exports, Spliced};
 use nfs4_state::{Slot, Time, Turn};
 use nfs4_wire::rpc::{CallHeader, ReplyHeader};
 use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Status, Writer, record};
+use tracing::Instrument;
 
 pub(crate) use failure::{Failure, Outcome};
 pub(crate) use files::Target;
@@ -90,7 +92,12 @@ impl<'a> Compound<'a> {
         self.header.minor
     }
 
-    pub(crate) async fn run(&mut self) -> Reply {
+    pub(crate) fn run(&mut self) -> impl Future<Output = Reply> {
+        let span = self.span();
+        self.run_operations().instrument(span)
+    }
+
+    async fn run_operations(&mut self) -> Reply {
         self.identify_sender().await;
         self.reply.put(&ReplyHeader::success(self.call.xid));
         let status_at = self.reply.placeholder();
@@ -101,9 +108,12 @@ impl<'a> Compound<'a> {
             0..=MAX_MINOR => Status::OK,
             _ => Status::MINOR_VERS_MISMATCH,
         };
+        let mut since = self.service.metrics.start_timing();
         while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
             self.started += 1;
-            status = self.run_operation().await;
+            let opcode;
+            (opcode, status) = self.run_operation().await;
+            self.observe(opcode, status, &mut since);
         }
         self.reply.patch_u32(count_at, self.started);
         let status = self.finish_slot(status, count_at);
@@ -111,8 +121,8 @@ impl<'a> Compound<'a> {
         Reply::new(std::mem::take(&mut self.reply), self.spliced.take())
     }
 
-    /// Appends the next operation's result, and returns its status.
-    async fn run_operation(&mut self) -> Status {
+    /// Appends the next operation's result, and returns its code and status.
+    async fn run_operation(&mut self) -> (OpCode, Status) {
         let start = self.reply.position();
         let (opcode, outcome) = match Op::decode_in(self.minor(), &mut self.operations) {
             Err(bad) => (bad.opcode, Err(Status::BADXDR.into())),
@@ -140,7 +150,7 @@ impl<'a> Compound<'a> {
                 }
             }
         };
-        self.finish_turn(opcode, status, start)
+        (opcode, self.finish_turn(opcode, status, start))
     }
 
     /// Replaces the result that begins at `start`.

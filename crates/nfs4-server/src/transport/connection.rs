@@ -47,6 +47,7 @@ pub(crate) struct Connection {
     request_bytes_in_flight: AtomicUsize,
     /// The reader waits for `progress`.
     reader_paused: AtomicBool,
+    is_draining: AtomicBool,
     progress: Notify,
     broken: Notify,
 }
@@ -83,6 +84,7 @@ impl Connection {
             requests_in_flight: AtomicUsize::new(0),
             request_bytes_in_flight: AtomicUsize::new(0),
             reader_paused: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
             progress: Notify::new(),
             broken: Notify::new(),
         });
@@ -115,12 +117,19 @@ impl Connection {
         self.socket.as_ref()
     }
 
+    /// From here on it is as if the peer had stopped sending.
+    pub(super) fn stop_reading(&self) {
+        self.is_draining.store(true, SeqCst);
+        // This wakes the reader, but the kernel goes on delivering what arrives.
+        let _ = rustix::net::shutdown(self.socket(), Shutdown::Read);
+    }
+
     async fn receive(self: &Arc<Self>, mut receiver: OwnedReadHalf) -> Result<(), Hangup> {
         self.socket().set_nodelay(true)?;
         sockopt::set_socket_keepalive(self.socket(), true).map_err(io::Error::from)?;
         sockopt::set_tcp_keepidle(self.socket(), KEEPALIVE_AFTER).map_err(io::Error::from)?;
         let mut inbox = Inbox::new(limits::RECORD_BYTES);
-        while inbox.fill(&mut receiver).await? {
+        while !self.is_draining.load(SeqCst) && inbox.fill(&mut receiver).await? {
             while self.start_requests(&mut inbox)? {
                 self.pause_until(|| self.has_room()).await;
                 tokio::task::coop::consume_budget().await;

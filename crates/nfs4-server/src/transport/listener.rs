@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::Connection;
+use super::{Connection, Roster};
 use crate::log_limit::limited;
 use crate::service::Service;
 
@@ -36,8 +36,9 @@ pub(crate) async fn accept_connections(listener: tokio::net::TcpListener, servic
     for id in 1.. {
         match listener.accept().await {
             Ok((socket, peer)) => {
-                let (_, serving) = Connection::accepted(id, socket, peer, Arc::clone(&service));
-                tokio::spawn(serving);
+                let (connection, serving) =
+                    Connection::accepted(id, socket, peer, Arc::clone(&service));
+                tokio::spawn(Roster::enrol(connection, serving));
             }
             Err(error) => {
                 limited!(warn, "cannot accept a connection: {error}");

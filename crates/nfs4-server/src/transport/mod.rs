@@ -9,6 +9,7 @@ mod listener;
 mod outbound;
 mod outbox;
 mod reply;
+mod roster;
 mod rpc;
 
 pub(crate) use calls::{Calls, Counted, Expected};
@@ -18,3 +19,4 @@ pub(crate) use listener::accept_connections;
 pub use listener::listen;
 pub(crate) use outbound::Outbound;
 pub(crate) use reply::Reply;
+pub(crate) use roster::Roster;

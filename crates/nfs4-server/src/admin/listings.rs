@@ -1,0 +1,104 @@
+//! Who holds what, and who is busy.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nfs4_state::{ClientId, ClientInfo, LockKind, Modes};
+
+use super::report::{Activity, Client, Lock, Open, Sample};
+use super::{Admin, paths, show_id};
+use crate::host::Host;
+use crate::{Escaped, service};
+
+impl Admin {
+    pub fn clients(&self) -> Vec<Client> {
+        self.clients_by_id().into_values().collect()
+    }
+
+    pub(super) fn clients_by_id(&self) -> BTreeMap<ClientId, Client> {
+        let describe = |info: ClientInfo<Host>| Client {
+            id: show_id(info.id),
+            name: Escaped(&info.name).to_string(),
+            address: info.channels.last().map(|channel| channel.peer.ip()),
+            silent_seconds: info.silent_for.as_secs(),
+            lapsed: info.lapsed,
+            sessions: info.counts.sessions,
+            opens: info.counts.opens,
+            lock_stateids: info.counts.lock_stateids,
+            delegations: info.counts.delegations,
+        };
+        let clients = self.service.state.list_clients(service::now());
+        let clients = clients.into_iter().map(|info| (info.id, describe(info)));
+        clients.collect()
+    }
+
+    pub fn opens(&self) -> Vec<Open> {
+        let (opens, clients) = (self.service.state.list_opens(), self.clients_by_id());
+        let paths = paths::find(&self.service, opens.iter().map(|open| &open.file));
+        let opens = opens.iter().map(|open| Open {
+            path: paths.get(&open.file.key()).cloned(),
+            inode: open.file.key().inode,
+            client: show_id(open.client),
+            address: clients.get(&open.client).and_then(|it| it.address),
+            owner: Escaped(&open.owner).to_string(),
+            access: show_modes(open.share.access).into(),
+            deny: show_modes(open.share.deny).into(),
+        });
+        let mut opens: Vec<_> = opens.collect();
+        opens.sort_by(|a, b| (&a.path, &a.client, &a.owner).cmp(&(&b.path, &b.client, &b.owner)));
+        opens
+    }
+
+    /// File by file: those that are held, then the queue in its order.
+    pub fn locks(&self) -> Vec<Lock> {
+        let (locks, clients) = (self.service.state.list_locks(), self.clients_by_id());
+        let paths = paths::find(&self.service, locks.iter().map(|lock| &lock.file));
+        let locks = locks.iter().map(|lock| Lock {
+            path: paths.get(&lock.file.key()).cloned(),
+            inode: lock.file.key().inode,
+            client: show_id(lock.owner.client),
+            address: clients.get(&lock.owner.client).and_then(|it| it.address),
+            owner: Escaped(&lock.owner.name).to_string(),
+            kind: match lock.kind {
+                LockKind::Read => "read".into(),
+                LockKind::Write => "write".into(),
+            },
+            first: lock.range.first(),
+            last: Some(lock.range.last()).filter(|&last| last != u64::MAX),
+            waiting: lock.waiting,
+        });
+        let mut locks: Vec<_> = locks.collect();
+        locks.sort_by(|a, b| a.path.cmp(&b.path));
+        locks
+    }
+
+    /// Watches the operations of the next `period`.
+    pub fn sample(&self, period: Duration) -> Sample {
+        let mut tallies = Vec::from_iter(self.service.metrics.samples.take(period));
+        tallies.sort_by_key(|(key, tally)| (Reverse(tally.count), *key));
+        let activity = tallies
+            .into_iter()
+            .map(|((address, client, opcode), tally)| Activity {
+                address,
+                client: client.map(show_id),
+                operation: opcode.to_string(),
+                count: tally.count,
+                errors: tally.errors,
+                mean_seconds: tally.took.as_secs_f64() / tally.count as f64,
+            });
+        Sample {
+            seconds: period.as_secs_f64(),
+            activity: activity.collect(),
+        }
+    }
+}
+
+fn show_modes(modes: Modes) -> &'static str {
+    match modes {
+        Modes::NONE => "none",
+        Modes::READ => "read",
+        Modes::WRITE => "write",
+        _ => "both",
+    }
+}

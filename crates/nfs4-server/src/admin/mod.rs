@@ -1,0 +1,136 @@
+//! Seeing and steering a running server. Every call may block its thread.
+
+mod health;
+mod listings;
+mod paths;
+pub mod report;
+
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use futures_lite::future;
+use nfs4_export::SetupError;
+use nfs4_export::table::ExportSpec;
+use nfs4_state::ClientId;
+
+use crate::service::{self, Service};
+use crate::workers::Task;
+use crate::{Escaped, exporting, metrics};
+use health::Checks;
+use report::{Client, ExportHealth, Summary};
+
+/// It keeps the server's files open, and its state directory locked, until it is dropped.
+pub struct Admin {
+    service: Arc<Service>,
+    address: SocketAddr,
+    started: Instant,
+    checks: Checks,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EvictError {
+    #[error("no client has that ID, name or address; see `nfs4d clients`")]
+    Unknown,
+    #[error("that fits several clients; give one of their IDs: {}", .0.join(", "))]
+    Ambiguous(Vec<String>),
+    #[error("the client's record cannot be removed from the state directory; see the server's log")]
+    StillOnRecord,
+}
+
+impl Admin {
+    pub(crate) fn new(service: Arc<Service>, address: SocketAddr) -> Self {
+        Self {
+            service,
+            address,
+            started: Instant::now(),
+            checks: Checks::default(),
+        }
+    }
+
+    /// Waits for no disk.
+    pub fn summary(&self) -> Summary {
+        let Service { state, exports, .. } = &*self.service;
+        let (counts, served) = (state.counts(), exports.served());
+        Summary {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            address: self.address,
+            uptime_seconds: self.started.elapsed().as_secs(),
+            lease_seconds: state.config().lease.as_secs(),
+            grace: state.in_grace(),
+            exports: served.iter().map(|it| show_path(&it.spec.path)).collect(),
+            connections: self.service.connections.count(),
+            clients: counts.clients,
+            sessions: counts.sessions,
+            opens: counts.opens,
+            lock_stateids: counts.lock_stateids,
+            delegations: counts.delegations,
+            descriptors: exports.open_descriptors(),
+            unwritten_bytes: exports.all_unwritten_bytes(),
+        }
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        metrics::expose(&self.service.metrics, self.summary())
+    }
+
+    /// Exercises every export. One that takes longer than `patience` has failed.
+    pub fn health(&self, patience: Duration) -> Vec<ExportHealth> {
+        self.checks.run(self.service.exports.served(), patience)
+    }
+
+    /// Whether the threads that must never wait for a disk still run what they are given.
+    pub fn responds_within(&self, patience: Duration) -> bool {
+        let (answer, answered) = mpsc::channel();
+        Task::start(Arc::clone(&self.service), |task| async move {
+            task.owner.sleep(Duration::from_millis(1)).await;
+            // However soon the network threads answered, a worker runs the rest.
+            future::yield_now().await;
+            let _ = answer.send(());
+        });
+        answered.recv_timeout(patience).is_ok()
+    }
+
+    /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
+    /// that cannot be served. It may wait for each exported disk.
+    pub fn reload(&self, exports: &[ExportSpec]) -> Vec<SetupError> {
+        exporting::reload(&self.service, exports)
+    }
+
+    /// Ends the one client that has this ID, name or address.
+    pub fn evict(&self, wanted: &str) -> Result<Client, EvictError> {
+        let mut found = self.clients_by_id();
+        // A client cannot shield another by taking its ID for a name.
+        if found.values().any(|client| client.id == wanted) {
+            found.retain(|_, client| client.id == wanted);
+        } else {
+            let address = wanted.parse().ok();
+            found.retain(|_, it| it.name == wanted || (address.is_some() && it.address == address));
+        }
+        if found.len() > 1 {
+            let ids = found.into_values().map(|client| client.id);
+            return Err(EvictError::Ambiguous(ids.collect()));
+        }
+        let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
+        match future::block_on(self.service.state.evict(id, service::now())) {
+            Ok(()) => {
+                tracing::info!("evicted client {} ({})", client.id, client.name);
+                Ok(client)
+            }
+            Err(nfs4_state::Error::StaleClientId) => Err(EvictError::Unknown),
+            Err(_) => Err(EvictError::StillOnRecord),
+        }
+    }
+}
+
+fn show_id(client: ClientId) -> String {
+    format!("{:016x}", client.0)
+}
+
+fn show_path(path: &Path) -> String {
+    Escaped(path.as_os_str().as_bytes()).to_string()
+}

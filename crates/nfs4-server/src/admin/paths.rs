@@ -1,0 +1,59 @@
+//! Finding the paths of files that have state, without hanging along with their disk.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use nfs4_export::{Error, Handle};
+use nfs4_state::{FileKey, FileRef};
+
+use super::show_path;
+use crate::host::Host;
+use crate::service::Service;
+use crate::workers::Task;
+
+/// How long to wait for the next path.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// For all the moved files of one file system together.
+const LONGEST_SEARCH: Duration = Duration::from_secs(2);
+const SEARCH_PAUSE: Duration = Duration::from_millis(2);
+
+/// Leaves out the files that were not found in time.
+pub(super) fn find<'a>(
+    service: &Arc<Service>,
+    files: impl Iterator<Item = &'a FileRef<Host>>,
+) -> HashMap<FileKey, String> {
+    let mut by_file_system: HashMap<usize, HashMap<FileKey, Handle>> = HashMap::new();
+    for file in files {
+        if let Some(handle) = file.handle.get() {
+            let handles = by_file_system.entry(handle.file_system_index());
+            handles.or_default().insert(file.key(), handle.clone());
+        }
+    }
+    let (report, reports) = mpsc::channel();
+    for (file_system, handles) in by_file_system {
+        let report = report.clone();
+        Task::start(Arc::clone(service), |task| async move {
+            task.move_to(file_system).await;
+            let mut searched = Duration::ZERO;
+            for (key, handle) in handles {
+                let path = loop {
+                    let started = Instant::now();
+                    match task.owner.exports.path_of(&handle) {
+                        Err(Error::Searching) if searched < LONGEST_SEARCH => {}
+                        outcome => break outcome.ok(),
+                    }
+                    task.owner.sleep(SEARCH_PAUSE).await;
+                    searched += started.elapsed();
+                };
+                if report.send((key, path)).is_err() {
+                    return;
+                }
+            }
+        });
+    }
+    drop(report);
+    std::iter::from_fn(|| reports.recv_timeout(PATIENCE).ok())
+        .filter_map(|(key, path)| Some((key, show_path(&path?))))
+        .collect()
+}

@@ -1,0 +1,93 @@
+//! What an administrator is told. `--json` prints these, so a field may be added but never changed.
+//!
+//! Every name and path is [`Escaped`](crate::Escaped), and a client's ID is 16 hexadecimal digits.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: String,
+    pub pid: u32,
+    pub address: SocketAddr,
+    pub uptime_seconds: u64,
+    pub lease_seconds: u64,
+    pub grace: bool,
+    pub exports: Vec<String>,
+    pub connections: usize,
+    pub clients: usize,
+    pub sessions: usize,
+    pub opens: usize,
+    pub lock_stateids: usize,
+    pub delegations: usize,
+    pub descriptors: usize,
+    pub unwritten_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Client {
+    pub id: String,
+    pub name: String,
+    /// Unknown while it has no session.
+    pub address: Option<IpAddr>,
+    pub silent_seconds: u64,
+    pub lapsed: bool,
+    pub sessions: usize,
+    pub opens: usize,
+    pub lock_stateids: usize,
+    pub delegations: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    /// Unknown if the file was not found in time.
+    pub path: Option<String>,
+    pub inode: u64,
+    pub client: String,
+    pub address: Option<IpAddr>,
+    pub owner: String,
+    /// `read`, `write` or `both`.
+    pub access: String,
+    /// The same, or `none`.
+    pub deny: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lock {
+    pub path: Option<String>,
+    pub inode: u64,
+    pub client: String,
+    pub address: Option<IpAddr>,
+    pub owner: String,
+    /// `read` or `write`.
+    pub kind: String,
+    pub first: u64,
+    /// None if it reaches to the end of the file.
+    pub last: Option<u64>,
+    pub waiting: bool,
+}
+
+/// What clients did during a period, the busiest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub seconds: f64,
+    pub activity: Vec<Activity>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub address: IpAddr,
+    /// Known only in a session.
+    pub client: Option<String>,
+    pub operation: String,
+    pub count: u64,
+    pub errors: u64,
+    pub mean_seconds: f64,
+}
+
+#[derive(Debug)]
+pub struct ExportHealth {
+    pub path: String,
+    pub failure: Option<String>,
+}

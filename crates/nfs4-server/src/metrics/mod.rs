@@ -1,0 +1,56 @@
+//! Counting operations. Each thread has counts of its own, so requests share no lock and no written
+//! cache line. While nobody wants the counts, not even the clock is read.
+
+mod exposition;
+mod samples;
+mod totals;
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use nfs4_state::ClientId;
+use nfs4_wire::{OpCode, Status};
+
+pub(crate) use exposition::expose;
+use samples::Samples;
+use totals::Totals;
+
+pub(crate) struct Metrics {
+    totals: Option<Totals>,
+    pub(crate) samples: Samples,
+}
+
+/// An operation that has ended.
+pub(crate) struct Finished {
+    pub(crate) address: IpAddr,
+    /// Known only in a session.
+    pub(crate) client: Option<ClientId>,
+    pub(crate) opcode: OpCode,
+    pub(crate) status: Status,
+    pub(crate) took: Duration,
+}
+
+impl Metrics {
+    pub(crate) fn new(keeps_totals: bool) -> Self {
+        Self {
+            totals: keeps_totals.then(Totals::default),
+            samples: Samples::default(),
+        }
+    }
+
+    /// The time, if operations are being counted.
+    pub(crate) fn start_timing(&self) -> Option<Instant> {
+        (self.totals.is_some() || self.samples.are_wanted()).then(Instant::now)
+    }
+
+    pub(crate) fn count(&self, mut operation: Finished) {
+        // Clients must not be able to invent labels.
+        if operation.opcode.first_minor().is_none() {
+            operation.opcode = OpCode::ILLEGAL;
+        }
+        if let Some(totals) = &self.totals {
+            totals.count(&operation);
+        }
+        self.samples.count(&operation);
+    }
+}

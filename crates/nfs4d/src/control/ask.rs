@@ -1,0 +1,74 @@
+//! The administrator's end.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use serde::de::DeserializeOwned;
+
+use super::{Answer, Request, SOCKET_NAME, ShortPath};
+use crate::arguments::WhichServer;
+use crate::serve::NFS_PORT;
+use crate::state_dir;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn ask<T: DeserializeOwned>(server: &WhichServer, request: &Request) -> anyhow::Result<T> {
+    let stream = connect(server)?;
+    let patience = match request {
+        Request::Sample(period) => PATIENCE + *period,
+        _ => PATIENCE,
+    };
+    stream.set_read_timeout(Some(patience))?;
+    let request = serde_json::to_string(request)? + "\n";
+    let mut answer = String::new();
+    let sent = (&stream).write_all(request.as_bytes());
+    match sent.and_then(|()| BufReader::new(&stream).read_line(&mut answer)) {
+        Ok(_) if answer.ends_with('\n') => {}
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            bail!("the server has not answered in {patience:?}; it may yet do what was asked")
+        }
+        _ => bail!("the server closed the connection without an answer"),
+    }
+    let answer: Answer<T> = serde_json::from_str(&answer)
+        .context("cannot read the server's answer; it may be another version of nfs4d")?;
+    answer.map_err(anyhow::Error::msg)
+}
+
+fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {
+    let state_dir = match &server.state_dir {
+        Some(state_dir) => state_dir.clone(),
+        None => state_dir::default_for(NFS_PORT)?,
+    };
+    let connected =
+        ShortPath::in_directory(&state_dir).and_then(|it| UnixStream::connect(it.get()));
+    connected.map_err(|error| explain(&error, &state_dir, server.state_dir.is_none()))
+}
+
+fn explain(error: &io::Error, state_dir: &Path, is_default: bool) -> anyhow::Error {
+    let shown = state_dir.display();
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            let advice = match sibling_with_socket(state_dir).filter(|_| is_default) {
+                Some(other) => format!("try --state-dir {other}"),
+                None => "give the server's --state-dir".into(),
+            };
+            anyhow!("no nfs4d is running with the state directory {shown}; {advice}")
+        }
+        ErrorKind::PermissionDenied => {
+            anyhow!("cannot reach the server in {shown}: only root and its own user may")
+        }
+        _ => anyhow!("cannot reach the server in {shown}: {error}"),
+    }
+}
+
+/// The default directory of a server on another port.
+fn sibling_with_socket(state_dir: &Path) -> Option<String> {
+    let siblings = state_dir.parent()?.read_dir().ok()?.flatten();
+    siblings
+        .map(|entry| entry.path())
+        .find(|path| path != state_dir && path.join(SOCKET_NAME).exists())
+        .map(|path| path.display().to_string())
+}

@@ -1,0 +1,51 @@
+//! Telling a service manager how the server is. Without `NOTIFY_SOCKET` nothing is sent.
+
+use std::sync::Weak;
+use std::{io, thread};
+
+use sd_notify::NotifyState;
+
+use crate::running::Running;
+use crate::threads;
+
+pub fn ready() {
+    notify(&[NotifyState::Ready]);
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping]);
+}
+
+pub fn while_reloading<T>(reload: impl FnOnce() -> T) -> T {
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        notify(&[NotifyState::Reloading, now]);
+    }
+    let outcome = reload();
+    ready();
+    outcome
+}
+
+/// A hung export does not starve the watchdog: a restart would not cure it, and would disturb the
+/// clients of the others.
+pub fn feed_watchdog(running: Weak<Running>) -> io::Result<()> {
+    let Some(timeout) = sd_notify::watchdog_enabled() else {
+        return Ok(());
+    };
+    threads::start("watchdog", move || {
+        while let Some(responds) = running
+            .upgrade()
+            .map(|it| it.admin.responds_within(timeout))
+        {
+            if responds {
+                notify(&[NotifyState::Watchdog]);
+            }
+            thread::sleep(timeout / 4);
+        }
+    })
+}
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify the service manager: {error}");
+    }
+}
