@@ -5,6 +5,8 @@ use nfs4_tests::{Scene, Setup, in_every_minor, sized};
 use nfs4_wire::flags::{access, ace_flag, ace_mask, ace_type};
 use nfs4_wire::*;
 
+use crate::namespace::{serve, walk};
+
 in_every_minor!(
     an_acl_is_set_and_read_in_every_way,
     a_new_file_gets_the_acl_that_it_is_given
@@ -297,5 +299,23 @@ async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
         }
     }
     assert!(grants > 50);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pseudo_directory_has_no_acl_but_lists_those_of_exports() -> Result<()> {
+    let server = serve(&["a"], "$/a *(rw,insecure,no_root_squash)");
+    let client = server.client(1).await;
+    let (top, export) = (
+        walk(&server, &client, "").await?,
+        walk(&server, &client, "a").await?,
+    );
+    let wanted = [attr::SUPPORTED_ATTRS, attr::ACL, attr::ACLSUPPORT];
+    let outside = client.getattr(&top, &wanted).await?;
+    assert!(!outside.supported_attrs.unwrap().contains(attr::ACL));
+    assert_eq!((outside.acl, outside.aclsupport), (None, Some(0)));
+    let inside = client.getattr(&export, &wanted).await?;
+    assert!(inside.acl.is_some());
+    assert_eq!(client.readdir(&top, &wanted).await?[0].attributes, inside);
     Ok(())
 }

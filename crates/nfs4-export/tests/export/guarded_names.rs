@@ -2,6 +2,7 @@
 
 use crate::fixture::*;
 use crate::watched::*;
+use nfs4_export::acl::{Ace, Inheritance, Mask, Who};
 use nfs4_export::*;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, utimensat};
 use std::fs;
@@ -86,6 +87,16 @@ fn changes_made_through_the_export_are_not_reported() {
         ..NewAttributes::default()
     };
     served.set(node, long_ago).unwrap();
+    let acl = NewAttributes {
+        acl: Some(vec![Ace {
+            allows: true,
+            who: Who::Everyone,
+            mask: Mask::all(),
+            inheritance: Inheritance::empty(),
+        }]),
+        ..NewAttributes::default()
+    };
+    served.set(node, acl).unwrap();
     let later = Some(served.stat(node).ctime);
     let adopted = served.adopt_times(Some(user), node, later, later);
     adopted.unwrap().wait().unwrap();
