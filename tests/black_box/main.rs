@@ -1,6 +1,7 @@
 //! Tests that see the server as its clients and its operator do.
 
 mod acls;
+mod administration;
 mod attributes;
 mod command_line;
 mod conformance;
@@ -18,11 +19,13 @@ mod full_disk;
 mod handles;
 mod held_io;
 mod held_open;
+mod hung_export;
 mod local_locks;
 mod locks;
 mod lookup;
 mod malformed;
 mod memory_pressure;
+mod monitoring;
 mod mounts;
 mod names;
 mod namespace;
@@ -39,4 +42,5 @@ mod shares;
 mod slots;
 mod sparse_files;
 mod spliced_reads;
+mod supervision;
 mod xattrs;
