@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # Perl's variables
+# An administrator sees the Linux client's lock and evicts its holder, and the mount goes on working.
+versions=(4.2)
+only_server=nfs4d
+
+scenario() {
+  local holder
+  export NFS4D_STATE_DIR=$state_dir
+  touch "$exported/file"
+  # Under a delegation the client would keep the lock to itself.
+  start_server no_root_squash --no-delegations
+  mount_export
+  perl -MFcntl -e '
+    open(my $file, "+<", $ARGV[0]) or die "open: $!";
+    fcntl($file, F_SETLK, my $lock = pack("ssx4qqix4", F_WRLCK, 0, 10, 5, 0)) or die "fcntl: $!";
+    open(my $done, ">", $ARGV[1]) or die "open: $!";
+    sleep;
+  ' "$mnt/file" "$work/locked" &
+  holder=$!
+  wait_until 30 test -e "$work/locked"
+
+  [[ $(nfs4d locks) == *"127.0.0.1  holds  write  10-14  $exported/file" ]] || fail "$(nfs4d locks)"
+  [[ $(nfs4d clients) == *"Linux NFSv4.2"* ]] || fail "$(nfs4d clients)"
+  nfs4d evict 127.0.0.1
+  echo text >"$mnt/other"
+  expect_output text cat "$exported/other"
+  expect_output '[]' nfs4d locks --json
+  kill "$holder"
+}
