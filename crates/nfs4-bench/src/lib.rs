@@ -9,6 +9,7 @@ pub mod latency;
 pub mod meter;
 pub mod opentest;
 pub mod reach;
+pub mod scale;
 pub mod scratch;
 pub mod servers;
 pub mod workloads;

@@ -11,6 +11,8 @@ use nix::mount::{MntFlags, umount2};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
+pub(crate) const BYTES_PER_INODE: u64 = 8192;
+
 /// An empty directory to export and one for the server's state. Dropping it removes both.
 #[derive(Debug)]
 pub struct Scratch {
@@ -50,7 +52,8 @@ impl Scratch {
         // Lazy initialisation would go on writing during the measurement.
         let eager = "lazy_itable_init=0,lazy_journal_init=0";
         run(Command::new("mkfs.ext4")
-            .args(["-q", "-O", "has_journal", "-i", "8192", "-E", eager])
+            .args(["-q", "-O", "has_journal", "-E", eager])
+            .args(["-i", &BYTES_PER_INODE.to_string()])
             .arg(&image))?;
         // The loop device is released with the mount.
         run(Command::new("mount")

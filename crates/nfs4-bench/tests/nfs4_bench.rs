@@ -83,10 +83,40 @@ fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
 }
 
 #[test]
+fn every_case_of_scale_runs() {
+    let output = bench("scale --no-ext4 --json --seconds 0.02 --rounds 1 --shrink 1000");
+    assert!(output.status.success(), "{output:?}");
+    let tables: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let column = |case: &str, column: &str| -> Vec<f64> {
+        let table = tables.iter().find(|it| it["case"] == case).unwrap();
+        let rows = table["rows"].as_array().unwrap();
+        rows.iter()
+            .map(|row| row[column].as_f64().unwrap())
+            .collect()
+    };
+    assert_eq!(column("opens", "count"), [0.0, 1000.0, 0.0, 1000.0, 0.0]);
+    assert_eq!(column("clients", "count"), [0.0, 10.0, 0.0, 10.0, 0.0]);
+    assert_eq!(
+        column("growth", "usual"),
+        [1.0, 1.0, 1.0, 100.0, 100.0, 10.0, 10.0, 10.0]
+    );
+    let p99 = column("flood", "p99_ms");
+    assert_eq!(p99.len(), 9);
+    for (row, ratio) in column("flood", "p99_ratio").into_iter().enumerate() {
+        assert!((ratio * p99[row % 3] / p99[row] - 1.0).abs() < 1e-9);
+    }
+    let tenths: Vec<_> = (0..=10).map(|part| f64::from(part * 100)).collect();
+    assert_eq!(column("small-files", "count"), tenths);
+    assert!(column("small-files", "resident_mib")[10] > 1.0);
+}
+
+#[test]
 fn bad_arguments_are_explained() {
     for (words, complaint) in [
         ("run absent", "no such workload"),
         ("baselines large-read", "large-read has no baseline"),
+        ("scale absent", "possible values: opens"),
+        ("scale --minor 0", "needs sessions"),
         ("run --seconds 0", "from 0.01 to 30"),
         ("run --server nowhere", "not a usable ADDR:PORT"),
     ] {

@@ -26,6 +26,16 @@ impl RunningServer {
         self.process.0.id()
     }
 
+    /// Its own memory, without what the kernel holds for it.
+    pub fn resident_bytes(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))
+            .context("the server has ended")?;
+        Ok(kibibytes.trim().parse::<u64>()? << 10)
+    }
+
     /// What all its threads have used so far, in user space and in the kernel.
     pub fn cpu_time(&self) -> Result<Duration> {
         /// The unit of times in /proc.

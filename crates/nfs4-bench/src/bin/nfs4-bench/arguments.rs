@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use nfs4_bench::scale::Case;
 use nfs4_bench::workloads::{ALL, Entry};
 
 /// Measures NFSv4 servers over the wire.
@@ -37,6 +38,12 @@ pub enum Command {
     Ganesha(Selection),
     /// Make both comparisons
     All,
+    /// Measure nfs4d with very many opens, clients and files, and under a flood of writes
+    Scale {
+        /// [default: all]
+        #[arg(value_name = "CASE", value_enum)]
+        cases: Vec<Case>,
+    },
 }
 
 #[derive(Args)]
@@ -60,7 +67,7 @@ pub struct Settings {
     /// How many connections the client has, like the mount option nconnect
     #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
     pub connections: u8,
-    /// Divide the sizes of the files by this
+    /// Divide the sizes of the files by this; for scale, also the numbers of files and clients
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1024))]
     pub shrink: u64,
     /// Where to make the temporary directories [default: $TMPDIR, or /tmp]

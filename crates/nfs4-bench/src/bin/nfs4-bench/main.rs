@@ -4,13 +4,15 @@ mod arguments;
 mod contest;
 mod report;
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::Parser;
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
 use nfs4_bench::interrupt::unless_interrupted;
 use nfs4_bench::reach::resolve;
+use nfs4_bench::scale::{Case, Setup};
 use nfs4_bench::servers::nfs4d;
 use nfs4_bench::workloads::{ALL, Entry};
 use tokio::task::LocalSet;
@@ -64,12 +66,17 @@ fn run() -> Result<()> {
             .into_iter()
             .chain(beside_baselines(&[])?)
             .collect(),
+        Command::Scale { cases } => return block_on(scale(&cases, &settings)),
     };
+    block_on(run_all(&contests, &settings))
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     // One thread, to leave the other cores to the server.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    LocalSet::new().block_on(&runtime, unless_interrupted(run_all(&contests, &settings)))
+    LocalSet::new().block_on(&runtime, unless_interrupted(work))
 }
 
 fn or_all(named: &[&'static Entry], applies: fn(&&Entry) -> bool) -> Vec<&'static Entry> {
@@ -121,6 +128,37 @@ async fn run_all(contests: &[Contest], settings: &Settings) -> Result<()> {
     if settings.json {
         let reports: Vec<_> = reports.iter().map(Report::json).collect();
         print(&serde_json::to_string_pretty(&reports)?)?;
+    }
+    Ok(())
+}
+
+async fn scale(named: &[Case], settings: &Settings) -> Result<()> {
+    ensure!(
+        settings.connections == 1,
+        "--connections does not apply to scale"
+    );
+    let setup = Setup {
+        temp_dir: settings.temp_dir.clone().unwrap_or_else(env::temp_dir),
+        ext4: !settings.no_ext4,
+        minor: settings.minor,
+        shrink: settings.shrink,
+        round: settings.seconds,
+        rounds: settings.rounds,
+    };
+    let cases = match named {
+        [] => Case::value_variants(),
+        named => named,
+    };
+    let mut tables = Vec::new();
+    for case in cases {
+        let table = case.run(&setup).await?;
+        if !settings.json {
+            print(&table.text())?;
+        }
+        tables.push(table.json());
+    }
+    if settings.json {
+        print(&serde_json::to_string_pretty(&tables)?)?;
     }
     Ok(())
 }

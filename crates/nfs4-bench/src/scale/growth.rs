@@ -1,0 +1,247 @@
+//! The cost of a request at the usual size and at ten times it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nfs4_client::op::put_fh;
+use nfs4_client::{Client, Entry, Open};
+use nfs4_wire::{Bitmap, FileHandle, ReadDirArgs, ReadDirResult, Verifier, attr};
+
+use super::Setup;
+use super::clients::{CLIENTS, Member, join_all};
+use super::opens::{Held, OPENS, open_all};
+use super::stage::Stage;
+use super::table::Row;
+use super::tree::{PER_DIRECTORY, Tree};
+use crate::latency::Latencies;
+use crate::servers::nfs4d::Durability;
+
+const FACTOR: usize = 10;
+const ENTRIES: usize = 100_000;
+const PAGE_BYTES: u32 = 8 << 10;
+const LISTED: &[u32] = &[attr::TYPE, attr::FILEID, attr::SIZE];
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Clients,
+    Opens,
+    Entries,
+}
+
+#[derive(Clone, Copy)]
+enum Request {
+    GetAttr,
+    OpenAndClose,
+    NewClient,
+    Read,
+    Lookup,
+    CreateAndRemove,
+    ReadDir,
+}
+
+/// What grows, its larger size, and the requests that could feel it.
+const PLANS: [(Kind, usize, &[(&str, Request)]); 3] = [
+    (
+        Kind::Clients,
+        CLIENTS,
+        &[
+            ("clients: GETATTR", Request::GetAttr),
+            ("clients: open and close", Request::OpenAndClose),
+            ("clients: join and leave", Request::NewClient),
+        ],
+    ),
+    (
+        Kind::Opens,
+        OPENS,
+        &[
+            ("opens: READ", Request::Read),
+            ("opens: open and close", Request::OpenAndClose),
+        ],
+    ),
+    (
+        Kind::Entries,
+        ENTRIES,
+        &[
+            ("entries: LOOKUP", Request::Lookup),
+            ("entries: create and remove", Request::CreateAndRemove),
+            ("entries: READDIR page", Request::ReadDir),
+        ],
+    ),
+];
+
+/// A server that holds many things of one kind. The lists of the other kinds are empty.
+struct Subject {
+    stage: Stage,
+    client: Client,
+    tree: Tree,
+    members: Vec<Member>,
+    held: Vec<Held>,
+    listing: Vec<Entry>,
+    cookie_verifier: Verifier,
+}
+
+#[derive(Default)]
+struct Cost {
+    latencies: Latencies,
+    cpu: Duration,
+}
+
+pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (kind, larger, requests) in PLANS {
+        let usual = setup.shrunk(larger / FACTOR);
+        let subjects = [
+            Subject::start(setup, kind, usual).await?,
+            Subject::start(setup, kind, usual * FACTOR).await?,
+        ];
+        let length = setup.round / requests.len() as u32;
+        for &(name, request) in requests {
+            let mut costs = [Cost::default(), Cost::default()];
+            for _ in 0..setup.rounds {
+                for (subject, cost) in subjects.iter().zip(&mut costs) {
+                    subject.round(request, length, cost).await.context(name)?;
+                }
+            }
+            let [cpu, cpu_10x] = costs.each_ref().map(Cost::cpu_us);
+            let [median, median_10x] = costs.each_ref().map(Cost::median_us);
+            rows.push(
+                Row::new(name)
+                    .with("usual", usual as f64, 0)
+                    .with("cpu_us", cpu, 1)
+                    .with("cpu_us_10x", cpu_10x, 1)
+                    .with("cpu_ratio", cpu_10x / cpu, 2)
+                    .with("p50_us", median, 1)
+                    .with("p50_us_10x", median_10x, 1)
+                    .with("p50_ratio", median_10x / median, 2),
+            );
+        }
+    }
+    Ok(rows)
+}
+
+impl Cost {
+    fn cpu_us(&self) -> f64 {
+        self.cpu.as_secs_f64() * 1e6 / self.latencies.count() as f64
+    }
+
+    fn median_us(&self) -> f64 {
+        self.latencies.percentile(50.0).as_secs_f64() * 1e6
+    }
+}
+
+impl Subject {
+    async fn start(setup: &Setup, kind: Kind, size: usize) -> Result<Self> {
+        // Waiting for the disk would hide the cost of a create.
+        let stage = Stage::start(setup, size, Durability::Async)?;
+        let client = stage.endpoint.connect().await?;
+        let per_directory = match kind {
+            Kind::Entries => size,
+            Kind::Clients | Kind::Opens => PER_DIRECTORY,
+        };
+        let mut it = Self {
+            tree: Tree::make(&stage, &client, size, per_directory).await?,
+            stage,
+            client,
+            members: Vec::new(),
+            held: Vec::new(),
+            listing: Vec::new(),
+            cookie_verifier: Verifier::default(),
+        };
+        match kind {
+            Kind::Clients => it.members = join_all(it.stage.endpoint, &it.tree).await?,
+            Kind::Opens => it.held = open_all(&it.client, &it.tree, "holder").await?,
+            Kind::Entries => {
+                it.listing = it.client.readdir(&it.tree.directories[0], &[]).await?;
+                let listed = it.listing.len();
+                ensure!(listed == size, "{listed} of {size} entries are listed");
+                it.cookie_verifier = it.page(0).await?.verifier;
+            }
+        }
+        it.stage.settle(setup)?;
+        Ok(it)
+    }
+
+    async fn round(&self, request: Request, length: Duration, cost: &mut Cost) -> Result<()> {
+        let (cpu_before, began) = (self.stage.server.cpu_time()?, Instant::now());
+        loop {
+            let sent = Instant::now();
+            self.send(request).await?;
+            cost.latencies.record(sent.elapsed());
+            if began.elapsed() >= length {
+                break;
+            }
+        }
+        cost.cpu += self.stage.server.cpu_time()? - cpu_before;
+        Ok(())
+    }
+
+    /// Each request picks its client, open or name at random, so that no few of them stay cached.
+    async fn send(&self, request: Request) -> Result<()> {
+        let member = fastrand::choice(&self.members);
+        let client = member.map_or(&self.client, |it| &it.owner.client);
+        match request {
+            Request::GetAttr => {
+                let file = &member.context("there is no client")?.file.handle;
+                expect_empty(client, file).await?;
+            }
+            Request::OpenAndClose => {
+                let (directory, name) = self.tree.any_place();
+                let mut owner = client.open_owner("visitor");
+                let file = owner.open(directory, name, Open::read_write()).await?;
+                owner.close(&file).await?;
+            }
+            Request::NewClient => {
+                let file = fastrand::usize(..self.tree.files);
+                let member = Member::join(self.stage.endpoint, &self.tree, file).await?;
+                member.leave().await?;
+            }
+            Request::Read => {
+                let file = fastrand::choice(&self.held).context("there is no open")?;
+                let read = client.read(&file.handle, file.stateid, 0, 4096).await?;
+                ensure!(read.eof && read.data.is_empty(), "an empty file has data");
+            }
+            Request::Lookup => {
+                let (directory, name) = self.tree.any_place();
+                client.lookup(directory, name).await?;
+            }
+            Request::CreateAndRemove => {
+                let (directory, name) = self.tree.any_place();
+                let name = name + ".new";
+                client.create_file(directory, &name, 0o644).await?;
+                client.remove(directory, &name).await?;
+            }
+            Request::ReadDir => {
+                // From the first half, so that pages are full at both sizes.
+                let next = fastrand::usize(1..=self.listing.len() / 2);
+                let page = self.page(self.listing[next - 1].cookie).await?;
+                ensure!(
+                    page.entries.first().map(|it| &it.name) == Some(&self.listing[next].name),
+                    "a page does not start after its cookie"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn page(&self, cookie: u64) -> Result<ReadDirResult> {
+        let args = ReadDirArgs {
+            cookie,
+            verifier: self.cookie_verifier,
+            dir_count: PAGE_BYTES,
+            max_count: PAGE_BYTES,
+            request: Bitmap::of(LISTED),
+        };
+        let ops = [put_fh(&self.tree.directories[0]), args.into()];
+        Ok(self.client.run(ops).await?.get::<ReadDirResult>()?.clone())
+    }
+}
+
+/// One GETATTR.
+pub(super) async fn expect_empty(client: &Client, file: &FileHandle) -> Result<()> {
+    let size = client
+        .getattr(file, &[attr::CHANGE, attr::SIZE])
+        .await?
+        .size;
+    ensure!(size == Some(0), "an empty file has the size {size:?}");
+    Ok(())
+}

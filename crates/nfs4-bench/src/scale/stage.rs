@@ -1,0 +1,128 @@
+//! A server on a file system of its own, and the record of its memory.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nfs4_client::{Client, ClientOptions};
+use nfs4_wire::FileHandle;
+use nix::unistd::{getegid, geteuid, syncfs};
+
+use super::Setup;
+use super::table::Row;
+use crate::reach::patiently;
+use crate::scratch::{BYTES_PER_INODE, Scratch};
+use crate::servers::RunningServer;
+use crate::servers::nfs4d::{self, Durability, Variant};
+
+/// What the file system has beyond the files that a case announces.
+const SPARE_BYTES: u64 = 4 << 30;
+
+pub(super) struct Stage {
+    // Killed before its file system goes.
+    pub(super) server: RunningServer,
+    pub(super) scratch: Scratch,
+    pub(super) endpoint: Endpoint,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Endpoint {
+    address: SocketAddr,
+    minor: u32,
+}
+
+impl Endpoint {
+    /// A new client, with a connection and a session of its own.
+    pub(super) async fn connect(self) -> Result<Client> {
+        let options = ClientOptions::minor(self.minor).user(geteuid().as_raw(), getegid().as_raw());
+        Ok(patiently!(Client::connect(self.address, options.clone()))?)
+    }
+
+    /// A new client, and the export's root.
+    pub(super) async fn enter(self) -> Result<(Client, FileHandle)> {
+        let client = self.connect().await?;
+        let root = client.root().await?;
+        Ok((client, root))
+    }
+}
+
+impl Stage {
+    pub(super) fn start(setup: &Setup, files: usize, export: Durability) -> Result<Self> {
+        let scratch = if setup.ext4 {
+            Scratch::ext4(
+                &setup.temp_dir,
+                SPARE_BYTES + files as u64 * BYTES_PER_INODE,
+            )
+            .context("cannot make an ext4 (--no-ext4 does without)")?
+        } else {
+            Scratch::directory(&setup.temp_dir)?
+        };
+        let variant = Variant {
+            export,
+            ..Variant::default()
+        };
+        let server = nfs4d::start(&scratch, variant)?;
+        let endpoint = Endpoint {
+            address: server.address(),
+            minor: setup.minor,
+        };
+        Ok(Self {
+            server,
+            scratch,
+            endpoint,
+        })
+    }
+
+    /// Keeps the writeback of earlier work out of a measurement. A file system that is shared
+    /// with other programs is left alone.
+    pub(super) fn settle(&self, setup: &Setup) -> Result<()> {
+        if setup.ext4 {
+            syncfs(File::open(self.scratch.export())?)?;
+        }
+        Ok(())
+    }
+}
+
+/// The server's resident size after each step of a case.
+pub(super) struct MemoryLog<'a> {
+    server: &'a RunningServer,
+    at_start: u64,
+    /// How many things the growth since the start is divided among.
+    count: usize,
+    step_began: Instant,
+    pub(super) rows: Vec<Row>,
+}
+
+impl<'a> MemoryLog<'a> {
+    pub(super) fn start(server: &'a RunningServer, count: usize) -> Result<Self> {
+        let mut log = Self {
+            server,
+            at_start: server.resident_bytes()?,
+            count,
+            step_began: Instant::now(),
+            rows: Vec::new(),
+        };
+        log.add("at the start", 0, Duration::ZERO, log.at_start);
+        Ok(log)
+    }
+
+    /// Ends a step, after which there are `count` of the things.
+    pub(super) fn sample(&mut self, step: &str, count: usize) -> Result<()> {
+        let resident = self.server.resident_bytes()?;
+        self.add(step, count, self.step_began.elapsed(), resident);
+        self.step_began = Instant::now();
+        Ok(())
+    }
+
+    fn add(&mut self, step: &str, count: usize, took: Duration, resident: u64) {
+        let growth = resident as f64 - self.at_start as f64;
+        self.rows.push(
+            Row::new(step)
+                .with("count", count as f64, 0)
+                .with("seconds", took.as_secs_f64(), 1)
+                .with("resident_mib", resident as f64 / f64::from(1 << 20), 1)
+                .with("bytes_each", growth / self.count as f64, 0),
+        );
+    }
+}

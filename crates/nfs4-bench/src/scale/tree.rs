@@ -1,0 +1,73 @@
+//! Numbered files in numbered directories.
+
+use std::fs::{self, File};
+use std::rc::Rc;
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use nfs4_client::Client;
+use nfs4_wire::FileHandle;
+
+use super::stage::Stage;
+
+pub(super) const PER_DIRECTORY: usize = 1000;
+
+#[derive(Clone)]
+pub(super) struct Tree {
+    pub(super) files: usize,
+    pub(super) per_directory: usize,
+    pub(super) directories: Rc<[FileHandle]>,
+}
+
+impl Tree {
+    /// Makes empty files locally, which is quicker than through the server.
+    pub(super) async fn make(
+        stage: &Stage,
+        client: &Client,
+        files: usize,
+        per_directory: usize,
+    ) -> Result<Self> {
+        let (export, count) = (stage.scratch.export(), files.div_ceil(per_directory));
+        let threads = thread::available_parallelism()?.get();
+        let fill = |first: usize| -> io::Result<()> {
+            for index in (first..count).step_by(threads) {
+                let directory = export.join(index.to_string());
+                fs::create_dir(&directory)?;
+                for file in (index * per_directory..files).take(per_directory) {
+                    File::create_new(directory.join(file.to_string()))?;
+                }
+            }
+            Ok(())
+        };
+        let filled = thread::scope(|scope| {
+            let spawn = |first| scope.spawn(move || fill(first));
+            let fillers: Vec<_> = (0..threads).map(spawn).collect();
+            fillers
+                .into_iter()
+                .try_for_each(|it| it.join().expect("making files does not panic"))
+        });
+        filled.context("cannot make the files")?;
+
+        let (root, mut directories) = (client.root().await?, Vec::new());
+        for index in 0..count {
+            directories.push(client.lookup(&root, index.to_string()).await?);
+        }
+        Ok(Self {
+            files,
+            per_directory,
+            directories: directories.into(),
+        })
+    }
+
+    /// A file's directory and name.
+    pub(super) fn place(&self, file: usize) -> (&FileHandle, String) {
+        (
+            &self.directories[file / self.per_directory],
+            file.to_string(),
+        )
+    }
+
+    pub(super) fn any_place(&self) -> (&FileHandle, String) {
+        self.place(fastrand::usize(..self.files))
+    }
+}
