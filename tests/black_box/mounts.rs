@@ -152,6 +152,18 @@ async fn subvolumes_are_entered_and_their_files_are_distinct() -> Result<()> {
             }
         }
         assert_eq!(identities.len(), 5);
+        let mut fileids = HashSet::new();
+        for path in ["", "made", "one", "one/made", "one/two"] {
+            let directory = client.lookup_path(path).await?;
+            let found = client
+                .getattr(&directory, &[attr::FILEID, attr::MOUNTED_ON_FILEID])
+                .await?;
+            if matches!(path, "one" | "one/two") {
+                let covered = found.mounted_on_fileid;
+                assert!(!fileids.contains(&covered), "{path} looks like a loop");
+            }
+            fileids.insert(found.fileid);
+        }
         client
             .rename(
                 &client.root().await?,

@@ -21,6 +21,10 @@ pub(crate) const DIRECTORY_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::NONBLOCK)
     .union(OFlags::CLOEXEC);
 
+/// A listing shows a subvolume's id, and ids count up from 256 as inode numbers do. Unmarked, the
+/// first subvolume would have the number of its own parent, and `find` would report a loop.
+const SUBVOLUME_MARK: u64 = 1 << 31;
+
 pub(crate) struct Branch {
     pub(crate) root: Handle,
     pub(crate) volume: Arc<Volume>,
@@ -50,9 +54,13 @@ impl Branch {
             &status.stx_ino.to_be_bytes(),
             kernel.bytes(),
         ]);
-        let covered = volume
-            .may_be_root(&status)
-            .then(|| inode_in_parent(directory.as_fd(), path));
+        let covered = volume.may_be_root(&status).then(|| {
+            let listed = inode_in_parent(directory.as_fd(), path)?;
+            Some(match attributes::is_mount_root(&status) {
+                true => listed,
+                false => listed | SUBVOLUME_MARK,
+            })
+        });
         Ok(Self {
             root: signer.sign(Kind::File, origin(root), status.stx_ino, &kernel),
             mount_id: status.stx_mnt_id,
