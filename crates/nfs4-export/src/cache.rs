@@ -50,6 +50,10 @@ struct Evictions {
 
 impl Evictions {
     fn carry_out(self) {
+        // This thread serves other file systems, and must not be held up by one that hangs.
+        for node in self.to_close.into_iter().filter(Node::may_wait_on_close) {
+            Arc::clone(&node.volume().flusher).close(node);
+        }
         for node in &self.to_flush {
             // Nobody waits for this: a failure reaches clients as a new write verifier.
             drop(Flush::of_data(node, node.flush_state().failures()));
@@ -205,7 +209,8 @@ impl Cache {
         }
     }
 
-    /// Closes a removed file at once, to free its space, unless it is still in use.
+    /// Closes a removed file at once, to free its space, unless it is still in use. This thread is
+    /// one that may wait for the file's disk.
     pub(crate) fn release(&self, node: Node) {
         let (key, gone) = (node.key(), node.is_gone());
         drop(node);
@@ -216,7 +221,7 @@ impl Cache {
                 shard.evict(position, 0, &mut evictions);
             }
             drop(shard);
-            evictions.carry_out();
+            drop(evictions);
         }
     }
 

@@ -15,6 +15,7 @@ use std::{fmt, io, mem};
 
 /// How many files of one file system are synced at a time.
 const CONCURRENT_SYNCS: usize = 32;
+const CONCURRENT_CLOSES: usize = 4;
 
 /// Completes when a change is on disk. The sync goes ahead whether or not this is polled.
 #[must_use = "the change is not durable until this completes"]
@@ -231,6 +232,7 @@ pub(crate) struct Flusher {
     /// These two are apart, so that a create does not queue behind bulk data.
     metadata: Arc<Crew<Node>>,
     whole: Arc<Crew<VolumeJob>>,
+    closers: Arc<Crew<Node>>,
 }
 
 impl Flusher {
@@ -242,17 +244,30 @@ impl Flusher {
             data.stop();
             metadata.stop();
         })?;
+        let closers = Crew::start("nfs4d-close", CONCURRENT_CLOSES, |node, _| drop(node))
+            .inspect_err(|_| {
+                data.stop();
+                metadata.stop();
+                whole.stop();
+            })?;
         Ok(Self {
             data,
             metadata,
             whole,
+            closers,
         })
+    }
+
+    /// Takes the last reference to a file.
+    pub(crate) fn close(&self, node: Node) {
+        self.closers.submit(node);
     }
 
     pub(crate) fn stop(&self) {
         self.data.stop();
         self.metadata.stop();
         self.whole.stop();
+        self.closers.stop();
     }
 }
 

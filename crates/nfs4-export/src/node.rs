@@ -254,6 +254,13 @@ impl Node {
         self.0.removed.load(SeqCst) && self.0.pins.load(SeqCst) == 0
     }
 
+    /// Whether closing its descriptors can write to the disk, as freeing a removed file does.
+    pub(crate) fn may_wait_on_close(&self) -> bool {
+        self.volume()
+            .may_wait_on_close(self.descriptors().cached_writer().is_some())
+            || !attributes::status_of(self.fd()).is_ok_and(|status| status.stx_nlink != 0)
+    }
+
     /// Whether anything but the cache refers to the file.
     pub(crate) fn is_in_use(&self) -> bool {
         let in_use = Arc::strong_count(&self.0) > 1;

@@ -160,6 +160,15 @@ impl Volume {
         Ok(())
     }
 
+    /// Whether closing a file that still has a name can wait. XFS then trims what it preallocated.
+    pub(crate) fn may_wait_on_close(&self, is_writer: bool) -> bool {
+        match self.family {
+            Family::Ext4 | Family::Btrfs | Family::Tmpfs => false,
+            Family::Xfs | Family::Overlay => is_writer,
+            Family::Other => true,
+        }
+    }
+
     /// Whether the kernel keeps writers out of a file for as long as `read` waits for the disk.
     pub(crate) fn reads_block_writes(&self) -> bool {
         self.family == Family::Xfs

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nfs4_export::Watermarks;
 use nfs4_export::table::ExportSpec;
 
-use crate::Instruments;
+use crate::{Instruments, Limits};
 
 #[non_exhaustive]
 pub struct Config {
@@ -26,6 +26,7 @@ pub struct Config {
     /// Whether operations are counted for [`Admin::metrics`](crate::admin::Admin::metrics).
     pub metrics: bool,
     pub watermarks: Watermarks,
+    pub limits: Limits,
     pub instruments: Instruments,
 }
 
@@ -44,6 +45,7 @@ impl Config {
             manage_gids: false,
             metrics: false,
             watermarks: Watermarks::default(),
+            limits: Limits::default(),
             instruments: Instruments::default(),
         }
     }

@@ -32,6 +32,7 @@ pub use config::Config;
 pub use escape::{Escaped, WithoutControls};
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use server::{Server, StartError, StopError};
+pub use limits::{LimitError, Limits};
 pub use store::StoreError;
 pub use transport::listen;
 pub use workers::{Job, JobQueue};

@@ -1,22 +1,160 @@
-//! Bounds on what one request or connection may cost.
+//! Bounds on what clients may cost the server. `docs/limits.md` explains each.
 
-/// The most that one READ or WRITE carries.
-pub(crate) const PAYLOAD_BYTES: usize = 1 << 20;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
-/// The largest request or reply: a payload, and room for the operations around it.
-pub(crate) const RECORD_BYTES: usize = PAYLOAD_BYTES + (64 << 10);
+use rustix::process::{Resource, getrlimit};
+
+/// The most that one READ or WRITE can be allowed to carry.
+pub(crate) const LARGEST_PAYLOAD: usize = 1 << 20;
+
+/// Room in a request or reply for the operations around a payload.
+pub(crate) const AROUND_PAYLOAD: usize = 64 << 10;
 
 /// A COMPOUND's tag comes back in its reply, and stays in the reply cache.
 pub(crate) const TAG_BYTES: usize = 1024;
 
-/// The most operations in a 4.0 COMPOUND. Sessions negotiate their own.
-pub(crate) const OPERATIONS: u32 = 1024;
+pub(crate) const MOST_OPERATIONS: u32 = 4096;
 
-/// With this many requests unanswered, a connection is not read.
-pub(crate) const REQUESTS_PER_CONNECTION: usize = 2048;
+#[derive(Clone, Debug)]
+pub struct Limits {
+    payload_kib: usize,
+    operations: usize,
+    pub(crate) connections: usize,
+    pub(crate) requests: usize,
+    connection_buffer_mib: usize,
+    buffer_mib: usize,
+    stall_seconds: usize,
+    state: nfs4_state::Limits,
+    slots: usize,
+    cached_reply_bytes: usize,
+    delegations: usize,
+    pub(crate) copies: usize,
+    pub(crate) descriptors: usize,
+    pub(crate) workers: usize,
+}
 
-/// With this many bytes of unanswered requests and unsent replies, a connection is not read.
-pub(crate) const BUFFERED_BYTES_PER_CONNECTION: usize = 64 << 20;
+#[derive(Debug, thiserror::Error)]
+pub enum LimitError {
+    #[error("there is no limit `{}`; the limits are {}", .0.escape_debug(), SETTINGS.map(|it| it.0).join(", "))]
+    Unknown(String),
+    #[error("write `{name}=N`, with N from {} to {}", range.start(), range.end())]
+    OutOfRange {
+        name: &'static str,
+        range: RangeInclusive<usize>,
+    },
+}
 
-/// The most threads that wait for one file system, on a machine with few cores.
-pub(crate) const WORKERS_PER_FILE_SYSTEM: usize = 64;
+type Setting = (
+    &'static str,
+    RangeInclusive<usize>,
+    fn(&mut Limits) -> &mut usize,
+);
+
+const ANY: RangeInclusive<usize> = 1..=1_000_000_000;
+const SETTINGS: [Setting; 19] = [
+    ("payload-kib", 4..=LARGEST_PAYLOAD >> 10, |it| {
+        &mut it.payload_kib
+    }),
+    ("operations", 16..=MOST_OPERATIONS as usize, |it| {
+        &mut it.operations
+    }),
+    ("connections", ANY, |it| &mut it.connections),
+    ("requests", ANY, |it| &mut it.requests),
+    ("connection-buffer-mib", 4..=1 << 10, |it| {
+        &mut it.connection_buffer_mib
+    }),
+    ("buffer-mib", 4..=1 << 20, |it| &mut it.buffer_mib),
+    ("stall-seconds", 1..=86_400, |it| &mut it.stall_seconds),
+    ("clients", ANY, |it| &mut it.state.clients),
+    ("unconfirmed-clients", ANY, |it| {
+        &mut it.state.unconfirmed_clients
+    }),
+    ("sessions", ANY, |it| &mut it.state.sessions),
+    ("slots", 1..=65_536, |it| &mut it.slots),
+    ("cached-reply-bytes", 1024..=AROUND_PAYLOAD, |it| {
+        &mut it.cached_reply_bytes
+    }),
+    ("owners", ANY, |it| &mut it.state.owners),
+    ("opens", ANY, |it| &mut it.state.opens),
+    ("locks", ANY, |it| &mut it.state.locks),
+    ("delegations", ANY, |it| &mut it.delegations),
+    ("copies", 1..=4096, |it| &mut it.copies),
+    ("descriptors", 16..=*ANY.end(), |it| &mut it.descriptors),
+    ("workers", 1..=4096, |it| &mut it.workers),
+];
+
+/// Connections and files share the descriptors that the process may have now, less a twentieth.
+impl Default for Limits {
+    fn default() -> Self {
+        let allowed = getrlimit(Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX)
+            .min(1 << 20) as usize;
+        Self {
+            payload_kib: LARGEST_PAYLOAD >> 10,
+            operations: 1024,
+            connections: (allowed * 11 / 20).min(65_536),
+            requests: 2048,
+            connection_buffer_mib: 64,
+            buffer_mib: 1024,
+            stall_seconds: 60,
+            state: nfs4_state::Limits::default(),
+            slots: 1024,
+            cached_reply_bytes: 8192,
+            delegations: 65_536,
+            copies: 64,
+            descriptors: (allowed * 8 / 20).min(1 << 18),
+            workers: 64,
+        }
+    }
+}
+
+impl Limits {
+    /// Applies `NAME=N`.
+    pub fn set(&mut self, setting: &str) -> Result<(), LimitError> {
+        let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
+        let known = SETTINGS.into_iter().find(|it| it.0 == name);
+        let (name, range, field) = known.ok_or_else(|| LimitError::Unknown(name.into()))?;
+        let value = value.parse().ok().filter(|value| range.contains(value));
+        *field(self) = value.ok_or(LimitError::OutOfRange { name, range })?;
+        Ok(())
+    }
+
+    pub(crate) fn payload_bytes(&self) -> usize {
+        self.payload_kib << 10
+    }
+
+    /// The largest request or reply.
+    pub(crate) fn record_bytes(&self) -> usize {
+        self.payload_bytes() + AROUND_PAYLOAD
+    }
+
+    pub(crate) fn operations(&self) -> u32 {
+        self.operations as u32
+    }
+
+    pub(crate) fn connection_buffer_bytes(&self) -> usize {
+        self.connection_buffer_mib << 20
+    }
+
+    pub(crate) fn buffer_mib(&self) -> usize {
+        self.buffer_mib
+    }
+
+    pub(crate) fn stall(&self) -> Duration {
+        Duration::from_secs(self.stall_seconds as u64)
+    }
+
+    pub(crate) fn apply_to(&self, state: &mut nfs4_state::Config) {
+        state.limits = self.state;
+        // Half of the files that can be pinned. The rest is for locks, and for open files that are removed.
+        state.max_delegations = self.delegations.min(self.descriptors / 8);
+        let channel = &mut state.channel_limits;
+        channel.max_request_size = self.record_bytes() as u32;
+        channel.max_response_size = self.record_bytes() as u32;
+        channel.max_response_size_cached = self.cached_reply_bytes as u32;
+        channel.max_operations = self.operations();
+        channel.max_requests = self.slots as u32;
+    }
+}

@@ -18,9 +18,9 @@ use crate::inode_filter::InodeFilter;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
 use crate::store::{Identity, RecordWriter, StateDirectory};
-use crate::transport::{DuplicateCache, Roster};
+use crate::transport::{DuplicateCache, Roster, Totals};
 use crate::workers::{Owner, Workers};
-use crate::{Config, Instruments, StartError, limits, memory, random};
+use crate::{Config, Instruments, Limits, StartError, memory, random};
 
 pub(crate) struct Service {
     pub(crate) workers: Workers,
@@ -33,6 +33,8 @@ pub(crate) struct Service {
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
     pub(crate) delegated_timestamps: bool,
+    pub(crate) limits: Limits,
+    pub(crate) totals: Totals,
     pub(crate) names: NameService,
     pub(crate) manage_gids: bool,
     pub(crate) records: RecordWriter,
@@ -62,23 +64,18 @@ impl Service {
         settings.on_disturbance = Some(Arc::new(move |file| {
             let _ = disturbed.send(host::file_key(file));
         }));
-        // Half of the files that can be pinned. The rest is for locks, and for open files that are removed.
-        let max_delegations = if config.delegations {
-            settings.descriptor_limit / 8
-        } else {
-            0
-        };
+        settings.descriptor_limit = config.limits.descriptors;
         let exports = Exports::new(settings)?;
         exporting::load_at_start(&exports, &config.exports)?;
 
         let epoch = u32::from_be_bytes(random::bytes()?);
         let mut state = nfs4_state::Config::new(epoch, random::bytes()?);
         state.lease = config.lease;
-        state.max_delegations = max_delegations;
+        config.limits.apply_to(&mut state);
+        if !config.delegations {
+            state.max_delegations = 0;
+        }
         state.mirror_locks = config.local_locks;
-        state.channel_limits.max_request_size = limits::RECORD_BYTES as u32;
-        state.channel_limits.max_response_size = limits::RECORD_BYTES as u32;
-        state.channel_limits.max_operations = limits::OPERATIONS;
 
         let (records, writer) = RecordWriter::start(store, recorded.lease)?;
         let previous = recorded.previous_run(config.lease);
@@ -100,18 +97,17 @@ impl Service {
             delegated_timestamps: config.delegated_timestamps,
             records,
             runtime,
-            workers: Workers::new(
-                limits::WORKERS_PER_FILE_SYSTEM,
-                config.instruments.job_queue,
-            ),
+            workers: Workers::new(config.limits.workers, config.instruments.job_queue),
             state: State::recover(state, previous, now()),
             exports,
             duplicates: DuplicateCache::new(),
             connections: Roster::default(),
             metrics: Metrics::new(config.metrics),
-            offloads: Offloads::new(),
+            offloads: Offloads::new(config.limits.copies),
             identity,
             instruments: config.instruments,
+            limits: config.limits,
+            totals: Totals::default(),
             _directory: directory,
         };
         Ok((service, writer))

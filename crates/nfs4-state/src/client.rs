@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::file::FileTable;
 use crate::recovery::Standing;
 use crate::registry::Name;
-use crate::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering, Rank};
+use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
 use crate::tables::Tables;
 use crate::{ClientId, Host, Principal, SessionCreated, SessionId, StateManager, Time, Verifier};
 
@@ -38,6 +38,8 @@ pub(crate) struct Client<H: Host> {
     pub(crate) has_revoked: AtomicBool,
     /// The server has been told that its lease has run out.
     pub(crate) by_courtesy: AtomicBool,
+    /// How many byte ranges it has locked.
+    pub(crate) ranges: AtomicUsize,
     pub(crate) standing: Mutex<Standing>,
     pub(crate) record: Mutex<Record<H>>,
     pub(crate) tables: Mutex<Tables<H>>,
@@ -94,6 +96,7 @@ impl<H: Host> Client<H> {
             recorded: AtomicBool::new(false),
             has_revoked: AtomicBool::new(false),
             by_courtesy: AtomicBool::new(false),
+            ranges: AtomicUsize::new(0),
             standing: Mutex::new(Rank::Standing, Standing::default()),
             record: Mutex::new(Rank::Record, record),
             tables: Mutex::new(Rank::Tables, Tables::new(manager.issuer.hasher())),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ChannelAttrs;
+use crate::{ChannelAttrs, Limits};
 
 /// The settings of a [`StateManager`](crate::StateManager).
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Config {
     /// operations, messages of 1 MiB plus 16 KiB, and cached replies of 8 KiB. A session's reply
     /// cache can grow to `max_requests` times `max_response_size_cached`.
     pub channel_limits: ChannelAttrs,
+    /// How much state clients may have.
+    pub limits: Limits,
     /// The most delegations at a time. At the limit, clients are asked to give some back. The
     /// default is 65,536, at about 1 KiB each.
     pub max_delegations: usize,
@@ -34,6 +36,7 @@ impl Config {
             epoch,
             seed,
             lease: Duration::from_secs(90),
+            limits: Limits::default(),
             max_delegations: 1 << 16,
             mirror_locks: false,
             channel_limits: ChannelAttrs {

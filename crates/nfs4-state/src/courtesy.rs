@@ -102,6 +102,7 @@ impl<H: Host> StateManager<H> {
         let lease = self.config.lease;
         if !client.holds_files()
             || self.pressure.is_on()
+            || self.has_too_many_clients()
             || client.lapsed(lease + LONGEST_COURTESY, now)
         {
             self.try_expire(client, now);

@@ -48,8 +48,8 @@ impl<H: Host> StateManager<H> {
     ///
     /// # Errors
     /// [`Error::TooSmall`], [`Error::StaleClientId`], [`Error::ClientIdInUse`],
-    /// [`Error::SeqMisordered`], or [`Error::Delay`] while the earlier incarnation has a request
-    /// in flight.
+    /// [`Error::SeqMisordered`], [`Error::Resource`], or [`Error::Delay`] while the earlier
+    /// incarnation has a request in flight.
     pub fn create_session(
         &self,
         request: CreateSession<H::Channel>,
@@ -73,6 +73,7 @@ impl<H: Host> StateManager<H> {
                     .filter(|last| last.sequence == request.sequence);
                 return retried.ok_or(Error::SeqMisordered);
             }
+            self.require_room(record.sessions.len(), self.config.limits.sessions)?;
             drop(record);
             if !client.is_confirmed() {
                 entry.confirm(&client, now)?;

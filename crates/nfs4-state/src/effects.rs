@@ -44,6 +44,8 @@ pub enum Effect<H: Host> {
     },
     /// A client whose lease had run out, or that was evicted, is gone with all its state.
     Expired(ClientId),
+    /// An unconfirmed client was forgotten, because of [`Limits`](crate::Limits).
+    CrowdedOut(ClientId),
     /// The grace period is over.
     GraceEnded,
 }

@@ -40,6 +40,10 @@ pub enum Error {
     /// Another principal uses this client name.
     #[error("another principal uses this client name")]
     ClientIdInUse = 10017,
+    /// One of the [`Limits`](crate::Limits) has been reached. Only 4.0 has this status: in later
+    /// versions answer `NFS4ERR_DELAY`, or for CREATE_SESSION `NFS4ERR_NOSPC`.
+    #[error("a limit on state has been reached")]
+    Resource = 10018,
     /// The client ID is not known.
     #[error("the client ID is not known")]
     StaleClientId = 10022,

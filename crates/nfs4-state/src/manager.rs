@@ -25,6 +25,9 @@ pub struct StateManager<H: Host> {
     pub(crate) issuer: Issuer,
     pub(crate) names: Registry<H>,
     pub(crate) clients: ArcMap<ClientId, Client<H>>,
+    pub(crate) confirmed_clients: AtomicUsize,
+    /// The latest clients to be made, oldest first.
+    pub(crate) proposals: SegQueue<ClientId>,
     pub(crate) sessions: ArcMap<SessionId, Session<H>>,
     pub(crate) files: Arc<FileTable<H>>,
     /// Connections that the next tick unbinds from their sessions.
@@ -76,6 +79,8 @@ impl<H: Host> StateManager<H> {
         Self {
             names: Registry::new(issuer.hasher()),
             clients: ArcMap::new(issuer.hasher()),
+            confirmed_clients: AtomicUsize::new(0),
+            proposals: SegQueue::new(),
             sessions: ArcMap::new(issuer.hasher()),
             files: Arc::new(FileTable::new(issuer.hasher())),
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),

@@ -102,7 +102,8 @@ impl<H: Host> StateManager<H> {
     /// and before it is truncated. Waits for the same owner's other operations on this file.
     ///
     /// # Errors
-    /// [`Error::Inval`] for no access, or [`Error::ShareDenied`]. The owner's own open conflicts
+    /// [`Error::Inval`] for no access, [`Error::Resource`] or [`Error::ShareDenied`].
+    /// The owner's own open conflicts
     /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations
     /// are recalled. For a reclaim [`Error::NoGrace`] or [`Error::ReclaimConflict`], and for a
     /// claim under a delegation the errors of its stateid.
@@ -129,6 +130,7 @@ impl<H: Host> StateManager<H> {
                 match tables.find_open(name, file) {
                     Some(open) => open,
                     None => {
+                        self.require_room(tables.open_count(), self.config.limits.opens)?;
                         let open =
                             Held::new(Open::new(tables.new_serial(), name, owner, file_use.keep()));
                         tables.insert_open(&open);

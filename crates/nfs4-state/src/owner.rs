@@ -11,7 +11,6 @@ use crate::{ClientId, Error, Host, LockOwner, Result, StateId, StateManager, Tim
 
 /// Whether a 4.0 request that ends with this `nfsstat4` uses up its owner's seqid.
 pub fn advances_seqid(status: u32) -> bool {
-    const RESOURCE: u32 = 10018;
     const MOVED: u32 = 10019;
     const NOFILEHANDLE: u32 = 10020;
     const BADXDR: u32 = 10036;
@@ -21,7 +20,7 @@ pub fn advances_seqid(status: u32) -> bool {
         Error::BadStateId.code(),
         Error::BadSeqId.code(),
         BADXDR,
-        RESOURCE,
+        Error::Resource.code(),
         NOFILEHANDLE,
         MOVED,
     ];
@@ -207,7 +206,7 @@ impl<H: Host> StateManager<H> {
     /// this retries the OPEN that made it.
     ///
     /// # Errors
-    /// [`Error::StaleClientId`], [`Error::Expired`] or [`Error::BadSeqId`].
+    /// [`Error::StaleClientId`], [`Error::Expired`], [`Error::BadSeqId`] or [`Error::Resource`].
     pub async fn begin_open(
         &self,
         client: ClientId,
@@ -221,7 +220,11 @@ impl<H: Host> StateManager<H> {
             stateid: None,
         };
         let (owner, confirmed) = loop {
-            let found = client.tables.lock().owner(OwnerKind::Open, owner, now);
+            let room = |owners| self.require_room(owners, self.config.limits.owners);
+            let found = client
+                .tables
+                .lock()
+                .owner(OwnerKind::Open, owner, now, room)?;
             let owner = Held::acquire(found).await;
             let mut state = owner.state.lock();
             if state.reaped {
@@ -258,7 +261,7 @@ impl<H: Host> StateManager<H> {
     /// with no stateid starts with any seqid.
     ///
     /// # Errors
-    /// [`Error::BadSeqId`], [`Error::BadStateId`] or [`Error::StaleClientId`].
+    /// [`Error::BadSeqId`], [`Error::BadStateId`], [`Error::StaleClientId`] or [`Error::Resource`].
     pub async fn join_lock_owner(
         &self,
         turn: &mut Turn<H>,
@@ -274,11 +277,12 @@ impl<H: Host> StateManager<H> {
             return Err(Error::BadStateId);
         }
         loop {
-            let found = turn
-                .client
-                .tables
-                .lock()
-                .owner(OwnerKind::Lock, &owner.name, turn.now);
+            let room = |owners| self.require_room(owners, self.config.limits.owners);
+            let found =
+                turn.client
+                    .tables
+                    .lock()
+                    .owner(OwnerKind::Lock, &owner.name, turn.now, room)?;
             let record = Held::acquire(found).await;
             let mut state = record.state.lock();
             if state.reaped {

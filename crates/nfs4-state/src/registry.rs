@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 
 use crate::client::Client;
 use crate::sync::{Arc, Mutex, Ordering, Rank, spread};
-use crate::{ClientOwner, Error, Host, Principal, Result, StateManager, Time};
+use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager, Time};
 
 const STRIPES: usize = spread(256);
 
@@ -50,6 +50,7 @@ pub(crate) struct Entry<'a, H: Host> {
     name: &'a Name,
     records: &'a mut Records<H>,
     retired: &'a mut Vec<Arc<Client<H>>>,
+    proposed: &'a mut Option<ClientId>,
 }
 
 impl<H: Host> Entry<'_, H> {
@@ -77,6 +78,7 @@ impl<H: Host> Entry<'_, H> {
             // An ID can be taken only after 2^32 of them have been issued.
             if self.manager.clients.try_insert(client.id, &client).is_ok() {
                 self.records.unconfirmed = Some(client.clone());
+                *self.proposed = Some(client.id);
                 return client;
             }
         }
@@ -104,7 +106,12 @@ impl<H: Host> Entry<'_, H> {
             }
             self.manager.strike_off(&old);
             self.retired.push(old);
+        } else if self.manager.has_too_many_clients() {
+            return Err(Error::Resource);
         }
+        self.manager
+            .confirmed_clients
+            .fetch_add(1, Ordering::Relaxed);
         self.manager.grace.recognise(client);
         client.renew(now);
         client.confirmed.store(true, Ordering::Release);
@@ -143,7 +150,7 @@ impl<H: Host> StateManager<H> {
         name: &Name,
         change: impl FnOnce(&mut Entry<'_, H>) -> T,
     ) -> T {
-        let mut retired = Vec::new();
+        let (mut retired, mut proposed) = (Vec::new(), None);
         // The stripe's own table uses the hash's lowest and highest bits.
         let index = (self.names.hasher.hash_one(name) >> 32) as usize % STRIPES;
         let mut stripe = self.names.stripes[index].lock();
@@ -156,12 +163,16 @@ impl<H: Host> StateManager<H> {
             name,
             records,
             retired: &mut retired,
+            proposed: &mut proposed,
         });
         if records.confirmed.is_none() && records.unconfirmed.is_none() {
             stripe.remove(name);
         }
         drop(stripe);
         retired.iter().for_each(|client| self.destroy(client));
+        if let Some(client) = proposed {
+            self.note_proposal(client);
+        }
         result
     }
 
@@ -176,6 +187,8 @@ impl<H: Host> StateManager<H> {
 
     /// Called under the name's lock, so that storage sees this before anything of a successor's.
     fn strike_off(&self, retired: &Client<H>) {
+        self.confirmed_clients
+            .fetch_sub(retired.is_confirmed().into(), Ordering::Relaxed);
         self.grace.dismiss(retired);
         self.take_off_record(retired);
     }

@@ -64,8 +64,8 @@ impl<H: Host> StateManager<H> {
     /// SETCLIENTID_CONFIRM. A client that has restarted loses its earlier state here.
     ///
     /// # Errors
-    /// [`Error::StaleClientId`], [`Error::ClientIdInUse`], or [`Error::Delay`] while the earlier
-    /// incarnation has a request in flight.
+    /// [`Error::StaleClientId`], [`Error::ClientIdInUse`], [`Error::Resource`], or [`Error::Delay`]
+    /// while the earlier incarnation has a request in flight.
     pub fn setclientid_confirm(
         &self,
         client: ClientId,

@@ -117,6 +117,14 @@ impl<H: Host> Tables<H> {
         self.last_serial
     }
 
+    pub(crate) fn open_count(&self) -> usize {
+        self.opens.len()
+    }
+
+    pub(crate) fn lock_count(&self) -> usize {
+        self.locks.len()
+    }
+
     pub(crate) fn holds_files(&self) -> bool {
         !self.opens.is_empty() || self.has_delegations()
     }
@@ -262,13 +270,21 @@ impl<H: Host> Tables<H> {
         self.owners[kind as usize].get(name).cloned()
     }
 
-    /// The 4.0 owner of that name, made if need be.
-    pub(crate) fn owner(&mut self, kind: OwnerKind, name: &[u8], now: Time) -> Arc<Owner<H>> {
-        self.find_owner(kind, name).unwrap_or_else(|| {
-            let owner = Arc::new(Owner::new(kind, name.into(), now));
-            self.owners[kind as usize].insert(owner.name.clone(), owner.clone());
-            owner
-        })
+    /// The 4.0 owner of that name, made if need be and if there is `room` beside so many others.
+    pub(crate) fn owner(
+        &mut self,
+        kind: OwnerKind,
+        name: &[u8],
+        now: Time,
+        room: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Arc<Owner<H>>> {
+        if let Some(owner) = self.find_owner(kind, name) {
+            return Ok(owner);
+        }
+        room(self.owners[kind as usize].len())?;
+        let owner = Arc::new(Owner::new(kind, name.into(), now));
+        self.owners[kind as usize].insert(owner.name.clone(), owner.clone());
+        Ok(owner)
     }
 
     pub(crate) fn owner_of(&self, serial: Serial) -> Option<Arc<Owner<H>>> {

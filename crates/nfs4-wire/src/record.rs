@@ -67,6 +67,11 @@ impl RecordDecoder {
         Ok(None)
     }
 
+    /// Whether it holds the first fragments of a record.
+    pub fn has_fragments(&self) -> bool {
+        !self.earlier_fragments.is_empty()
+    }
+
     /// After [`decode`](Self::decode) returned `None`: how many more bytes the unfinished mark or
     /// fragment needs. This is the peer's claim, within the limit.
     pub fn missing(&self) -> usize {

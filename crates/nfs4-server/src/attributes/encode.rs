@@ -9,7 +9,6 @@ use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writ
 use super::acl::{SUPPORTED_TYPES, put_acl};
 use super::ids::put_id;
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
-use crate::limits::PAYLOAD_BYTES;
 
 /// Names are stored as the bytes that came (RFC 8881 section 14.4).
 const CONTAINS_NON_UTF8: u32 = 0x1;
@@ -33,6 +32,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) minor: u32,
     pub(crate) delegated_timestamps: bool,
     pub(crate) lease_seconds: u32,
+    pub(crate) payload_bytes: usize,
     pub(crate) file: &'a Attributes,
     pub(crate) limits: Limits,
     /// Needed only if asked for.
@@ -110,7 +110,7 @@ impl Facts<'_> {
                 MAXFILESIZE => out.put(&self.limits.max_file_size),
                 MAXLINK => out.put(&self.limits.max_links),
                 MAXNAME => out.put(&self.limits.max_name),
-                MAXREAD | MAXWRITE => out.put(&(PAYLOAD_BYTES as u64)),
+                MAXREAD | MAXWRITE => out.put(&(self.payload_bytes as u64)),
                 MODE => out.put(&file.mode),
                 NUMLINKS => out.put(&file.links),
                 OWNER => put_id(file.uid, out),

@@ -8,6 +8,8 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 pub(crate) struct Failure {
     pub(crate) status: Status,
     detail: Option<Box<FailureDetail>>,
+    /// Whether the client has reached a limit on its state.
+    is_limit: bool,
 }
 
 impl Failure {
@@ -16,6 +18,15 @@ impl Failure {
             detail: Some(Box::new(detail)),
             ..self
         }
+    }
+
+    /// The settings that may be in the way, if this comes from a limit.
+    pub(super) fn limits(&self, opcode: OpCode) -> Option<&'static str> {
+        self.is_limit.then_some(match opcode {
+            OpCode::OPEN => "`opens` or `owners`",
+            OpCode::LOCK | OpCode::LOCKU => "`locks` or `owners`",
+            _ => "`clients` or `sessions`",
+        })
     }
 
     /// The result to send, in the terms of the minor version.
@@ -34,6 +45,9 @@ impl Failure {
                 | OpCode::COPY
                 | OpCode::CLONE,
             ) => Status::ACCESS,
+            // RFC 8881 section 18.36.4.
+            (_, OpCode::CREATE_SESSION) if self.is_limit => Status::NOSPC,
+            (_, _) if self.is_limit && minor > 0 => Status::DELAY,
             (status, _) if minor > 0 => status,
             // RFC 7530 section 16.16.6.
             (Status::WRONG_TYPE, OpCode::OPEN) => Status::SYMLINK,
@@ -58,13 +72,17 @@ impl From<Status> for Failure {
         Self {
             status,
             detail: None,
+            is_limit: false,
         }
     }
 }
 
 impl From<nfs4_state::Error> for Failure {
     fn from(error: nfs4_state::Error) -> Self {
-        Status(error.code()).into()
+        Self {
+            is_limit: error == nfs4_state::Error::Resource,
+            ..Status(error.code()).into()
+        }
     }
 }
 

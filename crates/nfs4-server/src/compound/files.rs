@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{Compound, Outcome};
 use crate::host;
+use crate::log_limit::limited;
 
 /// After this a request is answered DELAY, and its retry takes the search further.
 const LONGEST_SEARCH: Duration = Duration::from_secs(20);
@@ -89,6 +90,18 @@ impl Compound<'_> {
     /// Makes a handle current, if its export admits the client.
     pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
         let caller = self.admit(&handle).map_err(|cause| self.refuse(cause))?;
+        if self.charged.is_none() {
+            let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());
+            if !self.task.owner.load.charge(file_system, bytes) {
+                limited!(
+                    warn,
+                    "delayed a request from {}: its file system does not answer",
+                    self.task.owner.peer
+                );
+                return Err(Status::DELAY.into());
+            }
+            self.charged = Some(file_system);
+        }
         self.current = Some(Target {
             handle,
             caller,

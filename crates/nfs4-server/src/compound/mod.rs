@@ -56,6 +56,8 @@ pub(crate) struct Compound<'a> {
     /// A 4.0 owner's turn, which ends with the running operation.
     pub(crate) turn: Option<Turn<Host>>,
     pub(crate) retry: Option<Retry>,
+    /// The file system that the request counts against, in its connection's load.
+    pub(crate) charged: Option<usize>,
 }
 
 impl<'a> Compound<'a> {
@@ -85,6 +87,7 @@ impl<'a> Compound<'a> {
             spliced: None,
             turn: None,
             retry: None,
+            charged: None,
         }
     }
 
@@ -110,10 +113,16 @@ impl<'a> Compound<'a> {
         };
         let mut since = self.service.metrics.start_timing();
         while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
+            if self.task.owner.has_too_many_replies() {
+                Box::pin(self.task.owner.wait_for_replies_to_leave()).await;
+            }
             self.started += 1;
             let opcode;
             (opcode, status) = self.run_operation().await;
             self.observe(opcode, status, &mut since);
+        }
+        if status.is_ok() && self.started > 0 {
+            self.task.owner.load.note_welcome();
         }
         self.reply.patch_u32(count_at, self.started);
         let status = self.finish_slot(status, count_at);
@@ -155,6 +164,13 @@ impl<'a> Compound<'a> {
 
     /// Replaces the result that begins at `start`.
     fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
+        if let Some(limits) = failure.limits(opcode) {
+            limited!(
+                warn,
+                "refused {opcode} from {}: it is at the limit {limits}, or memory is short",
+                self.task.owner.peer
+            );
+        }
         let failure = failure.of(opcode, self.minor());
         self.reply.truncate(start);
         self.reply.put(&failure);

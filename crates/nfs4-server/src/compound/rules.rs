@@ -4,7 +4,6 @@ use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::{OpCode, Status};
 
 use super::{Compound, Retry};
-use crate::limits;
 
 impl Compound<'_> {
     pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
@@ -13,7 +12,7 @@ impl Compound<'_> {
         }
         if self.minor() > 0 {
             self.check_session_rules(opcode)?;
-        } else if self.header.op_count > limits::OPERATIONS {
+        } else if self.header.op_count > self.service.limits.operations() {
             return Err(Status::RESOURCE);
         }
         self.require_room(result_size_if_it_has_effects(opcode))
@@ -50,8 +49,8 @@ impl Compound<'_> {
                 Status::REP_TOO_BIG_TO_CACHE,
             ),
             Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
-            None if self.minor() == 0 => (limits::RECORD_BYTES, Status::RESOURCE),
-            None => (limits::RECORD_BYTES, Status::REP_TOO_BIG),
+            None if self.minor() == 0 => (self.service.limits.record_bytes(), Status::RESOURCE),
+            None => (self.service.limits.record_bytes(), Status::REP_TOO_BIG),
         }
     }
 

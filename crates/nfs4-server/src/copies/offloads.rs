@@ -10,9 +10,8 @@ use parking_lot::Mutex;
 
 use crate::random;
 
-/// Beyond these numbers a COPY is served synchronously.
-const PER_SERVER: usize = 64;
-const PER_CLIENT: usize = 8;
+/// One client may take one part in this many of the places.
+const SHARES: usize = 8;
 
 pub(crate) struct Offload {
     pub(crate) stateid: StateId,
@@ -41,11 +40,11 @@ impl Offload {
 }
 
 /// Few enough to search, each place under a lock of its own.
-pub(crate) struct Offloads([Mutex<Option<Arc<Offload>>>; PER_SERVER]);
+pub(crate) struct Offloads(Box<[Mutex<Option<Arc<Offload>>>]>);
 
 impl Offloads {
-    pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Mutex::default()))
+    pub(crate) fn new(places: usize) -> Self {
+        Self((0..places).map(|_| Mutex::default()).collect())
     }
 
     /// Gives `None` if there is no room.
@@ -67,7 +66,7 @@ impl Offloads {
         let mut places = self.0.iter().map(Mutex::lock);
         *places.find(|place| place.is_none())? = Some(Arc::clone(&offload));
         // Counted afterwards, so that concurrent requests cannot all slip under the limit.
-        if self.of(client).count() > PER_CLIENT {
+        if self.of(client).count() > self.0.len().div_ceil(SHARES) {
             self.forget(&offload);
             return None;
         }

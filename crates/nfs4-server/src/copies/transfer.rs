@@ -39,7 +39,7 @@ impl Transfer {
 
     /// Copies no more than one WRITE could carry. Call it on a worker.
     pub(crate) fn copy_chunk(&mut self, exports: &Exports) -> Result<()> {
-        let wanted = self.left.min(limits::PAYLOAD_BYTES as u64) as usize;
+        let wanted = self.left.min(limits::LARGEST_PAYLOAD as u64) as usize;
         let count = exports.copy(&self.source, &self.target, wanted)?.count as u64;
         self.source.offset += count;
         self.target.offset += count;

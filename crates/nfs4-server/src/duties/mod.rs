@@ -34,6 +34,10 @@ fn carry_out(service: &Arc<Service>, effect: Effect<Host>) {
             ..
         } => lapsed::watch_locks(service, client, locked_files),
         Effect::Expired(client) => limited!(info, "client {:016x} has expired", client.0),
+        Effect::CrowdedOut(_) => limited!(
+            warn,
+            "forgot a client before it was confirmed; see the limit `unconfirmed-clients`"
+        ),
         Effect::GraceEnded => {
             tracing::info!("the grace period is over");
             service.records.set_lease(service.state.config().lease);

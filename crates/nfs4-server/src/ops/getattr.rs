@@ -105,6 +105,7 @@ impl Compound<'_> {
         Facts {
             minor: self.minor(),
             delegated_timestamps: self.service.delegated_timestamps,
+            payload_bytes: self.service.limits.payload_bytes(),
             lease_seconds: self.state.config().lease.as_secs() as u32,
             file,
             limits: self.exports.limits(node),

@@ -4,7 +4,6 @@ use nfs4_state::Io;
 use nfs4_wire::{ReadArgs, ReadResult};
 
 use crate::compound::{Compound, Outcome};
-use crate::limits;
 
 /// Below this size a copy costs less than the way to a worker and through a pipe.
 const SMALLEST_SPLICE: usize = 64 << 10;
@@ -25,7 +24,7 @@ impl Compound<'_> {
         let permit = self
             .permit_io(current, &node, args.stateid, Io::Read)
             .await?;
-        let count = limits::PAYLOAD_BYTES.min(args.count as usize);
+        let count = self.service.limits.payload_bytes().min(args.count as usize);
         if self.may_splice(count) && self.exports.is_read_only_for_all(&node) {
             self.current_on_worker().await?;
             if let Some(spliced) =

@@ -4,7 +4,6 @@ use nfs4_state::Io;
 use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
 
 use crate::compound::{Compound, Outcome};
-use crate::limits;
 
 /// What this result has beyond that of a READ: a count of segments, a type and an offset.
 const SEGMENT_HEADER: usize = 16;
@@ -18,7 +17,7 @@ impl Compound<'_> {
         let permit = self
             .permit_io(current, &node, args.stateid, Io::Read)
             .await?;
-        let count = limits::PAYLOAD_BYTES.min(args.count as usize);
+        let count = self.service.limits.payload_bytes().min(args.count as usize);
         if self.may_splice(count + SEGMENT_HEADER) && self.exports.is_read_only_for_all(&node) {
             self.current_on_worker().await?;
             if let Some(spliced) =

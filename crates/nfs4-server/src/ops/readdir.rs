@@ -9,7 +9,7 @@ use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
 use crate::attributes::{self, Facts};
 use crate::compound::{Compound, Failure, Outcome};
-use crate::{host, limits};
+use crate::host;
 
 /// Cookies stay valid for as long as the directory exists, so there is nothing to verify.
 const VERIFIER: Verifier = [0; 8];
@@ -41,7 +41,7 @@ impl Compound<'_> {
         let usage = self.usage_if(wanted, &directory).await?;
         let asked = args.max_count as usize;
         let room = self.room();
-        let end = self.reply.position() + asked.min(room).min(limits::PAYLOAD_BYTES);
+        let end = self.reply.position() + asked.min(room).min(self.service.limits.payload_bytes());
 
         let mut listing = Listing {
             directory: &directory,

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
 
+use event_listener::Event;
+use futures_lite::FutureExt;
 use nfs4_wire::record::RecordTooLarge;
 use rustix::net::{Shutdown, sockopt};
 use tokio::net::TcpStream;
@@ -17,9 +19,10 @@ use tokio::time::timeout;
 
 use super::hangup::HangupSignal;
 use super::inbox::Inbox;
+use super::load::Load;
 use super::outbox::Outbox;
+use super::stall::{self, Flow, Sample, Stall};
 use super::{Calls, Reply, rpc};
-use crate::limits;
 use crate::log_limit::limited;
 use crate::service::Service;
 use crate::workers::{Owner, Workers};
@@ -29,6 +32,9 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 
 /// A connection that is not being read does not otherwise notice that its peer has left.
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A connection that is full for this long is taken to be stuck on a file system that hangs.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(10);
 
 /// Replies that are ready at once go out together, but not later than this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
@@ -43,8 +49,15 @@ pub(crate) struct Connection {
     pub(crate) name_lookups: tokio::sync::Mutex<()>,
     socket: OwnedWriteHalf,
     outbox: Outbox,
-    requests_in_flight: AtomicUsize,
-    request_bytes_in_flight: AtomicUsize,
+    pub(crate) load: Load,
+    inbound: Flow,
+    /// Whether the reader waits for the rest of a record.
+    is_mid_record: AtomicBool,
+    /// Requests wait for this while too many replies are unsent.
+    replies_left: Event,
+    requests_paused: AtomicBool,
+    /// Unlike `hangup`, it is not raised while replies can still be sent.
+    closed: HangupSignal,
     /// The reader waits for `progress`.
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
@@ -61,6 +74,8 @@ pub(super) enum Hangup {
     TooLarge(#[from] RecordTooLarge),
     #[error("it sent something that is not RPC")]
     NotRpc,
+    #[error(transparent)]
+    Stalled(Stall),
 }
 
 impl Connection {
@@ -75,14 +90,18 @@ impl Connection {
         let connection = Arc::new(Self {
             id,
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+            load: Load::new(&service.limits, &service.totals),
             service,
             calls: Arc::default(),
             hangup: HangupSignal::default(),
             name_lookups: tokio::sync::Mutex::default(),
             socket,
             outbox: Outbox::default(),
-            requests_in_flight: AtomicUsize::new(0),
-            request_bytes_in_flight: AtomicUsize::new(0),
+            inbound: Flow::default(),
+            is_mid_record: AtomicBool::new(false),
+            replies_left: Event::new(),
+            requests_paused: AtomicBool::new(false),
+            closed: HangupSignal::default(),
             reader_paused: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             progress: Notify::new(),
@@ -94,15 +113,16 @@ impl Connection {
     async fn serve(connection: Arc<Self>, receiver: OwnedReadHalf) {
         let Self { id, peer, .. } = *connection;
         // This future is dropped when the server stops.
-        let _hangup = connection.hangup.raise_on_drop();
+        let _signals = [&connection.hangup, &connection.closed].map(HangupSignal::raise_on_drop);
         let outcome = tokio::select! {
             outcome = connection.receive(receiver) => outcome,
             Err(error) = connection.send_what_did_not_fit() => Err(error.into()),
             () = connection.broken.notified() => Ok(()),
+            stall = connection.watch_for_stall() => Err(Hangup::Stalled(stall)),
         };
         connection.calls.close();
         match outcome {
-            Ok(()) | Err(Hangup::Io(_)) => {}
+            Ok(()) | Err(Hangup::Io(_) | Hangup::Stalled(Stall::Idle)) => {}
             Err(cause) => limited!(warn, "closed the connection from {peer}: {cause}"),
         }
         connection
@@ -111,6 +131,20 @@ impl Connection {
             .connection_closed(nfs4_state::ConnectionId(id));
         // Requests in flight keep the descriptor open, but the peer must learn now.
         let _ = rustix::net::shutdown(connection.socket(), Shutdown::Both);
+    }
+
+    async fn watch_for_stall(&self) -> Stall {
+        let sample = || Sample {
+            awaits_rest_of_record: self.is_mid_record.load(Relaxed),
+            has_unsent_replies: self.outbox.unsent_bytes() != 0,
+            has_requests: self.load.requests() != 0,
+            is_welcome: self.load.is_welcome(),
+        };
+        let (period, lease) = (
+            self.service.limits.stall(),
+            self.service.state.config().lease,
+        );
+        stall::watch(period, lease, (&self.inbound, &self.outbox.flow), sample).await
     }
 
     fn socket(&self) -> &TcpStream {
@@ -128,17 +162,20 @@ impl Connection {
         self.socket().set_nodelay(true)?;
         sockopt::set_socket_keepalive(self.socket(), true).map_err(io::Error::from)?;
         sockopt::set_tcp_keepidle(self.socket(), KEEPALIVE_AFTER).map_err(io::Error::from)?;
-        let mut inbox = Inbox::new(limits::RECORD_BYTES);
-        while !self.is_draining.load(SeqCst) && inbox.fill(&mut receiver).await? {
+        let mut inbox = Inbox::new(self.service.limits.record_bytes());
+        while !self.is_draining.load(SeqCst) && let received @ 1.. = inbox.fill(&mut receiver).await? {
+            self.inbound.moved(received);
+            self.is_mid_record.store(false, Relaxed);
             while self.start_requests(&mut inbox)? {
                 self.pause_until(|| self.has_room()).await;
                 tokio::task::coop::consume_budget().await;
             }
+            self.is_mid_record.store(inbox.is_mid_record(), Relaxed);
         }
         // A peer that has only stopped sending still gets its replies, but can answer no call.
         self.calls.close();
         self.hangup.raise();
-        let in_flight = || self.requests_in_flight.load(SeqCst) + self.outbox.unsent_bytes();
+        let in_flight = || self.load.requests() + self.outbox.unsent_bytes();
         self.pause_until(|| in_flight() == 0).await;
         Ok(())
     }
@@ -151,6 +188,7 @@ impl Connection {
                 let Some(record) = inbox.next_record()? else {
                     return Ok(false);
                 };
+                self.inbound.caught_up();
                 rpc::receive(self, record)?;
                 if self.outbox.unsent_bytes() >= GATHERED_BYTES {
                     break;
@@ -160,15 +198,33 @@ impl Connection {
         };
         let outcome = start();
         if gathers {
-            self.outbox.flush(self.socket())?;
+            self.flush()?;
+            self.load.update_total(self.outbox.unsent_bytes());
         }
         outcome
     }
 
     fn has_room(&self) -> bool {
-        let bytes = self.request_bytes_in_flight.load(SeqCst) + self.outbox.unsent_bytes();
-        self.requests_in_flight.load(SeqCst) < limits::REQUESTS_PER_CONNECTION
-            && bytes < limits::BUFFERED_BYTES_PER_CONNECTION
+        self.load.has_room(self.outbox.unsent_bytes())
+    }
+
+    pub(crate) fn has_too_many_replies(&self) -> bool {
+        !self.load.has_room_for_replies(self.outbox.unsent_bytes())
+    }
+
+    /// A small request can have a large reply, so the requests that have been read wait too.
+    pub(crate) async fn wait_for_replies_to_leave(&self) {
+        let room = async {
+            loop {
+                let left = self.replies_left.listen();
+                self.requests_paused.store(true, SeqCst);
+                if !self.has_too_many_replies() {
+                    return;
+                }
+                left.await;
+            }
+        };
+        room.or(self.closed.wait()).await;
     }
 
     async fn pause_until(&self, condition: impl Fn() -> bool) {
@@ -176,18 +232,24 @@ impl Connection {
             return;
         }
         self.reader_paused.store(true, SeqCst);
+        let longest_wait = LONGEST_STANDSTILL.min(self.service.state.config().lease / 4);
+        let since = Instant::now();
         while !condition() {
             if timeout(HANGUP_CHECK_INTERVAL, self.progress.notified())
                 .await
                 .is_err()
             {
                 self.hangup.check(self.socket());
+                if since.elapsed() >= longest_wait {
+                    self.load.note_stuck();
+                }
             }
         }
         self.reader_paused.store(false, SeqCst);
     }
 
     fn note_progress(&self) {
+        self.load.update_total(self.outbox.unsent_bytes());
         if self.reader_paused.load(SeqCst) {
             self.progress.notify_one();
         }
@@ -196,33 +258,45 @@ impl Connection {
     async fn send_what_did_not_fit(&self) -> io::Result<Infallible> {
         loop {
             self.outbox.drain_when_full(self.socket()).await?;
+            self.note_replies_left();
             self.note_progress();
         }
     }
 
+    fn note_replies_left(&self) {
+        if self.requests_paused.load(SeqCst) && self.requests_paused.swap(false, SeqCst) {
+            self.replies_left.notify(usize::MAX);
+        }
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let flushed = self.outbox.flush(self.socket());
+        self.note_replies_left();
+        flushed
+    }
+
     /// Sends a record from any thread, without waiting.
     pub(crate) fn send(&self, record: impl Into<Reply>) {
-        if self.outbox.push(record.into().into_segments())
-            && self.outbox.flush(self.socket()).is_err()
-        {
+        if self.closed.is_raised() {
+            return;
+        }
+        if self.outbox.push(record.into().into_segments()) && self.flush().is_err() {
             self.broken.notify_one();
         }
         self.note_progress();
     }
 
     pub(super) fn request_started(&self, bytes: usize) {
-        self.requests_in_flight.fetch_add(1, SeqCst);
-        self.request_bytes_in_flight.fetch_add(bytes, SeqCst);
+        self.load.start(bytes);
     }
 
     /// Without a reply the connection closes: a client would otherwise wait forever.
-    pub(super) fn request_ended(&self, bytes: usize, reply: Option<Reply>) {
+    pub(super) fn request_ended(&self, bytes: usize, charged: Option<usize>, reply: Option<Reply>) {
         match reply {
             Some(reply) => self.send(reply),
             None => self.broken.notify_one(),
         }
-        self.request_bytes_in_flight.fetch_sub(bytes, SeqCst);
-        self.requests_in_flight.fetch_sub(1, SeqCst);
+        self.load.end(bytes, charged);
         self.note_progress();
     }
 }

@@ -23,6 +23,10 @@ impl HangupSignal {
         }
     }
 
+    pub(super) fn is_raised(&self) -> bool {
+        self.is_raised.load(SeqCst)
+    }
+
     pub(super) fn raise(&self) {
         self.is_raised.store(true, SeqCst);
         self.raised.notify(usize::MAX);

@@ -9,6 +9,8 @@ use nfs4_wire::record::{RecordDecoder, RecordTooLarge};
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
 
+use crate::limits::{AROUND_PAYLOAD, LARGEST_PAYLOAD};
+
 /// The buffer grows while reads fill it, so that a quiet connection costs little.
 const SMALLEST_CHUNK: usize = 4 << 10;
 const LARGEST_CHUNK: usize = 256 << 10;
@@ -16,7 +18,7 @@ const LARGEST_CHUNK: usize = 256 << 10;
 /// Large buffers that connections have moved on from. One can be used again, with no page to
 /// fault in, once the requests that it holds have ended.
 static USED: LazyLock<ArrayQueue<BytesMut>> = LazyLock::new(|| ArrayQueue::new(16));
-const LARGE_BUFFER: usize = crate::limits::RECORD_BYTES + 2 * SMALLEST_CHUNK;
+const LARGE_BUFFER: usize = LARGEST_PAYLOAD + AROUND_PAYLOAD + 2 * SMALLEST_CHUNK;
 
 pub(super) struct Inbox {
     buffer: BytesMut,
@@ -37,8 +39,8 @@ impl Inbox {
         }
     }
 
-    /// Waits for more bytes. Returns false once the peer has sent its last.
-    pub(super) async fn fill(&mut self, socket: &mut OwnedReadHalf) -> io::Result<bool> {
+    /// Waits for more bytes. Gives how many, which is 0 once the peer has sent its last.
+    pub(super) async fn fill(&mut self, socket: &mut OwnedReadHalf) -> io::Result<usize> {
         // Room for a claimed length is only address space until the bytes arrive.
         let missing = self.decoder.missing();
         if self.spare() < missing.max(SMALLEST_CHUNK / 4) {
@@ -56,7 +58,11 @@ impl Inbox {
         } else if received < self.chunk / 64 {
             self.chunk = SMALLEST_CHUNK.max(self.chunk / 2);
         }
-        Ok(received > 0)
+        Ok(received)
+    }
+
+    pub(super) fn is_mid_record(&self) -> bool {
+        !self.buffer.is_empty() || self.decoder.has_fragments()
     }
 
     pub(super) fn next_record(&mut self) -> Result<Option<Bytes>, RecordTooLarge> {

@@ -35,6 +35,12 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub(crate) async fn accept_connections(listener: tokio::net::TcpListener, service: Arc<Service>) {
     for id in 1.. {
         match listener.accept().await {
+            Ok((_, peer)) if service.totals.connections() >= service.limits.connections => {
+                limited!(
+                    warn,
+                    "refused {peer}: the server is at the limit `connections`"
+                );
+            }
             Ok((socket, peer)) => {
                 let (connection, serving) =
                     Connection::accepted(id, socket, peer, Arc::clone(&service));

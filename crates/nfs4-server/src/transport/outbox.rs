@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use super::reply::Segment;
+use super::stall::Flow;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 
@@ -26,6 +27,7 @@ pub(super) struct Outbox {
     /// Segments on their way out. Only the holder of the turn locks it.
     batch: Mutex<VecDeque<Segment>>,
     unsent_bytes: AtomicUsize,
+    pub(super) flow: Flow,
     /// The turn was left to `drain_when_full`.
     socket_full: Notify,
 }
@@ -70,6 +72,7 @@ impl Outbox {
                 let mut queue = self.queue.lock();
                 if queue.segments.is_empty() {
                     drop(batch);
+                    self.flow.caught_up();
                     queue.turn_taken = false;
                     return Ok(());
                 }
@@ -78,6 +81,7 @@ impl Outbox {
             match write(socket, &mut batch) {
                 Ok(written) => {
                     self.unsent_bytes.fetch_sub(written, SeqCst);
+                    self.flow.moved(written);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     drop(batch);

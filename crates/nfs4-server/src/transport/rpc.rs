@@ -97,16 +97,17 @@ fn start_compound(
                 let reply = reply
                     .await
                     .map(|record| Segments::from_iter([record]).into());
-                return connection.request_ended(bytes, reply.ok());
+                return connection.request_ended(bytes, None, reply.ok());
             }
         };
         let mut compound = Compound::new(&task, call, header, operations);
         compound.cache_this = original.is_some();
         let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
+        let charged = compound.charged;
         drop(compound);
         if let (Some(original), Ok(reply)) = (original, &reply) {
             original.finish(&reply.head);
         }
-        connection.request_ended(bytes, reply.ok());
+        connection.request_ended(bytes, charged, reply.ok());
     });
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use super::range_table::RangeTable;
 use super::waiters::{Patience, Waiters, Wish};
 use super::{Conflict, Denied, LockKind, LockOwner, Range};
+use crate::client::Client;
 use crate::file::File;
 use crate::stateid::Serial;
+use crate::sync::Ordering;
 use crate::{ClientId, Error, Host, Result, StateManager, Time};
 
 pub(crate) struct FileLocks<H: Host> {
@@ -63,6 +65,22 @@ impl<H: Host> FileLocks<H> {
 }
 
 impl<H: Host> Locks<'_, H> {
+    /// Keeps the client's count of ranges in step with a change to one of its owners' locks.
+    pub(super) fn counting<T>(
+        &mut self,
+        client: &Client<H>,
+        owner: &LockOwner,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.table.count_of(owner);
+        let outcome = change(self);
+        client.ranges.fetch_add(
+            self.table.count_of(owner).wrapping_sub(before),
+            Ordering::Relaxed,
+        );
+        outcome
+    }
+
     /// Takes a lock that no held one conflicts with, unless a waiter or an outsider comes first.
     pub(super) fn take(&mut self, wish: Wish<'_>, now: Time) -> Result<Option<Conflict>> {
         if self.table.waiters.drop_overdue(now) {

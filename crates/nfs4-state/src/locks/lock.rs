@@ -83,7 +83,7 @@ impl<H: Host> StateManager<H> {
     ///
     /// # Errors
     /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::OpenMode`], [`Error::Delay`],
-    /// [`Error::ReclaimConflict`], or those of [`admit_open`](Self::admit_open).
+    /// [`Error::ReclaimConflict`], [`Error::Resource`], or those of [`admit_open`](Self::admit_open).
     pub async fn lock<'a>(
         &self,
         caller: impl Into<Caller<'a, H>>,
@@ -135,7 +135,11 @@ impl<H: Host> StateManager<H> {
                 outcome => return outcome,
             }
         }
-        let serial = client.tables.lock().new_serial();
+        let serial = {
+            let mut tables = client.tables.lock();
+            self.require_room(tables.lock_count(), self.config.limits.locks)?;
+            tables.new_serial()
+        };
         let lock = Arc::new(Lock::new(serial, Arc::clone(&open), owner, record));
         let outcome = self.acquire(caller, &lock, request, || Ok(()))?;
         if matches!(outcome, Locked::Granted(_)) {
@@ -179,7 +183,10 @@ impl<H: Host> StateManager<H> {
                     self.grace.require_reclaiming()?;
                 }
                 let conflict = match locks.table.held.conflict(wish.owner, wish.range, wish.kind) {
-                    None => locks.take(wish, now)?,
+                    None => {
+                        self.require_room_for_range(client)?;
+                        locks.counting(client, wish.owner, |locks| locks.take(wish, now))?
+                    }
                     Some(conflict) => {
                         unexamined = conflict
                             .holder()

@@ -83,6 +83,15 @@ impl RangeTable {
             .map_or(0, |id| self.holders[id].ranges.len())
     }
 
+    /// Whether unlocking `range` would make two ranges of one.
+    pub(super) fn would_split(&self, owner: &LockOwner, range: Range) -> bool {
+        let before = self
+            .ids
+            .get(owner)
+            .and_then(|id| self.holders[id].ranges.range(..range.first).next_back());
+        before.is_some_and(|(_, (held, _))| held.last > range.last)
+    }
+
     pub(super) fn owners(&self) -> impl Iterator<Item = &LockOwner> {
         self.ids.keys()
     }

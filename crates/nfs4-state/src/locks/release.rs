@@ -11,7 +11,7 @@ impl<H: Host> StateManager<H> {
     /// LOCKU. Bytes that the owner does not hold are no error.
     ///
     /// # Errors
-    /// [`Error::BadStateId`] or [`Error::OldStateId`].
+    /// [`Error::BadStateId`], [`Error::OldStateId`], or [`Error::Resource`] for a hole in a range.
     pub fn unlock<'a>(
         &self,
         caller: impl Into<Caller<'a, H>>,
@@ -23,7 +23,12 @@ impl<H: Host> StateManager<H> {
         let lock = Lock::of(caller, stateid, file)?;
         self.with_locks(&lock.open.file, |locks| {
             lock.check(stateid, caller.client().uses_sessions())?;
-            locks.release(&lock.owner, range);
+            if locks.table.held.would_split(&lock.owner, range) {
+                self.require_room_for_range(caller.client())?;
+            }
+            locks.counting(caller.client(), &lock.owner, |locks| {
+                locks.release(&lock.owner, range)
+            });
             Ok(lock.advance())
         })
     }
@@ -77,7 +82,9 @@ impl<H: Host> StateManager<H> {
         self.with_locks(&open.file, |locks| {
             locks.stop_waiting(client.id, open.serial);
             for lock in ended.iter().filter(|lock| lock.invalidate()) {
-                locks.remove_stateid(&lock.owner);
+                locks.counting(client, &lock.owner, |locks| {
+                    locks.remove_stateid(&lock.owner)
+                });
             }
         });
     }

@@ -203,7 +203,7 @@ fn is_worth_keeping(reply: &Bytes) -> bool {
 
 /// Whether a second run of any operation could change something, or answer differently.
 fn must_run_once(header: &CompoundHeader, mut operations: Reader) -> bool {
-    for following in (0..header.op_count.min(limits::OPERATIONS)).rev() {
+    for following in (0..header.op_count.min(limits::MOST_OPERATIONS)).rev() {
         match operations.get() {
             Ok(
                 OpCode::CREATE

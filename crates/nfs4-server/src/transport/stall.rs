@@ -1,0 +1,93 @@
+//! Noticing a peer that holds a connection without using it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+/// Fewer bytes than this in a whole period are no progress, unless they finish the job.
+const PROGRESS_BYTES: usize = 4096;
+/// Clients renew their leases, and reconnect when they need to.
+const IDLE_PERIODS: u32 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Stall {
+    #[error("it stopped in the middle of a request")]
+    Sending,
+    #[error("it does not read its replies")]
+    Reading,
+    #[error("it has made no request that succeeded")]
+    Stranger,
+    #[error("it is idle")]
+    Idle,
+}
+
+/// One direction of a connection.
+#[derive(Default)]
+pub(super) struct Flow {
+    bytes: AtomicUsize,
+    /// Whether it has had nothing pending at some time in this period.
+    has_caught_up: AtomicBool,
+}
+
+impl Flow {
+    pub(super) fn moved(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn caught_up(&self) {
+        self.has_caught_up.store(true, Relaxed);
+    }
+
+    /// Gives the bytes of the period that ends, and whether it made progress.
+    fn end_period(&self, is_pending: bool) -> (usize, bool) {
+        let (bytes, has_caught_up) = (
+            self.bytes.swap(0, Relaxed),
+            self.has_caught_up.swap(!is_pending, Relaxed),
+        );
+        (
+            bytes,
+            has_caught_up || !is_pending || bytes >= PROGRESS_BYTES,
+        )
+    }
+}
+
+/// A connection at the end of a period.
+pub(super) struct Sample {
+    pub(super) awaits_rest_of_record: bool,
+    pub(super) has_unsent_replies: bool,
+    pub(super) has_requests: bool,
+    pub(super) is_welcome: bool,
+}
+
+/// Ends when the peer has stalled for a whole `period`.
+pub(super) async fn watch(
+    period: Duration,
+    lease: Duration,
+    (inbound, outbound): (&Flow, &Flow),
+    sample: impl Fn() -> Sample,
+) -> Stall {
+    let mut idle_for = Duration::ZERO;
+    inbound.caught_up();
+    outbound.caught_up();
+    loop {
+        tokio::time::sleep(period).await;
+        let now = sample();
+        let (received, is_sending) = inbound.end_period(now.awaits_rest_of_record);
+        let (sent, is_reading) = outbound.end_period(now.has_unsent_replies);
+        let is_idle = received + sent == 0 && !now.has_requests;
+        idle_for = if is_idle {
+            idle_for + period
+        } else {
+            Duration::ZERO
+        };
+        if !is_sending {
+            return Stall::Sending;
+        } else if !is_reading {
+            return Stall::Reading;
+        } else if !now.is_welcome && !now.has_requests {
+            return Stall::Stranger;
+        } else if idle_for >= IDLE_PERIODS * period.max(lease) {
+            return Stall::Idle;
+        }
+    }
+}

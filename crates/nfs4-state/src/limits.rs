@@ -1,0 +1,78 @@
+//! Bounds on the state that clients can make.
+
+use crate::client::Client;
+use crate::sync::Ordering;
+use crate::{ClientId, Effect, Error, Host, Result, StateManager};
+
+/// While memory is short, a client that has this many owners, opens or locks gets no more.
+const UNDER_PRESSURE: usize = 4096;
+
+/// How much state clients may have. Beyond these, an operation fails with [`Error::Resource`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Confirmed clients. At the limit, those whose leases have run out are expired. The default
+    /// is 100,000.
+    pub clients: usize,
+    /// A client that is not confirmed is forgotten after this many newer ones. The default is 16,384.
+    pub unconfirmed_clients: usize,
+    /// For each client. The default is 64.
+    pub sessions: usize,
+    /// 4.0 open owners, and as many lock owners, for each client. The default is 1,000,000.
+    pub owners: usize,
+    /// For each client. The default is 2,000,000.
+    pub opens: usize,
+    /// Locked ranges, and as many lock stateids, for each client. The default is 1,000,000.
+    pub locks: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            clients: 100_000,
+            unconfirmed_clients: 16_384,
+            sessions: 64,
+            owners: 1_000_000,
+            opens: 2_000_000,
+            locks: 1_000_000,
+        }
+    }
+}
+
+impl<H: Host> StateManager<H> {
+    /// Fails unless a client that has `held` of something may have another.
+    pub(crate) fn require_room(&self, held: usize, limit: usize) -> Result<()> {
+        let is_full = held >= limit || (held >= UNDER_PRESSURE && self.pressure.is_on());
+        if is_full {
+            Err(Error::Resource)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn require_room_for_range(&self, client: &Client<H>) -> Result<()> {
+        self.require_room(
+            client.ranges.load(Ordering::Relaxed),
+            self.config.limits.locks,
+        )
+    }
+
+    pub(crate) fn has_too_many_clients(&self) -> bool {
+        self.confirmed_clients.load(Ordering::Relaxed) >= self.config.limits.clients
+    }
+
+    /// Follows the making of an unconfirmed client, with no lock held. Dropping the oldest, and not
+    /// refusing the newest, lets real clients in during a flood.
+    pub(crate) fn note_proposal(&self, client: ClientId) {
+        self.proposals.push(client);
+        if self.proposals.len() > self.config.limits.unconfirmed_clients
+            && let Some(oldest) = self.proposals.pop().and_then(|id| self.clients.get(&id))
+            && !oldest.is_confirmed()
+            && self.with_name(&oldest.name, |entry| {
+                entry.retire_if(&oldest, || !oldest.is_confirmed())
+            })
+        {
+            self.effects.push(Effect::CrowdedOut(oldest.id));
+        }
+    }
+}
