@@ -74,7 +74,7 @@ async fn run(
 
 async fn receive(mut socket: OwnedReadHalf, calls: &Calls) -> Result<(), Hangup> {
     let mut inbox = Inbox::new(REPLY_BYTES);
-    while inbox.fill(&mut socket).await? {
+    while inbox.fill(&mut socket).await? != 0 {
         while let Some(record) = inbox.next_record()? {
             calls.deliver(reply_xid(&record).ok_or(Hangup::NotRpc)?, record);
         }
