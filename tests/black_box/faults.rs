@@ -187,3 +187,24 @@ async fn a_failing_state_directory_refuses_only_state_that_it_cannot_record() ->
     }
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn every_thread_has_only_the_capabilities_that_serving_needs() -> Result<()> {
+    // CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, FSETID, SETGID, SETUID, MKNOD and LEASE.
+    const NEEDED: &str = "00000000180000df";
+    let server = Setup::privileged().start();
+    let client = server.client(1).await;
+    client
+        .as_user(4000, 4000)
+        .mkdir(&client.root().await?, "made", 0o755)
+        .await?;
+    for thread in fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap() {
+        let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        for set in ["CapPrm", "CapEff", "CapBnd"] {
+            assert!(status.contains(&format!("{set}:\t{NEEDED}")), "{status}");
+        }
+        assert!(status.contains("NoNewPrivs:\t1"));
+    }
+    Ok(())
+}

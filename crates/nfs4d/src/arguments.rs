@@ -123,6 +123,19 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", env = "NFS4D_DIRTY_LOW")]
     pub dirty_low: Option<u32>,
 
+    /// Change a limit on what clients may use, as in connections=1000,opens=50000
+    ///
+    /// The limits are payload-kib, operations, connections, requests, connection-buffer-mib,
+    /// buffer-mib, stall-seconds, workers, clients, unconfirmed-clients, sessions, slots,
+    /// cached-reply-bytes, owners, opens, locks, delegations, copies and descriptors.
+    #[arg(
+        long,
+        value_name = "NAME=N",
+        value_delimiter = ',',
+        env = "NFS4D_LIMIT"
+    )]
+    pub limit: Vec<String>,
+
     /// Serve Prometheus metrics at /metrics and a health check at /healthz, to anyone who connects
     #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, env = "NFS4D_METRICS")]
     pub metrics: Option<SocketAddr>,

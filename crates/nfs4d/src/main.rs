@@ -9,6 +9,7 @@ mod http;
 mod listings;
 mod log;
 mod output;
+mod privileges;
 mod probe;
 mod running;
 mod serve;

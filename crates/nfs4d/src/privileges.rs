@@ -21,12 +21,18 @@ pub fn drop_unneeded() -> Result<()> {
     if held.effective.contains(CapabilitySet::SETPCAP) {
         for bit in 0..u64::BITS {
             let capability = CapabilitySet::from_bits_retain(1 << bit);
-            if !NEEDED.contains(capability) && thread::capability_is_in_bounding_set(capability) == Ok(true) {
+            if !NEEDED.contains(capability)
+                && thread::capability_is_in_bounding_set(capability) == Ok(true)
+            {
                 thread::remove_capability_from_bounding_set(capability)?;
             }
         }
     }
     thread::set_no_new_privs(true)?;
-    let kept = CapabilitySets { effective: held.effective & NEEDED, permitted: held.permitted & NEEDED, inheritable: CapabilitySet::empty() };
+    let kept = CapabilitySets {
+        effective: held.effective & NEEDED,
+        permitted: held.permitted & NEEDED,
+        inheritable: CapabilitySet::empty(),
+    };
     thread::set_capabilities(None, kept)
 }

@@ -7,9 +7,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use nfs4_export::Watermarks;
-use nfs4_server::{Config, Server};
+use nfs4_server::{Config, Limits, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -17,7 +17,7 @@ use crate::arguments::LogFormat;
 use crate::control::Socket;
 use crate::running::Running;
 use crate::table::Source;
-use crate::{arguments, banner, http, log, state_dir, systemd, threads};
+use crate::{arguments, banner, http, log, privileges, state_dir, systemd, threads};
 
 pub const NFS_PORT: u16 = 2049;
 
@@ -37,6 +37,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
 }
 
 fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
+    let limits = limits(arguments)?;
     let source = Source::of(arguments)?;
     let exports = source.read()?;
     let mount_path = banner::mount_path(&exports);
@@ -46,10 +47,10 @@ fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
         Some(state_dir) => state_dir.clone(),
         None => state_dir::default_for(listener.local_addr()?.port())?,
     })?;
-    let config = configure(Config::new(exports, &state_dir), arguments)?;
+    let mut config = configure(Config::new(exports, &state_dir), arguments)?;
+    config.limits = limits;
 
-    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    privileges::drop_unneeded().context("cannot give up privileges")?;
     // Blocked before any thread starts, so that only `wait` below receives them.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     // A write past RLIMIT_FSIZE must fail with EFBIG, not end the server.
@@ -118,6 +119,17 @@ fn configure(mut config: Config, arguments: &arguments::Serve) -> anyhow::Result
     config.manage_gids = arguments.manage_gids;
     config.metrics = arguments.metrics.is_some();
     Ok(config)
+}
+
+fn limits(arguments: &arguments::Serve) -> anyhow::Result<Limits> {
+    // The defaults follow from this.
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    let mut limits = Limits::default();
+    for setting in &arguments.limit {
+        limits.set(setting).context("--limit")?;
+    }
+    Ok(limits)
 }
 
 fn watermarks(arguments: &arguments::Serve) -> anyhow::Result<Watermarks> {

@@ -10,6 +10,7 @@ mod replay;
 mod rules;
 
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_lite::FutureExt;
 use nfs4_export::table::Peer;
@@ -145,7 +146,7 @@ impl<'a> Compound<'a> {
                 };
                 (
                     opcode,
-                    outcome.unwrap_or_else(|_| Err(report_panic(opcode))),
+                    outcome.unwrap_or_else(|_| Err(report_panic(self.service, opcode))),
                 )
             }
         };
@@ -178,7 +179,8 @@ impl<'a> Compound<'a> {
     }
 }
 
-fn report_panic(opcode: OpCode) -> Failure {
+fn report_panic(service: &Service, opcode: OpCode) -> Failure {
+    service.metrics.panics.fetch_add(1, Relaxed);
     limited!(error, "{opcode} panicked, and answers SERVERFAULT");
     Status::SERVERFAULT.into()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_wire::{OpCode, Status};
 use prometheus_client::collector::Collector;
@@ -24,6 +25,7 @@ pub(crate) fn expose(metrics: &Metrics, summary: Summary) -> String {
     registry.register_collector(Box::new(Scrape {
         histograms: histograms.collect(),
         errors: totals.map(|totals| totals.errors()).unwrap_or_default(),
+        panics: metrics.panics.load(Relaxed),
         summary,
     }));
     let mut exposition = String::new();
@@ -35,12 +37,17 @@ pub(crate) fn expose(metrics: &Metrics, summary: Summary) -> String {
 struct Scrape {
     histograms: Vec<(OpCode, Histogram)>,
     errors: BTreeMap<(OpCode, Status), u64>,
+    panics: u64,
     summary: Summary,
 }
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_operations(&mut encoder)?;
+        let help = "Operations that panicked, and answered SERVERFAULT.";
+        encoder
+            .encode_descriptor("panics", help, None, MetricType::Counter)?
+            .encode_counter::<NoLabelSet, _, u64>(&self.panics, None)?;
         self.encode_gauges(&mut encoder)
     }
 }

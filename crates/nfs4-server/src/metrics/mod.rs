@@ -6,6 +6,7 @@ mod samples;
 mod totals;
 
 use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use nfs4_state::ClientId;
@@ -18,6 +19,7 @@ use totals::Totals;
 pub(crate) struct Metrics {
     totals: Option<Totals>,
     pub(crate) samples: Samples,
+    pub(crate) panics: AtomicU64,
 }
 
 /// An operation that has ended.
@@ -35,6 +37,7 @@ impl Metrics {
         Self {
             totals: keeps_totals.then(Totals::default),
             samples: Samples::default(),
+            panics: AtomicU64::new(0),
         }
     }
 

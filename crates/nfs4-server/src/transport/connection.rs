@@ -15,6 +15,7 @@ use rustix::net::{Shutdown, sockopt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use super::hangup::HangupSignal;
@@ -38,6 +39,9 @@ const LONGEST_STANDSTILL: Duration = Duration::from_secs(10);
 
 /// Replies that are ready at once go out together, but not later than this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
+
+/// After reading this much, a connection lets the runtime look at the others.
+const LONG_READ: usize = 32 << 10;
 
 pub(crate) struct Connection {
     pub(crate) id: u64,
@@ -163,14 +167,19 @@ impl Connection {
         sockopt::set_socket_keepalive(self.socket(), true).map_err(io::Error::from)?;
         sockopt::set_tcp_keepidle(self.socket(), KEEPALIVE_AFTER).map_err(io::Error::from)?;
         let mut inbox = Inbox::new(self.service.limits.record_bytes());
-        while !self.is_draining.load(SeqCst) && let received @ 1.. = inbox.fill(&mut receiver).await? {
+        while !self.is_draining.load(SeqCst)
+            && let received @ 1.. = inbox.fill(&mut receiver).await?
+        {
             self.inbound.moved(received);
             self.is_mid_record.store(false, Relaxed);
             while self.start_requests(&mut inbox)? {
                 self.pause_until(|| self.has_room()).await;
-                tokio::task::coop::consume_budget().await;
+                yield_now().await;
             }
             self.is_mid_record.store(inbox.is_mid_record(), Relaxed);
+            if received >= LONG_READ {
+                yield_now().await;
+            }
         }
         // A peer that has only stopped sending still gets its replies, but can answer no call.
         self.calls.close();
