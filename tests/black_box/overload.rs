@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use nfs4_client::{Connection, Open, Outcome, Result, op};
 use nfs4_tests::{PATIENCE, Scene, Server, Setup, in_time, sized};
-use nfs4_wire::rpc::{CallHeader, Credential};
+use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth};
 use nfs4_wire::{
     CompoundArgs, NFS_PROGRAM, NFS_VERSION, Op, PROC_COMPOUND, StateId, Status, record,
 };
@@ -22,7 +22,7 @@ fn request(ops: Vec<Op>) -> Vec<u8> {
         version: NFS_VERSION,
         procedure: PROC_COMPOUND,
         credential: Credential::None,
-        verifier: Default::default(),
+        verifier: OpaqueAuth::NONE,
     });
     writer.put(&CompoundArgs::new(0, ops));
     record::finish(writer).concat()
