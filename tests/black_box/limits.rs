@@ -141,7 +141,7 @@ async fn create_session(
         client_id: client.client_id,
         sequence_id: client.sequence_id + earlier,
         flags: 0,
-        fore_channel: channel.clone(),
+        fore_channel: channel,
         back_channel: channel,
         callback_program: 0,
         callback_security: Vec::new(),

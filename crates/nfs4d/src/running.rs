@@ -5,7 +5,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use nfs4_export::table::{ExportSpec, ExportsFile};
 use nfs4_server::admin::Admin;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -48,7 +47,7 @@ impl Running {
     }
 
     fn load(&self, source: &Source) -> anyhow::Result<Reloaded> {
-        let (exports, warnings) = read(source)?;
+        let (exports, warnings) = source.read()?;
         let skipped = self.admin.reload(&exports);
         tracing::info!("reloaded {}", source.path().display());
         Ok(Reloaded {
@@ -57,15 +56,4 @@ impl Running {
             skipped: skipped.iter().map(ToString::to_string).collect(),
         })
     }
-}
-
-/// The table, and what is doubtful in its file.
-fn read(source: &Source) -> anyhow::Result<(Vec<ExportSpec>, Vec<String>)> {
-    let Source::File(path) = source else {
-        return Ok((source.read()?, Vec::new()));
-    };
-    let file = ExportsFile::read(path)?;
-    let warnings: Vec<_> = file.warnings.iter().map(ToString::to_string).collect();
-    warnings.iter().for_each(|it| tracing::warn!("{it}"));
-    Ok((file.exports, warnings))
 }

@@ -39,7 +39,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
 fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
     let limits = limits(arguments)?;
     let source = Source::of(arguments)?;
-    let exports = source.read()?;
+    let (exports, _) = source.read()?;
     let mount_path = banner::mount_path(&exports);
     let listener = listen(arguments)?;
     let metrics_listener = arguments.metrics.map(listen_for_metrics).transpose()?;

@@ -46,17 +46,14 @@ impl Source {
         })
     }
 
-    /// Reads the table anew, looks its host names up, and logs what is doubtful in it.
-    pub fn read(&self) -> anyhow::Result<Vec<ExportSpec>> {
-        match self {
+    /// Reads the table anew and looks its host names up. What is doubtful in it is logged and given too.
+    pub fn read(&self) -> anyhow::Result<(Vec<ExportSpec>, Vec<String>)> {
+        let (exports, warnings): (_, Vec<_>) = match self {
             Self::Directory {
                 path,
                 terms,
                 allowed,
             } => {
-                for option in &terms.ignored {
-                    tracing::warn!("the option `{option}` has no effect");
-                }
                 let mut export = ExportSpec::new(path.clone());
                 for mut clients in Clients::loopback()
                     .into_iter()
@@ -65,16 +62,21 @@ impl Source {
                     clients.look_up().context("--allow")?;
                     export.add(clients, terms.clone());
                 }
-                Ok(vec![export])
+                let warn = |option| format!("the option `{option}` has no effect");
+                (vec![export], terms.ignored.iter().map(warn).collect())
             }
             Self::File(path) => {
                 let file = ExportsFile::read(path)?;
-                for warning in &file.warnings {
-                    tracing::warn!("{warning}");
-                }
-                Ok(file.exports)
+                (
+                    file.exports,
+                    file.warnings.iter().map(ToString::to_string).collect(),
+                )
             }
-        }
+        };
+        warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        Ok((exports, warnings))
     }
 
     pub fn path(&self) -> &Path {

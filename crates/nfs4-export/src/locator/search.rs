@@ -77,8 +77,12 @@ impl Exports {
                     .and_then(|fd| self.identify_in(branch, fd)),
             ) {
                 Ok(Some(found)) if found.handle.key() == sought => found,
-                Ok(_) if entry.may_be_directory() => return ControlFlow::Continue(note()),
-                Ok(_) => return ControlFlow::Continue(()),
+                Ok(_) => {
+                    if entry.may_be_directory() {
+                        note();
+                    }
+                    return ControlFlow::Continue(());
+                }
                 Err(error) => {
                     wanted
                         .values_mut()
