@@ -105,7 +105,7 @@ async fn a_local_open_waits_for_the_return(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
     let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
     let path = scene.server.path("file");
-    let writer = tokio::task::spawn_blocking(|| fs::write(path, "new"));
+    let writer = std::thread::spawn(|| fs::write(path, "new"));
     holder.recall().await;
     let read = holder.client.read(&scene.file, holder.delegation(), 0, 99);
     assert_eq!(read.await?.data, Scene::TEXT);

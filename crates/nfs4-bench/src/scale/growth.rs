@@ -40,7 +40,9 @@ enum Request {
 }
 
 /// What grows, its larger size, and the requests that could feel it.
-const PLANS: [(Kind, usize, &[(&str, Request)]); 3] = [
+type Plan = (Kind, usize, &'static [(&'static str, Request)]);
+
+const PLANS: [Plan; 3] = [
     (
         Kind::Clients,
         CLIENTS,
