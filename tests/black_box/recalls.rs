@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::{fs, io};
 
 use nfs4_client::{CALLBACK_PROGRAM, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, in_time, with_sessions};
+use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::sequence_status::RECALLABLE_STATE_REVOKED;
 use nfs4_wire::{
@@ -110,7 +110,8 @@ async fn a_local_open_waits_for_the_return(minor: u32) -> Result<()> {
     let read = holder.client.read(&scene.file, holder.delegation(), 0, 99);
     assert_eq!(read.await?.data, Scene::TEXT);
     holder.return_delegation().await?;
-    in_time("the local write", writer).await.unwrap().unwrap();
+    eventually("the local write", async || Ok(writer.is_finished())).await?;
+    writer.join().unwrap().unwrap();
     Ok(())
 }
 
