@@ -2,7 +2,8 @@
 # Runs nfs4d; see ../server.sh.
 
 launch() {
-  local pid starts_before command=(nfs4d)
+  local pid starts_before command=(nfs4d) table=("$exported" -o "$1")
+  if [[ $exports_file ]]; then table=(--exports "$exports_file"); fi
   if ((server_user)); then
     chown "$server_user:$server_user" "$state_dir"
     command=(setpriv --reuid "$server_user" --regid "$server_user" --clear-groups nfs4d)
@@ -10,7 +11,7 @@ launch() {
   starts_before=$(count_starts)
   # In a session of its own, the server outlives the scenario and answers the final unmount.
   # It must not inherit a working directory in its own mount, which would keep that busy.
-  RUST_BACKTRACE=1 env --chdir=/ setsid "${command[@]}" serve "$exported" -o "$1" --listen "$address:$port" \
+  RUST_BACKTRACE=1 env --chdir=/ setsid "${command[@]}" serve "${table[@]}" --listen "$address:$port" \
     --state-dir "$state_dir" --lease "$lease" "${@:2}" >>"$server_log" 2>&1 &
   pid=$!
   disown "$pid"
