@@ -243,6 +243,12 @@ impl Exports {
     }
 
     pub(crate) fn writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
+        let writer = self.shared_writer(node)?;
+        node.require_writable_mount()?;
+        Ok(writer)
+    }
+
+    fn shared_writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
         let descriptors = node.descriptors();
         if let Some(writer) = descriptors.cached_writer() {
             return Ok(writer);

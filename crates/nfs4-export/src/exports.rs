@@ -238,7 +238,7 @@ impl Exports {
             if node.is_gone() {
                 return Err(Error::Stale);
             }
-            if node.handle().has_terms_of(handle) || self.shares_mount(&node, handle) {
+            if self.shares_mount(&node, handle) {
                 return Ok(node.known_as(handle));
             }
         }
@@ -257,12 +257,14 @@ impl Exports {
         Ok(self.cache.adopt(found, &branch.volume))
     }
 
+    /// Equal terms do not settle it, since a reload can move an export to another mount.
     fn shares_mount(&self, node: &Node, handle: &Handle) -> bool {
         let table = self.table.load();
         let export = table.exports.get(&handle.export_id());
-        export
-            .and_then(|export| export.mount_of(handle.branch_id()))
-            .is_some_and(|mount| node.is_on_mount(mount))
+        match export.and_then(|export| export.mount_of(handle.branch_id())) {
+            Some(mount) => node.is_on_mount(mount),
+            None => node.handle().has_terms_of(handle),
+        }
     }
 
     /// Changes at every start and whenever written data may have been lost. For COMMIT, read it

@@ -11,7 +11,7 @@ use crate::volume::Volume;
 use crate::{Error, FileKey, Handle, Result};
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
-use rustix::fs::{self, Mode, OFlags, Statx};
+use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags, Statx};
 use rustix::path::DecInt;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -46,6 +46,8 @@ struct Inode {
     key: FileKey,
     file_type: FileType,
     mount_id: u64,
+    /// Whether it has been found through another mount as well.
+    has_other_mounts: AtomicBool,
     volume: Arc<Volume>,
     descriptors: Descriptors,
     guarded: ArcSwapOption<Guarded>,
@@ -80,6 +82,7 @@ impl Node {
                 handle,
                 file_type: attributes::file_type(status),
                 mount_id: status.stx_mnt_id,
+                has_other_mounts: AtomicBool::new(false),
                 volume: Arc::clone(volume),
                 descriptors: Descriptors::new(anchor),
                 guarded: ArcSwapOption::empty(),
@@ -112,6 +115,7 @@ impl Node {
         if self.is_on_mount(found.status.stx_mnt_id) || found.read_write {
             return self.known_as(&found.handle);
         }
+        self.0.has_other_mounts.store(true, SeqCst);
         let alias = Alias {
             handle: found.handle,
             descriptor: Some(Descriptor::new(found.fd, false, self.volume())),
@@ -121,6 +125,18 @@ impl Node {
 
     pub(crate) fn is_on_mount(&self, mount_id: u64) -> bool {
         self.0.mount_id == mount_id
+    }
+
+    /// Follows the taking of the file's writer, which another mount may have opened.
+    pub(crate) fn require_writable_mount(&self) -> Result<()> {
+        if self.0.has_other_mounts.load(SeqCst)
+            && fs::fstatvfs(self.fd())?
+                .f_flag
+                .contains(StatVfsMountFlags::RDONLY)
+        {
+            return Err(Error::ReadOnly);
+        }
+        Ok(())
     }
 
     /// Whether this is an empty or pseudo directory, which is on no disk.

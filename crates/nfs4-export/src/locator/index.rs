@@ -27,13 +27,12 @@ const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, PartialEq)]
 enum Hint {
     /// For a branch, the name is its whole path.
-    Entry {
-        parent: u64,
-        name: Arc<[u8]>,
-    },
+    Entry { parent: u64, name: Arc<[u8]> },
     Missing {
         generation: u64,
         since: Instant,
+        /// The inode of the root that was searched, or `None` if the file is known to be removed.
+        under: Option<u64>,
     },
 }
 
@@ -81,10 +80,23 @@ impl NameIndex {
     }
 
     pub(crate) fn note_missing(&self, key: FileKey) {
+        self.put_missing(key, None);
+    }
+
+    /// Another export may still hold the file.
+    pub(super) fn note_missing_under(&self, root: u64, key: FileKey) {
+        self.put_missing(key, Some(root));
+    }
+
+    fn put_missing(&self, key: FileKey, under: Option<u64>) {
         let (generation, since) = (key.generation, Instant::now());
         self.hints.put(
             Key::File(key.file_system, key.inode),
-            Hint::Missing { generation, since },
+            Hint::Missing {
+                generation,
+                since,
+                under,
+            },
         );
     }
 
@@ -99,9 +111,19 @@ impl NameIndex {
         Some(OsStr::from_bytes(&path).into())
     }
 
-    pub(super) fn is_missing(&self, key: FileKey) -> bool {
-        matches!(self.hints.recent(Key::File(key.file_system, key.inode)), Some(Hint::Missing { generation, since })
-            if generation == key.generation && since.elapsed() < MISSING_FOR)
+    pub(super) fn is_missing_under(&self, root: u64, key: FileKey) -> bool {
+        let hint = self.hints.recent(Key::File(key.file_system, key.inode));
+        let Some(Hint::Missing {
+            generation,
+            since,
+            under,
+        }) = hint
+        else {
+            return false;
+        };
+        generation == key.generation
+            && since.elapsed() < MISSING_FOR
+            && under.is_none_or(|searched| searched == root)
     }
 
     /// The names that lead from a file up to the inode `root`.

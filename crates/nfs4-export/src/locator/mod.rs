@@ -48,7 +48,10 @@ impl Exports {
         if *handle == branch.root {
             return Ok(branch.open_root()?);
         }
-        if self.names.is_missing(handle.key()) {
+        if self
+            .names
+            .is_missing_under(branch.root.key().inode, handle.key())
+        {
             return Err(Error::Stale);
         }
         match self.follow_hints(branch, handle.key())? {

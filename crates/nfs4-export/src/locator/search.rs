@@ -34,7 +34,7 @@ impl Exports {
     pub(super) fn search(&self, branch: &Branch, handle: &Handle) -> Result<Found> {
         let mut search = branch.search.try_lock().ok_or(Error::Searching)?;
         let Search { pass, wanted } = &mut *search;
-        let key = handle.key();
+        let (root, key) = (branch.root.key().inode, handle.key());
         if wanted.len() < MOST_WANTED {
             wanted
                 .entry(key.inode)
@@ -113,12 +113,12 @@ impl Exports {
         for key in missing {
             // It may have been renamed through the server, behind the pass.
             if !self.is_where_hinted(branch, key)? {
-                self.names.note_missing(key);
+                self.names.note_missing_under(root, key);
             }
         }
         match outcome? {
             Some(found) => Ok(found),
-            None if self.names.is_missing(key) => Err(Error::Stale),
+            None if self.names.is_missing_under(root, key) => Err(Error::Stale),
             None => Err(Error::Searching),
         }
     }

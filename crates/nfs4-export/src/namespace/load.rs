@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use rustix::fs::{self, AtFlags, CWD, Mode, Statx};
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -19,8 +19,12 @@ impl Exports {
     pub fn load(&self, specs: &[ExportSpec]) -> Vec<SetupError> {
         let mut skipped = Vec::new();
         let mut by_path = IndexMap::new();
+        let writable = specs.iter().filter(|spec| spec.has_writers());
+        let writable: Vec<_> = writable
+            .filter_map(|spec| spec.path.canonicalize().ok())
+            .collect();
         for spec in specs {
-            match self.check(spec) {
+            match self.check(spec, &writable) {
                 Err(error) => skipped.push(error),
                 // Two names can lead to one directory.
                 Ok(mut spec) => {
@@ -80,7 +84,7 @@ impl Exports {
     }
 
     /// Gives the export with its real path.
-    fn check(&self, spec: &ExportSpec) -> Result<ExportSpec, SetupError> {
+    fn check(&self, spec: &ExportSpec, writable: &[PathBuf]) -> Result<ExportSpec, SetupError> {
         if let Some(wanted) = &spec.mount_point
             && !status_at(wanted).is_some_and(|status| attributes::is_mount_root(&status))
         {
@@ -98,6 +102,21 @@ impl Exports {
             })?;
         if self.state_dir.contains(&path) {
             return Err(SetupError::InsideStateDir(path));
+        }
+        // Whoever can write an export must not get to choose what else is exported.
+        let is_way_out = |link: &PathBuf| {
+            writable
+                .iter()
+                .any(|export| link.starts_with(export) && !path.starts_with(export))
+        };
+        if let Some(link) = symlinks_on(&spec.path).into_iter().find(is_way_out) {
+            return Err(SetupError::Export {
+                path: spec.path.clone(),
+                cause: std::io::Error::other(format!(
+                    "clients could have made the symlink {}; export its target by name",
+                    link.display()
+                )),
+            });
         }
         Ok(ExportSpec {
             path,
@@ -158,6 +177,29 @@ impl Exports {
 fn are_twins(one: &Export, other: &Export) -> bool {
     let (a, b) = (&one.trunk.volume, &other.trunk.volume);
     a.id == b.id && a.device != b.device && one.spec.fsid == other.spec.fsid
+}
+
+/// Where the symlinks are that resolving `path` follows.
+fn symlinks_on(path: &Path) -> Vec<PathBuf> {
+    /// The kernel follows no more.
+    const MOST: usize = 40;
+    let (mut links, mut pending) = (Vec::new(), Vec::from_iter(std::path::absolute(path)));
+    while let Some(path) = pending.pop()
+        && links.len() < MOST
+    {
+        // A trailing slash would hide the last link.
+        let path: PathBuf = path.components().collect();
+        for step in path.ancestors() {
+            if let Ok(target) = step.read_link()
+                && let Some((parent, name)) = step.parent().zip(step.file_name())
+                && let Ok(parent) = parent.canonicalize()
+            {
+                links.push(parent.join(name));
+                pending.push(parent.join(target));
+            }
+        }
+    }
+    links
 }
 
 fn status_at(path: &Path) -> Option<Statx> {

@@ -62,6 +62,19 @@ impl Compound<'_> {
         self.exports.admit(handle, &self.sender.peer, claimed)
     }
 
+    /// Follows an admission. Under a table that came in during the request, the sender may have
+    /// slipped past a stricter rule for a name that was not looked up.
+    pub(super) fn require_current_names(&self) -> Result<(), Failure> {
+        let known = self.sender.generation;
+        if self
+            .exports
+            .naming(|it| it.netgroups.is_some() && it.generation != known)
+        {
+            return Err(Status::DELAY.into());
+        }
+        Ok(())
+    }
+
     pub(crate) fn refuse(&self, cause: NotAdmitted) -> Failure {
         let NotAdmitted::Refused(refusal) = cause else {
             return Status::STALE.into();

@@ -90,6 +90,7 @@ impl Compound<'_> {
     /// Makes a handle current, if its export admits the client.
     pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
         let caller = self.admit(&handle).map_err(|cause| self.refuse(cause))?;
+        self.require_current_names()?;
         if self.charged.is_none() {
             let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());
             if !self.task.owner.load.charge(file_system, bytes) {
