@@ -4,8 +4,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread;
+use std::time::Instant;
 
 use tempfile::TempDir;
+
+use crate::{PATIENCE, POLL};
 
 /// XFS takes no less than 300 MiB. The image is sparse.
 const IMAGE_BYTES: u64 = 320 << 20;
@@ -78,7 +82,7 @@ impl Disk {
             .arg("--sparse=always")
             .arg(self.image())
             .arg(&copy));
-        run(Command::new("umount").arg(self.path()));
+        self.unmount();
         fs::rename(copy, self.image()).unwrap();
         if self.file_system == FileSystem::Ext4WithoutJournal {
             let check = Command::new("e2fsck").arg("-fy").arg(self.image()).output();
@@ -110,7 +114,7 @@ impl Disk {
         let device = || fs::metadata(self.path()).unwrap().dev();
         let (old, mut others) = (device(), Vec::new());
         while device() == old {
-            run(Command::new("umount").arg(self.path()));
+            self.unmount();
             others.push(Self::new(FileSystem::Ext4));
             self.mount();
         }
@@ -120,12 +124,20 @@ impl Disk {
         self.home.path().join("image")
     }
 
+    /// Another test's child holds a copy of each of our descriptors from its fork to its exec.
+    fn unmount(&self) {
+        insist(Command::new("umount").arg(self.path()));
+    }
+
+    /// Another test's mount namespace can keep the old mount alive, and with it the UUID in use.
     fn mount(&self) {
         let options = ["-o", self.file_system.mount_options()];
-        run(Command::new("mount")
-            .args(options)
-            .arg(self.image())
-            .arg(self.path()));
+        insist(
+            Command::new("mount")
+                .args(options)
+                .arg(self.image())
+                .arg(self.path()),
+        );
     }
 }
 
@@ -158,6 +170,18 @@ impl Drop for Mount {
     fn drop(&mut self) {
         let _ = Command::new("umount").arg("--lazy").arg(&self.0).output();
     }
+}
+
+/// Runs a command until it succeeds, which it soon must.
+fn insist(command: &mut Command) {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if command.output().is_ok_and(|output| output.status.success()) {
+            return;
+        }
+        thread::sleep(10 * POLL);
+    }
+    run(command);
 }
 
 /// Runs a command that must succeed.

@@ -5,6 +5,7 @@
 //! | `NFS4D_BIN_DIR` | Take `nfs4d` from this directory and build nothing |
 //! | `NFS4D_TEST_UID` | Root runs each [`Server`] with this uid and gid |
 //! | `NFS4D_TEST_FULL` | `1` selects the large sizes |
+//! | `NFS4D_TEST_SEED` | A number that seeds the random faults |
 
 mod disk;
 mod hold;
@@ -37,6 +38,12 @@ pub fn sized<T>(short: T, full: T) -> T {
         Ok("1") => full,
         _ => short,
     }
+}
+
+/// The seed for this run.
+pub fn seed() -> u64 {
+    let given = std::env::var("NFS4D_TEST_SEED");
+    given.map_or(1, |seed| seed.parse().expect("NFS4D_TEST_SEED is a number"))
 }
 
 /// Awaits something that must not hang.

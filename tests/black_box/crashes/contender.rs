@@ -1,0 +1,131 @@
+//! A client that competes for the bytes of one file, and reclaims its lock after each crash.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+
+use fastrand::Rng;
+use nfs4_client::{Client, ClientOptions, Open, Result};
+use nfs4_wire::{FileHandle, LockType, OpenClaim, Status};
+use tokio::time::sleep;
+
+use super::{Fault, Ledger, MOMENT, count, patiently};
+
+const STARTS: u64 = 6;
+const LENGTH: u64 = 3;
+
+/// It is in the ledger from the answer to its LOCK until its LOCKU is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lock {
+    holder: u32,
+    kind: LockType,
+    start: u64,
+}
+
+impl Lock {
+    fn excludes(self, other: Self) -> bool {
+        self.holder != other.holder
+            && self.start.abs_diff(other.start) < LENGTH
+            && [self.kind, other.kind].contains(&LockType::Write)
+    }
+}
+
+pub struct Contender {
+    number: u32,
+    options: ClientOptions,
+    file: FileHandle,
+    held: Option<Lock>,
+    random: Rng,
+}
+
+impl Contender {
+    pub fn new(file: FileHandle, number: u32, random: Rng) -> Self {
+        let options = ClientOptions::minor(1 + number % 2).reclaiming();
+        Self {
+            number,
+            options,
+            file,
+            held: None,
+            random,
+        }
+    }
+
+    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Result<Infallible> {
+        let client = Client::connect(server, self.options.clone()).await?;
+        // Those who come back late leave the others time to take their locks.
+        sleep(MOMENT * self.random.u32(..5)).await;
+        let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
+        if let Some(lock) = self.held {
+            locker.reclaim = true;
+            let reclaimed = async {
+                let file = opener.reclaim(&self.file, Open::read_write()).await?;
+                locker
+                    .lock(&mut opener, &file, lock.kind, lock.start, LENGTH)
+                    .await
+            };
+            match reclaimed.await {
+                Ok(_) => count(&ledger.reclaims),
+                Err(error) => {
+                    let status = error.status().ok_or(error)?;
+                    ledger
+                        .faults
+                        .borrow_mut()
+                        .push(Fault::ReclaimRefused(status));
+                    // The lock stays in the ledger, as its program still relies on it.
+                    self.held = None;
+                }
+            }
+            locker.reclaim = false;
+        }
+        client.reclaim_complete().await?;
+        // This outlasts the grace period, so a reclaimed lock is held when new ones are granted.
+        let file = patiently(async || {
+            opener
+                .open_claim(&self.file, OpenClaim::Fh, Open::read_write())
+                .await
+        })
+        .await?;
+        loop {
+            if let Some(lock) = self.held {
+                sleep(MOMENT * self.random.u32(..20)).await;
+                // A crash meanwhile must find the lock still in the ledger.
+                client.renew().await?;
+                self.held = None;
+                ledger.locks.borrow_mut().retain(|other| *other != lock);
+                locker.unlock(&file, lock.start, LENGTH).await?;
+            }
+            let kind = if self.random.u8(..3) == 0 {
+                LockType::Read
+            } else {
+                LockType::Write
+            };
+            let lock = Lock {
+                holder: self.number,
+                kind,
+                start: self.random.u64(..STARTS),
+            };
+            match locker
+                .lock(&mut opener, &file, kind, lock.start, LENGTH)
+                .await
+            {
+                Ok(_) => self.enter(lock, ledger),
+                Err(error) if error.status() == Some(Status::DENIED) => {
+                    count(&ledger.denials);
+                    sleep(MOMENT).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn enter(&mut self, lock: Lock, ledger: &Ledger) {
+        let mut locks = ledger.locks.borrow_mut();
+        let rivals = locks.iter().filter(|other| other.excludes(lock));
+        ledger
+            .faults
+            .borrow_mut()
+            .extend(rivals.map(|&other| Fault::HeldTwice(other, lock)));
+        locks.push(lock);
+        self.held = Some(lock);
+        count(&ledger.grants);
+    }
+}

@@ -1,0 +1,126 @@
+//! A client that changes files of its own, one change at a time.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use fastrand::Rng;
+use nfs4_client::{Client, ClientOptions, Result};
+use nfs4_tests::Server;
+use nfs4_wire::{Attributes, FileHandle, Stability, StateId};
+
+use super::record::{Change, DIRECTORIES, NEW_MODE, Name, Record};
+use super::{Fault, Ledger, count, patiently};
+
+pub struct Writer {
+    minor: u32,
+    /// Of the client that opens. An open in 4.0 would make each grace period last a whole lease.
+    opener: ClientOptions,
+    home: PathBuf,
+    /// From before the first crash.
+    directories: Vec<FileHandle>,
+    record: Record,
+    unanswered: Option<(Name, Change)>,
+    random: Rng,
+}
+
+impl Writer {
+    pub async fn new(server: &Server, client: &Client, number: u32, random: Rng) -> Result<Self> {
+        let (home, minor, mut directories) = (format!("writer{number}"), number % 3, Vec::new());
+        for directory in DIRECTORIES {
+            let path = format!("{home}/{directory}");
+            server.make_directories(&path);
+            directories.push(client.lookup_path(&path).await?);
+        }
+        Ok(Self {
+            minor,
+            opener: ClientOptions::minor(minor.max(1)),
+            home: server.path(home),
+            directories,
+            record: Record::default(),
+            unanswered: None,
+            random,
+        })
+    }
+
+    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Result<Infallible> {
+        let opener = Client::connect(server, self.opener.clone()).await?;
+        let client = match self.minor {
+            0 => Client::connect(server, ClientOptions::minor(0)).await?,
+            _ => opener.clone(),
+        };
+        loop {
+            let (name, change) = self.record.choose(&mut self.random);
+            self.unanswered = Some((name.clone(), change.clone()));
+            patiently(async || self.make(&client, &opener, &name, &change).await).await?;
+            self.unanswered = None;
+            self.record.apply(&name, &change);
+            count(&ledger.changes);
+        }
+    }
+
+    /// Compares the disk with the record, and goes on from what is there.
+    pub fn check(&mut self, ledger: &Ledger) {
+        let (found, unanswered) = (Record::read(&self.home), self.unanswered.take());
+        let losses = self.record.losses(unanswered.as_ref(), &found);
+        if !losses.is_empty() {
+            let loss = format!(
+                "{losses:?} in {}, with {unanswered:?} unanswered",
+                self.home.display()
+            );
+            ledger.faults.borrow_mut().push(Fault::LostChange(loss));
+        }
+        if unanswered.is_some() {
+            count(&ledger.unanswered);
+        }
+        self.record = found;
+    }
+
+    async fn make(
+        &self,
+        client: &Client,
+        opener: &Client,
+        name: &Name,
+        change: &Change,
+    ) -> Result<()> {
+        let (directory, name) = (&self.directories[name.0], &name.1);
+        let set = async |mode, size| {
+            let attributes = Attributes {
+                mode,
+                size,
+                ..Attributes::default()
+            };
+            let file = client.lookup(directory, name).await?;
+            client.setattr(&file, &attributes).await.map(drop)
+        };
+        match *change {
+            Change::Create => opener
+                .create_file(directory, name, NEW_MODE)
+                .await
+                .map(drop),
+            Change::Write {
+                offset,
+                length,
+                byte,
+                stability,
+            } => {
+                let (file, data) = (client.lookup(directory, name).await?, vec![byte; length]);
+                let written = client
+                    .write(&file, StateId::ANONYMOUS, offset as u64, data, stability)
+                    .await?;
+                assert_eq!(written.count as usize, length);
+                if stability == Stability::Unstable {
+                    assert_eq!(client.commit(&file).await?, written.verifier);
+                }
+                Ok(())
+            }
+            Change::Resize(size) => set(None, Some(size as u64)).await,
+            Change::Chmod(mode) => set(Some(mode), None).await,
+            Change::RenameTo((index, ref new_name)) => client
+                .rename(directory, name, &self.directories[index], new_name)
+                .await
+                .map(drop),
+            Change::Remove => client.remove(directory, name).await.map(drop),
+        }
+    }
+}
