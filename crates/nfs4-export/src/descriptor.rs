@@ -36,6 +36,15 @@ impl Descriptor {
             open,
         })
     }
+
+    /// One that is no file's, and so takes no room in the cache.
+    pub(crate) fn uncounted(fd: OwnedFd) -> Arc<Self> {
+        Arc::new(Self {
+            fd,
+            can_write: false,
+            open: Arc::new(AtomicUsize::new(1)),
+        })
+    }
 }
 
 impl AsFd for Descriptor {

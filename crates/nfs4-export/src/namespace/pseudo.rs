@@ -46,7 +46,7 @@ impl Stage {
             Arc::clone(host),
         )?;
         Ok(Self {
-            pipe: Descriptor::new(pipe, false, &volume),
+            pipe: Descriptor::uncounted(pipe),
             volume: Arc::new(volume),
             status,
             signer,

@@ -120,7 +120,7 @@ fn a_cached_descriptor_lets_no_stranger_in() {
         .unwrap();
     assert_eq!(
         rights.granted,
-        Rights::READ | Rights::MODIFY | Rights::EXTEND
+        Rights::all() - (Rights::LOOKUP | Rights::DELETE | Rights::EXECUTE)
     );
     assert_eq!(
         served

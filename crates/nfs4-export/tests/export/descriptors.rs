@@ -24,7 +24,8 @@ fn many_more_files_than_descriptors_stay_usable() {
         assert!(served.open_descriptors() <= LIMIT);
     }
     served.close_idle();
-    assert_eq!(served.open_descriptors(), 1, "only the root is left");
+    // Only the root is left.
+    served.wait_for_descriptors(1);
 }
 
 #[test]
@@ -58,7 +59,7 @@ fn a_pinned_file_outlives_its_name() {
     drop((file, pin));
     assert_eq!(served.follow(&handle).err(), Some(Error::Stale));
     served.sweep();
-    assert_eq!(served.open_descriptors(), 1);
+    served.wait_for_descriptors(1);
 }
 
 #[test]

@@ -233,6 +233,16 @@ impl Served {
     pub fn close_idle(&self) {
         (0..3).for_each(|_| self.sweep());
     }
+
+    /// An evicted file whose close may wait for its disk is closed on another thread.
+    #[track_caller]
+    pub fn wait_for_descriptors(&self, count: usize) {
+        let start = std::time::Instant::now();
+        while self.open_descriptors() > count && start.elapsed().as_secs() < 60 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        assert_eq!(self.open_descriptors(), count);
+    }
 }
 
 pub fn peer() -> Peer {

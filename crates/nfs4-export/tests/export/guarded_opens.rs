@@ -132,7 +132,7 @@ fn guards_draw_on_the_budget_of_pins() {
     guard("f").unwrap();
     drop(guards);
     served.close_idle();
-    assert_eq!(served.open_descriptors(), 1);
+    served.wait_for_descriptors(1);
 }
 
 #[test]

@@ -73,11 +73,11 @@ fn a_handle_survives_the_renaming_of_its_parent(served: Served) {
         .clone();
     served.rename_in_root("a", "remote").unwrap();
     served.close_idle();
-    let when_idle = served.open_descriptors();
+    served.wait_for_descriptors(1);
     served.file(&served.follow(&handle).unwrap(), "one");
     fs::rename(served.path("remote"), served.path("local")).unwrap();
     served.close_idle();
-    assert_eq!(served.open_descriptors(), when_idle);
+    served.wait_for_descriptors(1);
     served.file(&served.follow(&handle).unwrap(), "two");
     assert_eq!(
         served.names(&served.find("local/b").unwrap()),
