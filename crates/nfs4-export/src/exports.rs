@@ -9,7 +9,7 @@ use crate::namespace::{Branch, Stage, Table};
 use crate::node::Found;
 use crate::splice::Pipes;
 use crate::state_dir::StateDir;
-use crate::table::{Options, Peer, Refusal};
+use crate::table::{Flavor, Options, Peer, Refusal};
 use crate::volume::Host;
 use crate::volumes::Volumes;
 use crate::{
@@ -215,12 +215,39 @@ impl Exports {
             .exports
             .get(&handle.export_id())
             .ok_or(NotAdmitted::Stale)?;
-        let mut options = *export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
+        let mut options = export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
         if handle.branch_id().is_beyond_mount_point() && !options.crossmnt {
             return Err(NotAdmitted::Stale);
         }
         options.read_only |= handle.kind() == Kind::Covered;
         Ok(self.credentials.caller(peer, options, claimed))
+    }
+
+    /// The flavours with which a client could use a handle, best first.
+    pub fn flavors(&self, handle: &Handle, peer: &Peer) -> Vec<Flavor> {
+        let table = self.table.load();
+        let exports = match table.places.get(&handle.export_id()) {
+            Some(place) => &place.leads_to[..],
+            None => table
+                .exports
+                .get(&handle.export_id())
+                .map_or(&[][..], std::slice::from_ref),
+        };
+        let rules = exports
+            .iter()
+            .filter_map(|export| export.spec.rule_for(peer));
+        let flavors = rules
+            .flat_map(|rule| rule.options.flavors())
+            .map(|terms| terms.flavor);
+        flavors
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// A caller with the least rights, for a client that is finding out which flavour to use.
+    pub fn inquirer(&self, peer: &Peer) -> Caller {
+        self.credentials.caller(peer, Options::default(), None)
     }
 
     /// Whether any export admits a client.

@@ -42,7 +42,7 @@ impl Exports {
     }
 
     /// Finds an entry as `peer` sees it, with the server's rights.
-    pub(crate) fn entry_for(&self, peer: &Peer, directory: &Node, name: Name<'_>) -> Result<Node> {
+    pub fn entry_for(&self, peer: &Peer, directory: &Node, name: Name<'_>) -> Result<Node> {
         if directory.is_virtual() {
             return self.virtual_entry(peer, directory, name);
         }

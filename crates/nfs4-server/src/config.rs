@@ -6,7 +6,7 @@ use std::time::Duration;
 use nfs4_export::Watermarks;
 use nfs4_export::table::ExportSpec;
 
-use crate::{Instruments, Limits};
+use crate::{Instruments, Limits, TlsFiles};
 
 #[non_exhaustive]
 pub struct Config {
@@ -25,6 +25,9 @@ pub struct Config {
     pub manage_gids: bool,
     /// Whether operations are counted for [`Admin::metrics`](crate::admin::Admin::metrics).
     pub metrics: bool,
+    /// What follows the `@` in the names of owners.
+    pub domain: String,
+    pub tls: Option<TlsFiles>,
     pub watermarks: Watermarks,
     pub limits: Limits,
     pub instruments: Instruments,
@@ -44,6 +47,8 @@ impl Config {
             local_locks: true,
             manage_gids: false,
             metrics: false,
+            domain: "localdomain".into(),
+            tls: None,
             watermarks: Watermarks::default(),
             limits: Limits::default(),
             instruments: Instruments::default(),

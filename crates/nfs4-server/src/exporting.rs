@@ -3,6 +3,7 @@
 use nfs4_export::table::{ExportSpec, Squash};
 use nfs4_export::{Exports, ServedExport, SetupError};
 
+use crate::SecurityError;
 use crate::service::Service;
 
 /// Fails only if nothing of what was asked for can be served.
@@ -18,12 +19,16 @@ pub(crate) fn load_at_start(exports: &Exports, specs: &[ExportSpec]) -> Result<(
 }
 
 /// Gives the exports that cannot be served.
-pub(crate) fn reload(service: &Service, specs: &[ExportSpec]) -> Vec<SetupError> {
+pub(crate) fn reload(
+    service: &Service,
+    specs: &[ExportSpec],
+) -> Result<Vec<SetupError>, SecurityError> {
+    service.security.prepare(specs)?;
     let exports = &service.exports;
-    service.names.forget_groups();
+    service.names.forget_users();
     let skipped = exports.load(specs);
     report(exports, &skipped);
-    skipped
+    Ok(skipped)
 }
 
 fn report(exports: &Exports, skipped: &[SetupError]) {
@@ -42,6 +47,7 @@ fn report(exports: &Exports, skipped: &[SetupError]) {
 fn explain_squashing(exports: &Exports, ServedExport { spec, root, .. }: &ServedExport) {
     let shut_out = spec.rules.iter().map(|rule| &rule.options).find(|options| {
         !options.read_only
+            && options.flavors().any(|terms| !terms.flavor.is_kerberos())
             && options.squash != Squash::None
             && !exports.root_user_can_write(root, options)
     });

@@ -30,6 +30,7 @@ pub struct Limits {
     cached_reply_bytes: usize,
     delegations: usize,
     pub(crate) copies: usize,
+    pub(crate) contexts: usize,
     pub(crate) descriptors: usize,
     pub(crate) workers: usize,
 }
@@ -52,7 +53,7 @@ type Setting = (
 );
 
 const ANY: RangeInclusive<usize> = 1..=1_000_000_000;
-const SETTINGS: [Setting; 19] = [
+const SETTINGS: [Setting; 20] = [
     ("payload-kib", 4..=LARGEST_PAYLOAD >> 10, |it| {
         &mut it.payload_kib
     }),
@@ -80,6 +81,7 @@ const SETTINGS: [Setting; 19] = [
     ("locks", ANY, |it| &mut it.state.locks),
     ("delegations", ANY, |it| &mut it.delegations),
     ("copies", 1..=4096, |it| &mut it.copies),
+    ("contexts", ANY, |it| &mut it.contexts),
     ("descriptors", 16..=*ANY.end(), |it| &mut it.descriptors),
     ("workers", 1..=4096, |it| &mut it.workers),
 ];
@@ -104,6 +106,7 @@ impl Default for Limits {
             cached_reply_bytes: 8192,
             delegations: 65_536,
             copies: 64,
+            contexts: 32_768,
             descriptors: (allowed * 8 / 20).min(1 << 18),
             workers: 64,
         }

@@ -1,4 +1,4 @@
-//! Host names, netgroups and users' groups, looked up on threads of their own and remembered.
+//! Host names, netgroups, users and groups, looked up on threads of their own and remembered.
 //!
 //! Only a request that needs an answer for the first time waits for it. An old answer is used while
 //! a new one is fetched, and is kept if the name service does not answer.
@@ -14,7 +14,7 @@ use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
 use nfs4_export::Exports;
 use nfs4_export::table::Names;
-use nix::unistd::{Uid, User, getgrouplist};
+use nix::unistd::{Group, Uid, User, getgrouplist};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
@@ -30,6 +30,14 @@ pub(crate) struct NameService {
     hosts: Answers<(IpAddr, u64), Names>,
     /// `None` for a uid that is not known.
     groups: Answers<u32, Option<Vec<u32>>>,
+    names: Answers<(Kind, u32), Option<String>>,
+    ids: Answers<(Kind, String), Option<u32>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    User,
+    Group,
 }
 
 impl NameService {
@@ -37,6 +45,8 @@ impl NameService {
         Self {
             hosts: Answers::new(runtime),
             groups: Answers::new(runtime),
+            names: Answers::new(runtime),
+            ids: Answers::new(runtime),
         }
     }
 
@@ -59,13 +69,43 @@ impl NameService {
         self.groups.get(uid, turn, || move || groups_of(uid)).await
     }
 
+    pub(crate) async fn name(&self, kind: Kind, id: u32, turn: &Mutex<()>) -> Arc<Option<String>> {
+        let ask = move || match kind {
+            Kind::User => Some(User::from_uid(id.into()).ok()?.map(|user| user.name)),
+            Kind::Group => Some(Group::from_gid(id.into()).ok()?.map(|group| group.name)),
+        };
+        self.names.get((kind, id), turn, || ask).await
+    }
+
+    /// The last answer, and whether it is fresh.
+    pub(crate) fn known_name(&self, kind: Kind, id: u32) -> Option<(Arc<Option<String>>, bool)> {
+        self.names.known(&(kind, id))
+    }
+
+    pub(crate) async fn id(&self, kind: Kind, name: &str, turn: &Mutex<()>) -> Arc<Option<u32>> {
+        let owned = name.to_owned();
+        let ask = move || match kind {
+            Kind::User => Some(User::from_name(&owned).ok()?.map(|user| user.uid.into())),
+            Kind::Group => Some(Group::from_name(&owned).ok()?.map(|group| group.gid.into())),
+        };
+        self.ids.get((kind, name.into()), turn, || ask).await
+    }
+
+    pub(crate) fn known_id(&self, kind: Kind, name: &str) -> Option<Arc<Option<u32>>> {
+        Some(self.ids.known(&(kind, name.into()))?.0)
+    }
+
     pub(crate) fn forget_old_answers(&self) {
+        self.names.forget_old();
+        self.ids.forget_old();
         self.hosts.forget_old();
         self.groups.forget_old();
     }
 
-    pub(crate) fn forget_groups(&self) {
+    pub(crate) fn forget_users(&self) {
         self.groups.entries.clear();
+        self.names.entries.clear();
+        self.ids.entries.clear();
     }
 }
 
@@ -125,6 +165,14 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> Answers<K, V> {
             let _ = ask(asking).await;
         }
         entry.value.load_full().unwrap_or_default()
+    }
+
+    fn known(&self, key: &K) -> Option<(Arc<V>, bool)> {
+        let entry = self.entries.get(key)?;
+        Some((
+            entry.value.load_full()?,
+            entry.fresh_until.load(Relaxed) >= now(),
+        ))
     }
 
     fn forget_old(&self) {

@@ -29,6 +29,8 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Export(#[from] SetupError),
+    #[error(transparent)]
+    Security(#[from] crate::SecurityError),
     #[error("cannot start: {0}")]
     System(io::Error),
 }

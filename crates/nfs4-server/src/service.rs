@@ -17,6 +17,7 @@ use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
+use crate::security::Security;
 use crate::store::{Identity, RecordWriter, StateDirectory};
 use crate::transport::{DuplicateCache, Roster, Totals};
 use crate::workers::{Owner, Workers};
@@ -37,6 +38,8 @@ pub(crate) struct Service {
     pub(crate) totals: Totals,
     pub(crate) names: NameService,
     pub(crate) manage_gids: bool,
+    pub(crate) domain: String,
+    pub(crate) security: Security,
     pub(crate) records: RecordWriter,
     pub(crate) runtime: Handle,
     pub(crate) identity: Identity,
@@ -53,6 +56,8 @@ impl Service {
         runtime: Handle,
         disturbed: UnboundedSender<FileKey>,
     ) -> Result<(Self, JoinHandle<()>), StartError> {
+        let security = Security::new(config.tls, config.limits.contexts);
+        security.prepare(&config.exports)?;
         let directory = StateDirectory::open(&config.state_dir)?;
         let identity = directory.identity()?;
 
@@ -94,6 +99,8 @@ impl Service {
             write_delegated: InodeFilter::new(),
             names: NameService::new(&runtime),
             manage_gids: config.manage_gids,
+            domain: config.domain,
+            security,
             delegated_timestamps: config.delegated_timestamps,
             records,
             runtime,
@@ -129,6 +136,7 @@ impl Service {
         self.state.tick(now());
         self.exports.sweep();
         self.duplicates.expire();
+        self.security.contexts.expire();
         self.names.forget_old_answers();
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Client<H: Host> {
     /// Set under the name's lock.
     pub(crate) confirmed: AtomicBool,
     pub(crate) reclaim_complete: AtomicBool,
+    /// It has chosen `SP4_MACH_CRED`.
+    pub(crate) is_protected: AtomicBool,
     /// It was on record when the server started.
     pub(crate) may_reclaim: AtomicBool,
     /// Its record is known to be durable. Set under `standing`, to spare OPEN that lock.
@@ -92,6 +94,7 @@ impl<H: Host> Client<H> {
             renewed: AtomicU64::new(now.as_millis()),
             confirmed: AtomicBool::new(false),
             reclaim_complete: AtomicBool::new(false),
+            is_protected: AtomicBool::new(false),
             may_reclaim: AtomicBool::new(false),
             recorded: AtomicBool::new(false),
             has_revoked: AtomicBool::new(false),

@@ -110,6 +110,9 @@ pub enum Error {
     /// The retry differs from the original request.
     #[error("the retry differs from the original request")]
     SeqFalseRetry = 10076,
+    /// Only the client's machine credential may do this.
+    #[error("only the client's machine credential may do this")]
+    WrongCred = 10082,
     /// The delegation has been revoked.
     #[error("the delegation has been revoked")]
     DelegRevoked = 10087,

@@ -69,6 +69,7 @@ mod open;
 mod open_state;
 mod owner;
 mod pressure;
+mod protection;
 mod recovery;
 mod registry;
 mod sequence;

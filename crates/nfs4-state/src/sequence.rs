@@ -117,7 +117,8 @@ impl<H: Host> StateManager<H> {
     /// # Errors
     /// [`Error::BadSession`], [`Error::TooManyOps`], [`Error::ReqTooBig`], [`Error::BadSlot`],
     /// [`Error::RepTooBigToCache`], [`Error::SeqMisordered`], [`Error::SeqFalseRetry`], or
-    /// [`Error::Delay`] for the retry of a request that is still running.
+    /// [`Error::Delay`] for the retry of a request that is still running. For a
+    /// [protected](Self::protect) client also [`Error::ConnNotBoundToSession`].
     pub fn sequence(&self, request: Sequence, now: Time) -> Result<Sequenced<H>> {
         let session = self
             .sessions
@@ -126,6 +127,9 @@ impl<H: Host> StateManager<H> {
         request.check_limits(&session.limits)?;
         let highest_slot = session.limits.max_requests - 1;
         let target_highest_slot = highest_slot.min(self.pressure.slot_target() - 1);
+        if session.client.is_protected() && !session.is_bound(request.connection) {
+            return Err(Error::ConnNotBoundToSession);
+        }
         session.bind(request.connection);
         let result = SequenceResult {
             session: request.session,

@@ -72,7 +72,7 @@ pub struct Serve {
     /// Export options as in exports(5), applied over rw,sync,secure,root_squash
     ///
     /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
-    /// no_all_squash, anonuid=ID, anongid=ID, crossmnt and mp, separated by commas.
+    /// no_all_squash, anonuid=ID, anongid=ID, sec=FLAVOURS, xprtsec=TRANSPORTS, crossmnt and mp, separated by commas.
     #[arg(short, long, value_name = "OPTIONS", env = "NFS4D_OPTIONS")]
     pub options: Vec<String>,
 
@@ -123,11 +123,41 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", env = "NFS4D_DIRTY_LOW")]
     pub dirty_low: Option<u32>,
 
+    /// The server's certificate chain for RPC over TLS, in PEM form; a reload reads it again
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_key",
+        env = "NFS4D_TLS_CERT"
+    )]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The private key of that certificate
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_cert",
+        env = "NFS4D_TLS_KEY"
+    )]
+    pub tls_key: Option<PathBuf>,
+
+    /// The authorities whose certificates admit a client to an xprtsec=mtls export
+    #[arg(long, value_name = "FILE", requires = "tls_cert", env = "NFS4D_TLS_CA")]
+    pub tls_ca: Option<PathBuf>,
+
+    /// The Kerberos keytab, for exports with sec=krb5, krb5i or krb5p [default: $KRB5_KTNAME, or /etc/krb5.keytab]
+    #[arg(long, value_name = "FILE", env = "NFS4D_KEYTAB")]
+    pub keytab: Option<PathBuf>,
+
+    /// What follows the @ in the names of owners [default: as in /etc/idmapd.conf, or the host's DNS domain]
+    #[arg(long, value_name = "DOMAIN", env = "NFS4D_DOMAIN")]
+    pub domain: Option<String>,
+
     /// Change a limit on what clients may use, as in connections=1000,opens=50000
     ///
     /// The limits are payload-kib, operations, connections, requests, connection-buffer-mib,
     /// buffer-mib, stall-seconds, workers, clients, unconfirmed-clients, sessions, slots,
-    /// cached-reply-bytes, owners, opens, locks, delegations, copies and descriptors.
+    /// cached-reply-bytes, owners, opens, locks, delegations, copies, contexts and descriptors.
     #[arg(
         long,
         value_name = "NAME=N",

@@ -12,6 +12,7 @@ mod output;
 mod privileges;
 mod probe;
 mod running;
+mod security;
 mod serve;
 mod state_dir;
 mod steer;

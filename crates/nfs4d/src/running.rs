@@ -48,7 +48,7 @@ impl Running {
 
     fn load(&self, source: &Source) -> anyhow::Result<Reloaded> {
         let (exports, warnings) = source.read()?;
-        let skipped = self.admin.reload(&exports);
+        let skipped = self.admin.reload(&exports)?;
         tracing::info!("reloaded {}", source.path().display());
         Ok(Reloaded {
             served: self.admin.summary().exports.len(),

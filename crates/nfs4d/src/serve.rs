@@ -17,7 +17,7 @@ use crate::arguments::LogFormat;
 use crate::control::Socket;
 use crate::running::Running;
 use crate::table::Source;
-use crate::{arguments, banner, http, log, privileges, state_dir, systemd, threads};
+use crate::{arguments, banner, http, log, privileges, security, state_dir, systemd, threads};
 
 pub const NFS_PORT: u16 = 2049;
 
@@ -37,6 +37,7 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
 }
 
 fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
+    security::choose_keytab(arguments)?;
     let limits = limits(arguments)?;
     let source = Source::of(arguments)?;
     let (exports, _) = source.read()?;
@@ -117,6 +118,11 @@ fn configure(mut config: Config, arguments: &arguments::Serve) -> anyhow::Result
     config.delegated_timestamps = arguments.delegated_timestamps;
     config.local_locks = !arguments.no_local_locks;
     config.manage_gids = arguments.manage_gids;
+    config.tls = security::tls_files(arguments)?;
+    config.domain = arguments
+        .domain
+        .clone()
+        .unwrap_or_else(security::default_domain);
     config.metrics = arguments.metrics.is_some();
     Ok(config)
 }

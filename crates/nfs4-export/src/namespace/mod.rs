@@ -54,7 +54,7 @@ pub(crate) struct Place {
     pub(crate) pseudo: Node,
     export: Option<Arc<Export>>,
     /// The exports here and further down.
-    leads_to: Vec<Arc<Export>>,
+    pub(crate) leads_to: Vec<Arc<Export>>,
     children: BTreeMap<Box<[u8]>, u64>,
 }
 

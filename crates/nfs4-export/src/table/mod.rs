@@ -4,12 +4,14 @@ mod clients;
 mod file;
 mod options;
 mod peer;
+mod security;
 mod words;
 
 pub use clients::{ClientError, Clients};
 pub use file::{ExportsFile, Remark};
 pub use options::{OptionError, Options, Squash, Terms};
 pub use peer::{Names, Peer};
+pub use security::{Flavor, FlavorTerms, Transport, Transports};
 pub(crate) use words::octal_escape;
 
 use std::net::IpAddr;
@@ -47,6 +49,10 @@ pub enum Refusal {
         "its source port {0} is not privileged; the option `insecure` would admit it, or mount with `resvport`"
     )]
     UnprivilegedPort(u16),
+    #[error("the export does not allow `sec={}`", .0.name())]
+    Flavor(Flavor),
+    #[error("the export does not allow `xprtsec={}`", .0.name())]
+    Transport(Transport),
 }
 
 impl ExportSpec {
@@ -61,11 +67,8 @@ impl ExportSpec {
     }
 
     /// An export that only this machine may use, as its root.
-    pub fn for_loopback(path: PathBuf, options: Options) -> Self {
-        let options = Options {
-            is_root: true,
-            ..options
-        };
+    pub fn for_loopback(path: PathBuf, mut options: Options) -> Self {
+        options.is_root = true;
         let rules = Clients::loopback().map(|clients| Rule { clients, options });
         Self {
             rules: rules.into(),
@@ -99,16 +102,30 @@ impl ExportSpec {
     }
 
     /// The options that apply to `peer`.
-    pub fn admit(&self, peer: &Peer) -> Result<&Options, Refusal> {
+    pub fn admit(&self, peer: &Peer) -> Result<Options, Refusal> {
         let address = peer.address;
-        let rule = self.rule_for(peer).ok_or(Refusal::Address(address.ip()))?;
-        if rule.options.secure && address.port() >= FIRST_UNPRIVILEGED_PORT {
+        let options = &self
+            .rule_for(peer)
+            .ok_or(Refusal::Address(address.ip()))?
+            .options;
+        if !options.transports.allow(peer.transport) {
+            return Err(Refusal::Transport(peer.transport));
+        }
+        let options = options
+            .under(peer.flavor)
+            .ok_or(Refusal::Flavor(peer.flavor))?;
+        // A ticket proves more than a port does.
+        if options.secure && address.port() >= FIRST_UNPRIVILEGED_PORT && !peer.flavor.is_kerberos()
+        {
             return Err(Refusal::UnprivilegedPort(address.port()));
         }
-        Ok(&rule.options)
+        Ok(options)
     }
 
     pub fn has_writers(&self) -> bool {
-        self.rules.iter().any(|rule| !rule.options.read_only)
+        self.rules
+            .iter()
+            .flat_map(|rule| rule.options.flavors())
+            .any(|terms| !terms.read_only)
     }
 }

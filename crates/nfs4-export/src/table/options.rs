@@ -1,5 +1,6 @@
 //! The options of exports(5).
 
+use super::security::{Flavor, FlavorTerms, Flavors, Transport, Transports};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -24,6 +25,8 @@ pub struct Options {
     pub crossmnt: bool,
     /// `fsid=0`: the export is what the client mounts as `server:/`.
     pub is_root: bool,
+    pub transports: Transports,
+    flavors: Flavors,
 }
 
 /// All that a list of options says.
@@ -52,9 +55,9 @@ pub enum OptionError {
     BadFsid,
     #[error("`mp=` needs an absolute path; `mp` alone means the export itself")]
     BadMountPoint,
-    #[error("`{}` cannot be enforced; only `sec=sys` is supported", .0.escape_debug())]
+    #[error("`{}` is not understood; the flavours are sys, none, krb5, krb5i and krb5p, as in `sec=krb5p:krb5i`", .0.escape_debug())]
     Flavor(String),
-    #[error("`{}` cannot be enforced; only `xprtsec=none` is supported", .0.escape_debug())]
+    #[error("`{}` is not understood; the transports are none, tls and mtls, as in `xprtsec=tls:mtls`", .0.escape_debug())]
     Transport(String),
     #[error("`{0}` is not supported; remove it")]
     Unsupported(&'static str),
@@ -119,6 +122,8 @@ impl Default for Options {
             anon_gid: NOBODY,
             crossmnt: false,
             is_root: false,
+            transports: Transports::default(),
+            flavors: Flavors::default(),
         }
     }
 }
@@ -128,28 +133,73 @@ impl Options {
     pub fn with(self, list: &str) -> Result<Self, OptionError> {
         Ok(Terms::from(self).with(list)?.options)
     }
+
+    /// The flavours that are allowed, best first. It is `sys` unless `sec=` says otherwise.
+    pub fn flavors(&self) -> impl Iterator<Item = FlavorTerms> + use<> {
+        let unnamed = (self.flavors == Flavors::default()).then(|| self.terms_for(Flavor::Sys));
+        self.flavors.iter().chain(unnamed)
+    }
+
+    /// These options as they apply to a flavour, if it is allowed. Whoever may claim any id may
+    /// also claim none.
+    pub(super) fn under(&self, flavor: Flavor) -> Option<Self> {
+        let find = |flavor| self.flavors().find(|terms| terms.flavor == flavor);
+        let terms =
+            find(flavor).or_else(|| find(Flavor::Sys).filter(|_| flavor == Flavor::None))?;
+        Some(Self {
+            read_only: terms.read_only,
+            squash: terms.squash,
+            ..*self
+        })
+    }
+
+    fn terms_for(&self, flavor: Flavor) -> FlavorTerms {
+        FlavorTerms {
+            flavor,
+            read_only: self.read_only,
+            squash: self.squash,
+        }
+    }
 }
 
 /// Every option, in a form that reads back the same.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = [
-            if self.read_only { "ro" } else { "rw" },
-            if self.sync { "sync" } else { "async" },
-            if self.secure { "secure" } else { "insecure" },
-            match self.squash {
-                Squash::None => "no_root_squash",
-                Squash::Root => "root_squash",
-                Squash::All => "all_squash",
-            },
-        ];
+        let access = |terms: FlavorTerms| if terms.read_only { "ro" } else { "rw" };
+        let squash = |terms: FlavorTerms| match terms.squash {
+            Squash::None => "no_root_squash",
+            Squash::Root => "root_squash",
+            Squash::All => "all_squash",
+        };
+        let mut last = self.flavors().next().unwrap_or(self.terms_for(Flavor::Sys));
+        let sync = if self.sync { "sync" } else { "async" };
+        let secure = if self.secure { "secure" } else { "insecure" };
         write!(
             f,
-            "{},anonuid={},anongid={},sec=sys",
-            words.join(","),
+            "{},{sync},{secure},{},anonuid={},anongid={}",
+            access(last),
+            squash(last),
             self.anon_uid,
             self.anon_gid
         )?;
+        for terms in self.flavors() {
+            write!(f, ",sec={}", terms.flavor.name())?;
+            if terms.read_only != last.read_only {
+                write!(f, ",{}", access(terms))?;
+            }
+            if terms.squash != last.squash {
+                let undo = if last.squash == Squash::All {
+                    "no_all_squash,"
+                } else {
+                    ""
+                };
+                write!(f, ",{undo}{}", squash(terms))?;
+            }
+            last = terms;
+        }
+        if self.transports != Transports::default() {
+            write!(f, ",xprtsec={}", self.transports)?;
+        }
         f.write_str(if self.crossmnt { ",crossmnt" } else { "" })
     }
 }
@@ -167,9 +217,16 @@ impl From<Options> for Terms {
 }
 
 impl Terms {
-    /// Applies a comma-separated list of options. Of two opposites the last wins.
+    /// Applies a comma-separated list of options. Of two opposites the last wins. After a `sec=`,
+    /// `ro`, `rw` and the squash options concern only the flavours that it names.
     pub fn with(mut self, list: &str) -> Result<Self, OptionError> {
         let mut squashes_all = self.options.squash == Squash::All;
+        let mut concerned: Vec<_> = self
+            .options
+            .flavors
+            .iter()
+            .map(|terms| terms.flavor)
+            .collect();
         for option in list.split(',').filter(|option| !option.is_empty()) {
             match option {
                 "ro" | "rw" => self.options.read_only = option == "ro",
@@ -179,19 +236,48 @@ impl Terms {
                 "all_squash" | "no_all_squash" => squashes_all = option == "all_squash",
                 "crossmnt" | "nocrossmnt" => self.options.crossmnt = option == "crossmnt",
                 "mp" | "mountpoint" => self.mount_point = Some(PathBuf::new()),
+                _ if option.starts_with("sec=") => concerned = self.add_flavors(option)?,
                 _ if WITHOUT_EFFECT.contains(&option) => {}
                 _ => match IGNORED.into_iter().find(|&ignored| ignored == option) {
                     Some(ignored) => self.ignored.push(ignored),
                     None => self.assign(option)?,
                 },
             }
+            self.options.squash = match (squashes_all, self.squashes_root) {
+                (true, _) => Squash::All,
+                (false, true) => Squash::Root,
+                (false, false) => Squash::None,
+            };
+            let Options {
+                read_only,
+                squash,
+                flavors,
+                ..
+            } = &mut self.options;
+            for terms in flavors
+                .iter_mut()
+                .filter(|terms| concerned.contains(&terms.flavor))
+            {
+                match option {
+                    "ro" | "rw" => terms.read_only = *read_only,
+                    _ if option.ends_with("_squash") => terms.squash = *squash,
+                    _ => {}
+                }
+            }
         }
-        self.options.squash = match (squashes_all, self.squashes_root) {
-            (true, _) => Squash::All,
-            (false, true) => Squash::Root,
-            (false, false) => Squash::None,
-        };
         Ok(self)
+    }
+
+    fn add_flavors(&mut self, option: &str) -> Result<Vec<Flavor>, OptionError> {
+        let named: Option<Vec<_>> = option["sec=".len()..]
+            .split(':')
+            .map(Flavor::parse)
+            .collect();
+        let named = named.ok_or_else(|| OptionError::Flavor(option.into()))?;
+        for &flavor in &named {
+            self.options.flavors.add(self.options.terms_for(flavor));
+        }
+        Ok(named)
     }
 
     fn assign(&mut self, option: &str) -> Result<(), OptionError> {
@@ -206,10 +292,13 @@ impl Terms {
                 self.mount_point = Some(path.into())
             }
             ("mp" | "mountpoint", _) => return Err(OptionError::BadMountPoint),
-            ("sec", "sys" | "sys:none" | "none:sys") => {}
+
             ("sec", _) => return Err(OptionError::Flavor(option.into())),
-            ("xprtsec", "none") => {}
-            ("xprtsec", _) => return Err(OptionError::Transport(option.into())),
+            ("xprtsec", names) => {
+                let named: Option<_> = names.split(':').map(Transport::parse).collect();
+                self.options.transports =
+                    named.ok_or_else(|| OptionError::Transport(option.into()))?;
+            }
             (name, _) => return Err(unknown(option, name)),
         }
         Ok(())

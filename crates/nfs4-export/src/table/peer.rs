@@ -1,5 +1,6 @@
 //! Where a request comes from, and what the name service says of that address.
 
+use super::{Flavor, Transport};
 use crate::sys;
 use dns_lookup::LookupErrorKind;
 use std::ffi::CString;
@@ -11,6 +12,8 @@ pub struct Peer {
     pub address: SocketAddr,
     /// Needed only if a rule goes by name.
     pub names: Option<Arc<Names>>,
+    pub flavor: Flavor,
+    pub transport: Transport,
 }
 
 impl From<SocketAddr> for Peer {
@@ -18,6 +21,8 @@ impl From<SocketAddr> for Peer {
         Self {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             names: None,
+            flavor: Flavor::Sys,
+            transport: Transport::Plain,
         }
     }
 }

@@ -99,6 +99,8 @@ fn a_mistake_is_refused_with_its_line_and_a_remedy() {
         ("/d a(fsid=x)", "a number or a UUID"),
         ("/d a(mp=here)", "absolute path"),
         ("/d a(squash_uids=1)", "not supported"),
+        ("/d a(sec=spkm3)", "the flavours are"),
+        ("/d a(xprtsec=ssl)", "the transports are"),
     ] {
         let message = error(&format!("# note\n/ok a \\\n b\n{line}\n"));
         assert!(
@@ -110,9 +112,58 @@ fn a_mistake_is_refused_with_its_line_and_a_remedy() {
 }
 
 #[test]
-fn security_that_cannot_be_enforced_is_never_ignored() {
-    for list in ["sec=krb5p,rw,sec=sys,ro", "xprtsec=tls:mtls"] {
-        assert!(error(&format!("/d a({list})")).contains("cannot be enforced"));
+fn each_flavor_has_its_own_terms() {
+    let line = "/d *(no_root_squash,sec=krb5p:krb5i,rw,sec=sys,ro,all_squash)";
+    let table = parse(line);
+    let under = |flavor| {
+        table.exports[0]
+            .admit(&Peer {
+                flavor,
+                ..peer("10.0.0.1:700", "a", &[])
+            })
+            .map(|it| (it.read_only, it.squash))
+    };
+    assert_eq!(under(Flavor::Krb5i), Ok((false, Squash::None)));
+    assert_eq!(under(Flavor::Sys), Ok((true, Squash::All)));
+    assert_eq!(under(Flavor::None), under(Flavor::Sys));
+    assert_eq!(under(Flavor::Krb5), Err(Refusal::Flavor(Flavor::Krb5)));
+    let flavors = |table: &ExportsFile| {
+        table.exports[0].rules[0]
+            .options
+            .flavors()
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(flavors(&parse(&table.to_string())), flavors(&table));
+    assert!(
+        flavors(&parse("/d -sec=krb5 a(rw)"))
+            .iter()
+            .all(|terms| !terms.read_only)
+    );
+}
+
+#[test]
+fn a_transport_must_be_one_that_is_named_or_stronger() {
+    use Transport::*;
+    for (list, allowed) in [
+        ("ro", &[Plain, Tls, MutualTls][..]),
+        ("xprtsec=tls", &[Tls, MutualTls]),
+        ("xprtsec=mtls", &[MutualTls]),
+        ("xprtsec=none", &[Plain]),
+    ] {
+        for transport in [Plain, Tls, MutualTls] {
+            let admitted = anon_uid(
+                &format!("/d *({list})"),
+                &Peer {
+                    transport,
+                    ..peer("10.0.0.1:700", "a", &[])
+                },
+            );
+            assert_eq!(
+                admitted.is_ok(),
+                allowed.contains(&transport),
+                "{list} {transport:?}"
+            );
+        }
     }
 }
 
@@ -151,7 +202,7 @@ fn options_mean_what_the_manual_says() {
         options("fsid=0").is_root && options("fsid=root").is_root && options("crossmnt").crossmnt
     );
     assert_eq!(
-        options("no_subtree_check,no_wdelay,no_auth_nlm,nohide,acl,sec=sys,fsid=7"),
+        options("no_subtree_check,no_wdelay,no_auth_nlm,nohide,acl,fsid=7"),
         Options::default()
     );
 

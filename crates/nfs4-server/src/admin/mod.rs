@@ -97,7 +97,7 @@ impl Admin {
 
     /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
     /// that cannot be served. It may wait for each exported disk.
-    pub fn reload(&self, exports: &[ExportSpec]) -> Vec<SetupError> {
+    pub fn reload(&self, exports: &[ExportSpec]) -> Result<Vec<SetupError>, crate::SecurityError> {
         exporting::reload(&self.service, exports)
     }
 

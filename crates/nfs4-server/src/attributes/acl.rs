@@ -6,7 +6,8 @@ use nfs4_wire::flags::ace_type::{ACCESS_ALLOWED, ACCESS_DENIED};
 use nfs4_wire::flags::acl_support::{ALLOW_ACL, DENY_ACL};
 use nfs4_wire::{Status, Writer};
 
-use super::ids::{id, put_id};
+use super::Owners;
+use crate::name_service::Kind;
 
 pub(super) const SUPPORTED_TYPES: u32 = ALLOW_ACL | DENY_ACL;
 
@@ -14,12 +15,12 @@ const OWNER: &[u8] = b"OWNER@";
 const GROUP: &[u8] = b"GROUP@";
 const EVERYONE: &[u8] = b"EVERYONE@";
 
-pub(super) fn decode_acl(aces: &[nfs4_wire::Ace]) -> Result<Vec<Ace>, Status> {
-    aces.iter().map(decode_ace).collect()
+pub(super) fn decode_acl(aces: &[nfs4_wire::Ace], owners: &Owners<'_>) -> Result<Vec<Ace>, Status> {
+    aces.iter().map(|ace| decode_ace(ace, owners)).collect()
 }
 
 /// An unsupported type or flag is ATTRNOTSUPP (RFC 8881 sections 6.2.1.1 and 6.2.1.4.1).
-fn decode_ace(ace: &nfs4_wire::Ace) -> Result<Ace, Status> {
+fn decode_ace(ace: &nfs4_wire::Ace, owners: &Owners<'_>) -> Result<Ace, Status> {
     Ok(Ace {
         allows: match ace.kind {
             ACCESS_ALLOWED => true,
@@ -30,8 +31,10 @@ fn decode_ace(ace: &nfs4_wire::Ace) -> Result<Ace, Status> {
             OWNER => Who::Owner,
             GROUP => Who::OwningGroup,
             EVERYONE => Who::Everyone,
-            group if ace.flags & IDENTIFIER_GROUP != 0 => Who::Group(id(group)?),
-            user => Who::User(id(user)?),
+            group if ace.flags & IDENTIFIER_GROUP != 0 => {
+                Who::Group(owners.id(Kind::Group, group)?)
+            }
+            user => Who::User(owners.id(Kind::User, user)?),
         },
         mask: Mask::from_bits_truncate(ace.access_mask),
         inheritance: Inheritance::from_bits(ace.flags & !IDENTIFIER_GROUP)
@@ -39,7 +42,7 @@ fn decode_ace(ace: &nfs4_wire::Ace) -> Result<Ace, Status> {
     })
 }
 
-pub(super) fn put_acl(aces: &[Ace], out: &mut Writer) {
+pub(super) fn put_acl(aces: &[Ace], owners: &Owners<'_>, out: &mut Writer) {
     out.put(&(aces.len() as u32));
     for ace in aces {
         let kind = if ace.allows {
@@ -58,7 +61,8 @@ pub(super) fn put_acl(aces: &[Ace], out: &mut Writer) {
             Who::Owner => out.put_opaque(OWNER),
             Who::OwningGroup => out.put_opaque(GROUP),
             Who::Everyone => out.put_opaque(EVERYONE),
-            Who::User(id) | Who::Group(id) => put_id(id, out),
+            Who::User(id) => owners.put(Kind::User, id, out),
+            Who::Group(id) => owners.put(Kind::Group, id, out),
         }
     }
 }

@@ -4,13 +4,18 @@ use nfs4_export::{Applied, NewAttributes, NewTime, Time};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
 
+use super::Owners;
 use super::acl::decode_acl;
-use super::ids::id;
 use super::sets::{DELEGATED_TIMES, WRITABLE, supported};
+use crate::name_service::Kind;
 
 /// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
-pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<(NewAttributes, u32), Status> {
-    let (mut new, mode_umask) = decode_writable(fattr, minor)?;
+pub(crate) fn decode(
+    fattr: &Fattr,
+    minor: u32,
+    owners: &Owners<'_>,
+) -> Result<(NewAttributes, u32), Status> {
+    let (mut new, mode_umask) = decode_writable(fattr, minor, owners)?;
     if fattr.bitmap.intersects(DELEGATED_TIMES) {
         return Err(Status::INVAL);
     }
@@ -24,8 +29,12 @@ pub(crate) fn decode(fattr: &Fattr, minor: u32) -> Result<(NewAttributes, u32), 
 }
 
 /// The attributes of a SETATTR, less the delegated times.
-pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes, Status> {
-    match decode_writable(fattr, minor)? {
+pub(crate) fn decode_changes(
+    fattr: &Fattr,
+    minor: u32,
+    owners: &Owners<'_>,
+) -> Result<NewAttributes, Status> {
+    match decode_writable(fattr, minor, owners)? {
         (new, None) => Ok(new),
         (_, Some(_)) => Err(Status::INVAL),
     }
@@ -34,6 +43,7 @@ pub(crate) fn decode_changes(fattr: &Fattr, minor: u32) -> Result<NewAttributes,
 fn decode_writable(
     fattr: &Fattr,
     minor: u32,
+    owners: &Owners<'_>,
 ) -> Result<(NewAttributes, Option<ModeUmask>), Status> {
     if !fattr.bitmap.is_subset(supported(minor)) {
         return Err(Status::ATTRNOTSUPP);
@@ -46,11 +56,21 @@ fn decode_writable(
         size: given.size,
         // Some clients send the file's type along, and knfsd ignores it.
         mode: given.mode.map(|mode| mode & 0o7777),
-        uid: given.owner.as_deref().map(id).transpose()?,
-        gid: given.owner_group.as_deref().map(id).transpose()?,
+        uid: given
+            .owner
+            .map(|text| owners.id(Kind::User, &text))
+            .transpose()?,
+        gid: given
+            .owner_group
+            .map(|text| owners.id(Kind::Group, &text))
+            .transpose()?,
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
-        acl: given.acl.as_deref().map(decode_acl).transpose()?,
+        acl: given
+            .acl
+            .as_deref()
+            .map(|aces| decode_acl(aces, owners))
+            .transpose()?,
     };
     Ok((new, given.mode_umask))
 }

@@ -6,9 +6,10 @@ use nfs4_wire::attr::*;
 use nfs4_wire::flags::fh_expire;
 use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writer};
 
+use super::Owners;
 use super::acl::{SUPPORTED_TYPES, put_acl};
-use super::ids::put_id;
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
+use crate::name_service::Kind;
 
 /// Names are stored as the bytes that came (RFC 8881 section 14.4).
 const CONTAINS_NON_UTF8: u32 = 0x1;
@@ -30,6 +31,7 @@ const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
 /// What is known of one file.
 pub(crate) struct Facts<'a> {
     pub(crate) minor: u32,
+    pub(crate) owners: &'a Owners<'a>,
     pub(crate) delegated_timestamps: bool,
     pub(crate) lease_seconds: u32,
     pub(crate) payload_bytes: usize,
@@ -99,7 +101,7 @@ impl Facts<'_> {
                 }
                 LEASE_TIME => out.put(&self.lease_seconds),
                 RDATTR_ERROR => out.put(&Status::OK),
-                ACL => put_acl(self.acl.unwrap_or_default(), out),
+                ACL => put_acl(self.acl.unwrap_or_default(), self.owners, out),
                 ACLSUPPORT if self.limits.has_acls => out.put(&SUPPORTED_TYPES),
                 ACLSUPPORT => out.put(&0u32),
                 FILEHANDLE => out.put_opaque(self.handle.map_or(&[], Handle::as_bytes)),
@@ -113,8 +115,8 @@ impl Facts<'_> {
                 MAXREAD | MAXWRITE => out.put(&(self.payload_bytes as u64)),
                 MODE => out.put(&file.mode),
                 NUMLINKS => out.put(&file.links),
-                OWNER => put_id(file.uid, out),
-                OWNER_GROUP => put_id(file.gid, out),
+                OWNER => self.owners.put(Kind::User, file.uid, out),
+                OWNER_GROUP => self.owners.put(Kind::Group, file.gid, out),
                 RAWDEV => {
                     out.put(&file.device.major);
                     out.put(&file.device.minor);

@@ -1,19 +1,107 @@
-//! Users and groups as text, in owners and in ACLs alike. Under AUTH_SYS they travel as decimal
-//! numbers (RFC 8881 section 5.9).
+//! Users and groups as text, in owners and in ACLs alike (RFC 8881 section 5.9).
+//!
+//! They are sent as `name@domain` under Kerberos, and otherwise as decimal numbers. Both forms are
+//! always understood.
 
-use nfs4_wire::{Status, Writer};
+use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
+use nfs4_wire::{Attributes, Fattr, Status, Writer};
+use parking_lot::Mutex;
 
-pub(super) fn id(text: &[u8]) -> Result<u32, Status> {
-    if text.is_empty() {
-        return Err(Status::INVAL);
-    }
-    let digits = str::from_utf8(text)
-        .ok()
-        .filter(|_| text.iter().all(u8::is_ascii_digit));
-    let id = digits.and_then(|digits| digits.parse().ok());
-    id.filter(|&id| id != u32::MAX).ok_or(Status::BADOWNER)
+use crate::name_service::Kind;
+use crate::service::Service;
+
+/// One request's way to the names. Encoding and decoding use only answers that are at hand.
+pub(crate) struct Owners<'a> {
+    service: &'a Service,
+    by_name: bool,
+    /// Those that encoding found no fresh answer for, and whether it found none at all.
+    wanted: Mutex<Vec<(Kind, u32, bool)>>,
 }
 
-pub(super) fn put_id(id: u32, out: &mut Writer) {
-    out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
+impl<'a> Owners<'a> {
+    pub(crate) fn new(service: &'a Service, by_name: bool) -> Self {
+        Self {
+            service,
+            by_name,
+            wanted: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn go_by_name(&self) -> bool {
+        self.by_name
+    }
+
+    pub(super) fn put(&self, kind: Kind, id: u32, out: &mut Writer) {
+        if self.by_name {
+            let known = self.service.names.known_name(kind, id);
+            if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
+                self.wanted.lock().push((kind, id, known.is_none()));
+            }
+            if let Some(name) = known.as_ref().and_then(|(name, _)| name.as_deref()) {
+                return out.put_opaque(format!("{name}@{}", self.service.domain).as_bytes());
+            }
+        }
+        out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
+    }
+
+    /// Says whether anything that was encoded lacked its name.
+    pub(crate) async fn fetch_missing_names(&self, turn: &tokio::sync::Mutex<()>) -> bool {
+        let wanted = std::mem::take(&mut *self.wanted.lock());
+        for &(kind, id, _) in &wanted {
+            self.service.names.name(kind, id, turn).await;
+        }
+        wanted.iter().any(|&(.., was_missing)| was_missing)
+    }
+
+    pub(super) fn id(&self, kind: Kind, text: &[u8]) -> Result<u32, Status> {
+        if text.is_empty() {
+            return Err(Status::INVAL);
+        }
+        let id = match self.local_part(text) {
+            Some(name) => *self
+                .service
+                .names
+                .known_id(kind, name)
+                .ok_or(Status::DELAY)?,
+            None => str::from_utf8(text)
+                .ok()
+                .filter(|_| text.iter().all(u8::is_ascii_digit))
+                .and_then(|digits| digits.parse().ok()),
+        };
+        id.filter(|&id| id != u32::MAX).ok_or(Status::BADOWNER)
+    }
+
+    /// Comes before attributes are decoded.
+    pub(crate) async fn fetch_ids_in(&self, attributes: &Fattr, turn: &tokio::sync::Mutex<()>) {
+        let Ok(given) = Attributes::from_fattr(attributes) else {
+            return;
+        };
+        let mut named = Vec::new();
+        named.extend(given.owner.map(|text| (Kind::User, text)));
+        named.extend(given.owner_group.map(|text| (Kind::Group, text)));
+        for ace in given.acl.unwrap_or_default() {
+            named.push((
+                if ace.flags & IDENTIFIER_GROUP == 0 {
+                    Kind::User
+                } else {
+                    Kind::Group
+                },
+                ace.who,
+            ));
+        }
+        for (kind, text) in named {
+            if let Some(name) = self.local_part(&text)
+                && self.service.names.id(kind, name, turn).await.is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    fn local_part<'t>(&self, text: &'t [u8]) -> Option<&'t str> {
+        const LONGEST_NAME: usize = 255;
+        let (name, domain) = str::from_utf8(text).ok()?.rsplit_once('@')?;
+        (name.len() <= LONGEST_NAME && domain.eq_ignore_ascii_case(&self.service.domain))
+            .then_some(name)
+    }
 }

@@ -8,6 +8,7 @@ mod sets;
 
 pub(crate) use decode::{applied_bitmap, decode, decode_changes};
 pub(crate) use encode::Facts;
+pub(crate) use ids::Owners;
 pub(crate) use sets::{
     DELEGATED_TIMES, EXCLUSIVE_CREATE, OF_USAGE, WRITE_ONLY, readable, supported,
 };

@@ -9,14 +9,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use nfs4_wire::callback::{CbCompoundArgs, CbOp, CbOpResult};
 use nfs4_wire::rpc::Credential;
-use nfs4_wire::{NetAddr, Reader, SetClientIdArgs};
+use nfs4_wire::{NetAddr, Reader, Segments, SetClientIdArgs};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::CallbackError;
+use super::kerberos::Kerberos;
 use super::message::{self, GARBLED, Program};
-use crate::transport::{Expected, Outbound};
+use crate::transport::{Authenticated, Expected, Outbound};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,8 +28,9 @@ pub(super) struct AddressChannel {
     pub(super) given: NetAddr,
     /// `None` unless it is the client's own: nobody may aim the server at a third party.
     target: Option<SocketAddr>,
-    program: Program,
+    pub(super) program: Program,
     ident: u32,
+    kerberos: Option<Kerberos>,
     connection: Mutex<Option<Outbound>>,
     up: AtomicBool,
     was_up: AtomicBool,
@@ -36,7 +38,7 @@ pub(super) struct AddressChannel {
 }
 
 impl AddressChannel {
-    pub(super) fn new(peer: IpAddr, args: &SetClientIdArgs) -> Self {
+    pub(super) fn new(peer: IpAddr, args: &SetClientIdArgs, gss: Option<&Authenticated>) -> Self {
         let copy = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[..bytes.len().min(ADDRESS_BYTES)]);
         let (given, peer) = (&args.callback_address, peer.to_canonical());
         Self {
@@ -53,6 +55,7 @@ impl AddressChannel {
                 credential: Credential::sys(0, 0),
             },
             ident: args.callback_ident,
+            kerberos: gss.map(Kerberos::for_client),
             connection: Mutex::default(),
             up: AtomicBool::new(false),
             was_up: AtomicBool::new(false),
@@ -107,28 +110,41 @@ impl AddressChannel {
 
     /// The outcome decides whether the channel is up.
     async fn exchange(&self, compound: Option<&CbCompoundArgs>) -> Result<Reader, CallbackError> {
-        let target = self.target.ok_or(CallbackError::Down)?;
-        let mut answer = Err(CallbackError::Down);
-        // Twice, because either end may be closing an idle connection just now.
-        for _ in 0..2 {
-            if let Some(expected) = self.send(target, compound)
-                && let Some(reply) = expected.reply().await
-            {
-                answer = message::accepted(reply);
-                break;
-            }
-        }
+        let answer = match &self.kerberos {
+            Some(kerberos) => kerberos.call(self, compound).await,
+            None => self
+                .round_trip(|xid| Some(self.program.encode(xid, compound)))
+                .await
+                .and_then(message::accepted),
+        };
         self.was_up.fetch_or(answer.is_ok(), SeqCst);
         self.up.store(answer.is_ok(), SeqCst);
         answer
     }
 
-    fn send(&self, target: SocketAddr, compound: Option<&CbCompoundArgs>) -> Option<Expected> {
+    /// Sends the record that is made for an xid, and gives the record of its reply.
+    pub(super) async fn round_trip(
+        &self,
+        mut record: impl FnMut(u32) -> Option<Segments>,
+    ) -> Result<Bytes, CallbackError> {
+        // Twice, because either end may be closing an idle connection just now.
+        for _ in 0..2 {
+            if let Some(expected) = self.send(&mut record)
+                && let Some(reply) = expected.reply().await
+            {
+                return Ok(reply);
+            }
+        }
+        Err(CallbackError::Down)
+    }
+
+    fn send(&self, record: impl FnOnce(u32) -> Option<Segments>) -> Option<Expected> {
+        let target = self.target?;
         let mut connection = self.connection.lock();
         connection.take_if(|connection| connection.calls.is_closed());
         let connection = connection.get_or_insert_with(|| Outbound::dial(target));
         let expected = connection.calls.expect()?;
-        connection.send(self.program.encode(expected.xid, compound));
+        connection.send(record(expected.xid)?);
         Some(expected)
     }
 }

@@ -20,18 +20,22 @@ impl Program {
     /// The record of a CB_COMPOUND, or without one of CB_NULL.
     pub(super) fn encode(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> Segments {
         let mut writer = record::begin();
-        writer.put(&CallHeader {
+        writer.put(&self.header(xid, compound));
+        if let Some(compound) = compound {
+            writer.put(compound);
+        }
+        record::finish(writer)
+    }
+
+    pub(super) fn header(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> CallHeader {
+        CallHeader {
             xid,
             program: self.number,
             version: CALLBACK_VERSION,
             procedure: compound.map_or(PROC_NULL, |_| PROC_COMPOUND),
             credential: self.credential.clone(),
             verifier: OpaqueAuth::NONE,
-        });
-        if let Some(compound) = compound {
-            writer.put(compound);
         }
-        record::finish(writer)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod bindings;
+mod kerberos;
 mod message;
 mod session;
 mod slots;
@@ -18,7 +19,7 @@ use nfs4_wire::{
 };
 use tokio::runtime::Handle;
 
-use crate::transport::Connection;
+use crate::transport::{Authenticated, Connection};
 use address::AddressChannel;
 use session::SessionChannel;
 
@@ -61,8 +62,12 @@ impl BackChannel {
     }
 
     /// Stays down for good unless `args` names a port at `peer`.
-    pub(crate) fn for_address(peer: IpAddr, args: &SetClientIdArgs) -> Arc<Self> {
-        let channel = AddressChannel::new(peer, args);
+    pub(crate) fn for_address(
+        peer: IpAddr,
+        args: &SetClientIdArgs,
+        gss: Option<&Authenticated>,
+    ) -> Arc<Self> {
+        let channel = AddressChannel::new(peer, args, gss);
         Arc::new(Self(Route::Address(Arc::new(channel))))
     }
 

@@ -2,30 +2,58 @@
 
 use std::sync::Arc;
 
-use nfs4_export::table::{Peer, Refusal};
+use nfs4_export::table::{Flavor, Peer, Refusal, Transport};
 use nfs4_export::{Caller, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
-use nfs4_wire::rpc::Credential;
+use nfs4_wire::rpc::{CallHeader, Credential};
 
 use super::{Compound, Failure};
 use crate::log_limit::limited;
+use crate::transport::{Authenticated, Connection};
 
-/// What the name service says of a request's sender.
+/// What is known of a request's sender.
 pub(crate) struct Sender {
     pub(crate) peer: Peer,
+    pub(crate) gss: Option<Authenticated>,
     /// Of the exports table that the names were looked up for.
     generation: u64,
     /// In place of those that the client sent.
     groups: Option<Arc<Option<Vec<u32>>>>,
 }
 
-impl From<Peer> for Sender {
-    fn from(peer: Peer) -> Self {
+impl Sender {
+    pub(crate) fn new(
+        connection: &Connection,
+        call: &CallHeader,
+        gss: Option<Authenticated>,
+    ) -> Self {
+        let flavor = match (&gss, &call.credential) {
+            (Some(gss), _) => gss.flavor(),
+            (None, Credential::Sys(_)) => Flavor::Sys,
+            (None, _) => Flavor::None,
+        };
+        let peer = Peer {
+            flavor,
+            transport: connection.transport(),
+            ..connection.peer.into()
+        };
         Self {
             peer,
+            gss,
             generation: 0,
             groups: None,
         }
+    }
+
+    /// All that tells senders apart beyond what they merely claim.
+    pub(crate) fn protection(&self) -> (Flavor, Transport, Option<&str>) {
+        let principal = self.gss.as_ref().map(|gss| gss.context.principal.as_str());
+        (self.peer.flavor, self.peer.transport, principal)
+    }
+
+    /// Whether a reply goes out as it is, and so can be spliced.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.gss.is_none() && self.peer.transport == Transport::Plain
     }
 }
 
@@ -57,7 +85,16 @@ impl Compound<'_> {
                 gid: sys.gid,
                 groups: managed.unwrap_or(&sys.groups),
             }),
-            _ => None,
+            _ => self
+                .sender
+                .gss
+                .as_ref()
+                .and_then(|gss| gss.context.user.as_ref())
+                .map(|user| WireCredentials {
+                    uid: user.uid,
+                    gid: user.gid,
+                    groups: &user.groups,
+                }),
         };
         self.exports.admit(handle, &self.sender.peer, claimed)
     }
@@ -83,10 +120,15 @@ impl Compound<'_> {
         if self.exports.naming(|naming| naming.generation) != self.sender.generation {
             return Status::DELAY.into();
         }
-        limited!(warn, "refused {}: {refusal}", self.sender.peer.address);
+        // Clients try flavours until one works.
+        match refusal {
+            Refusal::Flavor(_) => limited!(info, "refused {}: {refusal}", self.sender.peer.address),
+            _ => limited!(warn, "refused {}: {refusal}", self.sender.peer.address),
+        }
         match refusal {
             Refusal::UnprivilegedPort(_) => Status::PERM.into(),
             Refusal::Address(_) => Status::ACCESS.into(),
+            Refusal::Flavor(_) | Refusal::Transport(_) => Status::WRONGSEC.into(),
         }
     }
 }

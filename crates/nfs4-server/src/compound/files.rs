@@ -1,8 +1,9 @@
 //! The current and saved file handles, and the way onto a thread that may wait for their disk.
 
-use nfs4_export::{Caller, Error, Handle, Node, Wait};
+use nfs4_export::table::Refusal;
+use nfs4_export::{Caller, Error, Handle, Node, NotAdmitted, Wait};
 use nfs4_state::{FileKey, StateId};
-use nfs4_wire::Status;
+use nfs4_wire::{OpCode, Status};
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 pub(crate) struct Target {
     pub(crate) handle: Handle,
     pub(crate) caller: Caller,
+    /// Its export wants another flavour. It serves only to find out which, or to get to another export.
+    pub(crate) needs_other_flavor: bool,
     node: Option<Node>,
     /// The current stateid, which goes with the handle (RFC 8881 section 16.2.3.1.2).
     stateid: Option<StateId>,
@@ -89,7 +92,14 @@ impl Compound<'_> {
 
     /// Makes a handle current, if its export admits the client.
     pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
-        let caller = self.admit(&handle).map_err(|cause| self.refuse(cause))?;
+        
+        let (caller, needs_other_flavor) = match self.admit(&handle) {
+            Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_)))
+                if self.defers_wrongsec() =>
+            {
+                (self.exports.inquirer(&self.sender.peer), true)
+            }
+            admitted => (admitted.map_err(|cause| self.refuse(cause))?, false), };
         self.require_current_names()?;
         if self.charged.is_none() {
             let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());
@@ -106,16 +116,38 @@ impl Compound<'_> {
         self.current = Some(Target {
             handle,
             caller,
+            needs_other_flavor,
             node: None,
             stateid: None,
         });
         Ok(())
     }
 
+    /// Whether it is for the next operation to answer WRONGSEC (RFC 8881 section 2.6.3.1.1).
+    fn defers_wrongsec(&self) -> bool {
+        match self.next_opcode() {
+            Some(OpCode::SECINFO | OpCode::SECINFO_NO_NAME) => true,
+            None
+            | Some(
+                OpCode::LOOKUP
+                | OpCode::LOOKUPP
+                | OpCode::OPEN
+                | OpCode::PUTFH
+                | OpCode::PUTROOTFH
+                | OpCode::PUTPUBFH,
+            ) => self.minor() > 0,
+            _ => false,
+        }
+    }
+
     /// Makes current a directory's entry or parent, which may be in another export.
     pub(crate) fn cross_to(&mut self, node: Node) -> Outcome {
-        if !node.handle().has_terms_of(&self.current()?.handle) {
+        let current = self.current()?;
+        if current.needs_other_flavor || !node.handle().has_terms_of(&current.handle) {
             self.enter(node.handle().clone())?;
+            if self.current()?.needs_other_flavor {
+                return Err(Status::WRONGSEC.into());
+            }
         }
         self.step_to(node);
         Ok(())

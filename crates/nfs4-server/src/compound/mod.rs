@@ -5,6 +5,7 @@ mod dispatch;
 mod failure;
 mod files;
 mod observe;
+mod owner_names;
 mod patience;
 mod replay;
 mod rules;
@@ -13,18 +14,20 @@ use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_lite::FutureExt;
-use nfs4_export::table::Peer;
+
 use nfs4_export::{Exports, Spliced};
 use nfs4_state::{Slot, Time, Turn};
 use nfs4_wire::rpc::{CallHeader, ReplyHeader};
 use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Status, Writer, record};
 use tracing::Instrument;
 
+pub(crate) use caller::Sender;
 pub(crate) use failure::{Failure, Outcome};
 pub(crate) use files::Target;
 pub(crate) use patience::Patience;
 pub(crate) use replay::Retry;
 
+use crate::attributes::Owners;
 use crate::host::{Host, State};
 use crate::log_limit::limited;
 use crate::service::{self, Service};
@@ -37,7 +40,8 @@ pub(crate) struct Compound<'a> {
     pub(crate) service: &'a Service,
     pub(crate) state: &'a State,
     pub(crate) exports: &'a Exports,
-    pub(crate) sender: caller::Sender,
+    pub(crate) sender: Sender,
+    pub(crate) owners: Owners<'a>,
     pub(crate) call: CallHeader,
     pub(crate) header: CompoundHeader,
     /// Stands after the operation that is running.
@@ -64,7 +68,7 @@ pub(crate) struct Compound<'a> {
 impl<'a> Compound<'a> {
     pub(crate) fn new(
         task: &'a Task<Connection>,
-        call: CallHeader,
+        (call, sender): (CallHeader, Sender),
         header: CompoundHeader,
         operations: Reader,
     ) -> Self {
@@ -74,7 +78,8 @@ impl<'a> Compound<'a> {
             service,
             state: &service.state,
             exports: &service.exports,
-            sender: Peer::from(task.owner.peer).into(),
+            owners: Owners::new(service, sender.gss.is_some()),
+            sender,
             call,
             header,
             operations,
@@ -141,7 +146,11 @@ impl<'a> Compound<'a> {
                 self.reply.put(&opcode);
                 self.reply.put(&Status::OK);
                 let outcome = match self.check_rules(opcode) {
-                    Ok(()) => AssertUnwindSafe(self.dispatch(op)).catch_unwind().await,
+                    Ok(()) => {
+                        AssertUnwindSafe(self.dispatch_with_names(op))
+                            .catch_unwind()
+                            .await
+                    }
                     Err(status) => Ok(Err(status.into())),
                 };
                 (

@@ -15,6 +15,24 @@ impl Compound<'_> {
         } else if self.header.op_count > self.service.limits.operations() {
             return Err(Status::RESOURCE);
         }
+        let is_inquiry = matches!(
+            opcode,
+            OpCode::SECINFO
+                | OpCode::SECINFO_NO_NAME
+                | OpCode::LOOKUP
+                | OpCode::LOOKUPP
+                | OpCode::PUTFH
+                | OpCode::PUTROOTFH
+                | OpCode::PUTPUBFH
+        );
+        if !is_inquiry
+            && self
+                .current
+                .as_ref()
+                .is_some_and(|it| it.needs_other_flavor)
+        {
+            return Err(Status::WRONGSEC);
+        }
         self.require_room(result_size_if_it_has_effects(opcode))
     }
 

@@ -3,22 +3,32 @@
 use bytes::Bytes;
 use nfs4_export::NotAdmitted;
 use nfs4_export::table::Refusal;
+use nfs4_gss::Service;
 use nfs4_state::{ClientId, ClientOwner, Principal, SetClientId, Verifier};
 use nfs4_wire::flags::exchange_id::*;
-use nfs4_wire::rpc::Credential;
+use nfs4_wire::rpc::{AuthFlavor, Credential};
 use nfs4_wire::{
-    DestroyClientIdArgs, ExchangeIdArgs, ExchangeIdResult, FailureDetail, ReclaimCompleteArgs,
-    RenewArgs, ServerOwner, SetClientIdArgs, SetClientIdConfirmArgs, SetClientIdResult,
-    StateProtectArgs, StateProtectResult, Status,
+    Bitmap, DestroyClientIdArgs, ExchangeIdArgs, ExchangeIdResult, FailureDetail, OpCode,
+    ReclaimCompleteArgs, RenewArgs, ServerOwner, SetClientIdArgs, SetClientIdConfirmArgs,
+    SetClientIdResult, StateProtectArgs, StateProtectOps, StateProtectResult, Status,
 };
 
 use crate::callbacks::BackChannel;
 use crate::compound::{Compound, Failure, Outcome};
 use crate::host::Channel;
+use crate::transport::Authenticated;
 
 /// What a client may set in `eia_flags`.
 const CLIENT_FLAGS: u32 =
     SUPP_MOVED_REFER | SUPP_MOVED_MIGR | BIND_PRINC_STATEID | MASK_PNFS | UPD_CONFIRMED_REC_A;
+
+const PROTECTED_OPERATIONS: Bitmap = Bitmap::of(&[
+    OpCode::BIND_CONN_TO_SESSION.0,
+    OpCode::EXCHANGE_ID.0,
+    OpCode::CREATE_SESSION.0,
+    OpCode::DESTROY_SESSION.0,
+    OpCode::DESTROY_CLIENTID.0,
+]);
 
 /// Longer than any network identifier or universal address.
 const ADDRESS_BYTES: usize = 128;
@@ -32,7 +42,7 @@ impl Compound<'_> {
         let peer = self.task.owner.peer;
         let channel = Channel {
             peer,
-            calls: BackChannel::for_address(peer.ip(), args),
+            calls: BackChannel::for_address(peer.ip(), args, self.sender.gss.as_ref()),
         };
         let (owner, principal) = (client_owner(&args.client), self.principal()?);
         match self.state.setclientid(owner, &principal, channel, self.now) {
@@ -73,7 +83,8 @@ impl Compound<'_> {
         }
         match args.state_protect {
             StateProtectArgs::None => {}
-            // It needs an RPCSEC_GSS credential (RFC 8881 section 18.35.3).
+            StateProtectArgs::MachineCredential(_) if self.machine_principal().is_some() => {}
+            // It needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
             StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
             StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
         }
@@ -82,12 +93,24 @@ impl Compound<'_> {
         let exchanged = self
             .state
             .exchange_id(owner, &principal, update, self.now)?;
+        self.state
+            .check_client_protection(exchanged.client, self.machine_principal().as_ref())
+            .map_err(|_| Status::PERM)?;
+        let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
+        let state_protect = if wants_protection && self.state.protect(exchanged.client) {
+            StateProtectResult::MachineCredential(StateProtectOps {
+                must_enforce: PROTECTED_OPERATIONS,
+                must_allow: Bitmap::EMPTY,
+            })
+        } else {
+            StateProtectResult::None
+        };
         let server = Bytes::copy_from_slice(&self.service.identity.server_id);
         self.reply.put(&ExchangeIdResult {
             client_id: exchanged.client.0,
             sequence_id: exchanged.sequence,
             flags: USE_NON_PNFS | if exchanged.confirmed { CONFIRMED_R } else { 0 },
-            state_protect: StateProtectResult::None,
+            state_protect,
             server_owner: ServerOwner {
                 minor_id: 0,
                 major_id: server.clone(),
@@ -100,6 +123,8 @@ impl Compound<'_> {
 
     pub(crate) async fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
         let client = ClientId(args.client_id);
+        self.state
+            .check_client_protection(client, self.machine_principal().as_ref())?;
         Ok(self.state.destroy_clientid_durably(client).await?)
     }
 
@@ -111,8 +136,17 @@ impl Compound<'_> {
         Ok(self.state.reclaim_complete(self.slot()?).await?)
     }
 
-    /// Who is asking. An address that no export admits gets no client record at all, and a port
-    /// that none admits is another principal, so that it cannot end a real client's state.
+    /// The sender, if nobody can have altered its request.
+    pub(super) fn machine_principal(&self) -> Option<Principal> {
+        self.sender
+            .gss
+            .as_ref()
+            .filter(|gss| gss.service() != Service::Authentication)
+            .map(kerberos_principal)
+    }
+
+    /// Who is asking. An address that no export admits gets no client record at all, and a port,
+    /// flavour or transport that none admits is another principal, so that it cannot end a real client's state.
     pub(super) fn principal(&self) -> Outcome<Principal> {
         let is_admitted = match self.exports.admit_to_any(&self.sender.peer) {
             Err(refusal @ Refusal::Address(_)) => {
@@ -120,6 +154,9 @@ impl Compound<'_> {
             }
             admitted => admitted.is_ok(),
         };
+        if let Some(gss) = &self.sender.gss {
+            return Ok(kerberos_principal(gss));
+        }
         let uid = match &self.call.credential {
             Credential::Sys(sys) => sys.uid,
             _ => 0,
@@ -134,4 +171,10 @@ fn client_owner(owner: &nfs4_wire::ClientOwner) -> ClientOwner<'_> {
         name: &owner.id,
         verifier: Verifier(owner.verifier),
     }
+}
+
+/// It is stored in the client's record, in the shape of any other principal.
+fn kerberos_principal(gss: &Authenticated) -> Principal {
+    let words = [1, AuthFlavor::GSS.0, 0].map(u32::to_be_bytes);
+    Principal::new(&[words.as_flattened(), gss.context.principal.as_bytes()].concat())
 }

@@ -40,7 +40,7 @@ impl Compound<'_> {
             CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
         };
         let name = Name::new(&args.name)?;
-        let (new, umask) = attributes::decode(&args.attrs, self.minor())?;
+        let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.owners)?;
         let new = self.apply_umask(&directory, new, umask)?;
         let created = self.exports.create(caller, &directory, name, file, &new)?;
         created.flush.await?;

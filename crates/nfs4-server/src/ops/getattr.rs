@@ -20,8 +20,10 @@ impl Compound<'_> {
         self.current()?;
         let wanted = attributes::readable(args.request, self.minor())?;
         let it = self.examine(wanted).await?;
+        let mut reply = std::mem::take(&mut self.reply);
         let facts = self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref());
-        facts.encode(wanted, &mut self.reply);
+        facts.encode(wanted, &mut reply);
+        self.reply = reply;
         Ok(())
     }
 
@@ -96,7 +98,7 @@ impl Compound<'_> {
     }
 
     pub(super) fn facts<'f>(
-        &self,
+        &'f self,
         node: &'f Node,
         file: &'f Attributes,
         usage: Option<&'f Usage>,
@@ -104,6 +106,7 @@ impl Compound<'_> {
     ) -> Facts<'f> {
         Facts {
             minor: self.minor(),
+            owners: &self.owners,
             delegated_timestamps: self.service.delegated_timestamps,
             payload_bytes: self.service.limits.payload_bytes(),
             lease_seconds: self.state.config().lease.as_secs() as u32,

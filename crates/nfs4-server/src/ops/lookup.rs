@@ -1,8 +1,7 @@
-//! LOOKUP, LOOKUPP, READLINK, SECINFO and SECINFO_NO_NAME.
+//! LOOKUP, LOOKUPP and READLINK.
 
-use nfs4_export::{FileType, Name, Node};
-use nfs4_wire::rpc::AuthFlavor;
-use nfs4_wire::{LookupArgs, SecInfoArgs, SecInfoNoNameArgs, SecInfoStyle, SecurityFlavor, Status};
+use nfs4_export::{Name, Node};
+use nfs4_wire::{LookupArgs, Status};
 
 use crate::compound::{Compound, Outcome};
 
@@ -18,13 +17,26 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn lookup(&mut self, args: LookupArgs) -> Outcome {
-        let node = self.find(&args.name).await?;
+        let node = self.discreetly(self.find(&args.name).await)?;
         self.cross_to(node)
+    }
+
+    /// A client with the wrong flavour must not learn which names exist.
+    fn discreetly(&self, found: Outcome<Node>) -> Outcome<Node> {
+        let is_hidden = self.current()?.needs_other_flavor;
+        found.map_err(|failure| {
+            if is_hidden {
+                Status::WRONGSEC.into()
+            } else {
+                failure
+            }
+        })
     }
 
     pub(crate) async fn lookupp(&mut self) -> Outcome {
         let (caller, directory) = self.current_on_worker().await?;
-        let parent = self.exports.parent(caller, &directory)?;
+        let parent =
+            self.discreetly(self.exports.parent(caller, &directory).map_err(Into::into))?;
         self.cross_to(parent)
     }
 
@@ -32,34 +44,5 @@ impl Compound<'_> {
         let (_, link) = self.current_on_worker().await?;
         self.reply.put_opaque(&self.exports.readlink(&link)?);
         Ok(())
-    }
-
-    pub(crate) async fn secinfo(&mut self, args: SecInfoArgs) -> Outcome {
-        if self.node(self.current()?).await?.file_type() != FileType::Directory {
-            return Err(Status::NOTDIR.into());
-        }
-        self.find(&args.name).await?;
-        self.put_flavors();
-        Ok(())
-    }
-
-    pub(crate) async fn secinfo_no_name(&mut self, args: SecInfoNoNameArgs) -> Outcome {
-        self.current()?;
-        match args.style {
-            SecInfoStyle::CURRENT_FH => {}
-            SecInfoStyle::PARENT => self.lookupp().await?,
-            _ => return Err(Status::INVAL.into()),
-        }
-        self.put_flavors();
-        Ok(())
-    }
-
-    fn put_flavors(&mut self) {
-        self.reply
-            .put(&[AuthFlavor::SYS, AuthFlavor::NONE].map(SecurityFlavor::Plain)[..]);
-        // RFC 8881 section 2.6.3.1.1.8.
-        if self.minor() > 0 {
-            self.current = None;
-        }
     }
 }

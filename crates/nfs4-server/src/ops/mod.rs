@@ -16,6 +16,7 @@ mod open;
 mod read;
 mod read_plus;
 mod readdir;
+mod secinfo;
 mod sequence;
 mod session;
 mod setattr;

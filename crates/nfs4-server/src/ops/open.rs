@@ -216,7 +216,7 @@ impl Compound<'_> {
             CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
             CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
         };
-        let (new, umask) = attributes::decode(asked, self.minor())?;
+        let (new, umask) = attributes::decode(asked, self.minor(), &self.owners)?;
         let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
         if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
             return Err(Status::INVAL.into());

@@ -15,6 +15,7 @@ impl Compound<'_> {
         count >= SMALLEST_SPLICE
             && self.next_opcode().is_none()
             && !self.cache_this
+            && self.sender.is_plain()
             && self.room() >= count + AROUND_THE_DATA
     }
 

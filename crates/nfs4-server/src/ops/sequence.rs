@@ -1,5 +1,7 @@
 //! SEQUENCE.
 
+use std::hash::Hash;
+
 use nfs4_state::{Sequence, Sequenced, SessionId};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{SequenceArgs, SequenceResult};
@@ -56,6 +58,12 @@ impl Compound<'_> {
         };
         let mut checksum = crc32fast::Hasher::new_with_initial(rest.len() as u32);
         checksum.update(&rest[..rest.len().min(DIGESTED_BYTES)]);
-        u64::from(uid) << 32 | u64::from(checksum.finalize())
+        // A reply that was protected goes to nobody else, and never in the clear.
+        if !self.sender.is_plain() {
+            self.sender.protection().hash(&mut checksum);
+        }
+        u64::from(uid) << 32
+            | u64::from(checksum.finalize() & !1)
+            | u64::from(self.sender.is_plain())
     }
 }

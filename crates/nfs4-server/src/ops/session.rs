@@ -33,6 +33,8 @@ impl Compound<'_> {
                 calls: BackChannel::for_session(self.minor(), args),
             },
         };
+        self.state
+            .check_client_protection(request.client, self.machine_principal().as_ref())?;
         let created = self
             .state
             .create_session(request, &self.principal()?, self.now)?;
@@ -66,6 +68,8 @@ impl Compound<'_> {
         };
 
         let (session, connection) = (SessionId(args.session_id), self.connection_id());
+        self.state
+            .check_session_protection(session, self.machine_principal().as_ref())?;
         let channel = self
             .state
             .bind_conn_to_session(session, connection, self.now)?;
@@ -82,7 +86,7 @@ impl Compound<'_> {
     }
 
     pub(crate) fn backchannel_ctl(&mut self, args: &BackchannelCtlArgs) -> Outcome {
-        // No RPCSEC_GSS handle can be one of this server's (RFC 8881 section 18.33.3).
+        // As in knfsd, a session's callbacks use no RPCSEC_GSS (RFC 8881 section 18.33.3).
         let is_gss = |security: &CallbackSecurity| matches!(security, CallbackSecurity::Gss(_));
         if args.callback_security.iter().any(is_gss) {
             return Err(Status::NOENT.into());
@@ -100,6 +104,8 @@ impl Compound<'_> {
         if is_own && self.next_opcode().is_some() {
             return Err(Status::NOT_ONLY_OP.into());
         }
+        self.state
+            .check_session_protection(session, self.machine_principal().as_ref())?;
         Ok(self.state.destroy_session(session, self.connection_id())?)
     }
 }

@@ -11,7 +11,7 @@ use crate::host::{self, Host};
 impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
         let (_, node) = self.current_on_worker().await?;
-        let new = attributes::decode_changes(&args.attrs, self.minor())?;
+        let new = attributes::decode_changes(&args.attrs, self.minor(), &self.owners)?;
         let mut applied = args.attrs.bitmap & DELEGATED_TIMES;
         if !applied.is_empty() {
             self.set_delegated_times(&args, &node).await?;

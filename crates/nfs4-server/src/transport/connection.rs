@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use event_listener::Event;
@@ -23,6 +23,7 @@ use super::inbox::Inbox;
 use super::load::Load;
 use super::outbox::Outbox;
 use super::stall::{self, Flow, Sample, Stall};
+use super::tls::Tls;
 use super::{Calls, Reply, rpc};
 use crate::log_limit::limited;
 use crate::service::Service;
@@ -52,7 +53,8 @@ pub(crate) struct Connection {
     /// Held while a request waits for the name service.
     pub(crate) name_lookups: tokio::sync::Mutex<()>,
     socket: OwnedWriteHalf,
-    outbox: Outbox,
+    pub(super) outbox: Outbox,
+    pub(super) tls: OnceLock<Tls>,
     pub(crate) load: Load,
     inbound: Flow,
     /// Whether the reader waits for the rest of a record.
@@ -80,6 +82,12 @@ pub(super) enum Hangup {
     NotRpc,
     #[error(transparent)]
     Stalled(Stall),
+    #[error("TLS failed: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("it sent other calls along with its TLS probe")]
+    AroundProbe,
+    #[error("a call fell behind its Kerberos context's window, or could not be answered")]
+    Gss,
 }
 
 impl Connection {
@@ -101,6 +109,7 @@ impl Connection {
             name_lookups: tokio::sync::Mutex::default(),
             socket,
             outbox: Outbox::default(),
+            tls: OnceLock::new(),
             inbound: Flow::default(),
             is_mid_record: AtomicBool::new(false),
             replies_left: Event::new(),
@@ -168,7 +177,7 @@ impl Connection {
         sockopt::set_tcp_keepidle(self.socket(), KEEPALIVE_AFTER).map_err(io::Error::from)?;
         let mut inbox = Inbox::new(self.service.limits.record_bytes());
         while !self.is_draining.load(SeqCst)
-            && let received @ 1.. = inbox.fill(&mut receiver).await?
+            && let received @ 1.. = self.fill(&mut inbox, &mut receiver).await?
         {
             self.inbound.moved(received);
             self.is_mid_record.store(false, Relaxed);
@@ -186,6 +195,9 @@ impl Connection {
         self.hangup.raise();
         let in_flight = || self.load.requests() + self.outbox.unsent_bytes();
         self.pause_until(|| in_flight() == 0).await;
+        if let Some(tls) = self.tls.get() {
+            self.with_queue(|queue| tls.close(queue))?;
+        }
         Ok(())
     }
 
@@ -198,7 +210,12 @@ impl Connection {
                     return Ok(false);
                 };
                 self.inbound.caught_up();
+                let was_plain = self.tls.get().is_none();
                 rpc::receive(self, record)?;
+                // Nothing that came in the clear may count as protected.
+                if was_plain && self.tls.get().is_some() && inbox.is_mid_record() {
+                    return Err(Hangup::AroundProbe);
+                }
                 if self.outbox.unsent_bytes() >= GATHERED_BYTES {
                     break;
                 }
@@ -289,10 +306,30 @@ impl Connection {
         if self.closed.is_raised() {
             return;
         }
-        if self.outbox.push(record.into().into_segments()) && self.flush().is_err() {
-            self.broken.notify_one();
+        let record = record.into();
+        match self.tls.get() {
+            // Nothing is spliced under TLS.
+            Some(tls) => {
+                if self
+                    .with_queue(|queue| tls.encrypt(&record.head, queue))
+                    .is_err()
+                {
+                    self.broken.notify_one();
+                }
+            }
+            None => {
+                if self.outbox.push(record.into_segments()) {
+                    self.flush_or_break();
+                }
+            }
         }
         self.note_progress();
+    }
+
+    pub(super) fn flush_or_break(&self) {
+        if self.flush().is_err() {
+            self.broken.notify_one();
+        }
     }
 
     pub(super) fn request_started(&self, bytes: usize) {

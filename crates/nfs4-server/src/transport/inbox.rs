@@ -61,6 +61,14 @@ impl Inbox {
         Ok(received)
     }
 
+    /// Takes bytes that came another way.
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        if self.spare() < bytes.len() {
+            self.make_room(bytes.len().max(self.decoder.missing()) + SMALLEST_CHUNK);
+        }
+        self.buffer.extend_from_slice(bytes);
+    }
+
     pub(super) fn is_mid_record(&self) -> bool {
         !self.buffer.is_empty() || self.decoder.has_fragments()
     }

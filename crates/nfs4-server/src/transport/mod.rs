@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod duplicates;
+mod gss;
 mod hangup;
 mod inbox;
 mod listener;
@@ -13,10 +14,13 @@ mod reply;
 mod roster;
 mod rpc;
 mod stall;
+mod start_tls;
+mod tls;
 
 pub(crate) use calls::{Calls, Counted, Expected};
 pub(crate) use connection::Connection;
 pub(crate) use duplicates::DuplicateCache;
+pub(crate) use gss::Authenticated;
 pub(crate) use listener::accept_connections;
 pub use listener::listen;
 pub(crate) use load::Totals;

@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_lite::FutureExt;
-use nfs4_wire::rpc::{AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader};
+use nfs4_wire::rpc::{
+    AuthFlavor, AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader,
+};
 use nfs4_wire::{
     CompoundHeader, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL, Reader, Segments, record,
 };
 
+use super::Reply;
 use super::connection::{Connection, Hangup};
 use super::duplicates::Admission;
-use crate::compound::Compound;
+use super::gss::{self, Authenticated, Verdict};
+use crate::compound::{Compound, Sender};
 use crate::limits;
 use crate::log_limit::limited;
 use crate::workers::Task;
@@ -26,19 +30,60 @@ pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(),
             return Ok(());
         }
         Err(CallError::Rejected { xid, rejection }) => ReplyHeader::rejected(xid, rejection),
-        Ok(call) => match procedure(connection, &call, &mut reader) {
-            Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
-            Ok(Procedure::Null) => ReplyHeader::success(call.xid),
-            Ok(Procedure::Compound(header)) => {
-                start_compound(connection, call, header, reader);
-                return Ok(());
-            }
+        Ok(call) => match &call.credential {
+            Credential::None | Credential::Sys(_) => return serve(connection, call, None, reader),
+            Credential::Other(credential) => match credential.flavor {
+                AuthFlavor::TLS => return connection.answer_probe(&call, credential),
+                AuthFlavor::GSS => {
+                    return match gss::examine(connection, &call, credential, reader) {
+                        Verdict::Data(sender, arguments) => {
+                            serve(connection, call, Some(sender), arguments)
+                        }
+                        verdict => carry_out(connection, verdict),
+                    };
+                }
+                _ => ReplyHeader::rejected(call.xid, Rejection::Auth(AuthStatus::BADCRED)),
+            },
         },
     };
-    let mut reply = record::begin();
-    reply.put(&answer);
-    connection.send(record::finish(reply));
+    send_header(connection, &answer);
     Ok(())
+}
+
+fn serve(
+    connection: &Arc<Connection>,
+    call: CallHeader,
+    sender: Option<Authenticated>,
+    mut arguments: Reader,
+) -> Result<(), Hangup> {
+    let answer = match procedure(connection, &call, &mut arguments) {
+        Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
+        Ok(Procedure::Null) => ReplyHeader::success(call.xid),
+        Ok(Procedure::Compound(header)) => {
+            start_compound(connection, (call, sender), header, arguments);
+            return Ok(());
+        }
+    };
+    match sender {
+        Some(sender) => carry_out(connection, sender.answer(&answer))?,
+        None => send_header(connection, &answer),
+    }
+    Ok(())
+}
+
+fn carry_out(connection: &Connection, verdict: Verdict) -> Result<(), Hangup> {
+    match verdict {
+        Verdict::Answer(record) => connection.send(record),
+        Verdict::Disconnect => return Err(Hangup::Gss),
+        Verdict::Silence | Verdict::Data(..) => {}
+    }
+    Ok(())
+}
+
+fn send_header(connection: &Connection, header: &ReplyHeader) {
+    let mut reply = record::begin();
+    reply.put(header);
+    connection.send(record::finish(reply));
 }
 
 enum Procedure {
@@ -51,9 +96,6 @@ fn procedure(
     call: &CallHeader,
     arguments: &mut Reader,
 ) -> Result<Procedure, Rejection> {
-    if matches!(call.credential, Credential::Other(_)) {
-        return Err(Rejection::Auth(AuthStatus::BADCRED));
-    }
     if call.program != NFS_PROGRAM {
         return Err(Rejection::ProgramUnavailable);
     }
@@ -80,7 +122,7 @@ fn procedure(
 
 fn start_compound(
     connection: &Arc<Connection>,
-    call: CallHeader,
+    (call, sender): (CallHeader, Option<Authenticated>),
     header: CompoundHeader,
     operations: Reader,
 ) {
@@ -89,7 +131,21 @@ fn start_compound(
     Task::start(Arc::clone(connection), |task| async move {
         let connection = &task.owner;
         let duplicates = &connection.service.duplicates;
-        let key = duplicates.key(connection.peer, &call, &header, &operations);
+        let sender = Sender::new(connection, &call, sender);
+        let protection = sender.gss.clone();
+        let finish = |charged, reply: Option<Reply>| {
+            let sealed = match protection {
+                Some(it) => reply.and_then(|reply| it.seal(reply.head)).map(Reply::from),
+                None => reply,
+            };
+            connection.request_ended(bytes, charged, sealed);
+        };
+        let key = duplicates.key(
+            (connection.peer, sender.protection()),
+            &call,
+            &header,
+            &operations,
+        );
         let original = match key.map(|key| duplicates.admit(key)) {
             None => None,
             Some(Admission::First(original)) => Some(original),
@@ -97,10 +153,10 @@ fn start_compound(
                 let reply = reply
                     .await
                     .map(|record| Segments::from_iter([record]).into());
-                return connection.request_ended(bytes, None, reply.ok());
+                return finish(None, reply.ok());
             }
         };
-        let mut compound = Compound::new(&task, call, header, operations);
+        let mut compound = Compound::new(&task, (call, sender), header, operations);
         compound.cache_this = original.is_some();
         let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
         let charged = compound.charged;
@@ -108,6 +164,6 @@ fn start_compound(
         if let (Some(original), Ok(reply)) = (original, &reply) {
             original.finish(&reply.head);
         }
-        connection.request_ended(bytes, charged, reply.ok());
+        finish(charged, reply.ok());
     });
 }

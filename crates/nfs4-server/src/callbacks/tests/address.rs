@@ -17,7 +17,7 @@ fn channel_to(peer: IpAddr, callback_address: NetAddr) -> Arc<BackChannel> {
         callback_address,
         callback_ident: 7,
     };
-    BackChannel::for_address(peer, &args)
+    BackChannel::for_address(peer, &args, None)
 }
 
 async fn listen() -> (TcpListener, SocketAddr) {

@@ -77,10 +77,11 @@ impl DuplicateCache {
         }
     }
 
-    /// `None` for a request that needs no protection.
+    /// `None` for a request that need not be remembered. `protection` keeps a reply from going to
+    /// anyone but the sender, or less protected.
     pub(super) fn key(
         &self,
-        peer: SocketAddr,
+        (peer, protection): (SocketAddr, impl std::hash::Hash),
         call: &CallHeader,
         header: &CompoundHeader,
         operations: &Reader,
@@ -95,7 +96,14 @@ impl DuplicateCache {
         };
         let body = &operations.record()[operations.position()..];
         let leading = &body[..body.len().min(CHECKED_BYTES)];
-        let checked = (call.xid, caller, &header.tag, header.op_count, leading);
+        let checked = (
+            call.xid,
+            caller,
+            protection,
+            &header.tag,
+            header.op_count,
+            leading,
+        );
         Some(Key {
             peer: peer.ip(),
             privileged_port: peer.port() < 1024,

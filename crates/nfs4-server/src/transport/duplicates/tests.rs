@@ -17,7 +17,7 @@ fn key_of(cache: &DuplicateCache, peer: &str, xid: u32, args: CompoundArgs) -> O
     };
     let mut reader = Reader::new(args.to_bytes());
     let header = reader.get().unwrap();
-    cache.key(peer.parse().unwrap(), &call, &header, &reader)
+    cache.key((peer.parse().unwrap(), ()), &call, &header, &reader)
 }
 
 fn removal(minor: u32) -> CompoundArgs {

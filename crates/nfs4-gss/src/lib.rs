@@ -1,0 +1,45 @@
+//! Internal to nfs4d: RPCSEC_GSS (RFC 2203) over Kerberos, for both ends of a call.
+//!
+//! Without the feature `kerberos` no context can be made, and trying says so.
+
+mod initiator;
+#[cfg_attr(feature = "kerberos", path = "kerberos.rs")]
+#[cfg_attr(not(feature = "kerberos"), path = "absent.rs")]
+mod mechanism;
+mod message;
+mod window;
+
+pub use initiator::{Initiator, Proposal};
+pub use mechanism::{Acceptor, Context};
+pub use message::{Control, GssCredential, InitResult, Mechanism, Service, open, seal, verifier};
+pub use window::{Seen, Window};
+
+/// The body of the object identifier 1.2.840.113554.1.2.2.
+pub const KERBEROS_OID: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
+
+/// A sequence number from this one on ends its context.
+pub const MAX_SEQUENCE: u32 = 1 << 31;
+
+/// What the library, or the peer's message, has to say against a call.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl From<nfs4_wire::DecodeError> for Error {
+    fn from(error: nfs4_wire::DecodeError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// A client that has proved who it is.
+pub struct Accepted {
+    pub context: Context,
+    /// For the client.
+    pub token: Vec<u8>,
+    pub principal: String,
+    /// The user that the library maps the principal to.
+    pub local_name: Option<String>,
+    /// Which of the server's principals it has a ticket for.
+    pub server_principal: String,
+    pub lifetime: std::time::Duration,
+}

@@ -1,0 +1,69 @@
+//! Which sequence numbers a context has used (RFC 2203 section 5.3.3.1).
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    Never,
+    Before,
+    /// It is below the window, so there is no telling.
+    TooOld,
+}
+
+/// The latest number to fall in each place, plus one.
+pub struct Window {
+    places: Box<[u32]>,
+    highest: u32,
+}
+
+impl Window {
+    pub const LENGTH: u32 = 1024;
+
+    /// `number` is below [`MAX_SEQUENCE`](crate::MAX_SEQUENCE).
+    pub fn note(&mut self, number: u32) -> Seen {
+        if self.highest.saturating_sub(number) >= Self::LENGTH {
+            return Seen::TooOld;
+        }
+        self.highest = self.highest.max(number);
+        let before = std::mem::replace(
+            &mut self.places[(number % Self::LENGTH) as usize],
+            number + 1,
+        );
+        if before == number + 1 {
+            Seen::Before
+        } else {
+            Seen::Never
+        }
+    }
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self {
+            places: vec![0; Self::LENGTH as usize].into(),
+            highest: 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_new_once_in_any_order_within_the_window() {
+        let mut window = Window::default();
+        for (number, seen) in [
+            (0, Seen::Never),
+            (0, Seen::Before),
+            (5, Seen::Never),
+            (3, Seen::Never),
+            (5, Seen::Before),
+            (1027, Seen::Never),
+            (3, Seen::TooOld),
+            (4, Seen::Never),
+            (5, Seen::Before),
+            (1027, Seen::Before),
+        ] {
+            assert_eq!(window.note(number), seen, "{number}");
+        }
+    }
+}

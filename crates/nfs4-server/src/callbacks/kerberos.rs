@@ -1,0 +1,88 @@
+//! Calling a 4.0 client under RPCSEC_GSS, with the two principals of its SETCLIENTID in each
+//! other's places (RFC 7530 section 3.3.3).
+
+use std::sync::Arc;
+
+use nfs4_gss::{Initiator, Proposal, Service};
+use nfs4_wire::callback::CbCompoundArgs;
+use nfs4_wire::{Encode, Reader};
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use super::CallbackError;
+use super::address::AddressChannel;
+use crate::Escaped;
+use crate::log_limit::limited;
+use crate::transport::Authenticated;
+
+pub(super) struct Kerberos {
+    server: String,
+    client: String,
+    service: Service,
+    initiator: Mutex<Option<Arc<Initiator>>>,
+}
+
+impl Kerberos {
+    pub(super) fn for_client(gss: &Authenticated) -> Self {
+        Self {
+            server: gss.context.server_principal.clone(),
+            client: gss.context.principal.clone(),
+            service: gss.service(),
+            initiator: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn call(
+        &self,
+        channel: &AddressChannel,
+        compound: Option<&CbCompoundArgs>,
+    ) -> Result<Reader, CallbackError> {
+        let arguments = compound.map(Encode::to_bytes).unwrap_or_default();
+        // Twice, because the context may have expired.
+        for _ in 0..2 {
+            let (initiator, mut sent) = (self.initiator(channel).await?, None);
+            let record = |xid| {
+                let (record, credential) = initiator
+                    .call(channel.program.header(xid, compound), arguments.clone())
+                    .ok()?;
+                sent = Some(credential);
+                Some(record)
+            };
+            let reply = channel.round_trip(record).await?;
+            match sent.map(|sent| initiator.results(&sent, reply)) {
+                Some(Ok(results)) => return Ok(results),
+                _ => *self.initiator.lock().await = None,
+            }
+        }
+        Err(CallbackError::Down)
+    }
+
+    async fn initiator(&self, channel: &AddressChannel) -> Result<Arc<Initiator>, CallbackError> {
+        let mut kept = self.initiator.lock().await;
+        if let Some(initiator) = &*kept {
+            return Ok(Arc::clone(initiator));
+        }
+        let explain = |cause: nfs4_gss::Error| {
+            let client = Escaped(self.client.as_bytes());
+            limited!(
+                info,
+                "cannot call {client} back, so it gets no delegations: {}",
+                Escaped(cause.to_string().as_bytes())
+            );
+            CallbackError::Down
+        };
+        let (server, client, service) = (self.server.clone(), self.client.clone(), self.service);
+        let proposing =
+            Handle::current().spawn_blocking(move || Proposal::new(&server, &client, service));
+        let proposal = proposing
+            .await
+            .map_err(|_| CallbackError::Down)?
+            .map_err(explain)?;
+        let reply = channel
+            .round_trip(|xid| Some(proposal.call(channel.program.header(xid, None))))
+            .await?;
+        Ok(Arc::clone(kept.insert(
+            proposal.accepted(reply).map(Arc::new).map_err(explain)?,
+        )))
+    }
+}

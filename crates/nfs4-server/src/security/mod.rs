@@ -1,0 +1,96 @@
+//! What TLS and Kerberos need, and whether the exports can have what they ask for.
+
+mod contexts;
+mod tls_files;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use nfs4_export::table::{ExportSpec, Options, Transport};
+use nfs4_gss::Acceptor;
+
+pub(crate) use contexts::{Contexts, GssContext, LocalUser};
+pub use tls_files::TlsFiles;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SecurityError {
+    #[error("cannot use {}: {cause}", path.display())]
+    TlsFile { path: PathBuf, cause: String },
+    #[error("{} asks for {option}, which needs {flags}", export.display())]
+    NeedsFlags {
+        export: PathBuf,
+        option: &'static str,
+        flags: &'static str,
+    },
+    #[error("{} asks for Kerberos, which cannot be had: {cause}", export.display())]
+    Kerberos {
+        export: PathBuf,
+        cause: nfs4_gss::Error,
+    },
+}
+
+pub(crate) struct Security {
+    tls_files: Option<TlsFiles>,
+    pub(crate) tls: ArcSwapOption<rustls::ServerConfig>,
+    /// Present once an export has asked for Kerberos.
+    pub(crate) acceptor: ArcSwapOption<Acceptor>,
+    pub(crate) contexts: Contexts,
+}
+
+impl Security {
+    pub(crate) fn new(tls_files: Option<TlsFiles>, most_contexts: usize) -> Self {
+        Self {
+            tls_files,
+            tls: ArcSwapOption::empty(),
+            acceptor: ArcSwapOption::empty(),
+            contexts: Contexts::new(most_contexts),
+        }
+    }
+
+    /// Reads the certificates and checks the keytab, before `exports` come into force. After an
+    /// error nothing has changed.
+    pub(crate) fn prepare(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
+        let asking = |asks: &dyn Fn(&Options) -> bool| {
+            let export = exports
+                .iter()
+                .find(|export| export.rules.iter().any(|rule| asks(&rule.options)));
+            export.map(|export| export.path.clone())
+        };
+        let files = self.tls_files.as_ref();
+        for (transport, is_possible, option, flags) in [
+            (
+                Transport::Tls,
+                files.is_some(),
+                "xprtsec=tls",
+                "--tls-cert and --tls-key",
+            ),
+            (
+                Transport::MutualTls,
+                files.is_some_and(|it| it.authorities.is_some()),
+                "xprtsec=mtls",
+                "--tls-cert, --tls-key and --tls-ca",
+            ),
+        ] {
+            if let Some(export) =
+                asking(&|options| !is_possible && options.transports.names(transport))
+            {
+                return Err(SecurityError::NeedsFlags {
+                    export,
+                    option,
+                    flags,
+                });
+            }
+        }
+        let tls = files.map(TlsFiles::load).transpose()?;
+        if let Some(export) =
+            asking(&|options| options.flavors().any(|terms| terms.flavor.is_kerberos()))
+        {
+            let acceptor =
+                Acceptor::new().map_err(|cause| SecurityError::Kerberos { export, cause });
+            self.acceptor.store(Some(acceptor.map(Arc::new)?));
+        }
+        self.tls.store(tls.map(Arc::new));
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! The server's certificate, its key, and the authorities that vouch for clients.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+
+use super::SecurityError;
+
+/// All are PEM files.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The server's first, then any that lead to its authority.
+    pub certificates: PathBuf,
+    pub key: PathBuf,
+    pub authorities: Option<PathBuf>,
+}
+
+impl TlsFiles {
+    /// TLS 1.3 and the ALPN name `sunrpc`, as RFC 9289 section 5 requires.
+    pub(super) fn load(&self) -> Result<ServerConfig, SecurityError> {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = match &self.authorities {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                for authority in certificates(path)? {
+                    roots.add(authority).map_err(blame(path))?;
+                }
+                let builder = WebPkiClientVerifier::builder_with_provider(
+                    roots.into(),
+                    Arc::clone(&provider),
+                );
+                // Each export says whether it takes a client that has no certificate.
+                builder
+                    .allow_unauthenticated()
+                    .build()
+                    .map_err(blame(path))?
+            }
+        };
+        let chain = certificates(&self.certificates)?;
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(blame(&self.key))?;
+        let versions = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13]);
+        let made = versions.and_then(|builder| {
+            builder
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain, key)
+        });
+        let mut config = made.map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => blame(&self.key)(format!(
+                "it is not the key of {}",
+                self.certificates.display()
+            )),
+            rustls::Error::InvalidCertificate(_) => blame(&self.certificates)(error),
+            _ => blame(&self.key)(error),
+        })?;
+        config.alpn_protocols = vec![b"sunrpc".into()];
+        // A resumed session would not show its certificate again.
+        config.send_tls13_tickets = 0;
+        Ok(config)
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(blame(path))?;
+    if found.is_empty() {
+        return Err(blame(path)("it holds no certificate in PEM form"));
+    }
+    Ok(found)
+}
+
+fn blame<E: Display>(path: &Path) -> impl Fn(E) -> SecurityError {
+    move |cause| SecurityError::TlsFile {
+        path: path.into(),
+        cause: cause.to_string(),
+    }
+}

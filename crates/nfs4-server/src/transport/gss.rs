@@ -1,0 +1,207 @@
+//! Calls under RPCSEC_GSS (RFC 2203 section 5).
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use nfs4_export::table::Flavor;
+use nfs4_gss::{
+    Acceptor, Control, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Service, Window,
+};
+use nfs4_wire::record::{self, MARK_SIZE};
+use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, OpaqueAuth, Rejection, ReplyHeader};
+use nfs4_wire::{Decode, PROC_NULL, Reader, Segments, Writer};
+
+use super::Connection;
+use crate::Escaped;
+use crate::log_limit::limited;
+use crate::security::GssContext;
+use crate::workers::Task;
+
+/// A call whose sender is proved.
+#[derive(Clone)]
+pub(crate) struct Authenticated {
+    pub(crate) context: Arc<GssContext>,
+    credential: GssCredential,
+}
+
+pub(super) enum Verdict {
+    /// The call goes on, with these arguments.
+    Data(Authenticated, Reader),
+    Answer(Segments),
+    /// It is a replay, or will be answered later.
+    Silence,
+    /// It may be no replay, and a client waits for ever for a call that is dropped.
+    Disconnect,
+}
+
+impl Authenticated {
+    pub(crate) fn service(&self) -> Service {
+        self.credential.service
+    }
+
+    pub(crate) fn flavor(&self) -> Flavor {
+        match self.service() {
+            Service::Authentication => Flavor::Krb5,
+            Service::Integrity => Flavor::Krb5i,
+            Service::Privacy => Flavor::Krb5p,
+        }
+    }
+
+    /// Makes the record of a reply from one that has no protection.
+    pub(super) fn seal(&self, mut plain: Segments) -> Option<Segments> {
+        let mut reader = Reader::new(plain.first()?.slice(MARK_SIZE..));
+        let mut header: ReplyHeader = reader.get().ok()?;
+        plain[0].advance(MARK_SIZE + reader.position());
+        let mechanism = &self.context.mechanism;
+        header.verifier = nfs4_gss::verifier(mechanism, self.credential.sequence).ok()?;
+        let mut writer = record::begin();
+        writer.put(&header);
+        if header.outcome.is_ok() {
+            nfs4_gss::seal(mechanism, &self.credential, &plain, &mut writer).ok()?;
+        }
+        Some(record::finish(writer))
+    }
+
+    pub(super) fn answer(&self, header: &ReplyHeader) -> Verdict {
+        self.seal(record::finish(reply(header)))
+            .map_or(Verdict::Disconnect, Verdict::Answer)
+    }
+}
+
+fn reply(header: &ReplyHeader) -> Writer {
+    let mut writer = record::begin();
+    writer.put(header);
+    writer
+}
+
+/// `arguments` stands after the call's header.
+pub(super) fn examine(
+    connection: &Arc<Connection>,
+    call: &CallHeader,
+    credential: &OpaqueAuth,
+    mut arguments: Reader,
+) -> Verdict {
+    let reject = |rejection| {
+        Verdict::Answer(record::finish(reply(&ReplyHeader::rejected(
+            call.xid, rejection,
+        ))))
+    };
+    let deny = |status| reject(Rejection::Auth(status));
+    let security = &connection.service.security;
+    let (Some(acceptor), Ok(credential)) = (
+        security.acceptor.load().as_ref().map(Arc::clone),
+        GssCredential::from_bytes(credential.body.clone()),
+    ) else {
+        return deny(AuthStatus::BADCRED);
+    };
+    match credential.control {
+        Control::Data => {}
+        _ if call.procedure != PROC_NULL => return deny(AuthStatus::BADCRED),
+        Control::Destroy => {}
+        // Kerberos needs one round only, so no context is ever half made.
+        Control::ContinueInit => return deny(AuthStatus::REJECTEDCRED),
+        Control::Init => {
+            let Ok(token) = arguments.get() else {
+                return reject(Rejection::GarbageArgs);
+            };
+            start_context(connection, acceptor, call.xid, token);
+            return Verdict::Silence;
+        }
+    }
+
+    let verifier_bytes = 8 + call.verifier.body.len().next_multiple_of(4);
+    let signed = &arguments.record()[..arguments.position() - verifier_bytes];
+    let is_signed = |context: &Arc<GssContext>| {
+        call.verifier.flavor == AuthFlavor::GSS
+            && context
+                .mechanism
+                .verify(signed, &call.verifier.body)
+                .is_ok()
+    };
+    let Some(context) = security.contexts.get(&credential.handle).filter(is_signed) else {
+        return deny(AuthStatus::GSS_CREDPROBLEM);
+    };
+    if !context.note_use() || credential.sequence >= MAX_SEQUENCE {
+        security.contexts.remove(&context.handle);
+        return deny(AuthStatus::GSS_CTXPROBLEM);
+    }
+    let seen = context.window.lock().note(credential.sequence);
+    match seen {
+        Seen::Never => {}
+        Seen::Before => {
+            limited!(warn, "dropped a replayed call from {}", connection.peer);
+            return Verdict::Silence;
+        }
+        Seen::TooOld => return Verdict::Disconnect,
+    }
+
+    let sender = Authenticated {
+        context,
+        credential,
+    };
+    if sender.credential.control == Control::Destroy {
+        security.contexts.remove(&sender.context.handle);
+        return sender.answer(&ReplyHeader::success(call.xid));
+    }
+    match nfs4_gss::open(&sender.context.mechanism, &sender.credential, arguments) {
+        Ok(arguments) => Verdict::Data(sender, arguments),
+        Err(cause) => {
+            limited!(
+                warn,
+                "refused an altered call from {}: {cause}",
+                connection.peer
+            );
+            sender.answer(&ReplyHeader::rejected(call.xid, Rejection::GarbageArgs))
+        }
+    }
+}
+
+/// It waits for the keytab, the replay cache and the name service, one at a time for each connection.
+fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32, token: Bytes) {
+    let bytes = token.len();
+    connection.request_started(bytes);
+    Task::start(Arc::clone(connection), |task| async move {
+        let (connection, shared) = (&task.owner, Arc::clone(&task.owner));
+        let _turn = connection.name_lookups.lock().await;
+        let accept = move || {
+            let (verifier, result) =
+                make_context(&shared, &acceptor, &token).unwrap_or_else(|cause| {
+                    limited!(
+                        warn,
+                        "refused a Kerberos context from {}: {}",
+                        shared.peer,
+                        Escaped(cause.to_string().as_bytes())
+                    );
+                    (OpaqueAuth::NONE, InitResult::failure())
+                });
+            let mut writer = reply(&ReplyHeader {
+                verifier,
+                ..ReplyHeader::success(xid)
+            });
+            writer.put(&result);
+            record::finish(writer).into()
+        };
+        let answer = connection.service.runtime.spawn_blocking(accept).await;
+        connection.request_ended(bytes, None, answer.ok());
+    });
+}
+
+fn make_context(
+    connection: &Connection,
+    acceptor: &Acceptor,
+    token: &[u8],
+) -> Result<(OpaqueAuth, InitResult), Box<dyn std::error::Error>> {
+    let mut accepted = acceptor.accept(token)?;
+    let token = std::mem::take(&mut accepted.token).into();
+    let context = connection.service.security.contexts.add(accepted)?;
+    let result = InitResult {
+        handle: Bytes::copy_from_slice(&context.handle),
+        major_status: 0,
+        window: Window::LENGTH,
+        token,
+    };
+    Ok((
+        nfs4_gss::verifier(&context.mechanism, Window::LENGTH)?,
+        result,
+    ))
+}

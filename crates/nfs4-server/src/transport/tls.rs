@@ -1,0 +1,99 @@
+//! The TLS session of one connection (RFC 9289). It turns bytes into bytes, and touches no socket.
+
+use std::io::{self, BufRead, Write};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use nfs4_export::table::Transport;
+use parking_lot::Mutex;
+use rustls::{ServerConfig, ServerConnection};
+
+use super::connection::Hangup;
+
+pub(super) struct Tls {
+    /// Held until what it has encrypted is queued, since records must leave in order.
+    session: Mutex<ServerConnection>,
+    established: OnceLock<Transport>,
+}
+
+impl Tls {
+    pub(super) fn new(config: Arc<ServerConfig>) -> Result<Self, rustls::Error> {
+        let mut session = ServerConnection::new(config)?;
+        // The connection's own limits bound what is buffered.
+        session.set_buffer_limit(None);
+        Ok(Self {
+            session: Mutex::new(session),
+            established: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn transport(&self) -> Transport {
+        self.established.get().copied().unwrap_or(Transport::Plain)
+    }
+
+    /// Shows `deliver` what `received` holds, and `queue` what has to be sent, even after an error.
+    /// Gives false once the peer has closed the session.
+    pub(super) fn decrypt(
+        &self,
+        mut received: &[u8],
+        mut deliver: impl FnMut(&[u8]),
+        queue: impl FnOnce(Bytes),
+    ) -> Result<bool, Hangup> {
+        let mut session = self.session.lock();
+        let mut process = || {
+            while !received.is_empty() {
+                session.read_tls(&mut received)?;
+                let state = session.process_new_packets()?;
+                if !session.is_handshaking() {
+                    let has_certificate = session.peer_certificates().is_some();
+                    self.established.get_or_init(|| {
+                        if has_certificate {
+                            Transport::MutualTls
+                        } else {
+                            Transport::Tls
+                        }
+                    });
+                }
+                let mut reader = session.reader();
+                while let Ok(plain @ [_, ..]) = reader.fill_buf() {
+                    let length = plain.len();
+                    deliver(plain);
+                    reader.consume(length);
+                }
+                if state.peer_has_closed() {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        let outcome = process();
+        queue(take_output(&mut session, 0)?);
+        outcome
+    }
+
+    pub(super) fn encrypt(&self, record: &[Bytes], queue: impl FnOnce(Bytes)) -> io::Result<()> {
+        let mut session = self.session.lock();
+        record
+            .iter()
+            .try_for_each(|piece| session.writer().write_all(piece))?;
+        queue(take_output(
+            &mut session,
+            record.iter().map(Bytes::len).sum(),
+        )?);
+        Ok(())
+    }
+
+    pub(super) fn close(&self, queue: impl FnOnce(Bytes)) -> io::Result<()> {
+        let mut session = self.session.lock();
+        session.send_close_notify();
+        take_output(&mut session, 0).map(queue)
+    }
+}
+
+fn take_output(session: &mut ServerConnection, plain_bytes: usize) -> io::Result<Bytes> {
+    let mut output = Vec::with_capacity(plain_bytes + plain_bytes / 256 + 64);
+    while session.wants_write() {
+        session.write_tls(&mut output)?;
+    }
+    Ok(output.into())
+}

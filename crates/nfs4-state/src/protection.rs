@@ -1,0 +1,59 @@
+//! `SP4_MACH_CRED`: only the principal that made a client may manage it (RFC 8881 section 2.10.8.3).
+
+use crate::client::Client;
+use crate::sync::Ordering;
+use crate::{ClientId, Error, Host, Principal, Result, SessionId, StateManager};
+
+impl<H: Host> Client<H> {
+    pub(crate) fn is_protected(&self) -> bool {
+        self.is_protected.load(Ordering::Acquire)
+    }
+
+    fn check_principal(&self, principal: Option<&Principal>) -> Result<()> {
+        let is_allowed = !self.is_protected() || principal == Some(&self.principal);
+        is_allowed.then_some(()).ok_or(Error::WrongCred)
+    }
+}
+
+impl<H: Host> StateManager<H> {
+    /// Follows an EXCHANGE_ID that asks for `SP4_MACH_CRED`, and says whether the client has it:
+    /// one that was confirmed without it stays so. From then on [`sequence`](Self::sequence) takes
+    /// only connections that are bound already.
+    pub fn protect(&self, client: ClientId) -> bool {
+        self.clients.get(&client).is_some_and(|client| {
+            client
+                .is_protected
+                .fetch_or(!client.is_confirmed(), Ordering::AcqRel);
+            client.is_protected()
+        })
+    }
+
+    /// Comes before EXCHANGE_ID's result is sent, and before CREATE_SESSION and DESTROY_CLIENTID.
+    /// `principal` is `None` for a request whose integrity is not protected.
+    ///
+    /// # Errors
+    /// [`Error::WrongCred`]. A client that is not known is left for the operation to refuse.
+    pub fn check_client_protection(
+        &self,
+        client: ClientId,
+        principal: Option<&Principal>,
+    ) -> Result<()> {
+        self.clients
+            .get(&client)
+            .map_or(Ok(()), |client| client.check_principal(principal))
+    }
+
+    /// The same, before BIND_CONN_TO_SESSION and DESTROY_SESSION.
+    ///
+    /// # Errors
+    /// [`Error::WrongCred`].
+    pub fn check_session_protection(
+        &self,
+        session: SessionId,
+        principal: Option<&Principal>,
+    ) -> Result<()> {
+        self.sessions
+            .get(&session)
+            .map_or(Ok(()), |session| session.client.check_principal(principal))
+    }
+}
