@@ -13,8 +13,11 @@ mod in_process;
 mod minors;
 mod party;
 mod program;
+mod realm;
+pub mod relay;
 mod scene;
 mod server;
+mod tls;
 
 use std::time::Duration;
 
@@ -23,8 +26,10 @@ pub use hold::Hold;
 pub use in_process::InProcess;
 pub use party::Party;
 pub use program::{nfs4d, run_to_exit};
+pub use realm::{GssTunnel, Realm};
 pub use scene::Scene;
 pub use server::{Server, Setup};
+pub use tls::{Authority, TlsTunnel};
 
 /// Turns a hang into a failure. No passing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -31,6 +31,7 @@ fn build() -> Result<PathBuf, String> {
         // With the same packages and features as `cargo test --workspace`, nothing is built twice.
         .args(["build", "--quiet", "--workspace", "--bin=nfs4d"])
         .args(["--test=black_box", "--profile", profile])
+        .args(cfg!(feature = "kerberos").then_some("--features=kerberos"))
         .arg("--target-dir")
         .arg(directory.parent().unwrap())
         .output()

@@ -4,9 +4,9 @@
 //! It is read-only until something needs to write, and is then replaced.
 
 use crate::local_locks::Mirror;
+use crate::replaceable::Replaceable;
 use crate::volume::Volume;
 use crate::{Call, Error, Exports, Node, Result, Wait, flush, sys};
-use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -63,7 +63,7 @@ impl Drop for Descriptor {
 pub(crate) struct Descriptors {
     /// `O_PATH`, except that of a new file, which starts out as `current` too.
     pub(crate) anchor: Arc<Descriptor>,
-    current: ArcSwapOption<Descriptor>,
+    current: Replaceable<Descriptor>,
     /// For another user's file that a server without privileges may write but not read.
     write_only: OnceLock<Arc<Descriptor>>,
     opening: Mutex<()>,
@@ -75,7 +75,7 @@ pub(crate) struct Descriptors {
 impl Descriptors {
     pub(crate) fn new(anchor: Arc<Descriptor>) -> Self {
         Self {
-            current: ArcSwapOption::new(anchor.can_write.then(|| Arc::clone(&anchor))),
+            current: Replaceable::new(anchor.can_write.then(|| Arc::clone(&anchor))),
             anchor,
             write_only: OnceLock::new(),
             opening: Mutex::new(()),
@@ -86,7 +86,7 @@ impl Descriptors {
 
     /// The descriptor, if it is open and can read, and with `write` can write as well.
     pub(crate) fn cached(&self, write: bool) -> Option<Arc<Descriptor>> {
-        let current = self.current.load_full();
+        let current = self.current.get();
         current.filter(|current| current.can_write || !write)
     }
 
@@ -113,7 +113,7 @@ impl<'a> Opener<'a> {
         if let Some(current) = descriptors.cached(write) {
             return Ok(current);
         }
-        if let Some(guarded) = self.node.guarded().load_full() {
+        if let Some(guarded) = self.node.guarded().get() {
             // No lease on a read-only descriptor survives an open for writing.
             guarded.give_up();
         }
@@ -125,7 +125,7 @@ impl<'a> Opener<'a> {
         }
         let mut mirror = descriptors.mirror.lock();
         mirror.move_to(&new)?;
-        let old = descriptors.current.swap(Some(Arc::clone(&new)));
+        let old = descriptors.current.replace(Some(Arc::clone(&new)));
         drop(mirror);
         drop(old);
         Ok(new)
@@ -154,10 +154,10 @@ impl<'a> Opener<'a> {
         }
         let new = self.open_anew(OFlags::RDONLY)?;
         // Whoever wants the descriptor now finds none, and waits to become the opener.
-        descriptors.current.store(None);
+        descriptors.current.replace(None);
         let retired = self.retire_writer(&old, &new);
         let current = if retired.is_ok() { new } else { old };
-        descriptors.current.store(Some(Arc::clone(&current)));
+        descriptors.current.replace(Some(Arc::clone(&current)));
         retired.map(|()| current)
     }
 

@@ -43,6 +43,7 @@ mod namespace;
 mod node;
 mod read;
 mod readdir;
+mod replaceable;
 mod set_attributes;
 mod space;
 mod splice;

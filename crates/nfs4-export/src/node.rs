@@ -7,9 +7,9 @@ use crate::descriptor::{Descriptor, Descriptors};
 use crate::flush::FlushState;
 use crate::guard::Guarded;
 use crate::handle::Kind;
+use crate::replaceable::Replaceable;
 use crate::volume::Volume;
 use crate::{Error, FileKey, Handle, Result};
-use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags, Statx};
 use rustix::path::DecInt;
@@ -50,7 +50,7 @@ struct Inode {
     has_other_mounts: AtomicBool,
     volume: Arc<Volume>,
     descriptors: Descriptors,
-    guarded: ArcSwapOption<Guarded>,
+    guarded: Replaceable<Guarded>,
     /// Held around changes to a directory's entries or a file's attributes, never around a sync.
     /// Two directories are locked in the order of their keys.
     update: Mutex<()>,
@@ -85,7 +85,7 @@ impl Node {
                 has_other_mounts: AtomicBool::new(false),
                 volume: Arc::clone(volume),
                 descriptors: Descriptors::new(anchor),
-                guarded: ArcSwapOption::empty(),
+                guarded: Replaceable::new(None),
                 update: Mutex::new(()),
                 changes: Mutex::new(changes),
                 flush: FlushState::default(),
@@ -303,7 +303,7 @@ impl Node {
     }
 
     /// What the file's guards share, while it has any.
-    pub(crate) fn guarded(&self) -> &ArcSwapOption<Guarded> {
+    pub(crate) fn guarded(&self) -> &Replaceable<Guarded> {
         &self.0.guarded
     }
 

@@ -106,12 +106,10 @@ impl Mechanism for Context {
     }
 
     fn encrypt(&self, message: &[u8]) -> Result<Bytes, Error> {
-        Ok(Bytes::from_owner(
-            self.0.lock().wrap(true, message)?.to_bytes(),
-        ))
+        Ok(Bytes::copy_from_slice(&self.0.lock().wrap(true, message)?))
     }
 
     fn decrypt(&self, message: &[u8]) -> Result<Bytes, Error> {
-        Ok(Bytes::from_owner(self.0.lock().unwrap(message)?.to_bytes()))
+        Ok(Bytes::copy_from_slice(&self.0.lock().unwrap(message)?))
     }
 }

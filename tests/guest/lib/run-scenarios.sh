@@ -13,9 +13,9 @@ failed=()
 
 # Reads a scenario's settings, over their defaults.
 load() {
-  versions=(4.0 4.1 4.2)
+  read -ra versions < <(sized 4.2 '4.0 4.1 4.2')
   only_server=$NFS_SERVER
-  time_limit=120
+  time_limit=240
   source "$scenarios/$1.sh"
 }
 

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # Perl's variables
 # The client gets delegations, and other clients and local programs have them recalled.
+versions=(4.0 4.1 4.2)
 only_server=nfs4d
 
 # has_lease KIND INODE: the server backs each delegation with a kernel lease.

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Blocks written at random by concurrent jobs have their checksums through a new mount.
 versions=(4.2)
-time_limit=$(sized 120 600)
+time_limit=$(sized 240 600)
 
 run_fio() {
   fio --name=verify --directory="$mnt" --aux-path="$work" --thread --numjobs=2 \

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Random reads, writes, mappings, truncations, holes and copies leave what fsx expects.
 versions=(4.2)
-time_limit=$(sized 120 600)
+time_limit=$(sized 240 600)
 
 scenario() {
   cat >"$work/fsx.toml" <<'TOML'

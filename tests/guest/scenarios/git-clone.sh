@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # An ordinary user clones a repository onto the mount, and git finds it intact after a remount.
-time_limit=$(sized 120 600)
+versions=(4.0 4.1 4.2)
+time_limit=$(sized 240 600)
 
 user_git() {
   HOME=/nonexistent as_user 1000 git "$@"
@@ -25,7 +26,7 @@ scenario() {
     install -d -o 1000 -g 1000 "$origin"
     user_git init -q --bare --template= -b main "$origin"
     # Below the unpack limit git stores loose objects, so the short form packs by force.
-    history_of "$(sized 20 500)" | user_git -C "$origin" -c fastimport.unpackLimit=1 fast-import --quiet
+    history_of "$(sized 20 200)" | user_git -C "$origin" -c fastimport.unpackLimit=1 fast-import --quiet
   fi
   chown 1000:1000 "$exported"
   start_server

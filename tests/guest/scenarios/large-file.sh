@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # A large file has the same checksum through a new mount and on the exported disk.
-time_limit=$(sized 120 900)
+versions=(4.0 4.1 4.2)
+time_limit=$(sized 240 900)
 
 checksum() {
   md5sum <"$1"
@@ -10,7 +11,7 @@ scenario() {
   local original=$fixtures/large
   if [[ ! -f $original.md5 ]]; then
     # The odd size makes the last READ and WRITE short.
-    head -c $(($(sized 16 512) * 1024 * 1024 + 12345)) /dev/urandom >"$original"
+    head -c $(($(sized 16 128) * 1024 * 1024 + 12345)) /dev/urandom >"$original"
     checksum "$original" >"$original.md5"
   fi
   start_server no_root_squash

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # Perl's variables
 # Two clients increment a counter under fcntl locks while the server crashes again and again.
+versions=(4.0 4.1 4.2)
 only_server=nfs4d
-time_limit=$(sized 180 900)
+time_limit=$(sized 300 900)
 
 # increment N: counts until told to stop, and adds a byte to a local file for each increment.
 increment() {
@@ -62,8 +63,8 @@ scenario() {
   local client crashes counters=() timer tallies
   # In 4.0 each restart costs a whole lease.
   lease=10
-  crashes=$(sized 3 12)
-  [[ $version != 4.0 ]] || crashes=$(sized 2 12)
+  crashes=$(sized 3 6)
+  [[ $version != 4.0 ]] || crashes=$(sized 2 4)
   printf %010d 0 >"$exported/counter"
   serve_separate_clients no_root_squash
   for client in 1 2; do

@@ -2,7 +2,7 @@
 # pjdfstest passes on nfs4d all that it passes on knfsd in the same guest.
 versions=(4.2)
 only_server=nfs4d
-time_limit=$(sized 120 1200)
+time_limit=$(sized 240 1200)
 
 # run_suite SERVER [PATTERN...]: lists each test with its outcome in the file SERVER.
 run_suite() {

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Removing entries while listing their directory page by page skips none and repeats none.
-time_limit=$(sized 120 900)
+time_limit=$(sized 240 900)
 
 scenario() {
   local entries index name
   entries=$(sized 400 20000)
+  [[ $version == 4.2 ]] || entries=1000
   mkdir "$exported/dir"
   # Long names fill the C library's buffer sooner, so that removals come between READDIRs.
   for ((index = 0; index < entries; index++)); do

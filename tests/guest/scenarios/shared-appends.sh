@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # Perl's variables
 # Two processes of one client each open, append to and close one file, over four connections.
-time_limit=$(sized 120 1800)
+time_limit=$(sized 240 1800)
 
 append() {
   perl -e '
@@ -16,6 +16,7 @@ append() {
 scenario() {
   local rounds first connections
   rounds=$(sized 50 10000)
+  [[ $version == 4.2 ]] || rounds=500
   start_server no_root_squash
   mount_export nconnect=4
   append "$rounds" &

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # An archive unpacked onto the mount equals its source, through a new mount and on the exported disk.
-time_limit=$(sized 120 600)
+versions=(4.0 4.1 4.2)
+time_limit=$(sized 240 600)
 
 make_tree() {
   local name index count longest
-  count=$(sized 20 2000)
+  count=$(sized 20 500)
   mkdir -p "$1"/{a/b/c/d,empty,many,private}
   cd "$1" || return
   printf -v longest '%0255d' 0

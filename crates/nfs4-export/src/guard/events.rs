@@ -77,7 +77,7 @@ pub(crate) struct OwnWrite(Arc<Guarded>);
 
 impl OwnWrite {
     pub(crate) fn to(node: &Node) -> Option<Self> {
-        let guarded = node.guarded().load_full()?;
+        let guarded = node.guarded().get()?;
         guarded.events.writes_in_progress.fetch_add(1, SeqCst);
         Some(Self(guarded))
     }
@@ -120,7 +120,7 @@ impl OwnChange {
     }
 
     fn begin(node: &Node, describe: impl FnOnce(&mut Expected)) -> Option<Self> {
-        let guarded = node.guarded().load_full()?;
+        let guarded = node.guarded().get()?;
         let mut expected = Expected::default();
         describe(&mut expected);
         // A local change is either in the queue by now, or differs from this.

@@ -66,7 +66,7 @@ impl Drop for Guard {
             if let Some(watch) = holdings.watch.take() {
                 guarded.lookout.unwatch(watch);
             }
-            guarded.node.guarded().store(None);
+            guarded.node.guarded().replace(None);
         }
     }
 }
@@ -152,7 +152,7 @@ impl Guarded {
             .take_lease(file.as_fd(), kind)
             .and_then(|()| self.lookout.watch(self));
         holdings.watch = Some(watched.inspect_err(|_| self.end_lease(&mut holdings))?);
-        self.node.guarded().store(Some(Arc::clone(self)));
+        self.node.guarded().replace(Some(Arc::clone(self)));
         Ok(())
     }
 }
@@ -170,7 +170,7 @@ impl Exports {
         self.cache.make_room(Wait::Allowed)?;
 
         let opener = Opener::of(node);
-        if let Some(guarded) = node.guarded().load_full()
+        if let Some(guarded) = node.guarded().get()
             && guarded.join(excludes)?
         {
             return Ok(Guard { guarded, pin });

@@ -92,14 +92,14 @@ impl Compound<'_> {
 
     /// Makes a handle current, if its export admits the client.
     pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
-        
         let (caller, needs_other_flavor) = match self.admit(&handle) {
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_)))
                 if self.defers_wrongsec() =>
             {
                 (self.exports.inquirer(&self.sender.peer), true)
             }
-            admitted => (admitted.map_err(|cause| self.refuse(cause))?, false), };
+            admitted => (admitted.map_err(|cause| self.refuse(cause))?, false),
+        };
         self.require_current_names()?;
         if self.charged.is_none() {
             let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());

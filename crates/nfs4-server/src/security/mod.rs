@@ -10,7 +10,7 @@ use arc_swap::ArcSwapOption;
 use nfs4_export::table::{ExportSpec, Options, Transport};
 use nfs4_gss::Acceptor;
 
-pub(crate) use contexts::{Contexts, GssContext, LocalUser};
+pub(crate) use contexts::{Contexts, GssContext};
 pub use tls_files::TlsFiles;
 
 #[derive(Debug, thiserror::Error)]

@@ -23,6 +23,10 @@ pub struct TlsFiles {
 impl TlsFiles {
     /// TLS 1.3 and the ALPN name `sunrpc`, as RFC 9289 section 5 requires.
     pub(super) fn load(&self) -> Result<ServerConfig, SecurityError> {
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, but builds in a fraction of the time"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match &self.authorities {
             None => WebPkiClientVerifier::no_client_auth(),

@@ -1,0 +1,134 @@
+//! Exports that ask for protection which cannot be had, and negotiating a flavour.
+
+use nfs4_client::{Client, ClientOptions, Outcome, Result, op};
+use nfs4_tests::{Scene, Setup, in_every_minor, nfs4d, run_to_exit};
+use nfs4_wire::rpc::{AuthFlavor, Credential};
+use nfs4_wire::{Attributes, Op, SecInfoArgs, SecInfoResult, SecurityFlavor, Status, attr};
+
+use crate::namespace::{serve, walk};
+
+in_every_minor!(a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one);
+
+/// The one line with which a start fails.
+pub fn refusal(arguments: &[&str]) -> String {
+    let home = tempfile::tempdir().unwrap();
+    let start = [
+        "serve",
+        ".",
+        "--listen",
+        "127.0.0.1:0",
+        "--state-dir",
+        "state",
+    ];
+    let output = run_to_exit(
+        nfs4d()
+            .current_dir(home.path())
+            .env("KRB5_KTNAME", "absent")
+            .args(start)
+            .args(arguments),
+    );
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && errors.lines().count() == 1,
+        "{errors}"
+    );
+    errors
+}
+
+#[test]
+fn protection_that_cannot_be_had_stops_the_start() {
+    assert!(
+        refusal(&["-o", "sec=krb5p,rw,sec=sys,ro"])
+            .contains("asks for Kerberos, which cannot be had")
+    );
+    assert!(refusal(&["--keytab", "absent"]).contains("keytab"));
+    assert!(refusal(&["-o", "xprtsec=tls:mtls"]).contains("--tls-cert"));
+    assert!(
+        refusal(&["--tls-cert", "absent.pem", "--tls-key", "absent.key"]).contains("absent.pem")
+    );
+}
+
+#[tokio::test]
+async fn and_leaves_the_old_table_at_a_reload() -> Result<()> {
+    let mut server = Setup::default().exports("$ *(insecure,fsid=0)").start();
+    server.reload("$ *(insecure,fsid=0,xprtsec=tls)");
+    server.wait_for_log("--tls-cert and --tls-key; the old exports stay in force");
+    server.client(1).await.root().await.map(drop)
+}
+
+async fn a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one(minor: u32) -> Result<()> {
+    let server = serve(
+        &["open", "other/inside"],
+        "$/open *(insecure)\n$/other *(insecure,sec=none)",
+    );
+    let client = server.client(minor).await;
+    let top = walk(&server, &client, "").await?;
+    assert_eq!(
+        client.lookup(&top, "other").await.status(),
+        Status::WRONGSEC
+    );
+    let secinfo = async |directory, name: &'static str| {
+        let reply = client
+            .run([
+                op::put_fh(directory),
+                SecInfoArgs { name: name.into() }.into(),
+            ])
+            .await?;
+        Result::<_>::Ok(reply.get::<SecInfoResult>()?.flavors.clone())
+    };
+    let none = [SecurityFlavor::Plain(AuthFlavor::NONE)];
+    assert_eq!(secinfo(&top, "other").await?, none);
+
+    let other = client
+        .with_credential(Credential::None)
+        .lookup(&top, "other")
+        .await?;
+    assert_eq!(
+        client.getattr(&other, &[attr::SIZE]).await.status(),
+        Status::WRONGSEC
+    );
+    for name in ["inside", "absent"] {
+        assert_eq!(client.lookup(&other, name).await.status(), Status::WRONGSEC);
+        assert_eq!(secinfo(&other, name).await?, none);
+    }
+    let sneaking = [
+        op::put_fh(&other),
+        SecInfoArgs {
+            name: "inside".into(),
+        }
+        .into(),
+        Op::GetFh,
+    ];
+    assert_ne!(client.run(sneaking).await.status(), Status::OK);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_owner_can_be_given_by_name() -> Result<()> {
+    let scene = Scene::with(Setup::privileged().flag("--domain", "example.test"), 1).await?;
+    let client = Client::connect(scene.server.address(), ClientOptions::minor(2)).await?;
+    for (owner, status) in [
+        ("bin@elsewhere.test", Status::BADOWNER),
+        ("no-such-user@example.test", Status::BADOWNER),
+        ("bin@Example.Test", Status::OK),
+    ] {
+        let attributes = Attributes {
+            owner: Some(owner.into()),
+            ..Attributes::default()
+        };
+        assert_eq!(
+            client.setattr(&scene.file, &attributes).await.status(),
+            status
+        );
+    }
+    assert_eq!(
+        client
+            .getattr(&scene.file, &[attr::OWNER])
+            .await?
+            .owner
+            .unwrap(),
+        "2"
+    );
+    Ok(())
+}

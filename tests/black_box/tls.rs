@@ -1,0 +1,169 @@
+//! RPC over TLS, against OpenSSL.
+
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
+use nfs4_tests::relay::read_record;
+use nfs4_tests::{Authority, Party, Server, TlsTunnel};
+use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
+use nfs4_wire::{Decode, Stability, StateId, Status, attr};
+
+use crate::protection::refusal;
+
+async fn connect(server: &Server, trusted: &Authority, arguments: &[String]) -> Result<Client> {
+    let tunnel = TlsTunnel::open(server.address(), trusted, arguments);
+    Client::connect(tunnel.address, ClientOptions::minor(2).with_callbacks()).await
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn files_and_callbacks_travel_under_tls() -> Result<()> {
+    let authority = Authority::create();
+    let server = authority.setup().options("xprtsec=tls").start();
+    let mut party = Party::new(connect(&server, &authority, &[]).await?).await?;
+    server.write_file("file", "");
+    let (client, data) = (
+        party.client.clone(),
+        (0..1 << 20).map(|n| (n % 251) as u8).collect::<Vec<_>>(),
+    );
+    let file = client.lookup_path("file").await?;
+    client
+        .write(
+            &file,
+            StateId::ANONYMOUS,
+            0,
+            data.clone(),
+            Stability::FileSync,
+        )
+        .await?;
+    assert!(
+        client
+            .read(&file, StateId::ANONYMOUS, 0, 1 << 20)
+            .await?
+            .data
+            == data
+    );
+
+    party.obtain_delegation("file", Open::read()).await?;
+    server.chmod("file", 0o600);
+    party.recall().await;
+
+    // A read-only export would splice its replies.
+    let read_only = authority.setup().options("ro").start();
+    read_only.write_file("file", &data);
+    let client = connect(&read_only, &authority, &[]).await?;
+    assert!(
+        client
+            .read(
+                &client.lookup_path("file").await?,
+                StateId::ANONYMOUS,
+                0,
+                1 << 20
+            )
+            .await?
+            .data
+            == data
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn an_mtls_export_takes_only_a_good_certificate() -> Result<()> {
+    let (authority, unknown) = (Authority::create(), Authority::create());
+    authority.issue("expired", -1);
+    let server = authority.setup().options("xprtsec=mtls").start();
+    let good = connect(&server, &authority, &authority.presenting("client")).await?;
+    let root = good.root().await?;
+
+    for weaker in [
+        server.client(0).await,
+        server.client(2).await,
+        connect(&server, &authority, &[]).await?,
+    ] {
+        assert_eq!(
+            weaker.getattr(&root, &[attr::SIZE]).await.status(),
+            Status::WRONGSEC
+        );
+    }
+    let with = |more: [&str; 2]| {
+        [
+            authority.presenting("client"),
+            more.map(String::from).into(),
+        ]
+        .concat()
+    };
+    for arguments in [
+        unknown.presenting("client"),
+        authority.presenting("expired"),
+        with(["-max_protocol", "TLSv1.2"]),
+        with(["-alpn", "h2"]),
+    ] {
+        assert!(
+            connect(&server, &authority, &arguments).await.is_err(),
+            "{arguments:?}"
+        );
+    }
+    assert_eq!(server.log().matches("TLS failed").count(), 4);
+    good.renew().await
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn certificates_are_read_again_at_a_reload() -> Result<()> {
+    let (old, new) = (Authority::create(), Authority::create());
+    let table = "$ *(insecure,fsid=0,xprtsec=tls)";
+    let mut server = old.setup().exports(table).start();
+    let before = connect(&server, &old, &[]).await?;
+
+    fs::copy(new.path("server.pem"), old.path("server.pem")).unwrap();
+    server.reload(table);
+    server.wait_for_log("it is not the key of");
+    connect(&server, &old, &[]).await?;
+    assert!(
+        refusal(&[
+            "--tls-cert",
+            &old.path("server.pem"),
+            "--tls-key",
+            &old.path("server.key")
+        ])
+        .contains("it is not the key of")
+    );
+
+    fs::copy(new.path("server.key"), old.path("server.key")).unwrap();
+    server.reload(table);
+    connect(&server, &new, &[]).await?;
+    before.root().await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn nothing_sent_with_the_probe_counts_as_protected() -> Result<()> {
+    let authority = Authority::create();
+    let server = authority.setup().options("xprtsec=tls").start();
+    let mut socket = TcpStream::connect(server.address()).unwrap();
+    socket.write_all(&TlsTunnel::probe().repeat(2)).unwrap();
+    assert!(std::iter::from_fn(|| read_record(&socket)).count() <= 1);
+    server.wait_for_log("along with its TLS probe");
+
+    let mut inner =
+        TcpStream::connect(TlsTunnel::open(server.address(), &authority, &[]).address).unwrap();
+    inner.write_all(&TlsTunnel::probe()).unwrap();
+    assert_is_refused(&inner);
+    Ok(())
+}
+
+#[test]
+fn a_server_without_a_certificate_refuses_the_probe() {
+    let server = Server::start();
+    let mut socket = TcpStream::connect(server.address()).unwrap();
+    socket.write_all(&TlsTunnel::probe()).unwrap();
+    assert_is_refused(&socket);
+}
+
+fn assert_is_refused(socket: &TcpStream) {
+    let reply = ReplyHeader::from_bytes(read_record(socket).unwrap()).unwrap();
+    assert_eq!(reply.outcome, Err(Rejection::Auth(AuthStatus::BADCRED)));
+}

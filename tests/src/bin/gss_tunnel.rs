@@ -1,0 +1,62 @@
+//! `gss-tunnel SERVER FROM TO FLAVOUR` passes calls on to SERVER under RPCSEC_GSS, until its input
+//! ends. It prints where it listens. It is a program because GSSAPI is set up by the environment.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::TcpStream;
+
+use nfs4_gss::{Proposal, Service};
+use nfs4_tests::relay::{self, marked, read_record};
+use nfs4_wire::rpc::{CallError, CallHeader, Credential, OpaqueAuth, ReplyHeader};
+use nfs4_wire::{Encode, NFS_PROGRAM, NFS_VERSION, PROC_NULL, Reader};
+use parking_lot::Mutex;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [server, from, to, flavour] = &arguments[..] else {
+        return Err("usage: gss-tunnel SERVER FROM TO FLAVOUR".into());
+    };
+    let service = match flavour.as_str() {
+        "krb5" => Service::Authentication,
+        "krb5i" => Service::Integrity,
+        _ => Service::Privacy,
+    };
+    let proposal = Proposal::new(from, to, service)?;
+    let header = CallHeader {
+        xid: 1,
+        program: NFS_PROGRAM,
+        version: NFS_VERSION,
+        procedure: PROC_NULL,
+        credential: Credential::None,
+        verifier: OpaqueAuth::NONE,
+    };
+    let mut socket = TcpStream::connect(server)?;
+    socket.write_all(&proposal.call(header).concat())?;
+    let initiator = proposal.accepted(read_record(&socket).ok_or("no reply")?)?;
+
+    let sent = Mutex::new(HashMap::new());
+    let address = relay::start(server.parse()?, move |message, is_to_server| {
+        let mut reader = Reader::new(message.clone());
+        match (CallHeader::decode(&mut reader), is_to_server) {
+            (Ok(call), true) => {
+                let xid = call.xid;
+                let (record, credential) = initiator.call(call, reader.rest()).unwrap();
+                sent.lock().insert(xid, credential);
+                record.concat()
+            }
+            (Err(CallError::IsReply { xid }), false) => {
+                let call = sent.lock().remove(&xid).expect("a call has one reply");
+                let header: ReplyHeader = Reader::new(message.clone()).get().unwrap();
+                if header.outcome.is_err() {
+                    return marked(&message);
+                }
+                let results = initiator.results(&call, message).unwrap().rest();
+                marked(&[ReplyHeader::success(xid).to_bytes(), results].concat())
+            }
+            _ => marked(&message),
+        }
+    });
+    println!("{address}");
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    Ok(())
+}
