@@ -7,7 +7,7 @@ time_limit=300
 make_realm() {
   [[ ! -e /etc/krb5.keytab ]] || return 0
   echo server.example.test >/proc/sys/kernel/hostname
-  echo '127.0.0.1 server.example.test localhost' >/etc/hosts
+  printf '%s\n' '127.0.0.1 server.example.test localhost' '::1 localhost' >/etc/hosts
   printf '[General]\nDomain = example.test\nPipefs-Directory = /run/rpc_pipefs\n' >/etc/idmapd.conf
   printf '%s\n' 'ada:x:4001:4001::/:/bin/sh' 'bob:x:4002:4002::/:/bin/sh' 'eve:x:4003:4003::/:/bin/sh' >>/etc/passwd
   printf '%s\n' ada:x:4001: bob:x:4002: eve:x:4003: >>/etc/group
@@ -32,16 +32,25 @@ ktadd -k /etc/krb5.keytab nfs/server.example.test
 ktadd -k $fixtures/users.keytab ada bob
 END
   chmod a+r "$fixtures/users.keytab"
-  modprobe -a rpcsec_gss_krb5 cts cbc hmac sha1 aes
+  modprobe -a rpcsec_gss_krb5 cts
   mkdir -p /run/rpc_pipefs
   mount -t rpc_pipefs none /run/rpc_pipefs
-  # They outlive the scenario, since its last unmount needs them. svcgssd takes 4.0 callbacks.
-  krb5kdc
-  rpc.gssd -p /run/rpc_pipefs
-  rpc.idmapd -C
-  rpc.svcgssd
+}
+
+# They end with the scenario. rpc.svcgssd is the client's, and takes 4.0 callbacks.
+start_daemons() {
+  krb5kdc -n -P "$work/kdc.pid" &
+  rpc.idmapd -f -C &
+  rpc.svcgssd -f &
+  rpc.gssd -f -p /run/rpc_pipefs &
+  wait_until 60 listens_to_kernel $!
+  wait_until 60 test -s "$work/kdc.pid"
   as_user 4001 kinit -kt "$fixtures/users.keytab" ada
   as_user 4002 kinit -kt "$fixtures/users.keytab" bob
+}
+
+listens_to_kernel() {
+  [[ $(readlink "/proc/$1"/fd/*) == */gssd/clntXX/gssd* ]]
 }
 
 # work_as ID NAME FLAVOUR
@@ -60,6 +69,7 @@ scenario() {
   local flavour capture
   export KRB5_KDC_PROFILE=/etc/krb5.conf
   make_realm
+  start_daemons
   chmod 777 "$exported"
   echo old >"$exported/shared"
   start_server sec=krb5p:krb5i:krb5
@@ -89,4 +99,5 @@ scenario() {
   expect_output new as_user 4001 cat "$mnt/shared"
   restart_server
   work_as 4002 bob after-restart
+  umount "$mnt"
 }
