@@ -5,19 +5,29 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use nfs4_gss::{Error, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Window, open, seal};
+use nfs4_gss::{
+    Error, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Window, open, seal,
+};
 use nfs4_wire::{Decode, Encode, Reader, Writer};
 
 struct Transparent;
 
 impl Mechanism for Transparent {
-    fn sign(&self, _: &[u8]) -> Result<Bytes, Error> { Ok(Bytes::new()) }
+    fn sign(&self, _: &[u8]) -> Result<Bytes, Error> {
+        Ok(Bytes::new())
+    }
 
-    fn verify(&self, _: &[u8], _: &[u8]) -> Result<(), Error> { Ok(()) }
+    fn verify(&self, _: &[u8], _: &[u8]) -> Result<(), Error> {
+        Ok(())
+    }
 
-    fn encrypt(&self, message: &[u8]) -> Result<Bytes, Error> { Ok(Bytes::copy_from_slice(message)) }
+    fn encrypt(&self, message: &[u8]) -> Result<Bytes, Error> {
+        Ok(Bytes::copy_from_slice(message))
+    }
 
-    fn decrypt(&self, message: &[u8]) -> Result<Bytes, Error> { self.encrypt(message) }
+    fn decrypt(&self, message: &[u8]) -> Result<Bytes, Error> {
+        self.encrypt(message)
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -33,11 +43,21 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let mut reader = Reader::new(Bytes::copy_from_slice(input));
     let _ = reader.clone().get::<InitResult>();
-    let Ok(credential) = reader.get::<GssCredential>() else { return };
-    assert_eq!(GssCredential::from_bytes(credential.to_bytes()).unwrap(), credential);
+    let Ok(credential) = reader.get::<GssCredential>() else {
+        return;
+    };
+    assert_eq!(
+        GssCredential::from_bytes(credential.to_bytes()).unwrap(),
+        credential
+    );
     if let Ok(body) = open(&Transparent, &credential, reader) {
         let mut sealed = Writer::new();
         seal(&Transparent, &credential, &[body.rest()], &mut sealed).unwrap();
-        assert_eq!(open(&Transparent, &credential, Reader::new(sealed.into_bytes())).unwrap().rest(), body.rest());
+        assert_eq!(
+            open(&Transparent, &credential, Reader::new(sealed.into_bytes()))
+                .unwrap()
+                .rest(),
+            body.rest()
+        );
     }
 });

@@ -10,7 +10,14 @@ use nfs4_export::{Exports, Handle, Settings, Wait};
 static SERVED: LazyLock<(Exports, Handle)> = LazyLock::new(|| {
     let home = nfs4_fuzz::home();
     let exports = Exports::new(Settings::new([7; 16], home.join("state"))).unwrap();
-    assert!(exports.load(&[ExportSpec::for_loopback(home.join("export"), Options::default())]).is_empty());
+    assert!(
+        exports
+            .load(&[ExportSpec::for_loopback(
+                home.join("export"),
+                Options::default()
+            )])
+            .is_empty()
+    );
     let root = exports.root(&SocketAddr::from(([127, 0, 0, 1], 700)).into());
     (exports, root)
 });

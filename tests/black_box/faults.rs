@@ -1,6 +1,5 @@
 //! A panic, a file system that hangs and a state directory that is full spoil only what they touch.
 
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -61,24 +60,6 @@ async fn a_panic_answers_serverfault_and_leaves_no_lock_held(minor: u32) -> Resu
     party.close().await
 }
 
-struct Frozen(PathBuf);
-
-impl Frozen {
-    fn new(disk: &Disk) -> Self {
-        run(Command::new("fsfreeze").arg("--freeze").arg(disk.path()));
-        Self(disk.path())
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = Command::new("fsfreeze")
-            .arg("--unfreeze")
-            .arg(&self.0)
-            .output();
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
@@ -111,7 +92,7 @@ async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
     client.lookup(&hung, "removed").await?;
     fs::remove_file(disk.path().join("removed")).unwrap();
 
-    let frozen = Frozen::new(&disk);
+    let frozen = disk.freeze();
     let mut waiting = JoinSet::new();
     for name in 0..40 {
         let (client, hung) = (client.clone(), hung.clone());

@@ -1,11 +1,9 @@
 //! An exported file system that hangs, as a frozen one does for every change.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use nfs4_client::{Reply, Result, op};
-use nfs4_tests::{Disk, FileSystem, Setup, eventually, run};
+use nfs4_tests::{Disk, FileSystem, Setup, eventually};
 use nfs4_wire::{CompoundArgs, CreateKind, Op};
 use nix::sys::signal::{Signal, kill};
 use tokio::net::TcpStream;
@@ -13,25 +11,6 @@ use tokio::net::TcpStream;
 use crate::administration::listing;
 use crate::monitoring::{get, with_metrics};
 use crate::supervision::Manager;
-
-/// Make it after the server, which cannot end while it waits for a thaw.
-struct Frozen(PathBuf);
-
-impl Frozen {
-    fn new(disk: &Disk) -> Self {
-        run(Command::new("fsfreeze").arg("--freeze").arg(disk.path()));
-        Self(disk.path())
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = Command::new("fsfreeze")
-            .arg("--unfreeze")
-            .arg(&self.0)
-            .status();
-    }
-}
 
 /// Field case 21.
 #[tokio::test]
@@ -45,7 +24,7 @@ async fn the_health_check_names_it_and_the_watchdog_is_still_fed() -> Result<()>
     let is_healthy = async || Ok(get(&server, "/healthz").0 == 200);
     eventually("health", is_healthy).await?;
 
-    let frozen = Frozen::new(&disk);
+    let frozen = disk.freeze();
     let (sound, hung) = (
         server.setup.export.display(),
         "its file system has not answered",
@@ -87,7 +66,7 @@ async fn sigterm_refuses_connections_and_answers_the_request_that_waits() -> Res
     let client = server.client(0).await;
     let connection = client.connection();
 
-    let frozen = Frozen::new(&disk);
+    let frozen = disk.freeze();
     let create = op::create("made", CreateKind::Directory, op::mode(0o755));
     let request = CompoundArgs::new(0, vec![Op::PutRootFh, create]);
     let pending = connection.send_compound(connection.next_xid(), client.credential(), &request);

@@ -168,6 +168,19 @@ async fn a_replayed_or_altered_call_has_no_effect() -> Result<()> {
     let intruder = Connection::connect(server.address()).await?;
     intruder.send_record(captured.lock().clone());
     intruder.null().await?;
+    let renew = CompoundArgs::new(
+        0,
+        vec![
+            RenewArgs {
+                client_id: client.client_id(),
+            }
+            .into(),
+        ],
+    );
+    assert_eq!(
+        intruder.compound(&Credential::None, &renew).await?.status,
+        Status::ACCESS
+    );
     server.wait_for_log("dropped a replayed call");
     assert_eq!(fs::read_dir(server.path("")).unwrap().count(), 0);
     Ok(())
@@ -265,6 +278,12 @@ async fn only_the_machine_credential_manages_its_client() -> Result<()> {
             assert_eq!(send(intruder, op.clone()).await?.status, Status::WRONG_CRED);
         }
     }
+    let mut restarted = exchange.clone();
+    (restarted.client.verifier, restarted.state_protect) = ([1; 8], StateProtectArgs::None);
+    assert_eq!(
+        send(unsigned.address, restarted).await?.status,
+        Status::PERM
+    );
     assert_eq!(
         send(other.address, exchange).await?.status,
         Status::CLID_INUSE

@@ -88,11 +88,9 @@ async fn a_peer_that_never_reads_is_buffered_within_the_limit_and_closed() -> Re
     .await?;
     fs::write(scene.server.path("file"), vec![1; 1 << 20]).unwrap();
     let before = peak_mib(&scene.server);
-    // LOOKUPP takes each request to a worker, so all are started before any has a reply.
+    // The file has no descriptor yet, so the READs queue for a worker before any has a reply.
     let ops = vec![
-        op::put_fh(&scene.dir),
-        Op::LookupP,
-        op::lookup("file"),
+        op::put_fh(&scene.file),
         op::read(StateId::ANONYMOUS, 0, 1 << 20),
     ];
     let mut stream = connect(&scene.server);

@@ -78,6 +78,13 @@ async fn a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one(minor: u32
     };
     let none = [SecurityFlavor::Plain(AuthFlavor::NONE)];
     assert_eq!(secinfo(&top, "other").await?, none);
+    let listed = client
+        .readdir(&top, &[attr::RDATTR_ERROR, attr::FILEHANDLE])
+        .await?;
+    assert_eq!(listed.len(), 2);
+    for entry in listed {
+        assert_eq!(entry.attributes.filehandle.is_some(), entry.name == "open");
+    }
 
     let other = client
         .with_credential(Credential::None)

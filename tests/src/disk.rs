@@ -120,6 +120,12 @@ impl Disk {
         }
     }
 
+    /// Call it after starting the server, which cannot end while it waits for a thaw.
+    pub fn freeze(&self) -> Frozen {
+        run(Command::new("fsfreeze").arg("--freeze").arg(self.path()));
+        Frozen(self.path())
+    }
+
     fn image(&self) -> PathBuf {
         self.home.path().join("image")
     }
@@ -147,6 +153,18 @@ impl Drop for Disk {
         let _ = Command::new("umount")
             .arg("--lazy")
             .arg(self.path())
+            .output();
+    }
+}
+
+/// Thaws a [`Disk`] when it is dropped.
+pub struct Frozen(PathBuf);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = Command::new("fsfreeze")
+            .arg("--unfreeze")
+            .arg(&self.0)
             .output();
     }
 }

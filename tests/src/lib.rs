@@ -21,7 +21,7 @@ mod tls;
 
 use std::time::Duration;
 
-pub use disk::{Disk, FileSystem, Mount, run};
+pub use disk::{Disk, FileSystem, Frozen, Mount, run};
 pub use hold::Hold;
 pub use in_process::InProcess;
 pub use party::Party;

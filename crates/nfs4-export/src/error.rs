@@ -59,6 +59,8 @@ pub enum Error {
     Stale,
     #[error("malformed file handle")]
     BadHandle,
+    #[error("the export wants other protection")]
+    WrongSec,
     #[error("not a file name")]
     BadName,
     #[error("not a directory cookie")]

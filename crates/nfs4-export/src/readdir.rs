@@ -1,11 +1,12 @@
 //! Listing directories.
 
+use crate::NotAdmitted;
 use crate::Wait;
 use crate::change::SETTLED;
 use crate::handle::identity;
 use crate::lookup::open_entry;
 use crate::sys::kernel_allows;
-use crate::table::Peer;
+use crate::table::{Peer, Refusal};
 use crate::{Attributes, Caller, Error, Exports, Handle, Name, Node, Result, attributes};
 use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom};
 use std::mem::MaybeUninit;
@@ -86,6 +87,11 @@ impl Entry<'_> {
         let node = self
             .exports
             .entry_for(self.peer, self.directory, self.name)?;
+        if let Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_))) =
+            self.exports.admit(node.handle(), self.peer, None)
+        {
+            return Err(Error::WrongSec);
+        }
         Ok((
             node.handle().clone(),
             self.exports.attributes(&node, Wait::Allowed)?,

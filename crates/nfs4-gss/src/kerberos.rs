@@ -4,7 +4,7 @@ use bytes::Bytes;
 use libgssapi::context::{ClientCtx, CtxFlags, SecurityContext, ServerCtx};
 use libgssapi::credential::{Cred, CredUsage};
 use libgssapi::name::Name;
-use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_KRB5_PRINCIPAL, OidSet};
+use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_HOSTBASED_SERVICE, GSS_NT_KRB5_PRINCIPAL, OidSet};
 use parking_lot::Mutex;
 
 use crate::{Accepted, Error, Mechanism};
@@ -30,6 +30,14 @@ fn credentials(name: Option<&Name>, usage: CredUsage) -> Result<Cred, Error> {
     )?)
 }
 
+/// A name without a host stands for `nfs/` on any.
+fn nfs_keys() -> Result<Cred, Error> {
+    credentials(
+        Some(&Name::new(b"nfs", Some(GSS_NT_HOSTBASED_SERVICE))?),
+        CredUsage::Accept,
+    )
+}
+
 fn principal(name: &str) -> Result<Name, Error> {
     Ok(Name::new(name.as_bytes(), Some(GSS_NT_KRB5_PRINCIPAL))?)
 }
@@ -38,17 +46,17 @@ fn text(bytes: &[u8]) -> Result<String, Error> {
     String::from_utf8(bytes.into()).map_err(|_| Error("a name is not UTF-8".into()))
 }
 
-/// Accepts tickets for any principal in the keytab, which it reads each time.
+/// Accepts tickets for any `nfs/` principal in the keytab, which it reads each time.
 pub struct Acceptor(());
 
 impl Acceptor {
-    /// Fails unless there is a keytab with a key in it.
+    /// Fails unless there is a keytab with such a key in it.
     pub fn new() -> Result<Self, Error> {
-        credentials(None, CredUsage::Accept).map(|_| Self(()))
+        nfs_keys().map(|_| Self(()))
     }
 
     pub fn accept(&self, token: &[u8]) -> Result<Accepted, Error> {
-        let mut context = ServerCtx::new(Some(credentials(None, CredUsage::Accept)?));
+        let mut context = ServerCtx::new(Some(nfs_keys()?));
         let token = context
             .step(token, None)?
             .map_or_else(Vec::new, |token| token.to_vec());

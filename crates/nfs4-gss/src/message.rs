@@ -7,6 +7,7 @@ use nfs4_wire::{Decode, DecodeError, Encode, Reader, Writer};
 use crate::Error;
 
 const VERSION: u32 = 1;
+const MOST_PADDING: usize = 64;
 
 /// What an established context can do to a message.
 pub trait Mechanism {
@@ -176,6 +177,10 @@ pub fn open(
         }
         Service::Privacy => context.decrypt(&sealed.get::<Bytes>()?)?,
     };
+    // It would stay in memory, uncounted.
+    if sealed.remaining() > MOST_PADDING {
+        return Err(DecodeError::TrailingBytes.into());
+    }
     let mut body = Reader::new(numbered);
     if body.get::<u32>()? != call.sequence {
         return Err(Error("the body belongs to another call".into()));

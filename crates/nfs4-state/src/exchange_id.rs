@@ -2,6 +2,7 @@
 
 use crate::client::Client;
 use crate::registry::Name;
+use crate::sync::Ordering;
 use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager, Time};
 
 /// The result of EXCHANGE_ID.
@@ -61,7 +62,11 @@ impl<H: Host> StateManager<H> {
                 Some(_) if update => return Err(Error::NotSame),                               // 8
                 Some(_) => {}                                                                  // 5
             }
-            Ok(Exchanged::of(&entry.propose(owner, principal, now)))
+            // Only the machine credential may replace a protected client.
+            let is_protected = entry.confirmed().is_some_and(|old| old.is_protected());
+            let new = entry.propose(owner, principal, now);
+            new.is_protected.store(is_protected, Ordering::Release);
+            Ok(Exchanged::of(&new))
         })
     }
 

@@ -8,6 +8,7 @@ use crate::{ClientId, Effect, Error, Host, Result, StateManager};
 const UNDER_PRESSURE: usize = 4096;
 
 /// How much state clients may have. Beyond these, an operation fails with [`Error::Resource`].
+/// Opens and locks that are reclaimed count, but are never refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {

@@ -130,7 +130,9 @@ impl<H: Host> StateManager<H> {
                 match tables.find_open(name, file) {
                     Some(open) => open,
                     None => {
-                        self.require_room(tables.open_count(), self.config.limits.opens)?;
+                        if admission.claim != Claim::Reclaim {
+                            self.require_room(tables.open_count(), self.config.limits.opens)?;
+                        }
                         let open =
                             Held::new(Open::new(tables.new_serial(), name, owner, file_use.keep()));
                         tables.insert_open(&open);

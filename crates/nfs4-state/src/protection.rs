@@ -16,19 +16,19 @@ impl<H: Host> Client<H> {
 }
 
 impl<H: Host> StateManager<H> {
-    /// Follows an EXCHANGE_ID that asks for `SP4_MACH_CRED`, and says whether the client has it:
-    /// one that was confirmed without it stays so. From then on [`sequence`](Self::sequence) takes
-    /// only connections that are bound already.
-    pub fn protect(&self, client: ClientId) -> bool {
+    /// Ends an EXCHANGE_ID with whether it asks for `SP4_MACH_CRED`, and says whether the client has
+    /// that: a confirmed one stays as it is. [`sequence`](Self::sequence) takes a protected client's
+    /// requests only over connections that are bound already.
+    pub fn protect(&self, client: ClientId, is_wanted: bool) -> bool {
         self.clients.get(&client).is_some_and(|client| {
-            client
-                .is_protected
-                .fetch_or(!client.is_confirmed(), Ordering::AcqRel);
+            if !client.is_confirmed() {
+                client.is_protected.store(is_wanted, Ordering::Release);
+            }
             client.is_protected()
         })
     }
 
-    /// Comes before EXCHANGE_ID's result is sent, and before CREATE_SESSION and DESTROY_CLIENTID.
+    /// Comes before [`protect`](Self::protect), and before CREATE_SESSION and DESTROY_CLIENTID.
     /// `principal` is `None` for a request whose integrity is not protected.
     ///
     /// # Errors

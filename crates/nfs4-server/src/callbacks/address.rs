@@ -30,7 +30,7 @@ pub(super) struct AddressChannel {
     target: Option<SocketAddr>,
     pub(super) program: Program,
     ident: u32,
-    kerberos: Option<Kerberos>,
+    pub(super) kerberos: Option<Kerberos>,
     connection: Mutex<Option<Outbound>>,
     up: AtomicBool,
     was_up: AtomicBool,

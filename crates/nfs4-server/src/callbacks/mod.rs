@@ -111,6 +111,11 @@ impl BackChannel {
         }
     }
 
+    /// Whether it belongs to a SETCLIENTID under RPCSEC_GSS.
+    pub(crate) fn uses_kerberos(&self) -> bool {
+        matches!(&self.0, Route::Address(channel) if channel.kerberos.is_some())
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         match &self.0 {
             Route::Session(channel) => channel.is_up(),

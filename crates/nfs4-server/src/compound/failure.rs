@@ -22,6 +22,12 @@ impl Failure {
 
     /// The settings that may be in the way, if this comes from a limit.
     pub(super) fn limits(&self, opcode: OpCode) -> Option<&'static str> {
+        match self.status {
+            Status::TOO_MANY_OPS => return Some("`operations`"),
+            Status::REP_TOO_BIG_TO_CACHE => return Some("`cached-reply-bytes`"),
+            Status::RESOURCE if !self.is_limit => return Some("`operations` or `payload-kib`"),
+            _ => {}
+        }
         self.is_limit.then_some(match opcode {
             OpCode::OPEN => "`opens` or `owners`",
             OpCode::LOCK | OpCode::LOCKU => "`locks` or `owners`",
@@ -110,6 +116,7 @@ impl From<Error> for Failure {
             Error::DQuot => Status::DQUOT,
             Error::Stale => Status::STALE,
             Error::BadHandle => Status::BADHANDLE,
+            Error::WrongSec => Status::WRONGSEC,
             Error::BadName => Status::BADNAME,
             Error::BadCookie => Status::BAD_COOKIE,
             Error::AttrNotSupp => Status::ATTRNOTSUPP,

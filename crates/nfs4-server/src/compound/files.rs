@@ -101,8 +101,9 @@ impl Compound<'_> {
             admitted => (admitted.map_err(|cause| self.refuse(cause))?, false),
         };
         self.require_current_names()?;
-        if self.charged.is_none() {
-            let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());
+        let (file_system, bytes) = (handle.file_system_index(), self.operations.record().len());
+        if self.charged != Some(file_system) {
+            self.task.owner.load.discharge(self.charged.take(), bytes);
             if !self.task.owner.load.charge(file_system, bytes) {
                 limited!(
                     warn,
@@ -215,6 +216,29 @@ impl Compound<'_> {
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
         Ok(self.try_call(target, &mut call).await?)
+    }
+
+    /// Like `attempt`, for a call that fills a large reply. Replies may pile up while it is queued.
+    pub(crate) async fn attempt_to_read<T>(
+        &self,
+        target: &Target,
+        mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
+    ) -> Outcome<T> {
+        let file_system = target.handle.file_system_index();
+        if !self.task.may_block_on(file_system) {
+            match call(Wait::Never) {
+                Err(Error::WouldBlock) => self.task.move_to(file_system).await,
+                outcome => return Ok(outcome?),
+            }
+        }
+        self.wait_for_reply_room().await;
+        self.attempt(target, call).await
+    }
+
+    pub(crate) async fn wait_for_reply_room(&self) {
+        if self.task.owner.has_too_many_replies() {
+            Box::pin(self.task.owner.wait_for_replies_to_leave()).await;
+        }
     }
 
     async fn try_call<T>(

@@ -119,9 +119,7 @@ impl<'a> Compound<'a> {
         };
         let mut since = self.service.metrics.start_timing();
         while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
-            if self.task.owner.has_too_many_replies() {
-                Box::pin(self.task.owner.wait_for_replies_to_leave()).await;
-            }
+            self.wait_for_reply_room().await;
             self.started += 1;
             let opcode;
             (opcode, status) = self.run_operation().await;
@@ -177,7 +175,7 @@ impl<'a> Compound<'a> {
         if let Some(limits) = failure.limits(opcode) {
             limited!(
                 warn,
-                "refused {opcode} from {}: it is at the limit {limits}, or memory is short",
+                "refused {opcode} from {}: see the limit {limits}",
                 self.task.owner.peer
             );
         }

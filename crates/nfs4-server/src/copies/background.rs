@@ -138,12 +138,12 @@ impl Driver {
                 .call(op.clone(), Some(referring), CALLBACK_TIMEOUT)
                 .await
             {
-                Err(
-                    CallbackError::Down
-                    | CallbackError::TimedOut
-                    | CallbackError::Refused(Status::DELAY | Status::BADSESSION),
-                ) => tokio::time::sleep(10 * PAUSE).await,
-                Ok(_) | Err(CallbackError::Refused(_)) => return,
+                // Any other failure may have come before the client saw the operation.
+                Ok(_)
+                | Err(CallbackError::Refused(
+                    Status::BAD_STATEID | Status::BADHANDLE | Status::NOTSUPP | Status::SERVERFAULT,
+                )) => return,
+                Err(_) => tokio::time::sleep(10 * PAUSE).await,
             }
         }
     }

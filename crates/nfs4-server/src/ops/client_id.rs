@@ -73,7 +73,17 @@ impl Compound<'_> {
     }
 
     pub(crate) fn renew(&mut self, args: &RenewArgs) -> Outcome {
-        Ok(self.state.renew(ClientId(args.client_id), self.now)?)
+        let client = ClientId(args.client_id);
+        // RFC 7530 section 16.28.5.
+        if self.sender.gss.is_none()
+            && self
+                .state
+                .callback(client)
+                .is_some_and(|it| it.calls.uses_kerberos())
+        {
+            return Err(Status::ACCESS.into());
+        }
+        Ok(self.state.renew(client, self.now)?)
     }
 
     pub(crate) fn exchange_id(&mut self, args: &ExchangeIdArgs) -> Outcome {
@@ -97,14 +107,15 @@ impl Compound<'_> {
             .check_client_protection(exchanged.client, self.machine_principal().as_ref())
             .map_err(|_| Status::PERM)?;
         let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
-        let state_protect = if wants_protection && self.state.protect(exchanged.client) {
-            StateProtectResult::MachineCredential(StateProtectOps {
-                must_enforce: PROTECTED_OPERATIONS,
-                must_allow: Bitmap::EMPTY,
-            })
-        } else {
-            StateProtectResult::None
-        };
+        let state_protect =
+            if self.state.protect(exchanged.client, wants_protection) && wants_protection {
+                StateProtectResult::MachineCredential(StateProtectOps {
+                    must_enforce: PROTECTED_OPERATIONS,
+                    must_allow: Bitmap::EMPTY,
+                })
+            } else {
+                StateProtectResult::None
+            };
         let server = Bytes::copy_from_slice(&self.service.identity.server_id);
         self.reply.put(&ExchangeIdResult {
             client_id: exchanged.client.0,

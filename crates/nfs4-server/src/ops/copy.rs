@@ -138,9 +138,17 @@ impl Compound<'_> {
         self.state
             .callback(client)
             .filter(|channel| channel.calls.is_up())?;
-        self.service
+        let enrolled = self
+            .service
             .offloads
-            .enrol(client, &self.current.as_ref()?.handle)
+            .enrol(client, &self.current.as_ref()?.handle);
+        if enrolled.is_none() {
+            crate::log_limit::limited!(
+                info,
+                "a copy is synchronous, because of the limit `copies`"
+            );
+        }
+        enrolled
     }
 
     fn offload(&self, offload: Arc<Offload>, transfer: Transfer) -> Outcome<WriteResponse> {

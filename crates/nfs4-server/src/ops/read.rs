@@ -43,7 +43,7 @@ impl Compound<'_> {
             self.exports
                 .read(&current.caller, &node, args.offset, count, wait)
         };
-        let data = self.attempt(current, read).await?;
+        let data = self.attempt_to_read(current, read).await?;
         drop(permit);
         self.reply.put(&ReadResult {
             eof: data.eof,

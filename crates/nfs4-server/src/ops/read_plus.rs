@@ -38,7 +38,7 @@ impl Compound<'_> {
             self.exports
                 .read(&current.caller, &node, args.offset, count, wait)
         };
-        let data = self.attempt(current, read).await?;
+        let data = self.attempt_to_read(current, read).await?;
         drop(permit);
         let contents = match data.bytes.len() {
             0 => Vec::new(),

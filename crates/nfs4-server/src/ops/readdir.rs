@@ -34,6 +34,7 @@ struct Listing<'l> {
 impl Compound<'_> {
     pub(crate) async fn readdir(&mut self, args: ReadDirArgs) -> Outcome {
         let (_, directory) = self.current_on_worker().await?;
+        self.wait_for_reply_room().await;
         let wanted = attributes::readable(args.request, self.minor())?;
         if args.cookie != 0 && args.verifier != VERIFIER {
             return Err(Status::NOT_SAME.into());

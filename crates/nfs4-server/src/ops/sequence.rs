@@ -1,6 +1,7 @@
 //! SEQUENCE.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use nfs4_state::{Sequence, Sequenced, SessionId};
 use nfs4_wire::rpc::Credential;
@@ -56,14 +57,14 @@ impl Compound<'_> {
             Credential::Sys(sys) => sys.uid,
             _ => u32::MAX,
         };
-        let mut checksum = crc32fast::Hasher::new_with_initial(rest.len() as u32);
-        checksum.update(&rest[..rest.len().min(DIGESTED_BYTES)]);
-        // A reply that was protected goes to nobody else, and never in the clear.
+        let leading = &rest[..rest.len().min(DIGESTED_BYTES)];
         if !self.sender.is_plain() {
-            self.sender.protection().hash(&mut checksum);
+            // Under a secret key, so that a protected reply goes to nobody else, and never in the clear.
+            static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+            return KEY.hash_one((self.sender.protection(), uid, rest.len(), leading)) & !1;
         }
-        u64::from(uid) << 32
-            | u64::from(checksum.finalize() & !1)
-            | u64::from(self.sender.is_plain())
+        let mut checksum = crc32fast::Hasher::new_with_initial(rest.len() as u32);
+        checksum.update(leading);
+        u64::from(uid) << 32 | u64::from(checksum.finalize()) | 1
     }
 }

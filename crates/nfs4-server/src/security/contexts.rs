@@ -86,7 +86,8 @@ impl Contexts {
             .map(|context| Arc::clone(&context))
     }
 
-    /// It waits for the name service. At the limit, the context that has been idle longest goes.
+    /// It waits for the name service. At the limit, the idlest context goes, and if it has
+    /// any, the principal's own.
     pub(crate) fn add(&self, accepted: Accepted) -> io::Result<Arc<GssContext>> {
         let now = service::now();
         let context = Arc::new(GssContext {
@@ -109,9 +110,9 @@ impl Contexts {
             let oldest = self
                 .by_handle
                 .iter()
-                .map(|it| (it.last_use(), it.handle))
+                .map(|it| (it.principal != context.principal, it.last_use(), it.handle))
                 .min();
-            oldest.inspect(|(_, handle)| self.remove(handle));
+            oldest.inspect(|(.., handle)| self.remove(handle));
         }
         self.by_handle.insert(context.handle, Arc::clone(&context));
         Ok(context)

@@ -266,6 +266,13 @@ impl Connection {
                 .is_err()
             {
                 self.hangup.check(self.socket());
+                if !self.has_room() {
+                    limited!(
+                        info,
+                        "not reading from {}: see the limits `requests`, `connection-buffer-mib` and `buffer-mib`",
+                        self.peer
+                    );
+                }
                 if since.elapsed() >= longest_wait {
                     self.load.note_stuck();
                 }

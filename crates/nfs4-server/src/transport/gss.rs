@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use nfs4_export::table::Flavor;
+use nfs4_export::table::{Flavor, Peer, Refusal};
 use nfs4_gss::{
     Acceptor, Control, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Service, Window,
 };
@@ -16,6 +16,9 @@ use crate::Escaped;
 use crate::log_limit::limited;
 use crate::security::GssContext;
 use crate::workers::Task;
+
+/// Active Directory's tickets, with their lists of groups, stay below this.
+const LONGEST_TOKEN: usize = 128 << 10;
 
 /// A call whose sender is proved.
 #[derive(Clone)]
@@ -101,10 +104,10 @@ pub(super) fn examine(
         // Kerberos needs one round only, so no context is ever half made.
         Control::ContinueInit => return deny(AuthStatus::REJECTEDCRED),
         Control::Init => {
-            let Ok(token) = arguments.get() else {
+            let Ok(token) = arguments.opaque(LONGEST_TOKEN) else {
                 return reject(Rejection::GarbageArgs);
             };
-            start_context(connection, acceptor, call.xid, token);
+            start_context(connection, acceptor, call.xid, token.to_vec());
             return Verdict::Silence;
         }
     }
@@ -157,23 +160,27 @@ pub(super) fn examine(
 }
 
 /// It waits for the keytab, the replay cache and the name service, one at a time for each connection.
-fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32, token: Bytes) {
+fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32, token: Vec<u8>) {
     let bytes = token.len();
     connection.request_started(bytes);
     Task::start(Arc::clone(connection), |task| async move {
         let (connection, shared) = (&task.owner, Arc::clone(&task.owner));
+        let is_admitted = may_be_admitted(connection).await;
         let _turn = connection.name_lookups.lock().await;
         let accept = move || {
-            let (verifier, result) =
-                make_context(&shared, &acceptor, &token).unwrap_or_else(|cause| {
-                    limited!(
-                        warn,
-                        "refused a Kerberos context from {}: {}",
-                        shared.peer,
-                        Escaped(cause.to_string().as_bytes())
-                    );
-                    (OpaqueAuth::NONE, InitResult::failure())
-                });
+            let made = match is_admitted {
+                true => make_context(&shared, &acceptor, &token),
+                false => Err("no export admits its address".into()),
+            };
+            let (verifier, result) = made.unwrap_or_else(|cause| {
+                limited!(
+                    warn,
+                    "refused a Kerberos context from {}: {}",
+                    shared.peer,
+                    Escaped(cause.to_string().as_bytes())
+                );
+                (OpaqueAuth::NONE, InitResult::failure())
+            });
             let mut writer = reply(&ReplyHeader {
                 verifier,
                 ..ReplyHeader::success(xid)
@@ -184,6 +191,26 @@ fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32
         let answer = connection.service.runtime.spawn_blocking(accept).await;
         connection.request_ended(bytes, None, answer.ok());
     });
+}
+
+async fn may_be_admitted(connection: &Connection) -> bool {
+    let (service, mut peer) = (&connection.service, Peer::from(connection.peer));
+    if service.exports.naming(|naming| naming.netgroups.is_some()) {
+        peer.names = Some(
+            service
+                .names
+                .names(
+                    peer.address.ip(),
+                    &service.exports,
+                    &connection.name_lookups,
+                )
+                .await,
+        );
+    }
+    !matches!(
+        service.exports.admit_to_any(&peer),
+        Err(Refusal::Address(_))
+    )
 }
 
 fn make_context(

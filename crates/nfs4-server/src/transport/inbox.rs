@@ -78,7 +78,15 @@ impl Inbox {
         if let Some(record) = &record {
             self.after_large_record = record.len() >= LARGEST_CHUNK / 2;
         }
-        Ok(record)
+        // A small request that waits must not keep a large buffer alive.
+        let is_small = |record: &Bytes| self.is_large && record.len() < SMALLEST_CHUNK / 2;
+        Ok(record.map(|record| {
+            if is_small(&record) {
+                Bytes::copy_from_slice(&record)
+            } else {
+                record
+            }
+        }))
     }
 
     fn make_room(&mut self, bytes: usize) {

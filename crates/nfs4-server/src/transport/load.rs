@@ -70,10 +70,14 @@ impl Load {
         self.request_bytes.fetch_add(bytes, SeqCst);
     }
 
-    pub(super) fn end(&self, bytes: usize, charged: Option<usize>) {
+    pub(crate) fn discharge(&self, charged: Option<usize>, bytes: usize) {
         if let Some(file_system) = charged {
             self.weights[file_system % FILE_SYSTEMS].fetch_sub(self.weight(bytes), Relaxed);
         }
+    }
+
+    pub(super) fn end(&self, bytes: usize, charged: Option<usize>) {
+        self.discharge(charged, bytes);
         self.request_bytes.fetch_sub(bytes, SeqCst);
         self.requests.fetch_sub(1, SeqCst);
     }

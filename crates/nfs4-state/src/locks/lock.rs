@@ -137,7 +137,9 @@ impl<H: Host> StateManager<H> {
         }
         let serial = {
             let mut tables = client.tables.lock();
-            self.require_room(tables.lock_count(), self.config.limits.locks)?;
+            if !request.reclaim {
+                self.require_room(tables.lock_count(), self.config.limits.locks)?;
+            }
             tables.new_serial()
         };
         let lock = Arc::new(Lock::new(serial, Arc::clone(&open), owner, record));
@@ -184,7 +186,9 @@ impl<H: Host> StateManager<H> {
                 }
                 let conflict = match locks.table.held.conflict(wish.owner, wish.range, wish.kind) {
                     None => {
-                        self.require_room_for_range(client)?;
+                        if !request.reclaim {
+                            self.require_room_for_range(client)?;
+                        }
                         locks.counting(client, wish.owner, |locks| locks.take(wish, now))?
                     }
                     Some(conflict) => {
