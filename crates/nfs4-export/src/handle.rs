@@ -268,9 +268,10 @@ pub(crate) fn identity(facts: &[&[u8]]) -> u64 {
 mod tests {
     use super::*;
 
+    /// The MAC is from `openssl mac -macopt key:0123456789abcdef -macopt size:16 SIPHASH`.
     const FORMAT_1: &[u8] =
         b"\x01\x01\0\x08\0\0\0\x01exportidfilesyst\0\0\0\0\0\0\x01\x02mnt1kernelfh\
-        \xd7\xe5\xb8\x23\x55\x35\xaf\xc1\x95\x93\x12\xef\x5c\x27\xdc\xd7";
+        \x38\xdf\x2d\xb2\x38\x43\x42\xaa\x55\x3d\xe5\xf5\x66\x2b\xe0\xef";
 
     #[test]
     fn a_handle_of_format_1_keeps_verifying_and_keeps_being_made() {
