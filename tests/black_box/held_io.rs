@@ -11,6 +11,8 @@ use nfs4_client::{Client, Outcome, Result};
 use nfs4_export::{Call, Hook};
 use nfs4_tests::{Hold, InProcess, in_every_minor, in_time};
 use nfs4_wire::{FileHandle, Stability, StateId, Status, WriteResult};
+use tokio::sync::RwLock;
+use tokio::task::JoinSet;
 
 in_every_minor!(
     reads_and_writes_go_on_during_a_flush,
@@ -18,6 +20,7 @@ in_every_minor!(
     writes_go_on_during_a_cold_read,
     a_read_waits_for_a_write_that_is_half_done,
     a_read_that_a_write_overtakes_sees_all_of_it,
+    large_writes_leave_workers_for_other_requests,
 );
 
 /// A file that holds `oldold`, and that the server has not read yet.
@@ -168,4 +171,48 @@ async fn a_read_that_a_write_overtakes_sees_all_of_it(minor: u32) -> Result<()> 
     drop(held_write);
     assert_eq!(read.await.unwrap()?, "newnld");
     write.await.unwrap().map(drop)
+}
+
+/// Writes wait while it is locked.
+#[derive(Default)]
+struct WriteGate(RwLock<()>);
+
+impl Hook for WriteGate {
+    fn before(&self, call: Call<'_>) -> io::Result<()> {
+        if matches!(call, Call::Write { .. }) {
+            drop(self.0.blocking_read());
+        }
+        Ok(())
+    }
+}
+
+async fn large_writes_leave_workers_for_other_requests(minor: u32) -> Result<()> {
+    const SIZE: usize = 128 << 10;
+    let gate = Arc::new(WriteGate::default());
+    let server = InProcess::start(gate.clone());
+    let bystander = Remote::on(&server, minor).await?;
+    let root = bystander.client.lookup_path("").await?;
+    let shut = gate.0.write().await;
+    let mut writes = JoinSet::new();
+    // Together, more writes than a file system has workers.
+    for _ in 0..10 {
+        let client = server.client(minor).await;
+        for offset in (writes.len()..).take(8).map(|at| (at * SIZE) as u64) {
+            let (client, file) = (client.clone(), bystander.file.clone());
+            writes.spawn(async move {
+                let (stateid, data) = (StateId::ANONYMOUS, vec![7; SIZE]);
+                (client.write(&file, stateid, offset, data, Stability::Unstable)).await
+            });
+        }
+    }
+    for index in 0..20 {
+        let create = (bystander.client).create_file(&root, format!("new-{index}"), 0o644);
+        in_time("a create", create).await?;
+    }
+    assert!(writes.try_join_next().is_none());
+    drop(shut);
+    for written in in_time("the writes", writes.join_all()).await {
+        assert_eq!(written?.count as usize, SIZE);
+    }
+    Ok(())
 }

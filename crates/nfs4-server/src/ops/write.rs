@@ -7,6 +7,9 @@ use nfs4_wire::{CommitArgs, Stability, Status, WriteArgs, WriteResult};
 
 use crate::compound::{Compound, Outcome};
 
+/// Copying this much takes several times as long as a metadata request.
+const LONG_WRITE: usize = 128 << 10;
+
 impl Compound<'_> {
     pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
         let (caller, node) = self.current_on_worker().await?;
@@ -18,10 +21,16 @@ impl Compound<'_> {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
         };
+        let turn = if args.data.len() >= LONG_WRITE {
+            let file_system = node.handle().file_system_index();
+            Some(self.task.take_long_turn(file_system).await)
+        } else {
+            None
+        };
         let written = self
             .exports
             .write(caller, &node, args.offset, &args.data, stability)?;
-        drop(permit);
+        drop((turn, permit));
         written.flush.await?;
         self.reply.put(&WriteResult {
             count: written.count as u32,

@@ -16,6 +16,7 @@ pub use async_task::Runnable as Job;
 use pool::Pool;
 pub use queue::JobQueue;
 use queue::PerCoreQueues;
+use tokio::sync::SemaphorePermit;
 
 /// File systems beyond this many share pools.
 const FILE_SYSTEM_POOLS: usize = 1024;
@@ -90,6 +91,13 @@ impl<O: Owner> Task<O> {
     pub(crate) fn may_block_on(&self, file_system: usize) -> bool {
         let pool = &self.owner.workers().pools[pool_of(file_system)];
         pool.get().is_some_and(|pool| pool.owns_this_thread())
+    }
+
+    /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.
+    pub(crate) async fn take_long_turn(&self, file_system: usize) -> SemaphorePermit<'_> {
+        let pool = self.owner.workers().pool(pool_of(file_system));
+        let turn = pool.long_job_turns.acquire().await;
+        turn.expect("the semaphore is never closed")
     }
 
     /// Continues on a thread that may wait for `file_system`.

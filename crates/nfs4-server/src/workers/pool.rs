@@ -12,6 +12,7 @@ use std::thread::{self, Thread};
 
 use async_task::Runnable;
 use crossbeam_utils::CachePadded;
+use tokio::sync::Semaphore;
 
 use super::queue::JobQueue;
 
@@ -28,6 +29,7 @@ pub(crate) struct Pool {
     idle: Box<[CachePadded<AtomicU64>]>,
     worker_on_its_way: CachePadded<AtomicBool>,
     stopping: AtomicBool,
+    pub(super) long_job_turns: Semaphore,
 }
 
 #[derive(Default)]
@@ -42,6 +44,7 @@ impl Pool {
             let count = (limit - first).min(64);
             CachePadded::new(AtomicU64::new(u64::MAX >> (64 - count)))
         });
+        let cores = thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
             name,
             queue,
@@ -49,6 +52,7 @@ impl Pool {
             idle: idle.collect(),
             worker_on_its_way: CachePadded::default(),
             stopping: AtomicBool::new(false),
+            long_job_turns: Semaphore::new((2 * cores).min(limit.div_ceil(2))),
         })
     }
 
