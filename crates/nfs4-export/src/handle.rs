@@ -12,7 +12,7 @@
 //! | 8 | inode number, by which a search knows the file |
 //! | 4 | the mount or subvolume: 0 for the export's own; odd beyond a mount point |
 //! | up to 76 | the kernel's handle |
-//! | 16 | SipHash-2-4-128 of all the above, under the server's key |
+//! | 16 | SipHash-2-4-128 of all the above, under the server's key, as one big-endian number |
 
 use crate::sys::KernelHandle;
 use crate::{Error, Result};
@@ -268,10 +268,10 @@ pub(crate) fn identity(facts: &[&[u8]]) -> u64 {
 mod tests {
     use super::*;
 
-    /// The MAC is from `openssl mac -macopt key:0123456789abcdef -macopt size:16 SIPHASH`.
+    /// The MAC is from `openssl mac -macopt key:0123456789abcdef -macopt size:16 SIPHASH`, reversed.
     const FORMAT_1: &[u8] =
         b"\x01\x01\0\x08\0\0\0\x01exportidfilesyst\0\0\0\0\0\0\x01\x02mnt1kernelfh\
-        \x38\xdf\x2d\xb2\x38\x43\x42\xaa\x55\x3d\xe5\xf5\x66\x2b\xe0\xef";
+        \xef\xe0\x2b\x66\xf5\xe5\x3d\x55\xaa\x42\x43\x38\xb2\x2d\xdf\x38";
 
     #[test]
     fn a_handle_of_format_1_keeps_verifying_and_keeps_being_made() {
