@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # An ordinary user clones a repository onto the mount, and git finds it intact after a remount.
-versions=(4.0 4.1 4.2)
 time_limit=$(sized 240 600)
 
 user_git() {

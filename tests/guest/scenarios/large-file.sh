@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # A large file has the same checksum through a new mount and on the exported disk.
-versions=(4.0 4.1 4.2)
 time_limit=$(sized 240 900)
 
 checksum() {

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # An archive unpacked onto the mount equals its source, through a new mount and on the exported disk.
-versions=(4.0 4.1 4.2)
 time_limit=$(sized 240 600)
 
 make_tree() {
