@@ -34,7 +34,7 @@ END
   chmod a+r "$fixtures/users.keytab"
   modprobe -a rpcsec_gss_krb5 cts
   mkdir -p /run/rpc_pipefs
-  mount -t rpc_pipefs none /run/rpc_pipefs
+  mountpoint -q /run/rpc_pipefs || mount -t rpc_pipefs none /run/rpc_pipefs
 }
 
 # They end with the scenario. rpc.svcgssd is the client's, and takes 4.0 callbacks.

@@ -8,7 +8,7 @@ launch() {
     modprobe nfsd
     mount -t nfsd nfsd /proc/fs/nfsd
     mkdir -p /run/rpc_pipefs
-    mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
+    mountpoint -q /run/rpc_pipefs || mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
     # Debian's file turns on manage-gids, which is not the exports(5) default.
     printf '[general]\npipefs-directory=/run/rpc_pipefs\n' >/etc/nfs.conf
   fi
