@@ -22,22 +22,10 @@ const LONGEST_SYNCHRONOUS_COPY: u64 = 64 << 20;
 
 impl Compound<'_> {
     pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
-        let (source, reading) = self
-            .copy_end(
-                self.saved()?,
-                args.source_stateid,
-                args.source_offset,
-                Io::Read,
-            )
-            .await?;
-        let (target, writing) = self
-            .copy_end(
-                self.current()?,
-                args.target_stateid,
-                args.target_offset,
-                Io::Write,
-            )
-            .await?;
+        let from = (args.source_stateid, args.source_offset);
+        let to = (args.target_stateid, args.target_offset);
+        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
+        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
         self.current_on_worker().await?;
         let flush = self.exports.clone_range(&source, &target, args.count)?;
         drop((reading, writing));
@@ -48,22 +36,10 @@ impl Compound<'_> {
         if !args.source_servers.is_empty() {
             return Err(Status::NOTSUPP.into());
         }
-        let (source, reading) = self
-            .copy_end(
-                self.saved()?,
-                args.source_stateid,
-                args.source_offset,
-                Io::Read,
-            )
-            .await?;
-        let (target, writing) = self
-            .copy_end(
-                self.current()?,
-                args.target_stateid,
-                args.target_offset,
-                Io::Write,
-            )
-            .await?;
+        let from = (args.source_stateid, args.source_offset);
+        let to = (args.target_stateid, args.target_offset);
+        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
+        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
         if source.node.key() == target.node.key() {
             return Err(Status::INVAL.into());
         }
@@ -99,8 +75,7 @@ impl Compound<'_> {
     async fn copy_end(
         &self,
         file: &Target,
-        stateid: StateId,
-        offset: u64,
+        (stateid, offset): (StateId, u64),
         io: Io,
     ) -> Outcome<(CopyEnd, IoPermit<'_, Host>)> {
         let node = self.node(file).await?;

@@ -1,54 +1,68 @@
 //! READ.
 
+use nfs4_export::{Data, Spliced};
 use nfs4_state::Io;
-use nfs4_wire::{ReadArgs, ReadResult};
+use nfs4_wire::{ReadArgs, ReadResult, StateId};
 
 use crate::compound::{Compound, Outcome};
 
 /// Below this size a copy costs less than the way to a worker and through a pipe.
 const SMALLEST_SPLICE: usize = 64 << 10;
 
+pub(super) enum Contents {
+    Copied(Data),
+    Spliced(Spliced),
+}
+
 impl Compound<'_> {
+    pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
+        let range = (args.offset, args.count);
+        match self.contents(args.stateid, range, 0).await? {
+            Contents::Copied(data) => self.reply.put(&ReadResult {
+                eof: data.eof,
+                data: data.bytes,
+            }),
+            Contents::Spliced(spliced) => {
+                self.reply.put(&spliced.eof);
+                self.put_spliced(spliced);
+            }
+        }
+        Ok(())
+    }
+
+    /// `extra_bytes` is what the result has beyond that of a READ.
+    pub(super) async fn contents(
+        &self,
+        stateid: StateId,
+        (offset, count): (u64, u32),
+        extra_bytes: usize,
+    ) -> Outcome<Contents> {
+        let current = self.current()?;
+        let (caller, node) = (&current.caller, self.node(current).await?);
+        let _permit = self.permit_io(current, &node, stateid, Io::Read).await?;
+        let count = self.service.limits.payload_bytes().min(count as usize);
+        if self.may_splice(count + extra_bytes) && self.exports.is_read_only_for_all(&node) {
+            self.current_on_worker().await?;
+            if let Some(spliced) = self.exports.read_spliced(caller, &node, offset, count)? {
+                return Ok(Contents::Spliced(spliced));
+            }
+        }
+        let read = |wait| self.exports.read(caller, &node, offset, count, wait);
+        Ok(Contents::Copied(self.attempt_to_read(current, read).await?))
+    }
+
+    pub(super) fn put_spliced(&mut self, spliced: Spliced) {
+        self.reply.put(&(spliced.remaining() as u32));
+        self.spliced = Some(spliced);
+    }
+
     /// Spliced bytes can only end a reply, and cannot be kept for a retry.
-    pub(super) fn may_splice(&self, count: usize) -> bool {
+    fn may_splice(&self, count: usize) -> bool {
         const AROUND_THE_DATA: usize = 12;
         count >= SMALLEST_SPLICE
             && self.next_opcode().is_none()
             && !self.cache_this
             && self.sender.is_plain()
             && self.room() >= count + AROUND_THE_DATA
-    }
-
-    pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
-        let current = self.current()?;
-        let node = self.node(current).await?;
-        let permit = self
-            .permit_io(current, &node, args.stateid, Io::Read)
-            .await?;
-        let count = self.service.limits.payload_bytes().min(args.count as usize);
-        if self.may_splice(count) && self.exports.is_read_only_for_all(&node) {
-            self.current_on_worker().await?;
-            if let Some(spliced) =
-                self.exports
-                    .read_spliced(&current.caller, &node, args.offset, count)?
-            {
-                drop(permit);
-                self.reply.put(&spliced.eof);
-                self.reply.put(&(spliced.remaining() as u32));
-                self.spliced = Some(spliced);
-                return Ok(());
-            }
-        }
-        let read = |wait| {
-            self.exports
-                .read(&current.caller, &node, args.offset, count, wait)
-        };
-        let data = self.attempt_to_read(current, read).await?;
-        drop(permit);
-        self.reply.put(&ReadResult {
-            eof: data.eof,
-            data: data.bytes,
-        });
-        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! READ_PLUS.
 
-use nfs4_state::Io;
 use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
 
+use super::read::Contents;
 use crate::compound::{Compound, Outcome};
 
 /// What this result has beyond that of a READ: a count of segments, a type and an offset.
@@ -12,34 +12,18 @@ impl Compound<'_> {
     /// Answers with one segment, a hole if it is all zeros. Looking at the bytes costs no system
     /// call, and unlike asking the file system it cannot race with a WRITE.
     pub(crate) async fn read_plus(&mut self, args: ReadPlusArgs) -> Outcome {
-        let current = self.current()?;
-        let node = self.node(current).await?;
-        let permit = self
-            .permit_io(current, &node, args.stateid, Io::Read)
-            .await?;
-        let count = self.service.limits.payload_bytes().min(args.count as usize);
-        if self.may_splice(count + SEGMENT_HEADER) && self.exports.is_read_only_for_all(&node) {
-            self.current_on_worker().await?;
-            if let Some(spliced) =
-                self.exports
-                    .read_spliced(&current.caller, &node, args.offset, count)?
-            {
-                drop(permit);
+        let range = (args.offset, args.count);
+        let data = match self.contents(args.stateid, range, SEGMENT_HEADER).await? {
+            Contents::Copied(data) => data,
+            Contents::Spliced(spliced) => {
                 self.reply.put(&spliced.eof);
                 self.reply.put(&1u32);
                 self.reply.put(&ContentType::DATA);
                 self.reply.put(&args.offset);
-                self.reply.put(&(spliced.remaining() as u32));
-                self.spliced = Some(spliced);
+                self.put_spliced(spliced);
                 return Ok(());
             }
-        }
-        let read = |wait| {
-            self.exports
-                .read(&current.caller, &node, args.offset, count, wait)
         };
-        let data = self.attempt_to_read(current, read).await?;
-        drop(permit);
         let contents = match data.bytes.len() {
             0 => Vec::new(),
             length if is_all_zeros(&data.bytes) => {

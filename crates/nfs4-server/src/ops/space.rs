@@ -1,10 +1,10 @@
 //! ALLOCATE, DEALLOCATE, SEEK and IO_ADVISE.
 
-use nfs4_export::{Advice, Content, FileType, Node};
+use nfs4_export::{Advice, Caller, Content, Exports, FileType, Flush, Node};
 use nfs4_state::Io;
 use nfs4_wire::{
     AllocateArgs, Bitmap, ContentType, DeallocateArgs, IoAdviseArgs, IoHint, SeekArgs, SeekResult,
-    Status,
+    StateId, Status,
 };
 
 use crate::compound::{Compound, Outcome};
@@ -19,27 +19,27 @@ pub(super) fn require_regular(node: &Node) -> Outcome {
 
 impl Compound<'_> {
     pub(crate) async fn allocate(&mut self, args: AllocateArgs) -> Outcome {
-        let (caller, node) = self.current_on_worker().await?;
-        require_regular(&node)?;
-        let permit = self
-            .permit_io(self.current()?, &node, args.stateid, Io::Write)
-            .await?;
-        let flush = self
-            .exports
-            .allocate(caller, &node, args.offset, args.length)?;
-        drop(permit);
-        Ok(flush.await?)
+        self.change_space(args.stateid, (args.offset, args.length), Exports::allocate)
+            .await
     }
 
     pub(crate) async fn deallocate(&mut self, args: DeallocateArgs) -> Outcome {
+        self.change_space(args.stateid, (args.offset, args.length), Exports::deallocate)
+            .await
+    }
+
+    async fn change_space(
+        &self,
+        stateid: StateId,
+        (offset, length): (u64, u64),
+        change: fn(&Exports, &Caller, &Node, u64, u64) -> nfs4_export::Result<Flush>,
+    ) -> Outcome {
         let (caller, node) = self.current_on_worker().await?;
         require_regular(&node)?;
         let permit = self
-            .permit_io(self.current()?, &node, args.stateid, Io::Write)
+            .permit_io(self.current()?, &node, stateid, Io::Write)
             .await?;
-        let flush = self
-            .exports
-            .deallocate(caller, &node, args.offset, args.length)?;
+        let flush = change(self.exports, caller, &node, offset, length)?;
         drop(permit);
         Ok(flush.await?)
     }
