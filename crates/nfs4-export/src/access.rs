@@ -1,7 +1,7 @@
 //! Asking the kernel what a caller may do.
 
 use crate::sys::kernel_allows;
-use crate::{Call, Caller, Error, Exports, FileType, Node, Result, Wait};
+use crate::{Call, Caller, Error, Exports, FileType, Node, Result, Wait, grants};
 use rustix::fs::Access;
 use rustix::io::Errno;
 
@@ -78,7 +78,7 @@ impl Exports {
             return Ok(Permissions { supported, granted });
         }
         node.volume().permit(wait)?;
-        node.status()?;
+        let status = node.status()?;
         let meanings = match node.file_type() {
             FileType::Directory => DIRECTORY_RIGHTS,
             _ => FILE_RIGHTS,
@@ -88,9 +88,9 @@ impl Exports {
         let meanings = meanings
             .into_iter()
             .chain(XATTR_RIGHTS.into_iter().filter(|_| has_xattrs));
-        self.credentials.act_as(caller, || {
+        let answer = |allows: &dyn Fn(Access) -> rustix::io::Result<bool>| -> Result<_> {
             let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
-            for (rights, needed) in meanings {
+            for (rights, needed) in meanings.clone() {
                 let rights = rights & asked;
                 supported |= rights;
                 if rights.is_empty()
@@ -98,13 +98,23 @@ impl Exports {
                 {
                     continue;
                 }
-                match kernel_allows(node.fd(), needed) {
-                    Ok(()) => granted |= rights,
-                    Err(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY) => {}
-                    Err(errno) => return Err(errno.into()),
-                }
+                granted.set(rights, allows(needed)?);
             }
             Ok(Permissions { supported, granted })
+        };
+        if let Some(own) = grants::rights_as_owner(caller, node, &status)
+            && let Ok(permissions) = answer(&|needed| match own.contains(needed) {
+                true => kernel_allows(node.fd(), needed).map(|()| true),
+                false => Ok(false),
+            })
+        {
+            return Ok(permissions);
+        }
+        self.credentials.act_as(caller, || {
+            answer(&|needed| match kernel_allows(node.fd(), needed) {
+                Err(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY) => Ok(false),
+                verdict => verdict.map(|()| true),
+            })
         })
     }
 
@@ -126,10 +136,14 @@ impl Exports {
                 .host
                 .announce(Call::Open { file: node.key() })?;
         }
-        if node.status()?.stx_uid == caller.uid() && intent.owner_override {
+        let status = node.status()?;
+        if status.stx_uid == caller.uid() && intent.owner_override {
             return Ok(());
         }
-        self.credentials.act_as(caller, || {
+        let mut needed = Access::empty();
+        needed.set(Access::READ_OK, intent.read);
+        needed.set(Access::WRITE_OK, intent.write);
+        self.require_grant(caller, (node, &status), needed, || {
             if intent.read {
                 may_read(node)?;
             }

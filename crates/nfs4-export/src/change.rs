@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(crate) const SETTLED: u64 = 500_000;
 const REMEMBERED_PER_SHARD: usize = 4096;
 /// No file system that keeps a ctime rounds it by more than this.
-const LONGEST_TICK: u64 = 2_000_000_000;
+pub(crate) const LONGEST_TICK: u64 = 2_000_000_000;
 
 /// A directory's change attribute just before and after a change, with no other made through
 /// the server in between.

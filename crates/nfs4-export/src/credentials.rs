@@ -7,7 +7,7 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 /// To the kernel this id means "leave as it is", which would leave a thread as root.
 pub(crate) const NO_ID: u32 = u32::MAX;
 
@@ -47,10 +47,13 @@ impl Identity {
             }
         };
         let group = |&gid: &u32| Gid::from_raw(map(gid, anon_gid));
+        let gid = group(&claimed.gid);
+        // Clients repeat the gid among the groups. An empty list spares two system calls.
+        let groups = claimed.groups.iter().map(group).filter(|&it| it != gid);
         Self {
             uid: Uid::from_raw(map(claimed.uid, anon_uid)),
-            gid: group(&claimed.gid),
-            groups: claimed.groups.iter().map(group).collect(),
+            gid,
+            groups: groups.collect(),
         }
     }
 }
@@ -60,7 +63,7 @@ impl Identity {
 pub struct Caller {
     pub(crate) peer: Peer,
     options: Options,
-    identity: Identity,
+    pub(crate) identity: Identity,
 }
 
 impl Caller {

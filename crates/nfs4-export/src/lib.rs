@@ -9,9 +9,9 @@
 //! None is shared by a whole export. They are taken in this order: a file's right to be opened; a
 //! range of its bytes; the update locks of up to two directories, by key, or of one file; a file's
 //! lease or its mirrored locks; a shard of the descriptor cache, the index of names, the leases or
-//! the watches; a file's change count, its list of waiting flushes or its ledger of own changes.
-//! Only the first three kinds are held while the disk is waited for, a range only by a writer, and
-//! neither a range nor an update lock during a sync.
+//! the watches; a file's change count, its last grant, its list of waiting flushes or its ledger of
+//! own changes. Only the first three kinds are held while the disk is waited for, a range only by a
+//! writer, and neither a range nor an update lock during a sync.
 
 mod access;
 pub mod acl;
@@ -31,6 +31,7 @@ mod entries;
 mod error;
 mod exports;
 mod flush;
+mod grants;
 mod guard;
 mod handle;
 mod health;

@@ -3,10 +3,13 @@
 use crate::handle::{Kind, Origin};
 use crate::namespace::Branch;
 use crate::node::Found;
+use crate::sys::KernelHandle;
 use crate::table::Peer;
 use crate::volume::Volume;
-use crate::{Caller, Error, Exports, FileType, Name, Node, Result, Wait, attributes};
-use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
+use crate::{
+    Caller, Error, Exports, FileType, Handle, Name, Node, Result, Wait, attributes, grants,
+};
+use rustix::fs::{self, Access, Mode, OFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -32,13 +35,29 @@ impl Exports {
         }
         directory.volume().permit(wait)?;
         self.cache.make_room(wait)?;
-        let opened = self
-            .credentials
-            .act_as(caller, || open_entry(directory, name, wait));
-        if let Err(Error::NoEnt) = opened {
-            directory.status()?;
+        let entry = self.open_entry_for(caller, directory, name, wait)?;
+        self.arrive(&caller.peer, directory, name, entry, wait)
+    }
+
+    fn open_entry_for(
+        &self,
+        caller: &Caller,
+        directory: &Node,
+        name: Name<'_>,
+        wait: Wait,
+    ) -> Result<OwnedFd> {
+        let (status, open) = (directory.status()?, || open_entry(directory, name, wait));
+        if grants::is_known(caller, directory, &status, Access::EXEC_OK) {
+            match open() {
+                Err(Error::Access) => {}
+                opened => return opened,
+            }
         }
-        self.arrive(&caller.peer, directory, name, opened?, wait)
+        let opened = self.credentials.act_as(caller, open);
+        if let Ok(_) | Err(Error::NoEnt) = opened {
+            grants::remember(caller, directory, &status, Access::EXEC_OK);
+        }
+        opened
     }
 
     /// Finds an entry as `peer` sees it, with the server's rights.
@@ -197,6 +216,20 @@ impl Exports {
     }
 
     /// The handle of every real file but a branch's root is made here.
+    pub(crate) fn handle_for(
+        &self,
+        origin: Origin,
+        volume: &Volume,
+        status: &Statx,
+        kernel_handle: impl FnOnce() -> rustix::io::Result<KernelHandle>,
+    ) -> Result<Handle> {
+        self.permit_entry(volume, status)?;
+        let kernel = kernel_handle()?;
+        Ok(self
+            .signer
+            .sign(Kind::File, origin, status.stx_ino, &kernel))
+    }
+
     pub(crate) fn identify_as(
         &self,
         origin: Origin,
@@ -204,11 +237,8 @@ impl Exports {
         fd: OwnedFd,
         status: Statx,
     ) -> Result<Found> {
-        self.permit_entry(volume, &status)?;
-        let kernel = volume.kernel_handle(fd.as_fd(), &status)?;
-        let handle = self
-            .signer
-            .sign(Kind::File, origin, status.stx_ino, &kernel);
+        let kernel_handle = || volume.kernel_handle(fd.as_fd(), &status);
+        let handle = self.handle_for(origin, volume, &status, kernel_handle)?;
         Ok(Found {
             fd,
             read_write: false,

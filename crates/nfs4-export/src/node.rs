@@ -5,6 +5,7 @@ use crate::byte_ranges::ByteRanges;
 use crate::change::{ChangeCount, SETTLED};
 use crate::descriptor::{Descriptor, Descriptors};
 use crate::flush::FlushState;
+use crate::grants::LastGrant;
 use crate::guard::Guarded;
 use crate::handle::Kind;
 use crate::replaceable::Replaceable;
@@ -51,6 +52,7 @@ struct Inode {
     volume: Arc<Volume>,
     descriptors: Descriptors,
     guarded: Replaceable<Guarded>,
+    last_grant: LastGrant,
     /// Held around changes to a directory's entries or a file's attributes, never around a sync.
     /// Two directories are locked in the order of their keys.
     update: Mutex<()>,
@@ -86,6 +88,7 @@ impl Node {
                 volume: Arc::clone(volume),
                 descriptors: Descriptors::new(anchor),
                 guarded: Replaceable::new(None),
+                last_grant: LastGrant::default(),
                 update: Mutex::new(()),
                 changes: Mutex::new(changes),
                 flush: FlushState::default(),
@@ -305,6 +308,10 @@ impl Node {
     /// What the file's guards share, while it has any.
     pub(crate) fn guarded(&self) -> &Replaceable<Guarded> {
         &self.0.guarded
+    }
+
+    pub(crate) fn last_grant(&self) -> &LastGrant {
+        &self.0.last_grant
     }
 
     /// Opens the file anew, with this thread's rights.

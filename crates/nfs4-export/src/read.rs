@@ -7,6 +7,7 @@ use crate::access::may_read;
 use crate::buffers::Buffer;
 use crate::{Call, Caller, Error, Exports, Node, Result, Wait, sys};
 use bytes::Bytes;
+use rustix::fs::Access;
 use std::os::fd::{AsFd, BorrowedFd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,7 +128,7 @@ impl Exports {
     pub(crate) fn size_for_reader(&self, caller: &Caller, node: &Node) -> Result<u64> {
         let status = node.status()?;
         if status.stx_uid != caller.uid() {
-            self.credentials.act_as(caller, || may_read(node))?;
+            self.require_grant(caller, (node, &status), Access::READ_OK, || may_read(node))?;
         }
         Ok(status.stx_size)
     }

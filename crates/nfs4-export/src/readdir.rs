@@ -5,10 +5,10 @@ use crate::Wait;
 use crate::change::SETTLED;
 use crate::handle::identity;
 use crate::lookup::open_entry;
-use crate::sys::kernel_allows;
+use crate::sys::{entry_to_handle, kernel_allows};
 use crate::table::{Peer, Refusal};
 use crate::{Attributes, Caller, Error, Exports, Handle, Name, Node, Result, attributes};
-use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom};
+use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom, Statx};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
@@ -40,22 +40,42 @@ impl Entry<'_> {
             return Ok(self.handle_and_attributes()?.1);
         }
         self.may_search?;
-        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-        let status = fs::statx(
-            self.directory.fd(),
-            self.name.as_bytes(),
-            flags,
-            attributes::WANTED,
-        )?;
+        let status = self.status()?;
         if self.exports.may_lead_elsewhere(self.directory, &status) {
             return Ok(self.look_up()?.1);
         }
         self.exports.permit_entry(volume, &status)?;
-        Ok(Attributes::new(
-            &status,
-            attributes::ctime(&status).wrapping_add(SETTLED),
-            self.directory.handle().fsid(),
-        ))
+        Ok(self.with_fine_ctime(&status))
+    }
+
+    fn status(&self) -> Result<Statx> {
+        let (directory, name) = (self.directory.fd(), self.name.as_bytes());
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        Ok(fs::statx(directory, name, flags, attributes::WANTED)?)
+    }
+
+    fn with_fine_ctime(&self, status: &Statx) -> Attributes {
+        let change = attributes::ctime(status).wrapping_add(SETTLED);
+        Attributes::new(status, change, self.directory.handle().fsid())
+    }
+
+    /// Spares opening the file, if it is an ordinary entry. The name had the same inode number
+    /// before and after its handle was asked for, so at worst the handle is stale.
+    fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
+        let (exports, directory) = (self.exports, self.directory);
+        if !directory.volume().fine_ctime {
+            return None;
+        }
+        let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
+        let status = self.status().ok()?;
+        if status.stx_ino != self.fileid || exports.may_lead_elsewhere(directory, &status) {
+            return None;
+        }
+        let origin = directory.handle().origin();
+        let handle = exports.handle_for(origin, directory.volume(), &status, || Ok(kernel));
+        let handle = handle.ok()?;
+        exports.index_entry(directory, self.name, status.stx_ino);
+        Some((handle, self.with_fine_ctime(&status)))
     }
 
     /// Like [`Entry::attributes`], at the cost of more system calls. It caches no descriptor.
@@ -64,6 +84,9 @@ impl Entry<'_> {
         let volume = self.directory.volume();
         if self.directory.is_virtual() {
             return self.look_up();
+        }
+        if let Some(examined) = self.examine_by_name() {
+            return Ok(examined);
         }
         let entry = open_entry(self.directory, self.name, Wait::Allowed)?;
         let status = attributes::status_of(entry.as_fd())?;

@@ -45,6 +45,19 @@ fn checked(result: i64) -> Result<usize> {
 pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Result<KernelHandle> {
     const AT_HANDLE_FID: libc::c_int = 0x200;
     let flags = libc::AT_EMPTY_PATH | if identify_only { AT_HANDLE_FID } else { 0 };
+    name_to_handle_at(file, c"", flags)
+}
+
+/// The same for an entry of a directory. A symlink is not followed.
+pub(crate) fn entry_to_handle(directory: BorrowedFd<'_>, name: &[u8]) -> Result<KernelHandle> {
+    rustix::path::Arg::into_with_c_str(name, |name| name_to_handle_at(directory, name, 0))
+}
+
+fn name_to_handle_at(
+    file: BorrowedFd<'_>,
+    path: &std::ffi::CStr,
+    flags: libc::c_int,
+) -> Result<KernelHandle> {
     let mut handle = KernelHandle::new(0, &[0; KernelHandle::MAX_LEN]);
     let mut mount_id: libc::c_int = 0;
     // SAFETY: `handle` has the layout of `struct file_handle`, and its `len` is the room in it.
@@ -52,7 +65,7 @@ pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Resul
         libc::syscall(
             libc::SYS_name_to_handle_at,
             file.as_raw_fd(),
-            c"".as_ptr(),
+            path.as_ptr(),
             &raw mut handle,
             &raw mut mount_id,
             flags,

@@ -152,9 +152,13 @@ impl Volume {
         })
     }
 
-    /// Only well-known local file systems answer for an open inode from memory.
+    /// Whether it is known to answer for an open inode from memory, and by the usual rules.
+    pub(crate) fn is_local(&self) -> bool {
+        !matches!(self.family, Family::Overlay | Family::Other)
+    }
+
     pub(crate) fn permit(&self, wait: Wait) -> Result<()> {
-        if wait == Wait::Never && matches!(self.family, Family::Overlay | Family::Other) {
+        if wait == Wait::Never && !self.is_local() {
             return Err(Error::WouldBlock);
         }
         Ok(())

@@ -318,3 +318,99 @@ fn callers_lose_capabilities_even_where_a_change_of_id_keeps_them() {
         );
     });
 }
+
+/// Long enough for the server to trust a file's ctime, and so to remember who may use the file.
+fn let_changes_settle() {
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+}
+
+fn run(program: &str, arguments: &[&str], path: &std::path::Path) {
+    let mut command = std::process::Command::new(program);
+    assert!(
+        command
+            .args(arguments)
+            .arg(path)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_grant_ends_with_the_next_local_change_and_passes_to_no_other_caller() {
+    let served = Served::new("");
+    let revocations = [
+        ("chmod", &["g=", "--"][..]),
+        ("chgrp", &["10"]),
+        ("setfacl", &["-m", "u:5:-"]),
+    ];
+    let made = revocations.map(|(program, _)| {
+        let directory = served.make(&served.root, program, NewFile::Directory);
+        let file = served.file(&directory, "f");
+        served.put(&file, b"x");
+        for path in [served.path(program), served.path(program).join("f")] {
+            chown(&path, None, Some(9)).unwrap();
+            chmod(&path, 0o750);
+        }
+        (directory, file)
+    });
+    let_changes_settle();
+    let (member, outsider) = (served.caller(5, 5, &[9]), served.caller(5, 5, &[8]));
+    for ((program, arguments), (directory, file)) in revocations.into_iter().zip(made) {
+        let refusals = |caller| {
+            [
+                served.check_open(caller, &file, READ, Wait::Allowed).err(),
+                served.read(caller, &file, 0, 1, Wait::Allowed).err(),
+                served
+                    .lookup(caller, &directory, name("f"), Wait::Allowed)
+                    .err(),
+            ]
+        };
+        assert_eq!(refusals(&member), [None; 3]);
+        assert_eq!(refusals(&outsider), [Some(Error::Access); 3]);
+        let writing = Intent {
+            write: true,
+            ..READ
+        };
+        let write = served.check_open(&member, &file, writing, Wait::Allowed);
+        assert_eq!(write, Err(Error::Access));
+        assert_eq!(refusals(&member), [None; 3]);
+        run(program, arguments, &served.path(program));
+        run(program, arguments, &served.path(program).join("f"));
+        assert_eq!(refusals(&member), [Some(Error::Access); 3], "{program}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_owner_has_the_rights_of_its_own_mode_bits_and_no_others() {
+    let served = Served::new("");
+    let directory = served.make(&served.root, "d", NewFile::Directory);
+    let file = served.file(&directory, "f");
+    let asked = Rights::READ | Rights::MODIFY | Rights::EXECUTE;
+    for bits in 0..8 {
+        let has = |bit| bits & bit != 0;
+        chmod(&served.path("d/f"), bits << 6 | 0o077);
+        chmod(&served.path("d"), bits << 6 | 0o077);
+        let rights = served.access(&served.user, &file, asked, Wait::Allowed);
+        let granted = rights.unwrap().granted;
+        let may_open = |read, write| {
+            let intent = Intent {
+                read,
+                write,
+                owner_override: false,
+            };
+            served
+                .check_open(&served.user, &file, intent, Wait::Allowed)
+                .is_ok()
+        };
+        assert_eq!(
+            [Rights::READ, Rights::MODIFY, Rights::EXECUTE].map(|it| granted.contains(it)),
+            [4, 2, 1].map(has)
+        );
+        assert_eq!(may_open(true, false), has(4) || has(1));
+        assert_eq!(may_open(false, true), has(2));
+        assert_eq!(served.find("d/f").is_ok(), has(1));
+    }
+}

@@ -1,0 +1,105 @@
+//! Sparing a thread the change of ids where the file's permissions are known to let a caller in.
+//!
+//! A change costs several times as much as the check that it is for. The kernel is still asked,
+//! as the server, about all that does not depend on ids: read-only mounts, immutable files and
+//! security modules. A refusal always comes from the owner's mode bits or from asking as the caller.
+
+use crate::change::{LONGEST_TICK, file_clock};
+use crate::credentials::{Identity, NOBODY};
+use crate::replaceable::Replaceable;
+use crate::sys::kernel_allows;
+use crate::{Caller, Exports, Node, Result, attributes};
+use rustix::fs::{Access, Statx};
+use std::sync::Arc;
+
+/// In nanoseconds.
+const LIFETIME: u64 = 1_000_000_000;
+
+/// The rights that the kernel last gave a caller to one file.
+pub(crate) struct LastGrant(Replaceable<Grant>);
+
+struct Grant {
+    identity: Identity,
+    rights: Access,
+    stamp: Stamp,
+    given: u64,
+}
+
+/// Differs after any change of a file's owner, mode or ACL, and between mounts, which can map ids.
+#[derive(PartialEq)]
+struct Stamp {
+    ctime: u64,
+    owner: (u32, u32),
+    mode: u16,
+    mount: u64,
+}
+
+impl Stamp {
+    fn of(status: &Statx) -> Self {
+        Self {
+            ctime: attributes::ctime(status),
+            owner: (status.stx_uid, status.stx_gid),
+            mode: status.stx_mode,
+            mount: status.stx_mnt_id,
+        }
+    }
+}
+
+impl Default for LastGrant {
+    fn default() -> Self {
+        Self(Replaceable::new(None))
+    }
+}
+
+/// The caller's rights, if it owns the file. For an owner Linux looks at no group and no ACL.
+pub(crate) fn rights_as_owner(caller: &Caller, node: &Node, status: &Statx) -> Option<Access> {
+    // Root has more than its bits, and `nobody` is also shown for an owner who has no id here.
+    let is_owner = status.stx_uid == caller.uid() && ![0, NOBODY].contains(&caller.uid());
+    (is_owner && node.volume().is_local())
+        .then(|| Access::from_bits_truncate((status.stx_mode >> 6 & 0o7).into()))
+}
+
+pub(crate) fn is_known(caller: &Caller, node: &Node, status: &Statx, needed: Access) -> bool {
+    if let Some(rights) = rights_as_owner(caller, node, status) {
+        return rights.contains(needed);
+    }
+    node.last_grant().0.get().is_some_and(|grant| {
+        grant.rights.contains(needed)
+            && grant.identity == caller.identity
+            && grant.stamp == Stamp::of(status)
+            && file_clock().wrapping_sub(grant.given) < LIFETIME
+    })
+}
+
+/// `status` is from before the kernel was asked.
+pub(crate) fn remember(caller: &Caller, node: &Node, status: &Statx, rights: Access) {
+    let now = file_clock();
+    // A recent change may be only half made, and the next may get the same ctime.
+    let is_settled = now.saturating_sub(attributes::ctime(status)) > LONGEST_TICK;
+    if is_settled && node.volume().is_local() {
+        node.last_grant().0.replace(Some(Arc::new(Grant {
+            identity: caller.identity.clone(),
+            rights,
+            stamp: Stamp::of(status),
+            given: now,
+        })));
+    }
+}
+
+impl Exports {
+    /// Requires that the caller has the `needed` rights. `ask` finds that out, with its ids.
+    pub(crate) fn require_grant(
+        &self,
+        caller: &Caller,
+        (node, status): (&Node, &Statx),
+        needed: Access,
+        ask: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if is_known(caller, node, status, needed) && kernel_allows(node.fd(), needed).is_ok() {
+            return Ok(());
+        }
+        self.credentials.act_as(caller, ask)?;
+        remember(caller, node, status, needed);
+        Ok(())
+    }
+}
