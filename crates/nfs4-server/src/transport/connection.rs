@@ -27,7 +27,7 @@ use super::tls::Tls;
 use super::{Calls, Reply, rpc};
 use crate::log_limit::limited;
 use crate::service::Service;
-use crate::workers::{Owner, Workers};
+use crate::workers::{Errand, Owner, Pool, Workers};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
@@ -40,6 +40,7 @@ const LONGEST_STANDSTILL: Duration = Duration::from_secs(10);
 
 /// Replies that are ready at once go out together, but not later than this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
+const GATHERED_ON_WORKERS: usize = 16 << 10;
 
 /// After reading this much, a connection lets the runtime look at the others.
 const LONG_READ: usize = 32 << 10;
@@ -344,13 +345,38 @@ impl Connection {
     }
 
     /// Without a reply the connection closes: a client would otherwise wait forever.
-    pub(super) fn request_ended(&self, bytes: usize, charged: Option<usize>, reply: Option<Reply>) {
-        match reply {
-            Some(reply) => self.send(reply),
-            None => self.broken.notify_one(),
+    pub(super) fn request_ended(
+        self: &Arc<Self>,
+        (bytes, charged): (usize, Option<usize>),
+        reply: Option<Reply>,
+        busy_pool: Option<&Pool>,
+    ) {
+        match (reply, busy_pool) {
+            (Some(reply), Some(pool)) if self.can_gather(&reply) => {
+                if self.outbox.leave(reply.into_segments()) {
+                    pool.run_soon(Arc::<Self>::clone(self));
+                }
+            }
+            (Some(reply), _) => self.send(reply),
+            (None, _) => self.broken.notify_one(),
         }
         self.load.end(bytes, charged);
         self.note_progress();
+    }
+
+    fn can_gather(&self, reply: &Reply) -> bool {
+        self.outbox.unsent_bytes() + reply.len() < GATHERED_ON_WORKERS
+            && self.tls.get().is_none()
+            && !self.closed.is_raised()
+    }
+}
+
+impl Errand for Connection {
+    fn run(&self) {
+        if self.outbox.take_turn() {
+            self.flush_or_break();
+            self.note_progress();
+        }
     }
 }
 

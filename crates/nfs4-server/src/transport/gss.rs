@@ -189,7 +189,7 @@ fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32
             record::finish(writer).into()
         };
         let answer = connection.service.runtime.spawn_blocking(accept).await;
-        connection.request_ended(bytes, None, answer.ok());
+        connection.request_ended((bytes, None), answer.ok(), None);
     });
 }
 

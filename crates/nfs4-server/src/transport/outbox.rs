@@ -1,7 +1,8 @@
 //! The sending half of a connection.
 //!
 //! The thread that finishes a reply writes it, unless another is writing: then that one takes it
-//! along. Only when the socket is full does the connection's own task step in.
+//! along. A busy worker leaves a small reply, so that several go in one write. Only when the socket
+//! is full does the connection's own task step in.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -47,6 +48,21 @@ impl Outbox {
     #[must_use]
     pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
+        self.append(&mut queue, record);
+        !std::mem::replace(&mut queue.turn_taken, true)
+    }
+
+    /// Queues a record and leaves the turn free. If it returns true, nobody else will see to it
+    /// that the record is written.
+    #[must_use]
+    pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
+        let mut queue = self.queue.lock();
+        let is_first = queue.segments.is_empty() && !queue.turn_taken;
+        self.append(&mut queue, record);
+        is_first
+    }
+
+    fn append(&self, queue: &mut Queue, record: impl IntoIterator<Item = Segment>) {
         let mut bytes = 0;
         let record = record
             .into_iter()
@@ -55,7 +71,6 @@ impl Outbox {
             .segments
             .extend(record.inspect(|segment| bytes += segment.remaining()));
         self.unsent_bytes.fetch_add(bytes, SeqCst);
-        !std::mem::replace(&mut queue.turn_taken, true)
     }
 
     /// Takes the turn, so that records gather until the caller's `flush`.

@@ -29,6 +29,11 @@ impl Reply {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        let spliced = self.tail.as_ref().map_or(0, Spliced::remaining);
+        self.head.iter().map(Bytes::len).sum::<usize>() + spliced
+    }
+
     pub(super) fn into_segments(self) -> impl Iterator<Item = Segment> {
         let tail = self.tail.into_iter().flat_map(|tail| {
             let padding = Bytes::from_static(&[0; 3][..tail.remaining().wrapping_neg() % 4]);

@@ -138,7 +138,7 @@ fn start_compound(
                 Some(it) => reply.and_then(|reply| it.seal(reply.head)).map(Reply::from),
                 None => reply,
             };
-            connection.request_ended(bytes, charged, sealed);
+            connection.request_ended((bytes, charged), sealed, task.busy_pool());
         };
         let key = duplicates.key(
             (connection.peer, sender.protection()),

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 pub use async_task::Runnable as Job;
-use pool::Pool;
+pub(crate) use pool::{Errand, Pool};
 pub use queue::JobQueue;
 use queue::PerCoreQueues;
 use tokio::sync::SemaphorePermit;
@@ -91,6 +91,12 @@ impl<O: Owner> Task<O> {
     pub(crate) fn may_block_on(&self, file_system: usize) -> bool {
         let pool = &self.owner.workers().pools[pool_of(file_system)];
         pool.get().is_some_and(|pool| pool.owns_this_thread())
+    }
+
+    /// This thread's pool, if it has more jobs that are about to end.
+    pub(crate) fn busy_pool(&self) -> Option<&Pool> {
+        let pool = self.owner.workers().pools[self.pool.load(Relaxed)].get()?;
+        pool.is_catching_up().then_some(pool)
     }
 
     /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.

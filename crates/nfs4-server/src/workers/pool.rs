@@ -3,6 +3,9 @@
 //! While jobs are queued, one worker is always on its way to them, unless all are busy. When it
 //! arrives and leaves jobs behind, it calls the next. So the pool widens as fast as cores fall
 //! free, which is at once when workers block, and hardly at all while they compute.
+//!
+//! A worker can leave an errand to the one that is on its way, which waits for nothing but a core.
+//! So while the cores are busy, errands gather, and yet none waits for a disk.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -11,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 
 use async_task::Runnable;
+use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use tokio::sync::Semaphore;
 
@@ -21,13 +25,24 @@ thread_local! {
     static EMPLOYER: Cell<usize> = const { Cell::new(0) };
 }
 
+/// A busy worker runs the errands this often, so that their clients have something to do.
+const JOBS_BETWEEN_ERRANDS: usize = 16;
+
+/// Short work that never blocks, and that costs less the more has gathered.
+pub(crate) trait Errand: Send + Sync {
+    fn run(&self);
+}
+
 pub(crate) struct Pool {
     name: String,
     queue: Box<dyn JobQueue>,
+    errands: SegQueue<Arc<dyn Errand>>,
     workers: Box<[Worker]>,
     /// A bit for each worker that sleeps or has no thread yet. Low bits go first: they are warm.
     idle: Box<[CachePadded<AtomicU64>]>,
     worker_on_its_way: CachePadded<AtomicBool>,
+    /// Set only once the worker on its way is sure to arrive.
+    takes_errands: CachePadded<AtomicBool>,
     stopping: AtomicBool,
     pub(super) long_job_turns: Semaphore,
 }
@@ -48,9 +63,11 @@ impl Pool {
         Arc::new(Self {
             name,
             queue,
+            errands: SegQueue::new(),
             workers: (0..limit).map(|_| Worker::default()).collect(),
             idle: idle.collect(),
             worker_on_its_way: CachePadded::default(),
+            takes_errands: CachePadded::default(),
             stopping: AtomicBool::new(false),
             long_job_turns: Semaphore::new((2 * cores).min(limit.div_ceil(2))),
         })
@@ -59,6 +76,25 @@ impl Pool {
     pub(crate) fn submit(self: &Arc<Self>, job: Runnable) {
         self.queue.push(job);
         self.call_worker();
+    }
+
+    /// Whether this thread is one of the pool's, and more jobs are about to end.
+    pub(crate) fn is_catching_up(&self) -> bool {
+        self.owns_this_thread() && self.takes_errands.load(Relaxed) && !self.queue.is_empty()
+    }
+
+    pub(crate) fn run_soon(&self, errand: Arc<dyn Errand>) {
+        self.errands.push(errand);
+        fence(SeqCst);
+        if !self.takes_errands.load(Relaxed) {
+            self.run_errands();
+        }
+    }
+
+    fn run_errands(&self) {
+        while let Some(errand) = self.errands.pop() {
+            errand.run();
+        }
     }
 
     pub(crate) fn owns_this_thread(&self) -> bool {
@@ -109,6 +145,7 @@ impl Pool {
     fn wake(self: &Arc<Self>, index: usize) -> bool {
         let worker = &self.workers[index];
         if let Some(thread) = worker.thread.get() {
+            self.takes_errands.store(true, Relaxed);
             worker.called.store(true, Release);
             thread.unpark();
             return true;
@@ -130,11 +167,18 @@ impl Pool {
         worker.thread.get_or_init(thread::current);
         loop {
             let mut job = self.queue.pop();
+            self.takes_errands.store(false, Relaxed);
             self.worker_on_its_way.store(false, SeqCst);
             self.call_worker();
+            self.run_errands();
+            let mut jobs_run = 0_usize;
             while let Some(next) = job {
                 next.run();
                 job = self.queue.pop();
+                jobs_run += 1;
+                if job.is_none() || jobs_run.is_multiple_of(JOBS_BETWEEN_ERRANDS) {
+                    self.run_errands();
+                }
             }
             self.mark_idle(index);
             self.call_worker();
@@ -181,6 +225,32 @@ mod tests {
         }
         let threads: std::collections::HashSet<_> = threads.iter().take(3 * LIMIT).collect();
         assert_eq!(threads.len(), LIMIT);
+        pool.stop();
+    }
+
+    impl Errand for mpsc::Sender<()> {
+        fn run(&self) {
+            self.send(()).unwrap();
+        }
+    }
+
+    #[test]
+    fn an_errand_is_run_even_if_every_worker_then_blocks() {
+        let pool = pool(3);
+        for _ in 0..500 {
+            let release = Arc::new(Barrier::new(4));
+            let (errand, runs) = mpsc::channel();
+            for _ in 0..3 {
+                let (employer, errand, release) = (pool.clone(), errand.clone(), release.clone());
+                submit(&pool, move || {
+                    employer.run_soon(Arc::new(errand));
+                    release.wait();
+                });
+            }
+            drop(errand);
+            assert_eq!(runs.iter().count(), 3);
+            release.wait();
+        }
         pool.stop();
     }
 
