@@ -51,6 +51,7 @@ fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
     let mut config = configure(Config::new(exports, &state_dir), arguments)?;
     config.limits = limits;
 
+    nfs4_server::prepare_process();
     privileges::drop_unneeded().context("cannot give up privileges")?;
     // Blocked before any thread starts, so that only `wait` below receives them.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);

@@ -154,6 +154,7 @@ pub fn serve_if_asked() -> Result<bool> {
         dir,
         state_dir,
     } = ServeArguments::parse_from(env::args_os().skip(1));
+    nfs4_server::prepare_process();
     let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
     let options =
         Options::default().with(&format!("rw,insecure,no_root_squash,{}", variant.export))?;

@@ -24,8 +24,12 @@ impl Compound<'_> {
     }
 
     pub(crate) async fn deallocate(&mut self, args: DeallocateArgs) -> Outcome {
-        self.change_space(args.stateid, (args.offset, args.length), Exports::deallocate)
-            .await
+        self.change_space(
+            args.stateid,
+            (args.offset, args.length),
+            Exports::deallocate,
+        )
+        .await
     }
 
     async fn change_space(
