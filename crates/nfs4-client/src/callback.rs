@@ -11,12 +11,13 @@ use nfs4_wire::callback::{
     CbSequenceResult,
 };
 use nfs4_wire::rpc::{CallError, CallHeader, Rejection, ReplyHeader};
-use nfs4_wire::{Encode, Fattr, PROC_COMPOUND, PROC_NULL, Reader, Status, record};
+use nfs4_wire::{Encode, Fattr, PROC_COMPOUND, PROC_NULL, Reader, Status};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::transport::{Outbox, Transport};
+use crate::outbox::Outbox;
+use crate::transport::Transport;
 
 /// The callback program number that a [`Client`](crate::Client) announces.
 pub const CALLBACK_PROGRAM: u32 = 0x4000_0000;
@@ -68,7 +69,7 @@ impl Callbacks {
         self.0.receiver.try_lock().ok()?.try_recv().ok()
     }
 
-    pub(crate) fn serve(&self, record: Bytes, outbox: &Outbox) -> Result<(), CallError> {
+    pub(crate) fn serve(&self, record: Bytes, outbox: &Arc<Outbox>) -> Result<(), CallError> {
         let mut reader = Reader::new(record);
         let header = CallHeader::decode(&mut reader)?;
         let reject = |rejection| send(outbox, &ReplyHeader::rejected(header.xid, rejection), &());
@@ -97,7 +98,7 @@ impl Callbacks {
 pub struct Callback {
     pub header: CallHeader,
     pub args: CbCompoundArgs,
-    unanswered: Option<Outbox>,
+    unanswered: Option<Arc<Outbox>>,
 }
 
 impl Callback {
@@ -185,11 +186,10 @@ fn failure(op: &CbOp, status: Status) -> CbOpResult {
 }
 
 fn send(outbox: &Outbox, header: &ReplyHeader, results: &impl Encode) {
-    let mut writer = record::begin();
-    writer.put(header);
-    writer.put(results);
-    // If the connection has ended, nobody waits for the answer.
-    let _ = outbox.send(record::finish(writer));
+    outbox.push_record(|writer| {
+        writer.put(header);
+        writer.put(results);
+    });
 }
 
 /// Where a 4.0 server connects to call back. Dropping it closes its connections too.

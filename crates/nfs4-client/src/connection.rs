@@ -7,10 +7,10 @@ use bytes::Bytes;
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth};
 use nfs4_wire::{
     CompoundArgs, CompoundResult, Encode, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL,
-    Segments, record,
 };
 
 use crate::dial::dial;
+use crate::outbox::Outbox;
 use crate::transport::Transport;
 use crate::{Callbacks, ConnectOptions, Error, PendingReply, Result};
 
@@ -112,24 +112,23 @@ impl Connection {
 
     /// Sends a call to any program and procedure.
     pub fn send_call(&self, header: &CallHeader, args: &impl Encode) -> PendingReply {
-        let mut writer = record::begin();
-        writer.put(header);
-        writer.put(args);
         let reply = self.expect_reply(header.xid);
-        self.queue(record::finish(writer));
+        self.outbox().push_record(|writer| {
+            writer.put(header);
+            writer.put(args);
+        });
         reply
     }
 
     /// Sends any bytes as one record.
     pub fn send_record(&self, message: impl Into<Bytes>) {
-        let mut writer = record::begin();
-        writer.append(&message.into());
-        self.queue(record::finish(writer));
+        self.outbox()
+            .push_record(|writer| writer.append(&message.into()));
     }
 
     /// Sends bytes with no record mark.
     pub fn send_raw(&self, bytes: impl Into<Bytes>) {
-        self.queue(Segments::from_iter([bytes.into()]));
+        self.outbox().push_raw(&bytes.into());
     }
 
     /// Claims the reply to a call that is about to be sent as bytes. Unclaimed replies are dropped.
@@ -148,9 +147,8 @@ impl Connection {
         self.0.transport.ended().await;
     }
 
-    fn queue(&self, segments: Segments) {
-        // On a connection that has ended, the pending reply reports the failure.
-        let _ = self.0.transport.outbox.send(segments);
+    fn outbox(&self) -> &Outbox {
+        &self.0.transport.outbox
     }
 }
 

@@ -36,6 +36,7 @@ mod lock_owner;
 pub mod op;
 mod open;
 mod open_owner;
+mod outbox;
 mod reply;
 mod seqid;
 mod session;

@@ -1,6 +1,7 @@
 //! The task behind a connection: it writes queued records in batches, and routes those that arrive.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,30 +12,46 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use nfs4_wire::record::RecordDecoder;
 use nfs4_wire::rpc::{ReplyHeader, reply_xid};
-use nfs4_wire::{CompoundResult, Decode, Reader, Segments};
+use nfs4_wire::{CompoundResult, Decode, Reader};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
+use crate::outbox::Outbox;
 use crate::{Callbacks, Error, Result};
 
 const MAX_RECORD: usize = 16 << 20;
 /// Receive buffers grow from the one size to the other, so that idle connections stay small.
 const FIRST_BUFFER: usize = 4 << 10;
 const BUSY_BUFFER: usize = 128 << 10;
-const RECORDS_PER_WRITE: usize = 256;
-
-pub(crate) type Outbox = mpsc::UnboundedSender<Segments>;
 
 /// A resent call can have the xid of one that still waits.
-type Waiters = HashMap<u32, SmallVec<[oneshot::Sender<Bytes>; 1]>>;
+type Waiters = HashMap<u32, SmallVec<[oneshot::Sender<Bytes>; 1]>, BuildHasherDefault<XidHasher>>;
+
+/// The client chooses the xids, so they need no keyed hash.
+#[derive(Default)]
+struct XidHasher(u64);
+
+impl Hasher for XidHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("an xid is a u32");
+    }
+
+    fn write_u32(&mut self, xid: u32) {
+        self.0 = u64::from(xid).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Transport {
-    pub(crate) outbox: Outbox,
+    pub(crate) outbox: Arc<Outbox>,
     /// `None` once the connection has ended.
     waiters: Mutex<Option<Waiters>>,
     /// Why the connection ended.
@@ -50,10 +67,9 @@ impl Transport {
         callbacks: Callbacks,
         patience: Option<Duration>,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
-        let (outbox, queued) = mpsc::unbounded_channel();
         let transport = Arc::new(Self {
-            outbox,
-            waiters: Mutex::new(Some(Waiters::new())),
+            outbox: Arc::default(),
+            waiters: Mutex::new(Some(Waiters::default())),
             ended: watch::Sender::new(None),
             stop: Notify::new(),
             heard: AtomicBool::new(false),
@@ -64,12 +80,13 @@ impl Transport {
             let cause = tokio::select! {
                 biased;
                 // Writing comes first, so that a close sends what was queued before it.
-                Err(error) = stream_out(output, queued) => error,
+                Err(error) = stream_out(output, &this.outbox) => error,
                 Err(error) = this.stream_in(input, &callbacks) => error,
                 () = this.stop.notified() => io::Error::other("the client closed it"),
                 error = this.watch_for_silence(patience) => error,
             };
             drop(stream);
+            this.outbox.close();
             this.ended.send_replace(Some(cause.to_string()));
             this.waiters.lock().take();
         };
@@ -162,14 +179,11 @@ impl Transport {
     }
 }
 
-async fn stream_out(
-    mut output: WriteHalf<'_>,
-    mut queued: mpsc::UnboundedReceiver<Segments>,
-) -> io::Result<()> {
-    let mut batch = Vec::new();
-    while queued.recv_many(&mut batch, RECORDS_PER_WRITE).await > 0 {
-        let pieces = batch.iter().flatten().filter(|piece| !piece.is_empty());
-        let mut slices: SmallVec<[IoSlice; 8]> = pieces.map(|piece| IoSlice::new(piece)).collect();
+async fn stream_out(mut output: WriteHalf<'_>, outbox: &Outbox) -> io::Result<()> {
+    loop {
+        let batch = outbox.take().await;
+        let mut slices: SmallVec<[IoSlice; 8]> =
+            batch.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut unsent = &mut slices[..];
         while !unsent.is_empty() {
             match output.write_vectored(unsent).await {
@@ -179,10 +193,7 @@ async fn stream_out(
                 Err(error) => return Err(error),
             }
         }
-        drop(slices);
-        batch.clear();
     }
-    Ok(())
 }
 
 fn is_hang_up(error: &io::Error) -> bool {

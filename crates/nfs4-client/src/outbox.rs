@@ -1,0 +1,75 @@
+//! What waits to be sent on a connection.
+
+use std::mem;
+
+use bytes::Bytes;
+use nfs4_wire::record::{self, MARK_SIZE};
+use nfs4_wire::{Segments, Writer};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// Bounds on the room with which a batch starts.
+const LEAST_ROOM: usize = 512;
+const MOST_ROOM: usize = 32 << 10;
+
+/// Records are encoded straight into one buffer, so all that are ready cost one allocation, one
+/// wake-up and one write between them.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    batch: Mutex<Batch>,
+    filled: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Batch {
+    writer: Writer,
+    previous_length: usize,
+    is_closed: bool,
+}
+
+impl Outbox {
+    pub(crate) fn push_record(&self, encode: impl FnOnce(&mut Writer)) {
+        self.push(|writer| {
+            let start = writer.placeholder();
+            encode(writer);
+            writer.patch_u32(start, record::mark(writer.position() - start - MARK_SIZE));
+        });
+    }
+
+    pub(crate) fn push_raw(&self, bytes: &Bytes) {
+        self.push(|writer| writer.append(bytes));
+    }
+
+    /// Waits until something is queued, and takes all of it.
+    pub(crate) async fn take(&self) -> Segments {
+        self.filled.notified().await;
+        let mut batch = self.batch.lock();
+        batch.previous_length = batch.writer.position();
+        mem::take(&mut batch.writer).finish()
+    }
+
+    /// Drops what is queued now or later. Pending replies report the failure.
+    pub(crate) fn close(&self) {
+        *self.batch.lock() = Batch {
+            is_closed: true,
+            ..Batch::default()
+        };
+    }
+
+    fn push(&self, write: impl FnOnce(&mut Writer)) {
+        let mut batch = self.batch.lock();
+        if batch.is_closed {
+            return;
+        }
+        let is_first = batch.writer.position() == 0;
+        if is_first {
+            batch.writer =
+                Writer::with_capacity(batch.previous_length.clamp(LEAST_ROOM, MOST_ROOM));
+        }
+        write(&mut batch.writer);
+        drop(batch);
+        if is_first {
+            self.filled.notify_one();
+        }
+    }
+}
