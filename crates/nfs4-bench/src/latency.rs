@@ -21,6 +21,10 @@ impl Latencies {
         self.0.saturating_record(latency.as_nanos() as u64);
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("the bounds are the same");
+    }
+
     pub fn count(&self) -> u64 {
         self.0.len()
     }

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::usage::CpuTime;
+
 /// A server that this program started. Dropping it kills the server.
 #[derive(Debug)]
 pub struct RunningServer {
@@ -38,17 +40,7 @@ impl RunningServer {
 
     /// What all its threads have used so far, in user space and in the kernel.
     pub fn cpu_time(&self) -> Result<Duration> {
-        /// The unit of times in /proc.
-        const TICK: Duration = Duration::from_millis(10);
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
-        let (_name, fields) = stat
-            .rsplit_once(") ")
-            .context("/proc has an unknown format")?;
-        let user_and_system = fields.split(' ').skip(11).take(2);
-        Ok(TICK
-            * user_and_system
-                .map(str::parse::<u32>)
-                .sum::<Result<u32, _>>()?)
+        Ok(CpuTime::of_process(self.pid())?.total())
     }
 }
 

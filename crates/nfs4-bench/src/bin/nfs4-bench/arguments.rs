@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use nfs4_bench::metadata::Row;
 use nfs4_bench::scale::Case;
 use nfs4_bench::workloads::{ALL, Entry};
 
@@ -38,6 +39,8 @@ pub enum Command {
     Ganesha(Selection),
     /// Make both comparisons
     All,
+    /// Compare nfs4d with NFS-Ganesha and with local system calls, on state and metadata
+    Metadata(MetadataChoices),
     /// Measure nfs4d with very many opens, clients and files, and under a flood of writes
     Scale {
         /// [default: all]
@@ -54,10 +57,26 @@ pub struct Selection {
 }
 
 #[derive(Args)]
+pub struct MetadataChoices {
+    /// [default: all]
+    #[arg(value_name = "ROW", value_enum)]
+    pub rows: Vec<Row>,
+    /// Run no rival and no floor, and name the server's process, as for a profile
+    #[arg(long)]
+    pub only_nfs4d: bool,
+    /// Offer no back channel, so that no server grants a delegation
+    #[arg(long)]
+    pub no_callbacks: bool,
+    /// Draw SVG charts into this directory
+    #[arg(long, value_name = "DIR", conflicts_with = "only_nfs4d")]
+    pub charts: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Settings {
-    /// The length of one round
-    #[arg(long, global = true, default_value = "1.5", value_parser = round_length)]
-    pub seconds: Duration,
+    /// The length of one round [default: 1.5]
+    #[arg(long, global = true, value_parser = round_length)]
+    pub seconds: Option<Duration>,
     /// How many rounds each server runs
     #[arg(long, global = true, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
@@ -67,7 +86,7 @@ pub struct Settings {
     /// How many connections the client has, like the mount option nconnect
     #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
     pub connections: u8,
-    /// Divide the sizes of the files by this; for scale, also the numbers of files and clients
+    /// Divide the sizes of the files by this; for scale and metadata, also the numbers of files and clients
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1024))]
     pub shrink: u64,
     /// Where to make the temporary directories [default: $TMPDIR, or /tmp]
@@ -79,6 +98,12 @@ pub struct Settings {
     /// Print the results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Settings {
+    pub fn round_length(&self) -> Duration {
+        self.seconds.unwrap_or(Duration::from_millis(1500))
+    }
 }
 
 fn workload(name: &str) -> Result<&'static Entry, &'static str> {

@@ -100,7 +100,7 @@ impl Contender {
     }
 
     async fn run_round(&mut self, settings: &Settings) -> Result<()> {
-        let round = Meter::run(&*self.load, settings.seconds, self.server.as_ref()).await?;
+        let round = Meter::run(&*self.load, settings.round_length(), self.server.as_ref()).await?;
         self.rounds.push(round);
         self.load.reset(&self.site).await
     }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod contest;
+mod metadata;
 mod report;
 
 use std::env;
@@ -66,6 +67,7 @@ fn run() -> Result<()> {
             .into_iter()
             .chain(beside_baselines(&[])?)
             .collect(),
+        Command::Metadata(choices) => return block_on(metadata::run(&choices, &settings)),
         Command::Scale { cases } => return block_on(scale(&cases, &settings)),
     };
     block_on(run_all(&contests, &settings))
@@ -142,7 +144,7 @@ async fn scale(named: &[Case], settings: &Settings) -> Result<()> {
         ext4: !settings.no_ext4,
         minor: settings.minor,
         shrink: settings.shrink,
-        round: settings.seconds,
+        round: settings.round_length(),
         rounds: settings.rounds,
     };
     let cases = match named {

@@ -19,10 +19,16 @@ pub struct Report {
     servers: Vec<Figures>,
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+/// The distance from the slowest round to the fastest, as a part of the median.
+pub fn spread(rates: &[f64]) -> f64 {
+    let rates = || rates.iter().copied();
+    (rates().fold(0.0, f64::max) - rates().fold(f64::INFINITY, f64::min)) / median(rates())
 }
 
 impl Figures {
@@ -47,10 +53,8 @@ impl Figures {
         median(self.rates.iter().copied())
     }
 
-    /// The distance from the slowest round to the fastest, as a part of the median.
     fn spread(&self) -> f64 {
-        let rates = || self.rates.iter().copied();
-        (rates().fold(0.0, f64::max) - rates().fold(f64::INFINITY, f64::min)) / self.rate()
+        spread(&self.rates)
     }
 }
 

@@ -1,0 +1,77 @@
+//! Reducing rounds to figures.
+
+use std::time::Duration;
+
+use nfs4_bench::metadata::{Contender, Round, Row, Setup};
+
+use crate::report::median;
+
+pub struct Comparison {
+    pub row: Row,
+    /// nfs4d's come first.
+    pub figures: Vec<Figures>,
+}
+
+/// Medians over the rounds. CPU times and switches are per request.
+pub struct Figures {
+    pub contender: Contender,
+    pub rates: Vec<f64>,
+    pub rate: f64,
+    pub pass_seconds: Option<f64>,
+    pub cpu_us: f64,
+    pub user_us: f64,
+    pub system_us: f64,
+    // The floor has none of these.
+    pub p50_us: Option<f64>,
+    pub p99_us: Option<f64>,
+    pub switches: Option<f64>,
+    pub client_cpu_us: Option<f64>,
+}
+
+impl Comparison {
+    pub fn of(&self, contender: Contender) -> Option<&Figures> {
+        self.figures.iter().find(|it| it.contender == contender)
+    }
+
+    /// nfs4d's rate over its rival's.
+    pub fn ratio(&self) -> Option<f64> {
+        Some(self.of(Contender::Nfs4d)?.rate / self.of(self.row.rival())?.rate)
+    }
+}
+
+impl Figures {
+    pub fn new(row: Row, contender: Contender, rounds: &[Round], setup: &Setup) -> Self {
+        let is_server = contender != Contender::Floor;
+        let micros = |time: Duration| time.as_secs_f64() * 1e6;
+        let requests = |it: &Round| (it.operations * row.requests_per_operation()) as f64;
+        let per_request = |total: &dyn Fn(&Round) -> f64| {
+            median(rounds.iter().map(|it| total(it) / requests(it)))
+        };
+        let percentile = |percent| {
+            median(
+                rounds
+                    .iter()
+                    .map(|it| micros(it.latencies.percentile(percent))),
+            )
+        };
+        let cpu = |it: &Round| if is_server { it.server_cpu } else { it.own_cpu };
+        let rates: Vec<_> = rounds
+            .iter()
+            .map(|it| it.operations as f64 / it.elapsed.as_secs_f64())
+            .collect();
+        let rate = median(rates.iter().copied());
+        Self {
+            contender,
+            rates,
+            rate,
+            pass_seconds: row.pass(setup).map(|operations| operations as f64 / rate),
+            cpu_us: per_request(&|it| micros(cpu(it).total())),
+            user_us: per_request(&|it| micros(cpu(it).user)),
+            system_us: per_request(&|it| micros(cpu(it).system)),
+            p50_us: is_server.then(|| percentile(50.0)),
+            p99_us: is_server.then(|| percentile(99.0)),
+            switches: is_server.then(|| per_request(&|it| it.server_switches as f64)),
+            client_cpu_us: is_server.then(|| per_request(&|it| micros(it.own_cpu.total()))),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The `metadata` command.
+
+mod bars;
+mod charts;
+mod figures;
+mod report;
+
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use nfs4_bench::metadata::{Contender, Row, Setup, measure};
+
+use crate::arguments::{MetadataChoices, Settings};
+use crate::print;
+use figures::{Comparison, Figures};
+
+pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
+    ensure!(
+        settings.connections == 1,
+        "--connections does not apply to metadata"
+    );
+    ensure!(
+        settings.minor > 0,
+        "metadata needs sessions; use --minor 1 or 2"
+    );
+    if let Some(directory) = &choices.charts {
+        fs::create_dir_all(directory)
+            .with_context(|| format!("cannot make {}", directory.display()))?;
+    }
+    let setup = Setup {
+        temp_dir: settings.temp_dir.clone().unwrap_or_else(env::temp_dir),
+        ext4: !settings.no_ext4,
+        minor: settings.minor,
+        shrink: settings.shrink,
+        callbacks: !choices.no_callbacks,
+        length: settings.round_length(),
+        repeat: settings.seconds.is_some(),
+        announce: choices.only_nfs4d,
+    };
+    let rows = match &choices.rows[..] {
+        [] => Row::value_variants(),
+        named => named,
+    };
+    let mut comparisons = Vec::new();
+    for &row in rows {
+        let all = [Contender::Nfs4d, row.rival(), Contender::Floor];
+        let contenders = if choices.only_nfs4d { &all[..1] } else { &all };
+        let comparison = compare(row, contenders, settings.rounds, &setup).await?;
+        if !settings.json {
+            if comparisons.is_empty() {
+                print(&report::heading())?;
+            }
+            print(&report::text(&comparison))?;
+        }
+        comparisons.push(comparison);
+    }
+    if settings.json {
+        let rows: Vec<_> = comparisons.iter().map(report::json).collect();
+        print(&serde_json::to_string_pretty(&rows)?)?;
+    }
+    match &choices.charts {
+        Some(directory) => charts::draw(&comparisons, directory),
+        None => Ok(()),
+    }
+}
+
+/// The contenders take turns, so that a drift in the machine's speed falls on all alike.
+async fn compare(
+    row: Row,
+    contenders: &[Contender],
+    rounds: u32,
+    setup: &Setup,
+) -> Result<Comparison> {
+    let mut measured: Vec<_> = contenders.iter().map(|&it| (it, Vec::new())).collect();
+    for _ in 0..rounds {
+        for (contender, rounds) in &mut measured {
+            let round = measure(row, *contender, setup).await;
+            rounds.push(round.with_context(|| format!("{row} on {contender}"))?);
+        }
+    }
+    let figures = measured
+        .iter()
+        .map(|(contender, rounds)| Figures::new(row, *contender, rounds, setup))
+        .collect();
+    Ok(Comparison { row, figures })
+}

@@ -1,0 +1,44 @@
+//! opentest itself.
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+use nix::unistd::geteuid;
+
+use crate::metadata::stage::Stage;
+use crate::metadata::stopwatch::Stopwatch;
+use crate::metadata::{Round, tree};
+use crate::opentest::wire::{self, Timing};
+
+pub(super) async fn measure(stage: &Stage<'_>, minor: u32) -> Result<Round> {
+    let (server, plan) = (stage.server, stage.row.plan(stage.setup));
+    let mut round = Round::default();
+    while stage.setup.wants_another_pass(&round) {
+        tree::clear(&stage.export)?;
+        let mut stopwatch = None;
+        let observe = |timing| {
+            match timing {
+                Timing::Starts => stopwatch = Some(Stopwatch::start(Some(server.pid()))?),
+                Timing::Stops => stopwatch.take().expect("it has started").stop(&mut round)?,
+            }
+            Ok(())
+        };
+        let pass = wire::run_observed(
+            server.address(),
+            minor,
+            "/",
+            plan,
+            &ProgressBar::hidden(),
+            observe,
+        )
+        .await?;
+        // Only root can make files for other users.
+        ensure!(
+            pass.other_owner == 0 || !geteuid().is_root(),
+            "{} files do not belong to their creators",
+            pass.other_owner
+        );
+        round.operations += pass.latencies.count();
+        round.latencies.add(&pass.latencies);
+    }
+    Ok(round)
+}

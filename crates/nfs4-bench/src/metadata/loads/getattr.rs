@@ -1,0 +1,45 @@
+//! Each owner asks for the attributes of its files in turn.
+
+use anyhow::Result;
+use nfs4_client::Client;
+use nfs4_client::op::put_fh;
+use nfs4_wire::{GetAttrArgs, GetAttrResult};
+
+use crate::metadata::Round;
+use crate::metadata::attributes::{self, STAT};
+use crate::metadata::stage::{RemoteFile, Stage, Stream};
+use crate::reach::patiently;
+
+pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
+    let (client, users) = stage.populate().await?;
+    let mut streams = Vec::new();
+    for user in users {
+        streams.push(Asker {
+            files: user.look_up_files().await?,
+            client: user.client,
+            next: 0,
+        });
+    }
+    let round = stage
+        .warm_and_time(&mut streams, stage.row.plan(stage.setup).files)
+        .await?;
+    client.destroy().await?;
+    Ok(round)
+}
+
+struct Asker {
+    client: Client,
+    files: Vec<RemoteFile>,
+    next: usize,
+}
+
+impl Stream for Asker {
+    async fn step(&mut self) -> Result<u64> {
+        let file = &self.files[self.next];
+        self.next = (self.next + 1) % self.files.len();
+        let ops = [put_fh(&file.handle), GetAttrArgs { request: STAT }.into()];
+        let reply = patiently!(self.client.run(&ops))?;
+        attributes::check(&reply.get::<GetAttrResult>()?.attrs, STAT, file.inode)?;
+        Ok(1)
+    }
+}

@@ -1,0 +1,87 @@
+//! Each owner locks and unlocks the first byte of a file of its own.
+
+use anyhow::{Result, ensure};
+use nfs4_client::{LockOwner, Open, OpenFile, OpenOwner};
+use nfs4_wire::{LockType, StateId};
+
+use crate::metadata::Round;
+use crate::metadata::stage::{Stage, Stream, User};
+use crate::reach::patiently;
+
+pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
+    let (client, users) = stage.populate().await?;
+    let mut streams = Vec::new();
+    for user in users {
+        streams.push(Locker::open(user).await?);
+    }
+    let round = stage.warm_and_time(&mut streams, 1).await?;
+    for stream in streams {
+        stream.finish().await?;
+    }
+    client.destroy().await?;
+    Ok(round)
+}
+
+struct Locker {
+    opener: OpenOwner,
+    owner: LockOwner,
+    file: OpenFile,
+}
+
+impl Stream for Locker {
+    async fn step(&mut self) -> Result<u64> {
+        let (locked, unlocked) = (self.lock().await?, self.unlock().await?);
+        ensure!(
+            unlocked.other == locked.other && unlocked.seqid > locked.seqid,
+            "LOCKU turned {locked:?} into {unlocked:?}"
+        );
+        Ok(1)
+    }
+}
+
+impl Locker {
+    async fn open(user: User) -> Result<Self> {
+        let mut opener = user.client.open_owner(user.home.name.clone());
+        let name = &user.home.files[0].name;
+        let file = patiently!(opener.open(&user.directory, name, Open::read_write()))?;
+        // A client that holds a delegation would keep its locks to itself.
+        if let Some(delegation) = file.result.delegation.stateid() {
+            patiently!(user.client.return_delegation(&file.handle, delegation))?;
+        }
+        let owner = user.client.lock_owner(user.home.name);
+        Ok(Self {
+            opener,
+            owner,
+            file,
+        })
+    }
+
+    async fn lock(&mut self) -> Result<StateId> {
+        Ok(patiently!(self.owner.lock(
+            &mut self.opener,
+            &self.file,
+            LockType::Write,
+            0,
+            1
+        ))?)
+    }
+
+    async fn unlock(&mut self) -> Result<StateId> {
+        Ok(patiently!(self.owner.unlock(&self.file, 0, 1))?)
+    }
+
+    /// Checks that another owner sees the lock come and go.
+    async fn finish(mut self) -> Result<()> {
+        ensure!(!self.blocks_others().await?, "LOCKU left the lock in place");
+        self.lock().await?;
+        ensure!(self.blocks_others().await?, "LOCK keeps nobody out");
+        self.unlock().await?;
+        patiently!(self.owner.release())?;
+        Ok(patiently!(self.opener.close(&self.file))?)
+    }
+
+    async fn blocks_others(&self) -> Result<bool> {
+        let other = self.owner.client.lock_owner("onlooker");
+        Ok(patiently!(other.test(&self.file.handle, LockType::Write, 0, 1))?.is_some())
+    }
+}

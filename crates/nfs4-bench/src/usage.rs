@@ -1,0 +1,98 @@
+//! The CPU time and the context switches of a process.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+use std::ops::{AddAssign, Sub};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::{TimeVal, TimeValLike};
+
+/// The unit of times in /proc.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Of all the threads of a process.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CpuTime {
+    pub user: Duration,
+    pub system: Duration,
+}
+
+impl CpuTime {
+    pub fn of_process(pid: u32) -> Result<Self> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let field = |index| {
+            let (_name, fields) = stat.rsplit_once(") ")?;
+            Some(TICK * fields.split(' ').nth(index)?.parse().ok()?)
+        };
+        let (user, system) = field(11)
+            .zip(field(12))
+            .context("/proc has an unknown format")?;
+        Ok(Self { user, system })
+    }
+
+    /// Exact, where /proc counts ticks.
+    pub fn of_this_process() -> Result<Self> {
+        let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+        let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds() as u64);
+        Ok(Self {
+            user: duration(usage.user_time()),
+            system: duration(usage.system_time()),
+        })
+    }
+
+    pub fn total(self) -> Duration {
+        self.user + self.system
+    }
+}
+
+impl Sub for CpuTime {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            system: self.system.saturating_sub(earlier.system),
+        }
+    }
+}
+
+impl AddAssign for CpuTime {
+    fn add_assign(&mut self, more: Self) {
+        self.user += more.user;
+        self.system += more.system;
+    }
+}
+
+/// Context switches, voluntary or not. They are kept by thread because a thread that ends takes
+/// its count with it, which would make a total run backwards.
+#[derive(Debug)]
+pub struct Switches(HashMap<OsString, u64>);
+
+impl Switches {
+    pub fn of_process(pid: u32) -> Result<Self> {
+        let mut by_thread = HashMap::new();
+        for task in fs::read_dir(format!("/proc/{pid}/task"))? {
+            let task = task?;
+            let Ok(status) = fs::read_to_string(task.path().join("status")) else {
+                continue;
+            };
+            let counts = status
+                .lines()
+                .filter_map(|line| line.split_once("voluntary_ctxt_switches:"))
+                .map(|(_, count)| count.trim().parse::<u64>());
+            by_thread.insert(task.file_name(), counts.sum::<Result<_, _>>()?);
+        }
+        Ok(Self(by_thread))
+    }
+
+    pub fn since(&self, earlier: &Self) -> u64 {
+        let before = |thread| earlier.0.get(thread).copied().unwrap_or(0);
+        self.0
+            .iter()
+            .map(|(thread, count)| count.saturating_sub(before(thread)))
+            .sum()
+    }
+}
