@@ -40,3 +40,12 @@ restart_server() {
   kill_server
   if (($#)); then start_server "$@"; else start_server "${server_arguments[@]}"; fi
 }
+
+# on_knfsd COMMAND...: runs a function with knfsd in place of nfs4d, which has been stopped.
+on_knfsd() (
+  source "${BASH_SOURCE[0]%/*}/servers/knfsd.sh"
+  rm "$work/server.pid"
+  trap 'if server_is_started; then unmount_all; stop_server; fi' EXIT
+  port=20491
+  "$@"
+)

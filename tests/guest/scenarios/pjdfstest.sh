@@ -18,14 +18,6 @@ run_suite() {
   report "$1: $(grep '^Summary' "$log")"
 }
 
-run_on_knfsd() (
-  source "${BASH_SOURCE[0]%/*}/../lib/servers/knfsd.sh"
-  rm "$work/server.pid"
-  trap 'if server_is_started; then unmount_all; stop_server; fi' EXIT
-  port=20491
-  run_suite knfsd "$@"
-)
-
 scenario() {
   cat >config.toml <<'TOML'
 [features]
@@ -49,7 +41,7 @@ TOML
   # Only a test that failed or skipped itself needs the reference.
   mapfile -t doubtful < <(awk '$2 != "ok" {print "pjdfstest::tests::" $1}' nfs4d)
   ((${#doubtful[@]})) || return 0
-  run_on_knfsd --exact "${doubtful[@]}"
+  on_knfsd run_suite knfsd --exact "${doubtful[@]}"
   expect_output "${#doubtful[@]} knfsd" wc -l knfsd
   while read -r test outcome; do
     [[ $outcome != FAILED ]] || report "$test fails on knfsd too"

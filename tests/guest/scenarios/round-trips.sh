@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Everyday work takes the Linux client no more round trips than it does with knfsd.
+only_server=nfs4d
+time_limit=$(sized 240 900)
+
+user_git() {
+  HOME=/nonexistent as_user 1000 git -c maintenance.auto=false -c gc.auto=0 "$@"
+}
+
+make_archive() {
+  local file tree=$fixtures/project
+  mkdir -p "$tree"/dir{0..4}
+  for ((file = 0; file < $(sized 20 100); file++)); do
+    printf '%0*d\n' $((file * 97 + 1)) 0 >"$tree/dir$((file % 5))/file$file"
+  done
+  chown -R 1000:1000 "$tree"
+  user_git -C "$tree" init -q --template= -b main
+  user_git -C "$tree" add .
+  user_git -C "$tree" -c user.name=Test -c user.email=test@example.com commit -qm First
+  user_git -C "$tree" repack -adq
+  tar -C "$fixtures" -cf "$fixtures/project.tar" project
+}
+
+# Prints "OPERATION COUNT" for the mount. Lease renewals follow the clock, so they are left out.
+calls() {
+  awk -v point="$mnt" '
+    $1 == "device" { is_ours = $5 == point }
+    is_ours && $1 ~ /^[A-Z_]+:$/ && $1 !~ /^(SEQUENCE|RENEW):$/ { print substr($1, 1, length($1) - 1), $2 }
+  ' /proc/self/mountstats
+}
+
+# Closes and delegation returns go out after the program has moved on.
+has_settled() {
+  local before
+  before=$(calls)
+  sleep 0.2
+  [[ $(calls) == "$before" ]]
+}
+
+# measure RESULTS WORKLOAD COMMAND...: appends "WORKLOAD MILLISECONDS TOTAL OPERATION=COUNT...".
+measure() {
+  local started took
+  calls >before
+  started=${EPOCHREALTIME/./}
+  "${@:3}" >/dev/null
+  took=$(((${EPOCHREALTIME/./} - started) / 1000))
+  wait_until 30 has_settled
+  calls | paste - before | awk -v label="$2 $took" '
+    $2 > $4 { total += $2 - $4; detail = detail " " $1 "=" $2 - $4 }
+    END { print label, total + 0 detail }
+  ' >>"$1"
+}
+
+# run_workloads SERVER: writes the results to the file SERVER.
+run_workloads() {
+  install -d -m 1777 "$exported/$1"
+  start_server no_root_squash
+  # Attributes that expire would make the counts depend on the emulator's speed.
+  mount_export actimeo=3600
+  measure "$1" opentest opentest -n "$(sized 4 16)" -l "$(sized 5 10)" "$mnt/$1"
+  measure "$1" untar as_user 1000 tar -C "$mnt/$1" -xf "$fixtures/project.tar"
+  measure "$1" git-status user_git -C "$mnt/$1/project" status --porcelain
+  measure "$1" rm-r as_user 1000 rm -rf "$mnt/$1/project"
+  umount "$mnt"
+  stop_server
+}
+
+scenario() {
+  local workload took total reference detail excess=()
+  [[ -f $fixtures/project.tar ]] || make_archive
+  run_workloads nfs4d
+  on_knfsd run_workloads knfsd
+  while read -r workload took total detail; do
+    report "$workload on nfs4d: $total calls in $took ms: $detail"
+    read -r _ took reference detail < <(grep "^$workload " knfsd)
+    report "$workload on knfsd: $reference calls in $took ms: $detail"
+    ((total > 0)) || fail "$workload: no call was counted"
+    ((total <= reference)) || excess+=("$workload")
+  done <nfs4d
+  ((${#excess[@]} == 0)) || fail "more round trips than with knfsd: ${excess[*]}"
+}
