@@ -4,6 +4,8 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::process::{Command, Output};
 
+use clap::ValueEnum;
+use nfs4_bench::metadata::Row;
 use nfs4_bench::scratch::Scratch;
 use nfs4_bench::workloads::ALL;
 use nfs4_export::table::{ExportSpec, Options};
@@ -110,6 +112,58 @@ fn every_case_of_scale_runs() {
     assert!(column("small-files", "resident_mib")[10] > 1.0);
 }
 
+fn metadata(words: &str) -> Vec<Value> {
+    serde_json::from_str(&text(&format!("metadata {words} --json"))).unwrap()
+}
+
+fn servers(row: &Value) -> Vec<&str> {
+    let servers = row["servers"].as_array().unwrap().iter();
+    servers.map(|it| it["server"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_metadata_row_runs_on_nfs4d_alone() {
+    let rows = metadata("--no-ext4 --only-nfs4d");
+    assert_eq!(rows.len(), Row::value_variants().len());
+    for row in rows {
+        assert_eq!(servers(&row), ["nfs4d"]);
+        assert!(row["ratio"].is_null());
+        let own = &row["servers"][0];
+        assert_eq!(own["rounds"].as_array().unwrap().len(), 2);
+        for figure in ["median", "p99_us", "client_cpu_us_per_request"] {
+            assert!(own[figure].as_f64().unwrap() > 0.0, "{row}");
+        }
+    }
+}
+
+#[test]
+fn a_metadata_comparison_has_a_ratio_a_floor_and_charts() {
+    let charts = tempfile::tempdir().unwrap();
+    let directory = charts.path().display();
+    let row = &metadata(&format!("opentest-mutex --no-ext4 --charts {directory}"))[0];
+    assert_eq!(servers(row), ["nfs4d", "global-mutex", "floor"]);
+    let [own, rival] = [0, 1].map(|index| row["servers"][index]["median"].as_f64().unwrap());
+    assert!((row["ratio"].as_f64().unwrap() * rival / own - 1.0).abs() < 1e-9);
+    for name in ["ratios", "cpu", "p99"] {
+        let svg = fs::read_to_string(format!("{directory}/metadata-{name}.svg")).unwrap();
+        assert!(
+            svg.contains("opentest-mutex") && svg.contains("<rect"),
+            "{svg}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_metadata_row_runs_beside_its_rival_on_a_fresh_ext4() {
+    let output = bench("metadata --seconds 0.02 --rounds 1 --shrink 64 --json");
+    assert!(output.status.success(), "{output:?}");
+    for row in serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap() {
+        assert_eq!(servers(&row).len(), 3);
+        assert!(row["ratio"].is_f64(), "{row}");
+    }
+}
+
 #[test]
 fn bad_arguments_are_explained() {
     for (words, complaint) in [
@@ -117,6 +171,9 @@ fn bad_arguments_are_explained() {
         ("baselines large-read", "large-read has no baseline"),
         ("scale absent", "possible values: opens"),
         ("scale --minor 0", "needs sessions"),
+        ("metadata absent", "possible values: open-close"),
+        ("metadata --minor 0", "needs sessions"),
+        ("metadata --connections 2", "does not apply"),
         ("run --seconds 0", "from 0.01 to 30"),
         ("run --server nowhere", "not a usable ADDR:PORT"),
     ] {
