@@ -9,10 +9,11 @@ use crate::node::Found;
 use crate::volume::Volume;
 use crate::{Error, FileKey, Flush, Node, Result, Wait, attributes};
 use crossbeam_utils::CachePadded;
-use indexmap::IndexMap;
+use indexmap::{Equivalent, IndexMap};
 use parking_lot::RwLock;
 use rustc_hash::FxBuildHasher;
 use rustix::fs::Statx;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,9 +37,40 @@ pub(crate) struct Cache {
 }
 
 struct Shard {
-    nodes: IndexMap<FileKey, Node, FxBuildHasher>,
+    nodes: IndexMap<Key, Node, FxBuildHasher>,
     hand: usize,
     changes: ChangeMemory,
+}
+
+/// Hashes like its [`Number`], so that a file can be found by either.
+#[derive(PartialEq, Eq)]
+struct Key(FileKey);
+
+#[derive(PartialEq, Hash)]
+struct Number {
+    file_system: u64,
+    inode: u64,
+}
+
+impl Number {
+    fn of(key: &FileKey) -> Self {
+        Self {
+            file_system: key.file_system,
+            inode: key.inode,
+        }
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Number::of(&self.0).hash(state);
+    }
+}
+
+impl Equivalent<Key> for Number {
+    fn equivalent(&self, key: &Key) -> bool {
+        *self == Self::of(&key.0)
+    }
 }
 
 /// Work that is put off until the shard is unlocked.
@@ -117,12 +149,22 @@ impl Cache {
         }
     }
 
-    fn shard(&self, key: &FileKey) -> &RwLock<Shard> {
-        &self.shards[(key.generation ^ key.inode) as usize % SHARDS]
+    fn shard(&self, inode: u64) -> &RwLock<Shard> {
+        // File systems hand out numbers in strides of powers of two.
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        &self.shards[(inode.wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - SHARDS.ilog2())) as usize]
+    }
+
+    /// The cached file with an inode number. Since it is open, no other file can be given that.
+    pub(crate) fn get_by_number(&self, file_system: u64, inode: u64) -> Option<Node> {
+        let number = Number { file_system, inode };
+        let node = self.shard(inode).read().nodes.get(&number)?.clone();
+        node.note_use();
+        Some(node)
     }
 
     pub(crate) fn get(&self, key: &FileKey) -> Option<Node> {
-        let node = self.shard(key).read().nodes.get(key)?.clone();
+        let node = self.shard(key.inode).read().nodes.get(&Key(*key))?.clone();
         node.note_use();
         Some(node)
     }
@@ -130,8 +172,8 @@ impl Cache {
     /// The file's one node: the cached one if there is any, otherwise a new one.
     pub(crate) fn adopt(&self, found: Found, volume: &Arc<Volume>) -> Node {
         let key = found.handle.key();
-        let mut shard = self.shard(&key).write();
-        if let Some(node) = shard.nodes.get(&key).cloned() {
+        let mut shard = self.shard(key.inode).write();
+        if let Some(node) = shard.nodes.get(&Key(key)).cloned() {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
             node.note_use();
@@ -139,7 +181,7 @@ impl Cache {
         }
         let changes = shard.changes.recall(&key, attributes::ctime(&found.status));
         let node = Node::new(found, volume, changes);
-        shard.nodes.insert(key, node.clone());
+        shard.nodes.insert(Key(key), node.clone());
         node
     }
 
@@ -149,8 +191,8 @@ impl Cache {
         if volume.fine_ctime {
             return Ok((found.status, ctime.wrapping_add(SETTLED)));
         }
-        let shard = self.shard(&key).read();
-        let Some(node) = shard.nodes.get(&key).cloned() else {
+        let shard = self.shard(key.inode).read();
+        let Some(node) = shard.nodes.get(&Key(key)).cloned() else {
             return Ok((
                 found.status,
                 shard.changes.recall(&key, ctime).attribute(ctime),
@@ -216,8 +258,8 @@ impl Cache {
         drop(node);
         if gone {
             let mut evictions = Evictions::default();
-            let mut shard = self.shard(&key).write();
-            if let Some(position) = shard.nodes.get_index_of(&key) {
+            let mut shard = self.shard(key.inode).write();
+            if let Some(position) = shard.nodes.get_index_of(&Key(key)) {
                 shard.evict(position, 0, &mut evictions);
             }
             drop(shard);

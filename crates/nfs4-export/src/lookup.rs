@@ -29,33 +29,42 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<Node> {
-        directory.require_traversable()?;
-        if directory.is_virtual() {
-            return self.virtual_entry(&caller.peer, directory, name);
-        }
-        directory.volume().permit(wait)?;
-        self.cache.make_room(wait)?;
-        let entry = self.open_entry_for(caller, directory, name, wait)?;
-        self.arrive(&caller.peer, directory, name, entry, wait)
+        Ok(self.lookup_with_change(caller, directory, name, wait)?.0)
     }
 
-    fn open_entry_for(
+    /// Also gives the directory's change attribute. That is read first, so that a client never
+    /// takes a later change for one that it has seen.
+    pub fn lookup_with_change(
         &self,
         caller: &Caller,
         directory: &Node,
         name: Name<'_>,
         wait: Wait,
-    ) -> Result<OwnedFd> {
-        let (status, open) = (directory.status()?, || open_entry(directory, name, wait));
-        if grants::is_known(caller, directory, &status, Access::EXEC_OK) {
-            match open() {
-                Err(Error::Access) => {}
-                opened => return opened,
-            }
+    ) -> Result<(Node, u64)> {
+        directory.require_traversable()?;
+        if directory.is_virtual() {
+            let change = self.virtual_attributes(directory)?.change;
+            return Ok((self.virtual_entry(&caller.peer, directory, name)?, change));
         }
-        let opened = self.credentials.act_as(caller, open);
-        if let Ok(_) | Err(Error::NoEnt) = opened {
-            grants::remember(caller, directory, &status, Access::EXEC_OK);
+        directory.volume().permit(wait)?;
+        self.cache.make_room(wait)?;
+        let (status, change) = directory.status_and_change()?;
+        let entry = self.open_entry_for(caller, (directory, &status), name, wait)?;
+        let node = self.arrive(&caller.peer, directory, name, entry, wait)?;
+        Ok((node, change))
+    }
+
+    fn open_entry_for(
+        &self,
+        caller: &Caller,
+        (directory, status): (&Node, &Statx),
+        name: Name<'_>,
+        wait: Wait,
+    ) -> Result<OwnedFd> {
+        let is_known = grants::is_known(caller, directory, status, Access::EXEC_OK);
+        let opened = self.act_for(caller, is_known, || open_entry(directory, name, wait));
+        if !is_known && matches!(opened, Ok(_) | Err(Error::NoEnt)) {
+            grants::remember(caller, directory, status, Access::EXEC_OK);
         }
         opened
     }
@@ -108,6 +117,10 @@ impl Exports {
                 };
             }
         }
+        if let Some(node) = self.cached_entry(directory, &status) {
+            self.index_entry(directory, name, status.stx_ino);
+            return Ok(node);
+        }
         let found = self.identify_as(
             directory.handle().origin(),
             directory.volume(),
@@ -115,6 +128,18 @@ impl Exports {
             status,
         )?;
         Ok(self.adopt_entry(directory, name, found))
+    }
+
+    /// Spares making the handle of an entry that the caller holds open.
+    fn cached_entry(&self, directory: &Node, status: &Statx) -> Option<Node> {
+        let volume = directory.volume();
+        if !volume.has_unique_numbers() || self.permit_entry(volume, status).is_err() {
+            return None;
+        }
+        let file_system = directory.key().file_system;
+        let node = self.cache.get_by_number(file_system, status.stx_ino)?;
+        (node.is_on_mount(status.stx_mnt_id) && node.handle().has_terms_of(directory.handle()))
+            .then_some(node)
     }
 
     /// Whether an entry starts another export, mount or subvolume, or is on the way to an export.

@@ -193,6 +193,11 @@ impl Volume {
             || (self.has_subvolumes() && status.stx_ino == SUBVOLUME_ROOT)
     }
 
+    /// Whether no two files that exist, or are open, have one inode number.
+    pub(crate) fn has_unique_numbers(&self) -> bool {
+        matches!(self.family, Family::Ext4 | Family::Xfs | Family::Btrfs)
+    }
+
     pub(crate) fn has_subvolumes(&self) -> bool {
         self.family == Family::Btrfs
     }

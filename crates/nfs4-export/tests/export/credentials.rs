@@ -412,5 +412,8 @@ fn an_owner_has_the_rights_of_its_own_mode_bits_and_no_others() {
         assert_eq!(may_open(true, false), has(4) || has(1));
         assert_eq!(may_open(false, true), has(2));
         assert_eq!(served.find("d/f").is_ok(), has(1));
+        fs::write(served.path("d/another-users"), "").unwrap();
+        let removed = served.unlink(&directory, "another-users");
+        assert_eq!(removed.is_ok(), has(2) && has(1));
     }
 }

@@ -168,3 +168,21 @@ fn both_ways_of_resolving_make_the_same_handles() {
     served.settings.open_by_handle = false;
     assert_eq!(served.restart().find("f").unwrap().handle(), &handle);
 }
+
+#[test]
+fn a_lookup_finds_the_file_that_now_has_the_name_however_inode_numbers_are_reused() {
+    let served = Served::new("");
+    let mut keys = std::collections::HashSet::new();
+    for round in 0..20_u8 {
+        std::fs::write(served.path("f"), [round]).unwrap();
+        let (first, second) = (served.find("f").unwrap(), served.find("f").unwrap());
+        assert_eq!(first.handle(), second.handle());
+        assert_eq!(served.contents(&second), [round]);
+        assert!(keys.insert(first.key()));
+        drop((first, second));
+        std::fs::remove_file(served.path("f")).unwrap();
+        if round % 2 == 0 {
+            served.close_idle();
+        }
+    }
+}

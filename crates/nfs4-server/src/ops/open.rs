@@ -192,19 +192,20 @@ impl Compound<'_> {
 
     async fn find_file(&self, name: &[u8]) -> Outcome<Found> {
         let current = self.current()?;
-        let directory = self.node(current).await?;
-        // Read first, so that a client never takes a later change for one that it has seen.
-        let before = self
-            .attempt(current, |wait| self.exports.attributes(&directory, wait))
-            .await?;
+        let (directory, name) = (self.node(current).await?, Name::new(name)?);
+        let find = |wait| {
+            self.exports
+                .lookup_with_change(&current.caller, &directory, name, wait)
+        };
+        let (node, change) = self.attempt(current, find).await?;
         let change_info = ChangeInfo {
             atomic: true,
-            before: before.change,
-            after: before.change,
+            before: change,
+            after: change,
         };
         Ok(Found {
             change_info,
-            ..Found::existing(self.find(name).await?)
+            ..Found::existing(node)
         })
     }
 

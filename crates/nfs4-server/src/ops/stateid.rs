@@ -40,7 +40,9 @@ impl Compound<'_> {
         node: &Node,
         intent: Intent,
     ) -> Outcome {
-        if !self.state.is_delegated(host::file_key(node.key())) {
+        let is_harmless =
+            !intent.write && !self.service.write_delegated.may_contain(node.key().inode);
+        if is_harmless || !self.state.is_delegated(host::file_key(node.key())) {
             return Ok(());
         }
         self.attempt(target, |wait| {
