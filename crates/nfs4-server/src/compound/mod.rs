@@ -11,6 +11,7 @@ mod replay;
 mod rules;
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_lite::FutureExt;
@@ -101,9 +102,13 @@ impl<'a> Compound<'a> {
         self.header.minor
     }
 
-    pub(crate) fn run(&mut self) -> impl Future<Output = Reply> {
+    /// Gives `None` after a panic outside any operation.
+    pub(crate) async fn run(&mut self) -> Option<Reply> {
         let span = self.span();
-        self.run_operations().instrument(span)
+        // Futures are pinned before they are wrapped, or each wrapper would copy them whole.
+        let operations = pin!(self.run_operations());
+        let guarded = AssertUnwindSafe(operations.instrument(span)).catch_unwind();
+        guarded.await.ok()
     }
 
     async fn run_operations(&mut self) -> Reply {
@@ -145,9 +150,8 @@ impl<'a> Compound<'a> {
                 self.reply.put(&Status::OK);
                 let outcome = match self.check_rules(opcode) {
                     Ok(()) => {
-                        AssertUnwindSafe(self.dispatch_with_names(op))
-                            .catch_unwind()
-                            .await
+                        let running = pin!(self.dispatch_with_names(op));
+                        AssertUnwindSafe(running).catch_unwind().await
                     }
                     Err(status) => Ok(Err(status.into())),
                 };

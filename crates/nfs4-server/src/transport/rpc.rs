@@ -1,10 +1,8 @@
 //! Tells which RPC a record is, and answers or starts it.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_lite::FutureExt;
 use nfs4_wire::rpc::{
     AuthFlavor, AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader,
 };
@@ -158,12 +156,12 @@ fn start_compound(
         };
         let mut compound = Compound::new(&task, (call, sender), header, operations);
         compound.cache_this = original.is_some();
-        let reply = AssertUnwindSafe(compound.run()).catch_unwind().await;
+        let reply = compound.run().await;
         let charged = compound.charged;
         drop(compound);
-        if let (Some(original), Ok(reply)) = (original, &reply) {
+        if let (Some(original), Some(reply)) = (original, &reply) {
             original.finish(&reply.head);
         }
-        finish(charged, reply.ok());
+        finish(charged, reply);
     });
 }
