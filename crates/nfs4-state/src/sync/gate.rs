@@ -1,20 +1,28 @@
 //! A first-come, first-served lock that parks a task, not a thread.
 //!
-//! It lives inside the object that it orders, so it costs no allocation, and it is built on the
-//! crate's own mutex, so a model checker sees into it.
+//! It lives inside the object that it orders, so it costs no allocation until a task waits, and
+//! it is built on the crate's own primitives, so a model checker sees into it.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use super::{Arc, Mutex, Rank, assert_unlocked};
+use super::{Arc, AtomicU32, Mutex, Ordering, Rank, assert_unlocked};
 
-pub(crate) struct Gate(Mutex<Queue>);
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+/// Held, and there may be waiters. It is entered and left only under the queue's lock.
+const AWAITED: u32 = 2;
+
+pub(crate) struct Gate {
+    state: AtomicU32,
+    /// Made for the first waiter. Most gates never have one.
+    queue: Mutex<Option<Box<Queue>>>,
+}
 
 #[derive(Default)]
 struct Queue {
-    held: bool,
     next_ticket: u64,
     /// In ticket order. A waiter whose ticket is gone has been handed the gate.
     waiters: VecDeque<(u64, Waker)>,
@@ -29,14 +37,39 @@ impl Queue {
 }
 
 impl Gate {
+    #[inline]
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Rank::Leaf, Queue::default()))
+        Self {
+            state: AtomicU32::new(FREE),
+            queue: Mutex::new(Rank::Leaf, None),
+        }
     }
 
+    /// A gate with waiters is never free, so this overtakes nobody.
+    #[inline]
+    fn try_enter(&self) -> bool {
+        self.state
+            .compare_exchange(FREE, HELD, Ordering::Acquire, Ordering::Relaxed)
+            .is_ok()
+    }
+
+    #[inline]
     fn release(&self) {
-        let mut queue = self.0.lock();
-        let next = queue.waiters.pop_front();
-        queue.held = next.is_some();
+        let freed = self
+            .state
+            .compare_exchange(HELD, FREE, Ordering::Release, Ordering::Relaxed);
+        if freed.is_err() {
+            self.hand_over();
+        }
+    }
+
+    #[cold]
+    fn hand_over(&self) {
+        let mut queue = self.queue.lock();
+        let next = queue.as_mut().and_then(|it| it.waiters.pop_front());
+        if next.is_none() {
+            self.state.store(FREE, Ordering::Release);
+        }
         drop(queue);
         if let Some((_, waker)) = next {
             waker.wake();
@@ -55,9 +88,10 @@ impl Future for Wait<'_> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         assert_unlocked();
         let gate = self.gate;
-        let mut queue = gate.0.lock();
+        let mut queue = gate.queue.lock();
+        let queue = queue.get_or_insert_default();
         match self.ticket.map(|ticket| queue.position(ticket)) {
-            None if queue.held => {
+            None if gate.state.swap(AWAITED, Ordering::Acquire) != FREE => {
                 let ticket = queue.next_ticket;
                 queue.next_ticket += 1;
                 queue.waiters.push_back((ticket, context.waker().clone()));
@@ -69,7 +103,6 @@ impl Future for Wait<'_> {
                 Poll::Pending
             }
             None | Some(None) => {
-                queue.held = true;
                 self.ticket = None;
                 Poll::Ready(())
             }
@@ -80,10 +113,10 @@ impl Future for Wait<'_> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        let mut queue = self.gate.0.lock();
+        let mut queue = self.gate.queue.lock();
         let waiter = queue
-            .position(ticket)
-            .and_then(|position| queue.waiters.remove(position));
+            .as_mut()
+            .and_then(|it| it.waiters.remove(it.position(ticket)?));
         drop(queue);
         if waiter.is_none() {
             self.gate.release();
@@ -100,23 +133,23 @@ pub(crate) struct Held<T: Gated>(Arc<T>);
 
 impl<T: Gated> Held<T> {
     pub(crate) async fn acquire(object: Arc<T>) -> Self {
-        Wait {
-            gate: object.gate(),
-            ticket: None,
+        assert_unlocked();
+        let gate = object.gate();
+        if !gate.try_enter() {
+            Wait { gate, ticket: None }.await;
         }
-        .await;
         Self(object)
     }
 
     pub(crate) fn try_acquire(object: Arc<T>) -> Option<Self> {
-        let was_held = std::mem::replace(&mut object.gate().0.lock().held, true);
-        (!was_held).then(|| Self(object))
+        object.gate().try_enter().then(|| Self(object))
     }
 
     /// Holds the gate of an object that nobody else can have seen.
     pub(crate) fn new(object: T) -> Self {
-        object.gate().0.lock().held = true;
-        Self(Arc::new(object))
+        let object = Arc::new(object);
+        object.gate().state.store(HELD, Ordering::Relaxed);
+        Self(object)
     }
 }
 
