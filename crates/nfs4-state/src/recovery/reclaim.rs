@@ -40,6 +40,19 @@ impl<H: Host> StateManager<H> {
 
     pub(crate) async fn admit(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
         let client = caller.client();
+        let is_routine = claim == Claim::New
+            && !self.in_grace()
+            && !client.owes_reclaim_complete()
+            && client.recorded.load(Ordering::SeqCst);
+        if is_routine {
+            return Ok(());
+        }
+        // Boxed, or every OPEN and LOCK would carry room for its waits.
+        Box::pin(self.examine_claim(caller, claim)).await
+    }
+
+    async fn examine_claim(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
+        let client = caller.client();
         match claim {
             Claim::New => {
                 if self.in_grace() {
