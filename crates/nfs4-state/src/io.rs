@@ -75,14 +75,24 @@ impl<H: Host> StateManager<H> {
         if state.file().key != file {
             return Err(Error::BadStateId);
         }
-        check_current(&client, &state, stateid)?;
+        let sessions = client.uses_sessions();
         match &state {
-            State::Open(open) => self.check_mode(open, io, now)?,
-            State::Lock(lock) => self.check_mode(&lock.open, io, now)?,
-            State::Delegation(it) if it.kind == LockKind::Read && io == Io::Write => {
-                return Err(Error::OpenMode);
+            State::Open(open) => {
+                let current = *open.state.lock();
+                current.check(stateid, sessions, Phase::Usable)?;
+                self.check_mode(open, current.share, io, now)?;
             }
-            State::Delegation(_) => {}
+            State::Lock(lock) => {
+                lock.check(stateid, sessions)?;
+                let own = lock.open.state.lock().share;
+                self.check_mode(&lock.open, own, io, now)?;
+            }
+            State::Delegation(delegation) => {
+                delegation.check(stateid, sessions)?;
+                if delegation.kind == LockKind::Read && io == Io::Write {
+                    return Err(Error::OpenMode);
+                }
+            }
         }
         Ok(IoPermit(Grounds::State(
             FileRef(state.file().clone()),
@@ -90,8 +100,7 @@ impl<H: Host> StateManager<H> {
         )))
     }
 
-    fn check_mode(&self, open: &Open<H>, io: Io, now: Time) -> Result<()> {
-        let own = open.state.lock().share;
+    fn check_mode(&self, open: &Open<H>, own: Share, io: Io, now: Time) -> Result<()> {
         if own.access.contains(io.share().access) {
             return Ok(());
         }

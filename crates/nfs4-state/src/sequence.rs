@@ -127,10 +127,12 @@ impl<H: Host> StateManager<H> {
         request.check_limits(&session.limits)?;
         let highest_slot = session.limits.max_requests - 1;
         let target_highest_slot = highest_slot.min(self.pressure.slot_target() - 1);
-        if session.client.is_protected() && !session.is_bound(request.connection) {
-            return Err(Error::ConnNotBoundToSession);
+        if !session.is_bound(request.connection) {
+            if session.client.is_protected() {
+                return Err(Error::ConnNotBoundToSession);
+            }
+            session.bind(request.connection);
         }
-        session.bind(request.connection);
         let result = SequenceResult {
             session: request.session,
             sequence: request.sequence,
