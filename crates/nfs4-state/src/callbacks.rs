@@ -1,5 +1,7 @@
 //! Finding a way to call a client back.
 
+use smallvec::SmallVec;
+
 use crate::client::Client;
 use crate::{ChannelHealth, ClientId, Host, SessionId, StateManager};
 
@@ -22,7 +24,7 @@ impl<H: Host> StateManager<H> {
         channels.find(|channel| H::health(channel) == ChannelHealth::Up)
     }
 
-    pub(crate) fn channels(&self, client: &Client<H>) -> Vec<H::Channel> {
+    pub(crate) fn channels(&self, client: &Client<H>) -> SmallVec<[H::Channel; 2]> {
         let record = client.record.lock();
         let own = record
             .callback

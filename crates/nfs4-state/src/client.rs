@@ -3,6 +3,9 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+use foldhash::fast::FixedState;
+
 use crate::file::FileTable;
 use crate::recovery::Standing;
 use crate::registry::Name;
@@ -10,7 +13,7 @@ use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Rank
 use crate::tables::Tables;
 use crate::{ClientId, Host, Principal, SessionCreated, SessionId, StateManager, Time, Verifier};
 
-// `Client::pins` holds the requests in flight, two flags, and above those a wrapping count of all
+// `Activity::pins` holds the requests in flight, two flags, and above those a wrapping count of all
 // requests, by which `retire_if` notices one that came and went while it was deciding.
 const IN_FLIGHT: u64 = DOOMED - 1;
 /// The client has been evicted, and is retired once its requests have ended.
@@ -25,8 +28,9 @@ pub(crate) struct Client<H: Host> {
     pub(crate) principal: Principal,
     /// Guards reach the files through their client, and so never write a server-wide count.
     pub(crate) files: Arc<FileTable<H>>,
-    pins: AtomicU64,
-    renewed: AtomicU64,
+    pub(crate) hasher: FixedState,
+    /// What requests write is kept apart from what they only read, and from other clients.
+    pub(crate) activity: CachePadded<Activity>,
     /// Set under the name's lock.
     pub(crate) confirmed: AtomicBool,
     pub(crate) reclaim_complete: AtomicBool,
@@ -40,11 +44,16 @@ pub(crate) struct Client<H: Host> {
     pub(crate) has_revoked: AtomicBool,
     /// The server has been told that its lease has run out.
     pub(crate) by_courtesy: AtomicBool,
-    /// How many byte ranges it has locked.
-    pub(crate) ranges: AtomicUsize,
     pub(crate) standing: Mutex<Standing>,
     pub(crate) record: Mutex<Record<H>>,
-    pub(crate) tables: Mutex<Tables<H>>,
+    pub(crate) tables: CachePadded<Mutex<Tables<H>>>,
+}
+
+pub(crate) struct Activity {
+    pins: AtomicU64,
+    renewed: AtomicU64,
+    /// How many byte ranges the client has locked.
+    pub(crate) ranges: AtomicUsize,
 }
 
 pub(crate) struct Record<H: Host> {
@@ -84,14 +93,18 @@ impl<H: Host> Client<H> {
             sessions: Vec::new(),
             last_created: None,
         };
+        let hasher = manager.issuer.hasher();
         Self {
             id: manager.issuer.client_id(),
             name,
             verifier,
             principal,
             files: manager.files.clone(),
-            pins: AtomicU64::new(0),
-            renewed: AtomicU64::new(now.as_millis()),
+            activity: CachePadded::new(Activity {
+                pins: AtomicU64::new(0),
+                renewed: AtomicU64::new(now.as_millis()),
+                ranges: AtomicUsize::new(0),
+            }),
             confirmed: AtomicBool::new(false),
             reclaim_complete: AtomicBool::new(false),
             is_protected: AtomicBool::new(false),
@@ -99,10 +112,10 @@ impl<H: Host> Client<H> {
             recorded: AtomicBool::new(false),
             has_revoked: AtomicBool::new(false),
             by_courtesy: AtomicBool::new(false),
-            ranges: AtomicUsize::new(0),
             standing: Mutex::new(Rank::Standing, Standing::default()),
             record: Mutex::new(Rank::Record, record),
-            tables: Mutex::new(Rank::Tables, Tables::new(manager.issuer.hasher())),
+            tables: CachePadded::new(Mutex::new(Rank::Tables, Tables::new(hasher.clone()))),
+            hasher,
         }
     }
 
@@ -130,7 +143,9 @@ impl<H: Host> Client<H> {
     pub(crate) fn renew(&self, now: Time) {
         // Requests overtake each other. Most find their millisecond there, and write nothing.
         if self.renewed() < now {
-            self.renewed.fetch_max(now.as_millis(), Ordering::Relaxed);
+            self.activity
+                .renewed
+                .fetch_max(now.as_millis(), Ordering::Relaxed);
         }
     }
 
@@ -145,7 +160,7 @@ impl<H: Host> Client<H> {
     }
 
     pub(crate) fn renewed(&self) -> Time {
-        Time::from_millis(self.renewed.load(Ordering::Relaxed))
+        Time::from_millis(self.activity.renewed.load(Ordering::Relaxed))
     }
 
     pub(crate) fn lapsed(&self, lease: Duration, now: Time) -> bool {
@@ -160,16 +175,17 @@ impl<H: Host> Client<H> {
 
     /// Called under the name's lock, or it could make the retiring of an idle client fail.
     pub(crate) fn doom(&self) {
-        self.pins.fetch_or(DOOMED, Ordering::AcqRel);
+        self.activity.pins.fetch_or(DOOMED, Ordering::AcqRel);
     }
 
     pub(crate) fn is_doomed(&self) -> bool {
-        self.pins.load(Ordering::Acquire) & DOOMED != 0
+        self.activity.pins.load(Ordering::Acquire) & DOOMED != 0
     }
 
     /// Counts a request in, unless the client is retired or doomed.
     pub(crate) fn pin(&self) -> bool {
-        self.pins
+        self.activity
+            .pins
             .fetch_update(Ordering::SeqCst, Ordering::Acquire, |pins| {
                 (pins & (RETIRED | DOOMED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
             })
@@ -177,23 +193,24 @@ impl<H: Host> Client<H> {
     }
 
     pub(crate) fn unpin(&self) {
-        self.pins.fetch_sub(1, Ordering::Release);
+        self.activity.pins.fetch_sub(1, Ordering::Release);
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
-        self.pins.load(Ordering::SeqCst) & IN_FLIGHT != 0
+        self.activity.pins.load(Ordering::SeqCst) & IN_FLIGHT != 0
     }
 
     pub(crate) fn is_retired(&self) -> bool {
-        self.pins.load(Ordering::Acquire) & RETIRED != 0
+        self.activity.pins.load(Ordering::Acquire) & RETIRED != 0
     }
 
     /// Shuts out all further requests, if none is in flight and `condition` holds.
     pub(crate) fn retire_if(&self, condition: impl FnOnce() -> bool) -> bool {
-        let pins = self.pins.load(Ordering::Acquire);
+        let pins = self.activity.pins.load(Ordering::Acquire);
         pins & (IN_FLIGHT | RETIRED) == 0
             && condition()
             && self
+                .activity
                 .pins
                 .compare_exchange(pins, pins | RETIRED, Ordering::AcqRel, Ordering::Acquire)
                 .is_ok()
@@ -210,7 +227,7 @@ impl<H: Host> Pinned<H> {
 
     /// Another pin on a client that the caller has pinned.
     pub(crate) fn again(client: &Arc<Client<H>>) -> Self {
-        client.pins.fetch_add(1, Ordering::Relaxed);
+        client.activity.pins.fetch_add(1, Ordering::Relaxed);
         Self(client.clone())
     }
 }

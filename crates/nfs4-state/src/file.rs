@@ -101,8 +101,7 @@ impl<H: Host> FileTable<H> {
     pub(crate) fn join(&self, key: FileKey) -> FileUse<'_, H> {
         let joined = |file| FileUse {
             table: self,
-            file,
-            kept: false,
+            file: Some(file),
         };
         if let Some(file) = self.get(key).filter(|file| file.try_join()) {
             return joined(file);
@@ -144,15 +143,14 @@ impl<H: Host> FileTable<H> {
 /// One use of a file, which ends on drop unless a stateid takes it over.
 pub(crate) struct FileUse<'a, H: Host> {
     table: &'a FileTable<H>,
-    file: Arc<File<H>>,
-    kept: bool,
+    /// Only `keep` takes it.
+    file: Option<Arc<File<H>>>,
 }
 
 impl<H: Host> FileUse<'_, H> {
     /// Leaves it to the caller to call [`FileTable::leave`].
     pub(crate) fn keep(mut self) -> Arc<File<H>> {
-        self.kept = true;
-        self.file.clone()
+        self.file.take().expect("a use is kept once")
     }
 }
 
@@ -160,14 +158,14 @@ impl<H: Host> Deref for FileUse<'_, H> {
     type Target = File<H>;
 
     fn deref(&self) -> &File<H> {
-        &self.file
+        self.file.as_ref().expect("keeping a use consumes it")
     }
 }
 
 impl<H: Host> Drop for FileUse<'_, H> {
     fn drop(&mut self) {
-        if !self.kept {
-            self.table.leave(&self.file, |_| ());
+        if let Some(file) = &self.file {
+            self.table.leave(file, |_| ());
         }
     }
 }

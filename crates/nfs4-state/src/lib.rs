@@ -66,6 +66,7 @@ mod listing;
 mod locks;
 mod manager;
 mod open;
+mod open_key;
 mod open_state;
 mod owner;
 mod pressure;

@@ -53,7 +53,7 @@ impl<H: Host> StateManager<H> {
 
     pub(crate) fn require_room_for_range(&self, client: &Client<H>) -> Result<()> {
         self.require_room(
-            client.ranges.load(Ordering::Relaxed),
+            client.activity.ranges.load(Ordering::Relaxed),
             self.config.limits.locks,
         )
     }

@@ -130,7 +130,7 @@ impl<H: Host> StateManager<H> {
                     name: client.name.bytes.to_vec(),
                     silent_for: now.since(client.renewed()),
                     lapsed: client.lapsed(self.config.lease, now),
-                    channels: self.channels(&client),
+                    channels: self.channels(&client).into_vec(),
                     counts,
                 }
             })
@@ -147,7 +147,7 @@ impl<H: Host> StateManager<H> {
                 if matches!(state.phase, Phase::Unconfirmed | Phase::Usable) {
                     list.push(OpenInfo {
                         client: client.id,
-                        owner: open.key().0.to_vec(),
+                        owner: open.owner_name.to_vec(),
                         file: FileRef(open.file.clone()),
                         share: state.share,
                     });

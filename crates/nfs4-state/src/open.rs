@@ -2,6 +2,7 @@
 
 use crate::client::Pinned;
 use crate::file::File;
+use crate::open_key::OpenKey;
 use crate::open_state::{Open, Phase};
 use crate::sync::{Arc, Held};
 use crate::{
@@ -123,18 +124,19 @@ impl<H: Host> StateManager<H> {
         if let Claim::Delegated(stateid) = admission.claim {
             client.delegation(stateid, file)?;
         }
+        let key = OpenKey::new(name, file, &client.hasher);
         let file_use = self.files.join(file);
         let (open, provisional) = loop {
             let existing = {
                 let mut tables = client.tables.lock();
-                match tables.find_open(name, file) {
+                match tables.find_open(key) {
                     Some(open) => open,
                     None => {
                         if admission.claim != Claim::Reclaim {
                             self.require_room(tables.open_count(), self.config.limits.opens)?;
                         }
                         let open =
-                            Held::new(Open::new(tables.new_serial(), name, owner, file_use.keep()));
+                            Held::new(Open::new(tables.new_serial(), key, owner, file_use.keep()));
                         tables.insert_open(&open);
                         break (open, true);
                     }

@@ -4,15 +4,17 @@ use smallvec::SmallVec;
 
 use crate::client::Client;
 use crate::file::File;
+use crate::open_key::{OpenHash, OpenKey};
 use crate::owner::Owner;
 use crate::share::ShareHistory;
 use crate::stateid::{Serial, next_seqid};
-use crate::sync::{Arc, Gate, Gated, Mutex, Rank};
-use crate::{Error, FileKey, Host, Result, Share, StateId};
+use crate::sync::{Arc, AtomicBool, Gate, Gated, Mutex, Rank};
+use crate::{Error, Host, Result, Share, StateId};
 
 pub(crate) struct Open<H: Host> {
     pub(crate) serial: Serial,
-    owner_name: SmallVec<[u8; 32]>,
+    pub(crate) hash: OpenHash,
+    pub(crate) owner_name: SmallVec<[u8; 32]>,
     /// Only 4.0 keeps a record of the owner.
     pub(crate) owner: Option<Arc<Owner<H>>>,
     /// The open is one of its users until [`Open::destroy`].
@@ -20,6 +22,8 @@ pub(crate) struct Open<H: Host> {
     /// Orders the operations that change the open. I/O never takes it.
     gate: Gate,
     pub(crate) state: Mutex<OpenState>,
+    /// Whether a lock was ever asked for through it. Set under the gate.
+    pub(crate) has_locked: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,7 +70,7 @@ impl OpenState {
 impl<H: Host> Open<H> {
     pub(crate) fn new(
         serial: Serial,
-        owner_name: &[u8],
+        key: OpenKey<'_>,
         owner: Option<&Arc<Owner<H>>>,
         file: Arc<File<H>>,
     ) -> Self {
@@ -75,16 +79,18 @@ impl<H: Host> Open<H> {
         }
         Self {
             serial,
-            owner_name: SmallVec::from_slice(owner_name),
+            hash: key.hash,
+            owner_name: SmallVec::from_slice(key.owner),
             owner: owner.cloned(),
             file,
             gate: Gate::new(),
             state: Mutex::new(Rank::Open, OpenState::default()),
+            has_locked: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn key(&self) -> (&[u8], FileKey) {
-        (&self.owner_name, self.file.key)
+    pub(crate) fn has_key(&self, key: OpenKey<'_>) -> bool {
+        self.file.key == key.file && *self.owner_name == *key.owner
     }
 
     /// Takes the open out of its client, its owner and its file. A second call does nothing.

@@ -13,6 +13,8 @@ const MAX_CONNECTIONS: usize = 64;
 
 type Chunk<H> = [CachePadded<Mutex<SlotState<H>>>; CHUNK];
 
+/// Aligned, so that the reference count, which every request writes, has a cache line to itself.
+#[repr(align(128))]
 pub(crate) struct Session<H: Host> {
     pub(crate) id: SessionId,
     pub(crate) client: Arc<Client<H>>,

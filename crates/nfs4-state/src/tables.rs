@@ -3,7 +3,6 @@
 //! What is removed is borrowed or handed back, so that no last reference goes under this lock.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
@@ -12,11 +11,12 @@ use crate::client::Client;
 use crate::delegations::Delegation;
 use crate::file::File;
 use crate::locks::Lock;
+use crate::open_key::{OpenHash, OpenKey};
 use crate::open_state::{Open, Phase};
 use crate::owner::{Owner, OwnerKind};
 use crate::stateid::Serial;
 use crate::sync::Arc;
-use crate::{Counts, Error, FileKey, Host, Result, StateId, Time};
+use crate::{Counts, Error, Host, Result, StateId, Time};
 
 /// What a valid stateid stands for.
 pub(crate) enum State<H: Host> {
@@ -42,16 +42,24 @@ enum Entry<H: Host> {
     Closed(Arc<Owner<H>>),
 }
 
+impl<H: Host> Entry<H> {
+    fn as_open(&self) -> Option<&Arc<Open<H>>> {
+        match self {
+            Self::Open(open) => Some(open),
+            Self::Lock(_) | Self::Closed(_) => None,
+        }
+    }
+}
+
 type Name = std::sync::Arc<[u8]>;
 
 pub(crate) struct Tables<H: Host> {
-    hasher: FixedState,
     last_serial: Serial,
     stateids: HashMap<Serial, Entry<H>, FixedState>,
     /// By owner name and file.
-    opens: HashTable<Arc<Open<H>>>,
-    /// By open and lock owner.
-    locks: BTreeMap<(Serial, Name), Arc<Lock<H>>>,
+    opens: HashTable<(OpenHash, Serial)>,
+    /// By open and lock owner. `None` bounds a range: an empty `Name` has a process-wide count.
+    locks: BTreeMap<(Serial, Option<Name>), Arc<Lock<H>>>,
     delegations: BTreeMap<Serial, Arc<Delegation<H>>>,
     /// Delegations whose revocation the client has not acknowledged, and when it happened.
     revoked: BTreeMap<Serial, Time>,
@@ -95,7 +103,6 @@ impl<H: Host> Tables<H> {
             revoked: BTreeMap::new(),
             owners: std::array::from_fn(|_| HashMap::with_hasher(hasher.clone())),
             next_sweep: Time::default(),
-            hasher,
         }
     }
 
@@ -132,34 +139,34 @@ impl<H: Host> Tables<H> {
     /// Like `holds_files`, but an OPEN that may yet be refused does not count.
     pub(crate) fn holds_granted_files(&self) -> bool {
         let is_granted = |open: &Arc<Open<H>>| open.state.lock().phase != Phase::Reserved;
-        self.has_delegations() || self.opens.iter().any(is_granted)
+        self.has_delegations() || self.each_open().any(is_granted)
     }
 
     pub(crate) fn open(&self, serial: Serial) -> Result<Arc<Open<H>>> {
-        match self.stateids.get(&serial) {
-            Some(Entry::Open(open)) => Ok(open.clone()),
-            _ => Err(Error::BadStateId),
-        }
+        let open = self.stateids.get(&serial).and_then(Entry::as_open);
+        open.cloned().ok_or(Error::BadStateId)
     }
 
-    pub(crate) fn find_open(&self, owner: &[u8], file: FileKey) -> Option<Arc<Open<H>>> {
-        let key = (owner, file);
+    pub(crate) fn find_open(&self, key: OpenKey<'_>) -> Option<Arc<Open<H>>> {
         self.opens
-            .find(self.hasher.hash_one(key), |open| open.key() == key)
+            .iter_hash(key.hash.widened())
+            .filter(|(hash, _)| *hash == key.hash)
+            .filter_map(|(_, serial)| self.stateids.get(serial)?.as_open())
+            .find(|open| open.has_key(key))
             .cloned()
     }
 
     pub(crate) fn insert_open(&mut self, open: &Arc<Open<H>>) {
-        let hash = |open: &Arc<Open<H>>| self.hasher.hash_one(open.key());
-        self.opens.insert_unique(hash(open), open.clone(), hash);
+        let entry = (open.hash, open.serial);
+        self.opens
+            .insert_unique(open.hash.widened(), entry, |(hash, _)| hash.widened());
         self.stateids.insert(open.serial, Entry::Open(open.clone()));
     }
 
     pub(crate) fn remove_open(&mut self, open: &Arc<Open<H>>, keep_for_replay: bool) {
-        let hash = self.hasher.hash_one(open.key());
         if let Ok(entry) = self
             .opens
-            .find_entry(hash, |found| Arc::ptr_eq(found, open))
+            .find_entry(open.hash.widened(), |&(_, serial)| serial == open.serial)
         {
             entry.remove();
         }
@@ -176,16 +183,22 @@ impl<H: Host> Tables<H> {
     }
 
     pub(crate) fn opens(&self) -> Vec<Arc<Open<H>>> {
-        self.opens.iter().cloned().collect()
+        self.each_open().cloned().collect()
+    }
+
+    fn each_open(&self) -> impl Iterator<Item = &Arc<Open<H>>> {
+        self.stateids.values().filter_map(Entry::as_open)
     }
 
     pub(crate) fn find_lock(&self, open: Serial, owner: &Name) -> Option<Arc<Lock<H>>> {
-        self.locks.get(&(open, owner.clone())).cloned()
+        self.locks.get(&(open, Some(owner.clone()))).cloned()
     }
 
     pub(crate) fn insert_lock(&mut self, lock: &Arc<Lock<H>>) {
-        self.locks
-            .insert((lock.open.serial, lock.owner.name.clone()), lock.clone());
+        self.locks.insert(
+            (lock.open.serial, Some(lock.owner.name.clone())),
+            lock.clone(),
+        );
         self.stateids.insert(lock.serial, Entry::Lock(lock.clone()));
         if let Some(record) = &lock.record {
             record.state.lock().locks.insert(lock.serial);
@@ -196,7 +209,7 @@ impl<H: Host> Tables<H> {
     pub(crate) fn remove_lock(&mut self, lock: &Arc<Lock<H>>) {
         if self.stateids.remove(&lock.serial).is_some() {
             self.locks
-                .remove(&(lock.open.serial, lock.owner.name.clone()));
+                .remove(&(lock.open.serial, Some(lock.owner.name.clone())));
             if let Some(record) = &lock.record {
                 record.state.lock().locks.remove(&lock.serial);
             }
@@ -204,7 +217,7 @@ impl<H: Host> Tables<H> {
     }
 
     pub(crate) fn remove_locks_of_open(&mut self, open: Serial) -> Vec<Arc<Lock<H>>> {
-        let keys = (open, Name::default())..(open + 1, Name::default());
+        let keys = (open, None)..(open + 1, None);
         let locks: Vec<_> = self
             .locks
             .range(keys)
@@ -312,8 +325,7 @@ impl<H: Host> Tables<H> {
         let sparse = |len: usize, capacity: usize| capacity > 64 && len < capacity / 8;
         if sparse(self.stateids.len(), self.stateids.capacity()) {
             self.stateids.shrink_to_fit();
-            self.opens
-                .shrink_to_fit(|open| self.hasher.hash_one(open.key()));
+            self.opens.shrink_to_fit(|(hash, _)| hash.widened());
         }
         for owners in self
             .owners

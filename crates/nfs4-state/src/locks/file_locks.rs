@@ -69,15 +69,14 @@ impl<H: Host> Locks<'_, H> {
     pub(super) fn counting<T>(
         &mut self,
         client: &Client<H>,
-        owner: &LockOwner,
         change: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let before = self.table.count_of(owner);
+        let before = self.table.held.len();
         let outcome = change(self);
-        client.ranges.fetch_add(
-            self.table.count_of(owner).wrapping_sub(before),
-            Ordering::Relaxed,
-        );
+        let added = self.table.held.len().wrapping_sub(before);
+        if added != 0 {
+            client.activity.ranges.fetch_add(added, Ordering::Relaxed);
+        }
         outcome
     }
 

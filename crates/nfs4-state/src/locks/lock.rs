@@ -5,7 +5,7 @@ use super::{Lock, LockKind, LockOwner, Range};
 use crate::client::Client;
 use crate::close::hold;
 use crate::open_state::Phase;
-use crate::sync::{Arc, Signal};
+use crate::sync::{Arc, Ordering, Signal};
 use crate::{
     Caller, Claim, Error, FileKey, Host, Modes, Result, Slot, StateId, StateManager, Time,
 };
@@ -122,6 +122,7 @@ impl<H: Host> StateManager<H> {
         let record = caller.joined_lock_owner(name)?;
         // The gate keeps out CLOSE, and a second LOCK that would make the same stateid.
         let open = hold(caller, open, request.file, Phase::Usable).await?;
+        open.has_locked.store(true, Ordering::Relaxed);
         let owner = LockOwner {
             client: client.id,
             name: name.into(),
@@ -189,7 +190,7 @@ impl<H: Host> StateManager<H> {
                         if !request.reclaim {
                             self.require_room_for_range(client)?;
                         }
-                        locks.counting(client, wish.owner, |locks| locks.take(wish, now))?
+                        locks.counting(client, |locks| locks.take(wish, now))?
                     }
                     Some(conflict) => {
                         unexamined = conflict

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use super::intervals::{HolderId, Interval, Intervals};
 use super::{Conflict, LockKind, LockOwner, Range};
 
@@ -10,6 +12,8 @@ pub(super) struct RangeTable {
     ids: BTreeMap<LockOwner, HolderId>,
     holders: BTreeMap<HolderId, Holder>,
     last_id: HolderId,
+    /// How many ranges all the holders have.
+    len: usize,
     /// Every holder's ranges again, by kind.
     trees: [Intervals; 2],
 }
@@ -26,10 +30,12 @@ struct Editor<'a> {
     id: HolderId,
     holder: &'a mut Holder,
     trees: &'a mut [Intervals; 2],
+    len: &'a mut usize,
 }
 
 impl Editor<'_> {
     fn insert(&mut self, range: Range, kind: LockKind) {
+        *self.len += 1;
         self.holder.ranges.insert(range.first, (range, kind));
         self.trees[kind as usize].insert(Interval {
             range,
@@ -47,6 +53,7 @@ impl Editor<'_> {
         if !range.overlaps(within) || !wanted(kind) {
             return None;
         }
+        *self.len -= 1;
         self.holder.ranges.remove(&range.first);
         self.trees[kind as usize].remove(Interval {
             range,
@@ -75,6 +82,10 @@ impl Editor<'_> {
 impl RangeTable {
     pub(super) fn is_empty(&self) -> bool {
         self.ids.is_empty()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
     }
 
     pub(super) fn count_of(&self, owner: &LockOwner) -> usize {
@@ -142,6 +153,7 @@ impl RangeTable {
             id,
             holder,
             trees: &mut self.trees,
+            len: &mut self.len,
         };
         editor.clear(range, |_| ());
         for neighbour in [range.first.checked_sub(1), range.last.checked_add(1)]
@@ -158,8 +170,8 @@ impl RangeTable {
     }
 
     /// Gives the parts of `range` that the owner held.
-    pub(super) fn unlock(&mut self, owner: &LockOwner, range: Range) -> Vec<Range> {
-        let mut released = Vec::new();
+    pub(super) fn unlock(&mut self, owner: &LockOwner, range: Range) -> SmallVec<[Range; 2]> {
+        let mut released = SmallVec::new();
         if let Some(&id) = self.ids.get(owner)
             && let Some(holder) = self.holders.get_mut(&id)
         {
@@ -167,6 +179,7 @@ impl RangeTable {
                 id,
                 holder,
                 trees: &mut self.trees,
+                len: &mut self.len,
             }
             .clear(range, |part| released.push(part));
             if holder.ranges.is_empty() {

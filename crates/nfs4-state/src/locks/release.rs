@@ -4,7 +4,7 @@ use super::{Lock, LockOwner, Range};
 use crate::client::Client;
 use crate::open_state::Open;
 use crate::owner::OwnerKind;
-use crate::sync::{Arc, Held};
+use crate::sync::{Arc, Held, Ordering};
 use crate::{Caller, Error, FileKey, Host, Result, StateId, StateManager, Time};
 
 impl<H: Host> StateManager<H> {
@@ -23,12 +23,12 @@ impl<H: Host> StateManager<H> {
         let lock = Lock::of(caller, stateid, file)?;
         self.with_locks(&lock.open.file, |locks| {
             lock.check(stateid, caller.client().uses_sessions())?;
-            if locks.table.held.would_split(&lock.owner, range) {
-                self.require_room_for_range(caller.client())?;
+            if let Err(full) = self.require_room_for_range(caller.client())
+                && locks.table.held.would_split(&lock.owner, range)
+            {
+                return Err(full);
             }
-            locks.counting(caller.client(), &lock.owner, |locks| {
-                locks.release(&lock.owner, range)
-            });
+            locks.counting(caller.client(), |locks| locks.release(&lock.owner, range));
             Ok(lock.advance())
         })
     }
@@ -75,16 +75,14 @@ impl<H: Host> StateManager<H> {
 
     /// Ends all locking through an open. The caller holds its gate, or has retired its client.
     pub(crate) fn release_locks(&self, client: &Client<H>, open: &Open<H>) {
-        if open.file.state.lock().locks.is_none() {
+        if !open.has_locked.load(Ordering::Relaxed) {
             return;
         }
         let ended = client.tables.lock().remove_locks_of_open(open.serial);
         self.with_locks(&open.file, |locks| {
             locks.stop_waiting(client.id, open.serial);
             for lock in ended.iter().filter(|lock| lock.invalidate()) {
-                locks.counting(client, &lock.owner, |locks| {
-                    locks.remove_stateid(&lock.owner)
-                });
+                locks.counting(client, |locks| locks.remove_stateid(&lock.owner));
             }
         });
     }

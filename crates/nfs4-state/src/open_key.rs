@@ -1,0 +1,34 @@
+//! What an OPEN finds its owner's earlier open by.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use crate::FileKey;
+
+/// Hashed once, before the client's tables are locked.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenKey<'a> {
+    pub(crate) owner: &'a [u8],
+    pub(crate) file: FileKey,
+    pub(crate) hash: OpenHash,
+}
+
+impl<'a> OpenKey<'a> {
+    #[inline]
+    pub(crate) fn new(owner: &'a [u8], file: FileKey, keyed: &FixedState) -> Self {
+        let hash = OpenHash(keyed.hash_one((owner, file)) as u32);
+        Self { owner, file, hash }
+    }
+}
+
+/// Short, since every open keeps it twice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct OpenHash(u32);
+
+impl OpenHash {
+    /// A table uses a hash's lowest and highest bits.
+    pub(crate) fn widened(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.0)
+    }
+}
