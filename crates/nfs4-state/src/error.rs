@@ -3,6 +3,8 @@
 /// Why an operation failed. Each variant is the `nfsstat4` of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
+// A whole word, or a `Result` is copied in pieces that straddle the stores that made it.
+#[repr(u64)]
 pub enum Error {
     /// The principal may not change this client record.
     #[error("the principal may not change this client record")]
