@@ -4,7 +4,6 @@ use crate::guard::OwnChange;
 use crate::lookup::open_entry;
 use crate::{
     Caller, ChangeInfo, Error, Exports, FileType, Flush, Name, Node, Result, Wait, attributes,
-    grants,
 };
 use rustix::fs::{self, Access, AtFlags};
 use rustix::io::Errno;
@@ -52,7 +51,7 @@ impl Exports {
         self.cache.make_room(Wait::Allowed)?;
 
         let update = directory.lock_for_update();
-        let (status, before) = directory.status_and_change()?;
+        let before = directory.change()?;
         let victim = self.entry_to_unlink(caller, directory, name)?;
         before_change(&victim, Role::Unlinked, &|| {
             self.may_change(caller, &[directory])
@@ -62,14 +61,12 @@ impl Exports {
             _ => AtFlags::empty(),
         };
         let own = OwnChange::of_links(&victim, -1);
-        let unlink = || match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
-            Err(Errno::EXIST) => Err(Error::NotEmpty),
-            removed => Ok(removed?),
-        };
-        // Not even a sticky bit stops a directory's owner.
-        let is_permitted = grants::rights_as_owner(caller, directory, &status)
-            .is_some_and(|rights| rights.contains(Access::WRITE_OK | Access::EXEC_OK));
-        self.act_for(caller, is_permitted, unlink)?;
+        self.credentials.act_as(caller, || {
+            match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
+                Err(Errno::EXIST) => Err(Error::NotEmpty),
+                removed => Ok(removed?),
+            }
+        })?;
         drop(own);
         directory.note_change();
         let after = directory.change()?;

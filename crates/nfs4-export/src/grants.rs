@@ -8,7 +8,7 @@ use crate::change::{LONGEST_TICK, file_clock};
 use crate::credentials::{Identity, NOBODY};
 use crate::replaceable::Replaceable;
 use crate::sys::kernel_allows;
-use crate::{Caller, Error, Exports, Node, Result, attributes};
+use crate::{Caller, Exports, Node, Result, attributes};
 use rustix::fs::{Access, Statx};
 use std::sync::Arc;
 
@@ -87,23 +87,6 @@ pub(crate) fn remember(caller: &Caller, node: &Node, status: &Statx, rights: Acc
 }
 
 impl Exports {
-    /// Runs `work` as the server if the caller `is_permitted` to do it, and otherwise as the caller.
-    pub(crate) fn act_for<T>(
-        &self,
-        caller: &Caller,
-        is_permitted: bool,
-        work: impl Fn() -> Result<T>,
-    ) -> Result<T> {
-        if is_permitted {
-            match work() {
-                // The server may have fewer rights than its caller.
-                Err(Error::Access | Error::Perm) => {}
-                outcome => return outcome,
-            }
-        }
-        self.credentials.act_as(caller, work)
-    }
-
     /// Requires that the caller has the `needed` rights. `ask` finds that out, with its ids.
     pub(crate) fn require_grant(
         &self,

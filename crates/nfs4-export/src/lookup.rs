@@ -61,9 +61,16 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<OwnedFd> {
-        let is_known = grants::is_known(caller, directory, status, Access::EXEC_OK);
-        let opened = self.act_for(caller, is_known, || open_entry(directory, name, wait));
-        if !is_known && matches!(opened, Ok(_) | Err(Error::NoEnt)) {
+        let open = || open_entry(directory, name, wait);
+        if grants::is_known(caller, directory, status, Access::EXEC_OK) {
+            match open() {
+                // The server may have fewer rights than its caller.
+                Err(Error::Access) => {}
+                opened => return opened,
+            }
+        }
+        let opened = self.credentials.act_as(caller, open);
+        if let Ok(_) | Err(Error::NoEnt) = opened {
             grants::remember(caller, directory, status, Access::EXEC_OK);
         }
         opened
