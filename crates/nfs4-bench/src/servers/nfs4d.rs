@@ -159,6 +159,7 @@ pub fn serve_if_asked() -> Result<bool> {
     let options =
         Options::default().with(&format!("rw,insecure,no_root_squash,{}", variant.export))?;
     let mut config = Config::new([ExportSpec::for_loopback(dir, options)], state_dir);
+    config.metrics = true;
     if variant.locking == Locking::GlobalMutex {
         config.instruments.state_gate = Some(Arc::new(GlobalMutex::default()));
     }
