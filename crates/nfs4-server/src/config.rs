@@ -15,6 +15,9 @@ pub struct Config {
     /// Made if it is missing.
     pub state_dir: PathBuf,
     pub lease: Duration,
+    /// Whether the grace period lets through what no reclaim can conflict with. The records then
+    /// also say what kinds of state each client may hold.
+    pub early_grace: bool,
     pub delegations: bool,
     /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux 6.12 then loses
     /// times that a program sets.
@@ -42,6 +45,7 @@ impl Config {
             exports: exports.into_iter().collect(),
             state_dir: state_dir.into(),
             lease: Duration::from_secs(90),
+            early_grace: false,
             delegations: true,
             delegated_timestamps: false,
             local_locks: true,

@@ -81,6 +81,7 @@ impl Service {
             state.max_delegations = 0;
         }
         state.mirror_locks = config.local_locks;
+        state.early_grace = config.early_grace;
 
         let (records, writer) = RecordWriter::start(store, recorded.lease)?;
         let previous = recorded.previous_run(config.lease);

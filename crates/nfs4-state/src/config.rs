@@ -26,6 +26,9 @@ pub struct Config {
     /// Whether the union of all byte-range locks is kept in step with the outside, through
     /// [`Host::mirror_lock`](crate::Host::mirror_lock). The default is not to.
     pub mirror_locks: bool,
+    /// Whether the grace period lets through what no reclaim can conflict with (RFC 8881 section
+    /// 8.4.2.1). The default is not to.
+    pub early_grace: bool,
 }
 
 impl Config {
@@ -39,6 +42,7 @@ impl Config {
             limits: Limits::default(),
             max_delegations: 1 << 16,
             mirror_locks: false,
+            early_grace: false,
             channel_limits: ChannelAttrs {
                 max_request_size: MESSAGE,
                 max_response_size: MESSAGE,
