@@ -14,6 +14,7 @@ mod cut_connections;
 mod delegated_attributes;
 mod delegations;
 mod duplicate_requests;
+mod early_grace;
 mod entries;
 mod export_options;
 mod exports_file;

@@ -1,5 +1,6 @@
 //! One of several clients that contend for a file.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use nfs4_client::{
@@ -62,8 +63,12 @@ impl Party {
 
     /// The same client after the server restarted, ready to reclaim.
     pub async fn come_back(&self, server: &Server) -> Result<Self> {
+        self.come_back_to(server.address()).await
+    }
+
+    pub async fn come_back_to(&self, server: SocketAddr) -> Result<Self> {
         let options = self.client.options().clone().reclaiming();
-        let mut party = Self::connect(server, options).await?;
+        let mut party = Self::new(Client::connect(server, options).await?).await?;
         party.opened.clone_from(&self.opened);
         Ok(party)
     }

@@ -40,6 +40,8 @@ pub struct Created {
     /// Whether this request made the file, now or in an earlier try. If not, no right to the file
     /// has been checked.
     pub is_new: bool,
+    /// Whether the name was taken already, if only by an earlier try.
+    pub existed: bool,
     pub directory_change: ChangeInfo,
     pub applied: Applied,
     /// To be awaited for an existing file too.
@@ -140,6 +142,7 @@ impl Exports {
                 OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
             fs::openat(directory.fd(), name.as_bytes(), flags, plan.initial_mode).map(Some)
         });
+        let existed = made.is_err();
         let (node, is_new) = match made {
             Err(Error::Exist) if how != CreateMode::Guarded => {
                 let found = self.existing_file(caller, directory, name, how, &attributes)?;
@@ -156,6 +159,7 @@ impl Exports {
         node.require_regular()?;
         Ok(Created {
             is_new,
+            existed,
             directory_change: ChangeInfo { before, after },
             applied: if is_new {
                 plan.applied
@@ -211,6 +215,7 @@ impl Exports {
 
         Ok(Created {
             is_new: true,
+            existed: false,
             directory_change: ChangeInfo { before, after },
             applied: plan.applied,
             flush: Flush::of_metadata(caller, &[&node, directory]),
@@ -234,6 +239,7 @@ impl Exports {
         Ok(Created {
             node,
             is_new: false,
+            existed: true,
             directory_change: ChangeInfo {
                 before: change,
                 after: change,

@@ -173,6 +173,13 @@ impl Node {
         Ok(pin)
     }
 
+    /// A pin for a use that can do without. It leaves three quarters of them to those that cannot.
+    pub fn spare_pin(&self) -> Option<Pin> {
+        let host = &self.volume().host;
+        let is_plentiful = host.pinned_files.load(SeqCst) < host.pin_limit / 4;
+        is_plentiful.then(|| self.pin().ok())?
+    }
+
     /// Fails with `IsDir`, `Symlink` or `WrongType` unless this is a regular file.
     pub fn require_regular(&self) -> Result<()> {
         match self.file_type() {

@@ -23,6 +23,7 @@ mod name_service;
 mod ops;
 mod process;
 mod random;
+mod removed_in_grace;
 mod security;
 mod server;
 mod service;

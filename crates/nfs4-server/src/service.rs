@@ -17,6 +17,7 @@ use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
+use crate::removed_in_grace::RemovedInGrace;
 use crate::security::Security;
 use crate::store::{Identity, RecordWriter, StateDirectory};
 use crate::transport::{DuplicateCache, Roster, Totals};
@@ -26,6 +27,7 @@ use crate::{Config, Instruments, Limits, StartError, memory, random};
 pub(crate) struct Service {
     pub(crate) workers: Workers,
     pub(crate) state: State,
+    pub(crate) removed_in_grace: RemovedInGrace,
     pub(crate) exports: Exports,
     pub(crate) duplicates: DuplicateCache,
     pub(crate) connections: Roster,
@@ -107,6 +109,7 @@ impl Service {
             runtime,
             workers: Workers::new(config.limits.workers, config.instruments.job_queue),
             state: State::recover(state, previous, now()),
+            removed_in_grace: RemovedInGrace::default(),
             exports,
             duplicates: DuplicateCache::new(),
             connections: Roster::default(),
@@ -135,6 +138,7 @@ impl Service {
         self.state
             .set_memory_pressure(pretended.map_or_else(memory::is_short, |it| it.load(Relaxed)));
         self.state.tick(now());
+        self.removed_in_grace.sweep(&self.state, &self.exports);
         self.exports.sweep();
         self.duplicates.expire();
         self.security.contexts.expire();

@@ -7,9 +7,9 @@ use crossbeam_utils::CachePadded;
 use foldhash::fast::FixedState;
 
 use crate::file::FileTable;
-use crate::recovery::Standing;
+use crate::recovery::{Holdings, Standing};
 use crate::registry::Name;
-use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, Rank};
+use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, OnceLock, Ordering, Rank};
 use crate::tables::Tables;
 use crate::{ClientId, Host, Principal, SessionCreated, SessionId, StateManager, Time, Verifier};
 
@@ -38,6 +38,10 @@ pub(crate) struct Client<H: Host> {
     pub(crate) is_protected: AtomicBool,
     /// It was on record when the server started.
     pub(crate) may_reclaim: AtomicBool,
+    /// What its record listed then.
+    pub(crate) reclaimable: OnceLock<Holdings>,
+    /// It has the name of an awaited client of another principal, whose record it must not replace.
+    pub(crate) is_namesake: AtomicBool,
     /// Its record is known to be durable. Set under `standing`, to spare OPEN that lock.
     pub(crate) recorded: AtomicBool,
     /// Set under `tables`, to spare SEQUENCE that lock.
@@ -109,6 +113,8 @@ impl<H: Host> Client<H> {
             reclaim_complete: AtomicBool::new(false),
             is_protected: AtomicBool::new(false),
             may_reclaim: AtomicBool::new(false),
+            reclaimable: OnceLock::new(),
+            is_namesake: AtomicBool::new(false),
             recorded: AtomicBool::new(false),
             has_revoked: AtomicBool::new(false),
             by_courtesy: AtomicBool::new(false),

@@ -27,7 +27,13 @@ pub struct Config {
     /// [`Host::mirror_lock`](crate::Host::mirror_lock). The default is not to.
     pub mirror_locks: bool,
     /// Whether the grace period lets through what no reclaim can conflict with (RFC 8881 section
-    /// 8.4.2.1). The default is not to.
+    /// 8.4.2.1). The default is not to. A server that sets this also:
+    ///
+    /// - stores each record's [`holdings`](crate::ClientRecord::holdings),
+    /// - changes no existing file in an OPEN before [`reserve`](crate::StateManager::reserve),
+    /// - calls [`note_created`](crate::StateManager::note_created), and
+    /// - keeps a removed file usable by handle while it
+    ///   [may be reclaimed](crate::StateManager::may_be_reclaimed).
     pub early_grace: bool,
 }
 

@@ -3,6 +3,7 @@
 use crate::client::Client;
 use crate::manager::Requester;
 use crate::open_state::{Open, Phase};
+use crate::recovery::Access;
 use crate::tables::State;
 use crate::{
     Changing, ClientId, Error, FileKey, FileRef, Host, LockKind, Modes, Result, Share, Slot,
@@ -61,7 +62,8 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<IoPermit<'a, H>> {
         if stateid == StateId::ANONYMOUS || stateid == StateId::BYPASS {
-            self.require_no_grace(now)?;
+            let client = slot.map(|slot| &*slot.session.client);
+            self.pass_grace(client, file, Access::from(io.share()), now)?;
             let (usage, share) = match io {
                 Io::Read if stateid == StateId::BYPASS => (LockKind::Read, Share::default()),
                 Io::Read => (LockKind::Read, io.share()),

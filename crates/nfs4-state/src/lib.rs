@@ -100,7 +100,7 @@ pub use locks::{Conflict, Denied, LockKind, LockOwner, LockRequest, Locked, Lock
 pub use manager::StateManager;
 pub use open::{Opened, Reservation};
 pub use owner::{Begun, Turn, advances_seqid};
-pub use recovery::{Admission, Claim, ClientRecord, PreviousRun, Receipt, RecordChange};
+pub use recovery::{Admission, Claim, ClientRecord, Holdings, PreviousRun, Receipt, RecordChange};
 pub use sequence::{Sequence, SequenceResult, Sequenced, Slot};
 pub use setclientid::SetClientId;
 pub use share::{Modes, Share};

@@ -86,7 +86,7 @@ impl<H: Host> StateManager<H> {
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
             effects: Effects::new(),
             keeps_records: previous.is_some(),
-            grace: Grace::new(previous.unwrap_or_default(), now),
+            grace: Grace::new(previous.unwrap_or_default(), issuer.hasher(), now),
             pressure: Pressure::new(config.channel_limits.max_requests),
             contended_files: SegQueue::new(),
             recalls: SegQueue::new(),

@@ -4,6 +4,7 @@ use crate::client::Pinned;
 use crate::file::File;
 use crate::open_key::OpenKey;
 use crate::open_state::{Open, Phase};
+use crate::recovery::{Access, Holdings};
 use crate::sync::{Arc, Held};
 use crate::{
     Admission, Claim, Error, FileKey, Host, Modes, OpenOwner, Result, Share, StateId, StateManager,
@@ -107,7 +108,9 @@ impl<H: Host> StateManager<H> {
     /// The owner's own open conflicts
     /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations
     /// are recalled. For a reclaim [`Error::NoGrace`] or [`Error::ReclaimConflict`], and for a
-    /// claim under a delegation the errors of its stateid.
+    /// claim under a delegation the errors of its stateid. With
+    /// [`early_grace`](crate::Config::early_grace) also [`Error::Grace`], [`Error::ReclaimBad`] for a
+    /// deny mode that is not on record, or [`Error::ServerFault`] if one cannot be put there.
     pub async fn reserve(
         &self,
         admission: &Admission<'_, H>,
@@ -123,6 +126,18 @@ impl<H: Host> StateManager<H> {
         };
         if let Claim::Delegated(stateid) = admission.claim {
             client.delegation(stateid, file)?;
+        }
+        let now = admission.owner.caller().now();
+        if self.config.early_grace {
+            if admission.claim == Claim::New && admission.created != Some(file) {
+                self.pass_grace(Some(client), file, Access::from(share), now)?;
+            }
+            if share.deny != Modes::NONE {
+                if admission.claim == Claim::Reclaim {
+                    self.check_reclaim(client, file, |listed| listed.covers_share(share))?;
+                }
+                self.declare(client, Holdings::DENY_MODES, now).await?;
+            }
         }
         let key = OpenKey::new(name, file, &client.hasher);
         let file_use = self.files.join(file);
@@ -156,7 +171,6 @@ impl<H: Host> StateManager<H> {
             is_reclaim,
             client: Pinned::again(client),
         };
-        let now = admission.owner.caller().now();
         let way = self.make_way(
             &reservation.open.file,
             Some(client.id),
@@ -165,7 +179,7 @@ impl<H: Host> StateManager<H> {
             now,
         );
         if is_reclaim {
-            self.grace.require_reclaiming()?;
+            self.check_reclaim(client, file, |listed| listed.covers_share(share))?;
         }
         let mut file = way.map_err(|error| match error {
             Error::ShareDenied if is_reclaim => Error::ReclaimConflict,

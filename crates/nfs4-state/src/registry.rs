@@ -112,7 +112,8 @@ impl<H: Host> Entry<'_, H> {
         self.manager
             .confirmed_clients
             .fetch_add(1, Ordering::Relaxed);
-        self.manager.grace.recognise(client);
+        let early_grace = self.manager.config.early_grace;
+        self.manager.grace.recognise(client, early_grace);
         client.renew(now);
         client.confirmed.store(true, Ordering::Release);
         self.records.confirmed = self.records.unconfirmed.take();

@@ -16,7 +16,7 @@ use crate::open_state::{Open, Phase};
 use crate::owner::{Owner, OwnerKind};
 use crate::stateid::Serial;
 use crate::sync::Arc;
-use crate::{Counts, Error, Host, Result, StateId, Time};
+use crate::{Counts, Error, Host, LockKind, Modes, Result, StateId, Time};
 
 /// What a valid stateid stands for.
 pub(crate) enum State<H: Host> {
@@ -142,6 +142,11 @@ impl<H: Host> Tables<H> {
         self.has_delegations() || self.each_open().any(is_granted)
     }
 
+    pub(crate) fn has_deny_modes(&self) -> bool {
+        self.each_open()
+            .any(|open| open.state.lock().share.deny != Modes::NONE)
+    }
+
     pub(crate) fn open(&self, serial: Serial) -> Result<Arc<Open<H>>> {
         let open = self.stateids.get(&serial).and_then(Entry::as_open);
         open.cloned().ok_or(Error::BadStateId)
@@ -265,6 +270,10 @@ impl<H: Host> Tables<H> {
 
     pub(crate) fn has_delegations(&self) -> bool {
         !self.delegations.is_empty()
+    }
+
+    pub(crate) fn has_delegations_for(&self, kind: LockKind) -> bool {
+        self.delegations.values().any(|it| it.kind == kind)
     }
 
     pub(crate) fn has_revoked(&self) -> bool {

@@ -1,6 +1,6 @@
 //! REMOVE, RENAME and LINK.
 
-use nfs4_export::{Error, FileType, Name, Node, Role};
+use nfs4_export::{Error, FileType, Name, Node, Pin, Role};
 use nfs4_state::{Change, Changing, FileKey};
 use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
 use smallvec::SmallVec;
@@ -17,6 +17,8 @@ type Hook<'h> =
 struct Affected<'a> {
     changing: SmallVec<[Changing<'a, Host>; 2]>,
     victim: Option<Node>,
+    /// The victim, if an open of it may yet be reclaimed.
+    reclaimable: Option<Pin>,
     refusal: Option<(FileKey, nfs4_state::Error)>,
 }
 
@@ -72,6 +74,9 @@ impl<'a> Compound<'a> {
                 self.meet(&mut affected, file, role, may_change)
             });
             let (victim, refusal) = (affected.victim.take(), affected.refusal);
+            if let Some(pin) = affected.reclaimable.take().filter(|_| outcome.is_ok()) {
+                self.service.removed_in_grace.keep(pin);
+            }
             drop(affected);
             if let Some(file) = victim {
                 // An OPEN that came since the first look has either seen the file gone or is seen
@@ -111,6 +116,12 @@ impl<'a> Compound<'a> {
                     Error::Delay
                 })?;
             affected.changing.push(changing);
+            if role == Role::Unlinked && self.state.may_be_reclaimed(key) {
+                affected.reclaimable = Some(file.spare_pin().ok_or_else(|| {
+                    affected.refusal = Some((key, nfs4_state::Error::Grace));
+                    Error::Delay
+                })?);
+            }
         }
         if role == Role::Unlinked {
             affected.victim = Some(file.clone());

@@ -18,6 +18,8 @@ const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY
 struct Found {
     node: Node,
     is_new: bool,
+    /// A retried exclusive create finds its file new, though an earlier run may have made it.
+    existed: bool,
     must_truncate: bool,
     change_info: ChangeInfo,
     attrs_set: Bitmap,
@@ -29,6 +31,7 @@ impl Found {
         Self {
             node,
             is_new: false,
+            existed: true,
             must_truncate: false,
             change_info: ChangeInfo::default(),
             attrs_set: Bitmap::EMPTY,
@@ -58,8 +61,12 @@ impl Compound<'_> {
             _ => Claim::New,
         };
         let owner = self.state_caller()?.open_owner(&args.owner.owner);
-        let admission = self.state.admit_open(owner, claim).await?;
+        let mut admission = self.state.admit_open(owner, claim).await?;
         let mut found = self.find_or_create(&args, share).await?;
+        if !found.existed {
+            let file = host::file_key(found.node.key());
+            self.state.note_created(&mut admission, file);
+        }
         let intent = Intent {
             read: !found.is_new && share.access.contains(Modes::READ),
             write: !found.is_new && share.access.contains(Modes::WRITE),
@@ -239,6 +246,7 @@ impl Compound<'_> {
         Ok(Found {
             node: created.node,
             is_new: created.is_new,
+            existed: created.existed,
             must_truncate,
             change_info: change_info(created.directory_change),
             attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,

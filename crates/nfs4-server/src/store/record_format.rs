@@ -5,6 +5,7 @@
 //! | `format` | 1, in four bytes |
 //! | `lease` | Nanoseconds, in eight bytes |
 //! | `client/0/NAME`, or with sessions `client/1/NAME` | The principal |
+//! | `holdings/0/NAME` or `holdings/1/NAME`, optional | One byte: 1 for locks, 2 for deny modes, 4 for read and 8 for write delegations |
 
 use std::time::Duration;
 
@@ -37,6 +38,14 @@ pub(super) fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
             Some(client.principal.clone()),
         ),
         RecordChange::Remove { sessions, name } => (key(*sessions, name), None),
+        RecordChange::Holdings {
+            sessions,
+            name,
+            bits,
+        } => (
+            [holdings_prefix(*sessions), name].concat(),
+            bits.map(|bits| vec![bits]),
+        ),
         RecordChange::Lease(lease) => {
             let nanoseconds = u64::try_from(lease.as_nanos()).unwrap_or(u64::MAX);
             (LEASE_KEY.into(), Some(nanoseconds.to_be_bytes().into()))
@@ -60,21 +69,39 @@ pub(super) fn decode(entries: &[Entry]) -> Result<Recorded, Undecodable> {
             LEASE_KEY => {
                 recorded.lease = Some(Duration::from_nanos(u64::from_be_bytes(fixed(value)?)));
             }
-            _ => recorded.clients.push(decode_client(key, value)?),
+            _ => match client_key(key, holdings_prefix) {
+                Some(client) => {
+                    let [bits] = fixed(value)?;
+                    recorded.holdings.insert(client, bits);
+                }
+                None => recorded.clients.push(decode_client(key, value)?),
+            },
         }
     }
     Ok(recorded)
 }
 
 fn decode_client(key: &[u8], principal: &[u8]) -> Result<StoredClient, Undecodable> {
-    let client = [false, true].into_iter().find_map(|sessions| {
-        Some(StoredClient {
-            sessions,
-            name: key.strip_prefix(client_prefix(sessions))?.into(),
-            principal: principal.into(),
-        })
-    });
-    client.ok_or(Undecodable::Damaged)
+    let (sessions, name) = client_key(key, client_prefix).ok_or(Undecodable::Damaged)?;
+    Ok(StoredClient {
+        sessions,
+        name,
+        principal: principal.into(),
+    })
+}
+
+fn client_key(key: &[u8], prefix: fn(bool) -> &'static [u8]) -> Option<(bool, Vec<u8>)> {
+    [false, true]
+        .into_iter()
+        .find_map(|sessions| Some((sessions, key.strip_prefix(prefix(sessions))?.into())))
+}
+
+fn holdings_prefix(sessions: bool) -> &'static [u8] {
+    if sessions {
+        b"holdings/1/"
+    } else {
+        b"holdings/0/"
+    }
 }
 
 fn client_prefix(sessions: bool) -> &'static [u8] {

@@ -1,5 +1,6 @@
 //! What the next run needs to know to let clients reclaim their state.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::StoreError;
@@ -17,6 +18,8 @@ pub(crate) trait RecordStore: Send + Sync {
 pub(crate) struct Recorded {
     /// Ordered by `sessions`, then by `name`.
     pub(crate) clients: Vec<StoredClient>,
+    /// The bits of [`nfs4_state::Holdings`], by a client's key. One without may hold anything.
+    pub(crate) holdings: BTreeMap<(bool, Vec<u8>), u8>,
     pub(crate) lease: Option<Duration>,
 }
 
@@ -37,6 +40,12 @@ pub(crate) enum RecordChange {
     Remove {
         sessions: bool,
         name: Vec<u8>,
+    },
+    /// Sets or forgets what a client may hold. `Insert` and `Remove` leave that alone.
+    Holdings {
+        sessions: bool,
+        name: Vec<u8>,
+        bits: Option<u8>,
     },
     Lease(Duration),
 }

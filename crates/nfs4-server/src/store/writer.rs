@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use nfs4_state::{ClientRecord, PreviousRun, Principal, Receipt};
+use nfs4_state::{ClientRecord, Holdings, PreviousRun, Principal, Receipt};
 
 use super::{RecordChange, RecordStore, Recorded, StoredClient};
 use crate::log_limit::limited;
@@ -54,7 +54,7 @@ fn write(store: &dyn RecordStore, jobs: &Receiver<Job>, mut stored_lease: Option
         for job in [first].into_iter().chain(jobs.try_iter()) {
             match job {
                 Job::Change(change, receipt) => {
-                    changes.push(stored(change));
+                    changes.extend(stored(change));
                     receipts.push(receipt);
                 }
                 Job::Lease(new) => lease = Some(new),
@@ -82,24 +82,40 @@ fn write(store: &dyn RecordStore, jobs: &Receiver<Job>, mut stored_lease: Option
     }
 }
 
-fn stored(change: nfs4_state::RecordChange) -> RecordChange {
+/// A client's holdings are always written with its record, so that none outlive or outdate it.
+fn stored(change: nfs4_state::RecordChange) -> [RecordChange; 2] {
+    let holdings = |record: &ClientRecord, holdings: Option<Holdings>| RecordChange::Holdings {
+        sessions: record.sessions,
+        name: record.name.clone(),
+        bits: holdings.map(Holdings::bits),
+    };
     match change {
-        nfs4_state::RecordChange::Insert(record) => RecordChange::Insert(StoredClient {
-            sessions: record.sessions,
-            principal: record.principal.as_bytes().to_vec(),
-            name: record.name,
-        }),
-        nfs4_state::RecordChange::Remove(record) => RecordChange::Remove {
-            sessions: record.sessions,
-            name: record.name,
-        },
+        nfs4_state::RecordChange::Insert(record) => [
+            RecordChange::Insert(StoredClient {
+                sessions: record.sessions,
+                principal: record.principal.as_bytes().to_vec(),
+                name: record.name.clone(),
+            }),
+            holdings(&record, record.holdings),
+        ],
+        nfs4_state::RecordChange::Remove(record) => [
+            holdings(&record, None),
+            RecordChange::Remove {
+                sessions: record.sessions,
+                name: record.name,
+            },
+        ],
     }
 }
 
 impl Recorded {
     pub(crate) fn previous_run(self, default_lease: Duration) -> PreviousRun {
         let record = |it: StoredClient| {
+            let bits = self.holdings.get(&(it.sessions, it.name.clone()));
+            // A kind that only a later version knows could conflict with anything.
+            let holdings = bits.map(|&bits| Holdings::from_bits(bits).unwrap_or(Holdings::ALL));
             ClientRecord::new(it.name, it.sessions, Principal::new(&it.principal))
+                .with_holdings(holdings)
         };
         PreviousRun::new(
             self.clients.into_iter().map(record).collect(),

@@ -1,6 +1,7 @@
 //! Using a file without an open, which delegations must not miss.
 
 use crate::file::FileUse;
+use crate::recovery::Access;
 use crate::{ClientId, Error, FileKey, Host, LockKind, Result, Share, StateManager, Time};
 
 /// What is about to happen to a regular file.
@@ -36,7 +37,9 @@ impl<H: Host> StateManager<H> {
     ///
     /// # Errors
     /// [`Error::Delay`] until they are returned, or [`Error::Grace`] for a change of name, since
-    /// an open of the file may yet be reclaimed.
+    /// an open of the file may yet be reclaimed. With [`early_grace`](crate::Config::early_grace)
+    /// only a deny mode or a delegation counts, and a file that is removed has to stay usable while
+    /// it [may be reclaimed](Self::may_be_reclaimed).
     pub fn begin_change(
         &self,
         client: Option<ClientId>,
@@ -44,8 +47,9 @@ impl<H: Host> StateManager<H> {
         change: Change,
         now: Time,
     ) -> Result<Changing<'_, H>> {
-        if change == Change::Name {
-            self.require_no_grace(now)?;
+        if change == Change::Name && self.in_grace() {
+            let client = client.and_then(|id| self.clients.get(&id));
+            self.pass_grace(client.as_deref(), file, Access::Write, now)?;
         }
         self.begin_use(client, file, LockKind::Write, Share::default(), now)
     }

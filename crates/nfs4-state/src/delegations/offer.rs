@@ -4,6 +4,7 @@ use super::ReferringCall;
 use super::delegation::{Delegation, Phase};
 use crate::client::Client;
 use crate::file::FileState;
+use crate::recovery::Holdings;
 use crate::sync::{Arc, OnceLock, Ordering, Trigger};
 use crate::{
     Admission, Caller, Claim, Host, LockKind, Modes, Reservation, Share, StateId, StateManager,
@@ -16,7 +17,8 @@ use crate::{
 pub enum Withheld {
     /// Others use the file, or did a moment ago.
     Contention,
-    /// The client cannot be called back, or the server has enough delegations out.
+    /// The client cannot be called back, the server has enough delegations out, or it could not
+    /// yet honour one across a restart.
     Resource,
 }
 
@@ -88,7 +90,7 @@ impl<H: Host> StateManager<H> {
             if admission.claim != Claim::New || self.recent_recalls.includes(file.key, now) {
                 return Err(Withheld::Contention);
             }
-            if !self.can_afford_delegation() || !self.can_recall_from(caller) {
+            if self.in_grace() || !self.can_afford_delegation() || !self.can_recall_from(caller) {
                 return Err(Withheld::Resource);
             }
         }
@@ -100,6 +102,11 @@ impl<H: Host> StateManager<H> {
         if !is_available(&file.state.lock()) {
             return Err(Withheld::Contention);
         }
+        let holding = Holdings::delegations(kind);
+        // An OPEN does not wait for storage to get one. A later OPEN finds the kind on record.
+        if !is_reclaim && self.start_declaring(client, holding, now).is_some() {
+            return Err(Withheld::Resource);
+        }
         let delegation = Arc::new(Delegation {
             client: client.id,
             serial: client.tables.lock().new_serial(),
@@ -110,7 +117,8 @@ impl<H: Host> StateManager<H> {
             attachment: OnceLock::new(),
         });
         let mut state = file.state.lock();
-        if !is_available(&state) || (is_reclaim && self.grace.require_reclaiming().is_err()) {
+        let check_reclaim = || self.check_reclaim(client, file.key, |it| it.contains(holding));
+        if !is_available(&state) || (is_reclaim && check_reclaim().is_err()) {
             return Err(Withheld::Contention);
         }
         self.delegation_count.fetch_add(1, Ordering::AcqRel);

@@ -5,6 +5,7 @@ use super::{Lock, LockKind, LockOwner, Range};
 use crate::client::Client;
 use crate::close::hold;
 use crate::open_state::Phase;
+use crate::recovery::{Access, Holdings};
 use crate::sync::{Arc, Ordering, Signal};
 use crate::{
     Caller, Claim, Error, FileKey, Host, Modes, Result, Slot, StateId, StateManager, Time,
@@ -91,24 +92,31 @@ impl<H: Host> StateManager<H> {
         request: &LockRequest<'_, H>,
     ) -> Result<Locked> {
         let caller = caller.into();
-        let claim = if request.reclaim {
-            Claim::Reclaim
-        } else {
-            Claim::New
-        };
         match locker {
             Locker::Existing(stateid) => {
                 let lock = Lock::of(caller, stateid, request.file)?;
-                self.admit(caller, claim).await?;
+                self.admit_lock(caller, request).await?;
                 let sessions = caller.client().uses_sessions();
                 self.acquire(caller, &lock, request, || lock.check(stateid, sessions))
             }
             Locker::New { open, owner } => {
                 caller.client().open(open)?;
-                self.admit(caller, claim).await?;
+                self.admit_lock(caller, request).await?;
                 self.lock_through_open(caller, open, owner, request).await
             }
         }
+    }
+
+    async fn admit_lock(&self, caller: Caller<'_, H>, request: &LockRequest<'_, H>) -> Result<()> {
+        let (client, now) = (caller.client(), caller.now());
+        if request.reclaim {
+            self.admit(caller, Claim::Reclaim).await?;
+            self.check_reclaim(client, request.file, Holdings::covers_locks)?;
+        } else {
+            self.admit(caller, Claim::New).await?;
+            self.pass_grace(Some(client), request.file, Access::Lock, now)?;
+        }
+        self.declare(client, Holdings::LOCKS, now).await
     }
 
     async fn lock_through_open(
@@ -183,7 +191,7 @@ impl<H: Host> StateManager<H> {
                     return Err(Error::OpenMode);
                 }
                 if request.reclaim {
-                    self.grace.require_reclaiming()?;
+                    self.check_reclaim(client, request.file, Holdings::covers_locks)?;
                 }
                 let conflict = match locks.table.held.conflict(wish.owner, wish.range, wish.kind) {
                     None => {
@@ -247,7 +255,7 @@ impl<H: Host> StateManager<H> {
                 &pinned
             }
         };
-        self.require_no_grace(now)?;
+        self.pass_grace(Some(client), file, Access::Lock, now)?;
         let owner = LockOwner {
             client: client.id,
             name: owner.name.clone(),

@@ -1,9 +1,12 @@
-//! The grace period, in which only the previous run's clients get state, and only what they had.
+//! The grace period, in which the previous run's clients get back what they had.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{ClientRecord, PreviousRun, RecordChange};
+use foldhash::fast::FixedState;
+
+use super::created::CreatedFiles;
+use super::{ClientRecord, Holdings, PreviousRun};
 use crate::client::Client;
 use crate::registry::Name;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, Ordering, Rank, Signal};
@@ -24,52 +27,85 @@ pub(crate) struct Grace {
     ends: Time,
     ends_at_latest: Time,
     last_reclaim: AtomicU64,
+    /// The bits of the kinds that `Roll::claimants` counts, to spare requests its lock.
+    unclaimed: AtomicU32,
+    pub(super) created: CreatedFiles,
     /// No request takes this once the period is over.
     roll: Mutex<Roll>,
 }
 
 struct Roll {
-    known: HashMap<Name, Principal>,
+    known: HashMap<Name, (Principal, Option<Holdings>)>,
     /// Those of them that may have more to reclaim.
     awaited: HashSet<Name>,
+    /// How many have not sent RECLAIM_COMPLETE and may hold each of [`Holdings::EACH`]. One that
+    /// is gone still counts: until its record has gone too, it could reclaim after another crash.
+    claimants: [usize; 4],
     /// The removals that the end waits for. `None` while a thread is asking for them.
     removals: Option<Vec<Signal>>,
 }
 
+impl Roll {
+    fn claimants_of(&mut self, holdings: Option<Holdings>) -> impl Iterator<Item = &mut usize> {
+        let holdings = holdings.unwrap_or(Holdings::ALL);
+        let each = Holdings::EACH.into_iter().zip(&mut self.claimants);
+        each.filter_map(move |(kind, count)| holdings.contains(kind).then_some(count))
+    }
+
+    fn unclaimed(&self) -> u32 {
+        let each = Holdings::EACH.into_iter().zip(self.claimants);
+        each.filter(|&(_, count)| count > 0)
+            .fold(0, |bits, (kind, _)| bits | u32::from(kind.bits()))
+    }
+}
+
 impl Grace {
-    pub(crate) fn new(previous: PreviousRun, now: Time) -> Self {
+    pub(crate) fn new(previous: PreviousRun, hasher: FixedState, now: Time) -> Self {
         let entry = |record: ClientRecord| {
             (
                 Name {
                     sessions: record.sessions,
                     bytes: record.name.into(),
                 },
-                record.principal,
+                (record.principal, record.holdings),
             )
         };
         let known: HashMap<_, _> = previous.clients.into_iter().map(entry).collect();
+        let mut roll = Roll {
+            known: HashMap::new(),
+            awaited: known.keys().cloned().collect(),
+            claimants: [0; 4],
+            removals: None,
+        };
+        for &(_, holdings) in known.values() {
+            roll.claimants_of(holdings).for_each(|count| *count += 1);
+        }
+        roll.known = known;
         Self {
-            phase: AtomicU32::new(if known.is_empty() { OVER } else { RECLAIMING }),
+            phase: AtomicU32::new(if roll.known.is_empty() {
+                OVER
+            } else {
+                RECLAIMING
+            }),
             ends: now + previous.lease,
             ends_at_latest: now + previous.lease + previous.lease,
             last_reclaim: AtomicU64::new(0),
-            roll: Mutex::new(
-                Rank::Grace,
-                Roll {
-                    awaited: known.keys().cloned().collect(),
-                    known,
-                    removals: None,
-                },
-            ),
+            unclaimed: AtomicU32::new(roll.unclaimed()),
+            created: CreatedFiles::new(hasher),
+            roll: Mutex::new(Rank::Grace, roll),
         }
+    }
+
+    /// The kinds of state that may yet be reclaimed.
+    pub(super) fn unclaimed(&self) -> Holdings {
+        Holdings::from_bits(self.unclaimed.load(Ordering::SeqCst) as u8).unwrap_or(Holdings::ALL)
     }
 
     fn phase(&self) -> u32 {
         self.phase.load(Ordering::SeqCst)
     }
 
-    /// A reclaim asks this again under its file's mutex, so that none follows a new grant there.
-    pub(crate) fn require_reclaiming(&self) -> Result<()> {
+    pub(super) fn require_reclaiming(&self) -> Result<()> {
         (self.phase() == RECLAIMING)
             .then_some(())
             .ok_or(Error::NoGrace)
@@ -81,23 +117,45 @@ impl Grace {
     }
 
     /// Lets a client that is being confirmed reclaim, if it is awaited.
-    pub(crate) fn recognise<H: Host>(&self, client: &Client<H>) {
+    pub(crate) fn recognise<H: Host>(&self, client: &Client<H>, early_grace: bool) {
         if self.phase() != RECLAIMING {
             return;
         }
         let roll = self.roll.lock();
-        if roll.awaited.contains(&client.name)
-            && roll.known.get(&client.name) == Some(&client.principal)
-        {
+        let known = roll.known.get(&client.name);
+        let Some((principal, holdings)) = known.filter(|_| roll.awaited.contains(&client.name))
+        else {
+            return;
+        };
+        if *principal == client.principal {
+            client
+                .reclaimable
+                .get_or_init(|| holdings.unwrap_or(Holdings::ALL));
             client.may_reclaim.store(true, Ordering::Release);
-            client.standing.lock().inherit();
+            client.standing.lock().inherit(*holdings, early_grace);
+        } else {
+            client.is_namesake.store(true, Ordering::Release);
         }
     }
 
-    /// Stops waiting for a client that has finished reclaiming, or is gone.
+    /// Stops waiting for a client that is gone.
     pub(crate) fn dismiss<H: Host>(&self, client: &Client<H>) {
         if self.phase() == RECLAIMING && client.may_reclaim.load(Ordering::Acquire) {
             self.roll.lock().awaited.remove(&client.name);
+        }
+    }
+
+    /// Stops waiting for a client that has finished reclaiming, and holds up nothing more for it.
+    pub(super) fn note_complete<H: Host>(&self, client: &Client<H>) {
+        if self.phase() == RECLAIMING
+            && let Some(&holdings) = client.reclaimable.get()
+        {
+            let mut roll = self.roll.lock();
+            if roll.awaited.remove(&client.name) {
+                roll.claimants_of(Some(holdings))
+                    .for_each(|count| *count -= 1);
+                self.unclaimed.store(roll.unclaimed(), Ordering::SeqCst);
+            }
         }
     }
 
@@ -108,12 +166,12 @@ impl Grace {
 }
 
 impl<H: Host> StateManager<H> {
-    /// Whether new state is still refused, after a restart.
+    /// Whether the grace period after a restart is still on, so that new state may be refused.
     pub fn in_grace(&self) -> bool {
         self.grace.phase() != OVER
     }
 
-    pub(crate) fn require_no_grace(&self, now: Time) -> Result<()> {
+    pub(super) fn require_no_grace(&self, now: Time) -> Result<()> {
         self.advance_grace(now);
         if self.in_grace() {
             Err(Error::Grace)
@@ -151,7 +209,7 @@ impl<H: Host> StateManager<H> {
             drop(roll);
             let removals = known
                 .iter()
-                .filter_map(|(name, principal)| self.purge(name, principal))
+                .filter_map(|(name, (principal, _))| self.purge(name, principal))
                 .collect();
             roll = grace.roll.lock();
             roll.removals = Some(removals);
@@ -163,6 +221,7 @@ impl<H: Host> StateManager<H> {
         {
             grace.phase.store(OVER, Ordering::SeqCst);
             (roll.known, roll.awaited) = Default::default();
+            grace.created.forget_all();
             self.effects.push(Effect::GraceEnded);
         }
         roll.removals.clone().unwrap_or_default()
@@ -170,21 +229,9 @@ impl<H: Host> StateManager<H> {
 
     /// Takes one of the previous run's clients off the record, unless it has reclaimed.
     fn purge(&self, name: &Name, principal: &Principal) -> Option<Signal> {
-        self.with_name(name, |entry| {
-            match entry
-                .confirmed()
-                .filter(|client| client.may_reclaim.load(Ordering::Acquire))
-            {
-                None => Some(self.store(RecordChange::Remove(ClientRecord::of(name, principal)))),
-                Some(client)
-                    if client.owes_reclaim_complete()
-                        || !(client.uses_sessions()
-                            || client.tables.lock().holds_granted_files()) =>
-                {
-                    self.take_off_record(&client)
-                }
-                Some(_) => None,
-            }
+        self.with_name(name, |entry| match entry.confirmed() {
+            Some(client) => self.purge_record(&client, principal),
+            None => Some(self.remove_record(name, principal)),
         })
     }
 }

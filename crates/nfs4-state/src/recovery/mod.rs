@@ -2,13 +2,21 @@
 //!
 //! A client is on record for as long as it may reclaim. The record is durable before the client's
 //! first state is granted, and durably gone before any of its state is taken from it.
+//!
+//! With `early_grace` the record also lists kinds of state, each durable before its first grant.
 
+mod created;
+mod declared;
+mod early;
 mod grace;
+mod holdings;
 mod reclaim;
 mod records;
 mod standing;
 
 pub(crate) use grace::Grace;
+pub(crate) use holdings::Access;
+pub use holdings::Holdings;
 pub use reclaim::{Admission, Claim};
 pub use records::{ClientRecord, PreviousRun, Receipt, RecordChange};
 pub(crate) use standing::Standing;

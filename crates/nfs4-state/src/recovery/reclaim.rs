@@ -1,7 +1,7 @@
 //! Who may get state and who may reclaim (RFC 8881 sections 8.4.2 and 18.51).
 
 use crate::sync::Ordering;
-use crate::{Caller, Error, Host, OpenOwner, Result, Slot, StateId, StateManager};
+use crate::{Caller, Error, FileKey, Host, OpenOwner, Result, Slot, StateId, StateManager};
 
 /// On what grounds an OPEN asks for state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,11 +19,14 @@ pub enum Claim {
 pub struct Admission<'a, H: Host> {
     pub(crate) owner: OpenOwner<'a, H>,
     pub(crate) claim: Claim,
+    /// The file that it has made, during the grace period.
+    pub(crate) created: Option<FileKey>,
 }
 
 impl<H: Host> StateManager<H> {
     /// The first step of OPEN, before anything is looked up or created. A client's first one waits
-    /// until the client's record is stored.
+    /// until the client's record is stored. With [`early_grace`](crate::Config::early_grace) it is
+    /// [`reserve`](Self::reserve) that decides whether a new open waits for the grace period's end.
     ///
     /// # Errors
     /// For new state [`Error::Grace`], also before a 4.1 client's RECLAIM_COMPLETE. For a reclaim
@@ -35,7 +38,11 @@ impl<H: Host> StateManager<H> {
         claim: Claim,
     ) -> Result<Admission<'a, H>> {
         self.admit(owner.caller(), claim).await?;
-        Ok(Admission { owner, claim })
+        Ok(Admission {
+            owner,
+            claim,
+            created: None,
+        })
     }
 
     pub(crate) async fn admit(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
@@ -54,6 +61,10 @@ impl<H: Host> StateManager<H> {
     async fn examine_claim(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
         let client = caller.client();
         match claim {
+            // It is judged once its file is known.
+            Claim::New if self.in_grace() && self.serves_early(client) => {
+                client.standing.lock().is_served_early = true;
+            }
             Claim::New => {
                 if self.in_grace() {
                     self.settle_grace(caller.now()).await;
@@ -84,10 +95,10 @@ impl<H: Host> StateManager<H> {
     /// [`Error::CompleteAlready`].
     pub async fn reclaim_complete(&self, slot: &Slot<H>) -> Result<()> {
         let client = &slot.session.client;
-        if client.reclaim_complete.swap(true, Ordering::AcqRel) {
+        if client.reclaim_complete.swap(true, Ordering::SeqCst) {
             return Err(Error::CompleteAlready);
         }
-        self.grace.dismiss(client);
+        self.grace.note_complete(client);
         self.settle_grace(slot.now).await;
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Holdings;
 use crate::Principal;
 use crate::registry::Name;
 use crate::sync::Trigger;
@@ -16,6 +17,9 @@ pub struct ClientRecord {
     pub sessions: bool,
     /// Who may use that name.
     pub principal: Principal,
+    /// What it may hold. `None` means anything, and is what a manager without
+    /// [`early_grace`](crate::Config::early_grace) stores.
+    pub holdings: Option<Holdings>,
 }
 
 impl ClientRecord {
@@ -25,7 +29,14 @@ impl ClientRecord {
             name,
             sessions,
             principal,
+            holdings: None,
         }
+    }
+
+    /// The same record with these [`holdings`](Self::holdings).
+    #[must_use]
+    pub fn with_holdings(self, holdings: Option<Holdings>) -> Self {
+        Self { holdings, ..self }
     }
 
     pub(super) fn of(name: &Name, principal: &Principal) -> Self {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Claim, ClientRecord, Receipt, RecordChange};
+use super::declared::Declared;
+use super::{Claim, ClientRecord, Holdings, Receipt, RecordChange};
 use crate::client::{Client, Pinned};
+use crate::registry::Name;
 use crate::stateid::Serial;
 use crate::sync::{Arc, Ordering, Signal, Trigger};
-use crate::{Effect, Error, Host, Result, StateManager, Time};
+use crate::{Effect, Error, Host, Principal, Result, StateManager, Time};
 
 /// 4.0 has no way to say goodbye. A client that has held nothing for this long goes off the
 /// record, so that one that has unmounted causes no grace period.
@@ -15,8 +17,14 @@ const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(crate) struct Standing {
     /// What storage will say once it has caught up.
-    on_record: bool,
+    pub(super) on_record: bool,
+    /// The last one that put it on record or took it off.
     last_change: Option<Signal>,
+    pub(super) declared: Declared,
+    /// Its record lists kinds of state, which this run does not keep up to date.
+    is_misleading: bool,
+    /// It has been admitted to new state during the grace period.
+    pub(super) is_served_early: bool,
     /// One of its delegations is about to be revoked.
     revoking: bool,
     /// Its latest stateid when it was first seen to hold nothing, and when that was.
@@ -38,8 +46,10 @@ impl Standing {
     }
 
     /// The record of the previous run is this client's.
-    pub(super) fn inherit(&mut self) {
+    pub(super) fn inherit(&mut self, holdings: Option<Holdings>, early_grace: bool) {
         self.on_record = true;
+        self.declared = Declared::inherited(holdings.unwrap_or(Holdings::ALL));
+        self.is_misleading = holdings.is_some() && !early_grace;
     }
 }
 
@@ -55,11 +65,24 @@ impl<H: Host> Client<H> {
 }
 
 impl<H: Host> StateManager<H> {
-    pub(super) fn store(&self, change: RecordChange) -> Signal {
+    fn store(&self, change: RecordChange) -> Signal {
         let trigger = Trigger::new();
         let signal = trigger.signal();
         self.effects.push(Effect::Store(change, Receipt(trigger)));
         signal
+    }
+
+    pub(super) fn remove_record(&self, name: &Name, principal: &Principal) -> Signal {
+        self.store(RecordChange::Remove(ClientRecord::of(name, principal)))
+    }
+
+    /// Stores the client's record as it now stands.
+    pub(super) fn write_record(&self, client: &Client<H>, standing: &mut Standing) -> Signal {
+        let holdings = self.config.early_grace.then_some(standing.declared.kinds);
+        let record = ClientRecord::of(&client.name, &client.principal).with_holdings(holdings);
+        let write = self.store(RecordChange::Insert(record));
+        standing.declared.write = Some(write.clone());
+        write
     }
 
     /// Asks storage for a change, unless that has been done and has not failed.
@@ -71,15 +94,15 @@ impl<H: Host> StateManager<H> {
         if !on_record {
             client.recorded.store(false, Ordering::SeqCst);
         }
-        if self.keeps_records && (standing.on_record != on_record || has_failed) {
-            let record = ClientRecord::of(&client.name, &client.principal);
-            let change = if on_record {
-                RecordChange::Insert(record)
-            } else {
-                RecordChange::Remove(record)
-            };
+        let is_outdated =
+            std::mem::take(&mut standing.is_misleading) || standing.on_record != on_record;
+        if self.keeps_records && (is_outdated || has_failed) {
             standing.on_record = on_record;
-            standing.last_change = Some(self.store(change));
+            standing.last_change = Some(if on_record {
+                self.write_record(client, standing)
+            } else {
+                self.remove_record(&client.name, &client.principal)
+            });
         }
     }
 
@@ -117,6 +140,27 @@ impl<H: Host> StateManager<H> {
         standing.last_change.clone()
     }
 
+    /// Settles, as the grace period ends, what becomes of the previous run's record of this client's
+    /// name. Gives what to wait for until that is durable.
+    pub(super) fn purge_record(&self, client: &Client<H>, principal: &Principal) -> Option<Signal> {
+        // Held throughout, so that an OPEN is either seen here or puts the client back on record.
+        let mut standing = client.standing.lock();
+        if client.may_reclaim.load(Ordering::Acquire) {
+            let has_reclaimed = !client.owes_reclaim_complete()
+                && (client.uses_sessions() || client.tables.lock().holds_granted_files());
+            if has_reclaimed || standing.is_served_early {
+                return None;
+            }
+            self.request(client, &mut standing, false);
+        } else if standing.on_record {
+            // Its own record takes the old one's place.
+            self.request(client, &mut standing, true);
+        } else {
+            return Some(self.remove_record(&client.name, principal));
+        }
+        standing.last_change.clone()
+    }
+
     /// Takes the client off the record if it has no request in flight and `condition` holds.
     pub(crate) fn take_off_record_if(&self, client: &Client<H>, condition: impl FnOnce() -> bool) {
         let mut standing = client.standing.lock();
@@ -144,6 +188,7 @@ impl<H: Host> StateManager<H> {
     pub(crate) fn review_record(&self, client: &Arc<Client<H>>, revoking: bool, now: Time) {
         let mut standing = client.standing.lock();
         standing.revoking = revoking;
+        self.review_declared(client, &mut standing, now);
         let tables = client.tables.lock();
         let (holds_files, serial) = (tables.holds_files(), tables.last_serial());
         drop(tables);

@@ -2,6 +2,7 @@
 
 mod clients;
 mod delegations;
+mod early_grace;
 mod locks;
 mod opens;
 mod peer;

@@ -39,13 +39,17 @@ pub fn explore(test: fn(&Server)) {
     explore_after_restart(None, test);
 }
 
-/// Runs `test` under many schedules, each time on a new server that starts with this record.
-/// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
 pub fn explore_after_restart(on_record: Option<ClientRecord>, test: fn(&Server)) {
+    explore_from(on_record.into_iter().collect(), false, test);
+}
+
+/// Runs `test` under many schedules, each time on a new server that starts with these records.
+/// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
+pub fn explore_from(records: Vec<ClientRecord>, early_grace: bool, test: fn(&Server)) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
     let schedules = if is_full { 1000 } else { 250 };
     let run = move || {
-        let server = Server::new(on_record.iter().cloned().collect());
+        let server = Server::new(records.clone(), early_grace);
         test(&server);
         server.assert_nothing_outlasts_its_client();
     };
@@ -75,10 +79,12 @@ pub struct Server {
 }
 
 impl Server {
-    fn new(records: Vec<ClientRecord>) -> Self {
+    fn new(records: Vec<ClientRecord>, early_grace: bool) -> Self {
+        let mut config = Config::new(1, [7; 16]);
+        config.early_grace = early_grace;
         let previous = PreviousRun::new(records.clone(), Duration::from_secs(LEASE));
         Self {
-            state: StateManager::recover(Config::new(1, [7; 16]), previous, Time::default()),
+            state: StateManager::recover(config, previous, Time::default()),
             seconds: AtomicU64::new(0),
             disk: Mutex::new(records),
             recalls: Mutex::default(),
@@ -105,6 +111,12 @@ impl Server {
     pub fn is_on_disk(&self, name: &str) -> bool {
         let disk = self.disk.lock().unwrap();
         disk.iter().any(|record| record.name == name.as_bytes())
+    }
+
+    pub fn holdings_on_disk(&self, name: &str) -> Holdings {
+        let disk = self.disk.lock().unwrap();
+        let record = disk.iter().find(|record| record.name == name.as_bytes());
+        record.unwrap().holdings.unwrap()
     }
 
     pub fn recalls(&self) -> Vec<StateId> {

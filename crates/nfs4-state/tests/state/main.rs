@@ -3,6 +3,7 @@
 mod concurrency;
 mod courtesy;
 mod delegations;
+mod early_grace;
 mod exchange_id;
 mod fixture;
 mod io;

@@ -12,6 +12,14 @@ pub(super) fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredCli
     }
 }
 
+pub(super) fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
+    RecordChange::Holdings {
+        sessions,
+        name: name.into(),
+        bits,
+    }
+}
+
 pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) {
     let insert =
         |sessions, name, principal| RecordChange::Insert(client(sessions, name, principal));
@@ -29,6 +37,10 @@ pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordS
         remove(true, b"gone"),
         remove(true, b""),
         insert(true, b"", b""),
+        holdings(false, b"both", Some(1)),
+        holdings(true, b"both", Some(2)),
+        holdings(true, b"", Some(4)),
+        holdings(true, b"gone", None),
     ];
     store.apply(&first).unwrap();
     store.apply(&[]).unwrap();
@@ -37,6 +49,8 @@ pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordS
         insert(false, b"both", b"new"),
         insert(true, &[0xff; 1024], b"\0"),
         remove(false, b""),
+        holdings(true, b"both", Some(0)),
+        holdings(true, b"", None),
         RecordChange::Lease(lease),
     ];
     store.apply(&second).unwrap();
@@ -48,6 +62,7 @@ pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordS
             client(true, b"both", b"other"),
             client(true, &[0xff; 1024], b"\0"),
         ],
+        holdings: [((false, b"both".into()), 1), ((true, b"both".into()), 0)].into(),
         lease: Some(lease),
     };
     assert_eq!(store.load().unwrap(), expected);

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nfs4_state::Holdings;
 use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tempfile::TempDir;
 
-use super::contract::{self, client};
+use super::contract::{self, client, holdings};
 use crate::store::record_file::{self, RecordFile};
 use crate::store::{RecordChange, RecordStore, Recorded, StateDirectory, StoreError};
 
@@ -98,6 +99,7 @@ fn sample() -> ([RecordChange; 3], Recorded) {
     let recorded = Recorded {
         clients: clients.into(),
         lease: Some(lease),
+        ..Recorded::default()
     };
     ([first, second, RecordChange::Lease(lease)], recorded)
 }
@@ -140,6 +142,50 @@ fn format_1_has_these_bytes() {
         literal.map(|(key, value)| (key.to_vec(), value.to_vec()))
     );
     assert_eq!(home.open().load().unwrap(), recorded);
+}
+
+#[test]
+fn holdings_have_these_bytes_beside_unchanged_records() {
+    let home = Home::new();
+    let old = (Holdings::LOCKS | Holdings::READ_DELEGATIONS).bits();
+    let new = (Holdings::LOCKS | Holdings::WRITE_DELEGATIONS).bits();
+    let store = home.open();
+    store.apply(&sample().0).unwrap();
+    let changes = [
+        holdings(false, b"old", Some(old)),
+        holdings(true, b"n\xff", Some(new)),
+    ];
+    store.apply(&changes).unwrap();
+    drop(store);
+    let literal: [(&[u8], &[u8]); 6] = [
+        (b"client/0/old", b"\x01p"),
+        (b"client/1/n\xff", b""),
+        (b"format", b"\0\0\0\x01"),
+        (b"holdings/0/old", b"\x05"),
+        (b"holdings/1/n\xff", b"\x09"),
+        (b"lease", b"\0\0\0\x14\xf4\x6b\x04\0"),
+    ];
+    assert_eq!(
+        record_file::read(&redb::Database::open(&home.file).unwrap()).unwrap(),
+        literal.map(|(key, value)| (key.to_vec(), value.to_vec()))
+    );
+}
+
+#[test]
+fn missing_or_unknown_holdings_mean_anything() {
+    let home = Home::new();
+    let store = home.open();
+    store.apply(&sample().0).unwrap();
+    for (bits, expected) in [
+        (Some(2), Some(Holdings::DENY_MODES)),
+        (Some(16), Some(Holdings::ALL)),
+        (None, None),
+    ] {
+        store.apply(&[holdings(false, b"old", bits)]).unwrap();
+        let previous = store.load().unwrap().previous_run(Duration::ZERO);
+        let loaded: Vec<_> = previous.clients.iter().map(|it| it.holdings).collect();
+        assert_eq!(loaded, [expected, None]);
+    }
 }
 
 #[test]

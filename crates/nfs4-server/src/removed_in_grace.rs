@@ -1,0 +1,33 @@
+//! Files that were removed while a client might still reclaim an open of them.
+//!
+//! The records do not say which files are open. So each is kept usable until the grace period is
+//! over, or the reclaim would find its handle stale.
+
+use crossbeam_queue::SegQueue;
+use nfs4_export::{Exports, Pin};
+
+use crate::host::{self, State};
+
+#[derive(Default)]
+pub(crate) struct RemovedInGrace(SegQueue<Pin>);
+
+impl RemovedInGrace {
+    pub(crate) fn keep(&self, file: Pin) {
+        self.0.push(file);
+    }
+
+    /// After the grace period, leaves each file to its opens or frees it. It may wait for a disk.
+    pub(crate) fn sweep(&self, state: &State, exports: &Exports) {
+        while !state.in_grace()
+            && let Some(pin) = self.0.pop()
+        {
+            let file = pin.node().clone();
+            if let Some(open) = state.file(host::file_key(file.key())) {
+                // A file that is pinned already is never refused another pin.
+                let _ = open.keep(&file);
+            }
+            drop(pin);
+            exports.release(file);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Grants during the grace period against reclaims, and the kinds on record against grants.
+
+use crate::peer::*;
+use crate::server::*;
+
+fn start_with(records: &[(&str, Holdings)], test: fn(&Server)) {
+    let record = |&(name, holdings): &(&str, _)| {
+        ClientRecord::new(name.into(), true, principal()).with_holdings(Some(holdings))
+    };
+    explore_from(records.iter().map(record).collect(), true, test);
+}
+
+#[test]
+fn an_early_grant_against_a_reclaim() {
+    let records = [("late", Holdings::DENY_MODES), ("absent", Holdings::NONE)];
+    start_with(&records, |server| {
+        let (late, other) = (server.reclaiming("late"), server.peer("other"));
+        // The client's RECLAIM_COMPLETE overtakes its own reclaim.
+        let (reclaimed, written) = server.race(
+            || late.open_with(Claim::Reclaim, EXCLUSIVE, |_, it| it.commit()),
+            || {
+                late.reclaim_complete();
+                other.write(StateId::ANONYMOUS)
+            },
+        );
+        assert!(matches!(
+            (reclaimed, written),
+            (Ok(_), Err(Error::Locked)) | (Err(Error::NoGrace), Ok(()))
+        ));
+    });
+}
+
+#[test]
+fn an_early_open_against_the_end_of_grace() {
+    let record = ClientRecord::new(b"a".into(), false, principal());
+    let records = vec![record.with_holdings(Some(Holdings::NONE))];
+    explore_from(records, true, |server| {
+        server.pass(LEASE);
+        let client = server.client_4_0("a");
+        let (opened, ()) = server.race(|| server.open_4_0(client, Claim::New), || server.tick());
+        assert!(opened.is_ok() && server.is_on_disk("a"));
+    });
+}
+
+#[test]
+fn clearing_a_kind_against_a_new_grant() {
+    start_with(&[], |server| {
+        let peer = server.peer("a");
+        let lock = peer.idle_lock(peer.open(BOTH).unwrap());
+        server.pass(10);
+        let is_listed = || server.holdings_on_disk("a").contains(Holdings::LOCKS);
+        server.race(
+            || {
+                // The LOCK may be slow enough for its own use of the kind to look old.
+                server.pass(10);
+                server.tick();
+            },
+            || {
+                peer.lock(Locker::Existing(lock)).unwrap();
+                assert!(is_listed());
+            },
+        );
+        assert!(is_listed());
+    });
+}
