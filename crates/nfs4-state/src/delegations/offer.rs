@@ -103,8 +103,12 @@ impl<H: Host> StateManager<H> {
             return Err(Withheld::Contention);
         }
         let holding = Holdings::delegations(kind);
+        let check_reclaim = || self.check_reclaim(client, file.key, |it| it.contains(holding));
+        if is_reclaim && check_reclaim().is_err() {
+            return Err(Withheld::Contention);
+        }
         // An OPEN does not wait for storage to get one. A later OPEN finds the kind on record.
-        if !is_reclaim && self.start_declaring(client, holding, now).is_some() {
+        if self.start_declaring(client, holding, now).is_some() {
             return Err(Withheld::Resource);
         }
         let delegation = Arc::new(Delegation {
@@ -117,7 +121,6 @@ impl<H: Host> StateManager<H> {
             attachment: OnceLock::new(),
         });
         let mut state = file.state.lock();
-        let check_reclaim = || self.check_reclaim(client, file.key, |it| it.contains(holding));
         if !is_available(&state) || (is_reclaim && check_reclaim().is_err()) {
             return Err(Withheld::Contention);
         }

@@ -18,6 +18,8 @@ pub(super) struct Declared {
     pub(super) kinds: Holdings,
     /// Those of them that it says whatever becomes of the writes under way.
     durable: Holdings,
+    /// Those that it has asked for in this run, as opposed to inherited.
+    asked_for: Holdings,
     /// The latest write of the record, until it is seen to have succeeded.
     pub(super) write: Option<Signal>,
     /// In the order of [`Holdings::EACH`].
@@ -102,16 +104,17 @@ impl<H: Host> StateManager<H> {
         let declared = &mut standing.declared;
         declared.catch_up();
         declared.note_use(kind, now);
-        let is_asked_for = declared.kinds.contains(kind)
+        let is_under_way = declared.kinds.contains(kind)
             && declared.write.as_ref().is_some_and(|it| !it.has_failed());
         declared.kinds = declared.kinds | kind;
+        declared.asked_for = declared.asked_for | kind;
         if !on_record {
             // Whichever write puts it back will list the kind.
             declared.durable = declared.durable | kind;
         }
         if declared.durable.contains(kind) {
             None
-        } else if is_asked_for {
+        } else if is_under_way {
             declared.write.clone()
         } else {
             Some(self.write_record(client, &mut standing))
@@ -126,19 +129,46 @@ impl<H: Host> StateManager<H> {
         if !self.config.early_grace || may_yet_reclaim {
             return;
         }
-        let declared = &mut standing.declared;
-        declared.catch_up();
-        let before = declared.kinds;
         // A request declares under this lock and stays pinned until its grant. So the pins are
         // read first: either it is seen in flight, or what it was granted is.
         let is_quiet = !client.is_pinned();
-        declared.note_use(client.held_among(before), now);
-        if is_quiet {
-            declared.kinds = before & declared.recently_used(now);
-            declared.durable = declared.durable & declared.kinds;
+        let declared = &mut standing.declared;
+        declared.note_use(client.held_among(declared.kinds), now);
+        let kept = if is_quiet {
+            declared.recently_used(now)
+        } else {
+            Holdings::ALL
+        };
+        self.narrow(client, standing, kept);
+    }
+
+    /// Takes out of a 4.0 client's record the kinds that it has not reclaimed in time. Gives what to
+    /// wait for before they go to others.
+    pub(super) fn forfeit_unreclaimed(
+        &self,
+        client: &Client<H>,
+        standing: &mut Standing,
+    ) -> Option<Signal> {
+        if !self.config.early_grace || client.uses_sessions() {
+            return None;
         }
-        let is_outdated =
-            declared.kinds != before || declared.write.as_ref().is_some_and(Signal::has_failed);
+        let kept = standing.declared.asked_for;
+        self.narrow(client, standing, kept);
+        standing
+            .declared
+            .write
+            .clone()
+            .filter(|_| standing.on_record)
+    }
+
+    /// Also repeats a write that has failed.
+    fn narrow(&self, client: &Client<H>, standing: &mut Standing, kept: Holdings) {
+        let declared = &mut standing.declared;
+        declared.catch_up();
+        let is_outdated = !kept.contains(declared.kinds)
+            || declared.write.as_ref().is_some_and(Signal::has_failed);
+        declared.kinds = declared.kinds & kept;
+        declared.durable = declared.durable & kept;
         if is_outdated && standing.on_record {
             self.write_record(client, standing);
         }

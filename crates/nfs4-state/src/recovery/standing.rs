@@ -149,7 +149,7 @@ impl<H: Host> StateManager<H> {
             let has_reclaimed = !client.owes_reclaim_complete()
                 && (client.uses_sessions() || client.tables.lock().holds_granted_files());
             if has_reclaimed || standing.is_served_early {
-                return None;
+                return self.forfeit_unreclaimed(client, &mut standing);
             }
             self.request(client, &mut standing, false);
         } else if standing.on_record {

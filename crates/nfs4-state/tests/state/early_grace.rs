@@ -283,6 +283,23 @@ fn a_4_0_clients_kinds_are_awaited_to_the_end() {
     assert_eq!(allowed(&idle, OTHER), [true; 3]);
 }
 
+/// The second edge condition of RFC 8881 section 8.4.3.
+#[test]
+fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_kinds_it_did_not_reclaim() {
+    let server = early();
+    let idle = server.peer(Minor::V40, "idle");
+    take(&idle, Holdings::READ_DELEGATIONS);
+    idle.claim(OTHER, DENY_WRITE, Claim::New).unwrap();
+    let server = server.restart();
+    let idle = server.returning(Minor::V40, "idle");
+    ask_for_delegation(&idle, Claim::Reclaim, LockKind::Read).unwrap();
+    server.set_storage(Storage::Failing);
+    assert_eq!(server.pass(LEASE), []);
+    server.set_storage(Storage::Working);
+    assert_eq!(server.pass(0), [Event::GraceEnded]);
+    assert_eq!(allowed_after_a_crash(&server), [true, false, false]);
+}
+
 #[test]
 fn a_second_crash_costs_a_slow_client_none_of_its_kinds() {
     for minor in MINORS {
