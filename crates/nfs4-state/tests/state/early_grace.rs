@@ -288,8 +288,8 @@ fn a_4_0_clients_kinds_are_awaited_to_the_end() {
 fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_kinds_it_did_not_reclaim() {
     let server = early();
     let idle = server.peer(Minor::V40, "idle");
-    take(&idle, Holdings::READ_DELEGATIONS);
     idle.claim(OTHER, DENY_WRITE, Claim::New).unwrap();
+    take(&idle, Holdings::READ_DELEGATIONS);
     let server = server.restart();
     let idle = server.returning(Minor::V40, "idle");
     ask_for_delegation(&idle, Claim::Reclaim, LockKind::Read).unwrap();
