@@ -44,6 +44,7 @@ mod read_write;
 mod readdir;
 mod recalls;
 mod reclaim;
+mod referrals;
 mod restart;
 mod seqids;
 mod sessions;

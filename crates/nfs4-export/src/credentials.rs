@@ -1,7 +1,7 @@
 //! Who a request acts as, and how a thread takes on that identity.
 
 use crate::table::{Options, Peer, Squash};
-use crate::{Error, Result};
+use crate::{Error, Presence, Result};
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use smallvec::SmallVec;
@@ -64,6 +64,8 @@ pub struct Caller {
     pub(crate) peer: Peer,
     options: Options,
     pub(crate) identity: Identity,
+    /// Of the file that it was admitted to.
+    pub presence: Presence,
 }
 
 impl Caller {
@@ -147,6 +149,7 @@ impl ServerCredentials {
             peer: peer.clone(),
             options,
             identity,
+            presence: Presence::Present,
         }
     }
 

@@ -209,7 +209,9 @@ impl Exports {
                 .get(&handle.export_id())
                 .ok_or(NotAdmitted::Stale)?;
             place.admit(peer).map_err(NotAdmitted::Refused)?;
-            return Ok(self.credentials.caller(peer, Options::default(), claimed));
+            let mut caller = self.credentials.caller(peer, Options::default(), claimed);
+            caller.presence = table.presence_at(place, peer);
+            return Ok(caller);
         }
         let export = table
             .exports
@@ -220,7 +222,9 @@ impl Exports {
             return Err(NotAdmitted::Stale);
         }
         options.read_only |= handle.kind() == Kind::Covered;
-        Ok(self.credentials.caller(peer, options, claimed))
+        let mut caller = self.credentials.caller(peer, options, claimed);
+        caller.presence = table.presence_in(export, handle, peer);
+        Ok(caller)
     }
 
     /// The flavours with which a client could use a handle, best first.

@@ -72,7 +72,7 @@ pub use handle::{FileKey, Handle};
 pub use hook::{Call, Hook};
 pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
-pub use namespace::{Naming, ServedExport};
+pub use namespace::{Absent, Naming, Presence, ServedExport};
 pub use node::{Node, Pin};
 pub use read::Data;
 pub use readdir::Entry;

@@ -18,7 +18,7 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 
 /// A file that has been opened and named, but is not in the cache.
 pub(crate) struct Found {
@@ -63,6 +63,8 @@ struct Inode {
     idleness: AtomicU8,
     removed: AtomicBool,
     pins: AtomicUsize,
+    /// The generation of the table in which no referral was found above the file.
+    clear_of_referrals: AtomicU64,
 }
 
 impl Node {
@@ -96,6 +98,7 @@ impl Node {
                 idleness: AtomicU8::new(0),
                 removed: AtomicBool::new(false),
                 pins: AtomicUsize::new(0),
+                clear_of_referrals: AtomicU64::new(0),
             }),
             None,
         )
@@ -140,6 +143,21 @@ impl Node {
             return Err(Error::ReadOnly);
         }
         Ok(())
+    }
+
+    /// What was found on one mount says nothing of the file's path on another.
+    pub(crate) fn is_clear_of_referrals(&self, generation: u64) -> bool {
+        !self.is_on_other_mount() && self.0.clear_of_referrals.load(Relaxed) == generation
+    }
+
+    pub(crate) fn note_clear_of_referrals(&self, generation: u64) {
+        if !self.is_on_other_mount() {
+            self.0.clear_of_referrals.store(generation, Relaxed);
+        }
+    }
+
+    fn is_on_other_mount(&self) -> bool {
+        self.1.as_ref().is_some_and(|it| it.descriptor.is_some())
     }
 
     /// Whether this is an empty or pseudo directory, which is on no disk.

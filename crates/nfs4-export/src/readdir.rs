@@ -7,11 +7,14 @@ use crate::handle::identity;
 use crate::lookup::open_entry;
 use crate::sys::{entry_to_handle, kernel_allows};
 use crate::table::{Peer, Refusal};
-use crate::{Attributes, Caller, Error, Exports, Handle, Name, Node, Result, attributes};
+use crate::{
+    Absent, Attributes, Caller, Error, Exports, Handle, Name, Node, Presence, Result, attributes,
+};
 use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom, Statx};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 /// Cookies 0, 1 and 2 are reserved, so the kernel's offsets are moved up by this much.
 const FIRST_COOKIE: u64 = 3;
@@ -30,9 +33,24 @@ pub struct Entry<'a> {
     peer: &'a Peer,
     directory: &'a Node,
     may_search: Result<()>,
+    may_be_referral: bool,
 }
 
 impl Entry<'_> {
+    /// If the entry is a referral, this is all that may be told of it. An entry that cannot be
+    /// examined is left for the other methods to report.
+    pub fn absent(&self) -> Option<Arc<Absent>> {
+        if !self.may_be_referral || self.may_search.is_err() {
+            return None;
+        }
+        let node = self.exports.entry_for(self.peer, self.directory, self.name);
+        let caller = self.exports.admit(node.ok()?.handle(), self.peer, None);
+        match caller.ok()?.presence {
+            Presence::Absent(absent) => Some(absent),
+            Presence::Present | Presence::Doubtful => None,
+        }
+    }
+
     /// Fails with `NoEnt` if the entry has just been removed: leave it out then.
     pub fn attributes(&self) -> Result<Attributes> {
         let volume = self.directory.volume();
@@ -138,6 +156,7 @@ impl Exports {
             FIRST_COOKIE..LAST_COOKIE => cookie - FIRST_COOKIE,
             _ => return Err(Error::BadCookie),
         };
+        let table = self.table.load();
         let mut show = |name: Name<'_>, cookie, fileid, may_search| {
             visit(&Entry {
                 name,
@@ -147,6 +166,7 @@ impl Exports {
                 peer: &caller.peer,
                 directory,
                 may_search,
+                may_be_referral: table.referrals.may_be_named(name.as_bytes()),
             })
         };
         if directory.is_virtual() {

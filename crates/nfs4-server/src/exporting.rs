@@ -45,7 +45,8 @@ fn report(exports: &Exports, skipped: &[SetupError]) {
 
 /// Says beforehand what would otherwise show as a puzzling "permission denied".
 fn explain_squashing(exports: &Exports, ServedExport { spec, root, .. }: &ServedExport) {
-    let shut_out = spec.rules.iter().map(|rule| &rule.options).find(|options| {
+    let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
+    let shut_out = served_here.map(|rule| &rule.options).find(|options| {
         !options.read_only
             && options.flavors().any(|terms| !terms.flavor.is_kerberos())
             && options.squash != Squash::None

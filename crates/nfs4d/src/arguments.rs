@@ -72,7 +72,8 @@ pub struct Serve {
     /// Export options as in exports(5), applied over rw,sync,secure,root_squash
     ///
     /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
-    /// no_all_squash, anonuid=ID, anongid=ID, sec=FLAVOURS, xprtsec=TRANSPORTS, crossmnt and mp, separated by commas.
+    /// no_all_squash, anonuid=ID, anongid=ID, sec=FLAVOURS, xprtsec=TRANSPORTS, refer=PATH@HOST,
+    /// crossmnt and mp, separated by commas.
     #[arg(short, long, value_name = "OPTIONS", env = "NFS4D_OPTIONS")]
     pub options: Vec<String>,
 

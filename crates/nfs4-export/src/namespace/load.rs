@@ -1,7 +1,7 @@
 //! Making a table from the exports that are asked for.
 
 use super::branch::DIRECTORY_FLAGS;
-use super::{Branch, Export, Naming, Place, ServedExport, Stage, Table, location};
+use super::{Branch, Export, Naming, Place, ServedExport, Stage, Table, location, referrals};
 use crate::handle::{BranchId, Origin, Placement, identity};
 use crate::table::{Clients, ExportSpec};
 use crate::{Exports, SetupError, attributes};
@@ -56,15 +56,20 @@ impl Exports {
                     .map(|other| other.spec.path.clone())
             })
             .collect();
-        let mut table = Table::empty(&self.stage);
+        let mut served = Vec::new();
         for (export, twin) in opened.into_iter().zip(twins) {
             match twin {
                 Some(other) => skipped.push(SetupError::Cloned {
                     path: export.spec.path.clone(),
                     other,
                 }),
-                None => table.add(Arc::new(export), &self.stage),
+                None => served.push(export),
             }
+        }
+        referrals::survey(&mut served);
+        let mut table = Table::empty(&self.stage);
+        for export in served {
+            table.add(Arc::new(export), &self.stage);
         }
         table.naming.generation = self.naming(|old| old.generation + 1);
         self.table.store(Arc::new(table));
@@ -169,6 +174,7 @@ impl Exports {
             trunk: Arc::new(trunk),
             crossings: Default::default(),
             missing: Default::default(),
+            nearby: Default::default(),
         })
     }
 }
@@ -213,6 +219,7 @@ impl Table {
             places: Default::default(),
             junctions: Default::default(),
             roots: Vec::new(),
+            referrals: Default::default(),
             top: 0,
             loaded: attributes::now(),
             naming: Naming::default(),
@@ -248,6 +255,7 @@ impl Table {
         if export.spec.rules.iter().any(|rule| rule.options.is_root) {
             self.roots.push(Arc::clone(&export));
         }
+        self.referrals.add(&export);
         self.exports
             .insert(export.trunk.root.export_id(), Arc::clone(&export));
     }

@@ -9,15 +9,18 @@ mod branch;
 mod crossing;
 mod load;
 mod pseudo;
+mod referrals;
 
 pub(crate) use branch::{Branch, DIRECTORY_FLAGS};
 pub(crate) use pseudo::Stage;
+pub use referrals::{Absent, Presence};
 
 use crate::handle::BranchId;
 use crate::table::{ExportSpec, Peer, Refusal};
 use crate::{Node, Time, attributes};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use referrals::{NearbyReferrals, Referrals};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
 use std::collections::BTreeMap;
@@ -41,6 +44,7 @@ pub(crate) struct Export {
     crossings: ArcSwap<FxHashMap<BranchId, Arc<Branch>>>,
     /// Those that were looked for in vain. It is held while looking.
     missing: Mutex<FxHashMap<BranchId, Instant>>,
+    nearby: NearbyReferrals,
 }
 
 impl Export {
@@ -104,6 +108,7 @@ pub(crate) struct Table {
     junctions: FxHashMap<Location, u64>,
     /// The exports with `fsid=0` for some client.
     roots: Vec<Arc<Export>>,
+    pub(crate) referrals: Referrals,
     top: u64,
     loaded: Time,
     pub(crate) naming: Naming,

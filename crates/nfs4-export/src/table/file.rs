@@ -75,7 +75,12 @@ impl fmt::Display for ExportsFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for export in &self.exports {
             let path = escape(export.path.as_os_str().as_bytes());
-            for Rule { clients, options } in &export.rules {
+            for Rule {
+                clients,
+                options,
+                referral,
+            } in &export.rules
+            {
                 write!(f, "{path} {clients}({options}")?;
                 match &export.fsid {
                     _ if options.is_root => write!(f, ",fsid=0")?,
@@ -86,6 +91,9 @@ impl fmt::Display for ExportsFile {
                     Some(wanted) if *wanted == export.path => write!(f, ",mp")?,
                     Some(wanted) => write!(f, ",mp={}", escape(wanted.as_os_str().as_bytes()))?,
                     None => {}
+                }
+                if let Some(referral) = referral {
+                    write!(f, ",refer={referral}")?;
                 }
                 writeln!(f, ")")?;
             }

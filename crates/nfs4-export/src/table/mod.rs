@@ -4,6 +4,7 @@ mod clients;
 mod file;
 mod options;
 mod peer;
+mod referral;
 mod security;
 mod words;
 
@@ -11,11 +12,13 @@ pub use clients::{ClientError, Clients};
 pub use file::{ExportsFile, Remark};
 pub use options::{OptionError, Options, Squash, Terms};
 pub use peer::{Names, Peer};
+pub use referral::{Location, Referral, ReferralError};
 pub use security::{Flavor, FlavorTerms, Transport, Transports};
 pub(crate) use words::octal_escape;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Only root can bind a port below this one, so `secure` trusts only those.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
@@ -36,6 +39,8 @@ pub struct ExportSpec {
 pub struct Rule {
     pub clients: Clients,
     pub options: Options,
+    /// `refer=`: these clients are sent elsewhere.
+    pub referral: Option<Arc<Referral>>,
 }
 
 /// Why a client was turned away. The message names what would admit it.
@@ -69,7 +74,11 @@ impl ExportSpec {
     /// An export that only this machine may use, as its root.
     pub fn for_loopback(path: PathBuf, mut options: Options) -> Self {
         options.is_root = true;
-        let rules = Clients::loopback().map(|clients| Rule { clients, options });
+        let rules = Clients::loopback().map(|clients| Rule {
+            clients,
+            options,
+            referral: None,
+        });
         Self {
             rules: rules.into(),
             ..Self::new(path)
@@ -81,6 +90,7 @@ impl ExportSpec {
         self.rules.push(Rule {
             clients,
             options: terms.options,
+            referral: terms.referral,
         });
         self.fsid = self.fsid.take().or(terms.fsid);
         let wanted = terms.mount_point.map(|it| {
@@ -120,6 +130,14 @@ impl ExportSpec {
             return Err(Refusal::UnprivilegedPort(address.port()));
         }
         Ok(options)
+    }
+
+    pub(crate) fn referral_for(&self, peer: &Peer) -> Option<&Arc<Referral>> {
+        self.rule_for(peer)?.referral.as_ref()
+    }
+
+    pub(crate) fn has_referrals(&self) -> bool {
+        self.rules.iter().any(|rule| rule.referral.is_some())
     }
 
     pub fn has_writers(&self) -> bool {

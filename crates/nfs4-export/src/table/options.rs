@@ -1,8 +1,10 @@
 //! The options of exports(5).
 
+use super::referral::{Referral, ReferralError};
 use super::security::{Flavor, FlavorTerms, Flavors, Transport, Transports};
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Whose ids are replaced with the anonymous ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub struct Terms {
     pub fsid: Option<String>,
     /// `mp=`. It is empty if the export itself has to be a mount point.
     pub mount_point: Option<PathBuf>,
+    /// `refer=`.
+    pub referral: Option<Arc<Referral>>,
     /// The options that promise something that this server does not do.
     pub ignored: Vec<&'static str>,
     /// A flag of its own, which shows again after `no_all_squash`.
@@ -59,13 +63,15 @@ pub enum OptionError {
     Flavor(String),
     #[error("`{}` is not understood; the transports are none, tls and mtls, as in `xprtsec=tls:mtls`", .0.escape_debug())]
     Transport(String),
+    #[error(transparent)]
+    Referral(#[from] ReferralError),
     #[error("`{0}` is not supported; remove it")]
     Unsupported(&'static str),
 }
 
 const NOBODY: u32 = 65534;
 
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 18] = [
     "ro",
     "rw",
     "sync",
@@ -83,6 +89,7 @@ const NAMES: [&str; 17] = [
     "mp",
     "sec",
     "xprtsec",
+    "refer",
 ];
 
 /// Options that describe what the server does anyway, or that concern NFSv3 alone.
@@ -102,13 +109,7 @@ const WITHOUT_EFFECT: [&str; 13] = [
     "nordirplus",
 ];
 const IGNORED: [&str; 3] = ["subtree_check", "pnfs", "security_label"];
-const UNSUPPORTED: [&str; 5] = [
-    "refer",
-    "replicas",
-    "reexport",
-    "squash_uids",
-    "squash_gids",
-];
+const UNSUPPORTED: [&str; 4] = ["replicas", "reexport", "squash_uids", "squash_gids"];
 
 /// The defaults of exports(5).
 impl Default for Options {
@@ -129,7 +130,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Applies a comma-separated list of options, of which only a client's own are kept.
+    /// Applies a comma-separated list of options, and drops what only [`Terms`] can hold.
     pub fn with(self, list: &str) -> Result<Self, OptionError> {
         Ok(Terms::from(self).with(list)?.options)
     }
@@ -210,6 +211,7 @@ impl From<Options> for Terms {
             options,
             fsid: None,
             mount_point: None,
+            referral: None,
             ignored: Vec::new(),
             squashes_root: options.squash != Squash::None,
         }
@@ -292,7 +294,7 @@ impl Terms {
                 self.mount_point = Some(path.into())
             }
             ("mp" | "mountpoint", _) => return Err(OptionError::BadMountPoint),
-
+            ("refer", value) => self.referral = Some(Arc::new(Referral::parse(value)?)),
             ("sec", _) => return Err(OptionError::Flavor(option.into())),
             ("xprtsec", names) => {
                 let named: Option<_> = names.split(':').map(Transport::parse).collect();

@@ -99,6 +99,26 @@ fn a_mistake_is_refused_with_its_line_and_a_remedy() {
         ("/d a(fsid=x)", "a number or a UUID"),
         ("/d a(mp=here)", "absolute path"),
         ("/d a(squash_uids=1)", "not supported"),
+        ("/d a(replicas=/e@b)", "not supported"),
+        ("/d a(refers=/e@b)", "did you mean `refer`"),
+        ("/d a(refer)", "a path and a host"),
+        ("/d a(refer=b:/e)", "a path and a host"),
+        ("/d a(refer=@b)", "a path and a host"),
+        ("/d a(refer=/e@)", "a path and a host"),
+        ("/d a(refer=/e@b+)", "a path and a host"),
+        ("/d a(refer=/e@b:/f)", "a path and a host"),
+        ("/d a(refer=e@b)", "absolute path"),
+        ("/d a(refer=/e/../f@b)", "absolute path"),
+        ("/d a(refer=/e:/f@b)", "absolute path"),
+        ("/d a(refer=/e@b:f@c)", "further path"),
+        ("/d a(refer=/e@b:2049)", "no port"),
+        ("/d a(refer=/e@[fd00::1]:2049)", "no port"),
+        ("/d a(refer=/e@fd00::1)", "in brackets"),
+        ("/d a(refer=/e@[fd00::1)", "in brackets"),
+        ("/d a(refer=/e@[fd00::g])", "a host name or an address"),
+        ("/d a(refer=/e@10.0.1)", "a host name or an address"),
+        ("/d a(refer=/e@*.example.com)", "a host name or an address"),
+        ("/d a(refer=/e@b+/f@c)", "a host name or an address"),
         ("/d a(sec=spkm3)", "the flavours are"),
         ("/d a(xprtsec=ssl)", "the transports are"),
     ] {
@@ -109,6 +129,37 @@ fn a_mistake_is_refused_with_its_line_and_a_remedy() {
         );
     }
     assert!(error("# note\r/d a\r").contains("carriage returns"));
+}
+
+#[test]
+fn a_referral_lists_paths_and_their_hosts() {
+    let table = parse(r"/d a(refer=/my\040data//x/@One.example+[fd00::1]:/@10.0.0.2,ro)");
+    let location = |path: &str, hosts: &[&str]| Location {
+        path: path.into(),
+        hosts: hosts.iter().map(|&host| host.into()).collect(),
+    };
+    let referral = table.exports[0].rules[0].referral.as_ref().unwrap();
+    assert_eq!(
+        referral.locations,
+        [
+            location("/my data/x", &["one.example", "fd00::1"]),
+            location("/", &["10.0.0.2"])
+        ]
+    );
+    let shown = format!("/d a({DEFAULTS},refer=/my\\040data/x@one.example+[fd00::1]:/@10.0.0.2)\n");
+    assert_eq!(table.to_string(), shown);
+    assert_eq!(parse(&shown).exports, table.exports);
+}
+
+#[test]
+fn a_referral_belongs_to_its_rule() {
+    let table = parse("/d -refer=/e@x a b(refer=/f@y)\n/d c");
+    let referrals: Vec<_> = table.exports[0]
+        .rules
+        .iter()
+        .map(|rule| rule.referral.as_ref().map(ToString::to_string))
+        .collect();
+    assert_eq!(referrals, [Some("/e@x".into()), Some("/f@y".into()), None]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Writing attributes straight into a reply.
 
+use std::path::Path;
+
 use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, FileType, Handle, Limits, Usage};
 use nfs4_wire::attr::*;
@@ -8,6 +10,7 @@ use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writ
 
 use super::Owners;
 use super::acl::{SUPPORTED_TYPES, put_acl};
+use super::locations::fs_locations;
 use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
 use crate::name_service::Kind;
 
@@ -43,6 +46,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) usage: Option<&'a Usage>,
     /// Needed only if asked for.
     pub(crate) acl: Option<&'a [Ace]>,
+    /// Needed only if asked for.
+    pub(crate) fs_root: Option<&'a Path>,
 }
 
 impl Facts<'_> {
@@ -109,6 +114,8 @@ impl Facts<'_> {
                 FILES_AVAIL => out.put(&usage(|it| it.files_available)),
                 FILES_FREE => out.put(&usage(|it| it.files_free)),
                 FILES_TOTAL => out.put(&usage(|it| it.files_total)),
+                // A client would take any location for a replica, or for an address to trunk with.
+                FS_LOCATIONS => out.put(&fs_locations(self.fs_root.unwrap_or(Path::new("/")), &[])),
                 MAXFILESIZE => out.put(&self.limits.max_file_size),
                 MAXLINK => out.put(&self.limits.max_links),
                 MAXNAME => out.put(&self.limits.max_name),

@@ -24,6 +24,7 @@ const MINOR_0: Bitmap = Bitmap::of(&[
     CHOWN_RESTRICTED,
     FILEHANDLE,
     FILEID,
+    FS_LOCATIONS,
     HOMOGENEOUS,
     MAXFILESIZE,
     MAXLINK,

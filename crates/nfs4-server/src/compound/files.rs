@@ -1,7 +1,7 @@
 //! The current and saved file handles, and the way onto a thread that may wait for their disk.
 
 use nfs4_export::table::Refusal;
-use nfs4_export::{Caller, Error, Handle, Node, NotAdmitted, Wait};
+use nfs4_export::{Absent, Caller, Error, Handle, Node, NotAdmitted, Presence, Wait};
 use nfs4_state::{FileKey, StateId};
 use nfs4_wire::{OpCode, Status};
 
@@ -28,6 +28,14 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// What there is to tell, if the file lies under a referral.
+    pub(crate) fn absent(&self) -> Option<&Absent> {
+        match &self.caller.presence {
+            Presence::Absent(absent) => Some(absent),
+            Presence::Present | Presence::Doubtful => None,
+        }
+    }
+
     pub(crate) fn key(&self) -> FileKey {
         host::file_key(
             self.node
@@ -168,6 +176,19 @@ impl Compound<'_> {
         let node = self.node(self.current()?).await?;
         if let Some(current) = &mut self.current {
             current.node = Some(node);
+        }
+        Ok(())
+    }
+
+    /// Finds the current file, and whether a referral has come over it since its handle was given.
+    pub(crate) async fn settle_presence(&mut self) -> Outcome {
+        self.resolve_current().await?;
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        let examine = |wait| self.exports.presence_of(&self.sender.peer, &node, wait);
+        let presence = self.until_found(current, examine).await?;
+        if let Some(current) = &mut self.current {
+            current.caller.presence = presence;
         }
         Ok(())
     }

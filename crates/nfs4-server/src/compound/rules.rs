@@ -33,6 +33,14 @@ impl Compound<'_> {
         {
             return Err(Status::WRONGSEC);
         }
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|it| it.absent().is_some())
+            && needs_presence(opcode)
+        {
+            return Err(Status::MOVED);
+        }
         self.require_room(result_size_if_it_has_effects(opcode))
     }
 
@@ -110,6 +118,36 @@ impl Compound<'_> {
         let opcode = OpCode(u32::from_be_bytes(*rest.first_chunk()?));
         (self.started < self.header.op_count).then_some(opcode)
     }
+}
+
+/// Whether an operation is refused while the current file system is absent (RFC 8881 section 11.3).
+fn needs_presence(opcode: OpCode) -> bool {
+    let depends_on_arguments = matches!(
+        opcode,
+        OpCode::GETATTR | OpCode::VERIFY | OpCode::NVERIFY | OpCode::RECLAIM_COMPLETE
+    );
+    let ignores_current_handle = matches!(
+        opcode,
+        OpCode::PUTFH
+            | OpCode::PUTROOTFH
+            | OpCode::PUTPUBFH
+            | OpCode::RESTOREFH
+            | OpCode::DELEGPURGE
+            | OpCode::RENEW
+            | OpCode::SETCLIENTID
+            | OpCode::SETCLIENTID_CONFIRM
+            | OpCode::RELEASE_LOCKOWNER
+            | OpCode::BACKCHANNEL_CTL
+            | OpCode::EXCHANGE_ID
+            | OpCode::CREATE_SESSION
+            | OpCode::DESTROY_SESSION
+            | OpCode::DESTROY_CLIENTID
+            | OpCode::FREE_STATEID
+            | OpCode::TEST_STATEID
+            | OpCode::GETDEVICEINFO
+            | OpCode::SET_SSV
+    );
+    !depends_on_arguments && !ignores_current_handle
 }
 
 /// An operation with effects must not find afterwards that it cannot report them.

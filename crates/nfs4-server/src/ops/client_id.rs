@@ -120,7 +120,10 @@ impl Compound<'_> {
         self.reply.put(&ExchangeIdResult {
             client_id: exchanged.client.0,
             sequence_id: exchanged.sequence,
-            flags: USE_NON_PNFS | if exchanged.confirmed { CONFIRMED_R } else { 0 },
+            // A reload may bring referrals at any time.
+            flags: USE_NON_PNFS
+                | SUPP_MOVED_REFER
+                | if exchanged.confirmed { CONFIRMED_R } else { 0 },
             state_protect,
             server_owner: ServerOwner {
                 minor_id: 0,
@@ -142,7 +145,10 @@ impl Compound<'_> {
     pub(crate) async fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {
         if args.one_fs {
             // This concerns a file system that has migrated, and none does.
-            return self.current().map(drop);
+            return match self.current()?.absent() {
+                Some(_) => Err(Status::MOVED.into()),
+                None => Ok(()),
+            };
         }
         Ok(self.state.reclaim_complete(self.slot()?).await?)
     }

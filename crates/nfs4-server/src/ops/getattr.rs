@@ -1,5 +1,7 @@
 //! GETATTR, VERIFY and NVERIFY.
 
+use std::path::PathBuf;
+
 use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, Node, Usage};
 use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
@@ -13,16 +15,23 @@ struct Examined {
     file: Attributes,
     usage: Option<Usage>,
     acl: Option<Vec<Ace>>,
+    fs_root: Option<PathBuf>,
 }
 
 impl Compound<'_> {
     pub(crate) async fn getattr(&mut self, args: GetAttrArgs) -> Outcome {
-        self.current()?;
+        if let Some(absent) = self.current()?.absent() {
+            if !attributes::asks_for_location(args.request, self.minor()) {
+                return Err(Status::MOVED.into());
+            }
+            let available = attributes::of_absent(absent, args.request, Status::OK);
+            self.reply.put(&available);
+            return Ok(());
+        }
         let wanted = attributes::readable(args.request, self.minor())?;
         let it = self.examine(wanted).await?;
         let mut reply = std::mem::take(&mut self.reply);
-        let facts = self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref());
-        facts.encode(wanted, &mut reply);
+        self.facts_of(&it).encode(wanted, &mut reply);
         self.reply = reply;
         Ok(())
     }
@@ -38,7 +47,16 @@ impl Compound<'_> {
     }
 
     async fn has_attributes(&self, claimed: &Fattr) -> Outcome<bool> {
-        self.current()?;
+        if let Some(absent) = self.current()?.absent() {
+            let actual = attributes::of_absent(absent, claimed.bitmap, Status::OK);
+            if !claimed.bitmap.contains(attr::FS_LOCATIONS) || actual.bitmap != claimed.bitmap {
+                return Err(Status::MOVED.into());
+            }
+            if claimed.bitmap.contains(attr::RDATTR_ERROR) {
+                return Err(Status::INVAL.into());
+            }
+            return Ok(actual.values == claimed.values);
+        }
         if !claimed
             .bitmap
             .is_subset(attributes::supported(self.minor()))
@@ -52,7 +70,7 @@ impl Compound<'_> {
             return Err(Status::INVAL.into());
         }
         let it = self.examine(claimed.bitmap).await?;
-        let facts = self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref());
+        let facts = self.facts_of(&it);
         if claimed.bitmap.intersects(facts.unknown()) {
             return Err(Status::ATTRNOTSUPP.into());
         }
@@ -81,11 +99,21 @@ impl Compound<'_> {
         } else {
             None
         };
+        let fs_root = if wanted.contains(attr::FS_LOCATIONS) {
+            self.task.move_to(node.handle().file_system_index()).await;
+            Some(
+                self.exports
+                    .file_system_root(&self.sender.peer, node.handle())?,
+            )
+        } else {
+            None
+        };
         Ok(Examined {
             node,
             file,
             usage,
             acl,
+            fs_root,
         })
     }
 
@@ -95,6 +123,13 @@ impl Compound<'_> {
         }
         self.task.move_to(node.handle().file_system_index()).await;
         Ok(Some(self.exports.usage(node)?))
+    }
+
+    fn facts_of<'f>(&'f self, it: &'f Examined) -> Facts<'f> {
+        Facts {
+            fs_root: it.fs_root.as_deref(),
+            ..self.facts(&it.node, &it.file, it.usage.as_ref(), it.acl.as_deref())
+        }
     }
 
     pub(super) fn facts<'f>(
@@ -115,6 +150,7 @@ impl Compound<'_> {
             handle: Some(node.handle()),
             usage,
             acl,
+            fs_root: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! PUTFH, PUTROOTFH, GETFH, SAVEFH and RESTOREFH.
 
+use nfs4_export::Presence;
 use nfs4_wire::{OpCode, PutFhArgs, Status};
 
 use crate::compound::{Compound, Outcome};
@@ -8,9 +9,17 @@ impl Compound<'_> {
     pub(crate) async fn putfh(&mut self, args: PutFhArgs) -> Outcome {
         self.put_handle(&args.handle)?;
         // State must be let go even if a local program has removed its file.
-        match self.next_opcode() {
-            Some(OpCode::CLOSE | OpCode::LOCKU | OpCode::DELEGRETURN) => Ok(()),
-            _ => self.resolve_current().await,
+        let lets_go = matches!(
+            self.next_opcode(),
+            Some(OpCode::CLOSE | OpCode::LOCKU | OpCode::DELEGRETURN)
+        );
+        match self.current()?.caller.presence {
+            Presence::Present if !lets_go => self.resolve_current().await,
+            Presence::Present | Presence::Absent(_) => Ok(()),
+            Presence::Doubtful => match Box::pin(self.settle_presence()).await {
+                Err(failure) if lets_go && failure.status == Status::STALE => Ok(()),
+                settled => settled,
+            },
         }
     }
 

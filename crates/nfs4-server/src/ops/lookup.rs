@@ -1,6 +1,6 @@
 //! LOOKUP, LOOKUPP and READLINK.
 
-use nfs4_export::{Name, Node};
+use nfs4_export::{Name, Node, Presence};
 use nfs4_wire::{LookupArgs, Status};
 
 use crate::compound::{Compound, Outcome};
@@ -37,7 +37,12 @@ impl Compound<'_> {
         let (caller, directory) = self.current_on_worker().await?;
         let parent =
             self.discreetly(self.exports.parent(caller, &directory).map_err(Into::into))?;
-        self.cross_to(parent)
+        self.cross_to(parent)?;
+        // The way up from a mount that may not be crossed can lead to a directory under a referral.
+        match self.current()?.caller.presence {
+            Presence::Doubtful => self.settle_presence().await,
+            Presence::Present | Presence::Absent(_) => Ok(()),
+        }
     }
 
     pub(crate) async fn readlink(&mut self) -> Outcome {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use nfs4_export::acl::Ace;
-use nfs4_export::{Entry, Error, Handle, Node, Usage, Wait};
+use nfs4_export::{Absent, Entry, Error, Handle, Node, Usage, Wait};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
 use crate::attributes::{self, Facts};
@@ -19,11 +19,13 @@ const TRAILER_BYTES: usize = 8;
 const IN_DIRECTORY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::MOUNTED_ON_FILEID]);
 /// These need the file itself, which may be on another file system than its directory.
 const OF_ACLS: Bitmap = Bitmap::of(&[attr::ACL, attr::ACLSUPPORT]);
+const NEEDING_HANDLE: Bitmap = OF_ACLS.with(attr::FILEHANDLE).with(attr::FS_LOCATIONS);
 
 /// One page of a listing.
 struct Listing<'l> {
     directory: &'l Node,
     wanted: Bitmap,
+    asks_for_location: bool,
     usage: Option<Usage>,
     /// By file id, what the holders of write delegations have said of the size.
     consulted: HashMap<u64, Option<u64>>,
@@ -47,6 +49,7 @@ impl Compound<'_> {
         let mut listing = Listing {
             directory: &directory,
             wanted,
+            asks_for_location: attributes::asks_for_location(args.request, self.minor()),
             usage,
             consulted: HashMap::new(),
             to_consult: Vec::new(),
@@ -98,12 +101,21 @@ impl Compound<'_> {
             cookie,
             |entry| {
                 let start = page.position();
-                match self.put_entry(page, entry, listing) {
+                page.put(&true);
+                page.put(&entry.cookie);
+                page.put_opaque(entry.name.as_bytes());
+                let described = match entry.absent() {
+                    Some(absent) => put_absent(page, &absent, listing),
+                    None => self
+                        .put_present(page, entry, listing)
+                        .map_err(Failure::from),
+                };
+                match described {
                     Ok(()) if page.position() + TRAILER_BYTES <= end => {
                         return ControlFlow::Continue(());
                     }
                     Ok(()) => {}
-                    Err(Error::NoEnt) => {
+                    Err(error) if error.status == Status::NOENT => {
                         page.truncate(start);
                         return ControlFlow::Continue(());
                     }
@@ -114,7 +126,7 @@ impl Compound<'_> {
             },
         )?;
         if let Some(error) = failure {
-            return Err(error.into());
+            return Err(error);
         }
         if (page.position() == first && !eof) || page.position() + TRAILER_BYTES > end {
             return Err(Status::TOOSMALL.into());
@@ -132,22 +144,19 @@ impl Compound<'_> {
         }
     }
 
-    fn put_entry(
+    fn put_present(
         &self,
         page: &mut Writer,
         entry: &Entry<'_>,
         listing: &mut Listing<'_>,
     ) -> Result<(), Error> {
         let wanted = listing.wanted;
-        page.put(&true);
-        page.put(&entry.cookie);
-        page.put_opaque(entry.name.as_bytes());
         if wanted.is_subset(IN_DIRECTORY) {
             put_bare(page, wanted, Status::OK, entry.fileid);
             return Ok(());
         }
         let may_have_holder = self.may_have_holder(wanted, entry.fileid);
-        let examined = if wanted.intersects(OF_ACLS.with(attr::FILEHANDLE)) || may_have_holder {
+        let examined = if wanted.intersects(NEEDING_HANDLE) || may_have_holder {
             entry
                 .handle_and_attributes()
                 .map(|(handle, file)| (Some(handle), file))
@@ -161,10 +170,15 @@ impl Compound<'_> {
                     .map(|(node, acl)| (Some(node), acl))?,
                 None => (None, None),
             };
-            Ok((handle, file, node, acl))
+            let fs_root = handle
+                .as_ref()
+                .filter(|_| wanted.contains(attr::FS_LOCATIONS))
+                .map(|handle| self.exports.file_system_root(&self.sender.peer, handle))
+                .transpose()?;
+            Ok((handle, file, node, acl, fs_root))
         });
         match examined {
-            Ok((handle, mut file, node, acl)) => {
+            Ok((handle, mut file, node, acl, fs_root)) => {
                 let node = node.as_ref().unwrap_or(listing.directory);
                 let handle = handle.as_ref();
                 if let Some(handle) = handle.filter(|_| may_have_holder) {
@@ -181,6 +195,7 @@ impl Compound<'_> {
                 }
                 Facts {
                     handle,
+                    fs_root: fs_root.as_deref(),
                     ..self.facts(node, &file, listing.usage.as_ref(), acl.as_deref())
                 }
                 .encode(wanted, page);
@@ -197,6 +212,19 @@ impl Compound<'_> {
         }
         Ok(())
     }
+}
+
+/// RFC 8881 section 11.4.2.
+fn put_absent(page: &mut Writer, absent: &Absent, listing: &Listing<'_>) -> Outcome {
+    let status = if listing.asks_for_location {
+        Status::OK
+    } else if listing.wanted.contains(attr::RDATTR_ERROR) {
+        Status::MOVED
+    } else {
+        return Err(Status::MOVED.into());
+    };
+    page.put(&attributes::of_absent(absent, listing.wanted, status));
+    Ok(())
 }
 
 fn put_bare(page: &mut Writer, wanted: Bitmap, status: Status, fileid: u64) {

@@ -1,0 +1,193 @@
+//! Which files a referral hides from a client.
+//!
+//! A lookup stops at a referral, which is an export of its own. But a client may hold handles from
+//! before the referral was added, and those name only the export around it. They are judged by the
+//! path of their file, which is needed only while the referral's directory is not empty.
+
+use super::{Export, Place, Table};
+use crate::handle::{Kind, identity};
+use crate::table::{ExportSpec, Peer, Referral};
+use crate::{Error, Exports, FileKey, FileType, Handle, Node, Result, Wait};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::fs::Dir;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// All that a client is told of a file system that is on another server.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Absent {
+    pub referral: Arc<Referral>,
+    /// Where it starts, as the client sees the path.
+    pub root: PathBuf,
+    pub fsid: u64,
+    /// Only its root has one.
+    pub mounted_on_fileid: Option<u64>,
+}
+
+/// Whether a handle's file is on this server, for one client.
+#[derive(Clone, Debug)]
+pub enum Presence {
+    Present,
+    Absent(Arc<Absent>),
+    /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
+    Doubtful,
+}
+
+/// The exports that are referrals for some client.
+#[derive(Default)]
+pub(crate) struct Referrals {
+    by_path: FxHashMap<PathBuf, Arc<Export>>,
+    /// The last names of their paths, by which a listing passes over its other entries.
+    names: FxHashSet<Box<[u8]>>,
+}
+
+impl Referrals {
+    pub(super) fn add(&mut self, export: &Arc<Export>) {
+        if export.spec.has_referrals() {
+            let path = &export.spec.path;
+            self.names
+                .extend(path.file_name().map(|name| name.as_bytes().into()));
+            self.by_path.insert(path.clone(), Arc::clone(export));
+        }
+    }
+
+    pub(crate) fn may_be_named(&self, name: &[u8]) -> bool {
+        self.names.contains(name)
+    }
+
+    fn on_the_way_to<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Arc<Export>> {
+        path.ancestors().filter_map(|step| self.by_path.get(step))
+    }
+}
+
+/// The referrals that bear on one export. For most there are none, and a request pays nothing.
+#[derive(Default)]
+pub(super) struct NearbyReferrals {
+    /// Whether there is one at the export's root, or above it.
+    is_covered: bool,
+    /// The directories of those inside the export.
+    directories: FxHashSet<FileKey>,
+    /// Those inside the export that have local files to hide.
+    occupied: Vec<Arc<ExportSpec>>,
+}
+
+/// Tells each export of the referrals above and inside it.
+pub(super) fn survey(exports: &mut [Export]) {
+    let paths = exports.iter().map(|export| export.spec.path.clone());
+    let indices: FxHashMap<_, _> = paths.zip(0_usize..).collect();
+    for index in 0..exports.len() {
+        let export = &exports[index];
+        let (spec, key) = (Arc::clone(&export.spec), export.root.key());
+        let is_occupied = spec.has_referrals() && !is_empty(export);
+        for &outer in spec.path.ancestors().filter_map(|step| indices.get(step)) {
+            exports[index].nearby.is_covered |= exports[outer].spec.has_referrals();
+            if outer != index && spec.has_referrals() {
+                let nearby = &mut exports[outer].nearby;
+                nearby.directories.insert(key);
+                nearby
+                    .occupied
+                    .extend(is_occupied.then(|| Arc::clone(&spec)));
+            }
+        }
+    }
+}
+
+fn is_empty(export: &Export) -> bool {
+    Dir::read_from(&export.trunk.directory).is_ok_and(|mut entries| {
+        entries.all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")))
+    })
+}
+
+impl Table {
+    pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> Presence {
+        let nearby = &export.nearby;
+        if nearby.is_covered
+            && let Some(absent) =
+                self.absent_at(&export.spec.path, *handle == export.trunk.root, peer)
+        {
+            return Presence::Absent(absent);
+        }
+        let is_referral = |spec: &Arc<ExportSpec>| spec.referral_for(peer).is_some();
+        if !nearby.directories.is_empty()
+            && (nearby.directories.contains(&handle.key())
+                || nearby.occupied.iter().any(is_referral))
+        {
+            return Presence::Doubtful;
+        }
+        Presence::Present
+    }
+
+    pub(crate) fn presence_at(&self, place: &Place, peer: &Peer) -> Presence {
+        self.absent_at(&place.path, true, peer)
+            .map_or(Presence::Present, Presence::Absent)
+    }
+
+    /// The first referral that `peer` meets on its way to a file that is at `path` exactly, or else
+    /// somewhere beneath it.
+    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<Absent>> {
+        if self.referrals.by_path.is_empty() {
+            return None;
+        }
+        let (_, root) = self.root_for(peer);
+        let (export, referral) = self
+            .referrals
+            .on_the_way_to(path)
+            // One above the client's root is not on its way.
+            .filter(|export| export.spec.path.starts_with(root) || !path.starts_with(root))
+            .filter_map(|export| Some((export, export.spec.referral_for(peer)?)))
+            .last()?;
+        let start = &export.spec.path;
+        Some(Arc::new(Absent {
+            referral: Arc::clone(referral),
+            root: self.as_seen_by(peer, start),
+            fsid: identity(&[b"referral", start.as_os_str().as_bytes()]),
+            mounted_on_fileid: (exactly && path == start).then_some(export.trunk.mounted_on),
+        }))
+    }
+
+    fn as_seen_by(&self, peer: &Peer, path: &Path) -> PathBuf {
+        let (_, root) = self.root_for(peer);
+        Path::new("/").join(path.strip_prefix(root).unwrap_or(path))
+    }
+}
+
+impl Exports {
+    /// Settles a [doubt](Presence::Doubtful). After `Searching`, ask again.
+    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<Presence> {
+        if file.is_virtual() || file.is_clear_of_referrals(self.naming(|it| it.generation)) {
+            return Ok(Presence::Present);
+        }
+        if wait == Wait::Never {
+            return Err(Error::WouldBlock);
+        }
+        let table = self.table.load_full();
+        // The kernel tells just one name. Going by that could cut off a file that is in use elsewhere.
+        let has_other_names =
+            file.file_type() != FileType::Directory && file.status()?.stx_nlink > 1;
+        let path = match (!has_other_names).then(|| self.path_of(file.handle())) {
+            // A file that a search of the export does not find is under no referral.
+            None | Some(Err(Error::Stale)) => None,
+            Some(path) => Some(path?),
+        };
+        match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
+            Some(path) => Ok(table
+                .absent_at(&path, true, peer)
+                .map_or(Presence::Present, Presence::Absent)),
+            None => {
+                file.note_clear_of_referrals(table.naming.generation);
+                Ok(Presence::Present)
+            }
+        }
+    }
+
+    /// Where the file system of a handle that is present starts, as `peer` sees the path.
+    pub fn file_system_root(&self, peer: &Peer, handle: &Handle) -> Result<PathBuf> {
+        if handle.kind() != Kind::File {
+            return Ok("/".into());
+        }
+        let path = self.branch_of(handle, Wait::Allowed)?.path()?;
+        Ok(self.table.load().as_seen_by(peer, &path))
+    }
+}
