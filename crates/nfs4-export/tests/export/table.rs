@@ -148,7 +148,7 @@ fn a_referral_lists_paths_and_their_hosts() {
     );
     let shown = format!("/d a({DEFAULTS},refer=/my\\040data/x@one.example+[fd00::1]:/@10.0.0.2)\n");
     assert_eq!(table.to_string(), shown);
-    assert_eq!(parse(&shown).exports, table.exports);
+    assert_eq!(parse(&shown).to_string(), shown);
 }
 
 #[test]
