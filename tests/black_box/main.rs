@@ -45,6 +45,7 @@ mod read_write;
 mod readdir;
 mod recalls;
 mod reclaim;
+mod referrals;
 mod restart;
 mod seqids;
 mod sessions;
