@@ -135,8 +135,10 @@ impl<H: Host> StateManager<H> {
             if share.deny != Modes::NONE {
                 if admission.claim == Claim::Reclaim {
                     self.check_reclaim(client, file, |listed| listed.covers_share(share))?;
+                    self.declare_reclaimed(client, Holdings::DENY_MODES, now);
+                } else {
+                    self.declare(client, Holdings::DENY_MODES, now).await?;
                 }
-                self.declare(client, Holdings::DENY_MODES, now).await?;
             }
         }
         let key = OpenKey::new(name, file, &client.hasher);

@@ -185,7 +185,11 @@ impl Compound<'_> {
         self.resolve_current().await?;
         let current = self.current()?;
         let node = self.node(current).await?;
-        let examine = |wait| self.exports.presence_of(&self.sender.peer, &node, wait);
+        let examine = |wait| match self.exports.presence_of(&self.sender.peer, &node, wait) {
+            // A search could outlast the grace period, and so cost locks on unrelated files.
+            Err(Error::Searching) if self.state.in_grace() => Ok(Presence::Present),
+            presence => presence,
+        };
         let presence = self.until_found(current, examine).await?;
         if let Some(current) = &mut self.current {
             current.caller.presence = presence;

@@ -112,10 +112,11 @@ impl<H: Host> StateManager<H> {
         if request.reclaim {
             self.admit(caller, Claim::Reclaim).await?;
             self.check_reclaim(client, request.file, Holdings::covers_locks)?;
-        } else {
-            self.admit(caller, Claim::New).await?;
-            self.pass_grace(Some(client), request.file, Access::Lock, now)?;
+            self.declare_reclaimed(client, Holdings::LOCKS, now);
+            return Ok(());
         }
+        self.admit(caller, Claim::New).await?;
+        self.pass_grace(Some(client), request.file, Access::Lock, now)?;
         self.declare(client, Holdings::LOCKS, now).await
     }
 

@@ -89,6 +89,12 @@ impl<H: Host> StateManager<H> {
         Ok(())
     }
 
+    /// A reclaim does not wait. The kind that covers it leaves the record only in a write that
+    /// lists this one.
+    pub(crate) fn declare_reclaimed(&self, client: &Client<H>, kind: Holdings, now: Time) {
+        self.start_declaring(client, kind, now);
+    }
+
     /// Like [`declare`](Self::declare), but gives the write instead of waiting for it.
     pub(crate) fn start_declaring(
         &self,

@@ -23,7 +23,10 @@ impl<H: Host> StateManager<H> {
 
     /// Whether a client may be given anything new before the period is over.
     pub(super) fn serves_early(&self, client: &Client<H>) -> bool {
+        // New state would keep it on record, with a right to what it had yet to reclaim.
+        let never_finishes = !client.uses_sessions() && client.may_reclaim.load(Ordering::Acquire);
         self.config.early_grace
+            && !never_finishes
             && !client.owes_reclaim_complete()
             && !client.is_namesake.load(Ordering::Acquire)
     }

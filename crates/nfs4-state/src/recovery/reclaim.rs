@@ -62,9 +62,7 @@ impl<H: Host> StateManager<H> {
         let client = caller.client();
         match claim {
             // It is judged once its file is known.
-            Claim::New if self.in_grace() && self.serves_early(client) => {
-                client.standing.lock().is_served_early = true;
-            }
+            Claim::New if self.in_grace() && self.serves_early(client) => {}
             Claim::New => {
                 if self.in_grace() {
                     self.settle_grace(caller.now()).await;

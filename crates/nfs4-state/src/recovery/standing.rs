@@ -23,8 +23,6 @@ pub(crate) struct Standing {
     pub(super) declared: Declared,
     /// Its record lists kinds of state, which this run does not keep up to date.
     is_misleading: bool,
-    /// It has been admitted to new state during the grace period.
-    pub(super) is_served_early: bool,
     /// One of its delegations is about to be revoked.
     revoking: bool,
     /// Its latest stateid when it was first seen to hold nothing, and when that was.
@@ -148,7 +146,7 @@ impl<H: Host> StateManager<H> {
         if client.may_reclaim.load(Ordering::Acquire) {
             let has_reclaimed = !client.owes_reclaim_complete()
                 && (client.uses_sessions() || client.tables.lock().holds_granted_files());
-            if has_reclaimed || standing.is_served_early {
+            if has_reclaimed {
                 return self.forfeit_unreclaimed(client, &mut standing);
             }
             self.request(client, &mut standing, false);

@@ -226,12 +226,16 @@ fn a_delegation_covers_what_its_holder_granted_by_itself() {
     assert!(ask_for_delegation(&idle, Claim::Reclaim, LockKind::Write).is_err());
     assert!(ask_for_delegation(&idle, Claim::Reclaim, LockKind::Read).is_ok());
     assert_eq!(idle.reclaim(EXCLUSIVE), Err(Error::ReclaimBad));
+    server.set_storage(Storage::Failing);
     let open = idle.reclaim(DENY_WRITE).unwrap();
     let request = LockRequest {
         kind: LockKind::Read,
         ..lock_of(FILE, true)
     };
     assert!(idle.lock(open, &request).unwrap().is_ok());
+    server.set_storage(Storage::Working);
+    idle.complete().unwrap();
+    server.pass(1);
     assert_eq!(allowed_after_a_crash(&server), [false; 3]);
 }
 
@@ -278,7 +282,8 @@ fn a_4_0_clients_kinds_are_awaited_to_the_end() {
     let server = crashed_with(Minor::V40, Holdings::LOCKS);
     let idle = server.returning(Minor::V40, "idle");
     idle.reclaim(BOTH).unwrap();
-    assert_eq!(allowed(&idle, OTHER), [true, true, false]);
+    let other = server.peer(Minor::V41, "other");
+    assert_eq!(allowed(&other, OTHER), [true, true, false]);
     outlast_grace(&server, &idle);
     assert_eq!(allowed(&idle, OTHER), [true; 3]);
 }
@@ -331,14 +336,12 @@ fn state_granted_during_grace_survives_a_second_crash_before_or_after_its_end() 
 }
 
 #[test]
-fn the_end_of_grace_keeps_the_record_of_a_4_0_open_in_flight() {
-    let server = crashed_with(Minor::V40, Holdings::NONE);
+fn a_4_0_client_cannot_stay_on_record_by_asking_for_new_state() {
+    let server = crashed_with(Minor::V40, Holdings::LOCKS);
     let idle = server.returning(Minor::V40, "idle");
-    let opened = idle.open_with("owner", (FILE, BOTH, Claim::New), |_, _| {
-        assert!(server.pass(LEASE).contains(&Event::GraceEnded));
-    });
-    opened.unwrap();
-    assert_eq!(server.on_record(), ["idle"]);
+    assert_eq!(create(&idle, NEW, BOTH), Err(Error::Grace));
+    outlast_grace(&server, &idle);
+    assert!(server.on_record().is_empty());
 }
 
 #[test]
