@@ -96,6 +96,34 @@ fn a_bad_value_is_named() {
 }
 
 #[test]
+fn a_mistake_in_the_failover_flags_is_named() {
+    let refused = |flags: &str, named| {
+        let arguments: Vec<_> = ["export"].into_iter().chain(flags.split(' ')).collect();
+        assert_refused(&arguments, &[named]);
+    };
+    refused("--etcd http://127.0.0.1:1", "--group");
+    refused("--group homes", "--etcd");
+    refused("--on-promote true", "--etcd");
+    refused("--etcd 127.0.0.1:1 --group homes", "http://");
+    refused("--etcd http://127.0.0.1:1 --group a/b", "letters");
+    let plain = "--group homes --etcd http://127.0.0.1:1";
+    refused(&format!("{plain} --etcd-user nfs"), "--etcd-password-file");
+    if !cfg!(feature = "etcd") {
+        return refused(plain, "--features etcd");
+    }
+    let encrypted = "--group homes --etcd https://127.0.0.1:1";
+    refused(encrypted, "--etcd-ca");
+    refused(
+        &format!("{encrypted} --etcd-ca /dev/null"),
+        "no certificate",
+    );
+    refused(&format!("{plain} --etcd-ca /dev/null"), "https://");
+    let login = "--etcd-user nfs --etcd-password-file absent";
+    refused(&format!("{plain} {login}"), "absent");
+    refused(&format!("{plain} --limit bogus=1"), "bogus");
+}
+
+#[test]
 fn a_port_in_use_is_named() {
     let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = taken.local_addr().unwrap().to_string();

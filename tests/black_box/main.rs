@@ -17,6 +17,8 @@ mod duplicate_requests;
 mod entries;
 mod export_options;
 mod exports_file;
+#[cfg(feature = "etcd")]
+mod failover;
 mod faults;
 mod file_systems;
 mod full_disk;

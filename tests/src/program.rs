@@ -32,6 +32,7 @@ fn build() -> Result<PathBuf, String> {
         .args(["build", "--quiet", "--workspace", "--bin=nfs4d"])
         .args(["--test=black_box", "--profile", profile])
         .args(cfg!(feature = "kerberos").then_some("--features=kerberos"))
+        .args(cfg!(feature = "etcd").then_some("--features=etcd"))
         .arg("--target-dir")
         .arg(directory.parent().unwrap())
         .output()

@@ -41,12 +41,16 @@ impl Authority {
 
     /// With a negative number of days it has expired.
     pub fn issue(&self, name: &str, days: i32) {
+        self.issue_for(name, days, "127.0.0.1");
+    }
+
+    pub fn issue_for(&self, name: &str, days: i32, address: &str) {
         let request = [
             "req",
             "-subj",
             "/CN=peer",
             "-addext",
-            "subjectAltName=IP:127.0.0.1",
+            &format!("subjectAltName=IP:{address}"),
             "-out",
             "request",
         ];

@@ -6,7 +6,8 @@ use std::time::Duration;
 use nfs4_export::Watermarks;
 use nfs4_export::table::ExportSpec;
 
-use crate::{Instruments, Limits, TlsFiles};
+use crate::security::Security;
+use crate::{Instruments, Limits, SecurityError, TlsFiles};
 
 #[non_exhaustive]
 pub struct Config {
@@ -14,6 +15,9 @@ pub struct Config {
     pub exports: Vec<ExportSpec>,
     /// Made if it is missing.
     pub state_dir: PathBuf,
+    /// With it, the identity and the records are in etcd, and the caller has locked `state_dir`.
+    #[cfg(feature = "etcd")]
+    pub tenure: Option<crate::group::Tenure>,
     pub lease: Duration,
     pub delegations: bool,
     /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux 6.12 then loses
@@ -41,6 +45,8 @@ impl Config {
         Self {
             exports: exports.into_iter().collect(),
             state_dir: state_dir.into(),
+            #[cfg(feature = "etcd")]
+            tenure: None,
             lease: Duration::from_secs(90),
             delegations: true,
             delegated_timestamps: false,
@@ -53,5 +59,10 @@ impl Config {
             limits: Limits::default(),
             instruments: Instruments::default(),
         }
+    }
+
+    /// Checks the certificates and the keytab as a start would, and touches no export.
+    pub fn check_security(&self) -> Result<(), SecurityError> {
+        Security::new(self.tls.clone(), self.limits.contexts).prepare(&self.exports)
     }
 }

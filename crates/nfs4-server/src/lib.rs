@@ -12,6 +12,8 @@ mod copies;
 mod duties;
 mod escape;
 mod exporting;
+#[cfg(feature = "etcd")]
+pub mod group;
 mod host;
 mod inode_filter;
 mod instruments;

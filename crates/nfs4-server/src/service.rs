@@ -18,7 +18,7 @@ use crate::inode_filter::InodeFilter;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
 use crate::security::Security;
-use crate::store::{Identity, RecordWriter, StateDirectory};
+use crate::store::{Identity, Opened, RecordWriter, StateDirectory};
 use crate::transport::{DuplicateCache, Roster, Totals};
 use crate::workers::{Owner, Workers};
 use crate::{Config, Instruments, Limits, StartError, memory, random};
@@ -52,16 +52,17 @@ impl Service {
     /// Also gives the thread that writes the records. `disturbed` hears of the guarded files that
     /// local programs want.
     pub(crate) fn new(
-        config: Config,
+        mut config: Config,
         runtime: Handle,
         disturbed: UnboundedSender<FileKey>,
     ) -> Result<(Self, JoinHandle<()>), StartError> {
-        let security = Security::new(config.tls, config.limits.contexts);
+        let security = Security::new(config.tls.take(), config.limits.contexts);
         security.prepare(&config.exports)?;
-        let directory = StateDirectory::open(&config.state_dir)?;
-        let identity = directory.identity()?;
-
-        let store = directory.records()?;
+        let Opened {
+            directory,
+            identity,
+            records: store,
+        } = Opened::as_in(&mut config)?;
         let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
         settings.watermarks = config.watermarks;

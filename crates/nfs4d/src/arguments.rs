@@ -44,6 +44,12 @@ pub enum Command {
     /// The exit status is 0 if all are served, 3 if some are skipped, and 1 if the old ones stay
     /// in force.
     Reload(WhichServer),
+    /// Have the serving member of a failover group give way to a standby
+    ///
+    /// It returns once that one serves. The member that gave way stands by.
+    Handover(WhichServer),
+    /// Move a stopped server's state into etcd, so that a failover group keeps its clients' handles
+    MoveState(MoveState),
     /// Print the manual page, or completions for a shell
     Generate { what: Generated },
 }
@@ -192,6 +198,90 @@ pub struct Serve {
         env = "NFS4D_LOG_LEVEL"
     )]
     pub log_level: LogLevel,
+
+    #[command(flatten, next_help_heading = "Failover")]
+    pub etcd: Etcd,
+
+    /// A shell command that fences the storage and takes the address; if it fails, this member does not serve
+    ///
+    /// $NFS4D_UNFENCED names the hosts that have served and did not clean up.
+    #[arg(
+        long,
+        value_name = "COMMAND",
+        requires = "etcd",
+        env = "NFS4D_ON_PROMOTE"
+    )]
+    pub on_promote: Option<String>,
+
+    /// A shell command that undoes --on-promote; it also runs at the start
+    #[arg(
+        long,
+        value_name = "COMMAND",
+        requires = "etcd",
+        env = "NFS4D_ON_DEMOTE"
+    )]
+    pub on_demote: Option<String>,
+
+    /// How long each of those commands may take
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds, requires = "etcd", env = "NFS4D_HOOK_TIMEOUT")]
+    pub hook_timeout: Duration,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Etcd {
+    /// The members of the etcd cluster that a failover group keeps its state in, separated by commas
+    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = etcd_url, requires = "group", env = "NFS4D_ETCD")]
+    pub etcd: Vec<String>,
+
+    /// The failover group: of the machines that give this name, one serves and the others stand by
+    #[arg(long, value_name = "NAME", value_parser = group_name, requires = "etcd", env = "NFS4D_GROUP")]
+    pub group: Option<String>,
+
+    /// How long a server goes on without hearing from etcd; a standby waits that out
+    #[arg(long, value_name = "SECONDS", default_value_t = 5, value_parser = value_parser!(u32).range(2..=600), requires = "etcd", env = "NFS4D_ETCD_TIMEOUT")]
+    pub etcd_timeout: u32,
+
+    /// The authorities of etcd's certificates, in PEM form, for https URLs
+    #[arg(long, value_name = "FILE", requires = "etcd", env = "NFS4D_ETCD_CA")]
+    pub etcd_ca: Option<PathBuf>,
+
+    /// The certificate chain to show to etcd
+    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"], env = "NFS4D_ETCD_CERT")]
+    pub etcd_cert: Option<PathBuf>,
+
+    /// The private key of that certificate
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "etcd_cert",
+        env = "NFS4D_ETCD_KEY"
+    )]
+    pub etcd_key: Option<PathBuf>,
+
+    /// The user to log in to etcd as
+    #[arg(long, value_name = "NAME", requires_all = ["etcd", "etcd_password_file"], env = "NFS4D_ETCD_USER")]
+    pub etcd_user: Option<String>,
+
+    /// A file whose first line is that user's password
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "etcd_user",
+        env = "NFS4D_ETCD_PASSWORD_FILE"
+    )]
+    pub etcd_password_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("etcd", |etcd| etcd.required(true)))]
+pub struct MoveState {
+    /// The server's state directory [default: that of port 2049]
+    #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
+    pub state_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub etcd: Etcd,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -304,6 +394,23 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err("write a host and a port, like server:2049 or [::1]:2049"),
     }
+}
+
+fn etcd_url(text: &str) -> Result<String, &'static str> {
+    let url = text.strip_suffix('/').unwrap_or(text);
+    let server = url.strip_prefix("http://").or(url.strip_prefix("https://"));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
+    server
+        .filter(|server| server.chars().all(is_plain) && host_and_port(server).is_ok())
+        .map(|_| url.into())
+        .ok_or("write a scheme, a host and a port, like http://10.0.0.1:2379")
+}
+
+fn group_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    ((1..=64).contains(&text.len()) && text.chars().all(is_plain))
+        .then(|| text.into())
+        .ok_or("write up to 64 letters, digits, dots, hyphens and underscores")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

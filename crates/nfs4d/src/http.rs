@@ -5,9 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use nfs4_server::admin::Admin;
-
-use crate::running::Running;
+use crate::instance::Instance;
 use crate::threads;
 
 const LONGEST_REQUEST: usize = 8 << 10;
@@ -42,16 +40,17 @@ impl Response {
 
 pub fn serve(
     listener: TcpListener,
-    running: Weak<Running>,
+    instance: Weak<impl Instance>,
     health_timeout: Duration,
 ) -> io::Result<()> {
+    tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
     let accept = move || Ok(listener.accept()?.0);
     threads::serve_each("http", accept, move |mut stream: TcpStream| {
         let request = receive(&mut stream)?;
-        let response = match (&request, running.upgrade()) {
+        let response = match (&request, instance.upgrade()) {
             (None, _) => Response::text("400 Bad Request", "this is an HTTP port\n"),
             (_, None) => Response::text(UNAVAILABLE, "the server is stopping\n"),
-            (Some(request), Some(running)) => respond(request, &running.admin, health_timeout),
+            (Some(request), Some(instance)) => respond(request, &*instance, health_timeout),
         };
         let mut message = format!(
             "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n\
@@ -95,31 +94,23 @@ fn receive(stream: &mut TcpStream) -> io::Result<Option<Request>> {
     Ok(None)
 }
 
-fn respond(request: &Request, admin: &Admin, health_timeout: Duration) -> Response {
+fn respond(request: &Request, instance: &impl Instance, health_timeout: Duration) -> Response {
     match (request.method.as_str(), request.target.split('?').next()) {
-        ("GET" | "HEAD", Some("/metrics")) => Response {
-            content_type: OPENMETRICS,
-            ..Response::text(OK, admin.metrics())
+        ("GET" | "HEAD", Some("/metrics")) => match instance.metrics() {
+            Ok(metrics) => Response {
+                content_type: OPENMETRICS,
+                ..Response::text(OK, metrics)
+            },
+            Err(error) => Response::text(UNAVAILABLE, format!("{error}\n")),
         },
-        ("GET" | "HEAD", Some("/healthz")) => health(admin, health_timeout),
+        ("GET" | "HEAD", Some("/healthz")) => {
+            let health = instance.health(health_timeout);
+            Response::text(
+                if health.is_healthy { OK } else { UNAVAILABLE },
+                health.text,
+            )
+        }
         ("GET" | "HEAD", _) => Response::text("404 Not Found", "try /metrics or /healthz\n"),
         _ => Response::text("405 Method Not Allowed", "use GET\n"),
     }
-}
-
-fn health(admin: &Admin, timeout: Duration) -> Response {
-    if !admin.responds_within(timeout) {
-        return Response::text(UNAVAILABLE, "failed: the server's threads do not respond\n");
-    }
-    let exports = admin.health(timeout);
-    if exports.is_empty() {
-        return Response::text(UNAVAILABLE, "failed: nothing is exported\n");
-    }
-    let is_healthy = exports.iter().all(|export| export.failure.is_none());
-    let lines = exports.iter().map(|export| match &export.failure {
-        None => format!("ok {}\n", export.path),
-        Some(failure) => format!("failed {}: {failure}\n", export.path),
-    });
-    let status = if is_healthy { OK } else { UNAVAILABLE };
-    Response::text(status, lines.collect::<String>())
 }

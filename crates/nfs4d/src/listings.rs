@@ -1,5 +1,6 @@
 //! `nfs4d status`, `clients`, `opens` and `locks`.
 
+use nfs4_server::WithoutControls;
 use nfs4_server::admin::report::{Client, Lock, Open, Summary};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,6 +9,7 @@ use crate::arguments::Listing;
 use crate::columns::{self, or_dash};
 use crate::control::{self, Request};
 use crate::output;
+use crate::status::{Membership, Status};
 
 fn list<T: Serialize + DeserializeOwned>(
     arguments: &Listing,
@@ -22,34 +24,65 @@ fn list<T: Serialize + DeserializeOwned>(
 }
 
 pub fn status(arguments: &Listing) -> anyhow::Result<()> {
-    list(arguments, Request::Status, |it: Summary| {
-        let (days, seconds) = (it.uptime_seconds / 86_400, it.uptime_seconds % 86_400);
-        let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
-        let facts = [
-            ("pid", it.pid.to_string()),
-            ("address", it.address.to_string()),
-            (
-                "uptime",
-                format!("{days} d {hours:02}:{minutes:02}:{seconds:02}"),
+    list(arguments, Request::Status, |status| {
+        let (version, facts) = match status {
+            Status::Serving { server, group } => {
+                let group = group.map(group_facts).unwrap_or_default();
+                (server.version.clone(), [group, server_facts(server)])
+            }
+            Status::NotServing {
+                version,
+                pid,
+                group,
+            } => (
+                version,
+                [group_facts(group), vec![("pid", pid.to_string())]],
             ),
-            ("lease", format!("{} s", it.lease_seconds)),
-            ("grace", if it.grace { "yes" } else { "no" }.into()),
-            ("connections", it.connections.to_string()),
-            ("clients", it.clients.to_string()),
-            ("sessions", it.sessions.to_string()),
-            ("opens", it.opens.to_string()),
-            ("lock stateids", it.lock_stateids.to_string()),
-            ("delegations", it.delegations.to_string()),
-            ("descriptors", it.descriptors.to_string()),
-            ("unwritten", format!("{} bytes", it.unwritten_bytes)),
-        ];
-        let exports = it.exports.into_iter().map(|path| ("export", path));
-        let rows = facts.into_iter().chain(exports);
+        };
+        let rows = facts.into_iter().flatten();
         columns::render(
-            ["nfs4d", &it.version],
+            ["nfs4d", &version],
             rows.map(|(name, value)| [name.into(), value]),
         )
     })
+}
+
+fn group_facts(it: Membership) -> Vec<(&'static str, String)> {
+    let facts = [
+        ("group", it.name),
+        ("role", it.role),
+        ("served by", or_dash(it.serving)),
+    ];
+    (facts.into_iter())
+        .chain(it.standbys.into_iter().map(|host| ("standby", host)))
+        .chain(it.trouble.map(|trouble| ("trouble", trouble)))
+        .map(|(name, value)| (name, WithoutControls(&value).to_string()))
+        .collect()
+}
+
+fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
+    let (days, seconds) = (it.uptime_seconds / 86_400, it.uptime_seconds % 86_400);
+    let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let facts = [
+        ("pid", it.pid.to_string()),
+        ("address", it.address.to_string()),
+        (
+            "uptime",
+            format!("{days} d {hours:02}:{minutes:02}:{seconds:02}"),
+        ),
+        ("lease", format!("{} s", it.lease_seconds)),
+        ("grace", if it.grace { "yes" } else { "no" }.into()),
+        ("connections", it.connections.to_string()),
+        ("clients", it.clients.to_string()),
+        ("sessions", it.sessions.to_string()),
+        ("opens", it.opens.to_string()),
+        ("lock stateids", it.lock_stateids.to_string()),
+        ("delegations", it.delegations.to_string()),
+        ("descriptors", it.descriptors.to_string()),
+        ("unwritten", format!("{} bytes", it.unwritten_bytes)),
+    ];
+    let exports = it.exports.into_iter().map(|path| ("export", path));
+    facts.into_iter().chain(exports).collect()
 }
 
 pub fn clients(arguments: &Listing) -> anyhow::Result<()> {

@@ -1,11 +1,17 @@
 //! The `nfs4d` program: arguments, signals and output.
 
+// Much of the command line and the control protocol is there for failover alone.
+#![cfg_attr(not(feature = "etcd"), allow(dead_code))]
+
 mod arguments;
 mod banner;
 mod columns;
 mod control;
+#[cfg_attr(not(feature = "etcd"), path = "failover/absent.rs")]
+mod failover;
 mod generate;
 mod http;
+mod instance;
 mod listings;
 mod log;
 mod output;
@@ -15,6 +21,7 @@ mod running;
 mod security;
 mod serve;
 mod state_dir;
+mod status;
 mod steer;
 mod systemd;
 mod table;
@@ -49,6 +56,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(arguments) => top::run(&arguments)?,
         Command::Evict(arguments) => steer::evict(arguments)?,
         Command::Reload(server) => return steer::reload(&server),
+        Command::Handover(server) => steer::handover(&server)?,
+        Command::MoveState(arguments) => failover::move_state(&arguments)?,
         Command::Generate { what } => generate::run(what)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -14,7 +14,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::arguments::LogFormat;
-use crate::control::Socket;
+use crate::control::{self, Socket};
+use crate::failover::{self, Supervised};
+use crate::instance::Instance;
 use crate::running::Running;
 use crate::table::Source;
 use crate::{arguments, banner, http, log, privileges, security, state_dir, systemd, threads};
@@ -25,7 +27,7 @@ const LONGEST_SOCKET_REMOVAL: Duration = Duration::from_secs(1);
 
 pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
     log::start(arguments.log_format, arguments.log_level);
-    match serve(&arguments) {
+    match serve_or_supervise(&arguments) {
         Ok(()) => Ok(ExitCode::SUCCESS),
         // Whoever reads the log expects nothing but JSON in it.
         Err(error) if matches!(arguments.log_format, LogFormat::Json) => {
@@ -36,20 +38,37 @@ pub fn run(arguments: arguments::Serve) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
+fn serve_or_supervise(arguments: &arguments::Serve) -> anyhow::Result<()> {
     security::choose_keytab(arguments)?;
+    match Supervised::find()? {
+        None if arguments.etcd.group.is_some() => failover::supervise(arguments),
+        supervised => serve(arguments, supervised),
+    }
+}
+
+/// Finds what it can of the mistakes that would keep a server from starting later.
+pub fn check(arguments: &arguments::Serve, source: &Source) -> anyhow::Result<()> {
+    let (exports, _) = source.read()?;
+    limits(arguments)?;
+    Ok(configure(Config::new(exports, ""), arguments)?.check_security()?)
+}
+
+fn serve(arguments: &arguments::Serve, supervised: Option<Supervised>) -> anyhow::Result<()> {
     let limits = limits(arguments)?;
     let source = Source::of(arguments)?;
     let (exports, _) = source.read()?;
     let mount_path = banner::mount_path(&exports);
     let listener = listen(arguments)?;
-    let metrics_listener = arguments.metrics.map(listen_for_metrics).transpose()?;
-    let state_dir = std::path::absolute(match &arguments.state_dir {
-        Some(state_dir) => state_dir.clone(),
-        None => state_dir::default_for(listener.local_addr()?.port())?,
-    })?;
+    // A supervisor answers on that port, also while there is no server.
+    let metrics_address = arguments.metrics.filter(|_| supervised.is_none());
+    let metrics_listener = metrics_address.map(listen_for_metrics).transpose()?;
+    let port = listener.local_addr()?.port();
+    let state_dir = state_dir::chosen(arguments.state_dir.as_deref(), port)?;
     let mut config = configure(Config::new(exports, &state_dir), arguments)?;
     config.limits = limits;
+    if let Some(supervised) = &supervised {
+        supervised.configure(&mut config, arguments)?;
+    }
 
     nfs4_server::prepare_process();
     privileges::drop_unneeded().context("cannot give up privileges")?;
@@ -60,23 +79,23 @@ fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
     // The directory that it was started in must be free to unmount.
     std::env::set_current_dir("/")?;
 
+    supervised.iter().try_for_each(Supervised::arm_fence)?;
     let server = Server::start(listener, config)?;
     let source_path = source.path().to_owned();
     let running = Arc::new(Running::new(server.admin(), source));
-    let socket = Socket::open(&state_dir, Arc::downgrade(&running)).inspect_err(|error| {
-        let state_dir = state_dir.display();
-        tracing::warn!(
-            "cannot make a socket in {state_dir}, so `nfs4d status` and the like will fail: {error}"
-        );
-    });
+    let socket_name = match supervised {
+        Some(_) => control::SUPERVISED_SOCKET,
+        None => control::SOCKET,
+    };
+    let socket = Socket::open_or_warn(&state_dir, socket_name, Arc::downgrade(&running));
     if let Some(listener) = metrics_listener {
-        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         http::serve(listener, Arc::downgrade(&running), arguments.health_timeout)?;
     }
-    let reloads = start_reloader(Arc::downgrade(&running))?;
+    let reloads = start_reloader(Arc::downgrade(&running), |it| drop(it.reload()))?;
     systemd::feed_watchdog(Arc::downgrade(&running))?;
     banner::print(&source_path, &mount_path, server.address());
     systemd::ready();
+    supervised.iter().try_for_each(Supervised::report_ready)?;
 
     let signal = loop {
         match signals.wait()? {
@@ -98,11 +117,14 @@ fn serve(arguments: &arguments::Serve) -> anyhow::Result<()> {
 }
 
 /// A reload may wait for a disk or the name service, and SIGTERM must not wait for it.
-fn start_reloader(running: Weak<Running>) -> io::Result<SyncSender<()>> {
+pub fn start_reloader<T: Instance>(
+    instance: Weak<T>,
+    reload: fn(&T),
+) -> io::Result<SyncSender<()>> {
     let (reloads, requested) = mpsc::sync_channel(1);
     threads::start("reload", move || {
-        for running in requested.iter().map_while(|()| running.upgrade()) {
-            let _ = running.reload();
+        for instance in requested.iter().map_while(|()| instance.upgrade()) {
+            reload(&instance);
         }
     })?;
     Ok(reloads)
@@ -168,7 +190,7 @@ fn listen(arguments: &arguments::Serve) -> anyhow::Result<TcpListener> {
     listener.map_err(|error| cannot_listen(address, &error, "--listen"))
 }
 
-fn listen_for_metrics(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub fn listen_for_metrics(address: SocketAddr) -> anyhow::Result<TcpListener> {
     nfs4_server::listen(address).map_err(|error| cannot_listen(address, &error, "--metrics"))
 }
 

@@ -1,10 +1,17 @@
-//! Where the state directory is when `--state-dir` doesn't say.
+//! Where the state directory is.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::Context;
 use nix::unistd::Uid;
+
+pub fn chosen(given: Option<&Path>, port: u16) -> anyhow::Result<PathBuf> {
+    Ok(path::absolute(match given {
+        Some(given) => given.into(),
+        None => default_for(port)?,
+    })?)
+}
 
 pub fn default_for(port: u16) -> anyhow::Result<PathBuf> {
     let base = if Uid::effective().is_root() {

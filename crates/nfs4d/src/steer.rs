@@ -1,4 +1,4 @@
-//! `nfs4d evict` and `reload`.
+//! `nfs4d evict`, `handover` and `reload`.
 
 use std::process::ExitCode;
 
@@ -16,6 +16,11 @@ const SOME_EXPORTS_SKIPPED: u8 = 3;
 pub fn evict(arguments: Evict) -> anyhow::Result<()> {
     let client: Client = control::ask(&arguments.server, &Request::Evict(arguments.client))?;
     output::print(format!("Evicted {} ({})\n", client.id, client.name))
+}
+
+pub fn handover(server: &WhichServer) -> anyhow::Result<()> {
+    let host: String = control::ask(server, &Request::Handover)?;
+    output::print(format!("Handed over to {}\n", WithoutControls(&host)))
 }
 
 pub fn reload(server: &WhichServer) -> anyhow::Result<ExitCode> {

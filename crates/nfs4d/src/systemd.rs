@@ -1,11 +1,12 @@
 //! Telling a service manager how the server is. Without `NOTIFY_SOCKET` nothing is sent.
 
+use std::process::Command;
 use std::sync::Weak;
 use std::{io, thread};
 
 use sd_notify::NotifyState;
 
-use crate::running::Running;
+use crate::instance::Instance;
 use crate::threads;
 
 pub fn ready() {
@@ -27,21 +28,25 @@ pub fn while_reloading<T>(reload: impl FnOnce() -> T) -> T {
 
 /// A hung export does not starve the watchdog: a restart would not cure it, and would disturb the
 /// clients of the others.
-pub fn feed_watchdog(running: Weak<Running>) -> io::Result<()> {
+pub fn feed_watchdog(instance: Weak<impl Instance>) -> io::Result<()> {
     let Some(timeout) = sd_notify::watchdog_enabled() else {
         return Ok(());
     };
     threads::start("watchdog", move || {
-        while let Some(responds) = running
-            .upgrade()
-            .map(|it| it.admin.responds_within(timeout))
-        {
+        while let Some(responds) = instance.upgrade().map(|it| it.responds_within(timeout)) {
             if responds {
                 notify(&[NotifyState::Watchdog]);
             }
             thread::sleep(timeout / 4);
         }
     })
+}
+
+/// Only the main process speaks for the service.
+pub fn hide_from(command: &mut Command) {
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
+        command.env_remove(name);
+    }
 }
 
 fn notify(states: &[NotifyState]) {

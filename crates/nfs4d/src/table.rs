@@ -20,6 +20,22 @@ pub enum Source {
 
 impl Source {
     pub fn of(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+        Self::locating(arguments, |dir| {
+            let path = dir.canonicalize()?;
+            ensure!(path.is_dir(), "it is not a directory");
+            Ok(path)
+        })
+    }
+
+    /// For checking the arguments while DIR may not exist yet.
+    pub fn before_mounting(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+        Self::locating(arguments, |dir| Ok(std::path::absolute(dir)?))
+    }
+
+    fn locating(
+        arguments: &arguments::Serve,
+        locate: fn(&Path) -> anyhow::Result<PathBuf>,
+    ) -> anyhow::Result<Self> {
         if let Some(file) = &arguments.exports {
             return Ok(Self::File(std::path::absolute(file)?));
         }
@@ -31,9 +47,7 @@ impl Source {
             .dir
             .as_ref()
             .context("give a directory or --exports")?;
-        let cannot_serve = || format!("cannot serve {}", dir.display());
-        let path = dir.canonicalize().with_context(cannot_serve)?;
-        ensure!(path.is_dir(), "{}: it is not a directory", cannot_serve());
+        let path = locate(dir).with_context(|| format!("cannot serve {}", dir.display()))?;
         let allowed: Result<_, _> = arguments
             .allow
             .iter()

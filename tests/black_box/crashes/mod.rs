@@ -9,11 +9,13 @@ mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use nfs4_client::{Error, Result};
+use nfs4_client::{Client, Error, Result};
 use nfs4_tests::{Disk, FileSystem, Server, Setup, in_time, seed, sized};
 use nfs4_wire::Status;
 use tokio::task::{JoinSet, LocalSet};
@@ -30,7 +32,7 @@ const MOMENT: Duration = Duration::from_millis(1);
 const CONTROL_ROUNDS: usize = 60;
 
 #[derive(Debug, PartialEq, Eq)]
-enum Fault {
+pub enum Fault {
     LostChange(String),
     ReclaimRefused(Status),
     HeldTwice(Lock, Lock),
@@ -38,14 +40,14 @@ enum Fault {
 
 /// What all clients have been told.
 #[derive(Default)]
-struct Ledger {
+pub struct Ledger {
     locks: RefCell<Vec<Lock>>,
-    faults: RefCell<Vec<Fault>>,
-    changes: Cell<usize>,
+    pub faults: RefCell<Vec<Fault>>,
+    pub changes: Cell<usize>,
     unanswered: Cell<usize>,
-    grants: Cell<usize>,
+    pub grants: Cell<usize>,
     denials: Cell<usize>,
-    reclaims: Cell<usize>,
+    pub reclaims: Cell<usize>,
 }
 
 fn count(counter: &Cell<usize>) {
@@ -53,7 +55,7 @@ fn count(counter: &Cell<usize>) {
 }
 
 /// Repeats a call for as long as the server asks for that.
-async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     loop {
         match call().await {
             Err(error) if matches!(error.status(), Some(Status::GRACE | Status::DELAY)) => {
@@ -64,9 +66,41 @@ async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     }
 }
 
-enum Actor {
+pub enum Actor {
     Writer(Writer),
     Contender(Contender),
+}
+
+impl Actor {
+    /// Makes their files in `export`, and gets their handles through `client`.
+    pub async fn cast(export: &Path, client: &Client, random: &mut Rng) -> Result<Vec<Self>> {
+        fs::write(export.join("contended"), "").unwrap();
+        let (contended, mut actors) = (client.lookup_path("contended").await?, Vec::new());
+        for number in 0..WRITERS {
+            let writer = Writer::new(export, client, number, random.fork()).await?;
+            actors.push(Self::Writer(writer));
+        }
+        for number in 0..CONTENDERS {
+            let contender = Contender::new(contended.clone(), number, random.fork());
+            actors.push(Self::Contender(contender));
+        }
+        Ok(actors)
+    }
+
+    /// Connects, and works until something fails.
+    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Error {
+        let Err(error) = match self {
+            Self::Writer(writer) => writer.work(server, ledger).await,
+            Self::Contender(contender) => contender.work(server, ledger).await,
+        };
+        error
+    }
+
+    pub fn check(&mut self, ledger: &Ledger) {
+        if let Self::Writer(writer) = self {
+            writer.check(ledger);
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,18 +126,8 @@ impl Trial {
             ..Setup::privileged()
         };
         let server = setup.options(options).start();
-        server.write_file("contended", "");
-        let client = server.client(1).await;
-        let contended = client.lookup_path("contended").await?;
-        let (mut random, mut actors) = (Rng::with_seed(seed()), Vec::new());
-        for number in 0..WRITERS {
-            let writer = Writer::new(&server, &client, number, random.fork()).await?;
-            actors.push(Actor::Writer(writer));
-        }
-        for number in 0..CONTENDERS {
-            let contender = Contender::new(contended.clone(), number, random.fork());
-            actors.push(Actor::Contender(contender));
-        }
+        let (client, mut random) = (server.client(1).await, Rng::with_seed(seed()));
+        let actors = Actor::cast(&server.setup.export, &client, &mut random).await?;
         Ok(Self {
             server,
             disk,
@@ -125,9 +149,7 @@ impl Trial {
             self.disk.cut_power();
         }
         for actor in &mut self.actors {
-            if let Actor::Writer(writer) = actor {
-                writer.check(&self.ledger);
-            }
+            actor.check(&self.ledger);
         }
     }
 
@@ -136,10 +158,7 @@ impl Trial {
         for mut actor in self.actors.drain(..) {
             let (address, ledger) = (self.server.address(), Rc::clone(&self.ledger));
             tasks.spawn_local(async move {
-                let Err(error) = match &mut actor {
-                    Actor::Writer(writer) => writer.work(address, &ledger).await,
-                    Actor::Contender(contender) => contender.work(address, &ledger).await,
-                };
+                let error = actor.work(address, &ledger).await;
                 (actor, error)
             });
         }

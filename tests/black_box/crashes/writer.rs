@@ -1,12 +1,12 @@
 //! A client that changes files of its own, one change at a time.
 
 use std::convert::Infallible;
+use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use nfs4_client::{Client, ClientOptions, Result};
-use nfs4_tests::Server;
 use nfs4_wire::{Attributes, FileHandle, Stability, StateId};
 
 use super::record::{Change, DIRECTORIES, NEW_MODE, Name, Record};
@@ -25,17 +25,17 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn new(server: &Server, client: &Client, number: u32, random: Rng) -> Result<Self> {
+    pub async fn new(export: &Path, client: &Client, number: u32, random: Rng) -> Result<Self> {
         let (home, minor, mut directories) = (format!("writer{number}"), number % 3, Vec::new());
         for directory in DIRECTORIES {
             let path = format!("{home}/{directory}");
-            server.make_directories(&path);
+            fs::create_dir_all(export.join(&path)).unwrap();
             directories.push(client.lookup_path(&path).await?);
         }
         Ok(Self {
             minor,
             opener: ClientOptions::minor(minor.max(1)),
-            home: server.path(home),
+            home: export.join(home),
             directories,
             record: Record::default(),
             unanswered: None,

@@ -50,6 +50,12 @@ impl Admin {
         }
     }
 
+    /// Puts on disk what clients have written so far.
+    pub fn flush(&self) -> Result<(), nfs4_export::Error> {
+        let flushes = self.service.exports.flush_all();
+        flushes.into_iter().try_for_each(|flush| flush.wait())
+    }
+
     /// Waits for no disk.
     pub fn summary(&self) -> Summary {
         let Service { state, exports, .. } = &*self.service;

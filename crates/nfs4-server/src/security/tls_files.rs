@@ -31,12 +31,8 @@ impl TlsFiles {
         let verifier = match &self.authorities {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
-                let mut roots = RootCertStore::empty();
-                for authority in certificates(path)? {
-                    roots.add(authority).map_err(blame(path))?;
-                }
                 let builder = WebPkiClientVerifier::builder_with_provider(
-                    roots.into(),
+                    roots(path)?.into(),
                     Arc::clone(&provider),
                 );
                 // Each export says whether it takes a client that has no certificate.
@@ -68,6 +64,30 @@ impl TlsFiles {
         config.send_tls13_tickets = 0;
         Ok(config)
     }
+}
+
+#[cfg(feature = "etcd")]
+pub(crate) fn check_authorities(path: &Path) -> Result<(), SecurityError> {
+    roots(path).map(drop)
+}
+
+/// Checks that both files can be read, and belong together.
+#[cfg(feature = "etcd")]
+pub(crate) fn check_certificate(chain: &Path, key: &Path) -> Result<(), SecurityError> {
+    let files = TlsFiles {
+        certificates: chain.into(),
+        key: key.into(),
+        authorities: None,
+    };
+    files.load().map(drop)
+}
+
+fn roots(path: &Path) -> Result<RootCertStore, SecurityError> {
+    let mut roots = RootCertStore::empty();
+    for authority in certificates(path)? {
+        roots.add(authority).map_err(blame(path))?;
+    }
+    Ok(roots)
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SecurityError> {

@@ -10,6 +10,7 @@ use super::record_file::RecordFile;
 use super::{RecordStore, StoreError};
 
 const IDENTITY_FILE: &str = "identity";
+const GROUP_IDENTITY_FILE: &str = "group-identity";
 const RECORDS_FILE: &str = "clients.redb";
 
 pub(crate) struct StateDirectory {
@@ -20,15 +21,20 @@ pub(crate) struct StateDirectory {
 
 impl StateDirectory {
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+        let opened = Self::open_unlocked(path)?;
+        match opened.directory.try_lock() {
+            Ok(()) => Ok(opened),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked(opened.path)),
+            Err(TryLockError::Error(error)) => Err(opened.failed(error)),
+        }
+    }
+
+    pub(super) fn open_unlocked(path: &Path) -> Result<Self, StoreError> {
         let failed = |error| StoreError::Io(path.into(), error);
         let path = std::path::absolute(path).map_err(failed)?;
         create_durably(&path).map_err(failed)?;
         let directory = File::open(&path).map_err(failed)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Self { path, directory }),
-            Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path)),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-        }
+        Ok(Self { path, directory })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -37,33 +43,62 @@ impl StateDirectory {
 
     /// The stored identity, or on first use a new one, which is on disk by the time it returns.
     pub(crate) fn identity(&self) -> Result<Identity, StoreError> {
-        let file = self.path.join(IDENTITY_FILE);
-        let failed = |error| StoreError::Io(self.path.clone(), error);
-        match fs::read(&file) {
-            Ok(bytes) => Identity::from_text(&bytes).map_err(|cause| match cause {
-                Unreadable::Damaged => StoreError::DamagedIdentity(file),
-                Unreadable::Newer(format) => StoreError::Newer(self.path.clone(), format),
-            }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let identity = Identity::generate().map_err(failed)?;
-                let text = identity.to_text();
-                self.create_atomically(&file, |mut draft| draft.write_all(text.as_bytes()))
-                    .map_err(failed)?;
-                tracing::info!(
-                    "made a new handle key in {}; clients that mounted under another key must \
-                     mount again",
-                    self.path.display()
-                );
-                Ok(identity)
-            }
-            Err(error) => Err(failed(error)),
+        if self.group_identity()?.is_some() {
+            return Err(StoreError::InGroup(self.path.clone()));
         }
+        if let Some(identity) = self.lone_identity()? {
+            return Ok(identity);
+        }
+        let identity = Identity::generate().map_err(|error| self.failed(error))?;
+        self.write_identity(IDENTITY_FILE, &identity)?;
+        tracing::info!(
+            "made a new handle key in {}; clients that mounted under another key must mount again",
+            self.path.display()
+        );
+        Ok(identity)
+    }
+
+    /// That of a server outside any group.
+    pub(super) fn lone_identity(&self) -> Result<Option<Identity>, StoreError> {
+        self.read_identity(IDENTITY_FILE)
+    }
+
+    /// A member's copy of what its group keeps in etcd.
+    pub(super) fn group_identity(&self) -> Result<Option<Identity>, StoreError> {
+        self.read_identity(GROUP_IDENTITY_FILE)
+    }
+
+    fn read_identity(&self, name: &str) -> Result<Option<Identity>, StoreError> {
+        let file = self.path.join(name);
+        match fs::read(&file) {
+            Ok(bytes) => Identity::from_text(&bytes)
+                .map(Some)
+                .map_err(|cause| match cause {
+                    Unreadable::Damaged => StoreError::DamagedIdentity(file),
+                    Unreadable::Newer(format) => StoreError::Newer(self.path.clone(), format),
+                }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    fn write_identity(&self, name: &str, identity: &Identity) -> Result<(), StoreError> {
+        let fill = |mut draft: File| draft.write_all(identity.to_text().as_bytes());
+        let written = self.create_atomically(&self.path.join(name), fill);
+        written.map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, error: io::Error) -> StoreError {
+        StoreError::Io(self.path.clone(), error)
     }
 
     /// Opens the recovery records, of which on first use there are none.
     pub(crate) fn records(&self) -> Result<Box<dyn RecordStore>, StoreError> {
+        Ok(Box::new(self.record_file()?))
+    }
+
+    fn record_file(&self) -> Result<RecordFile, StoreError> {
         let file = self.path.join(RECORDS_FILE);
-        let failed = |error| StoreError::Io(self.path.clone(), error);
         match fs::symlink_metadata(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.create_atomically(&file, RecordFile::initialize)
@@ -71,8 +106,8 @@ impl StateDirectory {
             // The run that made it may have been killed before it synced the name.
             found => found.and_then(|_| self.directory.sync_all()),
         }
-        .map_err(failed)?;
-        Ok(Box::new(RecordFile::open(file)?))
+        .map_err(|error| self.failed(error))?;
+        RecordFile::open(file)
     }
 
     /// After a crash the file is whole or absent, so one that is empty or cut short is damaged.
@@ -89,6 +124,36 @@ impl StateDirectory {
         file.sync_all()?;
         fs::rename(draft, path)?;
         self.directory.sync_all()
+    }
+}
+
+#[cfg(feature = "etcd")]
+impl StateDirectory {
+    pub(super) fn keep_group_identity(&self, identity: &Identity) -> Result<(), StoreError> {
+        if self.group_identity()?.as_ref() == Some(identity) {
+            return Ok(());
+        }
+        self.write_identity(GROUP_IDENTITY_FILE, identity)
+    }
+
+    /// The records as they are stored, and how many clients they name.
+    pub(super) fn record_entries(
+        &self,
+    ) -> Result<(Vec<super::record_format::Entry>, usize), StoreError> {
+        let file = self.record_file()?;
+        Ok((file.entries()?, file.load()?.clients.len()))
+    }
+
+    /// The records go first: without the identity beside them, a repeated move would leave them.
+    pub(super) fn remove_lone_state(&self) -> Result<(), StoreError> {
+        for name in [RECORDS_FILE, IDENTITY_FILE] {
+            match fs::remove_file(self.path.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                removed => removed.and_then(|()| self.directory.sync_all()),
+            }
+            .map_err(|error| self.failed(error))?;
+        }
+        Ok(())
     }
 }
 

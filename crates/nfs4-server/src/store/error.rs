@@ -30,4 +30,12 @@ pub enum StoreError {
     DamagedRecords(PathBuf),
     #[error("{0} was written by a newer nfs4d and was left as it is; run that nfs4d")]
     NewerRecords(PathBuf),
+    #[error(
+        "the state directory {0} belongs to a failover group; give --etcd and --group, or choose \
+         another with --state-dir"
+    )]
+    InGroup(PathBuf),
+    #[cfg(feature = "etcd")]
+    #[error(transparent)]
+    Group(#[from] crate::group::GroupError),
 }

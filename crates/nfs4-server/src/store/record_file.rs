@@ -54,6 +54,10 @@ impl RecordFile {
         Ok(store)
     }
 
+    pub(super) fn entries(&self) -> Result<Vec<Entry>, StoreError> {
+        self.with_database(read)
+    }
+
     /// redb writes to a file as it opens it, so a copy in memory has to prove sound first.
     fn check_a_copy(&self) -> Result<(), StoreError> {
         let bytes = fs::read(&self.path).map_err(|error| self.explain(error.into()))?;
@@ -100,7 +104,7 @@ impl RecordFile {
 
 impl RecordStore for RecordFile {
     fn load(&self) -> Result<Recorded, StoreError> {
-        self.decode(&self.with_database(read)?)
+        self.decode(&self.entries()?)
     }
 
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError> {

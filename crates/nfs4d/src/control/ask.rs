@@ -8,17 +8,38 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 
-use super::{Answer, Request, SOCKET_NAME, ShortPath};
+use super::{Answer, Request, SOCKET, SUPERVISED_SOCKET, ShortPath};
 use crate::arguments::WhichServer;
 use crate::serve::NFS_PORT;
 use crate::state_dir;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// For a flush, both hooks and a start.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn ask<T: DeserializeOwned>(server: &WhichServer, request: &Request) -> anyhow::Result<T> {
-    let stream = connect(server)?;
+    decode(&exchange(connect(server)?, request)?)
+}
+
+/// Gives the answer of a supervisor's server as it is.
+pub fn relay(state_dir: &Path, request: &Request) -> anyhow::Result<String> {
+    let connected =
+        ShortPath::new(state_dir, SUPERVISED_SOCKET).and_then(|it| UnixStream::connect(it.get()));
+    exchange(connected.context("cannot reach the server")?, request)
+}
+
+pub fn decode<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
+    let answer: Answer<T> = serde_json::from_str(answer)
+        .context("cannot read the server's answer; it may be another version of nfs4d")?;
+    answer.map_err(anyhow::Error::msg)
+}
+
+fn exchange(stream: UnixStream, request: &Request) -> anyhow::Result<String> {
     let patience = match request {
-        Request::Sample(period) => PATIENCE + *period,
+        Request::Sample(period) | Request::Ping(period) => PATIENCE + *period,
+        // The threads and the exports each get that long.
+        Request::Health(timeout) => *timeout * 3,
+        Request::Handover => HANDOVER_PATIENCE,
         _ => PATIENCE,
     };
     stream.set_read_timeout(Some(patience))?;
@@ -32,9 +53,8 @@ pub fn ask<T: DeserializeOwned>(server: &WhichServer, request: &Request) -> anyh
         }
         _ => bail!("the server closed the connection without an answer"),
     }
-    let answer: Answer<T> = serde_json::from_str(&answer)
-        .context("cannot read the server's answer; it may be another version of nfs4d")?;
-    answer.map_err(anyhow::Error::msg)
+    answer.pop();
+    Ok(answer)
 }
 
 fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {
@@ -42,8 +62,7 @@ fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {
         Some(state_dir) => state_dir.clone(),
         None => state_dir::default_for(NFS_PORT)?,
     };
-    let connected =
-        ShortPath::in_directory(&state_dir).and_then(|it| UnixStream::connect(it.get()));
+    let connected = ShortPath::new(&state_dir, SOCKET).and_then(|it| UnixStream::connect(it.get()));
     connected.map_err(|error| explain(&error, &state_dir, server.state_dir.is_none()))
 }
 
@@ -69,6 +88,6 @@ fn sibling_with_socket(state_dir: &Path) -> Option<String> {
     let siblings = state_dir.parent()?.read_dir().ok()?.flatten();
     siblings
         .map(|entry| entry.path())
-        .find(|path| path != state_dir && path.join(SOCKET_NAME).exists())
+        .find(|path| path != state_dir && path.join(SOCKET).exists())
         .map(|path| path.display().to_string())
 }

@@ -15,9 +15,13 @@ use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
 pub use ask::ask;
+#[cfg(feature = "etcd")]
+pub use ask::{decode, relay};
 pub use socket::Socket;
 
-const SOCKET_NAME: &str = "control";
+pub const SOCKET: &str = "control";
+/// Where a server listens whose supervisor has taken the usual name.
+pub const SUPERVISED_SOCKET: &str = "server-control";
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -28,21 +32,35 @@ pub enum Request {
     Sample(Duration),
     Evict(String),
     Reload,
+    Handover,
+    // The rest come only from a supervisor.
+    Flush,
+    Metrics,
+    Health(Duration),
+    Ping(Duration),
 }
 
 type Answer<T> = Result<T, String>;
 
+pub fn success(report: impl Serialize) -> anyhow::Result<String> {
+    Ok(serde_json::to_string(&Answer::Ok(report))?)
+}
+
 /// A socket's path may have only 107 bytes, so it is named through its open directory.
-struct ShortPath(File);
+struct ShortPath {
+    directory: File,
+    name: &'static str,
+}
 
 impl ShortPath {
-    fn in_directory(state_dir: &Path) -> io::Result<Self> {
+    fn new(state_dir: &Path, name: &'static str) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).custom_flags(O_PATH | O_DIRECTORY);
-        options.open(state_dir).map(Self)
+        let directory = options.open(state_dir)?;
+        Ok(Self { directory, name })
     }
 
     fn get(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/{SOCKET_NAME}", self.0.as_raw_fd()).into()
+        format!("/proc/self/fd/{}/{}", self.directory.as_raw_fd(), self.name).into()
     }
 }

@@ -11,10 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
-use serde::Serialize;
 
-use super::{Answer, Request, ShortPath};
-use crate::running::Running;
+use super::{Answer, ShortPath};
+use crate::instance::Instance;
 use crate::threads;
 
 const LONGEST_REQUEST: u64 = 16 << 10;
@@ -24,9 +23,27 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Socket(ShortPath);
 
 impl Socket {
-    /// The server has locked `state_dir`, so a socket that is there already is a dead server's.
-    pub fn open(state_dir: &Path, running: Weak<Running>) -> io::Result<Self> {
-        let socket = Self(ShortPath::in_directory(state_dir)?);
+    pub fn open_or_warn(
+        state_dir: &Path,
+        name: &'static str,
+        instance: Weak<impl Instance>,
+    ) -> Option<Self> {
+        let opened = Self::open(state_dir, name, instance).inspect_err(|error| {
+            let state_dir = state_dir.display();
+            tracing::warn!(
+                "cannot make a socket in {state_dir}, so `nfs4d status` and the like will fail: {error}"
+            );
+        });
+        opened.ok()
+    }
+
+    /// `state_dir` is locked, so a socket that is there already is a dead server's.
+    fn open(
+        state_dir: &Path,
+        name: &'static str,
+        instance: Weak<impl Instance>,
+    ) -> io::Result<Self> {
+        let socket = Self(ShortPath::new(state_dir, name)?);
         let path = socket.0.get();
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
@@ -34,7 +51,7 @@ impl Socket {
         threads::serve_each(
             "control",
             move || Ok(listener.accept()?.0),
-            move |stream| serve(&stream, &running),
+            move |stream| serve(&stream, &instance),
         )?;
         Ok(socket)
     }
@@ -46,19 +63,23 @@ impl Drop for Socket {
     }
 }
 
-fn serve(mut stream: &UnixStream, running: &Weak<Running>) -> io::Result<()> {
+fn serve(mut stream: &UnixStream, instance: &Weak<impl Instance>) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let mut request = String::new();
     BufReader::new(stream.take(LONGEST_REQUEST)).read_line(&mut request)?;
-    let answer = match answer(stream, &request, running) {
+    let answer = match answer(stream, &request, instance) {
         Ok(answer) => answer,
         Err(error) => serde_json::to_string(&Answer::<()>::Err(format!("{error:#}")))?,
     };
     stream.write_all((answer + "\n").as_bytes())
 }
 
-fn answer(stream: &UnixStream, request: &str, running: &Weak<Running>) -> anyhow::Result<String> {
+fn answer(
+    stream: &UnixStream,
+    request: &str,
+    instance: &Weak<impl Instance>,
+) -> anyhow::Result<String> {
     // The socket's mode is set only after it exists, and can be changed.
     let peer = Uid::from_raw(getsockopt(stream, PeerCredentials)?.uid());
     ensure!(
@@ -67,19 +88,6 @@ fn answer(stream: &UnixStream, request: &str, running: &Weak<Running>) -> anyhow
     );
     let request = serde_json::from_str(request)
         .context("the server does not know this request; it may be an older nfs4d")?;
-    let running = running.upgrade().context("the server is stopping")?;
-    let admin = &running.admin;
-    match request {
-        Request::Status => success(admin.summary()),
-        Request::Clients => success(admin.clients()),
-        Request::Opens => success(admin.opens()),
-        Request::Locks => success(admin.locks()),
-        Request::Sample(period) => success(admin.sample(period)),
-        Request::Evict(client) => success(admin.evict(&client)?),
-        Request::Reload => success(running.reload()?),
-    }
-}
-
-fn success(report: impl Serialize) -> anyhow::Result<String> {
-    Ok(serde_json::to_string(&Answer::Ok(report))?)
+    let instance = instance.upgrade().context("the server is stopping")?;
+    instance.answer(request)
 }

@@ -1,2 +1,4 @@
 mod contract;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod record_file;

@@ -1,0 +1,242 @@
+//! One member's way from standing by, through serving, to giving up its place.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use etcd_client::{Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::roll::Seat;
+use super::succession::{Step, Succession};
+use super::tenure::{holds_seat, sequence_text};
+use super::{Group, GroupError, Member, Roll, keys};
+
+/// In etcd's default configuration no lease is shorter.
+const SHORTEST_LEASE_SECONDS: u64 = 2;
+
+/// The clock of [`Deadlines`]. Unlike the monotonic one, it counts the time spent suspended.
+pub fn boot_time() -> Duration {
+    let time = clock_gettime(ClockId::Boottime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// It is elected at most once.
+pub struct Candidate {
+    campaign: Arc<Campaign>,
+    mandate: watch::Receiver<Mandate>,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Mandate {
+    /// Zero before the election.
+    deadline: Duration,
+    unfenced: Vec<String>,
+}
+
+struct Campaign {
+    group: Group,
+    seat: Seat,
+    /// Zero until one is granted.
+    lease: AtomicI64,
+}
+
+impl Candidate {
+    pub fn stand(group: &Group, host: String) -> Result<Self, GroupError> {
+        let id = hex::encode(crate::random::bytes::<8>().map_err(GroupError::System)?);
+        let campaign = Arc::new(Campaign {
+            group: group.clone(),
+            seat: Seat {
+                member: Member { id, host },
+                timeout: group.timeout(),
+            },
+            lease: AtomicI64::new(0),
+        });
+        let (publish, mandate) = watch::channel(Mandate::default());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::clone(&campaign).renew_lease());
+        tasks.spawn(Arc::clone(&campaign).run(publish));
+        Ok(Self {
+            campaign,
+            mandate,
+            tasks,
+        })
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.campaign.seat.member
+    }
+
+    /// What a [`Tenure`](super::Tenure) proves its right with.
+    pub fn seat(&self) -> String {
+        self.campaign.seat.to_string()
+    }
+
+    /// Gives the hosts that have lost the right to serve without cleaning up after themselves.
+    pub async fn elected(&self) -> Vec<String> {
+        let mut mandate = self.mandate.clone();
+        let _ = mandate.wait_for(|it| !it.deadline.is_zero()).await;
+        mandate.borrow().unfenced.clone()
+    }
+
+    pub fn deadlines(&self) -> Deadlines {
+        let mut mandate = self.mandate.clone();
+        mandate.mark_changed();
+        Deadlines(mandate)
+    }
+
+    /// After the election, returns once the right to serve has ended.
+    pub async fn lapsed(&self) {
+        let mut deadlines = self.deadlines();
+        let mut next = deadlines.next().await;
+        while let Some(deadline) = next {
+            let later =
+                tokio::time::timeout(deadline.saturating_sub(boot_time()), deadlines.next());
+            next = later.await.ok().flatten();
+        }
+    }
+
+    /// Tells the group that the server has started, and so that its predecessors are fenced.
+    pub async fn announce(&self) -> Result<(), GroupError> {
+        let Campaign { group, seat, .. } = &*self.campaign;
+        let all = DeleteOptions::new().with_prefix();
+        let announce = self.campaign.if_seated().and_then([
+            TxnOp::put(group.key(keys::READY), seat.member.id.clone(), None),
+            TxnOp::delete(group.key(keys::UNFENCED), Some(all)),
+        ]);
+        group.transact(announce).await.map(drop)
+    }
+
+    /// Lets a standby start at once, so nothing of this member's may still be serving.
+    pub async fn resign(mut self) -> Result<(), GroupError> {
+        self.tasks.shutdown().await;
+        let (campaign, group) = (&self.campaign, &self.campaign.group);
+        let leave = || TxnOp::delete(campaign.member_key(), None);
+        let free = TxnOp::delete(group.key(keys::SERVER), None);
+        let resign = campaign.if_seated().and_then([leave(), free]);
+        group.transact(resign.or_else([leave()])).await.map(drop)
+    }
+}
+
+/// The times, by [`boot_time`], at which the server must be dead. Each replaces the one before.
+pub struct Deadlines(watch::Receiver<Mandate>);
+
+impl Deadlines {
+    /// Gives `None` once another member has taken over.
+    pub async fn next(&mut self) -> Option<Duration> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().deadline)
+    }
+}
+
+impl Campaign {
+    /// Failures do not matter here: the roll shows whether the lease has lasted.
+    async fn renew_lease(self: Arc<Self>) {
+        loop {
+            sleep(self.group.heartbeat()).await;
+            let lease = self.lease.load(Relaxed);
+            if lease != 0 {
+                let renewal = self.group.request(move |mut client| async move {
+                    client.lease_keep_alive(lease).await.map(drop)
+                });
+                // By then the lease may have been replaced.
+                let _ = tokio::time::timeout(self.group.heartbeat() * 2, renewal).await;
+            }
+        }
+    }
+
+    /// Ends when the seat, once held, is lost.
+    async fn run(self: Arc<Self>, mandate: watch::Sender<Mandate>) {
+        let mut succession = Succession::default();
+        loop {
+            match self.step(&mut succession, &mandate).await {
+                Err(GroupError::Deposed) => return,
+                Err(error) => {
+                    self.group.note(Some(&error));
+                    sleep(self.group.heartbeat()).await;
+                }
+                Ok(()) => self.group.note(None),
+            }
+        }
+    }
+
+    async fn step(
+        &self,
+        succession: &mut Succession,
+        mandate: &watch::Sender<Mandate>,
+    ) -> Result<(), GroupError> {
+        let (me, sent) = (&self.seat.member, boot_time());
+        let roll = Roll::read(&self.group).await?;
+        if !mandate.borrow().deadline.is_zero() && !roll.is_held_by(me) {
+            return Err(GroupError::Deposed);
+        }
+        let longest = match succession.step(me, &roll, Instant::now()) {
+            Step::Enrol => return self.enrol().await,
+            Step::Claim => return self.claim(&roll).await,
+            Step::Wait(longest) => longest,
+            Step::Serve => {
+                let others = roll.unfenced.iter().filter(|host| **host != me.host);
+                mandate.send_replace(Mandate {
+                    deadline: sent + self.seat.timeout,
+                    unfenced: others.cloned().collect(),
+                });
+                Duration::MAX
+            }
+        };
+        let until_next = (sent + self.group.heartbeat()).saturating_sub(boot_time());
+        let longest = longest.min(until_next);
+        self.group.await_change(roll.revision, longest).await;
+        Ok(())
+    }
+
+    async fn enrol(&self) -> Result<(), GroupError> {
+        let seconds = (self.group.heartbeat() * 4).as_secs();
+        let seconds = seconds.max(SHORTEST_LEASE_SECONDS) as i64;
+        let grant = (self.group)
+            .request(move |mut client| async move { client.lease_grant(seconds, None).await });
+        let lease = grant.await?.id();
+        self.lease.store(lease, Relaxed);
+        let enter = || {
+            let leased = PutOptions::new().with_lease(lease);
+            TxnOp::put(self.member_key(), &*self.seat.member.host, Some(leased))
+        };
+        let enrol = self.if_seated().and_then([enter(), self.take_seat()]);
+        let enrol = enrol.or_else([enter()]);
+        self.group.transact(enrol).await.map(drop)
+    }
+
+    async fn claim(&self, roll: &Roll) -> Result<(), GroupError> {
+        let group = &self.group;
+        let mut operations = vec![
+            self.take_seat(),
+            TxnOp::put(group.key(keys::SEQUENCE), sequence_text(0), None),
+        ];
+        if let Some(Seat { member, .. }) = &roll.seat {
+            let key = group.key(keys::UNFENCED) + member.host.as_str();
+            operations.push(TxnOp::put(key, "", None));
+        }
+        let server = group.key(keys::SERVER);
+        let claim = Txn::new().when([
+            Compare::mod_revision(server, CompareOp::Equal, roll.seat_revision),
+            // A copy that arrives after the resignation must not take the seat again.
+            Compare::create_revision(self.member_key(), CompareOp::Greater, 0),
+        ]);
+        group.transact(claim.and_then(operations)).await.map(drop)
+    }
+
+    fn if_seated(&self) -> Txn {
+        Txn::new().when([holds_seat(&self.group, &self.seat.to_string())])
+    }
+
+    fn take_seat(&self) -> TxnOp {
+        TxnOp::put(self.group.key(keys::SERVER), self.seat.to_string(), None)
+    }
+
+    fn member_key(&self) -> String {
+        self.group.key(keys::MEMBERS) + self.seat.member.id.as_str()
+    }
+}

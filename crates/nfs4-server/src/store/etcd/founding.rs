@@ -1,0 +1,39 @@
+//! A group's identity, which is written once.
+
+use etcd_client::{DeleteOptions, TxnOp};
+
+use super::records;
+use crate::group::{Group, GroupError, Writes, keys};
+use crate::store::Identity;
+use crate::store::identity::Unreadable;
+use crate::store::record_format::Entry;
+
+pub(super) async fn identity_of(group: &Group) -> Result<Option<Identity>, GroupError> {
+    let key = group.key(keys::IDENTITY);
+    let found = group.get(&*key, None).await?;
+    let identity = found
+        .kvs()
+        .first()
+        .map(|it| Identity::from_text(it.value()));
+    identity.transpose().map_err(|cause| match cause {
+        Unreadable::Damaged => GroupError::Damaged(key),
+        Unreadable::Newer(_) => GroupError::Newer(key),
+    })
+}
+
+/// The identity comes last, so a group that has one has all of its records, and an attempt that
+/// was cut short can be made again.
+pub(super) async fn found(
+    writes: &mut Writes,
+    identity: &Identity,
+    entries: &[Entry],
+) -> Result<(), GroupError> {
+    let group = writes.group().clone();
+    let all = DeleteOptions::new().with_prefix();
+    let clear = TxnOp::delete(group.key(keys::RECORDS), Some(all));
+    writes.write(vec![clear]).await?;
+    let changes = (entries.iter().cloned()).map(|(key, value)| (key, Some(value)));
+    records::write(writes, changes).await?;
+    let put = TxnOp::put(group.key(keys::IDENTITY), identity.to_text(), None);
+    writes.write(vec![put]).await
+}

@@ -1,0 +1,118 @@
+//! The state directory of a group's member, and how a lone server's becomes one.
+//!
+//! A member keeps a copy of the group's identity. That way a mistaken group, or an etcd that has
+//! lost its keys, stops the start instead of making every handle stale.
+
+use std::path::Path;
+
+use super::founding;
+use crate::group::{Candidate, Group, GroupError, Tenure, Writes};
+use crate::store::record_format::{self, Entry};
+use crate::store::{Identity, StateDirectory, StoreError};
+
+/// Locked for as long as it exists, also on behalf of the member's server.
+pub struct MemberDirectory(StateDirectory);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Moved {
+    Now {
+        clients: usize,
+    },
+    /// The group's records were left as they are, since they are the later ones.
+    Before,
+}
+
+impl MemberDirectory {
+    /// Makes it if it is missing.
+    pub fn lock(path: &Path) -> Result<Self, StoreError> {
+        let directory = StateDirectory::open(path)?;
+        refuse_lone_state(&directory)?;
+        Ok(Self(directory))
+    }
+
+    /// Fails if serving in `group` would make the handles of this directory's clients stale.
+    pub async fn check(&self, group: &Group) -> Result<(), StoreError> {
+        check(&self.0, group).await.map(drop)
+    }
+
+    /// Gives `group` the identity and the records that are in `path`. It can be cut short, and
+    /// repeated.
+    pub async fn move_state(path: &Path, group: &Group, host: String) -> Result<Moved, StoreError> {
+        let nothing = || GroupError::NothingToMove(path.into());
+        if !path.is_dir() {
+            return Err(nothing().into());
+        }
+        let directory = StateDirectory::open(path)?;
+        let (identity, (entries, clients)) = match directory.lone_identity()? {
+            Some(identity) => (identity, directory.record_entries()?),
+            None => (
+                directory.group_identity()?.ok_or_else(nothing)?,
+                (vec![record_format::first_entry()], 0),
+            ),
+        };
+        let found = match founding::identity_of(group).await? {
+            None => found_as_candidate(group, host, &identity, &entries).await?,
+            found => found,
+        };
+        if found.as_ref().is_some_and(|found| *found != identity) {
+            return Err(other_identity(&directory, group));
+        }
+        directory.keep_group_identity(&identity)?;
+        directory.remove_lone_state()?;
+        Ok(found.map_or(Moved::Now { clients }, |_| Moved::Before))
+    }
+}
+
+/// Gives the identity that another has founded the group with meanwhile, if any.
+async fn found_as_candidate(
+    group: &Group,
+    host: String,
+    identity: &Identity,
+    entries: &[Entry],
+) -> Result<Option<Identity>, GroupError> {
+    let candidate = Candidate::stand(group, host)?;
+    let found = async {
+        // Long enough to outwait an earlier move that was killed.
+        let elected = tokio::time::timeout(group.timeout() * 3, candidate.elected()).await;
+        let found = founding::identity_of(group).await?;
+        if found.is_none() {
+            let trouble = || group.trouble().map(GroupError::Refused);
+            elected.map_err(|_| trouble().unwrap_or(GroupError::Occupied))?;
+            let (group, seat) = (group.clone(), candidate.seat());
+            let mut writes = Writes::begin(Tenure { group, seat }).await?;
+            founding::found(&mut writes, identity, entries).await?;
+        }
+        Ok(found)
+    };
+    let found = found.await;
+    // Otherwise the first server merely waits a little longer.
+    let _ = candidate.resign().await;
+    found
+}
+
+/// Gives the group's identity, or `None` if it is new and the directory is too.
+pub(super) async fn check(
+    directory: &StateDirectory,
+    group: &Group,
+) -> Result<Option<Identity>, StoreError> {
+    refuse_lone_state(directory)?;
+    let kept = directory.group_identity()?;
+    match (kept, founding::identity_of(group).await?) {
+        (Some(kept), Some(found)) if kept != found => Err(other_identity(directory, group)),
+        (Some(_), None) => {
+            Err(GroupError::LostIdentity(directory.path().into(), group.name().into()).into())
+        }
+        (_, found) => Ok(found),
+    }
+}
+
+fn refuse_lone_state(directory: &StateDirectory) -> Result<(), StoreError> {
+    match directory.lone_identity()? {
+        Some(_) => Err(GroupError::NotMoved(directory.path().into()).into()),
+        None => Ok(()),
+    }
+}
+
+fn other_identity(directory: &StateDirectory, group: &Group) -> StoreError {
+    GroupError::OtherIdentity(directory.path().into(), group.name().into()).into()
+}

@@ -1,0 +1,87 @@
+//! The records as keys under the group's prefix.
+
+use std::collections::BTreeMap;
+
+use etcd_client::{GetOptions, TxnOp};
+use parking_lot::Mutex;
+use tokio::runtime::Runtime;
+
+use crate::group::{Group, GroupError, MOST_OPERATIONS, Writes, keys};
+use crate::store::record_format::{self, Entry, Undecodable};
+use crate::store::{RecordChange, RecordStore, Recorded, StoreError};
+
+const PAGE: i64 = 1000;
+
+/// Even, so that a pair of changes to one client is never parted. With names of 1 KiB that is well
+/// within the 1.5 MiB that etcd takes in one request.
+const CHANGES_PER_TRANSACTION: usize = MOST_OPERATIONS / 2 * 2;
+
+/// Changes that are too many for one transaction are made in several, in order. After a failure
+/// the store is then as if the call had ended at some earlier change.
+pub(super) struct EtcdRecords {
+    writes: Mutex<Writes>,
+    runtime: Runtime,
+}
+
+impl EtcdRecords {
+    pub(super) fn new(writes: Writes, runtime: Runtime) -> Self {
+        let writes = Mutex::new(writes);
+        Self { writes, runtime }
+    }
+}
+
+impl RecordStore for EtcdRecords {
+    fn load(&self) -> Result<Recorded, StoreError> {
+        let group = self.writes.lock().group().clone();
+        let entries = self.runtime.block_on(read(&group))?;
+        let recorded = record_format::decode(&entries).map_err(|cause| match cause {
+            Undecodable::Damaged => GroupError::Damaged(group.key(keys::RECORDS)),
+            Undecodable::Newer => GroupError::Newer(group.key(keys::RECORDS)),
+        });
+        Ok(recorded?)
+    }
+
+    fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError> {
+        let mut writes = self.writes.lock();
+        let changes = changes.iter().map(record_format::encode);
+        Ok(self.runtime.block_on(write(&mut writes, changes))?)
+    }
+}
+
+/// The pages agree with each other, because only the reader may write.
+async fn read(group: &Group) -> Result<Vec<Entry>, GroupError> {
+    let prefix = group.key(keys::RECORDS).into_bytes();
+    let mut end = prefix.clone();
+    *end.last_mut().expect("it ends in a slash") += 1;
+    let options = GetOptions::new().with_range(end).with_limit(PAGE);
+    let (mut entries, mut from) = (Vec::new(), prefix.clone());
+    loop {
+        let page = group.get(from, Some(options.clone())).await?;
+        let found = page.kvs().iter();
+        entries.extend(found.map(|it| (it.key()[prefix.len()..].to_vec(), it.value().to_vec())));
+        match page.kvs().last() {
+            Some(last) if page.more() => from = [last.key(), b"\0"].concat(),
+            _ => return Ok(entries),
+        }
+    }
+}
+
+pub(super) async fn write(
+    writes: &mut Writes,
+    changes: impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)>,
+) -> Result<(), GroupError> {
+    let prefix = writes.group().key(keys::RECORDS);
+    let mut changes = changes.peekable();
+    while changes.peek().is_some() {
+        // etcd refuses a key that comes twice, so only its last change is kept.
+        let batch: BTreeMap<_, _> = (changes.by_ref().take(CHANGES_PER_TRANSACTION))
+            .map(|(key, value)| ([prefix.as_bytes(), &key].concat(), value))
+            .collect();
+        let operations = batch.into_iter().map(|(key, value)| match value {
+            Some(value) => TxnOp::put(key, value, None),
+            None => TxnOp::delete(key, None),
+        });
+        writes.write(operations.collect()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! What the supervisor answers to administrators, load balancers and the service manager. While
+//! its server runs, it passes their questions on.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::bail;
+use nfs4_server::group::{Group, Member, Roll};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use super::handover;
+use crate::control::{self, Request, success};
+use crate::instance::{Health, Instance};
+use crate::running::Reloaded;
+use crate::status::{Membership, Status};
+use crate::systemd;
+use crate::table::Source;
+
+/// `nfs4d status` must answer while etcd does not.
+const LONGEST_ROLL_CALL: Duration = Duration::from_secs(1);
+
+/// The IDs are the member's in the election.
+#[derive(Clone)]
+pub enum Role {
+    Standby,
+    Starting {
+        id: String,
+    },
+    Serving {
+        id: String,
+        handover: Arc<Notify>,
+    },
+    Stopping,
+    /// Out of the election for a while, for this reason.
+    Resting(String),
+}
+
+impl Role {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Standby | Self::Resting(_) => "standby",
+            Self::Starting { .. } => "starting",
+            Self::Serving { .. } => "serving",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
+pub struct Front {
+    pub group: Group,
+    pub state_dir: PathBuf,
+    pub runtime: Handle,
+    source: Source,
+    role: Mutex<Role>,
+}
+
+impl Front {
+    pub fn new(group: Group, state_dir: PathBuf, source: Source) -> Self {
+        Self {
+            group,
+            state_dir,
+            runtime: Handle::current(),
+            source,
+            role: Mutex::new(Role::Standby),
+        }
+    }
+
+    pub fn role(&self) -> Role {
+        self.role.lock().clone()
+    }
+
+    pub fn assume(&self, role: Role) {
+        *self.role.lock() = role;
+    }
+
+    pub fn ask_server<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
+        control::decode(&self.relay(request)?)
+    }
+
+    fn relay(&self, request: &Request) -> anyhow::Result<String> {
+        match self.role() {
+            Role::Serving { .. } => control::relay(&self.state_dir, request),
+            role => bail!("{}", not_serving(&role)),
+        }
+    }
+
+    fn is_serving(&self) -> bool {
+        matches!(self.role(), Role::Serving { .. })
+    }
+
+    fn trouble(&self) -> Option<String> {
+        match self.role() {
+            Role::Resting(reason) => Some(reason),
+            _ => self.group.trouble(),
+        }
+    }
+
+    fn status(&self) -> anyhow::Result<Status> {
+        let roll = async { tokio::time::timeout(LONGEST_ROLL_CALL, Roll::read(&self.group)).await };
+        let roll = self.runtime.block_on(roll).ok().and_then(Result::ok);
+        let silent = roll.is_none().then(|| "etcd does not answer".into());
+        let (roll, role) = (roll.unwrap_or_default(), self.role());
+        let host = |member: &Member| member.host.clone();
+        let group = Membership {
+            name: self.group.name().into(),
+            role: role.name().into(),
+            serving: roll.serving().map(host),
+            standbys: roll.standbys().map(host).collect(),
+            trouble: self.trouble().or(silent),
+        };
+        Ok(match role {
+            Role::Serving { .. } => Status::Serving {
+                server: self.ask_server(&Request::Status)?,
+                group: Some(group),
+            },
+            _ => Status::NotServing {
+                version: env!("CARGO_PKG_VERSION").into(),
+                pid: std::process::id(),
+                group,
+            },
+        })
+    }
+
+    /// A standby only checks the table: its server will read it anew.
+    fn reload(&self) -> anyhow::Result<Reloaded> {
+        if !matches!(self.role(), Role::Standby | Role::Resting(_)) {
+            return self.ask_server(&Request::Reload);
+        }
+        let (_, warnings) = (self.source.read())
+            .inspect_err(|error| tracing::warn!("{error:#}; this standby could not serve"))?;
+        tracing::info!("checked {}", self.source.path().display());
+        Ok(Reloaded {
+            served: 0,
+            warnings,
+            skipped: Vec::new(),
+        })
+    }
+}
+
+pub fn not_serving(role: &Role) -> String {
+    let role = role.name();
+    format!("this member does not serve (its role is {role}); `nfs4d status` shows which does")
+}
+
+impl Instance for Front {
+    fn answer(&self, request: Request) -> anyhow::Result<String> {
+        match request {
+            Request::Status => success(self.status()?),
+            Request::Reload => success(systemd::while_reloading(|| self.reload())?),
+            Request::Handover => success(handover::run(self)?),
+            _ => self.relay(&request),
+        }
+    }
+
+    fn metrics(&self) -> anyhow::Result<String> {
+        let (serving, others) = match self.is_serving() {
+            true => (1, self.ask_server(&Request::Metrics)?),
+            false => (0, "# EOF\n".to_owned()),
+        };
+        Ok(format!(
+            "# HELP nfs4d_serving 1 on the member of a failover group that serves.\n\
+             # TYPE nfs4d_serving gauge\nnfs4d_serving {serving}\n{others}"
+        ))
+    }
+
+    fn health(&self, timeout: Duration) -> Health {
+        let role = self.role();
+        let reason = match role {
+            Role::Serving { .. } => {
+                let health = self.ask_server(&Request::Health(timeout));
+                return health.unwrap_or_else(|error| Health::bad(format!("failed: {error}")));
+            }
+            Role::Starting { .. } => "elected, and not serving yet",
+            Role::Stopping => "giving up service",
+            Role::Standby | Role::Resting(_) => "waiting for its turn",
+        };
+        let reason = self.trouble().unwrap_or_else(|| reason.into());
+        Health::bad(format!("{}: {reason}", role.name()))
+    }
+
+    fn responds_within(&self, timeout: Duration) -> bool {
+        let (respond, response) = mpsc::channel();
+        self.runtime.spawn(async move { respond.send(()) });
+        response.recv_timeout(timeout).is_ok()
+            && (!self.is_serving() || matches!(self.ask_server(&Request::Ping(timeout)), Ok(true)))
+    }
+}

@@ -1,0 +1,88 @@
+//! The server, as its supervisor sees it.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+use std::{env, io};
+
+use nfs4_server::group::{Candidate, Deadlines};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::supervised::SEAT_VARIABLE;
+use crate::systemd;
+
+/// The server gives up on its own flush sooner.
+const LONGEST_STOP: Duration = Duration::from_secs(85);
+/// A process outlives SIGKILL for as long as one of its threads waits for a disk.
+const LONGEST_DEATH: Duration = Duration::from_secs(1);
+
+pub struct ServerProcess(Child);
+
+/// Tells when the server has begun to serve.
+pub struct Readiness(OwnedReadHalf);
+
+impl ServerProcess {
+    /// Runs this very program, even if an upgrade has replaced its file, with the same arguments.
+    pub fn start(candidate: &Candidate, state_dir: &Path) -> io::Result<(Self, Readiness)> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let (readiness, deadlines) = UnixStream::from_std(ours)?.into_split();
+        let mut arguments = env::args_os();
+        let mut command = Command::new("/proc/self/exe");
+        systemd::hide_from(command.as_std_mut());
+        command
+            .arg0(arguments.next().unwrap_or_default())
+            .args(arguments)
+            .env(SEAT_VARIABLE, candidate.seat())
+            .env("NFS4D_STATE_DIR", state_dir)
+            .stdin(OwnedFd::from(theirs))
+            // A terminal's signals are for the supervisor.
+            .process_group(0)
+            .kill_on_drop(true);
+        let child = command.spawn()?;
+        tokio::spawn(pass_on(candidate.deadlines(), deadlines));
+        Ok((Self(child), Readiness(readiness)))
+    }
+
+    pub async fn ended(&mut self) -> io::Result<ExitStatus> {
+        self.0.wait().await
+    }
+
+    /// Returns when it has flushed and ended, or should have.
+    pub async fn ask_to_stop(&mut self) {
+        if let Some(id) = self.0.id() {
+            let _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM);
+        }
+        let _ = timeout(LONGEST_STOP, self.0.wait()).await;
+    }
+
+    /// Gives `None` if it still exists, and so may still be in a system call.
+    pub async fn kill(mut self) -> Option<ExitStatus> {
+        let _ = self.0.start_kill();
+        timeout(LONGEST_DEATH, self.0.wait()).await.ok()?.ok()
+    }
+}
+
+impl Readiness {
+    /// Never returns if the server ends first.
+    pub async fn wait(mut self) {
+        if self.0.read_u8().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+async fn pass_on(mut deadlines: Deadlines, mut link: OwnedWriteHalf) -> io::Result<()> {
+    while let Some(deadline) = deadlines.next().await {
+        let nanoseconds = deadline.as_nanos() as u64;
+        link.write_all(&nanoseconds.to_ne_bytes()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! The server's side of its link with the supervisor, and the fence that ends it in time.
+//!
+//! The link is its standard input. Deadlines come in, each as nanoseconds of `CLOCK_BOOTTIME` in
+//! eight bytes, and one byte goes out once it serves.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use nfs4_server::Config;
+use nfs4_server::group::{Tenure, boot_time};
+use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+
+use super::connect;
+use crate::arguments::Serve;
+use crate::threads;
+
+/// Set only for the server that a supervisor starts.
+pub(super) const SEAT_VARIABLE: &str = "NFS4D_INTERNAL_SEAT";
+
+pub struct Supervised {
+    seat: String,
+    link: UnixStream,
+}
+
+impl Supervised {
+    pub fn find() -> anyhow::Result<Option<Self>> {
+        let Ok(seat) = std::env::var(SEAT_VARIABLE) else {
+            return Ok(None);
+        };
+        // It was started as /proc/self/exe, and `ps` would call it that.
+        let _ = rustix::thread::set_name(c"nfs4d");
+        let link = io::stdin().as_fd().try_clone_to_owned()?.into();
+        Ok(Some(Self { seat, link }))
+    }
+
+    pub fn configure(&self, config: &mut Config, arguments: &Serve) -> anyhow::Result<()> {
+        config.tenure = Some(Tenure {
+            group: connect::group(&arguments.etcd)?,
+            seat: self.seat.clone(),
+        });
+        Ok(())
+    }
+
+    /// From its return on, the kernel kills this process at the latest deadline that it has read,
+    /// even if it is stopped. The process also ends when the supervisor does.
+    pub fn arm_fence(&self) -> anyhow::Result<()> {
+        let (link, (report, armed)) = (self.link.try_clone()?, mpsc::channel());
+        threads::start("fence", move || match Fence::arm(link) {
+            Ok(mut fence) => {
+                let _ = report.send(Ok(()));
+                while fence.advance().is_ok() {}
+                // Nothing is logged first, since that could block.
+                let _ = raise(Signal::SIGKILL);
+            }
+            Err(error) => drop(report.send(Err(error))),
+        })?;
+        armed.recv()?.context("cannot set the server's deadline")
+    }
+
+    pub fn report_ready(&self) -> anyhow::Result<()> {
+        Ok((&self.link).write_all(b"\n")?)
+    }
+}
+
+struct Fence {
+    timer: Timer,
+    link: UnixStream,
+}
+
+impl Fence {
+    fn arm(link: UnixStream) -> anyhow::Result<Self> {
+        let kill = SigEvent::new(SigevNotify::SigevSignal {
+            signal: Signal::SIGKILL,
+            si_value: 0,
+        });
+        let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
+        let mut fence = Self { timer, link };
+        fence.advance()?;
+        Ok(fence)
+    }
+
+    /// Waits for a deadline, and takes the newest if several have come.
+    fn advance(&mut self) -> anyhow::Result<()> {
+        let mut nanoseconds = [0; 8];
+        self.link.read_exact(&mut nanoseconds)?;
+        while rustix::io::ioctl_fionread(&self.link)? > 0 {
+            self.link.read_exact(&mut nanoseconds)?;
+        }
+        let deadline = Duration::from_nanos(u64::from_ne_bytes(nanoseconds));
+        // This also rules out zero, which would disarm the timer.
+        ensure!(deadline > boot_time(), "it has passed");
+        let absolute = TimerSetTimeFlags::TFD_TIMER_ABSTIME;
+        Ok((self.timer).set(Expiration::OneShot(deadline.into()), absolute)?)
+    }
+}

@@ -1,0 +1,126 @@
+//! An etcd cluster, each member on a host of its own.
+
+use std::fs::File;
+use std::process::{Command, Output};
+use std::time::Instant;
+
+use nfs4_tests::{PATIENCE, POLL, run_to_exit};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::network::{Host, Network, Process};
+
+/// The first member's number in the network.
+pub const FIRST_HOST: u8 = 10;
+
+/// How clients reach a cluster.
+#[derive(Default)]
+pub struct Access {
+    pub is_encrypted: bool,
+    pub etcd_flags: Vec<String>,
+    pub etcdctl_flags: Vec<String>,
+}
+
+pub struct Member {
+    pub process: Option<Process>,
+    pub host: Host,
+    url: String,
+    command: Command,
+}
+
+impl Member {
+    pub fn start(&mut self) {
+        self.process = Some(self.host.spawn(&mut self.command));
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().0.id()
+    }
+}
+
+pub struct Cluster {
+    pub members: Vec<Member>,
+    pub etcdctl_flags: Vec<String>,
+    _home: TempDir,
+}
+
+impl Cluster {
+    pub fn start(network: &Network, size: u8, access: Access) -> Self {
+        // In memory, so that other tests' syncs cannot hold etcd up.
+        let home = tempfile::tempdir_in("/dev/shm").unwrap();
+        let hosts: Vec<_> = (0..size)
+            .map(|index| network.add_host("etcd", FIRST_HOST + index))
+            .collect();
+        let peer_url = |host: &Host| format!("http://{}:2380", host.etcd_address());
+        let peer = |host: &Host| format!("{}={}", host.etcd_address(), peer_url(host));
+        let peers = hosts.iter().map(peer).collect::<Vec<_>>().join(",");
+        let scheme = if access.is_encrypted { "https" } else { "http" };
+        let member = |host: Host| {
+            let name = host.etcd_address().to_string();
+            let (url, peer_url) = (format!("{scheme}://{name}:2379"), peer_url(&host));
+            let mut command = Command::new("etcd");
+            command
+                .args(["--name", &name, "--initial-cluster", &peers])
+                .args([
+                    "--listen-client-urls",
+                    &url,
+                    "--advertise-client-urls",
+                    &url,
+                ])
+                .args(["--listen-peer-urls", &peer_url])
+                .args(["--initial-advertise-peer-urls", &peer_url])
+                .args(&access.etcd_flags)
+                .current_dir(&home)
+                .stderr(File::create(home.path().join(name + ".log")).unwrap());
+            let process = Some(host.spawn(&mut command));
+            Member {
+                process,
+                host,
+                url,
+                command,
+            }
+        };
+        let cluster = Self {
+            members: hosts.into_iter().map(member).collect(),
+            etcdctl_flags: access.etcdctl_flags,
+            _home: home,
+        };
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    pub fn urls(&self) -> String {
+        let urls: Vec<_> = self.members.iter().map(|it| &*it.url).collect();
+        urls.join(",")
+    }
+
+    pub fn wait_until_whole(&self) {
+        let start = Instant::now();
+        while !self.try_etcdctl("endpoint health").status.success() {
+            assert!(start.elapsed() < PATIENCE, "etcd is not healthy");
+            std::thread::sleep(POLL);
+        }
+    }
+
+    pub fn leader(&self) -> usize {
+        let statuses = self.etcdctl("endpoint status --write-out json");
+        let statuses: Vec<Value> = serde_json::from_str(&statuses).unwrap();
+        let leads = |it: &Value| it["Status"]["leader"] == it["Status"]["header"]["member_id"];
+        statuses.iter().position(leads).expect("etcd has a leader")
+    }
+
+    pub fn etcdctl(&self, arguments: &str) -> String {
+        let output = self.try_etcdctl(arguments);
+        assert!(output.status.success(), "etcdctl {arguments}: {output:?}");
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    pub fn try_etcdctl(&self, arguments: &str) -> Output {
+        run_to_exit(
+            Command::new("etcdctl")
+                .args(["--endpoints", &self.urls()])
+                .args(&self.etcdctl_flags)
+                .args(arguments.split(' ')),
+        )
+    }
+}

@@ -1,0 +1,272 @@
+//! Clients write and hold locks while a machine or an etcd member fails.
+//!
+//! With `--nocapture`, each test prints the time from its fault to the first new OPEN.
+
+use std::cell::Cell;
+use std::fs;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nfs4_client::{Client, ClientOptions, Error, Result};
+use nfs4_tests::{POLL, eventually, in_time, seed, sized};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use tokio::task::{JoinSet, LocalSet};
+use tokio::time::sleep;
+
+use super::etcd::Access;
+use super::machine::Machine;
+use super::network::signal;
+use super::site::{ETCD_TIMEOUT, SERVICE, Site, until_service_listens};
+use crate::crashes::{Actor, Ledger, patiently};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillBoth,
+    KillServer,
+    KillSupervisor,
+    PauseBoth,
+    PauseServer,
+    PauseSupervisor,
+    CutFromEtcd,
+    Handover,
+}
+
+/// Clients that come back to the service address whenever they lose their server.
+struct Workload {
+    ledger: Rc<Ledger>,
+    comebacks: Rc<Cell<usize>>,
+    actors: JoinSet<Error>,
+    size: usize,
+}
+
+impl Workload {
+    async fn start(site: &Site) -> Result<Self> {
+        let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+        let cast = Actor::cast(&site.path("export"), &client, &mut Rng::with_seed(seed())).await?;
+        let mut workload = Self {
+            ledger: Rc::default(),
+            comebacks: Rc::default(),
+            actors: JoinSet::new(),
+            size: cast.len(),
+        };
+        for mut actor in cast {
+            let (ledger, comebacks) = (Rc::clone(&workload.ledger), Rc::clone(&workload.comebacks));
+            workload.actors.spawn_local(async move {
+                loop {
+                    match actor.work(SERVICE, &ledger).await {
+                        Error::Disconnected(_) | Error::Connect { .. } => {}
+                        unexpected => return unexpected,
+                    }
+                    until_service_listens().await;
+                    actor.check(&ledger);
+                    comebacks.set(comebacks.get() + 1);
+                }
+            });
+        }
+        workload.make_progress().await?;
+        Ok(workload)
+    }
+
+    async fn make_progress(&mut self) -> Result<()> {
+        let ledger = &self.ledger;
+        let (changes, grants) = (ledger.changes.get() + 50, ledger.grants.get() + 10);
+        eventually("the clients to work", async || {
+            if let Some(ended) = self.actors.try_join_next() {
+                return Err(ended.unwrap());
+            }
+            Ok(ledger.changes.get() > changes && ledger.grants.get() > grants)
+        })
+        .await?;
+        assert_eq!(*ledger.faults.borrow(), []);
+        Ok(())
+    }
+}
+
+/// Returns once `client` has lost its server, and has created a file through the next.
+async fn first_new_open(client: Client, name: String) -> Result<Client> {
+    while client.renew().await.is_ok() {
+        sleep(POLL).await;
+    }
+    until_service_listens().await;
+    let client = Client::connect(SERVICE, client.options().clone()).await?;
+    let root = client.root().await?;
+    patiently(async || client.create_file(&root, &name, 0o644).await).await?;
+    Ok(client)
+}
+
+impl Fault {
+    async fn strike(self, machine: &Machine, server: u32) {
+        let supervisor = machine.supervisor_pid();
+        match self {
+            Self::KillBoth => {
+                // Stopped first, so that neither can answer the other's death.
+                signal(server, SIGSTOP);
+                signal(supervisor, SIGSTOP);
+                signal(server, SIGKILL);
+                signal(supervisor, SIGKILL);
+            }
+            Self::KillServer => signal(server, SIGKILL),
+            Self::KillSupervisor => signal(supervisor, SIGKILL),
+            Self::PauseBoth => [server, supervisor]
+                .into_iter()
+                .for_each(|it| signal(it, SIGSTOP)),
+            Self::PauseServer => signal(server, SIGSTOP),
+            Self::PauseSupervisor => signal(supervisor, SIGSTOP),
+            Self::CutFromEtcd => machine.host.cut_from_etcd(),
+            Self::Handover => {
+                // The clients share this thread, and must go on meanwhile.
+                let mut command = nfs4_tests::nfs4d();
+                command
+                    .args(["handover", "--state-dir"])
+                    .arg(&machine.state_dir);
+                let handover = std::thread::spawn(move || nfs4_tests::run_to_exit(&mut command));
+                while !handover.is_finished() {
+                    sleep(POLL).await;
+                }
+                let output = handover.join().unwrap();
+                assert!(output.status.success(), "{output:?}");
+            }
+        }
+    }
+
+    fn mend(self, machine: &mut Machine) {
+        match self {
+            Self::KillBoth | Self::KillSupervisor => machine.start(),
+            Self::PauseBoth | Self::PauseSupervisor => signal(machine.supervisor_pid(), SIGCONT),
+            Self::CutFromEtcd => machine.host.reconnect(),
+            Self::KillServer | Self::PauseServer | Self::Handover => {}
+        }
+    }
+}
+
+async fn service_moves_and_nothing_is_lost(fault: Fault) -> Result<()> {
+    let mut site = Site::new(3, Access::default());
+    site.start().await;
+    let mut workload = Workload::start(&site).await?;
+    let mut newcomer = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+    let (mut times, mut random) = (Vec::new(), Rng::with_seed(seed()));
+    for round in 0..sized(1, 20) {
+        let (old, new) = (round % 2, (round + 1) % 2);
+        let server = site.machines[old].server_pid();
+        // Anywhere between two heartbeats.
+        sleep(Duration::from_millis(random.u64(..500))).await;
+        let start = Instant::now();
+        let reopen = async {
+            let client = in_time("an OPEN", first_new_open(newcomer, round.to_string())).await;
+            times.push(start.elapsed());
+            client
+        };
+        newcomer = tokio::join!(fault.strike(&site.machines[old], server), reopen).1?;
+        site.machines[new].until_serving().await;
+        fault.mend(&mut site.machines[old]);
+        site.machines[old].until_standing_by().await;
+        workload.make_progress().await?;
+        assert!(workload.comebacks.get() >= workload.size * (round + 1));
+        assert!(!site.events().contains(&"two servers".into()));
+    }
+    let ledger = &workload.ledger;
+    assert_ne!(ledger.reclaims.get(), 0, "no lock was held at any fault");
+    times.sort();
+    let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|at| times[at]);
+    println!(
+        "{fault:?}: {} runs, first new OPEN after {least:.2?} to {most:.2?}, median {median:.2?}; \
+         {} changes answered, {} locks reclaimed",
+        times.len(),
+        ledger.changes.get(),
+        ledger.reclaims.get()
+    );
+    Ok(())
+}
+
+macro_rules! faults {
+    ($($test:ident: $fault:ident,)*) => {$(
+        #[tokio::test]
+        #[ignore = "needs root and etcd"]
+        async fn $test() -> Result<()> {
+            LocalSet::new().run_until(service_moves_and_nothing_is_lost(Fault::$fault)).await
+        }
+    )*};
+}
+
+faults! {
+    server_and_supervisor_killed: KillBoth,
+    server_killed: KillServer,
+    supervisor_killed: KillSupervisor,
+    server_and_supervisor_paused: PauseBoth,
+    server_paused: PauseServer,
+    supervisor_paused: PauseSupervisor,
+    cut_off_from_etcd: CutFromEtcd,
+    handover: Handover,
+}
+
+/// Runs `disturb` under load, and expects no client and no hook to notice.
+async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
+    let test = async {
+        let mut site = Site::new(3, Access::default());
+        site.start().await;
+        let mut workload = Workload::start(&site).await?;
+        let before = (site.events(), site.machines[0].server_pid());
+        disturb(&mut site).await?;
+        workload.make_progress().await?;
+        assert_eq!((site.events(), site.machines[0].server_pid()), before);
+        assert_eq!(workload.comebacks.get(), 0);
+        Ok(())
+    };
+    LocalSet::new().run_until(test).await
+}
+
+/// Each new client needs a write to etcd. They keep coming for as long as a takeover would take.
+async fn admit_new_clients(site: &Site) -> Result<()> {
+    let start = Instant::now();
+    while start.elapsed() < ETCD_TIMEOUT * 3 / 2 {
+        let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+        client
+            .create_file(&client.root().await?, "new", 0o644)
+            .await?;
+        fs::remove_file(site.path("export/new")).unwrap();
+        sleep(ETCD_TIMEOUT / 20).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
+    goes_unnoticed(async |site| {
+        for round in 0..sized(3, 21) {
+            // The leader in each way, and then a follower.
+            let lost = (site.etcd.leader() + round / 3 % 2) % 3;
+            let member = &mut site.etcd.members[lost];
+            match round % 3 {
+                0 => member.process = None,
+                1 => signal(member.pid(), SIGSTOP),
+                _ => member.host.cut_from_etcd(),
+            }
+            admit_new_clients(site).await?;
+            let member = &mut site.etcd.members[lost];
+            match round % 3 {
+                0 => member.start(),
+                1 => signal(member.pid(), SIGCONT),
+                _ => member.host.reconnect(),
+            }
+            site.etcd.wait_until_whole();
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// As etcd 3.4 may do when a deposed leader wakes.
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn a_lease_that_etcd_revokes_early_goes_unnoticed() -> Result<()> {
+    goes_unnoticed(async |site| {
+        let leases = site.etcd.etcdctl("lease list");
+        let revoke = |lease| site.etcd.try_etcdctl(&format!("lease revoke {lease}"));
+        let revoked = leases.lines().skip(1).map(revoke);
+        assert!(revoked.filter(|it| it.status.success()).count() >= 2);
+        admit_new_clients(site).await
+    })
+    .await
+}
