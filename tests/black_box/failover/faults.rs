@@ -8,8 +8,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use nfs4_client::{Client, ClientOptions, Error, Result};
+use nfs4_client::{Client, ClientOptions, Error, Open, Result};
 use nfs4_tests::{POLL, eventually, in_time, seed, sized};
+use nfs4_wire::{FileHandle, LockType};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
@@ -37,7 +38,6 @@ struct Workload {
     ledger: Rc<Ledger>,
     comebacks: Rc<Cell<usize>>,
     actors: JoinSet<Error>,
-    size: usize,
 }
 
 impl Workload {
@@ -48,15 +48,14 @@ impl Workload {
             ledger: Rc::default(),
             comebacks: Rc::default(),
             actors: JoinSet::new(),
-            size: cast.len(),
         };
         for mut actor in cast {
             let (ledger, comebacks) = (Rc::clone(&workload.ledger), Rc::clone(&workload.comebacks));
             workload.actors.spawn_local(async move {
                 loop {
-                    match actor.work(SERVICE, &ledger).await {
-                        Error::Disconnected(_) | Error::Connect { .. } => {}
-                        unexpected => return unexpected,
+                    let error = actor.work(SERVICE, &ledger).await;
+                    if !is_outage(&error) {
+                        return error;
                     }
                     until_service_listens().await;
                     actor.check(&ledger);
@@ -83,16 +82,59 @@ impl Workload {
     }
 }
 
-/// Returns once `client` has lost its server, and has created a file through the next.
-async fn first_new_open(client: Client, name: String) -> Result<Client> {
-    while client.renew().await.is_ok() {
-        sleep(POLL).await;
+fn is_outage(error: &Error) -> bool {
+    matches!(error, Error::Disconnected(_) | Error::Connect { .. })
+}
+
+/// A client that holds one lock through every fault, and is quick to notice them.
+struct Holder {
+    client: Client,
+    file: FileHandle,
+}
+
+impl Holder {
+    async fn new() -> Result<Self> {
+        let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+        let root = client.root().await?;
+        client.create_file(&root, "held", 0o644).await?;
+        let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
+        let file = opener.open(&root, "held", Open::read_write()).await?;
+        locker
+            .lock(&mut opener, &file, LockType::Write, 0, 1)
+            .await?;
+        let file = file.handle;
+        Ok(Self { client, file })
     }
-    until_service_listens().await;
-    let client = Client::connect(SERVICE, client.options().clone()).await?;
-    let root = client.root().await?;
-    patiently(async || client.create_file(&root, &name, 0o644).await).await?;
-    Ok(client)
+
+    /// Returns once it has lost its server, and has created `name` through the next.
+    async fn outlast_a_fault(&mut self, name: &str) -> Result<()> {
+        while self.client.renew().await.is_ok() {
+            sleep(POLL).await;
+        }
+        loop {
+            until_service_listens().await;
+            match self.come_back(name).await {
+                // A dying server's listener can outlast its connections.
+                Err(error) if is_outage(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn come_back(&mut self, name: &str) -> Result<()> {
+        let client = Client::connect(SERVICE, self.client.options().clone().reclaiming()).await?;
+        let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
+        let file = opener.reclaim(&self.file, Open::read_write()).await?;
+        locker.reclaim = true;
+        locker
+            .lock(&mut opener, &file, LockType::Write, 0, 1)
+            .await?;
+        client.reclaim_complete().await?;
+        let root = client.root().await?;
+        patiently(async || client.create_file(&root, name, 0o644).await).await?;
+        self.client = client;
+        Ok(())
+    }
 }
 
 impl Fault {
@@ -144,29 +186,29 @@ async fn service_moves_and_nothing_is_lost(fault: Fault) -> Result<()> {
     let mut site = Site::new(3, Access::default());
     site.start().await;
     let mut workload = Workload::start(&site).await?;
-    let mut newcomer = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+    let mut holder = Holder::new().await?;
     let (mut times, mut random) = (Vec::new(), Rng::with_seed(seed()));
     for round in 0..sized(1, 20) {
         let (old, new) = (round % 2, (round + 1) % 2);
         let server = site.machines[old].server_pid();
         // Anywhere between two heartbeats.
         sleep(Duration::from_millis(random.u64(..500))).await;
-        let start = Instant::now();
+        let (start, comebacks) = (Instant::now(), workload.comebacks.get());
         let reopen = async {
-            let client = in_time("an OPEN", first_new_open(newcomer, round.to_string())).await;
+            let outcome = in_time("an OPEN", holder.outlast_a_fault(&round.to_string())).await;
             times.push(start.elapsed());
-            client
+            outcome
         };
-        newcomer = tokio::join!(fault.strike(&site.machines[old], server), reopen).1?;
+        tokio::join!(fault.strike(&site.machines[old], server), reopen).1?;
         site.machines[new].until_serving().await;
         fault.mend(&mut site.machines[old]);
         site.machines[old].until_standing_by().await;
         workload.make_progress().await?;
-        assert!(workload.comebacks.get() >= workload.size * (round + 1));
+        // Each has then compared the disk with what it was told.
+        assert!(workload.comebacks.get() >= comebacks + workload.actors.len());
         assert!(!site.events().contains(&"two servers".into()));
     }
     let ledger = &workload.ledger;
-    assert_ne!(ledger.reclaims.get(), 0, "no lock was held at any fault");
     times.sort();
     let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|at| times[at]);
     println!(
@@ -174,7 +216,7 @@ async fn service_moves_and_nothing_is_lost(fault: Fault) -> Result<()> {
          {} changes answered, {} locks reclaimed",
         times.len(),
         ledger.changes.get(),
-        ledger.reclaims.get()
+        ledger.reclaims.get() + times.len()
     );
     Ok(())
 }

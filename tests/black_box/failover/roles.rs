@@ -152,7 +152,7 @@ async fn a_member_whose_promotion_fails_or_hangs_does_not_serve() {
         site.start().await;
         let [a, b] = &site.machines;
         assert_says(&a.run(&["handover"]), 1, "this member serves again");
-        b.until_logged(complaint).await;
+        assert!(b.log().contains(complaint));
         b.until_logged("--on-promote: no fence today").await;
         assert!(
             b.get("/healthz")

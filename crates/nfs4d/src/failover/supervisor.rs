@@ -107,7 +107,7 @@ impl Supervisor<'_> {
             () = self.stop.asked() => return Ok(()),
         }
         while !self.stop.is_asked() {
-            let rest = match self.stand().await? {
+            let (error, rest) = match self.stand().await? {
                 Ending::Asked(outcome) if self.stop.is_asked() => return outcome,
                 Ending::Asked(outcome) => {
                     outcome.unwrap_or_else(|error| tracing::warn!("{error:#}"));
@@ -116,7 +116,7 @@ impl Supervisor<'_> {
                 Ending::FailedToStart(error) => (error, REST_AFTER_FAILED_START),
                 Ending::Failed(error) => (error, REST_AFTER_CRASH),
             };
-            self.rest(rest).await;
+            self.rest(&error, rest).await;
         }
         Ok(())
     }
@@ -141,8 +141,8 @@ impl Supervisor<'_> {
         Ok(ending)
     }
 
-    async fn rest(&self, (error, duration): (anyhow::Error, Duration)) {
-        tracing::warn!("{error:#}; standing by again in {duration:?}");
+    async fn rest(&self, error: &anyhow::Error, duration: Duration) {
+        tracing::info!("leaving the election for {duration:?}");
         self.front.assume(Role::Resting(format!("{error:#}")));
         let _ = tokio::time::timeout(duration, self.stop.asked()).await;
     }

@@ -50,6 +50,9 @@ impl Term<'_> {
             Ok((server, readiness)) => self.serve(server, readiness).await,
             Err(ending) => (ending, true),
         };
+        if let Ending::FailedToStart(error) | Ending::Failed(error) = &ending {
+            tracing::warn!("{error:#}");
+        }
         self.front.assume(Role::Stopping);
         (ending, self.hooks.demote().await && is_gone)
     }
