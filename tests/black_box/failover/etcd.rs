@@ -69,6 +69,8 @@ impl Cluster {
                 ])
                 .args(["--listen-peer-urls", &peer_url])
                 .args(["--initial-advertise-peer-urls", &peer_url])
+                // Without it, a member that comes back can force one election after another.
+                .arg("--pre-vote")
                 .args(&access.etcd_flags)
                 .current_dir(&home)
                 .stderr(File::create(home.path().join(name + ".log")).unwrap());

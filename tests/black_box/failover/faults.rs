@@ -249,8 +249,9 @@ async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Site) -> Result<()>) -> R
         site.start().await;
         let mut workload = Workload::start(&site).await?;
         let before = (site.events(), site.machines[0].server_pid());
-        disturb(&mut site).await?;
-        workload.make_progress().await?;
+        // A panic shows the machines' logs.
+        disturb(&mut site).await.unwrap();
+        workload.make_progress().await.unwrap();
         assert_eq!((site.events(), site.machines[0].server_pid()), before);
         assert_eq!(workload.comebacks.get(), 0);
         Ok(())

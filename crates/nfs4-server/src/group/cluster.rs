@@ -14,8 +14,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{GroupError, Settings, keys};
 
-/// How long an attempt has before the next member is asked too.
-const HEDGE: Duration = Duration::from_millis(200);
+/// The attempts of one request are spread over the timeout, so that they cannot swamp an etcd that
+/// is known to be slow.
+const ATTEMPTS_PER_TIMEOUT: u32 = 25;
+const LONGEST_HEDGE: Duration = Duration::from_secs(2);
 
 /// gRPC's INVALID_ARGUMENT, NOT_FOUND, PERMISSION_DENIED and FAILED_PRECONDITION.
 const FINAL_CODES: [i32; 4] = [3, 5, 7, 9];
@@ -152,7 +154,7 @@ impl Group {
             let (group, call) = (self.clone(), call.clone());
             attempts.spawn(async move { (index, group.attempt(index, call).await) });
             index = (index + 1) % endpoints.len();
-            next = Instant::now() + HEDGE;
+            next = Instant::now() + LONGEST_HEDGE.min(*timeout / ATTEMPTS_PER_TIMEOUT);
             loop {
                 let (asked, outcome) = tokio::select! {
                     Some(Ok(ended)) = attempts.join_next() => ended,
