@@ -18,6 +18,8 @@ mod early_grace;
 mod entries;
 mod export_options;
 mod exports_file;
+#[cfg(feature = "etcd")]
+mod failover;
 mod faults;
 mod file_systems;
 mod full_disk;
