@@ -8,9 +8,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use nfs4_client::{Client, ClientOptions, Error, Open, Result};
+use nfs4_client::{Client, ClientOptions, Error, Open, Outcome, Result};
 use nfs4_tests::{POLL, eventually, in_time, seed, sized};
-use nfs4_wire::{FileHandle, LockType};
+use nfs4_wire::{FileHandle, LockType, Status};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
@@ -240,6 +240,30 @@ faults! {
     supervisor_paused: PauseSupervisor,
     cut_off_from_etcd: CutFromEtcd,
     handover: Handover,
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn an_idle_client_holds_up_no_open_and_keeps_its_lock() -> Result<()> {
+    let mut site = Site::small();
+    site.start().await;
+    let mut idle = Holder::new().await?;
+    signal(site.machines[0].server_pid(), SIGKILL);
+    site.machines[1].until_serving().await;
+
+    let busy = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
+    let root = busy.root().await?;
+    busy.create_file(&root, "new", 0o644).await?;
+    let (mut opener, mut locker) = (busy.open_owner("opener"), busy.lock_owner("locker"));
+    let file = opener.open(&root, "held", Open::read_write()).await?;
+    let mut lock = async || {
+        let locked = locker.lock(&mut opener, &file, LockType::Write, 0, 1);
+        locked.await.status()
+    };
+    assert_eq!(lock().await, Status::GRACE);
+    idle.come_back("late").await?;
+    assert_eq!(lock().await, Status::DENIED);
+    Ok(())
 }
 
 /// Runs `disturb` under load, and expects no client and no hook to notice.

@@ -40,6 +40,7 @@ impl Supervised {
     }
 
     pub fn configure(&self, config: &mut Config, arguments: &Serve) -> anyhow::Result<()> {
+        config.early_grace = true;
         config.tenure = Some(Tenure {
             group: connect::group(&arguments.etcd)?,
             seat: self.seat.clone(),
