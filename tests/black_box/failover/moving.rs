@@ -3,7 +3,7 @@
 use std::process::Output;
 
 use nfs4_client::{Client, ClientOptions, Open, Result};
-use nfs4_tests::{Party, Server, Setup, nfs4d, run_to_exit};
+use nfs4_tests::{Party, Server, Setup, eventually, nfs4d, run_to_exit};
 use nfs4_wire::LockType;
 
 use super::roles::assert_says;
@@ -118,4 +118,18 @@ async fn a_member_restores_the_identity_that_etcd_has_lost() -> Result<()> {
     assert_says(&move_state(&site, 0), 0, "clients on record: 0");
     assert_eq!(root(&mut site).await?, before);
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn a_standby_that_never_served_makes_no_new_identity_when_etcd_loses_its_keys() {
+    let mut site = Site::small();
+    site.start().await;
+    let standby = &site.machines[1];
+    let has_copy = async || Ok(standby.state_dir.join("group-identity").exists());
+    eventually("the standby's copy", has_copy).await.unwrap();
+    site.etcd.etcdctl("del --prefix /nfs4d/");
+    standby.until_logged("etcd knows no group homes").await;
+    assert!(!site.events().iter().any(|it| it.starts_with("promote b")));
+    assert_eq!(site.etcd.etcdctl("get /nfs4d/homes/v1/identity"), "");
 }

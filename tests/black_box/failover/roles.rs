@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Output;
 
 use nfs4_tests::{PATIENCE, eventually};
-use nix::sys::signal::Signal::{SIGHUP, SIGKILL};
+use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
 use serde_json::json;
 
 use super::network::signal;
@@ -192,4 +192,44 @@ async fn a_member_that_did_not_clean_up_is_named_until_a_promotion_succeeds() {
     let keys = "get --prefix --keys-only /nfs4d/homes/v1/election/unfenced/";
     let is_cleared = async || Ok(site.etcd.etcdctl(keys).is_empty());
     eventually("the list to clear", is_cleared).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn what_a_failed_promotion_has_started_is_gone_before_the_demotion() {
+    let mut site = Site::small();
+    let (lock, verdict) = (site.path("lock"), site.path("verdict"));
+    let (lock, a) = (lock.display(), &mut site.machines[0]);
+    a.on_promote = format!("exec 9>{lock}; flock 9; sleep 600 & false");
+    a.on_demote = format!("flock -n {lock} true; echo $? >>{}", verdict.display());
+    a.start();
+    a.until_logged("leaving the election").await;
+    assert_eq!(fs::read_to_string(verdict).unwrap(), "0\n0\n");
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
+async fn a_member_that_cleaned_up_while_etcd_was_away_is_not_fenced() {
+    let mut site = Site::small();
+    site.start().await;
+    let etcd = site.etcd.members[0].pid();
+    signal(etcd, SIGSTOP);
+    let a = &site.machines[0];
+    let is_standby = async || Ok(a.get("/healthz").await.contains("standby: cannot reach"));
+    eventually("its first try to resign", is_standby)
+        .await
+        .unwrap();
+    signal(etcd, SIGCONT);
+    let promotions = || {
+        let events = site.events().into_iter();
+        Vec::from_iter(events.filter(|it| it.starts_with("promote")))
+    };
+    eventually("a promotion", async || Ok(promotions().len() == 2))
+        .await
+        .unwrap();
+    assert_eq!(
+        promotions()[1].split_whitespace().count(),
+        2,
+        "a host was named"
+    );
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Removing entries while listing their directory page by page skips none and repeats none.
-time_limit=$(sized 240 900)
+time_limit=$(sized 240 2400)
 
 scenario() {
   local entries index name

@@ -1,9 +1,11 @@
 //! One member's way from standing by, through serving, to giving up its place.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::atomic::AtomicCell;
 use etcd_client::{Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
@@ -43,6 +45,9 @@ struct Campaign {
     seat: Seat,
     /// Zero until one is granted.
     lease: AtomicI64,
+    /// By [`boot_time`]. A member that can take no step must not keep its place in the queue.
+    last_step: AtomicCell<Duration>,
+    last_attended: AtomicCell<Option<Duration>>,
 }
 
 impl Candidate {
@@ -55,6 +60,8 @@ impl Candidate {
                 timeout: group.timeout(),
             },
             lease: AtomicI64::new(0),
+            last_step: AtomicCell::default(),
+            last_attended: AtomicCell::default(),
         });
         let (publish, mandate) = watch::channel(Mandate::default());
         let mut tasks = JoinSet::new();
@@ -81,6 +88,15 @@ impl Candidate {
         let mut mandate = self.mandate.clone();
         let _ = mandate.wait_for(|it| !it.deadline.is_zero()).await;
         mandate.borrow().unfenced.clone()
+    }
+
+    /// Once this has been polled, the campaign stands still whenever it is not. So a member whose
+    /// main task hangs, as on a full log, loses its seat.
+    pub async fn attend(&self) -> Infallible {
+        loop {
+            self.campaign.last_attended.store(Some(boot_time()));
+            sleep(self.campaign.group.heartbeat()).await;
+        }
     }
 
     pub fn deadlines(&self) -> Deadlines {
@@ -112,7 +128,7 @@ impl Candidate {
     }
 
     /// Lets a standby start at once, so nothing of this member's may still be serving.
-    pub async fn resign(mut self) -> Result<(), GroupError> {
+    pub async fn resign(&mut self) -> Result<(), GroupError> {
         self.tasks.shutdown().await;
         let (campaign, group) = (&self.campaign, &self.campaign.group);
         let leave = || TxnOp::delete(campaign.member_key(), None);
@@ -139,7 +155,7 @@ impl Campaign {
         loop {
             sleep(self.group.heartbeat()).await;
             let lease = self.lease.load(Relaxed);
-            if lease != 0 {
+            if lease != 0 && self.is_recent(self.last_step.load()) {
                 let renewal = self.group.request(move |mut client| async move {
                     client.lease_keep_alive(lease).await.map(drop)
                 });
@@ -153,15 +169,25 @@ impl Campaign {
     async fn run(self: Arc<Self>, mandate: watch::Sender<Mandate>) {
         let mut succession = Succession::default();
         loop {
+            while (self.last_attended.load()).is_some_and(|last| !self.is_recent(last)) {
+                sleep(self.group.heartbeat()).await;
+            }
             match self.step(&mut succession, &mandate).await {
                 Err(GroupError::Deposed) => return,
                 Err(error) => {
                     self.group.note(Some(&error));
                     sleep(self.group.heartbeat()).await;
                 }
-                Ok(()) => self.group.note(None),
+                Ok(()) => {
+                    self.last_step.store(boot_time());
+                    self.group.note(None);
+                }
             }
         }
+    }
+
+    fn is_recent(&self, time: Duration) -> bool {
+        boot_time() < time + self.seat.timeout
     }
 
     async fn step(

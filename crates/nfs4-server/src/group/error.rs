@@ -34,7 +34,7 @@ pub enum GroupError {
     )]
     OtherIdentity(PathBuf, String),
     #[error(
-        "{0} has served in a group, but etcd knows no group {1}; check --group, or restore its \
+        "{0} has been in a group, but etcd knows no group {1}; check --group, or restore its \
          identity with `nfs4d move-state`"
     )]
     LostIdentity(PathBuf, String),

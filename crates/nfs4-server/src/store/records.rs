@@ -9,8 +9,8 @@ use super::StoreError;
 pub(crate) trait RecordStore: Send + Sync {
     fn load(&self) -> Result<Recorded, StoreError>;
 
-    /// Makes all of the changes, in order, or none. They are durable once it returns `Ok`.
-    /// After an error they may have been made or not, and a later call can succeed.
+    /// Makes the changes in order, and up to 126 of them as one: all or none. They are durable
+    /// once it returns `Ok`. After an error they may have been made or not, and a later call can succeed.
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError>;
 }
 

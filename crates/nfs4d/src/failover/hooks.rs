@@ -1,5 +1,7 @@
 //! `--on-promote` and `--on-demote`.
 
+use std::cell::RefCell;
+use std::fs::{self, DirEntry};
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::process::Stdio;
 use std::time::Duration;
@@ -7,15 +9,20 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 use crate::arguments::Serve;
 use crate::{systemd, threads};
+
+const POLL: Duration = Duration::from_millis(10);
 
 pub struct Hooks {
     promote: Option<String>,
     demote: Option<String>,
     limit: Duration,
+    /// The process groups of failed commands. A system call such as a mount outlasts the signal.
+    killed: RefCell<Vec<Pid>>,
 }
 
 impl Hooks {
@@ -24,6 +31,7 @@ impl Hooks {
             promote: arguments.on_promote.clone(),
             demote: arguments.on_demote.clone(),
             limit: arguments.hook_timeout,
+            killed: RefCell::default(),
         }
     }
 
@@ -35,10 +43,23 @@ impl Hooks {
 
     /// Logs a failure, and gives whether it succeeded.
     pub async fn demote(&self) -> bool {
+        let earlier = timeout(self.limit, self.until_killed_are_gone()).await;
+        let earlier = earlier.map_err(|_| anyhow!("a hook that was killed has not ended"));
         let outcome = self.run("--on-demote", self.demote.as_deref(), &[]).await;
         outcome
+            .and(earlier)
             .inspect_err(|error| tracing::warn!("--on-demote failed: {error}"))
             .is_ok()
+    }
+
+    async fn until_killed_are_gone(&self) {
+        loop {
+            self.killed.borrow_mut().retain(|&group| has_members(group));
+            if self.killed.borrow().is_empty() {
+                return;
+            }
+            sleep(POLL).await;
+        }
     }
 
     async fn run(
@@ -61,23 +82,52 @@ impl Hooks {
             .stdin(Stdio::null())
             .stdout(into_output.try_clone()?)
             .stderr(into_output);
-        let mut shell = Shell(command.spawn()?);
-        let status = tokio::time::timeout(self.limit, shell.0.wait()).await;
+        let mut shell = command.spawn()?;
+        let mut group = ProcessGroup {
+            id: shell.id().map(|id| Pid::from_raw(id as i32)),
+            killed: &self.killed,
+        };
+        let status = timeout(self.limit, shell.wait()).await;
         let status = status.map_err(|_| anyhow!("it took longer than {:?}", self.limit))??;
         ensure!(status.success(), "{status}");
+        group.spare();
         Ok(())
     }
 }
 
-/// One that has not ended by itself is killed, with all that it has started.
-struct Shell(Child);
+/// A command that does not succeed is killed, with all that it has started.
+struct ProcessGroup<'a> {
+    id: Option<Pid>,
+    killed: &'a RefCell<Vec<Pid>>,
+}
 
-impl Drop for Shell {
+impl ProcessGroup<'_> {
+    fn spare(&mut self) {
+        self.id = None;
+    }
+}
+
+impl Drop for ProcessGroup<'_> {
     fn drop(&mut self) {
-        if let Some(id) = self.0.id() {
-            let _ = killpg(Pid::from_raw(id as i32), Signal::SIGKILL);
+        if let Some(id) = self.id
+            && killpg(id, Signal::SIGKILL).is_ok()
+        {
+            self.killed.borrow_mut().push(id);
         }
     }
+}
+
+/// Zombies do not count, since in a container nobody may ever reap them.
+fn has_members(group: Pid) -> bool {
+    let is_member = |process: DirEntry| {
+        let stat = fs::read(process.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        let (state, its_group) = (fields.next()?, fields.nth(1)?);
+        Some(state != "Z" && its_group.parse() == Ok(group.as_raw()))
+    };
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(is_member).any(|is_member| is_member)
 }
 
 fn log_lines(flag: &str, output: PipeReader) {

@@ -1,5 +1,6 @@
 //! The supervisor's start, and its round of standing by and serving.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,7 +108,7 @@ impl Supervisor<'_> {
             () = self.stop.asked() => return Ok(()),
         }
         while !self.stop.is_asked() {
-            let (error, rest) = match self.stand().await? {
+            let (error, rest) = match self.stand(directory).await? {
                 Ending::Asked(outcome) if self.stop.is_asked() => return outcome,
                 Ending::Asked(outcome) => {
                     outcome.unwrap_or_else(|error| tracing::warn!("{error:#}"));
@@ -121,24 +122,58 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    async fn stand(&self) -> anyhow::Result<Ending> {
+    async fn stand(&self, directory: &MemberDirectory) -> anyhow::Result<Ending> {
         let (front, group) = (self.front, &self.front.group);
-        let candidate = Candidate::stand(group, self.host.clone())?;
-        front.assume(Role::Standby);
-        tracing::info!("standing by in the group {}", group.name());
+        let mut candidate = Candidate::stand(group, self.host.clone())?;
         let (ending, is_tidy) = tokio::select! {
-            unfenced = candidate.elected() => {
-                let term = Term { front, candidate: &candidate, hooks: &self.hooks, stop: &self.stop };
-                term.run(&unfenced).await
-            }
-            () = self.stop.asked() => (Ending::Asked(Ok(())), true),
+            biased;
+            never = candidate.attend() => match never {},
+            outcome = self.take_turn(&candidate, directory) => outcome,
         };
         if !is_tidy {
             tracing::warn!("the next server will wait for this one, and be told to fence it");
-        } else if let Err(error) = candidate.resign().await {
-            tracing::warn!("cannot tell the group that this member has left: {error}");
+            return Ok(ending);
+        }
+        // Otherwise this host would be fenced once etcd is back, though it has cleaned up.
+        while let Err(error) = candidate.resign().await {
+            if self.stop.is_asked() {
+                tracing::warn!("cannot tell the group that this member has left: {error}");
+                break;
+            }
+            group.note(Some(&error));
+            front.assume(Role::Standby);
+            sleep(group.heartbeat()).await;
         }
         Ok(ending)
+    }
+
+    /// Also gives whether nothing is left to clean up.
+    async fn take_turn(
+        &self,
+        candidate: &Candidate,
+        directory: &MemberDirectory,
+    ) -> (Ending, bool) {
+        let (front, hooks, stop) = (self.front, &self.hooks, &self.stop);
+        front.assume(Role::Standby);
+        tracing::info!("standing by in the group {}", front.group.name());
+        let unfenced = tokio::select! {
+            unfenced = candidate.elected() => unfenced,
+            never = learn_identity(directory, &front.group) => match never {},
+            () = stop.asked() => return (Ending::Asked(Ok(())), true),
+        };
+        // An etcd that has lost its keys has also forgotten who must be waited for and fenced.
+        if let Err(error) = directory.check(&front.group).await {
+            tracing::warn!("{error}");
+            return (Ending::FailedToStart(error.into()), true);
+        }
+        Term {
+            front,
+            candidate,
+            hooks,
+            stop,
+        }
+        .run(&unfenced)
+        .await
     }
 
     async fn rest(&self, error: &anyhow::Error, duration: Duration) {
@@ -153,8 +188,16 @@ async fn check_identity(directory: &MemberDirectory, group: &Group) -> Result<()
     loop {
         match directory.check(group).await {
             Err(StoreError::Group(error @ GroupError::Unreachable(_))) => group.note(Some(&error)),
-            outcome => return outcome,
+            outcome => return outcome.map(drop),
         }
         sleep(group.heartbeat()).await;
     }
+}
+
+/// A standby keeps a copy too, so that it never founds the group anew.
+async fn learn_identity(directory: &MemberDirectory, group: &Group) -> Infallible {
+    while !matches!(directory.check(group).await, Ok(true)) {
+        sleep(group.heartbeat()).await;
+    }
+    std::future::pending().await
 }

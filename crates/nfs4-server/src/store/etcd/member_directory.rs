@@ -31,8 +31,13 @@ impl MemberDirectory {
     }
 
     /// Fails if serving in `group` would make the handles of this directory's clients stale.
-    pub async fn check(&self, group: &Group) -> Result<(), StoreError> {
-        check(&self.0, group).await.map(drop)
+    /// Otherwise keeps the group's identity, and says whether it has one yet.
+    pub async fn check(&self, group: &Group) -> Result<bool, StoreError> {
+        let Some(identity) = check(&self.0, group).await? else {
+            return Ok(false);
+        };
+        self.0.keep_group_identity(&identity)?;
+        Ok(true)
     }
 
     /// Gives `group` the identity and the records that are in `path`. It can be cut short, and
@@ -51,7 +56,7 @@ impl MemberDirectory {
             ),
         };
         let found = match founding::identity_of(group).await? {
-            None => found_as_candidate(group, host, &identity, &entries).await?,
+            None => found_as_candidate(&directory, group, host, &identity, &entries).await?,
             found => found,
         };
         if found.as_ref().is_some_and(|found| *found != identity) {
@@ -65,12 +70,13 @@ impl MemberDirectory {
 
 /// Gives the identity that another has founded the group with meanwhile, if any.
 async fn found_as_candidate(
+    directory: &StateDirectory,
     group: &Group,
     host: String,
     identity: &Identity,
     entries: &[Entry],
-) -> Result<Option<Identity>, GroupError> {
-    let candidate = Candidate::stand(group, host)?;
+) -> Result<Option<Identity>, StoreError> {
+    let mut candidate = Candidate::stand(group, host)?;
     let found = async {
         // Long enough to outwait an earlier move that was killed.
         let elected = tokio::time::timeout(group.timeout() * 3, candidate.elected()).await;
@@ -80,12 +86,14 @@ async fn found_as_candidate(
             elected.map_err(|_| trouble().unwrap_or(GroupError::Occupied))?;
             let (group, seat) = (group.clone(), candidate.seat());
             let mut writes = Writes::begin(Tenure { group, seat }).await?;
+            // From here on a lone server must not make records that the group would lack.
+            directory.keep_group_identity(identity)?;
             founding::found(&mut writes, identity, entries).await?;
         }
         Ok(found)
     };
     let found = found.await;
-    // Otherwise the first server merely waits a little longer.
+    // Otherwise the first server waits as after a crash, and is told to fence this host.
     let _ = candidate.resign().await;
     found
 }

@@ -182,7 +182,7 @@ fn a_late_copy_of_a_write_brings_no_record_back() {
 #[ignore = "needs etcd"]
 fn a_member_that_has_lost_the_seat_writes_nothing() {
     let mut elected = Elected::new();
-    let (store, candidate) = (elected.open(), elected.candidate.take().unwrap());
+    let (store, mut candidate) = (elected.open(), elected.candidate.take().unwrap());
     let _successor = elected.runtime.block_on(async {
         candidate.resign().await.unwrap();
         let successor = Candidate::stand(&elected.group, "nfs-b".into()).unwrap();
