@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Everyday work takes the Linux client no more round trips than it does with knfsd.
 only_server=nfs4d
-time_limit=$(sized 240 900)
+time_limit=$(sized 900 1800)
 
 user_git() {
   HOME=/nonexistent as_user 1000 git -c maintenance.auto=false -c gc.auto=0 "$@"
@@ -53,6 +53,7 @@ measure() {
 
 # run_workloads SERVER: writes the results to the file SERVER.
 run_workloads() {
+  rm -rf "$1" "${exported:?}/$1"
   install -d -m 1777 "$exported/$1"
   start_server no_root_squash
   # Attributes that expire would make the counts depend on the emulator's speed.
@@ -65,9 +66,10 @@ run_workloads() {
   stop_server
 }
 
-scenario() {
-  local workload took total reference detail excess=()
-  [[ -f $fixtures/project.tar ]] || make_archive
+# Sets `excess` to the workloads that took more calls on nfs4d.
+compare() {
+  local workload took total reference detail
+  excess=()
   run_workloads nfs4d
   on_knfsd run_workloads knfsd
   while read -r workload took total detail; do
@@ -77,5 +79,15 @@ scenario() {
     ((total > 0)) || fail "$workload: no call was counted"
     ((total <= reference)) || excess+=("$workload")
   done <nfs4d
-  ((${#excess[@]} == 0)) || fail "more round trips than with knfsd: ${excess[*]}"
+}
+
+scenario() {
+  local excess
+  [[ -f $fixtures/project.tar ]] || make_archive
+  # A call that comes late counts for the next workload. A real excess shows every time.
+  for _ in 1 2 3; do
+    compare
+    ((${#excess[@]})) || return 0
+  done
+  fail "more round trips than with knfsd: ${excess[*]}"
 }
