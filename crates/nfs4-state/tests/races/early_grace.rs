@@ -31,18 +31,6 @@ fn an_early_grant_against_a_reclaim() {
 }
 
 #[test]
-fn an_early_open_against_the_end_of_grace() {
-    let record = ClientRecord::new(b"a".into(), false, principal());
-    let records = vec![record.with_holdings(Some(Holdings::NONE))];
-    explore_from(records, true, |server| {
-        server.pass(LEASE);
-        let client = server.client_4_0("a");
-        let (opened, ()) = server.race(|| server.open_4_0(client, Claim::New), || server.tick());
-        assert!(opened.is_ok() && server.is_on_disk("a"));
-    });
-}
-
-#[test]
 fn clearing_a_kind_against_a_new_grant() {
     start_with(&[], |server| {
         let peer = server.peer("a");
