@@ -77,10 +77,17 @@ impl Contender {
             locker.reclaim = false;
         }
         client.reclaim_complete().await?;
-        // This outlasts the grace period, so a reclaimed lock is held when new ones are granted.
         let file = patiently(async || {
             opener
                 .open_claim(&self.file, OpenClaim::Fh, Open::read_write())
+                .await
+        })
+        .await?;
+        // This outlasts the grace period for locks, so a reclaimed one is held when new ones are granted.
+        let beyond_all = STARTS + LENGTH;
+        patiently(async || {
+            locker
+                .test(&self.file, LockType::Write, beyond_all, 1)
                 .await
         })
         .await?;
