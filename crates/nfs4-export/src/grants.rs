@@ -76,7 +76,8 @@ pub(crate) fn remember(caller: &Caller, node: &Node, status: &Statx, rights: Acc
     let now = file_clock();
     // A recent change may be only half made, and the next may get the same ctime.
     let is_settled = now.saturating_sub(attributes::ctime(status)) > LONGEST_TICK;
-    if is_settled && node.volume().is_local() {
+    // An owner's grant would never be read, and would displace another caller's.
+    if is_settled && node.volume().is_local() && rights_as_owner(caller, node, status).is_none() {
         node.last_grant().0.replace(Some(Arc::new(Grant {
             identity: caller.identity.clone(),
             rights,

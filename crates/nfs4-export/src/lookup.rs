@@ -29,7 +29,12 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<Node> {
-        Ok(self.lookup_with_change(caller, directory, name, wait)?.0)
+        directory.require_traversable()?;
+        if directory.is_virtual() {
+            return self.virtual_entry(&caller.peer, directory, name);
+        }
+        directory.volume().permit(wait)?;
+        self.real_entry(caller, (directory, &directory.status()?), name, wait)
     }
 
     /// Also gives the directory's change attribute. That is read first, so that a client never
@@ -47,11 +52,21 @@ impl Exports {
             return Ok((self.virtual_entry(&caller.peer, directory, name)?, change));
         }
         directory.volume().permit(wait)?;
-        self.cache.make_room(wait)?;
         let (status, change) = directory.status_and_change()?;
-        let entry = self.open_entry_for(caller, (directory, &status), name, wait)?;
-        let node = self.arrive(&caller.peer, directory, name, entry, wait)?;
+        let node = self.real_entry(caller, (directory, &status), name, wait)?;
         Ok((node, change))
+    }
+
+    fn real_entry(
+        &self,
+        caller: &Caller,
+        (directory, status): (&Node, &Statx),
+        name: Name<'_>,
+        wait: Wait,
+    ) -> Result<Node> {
+        self.cache.make_room(wait)?;
+        let entry = self.open_entry_for(caller, (directory, status), name, wait)?;
+        self.arrive(&caller.peer, directory, name, entry, wait)
     }
 
     fn open_entry_for(

@@ -7,9 +7,7 @@ use crate::handle::identity;
 use crate::lookup::open_entry;
 use crate::sys::{entry_to_handle, kernel_allows};
 use crate::table::{Peer, Refusal};
-use crate::{
-    Absent, Attributes, Caller, Error, Exports, Handle, Name, Node, Presence, Result, attributes,
-};
+use crate::{Absent, Attributes, Caller, Error, Exports, Handle, Name, Node, Result, attributes};
 use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom, Statx};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
@@ -45,10 +43,7 @@ impl Entry<'_> {
         }
         let node = self.exports.entry_for(self.peer, self.directory, self.name);
         let caller = self.exports.admit(node.ok()?.handle(), self.peer, None);
-        match caller.ok()?.presence {
-            Presence::Absent(absent) => Some(absent),
-            Presence::Present | Presence::Doubtful => None,
-        }
+        caller.ok()?.presence.absent().cloned()
     }
 
     /// Fails with `NoEnt` if the entry has just been removed: leave it out then.

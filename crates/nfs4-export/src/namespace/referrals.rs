@@ -35,6 +35,15 @@ pub enum Presence {
     Doubtful,
 }
 
+impl Presence {
+    pub fn absent(&self) -> Option<&Arc<Absent>> {
+        match self {
+            Self::Absent(absent) => Some(absent),
+            Self::Present | Self::Doubtful => None,
+        }
+    }
+}
+
 /// The exports that are referrals for some client.
 #[derive(Default)]
 pub(crate) struct Referrals {

@@ -30,10 +30,7 @@ pub(crate) struct Target {
 impl Target {
     /// What there is to tell, if the file lies under a referral.
     pub(crate) fn absent(&self) -> Option<&Absent> {
-        match &self.caller.presence {
-            Presence::Absent(absent) => Some(absent),
-            Presence::Present | Presence::Doubtful => None,
-        }
+        self.caller.presence.absent().map(AsRef::as_ref)
     }
 
     pub(crate) fn key(&self) -> FileKey {
