@@ -141,7 +141,8 @@ impl<H: Host> StateManager<H> {
         let declared = &mut standing.declared;
         declared.note_use(client.held_among(declared.kinds), now);
         let kept = if is_quiet {
-            declared.recently_used(now)
+            // Deny modes stay, so that no later OPEN waits for storage.
+            declared.recently_used(now) | (declared.asked_for & Holdings::DENY_MODES)
         } else {
             Holdings::ALL
         };

@@ -438,8 +438,6 @@ fn a_kind_goes_off_the_record_some_seconds_after_its_last_use() {
     let a = server.peer(Minor::V41, "a");
     a.give_back(obtain_delegation(&a, LockKind::Write), FILE)
         .unwrap();
-    a.close(a.claim(OTHER, DENY_WRITE, Claim::New).unwrap(), OTHER)
-        .unwrap();
     // No tick sees these locks.
     for _ in 0..A_WHILE {
         let (_, lock) = a.hold(Range::ALL, LockKind::Write);
@@ -452,4 +450,16 @@ fn a_kind_goes_off_the_record_some_seconds_after_its_last_use() {
     server.set_storage(Storage::Working);
     server.pass(1);
     assert_eq!(allowed_after_a_crash(&server), [true; 3]);
+}
+
+#[test]
+fn only_a_client_s_first_deny_mode_waits_for_storage() {
+    let server = early();
+    let a = server.peer(Minor::V41, "a");
+    a.close(a.open(DENY_WRITE).unwrap(), FILE).unwrap();
+    server.pass(A_WHILE);
+    server.pass(A_WHILE);
+    server.set_storage(Storage::Failing);
+    assert!(a.open(DENY_WRITE).is_ok());
+    assert_eq!(allowed_after_a_crash(&server), [false, false, true]);
 }
