@@ -148,3 +148,21 @@ impl Store {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_a_release_wrote_opens() {
+        let branch = Key::Branch(BranchId {
+            file_system: 1,
+            tag: 2,
+        });
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join(FILE), include_bytes!("names-1.redb")).unwrap();
+        let store = Store::new(home.path());
+        assert_eq!(store.get(Key::File(1, 2)), Some((3, b"file"[..].into())));
+        assert_eq!(store.get(branch), Some((4, b"mount"[..].into())));
+    }
+}

@@ -171,6 +171,17 @@ fn holdings_have_these_bytes_beside_unchanged_records() {
     );
 }
 
+/// The bytes above say nothing of redb's own format, which a newer redb may drop.
+#[test]
+fn a_file_that_a_release_left_when_it_was_killed_opens() {
+    let expected = Recorded {
+        holdings: [((false, b"old".into()), 5)].into(),
+        ..sample().1
+    };
+    let loaded = Home::new().load(include_bytes!("clients-1.redb"));
+    assert_eq!(loaded.unwrap(), expected);
+}
+
 #[test]
 fn missing_or_unknown_holdings_mean_anything() {
     let home = Home::new();
