@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Disk, FileSystem, Mount, Server, Setup, in_every_minor, with_sessions};
+use nfs4_tests::{Disk, FileSystem, Mount, Party, Server, Setup, in_every_minor, with_sessions};
 use nfs4_wire::flags::exchange_id::SUPP_MOVED_REFER;
 use nfs4_wire::{
     AccessArgs, Attributes, Bitmap, CreateKind, FileHandle, FsLocation, FsLocations, NVerifyArgs,
@@ -457,6 +457,41 @@ async fn a_file_is_hidden_though_the_kernel_has_forgotten_its_name() -> Result<(
     let read = async |file| client.read(file, StateId::ANONYMOUS, 0, 9).await;
     assert_eq!(read(&hidden).await.status(), Status::MOVED);
     assert_eq!(read(&beside).await?.data, "kept");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_reclaim_does_not_wait_for_the_search_that_a_referral_needs() -> Result<()> {
+    let disk = Disk::new(FileSystem::Ext4);
+    let setup = Setup {
+        export: disk.path().join("export"),
+        ..Setup::privileged()
+    };
+    let mut server = setup.exports("").start();
+    server.make_directories("outer/away");
+    server.write_file("outer/away/file", "old");
+    // A search meets these first, and they are more than it reads for one request.
+    server.write_file("outer/filler", "");
+    for number in 0..45_000 {
+        let link = server.path(format!("outer/{number}"));
+        fs::hard_link(server.path("outer/filler"), link).unwrap();
+    }
+    server.reload(OUTER);
+    let mut holder = Party::new(server.client(1).await).await?;
+    holder.root = walk(&server, &holder.client, "outer/away").await?;
+    holder.open(Open::read_write()).await?;
+
+    server.reload(&format!("{OUTER}\n{AWAY}"));
+    server.kill();
+    disk.reattach();
+    server.restart();
+    let mut holder = holder.come_back(&server).await?;
+    holder.reclaim_open().await?;
+    holder.client.reclaim_complete().await?;
+    let file = holder.file();
+    let read = holder.client.read(&file.handle, file.stateid, 0, 9).await;
+    assert_eq!(read.status(), Status::MOVED);
     Ok(())
 }
 

@@ -13,6 +13,10 @@ mod roll;
 mod settings;
 mod succession;
 mod tenure;
+#[cfg(test)]
+pub(crate) mod test_etcd;
+#[cfg(test)]
+mod tests;
 
 pub use candidate::{Candidate, Deadlines, boot_time};
 pub use cluster::Group;

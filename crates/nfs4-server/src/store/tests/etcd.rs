@@ -1,10 +1,6 @@
-//! The store against a real etcd of one member, on loopback.
+//! The store against a real etcd.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use etcd_client::GetOptions;
@@ -12,63 +8,36 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::contract::{self, client};
-use crate::group::{Candidate, Group, GroupError, Settings, Tenure};
-use crate::store::{Opened, RecordChange, RecordStore, StoreError, etcd};
+use super::contract::{self, client, holdings};
+use crate::group::test_etcd::{BRIEF, Etcd, PATIENCE, elect, group_at};
+use crate::group::{Candidate, Group, GroupError, MemberDirectory, Moved, Tenure};
+use crate::store::{Opened, RecordChange, RecordStore, StateDirectory, StoreError, etcd};
 
-const PATIENCE: Duration = Duration::from_secs(60);
-
-struct Etcd(Child);
-
-impl Drop for Etcd {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// An elected member of a new group.
+/// An elected member of a group.
 struct Elected {
     candidate: Option<Candidate>,
     seat: String,
     group: Group,
-    address: SocketAddr,
     runtime: Runtime,
-    _etcd: Etcd,
+    etcd: Etcd,
     home: TempDir,
 }
 
 impl Elected {
     fn new() -> Self {
+        Self::on(Etcd::start())
+    }
+
+    fn on(etcd: Etcd) -> Self {
         let (home, runtime) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
-        let address = listen().local_addr().unwrap();
-        let url = format!("http://{address}");
-        let etcd = Command::new("etcd")
-            .args([
-                "--listen-client-urls",
-                &url,
-                "--advertise-client-urls",
-                &url,
-            ])
-            .args(["--listen-peer-urls", "http://127.0.0.1:0"])
-            .current_dir(&home)
-            .stderr(Stdio::null())
-            .spawn();
-        let etcd = Etcd(etcd.expect("cannot run etcd"));
-        let group = group_at(address, PATIENCE);
-        let candidate = runtime.block_on(async {
-            let candidate = Candidate::stand(&group, "nfs-a".into()).unwrap();
-            let elected = tokio::time::timeout(PATIENCE, candidate.elected());
-            elected.await.expect("no election");
-            candidate
-        });
+        let group = group_at(etcd.address, PATIENCE);
+        let (candidate, _) = runtime.block_on(elect(&group, "nfs-a"));
         Self {
             seat: candidate.seat(),
             candidate: Some(candidate),
             group,
-            address,
             runtime,
-            _etcd: etcd,
+            etcd,
             home,
         }
     }
@@ -79,53 +48,21 @@ impl Elected {
     }
 
     fn open(&self) -> Box<dyn RecordStore> {
-        self.open_with(group_at(self.address, PATIENCE)).records
+        (self.open_with(group_at(self.etcd.address, PATIENCE))).records
     }
 }
 
-fn group_at(address: SocketAddr, timeout: Duration) -> Group {
-    let settings = Settings {
-        name: "homes".into(),
-        urls: vec![format!("http://{address}")],
-        timeout,
-        authorities: None,
-        certificate: None,
-        login: None,
-    };
-    Group::new(&settings).unwrap()
-}
+/// Each client of [`crowd`] after the first 200 has this in its name, many times.
+const LATE: &[u8] = b"late";
 
-fn listen() -> TcpListener {
-    TcpListener::bind("127.0.0.1:0").unwrap()
-}
-
-/// Passes on as many of its clients' packets as `allowed` says, and then hangs up on them.
-fn start_relay(etcd: SocketAddr, allowed: Arc<Mutex<Option<usize>>>) -> SocketAddr {
-    let listener = listen();
-    let address = listener.local_addr().unwrap();
-    let relay = move |near: TcpStream| -> io::Result<()> {
-        let far = TcpStream::connect(etcd)?;
-        let (mut from, mut to) = (far.try_clone()?, near.try_clone()?);
-        thread::spawn(move || io::copy(&mut from, &mut to));
-        let mut packet = [0; 4096];
-        while let length @ 1.. = (&near).read(&mut packet)? {
-            match &mut *allowed.lock() {
-                Some(0) => break,
-                Some(left) => *left -= 1,
-                None => {}
-            }
-            (&far).write_all(&packet[..length])?;
-        }
-        near.shutdown(Shutdown::Both)?;
-        far.shutdown(Shutdown::Both)
+/// Records with their holdings, for several transactions.
+fn crowd() -> Vec<RecordChange> {
+    let pair = |number| {
+        let mut name = format!("{number:03}").into_bytes();
+        name.extend(LATE.repeat(if number < 200 { 0 } else { 10 }));
+        [insert(&name), holdings(true, &name, Some(1))]
     };
-    thread::spawn(move || {
-        for near in listener.incoming().flatten() {
-            let relay = relay.clone();
-            thread::spawn(move || relay(near));
-        }
-    });
-    address
+    (0..300).flat_map(pair).collect()
 }
 
 fn insert(name: &[u8]) -> RecordChange {
@@ -142,9 +79,13 @@ fn changes_apply_in_order_and_last() {
 #[test]
 #[ignore = "needs etcd"]
 fn a_failed_apply_is_atomic_and_the_next_succeeds() {
-    let (elected, allowed) = (Elected::new(), Arc::default());
-    let relay = start_relay(elected.address, Arc::clone(&allowed));
-    let opened = elected.open_with(group_at(relay, Duration::from_secs(3)));
+    let (elected, allowed) = (Elected::new(), Arc::new(Mutex::new(None::<usize>)));
+    let packets = Arc::clone(&allowed);
+    let relay = elected.etcd.relay(move |_| match &mut *packets.lock() {
+        Some(left) => left.checked_sub(1).map(|fewer| *left = fewer).is_some(),
+        None => true,
+    });
+    let opened = elected.open_with(group_at(relay, BRIEF));
     contract::a_failed_apply_is_atomic_and_the_next_succeeds(&*opened.records, |steps| {
         *allowed.lock() = steps;
     });
@@ -161,6 +102,55 @@ fn ten_thousand_clients_with_the_longest_names_are_written_at_once_and_read_back
     let changes: Vec<_> = clients.iter().cloned().map(RecordChange::Insert).collect();
     elected.open().apply(&changes).unwrap();
     assert!(elected.open().load().unwrap().clients == clients);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_write_that_fails_between_transactions_parts_no_record_from_its_holdings() {
+    let elected = Elected::new();
+    let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), BRIEF));
+    assert!(opened.records.apply(&crowd()).is_err());
+    let recorded = elected.open().load().unwrap();
+    assert!((100..=200).contains(&recorded.clients.len()));
+    assert_eq!(recorded.holdings.len(), recorded.clients.len());
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
+    let (etcd, home) = (Etcd::start(), tempfile::tempdir().unwrap());
+    let open_alone = || StateDirectory::open(home.path());
+    let (identity, recorded) = {
+        let directory = open_alone().unwrap();
+        let (identity, records) = (directory.identity().unwrap(), directory.records().unwrap());
+        records.apply(&crowd()).unwrap();
+        (identity, records.load().unwrap())
+    };
+    let runtime = Runtime::new().unwrap();
+    let move_through = |address, timeout| {
+        let group = group_at(address, timeout);
+        runtime.block_on(MemberDirectory::move_state(home.path(), &group, "a".into()))
+    };
+    // It waits for etcd to start.
+    runtime.block_on(async {
+        let (mut probe, _) = elect(&group_at(etcd.address, PATIENCE), "a").await;
+        probe.resign().await.unwrap();
+    });
+
+    assert!(move_through(etcd.relay_without(LATE), BRIEF).is_err());
+    let as_member = MemberDirectory::lock(home.path()).err();
+    assert!(matches!(
+        as_member,
+        Some(StoreError::Group(GroupError::NotMoved(_)))
+    ));
+    assert!(open_alone().unwrap().identity().is_err());
+
+    let moved = move_through(etcd.address, PATIENCE).unwrap();
+    assert_eq!(moved, Moved::Now { clients: 300 });
+    let elected = Elected::on(etcd);
+    let opened = elected.open_with(group_at(elected.etcd.address, PATIENCE));
+    assert!(opened.identity == identity);
+    assert_eq!(opened.records.load().unwrap(), recorded);
 }
 
 #[test]
@@ -185,9 +175,7 @@ fn a_member_that_has_lost_the_seat_writes_nothing() {
     let (store, mut candidate) = (elected.open(), elected.candidate.take().unwrap());
     let _successor = elected.runtime.block_on(async {
         candidate.resign().await.unwrap();
-        let successor = Candidate::stand(&elected.group, "nfs-b".into()).unwrap();
-        successor.elected().await;
-        successor
+        elect(&elected.group, "nfs-b").await
     });
     let refusal = store.apply(&[insert(b"late")]).unwrap_err();
     assert!(matches!(refusal, StoreError::Group(GroupError::Deposed)));
@@ -198,7 +186,7 @@ fn a_member_that_has_lost_the_seat_writes_nothing() {
 #[ignore = "needs etcd"]
 fn version_1_has_these_keys_and_values() {
     let elected = Elected::new();
-    let opened = elected.open_with(group_at(elected.address, PATIENCE));
+    let opened = elected.open_with(group_at(elected.etcd.address, PATIENCE));
     let lease = RecordChange::Lease(Duration::from_secs(90));
     opened.records.apply(&[insert(b"n\xff"), lease]).unwrap();
     let candidate = elected.candidate.as_ref().unwrap();
