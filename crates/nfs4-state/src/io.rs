@@ -53,6 +53,7 @@ impl<H: Host> StateManager<H> {
     /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::DelegRevoked`], [`Error::OpenMode`]
     /// or [`Error::Locked`]; in 4.0 also [`Error::StaleStateId`] or [`Error::Expired`]. For a
     /// special stateid [`Error::Grace`], or [`Error::Delay`] while delegations are recalled.
+    /// [`Error::Grace`] also for reading through an open that is only for writing.
     pub fn check_io<'a>(
         &'a self,
         slot: Option<&'a Slot<H>>,
@@ -110,7 +111,8 @@ impl<H: Host> StateManager<H> {
             return Err(Error::OpenMode);
         }
         // A client reads to fill the pages that it writes. That is allowed unless someone else
-        // denies reading (RFC 7530 section 9.1.6).
+        // denies reading (RFC 7530 section 9.1.6), or may yet reclaim an open that does.
+        self.pass_grace(None, open.file.key, Access::Read, now)?;
         let file = open.file.state.lock();
         if !file.shares.conflicts(io.share(), own) {
             return Ok(());

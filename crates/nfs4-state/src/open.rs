@@ -7,7 +7,8 @@ use crate::open_state::{Open, Phase};
 use crate::recovery::{Access, Holdings};
 use crate::sync::{Arc, Held};
 use crate::{
-    Admission, Claim, Error, FileKey, Host, Modes, OpenOwner, Result, Share, StateId, StateManager,
+    Admission, Claim, Error, FileKey, Host, LockKind, Modes, OpenOwner, Result, Share, StateId,
+    StateManager,
 };
 
 /// The result of OPEN.
@@ -108,7 +109,8 @@ impl<H: Host> StateManager<H> {
     /// The owner's own open conflicts
     /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations
     /// are recalled. For a reclaim [`Error::NoGrace`] or [`Error::ReclaimConflict`], and for a
-    /// claim under a delegation the errors of its stateid. With
+    /// claim under a delegation the errors of its stateid, or [`Error::Grace`] if it does not cover
+    /// `share`. With
     /// [`early_grace`](crate::Config::early_grace) also [`Error::Grace`], [`Error::ReclaimBad`] for a
     /// deny mode that is not on record, or [`Error::ServerFault`] if one cannot be put there.
     pub async fn reserve(
@@ -124,10 +126,14 @@ impl<H: Host> StateManager<H> {
             OpenOwner::Session(slot, name) => (&slot.session.client, name, None),
             OpenOwner::Turn(turn) => (&*turn.client, &*turn.owner.name, Some(&*turn.owner)),
         };
-        if let Claim::Delegated(stateid) = admission.claim {
-            client.delegation(stateid, file)?;
-        }
         let now = admission.owner.caller().now();
+        if let Claim::Delegated(stateid) = admission.claim
+            && client.delegation(stateid, file)?.kind == LockKind::Read
+            && share.usage() == LockKind::Write
+        {
+            // The delegation does not cover this open, so it is new state.
+            self.pass_grace(Some(client), file, Access::from(share), now)?;
+        }
         if self.config.early_grace {
             if admission.claim == Claim::New && admission.created != Some(file) {
                 self.pass_grace(Some(client), file, Access::from(share), now)?;

@@ -179,5 +179,8 @@ fn is_uncontended<H: Host>(
                 && !file.delegations.has_writer()
         }
     };
-    shares_allow && file.changes == 0 && !file.delegations.0.contains_key(&client.id)
+    // A reclaimed one is recalled at once, so it cannot miss a change that is under way.
+    shares_allow
+        && (is_reclaim || file.changes == 0)
+        && !file.delegations.0.contains_key(&client.id)
 }

@@ -463,3 +463,49 @@ fn only_a_client_s_first_deny_mode_waits_for_storage() {
     assert!(a.open(DENY_WRITE).is_ok());
     assert_eq!(allowed_after_a_crash(&server), [false, false, true]);
 }
+
+#[test]
+fn a_read_through_an_open_for_writing_waits_for_a_deny_mode_that_may_be_reclaimed() {
+    for (early_grace, denied, expected) in [
+        (false, Modes::READ, Err(Error::Grace)),
+        (true, Modes::READ, Err(Error::Grace)),
+        (true, Modes::NONE, Ok(())),
+    ] {
+        let server = Server::new().restart_with(|config| config.early_grace = early_grace);
+        server.peer(Minor::V41, "writer").open(WRITE).unwrap();
+        let idle = server.peer(Minor::V41, "idle");
+        idle.open(Share::new(Modes::READ, denied)).unwrap();
+        let server = server.restart();
+        let writer = server.returning(Minor::V41, "writer");
+        let open = writer.reclaim(WRITE).unwrap();
+        assert_eq!(writer.io(open, FILE, Io::Write), Ok(()));
+        assert_eq!(writer.io(open, FILE, Io::Read), expected);
+    }
+}
+
+#[test]
+fn a_read_in_flight_costs_no_client_its_delegation() {
+    let server = crashed_with(Minor::V41, Holdings::READ_DELEGATIONS);
+    let reading = (server.state).check_io(None, StateId::ANONYMOUS, FILE, Io::Read, server.now());
+    assert!(reading.is_ok());
+    let idle = server.returning(Minor::V41, "idle");
+    assert!(ask_for_delegation(&idle, Claim::Reclaim, LockKind::Read).is_ok());
+}
+
+#[test]
+fn a_read_delegation_is_no_way_to_open_for_writing_ahead_of_other_reclaims() {
+    for early_grace in [false, true] {
+        let server = early();
+        obtain_delegation(&server.peer(Minor::V41, "a"), LockKind::Read);
+        obtain_delegation(&server.peer(Minor::V41, "b"), LockKind::Read);
+        let server = server.restart_with(|config| config.early_grace = early_grace);
+        let a = server.returning(Minor::V41, "a");
+        let held = ask_for_delegation(&a, Claim::Reclaim, LockKind::Read).unwrap();
+        a.complete().unwrap();
+        let under_it = |share| a.claim(FILE, share, Claim::Delegated(held)).map(drop);
+        assert_eq!(under_it(WRITE), Err(Error::Grace));
+        assert_eq!(under_it(READ), Ok(()));
+        let b = server.returning(Minor::V41, "b");
+        assert!(ask_for_delegation(&b, Claim::Reclaim, LockKind::Read).is_ok());
+    }
+}
