@@ -8,6 +8,8 @@ use nfs4_wire::{
     SecurityFlavor, StateId, Status, attr,
 };
 
+use crate::namespace::{parent, serve, walk};
+
 in_every_minor!(
     the_public_handle_is_the_root,
     restorefh_brings_back_the_saved_handle,
@@ -20,6 +22,7 @@ in_every_minor!(
     unusual_names_come_back_unchanged,
     lookup_needs_search_permission,
     lookupp_finds_the_parent,
+    lookupp_needs_search_permission_also_at_an_export_s_root,
     lookupp_stops_at_the_root,
     readlink_gives_the_target,
     readlink_needs_a_symlink,
@@ -185,6 +188,21 @@ async fn lookupp_finds_the_parent(minor: u32) -> Result<()> {
             .run([op::put_fh(child), Op::LookupP, Op::GetFh])
             .await?;
         assert_eq!(&reply.handle()?, parent);
+    }
+    Ok(())
+}
+
+async fn lookupp_needs_search_permission_also_at_an_export_s_root(minor: u32) -> Result<()> {
+    let server = serve(&["top/inner"], "$/top *(insecure,no_root_squash)");
+    let client = server.client(minor).await;
+    for path in ["top/inner", "top"] {
+        let directory = walk(&server, &client, path).await?;
+        let stranger = client.as_user(1234, 1234);
+        server.chmod(path, 0o600);
+        let refused = parent(&stranger, &directory).await;
+        server.chmod(path, 0o711);
+        assert_eq!(refused.status(), Status::ACCESS, "{path}");
+        parent(&stranger, &directory).await?;
     }
     Ok(())
 }

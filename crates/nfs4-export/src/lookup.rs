@@ -3,7 +3,7 @@
 use crate::handle::{Kind, Origin};
 use crate::namespace::Branch;
 use crate::node::Found;
-use crate::sys::KernelHandle;
+use crate::sys::{KernelHandle, kernel_allows};
 use crate::table::Peer;
 use crate::volume::Volume;
 use crate::{
@@ -189,9 +189,11 @@ impl Exports {
                 return self.resolve(&parent, Wait::Allowed);
             }
         }
-        directory.status()?;
+        let status = directory.status()?;
         let branch = self.branch_of(handle, Wait::Allowed)?;
         if *handle == branch.root {
+            let search = || Ok(kernel_allows(directory.fd(), Access::EXEC_OK)?);
+            self.require_grant(caller, (directory, &status), Access::EXEC_OK, search)?;
             return self.parent_of_path(&caller.peer, &branch.path()?);
         }
         self.cache.make_room(Wait::Allowed)?;
