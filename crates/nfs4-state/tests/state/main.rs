@@ -13,6 +13,7 @@ mod model;
 mod opens;
 mod owners;
 mod random;
+mod random_grace;
 mod recovery;
 mod sessions;
 mod setclientid;
