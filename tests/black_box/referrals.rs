@@ -432,17 +432,22 @@ async fn exchange_id_announces_referrals(minor: u32) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_file_is_hidden_though_the_kernel_has_forgotten_its_name() -> Result<()> {
-    let disk = Disk::new(FileSystem::Ext4);
+fn server_with_a_file_to_hide(disk: &Disk) -> Server {
     let setup = Setup {
         export: disk.path().join("export"),
         ..Setup::privileged()
     };
-    let mut server = setup.exports("").start();
+    let server = setup.exports("").start();
     server.make_directories("outer/away");
     server.write_file("outer/away/file", "old");
+    server
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_file_is_hidden_though_the_kernel_has_forgotten_its_name() -> Result<()> {
+    let disk = Disk::new(FileSystem::Ext4);
+    let mut server = server_with_a_file_to_hide(&disk);
     server.write_file("outer/file", "kept");
     server.reload(OUTER);
     let client = server.client(1).await;
@@ -464,13 +469,7 @@ async fn a_file_is_hidden_though_the_kernel_has_forgotten_its_name() -> Result<(
 #[ignore = "needs root"]
 async fn a_reclaim_does_not_wait_for_the_search_that_a_referral_needs() -> Result<()> {
     let disk = Disk::new(FileSystem::Ext4);
-    let setup = Setup {
-        export: disk.path().join("export"),
-        ..Setup::privileged()
-    };
-    let mut server = setup.exports("").start();
-    server.make_directories("outer/away");
-    server.write_file("outer/away/file", "old");
+    let mut server = server_with_a_file_to_hide(&disk);
     // A search meets these first, and they are more than it reads for one request.
     server.write_file("outer/filler", "");
     for number in 0..45_000 {
