@@ -15,6 +15,7 @@ mod owners;
 mod random;
 mod random_grace;
 mod recovery;
+mod seeded;
 mod sessions;
 mod setclientid;
 mod waiting;

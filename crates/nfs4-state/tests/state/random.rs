@@ -4,19 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use proptest::prelude::{Strategy, any};
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::model::{self, Encoded, Step};
+use crate::seeded;
 
 #[test]
 fn random_runs_agree_with_the_reference_and_leave_nothing() {
-    let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|it| it == "1");
-    let mut runner = TestRunner::new(Config {
-        cases: if is_full { 2000 } else { 100 },
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..Config::default()
-    });
+    let mut runner = seeded::runner(3, 100, 2000);
     let steps = proptest::collection::vec(any::<Encoded>().prop_map(Step::decode), 0..160);
     let seen = RefCell::new(BTreeSet::new());
     let result = runner.run(&steps, |steps| {

@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::fixture::*;
+use crate::seeded;
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 /// So few that no lease runs out within one life of the server.
@@ -141,13 +141,7 @@ fn live(server: &Server, held: &mut [Held; 4], steps: &[(usize, Action)]) -> usi
 
 #[test]
 fn every_reclaim_succeeds_whatever_was_admitted_before_it() {
-    let is_full = std::env::var("NFS4D_TEST_FULL").is_ok_and(|value| value == "1");
-    let mut runner = TestRunner::new(Config {
-        cases: if is_full { 4000 } else { 400 },
-        rng_seed: RngSeed::Fixed(5),
-        failure_persistence: None,
-        ..Config::default()
-    });
+    let mut runner = seeded::runner(5, 400, 4000);
     let lives = vec(vec((0..NAMES.len(), actions()), 0..MOST_STEPS), 2..5);
     let granted_early = Cell::new(0);
     let result = runner.run(&lives, |lives| {
