@@ -7,6 +7,7 @@ use nfs4_export::table::ExportSpec;
 use nfs4_export::{BackgroundTasks, Watermarks};
 
 use crate::security::Security;
+use crate::store::ExternalStore;
 use crate::{Instruments, Limits, SecurityError, TlsFiles};
 
 #[non_exhaustive]
@@ -15,9 +16,8 @@ pub struct Config {
     pub exports: Vec<ExportSpec>,
     /// Made if it is missing.
     pub state_dir: PathBuf,
-    /// With it, the identity and the records are in etcd, and the caller has locked `state_dir`.
-    #[cfg(feature = "etcd")]
-    pub tenure: Option<crate::group::Tenure>,
+    /// Keeps the identity and the records outside `state_dir`, which the caller must have locked.
+    pub external_store: Option<ExternalStore>,
     pub lease: Duration,
     /// Whether the grace period lets through what no reclaim can conflict with. The records then
     /// also say what kinds of state each client may hold.
@@ -50,8 +50,7 @@ impl Config {
         Self {
             exports: exports.into_iter().collect(),
             state_dir: state_dir.into(),
-            #[cfg(feature = "etcd")]
-            tenure: None,
+            external_store: None,
             lease: Duration::from_secs(90),
             early_grace: false,
             delegations: true,

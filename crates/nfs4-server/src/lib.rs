@@ -12,8 +12,6 @@ mod copies;
 mod duties;
 mod escape;
 mod exporting;
-#[cfg(feature = "etcd")]
-pub mod group;
 mod host;
 mod inode_filter;
 mod instruments;
@@ -30,7 +28,7 @@ mod removed_in_grace;
 mod security;
 mod server;
 mod service;
-mod store;
+pub mod store;
 mod transport;
 mod workers;
 
@@ -40,8 +38,7 @@ pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use limits::{LimitError, Limits};
 pub use log_limit::LogLimit;
 pub use process::prepare_process;
-pub use security::{SecurityError, TlsFiles};
+pub use security::{SecurityError, TlsFiles, check_authorities, check_certificate};
 pub use server::{Server, StartError, StopError};
-pub use store::StoreError;
 pub use transport::listen;
 pub use workers::{Job, JobQueue};

@@ -12,8 +12,9 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::admin::Admin;
 use crate::service::Service;
+use crate::store::StoreError;
 use crate::transport::accept_connections;
-use crate::{Config, StoreError, duties};
+use crate::{Config, duties};
 
 const TICK: Duration = Duration::from_secs(1);
 

@@ -21,7 +21,7 @@ use crate::name_service::NameService;
 use crate::pins::{self, PinShares};
 use crate::removed_in_grace::RemovedInGrace;
 use crate::security::Security;
-use crate::store::{Identity, Opened, RecordWriter, StateDirectory};
+use crate::store::{Identity, RecordWriter, StateDirectory, Store};
 use crate::transport::{DuplicateCache, Roster, Totals};
 use crate::workers::{BlockingCalls, Owner, Shares, Workers};
 use crate::{Config, Instruments, Limits, StartError, memory, random};
@@ -68,11 +68,11 @@ impl Service {
     ) -> Result<(Self, JoinHandle<()>), StartError> {
         let security = Security::new(config.tls.take(), config.limits.contexts);
         security.prepare(&config.exports)?;
-        let Opened {
+        let Store {
             directory,
             identity,
             records: store,
-        } = Opened::as_in(&mut config)?;
+        } = Store::open(&config.state_dir, config.external_store.take())?;
         let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
         settings.watermarks = config.watermarks;

@@ -11,9 +11,7 @@ use nfs4_export::table::{ExportSpec, Options, Transport};
 use nfs4_gss::Acceptor;
 
 pub(crate) use contexts::{Contexts, GssContext};
-pub use tls_files::TlsFiles;
-#[cfg(feature = "etcd")]
-pub(crate) use tls_files::{check_authorities, check_certificate};
+pub use tls_files::{TlsFiles, check_authorities, check_certificate};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecurityError {

@@ -66,14 +66,13 @@ impl TlsFiles {
     }
 }
 
-#[cfg(feature = "etcd")]
-pub(crate) fn check_authorities(path: &Path) -> Result<(), SecurityError> {
+/// Checks that the file holds usable certificates of authorities.
+pub fn check_authorities(path: &Path) -> Result<(), SecurityError> {
     roots(path).map(drop)
 }
 
 /// Checks that both files can be read, and belong together.
-#[cfg(feature = "etcd")]
-pub(crate) fn check_certificate(chain: &Path, key: &Path) -> Result<(), SecurityError> {
+pub fn check_certificate(chain: &Path, key: &Path) -> Result<(), SecurityError> {
     let files = TlsFiles {
         certificates: chain.into(),
         key: key.into(),

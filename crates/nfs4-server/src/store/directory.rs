@@ -10,17 +10,17 @@ use super::record_file::RecordFile;
 use super::{RecordStore, StoreError};
 
 const IDENTITY_FILE: &str = "identity";
-const GROUP_IDENTITY_FILE: &str = "group-identity";
+const EXTERNAL_IDENTITY_FILE: &str = "group-identity";
 const RECORDS_FILE: &str = "clients.redb";
 
-pub(crate) struct StateDirectory {
+pub struct StateDirectory {
     path: PathBuf,
     /// Holds the lock.
     directory: File,
 }
 
 impl StateDirectory {
-    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
         let opened = Self::open_unlocked(path)?;
         match opened.directory.try_lock() {
             Ok(()) => Ok(opened),
@@ -29,7 +29,8 @@ impl StateDirectory {
         }
     }
 
-    pub(super) fn open_unlocked(path: &Path) -> Result<Self, StoreError> {
+    /// For a process whose parent holds the lock.
+    pub fn open_unlocked(path: &Path) -> Result<Self, StoreError> {
         let failed = |error| StoreError::Io(path.into(), error);
         let path = std::path::absolute(path).map_err(failed)?;
         create_durably(&path).map_err(failed)?;
@@ -37,16 +38,16 @@ impl StateDirectory {
         Ok(Self { path, directory })
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// The stored identity, or on first use a new one, which is on disk by the time it returns.
-    pub(crate) fn identity(&self) -> Result<Identity, StoreError> {
-        if self.group_identity()?.is_some() {
-            return Err(StoreError::InGroup(self.path.clone()));
+    pub fn identity(&self) -> Result<Identity, StoreError> {
+        if self.external_identity()?.is_some() {
+            return Err(StoreError::NeedsExternalStore(self.path.clone()));
         }
-        if let Some(identity) = self.lone_identity()? {
+        if let Some(identity) = self.local_identity()? {
             return Ok(identity);
         }
         let identity = Identity::generate().map_err(|error| self.failed(error))?;
@@ -58,14 +59,14 @@ impl StateDirectory {
         Ok(identity)
     }
 
-    /// That of a server outside any group.
-    pub(super) fn lone_identity(&self) -> Result<Option<Identity>, StoreError> {
+    /// The identity of a server that keeps its records in this directory.
+    pub fn local_identity(&self) -> Result<Option<Identity>, StoreError> {
         self.read_identity(IDENTITY_FILE)
     }
 
-    /// A member's copy of what its group keeps in etcd.
-    pub(super) fn group_identity(&self) -> Result<Option<Identity>, StoreError> {
-        self.read_identity(GROUP_IDENTITY_FILE)
+    /// The copy of an identity that an external store holds.
+    pub fn external_identity(&self) -> Result<Option<Identity>, StoreError> {
+        self.read_identity(EXTERNAL_IDENTITY_FILE)
     }
 
     fn read_identity(&self, name: &str) -> Result<Option<Identity>, StoreError> {
@@ -93,7 +94,7 @@ impl StateDirectory {
     }
 
     /// Opens the recovery records, of which on first use there are none.
-    pub(crate) fn records(&self) -> Result<Box<dyn RecordStore>, StoreError> {
+    pub fn records(&self) -> Result<Box<dyn RecordStore>, StoreError> {
         Ok(Box::new(self.record_file()?))
     }
 
@@ -125,27 +126,22 @@ impl StateDirectory {
         fs::rename(draft, path)?;
         self.directory.sync_all()
     }
-}
 
-#[cfg(feature = "etcd")]
-impl StateDirectory {
-    pub(super) fn keep_group_identity(&self, identity: &Identity) -> Result<(), StoreError> {
-        if self.group_identity()?.as_ref() == Some(identity) {
+    pub fn save_external_identity(&self, identity: &Identity) -> Result<(), StoreError> {
+        if self.external_identity()?.as_ref() == Some(identity) {
             return Ok(());
         }
-        self.write_identity(GROUP_IDENTITY_FILE, identity)
+        self.write_identity(EXTERNAL_IDENTITY_FILE, identity)
     }
 
     /// The records as they are stored, and how many clients they name.
-    pub(super) fn record_entries(
-        &self,
-    ) -> Result<(Vec<super::record_format::Entry>, usize), StoreError> {
+    pub fn record_entries(&self) -> Result<(Vec<super::record_format::Entry>, usize), StoreError> {
         let file = self.record_file()?;
         Ok((file.entries()?, file.load()?.clients.len()))
     }
 
     /// The records go first: without the identity beside them, a repeated move would leave them.
-    pub(super) fn remove_lone_state(&self) -> Result<(), StoreError> {
+    pub fn remove_local_state(&self) -> Result<(), StoreError> {
         for name in [RECORDS_FILE, IDENTITY_FILE] {
             match fs::remove_file(self.path.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -34,8 +34,7 @@ pub enum StoreError {
         "the state directory {0} belongs to a failover group; give --etcd and --group, or choose \
          another with --state-dir"
     )]
-    InGroup(PathBuf),
-    #[cfg(feature = "etcd")]
+    NeedsExternalStore(PathBuf),
     #[error(transparent)]
-    Group(#[from] crate::group::GroupError),
+    External(Box<dyn std::error::Error + Send + Sync>),
 }

@@ -9,28 +9,28 @@ pub(super) const FORMAT: u32 = 1;
 const HEADING: &str = "nfs4d state directory, format ";
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub struct Identity {
     /// Authenticates file handles. With another key, every handle that clients hold is stale.
-    pub(crate) handle_key: [u8; 16],
+    pub handle_key: [u8; 16],
     /// The server owner and scope of EXCHANGE_ID.
-    pub(crate) server_id: [u8; 16],
+    pub server_id: [u8; 16],
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Unreadable {
+pub enum Unreadable {
     Damaged,
     Newer(u32),
 }
 
 impl Identity {
-    pub(super) fn generate() -> io::Result<Self> {
+    pub fn generate() -> io::Result<Self> {
         Ok(Self {
             handle_key: crate::random::bytes()?,
             server_id: crate::random::bytes()?,
         })
     }
 
-    pub(super) fn to_text(&self) -> String {
+    pub fn to_text(&self) -> String {
         let (key, id) = (hex::encode(self.handle_key), hex::encode(self.server_id));
         let mut text = format!("{HEADING}{FORMAT}\nhandle-key {key}\nserver-id {id}\n");
         let checksum = crc32fast::hash(text.as_bytes());
@@ -38,7 +38,7 @@ impl Identity {
         text
     }
 
-    pub(super) fn from_text(bytes: &[u8]) -> Result<Self, Unreadable> {
+    pub fn from_text(bytes: &[u8]) -> Result<Self, Unreadable> {
         let text = String::from_utf8_lossy(bytes);
         let mut lines = text.lines();
         let mut field = |label| {

@@ -1,21 +1,22 @@
 //! What the server keeps across restarts.
+//!
+//! The public items are the interface for an [`ExternalStore`].
 
+pub mod contract;
 mod directory;
 mod error;
-#[cfg(feature = "etcd")]
-pub(crate) mod etcd;
 mod identity;
 mod opened;
 mod record_file;
-mod record_format;
+pub mod record_format;
 mod records;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub(crate) use directory::StateDirectory;
+pub use directory::StateDirectory;
 pub use error::StoreError;
-pub(crate) use identity::Identity;
-pub(crate) use opened::Opened;
-pub(crate) use records::{RecordChange, RecordStore, Recorded, StoredClient};
+pub use identity::{Identity, Unreadable};
+pub use opened::{ExternalStore, Store};
+pub use records::{RecordChange, RecordStore, Recorded, StoredClient};
 pub(crate) use writer::RecordWriter;

@@ -1,21 +1,24 @@
-//! Choosing between the state directory and etcd.
+//! Choosing between the state directory and an external store.
+
+use std::path::Path;
 
 use super::{Identity, RecordStore, StateDirectory, StoreError};
-use crate::Config;
 
-pub(crate) struct Opened {
-    pub(crate) directory: StateDirectory,
-    pub(crate) identity: Identity,
-    pub(crate) records: Box<dyn RecordStore>,
+/// Opens a store outside the state directory. It is given that directory's path.
+pub type ExternalStore = Box<dyn FnOnce(&Path) -> Result<Store, StoreError> + Send + Sync>;
+
+pub struct Store {
+    pub directory: StateDirectory,
+    pub identity: Identity,
+    pub records: Box<dyn RecordStore>,
 }
 
-impl Opened {
-    pub(crate) fn as_in(config: &mut Config) -> Result<Self, StoreError> {
-        #[cfg(feature = "etcd")]
-        if let Some(tenure) = config.tenure.take() {
-            return super::etcd::open(&config.state_dir, tenure);
+impl Store {
+    pub(crate) fn open(path: &Path, external: Option<ExternalStore>) -> Result<Self, StoreError> {
+        if let Some(open) = external {
+            return open(path);
         }
-        let directory = StateDirectory::open(&config.state_dir)?;
+        let directory = StateDirectory::open(path)?;
         Ok(Self {
             identity: directory.identity()?,
             records: directory.records()?,

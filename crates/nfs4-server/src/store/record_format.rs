@@ -16,21 +16,21 @@ const FORMAT_KEY: &[u8] = b"format";
 const LEASE_KEY: &[u8] = b"lease";
 
 /// A key and its value.
-pub(super) type Entry = (Vec<u8>, Vec<u8>);
+pub type Entry = (Vec<u8>, Vec<u8>);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Undecodable {
+pub enum Undecodable {
     Damaged,
     Newer,
 }
 
 /// What a new store starts with.
-pub(super) fn first_entry() -> Entry {
+pub fn first_entry() -> Entry {
     (FORMAT_KEY.into(), FORMAT.to_be_bytes().into())
 }
 
 /// A key and its new value, or `None` to remove it.
-pub(super) fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
+pub fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
     let key = |sessions, name: &[u8]| [client_prefix(sessions), name].concat();
     match change {
         RecordChange::Insert(client) => (
@@ -54,7 +54,7 @@ pub(super) fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
 }
 
 /// Takes all entries of a store, ordered by key.
-pub(super) fn decode(entries: &[Entry]) -> Result<Recorded, Undecodable> {
+pub fn decode(entries: &[Entry]) -> Result<Recorded, Undecodable> {
     let format = entries.iter().find(|(key, _)| key == FORMAT_KEY);
     let (_, format) = format.ok_or(Undecodable::Damaged)?;
     match u32::from_be_bytes(fixed(format)?) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::StoreError;
 
 /// Both methods may wait for a disk.
-pub(crate) trait RecordStore: Send + Sync {
+pub trait RecordStore: Send + Sync {
     fn load(&self) -> Result<Recorded, StoreError>;
 
     /// Makes the changes in order, and up to 126 of them as one: all or none. They are durable
@@ -15,25 +15,25 @@ pub(crate) trait RecordStore: Send + Sync {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Recorded {
+pub struct Recorded {
     /// Ordered by `sessions`, then by `name`.
-    pub(crate) clients: Vec<StoredClient>,
+    pub clients: Vec<StoredClient>,
     /// The bits of [`nfs4_state::Holdings`], by a client's key. One without may hold anything.
-    pub(crate) holdings: BTreeMap<(bool, Vec<u8>), u8>,
-    pub(crate) lease: Option<Duration>,
+    pub holdings: BTreeMap<(bool, Vec<u8>), u8>,
+    pub lease: Option<Duration>,
 }
 
 /// A client that may reclaim. `sessions` and `name` are its key.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct StoredClient {
+pub struct StoredClient {
     /// Whether it speaks 4.1 or later.
-    pub(crate) sessions: bool,
-    pub(crate) name: Vec<u8>,
-    pub(crate) principal: Vec<u8>,
+    pub sessions: bool,
+    pub name: Vec<u8>,
+    pub principal: Vec<u8>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum RecordChange {
+pub enum RecordChange {
     /// Replaces a client with the same key.
     Insert(StoredClient),
     /// Does nothing if there is no such client.

@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use nfs4_failover::group::{ClientCertificate, Group, Login, Settings};
 use nfs4_server::Escaped;
-use nfs4_server::group::{ClientCertificate, Group, Login, Settings};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::arguments::Etcd;

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::bail;
-use nfs4_server::group::{Group, Member, Roll};
+use nfs4_failover::group::{Group, Member, Roll};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use nfs4_server::group::{Group, Member, Roll};
+use nfs4_failover::group::{Group, Member, Roll};
 use tokio::time::{sleep, timeout};
 
 use super::front::{Front, Role, not_serving};

@@ -1,6 +1,6 @@
 //! `nfs4d move-state`.
 
-use nfs4_server::group::{MemberDirectory, Moved};
+use nfs4_failover::store::{MemberDirectory, Moved};
 
 use super::connect;
 use crate::arguments::MoveState;

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{env, io};
 
-use nfs4_server::group::{Candidate, Deadlines};
+use nfs4_failover::group::{Candidate, Deadlines};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -11,8 +11,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use nfs4_failover::group::{Tenure, boot_time};
 use nfs4_server::Config;
-use nfs4_server::group::{Tenure, boot_time};
 use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
@@ -42,10 +42,11 @@ impl Supervised {
 
     pub fn configure(&self, config: &mut Config, arguments: &Serve) -> anyhow::Result<()> {
         config.early_grace = true;
-        config.tenure = Some(Tenure {
+        let tenure = Tenure {
             group: connect::group(&arguments.etcd)?,
             seat: self.seat.clone(),
-        });
+        };
+        config.external_store = Some(Box::new(|path| nfs4_failover::store::open(path, tenure)));
         Ok(())
     }
 

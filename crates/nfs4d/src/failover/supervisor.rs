@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nfs4_server::StoreError;
-use nfs4_server::group::{Candidate, Group, GroupError, MemberDirectory};
+use nfs4_failover::group::{Candidate, Group, GroupError};
+use nfs4_failover::store::MemberDirectory;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -186,10 +186,10 @@ impl Supervisor<'_> {
 }
 
 /// Waits for etcd, which may start later than this machine.
-async fn check_identity(directory: &MemberDirectory, group: &Group) -> Result<(), StoreError> {
+async fn check_identity(directory: &MemberDirectory, group: &Group) -> Result<(), GroupError> {
     loop {
         match directory.check(group).await {
-            Err(StoreError::Group(error @ GroupError::Unreachable(_))) => group.note(Some(&error)),
+            Err(error @ GroupError::Unreachable(_)) => group.note(Some(&error)),
             outcome => return outcome.map(drop),
         }
         sleep(group.heartbeat()).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use nfs4_server::group::Candidate;
+use nfs4_failover::group::Candidate;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 

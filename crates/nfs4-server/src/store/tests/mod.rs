@@ -1,4 +1,1 @@
-mod contract;
-#[cfg(feature = "etcd")]
-mod etcd;
 mod record_file;

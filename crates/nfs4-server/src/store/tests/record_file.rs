@@ -12,7 +12,7 @@ use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tempfile::TempDir;
 
-use super::contract::{self, client, holdings};
+use crate::store::contract::{self, client, holdings};
 use crate::store::record_file::{self, RecordFile};
 use crate::store::{RecordChange, RecordStore, Recorded, StateDirectory, StoreError};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
 
 use super::GroupError;
-use crate::security::{check_authorities, check_certificate};
+use nfs4_server::{check_authorities, check_certificate};
 
 /// etcd closes a connection that pings more often than every five seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(10);

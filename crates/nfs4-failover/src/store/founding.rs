@@ -4,9 +4,9 @@ use etcd_client::{DeleteOptions, TxnOp};
 
 use super::records;
 use crate::group::{Group, GroupError, Writes, keys};
-use crate::store::Identity;
-use crate::store::identity::Unreadable;
-use crate::store::record_format::Entry;
+use nfs4_server::store::Identity;
+use nfs4_server::store::Unreadable;
+use nfs4_server::store::record_format::Entry;
 
 pub(super) async fn identity_of(group: &Group) -> Result<Option<Identity>, GroupError> {
     let key = group.key(keys::IDENTITY);

@@ -1,10 +1,10 @@
-//! What every [`RecordStore`] does. `open` gives the same store each time, empty at first.
+//! Tests that every [`RecordStore`] must pass. `open` gives the same store each time, empty at first.
 
 use std::time::Duration;
 
 use crate::store::{RecordChange, RecordStore, Recorded, StoredClient};
 
-pub(super) fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredClient {
+pub fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredClient {
     StoredClient {
         sessions,
         name: name.into(),
@@ -12,7 +12,7 @@ pub(super) fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredCli
     }
 }
 
-pub(super) fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
+pub fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
     RecordChange::Holdings {
         sessions,
         name: name.into(),
@@ -20,7 +20,7 @@ pub(super) fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordC
     }
 }
 
-pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) {
+pub fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) {
     let insert =
         |sessions, name, principal| RecordChange::Insert(client(sessions, name, principal));
     let remove = |sessions, name: &[u8]| RecordChange::Remove {
@@ -71,7 +71,7 @@ pub(super) fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordS
 }
 
 /// `allow_writes(Some(n))` makes the store's medium fail after `n` more steps.
-pub(super) fn a_failed_apply_is_atomic_and_the_next_succeeds(
+pub fn a_failed_apply_is_atomic_and_the_next_succeeds(
     store: &dyn RecordStore,
     allow_writes: impl Fn(Option<usize>),
 ) {

@@ -25,5 +25,3 @@ pub use roll::{Member, Roll};
 pub use settings::{ClientCertificate, Login, Settings};
 pub use tenure::Tenure;
 pub(crate) use tenure::{MOST_OPERATIONS, Writes};
-
-pub use crate::store::etcd::{MemberDirectory, Moved};

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use super::founding;
 use crate::group::{Candidate, Group, GroupError, Tenure, Writes};
-use crate::store::record_format::{self, Entry};
-use crate::store::{Identity, StateDirectory, StoreError};
+use nfs4_server::store::record_format::{self, Entry};
+use nfs4_server::store::{Identity, StateDirectory};
 
 /// Locked for as long as it exists, also on behalf of the member's server.
 pub struct MemberDirectory(StateDirectory);
@@ -24,7 +24,7 @@ pub enum Moved {
 
 impl MemberDirectory {
     /// Makes it if it is missing.
-    pub fn lock(path: &Path) -> Result<Self, StoreError> {
+    pub fn lock(path: &Path) -> Result<Self, GroupError> {
         let directory = StateDirectory::open(path)?;
         refuse_lone_state(&directory)?;
         Ok(Self(directory))
@@ -32,26 +32,26 @@ impl MemberDirectory {
 
     /// Fails if serving in `group` would make the handles of this directory's clients stale.
     /// Otherwise keeps the group's identity, and says whether it has one yet.
-    pub async fn check(&self, group: &Group) -> Result<bool, StoreError> {
+    pub async fn check(&self, group: &Group) -> Result<bool, GroupError> {
         let Some(identity) = check(&self.0, group).await? else {
             return Ok(false);
         };
-        self.0.keep_group_identity(&identity)?;
+        self.0.save_external_identity(&identity)?;
         Ok(true)
     }
 
     /// Gives `group` the identity and the records that are in `path`. It can be cut short, and
     /// repeated.
-    pub async fn move_state(path: &Path, group: &Group, host: String) -> Result<Moved, StoreError> {
+    pub async fn move_state(path: &Path, group: &Group, host: String) -> Result<Moved, GroupError> {
         let nothing = || GroupError::NothingToMove(path.into());
         if !path.is_dir() {
-            return Err(nothing().into());
+            return Err(nothing());
         }
         let directory = StateDirectory::open(path)?;
-        let (identity, (entries, clients)) = match directory.lone_identity()? {
+        let (identity, (entries, clients)) = match directory.local_identity()? {
             Some(identity) => (identity, directory.record_entries()?),
             None => (
-                directory.group_identity()?.ok_or_else(nothing)?,
+                directory.external_identity()?.ok_or_else(nothing)?,
                 (vec![record_format::first_entry()], 0),
             ),
         };
@@ -62,8 +62,8 @@ impl MemberDirectory {
         if found.as_ref().is_some_and(|found| *found != identity) {
             return Err(other_identity(&directory, group));
         }
-        directory.keep_group_identity(&identity)?;
-        directory.remove_lone_state()?;
+        directory.save_external_identity(&identity)?;
+        directory.remove_local_state()?;
         Ok(found.map_or(Moved::Now { clients }, |_| Moved::Before))
     }
 }
@@ -75,7 +75,7 @@ async fn found_as_candidate(
     host: String,
     identity: &Identity,
     entries: &[Entry],
-) -> Result<Option<Identity>, StoreError> {
+) -> Result<Option<Identity>, GroupError> {
     let mut candidate = Candidate::stand(group, host)?;
     let found = async {
         // Long enough to outwait an earlier move that was killed.
@@ -87,7 +87,7 @@ async fn found_as_candidate(
             let (group, seat) = (group.clone(), candidate.seat());
             let mut writes = Writes::begin(Tenure { group, seat }).await?;
             // From here on a lone server must not make records that the group would lack.
-            directory.keep_group_identity(identity)?;
+            directory.save_external_identity(identity)?;
             founding::found(&mut writes, identity, entries).await?;
         }
         Ok(found)
@@ -102,25 +102,26 @@ async fn found_as_candidate(
 pub(super) async fn check(
     directory: &StateDirectory,
     group: &Group,
-) -> Result<Option<Identity>, StoreError> {
+) -> Result<Option<Identity>, GroupError> {
     refuse_lone_state(directory)?;
-    let kept = directory.group_identity()?;
+    let kept = directory.external_identity()?;
     match (kept, founding::identity_of(group).await?) {
         (Some(kept), Some(found)) if kept != found => Err(other_identity(directory, group)),
-        (Some(_), None) => {
-            Err(GroupError::LostIdentity(directory.path().into(), group.name().into()).into())
-        }
+        (Some(_), None) => Err(GroupError::LostIdentity(
+            directory.path().into(),
+            group.name().into(),
+        )),
         (_, found) => Ok(found),
     }
 }
 
-fn refuse_lone_state(directory: &StateDirectory) -> Result<(), StoreError> {
-    match directory.lone_identity()? {
-        Some(_) => Err(GroupError::NotMoved(directory.path().into()).into()),
+fn refuse_lone_state(directory: &StateDirectory) -> Result<(), GroupError> {
+    match directory.local_identity()? {
+        Some(_) => Err(GroupError::NotMoved(directory.path().into())),
         None => Ok(()),
     }
 }
 
-fn other_identity(directory: &StateDirectory, group: &Group) -> StoreError {
-    GroupError::OtherIdentity(directory.path().into(), group.name().into()).into()
+fn other_identity(directory: &StateDirectory, group: &Group) -> GroupError {
+    GroupError::OtherIdentity(directory.path().into(), group.name().into())
 }

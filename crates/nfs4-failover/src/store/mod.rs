@@ -3,36 +3,38 @@
 mod founding;
 mod member_directory;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Identity, Opened, StateDirectory, StoreError};
 use crate::group::{GroupError, Tenure, Writes};
 pub use member_directory::{MemberDirectory, Moved};
+use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, record_format};
 use records::EtcdRecords;
 
 /// Opens the store for an elected member's server. The first to do so founds the group.
-pub(crate) fn open(state_dir: &Path, tenure: Tenure) -> Result<Opened, StoreError> {
+pub fn open(state_dir: &Path, tenure: Tenure) -> Result<Store, StoreError> {
     let directory = StateDirectory::open_unlocked(state_dir)?;
     let runtime = runtime()?;
     let mut writes = runtime.block_on(Writes::begin(tenure))?;
     let identity = runtime.block_on(identity(&directory, &mut writes))?;
-    directory.keep_group_identity(&identity)?;
-    Ok(Opened {
+    directory.save_external_identity(&identity)?;
+    Ok(Store {
         directory,
         identity,
         records: Box::new(EtcdRecords::new(writes, runtime)),
     })
 }
 
-async fn identity(directory: &StateDirectory, writes: &mut Writes) -> Result<Identity, StoreError> {
+async fn identity(directory: &StateDirectory, writes: &mut Writes) -> Result<Identity, GroupError> {
     if let Some(identity) = member_directory::check(directory, writes.group()).await? {
         return Ok(identity);
     }
     let identity = Identity::generate().map_err(GroupError::System)?;
-    founding::found(writes, &identity, &[super::record_format::first_entry()]).await?;
+    founding::found(writes, &identity, &[record_format::first_entry()]).await?;
     tracing::info!(
         "made a new handle key for the group {}; clients that mounted under another key must \
          mount again",

@@ -3,12 +3,16 @@
 use std::io;
 use std::path::PathBuf;
 
+use nfs4_server::store::StoreError;
+
 #[derive(Debug, thiserror::Error)]
 pub enum GroupError {
     #[error("cannot use {0}: {1}")]
     File(PathBuf, String),
     #[error(transparent)]
-    Tls(#[from] crate::SecurityError),
+    Tls(#[from] nfs4_server::SecurityError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("cannot reach etcd: {0}")]
     Unreachable(String),
     #[error("etcd refuses: {0}")]
@@ -40,4 +44,13 @@ pub enum GroupError {
     LostIdentity(PathBuf, String),
     #[error("cannot take part in the group: {0}")]
     System(io::Error),
+}
+
+impl From<GroupError> for StoreError {
+    fn from(error: GroupError) -> Self {
+        match error {
+            GroupError::Store(error) => error,
+            error => Self::External(error.into()),
+        }
+    }
 }

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::contract::{self, client, holdings};
+use super::{MemberDirectory, Moved};
 use crate::group::test_etcd::{BRIEF, Etcd, PATIENCE, elect, group_at};
-use crate::group::{Candidate, Group, GroupError, MemberDirectory, Moved, Tenure};
-use crate::store::{Opened, RecordChange, RecordStore, StateDirectory, StoreError, etcd};
+use crate::group::{Candidate, Group, GroupError, Tenure};
+use nfs4_server::store::contract::{self, client, holdings};
+use nfs4_server::store::{RecordChange, RecordStore, StateDirectory, Store, StoreError};
 
 /// An elected member of a group.
 struct Elected {
@@ -42,9 +43,9 @@ impl Elected {
         }
     }
 
-    fn open_with(&self, group: Group) -> Opened {
+    fn open_with(&self, group: Group) -> Store {
         let seat = self.seat.clone();
-        etcd::open(&self.home.path().join("state"), Tenure { group, seat }).unwrap()
+        super::open(&self.home.path().join("state"), Tenure { group, seat }).unwrap()
     }
 
     fn open(&self) -> Box<dyn RecordStore> {
@@ -139,10 +140,7 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
 
     assert!(move_through(etcd.relay_without(LATE), BRIEF).is_err());
     let as_member = MemberDirectory::lock(home.path()).err();
-    assert!(matches!(
-        as_member,
-        Some(StoreError::Group(GroupError::NotMoved(_)))
-    ));
+    assert!(matches!(as_member, Some(GroupError::NotMoved(_))));
     assert!(open_alone().unwrap().identity().is_err());
 
     let moved = move_through(etcd.address, PATIENCE).unwrap();
@@ -178,7 +176,9 @@ fn a_member_that_has_lost_the_seat_writes_nothing() {
         elect(&elected.group, "nfs-b").await
     });
     let refusal = store.apply(&[insert(b"late")]).unwrap_err();
-    assert!(matches!(refusal, StoreError::Group(GroupError::Deposed)));
+    assert!(
+        matches!(refusal, StoreError::External(error) if matches!(error.downcast_ref(), Some(GroupError::Deposed)))
+    );
     assert_eq!(store.load().unwrap().clients, []);
 }
 

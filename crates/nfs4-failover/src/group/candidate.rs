@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::atomic::AtomicCell;
 use etcd_client::{Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp};
+use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -52,7 +53,10 @@ struct Campaign {
 
 impl Candidate {
     pub fn stand(group: &Group, host: String) -> Result<Self, GroupError> {
-        let id = hex::encode(crate::random::bytes::<8>().map_err(GroupError::System)?);
+        let mut id = [0; 8];
+        rustix::io::retry_on_intr(|| getrandom(&mut id, GetRandomFlags::empty()))
+            .map_err(|error| GroupError::System(error.into()))?;
+        let id = format!("{:016x}", u64::from_be_bytes(id));
         let campaign = Arc::new(Campaign {
             group: group.clone(),
             seat: Seat {

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use crate::group::{Group, GroupError, MOST_OPERATIONS, Writes, keys};
-use crate::store::record_format::{self, Entry, Undecodable};
-use crate::store::{RecordChange, RecordStore, Recorded, StoreError};
+use nfs4_server::store::record_format::{self, Entry, Undecodable};
+use nfs4_server::store::{RecordChange, RecordStore, Recorded, StoreError};
 
 const PAGE: i64 = 1000;
 
