@@ -1,8 +1,9 @@
 //! Finding out what a caller may do.
 
 use crate::credentials::{Need, mode_allows};
+use crate::instruments::run_hook;
 use crate::sys::kernel_allows;
-use crate::{Call, Caller, Error, Exports, FileType, MayWait, Node, Result, Wait, grants};
+use crate::{Caller, Error, Exports, FileType, MayWait, Node, Result, Wait, grants};
 use rustix::fs::{self, Access, OFlags, StatVfsMountFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::OwnedFd;
@@ -149,9 +150,7 @@ impl Exports {
         }
         node.volume().permit(wait)?;
         if wait != Wait::Never {
-            node.volume()
-                .host
-                .announce(Call::Open { file: node.key() })?;
+            run_hook!(node.volume(), Open { file: node.key() })?;
         }
         let status = node.status()?;
         if intent.owner_override && caller.surely_owns(node, &status) {

@@ -23,6 +23,7 @@ pub struct BackgroundTasks(Arc<Shared>);
 struct Shared {
     tasks: Mutex<Vec<Weak<Progress>>>,
     on_failure: Callback,
+    #[cfg(feature = "instruments")]
     before_step: Callback,
 }
 
@@ -57,10 +58,16 @@ impl Default for BackgroundTasks {
 impl BackgroundTasks {
     /// `on_failure` is told of a task that has panicked and cannot go on. It should end the process.
     pub fn new(on_failure: impl Fn(&'static str) + Send + Sync + 'static) -> Self {
-        Self::with_hook(on_failure, |_| {})
+        Self(Arc::new(Shared {
+            tasks: Mutex::default(),
+            on_failure: Box::new(on_failure),
+            #[cfg(feature = "instruments")]
+            before_step: Box::new(|_| {}),
+        }))
     }
 
     /// For tests: `before_step` begins each step of each task, and may block or panic.
+    #[cfg(feature = "instruments")]
     pub fn with_hook(
         on_failure: impl Fn(&'static str) + Send + Sync + 'static,
         before_step: impl Fn(&'static str) + Send + Sync + 'static,
@@ -152,9 +159,9 @@ pub struct BackgroundTask {
 impl BackgroundTask {
     /// Runs work that must not be left half done.
     pub fn step<T>(&self, work: impl FnOnce() -> T) -> T {
-        let Progress { name, .. } = *self.progress;
         self.progress.busy_since.store(self.progress.now(), Relaxed);
-        (self.guard.tasks.0.before_step)(name);
+        #[cfg(feature = "instruments")]
+        (self.guard.tasks.0.before_step)(self.progress.name);
         let outcome = work();
         self.progress.busy_since.store(IDLE, Relaxed);
         outcome

@@ -2,9 +2,10 @@
 
 use crate::acl::StoredAcl;
 use crate::credentials::{Need, clear_umask};
+use crate::instruments::run_hook;
 use crate::node::Found;
 use crate::{
-    Applied, Call, Caller, ChangeInfo, Device, Error, Exports, FileType, Flush, MayWait, Name,
+    Applied, Caller, ChangeInfo, Device, Error, Exports, FileType, Flush, MayWait, Name,
     NewAttributes, NewTime, Node, Result, Time, Wait,
 };
 use rustix::fs::{self, AtFlags, Mode, OFlags};
@@ -286,7 +287,7 @@ impl Exports {
         caller.require_writable()?;
         self.cache.make_room(directory.volume(), Wait::allowed())?;
         clear_umask();
-        directory.volume().host.announce(Call::Create { name })
+        run_hook!(directory.volume(), Create { name: name })
     }
 
     /// Runs `system_call` as the caller and completes what it made, or else removes that. The

@@ -5,11 +5,12 @@
 
 use crate::cache::Charge;
 use crate::fs::{AtimeOption, DeferredDrop, OnDisk};
+use crate::instruments::run_hook;
 use crate::local_locks::Mirror;
 use crate::replaceable::Replaceable;
 use crate::volume::Volume;
 use crate::wait::debug_assert_may_wait;
-use crate::{Call, Error, Exports, Hold, Node, Result, Wait, flush, sys};
+use crate::{Error, Exports, Hold, Node, Result, Wait, flush, sys};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -417,8 +418,7 @@ impl Exports {
 
     fn opener<'a>(&self, node: &'a Node) -> Result<Opener<'a>> {
         self.cache.make_room_to_open(node)?;
-        let host = &node.volume().host;
-        host.announce(Call::Open { file: node.key() })?;
+        run_hook!(node.volume(), Open { file: node.key() })?;
         Ok(Opener::of(node))
     }
 }

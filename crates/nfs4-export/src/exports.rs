@@ -15,8 +15,8 @@ use crate::threads::Threads;
 use crate::volume::Host;
 use crate::volumes::Volumes;
 use crate::{
-    Caller, FileKey, Handle, Hold, Hook, MayWait, Node, Result, SetupError, Watermarks,
-    WireCredentials, sys,
+    Caller, FileKey, Handle, Hold, MayWait, Node, Result, SetupError, Watermarks, WireCredentials,
+    sys,
 };
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -46,7 +46,8 @@ pub struct Settings {
     /// Whether to use `open_by_handle_at` where the kernel allows it.
     pub open_by_handle: bool,
     pub background: crate::BackgroundTasks,
-    pub hook: Option<Arc<dyn Hook>>,
+    #[cfg(feature = "instruments")]
+    pub hook: Option<Arc<dyn crate::instruments::Hook>>,
     /// Told when a local program disturbs a [guarded](Exports::guard) file. It is called on one
     /// background thread with no lock held, so it may drop guards, and should not wait for long.
     pub on_disturbance: Option<Arc<dyn Fn(FileKey) + Send + Sync>>,
@@ -63,6 +64,7 @@ impl Settings {
             watermarks: Watermarks::default(),
             open_by_handle: true,
             background: crate::BackgroundTasks::default(),
+            #[cfg(feature = "instruments")]
             hook: None,
             on_disturbance: None,
         }
@@ -342,6 +344,7 @@ fn examine_host(descriptor_limit: usize, settings: &Settings) -> Result<Host, Se
         open_by_handle: settings.open_by_handle,
         watermarks: settings.watermarks,
         write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
+        #[cfg(feature = "instruments")]
         hook: settings.hook.clone(),
     })
 }

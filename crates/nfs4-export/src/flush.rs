@@ -1,9 +1,8 @@
 //! Group commit. Waiters are collected before a sync begins, so it covers all their changes.
 
+use crate::instruments::run_hook;
 use crate::volume::Volume;
-use crate::{
-    BlockingPool, Call, Caller, Error, FileType, Node, Result, ThreadPool, Threads, descriptor,
-};
+use crate::{BlockingPool, Caller, Error, FileType, Node, Result, ThreadPool, Threads, descriptor};
 use atomic_waker::AtomicWaker;
 use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
@@ -333,9 +332,12 @@ pub(crate) fn record(node: &Node, outcome: Result<()>) -> Result<()> {
 
 fn sync_file(node: &Node) -> Result<()> {
     let volume = node.volume();
-    volume.host.announce(Call::Flush {
-        file: Some(node.key()),
-    })?;
+    run_hook!(
+        volume,
+        Flush {
+            file: Some(node.key())
+        }
+    )?;
     // Without a descriptor the server has no unsynced data in the file.
     match descriptor::fsync(node).unwrap_or_else(|| volume.sync_all_metadata()) {
         // A file system that can never be written, such as squashfs, has no fsync.
@@ -352,7 +354,7 @@ fn serve_volume((volume, first): VolumeJob, queue: &SegQueue<VolumeJob>) {
     let mut waiting = vec![first];
     waiting.extend(std::iter::from_fn(|| queue.pop()).map(|(_, ticket)| ticket));
     let sync = || {
-        volume.host.announce(Call::Flush { file: None })?;
+        run_hook!(volume, Flush { file: None })?;
         Ok(volume.sync_all_metadata()?)
     };
     let outcome = failing_on_panic(sync).inspect_err(|&error| note_failure(&volume, error));

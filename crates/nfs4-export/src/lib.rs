@@ -43,7 +43,7 @@ mod grants;
 mod guard;
 mod handle;
 mod health;
-mod hook;
+mod instruments;
 mod local_locks;
 mod locator;
 mod lookup;
@@ -83,7 +83,8 @@ pub use flush::Flush;
 pub use fs::{Capabilities, Hold};
 pub use guard::{Excludes, Guard};
 pub use handle::{FileKey, Handle};
-pub use hook::{Call, Hook};
+#[cfg(feature = "instruments")]
+pub use instruments::{Call, Hook};
 pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
 pub use namespace::{Absent, AbsentExport, Naming, Presence, ServedExport};

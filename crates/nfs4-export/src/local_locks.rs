@@ -5,8 +5,9 @@
 //! here can be held for long. What must not wait only tries them.
 
 use crate::descriptor::Descriptor;
+use crate::instruments::run_hook;
 use crate::wait::this_thread_may_wait;
-use crate::{Call, Error, Exports, MayWait, Node, Pin, Result, Wait};
+use crate::{Error, Exports, MayWait, Node, Pin, Result, Wait};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use parking_lot::{Mutex, MutexGuard};
@@ -132,7 +133,7 @@ impl LocalLocks {
         let mut mirror = pin.node().descriptors().mirror.lock();
         if this_thread_may_wait() {
             let file = pin.node().key();
-            let _ = pin.node().volume().host.announce(Call::Unlock { file });
+            let _ = run_hook!(pin.node().volume(), Unlock { file: file });
         }
         mirror.read_locks.remove(first..=last);
         if let Some(descriptor) = &mirror.descriptor {

@@ -5,7 +5,8 @@
 
 use crate::buffers::Buffer;
 use crate::fs::page_cache;
-use crate::{Call, Caller, Error, Exports, Node, Result, Wait, sys};
+use crate::instruments::run_hook;
+use crate::{Caller, Error, Exports, Node, Result, Wait, sys};
 use bytes::Bytes;
 use rustix::fs::{Access, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -106,9 +107,7 @@ impl Exports {
             if node.volume().is_local() {
                 reader.atime.learn(wanted.file, mounts);
             }
-            node.volume()
-                .host
-                .announce(Call::Read { file: node.key() })?;
+            run_hook!(node.volume(), Read { file: node.key() })?;
         }
 
         let must_map = wait != Wait::Never

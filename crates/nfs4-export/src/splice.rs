@@ -2,7 +2,8 @@
 //!
 //! The pages can change until the client has them, so this is only for files that no client writes.
 
-use crate::{Call, Caller, Exports, MayWait, Node, Result};
+use crate::instruments::run_hook;
+use crate::{Caller, Exports, MayWait, Node, Result};
 use crossbeam_queue::ArrayQueue;
 use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
@@ -162,8 +163,7 @@ impl Exports {
         let entry = &spliced.pipe.insert(pipe).entry;
         let mut position = offset;
         let mut fill = || -> Result<()> {
-            let host = &node.volume().host;
-            host.announce(Call::Read { file: node.key() })?;
+            run_hook!(node.volume(), Read { file: node.key() })?;
             while spliced.left < count {
                 let (from, wanted) = (Some(&mut position), count - spliced.left);
                 match pipe::splice(&file, from, entry, None, wanted, SpliceFlags::NONBLOCK) {

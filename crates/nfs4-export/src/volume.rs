@@ -5,7 +5,7 @@ use crate::cache::Budget;
 use crate::flush::Flusher;
 use crate::fs::{Format, Properties, kernel_version};
 use crate::handle::{HandleNaming, Placement, Registry};
-use crate::hook::{Call, Hook};
+
 use crate::sys::{self, KernelHandle};
 use crate::wait::debug_assert_may_wait;
 use crate::{Error, Result, Wait, attributes};
@@ -29,7 +29,8 @@ pub(crate) struct Host {
     pub(crate) open_by_handle: bool,
     pub(crate) watermarks: Watermarks,
     pub(crate) write_verifier: AtomicU64,
-    pub(crate) hook: Option<Arc<dyn Hook>>,
+    #[cfg(feature = "instruments")]
+    pub(crate) hook: Option<Arc<dyn crate::instruments::Hook>>,
 }
 
 impl Host {
@@ -58,13 +59,6 @@ impl Host {
             Errno::NOENT => Errno::STALE,
             _ => errno,
         })
-    }
-
-    pub(crate) fn announce(&self, call: Call<'_>) -> Result<()> {
-        debug_assert_may_wait();
-        self.hook
-            .as_ref()
-            .map_or(Ok(()), |hook| Ok(hook.before(call)?))
     }
 }
 
@@ -138,6 +132,12 @@ impl Volume {
             naming,
             registry: None,
         })
+    }
+
+    #[cfg(feature = "instruments")]
+    pub(crate) fn run_hook(&self, call: crate::instruments::Call<'_>) -> Result<()> {
+        let hook = self.host.hook.as_ref();
+        hook.map_or(Ok(()), |hook| Ok(hook.before(call)?))
     }
 
     pub(crate) fn directory_mount(&self) -> u64 {

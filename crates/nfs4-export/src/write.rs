@@ -2,9 +2,8 @@
 
 use crate::credentials::Need;
 use crate::guard::{OwnChange, OwnWrite};
-use crate::{
-    Call, Caller, Error, Exports, FileType, Flush, MayWait, NewAttributes, Node, Result, Wait,
-};
+use crate::instruments::run_hook;
+use crate::{Caller, Error, Exports, FileType, Flush, MayWait, NewAttributes, Node, Result, Wait};
 use rustix::fs::{Access, Mode, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -80,9 +79,7 @@ impl Exports {
             .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
         let own_write = OwnWrite::to(node);
         let held = node.byte_ranges().write(offset..offset + length);
-        node.volume()
-            .host
-            .announce(Call::Write { file: node.key() })?;
+        run_hook!(node.volume(), Write { file: node.key() })?;
         let outcome = self
             .credentials
             .act_for(caller, Need::Rights(node, unchecked), || {

@@ -1,0 +1,51 @@
+//! Lets tests and benchmarks slow down or fail the file system. Without the cargo feature
+//! `instruments`, none of it is compiled.
+
+/// Shows a file system's hook, if it has one, the call that this thread is about to make.
+macro_rules! run_hook {
+    ($volume:expr, $call:ident { $field:ident: $value:expr }) => {{
+        crate::wait::debug_assert_may_wait();
+        #[cfg(feature = "instruments")]
+        let outcome = $volume.run_hook(crate::instruments::Call::$call { $field: $value });
+        #[cfg(not(feature = "instruments"))]
+        let (outcome, _unused) = (Ok::<(), crate::error::Error>(()), || (&$volume, $value));
+        outcome
+    }};
+}
+pub(crate) use run_hook;
+
+/// Sees system calls that may wait for the disk, on the thread that is about to make them.
+#[cfg(feature = "instruments")]
+pub trait Hook: Send + Sync {
+    /// May block to hold the call up. An error is taken as the call's own.
+    fn before(&self, call: Call<'_>) -> std::io::Result<()>;
+}
+
+/// A system call that is about to be made.
+#[cfg(feature = "instruments")]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Call<'a> {
+    /// Making a file of any type. The directory is not locked yet.
+    Create {
+        name: crate::Name<'a>,
+    },
+    /// Checking an open, or opening a descriptor for reading or writing.
+    Open {
+        file: crate::FileKey,
+    },
+    Read {
+        file: crate::FileKey,
+    },
+    Write {
+        file: crate::FileKey,
+    },
+    /// Releasing a mirrored lock, on a thread that may wait.
+    Unlock {
+        file: crate::FileKey,
+    },
+    /// Syncing one file, or with `None` all the metadata of a file system.
+    Flush {
+        file: Option<crate::FileKey>,
+    },
+}
