@@ -19,7 +19,7 @@ use super::etcd::Access;
 use super::machine::Machine;
 use super::network::signal;
 use super::site::{ETCD_TIMEOUT, SERVICE, Site, until_service_listens};
-use crate::crashes::{Actor, Ledger, patiently};
+use crate::durability::crashes::{Actor, Ledger, patiently};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

@@ -1,10 +1,10 @@
 //! Failover groups on a real etcd. Each test has a network of its own, made of namespaces.
 
-mod access;
 mod etcd;
+mod etcd_authentication;
 mod faults;
 mod machine;
-mod moving;
+mod move_state;
 mod network;
 mod roles;
 mod site;

@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::administration::run;
-use crate::monitoring::{get, get_at, metrics_address, with_metrics};
-use crate::supervision::Manager;
+use crate::administration::commands::run;
+use crate::administration::monitoring::{get, get_at, metrics_address, with_metrics};
+use crate::administration::service_manager::Manager;
 
 /// A pipe that is read only when the test says so.
 pub struct Pipe {

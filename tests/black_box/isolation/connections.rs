@@ -15,10 +15,10 @@ use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, CreateKind, Op, StateId};
 use parking_lot::Mutex;
 
-use crate::administration::ask;
-use crate::limits::limit;
-use crate::monitoring::{get, metrics_address, with_metrics};
-use crate::overload::request;
+use crate::administration::commands::ask;
+use crate::administration::limits::limit;
+use crate::administration::monitoring::{get, metrics_address, with_metrics};
+use crate::rpc::stalled_peers::request;
 
 /// From 127.0.0.`host`, once the server has answered on it.
 async fn connect(server: SocketAddr, host: u8) -> Result<Connection> {

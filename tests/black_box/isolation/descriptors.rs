@@ -12,7 +12,7 @@ use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{FileHandle, Stability, StateId, Status};
 
-use crate::local_locks::LocalProgram;
+use crate::local_programs::locks::LocalProgram;
 
 const DESCRIPTORS: usize = 256;
 /// What one client alone can have.

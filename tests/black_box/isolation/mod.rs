@@ -1,10 +1,15 @@
-//! One disk, one client or one log never stops the others.
+//! A slow or failed disk, client or log does not stop the others.
 
 pub mod background;
+mod congestion;
 mod connections;
 mod descriptors;
+mod hung_disks;
+mod hung_mounts;
 mod listings_and_searches;
-mod mounts;
 mod network_threads;
+mod panics;
+mod slow_io;
+mod slow_open;
 mod state;
 mod threads;

@@ -11,8 +11,8 @@ use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{Status, attr};
 
-use crate::limits::limit;
-use crate::local_locks::LocalProgram;
+use crate::administration::limits::limit;
+use crate::local_programs::locks::LocalProgram;
 
 in_every_minor!(
     releasing_many_ranges_holds_up_only_that_files_locks,

@@ -19,8 +19,8 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 use tokio::task::JoinSet;
 
-use crate::administration::listing;
-use crate::monitoring::{get, with_metrics};
+use crate::administration::commands::listing;
+use crate::administration::monitoring::{get, with_metrics};
 
 const RULE: &str = "127.0.0.1(rw,insecure,no_root_squash)";
 

@@ -17,7 +17,7 @@ use super::opens::Opened;
 use super::step::{Step, User};
 use super::tree::{Tree, join};
 use super::twin::{Habits, Stat, Twin, visible_names};
-use crate::administration::listing;
+use crate::administration::commands::listing;
 
 /// The path, which ends in a slash for a directory; the owner; and the mode.
 const FIRST_FILES: &[(&str, User, u32)] = &[

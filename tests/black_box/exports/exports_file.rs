@@ -7,7 +7,7 @@ use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::{Party, Setup, nfs4d, run_to_exit};
 use nfs4_wire::{LockType, Status, attr};
 
-use crate::namespace::{names, serve, walk};
+use crate::exports::namespace::{names, serve, walk};
 
 /// Gives the exit code, the output and the errors.
 fn run_on(text: &str, arguments: &[&str]) -> (Option<i32>, String, String) {

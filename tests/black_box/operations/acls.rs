@@ -5,7 +5,7 @@ use nfs4_tests::{Scene, Setup, in_every_minor, sized};
 use nfs4_wire::flags::{access, ace_flag, ace_mask, ace_type};
 use nfs4_wire::*;
 
-use crate::namespace::{serve, walk};
+use crate::exports::namespace::{serve, walk};
 
 in_every_minor!(
     an_acl_is_set_and_read_in_every_way,

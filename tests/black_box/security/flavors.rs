@@ -5,7 +5,7 @@ use nfs4_tests::{Scene, Setup, in_every_minor, nfs4d, run_to_exit};
 use nfs4_wire::rpc::{AuthFlavor, Credential};
 use nfs4_wire::{Attributes, Op, SecInfoArgs, SecInfoResult, SecurityFlavor, Status, attr};
 
-use crate::namespace::{serve, walk};
+use crate::exports::namespace::{serve, walk};
 
 in_every_minor!(a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one);
 

@@ -8,9 +8,9 @@ use nfs4_wire::{CompoundArgs, CreateKind, Op};
 use nix::sys::signal::{Signal, kill};
 use tokio::net::TcpStream;
 
-use crate::administration::listing;
-use crate::monitoring::{get, with_metrics};
-use crate::supervision::Manager;
+use crate::administration::commands::listing;
+use crate::administration::monitoring::{get, with_metrics};
+use crate::administration::service_manager::Manager;
 
 #[tokio::test]
 #[ignore = "needs root"]

@@ -8,7 +8,7 @@ use nfs4_wire::{
     SecurityFlavor, StateId, Status, attr,
 };
 
-use crate::namespace::{parent, serve, walk};
+use crate::exports::namespace::{parent, serve, walk};
 
 in_every_minor!(
     the_public_handle_is_the_root,

@@ -9,7 +9,7 @@ use nfs4_client::{Outcome, Result};
 use nfs4_tests::{Disk, FileSystem, Mount, Server, Setup, run};
 use nfs4_wire::{Status, attr};
 
-use crate::namespace::{names, parent, walk};
+use crate::exports::namespace::{names, parent, walk};
 
 const IDENTITY: [u32; 3] = [attr::FSID, attr::FILEID, attr::FILEHANDLE];
 

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use tempfile::TempDir;
 
-use crate::administration::{ask, listing, run};
+use crate::administration::commands::{ask, listing, run};
 
 /// Stands where systemd would.
 pub struct Manager {

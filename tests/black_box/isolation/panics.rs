@@ -15,7 +15,7 @@ use nfs4_wire::flags::share_deny;
 use nfs4_wire::{LockType, Stability, StateId, Status, attr};
 use tokio::task::JoinSet;
 
-use crate::limits::limit;
+use crate::administration::limits::limit;
 
 in_every_minor!(a_panic_answers_serverfault_and_leaves_no_lock_held);
 

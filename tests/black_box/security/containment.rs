@@ -12,7 +12,7 @@ use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::*;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::namespace::{serve, walk};
+use crate::exports::namespace::{serve, walk};
 
 in_every_minor!(
     a_borrowed_session_or_stateid_admits_no_other_machine,

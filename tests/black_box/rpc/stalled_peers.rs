@@ -12,7 +12,7 @@ use nfs4_wire::{
 };
 use tokio::task::JoinSet;
 
-use crate::limits::limit;
+use crate::administration::limits::limit;
 
 pub fn request(ops: Vec<Op>) -> Vec<u8> {
     let mut writer = record::begin();

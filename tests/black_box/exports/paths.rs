@@ -13,9 +13,9 @@ use nfs4_tests::{
 use nfs4_wire::LockType::Write;
 use nfs4_wire::{DelegationType, FileHandle, Op, OpenClaim, Stability, StateId, Status, attr};
 
-use crate::local_locks::LocalProgram;
-use crate::namespace::{names, serve, walk};
-use crate::open_files::held_under;
+use crate::exports::namespace::{names, serve, walk};
+use crate::local_programs::locks::LocalProgram;
+use crate::local_programs::open_files::held_under;
 
 const OPEN: &str = "rw,insecure,no_root_squash";
 

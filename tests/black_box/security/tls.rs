@@ -10,8 +10,8 @@ use nfs4_tests::{Authority, Party, Server, TlsTunnel};
 use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
 use nfs4_wire::{Decode, Stability, StateId, Status, attr};
 
-use crate::namespace::walk;
-use crate::protection::refusal;
+use crate::exports::namespace::walk;
+use crate::security::flavors::refusal;
 
 async fn connect(server: &Server, trusted: &Authority, arguments: &[String]) -> Result<Client> {
     let tunnel = TlsTunnel::open(server.address(), trusted, arguments);

@@ -13,7 +13,7 @@ use nfs4_wire::{FileHandle, Status};
 use nix::sched::{CloneFlags, unshare};
 use tempfile::TempDir;
 
-use crate::namespace::{names, walk};
+use crate::exports::namespace::{names, walk};
 
 fn with_etc(files: &[(&str, &str)]) -> (Setup, TempDir) {
     let etc = tempfile::tempdir().unwrap();

@@ -14,7 +14,7 @@ use nfs4_wire::{
     Status, TestStateIdArgs, VerifyArgs, attr,
 };
 
-use crate::namespace::{names, parent, serve, walk};
+use crate::exports::namespace::{names, parent, serve, walk};
 
 in_every_minor!(
     a_referral_tells_where_to_go_and_little_else,

@@ -10,9 +10,9 @@ use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, Op, Status};
 use serde_json::Value;
 
-use crate::administration::run;
+use crate::administration::commands::run;
 
-const DASHBOARD: &str = include_str!("../../crates/nfs4d/dist/grafana-dashboard.json");
+const DASHBOARD: &str = include_str!("../../../crates/nfs4d/dist/grafana-dashboard.json");
 
 pub fn with_metrics(setup: Setup) -> Setup {
     setup.flag("--metrics", "127.0.0.1:0")

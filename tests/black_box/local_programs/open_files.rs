@@ -13,7 +13,7 @@ use nfs4_wire::LockType::{Read, Write};
 use nfs4_wire::{Attributes, CloseArgs, OpCode, OpenClaim, Stability, StateId, Status, attr};
 use nix::fcntl::OFlag;
 
-use crate::local_locks::LocalProgram;
+use crate::local_programs::locks::LocalProgram;
 
 in_every_minor!(
     an_open_file_outlives_a_local_removal_or_replacement,

@@ -1,0 +1,5 @@
+//! Client IDs, sessions, slots and leases.
+
+mod courtesy;
+mod sessions;
+mod slots;

@@ -1,0 +1,5 @@
+//! A file handle leads to its own file, or is stale.
+
+mod unstable_inodes;
+mod validity;
+mod without_root;
