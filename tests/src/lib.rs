@@ -7,29 +7,44 @@
 //! | `NFS4D_TEST_FULL` | `1` selects the large sizes |
 //! | `NFS4D_TEST_SEED` | A number that seeds the random faults |
 
+pub mod attributes;
+mod commands;
 mod disk;
 mod hold;
+pub mod http;
 mod in_process;
+mod local_program;
 mod minors;
+mod namespace;
 mod party;
+mod pipe;
+mod private_network;
 mod program;
 mod realm;
 pub mod relay;
+pub mod rpc;
 mod scene;
 mod server;
+mod service_manager;
 mod storage;
 mod tls;
 
 use std::time::Duration;
 
+pub use commands::{ask, listing, output_of};
 pub use disk::{Disk, FileSystem, Frozen, Mount, run};
 pub use hold::Hold;
 pub use in_process::InProcess;
+pub use local_program::{LocalProgram, held_under};
+pub use namespace::{names, parent, serve, walk};
 pub use party::Party;
-pub use program::{nfs4d, run_to_exit};
+pub use pipe::Pipe;
+pub use private_network::enter_private_network;
+pub use program::{Process, nfs4d, run_to_exit};
 pub use realm::{GssTunnel, Realm};
 pub use scene::Scene;
 pub use server::{Server, Setup};
+pub use service_manager::Manager;
 pub use storage::{Paused, Storage, StorageKind};
 pub use tls::{Authority, TlsTunnel};
 

@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -65,4 +65,14 @@ pub fn run_to_exit(command: &mut Command) -> Output {
         std::thread::sleep(POLL);
     }
     child.wait_with_output().unwrap()
+}
+
+/// Dropping it kills it.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }

@@ -3,18 +3,18 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use tempfile::TempDir;
 
-use crate::{PATIENCE, POLL, Setup, run};
+use crate::{PATIENCE, POLL, Process, Setup, run};
 
 /// `daemon` and `bin` are users on every Debian system.
 const CLIENTS: [&str; 4] = ["daemon", "bin", "stranger", "root/admin"];
 
 pub struct Realm {
-    kdc: Child,
+    _kdc: Process,
     home: TempDir,
 }
 
@@ -45,10 +45,12 @@ impl Realm {
                 .arg(name));
         }
         let realm = Self {
-            kdc: within(&home, "krb5kdc")
-                .arg("-n")
-                .spawn()
-                .expect("cannot run krb5kdc"),
+            _kdc: Process(
+                within(&home, "krb5kdc")
+                    .arg("-n")
+                    .spawn()
+                    .expect("cannot run krb5kdc"),
+            ),
             home,
         };
         let start = Instant::now();
@@ -104,7 +106,7 @@ impl Realm {
                 .unwrap()
                 .parse()
                 .unwrap(),
-            child,
+            _process: Process(child),
         }
     }
 }
@@ -117,20 +119,8 @@ fn within(home: &TempDir, program: &str) -> Command {
     command
 }
 
-impl Drop for Realm {
-    fn drop(&mut self) {
-        let _ = self.kdc.kill().and_then(|()| self.kdc.wait());
-    }
-}
-
 /// Whoever connects to it calls the server as its principal.
 pub struct GssTunnel {
     pub address: SocketAddr,
-    child: Child,
-}
-
-impl Drop for GssTunnel {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
+    _process: Process,
 }

@@ -1,25 +1,13 @@
 //! Passing whole records from one socket to another.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
 use bytes::Bytes;
-use nfs4_wire::record;
 
-/// The next record, which must come in one fragment, without its mark.
-pub fn read_record(mut socket: &TcpStream) -> Option<Bytes> {
-    let mut mark = [0; 4];
-    socket.read_exact(&mut mark).ok()?;
-    let mut message = vec![0; (u32::from_be_bytes(mark) << 1 >> 1) as usize];
-    socket.read_exact(&mut message).ok()?;
-    Some(message.into())
-}
-
-pub fn marked(message: &[u8]) -> Vec<u8> {
-    [&record::mark(message.len()).to_be_bytes(), message].concat()
-}
+use crate::rpc::read_record;
 
 /// Listens for clients of `server`. `rewrite` is shown each record and whether it is on its way to
 /// the server, and gives the bytes to send on, with their marks.

@@ -61,6 +61,30 @@ impl Setup {
         }
     }
 
+    /// Serves as the user who runs the test, unless that is root.
+    pub fn unprivileged() -> Self {
+        Self {
+            user: nix::unistd::geteuid().is_root().then_some(4321),
+            ..Self::default()
+        }
+    }
+
+    /// With `--limit SETTING`.
+    pub fn with_limit(setting: &str) -> Self {
+        Self::default().flag("--limit", setting)
+    }
+
+    /// A root server in a mount namespace of its own, in which `source` covers `target`.
+    pub fn with_bind_mount(source: &Path, target: &str) -> Self {
+        let script = format!(r#"mount --bind "$0" {target} && exec "$@""#);
+        let source = source.to_str().unwrap();
+        let wrapper = ["unshare", "--mount", "sh", "-c", &script, source];
+        Self {
+            wrapper: wrapper.map(String::from).into(),
+            ..Self::privileged()
+        }
+    }
+
     /// Serves a directory without changing its owner or mode.
     pub fn existing(export: impl Into<PathBuf>) -> Self {
         Self {

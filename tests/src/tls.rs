@@ -7,10 +7,10 @@ use std::process::{Child, Command};
 use std::thread;
 
 use nfs4_wire::rpc::{AuthFlavor, CallHeader, Credential, OpaqueAuth, ReplyHeader};
-use nfs4_wire::{Decode, Encode, NFS_PROGRAM, NFS_VERSION, PROC_NULL};
+use nfs4_wire::{Decode, Encode};
 use tempfile::TempDir;
 
-use crate::relay::{marked, read_record};
+use crate::rpc::{marked, null_call, read_record};
 use crate::{Setup, run};
 
 const NEW_KEY: [&str; 6] = [
@@ -126,12 +126,8 @@ impl TlsTunnel {
             ..OpaqueAuth::NONE
         });
         let header = CallHeader {
-            xid: 1,
-            program: NFS_PROGRAM,
-            version: NFS_VERSION,
-            procedure: PROC_NULL,
             credential,
-            verifier: OpaqueAuth::NONE,
+            ..null_call()
         };
         marked(&header.to_bytes())
     }

@@ -1,69 +1,11 @@
-//! Starting and stopping the program, and its state directory.
+//! The flags of `nfs4d serve`, its messages at the start, and the manual.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Server, Setup, in_every_minor, nfs4d, run_to_exit};
-use nfs4_wire::{Status, attr};
+use nfs4_tests::{Server, Setup, nfs4d};
 
-in_every_minor!(clients_cannot_reach_a_state_directory_in_the_export,);
-
-/// Runs `nfs4d serve` in `home`, and expects one line that holds each of `phrases`.
-#[track_caller]
-fn assert_refused_in(home: &Path, arguments: &[&str], phrases: &[&str]) {
-    let mut command = nfs4d();
-    command.current_dir(home).arg("serve").args(arguments);
-    for (flag, value) in [("--listen", "127.0.0.1:0"), ("--state-dir", "state")] {
-        if !arguments.contains(&flag) {
-            command.args([flag, value]);
-        }
-    }
-    let output = run_to_exit(&mut command);
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(),
-        "{output:?}"
-    );
-    assert!(
-        message.starts_with("nfs4d: ") && message.lines().count() == 1,
-        "{message}"
-    );
-    assert!(
-        phrases.iter().all(|phrase| message.contains(phrase)),
-        "{message}"
-    );
-}
-
-#[track_caller]
-fn assert_refused(arguments: &[&str], phrases: &[&str]) {
-    let home = tempfile::tempdir().unwrap();
-    fs::create_dir(home.path().join("export")).unwrap();
-    fs::write(home.path().join("file"), "").unwrap();
-    assert_refused_in(home.path(), arguments, phrases);
-}
-
-/// Starts a second server on the export and the state directory of `server`.
-#[track_caller]
-fn assert_second_refused(server: &Server, phrases: &[&str]) {
-    assert_refused_in(
-        server.setup.state_dir.parent().unwrap(),
-        &["export"],
-        phrases,
-    );
-}
-
-fn assert_identity_refused(edit: fn(String) -> String, phrase: &str) {
-    let mut server = Server::start();
-    server.kill();
-    let identity = server.setup.state_dir.join("identity");
-    let edited = edit(fs::read_to_string(&identity).unwrap());
-    fs::write(&identity, &edited).unwrap();
-    assert_second_refused(&server, &[phrase]);
-    assert_eq!(fs::read_to_string(identity).unwrap(), edited);
-}
+use super::assert_refused;
 
 #[test]
 fn the_directory_must_be_given_and_exist() {
@@ -144,14 +86,6 @@ fn the_banner_has_the_mount_commands() {
     assert!(banner.contains("resvport"), "{banner}");
 }
 
-#[tokio::test]
-async fn sigterm_stops_it_though_a_client_has_a_file_open() -> Result<()> {
-    let mut scene = Scene::new(1).await?;
-    scene.open("a", "file", Open::read()).await?;
-    assert!(scene.server.stop().success());
-    Ok(())
-}
-
 #[test]
 #[ignore = "needs root"]
 fn it_warns_when_a_squashed_root_cannot_write() {
@@ -163,61 +97,22 @@ fn it_warns_when_a_squashed_root_cannot_write() {
 }
 
 #[test]
-fn the_state_directory_is_private_and_its_key_is_made_once() {
-    let mut server = Server::start();
-    server.restart();
-    assert_eq!(server.log().matches("new handle key").count(), 1);
-    assert_eq!(server.setup.state_dir.metadata().unwrap().mode() & 0o077, 0);
-}
-
-#[test]
-fn a_file_is_no_state_directory() {
-    assert_refused(&["export", "--state-dir", "file"], &["file", "--state-dir"]);
-}
-
-#[test]
-fn a_state_directory_serves_one_server() {
-    assert_second_refused(&Server::start(), &["another nfs4d", "--state-dir"]);
-}
-
-#[test]
-fn a_damaged_state_directory_is_left_as_it_is() {
-    assert_identity_refused(|text| text[..text.len() / 2].into(), "damaged");
-}
-
-#[test]
-fn a_newer_state_directory_is_left_as_it_is() {
-    assert_identity_refused(|text| text.replacen("format ", "format 99", 1), "newer");
-}
-
-async fn clients_cannot_reach_a_state_directory_in_the_export(minor: u32) -> Result<()> {
-    let setup = Setup {
-        state_dir: "export/private/state".into(),
-        ..Setup::default()
-    };
-    let scene = Scene::with(setup, minor).await?;
-    let parent = scene.client.lookup(&scene.root, "private").await?;
-    assert_ne!(
-        scene.client.lookup(&parent, "state").await.status(),
-        Status::OK
-    );
-    assert_ne!(
-        scene
-            .client
-            .rename(&parent, "state", &scene.root, "taken")
-            .await
-            .status(),
-        Status::OK
-    );
-    assert!(scene.exists("private/state/identity"));
-    let listed = scene
-        .client
-        .readdir(&parent, &[attr::FILEHANDLE, attr::RDATTR_ERROR])
-        .await?;
-    assert!(
-        listed
-            .iter()
-            .all(|entry| entry.attributes.filehandle.is_none())
-    );
-    Ok(())
+fn the_manual_and_completions_cover_the_subcommands() {
+    let home = tempfile::tempdir().unwrap();
+    for what in ["man", "bash", "zsh", "fish"] {
+        // It is more than a pipe holds.
+        let file = home.path().join(what);
+        let mut command = nfs4d();
+        command
+            .args(["generate", what])
+            .stdout(fs::File::create(&file).unwrap());
+        assert!(command.status().unwrap().success());
+        let text = fs::read_to_string(file).unwrap();
+        assert!(
+            ["evict", "metrics", "interval"]
+                .iter()
+                .all(|it| text.contains(it)),
+            "{text}"
+        );
+    }
 }

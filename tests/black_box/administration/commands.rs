@@ -1,13 +1,17 @@
 //! The commands that see and steer a running server.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::{ffi::OsStr, os::fd::AsRawFd, process::Command};
+use std::process::Command;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
-use nfs4_tests::{Party, Scene, Server, Setup, eventually, in_every_minor, nfs4d, run_to_exit};
+use nfs4_tests::{
+    Party, Scene, Server, Setup, ask, eventually, in_every_minor, listing, nfs4d, output_of,
+};
 use nfs4_wire::{LockType, Status};
 use serde_json::{Value, json};
 
@@ -15,26 +19,6 @@ in_every_minor!(
     locks_shows_who_holds_and_who_waits,
     evict_frees_a_lock_for_others,
 );
-
-/// Gives the exit code, the output and the errors.
-pub fn run(command: &mut Command) -> (i32, String, String) {
-    let output = run_to_exit(command);
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    let code = output.status.code().unwrap();
-    (code, text(output.stdout), text(output.stderr))
-}
-
-pub fn ask(server: &Server, arguments: &[&str]) -> (i32, String, String) {
-    let state_dir = &server.setup.state_dir;
-    run(nfs4d().args(arguments).arg("--state-dir").arg(state_dir))
-}
-
-#[track_caller]
-pub fn listing(server: &Server, command: &str) -> Value {
-    let (code, output, errors) = ask(server, &[command, "--json"]);
-    assert_eq!(code, 0, "{errors}");
-    serde_json::from_str(&output).unwrap()
-}
 
 /// The words of each line under the headings.
 fn rows(server: &Server, command: &str) -> Vec<Vec<String>> {
@@ -299,27 +283,6 @@ fn another_user_is_refused_even_if_the_socket_is_opened_to_all() {
         .uid(4321)
         .gid(4321)
         .env("NFS4D_STATE_DIR", state_dir);
-    let (code, _, errors) = run(command.arg("clients"));
+    let (code, _, errors) = output_of(command.arg("clients"));
     assert!(code == 1 && errors.contains("own user may ask"), "{errors}");
-}
-
-#[test]
-fn the_manual_and_completions_cover_the_subcommands() {
-    let home = tempfile::tempdir().unwrap();
-    for what in ["man", "bash", "zsh", "fish"] {
-        // It is more than a pipe holds.
-        let file = home.path().join(what);
-        let mut command = nfs4d();
-        command
-            .args(["generate", what])
-            .stdout(fs::File::create(&file).unwrap());
-        assert!(command.status().unwrap().success());
-        let text = fs::read_to_string(file).unwrap();
-        assert!(
-            ["evict", "metrics", "interval"]
-                .iter()
-                .all(|it| text.contains(it)),
-            "{text}"
-        );
-    }
 }

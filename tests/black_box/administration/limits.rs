@@ -1,5 +1,7 @@
 //! Each limit on state: past it comes an error and a line in the log, and under it service goes on.
 
+use std::fs;
+
 use nfs4_client::{Client, ClientOptions, Connection, Open, Outcome, Result};
 use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, in_time, nfs4d, run_to_exit};
 use nfs4_wire::rpc::Credential;
@@ -8,14 +10,16 @@ use nfs4_wire::{
     OpResult, StateProtectArgs, Status, attr,
 };
 
-in_every_minor!(opens, locked_ranges, operations, clients);
-
-pub fn limit(setting: &str) -> Setup {
-    Setup::default().flag("--limit", setting)
-}
+in_every_minor!(
+    opens,
+    locked_ranges,
+    operations,
+    clients,
+    a_create_at_the_limit_on_opens_makes_no_file,
+);
 
 async fn opens(minor: u32) -> Result<()> {
-    let scene = Scene::with(limit("opens=2"), minor).await?;
+    let scene = Scene::with(Setup::with_limit("opens=2"), minor).await?;
     let (mut first, file) = scene.open("a", "file", Open::read()).await?;
     scene.open("b", "file", Open::read()).await?;
     let refused = scene.open("c", "file", Open::read()).await;
@@ -32,7 +36,7 @@ async fn opens(minor: u32) -> Result<()> {
 
 #[tokio::test]
 async fn owners() -> Result<()> {
-    let scene = Scene::with(limit("owners=1"), 0).await?;
+    let scene = Scene::with(Setup::with_limit("owners=1"), 0).await?;
     let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
     assert_eq!(
         scene.open("b", "file", Open::read()).await.status(),
@@ -45,7 +49,7 @@ async fn owners() -> Result<()> {
 }
 
 async fn locked_ranges(minor: u32) -> Result<()> {
-    let scene = Scene::with(limit("locks=2"), minor).await?;
+    let scene = Scene::with(Setup::with_limit("locks=2"), minor).await?;
     let full = scene.by_minor(Status::RESOURCE, Status::DELAY);
     let mut party = Party::with_open_file(&scene.server, minor).await?;
     party.lock(LockType::Write, 0, 10).await?;
@@ -68,7 +72,7 @@ async fn locked_ranges(minor: u32) -> Result<()> {
 }
 
 async fn operations(minor: u32) -> Result<()> {
-    let scene = Scene::with(limit("operations=16,payload-kib=64"), minor).await?;
+    let scene = Scene::with(Setup::with_limit("operations=16,payload-kib=64"), minor).await?;
     scene.client.run(vec![Op::PutRootFh; 15]).await?;
     let refused = scene.client.run(vec![Op::PutRootFh; 17]).await;
     assert_eq!(
@@ -91,7 +95,7 @@ async fn operations(minor: u32) -> Result<()> {
 }
 
 async fn clients(minor: u32) -> Result<()> {
-    let server = limit("clients=2").start();
+    let server = Setup::with_limit("clients=2").start();
     let (first, _second) = (server.client(1).await, server.client(minor).await);
     let refused = Client::connect(server.address(), ClientOptions::minor(minor)).await;
     assert_eq!(
@@ -154,7 +158,7 @@ async fn create_session(
 
 #[tokio::test]
 async fn unconfirmed_clients_and_sessions() -> Result<()> {
-    let server = limit("unconfirmed-clients=2,sessions=2").start();
+    let server = Setup::with_limit("unconfirmed-clients=2,sessions=2").start();
     let established = server.client(1).await;
     let connection = Connection::connect(server.address()).await?;
     let (oldest, next) = (
@@ -175,7 +179,7 @@ async fn unconfirmed_clients_and_sessions() -> Result<()> {
 
 #[tokio::test]
 async fn connections() -> Result<()> {
-    let server = limit("connections=2").start();
+    let server = Setup::with_limit("connections=2").start();
     let (first, second) = (server.client(1).await, server.client(1).await);
     let refused = Connection::connect(server.address()).await?;
     in_time("the close", refused.closed()).await;
@@ -205,4 +209,19 @@ fn a_wrong_limit_is_explained() {
             "{output:?}"
         );
     }
+}
+
+async fn a_create_at_the_limit_on_opens_makes_no_file(minor: u32) -> Result<()> {
+    let scene = Scene::with(Setup::with_limit("opens=1"), minor).await?;
+    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
+    for how in [Open::write().create_new(0o644), Open::write().create(0o644)] {
+        let refused = owner.open(&scene.root, "new", how).await;
+        assert_eq!(
+            refused.status(),
+            scene.by_minor(Status::RESOURCE, Status::DELAY)
+        );
+        assert!(fs::metadata(scene.server.path("new")).is_err());
+    }
+    let upgrade = owner.open(&scene.root, "file", Open::write().create(0o644));
+    upgrade.await.map(drop)
 }

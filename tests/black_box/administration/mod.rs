@@ -1,7 +1,48 @@
 //! The command line, the commands for a running server, monitoring, limits and systemd.
 
 mod command_line;
-pub mod commands;
-pub mod limits;
-pub mod monitoring;
-pub mod service_manager;
+mod commands;
+mod limits;
+mod monitoring;
+mod service_manager;
+mod shutdown;
+mod state_directory;
+
+use std::fs;
+use std::path::Path;
+
+use nfs4_tests::{nfs4d, run_to_exit};
+
+/// Runs `nfs4d serve` in `home`, and expects one line that holds each of `phrases`.
+#[track_caller]
+fn assert_refused_in(home: &Path, arguments: &[&str], phrases: &[&str]) {
+    let mut command = nfs4d();
+    command.current_dir(home).arg("serve").args(arguments);
+    for (flag, value) in [("--listen", "127.0.0.1:0"), ("--state-dir", "state")] {
+        if !arguments.contains(&flag) {
+            command.args([flag, value]);
+        }
+    }
+    let output = run_to_exit(&mut command);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(),
+        "{output:?}"
+    );
+    assert!(
+        message.starts_with("nfs4d: ") && message.lines().count() == 1,
+        "{message}"
+    );
+    assert!(
+        phrases.iter().all(|phrase| message.contains(phrase)),
+        "{message}"
+    );
+}
+
+#[track_caller]
+fn assert_refused(arguments: &[&str], phrases: &[&str]) {
+    let home = tempfile::tempdir().unwrap();
+    fs::create_dir(home.path().join("export")).unwrap();
+    fs::write(home.path().join("file"), "").unwrap();
+    assert_refused_in(home.path(), arguments, phrases);
+}

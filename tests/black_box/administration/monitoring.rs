@@ -1,52 +1,20 @@
 //! Metrics, the health check, `nfs4d probe` and the log.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{PATIENCE, Scene, Server, Setup, eventually, nfs4d};
+use nfs4_tests::http::{exchange, get, metrics_address, with_metrics};
+use nfs4_tests::{Scene, Setup, eventually, nfs4d, output_of};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, Op, Status};
 use serde_json::Value;
 
-use crate::administration::commands::run;
-
 const DASHBOARD: &str = include_str!("../../../crates/nfs4d/dist/grafana-dashboard.json");
 
-pub fn with_metrics(setup: Setup) -> Setup {
-    setup.flag("--metrics", "127.0.0.1:0")
-}
-
-pub fn metrics_address(log: &str) -> SocketAddr {
-    let (_, rest) = log.rsplit_once("http://").unwrap();
-    rest.split_once('/').unwrap().0.parse().unwrap()
-}
-
-/// Gives the status code and the body.
-fn exchange(address: SocketAddr, request: &str) -> (u16, String) {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(request.as_bytes()).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), body.into())
-}
-
-pub fn get(server: &Server, path: &str) -> (u16, String) {
-    get_at(metrics_address(&server.log()), path)
-}
-
-pub fn get_at(address: SocketAddr, path: &str) -> (u16, String) {
-    exchange(
-        address,
-        &format!("GET {path} HTTP/1.1\r\nHost: nfs4d\r\n\r\n"),
-    )
-}
-
 fn probe(server: impl ToString, timeout: &str) -> (i32, String, String) {
-    run(nfs4d().args(["probe", &server.to_string(), "--timeout", timeout]))
+    output_of(nfs4d().args(["probe", &server.to_string(), "--timeout", timeout]))
 }
 
 #[tokio::test]
@@ -189,7 +157,7 @@ fn a_probe_fails_on_silence_and_on_another_protocol() {
         code == 1 && errors.contains("connection has ended"),
         "{errors}"
     );
-    assert_eq!(run(nfs4d().args(["probe", "2049"])).0, 2);
+    assert_eq!(output_of(nfs4d().args(["probe", "2049"])).0, 2);
 }
 
 async fn log_of_a_tagged_compound(format: &str, level: &str) -> Result<String> {

@@ -2,4 +2,5 @@
 
 mod courtesy;
 mod sessions;
+mod setclientid;
 mod slots;

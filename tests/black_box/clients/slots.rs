@@ -1,8 +1,11 @@
 //! SEQUENCE: slots, the reply cache and a session's limits.
 
-use nfs4_client::{Client, ClientOptions, Outcome, Reply, Result, op};
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result, op};
 use nfs4_tests::{Scene, with_sessions};
-use nfs4_wire::{ChannelAttrs, CreateKind, Op, SequenceArgs, Stability, StateId, Status};
+use nfs4_wire::{
+    ChannelAttrs, CompoundResult, CreateKind, LockTArgs, LockType, Op, SequenceArgs, Stability,
+    StateId, Status, Writer,
+};
 
 with_sessions!(
     a_retry_is_answered_from_the_cache,
@@ -18,6 +21,7 @@ with_sessions!(
     too_large_a_reply_is_refused,
     too_large_a_reply_for_the_cache_is_refused,
     more_connections_join_by_sequence_alone,
+    no_reply_outgrows_its_session,
 );
 
 /// The first request on a slot that the client itself leaves alone.
@@ -278,5 +282,47 @@ async fn more_connections_join_by_sequence_alone(minor: u32) -> Result<()> {
     }
     requests.join_all().await;
     assert_eq!(scene.server.path("dir").read_dir().unwrap().count(), 100);
+    Ok(())
+}
+
+/// RFC 8881 section 2.10.6.4.
+async fn no_reply_outgrows_its_session(minor: u32) -> Result<()> {
+    const LIMIT: u32 = 1024;
+    const RPC_HEADER: usize = 24;
+    const SEQUENCE_RESULT: usize = 44;
+    let size = |result: &CompoundResult| {
+        let mut encoded = Writer::new();
+        encoded.put(result);
+        RPC_HEADER + SEQUENCE_RESULT + encoded.position()
+    };
+    let scene = Scene::new(minor).await?;
+    scene.server.write_file("file", [0; LIMIT as usize]);
+    let (mut opener, file) = scene.open("a", "file", Open::read_write()).await?;
+    let mut holder = scene.client.lock_owner(vec![b'x'; 64]);
+    holder
+        .lock(&mut opener, &file, LockType::Write, 0, 1)
+        .await?;
+
+    let mut options = ClientOptions::minor(minor);
+    options.fore_channel.max_response_size = LIMIT;
+    let client = Client::connect(scene.server.address(), options).await?;
+    let denied = LockTArgs {
+        lock_type: LockType::Write,
+        offset: 0,
+        length: 1,
+        owner: client.state_owner("b"),
+    };
+    let setattr = op::setattr(StateId::ANONYMOUS, &Default::default());
+    for last in [Op::GetFh, setattr, denied.into()] {
+        let mut largest = 0;
+        for count in (LIMIT - 256..LIMIT).step_by(4) {
+            let read = op::read(StateId::ANONYMOUS, 0, count);
+            let result = client
+                .compound([op::put_fh(&scene.file), read, last.clone()])
+                .await?;
+            largest = largest.max(size(&result));
+        }
+        assert_eq!(largest, LIMIT as usize, "{last:?}");
+    }
     Ok(())
 }

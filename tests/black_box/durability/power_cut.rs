@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
+use Change::*;
 use nfs4_client::op::put_fh;
 use nfs4_client::{Client, Open, Result};
 use nfs4_tests::{Disk, FileSystem, Setup, sized};
@@ -35,8 +36,6 @@ enum Change {
     SetXattr,
     RemoveXattr,
 }
-
-use Change::*;
 
 impl Change {
     const DATA: [Self; 3] = [StableWrite, Commit, CommittedCopy];

@@ -4,26 +4,18 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Party, Setup, nfs4d, run_to_exit};
+use nfs4_tests::{Party, Setup, names, nfs4d, output_of, run_to_exit, serve, walk};
 use nfs4_wire::{LockType, Status, attr};
 
-use crate::exports::namespace::{names, serve, walk};
-
 /// Gives the exit code, the output and the errors.
-fn run_on(text: &str, arguments: &[&str]) -> (Option<i32>, String, String) {
+fn run_on(text: &str, arguments: &[&str]) -> (i32, String, String) {
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("exports"), text).unwrap();
-    let output = run_to_exit(
+    output_of(
         nfs4d()
             .current_dir(home.path())
             .args(arguments)
             .args(["--exports", "exports"]),
-    );
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (
-        output.status.code(),
-        text(output.stdout),
-        text(output.stderr),
     )
 }
 
@@ -35,7 +27,7 @@ fn check_prints_a_line_for_each_path_and_client() {
         "/ -rw,async 10.0.0.0/255.0.0.0 @lab(ro,fsid=0)\n/no/such/path",
         &["check"],
     );
-    assert_eq!(code, Some(0));
+    assert_eq!(code, 0);
     assert_eq!(
         table,
         "/ 10.0.0.0/8(rw,async,secure,root_squash,anonuid=65534,anongid=65534,sec=sys)\n\
@@ -52,10 +44,7 @@ fn check_prints_a_line_for_each_path_and_client() {
 fn a_bad_file_gets_one_line_that_says_where() {
     for arguments in [&["check"][..], &SERVE] {
         let (code, output, errors) = run_on("\n/d a (rw)", arguments);
-        assert_eq!(
-            (code, output.as_str(), errors.lines().count()),
-            (Some(1), "", 1)
-        );
+        assert_eq!((code, output.as_str(), errors.lines().count()), (1, "", 1));
         assert!(errors.contains("exports:2: "), "{errors}");
     }
 }
@@ -69,7 +58,7 @@ fn a_referral_at_the_root_is_refused() {
     ] {
         for arguments in [&["check"][..], &SERVE] {
             let (code, _, errors) = run_on(table, arguments);
-            assert_eq!(code, Some(1), "{table}");
+            assert_eq!(code, 1, "{table}");
             assert!(
                 errors.contains("exports:1: ") && errors.contains("`server:/`"),
                 "{errors}"
@@ -106,23 +95,10 @@ async fn the_first_of_two_roots_wins() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-#[ignore = "needs root"]
-async fn an_anonymous_id_of_minus_one_is_nobody() -> Result<()> {
-    let server = Setup::privileged()
-        .options("all_squash,anonuid=-1,anongid=-1")
-        .start();
-    let client = server.client(1).await;
-    client.mkdir(&client.root().await?, "new", 0o755).await?;
-    let made = fs::metadata(server.path("new")).unwrap();
-    assert_eq!((made.uid(), made.gid()), (65534, 65534));
-    Ok(())
-}
-
 #[test]
 fn the_start_fails_if_no_export_can_be_served() {
     let (code, _, errors) = run_on("/no/such/path *", &SERVE);
-    assert_eq!(code, Some(1));
+    assert_eq!(code, 1);
     assert!(errors.contains("cannot export /no/such/path"), "{errors}");
 }
 
@@ -188,4 +164,22 @@ async fn a_reload_keeps_connections_and_locks_and_changes_the_rules() -> Result<
     );
     server.reload(table);
     holder.open(Open::read_write()).await
+}
+
+#[tokio::test]
+async fn a_reload_that_changes_nothing_leaves_the_table_and_its_file_alone() -> Result<()> {
+    let rule = "127.0.0.1(rw,insecure,no_root_squash)";
+    let text = format!("$ {rule}\n$/missing {rule}");
+    let mut server = Setup::default().exports(&text).start();
+    let client = server.client(1).await;
+    let root = client.root().await?;
+    let change = async || client.getattr(&root, &[attr::CHANGE]).await;
+    let roots = server.setup.state_dir.join("roots");
+    let before = (change().await?, roots.metadata().unwrap().ino());
+
+    server.reload(&text);
+    assert_eq!((change().await?, roots.metadata().unwrap().ino()), before);
+    server.reload(&text.replace("rw", "ro"));
+    assert_ne!(change().await?, before.0);
+    Ok(())
 }

@@ -5,11 +5,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Disk, FileSystem, Mount, Server, Setup, run};
-use nfs4_wire::{Status, attr};
+use nfs4_client::{Open, Outcome, Result};
+use nfs4_tests::{
+    Disk, FileSystem, Mount, Server, Setup, Storage, StorageKind, eventually, names, parent, run,
+    walk,
+};
+use nfs4_wire::{Stability, Status, attr};
 
-use crate::exports::namespace::{names, parent, walk};
+use super::{OPEN, find, line, read, serve_as_root, status_of};
 
 const IDENTITY: [u32; 3] = [attr::FSID, attr::FILEID, attr::FILEHANDLE];
 
@@ -237,4 +240,152 @@ async fn a_disk_and_its_clone_are_served_only_under_different_fsids() -> Result<
     server.restart();
     assert_eq!(names(&server.client(1).await, &copy).await?, ["made"]);
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn the_stand_in_for_a_mount_goes_with_it() -> Result<()> {
+    let server = Setup::privileged().start();
+    server.make_directories("point/below");
+    let mount = Mount::tmpfs(server.path("point"));
+    let client = server.client(1).await;
+    let stand_in = client.lookup_path("point").await?;
+    assert!(names(&client, &stand_in).await?.is_empty());
+    drop(mount);
+    assert_eq!(status_of(&client, &stand_in).await, Status::STALE);
+    client.lookup_path("point/below").await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_idle_mount_is_let_go_while_another_of_its_disk_is_in_use() -> Result<()> {
+    let mut server = serve_as_root("");
+    let _disk = Mount::tmpfs(server.path("first"));
+    let first = server.path("first");
+    let _view = Mount::new(&["--bind", first.to_str().unwrap()], server.path("second"));
+    server.make_directories("first/inner");
+    server.reload(&format!("$/first *({OPEN})\n$/second/inner *({OPEN})"));
+    let client = server.client(1).await;
+    walk(&server, &client, "first").await?;
+    let busy = walk(&server, &client, "second/inner").await?;
+    let how = Open::write().create(0o644);
+    client.open_owner("opener").open(&busy, "file", how).await?;
+    eventually("the unmount", async || {
+        let unmount = Command::new("umount").arg(&first).output();
+        Ok(unmount.unwrap().status.success())
+    })
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_bound_file_is_listed_and_with_crossmnt_used() -> Result<()> {
+    let mut server = serve_as_root(&format!("$ -{OPEN},fsid=0 127.0.0.1(crossmnt) 127.0.0.2"));
+    let elsewhere = Storage::with(StorageKind::Tmpfs, "", |top| {
+        fs::write(top.join("far"), "far").unwrap()
+    });
+    server.write_file("near", "near");
+    let sources = [
+        server.path("near"),
+        elsewhere.path().join("far"),
+        "/dev/null".into(),
+    ];
+    let _mounts = [("a", 0), ("b", 1), ("c", 2)].map(|(name, source)| {
+        server.write_file(name, "covered");
+        Mount::on_file(&sources[source], server.path(name))
+    });
+    let (one, two) = (server.client_at(1).await, server.client_at(2).await);
+    for client in [&one, &two] {
+        assert_eq!(
+            names(client, &client.root().await?).await?,
+            ["a", "b", "c", "near"]
+        );
+        assert_eq!(
+            read(client, &client.lookup_path("c").await?).await.status(),
+            Status::ACCESS
+        );
+    }
+    assert_eq!(
+        read(&two, &two.lookup_path("a").await?).await.status(),
+        Status::ACCESS
+    );
+    assert_eq!(read(&one, &one.lookup_path("a").await?).await?, "near");
+
+    let mut owner = one.open_owner("writer");
+    let file = owner
+        .open(&one.root().await?, "b", Open::write().create(0o644))
+        .await?;
+    one.write(&file.handle, file.stateid, 0, "b", Stability::FileSync)
+        .await?;
+    owner.close(&file).await?;
+    assert_eq!(fs::read(&sources[1]).unwrap(), b"bar");
+    server.restart();
+    assert_eq!(
+        status_of(&server.client(1).await, &file.handle).await,
+        Status::OK
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn only_a_clone_that_comes_later_is_refused() -> Result<()> {
+    let disk = Disk::new(FileSystem::Ext4);
+    let mut server = serve_as_root(&line(&disk.path(), "mp"));
+    let client = server.client(1).await;
+    let root = find(&client, &disk.path()).await?;
+    disk.sync();
+    let clone = disk.cloned();
+    server.reload(&(line(&clone.path(), "mp") + &line(&disk.path(), "mp")));
+    server.wait_for_log("give each its own `fsid=`");
+    for name in ["after a reload", "after a restart"] {
+        let client = server.client(1).await;
+        assert_eq!(find(&client, &clone.path()).await.status(), Status::NOENT);
+        client.mkdir(&root, name, 0o755).await?;
+        assert!(disk.path().join(name).exists());
+        server.restart();
+    }
+
+    run(Command::new("umount").arg("--lazy").arg(disk.path()));
+    server.restart();
+    assert_eq!(
+        status_of(&server.client(1).await, &root).await,
+        Status::DELAY
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_read_only_or_noexec_view_costs_the_real_directory_nothing() -> Result<()> {
+    let mut server = serve_as_root("");
+    server.make_directories("real");
+    server.write_file("real/file", "text");
+    let real = server.path("real");
+    let _view = Mount::new(
+        &["-o", "bind,ro,noexec", real.to_str().unwrap()],
+        server.path("view"),
+    );
+    server.reload(&format!("$/view *({OPEN})\n$/real *({OPEN})"));
+    let client = server.client(1).await;
+    let (view, real) = (
+        walk(&server, &client, "view").await?,
+        walk(&server, &client, "real").await?,
+    );
+    let (mut reader, mut writer) = (client.open_owner("reader"), client.open_owner("writer"));
+    let viewed = reader.open(&view, "file", Open::read()).await?;
+    assert_eq!(read(&client, &viewed.handle).await?, "text");
+
+    let file = writer.open(&real, "file", Open::write()).await?;
+    client
+        .write(&file.handle, file.stateid, 0, "n", Stability::FileSync)
+        .await?;
+    assert_eq!(
+        reader.open(&view, "file", Open::write()).await.status(),
+        Status::ROFS
+    );
+    writer.close(&file).await?;
+    assert_eq!(read(&client, &viewed.handle).await?, "next");
+    client.remove(&real, "file").await?;
+    reader.close(&viewed).await
 }

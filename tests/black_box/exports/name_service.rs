@@ -1,19 +1,15 @@
 //! Rules that go by name, and groups from the server. The server gets an `/etc` of its own.
 
 use std::fs;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV6, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::fs::{chown, symlink};
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use nfs4_client::{Client, ClientOptions, Outcome, Result};
-use nfs4_tests::{Server, Setup, eventually, nfs4d};
+use nfs4_tests::{Server, Setup, enter_private_network, eventually, names, walk};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{FileHandle, Status};
-use nix::sched::{CloneFlags, unshare};
 use tempfile::TempDir;
-
-use crate::exports::namespace::{names, walk};
 
 fn with_etc(files: &[(&str, &str)]) -> (Setup, TempDir) {
     let etc = tempfile::tempdir().unwrap();
@@ -24,22 +20,7 @@ fn with_etc(files: &[(&str, &str)]) -> (Setup, TempDir) {
     for (name, text) in [&switch].into_iter().chain(files) {
         fs::write(etc.path().join(name), text).unwrap();
     }
-    let script = r#"mount --bind "$0" /etc && exec "$@""#;
-    let wrapper = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        script,
-        etc.path().to_str().unwrap(),
-    ];
-    (
-        Setup {
-            wrapper: wrapper.map(String::from).into(),
-            ..Setup::privileged()
-        },
-        etc,
-    )
+    (Setup::with_bind_mount(etc.path(), "/etc"), etc)
 }
 
 #[tokio::test]
@@ -108,17 +89,6 @@ async fn a_known_user_gets_the_server_s_groups_and_a_stranger_keeps_its_own() ->
         );
     }
     Ok(())
-}
-
-/// Gives this thread a network of its own, and runs `ip` commands in it.
-fn enter_private_network(commands: &[&str]) {
-    // Builds the program while the network is still there.
-    nfs4d();
-    unshare(CloneFlags::CLONE_NEWNET).unwrap();
-    for command in ["link set lo up"].iter().chain(commands) {
-        let status = Command::new("ip").args(command.split(' ')).status();
-        assert!(status.unwrap().success(), "ip {command}");
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -398,31 +368,6 @@ async fn a_failed_lookup_of_groups_neither_adds_nor_drops_one() -> Result<()> {
         replace(&etc, name, None);
         server.reload(table);
         assert_eq!(probe(&ada, &shared).await, Status::NOENT, "{name}");
-    }
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_link_local_client_is_admitted_only_on_its_interface() -> Result<()> {
-    enter_private_network(&[
-        "address add fe80::1/64 dev lo nodad",
-        "link add other type veth",
-    ]);
-    let setup = Setup {
-        listen: (Ipv6Addr::UNSPECIFIED, 0).into(),
-        ..Setup::privileged()
-    };
-    let mut server = setup.exports("").start();
-    let address = SocketAddrV6::new("fe80::1".parse().unwrap(), server.address().port(), 0, 1);
-    for (interface, expected) in [
-        ("lo", Status::OK),
-        ("other", Status::ACCESS),
-        ("absent", Status::ACCESS),
-    ] {
-        server.reload(&format!("$ fe80::1%{interface}(insecure)"));
-        let client = Client::connect(address.into(), ClientOptions::minor(1)).await;
-        assert_eq!(client.status(), expected, "{interface}");
     }
     Ok(())
 }

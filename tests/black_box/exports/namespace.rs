@@ -2,45 +2,9 @@
 
 use std::fs;
 
-use nfs4_client::{Client, Outcome, Result, op};
-use nfs4_tests::{Server, Setup};
-use nfs4_wire::{FileHandle, Op, Status, attr};
-
-/// Serves `table`, in which `$` is a directory that holds `directories`.
-pub fn serve(directories: &[&str], table: &str) -> Server {
-    let mut server = Setup::default().exports("").start();
-    directories
-        .iter()
-        .for_each(|path| server.make_directories(path));
-    server.reload(table);
-    server
-}
-
-/// Goes from the pseudo root to a path in the server's directory.
-pub async fn walk(server: &Server, client: &Client, path: &str) -> Result<FileHandle> {
-    client
-        .lookup_path(server.path(path).to_str().unwrap())
-        .await
-}
-
-pub async fn names(client: &Client, directory: &FileHandle) -> Result<Vec<String>> {
-    let entries = client
-        .readdir(directory, &[attr::TYPE, attr::FILEHANDLE])
-        .await?;
-    let mut names: Vec<_> = entries
-        .iter()
-        .map(|entry| String::from_utf8_lossy(&entry.name).into_owned())
-        .collect();
-    names.sort();
-    Ok(names)
-}
-
-pub async fn parent(client: &Client, directory: &FileHandle) -> Result<FileHandle> {
-    client
-        .run([op::put_fh(directory), Op::LookupP, Op::GetFh])
-        .await?
-        .handle()
-}
+use nfs4_client::{Outcome, Result, op};
+use nfs4_tests::{names, parent, serve, walk};
+use nfs4_wire::{Op, Status, attr};
 
 #[tokio::test]
 async fn a_client_sees_only_the_way_to_its_own_exports() -> Result<()> {

@@ -1,13 +1,11 @@
 //! Export options, and who is admitted.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV6};
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
-
-use nix::sched::{CloneFlags, unshare};
 
 use nfs4_client::{Client, ClientOptions, ConnectOptions, Open, Outcome, Result};
-use nfs4_tests::{Scene, Server, Setup, in_every_minor, nfs4d};
+use nfs4_tests::{Scene, Server, Setup, enter_private_network, in_every_minor};
 use nfs4_wire::flags::access;
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{Attributes, FileHandle, StateId, Status};
@@ -59,22 +57,6 @@ fn root_user_and_nobody() -> [Credential; 3] {
         Credential::sys(1234, 4321),
         Credential::None,
     ]
-}
-
-/// Gives this thread a network of its own, whose loopback has ::1 and 192.0.2.0/24.
-fn enter_private_network() {
-    // Builds the program while the network is still there.
-    nfs4d();
-    unshare(CloneFlags::CLONE_NEWNET).unwrap();
-    for command in ["link set lo up", "address add 192.0.2.0/24 dev lo"] {
-        assert!(
-            Command::new("ip")
-                .args(command.split(' '))
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
 }
 
 async fn root_from(server: &Server, minor: u32, connect: ConnectOptions) -> Result<FileHandle> {
@@ -202,7 +184,7 @@ async fn secure_admits_a_privileged_port(minor: u32) -> Result<()> {
 }
 
 async fn only_allowed_addresses_are_admitted(minor: u32) -> Result<()> {
-    enter_private_network();
+    enter_private_network(&["address add 192.0.2.0/24 dev lo"]);
     let server = Setup::default().flag("--allow", "192.0.2.8/30").start();
     let from = |host| ConnectOptions {
         source: Some(Ipv4Addr::new(192, 0, 2, host).into()),
@@ -221,7 +203,7 @@ async fn only_allowed_addresses_are_admitted(minor: u32) -> Result<()> {
 }
 
 async fn ipv6_is_served(minor: u32) -> Result<()> {
-    enter_private_network();
+    enter_private_network(&[]);
     let server = Setup {
         listen: (Ipv6Addr::LOCALHOST, 0).into(),
         ..Setup::default()
@@ -289,6 +271,44 @@ async fn a_supplementary_group_counts_unless_it_is_squashed(minor: u32) -> Resul
                 .status(),
             Status::ACCESS
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_anonymous_id_of_minus_one_is_nobody() -> Result<()> {
+    let server = Setup::privileged()
+        .options("all_squash,anonuid=-1,anongid=-1")
+        .start();
+    let client = server.client(1).await;
+    client.mkdir(&client.root().await?, "new", 0o755).await?;
+    let made = fs::metadata(server.path("new")).unwrap();
+    assert_eq!((made.uid(), made.gid()), (65534, 65534));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_link_local_client_is_admitted_only_on_its_interface() -> Result<()> {
+    enter_private_network(&[
+        "address add fe80::1/64 dev lo nodad",
+        "link add other type veth",
+    ]);
+    let setup = Setup {
+        listen: (Ipv6Addr::UNSPECIFIED, 0).into(),
+        ..Setup::privileged()
+    };
+    let mut server = setup.exports("").start();
+    let address = SocketAddrV6::new("fe80::1".parse().unwrap(), server.address().port(), 0, 1);
+    for (interface, expected) in [
+        ("lo", Status::OK),
+        ("other", Status::ACCESS),
+        ("absent", Status::ACCESS),
+    ] {
+        server.reload(&format!("$ fe80::1%{interface}(insecure)"));
+        let client = Client::connect(address.into(), ClientOptions::minor(1)).await;
+        assert_eq!(client.status(), expected, "{interface}");
     }
     Ok(())
 }

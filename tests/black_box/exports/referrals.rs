@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Disk, FileSystem, Mount, Party, Server, Setup, in_every_minor, with_sessions};
+use nfs4_tests::{
+    Disk, FileSystem, Mount, Party, Server, Setup, in_every_minor, names, parent, serve, walk,
+    with_sessions,
+};
 use nfs4_wire::flags::exchange_id::SUPP_MOVED_REFER;
 use nfs4_wire::{
     AccessArgs, Attributes, Bitmap, CreateKind, FileHandle, FsLocation, FsLocations, NVerifyArgs,
     Op, OpenClaim, ReadDirArgs, ReclaimCompleteArgs, RenewArgs, SecInfoArgs, Stability, StateId,
     Status, TestStateIdArgs, VerifyArgs, attr,
 };
-
-use crate::exports::namespace::{names, parent, serve, walk};
 
 in_every_minor!(
     a_referral_tells_where_to_go_and_little_else,
@@ -32,6 +33,7 @@ in_every_minor!(
     an_export_that_becomes_a_referral_hides_the_exports_in_it,
     a_file_with_a_name_outside_a_referral_stays_usable,
 );
+
 with_sessions!(exchange_id_announces_referrals);
 
 const OUTER: &str = "$/outer *(rw,insecure,no_root_squash)";

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::process::{Command, Output};
 use std::time::Instant;
 
-use nfs4_tests::{PATIENCE, POLL, run_to_exit};
+use nfs4_tests::{PATIENCE, POLL, Process, run_to_exit};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::network::{Host, Network, Process};
+use super::network::{Host, Network};
 
 /// The first member's number in the network.
 pub const FIRST_HOST: u8 = 10;

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output};
 
-use nfs4_tests::{eventually, nfs4d, run_to_exit};
+use nfs4_tests::{Process, eventually, nfs4d, run_to_exit};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::network::{Host, Process, signal};
+use super::network::{Host, signal};
 
 pub struct Machine {
     pub name: &'static str,

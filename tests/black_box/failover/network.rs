@@ -4,10 +4,10 @@
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
-use std::process::{self, Child, Command};
+use std::process::{self, Command};
 use std::thread;
 
-use nfs4_tests::run;
+use nfs4_tests::{Process, run};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, sethostname};
@@ -26,16 +26,6 @@ fn ip(arguments: &str) {
 
 pub fn signal(process: u32, signal: Signal) {
     kill(Pid::from_raw(process as i32), signal).unwrap();
-}
-
-/// Dropping it kills it.
-pub struct Process(pub Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 /// While it exists, the thread that made it is in the namespace of the switches.

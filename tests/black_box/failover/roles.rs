@@ -4,13 +4,12 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::process::Output;
 
-use nfs4_tests::{PATIENCE, eventually};
+use nfs4_tests::{PATIENCE, Pipe, eventually};
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
 use serde_json::json;
 
 use super::network::signal;
 use super::site::Site;
-use crate::isolation::background::Pipe;
 
 #[track_caller]
 pub fn assert_says(output: &Output, code: i32, text: &str) {

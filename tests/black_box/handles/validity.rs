@@ -18,18 +18,10 @@ in_every_minor!(
     handles_are_the_same_with_and_without_privileges,
 );
 
-/// Serves as the user who runs the test, unless that is root.
-fn unprivileged() -> Setup {
-    Setup {
-        user: nix::unistd::geteuid().is_root().then_some(4321),
-        ..Setup::default()
-    }
-}
-
 async fn both_servers(minor: u32) -> Result<[Scene; 2]> {
     Ok([
         Scene::new(minor).await?,
-        Scene::with(unprivileged(), minor).await?,
+        Scene::with(Setup::unprivileged(), minor).await?,
     ])
 }
 
@@ -128,7 +120,7 @@ async fn a_new_state_directory_makes_old_handles_stale(minor: u32) -> Result<()>
 }
 
 async fn an_ordinary_user_s_server_acts_as_that_user_and_says_so(minor: u32) -> Result<()> {
-    let scene = Scene::with(unprivileged(), minor).await?;
+    let scene = Scene::with(Setup::unprivileged(), minor).await?;
     for uid in [0, 1234] {
         let name = uid.to_string();
         scene
@@ -150,9 +142,30 @@ async fn an_ordinary_user_s_server_acts_as_that_user_and_says_so(minor: u32) -> 
 }
 
 async fn handles_are_the_same_with_and_without_privileges(minor: u32) -> Result<()> {
-    let mut scene = Scene::with(unprivileged(), minor).await?;
+    let mut scene = Scene::with(Setup::unprivileged(), minor).await?;
     scene.server.setup.user = None;
     restart(&mut scene).await?;
     assert_eq!(scene.client.lookup(&scene.root, "file").await?, scene.file);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_file_that_has_left_one_export_is_not_stale_in_another() -> Result<()> {
+    let mut server = Setup::unprivileged().exports("").start();
+    server.make_directories("inner");
+    server.write_file("inner/file", "");
+    server.reload("$ *(insecure,fsid=0)\n$/inner 127.0.0.2(insecure)");
+    let through_outer = server.client_at(1).await.lookup_path("inner/file").await?;
+    let through_inner = server.client_at(2).await.lookup_path("inner/file").await?;
+    fs::rename(server.path("inner/file"), server.path("file")).unwrap();
+    server.restart();
+    let client = server.client_at(2).await;
+    assert_eq!(
+        client.getattr(&through_inner, &[attr::TYPE]).await.status(),
+        Status::STALE
+    );
+    client
+        .getattr(&through_outer, &[attr::TYPE])
+        .await
+        .map(drop)
 }

@@ -1,4 +1,4 @@
-//! Serving with few privileges or none, on each file system.
+//! Handles of a server with few capabilities or none, on each kind of file system.
 
 use std::fs;
 use std::path::Path;

@@ -13,15 +13,15 @@ use nfs4_wire::{Stability, Status, WriteResult, attr};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-const HIGH: u64 = 64 << 10;
-const LONG_LEASE: Duration = Duration::from_secs(90);
-
 in_every_minor!(
     a_writer_waits_while_all_other_work_goes_on,
     a_wait_ends_when_the_connection_closes,
     a_wait_ends_when_the_server_stops,
     a_waiting_writer_keeps_its_lease,
 );
+
+const HIGH: u64 = 64 << 10;
+const LONG_LEASE: Duration = Duration::from_secs(90);
 
 /// Counts the WRITEs that have begun to wait, and those that have ended.
 struct Watch {

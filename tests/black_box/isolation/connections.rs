@@ -10,15 +10,12 @@ use std::time::Duration;
 use nfs4_client::{Client, ClientOptions, ConnectOptions, Connection, Open, Result, op};
 use nfs4_export::Call;
 use nfs4_server::{Entering, StateGate};
-use nfs4_tests::{Hold, InProcess, Party, Scene, Setup, eventually, in_time};
+use nfs4_tests::http::{get, metrics_address, with_metrics};
+use nfs4_tests::rpc::compound_record;
+use nfs4_tests::{Hold, InProcess, Party, Scene, Setup, ask, eventually, in_time};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, CreateKind, Op, StateId};
 use parking_lot::Mutex;
-
-use crate::administration::commands::ask;
-use crate::administration::limits::limit;
-use crate::administration::monitoring::{get, metrics_address, with_metrics};
-use crate::rpc::stalled_peers::request;
 
 /// From 127.0.0.`host`, once the server has answered on it.
 async fn connect(server: SocketAddr, host: u8) -> Result<Connection> {
@@ -41,7 +38,7 @@ async fn connect_until_refused(server: SocketAddr, host: u8) -> Vec<Connection> 
 
 #[tokio::test]
 async fn an_address_that_holds_all_connections_loses_its_idlest_to_others() -> Result<()> {
-    let server = limit("connections=12").start();
+    let server = Setup::with_limit("connections=12").start();
     let first = connect_until_refused(server.address(), 2).await;
     assert_eq!(first.len(), 12);
     server.wait_for_log("`connections`, and 127.0.0.2 holds the most (12)");
@@ -113,11 +110,11 @@ async fn callback_connections_leave_descriptors_for_the_rest() -> Result<()> {
 
 #[tokio::test]
 async fn the_address_that_fills_the_buffers_is_named() -> Result<()> {
-    let scene = Scene::with(limit("buffer-mib=4"), 1).await?;
+    let scene = Scene::with(Setup::with_limit("buffer-mib=4"), 1).await?;
     fs::write(scene.server.path("file"), vec![1; 1 << 20]).unwrap();
     let read = op::read(StateId::ANONYMOUS, 0, 1 << 20);
     let mut unread = TcpStream::connect(scene.server.address()).unwrap();
-    let reads = request(vec![op::put_fh(&scene.file), read]).repeat(200);
+    let reads = compound_record(vec![op::put_fh(&scene.file), read]).repeat(200);
     unread.write_all(&reads).unwrap();
     (scene.server).wait_for_log("`buffer-mib`, and 127.0.0.1 holds the most");
     let other = scene.server.client_at(2).await;

@@ -6,23 +6,22 @@ use std::time::Duration;
 
 use nfs4_client::{Client, ClientOptions, Open, OpenFile, Outcome, Result};
 use nfs4_tests::{
-    Disk, FileSystem, Party, Server, Setup, Storage, StorageKind, eventually, in_every_minor,
+    Disk, FileSystem, LocalProgram, Party, Server, Setup, Storage, StorageKind, eventually,
+    in_every_minor,
 };
 use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{FileHandle, Stability, StateId, Status};
-
-use crate::local_programs::locks::LocalProgram;
-
-const DESCRIPTORS: usize = 256;
-/// What one client alone can have.
-const PINS: usize = DESCRIPTORS / 4;
 
 in_every_minor!(
     clients_that_lock_all_they_can_leave_pins_for_the_next,
     a_pin_ends_with_the_last_lock,
     removed_open_files_count_against_their_opener,
 );
+
+const DESCRIPTORS: usize = 256;
+/// What one client alone can have.
+const PINS: usize = DESCRIPTORS / 4;
 
 fn setup() -> Setup {
     limited(Setup::default())

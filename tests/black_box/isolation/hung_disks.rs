@@ -2,15 +2,11 @@
 
 use std::fs;
 
-use nfs4_client::{Reply, Result, op};
-use nfs4_tests::{Disk, FileSystem, Setup, eventually};
-use nfs4_wire::{CompoundArgs, CreateKind, Op};
-use nix::sys::signal::{Signal, kill};
-use tokio::net::TcpStream;
-
-use crate::administration::commands::listing;
-use crate::administration::monitoring::{get, with_metrics};
-use crate::administration::service_manager::Manager;
+use nfs4_client::{Open, Outcome, Result};
+use nfs4_tests::http::{get, with_metrics};
+use nfs4_tests::{Disk, FileSystem, Manager, Party, Setup, eventually, in_time, listing};
+use nfs4_wire::{LockType, Status, attr};
+use tokio::task::JoinSet;
 
 #[tokio::test]
 #[ignore = "needs root"]
@@ -55,29 +51,65 @@ async fn the_health_check_names_it_and_the_watchdog_is_still_fed() -> Result<()>
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn sigterm_refuses_connections_and_answers_the_request_that_waits() -> Result<()> {
+async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
     let disk = Disk::new(FileSystem::Ext4);
-    let mut server = Setup {
-        export: disk.path(),
-        ..Setup::privileged()
+    let table = format!(
+        "$ *(rw,insecure,no_root_squash)\n{} *(rw,insecure,no_root_squash)",
+        disk.path().display()
+    );
+    let server = Setup {
+        user: None,
+        ..Setup::with_limit("requests=16,workers=4")
     }
+    .lease(4)
+    .exports(&table)
     .start();
-    let client = server.client(0).await;
-    let connection = client.connection();
+    server.write_file("file", "");
+    let client = server.client(1).await;
+    let (hung, well) = (
+        client.lookup_path(disk.path().to_str().unwrap()).await?,
+        client
+            .lookup_path(server.path("").to_str().unwrap())
+            .await?,
+    );
+    let mut holder = Party::new(client.clone()).await?;
+    holder.root = well.clone();
+    holder.open(Open::read_write()).await?;
+    holder.lock(LockType::Write, 0, 1).await?;
+    // Closing this one will need the disk.
+    fs::write(disk.path().join("removed"), "text").unwrap();
+    client.lookup(&hung, "removed").await?;
+    fs::remove_file(disk.path().join("removed")).unwrap();
 
     let frozen = disk.freeze();
-    let create = op::create("made", CreateKind::Directory, op::mode(0o755));
-    let request = CompoundArgs::new(0, vec![Op::PutRootFh, create]);
-    let pending = connection.send_compound(connection.next_xid(), client.credential(), &request);
-    // Requests are read in order.
-    connection.null().await?;
-    kill(server.pid(), Signal::SIGTERM).unwrap();
-    let refuses = async || Ok(TcpStream::connect(server.address()).await.is_err());
-    eventually("a refused connection", refuses).await?;
+    let mut waiting = JoinSet::new();
+    for name in 0..40 {
+        let (client, hung) = (client.clone(), hung.clone());
+        waiting.spawn(async move { client.mkdir(&hung, name.to_string(), 0o755).await.status() });
+    }
+    assert_eq!(
+        in_time("an overflow", waiting.join_next())
+            .await
+            .unwrap()
+            .unwrap(),
+        Status::DELAY
+    );
+    in_time("the other file system", client.mkdir(&well, "made", 0o755)).await?;
+    server.outlast_a_lease().await;
+    holder.unlock(0, 1).await?;
 
     drop(frozen);
-    Reply::check(pending.compound().await?)?;
-    assert!(server.stop().success());
-    assert!(server.path("made").is_dir());
+    let statuses = in_time("the thaw", waiting.join_all()).await;
+    let made = statuses
+        .iter()
+        .filter(|&&status| status == Status::OK)
+        .count();
+    assert!(
+        made >= 8
+            && statuses
+                .iter()
+                .all(|status| [Status::OK, Status::DELAY].contains(status))
+    );
+    assert_eq!(client.readdir(&hung, &[attr::TYPE]).await?.len(), made + 1);
     Ok(())
 }

@@ -4,19 +4,16 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
-use nfs4_client::{Client, Outcome, Result};
+use nfs4_client::{Client, Result};
 use nfs4_export::{Call, Hook};
 use nfs4_tests::{Hold, InProcess, in_every_minor, in_time};
-use nfs4_wire::{FileHandle, Stability, StateId, Status, WriteResult};
+use nfs4_wire::{FileHandle, Stability, StateId, WriteResult};
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
 in_every_minor!(
     reads_and_writes_go_on_during_a_flush,
-    a_failed_flush_is_reported_and_changes_the_verifier,
     writes_go_on_during_a_cold_read,
     a_read_waits_for_a_write_that_is_half_done,
     a_read_that_a_write_overtakes_sees_all_of_it,
@@ -71,40 +68,6 @@ async fn reads_and_writes_go_on_during_a_flush(minor: u32) -> Result<()> {
     assert!(!commit.is_finished(), "COMMIT did not wait for its flush");
     drop(guard);
     assert_eq!(commit.await.unwrap()?, written.verifier);
-    Ok(())
-}
-
-#[derive(Default)]
-struct FailNextFlush(AtomicBool);
-
-impl Hook for FailNextFlush {
-    fn before(&self, call: Call<'_>) -> io::Result<()> {
-        if matches!(call, Call::Flush { .. }) && self.0.swap(false, SeqCst) {
-            return Err(nix::errno::Errno::EIO.into());
-        }
-        Ok(())
-    }
-}
-
-async fn a_failed_flush_is_reported_and_changes_the_verifier(minor: u32) -> Result<()> {
-    let fault = Arc::new(FailNextFlush::default());
-    let server = InProcess::start(fault.clone());
-    let remote = Remote::on(&server, minor).await?;
-    let remote = || remote.clone();
-    let lost = remote().write("one", Stability::Unstable).await?;
-    fault.0.store(true, SeqCst);
-    assert_eq!(remote().commit().await.status(), Status::IO);
-    let after_commit = remote().commit().await?;
-    assert_ne!(after_commit, lost.verifier);
-
-    fault.0.store(true, SeqCst);
-    assert_eq!(
-        remote().write("two", Stability::FileSync).await.status(),
-        Status::IO
-    );
-    let resent = remote().write("two", Stability::Unstable).await?;
-    assert!(![lost.verifier, after_commit].contains(&resent.verifier));
-    assert_eq!(remote().commit().await?, resent.verifier);
     Ok(())
 }
 

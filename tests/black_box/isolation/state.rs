@@ -6,18 +6,14 @@ use std::time::Duration;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_export::Call;
-use nfs4_tests::{Hold, InProcess, Party, Scene, eventually, in_every_minor, in_time};
+use nfs4_tests::{
+    Hold, InProcess, LocalProgram, Party, Scene, Setup, eventually, in_every_minor, in_time,
+};
 use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{Status, attr};
 
-use crate::administration::limits::limit;
-use crate::local_programs::locks::LocalProgram;
-
-in_every_minor!(
-    releasing_many_ranges_holds_up_only_that_files_locks,
-    a_create_at_the_limit_on_opens_makes_no_file,
-);
+in_every_minor!(releasing_many_ranges_holds_up_only_that_files_locks);
 
 const RANGES: u64 = 100;
 
@@ -137,24 +133,9 @@ async fn one_readdir_recalls_all_that_a_silent_holder_has_in_the_directory() -> 
     Ok(())
 }
 
-async fn a_create_at_the_limit_on_opens_makes_no_file(minor: u32) -> Result<()> {
-    let scene = Scene::with(limit("opens=1"), minor).await?;
-    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
-    for how in [Open::write().create_new(0o644), Open::write().create(0o644)] {
-        let refused = owner.open(&scene.root, "new", how).await;
-        assert_eq!(
-            refused.status(),
-            scene.by_minor(Status::RESOURCE, Status::DELAY)
-        );
-        assert!(fs::metadata(scene.server.path("new")).is_err());
-    }
-    let upgrade = owner.open(&scene.root, "file", Open::write().create(0o644));
-    upgrade.await.map(drop)
-}
-
 #[tokio::test]
 async fn one_address_cannot_take_every_client() -> Result<()> {
-    let server = limit("clients=16").start();
+    let server = Setup::with_limit("clients=16").start();
     let connect = async |host| {
         let mut options = ClientOptions::minor(1);
         options.connect.source = Some([127, 0, 0, host].into());

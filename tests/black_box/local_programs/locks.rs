@@ -1,14 +1,9 @@
 //! Clients' locks and local programs' `fcntl` locks.
 
-use std::fs::File;
-use std::path::Path;
-
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor};
+use nfs4_tests::{LocalProgram, Party, Scene, Setup, eventually, in_every_minor};
 use nfs4_wire::LockType::{Read, Write};
 use nfs4_wire::Status;
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 in_every_minor!(
@@ -18,48 +13,6 @@ in_every_minor!(
     a_lapsed_client_does_not_block_a_program_that_comes_later,
     a_lapsed_client_does_not_block_a_program_that_was_there,
 );
-
-pub struct LocalProgram(File);
-
-impl LocalProgram {
-    fn open(scene: &Scene) -> Self {
-        Self::at(&scene.server.path("file"))
-    }
-
-    pub fn at(path: &Path) -> Self {
-        Self(File::options().read(true).write(true).open(path).unwrap())
-    }
-
-    fn request(kind: i32, start: i64, length: i64) -> libc::flock {
-        libc::flock {
-            l_type: kind as i16,
-            l_whence: 0,
-            l_start: start,
-            l_len: length,
-            l_pid: 0,
-        }
-    }
-
-    /// Unlike a lock, asking never gets in the server's way.
-    pub fn finds_locked(&self, start: i64, length: i64) -> bool {
-        let mut lock = Self::request(libc::F_WRLCK, start, length);
-        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).unwrap();
-        i32::from(lock.l_type) != libc::F_UNLCK
-    }
-
-    /// Says whether it got the lock.
-    fn set(&self, kind: i32, start: i64, length: i64) -> bool {
-        let lock = Self::request(kind, start, length);
-        match fcntl(&self.0, FcntlArg::F_OFD_SETLK(&lock)) {
-            Err(Errno::EAGAIN) => false,
-            outcome => outcome.map(|_| true).unwrap(),
-        }
-    }
-
-    pub fn lock(&self, start: i64, length: i64) -> bool {
-        self.set(libc::F_WRLCK, start, length)
-    }
-}
 
 async fn a_local_lock_is_in_a_client_s_way(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;

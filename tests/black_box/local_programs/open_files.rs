@@ -1,19 +1,19 @@
 //! An open file behaves as it does locally, and nothing is held after its last CLOSE.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use nfs4_client::{Client, Open, OpenFile, Outcome, Result, op};
+use nfs4_client::{Client, Open, Outcome, Result, op};
 use nfs4_tests::{
-    Party, Scene, Server, Setup, Storage, StorageKind, eventually, in_every_minor, with_sessions,
+    LocalProgram, Party, Scene, Setup, Storage, StorageKind, eventually, held_under,
+    in_every_minor, with_sessions,
 };
 use nfs4_wire::LockType::{Read, Write};
 use nfs4_wire::{Attributes, CloseArgs, OpCode, OpenClaim, Stability, StateId, Status, attr};
 use nix::fcntl::OFlag;
 
-use crate::local_programs::locks::LocalProgram;
+use super::{has_writer, read, write};
 
 in_every_minor!(
     an_open_file_outlives_a_local_removal_or_replacement,
@@ -21,10 +21,6 @@ in_every_minor!(
     a_program_runs_as_soon_as_it_is_closed,
     the_writer_goes_with_the_last_open_for_writing,
     an_open_outlasts_a_chmod,
-    state_goes_with_its_export,
-    a_lock_that_a_reload_took_is_not_reclaimed,
-    writing_ends_when_an_export_becomes_read_only,
-    a_reload_that_takes_nothing_away_revokes_nothing,
 );
 
 with_sessions!(
@@ -34,38 +30,6 @@ with_sessions!(
 );
 
 const SCRIPT: &str = "#!/bin/sh\n";
-const EXPORTED: &str = "$ *(rw,insecure,no_root_squash,fsid=0)";
-
-/// The server's descriptors of files at or below a path.
-pub fn held_under(server: &Server, top: &Path) -> Vec<(PathBuf, OFlag)> {
-    let process = PathBuf::from(format!("/proc/{}", server.pid()));
-    let describe = |entry: fs::DirEntry| {
-        let path = fs::read_link(entry.path())
-            .ok()
-            .filter(|it| it.starts_with(top))?;
-        let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name())).ok()?;
-        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        let flags = i32::from_str_radix(flags.trim(), 8).unwrap();
-        Some((path, OFlag::from_bits_retain(flags)))
-    };
-    let entries = fs::read_dir(process.join("fd")).unwrap();
-    entries.flatten().filter_map(describe).collect()
-}
-
-fn has_writer(server: &Server) -> bool {
-    let held = held_under(server, &server.path(""));
-    held.iter()
-        .any(|(_, flags)| flags.intersects(OFlag::O_RDWR | OFlag::O_WRONLY))
-}
-
-async fn write(client: &Client, file: &OpenFile, text: &'static str) -> Result<()> {
-    let written = client.write(&file.handle, file.stateid, 0, text, Stability::Unstable);
-    written.await.map(drop)
-}
-
-async fn read(client: &Client, file: &OpenFile) -> Result<bytes::Bytes> {
-    Ok(client.read(&file.handle, file.stateid, 0, 100).await?.data)
-}
 
 /// Returns once the server has closed the files that were idle and had no state.
 async fn outlast_the_cache(scene: &Scene) -> Result<()> {
@@ -321,88 +285,6 @@ async fn an_open_under_a_delegation_outlasts_a_chmod(minor: u32) -> Result<()> {
         .await?;
     party.return_delegation().await?;
     write(&party.client, &file, "x").await
-}
-
-async fn state_goes_with_its_export(minor: u32) -> Result<()> {
-    const ADMIN_STATE_REVOKED: u32 = 0x20;
-    for narrowed in ["$/dir *(insecure)", "$ 127.0.0.9(rw,insecure,fsid=0)"] {
-        let mut scene = Scene::with(Setup::default().exports(EXPORTED), minor).await?;
-        let mut party = Party::with_open_file(&scene.server, minor).await?;
-        let locked = party.lock(Write, 0, 1).await?;
-        write(&party.client, party.file(), "x").await?;
-        scene.server.reload(narrowed);
-        assert!(LocalProgram::at(&scene.server.path("file")).lock(0, 1));
-        let is_held = || !held_under(&scene.server, &scene.server.path("file")).is_empty();
-        eventually("no descriptor", async || Ok(!is_held())).await?;
-
-        scene.server.reload(EXPORTED);
-        let status = write(&party.client, party.file(), "y").await.status();
-        assert_eq!(status, Status::ADMIN_REVOKED);
-        if let Some(session) = party.client.session() {
-            assert_ne!(session.status_flags() & ADMIN_STATE_REVOKED, 0);
-            for stateid in [locked, party.file().stateid] {
-                party
-                    .client
-                    .run([nfs4_wire::FreeStateIdArgs { stateid }.into()])
-                    .await?;
-            }
-            party.client.renew().await?;
-            assert_eq!(session.status_flags() & ADMIN_STATE_REVOKED, 0);
-        }
-    }
-    Ok(())
-}
-
-async fn a_lock_that_a_reload_took_is_not_reclaimed(minor: u32) -> Result<()> {
-    let mut scene = Scene::with(Setup::default().exports(EXPORTED), minor).await?;
-    let mut loser = Party::with_open_file(&scene.server, minor).await?;
-    loser.lock(Write, 0, 1).await?;
-    scene.server.reload(&EXPORTED.replace("rw", "ro"));
-    scene.server.reload(EXPORTED);
-    let mut holder = Party::with_open_file(&scene.server, minor).await?;
-    holder.lock(Write, 0, 1).await?;
-
-    scene.server.kill();
-    scene.server.restart();
-    let mut loser = loser.come_back(&scene.server).await?;
-    assert_eq!(loser.reclaim_open().await.status(), Status::RECLAIM_BAD);
-    let mut holder = holder.come_back(&scene.server).await?;
-    holder.reclaim_open().await?;
-    holder.reclaim_lock(0, 1).await.map(drop)
-}
-
-async fn writing_ends_when_an_export_becomes_read_only(minor: u32) -> Result<()> {
-    let mut scene = Scene::with(Setup::default().exports(EXPORTED), minor).await?;
-    let mut writer = Party::with_open_file(&scene.server, minor).await?;
-    let mut reader = Party::with_open_file(&scene.server, minor).await?;
-    writer.lock(Write, 0, 1).await?;
-    reader.lock(Read, 1, 1).await?;
-    write(&writer.client, writer.file(), "x").await?;
-
-    scene.server.reload(&EXPORTED.replace("rw", "ro"));
-    assert!(!has_writer(&scene.server));
-    let local = LocalProgram::at(&scene.server.path("file"));
-    assert!(local.lock(0, 1) && !local.lock(1, 1));
-    assert_eq!(
-        write(&writer.client, writer.file(), "y").await.status(),
-        Status::ROFS
-    );
-    assert_eq!(reader.lock(Write, 2, 1).await.status(), Status::ROFS);
-    assert_eq!(read(&writer.client, writer.file()).await?, "x123456789");
-    assert!(!has_writer(&scene.server));
-    writer.close().await
-}
-
-async fn a_reload_that_takes_nothing_away_revokes_nothing(minor: u32) -> Result<()> {
-    let mut scene = Scene::with(Setup::default().exports(EXPORTED), minor).await?;
-    let mut party = Party::with_open_file(&scene.server, minor).await?;
-    party.lock(Write, 0, 1).await?;
-    scene
-        .server
-        .reload("$ *(ro) 127.0.0.0/8(rw,insecure,no_root_squash,fsid=0)");
-    assert!(!LocalProgram::at(&scene.server.path("file")).lock(0, 1));
-    write(&party.client, party.file(), "x").await?;
-    party.unlock(0, 1).await.map(drop)
 }
 
 #[tokio::test]

@@ -1,15 +1,13 @@
 //! The `acl` attribute. ACLs are written as nfs4_acl(5) writes them.
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Setup, in_every_minor, sized};
+use nfs4_tests::{Scene, Setup, in_every_minor, serve, sized, walk};
 use nfs4_wire::flags::{access, ace_flag, ace_mask, ace_type};
 use nfs4_wire::*;
 
-use crate::exports::namespace::{serve, walk};
-
 in_every_minor!(
     an_acl_is_set_and_read_in_every_way,
-    a_new_file_gets_the_acl_that_it_is_given
+    a_new_file_gets_the_acl_that_it_is_given,
 );
 
 const NAMED: &str =

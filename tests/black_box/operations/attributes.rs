@@ -1,16 +1,15 @@
 //! GETATTR, SETATTR, VERIFY, NVERIFY and ACCESS.
 
 use std::collections::HashSet;
-use std::fs::{self, File, FileTimes};
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::time::{Duration, UNIX_EPOCH};
+use std::os::unix::fs::MetadataExt;
 
-use nfs4_client::{Outcome, Result, op};
-use nfs4_tests::{Mount, Scene, Setup, Storage, StorageKind, in_every_minor};
+use nfs4_client::{Open, Outcome, Result, op};
+use nfs4_tests::attributes::{mode, size};
+use nfs4_tests::{Scene, Setup, in_every_minor};
 use nfs4_wire::flags::access;
 use nfs4_wire::{
-    AllocateArgs, Attributes, Bitmap, CopyArgs, CopyRequirements, FileType, NVerifyArgs, SetTime,
-    Stability, StateId, Status, Time, VerifyArgs, attr,
+    Attributes, Bitmap, CreateHow, CreateKind, FileType, NVerifyArgs, SetTime, StateId, Status,
+    Time, VerifyArgs, attr,
 };
 
 in_every_minor!(
@@ -28,29 +27,18 @@ in_every_minor!(
     a_directory_has_no_size_to_set,
     setattr_of_a_read_only_attribute_is_inval,
     setattr_of_an_unsupported_attribute_changes_nothing,
-    an_unknown_owner_is_badowner,
     verify_passes_only_equal_values,
     nverify_passes_only_different_values,
     access_follows_the_mode,
     #[ignore = "needs root"]
     only_the_owner_sets_the_mode,
-    #[ignore = "needs root"]
-    ids_without_a_name_stay_numbers,
+    a_birth_time_is_ignored_and_the_rest_is_set,
 );
 
-fn size(size: u64) -> Attributes {
-    Attributes {
-        size: Some(size),
-        ..Attributes::default()
-    }
-}
-
-fn mode(mode: u32) -> Attributes {
-    Attributes {
-        mode: Some(mode),
-        ..Attributes::default()
-    }
-}
+const THEN: Time = Time {
+    seconds: 1_000_000_000,
+    nanoseconds: 0,
+};
 
 fn modified(seconds: i64, nanoseconds: u32) -> Attributes {
     let time = SetTime::ClientTime(Time {
@@ -278,19 +266,6 @@ async fn setattr_of_an_unsupported_attribute_changes_nothing(minor: u32) -> Resu
     Ok(())
 }
 
-async fn an_unknown_owner_is_badowner(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let owner = Attributes {
-        owner: Some("no such user@example.invalid".into()),
-        ..Attributes::default()
-    };
-    assert_eq!(
-        scene.client.setattr(&scene.file, &owner).await.status(),
-        Status::BADOWNER
-    );
-    Ok(())
-}
-
 async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
     let scene = Scene::with(Setup::privileged(), minor).await?;
     assert_eq!(
@@ -301,26 +276,6 @@ async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
             .await
             .status(),
         Status::PERM
-    );
-    Ok(())
-}
-
-async fn ids_without_a_name_stay_numbers(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), minor).await?;
-    let ids = Attributes {
-        owner: Some("54321".into()),
-        owner_group: Some("54322".into()),
-        ..Attributes::default()
-    };
-    scene.client.setattr(&scene.file, &ids).await?;
-    let local = scene.metadata("file");
-    assert_eq!((local.uid(), local.gid()), (54321, 54322));
-    assert_eq!(
-        scene
-            .client
-            .getattr(&scene.file, &[attr::OWNER, attr::OWNER_GROUP])
-            .await?,
-        ids
     );
     Ok(())
 }
@@ -378,169 +333,44 @@ async fn access_follows_the_mode(minor: u32) -> Result<()> {
     Ok(())
 }
 
-const OF_FILE_SYSTEM: &[u32] = &[
-    attr::SUPPORTED_ATTRS,
-    attr::LINK_SUPPORT,
-    attr::SYMLINK_SUPPORT,
-    attr::ACLSUPPORT,
-    attr::CANSETTIME,
-    attr::CASE_INSENSITIVE,
-    attr::CASE_PRESERVING,
-    attr::FILES_TOTAL,
-    attr::HOMOGENEOUS,
-    attr::MAXFILESIZE,
-    attr::MAXLINK,
-    attr::MAXNAME,
-    attr::NO_TRUNC,
-    attr::SPACE_TOTAL,
-    attr::TIME_DELTA,
-    attr::CLONE_BLKSIZE,
-    attr::XATTR_SUPPORT,
-];
+async fn a_birth_time_is_ignored_and_the_rest_is_set(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let times = Attributes {
+        time_create: Some(THEN),
+        time_modify_set: Some(SetTime::ClientTime(THEN)),
+        ..Attributes::default()
+    };
+    let set = scene.client.setattr(&scene.file, &times).await?;
+    assert_eq!(set, Bitmap::of(&[attr::TIME_MODIFY_SET]));
+    assert_eq!(scene.metadata("file").mtime(), THEN.seconds);
 
-#[tokio::test]
-#[ignore = "needs root"]
-async fn what_is_said_of_an_empty_file_system_is_what_it_then_does() -> Result<()> {
-    use StorageKind::*;
-    for kind in [
-        Ext4, Xfs, Btrfs, Tmpfs, Overlayfs, Bindfs, Mergerfs, Exfat, Ntfs, Zfs,
-    ] {
-        let storage = Storage::new(kind);
-        let server = Setup::existing(storage.path()).start();
-        let client = server.client(2).await;
-        let said = client
-            .getattr(&client.root().await?, OF_FILE_SYSTEM)
-            .await?;
-
-        let at = |name: &str| storage.path().join(name);
-        let file = File::create(at("file")).unwrap();
-        let agrees = |said: Option<bool>, done: bool| assert_eq!(said, Some(done), "{kind:?}");
-        agrees(said.case_insensitive, at("FILE").exists());
-        agrees(
-            said.link_support,
-            fs::hard_link(at("file"), at("link")).is_ok(),
-        );
-        agrees(said.symlink_support, symlink("file", at("symlink")).is_ok());
-        let flags = rustix::fs::XattrFlags::empty();
-        let stored = rustix::fs::setxattr(at("file"), "user.key", b"value", flags);
-        agrees(said.xattr_support, stored.is_ok());
-        assert!(kind != Exfat || said.aclsupport == Some(0));
-
-        let fraction = 999_999_999;
-        let time = UNIX_EPOCH + Duration::new(1_000_000_000, fraction);
-        let times = FileTimes::new().set_accessed(time).set_modified(time);
-        file.set_times(times).unwrap();
-        let kept = at("file").metadata().unwrap().mtime_nsec();
-        let step = said.time_delta.unwrap();
-        let step = step.seconds * 1_000_000_000 + i64::from(step.nanoseconds);
-        // zfs-fuse stamps nanoseconds, but drops those of a time that it is given.
-        assert!(
-            kind == Zfs || kept + step - 1 == i64::from(fraction),
-            "{kind:?}: {kept}"
-        );
-
-        // Extending a file without holes would fill the disk.
-        if ![Exfat, Ntfs, Zfs].contains(&kind) {
-            let limit = said.maxfilesize.unwrap();
-            assert!(file.set_len(limit).is_ok(), "{kind:?}: {limit}");
-            assert!(file.set_len(limit + 1).is_err(), "{kind:?}: {limit}");
-        }
-    }
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn nothing_reaches_beyond_maxfilesize() -> Result<()> {
-    let storage = Storage::new(StorageKind::Ext4);
-    let scene = Scene::with(Setup::existing(storage.path()), 2).await?;
-    let (client, file, stateid) = (&scene.client, &scene.file, StateId::ANONYMOUS);
-    let limit = client.getattr(file, &[attr::MAXFILESIZE]).await?;
-    let limit = limit.maxfilesize.unwrap();
-    assert_eq!(limit, (16 << 40) - 4096);
-
-    let write = |offset| client.write(file, stateid, offset, "x", Stability::Unstable);
-    assert_eq!(write(limit).await.status(), Status::FBIG);
+    let mut born = Attributes {
+        time_create: Some(THEN),
+        ..Attributes::default()
+    };
     assert_eq!(
-        client.setattr(file, &size(limit + 1)).await.status(),
-        Status::FBIG
+        scene.client.setattr(&scene.file, &born).await?,
+        Bitmap::EMPTY
     );
-    let allocate = AllocateArgs {
-        stateid,
-        offset: limit,
-        length: 1,
-    };
-    assert_eq!(scene.on(file, allocate).await.status(), Status::FBIG);
-    scene.server.write_file("source", "x");
-    let source = client.lookup(&scene.root, "source").await?;
-    let copy = CopyArgs {
-        source_stateid: stateid,
-        target_stateid: stateid,
-        source_offset: 0,
-        target_offset: limit,
-        count: 1,
-        requirements: CopyRequirements::default(),
-        source_servers: Vec::new(),
-    };
-    let ops = [
-        op::put_fh(&source),
-        nfs4_wire::Op::SaveFh,
-        op::put_fh(file),
-        copy.into(),
+
+    born.mode = Some(0o750);
+    let attrs = born.to_fattr();
+    let mut creates = vec![
+        ("unchecked", CreateHow::Unchecked(attrs.clone())),
+        ("guarded", CreateHow::Guarded(attrs.clone())),
     ];
-    assert_eq!(client.run(ops).await.status(), Status::FBIG);
-    assert_eq!(write(limit - 1).await?.count, 1);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_listing_describes_the_file_system_of_each_entry() -> Result<()> {
-    use StorageKind::*;
-    let storages = [Ext4, Exfat, Squashfs].map(Storage::new);
-    let top = Storage::new(Tmpfs);
-    let _mounts = [0, 1, 2].map(|index| {
-        let source = storages[index].path();
-        let point = top.path().join(index.to_string());
-        Mount::new(&["--bind", source.to_str().unwrap()], point)
-    });
-    let server = Setup::existing(top.path()).options("crossmnt").start();
-    let client = server.client(2).await;
-    let root = client.root().await?;
-    let mut entries = client.readdir(&root, OF_FILE_SYSTEM).await?;
-    entries.sort_by_key(|entry| entry.name.clone());
-    for entry in &entries {
-        let file = client.lookup(&root, &entry.name).await?;
-        assert_eq!(
-            entry.attributes,
-            client.getattr(&file, OF_FILE_SYSTEM).await?
-        );
+    if minor > 0 {
+        creates.push(("exclusive", CreateHow::Exclusive41([1; 8], attrs.clone())));
     }
-    assert_eq!(entries[0].attributes.maxlink, Some(65_000));
-    assert_eq!(entries[1].attributes.case_insensitive, Some(true));
-    assert_eq!(entries[2].attributes.cansettime, Some(false));
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_name_shows_whether_a_file_system_ignores_case() -> Result<()> {
-    use StorageKind::{Exfat, Ntfs};
-    for (kind, names, expected) in [
-        (Ntfs, &["a", "A"][..], false),
-        (Ntfs, &["a"], false),
-        (Exfat, &["a"], true),
-    ] {
-        let storage = Storage::new(kind);
-        for name in names {
-            fs::write(storage.path().join(name), "").unwrap();
-        }
-        let server = Setup::existing(storage.path()).start();
-        let client = server.client(2).await;
-        let said = client
-            .getattr(&client.root().await?, OF_FILE_SYSTEM)
+    for (name, how) in creates {
+        let (_, file) = scene
+            .open(name, name, Open::write().create_how(how))
             .await?;
-        assert_eq!(said.case_insensitive, Some(expected));
+        assert!(!file.result.attrs_set.contains(attr::TIME_CREATE));
+        assert_eq!(scene.mode(name), 0o750);
     }
+    let mkdir = op::create("made", CreateKind::Directory, attrs);
+    scene.on(&scene.root, mkdir).await?;
+    assert_eq!(scene.mode("made"), 0o750);
     Ok(())
 }

@@ -1,11 +1,13 @@
-//! Requests that break the rules of RPC or of COMPOUND. The server must not panic at any.
+//! The rules of COMPOUND itself, and operations that cannot be decoded.
 
-use nfs4_client::{Client, Connection, Error, Open, Outcome, Result, op};
-use nfs4_tests::{Scene, Server, Setup, in_every_minor, in_time, sized, with_sessions};
-use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, Credential, OpaqueAuth, Rejection};
+use nfs4_client::{Client, Connection, Open, Outcome, Result, op};
+use nfs4_tests::rpc::encoded;
+use nfs4_tests::rpc::null_call;
+use nfs4_tests::{Scene, Server, Setup, in_every_minor, sized, with_sessions};
+use nfs4_wire::rpc::{CallHeader, Credential};
 use nfs4_wire::{
-    Bitmap, CompoundArgs, CompoundResult, CreateKind, Fattr, NFS_PROGRAM, NFS_VERSION, Op, OpCode,
-    OpenClaim, PROC_COMPOUND, PROC_NULL, ReadDirArgs, Stability, StateId, Status, Writer, attr,
+    Bitmap, CompoundArgs, CompoundResult, CreateKind, Fattr, Op, OpCode, OpenClaim, PROC_COMPOUND,
+    ReadDirArgs, Stability, StateId, Status, Writer, attr,
 };
 
 in_every_minor!(
@@ -22,42 +24,6 @@ with_sessions!(
     an_operation_that_is_not_offered_is_notsupp,
     set_ssv_without_an_ssv_is_inval,
 );
-
-async fn connected() -> Result<(Server, Connection)> {
-    let server = Server::start();
-    let connection = Connection::connect(server.address()).await?;
-    Ok((server, connection))
-}
-
-fn null_call() -> CallHeader {
-    CallHeader {
-        xid: 1,
-        program: NFS_PROGRAM,
-        version: NFS_VERSION,
-        procedure: PROC_NULL,
-        credential: Credential::None,
-        verifier: OpaqueAuth::NONE,
-    }
-}
-
-fn encoded(value: &impl nfs4_wire::Encode) -> Vec<u8> {
-    let mut writer = Writer::new();
-    writer.put(value);
-    writer.into_bytes().into()
-}
-
-/// Sends a record with xid 1, and checks that the connection outlives its rejection.
-async fn assert_rejected(call: Vec<u8>, expected: Rejection) -> Result<()> {
-    let (_server, connection) = connected().await?;
-    let reply = connection.expect_reply(1);
-    connection.send_record(call);
-    let reply = reply.body().await;
-    assert!(
-        matches!(reply, Err(Error::Rejected(cause)) if cause == expected),
-        "{reply:?}"
-    );
-    connection.null().await
-}
 
 /// Sends any bytes as the operations of a COMPOUND, after SEQUENCE if there is a session.
 async fn send_operations(client: &Client, count: u32, bytes: &[u8]) -> Result<CompoundResult> {
@@ -94,91 +60,9 @@ async fn failure_of(client: &Client, count: u32, words: &[u32]) -> Result<(OpCod
 }
 
 #[tokio::test]
-async fn another_rpc_version_is_a_mismatch() -> Result<()> {
-    let mut call = encoded(&null_call());
-    call[11] = 3;
-    assert_rejected(call, Rejection::RpcMismatch { low: 2, high: 2 }).await
-}
-
-#[tokio::test]
-async fn another_program_is_unavailable() -> Result<()> {
-    let call = encoded(&CallHeader {
-        program: 100_005,
-        ..null_call()
-    });
-    assert_rejected(call, Rejection::ProgramUnavailable).await
-}
-
-#[tokio::test]
-async fn nfs_version_3_is_a_mismatch() -> Result<()> {
-    let call = encoded(&CallHeader {
-        version: 3,
-        ..null_call()
-    });
-    assert_rejected(call, Rejection::ProgramMismatch { low: 4, high: 4 }).await
-}
-
-#[tokio::test]
-async fn another_procedure_is_unavailable() -> Result<()> {
-    let call = encoded(&CallHeader {
-        procedure: 2,
-        ..null_call()
-    });
-    assert_rejected(call, Rejection::ProcedureUnavailable).await
-}
-
-#[tokio::test]
-async fn a_compound_without_arguments_is_garbage() -> Result<()> {
-    let call = encoded(&CallHeader {
-        procedure: PROC_COMPOUND,
-        ..null_call()
-    });
-    assert_rejected(call, Rejection::GarbageArgs).await
-}
-
-#[tokio::test]
-async fn an_unknown_or_truncated_credential_is_bad() -> Result<()> {
-    for flavor in [AuthFlavor::DH, AuthFlavor::SYS] {
-        let credential = Credential::Other(OpaqueAuth {
-            flavor,
-            body: "four".into(),
-        });
-        let call = encoded(&CallHeader {
-            credential,
-            ..null_call()
-        });
-        assert_rejected(call, Rejection::Auth(AuthStatus::BADCRED)).await?;
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_call_may_come_in_fragments() -> Result<()> {
-    let (_server, connection) = connected().await?;
-    let call = encoded(&null_call());
-    let reply = connection.expect_reply(1);
-    for fragment in call.chunks(3) {
-        connection.send_raw([&(fragment.len() as u32).to_be_bytes(), fragment].concat());
-    }
-    connection.send_record("");
-    reply.body().await.map(drop)
-}
-
-#[tokio::test]
-async fn what_cannot_be_answered_ends_that_connection_alone() -> Result<()> {
-    let (server, bystander) = connected().await?;
-    let (oversized, not_rpc) = (&b"\xff\xff\xff\xff"[..], b"\x80\0\0\x08not rpc!");
-    for bytes in [oversized, not_rpc, b"GET / HTTP/1.1\r\n\r\n"] {
-        let connection = Connection::connect(server.address()).await?;
-        connection.send_raw(bytes);
-        in_time("the server to hang up", connection.closed()).await;
-    }
-    bystander.null().await
-}
-
-#[tokio::test]
 async fn an_unknown_minor_version_gets_its_tag_and_no_results() -> Result<()> {
-    let (_server, connection) = connected().await?;
+    let server = Server::start();
+    let connection = Connection::connect(server.address()).await?;
     let args = CompoundArgs {
         tag: "tag".into(),
         minor: 3,

@@ -1,20 +1,10 @@
-//! Finding files: the handle operations, LOOKUP, LOOKUPP, READLINK and SECINFO.
+//! LOOKUP and LOOKUPP, and which names are valid.
 
 use nfs4_client::{Outcome, Result, op};
-use nfs4_tests::{Scene, in_every_minor, with_sessions};
-use nfs4_wire::rpc::AuthFlavor;
-use nfs4_wire::{
-    Op, SecInfoArgs, SecInfoNoNameArgs, SecInfoNoNameResult, SecInfoResult, SecInfoStyle,
-    SecurityFlavor, StateId, Status, attr,
-};
-
-use crate::exports::namespace::{parent, serve, walk};
+use nfs4_tests::{Scene, in_every_minor, parent, serve, walk, with_sessions};
+use nfs4_wire::{Op, Status, attr};
 
 in_every_minor!(
-    the_public_handle_is_the_root,
-    restorefh_brings_back_the_saved_handle,
-    restorefh_needs_a_saved_handle,
-    operations_need_a_current_handle,
     a_missing_name_is_noent,
     a_file_has_no_entries,
     a_symlink_is_never_followed,
@@ -24,71 +14,9 @@ in_every_minor!(
     lookupp_finds_the_parent,
     lookupp_needs_search_permission_also_at_an_export_s_root,
     lookupp_stops_at_the_root,
-    readlink_gives_the_target,
-    readlink_needs_a_symlink,
-    secinfo_offers_auth_sys_first,
-    secinfo_consumes_the_handle_in_a_session,
 );
 
-with_sessions!(secinfo_no_name_knows_no_parent_of_the_root,);
-
-async fn the_public_handle_is_the_root(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    assert_eq!(
-        scene
-            .client
-            .run([Op::PutPubFh, Op::GetFh])
-            .await?
-            .handle()?,
-        scene.root
-    );
-    Ok(())
-}
-
-async fn restorefh_brings_back_the_saved_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let ops = [
-        op::put_fh(&scene.file),
-        Op::SaveFh,
-        Op::PutRootFh,
-        Op::RestoreFh,
-        Op::GetFh,
-    ];
-    assert_eq!(scene.client.run(ops).await?.handle()?, scene.file);
-    Ok(())
-}
-
-async fn restorefh_needs_a_saved_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let expected = scene.by_minor(Status::RESTOREFH, Status::NOFILEHANDLE);
-    assert_eq!(
-        scene.on(&scene.root, Op::RestoreFh).await.status(),
-        expected
-    );
-    Ok(())
-}
-
-async fn operations_need_a_current_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    for op in [
-        Op::GetFh,
-        Op::SaveFh,
-        Op::LookupP,
-        Op::ReadLink,
-        op::lookup("file"),
-        op::remove("file"),
-        op::getattr(&[attr::SIZE]),
-        op::read(StateId::ANONYMOUS, 0, 1),
-        op::commit(),
-    ] {
-        assert_eq!(
-            scene.client.run([op.clone()]).await.status(),
-            Status::NOFILEHANDLE,
-            "{op:?}"
-        );
-    }
-    Ok(())
-}
+with_sessions!(names_are_not_promised_to_be_utf8);
 
 async fn a_missing_name_is_noent(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
@@ -216,86 +144,13 @@ async fn lookupp_stops_at_the_root(minor: u32) -> Result<()> {
     Ok(())
 }
 
-async fn readlink_gives_the_target(minor: u32) -> Result<()> {
+/// RFC 8881 section 14.4.
+async fn names_are_not_promised_to_be_utf8(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
-    assert_eq!(scene.client.readlink(&scene.link).await?, "dir");
-    Ok(())
-}
-
-async fn readlink_needs_a_symlink(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let expected = scene.by_minor(Status::INVAL, Status::WRONG_TYPE);
-    assert_eq!(scene.client.readlink(&scene.file).await.status(), expected);
-    Ok(())
-}
-
-async fn secinfo_offers_auth_sys_first(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let reply = scene
-        .on(
-            &scene.root,
-            SecInfoArgs {
-                name: "file".into(),
-            },
-        )
+    let root = scene
+        .client
+        .getattr(&scene.root, &[attr::FS_CHARSET_CAP])
         .await?;
-    assert_eq!(
-        reply.get::<SecInfoResult>()?.flavors[0],
-        SecurityFlavor::Plain(AuthFlavor::SYS)
-    );
-    assert_eq!(
-        scene
-            .on(
-                &scene.root,
-                SecInfoArgs {
-                    name: "absent".into()
-                }
-            )
-            .await
-            .status(),
-        Status::NOENT
-    );
-    Ok(())
-}
-
-async fn secinfo_consumes_the_handle_in_a_session(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let secinfo = SecInfoArgs {
-        name: "file".into(),
-    };
-    let expected = scene.by_minor(Status::OK, Status::NOFILEHANDLE);
-    assert_eq!(
-        scene
-            .client
-            .run([Op::PutRootFh, secinfo.into(), Op::GetFh])
-            .await
-            .status(),
-        expected
-    );
-    Ok(())
-}
-
-async fn secinfo_no_name_knows_no_parent_of_the_root(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let ask = |style| SecInfoNoNameArgs { style };
-    let reply = scene.on(&scene.root, ask(SecInfoStyle::CURRENT_FH)).await?;
-    assert_eq!(
-        reply.get::<SecInfoNoNameResult>()?.flavors[0],
-        SecurityFlavor::Plain(AuthFlavor::SYS)
-    );
-    assert_eq!(
-        scene
-            .on(&scene.dir, ask(SecInfoStyle::PARENT))
-            .await
-            .status(),
-        Status::OK
-    );
-    assert_eq!(
-        scene
-            .on(&scene.root, ask(SecInfoStyle::PARENT))
-            .await
-            .status(),
-        Status::NOENT
-    );
+    assert_eq!(root.fs_charset_cap, Some(0x1));
     Ok(())
 }

@@ -1,10 +1,8 @@
 //! READ, WRITE and COMMIT.
 
 use nfs4_client::{Open, Outcome, Result, op};
-use nfs4_tests::{Scene, Setup, in_every_minor, with_sessions};
-use nfs4_wire::{
-    Attributes, CloseArgs, Op, OpenClaim, ReadResult, Stability, StateId, Status, attr,
-};
+use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_wire::{Attributes, ReadResult, Stability, StateId, Status, attr};
 
 in_every_minor!(
     read_reports_the_end_of_the_file,
@@ -15,17 +13,9 @@ in_every_minor!(
     a_write_past_the_largest_offset_is_refused,
     only_regular_files_hold_data,
     a_read_only_open_cannot_write,
-    a_stateid_is_for_one_file,
-    a_closed_stateid_is_bad,
-    a_stateid_from_the_future_is_bad,
     a_removed_file_works_until_it_is_closed,
     #[ignore = "needs root"]
     a_cached_descriptor_grants_nothing_to_another_user,
-);
-
-with_sessions!(
-    a_stateid_is_for_one_client,
-    one_compound_opens_writes_and_closes,
 );
 
 async fn read_reports_the_end_of_the_file(minor: u32) -> Result<()> {
@@ -209,78 +199,6 @@ async fn a_read_only_open_cannot_write(minor: u32) -> Result<()> {
             .await
             .status(),
         Status::OPENMODE
-    );
-    Ok(())
-}
-
-async fn a_stateid_is_for_one_file(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, other) = scene
-        .open("a", "other", Open::write().create(0o644))
-        .await?;
-    assert_eq!(
-        scene.write(&scene.file, other.stateid).await.status(),
-        Status::BAD_STATEID
-    );
-    Ok(())
-}
-
-async fn a_closed_stateid_is_bad(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::write()).await?;
-    owner.close(&file).await?;
-    assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
-        Status::BAD_STATEID
-    );
-    Ok(())
-}
-
-async fn a_stateid_from_the_future_is_bad(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, mut file) = scene.open("a", "file", Open::write()).await?;
-    file.stateid.seqid += 1;
-    assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
-        Status::BAD_STATEID
-    );
-    Ok(())
-}
-
-async fn a_stateid_is_for_one_client(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, file) = scene.open("a", "file", Open::read()).await?;
-    let stranger = scene.server.client(minor).await;
-    assert_eq!(
-        stranger
-            .read(&scene.file, file.stateid, 0, 1)
-            .await
-            .status(),
-        Status::BAD_STATEID
-    );
-    Ok(())
-}
-
-async fn one_compound_opens_writes_and_closes(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let how = Open::write().create_new(0o644);
-    let open = scene
-        .client
-        .open_owner("a")
-        .open_args(OpenClaim::Null("new".into()), how);
-    let close = CloseArgs {
-        seqid: 0,
-        stateid: StateId::CURRENT,
-    };
-    let write = op::write(StateId::CURRENT, 0, "text", Stability::FileSync);
-    scene
-        .client
-        .run([Op::PutRootFh, open.into(), write, close.into()])
-        .await?;
-    assert_eq!(scene.contents("new"), "text");
-    assert_eq!(
-        scene.write(&scene.file, StateId::CURRENT).await.status(),
-        Status::BAD_STATEID
     );
     Ok(())
 }

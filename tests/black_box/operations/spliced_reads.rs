@@ -9,15 +9,15 @@ use nfs4_tests::{Server, Setup, in_every_minor};
 use nfs4_wire::{FileHandle, ReadResult, StateId, attr};
 use tokio::task::JoinSet;
 
-const MIB: usize = 1 << 20;
-/// Neither whole pages nor whole XDR words.
-const SIZE: usize = 3 * MIB + 70_001;
-
 in_every_minor!(
     any_range_comes_back_as_it_is,
     more_reads_than_pipes_do_not_mix,
     a_writable_export_is_never_spliced,
 );
+
+const MIB: usize = 1 << 20;
+/// Neither whole pages nor whole XDR words.
+const SIZE: usize = 3 * MIB + 70_001;
 
 #[derive(Clone)]
 struct Source {

@@ -1,8 +1,9 @@
 //! The grace period after a crash, and who may reclaim what.
 
-use nfs4_client::{Open, Outcome, Result};
+use nfs4_client::{Client, Open, Outcome, Result};
 use nfs4_tests::{Party, Scene, Setup, in_every_minor, with_sessions};
 use nfs4_wire::LockType::Write;
+use nfs4_wire::flags::open_result;
 use nfs4_wire::{Delegation, DelegationType, OpenClaim, Status};
 
 in_every_minor!(
@@ -13,6 +14,7 @@ in_every_minor!(
     a_client_that_missed_a_grace_period_cannot_reclaim_in_the_next,
     no_state_means_no_grace,
     a_lapsed_client_causes_no_grace,
+    a_writer_reclaims_its_read_delegation,
 );
 
 with_sessions!(
@@ -170,4 +172,35 @@ async fn an_unmounted_client_causes_no_grace(minor: u32) -> Result<()> {
     party.client.destroy().await?;
     scene.server.restart();
     newcomer(&scene).await?.open(Open::read()).await
+}
+
+/// RFC 7530 section 9.1.11.
+#[tokio::test]
+async fn a_reclaim_needs_no_confirming() -> Result<()> {
+    let mut scene = Scene::new(0).await?;
+    scene.open("a", "file", Open::write()).await?;
+    scene.server.restart();
+    let options = scene.client.options().clone().reclaiming();
+    scene.client = Client::connect(scene.server.address(), options).await?;
+    let mut owner = scene.client.open_owner("a");
+    let file = owner.reclaim(&scene.file, Open::write()).await?;
+    assert_eq!(file.result.flags & open_result::CONFIRM, 0);
+    scene.write(&scene.file, file.result.stateid).await?;
+    owner.close(&file).await
+}
+
+/// RFC 8881 section 10.2.1. A holder's own OPEN for writing leaves its delegation alone.
+async fn a_writer_reclaims_its_read_delegation(minor: u32) -> Result<()> {
+    let mut scene = Scene::new(minor).await?;
+    scene.open("a", "file", Open::read_write()).await?;
+    scene.server.restart();
+    let options = scene.client.options().clone().reclaiming();
+    let client = Client::connect(scene.server.address(), options).await?;
+    let claim = OpenClaim::Previous(DelegationType::READ);
+    let file = client
+        .open_owner("a")
+        .open_claim(&scene.file, claim, Open::read_write())
+        .await?;
+    assert!(matches!(file.result.delegation, Delegation::Read(it) if it.recall));
+    Ok(())
 }

@@ -9,7 +9,7 @@ in_every_minor!(
     an_old_client_is_told_to_start_again,
 );
 
-with_sessions!(the_server_s_name_stays_and_is_its_own,);
+with_sessions!(the_server_s_name_stays_and_is_its_own);
 
 async fn the_write_verifier_changes(minor: u32) -> Result<()> {
     let mut scene = Scene::new(minor).await?;

@@ -5,28 +5,10 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use nfs4_client::{Connection, Open, Outcome, Result, op};
+use nfs4_tests::rpc::compound_record;
 use nfs4_tests::{PATIENCE, Scene, Server, Setup, in_time, sized};
-use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth};
-use nfs4_wire::{
-    CompoundArgs, NFS_PROGRAM, NFS_VERSION, Op, PROC_COMPOUND, StateId, Status, record,
-};
+use nfs4_wire::{Op, StateId, Status, record};
 use tokio::task::JoinSet;
-
-use crate::administration::limits::limit;
-
-pub fn request(ops: Vec<Op>) -> Vec<u8> {
-    let mut writer = record::begin();
-    writer.put(&CallHeader {
-        xid: 1,
-        program: NFS_PROGRAM,
-        version: NFS_VERSION,
-        procedure: PROC_COMPOUND,
-        credential: Credential::None,
-        verifier: OpaqueAuth::NONE,
-    });
-    writer.put(&CompoundArgs::new(0, ops));
-    record::finish(writer).concat()
-}
 
 fn connect(server: &Server) -> TcpStream {
     let stream = TcpStream::connect(server.address()).unwrap();
@@ -56,10 +38,10 @@ fn peak_mib(server: &Server) -> u64 {
 
 #[tokio::test]
 async fn half_a_record_costs_only_its_bytes_and_is_closed() -> Result<()> {
-    let server = limit("stall-seconds=2").start();
+    let server = Setup::with_limit("stall-seconds=2").start();
     let (client, before) = (server.client(1).await, peak_mib(&server));
     let start = [
-        request(vec![Op::PutRootFh]),
+        compound_record(vec![Op::PutRootFh]),
         record::mark(1 << 20).to_be_bytes().into(),
         vec![0; 100],
     ]
@@ -82,7 +64,7 @@ async fn half_a_record_costs_only_its_bytes_and_is_closed() -> Result<()> {
 #[tokio::test]
 async fn a_peer_that_never_reads_is_buffered_within_the_limit_and_closed() -> Result<()> {
     let scene = Scene::with(
-        limit("stall-seconds=2,connection-buffer-mib=4,workers=4"),
+        Setup::with_limit("stall-seconds=2,connection-buffer-mib=4,workers=4"),
         1,
     )
     .await?;
@@ -94,7 +76,7 @@ async fn a_peer_that_never_reads_is_buffered_within_the_limit_and_closed() -> Re
         op::read(StateId::ANONYMOUS, 0, 1 << 20),
     ];
     let mut stream = connect(&scene.server);
-    stream.write_all(&request(ops).repeat(400)).unwrap();
+    stream.write_all(&compound_record(ops).repeat(400)).unwrap();
     scene
         .client
         .read(&scene.file, StateId::ANONYMOUS, 0, 10)
@@ -107,7 +89,7 @@ async fn a_peer_that_never_reads_is_buffered_within_the_limit_and_closed() -> Re
 
 #[tokio::test]
 async fn a_peer_that_asks_for_nothing_is_closed_and_a_quiet_client_is_not() -> Result<()> {
-    let server = limit("stall-seconds=2").start();
+    let server = Setup::with_limit("stall-seconds=2").start();
     let client = server.client(1).await;
     let stranger = Connection::connect(server.address()).await?;
     in_time("the close", stranger.closed()).await;

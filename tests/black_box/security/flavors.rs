@@ -1,11 +1,9 @@
-//! Exports that ask for protection which cannot be had, and negotiating a flavour.
+//! Negotiating a security flavor, and exports that ask for one which the server cannot offer.
 
-use nfs4_client::{Client, ClientOptions, Outcome, Result, op};
-use nfs4_tests::{Scene, Setup, in_every_minor, nfs4d, run_to_exit};
+use nfs4_client::{Outcome, Result, op};
+use nfs4_tests::{Setup, in_every_minor, nfs4d, run_to_exit, serve, walk};
 use nfs4_wire::rpc::{AuthFlavor, Credential};
-use nfs4_wire::{Attributes, Op, SecInfoArgs, SecInfoResult, SecurityFlavor, Status, attr};
-
-use crate::exports::namespace::{serve, walk};
+use nfs4_wire::{Op, SecInfoArgs, SecInfoResult, SecurityFlavor, Status, attr};
 
 in_every_minor!(a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one);
 
@@ -107,35 +105,5 @@ async fn a_wrong_flavor_gets_wrongsec_and_secinfo_names_the_right_one(minor: u32
         Op::GetFh,
     ];
     assert_ne!(client.run(sneaking).await.status(), Status::OK);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn an_owner_can_be_given_by_name() -> Result<()> {
-    let scene = Scene::with(Setup::privileged().flag("--domain", "example.test"), 1).await?;
-    let client = Client::connect(scene.server.address(), ClientOptions::minor(2)).await?;
-    for (owner, status) in [
-        ("bin@elsewhere.test", Status::BADOWNER),
-        ("no-such-user@example.test", Status::BADOWNER),
-        ("bin@Example.Test", Status::OK),
-    ] {
-        let attributes = Attributes {
-            owner: Some(owner.into()),
-            ..Attributes::default()
-        };
-        assert_eq!(
-            client.setattr(&scene.file, &attributes).await.status(),
-            status
-        );
-    }
-    assert_eq!(
-        client
-            .getattr(&scene.file, &[attr::OWNER])
-            .await?
-            .owner
-            .unwrap(),
-        "2"
-    );
     Ok(())
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions, Connection, Error, Outcome, Result, op};
-use nfs4_tests::relay::{self, marked};
-use nfs4_tests::{GssTunnel, Realm, eventually};
+use nfs4_tests::rpc::marked;
+use nfs4_tests::{GssTunnel, Realm, eventually, relay};
 use nfs4_wire::rpc::{AuthStatus, Credential, Rejection};
 use nfs4_wire::*;
 use parking_lot::Mutex;

@@ -5,13 +5,12 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
-use nfs4_tests::relay::read_record;
-use nfs4_tests::{Authority, Party, Server, TlsTunnel};
+use nfs4_tests::rpc::read_record;
+use nfs4_tests::{Authority, Party, Server, TlsTunnel, walk};
 use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
 use nfs4_wire::{Decode, Stability, StateId, Status, attr};
 
-use crate::exports::namespace::walk;
-use crate::security::flavors::refusal;
+use super::flavors::refusal;
 
 async fn connect(server: &Server, trusted: &Authority, arguments: &[String]) -> Result<Client> {
     let tunnel = TlsTunnel::open(server.address(), trusted, arguments);

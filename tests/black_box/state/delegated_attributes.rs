@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nfs4_client::{Open, Outcome, Result, op};
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Party, Scene, Setup, eventually, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::share_access;
@@ -157,5 +157,44 @@ async fn an_mtime_that_the_holder_has_set_stays() -> Result<()> {
     let (change, mtime) = report(Some(1), present.size).await?;
     assert!(change > present.change && mtime == 1000);
     assert!(report(Some(1), Some(1234)).await?.1 > 1000);
+    Ok(())
+}
+
+/// RFC 8881 section 10.4.3: a holder that cannot say what the file is like has to return it.
+#[tokio::test]
+async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()> {
+    let scene = Scene::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
+    let options = ClientOptions::minor(2).with_callbacks();
+    let holder = Client::connect(scene.server.address(), options).await?;
+    let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
+    let file = holder
+        .open_owner("a")
+        .open(&scene.root, "file", how)
+        .await?;
+    assert!(matches!(file.result.delegation, Delegation::WriteAttrs(_)));
+
+    holder.callbacks().answer_manually(true);
+    let impossible = Attributes {
+        change: Some(1),
+        size: Some(1),
+        time_deleg_modify: Some(Time {
+            seconds: 0,
+            nanoseconds: u32::MAX,
+        }),
+        ..Attributes::default()
+    };
+    let answer = async {
+        holder
+            .callbacks()
+            .next()
+            .await
+            .answer_attributes(&impossible.to_fattr())
+    };
+    let (seen, ()) = tokio::join!(scene.client.getattr(&scene.file, &[attr::SIZE]), answer);
+    assert_eq!(seen.status(), Status::DELAY);
+    assert!(matches!(
+        holder.callbacks().next().await.op(),
+        Some(CbOp::Recall(_))
+    ));
     Ok(())
 }

@@ -16,6 +16,7 @@ with_sessions!(
     a_write_delegation_serves_for_the_holder_s_changes,
     delegations_can_be_switched_off,
     a_client_that_wants_none_gets_none,
+    any_wish_for_a_delegation_is_given_a_reason,
 );
 
 async fn reachable(scene: &Scene, minor: u32) -> Result<Party> {
@@ -122,5 +123,15 @@ async fn a_delegation_can_stand_for_the_open() -> Result<()> {
 
     let (_, undelegated) = scene.open("unreachable", "file", how).await?;
     assert_eq!(undelegated.result.flags & open_result::NO_OPEN_STATEID, 0);
+    Ok(())
+}
+
+/// RFC 8881 section 18.16.3.
+async fn any_wish_for_a_delegation_is_given_a_reason(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    scene.open("writer", "file", Open::write()).await?;
+    let how = Open::new(share_access::READ | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL);
+    let (_, file) = scene.open("reader", "file", how).await?;
+    assert!(matches!(file.result.delegation, Delegation::NoneExt(_)));
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_client::{Client, ClientOptions, Open, Reply, Result};
 use nfs4_tests::{InProcess, Party, eventually, in_every_minor, with_sessions};

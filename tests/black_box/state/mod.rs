@@ -8,3 +8,4 @@ mod recalls;
 mod seqid_reuse;
 mod seqids;
 mod shares;
+mod stateids;

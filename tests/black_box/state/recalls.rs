@@ -3,13 +3,14 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{fs, io};
 
-use nfs4_client::{CALLBACK_PROGRAM, ClientOptions, Open, Outcome, Result, op};
+use nfs4_client::{CALLBACK_PROGRAM, Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::sequence_status::RECALLABLE_STATE_REVOKED;
 use nfs4_wire::{
-    Attributes, Delegation, FreeStateIdArgs, NetAddr, OpenClaim, SetClientIdArgs,
-    SetClientIdConfirmArgs, SetClientIdResult, StateId, Status, TestStateIdArgs, TestStateIdResult,
+    Attributes, DelegReturnArgs, Delegation, FreeStateIdArgs, LockType, NetAddr, OpenClaim,
+    SetClientIdArgs, SetClientIdConfirmArgs, SetClientIdResult, StateId, Status, TestStateIdArgs,
+    TestStateIdResult,
 };
 
 in_every_minor!(
@@ -20,7 +21,10 @@ in_every_minor!(
     a_delegation_that_is_not_returned_is_revoked,
 );
 
-with_sessions!(a_recall_names_the_request_that_granted);
+with_sessions!(
+    a_recall_names_the_request_that_granted,
+    a_lock_test_recalls_a_write_delegation,
+);
 
 async fn an_open_waits_for_the_return(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
@@ -214,19 +218,7 @@ async fn a_4_0_client_is_called_only_at_the_address_that_it_connected_from() -> 
 async fn a_delegation_is_revoked_before_the_kernel_lets_a_local_program_in() -> Result<()> {
     let setting = tempfile::NamedTempFile::new().unwrap();
     fs::write(&setting, "1\n").unwrap();
-    let script = r#"mount --bind "$0" /proc/sys/fs/lease-break-time && exec "$@""#;
-    let wrapper = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        script,
-        setting.path().to_str().unwrap(),
-    ];
-    let setup = Setup {
-        wrapper: wrapper.map(Into::into).into(),
-        ..Setup::privileged()
-    };
+    let setup = Setup::with_bind_mount(setting.path(), "/proc/sys/fs/lease-break-time");
     let scene = Scene::with(setup.lease(600), 1).await?;
     let mut holder = Party::with_delegation(&scene.server, 1, Open::read_write()).await?;
     let open_locally = async |name| {
@@ -258,5 +250,34 @@ async fn a_delegation_is_revoked_before_the_kernel_lets_a_local_program_in() -> 
     assert_eq!(use_delegation(&holder).await, Status::OK);
     open_locally("second").await;
     assert_eq!(use_delegation(&holder).await, Status::DELEG_REVOKED);
+    Ok(())
+}
+
+/// RFC 8881 section 10.4.2: the holder keeps its locks to itself until it is recalled.
+async fn a_lock_test_recalls_a_write_delegation(minor: u32) -> Result<()> {
+    let scene = Scene::new(minor).await?;
+    let options = ClientOptions::minor(minor).with_callbacks();
+    let holder = Client::connect(scene.server.address(), options).await?;
+    let mut opener = holder.open_owner("a");
+    let file = opener.open(&scene.root, "file", Open::read_write()).await?;
+    assert!(matches!(file.result.delegation, Delegation::Write(_)));
+    let mut locker = holder.lock_owner("a");
+    assert_eq!(locker.test(&scene.file, LockType::Write, 0, 1).await?, None);
+
+    let asker = scene.client.lock_owner("b");
+    let test = || asker.test(&scene.file, LockType::Read, 0, 1);
+    assert_eq!(test().await.status(), Status::DELAY);
+    let recall = holder.callbacks().next().await;
+    let Some(CbOp::Recall(recall)) = recall.op() else {
+        panic!("the holder got another callback");
+    };
+    locker
+        .lock(&mut opener, &file, LockType::Write, 0, 1)
+        .await?;
+    let stateid = recall.stateid;
+    holder
+        .run([op::put_fh(&scene.file), DelegReturnArgs { stateid }.into()])
+        .await?;
+    assert!(test().await?.is_some());
     Ok(())
 }

@@ -1,76 +1,8 @@
-//! What macOS, FreeBSD, Windows and libnfs send, and Linux does not.
+//! 4.0 clients other than Linux that send an owner's seqid again, and not as a retry.
 
-use std::os::unix::fs::MetadataExt;
-
-use nfs4_client::{ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Party, Scene, Setup, in_every_minor};
+use nfs4_client::{ClientOptions, Open, Outcome, Result};
+use nfs4_tests::{Party, Scene};
 use nfs4_wire::*;
-
-in_every_minor!(a_birth_time_is_ignored_and_the_rest_is_set);
-
-const THEN: Time = Time {
-    seconds: 1_000_000_000,
-    nanoseconds: 0,
-};
-
-async fn a_birth_time_is_ignored_and_the_rest_is_set(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let times = Attributes {
-        time_create: Some(THEN),
-        time_modify_set: Some(SetTime::ClientTime(THEN)),
-        ..Attributes::default()
-    };
-    let set = scene.client.setattr(&scene.file, &times).await?;
-    assert_eq!(set, Bitmap::of(&[attr::TIME_MODIFY_SET]));
-    assert_eq!(scene.metadata("file").mtime(), THEN.seconds);
-
-    let mut born = Attributes {
-        time_create: Some(THEN),
-        ..Attributes::default()
-    };
-    assert_eq!(
-        scene.client.setattr(&scene.file, &born).await?,
-        Bitmap::EMPTY
-    );
-
-    born.mode = Some(0o750);
-    let attrs = born.to_fattr();
-    let mut creates = vec![
-        ("unchecked", CreateHow::Unchecked(attrs.clone())),
-        ("guarded", CreateHow::Guarded(attrs.clone())),
-    ];
-    if minor > 0 {
-        creates.push(("exclusive", CreateHow::Exclusive41([1; 8], attrs.clone())));
-    }
-    for (name, how) in creates {
-        let (_, file) = scene
-            .open(name, name, Open::write().create_how(how))
-            .await?;
-        assert!(!file.result.attrs_set.contains(attr::TIME_CREATE));
-        assert_eq!(scene.mode(name), 0o750);
-    }
-    let mkdir = op::create("made", CreateKind::Directory, attrs);
-    scene.on(&scene.root, mkdir).await?;
-    assert_eq!(scene.mode("made"), 0o750);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn the_names_that_macos_sends_for_root_and_nobody_are_understood() -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), 0).await?;
-    for (user, group, id) in [("nobody", "nobody", 65534), ("root", "wheel", 0)] {
-        let owners = Attributes {
-            owner: Some(user.into()),
-            owner_group: Some(group.into()),
-            ..Attributes::default()
-        };
-        scene.client.setattr(&scene.file, &owners).await?;
-        let file = scene.metadata("file");
-        assert_eq!((file.uid(), file.gid()), (id, id));
-    }
-    Ok(())
-}
 
 /// libnfs does not count an OPEN that fails.
 #[tokio::test]

@@ -1,25 +1,12 @@
-//! What 4.0 has in place of sessions: SETCLIENTID, OPEN_CONFIRM and owners' seqids.
+//! OPEN_CONFIRM and owners' seqids, which order 4.0 requests in place of sessions.
 
-use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
+use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::Scene;
 use nfs4_wire::flags::{open_result, share_deny};
-use nfs4_wire::{
-    CloseArgs, NetAddr, Op, OpenClaim, OpenConfirmArgs, RenewArgs, SetClientIdArgs,
-    SetClientIdConfirmArgs, SetClientIdResult, Status,
-};
+use nfs4_wire::{CloseArgs, Op, OpenClaim, OpenConfirmArgs, Status};
 
 fn claim(name: &'static str) -> OpenClaim {
     OpenClaim::Null(name.into())
-}
-
-fn set_client_id(options: &ClientOptions) -> Op {
-    SetClientIdArgs {
-        client: options.owner(),
-        callback_program: 0,
-        callback_address: NetAddr::default(),
-        callback_ident: 0,
-    }
-    .into()
 }
 
 #[tokio::test]
@@ -174,81 +161,16 @@ async fn a_failed_open_uses_up_its_seqid() -> Result<()> {
     Ok(())
 }
 
+/// RFC 7530 section 9.1.7.
 #[tokio::test]
-async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
+async fn a_confirm_on_a_directory_uses_up_its_seqid() -> Result<()> {
     let scene = Scene::new(0).await?;
-    let reply = scene
-        .client
-        .run([set_client_id(&ClientOptions::minor(0))])
-        .await?;
-    let &SetClientIdResult { client_id, confirm } = reply.get()?;
-    assert_eq!(
-        scene
-            .client
-            .run([RenewArgs { client_id }.into()])
-            .await
-            .status(),
-        Status::STALE_CLIENTID
-    );
-    let wrong = confirm.map(|byte| !byte);
-    assert_eq!(
-        scene
-            .client
-            .run([SetClientIdConfirmArgs {
-                client_id,
-                confirm: wrong
-            }
-            .into()])
-            .await
-            .status(),
-        Status::STALE_CLIENTID
-    );
-    for _ in 0..2 {
-        assert_eq!(
-            scene
-                .client
-                .run([SetClientIdConfirmArgs { client_id, confirm }.into()])
-                .await
-                .status(),
-            Status::OK
-        );
-    }
-    assert_eq!(
-        scene
-            .client
-            .run([RenewArgs { client_id }.into()])
-            .await
-            .status(),
-        Status::OK
-    );
-    Ok(())
-}
-
-#[tokio::test]
-async fn setclientid_with_the_same_verifier_keeps_the_state() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (_, file) = scene.open("a", "file", Open::write()).await?;
-    let again = Client::connect(scene.server.address(), scene.client.options().clone()).await?;
-    assert_eq!(again.client_id(), scene.client.client_id());
-    assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
-        Status::OK
-    );
-    Ok(())
-}
-
-#[tokio::test]
-async fn another_user_cannot_take_a_client_s_name() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    scene.open("a", "file", Open::read()).await?;
-    assert_eq!(
-        scene
-            .client
-            .as_user(1234, 1234)
-            .run([set_client_id(scene.client.options())])
-            .await
-            .status(),
-        Status::CLID_INUSE
-    );
-    Ok(())
+    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    let confirm = OpenConfirmArgs {
+        stateid: file.stateid,
+        seqid: owner.seqid,
+    };
+    assert_eq!(scene.on(&scene.dir, confirm).await.status(), Status::ISDIR);
+    owner.seqid += 1;
+    owner.close(&file).await
 }

@@ -1,9 +1,9 @@
 //! Share reservations, upgrades and OPEN_DOWNGRADE.
 
 use nfs4_client::{Client, Open, Outcome, Result};
-use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_tests::{Scene, Setup, in_every_minor};
 use nfs4_wire::flags::{share_access, share_deny};
-use nfs4_wire::{StateId, Status, TestStateIdArgs, TestStateIdResult};
+use nfs4_wire::{StateId, Status};
 
 in_every_minor!(
     every_pair_of_shares_conflicts_as_it_should,
@@ -15,8 +15,6 @@ in_every_minor!(
     a_downgrade_adds_nothing,
     a_rebooted_client_loses_its_shares,
 );
-
-with_sessions!(seqid_zero_means_the_latest, test_stateid_judges_each_one,);
 
 async fn every_pair_of_shares_conflicts_as_it_should(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
@@ -193,43 +191,6 @@ async fn a_downgrade_adds_nothing(minor: u32) -> Result<()> {
     Ok(())
 }
 
-async fn seqid_zero_means_the_latest(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
-    owner.open(&scene.root, "file", Open::write()).await?;
-    assert_eq!(
-        scene
-            .write(
-                &scene.file,
-                StateId {
-                    seqid: 0,
-                    ..first.stateid
-                }
-            )
-            .await
-            .status(),
-        Status::OK
-    );
-    Ok(())
-}
-
-async fn test_stateid_judges_each_one(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, open) = scene.open("a", "file", Open::read()).await?;
-    let (mut owner, closed) = scene.open("b", "file", Open::read()).await?;
-    owner.close(&closed).await?;
-    let stateids = vec![open.stateid, closed.stateid];
-    let reply = scene
-        .client
-        .run([TestStateIdArgs { stateids }.into()])
-        .await?;
-    assert_eq!(
-        reply.get::<TestStateIdResult>()?.statuses,
-        [Status::OK, Status::BAD_STATEID]
-    );
-    Ok(())
-}
-
 async fn a_rebooted_client_loses_its_shares(minor: u32) -> Result<()> {
     let scene = Scene::new(minor).await?;
     scene
@@ -248,5 +209,29 @@ async fn a_rebooted_client_loses_its_shares(minor: u32) -> Result<()> {
             .status(),
         Status::OK
     );
+    Ok(())
+}
+
+/// RFC 7530 section 16.16.6: ACCESS, whoever else has the file open.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_lack_of_permission_comes_before_a_share_conflict() -> Result<()> {
+    for minor in 0..=2 {
+        let scene = Scene::with(Setup::privileged(), minor).await?;
+        scene.server.chmod("file", 0o600);
+        scene
+            .open("a", "file", Open::read().deny(share_deny::BOTH))
+            .await?;
+        for deny in [share_deny::NONE, share_deny::READ] {
+            let mut stranger = scene
+                .client
+                .as_user(1234, 1234)
+                .open_owner(format!("b{deny}"));
+            let opened = stranger
+                .open(&scene.root, "file", Open::read().deny(deny))
+                .await;
+            assert_eq!(opened.status(), Status::ACCESS);
+        }
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use nfs4_client::{Client, Outcome, Result};
-use nfs4_tests::{PATIENCE, POLL, Server, Setup, Storage, StorageKind};
+use nfs4_tests::{PATIENCE, POLL, Server, Setup, Storage, StorageKind, listing};
 use nfs4_wire::Status;
 
 use super::handles::Handles;
@@ -17,7 +17,6 @@ use super::opens::Opened;
 use super::step::{Step, User};
 use super::tree::{Tree, join};
 use super::twin::{Habits, Stat, Twin, visible_names};
-use crate::administration::commands::listing;
 
 /// The path, which ends in a slash for a directory; the owner; and the mode.
 const FIRST_FILES: &[(&str, User, u32)] = &[

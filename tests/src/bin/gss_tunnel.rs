@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 
 use nfs4_gss::{Proposal, Service};
-use nfs4_tests::relay::{self, marked, read_record};
-use nfs4_wire::rpc::{CallError, CallHeader, Credential, OpaqueAuth, ReplyHeader};
-use nfs4_wire::{Encode, NFS_PROGRAM, NFS_VERSION, PROC_NULL, Reader};
+use nfs4_tests::relay;
+use nfs4_tests::rpc::{marked, null_call, read_record};
+use nfs4_wire::rpc::{CallError, CallHeader, ReplyHeader};
+use nfs4_wire::{Encode, Reader};
 use parking_lot::Mutex;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -22,16 +23,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         _ => Service::Privacy,
     };
     let proposal = Proposal::new(from, to, service)?;
-    let header = CallHeader {
-        xid: 1,
-        program: NFS_PROGRAM,
-        version: NFS_VERSION,
-        procedure: PROC_NULL,
-        credential: Credential::None,
-        verifier: OpaqueAuth::NONE,
-    };
     let mut socket = TcpStream::connect(server)?;
-    socket.write_all(&proposal.call(header).concat())?;
+    socket.write_all(&proposal.call(null_call()).concat())?;
     let initiator = proposal.accepted(read_record(&socket).ok_or("no reply")?)?;
 
     let sent = Mutex::new(HashMap::new());
