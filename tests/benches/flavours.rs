@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions, Result};
-use nfs4_tests::{Authority, Realm, Server, TlsTunnel};
+use nfs4_tests::{CertificateAuthority, Realm, Server, TlsTunnel};
 use nfs4_wire::{FileHandle, Stability, StateId, attr};
 use tokio::task::JoinSet;
 
@@ -92,7 +92,7 @@ async fn measure(server: &Server, flavour: &str, address: SocketAddr) -> Result<
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (realm, authority) = (Realm::start(), Authority::create());
+    let (realm, authority) = (Realm::start(), CertificateAuthority::create());
     let mut setup = realm.setup().options("sec=sys:krb5:krb5i:krb5p");
     setup.flags.extend(authority.setup().flags);
     let server = setup.start();

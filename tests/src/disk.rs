@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use tempfile::{TempDir, TempPath};
 
-use crate::{PATIENCE, POLL};
+use crate::{POLL, TIMEOUT};
 
 /// XFS takes no less than 300 MiB. The image is sparse.
 pub(crate) const IMAGE_BYTES: u64 = 320 << 20;
@@ -73,7 +73,7 @@ impl Disk {
             .unwrap();
         let (program, arguments) = file_system.mkfs().split_first().unwrap();
         // mkfs.btrfs looks at every loop device, and fails if another test detaches one just then.
-        insist(Command::new(program).args(arguments).arg(disk.image()));
+        run_until_success(Command::new(program).args(arguments).arg(disk.image()));
         disk.mount();
         disk
     }
@@ -153,13 +153,13 @@ impl Disk {
 
     /// Another test's child holds a copy of each of our descriptors from its fork to its exec.
     fn unmount(&self) {
-        insist(Command::new("umount").arg(self.path()));
+        run_until_success(Command::new("umount").arg(self.path()));
     }
 
     /// Another test's mount namespace can keep the old mount alive, and with it the UUID in use.
     fn mount(&self) {
         let options = ["-o", self.file_system.mount_options()];
-        insist(
+        run_until_success(
             Command::new("mount")
                 .args(options)
                 .arg(self.image())
@@ -218,9 +218,9 @@ impl Drop for Mount {
 }
 
 /// Runs a command until it succeeds, which it soon must.
-pub(crate) fn insist(command: &mut Command) {
+pub(crate) fn run_until_success(command: &mut Command) {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if command.output().is_ok_and(|output| output.status.success()) {
             return;
         }

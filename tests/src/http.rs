@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use crate::{PATIENCE, Server, Setup};
+use crate::{Server, Setup, TIMEOUT};
 
 pub fn with_metrics(setup: Setup) -> Setup {
     setup.flag("--metrics", "127.0.0.1:0")
@@ -17,7 +17,7 @@ pub fn metrics_address(log: &str) -> SocketAddr {
 /// Gives the status code and the body.
 pub fn exchange(address: SocketAddr, request: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();

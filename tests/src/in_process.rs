@@ -13,12 +13,12 @@ use nfs4_server::{Config, Server};
 use tempfile::TempDir;
 
 /// Serves an empty `sync` export to unprivileged ports, squashing nobody.
-pub struct InProcess {
+pub struct InProcessServer {
     server: Server,
     home: TempDir,
 }
 
-impl InProcess {
+impl InProcessServer {
     pub fn start(hook: Arc<dyn Hook>) -> Self {
         Self::start_with(hook, |_| {})
     }

@@ -8,48 +8,48 @@
 //! | `NFS4D_TEST_SEED` | A number that seeds the random faults |
 
 pub mod attributes;
+mod call_blocker;
 mod commands;
 mod disk;
-mod hold;
+mod fixture;
 pub mod http;
 mod in_process;
 mod local_program;
 mod minors;
 mod namespace;
-mod party;
 mod pipe;
 mod private_network;
 mod program;
 mod realm;
 pub mod relay;
 pub mod rpc;
-mod scene;
 mod server;
 mod service_manager;
+mod stateful_client;
 mod storage;
 mod tls;
 
 use std::time::Duration;
 
+pub use call_blocker::CallBlocker;
 pub use commands::{ask, listing, output_of};
 pub use disk::{Disk, FileSystem, Frozen, Mount, run};
-pub use hold::Hold;
-pub use in_process::InProcess;
-pub use local_program::{LocalProgram, held_under};
+pub use fixture::Fixture;
+pub use in_process::InProcessServer;
+pub use local_program::{LocalProgram, descriptors_under};
 pub use namespace::{names, parent, serve, walk};
-pub use party::Party;
 pub use pipe::Pipe;
 pub use private_network::enter_private_network;
 pub use program::{Process, nfs4d, run_to_exit};
 pub use realm::{GssTunnel, Realm};
-pub use scene::Scene;
 pub use server::{Server, Setup};
-pub use service_manager::Manager;
+pub use service_manager::ServiceManager;
+pub use stateful_client::StatefulClient;
 pub use storage::{Paused, Storage, StorageKind};
-pub use tls::{Authority, TlsTunnel};
+pub use tls::{CertificateAuthority, TlsTunnel};
 
 /// Turns a hang into a failure. No passing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The pause between two looks at a condition.
 pub const POLL: Duration = Duration::from_millis(5);
@@ -70,7 +70,7 @@ pub fn seed() -> u64 {
 
 /// Awaits something that must not hang.
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    let outcome = tokio::time::timeout(TIMEOUT, future).await;
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 

@@ -7,13 +7,13 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 
-use crate::{Scene, Server};
+use crate::{Fixture, Server};
 
 pub struct LocalProgram(File);
 
 impl LocalProgram {
-    pub fn open(scene: &Scene) -> Self {
-        Self::at(&scene.server.path("file"))
+    pub fn open(fixture: &Fixture) -> Self {
+        Self::at(&fixture.server.path("file"))
     }
 
     pub fn at(path: &Path) -> Self {
@@ -52,7 +52,7 @@ impl LocalProgram {
 }
 
 /// The server's descriptors of files at or below a path.
-pub fn held_under(server: &Server, top: &Path) -> Vec<(PathBuf, OFlag)> {
+pub fn descriptors_under(server: &Server, top: &Path) -> Vec<(PathBuf, OFlag)> {
     let process = PathBuf::from(format!("/proc/{}", server.pid()));
     let describe = |entry: fs::DirEntry| {
         let path = fs::read_link(entry.path())

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use crate::{PATIENCE, POLL};
+use crate::{POLL, TIMEOUT};
 
 /// A command that runs the program, as built from the present sources.
 pub fn nfs4d() -> Command {
@@ -58,7 +58,7 @@ pub fn run_to_exit(command: &mut Command) -> Output {
     let mut child = piped.spawn().unwrap();
     let start = Instant::now();
     while child.try_wait().unwrap().is_none() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             child.kill().unwrap();
             panic!("{command:?} did not end: {:?}", child.wait_with_output());
         }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use tempfile::TempDir;
 
-use crate::{PATIENCE, POLL, Process, Setup, run};
+use crate::{POLL, Process, Setup, TIMEOUT, run};
 
 /// `daemon` and `bin` are users on every Debian system.
 const CLIENTS: [&str; 4] = ["daemon", "bin", "stranger", "root/admin"];
@@ -55,7 +55,7 @@ impl Realm {
         };
         let start = Instant::now();
         while TcpStream::connect(address).is_err() {
-            assert!(start.elapsed() < PATIENCE, "the KDC did not start");
+            assert!(start.elapsed() < TIMEOUT, "the KDC did not start");
             std::thread::sleep(POLL);
         }
         realm

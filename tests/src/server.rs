@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, POLL, eventually, nfs4d};
+use crate::{POLL, TIMEOUT, eventually, nfs4d};
 
 /// How to start a [`Server`]. Relative paths lie in a temporary directory of the server's own.
 #[derive(Clone, Debug)]
@@ -222,13 +222,13 @@ impl Server {
     pub fn wait_for_log(&self, text: &str) {
         let start = Instant::now();
         while !self.log().contains(text) {
-            assert!(start.elapsed() < PATIENCE, "the log lacks {text:?}");
+            assert!(start.elapsed() < TIMEOUT, "the log lacks {text:?}");
             thread::sleep(POLL);
         }
     }
 
     /// Returns once the server has seen the lease run out of every client that is silent now.
-    pub async fn outlast_a_lease(&self) {
+    pub async fn wait_for_lease_expiry(&self) {
         // A client without state is expired, and the log says so.
         let witness = self.client(1).await.client_id();
         let line = format!("client {witness:016x} has expired");
@@ -262,7 +262,7 @@ impl Server {
         self.write_exports(text);
         kill(self.pid(), Signal::SIGHUP).unwrap();
         while outcomes() == before {
-            assert!(start.elapsed() < PATIENCE, "nfs4d ignores SIGHUP");
+            assert!(start.elapsed() < TIMEOUT, "nfs4d ignores SIGHUP");
             thread::sleep(POLL);
         }
         self.setup.exports = Some(text.into());
@@ -300,7 +300,7 @@ impl Server {
             if let Some(status) = self.exit_status() {
                 return status;
             }
-            assert!(start.elapsed() < PATIENCE, "nfs4d ignores SIGTERM");
+            assert!(start.elapsed() < TIMEOUT, "nfs4d ignores SIGTERM");
             thread::sleep(POLL);
         }
     }
@@ -312,7 +312,7 @@ impl Server {
         while let Err(log) = self.launch() {
             // The kernel may have lent the free port to another test for a moment.
             let port_taken = log.lines().last().is_some_and(|l| l.contains("in use"));
-            assert!(port_taken && start.elapsed() < PATIENCE, "{log}");
+            assert!(port_taken && start.elapsed() < TIMEOUT, "{log}");
             thread::sleep(POLL);
         }
     }
@@ -350,7 +350,7 @@ impl Server {
         self.child = Some(command.spawn().expect("cannot run nfs4d"));
 
         let start = Instant::now();
-        while self.exit_status().is_none() && start.elapsed() < PATIENCE {
+        while self.exit_status().is_none() && start.elapsed() < TIMEOUT {
             if let Some(address) = announced_address(&self.banner()) {
                 self.setup.listen = address;
                 return Ok(());

@@ -4,19 +4,19 @@ use std::os::unix::net::UnixDatagram;
 
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Setup};
+use crate::{Setup, TIMEOUT};
 
 /// Stands where systemd would.
-pub struct Manager {
+pub struct ServiceManager {
     socket: UnixDatagram,
     home: TempDir,
 }
 
-impl Manager {
+impl ServiceManager {
     pub fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
         let socket = UnixDatagram::bind(home.path().join("notify")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, home }
     }
 
@@ -60,7 +60,7 @@ impl Manager {
     }
 
     /// Forgets what has been sent so far.
-    pub fn catch_up(&self) {
+    pub fn discard_messages(&self) {
         self.socket.set_nonblocking(true).unwrap();
         while self.socket.recv(&mut []).is_ok() {}
         self.socket.set_nonblocking(false).unwrap();

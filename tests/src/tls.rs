@@ -23,9 +23,9 @@ const NEW_KEY: [&str; 6] = [
 ];
 
 /// A certificate authority, and what it has issued: `NAME.pem` and `NAME.key`.
-pub struct Authority(TempDir);
+pub struct CertificateAuthority(TempDir);
 
-impl Authority {
+impl CertificateAuthority {
     /// It has issued `server` and `client`.
     pub fn create() -> Self {
         let authority = Self(tempfile::tempdir().unwrap());
@@ -133,7 +133,7 @@ impl TlsTunnel {
     }
 
     /// OpenSSL takes only a server that `trusted` vouches for.
-    pub fn open(server: SocketAddr, trusted: &Authority, arguments: &[String]) -> Self {
+    pub fn open(server: SocketAddr, trusted: &CertificateAuthority, arguments: &[String]) -> Self {
         let mut far = TcpStream::connect(server).unwrap();
         far.write_all(&Self::probe()).unwrap();
         let reply = ReplyHeader::from_bytes(read_record(&far).unwrap()).unwrap();

@@ -10,7 +10,8 @@ use std::process::Command;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::{
-    Party, Scene, Server, Setup, ask, eventually, in_every_minor, listing, nfs4d, output_of,
+    Fixture, Server, Setup, StatefulClient, ask, eventually, in_every_minor, listing, nfs4d,
+    output_of,
 };
 use nfs4_wire::{LockType, Status};
 use serde_json::{Value, json};
@@ -42,37 +43,37 @@ fn real_path(server: &Server, name: &str) -> String {
 
 #[tokio::test]
 async fn status_counts_what_is_held() -> Result<()> {
-    let scene = Scene::new(1).await?;
-    let (_owner, file) = scene.open("a", "file", Open::write()).await?;
-    scene.write(&file.handle, file.stateid).await?;
-    let mut status = listing(&scene.server, "status");
+    let fixture = Fixture::new(1).await?;
+    let (_owner, file) = fixture.open("a", "file", Open::write()).await?;
+    fixture.write(&file.handle, file.stateid).await?;
+    let mut status = listing(&fixture.server, "status");
     for varying in ["uptime_seconds", "descriptors", "unwritten_bytes"] {
         assert!(status[varying].take().is_u64());
     }
     let expected = json!({
-        "version": env!("CARGO_PKG_VERSION"), "pid": scene.server.pid().as_raw(),
-        "address": scene.server.address().to_string(), "exports": [real_path(&scene.server, "")],
+        "version": env!("CARGO_PKG_VERSION"), "pid": fixture.server.pid().as_raw(),
+        "address": fixture.server.address().to_string(), "exports": [real_path(&fixture.server, "")],
         "lease_seconds": 90, "grace": false, "connections": 1, "clients": 1, "sessions": 1,
         "opens": 1, "lock_stateids": 0, "delegations": 0,
         "uptime_seconds": null, "descriptors": null, "unwritten_bytes": null,
     });
     assert_eq!(status, expected);
     assert!(
-        rows(&scene.server, "status")
+        rows(&fixture.server, "status")
             .iter()
             .any(|row| row == &["opens", "1"])
     );
 
-    let mut server = scene.server;
+    let mut server = fixture.server;
     server.restart();
     assert_eq!(listing(&server, "status")["grace"], true);
     Ok(())
 }
 
 async fn locks_shows_who_holds_and_who_waits(minor: u32) -> Result<()> {
-    let Scene { server, .. } = Scene::new(minor).await?;
-    let mut holder = Party::with_open_file(&server, minor).await?;
-    let mut waiter = Party::with_open_file(&server, minor).await?;
+    let Fixture { server, .. } = Fixture::new(minor).await?;
+    let mut holder = StatefulClient::with_open_file(&server, minor).await?;
+    let mut waiter = StatefulClient::with_open_file(&server, minor).await?;
     holder.lock(LockType::Write, 10, 5).await?;
     let denied = waiter.lock(LockType::ReadWait, 12, u64::MAX).await;
     assert_eq!(denied.status(), Status::DENIED);
@@ -80,9 +81,13 @@ async fn locks_shows_who_holds_and_who_waits(minor: u32) -> Result<()> {
 
     let path = real_path(&server, "/dir/moved");
     let inode = server.path("dir/moved").metadata().unwrap().ino();
-    let lock = |party: &Party, kind: &str, first: u64, last: Option<u64>, waiting: bool| {
+    let lock = |stateful: &StatefulClient,
+                kind: &str,
+                first: u64,
+                last: Option<u64>,
+                waiting: bool| {
         json!({
-            "path": path, "inode": inode, "client": id(&party.client), "address": "127.0.0.1",
+            "path": path, "inode": inode, "client": id(&stateful.client), "address": "127.0.0.1",
             "owner": "locker", "kind": kind, "first": first, "last": last, "waiting": waiting,
         })
     };
@@ -138,11 +143,11 @@ async fn names_are_escaped_in_listings_and_in_the_log() -> Result<()> {
 }
 
 async fn evict_frees_a_lock_for_others(minor: u32) -> Result<()> {
-    let Scene { server, .. } = Scene::new(minor).await?;
-    let mut holder = Party::with_open_file(&server, minor).await?;
-    let mut other = Party::with_open_file(&server, minor).await?;
+    let Fixture { server, .. } = Fixture::new(minor).await?;
+    let mut holder = StatefulClient::with_open_file(&server, minor).await?;
+    let mut other = StatefulClient::with_open_file(&server, minor).await?;
     holder.lock(LockType::Write, 0, 1).await?;
-    holder.fall_silent();
+    holder.stop_renewing();
 
     let (code, _, errors) = ask(&server, &["evict", "127.0.0.1"]);
     assert!(
@@ -173,12 +178,12 @@ async fn evict_takes_an_address_that_one_client_has() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn top_counts_by_client_and_operation() -> Result<()> {
-    let Scene {
+    let Fixture {
         server,
         client,
         root,
         ..
-    } = Scene::new(1).await?;
+    } = Fixture::new(1).await?;
     let expected = id(&client);
     let busy = tokio::spawn(async move {
         while client

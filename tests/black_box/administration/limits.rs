@@ -3,7 +3,9 @@
 use std::fs;
 
 use nfs4_client::{Client, ClientOptions, Connection, Open, Outcome, Result};
-use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, in_time, nfs4d, run_to_exit};
+use nfs4_tests::{
+    Fixture, Setup, StatefulClient, eventually, in_every_minor, in_time, nfs4d, run_to_exit,
+};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{
     ClientOwner, CompoundArgs, CreateSessionArgs, ExchangeIdArgs, ExchangeIdResult, LockType, Op,
@@ -19,78 +21,78 @@ in_every_minor!(
 );
 
 async fn opens(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("opens=2"), minor).await?;
-    let (mut first, file) = scene.open("a", "file", Open::read()).await?;
-    scene.open("b", "file", Open::read()).await?;
-    let refused = scene.open("c", "file", Open::read()).await;
+    let fixture = Fixture::with(Setup::with_limit("opens=2"), minor).await?;
+    let (mut first, file) = fixture.open("a", "file", Open::read()).await?;
+    fixture.open("b", "file", Open::read()).await?;
+    let refused = fixture.open("c", "file", Open::read()).await;
     assert_eq!(
         refused.status(),
-        scene.by_minor(Status::RESOURCE, Status::DELAY)
+        fixture.by_minor(Status::RESOURCE, Status::DELAY)
     );
-    scene.server.wait_for_log("`opens`");
+    fixture.server.wait_for_log("`opens`");
 
-    Party::with_open_file(&scene.server, minor).await?;
+    StatefulClient::with_open_file(&fixture.server, minor).await?;
     first.close(&file).await?;
-    scene.open("d", "file", Open::read()).await.map(drop)
+    fixture.open("d", "file", Open::read()).await.map(drop)
 }
 
 #[tokio::test]
 async fn owners() -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("owners=1"), 0).await?;
-    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::with(Setup::with_limit("owners=1"), 0).await?;
+    let (mut owner, _) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
-        scene.open("b", "file", Open::read()).await.status(),
+        fixture.open("b", "file", Open::read()).await.status(),
         Status::RESOURCE
     );
     owner
-        .open(&scene.root, "other", Open::write().create(0o644))
+        .open(&fixture.root, "other", Open::write().create(0o644))
         .await
         .map(drop)
 }
 
 async fn locked_ranges(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("locks=2"), minor).await?;
-    let full = scene.by_minor(Status::RESOURCE, Status::DELAY);
-    let mut party = Party::with_open_file(&scene.server, minor).await?;
-    party.lock(LockType::Write, 0, 10).await?;
-    party.unlock(2, 1).await?;
-    assert_eq!(party.lock(LockType::Write, 20, 1).await.status(), full);
-    assert_eq!(party.unlock(5, 1).await.status(), full);
-    scene.server.wait_for_log("`locks`");
+    let fixture = Fixture::with(Setup::with_limit("locks=2"), minor).await?;
+    let full = fixture.by_minor(Status::RESOURCE, Status::DELAY);
+    let mut stateful = StatefulClient::with_open_file(&fixture.server, minor).await?;
+    stateful.lock(LockType::Write, 0, 10).await?;
+    stateful.unlock(2, 1).await?;
+    assert_eq!(stateful.lock(LockType::Write, 20, 1).await.status(), full);
+    assert_eq!(stateful.unlock(5, 1).await.status(), full);
+    fixture.server.wait_for_log("`locks`");
 
-    party.unlock(0, 2).await?;
-    party.lock(LockType::Write, 20, 1).await?;
-    party.close().await?;
-    let mut party = Party::new(party.client.clone()).await?;
-    (party.opener, party.locker) = (
-        party.client.open_owner("next"),
-        party.client.lock_owner("next"),
+    stateful.unlock(0, 2).await?;
+    stateful.lock(LockType::Write, 20, 1).await?;
+    stateful.close().await?;
+    let mut stateful = StatefulClient::new(stateful.client.clone()).await?;
+    (stateful.opener, stateful.locker) = (
+        stateful.client.open_owner("next"),
+        stateful.client.lock_owner("next"),
     );
-    party.open(Open::read_write()).await?;
-    party.lock(LockType::Write, 0, 1).await?;
-    party.lock(LockType::Write, 2, 1).await.map(drop)
+    stateful.open(Open::read_write()).await?;
+    stateful.lock(LockType::Write, 0, 1).await?;
+    stateful.lock(LockType::Write, 2, 1).await.map(drop)
 }
 
 async fn operations(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("operations=16,payload-kib=64"), minor).await?;
-    scene.client.run(vec![Op::PutRootFh; 15]).await?;
-    let refused = scene.client.run(vec![Op::PutRootFh; 17]).await;
+    let fixture = Fixture::with(Setup::with_limit("operations=16,payload-kib=64"), minor).await?;
+    fixture.client.run(vec![Op::PutRootFh; 15]).await?;
+    let refused = fixture.client.run(vec![Op::PutRootFh; 17]).await;
     assert_eq!(
         refused.status(),
-        scene.by_minor(Status::RESOURCE, Status::TOO_MANY_OPS)
+        fixture.by_minor(Status::RESOURCE, Status::TOO_MANY_OPS)
     );
 
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.root, &[attr::MAXWRITE])
+            .getattr(&fixture.root, &[attr::MAXWRITE])
             .await?
             .maxwrite,
         Some(64 << 10)
     );
-    scene.client.connection().send_record(vec![0; 200 << 10]);
-    in_time("the close", scene.client.connection().closed()).await;
-    scene.server.wait_for_log("exceeds the limit");
+    fixture.client.connection().send_record(vec![0; 200 << 10]);
+    in_time("the close", fixture.client.connection().closed()).await;
+    fixture.server.wait_for_log("exceeds the limit");
     Ok(())
 }
 
@@ -212,16 +214,16 @@ fn a_wrong_limit_is_explained() {
 }
 
 async fn a_create_at_the_limit_on_opens_makes_no_file(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("opens=1"), minor).await?;
-    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::with(Setup::with_limit("opens=1"), minor).await?;
+    let (mut owner, _) = fixture.open("a", "file", Open::read()).await?;
     for how in [Open::write().create_new(0o644), Open::write().create(0o644)] {
-        let refused = owner.open(&scene.root, "new", how).await;
+        let refused = owner.open(&fixture.root, "new", how).await;
         assert_eq!(
             refused.status(),
-            scene.by_minor(Status::RESOURCE, Status::DELAY)
+            fixture.by_minor(Status::RESOURCE, Status::DELAY)
         );
-        assert!(fs::metadata(scene.server.path("new")).is_err());
+        assert!(fs::metadata(fixture.server.path("new")).is_err());
     }
-    let upgrade = owner.open(&scene.root, "file", Open::write().create(0o644));
+    let upgrade = owner.open(&fixture.root, "file", Open::write().create(0o644));
     upgrade.await.map(drop)
 }

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::http::{exchange, get, metrics_address, with_metrics};
-use nfs4_tests::{Scene, Setup, eventually, nfs4d, output_of};
+use nfs4_tests::{Fixture, Setup, eventually, nfs4d, output_of};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, Op, Status};
 use serde_json::Value;
@@ -19,16 +19,20 @@ fn probe(server: impl ToString, timeout: &str) -> (i32, String, String) {
 
 #[tokio::test]
 async fn metrics_count_operations_errors_and_state() -> Result<()> {
-    let scene = Scene::with(with_metrics(Setup::default()), 1).await?;
-    let (_owner, file) = scene.open("a", "file", Open::write()).await?;
+    let fixture = Fixture::with(with_metrics(Setup::default()), 1).await?;
+    let (_owner, file) = fixture.open("a", "file", Open::write()).await?;
     for _ in 0..3 {
-        scene.write(&file.handle, file.stateid).await?;
+        fixture.write(&file.handle, file.stateid).await?;
         assert_eq!(
-            scene.client.remove(&scene.root, "absent").await.status(),
+            fixture
+                .client
+                .remove(&fixture.root, "absent")
+                .await
+                .status(),
             Status::NOENT
         );
     }
-    let (code, metrics) = get(&scene.server, "/metrics");
+    let (code, metrics) = get(&fixture.server, "/metrics");
     assert_eq!(code, 200);
     for line in [
         r#"nfs4d_operations_total{operation="WRITE"} 3"#,
@@ -45,9 +49,9 @@ async fn metrics_count_operations_errors_and_state() -> Result<()> {
     }
     assert!(!metrics.contains(r#"errors_total{operation="WRITE""#));
     assert!(!metrics.contains("\nnfs4d_descriptors 0\n"));
-    scene.client.commit(&file.handle).await?;
+    fixture.client.commit(&file.handle).await?;
     assert!(
-        get(&scene.server, "/metrics")
+        get(&fixture.server, "/metrics")
             .1
             .contains("\nnfs4d_unwritten_bytes 0\n")
     );
@@ -56,9 +60,15 @@ async fn metrics_count_operations_errors_and_state() -> Result<()> {
 
 #[tokio::test]
 async fn the_dashboard_names_only_real_metrics() -> Result<()> {
-    let scene = Scene::with(with_metrics(Setup::default()), 1).await?;
-    assert!(scene.client.lookup(&scene.root, "absent").await.is_err());
-    let (_, metrics) = get(&scene.server, "/metrics");
+    let fixture = Fixture::with(with_metrics(Setup::default()), 1).await?;
+    assert!(
+        fixture
+            .client
+            .lookup(&fixture.root, "absent")
+            .await
+            .is_err()
+    );
+    let (_, metrics) = get(&fixture.server, "/metrics");
     let real: Vec<_> = metrics
         .lines()
         .filter_map(|it| it.split(['{', ' ']).next())

@@ -1,16 +1,16 @@
 //! SIGTERM: the server answers the requests in flight, flushes, and exits.
 
 use nfs4_client::{Open, Reply, Result, op};
-use nfs4_tests::{Disk, FileSystem, Scene, Setup, eventually};
+use nfs4_tests::{Disk, FileSystem, Fixture, Setup, eventually};
 use nfs4_wire::{CompoundArgs, CreateKind, Op};
 use nix::sys::signal::{Signal, kill};
 use tokio::net::TcpStream;
 
 #[tokio::test]
 async fn sigterm_stops_it_though_a_client_has_a_file_open() -> Result<()> {
-    let mut scene = Scene::new(1).await?;
-    scene.open("a", "file", Open::read()).await?;
-    assert!(scene.server.stop().success());
+    let mut fixture = Fixture::new(1).await?;
+    fixture.open("a", "file", Open::read()).await?;
+    assert!(fixture.server.stop().success());
     Ok(())
 }
 
@@ -22,13 +22,13 @@ async fn sigterm_flushes_what_no_client_has_committed() -> Result<()> {
         export: disk.path(),
         ..Setup::privileged()
     };
-    let mut scene = Scene::with(setup, 1).await?;
+    let mut fixture = Fixture::with(setup, 1).await?;
     disk.sync();
-    let (_owner, file) = scene.open("a", "file", Open::write()).await?;
-    scene.write(&file.handle, file.stateid).await?;
-    assert!(scene.server.stop().success());
+    let (_owner, file) = fixture.open("a", "file", Open::write()).await?;
+    fixture.write(&file.handle, file.stateid).await?;
+    assert!(fixture.server.stop().success());
     disk.cut_power();
-    assert_eq!(scene.contents("file"), "x123456789");
+    assert_eq!(fixture.contents("file"), "x123456789");
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, Server, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Server, Setup, in_every_minor};
 use nfs4_wire::{Status, attr};
 
 use super::{assert_refused, assert_refused_in};
@@ -64,22 +64,22 @@ async fn clients_cannot_reach_a_state_directory_in_the_export(minor: u32) -> Res
         state_dir: "export/private/state".into(),
         ..Setup::default()
     };
-    let scene = Scene::with(setup, minor).await?;
-    let parent = scene.client.lookup(&scene.root, "private").await?;
+    let fixture = Fixture::with(setup, minor).await?;
+    let parent = fixture.client.lookup(&fixture.root, "private").await?;
     assert_ne!(
-        scene.client.lookup(&parent, "state").await.status(),
+        fixture.client.lookup(&parent, "state").await.status(),
         Status::OK
     );
     assert_ne!(
-        scene
+        fixture
             .client
-            .rename(&parent, "state", &scene.root, "taken")
+            .rename(&parent, "state", &fixture.root, "taken")
             .await
             .status(),
         Status::OK
     );
-    assert!(scene.exists("private/state/identity"));
-    let listed = scene
+    assert!(fixture.exists("private/state/identity"));
+    let listed = fixture
         .client
         .readdir(&parent, &[attr::FILEHANDLE, attr::RDATTR_ERROR])
         .await?;

@@ -1,7 +1,7 @@
 //! A client whose lease has run out keeps its state until that is in someone's way.
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor};
+use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, in_every_minor};
 use nfs4_wire::LockType::Write;
 use nfs4_wire::Status;
 use nfs4_wire::flags::share_deny;
@@ -12,25 +12,25 @@ in_every_minor!(
     a_conflicting_open_ends_a_lapsed_client,
 );
 
-async fn lapsed_holder(minor: u32) -> Result<(Scene, Party)> {
-    let scene = Scene::with(Setup::default().lease(1), minor).await?;
-    let mut party = Party::with_open_file(&scene.server, minor).await?;
-    party.lock(Write, 0, 10).await?;
-    party.fall_silent();
-    scene.server.outlast_a_lease().await;
-    Ok((scene, party))
+async fn lapsed_holder(minor: u32) -> Result<(Fixture, StatefulClient)> {
+    let fixture = Fixture::with(Setup::default().lease(1), minor).await?;
+    let mut stateful = StatefulClient::with_open_file(&fixture.server, minor).await?;
+    stateful.lock(Write, 0, 10).await?;
+    stateful.stop_renewing();
+    fixture.server.wait_for_lease_expiry().await;
+    Ok((fixture, stateful))
 }
 
-async fn assert_has_lost_its_state(scene: &Scene, party: &Party) {
-    let stateid = party.file().stateid;
-    let read = party.client.read(&scene.file, stateid, 0, 1).await;
-    let expected = scene.by_minor(Status::EXPIRED, Status::BADSESSION);
+async fn assert_has_lost_its_state(fixture: &Fixture, stateful: &StatefulClient) {
+    let stateid = stateful.file().stateid;
+    let read = stateful.client.read(&fixture.file, stateid, 0, 1).await;
+    let expected = fixture.by_minor(Status::EXPIRED, Status::BADSESSION);
     assert_eq!(read.status(), expected);
 }
 
 async fn a_lapsed_client_carries_on_if_nobody_conflicted(minor: u32) -> Result<()> {
-    let (scene, mut lapsed) = lapsed_holder(minor).await?;
-    let mut other = Party::with_open_file(&scene.server, minor).await?;
+    let (fixture, mut lapsed) = lapsed_holder(minor).await?;
+    let mut other = StatefulClient::with_open_file(&fixture.server, minor).await?;
     other.lock(Write, 10, 10).await?;
     lapsed.unlock(0, 5).await?;
     assert_eq!(other.lock(Write, 5, 1).await.status(), Status::DENIED);
@@ -38,22 +38,22 @@ async fn a_lapsed_client_carries_on_if_nobody_conflicted(minor: u32) -> Result<(
 }
 
 async fn a_conflicting_lock_ends_a_lapsed_client(minor: u32) -> Result<()> {
-    let (scene, lapsed) = lapsed_holder(minor).await?;
-    let mut other = Party::with_open_file(&scene.server, minor).await?;
+    let (fixture, lapsed) = lapsed_holder(minor).await?;
+    let mut other = StatefulClient::with_open_file(&fixture.server, minor).await?;
     eventually("the lock", async || match other.lock(Write, 0, 1).await {
         locked if locked.status() == Status::DELAY => Ok(false),
         locked => locked.map(|_| true),
     })
     .await?;
-    assert_has_lost_its_state(&scene, &lapsed).await;
+    assert_has_lost_its_state(&fixture, &lapsed).await;
     Ok(())
 }
 
 async fn a_conflicting_open_ends_a_lapsed_client(minor: u32) -> Result<()> {
-    let (scene, lapsed) = lapsed_holder(minor).await?;
-    let mut other = Party::new(scene.server.client(minor).await).await?;
+    let (fixture, lapsed) = lapsed_holder(minor).await?;
+    let mut other = StatefulClient::new(fixture.server.client(minor).await).await?;
     let exclusive = Open::read().deny(share_deny::BOTH);
-    other.open_despite(Status::DELAY, exclusive).await?;
-    assert_has_lost_its_state(&scene, &lapsed).await;
+    other.open_retrying_on(Status::DELAY, exclusive).await?;
+    assert_has_lost_its_state(&fixture, &lapsed).await;
     Ok(())
 }

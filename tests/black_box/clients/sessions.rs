@@ -1,7 +1,7 @@
 //! Making, binding and destroying sessions and their client IDs.
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result};
-use nfs4_tests::{Scene, with_sessions};
+use nfs4_tests::{Fixture, with_sessions};
 use nfs4_wire::flags::exchange_id;
 use nfs4_wire::{
     BindConnToSessionArgs, BindConnToSessionResult, BoundDirection, ChannelDirection,
@@ -44,9 +44,9 @@ fn exchange(options: &ClientOptions, flags: u32) -> ExchangeIdArgs {
 }
 
 /// The CREATE_SESSION that would confirm a new client ID.
-async fn first_session(scene: &Scene) -> Result<CreateSessionArgs> {
-    let options = ClientOptions::minor(scene.client.minor());
-    let reply = alone(&scene.client, exchange(&options, 0)).await?;
+async fn first_session(fixture: &Fixture) -> Result<CreateSessionArgs> {
+    let options = ClientOptions::minor(fixture.client.minor());
+    let reply = alone(&fixture.client, exchange(&options, 0)).await?;
     let exchanged: &ExchangeIdResult = reply.get()?;
     assert_eq!(exchanged.flags & exchange_id::CONFIRMED_R, 0);
     Ok(CreateSessionArgs {
@@ -75,20 +75,20 @@ fn bind(client: &Client, direction: ChannelDirection) -> BindConnToSessionArgs {
 }
 
 async fn exchange_id_finds_a_confirmed_client(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let reply = alone(&scene.client, exchange(scene.client.options(), 0)).await?;
+    let fixture = Fixture::new(minor).await?;
+    let reply = alone(&fixture.client, exchange(fixture.client.options(), 0)).await?;
     let again: &ExchangeIdResult = reply.get()?;
-    assert_eq!(again.client_id, scene.client.client_id());
+    assert_eq!(again.client_id, fixture.client.client_id());
     assert_ne!(again.flags & exchange_id::CONFIRMED_R, 0);
     Ok(())
 }
 
 async fn exchange_id_refuses_a_flag_of_the_reply(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
         alone(
-            &scene.client,
-            exchange(scene.client.options(), exchange_id::CONFIRMED_R)
+            &fixture.client,
+            exchange(fixture.client.options(), exchange_id::CONFIRMED_R)
         )
         .await
         .status(),
@@ -98,85 +98,94 @@ async fn exchange_id_refuses_a_flag_of_the_reply(minor: u32) -> Result<()> {
 }
 
 async fn exchange_id_updates_only_a_known_client(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let update = exchange(
         &ClientOptions::minor(minor),
         exchange_id::UPD_CONFIRMED_REC_A,
     );
-    assert_eq!(alone(&scene.client, update).await.status(), Status::NOENT);
+    assert_eq!(alone(&fixture.client, update).await.status(), Status::NOENT);
     Ok(())
 }
 
 async fn without_sequence_an_operation_stands_alone(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let ops = [exchange(scene.client.options(), 0).into(), Op::PutRootFh];
+    let fixture = Fixture::new(minor).await?;
+    let ops = [exchange(fixture.client.options(), 0).into(), Op::PutRootFh];
     assert_eq!(
-        scene.client.bare_compound(ops).await?.status,
+        fixture.client.bare_compound(ops).await?.status,
         Status::NOT_ONLY_OP
     );
     Ok(())
 }
 
 async fn a_resent_create_session_gets_the_same_session(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let create = first_session(&scene).await?;
-    let first = alone(&scene.client, create.clone()).await?;
-    assert_eq!(alone(&scene.client, create).await?, first);
+    let fixture = Fixture::new(minor).await?;
+    let create = first_session(&fixture).await?;
+    let first = alone(&fixture.client, create.clone()).await?;
+    assert_eq!(alone(&fixture.client, create).await?, first);
     Ok(())
 }
 
 async fn create_session_keeps_its_order(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let mut create = first_session(&scene).await?;
+    let fixture = Fixture::new(minor).await?;
+    let mut create = first_session(&fixture).await?;
     create.sequence_id += 1;
     assert_eq!(
-        alone(&scene.client, create).await.status(),
+        alone(&fixture.client, create).await.status(),
         Status::SEQ_MISORDERED
     );
     Ok(())
 }
 
 async fn create_session_needs_a_known_client(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let mut create = first_session(&scene).await?;
+    let fixture = Fixture::new(minor).await?;
+    let mut create = first_session(&fixture).await?;
     create.client_id = !create.client_id;
     assert_eq!(
-        alone(&scene.client, create).await.status(),
+        alone(&fixture.client, create).await.status(),
         Status::STALE_CLIENTID
     );
     Ok(())
 }
 
 async fn create_session_grants_what_linux_insists_on(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let asked = scene.client.options().fore_channel;
-    let granted = scene.client.session().unwrap().create_session.fore_channel;
+    let fixture = Fixture::new(minor).await?;
+    let asked = fixture.client.options().fore_channel;
+    let granted = fixture
+        .client
+        .session()
+        .unwrap()
+        .create_session
+        .fore_channel;
     assert!(granted.max_response_size <= asked.max_response_size);
     assert!(granted.max_operations >= asked.max_operations);
     Ok(())
 }
 
 async fn sessions_of_one_client_share_its_state(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, file) = scene.open("a", "file", Open::read()).await?;
-    let second = Client::connect(scene.server.address(), scene.client.options().clone()).await?;
-    alone(&scene.client, destroy_session(&scene.client)).await?;
-    assert_eq!(scene.client.renew().await.status(), Status::BADSESSION);
+    let fixture = Fixture::new(minor).await?;
+    let (_, file) = fixture.open("a", "file", Open::read()).await?;
+    let second =
+        Client::connect(fixture.server.address(), fixture.client.options().clone()).await?;
+    alone(&fixture.client, destroy_session(&fixture.client)).await?;
+    assert_eq!(fixture.client.renew().await.status(), Status::BADSESSION);
     assert_eq!(
-        second.read(&scene.file, file.stateid, 0, 1).await.status(),
+        second
+            .read(&fixture.file, file.stateid, 0, 1)
+            .await
+            .status(),
         Status::OK
     );
     Ok(())
 }
 
 async fn a_session_can_destroy_itself(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .client
-        .run([destroy_session(&scene.client).into()])
+        .run([destroy_session(&fixture.client).into()])
         .await?;
     assert_eq!(
-        alone(&scene.client, destroy_session(&scene.client))
+        alone(&fixture.client, destroy_session(&fixture.client))
             .await
             .status(),
         Status::BADSESSION
@@ -185,8 +194,8 @@ async fn a_session_can_destroy_itself(minor: u32) -> Result<()> {
 }
 
 async fn only_a_bound_connection_destroys_a_session(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let other = scene.client.reconnect().await?;
+    let fixture = Fixture::new(minor).await?;
+    let other = fixture.client.reconnect().await?;
     assert_eq!(
         alone(&other, destroy_session(&other)).await.status(),
         Status::CONN_NOT_BOUND_TO_SESSION
@@ -200,36 +209,39 @@ async fn only_a_bound_connection_destroys_a_session(minor: u32) -> Result<()> {
 }
 
 async fn a_client_id_with_a_session_is_busy(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let destroy = DestroyClientIdArgs {
-        client_id: scene.client.client_id(),
+        client_id: fixture.client.client_id(),
     };
     assert_eq!(
-        alone(&scene.client, destroy.clone()).await.status(),
+        alone(&fixture.client, destroy.clone()).await.status(),
         Status::CLIENTID_BUSY
     );
-    scene.client.destroy().await?;
+    fixture.client.destroy().await?;
     assert_eq!(
-        alone(&scene.client, destroy).await.status(),
+        alone(&fixture.client, destroy).await.status(),
         Status::STALE_CLIENTID
     );
     Ok(())
 }
 
 async fn a_client_id_with_an_open_is_busy(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.open("a", "file", Open::read()).await?;
-    assert_eq!(scene.client.destroy().await.status(), Status::CLIENTID_BUSY);
+    let fixture = Fixture::new(minor).await?;
+    fixture.open("a", "file", Open::read()).await?;
+    assert_eq!(
+        fixture.client.destroy().await.status(),
+        Status::CLIENTID_BUSY
+    );
     Ok(())
 }
 
 async fn bind_conn_binds_the_channel_asked_for(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for (asked, bound) in [
         (ChannelDirection::FORE, BoundDirection::Fore),
         (ChannelDirection::BACK, BoundDirection::Back),
     ] {
-        let other = scene.client.reconnect().await?;
+        let other = fixture.client.reconnect().await?;
         let reply = alone(&other, bind(&other, asked)).await?;
         assert_eq!(reply.get::<BindConnToSessionResult>()?.direction, bound);
     }
@@ -237,24 +249,24 @@ async fn bind_conn_binds_the_channel_asked_for(minor: u32) -> Result<()> {
 }
 
 async fn bind_conn_needs_a_known_session(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let unknown = BindConnToSessionArgs {
         session_id: [7; 16],
-        ..bind(&scene.client, ChannelDirection::FORE)
+        ..bind(&fixture.client, ChannelDirection::FORE)
     };
     assert_eq!(
-        alone(&scene.client, unknown).await.status(),
+        alone(&fixture.client, unknown).await.status(),
         Status::BADSESSION
     );
     Ok(())
 }
 
 async fn bind_conn_stands_alone(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .run([bind(&scene.client, ChannelDirection::FORE).into()])
+            .run([bind(&fixture.client, ChannelDirection::FORE).into()])
             .await
             .status(),
         Status::NOT_ONLY_OP
@@ -263,27 +275,27 @@ async fn bind_conn_stands_alone(minor: u32) -> Result<()> {
 }
 
 async fn reclaim_complete_is_said_once(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.reclaim_complete().await.status(),
+        fixture.client.reclaim_complete().await.status(),
         Status::COMPLETE_ALREADY
     );
     Ok(())
 }
 
 async fn the_operations_of_4_0_are_not_supported(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let renew = RenewArgs {
-        client_id: scene.client.client_id(),
+        client_id: fixture.client.client_id(),
     };
     assert_eq!(
-        scene.client.run([renew.into()]).await.status(),
+        fixture.client.run([renew.into()]).await.status(),
         Status::NOTSUPP
     );
     assert_eq!(
-        scene
+        fixture
             .on(
-                &scene.file,
+                &fixture.file,
                 OpenConfirmArgs {
                     stateid: StateId::ANONYMOUS,
                     seqid: 0

@@ -1,7 +1,7 @@
 //! SETCLIENTID and SETCLIENTID_CONFIRM, which 4.0 has in place of EXCHANGE_ID.
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
-use nfs4_tests::Scene;
+use nfs4_tests::Fixture;
 use nfs4_wire::{
     NetAddr, Op, RenewArgs, SetClientIdArgs, SetClientIdConfirmArgs, SetClientIdResult, Status,
 };
@@ -18,14 +18,14 @@ fn set_client_id(options: &ClientOptions) -> Op {
 
 #[tokio::test]
 async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let reply = scene
+    let fixture = Fixture::new(0).await?;
+    let reply = fixture
         .client
         .run([set_client_id(&ClientOptions::minor(0))])
         .await?;
     let &SetClientIdResult { client_id, confirm } = reply.get()?;
     assert_eq!(
-        scene
+        fixture
             .client
             .run([RenewArgs { client_id }.into()])
             .await
@@ -34,7 +34,7 @@ async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
     );
     let wrong = confirm.map(|byte| !byte);
     assert_eq!(
-        scene
+        fixture
             .client
             .run([SetClientIdConfirmArgs {
                 client_id,
@@ -47,7 +47,7 @@ async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
     );
     for _ in 0..2 {
         assert_eq!(
-            scene
+            fixture
                 .client
                 .run([SetClientIdConfirmArgs { client_id, confirm }.into()])
                 .await
@@ -56,7 +56,7 @@ async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
         );
     }
     assert_eq!(
-        scene
+        fixture
             .client
             .run([RenewArgs { client_id }.into()])
             .await
@@ -68,12 +68,12 @@ async fn an_unconfirmed_client_id_is_stale() -> Result<()> {
 
 #[tokio::test]
 async fn setclientid_with_the_same_verifier_keeps_the_state() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (_, file) = scene.open("a", "file", Open::write()).await?;
-    let again = Client::connect(scene.server.address(), scene.client.options().clone()).await?;
-    assert_eq!(again.client_id(), scene.client.client_id());
+    let fixture = Fixture::new(0).await?;
+    let (_, file) = fixture.open("a", "file", Open::write()).await?;
+    let again = Client::connect(fixture.server.address(), fixture.client.options().clone()).await?;
+    assert_eq!(again.client_id(), fixture.client.client_id());
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::OK
     );
     Ok(())
@@ -81,13 +81,13 @@ async fn setclientid_with_the_same_verifier_keeps_the_state() -> Result<()> {
 
 #[tokio::test]
 async fn another_user_cannot_take_a_client_s_name() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
-        scene
+        fixture
             .client
             .as_user(1234, 1234)
-            .run([set_client_id(scene.client.options())])
+            .run([set_client_id(fixture.client.options())])
             .await
             .status(),
         Status::CLID_INUSE

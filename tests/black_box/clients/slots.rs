@@ -1,7 +1,7 @@
 //! SEQUENCE: slots, the reply cache and a session's limits.
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result, op};
-use nfs4_tests::{Scene, with_sessions};
+use nfs4_tests::{Fixture, with_sessions};
 use nfs4_wire::{
     ChannelAttrs, CompoundResult, CreateKind, LockTArgs, LockType, Op, SequenceArgs, Stability,
     StateId, Status, Writer,
@@ -50,66 +50,74 @@ fn mkdir(name: &str) -> [Op; 2] {
     ]
 }
 
-async fn limited(scene: &Scene, limit: fn(&mut ChannelAttrs)) -> Result<Client> {
-    let mut options = ClientOptions::minor(scene.client.minor());
+async fn limited(fixture: &Fixture, limit: fn(&mut ChannelAttrs)) -> Result<Client> {
+    let mut options = ClientOptions::minor(fixture.client.minor());
     limit(&mut options.fore_channel);
-    Client::connect(scene.server.address(), options).await
+    Client::connect(fixture.server.address(), options).await
 }
 
 async fn a_retry_is_answered_from_the_cache(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let sequence = first_use(&scene.client);
-    let first = send(&scene.client, sequence, &mkdir("new")).await?;
-    std::fs::remove_dir(scene.server.path("new")).unwrap();
+    let fixture = Fixture::new(minor).await?;
+    let sequence = first_use(&fixture.client);
+    let first = send(&fixture.client, sequence, &mkdir("new")).await?;
+    std::fs::remove_dir(fixture.server.path("new")).unwrap();
     assert_eq!(
-        send(&scene.client.reconnect().await?, sequence, &mkdir("new")).await?,
+        send(&fixture.client.reconnect().await?, sequence, &mkdir("new")).await?,
         first
     );
-    assert!(!scene.exists("new"));
+    assert!(!fixture.exists("new"));
     Ok(())
 }
 
 async fn a_failure_is_cached_too(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let sequence = first_use(&scene.client);
+    let fixture = Fixture::new(minor).await?;
+    let sequence = first_use(&fixture.client);
     assert_eq!(
-        send(&scene.client, sequence, &mkdir("dir")).await.status(),
+        send(&fixture.client, sequence, &mkdir("dir"))
+            .await
+            .status(),
         Status::EXIST
     );
-    std::fs::remove_dir(scene.server.path("dir")).unwrap();
+    std::fs::remove_dir(fixture.server.path("dir")).unwrap();
     assert_eq!(
-        send(&scene.client, sequence, &mkdir("dir")).await.status(),
+        send(&fixture.client, sequence, &mkdir("dir"))
+            .await
+            .status(),
         Status::EXIST
     );
     Ok(())
 }
 
 async fn an_uncached_request_does_not_run_twice(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let sequence = SequenceArgs {
         cache_this: false,
-        ..first_use(&scene.client)
+        ..first_use(&fixture.client)
     };
-    send(&scene.client, sequence, &mkdir("new")).await?;
-    std::fs::remove_dir(scene.server.path("new")).unwrap();
+    send(&fixture.client, sequence, &mkdir("new")).await?;
+    std::fs::remove_dir(fixture.server.path("new")).unwrap();
     assert_eq!(
-        send(&scene.client, sequence, &mkdir("new")).await.status(),
+        send(&fixture.client, sequence, &mkdir("new"))
+            .await
+            .status(),
         Status::RETRY_UNCACHED_REP
     );
-    assert!(!scene.exists("new"));
+    assert!(!fixture.exists("new"));
     Ok(())
 }
 
 async fn another_request_or_user_is_a_false_retry(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let sequence = first_use(&scene.client);
-    send(&scene.client, sequence, &mkdir("one")).await?;
+    let fixture = Fixture::new(minor).await?;
+    let sequence = first_use(&fixture.client);
+    send(&fixture.client, sequence, &mkdir("one")).await?;
     assert_eq!(
-        send(&scene.client, sequence, &mkdir("two")).await.status(),
+        send(&fixture.client, sequence, &mkdir("two"))
+            .await
+            .status(),
         Status::SEQ_FALSE_RETRY
     );
     assert_eq!(
-        send(&scene.client.as_user(1234, 1234), sequence, &mkdir("one"))
+        send(&fixture.client.as_user(1234, 1234), sequence, &mkdir("one"))
             .await
             .status(),
         Status::SEQ_FALSE_RETRY
@@ -118,10 +126,10 @@ async fn another_request_or_user_is_a_false_retry(minor: u32) -> Result<()> {
 }
 
 async fn a_misordered_request_leaves_the_slot_alone(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let numbered = |sequence_id| SequenceArgs {
         sequence_id,
-        ..first_use(&scene.client)
+        ..first_use(&fixture.client)
     };
     for (number, expected) in [
         (2, Status::SEQ_MISORDERED),
@@ -132,7 +140,7 @@ async fn a_misordered_request_leaves_the_slot_alone(minor: u32) -> Result<()> {
         (3, Status::OK),
     ] {
         assert_eq!(
-            send(&scene.client, numbered(number), &[]).await.status(),
+            send(&fixture.client, numbered(number), &[]).await.status(),
             expected,
             "{number}"
         );
@@ -141,8 +149,8 @@ async fn a_misordered_request_leaves_the_slot_alone(minor: u32) -> Result<()> {
 }
 
 async fn a_slot_beyond_the_table_is_bad(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let slot = scene
+    let fixture = Fixture::new(minor).await?;
+    let slot = fixture
         .client
         .session()
         .unwrap()
@@ -151,11 +159,11 @@ async fn a_slot_beyond_the_table_is_bad(minor: u32) -> Result<()> {
         .max_requests;
     assert_eq!(
         send(
-            &scene.client,
+            &fixture.client,
             SequenceArgs {
                 slot,
                 highest_slot: slot,
-                ..first_use(&scene.client)
+                ..first_use(&fixture.client)
             },
             &[]
         )
@@ -167,13 +175,13 @@ async fn a_slot_beyond_the_table_is_bad(minor: u32) -> Result<()> {
 }
 
 async fn an_unknown_session_is_bad(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
         send(
-            &scene.client,
+            &fixture.client,
             SequenceArgs {
                 session_id: [7; 16],
-                ..first_use(&scene.client)
+                ..first_use(&fixture.client)
             },
             &[]
         )
@@ -185,25 +193,25 @@ async fn an_unknown_session_is_bad(minor: u32) -> Result<()> {
 }
 
 async fn sequence_comes_first(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .run([first_use(&scene.client).into()])
+            .run([first_use(&fixture.client).into()])
             .await
             .status(),
         Status::SEQUENCE_POS
     );
     assert_eq!(
-        scene.client.bare_compound([Op::PutRootFh]).await?.status,
+        fixture.client.bare_compound([Op::PutRootFh]).await?.status,
         Status::OP_NOT_IN_SESSION
     );
     Ok(())
 }
 
 async fn too_many_operations_are_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let client = limited(&scene, |channel| channel.max_operations = 4).await?;
+    let fixture = Fixture::new(minor).await?;
+    let client = limited(&fixture, |channel| channel.max_operations = 4).await?;
     assert_eq!(
         client.run(vec![Op::PutRootFh; 3]).await.status(),
         Status::OK
@@ -216,12 +224,12 @@ async fn too_many_operations_are_refused(minor: u32) -> Result<()> {
 }
 
 async fn too_large_a_request_is_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let client = limited(&scene, |channel| channel.max_request_size = 4096).await?;
+    let fixture = Fixture::new(minor).await?;
+    let client = limited(&fixture, |channel| channel.max_request_size = 4096).await?;
     assert_eq!(
         client
             .write(
-                &scene.file,
+                &fixture.file,
                 StateId::ANONYMOUS,
                 0,
                 vec![0; 4096],
@@ -231,13 +239,13 @@ async fn too_large_a_request_is_refused(minor: u32) -> Result<()> {
             .status(),
         Status::REQ_TOO_BIG
     );
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn too_large_a_reply_is_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let client = limited(&scene, |channel| channel.max_response_size = 2048).await?;
+    let fixture = Fixture::new(minor).await?;
+    let client = limited(&fixture, |channel| channel.max_response_size = 2048).await?;
     assert_eq!(
         client
             .run([vec![Op::PutRootFh], vec![Op::GetFh; 60]].concat())
@@ -249,8 +257,8 @@ async fn too_large_a_reply_is_refused(minor: u32) -> Result<()> {
 }
 
 async fn too_large_a_reply_for_the_cache_is_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let client = limited(&scene, |channel| channel.max_response_size_cached = 1024).await?;
+    let fixture = Fixture::new(minor).await?;
+    let client = limited(&fixture, |channel| channel.max_response_size_cached = 1024).await?;
     let ops = [vec![Op::PutRootFh], vec![Op::GetFh; 60]].concat();
     assert_eq!(
         send(&client, first_use(&client), &ops).await.status(),
@@ -261,9 +269,9 @@ async fn too_large_a_reply_for_the_cache_is_refused(minor: u32) -> Result<()> {
 }
 
 async fn more_connections_join_by_sequence_alone(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let client = Client::connect(
-        scene.server.address(),
+        fixture.server.address(),
         ClientOptions {
             connections: 4,
             ..ClientOptions::minor(minor)
@@ -272,7 +280,7 @@ async fn more_connections_join_by_sequence_alone(minor: u32) -> Result<()> {
     .await?;
     let mut requests = tokio::task::JoinSet::new();
     for n in 0..100 {
-        let (client, dir) = (client.clone(), scene.dir.clone());
+        let (client, dir) = (client.clone(), fixture.dir.clone());
         requests.spawn(async move {
             client
                 .create_file(&dir, n.to_string(), 0o644)
@@ -281,7 +289,7 @@ async fn more_connections_join_by_sequence_alone(minor: u32) -> Result<()> {
         });
     }
     requests.join_all().await;
-    assert_eq!(scene.server.path("dir").read_dir().unwrap().count(), 100);
+    assert_eq!(fixture.server.path("dir").read_dir().unwrap().count(), 100);
     Ok(())
 }
 
@@ -295,17 +303,17 @@ async fn no_reply_outgrows_its_session(minor: u32) -> Result<()> {
         encoded.put(result);
         RPC_HEADER + SEQUENCE_RESULT + encoded.position()
     };
-    let scene = Scene::new(minor).await?;
-    scene.server.write_file("file", [0; LIMIT as usize]);
-    let (mut opener, file) = scene.open("a", "file", Open::read_write()).await?;
-    let mut holder = scene.client.lock_owner(vec![b'x'; 64]);
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("file", [0; LIMIT as usize]);
+    let (mut opener, file) = fixture.open("a", "file", Open::read_write()).await?;
+    let mut holder = fixture.client.lock_owner(vec![b'x'; 64]);
     holder
         .lock(&mut opener, &file, LockType::Write, 0, 1)
         .await?;
 
     let mut options = ClientOptions::minor(minor);
     options.fore_channel.max_response_size = LIMIT;
-    let client = Client::connect(scene.server.address(), options).await?;
+    let client = Client::connect(fixture.server.address(), options).await?;
     let denied = LockTArgs {
         lock_type: LockType::Write,
         offset: 0,
@@ -318,7 +326,7 @@ async fn no_reply_outgrows_its_session(minor: u32) -> Result<()> {
         for count in (LIMIT - 256..LIMIT).step_by(4) {
             let read = op::read(StateId::ANONYMOUS, 0, count);
             let result = client
-                .compound([op::put_fh(&scene.file), read, last.clone()])
+                .compound([op::put_fh(&fixture.file), read, last.clone()])
                 .await?;
             largest = largest.max(size(&result));
         }

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use nfs4_client::{Outcome, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcess, in_every_minor, in_time};
+use nfs4_tests::{InProcessServer, in_every_minor, in_time};
 use nfs4_wire::{Stability, StateId, Status};
 
 in_every_minor!(a_failed_flush_is_reported_and_changes_the_verifier);
@@ -26,7 +26,7 @@ impl Hook for FailNextFlush {
 
 async fn a_failed_flush_is_reported_and_changes_the_verifier(minor: u32) -> Result<()> {
     let fault = Arc::new(FailNextFlush::default());
-    let server = InProcess::start(fault.clone());
+    let server = InProcessServer::start(fault.clone());
     fs::write(server.path("file"), "oldold").unwrap();
     let client = server.client(minor).await;
     let file = client.lookup_path("file").await?;

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use nfs4_client::{Client, Open, Outcome, Result, op};
 use nfs4_tests::{
-    LocalProgram, Mount, Party, Setup, Storage, StorageKind, eventually, held_under, names, run,
-    walk,
+    LocalProgram, Mount, Setup, StatefulClient, Storage, StorageKind, descriptors_under,
+    eventually, names, run, walk,
 };
 use nfs4_wire::LockType::Write;
 use nfs4_wire::{DelegationType, Op, OpenClaim, Stability, Status, attr};
 
-use super::{OPEN, comes_to, find, line, read, serve_as_root, status_of};
+use super::{OPEN, find, line, read, serve_as_root, status_of, wait_for_status};
 
 /// The export is a mount point with and without `mp`, lies inside one, or holds one.
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn clients_wait_for_a_disk_that_is_away_also_across_a_restart() -> Result<
         let file = find(&client, &disk.path().join("dir/file")).await?;
 
         eventually("an idle disk", async || {
-            Ok(held_under(&server, &disk.path()).is_empty())
+            Ok(descriptors_under(&server, &disk.path()).is_empty())
         })
         .await?;
         disk.unmount();
@@ -69,7 +69,7 @@ async fn clients_wait_for_a_disk_that_an_earlier_release_served() -> Result<()> 
     let client = server.client(1).await;
     assert_eq!(status_of(&client, &root).await, Status::DELAY);
     disk.mount();
-    comes_to(Status::OK, &client, &root).await
+    wait_for_status(Status::OK, &client, &root).await
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn a_symlink_on_a_late_disk_leads_to_its_export_again() -> Result<()> {
     let client = server.client(1).await;
     assert_eq!(status_of(&client, &root).await, Status::DELAY);
     disk.mount();
-    comes_to(Status::OK, &client, &root).await
+    wait_for_status(Status::OK, &client, &root).await
 }
 
 #[tokio::test]
@@ -102,8 +102,8 @@ async fn nobody_waits_for_a_disk_that_is_replaced_or_no_longer_exported() -> Res
     let replaced = walk(&server, &client, "replaced").await?;
     let dropped = walk(&server, &client, "dropped").await?;
     drop(mounts);
-    comes_to(Status::DELAY, &client, &replaced).await?;
-    comes_to(Status::DELAY, &client, &dropped).await?;
+    wait_for_status(Status::DELAY, &client, &replaced).await?;
+    wait_for_status(Status::DELAY, &client, &dropped).await?;
 
     let _other = Mount::tmpfs(server.path("replaced"));
     assert_eq!(status_of(&client, &replaced).await, Status::STALE);
@@ -119,9 +119,9 @@ async fn a_lock_outlasts_its_disk_s_absence_and_the_disk_is_let_go() -> Result<(
         fs::write(top.join("file"), "").unwrap()
     });
     let server = serve_as_root(&line(&disk.path(), "mp,fsid=0"));
-    let mut party = Party::with_open_file(&server, 1).await?;
-    party.lock(Write, 0, 1).await?;
-    let (client, file) = (&party.client, party.file());
+    let mut stateful = StatefulClient::with_open_file(&server, 1).await?;
+    stateful.lock(Write, 0, 1).await?;
+    let (client, file) = (&stateful.client, stateful.file());
     let write = async || {
         client
             .write(&file.handle, file.stateid, 0, "x", Stability::Unstable)
@@ -130,19 +130,19 @@ async fn a_lock_outlasts_its_disk_s_absence_and_the_disk_is_let_go() -> Result<(
     write().await?;
 
     run(Command::new("umount").arg("--lazy").arg(disk.path()));
-    comes_to(Status::DELAY, client, &file.handle).await?;
+    wait_for_status(Status::DELAY, client, &file.handle).await?;
     // The paths of a detached mount's files start at its root.
     eventually("no descriptor", async || {
-        Ok(held_under(&server, Path::new("/file")).is_empty())
+        Ok(descriptors_under(&server, Path::new("/file")).is_empty())
     })
     .await?;
     disk.mount();
-    comes_to(Status::OK, client, &file.handle).await?;
+    wait_for_status(Status::OK, client, &file.handle).await?;
     write().await?;
     let is_locked = || LocalProgram::at(&disk.path().join("file")).finds_locked(0, 1);
     eventually("the mirrored lock", async || Ok(is_locked())).await?;
-    party.unlock(0, 1).await?;
-    party.close().await
+    stateful.unlock(0, 1).await?;
+    stateful.close().await
 }
 
 #[tokio::test]
@@ -153,13 +153,13 @@ async fn state_is_reclaimed_while_its_disk_is_away() -> Result<()> {
             fs::write(top.join("file"), "").unwrap()
         });
         let mut server = serve_as_root(&line(&disk.path(), "mp,fsid=0"));
-        let mut party = Party::with_open_file(&server, minor).await?;
-        party.lock(Write, 0, 1).await?;
+        let mut stateful = StatefulClient::with_open_file(&server, minor).await?;
+        stateful.lock(Write, 0, 1).await?;
         server.kill();
         disk.unmount();
         server.restart();
 
-        let options = party.client.options().clone().reclaiming();
+        let options = stateful.client.options().clone().reclaiming();
         let client = Client::connect(server.address(), options).await?;
         client
             .run([Op::PutRootFh, op::getattr(&[attr::LEASE_TIME])])
@@ -167,7 +167,7 @@ async fn state_is_reclaimed_while_its_disk_is_away() -> Result<()> {
         assert_eq!(client.root().await.status(), Status::DELAY);
         let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
         let file = opener
-            .reclaim(&party.file().handle, Open::read_write())
+            .reclaim(&stateful.file().handle, Open::read_write())
             .await?;
         locker.reclaim = true;
         locker.lock(&mut opener, &file, Write, 0, 1).await?;
@@ -195,15 +195,15 @@ async fn a_delegation_is_reclaimed_while_its_disk_is_away_and_waits_for_it() -> 
     });
     let setup = Setup::privileged().lease(LEASE);
     let mut server = setup.exports(&line(&disk.path(), "mp,fsid=0")).start();
-    let party = Party::with_delegation(&server, 1, Open::read_write()).await?;
+    let stateful = StatefulClient::with_delegation(&server, 1, Open::read_write()).await?;
     server.kill();
     disk.unmount();
     server.restart();
 
-    let options = party.client.options().clone().reclaiming();
+    let options = stateful.client.options().clone().reclaiming();
     let client = Client::connect(server.address(), options).await?;
     let (handle, claim) = (
-        &party.file().handle,
+        &stateful.file().handle,
         OpenClaim::Previous(DelegationType::WRITE),
     );
     let mut opener = client.open_owner("opener");
@@ -227,17 +227,17 @@ async fn a_reclaim_without_permission_ends_when_its_disk_is_back() -> Result<()>
         fs::set_permissions(top.join("file"), fs::Permissions::from_mode(0o644)).unwrap();
     });
     let mut server = serve_as_root(&line(&disk.path(), "mp,fsid=0"));
-    let party = Party::with_open_file(&server, 1).await?;
+    let stateful = StatefulClient::with_open_file(&server, 1).await?;
     server.kill();
     disk.unmount();
     server.restart();
 
-    let options = party.client.options().clone().reclaiming();
+    let options = stateful.client.options().clone().reclaiming();
     let client = Client::connect(server.address(), options).await?;
     let stranger = client.as_user(4000, 4000);
     let mut opener = stranger.open_owner("opener");
     let file = opener
-        .reclaim(&party.file().handle, Open::read_write())
+        .reclaim(&stateful.file().handle, Open::read_write())
         .await?;
     client.reclaim_complete().await?;
     disk.mount();

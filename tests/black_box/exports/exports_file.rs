@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Party, Setup, names, nfs4d, output_of, run_to_exit, serve, walk};
+use nfs4_tests::{Setup, StatefulClient, names, nfs4d, output_of, run_to_exit, serve, walk};
 use nfs4_wire::{LockType, Status, attr};
 
 /// Gives the exit code, the output and the errors.
@@ -123,11 +123,11 @@ async fn a_reload_keeps_connections_and_locks_and_changes_the_rules() -> Result<
     let table = "$ 127.0.0.1(rw,insecure,no_root_squash,fsid=0)";
     let mut server = Setup::default().exports(table).start();
     server.write_file("file", "");
-    let mut holder = Party::with_open_file(&server, 1).await?;
+    let mut holder = StatefulClient::with_open_file(&server, 1).await?;
     holder.lock(LockType::Write, 0, 10).await?;
 
     server.reload(&format!("{table} 127.0.0.2(ro,insecure,fsid=0)"));
-    let mut newcomer = Party::new(server.client_at(2).await).await?;
+    let mut newcomer = StatefulClient::new(server.client_at(2).await).await?;
     assert_eq!(
         newcomer.open(Open::read_write()).await.status(),
         Status::ROFS

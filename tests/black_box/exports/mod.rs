@@ -29,7 +29,7 @@ async fn status_of(client: &Client, file: &FileHandle) -> Status {
     client.getattr(file, &[attr::SIZE]).await.status()
 }
 
-async fn comes_to(wanted: Status, client: &Client, file: &FileHandle) -> Result<()> {
+async fn wait_for_status(wanted: Status, client: &Client, file: &FileHandle) -> Result<()> {
     let what = format!("{wanted:?}");
     eventually(&what, async || Ok(status_of(client, file).await == wanted)).await
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV6};
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Client, ClientOptions, ConnectOptions, Open, Outcome, Result};
-use nfs4_tests::{Scene, Server, Setup, enter_private_network, in_every_minor};
+use nfs4_tests::{Fixture, Server, Setup, enter_private_network, in_every_minor};
 use nfs4_wire::flags::access;
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{Attributes, FileHandle, StateId, Status};
@@ -37,16 +37,16 @@ async fn owners<const N: usize>(
     options: &str,
     credentials: [Credential; N],
 ) -> Result<Vec<(u32, u32)>> {
-    let scene = Scene::with(Setup::privileged().options(options), minor).await?;
+    let fixture = Fixture::with(Setup::privileged().options(options), minor).await?;
     let mut owners = Vec::new();
     for credential in credentials {
         let name = owners.len().to_string();
-        scene
+        fixture
             .client
             .with_credential(credential)
-            .create_file(&scene.root, &name, 0o644)
+            .create_file(&fixture.root, &name, 0o644)
             .await?;
-        owners.push((scene.metadata(&name).uid(), scene.metadata(&name).gid()));
+        owners.push((fixture.metadata(&name).uid(), fixture.metadata(&name).gid()));
     }
     Ok(owners)
 }
@@ -71,50 +71,57 @@ async fn root_from(server: &Server, minor: u32, connect: ConnectOptions) -> Resu
 }
 
 async fn ro_refuses_every_change(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().options("ro"), minor).await?;
+    let fixture = Fixture::with(Setup::default().options("ro"), minor).await?;
     let mode = Attributes {
         mode: Some(0o600),
         ..Attributes::default()
     };
     assert_eq!(
-        scene.open("a", "file", Open::write()).await.status(),
+        fixture.open("a", "file", Open::write()).await.status(),
         Status::ROFS
     );
     assert_eq!(
-        scene
+        fixture
             .open("b", "new", Open::read().create(0o644))
             .await
             .status(),
         Status::ROFS
     );
     assert_eq!(
-        scene.write(&scene.file, StateId::ANONYMOUS).await.status(),
-        Status::ROFS
-    );
-    assert_eq!(
-        scene.client.setattr(&scene.file, &mode).await.status(),
-        Status::ROFS
-    );
-    assert_eq!(
-        scene.client.mkdir(&scene.root, "new", 0o755).await.status(),
-        Status::ROFS
-    );
-    assert_eq!(
-        scene.client.remove(&scene.root, "file").await.status(),
-        Status::ROFS
-    );
-    assert_eq!(
-        scene
-            .client
-            .rename(&scene.root, "file", &scene.root, "new")
+        fixture
+            .write(&fixture.file, StateId::ANONYMOUS)
             .await
             .status(),
         Status::ROFS
     );
     assert_eq!(
-        scene
+        fixture.client.setattr(&fixture.file, &mode).await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        fixture
             .client
-            .link(&scene.file, &scene.root, "new")
+            .mkdir(&fixture.root, "new", 0o755)
+            .await
+            .status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        fixture.client.remove(&fixture.root, "file").await.status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        fixture
+            .client
+            .rename(&fixture.root, "file", &fixture.root, "new")
+            .await
+            .status(),
+        Status::ROFS
+    );
+    assert_eq!(
+        fixture
+            .client
+            .link(&fixture.file, &fixture.root, "new")
             .await
             .status(),
         Status::ROFS
@@ -123,19 +130,19 @@ async fn ro_refuses_every_change(minor: u32) -> Result<()> {
 }
 
 async fn ro_allows_reading(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().options("ro"), minor).await?;
-    let (_, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::with(Setup::default().options("ro"), minor).await?;
+    let (_, file) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .read(&scene.file, file.stateid, 0, 99)
+            .read(&fixture.file, file.stateid, 0, 99)
             .await?
             .data,
-        Scene::TEXT
+        Fixture::TEXT
     );
-    let rights = scene
+    let rights = fixture
         .client
-        .access(&scene.file, access::READ | access::MODIFY)
+        .access(&fixture.file, access::READ | access::MODIFY)
         .await?;
     assert_eq!(rights.access, access::READ);
     Ok(())
@@ -154,15 +161,15 @@ async fn secure_refuses_a_high_port_and_logs_the_remedy(minor: u32) -> Result<()
 }
 
 async fn secure_refuses_a_handle_that_the_client_already_has(minor: u32) -> Result<()> {
-    let mut scene = Scene::new(minor).await?;
-    scene.server.setup.options = "secure".into();
-    scene.server.restart();
+    let mut fixture = Fixture::new(minor).await?;
+    fixture.server.setup.options = "secure".into();
+    fixture.server.restart();
     assert_eq!(
-        scene
+        fixture
             .server
             .client(minor)
             .await
-            .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+            .read(&fixture.file, StateId::ANONYMOUS, 0, 1)
             .await
             .status(),
         Status::PERM
@@ -246,27 +253,27 @@ async fn a_supplementary_group_counts_unless_it_is_squashed(minor: u32) -> Resul
         ("no_root_squash", Status::OK),
         ("root_squash", Status::ACCESS),
     ] {
-        let scene = Scene::with(Setup::privileged().options(options), minor).await?;
-        scene.server.chmod("file", 0o040);
+        let fixture = Fixture::with(Setup::privileged().options(options), minor).await?;
+        fixture.server.chmod("file", 0o040);
         let member = AuthSys {
             uid: 1234,
             gid: 1234,
             groups: vec![5, 0],
             ..AuthSys::default()
         };
-        let member = scene.client.with_credential(Credential::Sys(member));
+        let member = fixture.client.with_credential(Credential::Sys(member));
         assert_eq!(
             member
-                .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+                .read(&fixture.file, StateId::ANONYMOUS, 0, 1)
                 .await
                 .status(),
             expected
         );
         assert_eq!(
-            scene
+            fixture
                 .client
                 .as_user(1234, 1234)
-                .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+                .read(&fixture.file, StateId::ANONYMOUS, 0, 1)
                 .await
                 .status(),
             Status::ACCESS

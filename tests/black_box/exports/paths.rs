@@ -7,7 +7,7 @@ use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::{Mount, Server, names, serve, walk};
 use nfs4_wire::{Stability, Status};
 
-use super::{OPEN, comes_to, serve_as_root, status_of};
+use super::{OPEN, serve_as_root, status_of, wait_for_status};
 
 #[tokio::test]
 async fn a_path_that_appears_is_served_without_a_reload() -> Result<()> {
@@ -138,7 +138,7 @@ async fn nothing_is_written_beneath_a_disk_that_is_mounted_late() -> Result<()> 
 
     drop(mounts);
     for directory in &covered {
-        comes_to(Status::OK, &client, directory).await?;
+        wait_for_status(Status::OK, &client, directory).await?;
         assert!(!names(&client, directory).await?.contains(&"backup".into()));
     }
     Ok(())

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{
-    Disk, FileSystem, Mount, Party, Server, Setup, in_every_minor, names, parent, serve, walk,
-    with_sessions,
+    Disk, FileSystem, Mount, Server, Setup, StatefulClient, in_every_minor, names, parent, serve,
+    walk, with_sessions,
 };
 use nfs4_wire::flags::exchange_id::SUPP_MOVED_REFER;
 use nfs4_wire::{
@@ -467,7 +467,7 @@ async fn a_reclaim_does_not_wait_for_the_search_that_a_referral_needs() -> Resul
         fs::hard_link(server.path("outer/filler"), link).unwrap();
     }
     server.reload(OUTER);
-    let mut holder = Party::new(server.client(1).await).await?;
+    let mut holder = StatefulClient::new(server.client(1).await).await?;
     holder.root = walk(&server, &holder.client, "outer/away").await?;
     holder.open(Open::read_write()).await?;
 
@@ -475,7 +475,7 @@ async fn a_reclaim_does_not_wait_for_the_search_that_a_referral_needs() -> Resul
     server.kill();
     disk.reattach();
     server.restart();
-    let mut holder = holder.come_back(&server).await?;
+    let mut holder = holder.reconnect(&server).await?;
     holder.reclaim_open().await?;
     holder.client.reclaim_complete().await?;
     let file = holder.file();

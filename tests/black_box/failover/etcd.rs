@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::{Command, Output};
 use std::time::Instant;
 
-use nfs4_tests::{PATIENCE, POLL, Process, run_to_exit};
+use nfs4_tests::{POLL, Process, TIMEOUT, run_to_exit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -15,7 +15,7 @@ pub const FIRST_HOST: u8 = 10;
 
 /// How clients reach a cluster.
 #[derive(Default)]
-pub struct Access {
+pub struct Authentication {
     pub is_encrypted: bool,
     pub etcd_flags: Vec<String>,
     pub etcdctl_flags: Vec<String>,
@@ -45,7 +45,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(network: &Network, size: u8, access: Access) -> Self {
+    pub fn start(network: &Network, size: u8, authentication: Authentication) -> Self {
         // In memory, so that other tests' syncs cannot hold etcd up.
         let home = tempfile::tempdir_in("/dev/shm").unwrap();
         let hosts: Vec<_> = (0..size)
@@ -54,7 +54,11 @@ impl Cluster {
         let peer_url = |host: &Host| format!("http://{}:2380", host.etcd_address());
         let peer = |host: &Host| format!("{}={}", host.etcd_address(), peer_url(host));
         let peers = hosts.iter().map(peer).collect::<Vec<_>>().join(",");
-        let scheme = if access.is_encrypted { "https" } else { "http" };
+        let scheme = if authentication.is_encrypted {
+            "https"
+        } else {
+            "http"
+        };
         let member = |host: Host| {
             let name = host.etcd_address().to_string();
             let (url, peer_url) = (format!("{scheme}://{name}:2379"), peer_url(&host));
@@ -71,7 +75,7 @@ impl Cluster {
                 .args(["--initial-advertise-peer-urls", &peer_url])
                 // Without it, a member that comes back can force one election after another.
                 .arg("--pre-vote")
-                .args(&access.etcd_flags)
+                .args(&authentication.etcd_flags)
                 .current_dir(&home)
                 .stderr(File::create(home.path().join(name + ".log")).unwrap());
             let process = Some(host.spawn(&mut command));
@@ -84,7 +88,7 @@ impl Cluster {
         };
         let cluster = Self {
             members: hosts.into_iter().map(member).collect(),
-            etcdctl_flags: access.etcdctl_flags,
+            etcdctl_flags: authentication.etcdctl_flags,
             _home: home,
         };
         cluster.wait_until_whole();
@@ -99,7 +103,7 @@ impl Cluster {
     pub fn wait_until_whole(&self) {
         let start = Instant::now();
         while !self.try_etcdctl("endpoint health").status.success() {
-            assert!(start.elapsed() < PATIENCE, "etcd is not healthy");
+            assert!(start.elapsed() < TIMEOUT, "etcd is not healthy");
             std::thread::sleep(POLL);
         }
     }

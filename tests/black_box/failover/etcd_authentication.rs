@@ -3,11 +3,11 @@
 use std::fs;
 
 use nfs4_client::{Client, ClientOptions, Result};
-use nfs4_tests::Authority;
+use nfs4_tests::CertificateAuthority;
 use tokio::time::sleep;
 
-use super::etcd::{Access, FIRST_HOST};
-use super::site::{ETCD_TIMEOUT, SERVICE, Site};
+use super::etcd::{Authentication, FIRST_HOST};
+use super::group::{ETCD_TIMEOUT, Group, SERVICE};
 
 fn words(text: &str) -> Vec<String> {
     text.split(' ').map(String::from).collect()
@@ -25,10 +25,13 @@ async fn admit_a_client(name: &str) -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root, etcd and OpenSSL"]
 async fn etcd_and_its_clients_check_each_others_certificates() -> Result<()> {
-    let (authority, stranger) = (Authority::create(), Authority::create());
+    let (authority, stranger) = (
+        CertificateAuthority::create(),
+        CertificateAuthority::create(),
+    );
     authority.issue_for("etcd", 1, &format!("10.0.2.{FIRST_HOST}"));
     let [ca, etcd, client] = ["ca.pem", "etcd", "client"].map(|name| authority.path(name));
-    let access = Access {
+    let authentication = Authentication {
         is_encrypted: true,
         etcd_flags: words(&format!(
             "--client-cert-auth --trusted-ca-file {ca} --cert-file {etcd}.pem --key-file {etcd}.key"
@@ -37,8 +40,8 @@ async fn etcd_and_its_clients_check_each_others_certificates() -> Result<()> {
             "--cacert {ca} --cert {client}.pem --key {client}.key"
         )),
     };
-    let mut site = Site::new(1, access);
-    let [a, b] = &mut site.machines;
+    let mut group = Group::new(1, authentication);
+    let [a, b] = &mut group.machines;
     let certificate = format!("--etcd-cert {client}.pem --etcd-key {client}.key");
     let plain = a.arguments.clone();
     let with = |flags: String| [plain.clone(), words(&flags)].concat();
@@ -63,14 +66,14 @@ async fn etcd_and_its_clients_check_each_others_certificates() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root, etcd and OpenSSL"]
 async fn a_user_with_rights_to_the_groups_prefix_outlasts_its_tokens() -> Result<()> {
-    let keys = Authority::create();
+    let keys = CertificateAuthority::create();
     let (public, private) = (keys.path("server.pem"), keys.path("server.key"));
     let token = format!("jwt,pub-key={public},priv-key={private},sign-method=ES256,ttl=3s");
-    let access = Access {
+    let authentication = Authentication {
         etcd_flags: words(&format!("--bcrypt-cost 4 --auth-token {token}")),
-        ..Access::default()
+        ..Authentication::default()
     };
-    let mut site = Site::new(1, access);
+    let mut group = Group::new(1, authentication);
     for command in [
         "user add root:root",
         "user grant-role root root",
@@ -80,10 +83,10 @@ async fn a_user_with_rights_to_the_groups_prefix_outlasts_its_tokens() -> Result
         "user grant-role nfs homes",
         "auth enable",
     ] {
-        site.etcd.etcdctl(command);
+        group.etcd.etcdctl(command);
     }
-    let password = site.path("password");
-    let a = &mut site.machines[0];
+    let password = group.path("password");
+    let a = &mut group.machines[0];
     assert!(a.refusal().await.contains("etcd refuses"));
     let login = format!(
         "--etcd-user nfs --etcd-password-file {}",
@@ -99,7 +102,7 @@ async fn a_user_with_rights_to_the_groups_prefix_outlasts_its_tokens() -> Result
     let server = a.server_pid();
     sleep(ETCD_TIMEOUT * 2).await;
     admit_a_client("after the tokens have expired").await?;
-    site.etcd.etcdctl("--user root:root role add other");
+    group.etcd.etcdctl("--user root:root role add other");
     admit_a_client("after a change of roles has outdated them").await?;
     assert_eq!(a.server_pid(), server);
     Ok(())

@@ -15,11 +15,11 @@ use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
 
-use super::etcd::Access;
+use super::etcd::Authentication;
+use super::group::{ETCD_TIMEOUT, Group, SERVICE, until_service_listens};
 use super::machine::Machine;
 use super::network::signal;
-use super::site::{ETCD_TIMEOUT, SERVICE, Site, until_service_listens};
-use crate::durability::crashes::{Actor, Ledger, patiently};
+use crate::durability::crashes::{Outcomes, WorkloadClient, retry_while_delayed};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -35,31 +35,36 @@ enum Fault {
 
 /// Clients that come back to the service address whenever they lose their server.
 struct Workload {
-    ledger: Rc<Ledger>,
-    comebacks: Rc<Cell<usize>>,
-    actors: JoinSet<Error>,
+    outcomes: Rc<Outcomes>,
+    reconnections: Rc<Cell<usize>>,
+    load_clients: JoinSet<Error>,
 }
 
 impl Workload {
-    async fn start(site: &Site) -> Result<Self> {
+    async fn start(group: &Group) -> Result<Self> {
         let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
-        let cast = Actor::cast(&site.path("export"), &client, &mut Rng::with_seed(seed())).await?;
+        let clients =
+            WorkloadClient::create_all(&group.path("export"), &client, &mut Rng::with_seed(seed()))
+                .await?;
         let mut workload = Self {
-            ledger: Rc::default(),
-            comebacks: Rc::default(),
-            actors: JoinSet::new(),
+            outcomes: Rc::default(),
+            reconnections: Rc::default(),
+            load_clients: JoinSet::new(),
         };
-        for mut actor in cast {
-            let (ledger, comebacks) = (Rc::clone(&workload.ledger), Rc::clone(&workload.comebacks));
-            workload.actors.spawn_local(async move {
+        for mut load_client in clients {
+            let (outcomes, reconnections) = (
+                Rc::clone(&workload.outcomes),
+                Rc::clone(&workload.reconnections),
+            );
+            workload.load_clients.spawn_local(async move {
                 loop {
-                    let error = actor.work(SERVICE, &ledger).await;
+                    let error = load_client.work(SERVICE, &outcomes).await;
                     if !is_outage(&error) {
                         return error;
                     }
                     until_service_listens().await;
-                    actor.check(&ledger);
-                    comebacks.set(comebacks.get() + 1);
+                    load_client.check(&outcomes);
+                    reconnections.set(reconnections.get() + 1);
                 }
             });
         }
@@ -68,16 +73,16 @@ impl Workload {
     }
 
     async fn make_progress(&mut self) -> Result<()> {
-        let ledger = &self.ledger;
-        let (changes, grants) = (ledger.changes.get() + 50, ledger.grants.get() + 10);
+        let outcomes = &self.outcomes;
+        let (changes, grants) = (outcomes.changes.get() + 50, outcomes.grants.get() + 10);
         eventually("the clients to work", async || {
-            if let Some(ended) = self.actors.try_join_next() {
+            if let Some(ended) = self.load_clients.try_join_next() {
                 return Err(ended.unwrap());
             }
-            Ok(ledger.changes.get() > changes && ledger.grants.get() > grants)
+            Ok(outcomes.changes.get() > changes && outcomes.grants.get() > grants)
         })
         .await?;
-        assert_eq!(*ledger.faults.borrow(), []);
+        assert_eq!(*outcomes.faults.borrow(), []);
         Ok(())
     }
 }
@@ -107,13 +112,13 @@ impl Holder {
     }
 
     /// Returns once it has lost its server, and has created `name` through the next.
-    async fn outlast_a_fault(&mut self, name: &str) -> Result<()> {
+    async fn survive_fault(&mut self, name: &str) -> Result<()> {
         while self.client.renew().await.is_ok() {
             sleep(POLL).await;
         }
         loop {
             until_service_listens().await;
-            match self.come_back(name).await {
+            match self.reconnect(name).await {
                 // A dying server's listener can outlast its connections.
                 Err(error) if is_outage(&error) => {}
                 outcome => return outcome,
@@ -121,7 +126,7 @@ impl Holder {
         }
     }
 
-    async fn come_back(&mut self, name: &str) -> Result<()> {
+    async fn reconnect(&mut self, name: &str) -> Result<()> {
         let client = Client::connect(SERVICE, self.client.options().clone().reclaiming()).await?;
         let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
         let file = opener.reclaim(&self.file, Open::read_write()).await?;
@@ -131,14 +136,14 @@ impl Holder {
             .await?;
         client.reclaim_complete().await?;
         let root = client.root().await?;
-        patiently(async || client.create_file(&root, name, 0o644).await).await?;
+        retry_while_delayed(async || client.create_file(&root, name, 0o644).await).await?;
         self.client = client;
         Ok(())
     }
 }
 
 impl Fault {
-    async fn strike(self, machine: &Machine, server: u32) {
+    async fn inject(self, machine: &Machine, server: u32) {
         let supervisor = machine.supervisor_pid();
         match self {
             Self::KillBoth => {
@@ -172,7 +177,7 @@ impl Fault {
         }
     }
 
-    fn mend(self, machine: &mut Machine) {
+    fn repair(self, machine: &mut Machine) {
         match self {
             Self::KillBoth | Self::KillSupervisor => machine.start(),
             Self::PauseBoth | Self::PauseSupervisor => signal(machine.supervisor_pid(), SIGCONT),
@@ -183,40 +188,40 @@ impl Fault {
 }
 
 async fn service_moves_and_nothing_is_lost(fault: Fault) -> Result<()> {
-    let mut site = Site::new(3, Access::default());
-    site.start().await;
-    let mut workload = Workload::start(&site).await?;
+    let mut group = Group::new(3, Authentication::default());
+    group.start().await;
+    let mut workload = Workload::start(&group).await?;
     let mut holder = Holder::new().await?;
     let (mut times, mut random) = (Vec::new(), Rng::with_seed(seed()));
     for round in 0..sized(1, 20) {
         let (old, new) = (round % 2, (round + 1) % 2);
-        let server = site.machines[old].server_pid();
+        let server = group.machines[old].server_pid();
         // Anywhere between two heartbeats.
         sleep(Duration::from_millis(random.u64(..500))).await;
-        let (start, comebacks) = (Instant::now(), workload.comebacks.get());
+        let (start, reconnections) = (Instant::now(), workload.reconnections.get());
         let reopen = async {
-            let outcome = in_time("an OPEN", holder.outlast_a_fault(&round.to_string())).await;
+            let outcome = in_time("an OPEN", holder.survive_fault(&round.to_string())).await;
             times.push(start.elapsed());
             outcome
         };
-        tokio::join!(fault.strike(&site.machines[old], server), reopen).1?;
-        site.machines[new].until_serving().await;
-        fault.mend(&mut site.machines[old]);
-        site.machines[old].until_standing_by().await;
+        tokio::join!(fault.inject(&group.machines[old], server), reopen).1?;
+        group.machines[new].until_serving().await;
+        fault.repair(&mut group.machines[old]);
+        group.machines[old].until_standing_by().await;
         workload.make_progress().await?;
         // Each has then compared the disk with what it was told.
-        assert!(workload.comebacks.get() >= comebacks + workload.actors.len());
-        assert!(!site.events().contains(&"two servers".into()));
+        assert!(workload.reconnections.get() >= reconnections + workload.load_clients.len());
+        assert!(!group.events().contains(&"two servers".into()));
     }
-    let ledger = &workload.ledger;
+    let outcomes = &workload.outcomes;
     times.sort();
     let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|at| times[at]);
     println!(
         "{fault:?}: {} runs, first new OPEN after {least:.2?} to {most:.2?}, median {median:.2?}; \
          {} changes answered, {} locks reclaimed",
         times.len(),
-        ledger.changes.get(),
-        ledger.reclaims.get() + times.len()
+        outcomes.changes.get(),
+        outcomes.reclaims.get() + times.len()
     );
     Ok(())
 }
@@ -245,11 +250,11 @@ faults! {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn an_idle_client_holds_up_no_open_and_keeps_its_lock() -> Result<()> {
-    let mut site = Site::small();
-    site.start().await;
+    let mut group = Group::small();
+    group.start().await;
     let mut idle = Holder::new().await?;
-    signal(site.machines[0].server_pid(), SIGKILL);
-    site.machines[1].until_serving().await;
+    signal(group.machines[0].server_pid(), SIGKILL);
+    group.machines[1].until_serving().await;
 
     let busy = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
     let root = busy.root().await?;
@@ -261,37 +266,37 @@ async fn an_idle_client_holds_up_no_open_and_keeps_its_lock() -> Result<()> {
         locked.await.status()
     };
     assert_eq!(lock().await, Status::GRACE);
-    idle.come_back("late").await?;
+    idle.reconnect("late").await?;
     assert_eq!(lock().await, Status::DENIED);
     Ok(())
 }
 
 /// Runs `disturb` under load, and expects no client and no hook to notice.
-async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
+async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Group) -> Result<()>) -> Result<()> {
     let test = async {
-        let mut site = Site::new(3, Access::default());
-        site.start().await;
-        let mut workload = Workload::start(&site).await?;
-        let before = (site.events(), site.machines[0].server_pid());
+        let mut group = Group::new(3, Authentication::default());
+        group.start().await;
+        let mut workload = Workload::start(&group).await?;
+        let before = (group.events(), group.machines[0].server_pid());
         // A panic shows the machines' logs.
-        disturb(&mut site).await.unwrap();
+        disturb(&mut group).await.unwrap();
         workload.make_progress().await.unwrap();
-        assert_eq!((site.events(), site.machines[0].server_pid()), before);
-        assert_eq!(workload.comebacks.get(), 0);
+        assert_eq!((group.events(), group.machines[0].server_pid()), before);
+        assert_eq!(workload.reconnections.get(), 0);
         Ok(())
     };
     LocalSet::new().run_until(test).await
 }
 
 /// Each new client needs a write to etcd. They keep coming for as long as a takeover would take.
-async fn admit_new_clients(site: &Site) -> Result<()> {
+async fn admit_new_clients(group: &Group) -> Result<()> {
     let start = Instant::now();
     while start.elapsed() < ETCD_TIMEOUT * 3 / 2 {
         let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
         client
             .create_file(&client.root().await?, "new", 0o644)
             .await?;
-        fs::remove_file(site.path("export/new")).unwrap();
+        fs::remove_file(group.path("export/new")).unwrap();
         sleep(ETCD_TIMEOUT / 20).await;
     }
     Ok(())
@@ -300,24 +305,24 @@ async fn admit_new_clients(site: &Site) -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
-    goes_unnoticed(async |site| {
+    goes_unnoticed(async |group| {
         for round in 0..sized(3, 21) {
             // The leader in each way, and then a follower.
-            let lost = (site.etcd.leader() + round / 3 % 2) % 3;
-            let member = &mut site.etcd.members[lost];
+            let lost = (group.etcd.leader() + round / 3 % 2) % 3;
+            let member = &mut group.etcd.members[lost];
             match round % 3 {
                 0 => member.process = None,
                 1 => signal(member.pid(), SIGSTOP),
                 _ => member.host.cut_from_etcd(),
             }
-            admit_new_clients(site).await?;
-            let member = &mut site.etcd.members[lost];
+            admit_new_clients(group).await?;
+            let member = &mut group.etcd.members[lost];
             match round % 3 {
                 0 => member.start(),
                 1 => signal(member.pid(), SIGCONT),
                 _ => member.host.reconnect(),
             }
-            site.etcd.wait_until_whole();
+            group.etcd.wait_until_whole();
         }
         Ok(())
     })
@@ -328,12 +333,12 @@ async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_lease_that_etcd_revokes_early_goes_unnoticed() -> Result<()> {
-    goes_unnoticed(async |site| {
-        let leases = site.etcd.etcdctl("lease list");
-        let revoke = |lease| site.etcd.try_etcdctl(&format!("lease revoke {lease}"));
+    goes_unnoticed(async |group| {
+        let leases = group.etcd.etcdctl("lease list");
+        let revoke = |lease| group.etcd.try_etcdctl(&format!("lease revoke {lease}"));
         let revoked = leases.lines().skip(1).map(revoke);
         assert!(revoked.filter(|it| it.status.success()).count() >= 2);
-        admit_new_clients(site).await
+        admit_new_clients(group).await
     })
     .await
 }

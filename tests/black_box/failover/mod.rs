@@ -3,8 +3,8 @@
 mod etcd;
 mod etcd_authentication;
 mod faults;
+mod group;
 mod machine;
 mod move_state;
 mod network;
 mod roles;
-mod site;

@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::process::Output;
 
-use nfs4_tests::{PATIENCE, Pipe, eventually};
+use nfs4_tests::{Pipe, TIMEOUT, eventually};
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
 use serde_json::json;
 
+use super::group::Group;
 use super::network::signal;
-use super::site::Site;
 
 #[track_caller]
 pub fn assert_says(output: &Output, code: i32, text: &str) {
@@ -27,9 +27,9 @@ pub fn assert_says(output: &Output, code: i32, text: &str) {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn each_member_says_which_serves() {
-    let mut site = Site::small();
-    site.start().await;
-    let [a, b] = &site.machines;
+    let mut group = Group::small();
+    group.start().await;
+    let [a, b] = &group.machines;
     for (machine, role, serving) in [(a, "serving", 1), (b, "standby", 0)] {
         let expected = json!({
             "name": "homes", "role": role, "serving": "a", "standbys": ["b"], "trouble": null
@@ -61,19 +61,19 @@ async fn each_member_says_which_serves() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn both_roles_read_the_exports_file_again() {
-    let mut site = Site::small();
-    let (file, export) = (site.path("exports"), site.path("export"));
+    let mut group = Group::small();
+    let (file, export) = (group.path("exports"), group.path("export"));
     let write = |options| fs::write(&file, format!("{} *({options})", export.display())).unwrap();
-    for machine in &mut site.machines {
-        let group = machine.arguments.iter().position(|it| it == "--etcd");
+    for machine in &mut group.machines {
+        let flags = machine.arguments.iter().position(|it| it == "--etcd");
         let table = ["--exports".into(), file.display().to_string()];
-        machine.arguments.splice(..group.unwrap(), table);
+        machine.arguments.splice(..flags.unwrap(), table);
     }
     write("rw,bogus");
-    assert!(site.machines[1].refusal().await.contains("bogus"));
+    assert!(group.machines[1].refusal().await.contains("bogus"));
     write("rw");
-    site.start().await;
-    for (machine, logged) in site.machines.iter().zip(["reloaded", "checked"]) {
+    group.start().await;
+    for (machine, logged) in group.machines.iter().zip(["reloaded", "checked"]) {
         write("ro");
         signal(machine.supervisor_pid(), SIGHUP);
         machine.until_logged(logged).await;
@@ -86,12 +86,12 @@ async fn both_roles_read_the_exports_file_again() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn both_roles_notify_the_service_manager() {
-    let mut site = Site::small();
-    let home = site.path("");
-    let managers = site.machines.each_mut().map(|machine| {
+    let mut group = Group::small();
+    let home = group.path("");
+    let managers = group.machines.each_mut().map(|machine| {
         let path = home.join(machine.name).with_extension("notify");
         let manager = UnixDatagram::bind(&path).unwrap();
-        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        manager.set_read_timeout(Some(TIMEOUT)).unwrap();
         (manager, path)
     });
     let expect = |manager: &UnixDatagram, wanted: &str| {
@@ -100,7 +100,7 @@ async fn both_roles_notify_the_service_manager() {
             manager.recv(&mut message).unwrap();
         }
     };
-    for (machine, (manager, path)) in site.machines.iter_mut().zip(&managers) {
+    for (machine, (manager, path)) in group.machines.iter_mut().zip(&managers) {
         let mut command = machine.command();
         command
             .env("NOTIFY_SOCKET", path)
@@ -116,7 +116,7 @@ async fn both_roles_notify_the_service_manager() {
             expect(manager, wanted);
         }
     }
-    for (machine, (manager, _)) in site.machines.iter_mut().zip(&managers).rev() {
+    for (machine, (manager, _)) in group.machines.iter_mut().zip(&managers).rev() {
         machine.stop().await;
         expect(manager, "STOPPING=1");
     }
@@ -125,9 +125,9 @@ async fn both_roles_notify_the_service_manager() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_planned_change_demotes_before_it_promotes_and_needs_a_standby() {
-    let mut site = Site::small();
-    site.start().await;
-    let [a, b] = &mut site.machines;
+    let mut group = Group::small();
+    group.start().await;
+    let [a, b] = &mut group.machines;
     assert_says(&a.run(&["handover"]), 0, "Handed over to b\n");
     assert!(b.get("/healthz").await.starts_with("HTTP/1.1 200"));
     a.until_standing_by().await;
@@ -138,19 +138,19 @@ async fn a_planned_change_demotes_before_it_promotes_and_needs_a_standby() {
     assert_eq!(a.server_pid(), server);
     let starts = ["demote a", "promote a", "demote b"];
     let changes = ["demote a", "promote b", "demote b", "promote a"];
-    assert_eq!(site.events(), [&starts[..], &changes].concat());
+    assert_eq!(group.events(), [&starts[..], &changes].concat());
 }
 
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_member_whose_promotion_fails_or_hangs_does_not_serve() {
     for (hook, complaint) in [("false", "exit status: 1"), ("sleep 600", "longer than")] {
-        let mut site = Site::small();
-        let b = &mut site.machines[1];
+        let mut group = Group::small();
+        let b = &mut group.machines[1];
         b.on_promote = format!("echo no fence today; {hook}");
         b.arguments.extend(["--hook-timeout".into(), "3".into()]);
-        site.start().await;
-        let [a, b] = &site.machines;
+        group.start().await;
+        let [a, b] = &group.machines;
         assert_says(&a.run(&["handover"]), 1, "this member serves again");
         assert!(b.log().contains(complaint));
         b.until_logged("--on-promote: no fence today").await;
@@ -160,20 +160,20 @@ async fn a_member_whose_promotion_fails_or_hangs_does_not_serve() {
                 .contains("standby: --on-promote failed")
         );
         assert!(!b.log().contains("Serving"));
-        assert_eq!(site.events()[3..], ["demote a", "demote b", "promote a"]);
+        assert_eq!(group.events()[3..], ["demote a", "demote b", "promote a"]);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_member_that_did_not_clean_up_is_named_until_a_promotion_succeeds() {
-    let mut site = Site::small();
-    let second_try = site.path("second-try");
-    let [a, b] = &mut site.machines;
+    let mut group = Group::small();
+    let second_try = group.path("second-try");
+    let [a, b] = &mut group.machines;
     a.on_demote = "false".into();
     b.on_promote += &format!("; test -e {0} || ! touch {0}", second_try.display());
-    site.start().await;
-    let [a, b] = &mut site.machines;
+    group.start().await;
+    let [a, b] = &mut group.machines;
     signal(a.server_pid(), SIGKILL);
     a.until_logged("be told to fence it").await;
     a.stop().await;
@@ -181,7 +181,7 @@ async fn a_member_that_did_not_clean_up_is_named_until_a_promotion_succeeds() {
     b.stop().await;
     b.start();
     b.until_serving().await;
-    let promotions = site
+    let promotions = group
         .events()
         .into_iter()
         .filter(|it| it.starts_with("promote"));
@@ -190,16 +190,16 @@ async fn a_member_that_did_not_clean_up_is_named_until_a_promotion_succeeds() {
         ["promote a", "promote b a", "promote b a"]
     );
     let keys = "get --prefix --keys-only /nfs4d/homes/v1/election/unfenced/";
-    let is_cleared = async || Ok(site.etcd.etcdctl(keys).is_empty());
+    let is_cleared = async || Ok(group.etcd.etcdctl(keys).is_empty());
     eventually("the list to clear", is_cleared).await.unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn what_a_failed_promotion_has_started_is_gone_before_the_demotion() {
-    let mut site = Site::small();
-    let (lock, verdict) = (site.path("lock"), site.path("verdict"));
-    let (lock, a) = (lock.display(), &mut site.machines[0]);
+    let mut group = Group::small();
+    let (lock, verdict) = (group.path("lock"), group.path("verdict"));
+    let (lock, a) = (lock.display(), &mut group.machines[0]);
     a.on_promote = format!("exec 9>{lock}; flock 9; sleep 600 & false");
     a.on_demote = format!("flock -n {lock} true; echo $? >>{}", verdict.display());
     a.start();
@@ -210,18 +210,18 @@ async fn what_a_failed_promotion_has_started_is_gone_before_the_demotion() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_member_that_cleaned_up_while_etcd_was_away_is_not_fenced() {
-    let mut site = Site::small();
-    site.start().await;
-    let etcd = site.etcd.members[0].pid();
+    let mut group = Group::small();
+    group.start().await;
+    let etcd = group.etcd.members[0].pid();
     signal(etcd, SIGSTOP);
-    let a = &site.machines[0];
+    let a = &group.machines[0];
     let is_standby = async || Ok(a.get("/healthz").await.contains("standby: cannot reach"));
     eventually("its first try to resign", is_standby)
         .await
         .unwrap();
     signal(etcd, SIGCONT);
     let promotions = || {
-        let events = site.events().into_iter();
+        let events = group.events().into_iter();
         Vec::from_iter(events.filter(|it| it.starts_with("promote")))
     };
     eventually("a promotion", async || Ok(promotions().len() == 2))
@@ -237,9 +237,9 @@ async fn a_member_that_cleaned_up_while_etcd_was_away_is_not_fenced() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_member_whose_log_is_not_read_serves_and_hands_over() {
-    let (mut site, mut log) = (Site::small(), Pipe::new());
+    let (mut group, mut log) = (Group::small(), Pipe::new());
     log.fill();
-    let [a, b] = &mut site.machines;
+    let [a, b] = &mut group.machines;
     let mut command = a.command();
     command.stdout(log.writer()).stderr(log.writer());
     a.supervisor = Some(a.host.spawn(&mut command));

@@ -15,12 +15,12 @@ use nfs4_wire::{FileHandle, StateId, Status, attr};
 
 const USER: u32 = 4321;
 
-struct Served {
+struct ServerAndClient {
     client: Client,
     server: Server,
 }
 
-impl Served {
+impl ServerAndClient {
     async fn start(setup: Setup) -> Self {
         let server = setup.start();
         let client = server.client(2).await;
@@ -66,7 +66,7 @@ impl Served {
     }
 
     /// Waits until the server has closed everything below its export's root.
-    async fn let_go(&self) {
+    async fn wait_until_files_are_closed(&self) {
         let export = self.server.path("");
         let is_inside = |path: PathBuf| path != export && path.starts_with(&export);
         let is_idle = async || {

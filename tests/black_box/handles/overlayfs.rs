@@ -8,7 +8,7 @@ use nfs4_tests::StorageKind::*;
 use nfs4_tests::{Mount, Setup, Storage};
 use nfs4_wire::{Stability, StateId, Status, attr};
 
-use super::{Served, USER, fill, on_each};
+use super::{ServerAndClient, USER, fill, on_each};
 
 #[test]
 #[ignore = "needs root"]
@@ -21,7 +21,7 @@ fn a_handle_survives_a_copy_up() {
         async |kind, wrapper| {
             let storage = Storage::with(kind, "", |lower| fill(lower, &["top/d/a", "top/d/b"]));
             let at = |path| storage.path().join("top").join(path);
-            let mut served = Served::start(Setup {
+            let mut served = ServerAndClient::start(Setup {
                 user: None,
                 wrapper: wrapper.split_whitespace().map(Into::into).collect(),
                 ..Setup::existing(at(""))
@@ -55,7 +55,7 @@ async fn the_handle_of_a_removed_lower_file_is_stale_unless_it_has_another_name(
         fill(lower, &["d/only", "first"]);
         fs::hard_link(lower.join("first"), lower.join("second")).unwrap();
     });
-    let served = Served::at(storage.path()).await;
+    let served = ServerAndClient::at(storage.path()).await;
     let (directory, only) = (served.handle("d").await, served.handle("d/only").await);
     let linked = served.handle("first").await;
     fs::remove_dir_all(storage.path().join("d")).unwrap();
@@ -73,7 +73,7 @@ async fn on_an_overlay_a_handle_outlives_a_name_that_a_client_removes() {
     let storage = Storage::new(Overlayfs);
     fill(&storage.path(), &["first"]);
     fs::hard_link(storage.path().join("first"), storage.path().join("second")).unwrap();
-    let served = Served::at(storage.path()).await;
+    let served = ServerAndClient::at(storage.path()).await;
     let (root, file) = (served.handle("").await, served.handle("first").await);
     served.client.remove(&root, "first").await.unwrap();
     assert_eq!(served.read(&file).await.unwrap(), "first");
@@ -83,7 +83,7 @@ async fn on_an_overlay_a_handle_outlives_a_name_that_a_client_removes() {
 #[ignore = "needs root"]
 async fn a_refused_open_does_not_make_a_file_outlive_its_name() {
     let storage = Storage::with(Overlayfs, "", |lower| fill(lower, &["f"]));
-    let served = Served::at(storage.path()).await;
+    let served = ServerAndClient::at(storage.path()).await;
     let (root, file) = (served.handle("").await, served.handle("f").await);
     let mut owner = served.client.as_user(USER, USER).open_owner("refused");
     let refused = owner.open(&root, "f", Open::write()).await;
@@ -118,7 +118,7 @@ async fn handles_last_on_an_overlay_whose_layers_share_inode_numbers() {
     );
     let overlay = || Mount::new(&["-t", "overlay", "-o", &options, "overlay"], point.clone());
     let mut mount = Some(overlay());
-    let mut served = Served::at(point.join("top")).await;
+    let mut served = ServerAndClient::at(point.join("top")).await;
     let mut known = Vec::new();
     for path in ["a/f", "b/f", "c/f", "a", "b", "c"] {
         let file = served.handle(path).await;

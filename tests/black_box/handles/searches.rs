@@ -9,11 +9,11 @@ use std::{fs, thread};
 use nfs4_wire::Status;
 use rustix::fs::{Mode, OFlags};
 
-use super::{Served, fill};
+use super::{ServerAndClient, fill};
 
 #[tokio::test]
 async fn a_file_is_found_at_any_depth() {
-    let mut served = Served::without_root().await;
+    let mut served = ServerAndClient::without_root().await;
     let flags = OFlags::PATH | OFlags::DIRECTORY;
     let top = rustix::fs::open(served.server.path(""), flags, Mode::empty()).unwrap();
     let mut deepest = top.try_clone().unwrap();
@@ -26,7 +26,7 @@ async fn a_file_is_found_at_any_depth() {
     let sink = || rustix::fs::renameat(&top, "f", &deepest, "f").unwrap();
     served.crash(sink).await;
     assert_eq!(served.read(&file).await.unwrap(), "deep");
-    served.let_go().await;
+    served.wait_until_files_are_closed().await;
     assert_eq!(served.read(&file).await.unwrap(), "deep");
     // `remove_dir_all` would need a descriptor for each level.
     nfs4_tests::run(
@@ -49,7 +49,7 @@ fn keep_doing(step: impl Fn(usize) + Send + 'static) -> impl FnOnce() {
 
 #[tokio::test]
 async fn files_that_keep_moving_are_found_and_a_removed_one_goes_stale_meanwhile() {
-    let mut served = Served::without_root().await;
+    let mut served = ServerAndClient::without_root().await;
     let top = served.server.path("");
     for directory in 0..40 {
         let path = format!("{directory}/x");
@@ -88,7 +88,7 @@ async fn files_that_keep_moving_are_found_and_a_removed_one_goes_stale_meanwhile
 
 #[tokio::test]
 async fn a_file_that_comes_back_is_not_stale() {
-    let mut served = Served::without_root().await;
+    let mut served = ServerAndClient::without_root().await;
     fill(&served.server.path(""), &["a/f", "b/g"]);
     let (f, g) = (served.handle("a/f").await, served.handle("b/g").await);
     let (inside, outside) = (served.server.path("a/f"), served.server.path("../f"));

@@ -8,7 +8,7 @@ use nfs4_tests::StorageKind::*;
 use nfs4_tests::{Mount, Setup, Storage, StorageKind};
 use nfs4_wire::{Stability, StateId, Status, attr};
 
-use super::{Served, USER, fill, on_each};
+use super::{ServerAndClient, USER, fill, on_each};
 
 /// Each with the mount options that it is tried with.
 const FUSE: [(StorageKind, &str); 6] = [
@@ -27,13 +27,13 @@ fn handles_and_fileids_survive_forgetting_and_a_remount_whatever_is_looked_up_fi
     on_each(&FUSE, async |kind, options| {
         let paths = ["top/a/log", "top/a/tax", "top/b/log"];
         let mut storage = Storage::with(kind, options, |top| fill(top, &paths));
-        let mut served = Served::at(storage.path().join("top")).await;
+        let mut served = ServerAndClient::at(storage.path().join("top")).await;
         let mut known = Vec::new();
         for path in ["a", "a/log", "a/tax", "b/log"] {
             let file = served.handle(path).await;
             known.push((path, served.fileid(&file).await, file));
         }
-        served.let_go().await;
+        served.wait_until_files_are_closed().await;
         storage.drop_caches();
         for remounts in [false, true] {
             if remounts {
@@ -54,7 +54,7 @@ fn handles_and_fileids_survive_forgetting_and_a_remount_whatever_is_looked_up_fi
 fn a_handle_survives_a_crash_just_after_it_was_made_and_renames_of_any_kind() {
     on_each(&FUSE, async |kind, options| {
         let storage = Storage::with(kind, options, |top| fill(top, &["a/one", "a/two", "b/x"]));
-        let mut served = Served::at(storage.path()).await;
+        let mut served = ServerAndClient::at(storage.path()).await;
         let (a, b) = (served.handle("a").await, served.handle("b").await);
         let (one, two) = (served.handle("a/one").await, served.handle("a/two").await);
         served.client.rename(&a, "one", &b, "1").await.unwrap();
@@ -79,7 +79,7 @@ fn a_handle_survives_a_crash_just_after_it_was_made_and_renames_of_any_kind() {
 fn a_handle_does_not_pass_to_a_new_file_with_its_name_size_and_number() {
     on_each(&FUSE, async |kind, options| {
         let mut storage = Storage::with(kind, options, |top| fill(top, &["f"]));
-        let mut served = Served::at(storage.path()).await;
+        let mut served = ServerAndClient::at(storage.path()).await;
         let path = storage.path().join("f");
         for round in 0..4 {
             let old = served.handle("f").await;
@@ -111,10 +111,10 @@ async fn on_exfat_a_twin_is_told_by_its_bytes_and_a_changed_directory_by_its_ent
         let file = fs::File::open(at(path)).unwrap();
         file.set_modified(long_ago).unwrap();
     }
-    let served = Served::at(storage.path()).await;
+    let served = ServerAndClient::at(storage.path()).await;
     let directory = served.handle("d").await;
     let (a, c) = (served.handle("d/a").await, served.handle("d/c").await);
-    served.let_go().await;
+    served.wait_until_files_are_closed().await;
     fs::rename(at("d/b"), at("d/a")).unwrap();
     fs::write(at("d/new"), "").unwrap();
     storage.drop_caches();
@@ -127,12 +127,12 @@ async fn on_exfat_a_twin_is_told_by_its_bytes_and_a_changed_directory_by_its_ent
 #[ignore = "needs root"]
 async fn on_exfat_a_file_that_a_client_has_just_written_survives_a_remount() {
     let mut storage = Storage::new(Exfat);
-    let mut served = Served::at(storage.path()).await;
+    let mut served = ServerAndClient::at(storage.path()).await;
     let root = served.handle("").await;
     let file = served.client.create_file(&root, "f", 0o644).await.unwrap();
     let write = (served.client).write(&file, StateId::ANONYMOUS, 0, "new", Stability::FileSync);
     write.await.unwrap();
-    served.let_go().await;
+    served.wait_until_files_are_closed().await;
     served.crash(|| storage.remount()).await;
     assert_eq!(served.read(&file).await.unwrap(), "new");
 }
@@ -144,7 +144,7 @@ fn a_handle_follows_its_file_and_not_its_name_behind_a_daemon() {
         let storage = Storage::with(kind, options, |_| ());
         let behind = |name| storage.path().with_file_name("lower").join(name);
         fill(&behind(""), &["f", "g"]);
-        let served = Served::at(storage.path()).await;
+        let served = ServerAndClient::at(storage.path()).await;
         let file = served.handle("f").await;
         fs::rename(behind("f"), behind("moved")).unwrap();
         fs::rename(behind("g"), behind("f")).unwrap();
@@ -162,7 +162,7 @@ fn links_share_a_handle_which_outlives_the_name_that_it_was_found_by() {
         let storage = Storage::with(kind, options, |top| fill(top, &["first"]));
         let at = |name| storage.path().join(name);
         fs::hard_link(at("first"), at("second")).unwrap();
-        let served = Served::at(storage.path()).await;
+        let served = ServerAndClient::at(storage.path()).await;
         let file = served.handle("first").await;
         assert_eq!(served.handle("second").await, file);
         let root = served.handle("").await;
@@ -195,7 +195,7 @@ fn another_image_at_the_same_path_inherits_no_handle_and_the_first_keeps_its_own
         let bind =
             |it: &Storage| Mount::new(&["--bind", it.path().to_str().unwrap()], point.clone());
         let mut mount = Some(bind(&first));
-        let mut served = Served::at(point.clone()).await;
+        let mut served = ServerAndClient::at(point.clone()).await;
         let (root, file) = (served.handle("").await, served.handle("f").await);
         let mut swap = |storage| {
             mount = None;
@@ -227,7 +227,7 @@ async fn a_mount_inside_an_image_does_not_make_it_another() {
     let (first, second) = (image("one"), image("two"));
     let cover = || Mount::tmpfs(first.path().join("d"));
     let mut mount = Some(cover());
-    let mut served = Served::start(Setup {
+    let mut served = ServerAndClient::start(Setup {
         user: Some(USER),
         ..Setup::existing(first.path())
     })
@@ -252,7 +252,7 @@ async fn a_mount_inside_an_image_does_not_make_it_another() {
 fn a_directory_keeps_its_handle_when_another_takes_its_name() {
     on_each(&[(Mergerfs, ""), (Bindfs, "")], async |kind, options| {
         let storage = Storage::with(kind, options, |top| fill(top, &["logs/today"]));
-        let served = Served::at(storage.path()).await;
+        let served = ServerAndClient::at(storage.path()).await;
         let old = served.handle("logs").await;
         fs::rename(storage.path().join("logs"), storage.path().join("old")).unwrap();
         fs::create_dir(storage.path().join("logs")).unwrap();
@@ -260,7 +260,7 @@ fn a_directory_keeps_its_handle_when_another_takes_its_name() {
         assert_ne!(new, old);
         for forgets in [false, true] {
             if forgets {
-                served.let_go().await;
+                served.wait_until_files_are_closed().await;
                 storage.drop_caches();
             }
             served.client.lookup(&old, "today").await.unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Setup, in_every_minor};
 use nfs4_wire::{FileHandle, Status, attr};
 
 in_every_minor!(
@@ -18,32 +18,38 @@ in_every_minor!(
     handles_are_the_same_with_and_without_privileges,
 );
 
-async fn both_servers(minor: u32) -> Result<[Scene; 2]> {
+async fn both_servers(minor: u32) -> Result<[Fixture; 2]> {
     Ok([
-        Scene::new(minor).await?,
-        Scene::with(Setup::unprivileged(), minor).await?,
+        Fixture::new(minor).await?,
+        Fixture::with(Setup::unprivileged(), minor).await?,
     ])
 }
 
 /// A client that has cleanly left starts no grace period.
-async fn restart(scene: &mut Scene) -> Result<()> {
-    scene.client.destroy().await?;
-    scene.server.restart();
-    scene.client = scene.server.client(scene.client.minor()).await;
+async fn restart(fixture: &mut Fixture) -> Result<()> {
+    fixture.client.destroy().await?;
+    fixture.server.restart();
+    fixture.client = fixture.server.client(fixture.client.minor()).await;
     Ok(())
 }
 
 async fn handles_and_ids_survive_a_crash(minor: u32) -> Result<()> {
-    for mut scene in both_servers(minor).await? {
-        let inner = scene.client.mkdir(&scene.dir, "inner", 0o755).await?;
+    for mut fixture in both_servers(minor).await? {
+        let inner = fixture.client.mkdir(&fixture.dir, "inner", 0o755).await?;
         let wanted = [attr::FILEHANDLE, attr::FSID, attr::FILEID, attr::CHANGE];
         let mut before = Vec::new();
-        for file in [&inner, &scene.file, &scene.link, &scene.fifo, &scene.root] {
-            before.push((file.clone(), scene.client.getattr(file, &wanted).await?));
+        for file in [
+            &inner,
+            &fixture.file,
+            &fixture.link,
+            &fixture.fifo,
+            &fixture.root,
+        ] {
+            before.push((file.clone(), fixture.client.getattr(file, &wanted).await?));
         }
-        restart(&mut scene).await?;
+        restart(&mut fixture).await?;
         for (file, attributes) in before {
-            let mut after = scene.client.getattr(&file, &wanted).await?;
+            let mut after = fixture.client.getattr(&file, &wanted).await?;
             // Where ctime only ticks, a restart may move it forward.
             assert!(after.change >= attributes.change);
             after.change = attributes.change;
@@ -54,28 +60,31 @@ async fn handles_and_ids_survive_a_crash(minor: u32) -> Result<()> {
 }
 
 async fn a_handle_survives_a_local_rename_of_its_parent(minor: u32) -> Result<()> {
-    for mut scene in both_servers(minor).await? {
-        let inner = scene.client.mkdir(&scene.dir, "inner", 0o755).await?;
-        fs::rename(scene.server.path("dir"), scene.server.path("moved")).unwrap();
-        scene.client.mkdir(&inner, "before", 0o755).await?;
-        restart(&mut scene).await?;
-        scene.client.mkdir(&inner, "after", 0o755).await?;
-        assert!(scene.exists("moved/inner/before") && scene.exists("moved/inner/after"));
+    for mut fixture in both_servers(minor).await? {
+        let inner = fixture.client.mkdir(&fixture.dir, "inner", 0o755).await?;
+        fs::rename(fixture.server.path("dir"), fixture.server.path("moved")).unwrap();
+        fixture.client.mkdir(&inner, "before", 0o755).await?;
+        restart(&mut fixture).await?;
+        fixture.client.mkdir(&inner, "after", 0o755).await?;
+        assert!(fixture.exists("moved/inner/before") && fixture.exists("moved/inner/after"));
     }
     Ok(())
 }
 
 async fn a_removed_file_s_handle_is_stale_though_its_name_returns(minor: u32) -> Result<()> {
-    for scene in both_servers(minor).await? {
-        scene.client.remove(&scene.root, "file").await?;
+    for fixture in both_servers(minor).await? {
+        fixture.client.remove(&fixture.root, "file").await?;
         assert_ne!(
-            scene.client.create_file(&scene.root, "file", 0o644).await?,
-            scene.file
+            fixture
+                .client
+                .create_file(&fixture.root, "file", 0o644)
+                .await?,
+            fixture.file
         );
         assert_eq!(
-            scene
+            fixture
                 .client
-                .getattr(&scene.file, &[attr::SIZE])
+                .getattr(&fixture.file, &[attr::SIZE])
                 .await
                 .status(),
             Status::STALE
@@ -85,12 +94,12 @@ async fn a_removed_file_s_handle_is_stale_though_its_name_returns(minor: u32) ->
 }
 
 async fn a_handle_with_any_byte_changed_or_missing_is_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    for at in 0..scene.file.len() {
-        let mut changed = scene.file.to_vec();
+    let fixture = Fixture::new(minor).await?;
+    for at in 0..fixture.file.len() {
+        let mut changed = fixture.file.to_vec();
         changed[at] ^= 1;
-        for bytes in [&changed, &scene.file[..at]] {
-            let status = scene
+        for bytes in [&changed, &fixture.file[..at]] {
+            let status = fixture
                 .client
                 .getattr(&FileHandle::copy_from_slice(bytes), &[attr::SIZE])
                 .await
@@ -105,13 +114,13 @@ async fn a_handle_with_any_byte_changed_or_missing_is_refused(minor: u32) -> Res
 }
 
 async fn a_new_state_directory_makes_old_handles_stale(minor: u32) -> Result<()> {
-    let mut scene = Scene::new(minor).await?;
-    scene.server.setup.state_dir.set_extension("new");
-    restart(&mut scene).await?;
+    let mut fixture = Fixture::new(minor).await?;
+    fixture.server.setup.state_dir.set_extension("new");
+    restart(&mut fixture).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.file, &[attr::SIZE])
+            .getattr(&fixture.file, &[attr::SIZE])
             .await
             .status(),
         Status::STALE
@@ -120,32 +129,35 @@ async fn a_new_state_directory_makes_old_handles_stale(minor: u32) -> Result<()>
 }
 
 async fn an_ordinary_user_s_server_acts_as_that_user_and_says_so(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::unprivileged(), minor).await?;
+    let fixture = Fixture::with(Setup::unprivileged(), minor).await?;
     for uid in [0, 1234] {
         let name = uid.to_string();
-        scene
+        fixture
             .client
             .as_user(uid, uid)
-            .create_file(&scene.root, &name, 0o644)
+            .create_file(&fixture.root, &name, 0o644)
             .await?;
-        assert_eq!(scene.metadata(&name).uid(), scene.metadata("").uid());
+        assert_eq!(fixture.metadata(&name).uid(), fixture.metadata("").uid());
     }
-    scene.server.chmod("file", 0o444);
+    fixture.server.chmod("file", 0o444);
     assert_eq!(
-        scene.open("a", "file", Open::write()).await.status(),
+        fixture.open("a", "file", Open::write()).await.status(),
         Status::ACCESS
     );
-    scene
+    fixture
         .server
         .wait_for_log("a client's own ids must allow its requests too");
     Ok(())
 }
 
 async fn handles_are_the_same_with_and_without_privileges(minor: u32) -> Result<()> {
-    let mut scene = Scene::with(Setup::unprivileged(), minor).await?;
-    scene.server.setup.user = None;
-    restart(&mut scene).await?;
-    assert_eq!(scene.client.lookup(&scene.root, "file").await?, scene.file);
+    let mut fixture = Fixture::with(Setup::unprivileged(), minor).await?;
+    fixture.server.setup.user = None;
+    restart(&mut fixture).await?;
+    assert_eq!(
+        fixture.client.lookup(&fixture.root, "file").await?,
+        fixture.file
+    );
     Ok(())
 }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use nfs4_client::{Client, ClientOptions, Open, Result};
 use nfs4_export::BackgroundTasks;
 use nfs4_tests::http::{get, with_metrics};
-use nfs4_tests::{Disk, FileSystem, InProcess, Manager, Party, Setup, eventually};
+use nfs4_tests::{
+    Disk, FileSystem, InProcessServer, ServiceManager, Setup, StatefulClient, eventually,
+};
 use parking_lot::Mutex;
 
 enum Fault {
@@ -21,7 +23,7 @@ struct Faulty {
     faults: Arc<Mutex<Vec<(&'static str, Fault)>>>,
     failed: Arc<Mutex<Vec<&'static str>>>,
     tasks: BackgroundTasks,
-    server: InProcess,
+    server: InProcessServer,
 }
 
 impl Faulty {
@@ -38,7 +40,7 @@ impl Faulty {
             }
         };
         let tasks = BackgroundTasks::with_hook(move |task| reports.lock().push(task), before_step);
-        let server = InProcess::configured(|config| config.background = tasks.clone());
+        let server = InProcessServer::configured(|config| config.background = tasks.clone());
         Self {
             faults,
             failed,
@@ -56,10 +58,10 @@ impl Faulty {
         let (address, file) = (self.server.address(), self.server.path("file"));
         fs::write(&file, "").unwrap();
         let options = ClientOptions::minor(1).with_callbacks();
-        let mut party = Party::new(Client::connect(address, options).await?).await?;
-        party.obtain_delegation("file", Open::read()).await?;
+        let mut stateful = StatefulClient::new(Client::connect(address, options).await?).await?;
+        stateful.obtain_delegation("file", Open::read()).await?;
         fs::remove_file(file).unwrap();
-        party.recall().await;
+        stateful.recall().await;
         Ok(())
     }
 
@@ -126,8 +128,8 @@ async fn a_task_that_is_stuck_is_named_and_an_idle_one_is_not() -> Result<()> {
 }
 
 /// Freezes the state directory's disk under the record writer, and has `check` look at the watchdog.
-async fn while_records_hang(is_exported: bool, check: fn(&Manager)) -> Result<()> {
-    let (disk, manager) = (Disk::new(FileSystem::Ext4), Manager::new());
+async fn while_records_hang(is_exported: bool, check: fn(&ServiceManager)) -> Result<()> {
+    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::new());
     let setup = Setup {
         state_dir: disk.path().join("state"),
         ..with_metrics(manager.setup(&["WATCHDOG_USEC=400000"]))
@@ -146,13 +148,13 @@ async fn while_records_hang(is_exported: bool, check: fn(&Manager)) -> Result<()
         owner.open(&root, "file", Open::read()).await.map(drop)
     });
     eventually("a failure", async || {
-        manager.catch_up();
+        manager.discard_messages();
         let (code, body) = get(&server, "/healthz");
         Ok(code == 503 && body.contains("failed: the task `records` has been stuck"))
     })
     .await?;
     server.wait_for_log("`records` has been stuck");
-    manager.catch_up();
+    manager.discard_messages();
     check(&manager);
     drop(frozen);
     assert_eq!(manager.next(), "WATCHDOG=1\n");
@@ -167,6 +169,6 @@ async fn a_stuck_task_starves_the_watchdog() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn a_task_that_is_stuck_beside_a_hung_export_does_not() -> Result<()> {
+async fn a_task_stuck_on_a_hung_export_does_not_starve_the_watchdog() -> Result<()> {
     while_records_hang(true, |manager| assert_eq!(manager.next(), "WATCHDOG=1\n")).await
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nfs4_client::{Client, Open, Outcome, Result};
 use nfs4_export::{Call, FileKey, Watermarks};
 use nfs4_server::{Entering, IoGate, IoOperation};
-use nfs4_tests::{Hold, InProcess, POLL, in_every_minor, in_time};
+use nfs4_tests::{CallBlocker, InProcessServer, POLL, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
 use nfs4_wire::{Stability, Status, WriteResult, attr};
 use tokio::sync::Semaphore;
@@ -24,7 +24,7 @@ const HIGH: u64 = 64 << 10;
 const LONG_LEASE: Duration = Duration::from_secs(90);
 
 /// Counts the WRITEs that have begun to wait, and those that have ended.
-struct Watch {
+struct WriteCounter {
     waiting: Semaphore,
     ended: Arc<Semaphore>,
 }
@@ -37,7 +37,7 @@ impl Drop for CountOnDrop {
     }
 }
 
-impl IoGate for Watch {
+impl IoGate for WriteCounter {
     fn enter(&self, operation: IoOperation, _: FileKey) -> Entering<'_> {
         let guard = (operation == IoOperation::Write).then(|| CountOnDrop(self.ended.clone()));
         Box::pin(async { Box::new(guard) as Box<dyn Send> })
@@ -53,8 +53,8 @@ impl IoGate for Watch {
 struct Congested {
     // Dropped first, because the server waits for its syncs.
     writeback: Box<dyn Send>,
-    server: InProcess,
-    watch: Arc<Watch>,
+    server: InProcessServer,
+    counter: Arc<WriteCounter>,
     client: Client,
     write: JoinHandle<Result<WriteResult>>,
     local: File,
@@ -62,18 +62,18 @@ struct Congested {
 
 impl Congested {
     async fn new(minor: u32, lease: Duration) -> Result<Self> {
-        let hold = Hold::new();
-        let watch = Arc::new(Watch {
+        let blocker = CallBlocker::new();
+        let counter = Arc::new(WriteCounter {
             waiting: Semaphore::new(0),
             ended: Arc::new(Semaphore::new(0)),
         });
-        let server = InProcess::start_with(hold.clone(), |config| {
+        let server = InProcessServer::start_with(blocker.clone(), |config| {
             config.lease = lease;
             config.watermarks = Watermarks {
                 high: HIGH,
                 low: HIGH / 2,
             };
-            config.instruments.io_gate = Some(watch.clone());
+            config.instruments.io_gate = Some(counter.clone());
         });
         fs::write(server.path("file"), "").unwrap();
         let client = server.client(minor).await;
@@ -94,11 +94,11 @@ impl Congested {
             }
         };
 
-        let caught = hold.catch(|call| matches!(call, Call::Flush { .. }));
+        let blocked = blocker.block_next(|call| matches!(call, Call::Flush { .. }));
         write(0, vec![1; HIGH as usize]).await?;
-        let writeback = Box::new(caught.await);
+        let writeback = Box::new(blocked.await);
         let write = tokio::spawn(write(HIGH, vec![2]));
-        in_time("the WRITE to wait", watch.waiting.acquire())
+        in_time("the WRITE to wait", counter.waiting.acquire())
             .await
             .unwrap()
             .forget();
@@ -106,14 +106,14 @@ impl Congested {
         Ok(Self {
             writeback,
             server,
-            watch,
+            counter,
             client,
             write,
             local,
         })
     }
 
-    async fn relieve(self) -> Result<()> {
+    async fn finish_writeback(self) -> Result<()> {
         assert!(!self.write.is_finished(), "the WRITE did not wait");
         assert_eq!(self.local.metadata().unwrap().len(), HIGH);
         drop(self.writeback);
@@ -123,8 +123,8 @@ impl Congested {
     }
 }
 
-async fn expect_abandoned(watch: &Watch, local: &File) {
-    in_time("the wait to end", watch.ended.acquire_many(2))
+async fn expect_abandoned(counter: &WriteCounter, local: &File) {
+    in_time("the wait to end", counter.ended.acquire_many(2))
         .await
         .unwrap()
         .forget();
@@ -143,13 +143,13 @@ async fn a_writer_waits_while_all_other_work_goes_on(minor: u32) -> Result<()> {
         };
         in_time("metadata requests", metadata).await?;
     }
-    congested.relieve().await
+    congested.finish_writeback().await
 }
 
 async fn a_wait_ends_when_the_connection_closes(minor: u32) -> Result<()> {
     let congested = Congested::new(minor, LONG_LEASE).await?;
     congested.client.connection().close().await;
-    expect_abandoned(&congested.watch, &congested.local).await;
+    expect_abandoned(&congested.counter, &congested.local).await;
     Ok(())
 }
 
@@ -157,7 +157,7 @@ async fn a_wait_ends_when_the_server_stops(minor: u32) -> Result<()> {
     let congested = Congested::new(minor, LONG_LEASE).await?;
     let server = congested.server;
     let stopped = std::thread::spawn(move || drop(server));
-    expect_abandoned(&congested.watch, &congested.local).await;
+    expect_abandoned(&congested.counter, &congested.local).await;
     drop(congested.writeback);
     stopped.join().unwrap();
     Ok(())
@@ -191,5 +191,5 @@ async fn a_waiting_writer_keeps_its_lease(minor: u32) -> Result<()> {
         open(&rival, "file", Open::write()).await.status(),
         Status::SHARE_DENIED
     );
-    congested.relieve().await
+    congested.finish_writeback().await
 }

@@ -12,7 +12,9 @@ use nfs4_export::Call;
 use nfs4_server::{Entering, StateGate};
 use nfs4_tests::http::{get, metrics_address, with_metrics};
 use nfs4_tests::rpc::compound_record;
-use nfs4_tests::{Hold, InProcess, Party, Scene, Setup, ask, eventually, in_time};
+use nfs4_tests::{
+    CallBlocker, Fixture, InProcessServer, Setup, StatefulClient, ask, eventually, in_time,
+};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, CreateKind, Op, StateId};
 use parking_lot::Mutex;
@@ -58,18 +60,18 @@ async fn an_address_that_holds_all_connections_loses_its_idlest_to_others() -> R
 
 #[tokio::test]
 async fn connections_whose_requests_hang_make_room_too() -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start_with(hold.clone(), |config| {
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start_with(blocker.clone(), |config| {
         config.limits.set("connections=2").unwrap();
     });
     let mut held = Vec::new();
     for connection in connect_until_refused(server.address(), 2).await {
-        let caught = hold.catch(|call| matches!(call, Call::Create { .. }));
+        let blocked = blocker.block_next(|call| matches!(call, Call::Create { .. }));
         let create = op::create("made", CreateKind::Directory, op::mode(0o755));
         let request = CompoundArgs::new(0, vec![Op::PutRootFh, create]);
         let root = Credential::sys(0, 0);
         let reply = connection.send_compound(connection.next_xid(), &root, &request);
-        held.push((caught.await, reply, connection));
+        held.push((blocked.await, reply, connection));
     }
     connect(server.address(), 3).await?.close().await;
     let admin = server.admin();
@@ -94,31 +96,32 @@ async fn callback_connections_leave_descriptors_for_the_rest() -> Result<()> {
         let targets = open.filter_map(|it| fs::read_link(it.ok()?.path()).ok());
         (targets.filter(|it| it.to_string_lossy().starts_with("socket:"))).count()
     };
-    let (before, mut parties) = (sockets(), Vec::new());
+    let (before, mut clients) = (sockets(), Vec::new());
     for _ in 0..CLIENTS {
         let options = ClientOptions::minor(0).with_callbacks();
-        let mut party = Party::new(Client::connect(server.address(), options).await?).await?;
-        party.obtain_delegation("file", Open::read()).await?;
-        parties.push(party);
+        let mut stateful =
+            StatefulClient::new(Client::connect(server.address(), options).await?).await?;
+        stateful.obtain_delegation("file", Open::read()).await?;
+        clients.push(stateful);
     }
     assert!(sockets() < before + 2 * CLIENTS - 4);
     // The first has lost its callback connection, and gets a new one.
     server.chmod("file", 0o600);
-    parties[0].recall().await;
+    clients[0].recall().await;
     Ok(())
 }
 
 #[tokio::test]
 async fn the_address_that_fills_the_buffers_is_named() -> Result<()> {
-    let scene = Scene::with(Setup::with_limit("buffer-mib=4"), 1).await?;
-    fs::write(scene.server.path("file"), vec![1; 1 << 20]).unwrap();
+    let fixture = Fixture::with(Setup::with_limit("buffer-mib=4"), 1).await?;
+    fs::write(fixture.server.path("file"), vec![1; 1 << 20]).unwrap();
     let read = op::read(StateId::ANONYMOUS, 0, 1 << 20);
-    let mut unread = TcpStream::connect(scene.server.address()).unwrap();
-    let reads = compound_record(vec![op::put_fh(&scene.file), read]).repeat(200);
+    let mut unread = TcpStream::connect(fixture.server.address()).unwrap();
+    let reads = compound_record(vec![op::put_fh(&fixture.file), read]).repeat(200);
     unread.write_all(&reads).unwrap();
-    (scene.server).wait_for_log("`buffer-mib`, and 127.0.0.1 holds the most");
-    let other = scene.server.client_at(2).await;
-    let read = other.read(&scene.file, StateId::ANONYMOUS, 0, 1 << 20);
+    (fixture.server).wait_for_log("`buffer-mib`, and 127.0.0.1 holds the most");
+    let other = fixture.server.client_at(2).await;
+    let read = other.read(&fixture.file, StateId::ANONYMOUS, 0, 1 << 20);
     read.await.map(drop)
 }
 
@@ -151,7 +154,7 @@ impl StateGate for ThreadNames {
 #[tokio::test]
 async fn a_long_compound_leaves_the_network_thread() -> Result<()> {
     let threads = Arc::new(ThreadNames::default());
-    let server = InProcess::configured(|config| {
+    let server = InProcessServer::configured(|config| {
         config.instruments.state_gate = Some(threads.clone());
     });
     let client = server.client(0).await;

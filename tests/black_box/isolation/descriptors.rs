@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nfs4_client::{Client, ClientOptions, Open, OpenFile, Outcome, Result};
 use nfs4_tests::{
-    Disk, FileSystem, LocalProgram, Party, Server, Setup, Storage, StorageKind, eventually,
-    in_every_minor,
+    Disk, FileSystem, LocalProgram, Server, Setup, StatefulClient, Storage, StorageKind,
+    eventually, in_every_minor,
 };
 use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
@@ -31,29 +31,36 @@ fn limited(setup: Setup) -> Setup {
     setup.flag("--limit", &format!("descriptors={DESCRIPTORS}"))
 }
 
-async fn party(server: &Server, minor: u32) -> Result<Party> {
-    Party::new(server.client(minor).await).await
+async fn connect(server: &Server, minor: u32) -> Result<StatefulClient> {
+    StatefulClient::new(server.client(minor).await).await
 }
 
 /// Makes a file locally, which takes no sync, and opens it.
-async fn open(server: &Server, party: &mut Party, name: &str) -> Result<OpenFile> {
+async fn open(server: &Server, stateful: &mut StatefulClient, name: &str) -> Result<OpenFile> {
     server.write_file(name, "x");
-    (party.opener.open(&party.root, name, Open::read_write())).await
+    (stateful
+        .opener
+        .open(&stateful.root, name, Open::read_write()))
+    .await
 }
 
-async fn lock(party: &mut Party, file: &OpenFile) -> Result<StateId> {
-    party
+async fn lock(stateful: &mut StatefulClient, file: &OpenFile) -> Result<StateId> {
+    stateful
         .locker
-        .lock(&mut party.opener, file, Write, 0, 1)
+        .lock(&mut stateful.opener, file, Write, 0, 1)
         .await
 }
 
 /// Locks new files until it is told to wait.
-async fn lock_all(server: &Server, party: &mut Party, prefix: &str) -> Result<Vec<OpenFile>> {
+async fn lock_all(
+    server: &Server,
+    stateful: &mut StatefulClient,
+    prefix: &str,
+) -> Result<Vec<OpenFile>> {
     let mut files = Vec::new();
     loop {
-        let file = open(server, party, &format!("{prefix}-{}", files.len())).await?;
-        match lock(party, &file).await {
+        let file = open(server, stateful, &format!("{prefix}-{}", files.len())).await?;
+        match lock(stateful, &file).await {
             locked if locked.status() == Status::DELAY => return Ok(files),
             locked => locked?,
         };
@@ -61,10 +68,10 @@ async fn lock_all(server: &Server, party: &mut Party, prefix: &str) -> Result<Ve
     }
 }
 
-async fn assert_all_pins_come_free(server: &Server, party: &mut Party) -> Result<()> {
+async fn assert_all_pins_come_free(server: &Server, stateful: &mut StatefulClient) -> Result<()> {
     for number in 0..PINS {
-        let file = open(server, party, &format!("kept-{number}")).await?;
-        eventually("a pin", async || Ok(lock(party, &file).await.is_ok())).await?;
+        let file = open(server, stateful, &format!("kept-{number}")).await?;
+        eventually("a pin", async || Ok(lock(stateful, &file).await.is_ok())).await?;
     }
     Ok(())
 }
@@ -83,21 +90,21 @@ fn assert_blamed(server: &Server, holder: &str) {
     assert!(line.unwrap().contains(holder), "{log}");
 }
 
-fn name_of(party: &Party) -> String {
-    format!("client {:016x}", party.client.client_id())
+fn name_of(stateful: &StatefulClient) -> String {
+    format!("client {:016x}", stateful.client.client_id())
 }
 
 async fn clients_that_lock_all_they_can_leave_pins_for_the_next(minor: u32) -> Result<()> {
     let server = setup().start();
-    let mut first = party(&server, minor).await?;
+    let mut first = connect(&server, minor).await?;
     let locked = lock_all(&server, &mut first, "first").await?;
     assert_eq!(locked.len(), PINS);
     for number in 0..8 {
-        let mut next = party(&server, minor).await?;
+        let mut next = connect(&server, minor).await?;
         let files = lock_all(&server, &mut next, &number.to_string()).await?;
         assert!(!files.is_empty(), "client {number} got no lock");
     }
-    let mut last = party(&server, minor).await?;
+    let mut last = connect(&server, minor).await?;
     let file = open(&server, &mut last, "removed").await?;
     last.client.remove(&last.root, "removed").await?;
     read(&last.client, &file).await?;
@@ -109,19 +116,19 @@ async fn clients_that_lock_all_they_can_leave_pins_for_the_next(minor: u32) -> R
 
 async fn a_pin_ends_with_the_last_lock(minor: u32) -> Result<()> {
     let server = setup().start();
-    let mut party = party(&server, minor).await?;
+    let mut stateful = connect(&server, minor).await?;
     for number in 0..2 * PINS {
-        let file = open(&server, &mut party, &number.to_string()).await?;
-        lock(&mut party, &file).await?;
-        party.locker.unlock(&file, 0, 1).await?;
+        let file = open(&server, &mut stateful, &number.to_string()).await?;
+        lock(&mut stateful, &file).await?;
+        stateful.locker.unlock(&file, 0, 1).await?;
     }
-    assert_all_pins_come_free(&server, &mut party).await
+    assert_all_pins_come_free(&server, &mut stateful).await
 }
 
 #[tokio::test]
 async fn a_lock_that_is_denied_leaves_no_pin() -> Result<()> {
     let server = setup().start();
-    let (mut holder, mut denied) = (party(&server, 1).await?, party(&server, 1).await?);
+    let (mut holder, mut denied) = (connect(&server, 1).await?, connect(&server, 1).await?);
     for number in 0..PINS {
         let name = number.to_string();
         let held = open(&server, &mut holder, &name).await?;
@@ -136,21 +143,21 @@ async fn a_lock_that_is_denied_leaves_no_pin() -> Result<()> {
 #[tokio::test]
 async fn a_lapsed_client_gives_up_its_pins() -> Result<()> {
     let server = setup().lease(2).start();
-    let mut lapsed = party(&server, 1).await?;
+    let mut lapsed = connect(&server, 1).await?;
     lock_all(&server, &mut lapsed, "lapsed").await?;
-    lapsed.fall_silent();
-    server.outlast_a_lease().await;
-    assert_all_pins_come_free(&server, &mut party(&server, 1).await?).await
+    lapsed.stop_renewing();
+    server.wait_for_lease_expiry().await;
+    assert_all_pins_come_free(&server, &mut connect(&server, 1).await?).await
 }
 
 #[tokio::test]
 async fn a_reclaim_is_not_refused_for_want_of_pins() -> Result<()> {
     let mut server = setup().start();
-    let mut before = party(&server, 1).await?;
+    let mut before = connect(&server, 1).await?;
     let files = lock_all(&server, &mut before, "file").await?;
     server.setup.flags = ["--limit", "descriptors=64"].map(Into::into).into();
     server.restart();
-    let mut after = before.come_back(&server).await?;
+    let mut after = before.reconnect(&server).await?;
     after.locker.reclaim = true;
     let mut reclaimed = Vec::new();
     for file in &files {
@@ -168,8 +175,8 @@ async fn a_reclaim_is_not_refused_for_want_of_pins() -> Result<()> {
 
 async fn removed_open_files_count_against_their_opener(minor: u32) -> Result<()> {
     let server = setup().start();
-    let mut opener = party(&server, minor).await?;
-    let mut other = Party::new(server.client_at(2).await).await?;
+    let mut opener = connect(&server, minor).await?;
+    let mut other = StatefulClient::new(server.client_at(2).await).await?;
     for number in 0..PINS {
         open(&server, &mut opener, &number.to_string()).await?;
         other.client.remove(&other.root, number.to_string()).await?;
@@ -187,29 +194,30 @@ async fn removed_open_files_count_against_their_opener(minor: u32) -> Result<()>
 async fn a_refused_remove_or_rename_leaves_no_pin() -> Result<()> {
     let server = setup().start();
     server.make_directories("directory");
-    let mut party = party(&server, 1).await?;
+    let mut stateful = connect(&server, 1).await?;
     for number in 0..PINS {
         let name = number.to_string();
-        open(&server, &mut party, &name).await?;
-        let (client, root) = (&party.client, &party.root);
+        open(&server, &mut stateful, &name).await?;
+        let (client, root) = (&stateful.client, &stateful.root);
         let renamed = client.rename(root, "directory", root, &name).await;
         assert_eq!(renamed.status(), Status::EXIST);
         server.chmod("", 0o755);
         let removed = client.as_user(54321, 54321).remove(root, &name).await;
         assert_eq!(removed.status(), Status::ACCESS);
     }
-    assert_all_pins_come_free(&server, &mut party).await
+    assert_all_pins_come_free(&server, &mut stateful).await
 }
 
 #[tokio::test]
 async fn delegations_are_asked_back_when_locks_need_their_pins() -> Result<()> {
     let server = setup().start();
-    let mut holder = Party::connect(&server, ClientOptions::minor(1).with_callbacks()).await?;
+    let mut holder =
+        StatefulClient::connect(&server, ClientOptions::minor(1).with_callbacks()).await?;
     for name in ["a", "b"] {
         server.write_file(name, "");
         holder.obtain_delegation(name, Open::read()).await?;
     }
-    lock_all(&server, &mut party(&server, 1).await?, "locked").await?;
+    lock_all(&server, &mut connect(&server, 1).await?, "locked").await?;
     let callback = holder.callback().await;
     assert!(matches!(callback.op(), Some(CbOp::RecallAny(_))));
     Ok(())
@@ -218,7 +226,7 @@ async fn delegations_are_asked_back_when_locks_need_their_pins() -> Result<()> {
 #[tokio::test]
 async fn the_client_with_the_most_open_files_loses_descriptors_first() -> Result<()> {
     let server = setup().start();
-    let (mut modest, mut greedy) = (party(&server, 1).await?, party(&server, 1).await?);
+    let (mut modest, mut greedy) = (connect(&server, 1).await?, connect(&server, 1).await?);
     let mut files = Vec::new();
     for number in 0..16 {
         files.push(open(&server, &mut modest, &format!("modest-{number}")).await?);
@@ -236,39 +244,47 @@ async fn the_client_with_the_most_open_files_loses_descriptors_first() -> Result
 }
 
 /// Exports `stalling` beside the server's own directory. Each has `DESCRIPTORS` files.
-async fn beside(stalling: &Path) -> Result<(Server, Party, Vec<FileHandle>)> {
+async fn beside(stalling: &Path) -> Result<(Server, StatefulClient, Vec<FileHandle>)> {
     let rule = "127.0.0.1(rw,insecure,no_root_squash)";
     let table = format!("$ {rule}\n{} {rule}", stalling.display());
     let server = limited(Setup::privileged().exports(&table)).start();
-    let mut party = party(&server, 1).await?;
-    party.root = party.client.lookup_path(stalling.to_str().unwrap()).await?;
+    let mut stateful = connect(&server, 1).await?;
+    stateful.root = stateful
+        .client
+        .lookup_path(stalling.to_str().unwrap())
+        .await?;
     let mut handles = Vec::new();
     for name in (0..DESCRIPTORS).map(|it| it.to_string()) {
         server.write_file(&name, "x");
         fs::write(stalling.join(&name), "x").unwrap();
-        handles.push(party.client.lookup(&party.root, name).await?);
+        handles.push(stateful.client.lookup(&stateful.root, name).await?);
     }
-    Ok((server, party, handles))
+    Ok((server, stateful, handles))
 }
 
-async fn assert_own_directory_is_served(server: &Server, party: &mut Party) -> Result<()> {
-    let kept = open(server, party, "kept").await?;
+async fn assert_own_directory_is_served(
+    server: &Server,
+    stateful: &mut StatefulClient,
+) -> Result<()> {
+    let kept = open(server, stateful, "kept").await?;
     for name in (0..DESCRIPTORS).map(|it| it.to_string()) {
-        let file = party.opener.open(&party.root, name, Open::read_write());
+        let file = stateful
+            .opener
+            .open(&stateful.root, name, Open::read_write());
         let file = file.await?;
-        lock(party, &file).await?;
-        read(&party.client, &file).await?;
-        party.opener.close(&file).await?;
+        lock(stateful, &file).await?;
+        read(&stateful.client, &file).await?;
+        stateful.opener.close(&file).await?;
     }
     fs::remove_file(server.path("kept")).unwrap();
-    read(&party.client, &kept).await
+    read(&stateful.client, &kept).await
 }
 
-async fn in_own_directory(server: &Server) -> Result<Party> {
-    let mut party = party(server, 1).await?;
+async fn in_own_directory(server: &Server) -> Result<StatefulClient> {
+    let mut stateful = connect(server, 1).await?;
     let path = server.setup.export.to_str().unwrap();
-    party.root = party.client.lookup_path(path).await?;
-    Ok(party)
+    stateful.root = stateful.client.lookup_path(path).await?;
+    Ok(stateful)
 }
 
 #[tokio::test]

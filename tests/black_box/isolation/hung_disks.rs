@@ -4,14 +4,16 @@ use std::fs;
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::http::{get, with_metrics};
-use nfs4_tests::{Disk, FileSystem, Manager, Party, Setup, eventually, in_time, listing};
+use nfs4_tests::{
+    Disk, FileSystem, ServiceManager, Setup, StatefulClient, eventually, in_time, listing,
+};
 use nfs4_wire::{LockType, Status, attr};
 use tokio::task::JoinSet;
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn the_health_check_names_it_and_the_watchdog_is_still_fed() -> Result<()> {
-    let (disk, manager) = (Disk::new(FileSystem::Ext4), Manager::new());
+async fn the_health_check_names_a_hung_export_and_the_watchdog_is_still_fed() -> Result<()> {
+    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::new());
     let path = disk.path().display().to_string();
     let table = format!("$ 127.0.0.1(ro)\n{path} 127.0.0.1(rw)");
     let setup = with_metrics(manager.setup(&["WATCHDOG_USEC=400000"]).exports(&table));
@@ -40,7 +42,7 @@ async fn the_health_check_names_it_and_the_watchdog_is_still_fed() -> Result<()>
     .await?;
     assert_eq!(get(&server, "/metrics").0, 200);
     assert_eq!(listing(&server, "status")["exports"][1], path);
-    manager.catch_up();
+    manager.discard_messages();
     for _ in 0..3 {
         assert_eq!(manager.next(), "WATCHDOG=1\n");
     }
@@ -72,7 +74,7 @@ async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
             .lookup_path(server.path("").to_str().unwrap())
             .await?,
     );
-    let mut holder = Party::new(client.clone()).await?;
+    let mut holder = StatefulClient::new(client.clone()).await?;
     holder.root = well.clone();
     holder.open(Open::read_write()).await?;
     holder.lock(LockType::Write, 0, 1).await?;
@@ -95,7 +97,7 @@ async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
         Status::DELAY
     );
     in_time("the other file system", client.mkdir(&well, "made", 0o755)).await?;
-    server.outlast_a_lease().await;
+    server.wait_for_lease_expiry().await;
     holder.unlock(0, 1).await?;
 
     drop(frozen);

@@ -16,7 +16,7 @@ async fn a_hung_mount_leaves_workers_for_the_export_around_it() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn a_hung_mount_that_is_not_served_leaves_them_too() -> Result<()> {
+async fn a_hung_mount_that_is_not_served_leaves_workers_too() -> Result<()> {
     others_are_served("$ 127.0.0.1(rw,insecure)").await
 }
 

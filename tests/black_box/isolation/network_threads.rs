@@ -141,7 +141,7 @@ async fn requests_to_a_stopped_fuse_daemon_hold_up_no_other_export() -> Result<(
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn they_read_nothing_from_a_disk() -> Result<()> {
+async fn network_threads_read_nothing_from_a_disk() -> Result<()> {
     const SIZE: usize = 4 << 20;
     const COUNT: u32 = 16 << 10;
     let disk = Disk::new(FileSystem::Ext4);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcess, Party, in_every_minor, in_time};
+use nfs4_tests::{InProcessServer, StatefulClient, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
 use nfs4_wire::{Stability, Status};
 
@@ -30,16 +30,16 @@ impl Hook for Panics {
 }
 
 async fn a_panic_answers_serverfault_and_leaves_no_lock_held(minor: u32) -> Result<()> {
-    let server = InProcess::start(Arc::new(Panics::default()));
-    let mut party = Party::new(server.client(minor).await).await?;
+    let server = InProcessServer::start(Arc::new(Panics::default()));
+    let mut stateful = StatefulClient::new(server.client(minor).await).await?;
     let exclusive = Open::read_write().create(0o644).deny(share_deny::BOTH);
     assert_eq!(
-        party.open(exclusive.clone()).await.status(),
+        stateful.open(exclusive.clone()).await.status(),
         Status::SERVERFAULT
     );
-    in_time("the next OPEN", party.open(exclusive)).await?;
+    in_time("the next OPEN", stateful.open(exclusive)).await?;
 
-    let (client, file) = (&party.client, party.file());
+    let (client, file) = (&stateful.client, stateful.file());
     let write = async || {
         client
             .write(&file.handle, file.stateid, 0, "text", Stability::FileSync)
@@ -51,5 +51,5 @@ async fn a_panic_answers_serverfault_and_leaves_no_lock_held(minor: u32) -> Resu
         client.read(&file.handle, file.stateid, 0, 10).await?.data,
         "text"
     );
-    party.close().await
+    stateful.close().await
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use nfs4_client::{Client, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{Hold, InProcess, in_every_minor, in_time};
+use nfs4_tests::{CallBlocker, InProcessServer, in_every_minor, in_time};
 use nfs4_wire::{FileHandle, Stability, StateId, WriteResult};
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
@@ -22,13 +22,13 @@ in_every_minor!(
 
 /// A file that holds `oldold`, and that the server has not read yet.
 #[derive(Clone)]
-struct Remote {
+struct RemoteFile {
     client: Client,
     file: FileHandle,
 }
 
-impl Remote {
-    async fn on(server: &InProcess, minor: u32) -> Result<Self> {
+impl RemoteFile {
+    async fn on(server: &InProcessServer, minor: u32) -> Result<Self> {
         fs::write(server.path("file"), "oldold").unwrap();
         let client = server.client(minor).await;
         let file = client.lookup_path("file").await?;
@@ -55,13 +55,13 @@ impl Remote {
 }
 
 async fn reads_and_writes_go_on_during_a_flush(minor: u32) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let remote = Remote::on(&server, minor).await?;
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let remote = RemoteFile::on(&server, minor).await?;
     let written = remote.clone().write("one", Stability::Unstable).await?;
-    let caught = hold.catch(|call| matches!(call, Call::Flush { .. }));
+    let blocked = blocker.block_next(|call| matches!(call, Call::Flush { .. }));
     let commit = tokio::spawn(remote.clone().commit());
-    let guard = caught.await;
+    let guard = blocked.await;
 
     remote.clone().write("two", Stability::Unstable).await?;
     assert_eq!(remote.read(0, 6).await?, "twoold");
@@ -72,12 +72,12 @@ async fn reads_and_writes_go_on_during_a_flush(minor: u32) -> Result<()> {
 }
 
 async fn writes_go_on_during_a_cold_read(minor: u32) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let remote = Remote::on(&server, minor).await?;
-    let caught = hold.catch(|call| matches!(call, Call::Read { .. }));
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let remote = RemoteFile::on(&server, minor).await?;
+    let blocked = blocker.block_next(|call| matches!(call, Call::Read { .. }));
     let read = tokio::spawn(remote.clone().read(0, 100));
-    let guard = caught.await;
+    let guard = blocked.await;
 
     // The read has seen the old size, and must not stop there.
     remote.write("newnewnew", Stability::FileSync).await?;
@@ -88,13 +88,13 @@ async fn writes_go_on_during_a_cold_read(minor: u32) -> Result<()> {
 }
 
 /// Does what the kernel would have done, half-way through the held write of `newn`.
-fn write_first_half(server: &InProcess) {
+fn write_first_half(server: &InProcessServer) {
     let file = File::options().write(true).open(server.path("file"));
     file.unwrap().write_all_at(b"ne", 0).unwrap();
 }
 
 /// Reads bytes that the held write leaves alone, often enough for a READ that ignores it to end.
-async fn read_beside_the_write(remote: &Remote) -> Result<()> {
+async fn read_beside_the_write(remote: &RemoteFile) -> Result<()> {
     for _ in 0..20 {
         assert_eq!(remote.clone().read(4, 2).await?, "ld");
     }
@@ -102,12 +102,12 @@ async fn read_beside_the_write(remote: &Remote) -> Result<()> {
 }
 
 async fn a_read_waits_for_a_write_that_is_half_done(minor: u32) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let remote = Remote::on(&server, minor).await?;
-    let caught = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let remote = RemoteFile::on(&server, minor).await?;
+    let blocked = blocker.block_next(|call| matches!(call, Call::Write { .. }));
     let write = tokio::spawn(remote.clone().write("newn", Stability::Unstable));
-    let guard = caught.await;
+    let guard = blocked.await;
     write_first_half(&server);
 
     let read = tokio::spawn(remote.clone().read(0, 6));
@@ -118,15 +118,15 @@ async fn a_read_waits_for_a_write_that_is_half_done(minor: u32) -> Result<()> {
 }
 
 async fn a_read_that_a_write_overtakes_sees_all_of_it(minor: u32) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let remote = Remote::on(&server, minor).await?;
-    let caught = hold.catch(|call| matches!(call, Call::Read { .. }));
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let remote = RemoteFile::on(&server, minor).await?;
+    let blocked = blocker.block_next(|call| matches!(call, Call::Read { .. }));
     let read = tokio::spawn(remote.clone().read(0, 6));
-    let held_read = caught.await;
-    let caught = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let held_read = blocked.await;
+    let blocked = blocker.block_next(|call| matches!(call, Call::Write { .. }));
     let write = tokio::spawn(remote.clone().write("newn", Stability::Unstable));
-    let held_write = caught.await;
+    let held_write = blocked.await;
     write_first_half(&server);
 
     drop(held_read);
@@ -152,8 +152,8 @@ impl Hook for WriteGate {
 async fn large_writes_leave_workers_for_other_requests(minor: u32) -> Result<()> {
     const SIZE: usize = 128 << 10;
     let gate = Arc::new(WriteGate::default());
-    let server = InProcess::start(gate.clone());
-    let bystander = Remote::on(&server, minor).await?;
+    let server = InProcessServer::start(gate.clone());
+    let bystander = RemoteFile::on(&server, minor).await?;
     let root = bystander.client.lookup_path("").await?;
     let shut = gate.0.write().await;
     let mut writes = JoinSet::new();

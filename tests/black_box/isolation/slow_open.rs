@@ -4,7 +4,7 @@ use std::fs;
 
 use nfs4_client::{Open, Result};
 use nfs4_export::Call;
-use nfs4_tests::{Hold, InProcess, in_every_minor, in_time};
+use nfs4_tests::{CallBlocker, InProcessServer, in_every_minor, in_time};
 
 in_every_minor!(
     others_create_while_a_create_is_held,
@@ -40,16 +40,16 @@ async fn overtake(
     names: [&str; 2],
     how: Open,
 ) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
     fs::write(server.path("old"), "").unwrap();
     let clients = [server.client(minor).await, server.client(minor).await];
     let root = clients[0].root().await?;
 
-    let caught = hold.catch(held);
+    let blocked = blocker.block_next(held);
     let (mut owner, directory) = (clients[0].open_owner("slow"), root.clone());
     let slow = tokio::spawn(async move { owner.open(&directory, slow_name, slow_how).await });
-    let guard = caught.await;
+    let guard = blocked.await;
 
     for (client, name) in clients.iter().zip(names) {
         let mut owner = client.open_owner("quick");

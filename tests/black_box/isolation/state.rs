@@ -7,7 +7,8 @@ use std::time::Duration;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_export::Call;
 use nfs4_tests::{
-    Hold, InProcess, LocalProgram, Party, Scene, Setup, eventually, in_every_minor, in_time,
+    CallBlocker, Fixture, InProcessServer, LocalProgram, Setup, StatefulClient, eventually,
+    in_every_minor, in_time,
 };
 use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
@@ -18,20 +19,20 @@ in_every_minor!(releasing_many_ranges_holds_up_only_that_files_locks);
 const RANGES: u64 = 100;
 
 async fn releasing_many_ranges_holds_up_only_that_files_locks(minor: u32) -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let party = async || Party::new(server.client(minor).await).await;
-    let (mut a, mut b, mut other) = (party().await?, party().await?, party().await?);
-    for (party, first) in [(&mut a, 0), (&mut b, 2)] {
-        party.open(Open::read_write().create(0o666)).await?;
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let connect = async || StatefulClient::new(server.client(minor).await).await;
+    let (mut a, mut b, mut other) = (connect().await?, connect().await?, connect().await?);
+    for (stateful, first) in [(&mut a, 0), (&mut b, 2)] {
+        stateful.open(Open::read_write().create(0o666)).await?;
         for index in 0..RANGES {
-            party.lock(Write, first + 4 * index, 1).await?;
+            stateful.lock(Write, first + 4 * index, 1).await?;
         }
     }
 
-    let caught = hold.catch(|call| matches!(call, Call::Unlock { .. }));
+    let blocked = blocker.block_next(|call| matches!(call, Call::Unlock { .. }));
     let closing = tokio::spawn(async move { a.close().await });
-    let held = caught.await;
+    let held = blocked.await;
     let locking = tokio::spawn(async move { b.lock(Write, 0, 1).await.map(|_| b) });
     other.open(Open::read_write()).await?;
     other.close().await?;
@@ -54,19 +55,19 @@ async fn releasing_many_ranges_holds_up_only_that_files_locks(minor: u32) -> Res
 
 #[tokio::test]
 async fn a_rebooted_client_does_not_wait_for_its_earlier_ranges() -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
-    let mut old = Party::new(server.client(1).await).await?;
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
+    let mut old = StatefulClient::new(server.client(1).await).await?;
     old.open(Open::read_write().create(0o666)).await?;
     for index in 0..2 * RANGES {
         old.lock(Write, 2 * index, 1).await?;
     }
-    old.fall_silent();
+    old.stop_renewing();
 
-    let caught = hold.catch(|call| matches!(call, Call::Unlock { .. }));
+    let blocked = blocker.block_next(|call| matches!(call, Call::Unlock { .. }));
     let client = Client::connect(server.address(), old.client.options().clone().rebooted());
-    let mut new = Party::new(client.await?).await?;
-    let _held = caught.await;
+    let mut new = StatefulClient::new(client.await?).await?;
+    let _held = blocked.await;
     new.client
         .getattr(&old.file().handle, &[attr::SIZE])
         .await?;
@@ -77,17 +78,17 @@ async fn a_rebooted_client_does_not_wait_for_its_earlier_ranges() -> Result<()> 
 
 #[tokio::test]
 async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start_with(hold.clone(), |config| {
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start_with(blocker.clone(), |config| {
         config.lease = Duration::from_secs(1);
         config.limits.set("workers=1").unwrap();
     });
-    let mut silent = Party::new(server.client(1).await).await?;
+    let mut silent = StatefulClient::new(server.client(1).await).await?;
     silent.open(Open::read_write().create(0o666)).await?;
     for index in 0..2 * RANGES {
         silent.lock(Write, 2 * index, 1).await?;
     }
-    silent.fall_silent();
+    silent.stop_renewing();
     let path = server.path("file");
     let inode = format!(":{} ", fs::metadata(&path).unwrap().ino());
     let is_lease = |line: &str| line.contains("LEASE") && line.contains(&inode);
@@ -99,14 +100,14 @@ async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Resu
     };
     eventually("the guard", async || Ok(is_guarded())).await?;
     // This takes the one worker, which has therefore finished with the guard.
-    let mut other = Party::new(server.client(1).await).await?;
+    let mut other = StatefulClient::new(server.client(1).await).await?;
     let how = Open::read_write().create(0o666);
     other.opener.open(&other.root, "other", how).await?;
 
-    let caught = hold.catch(|call| matches!(call, Call::Unlock { .. }));
+    let blocked = blocker.block_next(|call| matches!(call, Call::Unlock { .. }));
     let (has_locked, program) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || has_locked.send(LocalProgram::at(&path).lock(0, 0)));
-    let held = caught.await;
+    let held = blocked.await;
     other.client.renew().await?;
     drop(held);
     assert!(in_time("the open", program).await.unwrap());
@@ -115,14 +116,15 @@ async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Resu
 
 #[tokio::test]
 async fn one_readdir_recalls_all_that_a_silent_holder_has_in_the_directory() -> Result<()> {
-    let scene = Scene::new(1).await?;
-    let mut holder = Party::with_delegation(&scene.server, 1, Open::read_write()).await?;
+    let fixture = Fixture::new(1).await?;
+    let mut holder =
+        StatefulClient::with_delegation(&fixture.server, 1, Open::read_write()).await?;
     for name in ["a", "b", "c"] {
-        scene.server.write_file(name, "");
+        fixture.server.write_file(name, "");
         holder.obtain_delegation(name, Open::read_write()).await?;
     }
     // Its automatic answer to CB_GETATTR holds no attributes, and it returns nothing.
-    let listed = scene.client.readdir(&scene.root, &[attr::SIZE]).await;
+    let listed = fixture.client.readdir(&fixture.root, &[attr::SIZE]).await;
     assert_eq!(listed.status(), Status::DELAY);
     let asked = holder.callback().await;
     assert!(matches!(asked.op(), Some(CbOp::GetAttr(_))));

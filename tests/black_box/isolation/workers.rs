@@ -10,30 +10,30 @@ use std::{fs, io, thread};
 use nfs4_client::{Client, ClientOptions, Reply, Result, op};
 use nfs4_export::table::ExportSpec;
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcess, eventually, in_time};
+use nfs4_tests::{InProcessServer, eventually, in_time};
 use nfs4_wire::{CompoundArgs, CopyArgs, CopyRequirements, CreateKind, Op, StateId};
 
 use super::make_directory;
 
 /// Holds up the creation of each name that starts with `slow`, and the opening of one inode.
 #[derive(Default)]
-struct Gate {
-    is_open: AtomicBool,
+struct SlowCalls {
+    is_released: AtomicBool,
     arrivals: AtomicUsize,
     hung_inode: std::sync::OnceLock<u64>,
 }
 
 /// Opens the gate before the server is dropped.
-struct OpenOnDrop(Arc<Gate>);
+struct ReleaseOnDrop(Arc<SlowCalls>);
 
-impl Drop for OpenOnDrop {
+impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
-        self.0.is_open.store(true, SeqCst);
+        self.0.is_released.store(true, SeqCst);
     }
 }
 
-impl Gate {
-    async fn holds(&self, calls: usize) -> Result<()> {
+impl SlowCalls {
+    async fn wait_for_blocked(&self, calls: usize) -> Result<()> {
         eventually("held calls", async || {
             Ok(self.arrivals.load(SeqCst) >= calls)
         })
@@ -41,7 +41,7 @@ impl Gate {
     }
 }
 
-impl Hook for Gate {
+impl Hook for SlowCalls {
     fn before(&self, call: Call<'_>) -> io::Result<()> {
         let is_held = match call {
             Call::Create { name } => name.as_bytes().starts_with(b"slow"),
@@ -50,7 +50,7 @@ impl Hook for Gate {
         };
         if is_held {
             self.arrivals.fetch_add(1, SeqCst);
-            while !self.is_open.load(SeqCst) {
+            while !self.is_released.load(SeqCst) {
                 thread::sleep(nfs4_tests::POLL);
             }
         }
@@ -84,9 +84,9 @@ async fn send_slow_creates(
 #[tokio::test]
 async fn a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_others() -> Result<()>
 {
-    let gate = Arc::<Gate>::default();
-    let server = InProcess::start(gate.clone());
-    let open = OpenOnDrop(gate.clone());
+    let slow_calls = Arc::<SlowCalls>::default();
+    let server = InProcessServer::start(slow_calls.clone());
+    let open = ReleaseOnDrop(slow_calls.clone());
     let neighbour = server.client(0).await;
     let root = neighbour.root().await?;
     // Keeps the export open, so that the creates get to its own workers.
@@ -94,7 +94,7 @@ async fn a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_o
 
     let hog = server.client(0).await;
     let mut pending = send_slow_creates(&hog, 0, 500).await?;
-    gate.holds(48).await?;
+    slow_calls.wait_for_blocked(48).await?;
     in_time("another connection", neighbour.mkdir(&root, "near", 0o755)).await?;
 
     let mut options = ClientOptions::minor(0);
@@ -116,11 +116,11 @@ async fn a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_o
 
 #[tokio::test]
 async fn copies_from_a_file_system_that_hangs_leave_their_targets_workers_alone() -> Result<()> {
-    let (gate, other) = (
-        Arc::<Gate>::default(),
+    let (slow_calls, other) = (
+        Arc::<SlowCalls>::default(),
         tempfile::tempdir_in("/dev/shm").unwrap(),
     );
-    let server = InProcess::start_with(gate.clone(), |config| {
+    let server = InProcessServer::start_with(slow_calls.clone(), |config| {
         config.limits.set("workers=1").unwrap();
         config.exports[0]
             .rules
@@ -130,11 +130,12 @@ async fn copies_from_a_file_system_that_hangs_leave_their_targets_workers_alone(
         spec.rules = config.exports[0].rules.clone();
         config.exports.push(spec);
     });
-    let open = OpenOnDrop(gate.clone());
+    let open = ReleaseOnDrop(slow_calls.clone());
     let source = other.path().join("source");
     fs::write(&source, "text").unwrap();
     fs::write(server.path("target"), "").unwrap();
-    gate.hung_inode
+    slow_calls
+        .hung_inode
         .get_or_init(|| source.metadata().unwrap().ino());
     let client = server.client(2).await;
     let find = async |path: &Path| client.lookup_path(path.to_str().unwrap()).await;
@@ -155,7 +156,7 @@ async fn copies_from_a_file_system_that_hangs_leave_their_targets_workers_alone(
     ];
     let copier = client.clone();
     let copying = tokio::spawn(async move { copier.run(ops).await });
-    gate.holds(1).await?;
+    slow_calls.wait_for_blocked(1).await?;
 
     make_directory(&client, &server.path(""), "made").await?;
     drop(open);

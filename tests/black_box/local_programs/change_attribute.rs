@@ -7,7 +7,9 @@ use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nfs4_client::{Client, Open, Result};
-use nfs4_tests::{Mount, Party, Server, Setup, Storage, StorageKind, eventually, run, sized};
+use nfs4_tests::{
+    Mount, Server, Setup, StatefulClient, Storage, StorageKind, eventually, run, sized,
+};
 use nfs4_wire::{FileHandle, Stability, StateId, attr};
 use tempfile::TempDir;
 
@@ -34,7 +36,7 @@ impl SmallInodes {
 }
 
 /// A server whose export holds `file`.
-struct Served {
+struct ServedFile {
     client: Client,
     root: FileHandle,
     file: FileHandle,
@@ -42,7 +44,7 @@ struct Served {
     server: Server,
 }
 
-impl Served {
+impl ServedFile {
     async fn new(export: &Path) -> Result<Self> {
         fs::write(export.join("file"), "-").unwrap();
         let server = Setup::existing(export).options("async").start();
@@ -98,7 +100,7 @@ impl Served {
 }
 
 /// Waits until any change gets a later timestamp than those so far, on [`SmallInodes`].
-async fn outlast_the_tick() -> Result<()> {
+async fn wait_for_next_tick() -> Result<()> {
     let since_epoch = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
     let end = Duration::new(since_epoch().as_secs() + 1, 200_000_000);
     eventually("the next second", async || Ok(since_epoch() > end)).await
@@ -109,7 +111,7 @@ async fn outlast_the_tick() -> Result<()> {
 async fn no_local_change_is_missed() -> Result<()> {
     use StorageKind::*;
     let disk = SmallInodes::new();
-    Served::new(&disk.path())
+    ServedFile::new(&disk.path())
         .await?
         .see_every_local_change()
         .await?;
@@ -117,7 +119,7 @@ async fn no_local_change_is_missed() -> Result<()> {
         Ext4, Xfs, Btrfs, Tmpfs, Overlayfs, Bindfs, Mergerfs, Exfat, Ntfs, Zfs,
     ] {
         let storage = Storage::new(kind);
-        Served::new(&storage.path())
+        ServedFile::new(&storage.path())
             .await?
             .see_every_local_change()
             .await?;
@@ -129,7 +131,7 @@ async fn no_local_change_is_missed() -> Result<()> {
 #[ignore = "needs root"]
 async fn a_local_change_shows_after_its_tick_and_after_a_restart() -> Result<()> {
     let disk = SmallInodes::new();
-    let mut served = Served::new(&disk.path()).await?;
+    let mut served = ServedFile::new(&disk.path()).await?;
     let mut last = 0;
     for _ in 0..2 {
         served.write().await?;
@@ -147,7 +149,7 @@ async fn a_local_change_shows_after_its_tick_and_after_a_restart() -> Result<()>
     }
     let before = served.change(&served.file).await?;
     served.local.write_all_at(b"z", 0).unwrap();
-    outlast_the_tick().await?;
+    wait_for_next_tick().await?;
     let settled = served.change(&served.file).await?;
     assert!(settled > before);
     assert_eq!(served.change(&served.file).await?, settled);
@@ -162,11 +164,11 @@ async fn a_value_stays_while_only_clients_make_changes() -> Result<()> {
     for name in ["a", "b", "c", "d"] {
         fs::write(disk.path().join(name), "").unwrap();
     }
-    let served = Served::new(&disk.path()).await?;
+    let served = ServedFile::new(&disk.path()).await?;
     let remove = async |name| served.client.remove(&served.root, name).await;
     served.write().await?;
     let (written, first) = (served.change(&served.file).await?, remove("a").await?);
-    outlast_the_tick().await?;
+    wait_for_next_tick().await?;
     assert_eq!(served.change(&served.file).await?, written);
     assert_eq!(served.change(&served.root).await?, first.after);
 
@@ -182,7 +184,7 @@ async fn a_value_stays_while_only_clients_make_changes() -> Result<()> {
 #[ignore = "needs root"]
 async fn a_ctime_that_goes_back_does_not_take_the_value_with_it() -> Result<()> {
     let storage = Storage::new(StorageKind::Exfat);
-    let served = Served::new(&storage.path()).await?;
+    let served = ServedFile::new(&storage.path()).await?;
     let mut last = served.change(&served.file).await?;
     for size in 1..4 {
         served.local.set_len(size).unwrap();
@@ -215,14 +217,14 @@ async fn the_end_of_a_tick_is_no_change_by_a_delegations_holder() -> Result<()> 
             .await?;
     }
     server.write_file("file", "-");
-    let holder = Party::with_delegation(&server, 2, Open::read_write()).await?;
+    let holder = StatefulClient::with_delegation(&server, 2, Open::read_write()).await?;
     let file = &holder.file().handle;
     let granted = holder.client.getattr(file, &wanted).await?;
     let modified = path.metadata().unwrap().modified().unwrap();
     for name in &neighbours {
         server.write_file(name, "+");
     }
-    outlast_the_tick().await?;
+    wait_for_next_tick().await?;
 
     holder.client.callbacks().answer_manually(true);
     let seen = holder.client.getattr(file, &wanted).await?;

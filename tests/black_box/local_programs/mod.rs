@@ -6,12 +6,12 @@ mod open_files;
 mod reloads;
 
 use nfs4_client::{Client, OpenFile, Result};
-use nfs4_tests::{Server, held_under};
+use nfs4_tests::{Server, descriptors_under};
 use nfs4_wire::Stability;
 use nix::fcntl::OFlag;
 
 fn has_writer(server: &Server) -> bool {
-    let held = held_under(server, &server.path(""));
+    let held = descriptors_under(server, &server.path(""));
     held.iter()
         .any(|(_, flags)| flags.intersects(OFlag::O_RDWR | OFlag::O_WRONLY))
 }

@@ -1,7 +1,7 @@
 //! The `acl` attribute. ACLs are written as nfs4_acl(5) writes them.
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Setup, in_every_minor, serve, sized, walk};
+use nfs4_tests::{Fixture, Setup, in_every_minor, serve, sized, walk};
 use nfs4_wire::flags::{access, ace_flag, ace_mask, ace_type};
 use nfs4_wire::*;
 
@@ -59,15 +59,15 @@ fn acl(text: &str) -> Attributes {
     }
 }
 
-async fn acl_of(scene: &Scene, file: &FileHandle) -> Result<Attributes> {
-    scene.client.getattr(file, &[attr::ACL]).await
+async fn acl_of(fixture: &Fixture, file: &FileHandle) -> Result<Attributes> {
+    fixture.client.getattr(file, &[attr::ACL]).await
 }
 
 async fn an_acl_is_set_and_read_in_every_way(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (client, file) = (&scene.client, &scene.file);
+    let fixture = Fixture::new(minor).await?;
+    let (client, file) = (&fixture.client, &fixture.file);
     let of_mode = acl("A::OWNER@:rwatTcCy A::GROUP@:rtcy A::EVERYONE@:rtcy");
-    assert_eq!(acl_of(&scene, file).await?, of_mode);
+    assert_eq!(acl_of(&fixture, file).await?, of_mode);
     let before = client
         .getattr(file, &[attr::CHANGE, attr::ACLSUPPORT])
         .await?;
@@ -77,24 +77,27 @@ async fn an_acl_is_set_and_read_in_every_way(minor: u32) -> Result<()> {
         client.setattr(file, &acl(NAMED)).await?,
         Bitmap::of(&[attr::ACL])
     );
-    assert_eq!(acl_of(&scene, file).await?, acl(NAMED));
-    assert_eq!(scene.mode("file"), 0o664);
+    assert_eq!(acl_of(&fixture, file).await?, acl(NAMED));
+    assert_eq!(fixture.mode("file"), 0o664);
     assert!(client.getattr(file, &[attr::CHANGE]).await?.change > before.change);
     for (claim, status) in [(acl(NAMED), Status::OK), (of_mode, Status::NOT_SAME)] {
         let attrs = claim.to_fattr();
-        assert_eq!(scene.on(file, VerifyArgs { attrs }).await.status(), status);
+        assert_eq!(
+            fixture.on(file, VerifyArgs { attrs }).await.status(),
+            status
+        );
     }
-    let entries = client.readdir(&scene.root, &[attr::ACL]).await?;
+    let entries = client.readdir(&fixture.root, &[attr::ACL]).await?;
     assert_eq!(entries.len(), 4);
     for entry in entries {
-        let file = client.lookup(&scene.root, &entry.name).await?;
-        assert_eq!(entry.attributes, acl_of(&scene, &file).await?);
+        let file = client.lookup(&fixture.root, &entry.name).await?;
+        assert_eq!(entry.attributes, acl_of(&fixture, &file).await?);
     }
     Ok(())
 }
 
 async fn a_new_file_gets_the_acl_that_it_is_given(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let attrs = Attributes {
         mode: Some(0o1777),
         ..acl(NAMED)
@@ -104,49 +107,49 @@ async fn a_new_file_gets_the_acl_that_it_is_given(minor: u32) -> Result<()> {
         0 => CreateHow::Guarded(attrs.clone()),
         _ => CreateHow::Exclusive41([1; 8], attrs.clone()),
     };
-    let (_owner, opened) = scene
+    let (_owner, opened) = fixture
         .open("owner", "opened", Open::write().create_how(how))
         .await?;
-    let made = scene
+    let made = fixture
         .client
-        .create(&scene.root, "made", CreateKind::Fifo, attrs)
+        .create(&fixture.root, "made", CreateKind::Fifo, attrs)
         .await?;
     for (name, file) in [("opened", &opened.handle), ("made", &made)] {
-        assert_eq!(acl_of(&scene, file).await?, acl(NAMED));
-        assert_eq!(scene.mode(name), 0o1664);
+        assert_eq!(acl_of(&fixture, file).await?, acl(NAMED));
+        assert_eq!(fixture.mode(name), 0o1664);
     }
     let attrs = acl("A:fn:77:r").to_fattr();
-    let refused = scene
+    let refused = fixture
         .client
-        .create(&scene.root, "refused", CreateKind::Directory, attrs)
+        .create(&fixture.root, "refused", CreateKind::Directory, attrs)
         .await;
     assert_eq!(refused.status(), Status::ATTRNOTSUPP);
-    assert!(!scene.exists("refused"));
+    assert!(!fixture.exists("refused"));
     Ok(())
 }
 
 #[tokio::test]
 async fn entries_are_inherited_until_they_are_removed() -> Result<()> {
-    let scene = Scene::new(2).await?;
-    let (client, dir) = (&scene.client, &scene.dir);
+    let fixture = Fixture::new(2).await?;
+    let (client, dir) = (&fixture.client, &fixture.dir);
     client
         .setattr(dir, &acl("A::OWNER@:rwaDx A:fdi:77:rx A::EVERYONE@:x"))
         .await?;
     let passed_on = "A:fdi:OWNER@:rwaDxtTcCy A:fdi:77:rxtcy A:fdi:GROUP@:xtcy A:fdi:EVERYONE@:xtcy";
     let child = client.mkdir(dir, "child", 0o777).await?;
     let expected = format!("{} {passed_on}", passed_on.replace("fdi", ""));
-    assert_eq!(acl_of(&scene, &child).await?, acl(&expected));
+    assert_eq!(acl_of(&fixture, &child).await?, acl(&expected));
 
     let plain = acl("A::OWNER@:rwaDxtTcCy A::GROUP@:tcy A::EVERYONE@:tcy");
     client.setattr(&child, &plain).await?;
-    assert_eq!(acl_of(&scene, &child).await?, plain);
+    assert_eq!(acl_of(&fixture, &child).await?, plain);
     Ok(())
 }
 
 /// The entry goes before those of the mode, as with `nfs4_setfacl -a`.
 #[tokio::test]
 async fn an_inheritable_entry_locks_nobody_else_out_of_new_files() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let of_mode = "A::OWNER@:rwaDxtTcCy A::GROUP@:rxtcy A::EVERYONE@:rxtcy";
     let inherited = "A::OWNER@:rwatTcCy A::GROUP@:rtcy A:g:88:rwatcy A::EVERYONE@:rtcy";
     for (name, entry) in [
@@ -155,10 +158,13 @@ async fn an_inheritable_entry_locks_nobody_else_out_of_new_files() -> Result<()>
         ("directories", "A:dg:88:rwaDxtTcCy"),
     ] {
         let new = acl(&format!("{entry} {of_mode}"));
-        scene.client.setattr(&scene.dir, &new).await?;
-        let file = scene.client.create_file(&scene.dir, name, 0o666).await?;
-        assert_eq!(scene.mode(&format!("dir/{name}")), 0o664);
-        assert_eq!(acl_of(&scene, &file).await?, acl(inherited));
+        fixture.client.setattr(&fixture.dir, &new).await?;
+        let file = fixture
+            .client
+            .create_file(&fixture.dir, name, 0o666)
+            .await?;
+        assert_eq!(fixture.mode(&format!("dir/{name}")), 0o664);
+        assert_eq!(acl_of(&fixture, &file).await?, acl(inherited));
     }
     Ok(())
 }
@@ -166,67 +172,67 @@ async fn an_inheritable_entry_locks_nobody_else_out_of_new_files() -> Result<()>
 /// nfs4_setfacl spells `R` and `W` with rights that Linux cannot deny.
 #[tokio::test]
 async fn a_denial_of_generic_rights_denies_the_data() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let new = acl("A::OWNER@:rwa D::77:rwatTcCy A::EVERYONE@:r");
-    scene.client.setattr(&scene.file, &new).await?;
+    fixture.client.setattr(&fixture.file, &new).await?;
     let stored = "A::OWNER@:rwatTcCy D::77:r A::77:tcy A::GROUP@:rtcy A::EVERYONE@:rtcy";
-    assert_eq!(acl_of(&scene, &scene.file).await?, acl(stored));
+    assert_eq!(acl_of(&fixture, &fixture.file).await?, acl(stored));
     Ok(())
 }
 
 #[tokio::test]
 async fn the_log_says_why_an_acl_was_refused() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     for (file, text, reason) in [
-        (&scene.file, "U::77:r", "no audit or alarm entries"),
-        (&scene.file, "A:fd:77:r", "only a directory takes"),
-        (&scene.file, "D::77:c", "cannot deny"),
-        (&scene.file, "A::NETWORK@:r", "`NETWORK@`"),
-        (&scene.dir, "A:fdn:77:r", "no flags but"),
+        (&fixture.file, "U::77:r", "no audit or alarm entries"),
+        (&fixture.file, "A:fd:77:r", "only a directory takes"),
+        (&fixture.file, "D::77:c", "cannot deny"),
+        (&fixture.file, "A::NETWORK@:r", "`NETWORK@`"),
+        (&fixture.dir, "A:fdn:77:r", "no flags but"),
     ] {
-        assert!(scene.client.setattr(file, &acl(text)).await.is_err());
-        scene.server.wait_for_log(reason);
+        assert!(fixture.client.setattr(file, &acl(text)).await.is_err());
+        fixture.server.wait_for_log(reason);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn an_acl_that_cannot_be_kept_changes_nothing() -> Result<()> {
-    let scene = Scene::new(1).await?;
+    let fixture = Fixture::new(1).await?;
     let too_long = "A::77:r ".repeat(1025);
     for (file, text, status) in [
-        (&scene.file, "U::77:r", Status::ATTRNOTSUPP),
-        (&scene.file, "A:fd:77:r", Status::ATTRNOTSUPP),
-        (&scene.file, "D::77:c", Status::ATTRNOTSUPP),
-        (&scene.file, "D::OWNER@:C", Status::ATTRNOTSUPP),
-        (&scene.file, "A::NETWORK@:r", Status::BADOWNER),
-        (&scene.file, "A::4294967295:r", Status::BADOWNER),
-        (&scene.file, too_long.as_str(), Status::FBIG),
-        (&scene.dir, "A:i:77:r", Status::ATTRNOTSUPP),
-        (&scene.dir, "A:fdn:77:r", Status::ATTRNOTSUPP),
-        (&scene.link, "A::77:r", Status::ATTRNOTSUPP),
+        (&fixture.file, "U::77:r", Status::ATTRNOTSUPP),
+        (&fixture.file, "A:fd:77:r", Status::ATTRNOTSUPP),
+        (&fixture.file, "D::77:c", Status::ATTRNOTSUPP),
+        (&fixture.file, "D::OWNER@:C", Status::ATTRNOTSUPP),
+        (&fixture.file, "A::NETWORK@:r", Status::BADOWNER),
+        (&fixture.file, "A::4294967295:r", Status::BADOWNER),
+        (&fixture.file, too_long.as_str(), Status::FBIG),
+        (&fixture.dir, "A:i:77:r", Status::ATTRNOTSUPP),
+        (&fixture.dir, "A:fdn:77:r", Status::ATTRNOTSUPP),
+        (&fixture.link, "A::77:r", Status::ATTRNOTSUPP),
     ] {
-        let before = scene.client.getattr(file, &[attr::CHANGE]).await?;
+        let before = fixture.client.getattr(file, &[attr::CHANGE]).await?;
         let new = Attributes {
             mode: Some(0o1700),
             ..acl(text)
         };
         assert_eq!(
-            scene.client.setattr(file, &new).await.status(),
+            fixture.client.setattr(file, &new).await.status(),
             status,
             "{text}"
         );
-        assert_eq!(scene.client.getattr(file, &[attr::CHANGE]).await?, before);
+        assert_eq!(fixture.client.getattr(file, &[attr::CHANGE]).await?, before);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_read_only_export_takes_no_acl() -> Result<()> {
-    let scene = Scene::with(Setup::default().options("ro"), 1).await?;
-    for file in [&scene.file, &scene.dir] {
+    let fixture = Fixture::with(Setup::default().options("ro"), 1).await?;
+    for file in [&fixture.file, &fixture.dir] {
         assert_eq!(
-            scene.client.setattr(file, &acl(NAMED)).await.status(),
+            fixture.client.setattr(file, &acl(NAMED)).await.status(),
             Status::ROFS
         );
     }
@@ -236,10 +242,10 @@ async fn a_read_only_export_takes_no_acl() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn only_the_owner_sets_an_acl() -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), 1).await?;
-    let stranger = scene.client.as_user(77, 77);
-    for (name, file) in [("file", &scene.file), ("dir", &scene.dir)] {
-        scene.server.chmod(name, 0o777);
+    let fixture = Fixture::with(Setup::privileged(), 1).await?;
+    let stranger = fixture.client.as_user(77, 77);
+    for (name, file) in [("file", &fixture.file), ("dir", &fixture.dir)] {
+        fixture.server.chmod(name, 0o777);
         assert_eq!(
             stranger.setattr(file, &acl(NAMED)).await.status(),
             Status::PERM
@@ -266,12 +272,12 @@ async fn a_file_system_without_acls_offers_none() -> Result<()> {
         ..Setup::privileged()
     };
     let answers = async {
-        let scene = Scene::with(setup, 1).await?;
+        let fixture = Fixture::with(setup, 1).await?;
         let wanted = [attr::SUPPORTED_ATTRS, attr::ACL, attr::ACLSUPPORT];
-        let found = scene.client.getattr(&scene.file, &wanted).await;
-        let status = scene
+        let found = fixture.client.getattr(&fixture.file, &wanted).await;
+        let status = fixture
             .client
-            .setattr(&scene.file, &acl(NAMED))
+            .setattr(&fixture.file, &acl(NAMED))
             .await
             .status();
         found.map(|found| (found, status))
@@ -291,8 +297,8 @@ async fn a_file_system_without_acls_offers_none() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
-    let scene = Scene::with(Setup::privileged().options("async"), 1).await?;
-    std::os::unix::fs::chown(scene.server.path("file"), Some(1), Some(1)).unwrap();
+    let fixture = Fixture::with(Setup::privileged().options("async"), 1).await?;
+    std::os::unix::fs::chown(fixture.server.path("file"), Some(1), Some(1)).unwrap();
     let names = [":OWNER@", ":GROUP@", ":EVERYONE@", ":1", ":2", "g:1", "g:2"];
     let mut random = fastrand::Rng::with_seed(1);
     // With the first, an empty POSIX mask would let user 2 in.
@@ -308,7 +314,7 @@ async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
     let mut grants = 0;
     for text in texts {
         let new = acl(&text);
-        scene.client.setattr(&scene.file, &new).await?;
+        fixture.client.setattr(&fixture.file, &new).await?;
         for (uid, gid) in (0..9).map(|n| (1 + n / 3, 1 + n % 3)) {
             let matches = |ace: &&Ace| match &ace.who[..] {
                 b"OWNER@" => uid == 1,
@@ -317,10 +323,10 @@ async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
                 id if ace.flags == 0 => id == uid.to_string().as_bytes(),
                 id => id == gid.to_string().as_bytes(),
             };
-            let granted = scene
+            let granted = fixture
                 .client
                 .as_user(uid, gid)
-                .access(&scene.file, 0x3f)
+                .access(&fixture.file, 0x3f)
                 .await?
                 .access;
             for (access, right) in [

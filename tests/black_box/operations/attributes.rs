@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Open, Outcome, Result, op};
 use nfs4_tests::attributes::{mode, size};
-use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Setup, in_every_minor};
 use nfs4_wire::flags::access;
 use nfs4_wire::{
     Attributes, Bitmap, CreateHow, CreateKind, FileType, NVerifyArgs, SetTime, StateId, Status,
@@ -52,7 +52,7 @@ fn modified(seconds: i64, nanoseconds: u32) -> Attributes {
 }
 
 async fn getattr_agrees_with_stat(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let wanted = [
         attr::TYPE,
         attr::SIZE,
@@ -62,7 +62,7 @@ async fn getattr_agrees_with_stat(minor: u32) -> Result<()> {
         attr::OWNER_GROUP,
         attr::TIME_MODIFY,
     ];
-    let local = scene.metadata("file");
+    let local = fixture.metadata("file");
     let expected = Attributes {
         file_type: Some(FileType::REGULAR),
         size: Some(10),
@@ -76,15 +76,18 @@ async fn getattr_agrees_with_stat(minor: u32) -> Result<()> {
         }),
         ..Attributes::default()
     };
-    assert_eq!(scene.client.getattr(&scene.file, &wanted).await?, expected);
+    assert_eq!(
+        fixture.client.getattr(&fixture.file, &wanted).await?,
+        expected
+    );
     Ok(())
 }
 
 async fn every_supported_attribute_can_be_read(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let supported = scene
+    let fixture = Fixture::new(minor).await?;
+    let supported = fixture
         .client
-        .getattr(&scene.root, &[attr::SUPPORTED_ATTRS])
+        .getattr(&fixture.root, &[attr::SUPPORTED_ATTRS])
         .await?
         .supported_attrs
         .unwrap();
@@ -100,9 +103,9 @@ async fn every_supported_attribute_can_be_read(minor: u32) -> Result<()> {
     ];
     let readable = supported - Bitmap::of(&write_only);
     let wanted: Vec<_> = readable.iter().collect();
-    for file in [&scene.root, &scene.file] {
+    for file in [&fixture.root, &fixture.file] {
         assert_eq!(
-            scene.client.getattr(file, &wanted).await?.bitmap(),
+            fixture.client.getattr(file, &wanted).await?.bitmap(),
             readable
         );
     }
@@ -110,11 +113,11 @@ async fn every_supported_attribute_can_be_read(minor: u32) -> Result<()> {
 }
 
 async fn getattr_leaves_out_what_is_unsupported(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.file, &[attr::SIZE, attr::MIMETYPE])
+            .getattr(&fixture.file, &[attr::SIZE, attr::MIMETYPE])
             .await?,
         size(10)
     );
@@ -122,11 +125,11 @@ async fn getattr_leaves_out_what_is_unsupported(minor: u32) -> Result<()> {
 }
 
 async fn getattr_of_a_write_only_attribute_is_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.file, &[attr::TIME_MODIFY_SET])
+            .getattr(&fixture.file, &[attr::TIME_MODIFY_SET])
             .await
             .status(),
         Status::INVAL
@@ -135,11 +138,11 @@ async fn getattr_of_a_write_only_attribute_is_inval(minor: u32) -> Result<()> {
 }
 
 async fn the_lease_time_is_the_flag_s(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().flag("--lease", "123"), minor).await?;
+    let fixture = Fixture::with(Setup::default().flag("--lease", "123"), minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.root, &[attr::LEASE_TIME])
+            .getattr(&fixture.root, &[attr::LEASE_TIME])
             .await?
             .lease_time,
         Some(123)
@@ -148,15 +151,15 @@ async fn the_lease_time_is_the_flag_s(minor: u32) -> Result<()> {
 }
 
 async fn every_write_moves_the_change_attribute(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let mut seen = HashSet::new();
     for _ in 0..100 {
-        scene.write(&scene.file, StateId::ANONYMOUS).await?;
+        fixture.write(&fixture.file, StateId::ANONYMOUS).await?;
         assert!(
             seen.insert(
-                scene
+                fixture
                     .client
-                    .getattr(&scene.file, &[attr::CHANGE])
+                    .getattr(&fixture.file, &[attr::CHANGE])
                     .await?
                     .change
             )
@@ -166,50 +169,50 @@ async fn every_write_moves_the_change_attribute(minor: u32) -> Result<()> {
 }
 
 async fn local_changes_show_at_once(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.getattr(&scene.file, &[attr::SIZE]).await?,
+        fixture.client.getattr(&fixture.file, &[attr::SIZE]).await?,
         size(10)
     );
-    scene.server.write_file("file", "new");
+    fixture.server.write_file("file", "new");
     assert_eq!(
-        scene.client.getattr(&scene.file, &[attr::SIZE]).await?,
+        fixture.client.getattr(&fixture.file, &[attr::SIZE]).await?,
         size(3)
     );
-    std::fs::remove_file(scene.server.path("file")).unwrap();
+    std::fs::remove_file(fixture.server.path("file")).unwrap();
     assert_eq!(
-        scene.client.lookup(&scene.root, "file").await.status(),
+        fixture.client.lookup(&fixture.root, "file").await.status(),
         Status::NOENT
     );
     Ok(())
 }
 
 async fn setattr_sets_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.setattr(&scene.file, &mode(0o751)).await?,
+        fixture.client.setattr(&fixture.file, &mode(0o751)).await?,
         Bitmap::of(&[attr::MODE])
     );
-    assert_eq!(scene.mode("file"), 0o751);
+    assert_eq!(fixture.mode("file"), 0o751);
     Ok(())
 }
 
 async fn setattr_shrinks_and_extends(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.client.setattr(&scene.file, &size(2)).await?;
-    scene.client.setattr(&scene.file, &size(4)).await?;
-    assert_eq!(scene.contents("file"), "01\0\0");
+    let fixture = Fixture::new(minor).await?;
+    fixture.client.setattr(&fixture.file, &size(2)).await?;
+    fixture.client.setattr(&fixture.file, &size(4)).await?;
+    assert_eq!(fixture.contents("file"), "01\0\0");
     Ok(())
 }
 
 async fn a_time_set_with_a_size_is_kept(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let both = Attributes {
         size: Some(1),
         ..modified(1_000_000, 7)
     };
-    scene.client.setattr(&scene.file, &both).await?;
-    let local = scene.metadata("file");
+    fixture.client.setattr(&fixture.file, &both).await?;
+    let local = fixture.metadata("file");
     assert_eq!(
         (local.len(), local.mtime(), local.mtime_nsec()),
         (1, 1_000_000, 7)
@@ -218,11 +221,11 @@ async fn a_time_set_with_a_size_is_kept(minor: u32) -> Result<()> {
 }
 
 async fn too_many_nanoseconds_are_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .setattr(&scene.file, &modified(0, 1_000_000_000))
+            .setattr(&fixture.file, &modified(0, 1_000_000_000))
             .await
             .status(),
         Status::INVAL
@@ -231,48 +234,56 @@ async fn too_many_nanoseconds_are_inval(minor: u32) -> Result<()> {
 }
 
 async fn a_directory_has_no_size_to_set(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.setattr(&scene.dir, &size(0)).await.status(),
+        fixture
+            .client
+            .setattr(&fixture.dir, &size(0))
+            .await
+            .status(),
         Status::ISDIR
     );
     Ok(())
 }
 
 async fn setattr_of_a_read_only_attribute_is_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let fileid = Attributes {
         fileid: Some(1),
         ..Attributes::default()
     };
     assert_eq!(
-        scene.client.setattr(&scene.file, &fileid).await.status(),
+        fixture
+            .client
+            .setattr(&fixture.file, &fileid)
+            .await
+            .status(),
         Status::INVAL
     );
     Ok(())
 }
 
 async fn setattr_of_an_unsupported_attribute_changes_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let both = Attributes {
         mimetype: Some("text/plain".into()),
         ..size(0)
     };
     assert_eq!(
-        scene.client.setattr(&scene.file, &both).await.status(),
+        fixture.client.setattr(&fixture.file, &both).await.status(),
         Status::ATTRNOTSUPP
     );
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), minor).await?;
+    let fixture = Fixture::with(Setup::privileged(), minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
             .as_user(1234, 1234)
-            .setattr(&scene.file, &mode(0o777))
+            .setattr(&fixture.file, &mode(0o777))
             .await
             .status(),
         Status::PERM
@@ -281,38 +292,41 @@ async fn only_the_owner_sets_the_mode(minor: u32) -> Result<()> {
 }
 
 async fn verify_passes_only_equal_values(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let verify = |bytes| VerifyArgs {
         attrs: size(bytes).to_fattr(),
     };
-    assert_eq!(scene.on(&scene.file, verify(10)).await.status(), Status::OK);
     assert_eq!(
-        scene.on(&scene.file, verify(11)).await.status(),
+        fixture.on(&fixture.file, verify(10)).await.status(),
+        Status::OK
+    );
+    assert_eq!(
+        fixture.on(&fixture.file, verify(11)).await.status(),
         Status::NOT_SAME
     );
     Ok(())
 }
 
 async fn nverify_passes_only_different_values(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let nverify = |bytes| NVerifyArgs {
         attrs: size(bytes).to_fattr(),
     };
     assert_eq!(
-        scene.on(&scene.file, nverify(11)).await.status(),
+        fixture.on(&fixture.file, nverify(11)).await.status(),
         Status::OK
     );
     assert_eq!(
-        scene.on(&scene.file, nverify(10)).await.status(),
+        fixture.on(&fixture.file, nverify(10)).await.status(),
         Status::SAME
     );
     Ok(())
 }
 
 async fn access_follows_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let (user, write) = (
-        scene.client.as_user(1234, 1234),
+        fixture.client.as_user(1234, 1234),
         access::MODIFY | access::EXTEND,
     );
     let asked = access::READ | write | access::EXECUTE;
@@ -322,8 +336,8 @@ async fn access_follows_the_mode(minor: u32) -> Result<()> {
         (0o222, write),
         (0o777, asked),
     ] {
-        scene.server.chmod("file", mode);
-        let result = user.access(&scene.file, asked).await?;
+        fixture.server.chmod("file", mode);
+        let result = user.access(&fixture.file, asked).await?;
         assert_eq!(
             (result.supported, result.access),
             (asked, granted),
@@ -334,22 +348,22 @@ async fn access_follows_the_mode(minor: u32) -> Result<()> {
 }
 
 async fn a_birth_time_is_ignored_and_the_rest_is_set(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let times = Attributes {
         time_create: Some(THEN),
         time_modify_set: Some(SetTime::ClientTime(THEN)),
         ..Attributes::default()
     };
-    let set = scene.client.setattr(&scene.file, &times).await?;
+    let set = fixture.client.setattr(&fixture.file, &times).await?;
     assert_eq!(set, Bitmap::of(&[attr::TIME_MODIFY_SET]));
-    assert_eq!(scene.metadata("file").mtime(), THEN.seconds);
+    assert_eq!(fixture.metadata("file").mtime(), THEN.seconds);
 
     let mut born = Attributes {
         time_create: Some(THEN),
         ..Attributes::default()
     };
     assert_eq!(
-        scene.client.setattr(&scene.file, &born).await?,
+        fixture.client.setattr(&fixture.file, &born).await?,
         Bitmap::EMPTY
     );
 
@@ -363,14 +377,14 @@ async fn a_birth_time_is_ignored_and_the_rest_is_set(minor: u32) -> Result<()> {
         creates.push(("exclusive", CreateHow::Exclusive41([1; 8], attrs.clone())));
     }
     for (name, how) in creates {
-        let (_, file) = scene
+        let (_, file) = fixture
             .open(name, name, Open::write().create_how(how))
             .await?;
         assert!(!file.result.attrs_set.contains(attr::TIME_CREATE));
-        assert_eq!(scene.mode(name), 0o750);
+        assert_eq!(fixture.mode(name), 0o750);
     }
     let mkdir = op::create("made", CreateKind::Directory, attrs);
-    scene.on(&scene.root, mkdir).await?;
-    assert_eq!(scene.mode("made"), 0o750);
+    fixture.on(&fixture.root, mkdir).await?;
+    assert_eq!(fixture.mode("made"), 0o750);
     Ok(())
 }

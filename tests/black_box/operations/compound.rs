@@ -3,7 +3,7 @@
 use nfs4_client::{Client, Connection, Open, Outcome, Result, op};
 use nfs4_tests::rpc::encoded;
 use nfs4_tests::rpc::null_call;
-use nfs4_tests::{Scene, Server, Setup, in_every_minor, sized, with_sessions};
+use nfs4_tests::{Fixture, Server, Setup, in_every_minor, sized, with_sessions};
 use nfs4_wire::rpc::{CallHeader, Credential};
 use nfs4_wire::{
     Bitmap, CompoundArgs, CompoundResult, CreateKind, Fattr, Op, OpCode, OpenClaim, PROC_COMPOUND,
@@ -81,23 +81,23 @@ async fn an_unknown_minor_version_gets_its_tag_and_no_results() -> Result<()> {
 }
 
 async fn an_empty_compound_succeeds(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let result = scene.client.bare_compound([]).await?;
+    let fixture = Fixture::new(minor).await?;
+    let result = fixture.client.bare_compound([]).await?;
     assert_eq!((result.status, result.results.len()), (Status::OK, 0));
     Ok(())
 }
 
 async fn nothing_runs_after_a_failure(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let ops = [Op::PutRootFh, op::remove("absent"), op::remove("file")];
-    let result = scene.client.compound(ops).await?;
+    let result = fixture.client.compound(ops).await?;
     assert_eq!((result.status, result.results.len()), (Status::NOENT, 2));
-    assert!(scene.exists("file"));
+    assert!(fixture.exists("file"));
     Ok(())
 }
 
 async fn an_operation_of_no_or_a_later_version_is_illegal(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let next = [
         OpCode::BACKCHANNEL_CTL.0,
         OpCode::ALLOCATE.0,
@@ -105,7 +105,7 @@ async fn an_operation_of_no_or_a_later_version_is_illegal(minor: u32) -> Result<
     ][minor as usize];
     for opcode in [0, 2, next, OpCode::ILLEGAL.0, u32::MAX] {
         assert_eq!(
-            failure_of(&scene.client, 1, &[opcode]).await?,
+            failure_of(&fixture.client, 1, &[opcode]).await?,
             (OpCode::ILLEGAL, Status::OP_ILLEGAL),
             "{opcode}"
         );
@@ -114,7 +114,7 @@ async fn an_operation_of_no_or_a_later_version_is_illegal(minor: u32) -> Result<
 }
 
 async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for opcode in [
         OpCode::GET_DIR_DELEGATION,
         OpCode::LAYOUTGET,
@@ -122,7 +122,7 @@ async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
     ] {
         let words = [&[OpCode::PUTROOTFH.0, opcode.0][..], &[0; 16]].concat();
         assert_eq!(
-            failure_of(&scene.client, 2, &words).await?,
+            failure_of(&fixture.client, 2, &words).await?,
             (opcode, Status::NOTSUPP)
         );
     }
@@ -130,26 +130,26 @@ async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
 }
 
 async fn set_ssv_without_an_ssv_is_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let failure = failure_of(&scene.client, 1, &[OpCode::SET_SSV.0, 0, 0]).await?;
+    let fixture = Fixture::new(minor).await?;
+    let failure = failure_of(&fixture.client, 1, &[OpCode::SET_SSV.0, 0, 0]).await?;
     assert_eq!(failure, (OpCode::SET_SSV, Status::INVAL));
     Ok(())
 }
 
 async fn a_length_beyond_the_record_is_badxdr(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let words = [OpCode::PUTROOTFH.0, OpCode::LOOKUP.0, u32::MAX];
     assert_eq!(
-        failure_of(&scene.client, 2, &words).await?,
+        failure_of(&fixture.client, 2, &words).await?,
         (OpCode::LOOKUP, Status::BADXDR)
     );
     Ok(())
 }
 
 async fn fewer_operations_than_claimed_are_badxdr(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        failure_of(&scene.client, 2, &[OpCode::PUTROOTFH.0])
+        failure_of(&fixture.client, 2, &[OpCode::PUTROOTFH.0])
             .await?
             .1,
         Status::BADXDR
@@ -158,16 +158,16 @@ async fn fewer_operations_than_claimed_are_badxdr(minor: u32) -> Result<()> {
 }
 
 async fn attribute_values_must_match_their_bitmap(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for length in [0, 8] {
         let attrs = Fattr {
             bitmap: Bitmap::of(&[attr::MODE]),
             values: vec![0; length].into(),
         };
         assert_eq!(
-            scene
+            fixture
                 .client
-                .create(&scene.root, "new", CreateKind::Directory, attrs)
+                .create(&fixture.root, "new", CreateKind::Directory, attrs)
                 .await
                 .status(),
             Status::BADXDR
@@ -178,17 +178,21 @@ async fn attribute_values_must_match_their_bitmap(minor: u32) -> Result<()> {
 
 #[tokio::test]
 async fn an_endless_compound_is_resource() -> Result<()> {
-    let scene = Scene::new(0).await?;
+    let fixture = Fixture::new(0).await?;
     assert_eq!(
-        scene.client.run(vec![Op::PutRootFh; 10_000]).await.status(),
+        fixture
+            .client
+            .run(vec![Op::PutRootFh; 10_000])
+            .await
+            .status(),
         Status::RESOURCE
     );
     Ok(())
 }
 
 async fn damaged_operations_are_answered(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().options("async"), minor).await?;
-    let open = scene.client.open_owner("a").open_args(
+    let fixture = Fixture::with(Setup::default().options("async"), minor).await?;
+    let open = fixture.client.open_owner("a").open_args(
         OpenClaim::Null("new".into()),
         Open::read_write().create(0o644),
     );
@@ -206,16 +210,19 @@ async fn damaged_operations_are_answered(minor: u32) -> Result<()> {
             Op::PutRootFh,
             op::create("made", CreateKind::Symlink("file".into()), op::mode(0o777)),
         ],
-        [op::put_fh(&scene.file), op::read(StateId::ANONYMOUS, 1, 4)],
         [
-            op::put_fh(&scene.file),
+            op::put_fh(&fixture.file),
+            op::read(StateId::ANONYMOUS, 1, 4),
+        ],
+        [
+            op::put_fh(&fixture.file),
             op::write(StateId::ANONYMOUS, 1, "text", Stability::Unstable),
         ],
         [
-            op::put_fh(&scene.file),
+            op::put_fh(&fixture.file),
             op::getattr(&[attr::SIZE, attr::OWNER]),
         ],
-        [op::put_fh(&scene.file), op::commit()],
+        [op::put_fh(&fixture.file), op::commit()],
     ];
     let mut random = fastrand::Rng::with_seed(minor.into());
     for [first, second] in samples.iter().cycle().take(sized(700, 14_000)) {
@@ -223,7 +230,7 @@ async fn damaged_operations_are_answered(minor: u32) -> Result<()> {
         let at = random.usize(..damaged.len());
         damaged[at] = [0, 1, 0x7f, 0xff, random.u8(..)][random.usize(..5)];
         let result = send_operations(
-            &scene.client,
+            &fixture.client,
             2,
             &[encoded(first), damaged.clone()].concat(),
         )

@@ -11,7 +11,8 @@ use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result};
 use nfs4_export::table::{ExportSpec, Options};
 use nfs4_export::{Call, Hook};
 use nfs4_tests::{
-    Disk, FileSystem, Hold, InProcess, Mount, POLL, Scene, Setup, Storage, StorageKind, in_time,
+    CallBlocker, Disk, FileSystem, Fixture, InProcessServer, Mount, POLL, Setup, Storage,
+    StorageKind, in_time,
 };
 use nfs4_wire::callback::{CbOp, OffloadOutcome};
 use nfs4_wire::flags::share_access;
@@ -82,8 +83,8 @@ async fn outcome(client: &Client) -> (StateId, OffloadOutcome) {
 }
 
 /// A server with the files `large` and `target`, and a client that takes callbacks.
-async fn offloading(hook: Arc<dyn Hook>) -> Result<(InProcess, Client)> {
-    let server = InProcess::start(hook);
+async fn offloading(hook: Arc<dyn Hook>) -> Result<(InProcessServer, Client)> {
+    let server = InProcessServer::start(hook);
     let data: Vec<_> = (0..LARGE).map(|n| (n % 251) as u8).collect();
     fs::write(server.path("large"), data).unwrap();
     fs::write(server.path("target"), "").unwrap();
@@ -94,10 +95,10 @@ async fn offloading(hook: Arc<dyn Hook>) -> Result<(InProcess, Client)> {
 
 #[tokio::test]
 async fn a_short_copy_is_an_unstable_write() -> Result<()> {
-    let scene = Scene::new(2).await?;
-    scene.server.write_file("target", "ab");
-    let reply = between(&scene.client, "file", "target", copy(7, 1, 0)).await?;
-    let verifier = scene.client.commit(&scene.file).await?;
+    let fixture = Fixture::new(2).await?;
+    fixture.server.write_file("target", "ab");
+    let reply = between(&fixture.client, "file", "target", copy(7, 1, 0)).await?;
+    let verifier = fixture.client.commit(&fixture.file).await?;
     let expected = WriteResponse {
         callback_id: None,
         count: 3,
@@ -105,16 +106,16 @@ async fn a_short_copy_is_an_unstable_write() -> Result<()> {
         verifier,
     };
     assert_eq!(reply.get::<CopyResult>()?.response, expected);
-    assert_eq!(scene.contents("target"), "a789");
+    assert_eq!(fixture.contents("target"), "a789");
     Ok(())
 }
 
 #[tokio::test]
 async fn bad_copies_and_clones_change_nothing() -> Result<()> {
-    let scene = Scene::new(2).await?;
-    scene.server.write_file("target", "");
+    let fixture = Fixture::new(2).await?;
+    fixture.server.write_file("target", "");
     let status =
-        async |source, target, op: Op| between(&scene.client, source, target, op).await.status();
+        async |source, target, op: Op| between(&fixture.client, source, target, op).await.status();
     for (source, target, (from, to, count), expected) in [
         ("file", "target", (11, 0, 0), Status::INVAL),
         ("file", "target", (1, 0, 10), Status::INVAL),
@@ -136,7 +137,7 @@ async fn bad_copies_and_clones_change_nothing() -> Result<()> {
         status("file", "file", copy(0, 5, 1).into()).await,
         Status::INVAL
     );
-    let (_, open) = scene.open("reader", "target", Open::read()).await?;
+    let (_, open) = fixture.open("reader", "target", Open::read()).await?;
     let through_a_reader = CopyArgs {
         target_stateid: open.stateid,
         ..copy(0, 0, 1)
@@ -145,9 +146,9 @@ async fn bad_copies_and_clones_change_nothing() -> Result<()> {
         status("file", "target", through_a_reader.into()).await,
         Status::OPENMODE
     );
-    assert_eq!(scene.contents("target"), "");
+    assert_eq!(fixture.contents("target"), "");
 
-    let read_only = Scene::with(Setup::default().options("ro"), 2).await?;
+    let read_only = Fixture::with(Setup::default().options("ro"), 2).await?;
     read_only.server.write_file("target", "");
     for op in [Op::from(copy(0, 0, 0)), clone(0, 0, 0).into()] {
         assert_eq!(
@@ -184,9 +185,9 @@ async fn a_clone_needs_a_file_system_that_shares_blocks() -> Result<()> {
 
 #[tokio::test]
 async fn a_long_copy_is_reported_once_it_is_on_disk() -> Result<()> {
-    let hold = Hold::new();
-    let (server, client) = offloading(hold.clone()).await?;
-    let flush = hold.catch(|call| matches!(call, Call::Flush { .. }));
+    let blocker = CallBlocker::new();
+    let (server, client) = offloading(blocker.clone()).await?;
+    let flush = blocker.block_next(|call| matches!(call, Call::Flush { .. }));
     let stateid = copy_all(&client).await?.callback_id.unwrap();
     let flush = flush.await;
     assert_eq!(progress(&client, stateid).await?, (LARGE as u64, None));
@@ -232,9 +233,9 @@ async fn a_copy_whose_flush_fails_is_reported_as_failed() -> Result<()> {
 
 #[tokio::test]
 async fn a_cancelled_copy_is_forgotten_and_not_reported() -> Result<()> {
-    let hold = Hold::new();
-    let (_server, client) = offloading(hold.clone()).await?;
-    let flush = hold.catch(|call| matches!(call, Call::Flush { .. }));
+    let blocker = CallBlocker::new();
+    let (_server, client) = offloading(blocker.clone()).await?;
+    let flush = blocker.block_next(|call| matches!(call, Call::Flush { .. }));
     let stateid = copy_all(&client).await?.callback_id.unwrap();
     let flush = flush.await;
     on_target(&client, OffloadCancelArgs { stateid }).await?;
@@ -250,7 +251,7 @@ async fn a_cancelled_copy_is_forgotten_and_not_reported() -> Result<()> {
 
 #[tokio::test]
 async fn copies_that_cannot_be_offloaded_are_synchronous() -> Result<()> {
-    let (server, client) = offloading(Hold::new()).await?;
+    let (server, client) = offloading(CallBlocker::new()).await?;
     let unreachable = copy_all(&server.client(2).await).await?;
     assert_eq!(
         (unreachable.callback_id, unreachable.count),
@@ -291,16 +292,16 @@ fn write_sparse(path: &Path, size: u64, offsets: &[u64]) {
 
 #[tokio::test]
 async fn a_terabyte_of_holes_is_copied_in_one_request() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let (size, middle) = (1 << 40, 1 << 39);
-    scene.server.write_file("target", "");
-    write_sparse(&scene.server.path("file"), size, &[0, middle]);
-    let reply = between(&scene.client, "file", "target", copy(0, 0, 0)).await?;
+    fixture.server.write_file("target", "");
+    write_sparse(&fixture.server.path("file"), size, &[0, middle]);
+    let reply = between(&fixture.client, "file", "target", copy(0, 0, 0)).await?;
     assert_eq!(reply.get::<CopyResult>()?.response.count, size);
-    assert_eq!(scene.metadata("target").len(), size);
-    assert!(allocated(&scene.server.path("target")) < MIB);
+    assert_eq!(fixture.metadata("target").len(), size);
+    assert!(allocated(&fixture.server.path("target")) < MIB);
     let mut edge = [1; 2];
-    let target = fs::File::open(scene.server.path("target")).unwrap();
+    let target = fs::File::open(fixture.server.path("target")).unwrap();
     target.read_exact_at(&mut edge, middle - 1).unwrap();
     assert_eq!(&edge, b"\0x");
     Ok(())
@@ -367,9 +368,9 @@ enum Event {
 
 /// Gives how much was copied in the end.
 async fn copy_despite(event: Event) -> Result<u64> {
-    let hold = Hold::new();
+    let blocker = CallBlocker::new();
     let lease = Duration::from_secs(if event == Event::LeaseLapses { 2 } else { 90 });
-    let server = InProcess::start_with(hold.clone(), |config| config.lease = lease);
+    let server = InProcessServer::start_with(blocker.clone(), |config| config.lease = lease);
     fs::write(server.path("large"), vec![1; LARGE]).unwrap();
     fs::write(server.path("target"), "").unwrap();
     let options = ClientOptions::minor(2).with_callbacks();
@@ -401,7 +402,7 @@ async fn copy_despite(event: Event) -> Result<u64> {
         },
         ..copy(0, 0, 0)
     };
-    let first_chunk = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let first_chunk = blocker.block_next(|call| matches!(call, Call::Write { .. }));
     let reply = between(&client, "large", "target", args).await?;
     assert!(reply.get::<CopyResult>()?.response.callback_id.is_some());
     let first_chunk = first_chunk.await;
@@ -447,7 +448,7 @@ async fn copy_despite(event: Event) -> Result<u64> {
     Ok(size())
 }
 
-async fn copy_other_files(server: &InProcess) -> Result<()> {
+async fn copy_other_files(server: &InProcessServer) -> Result<()> {
     fs::write(server.path("from"), vec![1; 2 * LARGE]).unwrap();
     fs::write(server.path("to"), "").unwrap();
     between(&server.client(2).await, "from", "to", copy(0, 0, 0))
@@ -457,9 +458,9 @@ async fn copy_other_files(server: &InProcess) -> Result<()> {
 
 #[tokio::test]
 async fn nothing_is_written_after_a_cancel_has_been_answered() -> Result<()> {
-    let hold = Hold::new();
-    let (server, client) = offloading(hold.clone()).await?;
-    let first_chunk = hold.catch(|call| matches!(call, Call::Write { .. }));
+    let blocker = CallBlocker::new();
+    let (server, client) = offloading(blocker.clone()).await?;
+    let first_chunk = blocker.block_next(|call| matches!(call, Call::Write { .. }));
     let stateid = copy_all(&client).await?.callback_id.unwrap();
     let first_chunk = first_chunk.await;
     // A copy keeps its stateid until its callback is answered.

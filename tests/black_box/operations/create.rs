@@ -1,7 +1,7 @@
 //! CREATE.
 
 use nfs4_client::{Outcome, Result, op};
-use nfs4_tests::{Scene, in_every_minor};
+use nfs4_tests::{Fixture, in_every_minor};
 use nfs4_wire::{CreateKind, Fattr, FileType, Status, attr};
 
 in_every_minor!(
@@ -13,19 +13,19 @@ in_every_minor!(
 );
 
 async fn create_makes_each_type(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for kind in [CreateKind::Directory, CreateKind::Fifo, CreateKind::Socket] {
         let (name, file_type) = (format!("{kind:?}"), kind.file_type());
-        let new = scene
+        let new = fixture
             .client
-            .create(&scene.root, &name, kind, op::mode(0o773))
+            .create(&fixture.root, &name, kind, op::mode(0o773))
             .await?;
         assert_eq!(
-            scene.client.getattr(&new, &[attr::TYPE]).await?.file_type,
+            fixture.client.getattr(&new, &[attr::TYPE]).await?.file_type,
             Some(file_type)
         );
         assert_eq!(
-            scene.mode(&name),
+            fixture.mode(&name),
             0o773,
             "the server's umask must not apply"
         );
@@ -34,25 +34,25 @@ async fn create_makes_each_type(minor: u32) -> Result<()> {
 }
 
 async fn a_symlink_holds_any_target(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .client
-        .symlink(&scene.root, "new", "../no/such file")
+        .symlink(&fixture.root, "new", "../no/such file")
         .await?;
     assert_eq!(
-        scene.server.path("new").read_link().unwrap().as_os_str(),
+        fixture.server.path("new").read_link().unwrap().as_os_str(),
         "../no/such file"
     );
     Ok(())
 }
 
 async fn create_makes_no_regular_file(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let kind = CreateKind::Other(FileType::REGULAR);
     assert_eq!(
-        scene
+        fixture
             .client
-            .create(&scene.root, "new", kind, Fattr::default())
+            .create(&fixture.root, "new", kind, Fattr::default())
             .await
             .status(),
         Status::BADTYPE
@@ -61,19 +61,19 @@ async fn create_makes_no_regular_file(minor: u32) -> Result<()> {
 }
 
 async fn create_replaces_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .mkdir(&scene.root, "file", 0o755)
+            .mkdir(&fixture.root, "file", 0o755)
             .await
             .status(),
         Status::EXIST
     );
     assert_eq!(
-        scene
+        fixture
             .client
-            .symlink(&scene.root, "dir", "target")
+            .symlink(&fixture.root, "dir", "target")
             .await
             .status(),
         Status::EXIST
@@ -82,9 +82,13 @@ async fn create_replaces_nothing(minor: u32) -> Result<()> {
 }
 
 async fn create_needs_a_directory(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.mkdir(&scene.file, "new", 0o755).await.status(),
+        fixture
+            .client
+            .mkdir(&fixture.file, "new", 0o755)
+            .await
+            .status(),
         Status::NOTDIR
     );
     Ok(())

@@ -1,7 +1,7 @@
 //! The current and the saved file handle: PUTPUBFH, SAVEFH and RESTOREFH.
 
 use nfs4_client::{Outcome, Result, op};
-use nfs4_tests::{Scene, in_every_minor};
+use nfs4_tests::{Fixture, in_every_minor};
 use nfs4_wire::{Op, StateId, Status, attr};
 
 in_every_minor!(
@@ -12,43 +12,43 @@ in_every_minor!(
 );
 
 async fn the_public_handle_is_the_root(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
             .run([Op::PutPubFh, Op::GetFh])
             .await?
             .handle()?,
-        scene.root
+        fixture.root
     );
     Ok(())
 }
 
 async fn restorefh_brings_back_the_saved_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let ops = [
-        op::put_fh(&scene.file),
+        op::put_fh(&fixture.file),
         Op::SaveFh,
         Op::PutRootFh,
         Op::RestoreFh,
         Op::GetFh,
     ];
-    assert_eq!(scene.client.run(ops).await?.handle()?, scene.file);
+    assert_eq!(fixture.client.run(ops).await?.handle()?, fixture.file);
     Ok(())
 }
 
 async fn restorefh_needs_a_saved_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let expected = scene.by_minor(Status::RESTOREFH, Status::NOFILEHANDLE);
+    let fixture = Fixture::new(minor).await?;
+    let expected = fixture.by_minor(Status::RESTOREFH, Status::NOFILEHANDLE);
     assert_eq!(
-        scene.on(&scene.root, Op::RestoreFh).await.status(),
+        fixture.on(&fixture.root, Op::RestoreFh).await.status(),
         expected
     );
     Ok(())
 }
 
 async fn operations_need_a_current_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for op in [
         Op::GetFh,
         Op::SaveFh,
@@ -61,7 +61,7 @@ async fn operations_need_a_current_handle(minor: u32) -> Result<()> {
         op::commit(),
     ] {
         assert_eq!(
-            scene.client.run([op.clone()]).await.status(),
+            fixture.client.run([op.clone()]).await.status(),
             Status::NOFILEHANDLE,
             "{op:?}"
         );

@@ -1,7 +1,7 @@
 //! Rules that CREATE, LINK, REMOVE and RENAME share.
 
 use nfs4_client::{Outcome, Result, op};
-use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Setup, in_every_minor};
 use nfs4_wire::{CreateKind, CreateResult, Status, attr};
 
 in_every_minor!(
@@ -15,9 +15,9 @@ in_every_minor!(
 #[ignore = "needs root"]
 async fn a_sticky_directory_refuses_with_access() -> Result<()> {
     for minor in 0..=2 {
-        let scene = Scene::with(Setup::privileged(), minor).await?;
-        scene.server.chmod("", 0o1777);
-        let (user, root) = (scene.client.as_user(1234, 1234), &scene.root);
+        let fixture = Fixture::with(Setup::privileged(), minor).await?;
+        fixture.server.chmod("", 0o1777);
+        let (user, root) = (fixture.client.as_user(1234, 1234), &fixture.root);
         assert_eq!(user.remove(root, "file").await.status(), Status::ACCESS);
         assert_eq!(
             user.rename(root, "file", root, "new").await.status(),
@@ -28,44 +28,44 @@ async fn a_sticky_directory_refuses_with_access() -> Result<()> {
 }
 
 async fn changes_need_write_permission(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.write_file("dir/old", "");
-    scene.server.chmod("dir", 0o555);
-    let user = scene.client.as_user(1234, 1234);
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("dir/old", "");
+    fixture.server.chmod("dir", 0o555);
+    let user = fixture.client.as_user(1234, 1234);
     assert_eq!(
-        user.mkdir(&scene.dir, "new", 0o755).await.status(),
+        user.mkdir(&fixture.dir, "new", 0o755).await.status(),
         Status::ACCESS
     );
     assert_eq!(
-        user.create_file(&scene.dir, "new", 0o644).await.status(),
+        user.create_file(&fixture.dir, "new", 0o644).await.status(),
         Status::ACCESS
     );
     assert_eq!(
-        user.remove(&scene.dir, "old").await.status(),
+        user.remove(&fixture.dir, "old").await.status(),
         Status::ACCESS
     );
     assert_eq!(
-        user.rename(&scene.dir, "old", &scene.dir, "new")
+        user.rename(&fixture.dir, "old", &fixture.dir, "new")
             .await
             .status(),
         Status::ACCESS
     );
-    scene.server.chmod("dir", 0o755);
+    fixture.server.chmod("dir", 0o755);
     Ok(())
 }
 
 async fn change_info_forms_an_unbroken_chain(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (client, dir) = (&scene.client, &scene.dir);
+    let fixture = Fixture::new(minor).await?;
+    let (client, dir) = (&fixture.client, &fixture.dir);
     let mut change = client.getattr(dir, &[attr::CHANGE]).await?.change.unwrap();
     let mkdir = op::create("a", CreateKind::Directory, op::mode(0o755));
     let steps = [
-        scene
+        fixture
             .on(dir, mkdir)
             .await?
             .get::<CreateResult>()?
             .change_info,
-        client.link(&scene.file, dir, "b").await?,
+        client.link(&fixture.file, dir, "b").await?,
         client.rename(dir, "b", dir, "c").await?.target,
         client.remove(dir, "c").await?,
     ];
@@ -84,16 +84,16 @@ async fn change_info_forms_an_unbroken_chain(minor: u32) -> Result<()> {
 }
 
 async fn rename_and_link_need_a_saved_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
-            .on(&scene.root, op::rename("file", "new"))
+        fixture
+            .on(&fixture.root, op::rename("file", "new"))
             .await
             .status(),
         Status::NOFILEHANDLE
     );
     assert_eq!(
-        scene.on(&scene.root, op::link("new")).await.status(),
+        fixture.on(&fixture.root, op::link("new")).await.status(),
         Status::NOFILEHANDLE
     );
     Ok(())

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use nfs4_client::{Outcome, Result, op};
 use nfs4_tests::attributes::size;
-use nfs4_tests::{Mount, Scene, Setup, Storage, StorageKind};
+use nfs4_tests::{Fixture, Mount, Setup, Storage, StorageKind};
 use nfs4_wire::{AllocateArgs, CopyArgs, CopyRequirements, Stability, StateId, Status, attr};
 
 const OF_FILE_SYSTEM: &[u32] = &[
@@ -31,7 +31,7 @@ const OF_FILE_SYSTEM: &[u32] = &[
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn what_is_said_of_an_empty_file_system_is_what_it_then_does() -> Result<()> {
+async fn the_attributes_of_an_empty_file_system_match_its_behaviour() -> Result<()> {
     use StorageKind::*;
     for kind in [
         Ext4, Xfs, Btrfs, Tmpfs, Overlayfs, Bindfs, Mergerfs, Exfat, Ntfs, Zfs,
@@ -84,8 +84,8 @@ async fn what_is_said_of_an_empty_file_system_is_what_it_then_does() -> Result<(
 #[ignore = "needs root"]
 async fn nothing_reaches_beyond_maxfilesize() -> Result<()> {
     let storage = Storage::new(StorageKind::Ext4);
-    let scene = Scene::with(Setup::existing(storage.path()), 2).await?;
-    let (client, file, stateid) = (&scene.client, &scene.file, StateId::ANONYMOUS);
+    let fixture = Fixture::with(Setup::existing(storage.path()), 2).await?;
+    let (client, file, stateid) = (&fixture.client, &fixture.file, StateId::ANONYMOUS);
     let limit = client.getattr(file, &[attr::MAXFILESIZE]).await?;
     let limit = limit.maxfilesize.unwrap();
     assert_eq!(limit, (16 << 40) - 4096);
@@ -101,9 +101,9 @@ async fn nothing_reaches_beyond_maxfilesize() -> Result<()> {
         offset: limit,
         length: 1,
     };
-    assert_eq!(scene.on(file, allocate).await.status(), Status::FBIG);
-    scene.server.write_file("source", "x");
-    let source = client.lookup(&scene.root, "source").await?;
+    assert_eq!(fixture.on(file, allocate).await.status(), Status::FBIG);
+    fixture.server.write_file("source", "x");
+    let source = client.lookup(&fixture.root, "source").await?;
     let copy = CopyArgs {
         source_stateid: stateid,
         target_stateid: stateid,

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, in_every_minor};
+use nfs4_tests::{Fixture, in_every_minor};
 use nfs4_wire::{Status, attr};
 
 in_every_minor!(
@@ -13,16 +13,19 @@ in_every_minor!(
 );
 
 async fn link_adds_a_name(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.client.link(&scene.file, &scene.dir, "twin").await?;
+    let fixture = Fixture::new(minor).await?;
+    fixture
+        .client
+        .link(&fixture.file, &fixture.dir, "twin")
+        .await?;
     assert_eq!(
-        scene.metadata("dir/twin").ino(),
-        scene.metadata("file").ino()
+        fixture.metadata("dir/twin").ino(),
+        fixture.metadata("file").ino()
     );
     assert_eq!(
-        scene
+        fixture
             .client
-            .getattr(&scene.file, &[attr::NUMLINKS])
+            .getattr(&fixture.file, &[attr::NUMLINKS])
             .await?
             .numlinks,
         Some(2)
@@ -31,11 +34,11 @@ async fn link_adds_a_name(minor: u32) -> Result<()> {
 }
 
 async fn link_replaces_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .link(&scene.file, &scene.root, "fifo")
+            .link(&fixture.file, &fixture.root, "fifo")
             .await
             .status(),
         Status::EXIST
@@ -44,11 +47,11 @@ async fn link_replaces_nothing(minor: u32) -> Result<()> {
 }
 
 async fn link_to_a_directory_is_isdir(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .link(&scene.dir, &scene.root, "twin")
+            .link(&fixture.dir, &fixture.root, "twin")
             .await
             .status(),
         Status::ISDIR

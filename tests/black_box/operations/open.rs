@@ -1,7 +1,7 @@
 //! OPEN, in each create mode.
 
 use nfs4_client::{Open, Outcome, Result, op};
-use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_tests::{Fixture, in_every_minor, with_sessions};
 use nfs4_wire::flags::{open_result, share_deny};
 use nfs4_wire::{Attributes, Bitmap, CreateHow, OpenClaim, SetTime, Stability, Status, attr};
 
@@ -42,38 +42,41 @@ fn truncating(how: Open) -> Open {
 }
 
 async fn open_finds_the_file_and_offers_posix_locks(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
-    assert_eq!(file.handle, scene.file);
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read()).await?;
+    assert_eq!(file.handle, fixture.file);
     assert_ne!(file.result.flags & open_result::LOCKTYPE_POSIX, 0);
     owner.close(&file).await?;
     Ok(())
 }
 
 async fn a_missing_file_is_noent(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.open("a", "absent", Open::read()).await.status(),
+        fixture.open("a", "absent", Open::read()).await.status(),
         Status::NOENT
     );
     Ok(())
 }
 
 async fn only_regular_files_open(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for how in [Open::read(), Open::write().create(0o644)] {
-        let mut owner = scene.client.open_owner(format!("{how:?}"));
+        let mut owner = fixture.client.open_owner(format!("{how:?}"));
         assert_eq!(
-            owner.open(&scene.root, "dir", how.clone()).await.status(),
+            owner.open(&fixture.root, "dir", how.clone()).await.status(),
             Status::ISDIR
         );
         assert_eq!(
-            owner.open(&scene.root, "link", how.clone()).await.status(),
+            owner
+                .open(&fixture.root, "link", how.clone())
+                .await
+                .status(),
             Status::SYMLINK
         );
         // Linux opens a FIFO by itself after this status, and fails after WRONG_TYPE.
         assert_eq!(
-            owner.open(&scene.root, "fifo", how).await.status(),
+            owner.open(&fixture.root, "fifo", how).await.status(),
             Status::SYMLINK
         );
     }
@@ -81,33 +84,39 @@ async fn only_regular_files_open(minor: u32) -> Result<()> {
 }
 
 async fn undefined_share_bits_are_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.open("a", "file", Open::new(0)).await.status(),
+        fixture.open("a", "file", Open::new(0)).await.status(),
         Status::INVAL
     );
     assert_eq!(
-        scene.open("b", "file", Open::new(4)).await.status(),
+        fixture.open("b", "file", Open::new(4)).await.status(),
         Status::INVAL
     );
     assert_eq!(
-        scene.open("c", "file", Open::read().deny(4)).await.status(),
+        fixture
+            .open("c", "file", Open::read().deny(4))
+            .await
+            .status(),
         Status::INVAL
     );
     Ok(())
 }
 
 async fn open_checks_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.chmod("file", 0o444);
-    let mut owner = scene.client.as_user(1234, 1234).open_owner("a");
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.chmod("file", 0o444);
+    let mut owner = fixture.client.as_user(1234, 1234).open_owner("a");
     assert_eq!(
-        owner.open(&scene.root, "file", Open::read()).await.status(),
+        owner
+            .open(&fixture.root, "file", Open::read())
+            .await
+            .status(),
         Status::OK
     );
     assert_eq!(
         owner
-            .open(&scene.root, "file", Open::write())
+            .open(&fixture.root, "file", Open::write())
             .await
             .status(),
         Status::ACCESS
@@ -116,9 +125,11 @@ async fn open_checks_the_mode(minor: u32) -> Result<()> {
 }
 
 async fn unchecked_creates_with_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, file) = scene.open("a", "new", Open::write().create(0o662)).await?;
-    assert_eq!(scene.mode("new"), 0o662);
+    let fixture = Fixture::new(minor).await?;
+    let (_, file) = fixture
+        .open("a", "new", Open::write().create(0o662))
+        .await?;
+    assert_eq!(fixture.mode("new"), 0o662);
     assert!(file.result.attrs_set.contains(attr::MODE));
     assert_ne!(
         file.result.change_info.before,
@@ -128,45 +139,47 @@ async fn unchecked_creates_with_the_mode(minor: u32) -> Result<()> {
 }
 
 async fn unchecked_leaves_an_existing_file_alone(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.open("a", "file", Open::write().create(0o600)).await?;
-    assert_eq!(scene.mode("file"), 0o644);
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    let fixture = Fixture::new(minor).await?;
+    fixture
+        .open("a", "file", Open::write().create(0o600))
+        .await?;
+    assert_eq!(fixture.mode("file"), 0o644);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn unchecked_with_size_zero_truncates(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.open("a", "file", truncating(Open::write())).await?;
-    assert_eq!(scene.contents("file"), "");
+    let fixture = Fixture::new(minor).await?;
+    fixture.open("a", "file", truncating(Open::write())).await?;
+    assert_eq!(fixture.contents("file"), "");
     Ok(())
 }
 
 async fn a_denied_open_truncates_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .open("a", "file", Open::read().deny(share_deny::WRITE))
         .await?;
     assert_eq!(
-        scene
+        fixture
             .open("b", "file", truncating(Open::write()))
             .await
             .status(),
         Status::SHARE_DENIED
     );
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn guarded_creates_once(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .open("a", "new", Open::write().create_new(0o640))
         .await?;
-    assert_eq!(scene.mode("new"), 0o640);
+    assert_eq!(fixture.mode("new"), 0o640);
     for name in ["new", "link"] {
         assert_eq!(
-            scene
+            fixture
                 .open(name, name, Open::write().create_new(0o640))
                 .await
                 .status(),
@@ -177,10 +190,10 @@ async fn guarded_creates_once(minor: u32) -> Result<()> {
 }
 
 async fn one_of_many_racing_creates_wins(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let mut racers = tokio::task::JoinSet::new();
     for _ in 0..16 {
-        let (client, root) = (scene.client.clone(), scene.root.clone());
+        let (client, root) = (fixture.client.clone(), fixture.root.clone());
         racers.spawn(async move { client.create_file(&root, "new", 0o644).await.status() });
     }
     let mut statuses = racers.join_all().await;
@@ -190,25 +203,25 @@ async fn one_of_many_racing_creates_wins(minor: u32) -> Result<()> {
 }
 
 async fn exclusive_knows_its_own_retry(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, first) = scene.open("a", "new", exclusive(b"\xffverifie")).await?;
-    let (_, again) = scene.open("b", "new", exclusive(b"\xffverifie")).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (_, first) = fixture.open("a", "new", exclusive(b"\xffverifie")).await?;
+    let (_, again) = fixture.open("b", "new", exclusive(b"\xffverifie")).await?;
     assert_eq!(first.handle, again.handle);
     Ok(())
 }
 
 async fn exclusive_refuses_another_verifier(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.open("a", "new", exclusive(b"verifier")).await?;
+    let fixture = Fixture::new(minor).await?;
+    fixture.open("a", "new", exclusive(b"verifier")).await?;
     assert_eq!(
-        scene
+        fixture
             .open("b", "new", exclusive(b"verifies"))
             .await
             .status(),
         Status::EXIST
     );
     assert_eq!(
-        scene
+        fixture
             .open("c", "file", exclusive(b"verifier"))
             .await
             .status(),
@@ -218,45 +231,45 @@ async fn exclusive_refuses_another_verifier(minor: u32) -> Result<()> {
 }
 
 async fn exclusive_names_the_times_that_hold_the_verifier(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, file) = scene.open("a", "new", exclusive(b"verifier")).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (_, file) = fixture.open("a", "new", exclusive(b"verifier")).await?;
     assert!(Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]).is_subset(file.result.attrs_set));
     Ok(())
 }
 
 async fn exclusive_4_1_sets_the_mode(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let how = Open::write().create_how(CreateHow::Exclusive41(*b"verifier", op::mode(0o640)));
-    let (_, first) = scene.open("a", "new", how.clone()).await?;
-    assert_eq!(scene.mode("new"), 0o640);
-    assert_eq!(scene.open("a", "new", how).await?.1.handle, first.handle);
+    let (_, first) = fixture.open("a", "new", how.clone()).await?;
+    assert_eq!(fixture.mode("new"), 0o640);
+    assert_eq!(fixture.open("a", "new", how).await?.1.handle, first.handle);
     Ok(())
 }
 
 async fn exclusive_4_1_cannot_set_the_times(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let times = Attributes {
         time_modify_set: Some(SetTime::ServerTime),
         ..Attributes::default()
     };
     let how = CreateHow::Exclusive41(*b"verifier", times.to_fattr());
     assert_eq!(
-        scene
+        fixture
             .open("a", "new", Open::write().create_how(how))
             .await
             .status(),
         Status::INVAL
     );
-    assert!(!scene.exists("new"));
+    assert!(!fixture.exists("new"));
     Ok(())
 }
 
 async fn the_creator_of_a_read_only_file_can_write_it(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let user = scene.client.as_user(1234, 1234);
+    let fixture = Fixture::new(minor).await?;
+    let user = fixture.client.as_user(1234, 1234);
     let file = user
         .open_owner("a")
-        .open(&scene.root, "new", Open::write().create_new(0o444))
+        .open(&fixture.root, "new", Open::write().create_new(0o444))
         .await?;
     user.write(&file.handle, file.stateid, 0, "text", Stability::Unstable)
         .await?;
@@ -270,18 +283,18 @@ async fn the_creator_of_a_read_only_file_can_write_it(minor: u32) -> Result<()> 
         op::setattr(file.stateid, &shorter),
     ])
     .await?;
-    assert_eq!(scene.contents("new"), "te");
+    assert_eq!(fixture.contents("new"), "te");
     Ok(())
 }
 
 async fn a_file_opens_by_its_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let file = scene
+    let fixture = Fixture::new(minor).await?;
+    let file = fixture
         .client
         .open_owner("a")
-        .open_claim(&scene.file, OpenClaim::Fh, Open::write())
+        .open_claim(&fixture.file, OpenClaim::Fh, Open::write())
         .await?;
-    scene.write(&scene.file, file.stateid).await?;
-    assert_eq!(scene.contents("file"), "x123456789");
+    fixture.write(&fixture.file, file.stateid).await?;
+    assert_eq!(fixture.contents("file"), "x123456789");
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! READ, WRITE and COMMIT.
 
 use nfs4_client::{Open, Outcome, Result, op};
-use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Setup, in_every_minor};
 use nfs4_wire::{Attributes, ReadResult, Stability, StateId, Status, attr};
 
 in_every_minor!(
@@ -19,7 +19,7 @@ in_every_minor!(
 );
 
 async fn read_reports_the_end_of_the_file(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for (offset, count, data, eof) in [
         (0, 4, "0123", false),
         (6, 4, "6789", true),
@@ -28,9 +28,9 @@ async fn read_reports_the_end_of_the_file(minor: u32) -> Result<()> {
         (0, 0, "", false),
         (u64::MAX, 9, "", true),
     ] {
-        let read = scene
+        let read = fixture
             .client
-            .read(&scene.file, StateId::ANONYMOUS, offset, count)
+            .read(&fixture.file, StateId::ANONYMOUS, offset, count)
             .await?;
         assert_eq!(
             read,
@@ -45,33 +45,36 @@ async fn read_reports_the_end_of_the_file(minor: u32) -> Result<()> {
 }
 
 async fn a_write_is_as_stable_as_was_asked(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for (offset, stable) in (0..).zip([
         Stability::Unstable,
         Stability::DataSync,
         Stability::FileSync,
     ]) {
-        let written = scene
+        let written = fixture
             .client
-            .write(&scene.file, StateId::ANONYMOUS, offset, "x", stable)
+            .write(&fixture.file, StateId::ANONYMOUS, offset, "x", stable)
             .await?;
         assert!(
             written.count == 1 && written.committed >= stable,
             "{written:?}"
         );
-        assert_eq!(scene.client.commit(&scene.file).await?, written.verifier);
+        assert_eq!(
+            fixture.client.commit(&fixture.file).await?,
+            written.verifier
+        );
     }
-    assert_eq!(scene.contents("file"), "xxx3456789");
+    assert_eq!(fixture.contents("file"), "xxx3456789");
     Ok(())
 }
 
 async fn a_write_beyond_4_gib_leaves_a_hole(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let offset = 5 << 30;
-    scene
+    fixture
         .client
         .write(
-            &scene.file,
+            &fixture.file,
             StateId::ANONYMOUS,
             offset,
             "end",
@@ -79,9 +82,9 @@ async fn a_write_beyond_4_gib_leaves_a_hole(minor: u32) -> Result<()> {
         )
         .await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .read(&scene.file, StateId::ANONYMOUS, offset - 2, 99)
+            .read(&fixture.file, StateId::ANONYMOUS, offset - 2, 99)
             .await?
             .data,
         "\0\0end"
@@ -90,19 +93,19 @@ async fn a_write_beyond_4_gib_leaves_a_hole(minor: u32) -> Result<()> {
 }
 
 async fn the_largest_payload_goes_both_ways(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let limits = scene
+    let fixture = Fixture::new(minor).await?;
+    let limits = fixture
         .client
-        .getattr(&scene.file, &[attr::MAXREAD, attr::MAXWRITE])
+        .getattr(&fixture.file, &[attr::MAXREAD, attr::MAXWRITE])
         .await?;
     let count = limits.maxread.min(limits.maxwrite).unwrap() as u32;
     let mut data = vec![0; count as usize];
     fastrand::Rng::with_seed(1).fill(&mut data);
     assert_eq!(
-        scene
+        fixture
             .client
             .write(
-                &scene.file,
+                &fixture.file,
                 StateId::ANONYMOUS,
                 0,
                 data.clone(),
@@ -113,9 +116,9 @@ async fn the_largest_payload_goes_both_ways(minor: u32) -> Result<()> {
         count
     );
     assert!(
-        scene
+        fixture
             .client
-            .read(&scene.file, StateId::ANONYMOUS, 0, count)
+            .read(&fixture.file, StateId::ANONYMOUS, 0, count)
             .await?
             .data
             == data
@@ -124,25 +127,31 @@ async fn the_largest_payload_goes_both_ways(minor: u32) -> Result<()> {
 }
 
 async fn an_empty_write_extends_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .write(&scene.file, StateId::ANONYMOUS, 99, "", Stability::FileSync)
+            .write(
+                &fixture.file,
+                StateId::ANONYMOUS,
+                99,
+                "",
+                Stability::FileSync
+            )
             .await?
             .count,
         0
     );
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn a_write_past_the_largest_offset_is_refused(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let status = scene
+    let fixture = Fixture::new(minor).await?;
+    let status = fixture
         .client
         .write(
-            &scene.file,
+            &fixture.file,
             StateId::ANONYMOUS,
             u64::MAX - 1,
             "data",
@@ -151,22 +160,25 @@ async fn a_write_past_the_largest_offset_is_refused(minor: u32) -> Result<()> {
         .await
         .status();
     assert!([Status::FBIG, Status::INVAL].contains(&status), "{status}");
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 async fn only_regular_files_hold_data(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for (file, expected) in [
-        (&scene.dir, Status::ISDIR),
-        (&scene.link, scene.by_minor(Status::INVAL, Status::SYMLINK)),
+        (&fixture.dir, Status::ISDIR),
         (
-            &scene.fifo,
-            scene.by_minor(Status::INVAL, Status::WRONG_TYPE),
+            &fixture.link,
+            fixture.by_minor(Status::INVAL, Status::SYMLINK),
+        ),
+        (
+            &fixture.fifo,
+            fixture.by_minor(Status::INVAL, Status::WRONG_TYPE),
         ),
     ] {
         assert_eq!(
-            scene
+            fixture
                 .client
                 .read(file, StateId::ANONYMOUS, 0, 1)
                 .await
@@ -174,19 +186,19 @@ async fn only_regular_files_hold_data(minor: u32) -> Result<()> {
             expected
         );
         assert_eq!(
-            scene.write(file, StateId::ANONYMOUS).await.status(),
+            fixture.write(file, StateId::ANONYMOUS).await.status(),
             expected
         );
-        assert_eq!(scene.client.commit(file).await.status(), expected);
+        assert_eq!(fixture.client.commit(file).await.status(), expected);
     }
     Ok(())
 }
 
 async fn a_read_only_open_cannot_write(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (_, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (_, file) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::OPENMODE
     );
     let empty = Attributes {
@@ -194,8 +206,8 @@ async fn a_read_only_open_cannot_write(minor: u32) -> Result<()> {
         ..Attributes::default()
     };
     assert_eq!(
-        scene
-            .on(&scene.file, op::setattr(file.stateid, &empty))
+        fixture
+            .on(&fixture.file, op::setattr(file.stateid, &empty))
             .await
             .status(),
         Status::OPENMODE
@@ -204,39 +216,45 @@ async fn a_read_only_open_cannot_write(minor: u32) -> Result<()> {
 }
 
 async fn a_cached_descriptor_grants_nothing_to_another_user(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), minor).await?;
-    scene.server.chmod("file", 0o600);
-    scene.write(&scene.file, StateId::ANONYMOUS).await?;
-    let user = scene.client.as_user(1234, 1234);
+    let fixture = Fixture::with(Setup::privileged(), minor).await?;
+    fixture.server.chmod("file", 0o600);
+    fixture.write(&fixture.file, StateId::ANONYMOUS).await?;
+    let user = fixture.client.as_user(1234, 1234);
     assert_eq!(
-        user.read(&scene.file, StateId::ANONYMOUS, 0, 1)
+        user.read(&fixture.file, StateId::ANONYMOUS, 0, 1)
             .await
             .status(),
         Status::ACCESS
     );
     assert_eq!(
-        user.write(&scene.file, StateId::ANONYMOUS, 0, "y", Stability::Unstable)
-            .await
-            .status(),
+        user.write(
+            &fixture.file,
+            StateId::ANONYMOUS,
+            0,
+            "y",
+            Stability::Unstable
+        )
+        .await
+        .status(),
         Status::ACCESS
     );
     Ok(())
 }
 
 async fn a_removed_file_works_until_it_is_closed(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read_write()).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read_write()).await?;
+    fixture
         .server
         .client(minor)
         .await
-        .remove(&scene.root, "file")
+        .remove(&fixture.root, "file")
         .await?;
-    scene.write(&scene.file, file.stateid).await?;
+    fixture.write(&fixture.file, file.stateid).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .read(&scene.file, file.stateid, 0, 3)
+            .read(&fixture.file, file.stateid, 0, 3)
             .await?
             .data,
         "x12"

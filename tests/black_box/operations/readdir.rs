@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nfs4_client::{Client, Outcome, Result, op};
 use nfs4_tests::{
-    Scene, Server, Setup, Storage, StorageKind, eventually, in_every_minor, run, sized,
+    Fixture, Server, Setup, Storage, StorageKind, eventually, in_every_minor, run, sized,
 };
 use nfs4_wire::{Bitmap, FileHandle, ReadDirArgs, ReadDirResult, Status, Writer, attr};
 
@@ -25,10 +25,10 @@ in_every_minor!(
     listing_needs_read_permission,
 );
 
-fn fill(scene: &Scene, count: usize) -> BTreeSet<Vec<u8>> {
+fn fill(fixture: &Fixture, count: usize) -> BTreeSet<Vec<u8>> {
     let names = (0..count).map(|n| format!("entry{n}"));
     names
-        .inspect(|name| scene.server.write_file(format!("dir/{name}"), name))
+        .inspect(|name| fixture.server.write_file(format!("dir/{name}"), name))
         .map(String::into_bytes)
         .collect()
 }
@@ -44,9 +44,9 @@ fn from_start(max_count: u32) -> ReadDirArgs {
 }
 
 /// Fetches a page, and moves `args` on to the next.
-async fn next_page(scene: &Scene, args: &mut ReadDirArgs) -> Result<ReadDirResult> {
-    let page = scene
-        .on(&scene.dir, args.clone())
+async fn next_page(fixture: &Fixture, args: &mut ReadDirArgs) -> Result<ReadDirResult> {
+    let page = fixture
+        .on(&fixture.dir, args.clone())
         .await?
         .get::<ReadDirResult>()?
         .clone();
@@ -60,13 +60,13 @@ async fn next_page(scene: &Scene, args: &mut ReadDirArgs) -> Result<ReadDirResul
 }
 
 async fn an_empty_directory_has_no_dot_entries(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    assert_eq!(scene.client.readdir(&scene.dir, &[]).await?, []);
+    let fixture = Fixture::new(minor).await?;
+    assert_eq!(fixture.client.readdir(&fixture.dir, &[]).await?, []);
     Ok(())
 }
 
 async fn entries_carry_what_getattr_gives(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let wanted = [
         attr::TYPE,
         attr::CHANGE,
@@ -76,23 +76,23 @@ async fn entries_carry_what_getattr_gives(minor: u32) -> Result<()> {
         attr::MODE,
         attr::MOUNTED_ON_FILEID,
     ];
-    let entries = scene.client.readdir(&scene.root, &wanted).await?;
+    let entries = fixture.client.readdir(&fixture.root, &wanted).await?;
     assert_eq!(entries.len(), 4);
     for entry in entries {
-        let file = scene.client.lookup(&scene.root, &entry.name).await?;
+        let file = fixture.client.lookup(&fixture.root, &entry.name).await?;
         assert_eq!(
             entry.attributes,
-            scene.client.getattr(&file, &wanted).await?
+            fixture.client.getattr(&file, &wanted).await?
         );
     }
     Ok(())
 }
 
 async fn pages_keep_their_size_and_list_each_name_once(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut unseen, mut args) = (fill(&scene, 200), from_start(500));
+    let fixture = Fixture::new(minor).await?;
+    let (mut unseen, mut args) = (fill(&fixture, 200), from_start(500));
     loop {
-        let page = next_page(&scene, &mut args).await?;
+        let page = next_page(&fixture, &mut args).await?;
         let mut encoded = Writer::new();
         encoded.put(&page);
         assert!(encoded.position() <= 500);
@@ -111,54 +111,54 @@ async fn pages_keep_their_size_and_list_each_name_once(minor: u32) -> Result<()>
 }
 
 async fn cookies_outlive_their_entries(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().options("async"), minor).await?;
-    let (mut unseen, mut args) = (fill(&scene, sized(200, 20_000)), from_start(1000));
+    let fixture = Fixture::with(Setup::default().options("async"), minor).await?;
+    let (mut unseen, mut args) = (fill(&fixture, sized(200, 20_000)), from_start(1000));
     loop {
-        let page = next_page(&scene, &mut args).await?;
+        let page = next_page(&fixture, &mut args).await?;
         for entry in page.entries {
             assert!(unseen.remove(&entry.name[..]), "{entry:?}");
-            scene.client.remove(&scene.dir, entry.name).await?;
+            fixture.client.remove(&fixture.dir, entry.name).await?;
         }
         if page.eof {
             break;
         }
     }
     assert_eq!(
-        scene.client.remove(&scene.root, "dir").await.status(),
+        fixture.client.remove(&fixture.root, "dir").await.status(),
         Status::OK
     );
     Ok(())
 }
 
 async fn cookies_outlive_the_server(minor: u32) -> Result<()> {
-    let mut scene = Scene::new(minor).await?;
-    fill(&scene, 50);
+    let mut fixture = Fixture::new(minor).await?;
+    fill(&fixture, 50);
     let mut args = from_start(500);
-    next_page(&scene, &mut args).await?;
-    let expected = next_page(&scene, &mut args.clone()).await?;
-    scene.server.restart();
-    scene.client = scene.server.client(minor).await;
-    assert_eq!(next_page(&scene, &mut args).await?, expected);
+    next_page(&fixture, &mut args).await?;
+    let expected = next_page(&fixture, &mut args.clone()).await?;
+    fixture.server.restart();
+    fixture.client = fixture.server.client(minor).await;
+    assert_eq!(next_page(&fixture, &mut args).await?, expected);
     Ok(())
 }
 
 async fn the_last_cookie_leads_to_the_end(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let mut args = from_start(4096);
-    fill(&scene, 3);
-    assert_eq!(next_page(&scene, &mut args).await?.entries.len(), 3);
-    let page = next_page(&scene, &mut args).await?;
+    fill(&fixture, 3);
+    assert_eq!(next_page(&fixture, &mut args).await?.entries.len(), 3);
+    let page = next_page(&fixture, &mut args).await?;
     assert!(page.eof && page.entries.is_empty());
     Ok(())
 }
 
 async fn reserved_cookies_are_bad(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for cookie in [1, 2] {
         assert_eq!(
-            scene
+            fixture
                 .on(
-                    &scene.root,
+                    &fixture.root,
                     ReadDirArgs {
                         cookie,
                         ..from_start(4096)
@@ -173,12 +173,12 @@ async fn reserved_cookies_are_bad(minor: u32) -> Result<()> {
 }
 
 async fn a_foreign_verifier_is_not_same(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let cookie = scene.client.readdir(&scene.root, &[]).await?[0].cookie;
+    let fixture = Fixture::new(minor).await?;
+    let cookie = fixture.client.readdir(&fixture.root, &[]).await?[0].cookie;
     assert_eq!(
-        scene
+        fixture
             .on(
-                &scene.root,
+                &fixture.root,
                 ReadDirArgs {
                     cookie,
                     verifier: *b"not ours",
@@ -193,36 +193,36 @@ async fn a_foreign_verifier_is_not_same(minor: u32) -> Result<()> {
 }
 
 async fn no_room_for_an_entry_is_toosmall(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.on(&scene.root, from_start(20)).await.status(),
+        fixture.on(&fixture.root, from_start(20)).await.status(),
         Status::TOOSMALL
     );
     Ok(())
 }
 
 async fn a_file_cannot_be_listed(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.on(&scene.file, from_start(4096)).await.status(),
+        fixture.on(&fixture.file, from_start(4096)).await.status(),
         Status::NOTDIR
     );
     Ok(())
 }
 
 async fn listing_needs_read_permission(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.chmod("dir", 0o111);
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.chmod("dir", 0o111);
     assert_eq!(
-        scene
+        fixture
             .client
             .as_user(1234, 1234)
-            .readdir(&scene.dir, &[])
+            .readdir(&fixture.dir, &[])
             .await
             .status(),
         Status::ACCESS
     );
-    scene.server.chmod("dir", 0o755);
+    fixture.server.chmod("dir", 0o755);
     Ok(())
 }
 

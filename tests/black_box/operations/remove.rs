@@ -1,7 +1,7 @@
 //! REMOVE.
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, in_every_minor};
+use nfs4_tests::{Fixture, in_every_minor};
 use nfs4_wire::Status;
 
 in_every_minor!(
@@ -11,29 +11,33 @@ in_every_minor!(
 );
 
 async fn remove_takes_any_type(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     for name in ["link", "file", "dir", "fifo"] {
-        assert!(scene.exists(name));
-        scene.client.remove(&scene.root, name).await?;
-        assert!(!scene.exists(name));
+        assert!(fixture.exists(name));
+        fixture.client.remove(&fixture.root, name).await?;
+        assert!(!fixture.exists(name));
     }
     Ok(())
 }
 
 async fn remove_of_a_missing_name_is_noent(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene.client.remove(&scene.root, "absent").await.status(),
+        fixture
+            .client
+            .remove(&fixture.root, "absent")
+            .await
+            .status(),
         Status::NOENT
     );
     Ok(())
 }
 
 async fn remove_spares_a_directory_with_entries(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.write_file("dir/inner", "");
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("dir/inner", "");
     assert_eq!(
-        scene.client.remove(&scene.root, "dir").await.status(),
+        fixture.client.remove(&fixture.root, "dir").await.status(),
         Status::NOTEMPTY
     );
     Ok(())

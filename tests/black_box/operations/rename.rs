@@ -1,7 +1,7 @@
 //! RENAME.
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, in_every_minor};
+use nfs4_tests::{Fixture, in_every_minor};
 use nfs4_wire::{StateId, Status};
 
 in_every_minor!(
@@ -15,52 +15,58 @@ in_every_minor!(
 );
 
 async fn rename_moves_a_file_and_keeps_its_handle(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .client
-        .rename(&scene.root, "file", &scene.dir, "moved")
+        .rename(&fixture.root, "file", &fixture.dir, "moved")
         .await?;
-    assert!(!scene.exists("file"));
-    assert_eq!(scene.client.lookup(&scene.dir, "moved").await?, scene.file);
+    assert!(!fixture.exists("file"));
     assert_eq!(
-        scene
+        fixture.client.lookup(&fixture.dir, "moved").await?,
+        fixture.file
+    );
+    assert_eq!(
+        fixture
             .client
-            .read(&scene.file, StateId::ANONYMOUS, 0, 99)
+            .read(&fixture.file, StateId::ANONYMOUS, 0, 99)
             .await?
             .data,
-        Scene::TEXT
+        Fixture::TEXT
     );
     Ok(())
 }
 
 async fn rename_replaces_a_file(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.write_file("other", "other");
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("other", "other");
+    fixture
         .client
-        .rename(&scene.root, "other", &scene.root, "file")
+        .rename(&fixture.root, "other", &fixture.root, "file")
         .await?;
-    assert_eq!(scene.contents("file"), "other");
+    assert_eq!(fixture.contents("file"), "other");
     Ok(())
 }
 
 async fn rename_between_links_to_one_file_does_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.client.link(&scene.file, &scene.root, "twin").await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .client
-        .rename(&scene.root, "file", &scene.root, "twin")
+        .link(&fixture.file, &fixture.root, "twin")
         .await?;
-    assert!(scene.exists("file") && scene.exists("twin"));
+    fixture
+        .client
+        .rename(&fixture.root, "file", &fixture.root, "twin")
+        .await?;
+    assert!(fixture.exists("file") && fixture.exists("twin"));
     Ok(())
 }
 
 async fn rename_of_a_missing_name_is_noent(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .rename(&scene.root, "absent", &scene.root, "new")
+            .rename(&fixture.root, "absent", &fixture.root, "new")
             .await
             .status(),
         Status::NOENT
@@ -69,19 +75,19 @@ async fn rename_of_a_missing_name_is_noent(minor: u32) -> Result<()> {
 }
 
 async fn rename_over_another_type_is_exist(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .rename(&scene.root, "file", &scene.root, "dir")
+            .rename(&fixture.root, "file", &fixture.root, "dir")
             .await
             .status(),
         Status::EXIST
     );
     assert_eq!(
-        scene
+        fixture
             .client
-            .rename(&scene.root, "dir", &scene.root, "file")
+            .rename(&fixture.root, "dir", &fixture.root, "file")
             .await
             .status(),
         Status::EXIST
@@ -90,28 +96,28 @@ async fn rename_over_another_type_is_exist(minor: u32) -> Result<()> {
 }
 
 async fn rename_spares_a_directory_with_entries(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.server.write_file("dir/inner", "");
-    scene.client.mkdir(&scene.root, "other", 0o755).await?;
-    let status = scene
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("dir/inner", "");
+    fixture.client.mkdir(&fixture.root, "other", 0o755).await?;
+    let status = fixture
         .client
-        .rename(&scene.root, "other", &scene.root, "dir")
+        .rename(&fixture.root, "other", &fixture.root, "dir")
         .await
         .status();
     assert!(
         [Status::EXIST, Status::NOTEMPTY].contains(&status),
         "{status}"
     );
-    assert!(scene.exists("dir/inner"));
+    assert!(fixture.exists("dir/inner"));
     Ok(())
 }
 
 async fn rename_of_a_directory_into_itself_is_inval(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     assert_eq!(
-        scene
+        fixture
             .client
-            .rename(&scene.root, "dir", &scene.dir, "inner")
+            .rename(&fixture.root, "dir", &fixture.dir, "inner")
             .await
             .status(),
         Status::INVAL

@@ -1,7 +1,7 @@
 //! SECINFO and SECINFO_NO_NAME.
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, in_every_minor, with_sessions};
+use nfs4_tests::{Fixture, in_every_minor, with_sessions};
 use nfs4_wire::rpc::AuthFlavor;
 use nfs4_wire::{
     Op, SecInfoArgs, SecInfoNoNameArgs, SecInfoNoNameResult, SecInfoResult, SecInfoStyle,
@@ -16,10 +16,10 @@ in_every_minor!(
 with_sessions!(secinfo_no_name_knows_no_parent_of_the_root);
 
 async fn secinfo_offers_auth_sys_first(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let reply = scene
+    let fixture = Fixture::new(minor).await?;
+    let reply = fixture
         .on(
-            &scene.root,
+            &fixture.root,
             SecInfoArgs {
                 name: "file".into(),
             },
@@ -30,9 +30,9 @@ async fn secinfo_offers_auth_sys_first(minor: u32) -> Result<()> {
         SecurityFlavor::Plain(AuthFlavor::SYS)
     );
     assert_eq!(
-        scene
+        fixture
             .on(
-                &scene.root,
+                &fixture.root,
                 SecInfoArgs {
                     name: "absent".into()
                 }
@@ -45,13 +45,13 @@ async fn secinfo_offers_auth_sys_first(minor: u32) -> Result<()> {
 }
 
 async fn secinfo_consumes_the_handle_in_a_session(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let secinfo = SecInfoArgs {
         name: "file".into(),
     };
-    let expected = scene.by_minor(Status::OK, Status::NOFILEHANDLE);
+    let expected = fixture.by_minor(Status::OK, Status::NOFILEHANDLE);
     assert_eq!(
-        scene
+        fixture
             .client
             .run([Op::PutRootFh, secinfo.into(), Op::GetFh])
             .await
@@ -62,23 +62,25 @@ async fn secinfo_consumes_the_handle_in_a_session(minor: u32) -> Result<()> {
 }
 
 async fn secinfo_no_name_knows_no_parent_of_the_root(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let ask = |style| SecInfoNoNameArgs { style };
-    let reply = scene.on(&scene.root, ask(SecInfoStyle::CURRENT_FH)).await?;
+    let reply = fixture
+        .on(&fixture.root, ask(SecInfoStyle::CURRENT_FH))
+        .await?;
     assert_eq!(
         reply.get::<SecInfoNoNameResult>()?.flavors[0],
         SecurityFlavor::Plain(AuthFlavor::SYS)
     );
     assert_eq!(
-        scene
-            .on(&scene.dir, ask(SecInfoStyle::PARENT))
+        fixture
+            .on(&fixture.dir, ask(SecInfoStyle::PARENT))
             .await
             .status(),
         Status::OK
     );
     assert_eq!(
-        scene
-            .on(&scene.root, ask(SecInfoStyle::PARENT))
+        fixture
+            .on(&fixture.root, ask(SecInfoStyle::PARENT))
             .await
             .status(),
         Status::NOENT

@@ -3,7 +3,7 @@
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Setup};
+use nfs4_tests::{Fixture, Setup};
 use nfs4_wire::*;
 
 const MIB: u64 = 1 << 20;
@@ -28,21 +28,25 @@ fn deallocate(stateid: StateId, offset: u64, length: u64) -> Op {
 }
 
 /// The file has its text, a hole, a MiB of data from 1 MiB on, and a hole up to 3 MiB.
-async fn sparse_scene(setup: Setup) -> Result<Scene> {
-    let scene = Scene::with(setup, 2).await?;
+async fn sparse_fixture(setup: Setup) -> Result<Fixture> {
+    let fixture = Fixture::with(setup, 2).await?;
     let file = std::fs::File::options()
         .write(true)
-        .open(scene.server.path("file"))
+        .open(fixture.server.path("file"))
         .unwrap();
     file.write_all_at(&vec![7; MIB as usize], MIB).unwrap();
     file.set_len(3 * MIB).unwrap();
-    Ok(scene)
+    Ok(fixture)
 }
 
-async fn read_plus(scene: &Scene, offset: u64, count: u32) -> Result<(bool, Vec<ReadPlusContent>)> {
-    let reply = scene
+async fn read_plus(
+    fixture: &Fixture,
+    offset: u64,
+    count: u32,
+) -> Result<(bool, Vec<ReadPlusContent>)> {
+    let reply = fixture
         .on(
-            &scene.file,
+            &fixture.file,
             ReadPlusArgs {
                 stateid: ANYONE,
                 offset,
@@ -56,63 +60,67 @@ async fn read_plus(scene: &Scene, offset: u64, count: u32) -> Result<(bool, Vec<
 
 #[tokio::test]
 async fn allocate_reserves_blocks_and_deallocate_frees_them() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let change = async || {
         Result::<_>::Ok(
-            scene
+            fixture
                 .client
-                .getattr(&scene.file, &[attr::CHANGE])
+                .getattr(&fixture.file, &[attr::CHANGE])
                 .await?
                 .change,
         )
     };
     let before = change().await?;
-    scene.on(&scene.file, allocate(ANYONE, 0, MIB)).await?;
-    assert!(scene.metadata("file").blocks() * 512 >= MIB);
+    fixture.on(&fixture.file, allocate(ANYONE, 0, MIB)).await?;
+    assert!(fixture.metadata("file").blocks() * 512 >= MIB);
     let between = change().await?;
-    scene
-        .on(&scene.file, deallocate(ANYONE, 2, 2 * MIB))
+    fixture
+        .on(&fixture.file, deallocate(ANYONE, 2, 2 * MIB))
         .await?;
-    assert!(scene.metadata("file").blocks() * 512 < MIB);
-    assert_eq!(scene.metadata("file").len(), MIB);
-    assert!(scene.contents("file").starts_with("01\0\0"));
+    assert!(fixture.metadata("file").blocks() * 512 < MIB);
+    assert_eq!(fixture.metadata("file").len(), MIB);
+    assert!(fixture.contents("file").starts_with("01\0\0"));
     assert!(before < between && between < change().await?);
     Ok(())
 }
 
 #[tokio::test]
 async fn changes_of_space_are_checked_as_writes_are() -> Result<()> {
-    let scene = Scene::new(2).await?;
-    let read_only = Scene::with(Setup::default().options("ro"), 2).await?;
-    let (_, open) = scene.open("reader", "file", Open::read()).await?;
+    let fixture = Fixture::new(2).await?;
+    let read_only = Fixture::with(Setup::default().options("ro"), 2).await?;
+    let (_, open) = fixture.open("reader", "file", Open::read()).await?;
     for change in [allocate, deallocate] {
         for (file, op, status) in [
-            (&scene.file, change(open.stateid, 0, 99), Status::OPENMODE),
-            (&scene.file, change(ANYONE, 0, 0), Status::INVAL),
-            (&scene.file, change(ANYONE, u64::MAX, 2), Status::FBIG),
+            (&fixture.file, change(open.stateid, 0, 99), Status::OPENMODE),
+            (&fixture.file, change(ANYONE, 0, 0), Status::INVAL),
+            (&fixture.file, change(ANYONE, u64::MAX, 2), Status::FBIG),
             (
-                &scene.file,
+                &fixture.file,
                 change(ANYONE, 1, i64::MAX as u64),
                 Status::FBIG,
             ),
-            (&scene.dir, change(ANYONE, 0, 1), Status::WRONG_TYPE),
+            (&fixture.dir, change(ANYONE, 0, 1), Status::WRONG_TYPE),
         ] {
-            assert_eq!(scene.on(file, op.clone()).await.status(), status, "{op:?}");
+            assert_eq!(
+                fixture.on(file, op.clone()).await.status(),
+                status,
+                "{op:?}"
+            );
         }
         let refused = read_only.on(&read_only.file, change(ANYONE, 0, 1)).await;
         assert_eq!(refused.status(), Status::ROFS);
     }
-    assert_eq!(scene.contents("file"), Scene::TEXT);
+    assert_eq!(fixture.contents("file"), Fixture::TEXT);
     Ok(())
 }
 
 #[tokio::test]
 async fn seek_finds_data_holes_and_the_end() -> Result<()> {
-    let scene = sparse_scene(Setup::default()).await?;
+    let fixture = sparse_fixture(Setup::default()).await?;
     let seek = async |offset, what| -> Result<_> {
-        let reply = scene
+        let reply = fixture
             .on(
-                &scene.file,
+                &fixture.file,
                 SeekArgs {
                     stateid: ANYONE,
                     offset,
@@ -146,30 +154,30 @@ async fn seek_finds_data_holes_and_the_end() -> Result<()> {
 #[tokio::test]
 async fn read_plus_sends_zeros_as_a_hole() -> Result<()> {
     use ReadPlusContent::{Data, Hole};
-    let scene = sparse_scene(Setup::default()).await?;
+    let fixture = sparse_fixture(Setup::default()).await?;
     assert_eq!(
-        read_plus(&scene, 8, 3).await?,
+        read_plus(&fixture, 8, 3).await?,
         (false, vec![Data(8, "89\0".into())])
     );
     assert_eq!(
-        read_plus(&scene, 2 * MIB, u32::MAX).await?,
+        read_plus(&fixture, 2 * MIB, u32::MAX).await?,
         (true, vec![Hole(2 * MIB, MIB)])
     );
-    assert_eq!(read_plus(&scene, u64::MAX, 9).await?, (true, vec![]));
+    assert_eq!(read_plus(&fixture, u64::MAX, 9).await?, (true, vec![]));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_large_read_plus_of_a_read_only_export_has_the_data() -> Result<()> {
-    let scene = sparse_scene(Setup::default().options("ro")).await?;
+    let fixture = sparse_fixture(Setup::default().options("ro")).await?;
     let data = ReadPlusContent::Data(MIB + 1, vec![7; 100_001].into());
-    assert!(read_plus(&scene, MIB + 1, 100_001).await? == (false, vec![data]));
+    assert!(read_plus(&fixture, MIB + 1, 100_001).await? == (false, vec![data]));
     Ok(())
 }
 
 #[tokio::test]
 async fn io_advise_names_the_hint_that_it_followed() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let advise = async |offset, hint: IoHint| -> Result<_> {
         let args = IoAdviseArgs {
             stateid: ANYONE,
@@ -177,8 +185,8 @@ async fn io_advise_names_the_hint_that_it_followed() -> Result<()> {
             count: 5,
             hints: Bitmap::of(&[hint.0]),
         };
-        Ok(scene
-            .on(&scene.file, args)
+        Ok(fixture
+            .on(&fixture.file, args)
             .await?
             .get::<IoAdviseResult>()?
             .hints)

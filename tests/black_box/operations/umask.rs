@@ -1,22 +1,22 @@
 //! The `mode_umask` attribute (RFC 8275).
 
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::Scene;
+use nfs4_tests::Fixture;
 use nfs4_wire::{Attributes, CreateKind, ModeUmask, Status};
 
 #[tokio::test]
 async fn a_umask_limits_a_new_mode_and_is_invalid_elsewhere() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let with = |umask, mode| Attributes {
         mode,
         mode_umask: Some(ModeUmask { mode: 0o777, umask }),
         ..Attributes::default()
     };
     let mkdir = async |attributes: Attributes| {
-        scene
+        fixture
             .client
             .create(
-                &scene.root,
+                &fixture.root,
                 "new",
                 CreateKind::Directory,
                 attributes.to_fattr(),
@@ -26,9 +26,9 @@ async fn a_umask_limits_a_new_mode_and_is_invalid_elsewhere() -> Result<()> {
     assert_eq!(mkdir(with(0o1000, None)).await.status(), Status::INVAL);
     assert_eq!(mkdir(with(0, Some(0o700))).await.status(), Status::INVAL);
     let new = mkdir(with(0o027, None)).await?;
-    assert_eq!(scene.mode("new"), 0o750);
+    assert_eq!(fixture.mode("new"), 0o750);
     assert_eq!(
-        scene.client.setattr(&new, &with(0, None)).await.status(),
+        fixture.client.setattr(&new, &with(0, None)).await.status(),
         Status::INVAL
     );
     Ok(())
@@ -36,7 +36,7 @@ async fn a_umask_limits_a_new_mode_and_is_invalid_elsewhere() -> Result<()> {
 
 #[tokio::test]
 async fn a_default_acl_overrides_the_umask() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     // Version 2, then user::rwx,group::rwx,other::r-x.
     let acl = [
         2,
@@ -50,7 +50,7 @@ async fn a_default_acl_overrides_the_umask() -> Result<()> {
     .map(u32::to_le_bytes)
     .concat();
     let (name, flags) = ("system.posix_acl_default", rustix::fs::XattrFlags::empty());
-    rustix::fs::setxattr(scene.server.path("dir"), name, &acl, flags).unwrap();
+    rustix::fs::setxattr(fixture.server.path("dir"), name, &acl, flags).unwrap();
     let attributes = Attributes {
         mode_umask: Some(ModeUmask {
             mode: 0o777,
@@ -58,15 +58,15 @@ async fn a_default_acl_overrides_the_umask() -> Result<()> {
         }),
         ..Attributes::default()
     };
-    scene
+    fixture
         .client
         .create(
-            &scene.dir,
+            &fixture.dir,
             "new",
             CreateKind::Directory,
             attributes.to_fattr(),
         )
         .await?;
-    assert_eq!(scene.mode("dir/new"), 0o775);
+    assert_eq!(fixture.mode("dir/new"), 0o775);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, Setup};
+use nfs4_tests::{Fixture, Setup};
 use nfs4_wire::flags::access;
 use nfs4_wire::*;
 
@@ -25,42 +25,42 @@ fn remove(name: impl Into<Bytes>) -> Op {
 
 #[tokio::test]
 async fn a_value_is_set_read_and_removed() -> Result<()> {
-    let scene = Scene::new(2).await?;
-    let attributes = scene
+    let fixture = Fixture::new(2).await?;
+    let attributes = fixture
         .client
-        .getattr(&scene.root, &[attr::XATTR_SUPPORT])
+        .getattr(&fixture.root, &[attr::XATTR_SUPPORT])
         .await?;
     assert_eq!(attributes.xattr_support, Some(true));
-    for file in [&scene.file, &scene.dir] {
-        let reply = scene
+    for file in [&fixture.file, &fixture.dir] {
+        let reply = fixture
             .on(file, set("key", "value", SetXattrOption::CREATE))
             .await?;
         let first = reply.get::<SetXattrResult>()?.change_info;
         assert_eq!(
-            scene
+            fixture
                 .on(file, get("key"))
                 .await?
                 .get::<GetXattrResult>()?
                 .value,
             "value"
         );
-        let second = scene
+        let second = fixture
             .on(file, remove("key"))
             .await?
             .get::<RemoveXattrResult>()?
             .change_info;
         assert!(first.before < first.after && second.before < second.after);
         assert_eq!(first.after, second.before);
-        assert_eq!(scene.on(file, get("key")).await.status(), Status::NOXATTR);
+        assert_eq!(fixture.on(file, get("key")).await.status(), Status::NOXATTR);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn bad_requests_have_their_own_statuses() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let either = SetXattrOption::EITHER;
-    scene.on(&scene.file, set("key", "", either)).await?;
+    fixture.on(&fixture.file, set("key", "", either)).await?;
     for (op, status) in [
         (set("key", "", SetXattrOption::CREATE), Status::EXIST),
         (set("absent", "", SetXattrOption::REPLACE), Status::NOXATTR),
@@ -79,11 +79,14 @@ async fn bad_requests_have_their_own_statuses() -> Result<()> {
             Status::TOOSMALL,
         ),
     ] {
-        assert_eq!(scene.on(&scene.file, op).await.status(), status);
+        assert_eq!(fixture.on(&fixture.file, op).await.status(), status);
     }
     // It must not reach the directory that the link points at.
     assert_eq!(
-        scene.on(&scene.link, set("key", "", either)).await.status(),
+        fixture
+            .on(&fixture.link, set("key", "", either))
+            .await
+            .status(),
         Status::PERM
     );
     Ok(())
@@ -91,18 +94,18 @@ async fn bad_requests_have_their_own_statuses() -> Result<()> {
 
 #[tokio::test]
 async fn a_listing_skips_nothing_while_keys_are_removed() -> Result<()> {
-    let scene = Scene::new(2).await?;
+    let fixture = Fixture::new(2).await?;
     let keys = ["a", "b", "c", "d", "e"];
     for key in keys {
-        scene
-            .on(&scene.file, set(key, "", SetXattrOption::EITHER))
+        fixture
+            .on(&fixture.file, set(key, "", SetXattrOption::EITHER))
             .await?;
     }
     let (mut listed, mut cookie, mut eof) = (Vec::new(), 0, false);
     while !eof {
-        let reply = scene
+        let reply = fixture
             .on(
-                &scene.file,
+                &fixture.file,
                 ListXattrsArgs {
                     cookie,
                     max_count: 32,
@@ -112,7 +115,7 @@ async fn a_listing_skips_nothing_while_keys_are_removed() -> Result<()> {
         let page: &ListXattrsResult = reply.get()?;
         assert!((1..=2).contains(&page.names.len()));
         for name in &page.names {
-            scene.on(&scene.file, remove(name.clone())).await?;
+            fixture.on(&fixture.file, remove(name.clone())).await?;
             listed.push(name.clone());
         }
         (cookie, eof) = (page.cookie, page.eof);
@@ -124,17 +127,17 @@ async fn a_listing_skips_nothing_while_keys_are_removed() -> Result<()> {
 
 #[tokio::test]
 async fn a_read_only_export_grants_no_change() -> Result<()> {
-    let scene = Scene::with(Setup::default().options("ro"), 2).await?;
+    let fixture = Fixture::with(Setup::default().options("ro"), 2).await?;
     let all = access::XAREAD | access::XAWRITE | access::XALIST;
-    let answer = scene.client.access(&scene.file, all).await?;
+    let answer = fixture.client.access(&fixture.file, all).await?;
     assert_eq!(
         (answer.supported, answer.access),
         (all, all - access::XAWRITE)
     );
-    let older = scene.server.client(1).await;
-    assert_eq!(older.access(&scene.file, all).await?.supported, 0);
+    let older = fixture.server.client(1).await;
+    assert_eq!(older.access(&fixture.file, all).await?.supported, 0);
     for op in [set("key", "", SetXattrOption::EITHER), remove("key")] {
-        assert_eq!(scene.on(&scene.dir, op).await.status(), Status::ROFS);
+        assert_eq!(fixture.on(&fixture.dir, op).await.status(), Status::ROFS);
     }
     Ok(())
 }

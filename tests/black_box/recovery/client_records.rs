@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use nfs4_client::{ClientOptions, Open, Outcome, Result};
-use nfs4_tests::{Disk, FileSystem, Party, Setup, eventually, run};
+use nfs4_tests::{Disk, FileSystem, Setup, StatefulClient, eventually, run};
 use nfs4_wire::{LockType, StateId, Status};
 
 #[tokio::test]
@@ -16,12 +16,12 @@ async fn a_failing_state_directory_refuses_only_state_that_it_cannot_record() ->
     }
     .start();
     server.write_file("file", "text");
-    let mut known = Party::with_open_file(&server, 1).await?;
+    let mut known = StatefulClient::with_open_file(&server, 1).await?;
 
     // ext4 refuses to write an immutable file even through a descriptor that is open.
     let records = disk.path().join("state/clients.redb");
     run(Command::new("chattr").arg("+i").arg(&records));
-    let mut newcomer = Party::connect(&server, ClientOptions::minor(1)).await?;
+    let mut newcomer = StatefulClient::connect(&server, ClientOptions::minor(1)).await?;
     assert_eq!(
         newcomer.open(Open::read()).await.status(),
         Status::SERVERFAULT
@@ -44,8 +44,8 @@ async fn a_failing_state_directory_refuses_only_state_that_it_cannot_record() ->
     })
     .await?;
     server.restart();
-    for party in [known, newcomer] {
-        party.come_back(&server).await?.reclaim_open().await?;
+    for stateful in [known, newcomer] {
+        stateful.reconnect(&server).await?.reclaim_open().await?;
     }
     Ok(())
 }

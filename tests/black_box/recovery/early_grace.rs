@@ -4,7 +4,7 @@ use std::fs;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_server::Config;
-use nfs4_tests::{InProcess, Party, eventually, in_every_minor, with_sessions};
+use nfs4_tests::{InProcessServer, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::LockType::Write;
 use nfs4_wire::{Attributes, CreateHow, DelegationType, OpenClaim, Stability, Status, attr};
 
@@ -25,31 +25,31 @@ fn early(config: &mut Config) {
     config.early_grace = true;
 }
 
-fn start() -> InProcess {
-    let server = InProcess::configured(early);
+fn start() -> InProcessServer {
+    let server = InProcessServer::configured(early);
     for name in ["file", "other"] {
         fs::write(server.path(name), "before").unwrap();
     }
     server
 }
 
-async fn newcomer(server: &InProcess, minor: u32) -> Result<Party> {
-    Party::new(server.client(minor).await).await
+async fn newcomer(server: &InProcessServer, minor: u32) -> Result<StatefulClient> {
+    StatefulClient::new(server.client(minor).await).await
 }
 
-async fn with_callbacks(server: &InProcess, minor: u32) -> Result<Party> {
+async fn with_callbacks(server: &InProcessServer, minor: u32) -> Result<StatefulClient> {
     let options = ClientOptions::minor(minor).with_callbacks();
-    Party::new(Client::connect(server.address(), options).await?).await
+    StatefulClient::new(Client::connect(server.address(), options).await?).await
 }
 
 /// Creates a file, writes, locks and closes it, and renames and removes it.
-async fn work_on_a_new_file(party: &mut Party) -> Result<()> {
-    let Party {
+async fn work_on_a_new_file(stateful: &mut StatefulClient) -> Result<()> {
+    let StatefulClient {
         client,
         root,
         opener,
         ..
-    } = party;
+    } = stateful;
     let how = Open::read_write().create_new(0o644);
     let file = opener.open(root, "new", how).await?;
     client
@@ -79,7 +79,7 @@ async fn an_idle_client_reclaims_its_lock_after_others_have_worked(minor: u32) -
     client.remove(&busy.root, "other").await?;
     assert_eq!(busy.lock(Write, 0, 1).await.status(), Status::GRACE);
 
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     idle.reclaim_open().await?;
     idle.reclaim_lock(0, 10).await?;
     idle.client.reclaim_complete().await?;
@@ -100,7 +100,7 @@ async fn an_idle_client_reclaims_its_lock_and_its_write_delegation(minor: u32) -
     work_on_a_new_file(&mut busy).await?;
     assert_eq!(busy.open(Open::read()).await.status(), Status::GRACE);
 
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     let handle = idle.file().handle.clone();
     let claim = OpenClaim::Previous(DelegationType::WRITE);
     let file = idle
@@ -136,7 +136,7 @@ async fn only_new_files_are_written_while_a_delegation_is_awaited(minor: u32) ->
     assert_eq!(removed.status(), Status::GRACE);
     assert_eq!(fs::read(server.path("file")).unwrap(), b"before");
 
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     let handle = idle.file().handle.clone();
     let claim = OpenClaim::Previous(DelegationType::READ);
     let file = idle.opener.open_claim(&handle, claim, Open::read()).await?;
@@ -145,7 +145,7 @@ async fn only_new_files_are_written_while_a_delegation_is_awaited(minor: u32) ->
 }
 
 async fn a_retried_exclusive_create_does_not_make_an_old_file_new(minor: u32) -> Result<()> {
-    let server = InProcess::configured(early);
+    let server = InProcessServer::configured(early);
     let exclusive = || Open::read_write().create_how(CreateHow::Exclusive(*b"verifier"));
     let mut idle = newcomer(&server, minor).await?;
     idle.open(exclusive()).await?;
@@ -171,7 +171,7 @@ async fn a_file_removed_during_grace_can_be_reclaimed_and_lasts_while_it_is_open
     for name in ["file", "other"] {
         busy.client.remove(&busy.root, name).await?;
     }
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     idle.reclaim_open().await?;
     idle.client.reclaim_complete().await?;
     eventually("the file that nobody reclaimed to go", async || {
@@ -200,7 +200,7 @@ async fn removals_leave_pins_for_reclaims(minor: u32) -> Result<()> {
     busy.client.remove(&busy.root, "other").await?;
     let removed = busy.client.remove(&busy.root, "third").await;
     assert_eq!(removed.status(), Status::GRACE);
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     idle.reclaim_open().await?;
     idle.reclaim_lock(0, 10).await.map(drop)
 }
@@ -210,7 +210,7 @@ async fn a_lock_taken_without_the_setting_is_awaited_with_it(minor: u32) -> Resu
     let mut idle = newcomer(&server, minor).await?;
     idle.open(Open::read_write()).await?;
     let server = server.restart(|_| ());
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     idle.reclaim_open().await?;
     idle.client.reclaim_complete().await?;
     idle.lock(Write, 0, 10).await?;
@@ -219,7 +219,7 @@ async fn a_lock_taken_without_the_setting_is_awaited_with_it(minor: u32) -> Resu
     let busy = newcomer(&server, minor).await?;
     let tested = busy.locker.test(&idle.file().handle, Write, 0, 1).await;
     assert_eq!(tested.status(), Status::GRACE);
-    let mut idle = idle.come_back_to(server.address()).await?;
+    let mut idle = idle.reconnect_to(server.address()).await?;
     idle.reclaim_open().await?;
     idle.reclaim_lock(0, 10).await.map(drop)
 }

@@ -1,7 +1,7 @@
 //! What tells a client that the server has restarted, and that it is the same server.
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::{Scene, Server, in_every_minor, with_sessions};
+use nfs4_tests::{Fixture, Server, in_every_minor, with_sessions};
 use nfs4_wire::Status;
 
 in_every_minor!(
@@ -12,22 +12,27 @@ in_every_minor!(
 with_sessions!(the_server_s_name_stays_and_is_its_own);
 
 async fn the_write_verifier_changes(minor: u32) -> Result<()> {
-    let mut scene = Scene::new(minor).await?;
-    let before = scene.client.commit(&scene.file).await?;
-    scene.server.restart();
+    let mut fixture = Fixture::new(minor).await?;
+    let before = fixture.client.commit(&fixture.file).await?;
+    fixture.server.restart();
     assert_ne!(
-        scene.server.client(minor).await.commit(&scene.file).await?,
+        fixture
+            .server
+            .client(minor)
+            .await
+            .commit(&fixture.file)
+            .await?,
         before
     );
     Ok(())
 }
 
 async fn an_old_client_is_told_to_start_again(minor: u32) -> Result<()> {
-    let mut scene = Scene::new(minor).await?;
-    scene.server.restart();
-    let expected = scene.by_minor(Status::STALE_CLIENTID, Status::BADSESSION);
+    let mut fixture = Fixture::new(minor).await?;
+    fixture.server.restart();
+    let expected = fixture.by_minor(Status::STALE_CLIENTID, Status::BADSESSION);
     assert_eq!(
-        scene.client.reconnect().await?.renew().await.status(),
+        fixture.client.reconnect().await?.renew().await.status(),
         expected
     );
     Ok(())
@@ -35,15 +40,15 @@ async fn an_old_client_is_told_to_start_again(minor: u32) -> Result<()> {
 
 #[tokio::test]
 async fn an_old_stateid_is_stale() -> Result<()> {
-    let mut scene = Scene::new(0).await?;
-    let (_, file) = scene.open("a", "file", Open::read()).await?;
-    scene.server.restart();
+    let mut fixture = Fixture::new(0).await?;
+    let (_, file) = fixture.open("a", "file", Open::read()).await?;
+    fixture.server.restart();
     assert_eq!(
-        scene
+        fixture
             .client
             .reconnect()
             .await?
-            .read(&scene.file, file.stateid, 0, 1)
+            .read(&fixture.file, file.stateid, 0, 1)
             .await
             .status(),
         Status::STALE_STATEID

@@ -5,7 +5,7 @@ use std::fs;
 use bytes::Bytes;
 use nfs4_client::{ConnectOptions, Connection, Result, op};
 use nfs4_export::Call;
-use nfs4_tests::{Hold, InProcess, in_time};
+use nfs4_tests::{CallBlocker, InProcessServer, in_time};
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{
     ClientOwner, CompoundArgs, CreateKind, NetAddr, Op, SetClientIdArgs, Stability, StateId, Status,
@@ -22,7 +22,7 @@ fn make_directory() -> Op {
     op::create("new", CreateKind::Directory, op::mode(0o755))
 }
 
-async fn two_connections(server: &InProcess) -> Result<[Connection; 2]> {
+async fn two_connections(server: &InProcessServer) -> Result<[Connection; 2]> {
     let address = server.client(0).await.connection().server_address();
     Ok([
         Connection::connect(address).await?,
@@ -32,7 +32,7 @@ async fn two_connections(server: &InProcess) -> Result<[Connection; 2]> {
 
 #[tokio::test]
 async fn a_resent_request_gets_the_first_reply_on_any_connection() -> Result<()> {
-    let server = InProcess::start(Hold::new());
+    let server = InProcessServer::start(CallBlocker::new());
     fs::write(server.path("a"), "").unwrap();
     let connections = two_connections(&server).await?;
     let set_client_id = SetClientIdArgs {
@@ -73,7 +73,7 @@ async fn a_resent_request_gets_the_first_reply_on_any_connection() -> Result<()>
 
 #[tokio::test]
 async fn a_resent_write_does_not_undo_a_later_one() -> Result<()> {
-    let server = InProcess::start(Hold::new());
+    let server = InProcessServer::start(CallBlocker::new());
     fs::write(server.path("file"), "").unwrap();
     let [connection, _] = two_connections(&server).await?;
     for (xid, text) in [(1, "old"), (2, "new"), (1, "old")] {
@@ -93,15 +93,15 @@ async fn a_resent_write_does_not_undo_a_later_one() -> Result<()> {
 
 #[tokio::test]
 async fn a_duplicate_of_a_running_request_waits_for_its_reply() -> Result<()> {
-    let hold = Hold::new();
-    let server = InProcess::start(hold.clone());
+    let blocker = CallBlocker::new();
+    let server = InProcessServer::start(blocker.clone());
     let [lost, second] = two_connections(&server).await?;
     let (root, request) = (Credential::sys(0, 0), in_root([make_directory()]));
 
     // The directory exists by the time of the sync, so a second run would answer EXIST.
-    let caught = hold.catch(|call| matches!(call, Call::Flush { .. }));
+    let blocked = blocker.block_next(|call| matches!(call, Call::Flush { .. }));
     drop(lost.send_compound(XID, &root, &request));
-    let guard = caught.await;
+    let guard = blocked.await;
     lost.close().await;
     let resent = tokio::spawn(second.send_compound(XID, &root, &request).compound());
     second.null().await?;
@@ -115,7 +115,7 @@ async fn a_duplicate_of_a_running_request_waits_for_its_reply() -> Result<()> {
 
 #[tokio::test]
 async fn another_xid_caller_or_machine_makes_a_new_request() -> Result<()> {
-    let server = InProcess::start(Hold::new());
+    let server = InProcessServer::start(CallBlocker::new());
     fs::write(server.path("a"), "").unwrap();
     let [here, _] = two_connections(&server).await?;
     let options = ConnectOptions {

@@ -6,13 +6,13 @@ use std::net::TcpStream;
 
 use nfs4_client::{Connection, Open, Outcome, Result, op};
 use nfs4_tests::rpc::compound_record;
-use nfs4_tests::{PATIENCE, Scene, Server, Setup, in_time, sized};
+use nfs4_tests::{Fixture, Server, Setup, TIMEOUT, in_time, sized};
 use nfs4_wire::{Op, StateId, Status, record};
 use tokio::task::JoinSet;
 
 fn connect(server: &Server) -> TcpStream {
     let stream = TcpStream::connect(server.address()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -63,27 +63,27 @@ async fn half_a_record_costs_only_its_bytes_and_is_closed() -> Result<()> {
 
 #[tokio::test]
 async fn a_peer_that_never_reads_is_buffered_within_the_limit_and_closed() -> Result<()> {
-    let scene = Scene::with(
+    let fixture = Fixture::with(
         Setup::with_limit("stall-seconds=2,connection-buffer-mib=4,workers=4"),
         1,
     )
     .await?;
-    fs::write(scene.server.path("file"), vec![1; 1 << 20]).unwrap();
-    let before = peak_mib(&scene.server);
+    fs::write(fixture.server.path("file"), vec![1; 1 << 20]).unwrap();
+    let before = peak_mib(&fixture.server);
     // The file has no descriptor yet, so the READs queue for a worker before any has a reply.
     let ops = vec![
-        op::put_fh(&scene.file),
+        op::put_fh(&fixture.file),
         op::read(StateId::ANONYMOUS, 0, 1 << 20),
     ];
-    let mut stream = connect(&scene.server);
+    let mut stream = connect(&fixture.server);
     stream.write_all(&compound_record(ops).repeat(400)).unwrap();
-    scene
+    fixture
         .client
-        .read(&scene.file, StateId::ANONYMOUS, 0, 10)
+        .read(&fixture.file, StateId::ANONYMOUS, 0, 10)
         .await?;
-    scene.server.wait_for_log("does not read its replies");
+    fixture.server.wait_for_log("does not read its replies");
     assert_is_closed(stream);
-    assert!(peak_mib(&scene.server) < before + 100);
+    assert!(peak_mib(&fixture.server) < before + 100);
     Ok(())
 }
 

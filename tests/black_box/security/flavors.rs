@@ -34,7 +34,7 @@ pub fn refusal(arguments: &[&str]) -> String {
 }
 
 #[test]
-fn protection_that_cannot_be_had_stops_the_start() {
+fn a_flavor_that_cannot_be_offered_stops_the_start() {
     assert!(
         refusal(&["-o", "sec=krb5p,rw,sec=sys,ro"])
             .contains("asks for Kerberos, which cannot be had")
@@ -47,7 +47,7 @@ fn protection_that_cannot_be_had_stops_the_start() {
 }
 
 #[tokio::test]
-async fn and_leaves_the_old_table_at_a_reload() -> Result<()> {
+async fn a_reload_that_needs_missing_tls_keeps_the_old_table() -> Result<()> {
     let mut server = Setup::default().exports("$ *(insecure,fsid=0)").start();
     server.reload("$ *(insecure,fsid=0,xprtsec=tls)");
     server.wait_for_log("--tls-cert and --tls-key; the old exports stay in force");

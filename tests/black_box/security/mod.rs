@@ -43,20 +43,20 @@ fn stranger(client: &Client) -> Client {
 
 /// Every operation on a file's contents or extended attributes, with whether it changes them.
 /// COPY and CLONE come separately.
-fn uses(stateid: StateId, minor: u32) -> Vec<(Op, bool)> {
+fn content_operations(stateid: StateId, minor: u32) -> Vec<(Op, bool)> {
     let (offset, length, name) = (0, 1, || "key".into());
     let size = Attributes {
         size: Some(5),
         ..Attributes::default()
     };
-    let mut uses = vec![
+    let mut content_operations = vec![
         (op::read(stateid, offset, 1), false),
         (op::write(stateid, offset, "x", Stability::Unstable), true),
         (op::setattr(stateid, &size), true),
     ];
     if minor == 2 {
         let (option, hints) = (SetXattrOption::EITHER, Bitmap::of(&[IoHint::DONTNEED.0]));
-        uses.extend([
+        content_operations.extend([
             (
                 ReadPlusArgs {
                     stateid,
@@ -124,7 +124,7 @@ fn uses(stateid: StateId, minor: u32) -> Vec<(Op, bool)> {
             (RemoveXattrArgs { name: name() }.into(), true),
         ]);
     }
-    uses
+    content_operations
 }
 
 /// A server without privileges, whoever runs the test, and its uid and gid.
@@ -146,7 +146,7 @@ fn make_file(server: &Server, name: &str, mode: u32) {
     server.chmod(name, mode);
 }
 
-fn give(server: &Server, name: &str, (uid, gid): (u32, u32), mode: u32) {
+fn set_owner_and_mode(server: &Server, name: &str, (uid, gid): (u32, u32), mode: u32) {
     chown(server.path(name), Some(uid), Some(gid)).unwrap();
     server.chmod(name, mode);
 }

@@ -7,13 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{ConnectOptions, Connection, Open, Outcome, Result};
-use nfs4_tests::{Party, Scene, Setup, in_every_minor, serve, walk};
+use nfs4_tests::{Fixture, Setup, StatefulClient, in_every_minor, serve, walk};
 use nfs4_wire::{
     Attributes, CloneArgs, CopyArgs, CopyRequirements, CreateKind, Op, SecInfoArgs, Stability,
     StateId, Status,
 };
 
-use super::{LONG_AGO, NOW, STRANGER, give, make_file, stranger, times, unprivileged, uses};
+use super::{
+    LONG_AGO, NOW, STRANGER, content_operations, make_file, set_owner_and_mode, stranger, times,
+    unprivileged,
+};
 
 in_every_minor!(
     a_borrowed_session_or_stateid_admits_no_other_machine,
@@ -24,27 +27,27 @@ in_every_minor!(
 );
 
 async fn a_borrowed_stateid_gives_no_right_to_its_file(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), minor).await?;
-    let (_, open) = scene.open("root", "file", Open::read_write()).await?;
+    let fixture = Fixture::with(Setup::privileged(), minor).await?;
+    let (_, open) = fixture.open("root", "file", Open::read_write()).await?;
     for (mode, may_read) in [(0o600, false), (0o604, true)] {
-        scene.server.chmod("file", mode);
+        fixture.server.chmod("file", mode);
         for (op, changes) in [open.stateid, StateId::ANONYMOUS]
             .into_iter()
-            .flat_map(|it| uses(it, minor))
+            .flat_map(|it| content_operations(it, minor))
         {
-            let request = [put_fh(&scene.file), op];
+            let request = [put_fh(&fixture.file), op];
             let expected = if may_read && !changes {
                 Status::OK
             } else {
                 Status::ACCESS
             };
             assert_eq!(
-                stranger(&scene.client).run(&request).await.status(),
+                stranger(&fixture.client).run(&request).await.status(),
                 expected,
                 "{request:?}"
             );
             // The request is sound, and leaves descriptors in the cache for the next one.
-            scene.client.run(&request).await?;
+            fixture.client.run(&request).await?;
         }
     }
     Ok(())
@@ -53,9 +56,9 @@ async fn a_borrowed_stateid_gives_no_right_to_its_file(minor: u32) -> Result<()>
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_copy_or_clone_needs_rights_at_both_ends() -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), 2).await?;
-    scene.server.write_file("target", "");
-    let target = scene.client.lookup(&scene.root, "target").await?;
+    let fixture = Fixture::with(Setup::privileged(), 2).await?;
+    fixture.server.write_file("target", "");
+    let target = fixture.client.lookup(&fixture.root, "target").await?;
     let (source_stateid, target_stateid) = (StateId::ANONYMOUS, StateId::ANONYMOUS);
     let (source_offset, target_offset, count) = (0, 0, 0);
     let clone = CloneArgs {
@@ -75,17 +78,17 @@ async fn a_copy_or_clone_needs_rights_at_both_ends() -> Result<()> {
         source_servers: Vec::new(),
     };
     let [clone, copy] = [clone.into(), copy.into()]
-        .map(|op| [put_fh(&scene.file), Op::SaveFh, put_fh(&target), op]);
-    scene.client.run(&copy).await?;
-    let stranger = stranger(&scene.client);
+        .map(|op| [put_fh(&fixture.file), Op::SaveFh, put_fh(&target), op]);
+    fixture.client.run(&copy).await?;
+    let stranger = stranger(&fixture.client);
     for (source_mode, target_mode) in [(0o602, 0o606), (0o606, 0o604)] {
-        scene.server.chmod("file", source_mode);
-        scene.server.chmod("target", target_mode);
+        fixture.server.chmod("file", source_mode);
+        fixture.server.chmod("target", target_mode);
         for request in [&clone, &copy] {
             assert_eq!(stranger.run(request).await.status(), Status::ACCESS);
         }
     }
-    scene.server.chmod("target", 0o602);
+    fixture.server.chmod("target", 0o602);
     stranger.run(&copy).await.map(drop)
 }
 
@@ -170,7 +173,7 @@ async fn a_removal_that_a_sticky_directory_forbids_recalls_nothing() -> Result<(
     let server = Setup::privileged().start();
     make_file(&server, "file", 0o644);
     server.chmod("", 0o1777);
-    let holder = Party::with_delegation(&server, 1, Open::read()).await?;
+    let holder = StatefulClient::with_delegation(&server, 1, Open::read()).await?;
     let user = server.client(1).await.as_user(STRANGER, STRANGER);
     assert_eq!(
         user.remove(&holder.root, "file").await.status(),
@@ -189,7 +192,7 @@ fn set_times_long_ago(path: &Path) {
 async fn a_writer_may_set_either_time_to_now(minor: u32) -> Result<()> {
     for server in [Setup::privileged().start(), unprivileged("root_squash").0] {
         server.write_file("file", "");
-        give(&server, "file", (1234, 77), 0o664);
+        set_owner_and_mode(&server, "file", (1234, 77), 0o664);
         let client = server.client(minor).await;
         let (writer, reader) = (client.as_user(5, 77), client.as_user(5, 5));
         let file = writer.lookup_path("file").await?;
@@ -220,7 +223,7 @@ async fn a_writer_may_set_either_time_to_now(minor: u32) -> Result<()> {
 async fn a_writer_may_set_mtime_to_now_where_the_server_is_no_owner_either() -> Result<()> {
     let (server, _) = unprivileged("root_squash");
     server.write_file("file", "");
-    give(&server, "file", (2000, 2000), 0o666);
+    set_owner_and_mode(&server, "file", (2000, 2000), 0o666);
     set_times_long_ago(&server.path("file"));
     let writer = server.client(2).await.as_user(5, 5);
     writer

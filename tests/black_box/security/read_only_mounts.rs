@@ -8,7 +8,7 @@ use nfs4_tests::{Mount, Server, Setup, run, walk};
 use nfs4_wire::flags::access;
 use nfs4_wire::{StateId, Status};
 
-use super::{STRANGER, make_file, read, uses, write};
+use super::{STRANGER, content_operations, make_file, read, write};
 
 /// The directory `real`, which holds `file`, and a read-only mount of it at `view`.
 fn with_read_only_view() -> (Mount, Server) {
@@ -34,7 +34,7 @@ async fn an_owner_cannot_write_through_a_read_only_mount_what_another_has_open()
         for path in paths {
             walk(&server, &client, path).await?;
         }
-        for (op, _) in uses(StateId::ANONYMOUS, 2)
+        for (op, _) in content_operations(StateId::ANONYMOUS, 2)
             .into_iter()
             .filter(|&(_, changes)| changes)
         {

@@ -4,10 +4,10 @@ use std::fs;
 
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Outcome, Result};
-use nfs4_tests::{Scene, Server, Setup};
+use nfs4_tests::{Fixture, Server, Setup};
 use nfs4_wire::{AccessArgs, Attributes, CreateKind, Op, StateId, Status};
 
-use super::{stranger, uses};
+use super::{content_operations, stranger};
 
 #[tokio::test]
 #[ignore = "needs root"]
@@ -48,14 +48,14 @@ fn credentials(server: &Server) -> Vec<Vec<String>> {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn no_thread_keeps_a_callers_credentials_after_a_success_or_a_failure() -> Result<()> {
-    let scene = Scene::with(Setup::privileged(), 2).await?;
-    let own = credentials(&scene.server).swap_remove(0);
-    let stranger = stranger(&scene.client);
+    let fixture = Fixture::with(Setup::privileged(), 2).await?;
+    let own = credentials(&fixture.server).swap_remove(0);
+    let stranger = stranger(&fixture.client);
     let give_away = Attributes {
         owner: Some("7".into()),
         ..Attributes::default()
     };
-    let mut ops: Vec<_> = uses(StateId::ANONYMOUS, 2)
+    let mut ops: Vec<_> = content_operations(StateId::ANONYMOUS, 2)
         .into_iter()
         .map(|(op, _)| op)
         .collect();
@@ -72,8 +72,8 @@ async fn no_thread_keeps_a_callers_credentials_after_a_success_or_a_failure() ->
     ]);
     let mut statuses = Vec::new();
     for mode in [0o700, 0o777] {
-        for (name, file) in [("file", &scene.file), ("dir", &scene.dir)] {
-            scene.server.chmod(name, mode);
+        for (name, file) in [("file", &fixture.file), ("dir", &fixture.dir)] {
+            fixture.server.chmod(name, mode);
             for op in &ops {
                 statuses.push(
                     stranger
@@ -81,7 +81,7 @@ async fn no_thread_keeps_a_callers_credentials_after_a_success_or_a_failure() ->
                         .await
                         .status(),
                 );
-                for thread in credentials(&scene.server) {
+                for thread in credentials(&fixture.server) {
                     assert_eq!(thread, own, "after {op:?}");
                 }
             }

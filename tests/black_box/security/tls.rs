@@ -6,13 +6,17 @@ use std::net::TcpStream;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::rpc::read_record;
-use nfs4_tests::{Authority, Party, Server, TlsTunnel, walk};
+use nfs4_tests::{CertificateAuthority, Server, StatefulClient, TlsTunnel, walk};
 use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
 use nfs4_wire::{Decode, Stability, StateId, Status, attr};
 
 use super::flavors::refusal;
 
-async fn connect(server: &Server, trusted: &Authority, arguments: &[String]) -> Result<Client> {
+async fn connect(
+    server: &Server,
+    trusted: &CertificateAuthority,
+    arguments: &[String],
+) -> Result<Client> {
     let tunnel = TlsTunnel::open(server.address(), trusted, arguments);
     Client::connect(tunnel.address, ClientOptions::minor(2).with_callbacks()).await
 }
@@ -20,12 +24,12 @@ async fn connect(server: &Server, trusted: &Authority, arguments: &[String]) -> 
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn files_and_callbacks_travel_under_tls() -> Result<()> {
-    let authority = Authority::create();
+    let authority = CertificateAuthority::create();
     let server = authority.setup().options("xprtsec=tls").start();
-    let mut party = Party::new(connect(&server, &authority, &[]).await?).await?;
+    let mut stateful = StatefulClient::new(connect(&server, &authority, &[]).await?).await?;
     server.write_file("file", "");
     let (client, data) = (
-        party.client.clone(),
+        stateful.client.clone(),
         (0..1 << 20).map(|n| (n % 251) as u8).collect::<Vec<_>>(),
     );
     let file = client.lookup_path("file").await?;
@@ -46,9 +50,9 @@ async fn files_and_callbacks_travel_under_tls() -> Result<()> {
             == data
     );
 
-    party.obtain_delegation("file", Open::read()).await?;
+    stateful.obtain_delegation("file", Open::read()).await?;
     server.chmod("file", 0o600);
-    party.recall().await;
+    stateful.recall().await;
 
     // A read-only export would splice its replies.
     let read_only = authority.setup().options("ro").start();
@@ -72,7 +76,10 @@ async fn files_and_callbacks_travel_under_tls() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn an_mtls_export_takes_only_a_good_certificate() -> Result<()> {
-    let (authority, unknown) = (Authority::create(), Authority::create());
+    let (authority, unknown) = (
+        CertificateAuthority::create(),
+        CertificateAuthority::create(),
+    );
     authority.issue("expired", -1);
     let server = authority.setup().options("xprtsec=mtls").start();
     let good = connect(&server, &authority, &authority.presenting("client")).await?;
@@ -113,7 +120,10 @@ async fn an_mtls_export_takes_only_a_good_certificate() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn certificates_are_read_again_at_a_reload() -> Result<()> {
-    let (old, new) = (Authority::create(), Authority::create());
+    let (old, new) = (
+        CertificateAuthority::create(),
+        CertificateAuthority::create(),
+    );
     let table = "$ *(insecure,fsid=0,xprtsec=tls)";
     let mut server = old.setup().exports(table).start();
     let before = connect(&server, &old, &[]).await?;
@@ -141,7 +151,7 @@ async fn certificates_are_read_again_at_a_reload() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn nothing_sent_with_the_probe_counts_as_protected() -> Result<()> {
-    let authority = Authority::create();
+    let authority = CertificateAuthority::create();
     let server = authority.setup().options("xprtsec=tls").start();
     let mut socket = TcpStream::connect(server.address()).unwrap();
     socket.write_all(&TlsTunnel::probe().repeat(2)).unwrap();
@@ -171,7 +181,7 @@ fn assert_is_refused(socket: &TcpStream) {
 #[tokio::test]
 #[ignore = "needs openssl"]
 async fn an_export_that_requires_tls_gives_no_4_0_delegation() -> Result<()> {
-    let authority = Authority::create();
+    let authority = CertificateAuthority::create();
     let rules = "$/either *(rw,insecure,xprtsec=none:tls)\n$/strict *(rw,insecure,xprtsec=tls)";
     let mut server = authority.setup().exports("$ *(insecure)").start();
     for name in ["either", "strict"] {
@@ -182,12 +192,12 @@ async fn an_export_that_requires_tls_gives_no_4_0_delegation() -> Result<()> {
     server.reload(rules);
     let tunnel = TlsTunnel::open(server.address(), &authority, &[]);
     let client = Client::connect(tunnel.address, ClientOptions::minor(0).with_callbacks()).await?;
-    let mut party = Party::new(client).await?;
+    let mut stateful = StatefulClient::new(client).await?;
 
-    party.root = walk(&server, &party.client, "either").await?;
-    party.obtain_delegation("file", Open::read()).await?;
-    party.root = walk(&server, &party.client, "strict").await?;
-    party.open(Open::read()).await?;
-    assert_eq!(party.file().result.delegation.stateid(), None);
+    stateful.root = walk(&server, &stateful.client, "either").await?;
+    stateful.obtain_delegation("file", Open::read()).await?;
+    stateful.root = walk(&server, &stateful.client, "strict").await?;
+    stateful.open(Open::read()).await?;
+    assert_eq!(stateful.file().result.delegation.stateid(), None);
     Ok(())
 }

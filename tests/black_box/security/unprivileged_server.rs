@@ -11,8 +11,8 @@ use nfs4_tests::{Server, Setup, in_every_minor, run};
 use nfs4_wire::*;
 
 use super::{
-    ANONYMOUS, LONG_AGO, NOW, STRANGER, give, make_file, read, times, unprivileged, with_groups,
-    write,
+    ANONYMOUS, LONG_AGO, NOW, STRANGER, make_file, read, set_owner_and_mode, times, unprivileged,
+    with_groups, write,
 };
 
 in_every_minor!(
@@ -149,7 +149,7 @@ async fn a_creator_owns_its_file_until_it_closes_it(minor: u32) -> Result<()> {
 }
 
 /// Files and directories of uid 1234, who may do anything to them, with each kind of rule for others.
-fn plant(server: &Server) -> Vec<String> {
+fn make_test_files(server: &Server) -> Vec<String> {
     let mut names = Vec::new();
     let plain = (0..8).map(|bits| (0o700 | bits << 3 | (7 - bits), None));
     let acls = [
@@ -168,10 +168,10 @@ fn plant(server: &Server) -> Vec<String> {
             &format!("{directory}/other"),
         ] {
             fs::write(server.path(name), "text").unwrap();
-            give(server, name, (1234, 1234), 0o666);
+            set_owner_and_mode(server, name, (1234, 1234), 0o666);
         }
         for name in [file, directory] {
-            give(server, &name, (1234, 1234), mode);
+            set_owner_and_mode(server, &name, (1234, 1234), mode);
             if let Some(acl) = acl {
                 run(Command::new("setfacl")
                     .args(["-m", acl])
@@ -181,8 +181,8 @@ fn plant(server: &Server) -> Vec<String> {
         }
     }
     fs::create_dir(server.path("elsewhere")).unwrap();
-    give(server, "elsewhere", (1234, 1234), 0o777);
-    give(server, "", (1234, 1234), 0o777);
+    set_owner_and_mode(server, "elsewhere", (1234, 1234), 0o777);
+    set_owner_and_mode(server, "", (1234, 1234), 0o777);
     names
 }
 
@@ -318,7 +318,7 @@ async fn an_unprivileged_server_decides_as_the_kernel_would() -> Result<()> {
             Setup::privileged().options("async").start(),
             unprivileged("async").0,
         ];
-        let [names, _] = servers.each_ref().map(plant);
+        let [names, _] = servers.each_ref().map(make_test_files);
         let by_kernel = with_groups(&servers[0].client(2).await, uid, gid, groups);
         let by_server = with_groups(&servers[1].client(2).await, uid, gid, groups);
         for name in names {

@@ -8,7 +8,7 @@ use nfs4_tests::attributes::size;
 use nfs4_tests::{Server, Setup};
 use nfs4_wire::{CreateHow, Status};
 
-use super::{give, read, with_groups};
+use super::{read, set_owner_and_mode, with_groups};
 
 /// The first id outside a user namespace.
 const BASE: u32 = 100_000;
@@ -31,7 +31,7 @@ fn in_namespace(count: u32, setgroups: &str, options: &str) -> Server {
         ..Setup::privileged()
     };
     let server = setup.options(options).start();
-    give(&server, "", (BASE, BASE), 0o777);
+    set_owner_and_mode(&server, "", (BASE, BASE), 0o777);
     for (name, ids, mode) in [
         ("roots", (BASE, BASE), 0o660),
         ("public", (BASE, BASE), 0o644),
@@ -40,7 +40,7 @@ fn in_namespace(count: u32, setgroups: &str, options: &str) -> Server {
         ("not-for-its-group", (BASE, 5), 0o604),
     ] {
         server.write_file(name, "text");
-        give(&server, name, ids, mode);
+        set_owner_and_mode(&server, name, ids, mode);
     }
     server
 }
@@ -115,10 +115,10 @@ async fn an_unmapped_owners_file_is_no_retry_of_nobodys_create() -> Result<()> {
 #[ignore = "needs root"]
 async fn nobody_owns_its_own_files_where_the_servers_groups_stay() -> Result<()> {
     let server = in_namespace(65536, "deny", "root_squash");
-    give(&server, "users", (BASE + 65534, BASE + 65534), 0o600);
+    set_owner_and_mode(&server, "users", (BASE + 65534, BASE + 65534), 0o600);
     let nobody = server.client(2).await.as_user(65534, 65534);
     assert_eq!(read(&nobody, "users").await, Status::OK);
-    give(&server, "users", (5, BASE), 0o600);
+    set_owner_and_mode(&server, "users", (5, BASE), 0o600);
     assert_eq!(read(&nobody, "users").await, Status::ACCESS);
     Ok(())
 }

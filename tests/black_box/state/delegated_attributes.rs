@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Party, Scene, Setup, eventually, with_sessions};
+use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::share_access;
 use nfs4_wire::{Attributes, Delegation, OpenWantBit, SetTime, StateId, Status, Time, attr};
@@ -18,16 +18,20 @@ with_sessions!(
 const WANTED: &[u32] = &[attr::CHANGE, attr::SIZE];
 
 async fn getattr_and_readdir_ask_the_holder(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read_write()).await?;
-    let granted = holder.client.getattr(&scene.file, WANTED).await?;
+    let fixture = Fixture::new(minor).await?;
+    let holder =
+        StatefulClient::with_delegation(&fixture.server, minor, Open::read_write()).await?;
+    let granted = holder.client.getattr(&fixture.file, WANTED).await?;
     holder.client.callbacks().answer_manually(true);
     let answer = async |seen: &Attributes| {
         let mut callback = holder.callback().await;
-        assert!(matches!(callback.op(), Some(CbOp::GetAttr(args)) if args.handle == scene.file));
+        assert!(matches!(callback.op(), Some(CbOp::GetAttr(args)) if args.handle == fixture.file));
         callback.answer_attributes(&seen.to_fattr());
     };
-    let (clean, ()) = tokio::join!(scene.client.getattr(&scene.file, WANTED), answer(&granted));
+    let (clean, ()) = tokio::join!(
+        fixture.client.getattr(&fixture.file, WANTED),
+        answer(&granted)
+    );
     assert_eq!(clean?, granted);
 
     let cached = Attributes {
@@ -35,12 +39,18 @@ async fn getattr_and_readdir_ask_the_holder(minor: u32) -> Result<()> {
         size: Some(1234),
         ..Attributes::default()
     };
-    let (dirty, ()) = tokio::join!(scene.client.getattr(&scene.file, WANTED), answer(&cached));
+    let (dirty, ()) = tokio::join!(
+        fixture.client.getattr(&fixture.file, WANTED),
+        answer(&cached)
+    );
     let dirty = dirty?;
     assert_eq!(dirty.size, cached.size);
     assert!(dirty.change > granted.change);
 
-    let (listing, ()) = tokio::join!(scene.client.readdir(&scene.root, WANTED), answer(&cached));
+    let (listing, ()) = tokio::join!(
+        fixture.client.readdir(&fixture.root, WANTED),
+        answer(&cached)
+    );
     let entry = listing?
         .into_iter()
         .find(|entry| entry.name == "file")
@@ -51,10 +61,11 @@ async fn getattr_and_readdir_ask_the_holder(minor: u32) -> Result<()> {
 }
 
 async fn a_holder_that_cannot_say_is_recalled(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read_write()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let holder =
+        StatefulClient::with_delegation(&fixture.server, minor, Open::read_write()).await?;
     let asked = eventually("the size", async || {
-        Ok(scene.client.getattr(&scene.file, WANTED).await.status() == Status::OK)
+        Ok(fixture.client.getattr(&fixture.file, WANTED).await.status() == Status::OK)
     });
     let returned = async {
         // Its automatic answer holds no attributes.
@@ -72,15 +83,15 @@ async fn a_holder_that_cannot_say_is_recalled(minor: u32) -> Result<()> {
 async fn times_are_delegated_only_if_the_operator_asks() -> Result<()> {
     let asked = Setup::default().switch("--delegated-timestamps");
     for (setup, expected) in [(Setup::default(), false), (asked, true)] {
-        let scene = Scene::with(setup, 2).await?;
-        let offered = scene
+        let fixture = Fixture::with(setup, 2).await?;
+        let offered = fixture
             .client
-            .getattr(&scene.root, &[attr::OPEN_ARGUMENTS])
+            .getattr(&fixture.root, &[attr::OPEN_ARGUMENTS])
             .await?;
         let wants = offered.open_arguments.unwrap().share_access_want;
         assert_eq!(wants.contains(OpenWantBit::DELEG_TIMESTAMPS.0), expected);
         let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
-        let holder = Party::with_delegation(&scene.server, 2, how).await?;
+        let holder = StatefulClient::with_delegation(&fixture.server, 2, how).await?;
         let delegation = &holder.file().result.delegation;
         assert_eq!(matches!(delegation, Delegation::WriteAttrs(_)), expected);
     }
@@ -89,14 +100,14 @@ async fn times_are_delegated_only_if_the_operator_asks() -> Result<()> {
 
 #[tokio::test]
 async fn a_holder_moves_mtime_forward_but_not_into_the_future() -> Result<()> {
-    let scene = Scene::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
+    let fixture = Fixture::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
     let then = UNIX_EPOCH + Duration::from_secs(1000);
-    File::open(scene.server.path("file"))
+    File::open(fixture.server.path("file"))
         .unwrap()
         .set_modified(then)
         .unwrap();
     let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
-    let holder = Party::with_delegation(&scene.server, 2, how).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, 2, how).await?;
     assert!(matches!(
         holder.file().result.delegation,
         Delegation::WriteAttrs(_)
@@ -109,10 +120,10 @@ async fn a_holder_moves_mtime_forward_but_not_into_the_future() -> Result<()> {
             }),
             ..Attributes::default()
         };
-        let ops = [op::put_fh(&scene.file), op::setattr(stateid, &times)];
+        let ops = [op::put_fh(&fixture.file), op::setattr(stateid, &times)];
         (
             holder.client.run(ops).await.status(),
-            scene.metadata("file").mtime(),
+            fixture.metadata("file").mtime(),
         )
     };
     assert_eq!(report(holder.delegation(), 2000).await, (Status::OK, 2000));
@@ -128,9 +139,9 @@ async fn a_holder_moves_mtime_forward_but_not_into_the_future() -> Result<()> {
 
 #[tokio::test]
 async fn an_mtime_that_the_holder_has_set_stays() -> Result<()> {
-    let scene = Scene::new(1).await?;
-    let holder = Party::with_delegation(&scene.server, 1, Open::read_write()).await?;
-    let granted = holder.client.getattr(&scene.file, WANTED).await?;
+    let fixture = Fixture::new(1).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, 1, Open::read_write()).await?;
+    let granted = holder.client.getattr(&fixture.file, WANTED).await?;
     let then = Attributes {
         time_modify_set: Some(SetTime::ClientTime(Time {
             seconds: 1000,
@@ -138,8 +149,8 @@ async fn an_mtime_that_the_holder_has_set_stays() -> Result<()> {
         })),
         ..Attributes::default()
     };
-    holder.client.setattr(&scene.file, &then).await?;
-    let present = holder.client.getattr(&scene.file, WANTED).await?;
+    holder.client.setattr(&fixture.file, &then).await?;
+    let present = holder.client.getattr(&fixture.file, WANTED).await?;
     holder.client.callbacks().answer_manually(true);
     let report = async |change, size| {
         let seen = Attributes {
@@ -148,8 +159,8 @@ async fn an_mtime_that_the_holder_has_set_stays() -> Result<()> {
             ..Attributes::default()
         };
         let answer = async { holder.callback().await.answer_attributes(&seen.to_fattr()) };
-        let (found, ()) = tokio::join!(scene.client.getattr(&scene.file, WANTED), answer);
-        found.map(|found| (found.change, scene.metadata("file").mtime()))
+        let (found, ()) = tokio::join!(fixture.client.getattr(&fixture.file, WANTED), answer);
+        found.map(|found| (found.change, fixture.metadata("file").mtime()))
     };
     assert_eq!(report(present.change, present.size).await?.1, 1000);
     assert_eq!(report(granted.change, present.size).await?.1, 1000);
@@ -163,13 +174,13 @@ async fn an_mtime_that_the_holder_has_set_stays() -> Result<()> {
 /// RFC 8881 section 10.4.3: a holder that cannot say what the file is like has to return it.
 #[tokio::test]
 async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()> {
-    let scene = Scene::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
+    let fixture = Fixture::with(Setup::default().switch("--delegated-timestamps"), 2).await?;
     let options = ClientOptions::minor(2).with_callbacks();
-    let holder = Client::connect(scene.server.address(), options).await?;
+    let holder = Client::connect(fixture.server.address(), options).await?;
     let how = Open::new(share_access::BOTH | share_access::WANT_DELEG_TIMESTAMPS);
     let file = holder
         .open_owner("a")
-        .open(&scene.root, "file", how)
+        .open(&fixture.root, "file", how)
         .await?;
     assert!(matches!(file.result.delegation, Delegation::WriteAttrs(_)));
 
@@ -190,7 +201,7 @@ async fn a_holder_s_impossible_time_is_not_another_client_s_error() -> Result<()
             .await
             .answer_attributes(&impossible.to_fattr())
     };
-    let (seen, ()) = tokio::join!(scene.client.getattr(&scene.file, &[attr::SIZE]), answer);
+    let (seen, ()) = tokio::join!(fixture.client.getattr(&fixture.file, &[attr::SIZE]), answer);
     assert_eq!(seen.status(), Status::DELAY);
     assert!(matches!(
         holder.callbacks().next().await.op(),

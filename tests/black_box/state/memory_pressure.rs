@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_client::{Client, ClientOptions, Open, Reply, Result};
-use nfs4_tests::{InProcess, Party, eventually, in_every_minor, with_sessions};
+use nfs4_tests::{InProcessServer, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{Delegation, SequenceResult};
 
@@ -14,17 +14,18 @@ in_every_minor!(delegations_are_asked_back_and_none_is_granted);
 
 with_sessions!(the_slot_target_shrinks_and_recovers);
 
-fn start() -> (InProcess, Arc<AtomicBool>) {
+fn start() -> (InProcessServer, Arc<AtomicBool>) {
     let is_short = Arc::new(AtomicBool::new(false));
-    let server =
-        InProcess::configured(|config| config.instruments.memory_is_short = Some(is_short.clone()));
+    let server = InProcessServer::configured(|config| {
+        config.instruments.memory_is_short = Some(is_short.clone())
+    });
     (server, is_short)
 }
 
 async fn delegations_are_asked_back_and_none_is_granted(minor: u32) -> Result<()> {
     let (server, is_short) = start();
     let options = ClientOptions::minor(minor).with_callbacks();
-    let mut holder = Party::new(Client::connect(server.address(), options).await?).await?;
+    let mut holder = StatefulClient::new(Client::connect(server.address(), options).await?).await?;
     for name in ["a", "b", "file"] {
         fs::write(server.path(name), "").unwrap();
     }

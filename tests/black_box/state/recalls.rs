@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::{fs, io};
 
 use nfs4_client::{CALLBACK_PROGRAM, Client, ClientOptions, Open, Outcome, Result, op};
-use nfs4_tests::{Party, Scene, Setup, eventually, in_every_minor, with_sessions};
+use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::sequence_status::RECALLABLE_STATE_REVOKED;
 use nfs4_wire::{
@@ -27,25 +27,30 @@ with_sessions!(
 );
 
 async fn an_open_waits_for_the_return(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
-    let mut other = Party::new(scene.client.clone()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?;
+    let mut other = StatefulClient::new(fixture.client.clone()).await?;
     assert_eq!(other.open(Open::write()).await.status(), Status::DELAY);
     holder.recall().await;
 
     let claim = OpenClaim::DelegateCur(holder.delegation(), "file".into());
     let mut cached = holder.client.open_owner("opened under the delegation");
-    let file = cached.open_claim(&scene.root, claim, Open::read()).await?;
+    let file = cached
+        .open_claim(&fixture.root, claim, Open::read())
+        .await?;
     holder.return_delegation().await?;
     other.open(Open::write()).await?;
     cached.close(&file).await
 }
 
 async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (client, root) = (&scene.client, &scene.root);
-    let mut holder =
-        Party::connect(&scene.server, ClientOptions::minor(minor).with_callbacks()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (client, root) = (&fixture.client, &fixture.root);
+    let mut holder = StatefulClient::connect(
+        &fixture.server,
+        ClientOptions::minor(minor).with_callbacks(),
+    )
+    .await?;
     let private = Attributes {
         mode: Some(0o600),
         ..Attributes::default()
@@ -63,7 +68,7 @@ async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
         "acl",
         "write",
     ] {
-        scene.server.write_file(name, "");
+        fixture.server.write_file(name, "");
         holder.obtain_delegation(name, Open::read()).await?;
         let file = &holder.file().handle;
         let change = async || match name {
@@ -73,7 +78,7 @@ async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
             "hard link" => client.link(file, root, "linked").await.status(),
             "chmod" => client.setattr(file, &private).await.status(),
             "acl" => client.setattr(file, &closed).await.status(),
-            _ => scene.write(file, StateId::ANONYMOUS).await.status(),
+            _ => fixture.write(file, StateId::ANONYMOUS).await.status(),
         };
         let changed = eventually(name, async || Ok(change().await == Status::OK));
         let returned = async {
@@ -86,18 +91,21 @@ async fn another_client_s_change_recalls(minor: u32) -> Result<()> {
 }
 
 async fn a_local_change_recalls(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let mut holder =
-        Party::connect(&scene.server, ClientOptions::minor(minor).with_callbacks()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let mut holder = StatefulClient::connect(
+        &fixture.server,
+        ClientOptions::minor(minor).with_callbacks(),
+    )
+    .await?;
     for name in ["remove", "rename", "replace", "chmod"] {
-        scene.server.write_file(name, "");
+        fixture.server.write_file(name, "");
         holder.obtain_delegation(name, Open::read()).await?;
-        let path = scene.server.path(name);
+        let path = fixture.server.path(name);
         match name {
             "remove" => fs::remove_file(path).unwrap(),
-            "rename" => fs::rename(path, scene.server.path("renamed")).unwrap(),
-            "replace" => fs::rename(scene.server.path("file"), path).unwrap(),
-            _ => scene.server.chmod(name, 0o600),
+            "rename" => fs::rename(path, fixture.server.path("renamed")).unwrap(),
+            "replace" => fs::rename(fixture.server.path("file"), path).unwrap(),
+            _ => fixture.server.chmod(name, 0o600),
         }
         holder.recall().await;
         holder.return_delegation().await?;
@@ -106,13 +114,15 @@ async fn a_local_change_recalls(minor: u32) -> Result<()> {
 }
 
 async fn a_local_open_waits_for_the_return(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
-    let path = scene.server.path("file");
+    let fixture = Fixture::new(minor).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?;
+    let path = fixture.server.path("file");
     let writer = std::thread::spawn(|| fs::write(path, "new"));
     holder.recall().await;
-    let read = holder.client.read(&scene.file, holder.delegation(), 0, 99);
-    assert_eq!(read.await?.data, Scene::TEXT);
+    let read = holder
+        .client
+        .read(&fixture.file, holder.delegation(), 0, 99);
+    assert_eq!(read.await?.data, Fixture::TEXT);
     holder.return_delegation().await?;
     eventually("the local write", async || Ok(writer.is_finished())).await?;
     writer.join().unwrap().unwrap();
@@ -120,19 +130,19 @@ async fn a_local_open_waits_for_the_return(minor: u32) -> Result<()> {
 }
 
 async fn a_delegation_that_is_not_returned_is_revoked(minor: u32) -> Result<()> {
-    let scene = Scene::with(Setup::default().lease(2), minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
-    let mut other = Party::new(scene.server.client(minor).await).await?;
-    other.open_despite(Status::DELAY, Open::write()).await?;
+    let fixture = Fixture::with(Setup::default().lease(2), minor).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?;
+    let mut other = StatefulClient::new(fixture.server.client(minor).await).await?;
+    other.open_retrying_on(Status::DELAY, Open::write()).await?;
 
     let (client, stateid) = (&holder.client, holder.delegation());
-    let revoked = scene.by_minor(Status::BAD_STATEID, Status::DELEG_REVOKED);
+    let revoked = fixture.by_minor(Status::BAD_STATEID, Status::DELEG_REVOKED);
     assert_eq!(
-        client.read(&scene.file, stateid, 0, 1).await.status(),
+        client.read(&fixture.file, stateid, 0, 1).await.status(),
         revoked
     );
     client
-        .read(&scene.file, holder.file().stateid, 0, 1)
+        .read(&fixture.file, holder.file().stateid, 0, 1)
         .await?;
     let Some(session) = client.session() else {
         return Ok(());
@@ -150,9 +160,9 @@ async fn a_delegation_that_is_not_returned_is_revoked(minor: u32) -> Result<()> 
 }
 
 async fn a_recall_names_the_request_that_granted(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let holder = Party::with_delegation(&scene.server, minor, Open::read()).await?;
-    holder.fall_silent();
+    let fixture = Fixture::new(minor).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?;
+    holder.stop_renewing();
     let session = holder.client.session().unwrap();
     // A slot of its own, so that the request's numbers are known.
     let (_lowest, slot) = (session.take_slot().await?, session.take_slot().await?);
@@ -161,10 +171,10 @@ async fn a_recall_names_the_request_that_granted(minor: u32) -> Result<()> {
     let open = holder
         .opener
         .open_args(claim, Open::read_write().create(0o644));
-    let ops = [sequence.into(), op::put_fh(&scene.root), open.into()];
+    let ops = [sequence.into(), op::put_fh(&fixture.root), open.into()];
     assert_eq!(holder.client.bare_compound(ops).await?.status, Status::OK);
 
-    scene.server.chmod("new", 0o600);
+    fixture.server.chmod("new", 0o600);
     let recall = holder.callback().await;
     let [CbOp::Sequence(header), CbOp::Recall(_)] = &recall.args.ops[..] else {
         panic!("expected CB_SEQUENCE and CB_RECALL, not {recall:?}");
@@ -181,29 +191,29 @@ async fn a_recall_names_the_request_that_granted(minor: u32) -> Result<()> {
 
 #[tokio::test]
 async fn a_4_0_client_is_called_only_at_the_address_that_it_connected_from() -> Result<()> {
-    let scene = Scene::new(0).await?;
+    let fixture = Fixture::new(0).await?;
     let elsewhere = std::net::TcpListener::bind((Ipv4Addr::new(127, 0, 0, 2), 0)).unwrap();
     elsewhere.set_nonblocking(true).unwrap();
     let address: SocketAddr = elsewhere.local_addr().unwrap();
     let update = SetClientIdArgs {
-        client: scene.client.options().owner(),
+        client: fixture.client.options().owner(),
         callback_program: CALLBACK_PROGRAM,
         callback_address: NetAddr::tcp(address),
         callback_ident: 1,
     };
-    let reply = scene.client.run([update.into()]).await?;
+    let reply = fixture.client.run([update.into()]).await?;
     let &SetClientIdResult { client_id, confirm } = reply.get()?;
-    scene
+    fixture
         .client
         .run([SetClientIdConfirmArgs { client_id, confirm }.into()])
         .await?;
 
     // By the time that a later client's path has been tested, this one's would have been.
-    Party::with_delegation(&scene.server, 0, Open::read()).await?;
-    let mut party = Party::new(scene.client.clone()).await?;
+    StatefulClient::with_delegation(&fixture.server, 0, Open::read()).await?;
+    let mut stateful = StatefulClient::new(fixture.client.clone()).await?;
     for _ in 0..2 {
-        party.open(Open::read()).await?;
-        assert_eq!(party.file().result.delegation, Delegation::None);
+        stateful.open(Open::read()).await?;
+        assert_eq!(stateful.file().result.delegation, Delegation::None);
     }
     assert_eq!(
         elsewhere.accept().unwrap_err().kind(),
@@ -219,17 +229,18 @@ async fn a_delegation_is_revoked_before_the_kernel_lets_a_local_program_in() -> 
     let setting = tempfile::NamedTempFile::new().unwrap();
     fs::write(&setting, "1\n").unwrap();
     let setup = Setup::with_bind_mount(setting.path(), "/proc/sys/fs/lease-break-time");
-    let scene = Scene::with(setup.lease(600), 1).await?;
-    let mut holder = Party::with_delegation(&scene.server, 1, Open::read_write()).await?;
+    let fixture = Fixture::with(setup.lease(600), 1).await?;
+    let mut holder =
+        StatefulClient::with_delegation(&fixture.server, 1, Open::read_write()).await?;
     let open_locally = async |name| {
-        let path = scene.server.path(name);
+        let path = fixture.server.path(name);
         let reader = std::thread::spawn(|| fs::read(path).unwrap());
         eventually("the local open", async || Ok(reader.is_finished()))
             .await
             .unwrap();
         reader.join().unwrap()
     };
-    let use_delegation = async |holder: &Party| {
+    let use_delegation = async |holder: &StatefulClient| {
         let read = holder
             .client
             .read(&holder.file().handle, holder.delegation(), 0, 1);
@@ -239,12 +250,13 @@ async fn a_delegation_is_revoked_before_the_kernel_lets_a_local_program_in() -> 
     assert_eq!(use_delegation(&holder).await, Status::DELEG_REVOKED);
 
     // A chmod waits for nobody, so the time runs only from the open that follows it.
-    holder = Party::connect(&scene.server, ClientOptions::minor(1).with_callbacks()).await?;
-    scene.server.write_file("second", "");
+    holder =
+        StatefulClient::connect(&fixture.server, ClientOptions::minor(1).with_callbacks()).await?;
+    fixture.server.write_file("second", "");
     holder
         .obtain_delegation("second", Open::read_write())
         .await?;
-    scene.server.chmod("second", 0o600);
+    fixture.server.chmod("second", 0o600);
     holder.recall().await;
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert_eq!(use_delegation(&holder).await, Status::OK);
@@ -255,17 +267,22 @@ async fn a_delegation_is_revoked_before_the_kernel_lets_a_local_program_in() -> 
 
 /// RFC 8881 section 10.4.2: the holder keeps its locks to itself until it is recalled.
 async fn a_lock_test_recalls_a_write_delegation(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let options = ClientOptions::minor(minor).with_callbacks();
-    let holder = Client::connect(scene.server.address(), options).await?;
+    let holder = Client::connect(fixture.server.address(), options).await?;
     let mut opener = holder.open_owner("a");
-    let file = opener.open(&scene.root, "file", Open::read_write()).await?;
+    let file = opener
+        .open(&fixture.root, "file", Open::read_write())
+        .await?;
     assert!(matches!(file.result.delegation, Delegation::Write(_)));
     let mut locker = holder.lock_owner("a");
-    assert_eq!(locker.test(&scene.file, LockType::Write, 0, 1).await?, None);
+    assert_eq!(
+        locker.test(&fixture.file, LockType::Write, 0, 1).await?,
+        None
+    );
 
-    let asker = scene.client.lock_owner("b");
-    let test = || asker.test(&scene.file, LockType::Read, 0, 1);
+    let asker = fixture.client.lock_owner("b");
+    let test = || asker.test(&fixture.file, LockType::Read, 0, 1);
     assert_eq!(test().await.status(), Status::DELAY);
     let recall = holder.callbacks().next().await;
     let Some(CbOp::Recall(recall)) = recall.op() else {
@@ -276,7 +293,10 @@ async fn a_lock_test_recalls_a_write_delegation(minor: u32) -> Result<()> {
         .await?;
     let stateid = recall.stateid;
     holder
-        .run([op::put_fh(&scene.file), DelegReturnArgs { stateid }.into()])
+        .run([
+            op::put_fh(&fixture.file),
+            DelegReturnArgs { stateid }.into(),
+        ])
         .await?;
     assert!(test().await?.is_some());
     Ok(())

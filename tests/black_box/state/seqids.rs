@@ -1,7 +1,7 @@
 //! OPEN_CONFIRM and owners' seqids, which order 4.0 requests in place of sessions.
 
 use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::Scene;
+use nfs4_tests::Fixture;
 use nfs4_wire::flags::{open_result, share_deny};
 use nfs4_wire::{CloseArgs, Op, OpenClaim, OpenConfirmArgs, Status};
 
@@ -11,10 +11,10 @@ fn claim(name: &'static str) -> OpenClaim {
 
 #[tokio::test]
 async fn only_an_owner_s_first_open_needs_confirming() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (mut owner, first) = fixture.open("a", "file", Open::read()).await?;
     let second = owner
-        .open(&scene.root, "new", Open::write().create(0o644))
+        .open(&fixture.root, "new", Open::write().create(0o644))
         .await?;
     assert_ne!(first.result.flags & open_result::CONFIRM, 0);
     assert_eq!(first.stateid.seqid, first.result.stateid.seqid + 1);
@@ -24,18 +24,18 @@ async fn only_an_owner_s_first_open_needs_confirming() -> Result<()> {
 
 #[tokio::test]
 async fn an_unconfirmed_open_is_of_no_use() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let mut owner = scene.client.open_owner("a");
+    let fixture = Fixture::new(0).await?;
+    let mut owner = fixture.client.open_owner("a");
     let mut file = owner
-        .open_unconfirmed(&scene.root, claim("file"), Open::write())
+        .open_unconfirmed(&fixture.root, claim("file"), Open::write())
         .await?;
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::BAD_STATEID
     );
     owner.confirm(&mut file).await?;
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::OK
     );
     Ok(())
@@ -43,27 +43,27 @@ async fn an_unconfirmed_open_is_of_no_use() -> Result<()> {
 
 #[tokio::test]
 async fn an_open_is_confirmed_once() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (mut owner, mut file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (mut owner, mut file) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(owner.confirm(&mut file).await.status(), Status::BAD_STATEID);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_new_open_replaces_an_unconfirmed_one() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let mut owner = scene.client.open_owner("a");
+    let fixture = Fixture::new(0).await?;
+    let mut owner = fixture.client.open_owner("a");
     owner
         .open_unconfirmed(
-            &scene.root,
+            &fixture.root,
             claim("file"),
             Open::read().deny(share_deny::WRITE),
         )
         .await?;
     owner.seqid = 77;
-    owner.open(&scene.root, "file", Open::read()).await?;
+    owner.open(&fixture.root, "file", Open::read()).await?;
     assert_eq!(
-        scene.open("b", "file", Open::write()).await.status(),
+        fixture.open("b", "file", Open::write()).await.status(),
         Status::OK
     );
     Ok(())
@@ -71,67 +71,70 @@ async fn a_new_open_replaces_an_unconfirmed_one() -> Result<()> {
 
 #[tokio::test]
 async fn a_resent_open_gets_the_same_reply_and_handle() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (owner, _) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (owner, _) = fixture.open("a", "file", Open::read()).await?;
     let open = owner.open_args(claim("new"), Open::write().create_new(0o644));
     let ops = [Op::PutRootFh, open.into(), Op::GetFh];
-    let first = scene.client.run(&ops).await?;
-    assert_eq!(scene.client.reconnect().await?.run(&ops).await?, first);
+    let first = fixture.client.run(&ops).await?;
+    assert_eq!(fixture.client.reconnect().await?.run(&ops).await?, first);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_resent_failure_fails_again() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (owner, _) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (owner, _) = fixture.open("a", "file", Open::read()).await?;
     let open = owner.open_args(claim("late"), Open::read());
     assert_eq!(
-        scene.on(&scene.root, open.clone()).await.status(),
+        fixture.on(&fixture.root, open.clone()).await.status(),
         Status::NOENT
     );
-    scene.server.write_file("late", "");
-    assert_eq!(scene.on(&scene.root, open).await.status(), Status::NOENT);
+    fixture.server.write_file("late", "");
+    assert_eq!(
+        fixture.on(&fixture.root, open).await.status(),
+        Status::NOENT
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn a_resent_confirm_gets_the_same_reply() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let mut owner = scene.client.open_owner("a");
+    let fixture = Fixture::new(0).await?;
+    let mut owner = fixture.client.open_owner("a");
     let file = owner
-        .open_unconfirmed(&scene.root, claim("file"), Open::read())
+        .open_unconfirmed(&fixture.root, claim("file"), Open::read())
         .await?;
     let confirm = OpenConfirmArgs {
         stateid: file.stateid,
         seqid: owner.seqid,
     };
-    let first = scene.on(&scene.file, confirm.clone()).await?;
-    assert_eq!(scene.on(&scene.file, confirm).await?, first);
+    let first = fixture.on(&fixture.file, confirm.clone()).await?;
+    assert_eq!(fixture.on(&fixture.file, confirm).await?, first);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_resent_close_gets_the_same_reply() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (owner, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (owner, file) = fixture.open("a", "file", Open::read()).await?;
     let close = CloseArgs {
         seqid: owner.seqid,
         stateid: file.stateid,
     };
-    let first = scene.on(&scene.file, close.clone()).await?;
-    assert_eq!(scene.on(&scene.file, close).await?, first);
+    let first = fixture.on(&fixture.file, close.clone()).await?;
+    assert_eq!(fixture.on(&fixture.file, close).await?, first);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_seqid_out_of_order_is_refused_and_not_counted() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read()).await?;
     for seqid in [owner.seqid + 1, owner.seqid - 2] {
         assert_eq!(
-            scene
+            fixture
                 .on(
-                    &scene.file,
+                    &fixture.file,
                     CloseArgs {
                         seqid,
                         stateid: file.stateid
@@ -148,11 +151,11 @@ async fn a_seqid_out_of_order_is_refused_and_not_counted() -> Result<()> {
 
 #[tokio::test]
 async fn a_failed_open_uses_up_its_seqid() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
         owner
-            .open(&scene.root, "absent", Open::read())
+            .open(&fixture.root, "absent", Open::read())
             .await
             .status(),
         Status::NOENT
@@ -164,13 +167,16 @@ async fn a_failed_open_uses_up_its_seqid() -> Result<()> {
 /// RFC 7530 section 9.1.7.
 #[tokio::test]
 async fn a_confirm_on_a_directory_uses_up_its_seqid() -> Result<()> {
-    let scene = Scene::new(0).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(0).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read()).await?;
     let confirm = OpenConfirmArgs {
         stateid: file.stateid,
         seqid: owner.seqid,
     };
-    assert_eq!(scene.on(&scene.dir, confirm).await.status(), Status::ISDIR);
+    assert_eq!(
+        fixture.on(&fixture.dir, confirm).await.status(),
+        Status::ISDIR
+    );
     owner.seqid += 1;
     owner.close(&file).await
 }

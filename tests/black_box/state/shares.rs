@@ -1,7 +1,7 @@
 //! Share reservations, upgrades and OPEN_DOWNGRADE.
 
 use nfs4_client::{Client, Open, Outcome, Result};
-use nfs4_tests::{Scene, Setup, in_every_minor};
+use nfs4_tests::{Fixture, Setup, in_every_minor};
 use nfs4_wire::flags::{share_access, share_deny};
 use nfs4_wire::{StateId, Status};
 
@@ -17,17 +17,21 @@ in_every_minor!(
 );
 
 async fn every_pair_of_shares_conflicts_as_it_should(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
+    let fixture = Fixture::new(minor).await?;
     let shares = || (1..=3).flat_map(|access| (0..=3).map(move |deny| (access, deny)));
-    let mut holder = scene.client.open_owner("a");
-    let mut rival = scene.server.client(minor).await.open_owner("a");
+    let mut holder = fixture.client.open_owner("a");
+    let mut rival = fixture.server.client(minor).await.open_owner("a");
     for (held_access, held_deny) in shares() {
         let held = holder
-            .open(&scene.root, "file", Open::new(held_access).deny(held_deny))
+            .open(
+                &fixture.root,
+                "file",
+                Open::new(held_access).deny(held_deny),
+            )
             .await?;
         for (access, deny) in shares() {
             let opened = rival
-                .open(&scene.root, "file", Open::new(access).deny(deny))
+                .open(&fixture.root, "file", Open::new(access).deny(deny))
                 .await;
             let conflict = access & held_deny != 0 || deny & held_access != 0;
             let expected = if conflict {
@@ -50,38 +54,44 @@ async fn every_pair_of_shares_conflicts_as_it_should(minor: u32) -> Result<()> {
 }
 
 async fn a_share_binds_every_name_of_the_file(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene.client.link(&scene.file, &scene.root, "twin").await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
+        .client
+        .link(&fixture.file, &fixture.root, "twin")
+        .await?;
+    fixture
         .open("a", "file", Open::read().deny(share_deny::WRITE))
         .await?;
     assert_eq!(
-        scene.open("b", "twin", Open::write()).await.status(),
+        fixture.open("b", "twin", Open::write()).await.status(),
         Status::SHARE_DENIED
     );
     Ok(())
 }
 
 async fn a_share_binds_io_without_an_open(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .open("a", "file", Open::read().deny(share_deny::BOTH))
         .await?;
     assert_eq!(
-        scene.write(&scene.file, StateId::ANONYMOUS).await.status(),
-        Status::LOCKED
-    );
-    assert_eq!(
-        scene
-            .write(&scene.file, StateId::READ_BYPASS)
+        fixture
+            .write(&fixture.file, StateId::ANONYMOUS)
             .await
             .status(),
         Status::LOCKED
     );
     assert_eq!(
-        scene
+        fixture
+            .write(&fixture.file, StateId::READ_BYPASS)
+            .await
+            .status(),
+        Status::LOCKED
+    );
+    assert_eq!(
+        fixture
             .client
-            .read(&scene.file, StateId::ANONYMOUS, 0, 1)
+            .read(&fixture.file, StateId::ANONYMOUS, 0, 1)
             .await
             .status(),
         Status::LOCKED
@@ -90,9 +100,9 @@ async fn a_share_binds_io_without_an_open(minor: u32) -> Result<()> {
 }
 
 async fn a_second_open_upgrades_the_stateid(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, first) = scene.open("a", "file", Open::read()).await?;
-    let second = owner.open(&scene.root, "file", Open::write()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, first) = fixture.open("a", "file", Open::read()).await?;
+    let second = owner.open(&fixture.root, "file", Open::write()).await?;
     assert_eq!(
         second.stateid,
         StateId {
@@ -101,16 +111,16 @@ async fn a_second_open_upgrades_the_stateid(minor: u32) -> Result<()> {
         }
     );
     assert_eq!(
-        scene.write(&scene.file, second.stateid).await.status(),
+        fixture.write(&fixture.file, second.stateid).await.status(),
         Status::OK
     );
     assert_eq!(
-        scene.write(&scene.file, first.stateid).await.status(),
+        fixture.write(&fixture.file, first.stateid).await.status(),
         Status::OLD_STATEID
     );
     owner.close(&second).await?;
     assert_eq!(
-        scene
+        fixture
             .open("b", "file", Open::read().deny(share_deny::BOTH))
             .await
             .status(),
@@ -120,48 +130,48 @@ async fn a_second_open_upgrades_the_stateid(minor: u32) -> Result<()> {
 }
 
 async fn a_denied_upgrade_leaves_the_open_as_it_was(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, file) = scene.open("a", "file", Open::read()).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, file) = fixture.open("a", "file", Open::read()).await?;
+    fixture
         .open("b", "file", Open::read().deny(share_deny::WRITE))
         .await?;
     assert_eq!(
         owner
-            .open(&scene.root, "file", Open::write())
+            .open(&fixture.root, "file", Open::write())
             .await
             .status(),
         Status::SHARE_DENIED
     );
     assert_eq!(
-        scene
+        fixture
             .client
-            .read(&scene.file, file.stateid, 0, 1)
+            .read(&fixture.file, file.stateid, 0, 1)
             .await
             .status(),
         Status::OK
     );
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::OPENMODE
     );
     Ok(())
 }
 
 async fn a_downgrade_gives_up_access_and_denial(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, _) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, _) = fixture.open("a", "file", Open::read()).await?;
     let mut file = owner
-        .open(&scene.root, "file", Open::write().deny(share_deny::WRITE))
+        .open(&fixture.root, "file", Open::write().deny(share_deny::WRITE))
         .await?;
     owner
         .downgrade(&mut file, share_access::READ, share_deny::NONE)
         .await?;
     assert_eq!(
-        scene.write(&scene.file, file.stateid).await.status(),
+        fixture.write(&fixture.file, file.stateid).await.status(),
         Status::OPENMODE
     );
     assert_eq!(
-        scene
+        fixture
             .open("b", "file", Open::write().deny(share_deny::WRITE))
             .await
             .status(),
@@ -171,8 +181,8 @@ async fn a_downgrade_gives_up_access_and_denial(minor: u32) -> Result<()> {
 }
 
 async fn a_downgrade_adds_nothing(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    let (mut owner, mut file) = scene.open("a", "file", Open::read()).await?;
+    let fixture = Fixture::new(minor).await?;
+    let (mut owner, mut file) = fixture.open("a", "file", Open::read()).await?;
     assert_eq!(
         owner
             .downgrade(&mut file, share_access::BOTH, share_deny::NONE)
@@ -192,19 +202,19 @@ async fn a_downgrade_adds_nothing(minor: u32) -> Result<()> {
 }
 
 async fn a_rebooted_client_loses_its_shares(minor: u32) -> Result<()> {
-    let scene = Scene::new(minor).await?;
-    scene
+    let fixture = Fixture::new(minor).await?;
+    fixture
         .open("a", "file", Open::read().deny(share_deny::BOTH))
         .await?;
     let rebooted = Client::connect(
-        scene.server.address(),
-        scene.client.options().clone().rebooted(),
+        fixture.server.address(),
+        fixture.client.options().clone().rebooted(),
     )
     .await?;
     assert_eq!(
         rebooted
             .open_owner("b")
-            .open(&scene.root, "file", Open::write())
+            .open(&fixture.root, "file", Open::write())
             .await
             .status(),
         Status::OK
@@ -217,18 +227,18 @@ async fn a_rebooted_client_loses_its_shares(minor: u32) -> Result<()> {
 #[ignore = "needs root"]
 async fn a_lack_of_permission_comes_before_a_share_conflict() -> Result<()> {
     for minor in 0..=2 {
-        let scene = Scene::with(Setup::privileged(), minor).await?;
-        scene.server.chmod("file", 0o600);
-        scene
+        let fixture = Fixture::with(Setup::privileged(), minor).await?;
+        fixture.server.chmod("file", 0o600);
+        fixture
             .open("a", "file", Open::read().deny(share_deny::BOTH))
             .await?;
         for deny in [share_deny::NONE, share_deny::READ] {
-            let mut stranger = scene
+            let mut stranger = fixture
                 .client
                 .as_user(1234, 1234)
                 .open_owner(format!("b{deny}"));
             let opened = stranger
-                .open(&scene.root, "file", Open::read().deny(deny))
+                .open(&fixture.root, "file", Open::read().deny(deny))
                 .await;
             assert_eq!(opened.status(), Status::ACCESS);
         }

@@ -10,10 +10,10 @@ use nfs4_client::{Client, ClientOptions, Outcome, op};
 use nfs4_wire::{Op, Status, attr};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-use super::handles::Standing;
+use super::comparison::{Comparison, retry_while_delayed};
+use super::handles::Validity;
 use super::step::{Event, User};
 use super::tree::MOUNT_POINTS;
-use super::trial::{Trial, patiently};
 
 /// A request by handle notices a change to the mounts within a millisecond.
 const MOUNT_NOTICE: Duration = Duration::from_millis(2);
@@ -24,8 +24,8 @@ const NAME_MAX: u64 = 255;
 
 const NONE: Option<&str> = None;
 
-impl Trial {
-    pub async fn undergo(&mut self, event: Event) {
+impl Comparison {
+    pub async fn apply_event(&mut self, event: Event) {
         match event {
             Event::UseEveryHandle => self.use_every_handle(RECENT_GONE_FILES).await,
             Event::Describe => self.describe().await,
@@ -49,7 +49,7 @@ impl Trial {
         if self.tree.has_inner_mounts() {
             let inner = self.tree.on_inner_mounts();
             self.close_all(|file| inner.contains(&file)).await;
-            (self.handles).demote(Standing::Unmounted, |file| inner.contains(&file));
+            (self.handles).demote(Validity::Unmounted, |file| inner.contains(&file));
             self.tree.unmount_inner();
             for point in MOUNT_POINTS {
                 let unmount = |top: &Path| Ok(umount2(&top.join(point), MntFlags::MNT_DETACH)?);
@@ -85,7 +85,7 @@ impl Trial {
             Op::PutRootFh,
             op::create("late", nfs4_wire::CreateKind::Directory, op::mode(0o755)),
         ];
-        let answer = patiently(async || self.client.run(&ops).await).await;
+        let answer = retry_while_delayed(async || self.client.run(&ops).await).await;
         let has_landed = top.join("late").exists();
         umount2(&top, MntFlags::MNT_DETACH).unwrap();
         answer.unwrap();
@@ -140,9 +140,9 @@ impl Trial {
 
     /// The kernel may have forgotten every inode that nobody holds.
     fn note_forgetting(&mut self, opens_too: bool) {
-        let habits = self.twin.habits;
-        self.handles.demote(Standing::MayBeStale, |file| {
-            !habits
+        let quirks = self.twin.quirks;
+        self.handles.demote(Validity::MayBeStale, |file| {
+            !quirks
                 .numbering(self.tree.is_directory(file))
                 .outlasts_cache
                 && (opens_too || self.opens.iter().all(|open| open.file != file))
@@ -158,7 +158,7 @@ impl Trial {
             attr::MAXFILESIZE,
             attr::MAXNAME,
         ];
-        let said = patiently(async || self.client.getattr(&root, &wanted).await).await;
+        let said = retry_while_delayed(async || self.client.getattr(&root, &wanted).await).await;
         let said = said.unwrap();
         let at = |name: &str| self.twin.at(name);
         assert_eq!(said.case_insensitive, Some(at("MNT").exists()), "case");

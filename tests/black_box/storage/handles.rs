@@ -6,9 +6,9 @@ use nfs4_client::Outcome;
 use nfs4_wire::{Attributes, FileHandle, StateId, Status, attr};
 use rustix::fs::Access;
 
+use super::comparison::{Comparison, retry_while_delayed};
 use super::step::{BetweenPages, User};
 use super::tree::{FileId, ROOT, split};
-use super::trial::{Trial, patiently};
 use super::twin::Stat;
 
 #[derive(Default)]
@@ -18,13 +18,13 @@ pub struct Handles(Vec<Known>);
 struct Known {
     handle: FileHandle,
     file: FileId,
-    standing: Standing,
+    validity: Validity,
     /// The change attribute when it was last read, and the file's version then.
     change: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Validity {
     Valid,
     /// The file system has not kept the file's identity, so STALE is as good as the same file.
     MayBeStale,
@@ -42,22 +42,22 @@ impl Handles {
         self.0.push(Known {
             handle: handle.clone(),
             file,
-            standing: Standing::Valid,
+            validity: Validity::Valid,
             change: earlier.and_then(|earlier| earlier.change),
         });
     }
 
-    pub fn demote(&mut self, standing: Standing, applies: impl Fn(FileId) -> bool) {
+    pub fn demote(&mut self, validity: Validity, applies: impl Fn(FileId) -> bool) {
         for known in &mut self.0 {
             // A client cannot look up the root again.
-            if known.file != ROOT && known.standing != Standing::Unmounted && applies(known.file) {
-                known.standing = standing;
+            if known.file != ROOT && known.validity != Validity::Unmounted && applies(known.file) {
+                known.validity = validity;
             }
         }
     }
 
     pub fn may_be_stale(&self, handle: &FileHandle) -> bool {
-        (self.0.iter()).any(|known| known.handle == *handle && known.standing != Standing::Valid)
+        (self.0.iter()).any(|known| known.handle == *handle && known.validity != Validity::Valid)
     }
 
     /// Checks that the change attribute has moved if the contents have.
@@ -75,7 +75,7 @@ impl Handles {
     }
 }
 
-impl Trial {
+impl Comparison {
     /// The handle that a client would use, unless the user or the server has no way to the file.
     pub async fn handle(&mut self, user: User, path: &str) -> Option<FileHandle> {
         let file = self.tree.id(path)?;
@@ -88,11 +88,11 @@ impl Trial {
             return Some(known.handle);
         }
         let found = if file == ROOT {
-            patiently(async || self.client.root().await).await
+            retry_while_delayed(async || self.client.root().await).await
         } else {
             let (directory, name) = split(path);
             let directory = Box::pin(self.handle(User::Root, directory)).await?;
-            patiently(async || self.client.lookup(&directory, name).await).await
+            retry_while_delayed(async || self.client.lookup(&directory, name).await).await
         };
         let handle = found.unwrap_or_else(|error| panic!("{path:?} exists, but {error}"));
         self.handles.learn(file, &handle);
@@ -119,15 +119,16 @@ impl Trial {
     /// Whether it is STALE with good reason.
     async fn has_lapsed(&self, known: &Known) -> bool {
         let getattr = async || self.client.getattr(&known.handle, &[attr::TYPE]).await;
-        known.standing != Standing::Valid && patiently(getattr).await.status() == Status::STALE
+        known.validity != Validity::Valid
+            && retry_while_delayed(getattr).await.status() == Status::STALE
     }
 
     async fn expect_same_file(&mut self, known: &Known, path: &str) {
         let (client, handle, local) = (self.client.clone(), &known.handle, self.twin.at(path));
         if !self.twin.is_reachable(User::Root, path) {
             if let Ok(attributes) = client.getattr(handle, Stat::ATTRIBUTES).await {
-                let expected = Stat::local(&local.metadata().unwrap(), self.twin.habits);
-                let found = Stat::remote(&attributes, self.twin.habits);
+                let expected = Stat::local(&local.metadata().unwrap(), self.twin.quirks);
+                let found = Stat::remote(&attributes, self.twin.quirks);
                 assert_eq!(expected, found, "the handle of {path:?}");
             }
             return;
@@ -141,7 +142,9 @@ impl Trial {
         if self.tree.is_directory(known.file) {
             (self.list(User::Root, path, handle, BetweenPages::Keep)).await;
         } else if self.twin.allows(self.twin.server, path, Access::READ_OK) {
-            let read = patiently(async || client.read(handle, StateId::ANONYMOUS, 0, 4096).await);
+            let read = retry_while_delayed(async || {
+                client.read(handle, StateId::ANONYMOUS, 0, 4096).await
+            });
             let found = read.await.unwrap().data;
             assert_eq!(fs::read_to_string(local).unwrap(), found);
         }
@@ -149,16 +152,16 @@ impl Trial {
 
     async fn expect_no_file(&self, known: &Known) {
         let getattr = async || self.client.getattr(&known.handle, Stat::ATTRIBUTES).await;
-        let answer = match known.standing {
-            Standing::Unmounted => getattr().await,
-            _ => patiently(getattr).await,
+        let answer = match known.validity {
+            Validity::Unmounted => getattr().await,
+            _ => retry_while_delayed(getattr).await,
         };
         match (answer.status(), answer) {
             (Status::STALE | Status::DELAY, _) => {}
             // No other file than the removed one is without a name.
             (_, Ok(attributes)) if attributes.numlinks == Some(0) => {}
             (_, answer) => {
-                let found = answer.map(|found| Stat::remote(&found, self.twin.habits));
+                let found = answer.map(|found| Stat::remote(&found, self.twin.quirks));
                 let path = self.tree.last_path(known.file);
                 panic!("the handle of a file that is gone, once {path:?}, gives {found:?}");
             }

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::Path;
 
-use super::handles::Standing;
+use super::comparison::{Comparison, wait_until};
+use super::handles::Validity;
 use super::requests::remove;
 use super::step::{Local, User};
 use super::tree::{join, split};
-use super::trial::{Trial, wait_until};
 use super::twin::{as_user, is_hidden, names};
 
-impl Trial {
+impl Comparison {
     pub async fn change_locally(&mut self, change: Local) {
         let text = self.unique_text();
         match change {
@@ -68,10 +68,10 @@ impl Trial {
     }
 
     pub fn note_rename(&mut self, from: &str, to: &str) {
-        let (moved, habits) = (self.tree.rename(from, to), self.twin.habits);
-        self.handles.demote(Standing::MayBeStale, |file| {
+        let (moved, quirks) = (self.tree.rename(from, to), self.twin.quirks);
+        self.handles.demote(Validity::MayBeStale, |file| {
             moved.contains(&file)
-                && !habits
+                && !quirks
                     .numbering(self.tree.is_directory(file))
                     .outlasts_rename
         });

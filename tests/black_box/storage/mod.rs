@@ -1,8 +1,9 @@
 //! One set of checks on each file system that people serve, with and without root.
 //!
-//! A [`Trial`] serves one file system, and keeps a twin of it that no server touches. It takes each
+//! A [`Comparison`] serves one file system, and keeps a twin of it that no server touches. It takes each
 //! step on both, and the twin's kernel says what the right answer is.
 
+mod comparison;
 mod events;
 mod handles;
 mod local;
@@ -12,14 +13,13 @@ mod requests;
 mod scripts;
 mod step;
 mod tree;
-mod trial;
 mod twin;
 
 use nfs4_tests::{StorageKind, seed, sized};
 
+use self::comparison::Comparison;
 use self::random::Generator;
 use self::step::User;
-use self::trial::Trial;
 
 macro_rules! matrix {
     ($($name:ident: $kind:ident),+ $(,)?) => {$(
@@ -62,20 +62,21 @@ matrix! {
 }
 
 async fn run_scripts(kind: StorageKind, server: User) {
-    let mut trial = Trial::start(kind, server, "the scripts".into()).await;
+    let mut comparison = Comparison::start(kind, server, "the scripts".into()).await;
     for step in scripts::all() {
-        trial.take(step).await;
+        comparison.take(step).await;
     }
-    trial.finish().await;
+    comparison.finish().await;
 }
 
 async fn run_random_steps(kind: StorageKind, server: User) {
-    let mut trial = Trial::start(kind, server, format!("NFS4D_TEST_SEED={}", seed())).await;
+    let mut comparison =
+        Comparison::start(kind, server, format!("NFS4D_TEST_SEED={}", seed())).await;
     // Each cell of the matrix takes other steps.
     let mut generator = Generator::new(seed() << 8 | (kind as u64) << 4 | server as u64);
     for _ in 0..sized(300, 1000) {
-        let step = generator.next(&trial.tree, trial.opens.len());
-        trial.take(step).await;
+        let step = generator.next(&comparison.tree, comparison.opens.len());
+        comparison.take(step).await;
     }
-    trial.finish().await;
+    comparison.finish().await;
 }

@@ -12,9 +12,9 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use rustix::fs::Access;
 
+use super::comparison::{Comparison, retry_while_delayed, wait_until};
 use super::step::{Intent, Lock, OnOpen, OpenBy, User};
 use super::tree::{FileId, split};
-use super::trial::{Trial, patiently, wait_until};
 use super::twin::{CHANGE, SEARCH};
 
 /// Each has an open owner and a lock owner of its own, as each descriptor has its own OFD locks.
@@ -39,7 +39,7 @@ impl Drop for Opened {
     }
 }
 
-impl Trial {
+impl Comparison {
     pub async fn open(&mut self, user: User, path: &str, intent: Intent, by: OpenBy) -> Option<()> {
         (!self.tree.has_directory(path)).then_some(())?;
         let (parent, name) = split(path);
@@ -66,7 +66,7 @@ impl Trial {
         let client = self.client_as(user);
         let mut owner = client.open_owner(self.unique_text());
         let open = async || owner.open_claim(&current, claim.clone(), how.clone()).await;
-        let answer = patiently(open).await;
+        let answer = retry_while_delayed(open).await;
 
         let (existing, local) = (self.tree.id(path), self.twin.at(path));
         let may = |user| match (existing, by) {
@@ -112,7 +112,9 @@ impl Trial {
         let client = self.client_as(user);
         match action {
             OnOpen::Read if open.intent.reads() => {
-                let answer = patiently(async || client.read(&handle, stateid, 0, 4096).await).await;
+                let answer =
+                    retry_while_delayed(async || client.read(&handle, stateid, 0, 4096).await)
+                        .await;
                 let read = || {
                     let mut data = vec![0; 4096];
                     let count = local.read_at(&mut data, 0)?;
@@ -126,7 +128,9 @@ impl Trial {
                 let stable = [Stability::Unstable, Stability::FileSync][offset as usize % 2];
                 let write =
                     async || (client.write(&handle, stateid, offset, text.clone(), stable)).await;
-                let answer = patiently(write).await.map(|written| written.count as usize);
+                let answer = retry_while_delayed(write)
+                    .await
+                    .map(|written| written.count as usize);
                 let write = || local.write_at(text.as_bytes(), offset);
                 if self.twin.call(user, |_| true, write).equals(answer) {
                     self.tree.note_write(file);
@@ -138,7 +142,7 @@ impl Trial {
                     ..Attributes::default()
                 };
                 let ops = [op::put_fh(&handle), op::setattr(stateid, &new)];
-                let answer = patiently(async || client.run(&ops).await).await;
+                let answer = retry_while_delayed(async || client.run(&ops).await).await;
                 let expected = self.twin.call(user, |_| true, || local.set_len(size));
                 expected.beside(answer);
             }
@@ -165,7 +169,8 @@ impl Trial {
             open.owner = client.open_owner(open.owner.owner.owner.clone());
             open.locker = client.lock_owner(open.locker.owner.owner.clone());
             let (handle, how) = (open.remote.handle.clone(), share(open.intent));
-            let answer = patiently(async || open.owner.reclaim(&handle, how.clone()).await).await;
+            let answer =
+                retry_while_delayed(async || open.owner.reclaim(&handle, how.clone()).await).await;
             let could_open = self.tree.path(open.file).is_some_and(|path| {
                 let may = |user| self.twin.allows(user, &path, access(open.intent));
                 self.twin.is_reachable(open.user, &path) && may(open.user) && may(self.twin.server)
@@ -182,7 +187,7 @@ impl Trial {
             for (&byte, &kind) in &open.locks {
                 let (owner, remote) = (&mut open.owner, &open.remote);
                 let lock = async || open.locker.lock(owner, remote, kind, byte, 1).await;
-                patiently(lock).await.unwrap();
+                retry_while_delayed(lock).await.unwrap();
             }
             open.locker.reclaim = false;
             self.opens.push(open);
@@ -198,7 +203,7 @@ impl Trial {
             Lock::Release if open.locks.contains_key(&byte) => None,
             _ => return,
         };
-        let answer = patiently(async || match kind {
+        let answer = retry_while_delayed(async || match kind {
             Some(kind) => {
                 (open
                     .locker
@@ -232,7 +237,7 @@ impl Trial {
         let getattr = getattr.then(|| op::getattr(&[attr::CHANGE, attr::SIZE]));
         let ops = [Some(op::put_fh(handle)), getattr, Some(close.into())];
         let ops: Vec<_> = ops.into_iter().flatten().collect();
-        let answer = patiently(async || client.run(&ops).await).await;
+        let answer = retry_while_delayed(async || client.run(&ops).await).await;
         answer.unwrap_or_else(|error| panic!("the file cannot be closed: {error}"));
 
         let is_users = |other: &Opened| other.file == open.file && other.user == open.user;

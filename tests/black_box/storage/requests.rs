@@ -10,15 +10,15 @@ use nfs4_client::{Result, op};
 use nfs4_wire::{Attributes, Bitmap, FileHandle, ReadDirArgs, ReadDirResult, Status};
 use rustix::fs::Access;
 
+use super::comparison::{Comparison, retry_while_delayed};
 use super::step::{BetweenPages, Local, Request, User};
 use super::tree::{FileId, MOUNT_POINTS, join, split};
-use super::trial::{Trial, patiently};
 use super::twin::{CHANGE, LIST, SEARCH, Stat, is_hidden, visible_names};
 
 /// Room for about five entries.
 const PAGE_BYTES: u32 = 512;
 
-impl Trial {
+impl Comparison {
     /// Gives `None` if the request was not sent, or was rightly refused.
     pub async fn request(&mut self, user: User, request: Request) -> Option<()> {
         match request {
@@ -53,10 +53,11 @@ impl Trial {
         handle: &FileHandle,
         stat: impl FnOnce() -> io::Result<Metadata>,
     ) -> Option<()> {
-        let (client, habits) = (self.client_as(user), self.twin.habits);
-        let answer = patiently(async || client.getattr(handle, Stat::ATTRIBUTES).await).await;
+        let (client, quirks) = (self.client_as(user), self.twin.quirks);
+        let answer =
+            retry_while_delayed(async || client.getattr(handle, Stat::ATTRIBUTES).await).await;
         let (local, remote) = self.twin.call(user, |_| true, stat).beside(answer)?;
-        let (expected, found) = (Stat::local(&local, habits), Stat::remote(&remote, habits));
+        let (expected, found) = (Stat::local(&local, quirks), Stat::remote(&remote, quirks));
         assert_eq!(expected, found, "the local result is on the left");
         (self.handles).note_change(handle, &remote, self.tree.version(file));
         Some(())
@@ -65,7 +66,7 @@ impl Trial {
     async fn lookup(&mut self, user: User, path: &str) -> Option<()> {
         let (client, (parent, name)) = (self.client_as(user), split(path));
         let (directory, local) = (self.directory(user, parent).await?, self.twin.at(path));
-        let answer = patiently(async || client.lookup(&directory, name).await).await;
+        let answer = retry_while_delayed(async || client.lookup(&directory, name).await).await;
         let may = |user| self.twin.allows(user, parent, SEARCH);
         let expected = self.twin.call(user, may, || local.metadata());
         let (_, handle) = expected.beside(answer)?;
@@ -81,12 +82,12 @@ impl Trial {
         directory: &FileHandle,
         between: BetweenPages,
     ) -> Option<()> {
-        let (local, habits) = (self.twin.at(path), self.twin.habits);
+        let (local, quirks) = (self.twin.at(path), self.twin.quirks);
         let may = |user| self.twin.allows(user, path, LIST);
         let expected = self.twin.call(user, may, || visible_names(&local));
         let first = self.page(user, directory, None).await;
         let (names, mut page) = expected.beside(first)?;
-        let stat = |name: &str| Stat::local(&local.join(name).metadata().unwrap(), habits);
+        let stat = |name: &str| Stat::local(&local.join(name).metadata().unwrap(), quirks);
         let mut due: BTreeSet<_> = names.iter().map(String::as_str).collect();
         loop {
             let mut files = Vec::new();
@@ -96,7 +97,7 @@ impl Trial {
                     continue;
                 }
                 assert!(due.remove(name), "{name} is one too many");
-                let found = Stat::remote(&Attributes::from_fattr(&entry.attrs).unwrap(), habits);
+                let found = Stat::remote(&Attributes::from_fattr(&entry.attrs).unwrap(), quirks);
                 assert_eq!(stat(name), found, "the attributes of {name}");
                 files.push(join(path, name));
             }
@@ -130,14 +131,14 @@ impl Trial {
             request: Bitmap::of(Stat::ATTRIBUTES),
         };
         let (client, ops) = (self.client_as(user), [op::put_fh(directory), page.into()]);
-        let reply = patiently(async || client.run(&ops).await).await?;
+        let reply = retry_while_delayed(async || client.run(&ops).await).await?;
         reply.get().cloned()
     }
 
     async fn mkdir(&mut self, user: User, path: &str, mode: u32) -> Option<()> {
         let (client, (parent, name)) = (self.client_as(user), split(path));
         let (directory, local) = (self.directory(user, parent).await?, self.twin.at(path));
-        let answer = patiently(async || client.mkdir(&directory, name, mode).await).await;
+        let answer = retry_while_delayed(async || client.mkdir(&directory, name, mode).await).await;
         let may = |user| self.twin.allows(user, parent, CHANGE);
         let mkdir = || DirBuilder::new().mode(mode).create(local);
         let ((), handle) = self.twin.call(user, may, mkdir).beside(answer)?;
@@ -149,7 +150,7 @@ impl Trial {
         let (client, (parent, name)) = (self.client_as(user), split(path));
         let (directory, local) = (self.directory(user, parent).await?, self.twin.at(path));
         self.await_hidden_files(path).await;
-        let answer = patiently(async || client.remove(&directory, name).await).await;
+        let answer = retry_while_delayed(async || client.remove(&directory, name).await).await;
         let may = |user| self.twin.may_unlink(user, path);
         let is_directory = self.tree.has_directory(path);
         let expected = self.twin.call(user, may, || remove(&local, is_directory));
@@ -164,7 +165,8 @@ impl Trial {
         let source = self.directory(user, old.0).await?;
         let target = self.directory(user, new.0).await?;
         self.await_hidden_files(to).await;
-        let answer = patiently(async || client.rename(&source, old.1, &target, new.1).await).await;
+        let answer =
+            retry_while_delayed(async || client.rename(&source, old.1, &target, new.1).await).await;
         // A directory that gets another parent has its `..` rewritten.
         let is_rewritten = self.tree.has_directory(from) && old.0 != new.0;
         let may = |user| {
@@ -188,7 +190,8 @@ impl Trial {
         self.tree.has_file(from).then_some(())?;
         let handle = self.handle(user, from).await?;
         let directory = self.directory(user, parent).await?;
-        let answer = patiently(async || client.link(&handle, &directory, name).await).await;
+        let answer =
+            retry_while_delayed(async || client.link(&handle, &directory, name).await).await;
         // As `fs.protected_hardlinks` has it.
         let may = |user| {
             let access = Access::READ_OK | Access::WRITE_OK;
@@ -202,7 +205,7 @@ impl Trial {
         expected.or(Status::XDEV, crosses).beside(answer)?;
         let file = self.tree.id(from).unwrap();
         self.tree.link(file, to);
-        if !self.twin.habits.links_share_an_inode {
+        if !self.twin.quirks.links_share_an_inode {
             // With two names in use, local results would depend on what the kernel has cached.
             let is_open = self.opens.iter().any(|open| open.file == file);
             let spare = if is_open { to } else { from };
@@ -218,7 +221,7 @@ impl Trial {
             ..Attributes::default()
         };
         let client = self.client_as(user);
-        let answer = patiently(async || client.setattr(&handle, &new).await).await;
+        let answer = retry_while_delayed(async || client.setattr(&handle, &new).await).await;
         let chmod = || fs::set_permissions(local, Permissions::from_mode(mode));
         let may = |user| self.twin.owns(user, path);
         self.twin.call(user, may, chmod).beside(answer).map(drop)
@@ -232,7 +235,7 @@ impl Trial {
             ..Attributes::default()
         };
         let client = self.client_as(user);
-        let answer = patiently(async || client.setattr(&handle, &new).await).await;
+        let answer = retry_while_delayed(async || client.setattr(&handle, &new).await).await;
         let truncate = || Ok(nix::unistd::truncate(&local, size as i64)?);
         let may = |user| self.twin.allows(user, path, Access::WRITE_OK);
         self.twin.call(user, may, truncate).beside(answer).map(drop)

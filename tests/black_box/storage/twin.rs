@@ -26,7 +26,7 @@ pub const CHANGE: Access = Access::WRITE_OK.union(SEARCH);
 
 pub struct Twin {
     pub storage: Storage,
-    pub habits: Habits,
+    pub quirks: Quirks,
     /// Who runs the server.
     pub server: User,
     /// Of open files, by device and inode number, if the server is not root.
@@ -240,16 +240,16 @@ impl Stat {
         attr::OWNER_GROUP,
     ];
 
-    pub fn local(status: &Metadata, habits: Habits) -> Self {
+    pub fn local(status: &Metadata, quirks: Quirks) -> Self {
         Self {
             mode: format!("{:o}", status.mode() & 0o7777),
             owner: (status.uid(), status.gid()),
             size: status.is_file().then_some(status.len()),
-            links: (status.is_file() && habits.links_share_an_inode).then_some(status.nlink()),
+            links: (status.is_file() && quirks.links_share_an_inode).then_some(status.nlink()),
         }
     }
 
-    pub fn remote(attributes: &Attributes, habits: Habits) -> Self {
+    pub fn remote(attributes: &Attributes, quirks: Quirks) -> Self {
         let id = |text: &Option<_>| str::from_utf8(text.as_deref().unwrap()).unwrap().parse();
         let (uid, gid): (&Option<bytes::Bytes>, _) = (&attributes.owner, &attributes.owner_group);
         let is_file = attributes.file_type == Some(FileType::REGULAR);
@@ -258,14 +258,14 @@ impl Stat {
             mode: format!("{:o}", attributes.mode.unwrap()),
             owner: (id(uid).unwrap(), id(gid).unwrap()),
             size: attributes.size.filter(|_| is_file),
-            links: links.filter(|_| is_file && habits.links_share_an_inode),
+            links: links.filter(|_| is_file && quirks.links_share_an_inode),
         }
     }
 }
 
 /// Where a file system falls short of POSIX for local programs too. Nothing here goes by its name.
 #[derive(Clone, Copy, Debug)]
-pub struct Habits {
+pub struct Quirks {
     pub files: Numbering,
     pub directories: Numbering,
     /// If not, there are no hard links, or each name has its own locks and cached attributes.
@@ -279,7 +279,7 @@ pub struct Numbering {
     pub outlasts_cache: bool,
 }
 
-impl Habits {
+impl Quirks {
     /// Tries things out on a file system that is of no further use. It holds `file` and `directory`.
     pub fn of(mut storage: Storage, file: &str, directory: &str) -> Self {
         let top = storage.path();

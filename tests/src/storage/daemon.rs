@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
-use crate::{PATIENCE, POLL};
+use crate::{POLL, TIMEOUT};
 
 /// How long a daemon gets to notice by itself that its file system was unmounted.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ impl Daemon {
         let mut daemon = Self(spawned.unwrap_or_else(|error| panic!("{command:?}: {error}")));
         let start = Instant::now();
         while !ready() {
-            if daemon.ends_within(POLL) || start.elapsed() > PATIENCE {
+            if daemon.ends_within(POLL) || start.elapsed() > TIMEOUT {
                 panic!("{command:?}: {:?}", fs::read_to_string(log));
             }
         }
@@ -41,7 +41,7 @@ impl Daemon {
             // Another test's mount namespace holds a copy of the mount.
             let pid = Pid::from_raw(self.0.id().try_into().unwrap());
             kill(pid, Signal::SIGTERM).unwrap();
-            assert!(self.ends_within(PATIENCE), "a FUSE daemon ignores SIGTERM");
+            assert!(self.ends_within(TIMEOUT), "a FUSE daemon ignores SIGTERM");
         }
     }
 

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use self::daemon::Daemon;
 use self::zfs::Pool;
-use crate::disk::{IMAGE_BYTES, insist};
+use crate::disk::{IMAGE_BYTES, run_until_success};
 use crate::{Mount, run};
 pub use daemon::Paused;
 
@@ -122,7 +122,7 @@ impl Storage {
 
     /// A plain `umount`, which must soon succeed. The kernel forgets all that it had cached.
     pub fn unmount(&mut self) {
-        insist(Command::new("umount").arg(self.path()));
+        run_until_success(Command::new("umount").arg(self.path()));
         if let Some(daemon) = self.daemon.take() {
             daemon.stop();
         }
@@ -175,7 +175,7 @@ impl Storage {
         let mkfs = |command: &[&str]| {
             File::create(&image).unwrap().set_len(IMAGE_BYTES).unwrap();
             // mkfs.btrfs looks at every loop device, and fails if another test detaches one just then.
-            insist(Command::new(command[0]).args(&command[1..]).arg(&image));
+            run_until_success(Command::new(command[0]).args(&command[1..]).arg(&image));
         };
         match self.kind {
             StorageKind::Ext4 => mkfs(&["mkfs.ext4", "-q", "-b4096", "-Elazy_journal_init"]),
@@ -198,7 +198,7 @@ impl Storage {
 
     /// Another test's mount namespace can keep the old mount alive, and with it the UUID in use.
     fn mount_in_kernel(&self, type_name: &str, options: &str, source: &str) {
-        insist(
+        run_until_success(
             Command::new("mount")
                 .args(["-t", type_name, "-o", &self.options_after(options), source])
                 .arg(self.path()),

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use super::daemon::Daemon;
 use super::is_mounted;
-use crate::disk::{IMAGE_BYTES, insist};
+use crate::disk::{IMAGE_BYTES, run_until_success};
 use crate::{Mount, run};
 
 pub struct Pool {
@@ -48,7 +48,7 @@ impl Pool {
         // As in Debian's /etc/zfs/zfsrc.
         zfs_fuse.args("-m 100 -a 3600 -e 3600 -o default_permissions".split(' '));
         let daemon = Daemon::start(&mut zfs_fuse, &root.join("log"), || socket.exists());
-        insist(&mut within(root, "zpool create -m /pool pool /disks/image"));
+        run_until_success(&mut within(root, "zpool create -m /pool pool /disks/image"));
         Self {
             root: root.into(),
             _daemon: daemon,
@@ -60,7 +60,7 @@ impl Pool {
         let inside = self.root.join("pool");
         if !is_mounted(&inside) {
             // The daemon takes a moment to let go of the last mount.
-            insist(&mut within(&self.root, "zfs mount pool"));
+            run_until_success(&mut within(&self.root, "zfs mount pool"));
         }
         run(Command::new("mount").arg("--move").arg(inside).arg(point));
     }

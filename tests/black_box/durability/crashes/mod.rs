@@ -3,8 +3,8 @@
 //! The export and the state directory share one disk. The seed fixes each client's choices and the
 //! plan of the crashes, but not how the clients interleave.
 
-mod contender;
-mod record;
+mod expected_files;
+mod locker;
 mod writer;
 
 use std::cell::{Cell, RefCell};
@@ -21,11 +21,11 @@ use nfs4_wire::Status;
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
 
-use contender::{Contender, Lock};
+use locker::{Lock, Locker};
 use writer::Writer;
 
 const WRITERS: u32 = 6;
-const CONTENDERS: u32 = 4;
+const LOCKERS: u32 = 4;
 const MOMENT: Duration = Duration::from_millis(1);
 
 /// How many rounds a control gets to show its fault.
@@ -40,7 +40,7 @@ pub enum Fault {
 
 /// What all clients have been told.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Outcomes {
     locks: RefCell<Vec<Lock>>,
     pub faults: RefCell<Vec<Fault>>,
     pub changes: Cell<usize>,
@@ -55,7 +55,7 @@ fn count(counter: &Cell<usize>) {
 }
 
 /// Repeats a call for as long as the server asks for that.
-pub async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn retry_while_delayed<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     loop {
         match call().await {
             Err(error) if matches!(error.status(), Some(Status::GRACE | Status::DELAY)) => {
@@ -66,39 +66,39 @@ pub async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T>
     }
 }
 
-pub enum Actor {
+pub enum WorkloadClient {
     Writer(Writer),
-    Contender(Contender),
+    Locker(Locker),
 }
 
-impl Actor {
+impl WorkloadClient {
     /// Makes their files in `export`, and gets their handles through `client`.
-    pub async fn cast(export: &Path, client: &Client, random: &mut Rng) -> Result<Vec<Self>> {
+    pub async fn create_all(export: &Path, client: &Client, random: &mut Rng) -> Result<Vec<Self>> {
         fs::write(export.join("contended"), "").unwrap();
-        let (contended, mut actors) = (client.lookup_path("contended").await?, Vec::new());
+        let (contended, mut load_clients) = (client.lookup_path("contended").await?, Vec::new());
         for number in 0..WRITERS {
             let writer = Writer::new(export, client, number, random.fork()).await?;
-            actors.push(Self::Writer(writer));
+            load_clients.push(Self::Writer(writer));
         }
-        for number in 0..CONTENDERS {
-            let contender = Contender::new(contended.clone(), number, random.fork());
-            actors.push(Self::Contender(contender));
+        for number in 0..LOCKERS {
+            let locker = Locker::new(contended.clone(), number, random.fork());
+            load_clients.push(Self::Locker(locker));
         }
-        Ok(actors)
+        Ok(load_clients)
     }
 
     /// Connects, and works until something fails.
-    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Error {
+    pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Error {
         let Err(error) = match self {
-            Self::Writer(writer) => writer.work(server, ledger).await,
-            Self::Contender(contender) => contender.work(server, ledger).await,
+            Self::Writer(writer) => writer.work(server, outcomes).await,
+            Self::Locker(locker) => locker.work(server, outcomes).await,
         };
         error
     }
 
-    pub fn check(&mut self, ledger: &Ledger) {
+    pub fn check(&mut self, outcomes: &Outcomes) {
         if let Self::Writer(writer) = self {
-            writer.check(ledger);
+            writer.check(outcomes);
         }
     }
 }
@@ -109,15 +109,15 @@ enum Crash {
     PowerCut,
 }
 
-struct Trial {
+struct CrashTest {
     server: Server,
     disk: Disk,
-    actors: Vec<Actor>,
-    ledger: Rc<Ledger>,
+    load_clients: Vec<WorkloadClient>,
+    outcomes: Rc<Outcomes>,
     random: Rng,
 }
 
-impl Trial {
+impl CrashTest {
     async fn new(file_system: FileSystem, options: &str) -> Result<Self> {
         let disk = Disk::new(file_system);
         let setup = Setup {
@@ -127,12 +127,13 @@ impl Trial {
         };
         let server = setup.options(options).start();
         let (client, mut random) = (server.client(1).await, Rng::with_seed(seed()));
-        let actors = Actor::cast(&server.setup.export, &client, &mut random).await?;
+        let load_clients =
+            WorkloadClient::create_all(&server.setup.export, &client, &mut random).await?;
         Ok(Self {
             server,
             disk,
-            actors,
-            ledger: Rc::default(),
+            load_clients,
+            outcomes: Rc::default(),
             random,
         })
     }
@@ -148,18 +149,18 @@ impl Trial {
         if crash == Crash::PowerCut {
             self.disk.cut_power();
         }
-        for actor in &mut self.actors {
-            actor.check(&self.ledger);
+        for load_client in &mut self.load_clients {
+            load_client.check(&self.outcomes);
         }
     }
 
     async fn work_until_killed(&mut self) {
         let mut tasks = JoinSet::new();
-        for mut actor in self.actors.drain(..) {
-            let (address, ledger) = (self.server.address(), Rc::clone(&self.ledger));
+        for mut load_client in self.load_clients.drain(..) {
+            let (address, outcomes) = (self.server.address(), Rc::clone(&self.outcomes));
             tasks.spawn_local(async move {
-                let error = actor.work(address, &ledger).await;
-                (actor, error)
+                let error = load_client.work(address, &outcomes).await;
+                (load_client, error)
             });
         }
         // Counting answers keeps the moment independent of the machine's speed. With none, the
@@ -169,10 +170,10 @@ impl Trial {
         } else {
             self.random.usize(1..150)
         };
-        let enough = self.ledger.changes.get() + answers;
+        let enough = self.outcomes.changes.get() + answers;
         let moment = async {
             sleep(MOMENT * self.random.u32(1..10)).await;
-            while self.ledger.changes.get() < enough {
+            while self.outcomes.changes.get() < enough {
                 sleep(MOMENT).await;
             }
         };
@@ -182,37 +183,37 @@ impl Trial {
         }
         std::thread::sleep(Duration::from_micros(self.random.u64(..500)));
         self.server.kill();
-        for (actor, error) in in_time("the clients to notice", tasks.join_all()).await {
+        for (load_client, error) in in_time("the clients to notice", tasks.join_all()).await {
             assert!(
                 matches!(error, Error::Disconnected(_) | Error::Connect { .. }),
                 "{error}"
             );
-            self.actors.push(actor);
+            self.load_clients.push(load_client);
         }
     }
 
     fn found(&self, wanted: fn(&Fault) -> bool) -> bool {
-        self.ledger.faults.borrow().iter().any(wanted)
+        self.outcomes.faults.borrow().iter().any(wanted)
     }
 }
 
 async fn nothing_answered_is_lost(file_system: FileSystem) -> Result<()> {
-    let mut trial = Trial::new(file_system, "sync").await?;
+    let mut test = CrashTest::new(file_system, "sync").await?;
     let (cuts, kills_per_cut) = sized((3, 2), (25, 4));
     for cut in 0..cuts {
         for crash in std::iter::repeat_n(Crash::Kill, kills_per_cut).chain([Crash::PowerCut]) {
-            trial.round(crash).await;
-            assert_eq!(*trial.ledger.faults.borrow(), [], "after {cut} power cuts");
+            test.round(crash).await;
+            assert_eq!(*test.outcomes.faults.borrow(), [], "after {cut} power cuts");
         }
     }
-    let Ledger {
+    let Outcomes {
         changes,
         unanswered,
         grants,
         denials,
         reclaims,
         ..
-    } = &*trial.ledger;
+    } = &*test.outcomes;
     let counts = [changes, unanswered, grants, denials, reclaims].map(Cell::get);
     let [changes, unanswered, grants, denials, reclaims] = counts;
     println!(
@@ -240,14 +241,14 @@ async fn nothing_answered_is_lost_on_xfs() -> Result<()> {
 #[ignore = "needs root"]
 async fn the_check_finds_what_an_async_export_loses() -> Result<()> {
     for file_system in [FileSystem::Ext4, FileSystem::Xfs] {
-        let mut trial = Trial::new(file_system, "async").await?;
+        let mut test = CrashTest::new(file_system, "async").await?;
         let is_loss = |fault: &Fault| matches!(fault, Fault::LostChange(_));
         for _ in 0..CONTROL_ROUNDS {
-            if !trial.found(is_loss) {
-                trial.round(Crash::PowerCut).await;
+            if !test.found(is_loss) {
+                test.round(Crash::PowerCut).await;
             }
         }
-        assert!(trial.found(is_loss), "{file_system:?}");
+        assert!(test.found(is_loss), "{file_system:?}");
     }
     Ok(())
 }
@@ -255,15 +256,15 @@ async fn the_check_finds_what_an_async_export_loses() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn the_check_finds_a_lock_held_twice_once_the_client_records_are_lost() -> Result<()> {
-    let mut trial = Trial::new(FileSystem::Ext4, "sync").await?;
+    let mut test = CrashTest::new(FileSystem::Ext4, "sync").await?;
     let is_double = |fault: &Fault| matches!(fault, Fault::HeldTwice(..));
     for _ in 0..CONTROL_ROUNDS {
-        if !trial.found(is_double) {
-            trial.round(Crash::Kill).await;
-            fs::remove_file(trial.server.setup.state_dir.join("clients.redb")).unwrap();
+        if !test.found(is_double) {
+            test.round(Crash::Kill).await;
+            fs::remove_file(test.server.setup.state_dir.join("clients.redb")).unwrap();
         }
     }
-    assert!(trial.found(is_double));
-    assert!(trial.found(|fault| *fault == Fault::ReclaimRefused(Status::NO_GRACE)));
+    assert!(test.found(is_double));
+    assert!(test.found(|fault| *fault == Fault::ReclaimRefused(Status::NO_GRACE)));
     Ok(())
 }

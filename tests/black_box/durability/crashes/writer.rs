@@ -9,8 +9,8 @@ use fastrand::Rng;
 use nfs4_client::{Client, ClientOptions, Result};
 use nfs4_wire::{Attributes, FileHandle, Stability, StateId};
 
-use super::record::{Change, DIRECTORIES, NEW_MODE, Name, Record};
-use super::{Fault, Ledger, count, patiently};
+use super::expected_files::{Change, DIRECTORIES, ExpectedFiles, NEW_MODE, Name};
+use super::{Fault, Outcomes, count, retry_while_delayed};
 
 pub struct Writer {
     minor: u32,
@@ -19,7 +19,7 @@ pub struct Writer {
     home: PathBuf,
     /// From before the first crash.
     directories: Vec<FileHandle>,
-    record: Record,
+    expected: ExpectedFiles,
     unanswered: Option<(Name, Change)>,
     random: Rng,
 }
@@ -37,43 +37,43 @@ impl Writer {
             opener: ClientOptions::minor(minor.max(1)),
             home: export.join(home),
             directories,
-            record: Record::default(),
+            expected: ExpectedFiles::default(),
             unanswered: None,
             random,
         })
     }
 
-    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Result<Infallible> {
+    pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Result<Infallible> {
         let opener = Client::connect(server, self.opener.clone()).await?;
         let client = match self.minor {
             0 => Client::connect(server, ClientOptions::minor(0)).await?,
             _ => opener.clone(),
         };
         loop {
-            let (name, change) = self.record.choose(&mut self.random);
+            let (name, change) = self.expected.choose(&mut self.random);
             self.unanswered = Some((name.clone(), change.clone()));
-            patiently(async || self.make(&client, &opener, &name, &change).await).await?;
+            retry_while_delayed(async || self.make(&client, &opener, &name, &change).await).await?;
             self.unanswered = None;
-            self.record.apply(&name, &change);
-            count(&ledger.changes);
+            self.expected.apply(&name, &change);
+            count(&outcomes.changes);
         }
     }
 
     /// Compares the disk with the record, and goes on from what is there.
-    pub fn check(&mut self, ledger: &Ledger) {
-        let (found, unanswered) = (Record::read(&self.home), self.unanswered.take());
-        let losses = self.record.losses(unanswered.as_ref(), &found);
+    pub fn check(&mut self, outcomes: &Outcomes) {
+        let (found, unanswered) = (ExpectedFiles::read(&self.home), self.unanswered.take());
+        let losses = self.expected.losses(unanswered.as_ref(), &found);
         if !losses.is_empty() {
             let loss = format!(
                 "{losses:?} in {}, with {unanswered:?} unanswered",
                 self.home.display()
             );
-            ledger.faults.borrow_mut().push(Fault::LostChange(loss));
+            outcomes.faults.borrow_mut().push(Fault::LostChange(loss));
         }
         if unanswered.is_some() {
-            count(&ledger.unanswered);
+            count(&outcomes.unanswered);
         }
-        self.record = found;
+        self.expected = found;
     }
 
     async fn make(

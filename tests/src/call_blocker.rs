@@ -9,32 +9,32 @@ use tokio::sync::oneshot;
 
 use crate::in_time;
 
-/// A hook that lets every call pass, but for the one that it is told to [`catch`](Self::catch).
+/// A hook that lets every call pass, but for the one that it is told to [`block_next`](Self::block_next).
 #[derive(Default)]
-pub struct Hold(Mutex<Option<Trap>>);
+pub struct CallBlocker(Mutex<Option<PendingBlock>>);
 
-struct Trap {
-    catches: fn(Call<'_>) -> bool,
-    caught: oneshot::Sender<()>,
+struct PendingBlock {
+    is_wanted: fn(Call<'_>) -> bool,
+    blocked: oneshot::Sender<()>,
     released: mpsc::Receiver<()>,
 }
 
-impl Hold {
+impl CallBlocker {
     pub fn new() -> Arc<Self> {
         Arc::default()
     }
 
     /// Holds up the next call that matches. The future ends once there is one, and yields a guard
     /// whose drop lets the call go on.
-    pub fn catch(
+    pub fn block_next(
         &self,
-        catches: fn(Call<'_>) -> bool,
+        is_wanted: fn(Call<'_>) -> bool,
     ) -> impl Future<Output = impl Send + use<>> + use<> {
-        let (caught, arrival) = oneshot::channel();
+        let (blocked, arrival) = oneshot::channel();
         let (guard, released) = mpsc::channel();
-        *self.0.lock() = Some(Trap {
-            catches,
-            caught,
+        *self.0.lock() = Some(PendingBlock {
+            is_wanted,
+            blocked,
             released,
         });
         async move {
@@ -44,13 +44,13 @@ impl Hold {
     }
 }
 
-impl Hook for Hold {
+impl Hook for CallBlocker {
     fn before(&self, call: Call<'_>) -> io::Result<()> {
-        let trap = self.0.lock().take_if(|trap| (trap.catches)(call));
-        if let Some(trap) = trap {
+        let pending = self.0.lock().take_if(|pending| (pending.is_wanted)(call));
+        if let Some(pending) = pending {
             // Either fails only when the test has let go.
-            let _ = trap.caught.send(());
-            let _ = trap.released.recv();
+            let _ = pending.blocked.send(());
+            let _ = pending.released.recv();
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ const RENEWAL: Duration = Duration::from_millis(100);
 
 /// A client with an open owner and a lock owner, which renews its lease until it falls silent.
 /// The file is the export's `file`.
-pub struct Party {
+pub struct StatefulClient {
     pub client: Client,
     pub root: FileHandle,
     pub opener: OpenOwner,
@@ -25,7 +25,7 @@ pub struct Party {
     renewer: JoinHandle<()>,
 }
 
-impl Party {
+impl StatefulClient {
     pub async fn new(client: Client) -> Result<Self> {
         let renewing = client.clone();
         Ok(Self {
@@ -49,31 +49,32 @@ impl Party {
 
     /// Has the file open for reading and writing, and no callback path.
     pub async fn with_open_file(server: &Server, minor: u32) -> Result<Self> {
-        let mut party = Self::new(server.client(minor).await).await?;
-        party.open(Open::read_write()).await?;
-        Ok(party)
+        let mut stateful = Self::new(server.client(minor).await).await?;
+        stateful.open(Open::read_write()).await?;
+        Ok(stateful)
     }
 
     /// Has the file open, with a delegation.
     pub async fn with_delegation(server: &Server, minor: u32, how: Open) -> Result<Self> {
-        let mut party = Self::connect(server, ClientOptions::minor(minor).with_callbacks()).await?;
-        party.obtain_delegation("file", how).await?;
-        Ok(party)
+        let mut stateful =
+            Self::connect(server, ClientOptions::minor(minor).with_callbacks()).await?;
+        stateful.obtain_delegation("file", how).await?;
+        Ok(stateful)
     }
 
     /// The same client after the server restarted, ready to reclaim.
-    pub async fn come_back(&self, server: &Server) -> Result<Self> {
-        self.come_back_to(server.address()).await
+    pub async fn reconnect(&self, server: &Server) -> Result<Self> {
+        self.reconnect_to(server.address()).await
     }
 
-    pub async fn come_back_to(&self, server: SocketAddr) -> Result<Self> {
+    pub async fn reconnect_to(&self, server: SocketAddr) -> Result<Self> {
         let options = self.client.options().clone().reclaiming();
-        let mut party = Self::new(Client::connect(server, options).await?).await?;
-        party.opened.clone_from(&self.opened);
-        Ok(party)
+        let mut stateful = Self::new(Client::connect(server, options).await?).await?;
+        stateful.opened.clone_from(&self.opened);
+        Ok(stateful)
     }
 
-    pub fn fall_silent(&self) {
+    pub fn stop_renewing(&self) {
         self.renewer.abort();
     }
 
@@ -143,7 +144,7 @@ impl Party {
     }
 
     /// Opens the file, for as long as the server answers `transient`.
-    pub async fn open_despite(&mut self, transient: Status, how: Open) -> Result<()> {
+    pub async fn open_retrying_on(&mut self, transient: Status, how: Open) -> Result<()> {
         eventually("OPEN", async || {
             let opened = self.open(how.clone()).await;
             if opened.status() == transient {
@@ -182,8 +183,8 @@ impl Party {
     }
 }
 
-impl Drop for Party {
+impl Drop for StatefulClient {
     fn drop(&mut self) {
-        self.fall_silent();
+        self.stop_renewing();
     }
 }

@@ -8,7 +8,7 @@ use nfs4_client::{Client, ClientOptions, Open, Result};
 use nfs4_wire::{FileHandle, LockType, OpenClaim, Status};
 use tokio::time::sleep;
 
-use super::{Fault, Ledger, MOMENT, count, patiently};
+use super::{Fault, MOMENT, Outcomes, count, retry_while_delayed};
 
 const STARTS: u64 = 6;
 const LENGTH: u64 = 3;
@@ -29,7 +29,7 @@ impl Lock {
     }
 }
 
-pub struct Contender {
+pub struct Locker {
     number: u32,
     options: ClientOptions,
     file: FileHandle,
@@ -37,7 +37,7 @@ pub struct Contender {
     random: Rng,
 }
 
-impl Contender {
+impl Locker {
     pub fn new(file: FileHandle, number: u32, random: Rng) -> Self {
         let options = ClientOptions::minor(1 + number % 2).reclaiming();
         Self {
@@ -49,7 +49,7 @@ impl Contender {
         }
     }
 
-    pub async fn work(&mut self, server: SocketAddr, ledger: &Ledger) -> Result<Infallible> {
+    pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Result<Infallible> {
         let client = Client::connect(server, self.options.clone()).await?;
         // Those who come back late leave the others time to take their locks.
         sleep(MOMENT * self.random.u32(..5)).await;
@@ -63,10 +63,10 @@ impl Contender {
                     .await
             };
             match reclaimed.await {
-                Ok(_) => count(&ledger.reclaims),
+                Ok(_) => count(&outcomes.reclaims),
                 Err(error) => {
                     let status = error.status().ok_or(error)?;
-                    ledger
+                    outcomes
                         .faults
                         .borrow_mut()
                         .push(Fault::ReclaimRefused(status));
@@ -77,7 +77,7 @@ impl Contender {
             locker.reclaim = false;
         }
         client.reclaim_complete().await?;
-        let file = patiently(async || {
+        let file = retry_while_delayed(async || {
             opener
                 .open_claim(&self.file, OpenClaim::Fh, Open::read_write())
                 .await
@@ -85,7 +85,7 @@ impl Contender {
         .await?;
         // This outlasts the grace period for locks, so a reclaimed one is held when new ones are granted.
         let beyond_all = STARTS + LENGTH;
-        patiently(async || {
+        retry_while_delayed(async || {
             locker
                 .test(&self.file, LockType::Write, beyond_all, 1)
                 .await
@@ -97,7 +97,7 @@ impl Contender {
                 // A crash meanwhile must find the lock still in the ledger.
                 client.renew().await?;
                 self.held = None;
-                ledger.locks.borrow_mut().retain(|other| *other != lock);
+                outcomes.locks.borrow_mut().retain(|other| *other != lock);
                 locker.unlock(&file, lock.start, LENGTH).await?;
             }
             let kind = if self.random.u8(..3) == 0 {
@@ -114,9 +114,9 @@ impl Contender {
                 .lock(&mut opener, &file, kind, lock.start, LENGTH)
                 .await
             {
-                Ok(_) => self.enter(lock, ledger),
+                Ok(_) => self.enter(lock, outcomes),
                 Err(error) if error.status() == Some(Status::DENIED) => {
-                    count(&ledger.denials);
+                    count(&outcomes.denials);
                     sleep(MOMENT).await;
                 }
                 Err(error) => return Err(error),
@@ -124,15 +124,15 @@ impl Contender {
         }
     }
 
-    fn enter(&mut self, lock: Lock, ledger: &Ledger) {
-        let mut locks = ledger.locks.borrow_mut();
-        let rivals = locks.iter().filter(|other| other.excludes(lock));
-        ledger
+    fn enter(&mut self, lock: Lock, outcomes: &Outcomes) {
+        let mut locks = outcomes.locks.borrow_mut();
+        let conflicts = locks.iter().filter(|other| other.excludes(lock));
+        outcomes
             .faults
             .borrow_mut()
-            .extend(rivals.map(|&other| Fault::HeldTwice(other, lock)));
+            .extend(conflicts.map(|&other| Fault::HeldTwice(other, lock)));
         locks.push(lock);
         self.held = Some(lock);
-        count(&ledger.grants);
+        count(&outcomes.grants);
     }
 }

@@ -39,9 +39,9 @@ struct File {
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Record(BTreeMap<Name, File>);
+pub struct ExpectedFiles(BTreeMap<Name, File>);
 
-impl Record {
+impl ExpectedFiles {
     pub fn read(home: &Path) -> Self {
         let mut files = BTreeMap::new();
         for (index, directory) in DIRECTORIES.iter().enumerate() {

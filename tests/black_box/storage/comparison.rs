@@ -9,14 +9,14 @@ use std::thread;
 use std::time::Instant;
 
 use nfs4_client::{Client, Outcome, Result};
-use nfs4_tests::{PATIENCE, POLL, Server, Setup, Storage, StorageKind, listing};
+use nfs4_tests::{POLL, Server, Setup, Storage, StorageKind, TIMEOUT, listing};
 use nfs4_wire::Status;
 
 use super::handles::Handles;
 use super::opens::Opened;
 use super::step::{Step, User};
 use super::tree::{Tree, join};
-use super::twin::{Habits, Stat, Twin, visible_names};
+use super::twin::{Quirks, Stat, Twin, visible_names};
 
 /// The path, which ends in a slash for a directory; the owner; and the mode.
 const FIRST_FILES: &[(&str, User, u32)] = &[
@@ -39,7 +39,7 @@ const FIRST_FILES: &[(&str, User, u32)] = &[
 ];
 
 /// The fields are dropped in this order, so the server ends before its file system.
-pub struct Trial {
+pub struct Comparison {
     pub client: Client,
     pub server: Server,
     pub opens: Vec<Opened>,
@@ -50,9 +50,9 @@ pub struct Trial {
     history: History,
 }
 
-impl Trial {
+impl Comparison {
     pub async fn start(kind: StorageKind, server_user: User, title: String) -> Self {
-        let habits = habits(kind);
+        let quirks = quirks(kind);
         let (served, twin) = (populated(kind), populated(kind));
         let mut tree = Tree::default();
         for path in walk(&twin.path(), "") {
@@ -70,14 +70,14 @@ impl Trial {
             served,
             twin: Twin {
                 storage: twin,
-                habits,
+                quirks,
                 server: server_user,
                 creators: HashMap::new(),
             },
             tree,
             handles: Handles::default(),
             history: History {
-                title: format!("{title} on {kind:?}, served by {server_user:?}; {habits:?}"),
+                title: format!("{title} on {kind:?}, served by {server_user:?}; {quirks:?}"),
                 steps: Vec::new(),
             },
         }
@@ -90,7 +90,7 @@ impl Trial {
             Step::OnOpen(index, _) if index >= self.opens.len() => {}
             Step::OnOpen(index, action) => self.on_open(index, action).await,
             Step::Local(change) => self.change_locally(change).await,
-            Step::Event(event) => self.undergo(event).await,
+            Step::Event(event) => self.apply_event(event).await,
         }
     }
 
@@ -144,7 +144,7 @@ impl Trial {
             let describe = |path: String| {
                 let status = top.join(&path).metadata().unwrap();
                 let contents = fs::read_to_string(top.join(&path)).ok();
-                (path, Stat::local(&status, self.twin.habits), contents)
+                (path, Stat::local(&status, self.twin.quirks), contents)
             };
             walk(&top, "").into_iter().map(describe).collect::<Vec<_>>()
         });
@@ -179,7 +179,7 @@ impl Drop for History {
 }
 
 /// Repeats a request for as long as the server asks a client to.
-pub async fn patiently<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn retry_while_delayed<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         let answer = request().await;
@@ -187,7 +187,7 @@ pub async fn patiently<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result
         if ![Status::DELAY, Status::GRACE].contains(&status) {
             return answer;
         }
-        assert!(start.elapsed() < PATIENCE, "{status} for ever");
+        assert!(start.elapsed() < TIMEOUT, "{status} for ever");
         tokio::time::sleep(POLL).await;
     }
 }
@@ -195,14 +195,14 @@ pub async fn patiently<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result
 pub async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let start = Instant::now();
     while !condition().await {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         tokio::time::sleep(10 * POLL).await;
     }
 }
 
-fn habits(kind: StorageKind) -> Habits {
-    static FOUND: [OnceLock<Habits>; 16] = [const { OnceLock::new() }; 16];
-    *FOUND[kind as usize].get_or_init(|| Habits::of(populated(kind), "a", "e"))
+fn quirks(kind: StorageKind) -> Quirks {
+    static FOUND: [OnceLock<Quirks>; 16] = [const { OnceLock::new() }; 16];
+    *FOUND[kind as usize].get_or_init(|| Quirks::of(populated(kind), "a", "e"))
 }
 
 fn populated(kind: StorageKind) -> Storage {

@@ -11,10 +11,10 @@ use nix::sys::stat::Mode;
 use crate::{Server, Setup};
 
 /// A server, one client, and an export that holds a file of each common type, named as its field.
-pub struct Scene {
+pub struct Fixture {
     pub client: Client,
     pub root: FileHandle,
-    /// Holds [`Scene::TEXT`].
+    /// Holds [`Fixture::TEXT`].
     pub file: FileHandle,
     /// Empty.
     pub dir: FileHandle,
@@ -24,7 +24,7 @@ pub struct Scene {
     pub server: Server,
 }
 
-impl Scene {
+impl Fixture {
     pub const TEXT: &str = "0123456789";
 
     pub async fn new(minor: u32) -> Result<Self> {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::etcd::{Access, Cluster};
+use super::etcd::{Authentication, Cluster};
 use super::machine::Machine;
 use super::network::{Host, Network};
 
@@ -22,20 +22,20 @@ pub const ETCD_TIMEOUT: Duration = Duration::from_secs(5);
 /// A socket that listens on port 2049, as `/proc/net/tcp` shows it. A paused server has one too.
 const LISTENER: &str = ":0801 00000000:0000 0A";
 
-pub struct Site {
+pub struct Group {
     pub machines: [Machine; 2],
     pub etcd: Cluster,
     _network: Network,
     home: TempDir,
 }
 
-impl Site {
+impl Group {
     /// Starts etcd, and neither machine.
-    pub fn new(etcd_members: u8, access: Access) -> Self {
+    pub fn new(etcd_members: u8, authentication: Authentication) -> Self {
         // It may have to be built, with the network that the test started in.
         drop(nfs4d());
         let (home, network) = (tempfile::tempdir().unwrap(), Network::enter());
-        let etcd = Cluster::start(&network, etcd_members, access);
+        let etcd = Cluster::start(&network, etcd_members, authentication);
         let (export, events) = (home.path().join("export"), home.path().join("events"));
         fs::create_dir(&export).unwrap();
         let (export, events) = (export.to_str().unwrap(), events.display());
@@ -43,7 +43,7 @@ impl Site {
         let (near_a, near_b) = (a.path(), b.path());
         let machine = |name, host: Host, other: String| {
             let (service, switches, urls) = (SERVICE.ip(), network.path(), etcd.urls());
-            let group = ["--etcd", &urls, "--group", "homes"];
+            let flags = ["--etcd", &urls, "--group", "homes"];
             let served = [
                 export,
                 "-o",
@@ -53,7 +53,7 @@ impl Site {
             ];
             Machine {
                 name,
-                arguments: served.into_iter().chain(group).map(String::from).collect(),
+                arguments: served.into_iter().chain(flags).map(String::from).collect(),
                 // It fences nothing, and so shows what nfs4d ensures by itself.
                 on_promote: format!(
                     "nsenter --net={other} grep -q '{LISTENER}' /proc/net/tcp &&
@@ -81,7 +81,7 @@ impl Site {
 
     /// With an etcd of one member.
     pub fn small() -> Self {
-        Self::new(1, Access::default())
+        Self::new(1, Authentication::default())
     }
 
     /// Afterwards the first machine serves, and the second stands by.
