@@ -2,5 +2,9 @@
 
 #![cfg(feature = "etcd")]
 
-pub mod group;
+pub mod election;
+pub mod error;
+pub mod etcd;
 pub mod store;
+#[cfg(test)]
+mod tests;

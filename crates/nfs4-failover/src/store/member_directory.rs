@@ -5,8 +5,10 @@
 
 use std::path::Path;
 
-use super::founding;
-use crate::group::{Candidate, Group, GroupError, Tenure, Writes};
+use super::bootstrap;
+use crate::election::{Candidate, LeaderWriter, Leadership};
+use crate::error::GroupError;
+use crate::etcd::Group;
 use nfs4_server::store::record_format::{self, Entry};
 use nfs4_server::store::{Identity, StateDirectory};
 
@@ -26,7 +28,7 @@ impl MemberDirectory {
     /// Makes it if it is missing.
     pub fn lock(path: &Path) -> Result<Self, GroupError> {
         let directory = StateDirectory::open(path)?;
-        refuse_lone_state(&directory)?;
+        refuse_local_state(&directory)?;
         Ok(Self(directory))
     }
 
@@ -55,8 +57,8 @@ impl MemberDirectory {
                 (vec![record_format::first_entry()], 0),
             ),
         };
-        let found = match founding::identity_of(group).await? {
-            None => found_as_candidate(&directory, group, host, &identity, &entries).await?,
+        let found = match bootstrap::read_identity(group).await? {
+            None => bootstrap_as_leader(&directory, group, host, &identity, &entries).await?,
             found => found,
         };
         if found.as_ref().is_some_and(|found| *found != identity) {
@@ -69,26 +71,26 @@ impl MemberDirectory {
 }
 
 /// Gives the identity that another has founded the group with meanwhile, if any.
-async fn found_as_candidate(
+async fn bootstrap_as_leader(
     directory: &StateDirectory,
     group: &Group,
     host: String,
     identity: &Identity,
     entries: &[Entry],
 ) -> Result<Option<Identity>, GroupError> {
-    let mut candidate = Candidate::stand(group, host)?;
+    let mut candidate = Candidate::join(group, host)?;
     let found = async {
         // Long enough to outwait an earlier move that was killed.
         let elected = tokio::time::timeout(group.timeout() * 3, candidate.elected()).await;
-        let found = founding::identity_of(group).await?;
+        let found = bootstrap::read_identity(group).await?;
         if found.is_none() {
-            let trouble = || group.trouble().map(GroupError::Refused);
-            elected.map_err(|_| trouble().unwrap_or(GroupError::Occupied))?;
-            let (group, seat) = (group.clone(), candidate.seat());
-            let mut writes = Writes::begin(Tenure { group, seat }).await?;
+            let last_error = || group.last_error().map(GroupError::Refused);
+            elected.map_err(|_| last_error().unwrap_or(GroupError::OtherLeader))?;
+            let (group, leader) = (group.clone(), candidate.leader());
+            let mut writer = LeaderWriter::begin(Leadership { group, leader }).await?;
             // From here on a lone server must not make records that the group would lack.
             directory.save_external_identity(identity)?;
-            founding::found(&mut writes, identity, entries).await?;
+            bootstrap::write_initial_state(&mut writer, identity, entries).await?;
         }
         Ok(found)
     };
@@ -103,9 +105,9 @@ pub(super) async fn check(
     directory: &StateDirectory,
     group: &Group,
 ) -> Result<Option<Identity>, GroupError> {
-    refuse_lone_state(directory)?;
+    refuse_local_state(directory)?;
     let kept = directory.external_identity()?;
-    match (kept, founding::identity_of(group).await?) {
+    match (kept, bootstrap::read_identity(group).await?) {
         (Some(kept), Some(found)) if kept != found => Err(other_identity(directory, group)),
         (Some(_), None) => Err(GroupError::LostIdentity(
             directory.path().into(),
@@ -115,7 +117,7 @@ pub(super) async fn check(
     }
 }
 
-fn refuse_lone_state(directory: &StateDirectory) -> Result<(), GroupError> {
+fn refuse_local_state(directory: &StateDirectory) -> Result<(), GroupError> {
     match directory.local_identity()? {
         Some(_) => Err(GroupError::NotMoved(directory.path().into())),
         None => Ok(()),

@@ -1,44 +1,46 @@
 //! The identity and the records of a failover group, in etcd.
 
-mod founding;
+mod bootstrap;
 mod member_directory;
 mod records;
-#[cfg(test)]
-mod tests;
 
 use std::path::Path;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::group::{GroupError, Tenure, Writes};
+use crate::election::{LeaderWriter, Leadership};
+use crate::error::GroupError;
 pub use member_directory::{MemberDirectory, Moved};
 use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, record_format};
 use records::EtcdRecords;
 
 /// Opens the store for an elected member's server. The first to do so founds the group.
-pub fn open(state_dir: &Path, tenure: Tenure) -> Result<Store, StoreError> {
+pub fn open(state_dir: &Path, leadership: Leadership) -> Result<Store, StoreError> {
     let directory = StateDirectory::open_unlocked(state_dir)?;
     let runtime = runtime()?;
-    let mut writes = runtime.block_on(Writes::begin(tenure))?;
-    let identity = runtime.block_on(identity(&directory, &mut writes))?;
+    let mut writer = runtime.block_on(LeaderWriter::begin(leadership))?;
+    let identity = runtime.block_on(identity(&directory, &mut writer))?;
     directory.save_external_identity(&identity)?;
     Ok(Store {
         directory,
         identity,
-        records: Box::new(EtcdRecords::new(writes, runtime)),
+        records: Box::new(EtcdRecords::new(writer, runtime)),
     })
 }
 
-async fn identity(directory: &StateDirectory, writes: &mut Writes) -> Result<Identity, GroupError> {
-    if let Some(identity) = member_directory::check(directory, writes.group()).await? {
+async fn identity(
+    directory: &StateDirectory,
+    writer: &mut LeaderWriter,
+) -> Result<Identity, GroupError> {
+    if let Some(identity) = member_directory::check(directory, writer.group()).await? {
         return Ok(identity);
     }
     let identity = Identity::generate().map_err(GroupError::System)?;
-    founding::found(writes, &identity, &[record_format::first_entry()]).await?;
+    bootstrap::write_initial_state(writer, &identity, &[record_format::first_entry()]).await?;
     tracing::info!(
         "made a new handle key for the group {}; clients that mounted under another key must \
          mount again",
-        writes.group().name()
+        writer.group().name()
     );
     Ok(identity)
 }

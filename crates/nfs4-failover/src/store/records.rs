@@ -6,7 +6,9 @@ use etcd_client::{GetOptions, TxnOp};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use crate::group::{Group, GroupError, MOST_OPERATIONS, Writes, keys};
+use crate::election::{LeaderWriter, MAX_OPERATIONS};
+use crate::error::GroupError;
+use crate::etcd::{Group, keys};
 use nfs4_server::store::record_format::{self, Entry, Undecodable};
 use nfs4_server::store::{RecordChange, RecordStore, Recorded, StoreError};
 
@@ -14,25 +16,25 @@ const PAGE: i64 = 1000;
 
 /// Even, so that a pair of changes to one client is never parted. With names of 1 KiB that is well
 /// within the 1.5 MiB that etcd takes in one request.
-const CHANGES_PER_TRANSACTION: usize = MOST_OPERATIONS / 2 * 2;
+const CHANGES_PER_TRANSACTION: usize = MAX_OPERATIONS / 2 * 2;
 
 /// Changes that are too many for one transaction are made in several, in order. After a failure
 /// the store is then as if the call had ended at some earlier change.
 pub(super) struct EtcdRecords {
-    writes: Mutex<Writes>,
+    writer: Mutex<LeaderWriter>,
     runtime: Runtime,
 }
 
 impl EtcdRecords {
-    pub(super) fn new(writes: Writes, runtime: Runtime) -> Self {
-        let writes = Mutex::new(writes);
-        Self { writes, runtime }
+    pub(super) fn new(writer: LeaderWriter, runtime: Runtime) -> Self {
+        let writer = Mutex::new(writer);
+        Self { writer, runtime }
     }
 }
 
 impl RecordStore for EtcdRecords {
     fn load(&self) -> Result<Recorded, StoreError> {
-        let group = self.writes.lock().group().clone();
+        let group = self.writer.lock().group().clone();
         let entries = self.runtime.block_on(read(&group))?;
         let recorded = record_format::decode(&entries).map_err(|cause| match cause {
             Undecodable::Damaged => GroupError::Damaged(group.key(keys::RECORDS)),
@@ -42,9 +44,9 @@ impl RecordStore for EtcdRecords {
     }
 
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError> {
-        let mut writes = self.writes.lock();
+        let mut writer = self.writer.lock();
         let changes = changes.iter().map(record_format::encode);
-        Ok(self.runtime.block_on(write(&mut writes, changes))?)
+        Ok(self.runtime.block_on(write(&mut writer, changes))?)
     }
 }
 
@@ -67,10 +69,10 @@ async fn read(group: &Group) -> Result<Vec<Entry>, GroupError> {
 }
 
 pub(super) async fn write(
-    writes: &mut Writes,
+    writer: &mut LeaderWriter,
     changes: impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)>,
 ) -> Result<(), GroupError> {
-    let prefix = writes.group().key(keys::RECORDS);
+    let prefix = writer.group().key(keys::RECORDS);
     let mut changes = changes.peekable();
     while changes.peek().is_some() {
         // etcd refuses a key that comes twice, so only its last change is kept.
@@ -81,7 +83,7 @@ pub(super) async fn write(
             Some(value) => TxnOp::put(key, value, None),
             None => TxnOp::delete(key, None),
         });
-        writes.write(operations.collect()).await?;
+        writer.write(operations.collect()).await?;
     }
     Ok(())
 }

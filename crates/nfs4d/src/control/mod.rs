@@ -1,8 +1,8 @@
 //! The socket in the state directory. A connection carries one request and its answer, each a line
 //! of JSON. The protocol is internal.
 
-mod ask;
-mod socket;
+mod client;
+pub mod reports;
 
 use std::fs::File;
 use std::io;
@@ -14,10 +14,9 @@ use std::time::Duration;
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
-pub use ask::ask;
+pub use client::ask;
 #[cfg(feature = "etcd")]
-pub use ask::{decode, relay};
-pub use socket::Socket;
+pub use client::{decode, relay};
 
 pub const SOCKET: &str = "control";
 /// Where a server listens whose supervisor has taken the usual name.
@@ -40,27 +39,27 @@ pub enum Request {
     Ping(Duration),
 }
 
-type Answer<T> = Result<T, String>;
+pub type Answer<T> = Result<T, String>;
 
 pub fn success(report: impl Serialize) -> anyhow::Result<String> {
     Ok(serde_json::to_string(&Answer::Ok(report))?)
 }
 
 /// A socket's path may have only 107 bytes, so it is named through its open directory.
-struct ShortPath {
+pub struct SocketPath {
     directory: File,
     name: &'static str,
 }
 
-impl ShortPath {
-    fn new(state_dir: &Path, name: &'static str) -> io::Result<Self> {
+impl SocketPath {
+    pub fn new(state_dir: &Path, name: &'static str) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).custom_flags(O_PATH | O_DIRECTORY);
         let directory = options.open(state_dir)?;
         Ok(Self { directory, name })
     }
 
-    fn get(&self) -> PathBuf {
+    pub fn get(&self) -> PathBuf {
         format!("/proc/self/fd/{}/{}", self.directory.as_raw_fd(), self.name).into()
     }
 }

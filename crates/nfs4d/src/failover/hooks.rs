@@ -13,7 +13,8 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use crate::arguments::Serve;
-use crate::{systemd, threads};
+use crate::endpoints::systemd;
+use crate::process::threads;
 
 const POLL: Duration = Duration::from_millis(10);
 

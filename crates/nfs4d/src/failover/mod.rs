@@ -3,12 +3,12 @@
 //! The server is a process of its own, so that the kernel can end it at its deadline whatever it
 //! is doing, and so that the supervisor can keep the privileges that the hooks need.
 
-mod connect;
-mod front;
 mod handover;
 mod hooks;
 mod move_state;
+mod proxy;
 mod server_process;
+mod settings;
 mod supervised;
 mod supervisor;
 mod term;

@@ -2,17 +2,18 @@
 
 use nfs4_failover::store::{MemberDirectory, Moved};
 
-use super::connect;
+use super::settings;
 use crate::arguments::MoveState;
+use crate::config::state_dir;
+use crate::output;
 use crate::serve::NFS_PORT;
-use crate::{output, state_dir};
 
 pub fn move_state(arguments: &MoveState) -> anyhow::Result<()> {
-    let group = connect::group(&arguments.etcd)?;
-    let path = state_dir::chosen(arguments.state_dir.as_deref(), NFS_PORT)?;
-    let moving = MemberDirectory::move_state(&path, &group, connect::host()?);
+    let group = settings::group(&arguments.etcd)?;
+    let path = state_dir::resolve(arguments.state_dir.as_deref(), NFS_PORT)?;
+    let moving = MemberDirectory::move_state(&path, &group, settings::host()?);
     let (path, name) = (path.display(), group.name());
-    output::print(match connect::runtime()?.block_on(moving)? {
+    output::print(match settings::runtime()?.block_on(moving)? {
         Moved::Now { clients } => {
             format!("Moved {path} into the group {name}; clients on record: {clients}\n")
         }

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{env, io};
 
-use nfs4_failover::group::{Candidate, Deadlines};
+use nfs4_failover::election::{Candidate, Deadlines};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,13 +15,13 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::supervised::SEAT_VARIABLE;
-use crate::systemd;
+use super::supervised::LEADER_VARIABLE;
+use crate::endpoints::systemd;
 
 /// The server gives up on its own flush sooner.
-const LONGEST_STOP: Duration = Duration::from_secs(85);
+const STOP_TIMEOUT: Duration = Duration::from_secs(85);
 /// A process outlives SIGKILL for as long as one of its threads waits for a disk.
-const LONGEST_DEATH: Duration = Duration::from_secs(1);
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct ServerProcess(Child);
 
@@ -40,7 +40,7 @@ impl ServerProcess {
         command
             .arg0(arguments.next().unwrap_or_default())
             .args(arguments)
-            .env(SEAT_VARIABLE, candidate.seat())
+            .env(LEADER_VARIABLE, candidate.leader())
             .env("NFS4D_STATE_DIR", state_dir)
             .stdin(OwnedFd::from(theirs))
             // A terminal's signals are for the supervisor.
@@ -60,13 +60,13 @@ impl ServerProcess {
         if let Some(id) = self.0.id() {
             let _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM);
         }
-        let _ = timeout(LONGEST_STOP, self.0.wait()).await;
+        let _ = timeout(STOP_TIMEOUT, self.0.wait()).await;
     }
 
     /// Gives `None` if it still exists, and so may still be in a system call.
     pub async fn kill(mut self) -> Option<ExitStatus> {
         let _ = self.0.start_kill();
-        timeout(LONGEST_DEATH, self.0.wait()).await.ok()?.ok()
+        timeout(KILL_TIMEOUT, self.0.wait()).await.ok()?.ok()
     }
 }
 

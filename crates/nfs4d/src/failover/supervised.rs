@@ -11,42 +11,44 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use nfs4_failover::group::{Tenure, boot_time};
+use nfs4_failover::election::{Leadership, boot_time};
 use nfs4_server::Config;
 use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 
-use super::connect;
+use super::settings;
 use crate::arguments::Serve;
-use crate::threads;
+use crate::process::threads;
 
 /// Set only for the server that a supervisor starts.
-pub(super) const SEAT_VARIABLE: &str = "NFS4D_INTERNAL_SEAT";
+pub(super) const LEADER_VARIABLE: &str = "NFS4D_INTERNAL_SEAT";
 
 pub struct Supervised {
-    seat: String,
+    leader: String,
     link: UnixStream,
 }
 
 impl Supervised {
     pub fn find() -> anyhow::Result<Option<Self>> {
-        let Ok(seat) = std::env::var(SEAT_VARIABLE) else {
+        let Ok(leader) = std::env::var(LEADER_VARIABLE) else {
             return Ok(None);
         };
         // It was started as /proc/self/exe, and `ps` would call it that.
         let _ = rustix::thread::set_name(c"nfs4d");
         let link = io::stdin().as_fd().try_clone_to_owned()?.into();
-        Ok(Some(Self { seat, link }))
+        Ok(Some(Self { leader, link }))
     }
 
     pub fn configure(&self, config: &mut Config, arguments: &Serve) -> anyhow::Result<()> {
         config.early_grace = true;
-        let tenure = Tenure {
-            group: connect::group(&arguments.etcd)?,
-            seat: self.seat.clone(),
+        let leadership = Leadership {
+            group: settings::group(&arguments.etcd)?,
+            leader: self.leader.clone(),
         };
-        config.external_store = Some(Box::new(|path| nfs4_failover::store::open(path, tenure)));
+        config.external_store = Some(Box::new(|path| {
+            nfs4_failover::store::open(path, leadership)
+        }));
         Ok(())
     }
 

@@ -4,22 +4,27 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nfs4_failover::group::{Candidate, Group, GroupError};
+use nfs4_failover::election::Candidate;
+use nfs4_failover::error::GroupError;
+use nfs4_failover::etcd::Group;
 use nfs4_failover::store::MemberDirectory;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::connect;
-use super::front::{Front, Role};
 use super::hooks::Hooks;
+use super::proxy::{Proxy, Role};
+use super::settings;
 use super::term::{Ending, Term};
 use crate::arguments::Serve;
-use crate::control::{self, Request, Socket};
-use crate::instance::Instance;
+use crate::config::exports::ExportsSource;
+use crate::config::state_dir;
+use crate::control::{self, Request};
+use crate::endpoints::Instance;
+use crate::endpoints::control_socket::ControlSocket;
+use crate::endpoints::{http, systemd};
+use crate::process::{log, threads};
 use crate::serve::{self, NFS_PORT};
-use crate::table::Source;
-use crate::{http, log, state_dir, systemd, threads};
 
 /// Lets the others try first, and keeps a lone member from running its hooks without pause.
 const REST_AFTER_FAILED_START: Duration = Duration::from_secs(10);
@@ -28,27 +33,28 @@ const REST_AFTER_CRASH: Duration = Duration::from_secs(1);
 pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     log::start_writer()?;
     let source = match arguments.on_promote {
-        Some(_) => Source::before_mounting(arguments)?,
-        None => Source::of(arguments)?,
+        Some(_) => ExportsSource::before_mounting(arguments)?,
+        None => ExportsSource::of(arguments)?,
     };
     serve::check(arguments, &source)?;
-    let (group, host) = (connect::group(&arguments.etcd)?, connect::host()?);
+    let (group, host) = (settings::group(&arguments.etcd)?, settings::host()?);
     let port = arguments.listen.map_or(NFS_PORT, |address| address.port());
-    let state_dir = state_dir::chosen(arguments.state_dir.as_deref(), port)?;
+    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
     let directory = MemberDirectory::lock(&state_dir)?;
 
-    let runtime = connect::runtime()?;
+    let runtime = settings::runtime()?;
     let _context = runtime.enter();
-    let front = Arc::new(Front::new(group, state_dir, source));
-    let stop = handle_signals(&front)?;
+    let proxy = Arc::new(Proxy::new(group, state_dir, source));
+    let stop = handle_signals(&proxy)?;
     if let Some(address) = arguments.metrics {
         let listener = serve::listen_for_metrics(address)?;
-        http::serve(listener, Arc::downgrade(&front), arguments.health_timeout)?;
+        http::serve(listener, Arc::downgrade(&proxy), arguments.health_timeout)?;
     }
-    let _socket = Socket::open_or_warn(&front.state_dir, control::SOCKET, Arc::downgrade(&front));
-    systemd::feed_watchdog(Arc::downgrade(&front))?;
+    let _socket =
+        ControlSocket::open_or_warn(&proxy.state_dir, control::SOCKET, Arc::downgrade(&proxy));
+    systemd::feed_watchdog(Arc::downgrade(&proxy))?;
     let supervisor = Supervisor {
-        front: &front,
+        proxy: &proxy,
         hooks: Hooks::of(arguments),
         stop,
         host,
@@ -70,12 +76,12 @@ impl Stop {
     }
 }
 
-fn handle_signals(front: &Arc<Front>) -> anyhow::Result<Stop> {
+fn handle_signals(proxy: &Arc<Proxy>) -> anyhow::Result<Stop> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let reload = |front: &Front| drop(front.answer(Request::Reload));
-    let reloads = serve::start_reloader(Arc::downgrade(front), reload)?;
+    let reload = |proxy: &Proxy| drop(proxy.answer(Request::Reload));
+    let reloads = serve::start_reloader(Arc::downgrade(proxy), reload)?;
     let (ask, asked) = watch::channel(false);
     tokio::spawn(async move {
         let _task = threads::TASKS.fail_on_panic("signals");
@@ -94,7 +100,7 @@ fn handle_signals(front: &Arc<Front>) -> anyhow::Result<Stop> {
 }
 
 struct Supervisor<'a> {
-    front: &'a Front,
+    proxy: &'a Proxy,
     hooks: Hooks,
     stop: Stop,
     host: String,
@@ -102,7 +108,7 @@ struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     async fn run(&self, directory: &MemberDirectory) -> anyhow::Result<()> {
-        let group = &self.front.group;
+        let group = &self.proxy.group;
         // An earlier supervisor may have died with the address and the storage in hand.
         self.hooks.demote().await;
         tokio::select! {
@@ -125,11 +131,11 @@ impl Supervisor<'_> {
     }
 
     async fn stand(&self, directory: &MemberDirectory) -> anyhow::Result<Ending> {
-        let (front, group) = (self.front, &self.front.group);
-        let mut candidate = Candidate::stand(group, self.host.clone())?;
+        let (proxy, group) = (self.proxy, &self.proxy.group);
+        let mut candidate = Candidate::join(group, self.host.clone())?;
         let (ending, is_tidy) = tokio::select! {
             biased;
-            never = candidate.attend() => match never {},
+            never = candidate.report_progress() => match never {},
             outcome = self.take_turn(&candidate, directory) => outcome,
         };
         if !is_tidy {
@@ -142,8 +148,8 @@ impl Supervisor<'_> {
                 tracing::warn!("cannot tell the group that this member has left: {error}");
                 break;
             }
-            group.note(Some(&error));
-            front.assume(Role::Standby);
+            group.record_outcome(Some(&error));
+            proxy.set_role(Role::Standby);
             sleep(group.heartbeat()).await;
         }
         Ok(ending)
@@ -155,21 +161,21 @@ impl Supervisor<'_> {
         candidate: &Candidate,
         directory: &MemberDirectory,
     ) -> (Ending, bool) {
-        let (front, hooks, stop) = (self.front, &self.hooks, &self.stop);
-        front.assume(Role::Standby);
-        tracing::info!("standing by in the group {}", front.group.name());
+        let (proxy, hooks, stop) = (self.proxy, &self.hooks, &self.stop);
+        proxy.set_role(Role::Standby);
+        tracing::info!("standing by in the group {}", proxy.group.name());
         let unfenced = tokio::select! {
             unfenced = candidate.elected() => unfenced,
-            never = learn_identity(directory, &front.group) => match never {},
+            never = learn_identity(directory, &proxy.group) => match never {},
             () = stop.asked() => return (Ending::Asked(Ok(())), true),
         };
         // An etcd that has lost its keys has also forgotten who must be waited for and fenced.
-        if let Err(error) = directory.check(&front.group).await {
+        if let Err(error) = directory.check(&proxy.group).await {
             tracing::warn!("{error}");
             return (Ending::FailedToStart(error.into()), true);
         }
         Term {
-            front,
+            proxy,
             candidate,
             hooks,
             stop,
@@ -180,7 +186,7 @@ impl Supervisor<'_> {
 
     async fn rest(&self, error: &anyhow::Error, duration: Duration) {
         tracing::info!("leaving the election for {duration:?}");
-        self.front.assume(Role::Resting(format!("{error:#}")));
+        self.proxy.set_role(Role::BackingOff(format!("{error:#}")));
         let _ = tokio::time::timeout(duration, self.stop.asked()).await;
     }
 }
@@ -189,7 +195,7 @@ impl Supervisor<'_> {
 async fn check_identity(directory: &MemberDirectory, group: &Group) -> Result<(), GroupError> {
     loop {
         match directory.check(group).await {
-            Err(error @ GroupError::Unreachable(_)) => group.note(Some(&error)),
+            Err(error @ GroupError::Unreachable(_)) => group.record_outcome(Some(&error)),
             outcome => return outcome.map(drop),
         }
         sleep(group.heartbeat()).await;

@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use nfs4_failover::group::Candidate;
+use nfs4_failover::election::Candidate;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::front::{Front, Role};
 use super::hooks::Hooks;
+use super::proxy::{Proxy, Role};
 use super::server_process::{Readiness, ServerProcess};
 use super::supervisor::Stop;
 
-const LONGEST_START: Duration = Duration::from_secs(120);
-const LAPSED: &str = "etcd has not confirmed in time that this member may serve";
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const EXPIRED: &str = "etcd has not confirmed in time that this member may serve";
 
 pub enum Ending {
     /// By a signal or a handover. An error means that the server may not have flushed.
@@ -24,7 +24,7 @@ pub enum Ending {
 }
 
 pub struct Term<'a> {
-    pub front: &'a Front,
+    pub proxy: &'a Proxy,
     pub candidate: &'a Candidate,
     pub hooks: &'a Hooks,
     pub stop: &'a Stop,
@@ -35,15 +35,15 @@ impl Term<'_> {
     pub async fn run(&self, unfenced: &[String]) -> (Ending, bool) {
         tracing::info!("elected to serve");
         let id = self.candidate.member().id.clone();
-        self.front.assume(Role::Starting { id });
+        self.proxy.set_role(Role::Starting { id });
         let promoted = tokio::select! {
             biased;
             () = self.stop.asked() => Err(Ending::Asked(Ok(()))),
-            () = self.candidate.lapsed() => Err(Ending::Failed(anyhow!(LAPSED))),
+            () = self.candidate.expired() => Err(Ending::Failed(anyhow!(EXPIRED))),
             promoted = self.hooks.promote(unfenced) => promoted.map_err(Ending::FailedToStart),
         };
         let started = promoted.and_then(|()| {
-            let started = ServerProcess::start(self.candidate, &self.front.state_dir);
+            let started = ServerProcess::start(self.candidate, &self.proxy.state_dir);
             (started.context("cannot start the server")).map_err(Ending::FailedToStart)
         });
         let (ending, is_gone) = match started {
@@ -53,7 +53,7 @@ impl Term<'_> {
         if let Ending::FailedToStart(error) | Ending::Failed(error) = &ending {
             tracing::warn!("{error:#}");
         }
-        self.front.assume(Role::Stopping);
+        self.proxy.set_role(Role::Stopping);
         (ending, self.hooks.demote().await && is_gone)
     }
 
@@ -61,19 +61,19 @@ impl Term<'_> {
         let interrupted = tokio::select! {
             biased;
             () = self.stop.asked() => Ok(()),
-            () = self.candidate.lapsed() => Err(anyhow!(LAPSED)),
+            () = self.candidate.expired() => Err(anyhow!(EXPIRED)),
             status = server.ended() => Err(match status {
                 Ok(status) => anyhow!("the server has ended ({status})"),
                 Err(error) => error.into(),
             }),
             outcome = self.until_handover(readiness) => outcome,
         };
-        let has_served = matches!(self.front.role(), Role::Serving { .. });
-        self.front.assume(Role::Stopping);
+        let has_served = matches!(self.proxy.role(), Role::Serving { .. });
+        self.proxy.set_role(Role::Stopping);
         if interrupted.is_ok() {
             tokio::select! {
                 () = server.ask_to_stop() => {}
-                () = self.candidate.lapsed() => {}
+                () = self.candidate.expired() => {}
             }
         }
         let status = server.kill().await;
@@ -87,16 +87,16 @@ impl Term<'_> {
     }
 
     async fn until_handover(&self, readiness: Readiness) -> anyhow::Result<()> {
-        let ready = timeout(LONGEST_START, readiness.wait()).await;
-        ready.map_err(|_| anyhow!("the server has not started in {LONGEST_START:?}"))?;
+        let ready = timeout(START_TIMEOUT, readiness.wait()).await;
+        ready.map_err(|_| anyhow!("the server has not started in {START_TIMEOUT:?}"))?;
         let handover = Arc::new(Notify::new());
-        self.front.assume(Role::Serving {
+        self.proxy.set_role(Role::Serving {
             id: self.candidate.member().id.clone(),
             handover: Arc::clone(&handover),
         });
-        tracing::info!("serving for the group {}", self.front.group.name());
-        while self.candidate.announce().await.is_err() {
-            sleep(self.front.group.heartbeat()).await;
+        tracing::info!("serving for the group {}", self.proxy.group.name());
+        while self.candidate.announce_ready().await.is_err() {
+            sleep(self.proxy.group.heartbeat()).await;
         }
         handover.notified().await;
         tracing::info!("handing over");

@@ -1,0 +1,276 @@
+//! One member's way from standing by, through serving, to giving up its place.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::atomic::AtomicCell;
+use etcd_client::{Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp};
+use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::leader_writer::{is_still_leader, sequence_text};
+use super::membership::Leader;
+use super::takeover::{Step, Takeover};
+use super::{Member, Membership};
+use crate::error::GroupError;
+use crate::etcd::{Group, keys};
+
+/// In etcd's default configuration no lease is shorter.
+const MIN_LEASE_SECONDS: u64 = 2;
+
+/// The clock of [`Deadlines`]. Unlike the monotonic one, it counts the time spent suspended.
+pub fn boot_time() -> Duration {
+    let time = clock_gettime(ClockId::Boottime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// It is elected at most once.
+pub struct Candidate {
+    campaign: Arc<Campaign>,
+    leading: watch::Receiver<Leading>,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Leading {
+    /// Zero before the election.
+    deadline: Duration,
+    unfenced: Vec<String>,
+}
+
+struct Campaign {
+    group: Group,
+    leader: Leader,
+    /// Zero until one is granted.
+    lease: AtomicI64,
+    /// By [`boot_time`]. A member that can take no step must not keep its place in the queue.
+    last_step: AtomicCell<Duration>,
+    last_progress: AtomicCell<Option<Duration>>,
+}
+
+impl Candidate {
+    pub fn join(group: &Group, host: String) -> Result<Self, GroupError> {
+        let mut id = [0; 8];
+        rustix::io::retry_on_intr(|| getrandom(&mut id, GetRandomFlags::empty()))
+            .map_err(|error| GroupError::System(error.into()))?;
+        let id = format!("{:016x}", u64::from_be_bytes(id));
+        let campaign = Arc::new(Campaign {
+            group: group.clone(),
+            leader: Leader {
+                member: Member { id, host },
+                timeout: group.timeout(),
+            },
+            lease: AtomicI64::new(0),
+            last_step: AtomicCell::default(),
+            last_progress: AtomicCell::default(),
+        });
+        let (publish, leading) = watch::channel(Leading::default());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::clone(&campaign).renew_lease());
+        tasks.spawn(Arc::clone(&campaign).run(publish));
+        Ok(Self {
+            campaign,
+            leading,
+            tasks,
+        })
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.campaign.leader.member
+    }
+
+    /// What a [`Leadership`](super::Leadership) proves its right with.
+    pub fn leader(&self) -> String {
+        self.campaign.leader.to_string()
+    }
+
+    /// Gives the hosts that have lost the right to serve without cleaning up after themselves.
+    pub async fn elected(&self) -> Vec<String> {
+        let mut leading = self.leading.clone();
+        let _ = leading.wait_for(|it| !it.deadline.is_zero()).await;
+        leading.borrow().unfenced.clone()
+    }
+
+    /// Once this has been polled, the campaign stands still whenever it is not. So a member whose
+    /// main task hangs loses its seat.
+    pub async fn report_progress(&self) -> Infallible {
+        loop {
+            self.campaign.last_progress.store(Some(boot_time()));
+            sleep(self.campaign.group.heartbeat()).await;
+        }
+    }
+
+    pub fn deadlines(&self) -> Deadlines {
+        let mut leading = self.leading.clone();
+        leading.mark_changed();
+        Deadlines(leading)
+    }
+
+    /// After the election, returns once the right to serve has ended.
+    pub async fn expired(&self) {
+        let mut deadlines = self.deadlines();
+        let mut next = deadlines.next().await;
+        while let Some(deadline) = next {
+            let later =
+                tokio::time::timeout(deadline.saturating_sub(boot_time()), deadlines.next());
+            next = later.await.ok().flatten();
+        }
+    }
+
+    /// Tells the group that the server has started, and so that its predecessors are fenced.
+    pub async fn announce_ready(&self) -> Result<(), GroupError> {
+        let Campaign { group, leader, .. } = &*self.campaign;
+        let all = DeleteOptions::new().with_prefix();
+        let announce_ready = self.campaign.if_leader().and_then([
+            TxnOp::put(group.key(keys::READY), leader.member.id.clone(), None),
+            TxnOp::delete(group.key(keys::UNFENCED), Some(all)),
+        ]);
+        group.transact(announce_ready).await.map(drop)
+    }
+
+    /// Lets a standby start at once, so nothing of this member's may still be serving.
+    pub async fn resign(&mut self) -> Result<(), GroupError> {
+        self.tasks.shutdown().await;
+        let (campaign, group) = (&self.campaign, &self.campaign.group);
+        let leave = || TxnOp::delete(campaign.member_key(), None);
+        let free = TxnOp::delete(group.key(keys::LEADER), None);
+        let resign = campaign.if_leader().and_then([leave(), free]);
+        group.transact(resign.or_else([leave()])).await.map(drop)
+    }
+}
+
+/// The times, by [`boot_time`], at which the server must be dead. Each replaces the one before.
+pub struct Deadlines(watch::Receiver<Leading>);
+
+impl Deadlines {
+    /// Gives `None` once another member has taken over.
+    pub async fn next(&mut self) -> Option<Duration> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().deadline)
+    }
+}
+
+impl Campaign {
+    /// Failures do not matter here: the roll shows whether the lease has lasted.
+    async fn renew_lease(self: Arc<Self>) {
+        loop {
+            sleep(self.group.heartbeat()).await;
+            let lease = self.lease.load(Relaxed);
+            if lease != 0 && self.is_recent(self.last_step.load()) {
+                let renewal = self.group.request(move |mut client| async move {
+                    client.lease_keep_alive(lease).await.map(drop)
+                });
+                // By then the lease may have been replaced.
+                let _ = tokio::time::timeout(self.group.heartbeat() * 2, renewal).await;
+            }
+        }
+    }
+
+    /// Ends when the seat, once held, is lost.
+    async fn run(self: Arc<Self>, leading: watch::Sender<Leading>) {
+        let mut takeover = Takeover::default();
+        loop {
+            while (self.last_progress.load()).is_some_and(|last| !self.is_recent(last)) {
+                sleep(self.group.heartbeat()).await;
+            }
+            match self.step(&mut takeover, &leading).await {
+                Err(GroupError::NotLeader) => return,
+                Err(error) => {
+                    self.group.record_outcome(Some(&error));
+                    sleep(self.group.heartbeat()).await;
+                }
+                Ok(()) => {
+                    self.last_step.store(boot_time());
+                    self.group.record_outcome(None);
+                }
+            }
+        }
+    }
+
+    fn is_recent(&self, time: Duration) -> bool {
+        boot_time() < time + self.leader.timeout
+    }
+
+    async fn step(
+        &self,
+        takeover: &mut Takeover,
+        leading: &watch::Sender<Leading>,
+    ) -> Result<(), GroupError> {
+        let (me, sent) = (&self.leader.member, boot_time());
+        let membership = Membership::read(&self.group).await?;
+        if !leading.borrow().deadline.is_zero() && !membership.is_leader(me) {
+            return Err(GroupError::NotLeader);
+        }
+        let max_wait = match takeover.step(me, &membership, Instant::now()) {
+            Step::Register => return self.register().await,
+            Step::Claim => return self.claim(&membership).await,
+            Step::Wait(max_wait) => max_wait,
+            Step::Serve => {
+                let others = membership.unfenced.iter().filter(|host| **host != me.host);
+                leading.send_replace(Leading {
+                    deadline: sent + self.leader.timeout,
+                    unfenced: others.cloned().collect(),
+                });
+                Duration::MAX
+            }
+        };
+        let until_next = (sent + self.group.heartbeat()).saturating_sub(boot_time());
+        let max_wait = max_wait.min(until_next);
+        self.group
+            .wait_for_change(membership.revision, max_wait)
+            .await;
+        Ok(())
+    }
+
+    async fn register(&self) -> Result<(), GroupError> {
+        let seconds = (self.group.heartbeat() * 4).as_secs();
+        let seconds = seconds.max(MIN_LEASE_SECONDS) as i64;
+        let grant = (self.group)
+            .request(move |mut client| async move { client.lease_grant(seconds, None).await });
+        let lease = grant.await?.id();
+        self.lease.store(lease, Relaxed);
+        let enter = || {
+            let leased = PutOptions::new().with_lease(lease);
+            TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased))
+        };
+        let register = self.if_leader().and_then([enter(), self.put_leader_key()]);
+        let register = register.or_else([enter()]);
+        self.group.transact(register).await.map(drop)
+    }
+
+    async fn claim(&self, membership: &Membership) -> Result<(), GroupError> {
+        let group = &self.group;
+        let mut operations = vec![
+            self.put_leader_key(),
+            TxnOp::put(group.key(keys::SEQUENCE), sequence_text(0), None),
+        ];
+        if let Some(Leader { member, .. }) = &membership.leader {
+            let key = group.key(keys::UNFENCED) + member.host.as_str();
+            operations.push(TxnOp::put(key, "", None));
+        }
+        let server = group.key(keys::LEADER);
+        let claim = Txn::new().when([
+            Compare::mod_revision(server, CompareOp::Equal, membership.leader_revision),
+            // A copy that arrives after the resignation must not take the seat again.
+            Compare::create_revision(self.member_key(), CompareOp::Greater, 0),
+        ]);
+        group.transact(claim.and_then(operations)).await.map(drop)
+    }
+
+    fn if_leader(&self) -> Txn {
+        Txn::new().when([is_still_leader(&self.group, &self.leader.to_string())])
+    }
+
+    fn put_leader_key(&self) -> TxnOp {
+        TxnOp::put(self.group.key(keys::LEADER), self.leader.to_string(), None)
+    }
+
+    fn member_key(&self) -> String {
+        self.group.key(keys::MEMBERS) + self.leader.member.id.as_str()
+    }
+}

@@ -1,0 +1,41 @@
+//! A group's identity, which is written once.
+
+use etcd_client::{DeleteOptions, TxnOp};
+
+use super::records;
+use crate::election::LeaderWriter;
+use crate::error::GroupError;
+use crate::etcd::{Group, keys};
+use nfs4_server::store::Identity;
+use nfs4_server::store::Unreadable;
+use nfs4_server::store::record_format::Entry;
+
+pub(super) async fn read_identity(group: &Group) -> Result<Option<Identity>, GroupError> {
+    let key = group.key(keys::IDENTITY);
+    let found = group.get(&*key, None).await?;
+    let identity = found
+        .kvs()
+        .first()
+        .map(|it| Identity::from_text(it.value()));
+    identity.transpose().map_err(|cause| match cause {
+        Unreadable::Damaged => GroupError::Damaged(key),
+        Unreadable::Newer(_) => GroupError::Newer(key),
+    })
+}
+
+/// The identity comes last, so a group that has one has all of its records, and an attempt that
+/// was cut short can be made again.
+pub(super) async fn write_initial_state(
+    writer: &mut LeaderWriter,
+    identity: &Identity,
+    entries: &[Entry],
+) -> Result<(), GroupError> {
+    let group = writer.group().clone();
+    let all = DeleteOptions::new().with_prefix();
+    let clear = TxnOp::delete(group.key(keys::RECORDS), Some(all));
+    writer.write(vec![clear]).await?;
+    let changes = (entries.iter().cloned()).map(|(key, value)| (key, Some(value)));
+    records::write(writer, changes).await?;
+    let put = TxnOp::put(group.key(keys::IDENTITY), identity.to_text(), None);
+    writer.write(vec![put]).await
+}

@@ -1,0 +1,109 @@
+//! A real etcd of one member on loopback, and a way to it that can be cut.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::election::Candidate;
+use crate::etcd::{Group, Settings};
+
+pub(super) const LONG_TIMEOUT: Duration = Duration::from_secs(60);
+/// A timeout for the members that a test outwaits.
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Etcd {
+    pub(super) address: SocketAddr,
+    process: Child,
+    _home: TempDir,
+}
+
+impl Etcd {
+    pub(super) fn start() -> Self {
+        // In memory, so that other tests' syncs cannot hold it up.
+        let home = tempfile::tempdir_in("/dev/shm").unwrap();
+        let address = listen().local_addr().unwrap();
+        let url = format!("http://{address}");
+        let process = Command::new("etcd")
+            .args(["--listen-client-urls", &url])
+            .args(["--advertise-client-urls", &url])
+            .args(["--listen-peer-urls", "http://127.0.0.1:0"])
+            .current_dir(&home)
+            .stderr(Stdio::null())
+            .spawn();
+        Self {
+            address,
+            process: process.expect("cannot run etcd"),
+            _home: home,
+        }
+    }
+
+    /// Hangs up on a client at the first packet that `passes` refuses.
+    pub(super) fn relay(
+        &self,
+        passes: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+    ) -> SocketAddr {
+        let (listener, etcd, passes) = (listen(), self.address, Arc::new(passes));
+        let address = listener.local_addr().unwrap();
+        let relay = move |near: TcpStream| -> io::Result<()> {
+            let far = TcpStream::connect(etcd)?;
+            let (mut from, mut to) = (far.try_clone()?, near.try_clone()?);
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            let mut packet = [0; 4096];
+            while let length @ 1.. = (&near).read(&mut packet)?
+                && passes(&packet[..length])
+            {
+                (&far).write_all(&packet[..length])?;
+            }
+            near.shutdown(Shutdown::Both)?;
+            far.shutdown(Shutdown::Both)
+        };
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let relay = relay.clone();
+                thread::spawn(move || relay(near));
+            }
+        });
+        address
+    }
+
+    /// Lets no request through that holds `text`, which must come early in it or be repeated.
+    pub(super) fn relay_without(&self, text: &'static [u8]) -> SocketAddr {
+        self.relay(move |packet| !packet.windows(text.len()).any(|it| it == text))
+    }
+}
+
+impl Drop for Etcd {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn listen() -> TcpListener {
+    TcpListener::bind("127.0.0.1:0").unwrap()
+}
+
+pub(super) fn group_at(address: SocketAddr, timeout: Duration) -> Group {
+    let settings = Settings {
+        name: "homes".into(),
+        urls: vec![format!("http://{address}")],
+        timeout,
+        authorities: None,
+        certificate: None,
+        login: None,
+    };
+    Group::new(&settings).unwrap()
+}
+
+/// Gives the candidate and the hosts that it is to fence.
+pub(super) async fn elect(group: &Group, host: &str) -> (Candidate, Vec<String>) {
+    let candidate = Candidate::join(group, host.into()).unwrap();
+    let elected = tokio::time::timeout(LONG_TIMEOUT, candidate.elected());
+    let unfenced = elected.await.expect("no election");
+    (candidate, unfenced)
+}

@@ -1,0 +1,143 @@
+//! `nfs4d status`, `clients`, `opens` and `locks`.
+
+use nfs4_server::WithoutControls;
+use nfs4_server::admin::report::{Client, Lock, Open, Summary};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::arguments::Listing;
+use crate::control::reports::{GroupStatus, Status};
+use crate::control::{self, Request};
+use crate::output;
+use crate::output::columns::{self, or_dash};
+
+fn list<T: Serialize + DeserializeOwned>(
+    arguments: &Listing,
+    request: Request,
+    render: impl FnOnce(T) -> String,
+) -> anyhow::Result<()> {
+    let report = control::ask(&arguments.server, &request)?;
+    if arguments.json {
+        return output::print_json(&report);
+    }
+    output::print(render(report))
+}
+
+pub fn status(arguments: &Listing) -> anyhow::Result<()> {
+    list(arguments, Request::Status, |status| {
+        let (version, facts) = match status {
+            Status::Serving { server, group } => {
+                let group = group.map(group_facts).unwrap_or_default();
+                (server.version.clone(), [group, server_facts(server)])
+            }
+            Status::NotServing {
+                version,
+                pid,
+                group,
+            } => (
+                version,
+                [group_facts(group), vec![("pid", pid.to_string())]],
+            ),
+        };
+        let rows = facts.into_iter().flatten();
+        columns::render(
+            ["nfs4d", &version],
+            rows.map(|(name, value)| [name.into(), value]),
+        )
+    })
+}
+
+fn group_facts(it: GroupStatus) -> Vec<(&'static str, String)> {
+    let facts = [
+        ("group", it.name),
+        ("role", it.role),
+        ("served by", or_dash(it.serving)),
+    ];
+    (facts.into_iter())
+        .chain(it.standbys.into_iter().map(|host| ("standby", host)))
+        .chain(it.trouble.map(|trouble| ("trouble", trouble)))
+        .map(|(name, value)| (name, WithoutControls(&value).to_string()))
+        .collect()
+}
+
+fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
+    let (days, seconds) = (it.uptime_seconds / 86_400, it.uptime_seconds % 86_400);
+    let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let facts = [
+        ("pid", it.pid.to_string()),
+        ("address", it.address.to_string()),
+        (
+            "uptime",
+            format!("{days} d {hours:02}:{minutes:02}:{seconds:02}"),
+        ),
+        ("lease", format!("{} s", it.lease_seconds)),
+        ("grace", if it.grace { "yes" } else { "no" }.into()),
+        ("connections", it.connections.to_string()),
+        ("clients", it.clients.to_string()),
+        ("sessions", it.sessions.to_string()),
+        ("opens", it.opens.to_string()),
+        ("lock stateids", it.lock_stateids.to_string()),
+        ("delegations", it.delegations.to_string()),
+        ("descriptors", it.descriptors.to_string()),
+        ("unwritten", format!("{} bytes", it.unwritten_bytes)),
+    ];
+    let exports = it.exports.into_iter().map(|path| ("export", path));
+    facts.into_iter().chain(exports).collect()
+}
+
+pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
+    let headings = [
+        "CLIENT", "ADDRESS", "LEASE", "SILENT", "SESSIONS", "OPENS", "LOCK-IDS", "DELEGS", "NAME",
+    ];
+    let row = |it: Client| {
+        [
+            it.id,
+            or_dash(it.address),
+            if it.lapsed { "lapsed" } else { "live" }.into(),
+            format!("{}s", it.silent_seconds),
+            it.sessions.to_string(),
+            it.opens.to_string(),
+            it.lock_stateids.to_string(),
+            it.delegations.to_string(),
+            it.name,
+        ]
+    };
+    list(arguments, Request::Clients, |all: Vec<Client>| {
+        columns::render(headings, all.into_iter().map(row))
+    })
+}
+
+pub fn opens(arguments: &Listing) -> anyhow::Result<()> {
+    let headings = ["CLIENT", "ADDRESS", "ACCESS", "DENY", "PATH"];
+    let row = |it: Open| {
+        let path = path_or_inode(it.path, it.inode);
+        [it.client, or_dash(it.address), it.access, it.deny, path]
+    };
+    list(arguments, Request::Opens, |all: Vec<Open>| {
+        columns::render(headings, all.into_iter().map(row))
+    })
+}
+
+pub fn locks(arguments: &Listing) -> anyhow::Result<()> {
+    let headings = ["CLIENT", "ADDRESS", "STATE", "KIND", "BYTES", "PATH"];
+    let row = |it: Lock| {
+        let last = it
+            .last
+            .map_or_else(|| "end".into(), |last| last.to_string());
+        [
+            it.client,
+            or_dash(it.address),
+            if it.waiting { "waits" } else { "holds" }.into(),
+            it.kind,
+            format!("{}-{last}", it.first),
+            path_or_inode(it.path, it.inode),
+        ]
+    };
+    list(arguments, Request::Locks, |all: Vec<Lock>| {
+        columns::render(headings, all.into_iter().map(row))
+    })
+}
+
+fn path_or_inode(path: Option<String>, inode: u64) -> String {
+    path.unwrap_or_else(|| format!("(inode {inode})"))
+}

@@ -1,0 +1,145 @@
+//! What the arguments ask to be exported.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use nfs4_export::table::{Clients, ExportSpec, ExportsFile, HostError, KnownHosts, Options, Terms};
+use parking_lot::Mutex;
+
+use crate::arguments;
+
+/// Where the table comes from, at the start and at each reload.
+pub struct ExportsSource {
+    origin: Origin,
+    hosts: Mutex<KnownHosts>,
+}
+
+enum Origin {
+    Directory {
+        path: PathBuf,
+        terms: Terms,
+        allowed: Vec<Clients>,
+    },
+    File(PathBuf),
+}
+
+impl From<Origin> for ExportsSource {
+    fn from(origin: Origin) -> Self {
+        let hosts = Mutex::default();
+        Self { origin, hosts }
+    }
+}
+
+impl ExportsSource {
+    pub fn of(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+        Self::locating(arguments, |dir| {
+            let path = dir.canonicalize()?;
+            ensure!(path.is_dir(), "it is not a directory");
+            Ok(path)
+        })
+    }
+
+    /// For checking the arguments while DIR may not exist yet.
+    pub fn before_mounting(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+        Self::locating(arguments, |dir| Ok(std::path::absolute(dir)?))
+    }
+
+    fn locating(
+        arguments: &arguments::Serve,
+        locate: fn(&Path) -> anyhow::Result<PathBuf>,
+    ) -> anyhow::Result<Self> {
+        if let Some(file) = &arguments.exports {
+            return Ok(Origin::File(std::path::absolute(file)?).into());
+        }
+        let mut terms = Terms::from(Options::default())
+            .with("rw")?
+            .with(&arguments.options.join(","))?;
+        terms.options.is_root = true;
+        let dir = arguments
+            .dir
+            .as_ref()
+            .context("give a directory or --exports")?;
+        let path = locate(dir).with_context(|| format!("cannot serve {}", dir.display()))?;
+        terms.refuse_referral_at_root(&path)?;
+        let allowed: Result<_, _> = arguments
+            .allow
+            .iter()
+            .map(|text| Clients::parse(text))
+            .collect();
+        Ok(Origin::Directory {
+            path,
+            terms,
+            allowed: allowed.context("--allow")?,
+        }
+        .into())
+    }
+
+    /// Reads the table anew and looks its host names up. What is doubtful in it is logged and given too.
+    pub fn read(&self) -> anyhow::Result<(Vec<ExportSpec>, Vec<String>)> {
+        let mut hosts = self.hosts.lock();
+        let (exports, warnings): (_, Vec<_>) = match &self.origin {
+            Origin::Directory {
+                path,
+                terms,
+                allowed,
+            } => {
+                let mut export = ExportSpec::new(path.clone());
+                let warn = |option| format!("the option `{option}` has no effect");
+                let mut warnings: Vec<_> = terms.ignored.iter().map(warn).collect();
+                hosts.begin_table();
+                for mut clients in Clients::loopback()
+                    .into_iter()
+                    .chain(allowed.iter().cloned())
+                {
+                    if let Clients::Host(host) = &mut clients {
+                        match hosts.look_up(host) {
+                            Ok(()) => {}
+                            Err(error @ HostError::NoSuchName(_)) => {
+                                Err(error).context("--allow")?
+                            }
+                            Err(error) => warnings.push(format!("--allow: {error}")),
+                        }
+                    }
+                    export.add(clients, terms.clone());
+                }
+                (vec![export], warnings)
+            }
+            Origin::File(path) => {
+                let file = ExportsFile::read(path, &mut hosts)?;
+                (
+                    file.exports,
+                    file.warnings.iter().map(ToString::to_string).collect(),
+                )
+            }
+        };
+        warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        Ok((exports, warnings))
+    }
+
+    pub fn path(&self) -> &Path {
+        match &self.origin {
+            Origin::Directory { path, .. } | Origin::File(path) => path,
+        }
+    }
+}
+
+/// `nfs4d check`.
+pub fn check(arguments: &arguments::Check) -> anyhow::Result<()> {
+    let file = ExportsFile::read(&arguments.exports, &mut KnownHosts::default())?;
+    for warning in &file.warnings {
+        eprintln!("nfs4d: warning: {warning}");
+    }
+    for export in file.exports.iter().filter(|export| !export.path.is_dir()) {
+        eprintln!(
+            "nfs4d: warning: {:?} is not a directory here, and would not be served",
+            export.path
+        );
+    }
+    match io::stdout().write_all(file.to_string().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

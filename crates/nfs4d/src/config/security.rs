@@ -1,0 +1,95 @@
+//! The settings for TLS and Kerberos.
+
+use std::os::unix::process::CommandExt;
+use std::path::absolute;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, bail};
+use nfs4_server::TlsFiles;
+
+use crate::arguments::Serve;
+
+/// The tickets with which the server calls 4.0 clients back are its own, and not its user's.
+const PRIVATE_CCACHE: &str = "MEMORY:nfs4d";
+
+pub fn tls_files(arguments: &Serve) -> anyhow::Result<Option<TlsFiles>> {
+    let (Some(certificates), Some(key)) = (&arguments.tls_cert, &arguments.tls_key) else {
+        return Ok(None);
+    };
+    let authorities = arguments.tls_ca.as_ref().map(absolute).transpose()?;
+    Ok(Some(TlsFiles {
+        certificates: absolute(certificates)?,
+        key: absolute(key)?,
+        authorities,
+    }))
+}
+
+/// GSSAPI takes its keytabs from the environment, which a program cannot safely change. So the
+/// program starts again, with the right one.
+pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
+    if !cfg!(feature = "kerberos") && arguments.keytab.is_some() {
+        bail!("--keytab: this build lacks Kerberos; build it with `--features kerberos`");
+    }
+    if !cfg!(feature = "kerberos")
+        || env::var_os("KRB5CCNAME").is_some_and(|name| name == PRIVATE_CCACHE)
+    {
+        return Ok(());
+    }
+    let keytab = match &arguments.keytab {
+        Some(path) => {
+            fs::File::open(path)
+                .with_context(|| format!("cannot read the keytab {}", path.display()))?;
+            absolute(path)?.into()
+        }
+        None => env::var_os("KRB5_KTNAME").unwrap_or_else(|| "/etc/krb5.keytab".into()),
+    };
+    // By its path if it can be reached, since the process takes its name from that.
+    let program = env::current_exe()
+        .ok()
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| "/proc/self/exe".into());
+    let mut command = Command::new(program);
+    command
+        .args(env::args_os().skip(1))
+        .env("KRB5CCNAME", PRIVATE_CCACHE);
+    Err(command
+        .env("KRB5_KTNAME", &keytab)
+        .env("KRB5_CLIENT_KTNAME", &keytab)
+        .exec())
+    .context("cannot start again")
+}
+
+/// The domain that Linux's id mapper would choose on this machine.
+pub fn default_domain() -> String {
+    let configured = fs::read_to_string("/etc/idmapd.conf").unwrap_or_default();
+    let settings = configured.lines().filter_map(|line| line.split_once('='));
+    let mut domains = settings
+        .filter(|(key, _)| key.trim().eq_ignore_ascii_case("domain"))
+        .map(|(_, domain)| domain.trim());
+    domains
+        .next()
+        .map(String::from)
+        .or_else(dns_domain)
+        .unwrap_or_else(|| "localdomain".into())
+}
+
+/// From the host name, or from `/etc/hosts`: a name server must not hold up the start.
+fn dns_domain() -> Option<String> {
+    let host = nix::unistd::gethostname().ok()?.into_string().ok()?;
+    let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let entries = hosts.lines().map(|line| {
+        line.split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .skip(1)
+    });
+    let mut own = entries
+        .filter(|names| names.clone().any(|name| name == host))
+        .filter_map(|mut names| names.next());
+    let (_, domain) = host
+        .split_once('.')
+        .or_else(|| own.next()?.split_once('.'))?;
+    Some(domain.into())
+}

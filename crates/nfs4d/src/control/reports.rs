@@ -1,0 +1,30 @@
+//! What `nfs4d status` is told. `--json` prints it, so a field may be added but never changed.
+
+use nfs4_server::admin::report::Summary;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Status {
+    Serving {
+        #[serde(flatten)]
+        server: Summary,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: Option<GroupStatus>,
+    },
+    NotServing {
+        version: String,
+        pid: u32,
+        group: GroupStatus,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub name: String,
+    pub role: String,
+    /// The host that serves, if one does and etcd answers.
+    pub serving: Option<String>,
+    pub standbys: Vec<String>,
+    pub trouble: Option<String>,
+}

@@ -1,0 +1,86 @@
+//! Telling a service manager how the server is. Without `NOTIFY_SOCKET` nothing is sent.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::Command;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{LazyLock, Weak};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use sd_notify::NotifyState;
+
+use crate::endpoints::Instance;
+use crate::process::threads;
+
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub fn ready() {
+    notify(&[NotifyState::Ready]);
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping]);
+}
+
+pub fn while_reloading<T>(reload: impl FnOnce() -> T) -> T {
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        notify(&[NotifyState::Reloading, now]);
+    }
+    let outcome = catch_unwind(AssertUnwindSafe(reload));
+    ready();
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// A hung export does not starve the watchdog: a restart would not cure it, and would disturb the
+/// clients of the others.
+pub fn feed_watchdog(instance: Weak<impl Instance>) -> io::Result<()> {
+    let Some(timeout) = sd_notify::watchdog_enabled() else {
+        return Ok(());
+    };
+    threads::start_task("watchdog", move |_| {
+        while let Some(responds) = instance.upgrade().map(|it| it.responds_within(timeout)) {
+            if responds {
+                send(&[NotifyState::Watchdog]);
+            }
+            thread::sleep(timeout / 4);
+        }
+    })
+}
+
+/// Only the main process speaks for the service.
+pub fn hide_from(command: &mut Command) {
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
+        command.env_remove(name);
+    }
+}
+
+/// A message waits in a queue while the service manager does not read, so none is lost or overtaken.
+fn notify(states: &[NotifyState<'static>]) {
+    type Message = (Vec<NotifyState<'static>>, Sender<()>);
+    static QUEUE: LazyLock<Sender<Message>> = LazyLock::new(|| {
+        let (queue, messages) = mpsc::channel::<Message>();
+        let _ = threads::start("notify", move || {
+            for (states, _sending) in messages {
+                send(&states);
+            }
+        });
+        queue
+    });
+    if env::var_os("NOTIFY_SOCKET").is_none() {
+        return;
+    }
+    let (sending, sent) = mpsc::channel();
+    match QUEUE.send((states.to_vec(), sending)) {
+        // The process may be about to end.
+        Ok(()) => _ = sent.recv_timeout(SEND_TIMEOUT),
+        // The thread could not be started.
+        Err(_) => send(states),
+    }
+}
+
+/// It blocks while the service manager's socket is full.
+fn send(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify the service manager: {error}");
+    }
+}

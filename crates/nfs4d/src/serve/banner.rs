@@ -1,0 +1,64 @@
+//! What the server prints once it is serving.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use nfs4_export::table::ExportSpec;
+
+use crate::process::{log, threads};
+use crate::serve::NFS_PORT;
+
+/// The warnings of the start come first, unless the log is stuck.
+const LOG_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// What follows `server:` in a mount command.
+pub fn mount_path(exports: &[ExportSpec]) -> String {
+    let has_root = exports
+        .iter()
+        .flat_map(|export| &export.rules)
+        .any(|rule| rule.options.is_root);
+    let first = exports
+        .iter()
+        .filter(|export| !has_root && export.path.is_dir())
+        .find_map(|export| export.path.to_str());
+    let is_safe_in_a_shell = |path: &&str| {
+        path.chars()
+            .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    };
+    first.filter(is_safe_in_a_shell).unwrap_or("/").into()
+}
+
+/// On a thread, since a standard output that is closed or not read is no reason to stop serving.
+pub fn print(source: &Path, mount_path: &str, address: SocketAddr) {
+    let text = text(source, address, &format!("{}:{mount_path}", host(address)));
+    threads::start_or_run("banner", move || {
+        log::wait_until_written(LOG_TIMEOUT);
+        let _ = io::stdout().write_all(text.as_bytes());
+    });
+}
+
+/// How clients name this server.
+fn host(address: SocketAddr) -> String {
+    match address {
+        _ if address.ip().is_unspecified() => nix::unistd::gethostname()
+            .map_or_else(|_| "SERVER".into(), |name| name.to_string_lossy().into()),
+        SocketAddr::V4(address) => address.ip().to_string(),
+        SocketAddr::V6(address) => format!("[{}]", address.ip()),
+    }
+}
+
+fn text(source: &Path, address: SocketAddr, remote: &str) -> String {
+    let (linux_options, macos_options) = match address.port() {
+        NFS_PORT => Default::default(),
+        port => (format!("-o port={port} "), format!(",port={port}")),
+    };
+    format!(
+        "Serving {} on {address}\n\
+         Mount it on Linux:  sudo mount -t nfs4 {linux_options}{remote} /mnt\n\
+         Mount it on macOS:  mkdir -p ~/nfs && \
+         sudo mount -t nfs -o vers=4,resvport{macos_options} {remote} ~/nfs\n",
+        source.display()
+    )
+}

@@ -1,0 +1,135 @@
+//! The running server, as the program's own threads see it.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use nfs4_export::Importance;
+use nfs4_server::admin::Admin;
+use nfs4_server::limited;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::config::exports::ExportsSource;
+use crate::control::{Request, success};
+use crate::endpoints::systemd;
+use crate::endpoints::{Health, Instance};
+use crate::process::log;
+use crate::process::threads::TASKS;
+
+const RELOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An export that answers within this time never counts as hung.
+const MIN_HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct RunningServer {
+    admin: Admin,
+    /// Held during a reload, so that an older table cannot overtake a newer one.
+    source: Mutex<ExportsSource>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub served: usize,
+    pub warnings: Vec<String>,
+    /// Why each export that cannot be served cannot be.
+    pub skipped: Vec<String>,
+}
+
+impl RunningServer {
+    pub fn new(admin: Admin, source: ExportsSource) -> Self {
+        let source = Mutex::new(source);
+        Self { admin, source }
+    }
+
+    /// Logs its outcome too. It may wait for the name service, and for each exported disk.
+    pub fn reload(&self) -> anyhow::Result<Reloaded> {
+        let outcome = self
+            .source
+            .try_lock_for(RELOAD_LOCK_TIMEOUT)
+            .context("an earlier reload still waits for a disk or the name service")
+            .and_then(|source| systemd::while_reloading(|| self.load(&source)));
+        outcome
+            .map_err(|error| anyhow!("{error:#}; the old exports stay in force"))
+            .inspect_err(|error| tracing::warn!("{error}"))
+    }
+
+    fn health_of_exports(&self, timeout: Duration) -> Health {
+        if !self.admin.responds_within(timeout) {
+            return Health::bad("failed: the server's threads do not respond");
+        }
+        let exports = self.admin.health(timeout);
+        if exports.is_empty() {
+            return Health::bad("failed: nothing is exported");
+        }
+        let lines = exports.iter().map(|export| match &export.failure {
+            None => format!("ok {}\n", export.path),
+            Some(failure) => format!("failed {}: {failure}\n", export.path),
+        });
+        Health {
+            is_healthy: exports.iter().all(|export| export.failure.is_none()),
+            text: lines.collect(),
+        }
+    }
+
+    fn load(&self, source: &ExportsSource) -> anyhow::Result<Reloaded> {
+        let (exports, warnings) = source.read()?;
+        let skipped = self.admin.reload(&exports)?;
+        tracing::info!("reloaded {}", source.path().display());
+        Ok(Reloaded {
+            served: self.admin.summary().exports.len(),
+            warnings,
+            skipped: skipped.iter().map(ToString::to_string).collect(),
+        })
+    }
+}
+
+impl Instance for RunningServer {
+    fn answer(&self, request: Request) -> anyhow::Result<String> {
+        let admin = &self.admin;
+        match request {
+            Request::Status => success(admin.summary()),
+            Request::Clients => success(admin.clients()),
+            Request::Opens => success(admin.opens()),
+            Request::Locks => success(admin.locks()),
+            Request::Sample(period) => success(admin.sample(period)),
+            Request::Evict(client) => success(admin.evict(&client)?),
+            Request::Reload => success(self.reload()?),
+            Request::Handover => bail!("this server is in no failover group; see `serve --etcd`"),
+            Request::Flush => admin.flush().map_err(anyhow::Error::msg).and_then(success),
+            Request::Metrics => success(self.metrics()?),
+            Request::Health(timeout) => success(self.health(timeout)),
+            Request::Ping(timeout) => success(self.responds_within(timeout)),
+        }
+    }
+
+    fn metrics(&self) -> anyhow::Result<String> {
+        Ok(log::dropped_metric("nfs4d_log_lines_dropped") + &self.admin.metrics())
+    }
+
+    fn health(&self, timeout: Duration) -> Health {
+        let mut health = self.health_of_exports(timeout);
+        for task in TASKS.stuck(timeout) {
+            let is_essential = task.importance == Importance::Essential;
+            let verdict = if is_essential { "failed" } else { "warning" };
+            health.is_healthy &= !is_essential;
+            health.text += &format!("{verdict}: {task}\n");
+        }
+        health
+    }
+
+    fn responds_within(&self, timeout: Duration) -> bool {
+        let stuck = TASKS.stuck(timeout);
+        for task in &stuck {
+            limited!(warn, "{task}");
+        }
+        // A task may wait for an export that hangs, as when the state directory lies on it. The
+        // process could then not even end, so a restart would only stop the other exports too.
+        let check_timeout = MIN_HEALTH_TIMEOUT.max(timeout / 4);
+        let an_export_hangs = || self.admin.health(check_timeout).iter().any(|it| it.hangs());
+        (stuck
+            .iter()
+            .all(|it| it.importance == Importance::Auxiliary)
+            || an_export_hangs())
+            && self.admin.responds_within(timeout)
+    }
+}
