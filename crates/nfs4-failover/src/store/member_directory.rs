@@ -32,6 +32,10 @@ impl MemberDirectory {
         Ok(Self(directory))
     }
 
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     /// Fails if serving in `group` would make the handles of this directory's clients stale.
     /// Otherwise keeps the group's identity, and says whether it has one yet.
     pub async fn check(&self, group: &Group) -> Result<bool, GroupError> {

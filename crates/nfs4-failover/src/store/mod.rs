@@ -6,8 +6,6 @@ mod records;
 
 use std::path::Path;
 
-use tokio::runtime::{Builder, Runtime};
-
 use crate::election::{LeaderWriter, Leadership};
 use crate::error::GroupError;
 pub use member_directory::{MemberDirectory, Moved};
@@ -15,9 +13,10 @@ use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, record_for
 use records::EtcdRecords;
 
 /// Opens the store for an elected member's server. The first to do so founds the group.
-pub fn open(state_dir: &Path, leadership: Leadership) -> Result<Store, StoreError> {
+pub(crate) fn open(state_dir: &Path, leadership: Leadership) -> Result<Store, StoreError> {
     let directory = StateDirectory::open_unlocked(state_dir)?;
-    let runtime = runtime()?;
+    // The server's own runtime has stopped by the time that the last records are written.
+    let runtime = crate::etcd::runtime().map_err(GroupError::System)?;
     let mut writer = runtime.block_on(LeaderWriter::begin(leadership))?;
     let identity = runtime.block_on(identity(&directory, &mut writer))?;
     directory.save_external_identity(&identity)?;
@@ -43,11 +42,4 @@ async fn identity(
         writer.group().name()
     );
     Ok(identity)
-}
-
-/// Apart from the server's, which has stopped by the time that the last records are written.
-fn runtime() -> Result<Runtime, GroupError> {
-    let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(1).thread_name("etcd").enable_all();
-    builder.build().map_err(GroupError::System)
 }

@@ -1,7 +1,6 @@
 //! Telling a service manager how the server is. Without `NOTIFY_SOCKET` nothing is sent.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::process::Command;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{LazyLock, Weak};
 use std::time::Duration;
@@ -45,13 +44,6 @@ pub fn feed_watchdog(instance: Weak<impl Instance>) -> io::Result<()> {
             thread::sleep(timeout / 4);
         }
     })
-}
-
-/// Only the main process speaks for the service.
-pub fn hide_from(command: &mut Command) {
-    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
-        command.env_remove(name);
-    }
 }
 
 /// A message waits in a queue while the service manager does not read, so none is lost or overtaken.

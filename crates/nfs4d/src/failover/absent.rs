@@ -3,7 +3,7 @@
 use anyhow::bail;
 use nfs4_server::Config;
 
-use crate::arguments::{MoveState, Serve};
+use crate::arguments::{Etcd, MoveState, Serve};
 
 const LACKING: &str = "--etcd: this build lacks failover; build it with `--features etcd`";
 
@@ -15,14 +15,18 @@ pub fn move_state(_: &MoveState) -> anyhow::Result<()> {
     bail!(LACKING)
 }
 
-pub enum Supervised {}
+pub fn group(_: &Etcd) -> anyhow::Result<()> {
+    bail!(LACKING)
+}
 
-impl Supervised {
-    pub fn find() -> anyhow::Result<Option<Self>> {
+pub enum SupervisorLink {}
+
+impl SupervisorLink {
+    pub fn from_environment() -> anyhow::Result<Option<Self>> {
         Ok(None)
     }
 
-    pub fn configure(&self, _: &mut Config, _: &Serve) -> anyhow::Result<()> {
+    pub fn configure(&self, _: &mut Config, _group: ()) {
         match *self {}
     }
 

@@ -1,18 +1,12 @@
-//! `nfs4d serve --etcd`: a supervisor that stands by, and runs the server while it is elected.
-//!
-//! The server is a process of its own, so that the kernel can end it at its deadline whatever it
-//! is doing, and so that the supervisor can keep the privileges that the hooks need.
+//! Joins `nfs4-failover` to the arguments and the control protocol. A build without the `etcd`
+//! feature has `absent.rs` in place of this module.
 
-mod handover;
-mod hooks;
 mod move_state;
 mod proxy;
-mod server_process;
 mod settings;
-mod supervised;
-mod supervisor;
-mod term;
+mod supervise;
 
 pub use move_state::move_state;
-pub use supervised::Supervised;
-pub use supervisor::supervise;
+pub use nfs4_failover::SupervisorLink;
+pub use settings::group;
+pub use supervise::supervise;

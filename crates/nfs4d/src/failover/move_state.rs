@@ -1,6 +1,6 @@
 //! `nfs4d move-state`.
 
-use nfs4_failover::store::{MemberDirectory, Moved};
+use nfs4_failover::{MemberDirectory, Moved};
 
 use super::settings;
 use crate::arguments::MoveState;
@@ -13,7 +13,7 @@ pub fn move_state(arguments: &MoveState) -> anyhow::Result<()> {
     let path = state_dir::resolve(arguments.state_dir.as_deref(), NFS_PORT)?;
     let moving = MemberDirectory::move_state(&path, &group, settings::host()?);
     let (path, name) = (path.display(), group.name());
-    output::print(match settings::runtime()?.block_on(moving)? {
+    output::print(match nfs4_failover::runtime()?.block_on(moving)? {
         Moved::Now { clients } => {
             format!("Moved {path} into the group {name}; clients on record: {clients}\n")
         }

@@ -2,18 +2,12 @@
 //! its server runs, it passes their questions on.
 
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
-use nfs4_failover::election::{Member, Membership};
-use nfs4_failover::etcd::Group;
-use parking_lot::Mutex;
+use nfs4_failover::{Member, Role, SupervisorHandle};
 use serde::de::DeserializeOwned;
-use tokio::runtime::Handle;
-use tokio::sync::Notify;
 
-use super::handover;
 use crate::config::exports::ExportsSource;
 use crate::control::reports::{GroupStatus, Status};
 use crate::control::{self, Request, success};
@@ -25,95 +19,47 @@ use crate::serve::running::Reloaded;
 /// `nfs4d status` must answer while etcd does not.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The IDs are the member's in the election.
-#[derive(Clone)]
-pub enum Role {
-    Standby,
-    Starting {
-        id: String,
-    },
-    Serving {
-        id: String,
-        handover: Arc<Notify>,
-    },
-    Stopping,
-    /// Out of the election for a while, for this reason.
-    BackingOff(String),
-}
-
-impl Role {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Standby | Self::BackingOff(_) => "standby",
-            Self::Starting { .. } => "starting",
-            Self::Serving { .. } => "serving",
-            Self::Stopping => "stopping",
-        }
-    }
-}
-
 pub struct Proxy {
-    pub group: Group,
-    pub state_dir: PathBuf,
-    pub runtime: Handle,
+    supervisor: Arc<SupervisorHandle>,
+    state_dir: PathBuf,
     source: ExportsSource,
-    role: Mutex<Role>,
 }
 
 impl Proxy {
-    pub fn new(group: Group, state_dir: PathBuf, source: ExportsSource) -> Self {
+    pub fn new(
+        supervisor: Arc<SupervisorHandle>,
+        state_dir: PathBuf,
+        source: ExportsSource,
+    ) -> Self {
         Self {
-            group,
+            supervisor,
             state_dir,
-            runtime: Handle::current(),
             source,
-            role: Mutex::new(Role::Standby),
         }
     }
 
-    pub fn role(&self) -> Role {
-        self.role.lock().clone()
-    }
-
-    pub fn set_role(&self, role: Role) {
-        *self.role.lock() = role;
-    }
-
-    pub fn ask_server<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
+    fn ask_server<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
         control::decode(&self.relay(request)?)
     }
 
     fn relay(&self, request: &Request) -> anyhow::Result<String> {
-        match self.role() {
+        match self.supervisor.role() {
             Role::Serving { .. } => control::relay(&self.state_dir, request),
-            role => bail!("{}", not_serving(&role)),
-        }
-    }
-
-    fn is_serving(&self) -> bool {
-        matches!(self.role(), Role::Serving { .. })
-    }
-
-    fn last_error(&self) -> Option<String> {
-        match self.role() {
-            Role::BackingOff(reason) => Some(reason),
-            _ => self.group.last_error(),
+            role => Err(role.not_serving()),
         }
     }
 
     fn status(&self) -> anyhow::Result<Status> {
-        let membership =
-            async { tokio::time::timeout(MEMBERSHIP_TIMEOUT, Membership::read(&self.group)).await };
-        let membership = self.runtime.block_on(membership).ok().and_then(Result::ok);
+        let membership = self.supervisor.membership(MEMBERSHIP_TIMEOUT);
         let silent = membership.is_none().then(|| "etcd does not answer".into());
-        let (membership, role) = (membership.unwrap_or_default(), self.role());
+        let (membership, role) = (membership.unwrap_or_default(), self.supervisor.role());
         let host = |member: &Member| member.host.clone();
         let group = GroupStatus {
-            name: self.group.name().into(),
+            name: self.supervisor.group().name().into(),
             role: role.name().into(),
             serving: membership.serving().map(host),
             standbys: membership.standbys().map(host).collect(),
-            trouble: self.last_error().or(silent),
+            trouble: self.supervisor.last_error().or(silent),
         };
         Ok(match role {
             Role::Serving { .. } => Status::Serving {
@@ -130,7 +76,7 @@ impl Proxy {
 
     /// A standby only checks the table: its server will read it anew.
     fn reload(&self) -> anyhow::Result<Reloaded> {
-        if !matches!(self.role(), Role::Standby | Role::BackingOff(_)) {
+        if !matches!(self.supervisor.role(), Role::Standby | Role::BackingOff(_)) {
             return self.ask_server(&Request::Reload);
         }
         let (_, warnings) = (self.source.read())
@@ -144,23 +90,21 @@ impl Proxy {
     }
 }
 
-pub fn not_serving(role: &Role) -> String {
-    let role = role.name();
-    format!("this member does not serve (its role is {role}); `nfs4d status` shows which does")
-}
-
 impl Instance for Proxy {
     fn answer(&self, request: Request) -> anyhow::Result<String> {
         match request {
             Request::Status => success(self.status()?),
             Request::Reload => success(systemd::while_reloading(|| self.reload())?),
-            Request::Handover => success(handover::run(self)?),
+            Request::Handover => success(
+                self.supervisor
+                    .hand_over(|| self.ask_server(&Request::Flush))?,
+            ),
             _ => self.relay(&request),
         }
     }
 
     fn metrics(&self) -> anyhow::Result<String> {
-        let (serving, others) = match self.is_serving() {
+        let (serving, others) = match self.supervisor.role().is_serving() {
             true => (1, self.ask_server(&Request::Metrics)?),
             false => (0, "# EOF\n".to_owned()),
         };
@@ -172,7 +116,7 @@ impl Instance for Proxy {
     }
 
     fn health(&self, timeout: Duration) -> Health {
-        let role = self.role();
+        let role = self.supervisor.role();
         let reason = match role {
             Role::Serving { .. } => {
                 let health = self.ask_server(&Request::Health(timeout));
@@ -182,14 +126,16 @@ impl Instance for Proxy {
             Role::Stopping => "giving up service",
             Role::Standby | Role::BackingOff(_) => "waiting for its turn",
         };
-        let reason = self.last_error().unwrap_or_else(|| reason.into());
+        let reason = self
+            .supervisor
+            .last_error()
+            .unwrap_or_else(|| reason.into());
         Health::bad(format!("{}: {reason}", role.name()))
     }
 
     fn responds_within(&self, timeout: Duration) -> bool {
-        let (respond, response) = mpsc::channel();
-        self.runtime.spawn(async move { respond.send(()) });
-        response.recv_timeout(timeout).is_ok()
-            && (!self.is_serving() || matches!(self.ask_server(&Request::Ping(timeout)), Ok(true)))
+        self.supervisor.responds_within(timeout)
+            && (!self.supervisor.role().is_serving()
+                || matches!(self.ask_server(&Request::Ping(timeout)), Ok(true)))
     }
 }

@@ -1,14 +1,12 @@
 //! From the arguments to the group.
 
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use nfs4_failover::etcd::{ClientCertificate, Group, Login, Settings};
+use nfs4_failover::{ClientCertificate, Group, HookSettings, Login, Settings};
 use nfs4_server::Escaped;
-use tokio::runtime::{Builder, Runtime};
 
-use crate::arguments::Etcd;
+use crate::arguments::{Etcd, Serve};
 
 /// Reads the files that the arguments name, and does not connect yet.
 pub fn group(arguments: &Etcd) -> anyhow::Result<Group> {
@@ -44,8 +42,10 @@ pub fn host() -> anyhow::Result<String> {
     Ok(Escaped(name.as_encoded_bytes()).to_string())
 }
 
-pub fn runtime() -> io::Result<Runtime> {
-    let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(1).thread_name("etcd");
-    builder.enable_all().build()
+pub fn hooks(arguments: &Serve) -> HookSettings {
+    HookSettings {
+        on_promote: arguments.on_promote.clone(),
+        on_demote: arguments.on_demote.clone(),
+        timeout: arguments.hook_timeout,
+    }
 }

@@ -24,7 +24,7 @@ use crate::control;
 use crate::endpoints::Instance;
 use crate::endpoints::control_socket::ControlSocket;
 use crate::endpoints::{http, systemd};
-use crate::failover::{self, Supervised};
+use crate::failover::{self, SupervisorLink};
 use crate::process::{log, privileges, threads};
 use running::RunningServer;
 
@@ -48,9 +48,9 @@ pub fn run(arguments: &arguments::Serve) -> ExitCode {
 
 fn serve_or_supervise(arguments: &arguments::Serve) -> anyhow::Result<()> {
     security::reexec_with_keytab(arguments)?;
-    match Supervised::find()? {
+    match SupervisorLink::from_environment()? {
         None if arguments.etcd.group.is_some() => failover::supervise(arguments),
-        supervised => serve(arguments, supervised),
+        supervisor => serve(arguments, supervisor),
     }
 }
 
@@ -61,22 +61,22 @@ pub fn check(arguments: &arguments::Serve, source: &ExportsSource) -> anyhow::Re
     Ok(configure(Config::new(exports, ""), arguments)?.check_security()?)
 }
 
-fn serve(arguments: &arguments::Serve, supervised: Option<Supervised>) -> anyhow::Result<()> {
+fn serve(arguments: &arguments::Serve, supervisor: Option<SupervisorLink>) -> anyhow::Result<()> {
     let limits = limits(arguments)?;
     let source = ExportsSource::of(arguments)?;
     let (exports, _) = source.read()?;
     let mount_path = banner::mount_path(&exports);
     let listener = listen(arguments)?;
     // A supervisor answers on that port, also while there is no server.
-    let metrics_address = arguments.metrics.filter(|_| supervised.is_none());
+    let metrics_address = arguments.metrics.filter(|_| supervisor.is_none());
     let metrics_listener = metrics_address.map(listen_for_metrics).transpose()?;
     let port = listener.local_addr()?.port();
     let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
     let mut config = configure(Config::new(exports, &state_dir), arguments)?;
     config.limits = limits;
     config.background = threads::TASKS.clone();
-    if let Some(supervised) = &supervised {
-        supervised.configure(&mut config, arguments)?;
+    if let Some(supervisor) = &supervisor {
+        supervisor.configure(&mut config, failover::group(&arguments.etcd)?);
     }
 
     nfs4_server::prepare_process();
@@ -89,11 +89,11 @@ fn serve(arguments: &arguments::Serve, supervised: Option<Supervised>) -> anyhow
     std::env::set_current_dir("/")?;
     log::start_writer()?;
 
-    supervised.iter().try_for_each(Supervised::arm_fence)?;
+    supervisor.iter().try_for_each(SupervisorLink::arm_fence)?;
     let server = Server::start(listener, config)?;
     let source_path = source.path().to_owned();
     let running = Arc::new(RunningServer::new(server.admin(), source));
-    let socket_name = match supervised {
+    let socket_name = match supervisor {
         Some(_) => control::SUPERVISED_SOCKET,
         None => control::SOCKET,
     };
@@ -105,7 +105,9 @@ fn serve(arguments: &arguments::Serve, supervised: Option<Supervised>) -> anyhow
     systemd::feed_watchdog(Arc::downgrade(&running))?;
     banner::print(&source_path, &mount_path, server.address());
     systemd::ready();
-    supervised.iter().try_for_each(Supervised::report_ready)?;
+    supervisor
+        .iter()
+        .try_for_each(SupervisorLink::report_ready)?;
 
     let signal = loop {
         match signals.wait()? {

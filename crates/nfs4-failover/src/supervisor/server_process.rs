@@ -6,17 +6,17 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{env, io};
 
-use nfs4_failover::election::{Candidate, Deadlines};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::timeout;
 
-use super::supervised::LEADER_VARIABLE;
-use crate::endpoints::systemd;
+use super::command;
+use crate::election::{Candidate, Deadlines};
+use crate::link::LEADER_VARIABLE;
 
 /// The server gives up on its own flush sooner.
 const STOP_TIMEOUT: Duration = Duration::from_secs(85);
@@ -35,8 +35,7 @@ impl ServerProcess {
         ours.set_nonblocking(true)?;
         let (readiness, deadlines) = UnixStream::from_std(ours)?.into_split();
         let mut arguments = env::args_os();
-        let mut command = Command::new("/proc/self/exe");
-        systemd::hide_from(command.as_std_mut());
+        let mut command = command("/proc/self/exe");
         command
             .arg0(arguments.next().unwrap_or_default())
             .args(arguments)
@@ -47,7 +46,7 @@ impl ServerProcess {
             .process_group(0)
             .kill_on_drop(true);
         let child = command.spawn()?;
-        tokio::spawn(pass_on(candidate.deadlines(), deadlines));
+        tokio::spawn(send_deadlines(candidate.deadlines(), deadlines));
         Ok((Self(child), Readiness(readiness)))
     }
 
@@ -79,7 +78,7 @@ impl Readiness {
     }
 }
 
-async fn pass_on(mut deadlines: Deadlines, mut link: OwnedWriteHalf) -> io::Result<()> {
+async fn send_deadlines(mut deadlines: Deadlines, mut link: OwnedWriteHalf) -> io::Result<()> {
     while let Some(deadline) = deadlines.next().await {
         let nanoseconds = deadline.as_nanos() as u64;
         link.write_all(&nanoseconds.to_ne_bytes()).await?;

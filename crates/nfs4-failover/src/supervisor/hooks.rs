@@ -4,49 +4,49 @@ use std::cell::RefCell;
 use std::fs::{self, DirEntry};
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::process::Stdio;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use crate::arguments::Serve;
-use crate::endpoints::systemd;
-use crate::process::threads;
+use super::command;
 
 const POLL: Duration = Duration::from_millis(10);
 
+pub struct HookSettings {
+    pub on_promote: Option<String>,
+    pub on_demote: Option<String>,
+    pub timeout: Duration,
+}
+
 pub struct Hooks {
-    promote: Option<String>,
-    demote: Option<String>,
-    limit: Duration,
+    settings: HookSettings,
     /// The process groups of failed commands. A system call such as a mount outlasts the signal.
     killed: RefCell<Vec<Pid>>,
 }
 
 impl Hooks {
-    pub fn of(arguments: &Serve) -> Self {
-        Self {
-            promote: arguments.on_promote.clone(),
-            demote: arguments.on_demote.clone(),
-            limit: arguments.hook_timeout,
-            killed: RefCell::default(),
-        }
+    pub fn new(settings: HookSettings) -> Self {
+        let killed = RefCell::default();
+        Self { settings, killed }
     }
 
     /// Dropping the future kills the command.
     pub async fn promote(&self, unfenced: &[String]) -> anyhow::Result<()> {
-        let run = self.run("--on-promote", self.promote.as_deref(), unfenced);
+        let script = self.settings.on_promote.as_deref();
+        let run = self.run("--on-promote", script, unfenced);
         run.await.context("--on-promote failed")
     }
 
     /// Logs a failure, and gives whether it succeeded.
     pub async fn demote(&self) -> bool {
-        let earlier = timeout(self.limit, self.until_killed_are_gone()).await;
+        let earlier = timeout(self.settings.timeout, self.until_killed_are_gone()).await;
         let earlier = earlier.map_err(|_| anyhow!("a hook that was killed has not ended"));
-        let outcome = self.run("--on-demote", self.demote.as_deref(), &[]).await;
+        let script = self.settings.on_demote.as_deref();
+        let outcome = self.run("--on-demote", script, &[]).await;
         outcome
             .and(earlier)
             .inspect_err(|error| tracing::warn!("--on-demote failed: {error}"))
@@ -73,9 +73,9 @@ impl Hooks {
             return Ok(());
         };
         let (output, into_output) = io::pipe()?;
-        threads::start("hook", move || log_lines(flag, output))?;
-        let mut command = Command::new("/bin/sh");
-        systemd::hide_from(command.as_std_mut());
+        let logger = thread::Builder::new().name("hook".into());
+        logger.spawn(move || log_lines(flag, output))?;
+        let mut command = command("/bin/sh");
         command
             .args(["-c", script])
             .env("NFS4D_UNFENCED", unfenced.join(" "))
@@ -88,10 +88,11 @@ impl Hooks {
             id: shell.id().map(|id| Pid::from_raw(id as i32)),
             killed: &self.killed,
         };
-        let status = timeout(self.limit, shell.wait()).await;
-        let status = status.map_err(|_| anyhow!("it took longer than {:?}", self.limit))??;
+        let limit = self.settings.timeout;
+        let status = timeout(limit, shell.wait()).await;
+        let status = status.map_err(|_| anyhow!("it took longer than {limit:?}"))??;
         ensure!(status.success(), "{status}");
-        group.spare();
+        group.id = None;
         Ok(())
     }
 }
@@ -100,12 +101,6 @@ impl Hooks {
 struct ProcessGroup<'a> {
     id: Option<Pid>,
     killed: &'a RefCell<Vec<Pid>>,
-}
-
-impl ProcessGroup<'_> {
-    fn spare(&mut self) {
-        self.id = None;
-    }
 }
 
 impl Drop for ProcessGroup<'_> {

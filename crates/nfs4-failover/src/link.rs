@@ -8,55 +8,52 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use nfs4_failover::election::{Leadership, boot_time};
 use nfs4_server::Config;
 use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 
-use super::settings;
-use crate::arguments::Serve;
-use crate::process::threads;
+use crate::election::{Leadership, boot_time};
+use crate::etcd::Group;
+use crate::store;
 
 /// Set only for the server that a supervisor starts.
-pub(super) const LEADER_VARIABLE: &str = "NFS4D_INTERNAL_SEAT";
+pub(crate) const LEADER_VARIABLE: &str = "NFS4D_INTERNAL_LEADER";
 
-pub struct Supervised {
+pub struct SupervisorLink {
     leader: String,
-    link: UnixStream,
+    socket: UnixStream,
 }
 
-impl Supervised {
-    pub fn find() -> anyhow::Result<Option<Self>> {
+impl SupervisorLink {
+    pub fn from_environment() -> anyhow::Result<Option<Self>> {
         let Ok(leader) = std::env::var(LEADER_VARIABLE) else {
             return Ok(None);
         };
         // It was started as /proc/self/exe, and `ps` would call it that.
         let _ = rustix::thread::set_name(c"nfs4d");
-        let link = io::stdin().as_fd().try_clone_to_owned()?.into();
-        Ok(Some(Self { leader, link }))
+        let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
+        Ok(Some(Self { leader, socket }))
     }
 
-    pub fn configure(&self, config: &mut Config, arguments: &Serve) -> anyhow::Result<()> {
+    /// Has the server keep its state in etcd. `group` must not have connected yet.
+    pub fn configure(&self, config: &mut Config, group: Group) {
+        let leader = self.leader.clone();
+        let leadership = Leadership { group, leader };
         config.early_grace = true;
-        let leadership = Leadership {
-            group: settings::group(&arguments.etcd)?,
-            leader: self.leader.clone(),
-        };
-        config.external_store = Some(Box::new(|path| {
-            nfs4_failover::store::open(path, leadership)
-        }));
-        Ok(())
+        config.external_store = Some(Box::new(|path| store::open(path, leadership)));
     }
 
     /// From its return on, the kernel kills this process at the latest deadline that it has read,
     /// even if it is stopped. The process also ends when the supervisor does.
     pub fn arm_fence(&self) -> anyhow::Result<()> {
-        let (link, (report, armed)) = (self.link.try_clone()?, mpsc::channel());
-        threads::start("fence", move || match Fence::arm(link) {
+        let (socket, (report, armed)) = (self.socket.try_clone()?, mpsc::channel());
+        let fence = thread::Builder::new().name("fence".into());
+        fence.spawn(move || match Fence::arm(socket) {
             Ok(mut fence) => {
                 let _ = report.send(Ok(()));
                 // A panic must not drop the timer, which would disarm it.
@@ -69,23 +66,23 @@ impl Supervised {
     }
 
     pub fn report_ready(&self) -> anyhow::Result<()> {
-        Ok((&self.link).write_all(b"\n")?)
+        Ok((&self.socket).write_all(b"\n")?)
     }
 }
 
 struct Fence {
     timer: Timer,
-    link: UnixStream,
+    socket: UnixStream,
 }
 
 impl Fence {
-    fn arm(link: UnixStream) -> anyhow::Result<Self> {
+    fn arm(socket: UnixStream) -> anyhow::Result<Self> {
         let kill = SigEvent::new(SigevNotify::SigevSignal {
             signal: Signal::SIGKILL,
             si_value: 0,
         });
         let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
-        let mut fence = Self { timer, link };
+        let mut fence = Self { timer, socket };
         fence.advance()?;
         Ok(fence)
     }
@@ -93,9 +90,9 @@ impl Fence {
     /// Waits for a deadline, and takes the newest if several have come.
     fn advance(&mut self) -> anyhow::Result<()> {
         let mut nanoseconds = [0; 8];
-        self.link.read_exact(&mut nanoseconds)?;
-        while rustix::io::ioctl_fionread(&self.link)? > 0 {
-            self.link.read_exact(&mut nanoseconds)?;
+        self.socket.read_exact(&mut nanoseconds)?;
+        while rustix::io::ioctl_fionread(&self.socket)? > 0 {
+            self.socket.read_exact(&mut nanoseconds)?;
         }
         let deadline = Duration::from_nanos(u64::from_ne_bytes(nanoseconds));
         // This also rules out zero, which would disarm the timer.

@@ -1,0 +1,69 @@
+//! `nfs4d serve --etcd`: starts the supervisor, with its control socket, HTTP port and signals.
+
+use std::sync::Arc;
+
+use nfs4_failover::{MemberDirectory, StopSignal, Supervisor, SupervisorHandle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use super::proxy::Proxy;
+use super::settings;
+use crate::arguments::Serve;
+use crate::config::exports::ExportsSource;
+use crate::config::state_dir;
+use crate::control::{self, Request};
+use crate::endpoints::control_socket::ControlSocket;
+use crate::endpoints::{Instance, http, systemd};
+use crate::process::{log, threads};
+use crate::serve::{self, NFS_PORT};
+
+pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
+    log::start_writer()?;
+    let source = match arguments.on_promote {
+        Some(_) => ExportsSource::before_mounting(arguments)?,
+        None => ExportsSource::of(arguments)?,
+    };
+    serve::check(arguments, &source)?;
+    let (group, host) = (settings::group(&arguments.etcd)?, settings::host()?);
+    let port = arguments.listen.map_or(NFS_PORT, |address| address.port());
+    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
+    let directory = MemberDirectory::lock(&state_dir)?;
+
+    let runtime = nfs4_failover::runtime()?;
+    let _context = runtime.enter();
+    let handle = Arc::new(SupervisorHandle::new(group, runtime.handle().clone()));
+    let proxy = Arc::new(Proxy::new(Arc::clone(&handle), state_dir.clone(), source));
+    let stop = handle_signals(&proxy)?;
+    if let Some(address) = arguments.metrics {
+        let listener = serve::listen_for_metrics(address)?;
+        http::serve(listener, Arc::downgrade(&proxy), arguments.health_timeout)?;
+    }
+    let _socket = ControlSocket::open_or_warn(&state_dir, control::SOCKET, Arc::downgrade(&proxy));
+    systemd::feed_watchdog(Arc::downgrade(&proxy))?;
+    let supervisor = Supervisor::new(&handle, &directory, settings::hooks(arguments), stop, host);
+    systemd::ready();
+    runtime.block_on(supervisor.run())
+}
+
+fn handle_signals(proxy: &Arc<Proxy>) -> anyhow::Result<StopSignal> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let reload = |proxy: &Proxy| drop(proxy.answer(Request::Reload));
+    let reloads = serve::start_reloader(Arc::downgrade(proxy), reload)?;
+    let (stop, stopped) = watch::channel(false);
+    tokio::spawn(async move {
+        let _task = threads::TASKS.fail_on_panic("signals");
+        let name = loop {
+            tokio::select! {
+                _ = hangup.recv() => { let _ = reloads.try_send(()); }
+                _ = interrupt.recv() => break "SIGINT",
+                _ = terminate.recv() => break "SIGTERM",
+            }
+        };
+        tracing::info!("leaving the group on {name}");
+        systemd::stopping();
+        stop.send_replace(true);
+    });
+    Ok(StopSignal(stopped))
+}
