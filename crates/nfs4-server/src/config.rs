@@ -8,7 +8,7 @@ use nfs4_export::{BackgroundTasks, Watermarks};
 
 use crate::security::Security;
 use crate::store::ExternalStore;
-use crate::{Instruments, Limits, SecurityError, TlsFiles};
+use crate::{Instruments, SecurityError, ServerLimits, TlsFiles};
 
 #[non_exhaustive]
 pub struct Config {
@@ -36,7 +36,7 @@ pub struct Config {
     pub domain: String,
     pub tls: Option<TlsFiles>,
     pub watermarks: Watermarks,
-    pub limits: Limits,
+    pub limits: ServerLimits,
     /// Where the server's background tasks report that they are stuck, or have failed.
     pub background: BackgroundTasks,
     pub instruments: Instruments,
@@ -61,7 +61,7 @@ impl Config {
             domain: "localdomain".into(),
             tls: None,
             watermarks: Watermarks::default(),
-            limits: Limits::default(),
+            limits: ServerLimits::default(),
             background: BackgroundTasks::default(),
             instruments: Instruments::default(),
         }

@@ -6,7 +6,7 @@ use nfs4_export::{Exports, Hold, MayWait, ServedExport, SetupError};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 
 use crate::SecurityError;
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 use crate::service::{self, Service};
 
 /// Fails only if nothing of what was asked for can be served, or waited for.
@@ -50,7 +50,7 @@ pub(crate) fn reload(
 /// Ends what clients hold under exports that have gone, or that they may no longer use or write.
 fn revoke_lost_state(service: &Service, may_wait: MayWait) {
     let Service { state, exports, .. } = service;
-    let allowed = |file: &FileRef<Host>, by: &OpenedBy| match file
+    let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match file
         .handle
         .get()
         .map(|handle| exports.rights_left(by.export, by.address, handle))
@@ -87,13 +87,13 @@ fn report(skipped: &[SetupError]) {
 
 /// Says beforehand what would otherwise show as a puzzling "permission denied".
 fn explain_squashing(exports: &Exports) {
-    const MOST_LINES: usize = 20;
+    const MAX_LINES: usize = 20;
     if !exports.abilities().switch_ids {
         return;
     }
     let served = exports.served();
     let mut lines = served.iter().filter_map(|it| squashing_advice(exports, it));
-    for line in lines.by_ref().take(MOST_LINES) {
+    for line in lines.by_ref().take(MAX_LINES) {
         tracing::warn!("{line}");
     }
     match lines.count() {

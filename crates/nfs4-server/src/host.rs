@@ -14,41 +14,41 @@ use nfs4_wire::{StateId, Status};
 use parking_lot::Mutex;
 
 use crate::callbacks::BackChannel;
-use crate::duties::absence::Absence;
-use crate::inode_filter::Mark;
-use crate::pins::{Charge, FilePins};
+use crate::duties::absence::AwayState;
+use crate::inode_filter::FilterEntry;
+use crate::pins::{FilePins, PinCharge};
 
 thread_local! {
-    static HAS_TOKEN: Cell<bool> = const { Cell::new(false) };
+    static MAY_WAIT: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) struct Host;
+pub(crate) struct ServerHost;
 
 /// Lets one call to the state wait, or work for long. Any other answers `Delay` instead.
-pub(crate) async fn with_token<T>(_: MayWait, call: impl Future<Output = T>) -> T {
+pub(crate) async fn allow_waiting<T>(_: MayWait, call: impl Future<Output = T>) -> T {
     struct Lent;
     impl Drop for Lent {
         fn drop(&mut self) {
-            HAS_TOKEN.set(false);
+            MAY_WAIT.set(false);
         }
     }
     let mut call = pin!(call);
     poll_fn(|context| {
-        HAS_TOKEN.set(true);
+        MAY_WAIT.set(true);
         let _lent = Lent;
         call.as_mut().poll(context)
     })
     .await
 }
 
-impl nfs4_state::Host for Host {
-    type File = OpenFile;
-    type Reply = KeptReply;
-    type Channel = Channel;
+impl nfs4_state::Host for ServerHost {
+    type File = FileData;
+    type Reply = CachedReply;
+    type Channel = ClientChannel;
     type Handle = Handle;
-    type Delegation = Delegated;
+    type Delegation = DelegationData;
 
-    fn health(channel: &Channel) -> ChannelHealth {
+    fn health(channel: &ClientChannel) -> ChannelHealth {
         if channel.calls.is_up() {
             ChannelHealth::Up
         } else if channel.calls.was_bound() {
@@ -58,20 +58,20 @@ impl nfs4_state::Host for Host {
         }
     }
 
-    fn is_away(file: &OpenFile) -> bool {
-        file.absence.is_away()
+    fn is_away(file: &FileData) -> bool {
+        file.away.is_away()
     }
 
     fn may_wait() -> bool {
-        HAS_TOKEN.get()
+        MAY_WAIT.get()
     }
 
-    fn mirror_may_wait(file: &OpenFile) -> bool {
+    fn mirror_may_wait(file: &FileData) -> bool {
         file.locks.may_wait()
     }
 
     fn mirror_lock(
-        file: &OpenFile,
+        file: &FileData,
         range: Range,
         kind: LockKind,
     ) -> Result<(), Option<(Range, LockKind)>> {
@@ -80,41 +80,41 @@ impl nfs4_state::Host for Host {
             .map_err(|local| local.map(range_and_kind))
     }
 
-    fn mirror_unlock(file: &OpenFile, range: Range) {
+    fn mirror_unlock(file: &FileData, range: Range) {
         file.locks.unlock(range.first(), range.last());
     }
 
-    fn note_locker(file: &OpenFile, client: ClientId, has_locks: bool) {
+    fn note_locker(file: &FileData, client: ClientId, has_locks: bool) {
         file.pins.note_locker(client, has_locks);
     }
 
-    fn mirror_emptied(file: &OpenFile) {
+    fn mirror_emptied(file: &FileData) {
         file.pins.unpin_if_unused(&file.locks);
     }
 }
 
-pub(crate) type State = nfs4_state::StateManager<Host>;
+pub(crate) type State = nfs4_state::StateManager<ServerHost>;
 
 /// Attached to a file for as long as it has state.
 #[derive(Default)]
-pub(crate) struct OpenFile {
+pub(crate) struct FileData {
     /// The handle by which it was first opened.
     pub(crate) handle: OnceLock<Handle>,
     pub(crate) locks: LocalLocks,
     /// Tells when a local program wants a file in which a lapsed client holds locks.
     pub(crate) courtesy_guard: Mutex<Option<Guard>>,
-    pub(crate) absence: Absence,
+    pub(crate) away: AwayState,
     pub(crate) pins: FilePins,
 }
 
-impl Drop for OpenFile {
+impl Drop for FileData {
     fn drop(&mut self) {
         // The state has unlocked everything, and this may be a network thread.
         self.locks.detach_unlocked();
     }
 }
 
-impl OpenFile {
+impl FileData {
     /// Lets go of the file's disk, which ends the mirroring of its locks.
     pub(crate) fn unpin(&self) {
         self.pins.forget_removed();
@@ -146,7 +146,7 @@ pub(crate) fn hold_of(state: &State, file: nfs4_state::FileKey) -> Hold {
     hold
 }
 
-pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<Host>) {
+pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {
     let stop = |held: &mut dyn Iterator<Item = _>| {
         (file.locks).stop_needing_writer(held.map(|(range, kind)| locked_range(range, kind)));
     };
@@ -156,7 +156,7 @@ pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<Host>) {
 }
 
 /// The caller with the rights that it has through the stateid of its I/O.
-pub(crate) fn with_open(caller: &Caller, permit: &IoPermit<'_, Host>) -> Caller {
+pub(crate) fn with_open(caller: &Caller, permit: &IoPermit<'_, ServerHost>) -> Caller {
     with_access(caller, permit.access_of(caller.uid()))
 }
 
@@ -165,13 +165,13 @@ pub(crate) fn with_access(caller: &Caller, access: Modes) -> Caller {
 }
 
 /// Attached to a delegation.
-pub(crate) struct Delegated {
+pub(crate) struct DelegationData {
     /// Only a delegation that has been recalled can be without one: it was reclaimed, or its disk
     /// is away.
     pub(crate) guard: ArcSwapOption<Guard>,
     /// Set for a write delegation.
-    pub(crate) _mark: Option<Mark>,
-    pub(crate) _charge: Charge,
+    pub(crate) _mark: Option<FilterEntry>,
+    pub(crate) _charge: PinCharge,
     /// The change attribute when it was granted.
     pub(crate) change: u64,
     /// Whether the holder keeps the access and modify times (RFC 9754).
@@ -180,7 +180,7 @@ pub(crate) struct Delegated {
 
 /// A reply that a retry gets again.
 #[derive(Clone)]
-pub(crate) struct KeptReply {
+pub(crate) struct CachedReply {
     pub(crate) status: Status,
     /// Encoded results, then the handle that a 4.0 OPEN made current.
     pub(crate) bytes: Bytes,
@@ -189,7 +189,7 @@ pub(crate) struct KeptReply {
 
 /// Where a client is, and how it takes callbacks.
 #[derive(Clone)]
-pub(crate) struct Channel {
+pub(crate) struct ClientChannel {
     pub(crate) peer: SocketAddr,
     pub(crate) calls: Arc<BackChannel>,
 }

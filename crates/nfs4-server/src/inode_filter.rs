@@ -9,16 +9,16 @@ const BUCKETS: usize = 16381;
 pub(crate) struct InodeFilter(Arc<[AtomicU32]>);
 
 /// Keeps an inode number in the filter.
-pub(crate) struct Mark(Arc<[AtomicU32]>, usize);
+pub(crate) struct FilterEntry(Arc<[AtomicU32]>, usize);
 
 impl InodeFilter {
     pub(crate) fn new() -> Self {
         Self((0..BUCKETS).map(|_| AtomicU32::new(0)).collect())
     }
 
-    pub(crate) fn mark(&self, inode: u64) -> Mark {
+    pub(crate) fn mark(&self, inode: u64) -> FilterEntry {
         self.0[bucket(inode)].fetch_add(1, SeqCst);
-        Mark(Arc::clone(&self.0), bucket(inode))
+        FilterEntry(Arc::clone(&self.0), bucket(inode))
     }
 
     pub(crate) fn may_contain(&self, inode: u64) -> bool {
@@ -26,7 +26,7 @@ impl InodeFilter {
     }
 }
 
-impl Drop for Mark {
+impl Drop for FilterEntry {
     fn drop(&mut self) {
         self.0[self.1].fetch_sub(1, SeqCst);
     }

@@ -35,7 +35,7 @@ mod workers;
 pub use config::Config;
 pub use escape::{Escaped, WithoutControls};
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
-pub use limits::{LimitError, Limits};
+pub use limits::{LimitError, ServerLimits};
 pub use log_limit::LogLimit;
 pub use process::prepare_process;
 pub use security::{SecurityError, TlsFiles, check_authorities, check_certificate};

@@ -6,18 +6,18 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 
 /// The most that one READ or WRITE can be allowed to carry.
-pub(crate) const LARGEST_PAYLOAD: usize = 1 << 20;
+pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 
 /// Room in a request or reply for the operations around a payload.
-pub(crate) const AROUND_PAYLOAD: usize = 64 << 10;
+pub(crate) const PAYLOAD_OVERHEAD: usize = 64 << 10;
 
 /// A COMPOUND's tag comes back in its reply, and stays in the reply cache.
 pub(crate) const TAG_BYTES: usize = 1024;
 
-pub(crate) const MOST_OPERATIONS: u32 = 4096;
+pub(crate) const MAX_OPERATIONS: u32 = 4096;
 
 #[derive(Clone, Debug)]
-pub struct Limits {
+pub struct ServerLimits {
     payload_kib: usize,
     operations: usize,
     pub(crate) connections: usize,
@@ -49,15 +49,15 @@ pub enum LimitError {
 type Setting = (
     &'static str,
     RangeInclusive<usize>,
-    fn(&mut Limits) -> &mut usize,
+    fn(&mut ServerLimits) -> &mut usize,
 );
 
 const ANY: RangeInclusive<usize> = 1..=1_000_000_000;
 const SETTINGS: [Setting; 20] = [
-    ("payload-kib", 4..=LARGEST_PAYLOAD >> 10, |it| {
+    ("payload-kib", 4..=MAX_PAYLOAD >> 10, |it| {
         &mut it.payload_kib
     }),
-    ("operations", 16..=MOST_OPERATIONS as usize, |it| {
+    ("operations", 16..=MAX_OPERATIONS as usize, |it| {
         &mut it.operations
     }),
     ("connections", ANY, |it| &mut it.connections),
@@ -73,7 +73,7 @@ const SETTINGS: [Setting; 20] = [
     }),
     ("sessions", ANY, |it| &mut it.state.sessions),
     ("slots", 1..=65_536, |it| &mut it.slots),
-    ("cached-reply-bytes", 1024..=AROUND_PAYLOAD, |it| {
+    ("cached-reply-bytes", 1024..=PAYLOAD_OVERHEAD, |it| {
         &mut it.cached_reply_bytes
     }),
     ("owners", ANY, |it| &mut it.state.owners),
@@ -87,14 +87,14 @@ const SETTINGS: [Setting; 20] = [
 ];
 
 /// Connections and files share the descriptors that the process may have now, less a twentieth.
-impl Default for Limits {
+impl Default for ServerLimits {
     fn default() -> Self {
         let allowed = getrlimit(Resource::Nofile)
             .current
             .unwrap_or(u64::MAX)
             .min(1 << 20) as usize;
         Self {
-            payload_kib: LARGEST_PAYLOAD >> 10,
+            payload_kib: MAX_PAYLOAD >> 10,
             operations: 1024,
             connections: (allowed * 11 / 20).min(65_536),
             requests: 2048,
@@ -113,7 +113,7 @@ impl Default for Limits {
     }
 }
 
-impl Limits {
+impl ServerLimits {
     /// Applies `NAME=N`.
     pub fn set(&mut self, setting: &str) -> Result<(), LimitError> {
         let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
@@ -130,7 +130,7 @@ impl Limits {
 
     /// The largest request or reply.
     pub(crate) fn record_bytes(&self) -> usize {
-        self.payload_bytes() + AROUND_PAYLOAD
+        self.payload_bytes() + PAYLOAD_OVERHEAD
     }
 
     pub(crate) fn operations(&self) -> u32 {

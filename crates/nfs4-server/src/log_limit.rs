@@ -12,13 +12,13 @@ const SECONDS_PER_LINE: u64 = 6;
 #[derive(Default)]
 pub struct LogLimit {
     /// The second by which the lines so far will have been earned.
-    paid_off_at: AtomicU64,
+    refilled_at: AtomicU64,
 }
 
 impl LogLimit {
     pub const fn new() -> Self {
         Self {
-            paid_off_at: AtomicU64::new(0),
+            refilled_at: AtomicU64::new(0),
         }
     }
 
@@ -28,11 +28,11 @@ impl LogLimit {
     }
 
     fn admits_at(&self, now: u64) -> bool {
-        let charge = |paid_off_at: u64| {
-            Some(paid_off_at.max(now) + SECONDS_PER_LINE)
+        let charge = |refilled_at: u64| {
+            Some(refilled_at.max(now) + SECONDS_PER_LINE)
                 .filter(|&next| next <= now + BURST * SECONDS_PER_LINE)
         };
-        self.paid_off_at
+        self.refilled_at
             .fetch_update(Relaxed, Relaxed, charge)
             .is_ok()
     }

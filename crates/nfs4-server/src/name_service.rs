@@ -30,21 +30,21 @@ const IDLE_AFTER_SECONDS: u64 = 1800;
 /// After this a request goes on with what is known, which may be enough for it.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Of each kind. A client can claim any number of uids.
-const MOST_ANSWERS: usize = 65_536;
+const MAX_ANSWERS: usize = 65_536;
 
 pub(crate) struct NameService {
     /// By address and scope, with no port.
-    hosts: Answers<SocketAddr, Names>,
+    hosts: AnswerCache<SocketAddr, Names>,
     /// `None` for a uid that is not known.
-    groups: Answers<u32, Option<Vec<u32>>>,
-    names: Answers<(Kind, u32), Option<String>>,
-    ids: Answers<(Kind, String), Option<u32>>,
+    groups: AnswerCache<u32, Option<Vec<u32>>>,
+    names: AnswerCache<(IdKind, u32), Option<String>>,
+    ids: AnswerCache<(IdKind, String), Option<u32>>,
     /// Counts the reloads, each of which has users and groups looked up again.
     generation: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum IdKind {
     User,
     Group,
 }
@@ -52,10 +52,10 @@ pub(crate) enum Kind {
 impl NameService {
     pub(crate) fn new(runtime: &Handle, threads: &Threads) -> Self {
         Self {
-            hosts: Answers::new(runtime, threads),
-            groups: Answers::new(runtime, threads),
-            names: Answers::new(runtime, threads),
-            ids: Answers::new(runtime, threads),
+            hosts: AnswerCache::new(runtime, threads),
+            groups: AnswerCache::new(runtime, threads),
+            names: AnswerCache::new(runtime, threads),
+            ids: AnswerCache::new(runtime, threads),
             generation: AtomicU64::new(0),
         }
     }
@@ -71,7 +71,7 @@ impl NameService {
             let naming = exports.naming(Clone::clone);
             move |last: Option<&Names>| {
                 let (names, failure) = naming.look_up(address, last);
-                Reply {
+                LookupResult {
                     value: Some(names),
                     failure,
                 }
@@ -81,23 +81,27 @@ impl NameService {
         self.hosts.get(address, generation, None, question).await
     }
 
-    /// Gives `None` if there has never been an answer. `turn` is the connection's, so that one
+    /// Gives `None` if there has never been an answer. `lookup_lock` is the connection's, so that one
     /// client keeps few threads waiting.
-    pub(crate) async fn groups(&self, uid: u32, turn: &Mutex<()>) -> Option<Arc<Option<Vec<u32>>>> {
+    pub(crate) async fn groups(
+        &self,
+        uid: u32,
+        lookup_lock: &Mutex<()>,
+    ) -> Option<Arc<Option<Vec<u32>>>> {
         let question = || move |_: Option<&_>| groups_of(uid).into();
         self.groups
-            .get(uid, self.generation(), Some(turn), question)
+            .get(uid, self.generation(), Some(lookup_lock), question)
             .await
     }
 
-    pub(crate) async fn name(&self, kind: Kind, id: u32, turn: &Mutex<()>) {
+    pub(crate) async fn name(&self, kind: IdKind, id: u32, lookup_lock: &Mutex<()>) {
         let ask = move |last: Option<&Option<String>>| {
             let found = match kind {
-                Kind::User => User::from_uid(id.into()).map(|it| it.map(|user| user.name)),
-                Kind::Group => Group::from_gid(id.into()).map(|it| it.map(|group| group.name)),
+                IdKind::User => User::from_uid(id.into()).map(|it| it.map(|user| user.name)),
+                IdKind::Group => Group::from_gid(id.into()).map(|it| it.map(|group| group.name)),
             };
             // An owner without a name travels as its number, which means the same.
-            Reply {
+            LookupResult {
                 failure: found
                     .as_ref()
                     .err()
@@ -106,22 +110,29 @@ impl NameService {
             }
         };
         self.names
-            .get((kind, id), self.generation(), Some(turn), || ask)
+            .get((kind, id), self.generation(), Some(lookup_lock), || ask)
             .await;
     }
 
     /// The last answer, and whether it is fresh.
-    pub(crate) fn known_name(&self, kind: Kind, id: u32) -> Option<(Arc<Option<String>>, bool)> {
+    pub(crate) fn known_name(&self, kind: IdKind, id: u32) -> Option<(Arc<Option<String>>, bool)> {
         self.names.known(&(kind, id), self.generation())
     }
 
     /// Gives `None` for a name that is unknown, or that there is no answer for.
-    pub(crate) async fn id(&self, kind: Kind, name: &str, turn: &Mutex<()>) -> Option<u32> {
+    pub(crate) async fn id(
+        &self,
+        kind: IdKind,
+        name: &str,
+        lookup_lock: &Mutex<()>,
+    ) -> Option<u32> {
         let owned = name.to_owned();
         let ask = move |_: Option<&_>| {
             let found = match kind {
-                Kind::User => User::from_name(&owned).map(|it| it.map(|user| user.uid.into())),
-                Kind::Group => Group::from_name(&owned).map(|it| it.map(|group| group.gid.into())),
+                IdKind::User => User::from_name(&owned).map(|it| it.map(|user| user.uid.into())),
+                IdKind::Group => {
+                    Group::from_name(&owned).map(|it| it.map(|group| group.gid.into()))
+                }
             };
             found
                 .map_err(|errno| NoAnswer::new(format_args!("{owned:?}"), errno))
@@ -129,11 +140,16 @@ impl NameService {
         };
         *self
             .ids
-            .get((kind, name.into()), self.generation(), Some(turn), || ask)
+            .get(
+                (kind, name.into()),
+                self.generation(),
+                Some(lookup_lock),
+                || ask,
+            )
             .await?
     }
 
-    pub(crate) fn known_id(&self, kind: Kind, name: &str) -> Option<Arc<Option<u32>>> {
+    pub(crate) fn known_id(&self, kind: IdKind, name: &str) -> Option<Arc<Option<u32>>> {
         Some(self.ids.known(&(kind, name.into()), self.generation())?.0)
     }
 
@@ -175,12 +191,12 @@ pub(crate) fn all_groups(user: &User) -> nix::Result<Vec<u32>> {
 }
 
 /// What came of one lookup. It can have both parts, if it asked several questions.
-struct Reply<V> {
+struct LookupResult<V> {
     value: Option<V>,
     failure: Option<NoAnswer>,
 }
 
-impl<V> From<Result<V, NoAnswer>> for Reply<V> {
+impl<V> From<Result<V, NoAnswer>> for LookupResult<V> {
     fn from(outcome: Result<V, NoAnswer>) -> Self {
         match outcome {
             Ok(value) => Self {
@@ -195,7 +211,7 @@ impl<V> From<Result<V, NoAnswer>> for Reply<V> {
     }
 }
 
-struct Answers<K, V> {
+struct AnswerCache<K, V> {
     entries: DashMap<K, Arc<Entry<V>>>,
     runtime: Handle,
     calls: BlockingCalls,
@@ -213,7 +229,7 @@ struct Entry<V> {
     is_overdue: AtomicBool,
 }
 
-impl<K: Hash + Eq, V: Default + Send + Sync + 'static> Answers<K, V> {
+impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
     fn new(runtime: &Handle, threads: &Threads) -> Self {
         Self {
             entries: DashMap::new(),
@@ -223,16 +239,16 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> Answers<K, V> {
     }
 
     /// `question` makes the call that waits, which is given the last answer. The first request of a
-    /// generation waits for it: to the end if it has a `turn` and no last answer, or else briefly.
+    /// generation waits for it: to the end if it has a `lookup_lock` and no last answer, or else briefly.
     async fn get<Ask>(
         &self,
         key: K,
         generation: u64,
-        turn: Option<&Mutex<()>>,
+        lookup_lock: Option<&Mutex<()>>,
         question: impl FnOnce() -> Ask,
     ) -> Option<Arc<V>>
     where
-        Ask: FnOnce(Option<&V>) -> Reply<V> + Send + 'static,
+        Ask: FnOnce(Option<&V>) -> LookupResult<V> + Send + 'static,
     {
         let known = self.entries.get(&key).map(|entry| Arc::clone(&entry));
         let entry = known.unwrap_or_else(|| Arc::clone(&self.entries.entry(key).or_default()));
@@ -247,8 +263,8 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> Answers<K, V> {
             })
         };
         let asking = Arc::clone(&entry.asking);
-        if let Some(turn) = turn.filter(|_| entry.value.load().is_none()) {
-            let _turn = turn.lock().await;
+        if let Some(lookup_lock) = lookup_lock.filter(|_| entry.value.load().is_none()) {
+            let _one_at_a_time = lookup_lock.lock().await;
             let asking = asking.lock_owned().await;
             if !entry.is_fresh(generation) {
                 let _ = ask(asking).await;
@@ -279,7 +295,7 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> Answers<K, V> {
     /// Answers go only when there are too many: first the idle ones, and if that is not enough, all.
     fn make_room(&self) {
         for spared_since in [now().saturating_sub(IDLE_AFTER_SECONDS), u64::MAX] {
-            if self.entries.len() > MOST_ANSWERS {
+            if self.entries.len() > MAX_ANSWERS {
                 self.entries.retain(|_, entry| {
                     Arc::strong_count(entry) > 1 || entry.fresh_until.load(Relaxed) > spared_since
                 });
@@ -303,7 +319,7 @@ impl<V> Entry<V> {
         is_current && until != 0 && now() < until + extra_seconds
     }
 
-    fn update(&self, generation: u64, Reply { value, failure }: Reply<V>) {
+    fn update(&self, generation: u64, LookupResult { value, failure }: LookupResult<V>) {
         if let Some(value) = value {
             self.value.store(Some(Arc::new(value)));
         }
@@ -331,7 +347,7 @@ mod tests {
     use super::*;
 
     async fn get(
-        answers: &Answers<u32, u32>,
+        answers: &AnswerCache<u32, u32>,
         key: u32,
         generation: u64,
         reply: Option<u32>,
@@ -345,11 +361,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_slow_answer_holds_up_only_those_who_need_it() {
-        let answers = Answers::<u32, u32>::new(&Handle::current(), &Threads::start().unwrap());
+        let answers = AnswerCache::<u32, u32>::new(&Handle::current(), &Threads::start().unwrap());
         let (release, released) = std::sync::mpsc::channel();
-        let turn = Mutex::new(());
+        let lookup_lock = Mutex::new(());
         let ask = move |_: Option<&_>| Ok(released.recv().unwrap()).into();
-        let slow = answers.get(1, 0, Some(&turn), || ask);
+        let slow = answers.get(1, 0, Some(&lookup_lock), || ask);
         let other = async {
             assert_eq!(get(&answers, 2, 0, Some(20)).await, Some(20));
             release.send(10).unwrap();
@@ -361,7 +377,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_is_no_answer_and_leaves_the_last_one() {
-        let answers = Answers::new(&Handle::current(), &Threads::start().unwrap());
+        let answers = AnswerCache::new(&Handle::current(), &Threads::start().unwrap());
         assert_eq!(get(&answers, 1, 0, None).await, None);
         assert_eq!(get(&answers, 1, 1, Some(7)).await, Some(7));
         assert_eq!(get(&answers, 1, 2, None).await, Some(7));

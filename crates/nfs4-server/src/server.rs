@@ -19,9 +19,9 @@ use crate::{Config, duties};
 const TICK: Duration = Duration::from_secs(1);
 
 /// Together these three stay within the 90 seconds that systemd allows for a stop.
-const LONGEST_DRAIN: Duration = Duration::from_secs(10);
-const LONGEST_FLUSH: Duration = Duration::from_secs(60);
-const LONGEST_CLEANUP: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +47,7 @@ impl From<io::Error> for StartError {
 pub enum StopError {
     #[error("cannot flush what clients wrote: {0}")]
     Flush(nfs4_export::Error),
-    #[error("gave up on flushing what clients wrote after {LONGEST_FLUSH:?}")]
+    #[error("gave up on flushing what clients wrote after {FLUSH_TIMEOUT:?}")]
     FlushHangs,
 }
 
@@ -148,10 +148,10 @@ impl Server {
         };
         // The system may refuse a new thread by now, but spare ones are left for any pool.
         stopper.submit(Box::new(finish));
-        let failure = reports.recv_timeout(LONGEST_FLUSH);
+        let failure = reports.recv_timeout(FLUSH_TIMEOUT);
         if failure.is_ok() {
             // The sender goes when the server has.
-            let _ = reports.recv_timeout(LONGEST_CLEANUP);
+            let _ = reports.recv_timeout(CLEANUP_TIMEOUT);
         }
         match failure {
             Ok(None) => Ok(()),
@@ -162,7 +162,7 @@ impl Server {
 
     fn drain(&self) {
         let running = self.running();
-        let deadline = Instant::now() + LONGEST_DRAIN;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         let connections = &running.service.connections;
         running.acceptor.abort();
         while !running.acceptor.is_finished() || connections.count() != 0 {

@@ -12,40 +12,40 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::copies::Offloads;
-use crate::duties::disks::{self, Disks};
+use crate::duties::disks::{self, DescriptorSweeper};
 use crate::exporting;
 use crate::host::{self, State};
 use crate::inode_filter::InodeFilter;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
-use crate::pins::{self, PinShares};
+use crate::pins::{self, PinAccounts};
 use crate::removed_in_grace::RemovedInGrace;
 use crate::security::Security;
 use crate::store::{Identity, RecordWriter, StateDirectory, Store};
-use crate::transport::{DuplicateCache, Roster, Totals};
-use crate::workers::{BlockingCalls, Owner, Shares, Workers};
-use crate::{Config, Instruments, Limits, StartError, memory, random};
+use crate::transport::{AddressAccounts, ConnectionTable, DuplicateCache};
+use crate::workers::{BlockingCalls, TaskOwner, WorkerQuotas, Workers};
+use crate::{Config, Instruments, ServerLimits, StartError, memory, random};
 
 pub(crate) struct Service {
     pub(crate) workers: Workers,
-    own_shares: Shares,
+    own_quotas: WorkerQuotas,
     /// These two are apart, so that a KDC that is down keeps no client from making a context.
     pub(crate) keytab_calls: BlockingCalls,
     pub(crate) kdc_calls: BlockingCalls,
     pub(crate) state: State,
-    pub(crate) pins: Arc<PinShares>,
+    pub(crate) pins: Arc<PinAccounts>,
     pub(crate) removed_in_grace: RemovedInGrace,
     pub(crate) exports: Exports,
-    pub(crate) disks: Disks,
+    pub(crate) disks: DescriptorSweeper,
     pub(crate) duplicates: DuplicateCache,
-    pub(crate) connections: Roster,
+    pub(crate) connections: ConnectionTable,
     pub(crate) metrics: Metrics,
     pub(crate) offloads: Offloads,
     /// The files that have a write delegation.
     pub(crate) write_delegated: InodeFilter,
     pub(crate) delegated_timestamps: bool,
-    pub(crate) limits: Limits,
-    pub(crate) totals: Totals,
+    pub(crate) limits: ServerLimits,
+    pub(crate) accounts: AddressAccounts,
     pub(crate) names: NameService,
     pub(crate) manage_gids: bool,
     pub(crate) domain: String,
@@ -122,22 +122,22 @@ impl Service {
             records,
             runtime,
             workers: Workers::new(threads, config.limits.workers, config.instruments.job_queue),
-            own_shares: Shares::new(None),
+            own_quotas: WorkerQuotas::new(None),
             keytab_calls: BlockingCalls::new(threads, c"kerberos"),
             kdc_calls: BlockingCalls::new(threads, c"kerberos"),
             state: State::recover(state, previous, now()),
             pins: Arc::default(),
             removed_in_grace: RemovedInGrace::default(),
-            disks: Disks::new(threads),
+            disks: DescriptorSweeper::new(threads),
             exports,
             duplicates: DuplicateCache::new(),
-            connections: Roster::default(),
+            connections: ConnectionTable::default(),
             metrics: Metrics::new(config.metrics),
             offloads: Offloads::new(config.limits.copies),
             identity,
             instruments: config.instruments,
             limits: config.limits,
-            totals: Totals::default(),
+            accounts: AddressAccounts::default(),
             _directory: directory,
         };
         Ok((service, writer))
@@ -167,13 +167,13 @@ impl Service {
     }
 }
 
-impl Owner for Service {
+impl TaskOwner for Service {
     fn workers(&self) -> &Workers {
         &self.workers
     }
 
-    fn shares(&self) -> &Shares {
-        &self.own_shares
+    fn quotas(&self) -> &WorkerQuotas {
+        &self.own_quotas
     }
 }
 

@@ -40,7 +40,7 @@ impl Checks {
         &self,
         exports: Vec<ServedExport>,
         threads: &Threads,
-        patience: Duration,
+        timeout: Duration,
     ) -> Vec<ExportHealth> {
         let mut checks = self.0.lock();
         checks.retain(|_, it| it.queued.elapsed() < FRESH_FOR || it.outcome.lock().is_none());
@@ -64,7 +64,7 @@ impl Checks {
         drop(checks);
         let conclude = |(path, check): (_, Arc<Check>)| ExportHealth {
             path,
-            failure: check.wait(patience).err(),
+            failure: check.wait(timeout).err(),
         };
         running.into_iter().map(conclude).collect()
     }
@@ -113,10 +113,10 @@ impl Check {
         outcome.clone()
     }
 
-    fn wait(&self, patience: Duration) -> Result<(), String> {
+    fn wait(&self, timeout: Duration) -> Result<(), String> {
         loop {
             let since = self.unanswered_since();
-            match self.wait_until(since + patience) {
+            match self.wait_until(since + timeout) {
                 Some(outcome) => return outcome,
                 None if self.unanswered_since() > since => {}
                 None => {

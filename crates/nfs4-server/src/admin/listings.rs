@@ -8,7 +8,7 @@ use nfs4_state::{ClientId, ClientInfo, LockKind, Modes};
 
 use super::report::{Activity, Client, Lock, Open, Sample};
 use super::{Admin, paths, show_id};
-use crate::host::Host;
+use crate::host::ServerHost;
 use crate::{Escaped, service};
 
 impl Admin {
@@ -17,7 +17,7 @@ impl Admin {
     }
 
     pub(super) fn clients_by_id(&self) -> BTreeMap<ClientId, Client> {
-        let describe = |info: ClientInfo<Host>| Client {
+        let describe = |info: ClientInfo<ServerHost>| Client {
             id: show_id(info.id),
             name: Escaped(&info.name).to_string(),
             address: info.channels.last().map(|channel| channel.peer.ip()),

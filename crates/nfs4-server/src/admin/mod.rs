@@ -85,11 +85,11 @@ impl Admin {
     }
 
     /// Exercises every export. One that takes longer than `patience` has failed.
-    pub fn health(&self, patience: Duration) -> Vec<ExportHealth> {
+    pub fn health(&self, timeout: Duration) -> Vec<ExportHealth> {
         let exports = &self.service.exports;
         let mut health = self
             .checks
-            .run(exports.served(), exports.threads(), patience);
+            .run(exports.served(), exports.threads(), timeout);
         health.extend(exports.absent().into_iter().map(|export| ExportHealth {
             path: show_path(&export.path),
             failure: Some(Escaped(export.reason.as_bytes()).to_string()),
@@ -98,7 +98,7 @@ impl Admin {
     }
 
     /// Whether the threads that must never wait for a disk still run what they are given.
-    pub fn responds_within(&self, patience: Duration) -> bool {
+    pub fn responds_within(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::channel();
         Task::start(Arc::clone(&self.service), |task| async move {
             task.owner.sleep(Duration::from_millis(1)).await;
@@ -106,7 +106,7 @@ impl Admin {
             future::yield_now().await;
             let _ = answer.send(());
         });
-        answered.recv_timeout(patience).is_ok()
+        answered.recv_timeout(timeout).is_ok()
     }
 
     /// Serves `exports` from now on, with every connection and all state intact. Gives the ones

@@ -8,20 +8,20 @@ use nfs4_export::{Error, Handle};
 use nfs4_state::{FileKey, FileRef};
 
 use super::show_path;
-use crate::host::Host;
+use crate::host::ServerHost;
 use crate::service::Service;
 use crate::workers::Task;
 
 /// How long to wait for the next path.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// For all the moved files of one file system together.
-const LONGEST_SEARCH: Duration = Duration::from_secs(2);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 
 /// Leaves out the files that were not found in time.
 pub(super) fn find<'a>(
     service: &Arc<Service>,
-    files: impl Iterator<Item = &'a FileRef<Host>>,
+    files: impl Iterator<Item = &'a FileRef<ServerHost>>,
 ) -> HashMap<FileKey, String> {
     let mut by_file_system: HashMap<usize, HashMap<FileKey, Handle>> = HashMap::new();
     for file in files {
@@ -40,7 +40,7 @@ pub(super) fn find<'a>(
                 let path = loop {
                     let started = Instant::now();
                     match task.owner.exports.path_of(&handle, may_wait) {
-                        Err(Error::Searching) if searched < LONGEST_SEARCH => {}
+                        Err(Error::Searching) if searched < SEARCH_TIMEOUT => {}
                         outcome => break outcome.ok(),
                     }
                     task.owner.sleep(SEARCH_PAUSE).await;
@@ -53,7 +53,7 @@ pub(super) fn find<'a>(
         });
     }
     drop(report);
-    std::iter::from_fn(|| reports.recv_timeout(PATIENCE).ok())
+    std::iter::from_fn(|| reports.recv_timeout(TIMEOUT).ok())
         .filter_map(|(key, path)| Some((key, show_path(&path?))))
         .collect()
 }

@@ -6,9 +6,9 @@ use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
 use nfs4_wire::flags::ace_type::{ACCESS_ALLOWED, ACCESS_DENIED};
 use nfs4_wire::flags::acl_support::{ALLOW_ACL, DENY_ACL};
 
-use super::Owners;
+use super::IdMapper;
 use crate::compound::Outcome;
-use crate::name_service::Kind;
+use crate::name_service::IdKind;
 
 pub(super) const SUPPORTED_TYPES: u32 = ALLOW_ACL | DENY_ACL;
 
@@ -16,11 +16,11 @@ const OWNER: &[u8] = b"OWNER@";
 const GROUP: &[u8] = b"GROUP@";
 const EVERYONE: &[u8] = b"EVERYONE@";
 
-pub(super) fn decode_acl(aces: &[nfs4_wire::Ace], owners: &Owners<'_>) -> Outcome<Vec<Ace>> {
-    aces.iter().map(|ace| decode_ace(ace, owners)).collect()
+pub(super) fn decode_acl(aces: &[nfs4_wire::Ace], idmap: &IdMapper<'_>) -> Outcome<Vec<Ace>> {
+    aces.iter().map(|ace| decode_ace(ace, idmap)).collect()
 }
 
-fn decode_ace(ace: &nfs4_wire::Ace, owners: &Owners<'_>) -> Outcome<Ace> {
+fn decode_ace(ace: &nfs4_wire::Ace, idmap: &IdMapper<'_>) -> Outcome<Ace> {
     Ok(Ace {
         allows: match ace.kind {
             ACCESS_ALLOWED => true,
@@ -32,16 +32,16 @@ fn decode_ace(ace: &nfs4_wire::Ace, owners: &Owners<'_>) -> Outcome<Ace> {
             GROUP => Who::OwningGroup,
             EVERYONE => Who::Everyone,
             group if ace.flags & IDENTIFIER_GROUP != 0 => {
-                Who::Group(owners.id(Kind::Group, group)?)
+                Who::Group(idmap.id(IdKind::Group, group)?)
             }
-            user => Who::User(owners.id(Kind::User, user)?),
+            user => Who::User(idmap.id(IdKind::User, user)?),
         },
         mask: Mask::from_bits_truncate(ace.access_mask),
         inheritance: Inheritance::from_bits(ace.flags & !IDENTIFIER_GROUP).ok_or(AclError::Flag)?,
     })
 }
 
-pub(super) fn put_acl(aces: &[Ace], owners: &Owners<'_>, out: &mut Writer) {
+pub(super) fn put_acl(aces: &[Ace], idmap: &IdMapper<'_>, out: &mut Writer) {
     out.put(&(aces.len() as u32));
     for ace in aces {
         let kind = if ace.allows {
@@ -60,8 +60,8 @@ pub(super) fn put_acl(aces: &[Ace], owners: &Owners<'_>, out: &mut Writer) {
             Who::Owner => out.put_opaque(OWNER),
             Who::OwningGroup => out.put_opaque(GROUP),
             Who::Everyone => out.put_opaque(EVERYONE),
-            Who::User(id) => owners.put(Kind::User, id, out),
-            Who::Group(id) => owners.put(Kind::Group, id, out),
+            Who::User(id) => idmap.put(IdKind::User, id, out),
+            Who::Group(id) => idmap.put(IdKind::Group, id, out),
         }
     }
 }

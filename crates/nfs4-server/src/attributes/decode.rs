@@ -4,19 +4,19 @@ use nfs4_export::{Applied, NewAttributes, NewTime, Time};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
 
-use super::Owners;
+use super::IdMapper;
 use super::acl::decode_acl;
-use super::sets::{DELEGATED_TIMES, WRITABLE, supported};
+use super::sets::{DELEGATED_TIMES, WRITABLE, supported_in};
 use crate::compound::Outcome;
-use crate::name_service::Kind;
+use crate::name_service::IdKind;
 
 /// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
 pub(crate) fn decode(
     fattr: &Fattr,
     minor: u32,
-    owners: &Owners<'_>,
+    idmap: &IdMapper<'_>,
 ) -> Outcome<(NewAttributes, u32)> {
-    let (mut new, mode_umask) = decode_writable(fattr, minor, owners)?;
+    let (mut new, mode_umask) = decode_writable(fattr, minor, idmap)?;
     if fattr.bitmap.intersects(DELEGATED_TIMES) {
         return Err(Status::INVAL.into());
     }
@@ -33,9 +33,9 @@ pub(crate) fn decode(
 pub(crate) fn decode_changes(
     fattr: &Fattr,
     minor: u32,
-    owners: &Owners<'_>,
+    idmap: &IdMapper<'_>,
 ) -> Outcome<NewAttributes> {
-    match decode_writable(fattr, minor, owners)? {
+    match decode_writable(fattr, minor, idmap)? {
         (new, None) => Ok(new),
         (_, Some(_)) => Err(Status::INVAL.into()),
     }
@@ -44,9 +44,9 @@ pub(crate) fn decode_changes(
 fn decode_writable(
     fattr: &Fattr,
     minor: u32,
-    owners: &Owners<'_>,
+    idmap: &IdMapper<'_>,
 ) -> Outcome<(NewAttributes, Option<ModeUmask>)> {
-    if !fattr.bitmap.is_subset(supported(minor)) {
+    if !fattr.bitmap.is_subset(supported_in(minor)) {
         return Err(Status::ATTRNOTSUPP.into());
     }
     if !fattr.bitmap.is_subset(WRITABLE) {
@@ -59,18 +59,18 @@ fn decode_writable(
         mode: given.mode.map(|mode| mode & 0o7777),
         uid: given
             .owner
-            .map(|text| owners.id(Kind::User, &text))
+            .map(|text| idmap.id(IdKind::User, &text))
             .transpose()?,
         gid: given
             .owner_group
-            .map(|text| owners.id(Kind::Group, &text))
+            .map(|text| idmap.id(IdKind::Group, &text))
             .transpose()?,
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
         acl: given
             .acl
             .as_deref()
-            .map(|aces| decode_acl(aces, owners))
+            .map(|aces| decode_acl(aces, idmap))
             .transpose()?,
     };
     Ok((new, given.mode_umask))

@@ -10,9 +10,9 @@ use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writ
 
 use super::acl::{SUPPORTED_TYPES, put_acl};
 use super::locations::fs_locations;
-use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported};
-use super::{FileSystemFacts, Owners};
-use crate::name_service::Kind;
+use super::sets::{EXCLUSIVE_CREATE, OF_USAGE, supported_in};
+use super::{FsAttributes, IdMapper};
+use crate::name_service::IdKind;
 
 /// Names are stored as the bytes that came (RFC 8881 section 14.4).
 const CONTAINS_NON_UTF8: u32 = 0x1;
@@ -32,9 +32,9 @@ const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
 };
 
 /// What is known of one file.
-pub(crate) struct Facts<'a> {
+pub(crate) struct AttributeSource<'a> {
     pub(crate) minor: u32,
-    pub(crate) owners: &'a Owners<'a>,
+    pub(crate) idmap: &'a IdMapper<'a>,
     pub(crate) delegated_timestamps: bool,
     pub(crate) lease_seconds: u32,
     pub(crate) payload_bytes: usize,
@@ -42,14 +42,14 @@ pub(crate) struct Facts<'a> {
     pub(crate) limits: Limits,
     /// Needed only if asked for.
     pub(crate) handle: Option<&'a Handle>,
-    pub(crate) file_system: &'a FileSystemFacts,
+    pub(crate) file_system: &'a FsAttributes,
     /// Needed only if asked for.
     pub(crate) acl: Option<&'a [Ace]>,
     /// Needed only if asked for.
     pub(crate) fs_root: Option<&'a Path>,
 }
 
-impl Facts<'_> {
+impl AttributeSource<'_> {
     /// Writes a `fattr4`. `wanted` must be [readable](super::readable).
     pub(crate) fn encode(&self, wanted: Bitmap, out: &mut Writer) {
         let wanted = wanted - self.unknown();
@@ -91,7 +91,9 @@ impl Facts<'_> {
         let can = || self.file_system.capabilities.unwrap_or_default();
         for number in wanted.iter() {
             match number {
-                SUPPORTED_ATTRS => out.put(&(supported(self.minor) - (self.unknown() - OF_USAGE))),
+                SUPPORTED_ATTRS => {
+                    out.put(&(supported_in(self.minor) - (self.unknown() - OF_USAGE)))
+                }
                 TYPE => out.put(&wire_type(file.file_type)),
                 FH_EXPIRE_TYPE => out.put(&fh_expire::PERSISTENT),
                 CHANGE => out.put(&file.change),
@@ -111,7 +113,7 @@ impl Facts<'_> {
                 }
                 LEASE_TIME => out.put(&self.lease_seconds),
                 RDATTR_ERROR => out.put(&Status::OK),
-                ACL => put_acl(self.acl.unwrap_or_default(), self.owners, out),
+                ACL => put_acl(self.acl.unwrap_or_default(), self.idmap, out),
                 ACLSUPPORT if self.limits.has_acls => out.put(&SUPPORTED_TYPES),
                 ACLSUPPORT => out.put(&0u32),
                 FILEHANDLE => out.put_opaque(self.handle.map_or(&[], Handle::as_bytes)),
@@ -127,8 +129,8 @@ impl Facts<'_> {
                 MAXREAD | MAXWRITE => out.put(&(self.payload_bytes as u64)),
                 MODE => out.put(&file.mode),
                 NUMLINKS => out.put(&file.links),
-                OWNER => self.owners.put(Kind::User, file.uid, out),
-                OWNER_GROUP => self.owners.put(Kind::Group, file.gid, out),
+                OWNER => self.idmap.put(IdKind::User, file.uid, out),
+                OWNER_GROUP => self.idmap.put(IdKind::Group, file.gid, out),
                 RAWDEV => {
                     out.put(&file.device.major);
                     out.put(&file.device.minor);
@@ -147,7 +149,7 @@ impl Facts<'_> {
                 TIME_MODIFY => put_time(file.mtime, out),
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
                 SUPPATTR_EXCLCREAT => {
-                    out.put(&((EXCLUSIVE_CREATE & supported(self.minor)) - self.unknown()))
+                    out.put(&((EXCLUSIVE_CREATE & supported_in(self.minor)) - self.unknown()))
                 }
                 FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
                 CLONE_BLKSIZE => out.put(&self.limits.clone_block),

@@ -20,12 +20,12 @@ const OF_CAPABILITIES: Bitmap = Bitmap::of(&[
 
 /// Each part is there only if it was asked for.
 #[derive(Default)]
-pub(crate) struct FileSystemFacts {
+pub(crate) struct FsAttributes {
     pub(super) usage: Option<Usage>,
     pub(super) capabilities: Option<Capabilities>,
 }
 
-impl FileSystemFacts {
+impl FsAttributes {
     pub(crate) const ATTRIBUTES: Bitmap = OF_USAGE.union(OF_CAPABILITIES);
 
     pub(crate) fn fetch(

@@ -8,21 +8,21 @@ use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;
 
 use crate::log_limit::limited;
-use crate::name_service::Kind;
+use crate::name_service::IdKind;
 use crate::service::Service;
 
-const LONGEST_NAME: usize = 255;
+const MAX_NAME_BYTES: usize = 255;
 const NOBODY: u32 = 65534;
 
 /// One request's way to the names. Encoding and decoding use only answers that are at hand.
-pub(crate) struct Owners<'a> {
+pub(crate) struct IdMapper<'a> {
     service: &'a Service,
     by_name: bool,
     /// Those that encoding found no fresh answer for, and whether it found none at all.
-    wanted: Mutex<Vec<(Kind, u32, bool)>>,
+    wanted: Mutex<Vec<(IdKind, u32, bool)>>,
 }
 
-impl<'a> Owners<'a> {
+impl<'a> IdMapper<'a> {
     pub(crate) fn new(service: &'a Service, by_name: bool) -> Self {
         Self {
             service,
@@ -31,11 +31,11 @@ impl<'a> Owners<'a> {
         }
     }
 
-    pub(crate) fn go_by_name(&self) -> bool {
+    pub(crate) fn uses_names(&self) -> bool {
         self.by_name
     }
 
-    pub(super) fn put(&self, kind: Kind, id: u32, out: &mut Writer) {
+    pub(super) fn put(&self, kind: IdKind, id: u32, out: &mut Writer) {
         if self.by_name {
             let known = self.service.names.known_name(kind, id);
             if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
@@ -49,15 +49,15 @@ impl<'a> Owners<'a> {
     }
 
     /// Says whether anything that was encoded lacked its name.
-    pub(crate) async fn fetch_missing_names(&self, turn: &tokio::sync::Mutex<()>) -> bool {
+    pub(crate) async fn fetch_missing_names(&self, lookup_lock: &tokio::sync::Mutex<()>) -> bool {
         let wanted = std::mem::take(&mut *self.wanted.lock());
         for &(kind, id, _) in &wanted {
-            self.service.names.name(kind, id, turn).await;
+            self.service.names.name(kind, id, lookup_lock).await;
         }
         wanted.iter().any(|&(.., was_missing)| was_missing)
     }
 
-    pub(super) fn id(&self, kind: Kind, text: &[u8]) -> Result<u32, Status> {
+    pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Result<u32, Status> {
         if text.is_empty() {
             return Err(Status::INVAL);
         }
@@ -73,7 +73,7 @@ impl<'a> Owners<'a> {
             limited!(
                 warn,
                 "refused the user or group `{}`: it is neither a number nor a known name@{}",
-                text[..text.len().min(LONGEST_NAME)].escape_ascii(),
+                text[..text.len().min(MAX_NAME_BYTES)].escape_ascii(),
                 self.service.domain
             );
             Status::BADOWNER
@@ -81,26 +81,35 @@ impl<'a> Owners<'a> {
     }
 
     /// Comes before attributes are decoded.
-    pub(crate) async fn fetch_ids_in(&self, attributes: &Fattr, turn: &tokio::sync::Mutex<()>) {
+    pub(crate) async fn fetch_ids_in(
+        &self,
+        attributes: &Fattr,
+        lookup_lock: &tokio::sync::Mutex<()>,
+    ) {
         let Ok(given) = Attributes::from_fattr(attributes) else {
             return;
         };
         let mut named = Vec::new();
-        named.extend(given.owner.map(|text| (Kind::User, text)));
-        named.extend(given.owner_group.map(|text| (Kind::Group, text)));
+        named.extend(given.owner.map(|text| (IdKind::User, text)));
+        named.extend(given.owner_group.map(|text| (IdKind::Group, text)));
         for ace in given.acl.unwrap_or_default() {
             named.push((
                 if ace.flags & IDENTIFIER_GROUP == 0 {
-                    Kind::User
+                    IdKind::User
                 } else {
-                    Kind::Group
+                    IdKind::Group
                 },
                 ace.who,
             ));
         }
         for (kind, text) in named {
             if let Some(name) = self.local_part(&text)
-                && self.service.names.id(kind, name, turn).await.is_none()
+                && self
+                    .service
+                    .names
+                    .id(kind, name, lookup_lock)
+                    .await
+                    .is_none()
             {
                 return;
             }
@@ -109,15 +118,15 @@ impl<'a> Owners<'a> {
 
     fn local_part<'t>(&self, text: &'t [u8]) -> Option<&'t str> {
         let (name, domain) = str::from_utf8(text).ok()?.rsplit_once('@')?;
-        (name.len() <= LONGEST_NAME && domain.eq_ignore_ascii_case(&self.service.domain))
+        (name.len() <= MAX_NAME_BYTES && domain.eq_ignore_ascii_case(&self.service.domain))
             .then_some(name)
     }
 }
 
 /// A number, or one of the names that macOS sends in place of 0 and -2.
-fn id_without_domain(kind: Kind, text: &[u8]) -> Option<u32> {
+fn id_without_domain(kind: IdKind, text: &[u8]) -> Option<u32> {
     match (kind, text) {
-        (Kind::User, b"root") | (Kind::Group, b"wheel") => Some(0),
+        (IdKind::User, b"root") | (IdKind::Group, b"wheel") => Some(0),
         (_, b"nobody") => Some(NOBODY),
         _ if text.iter().all(u8::is_ascii_digit) => str::from_utf8(text).ok()?.parse().ok(),
         _ => None,

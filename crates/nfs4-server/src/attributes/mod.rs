@@ -9,8 +9,8 @@ mod locations;
 mod sets;
 
 pub(crate) use decode::{applied_bitmap, decode, decode_changes};
-pub(crate) use encode::Facts;
-pub(crate) use file_system::FileSystemFacts;
-pub(crate) use ids::Owners;
+pub(crate) use encode::AttributeSource;
+pub(crate) use file_system::FsAttributes;
+pub(crate) use ids::IdMapper;
 pub(crate) use locations::{asks_for_location, of_absent};
-pub(crate) use sets::{DELEGATED_TIMES, EXCLUSIVE_CREATE, WRITE_ONLY, readable, supported};
+pub(crate) use sets::{DELEGATED_TIMES, EXCLUSIVE_CREATE, WRITE_ONLY, readable, supported_in};

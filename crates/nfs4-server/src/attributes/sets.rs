@@ -82,7 +82,7 @@ pub(crate) const EXCLUSIVE_CREATE: Bitmap =
 
 pub(super) const WRITABLE: Bitmap = EXCLUSIVE_CREATE.union(WRITE_ONLY);
 
-pub(crate) fn supported(minor: u32) -> Bitmap {
+pub(crate) fn supported_in(minor: u32) -> Bitmap {
     match minor {
         0 => MINOR_0,
         1 => MINOR_1,
@@ -92,7 +92,7 @@ pub(crate) fn supported(minor: u32) -> Bitmap {
 
 /// The part of a request that is answered. The rest is left out without an error.
 pub(crate) fn readable(request: Bitmap, minor: u32) -> Result<Bitmap, Status> {
-    let answered = request & supported(minor);
+    let answered = request & supported_in(minor);
     if answered.intersects(WRITE_ONLY) {
         Err(Status::INVAL)
     } else {

@@ -16,8 +16,8 @@ use tokio::time::timeout;
 
 use super::CallbackError;
 use super::kerberos::Kerberos;
-use super::message::{self, GARBLED, Program};
-use crate::transport::{Authenticated, Expected, Outbound};
+use super::message::{self, BAD_REPLY, CallbackProgram};
+use crate::transport::{Authenticated, Outbound, PendingReply};
 use crate::workers::BlockingCalls;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub(super) struct AddressChannel {
     pub(super) given: NetAddr,
     /// `None` unless it is the client's own: nobody may aim the server at a third party.
     target: Option<SocketAddr>,
-    pub(super) program: Program,
+    pub(super) program: CallbackProgram,
     ident: u32,
     pub(super) kerberos: Option<Kerberos>,
     connection: Mutex<Option<Outbound>>,
@@ -55,7 +55,7 @@ impl AddressChannel {
                 .to_tcp()
                 .filter(|given| given.ip().to_canonical() == peer && given.port() != 0)
                 .map(|given| SocketAddr::new(peer, given.port())),
-            program: Program {
+            program: CallbackProgram {
                 number: args.callback_program,
                 credential: Credential::sys(0, 0),
             },
@@ -95,7 +95,7 @@ impl AddressChannel {
     pub(super) async fn call(
         self: &Arc<Self>,
         op: CbOp,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<CbOpResult, CallbackError> {
         let compound = CbCompoundArgs {
             tag: Bytes::new(),
@@ -103,13 +103,13 @@ impl AddressChannel {
             callback_ident: self.ident,
             ops: vec![op],
         };
-        let Ok(answer) = timeout(patience, self.exchange(Some(&compound))).await else {
+        let Ok(answer) = timeout(time_limit, self.exchange(Some(&compound))).await else {
             // A client that was only slow comes back up by answering the probe.
             self.up.store(false, SeqCst);
             self.probe(&Handle::current());
             return Err(CallbackError::TimedOut);
         };
-        let reply = answer?.get().map_err(|_| GARBLED)?;
+        let reply = answer?.get().map_err(|_| BAD_REPLY)?;
         message::result_of(&compound.ops[0], 0, reply)
     }
 
@@ -143,7 +143,7 @@ impl AddressChannel {
         Err(CallbackError::Down)
     }
 
-    fn send(&self, record: impl FnOnce(u32) -> Option<Segments>) -> Option<Expected> {
+    fn send(&self, record: impl FnOnce(u32) -> Option<Segments>) -> Option<PendingReply> {
         let target = self.target?;
         let mut connection = self.connection.lock();
         connection.take_if(|connection| connection.calls.is_closed());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::transport::{Connection, Counted};
+use crate::transport::{Connection, OpenCount};
 
 /// Binding one more forgets the oldest.
 const CONNECTIONS: usize = 16;
@@ -22,7 +22,7 @@ pub(super) struct Bindings {
 struct Binding {
     id: u64,
     connection: Weak<Connection>,
-    counted: Counted,
+    counted: OpenCount,
 }
 
 impl Bindings {

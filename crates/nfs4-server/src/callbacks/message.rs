@@ -7,16 +7,16 @@ use nfs4_wire::{PROC_COMPOUND, PROC_NULL, Reader, Segments, Status, record};
 
 use super::CallbackError;
 
-pub(super) const GARBLED: CallbackError = CallbackError::Refused(Status::BADXDR);
+pub(super) const BAD_REPLY: CallbackError = CallbackError::Refused(Status::BADXDR);
 
 /// The client's RPC program, and whom to call it as.
 #[derive(Clone)]
-pub(super) struct Program {
+pub(super) struct CallbackProgram {
     pub(super) number: u32,
     pub(super) credential: Credential,
 }
 
-impl Program {
+impl CallbackProgram {
     /// The record of a CB_COMPOUND, or without one of CB_NULL.
     pub(super) fn encode(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> Segments {
         let mut writer = record::begin();
@@ -42,7 +42,7 @@ impl Program {
 /// What follows the RPC header of a call that was accepted.
 pub(super) fn accepted(reply: Bytes) -> Result<Reader, CallbackError> {
     let mut reader = Reader::new(reply);
-    let header: ReplyHeader = reader.get().map_err(|_| GARBLED)?;
+    let header: ReplyHeader = reader.get().map_err(|_| BAD_REPLY)?;
     header.outcome.map_err(|_| CallbackError::Down)?;
     Ok(reader)
 }
@@ -59,5 +59,5 @@ pub(super) fn result_of(
     let result = reply.results.into_iter().nth(index);
     result
         .filter(|result| result.opcode() == op.opcode() && result.status().is_ok())
-        .ok_or(GARBLED)
+        .ok_or(BAD_REPLY)
 }

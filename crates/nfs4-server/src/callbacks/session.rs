@@ -16,13 +16,13 @@ use nfs4_wire::{CallbackSecurity, ChannelAttrs, CreateSessionArgs, SessionId, St
 use parking_lot::Mutex;
 
 use super::bindings::Bindings;
-use super::message::{self, GARBLED, Program};
-use super::slots::{Slot, Slots};
+use super::message::{self, BAD_REPLY, CallbackProgram};
+use super::slots::{CallbackSlot, CallbackSlots};
 use super::{CallbackError, Referring};
 
 /// The pause after CB_SEQUENCE answers DELAY doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// A client that takes more new sequence ids than this for retries is not asked again.
 const REPLAYS: usize = 3;
@@ -32,9 +32,9 @@ pub(super) struct SessionChannel {
     minor: u32,
     id: OnceLock<SessionId>,
     limits: ChannelAttrs,
-    slots: Slots,
+    slots: CallbackSlots,
     /// `None` if the client offered no credentials that the server can use.
-    program: Mutex<Option<Program>>,
+    program: Mutex<Option<CallbackProgram>>,
     has_program: AtomicBool,
 }
 
@@ -45,7 +45,7 @@ impl SessionChannel {
             minor,
             id: OnceLock::new(),
             limits: args.back_channel,
-            slots: Slots::new(args.back_channel.max_requests),
+            slots: CallbackSlots::new(args.back_channel.max_requests),
             program: Mutex::default(),
             has_program: AtomicBool::new(false),
         };
@@ -67,7 +67,7 @@ impl SessionChannel {
             CallbackSecurity::Gss(_) => None,
         });
         let mut program = self.program.lock();
-        *program = credential.map(|credential| Program { number, credential });
+        *program = credential.map(|credential| CallbackProgram { number, credential });
         self.has_program.store(program.is_some(), SeqCst);
     }
 
@@ -99,7 +99,7 @@ impl SessionChannel {
 
     async fn call_in(
         &self,
-        slot: &mut Slot<'_>,
+        slot: &mut CallbackSlot<'_>,
         op: &CbOp,
         referring: Option<Referring>,
     ) -> Result<CbOpResult, CallbackError> {
@@ -120,7 +120,7 @@ impl SessionChannel {
     /// Sends until the client has used up the slot's sequence id, and advances the slot.
     async fn sequenced(
         &self,
-        slot: &mut Slot<'_>,
+        slot: &mut CallbackSlot<'_>,
         op: Option<&CbOp>,
         referring: Option<Referring>,
     ) -> Result<CbCompoundResult, CallbackError> {
@@ -135,14 +135,14 @@ impl SessionChannel {
                 Some(CbOpResult::Sequence(result)) => {
                     let sent = (self.id.get(), slot.id, slot.position.sequence);
                     if (Some(&result.session_id), result.slot, result.sequence_id) != sent {
-                        return Err(GARBLED);
+                        return Err(BAD_REPLY);
                     }
                     let highest = result.target_highest_slot.min(result.highest_slot);
                     self.slots.set_highest(highest);
                     slot.advance();
                     return Ok(reply);
                 }
-                _ if reply.status.is_ok() => return Err(GARBLED),
+                _ if reply.status.is_ok() => return Err(BAD_REPLY),
                 _ => reply.status,
             };
             if is_retry(status) {
@@ -154,7 +154,7 @@ impl SessionChannel {
             match status {
                 Status::DELAY => {
                     tokio::time::sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    pause = MAX_PAUSE.min(pause * 2);
                 }
                 // As knfsd does: a client that has lost count most likely started afresh.
                 Status::SEQ_MISORDERED if slot.position.sequence != 1 => {
@@ -173,7 +173,7 @@ impl SessionChannel {
     /// connection closed before the reply.
     async fn exchange(
         &self,
-        slot: &mut Slot<'_>,
+        slot: &mut CallbackSlot<'_>,
         op: Option<&CbOp>,
         referring: Option<Referring>,
     ) -> Result<Option<CbCompoundResult>, CallbackError> {
@@ -199,14 +199,14 @@ impl SessionChannel {
         let Some(reply) = expected.reply().await else {
             return Ok(None);
         };
-        let reply = message::accepted(reply)?.get().map_err(|_| GARBLED)?;
+        let reply = message::accepted(reply)?.get().map_err(|_| BAD_REPLY)?;
         Ok(Some(reply))
     }
 
     fn compound(
         &self,
         session_id: SessionId,
-        slot: &Slot<'_>,
+        slot: &CallbackSlot<'_>,
         op: Option<&CbOp>,
         referring: Option<Referring>,
     ) -> CbCompoundArgs {

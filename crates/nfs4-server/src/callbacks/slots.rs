@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 /// The most that are used, however many the client offers.
 const SLOTS: u32 = 16;
 
-pub(super) struct Slots {
+pub(super) struct CallbackSlots {
     table: Mutex<Table>,
     changed: Notify,
 }
@@ -28,7 +28,7 @@ pub(super) struct Position {
     pub(super) in_doubt: bool,
 }
 
-impl Slots {
+impl CallbackSlots {
     pub(super) fn new(offered: u32) -> Self {
         let usable = offered.clamp(1, SLOTS) as usize;
         let unused = Position {
@@ -42,7 +42,7 @@ impl Slots {
         }
     }
 
-    pub(super) async fn acquire(&self) -> Slot<'_> {
+    pub(super) async fn acquire(&self) -> CallbackSlot<'_> {
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
@@ -54,13 +54,13 @@ impl Slots {
     }
 
     /// The lowest free one. One in doubt comes last, as the client may still be busy with it.
-    fn try_acquire(&self) -> Option<Slot<'_>> {
+    fn try_acquire(&self) -> Option<CallbackSlot<'_>> {
         let mut table = self.table.lock();
         let (index, position) = (0..table.usable)
             .filter_map(|index| Some((index, table.slots[index]?)))
             .min_by_key(|(_, position)| position.in_doubt)?;
         table.slots[index] = None;
-        Some(Slot {
+        Some(CallbackSlot {
             slots: self,
             id: index as u32,
             position,
@@ -82,13 +82,13 @@ impl Slots {
 }
 
 /// One call's slot. Dropping it frees the slot, at the position that it has then.
-pub(super) struct Slot<'a> {
-    slots: &'a Slots,
+pub(super) struct CallbackSlot<'a> {
+    slots: &'a CallbackSlots,
     pub(super) id: u32,
     pub(super) position: Position,
 }
 
-impl Slot<'_> {
+impl CallbackSlot<'_> {
     /// The client has used up the sequence id.
     pub(super) fn advance(&mut self) {
         self.position = Position {
@@ -98,7 +98,7 @@ impl Slot<'_> {
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for CallbackSlot<'_> {
     fn drop(&mut self) {
         self.slots.table.lock().slots[self.id as usize] = Some(self.position);
         // Waking them all would make the cost of many recalls quadratic.

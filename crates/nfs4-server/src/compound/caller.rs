@@ -63,7 +63,7 @@ impl Sender {
 impl Compound<'_> {
     /// Comes before the first operation.
     pub(super) async fn identify_sender(&mut self) {
-        let (names, turn) = (&self.service.names, &self.task.owner.name_lookups);
+        let (names, lookup_lock) = (&self.service.names, &self.task.owner.name_lookup_lock);
         let (generation, needs_names) = self.exports.naming(|it| (it.generation, it.is_needed()));
         self.sender.generation = generation;
         if needs_names {
@@ -76,7 +76,7 @@ impl Compound<'_> {
             && let Credential::Sys(sys) = &self.call.credential
             && self.exports.admit_to_any(&self.sender.peer).is_ok()
         {
-            self.sender.groups = Box::pin(names.groups(sys.uid, turn)).await;
+            self.sender.groups = Box::pin(names.groups(sys.uid, lookup_lock)).await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use nfs4_wire::{Op, OpCode, Status};
 
-use super::{Compound, OPERATIONS_PER_TURN, Outcome};
+use super::{Compound, OPERATIONS_PER_STEP, Outcome};
 
 use crate::{Entering, IoOperation};
 
@@ -94,7 +94,7 @@ impl<'a> Compound<'a> {
             Op::SetClientIdConfirm(args) => self.setclientid_confirm(&args),
             Op::SetXattr(args) => Box::pin(self.setxattr(args)).await,
             Op::TestStateId(args) => {
-                if args.stateids.len() > OPERATIONS_PER_TURN as usize {
+                if args.stateids.len() > OPERATIONS_PER_STEP as usize {
                     Box::pin(self.let_others_run()).await;
                 }
                 self.test_stateid(&args)

@@ -12,12 +12,12 @@ use crate::host;
 use crate::log_limit::limited;
 
 /// After this a request is answered DELAY, and its retry takes the search further.
-const LONGEST_SEARCH: Duration = Duration::from_secs(20);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 
 /// A handle that the client has been admitted to.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct CurrentFh {
     pub(crate) handle: Handle,
     pub(crate) caller: Caller,
     /// Its export wants another flavour. It serves only to find out which, or to get to another export.
@@ -27,7 +27,7 @@ pub(crate) struct Target {
     stateid: Option<StateId>,
 }
 
-impl Target {
+impl CurrentFh {
     /// What there is to tell, if the file lies under a referral.
     pub(crate) fn absent(&self) -> Option<&Absent> {
         self.caller.presence.absent().map(AsRef::as_ref)
@@ -80,11 +80,11 @@ impl Target {
 }
 
 impl Compound<'_> {
-    pub(crate) fn current(&self) -> Outcome<&Target> {
+    pub(crate) fn current(&self) -> Outcome<&CurrentFh> {
         Ok(self.current.as_ref().ok_or(Status::NOFILEHANDLE)?)
     }
 
-    pub(crate) fn saved(&self) -> Outcome<&Target> {
+    pub(crate) fn saved(&self) -> Outcome<&CurrentFh> {
         Ok(self.saved.as_ref().ok_or(Status::NOFILEHANDLE)?)
     }
 
@@ -101,11 +101,11 @@ impl Compound<'_> {
     }
 
     pub(crate) fn put_handle(&mut self, bytes: &[u8]) -> Outcome {
-        self.enter(self.exports.verify(bytes)?)
+        self.set_current(self.exports.verify(bytes)?)
     }
 
     /// Makes a handle current, if its export admits the client.
-    pub(crate) fn enter(&mut self, handle: Handle) -> Outcome {
+    pub(crate) fn set_current(&mut self, handle: Handle) -> Outcome {
         let (caller, needs_other_flavor) = match self.admit(&handle) {
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_)))
                 if self.defers_wrongsec() =>
@@ -128,7 +128,7 @@ impl Compound<'_> {
             }
             self.charged = Some(file_system);
         }
-        self.current = Some(Target {
+        self.current = Some(CurrentFh {
             handle,
             caller,
             needs_other_flavor,
@@ -159,17 +159,17 @@ impl Compound<'_> {
     pub(crate) fn cross_to(&mut self, node: Node) -> Outcome {
         let current = self.current()?;
         if current.needs_other_flavor || !node.handle().has_terms_of(&current.handle) {
-            self.enter(node.handle().clone())?;
+            self.set_current(node.handle().clone())?;
             if self.current()?.needs_other_flavor {
                 return Err(Status::WRONGSEC.into());
             }
         }
-        self.step_to(node);
+        self.set_current_node(node);
         Ok(())
     }
 
     /// Makes current a file of the same export.
-    pub(crate) fn step_to(&mut self, node: Node) {
+    pub(crate) fn set_current_node(&mut self, node: Node) {
         if let Some(current) = &mut self.current {
             current.handle = node.handle().clone();
             current.node = Some(node);
@@ -187,7 +187,7 @@ impl Compound<'_> {
     }
 
     /// Finds the current file, and whether a referral has come over it since its handle was given.
-    pub(crate) async fn settle_presence(&mut self) -> Outcome {
+    pub(crate) async fn check_referral(&mut self) -> Outcome {
         self.resolve_current().await?;
         let current = self.current()?;
         let node = self.node(current).await?;
@@ -203,7 +203,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    pub(crate) async fn node(&self, target: &Target) -> Outcome<Node> {
+    pub(crate) async fn node(&self, target: &CurrentFh) -> Outcome<Node> {
         match &target.node {
             Some(node) => Ok(node.clone()),
             None => {
@@ -227,13 +227,13 @@ impl Compound<'_> {
     /// Repeats a call while a search goes on, and lets other requests run in between.
     pub(crate) async fn until_found<T>(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
         let started = Instant::now();
         loop {
             match self.try_call(target, &mut call).await {
-                Err(Error::Searching) if started.elapsed() < LONGEST_SEARCH => {
+                Err(Error::Searching) if started.elapsed() < SEARCH_TIMEOUT => {
                     // Many can be waiting for one long search.
                     let pause = SEARCH_PAUSE.max(started.elapsed() / 128);
                     self.service.sleep(pause).await
@@ -251,18 +251,18 @@ impl Compound<'_> {
     }
 
     /// Tries a call without waiting, and if it has to wait makes it again on a worker.
-    pub(crate) async fn attempt<T>(
+    pub(crate) async fn call_export<T>(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
         Ok(self.try_call(target, &mut call).await?)
     }
 
-    /// Like `attempt`, for a call that fills a large reply. Replies may pile up while it is queued.
-    pub(crate) async fn attempt_to_read<T>(
+    /// Like `call_export`, for a call that fills a large reply. Replies may pile up while it is queued.
+    pub(crate) async fn call_to_read<T>(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
         let file_system = target.handle.file_system_index();
@@ -272,11 +272,11 @@ impl Compound<'_> {
                 outcome => return Ok(outcome?),
             }
         }
-        self.wait_for_reply_room().await;
-        self.attempt(target, call).await
+        self.wait_for_unsent_replies().await;
+        self.call_export(target, call).await
     }
 
-    pub(crate) async fn wait_for_reply_room(&self) {
+    pub(crate) async fn wait_for_unsent_replies(&self) {
         if self.task.owner.has_too_many_replies() {
             Box::pin(self.task.owner.wait_for_replies_to_leave()).await;
         }
@@ -284,7 +284,7 @@ impl Compound<'_> {
 
     async fn try_call<T>(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         mut call: impl FnMut(Wait) -> nfs4_export::Result<T>,
     ) -> nfs4_export::Result<T> {
         let file_system = target.handle.file_system_index();

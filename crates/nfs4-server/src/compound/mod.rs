@@ -26,20 +26,20 @@ use tracing::Instrument;
 
 pub(crate) use caller::Sender;
 pub(crate) use failure::{Failure, Outcome};
-pub(crate) use files::Target;
-pub(crate) use patience::Patience;
+pub(crate) use files::CurrentFh;
+pub(crate) use patience::RetryDeadline;
 pub(crate) use replay::Retry;
-pub(crate) use requester::Requester;
+pub(crate) use requester::SavedSender;
 
-use crate::attributes::Owners;
-use crate::host::{Host, State};
+use crate::attributes::IdMapper;
+use crate::host::{ServerHost, State};
 use crate::log_limit::limited;
 use crate::service::{self, Service};
 use crate::transport::{Connection, Reply};
 use crate::workers::Task;
 
 /// Clients' usual COMPOUNDs are shorter. A longer one does not keep a thread to itself.
-const OPERATIONS_PER_TURN: u32 = 32;
+const OPERATIONS_PER_STEP: u32 = 32;
 
 /// A request in progress. Each operation is a method, in a module of `ops`.
 pub(crate) struct Compound<'a> {
@@ -48,7 +48,7 @@ pub(crate) struct Compound<'a> {
     pub(crate) state: &'a State,
     pub(crate) exports: &'a Exports,
     pub(crate) sender: Sender,
-    pub(crate) owners: Owners<'a>,
+    pub(crate) idmap: IdMapper<'a>,
     pub(crate) call: CallHeader,
     pub(crate) header: CompoundHeader,
     /// Stands after the operation that is running.
@@ -60,15 +60,15 @@ pub(crate) struct Compound<'a> {
     pub(crate) now: Time,
     /// An operation appends the body of its result.
     pub(crate) reply: Writer,
-    pub(crate) current: Option<Target>,
-    pub(crate) saved: Option<Target>,
-    pub(crate) slot: Option<Slot<Host>>,
+    pub(crate) current: Option<CurrentFh>,
+    pub(crate) saved: Option<CurrentFh>,
+    pub(crate) slot: Option<Slot<ServerHost>>,
     /// Whether the reply is kept for a retry, by the slot or the duplicate-request cache.
     pub(crate) cache_this: bool,
     /// The data of a last READ, which follows the reply.
     pub(crate) spliced: Option<Spliced>,
     /// A 4.0 owner's turn, which ends with the running operation.
-    pub(crate) turn: Option<Turn<Host>>,
+    pub(crate) turn: Option<Turn<ServerHost>>,
     pub(crate) retry: Option<Retry>,
     /// The file system that the request counts against, in its connection's load.
     pub(crate) charged: Option<usize>,
@@ -87,7 +87,7 @@ impl<'a> Compound<'a> {
             service,
             state: &service.state,
             exports: &service.exports,
-            owners: Owners::new(service, sender.gss.is_some()),
+            idmap: IdMapper::new(service, sender.gss.is_some()),
             sender,
             call,
             header,
@@ -133,9 +133,9 @@ impl<'a> Compound<'a> {
         };
         let mut since = self.service.metrics.start_timing();
         while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
-            self.wait_for_reply_room().await;
+            self.wait_for_unsent_replies().await;
             self.started += 1;
-            if self.started.is_multiple_of(OPERATIONS_PER_TURN) {
+            if self.started.is_multiple_of(OPERATIONS_PER_STEP) {
                 Box::pin(self.let_others_run()).await;
             }
             let opcode;
@@ -143,7 +143,7 @@ impl<'a> Compound<'a> {
             self.observe(opcode, status, &mut since);
         }
         if status.is_ok() && self.started > 0 {
-            self.task.owner.load.note_welcome();
+            self.task.owner.load.note_success();
         }
         self.reply.patch_u32(count_at, self.started);
         let status = self.finish_slot(status, count_at);
@@ -185,7 +185,7 @@ impl<'a> Compound<'a> {
         if self.has_left_descriptor(opcode) {
             Box::pin(self.release_descriptors()).await;
         }
-        let status = match outcome.and_then(|()| Ok(self.require_room(0)?)) {
+        let status = match outcome.and_then(|()| Ok(self.require_reply_space(0)?)) {
             Ok(()) => Status::OK,
             Err(failure) => {
                 let status = self.put_failure(failure, opcode, start);
@@ -195,7 +195,7 @@ impl<'a> Compound<'a> {
                 }
             }
         };
-        (opcode, self.finish_turn(opcode, status, start))
+        (opcode, self.finish_seqid_op(opcode, status, start))
     }
 
     /// Replaces the result that begins at `start`.

@@ -5,24 +5,24 @@ use nfs4_wire::{CreateHow, Fattr, Op, OpenArgs};
 use super::{Compound, Outcome};
 
 /// A listing can meet new owners each time; they then travel as numbers.
-const MOST_REPEATS: usize = 3;
+const MAX_REPEATS: usize = 3;
 
 impl Compound<'_> {
     /// An operation that only reports is repeated once the names that it lacked are known.
     pub(super) async fn dispatch_with_names(&mut self, op: Op) -> Outcome {
         let task = self.task;
-        let turn = &task.owner.name_lookups;
+        let lookup_lock = &task.owner.name_lookup_lock;
         if let Some(attributes) =
             attributes_to_set(&op).filter(|it| self.current.is_some() && it.values.contains(&b'@'))
         {
-            Box::pin(self.owners.fetch_ids_in(attributes, turn)).await;
+            Box::pin(self.idmap.fetch_ids_in(attributes, lookup_lock)).await;
         }
         let reports = matches!(
             op,
             Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
         );
-        let repeats = if reports && self.owners.go_by_name() {
-            MOST_REPEATS
+        let repeats = if reports && self.idmap.uses_names() {
+            MAX_REPEATS
         } else {
             0
         };
@@ -31,7 +31,9 @@ impl Compound<'_> {
             let again = (left > 0).then(|| next.clone());
             let outcome = self.dispatch(next).await;
             match again {
-                Some(op) if Box::pin(self.owners.fetch_missing_names(turn)).await => next = op,
+                Some(op) if Box::pin(self.idmap.fetch_missing_names(lookup_lock)).await => {
+                    next = op
+                }
                 _ => return outcome,
             }
             self.reply.truncate(start);

@@ -8,13 +8,13 @@ use nfs4_state::FileKey;
 
 use super::Compound;
 
-const LONGEST_HOLD: Duration = Duration::from_millis(500);
+const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
 /// For obstacles that give no signal, such as a record that is being removed.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What is left of one operation's time.
 #[derive(Default)]
-pub(crate) struct Patience {
+pub(crate) struct RetryDeadline {
     until: Option<Instant>,
 }
 
@@ -22,12 +22,12 @@ impl Compound<'_> {
     /// Gives `None` if the patience runs out first.
     pub(crate) async fn hold<T>(
         &self,
-        patience: &mut Patience,
+        deadline: &mut RetryDeadline,
         event: impl Future<Output = T>,
     ) -> Option<T> {
-        let until = *patience
+        let until = *deadline
             .until
-            .get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
+            .get_or_insert_with(|| Instant::now() + RETRY_TIMEOUT);
         let left = until.checked_duration_since(Instant::now())?;
         let timeout = async {
             self.service.sleep(left).await;
@@ -37,26 +37,31 @@ impl Compound<'_> {
     }
 
     /// After the state has answered `Delay` for a file: waits, and says whether to try again.
-    pub(crate) async fn wait_for_way(&self, patience: &mut Patience, file: FileKey) -> bool {
-        let is_first_wait = patience.until.is_none();
+    pub(crate) async fn wait_for_recalls(
+        &self,
+        deadline: &mut RetryDeadline,
+        file: FileKey,
+    ) -> bool {
+        let is_first_wait = deadline.until.is_none();
         let cleared = async {
             if !self.state.recalls_answered(file).await && !is_first_wait {
                 self.service.sleep(POLL_INTERVAL).await;
             }
         };
-        self.hold(patience, cleared).await.is_some()
+        self.hold(deadline, cleared).await.is_some()
     }
 
     /// Repeats a call to the state for as long as it answers `Delay` and patience lasts.
-    pub(crate) async fn patiently<T>(
+    pub(crate) async fn retry_on_delay<T>(
         &self,
         file: FileKey,
         mut call: impl FnMut() -> nfs4_state::Result<T>,
     ) -> nfs4_state::Result<T> {
-        let mut patience = Patience::default();
+        let mut deadline = RetryDeadline::default();
         loop {
             match call() {
-                Err(nfs4_state::Error::Delay) if self.wait_for_way(&mut patience, file).await => {}
+                Err(nfs4_state::Error::Delay)
+                    if self.wait_for_recalls(&mut deadline, file).await => {}
                 outcome => return outcome,
             }
         }

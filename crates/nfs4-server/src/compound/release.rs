@@ -3,7 +3,7 @@
 use nfs4_export::{Error, Handle, Wait};
 use nfs4_wire::{Bitmap, Op, OpCode, Status, attr};
 
-use super::{Compound, Failure, Target};
+use super::{Compound, CurrentFh, Failure};
 use crate::host;
 
 impl Compound<'_> {
@@ -14,7 +14,7 @@ impl Compound<'_> {
 
     /// Whether a failure to find the current file may be passed over, because all that the request
     /// goes on to do is to ask for its attributes and give up its state, as Linux's CLOSE does.
-    pub(crate) fn may_do_without_file(&self, failure: &Failure) -> bool {
+    pub(crate) fn can_skip_file(&self, failure: &Failure) -> bool {
         let mut ahead = self.operations_ahead().map(|op| op.opcode());
         matches!(failure.status, Status::STALE | Status::DELAY)
             && ahead
@@ -57,12 +57,12 @@ impl Compound<'_> {
             && self
                 .current
                 .as_ref()
-                .is_some_and(Target::has_stray_descriptor)
+                .is_some_and(CurrentFh::has_stray_descriptor)
     }
 
     /// Closes what the current file's state no longer needs, before a local program can find it open.
     pub(crate) async fn release_descriptors(&mut self) {
-        self.current.iter_mut().for_each(Target::forget_node);
+        self.current.iter_mut().for_each(CurrentFh::forget_node);
         if let Some(current) = &self.current {
             self.release_descriptors_of(&current.handle).await;
         }

@@ -6,20 +6,20 @@ use nfs4_state::{Begun, Caller, ClientId, Seqid, Slot};
 use nfs4_wire::{OpCode, Status};
 
 use super::{Compound, Outcome};
-use crate::host::{Host, KeptReply};
+use crate::host::{CachedReply, ServerHost};
 
 /// What a request turned out to repeat.
 pub(crate) enum Retry {
     /// A whole request, whose reply a slot has kept.
-    Request(KeptReply),
+    Request(CachedReply),
     /// A whole request, whose reply was not kept.
     Uncached,
     /// The running operation, whose result a 4.0 owner has kept.
-    Operation(KeptReply),
+    Operation(CachedReply),
 }
 
 impl Compound<'_> {
-    pub(crate) fn slot(&self) -> Outcome<&Slot<Host>> {
+    pub(crate) fn slot(&self) -> Outcome<&Slot<ServerHost>> {
         Ok(self.slot.as_ref().ok_or(Status::OP_NOT_IN_SESSION)?)
     }
 
@@ -37,7 +37,7 @@ impl Compound<'_> {
     }
 
     /// On whose behalf state changes.
-    pub(crate) fn state_caller(&self) -> Outcome<Caller<'_, Host>> {
+    pub(crate) fn state_caller(&self) -> Outcome<Caller<'_, ServerHost>> {
         match &self.turn {
             Some(turn) => Ok(turn.into()),
             None => Ok(self.slot()?.into()),
@@ -59,7 +59,7 @@ impl Compound<'_> {
 
     /// Returns false for a retry, for which the operation has nothing left to do.
     #[must_use]
-    pub(crate) fn take_turn(&mut self, begun: Begun<Host>) -> bool {
+    pub(crate) fn hold_seqid(&mut self, begun: Begun<ServerHost>) -> bool {
         match begun {
             Begun::Turn(turn) => self.turn = Some(turn),
             Begun::Replay(kept) => self.retry = Some(Retry::Operation(kept)),
@@ -72,7 +72,12 @@ impl Compound<'_> {
     }
 
     /// Ends the operation whose result begins at `start`, and gives its final status.
-    pub(super) fn finish_turn(&mut self, opcode: OpCode, status: Status, start: usize) -> Status {
+    pub(super) fn finish_seqid_op(
+        &mut self,
+        opcode: OpCode,
+        status: Status,
+        start: usize,
+    ) -> Status {
         let is_transient = matches!(status, Status::DELAY | Status::GRACE);
         if let Some(turn) = self.turn.take_if(|_| is_transient) {
             turn.finish_without_reply();
@@ -92,7 +97,7 @@ impl Compound<'_> {
             self.reply.truncate(end);
             turn.finish(
                 status.0,
-                KeptReply {
+                CachedReply {
                     status,
                     bytes,
                     handle_len: handle_len as u8,
@@ -108,7 +113,7 @@ impl Compound<'_> {
         }
     }
 
-    fn replay_operation(&mut self, opcode: OpCode, kept: &KeptReply, start: usize) -> Status {
+    fn replay_operation(&mut self, opcode: OpCode, kept: &CachedReply, start: usize) -> Status {
         let (result, handle) = kept
             .bytes
             .split_at(kept.bytes.len() - usize::from(kept.handle_len));
@@ -130,7 +135,7 @@ impl Compound<'_> {
     /// Ends the request whose count of results is at `count_at`, and gives its final status.
     pub(super) fn finish_slot(&mut self, status: Status, count_at: usize) -> Status {
         if let Some(slot) = self.slot.take() {
-            slot.finish(self.cache_this.then(|| KeptReply {
+            slot.finish(self.cache_this.then(|| CachedReply {
                 status,
                 bytes: self.reply.copy_from(count_at),
                 handle_len: 0,

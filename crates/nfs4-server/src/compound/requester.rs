@@ -6,7 +6,7 @@ use nfs4_wire::Status;
 
 use super::{Compound, Outcome};
 
-pub(crate) struct Requester {
+pub(crate) struct SavedSender {
     peer: Peer,
     claimed: Option<ClaimedIds>,
     /// Of the exports table that the peer's names were looked up for.
@@ -20,8 +20,8 @@ struct ClaimedIds {
 }
 
 impl Compound<'_> {
-    pub(crate) fn requester(&self) -> Requester {
-        Requester {
+    pub(crate) fn saved_sender(&self) -> SavedSender {
+        SavedSender {
             peer: self.sender.peer.clone(),
             claimed: self.claimed_credentials().map(|ids| ClaimedIds {
                 uid: ids.uid,
@@ -33,7 +33,7 @@ impl Compound<'_> {
     }
 }
 
-impl Requester {
+impl SavedSender {
     /// Decides as for a new request from the same sender.
     pub(crate) fn admit(&self, exports: &Exports, handle: &Handle) -> Outcome<Caller> {
         let claimed = self.claimed.as_ref().map(|ids| WireCredentials {

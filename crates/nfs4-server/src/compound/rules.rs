@@ -15,7 +15,7 @@ impl Compound<'_> {
         } else if self.header.op_count > self.service.limits.operations() {
             return Err(Status::RESOURCE);
         }
-        let is_inquiry = matches!(
+        let ignores_flavor = matches!(
             opcode,
             OpCode::SECINFO
                 | OpCode::SECINFO_NO_NAME
@@ -25,7 +25,7 @@ impl Compound<'_> {
                 | OpCode::PUTROOTFH
                 | OpCode::PUTPUBFH
         );
-        if !is_inquiry
+        if !ignores_flavor
             && self
                 .current
                 .as_ref()
@@ -41,7 +41,7 @@ impl Compound<'_> {
         {
             return Err(Status::MOVED);
         }
-        self.require_room(result_size_if_it_has_effects(opcode))
+        self.require_reply_space(result_size_if_it_has_effects(opcode))
     }
 
     /// RFC 8881 sections 2.10.6.1.3 and 15.1.3.
@@ -82,7 +82,7 @@ impl Compound<'_> {
 
     /// Where the running operation's result must end, so that the next one can still be refused
     /// within the limit (RFC 8881 section 2.10.6.4).
-    fn end_of_room(&self) -> usize {
+    fn end_of_space(&self) -> usize {
         let refusal = match self.next_opcode() {
             None => 0,
             Some(OpCode::SETATTR) => 12,
@@ -92,8 +92,8 @@ impl Compound<'_> {
     }
 
     /// How many more bytes fit in the reply.
-    pub(crate) fn room(&self) -> usize {
-        self.end_of_room().saturating_sub(self.reply.position())
+    pub(crate) fn reply_space(&self) -> usize {
+        self.end_of_space().saturating_sub(self.reply.position())
     }
 
     /// Nothing follows a failure, so it may take all that is left.
@@ -104,11 +104,11 @@ impl Compound<'_> {
             .ok_or(status)
     }
 
-    pub(crate) fn require_room(&self, bytes: usize) -> Result<(), Status> {
+    pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
         let (_, status) = self.reply_limit();
         // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
         let is_sequence = self.started == 1 && self.slot.is_some();
-        let fits = self.reply.position() + bytes <= self.end_of_room();
+        let fits = self.reply.position() + bytes <= self.end_of_space();
         (fits || is_sequence).then_some(()).ok_or(status)
     }
 

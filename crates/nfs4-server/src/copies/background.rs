@@ -13,8 +13,8 @@ use nfs4_wire::{OffloadStatusResult, Stability, Status};
 
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
-use crate::compound::{Failure, Outcome, Requester};
-use crate::host::{self, Channel, Host};
+use crate::compound::{Failure, Outcome, SavedSender};
+use crate::host::{self, ClientChannel, ServerHost};
 use crate::service::{self, Service};
 use crate::workers::Task;
 
@@ -22,8 +22,8 @@ const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// What a COPY asked for.
-pub(crate) struct Job {
-    pub(crate) requester: Requester,
+pub(crate) struct CopyRequest {
+    pub(crate) sender: SavedSender,
     pub(crate) source: OffloadEnd,
     pub(crate) target: OffloadEnd,
     pub(crate) referring: Referring,
@@ -41,27 +41,27 @@ pub(crate) struct OffloadEnd {
 pub(crate) async fn run(
     service: Arc<Service>,
     offload: Arc<Offload>,
-    job: Job,
+    request: CopyRequest,
     transfer: Transfer,
 ) {
-    let driver = Arc::new(Driver {
+    let copy = Arc::new(BackgroundCopy {
         service,
         offload,
-        job,
+        request,
     });
-    if let Some(outcome) = driver.copy(transfer).await {
-        driver.report(outcome).await;
+    if let Some(outcome) = copy.copy(transfer).await {
+        copy.report(outcome).await;
     }
-    driver.service.offloads.forget(&driver.offload);
+    copy.service.offloads.forget(&copy.offload);
 }
 
-struct Driver {
+struct BackgroundCopy {
     service: Arc<Service>,
     offload: Arc<Offload>,
-    job: Job,
+    request: CopyRequest,
 }
 
-impl Driver {
+impl BackgroundCopy {
     /// Gives `None` if nobody wants the outcome any more.
     async fn copy(self: &Arc<Self>, mut transfer: Transfer) -> Option<OffloadOutcome> {
         let mut outcome = Ok(());
@@ -103,7 +103,7 @@ impl Driver {
 
     /// Whether a DELAY can pass without a new request, and the client is still there to see that.
     fn may_wait(&self) -> bool {
-        self.job.requester.has_current_names(&self.service.exports)
+        self.request.sender.has_current_names(&self.service.exports)
             && self
                 .service
                 .state
@@ -116,17 +116,17 @@ impl Driver {
         step: Step,
     ) -> Option<(Transfer, Outcome)> {
         let (done, outcome) = tokio::sync::oneshot::channel();
-        let driver = Arc::clone(self);
+        let copy = Arc::clone(self);
         Task::start(Arc::clone(&self.service), |task| async move {
-            let ends = [&driver.job.source, &driver.job.target];
+            let ends = [&copy.request.source, &copy.request.target];
             let [source, target] = ends.map(|end| end.handle.file_system_index());
             let may_wait = match step {
                 Step::Chunk => task.move_to_both(source, target).await,
                 Step::Flush => task.move_to(target).await,
             };
             let outcome = match step {
-                Step::Chunk => driver.copy_chunk(&mut transfer, may_wait).await,
-                Step::Flush => driver.flush(&transfer, may_wait).await,
+                Step::Chunk => copy.copy_chunk(&mut transfer, may_wait).await,
+                Step::Flush => copy.flush(&transfer, may_wait).await,
             };
             let _ = done.send((transfer, outcome));
         });
@@ -137,18 +137,18 @@ impl Driver {
         let exports = &self.service.exports;
         // This comes before the checks, which a long wait would outdate.
         exports
-            .wait_for_room(&self.find(&self.job.target, may_wait)?.node)
+            .wait_for_room(&self.find(&self.request.target, may_wait)?.node)
             .await;
         let _writing = self.offload.writing.lock().await;
         if self.offload.is_cancelled() {
             return Ok(());
         }
         let (source, target) = (
-            self.find(&self.job.source, may_wait)?,
-            self.find(&self.job.target, may_wait)?,
+            self.find(&self.request.source, may_wait)?,
+            self.find(&self.request.target, may_wait)?,
         );
-        let _reading = self.permit(&source, self.job.source.stateid, Io::Read)?;
-        let _changing = self.permit(&target, self.job.target.stateid, Io::Write)?;
+        let _reading = self.permit(&source, self.request.source.stateid, Io::Read)?;
+        let _changing = self.permit(&target, self.request.target.stateid, Io::Write)?;
         Ok(transfer.copy_chunk(exports, &source, &target, may_wait)?)
     }
 
@@ -157,7 +157,7 @@ impl Driver {
         let exports = &self.service.exports;
         let handle = exports.verify(end.handle.as_bytes())?;
         Ok(CopyEnd {
-            caller: host::with_access(&self.job.requester.admit(exports, &handle)?, end.access),
+            caller: host::with_access(&self.request.sender.admit(exports, &handle)?, end.access),
             node: exports.resolve(&handle, may_wait.into())?,
             offset: end.offset,
         })
@@ -168,7 +168,7 @@ impl Driver {
         end: &CopyEnd,
         stateid: StateId,
         io: Io,
-    ) -> Outcome<Option<IoPermit<'_, Host>>> {
+    ) -> Outcome<Option<IoPermit<'_, ServerHost>>> {
         let (client, file) = (self.offload.client, host::file_key(end.node.key()));
         Ok(self
             .service
@@ -179,14 +179,14 @@ impl Driver {
     /// What was copied while that was allowed is flushed, whatever the client may do now.
     async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
         let exports = &self.service.exports;
-        let handle = exports.verify(self.job.target.handle.as_bytes())?;
+        let handle = exports.verify(self.request.target.handle.as_bytes())?;
         let target = exports.resolve(&handle, may_wait.into())?;
         Ok(transfer.flush(exports, &target, may_wait).await?)
     }
 
     /// The way to the client, or `None` once the copy is cancelled or the client has gone. A client
     /// without a session may be about to make another, so the copy stands still for a lease.
-    async fn channel(&self) -> Option<Channel> {
+    async fn channel(&self) -> Option<ClientChannel> {
         let (state, since) = (&self.service.state, Instant::now());
         while !self.offload.is_cancelled() && since.elapsed() <= state.config().lease {
             if let Some(channel) = state.callback(self.offload.client) {
@@ -200,14 +200,14 @@ impl Driver {
     /// Calls until the client answers: it may be waiting for nothing else.
     async fn report(&self, outcome: OffloadOutcome) {
         let op = CbOp::Offload(CbOffloadArgs {
-            handle: host::wire_handle(&self.job.target.handle),
+            handle: host::wire_handle(&self.request.target.handle),
             stateid: self.offload.stateid,
             outcome,
         });
         while let Some(channel) = self.channel().await {
             match channel
                 .calls
-                .call(op.clone(), Some(self.job.referring), CALLBACK_TIMEOUT)
+                .call(op.clone(), Some(self.request.referring), CALLBACK_TIMEOUT)
                 .await
             {
                 // Any other failure may have come before the client saw the operation.

@@ -4,6 +4,6 @@ mod background;
 mod offloads;
 mod transfer;
 
-pub(crate) use background::{Job, OffloadEnd, run};
+pub(crate) use background::{CopyRequest, OffloadEnd, run};
 pub(crate) use offloads::{Offload, Offloads};
 pub(crate) use transfer::Transfer;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::random;
 
 /// One client may take one part in this many of the places.
-const SHARES: usize = 8;
+const CLIENT_DIVISOR: usize = 8;
 
 pub(crate) struct Offload {
     pub(crate) stateid: StateId,
@@ -46,7 +46,7 @@ impl Offloads {
     }
 
     /// Gives `None` if there is no room.
-    pub(crate) fn enrol(&self, client: ClientId) -> Option<Arc<Offload>> {
+    pub(crate) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
         let offload = Arc::new(Offload {
             stateid: StateId {
                 seqid: 1,
@@ -63,7 +63,7 @@ impl Offloads {
         let mut places = self.0.iter().map(Mutex::lock);
         *places.find(|place| place.is_none())? = Some(Arc::clone(&offload));
         // Counted afterwards, so that concurrent requests cannot all slip under the limit.
-        if self.of(client).count() > self.0.len().div_ceil(SHARES) {
+        if self.of(client).count() > self.0.len().div_ceil(CLIENT_DIVISOR) {
             self.forget(&offload);
             return None;
         }

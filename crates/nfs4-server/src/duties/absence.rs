@@ -7,12 +7,12 @@ use nfs4_export::{Caller, Error, Intent, MayWait, Node};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 use crate::service::{self, Service};
 
 /// What a file's state waits for while its disk is away.
 #[derive(Default)]
-pub(crate) struct Absence {
+pub(crate) struct AwayState {
     is_away: AtomicBool,
     /// The disk is back or a pin is free, and its locks have yet to be mirrored.
     is_unmirrored: AtomicBool,
@@ -31,7 +31,7 @@ impl UncheckedOpen {
     pub(crate) const NO_USER: u32 = u32::MAX;
 }
 
-impl Absence {
+impl AwayState {
     pub(crate) fn is_away(&self) -> bool {
         self.is_away.load(SeqCst)
     }
@@ -57,7 +57,7 @@ impl Absence {
     }
 }
 
-pub(super) fn let_go(service: &Service, file: &FileRef<Host>) {
+pub(super) fn release_away_file(service: &Service, file: &FileRef<ServerHost>) {
     file.unpin();
     service.disks.reopen_when_back(file.key(), file);
     // Nothing guards a delegation on a disk that is away.
@@ -70,11 +70,11 @@ pub(super) fn let_go(service: &Service, file: &FileRef<Host>) {
 /// Those who have reclaimed an open that the file, now that it is back, does not permit them.
 pub(super) fn refused_users(
     service: &Service,
-    file: &FileRef<Host>,
+    file: &FileRef<ServerHost>,
     node: &Node,
     may_wait: MayWait,
 ) -> nfs4_export::Result<Vec<OpenedBy>> {
-    let unchecked = std::mem::take(&mut *file.absence.unchecked.lock());
+    let unchecked = std::mem::take(&mut *file.away.unchecked.lock());
     let (mut refused, mut permitted) = (Vec::new(), Vec::new());
     for open in &unchecked {
         let intent = Intent {
@@ -85,7 +85,7 @@ pub(super) fn refused_users(
         match (service.exports).check_open(&open.caller, node, intent, may_wait.into()) {
             Ok(()) => permitted.push(open.by),
             Err(Error::Delay | Error::Io) => {
-                file.absence.unchecked.lock().extend(unchecked);
+                file.away.unchecked.lock().extend(unchecked);
                 return Err(Error::Delay);
             }
             Err(_) => refused.push(open.by),
@@ -98,7 +98,7 @@ pub(super) fn refused_users(
 
 pub(super) fn reopen(
     service: &Service,
-    file: &FileRef<Host>,
+    file: &FileRef<ServerHost>,
     node: &Node,
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
@@ -109,7 +109,7 @@ pub(super) fn reopen(
         .open_descriptor(node, hold, may_wait.into())?;
     let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
     if service.state.config().mirror_locks && has_locks != Some(false) {
-        file.absence.note_unmirrored();
+        file.away.note_unmirrored();
         service.state.request_mirror_update(file.key());
     }
     Ok(())

@@ -8,8 +8,8 @@ use nfs4_export::{BlockingPool, Error, MayWait, Threads};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::absence::{let_go, refused_users, reopen};
-use crate::host::{self, Host, OpenFile};
+use super::absence::{refused_users, release_away_file, reopen};
+use crate::host::{self, FileData, ServerHost};
 use crate::service::{self, Service};
 use crate::workers::Task;
 
@@ -19,25 +19,25 @@ const CLOSING_ATTEMPTS: u8 = 60;
 /// Each path that hangs keeps one of these, and the next pass goes on without it.
 const PATH_THREADS: usize = 64;
 
-pub(crate) struct Disks {
+pub(crate) struct DescriptorSweeper {
     /// The files that have state but no descriptor, and no mirrored locks, because their disk is away.
     to_reopen: SegQueue<FileKey>,
     /// The files that may no longer be written, with the attempts that are left.
     writers_to_close: SegQueue<(FileKey, u8)>,
     /// A job may hang with its file system, and is not started again for that one meanwhile.
-    running: Mutex<HashSet<(Job, usize)>>,
+    running: Mutex<HashSet<(SweepJob, usize)>>,
     path_followers: Arc<BlockingPool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Job {
-    LetGo,
+enum SweepJob {
+    Release,
     Reopen,
     CloseWriters,
 }
 
-/// An entry in [`Disks::running`], which goes even if the job panics.
-struct Running(Arc<Service>, (Job, usize));
+/// An entry in [`DescriptorSweeper::running`], which goes even if the job panics.
+struct Running(Arc<Service>, (SweepJob, usize));
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -45,7 +45,7 @@ impl Drop for Running {
     }
 }
 
-impl Disks {
+impl DescriptorSweeper {
     pub(crate) fn new(threads: &Threads) -> Self {
         Self {
             to_reopen: SegQueue::new(),
@@ -55,8 +55,8 @@ impl Disks {
         }
     }
 
-    pub(crate) fn reopen_when_back(&self, key: FileKey, file: &OpenFile) {
-        file.absence.set_away(true);
+    pub(crate) fn reopen_when_back(&self, key: FileKey, file: &FileData) {
+        file.away.set_away(true);
         self.to_reopen.push(key);
     }
 
@@ -78,13 +78,20 @@ pub(crate) fn sweep(service: &Arc<Service>) {
         .filter_map(|key| state.file(host::file_key(key)))
         .collect();
     // No later sweep tells of those that have no pin, and the job may still be busy with their disk.
-    for file in away.iter().filter(|file| !file.absence.is_away()) {
+    for file in away.iter().filter(|file| !file.away.is_away()) {
         disks.reopen_when_back(file.key(), file);
     }
     let away = away.into_iter().map(|file| (file, ()));
-    start_on_each_disk(service, Job::LetGo, away, |service, files, _| async move {
-        files.iter().for_each(|(file, ())| let_go(&service, file));
-    });
+    start_on_each_disk(
+        service,
+        SweepJob::Release,
+        away,
+        |service, files, _| async move {
+            files
+                .iter()
+                .for_each(|(file, ())| release_away_file(&service, file));
+        },
+    );
 
     if exports.has_paths_to_follow() && !disks.path_followers.has_queued_jobs() {
         let service = Arc::clone(service);
@@ -95,25 +102,27 @@ pub(crate) fn sweep(service: &Arc<Service>) {
 
     let keys: HashSet<_> = std::iter::from_fn(|| disks.to_reopen.pop()).collect();
     let files = (keys.into_iter()).filter_map(|key| Some((state.file(key)?, ())));
-    for (file, ()) in start_on_each_disk(service, Job::Reopen, files, reopen_files) {
+    for (file, ()) in start_on_each_disk(service, SweepJob::Reopen, files, reopen_files) {
         disks.to_reopen.push(file.key());
     }
 
     let due = std::iter::from_fn(|| disks.writers_to_close.pop());
     let files = due.filter_map(|(key, attempts)| Some((state.file(key)?, attempts)));
-    for (file, attempts) in start_on_each_disk(service, Job::CloseWriters, files, close_writers) {
+    for (file, attempts) in
+        start_on_each_disk(service, SweepJob::CloseWriters, files, close_writers)
+    {
         disks.writers_to_close.push((file.key(), attempts));
     }
 }
 
-type Files<T> = Vec<(FileRef<Host>, T)>;
+type Files<T> = Vec<(FileRef<ServerHost>, T)>;
 
 /// Runs a job on the workers of each file system that has some of `files`. Gives back the files of
 /// those on which it is still running.
 fn start_on_each_disk<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
     service: &Arc<Service>,
-    job: Job,
-    files: impl Iterator<Item = (FileRef<Host>, T)>,
+    job: SweepJob,
+    files: impl Iterator<Item = (FileRef<ServerHost>, T)>,
     run: fn(Arc<Service>, Files<T>, MayWait) -> F,
 ) -> Files<T> {
     let mut by_disk = HashMap::<_, Files<T>>::new();
@@ -167,11 +176,11 @@ async fn reopen_files(service: Arc<Service>, files: Files<()>, may_wait: MayWait
             Err(Error::Away | Error::Delay | Error::Searching) => {
                 service.disks.reopen_when_back(file.key(), &file);
             }
-            _ => file.absence.set_away(false),
+            _ => file.away.set_away(false),
         }
     }
     if !refused.is_empty() {
-        let allowed = |file: &FileRef<Host>, by: &OpenedBy| match refused.get(&file.key()) {
+        let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match refused.get(&file.key()) {
             Some(users) if users.contains(by) => Modes::NONE,
             _ => Modes::BOTH,
         };

@@ -11,7 +11,7 @@ use nfs4_export::{Excludes, Guard, Handle, MayWait};
 use nfs4_state::{ClientId, FileKey};
 
 use super::mirror;
-use crate::host::OpenFile;
+use crate::host::FileData;
 use crate::service::{self, Service};
 use crate::workers::Task;
 
@@ -47,7 +47,7 @@ pub(super) fn watch_locks(service: &Arc<Service>, client: ClientId, files: Vec<F
 }
 
 /// The error is the guard that a local program has disturbed already, if one could be had.
-fn guard(service: &Service, file: &OpenFile, may_wait: MayWait) -> Result<(), Option<Guard>> {
+fn guard(service: &Service, file: &FileData, may_wait: MayWait) -> Result<(), Option<Guard>> {
     let exports = &service.exports;
     let node = exports.resolve(file.handle.get().ok_or(None)?, may_wait.into());
     let guard = node.and_then(|node| exports.guard(&node, Excludes::Everyone, may_wait));

@@ -14,7 +14,7 @@ use crate::service::{self, Service};
 const SETTING: &str = "/proc/sys/fs/lease-break-time";
 const KERNEL_DEFAULT_SECONDS: i64 = 45;
 /// How long before the kernel's deadline revoking begins.
-const LONGEST_MARGIN: Duration = Duration::from_secs(5);
+const MAX_MARGIN: Duration = Duration::from_secs(5);
 
 /// Follows the recall of a file that a local program has disturbed.
 pub(super) async fn revoke_in_time(service: Arc<Service>, file: FileKey) {
@@ -34,7 +34,7 @@ pub(super) async fn revoke_in_time(service: Arc<Service>, file: FileKey) {
         };
         // After a rename or chmod nobody waits yet, but an open may follow at any moment.
         let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
-        let margin = LONGEST_MARGIN.min(break_time / 3);
+        let margin = MAX_MARGIN.min(break_time / 3);
         let returned = timeout_at((deadline - margin).into(), state.recalls_answered(file));
         if returned.await.is_ok() {
             return;

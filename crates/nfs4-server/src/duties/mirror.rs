@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nfs4_export::{Error, Guard, Hold, MayWait};
 use nfs4_state::{FileKey, LockKind, MirrorGuard};
 
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 use crate::log_limit::limited;
 use crate::pins::FilePins;
 use crate::service::Service;
@@ -39,7 +39,7 @@ pub(crate) async fn update(service: &Service, key: FileKey, may_wait: MayWait) {
         return;
     };
     let file = guard.file();
-    if file.absence.take_unmirrored()
+    if file.away.take_unmirrored()
         && let Err(Error::Away | Error::Delay | Error::Searching) =
             restore(service, &guard, may_wait)
     {
@@ -56,7 +56,7 @@ pub(crate) async fn update(service: &Service, key: FileKey, may_wait: MayWait) {
 /// Takes the locks again on a disk that has come back.
 fn restore(
     service: &Service,
-    guard: &MirrorGuard<'_, Host>,
+    guard: &MirrorGuard<'_, ServerHost>,
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
     let (file, exports) = (guard.file(), &service.exports);

@@ -14,7 +14,7 @@ use nfs4_export::{BackgroundTasks, Importance};
 use nfs4_state::{Effect, FileKey};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::host::Host;
+use crate::host::ServerHost;
 use crate::log_limit::limited;
 use crate::service::{self, Service};
 
@@ -27,16 +27,16 @@ pub(crate) async fn run(
     let task = background.add("effects", Importance::Essential);
     loop {
         tokio::select! {
-            effect = service.state.next_effect() => task.step(|| carry_out(&service, effect)),
+            effect = service.state.next_effect() => task.step(|| apply(&service, effect)),
             Some(file) = disturbed.recv() => {
-                task.step(|| make_way_for_local_program(&service, file, &background));
+                task.step(|| recall_for_local_program(&service, file, &background));
             }
         }
         tokio::task::coop::consume_budget().await;
     }
 }
 
-fn carry_out(service: &Arc<Service>, effect: Effect<Host>) {
+fn apply(service: &Arc<Service>, effect: Effect<ServerHost>) {
     match effect {
         Effect::Store(change, receipt) => service.records.change(change, receipt),
         Effect::Recall(recall) => drop(tokio::spawn(notices::recall(Arc::clone(service), recall))),
@@ -61,7 +61,7 @@ fn carry_out(service: &Arc<Service>, effect: Effect<Host>) {
     }
 }
 
-fn make_way_for_local_program(service: &Arc<Service>, file: FileKey, background: &BackgroundTasks) {
+fn recall_for_local_program(service: &Arc<Service>, file: FileKey, background: &BackgroundTasks) {
     // Taken first: a client that lapses after the recall must not count on it.
     let guard = service
         .state

@@ -13,16 +13,16 @@ use nfs4_wire::callback::{
 use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 use crate::log_limit::limited;
 use crate::service::Service;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// Any refusal is retried: a 4.0 recall can overtake the reply that granted the delegation.
-pub(super) async fn recall(service: Arc<Service>, recall: Recall<Host>) {
+pub(super) async fn recall(service: Arc<Service>, recall: Recall<ServerHost>) {
     let op = CbOp::Recall(CbRecallArgs {
         stateid: host::to_wire(recall.stateid),
         truncate: false,
@@ -51,7 +51,7 @@ pub(super) async fn recall(service: Arc<Service>, recall: Recall<Host>) {
             }
         }
         tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(2 * pause);
+        pause = MAX_PAUSE.min(2 * pause);
     }
 }
 

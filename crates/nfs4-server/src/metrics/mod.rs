@@ -14,10 +14,10 @@ use nfs4_wire::{OpCode, Status};
 
 pub(crate) use exposition::expose;
 use samples::Samples;
-use totals::Totals;
+use totals::OperationTotals;
 
 pub(crate) struct Metrics {
-    totals: Option<Totals>,
+    totals: Option<OperationTotals>,
     pub(crate) samples: Samples,
     pub(crate) panics: AtomicU64,
 }
@@ -35,7 +35,7 @@ pub(crate) struct Finished {
 impl Metrics {
     pub(crate) fn new(keeps_totals: bool) -> Self {
         Self {
-            totals: keeps_totals.then(Totals::default),
+            totals: keeps_totals.then(OperationTotals::default),
             samples: Samples::default(),
             panics: AtomicU64::new(0),
         }

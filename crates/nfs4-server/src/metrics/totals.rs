@@ -19,7 +19,7 @@ const OPERATIONS: usize = OpCode::LAST.0 as usize + 1;
 
 /// A thread that ends leaves its shard to the next that starts.
 #[derive(Default)]
-pub(super) struct Totals(ThreadLocal<Box<CachePadded<Shard>>>);
+pub(super) struct OperationTotals(ThreadLocal<Box<CachePadded<Shard>>>);
 
 struct Shard {
     latencies: [Latencies; OPERATIONS],
@@ -51,7 +51,7 @@ impl Default for Shard {
     }
 }
 
-impl Totals {
+impl OperationTotals {
     pub(super) fn count(&self, operation: &Finished) {
         // With one writer, a load and a store do the work of a locked addition.
         let add = |counter: &AtomicU64, amount| {

@@ -18,7 +18,7 @@ impl Compound<'_> {
             Rights::from_bits_truncate(args.access & defined),
         );
         let answer = self
-            .attempt(current, |wait| {
+            .call_export(current, |wait| {
                 self.exports.access(&current.caller, &node, asked, wait)
             })
             .await?;

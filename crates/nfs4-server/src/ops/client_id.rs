@@ -17,7 +17,7 @@ use nfs4_wire::{
 
 use crate::callbacks::BackChannel;
 use crate::compound::{Compound, Failure, Outcome};
-use crate::host::Channel;
+use crate::host::ClientChannel;
 use crate::transport::Authenticated;
 
 /// What a client may set in `eia_flags`.
@@ -43,7 +43,7 @@ impl Compound<'_> {
         }
         let peer = self.task.owner.peer;
         let gss = (self.sender.gss.as_ref()).map(|it| (it, &self.service.kdc_calls));
-        let channel = Channel {
+        let channel = ClientChannel {
             peer,
             calls: BackChannel::for_address(peer.ip(), args, gss),
         };

@@ -8,7 +8,7 @@ use crate::compound::{Compound, Outcome};
 impl Compound<'_> {
     pub(crate) async fn close(&mut self, args: CloseArgs) -> Outcome {
         let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_change(stateid, args.seqid).await? {
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
         let (caller, file) = (self.state_caller()?, self.current()?.key());
@@ -24,7 +24,7 @@ impl Compound<'_> {
 
     pub(crate) async fn open_confirm(&mut self, args: OpenConfirmArgs) -> Outcome {
         let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_change(stateid, args.seqid).await? {
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
         self.node(self.current()?).await?.require_regular()?;
@@ -39,7 +39,7 @@ impl Compound<'_> {
 
     pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {
         let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_change(stateid, args.seqid).await? {
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
         let share = self.share(args.share_access, args.share_deny)?;
@@ -54,12 +54,12 @@ impl Compound<'_> {
     }
 
     /// In 4.0, waits for the turn of the stateid's owner. Returns false for a retry.
-    pub(super) async fn begin_change(&mut self, stateid: StateId, seqid: u32) -> Outcome<bool> {
+    pub(super) async fn begin_seqid_op(&mut self, stateid: StateId, seqid: u32) -> Outcome<bool> {
         if self.minor() > 0 {
             return Ok(true);
         }
         let seqid = self.seqid(seqid)?;
         let begun = self.state.begin_stateid(stateid, seqid, self.now).await?;
-        Ok(self.take_turn(begun))
+        Ok(self.hold_seqid(begun))
     }
 }

@@ -11,15 +11,15 @@ use nfs4_wire::{
 
 use super::space::require_regular;
 use crate::callbacks::Referring;
-use crate::compound::{Compound, Outcome, Target};
-use crate::copies::{self, Job, Offload, OffloadEnd, Transfer};
-use crate::host::{self, Host};
+use crate::compound::{Compound, CurrentFh, Outcome};
+use crate::copies::{self, CopyRequest, Offload, OffloadEnd, Transfer};
+use crate::host::{self, ServerHost};
 
 /// A shorter copy is over too soon to be worth a callback.
-const SHORTEST_OFFLOAD: u64 = 4 << 20;
+const MIN_OFFLOAD_BYTES: u64 = 4 << 20;
 /// A synchronous copy holds a slot of its session, so it stops after this much data. The client
 /// asks for the rest.
-const LONGEST_SYNCHRONOUS_COPY: u64 = 64 << 20;
+const MAX_SYNCHRONOUS_BYTES: u64 = 64 << 20;
 
 impl Compound<'_> {
     pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
@@ -60,10 +60,10 @@ impl Compound<'_> {
             .check_open(&target.caller, &target.node, intent, may_wait.into())?;
 
         let transfer = Transfer::new(self.exports, length);
-        let may_offload = !args.requirements.synchronous && length >= SHORTEST_OFFLOAD;
-        let job = may_offload.then(|| self.job(&args).ok()).flatten();
-        let response = match job.and_then(|job| Some((self.enrol_offload()?, job))) {
-            Some((offload, job)) => self.offload(offload, job, transfer),
+        let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
+        let request = may_offload.then(|| self.request(&args).ok()).flatten();
+        let response = match request.and_then(|request| Some((self.register_offload()?, request))) {
+            Some((offload, request)) => self.offload(offload, request, transfer),
             None => self.copy_now(transfer, &source, &target, may_wait).await?,
         };
         drop((reading, writing));
@@ -85,10 +85,10 @@ impl Compound<'_> {
 
     async fn copy_end(
         &self,
-        file: &Target,
+        file: &CurrentFh,
         (stateid, offset): (StateId, u64),
         io: Io,
-    ) -> Outcome<(CopyEnd, IoPermit<'_, Host>)> {
+    ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
         let node = self.node(file).await?;
         require_regular(&node)?;
         let permit = self.permit_io(file, &node, stateid, io).await?;
@@ -110,11 +110,9 @@ impl Compound<'_> {
         target: &CopyEnd,
         may_wait: MayWait,
     ) -> Outcome<WriteResponse> {
-        while !transfer.progress().is_over()
-            && transfer.progress().cost() < LONGEST_SYNCHRONOUS_COPY
-        {
+        while !transfer.progress().is_over() && transfer.progress().cost() < MAX_SYNCHRONOUS_BYTES {
             let step = async {
-                self.wait_for_room(&target.node).await?;
+                self.throttle_write(&target.node).await?;
                 Outcome::Ok(transfer.copy_chunk(self.exports, source, target, may_wait)?)
             };
             match step.await {
@@ -127,9 +125,9 @@ impl Compound<'_> {
     }
 
     /// Fails if a stateid is good only for this request, as that of a write-only open is for reading.
-    fn job(&self, args: &CopyArgs) -> Outcome<Job> {
+    fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
         let slot = self.slot()?;
-        let end = |file: &Target, stateid, offset, io| {
+        let end = |file: &CurrentFh, stateid, offset, io| {
             let stateid = file.stateid(stateid, self.minor())?;
             self.state
                 .check_background_io(slot.client_id(), stateid, file.key(), io, self.now)?;
@@ -144,8 +142,8 @@ impl Compound<'_> {
             })
         };
         let call = slot.result();
-        Ok(Job {
-            requester: self.requester(),
+        Ok(CopyRequest {
+            sender: self.saved_sender(),
             source: end(
                 self.saved()?,
                 args.source_stateid,
@@ -167,12 +165,12 @@ impl Compound<'_> {
     }
 
     /// Gives `None` if the client cannot be told of the end, or too many copies are running.
-    fn enrol_offload(&self) -> Option<Arc<Offload>> {
+    fn register_offload(&self) -> Option<Arc<Offload>> {
         let client = self.client_id()?;
         self.state
             .callback(client)
             .filter(|channel| channel.calls.is_up())?;
-        let enrolled = self.service.offloads.enrol(client);
+        let enrolled = self.service.offloads.register(client);
         if enrolled.is_none() {
             crate::log_limit::limited!(
                 info,
@@ -182,7 +180,12 @@ impl Compound<'_> {
         enrolled
     }
 
-    fn offload(&self, offload: Arc<Offload>, job: Job, transfer: Transfer) -> WriteResponse {
+    fn offload(
+        &self,
+        offload: Arc<Offload>,
+        request: CopyRequest,
+        transfer: Transfer,
+    ) -> WriteResponse {
         let response = WriteResponse {
             callback_id: Some(offload.stateid),
             ..transfer.response(Stability::Unstable)
@@ -190,7 +193,7 @@ impl Compound<'_> {
         let service = Arc::clone(&self.task.owner.service);
         self.service
             .runtime
-            .spawn(copies::run(service, offload, job, transfer));
+            .spawn(copies::run(service, offload, request, transfer));
         response
     }
 

@@ -41,7 +41,7 @@ impl Compound<'_> {
             CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
         };
         let name = Name::new(&args.name)?;
-        let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.owners)?;
+        let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
         let new = self.apply_umask(&directory, new, umask, may_wait)?;
         let created = self
             .exports
@@ -51,7 +51,7 @@ impl Compound<'_> {
             change_info: change_info(created.directory_change),
             attrs_set: attributes::applied_bitmap(created.applied, args.attrs.bitmap),
         });
-        self.step_to(created.node);
+        self.set_current_node(created.node);
         Ok(())
     }
 }

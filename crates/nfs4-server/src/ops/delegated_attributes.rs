@@ -10,8 +10,8 @@ use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
 use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
 
 use crate::attributes::DELEGATED_TIMES;
-use crate::compound::{Compound, Outcome, Patience};
-use crate::host::{self, Host};
+use crate::compound::{Compound, Outcome, RetryDeadline};
+use crate::host::{self, ServerHost};
 
 const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
     attr::CHANGE,
@@ -25,7 +25,7 @@ const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// After this, the rest of the delegations that one request meets are recalled without asking.
-const LONGEST_CONSULTATION: Duration = Duration::from_secs(4);
+const MAX_QUERY_TIME: Duration = Duration::from_secs(4);
 
 enum Answer {
     /// The size that the holder sees, if it has changes that the server has not.
@@ -34,23 +34,26 @@ enum Answer {
 }
 
 impl Compound<'_> {
-    /// Whether answering `wanted` for this inode might need [`Self::consult_holder`].
+    /// Whether answering `wanted` for this inode might need [`Self::query_holder`].
     pub(super) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
         self.service.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
     }
 
-    pub(super) fn foreign_write_delegation(&self, file: FileKey) -> Option<DelegationRef<Host>> {
+    pub(super) fn foreign_write_delegation(
+        &self,
+        file: FileKey,
+    ) -> Option<DelegationRef<ServerHost>> {
         let delegation = self.state.write_delegation(file)?;
         (Some(delegation.client_id()) != self.client_id()).then_some(delegation)
     }
 
     /// Brings the file's times up to date with another client's write delegation. Gives the size
     /// that the holder sees, if it has changes that the server has not.
-    pub(super) async fn consult_holder(&self, node: &Node) -> Outcome<Option<u64>> {
+    pub(super) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
         match self.ask_holder(node).await? {
             Answer::Size(size) => Ok(size),
             Answer::Missing => {
-                self.take_back(&[host::file_key(node.key())]).await?;
+                self.recall_and_wait(&[host::file_key(node.key())]).await?;
                 Ok(None)
             }
         }
@@ -58,17 +61,14 @@ impl Compound<'_> {
 
     /// The same for many files, by inode. A holder that does not answer is asked once, and what it
     /// holds of them is recalled together.
-    pub(super) async fn consult_holders(
-        &self,
-        files: &[Handle],
-    ) -> Outcome<Vec<(u64, Option<u64>)>> {
+    pub(super) async fn query_holders(&self, files: &[Handle]) -> Outcome<Vec<(u64, Option<u64>)>> {
         let (started, mut silent) = (Instant::now(), HashSet::new());
         let (mut sizes, mut unanswered) = (Vec::new(), Vec::new());
         for handle in files {
             let key = host::file_key(handle.key());
             let may_wait = self.task.move_to(handle.file_system_index()).await;
             let holder = self.foreign_write_delegation(key).map(|it| it.client_id());
-            let gives_up = silent.contains(&holder) || started.elapsed() > LONGEST_CONSULTATION;
+            let gives_up = silent.contains(&holder) || started.elapsed() > MAX_QUERY_TIME;
             let answer = match self.exports.resolve(handle, may_wait.into()) {
                 Ok(_) if gives_up => Answer::Missing,
                 Ok(node) => self.ask_holder(&node).await?,
@@ -84,7 +84,7 @@ impl Compound<'_> {
             };
             sizes.push((key.inode, size));
         }
-        self.take_back(&unanswered).await?;
+        self.recall_and_wait(&unanswered).await?;
         Ok(sizes)
     }
 
@@ -143,16 +143,16 @@ impl Compound<'_> {
         Ok(Answer::Size(is_modified.then_some(size)))
     }
 
-    async fn take_back(&self, files: &[FileKey]) -> Outcome {
+    async fn recall_and_wait(&self, files: &[FileKey]) -> Outcome {
         let recall = |file| {
             let is_delegated = self.foreign_write_delegation(file).is_some();
             is_delegated.then(|| self.state.recall(file, self.now))
         };
         let recalled = Vec::from_iter(files.iter().filter(|&&file| recall(file).is_some()));
-        let mut patience = Patience::default();
+        let mut deadline = RetryDeadline::default();
         for &file in recalled {
             while recall(file).is_some() {
-                if !self.wait_for_way(&mut patience, file).await {
+                if !self.wait_for_recalls(&mut deadline, file).await {
                     return Err(Status::DELAY.into());
                 }
             }

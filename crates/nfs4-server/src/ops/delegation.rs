@@ -12,10 +12,10 @@ use nfs4_wire::{
 };
 
 use crate::compound::{Compound, Outcome};
-use crate::host::{self, Delegated, Host};
+use crate::host::{self, DelegationData, ServerHost};
 
 /// What a client can say about delegations from 4.1 on.
-pub(super) const WISHES: u32 = share_access::WANT_DELEG_MASK
+pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
     | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
     | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
 
@@ -45,7 +45,7 @@ impl Compound<'_> {
         args: &OpenArgs,
         share: Share,
         node: Option<&Node>,
-        (admission, reservation): (&Admission<'_, Host>, &Reservation<Host>),
+        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
     ) -> Delegation {
         let want = args.share_access & share_access::WANT_DELEG_MASK;
         let why_not = match (want, self.kind_to_offer(args, share, want)) {
@@ -59,7 +59,7 @@ impl Compound<'_> {
             },
         };
         // A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
-        match args.share_access & WISHES {
+        match args.share_access & WANT_FLAGS {
             0 => Delegation::None,
             _ => Delegation::NoneExt(why_not),
         }
@@ -117,7 +117,7 @@ impl Compound<'_> {
         args: &OpenArgs,
         kind: LockKind,
         node: Option<&Node>,
-        (admission, reservation): (&Admission<'_, Host>, &Reservation<Host>),
+        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
     ) -> Result<Delegation, Withheld> {
         let is_reclaim = matches!(args.claim, OpenClaim::Previous(_));
         let can_be_guarded = node.is_some_and(|node| self.exports.can_be_guarded(node));
@@ -162,7 +162,7 @@ impl Compound<'_> {
             return Err(Withheld::Resource);
         }
         let (fileid, change) = file.map_or((handle.key().inode, 0), |it| (it.fileid, it.change));
-        let delegated = Delegated {
+        let delegated = DelegationData {
             guard: guard.map(Arc::new).into(),
             _mark: is_write.then(|| self.service.write_delegated.mark(fileid)),
             _charge: self.service.pins.charge_delegation(client),

@@ -6,25 +6,25 @@ use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
 use smallvec::SmallVec;
 
 use super::change_info;
-use crate::compound::{Compound, Outcome, Patience};
-use crate::host::{self, Host};
+use crate::compound::{Compound, Outcome, RetryDeadline};
+use crate::host::{self, ServerHost};
 use crate::pins::RemovedPin;
 
 /// How many of a removed file's clients are tried for its pin.
-const MOST_OPENERS: usize = 8;
+const MAX_OPENERS: usize = 8;
 
 type Hook<'h> =
     &'h mut dyn FnMut(&Node, Role, &dyn Fn() -> nfs4_export::Result<()>) -> nfs4_export::Result<()>;
 
 /// The files that one attempt at a REMOVE or RENAME has met.
 #[derive(Default)]
-struct Affected<'a> {
-    changing: SmallVec<[Changing<'a, Host>; 2]>,
-    victim: Option<Node>,
+struct AffectedFiles<'a> {
+    changing: SmallVec<[Changing<'a, ServerHost>; 2]>,
+    unlinked: Option<Node>,
     /// The victim, if an open of it may yet be reclaimed.
     reclaimable: Option<Pin>,
     /// The victim's state and its pin, if it is open.
-    open: Option<(FileRef<Host>, RemovedPin)>,
+    open: Option<(FileRef<ServerHost>, RemovedPin)>,
     lacks_pin: bool,
     refusal: Option<(FileKey, nfs4_state::Error)>,
 }
@@ -65,7 +65,7 @@ impl<'a> Compound<'a> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
         let changing = self
-            .begin_attribute_change(&file, &directory, self.client_id(), may_wait)
+            .recall_for_attribute_change(&file, &directory, self.client_id(), may_wait)
             .await?;
         let linked = self
             .exports
@@ -82,11 +82,11 @@ impl<'a> Compound<'a> {
         may_wait: MayWait,
         change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
-        let mut patience = Patience::default();
+        let mut deadline = RetryDeadline::default();
         loop {
-            let mut affected = Affected::default();
+            let mut affected = AffectedFiles::default();
             let outcome = change(&mut |file, role, may_change| {
-                self.meet(&mut affected, file, role, may_change)
+                self.prepare_file(&mut affected, file, role, may_change)
                     .or_else(|error| {
                         // A caller who may not make the change is told that, and nothing about the file.
                         may_change().inspect_err(|_| {
@@ -95,7 +95,7 @@ impl<'a> Compound<'a> {
                         Err(error)
                     })
             });
-            let (victim, refusal) = (affected.victim.take(), affected.refusal);
+            let (unlinked, refusal) = (affected.unlinked.take(), affected.refusal);
             let (open, lacks_pin) = (affected.open.take(), affected.lacks_pin);
             if let Some(pin) = affected.reclaimable.take().filter(|_| outcome.is_ok()) {
                 self.service.removed_in_grace.keep(pin);
@@ -103,28 +103,28 @@ impl<'a> Compound<'a> {
             drop(affected);
             if outcome.is_ok()
                 // An OPEN that came since the first look has either seen the file gone or is seen now.
-                && let Some((open, pin)) = open.or_else(|| self.pin_if_open(victim.as_ref()?).ok()?)
+                && let Some((open, pin)) = open.or_else(|| self.pin_if_open(unlinked.as_ref()?).ok()?)
             {
                 open.pins.keep_removed(pin);
             }
-            if let Some(file) = victim {
+            if let Some(file) = unlinked {
                 self.exports.release(file, may_wait);
             }
-            if lacks_pin && self.wait_for_pin(&mut patience).await && outcome.is_err() {
+            if lacks_pin && self.wait_for_pin(&mut deadline).await && outcome.is_err() {
                 continue;
             }
             match refusal {
                 None => return Ok(outcome?),
                 Some((file, nfs4_state::Error::Delay))
-                    if self.wait_for_way(&mut patience, file).await => {}
+                    if self.wait_for_recalls(&mut deadline, file).await => {}
                 Some((_, error)) => return Err(error.into()),
             }
         }
     }
 
-    fn meet(
+    fn prepare_file(
         &self,
-        affected: &mut Affected<'a>,
+        affected: &mut AffectedFiles<'a>,
         file: &Node,
         role: Role,
         may_change: &dyn Fn() -> nfs4_export::Result<()>,
@@ -163,7 +163,7 @@ impl<'a> Compound<'a> {
             }
         }
         if role == Role::Unlinked {
-            affected.victim = Some(file.clone());
+            affected.unlinked = Some(file.clone());
         }
         Ok(())
     }
@@ -173,12 +173,12 @@ impl<'a> Compound<'a> {
     fn pin_if_open(
         &self,
         file: &Node,
-    ) -> Result<Option<(FileRef<Host>, RemovedPin)>, Vec<ClientId>> {
+    ) -> Result<Option<(FileRef<ServerHost>, RemovedPin)>, Vec<ClientId>> {
         let open = self.state.file(host::file_key(file.key()));
         let Some(open) = open.filter(|it| !it.pins.has_removed()) else {
             return Ok(None);
         };
-        let openers = open.clients(MOST_OPENERS);
+        let openers = open.clients(MAX_OPENERS);
         match RemovedPin::new(&self.service.pins, &openers, file) {
             Some(pin) => Ok(Some((open, pin))),
             None if openers.is_empty() => Ok(None),

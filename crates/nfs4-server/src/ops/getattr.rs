@@ -6,14 +6,14 @@ use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, Node};
 use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
 
-use crate::attributes::{self, Facts, FileSystemFacts};
+use crate::attributes::{self, AttributeSource, FsAttributes};
 use crate::compound::{Compound, Outcome};
 
 /// All that has to be fetched to answer for one file.
-struct Examined {
+struct FetchedAttributes {
     node: Node,
     file: Attributes,
-    file_system: FileSystemFacts,
+    file_system: FsAttributes,
     acl: Option<Vec<Ace>>,
     fs_root: Option<PathBuf>,
 }
@@ -29,15 +29,15 @@ impl Compound<'_> {
             return Ok(());
         }
         let wanted = attributes::readable(args.request, self.minor())?;
-        let it = match self.examine(wanted).await {
-            Err(failure) if self.may_do_without_file(&failure) => {
+        let it = match self.fetch_attributes(wanted).await {
+            Err(failure) if self.can_skip_file(&failure) => {
                 self.reply.put(&Fattr::default());
                 return Ok(());
             }
             examined => examined?,
         };
         let mut reply = std::mem::take(&mut self.reply);
-        self.facts_of(&it).encode(wanted, &mut reply);
+        self.source_of(&it).encode(wanted, &mut reply);
         self.reply = reply;
         Ok(())
     }
@@ -65,7 +65,7 @@ impl Compound<'_> {
         }
         if !claimed
             .bitmap
-            .is_subset(attributes::supported(self.minor()))
+            .is_subset(attributes::supported_in(self.minor()))
         {
             return Err(Status::ATTRNOTSUPP.into());
         }
@@ -75,27 +75,27 @@ impl Compound<'_> {
         {
             return Err(Status::INVAL.into());
         }
-        let it = self.examine(claimed.bitmap).await?;
-        let facts = self.facts_of(&it);
-        if claimed.bitmap.intersects(facts.unknown()) {
+        let it = self.fetch_attributes(claimed.bitmap).await?;
+        let attribute_source = self.source_of(&it);
+        if claimed.bitmap.intersects(attribute_source.unknown()) {
             return Err(Status::ATTRNOTSUPP.into());
         }
         let mut actual = Writer::new();
-        facts.encode_values(claimed.bitmap, &mut actual);
+        attribute_source.encode_values(claimed.bitmap, &mut actual);
         Ok(actual.into_bytes() == claimed.values)
     }
 
-    async fn examine(&self, wanted: Bitmap) -> Outcome<Examined> {
+    async fn fetch_attributes(&self, wanted: Bitmap) -> Outcome<FetchedAttributes> {
         let current = self.current()?;
         let node = self.node(current).await?;
-        let file_system = self.file_system_facts(wanted, &node).await?;
+        let file_system = self.fs_attributes(wanted, &node).await?;
         let holders_size = if self.may_have_holder(wanted, node.key().inode) {
-            Box::pin(self.consult_holder(&node)).await?
+            Box::pin(self.query_holder(&node)).await?
         } else {
             None
         };
         let mut file = self
-            .attempt(current, |wait| self.exports.attributes(&node, wait))
+            .call_export(current, |wait| self.exports.attributes(&node, wait))
             .await?;
         file.size = holders_size.unwrap_or(file.size);
         // It is read after the change attribute, so a client never keeps an old ACL as current.
@@ -114,7 +114,7 @@ impl Compound<'_> {
         } else {
             None
         };
-        Ok(Examined {
+        Ok(FetchedAttributes {
             node,
             file,
             file_system,
@@ -123,40 +123,31 @@ impl Compound<'_> {
         })
     }
 
-    pub(super) async fn file_system_facts(
-        &self,
-        wanted: Bitmap,
-        node: &Node,
-    ) -> Outcome<FileSystemFacts> {
-        if !wanted.intersects(FileSystemFacts::ATTRIBUTES) {
-            return Ok(FileSystemFacts::default());
+    pub(super) async fn fs_attributes(&self, wanted: Bitmap, node: &Node) -> Outcome<FsAttributes> {
+        if !wanted.intersects(FsAttributes::ATTRIBUTES) {
+            return Ok(FsAttributes::default());
         }
         let may_wait = self.task.move_to(node.handle().file_system_index()).await;
-        Ok(FileSystemFacts::fetch(
-            self.exports,
-            node,
-            wanted,
-            may_wait,
-        )?)
+        Ok(FsAttributes::fetch(self.exports, node, wanted, may_wait)?)
     }
 
-    fn facts_of<'f>(&'f self, it: &'f Examined) -> Facts<'f> {
-        Facts {
+    fn source_of<'f>(&'f self, it: &'f FetchedAttributes) -> AttributeSource<'f> {
+        AttributeSource {
             fs_root: it.fs_root.as_deref(),
-            ..self.facts(&it.node, &it.file, &it.file_system, it.acl.as_deref())
+            ..self.attribute_source(&it.node, &it.file, &it.file_system, it.acl.as_deref())
         }
     }
 
-    pub(super) fn facts<'f>(
+    pub(super) fn attribute_source<'f>(
         &'f self,
         node: &'f Node,
         file: &'f Attributes,
-        file_system: &'f FileSystemFacts,
+        file_system: &'f FsAttributes,
         acl: Option<&'f [Ace]>,
-    ) -> Facts<'f> {
-        Facts {
+    ) -> AttributeSource<'f> {
+        AttributeSource {
             minor: self.minor(),
-            owners: &self.owners,
+            idmap: &self.idmap,
             delegated_timestamps: self.service.delegated_timestamps,
             payload_bytes: self.service.limits.payload_bytes(),
             lease_seconds: self.state.config().lease.as_secs() as u32,

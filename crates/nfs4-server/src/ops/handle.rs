@@ -11,10 +11,10 @@ impl Compound<'_> {
         let found = match self.current()?.caller.presence {
             Presence::Present if !self.releases_state_next() => self.resolve_current().await,
             Presence::Present | Presence::Absent(_) => Ok(()),
-            Presence::Doubtful => Box::pin(self.settle_presence()).await,
+            Presence::Doubtful => Box::pin(self.check_referral()).await,
         };
         match found {
-            Err(failure) if self.may_do_without_file(&failure) => Ok(()),
+            Err(failure) if self.can_skip_file(&failure) => Ok(()),
             // A reclaim cannot wait for a disk. Any other OPEN or LOCK looks for its file again.
             Err(failure)
                 if failure.status == Status::DELAY
@@ -41,12 +41,12 @@ impl Compound<'_> {
         match root {
             // One that is not admitted is told so, and not to wait.
             Err(Error::Away) => {
-                self.enter(exports.pseudo_root())?;
+                self.set_current(exports.pseudo_root())?;
                 if !self.asks_only_for_lease_time() {
                     return Err(Status::DELAY.into());
                 }
             }
-            root => self.enter(root?)?,
+            root => self.set_current(root?)?,
         }
         self.resolve_current().await
     }

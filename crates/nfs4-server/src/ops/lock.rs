@@ -11,7 +11,7 @@ use nfs4_wire::{
     StateOwner, Status,
 };
 
-use crate::compound::{Compound, Failure, Outcome, Patience};
+use crate::compound::{Compound, Failure, Outcome, RetryDeadline};
 use crate::duties::mirror;
 use crate::host;
 use crate::log_limit::limited;
@@ -24,7 +24,7 @@ impl Compound<'_> {
             nfs4_wire::Locker::Existing(known) => (known.lock_stateid, known.lock_seqid),
         };
         let stateid = self.stateid(stateid)?;
-        if !self.begin_change(stateid, seqid).await? {
+        if !self.begin_seqid_op(stateid, seqid).await? {
             return Ok(());
         }
         let locker = match &args.locker {
@@ -57,12 +57,12 @@ impl Compound<'_> {
             reclaim: args.reclaim,
             blocking: args.lock_type.is_blocking().then_some(&current.handle),
         };
-        let (mut patience, mut may_wait) = (Patience::default(), None);
+        let (mut deadline, mut may_wait) = (RetryDeadline::default(), None);
         let lacks_pin =
             args.reclaim && node.as_ref().is_some_and(|it| !self.can_mirror_reclaim(it));
         let attempt = loop {
             match self.begin_attempt(request.file, node.as_ref().filter(|_| !args.reclaim)) {
-                Err(_) if Box::pin(self.wait_for_pin(&mut patience)).await => {}
+                Err(_) if Box::pin(self.wait_for_pin(&mut deadline)).await => {}
                 outcome => break outcome?,
             }
         };
@@ -78,7 +78,7 @@ impl Compound<'_> {
             let lock = || self.state.lock(caller, locker, &request);
             let outcome = match may_wait {
                 None => lock().await,
-                Some(may_wait) => Box::pin(host::with_token(may_wait, lock())).await,
+                Some(may_wait) => Box::pin(host::allow_waiting(may_wait, lock())).await,
             };
             match outcome {
                 Ok(Locked::Granted(stateid)) => break stateid,
@@ -90,7 +90,7 @@ impl Compound<'_> {
                         && self.has_slots_to_spare()
                         && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
                     if !may_hold
-                        || Box::pin(self.hold(&mut patience, denied.worth_retrying()))
+                        || Box::pin(self.hold(&mut deadline, denied.worth_retrying()))
                             .await
                             .is_none()
                     {
@@ -102,7 +102,7 @@ impl Compound<'_> {
                     may_wait = Some(self.task.move_to(current.handle.file_system_index()).await);
                 }
                 Err(Error::Delay)
-                    if Box::pin(self.wait_for_way(&mut patience, request.file)).await => {}
+                    if Box::pin(self.wait_for_recalls(&mut deadline, request.file)).await => {}
                 Err(error) => return Err(error.into()),
             }
         };
@@ -172,7 +172,7 @@ impl Compound<'_> {
             self.state.file(current.key())
         };
         let Some(file) = file else { return Ok(()) };
-        self.attempt(current, |wait| {
+        self.call_export(current, |wait| {
             self.exports.prepare_locks(&file.locks, node, write, wait)
         })
         .await
@@ -194,7 +194,7 @@ impl Compound<'_> {
             self.state
                 .test_lock(self.slot.as_ref(), &owner, key, (range, kind), self.now)
         };
-        if let Some(conflict) = self.patiently(key, test).await? {
+        if let Some(conflict) = self.retry_on_delay(key, test).await? {
             return Err(denial((conflict.range, conflict.kind), conflict.owner));
         }
         if !self.state.config().mirror_locks {
@@ -222,7 +222,7 @@ impl Compound<'_> {
 
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
         let stateid = self.stateid(args.stateid)?;
-        if !self.begin_change(stateid, args.seqid).await? {
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
         let range = Range::new(args.offset, args.length)?;
@@ -243,7 +243,7 @@ impl Compound<'_> {
     ) -> Outcome<StateId> {
         let current = self.current()?;
         let may_wait = self.task.move_to(current.handle.file_system_index()).await;
-        let stateid = host::with_token(may_wait, release).await?;
+        let stateid = host::allow_waiting(may_wait, release).await?;
         mirror::update(self.service, current.key(), may_wait).await;
         Ok(stateid)
     }
@@ -255,7 +255,7 @@ impl Compound<'_> {
             Err(Error::Delay) => {
                 let no_disk = self.exports.pseudo_root().file_system_index();
                 let may_wait = self.task.move_to(no_disk).await;
-                Ok(host::with_token(may_wait, release()).await?)
+                Ok(host::allow_waiting(may_wait, release()).await?)
             }
             outcome => Ok(outcome?),
         }

@@ -10,19 +10,19 @@ impl Compound<'_> {
     pub(crate) async fn find(&self, name: &[u8]) -> Outcome<Node> {
         let current = self.current()?;
         let (directory, name) = (self.node(current).await?, Name::new(name)?);
-        self.attempt(current, |wait| {
+        self.call_export(current, |wait| {
             self.exports.lookup(&current.caller, &directory, name, wait)
         })
         .await
     }
 
     pub(crate) async fn lookup(&mut self, args: LookupArgs) -> Outcome {
-        let node = self.discreetly(self.find(&args.name).await)?;
+        let node = self.hide_if_wrongsec(self.find(&args.name).await)?;
         self.cross_to(node)
     }
 
     /// A client with the wrong flavour must not learn which names exist.
-    fn discreetly(&self, found: Outcome<Node>) -> Outcome<Node> {
+    fn hide_if_wrongsec(&self, found: Outcome<Node>) -> Outcome<Node> {
         let is_hidden = self.current()?.needs_other_flavor;
         found.map_err(|failure| {
             if is_hidden {
@@ -35,7 +35,7 @@ impl Compound<'_> {
 
     pub(crate) async fn lookupp(&mut self) -> Outcome {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
-        let parent = self.discreetly(
+        let parent = self.hide_if_wrongsec(
             self.exports
                 .parent(caller, &directory, may_wait)
                 .map_err(Into::into),
@@ -43,7 +43,7 @@ impl Compound<'_> {
         self.cross_to(parent)?;
         // The way up from a mount that may not be crossed can lead to a directory under a referral.
         match self.current()?.caller.presence {
-            Presence::Doubtful => self.settle_presence().await,
+            Presence::Doubtful => self.check_referral().await,
             Presence::Present | Presence::Absent(_) => Ok(()),
         }
     }

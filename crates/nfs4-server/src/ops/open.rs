@@ -10,17 +10,17 @@ use nfs4_wire::{
 };
 
 use super::change_info;
-use super::delegation::WISHES;
+use super::delegation::WANT_FLAGS;
 use crate::attributes;
-use crate::compound::{Compound, Outcome, Patience};
+use crate::compound::{Compound, Outcome, RetryDeadline};
 use crate::duties::absence::UncheckedOpen;
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
 const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
 
 /// The file that an OPEN means, and what finding it did.
-struct Found {
+struct FoundFile {
     node: Node,
     is_new: bool,
     /// A retried exclusive create finds its file new, though an earlier run may have made it.
@@ -32,7 +32,7 @@ struct Found {
     _creator: Option<Arc<()>>,
 }
 
-impl Found {
+impl FoundFile {
     fn existing(node: Node) -> Self {
         Self {
             node,
@@ -56,7 +56,7 @@ impl Compound<'_> {
             let begun = self
                 .state
                 .begin_open(client, &args.owner.owner, seqid, self.now);
-            if !self.take_turn(begun.await?) {
+            if !self.hold_seqid(begun.await?) {
                 return Ok(());
             }
         }
@@ -137,7 +137,7 @@ impl Compound<'_> {
             }
             opened.stateid
         };
-        self.step_to(found.node);
+        self.set_current_node(found.node);
         self.put_stateid(stateid);
         self.put_open_result(&found.change_info, flags, found.attrs_set, &delegation);
         Ok(())
@@ -184,9 +184,9 @@ impl Compound<'_> {
     /// Its permission is checked when the disk is back, and with each READ and WRITE.
     async fn reserve_without_file(
         &self,
-        admission: &Admission<'_, Host>,
+        admission: &Admission<'_, ServerHost>,
         share: Share,
-    ) -> Outcome<Reservation<Host>> {
+    ) -> Outcome<Reservation<ServerHost>> {
         let current = self.current()?;
         if share.access.contains(Modes::WRITE) {
             current.caller.require_writable()?;
@@ -198,7 +198,7 @@ impl Compound<'_> {
             .get_or_init(|| current.handle.clone());
         let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
         reservation.permitted_to(by);
-        reservation.file().absence.note_unchecked(UncheckedOpen {
+        reservation.file().away.note_unchecked(UncheckedOpen {
             by,
             caller: current.caller.clone(),
             access: share.access,
@@ -220,15 +220,15 @@ impl Compound<'_> {
     /// Reserves the share, and checks that the caller may have it.
     async fn reserve(
         &self,
-        admission: &Admission<'_, Host>,
+        admission: &Admission<'_, ServerHost>,
         node: &Node,
         share: Share,
         intent: Intent,
-    ) -> Outcome<Reservation<Host>> {
+    ) -> Outcome<Reservation<ServerHost>> {
         let (current, key) = (self.current()?, host::file_key(node.key()));
         node.require_regular()?;
         let check = || {
-            self.attempt(current, |wait| {
+            self.call_export(current, |wait| {
                 self.exports.check_open(&current.caller, node, intent, wait)
             })
         };
@@ -238,10 +238,10 @@ impl Compound<'_> {
             // A caller who is about to be refused must not deny others meanwhile.
             check().await?;
         }
-        let mut patience = Patience::default();
+        let mut deadline = RetryDeadline::default();
         let mut reservation = loop {
             match self.state.reserve(admission, key, share).await {
-                Err(Error::Delay) if self.wait_for_way(&mut patience, key).await => {}
+                Err(Error::Delay) if self.wait_for_recalls(&mut deadline, key).await => {}
                 // A lack of permission is the lasting reason, so it comes first.
                 Err(Error::ShareDenied) => {
                     return check().await.and(Err(Error::ShareDenied.into()));
@@ -259,7 +259,7 @@ impl Compound<'_> {
         // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         check().await?;
         self.require_still_admitted(hold == Hold::Write)?;
-        self.attempt(current, |wait| {
+        self.call_export(current, |wait| {
             self.exports.open_descriptor(node, hold, wait)
         })
         .await?;
@@ -270,11 +270,11 @@ impl Compound<'_> {
 
     /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
     pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
-        let wishes = match self.minor() {
+        let want_flags = match self.minor() {
             0 => 0,
-            1 => WISHES,
+            1 => WANT_FLAGS,
             _ => {
-                WISHES
+                WANT_FLAGS
                     | share_access::WANT_DELEG_TIMESTAMPS
                     | share_access::WANT_OPEN_XOR_DELEGATION
             }
@@ -282,10 +282,10 @@ impl Compound<'_> {
         if access & share_access::WANT_DELEG_MASK > share_access::WANT_CANCEL {
             return Err(Status::INVAL.into());
         }
-        Ok(Share::from_bits(access & !wishes, deny)?)
+        Ok(Share::from_bits(access & !want_flags, deny)?)
     }
 
-    async fn find_or_create(&self, args: &OpenArgs, share: Share) -> Outcome<Found> {
+    async fn find_or_create(&self, args: &OpenArgs, share: Share) -> Outcome<FoundFile> {
         let by_handle = matches!(
             args.claim,
             OpenClaim::Fh | OpenClaim::DelegateCurFh(_) | OpenClaim::DelegatePrevFh
@@ -306,31 +306,31 @@ impl Compound<'_> {
 
             (_, Some(_)) => Err(Status::INVAL.into()),
             (OpenClaim::Previous(_) | OpenClaim::Fh | OpenClaim::DelegateCurFh(_), None) => {
-                Ok(Found::existing(self.node(self.current()?).await?))
+                Ok(FoundFile::existing(self.node(self.current()?).await?))
             }
         }
     }
 
-    async fn find_file(&self, name: &[u8]) -> Outcome<Found> {
+    async fn find_file(&self, name: &[u8]) -> Outcome<FoundFile> {
         let current = self.current()?;
         let (directory, name) = (self.node(current).await?, Name::new(name)?);
         let find = |wait| {
             self.exports
                 .lookup_with_change(&current.caller, &directory, name, wait)
         };
-        let (node, change) = self.attempt(current, find).await?;
+        let (node, change) = self.call_export(current, find).await?;
         let change_info = ChangeInfo {
             atomic: true,
             before: change,
             after: change,
         };
-        Ok(Found {
+        Ok(FoundFile {
             change_info,
-            ..Found::existing(node)
+            ..FoundFile::existing(node)
         })
     }
 
-    async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<Found> {
+    async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<FoundFile> {
         let none = Fattr::default();
         let (mode, asked) = match how {
             CreateHow::Unchecked(attrs) => (CreateMode::Unchecked, attrs),
@@ -338,7 +338,7 @@ impl Compound<'_> {
             CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
             CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
         };
-        let (new, umask) = attributes::decode(asked, self.minor(), &self.owners)?;
+        let (new, umask) = attributes::decode(asked, self.minor(), &self.idmap)?;
         let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
         if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
             return Err(Status::INVAL.into());
@@ -357,7 +357,7 @@ impl Compound<'_> {
         } else {
             Bitmap::EMPTY
         };
-        Ok(Found {
+        Ok(FoundFile {
             node: created.node,
             is_new: created.is_new,
             existed: created.existed,

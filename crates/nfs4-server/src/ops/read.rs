@@ -8,7 +8,7 @@ use crate::compound::{Compound, Outcome};
 use crate::host;
 
 /// Below this size a copy costs less than the way to a worker and through a pipe.
-const SMALLEST_SPLICE: usize = 64 << 10;
+const MIN_SPLICE_BYTES: usize = 64 << 10;
 
 pub(super) enum Contents {
     Copied(Data),
@@ -54,7 +54,7 @@ impl Compound<'_> {
             }
         }
         let read = |wait| self.exports.read(caller, &node, offset, count, wait);
-        Ok(Contents::Copied(self.attempt_to_read(current, read).await?))
+        Ok(Contents::Copied(self.call_to_read(current, read).await?))
     }
 
     pub(super) fn put_spliced(&mut self, spliced: Spliced) {
@@ -65,10 +65,10 @@ impl Compound<'_> {
     /// Spliced bytes can only end a reply, and cannot be kept for a retry.
     fn may_splice(&self, count: usize) -> bool {
         const AROUND_THE_DATA: usize = 12;
-        count >= SMALLEST_SPLICE
+        count >= MIN_SPLICE_BYTES
             && self.next_opcode().is_none()
             && !self.cache_this
             && self.sender.is_plain()
-            && self.room() >= count + AROUND_THE_DATA
+            && self.reply_space() >= count + AROUND_THE_DATA
     }
 }

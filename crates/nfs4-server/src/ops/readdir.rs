@@ -7,7 +7,7 @@ use nfs4_export::acl::Ace;
 use nfs4_export::{Absent, Entry, Error, FileType, Handle, MayWait, Node};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
-use crate::attributes::{self, Facts, FileSystemFacts};
+use crate::attributes::{self, AttributeSource, FsAttributes};
 use crate::compound::{Compound, Failure, Outcome};
 use crate::host;
 
@@ -18,7 +18,7 @@ const TRAILER_BYTES: usize = 8;
 /// What can be told of an entry without looking at its file.
 const IN_DIRECTORY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::MOUNTED_ON_FILEID]);
 /// These may differ for an entry that is the root of another file system.
-const OF_FILE_SYSTEM: Bitmap = FileSystemFacts::ATTRIBUTES.union(Bitmap::of(&[
+const OF_FILE_SYSTEM: Bitmap = FsAttributes::ATTRIBUTES.union(Bitmap::of(&[
     attr::SUPPORTED_ATTRS,
     attr::SUPPATTR_EXCLCREAT,
     attr::ACLSUPPORT,
@@ -35,10 +35,10 @@ const NEEDING_HANDLE: Bitmap = OF_FILE_SYSTEM.union(Bitmap::of(&[
 const ENTRIES_BETWEEN_YIELDS: usize = 32;
 
 /// What had to be found by opening an entry, since its directory does not tell.
-struct Opened {
+struct OpenedEntry {
     node: Node,
     acl: Option<Vec<Ace>>,
-    file_system: FileSystemFacts,
+    file_system: FsAttributes,
 }
 
 /// One page of a listing.
@@ -49,24 +49,24 @@ struct Listing<'l> {
     is_crowded: bool,
     wanted: Bitmap,
     asks_for_location: bool,
-    file_system: FileSystemFacts,
+    file_system: FsAttributes,
     /// By file id, what the holders of write delegations have said of the size.
-    consulted: HashMap<u64, Option<u64>>,
+    queried: HashMap<u64, Option<u64>>,
     /// The files on the page whose holders have yet to be asked.
-    to_consult: Vec<Handle>,
+    to_query: Vec<Handle>,
 }
 
 impl Compound<'_> {
     pub(crate) async fn readdir(&mut self, args: ReadDirArgs) -> Outcome {
         let (_, directory, may_wait) = self.current_on_worker().await?;
-        self.wait_for_reply_room().await;
+        self.wait_for_unsent_replies().await;
         let wanted = attributes::readable(args.request, self.minor())?;
         if args.cookie != 0 && args.verifier != VERIFIER {
             return Err(Status::NOT_SAME.into());
         }
-        let file_system = self.file_system_facts(wanted, &directory).await?;
+        let file_system = self.fs_attributes(wanted, &directory).await?;
         let asked = args.max_count as usize;
-        let room = self.room();
+        let room = self.reply_space();
         let end = self.reply.position() + asked.min(room).min(self.service.limits.payload_bytes());
 
         let mut listing = Listing {
@@ -76,8 +76,8 @@ impl Compound<'_> {
             wanted,
             asks_for_location: attributes::asks_for_location(args.request, self.minor()),
             file_system,
-            consulted: HashMap::new(),
-            to_consult: Vec::new(),
+            queried: HashMap::new(),
+            to_query: Vec::new(),
         };
         let start = self.reply.position();
         let filled = loop {
@@ -87,20 +87,20 @@ impl Compound<'_> {
                 self.fill_page(&mut page, end, args.cookie, &mut listing)
             };
             let file_system = directory.handle().file_system_index();
-            let filled = self.task.in_listing_turn(file_system, fill).await;
+            let filled = self.task.with_listing_permit(file_system, fill).await;
             self.reply = page;
-            if filled.is_err() || listing.to_consult.is_empty() {
+            if filled.is_err() || listing.to_query.is_empty() {
                 break filled;
             }
             self.reply.truncate(start);
-            let files = std::mem::take(&mut listing.to_consult);
-            (listing.consulted).extend(Box::pin(self.consult_holders(&files)).await?);
+            let files = std::mem::take(&mut listing.to_query);
+            (listing.queried).extend(Box::pin(self.query_holders(&files)).await?);
             self.current_on_worker().await?;
         };
         match filled {
             // The limit in the way is the session's, not the request's.
             Err(failure) if failure.status == Status::TOOSMALL && room < asked => {
-                Ok(self.require_room(asked)?)
+                Ok(self.require_reply_space(asked)?)
             }
             filled => filled,
         }
@@ -171,15 +171,15 @@ impl Compound<'_> {
         handle: &Handle,
         wanted: Bitmap,
         may_wait: MayWait,
-    ) -> Result<Opened, Error> {
+    ) -> Result<OpenedEntry, Error> {
         let open = || {
             let node = self.exports.resolve(handle, may_wait.into())?;
             let acl = wanted
                 .contains(attr::ACL)
                 .then(|| self.exports.acl(&node, may_wait));
-            Ok(Opened {
+            Ok(OpenedEntry {
                 acl: acl.transpose()?.flatten(),
-                file_system: FileSystemFacts::fetch(self.exports, &node, wanted, may_wait)?,
+                file_system: FsAttributes::fetch(self.exports, &node, wanted, may_wait)?,
                 node,
             })
         };
@@ -252,21 +252,21 @@ impl Compound<'_> {
                 };
                 let handle = handle.as_ref();
                 if let Some(handle) = handle.filter(|_| self.may_have_holder(wanted, file.fileid)) {
-                    match listing.consulted.get(&handle.key().inode) {
+                    match listing.queried.get(&handle.key().inode) {
                         Some(size) => file.size = size.unwrap_or(file.size),
                         None if self
                             .foreign_write_delegation(host::file_key(handle.key()))
                             .is_some() =>
                         {
-                            listing.to_consult.push(handle.clone())
+                            listing.to_query.push(handle.clone())
                         }
                         None => {}
                     }
                 }
-                Facts {
+                AttributeSource {
                     handle,
                     fs_root: fs_root.as_deref(),
-                    ..self.facts(node, &file, file_system, acl)
+                    ..self.attribute_source(node, &file, file_system, acl)
                 }
                 .encode(wanted, page);
             }

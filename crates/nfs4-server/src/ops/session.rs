@@ -10,7 +10,7 @@ use nfs4_wire::{
 
 use crate::callbacks::BackChannel;
 use crate::compound::{Compound, Outcome};
-use crate::host::Channel;
+use crate::host::ClientChannel;
 
 impl Compound<'_> {
     pub(super) fn connection_id(&self) -> ConnectionId {
@@ -28,7 +28,7 @@ impl Compound<'_> {
             back: from_wire(&args.back_channel),
             connection: self.connection_id(),
             back_channel: args.flags & CONN_BACK_CHAN != 0,
-            channel: Channel {
+            channel: ClientChannel {
                 peer: self.task.owner.peer,
                 calls: BackChannel::for_session(self.minor(), args),
             },

@@ -7,12 +7,12 @@ use nfs4_wire::{Bitmap, FailureDetail, SetAttrArgs, Status};
 use super::delegation::is_program;
 use crate::attributes::{self, DELEGATED_TIMES};
 use crate::compound::{Compound, Failure, Outcome};
-use crate::host::{self, Host};
+use crate::host::{self, ServerHost};
 
 impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
         let (_, node, may_wait) = self.current_on_worker().await?;
-        let new = attributes::decode_changes(&args.attrs, self.minor(), &self.owners)?;
+        let new = attributes::decode_changes(&args.attrs, self.minor(), &self.idmap)?;
         let mut applied = args.attrs.bitmap & DELEGATED_TIMES;
         if !applied.is_empty() {
             self.set_delegated_times(&args, &node, may_wait).await?;
@@ -55,7 +55,7 @@ impl<'a> Compound<'a> {
                 .holder_of(host::from_wire(args.stateid), current.key(), self.now)
         };
         let changing = self
-            .begin_attribute_change(node, node, self.client_id().or_else(holder), may_wait)
+            .recall_for_attribute_change(node, node, self.client_id().or_else(holder), may_wait)
             .await?;
         let set = self
             .exports
@@ -77,13 +77,13 @@ impl<'a> Compound<'a> {
 
     /// Recalls other clients' delegations of `file`, if the caller owns or may write `changed` and
     /// so has a chance of going on.
-    pub(super) async fn begin_attribute_change(
+    pub(super) async fn recall_for_attribute_change(
         &self,
         file: &Node,
         changed: &Node,
         client: Option<ClientId>,
         may_wait: MayWait,
-    ) -> Outcome<Option<Changing<'a, Host>>> {
+    ) -> Outcome<Option<Changing<'a, ServerHost>>> {
         if file.file_type() != FileType::Regular {
             return Ok(None);
         }
@@ -108,7 +108,7 @@ impl<'a> Compound<'a> {
         }
         let state = self.state;
         Ok(Some(
-            self.patiently(key, || {
+            self.retry_on_delay(key, || {
                 state.begin_change(client, key, Change::Attributes, self.now)
             })
             .await?,

@@ -4,17 +4,17 @@ use nfs4_export::{Hold, Intent, Node};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::{FreeStateIdArgs, StateId, Status, TestStateIdArgs};
 
-use crate::compound::{Compound, Outcome, Target};
-use crate::host::{self, Host};
+use crate::compound::{Compound, CurrentFh, Outcome};
+use crate::host::{self, ServerHost};
 
 impl Compound<'_> {
     pub(super) async fn permit_io(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         node: &Node,
         stateid: StateId,
         io: Io,
-    ) -> Outcome<IoPermit<'_, Host>> {
+    ) -> Outcome<IoPermit<'_, ServerHost>> {
         node.require_regular()?;
         let stateid = target.stateid(stateid, self.minor())?;
         let key = target.key();
@@ -30,7 +30,7 @@ impl Compound<'_> {
             self.state
                 .check_io(self.slot.as_ref(), stateid, key, io, self.now)
         };
-        let permit = self.patiently(key, check).await?;
+        let permit = self.retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
             node.note_holder(client.0);
             node.keep_held(match io {
@@ -44,7 +44,7 @@ impl Compound<'_> {
     /// Keeps a caller who would be refused anyway from costing another client its delegation.
     pub(super) async fn check_before_recall(
         &self,
-        target: &Target,
+        target: &CurrentFh,
         node: &Node,
         intent: Intent,
     ) -> Outcome {
@@ -53,7 +53,7 @@ impl Compound<'_> {
         if is_harmless || !self.state.is_delegated(host::file_key(node.key())) {
             return Ok(());
         }
-        self.attempt(target, |wait| {
+        self.call_export(target, |wait| {
             self.exports.check_open(&target.caller, node, intent, wait)
         })
         .await

@@ -18,21 +18,21 @@ impl Compound<'_> {
             .permit_io(self.current()?, &node, args.stateid, Io::Write)
             .await?;
         let caller = &host::with_open(caller, &permit);
-        self.wait_for_room(&node).await?;
+        self.throttle_write(&node).await?;
         let (stability, committed) = match args.stable {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
         };
-        let turn = if args.data.len() >= LONG_WRITE {
+        let long_job = if args.data.len() >= LONG_WRITE {
             let file_system = node.handle().file_system_index();
-            Some(self.task.take_long_turn(file_system).await)
+            Some(self.task.long_job_permit(file_system).await)
         } else {
             None
         };
         let written =
             self.exports
                 .write(caller, &node, args.offset, &args.data, stability, may_wait)?;
-        drop((turn, permit));
+        drop((long_job, permit));
         written.flush.await?;
         self.reply.put(&WriteResult {
             count: written.count as u32,
@@ -44,7 +44,7 @@ impl Compound<'_> {
 
     /// Holds a writer while its file system has too much unwritten data. With the permit for its
     /// I/O in hand, its client cannot expire meanwhile.
-    pub(super) async fn wait_for_room(&self, node: &Node) -> Outcome {
+    pub(super) async fn throttle_write(&self, node: &Node) -> Outcome {
         if !self.exports.is_congested(node) {
             return Ok(());
         }
@@ -70,7 +70,7 @@ impl Compound<'_> {
         args.offset
             .checked_add(args.count.into())
             .ok_or(Status::INVAL)?;
-        self.attempt(current, |wait| self.exports.commit(&node, wait))
+        self.call_export(current, |wait| self.exports.commit(&node, wait))
             .await?
             .await?;
         self.reply.put(&self.exports.write_verifier());

@@ -32,7 +32,7 @@ impl Compound<'_> {
             _ => return Err(Status::INVAL.into()),
         };
         let changing = self
-            .begin_attribute_change(&node, &node, self.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
             .await?;
         let (change, flush) =
             self.exports
@@ -46,7 +46,7 @@ impl Compound<'_> {
     pub(crate) async fn removexattr(&mut self, args: RemoveXattrArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         let changing = self
-            .begin_attribute_change(&node, &node, self.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
             .await?;
         let (change, flush) = self
             .exports
@@ -68,7 +68,7 @@ impl Compound<'_> {
             eof: true,
         };
         let mut size = EMPTY_LISTING_BYTES;
-        let room = self.room().min(args.max_count as usize);
+        let room = self.reply_space().min(args.max_count as usize);
         for key in keys {
             size += 4 + key.key.len().next_multiple_of(4);
             if size > room {
@@ -79,7 +79,7 @@ impl Compound<'_> {
             page.names.push(key.key.into());
         }
         if page.names.is_empty() && size > room {
-            self.require_room(size)?;
+            self.require_reply_space(size)?;
             return Err(Status::TOOSMALL.into());
         }
         self.reply.put(&page);

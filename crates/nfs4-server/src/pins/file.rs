@@ -7,8 +7,8 @@ use nfs4_state::{ClientId, FileRef};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Charge, PinShares};
-use crate::host::Host;
+use super::{PinAccounts, PinCharge};
+use crate::host::ServerHost;
 
 /// Its lock may be taken under the file's mutex in the state.
 #[derive(Default)]
@@ -23,7 +23,7 @@ struct Reasons {
 
 /// A client that has locks in the file, or is asking for one.
 struct Locker {
-    charge: Charge,
+    charge: PinCharge,
     attempts: u32,
     has_locks: bool,
     /// While pins are plentiful, it stays from its last unlock until the next sweep. Then a client
@@ -39,13 +39,13 @@ impl Locker {
 
 /// Keeps an open file usable after its last name is gone.
 pub(crate) struct RemovedPin {
-    _charge: Option<Charge>,
+    _charge: Option<PinCharge>,
     _pin: Pin,
 }
 
 /// A LOCK in progress, during which the file's mirror stays prepared.
 pub(crate) struct LockAttempt {
-    file: FileRef<Host>,
+    file: FileRef<ServerHost>,
     client: ClientId,
     /// The mirror takes a pin of its own, but perhaps only after a wait for the disk.
     _pin: Option<Pin>,
@@ -98,7 +98,7 @@ impl FilePins {
     }
 
     /// Ends the pins that no lock needs any more.
-    pub(crate) fn settle(file: &FileRef<Host>) {
+    pub(crate) fn settle(file: &FileRef<ServerHost>) {
         let mut reasons = file.pins.0.lock();
         reasons.lockers.retain(|it| !it.is_idle());
         let is_unused = reasons.lockers.is_empty();
@@ -118,8 +118,12 @@ impl FilePins {
 
 impl RemovedPin {
     /// Counts against the first of the clients with the file open that has not had its share.
-    pub(crate) fn new(shares: &Arc<PinShares>, clients: &[ClientId], node: &Node) -> Option<Self> {
-        let (charge, pin) = clients.iter().find_map(|&it| shares.pin(it, node).ok())?;
+    pub(crate) fn new(
+        accounts: &Arc<PinAccounts>,
+        clients: &[ClientId],
+        node: &Node,
+    ) -> Option<Self> {
+        let (charge, pin) = clients.iter().find_map(|&it| accounts.pin(it, node).ok())?;
         Some(Self {
             _charge: Some(charge),
             _pin: pin,
@@ -139,8 +143,8 @@ impl LockAttempt {
     /// Fails with `Delay` if the client has had its share. A reclaim gives no `node`, and is never
     /// refused.
     pub(crate) fn begin(
-        shares: &Arc<PinShares>,
-        file: FileRef<Host>,
+        accounts: &Arc<PinAccounts>,
+        file: FileRef<ServerHost>,
         client: ClientId,
         node: Option<&Node>,
     ) -> Result<Self> {
@@ -150,8 +154,10 @@ impl LockAttempt {
             Err(position) => {
                 let charge;
                 (charge, pin) = match node {
-                    Some(node) => shares.pin(client, node).map(|(it, pin)| (it, Some(pin)))?,
-                    None => (shares.charge(client, false).0, None),
+                    Some(node) => accounts
+                        .pin(client, node)
+                        .map(|(it, pin)| (it, Some(pin)))?,
+                    None => (accounts.charge(client, false).0, None),
                 };
                 let locker = Locker {
                     charge,
@@ -170,7 +176,7 @@ impl LockAttempt {
         })
     }
 
-    pub(crate) fn file(&self) -> &FileRef<Host> {
+    pub(crate) fn file(&self) -> &FileRef<ServerHost> {
         &self.file
     }
 }

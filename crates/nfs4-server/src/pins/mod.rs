@@ -15,8 +15,8 @@ pub(crate) use file::{FilePins, LockAttempt, RemovedPin};
 
 /// Counts the files that each client has pinned. A file that several pin counts for each.
 #[derive(Default)]
-pub(crate) struct PinShares {
-    by_client: DashMap<ClientId, Counts>,
+pub(crate) struct PinAccounts {
+    by_client: DashMap<ClientId, ClientPins>,
     /// Files whose locks were reclaimed when there was no pin for their mirror.
     unmirrored: SegQueue<FileKey>,
     /// These space out [`relief`], in milliseconds of the leases' clock.
@@ -26,27 +26,27 @@ pub(crate) struct PinShares {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Counts {
+struct ClientPins {
     /// For locks and removed files, which cannot be taken from a live client.
     required: usize,
     delegations: usize,
 }
 
 /// One file in a client's count.
-pub(crate) struct Charge {
-    shares: Arc<PinShares>,
+pub(crate) struct PinCharge {
+    accounts: Arc<PinAccounts>,
     client: ClientId,
     is_delegation: bool,
 }
 
-impl PinShares {
+impl PinAccounts {
     /// Also gives how many of that kind the client had.
-    fn charge(self: &Arc<Self>, client: ClientId, is_delegation: bool) -> (Charge, usize) {
+    fn charge(self: &Arc<Self>, client: ClientId, is_delegation: bool) -> (PinCharge, usize) {
         let mut counts = self.by_client.entry(client).or_default();
         let count = counts.of(is_delegation);
         *count += 1;
-        let charge = Charge {
-            shares: Arc::clone(self),
+        let charge = PinCharge {
+            accounts: Arc::clone(self),
             client,
             is_delegation,
         };
@@ -54,7 +54,11 @@ impl PinShares {
     }
 
     /// Pins a file for a lock or a removal, or fails with `Delay` if the client has had its share.
-    fn pin(self: &Arc<Self>, client: ClientId, node: &Node) -> nfs4_export::Result<(Charge, Pin)> {
+    fn pin(
+        self: &Arc<Self>,
+        client: ClientId,
+        node: &Node,
+    ) -> nfs4_export::Result<(PinCharge, Pin)> {
         let (charge, held) = self.charge(client, false);
         Ok((charge, node.pin_for(PinUse::Required { held })?))
     }
@@ -63,12 +67,12 @@ impl PinShares {
         self.unmirrored.push(file);
     }
 
-    pub(crate) fn charge_delegation(self: &Arc<Self>, client: ClientId) -> Charge {
+    pub(crate) fn charge_delegation(self: &Arc<Self>, client: ClientId) -> PinCharge {
         self.charge(client, true).0
     }
 }
 
-impl Counts {
+impl ClientPins {
     fn of(&mut self, is_delegation: bool) -> &mut usize {
         match is_delegation {
             true => &mut self.delegations,
@@ -77,11 +81,11 @@ impl Counts {
     }
 }
 
-impl Drop for Charge {
+impl Drop for PinCharge {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut counts) = self.shares.by_client.entry(self.client) {
+        if let Entry::Occupied(mut counts) = self.accounts.by_client.entry(self.client) {
             *counts.get_mut().of(self.is_delegation) -= 1;
-            if *counts.get() == Counts::default() {
+            if *counts.get() == ClientPins::default() {
                 counts.remove();
             }
         }

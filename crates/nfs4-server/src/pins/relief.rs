@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use nfs4_state::ClientId;
 
-use super::Counts;
+use super::ClientPins;
 use crate::Escaped;
-use crate::compound::{Compound, Patience};
+use crate::compound::{Compound, RetryDeadline};
 use crate::log_limit::limited;
 use crate::service::{self, Service};
 
@@ -24,7 +24,7 @@ const RECALL_INTERVAL: Duration = Duration::from_secs(1);
 impl Compound<'_> {
     /// After a pin was refused: ends the lapsed client that has the most, or else asks for
     /// delegations back. Says whether to try again.
-    pub(crate) async fn wait_for_pin(&self, patience: &mut Patience) -> bool {
+    pub(crate) async fn wait_for_pin(&self, deadline: &mut RetryDeadline) -> bool {
         let (service, pins) = (self.service, &self.service.pins);
         if is_due(&pins.teardown_ends) {
             if !is_due(&pins.next_expiry) {
@@ -34,12 +34,13 @@ impl Compound<'_> {
             if let Ok(current) = self.current() {
                 self.task.move_to(current.handle.file_system_index()).await;
             }
-            let Some((client, count)) = first_to_yield(service, |it| it.required + it.delegations)
+            let Some((client, count)) =
+                best_client_to_reclaim_from(service, |it| it.required + it.delegations)
             else {
                 return false;
             };
             if !has_lapsed(service, client) {
-                put_off(&pins.next_expiry, EXPIRY_INTERVAL);
+                postpone(&pins.next_expiry, EXPIRY_INTERVAL);
                 limited!(
                     warn,
                     "refused a pin to {}: {} holds the most, {count}; raise the limit `descriptors`",
@@ -50,11 +51,11 @@ impl Compound<'_> {
                 return false;
             }
             if service.state.expire(client, service::now()) {
-                put_off(&pins.teardown_ends, TEARDOWN_TIME);
+                postpone(&pins.teardown_ends, TEARDOWN_TIME);
             }
         }
         let pause = service.sleep(POLL_INTERVAL);
-        self.hold(patience, pause).await.is_some()
+        self.hold(deadline, pause).await.is_some()
     }
 }
 
@@ -87,22 +88,25 @@ fn mirror_reclaimed_locks(service: &Service) {
     let keys = std::iter::from_fn(|| service.pins.unmirrored.pop());
     let files = keys.filter_map(|key| service.state.file(key));
     for file in files.take(service.exports.pins_left()) {
-        file.absence.note_unmirrored();
+        file.away.note_unmirrored();
         service.state.request_mirror_update(file.key());
     }
 }
 
 fn recall_delegations(service: &Service) {
     if is_due(&service.pins.next_recall)
-        && let Some((client, _)) = first_to_yield(service, |it| it.delegations)
+        && let Some((client, _)) = best_client_to_reclaim_from(service, |it| it.delegations)
     {
-        put_off(&service.pins.next_recall, RECALL_INTERVAL);
+        postpone(&service.pins.next_recall, RECALL_INTERVAL);
         service.state.recall_some(client, service::now());
     }
 }
 
 /// The lapsed client with the highest count, or else any with the highest, and that count.
-fn first_to_yield(service: &Service, count: fn(&Counts) -> usize) -> Option<(ClientId, usize)> {
+fn best_client_to_reclaim_from(
+    service: &Service,
+    count: fn(&ClientPins) -> usize,
+) -> Option<(ClientId, usize)> {
     let counts = service.pins.by_client.iter();
     // The state is asked once the map is unlocked.
     let counts: Vec<_> = counts.map(|it| (*it.key(), count(&it))).collect();
@@ -130,6 +134,6 @@ fn is_due(time: &AtomicU64) -> bool {
     service::now().as_millis() >= time.load(Relaxed)
 }
 
-fn put_off(time: &AtomicU64, interval: Duration) {
+fn postpone(time: &AtomicU64, interval: Duration) {
     time.store((service::now() + interval).as_millis(), Relaxed);
 }

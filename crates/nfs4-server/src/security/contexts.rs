@@ -19,7 +19,7 @@ use crate::log_limit::limited;
 use crate::{Escaped, name_service, random, service};
 
 /// A client makes a new context when it finds one gone.
-const LONGEST_IDLE: Duration = Duration::from_secs(3600);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(crate) struct LocalUser {
     pub(crate) uid: u32,
@@ -127,7 +127,7 @@ impl Contexts {
     fn make_room(&self, new: &GssContext) {
         let all: Vec<_> = self.by_handle.iter().map(|it| Arc::clone(&it)).collect();
         let uses: Vec<_> = all.iter().map(|it| it.usage()).collect();
-        if let Some(context) = least_needed(&uses, new.usage()).map(|index| &all[index]) {
+        if let Some(context) = context_to_evict(&uses, new.usage()).map(|index| &all[index]) {
             self.remove(&context.handle);
             limited!(
                 warn,
@@ -145,7 +145,7 @@ impl Contexts {
     pub(crate) fn expire(&self) {
         let now = service::now();
         self.by_handle
-            .retain(|_, context| now < context.expires.min(context.last_use() + LONGEST_IDLE));
+            .retain(|_, context| now < context.expires.min(context.last_use() + IDLE_TIMEOUT));
     }
 }
 
@@ -158,7 +158,7 @@ struct Usage<'a> {
 
 /// The idlest of the address or principal that holds the most. Within an address, the principal
 /// that holds the most goes first.
-fn least_needed(held: &[Usage<'_>], new: Usage<'_>) -> Option<usize> {
+fn context_to_evict(held: &[Usage<'_>], new: Usage<'_>) -> Option<usize> {
     let (mut peers, mut principals) = (HashMap::new(), HashMap::new());
     for usage in held.iter().chain([&new]) {
         *peers.entry(usage.peer).or_insert(0) += 1;
@@ -191,8 +191,8 @@ mod tests {
     fn the_address_or_principal_that_holds_the_most_loses_its_idlest() {
         let new = usage((1, "quiet", 9));
         let one_address = [(1, "quiet", 0), (2, "a", 3), (2, "b", 2), (2, "c", 4)];
-        assert_eq!(least_needed(&one_address.map(usage), new), Some(2));
+        assert_eq!(context_to_evict(&one_address.map(usage), new), Some(2));
         let one_principal = [(1, "quiet", 0), (2, "a", 3), (3, "a", 2), (4, "a", 4)];
-        assert_eq!(least_needed(&one_principal.map(usage), new), Some(2));
+        assert_eq!(context_to_evict(&one_principal.map(usage), new), Some(2));
     }
 }

@@ -39,12 +39,12 @@ pub(crate) struct Security {
 }
 
 impl Security {
-    pub(crate) fn new(tls_files: Option<TlsFiles>, most_contexts: usize) -> Self {
+    pub(crate) fn new(tls_files: Option<TlsFiles>, max_contexts: usize) -> Self {
         Self {
             tls_files,
             tls: ArcSwapOption::empty(),
             acceptor: ArcSwapOption::empty(),
-            contexts: Contexts::new(most_contexts),
+            contexts: Contexts::new(max_contexts),
         }
     }
 

@@ -39,11 +39,11 @@ impl TlsFiles {
                 builder
                     .allow_unauthenticated()
                     .build()
-                    .map_err(blame(path))?
+                    .map_err(file_error(path))?
             }
         };
         let chain = certificates(&self.certificates)?;
-        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(blame(&self.key))?;
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(file_error(&self.key))?;
         let versions = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13]);
         let made = versions.and_then(|builder| {
@@ -52,12 +52,12 @@ impl TlsFiles {
                 .with_single_cert(chain, key)
         });
         let mut config = made.map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => blame(&self.key)(format!(
+            rustls::Error::InconsistentKeys(_) => file_error(&self.key)(format!(
                 "it is not the key of {}",
                 self.certificates.display()
             )),
-            rustls::Error::InvalidCertificate(_) => blame(&self.certificates)(error),
-            _ => blame(&self.key)(error),
+            rustls::Error::InvalidCertificate(_) => file_error(&self.certificates)(error),
+            _ => file_error(&self.key)(error),
         })?;
         config.alpn_protocols = vec![b"sunrpc".into()];
         // A resumed session would not show its certificate again.
@@ -84,7 +84,7 @@ pub fn check_certificate(chain: &Path, key: &Path) -> Result<(), SecurityError> 
 fn roots(path: &Path) -> Result<RootCertStore, SecurityError> {
     let mut roots = RootCertStore::empty();
     for authority in certificates(path)? {
-        roots.add(authority).map_err(blame(path))?;
+        roots.add(authority).map_err(file_error(path))?;
     }
     Ok(roots)
 }
@@ -92,14 +92,14 @@ fn roots(path: &Path) -> Result<RootCertStore, SecurityError> {
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
     let found: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
-        .map_err(blame(path))?;
+        .map_err(file_error(path))?;
     if found.is_empty() {
-        return Err(blame(path)("it holds no certificate in PEM form"));
+        return Err(file_error(path)("it holds no certificate in PEM form"));
     }
     Ok(found)
 }
 
-fn blame<E: Display>(path: &Path) -> impl Fn(E) -> SecurityError {
+fn file_error<E: Display>(path: &Path) -> impl Fn(E) -> SecurityError {
     move |cause| SecurityError::TlsFile {
         path: path.into(),
         cause: cause.to_string(),

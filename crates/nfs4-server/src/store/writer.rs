@@ -11,14 +11,14 @@ use nfs4_state::{ClientRecord, Holdings, PreviousRun, Principal, Receipt};
 use super::{RecordChange, RecordStore, Recorded, StoredClient};
 use crate::log_limit::limited;
 
-enum Job {
+enum Command {
     Change(nfs4_state::RecordChange, Receipt),
     Lease(Duration),
     Stop,
 }
 
 #[derive(Clone)]
-pub(crate) struct RecordWriter(Sender<Job>);
+pub(crate) struct RecordWriter(Sender<Command>);
 
 impl RecordWriter {
     pub(crate) fn start(
@@ -26,47 +26,47 @@ impl RecordWriter {
         stored_lease: Option<Duration>,
         background: &BackgroundTasks,
     ) -> io::Result<(Self, JoinHandle<()>)> {
-        let (sender, jobs) = mpsc::channel();
+        let (sender, commands) = mpsc::channel();
         let task = background.add("records", Importance::Essential);
         let thread = thread::Builder::new()
             .name("records".into())
-            .spawn(move || write(&*store, &jobs, stored_lease, task))?;
+            .spawn(move || write(&*store, &commands, stored_lease, task))?;
         Ok((Self(sender), thread))
     }
 
     /// If the thread has stopped, the receipt is dropped, which reports the failure.
     pub(crate) fn change(&self, change: nfs4_state::RecordChange, receipt: Receipt) {
-        let _ = self.0.send(Job::Change(change, receipt));
+        let _ = self.0.send(Command::Change(change, receipt));
     }
 
     /// Sets how long the next grace period has to be.
     pub(crate) fn set_lease(&self, lease: Duration) {
-        let _ = self.0.send(Job::Lease(lease));
+        let _ = self.0.send(Command::Lease(lease));
     }
 
     /// Ends the thread once it has written what it was given.
     pub(crate) fn stop(&self) {
-        let _ = self.0.send(Job::Stop);
+        let _ = self.0.send(Command::Stop);
     }
 }
 
 fn write(
     store: &dyn RecordStore,
-    jobs: &Receiver<Job>,
+    commands: &Receiver<Command>,
     mut stored_lease: Option<Duration>,
     task: BackgroundTask,
 ) {
     let (mut lease, mut stopping) = (stored_lease, false);
-    while !stopping && let Ok(first) = jobs.recv() {
+    while !stopping && let Ok(first) = commands.recv() {
         let (mut changes, mut receipts) = (Vec::new(), Vec::new());
-        for job in [first].into_iter().chain(jobs.try_iter()) {
-            match job {
-                Job::Change(change, receipt) => {
+        for command in [first].into_iter().chain(commands.try_iter()) {
+            match command {
+                Command::Change(change, receipt) => {
                     changes.extend(stored(change));
                     receipts.push(receipt);
                 }
-                Job::Lease(new) => lease = Some(new),
-                Job::Stop => stopping = true,
+                Command::Lease(new) => lease = Some(new),
+                Command::Stop => stopping = true,
             }
         }
         changes.extend(

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Default)]
-pub(crate) struct Calls(Mutex<Table>);
+pub(crate) struct PendingCalls(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -21,9 +21,9 @@ struct Table {
     counts: HashMap<u64, Arc<AtomicUsize>>,
 }
 
-impl Calls {
+impl PendingCalls {
     /// Picks the xid of a call that is about to be sent. `None` once the connection has closed.
-    pub(crate) fn expect(self: &Arc<Self>) -> Option<Expected> {
+    pub(crate) fn expect(self: &Arc<Self>) -> Option<PendingReply> {
         let mut table = self.0.lock();
         if table.closed {
             return None;
@@ -32,11 +32,14 @@ impl Calls {
         let (xid, (sender, reply)) = (table.last_xid, oneshot::channel());
         table.waiting.insert(xid, sender);
         let calls = Arc::clone(self);
-        Some(Expected { xid, reply, calls })
+        Some(PendingReply { xid, reply, calls })
     }
 
     /// Adds one to `count` until the connection closes or the guard is dropped.
-    pub(crate) fn count_while_open(self: &Arc<Self>, count: &Arc<AtomicUsize>) -> Option<Counted> {
+    pub(crate) fn count_while_open(
+        self: &Arc<Self>,
+        count: &Arc<AtomicUsize>,
+    ) -> Option<OpenCount> {
         let mut table = self.0.lock();
         if table.closed {
             return None;
@@ -46,7 +49,7 @@ impl Calls {
         table.counts.insert(key, Arc::clone(count));
         count.fetch_add(1, SeqCst);
         let calls = Arc::clone(self);
-        Some(Counted { key, calls })
+        Some(OpenCount { key, calls })
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -77,37 +80,37 @@ impl Calls {
 }
 
 /// A claim on one reply. Dropping it gives the claim up.
-pub(crate) struct Expected {
+pub(crate) struct PendingReply {
     pub(crate) xid: u32,
     reply: oneshot::Receiver<Bytes>,
-    calls: Arc<Calls>,
+    calls: Arc<PendingCalls>,
 }
 
-impl Expected {
+impl PendingReply {
     /// The whole record, or `None` if the connection closed first.
     pub(crate) async fn reply(mut self) -> Option<Bytes> {
         (&mut self.reply).await.ok()
     }
 }
 
-impl Drop for Expected {
+impl Drop for PendingReply {
     fn drop(&mut self) {
         self.calls.0.lock().waiting.remove(&self.xid);
     }
 }
 
-pub(crate) struct Counted {
+pub(crate) struct OpenCount {
     key: u64,
-    calls: Arc<Calls>,
+    calls: Arc<PendingCalls>,
 }
 
-impl Counted {
+impl OpenCount {
     pub(crate) fn is_open(&self) -> bool {
         !self.calls.is_closed()
     }
 }
 
-impl Drop for Counted {
+impl Drop for OpenCount {
     fn drop(&mut self) {
         if let Some(count) = self.calls.0.lock().counts.remove(&self.key) {
             count.fetch_sub(1, SeqCst);

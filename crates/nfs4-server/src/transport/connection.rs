@@ -19,16 +19,16 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::hangup::HangupSignal;
+use super::hangup::Latch;
 use super::inbox::Inbox;
 use super::load::Load;
 use super::outbox::Outbox;
-use super::stall::{self, Flow, Sample, Stall};
+use super::stall::{self, Progress, Snapshot, Timeout};
 use super::tls::Tls;
-use super::{Calls, Reply, rpc};
+use super::{PendingCalls, Reply, rpc};
 use crate::log_limit::limited;
 use crate::service::{self, Service};
-use crate::workers::{Errand, Owner, Pool, Shares, Workers};
+use crate::workers::{Errand, Pool, TaskOwner, WorkerQuotas, Workers};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
@@ -37,7 +37,7 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection that is full for this long is taken to be stuck on a file system that hangs.
-const LONGEST_STANDSTILL: Duration = Duration::from_secs(10);
+const MAX_BLOCKED_TIME: Duration = Duration::from_secs(10);
 
 /// Replies that are ready at once go out together, but not later than this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
@@ -47,21 +47,21 @@ const GATHERED_ON_WORKERS: usize = 16 << 10;
 const LONG_READ: usize = 32 << 10;
 /// And after starting this many operations, which take a millisecond or two. Each turn may move the
 /// connection to another core, so shorter ones cost a busy client a third of its speed.
-const OPERATIONS_PER_TURN: u32 = 1024;
+const OPERATIONS_PER_YIELD: u32 = 1024;
 
 pub(crate) struct Connection {
     pub(crate) id: u64,
     pub(crate) peer: SocketAddr,
     pub(crate) service: Arc<Service>,
-    pub(crate) calls: Arc<Calls>,
-    pub(crate) hangup: HangupSignal,
+    pub(crate) calls: Arc<PendingCalls>,
+    pub(crate) hangup: Latch,
     /// Held while a request waits for the name service.
-    pub(crate) name_lookups: tokio::sync::Mutex<()>,
+    pub(crate) name_lookup_lock: tokio::sync::Mutex<()>,
     pub(super) outbox: Outbox,
     pub(super) tls: OnceLock<Tls>,
     pub(crate) load: Load,
-    shares: Shares,
-    inbound: Flow,
+    quotas: WorkerQuotas,
+    inbound: Progress,
     /// When bytes last arrived, in milliseconds.
     last_read: AtomicU64,
     /// Since the reader last let the runtime look at the others. Only the reader writes it.
@@ -72,7 +72,7 @@ pub(crate) struct Connection {
     replies_left: Event,
     requests_paused: AtomicBool,
     /// Unlike `hangup`, it is not raised while replies can still be sent.
-    closed: HangupSignal,
+    closed: Latch,
     /// The reader waits for `progress`.
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
@@ -82,7 +82,7 @@ pub(crate) struct Connection {
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Hangup {
+pub(super) enum CloseReason {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -90,7 +90,7 @@ pub(super) enum Hangup {
     #[error("it sent something that is not RPC")]
     NotRpc,
     #[error(transparent)]
-    Stalled(Stall),
+    TimedOut(Timeout),
     #[error("TLS failed: {0}")]
     Tls(#[from] rustls::Error),
     #[error("it sent other calls along with its TLS probe")]
@@ -112,21 +112,21 @@ impl Connection {
         let connection = Arc::new(Self {
             id,
             peer,
-            load: Load::new(&service.limits, &service.totals, peer.ip()),
-            shares: Shares::new(Some(peer.ip())),
+            load: Load::new(&service.limits, &service.accounts, peer.ip()),
+            quotas: WorkerQuotas::new(Some(peer.ip())),
             service,
             calls: Arc::default(),
-            hangup: HangupSignal::default(),
-            name_lookups: tokio::sync::Mutex::default(),
+            hangup: Latch::default(),
+            name_lookup_lock: tokio::sync::Mutex::default(),
             outbox: Outbox::new(Arc::clone(&socket)),
             tls: OnceLock::new(),
-            inbound: Flow::default(),
+            inbound: Progress::default(),
             last_read: AtomicU64::new(service::now().as_millis()),
             operations_started: AtomicU32::new(0),
             is_mid_record: AtomicBool::new(false),
             replies_left: Event::new(),
             requests_paused: AtomicBool::new(false),
-            closed: HangupSignal::default(),
+            closed: Latch::default(),
             reader_paused: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             progress: Notify::new(),
@@ -150,18 +150,24 @@ impl Connection {
         self.broken.notify_one();
     }
 
-    async fn watch_for_stall(&self) -> Stall {
-        let sample = || Sample {
+    async fn watch_for_timeout(&self) -> Timeout {
+        let sample = || Snapshot {
             awaits_rest_of_record: self.is_mid_record.load(Relaxed),
             has_unsent_replies: self.outbox.unsent_bytes() != 0,
             has_requests: self.load.requests() != 0,
-            is_welcome: self.load.is_welcome(),
+            has_succeeded: self.load.has_succeeded(),
         };
         let (period, lease) = (
             self.service.limits.stall(),
             self.service.state.config().lease,
         );
-        stall::watch(period, lease, (&self.inbound, &self.outbox.flow), sample).await
+        stall::watch(
+            period,
+            lease,
+            (&self.inbound, &self.outbox.progress),
+            sample,
+        )
+        .await
     }
 
     /// From here on it is as if the peer had stopped sending.
@@ -171,7 +177,7 @@ impl Connection {
         self.outbox.shut_down_reading();
     }
 
-    async fn receive(self: &Arc<Self>, mut receiver: OwnedReadHalf) -> Result<(), Hangup> {
+    async fn receive(self: &Arc<Self>, mut receiver: OwnedReadHalf) -> Result<(), CloseReason> {
         let socket = receiver.as_ref();
         socket.set_nodelay(true)?;
         sockopt::set_socket_keepalive(socket, true).map_err(io::Error::from)?;
@@ -186,11 +192,11 @@ impl Connection {
             while self.start_requests(&mut inbox)? {
                 self.pause_until(receiver.as_ref(), || self.has_room())
                     .await;
-                self.end_turn().await;
+                self.yield_to_others().await;
             }
             self.is_mid_record.store(inbox.is_mid_record(), Relaxed);
             if received >= LONG_READ {
-                self.end_turn().await;
+                self.yield_to_others().await;
             }
         }
         // A peer that has only stopped sending still gets its replies, but can answer no call.
@@ -210,7 +216,7 @@ impl Connection {
         &self,
         inbox: &mut Inbox,
         socket: &mut OwnedReadHalf,
-    ) -> Result<usize, Hangup> {
+    ) -> Result<usize, CloseReason> {
         let mut filling = pin!(self.fill(inbox, socket));
         poll_fn(|context| {
             let filled = filling.as_mut().poll(context);
@@ -222,7 +228,7 @@ impl Connection {
         .await
     }
 
-    async fn end_turn(&self) {
+    async fn yield_to_others(&self) {
         self.operations_started.store(0, Relaxed);
         self.load.account.yield_to_others().await;
     }
@@ -233,8 +239,8 @@ impl Connection {
     }
 
     /// Starts requests that have arrived whole. Returns true if it may have left some.
-    fn start_requests(self: &Arc<Self>, inbox: &mut Inbox) -> Result<bool, Hangup> {
-        let gathers = self.outbox.take_turn();
+    fn start_requests(self: &Arc<Self>, inbox: &mut Inbox) -> Result<bool, CloseReason> {
+        let gathers = self.outbox.try_become_writer();
         let mut start = || {
             while self.has_room() {
                 let Some(record) = inbox.next_record()? else {
@@ -245,11 +251,11 @@ impl Connection {
                 rpc::receive(self, record)?;
                 // Nothing that came in the clear may count as protected.
                 if was_plain && self.tls.get().is_some() && inbox.is_mid_record() {
-                    return Err(Hangup::AroundProbe);
+                    return Err(CloseReason::AroundProbe);
                 }
                 self.count_operations(1);
                 if self.outbox.unsent_bytes() >= GATHERED_BYTES
-                    || self.operations_started.load(Relaxed) >= OPERATIONS_PER_TURN
+                    || self.operations_started.load(Relaxed) >= OPERATIONS_PER_YIELD
                 {
                     break;
                 }
@@ -294,7 +300,7 @@ impl Connection {
         }
         self.load.log_any_shortage();
         self.reader_paused.store(true, SeqCst);
-        let longest_wait = LONGEST_STANDSTILL.min(self.service.state.config().lease / 4);
+        let longest_wait = MAX_BLOCKED_TIME.min(self.service.state.config().lease / 4);
         let since = Instant::now();
         while !condition() {
             if timeout(HANGUP_CHECK_INTERVAL, self.progress.notified())
@@ -310,7 +316,7 @@ impl Connection {
                     );
                 }
                 if since.elapsed() >= longest_wait {
-                    self.load.note_standstill();
+                    self.load.note_blocked();
                 }
             }
         }
@@ -419,10 +425,10 @@ impl Open {
             outcome = connection.receive(receiver) => outcome,
             Err(error) = connection.send_what_did_not_fit(socket) => Err(error.into()),
             () = connection.broken.notified() => Ok(()),
-            stall = connection.watch_for_stall() => Err(Hangup::Stalled(stall)),
+            stall = connection.watch_for_timeout() => Err(CloseReason::TimedOut(stall)),
         };
         match outcome {
-            Ok(()) | Err(Hangup::Io(_) | Hangup::Stalled(Stall::Idle)) => {}
+            Ok(()) | Err(CloseReason::Io(_) | CloseReason::TimedOut(Timeout::Idle)) => {}
             Err(cause) => limited!(
                 warn,
                 "closed the connection from {}: {cause}",
@@ -449,20 +455,20 @@ impl Drop for Open {
 
 impl Errand for Connection {
     fn run(&self) {
-        if self.outbox.take_turn() {
+        if self.outbox.try_become_writer() {
             self.flush_or_break();
             self.note_progress();
         }
     }
 }
 
-impl Owner for Connection {
+impl TaskOwner for Connection {
     fn workers(&self) -> &Workers {
         &self.service.workers
     }
 
-    fn shares(&self) -> &Shares {
-        &self.shares
+    fn quotas(&self) -> &WorkerQuotas {
+        &self.quotas
     }
 }
 
@@ -511,6 +517,6 @@ mod tests {
             serving.as_mut().poll(context)
         })
         .await;
-        assert!(turns >= CALLS / OPERATIONS_PER_TURN as usize, "{turns}");
+        assert!(turns >= CALLS / OPERATIONS_PER_YIELD as usize, "{turns}");
     }
 }

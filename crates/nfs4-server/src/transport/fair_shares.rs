@@ -30,7 +30,7 @@ impl<T> Default for FairShares<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Holder {
+pub(super) struct AddressCount {
     pub(super) count: usize,
     pub(super) address: IpAddr,
 }
@@ -67,17 +67,17 @@ impl<T> FairShares<T> {
     }
 
     /// The largest holder of the largest network.
-    pub(super) fn largest(&self) -> Option<Holder> {
+    pub(super) fn largest(&self) -> Option<AddressCount> {
         let network = self.networks.largest()?.address;
         self.addresses.get(&network)?.largest()
     }
 
     /// Who can give one up to `newcomer`, and still have no fewer.
-    pub(super) fn richer_than(&self, newcomer: IpAddr) -> Option<Holder> {
+    pub(super) fn larger_than(&self, newcomer: IpAddr) -> Option<AddressCount> {
         let network = network_of(newcomer);
-        match self.networks.richer_than(network) {
+        match self.networks.larger_than(network) {
             Some(_) => self.largest(),
-            None => self.addresses.get(&network)?.richer_than(newcomer),
+            None => self.addresses.get(&network)?.larger_than(newcomer),
         }
     }
 
@@ -109,25 +109,25 @@ fn network_of(address: IpAddr) -> IpAddr {
 #[derive(Default)]
 struct Ranking {
     counts: HashMap<IpAddr, usize>,
-    order: BTreeSet<Holder>,
+    order: BTreeSet<AddressCount>,
 }
 
 impl Ranking {
     fn add(&mut self, address: IpAddr, change: isize) {
         let count = self.counts.remove(&address).unwrap_or(0);
-        self.order.remove(&Holder { count, address });
+        self.order.remove(&AddressCount { count, address });
         let count = count.saturating_add_signed(change);
         if count != 0 {
             self.counts.insert(address, count);
-            self.order.insert(Holder { count, address });
+            self.order.insert(AddressCount { count, address });
         }
     }
 
-    fn largest(&self) -> Option<Holder> {
+    fn largest(&self) -> Option<AddressCount> {
         self.order.last().copied()
     }
 
-    fn richer_than(&self, address: IpAddr) -> Option<Holder> {
+    fn larger_than(&self, address: IpAddr) -> Option<AddressCount> {
         let own = self.counts.get(&address).copied().unwrap_or(0);
         self.largest().filter(|largest| largest.count > own + 1)
     }
@@ -145,23 +145,23 @@ mod tests {
         shares
     }
 
-    fn richer_than(shares: &FairShares<u64>, newcomer: &str) -> Option<String> {
-        let holder = shares.richer_than(newcomer.parse().unwrap());
+    fn larger_than(shares: &FairShares<u64>, newcomer: &str) -> Option<String> {
+        let holder = shares.larger_than(newcomer.parse().unwrap());
         holder.map(|holder| holder.address.to_string())
     }
 
     #[test]
     fn many_addresses_of_one_network_have_one_share() {
         let shares = holding(&["1::1", "1::2", "1::3", "1::4", "10.0.0.1", "10.0.0.1"]);
-        assert_eq!(richer_than(&shares, "10.0.0.1").unwrap(), "1::4");
-        assert_eq!(richer_than(&shares, "1::5"), None);
+        assert_eq!(larger_than(&shares, "10.0.0.1").unwrap(), "1::4");
+        assert_eq!(larger_than(&shares, "1::5"), None);
     }
 
     #[test]
     fn the_addresses_of_one_network_have_fair_shares_of_it() {
         let shares = holding(&["1::1", "1::1", "1::1", "1::2", "1::3", "1::3"]);
-        assert_eq!(richer_than(&shares, "1::2").unwrap(), "1::1");
-        assert_eq!(richer_than(&shares, "1::3"), None);
+        assert_eq!(larger_than(&shares, "1::2").unwrap(), "1::1");
+        assert_eq!(larger_than(&shares, "1::3"), None);
     }
 
     #[test]

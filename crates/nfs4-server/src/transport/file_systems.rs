@@ -73,7 +73,7 @@ impl FileSystemLoads {
 
     /// The connection has stood still. Blames each file system that has its part of `heavy`, so
     /// that however many hang, they are found.
-    pub(super) fn note_standstill(&self, heavy: usize) {
+    pub(super) fn note_blocked(&self, heavy: usize) {
         let mut loads = self.loads.lock();
         let part = heavy.div_ceil(loads.len().max(1));
         for load in loads.iter_mut().filter(|load| load.weight >= part) {
@@ -92,7 +92,7 @@ mod tests {
         let loads = FileSystemLoads::default();
         let add = |index| loads.add(index, 10, || 250);
         assert!((0..100).all(add));
-        loads.note_standstill(250);
+        loads.note_blocked(250);
         assert!(!(0..100).any(add));
         assert!((100..5000).all(add));
         (0..100).for_each(|index| loads.subtract(index, 10));

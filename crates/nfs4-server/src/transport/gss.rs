@@ -18,7 +18,7 @@ use crate::security::GssContext;
 use crate::workers::Task;
 
 /// Active Directory's tickets, with their lists of groups, stay below this.
-const LONGEST_TOKEN: usize = 128 << 10;
+const MAX_TOKEN_BYTES: usize = 128 << 10;
 
 /// A call whose sender is proved.
 #[derive(Clone)]
@@ -27,12 +27,12 @@ pub(crate) struct Authenticated {
     credential: GssCredential,
 }
 
-pub(super) enum Verdict {
+pub(super) enum GssOutcome {
     /// The call goes on, with these arguments.
     Data(Authenticated, Reader),
     Answer(Segments),
     /// It is a replay, or will be answered later.
-    Silence,
+    NoReply,
     /// It may be no replay, and a client waits for ever for a call that is dropped.
     Disconnect,
 }
@@ -65,9 +65,9 @@ impl Authenticated {
         Some(record::finish(writer))
     }
 
-    pub(super) fn answer(&self, header: &ReplyHeader) -> Verdict {
+    pub(super) fn answer(&self, header: &ReplyHeader) -> GssOutcome {
         self.seal(record::finish(reply(header)))
-            .map_or(Verdict::Disconnect, Verdict::Answer)
+            .map_or(GssOutcome::Disconnect, GssOutcome::Answer)
     }
 }
 
@@ -83,9 +83,9 @@ pub(super) fn examine(
     call: &CallHeader,
     credential: &OpaqueAuth,
     mut arguments: Reader,
-) -> Verdict {
+) -> GssOutcome {
     let reject = |rejection| {
-        Verdict::Answer(record::finish(reply(&ReplyHeader::rejected(
+        GssOutcome::Answer(record::finish(reply(&ReplyHeader::rejected(
             call.xid, rejection,
         ))))
     };
@@ -104,11 +104,11 @@ pub(super) fn examine(
         // Kerberos needs one round only, so no context is ever half made.
         Control::ContinueInit => return deny(AuthStatus::REJECTEDCRED),
         Control::Init => {
-            let Ok(token) = arguments.opaque(LONGEST_TOKEN) else {
+            let Ok(token) = arguments.opaque(MAX_TOKEN_BYTES) else {
                 return reject(Rejection::GarbageArgs);
             };
             start_context(connection, acceptor, call.xid, token.to_vec());
-            return Verdict::Silence;
+            return GssOutcome::NoReply;
         }
     }
 
@@ -133,9 +133,9 @@ pub(super) fn examine(
         Seen::Never => {}
         Seen::Before => {
             limited!(warn, "dropped a replayed call from {}", connection.peer);
-            return Verdict::Silence;
+            return GssOutcome::NoReply;
         }
-        Seen::TooOld => return Verdict::Disconnect,
+        Seen::TooOld => return GssOutcome::Disconnect,
     }
 
     let sender = Authenticated {
@@ -147,7 +147,7 @@ pub(super) fn examine(
         return sender.answer(&ReplyHeader::success(call.xid));
     }
     match nfs4_gss::open(&sender.context.mechanism, &sender.credential, arguments) {
-        Ok(arguments) => Verdict::Data(sender, arguments),
+        Ok(arguments) => GssOutcome::Data(sender, arguments),
         Err(cause) => {
             limited!(
                 warn,
@@ -166,7 +166,7 @@ fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32
     Task::start(Arc::clone(connection), |task| async move {
         let (connection, shared) = (&task.owner, Arc::clone(&task.owner));
         let is_admitted = may_be_admitted(connection).await;
-        let _turn = connection.load.account.take_context_turn().await;
+        let _permit = connection.load.account.gss_context_permit().await;
         let accept = move || {
             let made = match is_admitted {
                 true => make_context(&shared, &acceptor, &token),

@@ -8,12 +8,12 @@ use event_listener::Event;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 #[derive(Default)]
-pub(crate) struct HangupSignal {
+pub(crate) struct Latch {
     is_raised: AtomicBool,
     raised: Event,
 }
 
-impl HangupSignal {
+impl Latch {
     pub(crate) async fn wait(&self) {
         let raised = self.raised.listen();
         if !self.is_raised.load(SeqCst) {

@@ -9,16 +9,16 @@ use nfs4_wire::record::{RecordDecoder, RecordTooLarge};
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
 
-use crate::limits::{AROUND_PAYLOAD, LARGEST_PAYLOAD};
+use crate::limits::{MAX_PAYLOAD, PAYLOAD_OVERHEAD};
 
 /// The buffer grows while reads fill it, so that a quiet connection costs little.
-const SMALLEST_CHUNK: usize = 4 << 10;
-const LARGEST_CHUNK: usize = 256 << 10;
+const MIN_CHUNK: usize = 4 << 10;
+const MAX_CHUNK: usize = 256 << 10;
 
 /// Large buffers that connections have moved on from. One can be used again, with no page to
 /// fault in, once the requests that it holds have ended.
 static USED: LazyLock<ArrayQueue<BytesMut>> = LazyLock::new(|| ArrayQueue::new(16));
-const LARGE_BUFFER: usize = LARGEST_PAYLOAD + AROUND_PAYLOAD + 2 * SMALLEST_CHUNK;
+const LARGE_BUFFER: usize = MAX_PAYLOAD + PAYLOAD_OVERHEAD + 2 * MIN_CHUNK;
 
 pub(super) struct Inbox {
     buffer: BytesMut,
@@ -33,7 +33,7 @@ impl Inbox {
         Self {
             buffer: BytesMut::new(),
             decoder: RecordDecoder::new(largest_record),
-            chunk: SMALLEST_CHUNK,
+            chunk: MIN_CHUNK,
             is_large: false,
             after_large_record: false,
         }
@@ -43,20 +43,20 @@ impl Inbox {
     pub(super) async fn fill(&mut self, socket: &mut OwnedReadHalf) -> io::Result<usize> {
         // Room for a claimed length is only address space until the bytes arrive.
         let missing = self.decoder.missing();
-        if self.spare() < missing.max(SMALLEST_CHUNK / 4) {
-            self.make_room(self.chunk.max(missing + SMALLEST_CHUNK));
+        if self.spare() < missing.max(MIN_CHUNK / 4) {
+            self.make_room(self.chunk.max(missing + MIN_CHUNK));
         }
         // Little is read beyond a large record, since the start of the next would have to be moved.
-        let most = if missing >= LARGEST_CHUNK / 4 || self.after_large_record {
-            missing + SMALLEST_CHUNK
+        let most = if missing >= MAX_CHUNK / 4 || self.after_large_record {
+            missing + MIN_CHUNK
         } else {
             self.chunk.max(missing)
         };
         let received = socket.read_buf(&mut (&mut self.buffer).limit(most)).await?;
         if received >= self.chunk / 2 {
-            self.chunk = LARGEST_CHUNK.min(self.chunk * 2);
+            self.chunk = MAX_CHUNK.min(self.chunk * 2);
         } else if received < self.chunk / 64 {
-            self.chunk = SMALLEST_CHUNK.max(self.chunk / 2);
+            self.chunk = MIN_CHUNK.max(self.chunk / 2);
         }
         Ok(received)
     }
@@ -64,7 +64,7 @@ impl Inbox {
     /// Takes bytes that came another way.
     pub(super) fn push(&mut self, bytes: &[u8]) {
         if self.spare() < bytes.len() {
-            self.make_room(bytes.len().max(self.decoder.missing()) + SMALLEST_CHUNK);
+            self.make_room(bytes.len().max(self.decoder.missing()) + MIN_CHUNK);
         }
         self.buffer.extend_from_slice(bytes);
     }
@@ -76,10 +76,10 @@ impl Inbox {
     pub(super) fn next_record(&mut self) -> Result<Option<Bytes>, RecordTooLarge> {
         let record = self.decoder.decode(&mut self.buffer)?;
         if let Some(record) = &record {
-            self.after_large_record = record.len() >= LARGEST_CHUNK / 2;
+            self.after_large_record = record.len() >= MAX_CHUNK / 2;
         }
         // A small request that waits must not keep a large buffer alive.
-        let is_small = |record: &Bytes| self.is_large && record.len() < SMALLEST_CHUNK / 2;
+        let is_small = |record: &Bytes| self.is_large && record.len() < MIN_CHUNK / 2;
         Ok(record.map(|record| {
             if is_small(&record) {
                 Bytes::copy_from_slice(&record)
@@ -90,7 +90,7 @@ impl Inbox {
     }
 
     fn make_room(&mut self, bytes: usize) {
-        let needs_large = bytes >= LARGEST_CHUNK;
+        let needs_large = bytes >= MAX_CHUNK;
         if needs_large == self.is_large && self.buffer.try_reclaim(bytes) {
             return;
         }

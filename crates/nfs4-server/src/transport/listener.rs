@@ -63,7 +63,7 @@ fn admit(id: u64, socket: tokio::net::TcpStream, peer: SocketAddr, service: &Arc
         return;
     }
     // Those that have closed hold no descriptor, but their requests still hold memory.
-    if service.totals.connections_of(peer.ip()) >= limit {
+    if service.accounts.connections_of(peer.ip()) >= limit {
         return limited!(
             warn,
             "refused {peer}: with its closed connections whose requests still wait, it is at the limit `connections`"

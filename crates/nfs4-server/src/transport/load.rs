@@ -4,14 +4,14 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::accounts::{Account, Totals};
+use super::accounts::{Account, AddressAccounts};
 use super::file_systems::FileSystemLoads;
-use crate::Limits;
+use crate::ServerLimits;
 
 pub(crate) struct Load {
-    most_requests: usize,
-    most_bytes: usize,
-    most_total_mib: usize,
+    max_requests: usize,
+    max_bytes: usize,
+    max_total_mib: usize,
     requests: AtomicUsize,
     request_bytes: AtomicUsize,
     /// Its part of the total.
@@ -20,22 +20,22 @@ pub(crate) struct Load {
     /// for requests that do not need it.
     file_systems: FileSystemLoads,
     /// Whether a request has ever succeeded.
-    is_welcome: AtomicBool,
+    has_succeeded: AtomicBool,
     pub(super) account: Account,
 }
 
 impl Load {
-    pub(super) fn new(limits: &Limits, totals: &Totals, peer: IpAddr) -> Self {
+    pub(super) fn new(limits: &ServerLimits, accounts: &AddressAccounts, peer: IpAddr) -> Self {
         Self {
-            most_requests: limits.requests,
-            most_bytes: limits.connection_buffer_bytes(),
-            most_total_mib: limits.buffer_mib(),
+            max_requests: limits.requests,
+            max_bytes: limits.connection_buffer_bytes(),
+            max_total_mib: limits.buffer_mib(),
             requests: AtomicUsize::new(0),
             request_bytes: AtomicUsize::new(0),
             counted_mib: AtomicUsize::new(0),
             file_systems: FileSystemLoads::default(),
-            is_welcome: AtomicBool::new(false),
-            account: totals.account(peer),
+            has_succeeded: AtomicBool::new(false),
+            account: accounts.account(peer),
         }
     }
 
@@ -67,28 +67,28 @@ impl Load {
 
     /// Small requests weigh as much as makes both limits come to the same.
     fn weight(&self, bytes: usize) -> usize {
-        bytes.max(self.most_bytes.div_ceil(self.most_requests))
+        bytes.max(self.max_bytes.div_ceil(self.max_requests))
     }
 
     fn heavy_weight(&self) -> usize {
         self.allowance() / 4
     }
 
-    pub(super) fn note_standstill(&self) {
-        self.file_systems.note_standstill(self.heavy_weight());
+    pub(super) fn note_blocked(&self) {
+        self.file_systems.note_blocked(self.heavy_weight());
     }
 
     /// While its address has used its share of the server's limit, a connection may have only a little.
     fn allowance(&self) -> usize {
         const LITTLE: usize = 1 << 20;
-        match self.account.has_used_its_share(self.most_total_mib) {
+        match self.account.has_used_its_share(self.max_total_mib) {
             true => LITTLE,
-            false => self.most_bytes,
+            false => self.max_bytes,
         }
     }
 
     pub(super) fn log_any_shortage(&self) {
-        if self.account.has_used_its_share(self.most_total_mib) {
+        if self.account.has_used_its_share(self.max_total_mib) {
             self.account.log_shortage();
         }
     }
@@ -96,10 +96,10 @@ impl Load {
     pub(super) fn has_room(&self, unsent_bytes: usize) -> bool {
         let (requests, bytes) = (self.requests(), self.update_total(unsent_bytes));
         if !self.file_systems.is_stuck() {
-            return requests < self.most_requests && bytes < self.allowance();
+            return requests < self.max_requests && bytes < self.allowance();
         }
-        requests < 2 * self.most_requests
-            && bytes < 2 * self.most_bytes
+        requests < 2 * self.max_requests
+            && bytes < 2 * self.max_bytes
             && unsent_bytes < self.allowance()
     }
 
@@ -121,14 +121,14 @@ impl Load {
         }
     }
 
-    pub(crate) fn note_welcome(&self) {
-        if !self.is_welcome() {
-            self.is_welcome.store(true, Relaxed);
+    pub(crate) fn note_success(&self) {
+        if !self.has_succeeded() {
+            self.has_succeeded.store(true, Relaxed);
         }
     }
 
-    pub(super) fn is_welcome(&self) -> bool {
-        self.is_welcome.load(Relaxed)
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(Relaxed)
     }
 }
 

@@ -20,8 +20,8 @@ mod stall;
 mod start_tls;
 mod tls;
 
-pub(crate) use accounts::Totals;
-pub(crate) use calls::{Calls, Counted, Expected};
+pub(crate) use accounts::AddressAccounts;
+pub(crate) use calls::{OpenCount, PendingCalls, PendingReply};
 pub(crate) use connection::Connection;
 pub(crate) use duplicates::DuplicateCache;
 pub(crate) use gss::Authenticated;
@@ -29,4 +29,4 @@ pub(crate) use listener::accept_connections;
 pub use listener::listen;
 pub(crate) use outbound::Outbound;
 pub(crate) use reply::Reply;
-pub(crate) use roster::Roster;
+pub(crate) use roster::ConnectionTable;

@@ -16,9 +16,9 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::Calls;
-use super::connection::Hangup;
-use super::fair_shares::{FairShares, Holder};
+use super::PendingCalls;
+use super::connection::CloseReason;
+use super::fair_shares::{AddressCount, FairShares};
 use super::inbox::Inbox;
 use crate::log_limit::limited;
 
@@ -38,7 +38,7 @@ static LIMIT: LazyLock<usize> = LazyLock::new(|| {
 static OPEN: LazyLock<Mutex<FairShares<Entry>>> = LazyLock::new(Mutex::default);
 
 struct Entry {
-    calls: Arc<Calls>,
+    calls: Arc<PendingCalls>,
     _keep_open: oneshot::Sender<()>,
 }
 
@@ -46,7 +46,7 @@ struct Entry {
 /// That costs little, since the next callback connects again.
 fn make_room(open: &mut FairShares<Entry>) {
     if open.len() >= *LIMIT
-        && let Some(Holder { address, count }) = open.largest()
+        && let Some(AddressCount { address, count }) = open.largest()
         && let Some(closed) = open.remove_idlest(address, |it| it.calls.are_waiting())
         && closed.calls.are_waiting()
     {
@@ -59,7 +59,7 @@ fn make_room(open: &mut FairShares<Entry>) {
 
 /// Dropping it closes the connection.
 pub(crate) struct Outbound {
-    pub(crate) calls: Arc<Calls>,
+    pub(crate) calls: Arc<PendingCalls>,
     records: mpsc::UnboundedSender<Segments>,
     key: (IpAddr, u64),
 }
@@ -67,7 +67,7 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// Connects in the background, on this thread's runtime. A failure closes `calls`.
     pub(crate) fn dial(address: SocketAddr) -> Self {
-        let calls = Arc::<Calls>::default();
+        let calls = Arc::<PendingCalls>::default();
         let (records, queued) = mpsc::unbounded_channel();
         let (keep_open, dropped) = oneshot::channel();
         static IDS: AtomicU64 = AtomicU64::new(0);
@@ -112,9 +112,9 @@ impl Drop for Outbound {
 
 async fn run(
     address: SocketAddr,
-    calls: &Calls,
+    calls: &PendingCalls,
     queued: mpsc::UnboundedReceiver<Segments>,
-) -> Result<(), Hangup> {
+) -> Result<(), CloseReason> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     let (receiver, sender) = socket.into_split();
@@ -124,11 +124,11 @@ async fn run(
     }
 }
 
-async fn receive(mut socket: OwnedReadHalf, calls: &Calls) -> Result<(), Hangup> {
+async fn receive(mut socket: OwnedReadHalf, calls: &PendingCalls) -> Result<(), CloseReason> {
     let mut inbox = Inbox::new(REPLY_BYTES);
     while inbox.fill(&mut socket).await? != 0 {
         while let Some(record) = inbox.next_record()? {
-            calls.deliver(reply_xid(&record).ok_or(Hangup::NotRpc)?, record);
+            calls.deliver(reply_xid(&record).ok_or(CloseReason::NotRpc)?, record);
         }
     }
     Ok(())
@@ -136,9 +136,9 @@ async fn receive(mut socket: OwnedReadHalf, calls: &Calls) -> Result<(), Hangup>
 
 async fn send_until_idle(
     mut socket: OwnedWriteHalf,
-    calls: &Calls,
+    calls: &PendingCalls,
     mut queued: mpsc::UnboundedReceiver<Segments>,
-) -> Result<(), Hangup> {
+) -> Result<(), CloseReason> {
     loop {
         match timeout(IDLE, queued.recv()).await {
             Ok(Some(record)) => socket.write_all(&record.concat()).await?,

@@ -21,7 +21,7 @@ use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
 use super::reply::Segment;
-use super::stall::Flow;
+use super::stall::Progress;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 
@@ -30,7 +30,7 @@ pub(super) struct Outbox {
     /// Until the connection ends, only the holder of the turn locks it.
     sending: Mutex<Sending>,
     unsent_bytes: AtomicUsize,
-    pub(super) flow: Flow,
+    pub(super) progress: Progress,
     /// The turn was left to `drain_when_full`.
     socket_full: Notify,
 }
@@ -44,7 +44,7 @@ struct Sending {
 #[derive(Default)]
 struct Queue {
     segments: VecDeque<Segment>,
-    turn_taken: bool,
+    has_writer: bool,
 }
 
 impl Outbox {
@@ -56,7 +56,7 @@ impl Outbox {
                 batch: VecDeque::new(),
             }),
             unsent_bytes: AtomicUsize::new(0),
-            flow: Flow::default(),
+            progress: Progress::default(),
             socket_full: Notify::new(),
         }
     }
@@ -84,7 +84,7 @@ impl Outbox {
     pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
         self.append(&mut queue, record);
-        !std::mem::replace(&mut queue.turn_taken, true)
+        !std::mem::replace(&mut queue.has_writer, true)
     }
 
     /// Queues a record and leaves the turn free. If it returns true, nobody else will see to it
@@ -92,7 +92,7 @@ impl Outbox {
     #[must_use]
     pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
-        let is_first = queue.segments.is_empty() && !queue.turn_taken;
+        let is_first = queue.segments.is_empty() && !queue.has_writer;
         self.append(&mut queue, record);
         is_first
     }
@@ -110,7 +110,7 @@ impl Outbox {
 
     /// Takes the turn, so that records gather until the caller's `flush`.
     #[must_use]
-    pub(super) fn take_turn(&self) -> bool {
+    pub(super) fn try_become_writer(&self) -> bool {
         self.push([])
     }
 
@@ -124,8 +124,8 @@ impl Outbox {
                 let mut queue = self.queue.lock();
                 if queue.segments.is_empty() {
                     drop(sending);
-                    self.flow.caught_up();
-                    queue.turn_taken = false;
+                    self.progress.caught_up();
+                    queue.has_writer = false;
                     return Ok(());
                 }
                 std::mem::swap(batch, &mut queue.segments);
@@ -133,7 +133,7 @@ impl Outbox {
             match write(socket.as_ref(), batch) {
                 Ok(written) => {
                     self.unsent_bytes.fetch_sub(written, SeqCst);
-                    self.flow.moved(written);
+                    self.progress.moved(written);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     drop(sending);

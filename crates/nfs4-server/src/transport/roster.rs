@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Connection;
-use super::fair_shares::{FairShares, Holder};
+use super::fair_shares::{AddressCount, FairShares};
 use crate::log_limit::limited;
 
 #[derive(Default)]
-pub(crate) struct Roster(Mutex<FairShares<Weak<Connection>>>);
+pub(crate) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);
 
-impl Roster {
+impl ConnectionTable {
     /// At the limit, closes the idlest connection of an address that holds more than its share.
     /// Gives false if `peer` has its share already.
     pub(super) fn make_room(&self, peer: SocketAddr, limit: usize) -> bool {
@@ -20,8 +20,8 @@ impl Roster {
         if open.len() < limit {
             return true;
         }
-        let Some(Holder { address, count }) = open.richer_than(peer.ip()) else {
-            if let Some(Holder { address, count }) = open.largest() {
+        let Some(AddressCount { address, count }) = open.larger_than(peer.ip()) else {
+            if let Some(AddressCount { address, count }) = open.largest() {
                 limited!(
                     warn,
                     "refused {peer}: the server is at the limit `connections`, and {address} holds the most ({count})"

@@ -11,18 +11,18 @@ use nfs4_wire::{
 };
 
 use super::Reply;
-use super::connection::{Connection, Hangup};
-use super::duplicates::Admission;
-use super::gss::{self, Authenticated, Verdict};
+use super::connection::{CloseReason, Connection};
+use super::duplicates::CacheLookup;
+use super::gss::{self, Authenticated, GssOutcome};
 use crate::compound::{Compound, Sender};
 use crate::limits;
 use crate::log_limit::limited;
 use crate::workers::Task;
 
-pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(), Hangup> {
+pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(), CloseReason> {
     let mut reader = Reader::new(record);
     let answer = match CallHeader::decode(&mut reader) {
-        Err(CallError::NotRpc) => return Err(Hangup::NotRpc),
+        Err(CallError::NotRpc) => return Err(CloseReason::NotRpc),
         Err(CallError::IsReply { xid }) => {
             connection.calls.deliver(xid, reader.record().clone());
             return Ok(());
@@ -34,10 +34,10 @@ pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(),
                 AuthFlavor::TLS => return connection.answer_probe(&call, credential),
                 AuthFlavor::GSS => {
                     return match gss::examine(connection, &call, credential, reader) {
-                        Verdict::Data(sender, arguments) => {
+                        GssOutcome::Data(sender, arguments) => {
                             serve(connection, call, Some(sender), arguments)
                         }
-                        verdict => carry_out(connection, verdict),
+                        outcome => send_outcome(connection, outcome),
                     };
                 }
                 _ => ReplyHeader::rejected(call.xid, Rejection::Auth(AuthStatus::BADCRED)),
@@ -53,7 +53,7 @@ fn serve(
     call: CallHeader,
     sender: Option<Authenticated>,
     mut arguments: Reader,
-) -> Result<(), Hangup> {
+) -> Result<(), CloseReason> {
     let answer = match procedure(connection, &call, &mut arguments) {
         Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
         Ok(Procedure::Null) => ReplyHeader::success(call.xid),
@@ -63,17 +63,17 @@ fn serve(
         }
     };
     match sender {
-        Some(sender) => carry_out(connection, sender.answer(&answer))?,
+        Some(sender) => send_outcome(connection, sender.answer(&answer))?,
         None => send_header(connection, &answer),
     }
     Ok(())
 }
 
-fn carry_out(connection: &Connection, verdict: Verdict) -> Result<(), Hangup> {
-    match verdict {
-        Verdict::Answer(record) => connection.send(record),
-        Verdict::Disconnect => return Err(Hangup::Gss),
-        Verdict::Silence | Verdict::Data(..) => {}
+fn send_outcome(connection: &Connection, outcome: GssOutcome) -> Result<(), CloseReason> {
+    match outcome {
+        GssOutcome::Answer(record) => connection.send(record),
+        GssOutcome::Disconnect => return Err(CloseReason::Gss),
+        GssOutcome::NoReply | GssOutcome::Data(..) => {}
     }
     Ok(())
 }
@@ -147,8 +147,8 @@ fn start_compound(
         );
         let original = match key.map(|key| duplicates.admit(key)) {
             None => None,
-            Some(Admission::First(original)) => Some(original),
-            Some(Admission::Duplicate(reply)) => {
+            Some(CacheLookup::First(original)) => Some(original),
+            Some(CacheLookup::Duplicate(reply)) => {
                 let reply = reply
                     .await
                     .map(|record| Segments::from_iter([record]).into());

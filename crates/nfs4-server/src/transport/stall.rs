@@ -10,26 +10,26 @@ const PROGRESS_BYTES: usize = 4096;
 const IDLE_PERIODS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Stall {
+pub(super) enum Timeout {
     #[error("it stopped in the middle of a request")]
-    Sending,
+    IncompleteRequest,
     #[error("it does not read its replies")]
-    Reading,
+    UnreadReplies,
     #[error("it has made no request that succeeded")]
-    Stranger,
+    NoSuccess,
     #[error("it is idle")]
     Idle,
 }
 
 /// One direction of a connection.
 #[derive(Default)]
-pub(super) struct Flow {
+pub(super) struct Progress {
     bytes: AtomicUsize,
     /// Whether it has had nothing pending at some time in this period.
     has_caught_up: AtomicBool,
 }
 
-impl Flow {
+impl Progress {
     pub(super) fn moved(&self, bytes: usize) {
         self.bytes.fetch_add(bytes, Relaxed);
     }
@@ -52,20 +52,20 @@ impl Flow {
 }
 
 /// A connection at the end of a period.
-pub(super) struct Sample {
+pub(super) struct Snapshot {
     pub(super) awaits_rest_of_record: bool,
     pub(super) has_unsent_replies: bool,
     pub(super) has_requests: bool,
-    pub(super) is_welcome: bool,
+    pub(super) has_succeeded: bool,
 }
 
 /// Ends when the peer has stalled for a whole `period`.
 pub(super) async fn watch(
     period: Duration,
     lease: Duration,
-    (inbound, outbound): (&Flow, &Flow),
-    sample: impl Fn() -> Sample,
-) -> Stall {
+    (inbound, outbound): (&Progress, &Progress),
+    sample: impl Fn() -> Snapshot,
+) -> Timeout {
     let mut idle_for = Duration::ZERO;
     inbound.caught_up();
     outbound.caught_up();
@@ -81,13 +81,13 @@ pub(super) async fn watch(
             Duration::ZERO
         };
         if !is_sending {
-            return Stall::Sending;
+            return Timeout::IncompleteRequest;
         } else if !is_reading {
-            return Stall::Reading;
-        } else if !now.is_welcome && !now.has_requests {
-            return Stall::Stranger;
+            return Timeout::UnreadReplies;
+        } else if !now.has_succeeded && !now.has_requests {
+            return Timeout::NoSuccess;
         } else if idle_for >= IDLE_PERIODS * period.max(lease) {
-            return Stall::Idle;
+            return Timeout::Idle;
         }
     }
 }

@@ -9,7 +9,7 @@ use nfs4_wire::{NFS_PROGRAM, PROC_NULL, record};
 use tokio::net::tcp::OwnedReadHalf;
 
 use super::Connection;
-use super::connection::Hangup;
+use super::connection::CloseReason;
 use super::inbox::Inbox;
 use super::reply::Segment;
 use super::tls::Tls;
@@ -26,7 +26,7 @@ impl Connection {
         &self,
         call: &CallHeader,
         credential: &OpaqueAuth,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let is_probe = (call.program, call.procedure) == (NFS_PROGRAM, PROC_NULL)
             && credential.body.is_empty()
             && call.verifier == OpaqueAuth::NONE;
@@ -47,7 +47,7 @@ impl Connection {
         };
         // Its reply would pass for one that was asked for under TLS.
         if self.load.requests() != 0 {
-            return Err(Hangup::AroundProbe);
+            return Err(CloseReason::AroundProbe);
         }
         let (tls, body) = (Tls::new(config)?, Bytes::from_static(b"STARTTLS"));
         let verifier = OpaqueAuth {
@@ -68,15 +68,15 @@ impl Connection {
         &self,
         inbox: &mut Inbox,
         socket: &mut OwnedReadHalf,
-    ) -> Result<usize, Hangup> {
+    ) -> Result<usize, CloseReason> {
         let Some(tls) = self.tls.get() else {
             return Ok(inbox.fill(socket).await?);
         };
         loop {
             socket.readable().await?;
-            let _turn = match tls.is_established() {
+            let _permit = match tls.is_established() {
                 true => None,
-                false => Some(self.load.account.take_tls_turn().await),
+                false => Some(self.load.account.tls_handshake_permit().await),
             };
             // The buffer is made only now, so that a quiet connection has none.
             let mut received = BytesMut::with_capacity(READ_BYTES);
@@ -101,9 +101,9 @@ impl Connection {
 
     /// Lets `work` queue bytes while it holds the session, and sends them once it has let go.
     pub(super) fn with_queue<T>(&self, work: impl FnOnce(&mut dyn FnMut(Bytes)) -> T) -> T {
-        let mut has_turn = false;
-        let outcome = work(&mut |bytes| has_turn |= self.outbox.push([Segment::Memory(bytes)]));
-        if has_turn {
+        let mut is_writer = false;
+        let outcome = work(&mut |bytes| is_writer |= self.outbox.push([Segment::Memory(bytes)]));
+        if is_writer {
             self.flush_or_break();
         }
         outcome

@@ -8,7 +8,7 @@ use nfs4_export::table::Transport;
 use parking_lot::Mutex;
 use rustls::{ServerConfig, ServerConnection};
 
-use super::connection::Hangup;
+use super::connection::CloseReason;
 
 pub(super) struct Tls {
     /// Held until what it has encrypted is queued, since records must leave in order.
@@ -42,7 +42,7 @@ impl Tls {
         mut received: &[u8],
         mut deliver: impl FnMut(&[u8]),
         queue: impl FnOnce(Bytes),
-    ) -> Result<bool, Hangup> {
+    ) -> Result<bool, CloseReason> {
         let mut session = self.session.lock();
         let mut process = || {
             while !received.is_empty() {

@@ -8,18 +8,14 @@ use std::sync::Arc;
 use nfs4_export::{BlockingPool, Threads};
 use tokio::sync::oneshot;
 
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct BlockingCalls(Arc<BlockingPool>);
 
 impl BlockingCalls {
     pub(crate) fn new(threads: &Threads, name: &'static CStr) -> Self {
-        Self(BlockingPool::for_closures(
-            threads,
-            Some(name),
-            MOST_THREADS,
-        ))
+        Self(BlockingPool::for_closures(threads, Some(name), MAX_THREADS))
     }
 
     /// The call is made whether or not its outcome is awaited. That is an error if it panics.

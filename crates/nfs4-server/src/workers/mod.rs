@@ -5,7 +5,7 @@
 
 mod blocking;
 mod queue;
-mod share;
+mod quota;
 mod task;
 mod task_limit;
 
@@ -20,9 +20,9 @@ use nfs4_export::{Exports, ThreadPool, Threads};
 use parking_lot::Mutex;
 pub use queue::JobQueue;
 use queue::{Jobs, PerCoreQueues};
-pub use share::Job;
-use share::Share;
-pub(crate) use task::{Owner, Task};
+pub use quota::Job;
+use quota::Quota;
+pub(crate) use task::{Task, TaskOwner};
 pub(crate) use task_limit::network_threads;
 
 use crate::log_limit::limited;
@@ -38,7 +38,7 @@ struct PoolKey {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Holder {
+enum QuotaHolder {
     Everyone,
     /// `None` for the server's own tasks.
     Address(Option<IpAddr>),
@@ -50,7 +50,7 @@ pub(crate) struct Workers {
     /// Resumes tasks that waited for something other than a disk. Nothing blocks it.
     general: Arc<Pool>,
     /// Looked at only when a connection comes to a file system.
-    shares: DashMap<(PoolKey, Holder), Weak<Share>>,
+    quotas: DashMap<(PoolKey, QuotaHolder), Weak<Quota>>,
     threads_per_pool: usize,
     cores: usize,
     new_queue: Option<fn() -> Box<dyn JobQueue>>,
@@ -67,28 +67,34 @@ impl Workers {
         Self {
             threads: threads.clone(),
             general: Pool::new(threads, threads_per_pool, queue(new_queue, cores), run),
-            shares: DashMap::new(),
+            quotas: DashMap::new(),
             threads_per_pool,
             cores,
             new_queue,
         }
     }
 
-    fn share_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Share> {
-        let whole = self.find_or_add((key, Holder::Everyone), || {
+    fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
+        let whole = self.find_or_add((key, QuotaHolder::Everyone), || {
             let (limit, queue) = (self.threads_per_pool, queue(self.new_queue, self.cores));
             let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
-            Share::whole(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
+            Quota::whole(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
         });
-        self.find_or_add((key, Holder::Address(address)), || Share::within(whole))
+        self.find_or_add((key, QuotaHolder::Address(address)), || {
+            Quota::within(whole)
+        })
     }
 
-    fn find_or_add(&self, key: (PoolKey, Holder), new: impl FnOnce() -> Arc<Share>) -> Arc<Share> {
-        let mut known = self.shares.entry(key).or_default();
+    fn find_or_add(
+        &self,
+        key: (PoolKey, QuotaHolder),
+        new: impl FnOnce() -> Arc<Quota>,
+    ) -> Arc<Quota> {
+        let mut known = self.quotas.entry(key).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let share = new();
-            *known = Arc::downgrade(&share);
-            share
+            let quota = new();
+            *known = Arc::downgrade(&quota);
+            quota
         })
     }
 
@@ -96,12 +102,12 @@ impl Workers {
     pub(crate) fn tick(&self, exports: &Exports) {
         let is_short = self.threads.tick();
         let mut largest: Option<(usize, _, _)> = None;
-        self.shares.retain(|&(key, holder), share| {
-            let Some(share) = share.upgrade() else {
+        self.quotas.retain(|&(key, holder), quota| {
+            let Some(quota) = quota.upgrade() else {
                 return false;
             };
-            let held = share.admitted().min(share.pool.threads());
-            if let Holder::Address(address) = holder
+            let held = quota.admitted().min(quota.pool.threads());
+            if let QuotaHolder::Address(address) = holder
                 && largest.is_none_or(|(most, ..)| held > most)
             {
                 largest = Some((held, key, address));
@@ -141,13 +147,13 @@ fn queue(new_queue: Option<fn() -> Box<dyn JobQueue>>, cores: usize) -> Jobs {
 }
 
 /// One connection's shares, or those of the server's own tasks.
-pub(crate) struct Shares {
+pub(crate) struct WorkerQuotas {
     address: Option<IpAddr>,
     /// The latest is last.
-    by_pool: Mutex<Vec<(PoolKey, Arc<Share>)>>,
+    by_pool: Mutex<Vec<(PoolKey, Arc<Quota>)>>,
 }
 
-impl Shares {
+impl WorkerQuotas {
     pub(crate) fn new(address: Option<IpAddr>) -> Self {
         Self {
             address,
@@ -155,17 +161,17 @@ impl Shares {
         }
     }
 
-    fn get(&self, key: PoolKey, workers: &Workers) -> Arc<Share> {
-        const MOST_UNUSED: usize = 16;
+    fn get(&self, key: PoolKey, workers: &Workers) -> Arc<Quota> {
+        const MAX_UNUSED: usize = 16;
         let mut by_pool = self.by_pool.lock();
-        if let Some((_, share)) = by_pool.iter().rfind(|(its_key, _)| *its_key == key) {
-            return Arc::clone(share);
+        if let Some((_, quota)) = by_pool.iter().rfind(|(its_key, _)| *its_key == key) {
+            return Arc::clone(quota);
         }
-        if by_pool.len() >= MOST_UNUSED {
-            by_pool.retain(|(_, share)| Arc::strong_count(share) > 1);
+        if by_pool.len() >= MAX_UNUSED {
+            by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
         }
-        let share = Share::within(workers.share_of(key, self.address));
-        by_pool.push((key, Arc::clone(&share)));
-        share
+        let quota = Quota::within(workers.quota_of(key, self.address));
+        by_pool.push((key, Arc::clone(&quota)));
+        quota
     }
 }

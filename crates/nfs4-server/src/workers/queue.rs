@@ -78,7 +78,7 @@ mod tests {
         let queues = PerCoreQueues::new(CORES);
         let job = || Job {
             step: async_task::spawn(async {}, |_| {}).0,
-            share: None,
+            quota: None,
         };
         let backlog = CORES * FAIRNESS_INTERVAL;
         for queue in &queues.0 {

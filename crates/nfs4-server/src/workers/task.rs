@@ -9,25 +9,25 @@ use futures_lite::future::yield_now;
 use nfs4_export::MayWait;
 use parking_lot::Mutex;
 
-use super::share::{Job, LongTurn, Share};
-use super::{Pool, PoolKey, Shares, Workers};
+use super::quota::{Job, LongJobPermit, Quota};
+use super::{Pool, PoolKey, WorkerQuotas, Workers};
 
 /// What a task belongs to. Tasks reach the workers through it, and not through a reference of
 /// their own, whose count every request of the server would write.
-pub(crate) trait Owner: Send + Sync + 'static {
+pub(crate) trait TaskOwner: Send + Sync + 'static {
     fn workers(&self) -> &Workers;
-    fn shares(&self) -> &Shares;
+    fn quotas(&self) -> &WorkerQuotas;
 }
 
 /// A running future's say in where it runs.
 pub(crate) struct Task<O> {
     pub(crate) owner: Arc<O>,
     /// Without one, it resumes on the general pool.
-    share: Mutex<Option<Arc<Share>>>,
+    quota: Mutex<Option<Arc<Quota>>>,
     /// The pool that it has arrived on.
     pool: AtomicU64,
     /// Other clients wait for that turn, so the task must not wait behind its own client's.
-    has_long_turn: AtomicBool,
+    has_long_job_permit: AtomicBool,
 }
 
 const NO_POOL: u64 = u64::MAX;
@@ -43,7 +43,7 @@ impl PoolKey {
     }
 }
 
-impl<O: Owner> Task<O> {
+impl<O: TaskOwner> Task<O> {
     /// Runs a future on this thread until it first waits, and from then on on workers.
     pub(crate) fn start<F>(owner: Arc<O>, future: impl FnOnce(Arc<Self>) -> F)
     where
@@ -51,9 +51,9 @@ impl<O: Owner> Task<O> {
     {
         let task = Arc::new(Self {
             owner,
-            share: Mutex::new(None),
+            quota: Mutex::new(None),
             pool: AtomicU64::new(NO_POOL),
-            has_long_turn: AtomicBool::new(false),
+            has_long_job_permit: AtomicBool::new(false),
         });
         let future = future(Arc::clone(&task));
         let (first_step, handle) = async_task::spawn(future, move |step| task.schedule(step));
@@ -62,15 +62,15 @@ impl<O: Owner> Task<O> {
     }
 
     fn schedule(&self, step: Runnable) {
-        let share = self.share.lock().clone();
-        match share {
-            None => self.owner.workers().general.submit(Job { step, share }),
-            Some(share) if self.has_long_turn.load(SeqCst) => {
-                share.pool.submit(Job { step, share: None });
+        let quota = self.quota.lock().clone();
+        match quota {
+            None => self.owner.workers().general.submit(Job { step, quota }),
+            Some(quota) if self.has_long_job_permit.load(SeqCst) => {
+                quota.pool.submit(Job { step, quota: None });
             }
-            Some(share) => share.submit(Job {
+            Some(quota) => quota.submit(Job {
                 step,
-                share: Some(Arc::clone(&share)),
+                quota: Some(Arc::clone(&quota)),
             }),
         }
     }
@@ -90,37 +90,37 @@ impl<O: Owner> Task<O> {
 
     /// This thread's pool, if it has more jobs that are about to end.
     pub(crate) fn busy_pool(&self) -> Option<Arc<Pool>> {
-        let share = self.share.lock();
+        let quota = self.quota.lock();
         let general = &self.owner.workers().general;
-        let pool = share.as_ref().map_or(general, |share| &share.pool);
+        let pool = quota.as_ref().map_or(general, |quota| &quota.pool);
         pool.is_catching_up().then(|| Arc::clone(pool))
     }
 
     /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.
-    pub(crate) async fn take_long_turn(&self, file_system: usize) -> LongTurn<'_> {
-        let share = self.share_of(PoolKey::new(file_system, file_system));
-        let mut turn = LongTurn {
+    pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'_> {
+        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let mut permit = LongJobPermit {
             permits: Default::default(),
-            is_held: &self.has_long_turn,
+            is_held: &self.has_long_job_permit,
         };
-        for (level, turns) in share.long_turns().enumerate() {
-            turn.permits[level] = turns.acquire_owned().await.ok();
-            self.has_long_turn.store(true, SeqCst);
+        for (level, permits) in quota.long_job_permits().enumerate() {
+            permit.permits[level] = permits.acquire_owned().await.ok();
+            self.has_long_job_permit.store(true, SeqCst);
         }
-        turn
+        permit
     }
 
     /// Runs one page of a listing, of which a connection has only a few at a time. A worker that
     /// computes for that long is preempted and looks blocked, so the pool would widen until its
     /// threads crowd everything else off the cores. `list` is told whether all the turns are taken.
-    pub(crate) async fn in_listing_turn<T>(
+    pub(crate) async fn with_listing_permit<T>(
         &self,
         file_system: usize,
         list: impl FnOnce(bool) -> T,
     ) -> T {
-        let share = self.share_of(PoolKey::new(file_system, file_system));
-        let _turn = share.listing_turns.acquire().await;
-        list(share.listing_turns.available_permits() == 0)
+        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let _permit = quota.listing_permits.acquire().await;
+        list(quota.listing_permits.available_permits() == 0)
     }
 
     /// Continues on a thread that may wait for `file_system`.
@@ -136,15 +136,15 @@ impl<O: Owner> Task<O> {
                 return may_wait;
             }
             self.pool.store(NO_POOL, Relaxed);
-            *self.share.lock() = Some(self.share_of(key));
+            *self.quota.lock() = Some(self.quota_of(key));
             yield_now().await;
-            if (self.share.lock().as_ref()).is_some_and(|share| share.pool.owns_this_thread()) {
+            if (self.quota.lock().as_ref()).is_some_and(|quota| quota.pool.owns_this_thread()) {
                 self.pool.store(key.bits(), Relaxed);
             }
         }
     }
 
-    fn share_of(&self, key: PoolKey) -> Arc<Share> {
-        self.owner.shares().get(key, self.owner.workers())
+    fn quota_of(&self, key: PoolKey) -> Arc<Quota> {
+        self.owner.quotas().get(key, self.owner.workers())
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use nfs4_export::Watermarks;
-use nfs4_server::{Config, Limits, Server};
+use nfs4_server::{Config, Server, ServerLimits};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -162,11 +162,11 @@ fn configure(mut config: Config, arguments: &arguments::Serve) -> anyhow::Result
     Ok(config)
 }
 
-fn limits(arguments: &arguments::Serve) -> anyhow::Result<Limits> {
+fn limits(arguments: &arguments::Serve) -> anyhow::Result<ServerLimits> {
     // The defaults follow from this.
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
-    let mut limits = Limits::default();
+    let mut limits = ServerLimits::default();
     for setting in &arguments.limit {
         limits.set(setting).context("--limit")?;
     }

@@ -27,7 +27,7 @@ async fn listen() -> (TcpListener, SocketAddr) {
 }
 
 async fn accept(listener: &TcpListener) -> Peer {
-    let accepted = timeout(PATIENCE, listener.accept()).await;
+    let accepted = timeout(TIMEOUT, listener.accept()).await;
     Peer(accepted.unwrap().unwrap().0)
 }
 
@@ -55,7 +55,7 @@ async fn an_idle_connection_is_closed_and_the_next_call_dials_again() {
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(61)).await;
     tokio::time::resume();
-    let end = timeout(PATIENCE / 2, peer.0.read(&mut [0])).await;
+    let end = timeout(TIMEOUT / 2, peer.0.read(&mut [0])).await;
     assert_eq!(end.unwrap().unwrap(), 0);
     assert!(channel.is_up());
 
@@ -116,7 +116,7 @@ async fn only_the_clients_own_address_is_dialled() {
     ] {
         let channel = channel_to(peer, given.clone());
         channel.probe(&Handle::current());
-        let outcome = channel.call(OP, None, PATIENCE).await;
+        let outcome = channel.call(OP, None, TIMEOUT).await;
         assert_eq!(outcome, Err(CallbackError::Down));
         assert!(!channel.is_up() && !channel.was_bound());
         assert_eq!(channel.address(), given);

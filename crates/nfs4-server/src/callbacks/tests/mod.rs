@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::{BackChannel, CallbackError};
 
 /// Turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const PROGRAM: u32 = 0x4000_0000;
 
@@ -32,7 +32,7 @@ const DONE: Outcome = Ok(CbOpResult::RecallSlot);
 
 fn start_call(channel: &Arc<BackChannel>) -> JoinHandle<Outcome> {
     let channel = Arc::clone(channel);
-    tokio::spawn(async move { channel.call(OP, None, PATIENCE).await })
+    tokio::spawn(async move { channel.call(OP, None, TIMEOUT).await })
 }
 
 async fn until(condition: impl Fn() -> bool) {
@@ -41,7 +41,7 @@ async fn until(condition: impl Fn() -> bool) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
-    timeout(PATIENCE, polling).await.unwrap();
+    timeout(TIMEOUT, polling).await.unwrap();
 }
 
 /// The client's end of a connection.
@@ -49,7 +49,7 @@ struct Peer(TcpStream);
 
 impl Peer {
     async fn receive(&mut self) -> (CallHeader, Option<CbCompoundArgs>) {
-        let mark = timeout(PATIENCE, self.0.read_u32()).await.unwrap().unwrap();
+        let mark = timeout(TIMEOUT, self.0.read_u32()).await.unwrap().unwrap();
         let mut record = vec![0; (mark & 0xffff) as usize];
         self.0.read_exact(&mut record).await.unwrap();
         let mut reader = Reader::new(record.into());

@@ -257,7 +257,7 @@ async fn no_call_exceeds_the_request_size() {
     ] {
         let session = Session::new(1, size);
         let mut peer = session.bind(1).await;
-        let call = session.channel.call(OP, referring, PATIENCE);
+        let call = session.channel.call(OP, referring, TIMEOUT);
         let (outcome, received) = tokio::join!(call, peer.serve(0, 1));
         let lists = received.sequence.referring_calls.iter();
         let sent = lists.map(|list| {

@@ -69,7 +69,7 @@ enum Entry {
     Answered(Bytes),
 }
 
-pub(super) enum Admission<'a> {
+pub(super) enum CacheLookup<'a> {
     First(Original<'a>),
     /// Yields the original's whole record, or fails if that ended without one.
     Duplicate(oneshot::Receiver<Bytes>),
@@ -119,20 +119,20 @@ impl DuplicateCache {
         })
     }
 
-    pub(super) fn admit(&self, key: Key) -> Admission<'_> {
+    pub(super) fn admit(&self, key: Key) -> CacheLookup<'_> {
         let shard = &self.shards[key.checksum as usize % SHARDS];
         let mut locked = shard.lock();
         let Some(entry) = locked.entries.get_mut(&key) else {
             locked.entries.insert(key, Entry::Running(Vec::new()));
             let reply = None;
-            return Admission::First(Original { shard, key, reply });
+            return CacheLookup::First(Original { shard, key, reply });
         };
         let (sender, receiver) = oneshot::channel();
         match entry {
             Entry::Running(duplicates) => duplicates.push(sender),
             Entry::Answered(reply) => drop(sender.send(reply.clone())),
         }
-        Admission::Duplicate(receiver)
+        CacheLookup::Duplicate(receiver)
     }
 
     /// Forgets the replies that are too old.
@@ -165,12 +165,12 @@ impl Shard {
         self.bytes += cost(&reply);
         self.entries.insert(key, Entry::Answered(reply));
         while self.bytes > BYTES_PER_SHARD {
-            self.evict_oldest_of(self.who_gives_way(key.peer));
+            self.evict_oldest_of(self.peer_to_evict(key.peer));
         }
     }
 
     /// `newcomer` if it has its share already, and otherwise the address that holds the most.
-    fn who_gives_way(&self, newcomer: IpAddr) -> IpAddr {
+    fn peer_to_evict(&self, newcomer: IpAddr) -> IpAddr {
         let share = BYTES_PER_SHARD / self.by_peer.len();
         let own = self.by_peer.get(&newcomer);
         if own.is_some_and(|own| own.bytes > share && own.oldest_first.len() > 1) {
@@ -218,7 +218,7 @@ impl Original<'_> {
 
 impl Drop for Original<'_> {
     fn drop(&mut self) {
-        let kept = self.reply.clone().filter(is_worth_keeping);
+        let kept = self.reply.clone().filter(may_be_cached);
         let mut shard = self.shard.lock();
         let running = shard.entries.remove(&self.key);
         if let Some(reply) = kept {
@@ -238,7 +238,7 @@ fn cost(reply: &Bytes) -> usize {
 }
 
 /// Not an answer that asks the client to try again, nor one that would empty its shard.
-fn is_worth_keeping(reply: &Bytes) -> bool {
+fn may_be_cached(reply: &Bytes) -> bool {
     let mut reader = Reader::new(reply.slice(MARK_SIZE..));
     let status = reader.get::<ReplyHeader>().and_then(|_| reader.get());
     !matches!(status, Ok(Status::DELAY | Status::GRACE)) && cost(reply) <= BYTES_PER_SHARD / 4
@@ -246,7 +246,7 @@ fn is_worth_keeping(reply: &Bytes) -> bool {
 
 /// Whether a second run of any operation could change something, or answer differently.
 fn must_run_once(header: &CompoundHeader, mut operations: Reader) -> bool {
-    for following in (0..header.op_count.min(limits::MOST_OPERATIONS)).rev() {
+    for following in (0..header.op_count.min(limits::MAX_OPERATIONS)).rev() {
         match operations.get() {
             Ok(
                 OpCode::CREATE

@@ -25,21 +25,21 @@ fn removal(minor: u32) -> CompoundArgs {
     CompoundArgs::new(minor, vec![Op::PutRootFh, remove, Op::GetFh])
 }
 
-fn admit(cache: &DuplicateCache, xid: u32) -> Admission<'_> {
+fn admit(cache: &DuplicateCache, xid: u32) -> CacheLookup<'_> {
     cache.admit(key_of(cache, PEER, xid, removal(0)).unwrap())
 }
 
 fn first(cache: &DuplicateCache, xid: u32) -> Original<'_> {
     match admit(cache, xid) {
-        Admission::First(original) => original,
-        Admission::Duplicate(_) => panic!("{xid} is known"),
+        CacheLookup::First(original) => original,
+        CacheLookup::Duplicate(_) => panic!("{xid} is known"),
     }
 }
 
 fn duplicate(cache: &DuplicateCache, xid: u32) -> oneshot::Receiver<Bytes> {
     match admit(cache, xid) {
-        Admission::First(_) => panic!("{xid} is unknown"),
-        Admission::Duplicate(reply) => reply,
+        CacheLookup::First(_) => panic!("{xid} is unknown"),
+        CacheLookup::Duplicate(reply) => reply,
     }
 }
 
@@ -112,7 +112,7 @@ fn a_full_shard_drops_its_oldest_reply() {
         first(&cache, xid).finish(&reply(Status::OK, BYTES_PER_SHARD / 5));
     }
     first(&cache, xids[5]).finish(&reply(Status::OK, BYTES_PER_SHARD));
-    let kept = |&xid| matches!(admit(&cache, xid), Admission::Duplicate(_));
+    let kept = |&xid| matches!(admit(&cache, xid), CacheLookup::Duplicate(_));
     let kept: Vec<bool> = xids.iter().map(kept).collect();
     assert_eq!(kept, [false, true, true, true, true, false]);
 }
@@ -121,12 +121,12 @@ fn a_full_shard_drops_its_oldest_reply() {
 fn a_flood_from_one_address_drops_only_its_own_replies() {
     let cache = DuplicateCache::new();
     let of_other = || cache.admit(key_of(&cache, "127.0.0.2:700", 1, removal(0)).unwrap());
-    if let Admission::First(original) = of_other() {
+    if let CacheLookup::First(original) = of_other() {
         original.finish(&reply(Status::OK, 0));
     }
     let flood = reply(Status::OK, BYTES_PER_SHARD / 5);
     for xid in 0..32 * SHARDS as u32 {
         first(&cache, xid).finish(&flood);
     }
-    assert!(matches!(of_other(), Admission::Duplicate(_)));
+    assert!(matches!(of_other(), CacheLookup::Duplicate(_)));
 }

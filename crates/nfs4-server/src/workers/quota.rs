@@ -21,13 +21,13 @@ const JOBS_PER_FREE_WORKER: usize = 15;
 /// One step of a task, and the share that it counts against.
 pub struct Job {
     pub(super) step: Runnable,
-    pub(super) share: Option<Arc<Share>>,
+    pub(super) quota: Option<Arc<Quota>>,
 }
 
 impl Job {
     pub(super) fn run(self) {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.step.run()));
-        self.share.iter().for_each(Share::end);
+        self.quota.iter().for_each(Quota::end);
         if let Err(panic) = outcome {
             resume_unwind(panic);
         }
@@ -35,35 +35,40 @@ impl Job {
 }
 
 /// A connection's share of its address's, an address's of the whole pool, or the whole.
-pub(super) struct Share {
+pub(super) struct Quota {
     pub(super) pool: Arc<Pool>,
-    parent: Option<Arc<Share>>,
+    parent: Option<Arc<Quota>>,
     /// The jobs that it may have in the pool if it is alone.
     capacity: usize,
     /// The jobs that it has passed on, until they end.
     admitted: AtomicUsize,
     waiting: SegQueue<Job>,
     /// The shares within it that keep jobs back.
-    held_back: SegQueue<Weak<Share>>,
+    held_back: SegQueue<Weak<Quota>>,
     is_held_back: AtomicBool,
-    long_turns: Arc<Semaphore>,
-    most_long_turns: usize,
+    long_job_permits: Arc<Semaphore>,
+    max_long_jobs: usize,
     /// Only a connection's are used.
-    pub(super) listing_turns: Semaphore,
+    pub(super) listing_permits: Semaphore,
 }
 
-impl Share {
-    pub(super) fn whole(pool: Arc<Pool>, workers: usize, long_turns: usize) -> Arc<Self> {
-        Self::new(pool, None, workers, long_turns)
+impl Quota {
+    pub(super) fn whole(pool: Arc<Pool>, workers: usize, long_job_permits: usize) -> Arc<Self> {
+        Self::new(pool, None, workers, long_job_permits)
     }
 
     pub(super) fn within(parent: Arc<Self>) -> Arc<Self> {
         let alone = (1..).find(|&jobs| !may_add(jobs, parent.capacity.saturating_sub(jobs)));
-        let (pool, turns) = (Arc::clone(&parent.pool), parent.most_long_turns);
-        Self::new(pool, Some(parent), alone.unwrap_or(1), turns)
+        let (pool, permits) = (Arc::clone(&parent.pool), parent.max_long_jobs);
+        Self::new(pool, Some(parent), alone.unwrap_or(1), permits)
     }
 
-    fn new(pool: Arc<Pool>, parent: Option<Arc<Self>>, capacity: usize, turns: usize) -> Arc<Self> {
+    fn new(
+        pool: Arc<Pool>,
+        parent: Option<Arc<Self>>,
+        capacity: usize,
+        permits: usize,
+    ) -> Arc<Self> {
         Arc::new(Self {
             pool,
             parent,
@@ -72,9 +77,9 @@ impl Share {
             waiting: SegQueue::new(),
             held_back: SegQueue::new(),
             is_held_back: AtomicBool::new(false),
-            long_turns: Arc::new(Semaphore::new(turns)),
-            most_long_turns: turns,
-            listing_turns: Semaphore::new(turns),
+            long_job_permits: Arc::new(Semaphore::new(permits)),
+            max_long_jobs: permits,
+            listing_permits: Semaphore::new(permits),
         })
     }
 
@@ -87,9 +92,9 @@ impl Share {
     }
 
     /// One turn at each level, so that a connection has only a few in line for the whole pool's.
-    pub(super) fn long_turns(&self) -> impl Iterator<Item = Arc<Semaphore>> {
-        let levels = std::iter::successors(Some(self), |share| share.parent.as_deref());
-        levels.map(|share| Arc::clone(&share.long_turns))
+    pub(super) fn long_job_permits(&self) -> impl Iterator<Item = Arc<Semaphore>> {
+        let levels = std::iter::successors(Some(self), |quota| quota.parent.as_deref());
+        levels.map(|quota| Arc::clone(&quota.long_job_permits))
     }
 
     pub(super) fn submit(self: &Arc<Self>, job: Job) {
@@ -157,12 +162,12 @@ fn may_add(jobs: usize, free_workers: usize) -> bool {
 }
 
 /// The right to run one long job.
-pub(crate) struct LongTurn<'a> {
+pub(crate) struct LongJobPermit<'a> {
     pub(super) permits: [Option<OwnedSemaphorePermit>; 3],
     pub(super) is_held: &'a AtomicBool,
 }
 
-impl Drop for LongTurn<'_> {
+impl Drop for LongJobPermit<'_> {
     fn drop(&mut self) {
         self.is_held.store(false, SeqCst);
     }
