@@ -6,9 +6,10 @@ use std::time::Duration;
 use nfs4_export::table::ExportSpec;
 use nfs4_export::{BackgroundTasks, Watermarks};
 
-use crate::security::Security;
+use crate::instruments::Instruments;
+use crate::limits::ServerLimits;
+use crate::rpc::security::{Security, SecurityError, TlsFiles};
 use crate::store::ExternalStore;
-use crate::{Instruments, SecurityError, ServerLimits, TlsFiles};
 
 #[non_exhaustive]
 pub struct Config {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nfs4_export::FileKey;
 
-use crate::JobQueue;
+use crate::runtime::workers::JobQueue;
 
 #[derive(Clone, Default)]
 #[non_exhaustive]

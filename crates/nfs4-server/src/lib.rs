@@ -3,42 +3,55 @@
 //! A record arrives in `transport`, `compound` runs its operations in order, and each operation
 //! in `ops` asks the state, then the export, and appends its result to the reply.
 
-pub mod admin;
-mod attributes;
-mod callbacks;
-mod compound;
-mod config;
-mod copies;
-mod duties;
-mod escape;
-mod exporting;
-mod host;
-mod inode_filter;
-mod instruments;
+// Threads, the clock, memory and the log.
+mod runtime;
+
+// The settings of `--limit`.
 mod limits;
-mod log_limit;
-mod memory;
-mod metrics;
+
+// Hooks for tests and benchmarks.
+mod instruments;
+
+// Host names, users and groups.
 mod name_service;
-mod ops;
-mod pins;
-mod process;
-mod random;
-mod removed_in_grace;
-mod security;
-mod server;
-mod service;
+
+// Counts and latencies of operations.
+mod metrics;
+
+// The state directory.
 pub mod store;
-mod transport;
-mod workers;
+
+// ONC RPC over TCP: connections, the duplicate request cache, RPCSEC_GSS and TLS.
+mod rpc;
+
+// Calls to clients.
+mod callbacks;
+
+// The server's side of the state manager: the descriptors, pins and local locks that state needs.
+mod state;
+
+// The parts of one request: its sender, filehandles, slot and reply.
+mod request;
+
+// The NFSv4 program: COMPOUND, the operations, attributes, copies and effects.
+mod nfs4;
+
+// Listings, health, metrics and reloads for an administrator.
+pub mod admin;
+
+// What to serve, and how.
+mod config;
+
+// Starting and stopping.
+mod server;
 
 pub use config::Config;
-pub use escape::{Escaped, WithoutControls};
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use limits::{LimitError, ServerLimits};
-pub use log_limit::LogLimit;
-pub use process::prepare_process;
-pub use security::{SecurityError, TlsFiles, check_authorities, check_certificate};
+pub use rpc::listen;
+pub use rpc::security::{SecurityError, TlsFiles, check_authorities, check_certificate};
+pub use runtime::escape::{Escaped, WithoutControls};
+pub use runtime::log_limit::LogLimit;
+pub use runtime::process::prepare_process;
+pub use runtime::workers::{Job, JobQueue};
 pub use server::{Server, StartError, StopError};
-pub use transport::listen;
-pub use workers::{Job, JobQueue};

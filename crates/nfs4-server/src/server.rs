@@ -11,10 +11,13 @@ use nfs4_export::{BlockingPool, Importance, SetupError};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::admin::Admin;
-use crate::service::Service;
+use crate::config::Config;
+use crate::nfs4::effects;
+use crate::nfs4::service::Service;
+use crate::rpc::accept_connections;
+use crate::rpc::security::SecurityError;
+use crate::runtime::thread_limit;
 use crate::store::StoreError;
-use crate::transport::accept_connections;
-use crate::{Config, duties};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -31,7 +34,7 @@ pub enum StartError {
     #[error(transparent)]
     Export(#[from] SetupError),
     #[error(transparent)]
-    Security(#[from] crate::SecurityError),
+    Security(#[from] SecurityError),
     #[error("cannot start: {0}")]
     System(io::Error),
 }
@@ -71,7 +74,7 @@ impl Server {
         let address = listener.local_addr()?;
 
         let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(crate::workers::network_threads())
+            .worker_threads(thread_limit::network_threads())
             .thread_name("network")
             .on_thread_start(nfs4_export::never_wait_on_this_thread)
             .enable_all()
@@ -86,7 +89,7 @@ impl Server {
                     return Err(error);
                 }
             };
-        runtime.spawn(duties::run(
+        runtime.spawn(effects::run(
             Arc::clone(&service),
             disturbed,
             background.clone(),
@@ -190,7 +193,7 @@ impl Drop for Server {
             }
             drop(running.stop_ticking);
             let _ = running.ticker.join();
-            duties::finish(&running.service);
+            effects::finish(&running.service);
             let _ = running.record_writer.join();
         }
     }

@@ -8,8 +8,9 @@ use nfs4_state::{ClientId, ClientInfo, LockKind, Modes};
 
 use super::report::{Activity, Client, Lock, Open, Sample};
 use super::{Admin, paths, show_id};
-use crate::host::ServerHost;
-use crate::{Escaped, service};
+use crate::runtime::clock;
+use crate::runtime::escape::Escaped;
+use crate::state::host::ServerHost;
 
 impl Admin {
     pub fn clients(&self) -> Vec<Client> {
@@ -28,7 +29,7 @@ impl Admin {
             lock_stateids: info.counts.lock_stateids,
             delegations: info.counts.delegations,
         };
-        let clients = self.service.state.list_clients(service::now());
+        let clients = self.service.state.list_clients(clock::now());
         let clients = clients.into_iter().map(|info| (info.id, describe(info)));
         clients.collect()
     }

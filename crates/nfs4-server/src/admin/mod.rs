@@ -1,5 +1,6 @@
 //! Seeing and steering a running server. Every call may block its thread.
 
+mod exposition;
 mod health;
 mod listings;
 mod paths;
@@ -16,9 +17,12 @@ use nfs4_export::table::ExportSpec;
 use nfs4_export::{MayWait, SetupError};
 use nfs4_state::ClientId;
 
-use crate::service::{self, Service};
-use crate::workers::Task;
-use crate::{Escaped, exporting, metrics};
+use crate::nfs4::exports;
+use crate::nfs4::service::Service;
+use crate::rpc::security::SecurityError;
+use crate::runtime::clock;
+use crate::runtime::escape::Escaped;
+use crate::runtime::workers::Task;
 use health::Checks;
 use report::{Client, ExportHealth, Summary};
 
@@ -81,7 +85,7 @@ impl Admin {
 
     /// In the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        metrics::expose(&self.service.metrics, self.summary())
+        exposition::expose(&self.service.metrics, self.summary())
     }
 
     /// Exercises every export. One that takes longer than `patience` has failed.
@@ -111,13 +115,13 @@ impl Admin {
 
     /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
     /// that cannot be served. It may wait for each exported disk.
-    pub fn reload(&self, exports: &[ExportSpec]) -> Result<Vec<SetupError>, crate::SecurityError> {
+    pub fn reload(&self, exports: &[ExportSpec]) -> Result<Vec<SetupError>, SecurityError> {
         #[expect(
             clippy::disallowed_methods,
             reason = "an administrator's request has a thread of its own"
         )]
         let may_wait = MayWait::here();
-        exporting::reload(&self.service, exports, may_wait)
+        exports::reload(&self.service, exports, may_wait)
     }
 
     /// Ends the one client that has this ID, name or address.
@@ -135,7 +139,7 @@ impl Admin {
             return Err(EvictError::Ambiguous(ids.collect()));
         }
         let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
-        match future::block_on(self.service.state.evict(id, service::now())) {
+        match future::block_on(self.service.state.evict(id, clock::now())) {
             Ok(()) => {
                 tracing::info!("evicted client {} ({})", client.id, client.name);
                 Ok(client)

@@ -8,9 +8,9 @@ use nfs4_export::{Error, Handle};
 use nfs4_state::{FileKey, FileRef};
 
 use super::show_path;
-use crate::host::ServerHost;
-use crate::service::Service;
-use crate::workers::Task;
+use crate::nfs4::service::Service;
+use crate::runtime::workers::Task;
+use crate::state::host::ServerHost;
 
 /// How long to wait for the next path.
 const TIMEOUT: Duration = Duration::from_secs(3);

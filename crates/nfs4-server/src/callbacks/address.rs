@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use super::CallbackError;
 use super::kerberos::Kerberos;
 use super::message::{self, BAD_REPLY, CallbackProgram};
-use crate::transport::{Authenticated, Outbound, PendingReply};
-use crate::workers::BlockingCalls;
+use crate::rpc::{Authenticated, Outbound, PendingReply};
+use crate::runtime::workers::BlockingCalls;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 

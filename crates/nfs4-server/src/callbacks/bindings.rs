@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::transport::{Connection, OpenCount};
+use crate::rpc::{Connection, OpenCount};
 
 /// Binding one more forgets the oldest.
 const CONNECTIONS: usize = 16;

@@ -10,10 +10,10 @@ use tokio::sync::Mutex;
 
 use super::CallbackError;
 use super::address::AddressChannel;
-use crate::Escaped;
-use crate::log_limit::limited;
-use crate::transport::Authenticated;
-use crate::workers::BlockingCalls;
+use crate::rpc::Authenticated;
+use crate::runtime::escape::Escaped;
+use crate::runtime::log_limit::limited;
+use crate::runtime::workers::BlockingCalls;
 
 pub(super) struct Kerberos {
     server: String,

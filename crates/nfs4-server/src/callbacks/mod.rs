@@ -19,8 +19,8 @@ use nfs4_wire::{
 };
 use tokio::runtime::Handle;
 
-use crate::transport::{Authenticated, Connection};
-use crate::workers::BlockingCalls;
+use crate::rpc::{Authenticated, Connection};
+use crate::runtime::workers::BlockingCalls;
 use address::AddressChannel;
 use session::SessionChannel;
 

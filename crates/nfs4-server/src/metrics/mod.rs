@@ -1,9 +1,8 @@
 //! Counting operations. Each thread has counts of its own, so requests share no lock and no written
 //! cache line. While nobody wants the counts, not even the clock is read.
 
-mod exposition;
 mod samples;
-mod totals;
+pub(crate) mod totals;
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
@@ -12,12 +11,11 @@ use std::time::{Duration, Instant};
 use nfs4_state::ClientId;
 use nfs4_wire::{OpCode, Status};
 
-pub(crate) use exposition::expose;
 use samples::Samples;
 use totals::OperationTotals;
 
 pub(crate) struct Metrics {
-    totals: Option<OperationTotals>,
+    pub(crate) totals: Option<OperationTotals>,
     pub(crate) samples: Samples,
     pub(crate) panics: AtomicU64,
 }

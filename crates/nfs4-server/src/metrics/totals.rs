@@ -19,7 +19,7 @@ const OPERATIONS: usize = OpCode::LAST.0 as usize + 1;
 
 /// A thread that ends leaves its shard to the next that starts.
 #[derive(Default)]
-pub(super) struct OperationTotals(ThreadLocal<Box<CachePadded<Shard>>>);
+pub(crate) struct OperationTotals(ThreadLocal<Box<CachePadded<Shard>>>);
 
 struct Shard {
     latencies: [Latencies; OPERATIONS],
@@ -35,11 +35,11 @@ struct Latencies {
 
 /// One operation's latencies, over all threads.
 #[derive(Debug)]
-pub(super) struct Histogram {
-    pub(super) count: u64,
-    pub(super) seconds: f64,
+pub(crate) struct Histogram {
+    pub(crate) count: u64,
+    pub(crate) seconds: f64,
     /// Each bound in seconds, and the count between the bound before and it.
-    pub(super) buckets: [(f64, u64); BUCKETS],
+    pub(crate) buckets: [(f64, u64); BUCKETS],
 }
 
 impl Default for Shard {
@@ -68,7 +68,7 @@ impl OperationTotals {
         }
     }
 
-    pub(super) fn histogram(&self, opcode: OpCode) -> Histogram {
+    pub(crate) fn histogram(&self, opcode: OpCode) -> Histogram {
         let mut buckets = std::array::from_fn(|bucket| (bound_of(bucket), 0));
         let mut total = Duration::ZERO;
         for shard in &self.0 {
@@ -85,7 +85,7 @@ impl OperationTotals {
         }
     }
 
-    pub(super) fn errors(&self) -> BTreeMap<(OpCode, Status), u64> {
+    pub(crate) fn errors(&self) -> BTreeMap<(OpCode, Status), u64> {
         let mut errors = BTreeMap::new();
         for shard in &self.0 {
             for (&key, count) in shard.errors.lock().iter() {

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::identity::{Identity, Unreadable};
 use super::record_file::RecordFile;
-use super::{RecordStore, StoreError};
+use super::{Identity, RecordStore, StoreError, Unreadable};
 
 const IDENTITY_FILE: &str = "identity";
 const EXTERNAL_IDENTITY_FILE: &str = "group-identity";

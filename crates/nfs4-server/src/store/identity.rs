@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::io;
 
+use crate::runtime::random;
+
 /// The version of the whole state directory.
 pub(super) const FORMAT: u32 = 1;
 
@@ -25,8 +27,8 @@ pub enum Unreadable {
 impl Identity {
     pub fn generate() -> io::Result<Self> {
         Ok(Self {
-            handle_key: crate::random::bytes()?,
-            server_id: crate::random::bytes()?,
+            handle_key: random::bytes()?,
+            server_id: random::bytes()?,
         })
     }
 

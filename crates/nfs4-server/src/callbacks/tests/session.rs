@@ -8,10 +8,10 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::Config;
 use crate::callbacks::Referring;
-use crate::service::Service;
-use crate::transport::Connection;
+use crate::config::Config;
+use crate::nfs4::service::Service;
+use crate::rpc::Connection;
 
 /// The size of a call with AUTH_NONE, no referring calls and `OP`.
 const CALL_BYTES: u32 = 40 + 16 + 40 + 8;

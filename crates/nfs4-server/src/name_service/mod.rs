@@ -1,0 +1,176 @@
+//! Host names, netgroups, users and groups, looked up on threads of their own and remembered.
+
+mod cache;
+
+use std::ffi::CString;
+use std::hash::Hash;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nfs4_export::table::{Names, NoAnswer, noting_outage};
+use nfs4_export::{Exports, Threads};
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use cache::{AnswerCache, LookupResult};
+
+pub(crate) struct NameService {
+    /// By address and scope, with no port.
+    hosts: AnswerCache<SocketAddr, Names>,
+    /// `None` for a uid that is not known.
+    groups: AnswerCache<u32, Option<Vec<u32>>>,
+    names: AnswerCache<(IdKind, u32), Option<String>>,
+    ids: AnswerCache<(IdKind, String), Option<u32>>,
+    /// Counts the reloads, each of which has users and groups looked up again.
+    generation: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum IdKind {
+    User,
+    Group,
+}
+
+impl NameService {
+    pub(crate) fn new(runtime: &Handle, threads: &Threads) -> Self {
+        Self {
+            hosts: AnswerCache::new(runtime, threads),
+            groups: AnswerCache::new(runtime, threads),
+            names: AnswerCache::new(runtime, threads),
+            ids: AnswerCache::new(runtime, threads),
+            generation: AtomicU64::new(0),
+        }
+    }
+
+    /// The answers may be incomplete, and the rules then say whether that matters.
+    pub(crate) async fn names(
+        &self,
+        mut address: SocketAddr,
+        exports: &Exports,
+    ) -> Option<Arc<Names>> {
+        address.set_port(0);
+        let question = || {
+            let naming = exports.naming(Clone::clone);
+            move |last: Option<&Names>| {
+                let (names, failure) = naming.look_up(address, last);
+                LookupResult {
+                    value: Some(names),
+                    failure,
+                }
+            }
+        };
+        let generation = exports.naming(|naming| naming.generation);
+        self.hosts.get(address, generation, None, question).await
+    }
+
+    /// Gives `None` if there has never been an answer. `lookup_lock` is the connection's, so that one
+    /// client keeps few threads waiting.
+    pub(crate) async fn groups(
+        &self,
+        uid: u32,
+        lookup_lock: &Mutex<()>,
+    ) -> Option<Arc<Option<Vec<u32>>>> {
+        let question = || move |_: Option<&_>| groups_of(uid).into();
+        self.groups
+            .get(uid, self.generation(), Some(lookup_lock), question)
+            .await
+    }
+
+    pub(crate) async fn name(&self, kind: IdKind, id: u32, lookup_lock: &Mutex<()>) {
+        let ask = move |last: Option<&Option<String>>| {
+            let found = match kind {
+                IdKind::User => User::from_uid(id.into()).map(|it| it.map(|user| user.name)),
+                IdKind::Group => Group::from_gid(id.into()).map(|it| it.map(|group| group.name)),
+            };
+            // An owner without a name travels as its number, which means the same.
+            LookupResult {
+                failure: found
+                    .as_ref()
+                    .err()
+                    .map(|&errno| NoAnswer::new(format_args!("id {id}"), errno)),
+                value: Some(found.unwrap_or_else(|_| last.cloned().flatten())),
+            }
+        };
+        self.names
+            .get((kind, id), self.generation(), Some(lookup_lock), || ask)
+            .await;
+    }
+
+    /// The last answer, and whether it is fresh.
+    pub(crate) fn known_name(&self, kind: IdKind, id: u32) -> Option<(Arc<Option<String>>, bool)> {
+        self.names.known(&(kind, id), self.generation())
+    }
+
+    /// Gives `None` for a name that is unknown, or that there is no answer for.
+    pub(crate) async fn id(
+        &self,
+        kind: IdKind,
+        name: &str,
+        lookup_lock: &Mutex<()>,
+    ) -> Option<u32> {
+        let owned = name.to_owned();
+        let ask = move |_: Option<&_>| {
+            let found = match kind {
+                IdKind::User => User::from_name(&owned).map(|it| it.map(|user| user.uid.into())),
+                IdKind::Group => {
+                    Group::from_name(&owned).map(|it| it.map(|group| group.gid.into()))
+                }
+            };
+            found
+                .map_err(|errno| NoAnswer::new(format_args!("{owned:?}"), errno))
+                .into()
+        };
+        *self
+            .ids
+            .get(
+                (kind, name.into()),
+                self.generation(),
+                Some(lookup_lock),
+                || ask,
+            )
+            .await?
+    }
+
+    pub(crate) fn known_id(&self, kind: IdKind, name: &str) -> Option<Arc<Option<u32>>> {
+        Some(self.ids.known(&(kind, name.into()), self.generation())?.0)
+    }
+
+    pub(crate) fn forget_old_answers(&self) {
+        self.names.make_room();
+        self.ids.make_room();
+        self.hosts.make_room();
+        self.groups.make_room();
+    }
+
+    /// Has users and groups looked up again at their next use. Their last answers stay, in case that fails.
+    pub(crate) fn forget_users(&self) {
+        self.generation.fetch_add(1, Relaxed);
+    }
+
+    fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
+    }
+}
+
+fn groups_of(uid: u32) -> Result<Option<Vec<u32>>, NoAnswer> {
+    let groups = User::from_uid(Uid::from_raw(uid))
+        .and_then(|user| user.as_ref().map(all_groups).transpose());
+    groups.map_err(|errno| NoAnswer::new(format_args!("the groups of uid {uid}"), errno))
+}
+
+/// Fails rather than give only some of a user's groups.
+pub(crate) fn all_groups(user: &User) -> nix::Result<Vec<u32>> {
+    const UNUSED_GID: Gid = Gid::from_raw(u32::MAX - 2);
+    let name = CString::new(&*user.name).map_err(|_| nix::errno::Errno::EINVAL)?;
+    // `getgrouplist` leaves out a source that fails, and reports nothing. The search for a group
+    // that does not exist reaches the same sources, and does report it.
+    let sources_answer = || Group::from_gid(UNUSED_GID);
+    sources_answer()?;
+    let (groups, outage) = noting_outage(|| getgrouplist(&name, user.gid));
+    let groups = outage.map_or(groups, Err)?;
+    sources_answer()?;
+    Ok(groups.into_iter().map(u32::from).collect())
+}

@@ -1,0 +1,105 @@
+//! Reading the attributes that a client wants to set.
+
+use nfs4_export::{Applied, NewAttributes, NewTime, Time};
+use nfs4_wire::attr::*;
+use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
+
+use super::acl::decode_acl;
+use super::supported::WRITABLE;
+use super::{DELEGATED_TIMES, IdMapper, supported_in};
+use crate::name_service::IdKind;
+use crate::request::Outcome;
+
+/// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
+pub(crate) fn decode(
+    fattr: &Fattr,
+    minor: u32,
+    idmap: &IdMapper<'_>,
+) -> Outcome<(NewAttributes, u32)> {
+    let (mut new, mode_umask) = decode_writable(fattr, minor, idmap)?;
+    if fattr.bitmap.intersects(DELEGATED_TIMES) {
+        return Err(Status::INVAL.into());
+    }
+    let Some(ModeUmask { mode, umask }) = mode_umask else {
+        return Ok((new, 0));
+    };
+    if new.mode.replace(mode & 0o7777).is_some() || umask > 0o777 {
+        return Err(Status::INVAL.into());
+    }
+    Ok((new, umask))
+}
+
+/// The attributes of a SETATTR, less the delegated times.
+pub(crate) fn decode_changes(
+    fattr: &Fattr,
+    minor: u32,
+    idmap: &IdMapper<'_>,
+) -> Outcome<NewAttributes> {
+    match decode_writable(fattr, minor, idmap)? {
+        (new, None) => Ok(new),
+        (_, Some(_)) => Err(Status::INVAL.into()),
+    }
+}
+
+fn decode_writable(
+    fattr: &Fattr,
+    minor: u32,
+    idmap: &IdMapper<'_>,
+) -> Outcome<(NewAttributes, Option<ModeUmask>)> {
+    if !fattr.bitmap.is_subset(supported_in(minor)) {
+        return Err(Status::ATTRNOTSUPP.into());
+    }
+    if !fattr.bitmap.is_subset(WRITABLE) {
+        return Err(Status::INVAL.into());
+    }
+    let given = Attributes::from_fattr(fattr).map_err(|error| error.status())?;
+    let new = NewAttributes {
+        size: given.size,
+        // Some clients send the file's type along, and knfsd ignores it.
+        mode: given.mode.map(|mode| mode & 0o7777),
+        uid: given
+            .owner
+            .map(|text| idmap.id(IdKind::User, &text))
+            .transpose()?,
+        gid: given
+            .owner_group
+            .map(|text| idmap.id(IdKind::Group, &text))
+            .transpose()?,
+        atime: given.time_access_set.map(time),
+        mtime: given.time_modify_set.map(time),
+        acl: given
+            .acl
+            .as_deref()
+            .map(|aces| decode_acl(aces, idmap))
+            .transpose()?,
+    };
+    Ok((new, given.mode_umask))
+}
+
+/// Those of the `asked` attributes that were set.
+pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
+    let numbers = [
+        (Applied::SIZE, SIZE),
+        (Applied::ACL, ACL),
+        (Applied::MODE, MODE),
+        (Applied::MODE, MODE_UMASK),
+        (Applied::UID, OWNER),
+        (Applied::GID, OWNER_GROUP),
+        (Applied::ATIME, TIME_ACCESS_SET),
+        (Applied::MTIME, TIME_MODIFY_SET),
+    ];
+    let set = numbers
+        .into_iter()
+        .filter(|&(flag, _)| applied.contains(flag));
+    set.map(|(_, number)| number).collect::<Bitmap>() & asked
+}
+
+fn time(time: SetTime) -> NewTime {
+    match time {
+        SetTime::ServerTime => NewTime::Now,
+        SetTime::ClientTime(at) => NewTime::At(Time {
+            seconds: at.seconds,
+            nanoseconds: at.nanoseconds,
+        }),
+    }
+}

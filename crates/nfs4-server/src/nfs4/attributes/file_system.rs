@@ -1,0 +1,46 @@
+//! The attributes that describe a whole file system, and cost system calls.
+
+use nfs4_export::{Capabilities, Error, Exports, MayWait, Node, Usage};
+use nfs4_wire::{Bitmap, attr};
+
+use super::supported::OF_USAGE;
+
+const OF_CAPABILITIES: Bitmap = Bitmap::of(&[
+    attr::LINK_SUPPORT,
+    attr::SYMLINK_SUPPORT,
+    attr::CANSETTIME,
+    attr::CASE_INSENSITIVE,
+    attr::CASE_PRESERVING,
+    attr::HOMOGENEOUS,
+    attr::MAXFILESIZE,
+    attr::MAXLINK,
+    attr::NO_TRUNC,
+    attr::TIME_DELTA,
+]);
+
+/// Each part is there only if it was asked for.
+#[derive(Default)]
+pub(crate) struct FsAttributes {
+    pub(super) usage: Option<Usage>,
+    pub(super) capabilities: Option<Capabilities>,
+}
+
+impl FsAttributes {
+    pub(crate) const ATTRIBUTES: Bitmap = OF_USAGE.union(OF_CAPABILITIES);
+
+    pub(crate) fn fetch(
+        exports: &Exports,
+        node: &Node,
+        wanted: Bitmap,
+        may_wait: MayWait,
+    ) -> Result<Self, Error> {
+        let usage = wanted
+            .intersects(OF_USAGE)
+            .then(|| exports.usage(node, may_wait));
+        Ok(Self {
+            usage: usage.transpose()?,
+            capabilities: (wanted.intersects(OF_CAPABILITIES))
+                .then(|| exports.capabilities(node, may_wait)),
+        })
+    }
+}

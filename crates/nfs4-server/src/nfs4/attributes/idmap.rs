@@ -1,0 +1,134 @@
+//! Users and groups as text, in owners and in ACLs alike (RFC 8881 section 5.9).
+//!
+//! They are sent as `name@domain` under Kerberos, and otherwise as decimal numbers. Both forms are
+//! always understood.
+
+use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
+use nfs4_wire::{Attributes, Fattr, Status, Writer};
+use parking_lot::Mutex;
+
+use crate::name_service::IdKind;
+use crate::nfs4::service::Service;
+use crate::runtime::log_limit::limited;
+
+const MAX_NAME_BYTES: usize = 255;
+const NOBODY: u32 = 65534;
+
+/// One request's way to the names. Encoding and decoding use only answers that are at hand.
+pub(crate) struct IdMapper<'a> {
+    service: &'a Service,
+    by_name: bool,
+    /// Those that encoding found no fresh answer for, and whether it found none at all.
+    wanted: Mutex<Vec<(IdKind, u32, bool)>>,
+}
+
+impl<'a> IdMapper<'a> {
+    pub(crate) fn new(service: &'a Service, by_name: bool) -> Self {
+        Self {
+            service,
+            by_name,
+            wanted: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn uses_names(&self) -> bool {
+        self.by_name
+    }
+
+    pub(super) fn put(&self, kind: IdKind, id: u32, out: &mut Writer) {
+        if self.by_name {
+            let known = self.service.names.known_name(kind, id);
+            if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
+                self.wanted.lock().push((kind, id, known.is_none()));
+            }
+            if let Some(name) = known.as_ref().and_then(|(name, _)| name.as_deref()) {
+                return out.put_opaque(format!("{name}@{}", self.service.domain).as_bytes());
+            }
+        }
+        out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
+    }
+
+    /// Says whether anything that was encoded lacked its name.
+    pub(crate) async fn fetch_missing_names(&self, lookup_lock: &tokio::sync::Mutex<()>) -> bool {
+        let wanted = std::mem::take(&mut *self.wanted.lock());
+        for &(kind, id, _) in &wanted {
+            self.service.names.name(kind, id, lookup_lock).await;
+        }
+        wanted.iter().any(|&(.., was_missing)| was_missing)
+    }
+
+    pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Result<u32, Status> {
+        if text.is_empty() {
+            return Err(Status::INVAL);
+        }
+        let id = match self.local_part(text) {
+            Some(name) => *self
+                .service
+                .names
+                .known_id(kind, name)
+                .ok_or(Status::DELAY)?,
+            None => id_without_domain(kind, text),
+        };
+        id.filter(|&id| id != u32::MAX).ok_or_else(|| {
+            limited!(
+                warn,
+                "refused the user or group `{}`: it is neither a number nor a known name@{}",
+                text[..text.len().min(MAX_NAME_BYTES)].escape_ascii(),
+                self.service.domain
+            );
+            Status::BADOWNER
+        })
+    }
+
+    /// Comes before attributes are decoded.
+    pub(crate) async fn fetch_ids_in(
+        &self,
+        attributes: &Fattr,
+        lookup_lock: &tokio::sync::Mutex<()>,
+    ) {
+        let Ok(given) = Attributes::from_fattr(attributes) else {
+            return;
+        };
+        let mut named = Vec::new();
+        named.extend(given.owner.map(|text| (IdKind::User, text)));
+        named.extend(given.owner_group.map(|text| (IdKind::Group, text)));
+        for ace in given.acl.unwrap_or_default() {
+            named.push((
+                if ace.flags & IDENTIFIER_GROUP == 0 {
+                    IdKind::User
+                } else {
+                    IdKind::Group
+                },
+                ace.who,
+            ));
+        }
+        for (kind, text) in named {
+            if let Some(name) = self.local_part(&text)
+                && self
+                    .service
+                    .names
+                    .id(kind, name, lookup_lock)
+                    .await
+                    .is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    fn local_part<'t>(&self, text: &'t [u8]) -> Option<&'t str> {
+        let (name, domain) = str::from_utf8(text).ok()?.rsplit_once('@')?;
+        (name.len() <= MAX_NAME_BYTES && domain.eq_ignore_ascii_case(&self.service.domain))
+            .then_some(name)
+    }
+}
+
+/// A number, or one of the names that macOS sends in place of 0 and -2.
+fn id_without_domain(kind: IdKind, text: &[u8]) -> Option<u32> {
+    match (kind, text) {
+        (IdKind::User, b"root") | (IdKind::Group, b"wheel") => Some(0),
+        (_, b"nobody") => Some(NOBODY),
+        _ if text.iter().all(u8::is_ascii_digit) => str::from_utf8(text).ok()?.parse().ok(),
+        _ => None,
+    }
+}

@@ -1,0 +1,132 @@
+//! Which method serves which operation.
+
+use nfs4_wire::{Op, OpCode, Status};
+
+use super::{Compound, OPERATIONS_PER_STEP};
+use crate::instruments::{Entering, IoOperation};
+use crate::request::Outcome;
+
+impl<'a> Compound<'a> {
+    fn gate_before(&self, op: &Op) -> Option<Entering<'a>> {
+        let instruments = &self.service.instruments;
+        let operation = match op {
+            Op::Read(_) | Op::ReadPlus(_) => IoOperation::Read,
+            Op::Write(_) => IoOperation::Write,
+            Op::Commit(_) => IoOperation::Commit,
+            _ => {
+                return Some(
+                    instruments
+                        .state_gate
+                        .as_ref()
+                        .filter(|_| changes_state(op))?
+                        .enter(),
+                );
+            }
+        };
+        Some(
+            instruments
+                .io_gate
+                .as_ref()?
+                .enter(operation, self.current.as_ref()?.handle.key()),
+        )
+    }
+
+    pub(super) async fn dispatch(&mut self, op: Op) -> Outcome {
+        let _gate = match self.gate_before(&op) {
+            Some(entering) => Some(entering.await),
+            None => None,
+        };
+        // A request is as large as its largest operation, so only the commonest are not boxed.
+        match op {
+            Op::Access(args) => self.access(args).await,
+            Op::Allocate(args) => Box::pin(self.allocate(args)).await,
+            Op::BackchannelCtl(args) => self.backchannel_ctl(&args),
+            Op::BindConnToSession(args) => self.bind_conn_to_session(&args),
+            Op::Clone(args) => Box::pin(self.clone_range(args)).await,
+            Op::Close(args) => self.close(args).await,
+            Op::Commit(args) => self.commit(args).await,
+            Op::Copy(args) => Box::pin(self.copy(args)).await,
+            Op::Create(args) => Box::pin(self.create(args)).await,
+            Op::CreateSession(args) => self.create_session(&args),
+            Op::Deallocate(args) => Box::pin(self.deallocate(args)).await,
+            Op::DelegReturn(args) => Box::pin(self.delegreturn(args)).await,
+            Op::DestroyClientId(args) => Box::pin(self.destroy_clientid(&args)).await,
+            Op::DestroySession(args) => self.destroy_session(&args),
+            Op::ExchangeId(args) => self.exchange_id(&args),
+            Op::FreeStateId(args) => self.free_stateid(&args),
+            Op::GetAttr(args) => self.getattr(args).await,
+            Op::GetFh => self.getfh(),
+            Op::GetXattr(args) => Box::pin(self.getxattr(args)).await,
+            Op::IoAdvise(args) => Box::pin(self.io_advise(args)).await,
+            Op::Link(args) => Box::pin(self.link(args)).await,
+            Op::ListXattrs(args) => Box::pin(self.listxattrs(args)).await,
+            Op::Lock(args) => Box::pin(self.lock(args)).await,
+            Op::LockT(args) => Box::pin(self.lockt(args)).await,
+            Op::LockU(args) => self.locku(args).await,
+            Op::Lookup(args) => self.lookup(args).await,
+            Op::LookupP => Box::pin(self.lookupp()).await,
+            Op::NVerify(args) => Box::pin(self.nverify(args)).await,
+            Op::OffloadCancel(args) => Box::pin(self.offload_cancel(args)).await,
+            Op::OffloadStatus(args) => self.offload_status(&args),
+            Op::Open(args) => Box::pin(self.open(args)).await,
+            Op::OpenConfirm(args) => Box::pin(self.open_confirm(args)).await,
+            Op::OpenDowngrade(args) => Box::pin(self.open_downgrade(args)).await,
+            Op::PutFh(args) => self.putfh(args).await,
+            Op::PutPubFh | Op::PutRootFh => Box::pin(self.putrootfh()).await,
+            Op::Read(args) => self.read(args).await,
+            Op::ReadDir(args) => Box::pin(self.readdir(args)).await,
+            Op::ReadLink => Box::pin(self.readlink()).await,
+            Op::ReadPlus(args) => Box::pin(self.read_plus(args)).await,
+            Op::ReclaimComplete(args) => Box::pin(self.reclaim_complete(&args)).await,
+            Op::ReleaseLockOwner(args) => Box::pin(self.release_lock_owner(args)).await,
+            Op::Remove(args) => Box::pin(self.remove(args)).await,
+            Op::RemoveXattr(args) => Box::pin(self.removexattr(args)).await,
+            Op::Rename(args) => Box::pin(self.rename(args)).await,
+            Op::Renew(args) => self.renew(&args),
+            Op::RestoreFh => self.restorefh(),
+            Op::SaveFh => self.savefh(),
+            Op::SecInfo(args) => Box::pin(self.secinfo(args)).await,
+            Op::SecInfoNoName(args) => Box::pin(self.secinfo_no_name(args)).await,
+            Op::Seek(args) => Box::pin(self.seek(args)).await,
+            Op::Sequence(args) => self.sequence(args),
+            Op::SetAttr(args) => Box::pin(self.setattr(args)).await,
+            Op::SetClientId(args) => self.setclientid(&args),
+            Op::SetClientIdConfirm(args) => self.setclientid_confirm(&args),
+            Op::SetXattr(args) => Box::pin(self.setxattr(args)).await,
+            Op::TestStateId(args) => {
+                if args.stateids.len() > OPERATIONS_PER_STEP as usize {
+                    Box::pin(self.let_others_run()).await;
+                }
+                self.test_stateid(&args)
+            }
+            Op::Verify(args) => Box::pin(self.verify(args)).await,
+            Op::Write(args) => self.write(args).await,
+            // No client can have chosen SP4_SSV (RFC 8881 section 18.47.3).
+            _ if op.opcode() == OpCode::SET_SSV => Err(Status::INVAL.into()),
+            _ => Err(Status::NOTSUPP.into()),
+        }
+    }
+}
+
+fn changes_state(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Open(_)
+            | Op::OpenConfirm(_)
+            | Op::OpenDowngrade(_)
+            | Op::Close(_)
+            | Op::Lock(_)
+            | Op::LockT(_)
+            | Op::LockU(_)
+            | Op::ReleaseLockOwner(_)
+            | Op::DelegReturn(_)
+            | Op::FreeStateId(_)
+            | Op::Renew(_)
+            | Op::SetClientId(_)
+            | Op::SetClientIdConfirm(_)
+            | Op::ExchangeId(_)
+            | Op::CreateSession(_)
+            | Op::DestroyClientId(_)
+            | Op::ReclaimComplete(_)
+    )
+}

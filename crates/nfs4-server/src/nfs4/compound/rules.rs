@@ -1,0 +1,171 @@
+//! Where an operation may stand, and how large a reply may grow.
+
+use nfs4_wire::record::MARK_SIZE;
+use nfs4_wire::{OpCode, Status};
+
+use super::Compound;
+use crate::request::Retry;
+
+impl Compound<'_> {
+    pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
+        if opcode == OpCode::ILLEGAL {
+            return Err(Status::OP_ILLEGAL);
+        }
+        if self.minor() > 0 {
+            self.check_session_rules(opcode)?;
+        } else if self.header.op_count > self.service.limits.operations() {
+            return Err(Status::RESOURCE);
+        }
+        let ignores_flavor = matches!(
+            opcode,
+            OpCode::SECINFO
+                | OpCode::SECINFO_NO_NAME
+                | OpCode::LOOKUP
+                | OpCode::LOOKUPP
+                | OpCode::PUTFH
+                | OpCode::PUTROOTFH
+                | OpCode::PUTPUBFH
+        );
+        if !ignores_flavor
+            && self
+                .current
+                .as_ref()
+                .is_some_and(|it| it.needs_other_flavor)
+        {
+            return Err(Status::WRONGSEC);
+        }
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|it| it.absent().is_some())
+            && needs_presence(opcode)
+        {
+            return Err(Status::MOVED);
+        }
+        self.require_reply_space(result_size_if_it_has_effects(opcode))
+    }
+
+    /// RFC 8881 sections 2.10.6.1.3 and 15.1.3.
+    fn check_session_rules(&self, opcode: OpCode) -> Result<(), Status> {
+        let is_alone = self.header.op_count == 1;
+        match opcode {
+            OpCode::SEQUENCE if self.started == 1 => Ok(()),
+            OpCode::SEQUENCE => Err(Status::SEQUENCE_POS),
+            OpCode::BIND_CONN_TO_SESSION if !is_alone => Err(Status::NOT_ONLY_OP),
+            OpCode::BIND_CONN_TO_SESSION
+            | OpCode::EXCHANGE_ID
+            | OpCode::CREATE_SESSION
+            | OpCode::DESTROY_SESSION
+            | OpCode::DESTROY_CLIENTID
+                if self.started == 1 =>
+            {
+                is_alone.then_some(()).ok_or(Status::NOT_ONLY_OP)
+            }
+            _ if self.started == 1 => Err(Status::OP_NOT_IN_SESSION),
+            _ if opcode.is_minor_0_only() => Err(Status::NOTSUPP),
+            _ if matches!(self.retry, Some(Retry::Uncached)) => Err(Status::RETRY_UNCACHED_REP),
+            _ => Ok(()),
+        }
+    }
+
+    /// The most that the reply may hold, and the status for going beyond that.
+    fn reply_limit(&self) -> (usize, Status) {
+        match self.slot.as_ref().map(|slot| slot.limits()) {
+            Some(it) if self.cache_this && it.max_response_size_cached < it.max_response_size => (
+                it.max_response_size_cached as usize,
+                Status::REP_TOO_BIG_TO_CACHE,
+            ),
+            Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
+            None if self.minor() == 0 => (self.service.limits.record_bytes(), Status::RESOURCE),
+            None => (self.service.limits.record_bytes(), Status::REP_TOO_BIG),
+        }
+    }
+
+    /// Where the running operation's result must end, so that the next one can still be refused
+    /// within the limit (RFC 8881 section 2.10.6.4).
+    fn end_of_space(&self) -> usize {
+        let refusal = match self.next_opcode() {
+            None => 0,
+            Some(OpCode::SETATTR) => 12,
+            Some(_) => 8,
+        };
+        (self.reply_limit().0 + MARK_SIZE).saturating_sub(refusal)
+    }
+
+    /// How many more bytes fit in the reply.
+    pub(crate) fn reply_space(&self) -> usize {
+        self.end_of_space().saturating_sub(self.reply.position())
+    }
+
+    /// Nothing follows a failure, so it may take all that is left.
+    pub(super) fn check_size_of_failure(&self) -> Result<(), Status> {
+        let (limit, status) = self.reply_limit();
+        (self.reply.position() <= limit + MARK_SIZE)
+            .then_some(())
+            .ok_or(status)
+    }
+
+    pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
+        let (_, status) = self.reply_limit();
+        // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
+        let is_sequence = self.started == 1 && self.slot.is_some();
+        let fits = self.reply.position() + bytes <= self.end_of_space();
+        (fits || is_sequence).then_some(()).ok_or(status)
+    }
+
+    /// The operation after the running one.
+    pub(crate) fn next_opcode(&self) -> Option<OpCode> {
+        let rest = &self.operations.record()[self.operations.position()..];
+        let opcode = OpCode(u32::from_be_bytes(*rest.first_chunk()?));
+        (self.started < self.header.op_count).then_some(opcode)
+    }
+}
+
+/// Whether an operation is refused while the current file system is absent (RFC 8881 section 11.3).
+fn needs_presence(opcode: OpCode) -> bool {
+    let depends_on_arguments = matches!(
+        opcode,
+        OpCode::GETATTR | OpCode::VERIFY | OpCode::NVERIFY | OpCode::RECLAIM_COMPLETE
+    );
+    let ignores_current_handle = matches!(
+        opcode,
+        OpCode::PUTFH
+            | OpCode::PUTROOTFH
+            | OpCode::PUTPUBFH
+            | OpCode::RESTOREFH
+            | OpCode::DELEGPURGE
+            | OpCode::RENEW
+            | OpCode::SETCLIENTID
+            | OpCode::SETCLIENTID_CONFIRM
+            | OpCode::RELEASE_LOCKOWNER
+            | OpCode::BACKCHANNEL_CTL
+            | OpCode::EXCHANGE_ID
+            | OpCode::CREATE_SESSION
+            | OpCode::DESTROY_SESSION
+            | OpCode::DESTROY_CLIENTID
+            | OpCode::FREE_STATEID
+            | OpCode::TEST_STATEID
+            | OpCode::GETDEVICEINFO
+            | OpCode::SET_SSV
+    );
+    !depends_on_arguments && !ignores_current_handle
+}
+
+/// An operation with effects must not find afterwards that it cannot report them.
+fn result_size_if_it_has_effects(opcode: OpCode) -> usize {
+    match opcode {
+        OpCode::EXCHANGE_ID | OpCode::OPEN => 128,
+        OpCode::CREATE_SESSION | OpCode::COPY => 80,
+        OpCode::CREATE | OpCode::RENAME => 40,
+        OpCode::LINK | OpCode::REMOVE | OpCode::SETXATTR | OpCode::REMOVEXATTR => 20,
+        OpCode::CLOSE
+        | OpCode::LOCK
+        | OpCode::LOCKU
+        | OpCode::OPEN_CONFIRM
+        | OpCode::OPEN_DOWNGRADE
+        | OpCode::SETATTR
+        | OpCode::SETCLIENTID
+        | OpCode::WRITE => 16,
+        _ => 0,
+    }
+}

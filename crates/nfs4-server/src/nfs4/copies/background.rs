@@ -1,0 +1,230 @@
+//! Driving an asynchronous copy. The driver is a task of the runtime, so it ends with the server;
+//! each step goes to a worker.
+//!
+//! Each chunk is checked as a READ and a WRITE would be, and between chunks the copy holds no file.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nfs4_export::{CopyEnd, Handle, MayWait};
+use nfs4_state::{Io, IoPermit, Modes, StateId};
+use nfs4_wire::callback::{CbOffloadArgs, CbOp, OffloadOutcome};
+use nfs4_wire::{OffloadStatusResult, Stability, Status};
+
+use super::{Offload, Transfer};
+use crate::callbacks::{CallbackError, Referring};
+use crate::nfs4::service::Service;
+use crate::request::{Failure, Outcome, SavedSender};
+use crate::runtime::clock;
+use crate::runtime::workers::Task;
+use crate::state::convert;
+use crate::state::host::{ClientChannel, ServerHost};
+
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// What a COPY asked for.
+pub(crate) struct CopyRequest {
+    pub(crate) sender: SavedSender,
+    pub(crate) source: OffloadEnd,
+    pub(crate) target: OffloadEnd,
+    pub(crate) referring: Referring,
+}
+
+/// One end of a copy, as its request named it.
+pub(crate) struct OffloadEnd {
+    pub(crate) handle: Handle,
+    pub(crate) stateid: StateId,
+    pub(crate) offset: u64,
+    /// What its user was permitted when it opened the file.
+    pub(crate) access: Modes,
+}
+
+pub(crate) async fn run(
+    service: Arc<Service>,
+    offload: Arc<Offload>,
+    request: CopyRequest,
+    transfer: Transfer,
+) {
+    let copy = Arc::new(BackgroundCopy {
+        service,
+        offload,
+        request,
+    });
+    if let Some(outcome) = copy.copy(transfer).await {
+        copy.report(outcome).await;
+    }
+    copy.service.offloads.forget(&copy.offload);
+}
+
+struct BackgroundCopy {
+    service: Arc<Service>,
+    offload: Arc<Offload>,
+    request: CopyRequest,
+}
+
+impl BackgroundCopy {
+    /// Gives `None` if nobody wants the outcome any more.
+    async fn copy(self: &Arc<Self>, mut transfer: Transfer) -> Option<OffloadOutcome> {
+        let mut outcome = Ok(());
+        while outcome.is_ok() && !transfer.progress().is_over() {
+            self.channel().await?;
+            (transfer, outcome) = self.on_worker(transfer, Step::Chunk).await?;
+            self.offload.progress.lock().count = transfer.progress().copied();
+            if outcome.as_ref().is_err_and(|it| it.status == Status::DELAY) && self.may_wait() {
+                tokio::time::sleep(PAUSE).await;
+                outcome = Ok(());
+            }
+        }
+        // As in knfsd, an error after some progress makes a short copy. That is flushed, because a
+        // client that learns of the end from OFFLOAD_STATUS gets no verifier to check a COMMIT by.
+        if transfer.progress().copied() != 0 {
+            (transfer, outcome) = self.on_worker(transfer, Step::Flush).await?;
+        }
+        let (count, status, outcome) = match outcome {
+            Ok(()) => (
+                transfer.progress().copied(),
+                Status::OK,
+                OffloadOutcome::Done(transfer.response(Stability::FileSync)),
+            ),
+            Err(Failure { status, .. }) => (
+                0,
+                status,
+                OffloadOutcome::Failed {
+                    status,
+                    bytes_copied: 0,
+                },
+            ),
+        };
+        *self.offload.progress.lock() = OffloadStatusResult {
+            count,
+            complete: Some(status),
+        };
+        Some(outcome)
+    }
+
+    /// Whether a DELAY can pass without a new request, and the client is still there to see that.
+    fn may_wait(&self) -> bool {
+        self.request.sender.has_current_names(&self.service.exports)
+            && self
+                .service
+                .state
+                .is_alive(self.offload.client, clock::now())
+    }
+
+    async fn on_worker(
+        self: &Arc<Self>,
+        mut transfer: Transfer,
+        step: Step,
+    ) -> Option<(Transfer, Outcome)> {
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        let copy = Arc::clone(self);
+        Task::start(Arc::clone(&self.service), |task| async move {
+            let ends = [&copy.request.source, &copy.request.target];
+            let [source, target] = ends.map(|end| end.handle.file_system_index());
+            let may_wait = match step {
+                Step::Chunk => task.move_to_both(source, target).await,
+                Step::Flush => task.move_to(target).await,
+            };
+            let outcome = match step {
+                Step::Chunk => copy.copy_chunk(&mut transfer, may_wait).await,
+                Step::Flush => copy.flush(&transfer, may_wait).await,
+            };
+            let _ = done.send((transfer, outcome));
+        });
+        outcome.await.ok()
+    }
+
+    async fn copy_chunk(&self, transfer: &mut Transfer, may_wait: MayWait) -> Outcome {
+        let exports = &self.service.exports;
+        // This comes before the checks, which a long wait would outdate.
+        exports
+            .wait_for_room(&self.find(&self.request.target, may_wait)?.node)
+            .await;
+        let _writing = self.offload.writing.lock().await;
+        if self.offload.is_cancelled() {
+            return Ok(());
+        }
+        let (source, target) = (
+            self.find(&self.request.source, may_wait)?,
+            self.find(&self.request.target, may_wait)?,
+        );
+        let _reading = self.permit(&source, self.request.source.stateid, Io::Read)?;
+        let _changing = self.permit(&target, self.request.target.stateid, Io::Write)?;
+        Ok(transfer.copy_chunk(exports, &source, &target, may_wait)?)
+    }
+
+    /// Admits the client under the present exports table, and finds the file.
+    fn find(&self, end: &OffloadEnd, may_wait: MayWait) -> Outcome<CopyEnd> {
+        let exports = &self.service.exports;
+        let handle = exports.verify(end.handle.as_bytes())?;
+        Ok(CopyEnd {
+            caller: convert::with_access(&self.request.sender.admit(exports, &handle)?, end.access),
+            node: exports.resolve(&handle, may_wait.into())?,
+            offset: end.offset,
+        })
+    }
+
+    fn permit(
+        &self,
+        end: &CopyEnd,
+        stateid: StateId,
+        io: Io,
+    ) -> Outcome<Option<IoPermit<'_, ServerHost>>> {
+        let (client, file) = (self.offload.client, convert::file_key(end.node.key()));
+        Ok(self
+            .service
+            .state
+            .check_background_io(client, stateid, file, io, clock::now())?)
+    }
+
+    /// What was copied while that was allowed is flushed, whatever the client may do now.
+    async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
+        let exports = &self.service.exports;
+        let handle = exports.verify(self.request.target.handle.as_bytes())?;
+        let target = exports.resolve(&handle, may_wait.into())?;
+        Ok(transfer.flush(exports, &target, may_wait).await?)
+    }
+
+    /// The way to the client, or `None` once the copy is cancelled or the client has gone. A client
+    /// without a session may be about to make another, so the copy stands still for a lease.
+    async fn channel(&self) -> Option<ClientChannel> {
+        let (state, since) = (&self.service.state, Instant::now());
+        while !self.offload.is_cancelled() && since.elapsed() <= state.config().lease {
+            if let Some(channel) = state.callback(self.offload.client) {
+                return Some(channel);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        None
+    }
+
+    /// Calls until the client answers: it may be waiting for nothing else.
+    async fn report(&self, outcome: OffloadOutcome) {
+        let op = CbOp::Offload(CbOffloadArgs {
+            handle: convert::wire_handle(&self.request.target.handle),
+            stateid: self.offload.stateid,
+            outcome,
+        });
+        while let Some(channel) = self.channel().await {
+            match channel
+                .calls
+                .call(op.clone(), Some(self.request.referring), CALLBACK_TIMEOUT)
+                .await
+            {
+                // Any other failure may have come before the client saw the operation.
+                Ok(_)
+                | Err(CallbackError::Refused(
+                    Status::BAD_STATEID | Status::BADHANDLE | Status::NOTSUPP | Status::SERVERFAULT,
+                )) => return,
+                Err(_) => tokio::time::sleep(10 * PAUSE).await,
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Chunk,
+    Flush,
+}

@@ -1,0 +1,89 @@
+//! The callbacks that no request waits for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nfs4_export::Handle;
+use nfs4_state::{ClientId, LockOwner, Recall};
+use nfs4_wire::callback::{
+    CbNotifyLockArgs, CbOp, CbRecallAnyArgs, CbRecallArgs, RECALL_READ_DELEGATIONS,
+    RECALL_WRITE_DELEGATIONS,
+};
+use nfs4_wire::{Bitmap, StateOwner};
+
+use crate::callbacks::{CallbackError, Referring};
+use crate::nfs4::service::Service;
+use crate::runtime::log_limit::limited;
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+/// Any refusal is retried: a 4.0 recall can overtake the reply that granted the delegation.
+pub(super) async fn recall(service: Arc<Service>, recall: Recall<ServerHost>) {
+    let op = CbOp::Recall(CbRecallArgs {
+        stateid: convert::to_wire(recall.stateid),
+        truncate: false,
+        handle: convert::wire_handle(&recall.handle),
+    });
+    let referring = recall.referring.map(|call| Referring {
+        session: call.session.0,
+        slot: call.slot,
+        sequence: call.sequence,
+    });
+    let mut pause = FIRST_PAUSE;
+    while service.state.is_outstanding(recall.stateid) {
+        if let Some(channel) = service.state.callback(recall.client) {
+            match channel.calls.call(op.clone(), referring, TIMEOUT).await {
+                Ok(_) => return,
+                Err(error @ (CallbackError::Down | CallbackError::TimedOut))
+                    if pause == FIRST_PAUSE =>
+                {
+                    limited!(
+                        warn,
+                        "cannot recall a delegation from {}: {error}",
+                        channel.peer
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = MAX_PAUSE.min(2 * pause);
+    }
+}
+
+pub(super) fn recall_any(service: &Service, client: ClientId, keep: u32) {
+    let types = Bitmap::of(&[RECALL_READ_DELEGATIONS, RECALL_WRITE_DELEGATIONS]);
+    hint(
+        service,
+        client,
+        CbOp::RecallAny(CbRecallAnyArgs {
+            objects_to_keep: keep,
+            types,
+        }),
+    );
+}
+
+pub(super) fn notify_lock(service: &Service, owner: &LockOwner, handle: &Handle) {
+    let args = CbNotifyLockArgs {
+        handle: convert::wire_handle(handle),
+        owner: StateOwner {
+            client_id: owner.client.0,
+            owner: Bytes::copy_from_slice(&owner.name),
+        },
+    };
+    hint(service, owner.client, CbOp::NotifyLock(args));
+}
+
+/// Sends a callback whose loss only costs time.
+pub(crate) fn hint(service: &Service, client: ClientId, op: CbOp) {
+    if let Some(channel) = service.state.callback(client) {
+        service
+            .runtime
+            .spawn(async move { channel.calls.call(op, None, TIMEOUT).await });
+    }
+}

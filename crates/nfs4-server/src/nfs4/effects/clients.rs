@@ -1,0 +1,45 @@
+//! Taking apart the clients that have gone, and naming those that hold the most of a limit.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use nfs4_state::{ClientId, Shortage};
+
+use crate::nfs4::service::Service;
+use crate::runtime::log_limit::limited;
+use crate::runtime::workers::Task;
+
+/// This waits for no file system: what would is left to [`crate::state::lock_mirror`] and to the sweep.
+pub(super) fn tear_down(service: &Arc<Service>, client: ClientId) {
+    Task::start(Arc::clone(service), |task| async move {
+        let Service { state, exports, .. } = &*task.owner;
+        task.move_to(exports.pseudo_root().file_system_index())
+            .await;
+        state.tear_down(client);
+    });
+}
+
+pub(super) fn report(service: &Service, shortage: Shortage, held: usize) {
+    let name = |address: Option<IpAddr>| address.map_or("no address".into(), |it| it.to_string());
+    match shortage {
+        Shortage::Clients(address) => limited!(
+            warn,
+            "refused a client: {} has the most, {held}; raise the limit `clients`",
+            name(address)
+        ),
+        Shortage::UnconfirmedClients(address) => limited!(
+            warn,
+            "too many unconfirmed clients: {} has the most, {held}; raise the limit \
+             `unconfirmed-clients`",
+            name(address)
+        ),
+        Shortage::Delegations(client) => limited!(
+            info,
+            "withheld a delegation: client {:016x} at {} has the most, {held}; raise the limits \
+             `delegations` and `descriptors`",
+            client.0,
+            name(service.state.callback(client).map(|it| it.peer.ip()))
+        ),
+        _ => {}
+    }
+}

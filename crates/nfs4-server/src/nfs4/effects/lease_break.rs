@@ -1,0 +1,69 @@
+//! Revoking a delegation before the kernel stops waiting for it. After `fs.lease-break-time` a
+//! local program's open goes ahead, whatever the server has promised a client.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nfs4_state::FileKey;
+use tokio::time::timeout_at;
+
+use crate::nfs4::service::Service;
+use crate::runtime::clock;
+use crate::runtime::log_limit::limited;
+
+const SETTING: &str = "/proc/sys/fs/lease-break-time";
+const KERNEL_DEFAULT_SECONDS: i64 = 45;
+/// How long before the kernel's deadline revoking begins.
+const MAX_MARGIN: Duration = Duration::from_secs(5);
+
+/// Follows the recall of a file that a local program has disturbed.
+pub(super) async fn revoke_in_time(service: Arc<Service>, file: FileKey) {
+    let state = &service.state;
+    loop {
+        let recalled = state.recalled_delegations(file);
+        if recalled.is_empty() {
+            return;
+        }
+        let stateids: Vec<_> = recalled.iter().map(|it| it.stateid()).collect();
+        let broken_at = recalled
+            .into_iter()
+            .filter_map(|it| it.guard.load().as_ref()?.lease_broken_at())
+            .min();
+        let Some(break_time) = lease_break_time() else {
+            return;
+        };
+        // After a rename or chmod nobody waits yet, but an open may follow at any moment.
+        let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
+        let margin = MAX_MARGIN.min(break_time / 3);
+        let returned = timeout_at((deadline - margin).into(), state.recalls_answered(file));
+        if returned.await.is_ok() {
+            return;
+        }
+        if broken_at.is_none() {
+            continue;
+        }
+        // If the records cannot be written in time, the program gets in all the same.
+        let latest = deadline - margin / 2;
+        for stateid in stateids {
+            let durably = state.revoke_durably(stateid, clock::now());
+            let revoked = timeout_at(latest.into(), durably).await;
+            if let Some(client) = revoked.unwrap_or_else(|_| state.revoke(stateid, clock::now())) {
+                limited!(
+                    warn,
+                    "revoked a delegation of client {:016x}: a local program waits for the file",
+                    client.0
+                );
+            }
+        }
+        return;
+    }
+}
+
+/// Gives `None` if the kernel waits for ever.
+fn lease_break_time() -> Option<Duration> {
+    let setting = fs::read_to_string(SETTING).ok();
+    let seconds = setting.and_then(|text| text.trim().parse().ok());
+    let seconds = seconds.unwrap_or(KERNEL_DEFAULT_SECONDS);
+    (seconds > 0).then(|| Duration::from_secs(seconds as u64))
+}

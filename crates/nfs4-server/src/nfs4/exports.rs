@@ -1,0 +1,130 @@
+//! Putting a table of exports in force, and saying what is amiss with it.
+
+use futures_lite::future;
+use nfs4_export::table::{ExportSpec, Squash};
+use nfs4_export::{Exports, Hold, MayWait, ServedExport, SetupError};
+use nfs4_state::{FileRef, Modes, OpenedBy};
+
+use super::service::Service;
+use crate::rpc::security::SecurityError;
+use crate::runtime::clock;
+use crate::state::host::ServerHost;
+use crate::state::{convert, descriptors};
+
+/// Fails only if nothing of what was asked for can be served, or waited for.
+pub(crate) fn load_at_start(
+    exports: &Exports,
+    specs: &[ExportSpec],
+    may_wait: MayWait,
+) -> Result<(), SetupError> {
+    let mut skipped = exports.load(specs, may_wait);
+    let fatal = skipped.pop_if(|_| exports.served().is_empty() && exports.absent().is_empty());
+    if fatal.is_none() && !exports.abilities().switch_ids {
+        let uid = rustix::process::geteuid().as_raw();
+        tracing::info!(
+            "without CAP_SETUID and other ids to take on, the server acts as this user (uid {uid}), who owns all new files; a client's own ids must allow its requests too"
+        );
+    }
+    report(&skipped);
+    explain_squashing(exports);
+    fatal.map_or(Ok(()), Err)
+}
+
+/// Gives the exports that cannot be served.
+pub(crate) fn reload(
+    service: &Service,
+    specs: &[ExportSpec],
+    may_wait: MayWait,
+) -> Result<Vec<SetupError>, SecurityError> {
+    service.security.prepare(specs)?;
+    let exports = &service.exports;
+    service.names.forget_users();
+    let generation = || exports.naming(|it| it.generation);
+    let (before, skipped) = (generation(), exports.load(specs, may_wait));
+    report(&skipped);
+    if generation() != before {
+        explain_squashing(exports);
+        revoke_lost_state(service, may_wait);
+    }
+    Ok(skipped)
+}
+
+/// Ends what clients hold under exports that have gone, or that they may no longer use or write.
+fn revoke_lost_state(service: &Service, may_wait: MayWait) {
+    let Service { state, exports, .. } = service;
+    let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match file
+        .handle
+        .get()
+        .map(|handle| exports.rights_left(by.export, by.address, handle))
+    {
+        Some(Hold::None) => Modes::NONE,
+        Some(Hold::Read) => Modes::READ,
+        Some(Hold::Write) | None => Modes::BOTH,
+    };
+    let files = future::block_on(state.revoke_unless(allowed, clock::now()));
+    if !files.is_empty() {
+        tracing::info!(
+            "clients have lost their opens or write locks of {} files",
+            files.len()
+        );
+    }
+    for key in files {
+        if let Some(file) = state.file(key) {
+            descriptors::stop_needing_writer(state, &file);
+        }
+        let file = convert::export_key(key);
+        // What fails now is left to the sweep.
+        let _ =
+            exports.release_descriptors(file, || descriptors::hold_of(state, key), may_wait.into());
+        if exports.close_writer(file, may_wait).is_err() {
+            service.disks.close_writer_later(key);
+        }
+    }
+}
+
+fn report(skipped: &[SetupError]) {
+    for error in skipped {
+        tracing::warn!("{error}");
+    }
+}
+
+/// Says beforehand what would otherwise show as a puzzling "permission denied".
+fn explain_squashing(exports: &Exports) {
+    const MAX_LINES: usize = 20;
+    if !exports.abilities().switch_ids {
+        return;
+    }
+    let served = exports.served();
+    let mut lines = served.iter().filter_map(|it| squashing_advice(exports, it));
+    for line in lines.by_ref().take(MAX_LINES) {
+        tracing::warn!("{line}");
+    }
+    match lines.count() {
+        0 => {}
+        more => tracing::warn!("squashed users cannot write {more} more exports"),
+    }
+}
+
+fn squashing_advice(exports: &Exports, export: &ServedExport) -> Option<String> {
+    let spec = &export.spec;
+    let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
+    let mut all_options = served_here.map(|rule| &rule.options);
+    if let Some(options) = all_options.find(|it| !exports.maps_anonymous_ids(it)) {
+        return Some(format!(
+            "the anonymous uid {} or gid {} of {} is not mapped in the server's user namespace, so squashed users can create nothing; the options `anonuid=ID` and `anongid=ID` change that",
+            options.anon_uid,
+            options.anon_gid,
+            spec.path.display()
+        ));
+    }
+    let options = export.shuts_out_root?;
+    let remedy = match options.squash {
+        Squash::All => "`anonuid=ID`",
+        _ => "`no_root_squash` or `anonuid=ID`",
+    };
+    Some(format!(
+        "a client's root user acts as uid {} and cannot write {}; the option {remedy} changes that",
+        options.anon_uid,
+        spec.path.display()
+    ))
+}

@@ -1,0 +1,32 @@
+//! ACCESS.
+
+use nfs4_export::Rights;
+use nfs4_wire::flags::access;
+use nfs4_wire::{AccessArgs, AccessResult};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn access(&mut self, args: AccessArgs) -> Outcome {
+        let current = self.current()?;
+        let defined = match self.minor() {
+            0 | 1 => !(access::XAREAD | access::XAWRITE | access::XALIST),
+            _ => u32::MAX,
+        };
+        let (node, asked) = (
+            self.node(current).await?,
+            Rights::from_bits_truncate(args.access & defined),
+        );
+        let answer = self
+            .call_export(current, |wait| {
+                self.exports.access(&current.caller, &node, asked, wait)
+            })
+            .await?;
+        self.reply.put(&AccessResult {
+            supported: answer.supported.bits(),
+            access: answer.granted.bits(),
+        });
+        Ok(())
+    }
+}

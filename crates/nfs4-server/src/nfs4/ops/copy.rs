@@ -1,0 +1,223 @@
+//! COPY within this server, CLONE, OFFLOAD_STATUS and OFFLOAD_CANCEL.
+
+use std::sync::Arc;
+
+use nfs4_export::{CopyEnd, Intent, MayWait};
+use nfs4_state::{Io, IoPermit};
+use nfs4_wire::{
+    CloneArgs, CopyArgs, CopyRequirements, CopyResult, OffloadCancelArgs, OffloadStatusArgs,
+    Stability, StateId, Status, WriteResponse,
+};
+
+use super::space::require_regular;
+use crate::callbacks::Referring;
+use crate::nfs4::compound::Compound;
+use crate::nfs4::copies::{self, CopyRequest, Offload, OffloadEnd, Transfer};
+use crate::request::{CurrentFh, Outcome};
+use crate::runtime::log_limit::limited;
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+/// A shorter copy is over too soon to be worth a callback.
+const MIN_OFFLOAD_BYTES: u64 = 4 << 20;
+/// A synchronous copy holds a slot of its session, so it stops after this much data. The client
+/// asks for the rest.
+const MAX_SYNCHRONOUS_BYTES: u64 = 64 << 20;
+
+impl Compound<'_> {
+    pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
+        let from = (args.source_stateid, args.source_offset);
+        let to = (args.target_stateid, args.target_offset);
+        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
+        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
+        let may_wait = self.move_to_both(&source, &target).await;
+        let flush = self
+            .exports
+            .clone_range(&source, &target, args.count, may_wait)?;
+        drop((reading, writing));
+        Ok(flush.await?)
+    }
+
+    pub(crate) async fn copy(&mut self, args: CopyArgs) -> Outcome {
+        if !args.source_servers.is_empty() {
+            return Err(Status::NOTSUPP.into());
+        }
+        let from = (args.source_stateid, args.source_offset);
+        let to = (args.target_stateid, args.target_offset);
+        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
+        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
+        if source.node.key() == target.node.key() {
+            return Err(Status::INVAL.into());
+        }
+        let may_wait = self.move_to_both(&source, &target).await;
+        let length = self
+            .exports
+            .copy_length(&source, &target, args.count, may_wait)?;
+        // Each chunk checks this too, but an offloaded one only after the reply.
+        let intent = Intent {
+            read: false,
+            write: true,
+            owner_override: true,
+        };
+        self.exports
+            .check_open(&target.caller, &target.node, intent, may_wait.into())?;
+
+        let transfer = Transfer::new(self.exports, length);
+        let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
+        let request = may_offload.then(|| self.request(&args).ok()).flatten();
+        let response = match request.and_then(|request| Some((self.register_offload()?, request))) {
+            Some((offload, request)) => self.offload(offload, request, transfer),
+            None => self.copy_now(transfer, &source, &target, may_wait).await?,
+        };
+        drop((reading, writing));
+        let requirements = CopyRequirements {
+            consecutive: true,
+            synchronous: response.callback_id.is_none(),
+        };
+        self.reply.put(&CopyResult {
+            response,
+            requirements,
+        });
+        Ok(())
+    }
+
+    async fn move_to_both(&self, source: &CopyEnd, target: &CopyEnd) -> MayWait {
+        let [source, target] = [source, target].map(|end| end.node.handle().file_system_index());
+        self.task.move_to_both(source, target).await
+    }
+
+    async fn copy_end(
+        &self,
+        file: &CurrentFh,
+        (stateid, offset): (StateId, u64),
+        io: Io,
+    ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
+        let node = self.node(file).await?;
+        require_regular(&node)?;
+        let permit = self.permit_io(file, &node, stateid, io).await?;
+        Ok((
+            CopyEnd {
+                caller: convert::with_open(&file.caller, &permit),
+                node,
+                offset,
+            },
+            permit,
+        ))
+    }
+
+    /// Like a WRITE, it reports an error only if nothing was copied.
+    async fn copy_now(
+        &self,
+        mut transfer: Transfer,
+        source: &CopyEnd,
+        target: &CopyEnd,
+        may_wait: MayWait,
+    ) -> Outcome<WriteResponse> {
+        while !transfer.progress().is_over() && transfer.progress().cost() < MAX_SYNCHRONOUS_BYTES {
+            let step = async {
+                self.throttle_write(&target.node).await?;
+                Outcome::Ok(transfer.copy_chunk(self.exports, source, target, may_wait)?)
+            };
+            match step.await {
+                Ok(()) => {}
+                Err(failure) if transfer.progress().copied() == 0 => return Err(failure),
+                Err(_) => break,
+            }
+        }
+        Ok(transfer.response(Stability::Unstable))
+    }
+
+    /// Fails if a stateid is good only for this request, as that of a write-only open is for reading.
+    fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
+        let slot = self.slot()?;
+        let end = |file: &CurrentFh, stateid, offset, io| {
+            let stateid = file.stateid(stateid, self.minor())?;
+            self.state
+                .check_background_io(slot.client_id(), stateid, file.key(), io, self.now)?;
+            let permit = self
+                .state
+                .check_io(Some(slot), stateid, file.key(), io, self.now)?;
+            Outcome::Ok(OffloadEnd {
+                access: permit.access_of(file.caller.uid()),
+                handle: file.handle.clone(),
+                stateid,
+                offset,
+            })
+        };
+        let call = slot.result();
+        Ok(CopyRequest {
+            sender: self.saved_sender(),
+            source: end(
+                self.saved()?,
+                args.source_stateid,
+                args.source_offset,
+                Io::Read,
+            )?,
+            target: end(
+                self.current()?,
+                args.target_stateid,
+                args.target_offset,
+                Io::Write,
+            )?,
+            referring: Referring {
+                session: call.session.0,
+                slot: call.slot,
+                sequence: call.sequence,
+            },
+        })
+    }
+
+    /// Gives `None` if the client cannot be told of the end, or too many copies are running.
+    fn register_offload(&self) -> Option<Arc<Offload>> {
+        let client = self.client_id()?;
+        self.state
+            .callback(client)
+            .filter(|channel| channel.calls.is_up())?;
+        let enrolled = self.service.offloads.register(client);
+        if enrolled.is_none() {
+            limited!(info, "a copy is synchronous, because of the limit `copies`");
+        }
+        enrolled
+    }
+
+    fn offload(
+        &self,
+        offload: Arc<Offload>,
+        request: CopyRequest,
+        transfer: Transfer,
+    ) -> WriteResponse {
+        let response = WriteResponse {
+            callback_id: Some(offload.stateid),
+            ..transfer.response(Stability::Unstable)
+        };
+        let service = Arc::clone(&self.task.owner.service);
+        self.service
+            .runtime
+            .spawn(copies::run(service, offload, request, transfer));
+        response
+    }
+
+    pub(crate) fn offload_status(&mut self, args: &OffloadStatusArgs) -> Outcome {
+        let progress = self.find_offload(args.stateid)?.progress();
+        self.reply.put(&progress);
+        Ok(())
+    }
+
+    /// Nothing more is written once this has answered.
+    pub(crate) async fn offload_cancel(&mut self, args: OffloadCancelArgs) -> Outcome {
+        let offload = self.find_offload(args.stateid)?;
+        offload.cancel().await;
+        self.service.offloads.forget(&offload);
+        Ok(())
+    }
+
+    fn find_offload(&self, stateid: StateId) -> Outcome<Arc<Offload>> {
+        self.current()?;
+        // The file is not compared: Linux cancels with the source's handle as well as the target's.
+        let found = self
+            .service
+            .offloads
+            .find(self.slot()?.client_id(), stateid);
+        Ok(found.ok_or(Status::BAD_STATEID)?)
+    }
+}

@@ -1,0 +1,58 @@
+//! CREATE, which makes anything but a regular file.
+
+use nfs4_export::{Device, MayWait, Name, NewAttributes, NewFile, Node};
+use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};
+
+use super::change_info;
+use crate::nfs4::attributes;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    /// A default ACL overrides the umask, as it does for local programs.
+    pub(super) fn apply_umask(
+        &self,
+        directory: &Node,
+        mut new: NewAttributes,
+        umask: u32,
+        may_wait: MayWait,
+    ) -> Outcome<NewAttributes> {
+        if let Some(mode) = &mut new.mode
+            && *mode & umask != 0
+            && !self.exports.has_default_acl(directory, may_wait)?
+        {
+            *mode &= !umask;
+        }
+        Ok(new)
+    }
+
+    pub(crate) async fn create(&mut self, args: CreateArgs) -> Outcome {
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let device = |device: &nfs4_wire::Device| Device {
+            major: device.major,
+            minor: device.minor,
+        };
+        let file = match &args.kind {
+            CreateKind::Directory => NewFile::Directory,
+            CreateKind::Symlink(text) => NewFile::Symlink(text),
+            CreateKind::Block(number) => NewFile::BlockDevice(device(number)),
+            CreateKind::Character(number) => NewFile::CharacterDevice(device(number)),
+            CreateKind::Socket => NewFile::Socket,
+            CreateKind::Fifo => NewFile::Fifo,
+            CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
+        };
+        let name = Name::new(&args.name)?;
+        let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
+        let new = self.apply_umask(&directory, new, umask, may_wait)?;
+        let created = self
+            .exports
+            .create(caller, &directory, name, file, &new, may_wait)?;
+        created.flush.await?;
+        self.reply.put(&CreateResult {
+            change_info: change_info(created.directory_change),
+            attrs_set: attributes::applied_bitmap(created.applied, args.attrs.bitmap),
+        });
+        self.set_current_node(created.node);
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The attributes for which a delegation's holder is the authority (RFC 8881 section 10.4.3, and
+//! RFC 9754).
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use nfs4_export::{Handle, MayWait, Node, Time};
+use nfs4_state::{DelegationRef, FileKey, LockKind};
+use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
+use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
+
+use crate::nfs4::attributes::DELEGATED_TIMES;
+use crate::nfs4::compound::Compound;
+use crate::request::{Outcome, RetryDeadline};
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
+    attr::CHANGE,
+    attr::SIZE,
+    attr::TIME_ACCESS,
+    attr::TIME_METADATA,
+    attr::TIME_MODIFY,
+]);
+
+/// A holder that takes longer has its delegation recalled.
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// After this, the rest of the delegations that one request meets are recalled without asking.
+const MAX_QUERY_TIME: Duration = Duration::from_secs(4);
+
+enum Answer {
+    /// The size that the holder sees, if it has changes that the server has not.
+    Size(Option<u64>),
+    Missing,
+}
+
+impl Compound<'_> {
+    /// Whether answering `wanted` for this inode might need [`Self::query_holder`].
+    pub(super) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
+        self.service.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
+    }
+
+    pub(super) fn foreign_write_delegation(
+        &self,
+        file: FileKey,
+    ) -> Option<DelegationRef<ServerHost>> {
+        let delegation = self.state.write_delegation(file)?;
+        (Some(delegation.client_id()) != self.client_id()).then_some(delegation)
+    }
+
+    /// Brings the file's times up to date with another client's write delegation. Gives the size
+    /// that the holder sees, if it has changes that the server has not.
+    pub(super) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
+        match self.ask_holder(node).await? {
+            Answer::Size(size) => Ok(size),
+            Answer::Missing => {
+                self.recall_and_wait(&[convert::file_key(node.key())])
+                    .await?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// The same for many files, by inode. A holder that does not answer is asked once, and what it
+    /// holds of them is recalled together.
+    pub(super) async fn query_holders(&self, files: &[Handle]) -> Outcome<Vec<(u64, Option<u64>)>> {
+        let (started, mut silent) = (Instant::now(), HashSet::new());
+        let (mut sizes, mut unanswered) = (Vec::new(), Vec::new());
+        for handle in files {
+            let key = convert::file_key(handle.key());
+            let may_wait = self.task.move_to(handle.file_system_index()).await;
+            let holder = self.foreign_write_delegation(key).map(|it| it.client_id());
+            let gives_up = silent.contains(&holder) || started.elapsed() > MAX_QUERY_TIME;
+            let answer = match self.exports.resolve(handle, may_wait.into()) {
+                Ok(_) if gives_up => Answer::Missing,
+                Ok(node) => self.ask_holder(&node).await?,
+                Err(_) => Answer::Size(None),
+            };
+            let size = match answer {
+                Answer::Size(size) => size,
+                Answer::Missing => {
+                    silent.insert(holder);
+                    unanswered.push(key);
+                    None
+                }
+            };
+            sizes.push((key.inode, size));
+        }
+        self.recall_and_wait(&unanswered).await?;
+        Ok(sizes)
+    }
+
+    async fn ask_holder(&self, node: &Node) -> Outcome<Answer> {
+        let key = convert::file_key(node.key());
+        let Some(delegation) = self.foreign_write_delegation(key) else {
+            return Ok(Answer::Size(None));
+        };
+        let mut request = Bitmap::of(&[attr::CHANGE, attr::SIZE]);
+        if delegation.timestamps {
+            request = request | DELEGATED_TIMES;
+        }
+        let op = CbOp::GetAttr(CbGetAttrArgs {
+            handle: convert::wire_handle(delegation.handle()),
+            request,
+        });
+        let (holder, granted_at) = (delegation.client_id(), delegation.change);
+        drop(delegation);
+
+        let channel = self.state.callback(holder);
+        let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
+        let seen = match self.service.runtime.spawn(call).await {
+            Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
+                let seen = Attributes::from_fattr(&result.attrs).ok();
+                seen.filter(|seen| times(seen).is_ok())
+            }
+            _ => None,
+        };
+        let Some(
+            seen @ Attributes {
+                size: Some(size),
+                change: Some(change),
+                ..
+            },
+        ) = seen
+        else {
+            return Ok(Answer::Missing);
+        };
+        let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+        let file = self.exports.attributes(node, may_wait.into())?;
+        // Linux reports the change attribute of the grant, and other clients the last that they saw.
+        let is_modified = size != file.size || ![granted_at, file.change].contains(&change);
+        // A holder may go on reporting a change after it has written it and then set the mtime.
+        let may_have_set_mtime =
+            size == file.size && file.change != granted_at && file.mtime != file.ctime;
+        let (atime, mtime) = times(&seen)?;
+        if mtime.is_some_and(|mtime| mtime > file.mtime) {
+            self.exports
+                .adopt_times(None, node, atime, mtime, may_wait)?
+                .await?;
+        } else if is_modified && may_have_set_mtime {
+            self.exports.touch_ctime(node, may_wait)?;
+        } else if is_modified {
+            self.exports.touch(node, may_wait)?;
+        }
+        Ok(Answer::Size(is_modified.then_some(size)))
+    }
+
+    async fn recall_and_wait(&self, files: &[FileKey]) -> Outcome {
+        let recall = |file| {
+            let is_delegated = self.foreign_write_delegation(file).is_some();
+            is_delegated.then(|| self.state.recall(file, self.now))
+        };
+        let recalled = Vec::from_iter(files.iter().filter(|&&file| recall(file).is_some()));
+        let mut deadline = RetryDeadline::default();
+        for &file in recalled {
+            while recall(file).is_some() {
+                if !self.wait_for_recalls(&mut deadline, file).await {
+                    return Err(Status::DELAY.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The part of a SETATTR in which a holder hands back the times that it has kept.
+    pub(super) async fn set_delegated_times(
+        &self,
+        args: &SetAttrArgs,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> Outcome {
+        let current = self.current()?;
+        let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
+        let (atime, mtime) = times(&given)?;
+        let delegation =
+            self.state
+                .delegation(self.slot()?, self.stateid(args.stateid)?, current.key())?;
+        if !delegation.timestamps {
+            return Err(Status::BAD_STATEID.into());
+        }
+        if mtime.is_some() && delegation.kind() == LockKind::Read {
+            return Err(Status::OPENMODE.into());
+        }
+        let file = self.exports.attributes(node, may_wait.into())?;
+        if mtime.is_some_and(|mtime| mtime > file.mtime) {
+            self.exports
+                .adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?
+                .await?;
+        } else if atime.is_some_and(|atime| atime > file.atime) {
+            // Setting it would move ctime, which an access must not. A read moves it alone.
+            let _ = self
+                .exports
+                .read(&current.caller, node, 0, 1, may_wait.into());
+        }
+        Ok(())
+    }
+}
+
+fn times(attributes: &Attributes) -> Result<(Option<Time>, Option<Time>), Status> {
+    let convert = |time: Option<nfs4_wire::Time>| match time {
+        Some(time) if time.nanoseconds >= 1_000_000_000 => Err(Status::INVAL),
+        time => Ok(time.map(|time| Time {
+            seconds: time.seconds,
+            nanoseconds: time.nanoseconds,
+        })),
+    };
+    Ok((
+        convert(attributes.time_deleg_access)?,
+        convert(attributes.time_deleg_modify)?,
+    ))
+}

@@ -1,0 +1,222 @@
+//! The delegation that comes with an OPEN, and DELEGRETURN.
+
+use std::sync::Arc;
+
+use nfs4_export::table::Transport;
+use nfs4_export::{Excludes, Node, PinUse};
+use nfs4_state::{Admission, LockKind, Modes, Reservation, Share, Withheld};
+use nfs4_wire::flags::{ace_type, share_access};
+use nfs4_wire::{
+    Ace, DelegReturnArgs, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation,
+    SpaceLimit, WhyNoDelegation, WriteDelegation,
+};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::host::{DelegationData, ServerHost};
+use crate::state::{convert, descriptors};
+
+/// What a client can say about delegations from 4.1 on.
+pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
+    | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
+    | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
+
+impl Compound<'_> {
+    pub(crate) async fn delegreturn(&mut self, args: DelegReturnArgs) -> Outcome {
+        let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
+        // This keeps the lease, and so a local program waiting, until the writer has been closed.
+        let delegation = self.state.write_delegation(file);
+        self.state
+            .return_delegation(self.slot.as_ref(), stateid, file, self.now)?;
+        let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
+        if let Some(guard) = guard.filter(|it| it.is_disturbed()) {
+            let node = guard.node();
+            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            // What fails now is left to the sweep.
+            let _ = (self.exports)
+                .close_leased_writer(node, may_wait, || descriptors::hold_of(self.state, file));
+        }
+        drop(delegation);
+        self.release_descriptors().await;
+        Ok(())
+    }
+
+    /// The last step of an OPEN that can no longer fail. A reclaim has no node while its disk is away.
+    pub(super) async fn delegate(
+        &self,
+        args: &OpenArgs,
+        share: Share,
+        node: Option<&Node>,
+        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
+    ) -> Delegation {
+        let want = args.share_access & share_access::WANT_DELEG_MASK;
+        let why_not = match (want, self.kind_to_offer(args, share, want)) {
+            (share_access::WANT_NO_DELEG, _) => WhyNoDelegation::NotWanted,
+            (share_access::WANT_CANCEL, _) => WhyNoDelegation::Cancelled,
+            (_, None) => WhyNoDelegation::Resource(false),
+            (_, Some(kind)) => match self.grant(args, kind, node, (admission, reservation)).await {
+                Ok(delegation) => return delegation,
+                Err(Withheld::Contention) => WhyNoDelegation::Contention(false),
+                Err(_) => WhyNoDelegation::Resource(false),
+            },
+        };
+        // A client that says what it wants is told why it gets nothing (RFC 8881 section 18.16.3).
+        match args.share_access & WANT_FLAGS {
+            0 => Delegation::None,
+            _ => Delegation::NoneExt(why_not),
+        }
+    }
+
+    /// As in knfsd, 4.0 gets no write delegation: its GETATTR does not say who is asking.
+    fn kind_to_offer(&self, args: &OpenArgs, share: Share, want: u32) -> Option<LockKind> {
+        let wants_write = matches!(
+            want,
+            share_access::WANT_WRITE_DELEG | share_access::WANT_ANY_DELEG
+        );
+        let kind = match (&args.claim, share.access) {
+            (OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS), _) => {
+                LockKind::Read
+            }
+            (OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS), _) => {
+                LockKind::Write
+            }
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::READ) => LockKind::Read,
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::BOTH)
+                if want != share_access::WANT_READ_DELEG =>
+            {
+                LockKind::Write
+            }
+            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::WRITE) if wants_write => LockKind::Write,
+            _ => return None,
+        };
+        (self.minor() > 0 || (kind == LockKind::Read && self.may_call_back_in_clear()))
+            .then_some(kind)
+    }
+
+    /// A 4.0 callback has a connection of its own, without TLS, and a recall carries the handle.
+    fn may_call_back_in_clear(&self) -> bool {
+        self.current().is_ok_and(|current| {
+            let allowed = current.caller.options().transports;
+            allowed == Default::default() || allowed.names(Transport::Plain)
+        })
+    }
+
+    fn delegates_timestamps(&self, args: &OpenArgs) -> bool {
+        match args.claim {
+            OpenClaim::Previous(DelegationType::READ_ATTRS | DelegationType::WRITE_ATTRS) => {
+                self.minor() > 1
+            }
+            OpenClaim::Previous(_) => false,
+            _ => {
+                self.service.delegated_timestamps
+                    && args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0
+            }
+        }
+    }
+
+    async fn grant(
+        &self,
+        args: &OpenArgs,
+        kind: LockKind,
+        node: Option<&Node>,
+        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
+    ) -> Result<Delegation, Withheld> {
+        let is_reclaim = matches!(args.claim, OpenClaim::Previous(_));
+        let can_be_guarded = node.is_some_and(|node| self.exports.can_be_guarded(node));
+        if !can_be_guarded && !is_reclaim {
+            return Err(Withheld::Resource);
+        }
+        let handle = match node {
+            Some(node) => node.handle(),
+            None => &self.current().map_err(|_| Withheld::Resource)?.handle,
+        };
+        let offer = self
+            .state
+            .offer_delegation(admission, reservation, kind, handle)?;
+        let pin = node.filter(|_| !is_reclaim);
+        let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
+        let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;
+        let client = self.state_client().map_err(|_| Withheld::Resource)?;
+        let may_wait = self.task.move_to(handle.file_system_index()).await;
+        let excludes = match kind {
+            LockKind::Read => Excludes::Writers,
+            LockKind::Write => Excludes::Everyone,
+        };
+        let guarded = node.filter(|_| can_be_guarded);
+        let guard = guarded.and_then(|node| self.exports.guard(node, excludes, may_wait).ok());
+        let timestamps = self.delegates_timestamps(args);
+        if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_disturbed()) {
+            return Err(Withheld::Contention);
+        }
+        // The client will take the name for the file's until it hears otherwise.
+        if let OpenClaim::Null(name) = &args.claim
+            && !self
+                .find(name)
+                .await
+                .is_ok_and(|found| found.key() == handle.key())
+        {
+            return Err(Withheld::Contention);
+        }
+        let file = node.map(|node| self.exports.attributes(node, may_wait.into()));
+        let file = file.transpose().map_err(|_| Withheld::Contention)?;
+        let is_write = kind == LockKind::Write;
+        if is_write && !is_reclaim && file.as_ref().is_some_and(|it| is_program(it.mode)) {
+            return Err(Withheld::Resource);
+        }
+        let (fileid, change) = file.map_or((handle.key().inode, 0), |it| (it.fileid, it.change));
+        let delegated = DelegationData {
+            guard: guard.map(Arc::new).into(),
+            _mark: is_write.then(|| self.service.write_delegated.mark(fileid)),
+            _charge: self.service.pins.charge_delegation(client),
+            change,
+            timestamps,
+        };
+        let stateid = convert::to_wire(offer.grant(delegated).ok_or(Withheld::Contention)?);
+        Ok(on_the_wire(stateid, kind, is_reclaim, timestamps))
+    }
+}
+
+/// A program is not delegated for writing: the server would keep it open for writing after its last
+/// CLOSE, and so keep it from running.
+pub(super) fn is_program(mode: u32) -> bool {
+    mode & 0o111 != 0
+}
+
+fn on_the_wire(
+    stateid: nfs4_wire::StateId,
+    kind: LockKind,
+    recall: bool,
+    timestamps: bool,
+) -> Delegation {
+    // It grants nobody anything, so the client asks with ACCESS.
+    let permissions = Ace {
+        kind: ace_type::ACCESS_ALLOWED,
+        flags: 0,
+        access_mask: 0,
+        who: bytes::Bytes::new(),
+    };
+    if kind == LockKind::Read {
+        let read = ReadDelegation {
+            stateid,
+            recall,
+            permissions,
+        };
+        return if timestamps {
+            Delegation::ReadAttrs(read)
+        } else {
+            Delegation::Read(read)
+        };
+    }
+    // No space is set aside, so the client must flush at close and learn of a full disk.
+    let write = WriteDelegation {
+        stateid,
+        recall,
+        space_limit: SpaceLimit::Size(0),
+        permissions,
+    };
+    if timestamps {
+        Delegation::WriteAttrs(write)
+    } else {
+        Delegation::Write(write)
+    }
+}

@@ -1,0 +1,208 @@
+//! REMOVE, RENAME and LINK.
+
+use nfs4_export::{Error, FileType, MayWait, Name, Node, Pin, PinUse, Role};
+use nfs4_state::{Change, Changing, ClientId, FileKey, FileRef};
+use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
+use smallvec::SmallVec;
+
+use super::change_info;
+use crate::nfs4::compound::Compound;
+use crate::request::{Outcome, RetryDeadline};
+use crate::state::convert;
+use crate::state::host::ServerHost;
+use crate::state::pins::RemovedPin;
+
+/// How many of a removed file's clients are tried for its pin.
+const MAX_OPENERS: usize = 8;
+
+type Hook<'h> =
+    &'h mut dyn FnMut(&Node, Role, &dyn Fn() -> nfs4_export::Result<()>) -> nfs4_export::Result<()>;
+
+/// The files that one attempt at a REMOVE or RENAME has met.
+#[derive(Default)]
+struct AffectedFiles<'a> {
+    changing: SmallVec<[Changing<'a, ServerHost>; 2]>,
+    unlinked: Option<Node>,
+    /// The victim, if an open of it may yet be reclaimed.
+    reclaimable: Option<Pin>,
+    /// The victim's state and its pin, if it is open.
+    open: Option<(FileRef<ServerHost>, RemovedPin)>,
+    lacks_pin: bool,
+    refusal: Option<(FileKey, nfs4_state::Error)>,
+}
+
+impl<'a> Compound<'a> {
+    pub(crate) async fn remove(&mut self, args: RemoveArgs) -> Outcome {
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let name = Name::new(&args.name)?;
+        let removed = self
+            .change_names(may_wait, |hook| {
+                self.exports
+                    .remove(caller, &directory, name, may_wait, hook)
+            })
+            .await?;
+        removed.flush.await?;
+        self.reply.put(&change_info(removed.directory_change));
+        Ok(())
+    }
+
+    pub(crate) async fn rename(&mut self, args: RenameArgs) -> Outcome {
+        let source = self.node(self.saved()?).await?;
+        let (caller, target, may_wait) = self.current_on_worker().await?;
+        let old = (&source, Name::new(&args.old_name)?);
+        let new = (&target, Name::new(&args.new_name)?);
+        let renamed = self
+            .change_names(may_wait, |hook| {
+                self.exports.rename(caller, old, new, may_wait, hook)
+            })
+            .await?;
+        renamed.flush.await?;
+        self.reply.put(&change_info(renamed.source_change));
+        self.reply.put(&change_info(renamed.target_change));
+        Ok(())
+    }
+
+    pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
+        let file = self.node(self.saved()?).await?;
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let name = Name::new(&args.name)?;
+        let changing = self
+            .recall_for_attribute_change(&file, &directory, self.client_id(), may_wait)
+            .await?;
+        let linked = self
+            .exports
+            .link(caller, &file, &directory, name, may_wait)?;
+        drop(changing);
+        linked.flush.await?;
+        self.reply.put(&change_info(linked.directory_change));
+        Ok(())
+    }
+
+    /// Makes a change that takes names from files, once their delegations are out of the way.
+    async fn change_names<T>(
+        &self,
+        may_wait: MayWait,
+        change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,
+    ) -> Outcome<T> {
+        let mut deadline = RetryDeadline::default();
+        loop {
+            let mut affected = AffectedFiles::default();
+            let outcome = change(&mut |file, role, may_change| {
+                self.prepare_file(&mut affected, file, role, may_change)
+                    .or_else(|error| {
+                        // A caller who may not make the change is told that, and nothing about the file.
+                        may_change().inspect_err(|_| {
+                            (affected.refusal, affected.lacks_pin) = (None, false)
+                        })?;
+                        Err(error)
+                    })
+            });
+            let (unlinked, refusal) = (affected.unlinked.take(), affected.refusal);
+            let (open, lacks_pin) = (affected.open.take(), affected.lacks_pin);
+            if let Some(pin) = affected.reclaimable.take().filter(|_| outcome.is_ok()) {
+                self.service.removed_in_grace.keep(pin);
+            }
+            drop(affected);
+            if outcome.is_ok()
+                // An OPEN that came since the first look has either seen the file gone or is seen now.
+                && let Some((open, pin)) = open.or_else(|| self.pin_if_open(unlinked.as_ref()?).ok()?)
+            {
+                open.pins.keep_removed(pin);
+            }
+            if let Some(file) = unlinked {
+                self.exports.release(file, may_wait);
+            }
+            if lacks_pin && self.wait_for_pin(&mut deadline).await && outcome.is_err() {
+                continue;
+            }
+            match refusal {
+                None => return Ok(outcome?),
+                Some((file, nfs4_state::Error::Delay))
+                    if self.wait_for_recalls(&mut deadline, file).await => {}
+                Some((_, error)) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn prepare_file(
+        &self,
+        affected: &mut AffectedFiles<'a>,
+        file: &Node,
+        role: Role,
+        may_change: &dyn Fn() -> nfs4_export::Result<()>,
+    ) -> nfs4_export::Result<()> {
+        if file.file_type() == FileType::Regular {
+            let key = convert::file_key(file.key());
+            if self.state.is_delegated(key) {
+                may_change()?;
+            }
+            if role == Role::Unlinked {
+                match self.pin_if_open(file) {
+                    Ok(open) => affected.open = open,
+                    Err(openers) => {
+                        affected.lacks_pin = true;
+                        // Others' opens never keep a client from removing a file. Without a pin it
+                        // lives on as after a local removal.
+                        if openers.into_iter().any(|it| self.may_come_from(it)) {
+                            return Err(Error::Delay);
+                        }
+                    }
+                }
+            }
+            let changing = self
+                .state
+                .begin_change(self.client_id(), key, Change::Name, self.now)
+                .map_err(|error| {
+                    affected.refusal = Some((key, error));
+                    Error::Delay
+                })?;
+            affected.changing.push(changing);
+            if role == Role::Unlinked && self.state.may_be_reclaimed(key) {
+                affected.reclaimable = Some(file.pin_for(PinUse::Precaution).map_err(|_| {
+                    affected.refusal = Some((key, nfs4_state::Error::Grace));
+                    Error::Delay
+                })?);
+            }
+        }
+        if role == Role::Unlinked {
+            affected.unlinked = Some(file.clone());
+        }
+        Ok(())
+    }
+
+    /// Whoever has a file open goes on using it after it loses its name. Fails with those clients
+    /// if each has had its share of pins.
+    fn pin_if_open(
+        &self,
+        file: &Node,
+    ) -> Result<Option<(FileRef<ServerHost>, RemovedPin)>, Vec<ClientId>> {
+        let open = self.state.file(convert::file_key(file.key()));
+        let Some(open) = open.filter(|it| !it.pins.has_removed()) else {
+            return Ok(None);
+        };
+        let openers = open.clients(MAX_OPENERS);
+        match RemovedPin::new(&self.service.pins, &openers, file) {
+            Some(pin) => Ok(Some((open, pin))),
+            None if openers.is_empty() => Ok(None),
+            None => {
+                // It may have left the cache since it was opened.
+                file.hold_for(convert::hold_for(open.access()));
+                Err(openers)
+            }
+        }
+    }
+
+    /// A 4.0 REMOVE or RENAME does not name its client.
+    fn may_come_from(&self, client: ClientId) -> bool {
+        let has_address = || {
+            let channels = self
+                .state
+                .client_info(client, self.now)
+                .map(|it| it.channels);
+            let address = self.task.owner.peer.ip();
+            channels.is_some_and(|all| all.iter().any(|it| it.peer.ip() == address))
+        };
+        self.client_id()
+            .map_or_else(has_address, |own| own == client)
+    }
+}

@@ -1,0 +1,163 @@
+//! GETATTR, VERIFY and NVERIFY.
+
+use std::path::PathBuf;
+
+use nfs4_export::acl::Ace;
+use nfs4_export::{Attributes, Node};
+use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
+
+use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+/// All that has to be fetched to answer for one file.
+struct FetchedAttributes {
+    node: Node,
+    file: Attributes,
+    file_system: FsAttributes,
+    acl: Option<Vec<Ace>>,
+    fs_root: Option<PathBuf>,
+}
+
+impl Compound<'_> {
+    pub(crate) async fn getattr(&mut self, args: GetAttrArgs) -> Outcome {
+        if let Some(absent) = self.current()?.absent() {
+            if !attributes::asks_for_location(args.request, self.minor()) {
+                return Err(Status::MOVED.into());
+            }
+            let available = attributes::of_absent(absent, args.request, Status::OK);
+            self.reply.put(&available);
+            return Ok(());
+        }
+        let wanted = attributes::readable(args.request, self.minor())?;
+        let it = match self.fetch_attributes(wanted).await {
+            Err(failure) if self.can_skip_file(&failure) => {
+                self.reply.put(&Fattr::default());
+                return Ok(());
+            }
+            examined => examined?,
+        };
+        let mut reply = std::mem::take(&mut self.reply);
+        self.source_of(&it).encode(wanted, &mut reply);
+        self.reply = reply;
+        Ok(())
+    }
+
+    pub(crate) async fn verify(&mut self, args: VerifyArgs) -> Outcome {
+        let same = self.has_attributes(&args.attrs).await?;
+        Ok(same.then_some(()).ok_or(Status::NOT_SAME)?)
+    }
+
+    pub(crate) async fn nverify(&mut self, args: NVerifyArgs) -> Outcome {
+        let same = self.has_attributes(&args.attrs).await?;
+        Ok((!same).then_some(()).ok_or(Status::SAME)?)
+    }
+
+    async fn has_attributes(&self, claimed: &Fattr) -> Outcome<bool> {
+        if let Some(absent) = self.current()?.absent() {
+            let actual = attributes::of_absent(absent, claimed.bitmap, Status::OK);
+            if !claimed.bitmap.contains(attr::FS_LOCATIONS) || actual.bitmap != claimed.bitmap {
+                return Err(Status::MOVED.into());
+            }
+            if claimed.bitmap.contains(attr::RDATTR_ERROR) {
+                return Err(Status::INVAL.into());
+            }
+            return Ok(actual.values == claimed.values);
+        }
+        if !claimed
+            .bitmap
+            .is_subset(attributes::supported_in(self.minor()))
+        {
+            return Err(Status::ATTRNOTSUPP.into());
+        }
+        if claimed
+            .bitmap
+            .intersects(attributes::WRITE_ONLY.with(attr::RDATTR_ERROR))
+        {
+            return Err(Status::INVAL.into());
+        }
+        let it = self.fetch_attributes(claimed.bitmap).await?;
+        let attribute_source = self.source_of(&it);
+        if claimed.bitmap.intersects(attribute_source.unknown()) {
+            return Err(Status::ATTRNOTSUPP.into());
+        }
+        let mut actual = Writer::new();
+        attribute_source.encode_values(claimed.bitmap, &mut actual);
+        Ok(actual.into_bytes() == claimed.values)
+    }
+
+    async fn fetch_attributes(&self, wanted: Bitmap) -> Outcome<FetchedAttributes> {
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        let file_system = self.fs_attributes(wanted, &node).await?;
+        let holders_size = if self.may_have_holder(wanted, node.key().inode) {
+            Box::pin(self.query_holder(&node)).await?
+        } else {
+            None
+        };
+        let mut file = self
+            .call_export(current, |wait| self.exports.attributes(&node, wait))
+            .await?;
+        file.size = holders_size.unwrap_or(file.size);
+        // It is read after the change attribute, so a client never keeps an old ACL as current.
+        let acl = if wanted.contains(attr::ACL) {
+            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            self.exports.acl(&node, may_wait)?
+        } else {
+            None
+        };
+        let fs_root = if wanted.contains(attr::FS_LOCATIONS) {
+            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            Some(
+                self.exports
+                    .file_system_root(&self.sender.peer, node.handle(), may_wait)?,
+            )
+        } else {
+            None
+        };
+        Ok(FetchedAttributes {
+            node,
+            file,
+            file_system,
+            acl,
+            fs_root,
+        })
+    }
+
+    pub(super) async fn fs_attributes(&self, wanted: Bitmap, node: &Node) -> Outcome<FsAttributes> {
+        if !wanted.intersects(FsAttributes::ATTRIBUTES) {
+            return Ok(FsAttributes::default());
+        }
+        let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+        Ok(FsAttributes::fetch(self.exports, node, wanted, may_wait)?)
+    }
+
+    fn source_of<'f>(&'f self, it: &'f FetchedAttributes) -> AttributeSource<'f> {
+        AttributeSource {
+            fs_root: it.fs_root.as_deref(),
+            ..self.attribute_source(&it.node, &it.file, &it.file_system, it.acl.as_deref())
+        }
+    }
+
+    pub(super) fn attribute_source<'f>(
+        &'f self,
+        node: &'f Node,
+        file: &'f Attributes,
+        file_system: &'f FsAttributes,
+        acl: Option<&'f [Ace]>,
+    ) -> AttributeSource<'f> {
+        AttributeSource {
+            minor: self.minor(),
+            idmap: &self.idmap,
+            delegated_timestamps: self.service.delegated_timestamps,
+            payload_bytes: self.service.limits.payload_bytes(),
+            lease_seconds: self.state.config().lease.as_secs() as u32,
+            file,
+            limits: self.exports.limits(node),
+            handle: Some(node.handle()),
+            file_system,
+            acl,
+            fs_root: None,
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! OPEN.
+
+use std::sync::Arc;
+
+use nfs4_export::{CreateMode, Flush, Handle, Hold, Intent, Name, NewAttributes, Node};
+use nfs4_state::{Admission, Claim, ClientId, Error, Modes, OpenedBy, Reservation, Share, StateId};
+use nfs4_wire::flags::{open_result, share_access};
+use nfs4_wire::{
+    Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, attr,
+};
+
+use super::change_info;
+use super::delegation::WANT_FLAGS;
+use crate::nfs4::attributes;
+use crate::nfs4::compound::Compound;
+use crate::request::{Outcome, RetryDeadline};
+use crate::state::away::UncheckedOpen;
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+/// Where an exclusive create keeps its verifier. Naming them makes the client set them.
+const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
+
+/// The file that an OPEN means, and what finding it did.
+struct FoundFile {
+    node: Node,
+    is_new: bool,
+    /// A retried exclusive create finds its file new, though an earlier run may have made it.
+    existed: bool,
+    must_truncate: bool,
+    change_info: ChangeInfo,
+    attrs_set: Bitmap,
+    flush: Flush,
+    _creator: Option<Arc<()>>,
+}
+
+impl FoundFile {
+    fn existing(node: Node) -> Self {
+        Self {
+            node,
+            is_new: false,
+            existed: true,
+            must_truncate: false,
+            change_info: ChangeInfo::default(),
+            attrs_set: Bitmap::EMPTY,
+            flush: Flush::ready(),
+            _creator: None,
+        }
+    }
+}
+
+impl Compound<'_> {
+    pub(crate) async fn open(&mut self, args: OpenArgs) -> Outcome {
+        self.current()?;
+        if self.minor() == 0 {
+            let client = ClientId(args.owner.client_id);
+            let seqid = self.seqid(args.seqid)?;
+            let begun = self
+                .state
+                .begin_open(client, &args.owner.owner, seqid, self.now);
+            if !self.hold_seqid(begun.await?) {
+                return Ok(());
+            }
+        }
+        let share = self.share(args.share_access, args.share_deny)?;
+        let claim = match args.claim {
+            OpenClaim::Previous(_) => Claim::Reclaim,
+            OpenClaim::DelegateCur(stateid, _) | OpenClaim::DelegateCurFh(stateid) => {
+                Claim::Delegated(self.stateid(stateid)?)
+            }
+            _ => Claim::New,
+        };
+        let owner = self.state_caller()?.open_owner(&args.owner.owner);
+        let mut admission = self.state.admit_open(owner, claim).await?;
+        if claim == Claim::Reclaim && args.create.is_none() && self.is_away().await? {
+            let reservation = self.reserve_without_file(&admission, share).await?;
+            let delegation = self.delegate(&args, share, None, (&admission, &reservation));
+            let delegation = delegation.await;
+            self.put_stateid(reservation.commit().stateid);
+            self.put_open_result(&ChangeInfo::default(), 0, Bitmap::EMPTY, &delegation);
+            return Ok(());
+        }
+        if let (OpenClaim::Null(name), Some(_)) = (&args.claim, &args.create)
+            && let Err(refusal) = self.state.prepare_to_create(&mut admission, share).await
+        {
+            // A file that exists needs no room if the owner has it open already.
+            Box::pin(self.find_file(name)).await.map_err(|_| refusal)?;
+        }
+        let mut found = self.find_or_create(&args, share).await?;
+        if !found.existed {
+            let file = convert::file_key(found.node.key());
+            self.state.note_created(&mut admission, file);
+        }
+        let intent = Intent {
+            read: !found.is_new && share.access.contains(Modes::READ),
+            write: !found.is_new && share.access.contains(Modes::WRITE),
+            owner_override: found.is_new || claim != Claim::New,
+        };
+        let intent = self.beyond_delegation(claim, intent)?;
+        let reserved = async {
+            let reservation = self.reserve(&admission, &found.node, share, intent).await?;
+            if found.must_truncate {
+                self.truncate(&found.node).await?;
+                found.attrs_set.insert(attr::SIZE);
+            }
+            found.flush.await?;
+            Outcome::Ok(reservation)
+        };
+        let reservation = match reserved.await {
+            Ok(reservation) => reservation,
+            Err(failure) => {
+                // While it is held, the file would outlive its name and could keep a writer.
+                let file = found.node.handle().clone();
+                drop(found.node);
+                Box::pin(self.release_descriptors_of(&file)).await;
+                return Err(failure);
+            }
+        };
+        let delegation = self
+            .delegate(&args, share, Some(&found.node), (&admission, &reservation))
+            .await;
+
+        let mut flags = 0;
+        let wants_one_stateid = args.share_access & share_access::WANT_OPEN_XOR_DELEGATION != 0;
+        // A delegation cannot stand for a deny mode, nor for an open that the client already has.
+        let stateid = if wants_one_stateid
+            && delegation.stateid().is_some()
+            && claim == Claim::New
+            && share.deny == Modes::NONE
+            && reservation.is_first()
+        {
+            drop(reservation);
+            flags |= open_result::NO_OPEN_STATEID;
+            StateId::ANONYMOUS
+        } else {
+            let opened = reservation.commit();
+            if opened.needs_confirm {
+                flags |= open_result::CONFIRM;
+            }
+            opened.stateid
+        };
+        self.set_current_node(found.node);
+        self.put_stateid(stateid);
+        self.put_open_result(&found.change_info, flags, found.attrs_set, &delegation);
+        Ok(())
+    }
+
+    /// All of the result that follows the stateid.
+    fn put_open_result(
+        &mut self,
+        change: &ChangeInfo,
+        mut flags: u32,
+        set: Bitmap,
+        delegation: &Delegation,
+    ) {
+        flags |= open_result::LOCKTYPE_POSIX;
+        if self.minor() > 0 {
+            flags |= open_result::MAY_NOTIFY_LOCK;
+        }
+        self.reply.put(change);
+        self.reply.put(&flags);
+        self.reply.put(&set);
+        self.reply.put(delegation);
+    }
+
+    /// Leaves out what the caller was permitted when it got the delegation that it opens under. A
+    /// local chmod recalls a delegation only afterwards.
+    fn beyond_delegation(&self, claim: Claim, intent: Intent) -> Outcome<Intent> {
+        let (Claim::Delegated(stateid), current) = (claim, self.current()?) else {
+            return Ok(intent);
+        };
+        let permitted = self.state.delegated_access(
+            self.slot.as_ref(),
+            stateid,
+            current.caller.uid(),
+            self.now,
+        );
+        Ok(Intent {
+            read: intent.read && !permitted.contains(Modes::READ),
+            write: intent.write && !permitted.contains(Modes::WRITE),
+            ..intent
+        })
+    }
+
+    /// Reserves the share of a reclaim while its disk is away, which may outlast the grace period.
+    /// Its permission is checked when the disk is back, and with each READ and WRITE.
+    async fn reserve_without_file(
+        &self,
+        admission: &Admission<'_, ServerHost>,
+        share: Share,
+    ) -> Outcome<Reservation<ServerHost>> {
+        let current = self.current()?;
+        if share.access.contains(Modes::WRITE) {
+            current.caller.require_writable()?;
+        }
+        let mut reservation = self.state.reserve(admission, current.key(), share).await?;
+        reservation
+            .file()
+            .handle
+            .get_or_init(|| current.handle.clone());
+        let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
+        reservation.permitted_to(by);
+        reservation.file().away.note_unchecked(UncheckedOpen {
+            by,
+            caller: current.caller.clone(),
+            access: share.access,
+        });
+        self.service
+            .disks
+            .reopen_when_back(current.key(), reservation.file());
+        Ok(reservation)
+    }
+
+    fn opened_by(&self, user: u32, file: &Handle) -> OpenedBy {
+        OpenedBy {
+            user,
+            export: file.export_id(),
+            address: self.sender.peer.address.ip(),
+        }
+    }
+
+    /// Reserves the share, and checks that the caller may have it.
+    async fn reserve(
+        &self,
+        admission: &Admission<'_, ServerHost>,
+        node: &Node,
+        share: Share,
+        intent: Intent,
+    ) -> Outcome<Reservation<ServerHost>> {
+        let (current, key) = (self.current()?, convert::file_key(node.key()));
+        node.require_regular()?;
+        let check = || {
+            self.call_export(current, |wait| {
+                self.exports.check_open(&current.caller, node, intent, wait)
+            })
+        };
+        if share.deny == Modes::NONE {
+            self.check_before_recall(current, node, intent).await?;
+        } else {
+            // A caller who is about to be refused must not deny others meanwhile.
+            check().await?;
+        }
+        let mut deadline = RetryDeadline::default();
+        let mut reservation = loop {
+            match self.state.reserve(admission, key, share).await {
+                Err(Error::Delay) if self.wait_for_recalls(&mut deadline, key).await => {}
+                // A lack of permission is the lasting reason, so it comes first.
+                Err(Error::ShareDenied) => {
+                    return check().await.and(Err(Error::ShareDenied.into()));
+                }
+                outcome => break outcome?,
+            }
+        };
+        reservation
+            .file()
+            .handle
+            .get_or_init(|| node.handle().clone());
+        let hold = convert::hold_for(share.access);
+        node.hold_for(hold);
+        node.note_holder(self.state_client()?.0);
+        // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
+        check().await?;
+        self.require_still_admitted(hold == Hold::Write)?;
+        self.call_export(current, |wait| {
+            self.exports.open_descriptor(node, hold, wait)
+        })
+        .await?;
+        reservation.permitted_to(self.opened_by(current.caller.uid(), node.handle()));
+        reservation.keep(node.creator_token(&current.caller));
+        Ok(reservation)
+    }
+
+    /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
+    pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
+        let want_flags = match self.minor() {
+            0 => 0,
+            1 => WANT_FLAGS,
+            _ => {
+                WANT_FLAGS
+                    | share_access::WANT_DELEG_TIMESTAMPS
+                    | share_access::WANT_OPEN_XOR_DELEGATION
+            }
+        };
+        if access & share_access::WANT_DELEG_MASK > share_access::WANT_CANCEL {
+            return Err(Status::INVAL.into());
+        }
+        Ok(Share::from_bits(access & !want_flags, deny)?)
+    }
+
+    async fn find_or_create(&self, args: &OpenArgs, share: Share) -> Outcome<FoundFile> {
+        let by_handle = matches!(
+            args.claim,
+            OpenClaim::Fh | OpenClaim::DelegateCurFh(_) | OpenClaim::DelegatePrevFh
+        );
+        if self.minor() == 0
+            && (by_handle || matches!(args.create, Some(CreateHow::Exclusive41(..))))
+        {
+            return Err(Status::BADXDR.into());
+        }
+        match (&args.claim, &args.create) {
+            (OpenClaim::Null(name), Some(how)) => self.create_file(name, how, share).await,
+            (OpenClaim::Null(name), None) | (OpenClaim::DelegateCur(_, name), _) => {
+                self.find_file(name).await
+            }
+            (OpenClaim::DelegatePrev(_) | OpenClaim::DelegatePrevFh, _) => {
+                Err(Status::NOTSUPP.into())
+            }
+
+            (_, Some(_)) => Err(Status::INVAL.into()),
+            (OpenClaim::Previous(_) | OpenClaim::Fh | OpenClaim::DelegateCurFh(_), None) => {
+                Ok(FoundFile::existing(self.node(self.current()?).await?))
+            }
+        }
+    }
+
+    async fn find_file(&self, name: &[u8]) -> Outcome<FoundFile> {
+        let current = self.current()?;
+        let (directory, name) = (self.node(current).await?, Name::new(name)?);
+        let find = |wait| {
+            self.exports
+                .lookup_with_change(&current.caller, &directory, name, wait)
+        };
+        let (node, change) = self.call_export(current, find).await?;
+        let change_info = ChangeInfo {
+            atomic: true,
+            before: change,
+            after: change,
+        };
+        Ok(FoundFile {
+            change_info,
+            ..FoundFile::existing(node)
+        })
+    }
+
+    async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<FoundFile> {
+        let none = Fattr::default();
+        let (mode, asked) = match how {
+            CreateHow::Unchecked(attrs) => (CreateMode::Unchecked, attrs),
+            CreateHow::Guarded(attrs) => (CreateMode::Guarded, attrs),
+            CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
+            CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
+        };
+        let (new, umask) = attributes::decode(asked, self.minor(), &self.idmap)?;
+        let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
+        if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
+            return Err(Status::INVAL.into());
+        }
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let new = self.apply_umask(&directory, new, umask, may_wait)?;
+        let created =
+            self.exports
+                .create_file(caller, &directory, Name::new(name)?, mode, &new, may_wait)?;
+        let must_truncate = !created.is_new && new.size == Some(0);
+        if must_truncate && !share.access.contains(Modes::WRITE) {
+            return Err(Status::INVAL.into());
+        }
+        let times = if is_exclusive {
+            VERIFIER_TIMES
+        } else {
+            Bitmap::EMPTY
+        };
+        Ok(FoundFile {
+            node: created.node,
+            is_new: created.is_new,
+            existed: created.existed,
+            must_truncate,
+            change_info: change_info(created.directory_change),
+            attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,
+            flush: created.flush,
+            _creator: created.creator,
+        })
+    }
+
+    async fn truncate(&self, file: &Node) -> Outcome {
+        let (caller, _, may_wait) = self.current_on_worker().await?;
+        let empty = NewAttributes {
+            size: Some(0),
+            ..NewAttributes::default()
+        };
+        let set = self
+            .exports
+            .set_attributes(caller, file, &empty, true, may_wait);
+        set.result?;
+        Ok(set.flush.await?)
+    }
+}

@@ -1,0 +1,75 @@
+//! READ.
+
+use nfs4_export::{Data, Spliced};
+use nfs4_state::Io;
+use nfs4_wire::{ReadArgs, ReadResult, StateId};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+/// Below this size a copy costs less than the way to a worker and through a pipe.
+const MIN_SPLICE_BYTES: usize = 64 << 10;
+
+pub(super) enum Contents {
+    Copied(Data),
+    Spliced(Spliced),
+}
+
+impl Compound<'_> {
+    pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
+        let range = (args.offset, args.count);
+        match self.contents(args.stateid, range, 0).await? {
+            Contents::Copied(data) => self.reply.put(&ReadResult {
+                eof: data.eof,
+                data: data.bytes,
+            }),
+            Contents::Spliced(spliced) => {
+                self.reply.put(&spliced.eof);
+                self.put_spliced(spliced);
+            }
+        }
+        Ok(())
+    }
+
+    /// `extra_bytes` is what the result has beyond that of a READ.
+    pub(super) async fn contents(
+        &self,
+        stateid: StateId,
+        (offset, count): (u64, u32),
+        extra_bytes: usize,
+    ) -> Outcome<Contents> {
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        let permit = self.permit_io(current, &node, stateid, Io::Read).await?;
+        let caller = &convert::with_open(&current.caller, &permit);
+        let count = self.service.limits.payload_bytes().min(count as usize);
+        if self.may_splice(count + extra_bytes) && self.exports.is_read_only_for_all(&node) {
+            let (.., may_wait) = self.current_on_worker().await?;
+            let client = permit.client_id().or(self.client_id());
+            let reader = client.map_or(self.task.owner.peer.port().into(), |it| it.0);
+            let spliced =
+                (self.exports).read_spliced(caller, reader, &node, offset, count, may_wait)?;
+            if let Some(spliced) = spliced {
+                return Ok(Contents::Spliced(spliced));
+            }
+        }
+        let read = |wait| self.exports.read(caller, &node, offset, count, wait);
+        Ok(Contents::Copied(self.call_to_read(current, read).await?))
+    }
+
+    pub(super) fn put_spliced(&mut self, spliced: Spliced) {
+        self.reply.put(&(spliced.remaining() as u32));
+        self.spliced = Some(spliced);
+    }
+
+    /// Spliced bytes can only end a reply, and cannot be kept for a retry.
+    fn may_splice(&self, count: usize) -> bool {
+        const AROUND_THE_DATA: usize = 12;
+        count >= MIN_SPLICE_BYTES
+            && self.next_opcode().is_none()
+            && !self.cache_this
+            && self.sender.is_plain()
+            && self.reply_space() >= count + AROUND_THE_DATA
+    }
+}

@@ -1,0 +1,48 @@
+//! READ_PLUS.
+
+use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
+
+use super::read::Contents;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+/// What this result has beyond that of a READ: a count of segments, a type and an offset.
+const SEGMENT_HEADER: usize = 16;
+
+impl Compound<'_> {
+    /// Answers with one segment, a hole if it is all zeros. Looking at the bytes costs no system
+    /// call, and unlike asking the file system it cannot race with a WRITE.
+    pub(crate) async fn read_plus(&mut self, args: ReadPlusArgs) -> Outcome {
+        let range = (args.offset, args.count);
+        let data = match self.contents(args.stateid, range, SEGMENT_HEADER).await? {
+            Contents::Copied(data) => data,
+            Contents::Spliced(spliced) => {
+                self.reply.put(&spliced.eof);
+                self.reply.put(&1u32);
+                self.reply.put(&ContentType::DATA);
+                self.reply.put(&args.offset);
+                self.put_spliced(spliced);
+                return Ok(());
+            }
+        };
+        let contents = match data.bytes.len() {
+            0 => Vec::new(),
+            length if is_all_zeros(&data.bytes) => {
+                vec![ReadPlusContent::Hole(args.offset, length as u64)]
+            }
+            _ => vec![ReadPlusContent::Data(args.offset, data.bytes)],
+        };
+        self.reply.put(&ReadPlusResult {
+            eof: data.eof,
+            contents,
+        });
+        Ok(())
+    }
+}
+
+fn is_all_zeros(bytes: &[u8]) -> bool {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    bytes
+        .chunks(ZEROS.len())
+        .all(|chunk| chunk == &ZEROS[..chunk.len()])
+}

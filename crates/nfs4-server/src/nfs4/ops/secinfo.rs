@@ -1,0 +1,82 @@
+//! SECINFO and SECINFO_NO_NAME.
+
+use bytes::Bytes;
+use nfs4_export::table::{Flavor, Refusal};
+use nfs4_export::{FileType, Handle, Node, NotAdmitted};
+use nfs4_gss::{KERBEROS_OID, Service};
+use nfs4_wire::rpc::AuthFlavor;
+use nfs4_wire::{
+    GssMechanism, SecInfoArgs, SecInfoNoNameArgs, SecInfoStyle, SecurityFlavor, Status,
+};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn secinfo(&mut self, args: SecInfoArgs) -> Outcome {
+        let current = self.current()?;
+        if !current.needs_other_flavor
+            && self.node(current).await?.file_type() != FileType::Directory
+        {
+            return Err(Status::NOTDIR.into());
+        }
+        let found = self.find(&args.name).await;
+        self.put_flavors_of(found)
+    }
+
+    pub(crate) async fn secinfo_no_name(&mut self, args: SecInfoNoNameArgs) -> Outcome {
+        let current = self.current()?.handle.clone();
+        match args.style {
+            SecInfoStyle::CURRENT_FH => self.put_flavors(&current)?,
+            SecInfoStyle::PARENT => {
+                let (caller, directory, may_wait) = self.current_on_worker().await?;
+                let parent = self
+                    .exports
+                    .parent(caller, &directory, may_wait)
+                    .map_err(Into::into);
+                self.put_flavors_of(parent)?;
+            }
+            _ => return Err(Status::INVAL.into()),
+        }
+        Ok(())
+    }
+
+    /// A client with the wrong flavour learns that of the directory, and not whether a name exists.
+    fn put_flavors_of(&mut self, found: Outcome<Node>) -> Outcome {
+        let current = self.current()?;
+        let handle = match found {
+            Err(_) if current.needs_other_flavor => current.handle.clone(),
+            found => found?.handle().clone(),
+        };
+        self.put_flavors(&handle)
+    }
+
+    fn put_flavors(&mut self, handle: &Handle) -> Outcome {
+        if let Err(cause @ NotAdmitted::Refused(Refusal::Undecided)) = self.admit(handle) {
+            return Err(self.refuse(cause));
+        }
+        let flavors = self.exports.flavors(handle, &self.sender.peer);
+        self.reply
+            .put(&flavors.into_iter().map(on_the_wire).collect::<Vec<_>>());
+        // RFC 8881 section 2.6.3.1.1.8.
+        if self.minor() > 0 {
+            self.current = None;
+        }
+        Ok(())
+    }
+}
+
+fn on_the_wire(flavor: Flavor) -> SecurityFlavor {
+    let service = match flavor {
+        Flavor::None => return SecurityFlavor::Plain(AuthFlavor::NONE),
+        Flavor::Sys => return SecurityFlavor::Plain(AuthFlavor::SYS),
+        Flavor::Krb5 => Service::Authentication,
+        Flavor::Krb5i => Service::Integrity,
+        Flavor::Krb5p => Service::Privacy,
+    };
+    SecurityFlavor::Gss(GssMechanism {
+        oid: Bytes::from_static(KERBEROS_OID),
+        qop: 0,
+        service: service as u32,
+    })
+}

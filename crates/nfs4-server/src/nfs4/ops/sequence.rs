@@ -1,0 +1,71 @@
+//! SEQUENCE.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use nfs4_state::{Sequence, Sequenced, SessionId};
+use nfs4_wire::rpc::Credential;
+use nfs4_wire::{SequenceArgs, SequenceResult};
+
+use crate::nfs4::compound::Compound;
+use crate::request::{Outcome, Retry};
+
+/// This much tells one request from another, and spares reading a WRITE's payload.
+const DIGESTED_BYTES: usize = 512;
+
+impl Compound<'_> {
+    pub(crate) fn sequence(&mut self, args: SequenceArgs) -> Outcome {
+        let request = Sequence {
+            session: SessionId(args.session_id),
+            sequence: args.sequence_id,
+            slot: args.slot,
+            highest_slot: args.highest_slot,
+            cache_this: args.cache_this,
+            connection: self.connection_id(),
+            request_size: self.operations.record().len(),
+            operations: self.header.op_count as usize,
+            digest: self.digest(),
+        };
+        let result = match self.state.sequence(request, self.now)? {
+            Sequenced::New(slot) => {
+                self.cache_this = args.cache_this;
+                self.slot.insert(slot).result()
+            }
+            Sequenced::Replay(kept) => {
+                self.retry = Some(Retry::Request(kept));
+                return Ok(());
+            }
+            Sequenced::Uncached(result) => {
+                self.retry = Some(Retry::Uncached);
+                result
+            }
+        };
+        self.reply.put(&SequenceResult {
+            session_id: result.session.0,
+            sequence_id: result.sequence,
+            slot: result.slot,
+            highest_slot: result.highest_slot,
+            target_highest_slot: result.target_highest_slot,
+            status_flags: result.status_flags,
+        });
+        Ok(())
+    }
+
+    /// Equal for a request and its retry: it covers the user and the operations that follow.
+    pub(crate) fn digest(&self) -> u64 {
+        let rest = &self.operations.record()[self.operations.position()..];
+        let uid = match &self.call.credential {
+            Credential::Sys(sys) => sys.uid,
+            _ => u32::MAX,
+        };
+        let leading = &rest[..rest.len().min(DIGESTED_BYTES)];
+        if !self.sender.is_plain() {
+            // Under a secret key, so that a protected reply goes to nobody else, and never in the clear.
+            static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+            return KEY.hash_one((self.sender.protection(), uid, rest.len(), leading)) & !1;
+        }
+        let mut checksum = crc32fast::Hasher::new_with_initial(rest.len() as u32);
+        checksum.update(leading);
+        u64::from(uid) << 32 | u64::from(checksum.finalize()) | 1
+    }
+}

@@ -1,0 +1,119 @@
+//! SETATTR.
+
+use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
+use nfs4_state::{Change, Changing, ClientId, Io};
+use nfs4_wire::{Bitmap, FailureDetail, SetAttrArgs, Status};
+
+use super::delegation::is_program;
+use crate::nfs4::attributes::{self, DELEGATED_TIMES};
+use crate::nfs4::compound::Compound;
+use crate::request::{Failure, Outcome};
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+impl<'a> Compound<'a> {
+    pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
+        let (_, node, may_wait) = self.current_on_worker().await?;
+        let new = attributes::decode_changes(&args.attrs, self.minor(), &self.idmap)?;
+        let mut applied = args.attrs.bitmap & DELEGATED_TIMES;
+        if !applied.is_empty() {
+            self.set_delegated_times(&args, &node, may_wait).await?;
+        }
+        if applied.is_empty() || applied != args.attrs.bitmap {
+            applied = self
+                .set_attributes(&args, &node, &new, applied, may_wait)
+                .await?;
+        }
+        self.reply.put(&applied);
+        Ok(())
+    }
+
+    /// Gives all that has been set, with what was `already`.
+    async fn set_attributes(
+        &self,
+        args: &SetAttrArgs,
+        node: &Node,
+        new: &NewAttributes,
+        already: Bitmap,
+        may_wait: MayWait,
+    ) -> Outcome<Bitmap> {
+        let current = self.current()?;
+        let permit = match new.size {
+            Some(_) => Some(
+                self.permit_io(current, node, args.stateid, Io::Write)
+                    .await?,
+            ),
+            None => None,
+        };
+        let through_open = permit
+            .as_ref()
+            .is_some_and(|permit| permit.file().is_some());
+        let opener = permit
+            .as_ref()
+            .map(|it| convert::with_open(&current.caller, it));
+        let caller = opener.as_ref().unwrap_or(&current.caller);
+        let holder = || {
+            self.state
+                .holder_of(convert::from_wire(args.stateid), current.key(), self.now)
+        };
+        let changing = self
+            .recall_for_attribute_change(node, node, self.client_id().or_else(holder), may_wait)
+            .await?;
+        let set = self
+            .exports
+            .set_attributes(caller, node, new, through_open, may_wait);
+        drop((changing, permit));
+        if set.applied.contains(Applied::MODE)
+            && new.mode.is_some_and(is_program)
+            && self.state.write_delegation(current.key()).is_some()
+        {
+            self.state.recall(current.key(), self.now);
+        }
+        let applied = attributes::applied_bitmap(set.applied, args.attrs.bitmap) | already;
+        let flushed = set.flush.await;
+        set.result
+            .and(flushed)
+            .map_err(|error| Failure::from(error).with_detail(FailureDetail::AttrsSet(applied)))?;
+        Ok(applied)
+    }
+
+    /// Recalls other clients' delegations of `file`, if the caller owns or may write `changed` and
+    /// so has a chance of going on.
+    pub(super) async fn recall_for_attribute_change(
+        &self,
+        file: &Node,
+        changed: &Node,
+        client: Option<ClientId>,
+        may_wait: MayWait,
+    ) -> Outcome<Option<Changing<'a, ServerHost>>> {
+        if file.file_type() != FileType::Regular {
+            return Ok(None);
+        }
+        let (caller, key) = (&self.current()?.caller, convert::file_key(file.key()));
+        if caller.options().read_only {
+            return Err(Status::ROFS.into());
+        }
+        if self.state.is_delegated(key)
+            && !self.exports.acts_as_owner(caller, changed, may_wait)?
+            && self
+                .exports
+                .access(caller, changed, Rights::MODIFY, may_wait.into())?
+                .granted
+                .is_empty()
+        {
+            return Err(if file.key() == changed.key() {
+                Status::PERM
+            } else {
+                Status::ACCESS
+            }
+            .into());
+        }
+        let state = self.state;
+        Ok(Some(
+            self.retry_on_delay(key, || {
+                state.begin_change(client, key, Change::Attributes, self.now)
+            })
+            .await?,
+        ))
+    }
+}

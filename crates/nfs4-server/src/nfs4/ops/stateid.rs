@@ -1,0 +1,82 @@
+//! TEST_STATEID and FREE_STATEID, and the check of the stateid that I/O carries.
+
+use nfs4_export::{Hold, Intent, Node};
+use nfs4_state::{Io, IoPermit};
+use nfs4_wire::{FreeStateIdArgs, StateId, Status, TestStateIdArgs};
+
+use crate::nfs4::compound::Compound;
+use crate::request::{CurrentFh, Outcome};
+use crate::state::convert;
+use crate::state::host::ServerHost;
+
+impl Compound<'_> {
+    pub(super) async fn permit_io(
+        &self,
+        target: &CurrentFh,
+        node: &Node,
+        stateid: StateId,
+        io: Io,
+    ) -> Outcome<IoPermit<'_, ServerHost>> {
+        node.require_regular()?;
+        let stateid = target.stateid(stateid, self.minor())?;
+        let key = target.key();
+        if [nfs4_state::StateId::ANONYMOUS, nfs4_state::StateId::BYPASS].contains(&stateid) {
+            let intent = Intent {
+                read: io == Io::Read,
+                write: io == Io::Write,
+                owner_override: true,
+            };
+            self.check_before_recall(target, node, intent).await?;
+        }
+        let check = || {
+            self.state
+                .check_io(self.slot.as_ref(), stateid, key, io, self.now)
+        };
+        let permit = self.retry_on_delay(key, check).await?;
+        if let Some(client) = permit.client_id() {
+            node.note_holder(client.0);
+            node.keep_held(match io {
+                Io::Read => Hold::Read,
+                Io::Write => Hold::Write,
+            });
+        }
+        Ok(permit)
+    }
+
+    /// Keeps a caller who would be refused anyway from costing another client its delegation.
+    pub(super) async fn check_before_recall(
+        &self,
+        target: &CurrentFh,
+        node: &Node,
+        intent: Intent,
+    ) -> Outcome {
+        let is_harmless =
+            !intent.write && !self.service.write_delegated.may_contain(node.key().inode);
+        if is_harmless || !self.state.is_delegated(convert::file_key(node.key())) {
+            return Ok(());
+        }
+        self.call_export(target, |wait| {
+            self.exports.check_open(&target.caller, node, intent, wait)
+        })
+        .await
+    }
+
+    pub(crate) fn test_stateid(&mut self, args: &TestStateIdArgs) -> Outcome {
+        let slot = self.slot()?;
+        let test = |&stateid| match self.state.test_stateid(slot, convert::from_wire(stateid)) {
+            Ok(()) => Status::OK,
+            Err(error) => Status(error.code()),
+        };
+        let statuses: Vec<_> = args.stateids.iter().map(test).collect();
+        self.reply.put(&statuses);
+        Ok(())
+    }
+
+    pub(crate) fn free_stateid(&mut self, args: &FreeStateIdArgs) -> Outcome {
+        let stateid = match &self.current {
+            Some(_) => self.stateid(args.stateid)?,
+            None => convert::from_wire(args.stateid),
+        };
+        Ok(self.state.free_stateid(self.slot()?, stateid)?)
+    }
+}

@@ -1,0 +1,80 @@
+//! WRITE and COMMIT.
+
+use futures_lite::FutureExt;
+use nfs4_export::Node;
+use nfs4_state::Io;
+use nfs4_wire::{CommitArgs, Stability, Status, WriteArgs, WriteResult};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+/// Copying this much takes several times as long as a metadata request.
+const LONG_WRITE: usize = 128 << 10;
+
+impl Compound<'_> {
+    pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        let permit = self
+            .permit_io(self.current()?, &node, args.stateid, Io::Write)
+            .await?;
+        let caller = &convert::with_open(caller, &permit);
+        self.throttle_write(&node).await?;
+        let (stability, committed) = match args.stable {
+            Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
+            _ => (nfs4_export::Stability::Stable, Stability::FileSync),
+        };
+        let long_job = if args.data.len() >= LONG_WRITE {
+            let file_system = node.handle().file_system_index();
+            Some(self.task.long_job_permit(file_system).await)
+        } else {
+            None
+        };
+        let written =
+            self.exports
+                .write(caller, &node, args.offset, &args.data, stability, may_wait)?;
+        drop((long_job, permit));
+        written.flush.await?;
+        self.reply.put(&WriteResult {
+            count: written.count as u32,
+            committed,
+            verifier: written.verifier,
+        });
+        Ok(())
+    }
+
+    /// Holds a writer while its file system has too much unwritten data. With the permit for its
+    /// I/O in hand, its client cannot expire meanwhile.
+    pub(super) async fn throttle_write(&self, node: &Node) -> Outcome {
+        if !self.exports.is_congested(node) {
+            return Ok(());
+        }
+        let gate = self.service.instruments.io_gate.as_ref();
+        if gate.is_some_and(|gate| gate.rejects_when_congested()) {
+            return Err(Status::DELAY.into());
+        }
+        let room = async {
+            self.exports.wait_for_room(node).await;
+            Ok(())
+        };
+        let hangup = async {
+            self.task.owner.hangup.wait().await;
+            Err(Status::DELAY.into())
+        };
+        hangup.or(room).await
+    }
+
+    pub(crate) async fn commit(&mut self, args: CommitArgs) -> Outcome {
+        let current = self.current()?;
+        let node = self.node(current).await?;
+        node.require_regular()?;
+        args.offset
+            .checked_add(args.count.into())
+            .ok_or(Status::INVAL)?;
+        self.call_export(current, |wait| self.exports.commit(&node, wait))
+            .await?
+            .await?;
+        self.reply.put(&self.exports.write_verifier());
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Why an operation failed, as a status.
+
+use nfs4_export::Error;
+use nfs4_export::acl::AclError;
+use nfs4_wire::{FailureDetail, OpCode, OpFailure, Status};
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    detail: Option<Box<FailureDetail>>,
+    /// Whether the client has reached a limit on its state.
+    is_limit: bool,
+    refused_acl: Option<AclError>,
+}
+
+impl Failure {
+    pub(crate) fn with_detail(self, detail: FailureDetail) -> Self {
+        Self {
+            detail: Some(Box::new(detail)),
+            ..self
+        }
+    }
+
+    /// The settings that may be in the way, if this comes from a limit.
+    pub(crate) fn limits(&self, opcode: OpCode) -> Option<&'static str> {
+        match self.status {
+            Status::TOO_MANY_OPS => return Some("`operations`"),
+            Status::REP_TOO_BIG_TO_CACHE => return Some("`cached-reply-bytes`"),
+            Status::RESOURCE if !self.is_limit => return Some("`operations` or `payload-kib`"),
+            _ => {}
+        }
+        self.is_limit.then_some(match opcode {
+            OpCode::OPEN => "`opens` or `owners`",
+            OpCode::LOCK | OpCode::LOCKU => "`locks` or `owners`",
+            _ => "`clients` or `sessions`",
+        })
+    }
+
+    /// Why an ACL was refused, which the status does not tell.
+    pub(crate) fn refused_acl(&self) -> Option<AclError> {
+        self.refused_acl
+    }
+
+    /// The result to send, in the terms of the minor version.
+    pub(crate) fn of(self, opcode: OpCode, minor: u32) -> OpFailure {
+        let status = match (self.status, opcode) {
+            // Neither RFC lists PERM for these. The kernel gives it for a sticky directory, a
+            // protected link or an immutable file.
+            (
+                Status::PERM,
+                OpCode::REMOVE
+                | OpCode::RENAME
+                | OpCode::LINK
+                | OpCode::WRITE
+                | OpCode::ALLOCATE
+                | OpCode::DEALLOCATE
+                | OpCode::COPY
+                | OpCode::CLONE,
+            ) => Status::ACCESS,
+            // RFC 8881 section 18.36.4.
+            (_, OpCode::CREATE_SESSION) if self.is_limit => Status::NOSPC,
+            (_, _) if self.is_limit && minor > 0 => Status::DELAY,
+            // RFC 7530 section 16.16.6. RFC 8881 asks for WRONG_TYPE, which Linux turns into EIO
+            // instead of opening the FIFO or device by itself.
+            (Status::WRONG_TYPE, OpCode::OPEN) => Status::SYMLINK,
+            (status, _) if minor > 0 => status,
+            (Status::WRONG_TYPE, _) => Status::INVAL,
+            (Status::SYMLINK, OpCode::OPEN | OpCode::LOOKUP | OpCode::LOOKUPP) => Status::SYMLINK,
+            (Status::SYMLINK, _) => Status::INVAL,
+            (status, _) => status,
+        };
+        match self.detail {
+            Some(detail) => OpFailure {
+                opcode,
+                status,
+                detail: *detail,
+            },
+            None => OpFailure::new(opcode, status),
+        }
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self {
+            status,
+            detail: None,
+            is_limit: false,
+            refused_acl: None,
+        }
+    }
+}
+
+impl From<nfs4_state::Error> for Failure {
+    fn from(error: nfs4_state::Error) -> Self {
+        Self {
+            is_limit: error == nfs4_state::Error::Resource,
+            ..Status(error.code()).into()
+        }
+    }
+}
+
+impl From<AclError> for Failure {
+    fn from(reason: AclError) -> Self {
+        let status = match reason {
+            AclError::TooLong => Status::FBIG,
+            // RFC 8881 sections 6.2.1.1 and 6.2.1.4.1.
+            _ => Status::ATTRNOTSUPP,
+        };
+        Self {
+            refused_acl: Some(reason),
+            ..status.into()
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::from(match error {
+            Error::Perm => Status::PERM,
+            Error::NoEnt => Status::NOENT,
+            Error::Io => Status::IO,
+            Error::NxIo => Status::NXIO,
+            Error::Access => Status::ACCESS,
+            Error::Exist => Status::EXIST,
+            Error::XDev => Status::XDEV,
+            Error::NotDir => Status::NOTDIR,
+            Error::IsDir => Status::ISDIR,
+            Error::Symlink => Status::SYMLINK,
+            Error::WrongType => Status::WRONG_TYPE,
+            Error::Inval => Status::INVAL,
+            Error::FBig => Status::FBIG,
+            Error::NoSpc => Status::NOSPC,
+            Error::ReadOnly => Status::ROFS,
+            Error::MLink => Status::MLINK,
+            Error::NameTooLong => Status::NAMETOOLONG,
+            Error::NotEmpty => Status::NOTEMPTY,
+            Error::DQuot => Status::DQUOT,
+            Error::Stale => Status::STALE,
+            Error::BadHandle => Status::BADHANDLE,
+            Error::WrongSec => Status::WRONGSEC,
+            Error::BadName => Status::BADNAME,
+            Error::BadCookie => Status::BAD_COOKIE,
+            Error::Acl(reason) => return reason.into(),
+            Error::NoXattr => Status::NOXATTR,
+            Error::XattrTooBig => Status::XATTR2BIG,
+            Error::NotSupp => Status::NOTSUPP,
+            Error::Away | Error::Delay | Error::WouldBlock | Error::Searching => Status::DELAY,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! A request's sender, kept for work that goes on after the reply.
+
+use nfs4_export::table::Peer;
+use nfs4_export::{Caller, Exports, Handle, NotAdmitted, WireCredentials};
+use nfs4_wire::Status;
+
+use super::Outcome;
+use crate::nfs4::compound::Compound;
+
+pub(crate) struct SavedSender {
+    peer: Peer,
+    claimed: Option<ClaimedIds>,
+    /// Of the exports table that the peer's names were looked up for.
+    generation: u64,
+}
+
+struct ClaimedIds {
+    uid: u32,
+    gid: u32,
+    groups: Box<[u32]>,
+}
+
+impl Compound<'_> {
+    pub(crate) fn saved_sender(&self) -> SavedSender {
+        SavedSender {
+            peer: self.sender.peer.clone(),
+            claimed: self.claimed_credentials().map(|ids| ClaimedIds {
+                uid: ids.uid,
+                gid: ids.gid,
+                groups: ids.groups.into(),
+            }),
+            generation: self.sender.generation,
+        }
+    }
+}
+
+impl SavedSender {
+    /// Decides as for a new request from the same sender.
+    pub(crate) fn admit(&self, exports: &Exports, handle: &Handle) -> Outcome<Caller> {
+        let claimed = self.claimed.as_ref().map(|ids| WireCredentials {
+            uid: ids.uid,
+            gid: ids.gid,
+            groups: &ids.groups,
+        });
+        let status = match exports.admit(handle, &self.peer, claimed) {
+            _ if !self.has_current_names(exports) => Status::DELAY,
+            Ok(caller) if caller.presence.absent().is_some() => Status::MOVED,
+            Ok(caller) => return Ok(caller),
+            Err(NotAdmitted::Refused(_)) => Status::ACCESS,
+            Err(_) => Status::STALE,
+        };
+        Err(status.into())
+    }
+
+    /// False once a newer table goes by names, which only a new request can look up.
+    pub(crate) fn has_current_names(&self, exports: &Exports) -> bool {
+        exports.naming(|it| !it.is_needed() || it.generation == self.generation)
+    }
+}

@@ -1,0 +1,172 @@
+//! What the connections of one address share, and each address's part of the buffers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use dashmap::DashMap;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use crate::runtime::log_limit::limited;
+
+/// How many Kerberos contexts one address may have in the making.
+const MAX_CONTEXTS_IN_PROGRESS: usize = 4;
+
+/// Of all addresses. Requests of less than a mebibyte hardly ever write these.
+#[derive(Clone, Default)]
+pub(crate) struct AddressAccounts(Arc<AllAddresses>);
+
+/// Updates can overtake each other, so a count can be below zero for a moment.
+#[derive(Default)]
+struct AllAddresses {
+    addresses: DashMap<IpAddr, Arc<AddressUsage>>,
+    buffered_mib: AtomicIsize,
+    /// The addresses that have a part of `buffered_mib`.
+    holders: AtomicIsize,
+}
+
+struct AddressUsage {
+    connections: AtomicUsize,
+    buffered_mib: AtomicIsize,
+    yield_permits: Semaphore,
+    tls_permit: Semaphore,
+    context_permits: Semaphore,
+}
+
+/// One connection's reference to what its address has.
+pub(super) struct Account {
+    address: IpAddr,
+    own: Arc<AddressUsage>,
+    accounts: AddressAccounts,
+}
+
+impl AddressAccounts {
+    /// Closed connections count too, until their last request ends.
+    pub(super) fn connections_of(&self, address: IpAddr) -> usize {
+        let own = self.0.addresses.get(&address);
+        own.map_or(0, |own| own.connections.load(Relaxed))
+    }
+
+    pub(super) fn account(&self, address: IpAddr) -> Account {
+        let own = self.0.addresses.entry(address).or_insert_with(|| {
+            let runtime = Handle::try_current();
+            let network_threads = runtime.map_or(1, |it| it.metrics().num_workers());
+            Arc::new(AddressUsage {
+                connections: AtomicUsize::new(0),
+                buffered_mib: AtomicIsize::new(0),
+                yield_permits: Semaphore::new(network_threads),
+                tls_permit: Semaphore::new(1),
+                context_permits: Semaphore::new(MAX_CONTEXTS_IN_PROGRESS),
+            })
+        });
+        own.connections.fetch_add(1, Relaxed);
+        Account {
+            address,
+            own: Arc::clone(&own),
+            accounts: self.clone(),
+        }
+    }
+
+    fn describe_largest(&self) -> String {
+        let addresses = self.0.addresses.iter();
+        let largest = addresses.map(|it| (it.buffered_mib.load(Relaxed), *it.key()));
+        (largest.max())
+            .map(|(mib, address)| format!("{address} holds the most ({mib} MiB)"))
+            .unwrap_or_default()
+    }
+}
+
+impl Account {
+    pub(super) fn add_mib(&self, change: isize) {
+        let accounts = &self.accounts.0;
+        accounts.buffered_mib.fetch_add(change, Relaxed);
+        let before = self.own.buffered_mib.fetch_add(change, Relaxed);
+        let holders = isize::from(before + change > 0) - isize::from(before > 0);
+        if holders != 0 {
+            accounts.holders.fetch_add(holders, Relaxed);
+        }
+    }
+
+    /// Whether the server is at its limit, and this address has an equal part of it or more.
+    pub(super) fn has_used_its_share(&self, limit_mib: usize) -> bool {
+        let (accounts, limit) = (&self.accounts.0, limit_mib as isize);
+        accounts.buffered_mib.load(Relaxed) >= limit
+            && self.own.buffered_mib.load(Relaxed) * accounts.holders.load(Relaxed) >= limit
+    }
+
+    pub(super) fn log_shortage(&self) {
+        limited!(
+            warn,
+            "slowed {} down: the server is at the limit `buffer-mib`, and {}",
+            self.address,
+            self.accounts.describe_largest()
+        );
+    }
+
+    /// Lets other connections run. An address has only a few busy ones in line for the network
+    /// threads, so another's request does not wait for a turn of each of them.
+    pub(super) async fn yield_to_others(&self) {
+        let _permit = self.own.yield_permits.acquire().await;
+        tokio::task::yield_now().await;
+    }
+
+    /// A TLS handshake costs a network thread a signature, so an address has one at a time.
+    pub(super) async fn tls_handshake_permit(&self) -> impl Send {
+        let permit = self.own.tls_permit.acquire().await;
+        // Its other connections then queue for the turn, and not for the thread.
+        tokio::task::yield_now().await;
+        permit
+    }
+
+    pub(super) async fn gss_context_permit(&self) -> impl Send {
+        self.own.context_permits.acquire().await
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let is_last = |_: &_, own: &Arc<AddressUsage>| own.connections.fetch_sub(1, Relaxed) == 1;
+        self.accounts.0.addresses.remove_if(&self.address, is_last);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::poll_once;
+
+    use super::*;
+
+    #[test]
+    fn one_address_may_fill_the_buffers_and_another_still_has_its_share() {
+        let accounts = AddressAccounts::default();
+        let [first, again, other] = [1, 1, 2].map(|host| accounts.account([10, 0, 0, host].into()));
+        first.add_mib(99);
+        assert!(!first.has_used_its_share(100));
+        again.add_mib(1);
+        other.add_mib(49);
+        assert!(first.has_used_its_share(100) && !other.has_used_its_share(100));
+        other.add_mib(1);
+        assert!(other.has_used_its_share(100));
+        drop((first, again, other));
+        assert!(accounts.0.addresses.is_empty());
+    }
+
+    #[tokio::test]
+    async fn handshakes_wait_only_for_those_of_their_own_address() {
+        let accounts = AddressAccounts::default();
+        let [first, again, other] = [1, 1, 2].map(|host| accounts.account([10, 0, 0, host].into()));
+        let mut permits = Vec::new();
+        for _ in 0..MAX_CONTEXTS_IN_PROGRESS {
+            permits.push(first.gss_context_permit().await);
+        }
+        let _tls = first.tls_handshake_permit().await;
+        assert!(poll_once(again.gss_context_permit()).await.is_none());
+        assert_eq!(again.own.tls_permit.available_permits(), 0);
+        let _both = (
+            other.gss_context_permit().await,
+            other.tls_handshake_permit().await,
+        );
+    }
+}

@@ -1,0 +1,273 @@
+//! The duplicate-request cache, which makes a resent 4.0 request run once.
+//!
+//! Sessions have their slots for this, and OPEN, CLOSE and LOCK their owner's seqid.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use crossbeam_utils::CachePadded;
+use nfs4_wire::record::MARK_SIZE;
+use nfs4_wire::rpc::{CallHeader, Credential, ReplyHeader};
+use nfs4_wire::{CompoundHeader, Op, OpCode, Reader, Segments, Status};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::limits;
+
+const SHARDS: usize = 64;
+
+/// 64 MiB in all.
+const BYTES_PER_SHARD: usize = 1 << 20;
+
+/// What an entry costs besides its reply, in tables that may be half empty.
+const ENTRY_BYTES: usize = 2 * (size_of::<(Key, Entry)>() + size_of::<(Instant, Key)>());
+
+/// As long as knfsd keeps a reply.
+const LIFETIME: Duration = Duration::from_secs(120);
+
+/// Takes in both handles and both names of a RENAME.
+const CHECKED_BYTES: usize = 2048;
+
+pub(crate) struct DuplicateCache {
+    shards: Box<[CachePadded<Mutex<Shard>>]>,
+    hasher: RandomState,
+}
+
+/// It has no port, because a client that reconnects may get another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    peer: IpAddr,
+    /// An ordinary user on the client must neither read nor plant the replies to its kernel.
+    privileged_port: bool,
+    xid: u32,
+    length: usize,
+    checksum: u64,
+}
+
+#[derive(Default)]
+struct Shard {
+    entries: HashMap<Key, Entry>,
+    /// The answered entries. Running ones are never evicted: their connections bound them.
+    by_peer: BTreeMap<IpAddr, Answered>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Answered {
+    oldest_first: VecDeque<(Instant, Key)>,
+    bytes: usize,
+}
+
+enum Entry {
+    Running(Vec<oneshot::Sender<Bytes>>),
+    Answered(Bytes),
+}
+
+pub(super) enum CacheLookup<'a> {
+    First(Original<'a>),
+    /// Yields the original's whole record, or fails if that ended without one.
+    Duplicate(oneshot::Receiver<Bytes>),
+}
+
+impl DuplicateCache {
+    pub(crate) fn new() -> Self {
+        Self {
+            shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
+            hasher: RandomState::new(),
+        }
+    }
+
+    /// `None` for a request that need not be remembered. `protection` keeps a reply from going to
+    /// anyone but the sender, or less protected.
+    pub(super) fn key(
+        &self,
+        (peer, protection): (SocketAddr, impl std::hash::Hash),
+        call: &CallHeader,
+        header: &CompoundHeader,
+        operations: &Reader,
+    ) -> Option<Key> {
+        if header.minor != 0 || !must_run_once(header, operations.clone()) {
+            return None;
+        }
+        // Without the stamp, which some clients renew when they resend.
+        let caller = match &call.credential {
+            Credential::Sys(sys) => Some((&sys.machine_name, sys.uid, sys.gid, &sys.groups)),
+            _ => None,
+        };
+        let body = &operations.record()[operations.position()..];
+        let leading = &body[..body.len().min(CHECKED_BYTES)];
+        let checked = (
+            call.xid,
+            caller,
+            protection,
+            &header.tag,
+            header.op_count,
+            leading,
+        );
+        Some(Key {
+            peer: peer.ip(),
+            privileged_port: peer.port() < 1024,
+            xid: call.xid,
+            length: body.len(),
+            checksum: self.hasher.hash_one(checked),
+        })
+    }
+
+    pub(super) fn admit(&self, key: Key) -> CacheLookup<'_> {
+        let shard = &self.shards[key.checksum as usize % SHARDS];
+        let mut locked = shard.lock();
+        let Some(entry) = locked.entries.get_mut(&key) else {
+            locked.entries.insert(key, Entry::Running(Vec::new()));
+            let reply = None;
+            return CacheLookup::First(Original { shard, key, reply });
+        };
+        let (sender, receiver) = oneshot::channel();
+        match entry {
+            Entry::Running(duplicates) => duplicates.push(sender),
+            Entry::Answered(reply) => drop(sender.send(reply.clone())),
+        }
+        CacheLookup::Duplicate(receiver)
+    }
+
+    /// Forgets the replies that are too old.
+    pub(crate) fn expire(&self) {
+        self.expire_at(Instant::now());
+    }
+
+    fn expire_at(&self, now: Instant) {
+        let is_old = |(answered, _): &(Instant, Key)| now.duration_since(*answered) > LIFETIME;
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            let peers: Vec<_> = shard.by_peer.keys().copied().collect();
+            for peer in peers {
+                while shard.oldest_of(peer).is_some_and(is_old) {
+                    shard.evict_oldest_of(peer);
+                }
+            }
+            if shard.entries.is_empty() {
+                *shard = Shard::default();
+            }
+        }
+    }
+}
+
+impl Shard {
+    fn keep(&mut self, key: Key, reply: Bytes) {
+        let own = self.by_peer.entry(key.peer).or_default();
+        own.bytes += cost(&reply);
+        own.oldest_first.push_back((Instant::now(), key));
+        self.bytes += cost(&reply);
+        self.entries.insert(key, Entry::Answered(reply));
+        while self.bytes > BYTES_PER_SHARD {
+            self.evict_oldest_of(self.peer_to_evict(key.peer));
+        }
+    }
+
+    /// `newcomer` if it has its share already, and otherwise the address that holds the most.
+    fn peer_to_evict(&self, newcomer: IpAddr) -> IpAddr {
+        let share = BYTES_PER_SHARD / self.by_peer.len();
+        let own = self.by_peer.get(&newcomer);
+        if own.is_some_and(|own| own.bytes > share && own.oldest_first.len() > 1) {
+            return newcomer;
+        }
+        let largest = self.by_peer.iter().max_by_key(|(_, it)| it.bytes);
+        largest.map_or(newcomer, |(&peer, _)| peer)
+    }
+
+    fn oldest_of(&self, peer: IpAddr) -> Option<&(Instant, Key)> {
+        self.by_peer.get(&peer)?.oldest_first.front()
+    }
+
+    fn evict_oldest_of(&mut self, peer: IpAddr) {
+        let Some(own) = self.by_peer.get_mut(&peer) else {
+            return;
+        };
+        if let Some((_, key)) = own.oldest_first.pop_front()
+            && let Some(Entry::Answered(reply)) = self.entries.remove(&key)
+        {
+            own.bytes -= cost(&reply);
+            self.bytes -= cost(&reply);
+        }
+        match own.oldest_first.len() {
+            0 => _ = self.by_peer.remove(&peer),
+            left if left < own.oldest_first.capacity() / 4 => own.oldest_first.shrink_to(2 * left),
+            _ => {}
+        }
+    }
+}
+
+/// The one run of a request. Its duplicates wait until this is dropped.
+pub(super) struct Original<'a> {
+    shard: &'a Mutex<Shard>,
+    key: Key,
+    reply: Option<Bytes>,
+}
+
+impl Original<'_> {
+    pub(super) fn finish(mut self, reply: &Segments) {
+        // A copy, because the segments hold larger buffers alive.
+        self.reply = Some(reply.concat().into());
+    }
+}
+
+impl Drop for Original<'_> {
+    fn drop(&mut self) {
+        let kept = self.reply.clone().filter(may_be_cached);
+        let mut shard = self.shard.lock();
+        let running = shard.entries.remove(&self.key);
+        if let Some(reply) = kept {
+            shard.keep(self.key, reply);
+        }
+        drop(shard);
+        if let (Some(Entry::Running(duplicates)), Some(reply)) = (running, &self.reply) {
+            for duplicate in duplicates {
+                let _ = duplicate.send(reply.clone());
+            }
+        }
+    }
+}
+
+fn cost(reply: &Bytes) -> usize {
+    ENTRY_BYTES + reply.len()
+}
+
+/// Not an answer that asks the client to try again, nor one that would empty its shard.
+fn may_be_cached(reply: &Bytes) -> bool {
+    let mut reader = Reader::new(reply.slice(MARK_SIZE..));
+    let status = reader.get::<ReplyHeader>().and_then(|_| reader.get());
+    !matches!(status, Ok(Status::DELAY | Status::GRACE)) && cost(reply) <= BYTES_PER_SHARD / 4
+}
+
+/// Whether a second run of any operation could change something, or answer differently.
+fn must_run_once(header: &CompoundHeader, mut operations: Reader) -> bool {
+    for following in (0..header.op_count.min(limits::MAX_OPERATIONS)).rev() {
+        match operations.get() {
+            Ok(
+                OpCode::CREATE
+                | OpCode::DELEGPURGE
+                | OpCode::DELEGRETURN
+                | OpCode::LINK
+                | OpCode::RELEASE_LOCKOWNER
+                | OpCode::REMOVE
+                | OpCode::RENAME
+                | OpCode::SETATTR
+                | OpCode::SETCLIENTID
+                | OpCode::SETCLIENTID_CONFIRM
+                | OpCode::WRITE,
+            ) => return true,
+            Ok(opcode) if following > 0 && opcode.is_defined_in(0) => {
+                if Op::decode_args(opcode, &mut operations).is_err() {
+                    break;
+                }
+            }
+            _ => break,
+        }
+    }
+    false
+}

@@ -1,0 +1,229 @@
+//! Calls under RPCSEC_GSS (RFC 2203 section 5).
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use nfs4_export::table::{Flavor, Peer, Refusal};
+use nfs4_gss::{
+    Acceptor, Control, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Service, Window,
+};
+use nfs4_wire::record::{self, MARK_SIZE};
+use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, OpaqueAuth, Rejection, ReplyHeader};
+use nfs4_wire::{Decode, PROC_NULL, Reader, Segments, Writer};
+
+use super::Connection;
+use super::security::GssContext;
+use crate::runtime::escape::Escaped;
+use crate::runtime::log_limit::limited;
+use crate::runtime::workers::Task;
+
+/// Active Directory's tickets, with their lists of groups, stay below this.
+const MAX_TOKEN_BYTES: usize = 128 << 10;
+
+/// A call whose sender is proved.
+#[derive(Clone)]
+pub(crate) struct Authenticated {
+    pub(crate) context: Arc<GssContext>,
+    credential: GssCredential,
+}
+
+pub(super) enum GssOutcome {
+    /// The call goes on, with these arguments.
+    Data(Authenticated, Reader),
+    Answer(Segments),
+    /// It is a replay, or will be answered later.
+    NoReply,
+    /// It may be no replay, and a client waits for ever for a call that is dropped.
+    Disconnect,
+}
+
+impl Authenticated {
+    pub(crate) fn service(&self) -> Service {
+        self.credential.service
+    }
+
+    pub(crate) fn flavor(&self) -> Flavor {
+        match self.service() {
+            Service::Authentication => Flavor::Krb5,
+            Service::Integrity => Flavor::Krb5i,
+            Service::Privacy => Flavor::Krb5p,
+        }
+    }
+
+    /// Makes the record of a reply from one that has no protection.
+    pub(super) fn seal(&self, mut plain: Segments) -> Option<Segments> {
+        let mut reader = Reader::new(plain.first()?.slice(MARK_SIZE..));
+        let mut header: ReplyHeader = reader.get().ok()?;
+        plain[0].advance(MARK_SIZE + reader.position());
+        let mechanism = &self.context.mechanism;
+        header.verifier = nfs4_gss::verifier(mechanism, self.credential.sequence).ok()?;
+        let mut writer = record::begin();
+        writer.put(&header);
+        if header.outcome.is_ok() {
+            nfs4_gss::seal(mechanism, &self.credential, &plain, &mut writer).ok()?;
+        }
+        Some(record::finish(writer))
+    }
+
+    pub(super) fn answer(&self, header: &ReplyHeader) -> GssOutcome {
+        self.seal(record::finish(reply(header)))
+            .map_or(GssOutcome::Disconnect, GssOutcome::Answer)
+    }
+}
+
+fn reply(header: &ReplyHeader) -> Writer {
+    let mut writer = record::begin();
+    writer.put(header);
+    writer
+}
+
+/// `arguments` stands after the call's header.
+pub(super) fn examine(
+    connection: &Arc<Connection>,
+    call: &CallHeader,
+    credential: &OpaqueAuth,
+    mut arguments: Reader,
+) -> GssOutcome {
+    let reject = |rejection| {
+        GssOutcome::Answer(record::finish(reply(&ReplyHeader::rejected(
+            call.xid, rejection,
+        ))))
+    };
+    let deny = |status| reject(Rejection::Auth(status));
+    let security = &connection.service.security;
+    let (Some(acceptor), Ok(credential)) = (
+        security.acceptor.load().as_ref().map(Arc::clone),
+        GssCredential::from_bytes(credential.body.clone()),
+    ) else {
+        return deny(AuthStatus::BADCRED);
+    };
+    match credential.control {
+        Control::Data => {}
+        _ if call.procedure != PROC_NULL => return deny(AuthStatus::BADCRED),
+        Control::Destroy => {}
+        // Kerberos needs one round only, so no context is ever half made.
+        Control::ContinueInit => return deny(AuthStatus::REJECTEDCRED),
+        Control::Init => {
+            let Ok(token) = arguments.opaque(MAX_TOKEN_BYTES) else {
+                return reject(Rejection::GarbageArgs);
+            };
+            start_context(connection, acceptor, call.xid, token.to_vec());
+            return GssOutcome::NoReply;
+        }
+    }
+
+    let verifier_bytes = 8 + call.verifier.body.len().next_multiple_of(4);
+    let signed = &arguments.record()[..arguments.position() - verifier_bytes];
+    let is_signed = |context: &Arc<GssContext>| {
+        call.verifier.flavor == AuthFlavor::GSS
+            && context
+                .mechanism
+                .verify(signed, &call.verifier.body)
+                .is_ok()
+    };
+    let Some(context) = security.contexts.get(&credential.handle).filter(is_signed) else {
+        return deny(AuthStatus::GSS_CREDPROBLEM);
+    };
+    if !context.note_use() || credential.sequence >= MAX_SEQUENCE {
+        security.contexts.remove(&context.handle);
+        return deny(AuthStatus::GSS_CTXPROBLEM);
+    }
+    let seen = context.window.lock().note(credential.sequence);
+    match seen {
+        Seen::Never => {}
+        Seen::Before => {
+            limited!(warn, "dropped a replayed call from {}", connection.peer);
+            return GssOutcome::NoReply;
+        }
+        Seen::TooOld => return GssOutcome::Disconnect,
+    }
+
+    let sender = Authenticated {
+        context,
+        credential,
+    };
+    if sender.credential.control == Control::Destroy {
+        security.contexts.remove(&sender.context.handle);
+        return sender.answer(&ReplyHeader::success(call.xid));
+    }
+    match nfs4_gss::open(&sender.context.mechanism, &sender.credential, arguments) {
+        Ok(arguments) => GssOutcome::Data(sender, arguments),
+        Err(cause) => {
+            limited!(
+                warn,
+                "refused an altered call from {}: {cause}",
+                connection.peer
+            );
+            sender.answer(&ReplyHeader::rejected(call.xid, Rejection::GarbageArgs))
+        }
+    }
+}
+
+/// It waits for the keytab, the replay cache and the name service, a few at a time for each address.
+fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32, token: Vec<u8>) {
+    let bytes = token.len();
+    connection.request_started(bytes);
+    Task::start(Arc::clone(connection), |task| async move {
+        let (connection, shared) = (&task.owner, Arc::clone(&task.owner));
+        let is_admitted = may_be_admitted(connection).await;
+        let _permit = connection.load.account.gss_context_permit().await;
+        let accept = move || {
+            let made = match is_admitted {
+                true => make_context(&shared, &acceptor, &token),
+                false => Err("no export admits its address".into()),
+            };
+            let (verifier, result) = made.unwrap_or_else(|cause| {
+                limited!(
+                    warn,
+                    "refused a Kerberos context from {}: {}",
+                    shared.peer,
+                    Escaped(cause.to_string().as_bytes())
+                );
+                (OpaqueAuth::NONE, InitResult::failure())
+            });
+            let mut writer = reply(&ReplyHeader {
+                verifier,
+                ..ReplyHeader::success(xid)
+            });
+            writer.put(&result);
+            record::finish(writer).into()
+        };
+        let answer = connection.service.keytab_calls.run(accept).await;
+        connection.request_ended((bytes, None), answer.ok(), None);
+    });
+}
+
+async fn may_be_admitted(connection: &Connection) -> bool {
+    let (service, mut peer) = (&connection.service, Peer::from(connection.peer));
+    if service.exports.naming(|naming| naming.is_needed()) {
+        peer.names = service.names.names(peer.address, &service.exports).await;
+    }
+    !matches!(
+        service.exports.admit_to_any(&peer),
+        Err(Refusal::Address(_))
+    )
+}
+
+fn make_context(
+    connection: &Connection,
+    acceptor: &Acceptor,
+    token: &[u8],
+) -> Result<(OpaqueAuth, InitResult), Box<dyn std::error::Error>> {
+    let mut accepted = acceptor.accept(token)?;
+    let token = std::mem::take(&mut accepted.token).into();
+    let context = connection
+        .service
+        .security
+        .contexts
+        .add(accepted, connection.peer.ip())?;
+    let result = InitResult {
+        handle: Bytes::copy_from_slice(&context.handle),
+        major_status: 0,
+        window: Window::LENGTH,
+        token,
+    };
+    Ok((
+        nfs4_gss::verifier(&context.mechanism, Window::LENGTH)?,
+        result,
+    ))
+}

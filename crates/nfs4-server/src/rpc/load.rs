@@ -1,0 +1,140 @@
+//! What a connection has in progress, and whether it may start more.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::AddressAccounts;
+use super::accounts::Account;
+use super::file_systems::FileSystemLoads;
+use crate::limits::ServerLimits;
+
+pub(crate) struct Load {
+    max_requests: usize,
+    max_bytes: usize,
+    max_total_mib: usize,
+    requests: AtomicUsize,
+    request_bytes: AtomicUsize,
+    /// Its part of the total.
+    counted_mib: AtomicUsize,
+    /// Counted in [weights](Self::weight). While one hangs, the connection has as much room again,
+    /// for requests that do not need it.
+    file_systems: FileSystemLoads,
+    /// Whether a request has ever succeeded.
+    has_succeeded: AtomicBool,
+    pub(super) account: Account,
+}
+
+impl Load {
+    pub(super) fn new(limits: &ServerLimits, accounts: &AddressAccounts, peer: IpAddr) -> Self {
+        Self {
+            max_requests: limits.requests,
+            max_bytes: limits.connection_buffer_bytes(),
+            max_total_mib: limits.buffer_mib(),
+            requests: AtomicUsize::new(0),
+            request_bytes: AtomicUsize::new(0),
+            counted_mib: AtomicUsize::new(0),
+            file_systems: FileSystemLoads::default(),
+            has_succeeded: AtomicBool::new(false),
+            account: accounts.account(peer),
+        }
+    }
+
+    pub(super) fn requests(&self) -> usize {
+        self.requests.load(SeqCst)
+    }
+
+    pub(super) fn start(&self, bytes: usize) {
+        self.requests.fetch_add(1, SeqCst);
+        self.request_bytes.fetch_add(bytes, SeqCst);
+    }
+
+    pub(crate) fn discharge(&self, charged: Option<usize>, bytes: usize) {
+        if let Some(file_system) = charged {
+            self.file_systems.subtract(file_system, self.weight(bytes));
+        }
+    }
+
+    pub(super) fn end(&self, bytes: usize, charged: Option<usize>) {
+        self.discharge(charged, bytes);
+        self.request_bytes.fetch_sub(bytes, SeqCst);
+        self.requests.fetch_sub(1, SeqCst);
+    }
+
+    /// Counts a request against a file system, unless that is one that the connection is stuck on.
+    pub(crate) fn charge(&self, file_system: usize, bytes: usize) -> bool {
+        (self.file_systems).add(file_system, self.weight(bytes), || self.heavy_weight())
+    }
+
+    /// Small requests weigh as much as makes both limits come to the same.
+    fn weight(&self, bytes: usize) -> usize {
+        bytes.max(self.max_bytes.div_ceil(self.max_requests))
+    }
+
+    fn heavy_weight(&self) -> usize {
+        self.allowance() / 4
+    }
+
+    pub(super) fn note_blocked(&self) {
+        self.file_systems.note_blocked(self.heavy_weight());
+    }
+
+    /// While its address has used its share of the server's limit, a connection may have only a little.
+    fn allowance(&self) -> usize {
+        const LITTLE: usize = 1 << 20;
+        match self.account.has_used_its_share(self.max_total_mib) {
+            true => LITTLE,
+            false => self.max_bytes,
+        }
+    }
+
+    pub(super) fn log_any_shortage(&self) {
+        if self.account.has_used_its_share(self.max_total_mib) {
+            self.account.log_shortage();
+        }
+    }
+
+    pub(super) fn has_room(&self, unsent_bytes: usize) -> bool {
+        let (requests, bytes) = (self.requests(), self.update_total(unsent_bytes));
+        if !self.file_systems.is_stuck() {
+            return requests < self.max_requests && bytes < self.allowance();
+        }
+        requests < 2 * self.max_requests
+            && bytes < 2 * self.max_bytes
+            && unsent_bytes < self.allowance()
+    }
+
+    pub(super) fn has_room_for_replies(&self, unsent_bytes: usize) -> bool {
+        unsent_bytes == 0 || unsent_bytes < self.allowance()
+    }
+
+    /// Gives the bytes that the connection has buffered.
+    pub(super) fn update_total(&self, unsent_bytes: usize) -> usize {
+        let bytes = self.request_bytes.load(SeqCst) + unsent_bytes;
+        self.count(bytes >> 20);
+        bytes
+    }
+
+    fn count(&self, mib: usize) {
+        if self.counted_mib.load(Relaxed) != mib {
+            let before = self.counted_mib.swap(mib, Relaxed);
+            self.account.add_mib(mib as isize - before as isize);
+        }
+    }
+
+    pub(crate) fn note_success(&self) {
+        if !self.has_succeeded() {
+            self.has_succeeded.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(Relaxed)
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.count(0);
+    }
+}

@@ -1,0 +1,183 @@
+//! The sending half of a connection.
+//!
+//! The thread that finishes a reply writes it, unless another is writing: then that one takes it
+//! along. A busy worker leaves a small reply, so that several go in one write. Only when the socket
+//! is full does the connection's own task step in.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bytes::Buf;
+use parking_lot::Mutex;
+use rustix::net::Shutdown;
+use smallvec::SmallVec;
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::Notify;
+
+use super::reply::Segment;
+use super::timeouts::Progress;
+
+const SEGMENTS_PER_WRITE: usize = 256;
+
+pub(super) struct Outbox {
+    queue: Mutex<Queue>,
+    /// Until the connection ends, only the holder of the turn locks it.
+    sending: Mutex<Sending>,
+    unsent_bytes: AtomicUsize,
+    pub(super) progress: Progress,
+    /// The turn was left to `drain_when_full`.
+    socket_full: Notify,
+}
+
+struct Sending {
+    /// `None` once closed, so that requests that wait for a disk keep no descriptor open.
+    socket: Option<Arc<OwnedWriteHalf>>,
+    batch: VecDeque<Segment>,
+}
+
+#[derive(Default)]
+struct Queue {
+    segments: VecDeque<Segment>,
+    has_writer: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(socket: Arc<OwnedWriteHalf>) -> Self {
+        Self {
+            queue: Mutex::default(),
+            sending: Mutex::new(Sending {
+                socket: Some(socket),
+                batch: VecDeque::new(),
+            }),
+            unsent_bytes: AtomicUsize::new(0),
+            progress: Progress::default(),
+            socket_full: Notify::new(),
+        }
+    }
+
+    /// Gives up the socket, and what is unsent.
+    pub(super) fn close(&self) {
+        let mut sending = self.sending.lock();
+        let mut queue = self.queue.lock();
+        (sending.socket, sending.batch, queue.segments) = Default::default();
+        self.unsent_bytes.store(0, SeqCst);
+    }
+
+    pub(super) fn shut_down_reading(&self) {
+        if let Some(socket) = &self.sending.lock().socket {
+            let _ = rustix::net::shutdown((**socket).as_ref(), Shutdown::Read);
+        }
+    }
+
+    pub(super) fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes.load(SeqCst)
+    }
+
+    /// Queues a record. If it returns true, the caller has the turn and must `flush`.
+    #[must_use]
+    pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
+        let mut queue = self.queue.lock();
+        self.append(&mut queue, record);
+        !std::mem::replace(&mut queue.has_writer, true)
+    }
+
+    /// Queues a record and leaves the turn free. If it returns true, nobody else will see to it
+    /// that the record is written.
+    #[must_use]
+    pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
+        let mut queue = self.queue.lock();
+        let is_first = queue.segments.is_empty() && !queue.has_writer;
+        self.append(&mut queue, record);
+        is_first
+    }
+
+    fn append(&self, queue: &mut Queue, record: impl IntoIterator<Item = Segment>) {
+        let mut bytes = 0;
+        let record = record
+            .into_iter()
+            .filter(|segment| segment.remaining() != 0);
+        queue
+            .segments
+            .extend(record.inspect(|segment| bytes += segment.remaining()));
+        self.unsent_bytes.fetch_add(bytes, SeqCst);
+    }
+
+    /// Takes the turn, so that records gather until the caller's `flush`.
+    #[must_use]
+    pub(super) fn try_become_writer(&self) -> bool {
+        self.push([])
+    }
+
+    /// Writes what is queued and gives up the turn. After an error nobody gets it again.
+    pub(super) fn flush(&self) -> io::Result<()> {
+        let mut sending = self.sending.lock();
+        let Sending { socket, batch } = &mut *sending;
+        let socket = socket.as_deref().ok_or(io::ErrorKind::NotConnected)?;
+        loop {
+            if batch.is_empty() {
+                let mut queue = self.queue.lock();
+                if queue.segments.is_empty() {
+                    drop(sending);
+                    self.progress.caught_up();
+                    queue.has_writer = false;
+                    return Ok(());
+                }
+                std::mem::swap(batch, &mut queue.segments);
+            }
+            match write(socket.as_ref(), batch) {
+                Ok(written) => {
+                    self.unsent_bytes.fetch_sub(written, SeqCst);
+                    self.progress.moved(written);
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    drop(sending);
+                    self.socket_full.notify_one();
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Waits until the socket has been full and has room again, and then writes.
+    pub(super) async fn drain_when_full(&self, socket: &TcpStream) -> io::Result<()> {
+        self.socket_full.notified().await;
+        socket.writable().await?;
+        self.flush()
+    }
+}
+
+/// Sends from the front of `batch`, and takes off what was sent.
+fn write(socket: &TcpStream, batch: &mut VecDeque<Segment>) -> io::Result<usize> {
+    if let Some(Segment::Pipe(spliced)) = batch.front_mut() {
+        let written = socket.try_io(Interest::WRITABLE, || spliced.send(socket.as_fd()))?;
+        if spliced.remaining() == 0 {
+            batch.pop_front();
+        }
+        return Ok(written);
+    }
+    let in_memory = batch
+        .iter()
+        .take(SEGMENTS_PER_WRITE)
+        .map_while(|segment| match segment {
+            Segment::Memory(bytes) => Some(IoSlice::new(bytes)),
+            Segment::Pipe(_) => None,
+        });
+    let written = socket.try_write_vectored(&in_memory.collect::<SmallVec<[IoSlice; 16]>>())?;
+    let mut left = written;
+    while let Some(Segment::Memory(bytes)) = batch.front_mut() {
+        if bytes.len() > left {
+            bytes.advance(left);
+            break;
+        }
+        left -= bytes.len();
+        batch.pop_front();
+    }
+    Ok(written)
+}

@@ -1,0 +1,177 @@
+//! Workers, and the tasks that move onto them.
+//!
+//! A request is one future. It starts on the tokio thread that read it. Before a call that may
+//! wait for a disk it moves to that file system's pool, and stays there to its end.
+
+mod blocking;
+mod queue;
+mod quota;
+mod task;
+
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::num::NonZero;
+use std::sync::{Arc, Weak};
+
+use dashmap::DashMap;
+use nfs4_export::{Exports, ThreadPool, Threads};
+use parking_lot::Mutex;
+
+use super::log_limit::limited;
+use queue::{Jobs, PerCoreQueues};
+use quota::Quota;
+
+pub(crate) use blocking::BlockingCalls;
+pub(crate) use nfs4_export::Errand;
+pub use queue::JobQueue;
+pub use quota::Job;
+pub(crate) use task::{Task, TaskOwner};
+
+pub(crate) type Pool = ThreadPool<Jobs>;
+
+/// The file systems that a pool's jobs may wait for, by index. They differ for a copy, so that the
+/// one that hangs does not use up the workers of the other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct PoolKey {
+    source: u16,
+    target: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum QuotaHolder {
+    Everyone,
+    /// `None` for the server's own tasks.
+    Address(Option<IpAddr>),
+}
+
+/// A pool for each file system in use, so that one that hangs cannot take every thread.
+pub(crate) struct Workers {
+    threads: Threads,
+    /// Resumes tasks that waited for something other than a disk. Nothing blocks it.
+    general: Arc<Pool>,
+    /// Looked at only when a connection comes to a file system.
+    quotas: DashMap<(PoolKey, QuotaHolder), Weak<Quota>>,
+    threads_per_pool: usize,
+    cores: usize,
+    new_queue: Option<fn() -> Box<dyn JobQueue>>,
+}
+
+impl Workers {
+    pub(crate) fn new(
+        threads: &Threads,
+        threads_per_pool: usize,
+        new_queue: Option<fn() -> Box<dyn JobQueue>>,
+    ) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let run = |job: Job, _: &Jobs| nfs4_export::without_waiting(|| job.run());
+        Self {
+            threads: threads.clone(),
+            general: Pool::new(threads, threads_per_pool, queue(new_queue, cores), run),
+            quotas: DashMap::new(),
+            threads_per_pool,
+            cores,
+            new_queue,
+        }
+    }
+
+    fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
+        let whole = self.find_or_add((key, QuotaHolder::Everyone), || {
+            let (limit, queue) = (self.threads_per_pool, queue(self.new_queue, self.cores));
+            let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
+            Quota::whole(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
+        });
+        self.find_or_add((key, QuotaHolder::Address(address)), || {
+            Quota::within(whole)
+        })
+    }
+
+    fn find_or_add(
+        &self,
+        key: (PoolKey, QuotaHolder),
+        new: impl FnOnce() -> Arc<Quota>,
+    ) -> Arc<Quota> {
+        let mut known = self.quotas.entry(key).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let quota = new();
+            *known = Arc::downgrade(&quota);
+            quota
+        })
+    }
+
+    /// Comes once a second. Forgets the shares that have gone, and reports what has run out.
+    pub(crate) fn tick(&self, exports: &Exports) {
+        let is_short = self.threads.tick();
+        let mut largest: Option<(usize, _, _)> = None;
+        self.quotas.retain(|&(key, holder), quota| {
+            let Some(quota) = quota.upgrade() else {
+                return false;
+            };
+            let held = quota.admitted().min(quota.pool.threads());
+            if let QuotaHolder::Address(address) = holder
+                && largest.is_none_or(|(most, ..)| held > most)
+            {
+                largest = Some((held, key, address));
+            }
+            true
+        });
+        let Some((held, key, address)) = largest else {
+            return;
+        };
+        let holder = || {
+            let mut served = exports.served().into_iter();
+            let export = served.find(|it| it.root.file_system_index() == key.source.into());
+            format!(
+                "{} has the most, {held} for {}",
+                address.map_or("the server itself".into(), |it| it.to_string()),
+                export.map_or("a mount".into(), |it| it.spec.path.display().to_string())
+            )
+        };
+        if is_short {
+            limited!(
+                warn,
+                "cannot start more threads, so requests wait for those there are; {}; raise `pids.max` (`TasksMax=`) or `ulimit -u`",
+                holder()
+            );
+        } else if 4 * held > 3 * self.threads_per_pool {
+            limited!(
+                info,
+                "requests wait for workers; {}; see the limit `workers`",
+                holder()
+            );
+        }
+    }
+}
+
+fn queue(new_queue: Option<fn() -> Box<dyn JobQueue>>, cores: usize) -> Jobs {
+    Jobs(new_queue.map_or_else(|| Box::new(PerCoreQueues::new(cores)) as _, |new| new()))
+}
+
+/// One connection's shares, or those of the server's own tasks.
+pub(crate) struct WorkerQuotas {
+    address: Option<IpAddr>,
+    /// The latest is last.
+    by_pool: Mutex<Vec<(PoolKey, Arc<Quota>)>>,
+}
+
+impl WorkerQuotas {
+    pub(crate) fn new(address: Option<IpAddr>) -> Self {
+        Self {
+            address,
+            by_pool: Mutex::default(),
+        }
+    }
+
+    fn get(&self, key: PoolKey, workers: &Workers) -> Arc<Quota> {
+        const MAX_UNUSED: usize = 16;
+        let mut by_pool = self.by_pool.lock();
+        if let Some((_, quota)) = by_pool.iter().rfind(|(its_key, _)| *its_key == key) {
+            return Arc::clone(quota);
+        }
+        if by_pool.len() >= MAX_UNUSED {
+            by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
+        }
+        let quota = Quota::within(workers.quota_of(key, self.address));
+        by_pool.push((key, Arc::clone(&quota)));
+        quota
+    }
+}

@@ -1,0 +1,150 @@
+//! A future that chooses the pool that it runs on.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use async_task::Runnable;
+use futures_lite::future::yield_now;
+use nfs4_export::MayWait;
+use parking_lot::Mutex;
+
+use super::quota::{LongJobPermit, Quota};
+use super::{Job, Pool, PoolKey, WorkerQuotas, Workers};
+
+/// What a task belongs to. Tasks reach the workers through it, and not through a reference of
+/// their own, whose count every request of the server would write.
+pub(crate) trait TaskOwner: Send + Sync + 'static {
+    fn workers(&self) -> &Workers;
+    fn quotas(&self) -> &WorkerQuotas;
+}
+
+/// A running future's say in where it runs.
+pub(crate) struct Task<O> {
+    pub(crate) owner: Arc<O>,
+    /// Without one, it resumes on the general pool.
+    quota: Mutex<Option<Arc<Quota>>>,
+    /// The pool that it has arrived on.
+    pool: AtomicU64,
+    /// Other clients wait for that turn, so the task must not wait behind its own client's.
+    has_long_job_permit: AtomicBool,
+}
+
+const NO_POOL: u64 = u64::MAX;
+
+impl PoolKey {
+    fn new(source: usize, target: usize) -> Self {
+        let (source, target) = (source as u16, target as u16);
+        Self { source, target }
+    }
+
+    fn bits(self) -> u64 {
+        u64::from(self.source) << u16::BITS | u64::from(self.target)
+    }
+}
+
+impl<O: TaskOwner> Task<O> {
+    /// Runs a future on this thread until it first waits, and from then on on workers.
+    pub(crate) fn start<F>(owner: Arc<O>, future: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let task = Arc::new(Self {
+            owner,
+            quota: Mutex::new(None),
+            pool: AtomicU64::new(NO_POOL),
+            has_long_job_permit: AtomicBool::new(false),
+        });
+        let future = future(Arc::clone(&task));
+        let (first_step, handle) = async_task::spawn(future, move |step| task.schedule(step));
+        handle.detach();
+        first_step.run();
+    }
+
+    fn schedule(&self, step: Runnable) {
+        let quota = self.quota.lock().clone();
+        match quota {
+            None => self.owner.workers().general.submit(Job { step, quota }),
+            Some(quota) if self.has_long_job_permit.load(SeqCst) => {
+                quota.pool.submit(Job { step, quota: None });
+            }
+            Some(quota) => quota.submit(Job {
+                step,
+                quota: Some(Arc::clone(&quota)),
+            }),
+        }
+    }
+
+    /// Whether this thread may wait for `file_system`.
+    pub(crate) fn may_wait_for(&self, file_system: usize) -> Option<MayWait> {
+        self.may_wait_on(PoolKey::new(file_system, file_system))
+    }
+
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this is where requests get the token"
+    )]
+    fn may_wait_on(&self, key: PoolKey) -> Option<MayWait> {
+        (self.pool.load(Relaxed) == key.bits()).then(MayWait::here)
+    }
+
+    /// This thread's pool, if it has more jobs that are about to end.
+    pub(crate) fn busy_pool(&self) -> Option<Arc<Pool>> {
+        let quota = self.quota.lock();
+        let general = &self.owner.workers().general;
+        let pool = quota.as_ref().map_or(general, |quota| &quota.pool);
+        pool.is_catching_up().then(|| Arc::clone(pool))
+    }
+
+    /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.
+    pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'_> {
+        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let mut permit = LongJobPermit {
+            permits: Default::default(),
+            is_held: &self.has_long_job_permit,
+        };
+        for (level, permits) in quota.long_job_permits().enumerate() {
+            permit.permits[level] = permits.acquire_owned().await.ok();
+            self.has_long_job_permit.store(true, SeqCst);
+        }
+        permit
+    }
+
+    /// Runs one page of a listing, of which a connection has only a few at a time. A worker that
+    /// computes for that long is preempted and looks blocked, so the pool would widen until its
+    /// threads crowd everything else off the cores. `list` is told whether all the turns are taken.
+    pub(crate) async fn with_listing_permit<T>(
+        &self,
+        file_system: usize,
+        list: impl FnOnce(bool) -> T,
+    ) -> T {
+        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let _permit = quota.listing_permits.acquire().await;
+        list(quota.listing_permits.available_permits() == 0)
+    }
+
+    /// Continues on a thread that may wait for `file_system`.
+    pub(crate) async fn move_to(&self, file_system: usize) -> MayWait {
+        self.move_to_both(file_system, file_system).await
+    }
+
+    /// Continues on a thread that may wait for both ends of a copy.
+    pub(crate) async fn move_to_both(&self, source: usize, target: usize) -> MayWait {
+        let key = PoolKey::new(source, target);
+        loop {
+            if let Some(may_wait) = self.may_wait_on(key) {
+                return may_wait;
+            }
+            self.pool.store(NO_POOL, Relaxed);
+            *self.quota.lock() = Some(self.quota_of(key));
+            yield_now().await;
+            if (self.quota.lock().as_ref()).is_some_and(|quota| quota.pool.owns_this_thread()) {
+                self.pool.store(key.bits(), Relaxed);
+            }
+        }
+    }
+
+    fn quota_of(&self, key: PoolKey) -> Arc<Quota> {
+        self.owner.quotas().get(key, self.owner.workers())
+    }
+}

@@ -1,0 +1,118 @@
+//! One file with state, as its disk goes away and comes back.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nfs4_export::{Caller, Error, Intent, MayWait, Node};
+use nfs4_state::{FileRef, Modes, OpenedBy};
+use parking_lot::Mutex;
+
+use super::convert;
+use super::host::ServerHost;
+use crate::nfs4::service::Service;
+use crate::runtime::clock;
+
+/// What a file's state waits for while its disk is away.
+#[derive(Default)]
+pub(crate) struct AwayState {
+    is_away: AtomicBool,
+    /// The disk is back or a pin is free, and its locks have yet to be mirrored.
+    is_unmirrored: AtomicBool,
+    unchecked: Mutex<Vec<UncheckedOpen>>,
+}
+
+/// An open that was reclaimed when its permission could not be checked.
+pub(crate) struct UncheckedOpen {
+    pub(crate) by: OpenedBy,
+    pub(crate) caller: Caller,
+    pub(crate) access: Modes,
+}
+
+impl UncheckedOpen {
+    /// Stands for the user of such an open, who gains no rights by it.
+    pub(crate) const NO_USER: u32 = u32::MAX;
+}
+
+impl AwayState {
+    pub(crate) fn is_away(&self) -> bool {
+        self.is_away.load(SeqCst)
+    }
+
+    pub(crate) fn set_away(&self, is_away: bool) {
+        self.is_away.store(is_away, SeqCst);
+    }
+
+    pub(crate) fn note_unmirrored(&self) {
+        self.is_unmirrored.store(true, SeqCst);
+    }
+
+    pub(crate) fn take_unmirrored(&self) -> bool {
+        self.is_unmirrored.swap(false, SeqCst)
+    }
+
+    pub(crate) fn note_unchecked(&self, open: UncheckedOpen) {
+        let mut unchecked = self.unchecked.lock();
+        let terms = |it: &UncheckedOpen| (it.by, it.caller.uid(), it.access);
+        if !unchecked.iter().any(|it| terms(it) == terms(&open)) {
+            unchecked.push(open);
+        }
+    }
+}
+
+pub(crate) fn release_away_file(service: &Service, file: &FileRef<ServerHost>) {
+    file.unpin();
+    service.disks.reopen_when_back(file.key(), file);
+    // Nothing guards a delegation on a disk that is away.
+    service.state.recall(file.key(), clock::now());
+    for delegation in service.state.recalled_delegations(file.key()) {
+        delegation.guard.store(None);
+    }
+}
+
+/// Those who have reclaimed an open that the file, now that it is back, does not permit them.
+pub(crate) fn refused_users(
+    service: &Service,
+    file: &FileRef<ServerHost>,
+    node: &Node,
+    may_wait: MayWait,
+) -> nfs4_export::Result<Vec<OpenedBy>> {
+    let unchecked = std::mem::take(&mut *file.away.unchecked.lock());
+    let (mut refused, mut permitted) = (Vec::new(), Vec::new());
+    for open in &unchecked {
+        let intent = Intent {
+            read: open.access.contains(Modes::READ),
+            write: open.access.contains(Modes::WRITE),
+            owner_override: true,
+        };
+        match (service.exports).check_open(&open.caller, node, intent, may_wait.into()) {
+            Ok(()) => permitted.push(open.by),
+            Err(Error::Delay | Error::Io) => {
+                file.away.unchecked.lock().extend(unchecked);
+                return Err(Error::Delay);
+            }
+            Err(_) => refused.push(open.by),
+        }
+    }
+    // The state tells the users of one client apart no further.
+    refused.retain(|by| !permitted.contains(by));
+    Ok(refused)
+}
+
+pub(crate) fn reopen(
+    service: &Service,
+    file: &FileRef<ServerHost>,
+    node: &Node,
+    may_wait: MayWait,
+) -> nfs4_export::Result<()> {
+    let hold = convert::hold_for(file.access());
+    node.hold_for(hold);
+    service
+        .exports
+        .open_descriptor(node, hold, may_wait.into())?;
+    let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
+    if service.state.config().mirror_locks && has_locks != Some(false) {
+        file.away.note_unmirrored();
+        service.state.request_mirror_update(file.key());
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! Conversions between the types of the state manager, the exports and the wire.
+
+use nfs4_export::{Caller, Handle, Hold, LockedRange};
+use nfs4_state::{IoPermit, LockKind, Modes, Range};
+use nfs4_wire::StateId;
+
+use super::host::ServerHost;
+
+pub(crate) fn file_key(key: nfs4_export::FileKey) -> nfs4_state::FileKey {
+    nfs4_state::FileKey {
+        fs: key.file_system,
+        inode: key.inode,
+        generation: key.generation,
+    }
+}
+
+pub(crate) fn export_key(key: nfs4_state::FileKey) -> nfs4_export::FileKey {
+    nfs4_export::FileKey {
+        file_system: key.fs,
+        inode: key.inode,
+        generation: key.generation,
+    }
+}
+
+pub(crate) fn locked_range(range: Range, kind: LockKind) -> LockedRange {
+    LockedRange {
+        first: range.first(),
+        last: range.last(),
+        write: kind == LockKind::Write,
+    }
+}
+
+pub(crate) fn range_and_kind(local: LockedRange) -> (Range, LockKind) {
+    let kind = if local.write {
+        LockKind::Write
+    } else {
+        LockKind::Read
+    };
+    (Range::between(local.first, local.last), kind)
+}
+
+pub(crate) fn wire_handle(handle: &Handle) -> nfs4_wire::FileHandle {
+    nfs4_wire::FileHandle::copy_from_slice(handle.as_bytes())
+}
+
+pub(crate) fn from_wire(StateId { seqid, other }: StateId) -> nfs4_state::StateId {
+    nfs4_state::StateId { seqid, other }
+}
+
+pub(crate) fn to_wire(nfs4_state::StateId { seqid, other }: nfs4_state::StateId) -> StateId {
+    StateId { seqid, other }
+}
+
+pub(crate) fn hold_for(access: Modes) -> Hold {
+    match access {
+        Modes::NONE => Hold::None,
+        Modes::READ => Hold::Read,
+        _ => Hold::Write,
+    }
+}
+
+/// The caller with the rights that it has through the stateid of its I/O.
+pub(crate) fn with_open(caller: &Caller, permit: &IoPermit<'_, ServerHost>) -> Caller {
+    with_access(caller, permit.access_of(caller.uid()))
+}
+
+pub(crate) fn with_access(caller: &Caller, access: Modes) -> Caller {
+    caller.with_open(access.contains(Modes::READ), access.contains(Modes::WRITE))
+}

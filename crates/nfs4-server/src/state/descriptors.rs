@@ -1,0 +1,32 @@
+//! Which descriptors a file's state needs.
+
+use nfs4_export::Hold;
+use nfs4_state::FileRef;
+
+use super::convert;
+use super::host::{ServerHost, State};
+use super::pins::FilePins;
+
+/// What a file's state needs of its descriptors. Pins and a writer that its locks no longer need
+/// are let go.
+pub(crate) fn hold_of(state: &State, file: nfs4_state::FileKey) -> Hold {
+    let Some(file) = state.file(file) else {
+        return Hold::None;
+    };
+    FilePins::settle(&file);
+    let hold = convert::hold_for(file.access());
+    if hold != Hold::Write {
+        stop_needing_writer(state, &file);
+    }
+    hold
+}
+
+pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {
+    let stop = |held: &mut dyn Iterator<Item = _>| {
+        (file.locks)
+            .stop_needing_writer(held.map(|(range, kind)| convert::locked_range(range, kind)));
+    };
+    if file.locks.needs_writer() && file.with_few_locked_ranges(stop).is_none() {
+        state.request_mirror_update(file.key());
+    }
+}

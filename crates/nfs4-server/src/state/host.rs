@@ -1,0 +1,156 @@
+//! What this server keeps in the state manager, and how their types correspond.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use nfs4_export::{Guard, Handle, LocalLocks, MayWait};
+use nfs4_state::{ChannelHealth, ClientId, LockKind, Range};
+use nfs4_wire::Status;
+use parking_lot::Mutex;
+
+use super::away::AwayState;
+use super::convert;
+use super::inode_filter::FilterEntry;
+use super::pins::{FilePins, PinCharge};
+use crate::callbacks::BackChannel;
+
+thread_local! {
+    static MAY_WAIT: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) struct ServerHost;
+
+/// Lets one call to the state wait, or work for long. Any other answers `Delay` instead.
+pub(crate) async fn allow_waiting<T>(_: MayWait, call: impl Future<Output = T>) -> T {
+    struct Lent;
+    impl Drop for Lent {
+        fn drop(&mut self) {
+            MAY_WAIT.set(false);
+        }
+    }
+    let mut call = pin!(call);
+    poll_fn(|context| {
+        MAY_WAIT.set(true);
+        let _lent = Lent;
+        call.as_mut().poll(context)
+    })
+    .await
+}
+
+impl nfs4_state::Host for ServerHost {
+    type File = FileData;
+    type Reply = CachedReply;
+    type Channel = ClientChannel;
+    type Handle = Handle;
+    type Delegation = DelegationData;
+
+    fn health(channel: &ClientChannel) -> ChannelHealth {
+        if channel.calls.is_up() {
+            ChannelHealth::Up
+        } else if channel.calls.was_bound() {
+            ChannelHealth::Down
+        } else {
+            ChannelHealth::Unused
+        }
+    }
+
+    fn is_away(file: &FileData) -> bool {
+        file.away.is_away()
+    }
+
+    fn may_wait() -> bool {
+        MAY_WAIT.get()
+    }
+
+    fn mirror_may_wait(file: &FileData) -> bool {
+        file.locks.may_wait()
+    }
+
+    fn mirror_lock(
+        file: &FileData,
+        range: Range,
+        kind: LockKind,
+    ) -> Result<(), Option<(Range, LockKind)>> {
+        file.locks
+            .lock(convert::locked_range(range, kind))
+            .map_err(|local| local.map(convert::range_and_kind))
+    }
+
+    fn mirror_unlock(file: &FileData, range: Range) {
+        file.locks.unlock(range.first(), range.last());
+    }
+
+    fn note_locker(file: &FileData, client: ClientId, has_locks: bool) {
+        file.pins.note_locker(client, has_locks);
+    }
+
+    fn mirror_emptied(file: &FileData) {
+        file.pins.unpin_if_unused(&file.locks);
+    }
+}
+
+pub(crate) type State = nfs4_state::StateManager<ServerHost>;
+
+/// Attached to a file for as long as it has state.
+#[derive(Default)]
+pub(crate) struct FileData {
+    /// The handle by which it was first opened.
+    pub(crate) handle: OnceLock<Handle>,
+    pub(crate) locks: LocalLocks,
+    /// Tells when a local program wants a file in which a lapsed client holds locks.
+    pub(crate) courtesy_guard: Mutex<Option<Guard>>,
+    pub(crate) away: AwayState,
+    pub(crate) pins: FilePins,
+}
+
+impl Drop for FileData {
+    fn drop(&mut self) {
+        // The state has unlocked everything, and this may be a network thread.
+        self.locks.detach_unlocked();
+    }
+}
+
+impl FileData {
+    /// Lets go of the file's disk, which ends the mirroring of its locks.
+    pub(crate) fn unpin(&self) {
+        self.pins.forget_removed();
+        let guard = self.courtesy_guard.lock().take();
+        drop(guard);
+        self.locks.detach();
+    }
+}
+
+/// Attached to a delegation.
+pub(crate) struct DelegationData {
+    /// Only a delegation that has been recalled can be without one: it was reclaimed, or its disk
+    /// is away.
+    pub(crate) guard: ArcSwapOption<Guard>,
+    /// Set for a write delegation.
+    pub(crate) _mark: Option<FilterEntry>,
+    pub(crate) _charge: PinCharge,
+    /// The change attribute when it was granted.
+    pub(crate) change: u64,
+    /// Whether the holder keeps the access and modify times (RFC 9754).
+    pub(crate) timestamps: bool,
+}
+
+/// A reply that a retry gets again.
+#[derive(Clone)]
+pub(crate) struct CachedReply {
+    pub(crate) status: Status,
+    /// Encoded results, then the handle that a 4.0 OPEN made current.
+    pub(crate) bytes: Bytes,
+    pub(crate) handle_len: u8,
+}
+
+/// Where a client is, and how it takes callbacks.
+#[derive(Clone)]
+pub(crate) struct ClientChannel {
+    pub(crate) peer: SocketAddr,
+    pub(crate) calls: Arc<BackChannel>,
+}

@@ -1,0 +1,93 @@
+//! Each client's share of the pins, which keep locked, delegated and removed files open.
+
+mod file;
+pub(crate) mod shortage;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use crossbeam_queue::SegQueue;
+use dashmap::{DashMap, Entry};
+use nfs4_export::{Node, Pin, PinUse};
+use nfs4_state::{ClientId, FileKey};
+
+pub(crate) use file::{FilePins, LockAttempt, RemovedPin};
+
+/// Counts the files that each client has pinned. A file that several pin counts for each.
+#[derive(Default)]
+pub(crate) struct PinAccounts {
+    by_client: DashMap<ClientId, ClientPins>,
+    /// Files whose locks were reclaimed when there was no pin for their mirror.
+    unmirrored: SegQueue<FileKey>,
+    /// These space out [`relief`], in milliseconds of the leases' clock.
+    next_expiry: AtomicU64,
+    next_recall: AtomicU64,
+    teardown_ends: AtomicU64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct ClientPins {
+    /// For locks and removed files, which cannot be taken from a live client.
+    required: usize,
+    delegations: usize,
+}
+
+/// One file in a client's count.
+pub(crate) struct PinCharge {
+    accounts: Arc<PinAccounts>,
+    client: ClientId,
+    is_delegation: bool,
+}
+
+impl PinAccounts {
+    /// Also gives how many of that kind the client had.
+    fn charge(self: &Arc<Self>, client: ClientId, is_delegation: bool) -> (PinCharge, usize) {
+        let mut counts = self.by_client.entry(client).or_default();
+        let count = counts.of(is_delegation);
+        *count += 1;
+        let charge = PinCharge {
+            accounts: Arc::clone(self),
+            client,
+            is_delegation,
+        };
+        (charge, *count - 1)
+    }
+
+    /// Pins a file for a lock or a removal, or fails with `Delay` if the client has had its share.
+    fn pin(
+        self: &Arc<Self>,
+        client: ClientId,
+        node: &Node,
+    ) -> nfs4_export::Result<(PinCharge, Pin)> {
+        let (charge, held) = self.charge(client, false);
+        Ok((charge, node.pin_for(PinUse::Required { held })?))
+    }
+
+    pub(crate) fn mirror_when_free(&self, file: FileKey) {
+        self.unmirrored.push(file);
+    }
+
+    pub(crate) fn charge_delegation(self: &Arc<Self>, client: ClientId) -> PinCharge {
+        self.charge(client, true).0
+    }
+}
+
+impl ClientPins {
+    fn of(&mut self, is_delegation: bool) -> &mut usize {
+        match is_delegation {
+            true => &mut self.delegations,
+            false => &mut self.required,
+        }
+    }
+}
+
+impl Drop for PinCharge {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut counts) = self.accounts.by_client.entry(self.client) {
+            *counts.get_mut().of(self.is_delegation) -= 1;
+            if *counts.get() == ClientPins::default() {
+                counts.remove();
+            }
+        }
+    }
+}
