@@ -2,6 +2,7 @@
 
 mod acl;
 mod decode;
+mod delegated;
 mod encode;
 mod file_system;
 mod idmap;

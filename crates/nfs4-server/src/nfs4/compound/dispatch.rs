@@ -78,7 +78,7 @@ impl<'a> Compound<'a> {
             Op::ReadLink => Box::pin(self.readlink()).await,
             Op::ReadPlus(args) => Box::pin(self.read_plus(args)).await,
             Op::ReclaimComplete(args) => Box::pin(self.reclaim_complete(&args)).await,
-            Op::ReleaseLockOwner(args) => Box::pin(self.release_lock_owner(args)).await,
+            Op::ReleaseLockOwner(args) => Box::pin(self.release_lockowner(args)).await,
             Op::Remove(args) => Box::pin(self.remove(args)).await,
             Op::RemoveXattr(args) => Box::pin(self.removexattr(args)).await,
             Op::Rename(args) => Box::pin(self.rename(args)).await,

@@ -1,8 +1,10 @@
 //! Running one COMPOUND.
 
 mod dispatch;
+mod io;
 mod observe;
 mod owner_names;
+mod principal;
 mod release;
 mod rules;
 

@@ -1,4 +1,4 @@
-//! ACCESS.
+//! ACCESS (RFC 8881 section 18.1).
 
 use nfs4_export::Rights;
 use nfs4_wire::flags::access;

@@ -1,7 +1,7 @@
-//! CLOSE, OPEN_CONFIRM and OPEN_DOWNGRADE.
+//! CLOSE (RFC 8881 section 18.2).
 
 use nfs4_state::{Error, StateId};
-use nfs4_wire::{CloseArgs, OpenConfirmArgs, OpenDowngradeArgs, Status};
+use nfs4_wire::CloseArgs;
 
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
@@ -19,37 +19,6 @@ impl Compound<'_> {
             outcome => outcome?,
         };
         self.put_stateid(closed);
-        self.release_descriptors().await;
-        Ok(())
-    }
-
-    pub(crate) async fn open_confirm(&mut self, args: OpenConfirmArgs) -> Outcome {
-        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_seqid_op(stateid, args.seqid).await? {
-            return Ok(());
-        }
-        self.node(self.current()?).await?.require_regular()?;
-        let turn = self.turn.as_ref().ok_or(Status::NOTSUPP)?;
-        let confirmed = self
-            .state
-            .open_confirm(turn, stateid, self.current()?.key())
-            .await?;
-        self.put_stateid(confirmed);
-        Ok(())
-    }
-
-    pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {
-        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_seqid_op(stateid, args.seqid).await? {
-            return Ok(());
-        }
-        let share = self.share(args.share_access, args.share_deny)?;
-        let (holder, file) = (self.state_caller()?, self.current()?.key());
-        let downgraded = self
-            .state
-            .open_downgrade(holder, stateid, file, share)
-            .await?;
-        self.put_stateid(downgraded);
         self.release_descriptors().await;
         Ok(())
     }

@@ -1,15 +1,14 @@
-//! COPY within this server, CLONE, OFFLOAD_STATUS and OFFLOAD_CANCEL.
+//! COPY within this server (RFC 7862 section 15.2).
 
 use std::sync::Arc;
 
 use nfs4_export::{CopyEnd, Intent, MayWait};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::{
-    CloneArgs, CopyArgs, CopyRequirements, CopyResult, OffloadCancelArgs, OffloadStatusArgs,
-    Stability, StateId, Status, WriteResponse,
+    CopyArgs, CopyRequirements, CopyResult, Stability, StateId, Status, WriteResponse,
 };
 
-use super::space::require_regular;
+use super::allocate::require_regular;
 use crate::callbacks::Referring;
 use crate::nfs4::compound::Compound;
 use crate::nfs4::copies::{self, CopyRequest, Offload, OffloadEnd, Transfer};
@@ -25,19 +24,6 @@ const MIN_OFFLOAD_BYTES: u64 = 4 << 20;
 const MAX_SYNCHRONOUS_BYTES: u64 = 64 << 20;
 
 impl Compound<'_> {
-    pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
-        let from = (args.source_stateid, args.source_offset);
-        let to = (args.target_stateid, args.target_offset);
-        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
-        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
-        let may_wait = self.move_to_both(&source, &target).await;
-        let flush = self
-            .exports
-            .clone_range(&source, &target, args.count, may_wait)?;
-        drop((reading, writing));
-        Ok(flush.await?)
-    }
-
     pub(crate) async fn copy(&mut self, args: CopyArgs) -> Outcome {
         if !args.source_servers.is_empty() {
             return Err(Status::NOTSUPP.into());
@@ -81,12 +67,12 @@ impl Compound<'_> {
         Ok(())
     }
 
-    async fn move_to_both(&self, source: &CopyEnd, target: &CopyEnd) -> MayWait {
+    pub(super) async fn move_to_both(&self, source: &CopyEnd, target: &CopyEnd) -> MayWait {
         let [source, target] = [source, target].map(|end| end.node.handle().file_system_index());
         self.task.move_to_both(source, target).await
     }
 
-    async fn copy_end(
+    pub(super) async fn copy_end(
         &self,
         file: &CurrentFh,
         (stateid, offset): (StateId, u64),
@@ -195,29 +181,5 @@ impl Compound<'_> {
             .runtime
             .spawn(copies::run(service, offload, request, transfer));
         response
-    }
-
-    pub(crate) fn offload_status(&mut self, args: &OffloadStatusArgs) -> Outcome {
-        let progress = self.find_offload(args.stateid)?.progress();
-        self.reply.put(&progress);
-        Ok(())
-    }
-
-    /// Nothing more is written once this has answered.
-    pub(crate) async fn offload_cancel(&mut self, args: OffloadCancelArgs) -> Outcome {
-        let offload = self.find_offload(args.stateid)?;
-        offload.cancel().await;
-        self.service.offloads.forget(&offload);
-        Ok(())
-    }
-
-    fn find_offload(&self, stateid: StateId) -> Outcome<Arc<Offload>> {
-        self.current()?;
-        // The file is not compared: Linux cancels with the source's handle as well as the target's.
-        let found = self
-            .service
-            .offloads
-            .find(self.slot()?.client_id(), stateid);
-        Ok(found.ok_or(Status::BAD_STATEID)?)
     }
 }

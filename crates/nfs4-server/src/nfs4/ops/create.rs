@@ -1,4 +1,4 @@
-//! CREATE, which makes anything but a regular file.
+//! CREATE, which makes anything but a regular file (RFC 8881 section 18.4).
 
 use nfs4_export::{Device, MayWait, Name, NewAttributes, NewFile, Node};
 use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};

@@ -1,17 +1,17 @@
-//! GETATTR, VERIFY and NVERIFY.
+//! GETATTR (RFC 8881 section 18.7).
 
 use std::path::PathBuf;
 
 use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, Node};
-use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, NVerifyArgs, Status, VerifyArgs, Writer, attr};
+use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, Status, attr};
 
 use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
 
 /// All that has to be fetched to answer for one file.
-struct FetchedAttributes {
+pub(super) struct FetchedAttributes {
     node: Node,
     file: Attributes,
     file_system: FsAttributes,
@@ -43,50 +43,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    pub(crate) async fn verify(&mut self, args: VerifyArgs) -> Outcome {
-        let same = self.has_attributes(&args.attrs).await?;
-        Ok(same.then_some(()).ok_or(Status::NOT_SAME)?)
-    }
-
-    pub(crate) async fn nverify(&mut self, args: NVerifyArgs) -> Outcome {
-        let same = self.has_attributes(&args.attrs).await?;
-        Ok((!same).then_some(()).ok_or(Status::SAME)?)
-    }
-
-    async fn has_attributes(&self, claimed: &Fattr) -> Outcome<bool> {
-        if let Some(absent) = self.current()?.absent() {
-            let actual = attributes::of_absent(absent, claimed.bitmap, Status::OK);
-            if !claimed.bitmap.contains(attr::FS_LOCATIONS) || actual.bitmap != claimed.bitmap {
-                return Err(Status::MOVED.into());
-            }
-            if claimed.bitmap.contains(attr::RDATTR_ERROR) {
-                return Err(Status::INVAL.into());
-            }
-            return Ok(actual.values == claimed.values);
-        }
-        if !claimed
-            .bitmap
-            .is_subset(attributes::supported_in(self.minor()))
-        {
-            return Err(Status::ATTRNOTSUPP.into());
-        }
-        if claimed
-            .bitmap
-            .intersects(attributes::WRITE_ONLY.with(attr::RDATTR_ERROR))
-        {
-            return Err(Status::INVAL.into());
-        }
-        let it = self.fetch_attributes(claimed.bitmap).await?;
-        let attribute_source = self.source_of(&it);
-        if claimed.bitmap.intersects(attribute_source.unknown()) {
-            return Err(Status::ATTRNOTSUPP.into());
-        }
-        let mut actual = Writer::new();
-        attribute_source.encode_values(claimed.bitmap, &mut actual);
-        Ok(actual.into_bytes() == claimed.values)
-    }
-
-    async fn fetch_attributes(&self, wanted: Bitmap) -> Outcome<FetchedAttributes> {
+    pub(super) async fn fetch_attributes(&self, wanted: Bitmap) -> Outcome<FetchedAttributes> {
         let current = self.current()?;
         let node = self.node(current).await?;
         let file_system = self.fs_attributes(wanted, &node).await?;
@@ -132,7 +89,7 @@ impl Compound<'_> {
         Ok(FsAttributes::fetch(self.exports, node, wanted, may_wait)?)
     }
 
-    fn source_of<'f>(&'f self, it: &'f FetchedAttributes) -> AttributeSource<'f> {
+    pub(super) fn source_of<'f>(&'f self, it: &'f FetchedAttributes) -> AttributeSource<'f> {
         AttributeSource {
             fs_root: it.fs_root.as_deref(),
             ..self.attribute_source(&it.node, &it.file, &it.file_system, it.acl.as_deref())

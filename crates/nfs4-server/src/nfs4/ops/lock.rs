@@ -1,21 +1,18 @@
-//! LOCK, LOCKT, LOCKU and RELEASE_LOCKOWNER.
+//! LOCK (RFC 8881 section 18.10).
 
 use bytes::Bytes;
-use nfs4_export::{Intent, Node};
+use nfs4_export::Node;
 use nfs4_state::{
     ClientId, Error, FileKey, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId,
     Turn,
 };
-use nfs4_wire::{
-    FailureDetail, LockArgs, LockDenied, LockTArgs, LockType, LockUArgs, ReleaseLockOwnerArgs,
-    StateOwner, Status,
-};
+use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Status};
 
 use crate::nfs4::compound::Compound;
 use crate::request::{Failure, Outcome, RetryDeadline};
 use crate::runtime::log_limit::limited;
+use crate::state::host;
 use crate::state::pins::LockAttempt;
-use crate::state::{convert, host, lock_mirror};
 
 impl Compound<'_> {
     pub(crate) async fn lock(&mut self, args: LockArgs) -> Outcome {
@@ -177,94 +174,9 @@ impl Compound<'_> {
         })
         .await
     }
-
-    pub(crate) async fn lockt(&mut self, args: LockTArgs) -> Outcome {
-        let current = self.current()?;
-        let (node, key) = (self.node(current).await?, current.key());
-        node.require_regular()?;
-        let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
-        let owner = lock_owner(&args.owner);
-        let reader = Intent {
-            read: true,
-            write: false,
-            owner_override: true,
-        };
-        self.check_before_recall(current, &node, reader).await?;
-        let test = || {
-            self.state
-                .test_lock(self.slot.as_ref(), &owner, key, (range, kind), self.now)
-        };
-        if let Some(conflict) = self.retry_on_delay(key, test).await? {
-            return Err(denial((conflict.range, conflict.kind), conflict.owner));
-        }
-        if !self.state.config().mirror_locks {
-            return Ok(());
-        }
-        let (.., may_wait) = self.current_on_worker().await?;
-        let file = self.state.file(key);
-        // Requests for a slow file queue here, and not on all of its file system's workers.
-        let _guard = match file
-            .as_ref()
-            .is_some_and(|it| self.state.is_mirror_slow(it))
-        {
-            true => self.state.update_mirror(key).await,
-            false => None,
-        };
-        let own = file.as_ref().map(|file| &file.locks);
-        match self.exports.test_local_lock(
-            own,
-            &node,
-            convert::locked_range(range, kind),
-            may_wait,
-        )? {
-            Some(local) => Err(denial(convert::range_and_kind(local), None)),
-            None => Ok(()),
-        }
-    }
-
-    pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
-        let stateid = self.stateid(args.stateid)?;
-        if !self.begin_seqid_op(stateid, args.seqid).await? {
-            return Ok(());
-        }
-        let range = Range::new(args.offset, args.length)?;
-        let (caller, file) = (self.state_caller()?, self.current()?.key());
-        let unlock = || self.state.unlock(caller, stateid, file, range);
-        let unlocked = match unlock() {
-            Err(Error::Delay) => Box::pin(self.release_locks_on_worker(async { unlock() })).await?,
-            outcome => outcome?,
-        };
-        self.put_stateid(unlocked);
-        Ok(())
-    }
-
-    /// Makes a release that takes long, and waits until local programs can have the ranges.
-    pub(super) async fn release_locks_on_worker(
-        &self,
-        release: impl Future<Output = nfs4_state::Result<StateId>>,
-    ) -> Outcome<StateId> {
-        let current = self.current()?;
-        let may_wait = self.task.move_to(current.handle.file_system_index()).await;
-        let stateid = host::allow_waiting(may_wait, release).await?;
-        lock_mirror::update(self.service, current.key(), may_wait).await;
-        Ok(stateid)
-    }
-
-    pub(crate) async fn release_lock_owner(&mut self, args: ReleaseLockOwnerArgs) -> Outcome {
-        let owner = lock_owner(&args.owner);
-        let release = || self.state.release_lock_owner(&owner, self.now);
-        match release().await {
-            Err(Error::Delay) => {
-                let no_disk = self.exports.pseudo_root().file_system_index();
-                let may_wait = self.task.move_to(no_disk).await;
-                Ok(host::allow_waiting(may_wait, release()).await?)
-            }
-            outcome => Ok(outcome?),
-        }
-    }
 }
 
-fn kind(lock_type: LockType) -> LockKind {
+pub(super) fn kind(lock_type: LockType) -> LockKind {
     if lock_type.is_write() {
         LockKind::Write
     } else {
@@ -272,7 +184,7 @@ fn kind(lock_type: LockType) -> LockKind {
     }
 }
 
-fn lock_owner(owner: &StateOwner) -> LockOwner {
+pub(super) fn lock_owner(owner: &StateOwner) -> LockOwner {
     LockOwner {
         client: ClientId(owner.client_id),
         name: owner.owner[..].into(),
@@ -280,7 +192,7 @@ fn lock_owner(owner: &StateOwner) -> LockOwner {
 }
 
 /// A local program has no owner to name.
-fn denial((range, kind): (Range, LockKind), owner: Option<LockOwner>) -> Failure {
+pub(super) fn denial((range, kind): (Range, LockKind), owner: Option<LockOwner>) -> Failure {
     let denied = LockDenied {
         offset: range.first(),
         length: range.length(),

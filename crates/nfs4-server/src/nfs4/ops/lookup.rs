@@ -1,6 +1,6 @@
-//! LOOKUP, LOOKUPP and READLINK.
+//! LOOKUP (RFC 8881 section 18.13).
 
-use nfs4_export::{Name, Node, Presence};
+use nfs4_export::{Name, Node};
 use nfs4_wire::{LookupArgs, Status};
 
 use crate::nfs4::compound::Compound;
@@ -23,7 +23,7 @@ impl Compound<'_> {
     }
 
     /// A client with the wrong flavour must not learn which names exist.
-    fn hide_if_wrongsec(&self, found: Outcome<Node>) -> Outcome<Node> {
+    pub(super) fn hide_if_wrongsec(&self, found: Outcome<Node>) -> Outcome<Node> {
         let is_hidden = self.current()?.needs_other_flavor;
         found.map_err(|failure| {
             if is_hidden {
@@ -32,27 +32,5 @@ impl Compound<'_> {
                 failure
             }
         })
-    }
-
-    pub(crate) async fn lookupp(&mut self) -> Outcome {
-        let (caller, directory, may_wait) = self.current_on_worker().await?;
-        let parent = self.hide_if_wrongsec(
-            self.exports
-                .parent(caller, &directory, may_wait)
-                .map_err(Into::into),
-        )?;
-        self.cross_to(parent)?;
-        // The way up from a mount that may not be crossed can lead to a directory under a referral.
-        match self.current()?.caller.presence {
-            Presence::Doubtful => self.check_referral().await,
-            Presence::Present | Presence::Absent(_) => Ok(()),
-        }
-    }
-
-    pub(crate) async fn readlink(&mut self) -> Outcome {
-        let (_, link, may_wait) = self.current_on_worker().await?;
-        self.reply
-            .put_opaque(&self.exports.readlink(&link, may_wait)?);
-        Ok(())
     }
 }

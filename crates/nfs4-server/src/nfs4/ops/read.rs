@@ -1,4 +1,4 @@
-//! READ.
+//! READ (RFC 8881 section 18.22).
 
 use nfs4_export::{Data, Spliced};
 use nfs4_state::Io;

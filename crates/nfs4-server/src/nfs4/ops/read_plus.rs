@@ -1,4 +1,4 @@
-//! READ_PLUS.
+//! READ_PLUS (RFC 7862 section 15.10).
 
 use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
 

@@ -1,4 +1,4 @@
-//! READDIR.
+//! READDIR (RFC 8881 section 18.23).
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

@@ -1,13 +1,11 @@
-//! SECINFO and SECINFO_NO_NAME.
+//! SECINFO (RFC 8881 section 18.29).
 
 use bytes::Bytes;
 use nfs4_export::table::{Flavor, Refusal};
 use nfs4_export::{FileType, Handle, Node, NotAdmitted};
 use nfs4_gss::{KERBEROS_OID, Service};
 use nfs4_wire::rpc::AuthFlavor;
-use nfs4_wire::{
-    GssMechanism, SecInfoArgs, SecInfoNoNameArgs, SecInfoStyle, SecurityFlavor, Status,
-};
+use nfs4_wire::{GssMechanism, SecInfoArgs, SecurityFlavor, Status};
 
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
@@ -24,25 +22,8 @@ impl Compound<'_> {
         self.put_flavors_of(found)
     }
 
-    pub(crate) async fn secinfo_no_name(&mut self, args: SecInfoNoNameArgs) -> Outcome {
-        let current = self.current()?.handle.clone();
-        match args.style {
-            SecInfoStyle::CURRENT_FH => self.put_flavors(&current)?,
-            SecInfoStyle::PARENT => {
-                let (caller, directory, may_wait) = self.current_on_worker().await?;
-                let parent = self
-                    .exports
-                    .parent(caller, &directory, may_wait)
-                    .map_err(Into::into);
-                self.put_flavors_of(parent)?;
-            }
-            _ => return Err(Status::INVAL.into()),
-        }
-        Ok(())
-    }
-
     /// A client with the wrong flavour learns that of the directory, and not whether a name exists.
-    fn put_flavors_of(&mut self, found: Outcome<Node>) -> Outcome {
+    pub(super) fn put_flavors_of(&mut self, found: Outcome<Node>) -> Outcome {
         let current = self.current()?;
         let handle = match found {
             Err(_) if current.needs_other_flavor => current.handle.clone(),
@@ -51,7 +32,7 @@ impl Compound<'_> {
         self.put_flavors(&handle)
     }
 
-    fn put_flavors(&mut self, handle: &Handle) -> Outcome {
+    pub(super) fn put_flavors(&mut self, handle: &Handle) -> Outcome {
         if let Err(cause @ NotAdmitted::Refused(Refusal::Undecided)) = self.admit(handle) {
             return Err(self.refuse(cause));
         }

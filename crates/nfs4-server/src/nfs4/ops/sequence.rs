@@ -1,4 +1,4 @@
-//! SEQUENCE.
+//! SEQUENCE (RFC 8881 section 18.46).
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;

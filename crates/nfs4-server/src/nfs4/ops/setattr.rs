@@ -1,10 +1,9 @@
-//! SETATTR.
+//! SETATTR (RFC 8881 section 18.30).
 
 use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
 use nfs4_state::{Change, Changing, ClientId, Io};
 use nfs4_wire::{Bitmap, FailureDetail, SetAttrArgs, Status};
 
-use super::delegation::is_program;
 use crate::nfs4::attributes::{self, DELEGATED_TIMES};
 use crate::nfs4::compound::Compound;
 use crate::request::{Failure, Outcome};
@@ -116,4 +115,10 @@ impl<'a> Compound<'a> {
             .await?,
         ))
     }
+}
+
+/// A program is not delegated for writing: the server would keep it open for writing after its last
+/// CLOSE, and so keep it from running.
+pub(super) fn is_program(mode: u32) -> bool {
+    mode & 0o111 != 0
 }

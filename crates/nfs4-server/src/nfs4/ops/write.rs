@@ -1,9 +1,9 @@
-//! WRITE and COMMIT.
+//! WRITE (RFC 8881 section 18.32).
 
 use futures_lite::FutureExt;
 use nfs4_export::Node;
 use nfs4_state::Io;
-use nfs4_wire::{CommitArgs, Stability, Status, WriteArgs, WriteResult};
+use nfs4_wire::{Stability, Status, WriteArgs, WriteResult};
 
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
@@ -62,19 +62,5 @@ impl Compound<'_> {
             Err(Status::DELAY.into())
         };
         hangup.or(room).await
-    }
-
-    pub(crate) async fn commit(&mut self, args: CommitArgs) -> Outcome {
-        let current = self.current()?;
-        let node = self.node(current).await?;
-        node.require_regular()?;
-        args.offset
-            .checked_add(args.count.into())
-            .ok_or(Status::INVAL)?;
-        self.call_export(current, |wait| self.exports.commit(&node, wait))
-            .await?
-            .await?;
-        self.reply.put(&self.exports.write_verifier());
-        Ok(())
     }
 }

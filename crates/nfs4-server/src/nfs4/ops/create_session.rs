@@ -1,12 +1,8 @@
-//! Making, joining and ending sessions.
+//! CREATE_SESSION (RFC 8881 section 18.36).
 
-use nfs4_state::{ChannelAttrs, ClientId, ConnectionId, CreateSession, SessionId};
+use nfs4_state::{ChannelAttrs, ClientId, ConnectionId, CreateSession};
 use nfs4_wire::flags::create_session::{CONN_BACK_CHAN, CONN_RDMA, PERSIST};
-use nfs4_wire::{
-    BackchannelCtlArgs, BindConnToSessionArgs, BindConnToSessionResult, BoundDirection,
-    CallbackSecurity, ChannelDirection, CreateSessionArgs, CreateSessionResult, DestroySessionArgs,
-    Status,
-};
+use nfs4_wire::{CreateSessionArgs, CreateSessionResult, Status};
 
 use crate::callbacks::BackChannel;
 use crate::nfs4::compound::Compound;
@@ -58,56 +54,6 @@ impl Compound<'_> {
             back_channel: to_wire(&created.back),
         });
         Ok(())
-    }
-
-    pub(crate) fn bind_conn_to_session(&mut self, args: &BindConnToSessionArgs) -> Outcome {
-        let direction = match args.direction {
-            ChannelDirection::FORE => BoundDirection::Fore,
-            ChannelDirection::BACK => BoundDirection::Back,
-            ChannelDirection::FORE_OR_BOTH | ChannelDirection::BACK_OR_BOTH => BoundDirection::Both,
-            _ => return Err(Status::INVAL.into()),
-        };
-
-        let (session, connection) = (SessionId(args.session_id), self.connection_id());
-        self.state
-            .check_session_protection(session, self.machine_principal().as_ref())?;
-        let channel = self
-            .state
-            .bind_conn_to_session(session, connection, self.now)?;
-        match direction {
-            BoundDirection::Fore => channel.calls.unbind(connection.0),
-            _ => channel.calls.bind(&self.task.owner),
-        }
-        self.reply.put(&BindConnToSessionResult {
-            session_id: args.session_id,
-            direction,
-            use_rdma: false,
-        });
-        Ok(())
-    }
-
-    pub(crate) fn backchannel_ctl(&mut self, args: &BackchannelCtlArgs) -> Outcome {
-        // As in knfsd, a session's callbacks use no RPCSEC_GSS (RFC 8881 section 18.33.3).
-        let is_gss = |security: &CallbackSecurity| matches!(security, CallbackSecurity::Gss(_));
-        if args.callback_security.iter().any(is_gss) {
-            return Err(Status::NOENT.into());
-        }
-        self.slot()?.channel().calls.control(args);
-        Ok(())
-    }
-
-    pub(crate) fn destroy_session(&mut self, args: &DestroySessionArgs) -> Outcome {
-        let session = SessionId(args.session_id);
-        let is_own = self
-            .slot
-            .as_ref()
-            .is_some_and(|slot| slot.result().session == session);
-        if is_own && self.next_opcode().is_some() {
-            return Err(Status::NOT_ONLY_OP.into());
-        }
-        self.state
-            .check_session_protection(session, self.machine_principal().as_ref())?;
-        Ok(self.state.destroy_session(session, self.connection_id())?)
     }
 }
 

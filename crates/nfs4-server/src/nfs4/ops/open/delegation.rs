@@ -1,4 +1,4 @@
-//! The delegation that comes with an OPEN, and DELEGRETURN.
+//! The delegation that comes with an OPEN.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use nfs4_export::{Excludes, Node, PinUse};
 use nfs4_state::{Admission, LockKind, Modes, Reservation, Share, Withheld};
 use nfs4_wire::flags::{ace_type, share_access};
 use nfs4_wire::{
-    Ace, DelegReturnArgs, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation,
-    SpaceLimit, WhyNoDelegation, WriteDelegation,
+    Ace, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation, SpaceLimit,
+    WhyNoDelegation, WriteDelegation,
 };
 
 use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use crate::nfs4::ops::setattr::is_program;
+use crate::state::convert;
 use crate::state::host::{DelegationData, ServerHost};
-use crate::state::{convert, descriptors};
 
 /// What a client can say about delegations from 4.1 on.
 pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
@@ -22,25 +22,6 @@ pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
     | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
 
 impl Compound<'_> {
-    pub(crate) async fn delegreturn(&mut self, args: DelegReturnArgs) -> Outcome {
-        let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
-        // This keeps the lease, and so a local program waiting, until the writer has been closed.
-        let delegation = self.state.write_delegation(file);
-        self.state
-            .return_delegation(self.slot.as_ref(), stateid, file, self.now)?;
-        let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
-        if let Some(guard) = guard.filter(|it| it.is_disturbed()) {
-            let node = guard.node();
-            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
-            // What fails now is left to the sweep.
-            let _ = (self.exports)
-                .close_leased_writer(node, may_wait, || descriptors::hold_of(self.state, file));
-        }
-        drop(delegation);
-        self.release_descriptors().await;
-        Ok(())
-    }
-
     /// The last step of an OPEN that can no longer fail. A reclaim has no node while its disk is away.
     pub(super) async fn delegate(
         &self,
@@ -174,12 +155,6 @@ impl Compound<'_> {
         let stateid = convert::to_wire(offer.grant(delegated).ok_or(Withheld::Contention)?);
         Ok(on_the_wire(stateid, kind, is_reclaim, timestamps))
     }
-}
-
-/// A program is not delegated for writing: the server would keep it open for writing after its last
-/// CLOSE, and so keep it from running.
-pub(super) fn is_program(mode: u32) -> bool {
-    mode & 0o111 != 0
 }
 
 fn on_the_wire(

@@ -1,4 +1,6 @@
-//! OPEN.
+//! OPEN (RFC 8881 section 18.16).
+
+mod delegation;
 
 use std::sync::Arc;
 
@@ -10,13 +12,13 @@ use nfs4_wire::{
 };
 
 use super::change_info;
-use super::delegation::WANT_FLAGS;
 use crate::nfs4::attributes;
 use crate::nfs4::compound::Compound;
 use crate::request::{Outcome, RetryDeadline};
 use crate::state::away::UncheckedOpen;
 use crate::state::convert;
 use crate::state::host::ServerHost;
+use delegation::WANT_FLAGS;
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
 const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
@@ -271,7 +273,7 @@ impl Compound<'_> {
     }
 
     /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
-    pub(super) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
+    pub(crate) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
         let want_flags = match self.minor() {
             0 => 0,
             1 => WANT_FLAGS,

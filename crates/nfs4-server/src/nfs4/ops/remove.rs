@@ -1,8 +1,8 @@
-//! REMOVE, RENAME and LINK.
+//! REMOVE (RFC 8881 section 18.25).
 
 use nfs4_export::{Error, FileType, MayWait, Name, Node, Pin, PinUse, Role};
 use nfs4_state::{Change, Changing, ClientId, FileKey, FileRef};
-use nfs4_wire::{LinkArgs, RemoveArgs, RenameArgs};
+use nfs4_wire::RemoveArgs;
 use smallvec::SmallVec;
 
 use super::change_info;
@@ -46,40 +46,8 @@ impl<'a> Compound<'a> {
         Ok(())
     }
 
-    pub(crate) async fn rename(&mut self, args: RenameArgs) -> Outcome {
-        let source = self.node(self.saved()?).await?;
-        let (caller, target, may_wait) = self.current_on_worker().await?;
-        let old = (&source, Name::new(&args.old_name)?);
-        let new = (&target, Name::new(&args.new_name)?);
-        let renamed = self
-            .change_names(may_wait, |hook| {
-                self.exports.rename(caller, old, new, may_wait, hook)
-            })
-            .await?;
-        renamed.flush.await?;
-        self.reply.put(&change_info(renamed.source_change));
-        self.reply.put(&change_info(renamed.target_change));
-        Ok(())
-    }
-
-    pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
-        let file = self.node(self.saved()?).await?;
-        let (caller, directory, may_wait) = self.current_on_worker().await?;
-        let name = Name::new(&args.name)?;
-        let changing = self
-            .recall_for_attribute_change(&file, &directory, self.client_id(), may_wait)
-            .await?;
-        let linked = self
-            .exports
-            .link(caller, &file, &directory, name, may_wait)?;
-        drop(changing);
-        linked.flush.await?;
-        self.reply.put(&change_info(linked.directory_change));
-        Ok(())
-    }
-
     /// Makes a change that takes names from files, once their delegations are out of the way.
-    async fn change_names<T>(
+    pub(super) async fn change_names<T>(
         &self,
         may_wait: MayWait,
         change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,

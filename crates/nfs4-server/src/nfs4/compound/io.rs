@@ -1,16 +1,16 @@
-//! TEST_STATEID and FREE_STATEID, and the check of the stateid that I/O carries.
+//! The check of the stateid that I/O carries.
 
 use nfs4_export::{Hold, Intent, Node};
 use nfs4_state::{Io, IoPermit};
-use nfs4_wire::{FreeStateIdArgs, StateId, Status, TestStateIdArgs};
+use nfs4_wire::StateId;
 
-use crate::nfs4::compound::Compound;
+use super::Compound;
 use crate::request::{CurrentFh, Outcome};
 use crate::state::convert;
 use crate::state::host::ServerHost;
 
 impl Compound<'_> {
-    pub(super) async fn permit_io(
+    pub(crate) async fn permit_io(
         &self,
         target: &CurrentFh,
         node: &Node,
@@ -44,7 +44,7 @@ impl Compound<'_> {
     }
 
     /// Keeps a caller who would be refused anyway from costing another client its delegation.
-    pub(super) async fn check_before_recall(
+    pub(crate) async fn check_before_recall(
         &self,
         target: &CurrentFh,
         node: &Node,
@@ -59,24 +59,5 @@ impl Compound<'_> {
             self.exports.check_open(&target.caller, node, intent, wait)
         })
         .await
-    }
-
-    pub(crate) fn test_stateid(&mut self, args: &TestStateIdArgs) -> Outcome {
-        let slot = self.slot()?;
-        let test = |&stateid| match self.state.test_stateid(slot, convert::from_wire(stateid)) {
-            Ok(()) => Status::OK,
-            Err(error) => Status(error.code()),
-        };
-        let statuses: Vec<_> = args.stateids.iter().map(test).collect();
-        self.reply.put(&statuses);
-        Ok(())
-    }
-
-    pub(crate) fn free_stateid(&mut self, args: &FreeStateIdArgs) -> Outcome {
-        let stateid = match &self.current {
-            Some(_) => self.stateid(args.stateid)?,
-            None => convert::from_wire(args.stateid),
-        };
-        Ok(self.state.free_stateid(self.slot()?, stateid)?)
     }
 }

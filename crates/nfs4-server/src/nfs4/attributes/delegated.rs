@@ -9,7 +9,7 @@ use nfs4_state::{DelegationRef, FileKey, LockKind};
 use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
 use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
 
-use crate::nfs4::attributes::DELEGATED_TIMES;
+use super::DELEGATED_TIMES;
 use crate::nfs4::compound::Compound;
 use crate::request::{Outcome, RetryDeadline};
 use crate::state::convert;
@@ -37,11 +37,11 @@ enum Answer {
 
 impl Compound<'_> {
     /// Whether answering `wanted` for this inode might need [`Self::query_holder`].
-    pub(super) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
+    pub(crate) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
         self.service.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
     }
 
-    pub(super) fn foreign_write_delegation(
+    pub(crate) fn foreign_write_delegation(
         &self,
         file: FileKey,
     ) -> Option<DelegationRef<ServerHost>> {
@@ -51,7 +51,7 @@ impl Compound<'_> {
 
     /// Brings the file's times up to date with another client's write delegation. Gives the size
     /// that the holder sees, if it has changes that the server has not.
-    pub(super) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
+    pub(crate) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
         match self.ask_holder(node).await? {
             Answer::Size(size) => Ok(size),
             Answer::Missing => {
@@ -64,7 +64,7 @@ impl Compound<'_> {
 
     /// The same for many files, by inode. A holder that does not answer is asked once, and what it
     /// holds of them is recalled together.
-    pub(super) async fn query_holders(&self, files: &[Handle]) -> Outcome<Vec<(u64, Option<u64>)>> {
+    pub(crate) async fn query_holders(&self, files: &[Handle]) -> Outcome<Vec<(u64, Option<u64>)>> {
         let (started, mut silent) = (Instant::now(), HashSet::new());
         let (mut sizes, mut unanswered) = (Vec::new(), Vec::new());
         for handle in files {
@@ -164,7 +164,7 @@ impl Compound<'_> {
     }
 
     /// The part of a SETATTR in which a holder hands back the times that it has kept.
-    pub(super) async fn set_delegated_times(
+    pub(crate) async fn set_delegated_times(
         &self,
         args: &SetAttrArgs,
         node: &Node,

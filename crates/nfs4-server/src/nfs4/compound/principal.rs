@@ -1,0 +1,55 @@
+//! The principal that a client ID belongs to.
+
+use std::net::IpAddr;
+
+use nfs4_export::NotAdmitted;
+use nfs4_export::table::Refusal;
+use nfs4_gss::Service;
+use nfs4_state::Principal;
+use nfs4_wire::rpc::{AuthFlavor, Credential};
+
+use super::Compound;
+use crate::request::Outcome;
+use crate::rpc::Authenticated;
+
+impl Compound<'_> {
+    /// Whose share of the limits on clients a new one counts against.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        Some(self.sender.peer.address.ip().to_canonical())
+    }
+
+    /// The sender, if nobody can have altered its request.
+    pub(crate) fn machine_principal(&self) -> Option<Principal> {
+        self.sender
+            .gss
+            .as_ref()
+            .filter(|gss| gss.service() != Service::Authentication)
+            .map(kerberos_principal)
+    }
+
+    /// Who is asking. An address that no export admits gets no client record at all, and a port,
+    /// flavour or transport that none admits is another principal, so that it cannot end a real client's state.
+    pub(crate) fn principal(&self) -> Outcome<Principal> {
+        let is_admitted = match self.exports.admit_to_any(&self.sender.peer) {
+            Err(refusal @ (Refusal::Address(_) | Refusal::Undecided)) => {
+                return Err(self.refuse(NotAdmitted::Refused(refusal)));
+            }
+            admitted => admitted.is_ok(),
+        };
+        if let Some(gss) = &self.sender.gss {
+            return Ok(kerberos_principal(gss));
+        }
+        let uid = match &self.call.credential {
+            Credential::Sys(sys) => sys.uid,
+            _ => 0,
+        };
+        let words = [is_admitted.into(), self.call.credential.flavor().0, uid];
+        Ok(Principal::new(words.map(u32::to_be_bytes).as_flattened()))
+    }
+}
+
+/// It is stored in the client's record, in the shape of any other principal.
+fn kerberos_principal(gss: &Authenticated) -> Principal {
+    let words = [1, AuthFlavor::GSS.0, 0].map(u32::to_be_bytes);
+    Principal::new(&[words.as_flattened(), gss.context.principal.as_bytes()].concat())
+}

@@ -1,0 +1,47 @@
+//! ALLOCATE (RFC 7862 section 15.1).
+
+use nfs4_export::{Caller, Exports, FileType, Flush, MayWait, Node};
+use nfs4_state::Io;
+use nfs4_wire::{AllocateArgs, StateId, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+/// Unlike READ and WRITE, the changes that 4.2 added have one status for all other types.
+pub(super) fn require_regular(node: &Node) -> Outcome {
+    match node.file_type() {
+        FileType::Regular => Ok(()),
+        _ => Err(Status::WRONG_TYPE.into()),
+    }
+}
+
+impl Compound<'_> {
+    pub(crate) async fn allocate(&mut self, args: AllocateArgs) -> Outcome {
+        self.change_space(args.stateid, (args.offset, args.length), Exports::allocate)
+            .await
+    }
+
+    pub(super) async fn change_space(
+        &self,
+        stateid: StateId,
+        (offset, length): (u64, u64),
+        change: fn(&Exports, &Caller, &Node, u64, u64, MayWait) -> nfs4_export::Result<Flush>,
+    ) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        require_regular(&node)?;
+        let permit = self
+            .permit_io(self.current()?, &node, stateid, Io::Write)
+            .await?;
+        let flush = change(
+            self.exports,
+            &convert::with_open(caller, &permit),
+            &node,
+            offset,
+            length,
+            may_wait,
+        )?;
+        drop(permit);
+        Ok(flush.await?)
+    }
+}

@@ -1,0 +1,18 @@
+//! BACKCHANNEL_CTL (RFC 8881 section 18.33).
+
+use nfs4_wire::{BackchannelCtlArgs, CallbackSecurity, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) fn backchannel_ctl(&mut self, args: &BackchannelCtlArgs) -> Outcome {
+        // As in knfsd, a session's callbacks use no RPCSEC_GSS (RFC 8881 section 18.33.3).
+        let is_gss = |security: &CallbackSecurity| matches!(security, CallbackSecurity::Gss(_));
+        if args.callback_security.iter().any(is_gss) {
+            return Err(Status::NOENT.into());
+        }
+        self.slot()?.channel().calls.control(args);
+        Ok(())
+    }
+}

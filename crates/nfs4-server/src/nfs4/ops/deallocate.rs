@@ -1,0 +1,18 @@
+//! DEALLOCATE (RFC 7862 section 15.4).
+
+use nfs4_export::Exports;
+use nfs4_wire::DeallocateArgs;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn deallocate(&mut self, args: DeallocateArgs) -> Outcome {
+        self.change_space(
+            args.stateid,
+            (args.offset, args.length),
+            Exports::deallocate,
+        )
+        .await
+    }
+}

@@ -1,0 +1,28 @@
+//! DELEGRETURN (RFC 8881 section 18.6).
+
+use nfs4_wire::DelegReturnArgs;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::descriptors;
+
+impl Compound<'_> {
+    pub(crate) async fn delegreturn(&mut self, args: DelegReturnArgs) -> Outcome {
+        let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
+        // This keeps the lease, and so a local program waiting, until the writer has been closed.
+        let delegation = self.state.write_delegation(file);
+        self.state
+            .return_delegation(self.slot.as_ref(), stateid, file, self.now)?;
+        let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
+        if let Some(guard) = guard.filter(|it| it.is_disturbed()) {
+            let node = guard.node();
+            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            // What fails now is left to the sweep.
+            let _ = (self.exports)
+                .close_leased_writer(node, may_wait, || descriptors::hold_of(self.state, file));
+        }
+        drop(delegation);
+        self.release_descriptors().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! DESTROY_SESSION (RFC 8881 section 18.37).
+
+use nfs4_state::SessionId;
+use nfs4_wire::{DestroySessionArgs, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) fn destroy_session(&mut self, args: &DestroySessionArgs) -> Outcome {
+        let session = SessionId(args.session_id);
+        let is_own = self
+            .slot
+            .as_ref()
+            .is_some_and(|slot| slot.result().session == session);
+        if is_own && self.next_opcode().is_some() {
+            return Err(Status::NOT_ONLY_OP.into());
+        }
+        self.state
+            .check_session_protection(session, self.machine_principal().as_ref())?;
+        Ok(self.state.destroy_session(session, self.connection_id())?)
+    }
+}

@@ -1,0 +1,79 @@
+//! EXCHANGE_ID (RFC 8881 section 18.35).
+
+use bytes::Bytes;
+use nfs4_wire::flags::exchange_id::*;
+use nfs4_wire::{
+    Bitmap, ExchangeIdArgs, ExchangeIdResult, OpCode, ServerOwner, StateProtectArgs,
+    StateProtectOps, StateProtectResult, Status,
+};
+
+use super::setclientid::client_owner;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+/// What a client may set in `eia_flags`.
+const CLIENT_FLAGS: u32 =
+    SUPP_MOVED_REFER | SUPP_MOVED_MIGR | BIND_PRINC_STATEID | MASK_PNFS | UPD_CONFIRMED_REC_A;
+
+const PROTECTED_OPERATIONS: Bitmap = Bitmap::of(&[
+    OpCode::BIND_CONN_TO_SESSION.0,
+    OpCode::EXCHANGE_ID.0,
+    OpCode::CREATE_SESSION.0,
+    OpCode::DESTROY_SESSION.0,
+    OpCode::DESTROY_CLIENTID.0,
+]);
+
+impl Compound<'_> {
+    pub(crate) fn exchange_id(&mut self, args: &ExchangeIdArgs) -> Outcome {
+        let newer_flags = if self.minor() >= 2 { SUPP_FENCE_OPS } else { 0 };
+        if args.flags & !(CLIENT_FLAGS | newer_flags) != 0 {
+            return Err(Status::INVAL.into());
+        }
+        match args.state_protect {
+            StateProtectArgs::None => {}
+            StateProtectArgs::MachineCredential(_) if self.machine_principal().is_some() => {}
+            // It needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
+            StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
+            StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
+        }
+        let update = args.flags & UPD_CONFIRMED_REC_A != 0;
+        let (owner, principal) = (client_owner(&args.client), self.principal()?);
+        // A refusal must not have replaced an unconfirmed record.
+        self.state
+            .check_name_protection(owner.name, &principal, self.machine_principal().as_ref())
+            .map_err(|_| Status::PERM)?;
+        let exchanged =
+            self.state
+                .exchange_id_from(self.address(), owner, &principal, update, self.now)?;
+        self.state
+            .check_client_protection(exchanged.client, self.machine_principal().as_ref())
+            .map_err(|_| Status::PERM)?;
+        let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
+        let state_protect =
+            if self.state.protect(exchanged.client, wants_protection) && wants_protection {
+                StateProtectResult::MachineCredential(StateProtectOps {
+                    must_enforce: PROTECTED_OPERATIONS,
+                    must_allow: Bitmap::EMPTY,
+                })
+            } else {
+                StateProtectResult::None
+            };
+        let server = Bytes::copy_from_slice(&self.service.identity.server_id);
+        self.reply.put(&ExchangeIdResult {
+            client_id: exchanged.client.0,
+            sequence_id: exchanged.sequence,
+            // A reload may bring referrals at any time.
+            flags: USE_NON_PNFS
+                | SUPP_MOVED_REFER
+                | if exchanged.confirmed { CONFIRMED_R } else { 0 },
+            state_protect,
+            server_owner: ServerOwner {
+                minor_id: 0,
+                major_id: server.clone(),
+            },
+            server_scope: server,
+            implementation: None,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,17 @@
+//! FREE_STATEID (RFC 8881 section 18.38).
+
+use nfs4_wire::FreeStateIdArgs;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+impl Compound<'_> {
+    pub(crate) fn free_stateid(&mut self, args: &FreeStateIdArgs) -> Outcome {
+        let stateid = match &self.current {
+            Some(_) => self.stateid(args.stateid)?,
+            None => convert::from_wire(args.stateid),
+        };
+        Ok(self.state.free_stateid(self.slot()?, stateid)?)
+    }
+}

@@ -1,0 +1,38 @@
+//! IO_ADVISE (RFC 7862 section 15.5).
+
+use nfs4_export::Advice;
+use nfs4_state::Io;
+use nfs4_wire::{Bitmap, IoAdviseArgs, IoHint, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+impl Compound<'_> {
+    /// Answers with the hint that was followed.
+    pub(crate) async fn io_advise(&mut self, args: IoAdviseArgs) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        let permit = self
+            .permit_io(self.current()?, &node, args.stateid, Io::Read)
+            .await?;
+        args.offset.checked_add(args.count).ok_or(Status::INVAL)?;
+        let asks = |hint: IoHint| args.hints.contains(hint.0);
+        let (followed, advice) = match (asks(IoHint::WILLNEED), asks(IoHint::DONTNEED)) {
+            (true, false) => (IoHint::WILLNEED, Some(Advice::WillNeed)),
+            (false, true) => (IoHint::DONTNEED, Some(Advice::DontNeed)),
+            _ => (IoHint::NORMAL, None),
+        };
+        if let Some(advice) = advice {
+            self.exports.advise(
+                &convert::with_open(caller, &permit),
+                &node,
+                (args.offset, args.count),
+                advice,
+                may_wait,
+            )?;
+        }
+        drop(permit);
+        self.reply.put(&Bitmap::of(&[followed.0]));
+        Ok(())
+    }
+}

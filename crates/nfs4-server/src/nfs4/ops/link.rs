@@ -1,0 +1,26 @@
+//! LINK (RFC 8881 section 18.9).
+
+use nfs4_export::Name;
+use nfs4_wire::LinkArgs;
+
+use super::change_info;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
+        let file = self.node(self.saved()?).await?;
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let name = Name::new(&args.name)?;
+        let changing = self
+            .recall_for_attribute_change(&file, &directory, self.client_id(), may_wait)
+            .await?;
+        let linked = self
+            .exports
+            .link(caller, &file, &directory, name, may_wait)?;
+        drop(changing);
+        linked.flush.await?;
+        self.reply.put(&change_info(linked.directory_change));
+        Ok(())
+    }
+}

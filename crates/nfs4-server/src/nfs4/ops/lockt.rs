@@ -1,0 +1,56 @@
+//! LOCKT (RFC 8881 section 18.11).
+
+use nfs4_export::Intent;
+use nfs4_state::Range;
+use nfs4_wire::LockTArgs;
+
+use super::lock::{denial, kind, lock_owner};
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+impl Compound<'_> {
+    pub(crate) async fn lockt(&mut self, args: LockTArgs) -> Outcome {
+        let current = self.current()?;
+        let (node, key) = (self.node(current).await?, current.key());
+        node.require_regular()?;
+        let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
+        let owner = lock_owner(&args.owner);
+        let reader = Intent {
+            read: true,
+            write: false,
+            owner_override: true,
+        };
+        self.check_before_recall(current, &node, reader).await?;
+        let test = || {
+            self.state
+                .test_lock(self.slot.as_ref(), &owner, key, (range, kind), self.now)
+        };
+        if let Some(conflict) = self.retry_on_delay(key, test).await? {
+            return Err(denial((conflict.range, conflict.kind), conflict.owner));
+        }
+        if !self.state.config().mirror_locks {
+            return Ok(());
+        }
+        let (.., may_wait) = self.current_on_worker().await?;
+        let file = self.state.file(key);
+        // Requests for a slow file queue here, and not on all of its file system's workers.
+        let _guard = match file
+            .as_ref()
+            .is_some_and(|it| self.state.is_mirror_slow(it))
+        {
+            true => self.state.update_mirror(key).await,
+            false => None,
+        };
+        let own = file.as_ref().map(|file| &file.locks);
+        match self.exports.test_local_lock(
+            own,
+            &node,
+            convert::locked_range(range, kind),
+            may_wait,
+        )? {
+            Some(local) => Err(denial(convert::range_and_kind(local), None)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! LOCKU (RFC 8881 section 18.12).
+
+use nfs4_state::{Error, Range, StateId};
+use nfs4_wire::LockUArgs;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::{host, lock_mirror};
+
+impl Compound<'_> {
+    pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
+        let stateid = self.stateid(args.stateid)?;
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
+            return Ok(());
+        }
+        let range = Range::new(args.offset, args.length)?;
+        let (caller, file) = (self.state_caller()?, self.current()?.key());
+        let unlock = || self.state.unlock(caller, stateid, file, range);
+        let unlocked = match unlock() {
+            Err(Error::Delay) => Box::pin(self.release_locks_on_worker(async { unlock() })).await?,
+            outcome => outcome?,
+        };
+        self.put_stateid(unlocked);
+        Ok(())
+    }
+
+    /// Makes a release that takes long, and waits until local programs can have the ranges.
+    pub(super) async fn release_locks_on_worker(
+        &self,
+        release: impl Future<Output = nfs4_state::Result<StateId>>,
+    ) -> Outcome<StateId> {
+        let current = self.current()?;
+        let may_wait = self.task.move_to(current.handle.file_system_index()).await;
+        let stateid = host::allow_waiting(may_wait, release).await?;
+        lock_mirror::update(self.service, current.key(), may_wait).await;
+        Ok(stateid)
+    }
+}

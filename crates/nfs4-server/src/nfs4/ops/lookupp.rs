@@ -1,0 +1,23 @@
+//! LOOKUPP (RFC 8881 section 18.14).
+
+use nfs4_export::Presence;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn lookupp(&mut self) -> Outcome {
+        let (caller, directory, may_wait) = self.current_on_worker().await?;
+        let parent = self.hide_if_wrongsec(
+            self.exports
+                .parent(caller, &directory, may_wait)
+                .map_err(Into::into),
+        )?;
+        self.cross_to(parent)?;
+        // The way up from a mount that may not be crossed can lead to a directory under a referral.
+        match self.current()?.caller.presence {
+            Presence::Doubtful => self.check_referral().await,
+            Presence::Present | Presence::Absent(_) => Ok(()),
+        }
+    }
+}

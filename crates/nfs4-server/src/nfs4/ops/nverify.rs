@@ -1,0 +1,13 @@
+//! NVERIFY (RFC 8881 section 18.15).
+
+use nfs4_wire::{NVerifyArgs, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn nverify(&mut self, args: NVerifyArgs) -> Outcome {
+        let same = self.has_attributes(&args.attrs).await?;
+        Ok((!same).then_some(()).ok_or(Status::SAME)?)
+    }
+}

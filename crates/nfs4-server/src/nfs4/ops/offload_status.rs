@@ -1,0 +1,27 @@
+//! OFFLOAD_STATUS (RFC 7862 section 15.9).
+
+use std::sync::Arc;
+
+use nfs4_wire::{OffloadStatusArgs, StateId, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::nfs4::copies::Offload;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) fn offload_status(&mut self, args: &OffloadStatusArgs) -> Outcome {
+        let progress = self.find_offload(args.stateid)?.progress();
+        self.reply.put(&progress);
+        Ok(())
+    }
+
+    pub(super) fn find_offload(&self, stateid: StateId) -> Outcome<Arc<Offload>> {
+        self.current()?;
+        // The file is not compared: Linux cancels with the source's handle as well as the target's.
+        let found = self
+            .service
+            .offloads
+            .find(self.slot()?.client_id(), stateid);
+        Ok(found.ok_or(Status::BAD_STATEID)?)
+    }
+}

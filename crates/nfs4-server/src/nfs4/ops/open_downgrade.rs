@@ -1,0 +1,24 @@
+//! OPEN_DOWNGRADE (RFC 8881 section 18.18).
+
+use nfs4_wire::OpenDowngradeArgs;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {
+        let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
+        if !self.begin_seqid_op(stateid, args.seqid).await? {
+            return Ok(());
+        }
+        let share = self.share(args.share_access, args.share_deny)?;
+        let (holder, file) = (self.state_caller()?, self.current()?.key());
+        let downgraded = self
+            .state
+            .open_downgrade(holder, stateid, file, share)
+            .await?;
+        self.put_stateid(downgraded);
+        self.release_descriptors().await;
+        Ok(())
+    }
+}

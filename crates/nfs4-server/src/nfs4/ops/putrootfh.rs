@@ -1,0 +1,32 @@
+//! PUTROOTFH and PUTPUBFH (RFC 8881 sections 18.21 and 18.20).
+
+use nfs4_export::{Error, Wait};
+use nfs4_wire::Status;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn putrootfh(&mut self) -> Outcome {
+        let (exports, peer) = (self.exports, &self.sender.peer);
+        let mut root = exports.root(peer, Wait::Never);
+        if root == Err(Error::WouldBlock) {
+            let may_wait = self
+                .task
+                .move_to(exports.pseudo_root().file_system_index())
+                .await;
+            root = exports.root(peer, may_wait.into());
+        }
+        match root {
+            // One that is not admitted is told so, and not to wait.
+            Err(Error::Away) => {
+                self.set_current(exports.pseudo_root())?;
+                if !self.asks_only_for_lease_time() {
+                    return Err(Status::DELAY.into());
+                }
+            }
+            root => self.set_current(root?)?,
+        }
+        self.resolve_current().await
+    }
+}

@@ -1,0 +1,13 @@
+//! READLINK (RFC 8881 section 18.24).
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn readlink(&mut self) -> Outcome {
+        let (_, link, may_wait) = self.current_on_worker().await?;
+        self.reply
+            .put_opaque(&self.exports.readlink(&link, may_wait)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! REMOVEXATTR (RFC 8276).
+
+use nfs4_wire::RemoveXattrArgs;
+
+use super::change_info;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn removexattr(&mut self, args: RemoveXattrArgs) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        let changing = self
+            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
+            .await?;
+        let (change, flush) = self
+            .exports
+            .remove_xattr(caller, &node, &args.name, may_wait)?;
+        drop(changing);
+        flush.await?;
+        self.reply.put(&change_info(change));
+        Ok(())
+    }
+}

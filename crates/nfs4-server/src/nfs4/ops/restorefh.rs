@@ -1,0 +1,16 @@
+//! RESTOREFH (RFC 8881 section 18.27).
+
+use nfs4_wire::Status;
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) fn restorefh(&mut self) -> Outcome {
+        if self.saved.is_none() && self.minor() == 0 {
+            return Err(Status::RESTOREFH.into());
+        }
+        self.current = Some(self.saved()?.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! SEEK (RFC 7862 section 15.11).
+
+use nfs4_export::Content;
+use nfs4_state::Io;
+use nfs4_wire::{ContentType, SeekArgs, SeekResult, Status};
+
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+use crate::state::convert;
+
+impl Compound<'_> {
+    pub(crate) async fn seek(&mut self, args: SeekArgs) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        let wanted = match args.what {
+            ContentType::DATA => Content::Data,
+            ContentType::HOLE => Content::Hole,
+            _ => return Err(Status::UNION_NOTSUPP.into()),
+        };
+        let permit = self
+            .permit_io(self.current()?, &node, args.stateid, Io::Read)
+            .await?;
+        let found = self.exports.seek(
+            &convert::with_open(caller, &permit),
+            &node,
+            args.offset,
+            wanted,
+            may_wait,
+        )?;
+        drop(permit);
+        self.reply.put(&SeekResult {
+            eof: found.eof,
+            offset: found.offset,
+        });
+        Ok(())
+    }
+}

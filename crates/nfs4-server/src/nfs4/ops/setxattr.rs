@@ -1,0 +1,30 @@
+//! SETXATTR (RFC 8276).
+
+use nfs4_export::XattrMode;
+use nfs4_wire::{SetXattrArgs, SetXattrOption, Status};
+
+use super::change_info;
+use crate::nfs4::compound::Compound;
+use crate::request::Outcome;
+
+impl Compound<'_> {
+    pub(crate) async fn setxattr(&mut self, args: SetXattrArgs) -> Outcome {
+        let (caller, node, may_wait) = self.current_on_worker().await?;
+        let mode = match args.option {
+            SetXattrOption::EITHER => XattrMode::Either,
+            SetXattrOption::CREATE => XattrMode::Create,
+            SetXattrOption::REPLACE => XattrMode::Replace,
+            _ => return Err(Status::INVAL.into()),
+        };
+        let changing = self
+            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
+            .await?;
+        let (change, flush) =
+            self.exports
+                .set_xattr(caller, &node, &args.name, &args.value, mode, may_wait)?;
+        drop(changing);
+        flush.await?;
+        self.reply.put(&change_info(change));
+        Ok(())
+    }
+}
