@@ -6,7 +6,6 @@ use std::time::Duration;
 use nfs4_export::table::ExportSpec;
 use nfs4_export::{BackgroundTasks, Watermarks};
 
-use crate::instruments::Instruments;
 use crate::limits::ServerLimits;
 use crate::rpc::security::{Security, SecurityError, TlsFiles};
 use crate::store::ExternalStore;
@@ -40,7 +39,8 @@ pub struct Config {
     pub limits: ServerLimits,
     /// Where the server's background tasks report that they are stuck, or have failed.
     pub background: BackgroundTasks,
-    pub instruments: Instruments,
+    #[cfg(feature = "instruments")]
+    pub instruments: crate::instruments::Instruments,
 }
 
 impl Config {
@@ -64,7 +64,8 @@ impl Config {
             watermarks: Watermarks::default(),
             limits: ServerLimits::default(),
             background: BackgroundTasks::default(),
-            instruments: Instruments::default(),
+            #[cfg(feature = "instruments")]
+            instruments: crate::instruments::Instruments::default(),
         }
     }
 

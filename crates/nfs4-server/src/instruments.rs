@@ -1,9 +1,12 @@
-//! Where tests and benchmarks reach into the server. The `nfs4d` program sets none of these.
+//! Where tests and benchmarks reach into the server. The `nfs4d` program is built without it.
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_export::FileKey;
+use nfs4_wire::Op;
 
 use crate::runtime::workers::JobQueue;
 
@@ -17,7 +20,29 @@ pub struct Instruments {
     /// Sees the system calls that may wait for a disk.
     pub file_system: Option<Arc<dyn nfs4_export::Hook>>,
     /// Answers in place of the machine.
-    pub memory_is_short: Option<Arc<std::sync::atomic::AtomicBool>>,
+    pub memory_is_short: Option<Arc<AtomicBool>>,
+}
+
+impl Instruments {
+    /// `file` is the current file.
+    pub(crate) fn gate_before(&self, op: &Op, file: Option<FileKey>) -> Option<Entering<'_>> {
+        let operation = match op {
+            Op::Read(_) | Op::ReadPlus(_) => IoOperation::Read,
+            Op::Write(_) => IoOperation::Write,
+            Op::Commit(_) => IoOperation::Commit,
+            _ if changes_state(op) => return Some(self.state_gate.as_ref()?.enter()),
+            _ => return None,
+        };
+        Some(self.io_gate.as_ref()?.enter(operation, file?))
+    }
+
+    pub(crate) fn rejects_when_congested(&self) -> bool {
+        (self.io_gate.as_ref()).is_some_and(|gate| gate.rejects_when_congested())
+    }
+
+    pub(crate) fn is_memory_short(&self) -> Option<bool> {
+        Some(self.memory_is_short.as_ref()?.load(Relaxed))
+    }
 }
 
 /// Waits at a gate, and gives a guard.
@@ -45,4 +70,27 @@ pub enum IoOperation {
     Read,
     Write,
     Commit,
+}
+
+fn changes_state(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Open(_)
+            | Op::OpenConfirm(_)
+            | Op::OpenDowngrade(_)
+            | Op::Close(_)
+            | Op::Lock(_)
+            | Op::LockT(_)
+            | Op::LockU(_)
+            | Op::ReleaseLockOwner(_)
+            | Op::DelegReturn(_)
+            | Op::FreeStateId(_)
+            | Op::Renew(_)
+            | Op::SetClientId(_)
+            | Op::SetClientIdConfirm(_)
+            | Op::ExchangeId(_)
+            | Op::CreateSession(_)
+            | Op::DestroyClientId(_)
+            | Op::ReclaimComplete(_)
+    )
 }

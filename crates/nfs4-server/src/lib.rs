@@ -10,6 +10,7 @@ mod runtime;
 mod limits;
 
 // Hooks for tests and benchmarks.
+#[cfg(feature = "instruments")]
 mod instruments;
 
 // Host names, users and groups.
@@ -46,6 +47,7 @@ mod config;
 mod server;
 
 pub use config::Config;
+#[cfg(feature = "instruments")]
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use limits::{LimitError, ServerLimits};
 pub use rpc::listen;
@@ -53,5 +55,6 @@ pub use rpc::security::{SecurityError, TlsFiles, check_authorities, check_certif
 pub use runtime::escape::{Escaped, WithoutControls};
 pub use runtime::log_limit::LogLimit;
 pub use runtime::process::prepare_process;
+#[cfg(feature = "instruments")]
 pub use runtime::workers::{Job, JobQueue};
 pub use server::{Server, StartError, StopError};

@@ -1,7 +1,6 @@
 //! Everything that requests share. All of it is immutable or sharded.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -13,13 +12,12 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::copies::Offloads;
 use super::exports;
 use crate::config::Config;
-use crate::instruments::Instruments;
 use crate::limits::ServerLimits;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
 use crate::rpc::security::Security;
 use crate::rpc::{AddressAccounts, ConnectionTable, DuplicateCache};
-use crate::runtime::workers::{BlockingCalls, TaskOwner, WorkerQuotas, Workers};
+use crate::runtime::workers::{BlockingCalls, QueueFactory, TaskOwner, WorkerQuotas, Workers};
 use crate::runtime::{clock, memory, random};
 use crate::server::StartError;
 use crate::state::convert;
@@ -57,7 +55,8 @@ pub(crate) struct Service {
     pub(crate) records: RecordWriter,
     pub(crate) runtime: Handle,
     pub(crate) identity: Identity,
-    pub(crate) instruments: Instruments,
+    #[cfg(feature = "instruments")]
+    pub(crate) instruments: crate::instruments::Instruments,
     /// Locked against a second server for as long as a request may run.
     _directory: StateDirectory,
 }
@@ -81,7 +80,10 @@ impl Service {
         let mut settings = Settings::new(identity.handle_key, directory.path());
         settings.watermarks = config.watermarks;
         settings.background = config.background.clone();
-        settings.hook = config.instruments.file_system.clone();
+        #[cfg(feature = "instruments")]
+        {
+            settings.hook = config.instruments.file_system.clone();
+        }
         settings.on_disturbance = Some(Arc::new(move |file| {
             let _ = disturbed.send(convert::file_key(file));
         }));
@@ -116,6 +118,10 @@ impl Service {
             records.set_lease(config.lease.max(previous.lease));
         }
         let threads = exports.threads();
+        let queues = QueueFactory {
+            #[cfg(feature = "instruments")]
+            replacement: config.instruments.job_queue,
+        };
         let service = Self {
             write_delegated: InodeFilter::new(),
             names: NameService::new(&runtime, threads),
@@ -125,7 +131,7 @@ impl Service {
             delegated_timestamps: config.delegated_timestamps,
             records,
             runtime,
-            workers: Workers::new(threads, config.limits.workers, config.instruments.job_queue),
+            workers: Workers::new(threads, config.limits.workers, queues),
             own_quotas: WorkerQuotas::new(None),
             keytab_calls: BlockingCalls::new(threads, c"kerberos"),
             kdc_calls: BlockingCalls::new(threads, c"kerberos"),
@@ -139,6 +145,7 @@ impl Service {
             metrics: Metrics::new(config.metrics),
             offloads: Offloads::new(config.limits.copies),
             identity,
+            #[cfg(feature = "instruments")]
             instruments: config.instruments,
             limits: config.limits,
             accounts: AddressAccounts::default(),
@@ -158,9 +165,10 @@ impl Service {
     /// The work that no request does. What may wait for a disk is left to other threads.
     pub(crate) fn tick(self: &Arc<Self>) {
         self.workers.tick(&self.exports);
-        let pretended = self.instruments.memory_is_short.as_ref();
-        self.state
-            .set_memory_pressure(pretended.map_or_else(memory::is_short, |it| it.load(Relaxed)));
+        let is_short = memory::is_short();
+        #[cfg(feature = "instruments")]
+        let is_short = self.instruments.is_memory_short().unwrap_or(is_short);
+        self.state.set_memory_pressure(is_short);
         self.state.tick(clock::now());
         self.removed_in_grace.sweep(&self.state);
         sweeper::sweep(self);

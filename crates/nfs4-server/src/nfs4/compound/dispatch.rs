@@ -3,36 +3,14 @@
 use nfs4_wire::{Op, OpCode, Status};
 
 use super::{Compound, OPERATIONS_PER_STEP};
-use crate::instruments::{Entering, IoOperation};
 use crate::request::Outcome;
 
-impl<'a> Compound<'a> {
-    fn gate_before(&self, op: &Op) -> Option<Entering<'a>> {
-        let instruments = &self.service.instruments;
-        let operation = match op {
-            Op::Read(_) | Op::ReadPlus(_) => IoOperation::Read,
-            Op::Write(_) => IoOperation::Write,
-            Op::Commit(_) => IoOperation::Commit,
-            _ => {
-                return Some(
-                    instruments
-                        .state_gate
-                        .as_ref()
-                        .filter(|_| changes_state(op))?
-                        .enter(),
-                );
-            }
-        };
-        Some(
-            instruments
-                .io_gate
-                .as_ref()?
-                .enter(operation, self.current.as_ref()?.handle.key()),
-        )
-    }
-
+impl Compound<'_> {
     pub(super) async fn dispatch(&mut self, op: Op) -> Outcome {
-        let _gate = match self.gate_before(&op) {
+        #[cfg(feature = "instruments")]
+        let file = self.current.as_ref().map(|it| it.handle.key());
+        #[cfg(feature = "instruments")]
+        let _gate = match self.service.instruments.gate_before(&op, file) {
             Some(entering) => Some(entering.await),
             None => None,
         };
@@ -106,27 +84,4 @@ impl<'a> Compound<'a> {
             _ => Err(Status::NOTSUPP.into()),
         }
     }
-}
-
-fn changes_state(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Open(_)
-            | Op::OpenConfirm(_)
-            | Op::OpenDowngrade(_)
-            | Op::Close(_)
-            | Op::Lock(_)
-            | Op::LockT(_)
-            | Op::LockU(_)
-            | Op::ReleaseLockOwner(_)
-            | Op::DelegReturn(_)
-            | Op::FreeStateId(_)
-            | Op::Renew(_)
-            | Op::SetClientId(_)
-            | Op::SetClientIdConfirm(_)
-            | Op::ExchangeId(_)
-            | Op::CreateSession(_)
-            | Op::DestroyClientId(_)
-            | Op::ReclaimComplete(_)
-    )
 }

@@ -49,8 +49,8 @@ impl Compound<'_> {
         if !self.exports.is_congested(node) {
             return Ok(());
         }
-        let gate = self.service.instruments.io_gate.as_ref();
-        if gate.is_some_and(|gate| gate.rejects_when_congested()) {
+        #[cfg(feature = "instruments")]
+        if self.service.instruments.rejects_when_congested() {
             return Err(Status::DELAY.into());
         }
         let room = async {

@@ -18,16 +18,21 @@ use nfs4_export::{Exports, ThreadPool, Threads};
 use parking_lot::Mutex;
 
 use super::log_limit::limited;
-use queue::{Jobs, PerCoreQueues};
+use queue::PerCoreQueues;
 use quota::Quota;
 
 pub(crate) use blocking::BlockingCalls;
 pub(crate) use nfs4_export::Errand;
+#[cfg(feature = "instruments")]
 pub use queue::JobQueue;
+pub(crate) use queue::QueueFactory;
+#[cfg(feature = "instruments")]
 pub use quota::Job;
+#[cfg(not(feature = "instruments"))]
+use quota::Job;
 pub(crate) use task::{Task, TaskOwner};
 
-pub(crate) type Pool = ThreadPool<Jobs>;
+pub(crate) type Pool = ThreadPool<PerCoreQueues>;
 
 /// The file systems that a pool's jobs may wait for, by index. They differ for a copy, so that the
 /// one that hangs does not use up the workers of the other.
@@ -53,30 +58,26 @@ pub(crate) struct Workers {
     quotas: DashMap<(PoolKey, QuotaHolder), Weak<Quota>>,
     threads_per_pool: usize,
     cores: usize,
-    new_queue: Option<fn() -> Box<dyn JobQueue>>,
+    queues: QueueFactory,
 }
 
 impl Workers {
-    pub(crate) fn new(
-        threads: &Threads,
-        threads_per_pool: usize,
-        new_queue: Option<fn() -> Box<dyn JobQueue>>,
-    ) -> Self {
+    pub(crate) fn new(threads: &Threads, threads_per_pool: usize, queues: QueueFactory) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let run = |job: Job, _: &Jobs| nfs4_export::without_waiting(|| job.run());
+        let run = |job: Job, _: &PerCoreQueues| nfs4_export::without_waiting(|| job.run());
         Self {
             threads: threads.clone(),
-            general: Pool::new(threads, threads_per_pool, queue(new_queue, cores), run),
+            general: Pool::new(threads, threads_per_pool, queues.make(cores), run),
             quotas: DashMap::new(),
             threads_per_pool,
             cores,
-            new_queue,
+            queues,
         }
     }
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
         let whole = self.find_or_add((key, QuotaHolder::Everyone), || {
-            let (limit, queue) = (self.threads_per_pool, queue(self.new_queue, self.cores));
+            let (limit, queue) = (self.threads_per_pool, self.queues.make(self.cores));
             let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
             Quota::whole(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
         });
@@ -140,10 +141,6 @@ impl Workers {
             );
         }
     }
-}
-
-fn queue(new_queue: Option<fn() -> Box<dyn JobQueue>>, cores: usize) -> Jobs {
-    Jobs(new_queue.map_or_else(|| Box::new(PerCoreQueues::new(cores)) as _, |new| new()))
 }
 
 /// One connection's shares, or those of the server's own tasks.
