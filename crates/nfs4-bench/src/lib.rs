@@ -3,16 +3,15 @@
 //! This crate is internal to nfs4d and has no stable interface.
 
 pub mod baselines;
+pub mod connect;
+pub mod data_path;
 pub mod global_mutex;
 pub mod interrupt;
 pub mod latency;
 pub mod metadata;
-pub mod meter;
 pub mod opentest;
 mod poll;
-pub mod reach;
 pub mod scale;
 pub mod scratch;
 pub mod servers;
 pub mod usage;
-pub mod workloads;

@@ -48,7 +48,7 @@ impl Scratch {
             mount: None,
             home: private_directory(parent)?,
         }
-        .furnish()
+        .make_directories()
     }
 
     /// On a new ext4 with a journal, on a loop device whose sparse image is kept in `parent`.
@@ -73,7 +73,7 @@ impl Scratch {
             mount: Some(Mount(mount_point)),
             home,
         }
-        .furnish()
+        .make_directories()
     }
 
     /// Any user may create files here.
@@ -105,7 +105,7 @@ impl Scratch {
         self.mount_point().unwrap_or(self.home.path())
     }
 
-    fn furnish(self) -> Result<Self> {
+    fn make_directories(self) -> Result<Self> {
         fs::create_dir(self.export())?;
         fs::set_permissions(self.export(), Permissions::from_mode(0o1777))?;
         fs::create_dir(self.state())?;

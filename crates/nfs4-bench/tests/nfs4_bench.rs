@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use std::process::{Command, Output};
 
 use clap::ValueEnum;
+use nfs4_bench::data_path::WORKLOADS;
 use nfs4_bench::metadata::Row;
 use nfs4_bench::scale::Neighbour;
 use nfs4_bench::scratch::Scratch;
-use nfs4_bench::workloads::ALL;
 use nfs4_export::table::{ExportSpec, Options};
 use nfs4_server::{Config, Server};
 use serde_json::Value;
@@ -81,7 +81,7 @@ fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
         .lines()
         .skip(1)
         .map(|row| row.split(' ').next().unwrap());
-    assert!(rows.eq(ALL.iter().map(|entry| entry.name)), "{table}");
+    assert!(rows.eq(WORKLOADS.iter().map(|entry| entry.name)), "{table}");
     assert_eq!(fs::read_dir(scratch.export()).unwrap().count(), 0);
 }
 

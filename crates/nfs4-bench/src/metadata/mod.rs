@@ -1,25 +1,25 @@
 //! State and metadata: nfs4d beside a rival, and beside the same system calls made locally.
 
 mod attributes;
-mod floor;
+mod directories;
 mod loads;
+mod local_calls;
 mod row;
-mod stage;
+mod run;
 mod stopwatch;
-mod tree;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use row::{Contender, Row};
+pub use row::{Row, Target};
 pub use stopwatch::Round;
 
 use crate::scratch::Scratch;
 use crate::servers::nfs4d::{Locking, Variant};
 use crate::servers::{ganesha, nfs4d};
-use stage::Stage;
+use run::RowRun;
 
 const EXT4_BYTES: u64 = 4 << 30;
 
@@ -59,24 +59,24 @@ impl Setup {
 }
 
 /// Runs one round, on a file system and a server of its own. It needs a `LocalSet`.
-pub async fn measure(row: Row, contender: Contender, setup: &Setup) -> Result<Round> {
+pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
     let scratch = setup.scratch()?;
     let export = row.durability();
     let start_nfs4d = |locking| nfs4d::start(&scratch, Variant { locking, export });
-    let server = match contender {
-        Contender::Nfs4d => start_nfs4d(Locking::FineGrained)?,
-        Contender::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
-        Contender::Ganesha => ganesha::start(&scratch)?,
-        Contender::Floor => return floor::measure(row, &scratch.export(), setup),
+    let server = match target {
+        Target::Nfs4d => start_nfs4d(Locking::FineGrained)?,
+        Target::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
+        Target::Ganesha => ganesha::start(&scratch)?,
+        Target::LocalCalls => return local_calls::measure(row, &scratch.export(), setup),
     };
     if setup.announce {
-        eprintln!("{row}: {contender} is process {}", server.pid());
+        eprintln!("{row}: {target} is process {}", server.pid());
     }
-    let stage = Stage {
+    let run = RowRun {
         row,
         setup,
         server: &server,
         export: scratch.export(),
     };
-    loads::measure(&stage).await
+    loads::measure(&run).await
 }

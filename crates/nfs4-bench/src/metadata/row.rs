@@ -33,19 +33,19 @@ pub enum Row {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Contender {
+pub enum Target {
     Nfs4d,
     Ganesha,
     GlobalMutex,
     /// No server: the system calls alone.
-    Floor,
+    LocalCalls,
 }
 
 impl Row {
-    pub fn rival(self) -> Contender {
+    pub fn rival(self) -> Target {
         match self {
-            Self::OpentestMutex => Contender::GlobalMutex,
-            _ => Contender::Ganesha,
+            Self::OpentestMutex => Target::GlobalMutex,
+            _ => Target::Ganesha,
         }
     }
 
@@ -130,13 +130,13 @@ impl fmt::Display for Row {
     }
 }
 
-impl fmt::Display for Contender {
+impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Nfs4d => "nfs4d",
             Self::Ganesha => "ganesha",
             Self::GlobalMutex => "global-mutex",
-            Self::Floor => "floor",
+            Self::LocalCalls => "floor",
         })
     }
 }

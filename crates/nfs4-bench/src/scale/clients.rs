@@ -4,33 +4,33 @@ use anyhow::{Context, Result};
 use nfs4_client::{Open, OpenFile, OpenOwner};
 
 use super::Setup;
-use super::stage::{Endpoint, MemoryLog, Stage};
 use super::streams::for_each;
 use super::table::Row;
+use super::testbed::{Endpoint, MemoryLog, Testbed};
 use super::tree::{PER_DIRECTORY, Tree};
 use crate::servers::nfs4d::Durability;
 
 pub(super) const CLIENTS: usize = 10_000;
 
 /// A client, and the file that it has open.
-pub(super) struct Member {
+pub(super) struct ClientWithFile {
     pub(super) owner: OpenOwner,
     pub(super) file: OpenFile,
 }
 
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let count = setup.shrunk(CLIENTS);
-    let stage = Stage::start(setup, count, Durability::Sync)?;
-    let client = stage.endpoint.connect().await?;
-    let tree = Tree::make(&stage, &client, count, PER_DIRECTORY).await?;
-    let mut log = MemoryLog::start(&stage.server, count)?;
+    let testbed = Testbed::start(setup, count, Durability::Sync)?;
+    let client = testbed.endpoint.connect().await?;
+    let tree = Tree::make(&testbed, &client, count, PER_DIRECTORY).await?;
+    let mut log = MemoryLog::start(&testbed.server, count)?;
     for (joined, left) in [
         ("connected", "destroyed"),
         ("connected again", "destroyed again"),
     ] {
-        let members = join_all(stage.endpoint, &tree).await?;
-        log.sample(joined, members.len())?;
-        let leaving = for_each(members.into_iter(), Member::leave);
+        let holders = join_all(testbed.endpoint, &tree).await?;
+        log.sample(joined, holders.len())?;
+        let leaving = for_each(holders.into_iter(), ClientWithFile::leave);
         leaving.await.context("a client cannot leave")?;
         // No reply tells when the server has seen the last connections close.
         tokio::time::sleep(setup.round).await;
@@ -40,19 +40,19 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
 }
 
 /// One client for each file.
-pub(super) async fn join_all(endpoint: Endpoint, tree: &Tree) -> Result<Vec<Member>> {
+pub(super) async fn join_all(endpoint: Endpoint, tree: &Tree) -> Result<Vec<ClientWithFile>> {
     let tree = tree.clone();
     for_each(0..tree.files, async move |index| {
-        let joined = Member::join(endpoint, &tree, index).await;
+        let joined = ClientWithFile::join(endpoint, &tree, index).await;
         joined.with_context(|| format!("client {index} cannot join"))
     })
     .await
 }
 
-impl Member {
+impl ClientWithFile {
     pub(super) async fn join(endpoint: Endpoint, tree: &Tree, file: usize) -> Result<Self> {
         let mut owner = endpoint.connect().await?.open_owner("member");
-        let (directory, name) = tree.place(file);
+        let (directory, name) = tree.directory_and_name(file);
         let file = owner.open(directory, name, Open::read_write()).await?;
         Ok(Self { owner, file })
     }

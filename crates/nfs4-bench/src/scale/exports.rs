@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use super::Setup;
 use super::growth::{Cost, expect_empty};
-use super::stage::Endpoint;
 use super::table::Row;
+use super::testbed::Endpoint;
 use crate::scratch::{Mount, Scratch, unshare_mounts};
 use crate::servers::RunningServer;
 use crate::servers::program::Program;
@@ -42,14 +42,14 @@ struct Subject {
     paths: Vec<PathBuf>,
     start_seconds: f64,
     client: Client,
-    homes: Vec<Home>,
+    exports: Vec<Export>,
     errors: u64,
     _mounts: Mount,
     _scratch: Scratch,
 }
 
 /// An export with one empty file.
-struct Home {
+struct Export {
     /// From the server's root to the file.
     lookups: Vec<Op>,
     root: FileHandle,
@@ -67,9 +67,9 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
     ];
     rows.extend(at_rest(setup, "unused", [&one, &many]).await?);
 
-    one.find_homes().await?;
-    many.find_homes().await?;
-    for (place, among) in [("one", 1), ("all", count)] {
+    one.find_exports().await?;
+    many.find_exports().await?;
+    for (scope, among) in [("one", 1), ("all", count)] {
         for (name, request) in REQUESTS {
             let mut costs = [Cost::default(), Cost::default()];
             let mut firsts = [Cost::default(), Cost::default()];
@@ -82,9 +82,9 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
                 }
             }
             let [cpu, median] = [Cost::cpu_us, Cost::median_us].map(|it| costs.each_ref().map(it));
-            rows.push(row(&format!("{name} on {place}, CPU us"), cpu, 1));
-            rows.push(row(&format!("{name} on {place}, p50 us"), median, 1));
-            if place == "all" {
+            rows.push(row(&format!("{name} on {scope}, CPU us"), cpu, 1));
+            rows.push(row(&format!("{name} on {scope}, p50 us"), median, 1));
+            if scope == "all" {
                 let median = firsts.each_ref().map(Cost::median_us);
                 rows.push(row(&format!("{name} on idle, p50 us"), median, 1));
             }
@@ -125,7 +125,7 @@ fn mount_tmpfs(point: &Path) -> Result<()> {
 }
 
 /// Mounts a tmpfs, which goes with the mount that `parent` is on.
-fn make_home(parent: &Path, index: usize) -> Result<PathBuf> {
+fn make_export(parent: &Path, index: usize) -> Result<PathBuf> {
     let path = parent.join(index.to_string());
     fs::create_dir(&path)?;
     mount_tmpfs(&path)?;
@@ -140,7 +140,7 @@ impl Subject {
         let scratch = setup.scratch(0)?;
         mount_tmpfs(&scratch.export())?;
         let mounts = Mount::adopt(&scratch.export());
-        let paths = (0..count).map(|index| make_home(&scratch.export(), index));
+        let paths = (0..count).map(|index| make_export(&scratch.export(), index));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let program = Program::find(setup.nfs4d.as_deref(), scratch.state())?;
         program.export(&paths)?;
@@ -153,7 +153,7 @@ impl Subject {
             program,
             paths,
             start_seconds,
-            homes: Vec::new(),
+            exports: Vec::new(),
             errors: 0,
             _mounts: mounts,
             _scratch: scratch,
@@ -170,25 +170,28 @@ impl Subject {
 
     async fn add_export(&mut self) -> Result<f64> {
         let parent = self.paths[0].parent().expect("it was joined to one");
-        self.paths.push(make_home(parent, self.paths.len())?);
+        self.paths.push(make_export(parent, self.paths.len())?);
         self.program.export(&self.paths)?;
         self.reload().await
     }
 
-    async fn find_homes(&mut self) -> Result<()> {
+    async fn find_exports(&mut self) -> Result<()> {
         for path in self.paths.clone() {
-            let home = Home::find(&self.client, &path).await;
-            let home = self.count_error(home);
-            self.homes.extend(home);
+            let export = Export::find(&self.client, &path).await;
+            let export = self.count_error(export);
+            self.exports.extend(export);
         }
-        self.homes.first().map(drop).context("no export is served")
+        self.exports
+            .first()
+            .map(drop)
+            .context("no export is served")
     }
 
     /// Sends one request to each of the first `among` exports, which were idle during the other
     /// server's turn. Otherwise a round's cost would depend on its length.
     async fn visit(&mut self, request: Request, among: usize, cost: &mut Cost) {
-        for home in 0..among.min(self.homes.len()) {
-            self.time(request, home, cost).await;
+        for export in 0..among.min(self.exports.len()) {
+            self.time(request, export, cost).await;
         }
     }
 
@@ -202,8 +205,8 @@ impl Subject {
     ) -> Result<()> {
         let (cpu_before, began) = (self.server.cpu_time()?, Instant::now());
         loop {
-            let home = fastrand::usize(..among.min(self.homes.len()));
-            self.time(request, home, cost).await;
+            let export = fastrand::usize(..among.min(self.exports.len()));
+            self.time(request, export, cost).await;
             if began.elapsed() >= setup.round {
                 break;
             }
@@ -212,9 +215,9 @@ impl Subject {
         Ok(())
     }
 
-    async fn time(&mut self, request: Request, home: usize, cost: &mut Cost) {
+    async fn time(&mut self, request: Request, export: usize, cost: &mut Cost) {
         let sent = Instant::now();
-        let outcome = self.homes[home].send(&self.client, request).await;
+        let outcome = self.exports[export].send(&self.client, request).await;
         cost.latencies.record(sent.elapsed());
         self.count_error(outcome);
     }
@@ -230,7 +233,7 @@ impl Subject {
     }
 }
 
-impl Home {
+impl Export {
     async fn find(client: &Client, path: &Path) -> Result<Self> {
         let mut lookups = vec![Op::PutRootFh];
         let names = path.iter().skip(1);

@@ -16,9 +16,9 @@ use tokio::time::sleep;
 
 use super::Setup;
 use super::growth::expect_empty;
-use super::stage::{Endpoint, Stage};
 use super::streams::for_each;
 use super::table::Row;
+use super::testbed::{Endpoint, Testbed};
 use crate::latency::Latencies;
 use crate::servers::nfs4d::Durability;
 
@@ -43,28 +43,28 @@ const PROBES: [(&str, Probe); 3] = [
 ];
 
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
-    let stage = Stage::start(setup, 0, Durability::Sync)?;
-    let (client, root) = stage.endpoint.enter().await?;
-    let bystander = Bystander {
-        stage: &stage,
+    let testbed = Testbed::start(setup, 0, Durability::Sync)?;
+    let (client, root) = testbed.endpoint.connect_to_root().await?;
+    let probe_client = ProbeClient {
+        testbed: &testbed,
         file: client.create_file(&root, "watched", 0o644).await?,
         client,
         root,
     };
-    let alone = bystander.measure(setup).await?;
+    let alone = probe_client.measure(setup).await?;
     let mut rows = Vec::from_iter(report("alone", &alone, &alone, 0.0));
     for (name, block) in FLOODS {
-        let flood = Flood::start(stage.endpoint, block, setup.shrunk(FILE_BYTES))?;
+        let flood = Flood::start(testbed.endpoint, block, setup.shrunk(FILE_BYTES))?;
         // It gets a round to fill the server's buffers.
         while flood.written() == 0 && !flood.has_ended() {
             sleep(PAUSE).await;
         }
         sleep(setup.round).await;
         let (began, before) = (Instant::now(), flood.written());
-        let beside = bystander.measure(setup).await.context(name)?;
+        let beside = probe_client.measure(setup).await.context(name)?;
         let rate = (flood.written() - before) as f64 / began.elapsed().as_secs_f64();
         flood.stop().context(name)?;
-        stage.settle(setup)?;
+        testbed.sync(setup)?;
         rows.extend(report(name, &beside, &alone, rate));
     }
     Ok(rows)
@@ -83,14 +83,14 @@ fn report(flood: &str, beside: &[Latencies; 3], alone: &[Latencies; 3], rate: f6
     })
 }
 
-struct Bystander<'a> {
-    stage: &'a Stage,
+struct ProbeClient<'a> {
+    testbed: &'a Testbed,
     client: Client,
     root: FileHandle,
     file: FileHandle,
 }
 
-impl Bystander<'_> {
+impl ProbeClient<'_> {
     /// The probes take turns round by round.
     async fn measure(&self, setup: &Setup) -> Result<[Latencies; 3]> {
         let mut all = <[Latencies; 3]>::default();
@@ -117,7 +117,7 @@ impl Bystander<'_> {
             Probe::GetAttr => expect_empty(&self.client, &self.file).await?,
             Probe::Create => drop(self.client.create_file(&self.root, name, 0o644).await?),
             Probe::LocalCreate => {
-                File::create_new(self.stage.scratch.export().join(name))?.sync_all()?;
+                File::create_new(self.testbed.scratch.export().join(name))?.sync_all()?;
             }
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Flood {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()?;
-            LocalSet::new().block_on(&runtime, pour(endpoint, block, file_bytes, shared))
+            LocalSet::new().block_on(&runtime, write_files(endpoint, block, file_bytes, shared))
         })?;
         Ok(Self { progress, thread })
     }
@@ -164,13 +164,13 @@ impl Flood {
 }
 
 /// Writes each file from its start to its end, over and over, and then removes it.
-async fn pour(
+async fn write_files(
     endpoint: Endpoint,
     block: usize,
     file_bytes: usize,
     progress: Arc<Progress>,
 ) -> Result<()> {
-    let (client, root) = endpoint.enter().await?;
+    let (client, root) = endpoint.connect_to_root().await?;
     let mut data = vec![0; block];
     fastrand::fill(&mut data);
     let data = Bytes::from(data);

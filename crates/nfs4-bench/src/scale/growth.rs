@@ -8,10 +8,10 @@ use nfs4_client::{Client, Entry, Open};
 use nfs4_wire::{Bitmap, FileHandle, ReadDirArgs, ReadDirResult, Verifier, attr};
 
 use super::Setup;
-use super::clients::{CLIENTS, Member, join_all};
-use super::opens::{Held, OPENS, OnDelay, open_all};
-use super::stage::Stage;
+use super::clients::{CLIENTS, ClientWithFile, join_all};
+use super::opens::{OPENS, OnDelay, OpenState, open_all};
 use super::table::Row;
+use super::testbed::Testbed;
 use super::tree::{PER_DIRECTORY, Tree};
 use crate::latency::Latencies;
 use crate::servers::nfs4d::Durability;
@@ -40,9 +40,9 @@ enum Request {
 }
 
 /// What grows, its larger size, and the requests that could feel it.
-type Plan = (Kind, usize, &'static [(&'static str, Request)]);
+type Series = (Kind, usize, &'static [(&'static str, Request)]);
 
-const PLANS: [Plan; 3] = [
+const SERIES: [Series; 3] = [
     (
         Kind::Clients,
         CLIENTS,
@@ -73,11 +73,11 @@ const PLANS: [Plan; 3] = [
 
 /// A server that holds many things of one kind. The lists of the other kinds are empty.
 struct Subject {
-    stage: Stage,
+    testbed: Testbed,
     client: Client,
     tree: Tree,
-    members: Vec<Member>,
-    held: Vec<Held>,
+    holders: Vec<ClientWithFile>,
+    held: Vec<OpenState>,
     listing: Vec<Entry>,
     cookie_verifier: Verifier,
 }
@@ -90,7 +90,7 @@ pub(super) struct Cost {
 
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (kind, larger, requests) in PLANS {
+    for (kind, larger, requests) in SERIES {
         let usual = setup.shrunk(larger / FACTOR);
         let subjects = [
             Subject::start(setup, kind, usual).await?,
@@ -134,23 +134,23 @@ impl Cost {
 impl Subject {
     async fn start(setup: &Setup, kind: Kind, size: usize) -> Result<Self> {
         // Waiting for the disk would hide the cost of a create.
-        let stage = Stage::start(setup, size, Durability::Async)?;
-        let client = stage.endpoint.connect().await?;
+        let testbed = Testbed::start(setup, size, Durability::Async)?;
+        let client = testbed.endpoint.connect().await?;
         let per_directory = match kind {
             Kind::Entries => size,
             Kind::Clients | Kind::Opens => PER_DIRECTORY,
         };
         let mut it = Self {
-            tree: Tree::make(&stage, &client, size, per_directory).await?,
-            stage,
+            tree: Tree::make(&testbed, &client, size, per_directory).await?,
+            testbed,
             client,
-            members: Vec::new(),
+            holders: Vec::new(),
             held: Vec::new(),
             listing: Vec::new(),
             cookie_verifier: Verifier::default(),
         };
         match kind {
-            Kind::Clients => it.members = join_all(it.stage.endpoint, &it.tree).await?,
+            Kind::Clients => it.holders = join_all(it.testbed.endpoint, &it.tree).await?,
             Kind::Opens => {
                 it.held = open_all(&it.client, &it.tree, "holder", OnDelay::Fail).await?
             }
@@ -161,12 +161,12 @@ impl Subject {
                 it.cookie_verifier = it.page(0).await?.verifier;
             }
         }
-        it.stage.settle(setup)?;
+        it.testbed.sync(setup)?;
         Ok(it)
     }
 
     async fn round(&self, request: Request, length: Duration, cost: &mut Cost) -> Result<()> {
-        let (cpu_before, began) = (self.stage.server.cpu_time()?, Instant::now());
+        let (cpu_before, began) = (self.testbed.server.cpu_time()?, Instant::now());
         loop {
             let sent = Instant::now();
             self.send(request).await?;
@@ -175,29 +175,29 @@ impl Subject {
                 break;
             }
         }
-        cost.cpu += self.stage.server.cpu_time()? - cpu_before;
+        cost.cpu += self.testbed.server.cpu_time()? - cpu_before;
         Ok(())
     }
 
     /// Each request picks its client, open or name at random, so that no few of them stay cached.
     async fn send(&self, request: Request) -> Result<()> {
-        let member = fastrand::choice(&self.members);
-        let client = member.map_or(&self.client, |it| &it.owner.client);
+        let holder = fastrand::choice(&self.holders);
+        let client = holder.map_or(&self.client, |it| &it.owner.client);
         match request {
             Request::GetAttr => {
-                let file = &member.context("there is no client")?.file.handle;
+                let file = &holder.context("there is no client")?.file.handle;
                 expect_empty(client, file).await?;
             }
             Request::OpenAndClose => {
-                let (directory, name) = self.tree.any_place();
+                let (directory, name) = self.tree.random_file();
                 let mut owner = client.open_owner("visitor");
                 let file = owner.open(directory, name, Open::read_write()).await?;
                 owner.close(&file).await?;
             }
             Request::NewClient => {
                 let file = fastrand::usize(..self.tree.files);
-                let member = Member::join(self.stage.endpoint, &self.tree, file).await?;
-                member.leave().await?;
+                let holder = ClientWithFile::join(self.testbed.endpoint, &self.tree, file).await?;
+                holder.leave().await?;
             }
             Request::Read => {
                 let file = fastrand::choice(&self.held).context("there is no open")?;
@@ -205,11 +205,11 @@ impl Subject {
                 ensure!(read.eof && read.data.is_empty(), "an empty file has data");
             }
             Request::Lookup => {
-                let (directory, name) = self.tree.any_place();
+                let (directory, name) = self.tree.random_file();
                 client.lookup(directory, name).await?;
             }
             Request::CreateAndRemove => {
-                let (directory, name) = self.tree.any_place();
+                let (directory, name) = self.tree.random_file();
                 let name = name + ".new";
                 client.create_file(directory, &name, 0o644).await?;
                 client.remove(directory, &name).await?;

@@ -8,9 +8,9 @@ mod growth;
 mod neighbours;
 mod opens;
 mod small_files;
-mod stage;
 mod streams;
 mod table;
+mod testbed;
 mod tree;
 
 use std::path::PathBuf;

@@ -8,11 +8,11 @@ use nfs4_client::{Client, Open, Reply};
 use nfs4_wire::{CloseArgs, FileHandle, Op, OpenClaim, OpenResult, StateId};
 
 use super::Setup;
-use super::stage::{MemoryLog, Stage};
 use super::streams::for_each;
 use super::table::Row;
+use super::testbed::{MemoryLog, Testbed};
 use super::tree::{PER_DIRECTORY, Tree};
-use crate::reach::patiently;
+use crate::connect::retry;
 use crate::servers::nfs4d::Durability;
 
 pub(super) const OPENS: usize = 1_000_000;
@@ -20,7 +20,7 @@ pub(super) const OPENS: usize = 1_000_000;
 const PER_COMPOUND: usize = 8;
 
 #[derive(Clone)]
-pub(super) struct Held {
+pub(super) struct OpenState {
     pub(super) handle: FileHandle,
     pub(super) stateid: StateId,
 }
@@ -33,10 +33,10 @@ pub(super) enum OnDelay {
 
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let count = setup.shrunk(OPENS);
-    let stage = Stage::start(setup, count, Durability::Sync)?;
-    let client = stage.endpoint.connect().await?;
-    let tree = Tree::make(&stage, &client, count, PER_DIRECTORY).await?;
-    let mut log = MemoryLog::start(&stage.server, count)?;
+    let testbed = Testbed::start(setup, count, Durability::Sync)?;
+    let client = testbed.endpoint.connect().await?;
+    let tree = Tree::make(&testbed, &client, count, PER_DIRECTORY).await?;
+    let mut log = MemoryLog::start(&testbed.server, count)?;
     for (opened, closed) in [("open", "closed"), ("open again", "closed again")] {
         let held = open_all(&client, &tree, opened, OnDelay::Fail).await?;
         log.sample(opened, held.len())?;
@@ -54,18 +54,18 @@ pub(super) async fn open_all(
     tree: &Tree,
     owner: &'static str,
     on_delay: OnDelay,
-) -> Result<Vec<Held>> {
+) -> Result<Vec<OpenState>> {
     let (owner, tree, count) = (client.open_owner(owner), tree.clone(), tree.files);
     let batches = for_each((0..count).step_by(PER_COMPOUND), async move |first| {
         let open = |file| {
-            let (directory, name) = tree.place(file);
+            let (directory, name) = tree.directory_and_name(file);
             let args = owner.open_args(OpenClaim::Null(name.into()), Open::read_write());
             [put_fh(directory), args.into(), Op::GetFh]
         };
         let ops: Vec<_> = (first..count).take(PER_COMPOUND).flat_map(open).collect();
         let reply = match on_delay {
             OnDelay::Fail => owner.client.run(&ops).await,
-            OnDelay::Retry => patiently!(owner.client.run(&ops)),
+            OnDelay::Retry => retry!(owner.client.run(&ops)),
         };
         let reply = reply.with_context(|| format!("cannot open file {first} or the next few"))?;
         let mut batch = Vec::new();
@@ -73,7 +73,7 @@ pub(super) async fn open_all(
             let reply = Reply {
                 results: results.into(),
             };
-            batch.push(Held {
+            batch.push(OpenState {
                 handle: reply.handle()?,
                 stateid: reply.get::<OpenResult>()?.stateid,
             });
@@ -90,10 +90,10 @@ pub(super) async fn open_all(
     Ok(held)
 }
 
-async fn close_all(client: &Client, held: Vec<Held>) -> Result<()> {
+async fn close_all(client: &Client, held: Vec<OpenState>) -> Result<()> {
     let client = client.clone();
     let closing = for_each((0..held.len()).step_by(PER_COMPOUND), async move |first| {
-        let close = |file: &Held| {
+        let close = |file: &OpenState| {
             let args = CloseArgs {
                 seqid: 0,
                 stateid: file.stateid,

@@ -7,11 +7,11 @@ use nfs4_client::{Client, Open};
 use nfs4_wire::Stability;
 
 use super::Setup;
-use super::stage::{MemoryLog, Stage};
 use super::streams::for_each;
 use super::table::Row;
+use super::testbed::{MemoryLog, Testbed};
 use super::tree::{PER_DIRECTORY, Tree};
-use crate::reach::patiently;
+use crate::connect::retry;
 use crate::servers::nfs4d::Durability;
 
 const FILES: usize = 1_000_000;
@@ -20,8 +20,8 @@ const FILE_BYTES: usize = 1024;
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let tenth = setup.shrunk(FILES / 10);
     let files = tenth * 10;
-    let stage = Stage::start(setup, files, Durability::Async)?;
-    let (client, root) = stage.endpoint.enter().await?;
+    let testbed = Testbed::start(setup, files, Durability::Async)?;
+    let (client, root) = testbed.endpoint.connect_to_root().await?;
     let mut directories = Vec::new();
     for index in 0..files.div_ceil(PER_DIRECTORY) {
         directories.push(client.mkdir(&root, index.to_string(), 0o755).await?);
@@ -31,7 +31,7 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
         per_directory: PER_DIRECTORY,
         directories: directories.into(),
     };
-    let mut log = MemoryLog::start(&stage.server, files)?;
+    let mut log = MemoryLog::start(&testbed.server, files)?;
     for part in 1..=10 {
         let (client, tree, end) = (client.clone(), tree.clone(), part * tenth);
         for_each(end - tenth..end, async move |file| {
@@ -43,18 +43,18 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
 
         let file = fastrand::usize(end - tenth..end);
         let path = format!("{}/{file}", file / PER_DIRECTORY);
-        let stored = fs::read(stage.scratch.export().join(&path))?;
+        let stored = fs::read(testbed.scratch.export().join(&path))?;
         ensure!(stored == contents(file), "{path} is not what was written");
     }
     Ok(log.rows)
 }
 
 async fn copy(client: &Client, tree: &Tree, number: usize) -> Result<()> {
-    let ((directory, name), mut owner) = (tree.place(number), client.open_owner("copier"));
-    let file = patiently!(owner.open(directory, &name, Open::write().create_new(0o644)))?;
+    let ((directory, name), mut owner) =
+        (tree.directory_and_name(number), client.open_owner("copier"));
+    let file = retry!(owner.open(directory, &name, Open::write().create_new(0o644)))?;
     let (handle, stateid) = (&file.handle, file.stateid);
-    let written =
-        patiently!(client.write(handle, stateid, 0, contents(number), Stability::Unstable))?;
+    let written = retry!(client.write(handle, stateid, 0, contents(number), Stability::Unstable))?;
     ensure!(
         written.count as usize == FILE_BYTES,
         "the server wrote {} of {FILE_BYTES} bytes",

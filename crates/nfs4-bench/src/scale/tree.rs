@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nfs4_client::Client;
 use nfs4_wire::FileHandle;
 
-use super::stage::Stage;
+use super::testbed::Testbed;
 
 pub(super) const PER_DIRECTORY: usize = 1000;
 
@@ -22,12 +22,12 @@ pub(super) struct Tree {
 
 impl Tree {
     pub(super) async fn make(
-        stage: &Stage,
+        testbed: &Testbed,
         client: &Client,
         files: usize,
         per_directory: usize,
     ) -> Result<Self> {
-        let (export, root) = (stage.scratch.export(), client.root().await?);
+        let (export, root) = (testbed.scratch.export(), client.root().await?);
         Self::make_in(&export, &root, client, files, per_directory).await
     }
 
@@ -72,14 +72,14 @@ impl Tree {
     }
 
     /// A file's directory and name.
-    pub(super) fn place(&self, file: usize) -> (&FileHandle, String) {
+    pub(super) fn directory_and_name(&self, file: usize) -> (&FileHandle, String) {
         (
             &self.directories[file / self.per_directory],
             file.to_string(),
         )
     }
 
-    pub(super) fn any_place(&self) -> (&FileHandle, String) {
-        self.place(fastrand::usize(..self.files))
+    pub(super) fn random_file(&self) -> (&FileHandle, String) {
+        self.directory_and_name(fastrand::usize(..self.files))
     }
 }

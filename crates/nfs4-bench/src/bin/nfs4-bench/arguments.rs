@@ -2,9 +2,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use nfs4_bench::data_path::{Entry, WORKLOADS};
 use nfs4_bench::metadata::Row;
 use nfs4_bench::scale::{Case, Neighbour};
-use nfs4_bench::workloads::{ALL, Entry};
 
 /// Measures NFSv4 servers over the wire.
 ///
@@ -116,7 +116,7 @@ impl Settings {
 }
 
 fn workload(name: &str) -> Result<&'static Entry, &'static str> {
-    let found = ALL.iter().find(|entry| entry.name == name);
+    let found = WORKLOADS.iter().find(|entry| entry.name == name);
     found.ok_or("there is no such workload; see `nfs4-bench list`")
 }
 

@@ -1,9 +1,8 @@
 //! The `nfs4-bench` program.
 
 mod arguments;
-mod contest;
+mod data_path;
 mod metadata;
-mod report;
 
 use std::env;
 use std::io::{self, Write};
@@ -11,16 +10,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
+use nfs4_bench::connect::resolve;
+use nfs4_bench::data_path::{Entry, WORKLOADS};
 use nfs4_bench::interrupt::unless_interrupted;
-use nfs4_bench::reach::resolve;
 use nfs4_bench::scale::{Case, Setup};
 use nfs4_bench::servers::nfs4d;
-use nfs4_bench::workloads::{ALL, Entry};
 use tokio::task::LocalSet;
 
 use arguments::{Arguments, Command, ScaleChoices, Settings};
-use contest::{Contest, Target};
-use report::Report;
+use data_path::report::Report;
+use data_path::{Comparison, Target};
 
 fn main() -> ExitCode {
     match run() {
@@ -37,9 +36,9 @@ fn run() -> Result<()> {
         return Ok(());
     }
     let Arguments { command, settings } = Arguments::parse();
-    let contests = match command {
+    let comparisons = match command {
         Command::List => {
-            return ALL
+            return WORKLOADS
                 .iter()
                 .try_for_each(|it| print(&format!("{:<16} {}", it.name, it.about)));
         }
@@ -52,7 +51,7 @@ fn run() -> Result<()> {
                 Some(server) => Target::Server(resolve(&server)?, path),
                 None => Target::Nfs4d,
             };
-            let alone = |entry| Contest {
+            let alone = |entry| Comparison {
                 entry,
                 targets: vec![target.clone()],
             };
@@ -70,7 +69,7 @@ fn run() -> Result<()> {
         Command::Metadata(choices) => return block_on(metadata::run(&choices, &settings)),
         Command::Scale(choices) => return block_on(scale(choices, &settings)),
     };
-    block_on(run_all(&contests, &settings))
+    block_on(run_all(&comparisons, &settings))
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
@@ -83,42 +82,42 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 
 fn or_all(named: &[&'static Entry], applies: fn(&&Entry) -> bool) -> Vec<&'static Entry> {
     match named {
-        [] => ALL.iter().filter(applies).collect(),
+        [] => WORKLOADS.iter().filter(applies).collect(),
         named => named.into(),
     }
 }
 
-fn beside_baselines(named: &[&'static Entry]) -> Result<Vec<Contest>> {
-    let contest = |entry: &'static Entry| {
+fn beside_baselines(named: &[&'static Entry]) -> Result<Vec<Comparison>> {
+    let comparison = |entry: &'static Entry| {
         let baseline = entry
             .baseline
             .with_context(|| format!("{} has no baseline", entry.name))?;
-        Ok(Contest {
+        Ok(Comparison {
             entry,
             targets: vec![Target::Nfs4d, Target::Baseline(baseline)],
         })
     };
     or_all(named, |entry| entry.baseline.is_some())
         .into_iter()
-        .map(contest)
+        .map(comparison)
         .collect()
 }
 
-fn beside_ganesha(named: &[&'static Entry]) -> Vec<Contest> {
-    let contest = |entry| Contest {
+fn beside_ganesha(named: &[&'static Entry]) -> Vec<Comparison> {
+    let comparison = |entry| Comparison {
         entry,
         targets: vec![Target::Nfs4d, Target::Ganesha],
     };
     or_all(named, |entry| entry.beside_ganesha)
         .into_iter()
-        .map(contest)
+        .map(comparison)
         .collect()
 }
 
-async fn run_all(contests: &[Contest], settings: &Settings) -> Result<()> {
+async fn run_all(comparisons: &[Comparison], settings: &Settings) -> Result<()> {
     let mut reports = Vec::new();
-    for contest in contests {
-        let report = Report::new(contest, &contest.run(settings).await?);
+    for comparison in comparisons {
+        let report = Report::new(comparison, &comparison.run(settings).await?);
         if !settings.json {
             if reports.is_empty() {
                 print(&Report::heading())?;

@@ -4,16 +4,16 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use nix::unistd::geteuid;
 
-use crate::metadata::stage::Stage;
+use crate::metadata::run::RowRun;
 use crate::metadata::stopwatch::Stopwatch;
-use crate::metadata::{Round, tree};
+use crate::metadata::{Round, directories};
 use crate::opentest::wire::{self, Timing};
 
-pub(super) async fn measure(stage: &Stage<'_>, minor: u32) -> Result<Round> {
-    let (server, plan) = (stage.server, stage.row.plan(stage.setup));
+pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
+    let (server, plan) = (run.server, run.row.plan(run.setup));
     let mut round = Round::default();
-    while stage.setup.wants_another_pass(&round) {
-        tree::clear(&stage.export)?;
+    while run.setup.wants_another_pass(&round) {
+        directories::clear(&run.export)?;
         let mut stopwatch = None;
         let observe = |timing| {
             match timing {

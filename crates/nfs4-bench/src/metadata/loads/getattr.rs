@@ -5,40 +5,40 @@ use nfs4_client::Client;
 use nfs4_client::op::put_fh;
 use nfs4_wire::{GetAttrArgs, GetAttrResult};
 
+use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, STAT};
-use crate::metadata::stage::{RemoteFile, Stage, Stream};
-use crate::reach::patiently;
+use crate::metadata::run::{RemoteFile, RowRun, Stream};
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    let (client, users) = stage.populate().await?;
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    let (client, users) = run.populate().await?;
     let mut streams = Vec::new();
     for user in users {
-        streams.push(Asker {
+        streams.push(AttributeReader {
             files: user.look_up_files().await?,
             client: user.client,
             next: 0,
         });
     }
-    let round = stage
-        .warm_and_time(&mut streams, stage.row.plan(stage.setup).files)
+    let round = run
+        .warm_and_time(&mut streams, run.row.plan(run.setup).files)
         .await?;
     client.destroy().await?;
     Ok(round)
 }
 
-struct Asker {
+struct AttributeReader {
     client: Client,
     files: Vec<RemoteFile>,
     next: usize,
 }
 
-impl Stream for Asker {
+impl Stream for AttributeReader {
     async fn step(&mut self) -> Result<u64> {
         let file = &self.files[self.next];
         self.next = (self.next + 1) % self.files.len();
         let ops = [put_fh(&file.handle), GetAttrArgs { request: STAT }.into()];
-        let reply = patiently!(self.client.run(&ops))?;
+        let reply = retry!(self.client.run(&ops))?;
         attributes::check(&reply.get::<GetAttrResult>()?.attrs, STAT, file.inode)?;
         Ok(1)
     }

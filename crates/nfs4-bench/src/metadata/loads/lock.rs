@@ -4,17 +4,17 @@ use anyhow::{Result, ensure};
 use nfs4_client::{LockOwner, Open, OpenFile, OpenOwner};
 use nfs4_wire::{LockType, StateId};
 
+use crate::connect::retry;
 use crate::metadata::Round;
-use crate::metadata::stage::{Stage, Stream, User};
-use crate::reach::patiently;
+use crate::metadata::run::{RowRun, Stream, User};
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    let (client, users) = stage.populate().await?;
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    let (client, users) = run.populate().await?;
     let mut streams = Vec::new();
     for user in users {
         streams.push(Locker::open(user).await?);
     }
-    let round = stage.warm_and_time(&mut streams, 1).await?;
+    let round = run.warm_and_time(&mut streams, 1).await?;
     for stream in streams {
         stream.finish().await?;
     }
@@ -41,14 +41,14 @@ impl Stream for Locker {
 
 impl Locker {
     async fn open(user: User) -> Result<Self> {
-        let mut opener = user.client.open_owner(user.home.name.clone());
-        let name = &user.home.files[0].name;
-        let file = patiently!(opener.open(&user.directory, name, Open::read_write()))?;
+        let mut opener = user.client.open_owner(user.local.name.clone());
+        let name = &user.local.files[0].name;
+        let file = retry!(opener.open(&user.directory, name, Open::read_write()))?;
         // A client that holds a delegation would keep its locks to itself.
         if let Some(delegation) = file.result.delegation.stateid() {
-            patiently!(user.client.return_delegation(&file.handle, delegation))?;
+            retry!(user.client.return_delegation(&file.handle, delegation))?;
         }
-        let owner = user.client.lock_owner(user.home.name);
+        let owner = user.client.lock_owner(user.local.name);
         Ok(Self {
             opener,
             owner,
@@ -57,7 +57,7 @@ impl Locker {
     }
 
     async fn lock(&mut self) -> Result<StateId> {
-        Ok(patiently!(self.owner.lock(
+        Ok(retry!(self.owner.lock(
             &mut self.opener,
             &self.file,
             LockType::Write,
@@ -67,7 +67,7 @@ impl Locker {
     }
 
     async fn unlock(&mut self) -> Result<StateId> {
-        Ok(patiently!(self.owner.unlock(&self.file, 0, 1))?)
+        Ok(retry!(self.owner.unlock(&self.file, 0, 1))?)
     }
 
     /// Checks that another owner sees the lock come and go.
@@ -76,12 +76,12 @@ impl Locker {
         self.lock().await?;
         ensure!(self.blocks_others().await?, "LOCK keeps nobody out");
         self.unlock().await?;
-        patiently!(self.owner.release())?;
-        Ok(patiently!(self.opener.close(&self.file))?)
+        retry!(self.owner.release())?;
+        Ok(retry!(self.opener.close(&self.file))?)
     }
 
     async fn blocks_others(&self) -> Result<bool> {
         let other = self.owner.client.lock_owner("onlooker");
-        Ok(patiently!(other.test(&self.file.handle, LockType::Write, 0, 1))?.is_some())
+        Ok(retry!(other.test(&self.file.handle, LockType::Write, 0, 1))?.is_some())
     }
 }

@@ -9,17 +9,17 @@ mod remove;
 
 use anyhow::Result;
 
-use super::stage::Stage;
+use super::run::RowRun;
 use super::{Round, Row};
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    match stage.row {
-        Row::OpenClose | Row::OneOwner => open_close::measure(stage).await,
-        Row::Getattr => getattr::measure(stage).await,
-        Row::OpentestAsync | Row::OpentestSync => create::measure(stage, stage.setup.minor).await,
-        Row::OpentestMutex => create::measure(stage, 0).await,
-        Row::Lock => lock::measure(stage).await,
-        Row::Readdir => readdir::measure(stage).await,
-        Row::RemoveAsync | Row::RemoveSync => remove::measure(stage).await,
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    match run.row {
+        Row::OpenClose | Row::OneOwner => open_close::measure(run).await,
+        Row::Getattr => getattr::measure(run).await,
+        Row::OpentestAsync | Row::OpentestSync => create::measure(run, run.setup.minor).await,
+        Row::OpentestMutex => create::measure(run, 0).await,
+        Row::Lock => lock::measure(run).await,
+        Row::Readdir => readdir::measure(run).await,
+        Row::RemoveAsync | Row::RemoveSync => remove::measure(run).await,
     }
 }

@@ -8,18 +8,18 @@ use nfs4_wire::{
     StateId, Status,
 };
 
+use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, STAT};
-use crate::metadata::stage::{RemoteFile, Stage, Stream};
-use crate::reach::patiently;
+use crate::metadata::run::{RemoteFile, RowRun, Stream};
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    let (client, users) = stage.populate().await?;
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    let (client, users) = run.populate().await?;
     let mut streams = Vec::new();
     for user in users {
         let files = user.look_up_files().await?;
         streams.push(Opener {
-            owner: user.client.open_owner(user.home.name),
+            owner: user.client.open_owner(user.local.name),
             directory: user.directory,
             delegations: vec![None; files.len()],
             files,
@@ -27,8 +27,8 @@ pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
             last_closed: None,
         });
     }
-    let round = stage
-        .warm_and_time(&mut streams, stage.row.plan(stage.setup).files)
+    let round = run
+        .warm_and_time(&mut streams, run.row.plan(run.setup).files)
         .await?;
     for stream in streams {
         stream.finish().await?;
@@ -62,7 +62,7 @@ impl Stream for Opener {
             Op::GetFh,
             GetAttrArgs { request: STAT }.into(),
         ];
-        let reply = patiently!(client.run(&ops))?;
+        let reply = retry!(client.run(&ops))?;
         ensure!(
             reply.get::<GetFhResult>()?.handle == file.handle,
             "OPEN and LOOKUP give different handles"
@@ -77,7 +77,7 @@ impl Stream for Opener {
         drop(reply);
 
         let ops = [put_fh(&file.handle), CloseArgs { seqid: 0, stateid }.into()];
-        patiently!(client.run(&ops))?;
+        retry!(client.run(&ops))?;
         self.last_closed = Some((index, stateid));
         Ok(1)
     }
@@ -96,7 +96,7 @@ impl Opener {
         }
         for (file, delegation) in self.files.iter().zip(self.delegations) {
             if let Some(delegation) = delegation {
-                patiently!(client.return_delegation(&file.handle, delegation))?;
+                retry!(client.return_delegation(&file.handle, delegation))?;
             }
         }
         Ok(())

@@ -4,18 +4,18 @@ use anyhow::{Context, Result, ensure};
 use nfs4_client::op::put_fh;
 use nfs4_wire::{DirEntry, ReadDirArgs, ReadDirResult, Verifier};
 
+use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, LONG_LISTING};
-use crate::metadata::stage::{Stage, Stream, User};
-use crate::metadata::tree::FILE_PREFIX;
-use crate::reach::patiently;
+use crate::metadata::directories::FILE_PREFIX;
+use crate::metadata::run::{RowRun, Stream, User};
 
 const PAGE_BYTES: u32 = 64 << 10;
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    let (client, users) = stage.populate().await?;
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    let (client, users) = run.populate().await?;
     let mut streams = users.into_iter().map(Lister::new).collect();
-    let round = stage.warm_and_time(&mut streams, 1).await?;
+    let round = run.warm_and_time(&mut streams, 1).await?;
     client.destroy().await?;
     Ok(round)
 }
@@ -23,7 +23,7 @@ pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
 struct Lister {
     user: User,
     /// Where the listing goes on, unless it is at its start.
-    place: Option<(u64, Verifier)>,
+    position: Option<(u64, Verifier)>,
     /// By the number in the file's name.
     is_listed: Vec<bool>,
 }
@@ -31,8 +31,8 @@ struct Lister {
 impl Lister {
     fn new(user: User) -> Self {
         Self {
-            is_listed: vec![false; user.home.files.len()],
-            place: None,
+            is_listed: vec![false; user.local.files.len()],
+            position: None,
             user,
         }
     }
@@ -47,14 +47,14 @@ impl Lister {
         attributes::check(
             &entry.attrs,
             LONG_LISTING,
-            self.user.home.files[index].inode,
+            self.user.local.files[index].inode,
         )
     }
 }
 
 impl Stream for Lister {
     async fn step(&mut self) -> Result<u64> {
-        let (cookie, verifier) = self.place.unwrap_or_default();
+        let (cookie, verifier) = self.position.unwrap_or_default();
         let args = ReadDirArgs {
             cookie,
             verifier,
@@ -63,7 +63,7 @@ impl Stream for Lister {
             request: LONG_LISTING,
         };
         let ops = [put_fh(&self.user.directory), args.into()];
-        let reply = patiently!(self.user.client.run(&ops))?;
+        let reply = retry!(self.user.client.run(&ops))?;
         let page: &ReadDirResult = reply.get()?;
         page.entries
             .iter()
@@ -74,18 +74,18 @@ impl Stream for Lister {
                 "the listing is incomplete"
             );
             self.is_listed.fill(false);
-            self.place = None;
+            self.position = None;
         } else {
             let last = page
                 .entries
                 .last()
                 .context("READDIR gave no entry and no end")?;
-            self.place = Some((last.cookie, page.verifier));
+            self.position = Some((last.cookie, page.verifier));
         }
         Ok(page.entries.len() as u64)
     }
 
     fn may_stop(&self) -> bool {
-        self.place.is_none()
+        self.position.is_none()
     }
 }

@@ -4,22 +4,22 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
+use crate::connect::retry;
 use crate::metadata::Round;
-use crate::metadata::stage::{Limit, Stage, Stream, User};
-use crate::reach::patiently;
+use crate::metadata::run::{Limit, RowRun, Stream, User};
 
-pub(super) async fn measure(stage: &Stage<'_>) -> Result<Round> {
-    let limit = Limit::Steps(stage.row.plan(stage.setup).files);
+pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
+    let limit = Limit::Steps(run.row.plan(run.setup).files);
     let mut round = Round::default();
-    while stage.setup.wants_another_pass(&round) {
-        let (client, users) = stage.populate().await?;
+    while run.setup.wants_another_pass(&round) {
+        let (client, users) = run.populate().await?;
         let mut streams = users
             .into_iter()
             .map(|user| Remover { user, next: 0 })
             .collect();
-        stage.time(&mut streams, limit, &mut round).await?;
+        run.time(&mut streams, limit, &mut round).await?;
         for Remover { user, .. } in streams {
-            fs::remove_dir(&user.home.path).context("REMOVE left a file behind")?;
+            fs::remove_dir(&user.local.path).context("REMOVE left a file behind")?;
         }
         client.destroy().await?;
     }
@@ -36,9 +36,9 @@ impl Stream for Remover {
         let User {
             client,
             directory,
-            home,
+            local,
         } = &self.user;
-        patiently!(client.remove(directory, &home.files[self.next].name))?;
+        retry!(client.remove(directory, &local.files[self.next].name))?;
         self.next += 1;
         Ok(1)
     }

@@ -11,14 +11,14 @@ use nfs4_client::Connection;
 use nix::libc::O_NONBLOCK;
 use tokio::time::{sleep, timeout};
 
-use super::scene::{FROM_NEIGHBOUR, Plan, Scene};
+use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
 use super::{Outcome, RETRY_PAUSE, TIMEOUT};
 use crate::poll::poll;
 
 /// More than the server logs of one kind before it thins them out.
 const LINES: usize = 32;
 
-pub(super) async fn unread(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn unread(plan: ServerPlan<'_>) -> Result<Outcome> {
     let (reader, writer) = io::pipe()?;
     // Opened anew, so that the server's end stays blocking.
     let mut pipe = File::options()
@@ -26,10 +26,10 @@ pub(super) async fn unread(plan: Plan<'_>) -> Result<Outcome> {
         .write(true)
         .custom_flags(O_NONBLOCK)
         .open(format!("/proc/self/fd/{}", reader.as_raw_fd()))?;
-    let scene = Scene::start_logging_to(plan, Some(writer.into())).await?;
+    let shared = SharedServer::start_logging_to(plan, Some(writer.into())).await?;
     until_it_would_block(|| pipe.write(&[0]))?;
 
-    let window = scene.measure(provoke(scene.server.address())).await?;
+    let measurement = shared.measure(provoke(shared.server.address())).await?;
 
     // What was in the pipe ends with the zeros. Whatever follows them was held up.
     let mut log = Vec::new();
@@ -40,7 +40,7 @@ pub(super) async fn unread(plan: Plan<'_>) -> Result<Outcome> {
         Ok((lines > 0).then_some(lines))
     });
     let held = draining.await.context("the server had nothing to log")?;
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
 /// Speaks HTTP to the server, which logs that.

@@ -1,15 +1,15 @@
 //! A well-behaved client's latency beside each bad neighbour, and beside one that only burns as
 //! much CPU.
 //!
-//! A neighbour is a function that sets up a [`Scene`], has it measure the bystander, and then
+//! A neighbour is a function that sets up a [`SharedServer`], has it measure the bystander, and then
 //! checks that it was as bad as it is meant to be. Once its fault has begun it relies on no reply,
 //! so a server that hangs gives a row too.
 
-mod burner;
-mod bystander;
-mod hoarding;
+mod cpu_load;
+mod exhaustion;
 mod log;
-mod scene;
+mod probe_client;
+mod shared_server;
 mod stalls;
 mod teardown;
 
@@ -23,8 +23,8 @@ use super::Setup;
 use super::table::Row;
 use crate::scratch::unshare_mounts;
 
-use bystander::{PROBES, Tally};
-use scene::{Plan, Scene, Window};
+use probe_client::{PROBES, ProbeResults};
+use shared_server::{Measurement, ServerPlan, SharedServer};
 
 /// Where the neighbours connect from. The bystander is at 127.0.0.1.
 const NEIGHBOUR: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
@@ -67,25 +67,25 @@ pub enum Neighbour {
 
 /// What a neighbour did to the bystander.
 struct Outcome {
-    window: Window,
+    measurement: Measurement,
     /// How much the neighbour had of what makes it bad.
     held: usize,
 }
 
 impl Neighbour {
-    async fn run(self, plan: Plan<'_>) -> Result<Outcome> {
+    async fn run(self, plan: ServerPlan<'_>) -> Result<Outcome> {
         match self {
             Self::FrozenExt4 => stalls::frozen_ext4(plan).await,
             Self::StalledDisk => stalls::stalled_disk(plan).await,
             Self::StalledWriteback => stalls::stalled_writeback(plan).await,
             Self::StoppedFuse => stalls::stopped_fuse(plan).await,
             Self::UnreadLog => log::unread(plan).await,
-            Self::Descriptors => hoarding::descriptors(plan).await,
-            Self::Pins => hoarding::pins(plan).await,
-            Self::Delegations => hoarding::delegations(plan).await,
-            Self::Connections => hoarding::connections(plan).await,
-            Self::Workers => hoarding::workers(plan).await,
-            Self::Buffers => hoarding::buffers(plan).await,
+            Self::Descriptors => exhaustion::descriptors(plan).await,
+            Self::Pins => exhaustion::pins(plan).await,
+            Self::Delegations => exhaustion::delegations(plan).await,
+            Self::Connections => exhaustion::connections(plan).await,
+            Self::Workers => exhaustion::workers(plan).await,
+            Self::Buffers => exhaustion::buffers(plan).await,
             Self::UnlockRanges => teardown::ranges(plan, teardown::Release::Unlock).await,
             Self::CloseRanges => teardown::ranges(plan, teardown::Release::Close).await,
             Self::Eviction => teardown::eviction(plan).await,
@@ -95,12 +95,12 @@ impl Neighbour {
 
 pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
     unshare_mounts()?;
-    let mut plan = Plan::new(setup, descriptors);
+    let mut plan = ServerPlan::new(setup, descriptors);
     // The burners' server, which no neighbour has touched.
-    let control = Scene::start(plan.clone()).await?;
+    let control = SharedServer::start(plan.clone()).await?;
     let alone = control.measure(async { Ok(()) }).await?;
-    plan.bystander_cores = alone.cores();
-    let mut rows = vec![row("alone", 0, &alone.tally, &alone.tally, [0.0; 2])];
+    plan.probe_cores = alone.cores();
+    let mut rows = vec![row("alone", 0, &alone.results, &alone.results, [0.0; 2])];
 
     let neighbours = match &setup.neighbours[..] {
         [] => Neighbour::value_variants(),
@@ -110,21 +110,27 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
         let value = neighbour.to_possible_value().expect("none is hidden");
         let name = value.get_name();
         let outcome = neighbour.run(plan.clone()).await;
-        let Outcome { window, held } = outcome.with_context(|| name.to_owned())?;
+        let Outcome { measurement, held } = outcome.with_context(|| name.to_owned())?;
 
-        let bystander = control.bystander().await?;
-        let burned = burner::burn(&window.load).await?;
-        let reference = bystander.stop().await?;
+        let probe_client = control.probe_client().await?;
+        let burned = cpu_load::replay(&measurement.load).await?;
+        let reference = probe_client.stop().await?;
         if let Some(error) = &reference.first_error {
             bail!("beside the burner for {name}: {error}");
         }
-        let cores = [window.cores(), burned];
-        rows.push(row(name, held, &window.tally, &reference, cores));
+        let cores = [measurement.cores(), burned];
+        rows.push(row(name, held, &measurement.results, &reference, cores));
     }
     Ok(rows)
 }
 
-fn row(name: &str, held: usize, beside: &Tally, reference: &Tally, cores: [f64; 2]) -> Row {
+fn row(
+    name: &str,
+    held: usize,
+    beside: &ProbeResults,
+    reference: &ProbeResults,
+    cores: [f64; 2],
+) -> Row {
     if let Some(error) = &beside.first_error {
         eprintln!("{name}: {error}");
     }

@@ -20,8 +20,8 @@ use nix::unistd::Pid;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::hoarding::first_lock;
-use super::scene::{Plan, Scene};
+use super::exhaustion::first_lock;
+use super::shared_server::{ServerPlan, SharedServer};
 use super::{Outcome, TIMEOUT};
 use crate::poll::poll;
 use crate::scale::streams::for_each;
@@ -36,32 +36,32 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// The Linux client's first pause after DELAY.
 const DELAY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn frozen_ext4(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn frozen_ext4(plan: ServerPlan<'_>) -> Result<Outcome> {
     let disk = Scratch::ext4(&plan.setup.temp_dir, disk_bytes(&plan))?;
     use_stalled(plan, &disk.export(), || Frozen::new(&disk)).await
 }
 
 /// A frozen file system skips updates of atime. One whose journal cannot be written waits in them.
-pub(super) async fn stalled_disk(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn stalled_disk(plan: ServerPlan<'_>) -> Result<Outcome> {
     let (backing, disk) = nested_disks(&plan)?;
     use_stalled(plan, &disk.export(), || Frozen::new(&backing)).await
 }
 
 /// More files than the server can cache get a byte each that cannot be written back.
-pub(super) async fn stalled_writeback(mut plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn stalled_writeback(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let (backing, disk) = nested_disks(&plan)?;
     let files = plan.descriptors / 2;
     plan.other_export = Some(disk.export());
-    let scene = Scene::start(plan).await?;
-    let client = connect_patiently(&scene).await?;
-    let tree = scene.tree(&disk.export(), &client, files).await?;
+    let shared = SharedServer::start(plan).await?;
+    let client = connect_without_timeout(&shared).await?;
+    let tree = shared.tree(&disk.export(), &client, files).await?;
     let finder = client.clone();
     let handles = for_each(0..files, async move |index| {
-        let (directory, name) = tree.place(index);
+        let (directory, name) = tree.directory_and_name(index);
         Ok(finder.lookup(directory, name).await?)
     });
     let handles = handles.await?;
-    let committer = connect_patiently(&scene).await?;
+    let committer = connect_without_timeout(&shared).await?;
     let write = op::write(StateId::ANONYMOUS, 0, "y", Stability::Unstable);
     let commit = vec![put_fh(&handles[0]), write.clone(), op::commit()];
 
@@ -70,7 +70,7 @@ pub(super) async fn stalled_writeback(mut plan: Plan<'_>) -> Result<Outcome> {
     let count = Rc::clone(&written);
     let (mut writing, mut committing) = (JoinSet::new(), JoinSet::new());
     writing.spawn_local(for_each(handles.into_iter(), async move |file| {
-        insist(client.clone(), vec![put_fh(&file), write.clone()]).await;
+        retry_on_delay(client.clone(), vec![put_fh(&file), write.clone()]).await;
         count.set(count.get() + 1);
         Ok(())
     }));
@@ -83,14 +83,14 @@ pub(super) async fn stalled_writeback(mut plan: Plan<'_>) -> Result<Outcome> {
         held = written.get();
         sleep(HEAD_START).await;
     }
-    committing.spawn_local(insist(committer, commit));
-    let window = scene.measure(async { Ok(()) }).await?;
+    committing.spawn_local(retry_on_delay(committer, commit));
+    let measurement = shared.measure(async { Ok(()) }).await?;
     let has_ended = committing.try_join_next().is_some();
     ensure!(!has_ended, "a COMMIT did not wait");
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
-pub(super) async fn stopped_fuse(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn stopped_fuse(plan: ServerPlan<'_>) -> Result<Outcome> {
     let lower = Scratch::ext4(&plan.setup.temp_dir, disk_bytes(&plan))?;
     let upper = Scratch::directory(&plan.setup.temp_dir)?;
     let (point, device) = (upper.export(), fs::metadata(upper.export())?.dev());
@@ -108,27 +108,27 @@ pub(super) async fn stopped_fuse(plan: Plan<'_>) -> Result<Outcome> {
 }
 
 /// An ext4, and another whose image is on it. The second must be dropped first.
-fn nested_disks(plan: &Plan) -> Result<(Scratch, Scratch)> {
+fn nested_disks(plan: &ServerPlan) -> Result<(Scratch, Scratch)> {
     let backing = Scratch::ext4(&plan.setup.temp_dir, 2 * disk_bytes(plan))?;
     let disk = Scratch::ext4(&backing.export(), disk_bytes(plan))?;
     Ok((backing, disk))
 }
 
-fn disk_bytes(plan: &Plan) -> u64 {
+fn disk_bytes(plan: &ServerPlan) -> u64 {
     DISK_BYTES + plan.descriptors as u64 * BYTES_PER_INODE
 }
 
 /// Nothing here touches `export` while the value that `stall` gives is alive.
 async fn use_stalled<Stall>(
-    mut plan: Plan<'_>,
+    mut plan: ServerPlan<'_>,
     export: &Path,
     stall: impl FnOnce() -> Result<Stall>,
 ) -> Result<Outcome> {
     plan.other_export = Some(export.to_owned());
-    let scene = Scene::start(plan).await?;
+    let shared = SharedServer::start(plan).await?;
     let mut users = Vec::new();
     for index in 0..CLIENTS_PER_CORE * std::thread::available_parallelism()?.get() {
-        users.push(User::prepare(&scene, export, index).await?);
+        users.push(User::prepare(&shared, export, index).await?);
     }
 
     for user in &users {
@@ -140,28 +140,28 @@ async fn use_stalled<Stall>(
     let (mut mkdirs, mut others) = (JoinSet::new(), JoinSet::new());
     let sending = async {
         for user in &users {
-            mkdirs.spawn_local(insist(user.client.clone(), user.mkdir.clone()));
+            mkdirs.spawn_local(retry_on_delay(user.client.clone(), user.mkdir.clone()));
         }
         // By now the journal is committing the inodes whose atime the READs update.
         sleep(HEAD_START).await;
         for user in &users {
             for ops in &user.requests {
-                others.spawn_local(insist(user.client.clone(), ops.clone()));
+                others.spawn_local(retry_on_delay(user.client.clone(), ops.clone()));
             }
         }
         sleep(HEAD_START).await;
         Ok(())
     };
-    let window = scene.measure(sending).await?;
+    let measurement = shared.measure(sending).await?;
     let has_ended = mkdirs.try_join_next().is_some();
     ensure!(!has_ended, "a CREATE did not wait");
     while others.try_join_next().is_some() {}
     let held = mkdirs.len() + others.len();
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
-async fn connect_patiently(scene: &Scene<'_>) -> Result<Client> {
-    let connecting = scene.neighbour(|mut options| {
+async fn connect_without_timeout(shared: &SharedServer<'_>) -> Result<Client> {
+    let connecting = shared.neighbour(|mut options| {
         options.connect.patience = None;
         options
     });
@@ -169,7 +169,7 @@ async fn connect_patiently(scene: &Scene<'_>) -> Result<Client> {
 }
 
 /// Ends with any answer but DELAY.
-async fn insist(client: Client, ops: Vec<Op>) {
+async fn retry_on_delay(client: Client, ops: Vec<Op>) {
     while client.run(&ops).await.err().and_then(|it| it.status()) == Some(Status::DELAY) {
         sleep(DELAY_PAUSE).await;
     }
@@ -186,8 +186,8 @@ struct User {
 }
 
 impl User {
-    async fn prepare(scene: &Scene<'_>, export: &Path, index: usize) -> Result<Self> {
-        let client = connect_patiently(scene).await?;
+    async fn prepare(shared: &SharedServer<'_>, export: &Path, index: usize) -> Result<Self> {
+        let client = connect_without_timeout(shared).await?;
         let root = client.lookup_path(&export.to_string_lossy()).await?;
         let mut owner = client.open_owner("user");
         let mut open = async |purpose| {

@@ -7,10 +7,10 @@ use nfs4_wire::{ExistingLockOwner, FileHandle, LockType, LockUArgs, Locker, Stat
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::hoarding::lock;
-use super::scene::{Plan, Scene};
+use super::exhaustion::lock;
+use super::shared_server::{ServerPlan, SharedServer};
 use super::{Outcome, RETRY_PAUSE};
-use crate::reach::patiently;
+use crate::connect::retry;
 use crate::scale::opens::{OPENS, OnDelay, open_all};
 
 const RANGES: usize = 20_000;
@@ -27,22 +27,22 @@ pub(super) enum Release {
     Close,
 }
 
-pub(super) async fn ranges(plan: Plan<'_>, release: Release) -> Result<Outcome> {
+pub(super) async fn ranges(plan: ServerPlan<'_>, release: Release) -> Result<Outcome> {
     let held = plan.setup.shrunk(RANGES);
-    let scene = Scene::start(plan).await?;
-    let client = scene.neighbour(|it| it).await?;
+    let shared = SharedServer::start(plan).await?;
+    let client = shared.neighbour(|it| it).await?;
     let root = client
-        .lookup_path(&scene.export().to_string_lossy())
+        .lookup_path(&shared.export().to_string_lossy())
         .await?;
     let offsets = (0..held as u64).map(|range| range * STRIDE);
     let between = offsets.clone().step_by(RANGES_PER_GAP).map(|it| it + 2);
-    let other = Holder::lock(scene.neighbour(|it| it).await?, &root, between).await?;
+    let other = Holder::lock(shared.neighbour(|it| it).await?, &root, between).await?;
     let mut holder = Holder::lock(client, &root, offsets).await?;
 
     let (last, file) = ((held as u64 - 1) * STRIDE, holder.file.handle.clone());
-    let onlooker = other.opener.client.lock_owner("onlooker");
+    let tester = other.opener.client.lock_owner("onlooker");
     let is_locked = async || {
-        let conflict = patiently!(onlooker.test(&file, LockType::Write, last, 1))?;
+        let conflict = retry!(tester.test(&file, LockType::Write, last, 1))?;
         anyhow::Ok(conflict.is_some())
     };
     ensure!(is_locked().await?, "the last range is not locked");
@@ -67,30 +67,30 @@ pub(super) async fn ranges(plan: Plan<'_>, release: Release) -> Result<Outcome> 
                     length: u64::MAX,
                 };
                 let ops = [put_fh(&file), args.into()];
-                patiently!(holder.opener.client.run(&ops))?;
+                retry!(holder.opener.client.run(&ops))?;
             }
-            Release::Close => patiently!(holder.opener.close(&holder.file))?,
+            Release::Close => retry!(holder.opener.close(&holder.file))?,
         }
         Ok(())
     };
-    let window = scene.measure_event(releasing).await?;
+    let measurement = shared.measure_event(releasing).await?;
     ensure!(!is_locked().await?, "the last range is still locked");
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
-pub(super) async fn eviction(mut plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn eviction(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let files = plan.setup.shrunk(OPENS);
     plan.files = files;
-    let scene = Scene::start(plan).await?;
-    let client = scene.neighbour(|it| it.named("evicted")).await?;
-    let tree = scene.tree(&scene.export(), &client, files).await?;
+    let shared = SharedServer::start(plan).await?;
+    let client = shared.neighbour(|it| it.named("evicted")).await?;
+    let tree = shared.tree(&shared.export(), &client, files).await?;
     open_all(&client, &tree, "holder", OnDelay::Retry).await?;
-    let held = scene.program.count("opens").await?;
+    let held = shared.program.count("opens").await?;
     ensure!(held == files, "the server has {held} of {files} opens");
-    let evicting = async { scene.program.ask(&["evict", "evicted"]).await.map(drop) };
-    let window = scene.measure_event(evicting).await?;
+    let evicting = async { shared.program.ask(&["evict", "evicted"]).await.map(drop) };
+    let measurement = shared.measure_event(evicting).await?;
     ensure!(client.renew().await.is_err(), "the client is still known");
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
 /// A client with ranges in the file that both have open.

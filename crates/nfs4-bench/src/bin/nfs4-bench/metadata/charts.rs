@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nfs4_bench::metadata::Contender;
+use nfs4_bench::metadata::Target;
 
 use super::bars::{Bar, Group, Scale, svg};
 use super::figures::{Comparison, Figures};
@@ -35,13 +35,13 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
         "metadata-cpu.svg",
         "Server CPU time per request (shorter is better; each row has its own scale)",
         Scale::PerGroup,
-        &|it| by_contender(it, "µs", |figures| Some(figures.cpu_us)),
+        &|it| by_target(it, "µs", |figures| Some(figures.cpu_us)),
     )?;
     chart(
         "metadata-p99.svg",
         "99th percentile of latency (shorter is better; each row has its own scale)",
         Scale::PerGroup,
-        &|it| by_contender(it, "ms", |figures| Some(figures.p99_us? / 1e3)),
+        &|it| by_target(it, "ms", |figures| Some(figures.p99_us? / 1e3)),
     )
 }
 
@@ -60,7 +60,7 @@ fn ratio_and_target(comparison: &Comparison) -> Vec<Bar> {
     measured.into_iter().chain([aim]).collect()
 }
 
-fn by_contender(
+fn by_target(
     comparison: &Comparison,
     unit: &str,
     value_of: fn(&Figures) -> Option<f64>,
@@ -70,12 +70,12 @@ fn by_contender(
         let decimals = if value < 10.0 { 2 } else { 1 };
         Some(Bar {
             value,
-            label: format!("{value:.decimals$} {unit} {}", figures.contender),
-            colour: match figures.contender {
-                Contender::Nfs4d => BLUE,
-                Contender::Ganesha => ORANGE,
-                Contender::GlobalMutex => PURPLE,
-                Contender::Floor => GREY,
+            label: format!("{value:.decimals$} {unit} {}", figures.target),
+            colour: match figures.target {
+                Target::Nfs4d => BLUE,
+                Target::Ganesha => ORANGE,
+                Target::GlobalMutex => PURPLE,
+                Target::LocalCalls => GREY,
             },
         })
     };

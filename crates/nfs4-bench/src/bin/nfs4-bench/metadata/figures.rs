@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nfs4_bench::metadata::{Contender, Round, Row, Setup};
+use nfs4_bench::metadata::{Round, Row, Setup, Target};
 
-use crate::report::median;
+use crate::data_path::report::median;
 
 pub struct Comparison {
     pub row: Row,
@@ -14,7 +14,7 @@ pub struct Comparison {
 
 /// Medians over the rounds. CPU times and switches are per request.
 pub struct Figures {
-    pub contender: Contender,
+    pub target: Target,
     pub rates: Vec<f64>,
     pub rate: f64,
     pub pass_seconds: Option<f64>,
@@ -29,19 +29,19 @@ pub struct Figures {
 }
 
 impl Comparison {
-    pub fn of(&self, contender: Contender) -> Option<&Figures> {
-        self.figures.iter().find(|it| it.contender == contender)
+    pub fn of(&self, target: Target) -> Option<&Figures> {
+        self.figures.iter().find(|it| it.target == target)
     }
 
     /// nfs4d's rate over its rival's.
     pub fn ratio(&self) -> Option<f64> {
-        Some(self.of(Contender::Nfs4d)?.rate / self.of(self.row.rival())?.rate)
+        Some(self.of(Target::Nfs4d)?.rate / self.of(self.row.rival())?.rate)
     }
 }
 
 impl Figures {
-    pub fn new(row: Row, contender: Contender, rounds: &[Round], setup: &Setup) -> Self {
-        let is_server = contender != Contender::Floor;
+    pub fn new(row: Row, target: Target, rounds: &[Round], setup: &Setup) -> Self {
+        let is_server = target != Target::LocalCalls;
         let micros = |time: Duration| time.as_secs_f64() * 1e6;
         let requests = |it: &Round| (it.operations * row.requests_per_operation()) as f64;
         let per_request = |total: &dyn Fn(&Round) -> f64| {
@@ -61,7 +61,7 @@ impl Figures {
             .collect();
         let rate = median(rates.iter().copied());
         Self {
-            contender,
+            target,
             rates,
             rate,
             pass_seconds: row.pass(setup).map(|operations| operations as f64 / rate),

@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use nfs4_bench::metadata::{Contender, Row, Setup, measure};
+use nfs4_bench::metadata::{Row, Setup, Target, measure};
 
 use crate::arguments::{MetadataChoices, Settings};
 use crate::print;
@@ -44,9 +44,9 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     };
     let mut comparisons = Vec::new();
     for &row in rows {
-        let all = [Contender::Nfs4d, row.rival(), Contender::Floor];
-        let contenders = if choices.only_nfs4d { &all[..1] } else { &all };
-        let comparison = compare(row, contenders, settings.rounds, &setup).await?;
+        let all = [Target::Nfs4d, row.rival(), Target::LocalCalls];
+        let targets = if choices.only_nfs4d { &all[..1] } else { &all };
+        let comparison = compare(row, targets, settings.rounds, &setup).await?;
         if !settings.json {
             if comparisons.is_empty() {
                 print(&report::heading())?;
@@ -66,22 +66,17 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
 }
 
 /// The contenders take turns, so that a drift in the machine's speed falls on all alike.
-async fn compare(
-    row: Row,
-    contenders: &[Contender],
-    rounds: u32,
-    setup: &Setup,
-) -> Result<Comparison> {
-    let mut measured: Vec<_> = contenders.iter().map(|&it| (it, Vec::new())).collect();
+async fn compare(row: Row, targets: &[Target], rounds: u32, setup: &Setup) -> Result<Comparison> {
+    let mut measured: Vec<_> = targets.iter().map(|&it| (it, Vec::new())).collect();
     for _ in 0..rounds {
-        for (contender, rounds) in &mut measured {
-            let round = measure(row, *contender, setup).await;
-            rounds.push(round.with_context(|| format!("{row} on {contender}"))?);
+        for (target, rounds) in &mut measured {
+            let round = measure(row, *target, setup).await;
+            rounds.push(round.with_context(|| format!("{row} on {target}"))?);
         }
     }
     let figures = measured
         .iter()
-        .map(|(contender, rounds)| Figures::new(row, *contender, rounds, setup))
+        .map(|(target, rounds)| Figures::new(row, *target, rounds, setup))
         .collect();
     Ok(Comparison { row, figures })
 }

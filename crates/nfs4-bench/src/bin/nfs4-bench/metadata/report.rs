@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::figures::{Comparison, Figures};
-use crate::report::spread;
+use crate::data_path::report::spread;
 
 /// Each has its heading, its width, and whether it is flush left.
 const COLUMNS: [(&str, usize, bool); 15] = [
@@ -38,7 +38,7 @@ pub fn text(comparison: &Comparison) -> String {
         let ratio = ratio.take();
         line([
             row.to_string(),
-            it.contender.to_string(),
+            it.target.to_string(),
             format!("{:.0}", it.rate),
             row.unit().into(),
             format!("{:.0}%", spread(&it.rates) * 100.0),
@@ -61,7 +61,7 @@ pub fn text(comparison: &Comparison) -> String {
 pub fn json(comparison: &Comparison) -> Value {
     let describe = |it: &Figures| {
         json!({
-            "server": it.contender.to_string(),
+            "server": it.target.to_string(),
             "median": it.rate,
             "rounds": it.rates,
             "spread": spread(&it.rates),

@@ -12,10 +12,10 @@ use nix::unistd::syncfs;
 use tokio::time::sleep;
 
 use super::NEIGHBOUR;
-use super::burner::{self, Slice, thread_cpu_time};
-use super::bystander::{Bystander, Tally};
+use super::cpu_load::{self, Slice, thread_cpu_time};
+use super::probe_client::{ProbeClient, ProbeResults};
 use crate::scale::Setup;
-use crate::scale::stage::Endpoint;
+use crate::scale::testbed::Endpoint;
 use crate::scale::tree::{PER_DIRECTORY, Tree};
 use crate::scratch::Scratch;
 use crate::servers::RunningServer;
@@ -25,7 +25,7 @@ use crate::servers::program::Program;
 const SLICE: Duration = Duration::from_millis(100);
 /// With this many cores in use, the server is still working off an event.
 const BUSY_CORES: f64 = 0.4;
-const LONGEST_AFTERMATH: Duration = Duration::from_secs(30);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How a neighbour connects.
 pub(super) const FROM_NEIGHBOUR: ConnectOptions = ConnectOptions {
@@ -36,23 +36,23 @@ pub(super) const FROM_NEIGHBOUR: ConnectOptions = ConnectOptions {
 
 /// What a scene is started with.
 #[derive(Clone)]
-pub(super) struct Plan<'a> {
+pub(super) struct ServerPlan<'a> {
     pub(super) setup: &'a Setup,
     pub(super) descriptors: usize,
     /// What the server spends on the bystander, which is not the neighbour's doing.
-    pub(super) bystander_cores: f64,
+    pub(super) probe_cores: f64,
     /// How many files the healthy export needs room for.
     pub(super) files: usize,
     pub(super) other_export: Option<PathBuf>,
     pub(super) flags: Vec<String>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ServerPlan<'a> {
     pub(super) fn new(setup: &'a Setup, descriptors: u64) -> Self {
         Self {
             setup,
             descriptors: descriptors as usize,
-            bystander_cores: 0.0,
+            probe_cores: 0.0,
             files: 0,
             other_export: None,
             flags: Vec::new(),
@@ -60,35 +60,35 @@ impl<'a> Plan<'a> {
     }
 }
 
-pub(super) struct Scene<'a> {
+pub(super) struct SharedServer<'a> {
     // Killed before its file system goes.
     pub(super) server: RunningServer,
     pub(super) program: Program,
     scratch: Scratch,
-    plan: Plan<'a>,
+    plan: ServerPlan<'a>,
 }
 
 /// What the bystander saw, and the CPU that the neighbour and the server's work for it took.
-pub(super) struct Window {
-    pub(super) tally: Tally,
+pub(super) struct Measurement {
+    pub(super) results: ProbeResults,
     pub(super) load: Vec<Slice>,
 }
 
-impl Window {
+impl Measurement {
     pub(super) fn cores(&self) -> f64 {
         let used = |slice: &Slice| slice.cores * slice.length.as_secs_f64();
-        self.load.iter().map(used).sum::<f64>() / burner::length(&self.load).as_secs_f64()
+        self.load.iter().map(used).sum::<f64>() / cpu_load::length(&self.load).as_secs_f64()
     }
 }
 
-impl<'a> Scene<'a> {
-    pub(super) async fn start(plan: Plan<'a>) -> Result<Self> {
+impl<'a> SharedServer<'a> {
+    pub(super) async fn start(plan: ServerPlan<'a>) -> Result<Self> {
         Self::start_logging_to(plan, None).await
     }
 
-    pub(super) async fn start_logging_to(plan: Plan<'a>, log: Option<Stdio>) -> Result<Self> {
+    pub(super) async fn start_logging_to(plan: ServerPlan<'a>, log: Option<Stdio>) -> Result<Self> {
         let scratch = plan.setup.scratch(plan.files)?;
-        Bystander::make_files(&scratch.export())?;
+        ProbeClient::make_files(&scratch.export())?;
         let program = Program::find(plan.setup.nfs4d.as_deref(), scratch.state())?;
         let mut exports = vec![scratch.export()];
         exports.extend(plan.other_export.clone());
@@ -127,12 +127,15 @@ impl<'a> Scene<'a> {
         Ok(tree)
     }
 
-    pub(super) async fn bystander(&self) -> Result<Bystander> {
-        Bystander::start(self.endpoint(), self.export()).await
+    pub(super) async fn probe_client(&self) -> Result<ProbeClient> {
+        ProbeClient::start(self.endpoint(), self.export()).await
     }
 
     /// Measures beside a lasting fault, for the time of all rounds and until `work` is done.
-    pub(super) async fn measure(&self, work: impl Future<Output = Result<()>>) -> Result<Window> {
+    pub(super) async fn measure(
+        &self,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<Measurement> {
         let length = self.plan.setup.round * self.plan.setup.rounds;
         self.measure_for(length, Duration::ZERO, work).await
     }
@@ -142,18 +145,18 @@ impl<'a> Scene<'a> {
     pub(super) async fn measure_event(
         &self,
         event: impl Future<Output = Result<()>>,
-    ) -> Result<Window> {
+    ) -> Result<Measurement> {
         let length = self.plan.setup.round;
-        self.measure_for(length, LONGEST_AFTERMATH, event).await
+        self.measure_for(length, CLEANUP_TIMEOUT, event).await
     }
 
     async fn measure_for(
         &self,
         length: Duration,
-        longest_aftermath: Duration,
+        cleanup_timeout: Duration,
         work: impl Future<Output = Result<()>>,
-    ) -> Result<Window> {
-        let bystander = self.bystander().await?;
+    ) -> Result<Measurement> {
+        let probe_client = self.probe_client().await?;
         let (began, ended) = (Instant::now(), Cell::new(None));
         let working = async {
             work.await?;
@@ -161,12 +164,12 @@ impl<'a> Scene<'a> {
             Ok(())
         };
         let is_over = |cores| {
-            let has_settled = |at: Instant| cores < BUSY_CORES || at.elapsed() >= longest_aftermath;
+            let has_settled = |at: Instant| cores < BUSY_CORES || at.elapsed() >= cleanup_timeout;
             began.elapsed() >= length && ended.get().is_some_and(has_settled)
         };
         let ((), load) = tokio::try_join!(working, self.record_load(is_over))?;
-        let tally = bystander.stop().await?;
-        Ok(Window { tally, load })
+        let results = probe_client.stop().await?;
+        Ok(Measurement { results, load })
     }
 
     /// The neighbour runs on this thread.
@@ -179,7 +182,7 @@ impl<'a> Scene<'a> {
             sleep(SLICE).await;
             let (length, cpu) = (began.elapsed(), cpu_time()?);
             let cores = (cpu - cpu_before).div_duration_f64(length);
-            let cores: f64 = cores - self.plan.bystander_cores - excess;
+            let cores: f64 = cores - self.plan.probe_cores - excess;
             excess = (-cores).max(0.0);
             load.push(Slice {
                 length,

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::TIMEOUT;
 use crate::latency::Latencies;
-use crate::scale::stage::Endpoint;
+use crate::scale::testbed::Endpoint;
 
 const CONTENTS: [u8; 4096] = [b'x'; 4096];
 /// The mean time between two requests of one kind.
@@ -47,14 +47,14 @@ impl Probe {
 
 /// The errors and DELAYs are those of all its requests, timed or not.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ProbeResults {
     latencies: [Latencies; PROBES.len()],
     pub(super) errors: u64,
     pub(super) delays: u64,
     pub(super) first_error: Option<String>,
 }
 
-impl Tally {
+impl ProbeResults {
     /// Not a number if no such request could be sent.
     pub(super) fn milliseconds(&self, probe: Probe, percent: f64) -> f64 {
         match &self.latencies[probe as usize] {
@@ -65,12 +65,12 @@ impl Tally {
 }
 
 /// Dropping it ends the thread too.
-pub(super) struct Bystander {
+pub(super) struct ProbeClient {
     stop: oneshot::Sender<()>,
-    tally: oneshot::Receiver<Tally>,
+    results: oneshot::Receiver<ProbeResults>,
 }
 
-impl Bystander {
+impl ProbeClient {
     pub(super) fn make_files(export: &Path) -> Result<()> {
         let make = |probe: Probe| fs::write(export.join(probe.file_name()), CONTENTS);
         Ok(PROBES.into_iter().try_for_each(make)?)
@@ -80,7 +80,7 @@ impl Bystander {
     pub(super) async fn start(endpoint: Endpoint, export: PathBuf) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (connected, has_connected) = oneshot::channel();
-        let (report, tally) = oneshot::channel();
+        let (report, results) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -92,22 +92,22 @@ impl Bystander {
                     prober.should_stop.set(true);
                 })
             });
-            let _ = report.send(prober.tally.into_inner());
+            let _ = report.send(prober.results.into_inner());
         })?;
         let _ = has_connected.await;
-        Ok(Self { stop, tally })
+        Ok(Self { stop, results })
     }
 
     /// Waits for the requests in flight, each until it times out.
-    pub(super) async fn stop(self) -> Result<Tally> {
+    pub(super) async fn stop(self) -> Result<ProbeResults> {
         drop(self.stop);
-        self.tally.await.context("the bystander panicked")
+        self.results.await.context("the bystander panicked")
     }
 }
 
 #[derive(Default)]
 struct Prober {
-    tally: RefCell<Tally>,
+    results: RefCell<ProbeResults>,
     should_stop: Cell<bool>,
     /// A request timed out or the connection ended, so nothing more is sent.
     is_cut_off: Cell<bool>,
@@ -189,7 +189,7 @@ impl Prober {
     ) -> Option<T> {
         let sent = Instant::now();
         let outcome = self.call(request).await;
-        let latencies = &mut self.tally.borrow_mut().latencies[probe as usize];
+        let latencies = &mut self.results.borrow_mut().latencies[probe as usize];
         latencies.record_with_missed(sent.elapsed(), INTERVAL);
         outcome
     }
@@ -203,12 +203,12 @@ impl Prober {
             Ok(Err(error)) => (error.status(), error.to_string()),
             Err(_) => (None, format!("no answer in {TIMEOUT:?}")),
         };
-        let mut tally = self.tally.borrow_mut();
+        let mut results = self.results.borrow_mut();
         match status {
-            Some(Status::DELAY) => tally.delays += 1,
-            _ => tally.errors += 1,
+            Some(Status::DELAY) => results.delays += 1,
+            _ => results.errors += 1,
         }
-        tally.first_error.get_or_insert(text);
+        results.first_error.get_or_insert(text);
         if status.is_none() {
             self.is_cut_off.set(true);
         }

@@ -1,8 +1,9 @@
-//! Named loads that run against any server. To add one, implement [`Workload`] and list it in [`ALL`].
+//! Named loads that run against any server. To add one, implement [`Workload`] and list it in [`WORKLOADS`].
 
-mod catalogue;
 mod file_io;
+pub mod meter;
 mod transfer;
+mod workloads;
 
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -12,11 +13,11 @@ use anyhow::{Context, Result};
 use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
 
-pub use catalogue::ALL;
+pub use workloads::WORKLOADS;
 
 use crate::baselines::Baseline;
-use crate::meter::Meter;
-use crate::reach::{enter, patiently};
+use crate::connect::{connect_to_path, retry};
+use crate::data_path::meter::Meter;
 use crate::scratch::Scratch;
 use crate::servers::nfs4d::DataPath;
 
@@ -27,7 +28,7 @@ pub type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
 pub trait Workload: Sync {
     /// Makes the files, untimed.
-    fn prepare<'a>(&'a self, site: &'a Site) -> Work<'a, Box<dyn Load>>;
+    fn prepare<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, Box<dyn Load>>;
 }
 
 /// A workload that is ready on one server.
@@ -36,10 +37,10 @@ pub trait Load {
     fn streams(&self, meter: &Rc<Meter>) -> Vec<Work<'static, ()>>;
 
     /// Untimed, after each round: leaves the server idle and ready for the next.
-    fn reset<'a>(&'a self, site: &'a Site) -> Work<'a, ()>;
+    fn reset<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, ()>;
 
     /// Closes and removes the files.
-    fn clean_up<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()>;
+    fn clean_up<'a>(&'a mut self, work_dir: &'a WorkDirectory) -> Work<'a, ()>;
 }
 
 pub struct Entry {
@@ -55,7 +56,7 @@ pub struct Entry {
 }
 
 /// A new directory on a server, for one workload.
-pub struct Site {
+pub struct WorkDirectory {
     pub client: Client,
     pub directory: FileHandle,
     /// File sizes are divided by this.
@@ -66,7 +67,7 @@ pub struct Site {
     scratch: Option<Rc<Scratch>>,
 }
 
-impl Site {
+impl WorkDirectory {
     pub async fn make(
         server: SocketAddr,
         options: ClientOptions,
@@ -74,9 +75,9 @@ impl Site {
         shrink: u64,
         scratch: Option<Rc<Scratch>>,
     ) -> Result<Self> {
-        let (client, parent) = enter(server, options.slots(SLOTS), path).await?;
+        let (client, parent) = connect_to_path(server, options.slots(SLOTS), path).await?;
         let name = format!("nfs4-bench-{:08x}", fastrand::u32(..));
-        let made = patiently!(client.mkdir(&parent, &name, 0o755));
+        let made = retry!(client.mkdir(&parent, &name, 0o755));
         if made.is_err() {
             client.destroy().await?;
         }
@@ -101,7 +102,7 @@ impl Site {
 
     /// Removes the directory, which must be empty, and the client's record.
     pub async fn leave(&self) -> Result<()> {
-        patiently!(self.client.remove(&self.parent, &self.name))?;
+        retry!(self.client.remove(&self.parent, &self.name))?;
         Ok(self.client.destroy().await?)
     }
 }

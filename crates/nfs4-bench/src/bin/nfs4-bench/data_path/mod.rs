@@ -1,16 +1,18 @@
 //! Running one workload on one or two servers, which take turns round by round.
 
+pub mod report;
+
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use nfs4_bench::baselines::Baseline;
-use nfs4_bench::meter::{Meter, Round};
+use nfs4_bench::data_path::meter::{Meter, Round};
+use nfs4_bench::data_path::{Entry, Load, WorkDirectory};
 use nfs4_bench::scratch::Scratch;
 use nfs4_bench::servers::nfs4d::{DataPath, Variant};
 use nfs4_bench::servers::{RunningServer, ganesha, nfs4d};
-use nfs4_bench::workloads::{Entry, Load, Site};
 use nfs4_client::ClientOptions;
 
 use crate::arguments::Settings;
@@ -25,45 +27,45 @@ pub enum Target {
     Server(SocketAddr, String),
 }
 
-pub struct Contest {
+pub struct Comparison {
     pub entry: &'static Entry,
     pub targets: Vec<Target>,
 }
 
-struct Contender {
+struct RunningTarget {
     // Killed before the site lets go of its file system.
     server: Option<RunningServer>,
-    site: Site,
+    work_dir: WorkDirectory,
     load: Box<dyn Load>,
     rounds: Vec<Round>,
 }
 
-impl Contest {
+impl Comparison {
     /// The rounds of each target.
     pub async fn run(&self, settings: &Settings) -> Result<Vec<Vec<Round>>> {
         let failed = |target| move || format!("{} on {target}", self.entry.name);
-        let mut contenders = Vec::new();
+        let mut all_running = Vec::new();
         for target in &self.targets {
-            let contender = Contender::start(self.entry, target, settings).await;
-            contenders.push((target, contender.with_context(failed(target))?));
+            let running = RunningTarget::start(self.entry, target, settings).await;
+            all_running.push((target, running.with_context(failed(target))?));
         }
         for _ in 0..settings.rounds {
-            for (target, contender) in &mut contenders {
-                contender
+            for (target, running) in &mut all_running {
+                running
                     .run_round(settings)
                     .await
                     .with_context(failed(*target))?;
             }
         }
         let mut rounds = Vec::new();
-        for (target, contender) in contenders {
-            rounds.push(contender.finish().await.with_context(failed(target))?);
+        for (target, running) in all_running {
+            rounds.push(running.finish().await.with_context(failed(target))?);
         }
         Ok(rounds)
     }
 }
 
-impl Contender {
+impl RunningTarget {
     async fn start(entry: &Entry, target: &Target, settings: &Settings) -> Result<Self> {
         let (scratch, server, address, path) = if let Target::Server(address, path) = target {
             (None, None, *address, path.as_str())
@@ -89,11 +91,12 @@ impl Contender {
         };
         let mut options = ClientOptions::minor(settings.minor);
         options.connections = settings.connections.into();
-        let site = Site::make(address, options, path, settings.shrink, scratch.clone()).await?;
-        let load = entry.workload.prepare(&site).await?;
+        let work_dir =
+            WorkDirectory::make(address, options, path, settings.shrink, scratch.clone()).await?;
+        let load = entry.workload.prepare(&work_dir).await?;
         Ok(Self {
             server,
-            site,
+            work_dir,
             load,
             rounds: Vec::new(),
         })
@@ -102,12 +105,12 @@ impl Contender {
     async fn run_round(&mut self, settings: &Settings) -> Result<()> {
         let round = Meter::run(&*self.load, settings.round_length(), self.server.as_ref()).await?;
         self.rounds.push(round);
-        self.load.reset(&self.site).await
+        self.load.reset(&self.work_dir).await
     }
 
     async fn finish(mut self) -> Result<Vec<Round>> {
-        self.load.clean_up(&self.site).await?;
-        self.site.leave().await?;
+        self.load.clean_up(&self.work_dir).await?;
+        self.work_dir.leave().await?;
         Ok(self.rounds)
     }
 }

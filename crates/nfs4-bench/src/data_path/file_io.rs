@@ -9,9 +9,9 @@ use nfs4_client::{Client, Open, OpenFile, OpenOwner};
 use nfs4_wire::{Attributes, Stability};
 
 use super::transfer::{Pattern, Transfer};
-use super::{Load, Site, Work, Workload};
-use crate::meter::Meter;
-use crate::reach::patiently;
+use super::{Load, Work, WorkDirectory, Workload};
+use crate::connect::retry;
+use crate::data_path::meter::Meter;
 
 /// Cold files are filled in pieces of this size.
 const LARGEST_BLOCK: u64 = 1 << 20;
@@ -43,14 +43,14 @@ struct OpenFiles {
 }
 
 impl Workload for FileIo {
-    fn prepare<'a>(&'a self, site: &'a Site) -> Work<'a, Box<dyn Load>> {
+    fn prepare<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, Box<dyn Load>> {
         Box::pin(async move {
             // The kernel sizes a file's folios by the writes that fill it.
             let piece = match self.contents {
                 Contents::Cold => LARGEST_BLOCK,
                 Contents::Empty | Contents::Cached => self.streams[0].1.block.into(),
             };
-            let file_bytes = (self.file_bytes / site.shrink).next_multiple_of(piece);
+            let file_bytes = (self.file_bytes / work_dir.shrink).next_multiple_of(piece);
             let mut data = vec![0; piece as usize];
             fastrand::fill(&mut data);
             let mut load = OpenFiles {
@@ -58,30 +58,32 @@ impl Workload for FileIo {
                     file_bytes,
                     ..*self
                 },
-                client: site.client.clone(),
-                owner: site.client.open_owner("nfs4-bench"),
+                client: work_dir.client.clone(),
+                owner: work_dir.client.open_owner("nfs4-bench"),
                 files: Vec::new(),
                 data: data.into(),
             };
             for _ in 0..self.files {
-                load.add_file(site).await.context("cannot make a file")?;
+                load.add_file(work_dir)
+                    .await
+                    .context("cannot make a file")?;
             }
-            load.reset(site).await?;
+            load.reset(work_dir).await?;
             Ok(Box::new(load) as Box<dyn Load>)
         })
     }
 }
 
 impl OpenFiles {
-    async fn add_file(&mut self, site: &Site) -> Result<()> {
+    async fn add_file(&mut self, work_dir: &WorkDirectory) -> Result<()> {
         let (name, how) = (
             self.files.len().to_string(),
             Open::read_write().create_new(0o644),
         );
-        let file = patiently!(self.owner.open(&site.directory, &name, how.clone()))?;
+        let file = retry!(self.owner.open(&work_dir.directory, &name, how.clone()))?;
         let mut offset = 0;
         while self.plan.contents != Contents::Empty && offset < self.plan.file_bytes {
-            let written = patiently!(self.client.write(
+            let written = retry!(self.client.write(
                 &file.handle,
                 file.stateid,
                 offset,
@@ -124,7 +126,7 @@ impl Load for OpenFiles {
         patterns.into_iter().enumerate().map(stream).collect()
     }
 
-    fn reset<'a>(&'a self, site: &'a Site) -> Work<'a, ()> {
+    fn reset<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, ()> {
         Box::pin(async move {
             let empty = Attributes {
                 size: Some(0),
@@ -132,28 +134,28 @@ impl Load for OpenFiles {
             };
             for (name, file) in self.files.iter().enumerate() {
                 if self.plan.contents == Contents::Empty {
-                    patiently!(
+                    retry!(
                         self.client
                             .run([put_fh(&file.handle), setattr(file.stateid, &empty)])
                     )?;
                 }
-                patiently!(self.client.commit(&file.handle))?;
+                retry!(self.client.commit(&file.handle))?;
                 if self.plan.contents == Contents::Cold {
-                    site.evict(&name.to_string())?;
+                    work_dir.evict(&name.to_string())?;
                 }
             }
             Ok(())
         })
     }
 
-    fn clean_up<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+    fn clean_up<'a>(&'a mut self, work_dir: &'a WorkDirectory) -> Work<'a, ()> {
         Box::pin(async move {
             for (name, file) in self.files.iter().enumerate() {
-                patiently!(self.owner.close(file))?;
+                retry!(self.owner.close(file))?;
                 if let Some(delegation) = file.result.delegation.stateid() {
-                    patiently!(self.client.return_delegation(&file.handle, delegation))?;
+                    retry!(self.client.return_delegation(&file.handle, delegation))?;
                 }
-                patiently!(self.client.remove(&site.directory, name.to_string()))?;
+                retry!(self.client.remove(&work_dir.directory, name.to_string()))?;
             }
             Ok(())
         })

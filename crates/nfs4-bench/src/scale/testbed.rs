@@ -11,12 +11,12 @@ use nix::unistd::{getegid, geteuid, syncfs};
 
 use super::Setup;
 use super::table::Row;
-use crate::reach::patiently;
+use crate::connect::retry;
 use crate::scratch::Scratch;
 use crate::servers::RunningServer;
 use crate::servers::nfs4d::{self, Durability, Variant};
 
-pub(super) struct Stage {
+pub(super) struct Testbed {
     // Killed before its file system goes.
     pub(super) server: RunningServer,
     pub(super) scratch: Scratch,
@@ -45,18 +45,18 @@ impl Endpoint {
     /// A new client, with a connection and a session of its own.
     pub(super) async fn connect(self) -> Result<Client> {
         let options = self.options();
-        Ok(patiently!(Client::connect(self.address, options.clone()))?)
+        Ok(retry!(Client::connect(self.address, options.clone()))?)
     }
 
     /// A new client, and the export's root.
-    pub(super) async fn enter(self) -> Result<(Client, FileHandle)> {
+    pub(super) async fn connect_to_root(self) -> Result<(Client, FileHandle)> {
         let client = self.connect().await?;
         let root = client.root().await?;
         Ok((client, root))
     }
 }
 
-impl Stage {
+impl Testbed {
     pub(super) fn start(setup: &Setup, files: usize, export: Durability) -> Result<Self> {
         let scratch = setup.scratch(files)?;
         let variant = Variant {
@@ -74,7 +74,7 @@ impl Stage {
 
     /// Keeps the writeback of earlier work out of a measurement. A file system that is shared
     /// with other programs is left alone.
-    pub(super) fn settle(&self, setup: &Setup) -> Result<()> {
+    pub(super) fn sync(&self, setup: &Setup) -> Result<()> {
         if setup.ext4 {
             syncfs(File::open(self.scratch.export())?)?;
         }

@@ -1,9 +1,9 @@
 //! The results, as text and as JSON.
 
-use nfs4_bench::meter::Round;
+use nfs4_bench::data_path::meter::Round;
 use serde_json::{Value, json};
 
-use crate::contest::Contest;
+use super::Comparison;
 
 /// One server's figures. All but the rates are medians over its rounds.
 struct Figures {
@@ -59,11 +59,11 @@ impl Figures {
 }
 
 impl Report {
-    pub fn new(contest: &Contest, rounds: &[Vec<Round>]) -> Self {
-        let (unit, per_request) = contest.entry.unit;
-        let servers = contest.targets.iter().zip(rounds);
+    pub fn new(comparison: &Comparison, rounds: &[Vec<Round>]) -> Self {
+        let (unit, per_request) = comparison.entry.unit;
+        let servers = comparison.targets.iter().zip(rounds);
         Self {
-            workload: contest.entry.name,
+            workload: comparison.entry.name,
             unit,
             servers: servers
                 .map(|(target, rounds)| Figures::new(target.to_string(), rounds, per_request))

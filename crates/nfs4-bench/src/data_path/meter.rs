@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use nfs4_wire::Status;
 use tokio::task::JoinSet;
 
+use crate::connect::RETRY_LIMIT;
+use crate::data_path::Load;
 use crate::latency::Latencies;
-use crate::reach::RETRY_LIMIT;
 use crate::servers::RunningServer;
-use crate::workloads::Load;
 
 /// How the Linux client backs off after DELAY: the pause doubles from the one to the other.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

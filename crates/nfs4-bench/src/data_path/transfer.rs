@@ -8,7 +8,7 @@ use bytes::Bytes;
 use nfs4_client::Client;
 use nfs4_wire::{FileHandle, Stability, StateId};
 
-use crate::meter::Meter;
+use crate::data_path::meter::Meter;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pattern {

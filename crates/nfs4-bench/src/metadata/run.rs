@@ -11,14 +11,14 @@ use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
 use tokio::task::JoinSet;
 
+use super::directories::{self, OwnerDirectory};
 use super::stopwatch::Stopwatch;
-use super::tree::{self, Home};
 use super::{Round, Row, Setup};
+use crate::connect::{connect_to_path, retry};
 use crate::latency::Latencies;
-use crate::reach::{enter, patiently};
 use crate::servers::RunningServer;
 
-pub(super) struct Stage<'a> {
+pub(super) struct RowRun<'a> {
     pub row: Row,
     pub setup: &'a Setup,
     pub server: &'a RunningServer,
@@ -29,7 +29,7 @@ pub(super) struct Stage<'a> {
 pub(super) struct User {
     pub client: Client,
     pub directory: FileHandle,
-    pub home: Home,
+    pub local: OwnerDirectory,
 }
 
 pub(super) struct RemoteFile {
@@ -55,14 +55,14 @@ pub(super) enum Limit {
     Time(Duration),
 }
 
-impl Stage<'_> {
+impl RowRun<'_> {
     /// Makes the row's files, and gives a new client and its users.
     pub(super) async fn populate(&self) -> Result<(Client, Vec<User>)> {
         let plan = self.row.plan(self.setup);
-        let homes = tree::plant(&self.export, plan)?;
+        let locals = directories::make_all(&self.export, plan)?;
         let mut options = ClientOptions::minor(self.setup.minor).slots(plan.children);
         options.callbacks = self.setup.callbacks;
-        let (client, root) = enter(self.server.address(), options, "/").await?;
+        let (client, root) = connect_to_path(self.server.address(), options, "/").await?;
         if let Some(session) = client.session() {
             let slots = session.create_session.fore_channel.max_requests;
             ensure!(
@@ -72,13 +72,13 @@ impl Stage<'_> {
             );
         }
         let mut users = Vec::new();
-        for home in homes {
-            let client = client.as_user(home.uid, home.gid);
-            let directory = patiently!(client.lookup(&root, &home.name))?;
+        for local in locals {
+            let client = client.as_user(local.uid, local.gid);
+            let directory = retry!(client.lookup(&root, &local.name))?;
             users.push(User {
                 client,
                 directory,
-                home,
+                local,
             });
         }
         Ok((client, users))
@@ -105,24 +105,24 @@ impl Stage<'_> {
         limit: Limit,
         round: &mut Round,
     ) -> Result<()> {
-        let tally = Rc::new(Tally::default());
+        let totals = Rc::new(Totals::default());
         let stopwatch = Stopwatch::start(Some(self.server.pid()))?;
         let (mut running, started) = (JoinSet::new(), Instant::now());
         for stream in streams.drain(..) {
-            running.spawn_local(drive(stream, started, limit, Rc::clone(&tally)));
+            running.spawn_local(drive(stream, started, limit, Rc::clone(&totals)));
         }
         while let Some(stream) = running.join_next().await {
             streams.push(stream??);
         }
         stopwatch.stop(round)?;
-        round.operations += tally.operations.get();
-        round.latencies.add(&tally.latencies.borrow());
+        round.operations += totals.operations.get();
+        round.latencies.add(&totals.latencies.borrow());
         Ok(())
     }
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     operations: Cell<u64>,
     latencies: RefCell<Latencies>,
 }
@@ -131,14 +131,14 @@ async fn drive<S: Stream>(
     mut stream: S,
     started: Instant,
     limit: Limit,
-    tally: Rc<Tally>,
+    totals: Rc<Totals>,
 ) -> Result<S> {
     let (mut steps, mut before) = (0, Instant::now());
     loop {
         let operations = stream.step().await?;
         let now = Instant::now();
-        tally.operations.set(tally.operations.get() + operations);
-        tally.latencies.borrow_mut().record(now - before);
+        totals.operations.set(totals.operations.get() + operations);
+        totals.latencies.borrow_mut().record(now - before);
         (steps, before) = (steps + 1, now);
         let is_reached = match limit {
             Limit::Steps(most) => steps >= most,
@@ -153,10 +153,10 @@ async fn drive<S: Stream>(
 impl User {
     pub(super) async fn look_up_files(&self) -> Result<Vec<RemoteFile>> {
         let mut files = Vec::new();
-        for file in &self.home.files {
+        for file in &self.local.files {
             files.push(RemoteFile {
                 name: file.name.clone().into(),
-                handle: patiently!(self.client.lookup(&self.directory, &file.name))?,
+                handle: retry!(self.client.lookup(&self.directory, &file.name))?,
                 inode: file.inode,
             });
         }

@@ -15,14 +15,14 @@ pub(crate) const RETRY_LIMIT: Duration = Duration::from_secs(150);
 
 /// Repeats a call while the server says to wait. A macro, because the future of an async closure
 /// cannot be shown to be `Send`.
-macro_rules! patiently {
+macro_rules! retry {
     ($call:expr) => {{
         let mut waited = std::time::Duration::ZERO;
         loop {
             match $call.await {
                 Err(error)
-                    if $crate::reach::says_to_wait(&error)
-                        && waited < $crate::reach::RETRY_LIMIT =>
+                    if $crate::connect::is_temporary(&error)
+                        && waited < $crate::connect::RETRY_LIMIT =>
                 {
                     let pause = waited.clamp(
                         std::time::Duration::from_millis(1),
@@ -37,11 +37,11 @@ macro_rules! patiently {
     }};
 }
 
-pub(crate) fn says_to_wait(error: &Error) -> bool {
+pub(crate) fn is_temporary(error: &Error) -> bool {
     matches!(error.status(), Some(Status::DELAY | Status::GRACE))
 }
 
-pub(crate) use patiently;
+pub(crate) use retry;
 
 pub fn resolve(server: &str) -> Result<SocketAddr> {
     let mut addresses = server
@@ -53,25 +53,25 @@ pub fn resolve(server: &str) -> Result<SocketAddr> {
 }
 
 /// Connects as this process's user, from a privileged port if it may, and finds `path`.
-pub(crate) async fn enter(
+pub(crate) async fn connect_to_path(
     server: SocketAddr,
     options: ClientOptions,
     path: &str,
 ) -> Result<(Client, FileHandle)> {
     let minor = options.minor;
-    try_to_enter(server, options, path)
+    try_connect(server, options, path)
         .await
         .map_err(|error| explain(error, server, minor, path))
 }
 
-async fn try_to_enter(
+async fn try_connect(
     server: SocketAddr,
     options: ClientOptions,
     path: &str,
 ) -> Result<(Client, FileHandle), Error> {
     let mut options = options.user(geteuid().as_raw(), getegid().as_raw());
     options.connect.privileged_port = true;
-    let client = match patiently!(Client::connect(server, options.clone())) {
+    let client = match retry!(Client::connect(server, options.clone())) {
         Err(Error::Connect { cause, .. })
             if matches!(
                 cause.kind(),
@@ -79,11 +79,11 @@ async fn try_to_enter(
             ) =>
         {
             options.connect.privileged_port = false;
-            patiently!(Client::connect(server, options.clone()))?
+            retry!(Client::connect(server, options.clone()))?
         }
         outcome => outcome?,
     };
-    match patiently!(client.lookup_path(path)) {
+    match retry!(client.lookup_path(path)) {
         Ok(parent) => Ok((client, parent)),
         Err(error) => client.destroy().await.and(Err(error)),
     }

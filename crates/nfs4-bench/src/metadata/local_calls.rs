@@ -13,8 +13,8 @@ use nix::libc;
 use nix::sys::stat::{Mode, fstat, fstatat};
 use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
 
+use super::directories::{self, OwnerDirectory};
 use super::stopwatch::Stopwatch;
-use super::tree::{self, Home};
 use super::{Round, Row, Setup};
 use crate::opentest::Plan;
 use crate::servers::nfs4d::Durability;
@@ -31,7 +31,7 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
     let mut round = Round::default();
     let mut endless = |threads, sweep: &Sweep| {
         time(
-            &places(export, plan)?,
+            &owners(export, plan)?,
             threads,
             setup.length,
             sweep,
@@ -43,32 +43,32 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
         Row::Getattr => endless(cores, &stat)?,
         Row::Readdir => endless(1, &list)?,
         Row::Lock => {
-            let mut places = places(export, plan)?;
-            for place in &mut places {
-                let path = place.home.path.join(&place.home.files[0].name);
-                place.opened = File::options().write(true).open(path)?;
+            let mut owners = owners(export, plan)?;
+            for owner in &mut owners {
+                let path = owner.local.path.join(&owner.local.files[0].name);
+                owner.opened = File::options().write(true).open(path)?;
             }
-            time(&places, cores, setup.length, &lock_and_unlock, &mut round)?;
+            time(&owners, cores, setup.length, &lock_and_unlock, &mut round)?;
         }
         Row::OpentestAsync | Row::OpentestSync | Row::OpentestMutex => {
-            let sweep = move |place: &Place| create(place, plan.files, syncs);
+            let sweep = move |owner: &Owner| create(owner, plan.files, syncs);
             while setup.wants_another_pass(&round) {
-                let places = places(export, Plan { files: 0, ..plan })?;
+                let owners = owners(export, Plan { files: 0, ..plan })?;
                 time(
-                    &places,
+                    &owners,
                     changing_threads,
                     Duration::ZERO,
                     &sweep,
                     &mut round,
                 )?;
-                tree::clear(export)?;
+                directories::clear(export)?;
             }
         }
         Row::RemoveAsync | Row::RemoveSync => {
-            let sweep = move |place: &Place| remove(place, syncs);
+            let sweep = move |owner: &Owner| remove(owner, syncs);
             while setup.wants_another_pass(&round) {
                 time(
-                    &places(export, plan)?,
+                    &owners(export, plan)?,
                     changing_threads,
                     Duration::ZERO,
                     &sweep,
@@ -80,26 +80,29 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
     Ok(round)
 }
 
-struct Place {
-    home: Home,
+struct Owner {
+    local: OwnerDirectory,
     /// The directory, or the file to lock.
     opened: File,
 }
 
 /// Goes once through an owner's files, and returns the number of operations.
-type Sweep = dyn Fn(&Place) -> Result<u64> + Sync;
+type Sweep = dyn Fn(&Owner) -> Result<u64> + Sync;
 
-fn places(export: &Path, plan: Plan) -> Result<Vec<Place>> {
-    let open = |home: Home| {
-        let opened = File::open(&home.path)?;
-        Ok(Place { home, opened })
+fn owners(export: &Path, plan: Plan) -> Result<Vec<Owner>> {
+    let open = |local: OwnerDirectory| {
+        let opened = File::open(&local.path)?;
+        Ok(Owner { local, opened })
     };
-    tree::plant(export, plan)?.into_iter().map(open).collect()
+    directories::make_all(export, plan)?
+        .into_iter()
+        .map(open)
+        .collect()
 }
 
 /// Sweeps every place once, and then again until `length` has passed.
 fn time(
-    places: &[Place],
+    owners: &[Owner],
     threads: usize,
     length: Duration,
     sweep: &Sweep,
@@ -107,7 +110,7 @@ fn time(
 ) -> Result<()> {
     let stopwatch = Stopwatch::start(None)?;
     let deadline = Instant::now() + length;
-    let work = |share: &[Place]| {
+    let work = |share: &[Owner]| {
         let mut operations = 0;
         while operations == 0 || Instant::now() < deadline {
             operations += share.iter().map(sweep).sum::<Result<u64>>()?;
@@ -115,7 +118,7 @@ fn time(
         anyhow::Ok(operations)
     };
     round.operations += thread::scope(|scope| {
-        let shares = places.chunks(places.len().div_ceil(threads));
+        let shares = owners.chunks(owners.len().div_ceil(threads));
         let workers: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
         workers
             .into_iter()
@@ -125,38 +128,38 @@ fn time(
     stopwatch.stop(round)
 }
 
-fn open_and_close(place: &Place) -> Result<u64> {
-    for file in &place.home.files {
+fn open_and_close(owner: &Owner) -> Result<u64> {
+    for file in &owner.local.files {
         fstat(openat(
-            &place.opened,
+            &owner.opened,
             &*file.name,
             OFlag::O_RDONLY,
             Mode::empty(),
         )?)?;
     }
-    Ok(place.home.files.len() as u64)
+    Ok(owner.local.files.len() as u64)
 }
 
-fn stat(place: &Place) -> Result<u64> {
-    for file in &place.home.files {
-        fstatat(&place.opened, &*file.name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
+fn stat(owner: &Owner) -> Result<u64> {
+    for file in &owner.local.files {
+        fstatat(&owner.opened, &*file.name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
     }
-    Ok(place.home.files.len() as u64)
+    Ok(owner.local.files.len() as u64)
 }
 
-fn list(place: &Place) -> Result<u64> {
+fn list(owner: &Owner) -> Result<u64> {
     let mut entries = 0;
-    for entry in fs::read_dir(&place.home.path)? {
+    for entry in fs::read_dir(&owner.local.path)? {
         entries += entry?.metadata()?.nlink();
     }
     ensure!(
-        entries == place.home.files.len() as u64,
+        entries == owner.local.files.len() as u64,
         "the listing is incomplete"
     );
     Ok(entries)
 }
 
-fn lock_and_unlock(place: &Place) -> Result<u64> {
+fn lock_and_unlock(owner: &Owner) -> Result<u64> {
     for _ in 0..LOCKS_PER_SWEEP {
         for lock_type in [libc::F_WRLCK, libc::F_UNLCK] {
             let range = libc::flock {
@@ -166,18 +169,18 @@ fn lock_and_unlock(place: &Place) -> Result<u64> {
                 l_len: 1,
                 l_pid: 0,
             };
-            fcntl(&place.opened, FcntlArg::F_OFD_SETLK(&range))?;
+            fcntl(&owner.opened, FcntlArg::F_OFD_SETLK(&range))?;
         }
     }
     Ok(LOCKS_PER_SWEEP)
 }
 
-fn create(place: &Place, files: u32, syncs: bool) -> Result<u64> {
+fn create(owner: &Owner, files: u32, syncs: bool) -> Result<u64> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
     for index in 0..files {
         let file = openat(
-            &place.opened,
-            &*tree::file_name(index),
+            &owner.opened,
+            &*directories::file_name(index),
             flags,
             Mode::from_bits_truncate(0o644),
         )?;
@@ -190,12 +193,12 @@ fn create(place: &Place, files: u32, syncs: bool) -> Result<u64> {
     Ok(files.into())
 }
 
-fn remove(place: &Place, syncs: bool) -> Result<u64> {
-    for file in &place.home.files {
-        unlinkat(&place.opened, &*file.name, UnlinkatFlags::NoRemoveDir)?;
+fn remove(owner: &Owner, syncs: bool) -> Result<u64> {
+    for file in &owner.local.files {
+        unlinkat(&owner.opened, &*file.name, UnlinkatFlags::NoRemoveDir)?;
         if syncs {
-            fsync(&place.opened)?;
+            fsync(&owner.opened)?;
         }
     }
-    Ok(place.home.files.len() as u64)
+    Ok(owner.local.files.len() as u64)
 }

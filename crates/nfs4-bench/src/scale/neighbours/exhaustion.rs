@@ -19,7 +19,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::scene::{FROM_NEIGHBOUR, Plan, Scene};
+use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
 use super::{NEIGHBOUR, Outcome, RETRY_PAUSE, TIMEOUT};
 use crate::poll::poll;
 use crate::scale::streams::for_each;
@@ -34,33 +34,36 @@ const BUFFER_MIB: usize = 1024;
 const CONNECTION_BUFFER_MIB: usize = 64;
 const MIB: usize = 1 << 20;
 
-pub(super) async fn descriptors(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn descriptors(plan: ServerPlan<'_>) -> Result<Outcome> {
     let least = plan.descriptors / 8;
-    let (scene, client, tree) = start_with_files(plan).await?;
+    let (shared, client, tree) = start_with_files(plan).await?;
     let files = tree.files;
     let open = async move |file| granted(client.run(open(&client, &tree, file)).await);
-    let (outcome, _) = hoard(&scene, files, open).await?;
-    let in_use = scene.server.descriptors()?;
+    let (outcome, _) = exhaust(&shared, files, open).await?;
+    let in_use = shared.server.descriptors()?;
     ensure!(in_use >= least, "the server has only {in_use} descriptors");
     Ok(outcome)
 }
 
-pub(super) async fn pins(plan: Plan<'_>) -> Result<Outcome> {
-    let (scene, client, tree) = start_with_files(plan).await?;
+pub(super) async fn pins(plan: ServerPlan<'_>) -> Result<Outcome> {
+    let (shared, client, tree) = start_with_files(plan).await?;
     let files = tree.files;
     let lock = async move |file| {
         let mut ops = open(&client, &tree, file);
         ops.push(first_lock(&client, StateId::CURRENT));
         granted(client.run(ops).await)
     };
-    let (outcome, refusals) = hoard(&scene, files, lock).await?;
+    let (outcome, refusals) = exhaust(&shared, files, lock).await?;
     ensure!(refusals > 0, "no LOCK was refused");
     Ok(outcome)
 }
 
-pub(super) async fn delegations(plan: Plan<'_>) -> Result<Outcome> {
-    let (scene, _, tree) = start_with_files(plan).await?;
-    let (files, client) = (tree.files, scene.neighbour(|it| it.with_callbacks()).await?);
+pub(super) async fn delegations(plan: ServerPlan<'_>) -> Result<Outcome> {
+    let (shared, _, tree) = start_with_files(plan).await?;
+    let (files, client) = (
+        tree.files,
+        shared.neighbour(|it| it.with_callbacks()).await?,
+    );
     let delegate = async move |file| {
         let mut ops = open(&client, &tree, file);
         let stateid = StateId::CURRENT;
@@ -70,16 +73,16 @@ pub(super) async fn delegations(plan: Plan<'_>) -> Result<Outcome> {
             refused => granted(refused),
         }
     };
-    let (outcome, refusals) = hoard(&scene, files, delegate).await?;
+    let (outcome, refusals) = exhaust(&shared, files, delegate).await?;
     ensure!(refusals > 0, "no delegation was refused");
     Ok(outcome)
 }
 
-pub(super) async fn connections(plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn connections(plan: ServerPlan<'_>) -> Result<Outcome> {
     // This program needs a descriptor for each too.
     let (most, least) = (plan.descriptors / 4 * 3, plan.descriptors / 4);
-    let scene = Scene::start(plan).await?;
-    let (server, idle) = (scene.server.address(), Rc::new(RefCell::new(Vec::new())));
+    let shared = SharedServer::start(plan).await?;
+    let (server, idle) = (shared.server.address(), Rc::new(RefCell::new(Vec::new())));
     let keep = Rc::clone(&idle);
     let connect = async move |_| {
         let connection = Connection::connect_with(server, FROM_NEIGHBOUR).await?;
@@ -89,21 +92,21 @@ pub(super) async fn connections(plan: Plan<'_>) -> Result<Outcome> {
             .extend(reply.is_ok().then_some(connection));
         Ok(reply.is_ok())
     };
-    let (Outcome { window, .. }, refusals) = hoard(&scene, most, connect).await?;
+    let (Outcome { measurement, .. }, refusals) = exhaust(&shared, most, connect).await?;
     // At the limit, a server may close an old connection instead of the new one.
-    let held = scene.server.descriptors()?.min(idle.borrow().len());
+    let held = shared.server.descriptors()?.min(idle.borrow().len());
     ensure!(refusals > 0 || held < most, "the limit was not reached");
     ensure!(held >= least, "only {held} connections are left");
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
 /// READDIR always runs on a worker.
-pub(super) async fn workers(mut plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn workers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let entries = plan.setup.shrunk(PER_DIRECTORY);
     plan.files = entries;
-    let scene = Scene::start(plan).await?;
-    let client = scene.neighbour(|it| it.slots(LISTINGS)).await?;
-    let tree = scene.tree(&scene.export(), &client, entries).await?;
+    let shared = SharedServer::start(plan).await?;
+    let client = shared.neighbour(|it| it.slots(LISTINGS)).await?;
+    let tree = shared.tree(&shared.export(), &client, entries).await?;
     let args = ReadDirArgs {
         cookie: 0,
         verifier: Verifier::default(),
@@ -124,35 +127,35 @@ pub(super) async fn workers(mut plan: Plan<'_>) -> Result<Outcome> {
             }
         });
     }
-    let window = scene.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure(async { Ok(()) }).await?;
     ensure!(streams.try_join_next().is_none(), "a READDIR failed");
     let session = client.session().expect("scale needs sessions");
     let held = session.create_session.fore_channel.max_requests as usize;
     ensure!(held == streams.len(), "the session has only {held} slots");
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
-pub(super) async fn buffers(mut plan: Plan<'_>) -> Result<Outcome> {
+pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let limit = plan.setup.shrunk(BUFFER_MIB).max(CONNECTION_BUFFER_MIB / 2);
     plan.flags.push(format!("--limit=buffer-mib={limit}"));
-    let scene = Scene::start(plan).await?;
-    let path = scene.export().join("large");
+    let shared = SharedServer::start(plan).await?;
+    let path = shared.export().join("large");
     fs::write(&path, vec![b'x'; MIB])?;
-    let client = scene.neighbour(|it| it).await?;
+    let client = shared.neighbour(|it| it).await?;
     let file = client.lookup_path(&path.to_string_lossy()).await?;
     let read = op::read(StateId::ANONYMOUS, 0, MIB as u32);
     let args = CompoundArgs::new(0, vec![put_fh(&file), read]);
     let xids = 0..2 * CONNECTION_BUFFER_MIB as u32;
     let requests: Vec<u8> = xids.flat_map(|xid| call_record(xid, &args)).collect();
 
-    let before = scene.server.resident_bytes()?;
-    let grown_mib = || anyhow::Ok(scene.server.resident_bytes()?.saturating_sub(before) >> 20);
+    let before = shared.server.resident_bytes()?;
+    let grown_mib = || anyhow::Ok(shared.server.resident_bytes()?.saturating_sub(before) >> 20);
     let mut streams = Vec::new();
     for _ in 0..(2 * limit).div_ceil(CONNECTION_BUFFER_MIB) {
         // A `Connection` would read the replies.
         let socket = TcpSocket::new_v4()?;
         socket.bind(SocketAddr::new(NEIGHBOUR, 0))?;
-        let mut stream = timeout(TIMEOUT, socket.connect(scene.server.address())).await??;
+        let mut stream = timeout(TIMEOUT, socket.connect(shared.server.address())).await??;
         timeout(TIMEOUT, stream.write_all(&requests)).await??;
         streams.push(stream);
     }
@@ -160,25 +163,25 @@ pub(super) async fn buffers(mut plan: Plan<'_>) -> Result<Outcome> {
         Ok((grown_mib()? >= limit as u64 / 2).then_some(()))
     });
     filling.await.context("the replies take little memory")?;
-    let window = scene.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure(async { Ok(()) }).await?;
     let held = grown_mib()? as usize;
-    Ok(Outcome { window, held })
+    Ok(Outcome { measurement, held })
 }
 
 /// As many files as the server may have descriptors.
-async fn start_with_files(mut plan: Plan<'_>) -> Result<(Scene<'_>, Client, Tree)> {
+async fn start_with_files(mut plan: ServerPlan<'_>) -> Result<(SharedServer<'_>, Client, Tree)> {
     let files = plan.descriptors;
     plan.files = files;
-    let scene = Scene::start(plan).await?;
-    let client = scene.neighbour(|it| it).await?;
-    let tree = scene.tree(&scene.export(), &client, files).await?;
-    Ok((scene, client, tree))
+    let shared = SharedServer::start(plan).await?;
+    let client = shared.neighbour(|it| it).await?;
+    let tree = shared.tree(&shared.export(), &client, files).await?;
+    Ok((shared, client, tree))
 }
 
 /// Asks for the items `0..most` until it is refused, and goes on asking while the bystander is
 /// measured. `take` says whether it got one. Also gives the number of refusals.
-async fn hoard(
-    scene: &Scene<'_>,
+async fn exhaust(
+    shared: &SharedServer<'_>,
     most: usize,
     take: impl AsyncFn(usize) -> Result<bool> + 'static,
 ) -> Result<(Outcome, usize)> {
@@ -210,8 +213,8 @@ async fn hoard(
             sleep(RETRY_PAUSE).await;
         }
     });
-    let window = scene.measure(async { Ok(()) }).await?;
-    Ok((Outcome { window, held }, refusals.get()))
+    let measurement = shared.measure(async { Ok(()) }).await?;
+    Ok((Outcome { measurement, held }, refusals.get()))
 }
 
 /// False for DELAY.
@@ -224,7 +227,7 @@ fn granted<T>(outcome: nfs4_client::Result<T>) -> Result<bool> {
 }
 
 fn open(client: &Client, tree: &Tree, file: usize) -> Vec<Op> {
-    let ((directory, name), owner) = (tree.place(file), client.open_owner("hoarder"));
+    let ((directory, name), owner) = (tree.directory_and_name(file), client.open_owner("hoarder"));
     let args = owner.open_args(OpenClaim::Null(name.into()), Open::read_write());
     vec![put_fh(directory), args.into()]
 }

@@ -10,7 +10,7 @@ use nix::unistd::{getegid, geteuid, syncfs};
 use crate::opentest::{FIRST_ID, Plan};
 
 /// One owner's directory of empty files.
-pub(super) struct Home {
+pub(super) struct OwnerDirectory {
     pub name: String,
     pub path: PathBuf,
     pub uid: u32,
@@ -31,11 +31,11 @@ pub(super) fn file_name(index: u32) -> String {
 }
 
 /// Makes the homes under new names, of which no server can have anything cached.
-pub(super) fn plant(export: &Path, plan: Plan) -> Result<Vec<Home>> {
+pub(super) fn make_all(export: &Path, plan: Plan) -> Result<Vec<OwnerDirectory>> {
     let batch = fastrand::u32(..);
-    let homes = (0..plan.children)
+    let locals = (0..plan.children)
         .map(|owner| {
-            Home::make(
+            OwnerDirectory::make(
                 export,
                 format!("home-{batch:08x}-{owner}"),
                 owner,
@@ -44,8 +44,8 @@ pub(super) fn plant(export: &Path, plan: Plan) -> Result<Vec<Home>> {
         })
         .collect::<Result<_>>()
         .context("cannot make the files")?;
-    settle(export)?;
-    Ok(homes)
+    sync(export)?;
+    Ok(locals)
 }
 
 /// Removes every directory in the export.
@@ -53,15 +53,15 @@ pub(super) fn clear(export: &Path) -> Result<()> {
     for entry in fs::read_dir(export)? {
         fs::remove_dir_all(entry?.path())?;
     }
-    settle(export)
+    sync(export)
 }
 
 /// Keeps the write-back of untimed work out of the timed part.
-fn settle(export: &Path) -> Result<()> {
+fn sync(export: &Path) -> Result<()> {
     Ok(syncfs(File::open(export)?)?)
 }
 
-impl Home {
+impl OwnerDirectory {
     fn make(export: &Path, name: String, owner: u32, files: u32) -> Result<Self> {
         let (uid, gid) = if geteuid().is_root() {
             (FIRST_ID + owner, FIRST_ID + owner)

@@ -51,7 +51,7 @@ const WRITERS_AMONG_READERS: FileIo = FileIo {
     ],
 };
 
-pub const ALL: &[Entry] = &[
+pub const WORKLOADS: &[Entry] = &[
     Entry {
         name: "commit",
         about: "12 streams, a file each: 8 KiB WRITEs, and a COMMIT after every 32",

@@ -28,11 +28,11 @@ pub(super) fn thread_cpu_time() -> Duration {
 
 /// Repeats `load` slice by slice on as few threads as it takes, and gives the mean number of cores
 /// that they got.
-pub(super) async fn burn(load: &[Slice]) -> Result<f64> {
+pub(super) async fn replay(load: &[Slice]) -> Result<f64> {
     let (load, mut threads) = (Arc::<[Slice]>::from(load), Vec::new());
     for core in 0..thread::available_parallelism()?.get() {
         let load = Arc::clone(&load);
-        threads.push(thread::Builder::new().spawn(move || burn_one_core(&load, core))?);
+        threads.push(thread::Builder::new().spawn(move || replay_on_one_core(&load, core))?);
     }
     tokio::time::sleep(length(&load)).await;
     let join = |it: thread::JoinHandle<Duration>| it.join().expect("a burner does not panic");
@@ -40,7 +40,7 @@ pub(super) async fn burn(load: &[Slice]) -> Result<f64> {
     Ok(burned.div_duration_f64(length(&load)))
 }
 
-fn burn_one_core(load: &[Slice], core: usize) -> Duration {
+fn replay_on_one_core(load: &[Slice], core: usize) -> Duration {
     let (mut end, mut due) = (Instant::now(), Duration::ZERO);
     for slice in load {
         let periods = slice.length.div_duration_f64(PERIOD).ceil() as u32;
