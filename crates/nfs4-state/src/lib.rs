@@ -43,49 +43,86 @@
 
 #![warn(missing_docs)]
 
+#[path = "stateid/admin_revoked.rs"]
 mod admin_revoked;
+#[path = "session/table.rs"]
 mod callbacks;
+#[path = "requester.rs"]
 mod caller;
+#[path = "types/session.rs"]
 mod channel;
 mod client;
+#[path = "ops/close.rs"]
 mod close;
+#[path = "types/config.rs"]
 mod config;
+#[path = "manager/expiry.rs"]
 mod courtesy;
+#[path = "ops/create_session.rs"]
 mod create_session;
+#[path = "delegation/mod.rs"]
 mod delegations;
+#[path = "effect.rs"]
 mod effects;
+#[path = "types/error.rs"]
 mod error;
+#[path = "ops/exchange_id.rs"]
 mod exchange_id;
+#[path = "client/address_shares.rs"]
 mod fair_shares;
 mod file;
+#[path = "types/host.rs"]
 mod host;
+#[path = "types/ids.rs"]
 mod ids;
+#[path = "ops/read_write.rs"]
 mod io;
+#[path = "client/issuer.rs"]
 mod issuer;
+#[path = "manager/tick.rs"]
 mod lease;
 mod limits;
+#[path = "admin/listing.rs"]
 mod listing;
+#[path = "lock/mod.rs"]
 mod locks;
 mod manager;
+#[path = "ops/open.rs"]
 mod open;
+#[path = "stateid/open_key.rs"]
 mod open_key;
+#[path = "stateid/open.rs"]
 mod open_state;
+#[path = "admin/revocation.rs"]
 mod opened_by;
+#[path = "stateid/owner.rs"]
 mod owner;
+#[path = "manager/pressure.rs"]
 mod pressure;
+#[path = "client/protection.rs"]
 mod protection;
 mod recovery;
+#[path = "client/table.rs"]
 mod registry;
+#[path = "ops/sequence.rs"]
 mod sequence;
+#[path = "stateid/serial_index.rs"]
 mod serial_index;
+#[path = "stateid/serial_map.rs"]
 mod serial_map;
 mod session;
+#[path = "ops/setclientid.rs"]
 mod setclientid;
+#[path = "types/share.rs"]
 mod share;
+#[path = "types/stateid.rs"]
 mod stateid;
 mod sync;
+#[path = "stateid/table.rs"]
 mod tables;
+#[path = "manager/teardown.rs"]
 mod teardown;
+#[path = "types/time.rs"]
 mod time;
 
 pub use caller::{Caller, OpenOwner};

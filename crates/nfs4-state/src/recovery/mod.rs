@@ -5,13 +5,19 @@
 //!
 //! With `early_grace` the record also lists kinds of state, each durable before its first grant.
 
+#[path = "created_files.rs"]
 mod created;
+#[path = "../client/recorded_kinds.rs"]
 mod declared;
 mod early;
 mod grace;
+#[path = "../types/holdings.rs"]
 mod holdings;
+#[path = "../manager/grace.rs"]
 mod reclaim;
+#[path = "../types/record.rs"]
 mod records;
+#[path = "../client/stable_record.rs"]
 mod standing;
 
 pub(crate) use grace::Grace;

@@ -1,9 +1,10 @@
 //! Every synchronisation primitive of the crate, so that a model checker can swap them here.
 
+#[path = "async_mutex.rs"]
 mod gate;
 mod map;
 mod order;
-#[cfg_attr(feature = "internal-shuttle", path = "explored.rs")]
+#[cfg_attr(feature = "internal-shuttle", path = "shuttle.rs")]
 #[cfg_attr(not(feature = "internal-shuttle"), path = "native.rs")]
 mod raw;
 mod signal;

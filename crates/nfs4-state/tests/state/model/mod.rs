@@ -2,7 +2,7 @@
 //! The fuzz target `state` includes this module too.
 
 mod actions;
-mod blunders;
+mod bad_requests;
 mod compare;
 mod locking;
 mod reference;

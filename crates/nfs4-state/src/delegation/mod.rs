@@ -1,8 +1,11 @@
 //! Delegations (RFC 8881 section 10.4).
 
+#[path = "../ops/file_change.rs"]
 mod change;
+#[path = "../file/delegations.rs"]
 mod delegation;
 mod offer;
+#[path = "../file/recalls.rs"]
 mod recall;
 mod revoke;
 

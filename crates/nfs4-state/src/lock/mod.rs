@@ -2,11 +2,16 @@
 
 mod file_locks;
 mod intervals;
+#[path = "../ops/lock.rs"]
 mod lock;
+#[path = "../mirror.rs"]
 mod mirror;
+#[path = "../types/range.rs"]
 mod range;
 mod range_table;
+#[path = "../stateid/release.rs"]
 mod release;
+#[path = "../stateid/lock.rs"]
 mod stateid;
 mod waiters;
 
