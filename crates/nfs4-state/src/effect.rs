@@ -59,12 +59,12 @@ pub enum Effect<H: Host> {
 }
 
 /// Takes effects from any thread without a lock.
-pub(crate) struct Effects<H: Host> {
+pub(crate) struct EffectQueue<H: Host> {
     queue: SegQueue<Effect<H>>,
     reader: AtomicWaker,
 }
 
-impl<H: Host> Effects<H> {
+impl<H: Host> EffectQueue<H> {
     pub(crate) fn new() -> Self {
         Self {
             queue: SegQueue::new(),

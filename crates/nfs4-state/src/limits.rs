@@ -43,7 +43,7 @@ impl Default for Limits {
 
 impl<H: Host> StateManager<H> {
     /// Fails unless a client that has `held` of something may have another.
-    pub(crate) fn require_room(&self, held: usize, limit: usize) -> Result<()> {
+    pub(crate) fn check_limit(&self, held: usize, limit: usize) -> Result<()> {
         let is_full = held >= limit || (held >= UNDER_PRESSURE && self.pressure.is_on());
         if is_full {
             Err(Error::Resource)
@@ -52,8 +52,8 @@ impl<H: Host> StateManager<H> {
         }
     }
 
-    pub(crate) fn require_room_for_range(&self, client: &Client<H>) -> Result<()> {
-        self.require_room(
+    pub(crate) fn check_limit_for_range(&self, client: &Client<H>) -> Result<()> {
+        self.check_limit(
             client.activity.ranges.load(Ordering::Relaxed),
             self.config.limits.locks,
         )

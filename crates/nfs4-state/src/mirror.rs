@@ -9,7 +9,7 @@ use super::file_locks::{BATCH, Locks};
 use super::range_table::RangeTable;
 use super::{LockKind, Range};
 use crate::file::{File, FileUse};
-use crate::sync::Held;
+use crate::sync::AsyncGuard;
 use crate::{FileKey, FileRef, Host, StateManager};
 
 /// A call to the mirror may cost time in proportion to the file's ranges, as `fcntl` does.
@@ -60,7 +60,7 @@ impl<H: Host> Locks<'_, H> {
 /// The sole right to call a file's mirror and to grant its locks. Locks can still be released.
 #[must_use]
 pub struct MirrorGuard<'a, H: Host> {
-    file: Held<File<H>>,
+    file: AsyncGuard<File<H>>,
     _use: FileUse<'a, H>,
 }
 
@@ -139,7 +139,7 @@ impl<H: Host> StateManager<H> {
     pub async fn update_mirror(&self, file: FileKey) -> Option<MirrorGuard<'_, H>> {
         let file_use = self.files.join_existing(file)?;
         let guard = MirrorGuard {
-            file: Held::acquire(file_use.share()).await,
+            file: AsyncGuard::acquire(file_use.share()).await,
             _use: file_use,
         };
         let mut state = guard.file.state.lock();

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::client::Client;
 use crate::delegations::Delegation;
 use crate::open_state::{Open, Phase};
-use crate::sync::{Arc, Held};
+use crate::sync::{Arc, AsyncGuard};
 use crate::tables::State;
 use crate::{FileKey, FileRef, Host, LockKind, Modes, Slot, StateId, StateManager, Time};
 
@@ -98,7 +98,7 @@ impl<H: Host> StateManager<H> {
         for client in self.clients.values() {
             for open in client.opens() {
                 // An OPEN in progress notes its user as it ends.
-                let open = Held::acquire(open).await;
+                let open = AsyncGuard::acquire(open).await;
                 let (file, users) = (FileRef(open.file.clone()), open.users.lock().clone());
                 let left = users.allowed(|by| allowed(&file, by));
                 let access = open.state.lock().share.access;

@@ -8,10 +8,10 @@ use crossbeam_utils::CachePadded;
 use foldhash::fast::FixedState;
 
 use crate::file::FileTable;
-use crate::recovery::{Holdings, Standing};
+use crate::recovery::{Holdings, StableRecord};
 use crate::registry::Name;
 use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, OnceLock, Ordering, Rank};
-use crate::tables::Tables;
+use crate::tables::StateidTable;
 use crate::{
     ClientId, Host, Modes, Principal, SessionCreated, SessionId, Share, StateManager, Time,
     Verifier,
@@ -19,9 +19,9 @@ use crate::{
 
 // `Activity::pins` holds the requests in flight, two flags, and above those a wrapping count of all
 // requests, by which `retire_if` notices one that came and went while it was deciding.
-const IN_FLIGHT: u64 = DOOMED - 1;
+const IN_FLIGHT: u64 = EVICTED - 1;
 /// The client has been evicted, and is retired once its requests have ended.
-const DOOMED: u64 = 1 << 30;
+const EVICTED: u64 = 1 << 30;
 const RETIRED: u64 = 1 << 31;
 const ARRIVAL: u64 = 1 << 32;
 
@@ -60,9 +60,9 @@ pub(crate) struct Client<H: Host> {
     deny_modes: AtomicUsize,
     /// The server has been told that its lease has run out.
     pub(crate) by_courtesy: AtomicBool,
-    pub(crate) standing: Mutex<Standing>,
-    pub(crate) record: Mutex<Record<H>>,
-    pub(crate) tables: CachePadded<Mutex<Tables<H>>>,
+    pub(crate) standing: Mutex<StableRecord>,
+    pub(crate) record: Mutex<ClientChannels<H>>,
+    pub(crate) tables: CachePadded<Mutex<StateidTable<H>>>,
 }
 
 pub(crate) struct Activity {
@@ -72,7 +72,7 @@ pub(crate) struct Activity {
     pub(crate) ranges: AtomicUsize,
 }
 
-pub(crate) struct Record<H: Host> {
+pub(crate) struct ClientChannels<H: Host> {
     /// 4.0: the callback in force.
     pub(crate) callback: Option<Callback<H>>,
     /// 4.0: the callback that awaits SETCLIENTID_CONFIRM.
@@ -82,7 +82,7 @@ pub(crate) struct Record<H: Host> {
     pub(crate) last_created: Option<SessionCreated>,
 }
 
-impl<H: Host> Record<H> {
+impl<H: Host> ClientChannels<H> {
     /// The sequence ID of the next CREATE_SESSION.
     pub(crate) fn next_sequence(&self) -> u32 {
         self.last_created
@@ -104,7 +104,7 @@ impl<H: Host> Client<H> {
         address: Option<IpAddr>,
         now: Time,
     ) -> Self {
-        let record = Record {
+        let record = ClientChannels {
             callback: None,
             proposed: None,
             sessions: Vec::new(),
@@ -135,9 +135,12 @@ impl<H: Host> Client<H> {
             is_slow_to_return: AtomicBool::new(false),
             deny_modes: AtomicUsize::new(0),
             by_courtesy: AtomicBool::new(false),
-            standing: Mutex::new(Rank::Standing, Standing::default()),
-            record: Mutex::new(Rank::Record, record),
-            tables: CachePadded::new(Mutex::new(Rank::Tables, Tables::new(hasher.clone()))),
+            standing: Mutex::new(Rank::StableRecord, StableRecord::default()),
+            record: Mutex::new(Rank::ClientChannels, record),
+            tables: CachePadded::new(Mutex::new(
+                Rank::StateidTable,
+                StateidTable::new(hasher.clone()),
+            )),
             hasher,
         }
     }
@@ -200,22 +203,22 @@ impl<H: Host> Client<H> {
     }
 
     pub(crate) fn lapsed(&self, lease: Duration, now: Time) -> bool {
-        self.renewed() + lease < now || self.is_doomed()
+        self.renewed() + lease < now || self.is_evicted()
     }
 
     /// Whether its state stands against others.
     pub(crate) fn is_alive(&self, lease: Duration, now: Time) -> bool {
-        let is_leased = !self.lapsed(lease, now) || (self.is_pinned() && !self.is_doomed());
+        let is_leased = !self.lapsed(lease, now) || (self.is_pinned() && !self.is_evicted());
         is_leased && !self.is_retired()
     }
 
     /// Called under the name's lock, or it could make the retiring of an idle client fail.
-    pub(crate) fn doom(&self) {
-        self.activity.pins.fetch_or(DOOMED, Ordering::AcqRel);
+    pub(crate) fn mark_evicted(&self) {
+        self.activity.pins.fetch_or(EVICTED, Ordering::AcqRel);
     }
 
-    pub(crate) fn is_doomed(&self) -> bool {
-        self.activity.pins.load(Ordering::Acquire) & DOOMED != 0
+    pub(crate) fn is_evicted(&self) -> bool {
+        self.activity.pins.load(Ordering::Acquire) & EVICTED != 0
     }
 
     /// Counts a request in, unless the client is retired or doomed.
@@ -223,7 +226,7 @@ impl<H: Host> Client<H> {
         self.activity
             .pins
             .fetch_update(Ordering::SeqCst, Ordering::Acquire, |pins| {
-                (pins & (RETIRED | DOOMED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
+                (pins & (RETIRED | EVICTED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1))
             })
             .is_ok()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Holdings, Standing};
+use super::{Holdings, StableRecord};
 use crate::client::Client;
 use crate::sync::{Ordering, Signal};
 use crate::{Error, Host, LockKind, Result, StateManager, Time};
@@ -13,7 +13,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// The kinds in one client's record.
 #[derive(Default)]
-pub(super) struct Declared {
+pub(super) struct RecordedKinds {
     /// What storage will say once it has caught up.
     pub(super) kinds: Holdings,
     /// Those of them that it says whatever becomes of the writes under way.
@@ -26,7 +26,7 @@ pub(super) struct Declared {
     last_used: [Time; 4],
 }
 
-impl Declared {
+impl RecordedKinds {
     pub(super) fn inherited(kinds: Holdings) -> Self {
         Self {
             kinds,
@@ -128,7 +128,12 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Takes out of a client's record the kinds that it has stopped using.
-    pub(super) fn review_declared(&self, client: &Client<H>, standing: &mut Standing, now: Time) {
+    pub(super) fn review_declared(
+        &self,
+        client: &Client<H>,
+        standing: &mut StableRecord,
+        now: Time,
+    ) {
         let may_yet_reclaim = self.in_grace()
             && client.may_reclaim.load(Ordering::Acquire)
             && !client.reclaim_complete.load(Ordering::Acquire);
@@ -154,7 +159,7 @@ impl<H: Host> StateManager<H> {
     pub(super) fn forfeit_unreclaimed(
         &self,
         client: &Client<H>,
-        standing: &mut Standing,
+        standing: &mut StableRecord,
     ) -> Option<Signal> {
         if !self.config.early_grace || client.uses_sessions() {
             return None;
@@ -169,7 +174,7 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Also repeats a write that has failed.
-    fn narrow(&self, client: &Client<H>, standing: &mut Standing, kept: Holdings) {
+    fn narrow(&self, client: &Client<H>, standing: &mut StableRecord, kept: Holdings) {
         let declared = &mut standing.declared;
         declared.catch_up();
         let is_outdated = !kept.contains(declared.kinds)

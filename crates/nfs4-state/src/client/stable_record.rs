@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::declared::Declared;
+use super::declared::RecordedKinds;
 use super::{Claim, ClientRecord, Holdings, Receipt, RecordChange};
 use crate::client::{Client, Pinned};
 use crate::registry::Name;
@@ -15,12 +15,12 @@ use crate::{Effect, Error, Host, Principal, Result, StateManager, Time};
 const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(crate) struct Standing {
+pub(crate) struct StableRecord {
     /// What storage will say once it has caught up.
     pub(super) on_record: bool,
     /// The last one that put it on record or took it off.
     last_change: Option<Signal>,
-    pub(super) declared: Declared,
+    pub(super) declared: RecordedKinds,
     /// Its record lists kinds of state, which this run does not keep up to date.
     is_misleading: bool,
     /// One of its delegations is about to be revoked.
@@ -31,7 +31,7 @@ pub(crate) struct Standing {
     idle: Option<(Serial, Time)>,
 }
 
-impl Standing {
+impl StableRecord {
     fn is_settled(&self) -> bool {
         self.last_change.as_ref().is_none_or(Signal::has_succeeded)
     }
@@ -52,7 +52,7 @@ impl Standing {
     /// The record of the previous run is this client's.
     pub(super) fn inherit(&mut self, holdings: Option<Holdings>, early_grace: bool) {
         self.on_record = true;
-        self.declared = Declared::inherited(holdings.unwrap_or(Holdings::ALL));
+        self.declared = RecordedKinds::inherited(holdings.unwrap_or(Holdings::ALL));
         self.is_misleading = holdings.is_some() && !early_grace;
     }
 }
@@ -90,7 +90,7 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Stores the client's record as it now stands.
-    pub(super) fn write_record(&self, client: &Client<H>, standing: &mut Standing) -> Signal {
+    pub(super) fn write_record(&self, client: &Client<H>, standing: &mut StableRecord) -> Signal {
         let holdings = self.config.early_grace.then_some(standing.declared.kinds);
         let record = ClientRecord::of(&client.name, &client.principal).with_holdings(holdings);
         let write = self.store(RecordChange::Insert(record));
@@ -99,7 +99,7 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Asks storage for a change, unless that has been done and has not failed.
-    fn request(&self, client: &Client<H>, standing: &mut Standing, on_record: bool) {
+    fn request(&self, client: &Client<H>, standing: &mut StableRecord, on_record: bool) {
         let has_failed = standing
             .last_change
             .as_ref()
@@ -128,7 +128,7 @@ impl<H: Host> StateManager<H> {
                     // Asked under this lock, so as not to restore what the period's end removed.
                     self.grace.require_reclaiming()?;
                 }
-                if standing.bars(client) || client.is_doomed() {
+                if standing.bars(client) || client.is_evicted() {
                     break;
                 }
                 self.request(client, &mut standing, true);
@@ -222,7 +222,7 @@ impl<H: Host> StateManager<H> {
         self.restore_if_due(client, &mut client.standing.lock());
     }
 
-    fn restore_if_due(&self, client: &Arc<Client<H>>, standing: &mut Standing) {
+    fn restore_if_due(&self, client: &Arc<Client<H>>, standing: &mut StableRecord) {
         let is_due = !standing.bars(client)
             && !client.owes_reclaim_complete()
             && !client.recorded.load(Ordering::SeqCst)

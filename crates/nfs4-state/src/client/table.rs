@@ -26,12 +26,12 @@ struct Records<H: Host> {
 
 type Stripe<H> = HashMap<Name, Records<H>, FixedState>;
 
-pub(crate) struct Registry<H: Host> {
+pub(crate) struct ClientTable<H: Host> {
     hasher: FixedState,
     stripes: Box<[Mutex<Stripe<H>>]>,
 }
 
-impl<H: Host> Registry<H> {
+impl<H: Host> ClientTable<H> {
     pub(crate) fn new(hasher: FixedState) -> Self {
         let stripe = |_| Mutex::new(Rank::Names, HashMap::with_hasher(hasher.clone()));
         Self {

@@ -173,8 +173,10 @@ fn is_uncontended<H: Host>(
         LockKind::Write => file.shares.are_all_of(client.id) && file.delegations.is_empty(),
         // The client may have opened the file for writing while it held the delegation.
         LockKind::Read if is_reclaim => {
-            let opponents = file.shares.opponents(Share::new(Modes::READ, Modes::WRITE));
-            opponents.iter().all(|&it| it == client.id) && !file.delegations.has_writer()
+            let conflicting_clients = file
+                .shares
+                .conflicting_clients(Share::new(Modes::READ, Modes::WRITE));
+            conflicting_clients.iter().all(|&it| it == client.id) && !file.delegations.has_writer()
         }
         LockKind::Read => {
             let unchanging = Share::new(Modes::NONE, Modes::WRITE);

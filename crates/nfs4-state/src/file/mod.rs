@@ -7,19 +7,19 @@ use foldhash::fast::FixedState;
 use crate::delegations::FileDelegations;
 use crate::locks::FileLocks;
 use crate::share::Shares;
-use crate::sync::{Arc, ArcMap, Gate, Gated, Mutex, Rank, assert_unlocked};
+use crate::sync::{Arc, ArcMap, AsyncMutex, HasAsyncMutex, Mutex, Rank, assert_unlocked};
 use crate::{ClientId, FileKey, Host, LockKind, Modes, Range};
 
 pub(crate) struct File<H: Host> {
     pub(crate) key: FileKey,
     attachment: H::File,
     /// Held by a [`MirrorGuard`](crate::MirrorGuard).
-    gate: Gate,
+    gate: AsyncMutex,
     pub(crate) state: Mutex<FileState<H>>,
 }
 
-impl<H: Host> Gated for File<H> {
-    fn gate(&self) -> &Gate {
+impl<H: Host> HasAsyncMutex for File<H> {
+    fn gate(&self) -> &AsyncMutex {
         &self.gate
     }
 }
@@ -166,7 +166,7 @@ impl<H: Host> FileTable<H> {
         let new = Arc::new(File {
             key,
             attachment: H::File::default(),
-            gate: Gate::new(),
+            gate: AsyncMutex::new(),
             state: Mutex::new(Rank::File, state),
         });
         loop {

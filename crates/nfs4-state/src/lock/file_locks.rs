@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::mirror::MirrorQueue;
 use super::range_table::RangeTable;
-use super::waiters::{Patience, Waiters, Wish};
+use super::waiters::{BlockingLock, LockSpec, Waiters};
 use super::{Conflict, Denied, LockKind, LockOwner, Range};
 use crate::client::Client;
 use crate::file::File;
@@ -64,7 +64,7 @@ impl<H: Host> FileLocks<H> {
     pub(crate) fn awaited(&self) -> impl Iterator<Item = (&LockOwner, Range, LockKind)> {
         self.waiters
             .iter()
-            .map(|wish| (wish.owner, wish.range, wish.kind))
+            .map(|spec| (spec.owner, spec.range, spec.kind))
     }
 }
 
@@ -98,10 +98,10 @@ impl<H: Host> Locks<'_, H> {
         outcome
     }
 
-    /// The waiter that comes before `wish`, which no held lock conflicts with.
-    pub(super) fn waiter_ahead(&mut self, wish: Wish<'_>, now: Time) -> Option<Conflict> {
+    /// The waiter that comes before `spec`, which no held lock conflicts with.
+    pub(super) fn waiter_ahead(&mut self, spec: LockSpec<'_>, now: Time) -> Option<Conflict> {
         self.drop_overdue(now);
-        self.table.waiters.precedence(wish, &self.table.held)
+        self.table.waiters.precedence(spec, &self.table.held)
     }
 
     /// Whether a change of the owner's locks in `range` is too much for one hold of the mutex.
@@ -112,15 +112,15 @@ impl<H: Host> Locks<'_, H> {
     }
 
     /// Takes `range`, which is the whole of a lock that has been mirrored, or a start of it.
-    pub(super) fn take(&mut self, wish: Wish<'_>, range: Range) {
-        let has_replaced = self.table.held.lock(wish.owner, range, wish.kind);
+    pub(super) fn take(&mut self, spec: LockSpec<'_>, range: Range) {
+        let has_replaced = self.table.held.lock(spec.owner, range, spec.kind);
         if self.manager.config.mirror_locks {
-            H::note_locker(self.file.attachment(), wish.owner.client, true);
+            H::note_locker(self.file.attachment(), spec.owner.client, true);
         }
-        if range == wish.range {
+        if range == spec.range {
             // Whoever the place kept out, the lock keeps out.
-            self.table.waiters.leave(wish);
-            if has_replaced && wish.kind == LockKind::Read {
+            self.table.waiters.leave(spec);
+            if has_replaced && spec.kind == LockKind::Read {
                 self.offer();
             }
         }
@@ -129,15 +129,15 @@ impl<H: Host> Locks<'_, H> {
     /// A request that will not wait gives up the place that an earlier one took.
     pub(super) fn deny(
         &mut self,
-        wish: Wish<'_>,
+        spec: LockSpec<'_>,
         conflict: Conflict,
-        patience: Option<Patience<'_, H>>,
+        blocking: Option<BlockingLock<'_, H>>,
         now: Time,
     ) -> Denied {
-        let offer = match patience {
-            Some(patience) => self.table.waiters.wait(wish, patience, now),
+        let offer = match blocking {
+            Some(blocking) => self.table.waiters.wait(spec, blocking, now),
             None => {
-                if self.table.waiters.leave(wish) {
+                if self.table.waiters.leave(spec) {
                     self.offer();
                 }
                 None

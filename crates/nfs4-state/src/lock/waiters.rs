@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::range_table::RangeTable;
 use super::{Conflict, LockKind, LockOwner, Range};
-use crate::effects::Effects;
+use crate::effects::EffectQueue;
 use crate::stateid::Serial;
 use crate::sync::{Signal, Trigger};
 use crate::{ClientId, Effect, Host, Time};
@@ -21,14 +21,14 @@ const RESPONSE_TIME: Duration = Duration::from_secs(2);
 
 /// What an owner asks for.
 #[derive(Clone, Copy)]
-pub(super) struct Wish<'a> {
+pub(super) struct LockSpec<'a> {
     pub(super) owner: &'a LockOwner,
     pub(super) range: Range,
     pub(super) kind: LockKind,
 }
 
 /// What it takes to keep a place for a blocking request.
-pub(super) struct Patience<'a, H: Host> {
+pub(super) struct BlockingLock<'a, H: Host> {
     pub(super) open: Serial,
     /// Present if the client takes CB_NOTIFY_LOCK.
     pub(super) notify: Option<&'a H::Handle>,
@@ -45,10 +45,10 @@ struct Waiter<H: Host> {
     /// Without another poll by then, the place is lost.
     kept_until: Time,
     offer_lasts: Duration,
-    turn: Turn,
+    state: WaiterState,
 }
 
-enum Turn {
+enum WaiterState {
     Waiting {
         on_offer: Trigger,
     },
@@ -61,28 +61,28 @@ enum Turn {
 }
 
 impl<H: Host> Waiter<H> {
-    fn wish(&self) -> Wish<'_> {
-        Wish {
+    fn spec(&self) -> LockSpec<'_> {
+        LockSpec {
             owner: &self.owner,
             range: self.range,
             kind: self.kind,
         }
     }
 
-    fn is(&self, wish: Wish<'_>) -> bool {
-        (self.range, self.kind) == (wish.range, wish.kind) && self.owner == *wish.owner
+    fn is(&self, spec: LockSpec<'_>) -> bool {
+        (self.range, self.kind) == (spec.range, spec.kind) && self.owner == *spec.owner
     }
 
     fn has_exclusive_offer(&self) -> bool {
-        matches!(self.turn, Turn::Offered { is_exclusive, .. } if is_exclusive)
+        matches!(self.state, WaiterState::Offered { is_exclusive, .. } if is_exclusive)
     }
 
     fn is_waiting(&self) -> bool {
-        matches!(self.turn, Turn::Waiting { .. })
+        matches!(self.state, WaiterState::Waiting { .. })
     }
 
-    fn offer(&mut self, is_exclusive: bool, effects: &Effects<H>) {
-        self.turn = Turn::Offered {
+    fn offer(&mut self, is_exclusive: bool, effects: &EffectQueue<H>) {
+        self.state = WaiterState::Offered {
             until: None,
             is_exclusive,
         };
@@ -92,10 +92,10 @@ impl<H: Host> Waiter<H> {
         }
     }
 
-    fn competes_with(&self, wish: Wish<'_>) -> bool {
-        self.range.overlaps(wish.range)
-            && self.kind.excludes(wish.kind)
-            && self.owner != *wish.owner
+    fn competes_with(&self, spec: LockSpec<'_>) -> bool {
+        self.range.overlaps(spec.range)
+            && self.kind.excludes(spec.kind)
+            && self.owner != *spec.owner
     }
 
     fn can_have_it(&self, held: &RangeTable) -> bool {
@@ -114,8 +114,8 @@ impl<H: Host> Waiters<H> {
         self.0.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = Wish<'_>> {
-        self.0.iter().map(Waiter::wish)
+    pub(super) fn iter(&self) -> impl Iterator<Item = LockSpec<'_>> {
+        self.0.iter().map(Waiter::spec)
     }
 
     /// Drops those who have stopped polling or let an offer pass. Says whether there were any.
@@ -123,13 +123,13 @@ impl<H: Host> Waiters<H> {
         &mut self,
         now: Time,
         held: &RangeTable,
-        effects: &Effects<H>,
+        effects: &EffectQueue<H>,
     ) -> bool {
         let (before, mut has_kept_others_out) = (self.0.len(), false);
         self.0.retain_mut(|waiter| {
-            let until = match &mut waiter.turn {
-                Turn::Waiting { .. } => waiter.kept_until,
-                Turn::Offered { until, .. } => {
+            let until = match &mut waiter.state {
+                WaiterState::Waiting { .. } => waiter.kept_until,
+                WaiterState::Offered { until, .. } => {
                     *until.get_or_insert(waiter.kept_until.min(now + waiter.offer_lasts))
                 }
             };
@@ -146,7 +146,7 @@ impl<H: Host> Waiters<H> {
     }
 
     /// Offers what is free to those whose turn it is.
-    pub(super) fn offer(&mut self, held: &RangeTable, effects: &Effects<H>) {
+    pub(super) fn offer(&mut self, held: &RangeTable, effects: &EffectQueue<H>) {
         let mut offered = RangeTable::default();
         for waiter in &mut self.0 {
             let is_candidate = waiter.is_waiting() || waiter.has_exclusive_offer();
@@ -159,11 +159,11 @@ impl<H: Host> Waiters<H> {
         }
     }
 
-    /// An offer to someone further ahead, to which `wish` must give way.
-    pub(super) fn precedence(&self, wish: Wish<'_>, held: &RangeTable) -> Option<Conflict> {
-        let mut ahead = self.0.iter().take_while(|waiter| !waiter.is(wish));
+    /// An offer to someone further ahead, to which `spec` must give way.
+    pub(super) fn precedence(&self, spec: LockSpec<'_>, held: &RangeTable) -> Option<Conflict> {
+        let mut ahead = self.0.iter().take_while(|waiter| !waiter.is(spec));
         let first = ahead.find(|it| {
-            it.has_exclusive_offer() && it.competes_with(wish) && it.can_have_it(held)
+            it.has_exclusive_offer() && it.competes_with(spec) && it.can_have_it(held)
         })?;
         Some(Conflict {
             range: first.range,
@@ -175,36 +175,37 @@ impl<H: Host> Waiters<H> {
     /// Takes or keeps a place. The signal fires when the lock is offered.
     pub(super) fn wait(
         &mut self,
-        wish: Wish<'_>,
-        patience: Patience<'_, H>,
+        spec: LockSpec<'_>,
+        blocking: BlockingLock<'_, H>,
         now: Time,
     ) -> Option<Signal> {
-        let place = self.0.iter().position(|waiter| waiter.is(wish));
+        let place = self.0.iter().position(|waiter| waiter.is(spec));
         // A client that is not told has to be waited for until its next poll, and backs off.
-        let silence = match (patience.notify, place) {
+        let silence = match (blocking.notify, place) {
             (None, Some(place)) => 2 * now.since(self.0[place].polled),
             _ => Duration::ZERO,
         };
         // Another request of the owner may be waiting for this place's signal, and must not be woken.
-        let vacant = Turn::Offered {
+        let vacant = WaiterState::Offered {
             until: None,
             is_exclusive: false,
         };
-        let on_offer = match place.map(|place| std::mem::replace(&mut self.0[place].turn, vacant)) {
-            Some(Turn::Waiting { on_offer }) => on_offer,
+        let on_offer = match place.map(|place| std::mem::replace(&mut self.0[place].state, vacant))
+        {
+            Some(WaiterState::Waiting { on_offer }) => on_offer,
             _ => Trigger::new(),
         };
         let signal = on_offer.signal();
         let waiter = Waiter {
-            owner: wish.owner.clone(),
-            range: wish.range,
-            kind: wish.kind,
-            open: patience.open,
-            notify: patience.notify.cloned(),
+            owner: spec.owner.clone(),
+            range: spec.range,
+            kind: spec.kind,
+            open: blocking.open,
+            notify: blocking.notify.cloned(),
             polled: now,
-            kept_until: now + patience.lease,
+            kept_until: now + blocking.lease,
             offer_lasts: RESPONSE_TIME + silence,
-            turn: Turn::Waiting { on_offer },
+            state: WaiterState::Waiting { on_offer },
         };
         match place {
             Some(place) => self.0[place] = waiter,
@@ -214,9 +215,9 @@ impl<H: Host> Waiters<H> {
         Some(signal)
     }
 
-    /// Gives up the place of `wish`, and says whether it had one.
-    pub(super) fn leave(&mut self, wish: Wish<'_>) -> bool {
-        let place = self.0.iter().position(|waiter| waiter.is(wish));
+    /// Gives up the place of `spec`, and says whether it had one.
+    pub(super) fn leave(&mut self, spec: LockSpec<'_>) -> bool {
+        let place = self.0.iter().position(|waiter| waiter.is(spec));
         place.map(|place| self.0.remove(place)).is_some()
     }
 

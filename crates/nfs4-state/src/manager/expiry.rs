@@ -34,7 +34,7 @@ impl<H: Host> StateManager<H> {
     pub async fn evict(&self, client: ClientId, now: Time) -> Result<()> {
         let client = self.clients.get(&client).ok_or(Error::StaleClientId)?;
         let removal = self.with_name(&client.name, |_| {
-            client.doom();
+            client.mark_evicted();
             (!client.is_retired()).then(|| self.take_off_record(&client))?
         });
         if let Some(removal) = removal
@@ -79,7 +79,7 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Locks the file once no open conflicts with `share`, and no delegation with `usage`.
-    pub(crate) fn make_way<'f>(
+    pub(crate) fn resolve_conflicts<'f>(
         &self,
         file: &'f File<H>,
         client: Option<ClientId>,
@@ -90,9 +90,9 @@ impl<H: Host> StateManager<H> {
         loop {
             let state = file.state.lock();
             if state.shares.conflicts(share, Share::default()) {
-                let opponents = state.shares.opponents(share);
+                let conflicting_clients = state.shares.conflicting_clients(share);
                 drop(state);
-                if !self.displace(&opponents, now)? {
+                if !self.displace(&conflicting_clients, now)? {
                     return Err(Error::ShareDenied);
                 }
             } else if let Some(state) = self.pass_delegations(state, client, usage, now)? {

@@ -6,13 +6,13 @@ use crossbeam_utils::CachePadded;
 
 use crate::client::{Client, Pinned};
 use crate::delegations::RecentRecalls;
-use crate::effects::Effects;
+use crate::effects::EffectQueue;
 use crate::fair_shares::{ClientCounts, DelegationDemand};
 use crate::file::FileTable;
 use crate::issuer::{Issuer, Origin};
 use crate::pressure::Pressure;
 use crate::recovery::Grace;
-use crate::registry::Registry;
+use crate::registry::ClientTable;
 use crate::session::Session;
 use crate::sync::{Arc, ArcMap, AtomicUsize, Mutex, Rank, SegQueue};
 use crate::teardown::Retired;
@@ -25,7 +25,7 @@ use crate::{
 pub struct StateManager<H: Host> {
     pub(crate) config: Config,
     pub(crate) issuer: Issuer,
-    pub(crate) names: Registry<H>,
+    pub(crate) names: ClientTable<H>,
     pub(crate) clients: ArcMap<ClientId, Client<H>>,
     pub(crate) client_counts: ClientCounts,
     pub(crate) retired: ArcMap<ClientId, Retired<H>>,
@@ -33,7 +33,7 @@ pub struct StateManager<H: Host> {
     pub(crate) files: Arc<FileTable<H>>,
     /// Connections that the next tick unbinds from their sessions.
     pub(crate) closed_connections: Mutex<Vec<ConnectionId>>,
-    pub(crate) effects: Effects<H>,
+    pub(crate) effects: EffectQueue<H>,
     pub(crate) keeps_records: bool,
     pub(crate) grace: Grace,
     pub(crate) pressure: Pressure,
@@ -79,14 +79,14 @@ impl<H: Host> StateManager<H> {
     fn start(config: Config, previous: Option<PreviousRun>, now: Time) -> Self {
         let issuer = Issuer::new(&config);
         Self {
-            names: Registry::new(issuer.hasher()),
+            names: ClientTable::new(issuer.hasher()),
             clients: ArcMap::new(issuer.hasher()),
             client_counts: ClientCounts::new(issuer.hasher()),
             retired: ArcMap::new(issuer.hasher()),
             sessions: ArcMap::new(issuer.hasher()),
             files: Arc::new(FileTable::new(issuer.hasher())),
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
-            effects: Effects::new(),
+            effects: EffectQueue::new(),
             keeps_records: previous.is_some(),
             grace: Grace::new(previous.unwrap_or_default(), issuer.hasher(), now),
             pressure: Pressure::new(config.channel_limits.max_requests),

@@ -2,7 +2,7 @@
 
 use crate::client::Client;
 use crate::sync::{Arc, Ordering, Trigger};
-use crate::tables::Tables;
+use crate::tables::StateidTable;
 use crate::{ClientId, Effect, FileKey, Host, Modes, StateManager};
 
 const OPENS_BETWEEN_YIELDS: usize = 512;
@@ -80,7 +80,7 @@ impl<H: Host> StateManager<H> {
         }
         // Otherwise its owners would be freed by whichever thread drops the client last.
         let mut tables = client.tables.lock();
-        let rest = std::mem::replace(&mut *tables, Tables::new(client.hasher.clone()));
+        let rest = std::mem::replace(&mut *tables, StateidTable::new(client.hasher.clone()));
         // An admission can outlast its request.
         tables.promised_opens = rest.promised_opens;
         drop(tables);

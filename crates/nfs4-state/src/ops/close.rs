@@ -1,7 +1,7 @@
 //! The operations that change an open by its stateid: OPEN_CONFIRM, OPEN_DOWNGRADE and CLOSE.
 
 use crate::open_state::{Open, Phase};
-use crate::sync::Held;
+use crate::sync::AsyncGuard;
 use crate::{Caller, Error, FileKey, Host, Result, Share, StateId, StateManager, Turn};
 
 /// Waits for the caller's open of `file`, and checks the stateid once nothing else can change it.
@@ -10,13 +10,13 @@ pub(crate) async fn hold<H: Host>(
     stateid: StateId,
     file: FileKey,
     phase: Phase,
-) -> Result<Held<Open<H>>> {
+) -> Result<AsyncGuard<Open<H>>> {
     let client = caller.client();
     let open = client.open(stateid)?;
     if !caller.is_owner(open.owner.as_ref()) || open.file.key != file {
         return Err(Error::BadStateId);
     }
-    let open = Held::acquire(open).await;
+    let open = AsyncGuard::acquire(open).await;
     open.state
         .lock()
         .check(stateid, client.uses_sessions(), phase)?;

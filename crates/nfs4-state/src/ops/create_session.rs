@@ -73,7 +73,7 @@ impl<H: Host> StateManager<H> {
                     .filter(|last| last.sequence == request.sequence);
                 return retried.ok_or(Error::SeqMisordered);
             }
-            self.require_room(record.sessions.len(), self.config.limits.sessions)?;
+            self.check_limit(record.sessions.len(), self.config.limits.sessions)?;
             drop(record);
             if !client.is_confirmed() {
                 entry.confirm(&client, now)?;

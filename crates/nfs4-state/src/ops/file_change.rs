@@ -49,7 +49,7 @@ impl<H: Host> StateManager<H> {
     ) -> Result<Changing<'_, H>> {
         if change == Change::Name && self.in_grace() {
             let client = client.and_then(|id| self.clients.get(&id));
-            self.pass_grace(client.as_deref(), file, Access::Write, now)?;
+            self.check_grace(client.as_deref(), file, Access::Write, now)?;
         }
         self.begin_use(client, file, LockKind::Write, Share::default(), now)
     }
@@ -64,7 +64,7 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<Changing<'_, H>> {
         let file = self.files.join(file);
-        self.make_way(&file, client, usage, share, now)
+        self.resolve_conflicts(&file, client, usage, share, now)
             .map_err(|error| match error {
                 Error::ShareDenied => Error::Locked,
                 other => other,

@@ -1,7 +1,7 @@
 //! LOCK and LOCKT.
 
 use super::file_locks::Locks;
-use super::waiters::{Patience, Wish};
+use super::waiters::{BlockingLock, LockSpec};
 use super::{Lock, LockKind, LockOwner, Range};
 use crate::client::Client;
 use crate::close::hold;
@@ -101,8 +101,8 @@ struct Attempt<'a, H: Host> {
 }
 
 impl<H: Host> Attempt<'_, H> {
-    fn wish(&self) -> Wish<'_> {
-        Wish {
+    fn spec(&self) -> LockSpec<'_> {
+        LockSpec {
             owner: &self.lock.owner,
             range: self.request.range,
             kind: self.request.kind,
@@ -113,52 +113,52 @@ impl<H: Host> Attempt<'_, H> {
         if self.request.reclaim {
             return Err(Error::ReclaimConflict);
         }
-        let patience = self.request.blocking.map(|handle| Patience {
+        let blocking = self.request.blocking.map(|handle| BlockingLock {
             open: self.lock.open.serial,
             notify: self.caller.client().uses_sessions().then_some(handle),
             lease: locks.manager.config.lease,
         });
-        let denied = locks.deny(self.wish(), conflict, patience, self.caller.now());
+        let denied = locks.deny(self.spec(), conflict, blocking, self.caller.now());
         Ok(Some(Locked::Denied(denied)))
     }
 
     /// Goes on with a lock that no held one conflicts with. Gives `None` if it is not finished.
     fn take(&self, locks: &mut Locks<'_, H>, mirroring: Mirroring) -> Result<Option<Locked>> {
-        let (manager, client, wish) = (locks.manager, self.caller.client(), self.wish());
+        let (manager, client, spec) = (locks.manager, self.caller.client(), self.spec());
         let (mirrored, range) = if let Mirroring::Done(mirrored) = mirroring {
             (
                 mirrored,
-                locks.table.held.first_batch(wish.owner, wish.range),
+                locks.table.held.first_batch(spec.owner, spec.range),
             )
         } else {
-            if let Err(full) = manager.require_room_for_range(client)
+            if let Err(full) = manager.check_limit_for_range(client)
                 && !self.request.reclaim
                 && locks
                     .table
                     .held
-                    .would_add(wish.owner, wish.range, wish.kind)
+                    .would_add(spec.owner, spec.range, spec.kind)
             {
                 return Err(full);
             }
-            if let Some(waiter) = locks.waiter_ahead(wish, self.caller.now()) {
+            if let Some(waiter) = locks.waiter_ahead(spec, self.caller.now()) {
                 return self.deny(locks, waiter);
             }
-            if matches!(mirroring, Mirroring::Guarded) || locks.is_long(wish.owner, wish.range) {
+            if matches!(mirroring, Mirroring::Guarded) || locks.is_long(spec.owner, spec.range) {
                 return Ok(None);
             }
-            (self.mirror(manager), wish.range)
+            (self.mirror(manager), spec.range)
         };
         if let Err(outside) = mirrored {
             let (range, kind) = outside.ok_or(Error::Delay)?;
             let owner = None;
             return self.deny(locks, Conflict { range, kind, owner });
         }
-        locks.counting(client, |locks| locks.take(wish, range));
-        if range != wish.range {
+        locks.counting(client, |locks| locks.take(spec, range));
+        if range != spec.range {
             return Ok(None);
         }
         if !self.lock.is_valid() {
-            locks.add_stateid(wish.owner);
+            locks.add_stateid(spec.owner);
         }
         Ok(Some(Locked::Granted(self.lock.advance())))
     }
@@ -213,7 +213,7 @@ impl<H: Host> StateManager<H> {
             return Ok(());
         }
         self.admit(caller, Claim::New).await?;
-        self.pass_grace(Some(client), request.file, Access::Lock, now)?;
+        self.check_grace(Some(client), request.file, Access::Lock, now)?;
         self.declare(client, Holdings::LOCKS, now).await
     }
 
@@ -245,7 +245,7 @@ impl<H: Host> StateManager<H> {
         let serial = {
             let mut tables = client.tables.lock();
             if !request.reclaim {
-                self.require_room(tables.lock_count(), self.config.limits.locks)?;
+                self.check_limit(tables.lock_count(), self.config.limits.locks)?;
             }
             tables.new_serial()
         };
@@ -304,7 +304,7 @@ impl<H: Host> StateManager<H> {
         attempt: &Attempt<'_, H>,
         mirroring: Mirroring,
     ) -> Result<Option<Locked>> {
-        let (client, request, wish) = (attempt.caller.client(), attempt.request, attempt.wish());
+        let (client, request, spec) = (attempt.caller.client(), attempt.request, attempt.spec());
         let mut is_alive = None;
         loop {
             let mut unexamined = None;
@@ -322,7 +322,7 @@ impl<H: Host> StateManager<H> {
                 if request.reclaim {
                     self.check_reclaim(client, request.file, Holdings::covers_locks)?;
                 }
-                let Some(conflict) = locks.table.held.conflict(wish.owner, wish.range, wish.kind)
+                let Some(conflict) = locks.table.held.conflict(spec.owner, spec.range, spec.kind)
                 else {
                     return attempt.take(locks, mirroring);
                 };
@@ -366,7 +366,7 @@ impl<H: Host> StateManager<H> {
                 &pinned
             }
         };
-        self.pass_grace(Some(client), file, Access::Lock, now)?;
+        self.check_grace(Some(client), file, Access::Lock, now)?;
         let owner = LockOwner {
             client: client.id,
             name: owner.name.clone(),

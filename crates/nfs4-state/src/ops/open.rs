@@ -5,7 +5,7 @@ use crate::file::File;
 use crate::open_key::OpenKey;
 use crate::open_state::{Open, Phase};
 use crate::recovery::{Access, Holdings};
-use crate::sync::{Arc, AtomicBool, Held, Ordering};
+use crate::sync::{Arc, AsyncGuard, AtomicBool, Ordering};
 use crate::{
     Admission, Claim, Error, FileKey, Host, LockKind, Modes, OpenOwner, OpenedBy, Result, Share,
     StateId, StateManager,
@@ -41,7 +41,7 @@ impl<H: Host> Drop for OpenRoom<H> {
 /// It holds up only its own owner's other operations on the same file.
 #[must_use]
 pub struct Reservation<H: Host> {
-    open: Held<Open<H>>,
+    open: AsyncGuard<Open<H>>,
     /// What is counted in the file's shares, beyond the open's own.
     reserved: Option<Share>,
     /// Whether the open goes if this is dropped.
@@ -156,7 +156,7 @@ impl<H: Host> StateManager<H> {
         }
         if admission.room.is_none() {
             let mut tables = client.tables.lock();
-            self.require_room(tables.open_count(), self.config.limits.opens)?;
+            self.check_limit(tables.open_count(), self.config.limits.opens)?;
             tables.promised_opens += 1;
             let is_used = AtomicBool::new(false);
             admission.room = Some(OpenRoom {
@@ -198,11 +198,11 @@ impl<H: Host> StateManager<H> {
             && share.usage() == LockKind::Write
         {
             // The delegation does not cover this open, so it is new state.
-            self.pass_grace(Some(client), file, Access::from(share), now)?;
+            self.check_grace(Some(client), file, Access::from(share), now)?;
         }
         if self.config.early_grace {
             if admission.claim == Claim::New && admission.created != Some(file) {
-                self.pass_grace(Some(client), file, Access::from(share), now)?;
+                self.check_grace(Some(client), file, Access::from(share), now)?;
             }
             if share.deny != Modes::NONE {
                 if admission.claim == Claim::Reclaim {
@@ -225,16 +225,20 @@ impl<H: Host> StateManager<H> {
                         if room.is_some_and(|it| !it.is_used.swap(true, Ordering::Relaxed)) {
                             tables.promised_opens -= 1;
                         } else if admission.claim != Claim::Reclaim {
-                            self.require_room(tables.open_count(), self.config.limits.opens)?;
+                            self.check_limit(tables.open_count(), self.config.limits.opens)?;
                         }
-                        let open =
-                            Held::new(Open::new(tables.new_serial(), key, owner, file_use.keep()));
+                        let open = AsyncGuard::new(Open::new(
+                            tables.new_serial(),
+                            key,
+                            owner,
+                            file_use.keep(),
+                        ));
                         tables.insert_open(&open);
                         break (open, true);
                     }
                 }
             };
-            let open = Held::acquire(existing).await;
+            let open = AsyncGuard::acquire(existing).await;
             if open.state.lock().phase != Phase::Closed {
                 break (open, false);
             }
@@ -250,7 +254,7 @@ impl<H: Host> StateManager<H> {
             token: None,
             client: Pinned::again(client),
         };
-        let way = self.make_way(
+        let way = self.resolve_conflicts(
             &reservation.open.file,
             Some(client.id),
             share.usage(),

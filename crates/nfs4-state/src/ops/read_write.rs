@@ -170,7 +170,7 @@ impl<H: Host> StateManager<H> {
         io: Io,
         now: Time,
     ) -> Result<IoPermit<'_, H>> {
-        self.pass_grace(client, file, Access::from(io.share()), now)?;
+        self.check_grace(client, file, Access::from(io.share()), now)?;
         let (usage, share) = match io {
             Io::Read if stateid == StateId::BYPASS => (LockKind::Read, Share::default()),
             Io::Read => (LockKind::Read, io.share()),
@@ -189,14 +189,14 @@ impl<H: Host> StateManager<H> {
         }
         // A client reads to fill the pages that it writes. That is allowed unless someone else
         // denies reading (RFC 7530 section 9.1.6), or may yet reclaim an open that does.
-        self.pass_grace(None, open.file.key, Access::Read, now)?;
+        self.check_grace(None, open.file.key, Access::Read, now)?;
         let file = open.file.state.lock();
         if !file.shares.conflicts(io.share(), own) {
             return Ok(());
         }
-        let opponents = file.shares.opponents(io.share());
+        let conflicting_clients = file.shares.conflicting_clients(io.share());
         drop(file);
-        self.displace(&opponents, now)?
+        self.displace(&conflicting_clients, now)?
             .then_some(())
             .ok_or(Error::Locked)
     }

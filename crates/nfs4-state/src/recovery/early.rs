@@ -33,7 +33,7 @@ impl<H: Host> StateManager<H> {
 
     /// Fails with `Grace` if `access` has to wait for the period's end. `client` is who asks, where
     /// that is known.
-    pub(crate) fn pass_grace(
+    pub(crate) fn check_grace(
         &self,
         client: Option<&Client<H>>,
         file: FileKey,

@@ -30,14 +30,14 @@ pub(crate) struct Grace {
     ends: Time,
     ends_at_latest: Time,
     last_reclaim: AtomicU64,
-    /// The bits of the kinds that `Roll::claimants` counts, to spare requests its lock.
+    /// The bits of the kinds that `ReclaimList::claimants` counts, to spare requests its lock.
     unclaimed: AtomicU32,
     pub(super) created: CreatedFiles,
     /// No request takes this once the period is over.
-    roll: Mutex<Roll>,
+    list: Mutex<ReclaimList>,
 }
 
-struct Roll {
+struct ReclaimList {
     known: Arc<HashMap<Name, (Principal, Option<Holdings>)>>,
     /// Those of them that may have more to reclaim.
     awaited: HashSet<Name>,
@@ -48,7 +48,7 @@ struct Roll {
     removals: Option<Vec<Signal>>,
 }
 
-impl Roll {
+impl ReclaimList {
     fn claimants_of(&mut self, holdings: Option<Holdings>) -> impl Iterator<Item = &mut usize> {
         let holdings = holdings.unwrap_or(Holdings::ALL);
         let each = Holdings::EACH.into_iter().zip(&mut self.claimants);
@@ -74,18 +74,18 @@ impl Grace {
             )
         };
         let known: HashMap<_, _> = previous.clients.into_iter().map(entry).collect();
-        let mut roll = Roll {
+        let mut list = ReclaimList {
             known: Arc::default(),
             awaited: known.keys().cloned().collect(),
             claimants: [0; 4],
             removals: None,
         };
         for &(_, holdings) in known.values() {
-            roll.claimants_of(holdings).for_each(|count| *count += 1);
+            list.claimants_of(holdings).for_each(|count| *count += 1);
         }
-        roll.known = Arc::new(known);
+        list.known = Arc::new(known);
         Self {
-            phase: AtomicU32::new(if roll.known.is_empty() {
+            phase: AtomicU32::new(if list.known.is_empty() {
                 OVER
             } else {
                 RECLAIMING
@@ -93,9 +93,9 @@ impl Grace {
             ends: now + previous.lease,
             ends_at_latest: now + previous.lease + previous.lease,
             last_reclaim: AtomicU64::new(0),
-            unclaimed: AtomicU32::new(roll.unclaimed()),
+            unclaimed: AtomicU32::new(list.unclaimed()),
             created: CreatedFiles::new(hasher),
-            roll: Mutex::new(Rank::Grace, roll),
+            list: Mutex::new(Rank::Grace, list),
         }
     }
 
@@ -124,9 +124,9 @@ impl Grace {
         if self.phase() != RECLAIMING {
             return;
         }
-        let roll = self.roll.lock();
-        let known = roll.known.get(&client.name);
-        let Some((principal, holdings)) = known.filter(|_| roll.awaited.contains(&client.name))
+        let list = self.list.lock();
+        let known = list.known.get(&client.name);
+        let Some((principal, holdings)) = known.filter(|_| list.awaited.contains(&client.name))
         else {
             return;
         };
@@ -144,7 +144,7 @@ impl Grace {
     /// Stops waiting for a client that is gone.
     pub(crate) fn dismiss<H: Host>(&self, client: &Client<H>) {
         if self.phase() == RECLAIMING && client.may_reclaim.load(Ordering::Acquire) {
-            self.roll.lock().awaited.remove(&client.name);
+            self.list.lock().awaited.remove(&client.name);
         }
     }
 
@@ -153,11 +153,11 @@ impl Grace {
         if self.phase() == RECLAIMING
             && let Some(&holdings) = client.reclaimable.get()
         {
-            let mut roll = self.roll.lock();
-            if roll.awaited.remove(&client.name) {
-                roll.claimants_of(Some(holdings))
+            let mut list = self.list.lock();
+            if list.awaited.remove(&client.name) {
+                list.claimants_of(Some(holdings))
                     .for_each(|count| *count -= 1);
-                self.unclaimed.store(roll.unclaimed(), Ordering::SeqCst);
+                self.unclaimed.store(list.unclaimed(), Ordering::SeqCst);
             }
         }
     }
@@ -211,40 +211,40 @@ impl<H: Host> StateManager<H> {
             return Vec::new();
         }
         let grace = &self.grace;
-        let mut roll = grace.roll.lock();
-        if roll.known.len() > most_clients {
+        let mut list = grace.list.lock();
+        if list.known.len() > most_clients {
             return Vec::new();
         }
         let must_purge = match grace.phase() {
-            RECLAIMING => roll.awaited.is_empty() || grace.is_due(now),
-            _ => roll
+            RECLAIMING => list.awaited.is_empty() || grace.is_due(now),
+            _ => list
                 .removals
                 .as_ref()
                 .is_some_and(|all| all.iter().any(Signal::has_failed)),
         };
         if must_purge {
             grace.phase.store(ENDING, Ordering::SeqCst);
-            roll.removals = None;
-            let known = roll.known.clone();
-            drop(roll);
+            list.removals = None;
+            let known = list.known.clone();
+            drop(list);
             let removals = known
                 .iter()
                 .filter_map(|(name, (principal, _))| self.purge(name, principal))
                 .collect();
-            roll = grace.roll.lock();
-            roll.removals = Some(removals);
+            list = grace.list.lock();
+            list.removals = Some(removals);
         }
-        if roll
+        if list
             .removals
             .take_if(|all| all.iter().all(Signal::has_succeeded))
             .is_some()
         {
             grace.phase.store(OVER, Ordering::SeqCst);
-            (roll.known, roll.awaited) = Default::default();
+            (list.known, list.awaited) = Default::default();
             grace.created.forget_all();
             self.effects.push(Effect::GraceEnded);
         }
-        roll.removals.clone().unwrap_or_default()
+        list.removals.clone().unwrap_or_default()
     }
 
     /// Takes one of the previous run's clients off the record, unless it has reclaimed.

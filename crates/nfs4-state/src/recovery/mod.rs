@@ -25,4 +25,4 @@ pub(crate) use holdings::Access;
 pub use holdings::Holdings;
 pub use reclaim::{Admission, Claim};
 pub use records::{ClientRecord, PreviousRun, Receipt, RecordChange};
-pub(crate) use standing::Standing;
+pub(crate) use standing::StableRecord;

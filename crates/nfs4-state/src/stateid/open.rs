@@ -9,7 +9,7 @@ use crate::opened_by::Users;
 use crate::owner::Owner;
 use crate::share::ShareHistory;
 use crate::stateid::{Serial, next_seqid};
-use crate::sync::{Arc, AtomicBool, Gate, Gated, Mutex, Rank};
+use crate::sync::{Arc, AsyncMutex, AtomicBool, HasAsyncMutex, Mutex, Rank};
 use crate::{Error, Host, Result, Share, StateId};
 
 pub(crate) struct Open<H: Host> {
@@ -21,7 +21,7 @@ pub(crate) struct Open<H: Host> {
     /// The open is one of its users until [`Open::destroy`].
     pub(crate) file: Arc<File<H>>,
     /// Orders the operations that change the open. I/O never takes it.
-    gate: Gate,
+    gate: AsyncMutex,
     pub(crate) state: Mutex<OpenState>,
     pub(crate) users: Mutex<Users>,
     /// Whether a lock was ever asked for through it. Set under the gate.
@@ -85,7 +85,7 @@ impl<H: Host> Open<H> {
             owner_name: SmallVec::from_slice(key.owner),
             owner: owner.cloned(),
             file,
-            gate: Gate::new(),
+            gate: AsyncMutex::new(),
             state: Mutex::new(Rank::Open, OpenState::default()),
             users: Mutex::new(Rank::Leaf, Users::default()),
             has_locked: AtomicBool::new(false),
@@ -124,8 +124,8 @@ impl<H: Host> Open<H> {
     }
 }
 
-impl<H: Host> Gated for Open<H> {
-    fn gate(&self) -> &Gate {
+impl<H: Host> HasAsyncMutex for Open<H> {
+    fn gate(&self) -> &AsyncMutex {
         &self.gate
     }
 }

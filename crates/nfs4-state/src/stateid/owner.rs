@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::client::{Client, Pinned};
 use crate::open_state::Open;
 use crate::stateid::{Serial, next_seqid};
-use crate::sync::{Arc, Gate, Gated, Held, Mutex, Rank};
+use crate::sync::{Arc, AsyncGuard, AsyncMutex, HasAsyncMutex, Mutex, Rank};
 use crate::{ClientId, Error, Host, LockOwner, Result, StateId, StateManager, Time};
 
 /// Whether a 4.0 request that ends with this `nfsstat4` uses up its owner's seqid.
@@ -63,7 +63,7 @@ pub(crate) struct Owner<H: Host> {
     pub(crate) name: Arc<[u8]>,
     /// Its place among the client's owners.
     pub(crate) serial: Serial,
-    gate: Gate,
+    gate: AsyncMutex,
     pub(crate) state: Mutex<OwnerState<H>>,
 }
 
@@ -139,7 +139,7 @@ impl<H: Host> Owner<H> {
             kind,
             name,
             serial,
-            gate: Gate::new(),
+            gate: AsyncMutex::new(),
             state: Mutex::new(Rank::Owner, state),
         }
     }
@@ -151,13 +151,16 @@ impl<H: Host> Owner<H> {
 
     /// Forgets an owner that has had no confirmed open and no request for a lease.
     pub(crate) fn reap_if_idle(self: Arc<Self>, client: &Client<H>, lease: Duration, now: Time) {
-        let Some(owner) = Held::try_acquire(self) else {
+        let Some(owner) = AsyncGuard::try_acquire(self) else {
             return;
         };
         if now <= owner.state.lock().used + lease {
             return;
         }
-        if let Some(open) = owner.unconfirmed_open(client).and_then(Held::try_acquire) {
+        if let Some(open) = owner
+            .unconfirmed_open(client)
+            .and_then(AsyncGuard::try_acquire)
+        {
             open.destroy(client, false);
         }
         owner.forget_if_unused(client);
@@ -177,8 +180,8 @@ impl<H: Host> Owner<H> {
     }
 }
 
-impl<H: Host> Gated for Owner<H> {
-    fn gate(&self) -> &Gate {
+impl<H: Host> HasAsyncMutex for Owner<H> {
+    fn gate(&self) -> &AsyncMutex {
         &self.gate
     }
 }
@@ -197,12 +200,12 @@ pub enum Begun<H: Host> {
 /// Dropping it without [`finish`](Self::finish) leaves the seqid unused.
 #[must_use]
 pub struct Turn<H: Host> {
-    pub(crate) owner: Held<Owner<H>>,
+    pub(crate) owner: AsyncGuard<Owner<H>>,
     request: Request,
     /// Whether it is for an OPEN by an owner that was not confirmed.
     is_unconfirmed_open: bool,
     /// The lock owner that a LOCK introduces, and its seqid.
-    pub(crate) lock_owner: Option<(Held<Owner<H>>, u32)>,
+    pub(crate) lock_owner: Option<(AsyncGuard<Owner<H>>, u32)>,
     pub(crate) now: Time,
     pub(crate) client: Pinned<H>,
 }
@@ -303,12 +306,12 @@ impl<H: Host> StateManager<H> {
             stateid: None,
         };
         let (owner, confirmed) = loop {
-            let room = |owners| self.require_room(owners, self.config.limits.owners);
+            let room = |owners| self.check_limit(owners, self.config.limits.owners);
             let found = client
                 .tables
                 .lock()
                 .owner(OwnerKind::Open, owner, now, room)?;
-            let owner = Held::acquire(found).await;
+            let owner = AsyncGuard::acquire(found).await;
             let mut state = owner.state.lock();
             if state.reaped {
                 continue;
@@ -329,7 +332,7 @@ impl<H: Host> StateManager<H> {
             break (owner, confirmed);
         };
         if !confirmed && let Some(open) = owner.unconfirmed_open(&client) {
-            Held::acquire(open).await.destroy(&client, false);
+            AsyncGuard::acquire(open).await.destroy(&client, false);
         }
         Ok(Begun::Turn(Turn {
             owner,
@@ -361,13 +364,13 @@ impl<H: Host> StateManager<H> {
             return Err(Error::BadStateId);
         }
         loop {
-            let room = |owners| self.require_room(owners, self.config.limits.owners);
+            let room = |owners| self.check_limit(owners, self.config.limits.owners);
             let found =
                 turn.client
                     .tables
                     .lock()
                     .owner(OwnerKind::Lock, &owner.name, turn.now, room)?;
-            let record = Held::acquire(found).await;
+            let record = AsyncGuard::acquire(found).await;
             let mut state = record.state.lock();
             if state.reaped {
                 continue;
@@ -406,7 +409,7 @@ impl<H: Host> StateManager<H> {
             client.review_admin_revoked(|all| all.tell(serial, now));
             return Err(Error::BadStateId);
         };
-        let owner = Held::acquire(found).await;
+        let owner = AsyncGuard::acquire(found).await;
         let mut state = owner.state.lock();
         if state.reaped {
             return Err(Error::BadStateId);

@@ -4,7 +4,7 @@ use super::{BATCH, Lock, LockOwner, Range};
 use crate::client::Client;
 use crate::open_state::Open;
 use crate::owner::OwnerKind;
-use crate::sync::{Arc, Held, Ordering};
+use crate::sync::{Arc, AsyncGuard, Ordering};
 use crate::{Caller, Error, FileKey, Host, Result, StateId, StateManager, Time};
 
 impl<H: Host> StateManager<H> {
@@ -28,7 +28,7 @@ impl<H: Host> StateManager<H> {
             let unlocked = self.with_locks(&lock.open.file, |locks| {
                 if std::mem::take(&mut is_first_batch) {
                     lock.check(stateid, client.uses_sessions())?;
-                    if let Err(full) = self.require_room_for_range(client)
+                    if let Err(full) = self.check_limit_for_range(client)
                         && locks.table.held.would_split(&lock.owner, range)
                     {
                         return Err(full);
@@ -62,7 +62,7 @@ impl<H: Host> StateManager<H> {
             .find_owner(OwnerKind::Lock, &owner.name);
         let Some(record) = found else { return Ok(()) };
         // With its turn, the owner can take no lock.
-        let record = Held::acquire(record).await;
+        let record = AsyncGuard::acquire(record).await;
         let serials = {
             let state = record.state.lock();
             if state.locks.len() > BATCH && !H::may_wait() {

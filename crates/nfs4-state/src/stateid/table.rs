@@ -65,7 +65,7 @@ impl<H: Host> Entry<H> {
 
 type Name = std::sync::Arc<[u8]>;
 
-pub(crate) struct Tables<H: Host> {
+pub(crate) struct StateidTable<H: Host> {
     last_serial: Serial,
     stateids: SerialMap<Entry<H>>,
     /// By owner name and file.
@@ -113,7 +113,7 @@ impl<H: Host> Client<H> {
     /// Oldest first, a batch at a time. What is added or removed meanwhile may or may not be seen.
     fn visit<T, U>(
         &self,
-        map: fn(&Tables<H>) -> &SerialMap<T>,
+        map: fn(&StateidTable<H>) -> &SerialMap<T>,
         pick: fn(&T) -> Option<&Arc<U>>,
     ) -> impl Iterator<Item = Arc<U>> {
         let mut cursor = 0;
@@ -151,7 +151,7 @@ impl<H: Host> Client<H> {
     }
 }
 
-impl<H: Host> Tables<H> {
+impl<H: Host> StateidTable<H> {
     pub(crate) fn new(hasher: FixedState) -> Self {
         Self {
             last_serial: 0,

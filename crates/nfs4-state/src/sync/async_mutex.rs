@@ -15,7 +15,7 @@ const HELD: u32 = 1;
 /// Held, and there may be waiters. It is entered and left only under the queue's lock.
 const AWAITED: u32 = 2;
 
-pub(crate) struct Gate {
+pub(crate) struct AsyncMutex {
     state: AtomicU32,
     /// Made for the first waiter. Most gates never have one.
     queue: Mutex<Option<Box<Queue>>>,
@@ -36,7 +36,7 @@ impl Queue {
     }
 }
 
-impl Gate {
+impl AsyncMutex {
     #[inline]
     pub(crate) fn new() -> Self {
         Self {
@@ -78,7 +78,7 @@ impl Gate {
 }
 
 struct Wait<'a> {
-    gate: &'a Gate,
+    gate: &'a AsyncMutex,
     ticket: Option<u64>,
 }
 
@@ -124,14 +124,14 @@ impl Drop for Wait<'_> {
     }
 }
 
-pub(crate) trait Gated {
-    fn gate(&self) -> &Gate;
+pub(crate) trait HasAsyncMutex {
+    fn gate(&self) -> &AsyncMutex;
 }
 
 /// An object whose gate is held.
-pub(crate) struct Held<T: Gated>(Arc<T>);
+pub(crate) struct AsyncGuard<T: HasAsyncMutex>(Arc<T>);
 
-impl<T: Gated> Held<T> {
+impl<T: HasAsyncMutex> AsyncGuard<T> {
     pub(crate) async fn acquire(object: Arc<T>) -> Self {
         assert_unlocked();
         let gate = object.gate();
@@ -153,7 +153,7 @@ impl<T: Gated> Held<T> {
     }
 }
 
-impl<T: Gated> Deref for Held<T> {
+impl<T: HasAsyncMutex> Deref for AsyncGuard<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {
@@ -161,7 +161,7 @@ impl<T: Gated> Deref for Held<T> {
     }
 }
 
-impl<T: Gated> Drop for Held<T> {
+impl<T: HasAsyncMutex> Drop for AsyncGuard<T> {
     fn drop(&mut self) {
         self.0.gate().release();
     }

@@ -13,7 +13,7 @@ pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use std::sync::{Arc, OnceLock};
 
 pub(crate) use arc_swap::ArcSwap;
-pub(crate) use gate::{Gate, Gated, Held};
+pub(crate) use gate::{AsyncGuard, AsyncMutex, HasAsyncMutex};
 pub(crate) use map::ArcMap;
 pub(crate) use order::{Mutex, Rank, assert_unlocked};
 pub(crate) use raw::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, SegQueue, spread};

@@ -17,11 +17,11 @@ pub(crate) enum Rank {
     /// Who is awaited in the grace period.
     Grace,
     /// Whether a client is on record.
-    Standing,
+    StableRecord,
     /// A client's callback, sessions and CREATE_SESSION cache.
-    Record,
+    ClientChannels,
     /// A client's owners and stateids.
-    Tables,
+    StateidTable,
     /// One 4.0 owner.
     Owner,
     /// One open.
@@ -127,7 +127,10 @@ mod tests {
     #[test]
     #[should_panic(expected = "lock order")]
     fn an_outer_lock_under_an_inner_one_panics() {
-        let (outer, inner) = (Mutex::new(Rank::Tables, ()), Mutex::new(Rank::File, ()));
+        let (outer, inner) = (
+            Mutex::new(Rank::StateidTable, ()),
+            Mutex::new(Rank::File, ()),
+        );
         let _inner = inner.lock();
         let _outer = outer.lock();
     }

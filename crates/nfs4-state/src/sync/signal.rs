@@ -1,6 +1,6 @@
 //! Something that happens once, and that any number of tasks can wait for.
 
-use super::{Arc, AtomicU32, Gate, Gated, Held, Ordering};
+use super::{Arc, AsyncGuard, AsyncMutex, AtomicU32, HasAsyncMutex, Ordering};
 
 const PENDING: u32 = 0;
 const FAILED: u32 = 1;
@@ -8,23 +8,23 @@ const SUCCEEDED: u32 = 2;
 
 /// The gate is held by the trigger. Waiters then pass through it one by one.
 struct Shared {
-    gate: Gate,
+    gate: AsyncMutex,
     outcome: AtomicU32,
 }
 
-impl Gated for Shared {
-    fn gate(&self) -> &Gate {
+impl HasAsyncMutex for Shared {
+    fn gate(&self) -> &AsyncMutex {
         &self.gate
     }
 }
 
 /// Fires its signal when it is dropped: as a failure, unless by [`Trigger::succeed`].
-pub(crate) struct Trigger(Held<Shared>);
+pub(crate) struct Trigger(AsyncGuard<Shared>);
 
 impl Trigger {
     pub(crate) fn new() -> Self {
-        Self(Held::new(Shared {
-            gate: Gate::new(),
+        Self(AsyncGuard::new(Shared {
+            gate: AsyncMutex::new(),
             outcome: AtomicU32::new(PENDING),
         }))
     }
@@ -58,7 +58,7 @@ impl Signal {
 
     /// Waits for the trigger, and says whether it succeeded.
     pub(crate) async fn wait(&self) -> bool {
-        drop(Held::acquire(self.0.clone()).await);
+        drop(AsyncGuard::acquire(self.0.clone()).await);
         self.has_succeeded()
     }
 }

@@ -189,7 +189,7 @@ impl Shares {
     }
 
     /// The clients whose shares conflict with `wanted`.
-    pub(crate) fn opponents(&self, wanted: Share) -> Vec<ClientId> {
+    pub(crate) fn conflicting_clients(&self, wanted: Share) -> Vec<ClientId> {
         let opposed = self
             .by_client
             .iter()

@@ -57,7 +57,10 @@ fn none_is_offered_against_others_opens_or_locks_or_twice() {
     assert_eq!(ask(&a, file(2), Read), Err(Withheld::Contention));
     let open = b.open(READ).unwrap();
     assert_eq!(ask(&a, FILE, Write), Err(Withheld::Contention));
-    let lock = b.lock(open, &wish(Range::ALL, Read)).unwrap().unwrap();
+    let lock = b
+        .lock(open, &lock_request(Range::ALL, Read))
+        .unwrap()
+        .unwrap();
     assert_eq!(ask(&a, FILE, Read), Err(Withheld::Contention));
     b.unlock(lock, FILE, Range::ALL).unwrap();
     assert!(ask(&a, FILE, Read).is_ok());
@@ -179,7 +182,9 @@ fn a_recalled_holder_puts_its_state_on_the_server_and_the_file_cools_off() {
             Err(Error::BadStateId)
         );
         let open = a.claim(FILE, BOTH, Claim::Delegated(stateid)).unwrap();
-        a.lock(open, &wish(Range::ALL, Write)).unwrap().unwrap();
+        a.lock(open, &lock_request(Range::ALL, Write))
+            .unwrap()
+            .unwrap();
         a.give_back(stateid, FILE).unwrap();
         assert!(ready(answered));
         a.close(open, FILE).unwrap();

@@ -18,7 +18,7 @@ fn lock_of(file: FileKey, reclaim: bool) -> LockRequest<'static, Test> {
     LockRequest {
         file,
         reclaim,
-        ..wish(Range::ALL, LockKind::Write)
+        ..lock_request(Range::ALL, LockKind::Write)
     }
 }
 

@@ -24,7 +24,7 @@ fn a_client_that_comes_back_has_its_state_and_goes_back_on_record() {
         let open = b.open(BOTH).unwrap();
         assert_eq!(a.io(lock, FILE, Io::Write), Ok(()));
         assert!(
-            b.lock(open, &wish(Range::ALL, LockKind::Read))
+            b.lock(open, &lock_request(Range::ALL, LockKind::Read))
                 .unwrap()
                 .is_err()
         );

@@ -69,11 +69,11 @@ fn at_the_limit_a_lock_is_refused_exactly_if_it_adds_a_range() {
         let peer = server.peer(Minor::V41, "a");
         let open = peer.open(BOTH).unwrap();
         for (first, last, kind) in held {
-            peer.lock(open, &wish(bytes(first, last), kind))
+            peer.lock(open, &lock_request(bytes(first, last), kind))
                 .unwrap()
                 .unwrap();
         }
-        peer.lock(open, &wish(range, kind))
+        peer.lock(open, &lock_request(range, kind))
             .map(|_| server.state.list_locks().len())
     };
     let ends = [
@@ -133,7 +133,11 @@ fn a_refused_first_request_leaves_no_owner() {
     a.hold(Range::ALL, Write);
     let open = b.open(BOTH).unwrap();
     let before = server.state.counts();
-    assert!(b.lock(open, &wish(Range::ALL, Write)).unwrap().is_err());
+    assert!(
+        b.lock(open, &lock_request(Range::ALL, Write))
+            .unwrap()
+            .is_err()
+    );
     let refused = b.open_with("new", (FILE, EXCLUSIVE, Claim::New), |_, _| ());
     assert_eq!(refused.err(), Some(Error::ShareDenied));
     assert_eq!(server.state.counts(), before);

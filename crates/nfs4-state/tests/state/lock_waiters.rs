@@ -5,7 +5,7 @@ use std::pin::pin;
 use crate::fixture::*;
 
 fn exclusive() -> LockRequest<'static, Test> {
-    wish(Range::ALL, LockKind::Write)
+    lock_request(Range::ALL, LockKind::Write)
 }
 
 fn blocking() -> LockRequest<'static, Test> {

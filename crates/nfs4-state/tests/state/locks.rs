@@ -33,7 +33,7 @@ fn an_unlock_splits_a_range_and_a_lock_merges_it_again() {
         let (_, first) = a.hold(bytes(0, 9), Write);
         let second = a.unlock(first, FILE, bytes(3, 5)).unwrap();
         assert_eq!(held(&server), [(0, 2, Write), (6, 9, Write)]);
-        let third = a.lock_as(Locker::Existing(second), &wish(bytes(3, 5), Write));
+        let third = a.lock_as(Locker::Existing(second), &lock_request(bytes(3, 5), Write));
         assert_eq!(third, Ok(Ok(StateId { seqid: 3, ..first })));
         assert_eq!(held(&server), [(0, 9, Write)]);
         assert_eq!(a.unlock(second, FILE, Range::ALL), Err(Error::OldStateId));
@@ -48,7 +48,7 @@ fn an_upgrade_needs_the_bytes_alone_and_a_downgrade_lets_readers_in() {
         let (mine, _) = a.hold(bytes(0, 9), Read);
         let (theirs, _) = b.hold(bytes(8, 9), Read);
         let conflict = a
-            .lock(mine, &wish(bytes(0, 8), Write))
+            .lock(mine, &lock_request(bytes(0, 8), Write))
             .unwrap()
             .unwrap_err();
         assert_eq!(
@@ -56,14 +56,24 @@ fn an_upgrade_needs_the_bytes_alone_and_a_downgrade_lets_readers_in() {
             (bytes(8, 9), Read, Some(b.owner("locker")))
         );
         assert_eq!(held(&server), [(0, 9, Read), (8, 9, Read)]);
-        a.lock(mine, &wish(bytes(2, 4), Write)).unwrap().unwrap();
+        a.lock(mine, &lock_request(bytes(2, 4), Write))
+            .unwrap()
+            .unwrap();
         assert_eq!(
             held(&server),
             [(0, 1, Read), (2, 4, Write), (5, 9, Read), (8, 9, Read)]
         );
-        assert!(b.lock(theirs, &wish(bytes(4, 4), Read)).unwrap().is_err());
-        a.lock(mine, &wish(bytes(2, 4), Read)).unwrap().unwrap();
-        b.lock(theirs, &wish(bytes(4, 4), Read)).unwrap().unwrap();
+        assert!(
+            b.lock(theirs, &lock_request(bytes(4, 4), Read))
+                .unwrap()
+                .is_err()
+        );
+        a.lock(mine, &lock_request(bytes(2, 4), Read))
+            .unwrap()
+            .unwrap();
+        b.lock(theirs, &lock_request(bytes(4, 4), Read))
+            .unwrap()
+            .unwrap();
         assert_eq!(held(&server), [(0, 9, Read), (4, 4, Read), (8, 9, Read)]);
     }
 }
@@ -88,7 +98,7 @@ fn ranges_split_and_merge_at_the_last_offset() {
     a.unlock(lock, FILE, bytes(1, END - 1)).unwrap();
     assert_eq!(held(&server), [(0, 0, Write), (END, END, Write)]);
     let lock = a
-        .lock(open, &wish(bytes(END - 1, END - 1), Write))
+        .lock(open, &lock_request(bytes(END - 1, END - 1), Write))
         .unwrap()
         .unwrap();
     assert_eq!(held(&server), [(0, 0, Write), (END - 1, END, Write)]);
@@ -117,9 +127,15 @@ fn a_write_lock_and_a_write_need_an_open_for_writing() {
     let server = Server::new();
     let a = server.peer(Minor::V41, "a");
     let open = a.open(READ).unwrap();
-    assert_eq!(a.lock(open, &wish(Range::ALL, Write)), Err(Error::OpenMode));
+    assert_eq!(
+        a.lock(open, &lock_request(Range::ALL, Write)),
+        Err(Error::OpenMode)
+    );
     assert_eq!(server.state.counts().lock_stateids, 0);
-    let lock = a.lock(open, &wish(Range::ALL, Read)).unwrap().unwrap();
+    let lock = a
+        .lock(open, &lock_request(Range::ALL, Read))
+        .unwrap()
+        .unwrap();
     assert_eq!(a.io(lock, FILE, Io::Read), Ok(()));
     assert_eq!(a.io(lock, FILE, Io::Write), Err(Error::OpenMode));
 }
@@ -130,7 +146,10 @@ fn the_mirror_holds_exactly_the_union() {
     let (a, b) = (server.peer(Minor::V40, "a"), server.peer(Minor::V41, "b"));
     let (open, _) = a.hold(bytes(0, 7), Read);
     let (_, theirs) = b.hold(bytes(3, 8), Read);
-    let mine = a.lock(open, &wish(bytes(1, 1), Write)).unwrap().unwrap();
+    let mine = a
+        .lock(open, &lock_request(bytes(1, 1), Write))
+        .unwrap()
+        .unwrap();
     assert_eq!(mirrored(&server), "rwrrrrrrr.");
     let theirs = b.unlock(theirs, FILE, bytes(5, 6)).unwrap();
     assert_eq!(mirrored(&server), "rwrrrrrrr.");
@@ -149,10 +168,16 @@ fn what_the_mirror_refuses_is_not_locked() {
     let open = a.open(BOTH).unwrap();
     let file = server.state.file(FILE).unwrap();
     *file.refusal.lock().unwrap() = Some(Some((bytes(4, 5), Read)));
-    let conflict = a.lock(open, &wish(Range::ALL, Write)).unwrap().unwrap_err();
+    let conflict = a
+        .lock(open, &lock_request(Range::ALL, Write))
+        .unwrap()
+        .unwrap_err();
     assert_eq!((conflict.range, conflict.owner), (bytes(4, 5), None));
     *file.refusal.lock().unwrap() = Some(None);
-    assert_eq!(a.lock(open, &wish(Range::ALL, Write)), Err(Error::Delay));
+    assert_eq!(
+        a.lock(open, &lock_request(Range::ALL, Write)),
+        Err(Error::Delay)
+    );
     assert_eq!(
         (held(&server), server.state.counts().lock_stateids),
         (vec![], 0)
@@ -188,7 +213,7 @@ fn a_turn_serves_only_its_own_kind_of_stateid() {
     assert_eq!(a.unlock(open, FILE, Range::ALL), Err(Error::BadStateId));
     assert_eq!(a.close(lock, FILE), Err(Error::BadStateId));
     assert_eq!(
-        a.lock(lock, &wish(Range::ALL, Read)),
+        a.lock(lock, &lock_request(Range::ALL, Read)),
         Err(Error::BadStateId)
     );
     assert_eq!(held(&server), [(0, END, Write)]);

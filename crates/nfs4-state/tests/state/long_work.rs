@@ -16,7 +16,10 @@ fn deferring() -> Server {
 /// Locks every fourth byte from `first`, and gives the stateids of the open and the lock.
 fn hold_many(peer: &Peer<'_>, first: u64) -> (StateId, StateId) {
     let open = peer.open(BOTH).unwrap();
-    let lock = |at| peer.lock(open, &wish(bytes(at, at), Write)).unwrap();
+    let lock = |at| {
+        peer.lock(open, &lock_request(bytes(at, at), Write))
+            .unwrap()
+    };
     let locks = Vec::from_iter((0..MANY).map(|index| lock(first + 4 * index).unwrap()));
     (open, *locks.last().unwrap())
 }
@@ -32,7 +35,7 @@ fn a_thread_that_may_not_wait_changes_nothing_in_a_file_with_many_ranges() {
     let peer = server.peer(Minor::V41, "a");
     let (open, lock) = hold_many(&peer, 0);
     without_waiting(|| {
-        let further = peer.lock(open, &wish(bytes(2, 2), Write));
+        let further = peer.lock(open, &lock_request(bytes(2, 2), Write));
         assert_eq!(further, Err(Error::Delay));
         assert_eq!(peer.unlock(lock, FILE, bytes(0, 0)), Err(Error::Delay));
         assert_eq!(peer.close(open, FILE), Err(Error::Delay));
@@ -46,7 +49,10 @@ fn a_file_with_few_ranges_needs_no_such_thread() {
     let peer = server.peer(Minor::V41, "a");
     let open = peer.open(BOTH).unwrap();
     without_waiting(|| {
-        let lock = peer.lock(open, &wish(bytes(0, 9), Write)).unwrap().unwrap();
+        let lock = peer
+            .lock(open, &lock_request(bytes(0, 9), Write))
+            .unwrap()
+            .unwrap();
         peer.unlock(lock, FILE, bytes(2, 2)).unwrap();
         peer.close(open, FILE).unwrap();
     });
@@ -80,7 +86,7 @@ fn a_busy_mirror_holds_up_only_the_granting_of_its_files_locks() {
     a.close(open, FILE).unwrap();
     a.open(BOTH).unwrap();
     server.state.tick(server.now());
-    let (slot, request) = (b.slot().unwrap(), wish(bytes(0, 0), Read));
+    let (slot, request) = (b.slot().unwrap(), lock_request(bytes(0, 0), Read));
     let locker = Locker::New {
         open: other_open,
         owner: b"locker",
@@ -101,7 +107,10 @@ fn a_lock_or_an_unlock_over_many_ranges_takes_them_all() {
         let peer = server.peer(Minor::V41, "a");
         let ((open, lock), range) = (hold_many(&peer, 0), bytes(1, 4 * MANY));
         let changed = match kind {
-            Some(kind) => peer.lock(open, &wish(range, kind)).unwrap().unwrap(),
+            Some(kind) => peer
+                .lock(open, &lock_request(range, kind))
+                .unwrap()
+                .unwrap(),
             None => peer.unlock(lock, FILE, range).unwrap(),
         };
         assert_eq!(changed.seqid, lock.seqid + 1);
@@ -122,7 +131,7 @@ fn an_unlock_beside_a_lock_that_is_being_mirrored_does_not_refuse_it() {
     after_mirroring(move || {
         other.state.unlock(&slot, lock, FILE, bytes(4, 4)).unwrap();
     });
-    let downgraded = peer.lock_as(Locker::Existing(lock), &wish(bytes(0, 0), Read));
+    let downgraded = peer.lock_as(Locker::Existing(lock), &lock_request(bytes(0, 0), Read));
     assert_eq!(downgraded.unwrap().unwrap().seqid, lock.seqid + 2);
     update_mirror(&server);
     let file = server.state.file(FILE).unwrap();
@@ -135,17 +144,19 @@ fn a_lock_that_is_refused_after_it_was_mirrored_leaves_the_mirror_as_it_was() {
         let server = Rc::new(deferring());
         let peer = server.peer(Minor::V41, "a");
         let (open, _) = hold_many(&peer, 100);
-        peer.lock(open, &wish(bytes(2, 3), held)).unwrap().unwrap();
+        peer.lock(open, &lock_request(bytes(2, 3), held))
+            .unwrap()
+            .unwrap();
         // The owner keeps its ranges when this second open of its client is closed.
         let client = peer.v41.as_ref().unwrap();
         let second = client.open("second", BOTH).unwrap();
-        let lock = peer.lock(second, &wish(bytes(50, 50), Read));
+        let lock = peer.lock(second, &lock_request(bytes(50, 50), Read));
         let (slot, other) = (client.slot(1), Rc::clone(&server));
         after_mirroring(move || {
             ready(other.state.close(&slot, second, FILE)).unwrap();
         });
         let locker = Locker::Existing(lock.unwrap().unwrap());
-        let refused = peer.lock_as(locker, &wish(bytes(0, 5), asked));
+        let refused = peer.lock_as(locker, &lock_request(bytes(0, 5), asked));
         assert_eq!(refused, Err(Error::BadStateId));
         drop(ready(server.state.update_mirror(FILE)));
         let file = server.state.file(FILE).unwrap();
@@ -185,7 +196,7 @@ fn no_request_takes_a_client_apart() {
             };
             new.complete().unwrap();
             let open = new.open(BOTH).unwrap();
-            let lock = || new.lock(open, &wish(Range::ALL, Write));
+            let lock = || new.lock(open, &lock_request(Range::ALL, Write));
             assert_eq!(lock(), Err(Error::Delay));
             assert!(server.events().contains(&Event::TearDown(old.id)));
             assert_eq!(server.state.counts().opens, 2);

@@ -79,7 +79,7 @@ fn take(peer: &Peer<'_>, file: FileKey, state: State, claim: Claim) -> Option<St
             let request = LockRequest {
                 file,
                 reclaim: claim == Claim::Reclaim,
-                ..wish(Range::ALL, kind)
+                ..lock_request(Range::ALL, kind)
             };
             let open = peer.claim(file, share, claim).ok()?;
             matches!(peer.lock(open, &request), Ok(Ok(_)))

@@ -7,7 +7,7 @@ use crate::fixture::*;
 fn exclusive(reclaim: bool) -> LockRequest<'static, Test> {
     LockRequest {
         reclaim,
-        ..wish(Range::ALL, LockKind::Write)
+        ..lock_request(Range::ALL, LockKind::Write)
     }
 }
 

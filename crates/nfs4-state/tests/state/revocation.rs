@@ -43,7 +43,7 @@ fn holder(server: &Server, minor: Minor) -> (Peer<'_>, StateId, StateId) {
     let peer = server.peer(minor, "a");
     peer.claim(file(2), READ, Claim::New).unwrap();
     let open = open_as(&peer, 1, BOTH);
-    let lock = peer.lock(open, &wish(Range::ALL, LockKind::Write));
+    let lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Write));
     (peer, open, lock.unwrap().unwrap())
 }
 
@@ -70,7 +70,7 @@ fn each_user_has_the_access_that_it_was_permitted() {
     let peer = server.peer(Minor::V41, "a");
     open_as(&peer, 1, READ);
     let open = open_as(&peer, 2, BOTH);
-    let lock = peer.lock(open, &wish(Range::ALL, LockKind::Read));
+    let lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Read));
     let access = |stateid| {
         let slot = peer.slot();
         let permit = (server.state).check_io(slot.as_ref(), stateid, FILE, Io::Read, server.now());
@@ -132,7 +132,7 @@ fn read_only_takes_write_locks_and_leaves_the_rest() {
     let (peer, open, lock) = holder(&server, Minor::V41);
     assert_eq!(leave(&server, Modes::READ), [FILE]);
     assert_eq!(peer.io(lock, FILE, Io::Read), Err(Error::AdminRevoked));
-    let read_lock = peer.lock(open, &wish(Range::ALL, LockKind::Read));
+    let read_lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Read));
     leave(&server, Modes::READ);
     assert_eq!(peer.io(read_lock.unwrap().unwrap(), FILE, Io::Read), Ok(()));
 }
@@ -143,7 +143,10 @@ fn what_kept_others_out_ends_only_once_its_client_is_off_the_record() {
         |peer| open_as(peer, 1, EXCLUSIVE),
         |peer| delegated(peer, LockKind::Read, None).1,
         |peer| {
-            let lock = peer.lock(open_as(peer, 1, READ), &wish(Range::ALL, LockKind::Read));
+            let lock = peer.lock(
+                open_as(peer, 1, READ),
+                &lock_request(Range::ALL, LockKind::Read),
+            );
             lock.unwrap().unwrap()
         },
     ];

@@ -100,7 +100,7 @@ impl World<'_> {
                 );
                 reference.complete(client);
             }
-            (Verb::Blunder, ..) => self.blunder(client, action),
+            (Verb::BadRequest, ..) => self.send_bad_requests(client, action),
             (Verb::Open | Verb::OpenDelegated | Verb::Abandon | Verb::Lock, ..) => {
                 self.open(client, action)
             }

@@ -16,7 +16,7 @@ impl World<'_> {
                 .any(|it| it.stateid == stateid)
     }
 
-    pub(super) fn blunder(&self, client: usize, action: Action) {
+    pub(super) fn send_bad_requests(&self, client: usize, action: Action) {
         let (server, peer) = (self.server, &self.peers[&client]);
         // In 4.0 the stateid of another client of this run would simply be that client's request.
         let is_usable = |id: ClientId| {
@@ -41,7 +41,7 @@ impl World<'_> {
         let request = LockRequest {
             file,
             reclaim: server.state.in_grace(),
-            ..wish(action.range, action.kind)
+            ..lock_request(action.range, action.kind)
         };
         let refuse_all = |caller: Caller<'_, Test>| {
             let state = &server.state;

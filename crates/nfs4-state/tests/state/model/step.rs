@@ -60,7 +60,7 @@ pub enum Verb {
     Write,
     Complete,
     /// A request with a wrong stateid or seqid.
-    Blunder,
+    BadRequest,
 }
 
 pub fn cell(index: usize) -> Range {
@@ -86,7 +86,7 @@ impl Step {
             44..=45 => Verb::Return,
             46..=47 => Verb::Write,
             48..=49 => Verb::Complete,
-            50..=53 => Verb::Blunder,
+            50..=53 => Verb::BadRequest,
             54..=59 => {
                 let seconds = [1, 4, LEASE / 2, LEASE, LEASE + 1, LEASE + 1, LEASE + 1, DAY];
                 return Self::Pass {
