@@ -16,40 +16,15 @@ mod serve;
 
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command};
-use commands::{generate, listings, manage, probe, top};
-use nfs4_server::WithoutControls;
+use arguments::Arguments;
 
 fn main() -> ExitCode {
-    match run(Arguments::from_command_line().command) {
+    match commands::run(Arguments::from_command_line().command) {
         Ok(code) => code,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprint!("{}", error_line(&error));
+            eprint!("{}", output::error_line(&error));
             ExitCode::FAILURE
         }
     }
-}
-
-fn error_line(error: &anyhow::Error) -> String {
-    format!("nfs4d: {}\n", WithoutControls(&format!("{error:#}")))
-}
-
-fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {
-        Command::Serve(arguments) => return Ok(serve::run(&arguments)),
-        Command::Check(arguments) => config::exports::check(&arguments)?,
-        Command::Probe(arguments) => probe::run(&arguments)?,
-        Command::Status(arguments) => listings::status(&arguments)?,
-        Command::Clients(arguments) => listings::clients(&arguments)?,
-        Command::Opens(arguments) => listings::opens(&arguments)?,
-        Command::Locks(arguments) => listings::locks(&arguments)?,
-        Command::Top(arguments) => top::run(&arguments)?,
-        Command::Evict(arguments) => manage::evict(arguments)?,
-        Command::Reload(server) => return manage::reload(&server),
-        Command::Handover(server) => manage::handover(&server)?,
-        Command::MoveState(arguments) => failover::move_state(&arguments)?,
-        Command::Generate { what } => generate::run(what)?,
-    }
-    Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::arguments::Listing;
 use crate::control::reports::{GroupStatus, Status};
-use crate::control::{self, Request};
+use crate::control::{Request, client};
 use crate::output;
 use crate::output::columns::{self, or_dash};
 
@@ -16,7 +16,7 @@ fn list<T: Serialize + DeserializeOwned>(
     request: Request,
     render: impl FnOnce(T) -> String,
 ) -> anyhow::Result<()> {
-    let report = control::ask(&arguments.server, &request)?;
+    let report = client::ask(&arguments.server, &request)?;
     if arguments.json {
         return output::print_json(&report);
     }

@@ -6,25 +6,25 @@ use nfs4_server::WithoutControls;
 use nfs4_server::admin::report::Client;
 
 use crate::arguments::{Evict, WhichServer};
-use crate::control::{self, Request};
+use crate::control::reports::Reloaded;
+use crate::control::{Request, client};
 use crate::output;
-use crate::serve::running::Reloaded;
 
 /// 1 means that nothing changed, and 2 that an argument is wrong.
 const SOME_EXPORTS_SKIPPED: u8 = 3;
 
 pub fn evict(arguments: Evict) -> anyhow::Result<()> {
-    let client: Client = control::ask(&arguments.server, &Request::Evict(arguments.client))?;
+    let client: Client = client::ask(&arguments.server, &Request::Evict(arguments.client))?;
     output::print(format!("Evicted {} ({})\n", client.id, client.name))
 }
 
 pub fn handover(server: &WhichServer) -> anyhow::Result<()> {
-    let host: String = control::ask(server, &Request::Handover)?;
+    let host: String = client::ask(server, &Request::Handover)?;
     output::print(format!("Handed over to {}\n", WithoutControls(&host)))
 }
 
 pub fn reload(server: &WhichServer) -> anyhow::Result<ExitCode> {
-    let reloaded: Reloaded = control::ask(server, &Request::Reload)?;
+    let reloaded: Reloaded = client::ask(server, &Request::Reload)?;
     for warning in &reloaded.warnings {
         eprintln!("nfs4d: warning: {}", WithoutControls(warning));
     }

@@ -1,7 +1,32 @@
-//! The commands other than `serve`.
+//! Runs a command. `serve` and `move-state` are in the modules `serve` and `failover`.
 
-pub mod generate;
-pub mod listings;
-pub mod manage;
-pub mod probe;
-pub mod top;
+mod check;
+mod generate;
+mod listings;
+mod manage;
+mod probe;
+mod top;
+
+use std::process::ExitCode;
+
+use crate::arguments::Command;
+use crate::{failover, serve};
+
+pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(arguments) => return Ok(serve::run(&arguments)),
+        Command::Check(arguments) => check::run(&arguments)?,
+        Command::Probe(arguments) => probe::run(&arguments)?,
+        Command::Status(arguments) => listings::status(&arguments)?,
+        Command::Clients(arguments) => listings::clients(&arguments)?,
+        Command::Opens(arguments) => listings::opens(&arguments)?,
+        Command::Locks(arguments) => listings::locks(&arguments)?,
+        Command::Top(arguments) => top::run(&arguments)?,
+        Command::Evict(arguments) => manage::evict(arguments)?,
+        Command::Reload(server) => return manage::reload(&server),
+        Command::Handover(server) => manage::handover(&server)?,
+        Command::MoveState(arguments) => failover::move_state(&arguments)?,
+        Command::Generate { what } => generate::run(what)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

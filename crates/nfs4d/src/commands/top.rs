@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use nfs4_server::admin::report::{Activity, Sample};
 
 use crate::arguments::Top;
-use crate::control::{self, Request};
+use crate::control::{Request, client};
 use crate::output;
 use crate::output::columns::{self, or_dash};
 
@@ -16,7 +16,7 @@ const OTHER_LINES: usize = 3;
 pub fn run(arguments: &Top) -> anyhow::Result<()> {
     let request = Request::Sample(arguments.interval);
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
-        let sample: Sample = control::ask(&arguments.listing.server, &request)?;
+        let sample: Sample = client::ask(&arguments.listing.server, &request)?;
         if arguments.listing.json {
             output::print_json(&sample)?;
         } else if io::stdout().is_terminal() {

@@ -1,13 +1,12 @@
 //! What the arguments ask to be exported.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use nfs4_export::table::{Clients, ExportSpec, ExportsFile, HostError, KnownHosts, Options, Terms};
 use parking_lot::Mutex;
 
-use crate::arguments;
+use crate::arguments::Serve;
 
 /// Where the table comes from, at the start and at each reload.
 pub struct ExportsSource {
@@ -32,7 +31,7 @@ impl From<Origin> for ExportsSource {
 }
 
 impl ExportsSource {
-    pub fn of(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+    pub fn of(arguments: &Serve) -> anyhow::Result<Self> {
         Self::locating(arguments, |dir| {
             let path = dir.canonicalize()?;
             ensure!(path.is_dir(), "it is not a directory");
@@ -41,12 +40,12 @@ impl ExportsSource {
     }
 
     /// For checking the arguments while DIR may not exist yet.
-    pub fn before_mounting(arguments: &arguments::Serve) -> anyhow::Result<Self> {
+    pub fn before_mounting(arguments: &Serve) -> anyhow::Result<Self> {
         Self::locating(arguments, |dir| Ok(std::path::absolute(dir)?))
     }
 
     fn locating(
-        arguments: &arguments::Serve,
+        arguments: &Serve,
         locate: fn(&Path) -> anyhow::Result<PathBuf>,
     ) -> anyhow::Result<Self> {
         if let Some(file) = &arguments.exports {
@@ -123,23 +122,5 @@ impl ExportsSource {
         match &self.origin {
             Origin::Directory { path, .. } | Origin::File(path) => path,
         }
-    }
-}
-
-/// `nfs4d check`.
-pub fn check(arguments: &arguments::Check) -> anyhow::Result<()> {
-    let file = ExportsFile::read(&arguments.exports, &mut KnownHosts::default())?;
-    for warning in &file.warnings {
-        eprintln!("nfs4d: warning: {warning}");
-    }
-    for export in file.exports.iter().filter(|export| !export.path.is_dir()) {
-        eprintln!(
-            "nfs4d: warning: {:?} is not a directory here, and would not be served",
-            export.path
-        );
-    }
-    match io::stdout().write_all(file.to_string().as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }

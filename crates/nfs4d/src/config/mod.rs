@@ -1,5 +1,68 @@
-//! From the arguments to the settings of a server.
+//! From the arguments to a server's settings.
 
 pub mod exports;
+pub mod listen;
 pub mod security;
 pub mod state_dir;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use nfs4_export::Watermarks;
+use nfs4_server::{Config, ServerLimits};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::arguments::Serve;
+use exports::ExportsSource;
+
+pub const NFS_PORT: u16 = 2049;
+
+/// Finds what it can of the mistakes that would keep a server from starting later.
+pub fn check(arguments: &Serve, source: &ExportsSource) -> anyhow::Result<()> {
+    let (exports, _) = source.read()?;
+    limits(arguments)?;
+    Ok(configure(Config::new(exports, ""), arguments)?.check_security()?)
+}
+
+pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config> {
+    ensure!(
+        !(arguments.delegated_timestamps && arguments.no_delegations),
+        "--delegated-timestamps cannot be used with --no-delegations"
+    );
+    config.lease = Duration::from_secs(arguments.lease.into());
+    config.delegations = !arguments.no_delegations;
+    config.watermarks = watermarks(arguments)?;
+    config.delegated_timestamps = arguments.delegated_timestamps;
+    config.local_locks = !arguments.no_local_locks;
+    config.manage_gids = arguments.manage_gids;
+    config.tls = security::tls_files(arguments)?;
+    config.domain = arguments
+        .domain
+        .clone()
+        .unwrap_or_else(security::default_domain);
+    config.metrics = arguments.metrics.is_some();
+    Ok(config)
+}
+
+pub fn limits(arguments: &Serve) -> anyhow::Result<ServerLimits> {
+    // The defaults follow from this.
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+    let mut limits = ServerLimits::default();
+    for setting in &arguments.limit {
+        limits.set(setting).context("--limit")?;
+    }
+    Ok(limits)
+}
+
+fn watermarks(arguments: &Serve) -> anyhow::Result<Watermarks> {
+    let bytes = |mebibytes| u64::from(mebibytes) << 20;
+    let high = bytes(arguments.dirty_high);
+    let low = arguments.dirty_low.map_or(high / 4 * 3, bytes);
+    ensure!(
+        low < high,
+        "--dirty-low must be less than --dirty-high, which is {}",
+        arguments.dirty_high
+    );
+    Ok(Watermarks { high, low })
+}

@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Answer, Request, SOCKET, SUPERVISED_SOCKET, SocketPath};
 use crate::arguments::WhichServer;
-use crate::config::state_dir;
-use crate::serve::NFS_PORT;
+use crate::config::{NFS_PORT, state_dir};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a flush, both hooks and a start.

@@ -1,7 +1,7 @@
 //! The socket in the state directory. A connection carries one request and its answer, each a line
 //! of JSON. The protocol is internal.
 
-mod client;
+pub mod client;
 pub mod reports;
 
 use std::fs::File;
@@ -13,10 +13,6 @@ use std::time::Duration;
 
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
-
-pub use client::ask;
-#[cfg(feature = "etcd")]
-pub use client::{decode, relay};
 
 pub const SOCKET: &str = "control";
 /// Where a server listens whose supervisor has taken the usual name.

@@ -28,3 +28,26 @@ pub struct GroupStatus {
     pub standbys: Vec<String>,
     pub trouble: Option<String>,
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub served: usize,
+    pub warnings: Vec<String>,
+    /// Why each export that cannot be served cannot be.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Health {
+    pub is_healthy: bool,
+    pub text: String,
+}
+
+impl Health {
+    pub fn bad(line: impl Into<String>) -> Self {
+        Self {
+            is_healthy: false,
+            text: line.into() + "\n",
+        }
+    }
+}

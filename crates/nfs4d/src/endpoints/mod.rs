@@ -7,11 +7,14 @@ pub mod control_socket;
 pub mod http;
 pub mod systemd;
 
+use std::io;
+use std::sync::Weak;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::control::Request;
+use crate::control::reports::Health;
+use crate::process::threads;
 
 pub trait Instance: Send + Sync + 'static {
     /// Gives a line from [`control::success`](crate::control::success).
@@ -24,17 +27,16 @@ pub trait Instance: Send + Sync + 'static {
     fn responds_within(&self, timeout: Duration) -> bool;
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Health {
-    pub is_healthy: bool,
-    pub text: String,
-}
-
-impl Health {
-    pub fn bad(line: impl Into<String>) -> Self {
-        Self {
-            is_healthy: false,
-            text: line.into() + "\n",
+/// A reload may wait for a disk or the name service, and SIGTERM must not wait for it.
+pub fn start_reloader<T: Instance>(
+    instance: Weak<T>,
+    reload: fn(&T),
+) -> io::Result<SyncSender<()>> {
+    let (reloads, requested) = mpsc::sync_channel(1);
+    threads::start_task("reload", move |task| {
+        for instance in requested.iter().map_while(|()| instance.upgrade()) {
+            task.restartable_step(|| reload(&instance));
         }
-    }
+    })?;
+    Ok(reloads)
 }

@@ -4,9 +4,8 @@ use nfs4_failover::{MemberDirectory, Moved};
 
 use super::settings;
 use crate::arguments::MoveState;
-use crate::config::state_dir;
+use crate::config::{NFS_PORT, state_dir};
 use crate::output;
-use crate::serve::NFS_PORT;
 
 pub fn move_state(arguments: &MoveState) -> anyhow::Result<()> {
     let group = settings::group(&arguments.etcd)?;

@@ -9,12 +9,10 @@ use nfs4_failover::{Member, Role, SupervisorHandle};
 use serde::de::DeserializeOwned;
 
 use crate::config::exports::ExportsSource;
-use crate::control::reports::{GroupStatus, Status};
-use crate::control::{self, Request, success};
-use crate::endpoints::systemd;
-use crate::endpoints::{Health, Instance};
+use crate::control::reports::{GroupStatus, Health, Reloaded, Status};
+use crate::control::{Request, client, success};
+use crate::endpoints::{Instance, systemd};
 use crate::process::log;
-use crate::serve::running::Reloaded;
 
 /// `nfs4d status` must answer while etcd does not.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,12 +37,12 @@ impl Proxy {
     }
 
     fn ask_server<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
-        control::decode(&self.relay(request)?)
+        client::decode(&self.relay(request)?)
     }
 
     fn relay(&self, request: &Request) -> anyhow::Result<String> {
         match self.supervisor.role() {
-            Role::Serving { .. } => control::relay(&self.state_dir, request),
+            Role::Serving { .. } => client::relay(&self.state_dir, request),
             role => Err(role.not_serving()),
         }
     }

@@ -10,12 +10,11 @@ use super::proxy::Proxy;
 use super::settings;
 use crate::arguments::Serve;
 use crate::config::exports::ExportsSource;
-use crate::config::state_dir;
+use crate::config::{self, NFS_PORT, listen, state_dir};
 use crate::control::{self, Request};
 use crate::endpoints::control_socket::ControlSocket;
-use crate::endpoints::{Instance, http, systemd};
+use crate::endpoints::{Instance, http, start_reloader, systemd};
 use crate::process::{log, threads};
-use crate::serve::{self, NFS_PORT};
 
 pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     log::start_writer()?;
@@ -23,7 +22,7 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
         Some(_) => ExportsSource::before_mounting(arguments)?,
         None => ExportsSource::of(arguments)?,
     };
-    serve::check(arguments, &source)?;
+    config::check(arguments, &source)?;
     let (group, host) = (settings::group(&arguments.etcd)?, settings::host()?);
     let port = arguments.listen.map_or(NFS_PORT, |address| address.port());
     let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
@@ -35,7 +34,7 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     let proxy = Arc::new(Proxy::new(Arc::clone(&handle), state_dir.clone(), source));
     let stop = handle_signals(&proxy)?;
     if let Some(address) = arguments.metrics {
-        let listener = serve::listen_for_metrics(address)?;
+        let listener = listen::for_metrics(address)?;
         http::serve(listener, Arc::downgrade(&proxy), arguments.health_timeout)?;
     }
     let _socket = ControlSocket::open_or_warn(&state_dir, control::SOCKET, Arc::downgrade(&proxy));
@@ -50,7 +49,7 @@ fn handle_signals(proxy: &Arc<Proxy>) -> anyhow::Result<StopSignal> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let reload = |proxy: &Proxy| drop(proxy.answer(Request::Reload));
-    let reloads = serve::start_reloader(Arc::downgrade(proxy), reload)?;
+    let reloads = start_reloader(Arc::downgrade(proxy), reload)?;
     let (stop, stopped) = watch::channel(false);
     tokio::spawn(async move {
         let _task = threads::TASKS.fail_on_panic("signals");

@@ -5,6 +5,7 @@ pub mod columns;
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
 
+use nfs4_server::WithoutControls;
 use serde::Serialize;
 
 /// Ends the program, and is no failure.
@@ -33,4 +34,8 @@ pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
 /// On one line.
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string(value)? + "\n")
+}
+
+pub fn error_line(error: &anyhow::Error) -> String {
+    format!("nfs4d: {}\n", WithoutControls(&format!("{error:#}")))
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use nfs4_export::table::ExportSpec;
 
+use crate::config::NFS_PORT;
 use crate::process::{log, threads};
-use crate::serve::NFS_PORT;
 
 /// The warnings of the start come first, unless the log is stuck.
 const LOG_TIMEOUT: Duration = Duration::from_millis(500);

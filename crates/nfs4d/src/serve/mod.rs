@@ -1,38 +1,29 @@
 //! `nfs4d serve`.
 
 mod banner;
-pub mod running;
+mod running;
 
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::process::ExitCode;
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
-use nfs4_export::Watermarks;
-use nfs4_server::{Config, Server, ServerLimits};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use anyhow::Context;
+use nfs4_server::{Config, Server};
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::arguments;
-use crate::arguments::LogFormat;
+use crate::arguments::{LogFormat, Serve};
 use crate::config::exports::ExportsSource;
-use crate::config::{security, state_dir};
-use crate::control;
-use crate::endpoints::Instance;
+use crate::config::{configure, limits, listen, security, state_dir};
 use crate::endpoints::control_socket::ControlSocket;
-use crate::endpoints::{http, systemd};
+use crate::endpoints::{http, start_reloader, systemd};
 use crate::failover::{self, SupervisorLink};
 use crate::process::{log, privileges, threads};
+use crate::{control, output};
 use running::RunningServer;
-
-pub const NFS_PORT: u16 = 2049;
 
 const SOCKET_REMOVAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub fn run(arguments: &arguments::Serve) -> ExitCode {
+pub fn run(arguments: &Serve) -> ExitCode {
     log::start(arguments.log_format, arguments.log_level);
     let _task = threads::TASKS.fail_on_panic("main");
     let outcome = serve_or_supervise(arguments);
@@ -40,13 +31,13 @@ pub fn run(arguments: &arguments::Serve) -> ExitCode {
         (Ok(()), _) => {}
         // Whoever reads the log expects nothing but JSON in it.
         (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
-        (Err(error), LogFormat::Text) => log::write_last_line(&crate::error_line(error)),
+        (Err(error), LogFormat::Text) => log::write_last_line(&output::error_line(error)),
     }
     log::flush();
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn serve_or_supervise(arguments: &arguments::Serve) -> anyhow::Result<()> {
+fn serve_or_supervise(arguments: &Serve) -> anyhow::Result<()> {
     security::reexec_with_keytab(arguments)?;
     match SupervisorLink::from_environment()? {
         None if arguments.etcd.group.is_some() => failover::supervise(arguments),
@@ -54,22 +45,15 @@ fn serve_or_supervise(arguments: &arguments::Serve) -> anyhow::Result<()> {
     }
 }
 
-/// Finds what it can of the mistakes that would keep a server from starting later.
-pub fn check(arguments: &arguments::Serve, source: &ExportsSource) -> anyhow::Result<()> {
-    let (exports, _) = source.read()?;
-    limits(arguments)?;
-    Ok(configure(Config::new(exports, ""), arguments)?.check_security()?)
-}
-
-fn serve(arguments: &arguments::Serve, supervisor: Option<SupervisorLink>) -> anyhow::Result<()> {
+fn serve(arguments: &Serve, supervisor: Option<SupervisorLink>) -> anyhow::Result<()> {
     let limits = limits(arguments)?;
     let source = ExportsSource::of(arguments)?;
     let (exports, _) = source.read()?;
     let mount_path = banner::mount_path(&exports);
-    let listener = listen(arguments)?;
+    let listener = listen::for_nfs(arguments)?;
     // A supervisor answers on that port, also while there is no server.
     let metrics_address = arguments.metrics.filter(|_| supervisor.is_none());
-    let metrics_listener = metrics_address.map(listen_for_metrics).transpose()?;
+    let metrics_listener = metrics_address.map(listen::for_metrics).transpose()?;
     let port = listener.local_addr()?.port();
     let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
     let mut config = configure(Config::new(exports, &state_dir), arguments)?;
@@ -126,91 +110,4 @@ fn serve(arguments: &arguments::Serve, supervisor: Option<SupervisorLink>) -> an
     let _ = threads::start("control", move || drop((socket, admin, removing)));
     let _ = removed.recv_timeout(SOCKET_REMOVAL_TIMEOUT);
     Ok(server.shut_down()?)
-}
-
-/// A reload may wait for a disk or the name service, and SIGTERM must not wait for it.
-pub fn start_reloader<T: Instance>(
-    instance: Weak<T>,
-    reload: fn(&T),
-) -> io::Result<SyncSender<()>> {
-    let (reloads, requested) = mpsc::sync_channel(1);
-    threads::start_task("reload", move |task| {
-        for instance in requested.iter().map_while(|()| instance.upgrade()) {
-            task.restartable_step(|| reload(&instance));
-        }
-    })?;
-    Ok(reloads)
-}
-
-fn configure(mut config: Config, arguments: &arguments::Serve) -> anyhow::Result<Config> {
-    ensure!(
-        !(arguments.delegated_timestamps && arguments.no_delegations),
-        "--delegated-timestamps cannot be used with --no-delegations"
-    );
-    config.lease = Duration::from_secs(arguments.lease.into());
-    config.delegations = !arguments.no_delegations;
-    config.watermarks = watermarks(arguments)?;
-    config.delegated_timestamps = arguments.delegated_timestamps;
-    config.local_locks = !arguments.no_local_locks;
-    config.manage_gids = arguments.manage_gids;
-    config.tls = security::tls_files(arguments)?;
-    config.domain = arguments
-        .domain
-        .clone()
-        .unwrap_or_else(security::default_domain);
-    config.metrics = arguments.metrics.is_some();
-    Ok(config)
-}
-
-fn limits(arguments: &arguments::Serve) -> anyhow::Result<ServerLimits> {
-    // The defaults follow from this.
-    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
-    let mut limits = ServerLimits::default();
-    for setting in &arguments.limit {
-        limits.set(setting).context("--limit")?;
-    }
-    Ok(limits)
-}
-
-fn watermarks(arguments: &arguments::Serve) -> anyhow::Result<Watermarks> {
-    let bytes = |mebibytes| u64::from(mebibytes) << 20;
-    let high = bytes(arguments.dirty_high);
-    let low = arguments.dirty_low.map_or(high / 4 * 3, bytes);
-    ensure!(
-        low < high,
-        "--dirty-low must be less than --dirty-high, which is {}",
-        arguments.dirty_high
-    );
-    Ok(Watermarks { high, low })
-}
-
-fn listen(arguments: &arguments::Serve) -> anyhow::Result<TcpListener> {
-    let mut address =
-        arguments
-            .listen
-            .unwrap_or(match (&arguments.allow[..], &arguments.exports) {
-                ([], None) => SocketAddr::from((Ipv4Addr::LOCALHOST, NFS_PORT)),
-                _ => SocketAddr::from((Ipv6Addr::UNSPECIFIED, NFS_PORT)),
-            });
-    let mut listener = nfs4_server::listen(address);
-    let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT);
-    if arguments.listen.is_none() && listener.as_ref().is_err_and(lacks_ipv6) {
-        address.set_ip(Ipv4Addr::UNSPECIFIED.into());
-        listener = nfs4_server::listen(address);
-    }
-    listener.map_err(|error| cannot_listen(address, &error, "--listen"))
-}
-
-pub fn listen_for_metrics(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    nfs4_server::listen(address).map_err(|error| cannot_listen(address, &error, "--metrics"))
-}
-
-fn cannot_listen(address: SocketAddr, error: &io::Error, flag: &str) -> anyhow::Error {
-    let cause = match error.kind() {
-        ErrorKind::AddrInUse => "the port is in use".into(),
-        ErrorKind::AddrNotAvailable => "this machine has no such address".into(),
-        _ => error.to_string(),
-    };
-    anyhow!("cannot listen on {address}: {cause}; choose another with {flag}")
 }

@@ -7,14 +7,12 @@ use nfs4_export::Importance;
 use nfs4_server::admin::Admin;
 use nfs4_server::limited;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::config::exports::ExportsSource;
+use crate::control::reports::{Health, Reloaded};
 use crate::control::{Request, success};
-use crate::endpoints::systemd;
-use crate::endpoints::{Health, Instance};
-use crate::process::log;
-use crate::process::threads::TASKS;
+use crate::endpoints::{Instance, systemd};
+use crate::process::{log, threads::TASKS};
 
 const RELOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -25,14 +23,6 @@ pub struct RunningServer {
     admin: Admin,
     /// Held during a reload, so that an older table cannot overtake a newer one.
     source: Mutex<ExportsSource>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Reloaded {
-    pub served: usize,
-    pub warnings: Vec<String>,
-    /// Why each export that cannot be served cannot be.
-    pub skipped: Vec<String>,
 }
 
 impl RunningServer {

@@ -1,0 +1,20 @@
+//! `nfs4d check`.
+
+use nfs4_export::table::{ExportsFile, KnownHosts};
+
+use crate::arguments::Check;
+use crate::output;
+
+pub fn run(arguments: &Check) -> anyhow::Result<()> {
+    let file = ExportsFile::read(&arguments.exports, &mut KnownHosts::default())?;
+    for warning in &file.warnings {
+        eprintln!("nfs4d: warning: {warning}");
+    }
+    for export in file.exports.iter().filter(|export| !export.path.is_dir()) {
+        eprintln!(
+            "nfs4d: warning: {:?} is not a directory here, and would not be served",
+            export.path
+        );
+    }
+    output::print(file.to_string())
+}
