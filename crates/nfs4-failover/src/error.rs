@@ -1,4 +1,4 @@
-//! What can go wrong with a group, and what to do about it.
+//! The errors of a failover group. Each message says what to do, where there is a remedy.
 
 use std::io;
 use std::path::PathBuf;

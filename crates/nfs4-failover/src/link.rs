@@ -1,7 +1,7 @@
-//! The server's side of its link with the supervisor, and the fence that ends it in time.
+//! The server's end of its link to the supervisor, and the timer that kills it at its deadline.
 //!
-//! The link is its standard input. Deadlines come in, each as nanoseconds of `CLOCK_BOOTTIME` in
-//! eight bytes, and one byte goes out once it serves.
+//! The link is a socket on standard input. The supervisor sends deadlines, each as nanoseconds of
+//! `CLOCK_BOOTTIME` in eight bytes. The server sends one byte once it serves.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -21,7 +21,7 @@ use crate::election::{Leadership, boot_time};
 use crate::etcd::Group;
 use crate::store;
 
-/// Set only for the server that a supervisor starts.
+/// The value of the leader key. It is set only for a server that a supervisor starts.
 pub(crate) const LEADER_VARIABLE: &str = "NFS4D_INTERNAL_LEADER";
 
 pub struct SupervisorLink {
@@ -30,11 +30,12 @@ pub struct SupervisorLink {
 }
 
 impl SupervisorLink {
+    /// Returns `None` unless a supervisor started this process.
     pub fn from_environment() -> anyhow::Result<Option<Self>> {
         let Ok(leader) = std::env::var(LEADER_VARIABLE) else {
             return Ok(None);
         };
-        // It was started as /proc/self/exe, and `ps` would call it that.
+        // The process was started as /proc/self/exe, so `ps` would show it as `exe`.
         let _ = rustix::thread::set_name(c"nfs4d");
         let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
         Ok(Some(Self { leader, socket }))
@@ -48,8 +49,8 @@ impl SupervisorLink {
         config.external_store = Some(Box::new(|path| store::open(path, leadership)));
     }
 
-    /// From its return on, the kernel kills this process at the latest deadline that it has read,
-    /// even if it is stopped. The process also ends when the supervisor does.
+    /// After this returns, the kernel kills the process at the last deadline received, even if the
+    /// process is stopped. The process also ends when the supervisor does.
     pub fn arm_fence(&self) -> anyhow::Result<()> {
         let (socket, (report, armed)) = (self.socket.try_clone()?, mpsc::channel());
         let fence = thread::Builder::new().name("fence".into());

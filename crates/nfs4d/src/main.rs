@@ -1,4 +1,4 @@
-//! The `nfs4d` program: arguments, signals and output.
+//! The `nfs4d` program. Start at `commands`, which runs each command, or at `serve`.
 
 // Much of the command line and the control protocol is there for failover alone.
 #![cfg_attr(not(feature = "etcd"), allow(dead_code))]

@@ -1,4 +1,4 @@
-//! One member's way from standing by, through serving, to giving up its place.
+//! One member's part in the election, from joining to resigning.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub fn boot_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// It is elected at most once.
+/// A member in the election. It is elected at most once; a former leader joins as a new candidate.
 pub struct Candidate {
     campaign: Arc<Campaign>,
     leading: watch::Receiver<Leading>,
@@ -40,16 +40,20 @@ pub struct Candidate {
 struct Leading {
     /// Zero before the election.
     deadline: Duration,
+    /// The other hosts that lost the leader key without cleaning up.
     unfenced: Vec<String>,
 }
 
+/// The state that a candidate shares with its two tasks, `run` and `renew_lease`.
 struct Campaign {
     group: Group,
     leader: Leader,
-    /// Zero until one is granted.
+    /// The etcd lease of the member key. Zero until it is granted.
     lease: AtomicI64,
-    /// By [`boot_time`]. A member that can take no step must not keep its place in the queue.
+    /// When a step last succeeded, by [`boot_time`]. The lease is renewed only while this is
+    /// recent, so that a member whose steps fail does not block younger standbys.
     last_step: AtomicCell<Duration>,
+    /// When [`Candidate::report_progress`] last ran.
     last_progress: AtomicCell<Option<Duration>>,
 }
 
@@ -84,20 +88,20 @@ impl Candidate {
         &self.campaign.leader.member
     }
 
-    /// What a [`Leadership`](super::Leadership) proves its right with.
-    pub fn leader(&self) -> String {
+    /// This member's value for the leader key. [`Leadership`](super::Leadership) writes under it.
+    pub fn leader_value(&self) -> String {
         self.campaign.leader.to_string()
     }
 
-    /// Gives the hosts that have lost the right to serve without cleaning up after themselves.
+    /// Waits to be elected. Returns the hosts that lost the leader key without cleaning up.
     pub async fn elected(&self) -> Vec<String> {
         let mut leading = self.leading.clone();
         let _ = leading.wait_for(|it| !it.deadline.is_zero()).await;
         leading.borrow().unfenced.clone()
     }
 
-    /// Once this has been polled, the campaign stands still whenever it is not. So a member whose
-    /// main task hangs loses its seat.
+    /// Shows that the caller's task still runs. After the first poll, the campaign pauses whenever
+    /// the polling stops, so a leader whose main task hangs is replaced.
     pub async fn report_progress(&self) -> Infallible {
         loop {
             self.campaign.last_progress.store(Some(boot_time()));
@@ -111,7 +115,7 @@ impl Candidate {
         Deadlines(leading)
     }
 
-    /// After the election, returns once the right to serve has ended.
+    /// For a leader: returns when its deadline has passed, or another member has taken over.
     pub async fn expired(&self) {
         let mut deadlines = self.deadlines();
         let mut next = deadlines.next().await;
@@ -133,14 +137,17 @@ impl Candidate {
         group.transact(announce_ready).await.map(drop)
     }
 
-    /// Lets a standby start at once, so nothing of this member's may still be serving.
+    /// Leaves the election, and lets a standby start at once. This member's server must be gone.
     pub async fn resign(&mut self) -> Result<(), GroupError> {
         self.tasks.shutdown().await;
         let (campaign, group) = (&self.campaign, &self.campaign.group);
-        let leave = || TxnOp::delete(campaign.member_key(), None);
+        let delete_member = || TxnOp::delete(campaign.member_key(), None);
         let free = TxnOp::delete(group.key(keys::LEADER), None);
-        let resign = campaign.if_leader().and_then([leave(), free]);
-        group.transact(resign.or_else([leave()])).await.map(drop)
+        let resign = campaign.if_leader().and_then([delete_member(), free]);
+        group
+            .transact(resign.or_else([delete_member()]))
+            .await
+            .map(drop)
     }
 }
 
@@ -148,7 +155,7 @@ impl Candidate {
 pub struct Deadlines(watch::Receiver<Leading>);
 
 impl Deadlines {
-    /// Gives `None` once another member has taken over.
+    /// Returns `None` once another member has taken over.
     pub async fn next(&mut self) -> Option<Duration> {
         self.0.changed().await.ok()?;
         Some(self.0.borrow_and_update().deadline)
@@ -156,7 +163,7 @@ impl Deadlines {
 }
 
 impl Campaign {
-    /// Failures do not matter here: the roll shows whether the lease has lasted.
+    /// Ignores failures, because the next step sees whether the member key still exists.
     async fn renew_lease(self: Arc<Self>) {
         loop {
             sleep(self.group.heartbeat()).await;
@@ -165,13 +172,13 @@ impl Campaign {
                 let renewal = self.group.request(move |mut client| async move {
                     client.lease_keep_alive(lease).await.map(drop)
                 });
-                // By then the lease may have been replaced.
+                // Give up early, because `register` may have replaced the lease.
                 let _ = tokio::time::timeout(self.group.heartbeat() * 2, renewal).await;
             }
         }
     }
 
-    /// Ends when the seat, once held, is lost.
+    /// Takes steps until this member has been the leader and no longer is.
     async fn run(self: Arc<Self>, leading: watch::Sender<Leading>) {
         let mut takeover = Takeover::default();
         loop {
@@ -227,6 +234,8 @@ impl Campaign {
         Ok(())
     }
 
+    /// Writes the member key under a new lease. A leader also rewrites the leader key, which
+    /// restarts the standbys' wait.
     async fn register(&self) -> Result<(), GroupError> {
         let seconds = (self.group.heartbeat() * 4).as_secs();
         let seconds = seconds.max(MIN_LEASE_SECONDS) as i64;
@@ -234,12 +243,14 @@ impl Campaign {
             .request(move |mut client| async move { client.lease_grant(seconds, None).await });
         let lease = grant.await?.id();
         self.lease.store(lease, Relaxed);
-        let enter = || {
+        let put_member = || {
             let leased = PutOptions::new().with_lease(lease);
             TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased))
         };
-        let register = self.if_leader().and_then([enter(), self.put_leader_key()]);
-        let register = register.or_else([enter()]);
+        let register = self
+            .if_leader()
+            .and_then([put_member(), self.put_leader_key()]);
+        let register = register.or_else([put_member()]);
         self.group.transact(register).await.map(drop)
     }
 
@@ -256,7 +267,7 @@ impl Campaign {
         let server = group.key(keys::LEADER);
         let claim = Txn::new().when([
             Compare::mod_revision(server, CompareOp::Equal, membership.leader_revision),
-            // A copy that arrives after the resignation must not take the seat again.
+            // A delayed copy of this claim must not succeed after the member has resigned.
             Compare::create_revision(self.member_key(), CompareOp::Greater, 0),
         ]);
         group.transact(claim.and_then(operations)).await.map(drop)

@@ -1,23 +1,24 @@
-//! Writing to etcd as the member that has the right to serve.
+//! Writing to etcd as the leader.
 
 use etcd_client::{Compare, CompareOp, Txn, TxnOp, TxnOpResponse};
 
 use crate::error::GroupError;
 use crate::etcd::{Group, keys};
 
-/// etcd allows 128 in a transaction, and one is the sequence number's.
+/// etcd allows 128 operations in a transaction, and the sequence number takes one.
 pub(crate) const MAX_OPERATIONS: usize = 127;
 
-/// What an elected member's server needs to keep its state in etcd.
+/// Proof of being the leader, with which a server keeps its state in etcd.
 pub struct Leadership {
-    /// One that has not connected yet.
+    /// It must not have connected yet, because the store uses it on a runtime of its own.
     pub group: Group,
-    /// From [`Candidate::leader`](super::Candidate::leader).
+    /// From [`Candidate::leader_value`](super::Candidate::leader_value).
     pub leader: String,
 }
 
-/// Each write happens only while the seat is held, at most once, and never after a later one.
-/// Hedging and timeouts leave copies on their way, which could otherwise bring a record back.
+/// Each write is applied only while this member is the leader, at most once, and never after a
+/// later write. Retries leave copies of a write in flight, and a late copy could otherwise restore
+/// a removed record.
 pub(crate) struct LeaderWriter {
     leadership: Leadership,
     sequence: u64,
@@ -52,7 +53,8 @@ impl LeaderWriter {
             .and_then(operations)
             .or_else([TxnOp::get(group.key(keys::LEADER), None)]);
         let outcome = group.transact(write).await?;
-        // With the seat still held, the write can only have failed because a copy came first.
+        // If this member is still the leader, the write failed only because a copy of it came
+        // first.
         let shows_leader = |response: &TxnOpResponse| {
             matches!(response, TxnOpResponse::Get(found)
                 if found.kvs().iter().any(|it| it.value() == leader.as_bytes()))
@@ -68,7 +70,7 @@ pub(super) fn is_still_leader(group: &Group, leader: &str) -> Compare {
     Compare::value(group.key(keys::LEADER), CompareOp::Equal, leader)
 }
 
-/// Of a fixed width, because etcd compares bytes.
+/// The width is fixed, because etcd compares values as bytes.
 pub(super) fn sequence_text(sequence: u64) -> String {
     format!("{sequence:016x}")
 }

@@ -1,4 +1,4 @@
-//! Who is in the group, and who has the right to serve.
+//! The members of a group, and which of them is the leader.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,16 +10,16 @@ use crate::etcd::{Group, keys};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Member {
-    /// New each time that it stands, so no two tenures share one.
+    /// New each time that the host joins the election, so that no two leaders share an ID.
     pub id: String,
     pub host: String,
 }
 
-/// The value of the key that gives the right to serve.
+/// The value of the leader key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Leader {
     pub(super) member: Member,
-    /// How long its server goes on without hearing from etcd.
+    /// How long the leader's server keeps running without hearing from etcd.
     pub(super) timeout: Duration,
 }
 
@@ -46,14 +46,14 @@ impl Leader {
 #[derive(Debug, Clone, Default)]
 pub struct Membership {
     pub revision: i64,
-    /// Those whose lease is alive, oldest first.
+    /// The registered members, whose lease is alive, oldest first.
     pub(super) members: Vec<Member>,
     pub(super) leader: Option<Leader>,
-    /// When the seat was last written; 0 while it is free.
+    /// The revision that last wrote the leader key, or 0 if there is no leader.
     pub(super) leader_revision: i64,
     /// The ID of the last member whose server has started.
     pub(super) ready: Option<String>,
-    /// The hosts that lost the seat without giving it up, since a server last started.
+    /// The hosts that lost the leader key without resigning, since a server last started.
     pub(super) unfenced: Vec<String>,
 }
 
@@ -87,10 +87,10 @@ impl Membership {
         Ok(membership)
     }
 
-    /// The member whose server has started, and that has not fallen silent since.
+    /// The leader, if its server has started and its lease is alive.
     pub fn serving(&self) -> Option<&Member> {
-        let holder = self.members.iter().find(|it| self.is_leader(it))?;
-        (self.ready.as_ref() == Some(&holder.id)).then_some(holder)
+        let leader = self.members.iter().find(|it| self.is_leader(it))?;
+        (self.ready.as_ref() == Some(&leader.id)).then_some(leader)
     }
 
     /// In the order in which they would take over.

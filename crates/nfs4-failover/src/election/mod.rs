@@ -1,9 +1,10 @@
-//! A failover group: several machines that agree, through etcd, on which of them serves.
+//! The election of the leader: the one member of a group that may serve. Start at [`Candidate`].
+//! The shared state is in etcd, and nothing here has a lock.
 //!
-//! etcd's leases only tell who seems to be alive. They can end early: when a deposed leader wakes,
-//! etcd 3.4 may revoke one that is being renewed. So the right to serve is a key without a lease,
-//! and `takeover` says when it may be taken. That relies on linearizable reads, and on clocks
-//! that run at about the same rate.
+//! An etcd lease only tells which members seem to be alive, and can end early: when a former etcd
+//! leader wakes, etcd 3.4 may revoke a lease that is being renewed. So the leader key has no lease,
+//! and `takeover` says when a standby may claim it. That relies on linearizable reads, and on
+//! clocks that run at about the same rate.
 
 mod candidate;
 mod leader_writer;

@@ -1,15 +1,15 @@
-//! What a member does next, given the roll.
+//! The rule for a member's next step, given the membership. It does no I/O.
 //!
-//! A server runs until its timeout after it *sent* the last read that showed it both seated and
-//! enrolled. A standby that *receives* a read showing the holder not enrolled therefore knows that
-//! the server ends within that timeout, unless the holder enrols again. Doing so rewrites the seat,
-//! and a claim succeeds only if the seat is unchanged.
+//! A server runs until one timeout after its supervisor *sent* the last read that showed it as
+//! leader and registered. So a standby that *receives* a read showing the leader unregistered knows
+//! that the server ends within one timeout, unless the leader registers again. Registering rewrites
+//! the leader key, and a claim succeeds only if that key is unchanged.
 
 use std::time::{Duration, Instant};
 
 use super::{Member, Membership};
 
-/// A standby waits this fraction longer, for clocks that run apart and for the signal to arrive.
+/// A standby waits this fraction longer, to allow for clock drift and for SIGKILL to arrive.
 const MARGIN_DIVISOR: u32 = 20;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,13 +17,13 @@ pub(super) enum Step {
     Register,
     Claim,
     Serve,
-    /// Until the roll changes, or for at most this long.
+    /// Until the membership changes, or for at most this long.
     Wait(Duration),
 }
 
 #[derive(Default)]
 pub(super) struct Takeover {
-    /// The seat's revision, and when its holder was first seen missing under it.
+    /// The leader key's revision, and when that leader was first seen unregistered.
     missing: Option<(i64, Instant)>,
 }
 

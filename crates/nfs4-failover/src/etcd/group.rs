@@ -1,4 +1,4 @@
-//! Requests to etcd that outlast the loss of any one of its members.
+//! Requests to etcd that survive the loss of any one of its endpoints.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -15,18 +15,18 @@ use tokio::time::{Instant, sleep_until};
 use super::{Settings, keys};
 use crate::error::GroupError;
 
-/// The attempts of one request are spread over the timeout, so that they cannot swamp an etcd that
-/// is known to be slow.
+/// The attempts of one request are spread over the timeout, so that they cannot overload a slow
+/// etcd.
 const ATTEMPTS_PER_TIMEOUT: u32 = 25;
 const MAX_ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// gRPC's INVALID_ARGUMENT, NOT_FOUND, PERMISSION_DENIED and FAILED_PRECONDITION.
 const FINAL_CODES: [i32; 4] = [3, 5, 7, 9];
 
-/// What a JWT gets once any user or role has changed, in the words of different versions.
+/// etcd's error for a JWT after any user or role has changed. The text depends on its version.
 const OUTDATED_TOKEN: [&str; 2] = ["revision of auth store is old", "revision in header is old"];
 
-/// A group's part of etcd. It connects on first use, and from then on belongs to that runtime.
+/// A client for one group's keys. It connects on first use, and is then tied to that tokio runtime.
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);
 
@@ -69,12 +69,12 @@ impl Group {
         self.0.timeout
     }
 
-    /// How often a member renews its lease and reads the roll.
+    /// How often a member renews its lease and reads the membership.
     pub fn heartbeat(&self) -> Duration {
         self.0.timeout / 10
     }
 
-    /// Keeps the outcome of work that is repeated, and logs it if it differs from the last.
+    /// Records the outcome of a repeated request, and logs it if it differs from the last one.
     pub fn record_outcome(&self, failure: Option<&GroupError>) {
         let last_error = failure.map(ToString::to_string);
         let before = std::mem::replace(&mut *self.0.last_error.lock(), last_error.clone());
@@ -85,7 +85,7 @@ impl Group {
         }
     }
 
-    /// The failure that was noted last, unless a success has followed.
+    /// The last recorded failure, unless a success has followed.
     pub fn last_error(&self) -> Option<String> {
         self.0.last_error.lock().clone()
     }
@@ -114,7 +114,7 @@ impl Group {
             .await
     }
 
-    /// Returns when the roll changes after `revision`, and at the latest after `max_wait`.
+    /// Returns when the membership changes after `revision`, and at the latest after `max_wait`.
     pub async fn wait_for_change(&self, revision: i64, max_wait: Duration) {
         let watch = async {
             let mut client = self.client(self.0.preferred.load(Relaxed)).await.ok()?;
@@ -132,8 +132,8 @@ impl Group {
         }
     }
 
-    /// Asks one member after another, round and round, and takes the first answer. A member that
-    /// is well must be asked again too: what it has passed on to a lost leader is never answered.
+    /// Asks the endpoints in rotation, and takes the first answer. A healthy endpoint is asked
+    /// again too, because a request that it forwarded to a lost etcd leader is never answered.
     pub(crate) async fn request<T, F>(
         &self,
         call: impl FnOnce(Client) -> F + Clone + Send + 'static,
@@ -205,7 +205,7 @@ fn has_outdated_token(error: &Error) -> bool {
     matches!(error, Error::GRpcStatus(status) if OUTDATED_TOKEN.iter().any(|text| status.message().contains(text)))
 }
 
-/// Whether every member would give the same answer.
+/// Whether every endpoint would return the same error.
 fn is_final(error: &Error) -> bool {
     match error {
         Error::GRpcStatus(status) => {

@@ -4,7 +4,7 @@ pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const RECORDS: &str = "records/";
 pub(crate) const SEQUENCE: &str = "sequence";
 
-/// One read gives all of the keys that follow.
+/// The prefix of the keys below, so that one read returns them all.
 pub(crate) const ELECTION: &str = "election/";
 pub(crate) const MEMBERS: &str = "election/member/";
 pub(crate) const LEADER: &str = "election/server";

@@ -1,4 +1,5 @@
-//! A group's connection to etcd, and the names of its keys. Start at [`Group`].
+//! A group's connection to etcd, and the names of its keys. Start at [`Group`], whose one mutex
+//! guards only the last error.
 
 mod group;
 pub(crate) mod keys;

@@ -18,7 +18,7 @@ pub struct Settings {
     pub urls: Vec<String>,
     /// How long a server goes on without hearing from etcd.
     pub timeout: Duration,
-    /// Turns TLS on.
+    /// The certificate authorities. With them, TLS is used.
     pub authorities: Option<PathBuf>,
     pub certificate: Option<ClientCertificate>,
     pub login: Option<Login>,

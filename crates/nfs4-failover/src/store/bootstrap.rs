@@ -1,4 +1,4 @@
-//! A group's identity, which is written once.
+//! Creating a group in etcd: its identity, which is written once, and its first records.
 
 use etcd_client::{DeleteOptions, TxnOp};
 
@@ -23,8 +23,8 @@ pub(super) async fn read_identity(group: &Group) -> Result<Option<Identity>, Gro
     })
 }
 
-/// The identity comes last, so a group that has one has all of its records, and an attempt that
-/// was cut short can be made again.
+/// The identity is written last, so a group that has one also has all of its records, and an
+/// interrupted attempt can be repeated.
 pub(super) async fn write_initial_state(
     writer: &mut LeaderWriter,
     identity: &Identity,

@@ -1,4 +1,4 @@
-//! The state directory of a group's member, and how a lone server's becomes one.
+//! A member's state directory, and moving a standalone server's state into a group.
 //!
 //! A member keeps a copy of the group's identity. That way a mistaken group, or an etcd that has
 //! lost its keys, stops the start instead of making every handle stale.
@@ -12,7 +12,7 @@ use crate::etcd::Group;
 use nfs4_server::store::record_format::{self, Entry};
 use nfs4_server::store::{Identity, StateDirectory};
 
-/// Locked for as long as it exists, also on behalf of the member's server.
+/// Holds the directory's lock, also on behalf of the member's server.
 pub struct MemberDirectory(StateDirectory);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -20,12 +20,12 @@ pub enum Moved {
     Now {
         clients: usize,
     },
-    /// The group's records were left as they are, since they are the later ones.
+    /// The group has this identity already. Its records are newer, and were left as they are.
     Before,
 }
 
 impl MemberDirectory {
-    /// Makes it if it is missing.
+    /// Creates the directory if it is missing.
     pub fn lock(path: &Path) -> Result<Self, GroupError> {
         let directory = StateDirectory::open(path)?;
         refuse_local_state(&directory)?;
@@ -37,7 +37,7 @@ impl MemberDirectory {
     }
 
     /// Fails if serving in `group` would make the handles of this directory's clients stale.
-    /// Otherwise keeps the group's identity, and says whether it has one yet.
+    /// Otherwise saves a copy of the group's identity, and returns whether the group has one yet.
     pub async fn check(&self, group: &Group) -> Result<bool, GroupError> {
         let Some(identity) = check(&self.0, group).await? else {
             return Ok(false);
@@ -46,8 +46,8 @@ impl MemberDirectory {
         Ok(true)
     }
 
-    /// Gives `group` the identity and the records that are in `path`. It can be cut short, and
-    /// repeated.
+    /// Moves the identity and the records in `path` into `group`. It is safe to interrupt and
+    /// repeat.
     pub async fn move_state(path: &Path, group: &Group, host: String) -> Result<Moved, GroupError> {
         let nothing = || GroupError::NothingToMove(path.into());
         if !path.is_dir() {
@@ -74,7 +74,8 @@ impl MemberDirectory {
     }
 }
 
-/// Gives the identity that another has founded the group with meanwhile, if any.
+/// Returns the group's identity if another member has created one meanwhile, and writes nothing
+/// then.
 async fn bootstrap_as_leader(
     directory: &StateDirectory,
     group: &Group,
@@ -84,27 +85,27 @@ async fn bootstrap_as_leader(
 ) -> Result<Option<Identity>, GroupError> {
     let mut candidate = Candidate::join(group, host)?;
     let found = async {
-        // Long enough to outwait an earlier move that was killed.
+        // Long enough to take over from an earlier move that was killed.
         let elected = tokio::time::timeout(group.timeout() * 3, candidate.elected()).await;
         let found = bootstrap::read_identity(group).await?;
         if found.is_none() {
             let last_error = || group.last_error().map(GroupError::Refused);
             elected.map_err(|_| last_error().unwrap_or(GroupError::OtherLeader))?;
-            let (group, leader) = (group.clone(), candidate.leader());
+            let (group, leader) = (group.clone(), candidate.leader_value());
             let mut writer = LeaderWriter::begin(Leadership { group, leader }).await?;
-            // From here on a lone server must not make records that the group would lack.
+            // The copy stops a standalone server from starting, whose records the group would lack.
             directory.save_external_identity(identity)?;
             bootstrap::write_initial_state(&mut writer, identity, entries).await?;
         }
         Ok(found)
     };
     let found = found.await;
-    // Otherwise the first server waits as after a crash, and is told to fence this host.
+    // Without resigning, the first server would wait as after a crash, and fence this host.
     let _ = candidate.resign().await;
     found
 }
 
-/// Gives the group's identity, or `None` if it is new and the directory is too.
+/// Returns the group's identity, or `None` if both the group and the directory are new.
 pub(super) async fn check(
     directory: &StateDirectory,
     group: &Group,

@@ -1,4 +1,5 @@
-//! The identity and the records of a failover group, in etcd.
+//! The server's store for a failover group: the identity and the client records, in etcd. Start at
+//! [`open`]. The only lock is the one that orders the writes of `EtcdRecords`.
 
 mod bootstrap;
 mod member_directory;
@@ -12,7 +13,7 @@ pub use member_directory::{MemberDirectory, Moved};
 use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, record_format};
 use records::EtcdRecords;
 
-/// Opens the store for an elected member's server. The first to do so founds the group.
+/// Opens the store for the leader's server. The group's first server also creates its identity.
 pub(crate) fn open(state_dir: &Path, leadership: Leadership) -> Result<Store, StoreError> {
     let directory = StateDirectory::open_unlocked(state_dir)?;
     // The server's own runtime has stopped by the time that the last records are written.

@@ -14,8 +14,8 @@ use nfs4_server::store::{RecordChange, RecordStore, Recorded, StoreError};
 
 const PAGE: i64 = 1000;
 
-/// Even, so that a pair of changes to one client is never parted. With names of 1 KiB that is well
-/// within the 1.5 MiB that etcd takes in one request.
+/// Even, so that a client's record and its holdings stay in one transaction. With names of 1 KiB, a
+/// transaction is well within etcd's limit of 1.5 MiB.
 const CHANGES_PER_TRANSACTION: usize = MAX_OPERATIONS / 2 * 2;
 
 /// Changes that are too many for one transaction are made in several, in order. After a failure
@@ -50,7 +50,7 @@ impl RecordStore for EtcdRecords {
     }
 }
 
-/// The pages agree with each other, because only the reader may write.
+/// The pages are consistent with each other, because the reader is the only writer.
 async fn read(group: &Group) -> Result<Vec<Entry>, GroupError> {
     let prefix = group.key(keys::RECORDS).into_bytes();
     let mut end = prefix.clone();

@@ -24,7 +24,7 @@ pub struct HookSettings {
 
 pub struct Hooks {
     settings: HookSettings,
-    /// The process groups of failed commands. A system call such as a mount outlasts the signal.
+    /// The process groups of failed hooks. A system call such as a mount can outlast SIGKILL.
     killed: RefCell<Vec<Pid>>,
 }
 
@@ -41,7 +41,7 @@ impl Hooks {
         run.await.context("--on-promote failed")
     }
 
-    /// Logs a failure, and gives whether it succeeded.
+    /// Logs a failure, and returns whether the hook succeeded.
     pub async fn demote(&self) -> bool {
         let earlier = timeout(self.settings.timeout, self.until_killed_are_gone()).await;
         let earlier = earlier.map_err(|_| anyhow!("a hook that was killed has not ended"));
@@ -97,7 +97,7 @@ impl Hooks {
     }
 }
 
-/// A command that does not succeed is killed, with all that it has started.
+/// Dropping it kills a hook and all that the hook has started, unless `id` was cleared on success.
 struct ProcessGroup<'a> {
     id: Option<Pid>,
     killed: &'a RefCell<Vec<Pid>>,
@@ -113,7 +113,7 @@ impl Drop for ProcessGroup<'_> {
     }
 }
 
-/// Zombies do not count, since in a container nobody may ever reap them.
+/// Zombies do not count, because a container may have no process that reaps them.
 fn has_members(group: Pid) -> bool {
     let is_member = |process: DirEntry| {
         let stat = fs::read(process.path().join("stat")).ok()?;

@@ -1,4 +1,4 @@
-//! From a member's election until it has stopped serving and cleaned up.
+//! What a supervisor does as the leader, from its election until it has cleaned up.
 
 use std::sync::Arc;
 use std::time::Duration;

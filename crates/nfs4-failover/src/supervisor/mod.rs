@@ -178,7 +178,7 @@ async fn check_identity(directory: &MemberDirectory, group: &Group) -> Result<()
     }
 }
 
-/// A standby keeps a copy too, so that it never founds the group anew.
+/// A standby saves the identity too, so that it never creates a new one if etcd loses its keys.
 async fn copy_identity(directory: &MemberDirectory, group: &Group) -> Infallible {
     while !matches!(directory.check(group).await, Ok(true)) {
         sleep(group.heartbeat()).await;

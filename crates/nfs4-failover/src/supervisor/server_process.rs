@@ -18,7 +18,7 @@ use super::command;
 use crate::election::{Candidate, Deadlines};
 use crate::link::LEADER_VARIABLE;
 
-/// The server gives up on its own flush sooner.
+/// Longer than the server's own limit on its last flush.
 const STOP_TIMEOUT: Duration = Duration::from_secs(85);
 /// A process outlives SIGKILL for as long as one of its threads waits for a disk.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub struct ServerProcess(Child);
 pub struct Readiness(OwnedReadHalf);
 
 impl ServerProcess {
-    /// Runs this very program, even if an upgrade has replaced its file, with the same arguments.
+    /// Runs this same program with the same arguments, even if an upgrade has replaced its file.
     pub fn start(candidate: &Candidate, state_dir: &Path) -> io::Result<(Self, Readiness)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -39,7 +39,7 @@ impl ServerProcess {
         command
             .arg0(arguments.next().unwrap_or_default())
             .args(arguments)
-            .env(LEADER_VARIABLE, candidate.leader())
+            .env(LEADER_VARIABLE, candidate.leader_value())
             .env("NFS4D_STATE_DIR", state_dir)
             .stdin(OwnedFd::from(theirs))
             // A terminal's signals are for the supervisor.
@@ -54,7 +54,7 @@ impl ServerProcess {
         self.0.wait().await
     }
 
-    /// Returns when it has flushed and ended, or should have.
+    /// Sends SIGTERM, and waits up to `STOP_TIMEOUT` for the server to flush and exit.
     pub async fn ask_to_stop(&mut self) {
         if let Some(id) = self.0.id() {
             let _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM);
@@ -62,7 +62,7 @@ impl ServerProcess {
         let _ = timeout(STOP_TIMEOUT, self.0.wait()).await;
     }
 
-    /// Gives `None` if it still exists, and so may still be in a system call.
+    /// Returns `None` if the process still exists, and so may still be in a system call.
     pub async fn kill(mut self) -> Option<ExitStatus> {
         let _ = self.0.start_kill();
         timeout(KILL_TIMEOUT, self.0.wait()).await.ok()?.ok()

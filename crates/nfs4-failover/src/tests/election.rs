@@ -1,4 +1,4 @@
-//! Members that are alive but useless must make way.
+//! A member that is alive but cannot work must not block the others.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ async fn the_oldest_standby_is_skipped_if_it_cannot_claim_the_leader_key() {
     let etcd = Etcd::start();
     let group = group_at(etcd.address, LONG_TIMEOUT);
     let (mut first, _) = elect(&group, "nfs-a").await;
-    // Of a standby's requests only its claim names this key.
+    // Of a standby's requests, only its claim names this key.
     let filtered = group_at(etcd.relay_without(b"/sequence"), SHORT_TIMEOUT);
     let oldest = Candidate::join(&filtered, "nfs-b".into()).unwrap();
     let is_registered = async || {

@@ -1,4 +1,4 @@
-//! A real etcd of one member on loopback, and a way to it that can be cut.
+//! A real one-member etcd on loopback, and a relay to it that can drop requests.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -13,7 +13,7 @@ use crate::election::Candidate;
 use crate::etcd::{Group, Settings};
 
 pub(super) const LONG_TIMEOUT: Duration = Duration::from_secs(60);
-/// A timeout for the members that a test outwaits.
+/// For the members whose timeout a test waits out.
 pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Etcd {
@@ -100,7 +100,7 @@ pub(super) fn group_at(address: SocketAddr, timeout: Duration) -> Group {
     Group::new(&settings).unwrap()
 }
 
-/// Gives the candidate and the hosts that it is to fence.
+/// Returns the elected candidate and the hosts that it must fence.
 pub(super) async fn elect(group: &Group, host: &str) -> (Candidate, Vec<String>) {
     let candidate = Candidate::join(group, host.into()).unwrap();
     let elected = tokio::time::timeout(LONG_TIMEOUT, candidate.elected());

@@ -36,7 +36,7 @@ impl Elected {
         let group = group_at(etcd.address, LONG_TIMEOUT);
         let (candidate, _) = runtime.block_on(elect(&group, "nfs-a"));
         Self {
-            leader: candidate.leader(),
+            leader: candidate.leader_value(),
             candidate: Some(candidate),
             group,
             runtime,
@@ -113,7 +113,7 @@ fn ten_thousand_clients_with_the_longest_names_are_written_at_once_and_read_back
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_write_that_fails_between_transactions_parts_no_record_from_its_holdings() {
+fn a_write_that_fails_between_transactions_keeps_each_record_with_its_holdings() {
     let elected = Elected::new();
     let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), SHORT_TIMEOUT));
     assert!(opened.records.apply(&many_records()).is_err());
@@ -138,7 +138,7 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
         let group = group_at(address, timeout);
         runtime.block_on(MemberDirectory::move_state(home.path(), &group, "a".into()))
     };
-    // It waits for etcd to start.
+    // This election only waits for etcd to start.
     runtime.block_on(async {
         let (mut probe, _) = elect(&group_at(etcd.address, LONG_TIMEOUT), "a").await;
         probe.resign().await.unwrap();
@@ -161,7 +161,7 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
 #[ignore = "needs etcd"]
 fn a_late_copy_of_a_write_brings_no_record_back() {
     let elected = Elected::new();
-    // Both go on from the same sequence number, so the second repeats the first.
+    // Both stores start at the same sequence number, so `late` repeats the first write.
     let (store, late) = (elected.open(), elected.open());
     store.apply(&[insert(b"gone")]).unwrap();
     let (sessions, name) = (true, b"gone".into());

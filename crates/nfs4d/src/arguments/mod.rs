@@ -150,7 +150,7 @@ impl Arguments {
     }
 }
 
-/// Keeps clap's complaint and its tip, and drops the usage text.
+/// Keeps clap's error and its tip, and drops the usage text.
 fn one_line(message: &str) -> String {
     let paragraphs = message.trim_start_matches("error: ").split("\n\n");
     paragraphs
@@ -173,7 +173,7 @@ mod tests {
         for setting in command.find_subcommand("serve").unwrap().get_arguments() {
             let name = format!("NFS4D_{}", setting.get_id().as_str().to_uppercase());
             assert_eq!(setting.get_env(), Some(name.as_ref()));
-            // The test harness has these.
+            // The test harness uses these names.
             assert!(!name.starts_with("NFS4D_TEST_") && name != "NFS4D_BIN_DIR");
         }
     }

@@ -10,7 +10,7 @@ use crate::control::reports::Reloaded;
 use crate::control::{Request, client};
 use crate::output;
 
-/// 1 means that nothing changed, and 2 that an argument is wrong.
+/// The exit status of a partial reload. 1 means that nothing changed, and 2 a wrong argument.
 const SOME_EXPORTS_SKIPPED: u8 = 3;
 
 pub fn evict(arguments: Evict) -> anyhow::Result<()> {

@@ -83,7 +83,7 @@ async fn read_root(connection: &Connection, minor: u32) -> nfs4_client::Result<(
     outcome.and(destroyed)
 }
 
-/// What a working server says to an unprivileged port, a stranger, or a caller without Kerberos.
+/// The errors of a working server for an unprivileged port, an unknown host or a missing ticket.
 fn is_refusal(error: &Error) -> bool {
     matches!(error, Error::Rejected(Rejection::Auth(_)))
         || matches!(

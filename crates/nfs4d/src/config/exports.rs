@@ -1,4 +1,4 @@
-//! What the arguments ask to be exported.
+//! The exports that the arguments name: one directory, or an exports file.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::arguments::Serve;
 
-/// Where the table comes from, at the start and at each reload.
+/// Where the exports are read from, at the start and at each reload.
 pub struct ExportsSource {
     origin: Origin,
     hosts: Mutex<KnownHosts>,
@@ -74,7 +74,8 @@ impl ExportsSource {
         .into())
     }
 
-    /// Reads the table anew and looks its host names up. What is doubtful in it is logged and given too.
+    /// Reads the exports and resolves their host names. Also returns the warnings, which it has
+    /// logged.
     pub fn read(&self) -> anyhow::Result<(Vec<ExportSpec>, Vec<String>)> {
         let mut hosts = self.hosts.lock();
         let (exports, warnings): (_, Vec<_>) = match &self.origin {

@@ -17,7 +17,7 @@ use exports::ExportsSource;
 
 pub const NFS_PORT: u16 = 2049;
 
-/// Finds what it can of the mistakes that would keep a server from starting later.
+/// Lets a standby find the mistakes in its arguments that would stop its server from starting.
 pub fn check(arguments: &Serve, source: &ExportsSource) -> anyhow::Result<()> {
     let (exports, _) = source.read()?;
     limits(arguments)?;
@@ -45,7 +45,7 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
 }
 
 pub fn limits(arguments: &Serve) -> anyhow::Result<ServerLimits> {
-    // The defaults follow from this.
+    // The default limits are derived from RLIMIT_NOFILE, so raise it first.
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
     let mut limits = ServerLimits::default();

@@ -10,7 +10,7 @@ use nfs4_server::TlsFiles;
 
 use crate::arguments::Serve;
 
-/// The tickets with which the server calls 4.0 clients back are its own, and not its user's.
+/// A credential cache in memory, so that 4.0 callbacks use the server's tickets, not its user's.
 const PRIVATE_CCACHE: &str = "MEMORY:nfs4d";
 
 pub fn tls_files(arguments: &Serve) -> anyhow::Result<Option<TlsFiles>> {
@@ -25,8 +25,8 @@ pub fn tls_files(arguments: &Serve) -> anyhow::Result<Option<TlsFiles>> {
     }))
 }
 
-/// GSSAPI takes its keytabs from the environment, which a program cannot safely change. So the
-/// program starts again, with the right one.
+/// GSSAPI takes its keytabs from the environment, which a running program cannot safely change. So
+/// the program executes itself again with the right environment.
 pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
     if !cfg!(feature = "kerberos") && arguments.keytab.is_some() {
         bail!("--keytab: this build lacks Kerberos; build it with `--features kerberos`");
@@ -44,7 +44,7 @@ pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
         }
         None => env::var_os("KRB5_KTNAME").unwrap_or_else(|| "/etc/krb5.keytab".into()),
     };
-    // By its path if it can be reached, since the process takes its name from that.
+    // Prefer the program's real path, because the process takes its name from it.
     let program = env::current_exe()
         .ok()
         .filter(|path| path.exists())
@@ -74,7 +74,7 @@ pub fn default_domain() -> String {
         .unwrap_or_else(|| "localdomain".into())
 }
 
-/// From the host name, or from `/etc/hosts`: a name server must not hold up the start.
+/// From the host name or `/etc/hosts`, because a DNS query could delay the start.
 fn dns_domain() -> Option<String> {
     let host = nix::unistd::gethostname().ok()?.into_string().ok()?;
     let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The administrator's end.
+//! The client's end of the control socket, for the commands and for a supervisor.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
@@ -20,7 +20,7 @@ pub fn ask<T: DeserializeOwned>(server: &WhichServer, request: &Request) -> anyh
     decode(&exchange(connect(server)?, request)?)
 }
 
-/// Gives the answer of a supervisor's server as it is.
+/// Sends a supervisor's request to its server, and returns the answer undecoded.
 pub fn relay(state_dir: &Path, request: &Request) -> anyhow::Result<String> {
     let connected =
         SocketPath::new(state_dir, SUPERVISED_SOCKET).and_then(|it| UnixStream::connect(it.get()));
@@ -36,7 +36,7 @@ pub fn decode<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
 fn exchange(stream: UnixStream, request: &Request) -> anyhow::Result<String> {
     let timeout = match request {
         Request::Sample(period) | Request::Ping(period) => ANSWER_TIMEOUT + *period,
-        // The threads and the exports each get that long.
+        // The check of the threads and that of the exports may each take `timeout`.
         Request::Health(timeout) => *timeout * 3,
         Request::Handover => HANDOVER_TIMEOUT,
         _ => ANSWER_TIMEOUT,

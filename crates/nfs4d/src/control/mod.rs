@@ -1,5 +1,5 @@
-//! The socket in the state directory. A connection carries one request and its answer, each a line
-//! of JSON. The protocol is internal.
+//! The internal protocol of the control socket, which lies in the state directory. A connection
+//! carries one request and its answer, each a line of JSON. `endpoints` has the server's end.
 
 pub mod client;
 pub mod reports;
@@ -15,7 +15,7 @@ use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control";
-/// Where a server listens whose supervisor has taken the usual name.
+/// The socket of a supervised server. Its supervisor listens on `SOCKET`.
 pub const SUPERVISED_SOCKET: &str = "server-control";
 
 #[derive(Serialize, Deserialize)]

@@ -1,4 +1,5 @@
-//! What `nfs4d status` is told. `--json` prints it, so a field may be added but never changed.
+//! Answers on the control socket. `nfs4d status --json` prints [`Status`], so its fields may be
+//! added to but never changed.
 
 use nfs4_server::admin::report::Summary;
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ pub struct GroupStatus {
 pub struct Reloaded {
     pub served: usize,
     pub warnings: Vec<String>,
-    /// Why each export that cannot be served cannot be.
+    /// For each export that cannot be served, the reason.
     pub skipped: Vec<String>,
 }
 

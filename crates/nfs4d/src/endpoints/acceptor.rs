@@ -24,7 +24,7 @@ const THREADS_PER_FREE: usize = 7;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// A listening socket, and what is spoken on it.
+/// A listening socket and its request format.
 pub trait Protocol: Send + Sync + 'static {
     type Stream: AsFd + Send;
 
@@ -32,7 +32,7 @@ pub trait Protocol: Send + Sync + 'static {
 
     fn accept(&self) -> io::Result<(Self::Stream, IpAddr)>;
 
-    /// Whether to stop reading. It must hold for a request that is too long.
+    /// Whether to stop reading. It must be true for a request that is too long.
     fn is_complete(request: &[u8]) -> bool;
 
     fn answer(&self, stream: Self::Stream, request: &[u8]) -> io::Result<()>;
@@ -84,7 +84,7 @@ impl<P: Protocol> Acceptor<P> {
         let oldest = self.unfinished.first();
         let left = oldest.map(|it| TIMEOUT.saturating_sub(it.accepted.elapsed()));
         let left = left.and_then(|left| Timespec::try_from(left).ok());
-        // Waking for nothing does no harm.
+        // An error only causes a spurious wake-up.
         let _ = poll(&mut sockets, left.as_ref());
     }
 
@@ -108,7 +108,7 @@ impl<P: Protocol> Acceptor<P> {
     fn close_oldest_of_busiest_peer(&mut self) {
         let all = &self.unfinished;
         let held = |&index: &usize| all.iter().filter(|it| it.peer == all[index].peer).count();
-        // Of equals, the last is taken.
+        // `max_by_key` returns the last of equal keys, which after `rev` is the oldest.
         if let Some(index) = (0..all.len()).rev().max_by_key(held) {
             let (name, peer) = (self.name, self.unfinished.remove(index).peer);
             limited!(
@@ -138,7 +138,7 @@ impl<P: Protocol> Acceptor<P> {
         }
     }
 
-    /// Any failure closes the connection, which tells its peer.
+    /// Any failure closes the connection, so the peer does not wait.
     fn answer(&mut self, connection: Connection<P::Stream>) {
         let (name, peer) = (self.name, Arc::new(connection.peer));
         self.answering.retain(|it| Arc::strong_count(it) > 1);

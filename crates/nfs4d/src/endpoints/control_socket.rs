@@ -1,4 +1,4 @@
-//! The server's end.
+//! The server's end of the control socket.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -21,7 +21,7 @@ use crate::endpoints::acceptor::{self, Protocol};
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Dropping it removes its name.
+/// Dropping it unlinks the socket.
 pub struct ControlSocket(SocketPath);
 
 impl ControlSocket {
@@ -96,7 +96,7 @@ fn answer(
     request: &[u8],
     instance: &Weak<impl Instance>,
 ) -> anyhow::Result<String> {
-    // The socket's mode is set only after it exists, and can be changed.
+    // The socket's mode is not enough: it is set only after `bind`, and can be changed.
     let peer = Uid::from_raw(getsockopt(stream, PeerCredentials)?.uid());
     ensure!(
         peer.is_root() || peer == Uid::effective(),

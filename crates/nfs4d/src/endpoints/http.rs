@@ -98,7 +98,7 @@ impl<I: Instance> Protocol for Http<I> {
     }
 }
 
-/// Gives `None` for one that is not whole.
+/// Returns `None` for an incomplete request.
 fn parse(request: &[u8]) -> Result<Option<Request>, httparse::Error> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Request::new(&mut headers);

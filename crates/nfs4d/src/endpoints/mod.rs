@@ -1,6 +1,7 @@
-//! What the control socket, the HTTP port and the watchdog ask: a server, or its supervisor.
+//! The ways to reach a running process: the control socket, the HTTP port, SIGHUP and systemd.
 //!
-//! They hold it weakly between requests, so that they need no stopping.
+//! Each has its own thread, and passes requests to an [`Instance`]. It holds that weakly between
+//! requests, so the threads need not be stopped.
 
 mod acceptor;
 pub mod control_socket;
@@ -16,8 +17,9 @@ use crate::control::Request;
 use crate::control::reports::Health;
 use crate::process::threads;
 
+/// A running server, or the proxy of a failover supervisor.
 pub trait Instance: Send + Sync + 'static {
-    /// Gives a line from [`control::success`](crate::control::success).
+    /// Returns a line made by [`control::success`](crate::control::success).
     fn answer(&self, request: Request) -> anyhow::Result<String>;
 
     fn metrics(&self) -> anyhow::Result<String>;
@@ -27,7 +29,7 @@ pub trait Instance: Send + Sync + 'static {
     fn responds_within(&self, timeout: Duration) -> bool;
 }
 
-/// A reload may wait for a disk or the name service, and SIGTERM must not wait for it.
+/// Reloads on a thread, because SIGTERM must not wait for a disk or the name service.
 pub fn start_reloader<T: Instance>(
     instance: Weak<T>,
     reload: fn(&T),

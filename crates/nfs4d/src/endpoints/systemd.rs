@@ -1,4 +1,4 @@
-//! Telling a service manager how the server is. Without `NOTIFY_SOCKET` nothing is sent.
+//! Notifications to systemd. Without `NOTIFY_SOCKET` nothing is sent.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Sender};
@@ -46,7 +46,7 @@ pub fn feed_watchdog(instance: Weak<impl Instance>) -> io::Result<()> {
     })
 }
 
-/// A message waits in a queue while the service manager does not read, so none is lost or overtaken.
+/// Messages queue while systemd does not read, so that none is lost or reordered.
 fn notify(states: &[NotifyState<'static>]) {
     type Message = (Vec<NotifyState<'static>>, Sender<()>);
     static QUEUE: LazyLock<Sender<Message>> = LazyLock::new(|| {
@@ -63,14 +63,14 @@ fn notify(states: &[NotifyState<'static>]) {
     }
     let (sending, sent) = mpsc::channel();
     match QUEUE.send((states.to_vec(), sending)) {
-        // The process may be about to end.
+        // Wait, because the process may be about to exit.
         Ok(()) => _ = sent.recv_timeout(SEND_TIMEOUT),
         // The thread could not be started.
         Err(_) => send(states),
     }
 }
 
-/// It blocks while the service manager's socket is full.
+/// Blocks while systemd's socket is full.
 fn send(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot notify the service manager: {error}");

@@ -1,5 +1,5 @@
-//! What the supervisor answers to administrators, load balancers and the service manager. While
-//! its server runs, it passes their questions on.
+//! Answers the control socket, the HTTP port and the watchdog for a supervisor. While the server
+//! runs, most requests are forwarded to it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ impl Proxy {
         })
     }
 
-    /// A standby only checks the table: its server will read it anew.
+    /// A standby only checks the exports, because its server will read them when it starts.
     fn reload(&self) -> anyhow::Result<Reloaded> {
         if !matches!(self.supervisor.role(), Role::Standby | Role::BackingOff(_)) {
             return self.ask_server(&Request::Reload);

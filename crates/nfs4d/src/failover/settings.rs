@@ -1,4 +1,4 @@
-//! From the arguments to the group.
+//! From the arguments to the settings of a failover group.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn group(arguments: &Etcd) -> anyhow::Result<Group> {
     })?)
 }
 
-/// What the group knows this machine by.
+/// This machine's name in the group.
 pub fn host() -> anyhow::Result<String> {
     let name = nix::unistd::gethostname().context("cannot get the host name")?;
     Ok(Escaped(name.as_encoded_bytes()).to_string())

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use nfs4_server::WithoutControls;
 use serde::Serialize;
 
-/// Ends the program, and is no failure.
+/// The error for a closed standard output. The program then exits with success.
 #[derive(Debug)]
 pub struct StdoutClosed;
 
@@ -31,7 +31,7 @@ pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     }
 }
 
-/// On one line.
+/// Prints `value` on one line.
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string(value)? + "\n")
 }

@@ -55,7 +55,8 @@ pub fn start(format: LogFormat, level: LogLevel) {
     panic::set_hook(Box::new(log_panic));
 }
 
-/// Apart from [`start`], since a thread keeps the privileges and the signal mask that it began with.
+/// Separate from [`start`], because a new thread inherits the privileges and the signal mask, which
+/// must be set first.
 pub fn start_writer() -> io::Result<()> {
     if HAS_WRITER.swap(true, SeqCst) {
         return Ok(());
@@ -64,7 +65,7 @@ pub fn start_writer() -> io::Result<()> {
         .inspect_err(|_| HAS_WRITER.store(false, SeqCst))
 }
 
-/// Gives the lines so far a short time to be written.
+/// Waits briefly for the queued lines to be written.
 pub fn flush() {
     match start_writer() {
         Ok(()) => wait_until_written(FLUSH_TIMEOUT),
@@ -116,7 +117,7 @@ fn log_panic(panic: &PanicHookInfo<'_>) {
     }
 }
 
-/// Whatever a message quotes, it stays one line.
+/// Escapes control characters, so that a message stays on one line.
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
     if field.name() != "message" {
         write!(writer, "{field}=")?;

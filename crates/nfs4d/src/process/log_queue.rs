@@ -1,4 +1,4 @@
-//! The lines on their way to the log. Only one thread writes, so only that one waits for a reader.
+//! The queue of log lines. Only one thread writes them, so only that thread waits for the reader.
 
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
@@ -90,14 +90,15 @@ impl LogQueue {
     }
 }
 
-/// One line to a call, so that a supervisor's lines and its server's do not mix in a pipe.
+/// One line for each system call, so that a supervisor's and its server's lines do not mix in a
+/// pipe.
 fn write(output: BorrowedFd<'_>, mut line: &[u8]) -> Result<(), Errno> {
     while !line.is_empty() {
         match rustix::io::write(output, line) {
             Ok(0) => return Err(Errno::IO),
             Ok(written) => line = &line[written..],
             Err(Errno::INTR) => {}
-            // Whoever shares the descriptor may have made it non-blocking.
+            // Another process that shares the descriptor may have made it non-blocking.
             Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&output, PollFlags::OUT)], None),
             Err(error) => return Err(error),
         }

@@ -15,7 +15,7 @@ const NEEDED: CapabilitySet = CapabilitySet::SETUID
     .union(CapabilitySet::DAC_READ_SEARCH)
     .union(CapabilitySet::LEASE);
 
-/// Capabilities belong to a thread, so this comes before any other starts, and after ports are bound.
+/// Call it after binding ports and before starting threads, since capabilities are per thread.
 pub fn drop_unneeded() -> Result<()> {
     let held = thread::capabilities(None)?;
     if held.effective.contains(CapabilitySet::SETPCAP) {

@@ -1,4 +1,4 @@
-//! The program's own threads. They are apart from the server's, so they answer when those hang.
+//! The program's own threads. They are separate from the server's, so they work when those hang.
 
 use std::sync::LazyLock;
 use std::{io, process, thread};
@@ -7,8 +7,8 @@ use nfs4_export::{BackgroundTask, BackgroundTasks, Importance};
 
 use crate::process::log;
 
-/// Those of the program and of its server. After a failure the state in memory cannot be trusted,
-/// so the process ends as in a crash, and clients reclaim from the next.
+/// The background tasks of the program and its server. After one fails, the state in memory cannot
+/// be trusted, so the process exits as in a crash, and clients reclaim after the restart.
 pub static TASKS: LazyLock<BackgroundTasks> = LazyLock::new(|| {
     BackgroundTasks::new(|_| {
         log::flush();
@@ -29,7 +29,7 @@ pub fn start_task(
     start(name, move || work(&TASKS.add(name, Importance::Auxiliary)))
 }
 
-/// Works on this thread if no other can be started.
+/// Runs `work` on the calling thread if no new thread can be started.
 pub fn start_or_run<F: FnOnce() + Send + 'static>(name: &str, work: F) {
     let (sender, receiver) = std::sync::mpsc::channel::<F>();
     let _ = start(name, move || receiver.into_iter().for_each(|work| work()));

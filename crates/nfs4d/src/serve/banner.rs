@@ -10,7 +10,7 @@ use nfs4_export::table::ExportSpec;
 use crate::config::NFS_PORT;
 use crate::process::{log, threads};
 
-/// The warnings of the start come first, unless the log is stuck.
+/// Lets the warnings from the start appear first, unless the log is stuck.
 const LOG_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What follows `server:` in a mount command.
@@ -30,7 +30,7 @@ pub fn mount_path(exports: &[ExportSpec]) -> String {
     first.filter(is_safe_in_a_shell).unwrap_or("/").into()
 }
 
-/// On a thread, since a standard output that is closed or not read is no reason to stop serving.
+/// Prints on a thread, so that a closed or unread standard output cannot stop the server.
 pub fn print(source: &Path, mount_path: &str, address: SocketAddr) {
     let text = text(source, address, &format!("{}:{mount_path}", host(address)));
     threads::start_or_run("banner", move || {

@@ -1,4 +1,4 @@
-//! `nfs4d serve`.
+//! `nfs4d serve`: starts the server, waits for a signal, and shuts it down.
 
 mod banner;
 mod running;
@@ -29,7 +29,7 @@ pub fn run(arguments: &Serve) -> ExitCode {
     let outcome = serve_or_supervise(arguments);
     match (&outcome, arguments.log_format) {
         (Ok(()), _) => {}
-        // Whoever reads the log expects nothing but JSON in it.
+        // A JSON log must hold nothing but JSON.
         (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
         (Err(error), LogFormat::Text) => log::write_last_line(&output::error_line(error)),
     }
@@ -69,7 +69,7 @@ fn serve(arguments: &Serve, supervisor: Option<SupervisorLink>) -> anyhow::Resul
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     // A write past RLIMIT_FSIZE must fail with EFBIG, not end the server.
     (signals | Signal::SIGXFSZ).thread_block()?;
-    // The directory that it was started in must be free to unmount.
+    // Leave the working directory, so that it can be unmounted.
     std::env::set_current_dir("/")?;
     log::start_writer()?;
 
@@ -95,7 +95,7 @@ fn serve(arguments: &Serve, supervisor: Option<SupervisorLink>) -> anyhow::Resul
 
     let signal = loop {
         match signals.wait()? {
-            // If one is queued already, it has yet to read the file.
+            // If a reload is queued already, it has not read the file yet.
             Signal::SIGHUP => _ = reloads.try_send(()),
             signal => break signal,
         }
@@ -103,8 +103,8 @@ fn serve(arguments: &Serve, supervisor: Option<SupervisorLink>) -> anyhow::Resul
     tracing::info!("stopping on {signal}");
     systemd::stopping();
     drop(running);
-    // The socket goes while the directory is still locked, so it cannot be the next server's. On a
-    // thread, because the directory may lie on a disk that hangs.
+    // Unlink the socket while the state directory is still locked, so that it cannot be the next
+    // server's. Use a thread, because the directory may be on a disk that hangs.
     let admin = server.admin();
     let (removing, removed) = mpsc::channel::<()>();
     let _ = threads::start("control", move || drop((socket, admin, removing)));

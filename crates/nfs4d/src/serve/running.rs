@@ -1,4 +1,4 @@
-//! The running server, as the program's own threads see it.
+//! Answers the control socket, the HTTP port and the watchdog for a running server.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ impl RunningServer {
         Self { admin, source }
     }
 
-    /// Logs its outcome too. It may wait for the name service, and for each exported disk.
+    /// Also logs the outcome. It may wait for the name service, and for each exported disk.
     pub fn reload(&self) -> anyhow::Result<Reloaded> {
         let outcome = self
             .source
@@ -112,8 +112,8 @@ impl Instance for RunningServer {
         for task in &stuck {
             limited!(warn, "{task}");
         }
-        // A task may wait for an export that hangs, as when the state directory lies on it. The
-        // process could then not even end, so a restart would only stop the other exports too.
+        // A task may be stuck on a hung export, as when the state directory is on it. The process
+        // could then not even exit, so a restart would only stop the other exports too.
         let check_timeout = MIN_HEALTH_TIMEOUT.max(timeout / 4);
         let an_export_hangs = || self.admin.health(check_timeout).iter().any(|it| it.hangs());
         (stuck
