@@ -1,4 +1,4 @@
-//! The naive designs that the data path is compared with.
+//! Simpler designs that replace one part of nfs4d, to measure what that part gains.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use dashmap::DashMap;
 use nfs4_export::FileKey;
-use nfs4_server::{Entering, Instruments, IoGate, IoOperation, Job, JobQueue};
+use nfs4_server::{Entering, Instruments, IoGate, IoOperation, Job, JobQueue, StateGate};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
@@ -92,5 +92,15 @@ impl JobQueue for OneQueue {
 
     fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
+    }
+}
+
+/// One mutex held across each state operation, file system work included, as in Linux before 3.17.
+#[derive(Debug, Default)]
+pub struct GlobalMutex(Arc<tokio::sync::Mutex<()>>);
+
+impl StateGate for GlobalMutex {
+    fn enter(&self) -> Entering<'_> {
+        Box::pin(async { Box::new(Arc::clone(&self.0).lock_owned().await) as Box<dyn Send> })
     }
 }

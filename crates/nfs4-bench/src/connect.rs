@@ -1,8 +1,7 @@
-//! Reaching a directory on any server.
+//! Connecting to any server, and looking up a directory on it.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nfs4_client::{Client, ClientOptions, Error};
@@ -10,38 +9,7 @@ use nfs4_wire::rpc::{AuthStatus, Rejection};
 use nfs4_wire::{FileHandle, Status};
 use nix::unistd::{getegid, geteuid};
 
-/// Longer than the usual grace period of 90 seconds.
-pub(crate) const RETRY_LIMIT: Duration = Duration::from_secs(150);
-
-/// Repeats a call while the server says to wait. A macro, because the future of an async closure
-/// cannot be shown to be `Send`.
-macro_rules! retry {
-    ($call:expr) => {{
-        let mut waited = std::time::Duration::ZERO;
-        loop {
-            match $call.await {
-                Err(error)
-                    if $crate::connect::is_temporary(&error)
-                        && waited < $crate::connect::RETRY_LIMIT =>
-                {
-                    let pause = waited.clamp(
-                        std::time::Duration::from_millis(1),
-                        std::time::Duration::from_secs(1),
-                    );
-                    tokio::time::sleep(pause).await;
-                    waited += pause;
-                }
-                outcome => break outcome,
-            }
-        }
-    }};
-}
-
-pub(crate) fn is_temporary(error: &Error) -> bool {
-    matches!(error.status(), Some(Status::DELAY | Status::GRACE))
-}
-
-pub(crate) use retry;
+use crate::retry::retry;
 
 pub fn resolve(server: &str) -> Result<SocketAddr> {
     let mut addresses = server

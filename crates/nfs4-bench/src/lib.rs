@@ -1,17 +1,25 @@
-//! Benchmarks, and the baselines that they are compared with.
+//! The library behind `nfs4-bench` and `opentest`. Each of [`data_path`], [`metadata`], [`scale`]
+//! and [`opentest`] is one family of benchmarks, and [`servers`] starts the servers that they
+//! measure.
 //!
 //! This crate is internal to nfs4d and has no stable interface.
 
 pub mod baselines;
 pub mod connect;
 pub mod data_path;
-pub mod global_mutex;
-pub mod interrupt;
 pub mod latency;
 pub mod metadata;
 pub mod opentest;
 mod poll;
+mod retry;
+pub mod runtime;
 pub mod scale;
 pub mod scratch;
 pub mod servers;
 pub mod usage;
+
+/// The name that a value has on the command line.
+fn value_name(value: &impl clap::ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no value is hidden");
+    value.get_name().to_owned()
+}

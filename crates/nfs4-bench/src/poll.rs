@@ -1,4 +1,4 @@
-//! Waiting for something that gives no notice.
+//! Waiting for a condition that has no notification.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! Temporary places for a server's files.
+//! Temporary directories and file systems for a server's files.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -9,10 +9,40 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
-use nix::unistd::geteuid;
+use nix::unistd::{geteuid, syncfs};
 use tempfile::TempDir;
 
 pub(crate) const BYTES_PER_INODE: u64 = 8192;
+
+/// The size of a fresh ext4, before room for a stated number of files is added.
+pub const EXT4_BYTES: u64 = 4 << 30;
+
+/// Where `nfs4-bench` makes each [`Scratch`].
+pub struct ScratchOptions {
+    pub parent: PathBuf,
+    /// Whether each is a fresh ext4, and not a directory in `parent`.
+    pub ext4: bool,
+}
+
+impl ScratchOptions {
+    /// `files` is how many files it needs room for, beyond [`EXT4_BYTES`].
+    pub fn make(&self, files: usize) -> Result<Scratch> {
+        if !self.ext4 {
+            return Scratch::directory(&self.parent);
+        }
+        Scratch::ext4(&self.parent, EXT4_BYTES + files as u64 * BYTES_PER_INODE)
+            .context("cannot make an ext4 (--no-ext4 does without)")
+    }
+
+    /// Keeps the writeback of earlier work out of a measurement. A file system that other programs
+    /// share is left alone.
+    pub(crate) fn sync(&self, export: &Path) -> Result<()> {
+        if self.ext4 {
+            syncfs(File::open(export)?)?;
+        }
+        Ok(())
+    }
+}
 
 /// An empty directory to export and one for the server's state. Dropping it removes both.
 #[derive(Debug)]
@@ -22,12 +52,12 @@ pub struct Scratch {
     home: TempDir,
 }
 
-/// Dropping it unmounts it, and all that is mounted on it.
+/// A mount that is detached on drop, with all mounts beneath it.
 #[derive(Debug)]
 pub(crate) struct Mount(PathBuf);
 
 impl Mount {
-    /// Takes charge of what is mounted at `point`.
+    /// Takes ownership of the existing mount at `point`.
     pub(crate) fn adopt(point: &Path) -> Self {
         Self(point.to_owned())
     }
@@ -85,7 +115,7 @@ impl Scratch {
         self.base().join("state")
     }
 
-    /// `None` unless it has a file system of its own.
+    /// `None` for a plain directory.
     pub(crate) fn mount_point(&self) -> Option<&Path> {
         self.mount.as_ref().map(|mount| &*mount.0)
     }
@@ -114,7 +144,8 @@ impl Scratch {
     }
 }
 
-/// Gives this thread, and what it starts from now on, a mount namespace of its own.
+/// Gives this thread, and the threads and processes that it starts from now on, a mount namespace
+/// of its own.
 pub(crate) fn unshare_mounts() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS).context("a mount namespace needs root")?;
     let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);

@@ -13,7 +13,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 /// The unit of times in /proc.
 const TICK: Duration = Duration::from_millis(10);
 
-/// Of all the threads of a process.
+/// The CPU time of all the threads of a process.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CpuTime {
     pub user: Duration,

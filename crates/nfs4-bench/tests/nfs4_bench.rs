@@ -81,7 +81,10 @@ fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
         .lines()
         .skip(1)
         .map(|row| row.split(' ').next().unwrap());
-    assert!(rows.eq(WORKLOADS.iter().map(|entry| entry.name)), "{table}");
+    assert!(
+        rows.eq(WORKLOADS.iter().map(|workload| workload.name)),
+        "{table}"
+    );
     assert_eq!(fs::read_dir(scratch.export()).unwrap().count(), 0);
 }
 

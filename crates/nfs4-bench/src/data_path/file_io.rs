@@ -8,24 +8,25 @@ use nfs4_client::op::{put_fh, setattr};
 use nfs4_client::{Client, Open, OpenFile, OpenOwner};
 use nfs4_wire::{Attributes, Stability};
 
+use super::WorkDirectory;
 use super::transfer::{Pattern, Transfer};
-use super::{Load, Work, WorkDirectory, Workload};
-use crate::connect::retry;
 use crate::data_path::meter::Meter;
+use crate::retry::retry;
 
 /// Cold files are filled in pieces of this size.
 const LARGEST_BLOCK: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) struct FileIo {
+pub struct FileIo {
     pub(super) files: usize,
     pub(super) file_bytes: u64,
     pub(super) contents: Contents,
-    /// How many streams follow each pattern, all with one block size. They are dealt out to the files in turn.
+    /// How many streams follow each pattern, all with one block size. Streams are assigned to the
+    /// files in turn.
     pub(super) streams: &'static [(usize, Pattern)],
 }
 
-/// How each round finds the files.
+/// The state of the files at the start of each round.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Contents {
     Empty,
@@ -33,7 +34,8 @@ pub(super) enum Contents {
     Cold,
 }
 
-struct OpenFiles {
+/// A workload whose files are open on one server.
+pub struct OpenFiles {
     plan: FileIo,
     client: Client,
     owner: OpenOwner,
@@ -42,35 +44,34 @@ struct OpenFiles {
     data: Bytes,
 }
 
-impl Workload for FileIo {
-    fn prepare<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, Box<dyn Load>> {
-        Box::pin(async move {
-            // The kernel sizes a file's folios by the writes that fill it.
-            let piece = match self.contents {
-                Contents::Cold => LARGEST_BLOCK,
-                Contents::Empty | Contents::Cached => self.streams[0].1.block.into(),
-            };
-            let file_bytes = (self.file_bytes / work_dir.shrink).next_multiple_of(piece);
-            let mut data = vec![0; piece as usize];
-            fastrand::fill(&mut data);
-            let mut load = OpenFiles {
-                plan: Self {
-                    file_bytes,
-                    ..*self
-                },
-                client: work_dir.client.clone(),
-                owner: work_dir.client.open_owner("nfs4-bench"),
-                files: Vec::new(),
-                data: data.into(),
-            };
-            for _ in 0..self.files {
-                load.add_file(work_dir)
-                    .await
-                    .context("cannot make a file")?;
-            }
-            load.reset(work_dir).await?;
-            Ok(Box::new(load) as Box<dyn Load>)
-        })
+impl FileIo {
+    /// Makes the files, untimed.
+    pub async fn prepare(&self, work_dir: &WorkDirectory) -> Result<OpenFiles> {
+        // The kernel sizes a file's folios by the writes that fill it.
+        let piece = match self.contents {
+            Contents::Cold => LARGEST_BLOCK,
+            Contents::Empty | Contents::Cached => self.streams[0].1.block.into(),
+        };
+        let file_bytes = (self.file_bytes / work_dir.shrink).next_multiple_of(piece);
+        let mut data = vec![0; piece as usize];
+        fastrand::fill(&mut data);
+        let mut load = OpenFiles {
+            plan: Self {
+                file_bytes,
+                ..*self
+            },
+            client: work_dir.client.clone(),
+            owner: work_dir.client.open_owner("nfs4-bench"),
+            files: Vec::new(),
+            data: data.into(),
+        };
+        for _ in 0..self.files {
+            load.add_file(work_dir)
+                .await
+                .context("cannot make a file")?;
+        }
+        load.reset(work_dir).await?;
+        Ok(load)
     }
 }
 
@@ -96,16 +97,18 @@ impl OpenFiles {
         self.files.push(file);
         Ok(())
     }
-}
 
-impl Load for OpenFiles {
-    fn streams(&self, meter: &Rc<Meter>) -> Vec<Work<'static, ()>> {
+    /// Each stream makes requests through `meter` until the time is up.
+    pub(super) fn streams(
+        &self,
+        meter: &Rc<Meter>,
+    ) -> Vec<impl Future<Output = Result<()>> + use<>> {
         let groups = self.plan.streams.iter();
         let patterns: Vec<_> = groups
             .flat_map(|&(count, pattern)| vec![pattern; count])
             .collect();
         let sharers = patterns.len().div_ceil(self.files.len()) as u64;
-        let stream = |(index, pattern): (usize, Pattern)| -> Work<'static, ()> {
+        let stream = |(index, pattern): (usize, Pattern)| {
             let file = &self.files[index % self.files.len()];
             let all = self.plan.file_bytes / u64::from(pattern.block);
             let (part, length) = ((index / self.files.len()) as u64, all / sharers);
@@ -121,43 +124,41 @@ impl Load for OpenFiles {
                 },
                 data: self.data.slice(..pattern.block as usize),
             };
-            Box::pin(transfer.run(Rc::clone(meter), index as u64))
+            transfer.run(Rc::clone(meter), index as u64)
         };
         patterns.into_iter().enumerate().map(stream).collect()
     }
 
-    fn reset<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, ()> {
-        Box::pin(async move {
-            let empty = Attributes {
-                size: Some(0),
-                ..Attributes::default()
-            };
-            for (name, file) in self.files.iter().enumerate() {
-                if self.plan.contents == Contents::Empty {
-                    retry!(
-                        self.client
-                            .run([put_fh(&file.handle), setattr(file.stateid, &empty)])
-                    )?;
-                }
-                retry!(self.client.commit(&file.handle))?;
-                if self.plan.contents == Contents::Cold {
-                    work_dir.evict(&name.to_string())?;
-                }
+    /// Untimed, after each round: leaves the server idle and ready for the next.
+    pub async fn reset(&self, work_dir: &WorkDirectory) -> Result<()> {
+        let empty = Attributes {
+            size: Some(0),
+            ..Attributes::default()
+        };
+        for (name, file) in self.files.iter().enumerate() {
+            if self.plan.contents == Contents::Empty {
+                retry!(
+                    self.client
+                        .run([put_fh(&file.handle), setattr(file.stateid, &empty)])
+                )?;
             }
-            Ok(())
-        })
+            retry!(self.client.commit(&file.handle))?;
+            if self.plan.contents == Contents::Cold {
+                work_dir.evict(&name.to_string())?;
+            }
+        }
+        Ok(())
     }
 
-    fn clean_up<'a>(&'a mut self, work_dir: &'a WorkDirectory) -> Work<'a, ()> {
-        Box::pin(async move {
-            for (name, file) in self.files.iter().enumerate() {
-                retry!(self.owner.close(file))?;
-                if let Some(delegation) = file.result.delegation.stateid() {
-                    retry!(self.client.return_delegation(&file.handle, delegation))?;
-                }
-                retry!(self.client.remove(&work_dir.directory, name.to_string()))?;
+    /// Closes and removes the files.
+    pub async fn clean_up(&mut self, work_dir: &WorkDirectory) -> Result<()> {
+        for (name, file) in self.files.iter().enumerate() {
+            retry!(self.owner.close(file))?;
+            if let Some(delegation) = file.result.delegation.stateid() {
+                retry!(self.client.return_delegation(&file.handle, delegation))?;
             }
-            Ok(())
-        })
+            retry!(self.client.remove(&work_dir.directory, name.to_string()))?;
+        }
+        Ok(())
     }
 }

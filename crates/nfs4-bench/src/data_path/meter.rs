@@ -8,16 +8,17 @@ use anyhow::{Result, ensure};
 use nfs4_wire::Status;
 use tokio::task::JoinSet;
 
-use crate::connect::RETRY_LIMIT;
-use crate::data_path::Load;
+use crate::data_path::OpenFiles;
 use crate::latency::Latencies;
+use crate::retry::RETRY_LIMIT;
 use crate::servers::RunningServer;
 
-/// How the Linux client backs off after DELAY: the pause doubles from the one to the other.
+/// How the Linux client backs off after DELAY: the pause starts at this, and doubles up to
+/// `LONGEST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// What the streams of one round share.
+/// The deadline and the counters that the streams of one round share.
 pub struct Meter {
     deadline: Instant,
     requests: Cell<u64>,
@@ -26,9 +27,9 @@ pub struct Meter {
 
 pub struct Round {
     pub elapsed: Duration,
-    /// All that were sent, whether or not they count toward the rate.
+    /// All requests that were sent, whether or not they count toward the rate.
     pub requests: u64,
-    /// Of the requests that count.
+    /// Only of the requests that count toward the rate.
     pub latencies: Latencies,
     /// Known only for a server that this program started.
     pub server_cpu: Option<Duration>,
@@ -37,7 +38,7 @@ pub struct Round {
 impl Meter {
     /// Runs all the streams at once, until each has ended. It needs a `LocalSet`.
     pub async fn run(
-        load: &dyn Load,
+        load: &OpenFiles,
         length: Duration,
         server: Option<&RunningServer>,
     ) -> Result<Round> {
@@ -74,7 +75,8 @@ impl Meter {
         Instant::now() >= self.deadline
     }
 
-    /// Makes a request, again while it is answered DELAY. `counts` is whether the rate is of its kind.
+    /// Sends a request, and repeats it after DELAY. `counts` says whether it counts toward the
+    /// rate.
     pub async fn request<T>(
         &self,
         counts: bool,

@@ -1,4 +1,4 @@
-//! Named loads that run against any server. To add one, implement [`Workload`] and list it in [`WORKLOADS`].
+//! The data path: READ, WRITE and COMMIT workloads that run against any server. `workloads.rs` lists them.
 
 mod file_io;
 pub mod meter;
@@ -6,50 +6,31 @@ mod transfer;
 mod workloads;
 
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
 
+pub use file_io::{FileIo, OpenFiles};
 pub use workloads::WORKLOADS;
 
 use crate::baselines::Baseline;
-use crate::connect::{connect_to_path, retry};
-use crate::data_path::meter::Meter;
+use crate::connect::connect_to_path;
+use crate::retry::retry;
 use crate::scratch::Scratch;
 use crate::servers::nfs4d::DataPath;
 
 /// Enough for every stream of any workload.
 const SLOTS: u32 = 128;
 
-pub type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
-
-pub trait Workload: Sync {
-    /// Makes the files, untimed.
-    fn prepare<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, Box<dyn Load>>;
-}
-
-/// A workload that is ready on one server.
-pub trait Load {
-    /// Each makes requests through `meter` until the time is up.
-    fn streams(&self, meter: &Rc<Meter>) -> Vec<Work<'static, ()>>;
-
-    /// Untimed, after each round: leaves the server idle and ready for the next.
-    fn reset<'a>(&'a self, work_dir: &'a WorkDirectory) -> Work<'a, ()>;
-
-    /// Closes and removes the files.
-    fn clean_up<'a>(&'a mut self, work_dir: &'a WorkDirectory) -> Work<'a, ()>;
-}
-
-pub struct Entry {
+pub struct Workload {
     pub name: &'static str,
     pub about: &'static str,
-    /// The rate's unit, and how much of it one request is.
+    /// The rate's unit, and how many of that unit one request counts for.
     pub unit: (&'static str, f64),
-    pub workload: &'static dyn Workload,
-    /// For an nfs4d that is started, and for its baseline alike.
+    pub io: FileIo,
+    /// Applies to nfs4d and to its baseline, unless `--server` names the server.
     pub conditions: DataPath,
     pub baseline: Option<Baseline>,
     pub beside_ganesha: bool,
@@ -92,7 +73,7 @@ impl WorkDirectory {
         })
     }
 
-    /// Makes a file cold. The cache of a server that was only named is out of reach.
+    /// Makes a file cold. This does nothing for a server that `--server` names.
     pub fn evict(&self, file: &str) -> Result<()> {
         let path = format!("{}/{file}", self.name);
         self.scratch

@@ -1,6 +1,6 @@
 //! Every workload, by name.
 
-use super::Entry;
+use super::Workload;
 use super::file_io::{Contents, FileIo};
 use super::transfer::{Commits, Pattern};
 use crate::baselines::Baseline;
@@ -51,12 +51,12 @@ const WRITERS_AMONG_READERS: FileIo = FileIo {
     ],
 };
 
-pub const WORKLOADS: &[Entry] = &[
-    Entry {
+pub const WORKLOADS: &[Workload] = &[
+    Workload {
         name: "commit",
         about: "12 streams, a file each: 8 KiB WRITEs, and a COMMIT after every 32",
         unit: ("writes/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 12,
             file_bytes: 64 * MIB,
             contents: Contents::Empty,
@@ -66,11 +66,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::FlushLock),
         beside_ganesha: true,
     },
-    Entry {
+    Workload {
         name: "commit-one-file",
         about: "The same, to 12 parts of one file",
         unit: ("writes/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 1,
             file_bytes: 12 * 64 * MIB,
             contents: Contents::Empty,
@@ -80,20 +80,20 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::FlushLock),
         beside_ganesha: false,
     },
-    Entry {
+    Workload {
         name: "cold",
         about: "8 readers and 8 writers, random 8 KiB, in one file that starts uncached",
         unit: ("writes/s", 1.0),
-        workload: &WRITERS_AMONG_READERS,
+        io: WRITERS_AMONG_READERS,
         conditions: AS_SHIPPED,
         baseline: Some(Baseline::ReadLock),
         beside_ganesha: false,
     },
-    Entry {
+    Workload {
         name: "cold-slow-disk",
         about: "The same, with 5 ms added to each uncached read of an nfs4d that is started",
         unit: ("writes/s", 1.0),
-        workload: &WRITERS_AMONG_READERS,
+        io: WRITERS_AMONG_READERS,
         conditions: DataPath {
             read_latency_ms: Some(5),
             ..AS_SHIPPED
@@ -101,11 +101,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::ReadLock),
         beside_ganesha: false,
     },
-    Entry {
+    Workload {
         name: "cold-read-only",
         about: "The 8 readers alone",
         unit: ("reads/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             streams: &[(8, RANDOM_READS)],
             ..WRITERS_AMONG_READERS
         },
@@ -113,11 +113,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::ReadLock),
         beside_ganesha: false,
     },
-    Entry {
+    Workload {
         name: "congestion",
         about: "4 files, 8 random 4 KiB WRITEs in flight to each, COMMIT at the end; a 16 MiB watermark",
         unit: ("MiB/s", 1.0 / 256.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 4,
             file_bytes: 128 * MIB,
             contents: Contents::Empty,
@@ -139,11 +139,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::Reject),
         beside_ganesha: false,
     },
-    Entry {
+    Workload {
         name: "mixed",
         about: "32 streams, a cached file each: random 8 KiB, 70% reads",
         unit: ("requests/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 32,
             file_bytes: 2 * MIB,
             contents: Contents::Cached,
@@ -159,11 +159,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: Some(Baseline::OneQueue),
         beside_ganesha: true,
     },
-    Entry {
+    Workload {
         name: "large-read",
         about: "8 streams, a cached file each: 1 MiB READs",
         unit: ("MiB/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 8,
             file_bytes: 32 * MIB,
             contents: Contents::Cached,
@@ -180,11 +180,11 @@ pub const WORKLOADS: &[Entry] = &[
         baseline: None,
         beside_ganesha: true,
     },
-    Entry {
+    Workload {
         name: "large-write",
         about: "8 streams, a file each: 1 MiB WRITEs, and a COMMIT after every 64 and at the end",
         unit: ("MiB/s", 1.0),
-        workload: &FileIo {
+        io: FileIo {
             files: 8,
             file_bytes: 256 * MIB,
             contents: Contents::Empty,

@@ -25,8 +25,8 @@ pub(super) const STAT: Bitmap = Bitmap::of(&[
 /// For each entry in `ls -l`.
 pub(super) const LONG_LISTING: Bitmap = STAT.with(attr::RDATTR_ERROR).with(attr::FILEHANDLE);
 
-/// Checks that all that was asked for came, and describes the empty file `inode`. Decoding stops at
-/// the file id, to spare the cores that the client shares with the server.
+/// Checks that the reply has every attribute in `asked`, and describes the empty file `inode`.
+/// Decoding stops at the file id, to spare the cores that the client shares with the server.
 pub(super) fn check(got: &Fattr, asked: Bitmap, inode: u64) -> Result<()> {
     // A server may leave out the error of an entry that has none.
     let needed = asked - Bitmap::of(&[attr::RDATTR_ERROR]);

@@ -1,4 +1,4 @@
-//! The files that a load starts from. They are made locally, so that no server is warmed by it.
+//! The files that a load starts from. They are made locally, so that no server has them cached.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, chown, fchown};
@@ -30,7 +30,7 @@ pub(super) fn file_name(index: u32) -> String {
     format!("{FILE_PREFIX}{index}")
 }
 
-/// Makes the homes under new names, of which no server can have anything cached.
+/// Makes each owner's directory under a new name, of which no server can have anything cached.
 pub(super) fn make_all(export: &Path, plan: Plan) -> Result<Vec<OwnerDirectory>> {
     let batch = fastrand::u32(..);
     let locals = (0..plan.children)

@@ -1,4 +1,4 @@
-//! The floor: the system calls that a row cannot do without, made locally.
+//! The system calls that a row needs, made locally with no server. The output calls this `floor`.
 
 use std::fs::{self, File};
 use std::num::NonZero;

@@ -8,32 +8,28 @@ mod row;
 mod run;
 mod stopwatch;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use row::{Row, Target};
 pub use stopwatch::Round;
 
-use crate::scratch::Scratch;
+use crate::scratch::ScratchOptions;
 use crate::servers::nfs4d::{Locking, Variant};
 use crate::servers::{ganesha, nfs4d};
 use run::RowRun;
 
-const EXT4_BYTES: u64 = 4 << 30;
-
 pub struct Setup {
-    pub temp_dir: PathBuf,
-    pub ext4: bool,
+    pub scratch: ScratchOptions,
     pub minor: u32,
     /// Divides the numbers of owners and files.
     pub shrink: u64,
     /// Whether the client offers a back channel.
     pub callbacks: bool,
-    /// How long a round of an endless load lasts.
+    /// The length of a round, for a row without a fixed amount of work.
     pub length: Duration,
-    /// Whether a load with a fixed amount of work is repeated for as long.
+    /// Whether a row with a fixed amount of work repeats it until `length` has passed.
     pub repeat: bool,
     /// Whether to print the server's process id on standard error.
     pub announce: bool,
@@ -47,20 +43,11 @@ impl Setup {
     fn wants_another_pass(&self, so_far: &Round) -> bool {
         so_far.operations == 0 || self.repeat && so_far.elapsed < self.length
     }
-
-    fn scratch(&self) -> Result<Scratch> {
-        if self.ext4 {
-            Scratch::ext4(&self.temp_dir, EXT4_BYTES)
-                .context("cannot make an ext4 (--no-ext4 does without)")
-        } else {
-            Scratch::directory(&self.temp_dir)
-        }
-    }
 }
 
 /// Runs one round, on a file system and a server of its own. It needs a `LocalSet`.
 pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
-    let scratch = setup.scratch()?;
+    let scratch = setup.scratch.make(0)?;
     let export = row.durability();
     let start_nfs4d = |locking| nfs4d::start(&scratch, Variant { locking, export });
     let server = match target {

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use super::Setup;
 use crate::opentest::Plan;
 use crate::servers::nfs4d::Durability;
+use crate::value_name;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Row {
@@ -37,7 +38,7 @@ pub enum Target {
     Nfs4d,
     Ganesha,
     GlobalMutex,
-    /// No server: the system calls alone.
+    /// No server: the system calls alone. It is printed as `floor`.
     LocalCalls,
 }
 
@@ -46,22 +47,6 @@ impl Row {
         match self {
             Self::OpentestMutex => Target::GlobalMutex,
             _ => Target::Ganesha,
-        }
-    }
-
-    /// The ratio to the rival that nfs4d aims for.
-    pub fn target(self) -> f64 {
-        match self {
-            Self::OpenClose => 5.0,
-            Self::Getattr => 4.0,
-            Self::OpentestSync => 1.5,
-            Self::OpentestMutex => 6.0,
-            Self::OneOwner => 1.0,
-            Self::OpentestAsync
-            | Self::Lock
-            | Self::Readdir
-            | Self::RemoveAsync
-            | Self::RemoveSync => 3.0,
         }
     }
 
@@ -122,11 +107,7 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(
-            self.to_possible_value()
-                .expect("no row is hidden")
-                .get_name(),
-        )
+        f.pad(&value_name(self))
     }
 }
 

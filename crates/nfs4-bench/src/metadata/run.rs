@@ -1,4 +1,4 @@
-//! A running server, and the owners that work on it.
+//! One round of a row on a running server, with a stream of requests for each owner.
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 use super::directories::{self, OwnerDirectory};
 use super::stopwatch::Stopwatch;
 use super::{Round, Row, Setup};
-use crate::connect::{connect_to_path, retry};
+use crate::connect::connect_to_path;
 use crate::latency::Latencies;
+use crate::retry::retry;
 use crate::servers::RunningServer;
 
 pub(super) struct RowRun<'a> {

@@ -10,11 +10,11 @@ use crate::usage::{CpuTime, Switches};
 #[derive(Debug, Default)]
 pub struct Round {
     pub elapsed: Duration,
-    /// What the rate counts.
+    /// The numerator of the rate.
     pub operations: u64,
-    /// Empty for the floor.
+    /// Empty for local calls.
     pub latencies: Latencies,
-    /// This process's: the client's, or the floor's.
+    /// The CPU time of this process, which runs the client or the local calls.
     pub own_cpu: CpuTime,
     pub server_cpu: CpuTime,
     pub server_switches: u64,

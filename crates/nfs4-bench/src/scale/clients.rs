@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use nfs4_client::{Open, OpenFile, OpenOwner};
 
 use super::Setup;
+use super::memory::MemoryLog;
 use super::streams::for_each;
 use super::table::Row;
-use super::testbed::{Endpoint, MemoryLog, Testbed};
+use super::testbed::{Endpoint, Testbed};
 use super::tree::{PER_DIRECTORY, Tree};
 use crate::servers::nfs4d::Durability;
 

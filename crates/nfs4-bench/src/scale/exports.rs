@@ -11,9 +11,10 @@ use nix::mount::{MsFlags, mount};
 use tokio::time::sleep;
 
 use super::Setup;
-use super::growth::{Cost, expect_empty};
+use super::cost::Cost;
 use super::table::Row;
 use super::testbed::Endpoint;
+use super::tree::expect_empty;
 use crate::scratch::{Mount, Scratch, unshare_mounts};
 use crate::servers::RunningServer;
 use crate::servers::program::Program;
@@ -124,7 +125,7 @@ fn mount_tmpfs(point: &Path) -> Result<()> {
     mount(kind, point, kind, MsFlags::empty(), None::<&str>).context("cannot mount a tmpfs")
 }
 
-/// Mounts a tmpfs, which goes with the mount that `parent` is on.
+/// Mounts a tmpfs, which is detached together with the mount that holds `parent`.
 fn make_export(parent: &Path, index: usize) -> Result<PathBuf> {
     let path = parent.join(index.to_string());
     fs::create_dir(&path)?;
@@ -135,9 +136,9 @@ fn make_export(parent: &Path, index: usize) -> Result<PathBuf> {
 
 impl Subject {
     async fn start(setup: &Setup, descriptors: u64, count: usize) -> Result<Self> {
-        // An earlier server stays behind, so that these mounts cannot slow it.
+        // An earlier server stays in the old mount namespace, so that these mounts cannot slow it.
         unshare_mounts()?;
-        let scratch = setup.scratch(0)?;
+        let scratch = setup.scratch.make(0)?;
         mount_tmpfs(&scratch.export())?;
         let mounts = Mount::adopt(&scratch.export());
         let paths = (0..count).map(|index| make_export(&scratch.export(), index));

@@ -15,18 +15,20 @@ use tokio::task::LocalSet;
 use tokio::time::sleep;
 
 use super::Setup;
-use super::growth::expect_empty;
 use super::streams::for_each;
 use super::table::Row;
 use super::testbed::{Endpoint, Testbed};
+use super::tree::expect_empty;
 use crate::latency::Latencies;
+use crate::runtime::single_threaded;
 use crate::servers::nfs4d::Durability;
 
 const FLOODS: [(&str, usize); 2] = [("1 MiB flood", 1 << 20), ("8 KiB flood", 8 << 10)];
-/// Each has one WRITE in flight.
+/// Each file has one WRITE in flight.
 const FLOODED_FILES: usize = 32;
 const FILE_BYTES: usize = 64 << 20;
-/// Without it, most samples would come from the moments when the server is quick.
+/// The pause between probes. Without it, most samples would come from the moments when the server
+/// is quick.
 const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
@@ -55,7 +57,7 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let mut rows = Vec::from_iter(report("alone", &alone, &alone, 0.0));
     for (name, block) in FLOODS {
         let flood = Flood::start(testbed.endpoint, block, setup.shrunk(FILE_BYTES))?;
-        // It gets a round to fill the server's buffers.
+        // The flood gets a round to fill the server's buffers.
         while flood.written() == 0 && !flood.has_ended() {
             sleep(PAUSE).await;
         }
@@ -64,7 +66,7 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
         let beside = probe_client.measure(setup).await.context(name)?;
         let rate = (flood.written() - before) as f64 / began.elapsed().as_secs_f64();
         flood.stop().context(name)?;
-        testbed.sync(setup)?;
+        setup.scratch.sync(&testbed.scratch.export())?;
         rows.extend(report(name, &beside, &alone, rate));
     }
     Ok(rows)
@@ -141,9 +143,7 @@ impl Flood {
         let progress = Arc::<Progress>::default();
         let shared = Arc::clone(&progress);
         let thread = thread::Builder::new().spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()?;
+            let runtime = single_threaded()?;
             LocalSet::new().block_on(&runtime, write_files(endpoint, block, file_bytes, shared))
         })?;
         Ok(Self { progress, thread })

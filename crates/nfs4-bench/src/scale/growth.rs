@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nfs4_client::op::put_fh;
 use nfs4_client::{Client, Entry, Open};
-use nfs4_wire::{Bitmap, FileHandle, ReadDirArgs, ReadDirResult, Verifier, attr};
+use nfs4_wire::{Bitmap, ReadDirArgs, ReadDirResult, Verifier, attr};
 
 use super::Setup;
 use super::clients::{CLIENTS, ClientWithFile, join_all};
+use super::cost::Cost;
 use super::opens::{OPENS, OnDelay, OpenState, open_all};
 use super::table::Row;
 use super::testbed::Testbed;
-use super::tree::{PER_DIRECTORY, Tree};
-use crate::latency::Latencies;
+use super::tree::{PER_DIRECTORY, Tree, expect_empty};
 use crate::servers::nfs4d::Durability;
 
 const FACTOR: usize = 10;
@@ -39,7 +39,7 @@ enum Request {
     ReadDir,
 }
 
-/// What grows, its larger size, and the requests that could feel it.
+/// The kind of object whose number grows, the larger number, and the requests that it could slow.
 type Series = (Kind, usize, &'static [(&'static str, Request)]);
 
 const SERIES: [Series; 3] = [
@@ -82,12 +82,6 @@ struct Subject {
     cookie_verifier: Verifier,
 }
 
-#[derive(Default)]
-pub(super) struct Cost {
-    pub(super) latencies: Latencies,
-    pub(super) cpu: Duration,
-}
-
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (kind, larger, requests) in SERIES {
@@ -121,16 +115,6 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-impl Cost {
-    pub(super) fn cpu_us(&self) -> f64 {
-        self.cpu.as_secs_f64() * 1e6 / self.latencies.count() as f64
-    }
-
-    pub(super) fn median_us(&self) -> f64 {
-        self.latencies.percentile(50.0).as_secs_f64() * 1e6
-    }
-}
-
 impl Subject {
     async fn start(setup: &Setup, kind: Kind, size: usize) -> Result<Self> {
         // Waiting for the disk would hide the cost of a create.
@@ -161,7 +145,7 @@ impl Subject {
                 it.cookie_verifier = it.page(0).await?.verifier;
             }
         }
-        it.testbed.sync(setup)?;
+        setup.scratch.sync(&it.testbed.scratch.export())?;
         Ok(it)
     }
 
@@ -238,14 +222,4 @@ impl Subject {
         let ops = [put_fh(&self.tree.directories[0]), args.into()];
         Ok(self.client.run(ops).await?.get::<ReadDirResult>()?.clone())
     }
-}
-
-/// One GETATTR.
-pub(super) async fn expect_empty(client: &Client, file: &FileHandle) -> Result<()> {
-    let size = client
-        .getattr(file, &[attr::CHANGE, attr::SIZE])
-        .await?
-        .size;
-    ensure!(size == Some(0), "an empty file has the size {size:?}");
-    Ok(())
 }

@@ -1,10 +1,12 @@
 //! How memory and the cost of a request follow the number of clients, opens, files and exports,
-//! and what one client can do to another.
+//! and how much one client can slow another.
 
 mod clients;
+mod cost;
 mod exports;
 mod flood;
 mod growth;
+mod memory;
 mod neighbours;
 mod opens;
 mod small_files;
@@ -20,15 +22,14 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::scratch::{BYTES_PER_INODE, Scratch};
+use crate::scratch::ScratchOptions;
+use crate::value_name;
 pub use neighbours::Neighbour;
 pub use table::Table;
 
 const DESCRIPTORS: u64 = 20_000;
-/// The least that `--shrink` leaves to the `nfs4d` program.
+/// `--shrink` does not lower the `nfs4d` program's limit on descriptors below this.
 const FEWEST_DESCRIPTORS: u64 = 1024;
-/// What a file system has beyond the files that a case announces.
-const SPARE_BYTES: u64 = 4 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Case {
@@ -48,15 +49,14 @@ pub enum Case {
     Exports,
 }
 
-/// What all cases are run with.
+/// The settings of all cases.
 pub struct Setup {
-    pub temp_dir: PathBuf,
-    pub ext4: bool,
+    pub scratch: ScratchOptions,
     pub minor: u32,
     pub shrink: u64,
     pub round: Duration,
     pub rounds: u32,
-    /// `None` for the one beside this program.
+    /// `None` for the `nfs4d` in this program's directory.
     pub nfs4d: Option<PathBuf>,
     /// Empty for all.
     pub neighbours: Vec<Neighbour>,
@@ -65,14 +65,6 @@ pub struct Setup {
 impl Setup {
     fn shrunk(&self, count: usize) -> usize {
         count.div_ceil(self.shrink as usize)
-    }
-
-    fn scratch(&self, files: usize) -> Result<Scratch> {
-        if !self.ext4 {
-            return Scratch::directory(&self.temp_dir);
-        }
-        Scratch::ext4(&self.temp_dir, SPARE_BYTES + files as u64 * BYTES_PER_INODE)
-            .context("cannot make an ext4 (--no-ext4 does without)")
     }
 }
 
@@ -99,8 +91,7 @@ impl Case {
             Self::Neighbours => neighbours::run(setup, descriptors).await,
             Self::Exports => exports::run(setup, descriptors).await,
         };
-        let value = self.to_possible_value().expect("no case is hidden");
-        let case = value.get_name().to_owned();
+        let case = value_name(&self);
         let rows = rows.with_context(|| format!("{case}, with {descriptors} descriptors"))?;
         Ok(Table {
             case,

@@ -8,11 +8,12 @@ use nfs4_client::{Client, Open, Reply};
 use nfs4_wire::{CloseArgs, FileHandle, Op, OpenClaim, OpenResult, StateId};
 
 use super::Setup;
+use super::memory::MemoryLog;
 use super::streams::for_each;
 use super::table::Row;
-use super::testbed::{MemoryLog, Testbed};
+use super::testbed::Testbed;
 use super::tree::{PER_DIRECTORY, Tree};
-use crate::connect::retry;
+use crate::retry::retry;
 use crate::servers::nfs4d::Durability;
 
 pub(super) const OPENS: usize = 1_000_000;

@@ -1,4 +1,4 @@
-//! Getting through many requests, several at a time.
+//! Sending many requests, several at a time.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-/// A session's slots.
+/// As many as a session has slots.
 const STREAMS: usize = 64;
 
 /// Does the work for each item, and gives the results in no order.

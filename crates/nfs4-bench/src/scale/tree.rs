@@ -5,9 +5,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::{io, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nfs4_client::Client;
-use nfs4_wire::FileHandle;
+use nfs4_wire::{FileHandle, attr};
 
 use super::testbed::Testbed;
 
@@ -82,4 +82,14 @@ impl Tree {
     pub(super) fn random_file(&self) -> (&FileHandle, String) {
         self.directory_and_name(fastrand::usize(..self.files))
     }
+}
+
+/// Checks with one GETATTR that a file is empty.
+pub(super) async fn expect_empty(client: &Client, file: &FileHandle) -> Result<()> {
+    let size = client
+        .getattr(file, &[attr::CHANGE, attr::SIZE])
+        .await?
+        .size;
+    ensure!(size == Some(0), "an empty file has the size {size:?}");
+    Ok(())
 }

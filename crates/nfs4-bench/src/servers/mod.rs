@@ -31,7 +31,7 @@ impl RunningServer {
         self.process.0.id()
     }
 
-    /// Its own memory, without what the kernel holds for it.
+    /// The resident set size, which leaves out kernel memory.
     pub fn resident_bytes(&self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
         let kibibytes = status
@@ -49,7 +49,7 @@ impl RunningServer {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()))?.count())
     }
 
-    /// What all its threads have used so far, in user space and in the kernel.
+    /// The user and system time of all its threads so far.
     pub fn cpu_time(&self) -> Result<Duration> {
         Ok(CpuTime::of_process(self.pid())?.total())
     }
@@ -60,8 +60,9 @@ impl RunningServer {
 pub(crate) struct Process(pub(crate) Child);
 
 impl Process {
-    /// For a child that Ctrl-C does not reach, so that things are taken down in order. A shell kills
-    /// it if this program is killed. PR_SET_PDEATHSIG would not outlast nfs4d's changes of ids.
+    /// Starts the child in a process group of its own, so that Ctrl-C leaves this program to clean
+    /// up in order. A shell kills the child if this program is killed. PR_SET_PDEATHSIG would not
+    /// outlast nfs4d's changes of ids.
     pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
         let script = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$0" "$@" 3<&-"#;
         let mut command = Command::new("sh");

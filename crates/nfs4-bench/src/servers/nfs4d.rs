@@ -18,9 +18,9 @@ use nfs4_export::{Call, Hook};
 use nfs4_server::{Config, Server};
 
 use super::{Process, RunningServer};
-use crate::baselines::Baseline;
-use crate::global_mutex::GlobalMutex;
+use crate::baselines::{Baseline, GlobalMutex};
 use crate::scratch::Scratch;
+use crate::value_name;
 
 const SERVE_FLAG: &str = "--internal-serve";
 
@@ -53,7 +53,7 @@ pub struct Variant {
     pub export: Durability,
 }
 
-/// What stands in for the shipped data path, and the conditions that it works under.
+/// Changes to the data path: a baseline, a slower disk, or lower watermarks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::Args)]
 pub struct DataPath {
     #[arg(long, value_enum)]
@@ -171,29 +171,20 @@ pub fn serve_if_asked() -> Result<bool> {
     Ok(true)
 }
 
-fn write_name(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.pad(
-        value
-            .to_possible_value()
-            .expect("no value is hidden")
-            .get_name(),
-    )
-}
-
 impl fmt::Display for Locking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
+        f.pad(&value_name(self))
     }
 }
 
 impl fmt::Display for Durability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
+        f.pad(&value_name(self))
     }
 }
 
 impl fmt::Display for Baseline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
+        f.pad(&value_name(self))
     }
 }

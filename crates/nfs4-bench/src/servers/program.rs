@@ -1,5 +1,5 @@
-//! The `nfs4d` program as it is shipped, for what the library lacks: the log, the exports file and
-//! the administrator's commands.
+//! The `nfs4d` program as it is shipped, for the parts that the library lacks: the log, the exports
+//! file and the administrator's commands.
 
 use std::env;
 use std::fs::{self, File};
@@ -51,7 +51,7 @@ impl Program {
         Ok(fs::write(&self.exports, table)?)
     }
 
-    /// Returns once it serves. Without a `log`, the log is shown only if it does not start.
+    /// Returns once the server listens. Without a `log`, its log is shown only if the start fails.
     pub(crate) async fn serve(
         &self,
         descriptors: u64,
@@ -84,7 +84,7 @@ impl Program {
         Ok(RunningServer { address, process })
     }
 
-    /// Runs an administrator's command, and gives what it printed.
+    /// Runs an administrator's command, and returns its output.
     pub(crate) async fn ask(&self, words: &[&str]) -> Result<String> {
         let mut output = tempfile()?;
         let mut command = Process::command(&self.path);

@@ -1,10 +1,14 @@
+//! The command line.
+
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use nfs4_bench::data_path::{Entry, WORKLOADS};
+use nfs4_bench::data_path::{WORKLOADS, Workload};
 use nfs4_bench::metadata::Row;
 use nfs4_bench::scale::{Case, Neighbour};
+use nfs4_bench::scratch::ScratchOptions;
 
 /// Measures NFSv4 servers over the wire.
 ///
@@ -62,7 +66,7 @@ pub struct ScaleChoices {
 pub struct Selection {
     /// [default: all that apply]
     #[arg(value_name = "WORKLOAD", value_parser = workload)]
-    pub workloads: Vec<&'static Entry>,
+    pub workloads: Vec<&'static Workload>,
 }
 
 #[derive(Args)]
@@ -110,13 +114,20 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn scratch(&self) -> ScratchOptions {
+        ScratchOptions {
+            parent: self.temp_dir.clone().unwrap_or_else(env::temp_dir),
+            ext4: !self.no_ext4,
+        }
+    }
+
     pub fn round_length(&self) -> Duration {
         self.seconds.unwrap_or(Duration::from_millis(1500))
     }
 }
 
-fn workload(name: &str) -> Result<&'static Entry, &'static str> {
-    let found = WORKLOADS.iter().find(|entry| entry.name == name);
+fn workload(name: &str) -> Result<&'static Workload, &'static str> {
+    let found = WORKLOADS.iter().find(|workload| workload.name == name);
     found.ok_or("there is no such workload; see `nfs4-bench list`")
 }
 

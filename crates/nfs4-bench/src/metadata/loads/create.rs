@@ -1,4 +1,4 @@
-//! opentest itself.
+//! Each owner creates its files, through the `opentest` workload.
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;

@@ -5,10 +5,10 @@ use nfs4_client::Client;
 use nfs4_client::op::put_fh;
 use nfs4_wire::{GetAttrArgs, GetAttrResult};
 
-use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, STAT};
 use crate::metadata::run::{RemoteFile, RowRun, Stream};
+use crate::retry::retry;
 
 pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
     let (client, users) = run.populate().await?;

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use nfs4_client::{LockOwner, Open, OpenFile, OpenOwner};
 use nfs4_wire::{LockType, StateId};
 
-use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::run::{RowRun, Stream, User};
+use crate::retry::retry;
 
 pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
     let (client, users) = run.populate().await?;

@@ -8,10 +8,10 @@ use nfs4_wire::{
     StateId, Status,
 };
 
-use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, STAT};
 use crate::metadata::run::{RemoteFile, RowRun, Stream};
+use crate::retry::retry;
 
 pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
     let (client, users) = run.populate().await?;
@@ -73,7 +73,7 @@ impl Stream for Opener {
         if let Some(delegation) = opened.delegation.stateid() {
             self.delegations[index] = Some(delegation);
         }
-        // It holds on to the receive buffer.
+        // A reply keeps the connection's receive buffer from being reused.
         drop(reply);
 
         let ops = [put_fh(&file.handle), CloseArgs { seqid: 0, stateid }.into()];

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use nfs4_client::op::put_fh;
 use nfs4_wire::{DirEntry, ReadDirArgs, ReadDirResult, Verifier};
 
-use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::attributes::{self, LONG_LISTING};
 use crate::metadata::directories::FILE_PREFIX;
 use crate::metadata::run::{RowRun, Stream, User};
+use crate::retry::retry;
 
 const PAGE_BYTES: u32 = 64 << 10;
 
@@ -22,7 +22,7 @@ pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
 
 struct Lister {
     user: User,
-    /// Where the listing goes on, unless it is at its start.
+    /// The cookie and verifier of the next READDIR, or `None` at the start of a listing.
     position: Option<(u64, Verifier)>,
     /// By the number in the file's name.
     is_listed: Vec<bool>,

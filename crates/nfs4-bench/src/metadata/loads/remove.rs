@@ -4,9 +4,9 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use crate::connect::retry;
 use crate::metadata::Round;
 use crate::metadata::run::{Limit, RowRun, Stream, User};
+use crate::retry::retry;
 
 pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
     let limit = Limit::Steps(run.row.plan(run.setup).files);

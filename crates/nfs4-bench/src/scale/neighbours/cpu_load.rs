@@ -1,4 +1,4 @@
-//! The neighbour that only burns CPU.
+//! The control: threads that use as much CPU as a neighbour did, and send no request.
 
 use std::sync::Arc;
 use std::thread;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
-/// A burner works and sleeps once in each.
+/// Each thread spins and sleeps once in this time.
 const PERIOD: Duration = Duration::from_millis(10);
 
 /// How many cores were busy for a while.
@@ -26,8 +26,8 @@ pub(super) fn thread_cpu_time() -> Duration {
     Duration::try_from(time).expect("CPU time is not negative")
 }
 
-/// Repeats `load` slice by slice on as few threads as it takes, and gives the mean number of cores
-/// that they got.
+/// Repeats `load` slice by slice on as few threads as it takes, and returns the mean number of
+/// cores that the threads used.
 pub(super) async fn replay(load: &[Slice]) -> Result<f64> {
     let (load, mut threads) = (Arc::<[Slice]>::from(load), Vec::new());
     for core in 0..thread::available_parallelism()?.get() {
@@ -35,7 +35,7 @@ pub(super) async fn replay(load: &[Slice]) -> Result<f64> {
         threads.push(thread::Builder::new().spawn(move || replay_on_one_core(&load, core))?);
     }
     tokio::time::sleep(length(&load)).await;
-    let join = |it: thread::JoinHandle<Duration>| it.join().expect("a burner does not panic");
+    let join = |it: thread::JoinHandle<Duration>| it.join().expect("spinning does not panic");
     let burned: Duration = threads.into_iter().map(join).sum();
     Ok(burned.div_duration_f64(length(&load)))
 }

@@ -10,22 +10,22 @@ use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, Connection, Open};
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth};
 use nfs4_wire::{
-    Bitmap, CloseArgs, CompoundArgs, Encode, LockArgs, LockType, Locker, NFS_PROGRAM, NFS_VERSION,
-    NewLockOwner, Op, OpenClaim, OpenResult, PROC_COMPOUND, ReadDirArgs, StateId, Status, Verifier,
-    attr, record,
+    Bitmap, CloseArgs, CompoundArgs, Encode, NFS_PROGRAM, NFS_VERSION, Op, OpenClaim, OpenResult,
+    PROC_COMPOUND, ReadDirArgs, StateId, Status, Verifier, attr, record,
 };
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::locks::first_lock;
 use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
 use super::{NEIGHBOUR, Outcome, RETRY_PAUSE, TIMEOUT};
 use crate::poll::poll;
 use crate::scale::streams::for_each;
 use crate::scale::tree::{PER_DIRECTORY, Tree};
 
-/// After this many refusals a neighbour has all that it will get.
+/// After this many refusals the resource counts as exhausted.
 const REFUSALS: usize = 16;
 /// Four times the default limit on workers.
 const LISTINGS: u32 = 256;
@@ -40,7 +40,7 @@ pub(super) async fn descriptors(plan: ServerPlan<'_>) -> Result<Outcome> {
     let files = tree.files;
     let open = async move |file| granted(client.run(open(&client, &tree, file)).await);
     let (outcome, _) = exhaust(&shared, files, open).await?;
-    let in_use = shared.server.descriptors()?;
+    let in_use = shared.server().descriptors()?;
     ensure!(in_use >= least, "the server has only {in_use} descriptors");
     Ok(outcome)
 }
@@ -82,7 +82,7 @@ pub(super) async fn connections(plan: ServerPlan<'_>) -> Result<Outcome> {
     // This program needs a descriptor for each too.
     let (most, least) = (plan.descriptors / 4 * 3, plan.descriptors / 4);
     let shared = SharedServer::start(plan).await?;
-    let (server, idle) = (shared.server.address(), Rc::new(RefCell::new(Vec::new())));
+    let (server, idle) = (shared.server().address(), Rc::new(RefCell::new(Vec::new())));
     let keep = Rc::clone(&idle);
     let connect = async move |_| {
         let connection = Connection::connect_with(server, FROM_NEIGHBOUR).await?;
@@ -94,7 +94,7 @@ pub(super) async fn connections(plan: ServerPlan<'_>) -> Result<Outcome> {
     };
     let (Outcome { measurement, .. }, refusals) = exhaust(&shared, most, connect).await?;
     // At the limit, a server may close an old connection instead of the new one.
-    let held = shared.server.descriptors()?.min(idle.borrow().len());
+    let held = shared.server().descriptors()?.min(idle.borrow().len());
     ensure!(refusals > 0 || held < most, "the limit was not reached");
     ensure!(held >= least, "only {held} connections are left");
     Ok(Outcome { measurement, held })
@@ -127,7 +127,7 @@ pub(super) async fn workers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
             }
         });
     }
-    let measurement = shared.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure().await?;
     ensure!(streams.try_join_next().is_none(), "a READDIR failed");
     let session = client.session().expect("scale needs sessions");
     let held = session.create_session.fore_channel.max_requests as usize;
@@ -148,14 +148,14 @@ pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let xids = 0..2 * CONNECTION_BUFFER_MIB as u32;
     let requests: Vec<u8> = xids.flat_map(|xid| call_record(xid, &args)).collect();
 
-    let before = shared.server.resident_bytes()?;
-    let grown_mib = || anyhow::Ok(shared.server.resident_bytes()?.saturating_sub(before) >> 20);
+    let before = shared.server().resident_bytes()?;
+    let grown_mib = || anyhow::Ok(shared.server().resident_bytes()?.saturating_sub(before) >> 20);
     let mut streams = Vec::new();
     for _ in 0..(2 * limit).div_ceil(CONNECTION_BUFFER_MIB) {
         // A `Connection` would read the replies.
         let socket = TcpSocket::new_v4()?;
         socket.bind(SocketAddr::new(NEIGHBOUR, 0))?;
-        let mut stream = timeout(TIMEOUT, socket.connect(shared.server.address())).await??;
+        let mut stream = timeout(TIMEOUT, socket.connect(shared.server().address())).await??;
         timeout(TIMEOUT, stream.write_all(&requests)).await??;
         streams.push(stream);
     }
@@ -163,7 +163,7 @@ pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
         Ok((grown_mib()? >= limit as u64 / 2).then_some(()))
     });
     filling.await.context("the replies take little memory")?;
-    let measurement = shared.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure().await?;
     let held = grown_mib()? as usize;
     Ok(Outcome { measurement, held })
 }
@@ -178,8 +178,8 @@ async fn start_with_files(mut plan: ServerPlan<'_>) -> Result<(SharedServer<'_>,
     Ok((shared, client, tree))
 }
 
-/// Asks for the items `0..most` until it is refused, and goes on asking while the bystander is
-/// measured. `take` says whether it got one. Also gives the number of refusals.
+/// Asks for the items `0..most` until it is refused, and goes on asking while the probe client is
+/// measured. `take` returns whether the item was granted. Also returns the number of refusals.
 async fn exhaust(
     shared: &SharedServer<'_>,
     most: usize,
@@ -213,7 +213,7 @@ async fn exhaust(
             sleep(RETRY_PAUSE).await;
         }
     });
-    let measurement = shared.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure().await?;
     Ok((Outcome { measurement, held }, refusals.get()))
 }
 
@@ -230,27 +230,6 @@ fn open(client: &Client, tree: &Tree, file: usize) -> Vec<Op> {
     let ((directory, name), owner) = (tree.directory_and_name(file), client.open_owner("hoarder"));
     let args = owner.open_args(OpenClaim::Null(name.into()), Open::read_write());
     vec![put_fh(directory), args.into()]
-}
-
-/// A client's first LOCK in the current file, of one byte.
-pub(super) fn first_lock(client: &Client, open_stateid: StateId) -> Op {
-    let locker = Locker::New(NewLockOwner {
-        open_seqid: 0,
-        open_stateid,
-        lock_seqid: 0,
-        owner: client.state_owner("neighbour"),
-    });
-    lock(locker, 0)
-}
-
-pub(super) fn lock(locker: Locker, offset: u64) -> Op {
-    Op::from(LockArgs {
-        lock_type: LockType::Write,
-        reclaim: false,
-        offset,
-        length: 1,
-        locker,
-    })
 }
 
 fn call_record(xid: u32, args: &CompoundArgs) -> Vec<u8> {

@@ -15,7 +15,7 @@ use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
 use super::{Outcome, RETRY_PAUSE, TIMEOUT};
 use crate::poll::poll;
 
-/// More than the server logs of one kind before it thins them out.
+/// More than the server logs of one kind before its rate limit applies.
 const LINES: usize = 32;
 
 pub(super) async fn unread(plan: ServerPlan<'_>) -> Result<Outcome> {
@@ -29,9 +29,11 @@ pub(super) async fn unread(plan: ServerPlan<'_>) -> Result<Outcome> {
     let shared = SharedServer::start_logging_to(plan, Some(writer.into())).await?;
     until_it_would_block(|| pipe.write(&[0]))?;
 
-    let measurement = shared.measure(provoke(shared.server.address())).await?;
+    let measurement = shared
+        .measure_during(provoke(shared.server().address()))
+        .await?;
 
-    // What was in the pipe ends with the zeros. Whatever follows them was held up.
+    // The zeros filled the pipe, so the lines after them are those that had to wait.
     let mut log = Vec::new();
     let draining = poll(TIMEOUT, || {
         until_it_would_block(|| pipe.read_to_end(&mut log))?;

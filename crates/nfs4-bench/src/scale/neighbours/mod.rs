@@ -1,12 +1,13 @@
-//! A well-behaved client's latency beside each bad neighbour, and beside one that only burns as
+//! A well-behaved client's latency beside each bad neighbour, and beside a load that only uses as
 //! much CPU.
 //!
-//! A neighbour is a function that sets up a [`SharedServer`], has it measure the bystander, and then
-//! checks that it was as bad as it is meant to be. Once its fault has begun it relies on no reply,
-//! so a server that hangs gives a row too.
+//! A neighbour is a function that sets up a [`SharedServer`], starts its fault, measures the probe
+//! client, and then checks that the fault took effect. After the start of the fault it waits for no
+//! reply, so a server that hangs gives a row too.
 
 mod cpu_load;
 mod exhaustion;
+mod locks;
 mod log;
 mod probe_client;
 mod shared_server;
@@ -22,11 +23,12 @@ use clap::ValueEnum;
 use super::Setup;
 use super::table::Row;
 use crate::scratch::unshare_mounts;
+use crate::value_name;
 
 use probe_client::{PROBES, ProbeResults};
 use shared_server::{Measurement, ServerPlan, SharedServer};
 
-/// Where the neighbours connect from. The bystander is at 127.0.0.1.
+/// Where the neighbours connect from. The probe client is at 127.0.0.1.
 const NEIGHBOUR: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
 /// After this long, a request counts as unanswered.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -65,10 +67,10 @@ pub enum Neighbour {
     Eviction,
 }
 
-/// What a neighbour did to the bystander.
+/// The result of one neighbour.
 struct Outcome {
     measurement: Measurement,
-    /// How much the neighbour had of what makes it bad.
+    /// How many descriptors, locks, requests or other resources the neighbour held.
     held: usize,
 }
 
@@ -96,9 +98,9 @@ impl Neighbour {
 pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
     unshare_mounts()?;
     let mut plan = ServerPlan::new(setup, descriptors);
-    // The burners' server, which no neighbour has touched.
+    // The server for the runs beside a pure CPU load. No neighbour touches it.
     let control = SharedServer::start(plan.clone()).await?;
-    let alone = control.measure(async { Ok(()) }).await?;
+    let alone = control.measure().await?;
     plan.probe_cores = alone.cores();
     let mut rows = vec![row("alone", 0, &alone.results, &alone.results, [0.0; 2])];
 
@@ -107,8 +109,7 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
         named => named,
     };
     for neighbour in neighbours {
-        let value = neighbour.to_possible_value().expect("none is hidden");
-        let name = value.get_name();
+        let name = &value_name(neighbour);
         let outcome = neighbour.run(plan.clone()).await;
         let Outcome { measurement, held } = outcome.with_context(|| name.to_owned())?;
 
@@ -116,7 +117,7 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
         let burned = cpu_load::replay(&measurement.load).await?;
         let reference = probe_client.stop().await?;
         if let Some(error) = &reference.first_error {
-            bail!("beside the burner for {name}: {error}");
+            bail!("beside the CPU load for {name}: {error}");
         }
         let cores = [measurement.cores(), burned];
         rows.push(row(name, held, &measurement.results, &reference, cores));

@@ -1,4 +1,4 @@
-//! The well-behaved client, on a thread of its own.
+//! The well-behaved client whose latency is measured. It has a thread of its own.
 
 use std::cell::{Cell, RefCell};
 use std::fs;
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::TIMEOUT;
 use crate::latency::Latencies;
+use crate::runtime::single_threaded;
 use crate::scale::testbed::Endpoint;
 
 const CONTENTS: [u8; 4096] = [b'x'; 4096];
@@ -64,7 +65,7 @@ impl ProbeResults {
     }
 }
 
-/// Dropping it ends the thread too.
+/// Dropping the client ends its thread.
 pub(super) struct ProbeClient {
     stop: oneshot::Sender<()>,
     results: oneshot::Receiver<ProbeResults>,
@@ -81,9 +82,7 @@ impl ProbeClient {
         let (stop, stopped) = oneshot::channel();
         let (connected, has_connected) = oneshot::channel();
         let (report, results) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
+        let runtime = single_threaded()?;
         thread::Builder::new().spawn(move || {
             let prober = Prober::default();
             runtime.block_on(async {
@@ -101,7 +100,7 @@ impl ProbeClient {
     /// Waits for the requests in flight, each until it times out.
     pub(super) async fn stop(self) -> Result<ProbeResults> {
         drop(self.stop);
-        self.results.await.context("the bystander panicked")
+        self.results.await.context("the probe client panicked")
     }
 }
 

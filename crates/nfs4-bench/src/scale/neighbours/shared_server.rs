@@ -1,29 +1,27 @@
-//! A server with a healthy export, and the measuring of a bystander on it.
+//! The server that a neighbour and the probe client share, and the measurement on its healthy
+//! export.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nfs4_client::{Client, ClientOptions, ConnectOptions};
-use nix::unistd::syncfs;
 use tokio::time::sleep;
 
 use super::NEIGHBOUR;
 use super::cpu_load::{self, Slice, thread_cpu_time};
 use super::probe_client::{ProbeClient, ProbeResults};
 use crate::scale::Setup;
-use crate::scale::testbed::Endpoint;
+use crate::scale::testbed::Testbed;
 use crate::scale::tree::{PER_DIRECTORY, Tree};
-use crate::scratch::Scratch;
 use crate::servers::RunningServer;
 use crate::servers::program::Program;
 
 /// Ten ticks of the server's CPU time.
 const SLICE: Duration = Duration::from_millis(100);
-/// With this many cores in use, the server is still working off an event.
+/// With this many cores in use, the server is still cleaning up after an event.
 const BUSY_CORES: f64 = 0.4;
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -34,12 +32,12 @@ pub(super) const FROM_NEIGHBOUR: ConnectOptions = ConnectOptions {
     patience: Some(Duration::from_secs(60)),
 };
 
-/// What a scene is started with.
+/// The settings of a [`SharedServer`].
 #[derive(Clone)]
 pub(super) struct ServerPlan<'a> {
     pub(super) setup: &'a Setup,
     pub(super) descriptors: usize,
-    /// What the server spends on the bystander, which is not the neighbour's doing.
+    /// The cores that the server uses for the probe client. They are not charged to the neighbour.
     pub(super) probe_cores: f64,
     /// How many files the healthy export needs room for.
     pub(super) files: usize,
@@ -61,14 +59,12 @@ impl<'a> ServerPlan<'a> {
 }
 
 pub(super) struct SharedServer<'a> {
-    // Killed before its file system goes.
-    pub(super) server: RunningServer,
+    testbed: Testbed,
     pub(super) program: Program,
-    scratch: Scratch,
     plan: ServerPlan<'a>,
 }
 
-/// What the bystander saw, and the CPU that the neighbour and the server's work for it took.
+/// The probe client's results, and the CPU used by the neighbour and by the server on its behalf.
 pub(super) struct Measurement {
     pub(super) results: ProbeResults,
     pub(super) load: Vec<Slice>,
@@ -87,7 +83,7 @@ impl<'a> SharedServer<'a> {
     }
 
     pub(super) async fn start_logging_to(plan: ServerPlan<'a>, log: Option<Stdio>) -> Result<Self> {
-        let scratch = plan.setup.scratch(plan.files)?;
+        let scratch = plan.setup.scratch.make(plan.files)?;
         ProbeClient::make_files(&scratch.export())?;
         let program = Program::find(plan.setup.nfs4d.as_deref(), scratch.state())?;
         let mut exports = vec![scratch.export()];
@@ -95,16 +91,19 @@ impl<'a> SharedServer<'a> {
         program.export(&exports)?;
         let serving = program.serve(plan.descriptors as u64, &plan.flags, log);
         Ok(Self {
-            server: serving.await?,
+            testbed: Testbed::new(plan.setup, serving.await?, scratch),
             program,
-            scratch,
             plan,
         })
     }
 
+    pub(super) fn server(&self) -> &RunningServer {
+        &self.testbed.server
+    }
+
     /// The healthy export.
     pub(super) fn export(&self) -> PathBuf {
-        self.scratch.export()
+        self.testbed.scratch.export()
     }
 
     /// A new client at the neighbour's address.
@@ -112,27 +111,30 @@ impl<'a> SharedServer<'a> {
         &self,
         adjust: impl FnOnce(ClientOptions) -> ClientOptions,
     ) -> Result<Client> {
-        let mut options = self.endpoint().options();
+        let mut options = self.testbed.endpoint.options();
         options.connect = FROM_NEIGHBOUR;
-        Ok(Client::connect(self.server.address(), adjust(options)).await?)
+        Ok(Client::connect(self.server().address(), adjust(options)).await?)
     }
 
     /// Makes empty files in an export, and keeps their writeback out of the measurement.
     pub(super) async fn tree(&self, export: &Path, client: &Client, files: usize) -> Result<Tree> {
         let root = client.lookup_path(&export.to_string_lossy()).await?;
         let tree = Tree::make_in(export, &root, client, files, PER_DIRECTORY).await?;
-        if self.plan.setup.ext4 {
-            syncfs(File::open(export)?)?;
-        }
+        self.plan.setup.scratch.sync(export)?;
         Ok(tree)
     }
 
     pub(super) async fn probe_client(&self) -> Result<ProbeClient> {
-        ProbeClient::start(self.endpoint(), self.export()).await
+        ProbeClient::start(self.testbed.endpoint, self.export()).await
+    }
+
+    /// Measures beside a lasting fault, for the time of all rounds.
+    pub(super) async fn measure(&self) -> Result<Measurement> {
+        self.measure_during(async { Ok(()) }).await
     }
 
     /// Measures beside a lasting fault, for the time of all rounds and until `work` is done.
-    pub(super) async fn measure(
+    pub(super) async fn measure_during(
         &self,
         work: impl Future<Output = Result<()>>,
     ) -> Result<Measurement> {
@@ -140,8 +142,8 @@ impl<'a> SharedServer<'a> {
         self.measure_for(length, Duration::ZERO, work).await
     }
 
-    /// Measures for one round, and until the server has done all that `event` leaves it to do. A
-    /// longer time would thin out the event's share of the samples.
+    /// Measures for one round, and until the server has cleaned up after `event`. A longer time
+    /// would thin out the event's share of the samples.
     pub(super) async fn measure_event(
         &self,
         event: impl Future<Output = Result<()>>,
@@ -174,9 +176,10 @@ impl<'a> SharedServer<'a> {
 
     /// The neighbour runs on this thread.
     async fn record_load(&self, is_over: impl Fn(f64) -> bool) -> Result<Vec<Slice>> {
-        let cpu_time = || anyhow::Ok(self.server.cpu_time()? + thread_cpu_time());
+        let cpu_time = || anyhow::Ok(self.server().cpu_time()? + thread_cpu_time());
         let (mut load, mut began, mut cpu_before) = (Vec::new(), Instant::now(), cpu_time()?);
-        // Ticks make a slice seem to have used less than nothing. The next ones make up for it.
+        // CPU time comes in ticks, so a slice can come out negative. That is carried into the next
+        // slices.
         let mut excess = 0.0;
         loop {
             sleep(SLICE).await;
@@ -193,9 +196,5 @@ impl<'a> SharedServer<'a> {
             }
             (began, cpu_before) = (began + length, cpu);
         }
-    }
-
-    fn endpoint(&self) -> Endpoint {
-        Endpoint::new(&self.server, self.plan.setup)
     }
 }

@@ -20,7 +20,7 @@ use nix::unistd::Pid;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::exhaustion::first_lock;
+use super::locks::first_lock;
 use super::shared_server::{ServerPlan, SharedServer};
 use super::{Outcome, TIMEOUT};
 use crate::poll::poll;
@@ -29,19 +29,20 @@ use crate::scratch::{BYTES_PER_INODE, Mount, Scratch};
 use crate::servers::Process;
 
 const DISK_BYTES: u64 = 256 << 20;
-/// For each network thread, so that some request is likely to reach every one.
+/// Several, so that some request is likely to reach every network thread.
 const CLIENTS_PER_CORE: usize = 4;
-/// For one kind of request to get stuck before the next is sent.
+/// The time for one kind of request to get stuck before the next is sent.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// The Linux client's first pause after DELAY.
 const DELAY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn frozen_ext4(plan: ServerPlan<'_>) -> Result<Outcome> {
-    let disk = Scratch::ext4(&plan.setup.temp_dir, disk_bytes(&plan))?;
+    let disk = Scratch::ext4(&plan.setup.scratch.parent, disk_bytes(&plan))?;
     use_stalled(plan, &disk.export(), || Frozen::new(&disk)).await
 }
 
-/// A frozen file system skips updates of atime. One whose journal cannot be written waits in them.
+/// A frozen file system skips updates of atime. A file system whose journal cannot be written
+/// blocks in them.
 pub(super) async fn stalled_disk(plan: ServerPlan<'_>) -> Result<Outcome> {
     let (backing, disk) = nested_disks(&plan)?;
     use_stalled(plan, &disk.export(), || Frozen::new(&backing)).await
@@ -74,7 +75,7 @@ pub(super) async fn stalled_writeback(mut plan: ServerPlan<'_>) -> Result<Outcom
         count.set(count.get() + 1);
         Ok(())
     }));
-    // The server may refuse or hold up the rest, so the bystander comes when progress ends.
+    // The server may refuse or hold up the rest, so the measurement starts when progress ends.
     poll(TIMEOUT, || Ok((written.get() > 0).then_some(())))
         .await
         .context("no WRITE is answered")?;
@@ -84,15 +85,15 @@ pub(super) async fn stalled_writeback(mut plan: ServerPlan<'_>) -> Result<Outcom
         sleep(HEAD_START).await;
     }
     committing.spawn_local(retry_on_delay(committer, commit));
-    let measurement = shared.measure(async { Ok(()) }).await?;
+    let measurement = shared.measure().await?;
     let has_ended = committing.try_join_next().is_some();
     ensure!(!has_ended, "a COMMIT did not wait");
     Ok(Outcome { measurement, held })
 }
 
 pub(super) async fn stopped_fuse(plan: ServerPlan<'_>) -> Result<Outcome> {
-    let lower = Scratch::ext4(&plan.setup.temp_dir, disk_bytes(&plan))?;
-    let upper = Scratch::directory(&plan.setup.temp_dir)?;
+    let lower = Scratch::ext4(&plan.setup.scratch.parent, disk_bytes(&plan))?;
+    let upper = Scratch::directory(&plan.setup.scratch.parent)?;
     let (point, device) = (upper.export(), fs::metadata(upper.export())?.dev());
     let daemon = Process::command("bindfs")
         .args(["-f", "--multithreaded", "--enable-lock-forwarding"])
@@ -109,7 +110,7 @@ pub(super) async fn stopped_fuse(plan: ServerPlan<'_>) -> Result<Outcome> {
 
 /// An ext4, and another whose image is on it. The second must be dropped first.
 fn nested_disks(plan: &ServerPlan) -> Result<(Scratch, Scratch)> {
-    let backing = Scratch::ext4(&plan.setup.temp_dir, 2 * disk_bytes(plan))?;
+    let backing = Scratch::ext4(&plan.setup.scratch.parent, 2 * disk_bytes(plan))?;
     let disk = Scratch::ext4(&backing.export(), disk_bytes(plan))?;
     Ok((backing, disk))
 }
@@ -152,7 +153,7 @@ async fn use_stalled<Stall>(
         sleep(HEAD_START).await;
         Ok(())
     };
-    let measurement = shared.measure(sending).await?;
+    let measurement = shared.measure_during(sending).await?;
     let has_ended = mkdirs.try_join_next().is_some();
     ensure!(!has_ended, "a CREATE did not wait");
     while others.try_join_next().is_some() {}
@@ -175,7 +176,7 @@ async fn retry_on_delay(client: Client, ops: Vec<Op>) {
     }
 }
 
-/// A client, and what it will ask of the files that it has open.
+/// A client, and the requests that it will send once the disk stalls.
 struct User {
     client: Client,
     /// Leaves the file that it reads cached, with its atime due under `relatime`.

@@ -7,10 +7,10 @@ use nfs4_wire::{ExistingLockOwner, FileHandle, LockType, LockUArgs, Locker, Stat
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::exhaustion::lock;
+use super::locks::lock;
 use super::shared_server::{ServerPlan, SharedServer};
 use super::{Outcome, RETRY_PAUSE};
-use crate::connect::retry;
+use crate::retry::retry;
 use crate::scale::opens::{OPENS, OnDelay, open_all};
 
 const RANGES: usize = 20_000;

@@ -1,23 +1,23 @@
-//! Running one workload on one or two servers, which take turns round by round.
+//! The commands `run`, `baselines`, `ganesha` and `all`. A workload runs on one or two servers, which
+//! take turns round by round.
 
-pub mod report;
+mod report;
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use nfs4_bench::baselines::Baseline;
 use nfs4_bench::data_path::meter::{Meter, Round};
-use nfs4_bench::data_path::{Entry, Load, WorkDirectory};
-use nfs4_bench::scratch::Scratch;
+use nfs4_bench::data_path::{OpenFiles, WORKLOADS, WorkDirectory, Workload};
 use nfs4_bench::servers::nfs4d::{DataPath, Variant};
 use nfs4_bench::servers::{RunningServer, ganesha, nfs4d};
 use nfs4_client::ClientOptions;
 
 use crate::arguments::Settings;
-
-const EXT4_BYTES: u64 = 4 << 30;
+use crate::output::{print, print_json};
+use report::Report;
 
 #[derive(Clone)]
 pub enum Target {
@@ -28,25 +28,25 @@ pub enum Target {
 }
 
 pub struct Comparison {
-    pub entry: &'static Entry,
+    pub workload: &'static Workload,
     pub targets: Vec<Target>,
 }
 
 struct RunningTarget {
-    // Killed before the site lets go of its file system.
+    // Declared first, so that the server is killed before `work_dir` unmounts its file system.
     server: Option<RunningServer>,
     work_dir: WorkDirectory,
-    load: Box<dyn Load>,
+    load: OpenFiles,
     rounds: Vec<Round>,
 }
 
 impl Comparison {
     /// The rounds of each target.
     pub async fn run(&self, settings: &Settings) -> Result<Vec<Vec<Round>>> {
-        let failed = |target| move || format!("{} on {target}", self.entry.name);
+        let failed = |target| move || format!("{} on {target}", self.workload.name);
         let mut all_running = Vec::new();
         for target in &self.targets {
-            let running = RunningTarget::start(self.entry, target, settings).await;
+            let running = RunningTarget::start(self.workload, target, settings).await;
             all_running.push((target, running.with_context(failed(target))?));
         }
         for _ in 0..settings.rounds {
@@ -66,18 +66,18 @@ impl Comparison {
 }
 
 impl RunningTarget {
-    async fn start(entry: &Entry, target: &Target, settings: &Settings) -> Result<Self> {
+    async fn start(workload: &Workload, target: &Target, settings: &Settings) -> Result<Self> {
         let (scratch, server, address, path) = if let Target::Server(address, path) = target {
             (None, None, *address, path.as_str())
         } else {
-            let scratch = Rc::new(scratch(settings)?);
+            let scratch = Rc::new(settings.scratch().make(0)?);
             let start_nfs4d = |baseline| {
                 nfs4d::start_with(
                     &scratch,
                     Variant::default(),
                     DataPath {
                         baseline,
-                        ..entry.conditions
+                        ..workload.conditions
                     },
                 )
             };
@@ -93,7 +93,7 @@ impl RunningTarget {
         options.connections = settings.connections.into();
         let work_dir =
             WorkDirectory::make(address, options, path, settings.shrink, scratch.clone()).await?;
-        let load = entry.workload.prepare(&work_dir).await?;
+        let load = workload.io.prepare(&work_dir).await?;
         Ok(Self {
             server,
             work_dir,
@@ -103,7 +103,7 @@ impl RunningTarget {
     }
 
     async fn run_round(&mut self, settings: &Settings) -> Result<()> {
-        let round = Meter::run(&*self.load, settings.round_length(), self.server.as_ref()).await?;
+        let round = Meter::run(&self.load, settings.round_length(), self.server.as_ref()).await?;
         self.rounds.push(round);
         self.load.reset(&self.work_dir).await
     }
@@ -112,15 +112,6 @@ impl RunningTarget {
         self.load.clean_up(&self.work_dir).await?;
         self.work_dir.leave().await?;
         Ok(self.rounds)
-    }
-}
-
-fn scratch(settings: &Settings) -> Result<Scratch> {
-    let parent = settings.temp_dir.clone().unwrap_or_else(env::temp_dir);
-    if settings.no_ext4 {
-        Scratch::directory(&parent)
-    } else {
-        Scratch::ext4(&parent, EXT4_BYTES).context("cannot make an ext4 (--no-ext4 does without)")
     }
 }
 
@@ -133,4 +124,67 @@ impl fmt::Display for Target {
             Self::Server(address, _) => write!(f, "{address}"),
         }
     }
+}
+
+pub fn alone(named: &[&'static Workload], target: &Target) -> Vec<Comparison> {
+    let comparison = |workload| Comparison {
+        workload,
+        targets: vec![target.clone()],
+    };
+    or_all(named, |_| true)
+        .into_iter()
+        .map(comparison)
+        .collect()
+}
+
+fn or_all(named: &[&'static Workload], applies: fn(&&Workload) -> bool) -> Vec<&'static Workload> {
+    match named {
+        [] => WORKLOADS.iter().filter(applies).collect(),
+        named => named.into(),
+    }
+}
+
+pub fn beside_baselines(named: &[&'static Workload]) -> Result<Vec<Comparison>> {
+    let comparison = |workload: &'static Workload| {
+        let baseline = workload
+            .baseline
+            .with_context(|| format!("{} has no baseline", workload.name))?;
+        Ok(Comparison {
+            workload,
+            targets: vec![Target::Nfs4d, Target::Baseline(baseline)],
+        })
+    };
+    or_all(named, |workload| workload.baseline.is_some())
+        .into_iter()
+        .map(comparison)
+        .collect()
+}
+
+pub fn beside_ganesha(named: &[&'static Workload]) -> Vec<Comparison> {
+    let comparison = |workload| Comparison {
+        workload,
+        targets: vec![Target::Nfs4d, Target::Ganesha],
+    };
+    or_all(named, |workload| workload.beside_ganesha)
+        .into_iter()
+        .map(comparison)
+        .collect()
+}
+
+pub async fn run_all(comparisons: &[Comparison], settings: &Settings) -> Result<()> {
+    let mut reports = Vec::new();
+    for comparison in comparisons {
+        let report = Report::new(comparison, &comparison.run(settings).await?);
+        if !settings.json {
+            if reports.is_empty() {
+                print(&Report::heading())?;
+            }
+            print(&report.text())?;
+        }
+        reports.push(report);
+    }
+    if settings.json {
+        print_json(reports.iter().map(Report::json))?;
+    }
+    Ok(())
 }

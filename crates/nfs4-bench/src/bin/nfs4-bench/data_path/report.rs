@@ -4,6 +4,20 @@ use nfs4_bench::data_path::meter::Round;
 use serde_json::{Value, json};
 
 use super::Comparison;
+use crate::output::Column::{self, Left, Right};
+use crate::output::{heading, line};
+use crate::statistics::{median, spread};
+
+const COLUMNS: [Column; 8] = [
+    Left("workload", 16),
+    Left("server", 15),
+    Right("median", 8),
+    Left("", 10),
+    Right("spread", 6),
+    Right("p99 ms", 8),
+    Right("CPU µs", 8),
+    Right("ratio", 7),
+];
 
 /// One server's figures. All but the rates are medians over its rounds.
 struct Figures {
@@ -17,18 +31,6 @@ pub struct Report {
     workload: &'static str,
     unit: &'static str,
     servers: Vec<Figures>,
-}
-
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
-
-/// The distance from the slowest round to the fastest, as a part of the median.
-pub fn spread(rates: &[f64]) -> f64 {
-    let rates = || rates.iter().copied();
-    (rates().fold(0.0, f64::max) - rates().fold(f64::INFINITY, f64::min)) / median(rates())
 }
 
 impl Figures {
@@ -60,10 +62,10 @@ impl Figures {
 
 impl Report {
     pub fn new(comparison: &Comparison, rounds: &[Vec<Round>]) -> Self {
-        let (unit, per_request) = comparison.entry.unit;
+        let (unit, per_request) = comparison.workload.unit;
         let servers = comparison.targets.iter().zip(rounds);
         Self {
-            workload: comparison.entry.name,
+            workload: comparison.workload.name,
             unit,
             servers: servers
                 .map(|(target, rounds)| Figures::new(target.to_string(), rounds, per_request))
@@ -77,26 +79,27 @@ impl Report {
     }
 
     pub fn heading() -> String {
-        line([
-            "workload", "server", "median", "", "spread", "p99 ms", "CPU µs", "ratio",
-        ])
+        heading(COLUMNS)
     }
 
     pub fn text(&self) -> String {
         let mut ratio = self.ratio();
         let row = |it: &Figures| {
-            line([
-                self.workload,
-                &it.server,
-                &format!("{:.0}", it.rate()),
-                self.unit,
-                &format!("{:.0}%", it.spread() * 100.0),
-                &format!("{:.2}", it.p99_us / 1e3),
-                &it.cpu_us.map_or("-".into(), |cpu| format!("{cpu:.1}")),
-                &ratio
-                    .take()
-                    .map_or(String::new(), |ratio| format!("{ratio:.2}")),
-            ])
+            line(
+                COLUMNS,
+                [
+                    self.workload.into(),
+                    it.server.clone(),
+                    format!("{:.0}", it.rate()),
+                    self.unit.into(),
+                    format!("{:.0}%", it.spread() * 100.0),
+                    format!("{:.2}", it.p99_us / 1e3),
+                    it.cpu_us.map_or("-".into(), |cpu| format!("{cpu:.1}")),
+                    ratio
+                        .take()
+                        .map_or(String::new(), |ratio| format!("{ratio:.2}")),
+                ],
+            )
         };
         self.servers.iter().map(row).collect::<Vec<_>>().join("\n")
     }
@@ -119,13 +122,6 @@ impl Report {
             "ratio": self.ratio(),
         })
     }
-}
-
-fn line([workload, server, rate, unit, spread, p99, cpu, ratio]: [&str; 8]) -> String {
-    let line = format!(
-        "{workload:<16} {server:<15} {rate:>8} {unit:<10} {spread:>6} {p99:>8} {cpu:>8} {ratio:>7}"
-    );
-    line.trim_end().into()
 }
 
 #[cfg(test)]

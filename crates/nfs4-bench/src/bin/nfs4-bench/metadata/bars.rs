@@ -21,7 +21,7 @@ pub struct Group {
     pub bars: Vec<Bar>,
 }
 
-/// Among which bars the longest fills the width.
+/// Whether the longest bar of the chart, or of each group, fills the width.
 #[derive(Clone, Copy)]
 pub enum Scale {
     Shared,

@@ -29,7 +29,7 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
         "metadata-ratios.svg",
         "The rate of nfs4d over its rival's (longer is better)",
         Scale::Shared,
-        &ratio_and_target,
+        &ratio,
     )?;
     chart(
         "metadata-cpu.svg",
@@ -45,19 +45,14 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
     )
 }
 
-fn ratio_and_target(comparison: &Comparison) -> Vec<Bar> {
-    let (rival, target) = (comparison.row.rival(), comparison.row.target());
+fn ratio(comparison: &Comparison) -> Vec<Bar> {
+    let rival = comparison.row.rival();
     let measured = comparison.ratio().map(|ratio| Bar {
         value: ratio,
         label: format!("{ratio:.2}× {rival}"),
         colour: BLUE,
     });
-    let aim = Bar {
-        value: target,
-        label: format!("{target}× target"),
-        colour: GREY,
-    };
-    measured.into_iter().chain([aim]).collect()
+    measured.into_iter().collect()
 }
 
 fn by_target(

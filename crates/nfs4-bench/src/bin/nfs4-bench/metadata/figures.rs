@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use nfs4_bench::metadata::{Round, Row, Setup, Target};
 
-use crate::data_path::report::median;
+use crate::statistics::median;
 
 pub struct Comparison {
     pub row: Row,
-    /// nfs4d's come first.
+    /// nfs4d's figures come first.
     pub figures: Vec<Figures>,
 }
 
@@ -21,7 +21,7 @@ pub struct Figures {
     pub cpu_us: f64,
     pub user_us: f64,
     pub system_us: f64,
-    // The floor has none of these.
+    // Local calls have none of these.
     pub p50_us: Option<f64>,
     pub p99_us: Option<f64>,
     pub switches: Option<f64>,

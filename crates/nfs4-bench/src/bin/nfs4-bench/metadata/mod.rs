@@ -5,14 +5,14 @@ mod charts;
 mod figures;
 mod report;
 
-use std::{env, fs};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use nfs4_bench::metadata::{Row, Setup, Target, measure};
 
 use crate::arguments::{MetadataChoices, Settings};
-use crate::print;
+use crate::output::{print, print_json};
 use figures::{Comparison, Figures};
 
 pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
@@ -29,8 +29,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
             .with_context(|| format!("cannot make {}", directory.display()))?;
     }
     let setup = Setup {
-        temp_dir: settings.temp_dir.clone().unwrap_or_else(env::temp_dir),
-        ext4: !settings.no_ext4,
+        scratch: settings.scratch(),
         minor: settings.minor,
         shrink: settings.shrink,
         callbacks: !choices.no_callbacks,
@@ -56,8 +55,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
         comparisons.push(comparison);
     }
     if settings.json {
-        let rows: Vec<_> = comparisons.iter().map(report::json).collect();
-        print(&serde_json::to_string_pretty(&rows)?)?;
+        print_json(comparisons.iter().map(report::json))?;
     }
     match &choices.charts {
         Some(directory) => charts::draw(&comparisons, directory),
@@ -65,7 +63,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     }
 }
 
-/// The contenders take turns, so that a drift in the machine's speed falls on all alike.
+/// The targets take turns, so that a drift in the machine's speed affects all alike.
 async fn compare(row: Row, targets: &[Target], rounds: u32, setup: &Setup) -> Result<Comparison> {
     let mut measured: Vec<_> = targets.iter().map(|&it| (it, Vec::new())).collect();
     for _ in 0..rounds {

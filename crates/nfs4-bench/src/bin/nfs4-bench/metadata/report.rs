@@ -3,29 +3,29 @@
 use serde_json::{Value, json};
 
 use super::figures::{Comparison, Figures};
-use crate::data_path::report::spread;
+use crate::output::Column::{self, Left, Right};
+use crate::output::{self, line};
+use crate::statistics::spread;
 
-/// Each has its heading, its width, and whether it is flush left.
-const COLUMNS: [(&str, usize, bool); 15] = [
-    ("row", 14, true),
-    ("server", 12, true),
-    ("median", 8, false),
-    ("", 10, true),
-    ("spread", 6, false),
-    ("pass s", 6, false),
-    ("p50 ms", 7, false),
-    ("p99 ms", 7, false),
-    ("CPU µs", 7, false),
-    ("user", 6, false),
-    ("system", 6, false),
-    ("switches", 8, false),
-    ("client µs", 9, false),
-    ("ratio", 6, false),
-    ("target", 6, false),
+const COLUMNS: [Column; 14] = [
+    Left("row", 14),
+    Left("server", 12),
+    Right("median", 8),
+    Left("", 10),
+    Right("spread", 6),
+    Right("pass s", 6),
+    Right("p50 ms", 7),
+    Right("p99 ms", 7),
+    Right("CPU µs", 7),
+    Right("user", 6),
+    Right("system", 6),
+    Right("switches", 8),
+    Right("client µs", 9),
+    Right("ratio", 6),
 ];
 
 pub fn heading() -> String {
-    line(COLUMNS.map(|(heading, ..)| heading.into()))
+    output::heading(COLUMNS)
 }
 
 pub fn text(comparison: &Comparison) -> String {
@@ -36,23 +36,25 @@ pub fn text(comparison: &Comparison) -> String {
     let mut ratio = comparison.ratio();
     let describe = |it: &Figures| {
         let ratio = ratio.take();
-        line([
-            row.to_string(),
-            it.target.to_string(),
-            format!("{:.0}", it.rate),
-            row.unit().into(),
-            format!("{:.0}%", spread(&it.rates) * 100.0),
-            number(it.pass_seconds, 3),
-            number(it.p50_us.map(|us| us / 1e3), 3),
-            number(it.p99_us.map(|us| us / 1e3), 3),
-            format!("{:.2}", it.cpu_us),
-            format!("{:.2}", it.user_us),
-            format!("{:.2}", it.system_us),
-            number(it.switches, 3),
-            number(it.client_cpu_us, 2),
-            ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")),
-            ratio.map_or(String::new(), |_| row.target().to_string()),
-        ])
+        line(
+            COLUMNS,
+            [
+                row.to_string(),
+                it.target.to_string(),
+                format!("{:.0}", it.rate),
+                row.unit().into(),
+                format!("{:.0}%", spread(&it.rates) * 100.0),
+                number(it.pass_seconds, 3),
+                number(it.p50_us.map(|us| us / 1e3), 3),
+                number(it.p99_us.map(|us| us / 1e3), 3),
+                format!("{:.2}", it.cpu_us),
+                format!("{:.2}", it.user_us),
+                format!("{:.2}", it.system_us),
+                number(it.switches, 3),
+                number(it.client_cpu_us, 2),
+                ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")),
+            ],
+        )
     };
     let lines: Vec<_> = comparison.figures.iter().map(describe).collect();
     lines.join("\n")
@@ -82,18 +84,5 @@ pub fn json(comparison: &Comparison) -> Value {
         "requests_per_operation": row.requests_per_operation(),
         "servers": comparison.figures.iter().map(describe).collect::<Vec<_>>(),
         "ratio": comparison.ratio(),
-        "target": row.target(),
     })
-}
-
-fn line(cells: [String; COLUMNS.len()]) -> String {
-    let pad = |(cell, (_, width, is_left)): (&String, (&str, usize, bool))| {
-        if is_left {
-            format!("{cell:<width$} ")
-        } else {
-            format!("{cell:>width$} ")
-        }
-    };
-    let line: String = cells.iter().zip(COLUMNS).map(pad).collect();
-    line.trim_end().into()
 }
