@@ -7,6 +7,7 @@ mod exports;
 #[cfg(feature = "etcd")]
 mod failover;
 mod handles;
+mod in_process;
 mod isolation;
 mod local_programs;
 mod operations;

@@ -8,12 +8,10 @@
 //! | `NFS4D_TEST_SEED` | A number that seeds the random faults |
 
 pub mod attributes;
-mod call_blocker;
 mod commands;
 mod disk;
 mod fixture;
 pub mod http;
-mod in_process;
 mod local_program;
 mod minors;
 mod namespace;
@@ -31,11 +29,9 @@ mod tls;
 
 use std::time::Duration;
 
-pub use call_blocker::CallBlocker;
 pub use commands::{ask, listing, output_of};
 pub use disk::{Disk, FileSystem, Frozen, Mount, run};
 pub use fixture::Fixture;
-pub use in_process::InProcessServer;
 pub use local_program::{LocalProgram, descriptors_under};
 pub use namespace::{names, parent, serve, walk};
 pub use pipe::Pipe;

@@ -7,8 +7,10 @@ use std::{fs, io};
 
 use nfs4_client::{Outcome, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcessServer, in_every_minor, in_time};
+use nfs4_tests::{in_every_minor, in_time};
 use nfs4_wire::{Stability, StateId, Status};
+
+use crate::in_process::InProcessServer;
 
 in_every_minor!(a_failed_flush_is_reported_and_changes_the_verifier);
 

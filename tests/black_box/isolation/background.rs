@@ -7,10 +7,10 @@ use std::time::Duration;
 use nfs4_client::{Client, ClientOptions, Open, Result};
 use nfs4_export::BackgroundTasks;
 use nfs4_tests::http::{get, with_metrics};
-use nfs4_tests::{
-    Disk, FileSystem, InProcessServer, ServiceManager, Setup, StatefulClient, eventually,
-};
+use nfs4_tests::{Disk, FileSystem, ServiceManager, Setup, StatefulClient, eventually};
 use parking_lot::Mutex;
+
+use crate::in_process::InProcessServer;
 
 enum Fault {
     Panic,

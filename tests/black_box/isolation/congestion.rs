@@ -7,11 +7,13 @@ use std::time::Duration;
 use nfs4_client::{Client, Open, Outcome, Result};
 use nfs4_export::{Call, FileKey, Watermarks};
 use nfs4_server::{Entering, IoGate, IoOperation};
-use nfs4_tests::{CallBlocker, InProcessServer, POLL, in_every_minor, in_time};
+use nfs4_tests::{POLL, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
 use nfs4_wire::{Stability, Status, WriteResult, attr};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 in_every_minor!(
     a_writer_waits_while_all_other_work_goes_on,

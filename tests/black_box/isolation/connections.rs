@@ -12,12 +12,12 @@ use nfs4_export::Call;
 use nfs4_server::{Entering, StateGate};
 use nfs4_tests::http::{get, metrics_address, with_metrics};
 use nfs4_tests::rpc::compound_record;
-use nfs4_tests::{
-    CallBlocker, Fixture, InProcessServer, Setup, StatefulClient, ask, eventually, in_time,
-};
+use nfs4_tests::{Fixture, Setup, StatefulClient, ask, eventually, in_time};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{CompoundArgs, CreateKind, Op, StateId};
 use parking_lot::Mutex;
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 /// From 127.0.0.`host`, once the server has answered on it.
 async fn connect(server: SocketAddr, host: u8) -> Result<Connection> {

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcessServer, StatefulClient, in_every_minor, in_time};
+use nfs4_tests::{StatefulClient, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
 use nfs4_wire::{Stability, Status};
+
+use crate::in_process::InProcessServer;
 
 in_every_minor!(a_panic_answers_serverfault_and_leaves_no_lock_held);
 

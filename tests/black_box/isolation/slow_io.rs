@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use nfs4_client::{Client, Result};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{CallBlocker, InProcessServer, in_every_minor, in_time};
+use nfs4_tests::{in_every_minor, in_time};
 use nfs4_wire::{FileHandle, Stability, StateId, WriteResult};
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 in_every_minor!(
     reads_and_writes_go_on_during_a_flush,

@@ -4,7 +4,9 @@ use std::fs;
 
 use nfs4_client::{Open, Result};
 use nfs4_export::Call;
-use nfs4_tests::{CallBlocker, InProcessServer, in_every_minor, in_time};
+use nfs4_tests::{in_every_minor, in_time};
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 in_every_minor!(
     others_create_while_a_create_is_held,

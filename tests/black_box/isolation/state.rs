@@ -7,12 +7,13 @@ use std::time::Duration;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_export::Call;
 use nfs4_tests::{
-    CallBlocker, Fixture, InProcessServer, LocalProgram, Setup, StatefulClient, eventually,
-    in_every_minor, in_time,
+    Fixture, LocalProgram, Setup, StatefulClient, eventually, in_every_minor, in_time,
 };
 use nfs4_wire::LockType::Write;
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{Status, attr};
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 in_every_minor!(releasing_many_ranges_holds_up_only_that_files_locks);
 

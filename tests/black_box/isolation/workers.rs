@@ -10,10 +10,11 @@ use std::{fs, io, thread};
 use nfs4_client::{Client, ClientOptions, Reply, Result, op};
 use nfs4_export::table::ExportSpec;
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{InProcessServer, eventually, in_time};
+use nfs4_tests::{eventually, in_time};
 use nfs4_wire::{CompoundArgs, CopyArgs, CopyRequirements, CreateKind, Op, StateId};
 
 use super::make_directory;
+use crate::in_process::InProcessServer;
 
 /// Holds up the creation of each name that starts with `slow`, and the opening of one inode.
 #[derive(Default)]

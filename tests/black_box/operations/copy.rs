@@ -10,13 +10,12 @@ use nfs4_client::op::put_fh;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result};
 use nfs4_export::table::{ExportSpec, Options};
 use nfs4_export::{Call, Hook};
-use nfs4_tests::{
-    CallBlocker, Disk, FileSystem, Fixture, InProcessServer, Mount, POLL, Setup, Storage,
-    StorageKind, in_time,
-};
+use nfs4_tests::{Disk, FileSystem, Fixture, Mount, POLL, Setup, Storage, StorageKind, in_time};
 use nfs4_wire::callback::{CbOp, OffloadOutcome};
 use nfs4_wire::flags::share_access;
 use nfs4_wire::*;
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 /// Long enough to be offloaded.
 const LARGE: usize = (4 << 20) + 1;

@@ -4,9 +4,11 @@ use std::fs;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_server::Config;
-use nfs4_tests::{InProcessServer, StatefulClient, eventually, in_every_minor, with_sessions};
+use nfs4_tests::{StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::LockType::Write;
 use nfs4_wire::{Attributes, CreateHow, DelegationType, OpenClaim, Stability, Status, attr};
+
+use crate::in_process::InProcessServer;
 
 in_every_minor!(
     an_idle_client_reclaims_its_lock_after_others_have_worked,

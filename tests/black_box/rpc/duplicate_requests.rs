@@ -5,11 +5,13 @@ use std::fs;
 use bytes::Bytes;
 use nfs4_client::{ConnectOptions, Connection, Result, op};
 use nfs4_export::Call;
-use nfs4_tests::{CallBlocker, InProcessServer, in_time};
+use nfs4_tests::in_time;
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{
     ClientOwner, CompoundArgs, CreateKind, NetAddr, Op, SetClientIdArgs, Stability, StateId, Status,
 };
+
+use crate::in_process::{CallBlocker, InProcessServer};
 
 const XID: u32 = 77;
 

@@ -6,9 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_client::{Client, ClientOptions, Open, Reply, Result};
-use nfs4_tests::{InProcessServer, StatefulClient, eventually, in_every_minor, with_sessions};
+use nfs4_tests::{StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{Delegation, SequenceResult};
+
+use crate::in_process::InProcessServer;
 
 in_every_minor!(delegations_are_asked_back_and_none_is_granted);
 

@@ -4,10 +4,9 @@ use std::io;
 use std::sync::{Arc, mpsc};
 
 use nfs4_export::{Call, Hook};
+use nfs4_tests::in_time;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::in_time;
 
 /// A hook that lets every call pass, but for the one that it is told to [`block_next`](Self::block_next).
 #[derive(Default)]

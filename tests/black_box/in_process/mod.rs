@@ -1,4 +1,9 @@
 //! The server inside the test's process, where a hook can reach its file system calls.
+//!
+//! This is not in the harness library because hooks need the feature `instruments`. As a
+//! dev-dependency, that feature stays out of a plain `cargo build`.
+
+mod call_blocker;
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +16,8 @@ use nfs4_export::table::{ExportSpec, Options};
 use nfs4_server::admin::Admin;
 use nfs4_server::{Config, Server};
 use tempfile::TempDir;
+
+pub use call_blocker::CallBlocker;
 
 /// Serves an empty `sync` export to unprivileged ports, squashing nobody.
 pub struct InProcessServer {
