@@ -55,7 +55,7 @@ impl Disk {
         Self::in_directory(file_system, &std::env::temp_dir())
     }
 
-    /// With its image in `directory`. If that hangs, so does the disk.
+    /// With its image in `directory`. If that directory's file system hangs, so does the disk.
     pub fn in_directory(file_system: FileSystem, directory: &std::path::Path) -> Self {
         let home = tempfile::tempdir().unwrap();
         let image = tempfile::NamedTempFile::new_in(directory)
@@ -88,8 +88,8 @@ impl Disk {
         run(Command::new("sync").arg("--file-system").arg(self.path()));
     }
 
-    /// Loses what has not reached the device, then recovers and mounts as a boot would.
-    /// Kill whatever uses the file system first.
+    /// Discards the writes that have not reached the device, then recovers and mounts as a boot
+    /// would. Kill the server first.
     pub fn cut_power(&self) {
         let copy = self.home.path().join("copy");
         run(Command::new("cp")
@@ -124,13 +124,13 @@ impl Disk {
         clone
     }
 
-    /// Empties its caches. Stop whatever uses it first.
+    /// Empties the file system's caches. Stop the server first.
     pub fn remount(&self) {
         self.unmount();
         self.mount();
     }
 
-    /// Attaches the disk again under another device number. Stop whatever uses it first.
+    /// Attaches the disk again under another device number. Stop the server first.
     pub fn reattach(&self) {
         let device = || fs::metadata(self.path()).unwrap().dev();
         let (old, mut others) = (device(), Vec::new());
@@ -141,7 +141,8 @@ impl Disk {
         }
     }
 
-    /// Call it after starting the server, which cannot end while it waits for a thaw.
+    /// Freezes the file system. Call this after starting the server, so that the guard is dropped
+    /// first: a server cannot exit while it waits for a thaw.
     pub fn freeze(&self) -> Frozen {
         run(Command::new("fsfreeze").arg("--freeze").arg(self.path()));
         Frozen(self.path())
@@ -151,12 +152,14 @@ impl Disk {
         self.image.to_path_buf()
     }
 
-    /// Another test's child holds a copy of each of our descriptors from its fork to its exec.
+    /// Retries, because another test's child holds a copy of each of our descriptors from its fork
+    /// to its exec.
     fn unmount(&self) {
         run_until_success(Command::new("umount").arg(self.path()));
     }
 
-    /// Another test's mount namespace can keep the old mount alive, and with it the UUID in use.
+    /// Retries, because another test's mount namespace can keep the old mount alive, and with it
+    /// the UUID in use.
     fn mount(&self) {
         let options = ["-o", self.file_system.mount_options()];
         run_until_success(
@@ -217,7 +220,7 @@ impl Drop for Mount {
     }
 }
 
-/// Runs a command until it succeeds, which it soon must.
+/// Runs a command until it succeeds, and panics after [`TIMEOUT`].
 pub(crate) fn run_until_success(command: &mut Command) {
     let start = Instant::now();
     while start.elapsed() < TIMEOUT {

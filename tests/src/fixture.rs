@@ -79,7 +79,7 @@ impl Fixture {
             .await
     }
 
-    /// The status that this minor version owes, where sessions changed it.
+    /// The expected status in the client's minor version, where 4.0 and 4.1 differ.
     pub fn by_minor(&self, in_4_0: Status, later: Status) -> Status {
         if self.client.minor() == 0 {
             in_4_0
@@ -88,7 +88,7 @@ impl Fixture {
         }
     }
 
-    /// What a local program finds in a file.
+    /// Reads a file locally.
     pub fn contents(&self, name: &str) -> String {
         fs::read_to_string(self.server.path(name)).unwrap()
     }

@@ -1,4 +1,4 @@
-//! Internal to nfs4d: the harness of the black-box tests. Whatever goes wrong in it panics.
+//! Internal to nfs4d: the harness of the black-box tests. Its functions panic on any failure.
 //!
 //! | Setting | Meaning |
 //! |---|---|
@@ -47,10 +47,10 @@ pub use tls::{CertificateAuthority, TlsTunnel};
 /// Turns a hang into a failure. No passing test waits this long.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The pause between two looks at a condition.
+/// The pause between two checks of a condition.
 pub const POLL: Duration = Duration::from_millis(5);
 
-/// The size for this run.
+/// Gives `full` if `NFS4D_TEST_FULL` is 1, and otherwise `short`.
 pub fn sized<T>(short: T, full: T) -> T {
     match std::env::var("NFS4D_TEST_FULL").as_deref() {
         Ok("1") => full,

@@ -30,14 +30,14 @@ impl LocalProgram {
         }
     }
 
-    /// Unlike a lock, asking never gets in the server's way.
+    /// Uses `F_OFD_GETLK`, which unlike a lock cannot make one of the server's locks fail.
     pub fn finds_locked(&self, start: i64, length: i64) -> bool {
         let mut lock = Self::request(libc::F_WRLCK, start, length);
         fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).unwrap();
         i32::from(lock.l_type) != libc::F_UNLCK
     }
 
-    /// Says whether it got the lock.
+    /// Returns whether the lock was granted.
     pub fn set(&self, kind: i32, start: i64, length: i64) -> bool {
         let lock = Self::request(kind, start, length);
         match fcntl(&self.0, FcntlArg::F_OFD_SETLK(&lock)) {

@@ -21,7 +21,7 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    pub fn new() -> Self {
+    pub fn create() -> Self {
         let home = tempfile::tempdir().unwrap();
         let path = home.path().join("pipe");
         nix::unistd::mkfifo(&path, Mode::S_IRWXU).unwrap();

@@ -19,7 +19,7 @@ pub fn nfs4d() -> Command {
     }
 }
 
-/// Cargo builds no other package's program for a test, so one that is there may be stale.
+/// Cargo builds no other package's program for a test, so an existing `nfs4d` may be stale.
 fn build() -> Result<PathBuf, String> {
     let test = env::current_exe().unwrap();
     let directory = test.ancestors().nth(2).expect("TARGET/PROFILE/deps/TEST");
@@ -67,7 +67,7 @@ pub fn run_to_exit(command: &mut Command) -> Output {
     child.wait_with_output().unwrap()
 }
 
-/// Dropping it kills it.
+/// A child process that is killed on drop.
 pub struct Process(pub Child);
 
 impl Drop for Process {

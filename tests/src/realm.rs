@@ -65,7 +65,7 @@ impl Realm {
         run(within(&self.home, "kadmin.local").args(arguments));
     }
 
-    /// For a server in this realm.
+    /// The setup of a server in this realm.
     pub fn setup(&self) -> Setup {
         let path = self.home.path().display();
         let wrapper = vec![
@@ -119,7 +119,7 @@ fn within(home: &TempDir, program: &str) -> Command {
     command
 }
 
-/// Whoever connects to it calls the server as its principal.
+/// A proxy that sends each of its clients' calls on to the server as one Kerberos principal.
 pub struct GssTunnel {
     pub address: SocketAddr,
     _process: Process,

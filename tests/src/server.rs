@@ -27,7 +27,8 @@ pub struct Setup {
     pub flags: Vec<String>,
     /// The uid and gid of the server, if not those of the test.
     pub user: Option<u32>,
-    /// The text of an exports file to serve in place of `export`, for which `$` stands in it.
+    /// The text of an exports file to serve in place of `export`, in which `$` stands for the path
+    /// of `export`.
     pub exports: Option<String>,
     /// A command that the server is run under.
     pub wrapper: Vec<String>,
@@ -204,7 +205,7 @@ impl Server {
         self.read("log")
     }
 
-    /// A line wakes the log's thread, which sleeps again once it has written all.
+    /// The server's `log` thread sleeps only when it has written every queued line.
     fn is_writing_log(&self) -> bool {
         let threads = self.child.iter().flat_map(|child| {
             let threads = fs::read_dir(format!("/proc/{}/task", child.id()));
@@ -227,7 +228,8 @@ impl Server {
         }
     }
 
-    /// Returns once the server has seen the lease run out of every client that is silent now.
+    /// Returns once the server has noticed the lease expiry of every client that has stopped
+    /// renewing.
     pub async fn wait_for_lease_expiry(&self) {
         // A client without state is expired, and the log says so.
         let witness = self.client(1).await.client_id();

@@ -6,14 +6,14 @@ use tempfile::TempDir;
 
 use crate::{Setup, TIMEOUT};
 
-/// Stands where systemd would.
+/// Receives the server's `sd_notify` messages.
 pub struct ServiceManager {
     socket: UnixDatagram,
     home: TempDir,
 }
 
 impl ServiceManager {
-    pub fn new() -> Self {
+    pub fn create() -> Self {
         let home = tempfile::tempdir().unwrap();
         let socket = UnixDatagram::bind(home.path().join("notify")).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
@@ -48,7 +48,7 @@ impl ServiceManager {
         self.socket.set_nonblocking(false).unwrap();
     }
 
-    /// Leaves no room for a further message, and gives how many it took.
+    /// Fills the socket's queue, and returns how many messages that took.
     pub fn fill(&self) -> usize {
         // A sender can run out of room before the receiver does.
         let send = |_: &usize| {
@@ -59,7 +59,7 @@ impl ServiceManager {
         (0..).take_while(send).count()
     }
 
-    /// Forgets what has been sent so far.
+    /// Discards the messages that have arrived so far.
     pub fn discard_messages(&self) {
         self.socket.set_nonblocking(true).unwrap();
         while self.socket.recv(&mut []).is_ok() {}

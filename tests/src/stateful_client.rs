@@ -1,4 +1,4 @@
-//! One of several clients that contend for a file.
+//! A client that holds opens, locks or a delegation on one file.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,8 +14,8 @@ use crate::{Server, eventually, in_time};
 
 const RENEWAL: Duration = Duration::from_millis(100);
 
-/// A client with an open owner and a lock owner, which renews its lease until it falls silent.
-/// The file is the export's `file`.
+/// A client with an open owner and a lock owner, which renews its lease until
+/// [`stop_renewing`](Self::stop_renewing). The file is the export's `file`.
 pub struct StatefulClient {
     pub client: Client,
     pub root: FileHandle,
@@ -136,14 +136,14 @@ impl StatefulClient {
         self.locker.unlock(&file, offset, length).await
     }
 
-    /// What stands in the way of a write lock.
+    /// LOCKT: the lock that conflicts with a write lock on this range, if any.
     pub async fn test(&self, offset: u64, length: u64) -> Result<Option<LockDenied>> {
         self.locker
             .test(&self.file().handle, LockType::Write, offset, length)
             .await
     }
 
-    /// Opens the file, for as long as the server answers `transient`.
+    /// Opens the file, and tries again while the server answers `transient`.
     pub async fn open_retrying_on(&mut self, transient: Status, how: Open) -> Result<()> {
         eventually("OPEN", async || {
             let opened = self.open(how.clone()).await;

@@ -22,11 +22,11 @@ const NEW_KEY: [&str; 6] = [
     "-keyout",
 ];
 
-/// A certificate authority, and what it has issued: `NAME.pem` and `NAME.key`.
+/// A certificate authority, and the files that it has issued: `NAME.pem` and `NAME.key`.
 pub struct CertificateAuthority(TempDir);
 
 impl CertificateAuthority {
-    /// It has issued `server` and `client`.
+    /// Also issues the certificates `server` and `client`.
     pub fn create() -> Self {
         let authority = Self(tempfile::tempdir().unwrap());
         run(authority
@@ -39,7 +39,7 @@ impl CertificateAuthority {
         authority
     }
 
-    /// With a negative number of days it has expired.
+    /// A negative number of days gives an expired certificate.
     pub fn issue(&self, name: &str, days: i32) {
         self.issue_for(name, days, "127.0.0.1");
     }

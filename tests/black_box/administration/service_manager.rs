@@ -8,7 +8,7 @@ use nix::sys::stat::Mode;
 
 #[test]
 fn systemd_hears_of_the_start_each_reload_and_the_stop() {
-    let manager = ServiceManager::new();
+    let manager = ServiceManager::create();
     let mut server = manager.setup(&[]).exports("$ 127.0.0.1(ro)").start();
     assert_eq!(manager.next(), "READY=1\n");
     for text in ["$ 127.0.0.2(ro)", "$ 127.0.0.2 (rw)"] {
@@ -22,7 +22,7 @@ fn systemd_hears_of_the_start_each_reload_and_the_stop() {
 
 #[test]
 fn a_service_manager_that_does_not_read_holds_up_nothing_and_misses_nothing() {
-    let manager = ServiceManager::new();
+    let manager = ServiceManager::create();
     let unread = manager.fill();
     let mut server = manager.setup(&[]).exports("$ 127.0.0.1(ro)").start();
     server.reload("$ 127.0.0.2(ro)");
@@ -37,7 +37,7 @@ fn a_service_manager_that_does_not_read_holds_up_nothing_and_misses_nothing() {
 
 #[test]
 fn settings_come_from_the_environment_unless_a_flag_gives_them() {
-    let manager = ServiceManager::new();
+    let manager = ServiceManager::create();
     let setup = manager.setup(&[
         "NFS4D_LEASE=7",
         "NFS4D_LOG_FORMAT=json",
@@ -60,7 +60,7 @@ fn settings_come_from_the_environment_unless_a_flag_gives_them() {
 
 #[test]
 fn a_reload_that_hangs_holds_up_neither_questions_nor_sigterm() {
-    let manager = ServiceManager::new();
+    let manager = ServiceManager::create();
     let mut server = manager.setup(&[]).exports("$ 127.0.0.1(ro)").start();
     let file = server.write_exports("");
     fs::remove_file(&file).unwrap();

@@ -1,4 +1,5 @@
-//! A client whose lease has run out keeps its state until that is in someone's way.
+//! A client whose lease has run out keeps its state until another client's request conflicts with
+//! it.
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, in_every_minor};

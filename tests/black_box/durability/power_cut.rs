@@ -1,4 +1,4 @@
-//! What a `sync` export has answered survives a power cut.
+//! Each change that a `sync` export has answered survives a power cut.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -40,7 +40,7 @@ enum Change {
 impl Change {
     const DATA: [Self; 3] = [StableWrite, Commit, CommittedCopy];
 
-    /// The kinds that only a `sync` export flushes.
+    /// The kinds of change that only a `sync` export flushes.
     fn metadata(file_system: FileSystem) -> impl Iterator<Item = Self> {
         let can_clone = matches!(file_system, FileSystem::Xfs | FileSystem::Btrfs);
         [
@@ -226,7 +226,7 @@ fn prepare(home: &Path, names: &[String], uid: u32, change: Change) {
     }
 }
 
-/// Has many users make one kind of change at once, cuts the power, and lists what is lost. Each
+/// Has many users make one kind of change at once, cuts the power, and lists the lost changes. Each
 /// kind gets a cut of its own, or another kind's sync would cover for it.
 async fn losses(disk: &Disk, options: &str, change: Change) -> Vec<String> {
     let users = FIRST_UID..FIRST_UID + sized(12, 128);

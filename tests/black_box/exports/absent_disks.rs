@@ -260,7 +260,7 @@ async fn an_export_that_is_away_costs_its_neighbours_nothing() -> Result<()> {
     for wanted in [&[attr::TYPE][..], &[attr::RDATTR_ERROR, attr::FILEHANDLE]] {
         assert_eq!(client.readdir(&outer, wanted).await?.len(), 2);
     }
-    // To leave it out would tell a backup that it has been deleted.
+    // A listing without the absent export would tell a backup that the export has been deleted.
     assert_eq!(names(&client, &outer).await.status(), Status::DELAY);
     assert_eq!(client.lookup(&outer, "point").await.status(), Status::DELAY);
     let _disk = Mount::tmpfs(server.path("outer/point"));

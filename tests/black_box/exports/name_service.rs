@@ -1,4 +1,5 @@
-//! Rules that go by name, and groups from the server. The server gets an `/etc` of its own.
+//! Export rules that name hosts or netgroups, and `--manage-gids`. The server gets an `/etc` of its
+//! own.
 
 use std::fs;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -40,7 +41,7 @@ async fn hosts_wildcards_and_netgroups_come_from_the_name_service() -> Result<()
     for (host, expected) in [
         (2, &["anyone", "wildcard"][..]),
         (3, &["anyone", "host", "netgroup"]),
-        // Its name leads to another address.
+        // This address's name resolves to another address.
         (4, &["anyone"]),
         (5, &["anyone"]),
     ] {
@@ -180,7 +181,8 @@ fn table_with(rule: &str) -> String {
     format!("$/open *(rw,insecure)\n$/shared {rule}(ro,insecure) *(rw,insecure)")
 }
 
-/// Starts without names, so that the client has its handle whatever the name service does.
+/// Starts with a table that needs no lookup, so that the client gets its handle even if the name
+/// service fails.
 async fn share(setup: Setup) -> Result<(Server, Client, FileHandle)> {
     let mut server = setup.exports("").start();
     server.make_directories("open");
@@ -315,7 +317,7 @@ async fn a_missing_answer_lets_nobody_past_an_inner_export_a_referral_or_a_root(
     Ok(())
 }
 
-/// Makes a file of the name service unreadable, or with `text` puts it right.
+/// Makes a file of the name service unreadable, or restores it with `text`.
 fn replace(etc: &TempDir, name: &str, text: Option<&str>) {
     let path = etc.path().join(name);
     fs::remove_file(&path).unwrap();

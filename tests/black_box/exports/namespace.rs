@@ -1,4 +1,5 @@
-//! Several exports: what each client sees of them, and how it gets from one to another.
+//! The pseudo file system and nested exports: which exports each client sees, and how it crosses
+//! between them.
 
 use std::fs;
 
@@ -82,7 +83,7 @@ async fn a_nested_export_has_options_of_its_own() -> Result<()> {
         walk(&server, &one, "outer/x/inner/dir").await?,
         walk(&server, &two, "outer/x/inner/dir").await?,
     );
-    // One directory, in the cache once, keeps the terms of each handle.
+    // The directory is cached once, but each handle keeps its own export's options.
     let made = two.mkdir(&through_inner, "new", 0o777).await?;
     two.mkdir(&made, "new", 0o777).await?;
     for client in [&one, &two] {

@@ -1,4 +1,4 @@
-//! An export serves what is at its path now.
+//! An export serves the directory that is at its path now.
 
 use std::fs;
 use std::os::unix::fs::{lchown, symlink};

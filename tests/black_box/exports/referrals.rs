@@ -1,4 +1,4 @@
-//! `refer=`: what a client is told of a file system on another server, and what it no longer reaches.
+//! `refer=`: the locations that a client is given, and the files that a referral hides.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -47,7 +47,7 @@ fn pathname(path: impl AsRef<Path>) -> Vec<Bytes> {
         .collect()
 }
 
-/// What `AWAY` says, for a client that sees it at `root`.
+/// The `fs_locations` of `AWAY`, for a client that sees it at `root`.
 fn away_from(root: impl AsRef<Path>) -> Option<FsLocations> {
     let location = |path, servers: &[&'static str]| FsLocation {
         servers: servers.iter().map(|&it| it.into()).collect(),
@@ -309,7 +309,7 @@ async fn a_referral_is_for_the_clients_of_its_rule(minor: u32) -> Result<()> {
     let referred = at(2).await?;
     let refused = walk(&server, &referred, "outer/away").await;
     assert_eq!(refused.status(), Status::MOVED);
-    // One has no rule there, and the other has a rule without the option.
+    // One client has no rule there, and the other has a rule without the option.
     for client in [at(1).await?, at(3).await?] {
         let away = walk(&server, &client, "outer/away").await?;
         assert_eq!(names(&client, &away).await?, ["inside"]);

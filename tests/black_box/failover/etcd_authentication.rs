@@ -13,7 +13,7 @@ fn words(text: &str) -> Vec<String> {
     text.split(' ').map(String::from).collect()
 }
 
-/// Its first OPEN makes the server write to etcd.
+/// A new client's first OPEN makes the server write to etcd.
 async fn admit_a_client(name: &str) -> Result<()> {
     let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
     client

@@ -91,7 +91,7 @@ fn is_outage(error: &Error) -> bool {
     matches!(error, Error::Disconnected(_) | Error::Connect { .. })
 }
 
-/// A client that holds one lock through every fault, and is quick to notice them.
+/// A client that holds one lock through every fault, and polls so as to notice a fault at once.
 struct Holder {
     client: Client,
     file: FileHandle,
@@ -209,7 +209,7 @@ async fn service_moves_and_nothing_is_lost(fault: Fault) -> Result<()> {
         fault.repair(&mut group.machines[old]);
         group.machines[old].until_standing_by().await;
         workload.make_progress().await?;
-        // Each has then compared the disk with what it was told.
+        // A client that has reconnected has compared the disk with its replies.
         assert!(workload.reconnections.get() >= reconnections + workload.load_clients.len());
         assert!(!group.events().contains(&"two servers".into()));
     }

@@ -32,7 +32,7 @@ pub struct Group {
 impl Group {
     /// Starts etcd, and neither machine.
     pub fn new(etcd_members: u8, authentication: Authentication) -> Self {
-        // It may have to be built, with the network that the test started in.
+        // Builds nfs4d, if need be, before the test leaves the machine's network.
         drop(nfs4d());
         let (home, network) = (tempfile::tempdir().unwrap(), Network::enter());
         let etcd = Cluster::start(&network, etcd_members, authentication);
@@ -54,7 +54,7 @@ impl Group {
             Machine {
                 name,
                 arguments: served.into_iter().chain(flags).map(String::from).collect(),
-                // It fences nothing, and so shows what nfs4d ensures by itself.
+                // This hook fences nothing, so the tests show what nfs4d ensures by itself.
                 on_promote: format!(
                     "nsenter --net={other} grep -q '{LISTENER}' /proc/net/tcp &&
                          echo two servers >>{events}
@@ -97,7 +97,7 @@ impl Group {
         self.home.path().join(name)
     }
 
-    /// What the hooks have done.
+    /// The lines that the hooks have logged.
     pub fn events(&self) -> Vec<String> {
         let events = fs::read_to_string(self.path("events")).unwrap_or_default();
         events.lines().map(String::from).collect()

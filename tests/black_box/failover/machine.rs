@@ -15,7 +15,7 @@ use super::network::{Host, signal};
 
 pub struct Machine {
     pub name: &'static str,
-    /// Those of `nfs4d serve`, except for the hooks. Changes take effect at the next start.
+    /// The arguments of `nfs4d serve`, except for the hooks. Changes take effect at the next start.
     pub arguments: Vec<String>,
     pub on_promote: String,
     pub on_demote: String,
@@ -46,7 +46,7 @@ impl Machine {
         self.supervisor = Some(self.host.spawn(&mut self.command()));
     }
 
-    /// Starts it, expects it to give up, and gives its last line.
+    /// Starts nfs4d, expects it to exit with 1, and returns the last line of its log.
     pub async fn refusal(&mut self) -> String {
         self.start();
         assert_eq!(self.exit().await.code(), Some(1));

@@ -106,7 +106,7 @@ impl Host {
         Process(child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")))
     }
 
-    /// Its packets vanish without a word.
+    /// The host's packets to etcd are dropped, with no error.
     pub fn cut_from_etcd(&self) {
         ip(&format!("link set dev etcd{} nomaster", self.number));
     }

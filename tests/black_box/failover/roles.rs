@@ -1,4 +1,4 @@
-//! What a server and a standby tell their operator, and when the hooks run.
+//! The status, metrics and health of a serving member and of a standby, and when the hooks run.
 
 use std::fs;
 use std::os::unix::net::UnixDatagram;
@@ -237,7 +237,7 @@ async fn a_member_that_cleaned_up_while_etcd_was_away_is_not_fenced() {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_member_whose_log_is_not_read_serves_and_hands_over() {
-    let (mut group, mut log) = (Group::small(), Pipe::new());
+    let (mut group, mut log) = (Group::small(), Pipe::create());
     log.fill();
     let [a, b] = &mut group.machines;
     let mut command = a.command();

@@ -10,10 +10,10 @@ use nfs4_wire::{Stability, StateId, Status, attr};
 
 use super::{ServerAndClient, USER, fill, on_each};
 
-/// Each with the mount options that it is tried with.
+/// The FUSE file systems, each with the mount options to try.
 const FUSE: [(StorageKind, &str); 6] = [
     (Bindfs, ""),
-    // Like most daemons that pass files on, this one does not tell where they are.
+    // Like most daemons that pass files on, this one does not reveal its source directory.
     (Bindfs, "fsname=hidden"),
     (Mergerfs, ""),
     (Ntfs, ""),

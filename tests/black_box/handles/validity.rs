@@ -1,4 +1,5 @@
-//! What handles survive, under a server with the test's rights and under an ordinary user's.
+//! Handles survive crashes and renames, and cannot be altered, under a server with the test's
+//! rights and under an ordinary user's.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -1,4 +1,4 @@
-//! Holding up one file system call.
+//! Blocking one of the server's file system calls.
 
 use std::io;
 use std::sync::{Arc, mpsc};
@@ -8,7 +8,8 @@ use nfs4_tests::in_time;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// A hook that lets every call pass, but for the one that it is told to [`block_next`](Self::block_next).
+/// A hook that lets every call pass, except for the one chosen with
+/// [`block_next`](Self::block_next).
 #[derive(Default)]
 pub struct CallBlocker(Mutex<Option<PendingBlock>>);
 
@@ -23,8 +24,8 @@ impl CallBlocker {
         Arc::default()
     }
 
-    /// Holds up the next call that matches. The future ends once there is one, and yields a guard
-    /// whose drop lets the call go on.
+    /// Blocks the next call that matches. The future ends once such a call has arrived, and yields
+    /// a guard whose drop lets the call go on.
     pub fn block_next(
         &self,
         is_wanted: fn(Call<'_>) -> bool,
@@ -47,7 +48,7 @@ impl Hook for CallBlocker {
     fn before(&self, call: Call<'_>) -> io::Result<()> {
         let pending = self.0.lock().take_if(|pending| (pending.is_wanted)(call));
         if let Some(pending) = pending {
-            // Either fails only when the test has let go.
+            // These fail only when the test has dropped its end.
             let _ = pending.blocked.send(());
             let _ = pending.released.recv();
         }

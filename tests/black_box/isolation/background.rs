@@ -129,7 +129,7 @@ async fn a_task_that_is_stuck_is_named_and_an_idle_one_is_not() -> Result<()> {
 
 /// Freezes the state directory's disk under the record writer, and has `check` look at the watchdog.
 async fn while_records_hang(is_exported: bool, check: fn(&ServiceManager)) -> Result<()> {
-    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::new());
+    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::create());
     let setup = Setup {
         state_dir: disk.path().join("state"),
         ..with_metrics(manager.setup(&["WATCHDOG_USEC=400000"]))

@@ -1,4 +1,4 @@
-//! A writer that meets too much unwritten data waits, and nothing else does.
+//! Above the limit on unwritten data a WRITE waits, and other requests do not.
 
 use std::fs::{self, File};
 use std::sync::Arc;
@@ -177,7 +177,8 @@ async fn a_waiting_writer_keeps_its_lease(minor: u32) -> Result<()> {
             .await
             .map(drop)
     };
-    // This client falls silent later than the writer, and is the clock.
+    // This client sends its last request later than the writer, so its expiry shows that a whole
+    // lease has passed.
     fs::write(server.path("clock"), "").unwrap();
     let silent = server.client(minor).await;
     open(&silent, "clock", Open::write().deny(share_deny::WRITE)).await?;

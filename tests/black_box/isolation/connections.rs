@@ -76,7 +76,8 @@ async fn connections_whose_requests_hang_make_room_too() -> Result<()> {
     connect(server.address(), 3).await?.close().await;
     let admin = server.admin();
     eventually("room", async || Ok(admin.summary().connections == 1)).await?;
-    // The closed one still counts against its address, whose memory would otherwise have no bound.
+    // The closed connection still counts against its address, whose memory would otherwise have no
+    // bound.
     assert!(connect(server.address(), 2).await.is_err());
     Ok(())
 }
@@ -105,7 +106,7 @@ async fn callback_connections_leave_descriptors_for_the_rest() -> Result<()> {
         clients.push(stateful);
     }
     assert!(sockets() < before + 2 * CLIENTS - 4);
-    // The first has lost its callback connection, and gets a new one.
+    // The first client has lost its callback connection, and gets a new one.
     server.chmod("file", 0o600);
     clients[0].recall().await;
     Ok(())

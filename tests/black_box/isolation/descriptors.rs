@@ -1,4 +1,5 @@
-//! Shares of descriptors and pins.
+//! One client or file system cannot take all descriptors, or all pins (descriptors that cannot be
+//! closed).
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +21,7 @@ in_every_minor!(
 );
 
 const DESCRIPTORS: usize = 256;
-/// What one client alone can have.
+/// The most pins that one client can have.
 const PINS: usize = DESCRIPTORS / 4;
 
 fn setup() -> Setup {
@@ -51,7 +52,7 @@ async fn lock(stateful: &mut StatefulClient, file: &OpenFile) -> Result<StateId>
         .await
 }
 
-/// Locks new files until it is told to wait.
+/// Locks new files until the server answers DELAY.
 async fn lock_all(
     server: &Server,
     stateful: &mut StatefulClient,

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 #[tokio::test]
 #[ignore = "needs root"]
 async fn the_health_check_names_a_hung_export_and_the_watchdog_is_still_fed() -> Result<()> {
-    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::new());
+    let (disk, manager) = (Disk::new(FileSystem::Ext4), ServiceManager::create());
     let path = disk.path().display().to_string();
     let table = format!("$ 127.0.0.1(ro)\n{path} 127.0.0.1(rw)");
     let setup = with_metrics(manager.setup(&["WATCHDOG_USEC=400000"]).exports(&table));
@@ -78,7 +78,7 @@ async fn a_frozen_file_system_holds_up_only_its_own_requests() -> Result<()> {
     holder.root = well.clone();
     holder.open(Open::read_write()).await?;
     holder.lock(LockType::Write, 0, 1).await?;
-    // Closing this one will need the disk.
+    // Closing this removed file will need the disk.
     fs::write(disk.path().join("removed"), "text").unwrap();
     client.lookup(&hung, "removed").await?;
     fs::remove_file(disk.path().join("removed")).unwrap();

@@ -1,4 +1,5 @@
-//! The work of listings and searches, and the size of what the server remembers of files.
+//! Listings and searches do a bounded amount of work, and the index of names does not grow without
+//! bound.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -46,7 +47,7 @@ impl Traced {
         self.client.getattr(file, &[attr::SIZE]).await.status()
     }
 
-    /// A listing gives them without opening the files.
+    /// A listing gives the handles without opening the files.
     async fn handles_in(&self, directory: &str) -> Result<Vec<FileHandle>> {
         let directory = self.client.lookup_path(directory).await?;
         let entries = self.client.readdir(&directory, &[attr::FILEHANDLE]).await?;
@@ -123,7 +124,7 @@ async fn stale_handles_cost_one_walk_in_all_and_a_file_that_returns_is_found() -
         fs::write(at(&format!("top/7/7/new-{number}")), "").unwrap();
         assert_eq!(served.status_of(file).await, Status::STALE);
     }
-    // Each follows its hints, and reads the directory that has changed.
+    // Each request follows its hints, and reads the directory that has changed.
     let each = (calls() - before) / 60;
     assert!(each < DIRECTORIES / 10, "{each} calls for each");
 

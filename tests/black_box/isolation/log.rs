@@ -24,7 +24,7 @@ async fn provoke_lines(client: &Client) -> Result<()> {
 
 #[tokio::test]
 async fn lines_that_nobody_reads_are_dropped_and_counted() -> Result<()> {
-    let mut log = Pipe::new();
+    let mut log = Pipe::create();
     let script = format!(r#"exec "$@" 2>{}"#, log.path().display());
     let setup = Setup {
         wrapper: ["sh", "-c", &script, "sh"].map(String::from).into(),
@@ -57,7 +57,7 @@ async fn lines_that_nobody_reads_are_dropped_and_counted() -> Result<()> {
 
 #[tokio::test]
 async fn the_server_starts_and_stops_while_neither_output_is_read() -> Result<()> {
-    let mut output = Pipe::new();
+    let mut output = Pipe::create();
     output.fill();
     let home = tempfile::tempdir().unwrap();
     let home = home.path();

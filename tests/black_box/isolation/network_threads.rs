@@ -93,7 +93,7 @@ async fn a_cached_read_that_updates_atime_holds_up_no_other_export() -> Result<(
     let disk = Disk::in_directory(FileSystem::Ext4, &backing.path());
     let server = serve(&disk.path());
     let (client, root) = client_in(&server, &disk.path()).await?;
-    // The kernel reads what a first directory needs while it still can.
+    // Makes the kernel read the blocks that a mkdir needs before the disk stalls.
     client.mkdir(&root, "first", 0o755).await?;
     let read = |(client, file): (Client, OpenFile)| {
         (

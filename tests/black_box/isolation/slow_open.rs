@@ -1,4 +1,4 @@
-//! One OPEN that waits for the disk holds up nobody else.
+//! One OPEN that waits for the disk holds up no other OPEN or CLOSE.
 
 use std::fs;
 

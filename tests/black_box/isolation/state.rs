@@ -1,4 +1,4 @@
-//! The work and the shares of clients' state.
+//! Releasing much state holds up no other file, and one address cannot take all client IDs.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

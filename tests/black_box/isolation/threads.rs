@@ -68,13 +68,13 @@ fn with_mounts(mounts: usize, test: impl AsyncFnOnce(&[PathBuf]) -> Result<()> +
     thread::scope(|scope| scope.spawn(run).join().unwrap().unwrap());
 }
 
-/// Their copies would keep those tests' disks in use.
+/// This namespace's copies of those mounts would keep those tests' disks in use.
 fn detach_mounts_of_other_tests() {
     let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
     let temporary = std::env::temp_dir().join(".tmp");
     let points = table.lines().filter_map(|line| line.split(' ').nth(4));
     for point in points.filter(|it| it.starts_with(temporary.to_str().unwrap())) {
-        // It may have gone with the one above it.
+        // The mount may have been detached with its parent.
         let _ = umount2(point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
     }
 }
@@ -185,7 +185,7 @@ async fn more_exports_than_descriptors_are_served_before_and_after_a_reload() ->
 #[tokio::test]
 #[ignore = "needs root"]
 async fn under_a_limit_of_64_threads_a_frozen_disk_leaves_some_for_everything_else() -> Result<()> {
-    // No other process counts against the limit of a user that has none.
+    // An unused uid, so that no other process counts against its limit.
     let user = 3_000_000 + std::process::id();
     let (disk, home) = (Disk::new(FileSystem::Ext4), tempfile::tempdir().unwrap());
     let mut paths: Vec<_> = (0..24).map(|it| home.path().join(it.to_string())).collect();
@@ -199,7 +199,7 @@ async fn under_a_limit_of_64_threads_a_frozen_disk_leaves_some_for_everything_el
         ..with_metrics(Setup::default()).flag("--health-timeout", "1")
     };
     let server = setup.exports(&table(&paths)).start();
-    // Only that user may be sure to lower it.
+    // Root may lack the capability to change another user's limit.
     let mut prlimit = Command::new("prlimit");
     prlimit.uid(user).gid(user);
     nfs4_tests::run(prlimit.args(["--nproc=64", "--pid", &server.pid().to_string()]));

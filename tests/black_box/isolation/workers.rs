@@ -24,7 +24,7 @@ struct SlowCalls {
     hung_inode: std::sync::OnceLock<u64>,
 }
 
-/// Opens the gate before the server is dropped.
+/// Releases the blocked calls before the server is dropped.
 struct ReleaseOnDrop(Arc<SlowCalls>);
 
 impl Drop for ReleaseOnDrop {
@@ -59,7 +59,7 @@ impl Hook for SlowCalls {
     }
 }
 
-/// Returns once the server has read them all.
+/// Returns once the server has read all the requests.
 async fn send_slow_creates(
     client: &Client,
     tag: usize,

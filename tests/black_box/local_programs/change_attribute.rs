@@ -156,7 +156,7 @@ async fn a_local_change_shows_after_its_tick_and_after_a_restart() -> Result<()>
     Ok(())
 }
 
-/// Otherwise a client would read again all that it has just written.
+/// A value that moved without cause would make a client read again all that it has just written.
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_value_stays_while_only_clients_make_changes() -> Result<()> {

@@ -301,7 +301,7 @@ async fn nobody_gets_more_than_a_random_acl_allows() -> Result<()> {
     std::os::unix::fs::chown(fixture.server.path("file"), Some(1), Some(1)).unwrap();
     let names = [":OWNER@", ":GROUP@", ":EVERYONE@", ":1", ":2", "g:1", "g:2"];
     let mut random = fastrand::Rng::with_seed(1);
-    // With the first, an empty POSIX mask would let user 2 in.
+    // With the first ACL, an empty POSIX mask would let user 2 in.
     let mut texts = vec!["D::2:r D::GROUP@:r A::EVERYONE@:r".to_owned()];
     texts.resize_with(sized(40, 1000), || {
         let aces = (0..6).map(|_| {

@@ -349,7 +349,7 @@ async fn holes_are_kept_over_old_data_and_across_file_systems() -> Result<()> {
     Ok(())
 }
 
-/// What happens to an asynchronous copy while its first chunk is being written.
+/// An event that interrupts an asynchronous copy while its first chunk is being written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Event {
     ReloadUnchanged,
@@ -365,7 +365,7 @@ enum Event {
     Evict,
 }
 
-/// Gives how much was copied in the end.
+/// Returns how many bytes were copied in the end.
 async fn copy_despite(event: Event) -> Result<u64> {
     let blocker = CallBlocker::new();
     let lease = Duration::from_secs(if event == Event::LeaseLapses { 2 } else { 90 });

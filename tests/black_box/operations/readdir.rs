@@ -226,7 +226,7 @@ async fn listing_needs_read_permission(minor: u32) -> Result<()> {
     Ok(())
 }
 
-/// A client's way through the root directory of a server of its own.
+/// Lists the root directory of a server of its own, page by page.
 struct Pager {
     client: Client,
     root: FileHandle,
@@ -381,7 +381,7 @@ async fn a_dead_mount_does_not_fail_the_listing_of_its_neighbours() -> Result<()
         let storage = Storage::with(kind, "", |it| drop(make_files(it, "file", 3)));
         let point = storage.path().join("dead");
         fs::create_dir(&point).unwrap();
-        // The connection ends with the shell, which is all the daemon that there is.
+        // The connection ends with the shell, which stands in for the FUSE daemon.
         let mount = "exec 3<>/dev/fuse; mount -i -t fuse -o \
             fd=3,rootmode=40000,user_id=0,group_id=0,allow_other dead \"$0\"";
         run(Command::new("sh").args(["-c", mount]).arg(&point));

@@ -1,4 +1,5 @@
-//! What tells a client that the server has restarted, and that it is the same server.
+//! Verifiers and stale IDs tell a client of a restart, and the server's owner and scope stay the
+//! same.
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::{Fixture, Server, in_every_minor, with_sessions};

@@ -1,4 +1,4 @@
-//! Peers that stall, and what they cost the server and other clients.
+//! A peer that stalls costs bounded memory, and is disconnected.
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
@@ -21,7 +21,7 @@ fn assert_is_closed(mut stream: TcpStream) {
     assert!(!end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock));
 }
 
-/// The most that the server has had resident.
+/// The server's peak resident size.
 fn peak_mib(server: &Server) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
     let line = status

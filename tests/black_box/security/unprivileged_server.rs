@@ -133,7 +133,7 @@ async fn a_creator_owns_its_file_until_it_closes_it(minor: u32) -> Result<()> {
     assert_eq!(fs::read(server.path("new")).unwrap(), b"text");
     assert_eq!(mode_of(&server, "new"), 0o444);
 
-    // The file looks like the server's user's own, who may now keep secrets in it.
+    // On disk the file belongs to the server's user, who may later keep secrets in it.
     let mut second = creator.open_owner("second");
     let again = second.open(&root, "new", Open::read()).await?;
     let mut bystander = third.open_owner("c");
@@ -186,7 +186,7 @@ fn make_test_files(server: &Server) -> Vec<String> {
     names
 }
 
-/// Tries every operation on `name`, and describes what comes of each.
+/// Tries every operation on `name`, and describes each result.
 async fn try_everything(server: &Server, user: &Client, name: &str) -> Result<Vec<String>> {
     let root = user.root().await?;
     let (target, elsewhere) = (

@@ -1,4 +1,4 @@
-//! What the server asks of its clients while memory is short.
+//! While memory is short, the server recalls delegations and lowers the target number of slots.
 
 use std::fs;
 use std::sync::Arc;

@@ -25,7 +25,7 @@ async fn another_open_with_the_seqid_of_a_failed_one_is_no_retry() -> Result<()>
     Ok(())
 }
 
-/// Its caller may poll, and then only the xid differs.
+/// A program that uses libnfs may poll, and then only the xid differs.
 #[tokio::test]
 async fn a_failed_request_that_is_repeated_runs_again() -> Result<()> {
     let fixture = Fixture::new(0).await?;
@@ -53,7 +53,7 @@ async fn a_failed_request_that_is_repeated_runs_again() -> Result<()> {
     poller.lock(LockType::Write, 0, 1).await.map(drop)
 }
 
-/// Nor a LOCK that carries the open owner's seqid.
+/// libnfs does not count a LOCK that carries the open owner's seqid.
 #[tokio::test]
 async fn a_close_may_have_the_seqid_of_the_first_lock() -> Result<()> {
     let fixture = Fixture::new(0).await?;
@@ -83,7 +83,7 @@ async fn an_open_that_was_delayed_runs_again_with_the_same_seqid() -> Result<()>
     Ok(())
 }
 
-/// macOS does that after it has recovered its state.
+/// macOS sends a known lock owner as new after it has recovered its state.
 #[tokio::test]
 async fn a_known_lock_owner_may_be_introduced_again() -> Result<()> {
     let fixture = Fixture::new(0).await?;

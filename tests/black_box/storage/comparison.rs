@@ -1,4 +1,4 @@
-//! A served file system, its twin, and a client: how they start, and what must hold at the end.
+//! A served file system, its twin, and a client: their start, and the checks at the end.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -123,7 +123,7 @@ impl Comparison {
         format!("step {:04}.", self.history.steps.len())
     }
 
-    /// What the server has open. This asks nothing of the file system.
+    /// The server's open descriptors. This asks nothing of the file system.
     pub fn descriptors(&self) -> impl Iterator<Item = Descriptor> {
         let process = PathBuf::from(format!("/proc/{}", self.server.pid()));
         let numbers = fs::read_dir(process.join("fd")).unwrap();
@@ -161,7 +161,7 @@ pub struct Descriptor {
     mount: String,
 }
 
-/// Tells how to repeat a failure.
+/// Prints the seed and the steps if the test fails.
 struct History {
     title: String,
     steps: Vec<String>,
@@ -178,7 +178,7 @@ impl Drop for History {
     }
 }
 
-/// Repeats a request for as long as the server asks a client to.
+/// Repeats a request while the server answers DELAY or GRACE.
 pub async fn retry_while_delayed<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {

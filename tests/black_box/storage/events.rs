@@ -1,4 +1,4 @@
-//! What happens to a whole file system, or to the server.
+//! Events that affect a whole file system or the server: mounts, dropped caches and restarts.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, SeekFrom};

@@ -1,4 +1,4 @@
-//! What local programs do behind the server's back, on both file systems.
+//! Changes that local programs make, on both file systems.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -95,7 +95,7 @@ impl Comparison {
         }
     }
 
-    /// Tells whether it worked. The server must make no difference to that.
+    /// Returns whether the change worked, which must be the same on both file systems.
     pub fn on_both(&self, change: impl Fn(&Path) -> io::Result<()>) -> bool {
         let tops = self.tops();
         let attempt = |top: &Path| change(top).map_err(|error| error.to_string());

@@ -162,7 +162,7 @@ impl Comparison {
         }
     }
 
-    /// After a restart. What could be opened anew must be had back.
+    /// After a restart. The reclaim must succeed for each file that could be opened anew.
     pub async fn reclaim_all(&mut self) {
         for mut open in std::mem::take(&mut self.opens) {
             let client = self.client_as(open.user);

@@ -1,4 +1,4 @@
-//! What can happen in a trial. Paths start at the export, which is "".
+//! The steps of a comparison. Paths start at the export, which is "".
 //!
 //! A request names its files by the handles that the client already has, however old they are.
 //! A step that makes no sense by the time that it is taken does nothing.
@@ -50,7 +50,7 @@ pub enum Request {
     Truncate(String, u64),
 }
 
-/// What becomes of the files that a page of a listing has named.
+/// What is done to the files of one page of a listing before the next page is read.
 #[derive(Clone, Copy, Debug)]
 pub enum BetweenPages {
     Keep,
@@ -102,7 +102,7 @@ pub enum Lock {
     Release,
 }
 
-/// What root does on the server's machine.
+/// A change that root makes on the server's machine.
 #[derive(Clone, Debug)]
 pub enum Local {
     Rename(String, String),

@@ -27,7 +27,7 @@ pub const CHANGE: Access = Access::WRITE_OK.union(SEARCH);
 pub struct Twin {
     pub storage: Storage,
     pub quirks: Quirks,
-    /// Who runs the server.
+    /// The user who runs the server.
     pub server: User,
     /// Of open files, by device and inode number, if the server is not root.
     pub creators: HashMap<(u64, u64), User>,
@@ -38,8 +38,8 @@ impl Twin {
         self.storage.path().join(path)
     }
 
-    /// Makes a call as the server must for `user`. One without root does it as itself, if `may`
-    /// says that the user has the right too. If not, the kernel words the refusal.
+    /// Makes a call as the server must for `user`. A server without root makes the call as itself,
+    /// if `may` says that the user has the right too. If not, the kernel chooses the error.
     pub fn call<T>(
         &self,
         user: User,
@@ -197,7 +197,7 @@ impl<T> Expected<T> {
     }
 }
 
-/// What NFS can call an error.
+/// The NFS statuses that may stand for a local error.
 fn statuses(error: &io::Error) -> &'static [Status] {
     match Errno::from_io_error(error).unwrap() {
         // The RFCs allow PERM for only a few operations.
@@ -263,7 +263,8 @@ impl Stat {
     }
 }
 
-/// Where a file system falls short of POSIX for local programs too. Nothing here goes by its name.
+/// Where a file system falls short of POSIX for local programs too. All are found by probing, none
+/// from the file system's type.
 #[derive(Clone, Copy, Debug)]
 pub struct Quirks {
     pub files: Numbering,
@@ -272,7 +273,7 @@ pub struct Quirks {
     pub links_share_an_inode: bool,
 }
 
-/// What an inode number outlasts.
+/// Which events an inode number survives.
 #[derive(Clone, Copy, Debug)]
 pub struct Numbering {
     pub outlasts_rename: bool,

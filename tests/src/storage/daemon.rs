@@ -15,7 +15,7 @@ use crate::{POLL, TIMEOUT};
 /// How long a daemon gets to notice by itself that its file system was unmounted.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Dropping it kills it.
+/// The daemon is killed on drop.
 pub struct Daemon(Child);
 
 impl Daemon {
@@ -35,7 +35,7 @@ impl Daemon {
         daemon
     }
 
-    /// Lets it write out what it has cached. Unmount first.
+    /// Lets the daemon flush its cache and exit. Unmount first.
     pub fn stop(mut self) {
         if !self.ends_within(EXIT_TIMEOUT) {
             // Another test's mount namespace holds a copy of the mount.
@@ -45,7 +45,8 @@ impl Daemon {
         }
     }
 
-    /// Call it after starting the server, which cannot end while it waits for the daemon.
+    /// SIGSTOP. Call this after starting the server, so that the guard is dropped first: a server
+    /// cannot exit while it waits for the daemon.
     pub fn pause(&self) -> Paused {
         let pid = Pid::from_raw(self.0.id().try_into().unwrap());
         kill(pid, Signal::SIGSTOP).unwrap();
@@ -65,7 +66,7 @@ impl Daemon {
     }
 }
 
-/// Dropping it lets a stopped daemon go on.
+/// Sends SIGCONT to a stopped daemon on drop.
 pub struct Paused(Pid);
 
 impl Drop for Paused {

@@ -39,7 +39,7 @@ pub enum StorageKind {
 pub struct Storage {
     kind: StorageKind,
     options: String,
-    /// Serves the present mount. That of ZFS outlasts its mounts, and belongs to `pool`.
+    /// Serves the present mount. The daemon of ZFS outlasts its mounts, and belongs to `pool`.
     daemon: Option<Daemon>,
     pool: Option<Pool>,
     /// Keeps the files of a tmpfs while it is not mounted.
@@ -196,7 +196,8 @@ impl Storage {
         format!("{own},{}", self.options).trim_matches(',').into()
     }
 
-    /// Another test's mount namespace can keep the old mount alive, and with it the UUID in use.
+    /// Retries, because another test's mount namespace can keep the old mount alive, and with it
+    /// the UUID in use.
     fn mount_in_kernel(&self, type_name: &str, options: &str, source: &str) {
         run_until_success(
             Command::new("mount")
@@ -224,7 +225,7 @@ impl Drop for Storage {
     }
 }
 
-/// Once dropped, it goes when its last user does.
+/// After the drop, the kernel frees the device when its last user closes it.
 struct LoopDevice(String);
 
 impl Drop for LoopDevice {

@@ -1,4 +1,4 @@
-//! What one writer's files must hold.
+//! The contents and modes that one writer's files must have.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -19,7 +19,7 @@ pub type Name = (usize, String);
 #[derive(Clone, Debug)]
 pub enum Change {
     Create,
-    /// An unstable one is followed by COMMIT.
+    /// An unstable write is followed by COMMIT.
     Write {
         offset: usize,
         length: usize,
@@ -111,8 +111,8 @@ impl ExpectedFiles {
         self.0.insert(name.clone(), file);
     }
 
-    /// The names at which `found` breaks the record. An unanswered change may have been made or
-    /// not, and a change of contents may have been made in part.
+    /// The names at which `found` differs from the expected files. An unanswered change may have
+    /// been made or not, and a change of contents may have been made in part.
     pub fn losses(&self, unanswered: Option<&(Name, Change)>, found: &Self) -> BTreeSet<Name> {
         let names = self.0.keys().chain(found.0.keys());
         let differs = |name: &&Name| self.0.get(*name) != found.0.get(*name);

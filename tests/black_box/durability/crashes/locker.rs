@@ -13,7 +13,7 @@ use super::{Fault, MOMENT, Outcomes, count, retry_while_delayed};
 const STARTS: u64 = 6;
 const LENGTH: u64 = 3;
 
-/// It is in the ledger from the answer to its LOCK until its LOCKU is sent.
+/// A lock is in `Outcomes::locks` from the answer to its LOCK until its LOCKU is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lock {
     holder: u32,
@@ -51,7 +51,7 @@ impl Locker {
 
     pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Result<Infallible> {
         let client = Client::connect(server, self.options.clone()).await?;
-        // Those who come back late leave the others time to take their locks.
+        // A client that reconnects late gives the others time to try for its lock.
         sleep(MOMENT * self.random.u32(..5)).await;
         let (mut opener, mut locker) = (client.open_owner("opener"), client.lock_owner("locker"));
         if let Some(lock) = self.held {
@@ -70,7 +70,7 @@ impl Locker {
                         .faults
                         .borrow_mut()
                         .push(Fault::ReclaimRefused(status));
-                    // The lock stays in the ledger, as its program still relies on it.
+                    // The lock stays listed, since the client's application still relies on it.
                     self.held = None;
                 }
             }
@@ -94,7 +94,7 @@ impl Locker {
         loop {
             if let Some(lock) = self.held {
                 sleep(MOMENT * self.random.u32(..20)).await;
-                // A crash meanwhile must find the lock still in the ledger.
+                // A crash meanwhile must find the lock still listed.
                 client.renew().await?;
                 self.held = None;
                 outcomes.locks.borrow_mut().retain(|other| *other != lock);

@@ -1,4 +1,5 @@
-//! Kills and power cuts at random moments of a mixed workload, checked against what was answered.
+//! Kills and power cuts at random moments of a mixed workload, checked against the replies that
+//! clients got.
 //!
 //! The export and the state directory share one disk. The seed fixes each client's choices and the
 //! plan of the crashes, but not how the clients interleave.
@@ -38,7 +39,7 @@ pub enum Fault {
     HeldTwice(Lock, Lock),
 }
 
-/// What all clients have been told.
+/// The locks, counts and faults that all clients have seen.
 #[derive(Default)]
 pub struct Outcomes {
     locks: RefCell<Vec<Lock>>,
@@ -54,7 +55,7 @@ fn count(counter: &Cell<usize>) {
     counter.set(counter.get() + 1);
 }
 
-/// Repeats a call for as long as the server asks for that.
+/// Repeats a call while the server answers GRACE or DELAY.
 pub async fn retry_while_delayed<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     loop {
         match call().await {
@@ -72,7 +73,7 @@ pub enum WorkloadClient {
 }
 
 impl WorkloadClient {
-    /// Makes their files in `export`, and gets their handles through `client`.
+    /// Makes the clients' files in `export`, and gets the files' handles through `client`.
     pub async fn create_all(export: &Path, client: &Client, random: &mut Rng) -> Result<Vec<Self>> {
         fs::write(export.join("contended"), "").unwrap();
         let (contended, mut load_clients) = (client.lookup_path("contended").await?, Vec::new());
@@ -141,7 +142,8 @@ impl CrashTest {
     /// Starts the server, works until the crash, and checks the files.
     async fn round(&mut self, crash: Crash) {
         if crash == Crash::PowerCut {
-            // The records have adopted what unanswered requests did before the last kill.
+            // The expected files include the effects of requests that the last kill left
+            // unanswered, which may not be on disk yet.
             self.disk.sync();
         }
         self.server.restart();

@@ -14,10 +14,11 @@ use super::{Fault, Outcomes, count, retry_while_delayed};
 
 pub struct Writer {
     minor: u32,
-    /// Of the client that opens. An open in 4.0 would make each grace period last a whole lease.
+    /// The options of the client that sends OPEN. An open in 4.0 would make each grace period last
+    /// a whole lease.
     opener: ClientOptions,
     home: PathBuf,
-    /// From before the first crash.
+    /// Handles from before the first crash.
     directories: Vec<FileHandle>,
     expected: ExpectedFiles,
     unanswered: Option<(Name, Change)>,
@@ -59,7 +60,7 @@ impl Writer {
         }
     }
 
-    /// Compares the disk with the record, and goes on from what is there.
+    /// Compares the disk with the expected files, and then expects the files that it found.
     pub fn check(&mut self, outcomes: &Outcomes) {
         let (found, unanswered) = (ExpectedFiles::read(&self.home), self.unanswered.take());
         let losses = self.expected.losses(unanswered.as_ref(), &found);
