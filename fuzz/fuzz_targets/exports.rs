@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use nfs4_export::table::ExportsFile;
+use nfs4_export::policy::ExportsFile;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let parse = |text| ExportsFile::parse(Path::new("exports"), text);

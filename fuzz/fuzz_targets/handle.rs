@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_export::{Exports, Handle, MayWait, Settings};
 
 #[expect(clippy::disallowed_methods, reason = "the fuzzer's thread may wait")]

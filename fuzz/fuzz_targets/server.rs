@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions};
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_server::{Config, Server};
 use nfs4_wire::{FileHandle, Locker, Op, OpResult, Reader, StateId, Status};
 use nix::sys::resource::{Resource, setrlimit};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use dashmap::DashMap;
-use nfs4_export::FileKey;
+use nfs4_export::InodeKey;
 use nfs4_server::{Entering, Instruments, IoGate, IoOperation, Job, JobQueue, StateGate};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
@@ -48,11 +48,11 @@ impl Baseline {
 struct FileLocks {
     exclusive: IoOperation,
     shared: IoOperation,
-    locks: DashMap<FileKey, Arc<RwLock<()>>>,
+    locks: DashMap<InodeKey, Arc<RwLock<()>>>,
 }
 
 impl IoGate for FileLocks {
-    fn enter(&self, operation: IoOperation, file: FileKey) -> Entering<'_> {
+    fn enter(&self, operation: IoOperation, file: InodeKey) -> Entering<'_> {
         let lock = Arc::clone(&self.locks.entry(file).or_default());
         Box::pin(async move {
             if operation == self.exclusive {
@@ -69,7 +69,7 @@ impl IoGate for FileLocks {
 struct Reject;
 
 impl IoGate for Reject {
-    fn enter(&self, _: IoOperation, _: FileKey) -> Entering<'_> {
+    fn enter(&self, _: IoOperation, _: InodeKey) -> Entering<'_> {
         Box::pin(async { Box::new(()) as Box<dyn Send> })
     }
 

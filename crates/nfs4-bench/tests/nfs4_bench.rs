@@ -9,7 +9,7 @@ use nfs4_bench::data_path::WORKLOADS;
 use nfs4_bench::metadata::Row;
 use nfs4_bench::scale::Neighbour;
 use nfs4_bench::scratch::Scratch;
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_server::{Config, Server};
 use serde_json::Value;
 

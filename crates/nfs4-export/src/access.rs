@@ -3,7 +3,7 @@
 use crate::credentials::{Need, mode_allows};
 use crate::instruments::run_hook;
 use crate::sys::kernel_allows;
-use crate::{Caller, Error, Exports, FileType, MayWait, Node, Result, Wait, grants};
+use crate::{Error, ExportCaller, Exports, FileType, MayWait, Node, Result, Wait, grants};
 use rustix::fs::{self, Access, OFlags, StatVfsMountFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::OwnedFd;
@@ -34,7 +34,7 @@ pub struct Permissions {
 
 /// What an open is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Intent {
+pub struct OpenIntent {
     pub read: bool,
     pub write: bool,
     /// Lets the file's owner in whatever its mode: for an open that created it, or a reclaim.
@@ -67,7 +67,7 @@ const XATTR_RIGHTS: [(Rights, Access); 2] = [
 impl Exports {
     pub fn access(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         asked: Rights,
         wait: Wait,
@@ -139,9 +139,9 @@ impl Exports {
     /// Checks that the caller may open an existing file.
     pub fn check_open(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
-        intent: Intent,
+        intent: OpenIntent,
         wait: Wait,
     ) -> Result<()> {
         node.require_regular()?;
@@ -167,14 +167,19 @@ impl Exports {
     }
 
     /// Whether the caller owns a file, or is root.
-    pub fn acts_as_owner(&self, caller: &Caller, node: &Node, may_wait: MayWait) -> Result<bool> {
+    pub fn acts_as_owner(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> Result<bool> {
         may_wait.check();
         Ok(caller.is_root() || caller.owns(node, &node.status()?))
     }
 
     pub(crate) fn require_rights(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         needed: Access,
     ) -> Result<()> {
@@ -191,7 +196,7 @@ impl Exports {
     /// Like [`Self::require_rights`], except that a client may read a program in order to run it.
     pub(crate) fn require_use(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (node, status): (&Node, &Statx),
         needed: Access,
     ) -> Result<()> {
@@ -212,7 +217,7 @@ impl Exports {
     /// Opens a directory for listing, and tells whether the caller may also examine its entries.
     pub(crate) fn open_listing(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
     ) -> Result<(OwnedFd, Result<()>)> {
         let need = |rights| Need::Rights(directory, rights);
@@ -228,7 +233,7 @@ impl Exports {
     /// For a thread that acts for the caller.
     pub(crate) fn require_of_thread(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (node, status): (&Node, &Statx),
         needed: Access,
     ) -> Result<()> {
@@ -238,7 +243,12 @@ impl Exports {
         }
     }
 
-    fn thread_may(&self, caller: &Caller, file: (&Node, &Statx), needed: Access) -> Result<bool> {
+    fn thread_may(
+        &self,
+        caller: &ExportCaller,
+        file: (&Node, &Statx),
+        needed: Access,
+    ) -> Result<bool> {
         match self.ask_kernel(caller, file, needed) {
             Err(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY) => Ok(false),
             verdict => Ok(verdict.map(|()| true)?),
@@ -248,7 +258,7 @@ impl Exports {
     /// `faccessat2`, corrected where it differs from what knfsd would find.
     fn ask_kernel(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (node, status): (&Node, &Statx),
         needed: Access,
     ) -> rustix::io::Result<()> {

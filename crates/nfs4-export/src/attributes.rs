@@ -21,12 +21,12 @@ pub enum FileType {
 
 /// A time since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time {
+pub struct Timestamp {
     pub seconds: i64,
     pub nanoseconds: u32,
 }
 
-impl Time {
+impl Timestamp {
     pub(crate) fn of(stamp: StatxTimestamp) -> Self {
         Self {
             seconds: stamp.tv_sec,
@@ -61,10 +61,10 @@ pub struct Attributes {
     /// In bytes.
     pub space_used: u64,
     pub device: Device,
-    pub atime: Time,
-    pub mtime: Time,
-    pub ctime: Time,
-    pub btime: Option<Time>,
+    pub atime: Timestamp,
+    pub mtime: Timestamp,
+    pub ctime: Timestamp,
+    pub btime: Option<Timestamp>,
     pub change: u64,
     pub fsid: u64,
     pub fileid: u64,
@@ -85,9 +85,9 @@ impl Attributes {
                 major: status.stx_rdev_major,
                 minor: status.stx_rdev_minor,
             },
-            atime: Time::of(status.stx_atime),
-            mtime: Time::of(status.stx_mtime),
-            ctime: Time::of(status.stx_ctime),
+            atime: Timestamp::of(status.stx_atime),
+            mtime: Timestamp::of(status.stx_mtime),
+            ctime: Timestamp::of(status.stx_ctime),
             btime: birth_time(status),
             change,
             fsid,
@@ -100,7 +100,7 @@ impl Attributes {
 /// How full a file system is. "Available" leaves out what is reserved for root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Usage {
+pub struct FsUsage {
     pub bytes_total: u64,
     pub bytes_free: u64,
     pub bytes_available: u64,
@@ -112,7 +112,7 @@ pub struct Usage {
 /// What a file system allows, at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Limits {
+pub struct FsLimits {
     pub max_name: u32,
     /// What the ranges of a clone must be aligned to.
     pub clone_block: u32,
@@ -135,11 +135,11 @@ impl Exports {
     }
 
     /// The usage of the file system that holds `node`.
-    pub fn usage(&self, node: &Node, may_wait: MayWait) -> Result<Usage> {
+    pub fn usage(&self, node: &Node, may_wait: MayWait) -> Result<FsUsage> {
         may_wait.check();
         let status = fs::fstatvfs(node.fd())?;
         let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
-        Ok(Usage {
+        Ok(FsUsage {
             bytes_total: bytes(status.f_blocks),
             bytes_free: bytes(status.f_bfree),
             bytes_available: bytes(status.f_bavail),
@@ -150,8 +150,8 @@ impl Exports {
     }
 
     /// The limits of the file system that holds `node`, without a system call.
-    pub fn limits(&self, node: &Node) -> Limits {
-        Limits {
+    pub fn limits(&self, node: &Node) -> FsLimits {
+        FsLimits {
             max_name: node.volume().properties.max_name,
             clone_block: node.volume().properties.block_size,
             has_xattrs: node.volume().properties.has_xattrs,
@@ -170,9 +170,9 @@ impl Exports {
     }
 }
 
-pub(crate) fn now() -> Time {
+pub(crate) fn now() -> Timestamp {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-    Time {
+    Timestamp {
         seconds: now.tv_sec,
         nanoseconds: now.tv_nsec as u32,
     }
@@ -211,9 +211,9 @@ pub(crate) fn file_type(status: &Statx) -> FileType {
 }
 
 pub(crate) fn ctime(status: &Statx) -> u64 {
-    Time::of(status.stx_ctime).as_nanoseconds()
+    Timestamp::of(status.stx_ctime).as_nanoseconds()
 }
 
-pub(crate) fn birth_time(status: &Statx) -> Option<Time> {
-    (status.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| Time::of(status.stx_btime))
+pub(crate) fn birth_time(status: &Statx) -> Option<Timestamp> {
+    (status.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| Timestamp::of(status.stx_btime))
 }

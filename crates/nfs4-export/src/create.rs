@@ -5,8 +5,8 @@ use crate::credentials::{Need, clear_umask};
 use crate::instruments::run_hook;
 use crate::node::Found;
 use crate::{
-    Applied, Caller, ChangeInfo, Device, Error, Exports, FileType, Flush, MayWait, Name,
-    NewAttributes, NewTime, Node, Result, Time, Wait,
+    Applied, ChangeInfo, Device, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name,
+    NewAttributes, NewTime, Node, Result, Timestamp, Wait,
 };
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use std::os::fd::{AsFd, OwnedFd};
@@ -62,7 +62,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(caller: &Caller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
+    fn new(caller: &ExportCaller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
         asked.validate()?;
         let mut mode = asked.mode.unwrap_or(default_mode);
         let deferred_bits = match caller.has_forbidden_bits() {
@@ -114,9 +114,9 @@ impl Plan {
 }
 
 /// The atime and mtime that hold a verifier. Some file systems cannot store the top bit.
-fn verifier_times(verifier: [u8; 8]) -> (Time, Time) {
+fn verifier_times(verifier: [u8; 8]) -> (Timestamp, Timestamp) {
     let halves = u64::from_be_bytes(verifier);
-    let time = |half: u64| Time {
+    let time = |half: u64| Timestamp {
         seconds: (half & 0x7fff_ffff) as i64,
         nanoseconds: 0,
     };
@@ -127,7 +127,7 @@ impl Exports {
     /// Makes a regular file, or finds the existing one. That is never truncated or changed.
     pub fn create_file(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         how: CreateMode,
@@ -200,7 +200,7 @@ impl Exports {
     /// Makes anything but a regular file. A size is ignored, as is a symlink's ACL.
     pub fn create(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         file: NewFile<'_>,
@@ -259,7 +259,7 @@ impl Exports {
     /// Programs such as flock(1) pass `O_CREAT` even to read, which a read-only export allows.
     fn find_without_creating(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
     ) -> Result<Created> {
@@ -283,7 +283,12 @@ impl Exports {
         })
     }
 
-    fn prepare_to_create(&self, caller: &Caller, directory: &Node, name: Name<'_>) -> Result<()> {
+    fn prepare_to_create(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<()> {
         caller.require_writable()?;
         self.cache.make_room(directory.volume(), Wait::allowed())?;
         clear_umask();
@@ -294,7 +299,7 @@ impl Exports {
     /// directory is locked, so no other create finds a file that lacks its verifier.
     fn make(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         plan: &Plan,
@@ -318,7 +323,7 @@ impl Exports {
 
     fn complete(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         opened: Option<OwnedFd>,
@@ -361,7 +366,7 @@ impl Exports {
     /// the caller may search the directory.
     fn existing_file(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         how: CreateMode,

@@ -2,8 +2,8 @@
 
 use crate::guard::OwnChange;
 use crate::{
-    Applied, Caller, Exports, Flush, MayWait, NewAttributes, NewTime, Node, Result, Time,
-    attributes,
+    Applied, ExportCaller, Exports, Flush, MayWait, NewAttributes, NewTime, Node, Result,
+    Timestamp, attributes,
 };
 
 impl Exports {
@@ -12,19 +12,19 @@ impl Exports {
     /// for the answer to a callback, which is not flushed.
     pub fn adopt_times(
         &self,
-        caller: Option<&Caller>,
+        caller: Option<&ExportCaller>,
         node: &Node,
-        atime: Option<Time>,
-        mtime: Option<Time>,
+        atime: Option<Timestamp>,
+        mtime: Option<Timestamp>,
         may_wait: MayWait,
     ) -> Result<Flush> {
         may_wait.check();
-        caller.map_or(Ok(()), Caller::require_writable)?;
+        caller.map_or(Ok(()), ExportCaller::require_writable)?;
         times(atime, mtime).validate()?;
         let update = node.lock_for_update();
         let (status, now) = (node.status()?, attributes::now());
-        let advance = |reported: Option<Time>, current| {
-            Some(reported?.min(now)).filter(|&time| time > Time::of(current))
+        let advance = |reported: Option<Timestamp>, current| {
+            Some(reported?.min(now)).filter(|&time| time > Timestamp::of(current))
         };
         let new = times(
             advance(atime, status.stx_atime),
@@ -56,12 +56,12 @@ impl Exports {
         may_wait.check();
         let _update = node.lock_for_update();
         // No call sets only ctime. Setting atime to what it is cannot undo a concurrent write.
-        let atime = Time::of(node.status()?.stx_atime);
+        let atime = Timestamp::of(node.status()?.stx_atime);
         set_as_server(node, &times(Some(atime), None))
     }
 }
 
-fn times(atime: Option<Time>, mtime: Option<Time>) -> NewAttributes {
+fn times(atime: Option<Timestamp>, mtime: Option<Timestamp>) -> NewAttributes {
     NewAttributes {
         atime: atime.map(NewTime::At),
         mtime: mtime.map(NewTime::At),

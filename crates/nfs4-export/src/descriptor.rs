@@ -10,7 +10,7 @@ use crate::local_locks::Mirror;
 use crate::replaceable::Replaceable;
 use crate::volume::Volume;
 use crate::wait::debug_assert_may_wait;
-use crate::{Error, Exports, Hold, Node, Result, Wait, flush, sys};
+use crate::{Error, Exports, Node, OpenAccess, Result, Wait, flush, sys};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -123,9 +123,9 @@ impl Descriptors {
     }
 
     /// Whether any is open that `hold` does not need.
-    pub(crate) fn exceed(&self, hold: Hold) -> bool {
-        let is_unneeded = |it: Arc<Descriptor>| hold == Hold::None || it.can_write;
-        hold != Hold::Write
+    pub(crate) fn exceed(&self, hold: OpenAccess) -> bool {
+        let is_unneeded = |it: Arc<Descriptor>| hold == OpenAccess::None || it.can_write;
+        hold != OpenAccess::Write
             && (self.current.get().is_some_and(is_unneeded) || self.write_only.get().is_some())
     }
 
@@ -147,7 +147,7 @@ impl Descriptors {
 
     /// Like `count`, this is no use of the descriptors.
     pub(crate) fn has_writer(&self) -> bool {
-        self.exceed(Hold::Read)
+        self.exceed(OpenAccess::Read)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -181,10 +181,10 @@ impl<'a> Opener<'a> {
 
     /// Closes what neither the file's hold, up to `at_most`, nor its lease, its locks or its
     /// unsynced writes need. Fails with `Delay` while a call is using it.
-    pub(crate) fn close_beyond(&self, at_most: Hold, wait: Wait) -> Result<()> {
+    pub(crate) fn close_beyond(&self, at_most: OpenAccess, wait: Wait) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
         let hold = node.hold().get().min(at_most);
-        if hold == Hold::Write || node.guarded().get().is_some() {
+        if hold == OpenAccess::Write || node.guarded().get().is_some() {
             return Ok(());
         }
         let is_synced = node.flush_state().is_idle();
@@ -198,7 +198,7 @@ impl<'a> Opener<'a> {
             Wait::Never => (descriptors.mirror.try_lock()).is_some_and(|it| !it.is_in_use()),
             Wait::Allowed(_) => !descriptors.mirror.lock().is_in_use(),
         };
-        if hold == Hold::None && is_synced && is_unlocked() {
+        if hold == OpenAccess::None && is_synced && is_unlocked() {
             return self.close_current(0, || !node.is_held(), wait);
         }
         let is_writer = descriptors.cached(true).is_some();
@@ -214,7 +214,11 @@ impl<'a> Opener<'a> {
         if descriptors.cached(true).is_none() || descriptors.mirror.lock().is_in_use() {
             return Ok(());
         }
-        self.close_current(1, || self.node.hold().get() != Hold::Write, Wait::allowed())
+        self.close_current(
+            1,
+            || self.node.hold().get() != OpenAccess::Write,
+            Wait::allowed(),
+        )
     }
 
     /// `leases` counts the references that stay, and are left with a descriptor that does nothing.

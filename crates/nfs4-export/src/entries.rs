@@ -5,7 +5,7 @@ use crate::guard::OwnChange;
 use crate::lookup::open_entry;
 use crate::namespace::OpenEntry;
 use crate::{
-    Caller, ChangeInfo, Error, Exports, FileType, Flush, MayWait, Name, Node, Result, Wait,
+    ChangeInfo, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Node, Result, Wait,
     attributes,
 };
 use rustix::fs::{self, Access, AtFlags};
@@ -31,7 +31,7 @@ pub struct Renamed {
 
 /// What is about to happen to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum EntryChange {
     /// It is removed, or replaced by a rename.
     Unlinked,
     /// It is renamed.
@@ -44,11 +44,11 @@ impl Exports {
     /// would give the file away. It runs with the directory locked, and the removal can still fail.
     pub fn remove(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         may_wait: MayWait,
-        mut before_change: impl FnMut(&Node, Role, &dyn Fn() -> Result<()>) -> Result<()>,
+        mut before_change: impl FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Changed> {
         may_wait.check();
         directory.require_directory()?;
@@ -62,7 +62,7 @@ impl Exports {
             directory,
             file: &victim,
         };
-        before_change(&victim, Role::Unlinked, &|| {
+        before_change(&victim, EntryChange::Unlinked, &|| {
             self.may_change(caller, &[directory], need)
         })?;
         let flags = match victim.file_type() {
@@ -96,11 +96,11 @@ impl Exports {
     /// in [`Exports::remove`]. Its check covers both directories.
     pub fn rename(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (source, old_name): (&Node, Name<'_>),
         (target, new_name): (&Node, Name<'_>),
         may_wait: MayWait,
-        mut before_change: impl FnMut(&Node, Role, &dyn Fn() -> Result<()>) -> Result<()>,
+        mut before_change: impl FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Renamed> {
         may_wait.check();
         source.require_directory()?;
@@ -136,10 +136,10 @@ impl Exports {
         };
         let may_change = || self.may_change(caller, &directories, need);
         if is_change {
-            before_change(&moved, Role::Moved, &may_change)?;
+            before_change(&moved, EntryChange::Moved, &may_change)?;
         }
         if let Some(victim) = &victim {
-            before_change(victim, Role::Unlinked, &may_change)?;
+            before_change(victim, EntryChange::Unlinked, &may_change)?;
         }
         let own_move = OwnChange::of_name(&moved);
         let own_unlink = victim
@@ -202,7 +202,7 @@ impl Exports {
     /// Gives `file` another name.
     pub fn link(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         file: &Node,
         directory: &Node,
         name: Name<'_>,
@@ -249,7 +249,12 @@ impl Exports {
     }
 
     /// Foretells the kernel's verdict, so that a caller who will be refused causes no recall.
-    fn may_change(&self, caller: &Caller, directories: &[&Node], need: Need<'_>) -> Result<()> {
+    fn may_change(
+        &self,
+        caller: &ExportCaller,
+        directories: &[&Node],
+        need: Need<'_>,
+    ) -> Result<()> {
         for needed in [Access::EXEC_OK, Access::WRITE_OK | Access::EXEC_OK] {
             self.require_of_all(caller, directories, needed)?;
         }
@@ -259,7 +264,7 @@ impl Exports {
         }
     }
 
-    fn require_of_all(&self, caller: &Caller, nodes: &[&Node], needed: Access) -> Result<()> {
+    fn require_of_all(&self, caller: &ExportCaller, nodes: &[&Node], needed: Access) -> Result<()> {
         nodes
             .iter()
             .try_for_each(|node| self.require_rights(caller, node, needed))
@@ -270,7 +275,7 @@ impl Exports {
     /// a rename's target shows that its source exists.
     fn entry_to_unlink(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         searched: &[&Node],
         directory: &Node,
         name: Name<'_>,
@@ -325,7 +330,7 @@ impl Exports {
 }
 
 fn require_same_export(one: &Node, other: &Node) -> Result<()> {
-    if one.handle().has_terms_of(other.handle()) {
+    if one.handle().shares_subtree_with(other.handle()) {
         Ok(())
     } else {
         Err(Error::XDev)

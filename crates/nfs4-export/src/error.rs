@@ -18,7 +18,7 @@ pub enum Error {
     Searching,
     /// The client should try again until the disk is back.
     #[error("the file system is not mounted")]
-    Away,
+    Unavailable,
     #[error("operation not permitted")]
     Perm,
     #[error("no such file or directory")]

@@ -8,15 +8,15 @@ use crate::locator::NameIndex;
 use crate::namespace::{
     AllBranches, CoveredInodes, CrossingLocks, MountTable, RootHistory, Stage, Table,
 };
+use crate::policy::{Flavor, Options, Peer, Refusal};
 use crate::splice::Pipes;
 use crate::state_dir::StateDir;
-use crate::table::{Flavor, Options, Peer, Refusal};
 use crate::threads::Threads;
 use crate::volume::Host;
 use crate::volumes::Volumes;
 use crate::{
-    Caller, FileKey, Handle, Hold, MayWait, Node, Result, SetupError, Watermarks, WireCredentials,
-    sys,
+    ExportCaller, Handle, InodeKey, MayWait, Node, OpenAccess, Result, SetupError, Watermarks,
+    WireCredentials, sys,
 };
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -48,9 +48,9 @@ pub struct Settings {
     pub background: crate::BackgroundTasks,
     #[cfg(feature = "instruments")]
     pub hook: Option<Arc<dyn crate::instruments::Hook>>,
-    /// Told when a local program disturbs a [guarded](Exports::guard) file. It is called on one
+    /// Told when a local program disturbs a [guarded](Exports::take_lease) file. It is called on one
     /// background thread with no lock held, so it may drop guards, and should not wait for long.
-    pub on_disturbance: Option<Arc<dyn Fn(FileKey) + Send + Sync>>,
+    pub on_lease_break: Option<Arc<dyn Fn(InodeKey) + Send + Sync>>,
 }
 
 impl Settings {
@@ -66,7 +66,7 @@ impl Settings {
             background: crate::BackgroundTasks::default(),
             #[cfg(feature = "instruments")]
             hook: None,
-            on_disturbance: None,
+            on_lease_break: None,
         }
     }
 }
@@ -158,7 +158,7 @@ impl Exports {
             pipes: Pipes::new(),
             credentials,
             state_dir,
-            lookout: LazyLookout::new(settings.on_disturbance, settings.background),
+            lookout: LazyLookout::new(settings.on_lease_break, settings.background),
         })
     }
 
@@ -205,7 +205,7 @@ impl Exports {
         handle: &Handle,
         peer: &Peer,
         claimed: Option<WireCredentials<'_>>,
-    ) -> Result<Caller, NotAdmitted> {
+    ) -> Result<ExportCaller, NotAdmitted> {
         let table = self.table.load();
         if handle.kind() == Kind::Pseudo {
             let place = table
@@ -229,10 +229,10 @@ impl Exports {
     }
 
     /// The most that a client could still do through an export, whatever its flavour and its names.
-    pub fn rights_left(&self, export: u64, address: IpAddr, file: &Handle) -> Hold {
+    pub fn rights_left(&self, export: u64, address: IpAddr, file: &Handle) -> OpenAccess {
         let table = self.table.load();
         let Some(spec) = table.export(export).map(|it| &it.spec) else {
-            return Hold::None;
+            return OpenAccess::None;
         };
         let rules = match address {
             // Its rule may depend on an interface, which is not known here.
@@ -246,12 +246,12 @@ impl Exports {
         let terms = rules.flat_map(|rule| rule.options.flavors());
         let holds = terms.map(|it| {
             if it.read_only {
-                Hold::Read
+                OpenAccess::Read
             } else {
-                Hold::Write
+                OpenAccess::Write
             }
         });
-        holds.max().unwrap_or(Hold::None)
+        holds.max().unwrap_or(OpenAccess::None)
     }
 
     /// The flavours with which a client could use a handle, best first.
@@ -276,7 +276,7 @@ impl Exports {
     }
 
     /// A caller with the least rights, for a client that is finding out which flavour to use.
-    pub fn inquirer(&self, peer: &Peer) -> Caller {
+    pub fn anonymous_caller(&self, peer: &Peer) -> ExportCaller {
         self.credentials.caller(peer, Options::default(), None)
     }
 

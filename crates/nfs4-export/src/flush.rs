@@ -2,7 +2,9 @@
 
 use crate::instruments::run_hook;
 use crate::volume::Volume;
-use crate::{BlockingPool, Caller, Error, FileType, Node, Result, ThreadPool, Threads, descriptor};
+use crate::{
+    BlockingPool, Error, ExportCaller, FileType, Node, Result, ThreadPool, Threads, descriptor,
+};
 use atomic_waker::AtomicWaker;
 use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
@@ -104,7 +106,7 @@ impl Flush {
     }
 
     /// Covers the attributes and entries of files on one file system, if the export is `sync`.
-    pub(crate) fn of_metadata(caller: &Caller, changed: &[&Node]) -> Self {
+    pub(crate) fn of_metadata(caller: &ExportCaller, changed: &[&Node]) -> Self {
         let Some(first) = changed.first().filter(|_| caller.options().sync) else {
             return Self::ready();
         };
@@ -130,7 +132,7 @@ impl Flush {
 
     /// Covers a file and its name, unless they are known to be on disk. A file that a create finds
     /// may come from another create that is still waiting, or from a run that was killed.
-    pub(crate) fn of_creation(caller: &Caller, directory: &Node, file: &Node) -> Self {
+    pub(crate) fn of_creation(caller: &ExportCaller, directory: &Node, file: &Node) -> Self {
         if !caller.options().sync || file.flush_state().creation_is_durable.load(SeqCst) {
             return Self::ready();
         }

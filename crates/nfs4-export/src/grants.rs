@@ -9,7 +9,7 @@ use crate::coherence::{LONGEST_TICK, file_clock};
 use crate::credentials::{Identity, NO_ID, NOBODY};
 use crate::replaceable::Replaceable;
 use crate::sys::kernel_allows;
-use crate::{Caller, Exports, Node, Result, Wait, attributes};
+use crate::{ExportCaller, Exports, Node, Result, Wait, attributes};
 use parking_lot::Mutex;
 use rustix::fs::{Access, Statx};
 use std::sync::{Arc, Weak};
@@ -61,7 +61,7 @@ impl Default for LastGrant {
 }
 
 impl LastGrant {
-    pub(crate) fn note_creator(&self, caller: &Caller) -> Option<Arc<()>> {
+    pub(crate) fn note_creator(&self, caller: &ExportCaller) -> Option<Arc<()>> {
         let token = caller.creates_under_other_uid().then(Arc::default)?;
         *self.creator.lock() = (caller.uid(), Arc::downgrade(&token));
         Some(token)
@@ -72,7 +72,7 @@ impl Node {
     /// A caller who made the file under the server's uid has an owner's rights while one of these
     /// exists. The file looks like the server's user's own, so only the creator's opens and
     /// delegations may keep one.
-    pub fn creator_token(&self, caller: &Caller) -> Option<Arc<()>> {
+    pub fn creator_token(&self, caller: &ExportCaller) -> Option<Arc<()>> {
         if !caller.creates_under_other_uid() {
             return None;
         }
@@ -82,14 +82,18 @@ impl Node {
 }
 
 /// The caller's rights, if it owns the file. For an owner Linux looks at no group and no ACL.
-pub(crate) fn rights_as_owner(caller: &Caller, node: &Node, status: &Statx) -> Option<Access> {
+pub(crate) fn rights_as_owner(
+    caller: &ExportCaller,
+    node: &Node,
+    status: &Statx,
+) -> Option<Access> {
     // Root has more than its bits, and `nobody` is also shown for an owner who has no id here.
     let is_owner = caller.surely_has_uid(status.stx_uid) && ![0, NOBODY].contains(&caller.uid());
     (is_owner && node.volume().is_local())
         .then(|| Access::from_bits_truncate((status.stx_mode >> 6 & 0o7).into()))
 }
 
-pub(crate) fn is_known(caller: &Caller, node: &Node, status: &Statx, needed: Access) -> bool {
+pub(crate) fn is_known(caller: &ExportCaller, node: &Node, status: &Statx, needed: Access) -> bool {
     if let Some(rights) = rights_as_owner(caller, node, status) {
         return rights.contains(needed);
     }
@@ -102,7 +106,7 @@ pub(crate) fn is_known(caller: &Caller, node: &Node, status: &Statx, needed: Acc
 }
 
 /// `status` is from before the kernel was asked.
-pub(crate) fn remember(caller: &Caller, node: &Node, status: &Statx, rights: Access) {
+pub(crate) fn remember(caller: &ExportCaller, node: &Node, status: &Statx, rights: Access) {
     let now = file_clock();
     // A recent change may be only half made, and the next may get the same ctime.
     let is_settled = now.saturating_sub(attributes::ctime(status)) > LONGEST_TICK;
@@ -122,7 +126,7 @@ impl Exports {
     /// Requires that the caller has the `needed` rights. The right to execute a file does for reading it.
     pub(crate) fn require_grant(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (node, status): (&Node, &Statx),
         needed: Access,
         wait: Wait,

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 impl ServedExport {
     /// Lists the root, and if any client may write, makes and syncs an unnamed file in it: a frozen
     /// file system still answers reads. It waits for as long as the file system does.
-    pub fn exercise(&self) -> io::Result<()> {
+    pub fn check_health(&self) -> io::Result<()> {
         let root =
             fs::open(&self.spec.path, DIRECTORY_FLAGS, Mode::empty()).map_err(
                 |errno| match errno {

@@ -32,20 +32,20 @@ pub enum Call<'a> {
     },
     /// Checking an open, or opening a descriptor for reading or writing.
     Open {
-        file: crate::FileKey,
+        file: crate::InodeKey,
     },
     Read {
-        file: crate::FileKey,
+        file: crate::InodeKey,
     },
     Write {
-        file: crate::FileKey,
+        file: crate::InodeKey,
     },
     /// Releasing a mirrored lock, on a thread that may wait.
     Unlock {
-        file: crate::FileKey,
+        file: crate::InodeKey,
     },
     /// Syncing one file, or with `None` all the metadata of a file system.
     Flush {
-        file: Option<crate::FileKey>,
+        file: Option<crate::InodeKey>,
     },
 }

@@ -1,7 +1,7 @@
 //! Internal to nfs4d: access to exported local files.
 //!
 //! A request [verifies](Exports::verify) a [`Handle`], is [admitted](Exports::admit) as a
-//! [`Caller`], [resolves](Exports::resolve) the handle to a [`Node`], and then calls the operations
+//! [`ExportCaller`], [resolves](Exports::resolve) the handle to a [`Node`], and then calls the operations
 //! of [`Exports`]. One that changes something returns a [`Flush`] to await before replying.
 //!
 //! # Locks
@@ -50,6 +50,7 @@ mod lookup;
 mod name;
 mod namespace;
 mod node;
+pub mod policy;
 mod read;
 mod readdir;
 mod replaceable;
@@ -59,7 +60,6 @@ mod space;
 mod splice;
 mod state_dir;
 mod sys;
-pub mod table;
 mod threads;
 mod volume;
 mod volumes;
@@ -67,34 +67,34 @@ mod wait;
 mod write;
 mod xattrs;
 
-pub use access::{Intent, Permissions, Rights};
-pub use attributes::{Attributes, Device, FileType, Limits, Time, Usage};
+pub use access::{OpenIntent, Permissions, Rights};
+pub use attributes::{Attributes, Device, FileType, FsLimits, FsUsage, Timestamp};
 pub use background::{BackgroundTask, BackgroundTasks, FailOnPanic, Importance, StuckTask};
 pub use backlog::Watermarks;
-pub use cache::{PinUse, Shortage};
+pub use cache::{DescriptorShortage, PinUse};
 pub use coherence::ChangeInfo;
 pub use copy::{CopyEnd, CopyProgress};
 pub use create::{CreateMode, Created, NewFile};
-pub use credentials::{Caller, WireCredentials, drop_unmapped_groups};
-pub use entries::{Changed, Renamed, Role};
+pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
+pub use entries::{Changed, EntryChange, Renamed};
 pub use error::{Error, Result, SetupError};
 pub use exports::{Abilities, Exports, NotAdmitted, Settings};
 pub use flush::Flush;
-pub use fs::{Capabilities, Hold};
-pub use guard::{Excludes, Guard};
-pub use handle::{FileKey, Handle};
+pub use fs::{Capabilities, OpenAccess};
+pub use guard::{Excludes, FileLease};
+pub use handle::{Handle, InodeKey};
 #[cfg(feature = "instruments")]
 pub use instruments::{Call, Hook};
 pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
-pub use namespace::{Absent, AbsentExport, Naming, Presence, ServedExport};
+pub use namespace::{AbsentFs, FsPresence, NameQueries, ServedExport, UnavailableExport};
 pub use node::{Node, Pin};
 pub use read::Data;
 pub use readdir::Entry;
 pub use set_attributes::{Applied, AttributesSet, NewAttributes, NewTime};
 pub use space::{Advice, Content, Position};
 pub use splice::Spliced;
-pub use threads::{BlockingPool, Errand, Queue, ThreadPool, Threads};
+pub use threads::{BlockingPool, DeferredWork, Queue, ThreadPool, Threads};
 pub use wait::{MayWait, Wait, never_wait_on_this_thread, without_waiting};
 pub use write::{Stability, Written};
 pub use xattrs::{XattrKey, XattrMode};

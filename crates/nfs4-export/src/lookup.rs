@@ -4,11 +4,11 @@ use crate::credentials::Need;
 use crate::handle::{Kind, Origin};
 use crate::namespace::{Branch, OpenEntry};
 use crate::node::Found;
+use crate::policy::Peer;
 use crate::sys::KernelHandle;
-use crate::table::Peer;
 use crate::volume::Volume;
 use crate::{
-    Caller, Error, Exports, Handle, MayWait, Name, Node, Result, Wait, attributes, grants,
+    Error, ExportCaller, Exports, Handle, MayWait, Name, Node, Result, Wait, attributes, grants,
 };
 use rustix::fs::{self, Access, Mode, OFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
@@ -21,11 +21,11 @@ const NO_ESCAPE: ResolveFlags = ResolveFlags::NO_SYMLINKS.union(ResolveFlags::BE
 pub(crate) const STAY_INSIDE: ResolveFlags = NO_ESCAPE.union(ResolveFlags::NO_XDEV);
 
 impl Exports {
-    /// Finds an entry. Unless it [has the terms](crate::Handle::has_terms_of) of its directory, the
+    /// Finds an entry. Unless it [has the terms](crate::Handle::shares_subtree_with) of its directory, the
     /// client must be admitted to it anew.
     pub fn lookup(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         wait: Wait,
@@ -42,7 +42,7 @@ impl Exports {
     /// takes a later change for one that it has seen.
     pub fn lookup_with_change(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         wait: Wait,
@@ -63,7 +63,7 @@ impl Exports {
 
     fn real_entry(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (directory, status): (&Node, &Statx),
         name: Name<'_>,
         wait: Wait,
@@ -74,7 +74,7 @@ impl Exports {
 
     fn open_entry_for(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (directory, status): (&Node, &Statx),
         name: Name<'_>,
         wait: Wait,
@@ -152,13 +152,19 @@ impl Exports {
         }
         let file_system = directory.key().file_system;
         let node = self.cache.get_by_number(file_system, status.stx_ino)?;
-        (node.is_on_mount(status.stx_mnt_id) && node.handle().has_terms_of(directory.handle()))
-            .then_some(node)
+        (node.is_on_mount(status.stx_mnt_id)
+            && node.handle().shares_subtree_with(directory.handle()))
+        .then_some(node)
     }
 
     /// Finds a directory's parent, to which the client must be admitted as after a lookup. There is
     /// none for the client's root, nor for a directory that has been moved out of its export.
-    pub fn parent(&self, caller: &Caller, directory: &Node, may_wait: MayWait) -> Result<Node> {
+    pub fn parent(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        may_wait: MayWait,
+    ) -> Result<Node> {
         may_wait.check();
         directory.require_traversable()?;
         let handle = directory.handle();

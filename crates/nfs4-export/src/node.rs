@@ -13,7 +13,7 @@ use crate::readdir::LastListing;
 use crate::replaceable::Replaceable;
 use crate::volume::Volume;
 use crate::wait::debug_assert_may_wait;
-use crate::{Error, FileKey, Handle, PinUse, Result};
+use crate::{Error, Handle, InodeKey, PinUse, Result};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags, Statx};
 use rustix::io::Errno;
@@ -50,7 +50,7 @@ struct Alias {
 /// The cache never lets go of one that is in use, so a file has at most one.
 struct Inode {
     handle: Handle,
-    key: FileKey,
+    key: InodeKey,
     file_type: FileType,
     mount_id: u64,
     /// Whether it has been found through another mount as well.
@@ -127,7 +127,7 @@ impl Node {
 
     /// This cached file as reached by `handle`, through the same mount.
     pub(crate) fn known_as(self, handle: &Handle) -> Self {
-        if self.0.handle.has_terms_of(handle) {
+        if self.0.handle.shares_subtree_with(handle) {
             return self;
         }
         let alias = Alias {
@@ -206,7 +206,7 @@ impl Node {
             .map_or(&self.0.handle, |alias| &alias.handle)
     }
 
-    pub fn key(&self) -> FileKey {
+    pub fn key(&self) -> InodeKey {
         self.0.key
     }
 

@@ -6,7 +6,7 @@
 use crate::buffers::Buffer;
 use crate::fs::page_cache;
 use crate::instruments::run_hook;
-use crate::{Caller, Error, Exports, Node, Result, Wait, sys};
+use crate::{Error, ExportCaller, Exports, Node, Result, Wait, sys};
 use bytes::Bytes;
 use rustix::fs::{Access, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -68,7 +68,7 @@ impl Exports {
     /// It sees all of a concurrent write or none, and holds up no write while it waits for the disk.
     pub fn read(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         offset: u64,
         count: usize,
@@ -137,7 +137,7 @@ impl Exports {
     /// The file's attributes, if the caller may read it.
     pub(crate) fn status_for_reader(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         wait: Wait,
     ) -> Result<Statx> {

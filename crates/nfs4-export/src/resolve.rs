@@ -38,7 +38,7 @@ impl Exports {
 
     fn open_file(&self, handle: &Handle) -> Option<Node> {
         let node = self.cache.get(&handle.key())?;
-        (node.is_held() && node.handle().has_terms_of(handle)).then_some(node)
+        (node.is_held() && node.handle().shares_subtree_with(handle)).then_some(node)
     }
 
     fn find(&self, handle: &Handle, wait: Wait) -> Result<Node> {

@@ -5,14 +5,14 @@ use crate::credentials::{NO_ID, Need};
 use crate::descriptor::Descriptor;
 use crate::guard::OwnChange;
 use crate::write::{clear_setgid, rights_to_write};
-use crate::{Caller, Error, Exports, FileType, Flush, MayWait, Node, Result, Time};
+use crate::{Error, ExportCaller, Exports, FileType, Flush, MayWait, Node, Result, Timestamp};
 use rustix::fs::{self, AtFlags, Gid, Mode, Statx, Timespec, Timestamps, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewTime {
     /// The server's time.
     Now,
-    At(Time),
+    At(Timestamp),
 }
 
 /// The attributes to set; the others are left alone.
@@ -85,7 +85,7 @@ impl NewAttributes {
     }
 
     /// The same without the setuid and setgid bits that the caller may not set.
-    fn without_forbidden_bits(&self, caller: &Caller, node: &Node, status: &Statx) -> Self {
+    fn without_forbidden_bits(&self, caller: &ExportCaller, node: &Node, status: &Statx) -> Self {
         let ids = (
             self.uid.unwrap_or(status.stx_uid),
             self.gid.unwrap_or(status.stx_gid),
@@ -179,7 +179,7 @@ impl Exports {
     /// the size whatever the mode.
     pub fn set_attributes(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         new: &NewAttributes,
         through_open: bool,
@@ -202,7 +202,7 @@ impl Exports {
 
     fn try_to_set(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         asked: &NewAttributes,
         through_open: bool,
@@ -240,7 +240,7 @@ impl Exports {
 
     fn apply_for(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         new: &NewAttributes,
         writer: Option<&Descriptor>,
@@ -259,7 +259,7 @@ impl Exports {
     /// but `utimensat` only both, so the server uses its own rights.
     fn set_server_times(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         times: &NewAttributes,
         applied: &mut Applied,

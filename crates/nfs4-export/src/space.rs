@@ -1,6 +1,6 @@
 //! Reserving and freeing a file's blocks, finding its holes, and advising the page cache.
 
-use crate::{Caller, Error, Exports, Flush, MayWait, Node, Result, Stability};
+use crate::{Error, ExportCaller, Exports, Flush, MayWait, Node, Result, Stability};
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use std::num::NonZero;
 
@@ -28,7 +28,7 @@ pub enum Advice {
 
 impl Stability {
     /// For a change that no COMMIT will follow.
-    pub(crate) fn of_export(caller: &Caller) -> Self {
+    pub(crate) fn of_export(caller: &ExportCaller) -> Self {
         if caller.options().sync {
             Self::Stable
         } else {
@@ -41,7 +41,7 @@ impl Exports {
     /// Reserves blocks, and extends the file if they lie beyond its end.
     pub fn allocate(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         offset: u64,
         length: u64,
@@ -54,7 +54,7 @@ impl Exports {
     /// Makes bytes read as zeros and frees their blocks. The size stays.
     pub fn deallocate(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         offset: u64,
         length: u64,
@@ -67,7 +67,7 @@ impl Exports {
 
     fn fallocate(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         (offset, length): (u64, u64),
         flags: FallocateFlags,
@@ -84,7 +84,7 @@ impl Exports {
     /// no data is left.
     pub fn seek(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         offset: u64,
         wanted: Content,
@@ -113,7 +113,7 @@ impl Exports {
     /// Passes advice on to the kernel. A length of zero reaches to the end of the file.
     pub fn advise(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         (offset, length): (u64, u64),
         advice: Advice,

@@ -3,7 +3,7 @@
 //! The pages can change until the client has them, so this is only for files that no client writes.
 
 use crate::instruments::run_hook;
-use crate::{Caller, Exports, MayWait, Node, Result};
+use crate::{ExportCaller, Exports, MayWait, Node, Result};
 use crossbeam_queue::ArrayQueue;
 use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
@@ -130,7 +130,7 @@ impl Exports {
     /// Calls with the same `reader` have one share of the pipes.
     pub fn read_spliced(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         reader: u64,
         node: &Node,
         offset: u64,

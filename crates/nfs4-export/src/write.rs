@@ -3,7 +3,9 @@
 use crate::credentials::Need;
 use crate::guard::{OwnChange, OwnWrite};
 use crate::instruments::run_hook;
-use crate::{Caller, Error, Exports, FileType, Flush, MayWait, NewAttributes, Node, Result, Wait};
+use crate::{
+    Error, ExportCaller, Exports, FileType, Flush, MayWait, NewAttributes, Node, Result, Wait,
+};
 use rustix::fs::{Access, Mode, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -29,7 +31,7 @@ impl Exports {
     /// Writes as the caller, so that setuid bits are cleared and reserved blocks stay reserved.
     pub fn write(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         offset: u64,
         data: &[u8],
@@ -50,7 +52,7 @@ impl Exports {
     /// of those bytes held up, and says how many of them it has left in the page cache.
     pub(crate) fn modify(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         (offset, length): (u64, u64),
         stability: Stability,
@@ -124,7 +126,7 @@ impl Exports {
 /// The rights that a caller must have to change a file's contents. `through_open` lets its owner in
 /// whatever the mode.
 pub(crate) fn rights_to_write(
-    caller: &Caller,
+    caller: &ExportCaller,
     (node, status): (&Node, &Statx),
     through_open: bool,
 ) -> Access {
@@ -138,7 +140,7 @@ pub(crate) fn rights_to_write(
 
 /// A write clears setuid, and setgid on a file that its group can run. Any other setgid bit the kernel
 /// leaves to a member of the group, which the thread can be though its caller is not.
-pub(crate) fn clear_setgid(caller: &Caller, node: &Node) -> Result<()> {
+pub(crate) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
     let status = node.status()?;
     let forbidden = caller.forbidden_bits(FileType::Regular, (caller.uid(), status.stx_gid));
     let mode = Mode::from_raw_mode(status.stx_mode.into());

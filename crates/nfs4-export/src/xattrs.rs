@@ -2,7 +2,9 @@
 
 use crate::credentials::Need;
 use crate::guard::OwnChange;
-use crate::{Caller, ChangeInfo, Error, Exports, Flush, MayWait, NewAttributes, Node, Result};
+use crate::{
+    ChangeInfo, Error, ExportCaller, Exports, Flush, MayWait, NewAttributes, Node, Result,
+};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, Access, XattrFlags};
 use rustix::io::Errno;
@@ -34,7 +36,7 @@ pub struct XattrKey {
 impl Exports {
     pub fn get_xattr(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         key: &[u8],
         may_wait: MayWait,
@@ -54,7 +56,7 @@ impl Exports {
     /// The keys that follow `cookie`, in the order of their cookies.
     pub fn list_xattrs(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         cookie: u64,
         may_wait: MayWait,
@@ -83,7 +85,7 @@ impl Exports {
 
     pub fn set_xattr(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         key: &[u8],
         value: &[u8],
@@ -104,7 +106,7 @@ impl Exports {
 
     pub fn remove_xattr(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         key: &[u8],
         may_wait: MayWait,
@@ -116,7 +118,7 @@ impl Exports {
 
     fn change_xattrs(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         system_call: impl FnOnce() -> rustix::io::Result<()>,
     ) -> Result<(ChangeInfo, Flush)> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nfs4_export::table::ExportSpec;
+use nfs4_export::policy::ExportSpec;
 use nfs4_export::{BackgroundTasks, Watermarks};
 
 use crate::limits::ServerLimits;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nfs4_export::FileKey;
+use nfs4_export::InodeKey;
 use nfs4_wire::Op;
 
 use crate::runtime::workers::JobQueue;
@@ -25,7 +25,7 @@ pub struct Instruments {
 
 impl Instruments {
     /// `file` is the current file.
-    pub(crate) fn gate_before(&self, op: &Op, file: Option<FileKey>) -> Option<Entering<'_>> {
+    pub(crate) fn gate_before(&self, op: &Op, file: Option<InodeKey>) -> Option<Entering<'_>> {
         let operation = match op {
             Op::Read(_) | Op::ReadPlus(_) => IoOperation::Read,
             Op::Write(_) => IoOperation::Write,
@@ -57,7 +57,7 @@ pub trait StateGate: Send + Sync {
 /// Stands before each READ, WRITE and COMMIT.
 pub trait IoGate: Send + Sync {
     /// The guard is held until the operation ends, its sync included.
-    fn enter(&self, operation: IoOperation, file: FileKey) -> Entering<'_>;
+    fn enter(&self, operation: IoOperation, file: InodeKey) -> Entering<'_>;
 
     /// Whether a write that would wait for unwritten data to drain is answered DELAY instead.
     fn rejects_when_congested(&self) -> bool {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use nfs4_client::{Client, ClientOptions};
 use nfs4_export::Hook;
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_server::admin::Admin;
 use nfs4_server::{Config, Server};
 use tempfile::TempDir;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nfs4_client::{Client, Open, Outcome, Result};
-use nfs4_export::{Call, FileKey, Watermarks};
+use nfs4_export::{Call, InodeKey, Watermarks};
 use nfs4_server::{Entering, IoGate, IoOperation};
 use nfs4_tests::{POLL, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
@@ -40,7 +40,7 @@ impl Drop for CountOnDrop {
 }
 
 impl IoGate for WriteCounter {
-    fn enter(&self, operation: IoOperation, _: FileKey) -> Entering<'_> {
+    fn enter(&self, operation: IoOperation, _: InodeKey) -> Entering<'_> {
         let guard = (operation == IoOperation::Write).then(|| CountOnDrop(self.ended.clone()));
         Box::pin(async { Box::new(guard) as Box<dyn Send> })
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{fs, io, thread};
 
 use nfs4_client::{Client, ClientOptions, Reply, Result, op};
-use nfs4_export::table::ExportSpec;
+use nfs4_export::policy::ExportSpec;
 use nfs4_export::{Call, Hook};
 use nfs4_tests::{eventually, in_time};
 use nfs4_wire::{CompoundArgs, CopyArgs, CopyRequirements, CreateKind, Op, StateId};

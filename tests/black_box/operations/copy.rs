@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nfs4_client::op::put_fh;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result};
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_export::{Call, Hook};
 use nfs4_tests::{Disk, FileSystem, Fixture, Mount, POLL, Setup, Storage, StorageKind, in_time};
 use nfs4_wire::callback::{CbOp, OffloadOutcome};

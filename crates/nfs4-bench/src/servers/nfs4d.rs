@@ -13,7 +13,7 @@ use std::{env, fmt, thread};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_export::{Call, Hook};
 use nfs4_server::{Config, Server};
 

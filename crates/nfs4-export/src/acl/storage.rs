@@ -2,7 +2,7 @@
 
 use super::{Ace, AclError, PosixAcl, StoredAcl};
 use crate::xattrs::{LONGEST_VALUE, path_of};
-use crate::{Caller, Error, Exports, FileType, MayWait, Node, Result, Wait};
+use crate::{Error, ExportCaller, Exports, FileType, MayWait, Node, Result, Wait};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, Statx, XattrFlags};
 use rustix::io::Errno;
@@ -32,7 +32,7 @@ impl Node {
     }
 
     /// Comes before a check of `caller`'s permission, which then does not wait.
-    pub(crate) fn load_acl(&self, caller: &Caller, status: &Statx, wait: Wait) -> Result<()> {
+    pub(crate) fn load_acl(&self, caller: &ExportCaller, status: &Statx, wait: Wait) -> Result<()> {
         if !self.must_read_acl(status) {
             return Ok(());
         }

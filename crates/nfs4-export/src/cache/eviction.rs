@@ -3,7 +3,7 @@
 use super::budget::Usage;
 use super::{Cache, Evictions, SHARDS, Shard};
 use crate::volume::Volume;
-use crate::{Error, Exports, FileKey, Node, Result, Wait};
+use crate::{Error, Exports, InodeKey, Node, Result, Wait};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -23,13 +23,13 @@ const ROUNDS: u32 = 10;
 
 /// Who holds the most descriptors, after they have run short.
 #[derive(Debug)]
-pub struct Shortage {
+pub struct DescriptorShortage {
     /// Whether a call has failed for it. If not, open files have only lost their descriptors.
     pub has_delayed: bool,
     pub file_system: PathBuf,
     pub descriptors: usize,
-    /// The [holder](Node::note_holder) of the most cached files, and their number.
-    pub holder: Option<(u64, usize)>,
+    /// The [holder](Node::note_client) of the most cached files, and their number.
+    pub client: Option<(u64, usize)>,
 }
 
 pub(super) struct Evictor {
@@ -73,7 +73,7 @@ impl Evictor {
 
 /// A cached file that no call is using.
 struct Candidate {
-    key: FileKey,
+    key: InodeKey,
     file_system: u16,
     descriptors: usize,
     /// Whether evicting it takes a flush, or a close that may wait for its disk.
@@ -279,7 +279,10 @@ impl Exports {
 
     /// Call it about once a second. It finds out whose files to evict first, and tells if
     /// descriptors have run short since the last call.
-    pub fn review_descriptors(&self, has_lapsed: impl Fn(u64) -> bool) -> Option<Shortage> {
+    pub fn review_descriptors(
+        &self,
+        has_lapsed: impl Fn(u64) -> bool,
+    ) -> Option<DescriptorShortage> {
         let Cache {
             budget, evictor, ..
         } = &self.cache;
@@ -299,11 +302,11 @@ impl Exports {
         let descriptors_of = |volume: &Volume| budget.descriptors_of(volume.placement.index);
         let volumes = self.volumes.live();
         let largest = volumes.iter().max_by_key(|it| descriptors_of(it))?;
-        Some(Shortage {
+        Some(DescriptorShortage {
             has_delayed,
             file_system: largest.host.path_of(largest.directory.as_fd()).ok()?,
             descriptors: descriptors_of(largest),
-            holder: counts.into_iter().max_by_key(|&(_, count)| count),
+            client: counts.into_iter().max_by_key(|&(_, count)| count),
         })
     }
 }

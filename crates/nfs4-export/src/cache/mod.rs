@@ -10,13 +10,13 @@ mod eviction;
 
 pub use budget::PinUse;
 pub(crate) use budget::{Budget, Charge};
-pub use eviction::Shortage;
+pub use eviction::DescriptorShortage;
 
 use crate::coherence::{ChangeMemory, of_fine_ctime};
 use crate::fs::Ctime;
 use crate::node::Found;
 use crate::volume::Volume;
-use crate::{FileKey, Flush, Node, Result, Wait};
+use crate::{Flush, InodeKey, Node, Result, Wait};
 use crossbeam_utils::CachePadded;
 use eviction::Evictor;
 use indexmap::{Equivalent, IndexMap};
@@ -47,7 +47,7 @@ struct Shard {
 
 /// Hashes like its [`Number`], so that a file can be found by either.
 #[derive(PartialEq, Eq)]
-struct Key(FileKey);
+struct Key(InodeKey);
 
 #[derive(PartialEq, Hash)]
 struct Number {
@@ -56,7 +56,7 @@ struct Number {
 }
 
 impl Number {
-    fn of(key: &FileKey) -> Self {
+    fn of(key: &InodeKey) -> Self {
         Self {
             file_system: key.file_system,
             inode: key.inode,
@@ -174,12 +174,12 @@ impl Cache {
         Some(node)
     }
 
-    pub(crate) fn get(&self, key: &FileKey) -> Option<Node> {
+    pub(crate) fn get(&self, key: &InodeKey) -> Option<Node> {
         self.peek(key).inspect(Node::note_use)
     }
 
     /// Like `get`, but it is no use of the file.
-    pub(crate) fn peek(&self, key: &FileKey) -> Option<Node> {
+    pub(crate) fn peek(&self, key: &InodeKey) -> Option<Node> {
         self.shard(key.inode).read().nodes.get(&Key(*key)).cloned()
     }
 
@@ -247,7 +247,7 @@ impl Cache {
 
     fn with_position(
         &self,
-        key: &FileKey,
+        key: &InodeKey,
         evict: impl FnOnce(&mut Shard, usize, &mut Evictions) -> bool,
     ) -> Evictions {
         let mut evictions = Evictions::default();
@@ -259,7 +259,7 @@ impl Cache {
     }
 
     /// Takes a file out, unless it is held, in use or has unsynced writes. Dropping it closes it.
-    pub(crate) fn take_unused(&self, key: &FileKey) -> Option<Node> {
+    pub(crate) fn take_unused(&self, key: &InodeKey) -> Option<Node> {
         let evict = |shard: &mut Shard, position, to: &mut _| shard.evict(position, 0, to);
         self.with_position(key, evict).to_close.pop()
     }

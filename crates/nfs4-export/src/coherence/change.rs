@@ -106,7 +106,7 @@ impl Node {
     }
 
     fn witness(&self, watch: Option<Watch>) -> Witness {
-        let guard = self.guarded().get().filter(|it| !it.is_disturbed());
+        let guard = self.guarded().get().filter(|it| !it.is_broken());
         Witness {
             events: watch.map(Watch::local_events),
             guard: guard.as_ref().map(Arc::downgrade),

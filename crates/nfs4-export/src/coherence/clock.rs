@@ -1,6 +1,6 @@
 //! The clocks that stamp files, in nanoseconds.
 
-use crate::Time;
+use crate::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
@@ -11,7 +11,7 @@ pub(crate) const LONGEST_TICK: u64 = 2 * SECOND;
 /// No file changed from now on gets an earlier ctime than this, before rounding.
 pub(crate) fn file_clock() -> u64 {
     let now = clock_gettime(ClockId::RealtimeCoarse);
-    Time {
+    Timestamp {
         seconds: now.tv_sec,
         nanoseconds: now.tv_nsec as u32,
     }

@@ -3,7 +3,7 @@
 use super::clock;
 use super::state::{ChangeState, Purpose, Sample, Witness};
 use crate::fs::Ctime;
-use crate::{FileKey, Node};
+use crate::{InodeKey, Node};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
 
@@ -13,8 +13,8 @@ const GENERATION: usize = 4096;
 /// Holds only values that do not follow from ctime. One that is forgotten, here or by a restart,
 /// moves forward once without cause.
 pub(crate) struct ChangeMemory {
-    recent: FxHashMap<FileKey, ChangeState>,
-    older: FxHashMap<FileKey, ChangeState>,
+    recent: FxHashMap<InodeKey, ChangeState>,
+    older: FxHashMap<InodeKey, ChangeState>,
     older_ended: u64,
     /// What was handed out for a ctime up to this may have been forgotten.
     horizon: u64,
@@ -32,7 +32,7 @@ impl ChangeMemory {
     }
 
     /// Keeps no copy, which would be out of date if the file's node never handed its state back.
-    pub(crate) fn recall(&mut self, key: &FileKey) -> ChangeState {
+    pub(crate) fn recall(&mut self, key: &InodeKey) -> ChangeState {
         let known = self.recent.remove(key).or_else(|| self.older.remove(key));
         known.unwrap_or_else(|| ChangeState::new(self.horizon))
     }
@@ -45,7 +45,7 @@ impl ChangeMemory {
     }
 
     /// The change attribute of a file that has no node. `clock` is the file clock before `status`.
-    pub(crate) fn read(&mut self, key: FileKey, kind: Ctime, status: &Statx, clock: u64) -> u64 {
+    pub(crate) fn read(&mut self, key: InodeKey, kind: Ctime, status: &Statx, clock: u64) -> u64 {
         let mut state = self.recall(&key);
         let sample = Sample::new(kind, status, clock, clock::now());
         let value = state.read(sample, Witness::default(), Purpose::Attribute);
@@ -53,7 +53,7 @@ impl ChangeMemory {
         value
     }
 
-    fn store(&mut self, key: FileKey, state: ChangeState) {
+    fn store(&mut self, key: InodeKey, state: ChangeState) {
         if !state.is_worth_remembering() {
             return;
         }
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn memory_is_bounded_and_a_forgotten_value_does_not_go_back() {
-        let key = |inode| FileKey {
+        let key = |inode| InodeKey {
             file_system: 1,
             inode,
             generation: 1,

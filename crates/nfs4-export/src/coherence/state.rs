@@ -18,7 +18,7 @@
 use super::clock::{LONGEST_TICK, MILLISECOND, SECOND};
 use crate::fs::Ctime;
 use crate::guard::Guarded;
-use crate::{Time, attributes};
+use crate::{Timestamp, attributes};
 use rustix::fs::Statx;
 use siphasher::sip::SipHasher13;
 use std::hash::{Hash, Hasher};
@@ -80,12 +80,15 @@ pub(super) struct Sample {
 
 impl Sample {
     pub(super) fn new(kind: Ctime, status: &Statx, clock: u64, now: u64) -> Self {
-        let (ctime, mtime) = (Time::of(status.stx_ctime), Time::of(status.stx_mtime));
-        let times = [ctime, mtime].map(Time::as_nanoseconds);
+        let (ctime, mtime) = (
+            Timestamp::of(status.stx_ctime),
+            Timestamp::of(status.stx_mtime),
+        );
+        let times = [ctime, mtime].map(Timestamp::as_nanoseconds);
         let mut hasher = SipHasher13::new();
         (times, status.stx_size, status.stx_nlink).hash(&mut hasher);
         (status.stx_mode, status.stx_uid, status.stx_gid).hash(&mut hasher);
-        let tick_end = |time: Time| {
+        let tick_end = |time: Timestamp| {
             // Linux does not tell how a file system rounds, but the time itself does.
             let rounding = match (u64::from(time.nanoseconds), kind) {
                 (0, Ctime::Unreliable) => LONGEST_TICK,

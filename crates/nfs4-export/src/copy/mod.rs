@@ -3,7 +3,7 @@
 mod holes;
 
 use self::holes::Cleared;
-use crate::{Caller, Error, Exports, Flush, MayWait, Node, Result, Stability, sys};
+use crate::{Error, ExportCaller, Exports, Flush, MayWait, Node, Result, Stability, sys};
 use rustix::fs;
 use rustix::io::{self, Errno};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -16,7 +16,7 @@ const LEAST_COST: u64 = 64 << 10;
 /// One end of a copy. The two can be in different exports, and so have different callers.
 #[derive(Clone, Debug)]
 pub struct CopyEnd {
-    pub caller: Caller,
+    pub caller: ExportCaller,
     pub node: Node,
     pub offset: u64,
 }

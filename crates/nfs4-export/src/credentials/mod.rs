@@ -11,8 +11,8 @@ pub use id_map::drop_unmapped_groups;
 pub(crate) use rules::{Need, mode_allows};
 pub(crate) use server::ServerCredentials;
 
-use crate::table::{Options, Peer, Squash};
-use crate::{Error, FileType, Node, Presence, Result};
+use crate::policy::{Options, Peer, Squash};
+use crate::{Error, FileType, FsPresence, Node, Result};
 use rustix::fs::{Access, Gid, Mode, Statx, Uid};
 use smallvec::SmallVec;
 
@@ -114,17 +114,17 @@ impl Identity {
 
 /// An admitted client: the options that apply to it, and the host ids that it acts as.
 #[derive(Clone, Debug)]
-pub struct Caller {
+pub struct ExportCaller {
     pub(crate) peer: Peer,
     options: Options,
     pub(crate) identity: Identity,
     /// Of the file that it was admitted to.
-    pub presence: Presence,
+    pub presence: FsPresence,
     /// What it was permitted when it opened that file, and keeps until it closes it.
     opened: Access,
 }
 
-impl Caller {
+impl ExportCaller {
     pub fn options(&self) -> &Options {
         &self.options
     }

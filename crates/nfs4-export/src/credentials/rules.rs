@@ -3,7 +3,7 @@
 //! They cover all that depends on ids. The kernel still checks the rest, such as read-only mounts,
 //! immutable files and security modules, when the thread makes its call.
 
-use super::{Caller, Gaps, NO_ID};
+use super::{ExportCaller, Gaps, NO_ID};
 use crate::acl::PosixAcl;
 use crate::xattrs::{LONGEST_VALUE, path_of};
 use crate::{Error, FileType, Name, NewAttributes, NewTime, Node, Result};
@@ -61,7 +61,7 @@ impl Rules {
     }
 
     /// Fails as the system call would.
-    pub(crate) fn check(&self, caller: &Caller, need: Need<'_>) -> Result<()> {
+    pub(crate) fn check(&self, caller: &ExportCaller, need: Need<'_>) -> Result<()> {
         match need {
             Need::Nothing => Ok(()),
             Need::Rights(node, needed) => self.require(caller, node, needed),
@@ -100,7 +100,7 @@ impl Rules {
         }
     }
 
-    fn require(&self, caller: &Caller, node: &Node, needed: Access) -> Result<()> {
+    fn require(&self, caller: &ExportCaller, node: &Node, needed: Access) -> Result<()> {
         if needed.is_empty() || self.permit(caller, node, &node.status()?, needed)? {
             return Ok(());
         }
@@ -110,7 +110,7 @@ impl Rules {
     /// Whether a file's mode and ACL give the caller all of the `needed` rights.
     pub(crate) fn permit(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         node: &Node,
         status: &Statx,
         needed: Access,
@@ -167,7 +167,7 @@ impl Rules {
     /// Whoever may search a directory learns that a name is taken, even without the right to add one.
     fn check_new_entry(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
         check_file: impl FnOnce() -> Result<()>,
@@ -183,7 +183,7 @@ impl Rules {
         })
     }
 
-    fn check_link(&self, caller: &Caller, file: &Node) -> Result<()> {
+    fn check_link(&self, caller: &ExportCaller, file: &Node) -> Result<()> {
         let status = file.status()?;
         if !self.protects_hard_links || caller.is_root() || caller.surely_owns(file, &status) {
             return Ok(());
@@ -196,7 +196,7 @@ impl Rules {
         allow_if(is_harmless, Error::Perm)
     }
 
-    fn check_unlink(&self, caller: &Caller, directory: &Node, file: &Node) -> Result<()> {
+    fn check_unlink(&self, caller: &ExportCaller, directory: &Node, file: &Node) -> Result<()> {
         if let Err(refusal) = self.require(caller, directory, CHANGE_ENTRIES) {
             // `ReadOnly` would tell one who may not search the directory that the name exists.
             self.require(caller, directory, Access::EXEC_OK)?;
@@ -211,7 +211,7 @@ impl Rules {
 
     fn check_rename(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         (source, moved): (&Node, &Node),
         (target, replaced): (&Node, Option<&Node>),
     ) -> Result<()> {
@@ -232,7 +232,12 @@ impl Rules {
         Ok(())
     }
 
-    fn check_attributes(&self, caller: &Caller, node: &Node, new: &NewAttributes) -> Result<()> {
+    fn check_attributes(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        new: &NewAttributes,
+    ) -> Result<()> {
         if caller.is_root() {
             return Ok(());
         }
@@ -259,7 +264,7 @@ impl Rules {
 }
 
 /// Whether a file's mode bits alone give the caller the `needed` rights.
-pub(crate) fn mode_allows(caller: &Caller, status: &Statx, needed: Access) -> bool {
+pub(crate) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
     let shift = if caller.surely_has_uid(status.stx_uid) {
         6
     } else if caller.identity.is_in_group(status.stx_gid) {
@@ -270,7 +275,7 @@ pub(crate) fn mode_allows(caller: &Caller, status: &Statx, needed: Access) -> bo
     Access::from_bits_truncate((status.stx_mode >> shift & 0o7).into()).contains(needed)
 }
 
-fn require_owner(caller: &Caller, node: &Node, status: &Statx) -> Result<()> {
+fn require_owner(caller: &ExportCaller, node: &Node, status: &Statx) -> Result<()> {
     allow_if(caller.is_root() || caller.owns(node, status), Error::Perm)
 }
 

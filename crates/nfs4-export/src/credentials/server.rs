@@ -2,9 +2,9 @@
 
 use super::id_map::IdMap;
 use super::rules::{Need, Rules};
-use super::{Caller, Gaps, Identity, WireCredentials};
-use crate::table::{Options, Peer, Squash};
-use crate::{Error, Presence, Result};
+use super::{ExportCaller, Gaps, Identity, WireCredentials};
+use crate::policy::{Options, Peer, Squash};
+use crate::{Error, FsPresence, Result};
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use std::marker::PhantomData;
@@ -97,18 +97,18 @@ impl ServerCredentials {
         peer: &Peer,
         options: Options,
         claimed: Option<WireCredentials<'_>>,
-    ) -> Caller {
+    ) -> ExportCaller {
         let mut identity = Identity::squashed(&options, claimed);
         if !(self.fixed.is_empty() && self.uids.is_complete() && self.gids.is_complete()) {
             identity = self
                 .own_identity_for(&identity, &options, claimed)
                 .unwrap_or_else(|| self.with_gaps(identity, &options));
         }
-        Caller {
+        ExportCaller {
             peer: peer.clone(),
             options,
             identity,
-            presence: Presence::Present,
+            presence: FsPresence::Present,
             opened: rustix::fs::Access::empty(),
         }
     }
@@ -203,7 +203,7 @@ impl ServerCredentials {
     /// `work` must not nest or start a thread.
     pub(crate) fn act_for<T>(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         need: Need<'_>,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
@@ -218,7 +218,7 @@ impl ServerCredentials {
     }
 
     /// The half of a check that the kernel cannot make for this caller.
-    pub(crate) fn require(&self, caller: &Caller, need: Need<'_>) -> Result<()> {
+    pub(crate) fn require(&self, caller: &ExportCaller, need: Need<'_>) -> Result<()> {
         if !caller.identity.needs_rules() {
             return Ok(());
         }
@@ -234,7 +234,7 @@ impl ServerCredentials {
     }
 
     /// Tells how to let other users in, since only the log can.
-    pub(crate) fn note_refusal(&self, caller: &Caller) {
+    pub(crate) fn note_refusal(&self, caller: &ExportCaller) {
         if !self.can_switch() && caller.keeps_servers_uid() {
             self.logged_refusal.call_once(|| {
                 tracing::warn!(

@@ -7,20 +7,20 @@
 use super::Format;
 use crate::descriptor::Opener;
 use crate::wait::found_not_to_wait;
-use crate::{Error, Exports, FileKey, Flush, MayWait, Node, Result, Wait};
+use crate::{Error, Exports, Flush, InodeKey, MayWait, Node, Result, Wait};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 /// The most that any open or delegation of a file may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
+pub enum OpenAccess {
     None,
     Read,
     Write,
 }
 
-/// A node's copy of its file's [`Hold`].
+/// A node's copy of its file's [`OpenAccess`].
 #[derive(Default)]
 pub(crate) struct HoldCell {
     value: AtomicU8,
@@ -31,20 +31,21 @@ pub(crate) struct HoldCell {
 }
 
 impl HoldCell {
-    pub(crate) fn get(&self) -> Hold {
-        [Hold::None, Hold::Read, Hold::Write][usize::from(self.value.load(SeqCst))]
+    pub(crate) fn get(&self) -> OpenAccess {
+        [OpenAccess::None, OpenAccess::Read, OpenAccess::Write]
+            [usize::from(self.value.load(SeqCst))]
     }
 
-    fn raise(&self, hold: Hold) {
+    fn raise(&self, hold: OpenAccess) {
         let _updating = self.updating.lock();
         self.value.fetch_max(hold as u8, SeqCst);
     }
 
-    fn refresh(&self, read_state: impl FnOnce() -> Hold) -> Hold {
+    fn refresh(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
         let _updating = self.updating.lock();
         let hold = read_state();
         self.value.store(hold as u8, SeqCst);
-        if hold == Hold::None {
+        if hold == OpenAccess::None {
             self.holder.store(0, Relaxed);
         }
         hold
@@ -56,7 +57,7 @@ impl Node {
     pub(crate) const NO_ONE_HOLDER: u64 = u64::MAX;
 
     /// Tells whose state holds the file. Whoever holds the most files loses descriptors first.
-    pub fn note_holder(&self, holder: u64) {
+    pub fn note_client(&self, holder: u64) {
         let cell = &self.hold().holder;
         match cell.load(Relaxed) {
             0 => cell.store(holder, Relaxed),
@@ -75,14 +76,14 @@ impl Node {
     }
 
     /// Follows the reservation of an open.
-    pub fn hold_for(&self, hold: Hold) {
+    pub fn raise_open_access(&self, hold: OpenAccess) {
         self.hold().raise(hold);
     }
 
     /// For I/O through a stateid. The file may have left the cache since it was opened.
-    pub fn keep_held(&self, hold: Hold) {
+    pub fn ensure_open_access(&self, hold: OpenAccess) {
         if self.hold().get() < hold {
-            self.hold_for(hold);
+            self.raise_open_access(hold);
         }
     }
 
@@ -91,21 +92,21 @@ impl Node {
     pub fn has_stray_descriptor(&self) -> bool {
         let needed = match self.volume().properties.format {
             Format::Fuse => self.hold().get(),
-            _ => self.hold().get().max(Hold::Read),
+            _ => self.hold().get().max(OpenAccess::Read),
         };
         self.descriptors().exceed(needed) && !self.flush_state().has_unsynced_data()
     }
 
     pub(crate) fn is_held(&self) -> bool {
-        self.hold().get() != Hold::None
+        self.hold().get() != OpenAccess::None
     }
 
-    pub(super) fn refresh_hold(&self, read_state: impl FnOnce() -> Hold) -> Hold {
+    pub(super) fn refresh_hold(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
         self.hold().refresh(read_state)
     }
 
     /// Closes the descriptors that go beyond `at_most` and the file's hold.
-    pub(super) fn close_unneeded(&self, at_most: Hold) -> Result<()> {
+    pub(super) fn close_unneeded(&self, at_most: OpenAccess) -> Result<()> {
         let close = || Opener::of(self).close_beyond(at_most, Wait::allowed());
         let flush = || Flush::of_data(self, self.flush_state().failures()).wait();
         // Elsewhere a descriptor for reading can stay to collect a writeback error.
@@ -122,8 +123,8 @@ impl Node {
 
 impl Exports {
     /// Opens a file for an OPEN that has been permitted, where a later open could fail or differ.
-    pub fn open_descriptor(&self, node: &Node, hold: Hold, wait: Wait) -> Result<()> {
-        let (write, descriptors) = (hold == Hold::Write, node.descriptors());
+    pub fn open_descriptor(&self, node: &Node, hold: OpenAccess, wait: Wait) -> Result<()> {
+        let (write, descriptors) = (hold == OpenAccess::Write, node.descriptors());
         let is_open = match write {
             true => descriptors.cached_writer().is_some(),
             false => descriptors.cached(false).is_some(),
@@ -143,8 +144,8 @@ impl Exports {
     /// should have dropped its nodes of the file.
     pub fn release_descriptors(
         &self,
-        file: FileKey,
-        read_state: impl FnOnce() -> Hold,
+        file: InodeKey,
+        read_state: impl FnOnce() -> OpenAccess,
         wait: Wait,
     ) -> Result<()> {
         let Some(node) = self.cache.get(&file) else {
@@ -161,10 +162,10 @@ impl Exports {
         }
     }
 
-    fn close_beyond(&self, mut node: Node, hold: Hold, wait: Wait) -> Result<()> {
+    fn close_beyond(&self, mut node: Node, hold: OpenAccess, wait: Wait) -> Result<()> {
         let file = node.key();
         // Closing a new file's only descriptor costs less than exchanging it for one that cannot write.
-        if hold == Hold::None && (node.descriptors().is_anchor_open() || node.is_gone()) {
+        if hold == OpenAccess::None && (node.descriptors().is_anchor_open() || node.is_gone()) {
             drop(node);
             if self.cache.take_unused(&file).is_some() {
                 return Ok(());
@@ -175,18 +176,18 @@ impl Exports {
             node = in_use;
         }
         match wait {
-            Wait::Allowed(_) => node.close_unneeded(Hold::Write),
+            Wait::Allowed(_) => node.close_unneeded(OpenAccess::Write),
             Wait::Never => Opener::try_of(&node)
-                .and_then(|opener| opener.close_beyond(Hold::Write, wait).ok())
+                .and_then(|opener| opener.close_beyond(OpenAccess::Write, wait).ok())
                 .ok_or(Error::WouldBlock),
         }
     }
 
     /// For a file whose opens have lost the right to write.
-    pub fn close_writer(&self, file: FileKey, may_wait: MayWait) -> Result<()> {
+    pub fn close_writer(&self, file: InodeKey, may_wait: MayWait) -> Result<()> {
         may_wait.check();
         let node = self.cache.get(&file);
-        node.map_or(Ok(()), |node| node.close_unneeded(Hold::Read))
+        node.map_or(Ok(()), |node| node.close_unneeded(OpenAccess::Read))
     }
 
     /// Ends a file's lease by closing the descriptor that carries it, so that the local program that
@@ -195,10 +196,10 @@ impl Exports {
         &self,
         node: &Node,
         may_wait: MayWait,
-        read_state: impl FnOnce() -> Hold,
+        read_state: impl FnOnce() -> OpenAccess,
     ) -> Result<()> {
         may_wait.check();
-        if node.refresh_hold(read_state) == Hold::Write {
+        if node.refresh_hold(read_state) == OpenAccess::Write {
             return Ok(());
         }
         if !node.flush_state().is_idle() {

@@ -1,6 +1,6 @@
 //! mergerfs, which pools several directories, its branches.
 
-use crate::{FileType, Time, attributes};
+use crate::{FileType, Timestamp, attributes};
 use rustix::fs::{self, AtFlags, Statx, StatxFlags};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -20,7 +20,7 @@ pub(super) fn with_latest_ctime(file: BorrowedFd<'_>, mut status: Statx) -> Stat
             .filter_map(|path| fs::statx(fs::CWD, path, flags, StatxFlags::CTIME).ok())
             .map(|branch| branch.stx_ctime);
         status.stx_ctime = times
-            .max_by_key(|&time| Time::of(time))
+            .max_by_key(|&time| Timestamp::of(time))
             .unwrap_or(status.stx_ctime);
     }
     status

@@ -16,8 +16,8 @@ pub(crate) use atime::AtimeOption;
 pub use capabilities::Capabilities;
 pub(crate) use deferred_drop::{DeferredDrop, OnDisk};
 pub(crate) use format::{Ctime, Format};
-pub use hold::Hold;
 pub(crate) use hold::HoldCell;
+pub use hold::OpenAccess;
 pub(crate) use properties::Properties;
 
 pub(crate) fn kernel_version() -> (u32, u32) {

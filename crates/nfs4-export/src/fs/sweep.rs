@@ -1,9 +1,9 @@
 //! Letting go of what nobody uses: descriptors, cached files, branches and unmounted disks.
 
-use super::Hold;
+use super::OpenAccess;
 use crate::namespace::Mounts;
 use crate::wait::found_not_to_wait;
-use crate::{Exports, FileKey, Node, Wait};
+use crate::{Exports, InodeKey, Node, Wait};
 use rustc_hash::FxHashSet;
 use std::time::Duration;
 
@@ -13,9 +13,10 @@ const REMOUNT_TIMEOUT: Duration = Duration::from_secs(2);
 impl Exports {
     /// Call it about once a second. Gives the files on disks that have been unmounted, whose pins
     /// should be dropped.
-    pub fn sweep(&self, read_state: impl Fn(FileKey) -> Hold) -> Vec<FileKey> {
+    pub fn sweep(&self, read_state: impl Fn(InodeKey) -> OpenAccess) -> Vec<InodeKey> {
         let (mut away, mut busy_mounts) = (Vec::new(), FxHashSet::default());
-        let in_use = |node: &Node| node.outlives_name() || node.descriptors().exceed(Hold::None);
+        let in_use =
+            |node: &Node| node.outlives_name() || node.descriptors().exceed(OpenAccess::None);
         // A list of nodes would keep all of them from being evicted meanwhile.
         let files = self.cache.filter_map(|it| in_use(it).then(|| it.key()));
         // It is read afterwards, so that it has the mount of each of them.
@@ -29,10 +30,10 @@ impl Exports {
                             && !stays_without_mount(&node, mounts)))
             });
             if is_away {
-                node.refresh_hold(|| Hold::None);
+                node.refresh_hold(|| OpenAccess::None);
                 node.make_oldest();
                 away.push(node.key());
-            } else if node.refresh_hold(|| read_state(node.key())) != Hold::None {
+            } else if node.refresh_hold(|| read_state(node.key())) != OpenAccess::None {
                 busy_mounts.insert(node.mount_id());
             }
         }
@@ -47,7 +48,7 @@ impl Exports {
             if node.descriptors().claim_if_idle() {
                 node.volume().flusher.closers().submit(Box::new(move || {
                     // The next sweep tries again.
-                    let _ = node.close_unneeded(Hold::Write);
+                    let _ = node.close_unneeded(OpenAccess::Write);
                     node.descriptors().end_claim();
                 }));
             }

@@ -5,7 +5,7 @@
 //! Writes are too frequent for that, and are known by the times that they leave.
 
 use super::Guarded;
-use crate::{NewAttributes, Node, Time, attributes};
+use crate::{NewAttributes, Node, Timestamp, attributes};
 use parking_lot::Mutex;
 use rustix::fs::Statx;
 use rustix::fs::inotify::ReadFlags;
@@ -27,11 +27,11 @@ struct Ledger {
     changes: usize,
     moved_meanwhile: bool,
     /// The mtime that the last of them left.
-    mtime: Option<Time>,
+    mtime: Option<Timestamp>,
 }
 
 impl Events {
-    fn has_written_since(&self, time: Time) -> bool {
+    fn has_written_since(&self, time: Timestamp) -> bool {
         self.writes_in_progress.load(SeqCst) != 0
             || (1..=self.written_at.load(SeqCst)).contains(&time.as_nanoseconds())
     }
@@ -54,8 +54,8 @@ impl Guarded {
     /// Setting mtime alone gives the same event as a write, which makes mtime equal to ctime.
     fn shows_own_write(&self, ledger: &Ledger) -> bool {
         self.status().is_some_and(|status| {
-            let mtime = Time::of(status.stx_mtime);
-            (mtime == Time::of(status.stx_ctime) || Some(mtime) == ledger.mtime)
+            let mtime = Timestamp::of(status.stx_mtime);
+            (mtime == Timestamp::of(status.stx_ctime) || Some(mtime) == ledger.mtime)
                 && self.events.has_written_since(mtime)
         })
     }
@@ -150,15 +150,15 @@ impl OwnChange {
         let permissions = |mode: u32| mode & 0o1777;
         let mode = |status: &Statx| permissions(status.stx_mode.into());
         let links = before.stx_nlink.checked_add_signed(self.expected.links);
-        let mtime = Time::of(after.stx_mtime);
+        let mtime = Timestamp::of(after.stx_mtime);
         either(mode(after), mode(before), new.mode.map(permissions))
             && either(after.stx_uid, before.stx_uid, new.uid)
             && either(after.stx_gid, before.stx_gid, new.gid)
             && either(after.stx_nlink, before.stx_nlink, links)
-            && (mtime == Time::of(before.stx_mtime)
+            && (mtime == Timestamp::of(before.stx_mtime)
                 || new.mtime.is_some()
                 || new.size.is_some()
-                || (mtime > Time::of(before.stx_mtime)
+                || (mtime > Timestamp::of(before.stx_mtime)
                     && self.guarded.events.has_written_since(mtime)))
     }
 }
@@ -170,7 +170,7 @@ impl Drop for OwnChange {
         let mut ledger = guarded.events.ledger.lock();
         let after = guarded.status();
         ledger.changes -= 1;
-        ledger.mtime = after.map(|after| Time::of(after.stx_mtime));
+        ledger.mtime = after.map(|after| Timestamp::of(after.stx_mtime));
         let moved = std::mem::take(&mut ledger.moved_meanwhile);
         let explained = self.before.zip(after);
         let explained = explained.is_some_and(|(before, after)| self.explains(&before, &after));

@@ -2,7 +2,7 @@
 
 use super::Guarded;
 use crate::sys::{self, LeaseSignal, LeaseType};
-use crate::{BackgroundTask, BackgroundTasks, Error, FileKey, Importance, Result};
+use crate::{BackgroundTask, BackgroundTasks, Error, Importance, InodeKey, Result};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ const PAUSE: Timespec = Timespec {
     tv_nsec: 10_000_000,
 };
 
-type Callback = Arc<dyn Fn(FileKey) + Send + Sync>;
+type Callback = Arc<dyn Fn(InodeKey) + Send + Sync>;
 type GuardedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<Guarded>>>>;
 
 /// Starts the thread for the first guard, and ends it when dropped.
@@ -88,7 +88,7 @@ pub(super) struct Lookout {
     signals: OwnedFd,
     bell: OwnedFd,
     stopping: AtomicBool,
-    reports: SegQueue<FileKey>,
+    reports: SegQueue<InodeKey>,
     /// By descriptor.
     leases: [GuardedFiles; LEASE_SHARDS],
     instances: [Instance; INSTANCES],
@@ -120,7 +120,7 @@ impl Lookout {
         })
     }
 
-    pub(super) fn report(&self, file: FileKey) {
+    pub(super) fn report(&self, file: InodeKey) {
         self.reports.push(file);
         self.wake();
     }

@@ -32,21 +32,21 @@ pub enum Excludes {
 
 /// Pins a file, and holds up conflicting local opens until the file's last guard is dropped or
 /// the kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
-pub struct Guard {
+pub struct FileLease {
     guarded: Arc<Guarded>,
     pin: Pin,
 }
 
-impl Guard {
-    /// True from just before [`Settings::on_disturbance`](crate::Settings::on_disturbance) is
+impl FileLease {
+    /// True from just before [`Settings::on_lease_break`](crate::Settings::on_lease_break) is
     /// called. That happens once for all of a file's guards, and can be before `guard` returns.
-    pub fn is_disturbed(&self) -> bool {
-        self.guarded.is_disturbed()
+    pub fn is_broken(&self) -> bool {
+        self.guarded.is_broken()
     }
 
     /// When a local program began to wait in its open. That need not be the first disturbance.
-    pub fn lease_broken_at(&self) -> Option<Instant> {
-        self.guarded.lease_broken_at.get().copied()
+    pub fn open_blocked_at(&self) -> Option<Instant> {
+        self.guarded.open_blocked_at.get().copied()
     }
 
     pub fn node(&self) -> &Node {
@@ -54,16 +54,16 @@ impl Guard {
     }
 }
 
-impl fmt::Debug for Guard {
+impl fmt::Debug for FileLease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Guard")
             .field("node", self.node())
-            .field("disturbed", &self.is_disturbed())
+            .field("disturbed", &self.is_broken())
             .finish()
     }
 }
 
-impl Drop for Guard {
+impl Drop for FileLease {
     fn drop(&mut self) {
         let guarded = &self.guarded;
         let mut holdings = guarded.holdings.lock();
@@ -83,7 +83,7 @@ pub(crate) struct Guarded {
     node: Node,
     lookout: Arc<Lookout>,
     disturbed: AtomicBool,
-    lease_broken_at: OnceLock<Instant>,
+    open_blocked_at: OnceLock<Instant>,
     holdings: Mutex<Holdings>,
     events: Events,
 }
@@ -103,7 +103,7 @@ impl Holdings {
 }
 
 impl Guarded {
-    pub(crate) fn is_disturbed(&self) -> bool {
+    pub(crate) fn is_broken(&self) -> bool {
         self.disturbed.load(SeqCst)
     }
 
@@ -115,7 +115,7 @@ impl Guarded {
 
     fn check_lease(&self) {
         if self.holdings.lock().lease_is_broken() {
-            self.lease_broken_at.get_or_init(Instant::now);
+            self.open_blocked_at.get_or_init(Instant::now);
             self.disturb();
         }
     }
@@ -172,7 +172,7 @@ impl Guarded {
 
 impl Exports {
     /// Whether a guard would hear of every change. A FUSE daemon's files can change behind its mount.
-    pub fn can_be_guarded(&self, node: &Node) -> bool {
+    pub fn can_be_leased(&self, node: &Node) -> bool {
         node.volume().properties.format != Format::Fuse
     }
 
@@ -181,7 +181,12 @@ impl Exports {
     ///
     /// Guards of one file are all as strict as the strictest has been. While it is
     /// [prepared](Exports::prepare_locks) for write locks, they all exclude everyone.
-    pub fn guard(&self, node: &Node, excludes: Excludes, may_wait: MayWait) -> Result<Guard> {
+    pub fn take_lease(
+        &self,
+        node: &Node,
+        excludes: Excludes,
+        may_wait: MayWait,
+    ) -> Result<FileLease> {
         may_wait.check();
         node.require_regular()?;
         let pin = node.pin()?;
@@ -192,7 +197,7 @@ impl Exports {
         if let Some(guarded) = node.guarded().get()
             && guarded.join(excludes)?
         {
-            return Ok(Guard { guarded, pin });
+            return Ok(FileLease { guarded, pin });
         }
         let file = match excludes {
             Excludes::Writers => opener.stop_writing(),
@@ -206,7 +211,7 @@ impl Exports {
             node: node.clone(),
             lookout,
             disturbed: AtomicBool::new(false),
-            lease_broken_at: OnceLock::new(),
+            open_blocked_at: OnceLock::new(),
             holdings: Mutex::new(Holdings {
                 guards: 1,
                 lease: None,
@@ -215,7 +220,7 @@ impl Exports {
             events: Events::default(),
         });
         guarded.start(file, kind)?;
-        let guard = Guard { guarded, pin };
+        let guard = FileLease { guarded, pin };
         // The watch would never tell of a removal that came before it.
         if attributes::status_of(node.fd())?.stx_nlink == 0 {
             return Err(Error::Stale);

@@ -1,6 +1,6 @@
 //! What can be seen of a file, and when two sightings are sure to be of the same one.
 
-use crate::attributes::Time;
+use crate::attributes::Timestamp;
 use bitflags::bitflags;
 use rustix::fs::StatxTimestamp;
 use std::time::SystemTime;
@@ -22,7 +22,7 @@ pub(crate) fn is_settled(time: StatxTimestamp) -> bool {
         false => SECOND,
     };
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (now.as_nanos() as u64).abs_diff(Time::of(time).as_nanoseconds()) >= margin
+    (now.as_nanos() as u64).abs_diff(Timestamp::of(time).as_nanoseconds()) >= margin
 }
 
 bitflags! {

@@ -8,7 +8,7 @@ use super::lasting_id::IdSource;
 use super::logged_store::{LoggedStore, key};
 use super::mount_info::MountInfo;
 use super::{identity, identity_of_numbers};
-use crate::attributes::{self, FileType, Time};
+use crate::attributes::{self, FileType, Timestamp};
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
 use rustix::fs::{self, Dir, Mode, OFlags, Statx};
 use rustix::io::Errno;
@@ -142,7 +142,7 @@ fn volume_serial(boot_sector: &[u8]) -> Option<&[u8]> {
 /// Condenses the size of a read-only image, and the first of its entries that anyone may read.
 fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::Result<u64> {
     let of_file = |status: &Statx| {
-        let mtime = Time::of(status.stx_mtime).as_nanoseconds();
+        let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
         identity_of_numbers([status.stx_ino, status.stx_size, mtime]).to_be_bytes()
     };
     let sizes = fs::fstatvfs(top)?;

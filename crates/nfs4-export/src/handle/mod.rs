@@ -56,14 +56,14 @@ const MAC_LEN: usize = 16;
 
 /// Identifies a file, whichever export or name leads to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileKey {
+pub struct InodeKey {
     pub file_system: u64,
     pub inode: u64,
     /// Tells apart the files that have had this inode number.
     pub generation: u64,
 }
 
-impl FileKey {
+impl InodeKey {
     pub(crate) fn new(file_system: u64, inode: u64, kernel_handle: &[u8]) -> Self {
         Self {
             file_system,
@@ -113,13 +113,13 @@ impl Handle {
         self.placement.index.into()
     }
 
-    pub fn key(&self) -> FileKey {
+    pub fn key(&self) -> InodeKey {
         let inode = u64::from_be_bytes(self.field(INODE));
-        FileKey::new(self.placement.key, inode, self.kernel_bytes())
+        InodeKey::new(self.placement.key, inode, self.kernel_bytes())
     }
 
     /// Whether a client has the same rights through both handles.
-    pub fn has_terms_of(&self, other: &Self) -> bool {
+    pub fn shares_subtree_with(&self, other: &Self) -> bool {
         self.kind() == other.kind()
             && self.export_id() == other.export_id()
             && self.branch_id() == other.branch_id()

@@ -1,6 +1,6 @@
 //! What the mount table says of a file's mount.
 
-use crate::table;
+use crate::policy;
 use rustix::fs::Statx;
 use std::ffi::OsStr;
 use std::io;
@@ -57,7 +57,7 @@ impl MountInfo {
 pub(crate) fn unescape_path(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = field.split_first() {
-        let (byte, rest) = table::octal_escape(field).unwrap_or((first, rest));
+        let (byte, rest) = policy::octal_escape(field).unwrap_or((first, rest));
         bytes.push(byte);
         field = rest;
     }

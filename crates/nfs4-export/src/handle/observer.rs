@@ -6,7 +6,7 @@ use super::media::start_of;
 use super::mount_info::MountInfo;
 use super::overlay::Overlay;
 use super::{HandleNaming, identity, identity_of_numbers};
-use crate::attributes::{self, FileType, Time};
+use crate::attributes::{self, FileType, Timestamp};
 use rustix::fs::{self, Mode, OFlags, Statx};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
@@ -120,7 +120,7 @@ impl Observer {
         let device = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
         let needs_parent =
             self.is_overlay() || (has_own_number && !(lasting.is_some() && is_conclusive));
-        let mtime = Time::of(status.stx_mtime).as_nanoseconds();
+        let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
         let evidence = Evidence {
             traits,
             inode: status.stx_ino,
@@ -151,13 +151,13 @@ impl Observer {
             true => (status.stx_mtime, is_settled(status.stx_mtime)),
             false => (status.stx_ctime, false),
         };
-        (is_telling || is_precise(time)).then(|| Time::of(time).as_nanoseconds())
+        (is_telling || is_precise(time)).then(|| Timestamp::of(time).as_nanoseconds())
     }
 }
 
 pub(super) fn stamp(status: &Statx) -> u64 {
     let [mtime, ctime] =
-        [status.stx_mtime, status.stx_ctime].map(|time| Time::of(time).as_nanoseconds());
+        [status.stx_mtime, status.stx_ctime].map(|time| Timestamp::of(time).as_nanoseconds());
     identity_of_numbers([status.stx_size, mtime, ctime])
 }
 

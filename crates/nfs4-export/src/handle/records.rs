@@ -8,7 +8,7 @@
 
 use super::evidence::{Evidence, Traits};
 use super::logged_store::{LoggedStore, key};
-use super::{FileKey, Handle, identity};
+use super::{Handle, InodeKey, identity};
 use crate::sys::KernelHandle;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -49,8 +49,8 @@ impl FileId {
         self.name.kind() == DERIVED_KIND
     }
 
-    pub(crate) fn key(self, file_system: u64) -> FileKey {
-        FileKey::new(file_system, self.number, self.name.bytes())
+    pub(crate) fn key(self, file_system: u64) -> InodeKey {
+        InodeKey::new(file_system, self.number, self.name.bytes())
     }
 
     /// The slot of a file whose number others can have.

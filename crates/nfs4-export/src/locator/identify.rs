@@ -3,7 +3,7 @@
 use crate::handle::{Cached, FileId, Kind, Link, Origin, Registry};
 use crate::node::Found;
 use crate::volume::Volume;
-use crate::{Error, Exports, FileKey, FileType, Handle, Name, Node, Result, Wait, attributes};
+use crate::{Error, Exports, FileType, Handle, InodeKey, Name, Node, Result, Wait, attributes};
 use rustix::fs::{self, AtFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -71,7 +71,7 @@ impl Exports {
         (origin, volume): (Origin, &Volume),
         link: Option<Link<'_>>,
         (fd, mut status): (OwnedFd, Statx),
-        is_needed: impl FnOnce(FileKey) -> bool,
+        is_needed: impl FnOnce(InodeKey) -> bool,
     ) -> Result<Found> {
         let Some(registry) = &volume.registry else {
             let found = self.identify_as(origin, volume, fd, status)?;
@@ -104,7 +104,7 @@ impl Exports {
     }
 
     /// A cached node that has lost its name then gives way to a new one.
-    fn check_name_of(&self, key: &FileKey) {
+    fn check_name_of(&self, key: &InodeKey) {
         if let Some(node) = self.cache.get(key) {
             is_lost(&node);
         }

@@ -5,7 +5,7 @@ use super::MISSING_FOR;
 use super::kept_surveys::KeptSurveys;
 use super::store::{Entry, Key, NameStore};
 use crate::handle::BranchId;
-use crate::{BackgroundTasks, FileKey, Importance, Name};
+use crate::{BackgroundTasks, Importance, InodeKey, Name};
 use crossbeam_utils::CachePadded;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -82,7 +82,7 @@ impl NameIndex {
             .put(Key::File(file_system, inode), Hint::Entry { parent, name });
     }
 
-    pub(super) fn note_removed(&self, key: FileKey) {
+    pub(super) fn note_removed(&self, key: InodeKey) {
         let (generation, since) = (key.generation, Instant::now());
         self.hints.put(
             Key::File(key.file_system, key.inode),
@@ -101,7 +101,7 @@ impl NameIndex {
         Some(OsStr::from_bytes(&path).into())
     }
 
-    pub(super) fn was_just_removed(&self, key: FileKey) -> bool {
+    pub(super) fn was_just_removed(&self, key: InodeKey) -> bool {
         matches!(
             self.hints.recent(Key::File(key.file_system, key.inode)),
             Some(Hint::Removed { generation, since })
@@ -110,7 +110,7 @@ impl NameIndex {
     }
 
     /// The names that led from the inode `root` down to a file.
-    pub(super) fn path_from(&self, root: u64, file: FileKey) -> Option<Vec<Arc<[u8]>>> {
+    pub(super) fn path_from(&self, root: u64, file: InodeKey) -> Option<Vec<Arc<[u8]>>> {
         let (mut names, mut inode) = (Vec::new(), file.inode);
         // Hints that have gone out of date can form a loop.
         let mut passed = FxHashSet::default();

@@ -1,7 +1,7 @@
 //! Surveys between two searches. They outlast their branches, and keep no file system busy.
 
 use super::survey::Survey;
-use crate::FileKey;
+use crate::InodeKey;
 use crate::handle::BranchId;
 use crate::namespace::Branch;
 use indexmap::IndexMap;
@@ -14,7 +14,7 @@ const MOST_SURVEYS: usize = 256;
 const MOST_BYTES: usize = 128 << 20;
 
 /// An export, a branch, its root and its device. Watches end before a device number is used again.
-type Key = (u64, BranchId, FileKey, (u32, u32));
+type Key = (u64, BranchId, InodeKey, (u32, u32));
 
 fn key_of(branch: &Branch) -> Key {
     let (root, device) = (&branch.root, branch.volume.device);

@@ -1,7 +1,7 @@
 //! What a survey has read of each directory, and which of them the next round must go to.
 
 use super::watches::Watches;
-use crate::attributes::Time;
+use crate::attributes::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(super) struct Listing {
     /// The number of the directory above, and the name there. The root is its own parent.
     pub(super) place: (u64, Arc<[u8]>),
     /// From before the directory was read. `None` if a change might not have altered it.
-    pub(super) ctime: Option<Time>,
+    pub(super) ctime: Option<Timestamp>,
     pub(super) digest: u64,
     pub(super) subdirectories: Vec<Arc<[u8]>>,
     /// The [`fingerprint`] of each other entry, sorted.

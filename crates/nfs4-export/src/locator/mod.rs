@@ -23,7 +23,7 @@ use crate::handle::Link;
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
 use crate::namespace::Branch;
 use crate::node::Found;
-use crate::{Error, Exports, FileKey, Handle, MayWait, Result, attributes};
+use crate::{Error, Exports, Handle, InodeKey, MayWait, Result, attributes};
 use rustix::fs::{self, Mode};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -77,7 +77,7 @@ impl Exports {
     }
 
     /// Whatever is where a file was last seen.
-    fn follow_hints(&self, branch: &Branch, key: FileKey) -> Result<Option<Found>> {
+    fn follow_hints(&self, branch: &Branch, key: InodeKey) -> Result<Option<Found>> {
         let follow = || {
             let mut parent = branch.root.key().inode;
             let path = self.names.path_from(parent, key).ok_or(Error::NoEnt)?;

@@ -17,7 +17,7 @@ use super::{MISSING_FOR, unless_absent};
 use crate::handle::Link;
 use crate::namespace::Branch;
 use crate::node::Found;
-use crate::{Error, Exports, FileKey, FileType, Handle, Name, Result, attributes};
+use crate::{Error, Exports, FileType, Handle, InodeKey, Name, Result, attributes};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
 use std::os::fd::OwnedFd;
@@ -44,7 +44,7 @@ pub(crate) struct Search {
     survey: Option<Box<Survey>>,
     /// Whether those that await a round have been found to need a costly one, during a pause.
     is_deferred: bool,
-    wanted: FxHashMap<FileKey, Wanted>,
+    wanted: FxHashMap<InodeKey, Wanted>,
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ impl Search {
         (self.wanted.values()).any(|it| it.is_open() && it.last_asked.elapsed() < LONGEST_RETRY)
     }
 
-    fn ask(&mut self, branch: &Branch, key: FileKey, inode: Option<u64>) -> Result<()> {
+    fn ask(&mut self, branch: &Branch, key: InodeKey, inode: Option<u64>) -> Result<()> {
         self.wanted.retain(|_, it| {
             it.last_asked.elapsed()
                 < if it.is_open() {
@@ -116,7 +116,7 @@ impl Search {
         Ok(())
     }
 
-    fn take_answer(&mut self, key: FileKey) -> Option<Error> {
+    fn take_answer(&mut self, key: InodeKey) -> Option<Error> {
         let State::Absent { error, .. } = self.wanted.get(&key)?.state else {
             return None;
         };
@@ -176,9 +176,9 @@ impl Search {
 struct Slice<'a> {
     exports: &'a Exports,
     branch: &'a Branch,
-    wanted: &'a mut FxHashMap<FileKey, Wanted>,
-    by_inode: FxHashMap<Option<u64>, Vec<FileKey>>,
-    asked: FileKey,
+    wanted: &'a mut FxHashMap<InodeKey, Wanted>,
+    by_inode: FxHashMap<Option<u64>, Vec<InodeKey>>,
+    asked: InodeKey,
     found: &'a mut Option<Found>,
 }
 
@@ -290,7 +290,7 @@ impl Exports {
         &self,
         branch: &Branch,
         (search, survey): (&mut Search, &mut Survey),
-        asked: FileKey,
+        asked: InodeKey,
     ) -> Result<Option<Found>> {
         let (mut budget, mut found) = (SLICE, None);
         while budget > 0 && search.wanted.get(&asked).is_some_and(Wanted::is_open) {

@@ -6,7 +6,7 @@
 
 use super::listings::{Listing, Listings, OPEN_COST, Plan, fingerprint};
 use super::pace::Pace;
-use crate::attributes::{self, FileType, Time};
+use crate::attributes::{self, FileType, Timestamp};
 use crate::handle::{Link, identity, is_settled};
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
 use crate::namespace::{Branch, DIRECTORY_FLAGS};
@@ -167,7 +167,7 @@ impl Survey {
         if is_plain && branch.volume.registry.is_none() && self.listings.watch(fd.as_fd(), number) {
             status = attributes::status_of(fd.as_fd())?;
         }
-        let ctime = is_settled(status.stx_ctime).then(|| Time::of(status.stx_ctime));
+        let ctime = is_settled(status.stx_ctime).then(|| Timestamp::of(status.stx_ctime));
         if let Some(level) = self.levels.iter_mut().nth_back(OPEN_LEVELS - 1) {
             level.directory = None;
         }
@@ -193,7 +193,7 @@ impl Survey {
         Ok(())
     }
 
-    fn begin_reading(&mut self, branch: &Branch, mut ctime: Option<Time>) -> Result<()> {
+    fn begin_reading(&mut self, branch: &Branch, mut ctime: Option<Timestamp>) -> Result<()> {
         let opened = fs::openat(self.directory(), c".", DIRECTORY_FLAGS, Mode::empty());
         let entries = opened.and_then(Dir::new).map_err(Error::from);
         if let Err(error) = entries {

@@ -7,7 +7,7 @@ use super::location::Location;
 use super::{Beyond, Branch, Export, OpenBranch, Place, Table};
 use crate::handle::{BranchId, Origin};
 use crate::lookup::ENTRY_FLAGS;
-use crate::table::Peer;
+use crate::policy::Peer;
 use crate::{Error, Exports, FileType, Name, Node, Result, Wait, attributes, volume};
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -30,7 +30,7 @@ struct CrossingLock {
 }
 
 impl CrossingLocks {
-    /// Fails with `Away` while an earlier call hangs.
+    /// Fails with `Unavailable` while an earlier call hangs.
     pub(crate) fn run<T>(&self, beyond: Beyond, call: impl FnOnce() -> Result<T>) -> Result<T> {
         debug_assert_may_wait();
         let new = || {
@@ -58,7 +58,7 @@ impl CrossingLock {
                 return call();
             }
             if deadline() == until {
-                return Err(Error::Away);
+                return Err(Error::Unavailable);
             }
         }
     }

@@ -7,7 +7,7 @@ use super::history::{Role, RootHistory};
 use super::location::{Location, status_at};
 use super::real_path::{RealPath, real_path_so_far};
 use crate::handle::{BranchId, Origin, Placement, identity};
-use crate::table::ExportSpec;
+use crate::policy::ExportSpec;
 use crate::{Exports, SetupError, Wait, attributes};
 use rustix::fs::{self, AtFlags, CWD, Dir, Mode, ResolveFlags};
 use rustix::io::Errno;

@@ -3,7 +3,7 @@
 use super::location::Location;
 use super::open_branches::OpenBranches;
 use crate::handle::BranchId;
-use crate::table::{ExportSpec, Options};
+use crate::policy::{ExportSpec, Options};
 use crate::{Handle, Wait};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;

@@ -80,7 +80,7 @@ impl Exports {
         (root.export_id() == handle.export_id()).then_some(mount)
     }
 
-    /// The branch that a handle lies in. Fails with `Away` while its disk is.
+    /// The branch that a handle lies in. Fails with `Unavailable` while its disk is.
     pub(crate) fn branch_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenBranch>> {
         let (trunk, id) = (self.trunk_of(handle, wait)?, handle.branch_id());
         if id.is_trunk() {
@@ -131,7 +131,11 @@ impl Exports {
 
         let mounts = self.mounts.current(Wait::allowed())?;
         let is_away = hint.as_ref().is_some_and(|hint| hint.awaits_disk(&mounts));
-        let not_found = if is_away { Error::Away } else { Error::Stale };
+        let not_found = if is_away {
+            Error::Unavailable
+        } else {
+            Error::Stale
+        };
         let mut missing = root.missing.try_lock().ok_or(Error::Searching)?;
         missing.retain(|_, (since, generation)| {
             since.elapsed() < MISSING_FOR && *generation == mounts.generation
@@ -189,7 +193,7 @@ impl Exports {
         };
         match enter() {
             // A shortage of descriptors must not pass for a mount that is gone.
-            Err(error @ (Error::Delay | Error::Away | Error::Io)) => Err(error),
+            Err(error @ (Error::Delay | Error::Unavailable | Error::Io)) => Err(error),
             entered => Ok(entered
                 .ok()
                 .flatten()

@@ -4,8 +4,8 @@ use super::examine::{Surroundings, is_transient, lacks_descriptors, still_leads_
 use super::export_path::{Destination, Examination, ExportPath, Root};
 use super::history::Role;
 use super::real_path::real_path_so_far;
-use super::{AbsentExport, Branch, Export, Naming, OpenBranch, ServedExport, Table};
-use crate::table::{ExportSpec, Options, Squash};
+use super::{Branch, Export, NameQueries, OpenBranch, ServedExport, Table, UnavailableExport};
+use crate::policy::{ExportSpec, Options, Squash};
 use crate::{Error, Exports, MayWait, Result, SetupError, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::LazyCell;
@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::SeqCst;
 impl Exports {
     /// Serves `specs` from now on, and says which of them it cannot at present. An export that was
     /// served before keeps its handles and its open files. If nothing has changed, the table stays, and
-    /// so does the generation of its [`Naming`]. It may wait for every exported disk.
+    /// so does the generation of its [`NameQueries`]. It may wait for every exported disk.
     pub fn load(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
         may_wait.check();
         let with_absolute_path = |spec: &ExportSpec| {
@@ -252,7 +252,7 @@ impl Exports {
         Ok(true)
     }
 
-    pub fn naming<T>(&self, read: impl FnOnce(&Naming) -> T) -> T {
+    pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {
         read(&self.table.load().naming)
     }
 
@@ -274,9 +274,9 @@ impl Exports {
     }
 
     /// The exports that clients miss: their disk is away, or they have gone since the last reload.
-    pub fn absent(&self) -> Vec<AbsentExport> {
+    pub fn unavailable(&self) -> Vec<UnavailableExport> {
         let describe = |export: &Arc<Export>| match &export.destination {
-            Destination::Nothing(it) if it.is_away || it.was_served => Some(AbsentExport {
+            Destination::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
                 path: it.path.clone(),
                 reason: it.reason.clone(),
             }),

@@ -39,12 +39,12 @@ pub(crate) use idle::AllBranches;
 pub(crate) use mounts::{MountTable, Mounts};
 pub(crate) use open_branches::OpenBranch;
 pub(crate) use pseudo::Stage;
-pub use referrals::{Absent, Presence};
+pub use referrals::{AbsentFs, FsPresence};
 pub(crate) use table::{Export, Place, Table};
 
 use crate::Handle;
-pub use crate::table::Naming;
-use crate::table::{ExportSpec, Options};
+pub use crate::policy::NameQueries;
+use crate::policy::{ExportSpec, Options};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ pub struct ServedExport {
 
 /// An export that is not there now.
 #[non_exhaustive]
-pub struct AbsentExport {
+pub struct UnavailableExport {
     pub path: PathBuf,
     pub reason: String,
 }

@@ -6,8 +6,8 @@
 
 use super::{Export, Place, Table};
 use crate::handle::{Kind, identity};
-use crate::table::{ExportSpec, Peer, Referral};
-use crate::{Error, Exports, FileKey, FileType, Handle, MayWait, Node, Result, Wait};
+use crate::policy::{ExportSpec, Peer, Referral};
+use crate::{Error, Exports, FileType, Handle, InodeKey, MayWait, Node, Result, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use std::sync::Arc;
 /// All that a client is told of a file system that is on another server.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Absent {
+pub struct AbsentFs {
     pub referral: Arc<Referral>,
     /// Where it starts, as the client sees the path.
     pub root: PathBuf,
@@ -27,18 +27,18 @@ pub struct Absent {
 
 /// Whether a handle's file is on this server, for one client.
 #[derive(Clone, Debug)]
-pub enum Presence {
+pub enum FsPresence {
     Present,
-    Absent(Arc<Absent>),
+    Absent(Arc<AbsentFs>),
     /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
-    Doubtful,
+    Unknown,
 }
 
-impl Presence {
-    pub fn absent(&self) -> Option<&Arc<Absent>> {
+impl FsPresence {
+    pub fn absent(&self) -> Option<&Arc<AbsentFs>> {
         match self {
             Self::Absent(absent) => Some(absent),
-            Self::Present | Self::Doubtful => None,
+            Self::Present | Self::Unknown => None,
         }
     }
 }
@@ -76,7 +76,7 @@ pub(super) struct NearbyReferrals {
     /// Whether there is one at the export's root, or above it.
     is_covered: bool,
     /// The directories of those inside the export.
-    directories: FxHashSet<FileKey>,
+    directories: FxHashSet<InodeKey>,
     /// Those inside the export that have local files to hide.
     occupied: Vec<Arc<ExportSpec>>,
 }
@@ -105,32 +105,32 @@ pub(super) fn survey(exports: &mut [Export]) {
 }
 
 impl Table {
-    pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> Presence {
+    pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> FsPresence {
         let nearby = &export.nearby;
         let is_root = || export.root().is_some_and(|root| root.handle == *handle);
         if nearby.is_covered
             && let Some(absent) = self.absent_at(&export.spec.path, is_root(), peer)
         {
-            return Presence::Absent(absent);
+            return FsPresence::Absent(absent);
         }
         let is_referral = |spec: &Arc<ExportSpec>| spec.referral_for(peer).is_some();
         if !nearby.directories.is_empty()
             && (nearby.directories.contains(&handle.key())
                 || nearby.occupied.iter().any(is_referral))
         {
-            return Presence::Doubtful;
+            return FsPresence::Unknown;
         }
-        Presence::Present
+        FsPresence::Present
     }
 
-    pub(crate) fn presence_at(&self, place: &Place, peer: &Peer) -> Presence {
+    pub(crate) fn presence_at(&self, place: &Place, peer: &Peer) -> FsPresence {
         self.absent_at(&place.path, true, peer)
-            .map_or(Presence::Present, Presence::Absent)
+            .map_or(FsPresence::Present, FsPresence::Absent)
     }
 
     /// The first referral that `peer` meets on its way to a file that is at `path` exactly, or else
     /// somewhere beneath it.
-    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<Absent>> {
+    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<AbsentFs>> {
         if self.referrals.by_path.is_empty() {
             return None;
         }
@@ -143,7 +143,7 @@ impl Table {
             .filter_map(|export| Some((export, export.spec.referral_for(peer)?)))
             .last()?;
         let start = &export.spec.path;
-        Some(Arc::new(Absent {
+        Some(Arc::new(AbsentFs {
             referral: Arc::clone(referral),
             root: self.as_seen_by(peer, start),
             fsid: identity(&[b"referral", start.as_os_str().as_bytes()]),
@@ -159,10 +159,10 @@ impl Table {
 }
 
 impl Exports {
-    /// Settles a [doubt](Presence::Doubtful). After `Searching`, ask again.
-    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<Presence> {
+    /// Settles a [doubt](FsPresence::Unknown). After `Searching`, ask again.
+    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
         if file.is_virtual() || file.is_clear_of_referrals(self.table.load().generation) {
-            return Ok(Presence::Present);
+            return Ok(FsPresence::Present);
         }
         let Wait::Allowed(may_wait) = wait else {
             return Err(Error::WouldBlock);
@@ -179,10 +179,10 @@ impl Exports {
         match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
             Some(path) => Ok(table
                 .absent_at(&path, true, peer)
-                .map_or(Presence::Present, Presence::Absent)),
+                .map_or(FsPresence::Present, FsPresence::Absent)),
             None => {
                 file.note_clear_of_referrals(table.generation);
-                Ok(Presence::Present)
+                Ok(FsPresence::Present)
             }
         }
     }

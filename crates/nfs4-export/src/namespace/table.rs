@@ -7,10 +7,10 @@ use super::history::{Record, Role, RootHistory};
 use super::location::Location;
 use super::mount_parent::MountParent;
 use super::referrals::{self, NearbyReferrals, Referrals};
-use super::{Naming, Stage};
+use super::{NameQueries, Stage};
 use crate::handle::{Origin, identity};
-use crate::table::{ExportSpec, Peer, Refusal};
-use crate::{Node, SetupError, Time, attributes};
+use crate::policy::{ExportSpec, Peer, Refusal};
+use crate::{Node, SetupError, Timestamp, attributes};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -111,10 +111,10 @@ pub(crate) struct Table {
     pub(super) history: RootHistory,
     /// Whether a path is absent of which the history knows nothing, so any handle may be for it.
     pub(super) awaits_unknown_disk: bool,
-    pub(super) loaded: Time,
+    pub(super) loaded: Timestamp,
     /// Counts the tables so far.
     pub(super) generation: u64,
-    pub(crate) naming: Naming,
+    pub(crate) naming: NameQueries,
 }
 
 impl Table {
@@ -135,7 +135,7 @@ impl Table {
             awaits_unknown_disk: false,
             loaded: attributes::now(),
             generation: 0,
-            naming: Naming::default(),
+            naming: NameQueries::default(),
         };
         table.place(Path::new("/"), stage);
         table

@@ -5,7 +5,7 @@ use super::export_path::Destination;
 use super::location::Location;
 use super::{Beyond, Export, OpenBranch, Stage};
 use crate::handle::{Kind, Placement};
-use crate::table::Peer;
+use crate::policy::Peer;
 use crate::{Error, Exports, Handle, Node, Result, Wait, attributes};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -33,7 +33,7 @@ impl Exports {
         Ok(table.top().pseudo.clone())
     }
 
-    /// What an export's path leads to at this moment. Fails with `Away` if clients should wait.
+    /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
     pub(super) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         match self.root_of(export, Wait::Never) {
             Err(Error::WouldBlock) if wait != Wait::Never => {
@@ -67,7 +67,11 @@ impl Exports {
                 let mounts = self.mounts.current(wait)?;
                 let point = table.mount_points.get(&handle.export_id());
                 let is_away = point.is_some_and(|point| !mounts.has_disk_at(point));
-                Err(if is_away { Error::Away } else { Error::Stale })
+                Err(if is_away {
+                    Error::Unavailable
+                } else {
+                    Error::Stale
+                })
             }
         }
     }
@@ -110,7 +114,7 @@ impl Exports {
                 let trunk = root.branches.get(root.handle.branch_id());
                 trunk.map(Some).ok_or(Error::Delay)
             }
-            (Some(Destination::Nothing(absence)), _) if absence.is_away => Err(Error::Away),
+            (Some(Destination::Nothing(absence)), _) if absence.is_away => Err(Error::Unavailable),
             (Some(Destination::Nothing(_)), _) => Ok(None),
             // A reload has come in between.
             _ => Err(Error::Delay),
@@ -131,7 +135,7 @@ impl Exports {
                 && !table.mount_points.contains_key(&export_id)
                 && !roots.any(|root| root.file_system() == branch.file_system);
             return Err(if may_be_awaited {
-                Error::Away
+                Error::Unavailable
             } else {
                 Error::Stale
             });

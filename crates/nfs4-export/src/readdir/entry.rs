@@ -4,10 +4,10 @@ use crate::coherence::{file_clock, of_fine_ctime};
 use crate::fs::Ctime;
 use crate::lookup::open_entry;
 use crate::namespace::Beyond;
+use crate::policy::{Peer, Refusal};
 use crate::sys::entry_to_handle;
-use crate::table::{Peer, Refusal};
 use crate::{
-    Absent, Attributes, Error, Exports, Handle, MayWait, Name, Node, NotAdmitted, Result, Wait,
+    AbsentFs, Attributes, Error, Exports, Handle, MayWait, Name, Node, NotAdmitted, Result, Wait,
 };
 use rustix::fs::Statx;
 use std::os::fd::AsFd;
@@ -35,7 +35,7 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// If the entry is a referral, this is all that may be told of it. An entry that cannot be
     /// examined is left for the other methods to report.
-    pub fn absent(&self) -> Option<Arc<Absent>> {
+    pub fn absent(&self) -> Option<Arc<AbsentFs>> {
         if !self.may_be_referral || self.may_search.is_err() {
             return None;
         }
@@ -50,7 +50,7 @@ impl Entry<'_> {
     pub fn attributes(&self) -> Result<Attributes> {
         match self.current_attributes() {
             // The other entries need not wait for its disk. A client that enters it does.
-            Err(Error::Away) => Ok(Attributes {
+            Err(Error::Unavailable) => Ok(Attributes {
                 fileid: self.fileid,
                 mounted_on_fileid: self.fileid,
                 ..self.exports.virtual_attributes(self.directory)?

@@ -9,7 +9,7 @@ pub use entry::Entry;
 pub(crate) use snapshot::LastListing;
 
 use crate::fs::Format;
-use crate::{Caller, Error, Exports, MayWait, Name, Node, Result};
+use crate::{Error, ExportCaller, Exports, MayWait, Name, Node, Result};
 use rustix::fs::{self, FileType, RawDir, RawDirEntry, SeekFrom};
 use sorted::{Listed, SortedNames};
 use std::mem::MaybeUninit;
@@ -21,7 +21,7 @@ impl Exports {
     /// it accepted every one, which is the end of the directory.
     pub fn readdir(
         &self,
-        caller: &Caller,
+        caller: &ExportCaller,
         directory: &Node,
         cookie: u64,
         may_wait: MayWait,

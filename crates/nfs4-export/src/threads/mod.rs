@@ -9,7 +9,7 @@ mod pool;
 #[cfg(test)]
 mod tests;
 
-pub use pool::{BlockingPool, Errand, Queue, ThreadPool};
+pub use pool::{BlockingPool, DeferredWork, Queue, ThreadPool};
 
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;

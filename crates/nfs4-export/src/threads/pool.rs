@@ -54,7 +54,7 @@ impl<J: Send + 'static> Queue for SegQueue<J> {
 }
 
 /// Short work that never blocks, and that costs less the more has gathered.
-pub trait Errand: Send + Sync {
+pub trait DeferredWork: Send + Sync {
     fn run(&self);
 }
 
@@ -67,7 +67,7 @@ pub struct ThreadPool<Q: Queue> {
     queue: Q,
     /// Does one job, and may take more from the queue or put some on it.
     run: fn(Q::Job, &Q),
-    errands: SegQueue<Arc<dyn Errand>>,
+    errands: SegQueue<Arc<dyn DeferredWork>>,
     calls: CachePadded<Calls>,
 }
 
@@ -136,7 +136,7 @@ impl<Q: Queue> ThreadPool<Q> {
         self.owns_this_thread() && self.calls.takes_errands.load(Relaxed) && self.has_queued_jobs()
     }
 
-    pub fn run_soon(&self, errand: Arc<dyn Errand>) {
+    pub fn defer(&self, errand: Arc<dyn DeferredWork>) {
         self.errands.push(errand);
         fence(SeqCst);
         if !self.calls.takes_errands.load(Relaxed) {

@@ -92,7 +92,7 @@ fn a_job_that_panics_costs_its_pool_no_thread() {
     finished.recv().unwrap();
 }
 
-impl Errand for mpsc::Sender<()> {
+impl DeferredWork for mpsc::Sender<()> {
     fn run(&self) {
         self.send(()).unwrap();
     }
@@ -107,7 +107,7 @@ fn an_errand_is_run_even_if_every_thread_then_blocks() {
         for _ in 0..3 {
             let (own, errand, release) = (pool.clone(), errand.clone(), release.clone());
             pool.submit(Box::new(move || {
-                own.run_soon(Arc::new(errand));
+                own.defer(Arc::new(errand));
                 release.wait();
             }));
         }
@@ -140,7 +140,7 @@ fn no_job_is_stranded_when_submitters_race_with_threads_falling_idle() {
 
 #[test]
 fn threads_that_all_wait_for_a_sync_make_it_themselves() {
-    use crate::table::{ExportSpec, Options};
+    use crate::policy::{ExportSpec, Options};
     use crate::{Exports, Flush, Settings, Wait};
 
     let (export, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());

@@ -168,9 +168,9 @@ fn a_read_only_export_changes_nothing_but_opens_what_exists() {
     let old = served.open("old", Unchecked, size(0)).unwrap();
     assert!(!old.is_new);
     let (user, root, file) = (&served.user, &served.root, &old.node);
-    let for_writing = Intent {
+    let for_writing = OpenIntent {
         write: true,
-        ..Intent::default()
+        ..OpenIntent::default()
     };
     for refusal in [
         served.open("new", Unchecked, mode(0o600)).err(),

@@ -7,13 +7,13 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets
 use std::fs;
 use std::os::unix::fs::chown;
 
-const READ: Intent = Intent {
+const READ: OpenIntent = OpenIntent {
     read: true,
     write: false,
     owner_override: false,
 };
 
-fn owner_of_new_file(served: &Served, caller: &Caller) -> (u32, u32) {
+fn owner_of_new_file(served: &Served, caller: &ExportCaller) -> (u32, u32) {
     let created = served.create_file(
         caller,
         &served.root,
@@ -89,7 +89,7 @@ fn a_cached_descriptor_lets_no_stranger_in() {
         .node;
     served.put(&file, b"secret");
     for stranger in [served.caller(5, 5, &[]), served.caller(0, 0, &[0])] {
-        let overriding = Intent {
+        let overriding = OpenIntent {
             owner_override: true,
             ..READ
         };
@@ -388,7 +388,7 @@ fn a_grant_ends_with_the_next_local_change_and_passes_to_no_other_caller() {
         };
         assert_eq!(refusals(&member), [None; 3]);
         assert_eq!(refusals(&outsider), [Some(Error::Access); 3]);
-        let writing = Intent {
+        let writing = OpenIntent {
             write: true,
             ..READ
         };
@@ -415,7 +415,7 @@ fn an_owner_has_the_rights_of_its_own_mode_bits_and_no_others() {
         let rights = served.access(&served.user, &file, asked, may_wait().into());
         let granted = rights.unwrap().granted;
         let may_open = |read, write| {
-            let intent = Intent {
+            let intent = OpenIntent {
                 read,
                 write,
                 owner_override: false,

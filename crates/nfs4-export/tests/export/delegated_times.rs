@@ -3,8 +3,8 @@
 use crate::fixture::*;
 use nfs4_export::*;
 
-fn at(seconds: i64) -> Time {
-    Time {
+fn at(seconds: i64) -> Timestamp {
+    Timestamp {
         seconds,
         nanoseconds: 7,
     }
@@ -49,7 +49,7 @@ fn a_read_only_caller_and_an_impossible_time_are_refused() {
             .err()
     };
     assert_eq!(adopt(Some(&served.user), None), Some(Error::ReadOnly));
-    let impossible = Time {
+    let impossible = Timestamp {
         seconds: 1,
         nanoseconds: 1_000_000_000,
     };

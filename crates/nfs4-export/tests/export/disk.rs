@@ -1,6 +1,6 @@
 //! A hook that records syncs, holds them up and fails them.
 
-use nfs4_export::{Call, FileKey, Hook, Node};
+use nfs4_export::{Call, Hook, InodeKey, Node};
 use parking_lot::{Condvar, Mutex};
 use std::io;
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub struct Disk {
 
 #[derive(Default)]
 struct State {
-    begun: Vec<Option<FileKey>>,
+    begun: Vec<Option<InodeKey>>,
     /// Syncs from this number on wait.
     held_from: Option<usize>,
     failures_left: usize,
@@ -59,7 +59,7 @@ impl Disk {
 
     /// How many syncs were of this file, or of its whole file system.
     pub fn syncs_covering(&self, node: &Node) -> usize {
-        let covers = |file: &&Option<FileKey>| file.is_none_or(|key| key == node.key());
+        let covers = |file: &&Option<InodeKey>| file.is_none_or(|key| key == node.key());
         self.state.lock().begun.iter().filter(covers).count()
     }
 

@@ -20,7 +20,7 @@ fn what_is_done_to_a_symlink_leaves_its_target_alone() {
     let target = served.file(&served.root, "target");
     let before = served.stat(&target);
     let link = served.make(&served.root, "link", NewFile::Symlink(b"target"));
-    let time = Time {
+    let time = Timestamp {
         seconds: 1000,
         nanoseconds: 0,
     };
@@ -76,7 +76,7 @@ fn the_caller_can_refuse_the_loss_of_a_name() {
     served.file(root, "a");
     let victim = served.file(root, "b");
     let refuse = |file: &Node, role, _: &dyn Fn() -> Result<()>| {
-        if role == Role::Moved {
+        if role == EntryChange::Moved {
             return Ok(());
         }
         assert_eq!(file.key(), victim.key());
@@ -150,7 +150,10 @@ fn the_files_that_change_are_shown_with_their_roles() {
     assert_eq!(rename("a", "a"), []);
     assert_eq!(
         rename("a", "b"),
-        [(a.key(), Role::Moved), (b.key(), Role::Unlinked)]
+        [
+            (a.key(), EntryChange::Moved),
+            (b.key(), EntryChange::Unlinked)
+        ]
     );
 }
 

@@ -1,7 +1,7 @@
 //! An export of a temporary directory, and short forms of the common calls.
 
 use crate::disk::Disk;
-use nfs4_export::table::{ExportSpec, Options, Peer};
+use nfs4_export::policy::{ExportSpec, Options, Peer};
 use nfs4_export::*;
 use rustix::process::{getegid, geteuid};
 use std::fs;
@@ -16,7 +16,7 @@ pub const USER: u32 = 4001;
 
 pub struct Served {
     exports: Exports,
-    pub user: Caller,
+    pub user: ExportCaller,
     pub root: Node,
     pub disk: Arc<Disk>,
     pub settings: Settings,
@@ -66,7 +66,7 @@ pub fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-fn admit(exports: &Exports, claimed: Option<WireCredentials<'_>>) -> Caller {
+fn admit(exports: &Exports, claimed: Option<WireCredentials<'_>>) -> ExportCaller {
     exports
         .admit(
             &exports.root(&peer(), may_wait().into()).unwrap(),
@@ -147,11 +147,11 @@ impl Served {
         self.directory.path().join("export").join(relative)
     }
 
-    pub fn caller(&self, uid: u32, gid: u32, groups: &[u32]) -> Caller {
+    pub fn caller(&self, uid: u32, gid: u32, groups: &[u32]) -> ExportCaller {
         admit(self, Some(WireCredentials { uid, gid, groups }))
     }
 
-    pub fn anonymous(&self) -> Caller {
+    pub fn anonymous(&self) -> ExportCaller {
         admit(self, None)
     }
 
@@ -266,7 +266,7 @@ impl Served {
 
     /// Lets enough sweeps pass to close everything that is idle and has no unsynced data.
     pub fn close_idle(&self) {
-        (0..3).for_each(|_| drop(self.sweep(|_| Hold::None)));
+        (0..3).for_each(|_| drop(self.sweep(|_| OpenAccess::None)));
     }
 
     /// A file that another thread is still closing is left for a later sweep.

@@ -63,7 +63,9 @@ fn truncating_through_a_read_only_open_is_reported() {
     let served = Watched::new();
     let node = served.file(&served.root, "f");
     served.put(&node, b"data");
-    let guard = served.guard(&node, Excludes::Writers, may_wait()).unwrap();
+    let guard = served
+        .take_lease(&node, Excludes::Writers, may_wait())
+        .unwrap();
     let flags = OFlags::RDONLY | OFlags::TRUNC | OFlags::NONBLOCK;
     // Whether the lease holds this up depends on the kernel.
     let _ = rustix::fs::open(served.path("f"), flags, Mode::empty());
@@ -80,7 +82,7 @@ fn changes_made_through_the_export_are_not_reported() {
     served.set(node, mode(0o4755)).unwrap();
     served.put(node, b"clears the setuid bit");
     let long_ago = NewAttributes {
-        mtime: Some(NewTime::At(Time {
+        mtime: Some(NewTime::At(Timestamp {
             seconds: 9,
             nanoseconds: 0,
         })),
@@ -109,7 +111,7 @@ fn changes_made_through_the_export_are_not_reported() {
     served.rename_in_root("g", "h").unwrap();
     served.unlink(root, "h").unwrap();
     served.assert_quiet(&guard);
-    assert!(!replaced.is_disturbed());
+    assert!(!replaced.is_broken());
 }
 
 #[test]
@@ -117,7 +119,11 @@ fn a_file_that_has_lost_its_name_cannot_be_guarded() {
     let served = Watched::new();
     let node = served.file(&served.root, "f");
     fs::remove_file(served.path("f")).unwrap();
-    assert!(served.guard(&node, Excludes::Writers, may_wait()).is_err());
+    assert!(
+        served
+            .take_lease(&node, Excludes::Writers, may_wait())
+            .is_err()
+    );
 }
 
 #[test]

@@ -13,7 +13,9 @@ fn writers_are_held_up_until_the_last_guard_goes() {
     let served = Watched::new();
     let first = served.guarded("f", Excludes::Writers);
     let node = first.node().clone();
-    let second = served.guard(&node, Excludes::Writers, may_wait()).unwrap();
+    let second = served
+        .take_lease(&node, Excludes::Writers, may_wait())
+        .unwrap();
     served.open_locally("f", false).unwrap();
     assert_eq!(served.contents(&node), b"");
     served
@@ -25,15 +27,21 @@ fn writers_are_held_up_until_the_last_guard_goes() {
 
     served.assert_held_up("f", true);
     served.assert_reported(&first);
-    assert!(second.is_disturbed());
-    assert!(served.guard(&node, Excludes::Writers, may_wait()).is_err());
+    assert!(second.is_broken());
+    assert!(
+        served
+            .take_lease(&node, Excludes::Writers, may_wait())
+            .is_err()
+    );
     drop(first);
     served.assert_held_up("f", true);
     drop(second);
     served.open_locally("f", true).unwrap();
 
     // The second lease on a descriptor must signal the same thread as the first.
-    let again = served.guard(&node, Excludes::Writers, may_wait()).unwrap();
+    let again = served
+        .take_lease(&node, Excludes::Writers, may_wait())
+        .unwrap();
     served.assert_quiet(&again);
     served.assert_held_up("f", true);
     served.assert_reported(&again);
@@ -41,13 +49,17 @@ fn writers_are_held_up_until_the_last_guard_goes() {
 
 #[test]
 fn the_callback_may_drop_the_guard_and_so_let_a_blocked_open_through() {
-    let held = Arc::new(Mutex::new(None::<Guard>));
+    let held = Arc::new(Mutex::new(None::<FileLease>));
     let to_drop = Arc::clone(&held);
     let served = Served::with("", |settings| {
-        settings.on_disturbance = Some(Arc::new(move |_| drop(to_drop.lock().take())));
+        settings.on_lease_break = Some(Arc::new(move |_| drop(to_drop.lock().take())));
     });
     let node = served.file(&served.root, "f");
-    *held.lock() = Some(served.guard(&node, Excludes::Everyone, may_wait()).unwrap());
+    *held.lock() = Some(
+        served
+            .take_lease(&node, Excludes::Everyone, may_wait())
+            .unwrap(),
+    );
     served.put(&node, b"data");
     let (path, (sender, read)) = (served.path("f"), mpsc::channel());
     thread::spawn(move || sender.send(fs::read(path).unwrap()));
@@ -67,8 +79,10 @@ fn the_servers_own_use_leaves_an_exclusive_guard_intact() {
             node = served.find(text).unwrap();
             assert_eq!(served.contents(&node), b"old");
         }
-        let guard = served.guard(&node, Excludes::Everyone, may_wait()).unwrap();
-        let intent = Intent {
+        let guard = served
+            .take_lease(&node, Excludes::Everyone, may_wait())
+            .unwrap();
+        let intent = OpenIntent {
             read: true,
             write: true,
             owner_override: false,
@@ -97,14 +111,30 @@ fn a_conflicting_local_open_prevents_a_guard() {
     let served = Watched::new();
     let node = served.file(&served.root, "f");
     let writer = served.open_locally("f", true).unwrap();
-    assert!(served.guard(&node, Excludes::Writers, may_wait()).is_err());
+    assert!(
+        served
+            .take_lease(&node, Excludes::Writers, may_wait())
+            .is_err()
+    );
     drop(writer);
     let reader = served.open_locally("f", false).unwrap();
-    assert!(served.guard(&node, Excludes::Everyone, may_wait()).is_err());
-    let guard = served.guard(&node, Excludes::Writers, may_wait()).unwrap();
-    assert!(served.guard(&node, Excludes::Everyone, may_wait()).is_err());
+    assert!(
+        served
+            .take_lease(&node, Excludes::Everyone, may_wait())
+            .is_err()
+    );
+    let guard = served
+        .take_lease(&node, Excludes::Writers, may_wait())
+        .unwrap();
+    assert!(
+        served
+            .take_lease(&node, Excludes::Everyone, may_wait())
+            .is_err()
+    );
     drop(reader);
-    let stricter = served.guard(&node, Excludes::Everyone, may_wait()).unwrap();
+    let stricter = served
+        .take_lease(&node, Excludes::Everyone, may_wait())
+        .unwrap();
     served.assert_quiet(&guard);
     served.assert_held_up("f", false);
     served.assert_reported(&stricter);
@@ -115,7 +145,9 @@ fn unsynced_writes_neither_prevent_a_guard_nor_are_forgotten() {
     let served = Watched::new();
     let node = served.file(&served.root, "f");
     served.put(&node, b"data");
-    let guard = served.guard(&node, Excludes::Writers, may_wait()).unwrap();
+    let guard = served
+        .take_lease(&node, Excludes::Writers, may_wait())
+        .unwrap();
     assert_eq!(served.contents(&node), b"data");
     drop((guard, node));
     served.close_idle();
@@ -134,7 +166,7 @@ fn the_servers_write_under_a_guard_against_writers_succeeds_and_is_reported() {
 fn guards_draw_on_the_budget_of_pins() {
     let served = Served::with("", |settings| settings.descriptor_limit = 64);
     let guard = |text: &str| {
-        served.guard(
+        served.take_lease(
             &served.file(&served.root, text),
             Excludes::Writers,
             may_wait(),

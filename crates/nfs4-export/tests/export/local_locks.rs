@@ -141,7 +141,7 @@ fn locks_outlast_writes_and_guards() {
         locks.lock(range).unwrap();
         served.put(&node, b"data");
         for excludes in [Excludes::Writers, Excludes::Everyone] {
-            let guard = served.guard(&node, excludes, may_wait()).unwrap();
+            let guard = served.take_lease(&node, excludes, may_wait()).unwrap();
             assert_eq!(served.contents(&node), b"data");
             served.assert_quiet(&guard);
             served.assert_held_up("f", excludes == Excludes::Writers);

@@ -37,7 +37,7 @@ fn a_file_with_unwritten_data_is_closed_by_a_worker() {
     let key = read_file(&served).key();
     let mut local = File::create(served.path("f")).unwrap();
     std::io::Write::write_all(&mut local, b"new").unwrap();
-    let release = |wait| served.release_descriptors(key, || Hold::None, wait);
+    let release = |wait| served.release_descriptors(key, || OpenAccess::None, wait);
     assert_eq!(release(Wait::Never), Err(Error::WouldBlock));
     assert_eq!(release(may_wait().into()), Ok(()));
 }
@@ -49,7 +49,7 @@ fn a_sweep_closes_idle_files_without_waiting() {
     fs::write(served.path("f"), "").unwrap();
     drop(served.find("f").unwrap());
     assert!(served.open_descriptors() > before);
-    without_waiting(|| (0..3).for_each(|_| drop(served.sweep(|_| Hold::None))));
+    without_waiting(|| (0..3).for_each(|_| drop(served.sweep(|_| OpenAccess::None))));
     assert_eq!(served.open_descriptors(), before);
 }
 

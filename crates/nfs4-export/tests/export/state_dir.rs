@@ -1,7 +1,7 @@
 //! A state directory inside the export.
 
 use crate::fixture::*;
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_export::*;
 
 fn serve() -> Served {

@@ -1,6 +1,6 @@
 //! What exports files mean, as people write them.
 
-use nfs4_export::table::*;
+use nfs4_export::policy::*;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -23,10 +23,10 @@ fn options(list: &str) -> Options {
 
 fn peer(address: &str, host: &str, netgroups: &[&str]) -> Peer {
     let membership = |name: &str| (name.into(), netgroups.contains(&name));
-    let names = Names {
+    let names = PeerNames {
         host: Some(Some(host.into())),
         netgroups: vec![membership("staff"), membership("guests")],
-        ..Names::default()
+        ..PeerNames::default()
     };
     Peer {
         names: Some(Arc::new(names)),
@@ -155,7 +155,7 @@ fn a_mistake_is_refused_with_its_line_and_a_remedy() {
 #[test]
 fn a_referral_lists_paths_and_their_hosts() {
     let table = parse(r"/d a(refer=/my\040data//x/@One.example+[fd00::1]:/@10.0.0.2,ro)");
-    let location = |path: &str, hosts: &[&str]| Location {
+    let location = |path: &str, hosts: &[&str]| ReferralTarget {
         path: path.into(),
         hosts: hosts.iter().map(|&host| host.into()).collect(),
     };

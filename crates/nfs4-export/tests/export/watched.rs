@@ -15,7 +15,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Watched {
     served: Served,
-    reports: Mutex<mpsc::Receiver<FileKey>>,
+    reports: Mutex<mpsc::Receiver<InodeKey>>,
     /// Holding this stops the reporting thread after its next report.
     pub brake: Arc<Mutex<()>>,
 }
@@ -39,15 +39,15 @@ impl Watched {
         };
         Self {
             served: Served::with("", |settings| {
-                settings.on_disturbance = Some(Arc::new(report));
+                settings.on_lease_break = Some(Arc::new(report));
             }),
             reports: Mutex::new(reports),
             brake,
         }
     }
 
-    pub fn guarded(&self, text: &str, excludes: Excludes) -> Guard {
-        self.guard(&self.file(&self.root, text), excludes, may_wait())
+    pub fn guarded(&self, text: &str, excludes: Excludes) -> FileLease {
+        self.take_lease(&self.file(&self.root, text), excludes, may_wait())
             .unwrap()
     }
 
@@ -66,24 +66,24 @@ impl Watched {
     }
 
     #[track_caller]
-    pub fn next_report(&self) -> FileKey {
+    pub fn next_report(&self) -> InodeKey {
         self.reports.lock().recv_timeout(PATIENCE).unwrap()
     }
 
     #[track_caller]
-    pub fn assert_reported(&self, guard: &Guard) {
+    pub fn assert_reported(&self, guard: &FileLease) {
         assert_eq!(self.next_report(), guard.node().key());
-        assert!(guard.is_disturbed());
+        assert!(guard.is_broken());
     }
 
     /// The second of two deliberate reports comes after a whole look at everything before them.
     #[track_caller]
-    pub fn assert_quiet(&self, guard: &Guard) {
+    pub fn assert_quiet(&self, guard: &FileLease) {
         for _ in 0..2 {
             let marker = self.guarded("marker", Excludes::Writers);
             std::fs::remove_file(self.path("marker")).unwrap();
             self.assert_reported(&marker);
         }
-        assert!(!guard.is_disturbed());
+        assert!(!guard.is_broken());
     }
 }

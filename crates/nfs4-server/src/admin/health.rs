@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use nfs4_export::{BlockingPool, FileKey, ServedExport, Threads};
+use nfs4_export::{BlockingPool, InodeKey, ServedExport, Threads};
 use parking_lot::{Condvar, Mutex};
 
 use super::report::ExportHealth;
@@ -19,7 +19,7 @@ const SLOW_AFTER: Duration = Duration::from_millis(5);
 
 /// By the root too: a disk that takes the place of a hung one starts afresh.
 #[derive(Default)]
-pub(super) struct Checks(Mutex<HashMap<(PathBuf, FileKey), Arc<Check>>>);
+pub(super) struct Checks(Mutex<HashMap<(PathBuf, InodeKey), Arc<Check>>>);
 
 struct FileSystem {
     index: usize,
@@ -92,7 +92,7 @@ impl Check {
         let running = Arc::clone(&check);
         file_system.pool.submit(Box::new(move || {
             running.started.get_or_init(Instant::now);
-            let outcome = export.exercise().map_err(|error| error.to_string());
+            let outcome = export.check_health().map_err(|error| error.to_string());
             *running.file_system.last_answer.lock() = Instant::now();
             *running.outcome.lock() = Some(outcome);
             running.ended.notify_all();

@@ -13,7 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
-use nfs4_export::table::ExportSpec;
+use nfs4_export::policy::ExportSpec;
 use nfs4_export::{MayWait, SetupError};
 use nfs4_state::ClientId;
 
@@ -94,10 +94,15 @@ impl Admin {
         let mut health = self
             .checks
             .run(exports.served(), exports.threads(), timeout);
-        health.extend(exports.absent().into_iter().map(|export| ExportHealth {
-            path: show_path(&export.path),
-            failure: Some(Escaped(export.reason.as_bytes()).to_string()),
-        }));
+        health.extend(
+            exports
+                .unavailable()
+                .into_iter()
+                .map(|export| ExportHealth {
+                    path: show_path(&export.path),
+                    failure: Some(Escaped(export.reason.as_bytes()).to_string()),
+                }),
+        );
         health
     }
 

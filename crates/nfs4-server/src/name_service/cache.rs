@@ -12,7 +12,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
 use nfs4_export::Threads;
-use nfs4_export::table::NoAnswer;
+use nfs4_export::policy::NoAnswer;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nfs4_export::table::{Names, NoAnswer, noting_outage};
+use nfs4_export::policy::{NoAnswer, PeerNames, noting_outage};
 use nfs4_export::{Exports, Threads};
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use tokio::runtime::Handle;
@@ -19,7 +19,7 @@ use cache::{AnswerCache, LookupResult};
 
 pub(crate) struct NameService {
     /// By address and scope, with no port.
-    hosts: AnswerCache<SocketAddr, Names>,
+    hosts: AnswerCache<SocketAddr, PeerNames>,
     /// `None` for a uid that is not known.
     groups: AnswerCache<u32, Option<Vec<u32>>>,
     names: AnswerCache<(IdKind, u32), Option<String>>,
@@ -50,11 +50,11 @@ impl NameService {
         &self,
         mut address: SocketAddr,
         exports: &Exports,
-    ) -> Option<Arc<Names>> {
+    ) -> Option<Arc<PeerNames>> {
         address.set_port(0);
         let question = || {
-            let naming = exports.naming(Clone::clone);
-            move |last: Option<&Names>| {
+            let naming = exports.name_queries(Clone::clone);
+            move |last: Option<&PeerNames>| {
                 let (names, failure) = naming.look_up(address, last);
                 LookupResult {
                     value: Some(names),
@@ -62,7 +62,7 @@ impl NameService {
                 }
             }
         };
-        let generation = exports.naming(|naming| naming.generation);
+        let generation = exports.name_queries(|naming| naming.generation);
         self.hosts.get(address, generation, None, question).await
     }
 

@@ -1,8 +1,8 @@
 //! Putting a table of exports in force, and saying what is amiss with it.
 
 use futures_lite::future;
-use nfs4_export::table::{ExportSpec, Squash};
-use nfs4_export::{Exports, Hold, MayWait, ServedExport, SetupError};
+use nfs4_export::policy::{ExportSpec, Squash};
+use nfs4_export::{Exports, MayWait, OpenAccess, ServedExport, SetupError};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 
 use super::service::Service;
@@ -18,7 +18,7 @@ pub(crate) fn load_at_start(
     may_wait: MayWait,
 ) -> Result<(), SetupError> {
     let mut skipped = exports.load(specs, may_wait);
-    let fatal = skipped.pop_if(|_| exports.served().is_empty() && exports.absent().is_empty());
+    let fatal = skipped.pop_if(|_| exports.served().is_empty() && exports.unavailable().is_empty());
     if fatal.is_none() && !exports.abilities().switch_ids {
         let uid = rustix::process::geteuid().as_raw();
         tracing::info!(
@@ -39,7 +39,7 @@ pub(crate) fn reload(
     service.security.prepare(specs)?;
     let exports = &service.exports;
     service.names.forget_users();
-    let generation = || exports.naming(|it| it.generation);
+    let generation = || exports.name_queries(|it| it.generation);
     let (before, skipped) = (generation(), exports.load(specs, may_wait));
     report(&skipped);
     if generation() != before {
@@ -57,9 +57,9 @@ fn revoke_lost_state(service: &Service, may_wait: MayWait) {
         .get()
         .map(|handle| exports.rights_left(by.export, by.address, handle))
     {
-        Some(Hold::None) => Modes::NONE,
-        Some(Hold::Read) => Modes::READ,
-        Some(Hold::Write) | None => Modes::BOTH,
+        Some(OpenAccess::None) => Modes::NONE,
+        Some(OpenAccess::Read) => Modes::READ,
+        Some(OpenAccess::Write) | None => Modes::BOTH,
     };
     let files = future::block_on(state.revoke_unless(allowed, clock::now()));
     if !files.is_empty() {

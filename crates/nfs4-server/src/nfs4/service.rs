@@ -84,7 +84,7 @@ impl Service {
         {
             settings.hook = config.instruments.file_system.clone();
         }
-        settings.on_disturbance = Some(Arc::new(move |file| {
+        settings.on_lease_break = Some(Arc::new(move |file| {
             let _ = disturbed.send(convert::file_key(file));
         }));
         settings.descriptor_limit = config.limits.descriptors;

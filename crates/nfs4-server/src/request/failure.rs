@@ -146,7 +146,9 @@ impl From<Error> for Failure {
             Error::NoXattr => Status::NOXATTR,
             Error::XattrTooBig => Status::XATTR2BIG,
             Error::NotSupp => Status::NOTSUPP,
-            Error::Away | Error::Delay | Error::WouldBlock | Error::Searching => Status::DELAY,
+            Error::Unavailable | Error::Delay | Error::WouldBlock | Error::Searching => {
+                Status::DELAY
+            }
         })
     }
 }

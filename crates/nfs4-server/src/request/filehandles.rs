@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use nfs4_export::table::Refusal;
-use nfs4_export::{Absent, Caller, Error, Handle, MayWait, Node, NotAdmitted, Presence, Wait};
+use nfs4_export::policy::Refusal;
+use nfs4_export::{
+    AbsentFs, Error, ExportCaller, FsPresence, Handle, MayWait, Node, NotAdmitted, Wait,
+};
 use nfs4_state::{FileKey, StateId};
 use nfs4_wire::{OpCode, Status};
 
@@ -20,7 +22,7 @@ const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 #[derive(Clone)]
 pub(crate) struct CurrentFh {
     pub(crate) handle: Handle,
-    pub(crate) caller: Caller,
+    pub(crate) caller: ExportCaller,
     /// Its export wants another flavour. It serves only to find out which, or to get to another export.
     pub(crate) needs_other_flavor: bool,
     node: Option<Node>,
@@ -30,7 +32,7 @@ pub(crate) struct CurrentFh {
 
 impl CurrentFh {
     /// What there is to tell, if the file lies under a referral.
-    pub(crate) fn absent(&self) -> Option<&Absent> {
+    pub(crate) fn absent(&self) -> Option<&AbsentFs> {
         self.caller.presence.absent().map(AsRef::as_ref)
     }
 
@@ -111,7 +113,7 @@ impl Compound<'_> {
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_)))
                 if self.defers_wrongsec() =>
             {
-                (self.exports.inquirer(&self.sender.peer), true)
+                (self.exports.anonymous_caller(&self.sender.peer), true)
             }
             admitted => (admitted.map_err(|cause| self.refuse(cause))?, false),
         };
@@ -159,7 +161,7 @@ impl Compound<'_> {
     /// Makes current a directory's entry or parent, which may be in another export.
     pub(crate) fn cross_to(&mut self, node: Node) -> Outcome {
         let current = self.current()?;
-        if current.needs_other_flavor || !node.handle().has_terms_of(&current.handle) {
+        if current.needs_other_flavor || !node.handle().shares_subtree_with(&current.handle) {
             self.set_current(node.handle().clone())?;
             if self.current()?.needs_other_flavor {
                 return Err(Status::WRONGSEC.into());
@@ -194,7 +196,7 @@ impl Compound<'_> {
         let node = self.node(current).await?;
         let examine = |wait| match self.exports.presence_of(&self.sender.peer, &node, wait) {
             // A search could outlast the grace period, and so cost locks on unrelated files.
-            Err(Error::Searching) if self.state.in_grace() => Ok(Presence::Present),
+            Err(Error::Searching) if self.state.in_grace() => Ok(FsPresence::Present),
             presence => presence,
         };
         let presence = self.until_found(current, examine).await?;
@@ -222,7 +224,10 @@ impl Compound<'_> {
         let current = self.current()?;
         let resolve = |wait| self.exports.resolve(&current.handle, wait);
         Ok(current.node.is_none()
-            && matches!(self.try_call(current, resolve).await, Err(Error::Away)))
+            && matches!(
+                self.try_call(current, resolve).await,
+                Err(Error::Unavailable)
+            ))
     }
 
     /// Repeats a call while a search goes on, and lets other requests run in between.
@@ -245,7 +250,7 @@ impl Compound<'_> {
     }
 
     /// The current file, on a thread that may wait for its disk.
-    pub(crate) async fn current_on_worker(&self) -> Outcome<(&Caller, Node, MayWait)> {
+    pub(crate) async fn current_on_worker(&self) -> Outcome<(&ExportCaller, Node, MayWait)> {
         let current = self.current()?;
         let may_wait = self.task.move_to(current.handle.file_system_index()).await;
         Ok((&current.caller, self.node(current).await?, may_wait))

@@ -1,7 +1,7 @@
 //! A request's sender, kept for work that goes on after the reply.
 
-use nfs4_export::table::Peer;
-use nfs4_export::{Caller, Exports, Handle, NotAdmitted, WireCredentials};
+use nfs4_export::policy::Peer;
+use nfs4_export::{ExportCaller, Exports, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
 
 use super::Outcome;
@@ -36,7 +36,7 @@ impl Compound<'_> {
 
 impl SavedSender {
     /// Decides as for a new request from the same sender.
-    pub(crate) fn admit(&self, exports: &Exports, handle: &Handle) -> Outcome<Caller> {
+    pub(crate) fn admit(&self, exports: &Exports, handle: &Handle) -> Outcome<ExportCaller> {
         let claimed = self.claimed.as_ref().map(|ids| WireCredentials {
             uid: ids.uid,
             gid: ids.gid,
@@ -54,6 +54,6 @@ impl SavedSender {
 
     /// False once a newer table goes by names, which only a new request can look up.
     pub(crate) fn has_current_names(&self, exports: &Exports) -> bool {
-        exports.naming(|it| !it.is_needed() || it.generation == self.generation)
+        exports.name_queries(|it| !it.is_needed() || it.generation == self.generation)
     }
 }

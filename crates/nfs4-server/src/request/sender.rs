@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use nfs4_export::table::{Flavor, Peer, Refusal, Squash, Transport};
-use nfs4_export::{Caller, Handle, NotAdmitted, WireCredentials};
+use nfs4_export::policy::{Flavor, Peer, Refusal, Squash, Transport};
+use nfs4_export::{ExportCaller, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
 use nfs4_wire::rpc::{CallHeader, Credential};
 
@@ -65,13 +65,16 @@ impl Compound<'_> {
     /// Comes before the first operation.
     pub(crate) async fn identify_sender(&mut self) {
         let (names, lookup_lock) = (&self.service.names, &self.task.owner.name_lookup_lock);
-        let (generation, needs_names) = self.exports.naming(|it| (it.generation, it.is_needed()));
+        let (generation, needs_names) = self
+            .exports
+            .name_queries(|it| (it.generation, it.is_needed()));
         self.sender.generation = generation;
         if needs_names {
             let peer = &mut self.sender.peer;
             peer.names = Box::pin(names.names(peer.address, self.exports)).await;
-            self.sender.is_namespace_undecided =
-                self.exports.naming(|it| it.is_namespace_undecided(peer));
+            self.sender.is_namespace_undecided = self
+                .exports
+                .name_queries(|it| it.is_namespace_undecided(peer));
         }
         if self.service.manage_gids
             && let Credential::Sys(sys) = &self.call.credential
@@ -102,7 +105,7 @@ impl Compound<'_> {
         }
     }
 
-    pub(crate) fn admit(&self, handle: &Handle) -> Result<Caller, NotAdmitted> {
+    pub(crate) fn admit(&self, handle: &Handle) -> Result<ExportCaller, NotAdmitted> {
         if self.sender.is_namespace_undecided {
             return Err(NotAdmitted::Refused(Refusal::Undecided));
         }
@@ -129,7 +132,7 @@ impl Compound<'_> {
         let known = self.sender.generation;
         if self
             .exports
-            .naming(|it| it.is_needed() && it.generation != known)
+            .name_queries(|it| it.is_needed() && it.generation != known)
         {
             return Err(Status::DELAY.into());
         }
@@ -138,7 +141,7 @@ impl Compound<'_> {
 
     /// For an OPEN whose share is reserved. A reload that came before that has not revoked it.
     pub(crate) fn require_still_admitted(&self, to_write: bool) -> Result<(), Failure> {
-        if self.exports.naming(|it| it.generation) != self.sender.generation {
+        if self.exports.name_queries(|it| it.generation) != self.sender.generation {
             let admitted = self.admit(&self.current()?.handle);
             let caller = admitted.map_err(|cause| self.refuse(cause))?;
             if to_write {
@@ -153,7 +156,7 @@ impl Compound<'_> {
             return Status::STALE.into();
         };
         // A table that came in during the request may go by names that were not looked up.
-        if self.exports.naming(|naming| naming.generation) != self.sender.generation {
+        if self.exports.name_queries(|naming| naming.generation) != self.sender.generation {
             return Status::DELAY.into();
         }
         // Clients try flavours until one works.

@@ -29,7 +29,7 @@ use super::{PendingCalls, Reply, dispatch};
 use crate::nfs4::service::Service;
 use crate::runtime::clock;
 use crate::runtime::log_limit::limited;
-use crate::runtime::workers::{Errand, Pool, TaskOwner, WorkerQuotas, Workers};
+use crate::runtime::workers::{DeferredWork, Pool, TaskOwner, WorkerQuotas, Workers};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
@@ -396,7 +396,7 @@ impl Connection {
         match (reply, busy_pool) {
             (Some(reply), Some(pool)) if self.can_gather(&reply) => {
                 if self.outbox.leave(reply.into_segments()) {
-                    pool.run_soon(Arc::<Self>::clone(self));
+                    pool.defer(Arc::<Self>::clone(self));
                 }
             }
             (Some(reply), _) => self.send(reply),
@@ -454,7 +454,7 @@ impl Drop for Open {
     }
 }
 
-impl Errand for Connection {
+impl DeferredWork for Connection {
     fn run(&self) {
         if self.outbox.try_become_writer() {
             self.flush_or_break();

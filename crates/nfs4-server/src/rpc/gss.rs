@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use nfs4_export::table::{Flavor, Peer, Refusal};
+use nfs4_export::policy::{Flavor, Peer, Refusal};
 use nfs4_gss::{
     Acceptor, Control, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Service, Window,
 };
@@ -195,7 +195,7 @@ fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32
 
 async fn may_be_admitted(connection: &Connection) -> bool {
     let (service, mut peer) = (&connection.service, Peer::from(connection.peer));
-    if service.exports.naming(|naming| naming.is_needed()) {
+    if service.exports.name_queries(|naming| naming.is_needed()) {
         peer.names = service.names.names(peer.address, &service.exports).await;
     }
     !matches!(

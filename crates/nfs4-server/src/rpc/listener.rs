@@ -57,7 +57,7 @@ pub(crate) async fn accept_connections(
 }
 
 fn admit(id: u64, socket: tokio::net::TcpStream, peer: SocketAddr, service: &Arc<Service>) {
-    let peer = nfs4_export::table::Peer::from(peer).address;
+    let peer = nfs4_export::policy::Peer::from(peer).address;
     let limit = service.limits.connections;
     if !service.connections.make_room(peer, limit) {
         return;

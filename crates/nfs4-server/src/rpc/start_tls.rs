@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use nfs4_export::table::Transport;
+use nfs4_export::policy::Transport;
 use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, OpaqueAuth, Rejection, ReplyHeader};
 use nfs4_wire::{NFS_PROGRAM, PROC_NULL, record};
 use tokio::net::tcp::OwnedReadHalf;

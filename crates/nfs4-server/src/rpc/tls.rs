@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use nfs4_export::table::Transport;
+use nfs4_export::policy::Transport;
 use parking_lot::Mutex;
 use rustls::{ServerConfig, ServerConnection};
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nfs4_export::{Caller, Error, Intent, MayWait, Node};
+use nfs4_export::{Error, ExportCaller, MayWait, Node, OpenIntent};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
@@ -24,7 +24,7 @@ pub(crate) struct AwayState {
 /// An open that was reclaimed when its permission could not be checked.
 pub(crate) struct UncheckedOpen {
     pub(crate) by: OpenedBy,
-    pub(crate) caller: Caller,
+    pub(crate) caller: ExportCaller,
     pub(crate) access: Modes,
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn refused_users(
     let unchecked = std::mem::take(&mut *file.away.unchecked.lock());
     let (mut refused, mut permitted) = (Vec::new(), Vec::new());
     for open in &unchecked {
-        let intent = Intent {
+        let intent = OpenIntent {
             read: open.access.contains(Modes::READ),
             write: open.access.contains(Modes::WRITE),
             owner_override: true,
@@ -105,7 +105,7 @@ pub(crate) fn reopen(
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
     let hold = convert::hold_for(file.access());
-    node.hold_for(hold);
+    node.raise_open_access(hold);
     service
         .exports
         .open_descriptor(node, hold, may_wait.into())?;

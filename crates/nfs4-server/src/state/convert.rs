@@ -1,12 +1,12 @@
 //! Conversions between the types of the state manager, the exports and the wire.
 
-use nfs4_export::{Caller, Handle, Hold, LockedRange};
+use nfs4_export::{ExportCaller, Handle, LockedRange, OpenAccess};
 use nfs4_state::{IoPermit, LockKind, Modes, Range};
 use nfs4_wire::StateId;
 
 use super::host::ServerHost;
 
-pub(crate) fn file_key(key: nfs4_export::FileKey) -> nfs4_state::FileKey {
+pub(crate) fn file_key(key: nfs4_export::InodeKey) -> nfs4_state::FileKey {
     nfs4_state::FileKey {
         fs: key.file_system,
         inode: key.inode,
@@ -14,8 +14,8 @@ pub(crate) fn file_key(key: nfs4_export::FileKey) -> nfs4_state::FileKey {
     }
 }
 
-pub(crate) fn export_key(key: nfs4_state::FileKey) -> nfs4_export::FileKey {
-    nfs4_export::FileKey {
+pub(crate) fn export_key(key: nfs4_state::FileKey) -> nfs4_export::InodeKey {
+    nfs4_export::InodeKey {
         file_system: key.fs,
         inode: key.inode,
         generation: key.generation,
@@ -51,19 +51,19 @@ pub(crate) fn to_wire(nfs4_state::StateId { seqid, other }: nfs4_state::StateId)
     StateId { seqid, other }
 }
 
-pub(crate) fn hold_for(access: Modes) -> Hold {
+pub(crate) fn hold_for(access: Modes) -> OpenAccess {
     match access {
-        Modes::NONE => Hold::None,
-        Modes::READ => Hold::Read,
-        _ => Hold::Write,
+        Modes::NONE => OpenAccess::None,
+        Modes::READ => OpenAccess::Read,
+        _ => OpenAccess::Write,
     }
 }
 
 /// The caller with the rights that it has through the stateid of its I/O.
-pub(crate) fn with_open(caller: &Caller, permit: &IoPermit<'_, ServerHost>) -> Caller {
+pub(crate) fn with_open(caller: &ExportCaller, permit: &IoPermit<'_, ServerHost>) -> ExportCaller {
     with_access(caller, permit.access_of(caller.uid()))
 }
 
-pub(crate) fn with_access(caller: &Caller, access: Modes) -> Caller {
+pub(crate) fn with_access(caller: &ExportCaller, access: Modes) -> ExportCaller {
     caller.with_open(access.contains(Modes::READ), access.contains(Modes::WRITE))
 }

@@ -1,6 +1,6 @@
 //! Which descriptors a file's state needs.
 
-use nfs4_export::Hold;
+use nfs4_export::OpenAccess;
 use nfs4_state::FileRef;
 
 use super::convert;
@@ -9,13 +9,13 @@ use super::pins::FilePins;
 
 /// What a file's state needs of its descriptors. Pins and a writer that its locks no longer need
 /// are let go.
-pub(crate) fn hold_of(state: &State, file: nfs4_state::FileKey) -> Hold {
+pub(crate) fn hold_of(state: &State, file: nfs4_state::FileKey) -> OpenAccess {
     let Some(file) = state.file(file) else {
-        return Hold::None;
+        return OpenAccess::None;
     };
     FilePins::settle(&file);
     let hold = convert::hold_for(file.access());
-    if hold != Hold::Write {
+    if hold != OpenAccess::Write {
         stop_needing_writer(state, &file);
     }
     hold

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use nfs4_export::{Guard, Handle, LocalLocks, MayWait};
+use nfs4_export::{FileLease, Handle, LocalLocks, MayWait};
 use nfs4_state::{ChannelHealth, ClientId, LockKind, Range};
 use nfs4_wire::Status;
 use parking_lot::Mutex;
@@ -103,7 +103,7 @@ pub(crate) struct FileData {
     pub(crate) handle: OnceLock<Handle>,
     pub(crate) locks: LocalLocks,
     /// Tells when a local program wants a file in which a lapsed client holds locks.
-    pub(crate) courtesy_guard: Mutex<Option<Guard>>,
+    pub(crate) courtesy_guard: Mutex<Option<FileLease>>,
     pub(crate) away: AwayState,
     pub(crate) pins: FilePins,
 }
@@ -129,7 +129,7 @@ impl FileData {
 pub(crate) struct DelegationData {
     /// Only a delegation that has been recalled can be without one: it was reclaimed, or its disk
     /// is away.
-    pub(crate) guard: ArcSwapOption<Guard>,
+    pub(crate) guard: ArcSwapOption<FileLease>,
     /// Set for a write delegation.
     pub(crate) _mark: Option<FilterEntry>,
     pub(crate) _charge: PinCharge,

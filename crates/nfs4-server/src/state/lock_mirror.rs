@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_export::{Error, Guard, Hold, MayWait};
+use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
 use nfs4_state::{FileKey, LockKind, MirrorGuard};
 
 use super::convert;
@@ -24,7 +24,7 @@ pub(crate) fn update_on_worker(service: &Arc<Service>, key: FileKey) {
 }
 
 /// Holds up a local program's open until the locks of the clients that it has ended are gone.
-pub(crate) fn unlock_before_dropping(service: &Arc<Service>, key: FileKey, guard: Guard) {
+pub(crate) fn unlock_before_dropping(service: &Arc<Service>, key: FileKey, guard: FileLease) {
     Task::start(Arc::clone(service), |task| async move {
         let service = &task.owner;
         let disk = guard.node().handle().file_system_index();
@@ -41,12 +41,12 @@ pub(crate) async fn update(service: &Service, key: FileKey, may_wait: MayWait) {
     };
     let file = guard.file();
     if file.away.take_unmirrored()
-        && let Err(Error::Away | Error::Delay | Error::Searching) =
+        && let Err(Error::Unavailable | Error::Delay | Error::Searching) =
             restore(service, &guard, may_wait)
     {
         service.disks.reopen_when_back(key, &file);
     }
-    if file.locks.needs_writer() && convert::hold_for(file.access()) != Hold::Write {
+    if file.locks.needs_writer() && convert::hold_for(file.access()) != OpenAccess::Write {
         let held = guard.locked_ranges();
         (file.locks)
             .stop_needing_writer(held.map(|(range, kind)| convert::locked_range(range, kind)));

@@ -176,7 +176,7 @@ async fn reopen_files(service: Arc<Service>, files: Files<()>, may_wait: MayWait
                 reopen(service, &file, &node, may_wait)
             });
         match outcome {
-            Err(Error::Away | Error::Delay | Error::Searching) => {
+            Err(Error::Unavailable | Error::Delay | Error::Searching) => {
                 service.disks.reopen_when_back(file.key(), &file);
             }
             _ => file.away.set_away(false),

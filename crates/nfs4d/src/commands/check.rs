@@ -1,6 +1,6 @@
 //! `nfs4d check`.
 
-use nfs4_export::table::{ExportsFile, KnownHosts};
+use nfs4_export::policy::{ExportsFile, KnownHosts};
 
 use crate::arguments::Check;
 use crate::output;

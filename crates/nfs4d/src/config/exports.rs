@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use nfs4_export::table::{Clients, ExportSpec, ExportsFile, HostError, KnownHosts, Options, Terms};
+use nfs4_export::policy::{
+    Clients, ExportSpec, ExportsFile, HostError, KnownHosts, Options, ParsedOptions,
+};
 use parking_lot::Mutex;
 
 use crate::arguments::Serve;
@@ -17,7 +19,7 @@ pub struct ExportsSource {
 enum Origin {
     Directory {
         path: PathBuf,
-        terms: Terms,
+        terms: ParsedOptions,
         allowed: Vec<Clients>,
     },
     File(PathBuf),
@@ -51,7 +53,7 @@ impl ExportsSource {
         if let Some(file) = &arguments.exports {
             return Ok(Origin::File(std::path::absolute(file)?).into());
         }
-        let mut terms = Terms::from(Options::default())
+        let mut terms = ParsedOptions::from(Options::default())
             .with("rw")?
             .with(&arguments.options.join(","))?;
         terms.options.is_root = true;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use nfs4_export::table::ExportSpec;
+use nfs4_export::policy::ExportSpec;
 
 use crate::config::NFS_PORT;
 use crate::process::{log, threads};

@@ -1,6 +1,6 @@
 use std::net::Ipv4Addr;
 
-use nfs4_export::table::{ExportSpec, Options};
+use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_wire::callback::{CbFailure, CbOpCode, CbSequenceArgs, CbSequenceResult};
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{BackchannelCtlArgs, CallbackSecurity, ChannelAttrs, CreateSessionArgs};

@@ -1,6 +1,6 @@
 //! Reading the attributes that a client wants to set.
 
-use nfs4_export::{Applied, NewAttributes, NewTime, Time};
+use nfs4_export::{Applied, NewAttributes, NewTime, Timestamp};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
 
@@ -97,7 +97,7 @@ pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
 fn time(time: SetTime) -> NewTime {
     match time {
         SetTime::ServerTime => NewTime::Now,
-        SetTime::ClientTime(at) => NewTime::At(Time {
+        SetTime::ClientTime(at) => NewTime::At(Timestamp {
             seconds: at.seconds,
             nanoseconds: at.nanoseconds,
         }),

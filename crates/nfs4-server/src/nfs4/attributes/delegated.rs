@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use nfs4_export::{Handle, MayWait, Node, Time};
+use nfs4_export::{Handle, MayWait, Node, Timestamp};
 use nfs4_state::{DelegationRef, FileKey, LockKind};
 use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
 use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
@@ -197,10 +197,10 @@ impl Compound<'_> {
     }
 }
 
-fn times(attributes: &Attributes) -> Result<(Option<Time>, Option<Time>), Status> {
+fn times(attributes: &Attributes) -> Result<(Option<Timestamp>, Option<Timestamp>), Status> {
     let convert = |time: Option<nfs4_wire::Time>| match time {
         Some(time) if time.nanoseconds >= 1_000_000_000 => Err(Status::INVAL),
-        time => Ok(time.map(|time| Time {
+        time => Ok(time.map(|time| Timestamp {
             seconds: time.seconds,
             nanoseconds: time.nanoseconds,
         })),

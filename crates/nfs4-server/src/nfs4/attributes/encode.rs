@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use nfs4_export::acl::Ace;
-use nfs4_export::{Attributes, FileType, Handle, Limits, Usage};
+use nfs4_export::{Attributes, FileType, FsLimits, FsUsage, Handle};
 use nfs4_wire::attr::*;
 use nfs4_wire::flags::fh_expire;
 use nfs4_wire::{Bitmap, ChangeAttrType, OpenArguments, OpenWantBit, Status, Writer};
@@ -39,7 +39,7 @@ pub(crate) struct AttributeSource<'a> {
     pub(crate) lease_seconds: u32,
     pub(crate) payload_bytes: usize,
     pub(crate) file: &'a Attributes,
-    pub(crate) limits: Limits,
+    pub(crate) limits: FsLimits,
     /// Needed only if asked for.
     pub(crate) handle: Option<&'a Handle>,
     pub(crate) file_system: &'a FsAttributes,
@@ -87,7 +87,7 @@ impl AttributeSource<'_> {
 
     pub(crate) fn encode_values(&self, wanted: Bitmap, out: &mut Writer) {
         let file = self.file;
-        let usage = |field: fn(&Usage) -> u64| self.file_system.usage.as_ref().map_or(0, field);
+        let usage = |field: fn(&FsUsage) -> u64| self.file_system.usage.as_ref().map_or(0, field);
         let can = || self.file_system.capabilities.unwrap_or_default();
         for number in wanted.iter() {
             match number {
@@ -162,7 +162,7 @@ impl AttributeSource<'_> {
     }
 }
 
-fn put_time(time: nfs4_export::Time, out: &mut Writer) {
+fn put_time(time: nfs4_export::Timestamp, out: &mut Writer) {
     out.put(&time.seconds);
     out.put(&time.nanoseconds);
 }

@@ -1,6 +1,6 @@
 //! The attributes that describe a whole file system, and cost system calls.
 
-use nfs4_export::{Capabilities, Error, Exports, MayWait, Node, Usage};
+use nfs4_export::{Capabilities, Error, Exports, FsUsage, MayWait, Node};
 use nfs4_wire::{Bitmap, attr};
 
 use super::supported::OF_USAGE;
@@ -21,7 +21,7 @@ const OF_CAPABILITIES: Bitmap = Bitmap::of(&[
 /// Each part is there only if it was asked for.
 #[derive(Default)]
 pub(crate) struct FsAttributes {
-    pub(super) usage: Option<Usage>,
+    pub(super) usage: Option<FsUsage>,
     pub(super) capabilities: Option<Capabilities>,
 }
 

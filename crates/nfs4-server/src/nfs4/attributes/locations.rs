@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use nfs4_export::Absent;
-use nfs4_export::table::Location;
+use nfs4_export::AbsentFs;
+use nfs4_export::policy::ReferralTarget;
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, FsLocation, FsLocations, Fsid, Status};
 
@@ -16,7 +16,7 @@ pub(crate) fn asks_for_location(request: Bitmap, minor: u32) -> bool {
 }
 
 /// As much of `request` as an absent file system has. `status` is the value of `rdattr_error`.
-pub(crate) fn of_absent(absent: &Absent, request: Bitmap, status: Status) -> Fattr {
+pub(crate) fn of_absent(absent: &AbsentFs, request: Bitmap, status: Status) -> Fattr {
     let wants = |number| request.contains(number);
     Attributes {
         // No file system that is present has this minor number.
@@ -35,8 +35,8 @@ pub(crate) fn of_absent(absent: &Absent, request: Bitmap, status: Status) -> Fat
     .to_fattr()
 }
 
-pub(super) fn fs_locations(root: &Path, locations: &[Location]) -> FsLocations {
-    let on_the_wire = |location: &Location| FsLocation {
+pub(super) fn fs_locations(root: &Path, locations: &[ReferralTarget]) -> FsLocations {
+    let on_the_wire = |location: &ReferralTarget| FsLocation {
         servers: location.hosts.iter().cloned().map(Bytes::from).collect(),
         root: pathname(&location.path),
     };

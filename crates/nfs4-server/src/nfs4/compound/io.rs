@@ -1,6 +1,6 @@
 //! The check of the stateid that I/O carries.
 
-use nfs4_export::{Hold, Intent, Node};
+use nfs4_export::{Node, OpenAccess, OpenIntent};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::StateId;
 
@@ -21,7 +21,7 @@ impl Compound<'_> {
         let stateid = target.stateid(stateid, self.minor())?;
         let key = target.key();
         if [nfs4_state::StateId::ANONYMOUS, nfs4_state::StateId::BYPASS].contains(&stateid) {
-            let intent = Intent {
+            let intent = OpenIntent {
                 read: io == Io::Read,
                 write: io == Io::Write,
                 owner_override: true,
@@ -34,10 +34,10 @@ impl Compound<'_> {
         };
         let permit = self.retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
-            node.note_holder(client.0);
-            node.keep_held(match io {
-                Io::Read => Hold::Read,
-                Io::Write => Hold::Write,
+            node.note_client(client.0);
+            node.ensure_open_access(match io {
+                Io::Read => OpenAccess::Read,
+                Io::Write => OpenAccess::Write,
             });
         }
         Ok(permit)
@@ -48,7 +48,7 @@ impl Compound<'_> {
         &self,
         target: &CurrentFh,
         node: &Node,
-        intent: Intent,
+        intent: OpenIntent,
     ) -> Outcome {
         let is_harmless =
             !intent.write && !self.service.write_delegated.may_contain(node.key().inode);

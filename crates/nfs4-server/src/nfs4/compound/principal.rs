@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use nfs4_export::NotAdmitted;
-use nfs4_export::table::Refusal;
+use nfs4_export::policy::Refusal;
 use nfs4_gss::Service;
 use nfs4_state::Principal;
 use nfs4_wire::rpc::{AuthFlavor, Credential};

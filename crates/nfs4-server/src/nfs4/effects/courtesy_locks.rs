@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_lite::future::yield_now;
-use nfs4_export::{Excludes, Guard, Handle, MayWait};
+use nfs4_export::{Excludes, FileLease, Handle, MayWait};
 use nfs4_state::{ClientId, FileKey};
 
 use crate::nfs4::service::Service;
@@ -48,13 +48,13 @@ pub(super) fn watch_locks(service: &Arc<Service>, client: ClientId, files: Vec<F
 }
 
 /// The error is the guard that a local program has disturbed already, if one could be had.
-fn guard(service: &Service, file: &FileData, may_wait: MayWait) -> Result<(), Option<Guard>> {
+fn guard(service: &Service, file: &FileData, may_wait: MayWait) -> Result<(), Option<FileLease>> {
     let exports = &service.exports;
     let node = exports.resolve(file.handle.get().ok_or(None)?, may_wait.into());
-    let guard = node.and_then(|node| exports.guard(&node, Excludes::Everyone, may_wait));
+    let guard = node.and_then(|node| exports.take_lease(&node, Excludes::Everyone, may_wait));
     let guard = guard.map_err(|_| None)?;
     let mut kept = file.courtesy_guard.lock();
-    if guard.is_disturbed() {
+    if guard.is_broken() {
         return Err(Some(guard));
     }
     *kept = Some(guard);

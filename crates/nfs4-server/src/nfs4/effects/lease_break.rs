@@ -28,7 +28,7 @@ pub(super) async fn revoke_in_time(service: Arc<Service>, file: FileKey) {
         let stateids: Vec<_> = recalled.iter().map(|it| it.stateid()).collect();
         let broken_at = recalled
             .into_iter()
-            .filter_map(|it| it.guard.load().as_ref()?.lease_broken_at())
+            .filter_map(|it| it.guard.load().as_ref()?.open_blocked_at())
             .min();
         let Some(break_time) = lease_break_time() else {
             return;

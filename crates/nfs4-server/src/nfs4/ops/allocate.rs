@@ -1,6 +1,6 @@
 //! ALLOCATE (RFC 7862 section 15.1).
 
-use nfs4_export::{Caller, Exports, FileType, Flush, MayWait, Node};
+use nfs4_export::{ExportCaller, Exports, FileType, Flush, MayWait, Node};
 use nfs4_state::Io;
 use nfs4_wire::{AllocateArgs, StateId, Status};
 
@@ -26,7 +26,7 @@ impl Compound<'_> {
         &self,
         stateid: StateId,
         (offset, length): (u64, u64),
-        change: fn(&Exports, &Caller, &Node, u64, u64, MayWait) -> nfs4_export::Result<Flush>,
+        change: fn(&Exports, &ExportCaller, &Node, u64, u64, MayWait) -> nfs4_export::Result<Flush>,
     ) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         require_regular(&node)?;

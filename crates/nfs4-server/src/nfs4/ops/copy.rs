@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_export::{CopyEnd, Intent, MayWait};
+use nfs4_export::{CopyEnd, MayWait, OpenIntent};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::{
     CopyArgs, CopyRequirements, CopyResult, Stability, StateId, Status, WriteResponse,
@@ -40,7 +40,7 @@ impl Compound<'_> {
             .exports
             .copy_length(&source, &target, args.count, may_wait)?;
         // Each chunk checks this too, but an offloaded one only after the reply.
-        let intent = Intent {
+        let intent = OpenIntent {
             read: false,
             write: true,
             owner_override: true,

@@ -14,7 +14,7 @@ impl Compound<'_> {
         self.state
             .return_delegation(self.slot.as_ref(), stateid, file, self.now)?;
         let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
-        if let Some(guard) = guard.filter(|it| it.is_disturbed()) {
+        if let Some(guard) = guard.filter(|it| it.is_broken()) {
             let node = guard.node();
             let may_wait = self.task.move_to(node.handle().file_system_index()).await;
             // What fails now is left to the sweep.

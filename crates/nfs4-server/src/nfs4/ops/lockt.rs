@@ -1,6 +1,6 @@
 //! LOCKT (RFC 8881 section 18.11).
 
-use nfs4_export::Intent;
+use nfs4_export::OpenIntent;
 use nfs4_state::Range;
 use nfs4_wire::LockTArgs;
 
@@ -16,7 +16,7 @@ impl Compound<'_> {
         node.require_regular()?;
         let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
         let owner = lock_owner(&args.owner);
-        let reader = Intent {
+        let reader = OpenIntent {
             read: true,
             write: false,
             owner_override: true,

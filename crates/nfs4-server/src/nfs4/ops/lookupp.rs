@@ -1,6 +1,6 @@
 //! LOOKUPP (RFC 8881 section 18.14).
 
-use nfs4_export::Presence;
+use nfs4_export::FsPresence;
 
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
@@ -16,8 +16,8 @@ impl Compound<'_> {
         self.cross_to(parent)?;
         // The way up from a mount that may not be crossed can lead to a directory under a referral.
         match self.current()?.caller.presence {
-            Presence::Doubtful => self.check_referral().await,
-            Presence::Present | Presence::Absent(_) => Ok(()),
+            FsPresence::Unknown => self.check_referral().await,
+            FsPresence::Present | FsPresence::Absent(_) => Ok(()),
         }
     }
 }

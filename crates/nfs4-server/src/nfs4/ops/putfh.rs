@@ -1,6 +1,6 @@
 //! PUTFH (RFC 8881 section 18.19).
 
-use nfs4_export::Presence;
+use nfs4_export::FsPresence;
 use nfs4_wire::{OpCode, PutFhArgs, Status};
 
 use crate::nfs4::compound::Compound;
@@ -10,9 +10,9 @@ impl Compound<'_> {
     pub(crate) async fn putfh(&mut self, args: PutFhArgs) -> Outcome {
         self.put_handle(&args.handle)?;
         let found = match self.current()?.caller.presence {
-            Presence::Present if !self.releases_state_next() => self.resolve_current().await,
-            Presence::Present | Presence::Absent(_) => Ok(()),
-            Presence::Doubtful => Box::pin(self.check_referral()).await,
+            FsPresence::Present if !self.releases_state_next() => self.resolve_current().await,
+            FsPresence::Present | FsPresence::Absent(_) => Ok(()),
+            FsPresence::Unknown => Box::pin(self.check_referral()).await,
         };
         match found {
             Err(failure) if self.can_skip_file(&failure) => Ok(()),
@@ -20,7 +20,7 @@ impl Compound<'_> {
             Err(failure)
                 if failure.status == Status::DELAY
                     && self.state.in_grace()
-                    && matches!(self.current()?.caller.presence, Presence::Present)
+                    && matches!(self.current()?.caller.presence, FsPresence::Present)
                     && matches!(self.next_opcode(), Some(OpCode::OPEN | OpCode::LOCK)) =>
             {
                 Ok(())

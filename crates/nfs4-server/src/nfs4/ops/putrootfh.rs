@@ -19,7 +19,7 @@ impl Compound<'_> {
         }
         match root {
             // One that is not admitted is told so, and not to wait.
-            Err(Error::Away) => {
+            Err(Error::Unavailable) => {
                 self.set_current(exports.pseudo_root())?;
                 if !self.asks_only_for_lease_time() {
                     return Err(Status::DELAY.into());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use nfs4_export::acl::Ace;
-use nfs4_export::{Absent, Entry, Error, FileType, Handle, MayWait, Node};
+use nfs4_export::{AbsentFs, Entry, Error, FileType, Handle, MayWait, Node};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
 use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
@@ -225,7 +225,7 @@ impl Compound<'_> {
             // Any directory can fold case on its own.
             let may_differ = |handle: &Handle| {
                 file.file_type == FileType::Directory
-                    || !handle.has_terms_of(listing.directory.handle())
+                    || !handle.shares_subtree_with(listing.directory.handle())
             };
             let opened = handle
                 .as_ref()
@@ -286,7 +286,7 @@ impl Compound<'_> {
 }
 
 /// RFC 8881 section 11.4.2.
-fn put_absent(page: &mut Writer, absent: &Absent, listing: &Listing<'_>) -> Outcome {
+fn put_absent(page: &mut Writer, absent: &AbsentFs, listing: &Listing<'_>) -> Outcome {
     let status = if listing.asks_for_location {
         Status::OK
     } else if listing.wanted.contains(attr::RDATTR_ERROR) {

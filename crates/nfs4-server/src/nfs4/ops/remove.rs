@@ -1,6 +1,6 @@
 //! REMOVE (RFC 8881 section 18.25).
 
-use nfs4_export::{Error, FileType, MayWait, Name, Node, Pin, PinUse, Role};
+use nfs4_export::{EntryChange, Error, FileType, MayWait, Name, Node, Pin, PinUse};
 use nfs4_state::{Change, Changing, ClientId, FileKey, FileRef};
 use nfs4_wire::RemoveArgs;
 use smallvec::SmallVec;
@@ -15,8 +15,11 @@ use crate::state::pins::RemovedPin;
 /// How many of a removed file's clients are tried for its pin.
 const MAX_OPENERS: usize = 8;
 
-type Hook<'h> =
-    &'h mut dyn FnMut(&Node, Role, &dyn Fn() -> nfs4_export::Result<()>) -> nfs4_export::Result<()>;
+type Hook<'h> = &'h mut dyn FnMut(
+    &Node,
+    EntryChange,
+    &dyn Fn() -> nfs4_export::Result<()>,
+) -> nfs4_export::Result<()>;
 
 /// The files that one attempt at a REMOVE or RENAME has met.
 #[derive(Default)]
@@ -96,7 +99,7 @@ impl<'a> Compound<'a> {
         &self,
         affected: &mut AffectedFiles<'a>,
         file: &Node,
-        role: Role,
+        role: EntryChange,
         may_change: &dyn Fn() -> nfs4_export::Result<()>,
     ) -> nfs4_export::Result<()> {
         if file.file_type() == FileType::Regular {
@@ -104,7 +107,7 @@ impl<'a> Compound<'a> {
             if self.state.is_delegated(key) {
                 may_change()?;
             }
-            if role == Role::Unlinked {
+            if role == EntryChange::Unlinked {
                 match self.pin_if_open(file) {
                     Ok(open) => affected.open = open,
                     Err(openers) => {
@@ -125,14 +128,14 @@ impl<'a> Compound<'a> {
                     Error::Delay
                 })?;
             affected.changing.push(changing);
-            if role == Role::Unlinked && self.state.may_be_reclaimed(key) {
+            if role == EntryChange::Unlinked && self.state.may_be_reclaimed(key) {
                 affected.reclaimable = Some(file.pin_for(PinUse::Precaution).map_err(|_| {
                     affected.refusal = Some((key, nfs4_state::Error::Grace));
                     Error::Delay
                 })?);
             }
         }
-        if role == Role::Unlinked {
+        if role == EntryChange::Unlinked {
             affected.unlinked = Some(file.clone());
         }
         Ok(())
@@ -154,7 +157,7 @@ impl<'a> Compound<'a> {
             None if openers.is_empty() => Ok(None),
             None => {
                 // It may have left the cache since it was opened.
-                file.hold_for(convert::hold_for(open.access()));
+                file.raise_open_access(convert::hold_for(open.access()));
                 Err(openers)
             }
         }

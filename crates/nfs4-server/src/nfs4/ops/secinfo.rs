@@ -1,7 +1,7 @@
 //! SECINFO (RFC 8881 section 18.29).
 
 use bytes::Bytes;
-use nfs4_export::table::{Flavor, Refusal};
+use nfs4_export::policy::{Flavor, Refusal};
 use nfs4_export::{FileType, Handle, Node, NotAdmitted};
 use nfs4_gss::{KERBEROS_OID, Service};
 use nfs4_wire::rpc::AuthFlavor;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
-use nfs4_export::table::{ExportSpec, Options, Transport};
+use nfs4_export::policy::{ExportSpec, Options, Transport};
 use nfs4_gss::Acceptor;
 
 pub(crate) use contexts::{Contexts, GssContext};

@@ -22,7 +22,7 @@ use queue::PerCoreQueues;
 use quota::Quota;
 
 pub(crate) use blocking::BlockingCalls;
-pub(crate) use nfs4_export::Errand;
+pub(crate) use nfs4_export::DeferredWork;
 #[cfg(feature = "instruments")]
 pub use queue::JobQueue;
 pub(crate) use queue::QueueFactory;

@@ -82,7 +82,7 @@ pub(crate) fn review(service: &Service) {
         },
         shortage.file_system.display(),
         shortage.descriptors,
-        shortage.holder.map(open_files).unwrap_or_default()
+        shortage.client.map(open_files).unwrap_or_default()
     );
 }
 

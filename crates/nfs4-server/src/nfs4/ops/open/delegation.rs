@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_export::table::Transport;
+use nfs4_export::policy::Transport;
 use nfs4_export::{Excludes, Node, PinUse};
 use nfs4_state::{Admission, LockKind, Modes, Reservation, Share, Withheld};
 use nfs4_wire::flags::{ace_type, share_access};
@@ -103,8 +103,8 @@ impl Compound<'_> {
         (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
     ) -> Result<Delegation, Withheld> {
         let is_reclaim = matches!(args.claim, OpenClaim::Previous(_));
-        let can_be_guarded = node.is_some_and(|node| self.exports.can_be_guarded(node));
-        if !can_be_guarded && !is_reclaim {
+        let can_be_leased = node.is_some_and(|node| self.exports.can_be_leased(node));
+        if !can_be_leased && !is_reclaim {
             return Err(Withheld::Resource);
         }
         let handle = match node {
@@ -123,10 +123,10 @@ impl Compound<'_> {
             LockKind::Read => Excludes::Writers,
             LockKind::Write => Excludes::Everyone,
         };
-        let guarded = node.filter(|_| can_be_guarded);
-        let guard = guarded.and_then(|node| self.exports.guard(node, excludes, may_wait).ok());
+        let guarded = node.filter(|_| can_be_leased);
+        let guard = guarded.and_then(|node| self.exports.take_lease(node, excludes, may_wait).ok());
         let timestamps = self.delegates_timestamps(args);
-        if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_disturbed()) {
+        if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_broken()) {
             return Err(Withheld::Contention);
         }
         // The client will take the name for the file's until it hears otherwise.

@@ -4,7 +4,7 @@ mod delegation;
 
 use std::sync::Arc;
 
-use nfs4_export::{CreateMode, Flush, Handle, Hold, Intent, Name, NewAttributes, Node};
+use nfs4_export::{CreateMode, Flush, Handle, Name, NewAttributes, Node, OpenAccess, OpenIntent};
 use nfs4_state::{Admission, Claim, ClientId, Error, Modes, OpenedBy, Reservation, Share, StateId};
 use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{
@@ -93,7 +93,7 @@ impl Compound<'_> {
             let file = convert::file_key(found.node.key());
             self.state.note_created(&mut admission, file);
         }
-        let intent = Intent {
+        let intent = OpenIntent {
             read: !found.is_new && share.access.contains(Modes::READ),
             write: !found.is_new && share.access.contains(Modes::WRITE),
             owner_override: found.is_new || claim != Claim::New,
@@ -167,7 +167,7 @@ impl Compound<'_> {
 
     /// Leaves out what the caller was permitted when it got the delegation that it opens under. A
     /// local chmod recalls a delegation only afterwards.
-    fn beyond_delegation(&self, claim: Claim, intent: Intent) -> Outcome<Intent> {
+    fn beyond_delegation(&self, claim: Claim, intent: OpenIntent) -> Outcome<OpenIntent> {
         let (Claim::Delegated(stateid), current) = (claim, self.current()?) else {
             return Ok(intent);
         };
@@ -177,7 +177,7 @@ impl Compound<'_> {
             current.caller.uid(),
             self.now,
         );
-        Ok(Intent {
+        Ok(OpenIntent {
             read: intent.read && !permitted.contains(Modes::READ),
             write: intent.write && !permitted.contains(Modes::WRITE),
             ..intent
@@ -227,7 +227,7 @@ impl Compound<'_> {
         admission: &Admission<'_, ServerHost>,
         node: &Node,
         share: Share,
-        intent: Intent,
+        intent: OpenIntent,
     ) -> Outcome<Reservation<ServerHost>> {
         let (current, key) = (self.current()?, convert::file_key(node.key()));
         node.require_regular()?;
@@ -258,11 +258,11 @@ impl Compound<'_> {
             .handle
             .get_or_init(|| node.handle().clone());
         let hold = convert::hold_for(share.access);
-        node.hold_for(hold);
-        node.note_holder(self.state_client()?.0);
+        node.raise_open_access(hold);
+        node.note_client(self.state_client()?.0);
         // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         check().await?;
-        self.require_still_admitted(hold == Hold::Write)?;
+        self.require_still_admitted(hold == OpenAccess::Write)?;
         self.call_export(current, |wait| {
             self.exports.open_descriptor(node, hold, wait)
         })

@@ -1,6 +1,6 @@
 //! Where a request comes from, and what the name service says of that address.
 
-use super::{Flavor, Host, Transport};
+use super::{Flavor, HostName, Transport};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ pub struct Peer {
     /// A link-local address keeps its scope.
     pub address: SocketAddr,
     /// Needed only if a rule goes by name.
-    pub names: Option<Arc<Names>>,
+    pub names: Option<Arc<PeerNames>>,
     pub flavor: Flavor,
     pub transport: Transport,
 }
@@ -28,13 +28,13 @@ impl From<SocketAddr> for Peer {
 
 /// The last answers about one address. What is absent has never been answered.
 #[derive(Clone, Debug, Default)]
-pub struct Names {
+pub struct PeerNames {
     /// In lower case. `Some(None)` if the address has no name.
     pub host: Option<Option<String>>,
     /// Whether it is in each netgroup.
     pub netgroups: Vec<(String, bool)>,
     /// Whether it belongs to each host name that was not found when the table was read.
-    pub hosts: Vec<(Arc<Host>, bool)>,
+    pub hosts: Vec<(Arc<HostName>, bool)>,
     /// The generation of the table, if these answers are all that its rules need.
     pub complete_for: Option<u64>,
 }

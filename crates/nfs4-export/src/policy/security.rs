@@ -98,7 +98,7 @@ impl fmt::Display for Transports {
 
 /// The options that can differ from one flavour to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FlavorTerms {
+pub struct FlavorOptions {
     pub flavor: Flavor,
     pub read_only: bool,
     pub secure: bool,
@@ -107,11 +107,11 @@ pub struct FlavorTerms {
 
 /// The flavours that `sec=` names, in the order of preference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Flavors([Option<FlavorTerms>; Flavor::ALL.len()]);
+pub(super) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
 
 impl Flavors {
     /// A flavour that is named again keeps its place and its terms.
-    pub(super) fn add(&mut self, terms: FlavorTerms) {
+    pub(super) fn add(&mut self, terms: FlavorOptions) {
         if let Some(place) = self
             .0
             .iter_mut()
@@ -121,11 +121,11 @@ impl Flavors {
         }
     }
 
-    pub(super) fn iter(self) -> impl Iterator<Item = FlavorTerms> {
+    pub(super) fn iter(self) -> impl Iterator<Item = FlavorOptions> {
         self.0.into_iter().flatten()
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut FlavorTerms> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut FlavorOptions> {
         self.0.iter_mut().flatten()
     }
 }

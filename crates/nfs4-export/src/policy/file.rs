@@ -1,7 +1,7 @@
 //! Reading exports(5) files.
 
 use super::words::{self, Word, escape};
-use super::{Clients, ExportSpec, Flavor, HostError, KnownHosts, Options, Rule, Terms};
+use super::{Clients, ExportSpec, Flavor, HostError, KnownHosts, Options, ParsedOptions, Rule};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -13,7 +13,7 @@ use std::{fmt, fs, io};
 #[derive(Debug, Default)]
 pub struct ExportsFile {
     pub exports: Vec<ExportSpec>,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Diagnostic>,
     /// The paths with a client that is written `gss/FLAVOUR`.
     has_gss_client: HashSet<PathBuf>,
     /// Where each path is in `exports`.
@@ -22,13 +22,13 @@ pub struct ExportsFile {
 
 /// Something that is wrong with a file, and how to put it right.
 #[derive(Debug, thiserror::Error)]
-pub struct Remark {
+pub struct Diagnostic {
     pub file: PathBuf,
     pub line: Option<usize>,
     pub message: String,
 }
 
-impl fmt::Display for Remark {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self
             .line
@@ -39,8 +39,8 @@ impl fmt::Display for Remark {
 
 impl ExportsFile {
     /// Reads `path`, and then `*.exports` in the directory `path.d`. It looks host names up.
-    pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Remark> {
-        let unreadable = |file: &Path, error: io::Error| Remark {
+    pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Diagnostic> {
+        let unreadable = |file: &Path, error: io::Error| Diagnostic {
             file: file.into(),
             line: None,
             message: format!("cannot read it: {error}"),
@@ -60,7 +60,7 @@ impl ExportsFile {
     }
 
     /// Reads the text of one file, without asking the name service or the file system.
-    pub fn parse(file: &Path, text: &[u8]) -> Result<Self, Remark> {
+    pub fn parse(file: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
         let mut table = Self::default();
         Parser::new(&mut table, file, None).parse(text)?;
         Ok(table)
@@ -145,8 +145,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn remark(&self, line: usize, message: impl ToString) -> Remark {
-        Remark {
+    fn remark(&self, line: usize, message: impl ToString) -> Diagnostic {
+        Diagnostic {
             file: self.file.into(),
             line: Some(line),
             message: message.to_string(),
@@ -157,7 +157,7 @@ impl<'a> Parser<'a> {
         self.table.warnings.push(self.remark(line, message));
     }
 
-    fn parse(mut self, text: &[u8]) -> Result<(), Remark> {
+    fn parse(mut self, text: &[u8]) -> Result<(), Diagnostic> {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
             return Err(self.remark(1, "the file is in UTF-16; save it as UTF-8"));
         }
@@ -184,7 +184,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn entry(&mut self, first: &Word, words: &[Word]) -> Result<(), Remark> {
+    fn entry(&mut self, first: &Word, words: &[Word]) -> Result<(), Diagnostic> {
         let shown = escape(&first.bytes);
         if !first.bytes.starts_with(b"/") || first.bytes.contains(&0) {
             let advice = "start the line with one, or end the line before with `\\`";
@@ -197,7 +197,7 @@ impl<'a> Parser<'a> {
             .components()
             .collect();
 
-        let mut defaults = Terms::from(Options::default());
+        let mut defaults = ParsedOptions::from(Options::default());
         let mut previous: Option<&str> = None;
         for word in words {
             let line = word.line;
@@ -241,7 +241,7 @@ impl<'a> Parser<'a> {
             };
             let terms = defaults
                 .overridden(list)
-                .and_then(|terms| flavor.into_iter().try_fold(terms, Terms::only_for))
+                .and_then(|terms| flavor.into_iter().try_fold(terms, ParsedOptions::only_for))
                 .map_err(|error| self.remark(line, error))?;
             self.add(&path, clients, terms, line, flavor.is_some())?;
             previous = Some(client);
@@ -285,10 +285,10 @@ impl<'a> Parser<'a> {
         &mut self,
         path: &Path,
         mut clients: Clients,
-        terms: Terms,
+        terms: ParsedOptions,
         line: usize,
         is_gss: bool,
-    ) -> Result<(), Remark> {
+    ) -> Result<(), Diagnostic> {
         // A symlink or `..` can lead to `/` too.
         let follows = self.hosts.is_some() && terms.referral.is_some();
         let real = follows.then(|| path.canonicalize().ok()).flatten();

@@ -1,7 +1,7 @@
 //! The options of exports(5).
 
 use super::referral::{Referral, ReferralError};
-use super::security::{Flavor, FlavorTerms, Flavors, Transport, Transports};
+use super::security::{Flavor, FlavorOptions, Flavors, Transport, Transports};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,7 +45,7 @@ pub struct Options {
 
 /// All that a list of options says.
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct ParsedOptions {
     pub options: Options,
     /// `fsid=`, other than 0.
     pub fsid: Option<String>,
@@ -151,13 +151,13 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Applies a comma-separated list of options, and drops what only [`Terms`] can hold.
+    /// Applies a comma-separated list of options, and drops what only [`ParsedOptions`] can hold.
     pub fn with(self, list: &str) -> Result<Self, OptionError> {
-        Ok(Terms::from(self).with(list)?.options)
+        Ok(ParsedOptions::from(self).with(list)?.options)
     }
 
     /// The flavours that are allowed, best first. It is `sys` unless `sec=` says otherwise.
-    pub fn flavors(&self) -> impl Iterator<Item = FlavorTerms> + use<> {
+    pub fn flavors(&self) -> impl Iterator<Item = FlavorOptions> + use<> {
         let unnamed = (self.flavors == Flavors::default()).then(|| self.terms_for(Flavor::Sys));
         self.flavors.iter().chain(unnamed)
     }
@@ -192,8 +192,8 @@ impl Options {
             .then_some(Self { flavors, ..self })
     }
 
-    fn terms_for(&self, flavor: Flavor) -> FlavorTerms {
-        FlavorTerms {
+    fn terms_for(&self, flavor: Flavor) -> FlavorOptions {
+        FlavorOptions {
             flavor,
             read_only: self.read_only,
             secure: self.secure,
@@ -205,15 +205,15 @@ impl Options {
 /// Every option, in a form that reads back the same.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let access = |terms: FlavorTerms| if terms.read_only { "ro" } else { "rw" };
-        let squash = |terms: FlavorTerms| match terms.squash {
+        let access = |terms: FlavorOptions| if terms.read_only { "ro" } else { "rw" };
+        let squash = |terms: FlavorOptions| match terms.squash {
             Squash::None => "no_root_squash",
             Squash::Root => "root_squash",
             Squash::All => "all_squash",
         };
         let mut last = self.flavors().next().unwrap_or(self.terms_for(Flavor::Sys));
         let sync = if self.sync { "sync" } else { "async" };
-        let secure = |terms: FlavorTerms| if terms.secure { "secure" } else { "insecure" };
+        let secure = |terms: FlavorOptions| if terms.secure { "secure" } else { "insecure" };
         write!(
             f,
             "{},{sync},{},{},anonuid={},anongid={}",
@@ -248,7 +248,7 @@ impl fmt::Display for Options {
     }
 }
 
-impl From<Options> for Terms {
+impl From<Options> for ParsedOptions {
     fn from(options: Options) -> Self {
         let squashes_root_under = Flavor::ALL.map(|flavor| {
             options
@@ -267,7 +267,7 @@ impl From<Options> for Terms {
     }
 }
 
-impl Terms {
+impl ParsedOptions {
     /// Applies a comma-separated list of options. Of two opposites the last wins. After a `sec=`,
     /// `ro`, `rw`, `secure`, `insecure` and the squash options concern only the flavours that it names.
     pub fn with(self, list: &str) -> Result<Self, OptionError> {

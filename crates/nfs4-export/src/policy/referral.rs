@@ -13,12 +13,12 @@ const LONGEST_HOST_NAME: usize = 255;
 /// Alternatives, in the order in which clients should try them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Referral {
-    pub locations: Vec<Location>,
+    pub locations: Vec<ReferralTarget>,
 }
 
 /// A directory on other servers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
+pub struct ReferralTarget {
     /// As a client of those servers would mount it.
     pub path: PathBuf,
     /// Names and addresses as they are sent, and so without brackets.
@@ -51,7 +51,7 @@ impl Referral {
             let (path, rest) = text.split_once('@').ok_or(ReferralError::Incomplete)?;
             // An IPv6 address has colons too, but never one before a slash.
             let (hosts, more) = rest.split_at(rest.find(":/").unwrap_or(rest.len()));
-            locations.push(Location {
+            locations.push(ReferralTarget {
                 path: parse_path(path)?,
                 hosts: hosts.split('+').map(parse_host).collect::<Result<_, _>>()?,
             });
@@ -91,7 +91,7 @@ fn parse_host(text: &str) -> Result<String, ReferralError> {
 /// In a form that reads back the same from an exports file.
 impl fmt::Display for Referral {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Location { path, hosts }) in self.locations.iter().enumerate() {
+        for (index, ReferralTarget { path, hosts }) in self.locations.iter().enumerate() {
             let separator = if index == 0 { "" } else { ":" };
             write!(f, "{separator}{}", escape(path.as_os_str().as_bytes()))?;
             for (index, host) in hosts.iter().enumerate() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 /// A host name, with what was known of it when its table was read.
 #[derive(Debug)]
-pub struct Host {
+pub struct HostName {
     /// In lower case.
     name: String,
     addresses: Option<Vec<IpAddr>>,
@@ -18,15 +18,15 @@ pub struct Host {
     last_answer: Arc<Mutex<Option<Vec<IpAddr>>>>,
 }
 
-impl PartialEq for Host {
+impl PartialEq for HostName {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Host {}
+impl Eq for HostName {}
 
-impl Host {
+impl HostName {
     pub(super) fn new(name: &str) -> Self {
         Self {
             name: name.to_ascii_lowercase(),
@@ -79,8 +79,8 @@ pub enum HostError {
 /// The host names of the tables so far. It outlives a reload, so that their last answers do.
 #[derive(Debug, Default)]
 pub struct KnownHosts {
-    earlier: HashMap<String, Arc<Host>>,
-    current: HashMap<String, Arc<Host>>,
+    earlier: HashMap<String, Arc<HostName>>,
+    current: HashMap<String, Arc<HostName>>,
 }
 
 impl KnownHosts {
@@ -90,7 +90,7 @@ impl KnownHosts {
     }
 
     /// Replaces `host` with what is known of it now. It waits for the name service.
-    pub fn look_up(&mut self, host: &mut Arc<Host>) -> Result<(), HostError> {
+    pub fn look_up(&mut self, host: &mut Arc<HostName>) -> Result<(), HostError> {
         if let Some(known) = self.current.get(&host.name) {
             *host = Arc::clone(known);
             return Ok(());
@@ -104,7 +104,7 @@ impl KnownHosts {
             (Err(cause), Some(_)) => Err(HostError::Outdated(cause)),
             (Err(cause), None) => Err(HostError::Unknown(cause)),
         };
-        *host = Arc::new(Host {
+        *host = Arc::new(HostName {
             name: host.name.clone(),
             addresses,
             is_settled: outcome.is_ok(),

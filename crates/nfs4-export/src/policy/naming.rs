@@ -1,23 +1,23 @@
 //! What has to be known of a client before a table's rules can be applied to it, and finding it out.
 
 use super::resolver::{self, NoAnswer};
-use super::{Clients, ExportSpec, Host, Names, Peer, Rule};
+use super::{Clients, ExportSpec, HostName, Peer, PeerNames, Rule};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
-pub struct Naming {
+pub struct NameQueries {
     /// Counts the tables so far.
     pub generation: u64,
     /// In the table's order.
     exports: Vec<Arc<ExportSpec>>,
     /// The host names that were not found when the table was read.
-    hosts: Vec<Arc<Host>>,
+    hosts: Vec<Arc<HostName>>,
     netgroups: Vec<String>,
     is_needed: bool,
 }
 
-impl Naming {
+impl NameQueries {
     pub(crate) fn add(&mut self, export: &Arc<ExportSpec>) {
         self.exports.push(Arc::clone(export));
         for rule in export.rules.iter().filter(|it| it.clients.needs_names()) {
@@ -34,7 +34,7 @@ impl Naming {
         }
     }
 
-    /// Whether any rule needs a client's [`Names`].
+    /// Whether any rule needs a client's [`PeerNames`].
     pub fn is_needed(&self) -> bool {
         self.is_needed
     }
@@ -59,9 +59,13 @@ impl Naming {
 
     /// Asks what the rules need to know of `address`, and keeps from `last` whatever gets no
     /// answer. It waits for the name service, and gives the first failure too.
-    pub fn look_up(&self, address: SocketAddr, last: Option<&Names>) -> (Names, Option<NoAnswer>) {
+    pub fn look_up(
+        &self,
+        address: SocketAddr,
+        last: Option<&PeerNames>,
+    ) -> (PeerNames, Option<NoAnswer>) {
         let (ip, mut failure) = (address.ip(), None);
-        let mut names = Names::default();
+        let mut names = PeerNames::default();
         for host in &self.hosts {
             failure = failure.or(host.ask().err());
             let is_its = host.last_answer().map(|found| found.contains(&ip));
@@ -91,7 +95,7 @@ impl Naming {
         (names, failure)
     }
 
-    fn decides(&self, address: SocketAddr, names: &Names) -> bool {
+    fn decides(&self, address: SocketAddr, names: &PeerNames) -> bool {
         let peer = Peer {
             names: Some(Arc::new(names.clone())),
             ..address.into()

@@ -12,14 +12,14 @@ mod security;
 mod words;
 
 pub use clients::{ClientError, Clients};
-pub use file::{ExportsFile, Remark};
-pub use host::{Host, HostError, KnownHosts};
-pub use naming::Naming;
-pub use options::{OptionError, Options, Squash, Terms};
-pub use peer::{Names, Peer};
-pub use referral::{Location, Referral, ReferralError};
+pub use file::{Diagnostic, ExportsFile};
+pub use host::{HostError, HostName, KnownHosts};
+pub use naming::NameQueries;
+pub use options::{OptionError, Options, ParsedOptions, Squash};
+pub use peer::{Peer, PeerNames};
+pub use referral::{Referral, ReferralError, ReferralTarget};
 pub use resolver::{NoAnswer, noting_outage};
-pub use security::{Flavor, FlavorTerms, Transport, Transports};
+pub use security::{Flavor, FlavorOptions, Transport, Transports};
 pub(crate) use words::octal_escape;
 
 use std::net::IpAddr;
@@ -94,7 +94,7 @@ impl ExportSpec {
         }
     }
 
-    pub fn add(&mut self, clients: Clients, terms: Terms) {
+    pub fn add(&mut self, clients: Clients, terms: ParsedOptions) {
         self.rules.push(Rule {
             clients,
             options: terms.options,
@@ -104,7 +104,7 @@ impl ExportSpec {
     }
 
     /// `fsid=` and `mp` belong to the whole export, so the first of each counts.
-    fn adopt(&mut self, terms: Terms) {
+    fn adopt(&mut self, terms: ParsedOptions) {
         self.fsid = self.fsid.take().or(terms.fsid);
         let wanted = terms.mount_point.map(|it| {
             if it.as_os_str().is_empty() {

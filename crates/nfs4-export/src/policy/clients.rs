@@ -1,6 +1,6 @@
 //! The client part of an export rule.
 
-use super::{Host, Peer};
+use super::{HostName, Peer};
 use glob::Pattern;
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Clients {
     Address(IpAddr),
-    Host(Arc<Host>),
+    Host(Arc<HostName>),
     Network(IpNet),
     Wildcard(Pattern),
     Netgroup(String),
@@ -68,13 +68,13 @@ impl Clients {
             pattern.map(Self::Wildcard).map_err(|_| unsupported())
         // The resolver would read a mistyped address such as 10.0.1 as 10.0.0.1.
         } else if has_letters(text) && is_name(text, "") {
-            Ok(Self::Host(Arc::new(Host::new(text))))
+            Ok(Self::Host(Arc::new(HostName::new(text))))
         } else {
             Err(unsupported())
         }
     }
 
-    /// Whether only a client's [names](super::Names) can tell that it matches.
+    /// Whether only a client's [names](super::PeerNames) can tell that it matches.
     pub(crate) fn needs_names(&self) -> bool {
         match self {
             Self::Host(host) => !host.is_settled(),
