@@ -80,7 +80,7 @@ impl Exports {
             let granted = asked & (Rights::READ | Rights::LOOKUP);
             return Ok(Permissions { supported, granted });
         }
-        node.volume().permit(wait)?;
+        node.fs().check_wait(wait)?;
         let status = node.status()?;
         node.load_acl(caller, &status, wait)?;
         let meanings = match node.file_type() {
@@ -88,7 +88,7 @@ impl Exports {
             _ => FILE_RIGHTS,
         };
         let is_special = !matches!(node.file_type(), FileType::Regular | FileType::Directory);
-        let has_xattrs = node.volume().properties.has_xattrs && !is_special;
+        let has_xattrs = node.fs().properties.has_xattrs && !is_special;
         // As in knfsd: what a client writes to a FIFO or a device never reaches the export.
         let is_read_only = caller.options().read_only && !is_special;
         let meanings = meanings
@@ -148,9 +148,9 @@ impl Exports {
         if intent.write {
             caller.require_writable()?;
         }
-        node.volume().permit(wait)?;
+        node.fs().check_wait(wait)?;
         if wait != Wait::Never {
-            run_hook!(node.volume(), Open { file: node.key() })?;
+            run_hook!(node.fs(), Open { file: node.key() })?;
         }
         let status = node.status()?;
         if intent.owner_override && caller.surely_owns(node, &status) {
@@ -163,7 +163,7 @@ impl Exports {
         ] {
             needed.set(right, is_wanted && !caller.has_open_for(right));
         }
-        self.require_grant(caller, (node, &status), needed, wait)
+        self.require_access(caller, (node, &status), needed, wait)
     }
 
     /// Whether the caller owns a file, or is root.
@@ -284,7 +284,7 @@ impl Exports {
         verdict?;
         // A FUSE daemon may agree to every `access` and check only at `open`, which callers who
         // share a descriptor never reach.
-        let kernel_decides = node.volume().is_local() || node.volume().is_overlay();
+        let kernel_decides = node.fs().is_local() || node.fs().is_overlay();
         if kernel_decides || caller.is_root() || mode_allows(caller, status, needed) {
             return Ok(());
         }

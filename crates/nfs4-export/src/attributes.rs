@@ -125,10 +125,10 @@ impl Exports {
         if node.is_virtual() {
             return self.virtual_attributes(node);
         }
-        node.volume().permit(wait)?;
+        node.fs().check_wait(wait)?;
         let (status, change) = node.status_and_change_attribute(wait)?;
         let mut attributes = Attributes::new(&status, change, node.handle().fsid());
-        if node.volume().may_be_root(&status) {
+        if node.fs().may_be_root(&status) {
             attributes.mounted_on_fileid = self.mounted_on(node.handle(), wait)?;
         }
         Ok(attributes)
@@ -152,10 +152,10 @@ impl Exports {
     /// The limits of the file system that holds `node`, without a system call.
     pub fn limits(&self, node: &Node) -> FsLimits {
         FsLimits {
-            max_name: node.volume().properties.max_name,
-            clone_block: node.volume().properties.block_size,
-            has_xattrs: node.volume().properties.has_xattrs,
-            has_acls: node.volume().properties.has_acls,
+            max_name: node.fs().properties.max_name,
+            clone_block: node.fs().properties.block_size,
+            has_xattrs: node.fs().properties.has_xattrs,
+            has_acls: node.fs().properties.has_acls,
         }
     }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// A task that panics in this many steps in a row is not cured by starting again.
-const MOST_PANICS: u32 = 5;
+const MAX_PANICS: u32 = 5;
 const IDLE: u64 = u64::MAX;
 
 type Callback = Box<dyn Fn(&'static str) + Send + Sync>;
@@ -173,7 +173,7 @@ impl BackgroundTask {
             return self.panics_in_a_row.store(0, Relaxed);
         };
         self.progress.busy_since.store(IDLE, Relaxed);
-        if self.panics_in_a_row.fetch_add(1, Relaxed) + 1 >= MOST_PANICS {
+        if self.panics_in_a_row.fetch_add(1, Relaxed) + 1 >= MAX_PANICS {
             resume_unwind(panic);
         }
         let name = self.progress.name;

@@ -1,6 +1,6 @@
 //! Bounds the data that has been written to one file system and is not on its disk yet.
 
-use crate::volume::Volume;
+use crate::volume::Filesystem;
 use crate::{Exports, Flush, Node};
 use crossbeam_utils::CachePadded;
 use event_listener::Event;
@@ -24,11 +24,11 @@ impl Default for Watermarks {
     }
 }
 
-pub(crate) struct Backlog {
+pub(crate) struct DirtyThrottle {
     marks: Watermarks,
     counts: CachePadded<Counts>,
     congested: AtomicBool,
-    relieved: Event,
+    uncongested: Event,
 }
 
 #[derive(Default)]
@@ -38,13 +38,13 @@ struct Counts {
     since_writeback: AtomicU64,
 }
 
-impl Backlog {
+impl DirtyThrottle {
     pub(crate) fn new(marks: Watermarks) -> Self {
         Self {
             marks,
             counts: CachePadded::default(),
             congested: AtomicBool::new(false),
-            relieved: Event::new(),
+            uncongested: Event::new(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Backlog {
         let left = self.counts.unwritten.fetch_sub(bytes, SeqCst) - bytes;
         if left <= self.marks.low && self.congested.load(SeqCst) {
             self.congested.store(false, SeqCst);
-            self.relieved.notify(usize::MAX);
+            self.uncongested.notify(usize::MAX);
         }
     }
 
@@ -85,34 +85,34 @@ impl Backlog {
 impl Exports {
     /// Whether writers to this file's file system have to [wait](Self::wait_for_room).
     pub fn is_congested(&self, node: &Node) -> bool {
-        node.volume().backlog.congested.load(SeqCst)
+        node.fs().throttle.congested.load(SeqCst)
     }
 
     /// Waits, without holding a thread, until more may be written to this file's file system.
     pub async fn wait_for_room(&self, node: &Node) {
         while self.is_congested(node) {
-            let relieved = node.volume().backlog.relieved.listen();
+            let uncongested = node.fs().throttle.uncongested.listen();
             if self.is_congested(node) {
-                relieved.await;
+                uncongested.await;
             }
         }
     }
 
     /// The bytes that count against the watermarks of this file's file system.
     pub fn unwritten_bytes(&self, node: &Node) -> u64 {
-        node.volume().backlog.unwritten()
+        node.fs().throttle.unwritten()
     }
 
     /// The same for all file systems together.
     pub fn all_unwritten_bytes(&self) -> u64 {
-        let volumes = self.volumes.live();
-        volumes.iter().map(|it| it.backlog.unwritten()).sum()
+        let filesystems = self.filesystems.live();
+        filesystems.iter().map(|it| it.throttle.unwritten()).sum()
     }
 
     /// Starts a sync of every file that has been written since its last one ended.
     pub fn flush_all(&self) -> Vec<Flush> {
-        let is_unsynced = |node: &Node| !node.flush_state().is_idle();
-        let flush = |node| Flush::of_data(node, node.flush_state().failures());
+        let is_unsynced = |node: &Node| !node.sync_state().is_idle();
+        let flush = |node| Flush::of_data(node, node.sync_state().failures());
         let unsynced = self.cache.nodes_where(is_unsynced);
         unsynced.iter().map(flush).collect()
     }
@@ -121,7 +121,7 @@ impl Exports {
     pub(crate) fn count_unwritten(&self, node: &Node, offset: u64, count: u64, size: u64) {
         const PAGE: u64 = 4096;
         let pages = (offset + count).next_multiple_of(PAGE) - offset / PAGE * PAGE;
-        let (state, backlog) = (node.flush_state(), &node.volume().backlog);
+        let (state, throttle) = (node.sync_state(), &node.fs().throttle);
         // However often it is overwritten, a file has no more unwritten pages than it has pages.
         let added = pages.min(
             size.next_multiple_of(PAGE)
@@ -130,20 +130,20 @@ impl Exports {
         if added == 0 {
             return;
         }
-        backlog.add(added);
+        throttle.add(added);
         state.add_unwritten(added);
-        if backlog.is_writeback_due(added) {
-            self.start_writeback(node.volume());
+        if throttle.is_writeback_due(added) {
+            self.start_writeback(node.fs());
         }
     }
 
-    fn start_writeback(&self, volume: &Volume) {
+    fn start_writeback(&self, fs: &Filesystem) {
         let is_unwritten = |node: &Node| {
-            std::ptr::eq(&**node.volume(), volume) && node.flush_state().unwritten_bytes() != 0
+            std::ptr::eq(&**node.fs(), fs) && node.sync_state().unwritten_bytes() != 0
         };
         for node in self.cache.nodes_where(is_unwritten) {
             // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_data(&node, node.flush_state().failures()));
+            drop(Flush::of_data(&node, node.sync_state().failures()));
         }
     }
 }

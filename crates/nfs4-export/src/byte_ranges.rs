@@ -10,30 +10,33 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 #[derive(Default)]
-pub(crate) struct ByteRanges {
+pub(crate) struct RangeLocks {
     writes_begun: AtomicU64,
     writes_ended: AtomicU64,
-    line: Mutex<Line>,
+    queue: Mutex<RangeQueue>,
     moved: Condvar,
 }
 
 #[derive(Default)]
-struct Line {
+struct RangeQueue {
     last_ticket: u64,
     /// Those that hold a range and those that wait, oldest first.
-    claims: Vec<Claim>,
+    requests: Vec<RangeRequest>,
 }
 
-struct Claim {
+struct RangeRequest {
     ticket: u64,
     bytes: Range<u64>,
     writes: bool,
 }
 
-impl Line {
+impl RangeQueue {
     /// The kernel orders writes among themselves.
     fn is_blocked(&self, ticket: u64, bytes: &Range<u64>, writes: bool) -> bool {
-        let mut earlier = self.claims.iter().take_while(|claim| claim.ticket < ticket);
+        let mut earlier = self
+            .requests
+            .iter()
+            .take_while(|request| request.ticket < ticket);
         earlier.any(|it| {
             it.writes != writes && it.bytes.start < bytes.end && bytes.start < it.bytes.end
         })
@@ -42,56 +45,56 @@ impl Line {
 
 /// A moment at which no write was in progress.
 #[derive(Clone, Copy)]
-pub(crate) struct Lull(u64);
+pub(crate) struct ReadSeq(u64);
 
-pub(crate) struct HeldRange<'a> {
-    ranges: &'a ByteRanges,
+pub(crate) struct RangeGuard<'a> {
+    ranges: &'a RangeLocks,
     ticket: u64,
     writes: bool,
 }
 
-impl ByteRanges {
-    pub(crate) fn lull(&self) -> Option<Lull> {
+impl RangeLocks {
+    pub(crate) fn read_seq(&self) -> Option<ReadSeq> {
         let ended = self.writes_ended.load(SeqCst);
-        (self.writes_begun.load(SeqCst) == ended).then_some(Lull(ended))
+        (self.writes_begun.load(SeqCst) == ended).then_some(ReadSeq(ended))
     }
 
-    pub(crate) fn has_lasted(&self, lull: Option<Lull>) -> bool {
+    pub(crate) fn is_unchanged_since(&self, read_seq: Option<ReadSeq>) -> bool {
         // What the kernel has copied must have been read before this is.
         fence(SeqCst);
-        lull.is_some_and(|lull| self.writes_begun.load(SeqCst) == lull.0)
+        read_seq.is_some_and(|read_seq| self.writes_begun.load(SeqCst) == read_seq.0)
     }
 
-    pub(crate) fn try_read(&self, bytes: Range<u64>) -> Option<HeldRange<'_>> {
-        let line = self.line.lock();
-        (!line.is_blocked(u64::MAX, &bytes, false)).then(|| self.claim(line, bytes, false))
+    pub(crate) fn try_read(&self, bytes: Range<u64>) -> Option<RangeGuard<'_>> {
+        let queue = self.queue.lock();
+        (!queue.is_blocked(u64::MAX, &bytes, false)).then(|| self.request(queue, bytes, false))
     }
 
-    pub(crate) fn read(&self, bytes: Range<u64>) -> HeldRange<'_> {
-        self.claim(self.line.lock(), bytes, false)
+    pub(crate) fn read(&self, bytes: Range<u64>) -> RangeGuard<'_> {
+        self.request(self.queue.lock(), bytes, false)
     }
 
-    pub(crate) fn write(&self, bytes: Range<u64>) -> HeldRange<'_> {
+    pub(crate) fn write(&self, bytes: Range<u64>) -> RangeGuard<'_> {
         self.writes_begun.fetch_add(1, SeqCst);
-        self.claim(self.line.lock(), bytes, true)
+        self.request(self.queue.lock(), bytes, true)
     }
 
-    fn claim(
+    fn request(
         &self,
-        mut line: MutexGuard<'_, Line>,
+        mut queue: MutexGuard<'_, RangeQueue>,
         bytes: Range<u64>,
         writes: bool,
-    ) -> HeldRange<'_> {
-        line.last_ticket += 1;
-        let ticket = line.last_ticket;
-        line.claims.push(Claim {
+    ) -> RangeGuard<'_> {
+        queue.last_ticket += 1;
+        let ticket = queue.last_ticket;
+        queue.requests.push(RangeRequest {
             ticket,
             bytes: bytes.clone(),
             writes,
         });
         self.moved
-            .wait_while(&mut line, |line| line.is_blocked(ticket, &bytes, writes));
-        HeldRange {
+            .wait_while(&mut queue, |queue| queue.is_blocked(ticket, &bytes, writes));
+        RangeGuard {
             ranges: self,
             ticket,
             writes,
@@ -99,13 +102,13 @@ impl ByteRanges {
     }
 }
 
-impl Drop for HeldRange<'_> {
+impl Drop for RangeGuard<'_> {
     fn drop(&mut self) {
         self.ranges
-            .line
+            .queue
             .lock()
-            .claims
-            .retain(|claim| claim.ticket != self.ticket);
+            .requests
+            .retain(|request| request.ticket != self.ticket);
         self.ranges.moved.notify_all();
         if self.writes {
             self.ranges.writes_ended.fetch_add(1, SeqCst);
@@ -118,19 +121,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_write_keeps_out_reads_of_its_own_bytes_and_ends_a_lull() {
-        let ranges = ByteRanges::default();
-        let before = ranges.lull();
-        assert!(ranges.has_lasted(before));
+    fn a_write_keeps_out_reads_of_its_own_bytes_and_advances_the_sequence() {
+        let ranges = RangeLocks::default();
+        let before = ranges.read_seq();
+        assert!(ranges.is_unchanged_since(before));
 
         let write = ranges.write(10..20);
-        assert!(ranges.lull().is_none());
+        assert!(ranges.read_seq().is_none());
         assert!(ranges.try_read(19..30).is_none());
         assert!(ranges.try_read(20..30).is_some());
 
         drop(write);
         assert!(ranges.try_read(0..30).is_some());
-        assert!(!ranges.has_lasted(before));
-        assert!(ranges.has_lasted(ranges.lull()));
+        assert!(!ranges.is_unchanged_since(before));
+        assert!(ranges.is_unchanged_since(ranges.read_seq()));
     }
 }

@@ -3,7 +3,7 @@
 use crate::acl::StoredAcl;
 use crate::credentials::{Need, clear_umask};
 use crate::instruments::run_hook;
-use crate::node::Found;
+use crate::node::OpenedFile;
 use crate::{
     Applied, ChangeInfo, Device, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name,
     NewAttributes, NewTime, Node, Result, Timestamp, Wait,
@@ -53,7 +53,7 @@ pub struct Created {
 }
 
 /// Shares out a new file's attributes between the call that makes it and those that follow.
-struct Plan {
+struct CreatePlan {
     initial_mode: Mode,
     afterwards: NewAttributes,
     applied: Applied,
@@ -61,7 +61,7 @@ struct Plan {
     deferred_bits: u32,
 }
 
-impl Plan {
+impl CreatePlan {
     fn new(caller: &ExportCaller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
         asked.validate()?;
         let mut mode = asked.mode.unwrap_or(default_mode);
@@ -145,7 +145,7 @@ impl Exports {
             (attributes.atime, attributes.mtime) =
                 (Some(NewTime::At(atime)), Some(NewTime::At(mtime)));
         }
-        let plan = Plan::new(caller, &attributes, 0o600)?;
+        let plan = CreatePlan::new(caller, &attributes, 0o600)?;
         self.prepare_to_create(caller, directory, name)?;
         plan.check_acl(FileType::Regular, directory)?;
 
@@ -176,7 +176,7 @@ impl Exports {
         };
         let creator = match existed {
             true => node.creator_token(caller),
-            false => node.last_grant().note_creator(caller),
+            false => node.access_cache().note_creator(caller),
         };
         let after = directory.change()?;
         drop(update);
@@ -214,7 +214,7 @@ impl Exports {
         } else {
             0o600
         };
-        let plan = Plan::new(
+        let plan = CreatePlan::new(
             caller,
             &NewAttributes {
                 size: None,
@@ -290,9 +290,9 @@ impl Exports {
         name: Name<'_>,
     ) -> Result<()> {
         caller.require_writable()?;
-        self.cache.make_room(directory.volume(), Wait::allowed())?;
+        self.cache.make_room(directory.fs(), Wait::allowed())?;
         clear_umask();
-        run_hook!(directory.volume(), Create { name: name })
+        run_hook!(directory.fs(), Create { name: name })
     }
 
     /// Runs `system_call` as the caller and completes what it made, or else removes that. The
@@ -302,7 +302,7 @@ impl Exports {
         caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
-        plan: &Plan,
+        plan: &CreatePlan,
         system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
     ) -> Result<Node> {
         self.credentials
@@ -327,12 +327,12 @@ impl Exports {
         directory: &Node,
         name: Name<'_>,
         opened: Option<OwnedFd>,
-        plan: &Plan,
+        plan: &CreatePlan,
     ) -> Result<Node> {
         let found = match opened {
             Some(fd) => {
                 let status = crate::attributes::status_of(fd.as_fd())?;
-                Found {
+                OpenedFile {
                     read_write: true,
                     ..self.identify_entry(directory, name, fd, status)?
                 }
@@ -371,7 +371,7 @@ impl Exports {
         name: Name<'_>,
         how: CreateMode,
         asked: &NewAttributes,
-    ) -> Result<Found> {
+    ) -> Result<OpenedFile> {
         let found = self
             .find_entry(directory, name)
             .map_err(|error| match error {

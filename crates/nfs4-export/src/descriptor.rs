@@ -3,12 +3,12 @@
 //! A file has one, because a lease counts every other open as a conflict, the server's own too.
 //! It is read-only until something needs to write, and is then replaced.
 
-use crate::cache::Charge;
+use crate::cache::DescriptorPermit;
 use crate::fs::{AtimeOption, DeferredDrop, OnDisk};
 use crate::instruments::run_hook;
-use crate::local_locks::Mirror;
-use crate::replaceable::Replaceable;
-use crate::volume::Volume;
+use crate::local_locks::MirrorState;
+use crate::replaceable::SharedSlot;
+use crate::volume::Filesystem;
 use crate::wait::debug_assert_may_wait;
 use crate::{Error, Exports, Node, OpenAccess, Result, Wait, flush, sys};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,46 +21,46 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a guard waits for calls in progress to let go of a descriptor that is in its way.
-const PATIENCE: Duration = Duration::from_millis(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// A descriptor that counts against the server's limit.
 pub(crate) struct Descriptor {
     file: DeferredDrop<File>,
     pub(crate) can_write: bool,
-    _charge: Option<Charge>,
+    _permit: Option<DescriptorPermit>,
     pub(crate) atime: AtimeOption,
 }
 
 struct File {
     fd: OwnedFd,
     /// Set if it can outlive its place in a node, in the hands of a call on any thread.
-    volume: Option<Arc<Volume>>,
+    fs: Option<Arc<Filesystem>>,
 }
 
 impl OnDisk for File {
-    fn disk(&self) -> Option<&Volume> {
-        self.volume.as_deref()
+    fn disk(&self) -> Option<&Filesystem> {
+        self.fs.as_deref()
     }
 }
 
 impl Descriptor {
-    fn replaceable(fd: OwnedFd, can_write: bool, volume: &Arc<Volume>) -> Arc<Self> {
+    fn replaceable(fd: OwnedFd, can_write: bool, fs: &Arc<Filesystem>) -> Arc<Self> {
         Arc::new(Self {
             file: DeferredDrop::new(File {
                 fd,
-                volume: Some(Arc::clone(volume)),
+                fs: Some(Arc::clone(fs)),
             }),
             can_write,
             atime: AtimeOption::default(),
-            _charge: Some(Charge::to(volume)),
+            _permit: Some(DescriptorPermit::to(fs)),
         })
     }
 
-    pub(crate) fn new(fd: OwnedFd, can_write: bool, volume: &Volume) -> Arc<Self> {
+    pub(crate) fn new(fd: OwnedFd, can_write: bool, fs: &Filesystem) -> Arc<Self> {
         Arc::new(Self {
-            file: DeferredDrop::new(File { fd, volume: None }),
+            file: DeferredDrop::new(File { fd, fs: None }),
             can_write,
-            _charge: Some(Charge::to(volume)),
+            _permit: Some(DescriptorPermit::to(fs)),
             atime: AtimeOption::default(),
         })
     }
@@ -68,9 +68,9 @@ impl Descriptor {
     /// One that is no file's, and so takes no room in the cache.
     pub(crate) fn uncounted(fd: OwnedFd) -> Arc<Self> {
         Arc::new(Self {
-            file: DeferredDrop::new(File { fd, volume: None }),
+            file: DeferredDrop::new(File { fd, fs: None }),
             can_write: false,
-            _charge: None,
+            _permit: None,
             atime: AtimeOption::default(),
         })
     }
@@ -85,14 +85,14 @@ impl AsFd for Descriptor {
 /// All are opened with the server's rights, for all callers to share: each must be checked.
 pub(crate) struct Descriptors {
     /// `O_PATH`, except that of a new file, which starts out as `current` too.
-    pub(crate) anchor: Arc<Descriptor>,
-    current: Replaceable<Descriptor>,
+    pub(crate) base: Arc<Descriptor>,
+    current: SharedSlot<Descriptor>,
     /// For another user's file that a server without privileges may write but not read.
-    write_only: Replaceable<Descriptor>,
+    write_only: SharedSlot<Descriptor>,
     opening: Mutex<()>,
     /// Whether a read-only `current` answers for the writes of an earlier descriptor.
     has_retired_writer: AtomicBool,
-    pub(crate) mirror: Mutex<Mirror>,
+    pub(crate) mirror: Mutex<MirrorState>,
     /// Whether there has been I/O since the last sweep.
     was_used: AtomicBool,
     /// Whether a sweep has left them to a thread that closes files.
@@ -100,11 +100,11 @@ pub(crate) struct Descriptors {
 }
 
 impl Descriptors {
-    pub(crate) fn new(anchor: Arc<Descriptor>) -> Self {
+    pub(crate) fn new(base: Arc<Descriptor>) -> Self {
         Self {
-            current: Replaceable::new(anchor.can_write.then(|| Arc::clone(&anchor))),
-            anchor,
-            write_only: Replaceable::new(None),
+            current: SharedSlot::new(base.can_write.then(|| Arc::clone(&base))),
+            base,
+            write_only: SharedSlot::new(None),
             opening: Mutex::new(()),
             has_retired_writer: AtomicBool::new(false),
             mirror: Mutex::default(),
@@ -122,18 +122,18 @@ impl Descriptors {
         current.filter(|current| current.can_write || !write)
     }
 
-    /// Whether any is open that `hold` does not need.
-    pub(crate) fn exceed(&self, hold: OpenAccess) -> bool {
-        let is_unneeded = |it: Arc<Descriptor>| hold == OpenAccess::None || it.can_write;
-        hold != OpenAccess::Write
+    /// Whether any is open that `access` does not need.
+    pub(crate) fn exceed(&self, access: OpenAccess) -> bool {
+        let is_unneeded = |it: Arc<Descriptor>| access == OpenAccess::None || it.can_write;
+        access != OpenAccess::Write
             && (self.current.get().is_some_and(is_unneeded) || self.write_only.get().is_some())
     }
 
     /// Whether the anchor is still the descriptor that made the file.
-    pub(crate) fn is_anchor_open(&self) -> bool {
+    pub(crate) fn is_base_open(&self) -> bool {
         self.current
             .get()
-            .is_some_and(|it| Arc::ptr_eq(&it, &self.anchor))
+            .is_some_and(|it| Arc::ptr_eq(&it, &self.base))
     }
 
     /// Succeeds for one sweep at a time, if there has been no I/O since the sweep before.
@@ -151,7 +151,7 @@ impl Descriptors {
     }
 
     pub(crate) fn count(&self) -> usize {
-        let is_own = |it: Arc<Descriptor>| !Arc::ptr_eq(&it, &self.anchor);
+        let is_own = |it: Arc<Descriptor>| !Arc::ptr_eq(&it, &self.base);
         let others = [&self.current, &self.write_only].into_iter();
         1 + others.filter(|it| it.get().is_some_and(is_own)).count()
     }
@@ -183,11 +183,11 @@ impl<'a> Opener<'a> {
     /// unsynced writes need. Fails with `Delay` while a call is using it.
     pub(crate) fn close_beyond(&self, at_most: OpenAccess, wait: Wait) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
-        let hold = node.hold().get().min(at_most);
-        if hold == OpenAccess::Write || node.guarded().get().is_some() {
+        let access = node.open_state().get().min(at_most);
+        if access == OpenAccess::Write || node.lease_state().get().is_some() {
             return Ok(());
         }
-        let is_synced = node.flush_state().is_idle();
+        let is_synced = node.sync_state().is_idle();
         if descriptors.write_only.get().is_some() {
             if !is_synced {
                 return Err(Error::Delay);
@@ -198,8 +198,8 @@ impl<'a> Opener<'a> {
             Wait::Never => (descriptors.mirror.try_lock()).is_some_and(|it| !it.is_in_use()),
             Wait::Allowed(_) => !descriptors.mirror.lock().is_in_use(),
         };
-        if hold == OpenAccess::None && is_synced && is_unlocked() {
-            return self.close_current(0, || !node.is_held(), wait);
+        if access == OpenAccess::None && is_synced && is_unlocked() {
+            return self.close_current(0, || !node.is_open(), wait);
         }
         let is_writer = descriptors.cached(true).is_some();
         match (is_writer, wait) {
@@ -216,7 +216,7 @@ impl<'a> Opener<'a> {
         }
         self.close_current(
             1,
-            || self.node.hold().get() != OpenAccess::Write,
+            || self.node.open_state().get() != OpenAccess::Write,
             Wait::allowed(),
         )
     }
@@ -233,13 +233,13 @@ impl<'a> Opener<'a> {
         let Some(old) = descriptors.current.replace(None) else {
             return Ok(());
         };
-        let others = leases + usize::from(Arc::ptr_eq(&old, &descriptors.anchor));
+        let others = leases + usize::from(Arc::ptr_eq(&old, &descriptors.base));
         let is_unused = || Arc::strong_count(&old) <= 1 + others;
         let close = || {
             if wait != Wait::Never {
                 wait_until(is_unused)?;
             }
-            if !(is_unused() && is_unneeded() && node.flush_state().is_idle()) {
+            if !(is_unused() && is_unneeded() && node.sync_state().is_idle()) {
                 return Err(Error::Delay);
             }
             if others != 0 {
@@ -257,9 +257,9 @@ impl<'a> Opener<'a> {
         if let Some(current) = descriptors.cached(write) {
             return Ok(current);
         }
-        if let Some(guarded) = self.node.guarded().get() {
+        if let Some(lease_state) = self.node.lease_state().get() {
             // No lease on a read-only descriptor survives an open for writing.
-            guarded.give_up();
+            lease_state.break_for_server();
         }
         let new = self.open_anew(if write { OFlags::RDWR } else { OFlags::RDONLY })?;
         if descriptors.has_retired_writer.load(Relaxed)
@@ -307,14 +307,14 @@ impl<'a> Opener<'a> {
 
     fn retire_writer(&self, old: &Arc<Descriptor>, new: &Arc<Descriptor>) -> Result<()> {
         let descriptors = self.node.descriptors();
-        let is_anchor = Arc::ptr_eq(old, &descriptors.anchor);
+        let is_base = Arc::ptr_eq(old, &descriptors.base);
         wait_until(|| {
             let mirror = descriptors.mirror.lock();
-            Arc::strong_count(old) == 1 + usize::from(is_anchor) + usize::from(mirror.is_in_use())
+            Arc::strong_count(old) == 1 + usize::from(is_base) + usize::from(mirror.is_in_use())
         })?;
         self.collect_error(old);
         descriptors.has_retired_writer.store(true, Relaxed);
-        let path = is_anchor.then(|| self.node.reopen(OFlags::PATH));
+        let path = is_base.then(|| self.node.reopen(OFlags::PATH));
         let path = path.transpose()?;
         descriptors.mirror.lock().move_to(new)?;
         if let Some(path) = path {
@@ -326,7 +326,7 @@ impl<'a> Opener<'a> {
 
     /// Follows the opening of a new descriptor, which may not be told of an earlier writeback error.
     fn collect_error(&self, old: &Descriptor) {
-        let reported = self.node.volume().take_writeback_error(old.as_fd());
+        let reported = self.node.fs().take_writeback_error(old.as_fd());
         // A failure reaches clients as a new write verifier.
         let _ = flush::record(self.node, reported.map_err(Error::from));
     }
@@ -337,7 +337,7 @@ impl<'a> Opener<'a> {
             opened => Ok(opened?),
         }?;
         let can_write = access != OFlags::RDONLY;
-        Ok(Descriptor::replaceable(fd, can_write, self.node.volume()))
+        Ok(Descriptor::replaceable(fd, can_write, self.node.fs()))
     }
 
     /// An owner may use an open file whatever its mode. A server without privileges can honour
@@ -356,12 +356,12 @@ impl<'a> Opener<'a> {
 }
 
 fn wait_until(condition: impl Fn() -> bool) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
     while !condition() {
         if Instant::now() >= deadline {
             return Err(Error::Delay);
         }
-        std::thread::sleep(PATIENCE / 20);
+        std::thread::sleep(RELEASE_TIMEOUT / 20);
     }
     Ok(())
 }
@@ -422,7 +422,7 @@ impl Exports {
 
     fn opener<'a>(&self, node: &'a Node) -> Result<Opener<'a>> {
         self.cache.make_room_to_open(node)?;
-        run_hook!(node.volume(), Open { file: node.key() })?;
+        run_hook!(node.fs(), Open { file: node.key() })?;
         Ok(Opener::of(node))
     }
 }

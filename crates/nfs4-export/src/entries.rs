@@ -53,7 +53,7 @@ impl Exports {
         may_wait.check();
         directory.require_directory()?;
         caller.require_writable()?;
-        self.cache.make_room(directory.volume(), may_wait.into())?;
+        self.cache.make_room(directory.fs(), may_wait.into())?;
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
@@ -107,7 +107,7 @@ impl Exports {
         target.require_directory()?;
         caller.require_writable()?;
         require_same_export(source, target)?;
-        self.cache.make_room(source.volume(), may_wait.into())?;
+        self.cache.make_room(source.fs(), may_wait.into())?;
 
         let mut directories: SmallVec<[&Node; 4]> = smallvec![source, target];
         directories.sort_by_key(|directory| directory.key());
@@ -258,7 +258,7 @@ impl Exports {
         for needed in [Access::EXEC_OK, Access::WRITE_OK | Access::EXEC_OK] {
             self.require_of_all(caller, directories, needed)?;
         }
-        match directories[0].volume().is_local() {
+        match directories[0].fs().is_local() {
             true => self.credentials.rules().check(caller, need),
             false => self.credentials.require(caller, need),
         }
@@ -297,13 +297,13 @@ impl Exports {
             if attributes::is_mount_root(&status) || self.is_on_export_path(entry)? {
                 return Err(Error::Access);
             }
-            if directory.volume().is_boundary(&status) {
+            if directory.fs().is_boundary(&status) {
                 return self
                     .cross(directory, fd.as_fd(), &status)?
                     .ok_or(Error::Access);
             }
             let found = self.identify_entry(directory, name, fd, status)?;
-            Ok(self.cache.adopt(found, directory.volume()))
+            Ok(self.cache.get_or_insert(found, directory.fs()))
         };
         find().or_else(|error| {
             self.require_of_all(caller, searched, Access::EXEC_OK)?;

@@ -1,19 +1,19 @@
 //! The served directories, and who is admitted to them.
 
-use crate::cache::{Budget, Cache};
+use crate::cache::{Budget, NodeCache};
 use crate::credentials::ServerCredentials;
-use crate::guard::LazyLookout;
-use crate::handle::{Kind, Signer};
+use crate::guard::LazyLeaseWatcher;
+use crate::handle::{HandleKind, Signer};
 use crate::locator::NameIndex;
 use crate::namespace::{
-    AllBranches, CoveredInodes, CrossingLocks, MountTable, RootHistory, Stage, Table,
+    CoveredInodes, CrossingLocks, MountTable, PseudoFs, RootHistory, SubtreeLru, TableSnapshot,
 };
 use crate::policy::{Flavor, Options, Peer, Refusal};
 use crate::splice::Pipes;
 use crate::state_dir::StateDir;
 use crate::threads::Threads;
-use crate::volume::Host;
-use crate::volumes::Volumes;
+use crate::volume::FsContext;
+use crate::volumes::FilesystemTable;
 use crate::{
     ExportCaller, Handle, InodeKey, MayWait, Node, OpenAccess, Result, SetupError, Watermarks,
     WireCredentials, sys,
@@ -28,7 +28,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-const FEWEST_DESCRIPTORS: usize = 16;
+const MIN_DESCRIPTORS: usize = 16;
 
 /// What applies to all exports.
 #[derive(Clone)]
@@ -91,26 +91,26 @@ pub enum NotAdmitted {
 
 /// The exported files. Operations are synchronous; those that may wait for the disk take a [`MayWait`].
 pub struct Exports {
-    pub(crate) table: ArcSwap<Table>,
+    pub(crate) table: ArcSwap<TableSnapshot>,
     /// Held while the next table is made, which waits for no exported disk.
     pub(crate) replacing_table: Mutex<()>,
     /// Whether a path has been found to lead elsewhere than the table says.
     pub(crate) is_table_outdated: AtomicBool,
     pub(crate) mounts: MountTable,
     pub(crate) crossing_locks: CrossingLocks,
-    pub(crate) branches: AllBranches,
+    pub(crate) subtrees: SubtreeLru,
     pub(crate) covered_inodes: CoveredInodes,
-    host: Arc<Host>,
+    context: Arc<FsContext>,
     threads: Threads,
-    pub(crate) volumes: Volumes,
-    pub(crate) stage: Stage,
+    pub(crate) filesystems: FilesystemTable,
+    pub(crate) pseudo_fs: PseudoFs,
     pub(crate) names: NameIndex,
     pub(crate) signer: Signer,
-    pub(crate) cache: Cache,
+    pub(crate) cache: NodeCache,
     pub(crate) pipes: Arc<Pipes>,
     pub(crate) credentials: ServerCredentials,
     pub(crate) state_dir: StateDir,
-    pub(crate) lookout: LazyLookout,
+    pub(crate) watcher: LazyLeaseWatcher,
 }
 
 impl Exports {
@@ -121,21 +121,22 @@ impl Exports {
                 path: settings.state_dir.clone(),
                 cause,
             })?;
-        let limit = settings.descriptor_limit.max(FEWEST_DESCRIPTORS);
-        let host = Arc::new(examine_host(limit, &settings)?);
+        let limit = settings.descriptor_limit.max(MIN_DESCRIPTORS);
+        let context = Arc::new(new_context(limit, &settings)?);
         let credentials =
             ServerCredentials::of_this_thread().map_err(lacking("its own credentials"))?;
         let signer = Signer::new(&settings.handle_key);
-        let cache = Cache::new(Arc::clone(&host.budget));
+        let cache = NodeCache::new(Arc::clone(&context.budget));
         let lacking_threads = |cause| SetupError::System {
             what: "threads",
             cause,
         };
         let threads = Threads::start().map_err(lacking_threads)?;
-        let stage = Stage::new(&host, &threads, signer.clone()).map_err(lacking_threads)?;
+        let pseudo_fs =
+            PseudoFs::new(&context, &threads, signer.clone()).map_err(lacking_threads)?;
         Ok(Self {
-            table: ArcSwap::from_pointee(Table::empty(
-                &stage,
+            table: ArcSwap::from_pointee(TableSnapshot::empty(
+                &pseudo_fs,
                 RootHistory::load(&settings.state_dir),
             )),
             replacing_table: Mutex::new(()),
@@ -145,20 +146,20 @@ impl Exports {
                 what: "/proc",
                 cause,
             })?,
-            branches: AllBranches::new(limit),
+            subtrees: SubtreeLru::new(limit),
             covered_inodes: CoveredInodes::default(),
-            volumes: Volumes::new(Arc::clone(&host), &threads, &settings.state_dir),
+            filesystems: FilesystemTable::new(Arc::clone(&context), &threads, &settings.state_dir),
             threads,
-            stage,
+            pseudo_fs,
             names: NameIndex::start(&settings.state_dir, settings.background.clone())
                 .map_err(lacking_threads)?,
-            host,
+            context,
             signer,
             cache,
             pipes: Pipes::new(),
             credentials,
             state_dir,
-            lookout: LazyLookout::new(settings.on_lease_break, settings.background),
+            watcher: LazyLeaseWatcher::new(settings.on_lease_break, settings.background),
         })
     }
 
@@ -195,8 +196,7 @@ impl Exports {
 
     /// Checks that bytes are a handle of this server's, without a system call.
     pub fn verify(&self, bytes: &[u8]) -> Result<Handle> {
-        self.signer
-            .verify(bytes, |handle| self.placement_of(handle))
+        self.signer.verify(bytes, |handle| self.fs_ids_of(handle))
     }
 
     /// Decides whether, and as whom, a client may use a handle. `claimed` is `None` under AUTH_NONE.
@@ -207,22 +207,22 @@ impl Exports {
         claimed: Option<WireCredentials<'_>>,
     ) -> Result<ExportCaller, NotAdmitted> {
         let table = self.table.load();
-        if handle.kind() == Kind::Pseudo {
-            let place = table
-                .places
+        if handle.kind() == HandleKind::Pseudo {
+            let pseudo_node = table
+                .pseudo_nodes
                 .get(&handle.export_id())
                 .ok_or(NotAdmitted::Stale)?;
-            place.admit(peer).map_err(NotAdmitted::Refused)?;
+            pseudo_node.admit(peer).map_err(NotAdmitted::Refused)?;
             let mut caller = self.credentials.caller(peer, Options::default(), claimed);
-            caller.presence = table.presence_at(place, peer);
+            caller.presence = table.presence_at(pseudo_node, peer);
             return Ok(caller);
         }
         let export = table.export(handle.export_id()).ok_or(NotAdmitted::Stale)?;
         let mut options = export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
-        if handle.branch_id().is_beyond_mount_point() && !options.crossmnt {
+        if handle.subtree_id().is_beyond_mount_point() && !options.crossmnt {
             return Err(NotAdmitted::Stale);
         }
-        options.read_only |= handle.kind() != Kind::File;
+        options.read_only |= handle.kind() != HandleKind::File;
         let mut caller = self.credentials.caller(peer, options, claimed);
         caller.presence = table.presence_in(export, handle, peer);
         Ok(caller)
@@ -239,26 +239,27 @@ impl Exports {
             IpAddr::V6(address) if address.is_unicast_link_local() => spec.rules.iter().collect(),
             _ => spec.candidates(&SocketAddr::new(address, 0).into()),
         };
-        let needs_crossmnt = file.export_id() == export && file.branch_id().is_beyond_mount_point();
+        let needs_crossmnt =
+            file.export_id() == export && file.subtree_id().is_beyond_mount_point();
         let rules = rules
             .into_iter()
             .filter(|it| it.options.crossmnt || !needs_crossmnt);
-        let terms = rules.flat_map(|rule| rule.options.flavors());
-        let holds = terms.map(|it| {
+        let per_flavor = rules.flat_map(|rule| rule.options.flavors());
+        let accesses = per_flavor.map(|it| {
             if it.read_only {
                 OpenAccess::Read
             } else {
                 OpenAccess::Write
             }
         });
-        holds.max().unwrap_or(OpenAccess::None)
+        accesses.max().unwrap_or(OpenAccess::None)
     }
 
     /// The flavours with which a client could use a handle, best first.
     pub fn flavors(&self, handle: &Handle, peer: &Peer) -> Vec<Flavor> {
         let table = self.table.load();
-        let exports = match table.places.get(&handle.export_id()) {
-            Some(place) => &place.leads_to[..],
+        let exports = match table.pseudo_nodes.get(&handle.export_id()) {
+            Some(pseudo_node) => &pseudo_node.leads_to[..],
             None => table
                 .export(handle.export_id())
                 .map_or(&[][..], std::slice::from_ref),
@@ -268,7 +269,7 @@ impl Exports {
             .filter_map(|export| export.spec.rule_for(peer));
         let flavors = rules
             .flat_map(|rule| rule.options.flavors())
-            .map(|terms| terms.flavor);
+            .map(|per_flavor| per_flavor.flavor);
         flavors
             .collect::<indexmap::IndexSet<_>>()
             .into_iter()
@@ -288,7 +289,7 @@ impl Exports {
     /// Changes at every start and whenever written data may have been lost. For COMMIT, read it
     /// after the flush; a WRITE carries its own.
     pub fn write_verifier(&self) -> [u8; 8] {
-        self.host
+        self.context
             .write_verifier
             .load(Ordering::SeqCst)
             .to_be_bytes()
@@ -308,8 +309,8 @@ impl Exports {
 
 impl Drop for Exports {
     fn drop(&mut self) {
-        for volume in self.volumes.live() {
-            volume.flusher.finish();
+        for fs in self.filesystems.live() {
+            fs.pools.finish();
         }
     }
 }
@@ -321,7 +322,7 @@ fn lacking(what: &'static str) -> impl Fn(Errno) -> SetupError {
     }
 }
 
-fn examine_host(descriptor_limit: usize, settings: &Settings) -> Result<Host, SetupError> {
+fn new_context(descriptor_limit: usize, settings: &Settings) -> Result<FsContext, SetupError> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let own_descriptors =
         fs::open("/proc/self/fd", flags, Mode::empty()).map_err(lacking("/proc"))?;
@@ -338,7 +339,7 @@ fn examine_host(descriptor_limit: usize, settings: &Settings) -> Result<Host, Se
     let mut verifier = [0; 8];
     rustix::rand::getrandom(&mut verifier, rustix::rand::GetRandomFlags::empty())
         .map_err(lacking("random numbers"))?;
-    Ok(Host {
+    Ok(FsContext {
         own_descriptors,
         budget: Arc::new(Budget::new(descriptor_limit)),
         open_by_handle: settings.open_by_handle,

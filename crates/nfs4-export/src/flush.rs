@@ -1,7 +1,7 @@
 //! Group commit. Waiters are collected before a sync begins, so it covers all their changes.
 
 use crate::instruments::run_hook;
-use crate::volume::Volume;
+use crate::volume::Filesystem;
 use crate::{
     BlockingPool, Error, ExportCaller, FileType, Node, Result, ThreadPool, Threads, descriptor,
 };
@@ -27,12 +27,12 @@ const SHORTAGE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// Completes when a change is on disk. The sync goes ahead whether or not this is polled.
 #[must_use = "the change is not durable until this completes"]
 pub struct Flush {
-    ticket: Option<Arc<Ticket>>,
-    epilogue: Epilogue,
+    waiter: Option<Arc<SyncWaiter>>,
+    after_sync: AfterSync,
 }
 
 /// What is left to do once the syncs have succeeded.
-enum Epilogue {
+enum AfterSync {
     Nothing,
     /// Later creates that find this file need not sync it again.
     NoteCreated(Node),
@@ -43,13 +43,13 @@ enum Epilogue {
     },
 }
 
-struct Ticket {
+struct SyncWaiter {
     syncs_left: AtomicUsize,
     error: OnceLock<Error>,
     waker: AtomicWaker,
 }
 
-impl Ticket {
+impl SyncWaiter {
     fn new(syncs: usize) -> Arc<Self> {
         Arc::new(Self {
             syncs_left: AtomicUsize::new(syncs),
@@ -72,8 +72,8 @@ impl Flush {
     /// A flush with nothing to wait for.
     pub fn ready() -> Self {
         Self {
-            ticket: None,
-            epilogue: Epilogue::Nothing,
+            waiter: None,
+            after_sync: AfterSync::Nothing,
         }
     }
 
@@ -97,11 +97,11 @@ impl Flush {
 
     /// Workers wait for a file's data before they close it, and may be all the threads there are.
     fn sync_one_if_short_of_threads(&self) -> bool {
-        let Epilogue::CheckFailures { node, .. } = &self.epilogue else {
+        let AfterSync::CheckFailures { node, .. } = &self.after_sync else {
             return false;
         };
         // A file is queued in the pool of whoever asked first.
-        let Flusher { data, metadata, .. } = &*node.volume().flusher;
+        let FsPools { data, metadata, .. } = &*node.fs().pools;
         data.run_one_if_short_of_threads() | metadata.run_one_if_short_of_threads()
     }
 
@@ -110,45 +110,42 @@ impl Flush {
         let Some(first) = changed.first().filter(|_| caller.options().sync) else {
             return Self::ready();
         };
-        let volume = first.volume();
-        let ticket;
-        if volume.one_sync_covers_all || !changed.iter().all(|node| can_be_synced(node)) {
-            ticket = Ticket::new(1);
-            volume
-                .flusher
-                .whole
-                .submit((Arc::clone(volume), Arc::clone(&ticket)));
+        let fs = first.fs();
+        let waiter;
+        if fs.one_sync_covers_all || !changed.iter().all(|node| can_be_synced(node)) {
+            waiter = SyncWaiter::new(1);
+            fs.pools.whole.submit((Arc::clone(fs), Arc::clone(&waiter)));
         } else {
-            ticket = Ticket::new(changed.len());
+            waiter = SyncWaiter::new(changed.len());
             changed
                 .iter()
-                .for_each(|node| enlist(node, &ticket, &volume.flusher.metadata));
+                .for_each(|node| enqueue(node, &waiter, &fs.pools.metadata));
         }
         Self {
-            ticket: Some(ticket),
-            epilogue: Epilogue::Nothing,
+            waiter: Some(waiter),
+            after_sync: AfterSync::Nothing,
         }
     }
 
     /// Covers a file and its name, unless they are known to be on disk. A file that a create finds
     /// may come from another create that is still waiting, or from a run that was killed.
     pub(crate) fn of_creation(caller: &ExportCaller, directory: &Node, file: &Node) -> Self {
-        if !caller.options().sync || file.flush_state().creation_is_durable.load(SeqCst) {
+        if !caller.options().sync || file.sync_state().creation_is_durable.load(SeqCst) {
             return Self::ready();
         }
         Self {
-            epilogue: Epilogue::NoteCreated(file.clone()),
+            after_sync: AfterSync::NoteCreated(file.clone()),
             ..Self::of_metadata(caller, &[file, directory])
         }
     }
 
     /// Covers a file's contents. `failures` is its count of failed syncs before they were written.
     pub(crate) fn of_data(node: &Node, failures: u64) -> Self {
-        let ticket = Ticket::new(1);
-        enlist(node, &ticket, &node.volume().flusher.data);
+        let waiter = SyncWaiter::new(1);
+        enqueue(node, &waiter, &node.fs().pools.data);
         Self {
-            ticket: Some(ticket),
-            epilogue: Epilogue::CheckFailures {
+            waiter: Some(waiter),
+            after_sync: AfterSync::CheckFailures {
                 node: node.clone(),
                 before: failures,
             },
@@ -160,26 +157,26 @@ impl Future for Flush {
     type Output = Result<()>;
 
     fn poll(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        if let Some(ticket) = &self.ticket {
-            ticket.waker.register(context.waker());
-            if ticket.syncs_left.load(SeqCst) != 0 {
+        if let Some(waiter) = &self.waiter {
+            waiter.waker.register(context.waker());
+            if waiter.syncs_left.load(SeqCst) != 0 {
                 return Poll::Pending;
             }
-            if let Some(&error) = ticket.error.get() {
+            if let Some(&error) = waiter.error.get() {
                 return Poll::Ready(Err(error));
             }
         }
-        Poll::Ready(match &self.epilogue {
-            Epilogue::NoteCreated(node) => {
-                node.flush_state().creation_is_durable.store(true, SeqCst);
+        Poll::Ready(match &self.after_sync {
+            AfterSync::NoteCreated(node) => {
+                node.sync_state().creation_is_durable.store(true, SeqCst);
                 Ok(())
             }
-            Epilogue::CheckFailures { node, before }
-                if node.flush_state().failures() != *before =>
+            AfterSync::CheckFailures { node, before }
+                if node.sync_state().failures() != *before =>
             {
                 Err(node
-                    .flush_state()
-                    .round
+                    .sync_state()
+                    .waiters
                     .lock()
                     .last_error
                     .unwrap_or(Error::Io))
@@ -192,9 +189,9 @@ impl Future for Flush {
 impl fmt::Debug for Flush {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let syncs_left = self
-            .ticket
+            .waiter
             .as_ref()
-            .map_or(0, |ticket| ticket.syncs_left.load(SeqCst));
+            .map_or(0, |waiter| waiter.syncs_left.load(SeqCst));
         f.debug_struct("Flush")
             .field("syncs_left", &syncs_left)
             .finish()
@@ -203,8 +200,8 @@ impl fmt::Debug for Flush {
 
 /// One file's part in group commit. It has one sync at a time: of two, only one would see an error.
 #[derive(Default)]
-pub(crate) struct FlushState {
-    round: Mutex<Round>,
+pub(crate) struct SyncState {
+    waiters: Mutex<SyncQueue>,
     unsynced_data: AtomicBool,
     /// The file's part of the backlog, less what is being synced.
     unwritten_bytes: AtomicU64,
@@ -213,14 +210,14 @@ pub(crate) struct FlushState {
 }
 
 #[derive(Default)]
-struct Round {
-    waiting: Vec<Arc<Ticket>>,
+struct SyncQueue {
+    waiting: Vec<Arc<SyncWaiter>>,
     /// Whether the file is queued or being synced.
     scheduled: bool,
     last_error: Option<Error>,
 }
 
-impl FlushState {
+impl SyncState {
     pub(crate) fn note_write(&self) {
         self.unsynced_data.store(true, SeqCst);
     }
@@ -239,7 +236,7 @@ impl FlushState {
 
     /// Whether all that was written has been synced, and no sync is under way.
     pub(crate) fn is_idle(&self) -> bool {
-        !self.has_unsynced_data() && !self.round.lock().scheduled
+        !self.has_unsynced_data() && !self.waiters.lock().scheduled
     }
 
     pub(crate) fn failures(&self) -> u64 {
@@ -248,10 +245,10 @@ impl FlushState {
 }
 
 type Pool<J> = Arc<ThreadPool<SegQueue<J>>>;
-type VolumeJob = (Arc<Volume>, Arc<Ticket>);
+type VolumeJob = (Arc<Filesystem>, Arc<SyncWaiter>);
 
 /// The pools that sync one file system, and close its files.
-pub(crate) struct Flusher {
+pub(crate) struct FsPools {
     data: Pool<Node>,
     /// These two are apart, so that a create does not queue behind bulk data.
     metadata: Pool<Node>,
@@ -261,13 +258,14 @@ pub(crate) struct Flusher {
     pub(crate) pruner: Arc<BlockingPool>,
 }
 
-impl Flusher {
+impl FsPools {
     pub(crate) fn new(threads: &Threads) -> Arc<Self> {
-        let for_files = || ThreadPool::new(threads, CONCURRENT_SYNCS, SegQueue::new(), serve_file);
+        let for_files =
+            || ThreadPool::new(threads, CONCURRENT_SYNCS, SegQueue::new(), sync_file_job);
         Arc::new(Self {
             data: for_files(),
             metadata: for_files(),
-            whole: ThreadPool::new(threads, 1, SegQueue::new(), serve_volume),
+            whole: ThreadPool::new(threads, 1, SegQueue::new(), sync_fs_job),
             closers: BlockingPool::for_closures(threads, None, CONCURRENT_CLOSES),
             pruner: BlockingPool::for_closures(threads, None, 1),
         })
@@ -291,57 +289,57 @@ fn can_be_synced(node: &Node) -> bool {
     matches!(node.file_type(), FileType::Regular | FileType::Directory)
 }
 
-fn enlist(node: &Node, ticket: &Arc<Ticket>, pool: &Pool<Node>) {
-    let mut round = node.flush_state().round.lock();
-    round.waiting.push(Arc::clone(ticket));
-    let scheduled = mem::replace(&mut round.scheduled, true);
-    drop(round);
+fn enqueue(node: &Node, waiter: &Arc<SyncWaiter>, pool: &Pool<Node>) {
+    let mut waiters = node.sync_state().waiters.lock();
+    waiters.waiting.push(Arc::clone(waiter));
+    let scheduled = mem::replace(&mut waiters.scheduled, true);
+    drop(waiters);
     if !scheduled {
         pool.submit(node.clone());
     }
 }
 
-fn serve_file(node: Node, queue: &SegQueue<Node>) {
-    let state = node.flush_state();
-    let waiting = mem::take(&mut state.round.lock().waiting);
+fn sync_file_job(node: Node, queue: &SegQueue<Node>) {
+    let state = node.sync_state();
+    let waiting = mem::take(&mut state.waiters.lock().waiting);
     state.unsynced_data.store(false, SeqCst);
     let bytes = state.unwritten_bytes.swap(0, SeqCst);
     let outcome = record(&node, failing_on_panic(|| sync_file(&node)));
     if bytes != 0 {
-        node.volume().backlog.subtract(bytes);
+        node.fs().throttle.subtract(bytes);
     }
-    let mut round = state.round.lock();
-    round.scheduled = !round.waiting.is_empty();
-    let again = round.scheduled;
-    drop(round);
+    let mut waiters = state.waiters.lock();
+    waiters.scheduled = !waiters.waiting.is_empty();
+    let again = waiters.scheduled;
+    drop(waiters);
     if again {
         queue.push(node);
     } else {
         drop(node);
     }
-    waiting.iter().for_each(|ticket| ticket.report(outcome));
+    waiting.iter().for_each(|waiter| waiter.report(outcome));
 }
 
 /// Passes on what a file's descriptor has reported, once a failure has been made known.
 pub(crate) fn record(node: &Node, outcome: Result<()>) -> Result<()> {
     outcome.inspect_err(|&error| {
-        let state = node.flush_state();
-        note_failure(node.volume(), error);
-        state.round.lock().last_error = Some(error);
+        let state = node.sync_state();
+        note_failure(node.fs(), error);
+        state.waiters.lock().last_error = Some(error);
         state.failures.fetch_add(1, SeqCst);
     })
 }
 
 fn sync_file(node: &Node) -> Result<()> {
-    let volume = node.volume();
+    let fs = node.fs();
     run_hook!(
-        volume,
+        fs,
         Flush {
             file: Some(node.key())
         }
     )?;
     // Without a descriptor the server has no unsynced data in the file.
-    match descriptor::fsync(node).unwrap_or_else(|| volume.sync_all_metadata()) {
+    match descriptor::fsync(node).unwrap_or_else(|| fs.sync_all_metadata()) {
         // A file system that can never be written, such as squashfs, has no fsync.
         Err(Errno::INVAL) if is_read_only(node) => Ok(()),
         synced => Ok(synced?),
@@ -352,15 +350,15 @@ fn is_read_only(node: &Node) -> bool {
     fstatvfs(node.fd()).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-fn serve_volume((volume, first): VolumeJob, queue: &SegQueue<VolumeJob>) {
+fn sync_fs_job((fs, first): VolumeJob, queue: &SegQueue<VolumeJob>) {
     let mut waiting = vec![first];
-    waiting.extend(std::iter::from_fn(|| queue.pop()).map(|(_, ticket)| ticket));
+    waiting.extend(std::iter::from_fn(|| queue.pop()).map(|(_, waiter)| waiter));
     let sync = || {
-        run_hook!(volume, Flush { file: None })?;
-        Ok(volume.sync_all_metadata()?)
+        run_hook!(fs, Flush { file: None })?;
+        Ok(fs.sync_all_metadata()?)
     };
-    let outcome = failing_on_panic(sync).inspect_err(|&error| note_failure(&volume, error));
-    waiting.iter().for_each(|ticket| ticket.report(outcome));
+    let outcome = failing_on_panic(sync).inspect_err(|&error| note_failure(&fs, error));
+    waiting.iter().for_each(|waiter| waiter.report(outcome));
 }
 
 /// Its waiters must be answered.
@@ -369,10 +367,10 @@ fn failing_on_panic(sync: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// A new verifier makes clients send again whatever they have not seen committed.
-fn note_failure(volume: &Volume, error: Error) {
-    volume.host.write_verifier.fetch_add(1, SeqCst);
+fn note_failure(fs: &Filesystem, error: Error) {
+    fs.context.write_verifier.fetch_add(1, SeqCst);
     tracing::error!(
-        file_system = volume.id,
+        file_system = fs.id,
         "a sync failed, so the write verifier changes: {error}"
     );
 }

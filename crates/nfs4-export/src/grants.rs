@@ -6,8 +6,8 @@
 //! For an owner who only reads, security modules are not asked until the server opens the file.
 
 use crate::coherence::{LONGEST_TICK, file_clock};
-use crate::credentials::{Identity, NO_ID, NOBODY};
-use crate::replaceable::Replaceable;
+use crate::credentials::{Ids, NO_ID, NOBODY};
+use crate::replaceable::SharedSlot;
 use crate::sys::kernel_allows;
 use crate::{ExportCaller, Exports, Node, Result, Wait, attributes};
 use parking_lot::Mutex;
@@ -18,29 +18,29 @@ use std::sync::{Arc, Weak};
 const LIFETIME: u64 = 1_000_000_000;
 
 /// The rights that the kernel last gave a caller to one file.
-pub(crate) struct LastGrant {
-    grant: Replaceable<Grant>,
+pub(crate) struct AccessCache {
+    grant: SharedSlot<CachedAccess>,
     /// The uid that has made the file, if the file's owner does not show that, and its token.
     creator: Mutex<(u32, Weak<()>)>,
 }
 
-struct Grant {
-    identity: Identity,
+struct CachedAccess {
+    ids: Ids,
     rights: Access,
-    stamp: Stamp,
+    stamp: PermissionStamp,
     given: u64,
 }
 
 /// Differs after any change of a file's owner, mode or ACL, and between mounts, which can map ids.
 #[derive(PartialEq)]
-struct Stamp {
+struct PermissionStamp {
     ctime: u64,
     owner: (u32, u32),
     mode: u16,
     mount: u64,
 }
 
-impl Stamp {
+impl PermissionStamp {
     fn of(status: &Statx) -> Self {
         Self {
             ctime: attributes::ctime(status),
@@ -51,16 +51,16 @@ impl Stamp {
     }
 }
 
-impl Default for LastGrant {
+impl Default for AccessCache {
     fn default() -> Self {
         Self {
-            grant: Replaceable::new(None),
+            grant: SharedSlot::new(None),
             creator: Mutex::new((NO_ID, Weak::new())),
         }
     }
 }
 
-impl LastGrant {
+impl AccessCache {
     pub(crate) fn note_creator(&self, caller: &ExportCaller) -> Option<Arc<()>> {
         let token = caller.creates_under_other_uid().then(Arc::default)?;
         *self.creator.lock() = (caller.uid(), Arc::downgrade(&token));
@@ -76,7 +76,7 @@ impl Node {
         if !caller.creates_under_other_uid() {
             return None;
         }
-        let (uid, token) = &*self.last_grant().creator.lock();
+        let (uid, token) = &*self.access_cache().creator.lock();
         (*uid == caller.uid()).then(|| token.upgrade())?
     }
 }
@@ -89,7 +89,7 @@ pub(crate) fn rights_as_owner(
 ) -> Option<Access> {
     // Root has more than its bits, and `nobody` is also shown for an owner who has no id here.
     let is_owner = caller.surely_has_uid(status.stx_uid) && ![0, NOBODY].contains(&caller.uid());
-    (is_owner && node.volume().is_local())
+    (is_owner && node.fs().is_local())
         .then(|| Access::from_bits_truncate((status.stx_mode >> 6 & 0o7).into()))
 }
 
@@ -97,10 +97,10 @@ pub(crate) fn is_known(caller: &ExportCaller, node: &Node, status: &Statx, neede
     if let Some(rights) = rights_as_owner(caller, node, status) {
         return rights.contains(needed);
     }
-    node.last_grant().grant.get().is_some_and(|grant| {
+    node.access_cache().grant.get().is_some_and(|grant| {
         grant.rights.contains(needed)
-            && grant.identity == caller.identity
-            && grant.stamp == Stamp::of(status)
+            && grant.ids == caller.ids
+            && grant.stamp == PermissionStamp::of(status)
             && file_clock().wrapping_sub(grant.given) < LIFETIME
     })
 }
@@ -112,19 +112,21 @@ pub(crate) fn remember(caller: &ExportCaller, node: &Node, status: &Statx, right
     let is_settled = now.saturating_sub(attributes::ctime(status)) > LONGEST_TICK;
     // An owner's grant would never be read, and would displace another caller's.
     let is_owner = rights_as_owner(caller, node, status).is_some() || caller.is_creator_of(node);
-    if is_settled && node.volume().is_local() && !is_owner {
-        node.last_grant().grant.replace(Some(Arc::new(Grant {
-            identity: caller.identity.clone(),
-            rights,
-            stamp: Stamp::of(status),
-            given: now,
-        })));
+    if is_settled && node.fs().is_local() && !is_owner {
+        node.access_cache()
+            .grant
+            .replace(Some(Arc::new(CachedAccess {
+                ids: caller.ids.clone(),
+                rights,
+                stamp: PermissionStamp::of(status),
+                given: now,
+            })));
     }
 }
 
 impl Exports {
     /// Requires that the caller has the `needed` rights. The right to execute a file does for reading it.
-    pub(crate) fn require_grant(
+    pub(crate) fn require_access(
         &self,
         caller: &ExportCaller,
         (node, status): (&Node, &Statx),

@@ -3,12 +3,12 @@
 
 /// Shows a file system's hook, if it has one, the call that this thread is about to make.
 macro_rules! run_hook {
-    ($volume:expr, $call:ident { $field:ident: $value:expr }) => {{
+    ($fs:expr, $call:ident { $field:ident: $value:expr }) => {{
         crate::wait::debug_assert_may_wait();
         #[cfg(feature = "instruments")]
-        let outcome = $volume.run_hook(crate::instruments::Call::$call { $field: $value });
+        let outcome = $fs.run_hook(crate::instruments::Call::$call { $field: $value });
         #[cfg(not(feature = "instruments"))]
-        let (outcome, _unused) = (Ok::<(), crate::error::Error>(()), || (&$volume, $value));
+        let (outcome, _unused) = (Ok::<(), crate::error::Error>(()), || (&$fs, $value));
         outcome
     }};
 }

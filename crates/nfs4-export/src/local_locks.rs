@@ -41,7 +41,7 @@ pub struct LocalLocks {
 }
 
 #[derive(Default)]
-pub(crate) struct Mirror {
+pub(crate) struct MirrorState {
     descriptor: Option<Arc<Descriptor>>,
     /// A file's new `LocalLocks` can be prepared before its last one has been dropped.
     users: usize,
@@ -50,7 +50,7 @@ pub(crate) struct Mirror {
     read_locks: RangeInclusiveSet<u64>,
 }
 
-impl Mirror {
+impl MirrorState {
     pub(crate) fn is_in_use(&self) -> bool {
         self.descriptor.is_some()
     }
@@ -114,8 +114,8 @@ impl LocalLocks {
                     return Ok(());
                 }
                 Err(Errno::EAGAIN | Errno::EACCES) => {
-                    if let Some(obstacle) = obstacle(descriptor, range).map_err(|_| None)? {
-                        return Err(Some(obstacle));
+                    if let Some(conflict) = conflict(descriptor, range).map_err(|_| None)? {
+                        return Err(Some(conflict));
                     }
                 }
                 Err(_) => break,
@@ -133,7 +133,7 @@ impl LocalLocks {
         let mut mirror = pin.node().descriptors().mirror.lock();
         if this_thread_may_wait() {
             let file = pin.node().key();
-            let _ = run_hook!(pin.node().volume(), Unlock { file: file });
+            let _ = run_hook!(pin.node().fs(), Unlock { file: file });
         }
         mirror.read_locks.remove(first..=last);
         if let Some(descriptor) = &mirror.descriptor {
@@ -160,7 +160,7 @@ impl LocalLocks {
             mirror.needs_writer = true;
             mirror.read_locks.clear();
         }
-        self.may_wait.store(!node.volume().is_local(), SeqCst);
+        self.may_wait.store(!node.fs().is_local(), SeqCst);
         self.needs_writer.fetch_or(write, SeqCst);
         self.is_attached.store(true, SeqCst);
         Ok(true)
@@ -267,7 +267,7 @@ impl Exports {
         loop {
             let attached = mirror.lock().descriptor.clone();
             let descriptor = attached.map_or_else(|| self.descriptor(node, false), Ok)?;
-            let found = obstacle(&descriptor, range).map_err(std::io::Error::from)?;
+            let found = conflict(&descriptor, range).map_err(std::io::Error::from)?;
             // Clients' locks that have moved to another descriptor meanwhile look like local ones.
             let has_moved = |it: &Arc<Descriptor>| !Arc::ptr_eq(it, &descriptor);
             if found.is_none() || !mirror.lock().descriptor.as_ref().is_some_and(has_moved) {
@@ -314,7 +314,7 @@ fn release(file: &Descriptor, first: u64, last: u64) {
     }
 }
 
-fn obstacle(file: &Descriptor, range: LockedRange) -> nix::Result<Option<LockedRange>> {
+fn conflict(file: &Descriptor, range: LockedRange) -> nix::Result<Option<LockedRange>> {
     let Some(mut lock) = request(range.kind(), range.first, range.last) else {
         return Ok(None);
     };

@@ -1,12 +1,12 @@
 //! Going from a directory to its entries and its parent.
 
 use crate::credentials::Need;
-use crate::handle::{Kind, Origin};
-use crate::namespace::{Branch, OpenEntry};
-use crate::node::Found;
+use crate::handle::{HandleKind, HandleOrigin};
+use crate::namespace::{OpenEntry, Subtree};
+use crate::node::OpenedFile;
 use crate::policy::Peer;
 use crate::sys::KernelHandle;
-use crate::volume::Volume;
+use crate::volume::Filesystem;
 use crate::{
     Error, ExportCaller, Exports, Handle, MayWait, Name, Node, Result, Wait, attributes, grants,
 };
@@ -34,7 +34,7 @@ impl Exports {
         if directory.is_virtual() {
             return self.virtual_entry(&caller.peer, directory, name, wait);
         }
-        directory.volume().permit(wait)?;
+        directory.fs().check_wait(wait)?;
         self.real_entry(caller, (directory, &directory.status()?), name, wait)
     }
 
@@ -55,7 +55,7 @@ impl Exports {
                 change,
             ));
         }
-        directory.volume().permit(wait)?;
+        directory.fs().check_wait(wait)?;
         let (status, change) = directory.status_and_change()?;
         let node = self.real_entry(caller, (directory, &status), name, wait)?;
         Ok((node, change))
@@ -69,7 +69,7 @@ impl Exports {
         wait: Wait,
     ) -> Result<Node> {
         let entry = self.open_entry_for(caller, (directory, status), name, wait)?;
-        self.arrive(&caller.peer, directory, name, entry, wait)
+        self.node_for_entry(&caller.peer, directory, name, entry, wait)
     }
 
     fn open_entry_for(
@@ -112,10 +112,10 @@ impl Exports {
             return self.virtual_entry(peer, directory, name, may_wait.into());
         }
         let entry = open_entry(directory, name, may_wait.into())?;
-        self.arrive(peer, directory, name, entry, may_wait.into())
+        self.node_for_entry(peer, directory, name, entry, may_wait.into())
     }
 
-    fn arrive(
+    fn node_for_entry(
         &self,
         peer: &Peer,
         directory: &Node,
@@ -123,7 +123,7 @@ impl Exports {
         entry: OwnedFd,
         wait: Wait,
     ) -> Result<Node> {
-        let status = directory.volume().entry_status(entry.as_fd(), b"")?;
+        let status = directory.fs().entry_status(entry.as_fd(), b"")?;
         if self.may_lead_elsewhere(directory, name, &status) {
             let entry = OpenEntry {
                 directory,
@@ -131,7 +131,7 @@ impl Exports {
                 fd: entry.as_fd(),
                 status: &status,
             };
-            if let Some(node) = self.leave_branch(peer, entry, wait)? {
+            if let Some(node) = self.leave_subtree(peer, entry, wait)? {
                 return Ok(node);
             }
         }
@@ -139,15 +139,15 @@ impl Exports {
             self.index_entry(directory, name, status.stx_ino);
             return Ok(node);
         }
-        self.cache.make_room(directory.volume(), wait)?;
+        self.cache.make_room(directory.fs(), wait)?;
         let found = self.identify_entry(directory, name, entry, status)?;
         Ok(self.adopt_entry(directory, name, found))
     }
 
     /// Spares making the handle of an entry that the caller holds open.
     fn cached_entry(&self, directory: &Node, status: &Statx) -> Option<Node> {
-        let volume = directory.volume();
-        if !volume.has_unique_numbers() || self.permit_entry(volume, status).is_err() {
+        let fs = directory.fs();
+        if !fs.has_unique_numbers() || self.permit_entry(fs, status).is_err() {
             return None;
         }
         let file_system = directory.key().file_system;
@@ -169,38 +169,41 @@ impl Exports {
         directory.require_traversable()?;
         let handle = directory.handle();
         match handle.kind() {
-            Kind::File => {}
-            Kind::Pseudo => {
+            HandleKind::File => {}
+            HandleKind::Pseudo => {
                 let table = self.table.load();
-                let place = table.places.get(&handle.export_id()).ok_or(Error::Stale)?;
-                return self.parent_of_path(&caller.peer, &place.path, may_wait);
+                let pseudo_node = table
+                    .pseudo_nodes
+                    .get(&handle.export_id())
+                    .ok_or(Error::Stale)?;
+                return self.parent_of_path(&caller.peer, &pseudo_node.path, may_wait);
             }
-            Kind::Covered | Kind::CoveredFile => {
-                let parent = self.verify(self.stage.parent_of_covered(handle).as_bytes())?;
+            HandleKind::Covered | HandleKind::CoveredFile => {
+                let parent = self.verify(self.pseudo_fs.parent_of_covered(handle).as_bytes())?;
                 return self.resolve(&parent, may_wait.into());
             }
         }
         let status = directory.status()?;
-        let branch = self.branch_of(handle, may_wait.into())?;
-        if *handle == branch.root {
-            self.require_grant(
+        let subtree = self.subtree_of(handle, may_wait.into())?;
+        if *handle == subtree.root {
+            self.require_access(
                 caller,
                 (directory, &status),
                 Access::EXEC_OK,
                 may_wait.into(),
             )?;
-            return self.parent_of_path(&caller.peer, &branch.path()?, may_wait);
+            return self.parent_of_path(&caller.peer, &subtree.path()?, may_wait);
         }
-        self.cache.make_room(directory.volume(), may_wait.into())?;
+        self.cache.make_room(directory.fs(), may_wait.into())?;
         let search = Need::Rights(directory, Access::EXEC_OK);
         let parent = self
             .credentials
             .act_for(caller, search, || open_parent(directory.fd()))?;
-        let found = match self.levels_below(&branch, parent.as_fd())? {
-            0 => branch.open_root()?,
+        let found = match self.levels_below(&subtree, parent.as_fd())? {
+            0 => subtree.open_root()?,
             _ => self.identify_parent(directory, parent)?,
         };
-        Ok(self.cache.adopt(found, directory.volume()))
+        Ok(self.cache.get_or_insert(found, directory.fs()))
     }
 
     /// Goes down from the client's root, and so reaches only what lookups would.
@@ -219,15 +222,15 @@ impl Exports {
     }
 
     /// Climbs to the root, because a directory keeps its handle when it is moved out of the export.
-    fn levels_below(&self, branch: &Branch, start: BorrowedFd<'_>) -> Result<usize> {
+    fn levels_below(&self, subtree: &Subtree, start: BorrowedFd<'_>) -> Result<usize> {
         let mut reached: Option<OwnedFd> = None;
         let mut previous = None;
         let mut levels = 0;
         loop {
             let directory = reached.as_ref().map_or(start, AsFd::as_fd);
             let status = attributes::status_of(directory)?;
-            let same_device = attributes::device(&status) == branch.volume.device;
-            if same_device && status.stx_ino == branch.root_inode {
+            let same_device = attributes::device(&status) == subtree.fs.device;
+            if same_device && status.stx_ino == subtree.root_inode {
                 return Ok(levels);
             }
             if !same_device || self.state_dir.is(&status) || previous == Some(status.stx_ino) {
@@ -239,47 +242,47 @@ impl Exports {
         }
     }
 
-    /// Refuses the state directory, and what lies beyond `volume`.
-    pub(crate) fn permit_entry(&self, volume: &Volume, status: &Statx) -> Result<()> {
+    /// Refuses the state directory, and what lies beyond `fs`.
+    pub(crate) fn permit_entry(&self, fs: &Filesystem, status: &Statx) -> Result<()> {
         if self.state_dir.is(status) {
             Err(Error::NoEnt)
-        } else if volume.is_boundary(status) {
+        } else if fs.is_boundary(status) {
             Err(Error::Access)
         } else {
             Ok(())
         }
     }
 
-    pub(crate) fn identify_in(&self, branch: &Branch, fd: OwnedFd) -> Result<Found> {
+    pub(crate) fn identify_in(&self, subtree: &Subtree, fd: OwnedFd) -> Result<OpenedFile> {
         let status = attributes::status_of(fd.as_fd())?;
-        self.identify_as(branch.root.origin(), &branch.volume, fd, status)
+        self.identify_as(subtree.root.origin(), &subtree.fs, fd, status)
     }
 
     /// The handle of every real file but a branch's root is made here.
     pub(crate) fn handle_for(
         &self,
-        origin: Origin,
-        volume: &Volume,
+        origin: HandleOrigin,
+        fs: &Filesystem,
         status: &Statx,
         kernel_handle: impl FnOnce() -> rustix::io::Result<KernelHandle>,
     ) -> Result<Handle> {
-        self.permit_entry(volume, status)?;
+        self.permit_entry(fs, status)?;
         let kernel = kernel_handle()?;
         Ok(self
             .signer
-            .sign(Kind::File, origin, status.stx_ino, &kernel))
+            .sign(HandleKind::File, origin, status.stx_ino, &kernel))
     }
 
     pub(crate) fn identify_as(
         &self,
-        origin: Origin,
-        volume: &Volume,
+        origin: HandleOrigin,
+        fs: &Filesystem,
         fd: OwnedFd,
         status: Statx,
-    ) -> Result<Found> {
-        let kernel_handle = || volume.kernel_handle(fd.as_fd(), &status);
-        let handle = self.handle_for(origin, volume, &status, kernel_handle)?;
-        Ok(Found {
+    ) -> Result<OpenedFile> {
+        let kernel_handle = || fs.kernel_handle(fd.as_fd(), &status);
+        let handle = self.handle_for(origin, fs, &status, kernel_handle)?;
+        Ok(OpenedFile {
             fd,
             read_write: false,
             status,
@@ -288,19 +291,19 @@ impl Exports {
     }
 
     /// Finds an entry of the same branch with the rights of this thread, without caching it.
-    pub(crate) fn find_entry(&self, directory: &Node, name: Name<'_>) -> Result<Found> {
+    pub(crate) fn find_entry(&self, directory: &Node, name: Name<'_>) -> Result<OpenedFile> {
         let entry = open_entry(directory, name, Wait::allowed())?;
-        let status = directory.volume().entry_status(entry.as_fd(), b"")?;
+        let status = directory.fs().entry_status(entry.as_fd(), b"")?;
         self.identify_entry(directory, name, entry, status)
     }
 
-    pub(crate) fn adopt_entry(&self, directory: &Node, name: Name<'_>, found: Found) -> Node {
+    pub(crate) fn adopt_entry(&self, directory: &Node, name: Name<'_>, found: OpenedFile) -> Node {
         self.index_entry(directory, name, found.status.stx_ino);
-        self.cache.adopt(found, directory.volume())
+        self.cache.get_or_insert(found, directory.fs())
     }
 
     pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
-        if !directory.volume().opens_by_handle {
+        if !directory.fs().opens_by_handle {
             let parent = directory.key();
             self.names
                 .note_entry(parent.file_system, parent.inode, name, inode);

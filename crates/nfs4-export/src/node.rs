@@ -1,17 +1,17 @@
 //! A file that the server has open.
 
 use crate::attributes::{self, FileType};
-use crate::byte_ranges::ByteRanges;
+use crate::byte_ranges::RangeLocks;
 use crate::coherence::{ChangeAttribute, ChangeState};
 use crate::descriptor::{Descriptor, Descriptors};
-use crate::flush::FlushState;
-use crate::fs::{DeferredDrop, Format, HoldCell, OnDisk, page_cache};
-use crate::grants::LastGrant;
-use crate::guard::Guarded;
-use crate::handle::{Kind, LastCheck, Registry};
-use crate::readdir::LastListing;
-use crate::replaceable::Replaceable;
-use crate::volume::Volume;
+use crate::flush::SyncState;
+use crate::fs::{DeferredDrop, FsType, OnDisk, OpenState, page_cache};
+use crate::grants::AccessCache;
+use crate::guard::LeaseState;
+use crate::handle::{FileRegistry, HandleKind, LastCheck};
+use crate::readdir::ListingCache;
+use crate::replaceable::SharedSlot;
+use crate::volume::Filesystem;
 use crate::wait::debug_assert_may_wait;
 use crate::{Error, Handle, InodeKey, PinUse, Result};
 use parking_lot::{Mutex, MutexGuard};
@@ -27,7 +27,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 
 /// A file that has been opened and named, but is not in the cache.
-pub(crate) struct Found {
+pub(crate) struct OpenedFile {
     pub(crate) fd: OwnedFd,
     /// Whether `fd` can read and write, or is only `O_PATH`.
     pub(crate) read_write: bool,
@@ -55,19 +55,19 @@ struct Inode {
     mount_id: u64,
     /// Whether it has been found through another mount as well.
     has_other_mounts: AtomicBool,
-    volume: Arc<Volume>,
+    fs: Arc<Filesystem>,
     descriptors: Descriptors,
-    hold: HoldCell,
-    guarded: Replaceable<Guarded>,
-    last_grant: LastGrant,
+    access: OpenState,
+    lease_state: SharedSlot<LeaseState>,
+    access_cache: AccessCache,
     is_acl_loaded: AtomicBool,
     /// Held around changes to a directory's entries or a file's attributes, never around a sync.
     /// Two directories are locked in the order of their keys.
     update: Mutex<()>,
     changes: ChangeAttribute,
-    last_listing: LastListing,
-    flush: FlushState,
-    byte_ranges: ByteRanges,
+    listing_cache: ListingCache,
+    flush: SyncState,
+    range_locks: RangeLocks,
     /// How often the cache has passed over the file since its last use.
     idleness: AtomicU8,
     removed: AtomicBool,
@@ -80,19 +80,19 @@ struct Inode {
 }
 
 impl Node {
-    pub(crate) fn new(found: Found, volume: &Arc<Volume>, changes: ChangeState) -> Self {
-        let anchor = Descriptor::new(found.fd, found.read_write, volume);
-        Self::with_anchor(found.handle, &found.status, anchor, volume, changes)
+    pub(crate) fn new(found: OpenedFile, fs: &Arc<Filesystem>, changes: ChangeState) -> Self {
+        let base = Descriptor::new(found.fd, found.read_write, fs);
+        Self::with_base(found.handle, &found.status, base, fs, changes)
     }
 
-    pub(crate) fn with_anchor(
+    pub(crate) fn with_base(
         handle: Handle,
         status: &Statx,
-        anchor: Arc<Descriptor>,
-        volume: &Arc<Volume>,
+        base: Arc<Descriptor>,
+        fs: &Arc<Filesystem>,
         changes: ChangeState,
     ) -> Self {
-        if let Some(registry) = &volume.registry {
+        if let Some(registry) = &fs.registry {
             registry.note_opened(&handle);
         }
         Self(
@@ -102,18 +102,18 @@ impl Node {
                 file_type: attributes::file_type(status),
                 mount_id: status.stx_mnt_id,
                 has_other_mounts: AtomicBool::new(false),
-                volume: Arc::clone(volume),
+                fs: Arc::clone(fs),
                 // The kernel has just made the ACL of a new file.
-                is_acl_loaded: AtomicBool::new(anchor.can_write),
-                descriptors: Descriptors::new(anchor),
-                hold: HoldCell::default(),
-                guarded: Replaceable::new(None),
-                last_grant: LastGrant::default(),
+                is_acl_loaded: AtomicBool::new(base.can_write),
+                descriptors: Descriptors::new(base),
+                access: OpenState::default(),
+                lease_state: SharedSlot::new(None),
+                access_cache: AccessCache::default(),
                 update: Mutex::new(()),
                 changes: ChangeAttribute::new(changes),
-                last_listing: LastListing::default(),
-                flush: FlushState::default(),
-                byte_ranges: ByteRanges::default(),
+                listing_cache: ListingCache::default(),
+                flush: SyncState::default(),
+                range_locks: RangeLocks::default(),
                 idleness: AtomicU8::new(0),
                 removed: AtomicBool::new(false),
                 last_check: LastCheck::default(),
@@ -138,14 +138,14 @@ impl Node {
     }
 
     /// This cached file as it has just been found again.
-    pub(crate) fn found_as(self, found: Found) -> Self {
+    pub(crate) fn found_as(self, found: OpenedFile) -> Self {
         if self.is_on_mount(found.status.stx_mnt_id) || found.read_write {
             return self.known_as(&found.handle);
         }
         self.0.has_other_mounts.store(true, SeqCst);
         let alias = Alias {
             handle: found.handle,
-            descriptor: Some(Descriptor::new(found.fd, false, self.volume())),
+            descriptor: Some(Descriptor::new(found.fd, false, self.fs())),
         };
         Self(self.0, Some(Arc::new(alias)))
     }
@@ -197,7 +197,7 @@ impl Node {
 
     /// Whether this is a pseudo directory or stands in for a mount, and so is on no disk.
     pub(crate) fn is_virtual(&self) -> bool {
-        self.0.handle.kind() != Kind::File
+        self.0.handle.kind() != HandleKind::File
     }
 
     pub fn handle(&self) -> &Handle {
@@ -217,7 +217,7 @@ impl Node {
     /// Keeps the file usable by handle even after its last name is gone. Fails with `Delay` when
     /// too many files are pinned for that purpose, and never for a file that is pinned already.
     pub fn pin_for(&self, purpose: PinUse) -> Result<Pin> {
-        let (budget, file_system) = (&self.volume().host.budget, self.volume().placement.index);
+        let (budget, file_system) = (&self.fs().context.budget, self.fs().fs_ids.index);
         let add_one =
             |pins| (pins != 0 || budget.permits_pin(file_system, purpose)).then_some(pins + 1);
         match self.0.pins.fetch_update(SeqCst, SeqCst, add_one) {
@@ -230,7 +230,7 @@ impl Node {
 
     /// Whether so few files are pinned that nobody would miss a pin that is kept a little longer.
     pub fn are_pins_plentiful(&self) -> bool {
-        self.volume().host.budget.are_pins_plentiful()
+        self.fs().context.budget.are_pins_plentiful()
     }
 
     /// A pin for state that has been granted.
@@ -264,16 +264,16 @@ impl Node {
         }
     }
 
-    pub(crate) fn volume(&self) -> &Arc<Volume> {
-        &self.0.volume
+    pub(crate) fn fs(&self) -> &Arc<Filesystem> {
+        &self.0.fs
     }
 
-    pub(crate) fn flush_state(&self) -> &FlushState {
+    pub(crate) fn sync_state(&self) -> &SyncState {
         &self.0.flush
     }
 
-    pub(crate) fn byte_ranges(&self) -> &ByteRanges {
-        &self.0.byte_ranges
+    pub(crate) fn range_locks(&self) -> &RangeLocks {
+        &self.0.range_locks
     }
 
     pub(crate) fn lock_for_update(&self) -> MutexGuard<'_, ()> {
@@ -284,20 +284,20 @@ impl Node {
     /// A descriptor that may be only `O_PATH`.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         let own = self.1.as_ref().and_then(|alias| alias.descriptor.as_ref());
-        own.unwrap_or(&self.0.descriptors.anchor).as_fd()
+        own.unwrap_or(&self.0.descriptors.base).as_fd()
     }
 
     /// A directory and name that lead to this very inode, for calls that refuse `O_PATH`.
     pub(crate) fn proc_link(&self) -> (BorrowedFd<'_>, DecInt) {
         (
-            self.volume().host.own_descriptors.as_fd(),
+            self.fs().context.own_descriptors.as_fd(),
             DecInt::from_fd(self.fd()),
         )
     }
 
     /// The current attributes, with the handle's inode number, or `Stale` if the file is gone.
     pub(crate) fn status(&self) -> Result<Statx> {
-        if cfg!(debug_assertions) && !self.volume().is_local() && !self.is_virtual() {
+        if cfg!(debug_assertions) && !self.fs().is_local() && !self.is_virtual() {
             debug_assert_may_wait();
         }
         let mut status = match attributes::status_of(self.fd()) {
@@ -316,12 +316,12 @@ impl Node {
             }
             status => status?,
         };
-        let is_replaced = |registry: &Registry| {
+        let is_replaced = |registry: &FileRegistry| {
             !registry.still_leads_to(self.handle(), (self.fd(), &status), &self.0.last_check)
         };
         if status.stx_nlink == 0
             || self.is_whited_out(&status)
-            || self.volume().registry.as_ref().is_some_and(is_replaced)
+            || self.fs().registry.as_ref().is_some_and(is_replaced)
         {
             self.0.removed.store(true, SeqCst);
         }
@@ -339,20 +339,20 @@ impl Node {
 
     /// A file in an overlay's lower layer keeps its link count when its name is removed.
     fn is_whited_out(&self, status: &Statx) -> bool {
-        let volume = self.volume();
+        let fs = self.fs();
         let has_one_name = status.stx_nlink == 1 || self.file_type() == FileType::Directory;
         let is_deleted = |path: PathBuf| {
             path.as_os_str().as_bytes().ends_with(b" (deleted)") && path.symlink_metadata().is_err()
         };
-        volume.is_overlay() && has_one_name && volume.host.path_of(self.fd()).is_ok_and(is_deleted)
+        fs.is_overlay() && has_one_name && fs.context.path_of(self.fd()).is_ok_and(is_deleted)
     }
 
     pub(crate) fn change_attribute(&self) -> &ChangeAttribute {
         &self.0.changes
     }
 
-    pub(crate) fn last_listing(&self) -> &LastListing {
-        &self.0.last_listing
+    pub(crate) fn listing_cache(&self) -> &ListingCache {
+        &self.0.listing_cache
     }
 
     /// Whether the file is known to have no name, and nothing holds or pins it.
@@ -361,21 +361,21 @@ impl Node {
     }
 
     pub(crate) fn outlives_name(&self) -> bool {
-        self.is_held() || self.0.pins.load(SeqCst) != 0
+        self.is_open() || self.0.pins.load(SeqCst) != 0
     }
 
     /// Whether closing its descriptors can wait. That frees a removed file. On ext4 and btrfs even a
     /// reader's close starts the writeback of a file that was truncated, and XFS trims what it has preallocated.
     pub(crate) fn may_wait_on_close(&self) -> bool {
-        let volume = self.volume();
-        let status = volume.is_local().then(|| attributes::status_of(self.fd()));
+        let fs = self.fs();
+        let status = fs.is_local().then(|| attributes::status_of(self.fd()));
         let Some(Ok(status)) = status else {
             return true;
         };
         let descriptors = self.descriptors();
         let has_nothing_to_write = |file: Arc<Descriptor>| {
             (status.stx_size == 0 && status.stx_blocks == 0)
-                || (volume.properties.format != Format::Xfs
+                || (fs.properties.fs_type != FsType::Xfs
                     && page_cache::is_clean(file.as_fd(), status.stx_size))
         };
         let open = descriptors
@@ -421,14 +421,14 @@ impl Node {
 
     /// The same, after a look if the file system tells without waiting.
     pub(crate) fn is_known_to_be_removed(&self) -> bool {
-        if self.volume().is_local() {
+        if self.fs().is_local() {
             let _ = self.status();
         }
         self.is_removed()
     }
 
-    pub(crate) fn hold(&self) -> &HoldCell {
-        &self.0.hold
+    pub(crate) fn open_state(&self) -> &OpenState {
+        &self.0.access
     }
 
     pub(crate) fn descriptors(&self) -> &Descriptors {
@@ -436,12 +436,12 @@ impl Node {
     }
 
     /// What the file's guards share, while it has any.
-    pub(crate) fn guarded(&self) -> &Replaceable<Guarded> {
-        &self.0.guarded
+    pub(crate) fn lease_state(&self) -> &SharedSlot<LeaseState> {
+        &self.0.lease_state
     }
 
-    pub(crate) fn last_grant(&self) -> &LastGrant {
-        &self.0.last_grant
+    pub(crate) fn access_cache(&self) -> &AccessCache {
+        &self.0.access_cache
     }
 
     pub(crate) fn is_acl_loaded(&self) -> &AtomicBool {
@@ -450,7 +450,7 @@ impl Node {
 
     /// Opens the file anew, with this thread's rights.
     pub(crate) fn reopen(&self, access: OFlags) -> rustix::io::Result<OwnedFd> {
-        self.volume().host.reopen(self.fd(), access)
+        self.fs().context.reopen(self.fd(), access)
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) -> rustix::io::Result<()> {
@@ -460,25 +460,25 @@ impl Node {
 }
 
 impl OnDisk for Inode {
-    fn disk(&self) -> Option<&Volume> {
-        (self.handle.kind() == Kind::File).then_some(&self.volume)
+    fn disk(&self) -> Option<&Filesystem> {
+        (self.handle.kind() == HandleKind::File).then_some(&self.fs)
     }
 }
 
 impl Drop for Inode {
     fn drop(&mut self) {
-        match &self.volume.registry {
+        match &self.fs.registry {
             Some(registry) if *self.removed.get_mut() => registry.note_lost(&self.handle),
-            Some(registry) => registry.note_closing(&self.handle, self.descriptors.anchor.as_fd()),
+            Some(registry) => registry.note_closing(&self.handle, self.descriptors.base.as_fd()),
             None => {}
         }
-        if let Some(registry) = &self.volume.registry {
+        if let Some(registry) = &self.fs.registry {
             registry.note_closed(&self.handle);
         }
         // A removed file goes with its data unwritten.
         match self.flush.unwritten_bytes() {
             0 => {}
-            bytes => self.volume.backlog.subtract(bytes),
+            bytes => self.fs.throttle.subtract(bytes),
         }
     }
 }
@@ -505,8 +505,8 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         if self.0.0.pins.fetch_sub(1, SeqCst) == 1 {
-            let volume = self.0.volume();
-            volume.host.budget.remove_pinned(volume.placement.index);
+            let fs = self.0.fs();
+            fs.context.budget.remove_pinned(fs.fs_ids.index);
         }
     }
 }

@@ -20,13 +20,13 @@ pub struct Data {
 
 /// The bytes that a READ asks for.
 #[derive(Clone, Copy)]
-struct Wanted<'a> {
+struct ReadRange<'a> {
     file: BorrowedFd<'a>,
     offset: u64,
     count: usize,
 }
 
-impl Wanted<'_> {
+impl ReadRange<'_> {
     fn bytes(self) -> std::ops::Range<u64> {
         self.offset..self.offset.saturating_add(self.count as u64)
     }
@@ -75,13 +75,13 @@ impl Exports {
         wait: Wait,
     ) -> Result<Data> {
         node.require_regular()?;
-        node.volume().permit(wait)?;
+        node.fs().check_wait(wait)?;
         let cached = node.descriptors().cached(false);
         if wait == Wait::Never && cached.is_none() {
             return Err(Error::WouldBlock);
         }
-        let ranges = node.byte_ranges();
-        let lull = ranges.lull();
+        let ranges = node.range_locks();
+        let read_seq = ranges.read_seq();
         let status = self.status_for_reader(caller, node, wait)?;
         let size = status.stx_size;
         if offset >= size || count == 0 {
@@ -91,7 +91,7 @@ impl Exports {
             });
         }
         let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
-        let wanted = Wanted {
+        let wanted = ReadRange {
             file: reader.as_fd(),
             offset,
             count,
@@ -104,14 +104,14 @@ impl Exports {
                 return Err(Error::WouldBlock);
             }
         } else {
-            if node.volume().is_local() {
+            if node.fs().is_local() {
                 reader.atime.learn(wanted.file, mounts);
             }
-            run_hook!(node.volume(), Read { file: node.key() })?;
+            run_hook!(node.fs(), Read { file: node.key() })?;
         }
 
         let must_map = wait != Wait::Never
-            && node.volume().reads_block_writes()
+            && node.fs().reads_block_writes()
             && !self.is_read_only_for_all(node);
         let is_warm = must_map
             && sys::fault_in(
@@ -120,10 +120,10 @@ impl Exports {
                 (size - offset).min(count as u64) as usize,
             )
             .is_ok();
-        if !is_warm && (lull.is_some() || wait != Wait::Never) {
+        if !is_warm && (read_seq.is_some() || wait != Wait::Never) {
             // If a write gets in between, this has at least brought the pages in.
             let data = wanted.copy(size, wait)?;
-            if ranges.has_lasted(lull) {
+            if ranges.is_unchanged_since(read_seq) {
                 return Ok(data);
             }
         }
@@ -143,7 +143,7 @@ impl Exports {
     ) -> Result<Statx> {
         let status = node.status()?;
         if !caller.has_open_for(Access::READ_OK) && !caller.surely_owns(node, &status) {
-            self.require_grant(caller, (node, &status), Access::READ_OK, wait)?;
+            self.require_access(caller, (node, &status), Access::READ_OK, wait)?;
         }
         Ok(status)
     }

@@ -5,9 +5,9 @@
 use parking_lot::RwLock;
 use std::sync::Arc;
 
-pub(crate) struct Replaceable<T>(RwLock<Option<Arc<T>>>);
+pub(crate) struct SharedSlot<T>(RwLock<Option<Arc<T>>>);
 
-impl<T> Replaceable<T> {
+impl<T> SharedSlot<T> {
     pub(crate) fn new(value: Option<Arc<T>>) -> Self {
         Self(RwLock::new(value))
     }

@@ -224,7 +224,7 @@ impl Exports {
         }
         let writer = new.size.map(|_| self.writer(node)).transpose()?;
 
-        let _held = new.size.map(|_| node.byte_ranges().write(0..u64::MAX));
+        let _held = new.size.map(|_| node.range_locks().write(0..u64::MAX));
         let _update = node.lock_for_update();
         let _own = OwnChange::of_attributes(node, &asked.as_seen_locally(node)?);
         let mut result = self.apply_for(caller, node, &new, writer.as_deref(), applied);

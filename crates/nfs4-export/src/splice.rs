@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 /// Each takes two descriptors. While all are in use, reads are copied.
-const MOST_PIPES: usize = 32;
+const MAX_PIPES: usize = 32;
 /// The most that the kernel gives a process without privileges, by default.
 const PIPE_BYTES: usize = 1 << 20;
 /// Readers or file systems that fall into one bucket share a count, which at worst costs a copy.
@@ -48,7 +48,7 @@ impl Counts {
 impl Pipes {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
-            empty: ArrayQueue::new(MOST_PIPES),
+            empty: ArrayQueue::new(MAX_PIPES),
             made: AtomicUsize::new(0),
             by_reader: Counts::new(),
             being_filled_by_file_system: Counts::new(),
@@ -58,12 +58,12 @@ impl Pipes {
     /// Nobody gets more than three quarters of what the others leave.
     fn has_one_for(&self, held: &AtomicU8) -> bool {
         let in_use = self.made.load(Relaxed).saturating_sub(self.empty.len());
-        usize::from(held.load(Relaxed)) < 3 * MOST_PIPES.saturating_sub(in_use)
+        usize::from(held.load(Relaxed)) < 3 * MAX_PIPES.saturating_sub(in_use)
     }
 
     fn take(&self) -> Option<Pipe> {
         self.empty.pop().or_else(|| {
-            let count_one = |made| (made < MOST_PIPES).then_some(made + 1);
+            let count_one = |made| (made < MAX_PIPES).then_some(made + 1);
             self.made.fetch_update(Relaxed, Relaxed, count_one).ok()?;
             let Ok((exit, entry)) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
             else {
@@ -122,7 +122,7 @@ impl Drop for Spliced {
 impl Exports {
     /// Whether no client may write to the file, through any export.
     pub fn is_read_only_for_all(&self, node: &Node) -> bool {
-        !node.volume().has_writers.load(Relaxed)
+        !node.fs().has_writers.load(Relaxed)
     }
 
     /// Like [`Exports::read`], for a file that is [read-only for all](Self::is_read_only_for_all).
@@ -145,7 +145,7 @@ impl Exports {
         let count = size.saturating_sub(offset).min(count as u64) as usize;
         let file = self.descriptor(node, false)?;
         let pipes = &self.pipes;
-        let file_system = node.volume().placement.index.into();
+        let file_system = node.fs().fs_ids.index.into();
         let filling = pipes.being_filled_by_file_system.of(file_system);
         let unsent = pipes.by_reader.of(reader);
         let is_within_share = pipes.has_one_for(filling) && pipes.has_one_for(unsent);
@@ -163,7 +163,7 @@ impl Exports {
         let entry = &spliced.pipe.insert(pipe).entry;
         let mut position = offset;
         let mut fill = || -> Result<()> {
-            run_hook!(node.volume(), Read { file: node.key() })?;
+            run_hook!(node.fs(), Read { file: node.key() })?;
             while spliced.left < count {
                 let (from, wanted) = (Some(&mut position), count - spliced.left);
                 match pipe::splice(&file, from, entry, None, wanted, SpliceFlags::NONBLOCK) {

@@ -18,7 +18,7 @@ pub(crate) struct StateDir {
     location: Location,
     /// The directories and symlinks on the way to it. Whoever could move one of them could have
     /// the next start find a state directory, and a handle key, of their own making.
-    approach: Vec<Location>,
+    path_inodes: Vec<Location>,
     /// Keeps the inode number from being reused.
     _held: OwnedFd,
 }
@@ -31,12 +31,12 @@ impl StateDir {
             OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
             Mode::empty(),
         )?;
-        let mut approach = Vec::new();
+        let mut path_inodes = Vec::new();
         for step in std::path::absolute(given)?
             .ancestors()
             .chain(path.ancestors())
         {
-            approach.push(location(&fs::statx(
+            path_inodes.push(location(&fs::statx(
                 CWD,
                 step,
                 AtFlags::SYMLINK_NOFOLLOW,
@@ -46,7 +46,7 @@ impl StateDir {
         Ok(Self {
             path,
             location: location(&attributes::status_of(held.as_fd())?),
-            approach,
+            path_inodes,
             _held: held,
         })
     }
@@ -65,7 +65,7 @@ impl StateDir {
 
     /// Refuses to let a client take away the name of a file that leads to the state directory.
     pub(crate) fn permit_unlinking(&self, status: &Statx) -> Result<()> {
-        if self.approach.contains(&location(status)) {
+        if self.path_inodes.contains(&location(status)) {
             return Err(Error::Access);
         }
         Ok(())

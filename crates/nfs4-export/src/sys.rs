@@ -254,7 +254,7 @@ fn control(file: BorrowedFd<'_>, command: libc::c_int, argument: libc::c_int) ->
 
 /// Takes or changes a lease, whose break is signalled to a thread that has called
 /// [`receive_lease_signals`]. The kernel forgets the thread whenever a lease ends.
-pub(crate) fn take_lease(file: BorrowedFd<'_>, kind: LeaseType, thread: Pid) -> Result<()> {
+pub(crate) fn set_lease(file: BorrowedFd<'_>, kind: LeaseType, thread: Pid) -> Result<()> {
     const F_SETSIG: libc::c_int = 10;
     const F_SETOWN_EX: libc::c_int = 15;
     const F_OWNER_TID: libc::c_int = 0;

@@ -1,10 +1,10 @@
 //! One served file system: its identity, and what it can be trusted to do.
 
-use crate::backlog::{Backlog, Watermarks};
+use crate::backlog::{DirtyThrottle, Watermarks};
 use crate::cache::Budget;
-use crate::flush::Flusher;
-use crate::fs::{Format, Properties, kernel_version};
-use crate::handle::{HandleNaming, Placement, Registry};
+use crate::flush::FsPools;
+use crate::fs::{FsProperties, FsType, kernel_version};
+use crate::handle::{FileRegistry, FsIds, HandleSource};
 
 use crate::sys::{self, KernelHandle};
 use crate::wait::debug_assert_may_wait;
@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// What all file systems of one server share.
-pub(crate) struct Host {
+pub(crate) struct FsContext {
     /// `/proc/self/fd`, through which an `O_PATH` descriptor is put to other uses.
     pub(crate) own_descriptors: OwnedFd,
     pub(crate) budget: Arc<Budget>,
@@ -33,7 +33,7 @@ pub(crate) struct Host {
     pub(crate) hook: Option<Arc<dyn crate::instruments::Hook>>,
 }
 
-impl Host {
+impl FsContext {
     /// Where an open file is now.
     pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
         let link = fs::readlinkat(&self.own_descriptors, DecInt::from_fd(file), Vec::new())?;
@@ -65,58 +65,58 @@ impl Host {
 /// Whether `crossmnt` leads into a file system. One such as `/proc` would expose the server itself.
 pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
     const CGROUP2: u32 = 0x6367_7270;
-    Format::of(directory)
-        .is_ok_and(|it| it.is_local() || matches!(it, Format::Overlay | Format::Autofs))
+    FsType::of(directory)
+        .is_ok_and(|it| it.is_local() || matches!(it, FsType::Overlay | FsType::Autofs))
         || (sys::name_to_handle(directory, false).is_ok()
             && fs::fstatfs(directory).is_ok_and(|it| it.f_type as u32 != CGROUP2))
 }
 
-pub(crate) struct Volume {
+pub(crate) struct Filesystem {
     /// Lasts for as long as the file system does.
     pub(crate) id: u64,
-    pub(crate) placement: Placement,
+    pub(crate) fs_ids: FsIds,
     /// A directory on the file system, or a bound file, open for reading.
     pub(crate) directory: OwnedFd,
     pub(crate) device: (u32, u32),
-    pub(crate) properties: Properties,
+    pub(crate) properties: FsProperties,
     pub(crate) opens_by_handle: bool,
     /// Whether syncing any directory makes all earlier changes of metadata durable.
     pub(crate) one_sync_covers_all: bool,
     /// Whether any export has ever let any client change the file system.
     pub(crate) has_writers: AtomicBool,
-    pub(crate) backlog: Backlog,
+    pub(crate) throttle: DirtyThrottle,
     /// Shared among the subvolumes of a btrfs.
-    pub(crate) flusher: Arc<Flusher>,
-    pub(crate) host: Arc<Host>,
+    pub(crate) pools: Arc<FsPools>,
+    pub(crate) context: Arc<FsContext>,
     /// The mount that `directory` keeps busy.
     directory_mount: AtomicU64,
     /// The mount through which a branch of it was last opened.
     latest_mount: AtomicU64,
     /// Whether its disk has come back as another device.
     is_superseded: AtomicBool,
-    pub(crate) naming: HandleNaming,
+    pub(crate) handle_source: HandleSource,
     /// Names the files, if the kernel's handles do not last.
-    pub(crate) registry: Option<Registry>,
+    pub(crate) registry: Option<FileRegistry>,
 }
 
-impl Volume {
+impl Filesystem {
     pub(crate) fn open(
         directory: OwnedFd,
-        (id, placement): (u64, Placement),
-        flusher: Arc<Flusher>,
-        host: Arc<Host>,
+        (id, fs_ids): (u64, FsIds),
+        pools: Arc<FsPools>,
+        context: Arc<FsContext>,
     ) -> io::Result<Self> {
         let status = attributes::status_of(directory.as_fd())?;
         let device = attributes::device(&status);
-        let properties = Properties::probe(directory.as_fd(), &status)?;
-        let naming = HandleNaming::probe(directory.as_fd());
+        let properties = FsProperties::probe(directory.as_fd(), &status)?;
+        let handle_source = HandleSource::probe(directory.as_fd());
         Ok(Self {
             id,
-            placement,
+            fs_ids,
             device,
-            opens_by_handle: host.open_by_handle && naming.can_open(directory.as_fd()),
+            opens_by_handle: context.open_by_handle && handle_source.can_open(directory.as_fd()),
             // Older kernels commit only up to the last transaction that touched that directory.
-            one_sync_covers_all: properties.format == Format::Ext4
+            one_sync_covers_all: properties.fs_type == FsType::Ext4
                 && attributes::file_type(&status) == crate::FileType::Directory
                 && kernel_version() >= (6, 4)
                 && has_ext4_journal(device),
@@ -124,19 +124,19 @@ impl Volume {
             directory_mount: AtomicU64::new(status.stx_mnt_id),
             latest_mount: AtomicU64::new(status.stx_mnt_id),
             is_superseded: AtomicBool::new(false),
-            backlog: Backlog::new(host.watermarks),
-            flusher,
+            throttle: DirtyThrottle::new(context.watermarks),
+            pools,
             directory,
-            host,
+            context,
             properties,
-            naming,
+            handle_source,
             registry: None,
         })
     }
 
     #[cfg(feature = "instruments")]
     pub(crate) fn run_hook(&self, call: crate::instruments::Call<'_>) -> Result<()> {
-        let hook = self.host.hook.as_ref();
+        let hook = self.context.hook.as_ref();
         hook.map_or(Ok(()), |hook| Ok(hook.before(call)?))
     }
 
@@ -168,10 +168,10 @@ impl Volume {
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.properties.format.is_local()
+        self.properties.fs_type.is_local()
     }
 
-    pub(crate) fn permit(&self, wait: Wait) -> Result<()> {
+    pub(crate) fn check_wait(&self, wait: Wait) -> Result<()> {
         if wait == Wait::Never && !self.is_local() {
             return Err(Error::WouldBlock);
         }
@@ -180,7 +180,7 @@ impl Volume {
 
     /// Whether the kernel keeps writers out of a file for as long as `read` waits for the disk.
     pub(crate) fn reads_block_writes(&self) -> bool {
-        self.properties.format == Format::Xfs
+        self.properties.fs_type == FsType::Xfs
     }
 
     /// Whether a file starts another mount or a btrfs subvolume, with inode numbers of its own.
@@ -218,8 +218,8 @@ impl Volume {
         status
             .stx_attributes
             .contains(fs::StatxAttributes::AUTOMOUNT)
-            || self.properties.format == Format::Autofs
-            || (self.properties.format == Format::Zfs && status.stx_ino > LARGEST_ZFS_OBJECT)
+            || self.properties.fs_type == FsType::Autofs
+            || (self.properties.fs_type == FsType::Zfs && status.stx_ino > LARGEST_ZFS_OBJECT)
     }
 
     /// Whether a file of this file system can be where a mount or a subvolume starts.
@@ -232,18 +232,18 @@ impl Volume {
     /// Whether no two files that exist, or are open, have one inode number.
     pub(crate) fn has_unique_numbers(&self) -> bool {
         matches!(
-            self.properties.format,
-            Format::Ext4 | Format::Xfs | Format::Btrfs
+            self.properties.fs_type,
+            FsType::Ext4 | FsType::Xfs | FsType::Btrfs
         )
     }
 
     pub(crate) fn has_subvolumes(&self) -> bool {
-        self.properties.format == Format::Btrfs
+        self.properties.fs_type == FsType::Btrfs
     }
 
     /// There two layers can use one inode number.
     pub(crate) fn is_overlay(&self) -> bool {
-        self.properties.format == Format::Overlay
+        self.properties.fs_type == FsType::Overlay
     }
 
     /// Whether a descriptor belongs to one name of a file, which the file can lose while it lives on.
@@ -256,7 +256,7 @@ impl Volume {
         file: BorrowedFd<'_>,
         status: &Statx,
     ) -> rustix::io::Result<KernelHandle> {
-        self.naming.kernel_handle(file, status)
+        self.handle_source.kernel_handle(file, status)
     }
 
     /// The inode number and the kernel's handle that go into the handle of a branch's root.
@@ -288,10 +288,10 @@ impl Volume {
             return fs::fsync(&self.directory);
         }
         let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        match self.properties.format {
-            Format::Btrfs => sys::btrfs_commit(self.directory.as_fd()),
+        match self.properties.fs_type {
+            FsType::Btrfs => sys::btrfs_commit(self.directory.as_fd()),
             // The log is written in order, so forcing out a new change forces out all before it.
-            Format::Xfs => match fs::openat(&self.directory, c".", unnamed_file, Mode::empty()) {
+            FsType::Xfs => match fs::openat(&self.directory, c".", unnamed_file, Mode::empty()) {
                 Ok(file) => fs::fsync(file),
                 Err(_) => fs::syncfs(&self.directory),
             },

@@ -1,10 +1,10 @@
-//! The file systems in use. Each has one [`Volume`], however many exports reach it.
+//! The file systems in use. Each has one [`Filesystem`], however many exports reach it.
 
 use crate::attributes;
-use crate::flush::Flusher;
-use crate::handle::{LoggedStore, Placement, Registry, identity, lasting_identity};
+use crate::flush::FsPools;
+use crate::handle::{FileRegistry, FsIds, LoggedStore, lasting_fs_id, stable_hash};
 use crate::threads::Threads;
-use crate::volume::{Host, Volume};
+use crate::volume::{Filesystem, FsContext};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -22,8 +22,8 @@ type Device = (u32, u32);
 /// A new file system copies only one shard of the indexes.
 const SHARDS: usize = 64;
 
-pub(crate) struct Volumes {
-    host: Arc<Host>,
+pub(crate) struct FilesystemTable {
+    context: Arc<FsContext>,
     threads: Threads,
     records: Arc<LoggedStore>,
     /// By key. Taken only to open a mount or subvolume that is not open yet.
@@ -36,16 +36,16 @@ pub(crate) struct Volumes {
 /// What is remembered of a file system while it is idle.
 #[derive(Clone)]
 struct Known {
-    volume: Weak<Volume>,
+    fs: Weak<Filesystem>,
     device: Device,
     path: PathBuf,
     has_writers: bool,
 }
 
-impl Volumes {
-    pub(crate) fn new(host: Arc<Host>, threads: &Threads, state_dir: &Path) -> Self {
+impl FilesystemTable {
+    pub(crate) fn new(context: Arc<FsContext>, threads: &Threads, state_dir: &Path) -> Self {
         Self {
-            host,
+            context,
             threads: threads.clone(),
             records: Arc::new(LoggedStore::new(state_dir)),
             known: Mutex::default(),
@@ -62,18 +62,15 @@ impl Volumes {
         &self.indexes[key as usize % SHARDS]
     }
 
-    pub(crate) fn live(&self) -> Vec<Arc<Volume>> {
+    pub(crate) fn live(&self) -> Vec<Arc<Filesystem>> {
         let known = self.known.lock();
-        known
-            .values()
-            .filter_map(|it| it.volume.upgrade())
-            .collect()
+        known.values().filter_map(|it| it.fs.upgrade()).collect()
     }
 
     /// Records for good that some client may change the file system.
-    pub(crate) fn note_writers(&self, volume: &Volume) {
-        volume.has_writers.store(true, SeqCst);
-        if let Some(known) = self.known.lock().get_mut(&volume.placement.key) {
+    pub(crate) fn note_writers(&self, fs: &Filesystem) {
+        fs.has_writers.store(true, SeqCst);
+        if let Some(known) = self.known.lock().get_mut(&fs.fs_ids.key) {
             known.has_writers = true;
         }
     }
@@ -84,23 +81,23 @@ impl Volumes {
         &self,
         directory: &OwnedFd,
         path: &Path,
-        within: Option<&Volume>,
+        within: Option<&Filesystem>,
         last_seen: impl FnOnce(u64) -> Option<PathBuf>,
-    ) -> io::Result<Arc<Volume>> {
+    ) -> io::Result<Arc<Filesystem>> {
         // The file system is examined with no lock held, since it may hang.
         let (id, device) = self.identify(directory, path)?;
         let key = self.key_for(id, device, path, last_seen);
-        let find = |known: &FxHashMap<u64, Known>| known.get(&key)?.volume.upgrade();
+        let find = |known: &FxHashMap<u64, Known>| known.get(&key)?.fs.upgrade();
         let open = find(&self.known.lock());
         if let Some(open) = open {
             return reuse(open, device);
         }
-        let flusher =
-            within.map_or_else(|| Flusher::new(&self.threads), |it| Arc::clone(&it.flusher));
-        let unplaced = (id, Placement::default());
-        let host = Arc::clone(&self.host);
-        let mut volume = Volume::open(directory.try_clone()?, unplaced, flusher, host)?;
-        volume.registry = Registry::if_needed(directory.as_fd(), volume.naming, id, &self.records)?;
+        let pools = within.map_or_else(|| FsPools::new(&self.threads), |it| Arc::clone(&it.pools));
+        let without_ids = (id, FsIds::default());
+        let context = Arc::clone(&self.context);
+        let mut fs = Filesystem::open(directory.try_clone()?, without_ids, pools, context)?;
+        fs.registry =
+            FileRegistry::if_needed(directory.as_fd(), fs.handle_source, id, &self.records)?;
 
         let mut known = self.known.lock();
         if let Some(open) = find(&known) {
@@ -110,28 +107,28 @@ impl Volumes {
         let index = self.index_of(key).unwrap_or_else(|| {
             // The last index is that of the pseudo directories.
             let next = || (self.next_index.fetch_add(1, SeqCst) % usize::from(u16::MAX)) as u16;
-            let index = within.map_or_else(next, |volume| volume.placement.index);
+            let index = within.map_or_else(next, |fs| fs.fs_ids.index);
             let mut indexes = FxHashMap::clone(&self.shard(key).load());
             indexes.insert(key, index);
             self.shard(key).store(Arc::new(indexes));
             index
         });
-        volume.placement = Placement {
+        fs.fs_ids = FsIds {
             index,
             key,
             fsid: id,
         };
         let has_writers = known.get(&key).is_some_and(|it| it.has_writers);
-        volume.has_writers = has_writers.into();
-        let volume = Arc::new(volume);
+        fs.has_writers = has_writers.into();
+        let fs = Arc::new(fs);
         let remembered = Known {
-            volume: Arc::downgrade(&volume),
+            fs: Arc::downgrade(&fs),
             device,
             path: path.into(),
             has_writers,
         };
         known.insert(key, remembered);
-        Ok(volume)
+        Ok(fs)
     }
 
     /// A file system's key is its identity, unless it is the clone of one that came first. State is
@@ -144,20 +141,20 @@ impl Volumes {
         last_seen: impl FnOnce(u64) -> Option<PathBuf>,
     ) -> u64 {
         let number = fs::makedev(device.0, device.1);
-        let as_clone = identity(&[&id.to_be_bytes(), &number.to_be_bytes()]);
+        let as_clone = stable_hash(&[&id.to_be_bytes(), &number.to_be_bytes()]);
         let known = self.known.lock();
         let first = known.get(&id).cloned();
         // The original can come back under the device number that its clone had.
-        let was_clone = (known.get(&as_clone))
-            .is_some_and(|it| it.path == path || it.volume.strong_count() != 0);
+        let was_clone =
+            (known.get(&as_clone)).is_some_and(|it| it.path == path || it.fs.strong_count() != 0);
         drop(known);
         let first_path = match first {
             None => last_seen(id),
             Some(first) if first.device == device => return id,
             Some(first) if was_clone && first.path != path => return as_clone,
             Some(first) => {
-                let open = first.volume.upgrade();
-                let now = open.and_then(|it| self.host.path_of(it.directory.as_fd()).ok());
+                let open = first.fs.upgrade();
+                let now = open.and_then(|it| self.context.path_of(it.directory.as_fd()).ok());
                 Some(now.unwrap_or(first.path))
             }
         };
@@ -173,14 +170,14 @@ impl Volumes {
     fn identify(&self, directory: &OwnedFd, path: &Path) -> io::Result<(u64, Device)> {
         let device = attributes::device(&attributes::status_of(directory.as_fd())?);
         Ok((
-            lasting_identity(directory.as_fd(), path, &self.records)?,
+            lasting_fs_id(directory.as_fd(), path, &self.records)?,
             device,
         ))
     }
 }
 
 /// Two volumes never have one key, so a disk waits until its earlier attachment has been let go.
-fn reuse(open: Arc<Volume>, device: Device) -> io::Result<Arc<Volume>> {
+fn reuse(open: Arc<Filesystem>, device: Device) -> io::Result<Arc<Filesystem>> {
     if open.device == device {
         return Ok(open);
     }

@@ -74,14 +74,14 @@ impl Exports {
             unchecked = Access::empty();
         }
         let writer = self.writer(node)?;
-        let (verifier, failures) = (self.write_verifier(), node.flush_state().failures());
+        let (verifier, failures) = (self.write_verifier(), node.sync_state().failures());
         // Clearing a setuid or setgid bit is a change of attributes.
         let own_change = Mode::from_raw_mode(status.stx_mode.into())
             .intersects(Mode::SUID | Mode::SGID)
             .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
         let own_write = OwnWrite::to(node);
-        let held = node.byte_ranges().write(offset..offset + length);
-        run_hook!(node.volume(), Write { file: node.key() })?;
+        let held = node.range_locks().write(offset..offset + length);
+        run_hook!(node.fs(), Write { file: node.key() })?;
         let outcome = self
             .credentials
             .act_for(caller, Need::Rights(node, unchecked), || {
@@ -95,7 +95,7 @@ impl Exports {
         drop((held, own_write, own_change));
         // A change that fails, as on a full disk, may have been made in part.
         if length != 0 {
-            node.flush_state().note_write();
+            node.sync_state().note_write();
             node.note_change();
         }
         let count = outcome?;
@@ -117,9 +117,9 @@ impl Exports {
     /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
     pub fn commit(&self, node: &Node, wait: Wait) -> Result<Flush> {
         node.require_regular()?;
-        node.volume().permit(wait)?;
+        node.fs().check_wait(wait)?;
         node.status()?;
-        Ok(Flush::of_data(node, node.flush_state().failures()))
+        Ok(Flush::of_data(node, node.sync_state().failures()))
     }
 }
 

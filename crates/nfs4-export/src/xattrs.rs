@@ -63,7 +63,7 @@ impl Exports {
     ) -> Result<Vec<XattrKey>> {
         may_wait.check();
         node.status()?;
-        if !node.volume().properties.has_xattrs {
+        if !node.fs().properties.has_xattrs {
             return Err(Error::NotSupp);
         }
         // The kernel lists them for anyone; knfsd only for those who may read the file.

@@ -23,10 +23,10 @@ impl Node {
     /// Whether a check of permission, for another than the file's owner, may wait for the disk. The
     /// kernel reads the ACL for the first such check, and then keeps it with the inode.
     pub(crate) fn must_read_acl(&self, status: &Statx) -> bool {
-        let volume = self.volume();
+        let fs = self.fs();
         // An ACL counts only if the file's group has some right.
-        volume.properties.has_acls
-            && volume.is_local()
+        fs.properties.has_acls
+            && fs.is_local()
             && status.stx_mode & 0o070 != 0
             && !self.is_acl_loaded().load(Relaxed)
     }
@@ -51,7 +51,7 @@ impl Exports {
     /// A file's ACL, which anyone may read, unless its file system has none.
     pub fn acl(&self, node: &Node, may_wait: MayWait) -> Result<Option<Vec<Ace>>> {
         may_wait.check();
-        if !node.volume().properties.has_acls {
+        if !node.fs().properties.has_acls {
             return Ok(None);
         }
         let is_directory = node.file_type() == FileType::Directory;
@@ -76,7 +76,7 @@ impl Exports {
 impl StoredAcl {
     /// What to store for a file of this type, on the file system that holds `neighbour`.
     pub(crate) fn for_file(aces: &[Ace], file_type: FileType, neighbour: &Node) -> Result<Self> {
-        if !neighbour.volume().properties.has_acls {
+        if !neighbour.fs().properties.has_acls {
             return Err(AclError::NotSupported.into());
         }
         if file_type == FileType::Symlink {

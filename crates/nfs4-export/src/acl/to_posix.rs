@@ -5,9 +5,9 @@ use super::{Ace, AclError, Inheritance, Mask, PosixAcl, StoredAcl, Who};
 use std::collections::BTreeMap;
 
 /// Bounds the mapping, which is quadratic.
-const MOST_ACES: usize = 1024;
+const MAX_ACES: usize = 1024;
 
-const HEIRS: Inheritance = Inheritance::FILES.union(Inheritance::DIRECTORIES);
+const INHERITABLE: Inheritance = Inheritance::FILES.union(Inheritance::DIRECTORIES);
 
 /// Linux cannot keep these from anyone, nor the next from a file's owner.
 const UNDENIABLE: Mask = Mask::READ_ATTRIBUTES.union(Mask::READ_ACL);
@@ -24,7 +24,7 @@ const ENFORCED: Mask = Mask::READ_DATA
 
 impl StoredAcl {
     pub fn from_aces(aces: &[Ace], is_directory: bool) -> Result<Self, AclError> {
-        if aces.len() > MOST_ACES {
+        if aces.len() > MAX_ACES {
             return Err(AclError::TooLong);
         }
         let (mut access, mut default) = (Classes::default(), None::<Classes>);
@@ -37,7 +37,7 @@ impl StoredAcl {
                 if !is_directory {
                     return Err(AclError::InheritanceOnFile);
                 }
-                if !ace.inheritance.intersects(HEIRS) {
+                if !ace.inheritance.intersects(INHERITABLE) {
                     return Err(AclError::InheritOnlyAlone);
                 }
                 // One default ACL serves both kinds of heir (RFC 8881 section 6.2.1.4.1).

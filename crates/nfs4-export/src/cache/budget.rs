@@ -4,7 +4,7 @@
 //! closed, and a lock is its client's to release. So part of each limit is a reserve for those who
 //! hold little, and nobody gets all that is left of it.
 
-use crate::volume::Volume;
+use crate::volume::Filesystem;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -73,8 +73,8 @@ impl Budget {
         (self.descriptors_of(file_system)).saturating_sub(DESCRIPTORS_PER_PIN * pinned)
     }
 
-    pub(super) fn usage(&self, file_system: u16) -> Usage {
-        Usage {
+    pub(super) fn usage(&self, file_system: u16) -> BudgetUsage {
+        BudgetUsage {
             limit: self.limit,
             total: self.descriptors(),
             own: self.unpinned_of(file_system),
@@ -125,14 +125,14 @@ impl Budget {
 }
 
 /// One descriptor's place in the budget.
-pub(crate) struct Charge {
+pub(crate) struct DescriptorPermit {
     budget: Arc<Budget>,
     file_system: u16,
 }
 
-impl Charge {
-    pub(crate) fn to(volume: &Volume) -> Self {
-        let (budget, file_system) = (Arc::clone(&volume.host.budget), volume.placement.index);
+impl DescriptorPermit {
+    pub(crate) fn to(fs: &Filesystem) -> Self {
+        let (budget, file_system) = (Arc::clone(&fs.context.budget), fs.fs_ids.index);
         budget.descriptors.fetch_add(1, Relaxed);
         budget.of(file_system).descriptors.fetch_add(1, Relaxed);
         Self {
@@ -142,7 +142,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for DescriptorPermit {
     fn drop(&mut self) {
         self.budget.descriptors.fetch_sub(1, Relaxed);
         (self.budget.of(self.file_system).descriptors).fetch_sub(1, Relaxed);
@@ -151,13 +151,13 @@ impl Drop for Charge {
 
 /// The descriptors that are open, as one file system sees them.
 #[derive(Clone, Copy)]
-pub(super) struct Usage {
+pub(super) struct BudgetUsage {
     limit: usize,
     total: usize,
     own: usize,
 }
 
-impl Usage {
+impl BudgetUsage {
     pub(super) fn free(self) -> usize {
         self.limit.saturating_sub(self.total)
     }

@@ -1,8 +1,8 @@
 //! Making room for a descriptor, without waiting for any disk but the one that it is for.
 
-use super::budget::Usage;
-use super::{Cache, Evictions, SHARDS, Shard};
-use crate::volume::Volume;
+use super::budget::BudgetUsage;
+use super::{Evictions, NodeCache, SHARDS, Shard};
+use crate::volume::Filesystem;
 use crate::{Error, Exports, InodeKey, Node, Result, Wait};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,7 +40,7 @@ pub(super) struct Evictor {
     /// Until when, in microseconds from `started`, nothing more is evicted for a file system.
     /// Otherwise all the workers of one that has stalled would search the cache without a pause.
     paused_until: Box<[AtomicU64]>,
-    has_evicted_held: AtomicBool,
+    has_evicted_open: AtomicBool,
     has_delayed: AtomicBool,
 }
 
@@ -52,7 +52,7 @@ impl Evictor {
             lapsed: Mutex::default(),
             started: Instant::now(),
             paused_until: (0..STRIPES).map(|_| AtomicU64::new(0)).collect(),
-            has_evicted_held: AtomicBool::new(false),
+            has_evicted_open: AtomicBool::new(false),
             has_delayed: AtomicBool::new(false),
         }
     }
@@ -79,7 +79,7 @@ struct Candidate {
     /// Whether evicting it takes a flush, or a close that may wait for its disk.
     is_slow: bool,
     is_synced: bool,
-    holder: Option<u64>,
+    client: Option<u64>,
     is_removed: bool,
     is_hard_to_find: bool,
     idleness: u8,
@@ -87,17 +87,17 @@ struct Candidate {
 
 impl Candidate {
     fn of(node: &Node) -> Self {
-        let volume = node.volume();
-        let is_synced = !node.flush_state().has_unsynced_data();
+        let fs = node.fs();
+        let is_synced = !node.sync_state().has_unsynced_data();
         Self {
             key: node.key(),
-            file_system: volume.placement.index,
+            file_system: fs.fs_ids.index,
             descriptors: node.descriptors().count(),
-            is_slow: !is_synced || node.descriptors().has_writer() || !volume.is_local(),
+            is_slow: !is_synced || node.descriptors().has_writer() || !fs.is_local(),
             is_synced,
-            holder: node.holder(),
-            is_removed: node.is_held() && node.is_removed(),
-            is_hard_to_find: !(volume.is_local() && volume.opens_by_handle),
+            client: node.client(),
+            is_removed: node.is_open() && node.is_removed(),
+            is_hard_to_find: !(fs.is_local() && fs.opens_by_handle),
             idleness: node.idleness(),
         }
     }
@@ -118,9 +118,9 @@ fn rank(mut files: Vec<Candidate>, lapsed: &FxHashSet<u64>) -> Vec<Candidate> {
     let mut counts = FxHashMap::<_, usize>::default();
     let mut ranked: Vec<_> = (files.into_iter())
         .map(|file| {
-            let count = counts.entry(file.holder).or_default();
+            let count = counts.entry(file.client).or_default();
             *count += 1;
-            let is_alive = file.holder.map(|it| !lapsed.contains(&it));
+            let is_alive = file.client.map(|it| !lapsed.contains(&it));
             ((file.is_removed, is_alive, Reverse(*count)), file)
         })
         .collect();
@@ -128,28 +128,28 @@ fn rank(mut files: Vec<Candidate>, lapsed: &FxHashSet<u64>) -> Vec<Candidate> {
     ranked.into_iter().map(|(_, file)| file).collect()
 }
 
-impl Cache {
+impl NodeCache {
     /// Comes before opening a descriptor that will be cached, with no lock held and as the server.
-    pub(crate) fn make_room(&self, volume: &Volume, wait: Wait) -> Result<()> {
-        self.make_room_until(volume, wait, Usage::is_within_share)
+    pub(crate) fn make_room(&self, fs: &Filesystem, wait: Wait) -> Result<()> {
+        self.make_room_until(fs, wait, BudgetUsage::is_within_share)
     }
 
     /// The same for a further descriptor of a cached file.
     pub(crate) fn make_room_to_open(&self, node: &Node) -> Result<()> {
         self.make_room_until(
-            node.volume(),
+            node.fs(),
             Wait::allowed(),
-            Usage::is_within_share_to_open,
+            BudgetUsage::is_within_share_to_open,
         )
     }
 
     fn make_room_until(
         &self,
-        volume: &Volume,
+        fs: &Filesystem,
         wait: Wait,
-        suffices: fn(Usage) -> bool,
+        suffices: fn(BudgetUsage) -> bool,
     ) -> Result<()> {
-        let file_system = volume.placement.index;
+        let file_system = fs.fs_ids.index;
         let usage = || self.budget.usage(file_system);
         if usage().has_room() {
             return Ok(());
@@ -185,7 +185,7 @@ impl Cache {
         for _ in 0..2 * SHARDS {
             let shard = &self.shards[self.evictor.next_shard.fetch_add(1, Relaxed) % SHARDS];
             let evictions = shard.write().advance_hand(is_large);
-            evictions.carry_out();
+            evictions.run();
             if usage().after_opening(batch.min(BATCH)).has_room() {
                 break;
             }
@@ -208,8 +208,8 @@ impl Cache {
         // What stalled disks hold may put `has_room` out of reach, and nothing is evicted in vain.
         let at_best = expected.after_closing(closable, true);
         let is_enough = match at_best.after_opening(closable / 2).has_room() {
-            true => Usage::has_room,
-            false => Usage::is_within_share,
+            true => BudgetUsage::has_room,
+            false => BudgetUsage::is_within_share,
         };
         let mut evictions = Vec::new();
         for file in rank(candidates, &lapsed) {
@@ -218,11 +218,11 @@ impl Cache {
             }
             let is_removed =
                 || (self.peek(&file.key)).is_some_and(|it| it.is_known_to_be_removed());
-            if file.holder.is_some() {
+            if file.client.is_some() {
                 if round <= ROUNDS / 2 && is_removed() {
                     continue;
                 }
-                self.evictor.has_evicted_held.store(true, Relaxed);
+                self.evictor.has_evicted_open.store(true, Relaxed);
             }
             evictions.push(self.with_position(&file.key, Shard::take_out));
             expected = expected.after_closing(file.descriptors, file.file_system == file_system);
@@ -230,7 +230,7 @@ impl Cache {
         self.evictor.pause(file_system, CLOSING_TIME);
         // Other file systems need not wait while these are closed.
         drop(lapsed);
-        evictions.into_iter().for_each(Evictions::carry_out);
+        evictions.into_iter().for_each(Evictions::run);
         let has_room = usage().has_room();
         if has_room {
             self.evictor.pause(file_system, Duration::ZERO);
@@ -254,19 +254,19 @@ impl Cache {
         let own_is_behind = is_behind(file_system);
         candidates.retain(|file| match file.file_system {
             // What is being closed already may be enough.
-            own if own == file_system => round > 0 || !own_is_behind || file.holder.is_none(),
+            own if own == file_system => round > 0 || !own_is_behind || file.client.is_none(),
             other if file.is_slow && is_behind(other) => false,
             other => !own_is_behind || budget.unpinned_of(other) >= budget.unpinned_of(file_system),
         });
         candidates
     }
 
-    fn files_by_holder(&self) -> FxHashMap<u64, usize> {
+    fn files_by_client(&self) -> FxHashMap<u64, usize> {
         let mut counts = FxHashMap::default();
-        for holder in self.filter_map(Node::holder) {
-            *counts.entry(holder).or_default() += 1;
+        for client in self.filter_map(Node::client) {
+            *counts.entry(client).or_default() += 1;
         }
-        counts.remove(&Node::NO_ONE_HOLDER);
+        counts.remove(&Node::NO_SINGLE_CLIENT);
         counts
     }
 }
@@ -283,13 +283,13 @@ impl Exports {
         &self,
         has_lapsed: impl Fn(u64) -> bool,
     ) -> Option<DescriptorShortage> {
-        let Cache {
+        let NodeCache {
             budget, evictor, ..
         } = &self.cache;
         let has_delayed = evictor.has_delayed.swap(false, Relaxed);
-        let is_short = evictor.has_evicted_held.swap(false, Relaxed) || has_delayed;
+        let is_short = evictor.has_evicted_open.swap(false, Relaxed) || has_delayed;
         let counts = match is_short || budget.is_half_full() {
-            true => self.cache.files_by_holder(),
+            true => self.cache.files_by_client(),
             false => FxHashMap::default(),
         };
         let lapsed = (counts.keys().copied().filter(|&it| has_lapsed(it))).collect();
@@ -299,12 +299,12 @@ impl Exports {
         if !is_short {
             return None;
         }
-        let descriptors_of = |volume: &Volume| budget.descriptors_of(volume.placement.index);
-        let volumes = self.volumes.live();
-        let largest = volumes.iter().max_by_key(|it| descriptors_of(it))?;
+        let descriptors_of = |fs: &Filesystem| budget.descriptors_of(fs.fs_ids.index);
+        let filesystems = self.filesystems.live();
+        let largest = filesystems.iter().max_by_key(|it| descriptors_of(it))?;
         Some(DescriptorShortage {
             has_delayed,
-            file_system: largest.host.path_of(largest.directory.as_fd()).ok()?,
+            file_system: largest.context.path_of(largest.directory.as_fd()).ok()?,
             descriptors: descriptors_of(largest),
             client: counts.into_iter().max_by_key(|&(_, count)| count),
         })

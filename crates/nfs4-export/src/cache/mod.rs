@@ -9,13 +9,13 @@ mod budget;
 mod eviction;
 
 pub use budget::PinUse;
-pub(crate) use budget::{Budget, Charge};
+pub(crate) use budget::{Budget, DescriptorPermit};
 pub use eviction::DescriptorShortage;
 
 use crate::coherence::{ChangeMemory, of_fine_ctime};
-use crate::fs::Ctime;
-use crate::node::Found;
-use crate::volume::Volume;
+use crate::fs::CtimeKind;
+use crate::node::OpenedFile;
+use crate::volume::Filesystem;
 use crate::{Flush, InodeKey, Node, Result, Wait};
 use crossbeam_utils::CachePadded;
 use eviction::Evictor;
@@ -33,7 +33,7 @@ const IDLE_SWEEPS: u8 = 1;
 /// How many files one visit to a shard looks at, which bounds how long its lock is held.
 const SCAN_LENGTH: usize = 32;
 
-pub(crate) struct Cache {
+pub(crate) struct NodeCache {
     shards: Box<[CachePadded<RwLock<Shard>>]>,
     budget: Arc<Budget>,
     evictor: Evictor,
@@ -77,8 +77,8 @@ impl Equivalent<Key> for Number {
 }
 
 /// A node that has lost its name gives way to one that was found by another.
-fn gives_way(node: &Node) -> bool {
-    node.volume().nodes_stand_for_names() && node.is_gone()
+fn is_replaceable(node: &Node) -> bool {
+    node.fs().nodes_stand_for_names() && node.is_gone()
 }
 
 /// Work that is put off until the shard is unlocked.
@@ -89,19 +89,19 @@ struct Evictions {
 }
 
 impl Evictions {
-    fn carry_out(self) {
+    fn run(self) {
         // This thread serves other file systems, and must not be held up by one that hangs.
         let slow = self.to_close.into_iter().filter(Node::may_wait_on_close);
         slow.for_each(close_later);
         for node in &self.to_flush {
             // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_data(node, node.flush_state().failures()));
+            drop(Flush::of_data(node, node.sync_state().failures()));
         }
     }
 }
 
 fn close_later(node: Node) {
-    let closers = node.volume().flusher.closers();
+    let closers = node.fs().pools.closers();
     closers.submit(Box::new(move || drop(node)));
 }
 
@@ -110,7 +110,7 @@ impl Shard {
     fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
         let node = &self.nodes[position];
         let is_due = !node.is_in_use() && (node.is_gone() || node.age() >= passes);
-        is_due && !node.is_held() && self.take_out(position, evictions)
+        is_due && !node.is_open() && self.take_out(position, evictions)
     }
 
     fn take_out(&mut self, position: usize, evictions: &mut Evictions) -> bool {
@@ -119,7 +119,7 @@ impl Shard {
             return false;
         }
         if !node.is_gone() {
-            if node.flush_state().has_unsynced_data() {
+            if node.sync_state().has_unsynced_data() {
                 evictions.to_flush.push(node.clone());
                 return false;
             }
@@ -135,7 +135,7 @@ impl Shard {
         let mut evictions = Evictions::default();
         for _ in 0..self.nodes.len().min(SCAN_LENGTH) {
             self.hand = (self.hand + 1) % self.nodes.len();
-            let file_system = self.nodes[self.hand].volume().placement.index;
+            let file_system = self.nodes[self.hand].fs().fs_ids.index;
             if of_file_system(file_system) && self.evict(self.hand, 1, &mut evictions) {
                 break;
             }
@@ -144,7 +144,7 @@ impl Shard {
     }
 }
 
-impl Cache {
+impl NodeCache {
     pub(crate) fn new(budget: Arc<Budget>) -> Self {
         let shard = |_| {
             CachePadded::new(RwLock::new(Shard {
@@ -184,11 +184,11 @@ impl Cache {
     }
 
     /// The file's one node: the cached one if there is any, otherwise a new one.
-    pub(crate) fn adopt(&self, found: Found, volume: &Arc<Volume>) -> Node {
+    pub(crate) fn get_or_insert(&self, found: OpenedFile, fs: &Arc<Filesystem>) -> Node {
         let key = found.handle.key();
         let mut shard = self.shard(key.inode).write();
         let node = shard.nodes.get(&Key(key));
-        if let Some(node) = node.filter(|node| !gives_way(node)).cloned() {
+        if let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
             node.note_use();
@@ -200,7 +200,7 @@ impl Cache {
             shard.changes.remember(lost);
         }
         let changes = shard.changes.recall(&key);
-        let node = Node::new(found, volume, changes);
+        let node = Node::new(found, fs, changes);
         shard.nodes.insert(Key(key), node.clone());
         drop(shard);
         node
@@ -210,19 +210,19 @@ impl Cache {
     /// before it was found.
     pub(crate) fn status_and_change(
         &self,
-        found: &Found,
-        volume: &Volume,
+        found: &OpenedFile,
+        fs: &Filesystem,
         clock: u64,
     ) -> Result<(Statx, u64)> {
-        let (key, status, kind) = (found.handle.key(), found.status, volume.properties.ctime);
-        if kind == Ctime::Fine {
+        let (key, status, kind) = (found.handle.key(), found.status, fs.properties.ctime);
+        if kind == CtimeKind::Fine {
             return Ok((status, of_fine_ctime(&status)));
         }
-        let telling = volume.properties.showing_changes(found.fd.as_fd(), status);
+        let effective = fs.properties.showing_changes(found.fd.as_fd(), status);
         let mut shard = self.shard(key.inode).write();
         let node = shard.nodes.get(&Key(key));
-        let Some(node) = node.filter(|node| !gives_way(node)).cloned() else {
-            return Ok((status, shard.changes.read(key, kind, &telling, clock)));
+        let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() else {
+            return Ok((status, shard.changes.read(key, kind, &effective, clock)));
         };
         drop(shard);
         node.status_and_change_attribute(Wait::allowed())
@@ -285,7 +285,7 @@ impl Cache {
             // The last close on a disk that was lazily unmounted writes all of it out.
             let unmounted = evictions.to_close.extract_if(.., |it| is_unmounted(it));
             unmounted.for_each(close_later);
-            evictions.carry_out();
+            evictions.run();
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Reading the change attribute of a cached file.
 
 use super::clock::{self, file_clock};
-use super::state::{ChangeState, Purpose, SETTLED, Sample, Witness};
-use super::watch::Watch;
-use crate::fs::Ctime;
+use super::state::{ChangeState, Monitors, Purpose, SETTLED, Sample};
+use super::watch::FanotifyMark;
+use crate::fs::CtimeKind;
 use crate::{Error, Node, Result, Wait, attributes};
 use parking_lot::Mutex;
 use rustix::fs::Statx;
@@ -29,7 +29,7 @@ pub(crate) struct ChangeAttribute(Mutex<Tracked>);
 struct Tracked {
     state: ChangeState,
     /// Tried once, when a value is first handed out within its tick.
-    watch: Option<rustix::io::Result<Watch>>,
+    watch: Option<rustix::io::Result<FanotifyMark>>,
 }
 
 impl ChangeAttribute {
@@ -56,31 +56,31 @@ impl Node {
 
     /// Must follow every change made through the server.
     pub(crate) fn note_change(&self) {
-        if self.volume().properties.ctime != Ctime::Fine {
+        if self.fs().properties.ctime != CtimeKind::Fine {
             self.change_attribute().0.lock().state.note_own_change();
         }
     }
 
     /// Keeps clients from caching, under the present value, what they are about to be told.
-    pub(crate) fn distrust_change(&self) {
+    pub(crate) fn invalidate_change(&self) {
         let mut tracked = self.change_attribute().0.lock();
-        tracked.state.distrust(clock::now());
+        tracked.state.invalidate(clock::now());
     }
 
     pub(super) fn retire_change_attribute(&self) -> ChangeState {
         let mut tracked = self.change_attribute().0.lock();
         if let Some(Ok(watch)) = tracked.watch.take() {
             let clock = file_clock();
-            let last = self.witness(Some(watch));
-            tracked.state.end_witness(&last, clock);
+            let last = self.monitors(Some(watch));
+            tracked.state.end_monitoring(&last, clock);
             watch.end(self);
         }
         tracked.state.clone()
     }
 
     fn read_change(&self, purpose: Purpose, wait: Wait) -> Result<(Statx, u64)> {
-        let kind = self.volume().properties.ctime;
-        if kind == Ctime::Fine {
+        let kind = self.fs().properties.ctime;
+        if kind == CtimeKind::Fine {
             let status = self.status()?;
             return Ok((status, of_fine_ctime(&status)));
         }
@@ -88,28 +88,28 @@ impl Node {
         let mut tracked = self.change_attribute().0.lock();
         let clock = file_clock();
         let status = self.status()?;
-        let telling = self.volume().properties.showing_changes(self.fd(), status);
-        let sample = Sample::new(kind, &telling, clock, clock::now());
+        let effective = self.fs().properties.showing_changes(self.fd(), status);
+        let sample = Sample::new(kind, &effective, clock, clock::now());
         // The other file systems can be changed without this kernel's knowledge.
-        if kind == Ctime::Coarse && sample.is_within_tick() && tracked.watch.is_none() {
+        if kind == CtimeKind::Coarse && sample.is_within_tick() && tracked.watch.is_none() {
             match (wait, purpose) {
-                (Wait::Allowed(_), _) => tracked.watch = Some(Watch::start(self)),
+                (Wait::Allowed(_), _) => tracked.watch = Some(FanotifyMark::start(self)),
                 (Wait::Never, Purpose::Attribute) => return Err(Error::WouldBlock),
                 (Wait::Never, Purpose::ChangeInfo) => {}
             }
         }
-        let witness = match sample.is_within_tick() || tracked.state.is_provisional() {
-            true => self.witness(tracked.watch.and_then(Result::ok)),
-            false => Witness::default(),
+        let monitors = match sample.is_within_tick() || tracked.state.is_provisional() {
+            true => self.monitors(tracked.watch.and_then(Result::ok)),
+            false => Monitors::default(),
         };
-        Ok((status, tracked.state.read(sample, witness, purpose)))
+        Ok((status, tracked.state.read(sample, monitors, purpose)))
     }
 
-    fn witness(&self, watch: Option<Watch>) -> Witness {
-        let guard = self.guarded().get().filter(|it| !it.is_broken());
-        Witness {
-            events: watch.map(Watch::local_events),
-            guard: guard.as_ref().map(Arc::downgrade),
+    fn monitors(&self, watch: Option<FanotifyMark>) -> Monitors {
+        let lease = self.lease_state().get().filter(|it| !it.is_broken());
+        Monitors {
+            events: watch.map(FanotifyMark::local_events),
+            lease: lease.as_ref().map(Arc::downgrade),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The change attributes of files that are not in the descriptor cache.
 
 use super::clock;
-use super::state::{ChangeState, Purpose, Sample, Witness};
-use crate::fs::Ctime;
+use super::state::{ChangeState, Monitors, Purpose, Sample};
+use crate::fs::CtimeKind;
 use crate::{InodeKey, Node};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
@@ -17,7 +17,7 @@ pub(crate) struct ChangeMemory {
     older: FxHashMap<InodeKey, ChangeState>,
     older_ended: u64,
     /// What was handed out for a ctime up to this may have been forgotten.
-    horizon: u64,
+    forgotten_until: u64,
 }
 
 impl ChangeMemory {
@@ -27,28 +27,34 @@ impl ChangeMemory {
             recent: FxHashMap::default(),
             older: FxHashMap::default(),
             older_ended: started,
-            horizon: started,
+            forgotten_until: started,
         }
     }
 
     /// Keeps no copy, which would be out of date if the file's node never handed its state back.
     pub(crate) fn recall(&mut self, key: &InodeKey) -> ChangeState {
         let known = self.recent.remove(key).or_else(|| self.older.remove(key));
-        known.unwrap_or_else(|| ChangeState::new(self.horizon))
+        known.unwrap_or_else(|| ChangeState::new(self.forgotten_until))
     }
 
     /// Takes over from a node that leaves the cache, before the file can get another.
     pub(crate) fn remember(&mut self, node: &Node) {
-        if node.volume().properties.ctime != Ctime::Fine {
+        if node.fs().properties.ctime != CtimeKind::Fine {
             self.store(node.key(), node.retire_change_attribute());
         }
     }
 
     /// The change attribute of a file that has no node. `clock` is the file clock before `status`.
-    pub(crate) fn read(&mut self, key: InodeKey, kind: Ctime, status: &Statx, clock: u64) -> u64 {
+    pub(crate) fn read(
+        &mut self,
+        key: InodeKey,
+        kind: CtimeKind,
+        status: &Statx,
+        clock: u64,
+    ) -> u64 {
         let mut state = self.recall(&key);
         let sample = Sample::new(kind, status, clock, clock::now());
-        let value = state.read(sample, Witness::default(), Purpose::Attribute);
+        let value = state.read(sample, Monitors::default(), Purpose::Attribute);
         self.store(key, state);
         value
     }
@@ -60,7 +66,7 @@ impl ChangeMemory {
         self.recent.insert(key, state);
         if self.recent.len() >= GENERATION {
             self.older = std::mem::take(&mut self.recent);
-            self.horizon = self.horizon.max(self.older_ended);
+            self.forgotten_until = self.forgotten_until.max(self.older_ended);
             self.older_ended = clock::now();
         }
     }
@@ -78,7 +84,7 @@ mod tests {
             inode,
             generation: 1,
         };
-        for kind in [Ctime::Coarse, Ctime::Unreliable] {
+        for kind in [CtimeKind::Coarse, CtimeKind::Unreliable] {
             let mut memory = ChangeMemory::new();
             let file = tempfile::tempfile().unwrap();
             let status = crate::attributes::status_of(file.as_fd()).unwrap();

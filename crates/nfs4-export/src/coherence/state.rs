@@ -1,7 +1,7 @@
 //! The value of one file's change attribute where timestamps are coarse. It does no I/O.
 //!
 //! Two changes within one tick leave the same timestamps. So a value that is handed out within the
-//! tick is *provisional*: the next reading replaces it, unless a [`Witness`] shows that no local
+//! tick is *provisional*: the next reading replaces it, unless a [`Monitors`] shows that no local
 //! program has changed the file meanwhile.
 //!
 //! Where ctime is reliable, the value is ctime plus an offset that is smaller than any tick:
@@ -16,8 +16,8 @@
 //! saw the file's present attributes.
 
 use super::clock::{LONGEST_TICK, MILLISECOND, SECOND};
-use crate::fs::Ctime;
-use crate::guard::Guarded;
+use crate::fs::CtimeKind;
+use crate::guard::LeaseState;
 use crate::{Timestamp, attributes};
 use rustix::fs::Statx;
 use siphasher::sip::SipHasher13;
@@ -36,23 +36,23 @@ const LONGEST_CHAIN: u64 = 30 * SECOND;
 
 /// What can show that no local program changed the file between two readings.
 #[derive(Clone, Default)]
-pub(super) struct Witness {
+pub(super) struct Monitors {
     /// How many local events the file's watch has had.
     pub(super) events: Option<u64>,
     /// A lease that nobody has disturbed. It keeps the value still for a delegation's holder, which
     /// would otherwise be taken to have written.
-    pub(super) guard: Option<Weak<Guarded>>,
+    pub(super) lease: Option<Weak<LeaseState>>,
 }
 
-impl Witness {
+impl Monitors {
     fn is_absent(&self) -> bool {
-        self.events.is_none() && self.guard.is_none()
+        self.events.is_none() && self.lease.is_none()
     }
 
     fn saw_no_change_since(&self, earlier: &Self) -> bool {
-        let guards = self.guard.as_ref().zip(earlier.guard.as_ref());
+        let leases = self.lease.as_ref().zip(earlier.lease.as_ref());
         (self.events.is_some() && self.events == earlier.events)
-            || guards.is_some_and(|(now, then)| now.ptr_eq(then))
+            || leases.is_some_and(|(now, then)| now.ptr_eq(then))
     }
 }
 
@@ -67,7 +67,7 @@ pub(super) enum Purpose {
 /// One look at a file.
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
-    kind: Ctime,
+    kind: CtimeKind,
     ctime: u64,
     /// A hash of the attributes that changes move.
     fingerprint: u64,
@@ -79,7 +79,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub(super) fn new(kind: Ctime, status: &Statx, clock: u64, now: u64) -> Self {
+    pub(super) fn new(kind: CtimeKind, status: &Statx, clock: u64, now: u64) -> Self {
         let (ctime, mtime) = (
             Timestamp::of(status.stx_ctime),
             Timestamp::of(status.stx_mtime),
@@ -91,7 +91,7 @@ impl Sample {
         let tick_end = |time: Timestamp| {
             // Linux does not tell how a file system rounds, but the time itself does.
             let rounding = match (u64::from(time.nanoseconds), kind) {
-                (0, Ctime::Unreliable) => LONGEST_TICK,
+                (0, CtimeKind::Unreliable) => LONGEST_TICK,
                 (0, _) => SECOND,
                 (fraction, _) if fraction % (10 * MILLISECOND) == 0 => 10 * MILLISECOND,
                 _ => 0,
@@ -107,7 +107,7 @@ impl Sample {
             ctime: attributes::ctime(status),
             fingerprint: hasher.finish(),
             tick_end: match kind {
-                Ctime::Unreliable => tick_end(ctime).max(tick_end(mtime)),
+                CtimeKind::Unreliable => tick_end(ctime).max(tick_end(mtime)),
                 _ => tick_end(ctime),
             },
             clock,
@@ -124,7 +124,7 @@ impl Sample {
 struct Provisional {
     since: u64,
     tick_end: u64,
-    witness: Witness,
+    monitors: Monitors,
 }
 
 #[derive(Clone, Default)]
@@ -135,15 +135,15 @@ pub(crate) struct ChangeState {
     has_own_change: bool,
     provisional: Option<Provisional>,
     /// What was handed out for a ctime up to this may have been forgotten.
-    horizon: u64,
+    forgotten_until: u64,
     /// Whether a new state would give the same value.
     follows_from_ctime: bool,
 }
 
 impl ChangeState {
-    pub(super) fn new(horizon: u64) -> Self {
+    pub(super) fn new(forgotten_until: u64) -> Self {
         Self {
-            horizon,
+            forgotten_until,
             ..Self::default()
         }
     }
@@ -162,46 +162,46 @@ impl ChangeState {
     }
 
     /// Makes the next GETATTR give another value, whatever a witness shows.
-    pub(super) fn distrust(&mut self, now: u64) {
+    pub(super) fn invalidate(&mut self, now: u64) {
         let provisional = self.provisional.get_or_insert(Provisional {
             since: now,
             tick_end: 0,
-            witness: Witness::default(),
+            monitors: Monitors::default(),
         });
-        provisional.witness = Witness::default();
+        provisional.monitors = Monitors::default();
     }
 
     /// Takes a witness's last word. The value stays if the witness has outlasted the tick.
-    pub(super) fn end_witness(&mut self, last: &Witness, clock: u64) {
+    pub(super) fn end_monitoring(&mut self, last: &Monitors, clock: u64) {
         self.provisional.take_if(|it| {
-            last.saw_no_change_since(&std::mem::take(&mut it.witness)) && clock > it.tick_end
+            last.saw_no_change_since(&std::mem::take(&mut it.monitors)) && clock > it.tick_end
         });
     }
 
-    /// The value to hand out. `witness` is from after the sample was taken.
-    pub(super) fn read(&mut self, sample: Sample, witness: Witness, purpose: Purpose) -> u64 {
+    /// The value to hand out. `monitors` is from after the sample was taken.
+    pub(super) fn read(&mut self, sample: Sample, monitors: Monitors, purpose: Purpose) -> u64 {
         let has_own_change = std::mem::take(&mut self.has_own_change);
         let has_changed = has_own_change || sample.fingerprint != self.fingerprint;
         let earlier = self.provisional.take();
         let awaits_events = earlier.is_some()
-            && witness.events.is_some()
+            && monitors.events.is_some()
             && sample.clock <= sample.tick_end + EVENT_DELAY;
-        let in_doubt = earlier.filter(|it| !witness.saw_no_change_since(&it.witness));
+        let in_doubt = earlier.filter(|it| !monitors.saw_no_change_since(&it.monitors));
         // A client takes `after` for the result of its own change alone, so the doubt must outlive it.
-        let is_put_off = |it: &&Provisional| {
+        let is_postponed = |it: &&Provisional| {
             let is_recent = sample.now.saturating_sub(it.since) < LONGEST_CHAIN;
             purpose == Purpose::ChangeInfo
-                && (has_own_change || (!has_changed && it.witness.is_absent() && is_recent))
+                && (has_own_change || (!has_changed && it.monitors.is_absent() && is_recent))
         };
-        let put_off_since = in_doubt.as_ref().filter(is_put_off).map(|it| it.since);
-        let must_move = has_changed || (in_doubt.is_some() && put_off_since.is_none());
+        let postponed_since = in_doubt.as_ref().filter(is_postponed).map(|it| it.since);
+        let must_move = has_changed || (in_doubt.is_some() && postponed_since.is_none());
 
         let is_provisional =
-            put_off_since.is_some() || sample.is_within_tick() || (awaits_events && !must_move);
+            postponed_since.is_some() || sample.is_within_tick() || (awaits_events && !must_move);
         self.provisional = is_provisional.then(|| Provisional {
-            since: put_off_since.unwrap_or(sample.now),
+            since: postponed_since.unwrap_or(sample.now),
             tick_end: sample.tick_end,
-            witness: put_off_since.map_or(witness, |_| Witness::default()),
+            monitors: postponed_since.map_or(monitors, |_| Monitors::default()),
         });
         if must_move {
             self.advance(sample);
@@ -212,18 +212,18 @@ impl ChangeState {
     fn advance(&mut self, sample: Sample) {
         let Sample { ctime, now, .. } = sample;
         let least = match sample.kind {
-            Ctime::Unreliable => now,
+            CtimeKind::Unreliable => now,
             _ if self.is_provisional() => {
                 let elapsed = now.saturating_sub(ctime).min(LONGEST_TICK);
                 ctime.wrapping_add(elapsed * (SETTLED / 2) / LONGEST_TICK)
             }
-            _ if ctime > self.horizon => ctime.wrapping_add(SETTLED_IN_THIS_RUN),
+            _ if ctime > self.forgotten_until => ctime.wrapping_add(SETTLED_IN_THIS_RUN),
             _ => ctime.wrapping_add(SETTLED),
         };
         self.value = least.max(self.value.wrapping_add(1));
         self.fingerprint = sample.fingerprint;
         self.follows_from_ctime =
-            sample.kind != Ctime::Unreliable && !self.is_provisional() && self.value == least;
+            sample.kind != CtimeKind::Unreliable && !self.is_provisional() && self.value == least;
     }
 }
 
@@ -237,7 +237,7 @@ mod tests {
 
     fn after(elapsed: u64) -> Sample {
         Sample {
-            kind: Ctime::Coarse,
+            kind: CtimeKind::Coarse,
             ctime: CTIME,
             fingerprint: 1,
             tick_end: CTIME + SECOND,
@@ -246,20 +246,20 @@ mod tests {
         }
     }
 
-    const NONE: Witness = Witness {
+    const NONE: Monitors = Monitors {
         events: None,
-        guard: None,
+        lease: None,
     };
 
-    fn watch(events: u64) -> Witness {
-        Witness {
+    fn watch(events: u64) -> Monitors {
+        Monitors {
             events: Some(events),
-            guard: None,
+            lease: None,
         }
     }
 
     #[test]
-    fn without_a_witness_only_a_value_from_after_the_tick_stays() {
+    fn without_a_monitor_only_a_value_from_after_the_tick_stays() {
         let mut state = ChangeState::default();
         let values = [0, 0, LATER, LATER].map(|at| state.read(after(at), NONE, Attribute));
         assert!(values[0] < values[1] && values[1] < values[2]);
@@ -268,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn a_witness_lets_a_value_stay_unless_it_has_seen_a_local_change() {
+    fn a_monitor_lets_a_value_stay_unless_it_has_seen_a_local_change() {
         for (events, purpose) in [(0, Attribute), (1, Attribute), (1, ChangeInfo)] {
             let mut state = ChangeState::default();
             let first = state.read(after(0), watch(0), Attribute);

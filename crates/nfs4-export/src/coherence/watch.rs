@@ -30,9 +30,9 @@ struct Group {
 
 /// A fanotify mark on one file.
 #[derive(Clone, Copy)]
-pub(super) struct Watch(&'static Group);
+pub(super) struct FanotifyMark(&'static Group);
 
-impl Watch {
+impl FanotifyMark {
     /// Fails in most containers, and without root before Linux 5.13.
     pub(super) fn start(node: &Node) -> rustix::io::Result<Self> {
         let slot = &GROUPS[node.key().inode as usize % GROUPS.len()];

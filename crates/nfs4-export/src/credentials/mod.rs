@@ -31,7 +31,7 @@ pub struct WireCredentials<'a> {
 bitflags::bitflags! {
     /// How a thread that acts for a caller differs from a local process with the caller's ids.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    struct Gaps: u16 {
+    struct IdGaps: u16 {
         /// The thread keeps the server's uid.
         const UID = 1 << 0;
         /// The thread keeps the server's gid.
@@ -55,14 +55,14 @@ bitflags::bitflags! {
 
 /// Ids on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct Ids {
     uid: Uid,
     gid: Gid,
     groups: SmallVec<[Gid; 16]>,
-    gaps: Gaps,
+    gaps: IdGaps,
 }
 
-impl Identity {
+impl Ids {
     pub(crate) fn squashed(options: &Options, claimed: Option<WireCredentials<'_>>) -> Self {
         let valid = |id| if id == NO_ID { NOBODY } else { id };
         let (anon_uid, anon_gid) = (valid(options.anon_uid), valid(options.anon_gid));
@@ -89,13 +89,13 @@ impl Identity {
             uid: Uid::from_raw(map(claimed.uid, anon_uid)),
             gid,
             groups: groups.collect(),
-            gaps: Gaps::empty(),
+            gaps: IdGaps::empty(),
         }
     }
 
     /// Whether the kernel's verdict on a thread that acts for these ids could be too generous.
     fn needs_rules(&self) -> bool {
-        let gaps = Gaps::UID | Gaps::GID | Gaps::GROUPS | Gaps::DROPPED_GROUP;
+        let gaps = IdGaps::UID | IdGaps::GID | IdGaps::GROUPS | IdGaps::DROPPED_GROUP;
         self.gaps.intersects(gaps)
     }
 
@@ -103,11 +103,11 @@ impl Identity {
         self.uid.is_root()
             && !self
                 .gaps
-                .intersects(Gaps::UNMAPPED_UID | Gaps::BORROWED_IDS)
+                .intersects(IdGaps::UNMAPPED_UID | IdGaps::BORROWED_IDS)
     }
 
     fn is_in_group(&self, gid: u32) -> bool {
-        (self.gid.as_raw() == gid && !self.gaps.contains(Gaps::UNMAPPED_GID))
+        (self.gid.as_raw() == gid && !self.gaps.contains(IdGaps::UNMAPPED_GID))
             || self.groups.iter().any(|group| group.as_raw() == gid)
     }
 }
@@ -117,7 +117,7 @@ impl Identity {
 pub struct ExportCaller {
     pub(crate) peer: Peer,
     options: Options,
-    pub(crate) identity: Identity,
+    pub(crate) ids: Ids,
     /// Of the file that it was admitted to.
     pub presence: FsPresence,
     /// What it was permitted when it opened that file, and keeps until it closes it.
@@ -146,21 +146,21 @@ impl ExportCaller {
     }
 
     pub fn uid(&self) -> u32 {
-        self.identity.uid.as_raw()
+        self.ids.uid.as_raw()
     }
 
     pub fn gid(&self) -> u32 {
-        self.identity.gid.as_raw()
+        self.ids.gid.as_raw()
     }
 
     /// Whether the kernel's verdict on the caller's thread is not enough.
     pub(crate) fn needs_rules(&self) -> bool {
-        self.identity.needs_rules()
+        self.ids.needs_rules()
     }
 
     /// Whether the caller is a root user with root's rights.
     pub(crate) fn is_root(&self) -> bool {
-        self.identity.is_root()
+        self.ids.is_root()
     }
 
     /// Whether the caller has an owner's rights to a file, as far as its attributes tell.
@@ -174,22 +174,22 @@ impl ExportCaller {
     }
 
     pub(crate) fn has_uid(&self, uid: u32) -> bool {
-        self.uid() == uid && !self.identity.gaps.contains(Gaps::UNMAPPED_UID)
+        self.uid() == uid && !self.ids.gaps.contains(IdGaps::UNMAPPED_UID)
     }
 
     pub(crate) fn surely_has_uid(&self, uid: u32) -> bool {
-        self.has_uid(uid) && !self.identity.gaps.contains(Gaps::OVERFLOW_UID)
+        self.has_uid(uid) && !self.ids.gaps.contains(IdGaps::OVERFLOW_UID)
     }
 
     /// Whether a thread that acts for the caller has the server's uid in place of the caller's.
     pub(crate) fn keeps_servers_uid(&self) -> bool {
-        self.identity.gaps.contains(Gaps::UID)
+        self.ids.gaps.contains(IdGaps::UID)
     }
 
     /// Whether the caller's new files do not show that they are the caller's.
     pub(crate) fn creates_under_other_uid(&self) -> bool {
-        let gaps = Gaps::UID | Gaps::OVERFLOW_UID;
-        self.identity.gaps.intersects(gaps)
+        let gaps = IdGaps::UID | IdGaps::OVERFLOW_UID;
+        self.ids.gaps.intersects(gaps)
     }
 
     pub(crate) fn is_creator_of(&self, node: &Node) -> bool {
@@ -199,15 +199,15 @@ impl ExportCaller {
     /// The setuid and setgid bits that the caller may not leave on a file of this owner and group,
     /// though the kernel might let its thread.
     pub(crate) fn forbidden_bits(&self, file_type: FileType, (uid, gid): (u32, u32)) -> u32 {
-        let identity = &self.identity;
-        let is_borrowed = identity.gaps.contains(Gaps::BORROWED_IDS);
+        let ids = &self.ids;
+        let is_borrowed = ids.gaps.contains(IdGaps::BORROWED_IDS);
         let forbidden = if is_borrowed && file_type != FileType::Directory {
             Mode::SUID | Mode::SGID
-        } else if !identity.needs_rules() || identity.is_root() {
+        } else if !ids.needs_rules() || ids.is_root() {
             Mode::empty()
         } else if !self.has_uid(uid) {
             Mode::SUID | Mode::SGID
-        } else if !identity.is_in_group(gid) {
+        } else if !ids.is_in_group(gid) {
             Mode::SGID
         } else {
             Mode::empty()
@@ -217,7 +217,7 @@ impl ExportCaller {
 
     /// Whether [`Self::forbidden_bits`] can be other than none.
     pub(crate) fn has_forbidden_bits(&self) -> bool {
-        self.identity.needs_rules() || self.identity.gaps.contains(Gaps::BORROWED_IDS)
+        self.ids.needs_rules() || self.ids.gaps.contains(IdGaps::BORROWED_IDS)
     }
 
     /// Fails with `ReadOnly` unless the export lets this client change anything.

@@ -3,7 +3,7 @@
 //! They cover all that depends on ids. The kernel still checks the rest, such as read-only mounts,
 //! immutable files and security modules, when the thread makes its call.
 
-use super::{ExportCaller, Gaps, NO_ID};
+use super::{ExportCaller, IdGaps, NO_ID};
 use crate::acl::PosixAcl;
 use crate::xattrs::{LONGEST_VALUE, path_of};
 use crate::{Error, FileType, Name, NewAttributes, NewTime, Node, Result};
@@ -45,13 +45,13 @@ pub(crate) enum Need<'a> {
     ChangeXattr(&'a Node),
 }
 
-pub(crate) struct Rules {
+pub(crate) struct PermissionRules {
     protects_hard_links: bool,
     /// The gid of files whose group is not mapped, if there can be any.
     overflow_gid: Option<u32>,
 }
 
-impl Rules {
+impl PermissionRules {
     pub(super) fn of_this_host(overflow_gid: Option<u32>) -> Self {
         let setting = std::fs::read_to_string("/proc/sys/fs/protected_hardlinks");
         Self {
@@ -71,7 +71,7 @@ impl Rules {
             Need::Create { directory, name } => {
                 self.check_new_entry(caller, directory, name, || {
                     allow_if(
-                        !caller.identity.gaps.contains(Gaps::CANNOT_CREATE),
+                        !caller.ids.gaps.contains(IdGaps::CANNOT_CREATE),
                         Error::Access,
                     )
                 })
@@ -115,8 +115,8 @@ impl Rules {
         status: &Statx,
         needed: Access,
     ) -> Result<bool> {
-        let identity = &caller.identity;
-        if identity.is_root() {
+        let ids = &caller.ids;
+        if ids.is_root() {
             let is_executable =
                 node.file_type() == FileType::Directory || status.stx_mode & 0o111 != 0;
             return Ok(is_executable || !needed.contains(Access::EXEC_OK));
@@ -151,7 +151,7 @@ impl Rules {
         let groups = named.chain([(status.stx_gid, acl.owning_group)]);
         let mut own = groups
             .clone()
-            .filter(|&(gid, _)| identity.is_in_group(gid))
+            .filter(|&(gid, _)| ids.is_in_group(gid))
             .peekable();
         if own.peek().is_some() {
             return Ok(own.any(|(_, bits)| entry_grants(bits)));
@@ -159,7 +159,7 @@ impl Rules {
         // A dropped group may be the very one that the file shuts out.
         let mut unmapped =
             groups.filter(|&(gid, _)| gid == NO_ID || Some(gid) == self.overflow_gid);
-        let may_be_shut_out = identity.gaps.contains(Gaps::DROPPED_GROUP)
+        let may_be_shut_out = ids.gaps.contains(IdGaps::DROPPED_GROUP)
             && unmapped.any(|(_, bits)| !entry_grants(bits));
         Ok(grants(acl.other) && !may_be_shut_out)
     }
@@ -258,7 +258,7 @@ impl Rules {
             require_owner(caller, node, &status)?;
         }
         let keeps_owner = new.uid.is_none_or(|uid| uid == status.stx_uid);
-        let is_own_group = |gid| gid == status.stx_gid || caller.identity.is_in_group(gid);
+        let is_own_group = |gid| gid == status.stx_gid || caller.ids.is_in_group(gid);
         allow_if(keeps_owner && new.gid.is_none_or(is_own_group), Error::Perm)
     }
 }
@@ -267,7 +267,7 @@ impl Rules {
 pub(crate) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
     let shift = if caller.surely_has_uid(status.stx_uid) {
         6
-    } else if caller.identity.is_in_group(status.stx_gid) {
+    } else if caller.ids.is_in_group(status.stx_gid) {
         3
     } else {
         0
@@ -289,7 +289,7 @@ fn mode_of(status: &Statx) -> Mode {
 
 /// The ACL that the kernel would heed. It heeds none whose mask is empty.
 fn access_acl(node: &Node, status: &Statx) -> Result<Option<PosixAcl>> {
-    if !node.volume().properties.has_acls
+    if !node.fs().properties.has_acls
         || node.file_type() == FileType::Symlink
         || !mode_of(status).intersects(Mode::RWXG)
     {

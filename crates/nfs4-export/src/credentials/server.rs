@@ -1,8 +1,8 @@
 //! The server's own credentials, and how far a thread can exchange them for a caller's.
 
 use super::id_map::IdMap;
-use super::rules::{Need, Rules};
-use super::{ExportCaller, Gaps, Identity, WireCredentials};
+use super::rules::{Need, PermissionRules};
+use super::{ExportCaller, IdGaps, Ids, WireCredentials};
 use crate::policy::{Options, Peer, Squash};
 use crate::{Error, FsPresence, Result};
 use rustix::fs::{Gid, Uid};
@@ -12,15 +12,15 @@ use std::sync::Once;
 
 /// The server's own credentials, which every thread has between operations.
 pub(crate) struct ServerCredentials {
-    identity: Identity,
+    ids: Ids,
     capabilities: CapabilitySets,
     /// Whether a change of uid ends them: if the server is root, except under `SECBIT_NO_SETUID_FIXUP`.
     kernel_drops_capabilities: bool,
     uids: IdMap,
     gids: IdMap,
     /// Which of `UID`, `GID` and `GROUPS` no thread can change.
-    fixed: Gaps,
-    rules: Rules,
+    fixed: IdGaps,
+    rules: PermissionRules,
     logged_refusal: Once,
     logged_unmapped_user: Once,
     logged_unmapped_group: Once,
@@ -31,20 +31,20 @@ impl ServerCredentials {
         let uid = rustix::process::geteuid();
         let (uids, gids) = (IdMap::of_users()?, IdMap::of_groups()?);
         let mut server = Self {
-            identity: Identity {
+            ids: Ids {
                 uid,
                 gid: rustix::process::getegid(),
                 groups: rustix::process::getgroups()?.into(),
-                gaps: Gaps::empty(),
+                gaps: IdGaps::empty(),
             },
             capabilities: thread::capabilities(None)?,
             kernel_drops_capabilities: uid.is_root()
                 && !thread::capabilities_secure_bits()?
                     .contains(CapabilitiesSecureBits::NO_SETUID_FIXUP),
-            rules: Rules::of_this_host(gids.overflow_id()),
+            rules: PermissionRules::of_this_host(gids.overflow_id()),
             uids,
             gids,
-            fixed: Gaps::empty(),
+            fixed: IdGaps::empty(),
             logged_refusal: Once::new(),
             logged_unmapped_user: Once::new(),
             logged_unmapped_group: Once::new(),
@@ -54,15 +54,15 @@ impl ServerCredentials {
     }
 
     /// A user namespace can grant the capabilities and yet map no other id, or deny `setgroups`.
-    fn find_fixed_ids(&self) -> Gaps {
-        let (own, all) = (&self.identity, Gaps::UID | Gaps::GID | Gaps::GROUPS);
+    fn find_fixed_ids(&self) -> IdGaps {
+        let (own, all) = (&self.ids, IdGaps::UID | IdGaps::GID | IdGaps::GROUPS);
         let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
         // A thread could not return to an id that is not mapped.
         if !self.capabilities.effective.contains(needed) || !self.uids.maps(own.uid.as_raw()) {
             return all;
         }
         let can_take = |uid: Option<u32>, gid: Option<u32>| {
-            let target = uid.zip(gid).map(|(uid, gid)| Identity {
+            let target = uid.zip(gid).map(|(uid, gid)| Ids {
                 uid: Uid::from_raw(uid),
                 gid: Gid::from_raw(gid),
                 ..own.clone()
@@ -77,14 +77,14 @@ impl ServerCredentials {
         let mut groups = own.groups.iter();
         let can_set_groups = groups.all(|group| self.gids.is_unambiguous(group.as_raw()))
             && thread::set_thread_groups(&own.groups).is_ok();
-        let mut fixed = Gaps::empty();
-        fixed.set(Gaps::GID, !can_set_gid);
-        fixed.set(Gaps::GROUPS, !can_set_groups);
+        let mut fixed = IdGaps::empty();
+        fixed.set(IdGaps::GID, !can_set_gid);
+        fixed.set(IdGaps::GROUPS, !can_set_groups);
         fixed
     }
 
     pub(crate) fn can_switch(&self) -> bool {
-        !self.fixed.contains(Gaps::UID)
+        !self.fixed.contains(IdGaps::UID)
     }
 
     /// Whether the user namespace has the ids that `options` squash to.
@@ -98,16 +98,16 @@ impl ServerCredentials {
         options: Options,
         claimed: Option<WireCredentials<'_>>,
     ) -> ExportCaller {
-        let mut identity = Identity::squashed(&options, claimed);
+        let mut ids = Ids::squashed(&options, claimed);
         if !(self.fixed.is_empty() && self.uids.is_complete() && self.gids.is_complete()) {
-            identity = self
-                .own_identity_for(&identity, &options, claimed)
-                .unwrap_or_else(|| self.with_gaps(identity, &options));
+            ids = self
+                .own_ids_for(&ids, &options, claimed)
+                .unwrap_or_else(|| self.with_gaps(ids, &options));
         }
         ExportCaller {
             peer: peer.clone(),
             options,
-            identity,
+            ids,
             presence: FsPresence::Present,
             opened: rustix::fs::Access::empty(),
         }
@@ -115,50 +115,50 @@ impl ServerCredentials {
 
     /// A server that cannot change its uid lends it under `all_squash`, and to an unsquashed root,
     /// whose ids allow all that the server's do.
-    fn own_identity_for(
+    fn own_ids_for(
         &self,
-        squashed: &Identity,
+        squashed: &Ids,
         options: &Options,
         claimed: Option<WireCredentials<'_>>,
-    ) -> Option<Identity> {
+    ) -> Option<Ids> {
         let is_lent_to_all = options.squash == Squash::All && !options.names_anon_uid;
         if self.can_switch() || !(is_lent_to_all || squashed.uid.is_root()) {
             return None;
         }
-        let mut identity = self.identity.clone();
-        let is_own_user = match identity.uid.as_raw() {
+        let mut ids = self.ids.clone();
+        let is_own_user = match ids.uid.as_raw() {
             0 => squashed.uid.is_root(),
             own => claimed.is_some_and(|claimed| claimed.uid == own),
         };
-        identity.gaps.set(Gaps::BORROWED_IDS, !is_own_user);
-        Some(identity)
+        ids.gaps.set(IdGaps::BORROWED_IDS, !is_own_user);
+        Some(ids)
     }
 
     /// Takes out the ids that are not mapped, and notes which of the rest a thread cannot take on.
-    fn with_gaps(&self, mut identity: Identity, options: &Options) -> Identity {
+    fn with_gaps(&self, mut ids: Ids, options: &Options) -> Ids {
         // Only the kernel can tell the overflow id from the unmapped ids that it stands for.
         let is_usable = |map: &IdMap, id, gap| match self.fixed.contains(gap) {
             true => map.is_unambiguous(id),
             false => map.maps(id),
         };
-        let anonymous = Identity::squashed(options, None);
-        let mut gaps = Gaps::empty();
+        let anonymous = Ids::squashed(options, None);
+        let mut gaps = IdGaps::empty();
 
-        if !self.uids.maps(identity.uid.as_raw()) && identity.uid != anonymous.uid {
+        if !self.uids.maps(ids.uid.as_raw()) && ids.uid != anonymous.uid {
             self.logged_unmapped_user.call_once(|| {
                 tracing::warn!(
                     "uid {} is not mapped in the server's user namespace; such users are squashed to the anonymous uid",
-                    identity.uid.as_raw()
+                    ids.uid.as_raw()
                 );
             });
-            identity.uid = anonymous.uid;
+            ids.uid = anonymous.uid;
         }
-        let uid = identity.uid.as_raw();
-        if !is_usable(&self.uids, uid, Gaps::UID) {
-            gaps |= Gaps::UNMAPPED_UID | Gaps::UID;
-            gaps.set(Gaps::CANNOT_CREATE, self.can_switch());
+        let uid = ids.uid.as_raw();
+        if !is_usable(&self.uids, uid, IdGaps::UID) {
+            gaps |= IdGaps::UNMAPPED_UID | IdGaps::UID;
+            gaps.set(IdGaps::CANNOT_CREATE, self.can_switch());
         } else if !self.uids.is_unambiguous(uid) {
-            gaps |= Gaps::OVERFLOW_UID;
+            gaps |= IdGaps::OVERFLOW_UID;
         }
 
         let mut keep_group = |gid: Gid, gap| {
@@ -172,30 +172,32 @@ impl ServerCredentials {
             }
             let is_kept = is_usable(&self.gids, gid.as_raw(), gap);
             if !is_kept {
-                gaps |= Gaps::DROPPED_GROUP;
+                gaps |= IdGaps::DROPPED_GROUP;
             }
             is_kept
         };
-        identity.groups.retain(|gid| keep_group(*gid, Gaps::GROUPS));
-        if !keep_group(identity.gid, Gaps::GID) {
+        ids.groups.retain(|gid| keep_group(*gid, IdGaps::GROUPS));
+        if !keep_group(ids.gid, IdGaps::GID) {
             // A thread must have some gid.
             let mut substitutes = [anonymous.gid]
                 .into_iter()
-                .chain(identity.groups.iter().copied());
-            match substitutes.find(|gid| is_usable(&self.gids, gid.as_raw(), Gaps::GID)) {
-                Some(gid) => identity.gid = gid,
-                None if self.fixed.contains(Gaps::GID) => gaps |= Gaps::UNMAPPED_GID | Gaps::GID,
-                None => gaps |= Gaps::UNMAPPED_GID | Gaps::GID | Gaps::CANNOT_CREATE,
+                .chain(ids.groups.iter().copied());
+            match substitutes.find(|gid| is_usable(&self.gids, gid.as_raw(), IdGaps::GID)) {
+                Some(gid) => ids.gid = gid,
+                None if self.fixed.contains(IdGaps::GID) => {
+                    gaps |= IdGaps::UNMAPPED_GID | IdGaps::GID
+                }
+                None => gaps |= IdGaps::UNMAPPED_GID | IdGaps::GID | IdGaps::CANNOT_CREATE,
             }
         }
 
-        let own = &self.identity;
-        let mut differing = Gaps::empty();
-        differing.set(Gaps::UID, identity.uid != own.uid);
-        differing.set(Gaps::GID, identity.gid != own.gid);
-        differing.set(Gaps::GROUPS, identity.groups != own.groups);
-        identity.gaps = gaps | (differing & self.fixed);
-        identity
+        let own = &self.ids;
+        let mut differing = IdGaps::empty();
+        differing.set(IdGaps::UID, ids.uid != own.uid);
+        differing.set(IdGaps::GID, ids.gid != own.gid);
+        differing.set(IdGaps::GROUPS, ids.groups != own.groups);
+        ids.gaps = gaps | (differing & self.fixed);
+        ids
     }
 
     /// Runs `work` with as many of the caller's ids as this thread can take on. If those are not
@@ -208,18 +210,16 @@ impl ServerCredentials {
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         self.require(caller, need)?;
-        let _switch = self
-            .switch_to(&caller.identity)
-            .map_err(|errno| match errno {
-                rustix::io::Errno::NOMEM => Error::Delay,
-                _ => Error::Access,
-            })?;
+        let _switch = self.switch_to(&caller.ids).map_err(|errno| match errno {
+            rustix::io::Errno::NOMEM => Error::Delay,
+            _ => Error::Access,
+        })?;
         work()
     }
 
     /// The half of a check that the kernel cannot make for this caller.
     pub(crate) fn require(&self, caller: &ExportCaller, need: Need<'_>) -> Result<()> {
-        if !caller.identity.needs_rules() {
+        if !caller.ids.needs_rules() {
             return Ok(());
         }
         let verdict = self.rules.check(caller, need);
@@ -229,7 +229,7 @@ impl ServerCredentials {
         verdict
     }
 
-    pub(crate) fn rules(&self) -> &Rules {
+    pub(crate) fn rules(&self) -> &PermissionRules {
         &self.rules
     }
 
@@ -240,7 +240,7 @@ impl ServerCredentials {
                 tracing::warn!(
                     "refused uid {}, which has only its own rights; the option `all_squash`, without `anonuid`, lets every client act as the server's user (uid {})",
                     caller.uid(),
-                    self.identity.uid.as_raw()
+                    self.ids.uid.as_raw()
                 );
             });
         }
@@ -248,8 +248,8 @@ impl ServerCredentials {
 
     /// Changes the effective ids. Unlike `setfsuid` that reports failure, and leaving root
     /// drops every effective capability without a further call.
-    fn switch_to(&self, target: &Identity) -> rustix::io::Result<Switch<'_>> {
-        let mut switch = Switch {
+    fn switch_to(&self, target: &Ids) -> rustix::io::Result<IdSwitch<'_>> {
+        let mut switch = IdSwitch {
             server: self,
             groups: false,
             gid: false,
@@ -257,15 +257,15 @@ impl ServerCredentials {
             capabilities: false,
             this_thread: PhantomData,
         };
-        if !target.gaps.contains(Gaps::GROUPS) && target.groups != self.identity.groups {
+        if !target.gaps.contains(IdGaps::GROUPS) && target.groups != self.ids.groups {
             thread::set_thread_groups(&target.groups)?;
             switch.groups = true;
         }
-        if !target.gaps.contains(Gaps::GID) && target.gid != self.identity.gid {
+        if !target.gaps.contains(IdGaps::GID) && target.gid != self.ids.gid {
             thread::set_thread_res_gid(None, target.gid, None)?;
             switch.gid = true;
         }
-        if !target.gaps.contains(Gaps::UID) && target.uid != self.identity.uid {
+        if !target.gaps.contains(IdGaps::UID) && target.uid != self.ids.uid {
             if target.uid.is_root() && !thread::get_keep_capabilities()? {
                 // Otherwise coming back from root would take the server's capabilities for good.
                 thread::set_keep_capabilities(true)?;
@@ -274,7 +274,7 @@ impl ServerCredentials {
             switch.uid = true;
         }
         let kernel_dropped_them = self.kernel_drops_capabilities && switch.uid;
-        let stays_root = self.identity.uid.is_root() && target.is_root();
+        let stays_root = self.ids.uid.is_root() && target.is_root();
         if !self.capabilities.effective.is_empty() && !kernel_dropped_them && !stays_root {
             switch.capabilities = true;
             if !target.is_root() {
@@ -293,7 +293,7 @@ impl ServerCredentials {
 }
 
 /// Records what was changed on this thread, and puts it back when dropped.
-struct Switch<'a> {
+struct IdSwitch<'a> {
     server: &'a ServerCredentials,
     groups: bool,
     gid: bool,
@@ -302,9 +302,9 @@ struct Switch<'a> {
     this_thread: PhantomData<*const ()>,
 }
 
-impl Switch<'_> {
+impl IdSwitch<'_> {
     fn restore(&self) -> rustix::io::Result<()> {
-        let own = &self.server.identity;
+        let own = &self.server.ids;
         if self.uid {
             thread::set_thread_res_uid(None, own.uid, None)?;
         }
@@ -321,7 +321,7 @@ impl Switch<'_> {
     }
 }
 
-impl Drop for Switch<'_> {
+impl Drop for IdSwitch<'_> {
     fn drop(&mut self) {
         if let Err(errno) = self.restore() {
             // Going on would serve other clients with this one's rights.

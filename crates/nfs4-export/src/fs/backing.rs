@@ -1,6 +1,6 @@
 //! Where a stacked file system keeps its files, and so whose limits it has.
 
-use super::{Format, mergerfs};
+use super::{FsType, mergerfs};
 use crate::handle::MountInfo;
 use crate::{Node, attributes};
 use rustix::fs::{self, Mode, OFlags};
@@ -8,17 +8,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 /// The upper layer of an overlay, a branch of mergerfs, or the source of a daemon such as bindfs.
-pub(super) fn directory_of(node: &Node, format: Format) -> Option<OwnedFd> {
-    let file = node.volume().directory.as_fd();
-    if format == Format::Fuse
+pub(super) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
+    let file = node.fs().directory.as_fd();
+    if fs_type == FsType::Fuse
         && let Some(branch) = mergerfs::first_branch(file)
     {
         return open(&branch);
     }
     // The volume's directory can be on a mount that has left the table.
     let mount = MountInfo::of(&attributes::status_of(node.fd()).ok()?).ok()?;
-    let path = match format {
-        Format::Overlay => mount.upper_layer?,
+    let path = match fs_type {
+        FsType::Overlay => mount.upper_layer?,
         _ => mount.source,
     };
     // The path may have been meant for another mount namespace.

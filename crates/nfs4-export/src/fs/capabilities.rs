@@ -1,6 +1,6 @@
 //! The limits of a file system that Linux has no call to tell. Finding them writes nothing.
 
-use super::{Format, backing, case};
+use super::{FsType, backing, case};
 use crate::{Exports, MayWait, Node, attributes, sys};
 use rustix::fs;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -50,10 +50,10 @@ impl Exports {
         if node.is_virtual() {
             return Capabilities::default();
         }
-        let volume = node.volume();
-        let known = &volume.properties.capabilities;
+        let fs = node.fs();
+        let known = &fs.properties.capabilities;
         let mut capabilities = *known.get_or_init(|| Capabilities::probe(node));
-        let by_default = case::is_ignored_on(volume, node).unwrap_or(capabilities.ignores_case);
+        let by_default = case::is_ignored_on(fs, node).unwrap_or(capabilities.ignores_case);
         let is_folded = case::is_folded_in(node);
         capabilities.ignores_case = by_default || is_folded;
         capabilities.is_homogeneous = by_default || !is_folded;
@@ -63,39 +63,39 @@ impl Exports {
 
 impl Capabilities {
     fn probe(node: &Node) -> Self {
-        let volume = node.volume();
-        let (file, properties) = (volume.directory.as_fd(), &volume.properties);
-        match properties.format {
-            Format::Fat => Self {
+        let fs = node.fs();
+        let (file, properties) = (fs.directory.as_fd(), &fs.properties);
+        match properties.fs_type {
+            FsType::Fat => Self {
                 keeps_names: properties.max_name > SHORT_NAME_BYTES,
-                ..Self::of(Format::Fat, file)
+                ..Self::of(FsType::Fat, file)
             },
-            Format::Fuse if fs::fgetxattr(file, c"system.ntfs_attrib", &mut [0u8; 4]).is_ok() => {
-                Self::of(Format::Ntfs, file)
+            FsType::Fuse if fs::fgetxattr(file, c"system.ntfs_attrib", &mut [0u8; 4]).is_ok() => {
+                Self::of(FsType::Ntfs, file)
             }
             // Of the daemons that serve a block device, only exfat-fuse has no extended attributes.
-            Format::Fuse if volume.device.0 != 0 && !properties.has_xattrs => Self {
+            FsType::Fuse if fs.device.0 != 0 && !properties.has_xattrs => Self {
                 time_step: Duration::from_secs(1),
-                ..Self::of(Format::Exfat, file)
+                ..Self::of(FsType::Exfat, file)
             },
-            format @ (Format::Fuse | Format::Overlay) => backing::directory_of(node, format)
-                .and_then(|it| Some(Self::of(Format::of(it.as_fd()).ok()?, it.as_fd())))
+            fs_type @ (FsType::Fuse | FsType::Overlay) => backing::directory_of(node, fs_type)
+                .and_then(|it| Some(Self::of(FsType::of(it.as_fd()).ok()?, it.as_fd())))
                 .unwrap_or_default(),
-            format => Self::of(format, file),
+            fs_type => Self::of(fs_type, file),
         }
     }
 
-    fn of(format: Format, file: BorrowedFd<'_>) -> Self {
+    fn of(fs_type: FsType, file: BorrowedFd<'_>) -> Self {
         let usual = Self {
-            max_links: match format {
-                Format::Ext4 => 65_000,
-                Format::Btrfs => 65_535,
-                Format::Ntfs => 1024,
-                Format::Fat | Format::Exfat => 1,
-                Format::Overlay | Format::Fuse | Format::Unknown => Self::default().max_links,
+            max_links: match fs_type {
+                FsType::Ext4 => 65_000,
+                FsType::Btrfs => 65_535,
+                FsType::Ntfs => 1024,
+                FsType::Fat | FsType::Exfat => 1,
+                FsType::Overlay | FsType::Fuse | FsType::Unknown => Self::default().max_links,
                 _ => i32::MAX as u32,
             },
-            can_set_times: !format.is_image(),
+            can_set_times: !fs_type.is_image(),
             ..Self::default()
         };
         let with_step = |time_step| Self { time_step, ..usual };
@@ -104,8 +104,8 @@ impl Capabilities {
             ignores_case: true,
             ..with_step(time_step)
         };
-        match format {
-            Format::Ext4 => Self {
+        match fs_type {
+            FsType::Ext4 => Self {
                 max_file_size: largest_file(file),
                 // Inodes of 128 bytes have room for neither a birth time nor nanoseconds.
                 ..match attributes::status_of(file).map(|it| attributes::birth_time(&it)) {
@@ -113,17 +113,17 @@ impl Capabilities {
                     _ => usual,
                 }
             },
-            Format::F2fs => Self {
+            FsType::F2fs => Self {
                 max_file_size: largest_file(file),
                 ..usual
             },
-            Format::Fat => Self {
+            FsType::Fat => Self {
                 max_file_size: u32::MAX.into(),
                 ..like_fat(Duration::from_secs(2))
             },
-            Format::Exfat => like_fat(Duration::from_millis(10)),
-            Format::Ntfs => with_step(Duration::from_nanos(100)),
-            Format::Squashfs | Format::Iso9660 => with_step(Duration::from_secs(1)),
+            FsType::Exfat => like_fat(Duration::from_millis(10)),
+            FsType::Ntfs => with_step(Duration::from_nanos(100)),
+            FsType::Squashfs | FsType::Iso9660 => with_step(Duration::from_secs(1)),
             _ => usual,
         }
     }

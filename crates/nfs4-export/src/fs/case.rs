@@ -1,7 +1,7 @@
 //! Whether names that differ only in case lead to one file.
 
-use super::Format;
-use crate::volume::Volume;
+use super::FsType;
+use crate::volume::Filesystem;
 use crate::{FileType, Node};
 use rustix::fs::{self, AtFlags, Dir, OFlags, StatxFlags};
 use rustix::io::Errno;
@@ -9,30 +9,30 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 
-fn can_fold_directories(format: Format) -> bool {
-    use Format::{Bcachefs, Ext4, F2fs, Overlay, Ramfs, Tmpfs};
-    matches!(format, Ext4 | F2fs | Bcachefs | Ramfs | Tmpfs | Overlay)
+fn can_fold_directories(fs_type: FsType) -> bool {
+    use FsType::{Bcachefs, Ext4, F2fs, Overlay, Ramfs, Tmpfs};
+    matches!(fs_type, Ext4 | F2fs | Bcachefs | Ramfs | Tmpfs | Overlay)
 }
 
 /// Whether `node` is a directory with `chattr +F`.
 pub(super) fn is_folded_in(node: &Node) -> bool {
     let flags = || fs::ioctl_getflags(node.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?);
     node.file_type() == FileType::Directory
-        && can_fold_directories(node.volume().properties.format)
+        && can_fold_directories(node.fs().properties.fs_type)
         && flags().is_ok_and(|flags| flags.bits() & FS_CASEFOLD_FL != 0)
 }
 
 /// The rule of a whole file system, which options of `mkfs`, `mount` or `zfs create` can set. It is
 /// unknown while neither the root nor `node` holds a name to try.
-pub(super) fn is_ignored_on(volume: &Volume, node: &Node) -> Option<bool> {
-    let properties = &volume.properties;
-    if can_fold_directories(properties.format) || properties.format == Format::Btrfs {
+pub(super) fn is_ignored_on(fs: &Filesystem, node: &Node) -> Option<bool> {
+    let properties = &fs.properties;
+    if can_fold_directories(properties.fs_type) || properties.fs_type == FsType::Btrfs {
         return Some(false);
     }
     if let Some(&known) = properties.ignores_case.get() {
         return Some(known);
     }
-    let found = try_other_case(volume.directory.as_fd()).or_else(|| try_other_case(node.fd()))?;
+    let found = try_other_case(fs.directory.as_fd()).or_else(|| try_other_case(node.fd()))?;
     Some(*properties.ignores_case.get_or_init(|| found))
 }
 

@@ -1,13 +1,13 @@
 //! Keeping the last reference to an open file from closing it on a thread that must never wait.
 
-use crate::volume::Volume;
+use crate::volume::Filesystem;
 use crate::wait::this_thread_may_wait;
 use std::ops::Deref;
 
 /// Something that keeps a file open.
 pub(crate) trait OnDisk: Send + 'static {
     /// The file system that dropping it can wait for.
-    fn disk(&self) -> Option<&Volume>;
+    fn disk(&self) -> Option<&Filesystem>;
 }
 
 /// On a thread that must never wait, dropping it leaves the value to its file system's threads.
@@ -30,7 +30,7 @@ impl<T: OnDisk> Deref for DeferredDrop<T> {
 impl<T: OnDisk> Drop for DeferredDrop<T> {
     fn drop(&mut self) {
         if !this_thread_may_wait()
-            && let Some(closers) = self.disk().map(|it| it.flusher.closers())
+            && let Some(closers) = self.disk().map(|it| it.pools.closers())
         {
             let value = self.0.take();
             closers.submit(Box::new(move || drop(value)));

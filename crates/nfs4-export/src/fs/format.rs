@@ -6,7 +6,7 @@ use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+pub(crate) enum FsType {
     Ext4,
     Xfs,
     Btrfs,
@@ -29,7 +29,7 @@ pub(crate) enum Format {
 
 /// What ctime tells of a file's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ctime {
+pub(crate) enum CtimeKind {
     /// Once it has been read, it differs after the next change, however soon that is.
     Fine,
     /// Every change sets it to the present tick.
@@ -38,7 +38,7 @@ pub(crate) enum Ctime {
     Unreliable,
 }
 
-impl Format {
+impl FsType {
     pub(crate) fn of(file: BorrowedFd<'_>) -> rustix::io::Result<Self> {
         Ok(match fs::fstatfs(file)?.f_type as u32 {
             0xEF53 => Self::Ext4,
@@ -85,18 +85,20 @@ impl Format {
     }
 
     /// `status` is that of any file.
-    pub(super) fn ctime(self, status: &Statx) -> Ctime {
+    pub(super) fn ctime(self, status: &Statx) -> CtimeKind {
         match self {
             // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
             Self::Ext4 | Self::Xfs | Self::Btrfs
                 if kernel_version() >= (6, 13) && attributes::birth_time(status).is_some() =>
             {
-                Ctime::Fine
+                CtimeKind::Fine
             }
-            Self::Fat | Self::Exfat | Self::Ntfs | Self::Fuse | Self::Unknown => Ctime::Unreliable,
+            Self::Fat | Self::Exfat | Self::Ntfs | Self::Fuse | Self::Unknown => {
+                CtimeKind::Unreliable
+            }
             // Even since Linux 6.13, tmpfs stamps a directory with the time of the file that was
             // linked or unlinked.
-            _ => Ctime::Coarse,
+            _ => CtimeKind::Coarse,
         }
     }
 }

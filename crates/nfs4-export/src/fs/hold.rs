@@ -4,7 +4,7 @@
 //! state no longer needs is closed: an open descriptor keeps a program from running, a FUSE file
 //! from being removed, and a disk from being mounted read-only.
 
-use super::Format;
+use super::FsType;
 use crate::descriptor::Opener;
 use crate::wait::found_not_to_wait;
 use crate::{Error, Exports, Flush, InodeKey, MayWait, Node, Result, Wait};
@@ -22,95 +22,98 @@ pub enum OpenAccess {
 
 /// A node's copy of its file's [`OpenAccess`].
 #[derive(Default)]
-pub(crate) struct HoldCell {
+pub(crate) struct OpenState {
     value: AtomicU8,
     /// Zero until one is noted.
-    holder: AtomicU64,
+    client: AtomicU64,
     /// Keeps an older reading of the state from replacing a newer one. It comes before state locks.
     updating: Mutex<()>,
 }
 
-impl HoldCell {
+impl OpenState {
     pub(crate) fn get(&self) -> OpenAccess {
         [OpenAccess::None, OpenAccess::Read, OpenAccess::Write]
             [usize::from(self.value.load(SeqCst))]
     }
 
-    fn raise(&self, hold: OpenAccess) {
+    fn raise(&self, access: OpenAccess) {
         let _updating = self.updating.lock();
-        self.value.fetch_max(hold as u8, SeqCst);
+        self.value.fetch_max(access as u8, SeqCst);
     }
 
     fn refresh(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
         let _updating = self.updating.lock();
-        let hold = read_state();
-        self.value.store(hold as u8, SeqCst);
-        if hold == OpenAccess::None {
-            self.holder.store(0, Relaxed);
+        let access = read_state();
+        self.value.store(access as u8, SeqCst);
+        if access == OpenAccess::None {
+            self.client.store(0, Relaxed);
         }
-        hold
+        access
     }
 }
 
 impl Node {
     /// Stands for the holder of a file that has several, or none that is known.
-    pub(crate) const NO_ONE_HOLDER: u64 = u64::MAX;
+    pub(crate) const NO_SINGLE_CLIENT: u64 = u64::MAX;
 
     /// Tells whose state holds the file. Whoever holds the most files loses descriptors first.
-    pub fn note_client(&self, holder: u64) {
-        let cell = &self.hold().holder;
+    pub fn note_client(&self, client: u64) {
+        let cell = &self.open_state().client;
         match cell.load(Relaxed) {
-            0 => cell.store(holder, Relaxed),
-            known if known == holder || known == Self::NO_ONE_HOLDER => {}
-            _ => cell.store(Self::NO_ONE_HOLDER, Relaxed),
+            0 => cell.store(client, Relaxed),
+            known if known == client || known == Self::NO_SINGLE_CLIENT => {}
+            _ => cell.store(Self::NO_SINGLE_CLIENT, Relaxed),
         }
     }
 
     /// `None` unless the file is held.
-    pub(crate) fn holder(&self) -> Option<u64> {
-        self.is_held()
-            .then(|| match self.hold().holder.load(Relaxed) {
-                0 => Self::NO_ONE_HOLDER,
-                holder => holder,
+    pub(crate) fn client(&self) -> Option<u64> {
+        self.is_open()
+            .then(|| match self.open_state().client.load(Relaxed) {
+                0 => Self::NO_SINGLE_CLIENT,
+                client => client,
             })
     }
 
     /// Follows the reservation of an open.
-    pub fn raise_open_access(&self, hold: OpenAccess) {
-        self.hold().raise(hold);
+    pub fn raise_open_access(&self, access: OpenAccess) {
+        self.open_state().raise(access);
     }
 
     /// For I/O through a stateid. The file may have left the cache since it was opened.
-    pub fn ensure_open_access(&self, hold: OpenAccess) {
-        if self.hold().get() < hold {
-            self.raise_open_access(hold);
+    pub fn ensure_open_access(&self, access: OpenAccess) {
+        if self.open_state().get() < access {
+            self.raise_open_access(access);
         }
     }
 
     /// Whether I/O without an open has left a descriptor that a local program could trip over: a
     /// writer, or on FUSE any. One with unsynced writes is likely to be used again.
     pub fn has_stray_descriptor(&self) -> bool {
-        let needed = match self.volume().properties.format {
-            Format::Fuse => self.hold().get(),
-            _ => self.hold().get().max(OpenAccess::Read),
+        let needed = match self.fs().properties.fs_type {
+            FsType::Fuse => self.open_state().get(),
+            _ => self.open_state().get().max(OpenAccess::Read),
         };
-        self.descriptors().exceed(needed) && !self.flush_state().has_unsynced_data()
+        self.descriptors().exceed(needed) && !self.sync_state().has_unsynced_data()
     }
 
-    pub(crate) fn is_held(&self) -> bool {
-        self.hold().get() != OpenAccess::None
+    pub(crate) fn is_open(&self) -> bool {
+        self.open_state().get() != OpenAccess::None
     }
 
-    pub(super) fn refresh_hold(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
-        self.hold().refresh(read_state)
+    pub(super) fn refresh_open_access(
+        &self,
+        read_state: impl FnOnce() -> OpenAccess,
+    ) -> OpenAccess {
+        self.open_state().refresh(read_state)
     }
 
     /// Closes the descriptors that go beyond `at_most` and the file's hold.
     pub(super) fn close_unneeded(&self, at_most: OpenAccess) -> Result<()> {
         let close = || Opener::of(self).close_beyond(at_most, Wait::allowed());
-        let flush = || Flush::of_data(self, self.flush_state().failures()).wait();
+        let flush = || Flush::of_data(self, self.sync_state().failures()).wait();
         // Elsewhere a descriptor for reading can stay to collect a writeback error.
-        if !self.flush_state().is_idle() && !self.volume().is_local() {
+        if !self.sync_state().is_idle() && !self.fs().is_local() {
             // A failure reaches clients as a new write verifier.
             let _ = flush();
         }
@@ -123,14 +126,14 @@ impl Node {
 
 impl Exports {
     /// Opens a file for an OPEN that has been permitted, where a later open could fail or differ.
-    pub fn open_descriptor(&self, node: &Node, hold: OpenAccess, wait: Wait) -> Result<()> {
-        let (write, descriptors) = (hold == OpenAccess::Write, node.descriptors());
+    pub fn open_descriptor(&self, node: &Node, access: OpenAccess, wait: Wait) -> Result<()> {
+        let (write, descriptors) = (access == OpenAccess::Write, node.descriptors());
         let is_open = match write {
             true => descriptors.cached_writer().is_some(),
             false => descriptors.cached(false).is_some(),
         };
         // Opening a guarded file for writing would cost the client its own read delegation.
-        if is_open || node.guarded().get().is_some() || (!write && can_always_be_read(node)?) {
+        if is_open || node.lease_state().get().is_some() || (!write && can_always_be_read(node)?) {
             return Ok(());
         }
         match (wait, write) {
@@ -151,21 +154,21 @@ impl Exports {
         let Some(node) = self.cache.get(&file) else {
             return Ok(());
         };
-        let hold = node.refresh_hold(read_state);
-        if !node.descriptors().exceed(hold) && !node.is_gone() {
+        let access = node.refresh_open_access(read_state);
+        if !node.descriptors().exceed(access) && !node.is_gone() {
             return Ok(());
         }
         match wait {
-            Wait::Allowed(_) => self.close_beyond(node, hold, wait),
+            Wait::Allowed(_) => self.close_beyond(node, access, wait),
             Wait::Never if node.may_wait_on_close() => Err(Error::WouldBlock),
-            Wait::Never => found_not_to_wait(|| self.close_beyond(node, hold, wait)),
+            Wait::Never => found_not_to_wait(|| self.close_beyond(node, access, wait)),
         }
     }
 
-    fn close_beyond(&self, mut node: Node, hold: OpenAccess, wait: Wait) -> Result<()> {
+    fn close_beyond(&self, mut node: Node, access: OpenAccess, wait: Wait) -> Result<()> {
         let file = node.key();
         // Closing a new file's only descriptor costs less than exchanging it for one that cannot write.
-        if hold == OpenAccess::None && (node.descriptors().is_anchor_open() || node.is_gone()) {
+        if access == OpenAccess::None && (node.descriptors().is_base_open() || node.is_gone()) {
             drop(node);
             if self.cache.take_unused(&file).is_some() {
                 return Ok(());
@@ -199,11 +202,11 @@ impl Exports {
         read_state: impl FnOnce() -> OpenAccess,
     ) -> Result<()> {
         may_wait.check();
-        if node.refresh_hold(read_state) == OpenAccess::Write {
+        if node.refresh_open_access(read_state) == OpenAccess::Write {
             return Ok(());
         }
-        if !node.flush_state().is_idle() {
-            Flush::of_data(node, node.flush_state().failures()).wait()?;
+        if !node.sync_state().is_idle() {
+            Flush::of_data(node, node.sync_state().failures()).wait()?;
         }
         Opener::of(node).close_leased_writer()
     }
@@ -211,9 +214,8 @@ impl Exports {
 
 /// Whether the server can open a file whatever happens to its name and its mode.
 fn can_always_be_read(node: &Node) -> Result<bool> {
-    let volume = node.volume();
+    let fs = node.fs();
     // Opening by handle takes the capability that overrides modes.
-    Ok(volume.is_local()
-        && (volume.opens_by_handle
-            || node.status()?.stx_uid == rustix::process::geteuid().as_raw()))
+    Ok(fs.is_local()
+        && (fs.opens_by_handle || node.status()?.stx_uid == rustix::process::geteuid().as_raw()))
 }

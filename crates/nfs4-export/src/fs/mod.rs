@@ -15,10 +15,10 @@ mod sweep;
 pub(crate) use atime::AtimeOption;
 pub use capabilities::Capabilities;
 pub(crate) use deferred_drop::{DeferredDrop, OnDisk};
-pub(crate) use format::{Ctime, Format};
-pub(crate) use hold::HoldCell;
+pub(crate) use format::{CtimeKind, FsType};
 pub use hold::OpenAccess;
-pub(crate) use properties::Properties;
+pub(crate) use hold::OpenState;
+pub(crate) use properties::FsProperties;
 
 pub(crate) fn kernel_version() -> (u32, u32) {
     let system = rustix::system::uname();

@@ -1,18 +1,18 @@
 //! What one file system allows and stores.
 
-use super::{Capabilities, Ctime, Format, mergerfs};
+use super::{Capabilities, CtimeKind, FsType, mergerfs};
 use crate::Name;
 use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
 
-pub(crate) struct Properties {
-    pub(crate) format: Format,
+pub(crate) struct FsProperties {
+    pub(crate) fs_type: FsType,
     pub(crate) max_name: u32,
     pub(crate) block_size: u32,
     pub(crate) has_acls: bool,
     pub(crate) has_xattrs: bool,
-    pub(crate) ctime: Ctime,
+    pub(crate) ctime: CtimeKind,
     is_mergerfs: bool,
     /// Found when a client first asks, which most do only to mount.
     pub(super) capabilities: OnceLock<Capabilities>,
@@ -20,13 +20,13 @@ pub(crate) struct Properties {
     pub(super) ignores_case: OnceLock<bool>,
 }
 
-impl Properties {
+impl FsProperties {
     pub(crate) fn probe(directory: BorrowedFd<'_>, status: &Statx) -> rustix::io::Result<Self> {
         let file_system = fs::fstatvfs(directory)?;
-        let format = Format::of(directory)?;
+        let fs_type = FsType::of(directory)?;
         let has_xattrs = crate::xattrs::are_supported(directory);
         Ok(Self {
-            format,
+            fs_type,
             max_name: match file_system.f_namemax {
                 // A FUSE daemon need not say.
                 0 => Name::MAX_LEN as u32,
@@ -35,10 +35,10 @@ impl Properties {
             block_size: file_system.f_frsize as u32,
             // For a daemon without extended attributes, FUSE says that the file has no ACL yet.
             has_acls: crate::acl::are_supported(directory)
-                && (has_xattrs || format != Format::Fuse),
+                && (has_xattrs || fs_type != FsType::Fuse),
             has_xattrs,
-            ctime: format.ctime(status),
-            is_mergerfs: format == Format::Fuse && mergerfs::first_branch(directory).is_some(),
+            ctime: fs_type.ctime(status),
+            is_mergerfs: fs_type == FsType::Fuse && mergerfs::first_branch(directory).is_some(),
             capabilities: OnceLock::new(),
             ignores_case: OnceLock::new(),
         })

@@ -21,19 +21,19 @@ impl Exports {
         let files = self.cache.filter_map(|it| in_use(it).then(|| it.key()));
         // It is read afterwards, so that it has the mount of each of them.
         let mounts = found_not_to_wait(|| self.mounts.current(Wait::allowed())).ok();
-        let mut unmounted = self.mounts.begin_tally();
+        let mut unmounted = self.mounts.scan_unmounted();
         for node in files.iter().filter_map(|key| self.cache.peek(key)) {
             let is_away = mounts.as_ref().is_some_and(|mounts| {
                 !mounts.contains(node.mount_id())
-                    && (node.volume().is_superseded()
+                    && (node.fs().is_superseded()
                         || (unmounted.time_of(node.mount_id()) >= REMOUNT_TIMEOUT
                             && !stays_without_mount(&node, mounts)))
             });
             if is_away {
-                node.refresh_hold(|| OpenAccess::None);
+                node.refresh_open_access(|| OpenAccess::None);
                 node.make_oldest();
                 away.push(node.key());
-            } else if node.refresh_hold(|| read_state(node.key())) != OpenAccess::None {
+            } else if node.refresh_open_access(|| read_state(node.key())) != OpenAccess::None {
                 busy_mounts.insert(node.mount_id());
             }
         }
@@ -43,25 +43,25 @@ impl Exports {
         // It closes only the files whose closing cannot wait.
         found_not_to_wait(|| self.cache.sweep(is_unmounted));
 
-        let has_too_many = |node: &Node| node.descriptors().exceed(node.hold().get());
+        let has_too_many = |node: &Node| node.descriptors().exceed(node.open_state().get());
         for node in self.cache.nodes_where(has_too_many) {
             if node.descriptors().claim_if_idle() {
-                node.volume().flusher.closers().submit(Box::new(move || {
+                node.fs().pools.closers().submit(Box::new(move || {
                     // The next sweep tries again.
                     let _ = node.close_unneeded(OpenAccess::Write);
                     node.descriptors().end_claim();
                 }));
             }
         }
-        self.close_idle_branches(busy_mounts);
+        self.close_idle_subtrees(busy_mounts);
         away
     }
 }
 
 /// Whether a file's disk is still mounted somewhere, or nothing could find the file again.
 fn stays_without_mount(node: &Node, mounts: &Mounts) -> bool {
-    let volume = node.volume();
-    mounts.has_device(volume.device)
-        || mounts.contains(volume.latest_mount())
+    let fs = node.fs();
+    mounts.has_device(fs.device)
+        || mounts.contains(fs.latest_mount())
         || node.is_known_to_be_removed()
 }

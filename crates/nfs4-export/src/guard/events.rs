@@ -4,7 +4,7 @@
 //! are local. Those inside it are local if the file has changed in a way that was not expected.
 //! Writes are too frequent for that, and are known by the times that they leave.
 
-use super::Guarded;
+use super::LeaseState;
 use crate::{NewAttributes, Node, Timestamp, attributes};
 use parking_lot::Mutex;
 use rustix::fs::Statx;
@@ -14,15 +14,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 #[derive(Default)]
-pub(super) struct Events {
-    ledger: Mutex<Ledger>,
+pub(super) struct OwnActivity {
+    own_changes: Mutex<OwnChanges>,
     writes_in_progress: AtomicUsize,
     /// When the server last finished a write, in nanoseconds.
     written_at: AtomicU64,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct OwnChanges {
     /// How many changes of its own the server is making.
     changes: usize,
     moved_meanwhile: bool,
@@ -30,32 +30,33 @@ struct Ledger {
     mtime: Option<Timestamp>,
 }
 
-impl Events {
+impl OwnActivity {
     fn has_written_since(&self, time: Timestamp) -> bool {
         self.writes_in_progress.load(SeqCst) != 0
             || (1..=self.written_at.load(SeqCst)).contains(&time.as_nanoseconds())
     }
 }
 
-impl Guarded {
+impl LeaseState {
     pub(super) fn note_event(&self, event: ReadFlags) {
-        let mut ledger = self.events.ledger.lock();
-        if ledger.changes != 0 {
-            ledger.moved_meanwhile |= event.contains(ReadFlags::MOVE_SELF);
+        let mut own_changes = self.events.own_changes.lock();
+        if own_changes.changes != 0 {
+            own_changes.moved_meanwhile |= event.contains(ReadFlags::MOVE_SELF);
             return;
         }
         // A look in the middle of a write can find one time set and not yet the other.
-        let is_own = event == ReadFlags::MODIFY && (0..2).any(|_| self.shows_own_write(&ledger));
+        let is_own =
+            event == ReadFlags::MODIFY && (0..2).any(|_| self.shows_own_write(&own_changes));
         if !is_own {
-            self.disturb();
+            self.mark_broken();
         }
     }
 
     /// Setting mtime alone gives the same event as a write, which makes mtime equal to ctime.
-    fn shows_own_write(&self, ledger: &Ledger) -> bool {
+    fn shows_own_write(&self, own_changes: &OwnChanges) -> bool {
         self.status().is_some_and(|status| {
             let mtime = Timestamp::of(status.stx_mtime);
-            (mtime == Timestamp::of(status.stx_ctime) || Some(mtime) == ledger.mtime)
+            (mtime == Timestamp::of(status.stx_ctime) || Some(mtime) == own_changes.mtime)
                 && self.events.has_written_since(mtime)
         })
     }
@@ -64,22 +65,22 @@ impl Guarded {
         attributes::status_of(self.node.fd()).ok()
     }
 
-    fn catch_up(&self) {
-        let watch = self.holdings.lock().watch;
+    fn drain_events(&self) {
+        let watch = self.resources.lock().watch;
         if let Some(watch) = watch {
-            self.lookout.catch_up(watch);
+            self.watcher.drain_events(watch);
         }
     }
 }
 
 /// Lasts while the server writes to a guarded file.
-pub(crate) struct OwnWrite(Arc<Guarded>);
+pub(crate) struct OwnWrite(Arc<LeaseState>);
 
 impl OwnWrite {
     pub(crate) fn to(node: &Node) -> Option<Self> {
-        let guarded = node.guarded().get()?;
-        guarded.events.writes_in_progress.fetch_add(1, SeqCst);
-        Some(Self(guarded))
+        let lease_state = node.lease_state().get()?;
+        lease_state.events.writes_in_progress.fetch_add(1, SeqCst);
+        Some(Self(lease_state))
     }
 }
 
@@ -101,7 +102,7 @@ struct Expected {
 
 /// Lasts while the server changes the names or attributes of a guarded file.
 pub(crate) struct OwnChange {
-    guarded: Arc<Guarded>,
+    lease_state: Arc<LeaseState>,
     before: Option<Statx>,
     expected: Expected,
 }
@@ -120,15 +121,15 @@ impl OwnChange {
     }
 
     fn begin(node: &Node, describe: impl FnOnce(&mut Expected)) -> Option<Self> {
-        let guarded = node.guarded().get()?;
+        let lease_state = node.lease_state().get()?;
         let mut expected = Expected::default();
         describe(&mut expected);
         // A local change is either in the queue by now, or differs from this.
-        let before = guarded.status();
-        guarded.catch_up();
-        guarded.events.ledger.lock().changes += 1;
+        let before = lease_state.status();
+        lease_state.drain_events();
+        lease_state.events.own_changes.lock().changes += 1;
         Some(Self {
-            guarded,
+            lease_state,
             before,
             expected,
         })
@@ -136,10 +137,10 @@ impl OwnChange {
 
     /// Ends a rename. The kernel merges its event with that of a local one that follows at once.
     pub(crate) fn end_if(self, is_in_place: impl FnOnce() -> bool) {
-        let guarded = Arc::clone(&self.guarded);
+        let lease_state = Arc::clone(&self.lease_state);
         drop(self);
         if !is_in_place() {
-            guarded.disturb();
+            lease_state.mark_broken();
         }
     }
 
@@ -159,23 +160,23 @@ impl OwnChange {
                 || new.mtime.is_some()
                 || new.size.is_some()
                 || (mtime > Timestamp::of(before.stx_mtime)
-                    && self.guarded.events.has_written_since(mtime)))
+                    && self.lease_state.events.has_written_since(mtime)))
     }
 }
 
 impl Drop for OwnChange {
     fn drop(&mut self) {
-        let guarded = &self.guarded;
-        guarded.catch_up();
-        let mut ledger = guarded.events.ledger.lock();
-        let after = guarded.status();
-        ledger.changes -= 1;
-        ledger.mtime = after.map(|after| Timestamp::of(after.stx_mtime));
-        let moved = std::mem::take(&mut ledger.moved_meanwhile);
+        let lease_state = &self.lease_state;
+        lease_state.drain_events();
+        let mut own_changes = lease_state.events.own_changes.lock();
+        let after = lease_state.status();
+        own_changes.changes -= 1;
+        own_changes.mtime = after.map(|after| Timestamp::of(after.stx_mtime));
+        let moved = std::mem::take(&mut own_changes.moved_meanwhile);
         let explained = self.before.zip(after);
         let explained = explained.is_some_and(|(before, after)| self.explains(&before, &after));
         if !explained || (moved && !self.expected.moved) {
-            guarded.disturb();
+            lease_state.mark_broken();
         }
     }
 }

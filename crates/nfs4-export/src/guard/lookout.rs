@@ -1,6 +1,6 @@
 //! The thread that receives lease breaks and inotify events, and reports disturbances.
 
-use super::Guarded;
+use super::LeaseState;
 use crate::sys::{self, LeaseSignal, LeaseType};
 use crate::{BackgroundTask, BackgroundTasks, Error, Importance, InodeKey, Result};
 use crossbeam_queue::SegQueue;
@@ -27,54 +27,54 @@ const PAUSE: Timespec = Timespec {
 };
 
 type Callback = Arc<dyn Fn(InodeKey) + Send + Sync>;
-type GuardedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<Guarded>>>>;
+type LeasedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<LeaseState>>>>;
 
 /// Starts the thread for the first guard, and ends it when dropped.
-pub(crate) struct LazyLookout {
+pub(crate) struct LazyLeaseWatcher {
     callback: Option<Callback>,
     background: BackgroundTasks,
-    lookout: OnceLock<Arc<Lookout>>,
+    watcher: OnceLock<Arc<LeaseWatcher>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl LazyLookout {
+impl LazyLeaseWatcher {
     pub(crate) fn new(callback: Option<Callback>, background: BackgroundTasks) -> Self {
         Self {
             callback,
             background,
-            lookout: OnceLock::new(),
+            watcher: OnceLock::new(),
             thread: Mutex::new(None),
         }
     }
 
-    pub(super) fn get(&self) -> Result<Arc<Lookout>> {
-        if let Some(lookout) = self.lookout.get() {
-            return Ok(Arc::clone(lookout));
+    pub(super) fn get(&self) -> Result<Arc<LeaseWatcher>> {
+        if let Some(watcher) = self.watcher.get() {
+            return Ok(Arc::clone(watcher));
         }
         let mut thread = self.thread.lock();
-        if let Some(lookout) = self.lookout.get() {
-            return Ok(Arc::clone(lookout));
+        if let Some(watcher) = self.watcher.get() {
+            return Ok(Arc::clone(watcher));
         }
         let (sender, receiver) = mpsc::channel();
         let (callback, background) = (self.callback.clone(), self.background.clone());
         let builder = thread::Builder::new().name("nfs4d-guards".into());
         let started = builder.spawn(move || {
-            let made = Lookout::for_this_thread().map(Arc::new);
-            if let (Ok(()), Ok(lookout)) = (sender.send(made.clone()), made) {
-                lookout.run(callback, &background.add("guards", Importance::Essential));
+            let made = LeaseWatcher::for_this_thread().map(Arc::new);
+            if let (Ok(()), Ok(watcher)) = (sender.send(made.clone()), made) {
+                watcher.run(callback, &background.add("guards", Importance::Essential));
             }
         })?;
-        let lookout = receiver.recv().map_err(|_| Error::Delay)??;
+        let watcher = receiver.recv().map_err(|_| Error::Delay)??;
         *thread = Some(started);
-        Ok(Arc::clone(self.lookout.get_or_init(|| lookout)))
+        Ok(Arc::clone(self.watcher.get_or_init(|| watcher)))
     }
 }
 
-impl Drop for LazyLookout {
+impl Drop for LazyLeaseWatcher {
     fn drop(&mut self) {
-        if let Some((lookout, thread)) = self.lookout.get().zip(self.thread.get_mut().take()) {
-            lookout.stopping.store(true, SeqCst);
-            lookout.wake();
+        if let Some((watcher, thread)) = self.watcher.get().zip(self.thread.get_mut().take()) {
+            watcher.stopping.store(true, SeqCst);
+            watcher.wake();
             // The callback can drop the server's last reference.
             if thread.thread().id() != thread::current().id() {
                 let _ = thread.join();
@@ -83,14 +83,14 @@ impl Drop for LazyLookout {
     }
 }
 
-pub(super) struct Lookout {
+pub(super) struct LeaseWatcher {
     thread: Pid,
     signals: OwnedFd,
-    bell: OwnedFd,
+    eventfd: OwnedFd,
     stopping: AtomicBool,
     reports: SegQueue<InodeKey>,
     /// By descriptor.
-    leases: [GuardedFiles; LEASE_SHARDS],
+    leases: [LeasedFiles; LEASE_SHARDS],
     instances: [Instance; INSTANCES],
 }
 
@@ -98,24 +98,24 @@ pub(super) struct Lookout {
 struct Instance {
     inotify: OnceLock<OwnedFd>,
     /// By watch. Held while events are read, so that whoever takes it next has missed none.
-    files: GuardedFiles,
+    files: LeasedFiles,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Watch {
+pub(super) struct InotifyWatch {
     instance: usize,
     number: i32,
 }
 
-impl Lookout {
+impl LeaseWatcher {
     fn for_this_thread() -> Result<Self> {
         Ok(Self {
             thread: rustix::thread::gettid(),
             signals: sys::receive_lease_signals()?,
-            bell: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            eventfd: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stopping: AtomicBool::new(false),
             reports: SegQueue::new(),
-            leases: std::array::from_fn(|_| GuardedFiles::default()),
+            leases: std::array::from_fn(|_| LeasedFiles::default()),
             instances: Default::default(),
         })
     }
@@ -127,35 +127,37 @@ impl Lookout {
 
     fn wake(&self) {
         // This fails only if the bell is ringing already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 
-    fn leases_near(&self, fd: RawFd) -> &GuardedFiles {
+    fn leases_near(&self, fd: RawFd) -> &LeasedFiles {
         &self.leases[fd as usize % LEASE_SHARDS]
     }
 
-    pub(super) fn expect_lease(&self, fd: RawFd, guarded: &Arc<Guarded>) {
-        self.leases_near(fd).lock().insert(fd, Arc::clone(guarded));
+    pub(super) fn expect_lease(&self, fd: RawFd, lease_state: &Arc<LeaseState>) {
+        self.leases_near(fd)
+            .lock()
+            .insert(fd, Arc::clone(lease_state));
     }
 
     pub(super) fn forget_lease(&self, fd: RawFd) {
         self.leases_near(fd).lock().remove(&fd);
     }
 
-    pub(super) fn take_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
-        Ok(sys::take_lease(file, kind, self.thread)?)
+    pub(super) fn set_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
+        Ok(sys::set_lease(file, kind, self.thread)?)
     }
 
-    pub(super) fn watch(&self, guarded: &Arc<Guarded>) -> Result<Watch> {
-        let key = guarded.node.key();
+    pub(super) fn watch(&self, lease_state: &Arc<LeaseState>) -> Result<InotifyWatch> {
+        let key = lease_state.node.key();
         let (instance, inotify) = self.instance((key.generation ^ key.inode) as usize)?;
-        let path = format!("/proc/self/fd/{}", guarded.node.fd().as_raw_fd());
+        let path = format!("/proc/self/fd/{}", lease_state.node.fd().as_raw_fd());
         // Neither setting mtime alone nor `O_RDONLY | O_TRUNC` gives anything but MODIFY.
         let events = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::MODIFY;
         let mut files = self.instances[instance].files.lock();
         let number = inotify::add_watch(inotify, path, events)?;
-        files.insert(number, Arc::clone(guarded));
-        Ok(Watch { instance, number })
+        files.insert(number, Arc::clone(lease_state));
+        Ok(InotifyWatch { instance, number })
     }
 
     /// The instance for a hash, or any other if the kernel allows no more.
@@ -173,7 +175,7 @@ impl Lookout {
             .ok_or(Error::Delay)
     }
 
-    pub(super) fn unwatch(&self, watch: Watch) {
+    pub(super) fn unwatch(&self, watch: InotifyWatch) {
         let instance = &self.instances[watch.instance];
         instance.files.lock().remove(&watch.number);
         if let Some(inotify) = instance.inotify.get() {
@@ -183,8 +185,8 @@ impl Lookout {
     }
 
     /// Hands out all the events that have been queued so far for a watch.
-    pub(super) fn catch_up(&self, watch: Watch) {
-        self.instances[watch.instance].hand_out_events();
+    pub(super) fn drain_events(&self, watch: InotifyWatch) {
+        self.instances[watch.instance].dispatch_events();
     }
 
     /// A panic here is a failure: a local program would get past a delegation that is not recalled.
@@ -192,14 +194,14 @@ impl Lookout {
         let mut pausing = false;
         while !self.stopping.load(SeqCst) {
             self.sleep(pausing);
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            let _ = rustix::io::read(&self.eventfd, &mut [0; 8]);
             while let Some(signal) = sys::next_lease_signal(self.signals.as_fd()) {
                 task.step(|| self.check_leases(signal));
             }
             pausing = false;
             task.step(|| {
                 for instance in &self.instances {
-                    pausing |= instance.hand_out_events();
+                    pausing |= instance.dispatch_events();
                 }
             });
             while let Some(file) = self.reports.pop() {
@@ -214,7 +216,7 @@ impl Lookout {
         let instances = self.instances.iter().filter(|_| !pausing);
         let mut sources: Vec<_> = instances
             .filter_map(|instance| instance.inotify.get())
-            .chain([&self.signals, &self.bell])
+            .chain([&self.signals, &self.eventfd])
             .map(|source| PollFd::new(source, PollFlags::IN))
             .collect();
         // Waking for nothing does no harm.
@@ -223,7 +225,7 @@ impl Lookout {
 
     /// A signal can be older than its descriptor's number, so the lease itself is asked.
     fn check_leases(&self, signal: LeaseSignal) {
-        let suspects: Vec<_> = match signal {
+        let candidates: Vec<_> = match signal {
             LeaseSignal::Broken(fd) => {
                 Vec::from_iter(self.leases_near(fd).lock().get(&fd).cloned())
             }
@@ -231,13 +233,15 @@ impl Lookout {
                 .flat_map(|shard| Vec::from_iter(shard.lock().values().cloned()))
                 .collect(),
         };
-        suspects.iter().for_each(|guarded| guarded.check_lease());
+        candidates
+            .iter()
+            .for_each(|lease_state| lease_state.check_lease());
     }
 }
 
 impl Instance {
     /// Returns whether there were any.
-    fn hand_out_events(&self) -> bool {
+    fn dispatch_events(&self) -> bool {
         let Some(inotify) = self.inotify.get() else {
             return false;
         };
@@ -252,13 +256,15 @@ impl Instance {
             let Ok(event) = reader.next() else { break };
             count += 1;
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                files.values().for_each(|guarded| guarded.disturb());
+                files
+                    .values()
+                    .for_each(|lease_state| lease_state.mark_broken());
             }
             *seen.entry(event.wd()).or_insert(ReadFlags::empty()) |= event.events();
         }
         for (number, events) in seen {
-            if let Some(guarded) = files.get(&number) {
-                guarded.note_event(events);
+            if let Some(lease_state) = files.get(&number) {
+                lease_state.note_event(events);
             }
         }
         count != 0

@@ -7,14 +7,14 @@ mod events;
 mod lookout;
 
 pub(crate) use events::{OwnChange, OwnWrite};
-pub(crate) use lookout::LazyLookout;
+pub(crate) use lookout::LazyLeaseWatcher;
 
 use crate::descriptor::{Descriptor, Opener};
-use crate::fs::Format;
+use crate::fs::FsType;
 use crate::sys::{self, LeaseType};
 use crate::{Error, Exports, MayWait, Node, Pin, Result, attributes};
-use events::Events;
-use lookout::{Lookout, Watch};
+use events::OwnActivity;
+use lookout::{InotifyWatch, LeaseWatcher};
 use parking_lot::Mutex;
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd};
@@ -33,20 +33,20 @@ pub enum Excludes {
 /// Pins a file, and holds up conflicting local opens until the file's last guard is dropped or
 /// the kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
 pub struct FileLease {
-    guarded: Arc<Guarded>,
+    lease_state: Arc<LeaseState>,
     pin: Pin,
 }
 
 impl FileLease {
     /// True from just before [`Settings::on_lease_break`](crate::Settings::on_lease_break) is
-    /// called. That happens once for all of a file's guards, and can be before `guard` returns.
+    /// called. That happens once for all of a file's guards, and can be before `lease` returns.
     pub fn is_broken(&self) -> bool {
-        self.guarded.is_broken()
+        self.lease_state.is_broken()
     }
 
     /// When a local program began to wait in its open. That need not be the first disturbance.
     pub fn open_blocked_at(&self) -> Option<Instant> {
-        self.guarded.open_blocked_at.get().copied()
+        self.lease_state.open_blocked_at.get().copied()
     }
 
     pub fn node(&self) -> &Node {
@@ -65,36 +65,36 @@ impl fmt::Debug for FileLease {
 
 impl Drop for FileLease {
     fn drop(&mut self) {
-        let guarded = &self.guarded;
-        let mut holdings = guarded.holdings.lock();
-        holdings.guards -= 1;
-        if holdings.guards == 0 {
-            guarded.end_lease(&mut holdings);
-            if let Some(watch) = holdings.watch.take() {
-                guarded.lookout.unwatch(watch);
+        let lease_state = &self.lease_state;
+        let mut resources = lease_state.resources.lock();
+        resources.leases -= 1;
+        if resources.leases == 0 {
+            lease_state.end_lease(&mut resources);
+            if let Some(watch) = resources.watch.take() {
+                lease_state.watcher.unwatch(watch);
             }
-            guarded.node.guarded().replace(None);
+            lease_state.node.lease_state().replace(None);
         }
     }
 }
 
 /// What the guards of one file share.
-pub(crate) struct Guarded {
+pub(crate) struct LeaseState {
     node: Node,
-    lookout: Arc<Lookout>,
-    disturbed: AtomicBool,
+    watcher: Arc<LeaseWatcher>,
+    broken: AtomicBool,
     open_blocked_at: OnceLock<Instant>,
-    holdings: Mutex<Holdings>,
-    events: Events,
+    resources: Mutex<LeaseResources>,
+    events: OwnActivity,
 }
 
-struct Holdings {
-    guards: usize,
+struct LeaseResources {
+    leases: usize,
     lease: Option<(Arc<Descriptor>, LeaseType)>,
-    watch: Option<Watch>,
+    watch: Option<InotifyWatch>,
 }
 
-impl Holdings {
+impl LeaseResources {
     /// A lease that is being broken shows the type that it is to be reduced to.
     fn lease_is_broken(&self) -> bool {
         let lease = self.lease.as_ref();
@@ -102,70 +102,70 @@ impl Holdings {
     }
 }
 
-impl Guarded {
+impl LeaseState {
     pub(crate) fn is_broken(&self) -> bool {
-        self.disturbed.load(SeqCst)
+        self.broken.load(SeqCst)
     }
 
-    fn disturb(&self) {
-        if !self.disturbed.swap(true, SeqCst) {
-            self.lookout.report(self.node.key());
+    fn mark_broken(&self) {
+        if !self.broken.swap(true, SeqCst) {
+            self.watcher.report(self.node.key());
         }
     }
 
     fn check_lease(&self) {
-        if self.holdings.lock().lease_is_broken() {
+        if self.resources.lock().lease_is_broken() {
             self.open_blocked_at.get_or_init(Instant::now);
-            self.disturb();
+            self.mark_broken();
         }
     }
 
     /// Ends the lease early, as a disturbance, so that the server itself can open the file.
-    pub(crate) fn give_up(&self) {
-        let mut holdings = self.holdings.lock();
-        if holdings.lease.is_some() {
-            self.disturb();
-            self.end_lease(&mut holdings);
+    pub(crate) fn break_for_server(&self) {
+        let mut resources = self.resources.lock();
+        if resources.lease.is_some() {
+            self.mark_broken();
+            self.end_lease(&mut resources);
         }
     }
 
-    fn end_lease(&self, holdings: &mut Holdings) {
+    fn end_lease(&self, resources: &mut LeaseResources) {
         // The node keeps the descriptor, and the cache closes it.
-        if let Some((file, _)) = holdings.lease.take() {
-            self.lookout.forget_lease(file.as_fd().as_raw_fd());
+        if let Some((file, _)) = resources.lease.take() {
+            self.watcher.forget_lease(file.as_fd().as_raw_fd());
             sys::end_lease(file.as_fd());
         }
     }
 
     /// Counts one more guard, unless the last one has just gone.
     fn join(&self, excludes: Excludes) -> Result<bool> {
-        let mut holdings = self.holdings.lock();
-        if holdings.guards == 0 {
+        let mut resources = self.resources.lock();
+        if resources.leases == 0 {
             return Ok(false);
         }
-        if self.disturbed.load(SeqCst) || holdings.lease_is_broken() {
+        if self.broken.load(SeqCst) || resources.lease_is_broken() {
             return Err(Error::Delay);
         }
         if let (Excludes::Everyone, Some((file, kind @ LeaseType::Read))) =
-            (excludes, &mut holdings.lease)
+            (excludes, &mut resources.lease)
         {
-            self.lookout.take_lease(file.as_fd(), LeaseType::Write)?;
+            self.watcher.set_lease(file.as_fd(), LeaseType::Write)?;
             *kind = LeaseType::Write;
         }
-        holdings.guards += 1;
+        resources.leases += 1;
         Ok(true)
     }
 
     fn start(self: &Arc<Self>, file: Arc<Descriptor>, kind: LeaseType) -> Result<()> {
-        let mut holdings = self.holdings.lock();
-        self.lookout.expect_lease(file.as_fd().as_raw_fd(), self);
-        let (file, _) = holdings.lease.insert((file, kind));
+        let mut resources = self.resources.lock();
+        self.watcher.expect_lease(file.as_fd().as_raw_fd(), self);
+        let (file, _) = resources.lease.insert((file, kind));
         let watched = self
-            .lookout
-            .take_lease(file.as_fd(), kind)
-            .and_then(|()| self.lookout.watch(self));
-        holdings.watch = Some(watched.inspect_err(|_| self.end_lease(&mut holdings))?);
-        self.node.guarded().replace(Some(Arc::clone(self)));
+            .watcher
+            .set_lease(file.as_fd(), kind)
+            .and_then(|()| self.watcher.watch(self));
+        resources.watch = Some(watched.inspect_err(|_| self.end_lease(&mut resources))?);
+        self.node.lease_state().replace(Some(Arc::clone(self)));
         Ok(())
     }
 }
@@ -173,7 +173,7 @@ impl Guarded {
 impl Exports {
     /// Whether a guard would hear of every change. A FUSE daemon's files can change behind its mount.
     pub fn can_be_leased(&self, node: &Node) -> bool {
-        node.volume().properties.format != Format::Fuse
+        node.fs().properties.fs_type != FsType::Fuse
     }
 
     /// Guards a regular file. Fails where a lease or a watch cannot be had, if a local program has
@@ -190,14 +190,14 @@ impl Exports {
         may_wait.check();
         node.require_regular()?;
         let pin = node.pin()?;
-        let lookout = self.lookout.get()?;
-        self.cache.make_room(node.volume(), may_wait.into())?;
+        let watcher = self.watcher.get()?;
+        self.cache.make_room(node.fs(), may_wait.into())?;
 
         let opener = Opener::of(node);
-        if let Some(guarded) = node.guarded().get()
-            && guarded.join(excludes)?
+        if let Some(lease_state) = node.lease_state().get()
+            && lease_state.join(excludes)?
         {
-            return Ok(FileLease { guarded, pin });
+            return Ok(FileLease { lease_state, pin });
         }
         let file = match excludes {
             Excludes::Writers => opener.stop_writing(),
@@ -207,24 +207,24 @@ impl Exports {
             Excludes::Writers if !file.can_write => LeaseType::Read,
             _ => LeaseType::Write,
         };
-        let guarded = Arc::new(Guarded {
+        let lease_state = Arc::new(LeaseState {
             node: node.clone(),
-            lookout,
-            disturbed: AtomicBool::new(false),
+            watcher,
+            broken: AtomicBool::new(false),
             open_blocked_at: OnceLock::new(),
-            holdings: Mutex::new(Holdings {
-                guards: 1,
+            resources: Mutex::new(LeaseResources {
+                leases: 1,
                 lease: None,
                 watch: None,
             }),
-            events: Events::default(),
+            events: OwnActivity::default(),
         });
-        guarded.start(file, kind)?;
-        let guard = FileLease { guarded, pin };
+        lease_state.start(file, kind)?;
+        let lease = FileLease { lease_state, pin };
         // The watch would never tell of a removal that came before it.
         if attributes::status_of(node.fd())?.stx_nlink == 0 {
             return Err(Error::Stale);
         }
-        Ok(guard)
+        Ok(lease)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn is_settled(time: StatxTimestamp) -> bool {
 
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub(super) struct Traits: u64 {
+    pub(super) struct ObservedFlags: u64 {
         /// The inode number is not just given out at lookup.
         const OWN_NUMBER = 1;
         /// The inode number is from the lower layer of an overlay.
@@ -48,8 +48,8 @@ bitflags! {
 
 /// All but the first three fields are hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Evidence {
-    pub(super) traits: Traits,
+pub(super) struct Observation {
+    pub(super) flags: ObservedFlags,
     pub(super) inode: u64,
     pub(super) file_type: u64,
     /// The mount, and the kernel's handle there.
@@ -60,7 +60,7 @@ pub(super) struct Evidence {
     pub(super) contents: Option<u64>,
     pub(super) lasting: Option<u64>,
     /// Directory and name.
-    pub(super) place: Option<u64>,
+    pub(super) dentry_hash: Option<u64>,
     /// When that directory's entries last changed.
     pub(super) parent_time: Option<u64>,
     /// The first bytes of the file.
@@ -69,7 +69,7 @@ pub(super) struct Evidence {
 
 /// Whether the server has the recorded file open, which keeps the kernel from forgetting it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cached {
+pub(crate) enum CacheStatus {
     No,
     Alive,
     /// The descriptor no longer leads to it.
@@ -77,7 +77,7 @@ pub(crate) enum Cached {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Comparison {
     Same,
     /// With coarse times, a file of the same size and age may have been renamed to this name.
     SameIfSampleIs(u64),
@@ -86,44 +86,48 @@ pub(super) enum Verdict {
     NotProven,
 }
 
-impl Evidence {
-    pub(super) fn has(&self, traits: Traits) -> bool {
-        self.traits.contains(traits)
+impl Observation {
+    pub(super) fn has(&self, flags: ObservedFlags) -> bool {
+        self.flags.contains(flags)
     }
 
     pub(super) fn rules_out(&self, seen: &Self) -> bool {
         let both = self.lasting.zip(seen.lasting);
-        seen.has(Traits::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
+        seen.has(ObservedFlags::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
     }
 
     /// Whether `seen` is the file that this was recorded of.
-    pub(super) fn judge(&self, seen: &Self, cached: Cached) -> Verdict {
+    pub(super) fn compare(&self, seen: &Self, cached: CacheStatus) -> Comparison {
         let both = |old: Option<u64>, new| old.is_some() && old == new;
         if both(self.lasting, seen.lasting) {
-            return Verdict::Same;
+            return Comparison::Same;
         }
         if self.file_type != seen.file_type || self.rules_out(seen) {
-            return Verdict::NotProven;
+            return Comparison::NotProven;
         }
         let inode = self.inode == seen.inode;
-        let own_numbers = self.has(Traits::OWN_NUMBER) && seen.has(Traits::OWN_NUMBER);
+        let own_numbers =
+            self.has(ObservedFlags::OWN_NUMBER) && seen.has(ObservedFlags::OWN_NUMBER);
         // mergerfs makes a directory's number from its path, so it passes to the next one there.
         let has_other_id = self.lasting.is_some() && seen.lasting.is_some();
-        let number = own_numbers && inode && !(has_other_id && seen.has(Traits::DIRECTORY));
+        let number = own_numbers && inode && !(has_other_id && seen.has(ObservedFlags::DIRECTORY));
         let node = self.node == seen.node && inode;
-        let (place, stamp) = (both(self.place, seen.place), self.stamp == seen.stamp);
+        let (dentry_hash, stamp) = (
+            both(self.dentry_hash, seen.dentry_hash),
+            self.stamp == seen.stamp,
+        );
         let contents = both(self.contents, seen.contents);
 
         // Two files that exist have neither one node nor one number.
-        let is_open = cached == Cached::Alive && (node || number);
+        let is_open = cached == CacheStatus::Alive && (node || number);
         // A daemon may reuse a node that the kernel has forgotten, so more must agree.
         let is_remembered = node
-            && seen.has(Traits::UNIQUE_NODE)
-            && (place || seen.place.is_none() || stamp || contents || number);
-        let is_untouched = place && stamp && seen.has(Traits::PRECISE_CTIME);
-        let is_lower = self.has(Traits::LOWER_NUMBER);
+            && seen.has(ObservedFlags::UNIQUE_NODE)
+            && (dentry_hash || seen.dentry_hash.is_none() || stamp || contents || number);
+        let is_untouched = dentry_hash && stamp && seen.has(ObservedFlags::PRECISE_CTIME);
+        let is_lower = self.has(ObservedFlags::LOWER_NUMBER);
         let has_kept_its_entry =
-            (number || is_lower) && place && both(self.parent_time, seen.parent_time);
+            (number || is_lower) && dentry_hash && both(self.parent_time, seen.parent_time);
         if is_open
             || is_remembered
             || is_untouched
@@ -131,32 +135,36 @@ impl Evidence {
             || (number && contents)
             || (is_lower && (number || node))
         {
-            return Verdict::Same;
+            return Comparison::Same;
         }
-        if !place || cached != Cached::No || (own_numbers && !inode) {
-            Verdict::NotProven
+        if !dentry_hash || cached != CacheStatus::No || (own_numbers && !inode) {
+            Comparison::NotProven
         } else if let Some(sample) = self.sample.filter(|_| stamp) {
-            Verdict::SameIfSampleIs(sample)
-        } else if stamp && self.has(Traits::SETTLED) {
-            Verdict::Same
-        } else if seen.has(Traits::DIRECTORY) {
-            Verdict::SameIfAnEntryIs
+            Comparison::SameIfSampleIs(sample)
+        } else if stamp && self.has(ObservedFlags::SETTLED) {
+            Comparison::Same
+        } else if seen.has(ObservedFlags::DIRECTORY) {
+            Comparison::SameIfAnEntryIs
         } else {
-            Verdict::NotProven
+            Comparison::NotProven
         }
     }
 
     /// A later sighting of the same file, with what still holds of this one.
     pub(super) fn updated(&self, seen: &Self) -> Self {
         let is_unchanged = self.stamp == seen.stamp;
-        let named = if seen.place.is_some() { seen } else { self };
+        let named = if seen.dentry_hash.is_some() {
+            seen
+        } else {
+            self
+        };
         Self {
-            traits: match self.inode == seen.inode && self.has(Traits::LOWER_NUMBER) {
-                true => seen.traits | Traits::LOWER_NUMBER,
-                false => seen.traits,
+            flags: match self.inode == seen.inode && self.has(ObservedFlags::LOWER_NUMBER) {
+                true => seen.flags | ObservedFlags::LOWER_NUMBER,
+                false => seen.flags,
             },
             lasting: seen.lasting.or(self.lasting),
-            place: named.place,
+            dentry_hash: named.dentry_hash,
             parent_time: named.parent_time,
             sample: seen.sample.or(self.sample.filter(|_| is_unchanged)),
             ..*seen
@@ -166,60 +174,60 @@ impl Evidence {
 
 #[cfg(test)]
 mod tests {
-    use super::{Verdict::*, *};
+    use super::{Comparison::*, *};
 
     /// As on exfat-fuse or sshfs.
-    const COARSE: Evidence = Evidence {
-        traits: Traits::UNIQUE_NODE.union(Traits::SETTLED),
+    const COARSE: Observation = Observation {
+        flags: ObservedFlags::UNIQUE_NODE.union(ObservedFlags::SETTLED),
         inode: 2,
         file_type: 0,
         node: 2,
         stamp: 1,
         contents: None,
         lasting: None,
-        place: Some(1),
+        dentry_hash: Some(1),
         parent_time: None,
         sample: None,
     };
 
-    fn judge(recorded: Evidence, change: impl FnOnce(&mut Evidence)) -> Verdict {
+    fn compare(recorded: Observation, change: impl FnOnce(&mut Observation)) -> Comparison {
         let mut seen = recorded;
         change(&mut seen);
-        recorded.judge(&seen, Cached::No)
+        recorded.compare(&seen, CacheStatus::No)
     }
 
     #[test]
     fn a_reused_node_is_no_proof() {
-        let other = |it: &mut Evidence| (it.place, it.stamp) = (Some(2), 2);
-        assert_eq!(judge(COARSE, other), NotProven);
-        assert_eq!(judge(COARSE, |it| it.place = Some(2)), Same);
-        assert_eq!(judge(COARSE, |it| it.stamp = 2), Same);
+        let other = |it: &mut Observation| (it.dentry_hash, it.stamp) = (Some(2), 2);
+        assert_eq!(compare(COARSE, other), NotProven);
+        assert_eq!(compare(COARSE, |it| it.dentry_hash = Some(2)), Same);
+        assert_eq!(compare(COARSE, |it| it.stamp = 2), Same);
     }
 
     #[test]
     fn coarse_times_prove_a_file_only_once_they_have_settled() {
-        let forget = |it: &mut Evidence| (it.node, it.inode) = (3, 3);
-        assert_eq!(judge(COARSE, forget), Same);
-        let traits = Traits::UNIQUE_NODE;
-        assert_eq!(judge(Evidence { traits, ..COARSE }, forget), NotProven);
+        let forget = |it: &mut Observation| (it.node, it.inode) = (3, 3);
+        assert_eq!(compare(COARSE, forget), Same);
+        let flags = ObservedFlags::UNIQUE_NODE;
+        assert_eq!(compare(Observation { flags, ..COARSE }, forget), NotProven);
     }
 
     #[test]
     fn a_reused_number_and_name_are_no_proof() {
-        let recorded = Evidence {
-            traits: Traits::all() - Traits::LOWER_NUMBER - Traits::DIRECTORY,
+        let recorded = Observation {
+            flags: ObservedFlags::all() - ObservedFlags::LOWER_NUMBER - ObservedFlags::DIRECTORY,
             contents: Some(1),
             parent_time: Some(1),
             ..COARSE
         };
-        let write = |it: &mut Evidence| (it.node, it.stamp, it.contents) = (3, 2, Some(2));
-        assert_eq!(judge(recorded, write), Same);
-        let replace = |it: &mut Evidence| {
+        let write = |it: &mut Observation| (it.node, it.stamp, it.contents) = (3, 2, Some(2));
+        assert_eq!(compare(recorded, write), Same);
+        let replace = |it: &mut Observation| {
             write(it);
             it.parent_time = Some(2);
         };
-        assert_eq!(judge(recorded, replace), NotProven);
-        let rename = |it: &mut Evidence| (it.node, it.stamp, it.place) = (3, 2, Some(2));
-        assert_eq!(judge(recorded, rename), Same);
+        assert_eq!(compare(recorded, replace), NotProven);
+        let rename = |it: &mut Observation| (it.node, it.stamp, it.dentry_hash) = (3, 2, Some(2));
+        assert_eq!(compare(recorded, rename), Same);
     }
 }

@@ -1,8 +1,8 @@
 //! Where to learn something that a file keeps for life and that no other file has.
 
-use super::identity;
 use super::mount_info::MountInfo;
 use super::records::derived_name;
+use super::stable_hash;
 use crate::attributes::{self, FileType};
 use crate::lookup::ENTRY_FLAGS;
 use crate::sys::{self, KernelHandle};
@@ -25,7 +25,7 @@ pub(super) enum IdSource {
     /// The kernel's handle of the file that mergerfs says it passes on.
     Mergerfs,
     /// The kernel's handle of the file at the same path below the mount's source, as with bindfs.
-    Mirror(Mirror),
+    BackingDir(BackingDir),
 }
 
 #[derive(Clone, Copy)]
@@ -45,17 +45,17 @@ impl LastingId {
     }
 
     pub(super) fn id_of(inode: u64, born: &[u8]) -> u64 {
-        identity(&[&inode.to_be_bytes(), born])
+        stable_hash(&[&inode.to_be_bytes(), born])
     }
 }
 
 /// A directory that holds the files of a mount, under the same names.
-pub(super) struct Mirror {
+pub(super) struct BackingDir {
     mount_point: PathBuf,
     directory: PathBuf,
 }
 
-impl Mirror {
+impl BackingDir {
     pub(super) fn new(mount: &MountInfo, source: &Path) -> Option<Self> {
         let directory = source.join(mount.root.strip_prefix("/").ok()?);
         source.is_absolute().then(|| Self {
@@ -86,9 +86,9 @@ impl IdSource {
         if xattr(directory, NTFS_BIRTH_TIME).is_some() {
             return Self::Ntfs;
         }
-        let mirror = Mirror::new(mount, &mount.source).map(Self::Mirror);
-        let works = |mirror: &Self| mirror.lasting_id(directory, status).is_some();
-        mirror.filter(works).unwrap_or(Self::BirthTime)
+        let backing_dir = BackingDir::new(mount, &mount.source).map(Self::BackingDir);
+        let works = |backing_dir: &Self| backing_dir.lasting_id(directory, status).is_some();
+        backing_dir.filter(works).unwrap_or(Self::BirthTime)
     }
 
     pub(super) fn lasting_id(&self, file: BorrowedFd<'_>, status: &Statx) -> Option<LastingId> {
@@ -96,14 +96,14 @@ impl IdSource {
             Self::BirthTime => Some(LastingId::of_birth(status, birth(status)?)),
             Self::Ntfs => Some(LastingId::of_birth(
                 status,
-                identity(&[&xattr(file, NTFS_BIRTH_TIME)?]),
+                stable_hash(&[&xattr(file, NTFS_BIRTH_TIME)?]),
             )),
             Self::Mergerfs => {
                 let path = || Some(OsStr::from_bytes(&xattr(file, MERGERFS_PATH)?).into());
                 of_backing_file(&open_unless_moved(path)?.ok()?)
             }
-            Self::Mirror(mirror) => {
-                let backing = mirror.open(file)?.ok()?;
+            Self::BackingDir(backing_dir) => {
+                let backing = backing_dir.open(file)?.ok()?;
                 of_backing_file(&backing).filter(|_| backing.1.stx_ino == status.stx_ino)
             }
         }
@@ -118,7 +118,7 @@ impl IdSource {
     /// The lasting id of the file system's root, if that is what is mounted. Elsewhere a root's
     /// birth time can be the time of the mount.
     pub(super) fn of_mount_point(&self, mount: &MountInfo) -> Option<u64> {
-        if !matches!(self, Self::Ntfs | Self::Mirror(_)) || mount.root != Path::new("/") {
+        if !matches!(self, Self::Ntfs | Self::BackingDir(_)) || mount.root != Path::new("/") {
             return None;
         }
         let (root, status) = open(&mount.point).ok()?;
@@ -146,7 +146,7 @@ fn of_backing_file((file, status): &(OwnedFd, Statx)) -> Option<LastingId> {
     let handle = sys::name_to_handle(file.as_fd(), false).ok()?;
     // Two branches can have the same handle.
     let born = birth(status).unwrap_or(0).to_be_bytes();
-    let id = identity(&[handle.bytes(), &born]);
+    let id = stable_hash(&[handle.bytes(), &born]);
     Some(LastingId {
         id,
         name: derived_name(id),

@@ -5,7 +5,7 @@
 //! An entry is its length (4 bytes), a checksum (8) of the rest, a sequence number (8), the key, and
 //! the value, which is empty for a removal. Numbers are big-endian.
 
-use super::{Store, identity};
+use super::{RedbTable, stable_hash};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 const SHARDS: usize = 64;
 const ENTRIES_PER_LOG: u64 = 8192;
 /// How many changes a shard keeps if they cannot be committed.
-const MOST_UNCOMMITTED: usize = 8192;
+const MAX_UNCOMMITTED: usize = 8192;
 
 /// A letter for the kind of value, the file system's identity, and a number.
 pub(super) type Key = [u8; 17];
@@ -33,7 +33,7 @@ pub(super) fn key(kind: u8, file_system: u64, number: u64) -> Key {
 
 pub(crate) struct LoggedStore {
     state_dir: PathBuf,
-    store: Store,
+    store: RedbTable,
     uncommitted: [Mutex<FxHashMap<Key, Vec<u8>>>; SHARDS],
     logs: OnceLock<Option<[File; 2]>>,
     current_log: AtomicUsize,
@@ -46,7 +46,7 @@ impl LoggedStore {
         let consequence = "handles on FUSE and FAT file systems may go stale; deleting it mends it";
         Self {
             state_dir: state_dir.into(),
-            store: Store::new(state_dir.join("handles.redb"), "handles-1", consequence),
+            store: RedbTable::new(state_dir.join("handles.redb"), "handles-1", consequence),
             uncommitted: std::array::from_fn(|_| Mutex::default()),
             logs: OnceLock::new(),
             current_log: AtomicUsize::new(0),
@@ -80,7 +80,7 @@ impl LoggedStore {
             is_log_full |= sequence.is_multiple_of(ENTRIES_PER_LOG);
             let body = [&sequence.to_be_bytes()[..], &key, &value].concat();
             entries.extend((body.len() as u32).to_be_bytes());
-            entries.extend(identity(&[&body]).to_be_bytes());
+            entries.extend(stable_hash(&[&body]).to_be_bytes());
             entries.extend(body);
             // First here, so that a commit covers all that is in the log which it empties.
             self.shard(key).lock().insert(key, value);
@@ -115,7 +115,7 @@ impl LoggedStore {
         );
         for (key, value) in &changes {
             let mut shard = self.shard(*key).lock();
-            if (is_stored || shard.len() > MOST_UNCOMMITTED) && shard.get(key) == Some(value) {
+            if (is_stored || shard.len() > MAX_UNCOMMITTED) && shard.get(key) == Some(value) {
                 shard.remove(key);
             }
         }
@@ -165,7 +165,7 @@ fn next_entry(log: &mut &[u8]) -> Option<(u64, Key, Vec<u8>)> {
     *log = rest;
     let (sequence, change) = body.split_first_chunk()?;
     let (key, value) = change.split_first_chunk()?;
-    (identity(&[body]) == u64::from_be_bytes(*checksum))
+    (stable_hash(&[body]) == u64::from_be_bytes(*checksum))
         .then(|| (u64::from_be_bytes(*sequence), *key, value.to_vec()))
 }
 

@@ -7,7 +7,7 @@
 use super::lasting_id::IdSource;
 use super::logged_store::{LoggedStore, key};
 use super::mount_info::MountInfo;
-use super::{identity, identity_of_numbers};
+use super::{stable_hash, stable_hash_of};
 use crate::attributes::{self, FileType, Timestamp};
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
 use rustix::fs::{self, Dir, Mode, OFlags, Statx};
@@ -32,8 +32,8 @@ const UNKNOWN_MARK: u64 = 0;
 struct Samples(BTreeMap<u64, u64>);
 
 impl Samples {
-    fn load(store: &LoggedStore, medium: u64) -> Self {
-        let stored = store.get(key(b's', medium, 0)).unwrap_or_default();
+    fn load(store: &LoggedStore, disk: u64) -> Self {
+        let stored = store.get(key(b's', disk, 0)).unwrap_or_default();
         let pairs = stored.as_chunks().0.as_chunks::<2>().0.iter();
         Self(pairs.map(|it| it.map(u64::from_be_bytes).into()).collect())
     }
@@ -62,27 +62,35 @@ pub(super) fn identity_at(
     let mut samples = Samples::default();
     let summary = match &*mount.type_name {
         _ if is_read_only => summarise(directory, &status, &mut samples)?,
-        "fuse.zfs" => identity(&[mount.source.as_os_str().as_bytes()]),
+        "fuse.zfs" => stable_hash(&[mount.source.as_os_str().as_bytes()]),
         // ntfs-3g is either, depending on its options.
-        "fuse" | "fuseblk" => identity(&[b"fuse"]),
-        name if name.starts_with("fuse") || name.ends_with("fat") => identity(&[name.as_bytes()]),
+        "fuse" | "fuseblk" => stable_hash(&[b"fuse"]),
+        name if name.starts_with("fuse") || name.ends_with("fat") => {
+            stable_hash(&[name.as_bytes()])
+        }
         _ => return Ok(path_id),
     };
     let root_id = IdSource::probe(directory, &status, &mount).of_mount_point(&mount);
     let mark = root_id.or_else(|| match superblock(&mount, &status)? {
-        bytes if is_read_only => Some(identity(&[&bytes])),
-        bytes => volume_serial(&bytes).map(|serial| identity(&[serial])),
+        bytes if is_read_only => Some(stable_hash(&[&bytes])),
+        bytes => serial_number(&bytes).map(|serial| stable_hash(&[serial])),
     });
     store.open();
     let mark = mark.unwrap_or(UNKNOWN_MARK);
-    Ok(enrol(store, path_id, summary, samples, mark))
+    Ok(register(store, path_id, summary, samples, mark))
 }
 
-fn enrol(store: &LoggedStore, path_id: u64, summary: u64, mut samples: Samples, mark: u64) -> u64 {
+fn register(
+    store: &LoggedStore,
+    path_id: u64,
+    summary: u64,
+    mut samples: Samples,
+    mark: u64,
+) -> u64 {
     let stored = store.get(key(b'm', path_id, 0)).unwrap_or_default();
-    let (media, _) = stored.as_chunks().0.as_chunks::<3>();
-    let mut media: Vec<_> = media.iter().map(|it| it.map(u64::from_be_bytes)).collect();
-    let alike = media.iter_mut().find(|[its_summary, its_mark, id]| {
+    let (disks, _) = stored.as_chunks().0.as_chunks::<3>();
+    let mut disks: Vec<_> = disks.iter().map(|it| it.map(u64::from_be_bytes)).collect();
+    let alike = disks.iter_mut().find(|[its_summary, its_mark, id]| {
         match [*its_mark, mark].contains(&UNKNOWN_MARK) {
             true => *its_summary == summary || samples.agree_with(&Samples::load(store, *id)),
             false => *its_mark == mark,
@@ -95,15 +103,15 @@ fn enrol(store: &LoggedStore, path_id: u64, summary: u64, mut samples: Samples, 
             *id
         }
         None => {
-            let id = match media.is_empty() {
+            let id = match disks.is_empty() {
                 true => path_id,
-                false => identity_of_numbers([path_id, summary, mark]),
+                false => stable_hash_of([path_id, summary, mark]),
             };
-            media.push([summary, mark, id]);
+            disks.push([summary, mark, id]);
             id
         }
     };
-    let numbers = media.as_flattened().iter();
+    let numbers = disks.as_flattened().iter();
     let listed: Vec<_> = numbers.flat_map(|it| it.to_be_bytes()).collect();
     let known = Samples::load(store, id);
     samples.0.extend(&known.0);
@@ -128,7 +136,7 @@ fn superblock(mount: &MountInfo, status: &Statx) -> Option<Vec<u8>> {
 }
 
 /// The rest of a boot sector changes while the disk is in use.
-fn volume_serial(boot_sector: &[u8]) -> Option<&[u8]> {
+fn serial_number(boot_sector: &[u8]) -> Option<&[u8]> {
     let has = |at: usize, text: &[u8]| boot_sector.get(at..at + text.len()) == Some(text);
     let layouts = [
         (3, &b"EXFAT"[..], 100..104),
@@ -143,12 +151,12 @@ fn volume_serial(boot_sector: &[u8]) -> Option<&[u8]> {
 fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::Result<u64> {
     let of_file = |status: &Statx| {
         let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
-        identity_of_numbers([status.stx_ino, status.stx_size, mtime]).to_be_bytes()
+        stable_hash_of([status.stx_ino, status.stx_size, mtime]).to_be_bytes()
     };
     let sizes = fs::fstatvfs(top)?;
     let mut facts = of_file(status).to_vec();
-    facts.extend(identity_of_numbers([sizes.f_blocks, sizes.f_files]).to_be_bytes());
-    samples.0.insert(0, identity(&[&facts]));
+    facts.extend(stable_hash_of([sizes.f_blocks, sizes.f_files]).to_be_bytes());
+    samples.0.insert(0, stable_hash(&[&facts]));
     let (mut directories, mut left) = (VecDeque::from([b".".to_vec()]), SAMPLED_ENTRIES);
     let open = |path: &[u8], flags| {
         fs::openat2(
@@ -187,11 +195,11 @@ fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::
                 }
                 _ => {}
             }
-            let at = identity(&[&directory, &position.to_be_bytes()]);
-            samples.0.insert(at, identity(&[&facts[start..]]));
+            let at = stable_hash(&[&directory, &position.to_be_bytes()]);
+            samples.0.insert(at, stable_hash(&[&facts[start..]]));
         }
     }
-    Ok(identity(&[&facts]))
+    Ok(stable_hash(&[&facts]))
 }
 
 pub(super) fn start_of(file: File, length: u64) -> io::Result<Vec<u8>> {
@@ -205,11 +213,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_medium_has_the_identity_of_the_path_with_or_without_its_mark() {
+    fn the_first_disk_has_the_identity_of_the_path_with_or_without_its_mark() {
         let home = tempfile::tempdir().unwrap();
         let store = LoggedStore::new(home.path());
         store.open();
-        let id = |summary, mark| enrol(&store, 7, summary, Samples::default(), mark);
+        let id = |summary, mark| register(&store, 7, summary, Samples::default(), mark);
         assert_eq!([id(1, UNKNOWN_MARK), id(1, 5)], [7, 7]);
         let others = [id(1, 6), id(2, UNKNOWN_MARK)];
         assert!(!others.contains(&7) && others[0] != others[1]);

@@ -3,7 +3,7 @@
 //! | Bytes | Field (numbers are big-endian) |
 //! |---|---|
 //! | 1 | format version: 1 |
-//! | 1 | [kind](Kind) |
+//! | 1 | [kind](HandleKind) |
 //! | 1 | flags: 0 |
 //! | 1 | length of the kernel's handle |
 //! | 4 | type of the kernel's handle |
@@ -14,7 +14,7 @@
 //! | up to 76 | the kernel's handle |
 //! | 16 | SipHash-2-4-128 of all the above, under the server's key, as one big-endian number |
 //!
-//! Where the kernel's handles do not last, the [`Registry`] gives eight bytes in their
+//! Where the kernel's handles do not last, the [`FileRegistry`] gives eight bytes in their
 //! place, under a negative type. Where inode numbers do not last either, it gives those too.
 
 mod evidence;
@@ -29,14 +29,14 @@ mod records;
 mod registry;
 mod store;
 
-pub(crate) use evidence::{Cached, is_settled};
+pub(crate) use evidence::{CacheStatus, is_settled};
 pub(crate) use logged_store::LoggedStore;
 pub(crate) use mount_info::{MountInfo, unescape_path};
-pub(crate) use naming::{HandleNaming, lasting_identity};
-pub(crate) use observer::Link;
-pub(crate) use records::FileId;
-pub(crate) use registry::{LastCheck, Registry};
-pub(crate) use store::Store;
+pub(crate) use naming::{HandleSource, lasting_fs_id};
+pub(crate) use observer::Dentry;
+pub(crate) use records::RecordedId;
+pub(crate) use registry::{FileRegistry, LastCheck};
+pub(crate) use store::RedbTable;
 
 use crate::sys::KernelHandle;
 use crate::{Error, Result};
@@ -50,7 +50,7 @@ const KERNEL_KIND: usize = 4;
 const EXPORT: usize = 8;
 const FILE_SYSTEM: usize = 16;
 const INODE: usize = 24;
-const BRANCH: usize = 32;
+const SUBTREE: usize = 32;
 const HEADER_LEN: usize = 36;
 const MAC_LEN: usize = 16;
 
@@ -74,7 +74,7 @@ impl InodeKey {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum HandleKind {
     File = 1,
     /// A directory on the way to an export. Every number in it is the identity of its path.
     Pseudo = 2,
@@ -89,7 +89,7 @@ pub(crate) enum Kind {
 #[derive(Clone)]
 pub struct Handle {
     bytes: [u8; Self::MAX_LEN],
-    placement: Placement,
+    fs_ids: FsIds,
 }
 
 impl PartialEq for Handle {
@@ -110,42 +110,42 @@ impl Handle {
 
     /// Numbers the served file systems from 0, for as long as the server runs.
     pub fn file_system_index(&self) -> usize {
-        self.placement.index.into()
+        self.fs_ids.index.into()
     }
 
     pub fn key(&self) -> InodeKey {
         let inode = u64::from_be_bytes(self.field(INODE));
-        InodeKey::new(self.placement.key, inode, self.kernel_bytes())
+        InodeKey::new(self.fs_ids.key, inode, self.kernel_bytes())
     }
 
     /// Whether a client has the same rights through both handles.
     pub fn shares_subtree_with(&self, other: &Self) -> bool {
         self.kind() == other.kind()
             && self.export_id() == other.export_id()
-            && self.branch_id() == other.branch_id()
+            && self.subtree_id() == other.subtree_id()
     }
 
-    pub(crate) fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> HandleKind {
         match self.bytes[KIND] {
-            2 => Kind::Pseudo,
-            3 => Kind::Covered,
-            4 => Kind::CoveredFile,
-            _ => Kind::File,
+            2 => HandleKind::Pseudo,
+            3 => HandleKind::Covered,
+            4 => HandleKind::CoveredFile,
+            _ => HandleKind::File,
         }
     }
 
-    pub(crate) fn origin(&self) -> Origin {
-        Origin {
+    pub(crate) fn origin(&self) -> HandleOrigin {
+        HandleOrigin {
             export_id: self.export_id(),
-            branch: self.branch_id(),
-            placement: self.placement,
+            subtree: self.subtree_id(),
+            fs_ids: self.fs_ids,
         }
     }
 
     /// This handle, with what is known of the file system that `neighbour` lies on.
-    pub(crate) fn placed_like(&self, neighbour: &Self) -> Self {
+    pub(crate) fn with_fs_ids_of(&self, neighbour: &Self) -> Self {
         Self {
-            placement: neighbour.placement,
+            fs_ids: neighbour.fs_ids,
             ..*self
         }
     }
@@ -155,16 +155,16 @@ impl Handle {
         u64::from_be_bytes(self.field(EXPORT))
     }
 
-    pub(crate) fn branch_id(&self) -> BranchId {
-        BranchId {
+    pub(crate) fn subtree_id(&self) -> SubtreeId {
+        SubtreeId {
             file_system: u64::from_be_bytes(self.field(FILE_SYSTEM)),
-            tag: u32::from_be_bytes(self.field(BRANCH)),
+            tag: u32::from_be_bytes(self.field(SUBTREE)),
         }
     }
 
     /// What clients are told of the file system.
     pub(crate) fn fsid(&self) -> u64 {
-        self.placement.fsid
+        self.fs_ids.fsid
     }
 
     pub(crate) fn kernel_handle(&self) -> KernelHandle {
@@ -196,21 +196,21 @@ impl fmt::Debug for Handle {
 
 /// Where a file lies: what its handle shares with those of its neighbours.
 #[derive(Clone, Copy)]
-pub(crate) struct Origin {
+pub(crate) struct HandleOrigin {
     pub(crate) export_id: u64,
-    pub(crate) branch: BranchId,
-    pub(crate) placement: Placement,
+    pub(crate) subtree: SubtreeId,
+    pub(crate) fs_ids: FsIds,
 }
 
 /// One mount or subvolume within an export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct BranchId {
+pub(crate) struct SubtreeId {
     pub(crate) file_system: u64,
     pub(crate) tag: u32,
 }
 
-impl BranchId {
-    pub(crate) fn is_trunk(self) -> bool {
+impl SubtreeId {
+    pub(crate) fn is_top(self) -> bool {
         self.tag == 0
     }
 
@@ -221,7 +221,7 @@ impl BranchId {
 
 /// What this run of the server knows of a handle's file system.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Placement {
+pub(crate) struct FsIds {
     pub(crate) index: u16,
     /// Unlike its identity, this differs between a disk and its clone.
     pub(crate) key: u64,
@@ -239,8 +239,8 @@ impl Signer {
 
     pub(crate) fn sign(
         &self,
-        kind: Kind,
-        origin: Origin,
+        kind: HandleKind,
+        origin: HandleOrigin,
         inode: u64,
         kernel: &KernelHandle,
     ) -> Handle {
@@ -250,9 +250,9 @@ impl Signer {
             &[FORMAT, kind as u8, 0, kernel.bytes().len() as u8][..],
             &kernel.kind().to_be_bytes(),
             &origin.export_id.to_be_bytes(),
-            &origin.branch.file_system.to_be_bytes(),
+            &origin.subtree.file_system.to_be_bytes(),
             &inode.to_be_bytes(),
-            &origin.branch.tag.to_be_bytes(),
+            &origin.subtree.tag.to_be_bytes(),
             kernel.bytes(),
         ] {
             bytes[end..][..field.len()].copy_from_slice(field);
@@ -262,15 +262,15 @@ impl Signer {
         bytes[end..][..MAC_LEN].copy_from_slice(&mac.to_be_bytes());
         Handle {
             bytes,
-            placement: origin.placement,
+            fs_ids: origin.fs_ids,
         }
     }
 
-    /// `place` knows each handle that leads to something still served.
+    /// `fs_ids_of` knows each handle that leads to something still served.
     pub(crate) fn verify(
         &self,
         bytes: &[u8],
-        place: impl FnOnce(&Handle) -> Result<Placement>,
+        fs_ids_of: impl FnOnce(&Handle) -> Result<FsIds>,
     ) -> Result<Handle> {
         let (signed, mac) = bytes
             .split_last_chunk::<MAC_LEN>()
@@ -289,10 +289,10 @@ impl Signer {
         }
         let mut handle = Handle {
             bytes: [0; Handle::MAX_LEN],
-            placement: Placement::default(),
+            fs_ids: FsIds::default(),
         };
         handle.bytes[..bytes.len()].copy_from_slice(bytes);
-        handle.placement = place(&handle)?;
+        handle.fs_ids = fs_ids_of(&handle)?;
         Ok(handle)
     }
 
@@ -302,11 +302,11 @@ impl Signer {
 }
 
 /// Condenses lasting facts into an identity that is the same on every machine and in every release.
-pub(crate) fn identity(facts: &[&[u8]]) -> u64 {
+pub(crate) fn stable_hash(facts: &[&[u8]]) -> u64 {
     sip::SipHasher24::new().hash(&facts.concat())
 }
 
-fn identity_of_numbers<const N: usize>(numbers: [u64; N]) -> u64 {
+fn stable_hash_of<const N: usize>(numbers: [u64; N]) -> u64 {
     sip::SipHasher24::new().hash(numbers.map(u64::to_be_bytes).as_flattened())
 }
 
@@ -323,28 +323,30 @@ mod tests {
     #[test]
     fn a_handle_of_format_1_keeps_verifying_and_keeps_being_made() {
         let signer = Signer::new(b"0123456789abcdef");
-        let origin = Origin {
+        let origin = HandleOrigin {
             export_id: u64::from_be_bytes(*b"exportid"),
-            branch: BranchId {
+            subtree: SubtreeId {
                 file_system: u64::from_be_bytes(*b"filesyst"),
                 tag: u32::from_be_bytes(*b"mnt1"),
             },
-            placement: Placement::default(),
+            fs_ids: FsIds::default(),
         };
-        let handle = signer.verify(FORMAT_1, |_| Ok(origin.placement)).unwrap();
+        let handle = signer.verify(FORMAT_1, |_| Ok(origin.fs_ids)).unwrap();
         assert_eq!(handle.export_id(), origin.export_id);
-        assert_eq!(handle.branch_id(), origin.branch);
+        assert_eq!(handle.subtree_id(), origin.subtree);
         assert_eq!(handle.key().inode, 258);
         let kernel = handle.kernel_handle();
         assert_eq!((kernel.kind(), kernel.bytes()), (1, &b"kernelfh"[..]));
         assert_eq!(
-            signer.sign(Kind::File, origin, 258, &kernel).as_bytes(),
+            signer
+                .sign(HandleKind::File, origin, 258, &kernel)
+                .as_bytes(),
             FORMAT_1
         );
     }
 
     #[test]
     fn identities_stay_the_same() {
-        assert_eq!(identity(&[b"lasting ", b"facts"]), 0xbbb6_cc5e_3312_c030);
+        assert_eq!(stable_hash(&[b"lasting ", b"facts"]), 0xbbb6_cc5e_3312_c030);
     }
 }

@@ -1,9 +1,9 @@
 //! What names a file system, and a file on it, in a handle.
 
 use super::records::derived_name;
-use super::{LoggedStore, identity, media, overlay};
+use super::{LoggedStore, media, overlay, stable_hash};
 use crate::attributes;
-use crate::fs::Format;
+use crate::fs::FsType;
 use crate::sys::{self, KernelHandle};
 use rustix::fs::{self, Statx};
 use std::io;
@@ -13,7 +13,7 @@ use std::path::Path;
 
 /// Where the part of a handle that names the file comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum HandleNaming {
+pub(crate) enum HandleSource {
     KernelHandle,
     KernelIdentifier,
     BirthTime,
@@ -29,7 +29,7 @@ pub(super) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bo
     Ok(!MAGICS_OF_PASSING_HANDLES.contains(&(fs::fstatfs(file)?.f_type as u32)))
 }
 
-impl HandleNaming {
+impl HandleSource {
     pub(crate) fn probe(directory: BorrowedFd<'_>) -> Self {
         match sys::name_to_handle(directory, false) {
             Ok(_) => Self::KernelHandle,
@@ -42,7 +42,7 @@ impl HandleNaming {
     pub(crate) fn can_open(self, directory: BorrowedFd<'_>) -> bool {
         // Even with `nfs_export`, overlayfs can fail to open a file that has been copied up.
         self.lasts(directory) == Ok(true)
-            && Format::of(directory) != Ok(Format::Overlay)
+            && FsType::of(directory) != Ok(FsType::Overlay)
             && sys::name_to_handle(directory, false)
                 .is_ok_and(|root| sys::open_by_handle(directory, &root).is_ok())
     }
@@ -51,10 +51,10 @@ impl HandleNaming {
     pub(super) fn lasts(self, directory: BorrowedFd<'_>) -> rustix::io::Result<bool> {
         match self {
             Self::KernelHandle => has_lasting_handles(directory),
-            Self::KernelIdentifier => Ok(Format::of(directory)? == Format::Overlay
+            Self::KernelIdentifier => Ok(FsType::of(directory)? == FsType::Overlay
                 && overlay::is_identifier(&sys::name_to_handle(directory, true)?)),
             // A sandbox forbids the call. These keep a file's number and birth time for life.
-            Self::BirthTime => Ok(Format::of(directory)?.is_local()),
+            Self::BirthTime => Ok(FsType::of(directory)?.is_local()),
         }
     }
 
@@ -75,25 +75,29 @@ impl HandleNaming {
 }
 
 /// An identity that survives a reboot and a change of device number.
-pub(crate) fn lasting_identity(
+pub(crate) fn lasting_fs_id(
     directory: BorrowedFd<'_>,
     path: &Path,
     store: &LoggedStore,
 ) -> io::Result<u64> {
-    let (format, device) = (
-        Format::of(directory)?,
+    let (fs_type, device) = (
+        FsType::of(directory)?,
         attributes::device(&attributes::status_of(directory)?),
     );
-    if format == Format::Xfs {
-        return Ok(identity(&[&sys::xfs_uuid(directory)?]));
+    if fs_type == FsType::Xfs {
+        return Ok(stable_hash(&[&sys::xfs_uuid(directory)?]));
     }
     let fsid = fs::fstatvfs(directory)?.f_fsid;
     if fsid == 0 || fsid == fs::makedev(device.0, device.1) {
-        return media::identity_at(identity(&[path.as_os_str().as_bytes()]), directory, store);
+        return media::identity_at(
+            stable_hash(&[path.as_os_str().as_bytes()]),
+            directory,
+            store,
+        );
     }
     // An overlay can report the fsid of its upper layer.
-    Ok(match format {
-        Format::Overlay => identity(&[b"overlay", &fsid.to_be_bytes()]),
+    Ok(match fs_type {
+        FsType::Overlay => stable_hash(&[b"overlay", &fsid.to_be_bytes()]),
         _ => fsid,
     })
 }

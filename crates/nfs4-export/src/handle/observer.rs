@@ -1,11 +1,11 @@
-//! Gathering the [`Evidence`] that a mount gives of its files.
+//! Gathering the [`Observation`] that a mount gives of its files.
 
-use super::evidence::{Evidence, Traits, is_precise, is_settled};
+use super::evidence::{Observation, ObservedFlags, is_precise, is_settled};
 use super::lasting_id::{IdSource, LastingId, proc_link};
 use super::media::start_of;
 use super::mount_info::MountInfo;
 use super::overlay::Overlay;
-use super::{HandleNaming, identity, identity_of_numbers};
+use super::{HandleSource, stable_hash, stable_hash_of};
 use crate::attributes::{self, FileType, Timestamp};
 use rustix::fs::{self, Mode, OFlags, Statx};
 use std::hash::{BuildHasher, RandomState};
@@ -16,25 +16,25 @@ const SAMPLE_BYTES: u64 = 4096;
 
 /// The directory entry by which a file was reached.
 #[derive(Clone, Copy)]
-pub(crate) struct Link<'a> {
+pub(crate) struct Dentry<'a> {
     pub(crate) directory: BorrowedFd<'a>,
     /// The number in the directory's handle.
     pub(crate) parent: u64,
     pub(crate) name: &'a [u8],
 }
 
-impl Link<'_> {
-    pub(super) fn place(&self) -> u64 {
-        Self::place_of(self.parent, self.name)
+impl Dentry<'_> {
+    pub(super) fn dentry_hash(&self) -> u64 {
+        Self::hash_of(self.parent, self.name)
     }
 
-    pub(crate) fn place_of(parent: u64, name: &[u8]) -> u64 {
-        identity(&[&parent.to_be_bytes(), name])
+    pub(crate) fn hash_of(parent: u64, name: &[u8]) -> u64 {
+        stable_hash(&[&parent.to_be_bytes(), name])
     }
 }
 
 pub(super) struct Observer {
-    naming: HandleNaming,
+    handle_source: HandleSource,
     source: IdSource,
     overlay: Option<Overlay>,
     /// Differs after a remount.
@@ -48,13 +48,13 @@ impl Observer {
         directory: BorrowedFd<'_>,
         status: &Statx,
         mount: &MountInfo,
-        naming: HandleNaming,
+        handle_source: HandleSource,
         overlay: Option<Overlay>,
     ) -> Self {
         let (device, name) = (attributes::device(status), &*mount.type_name);
         let is_fuse = name.starts_with("fuse") || name == "virtiofs";
         Self {
-            naming,
+            handle_source,
             source: IdSource::probe(directory, status, mount),
             overlay,
             superblock: superblock_id(device, is_fuse).unwrap_or_else(random),
@@ -76,76 +76,79 @@ impl Observer {
         &self,
         file: BorrowedFd<'_>,
         status: &Statx,
-        link: Option<Link<'_>>,
-    ) -> (Evidence, Option<LastingId>) {
-        let handle = self.naming.kernel_handle(file, status).ok();
+        dentry: Option<Dentry<'_>>,
+    ) -> (Observation, Option<LastingId>) {
+        let handle = self.handle_source.kernel_handle(file, status).ok();
         let handle = handle.filter(|handle| handle.kind() > 0);
         let kernel = handle.as_ref().map_or(&[][..], |handle| handle.bytes());
-        let place = link.map(|link| link.place());
+        let dentry_hash = dentry.map(|dentry| dentry.dentry_hash());
         let is_directory = attributes::file_type(status) == FileType::Directory;
         let is_node_id = self.is_fuse && fuse_node_id(kernel) == Some(status.stx_ino);
-        let has_own_number = matches!(self.source, IdSource::Ntfs | IdSource::Mirror(_))
+        let has_own_number = matches!(self.source, IdSource::Ntfs | IdSource::BackingDir(_))
             || !(is_node_id || self.is_fat || self.shares_numbers());
         let lasting = match (&self.overlay, &self.source) {
-            (Some(overlay), _) => overlay.lasting_id((file, status), handle, place),
+            (Some(overlay), _) => overlay.lasting_id((file, status), handle, dentry_hash),
             (None, IdSource::BirthTime) if !has_own_number => None,
             (None, source) => source.lasting_id(file, status),
         };
         let is_conclusive = !self.is_overlay() && self.source.is_conclusive(status);
         let is_lower = |overlay: &Overlay| overlay.is_from_lower_layer(file, status);
 
-        let mut traits = Traits::empty();
+        let mut flags = ObservedFlags::empty();
         for (name, holds) in [
-            (Traits::OWN_NUMBER, has_own_number),
+            (ObservedFlags::OWN_NUMBER, has_own_number),
             (
-                Traits::LOWER_NUMBER,
+                ObservedFlags::LOWER_NUMBER,
                 self.overlay.as_ref().is_some_and(is_lower),
             ),
             // FAT draws a generation whenever it reads an inode.
             (
-                Traits::UNIQUE_NODE,
+                ObservedFlags::UNIQUE_NODE,
                 self.is_fuse || (self.is_fat && !kernel.is_empty()),
             ),
-            (Traits::CONCLUSIVE, is_conclusive),
-            (Traits::PRECISE_CTIME, is_precise(status.stx_ctime)),
+            (ObservedFlags::CONCLUSIVE, is_conclusive),
+            (ObservedFlags::PRECISE_CTIME, is_precise(status.stx_ctime)),
             (
-                Traits::SETTLED,
+                ObservedFlags::SETTLED,
                 is_settled(status.stx_ctime) && is_settled(status.stx_mtime),
             ),
-            (Traits::DIRECTORY, is_directory),
-            (Traits::OTHER_LINKS, !is_directory && status.stx_nlink > 1),
+            (ObservedFlags::DIRECTORY, is_directory),
+            (
+                ObservedFlags::OTHER_LINKS,
+                !is_directory && status.stx_nlink > 1,
+            ),
         ] {
-            traits.set(name, holds);
+            flags.set(name, holds);
         }
         let device = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
         let needs_parent =
             self.is_overlay() || (has_own_number && !(lasting.is_some() && is_conclusive));
         let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
-        let evidence = Evidence {
-            traits,
+        let observation = Observation {
+            flags,
             inode: status.stx_ino,
             file_type: (status.stx_mode >> 12).into(),
-            node: identity_of_numbers([
+            node: stable_hash_of([
                 self.superblock,
                 device,
                 status.stx_ino,
-                identity(&[kernel]),
+                stable_hash(&[kernel]),
             ]),
             stamp: stamp(status),
             contents: is_precise(status.stx_mtime)
-                .then(|| identity_of_numbers([status.stx_size, mtime])),
+                .then(|| stable_hash_of([status.stx_size, mtime])),
             lasting: lasting.map(|it| it.id),
-            place,
-            parent_time: link
+            dentry_hash,
+            parent_time: dentry
                 .filter(|_| needs_parent)
                 .and_then(|it| self.parent_time(it)),
             sample: None,
         };
-        (evidence, lasting)
+        (observation, lasting)
     }
 
-    fn parent_time(&self, link: Link<'_>) -> Option<u64> {
-        let status = attributes::status_of(link.directory).ok()?;
+    fn parent_time(&self, dentry: Dentry<'_>) -> Option<u64> {
+        let status = attributes::status_of(dentry.directory).ok()?;
         // A copy-up changes the ctime of the directory, but puts its mtime back.
         let (time, is_telling) = match self.is_overlay() {
             true => (status.stx_mtime, is_settled(status.stx_mtime)),
@@ -158,7 +161,7 @@ impl Observer {
 pub(super) fn stamp(status: &Statx) -> u64 {
     let [mtime, ctime] =
         [status.stx_mtime, status.stx_ctime].map(|time| Timestamp::of(time).as_nanoseconds());
-    identity_of_numbers([status.stx_size, mtime, ctime])
+    stable_hash_of([status.stx_size, mtime, ctime])
 }
 
 pub(super) fn sample(file: BorrowedFd<'_>, status: &Statx) -> Option<u64> {
@@ -168,7 +171,7 @@ pub(super) fn sample(file: BorrowedFd<'_>, status: &Statx) -> Option<u64> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let open = |flags| fs::open(proc_link(file), flags, Mode::empty());
     let opened = open(flags | OFlags::NOATIME).or_else(|_| open(flags));
-    Some(identity(&[
+    Some(stable_hash(&[
         &start_of(opened.ok()?.into(), SAMPLE_BYTES).ok()?
     ]))
 }
@@ -198,5 +201,5 @@ fn superblock_id((major, minor): (u32, u32), is_fuse: bool) -> Option<u64> {
             .ino(),
         false => 0,
     };
-    Some(identity(&[&boot, &instance.to_be_bytes()]))
+    Some(stable_hash(&[&boot, &instance.to_be_bytes()]))
 }

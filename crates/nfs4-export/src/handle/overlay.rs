@@ -4,9 +4,9 @@
 //! numbered as they are looked up, files of two layers can have one number, and a copy-up can change
 //! both the number and the kernel's identifier.
 
-use super::lasting_id::{LastingId, Mirror, birth, open};
+use super::lasting_id::{BackingDir, LastingId, birth, open};
 use super::mount_info::MountInfo;
-use super::{identity, identity_of_numbers};
+use super::{stable_hash, stable_hash_of};
 use crate::attributes::{self, FileType};
 use crate::namespace::DIRECTORY_FLAGS;
 use crate::sys::KernelHandle;
@@ -31,7 +31,7 @@ fn is_of_unknown_layer(identifier: &KernelHandle) -> bool {
 }
 
 pub(super) struct Overlay {
-    upper: Option<Mirror>,
+    upper: Option<BackingDir>,
     /// No file of the upper layer is older.
     upper_birth: Option<u64>,
     has_several_lower_layers: bool,
@@ -60,7 +60,7 @@ impl Overlay {
         Ok(Self {
             upper: upper
                 .filter(|upper| upper_birth.is_some() && birth_at(upper) == upper_birth)
-                .and_then(|upper| Mirror::new(mount, upper)),
+                .and_then(|upper| BackingDir::new(mount, upper)),
             upper_birth,
             has_several_lower_layers: mount.lower_layers > 1,
             shares_numbers: !mount.has_xino
@@ -73,13 +73,13 @@ impl Overlay {
         &self,
         (file, status): (BorrowedFd<'_>, &Statx),
         kernel: Option<KernelHandle>,
-        place: Option<u64>,
+        dentry_hash: Option<u64>,
     ) -> Option<LastingId> {
         if let Some(name) = kernel.filter(is_identifier) {
-            let mut id = identity(&[name.bytes()]);
+            let mut id = stable_hash(&[name.bytes()]);
             if self.has_several_lower_layers && is_of_unknown_layer(&name) {
                 // It leaves its place only by a copy-up.
-                id = identity_of_numbers([id, place?]);
+                id = stable_hash_of([id, dentry_hash?]);
             }
             return Some(LastingId { id, name });
         }
@@ -91,7 +91,7 @@ impl Overlay {
             .or_else(|| {
                 let layer = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
                 self.is_from_lower_layer(file, status).then(|| LastingId {
-                    id: identity_of_numbers([status.stx_ino, layer]),
+                    id: stable_hash_of([status.stx_ino, layer]),
                     ..LastingId::of_birth(status, 0)
                 })
             })

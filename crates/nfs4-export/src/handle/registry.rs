@@ -1,17 +1,17 @@
 //! Names the files of a file system whose kernel handles do not last, such as FUSE and FAT.
 //!
-//! A file gets a [`FileId`] when it is first seen, and a record of what was seen. It keeps the id
+//! A file gets a [`RecordedId`] when it is first seen, and a record of what was seen. It keeps the id
 //! for as long as each sighting proves it to be the file of the last. One that cannot be proven gets
 //! a new id, so its old handle goes stale and never passes to another file.
 
-use super::evidence::{Cached, Evidence, Traits, Verdict};
+use super::evidence::{CacheStatus, Comparison, Observation, ObservedFlags};
 use super::lasting_id::LastingId;
 use super::mount_info::MountInfo;
-use super::observer::{self, Link, Observer, random};
+use super::observer::{self, Dentry, Observer, random};
 use super::overlay::{self, Overlay};
-use super::records::{FileId, Record, Records, derived_name, random_name};
-use super::{Handle, HandleNaming, LoggedStore, identity, identity_of_numbers};
-use crate::fs::Format;
+use super::records::{FileRecord, RecordTable, RecordedId, derived_name, random_name};
+use super::{Handle, HandleSource, LoggedStore, stable_hash, stable_hash_of};
+use crate::fs::FsType;
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
 use crate::namespace::DIRECTORY_FLAGS;
 use crate::{Error, Result, attributes};
@@ -31,9 +31,9 @@ const LOCKS: usize = 64;
 const PROOF_ENTRIES: usize = 10_000;
 const PROOF_DEPTH: usize = 16;
 
-pub(crate) struct Registry {
+pub(crate) struct FileRegistry {
     observer: Observer,
-    records: Records,
+    records: RecordTable,
     /// Whether the mount shows the whole file system.
     is_whole: bool,
     /// By the kernel's inode number, so that a file that is seen twice at once gets one id.
@@ -46,15 +46,15 @@ pub(crate) struct Registry {
 #[derive(Default)]
 pub(crate) struct LastCheck(AtomicU64);
 
-impl Registry {
+impl FileRegistry {
     pub(crate) fn if_needed(
         directory: BorrowedFd<'_>,
-        naming: HandleNaming,
+        handle_source: HandleSource,
         file_system: u64,
         store: &Arc<LoggedStore>,
     ) -> io::Result<Option<Self>> {
-        let is_overlay = Format::of(directory)? == Format::Overlay;
-        let handles_last = naming.lasts(directory)?;
+        let is_overlay = FsType::of(directory)? == FsType::Overlay;
+        let handles_last = handle_source.lasts(directory)?;
         if handles_last && !is_overlay {
             return Ok(None);
         }
@@ -71,8 +71,8 @@ impl Registry {
             return Ok(None);
         }
         Ok(Some(Self {
-            observer: Observer::new(directory, &status, &mount, naming, overlay),
-            records: Records::open(file_system, store),
+            observer: Observer::new(directory, &status, &mount, handle_source, overlay),
+            records: RecordTable::open(file_system, store),
             is_whole: mount.root == Path::new("/"),
             locks: std::array::from_fn(|_| Mutex::new(())),
             open: Mutex::default(),
@@ -84,12 +84,12 @@ impl Registry {
     }
 
     pub(crate) fn note_opened(&self, handle: &Handle) {
-        let slot = FileId::of(handle).own_slot();
+        let slot = RecordedId::of(handle).own_slot();
         *self.open.lock().entry(slot).or_default() += 1;
     }
 
     pub(crate) fn note_closed(&self, handle: &Handle) {
-        let (slot, mut open) = (FileId::of(handle).own_slot(), self.open.lock());
+        let (slot, mut open) = (RecordedId::of(handle).own_slot(), self.open.lock());
         if let Some(count) = open.remove(&slot).filter(|&count| count > 1) {
             open.insert(slot, count - 1);
         }
@@ -97,7 +97,7 @@ impl Registry {
 
     /// A file's record may be out of date until it is closed. Its descriptor proves it meanwhile,
     /// except where a descriptor stands for a name.
-    fn is_still_open(&self, id: FileId) -> bool {
+    fn is_still_open(&self, id: RecordedId) -> bool {
         !self.is_fuse()
             && !self.observer.is_overlay()
             && self.open.lock().contains_key(&id.own_slot())
@@ -107,24 +107,24 @@ impl Registry {
     pub(crate) fn identify(
         &self,
         (file, status): (BorrowedFd<'_>, &Statx),
-        link: Option<Link<'_>>,
-        cached: impl Fn(FileId) -> Cached,
-        is_needed: impl FnOnce(FileId) -> bool,
-    ) -> FileId {
+        dentry: Option<Dentry<'_>>,
+        cached: impl Fn(RecordedId) -> CacheStatus,
+        is_needed: impl FnOnce(RecordedId) -> bool,
+    ) -> RecordedId {
         let _lock = self.lock(status);
-        let (seen, lasting) = self.observer.observe(file, status, link);
+        let (seen, lasting) = self.observer.observe(file, status, dentry);
         let mut tried = Vec::new();
         let known = self.records.candidates(&seen).find(|record| {
             let is_new = !tried.contains(&record.id);
             tried.push(record.id);
-            let verdict = || match cached(record.id) {
-                Cached::No if self.is_still_open(record.id) => {
-                    record.evidence.judge(&seen, Cached::Alive)
+            let comparison = || match cached(record.id) {
+                CacheStatus::No if self.is_still_open(record.id) => {
+                    record.observation.compare(&seen, CacheStatus::Alive)
                 }
-                cached => record.evidence.judge(&seen, cached),
+                cached => record.observation.compare(&seen, cached),
             };
             let mut budget = PROOF_ENTRIES;
-            is_new && self.confirm(verdict(), record, (file, status), (0, &mut budget))
+            is_new && self.confirm(comparison(), record, (file, status), (0, &mut budget))
         });
         if let Some(record) = known {
             self.update(&record, &seen);
@@ -138,38 +138,42 @@ impl Registry {
         record.id
     }
 
-    fn new_record(&self, evidence: Evidence, lasting: Option<LastingId>) -> Record {
+    fn new_record(&self, observation: Observation, lasting: Option<LastingId>) -> FileRecord {
         let shares_numbers = self.observer.shares_numbers();
-        let id = FileId {
-            number: match evidence.has(Traits::OWN_NUMBER) || shares_numbers {
-                true => evidence.inode,
+        let id = RecordedId {
+            number: match observation.has(ObservedFlags::OWN_NUMBER) || shares_numbers {
+                true => observation.inode,
                 // Some programs take inode numbers for signed.
                 false => lasting.map_or_else(random, |it| it.id) >> 1,
             },
             name: lasting.map_or_else(|| random_name(random()), |it| it.name),
         };
         // A place is made from the number of its directory, so those never share one.
-        let slot = match shares_numbers && !evidence.has(Traits::DIRECTORY) {
+        let slot = match shares_numbers && !observation.has(ObservedFlags::DIRECTORY) {
             true => id.own_slot(),
             false => id.number,
         };
         // A file that had this inode number is gone, unless it has another by now, as a directory
         // of mergerfs has after any rename.
-        let may_have_moved = self.is_fuse() && !evidence.has(Traits::CONCLUSIVE);
-        let is_outdated = |it: Record| {
+        let may_have_moved = self.is_fuse() && !observation.has(ObservedFlags::CONCLUSIVE);
+        let is_outdated = |it: FileRecord| {
             !may_have_moved
-                && evidence.has(Traits::OWN_NUMBER)
-                && it.evidence.inode == evidence.inode
+                && observation.has(ObservedFlags::OWN_NUMBER)
+                && it.observation.inode == observation.inode
                 && it.id != id
         };
         if self.records.get(slot).is_none_or(is_outdated) {
-            return Record { slot, id, evidence };
+            return FileRecord {
+                slot,
+                id,
+                observation,
+            };
         }
         let (number, name) = (random() >> 1, random_name(random()));
-        Record {
+        FileRecord {
             slot: number,
-            id: FileId { number, name },
-            evidence,
+            id: RecordedId { number, name },
+            observation,
         }
     }
 
@@ -180,16 +184,18 @@ impl Registry {
         root: BorrowedFd<'_>,
         status: &Statx,
         path: &Path,
-    ) -> Option<FileId> {
+    ) -> Option<RecordedId> {
         if self.is_whole && attributes::is_mount_root(status) {
             return None;
         }
         let (seen, _) = self.observer.observe(root, status, None);
-        if seen.lasting.is_some() && (seen.has(Traits::CONCLUSIVE) || self.observer.is_overlay()) {
-            return Some(self.identify((root, status), None, |_| Cached::No, |_| true));
+        if seen.lasting.is_some()
+            && (seen.has(ObservedFlags::CONCLUSIVE) || self.observer.is_overlay())
+        {
+            return Some(self.identify((root, status), None, |_| CacheStatus::No, |_| true));
         }
-        let serial = identity(&[b"root", path.as_os_str().as_bytes()]);
-        Some(FileId {
+        let serial = stable_hash(&[b"root", path.as_os_str().as_bytes()]);
+        Some(RecordedId {
             number: serial >> 1,
             name: derived_name(serial),
         })
@@ -198,11 +204,12 @@ impl Registry {
     /// Fails if a handle's file can no longer be recognised. Otherwise gives the kernel's inode
     /// number for it, if that lasts.
     pub(crate) fn expected_inode(&self, handle: &Handle) -> Result<Option<u64>> {
-        let id = FileId::of(handle);
+        let id = RecordedId::of(handle);
         match self.record_of(handle) {
-            Some(Record { evidence, .. }) => {
-                let lasts = evidence.has(Traits::OWN_NUMBER) && !evidence.has(Traits::LOWER_NUMBER);
-                Ok(lasts.then_some(evidence.inode))
+            Some(FileRecord { observation, .. }) => {
+                let lasts = observation.has(ObservedFlags::OWN_NUMBER)
+                    && !observation.has(ObservedFlags::LOWER_NUMBER);
+                Ok(lasts.then_some(observation.inode))
             }
             None if id.is_derived() || overlay::is_identifier(&id.name) => Ok(None),
             None => Err(Error::Stale),
@@ -217,23 +224,23 @@ impl Registry {
         (file, status): (BorrowedFd<'_>, &Statx),
         last: &LastCheck,
     ) -> bool {
-        let state = identity_of_numbers([status.stx_ino, observer::stamp(status)]);
+        let state = stable_hash_of([status.stx_ino, observer::stamp(status)]);
         if last.0.load(Relaxed) == state {
             return true;
         }
         let _lock = self.lock(status);
         // The descriptor of an overlay's file stays with it.
-        let can_stray = !self.observer.is_overlay();
+        let can_be_replaced = !self.observer.is_overlay();
         if let Some(record) = self.record_of(handle) {
             let (seen, _) = self.observer.observe(file, status, None);
-            let is_proven = seen.lasting.is_some() && seen.lasting == record.evidence.lasting;
-            let has_strayed = record.evidence.rules_out(&seen)
-                || (record.evidence.inode != seen.inode && !is_proven);
-            if can_stray && has_strayed {
+            let is_proven = seen.lasting.is_some() && seen.lasting == record.observation.lasting;
+            let is_replaced = record.observation.rules_out(&seen)
+                || (record.observation.inode != seen.inode && !is_proven);
+            if can_be_replaced && is_replaced {
                 return false;
             }
             self.update(&record, &seen);
-        } else if can_stray && self.records.get(handle.key().inode).is_some() {
+        } else if can_be_replaced && self.records.get(handle.key().inode).is_some() {
             return false;
         }
         last.0.store(state, Relaxed);
@@ -241,9 +248,9 @@ impl Registry {
     }
 
     /// Follows a rename through the server.
-    pub(crate) fn note_renamed(&self, handle: &Handle, file: BorrowedFd<'_>, link: Link<'_>) {
+    pub(crate) fn note_renamed(&self, handle: &Handle, file: BorrowedFd<'_>, dentry: Dentry<'_>) {
         self.revise(handle, file, |record, status| {
-            self.update(record, &self.observer.observe(file, status, Some(link)).0);
+            self.update(record, &self.observer.observe(file, status, Some(dentry)).0);
         });
     }
 
@@ -251,11 +258,11 @@ impl Registry {
     pub(crate) fn note_closing(&self, handle: &Handle, file: BorrowedFd<'_>) {
         self.revise(handle, file, |record, status| {
             let (seen, _) = self.observer.observe(file, status, None);
-            if record.evidence.node != seen.node || record.evidence.rules_out(&seen) {
+            if record.observation.node != seen.node || record.observation.rules_out(&seen) {
                 return;
             }
-            let mut seen = record.evidence.updated(&seen);
-            if seen.lasting.or(seen.sample).is_none() && !seen.has(Traits::PRECISE_CTIME) {
+            let mut seen = record.observation.updated(&seen);
+            if seen.lasting.or(seen.sample).is_none() && !seen.has(ObservedFlags::PRECISE_CTIME) {
                 seen.sample = observer::sample(file, status);
             }
             self.update(record, &seen);
@@ -265,8 +272,8 @@ impl Registry {
     /// The file has lost the name that it was opened by, so its name and age no longer prove it.
     pub(crate) fn note_lost(&self, handle: &Handle) {
         if let Some(mut record) = self.record_of(handle) {
-            record.evidence.traits -= Traits::SETTLED;
-            record.evidence.sample = None;
+            record.observation.flags -= ObservedFlags::SETTLED;
+            record.observation.sample = None;
             self.records.revise(&record);
         }
     }
@@ -276,20 +283,25 @@ impl Registry {
         let Some(record) = self.record_of(handle) else {
             return true;
         };
-        let Record { id, evidence, .. } = record;
-        if evidence.has(Traits::OTHER_LINKS) {
+        let FileRecord {
+            id, observation, ..
+        } = record;
+        if observation.has(ObservedFlags::OTHER_LINKS) {
             return false;
         }
         // Within one tick, the next file with this inode number would have this birth time too.
         // A record that proves nothing keeps the id from it.
-        let is_by_birth = evidence.lasting == Some(LastingId::id_of(id.number, id.name.bytes()));
-        let could_recur = is_by_birth && !evidence.has(Traits::SETTLED);
+        let is_by_birth = observation.lasting == Some(LastingId::id_of(id.number, id.name.bytes()));
+        let could_recur = is_by_birth && !observation.has(ObservedFlags::SETTLED);
         if could_recur && record.slot == id.number {
-            let evidence = Evidence {
-                inode: evidence.inode,
-                ..Evidence::default()
+            let observation = Observation {
+                inode: observation.inode,
+                ..Observation::default()
             };
-            self.records.set_missing(Record { evidence, ..record });
+            self.records.set_missing(FileRecord {
+                observation,
+                ..record
+            });
         } else {
             self.records.remove(&record);
         }
@@ -297,22 +309,24 @@ impl Registry {
     }
 
     /// Whether the file that was last seen at a place has another number.
-    pub(crate) fn has_other_at(&self, place: u64, number: u64) -> bool {
-        (self.records.at(place)).is_some_and(|it| it.id.number != number)
+    pub(crate) fn has_other_at(&self, dentry_hash: u64, number: u64) -> bool {
+        (self.records.at(dentry_hash)).is_some_and(|it| it.id.number != number)
     }
 
     /// For a file that is no longer at a place. Returns false if it is open: ask again later.
-    pub(crate) fn note_missing(&self, place: u64, number: u64) -> bool {
-        let is_it = |it: &Record| it.id.number == number && it.evidence.place == Some(place);
+    pub(crate) fn note_missing(&self, dentry_hash: u64, number: u64) -> bool {
+        let is_it = |it: &FileRecord| {
+            it.id.number == number && it.observation.dentry_hash == Some(dentry_hash)
+        };
         let by_number = self.records.get(number).filter(is_it);
-        let Some(record) = by_number.or_else(|| self.records.at(place).filter(is_it)) else {
+        let Some(record) = by_number.or_else(|| self.records.at(dentry_hash).filter(is_it)) else {
             return true;
         };
         if self.open.lock().contains_key(&record.id.own_slot()) {
             return false;
         }
         // Should it have moved, it gets the same id without a record.
-        match record.id.is_derived() && record.evidence.has(Traits::CONCLUSIVE) {
+        match record.id.is_derived() && record.observation.has(ObservedFlags::CONCLUSIVE) {
             true => self.records.remove(&record),
             false => self.records.set_missing(record),
         }
@@ -321,15 +335,15 @@ impl Registry {
 
     fn confirm(
         &self,
-        verdict: Verdict,
-        record: &Record,
+        comparison: Comparison,
+        record: &FileRecord,
         (file, status): (BorrowedFd<'_>, &Statx),
         (depth, budget): (usize, &mut usize),
     ) -> bool {
-        match verdict {
-            Verdict::Same => true,
-            Verdict::SameIfSampleIs(sample) => observer::sample(file, status) == Some(sample),
-            Verdict::SameIfAnEntryIs if depth < PROOF_DEPTH => {
+        match comparison {
+            Comparison::Same => true,
+            Comparison::SameIfSampleIs(sample) => observer::sample(file, status) == Some(sample),
+            Comparison::SameIfAnEntryIs if depth < PROOF_DEPTH => {
                 self.holds_unmoved_entry(file, record.id.number, depth + 1, budget)
             }
             _ => false,
@@ -348,23 +362,30 @@ impl Registry {
         while let Some(Ok(entry)) = entries.next().filter(|_| *budget > 0) {
             *budget -= 1;
             let name = entry.file_name().to_bytes();
-            let link = Link {
+            let dentry = Dentry {
                 directory,
                 parent,
                 name,
             };
             let mut is_unmoved = || {
-                let record = self.records.at(link.place())?;
+                let record = self.records.at(dentry.dentry_hash())?;
                 let file = fs::openat2(directory, name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE);
                 let file = file.ok()?;
                 let status = attributes::status_of(file.as_fd()).ok()?;
-                let (seen, _) = self.observer.observe(file.as_fd(), &status, Some(link));
+                let (seen, _) = self.observer.observe(file.as_fd(), &status, Some(dentry));
                 // A move would have changed its ctime.
-                let verdict = match record.evidence.judge(&seen, Cached::No) {
-                    Verdict::Same if record.evidence.stamp != seen.stamp => Verdict::NotProven,
-                    verdict => verdict,
+                let comparison = match record.observation.compare(&seen, CacheStatus::No) {
+                    Comparison::Same if record.observation.stamp != seen.stamp => {
+                        Comparison::NotProven
+                    }
+                    comparison => comparison,
                 };
-                Some(self.confirm(verdict, &record, (file.as_fd(), &status), (depth, budget)))
+                Some(self.confirm(
+                    comparison,
+                    &record,
+                    (file.as_fd(), &status),
+                    (depth, budget),
+                ))
             };
             if is_unmoved() == Some(true) {
                 return true;
@@ -373,7 +394,12 @@ impl Registry {
         false
     }
 
-    fn revise(&self, handle: &Handle, file: BorrowedFd<'_>, revise: impl FnOnce(&Record, &Statx)) {
+    fn revise(
+        &self,
+        handle: &Handle,
+        file: BorrowedFd<'_>,
+        revise: impl FnOnce(&FileRecord, &Statx),
+    ) {
         let Ok(status) = attributes::status_of(file) else {
             return self.note_lost(handle);
         };
@@ -386,18 +412,18 @@ impl Registry {
         }
     }
 
-    fn update(&self, record: &Record, seen: &Evidence) {
-        let evidence = record.evidence.updated(seen);
-        if evidence != record.evidence {
-            self.records.put(&Record {
-                evidence,
+    fn update(&self, record: &FileRecord, seen: &Observation) {
+        let observation = record.observation.updated(seen);
+        if observation != record.observation {
+            self.records.put(&FileRecord {
+                observation,
                 ..*record
             });
         }
     }
 
-    fn record_of(&self, handle: &Handle) -> Option<Record> {
-        let id = FileId::of(handle);
+    fn record_of(&self, handle: &Handle) -> Option<FileRecord> {
+        let id = RecordedId::of(handle);
         let at = |slot| self.records.get(slot).filter(|record| record.id == id);
         at(id.number).or_else(|| at(id.own_slot()))
     }

@@ -16,7 +16,7 @@ const CACHE_BYTES: usize = 16 << 20;
 type Table = redb::ReadOnlyTable<&'static [u8], &'static [u8]>;
 type Bytes<'a> = redb::AccessGuard<'a, &'static [u8]>;
 
-pub(crate) struct Store {
+pub(crate) struct RedbTable {
     path: PathBuf,
     table: TableDefinition<'static, &'static [u8], &'static [u8]>,
     /// What it means to lose the file, for the log.
@@ -26,7 +26,7 @@ pub(crate) struct Store {
     has_failed: AtomicBool,
 }
 
-impl Store {
+impl RedbTable {
     pub(crate) fn new(path: PathBuf, table: &'static str, consequence: &'static str) -> Self {
         Self {
             path,

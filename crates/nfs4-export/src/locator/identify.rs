@@ -1,16 +1,16 @@
 //! Giving a handle to a file that has been reached by name, and following what becomes of it.
 
-use crate::handle::{Cached, FileId, Kind, Link, Origin, Registry};
-use crate::node::Found;
-use crate::volume::Volume;
+use crate::handle::{CacheStatus, Dentry, FileRegistry, HandleKind, HandleOrigin, RecordedId};
+use crate::node::OpenedFile;
+use crate::volume::Filesystem;
 use crate::{Error, Exports, FileType, Handle, InodeKey, Name, Node, Result, Wait, attributes};
 use rustix::fs::{self, AtFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-fn link<'a>(directory: &'a Node, name: &'a Name<'_>) -> Link<'a> {
-    Link {
+fn dentry<'a>(directory: &'a Node, name: &'a Name<'_>) -> Dentry<'a> {
+    Dentry {
         directory: directory.fd(),
         parent: directory.key().inode,
         name: name.as_bytes(),
@@ -25,20 +25,20 @@ fn uncached_status(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
 
 /// Finds out whether a node no longer leads to its file, and marks it if so.
 fn is_lost(node: &Node) -> bool {
-    let volume = node.volume();
+    let fs = node.fs();
     let is_unlinked = || {
-        volume.host.path_of(node.fd()).is_ok_and(|path| {
+        fs.context.path_of(node.fd()).is_ok_and(|path| {
             path.as_os_str().as_bytes().ends_with(b" (deleted)") && path.symlink_metadata().is_err()
         })
     };
     // The link is still counted by libfuse, which only hides a file that the server has open, and
     // by overlayfs, which only hides a lower file.
-    let has_lost_name = match volume.registry.as_ref().is_some_and(Registry::is_fuse) {
+    let has_lost_name = match fs.registry.as_ref().is_some_and(FileRegistry::is_fuse) {
         true => {
             matches!(uncached_status(node.fd()), Err(Errno::NOENT | Errno::STALE))
                 || (node.file_type() == FileType::Regular && is_unlinked())
         }
-        false => volume.is_overlay() && is_unlinked(),
+        false => fs.is_overlay() && is_unlinked(),
     };
     if has_lost_name {
         node.note_name_lost();
@@ -54,52 +54,59 @@ impl Exports {
         name: Name<'_>,
         fd: OwnedFd,
         status: Statx,
-    ) -> Result<Found> {
-        let branch = (directory.handle().origin(), &**directory.volume());
-        self.identify(branch, Some(link(directory, &name)), (fd, status), |_| true)
+    ) -> Result<OpenedFile> {
+        let subtree = (directory.handle().origin(), &**directory.fs());
+        self.identify(
+            subtree,
+            Some(dentry(directory, &name)),
+            (fd, status),
+            |_| true,
+        )
     }
 
-    pub(crate) fn identify_parent(&self, child: &Node, fd: OwnedFd) -> Result<Found> {
+    pub(crate) fn identify_parent(&self, child: &Node, fd: OwnedFd) -> Result<OpenedFile> {
         let status = attributes::status_of(fd.as_fd())?;
-        let branch = (child.handle().origin(), &**child.volume());
-        self.identify(branch, None, (fd, status), |_| true)
+        let subtree = (child.handle().origin(), &**child.fs());
+        self.identify(subtree, None, (fd, status), |_| true)
     }
 
     /// A handle that must be recorded is good only if `is_needed`. The status gets its number.
     pub(super) fn identify(
         &self,
-        (origin, volume): (Origin, &Volume),
-        link: Option<Link<'_>>,
+        (origin, fs): (HandleOrigin, &Filesystem),
+        dentry: Option<Dentry<'_>>,
         (fd, mut status): (OwnedFd, Statx),
         is_needed: impl FnOnce(InodeKey) -> bool,
-    ) -> Result<Found> {
-        let Some(registry) = &volume.registry else {
-            let found = self.identify_as(origin, volume, fd, status)?;
-            if volume.nodes_stand_for_names() {
+    ) -> Result<OpenedFile> {
+        let Some(registry) = &fs.registry else {
+            let found = self.identify_as(origin, fs, fd, status)?;
+            if fs.nodes_stand_for_names() {
                 self.check_name_of(&found.handle.key());
             }
             return Ok(found);
         };
-        self.permit_entry(volume, &status)?;
+        self.permit_entry(fs, &status)?;
         if registry.is_fuse() {
             status = uncached_status(fd.as_fd())?;
         }
-        let key = |id: FileId| id.key(origin.placement.key);
+        let key = |id: RecordedId| id.key(origin.fs_ids.key);
         let cached = |id| match self.cache.get(&key(id)) {
-            None => Cached::No,
+            None => CacheStatus::No,
             Some(node) => match attributes::status_of(node.fd()) {
-                Ok(its) if its.stx_nlink != 0 && !node.is_gone() => Cached::Alive,
-                _ => Cached::Dead,
+                Ok(its) if its.stx_nlink != 0 && !node.is_gone() => CacheStatus::Alive,
+                _ => CacheStatus::Dead,
             },
         };
-        let id = registry.identify((fd.as_fd(), &status), link, cached, |id| is_needed(key(id)));
+        let id = registry.identify((fd.as_fd(), &status), dentry, cached, |id| {
+            is_needed(key(id))
+        });
         self.check_name_of(&key(id));
         status.stx_ino = id.number;
-        Ok(Found {
+        Ok(OpenedFile {
             fd,
             read_write: false,
             status,
-            handle: (self.signer).sign(Kind::File, origin, id.number, &id.name),
+            handle: (self.signer).sign(HandleKind::File, origin, id.number, &id.name),
         })
     }
 
@@ -111,24 +118,24 @@ impl Exports {
     }
 
     pub(crate) fn note_renamed(&self, directory: &Node, name: Name<'_>, file: &Node) {
-        if let Some(registry) = &file.volume().registry {
-            registry.note_renamed(file.handle(), file.fd(), link(directory, &name));
+        if let Some(registry) = &file.fs().registry {
+            registry.note_renamed(file.handle(), file.fd(), dentry(directory, &name));
         }
         self.index_entry(directory, name, file.key().inode);
     }
 
     /// The file's node has no name left. On FUSE and overlayfs the file may have others.
     pub(crate) fn note_removed(&self, file: &Node) {
-        let volume = file.volume();
-        let is_last = || match &volume.registry {
+        let fs = file.fs();
+        let is_last = || match &fs.registry {
             Some(registry) => registry.note_unlinked(file.handle()),
             // One link is left both of a removed lower file and of an upper one that had two.
-            None if volume.is_overlay() && file.file_type() != FileType::Directory => {
+            None if fs.is_overlay() && file.file_type() != FileType::Directory => {
                 attributes::status_of(file.fd()).is_ok_and(|it| it.stx_nlink == 0)
             }
             None => true,
         };
-        if !volume.opens_by_handle && is_last() {
+        if !fs.opens_by_handle && is_last() {
             self.names.note_removed(file.key());
         }
     }
@@ -136,8 +143,8 @@ impl Exports {
     /// A handle's node, unless that has lost its way to the file.
     pub(crate) fn cached(&self, handle: &Handle, wait: Wait) -> Result<Option<Node>> {
         match self.cache.get(&handle.key()) {
-            Some(node) if node.volume().nodes_stand_for_names() && !node.outlives_name() => {
-                node.volume().permit(wait)?;
+            Some(node) if node.fs().nodes_stand_for_names() && !node.outlives_name() => {
+                node.fs().check_wait(wait)?;
                 Ok((!is_lost(&node)).then_some(node))
             }
             node => Ok(node),

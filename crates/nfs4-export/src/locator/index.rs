@@ -2,9 +2,9 @@
 //! own writes them to the state directory.
 
 use super::MISSING_FOR;
-use super::kept_surveys::KeptSurveys;
+use super::kept_surveys::ScanCache;
 use super::store::{Entry, Key, NameStore};
-use crate::handle::BranchId;
+use crate::handle::SubtreeId;
 use crate::{BackgroundTasks, Importance, InodeKey, Name};
 use crossbeam_utils::CachePadded;
 use indexmap::IndexMap;
@@ -48,7 +48,7 @@ pub(super) struct Hints {
 pub(crate) struct NameIndex {
     pub(super) hints: Arc<Hints>,
     /// For where the hints lead nowhere.
-    pub(super) surveys: KeptSurveys,
+    pub(super) scans: ScanCache,
     writer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -71,7 +71,7 @@ impl NameIndex {
             })?;
         Ok(Self {
             hints,
-            surveys: KeptSurveys::default(),
+            scans: ScanCache::default(),
             writer: Some((stop, writer)),
         })
     }
@@ -90,14 +90,14 @@ impl NameIndex {
         );
     }
 
-    pub(crate) fn note_branch(&self, id: BranchId, path: &Path) {
+    pub(crate) fn note_subtree(&self, id: SubtreeId, path: &Path) {
         let name = path.as_os_str().as_bytes().into();
         self.hints
-            .put(Key::Branch(id), Hint::Entry { parent: 0, name });
+            .put(Key::Subtree(id), Hint::Entry { parent: 0, name });
     }
 
-    pub(crate) fn branch_path(&self, id: BranchId) -> Option<PathBuf> {
-        let (_, path) = self.hints.entry(Key::Branch(id))?;
+    pub(crate) fn subtree_path(&self, id: SubtreeId) -> Option<PathBuf> {
+        let (_, path) = self.hints.entry(Key::Subtree(id))?;
         Some(OsStr::from_bytes(&path).into())
     }
 

@@ -1,48 +1,48 @@
 //! Surveys between two searches. They outlast their branches, and keep no file system busy.
 
-use super::survey::Survey;
+use super::survey::TreeScan;
 use crate::InodeKey;
-use crate::handle::BranchId;
-use crate::namespace::Branch;
+use crate::handle::SubtreeId;
+use crate::namespace::Subtree;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
 const KEPT_FOR: Duration = Duration::from_secs(600);
 /// The latest is kept in any case.
-const MOST_SURVEYS: usize = 256;
-const MOST_BYTES: usize = 128 << 20;
+const MAX_SCANS: usize = 256;
+const MAX_BYTES: usize = 128 << 20;
 
 /// An export, a branch, its root and its device. Watches end before a device number is used again.
-type Key = (u64, BranchId, InodeKey, (u32, u32));
+type Key = (u64, SubtreeId, InodeKey, (u32, u32));
 
-fn key_of(branch: &Branch) -> Key {
-    let (root, device) = (&branch.root, branch.volume.device);
-    (root.export_id(), root.branch_id(), root.key(), device)
+fn key_of(subtree: &Subtree) -> Key {
+    let (root, device) = (&subtree.root, subtree.fs.device);
+    (root.export_id(), root.subtree_id(), root.key(), device)
 }
 
 /// Oldest first. Ending watches takes a while, so no survey is dropped under the lock.
 #[derive(Default)]
-pub(super) struct KeptSurveys(Mutex<IndexMap<Key, (Box<Survey>, Instant)>>);
+pub(super) struct ScanCache(Mutex<IndexMap<Key, (Box<TreeScan>, Instant)>>);
 
-impl KeptSurveys {
-    pub(super) fn take(&self, branch: &Branch) -> Box<Survey> {
-        let kept = self.0.lock().shift_remove(&key_of(branch));
-        kept.map(|(survey, _)| survey).unwrap_or_default()
+impl ScanCache {
+    pub(super) fn take(&self, subtree: &Subtree) -> Box<TreeScan> {
+        let kept = self.0.lock().shift_remove(&key_of(subtree));
+        kept.map(|(scan, _)| scan).unwrap_or_default()
     }
 
-    pub(super) fn keep(&self, branch: &Branch, survey: Box<Survey>) {
-        let replaced = (self.0.lock()).insert(key_of(branch), (survey, Instant::now()));
+    pub(super) fn keep(&self, subtree: &Subtree, scan: Box<TreeScan>) {
+        let replaced = (self.0.lock()).insert(key_of(subtree), (scan, Instant::now()));
         drop(replaced);
         self.trim();
     }
 
     pub(super) fn trim(&self) {
         let (mut kept, mut bytes) = (self.0.lock(), 0);
-        let latest_first = kept.values().rev().take(MOST_SURVEYS).enumerate();
-        let staying = latest_first.take_while(|(index, (survey, since))| {
-            bytes += survey.bytes();
-            since.elapsed() < KEPT_FOR && (*index == 0 || bytes <= MOST_BYTES)
+        let latest_first = kept.values().rev().take(MAX_SCANS).enumerate();
+        let staying = latest_first.take_while(|(index, (scan, since))| {
+            bytes += scan.bytes();
+            since.elapsed() < KEPT_FOR && (*index == 0 || bytes <= MAX_BYTES)
         });
         let excess = kept.len() - staying.count();
         let dropped: Vec<_> = kept.drain(..excess).collect();

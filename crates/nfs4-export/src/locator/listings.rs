@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 /// A smaller tree costs less to go over than to watch.
-const FEWEST_WATCHED: usize = 256;
+const MIN_WATCHED: usize = 256;
 /// What opening an entry costs, where reading one costs 1.
 pub(super) const OPEN_COST: usize = 4;
 /// So many listings are looked through in memory for the cost of 1.
@@ -16,7 +16,7 @@ const LISTINGS_PER_COST: usize = 8;
 #[derive(Default)]
 pub(super) struct Listing {
     /// The number of the directory above, and the name there. The root is its own parent.
-    pub(super) place: (u64, Arc<[u8]>),
+    pub(super) parent_and_name: (u64, Arc<[u8]>),
     /// From before the directory was read. `None` if a change might not have altered it.
     pub(super) ctime: Option<Timestamp>,
     pub(super) digest: u64,
@@ -36,7 +36,7 @@ pub(super) fn fingerprint(inode: u64) -> u32 {
 
 /// The directories of one round. No other can hold a file that is wanted.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct RoundPlan {
     /// Each with the names of those in it.
     due: FxHashMap<u64, Vec<Arc<[u8]>>>,
     to_read: FxHashSet<u64>,
@@ -45,7 +45,7 @@ pub(super) struct Plan {
     pub(super) cost: usize,
 }
 
-impl Plan {
+impl RoundPlan {
     pub(super) fn must_read(&self, number: u64) -> bool {
         self.to_read.contains(&number)
     }
@@ -90,21 +90,21 @@ impl Listings {
 
     /// Returns whether a watch has begun.
     pub(super) fn watch(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
-        self.all.len() >= FEWEST_WATCHED
+        self.all.len() >= MIN_WATCHED
             && !self.watches.contains(number)
             && self.watches.add(directory, number)
     }
 
     /// Plans a round in search of these inode numbers, or with `None` one that reads everything.
-    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> Plan {
+    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
         const BYTES_PER_LISTING: usize = 256;
         self.watches.read_events();
         let reads_all = inodes.is_none();
         let mut wanted: Vec<_> = inodes.into_iter().flatten().map(fingerprint).collect();
         wanted.sort_unstable();
-        let mut plan = Plan {
+        let mut plan = RoundPlan {
             cost: self.all.len() / LISTINGS_PER_COST,
-            ..Plan::default()
+            ..RoundPlan::default()
         };
         self.bytes = 0;
         for (&number, listing) in &self.all {
@@ -113,7 +113,7 @@ impl Listings {
                 plan.to_read.insert(number);
             } else if listing.is_complete
                 && self.watches.contains(number)
-                && self.all.contains_key(&listing.place.0)
+                && self.all.contains_key(&listing.parent_and_name.0)
                 && !intersect(&wanted, &[fingerprint(number)])
             {
                 continue;
@@ -125,11 +125,11 @@ impl Listings {
     }
 
     /// With the directories above it.
-    fn make_due(&self, mut number: u64, plan: &mut Plan) {
+    fn make_due(&self, mut number: u64, plan: &mut RoundPlan) {
         let mut is_new = !plan.is_due(number);
         plan.due.entry(number).or_default();
         while is_new
-            && let Some((parent, name)) = self.all.get(&number).map(|it| &it.place)
+            && let Some((parent, name)) = self.all.get(&number).map(|it| &it.parent_and_name)
             && *parent != number
         {
             is_new = !plan.is_due(*parent);
@@ -139,7 +139,7 @@ impl Listings {
     }
 
     /// Forgets the directories that a round was to go to and did not find.
-    pub(super) fn end_round(&mut self, plan: Plan) {
+    pub(super) fn end_round(&mut self, plan: RoundPlan) {
         for number in plan.due.keys().filter(|it| !plan.entered.contains(it)) {
             self.all.remove(number);
             self.watches.remove(*number);

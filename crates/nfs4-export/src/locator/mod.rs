@@ -19,10 +19,10 @@ pub(crate) use index::NameIndex;
 pub(crate) use search::Search;
 pub(crate) use walk::Walk;
 
-use crate::handle::Link;
+use crate::handle::Dentry;
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
-use crate::namespace::Branch;
-use crate::node::Found;
+use crate::namespace::Subtree;
+use crate::node::OpenedFile;
 use crate::{Error, Exports, Handle, InodeKey, MayWait, Result, attributes};
 use rustix::fs::{self, Mode};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -44,59 +44,59 @@ impl Exports {
     /// Where a handle's file is, for people to read. After `Searching`, ask again.
     pub fn path_of(&self, handle: &Handle, may_wait: MayWait) -> Result<PathBuf> {
         may_wait.check();
-        let branch = self.branch_of(handle, may_wait.into())?;
-        let path = branch.path_of(self.resolve(handle, may_wait.into())?.fd())?;
+        let subtree = self.subtree_of(handle, may_wait.into())?;
+        let path = subtree.path_of(self.resolve(handle, may_wait.into())?.fd())?;
         // The kernel may not know the name of a file that was opened by handle.
-        if path.parent().is_some() || *handle == branch.root {
+        if path.parent().is_some() || *handle == subtree.root {
             return Ok(path);
         }
-        Ok(branch.path_of(self.locate(&branch, handle)?.fd.as_fd())?)
+        Ok(subtree.path_of(self.locate(&subtree, handle)?.fd.as_fd())?)
     }
 
-    pub(crate) fn locate(&self, branch: &Branch, handle: &Handle) -> Result<Found> {
-        if *handle == branch.root {
-            return Ok(branch.open_root()?);
+    pub(crate) fn locate(&self, subtree: &Subtree, handle: &Handle) -> Result<OpenedFile> {
+        if *handle == subtree.root {
+            return Ok(subtree.open_root()?);
         }
         let key = handle.key();
         if self.names.was_just_removed(key) {
             return Err(Error::Stale);
         }
-        let expected_inode = || match &branch.volume.registry {
+        let expected_inode = || match &subtree.fs.registry {
             Some(registry) => registry.expected_inode(handle),
             None => Ok(Some(key.inode)),
         };
         expected_inode()?;
-        match self.follow_hints(branch, key)? {
+        match self.follow_hints(subtree, key)? {
             Some(found) if found.handle == *handle => Ok(found),
             // The inode number has passed to another file.
-            Some(found) if found.status.stx_ino == key.inode && !branch.volume.is_overlay() => {
+            Some(found) if found.status.stx_ino == key.inode && !subtree.fs.is_overlay() => {
                 Err(Error::Stale)
             }
-            _ => self.search(branch, handle, expected_inode()?),
+            _ => self.search(subtree, handle, expected_inode()?),
         }
     }
 
     /// Whatever is where a file was last seen.
-    fn follow_hints(&self, branch: &Branch, key: InodeKey) -> Result<Option<Found>> {
+    fn follow_hints(&self, subtree: &Subtree, key: InodeKey) -> Result<Option<OpenedFile>> {
         let follow = || {
-            let mut parent = branch.root.key().inode;
+            let mut parent = subtree.root.key().inode;
             let path = self.names.path_from(parent, key).ok_or(Error::NoEnt)?;
             let (last, way) = path.split_last().ok_or(Error::NoEnt)?;
             let open = |directory: BorrowedFd<'_>, name: &[u8]| {
                 fs::openat2(directory, name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE)
             };
-            let identify = |link: Link<'_>| {
-                let file = open(link.directory, link.name)?;
+            let identify = |dentry: Dentry<'_>| {
+                let file = open(dentry.directory, dentry.name)?;
                 let status = attributes::status_of(file.as_fd())?;
-                let within = (branch.root.origin(), &*branch.volume);
-                self.identify(within, Some(link), (file, status), |_| true)
+                let within = (subtree.root.origin(), &*subtree.fs);
+                self.identify(within, Some(dentry), (file, status), |_| true)
             };
             let mut reached: Option<OwnedFd> = None;
             for name in way {
-                let directory = reached.as_ref().unwrap_or(&branch.directory).as_fd();
+                let directory = reached.as_ref().unwrap_or(&subtree.directory).as_fd();
                 // A record knows a file by its directory's number.
-                reached = Some(if branch.volume.registry.is_some() {
-                    let found = identify(Link {
+                reached = Some(if subtree.fs.registry.is_some() {
+                    let found = identify(Dentry {
                         directory,
                         parent,
                         name,
@@ -107,8 +107,8 @@ impl Exports {
                     open(directory, name)?
                 });
             }
-            let directory = reached.as_ref().unwrap_or(&branch.directory).as_fd();
-            identify(Link {
+            let directory = reached.as_ref().unwrap_or(&subtree.directory).as_fd();
+            identify(Dentry {
                 directory,
                 parent,
                 name: last,

@@ -9,14 +9,14 @@ const BURST: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct ScanThrottle {
     /// Since the last answer.
     spent: Duration,
     /// [`BURST`] after the end of the pause.
     paid_at: Option<Instant>,
 }
 
-impl Pace {
+impl ScanThrottle {
     pub(super) fn is_paused(&self, now: Instant) -> bool {
         self.paid_at.is_some_and(|paid_at| paid_at > now + BURST)
     }
@@ -42,14 +42,14 @@ mod tests {
 
     #[test]
     fn endless_searches_in_vain_get_their_share_and_others_no_pause() {
-        let (mut pace, start) = (Pace::default(), Instant::now());
+        let (mut throttle, start) = (ScanThrottle::default(), Instant::now());
         let (step, mut searches) = (Duration::from_millis(100), 0);
-        pace.note_work(1000 * step);
-        pace.note_found();
+        throttle.note_work(1000 * step);
+        throttle.note_found();
         for now in (0..1000).map(|steps| start + steps * step) {
-            if !pace.is_paused(now) {
-                pace.note_work(step);
-                pace.note_absent(now);
+            if !throttle.is_paused(now) {
+                throttle.note_work(step);
+                throttle.note_absent(now);
                 searches += 1;
             }
         }

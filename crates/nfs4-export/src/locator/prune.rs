@@ -4,9 +4,9 @@
 
 use super::index::Hints;
 use super::store::{Entry, Key};
-use crate::handle::Link;
+use crate::handle::Dentry;
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
-use crate::namespace::{Branch, OpenBranch};
+use crate::namespace::{OpenSubtree, Subtree};
 use crate::{Exports, attributes};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -20,43 +20,43 @@ const CHECKS_PER_NEW_HINT: usize = 2;
 const BATCH: std::ops::Range<usize> = 256..1 << 16;
 
 /// The open branches of one file system, by the numbers of their roots.
-type Roots = FxHashMap<u64, Arc<OpenBranch>>;
+type Roots = FxHashMap<u64, Arc<OpenSubtree>>;
 
 impl Exports {
     /// Call it about once a second. It waits for no exported disk.
-    pub(crate) fn prune_names(&self, open: &[Arc<OpenBranch>]) {
-        self.names.surveys.trim();
+    pub(crate) fn prune_names(&self, open: &[Arc<OpenSubtree>]) {
+        self.names.scans.trim();
         let mut file_systems = FxHashMap::<u64, Roots>::default();
-        for branch in open.iter().filter(|it| !it.volume.opens_by_handle) {
-            self.note_root(branch);
-            let root = branch.root.key();
+        for subtree in open.iter().filter(|it| !it.fs.opens_by_handle) {
+            self.note_root(subtree);
+            let root = subtree.root.key();
             let roots = file_systems.entry(root.file_system).or_default();
-            roots.insert(root.inode, Arc::clone(branch));
+            roots.insert(root.inode, Arc::clone(subtree));
         }
         for (file_system, roots) in file_systems {
             let hints = Arc::clone(&self.names.hints);
-            if let Some(volume) = roots.values().next().map(|it| Arc::clone(&it.volume))
-                && !volume.flusher.pruner.has_queued_jobs()
+            if let Some(fs) = roots.values().next().map(|it| Arc::clone(&it.fs))
+                && !fs.pools.pruner.has_queued_jobs()
                 && let Some(count) = hints.take_new(file_system, BATCH)
             {
                 let count = count * CHECKS_PER_NEW_HINT;
                 let work = move || prune(&hints, file_system, &roots, count);
-                volume.flusher.pruner.submit(Box::new(work));
+                fs.pools.pruner.submit(Box::new(work));
             }
         }
     }
 
     /// Keeps the hints below a branch from being dropped while it is closed.
-    pub(crate) fn note_root(&self, branch: &Branch) {
-        if !branch.volume.opens_by_handle {
-            let root = branch.root.key();
+    pub(crate) fn note_root(&self, subtree: &Subtree) {
+        if !subtree.fs.opens_by_handle {
+            let root = subtree.root.key();
             (self.names.hints).put_number(Key::Root(root.file_system, root.inode), 0);
         }
     }
 }
 
 fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
-    let Some(volume) = roots.values().next().map(|it| &it.volume) else {
+    let Some(fs) = roots.values().next().map(|it| &it.fs) else {
         return;
     };
     let mut batch = hints.next_stored(file_system, count);
@@ -76,16 +76,16 @@ fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
                     flags,
                     StatxFlags::TYPE | StatxFlags::INO,
                 ) {
-                    Ok(status) => match &volume.registry {
-                        Some(registry) => registry.has_other_at(place(entry), *number),
+                    Ok(status) => match &fs.registry {
+                        Some(registry) => registry.has_other_at(dentry_hash(entry), *number),
                         None => status.stx_ino != *number && !attributes::is_mount_root(&status),
                     },
                     Err(errno) => errno == Errno::NOENT,
                 }
             };
-            let registry = volume.registry.as_ref();
+            let registry = fs.registry.as_ref();
             if directory.as_ref().is_none_or(is_outdated)
-                && registry.is_none_or(|it| it.note_missing(place(entry), *number))
+                && registry.is_none_or(|it| it.note_missing(dentry_hash(entry), *number))
             {
                 hints.forget(Key::File(file_system, *number), *parent, name);
             }
@@ -93,8 +93,8 @@ fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
     }
 }
 
-fn place((parent, name): &Entry) -> u64 {
-    Link::place_of(*parent, name)
+fn dentry_hash((parent, name): &Entry) -> u64 {
+    Dentry::hash_of(*parent, name)
 }
 
 enum Directory {
@@ -107,9 +107,9 @@ enum Directory {
 
 fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -> Directory {
     let (mut names, mut passed, mut above) = (Vec::new(), FxHashSet::default(), number);
-    let branch = loop {
-        if let Some(branch) = roots.get(&above) {
-            break branch;
+    let subtree = loop {
+        if let Some(subtree) = roots.get(&above) {
+            break subtree;
         }
         let is_loop = !passed.insert(above);
         let Some((parent, name)) =
@@ -125,12 +125,12 @@ fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -
         above = parent;
     };
     let open = || {
-        let mut reached = branch.directory.try_clone().ok()?;
+        let mut reached = subtree.directory.try_clone().ok()?;
         for name in names.iter().rev() {
             reached =
                 fs::openat2(&reached, &**name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE).ok()?;
         }
-        let is_same = branch.volume.registry.is_some()
+        let is_same = subtree.fs.registry.is_some()
             || attributes::status_of(reached.as_fd()).ok()?.stx_ino == number;
         is_same.then_some(reached)
     };

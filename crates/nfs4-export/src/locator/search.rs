@@ -5,18 +5,18 @@
 //!
 //! A round that finds nothing proves nothing, since the file may have moved behind it. A file is
 //! absent once a further round finds every directory unchanged. A busy tree may never allow that, so
-//! there it is absent after [`MOST_ROUNDS`]: to be missed, it must have moved behind each of them.
+//! there it is absent after [`MAX_ROUNDS`]: to be missed, it must have moved behind each of them.
 //! That answer is given once. Whoever asks again waits for another round, so a file's return is seen.
 //!
 //! The survey is kept for the next search, whose rounds then cost only what has changed. Where they
-//! cost much all the same, as on FUSE, a [`Pace`](super::pace::Pace) puts pauses between searches.
+//! cost much all the same, as on FUSE, a [`ScanThrottle`](super::pace::ScanThrottle) puts pauses between searches.
 
-use super::listings::Plan;
-use super::survey::{Round, Survey, Visitor};
+use super::listings::RoundPlan;
+use super::survey::{Round, TreeScan, Visitor};
 use super::{MISSING_FOR, unless_absent};
-use crate::handle::Link;
-use crate::namespace::Branch;
-use crate::node::Found;
+use crate::handle::Dentry;
+use crate::namespace::Subtree;
+use crate::node::OpenedFile;
 use crate::{Error, Exports, FileType, Handle, InodeKey, Name, Result, attributes};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
@@ -25,8 +25,8 @@ use std::time::{Duration, Instant};
 
 /// In directory entries.
 const SLICE: usize = 20_000;
-const MOST_WANTED: usize = 65_536;
-const MOST_ROUNDS: u32 = 16;
+const MAX_WANTED: usize = 65_536;
+const MAX_ROUNDS: u32 = 16;
 /// So many rounds in which an entry got away count as one.
 const MISSED_ROUNDS: u32 = 4;
 /// How long an answer waits for the request that asked. That comes back within milliseconds.
@@ -41,7 +41,7 @@ const CHEAP_ROUND: usize = 5000;
 #[derive(Default)]
 pub(crate) struct Search {
     /// While a file is sought.
-    survey: Option<Box<Survey>>,
+    scan: Option<Box<TreeScan>>,
     /// Whether those that await a round have been found to need a costly one, during a pause.
     is_deferred: bool,
     wanted: FxHashMap<InodeKey, Wanted>,
@@ -88,7 +88,7 @@ impl Search {
         (self.wanted.values()).any(|it| it.is_open() && it.last_asked.elapsed() < LONGEST_RETRY)
     }
 
-    fn ask(&mut self, branch: &Branch, key: InodeKey, inode: Option<u64>) -> Result<()> {
+    fn ask(&mut self, subtree: &Subtree, key: InodeKey, inode: Option<u64>) -> Result<()> {
         self.wanted.retain(|_, it| {
             it.last_asked.elapsed()
                 < if it.is_open() {
@@ -97,13 +97,13 @@ impl Search {
                     MISSING_FOR
                 }
         });
-        if self.wanted.len() >= MOST_WANTED && !self.wanted.contains_key(&key) {
+        if self.wanted.len() >= MAX_WANTED && !self.wanted.contains_key(&key) {
             return Err(Error::Delay);
         }
         let new = Wanted {
             inode,
             last_asked: Instant::now(),
-            is_covered: inode.is_some() && branch.volume.properties.format.has_plain_directories(),
+            is_covered: inode.is_some() && subtree.fs.properties.fs_type.has_plain_directories(),
             state: State::AwaitingRound,
         };
         let wanted = self.wanted.entry(key).or_insert(new);
@@ -125,10 +125,10 @@ impl Search {
     }
 
     /// Lets in those that await a round, unless they must wait for the end of a pause.
-    fn plan_round(&mut self, survey: &mut Survey) -> Option<Plan> {
-        let is_paused = survey.pace.is_paused(Instant::now());
+    fn plan_round(&mut self, scan: &mut TreeScan) -> Option<RoundPlan> {
+        let is_paused = scan.throttle.is_paused(Instant::now());
         if !(is_paused && self.is_deferred) {
-            let plan = survey.plan(self.inodes_of(Wanted::is_open));
+            let plan = scan.plan(self.inodes_of(Wanted::is_open));
             self.is_deferred = is_paused && plan.cost > CHEAP_ROUND;
             if !self.is_deferred {
                 for wanted in self.wanted.values_mut() {
@@ -140,7 +140,7 @@ impl Search {
             }
         }
         let is_sought = |it: &Wanted| matches!(it.state, State::Sought { .. });
-        (self.wanted.values().any(is_sought)).then(|| survey.plan(self.inodes_of(is_sought)))
+        (self.wanted.values().any(is_sought)).then(|| scan.plan(self.inodes_of(is_sought)))
     }
 
     /// `None` if every directory must be read.
@@ -149,8 +149,8 @@ impl Search {
         (included().all(|it| it.is_covered)).then(|| included().filter_map(|it| it.inode).collect())
     }
 
-    fn end_round(&mut self, survey: &Survey, round: Round) {
-        let error = match survey.has_disk_error() {
+    fn end_round(&mut self, scan: &TreeScan, round: Round) {
+        let error = match scan.has_disk_error() {
             true => Error::Io,
             false => Error::Stale,
         };
@@ -159,13 +159,13 @@ impl Search {
                 continue;
             };
             *effort += match round {
-                Round::Quiet if wanted.is_covered => MOST_ROUNDS * MISSED_ROUNDS,
+                Round::Quiet if wanted.is_covered => MAX_ROUNDS * MISSED_ROUNDS,
                 Round::Quiet | Round::Changed => MISSED_ROUNDS,
                 Round::Missed => 1,
                 Round::Broken => continue,
             };
             wanted.is_covered = true;
-            if *effort >= MOST_ROUNDS * MISSED_ROUNDS {
+            if *effort >= MAX_ROUNDS * MISSED_ROUNDS {
                 wanted.conclude(error);
             }
         }
@@ -173,16 +173,16 @@ impl Search {
 }
 
 /// One request's share of a search.
-struct Slice<'a> {
+struct SearchSlice<'a> {
     exports: &'a Exports,
-    branch: &'a Branch,
+    subtree: &'a Subtree,
     wanted: &'a mut FxHashMap<InodeKey, Wanted>,
     by_inode: FxHashMap<Option<u64>, Vec<InodeKey>>,
     asked: InodeKey,
-    found: &'a mut Option<Found>,
+    found: &'a mut Option<OpenedFile>,
 }
 
-impl Slice<'_> {
+impl SearchSlice<'_> {
     fn for_inode(&mut self, inode: u64, mut change: impl FnMut(&mut Wanted)) {
         for key in self.by_inode.get(&Some(inode)).into_iter().flatten() {
             self.wanted.get_mut(key).map(&mut change);
@@ -190,24 +190,24 @@ impl Slice<'_> {
     }
 }
 
-impl Visitor for Slice<'_> {
+impl Visitor for SearchSlice<'_> {
     fn wants(&self, inode: u64) -> bool {
         self.by_inode.contains_key(&Some(inode)) || self.by_inode.contains_key(&None)
     }
 
-    fn visit(&mut self, link: Link<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
-        let (exports, volume) = (self.exports, &*self.branch.volume);
+    fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
+        let (exports, fs) = (self.exports, &*self.subtree.fs);
         // Such is libfuse's name for a file that was removed while it was open.
-        let is_hidden = volume.registry.is_some() && link.name.starts_with(b".fuse_hidden");
-        if is_hidden || exports.permit_entry(volume, status).is_err() {
+        let is_hidden = fs.registry.is_some() && dentry.name.starts_with(b".fuse_hidden");
+        if is_hidden || exports.permit_entry(fs, status).is_err() {
             return Ok(None);
         }
         let is_directory = attributes::file_type(status) == FileType::Directory;
         let (mut number, mut is_wanted) = (status.stx_ino, false);
-        if self.wants(status.stx_ino) || volume.registry.is_some() {
+        if self.wants(status.stx_ino) || fs.registry.is_some() {
             let found = exports.identify(
-                (self.branch.root.origin(), volume),
-                Some(link),
+                (self.subtree.root.origin(), fs),
+                Some(dentry),
                 (file.try_clone()?, *status),
                 |key| is_directory || self.wanted.contains_key(&key),
             );
@@ -219,7 +219,7 @@ impl Visitor for Slice<'_> {
             if key == self.asked {
                 *self.found = Some(found);
             }
-            if volume.is_local() {
+            if fs.is_local() {
                 is_wanted |= self.wants(number);
                 // The inode number has passed to another file.
                 self.for_inode(number, |it| it.conclude(Error::Stale));
@@ -227,8 +227,8 @@ impl Visitor for Slice<'_> {
         }
         // One search mends the way to everything in a directory that has moved.
         if is_wanted || is_directory {
-            let (file_system, name) = (self.asked.file_system, Name::new(link.name)?);
-            (exports.names).note_entry(file_system, link.parent, name, number);
+            let (file_system, name) = (self.asked.file_system, Name::new(dentry.name)?);
+            (exports.names).note_entry(file_system, dentry.parent, name, number);
         }
         Ok(is_directory.then_some(number))
     }
@@ -250,74 +250,74 @@ impl Exports {
     /// `inode` is the kernel's number for the file, if that lasts.
     pub(super) fn search(
         &self,
-        branch: &Branch,
+        subtree: &Subtree,
         handle: &Handle,
         inode: Option<u64>,
-    ) -> Result<Found> {
-        let mut search = branch.search.try_lock().ok_or(Error::Searching)?;
+    ) -> Result<OpenedFile> {
+        let mut search = subtree.search.try_lock().ok_or(Error::Searching)?;
         let key = handle.key();
-        search.ask(branch, key, inode)?;
-        let mut survey = (search.survey.take()).unwrap_or_else(|| self.names.surveys.take(branch));
-        let mut found = self.search_a_slice(branch, (&mut search, &mut survey), key);
+        search.ask(subtree, key, inode)?;
+        let mut scan = (search.scan.take()).unwrap_or_else(|| self.names.scans.take(subtree));
+        let mut found = self.search_a_slice(subtree, (&mut search, &mut scan), key);
         match found {
             Ok(Some(_)) => {}
             // The slice may have mended the way, or the file been renamed through the server.
             Ok(None) => {
-                let hinted = self.follow_hints(branch, key);
+                let hinted = self.follow_hints(subtree, key);
                 found = hinted.map(|found| found.filter(|it| it.handle.key() == key));
             }
-            Err(_) => survey.abandon_round(),
+            Err(_) => scan.abandon_round(),
         }
         if let Ok(Some(_)) = found {
             search.wanted.remove(&key);
-            survey.pace.note_found();
+            scan.throttle.note_found();
         }
         let answer = search.take_answer(key);
         if answer.is_some() {
-            survey.pace.note_absent(Instant::now());
+            scan.throttle.note_absent(Instant::now());
         }
         if search.wanted.values().any(Wanted::is_open) {
-            search.survey = Some(survey);
+            search.scan = Some(scan);
         } else {
-            survey.abandon_round();
+            scan.abandon_round();
             search.is_deferred = false;
-            self.names.surveys.keep(branch, survey);
+            self.names.scans.keep(subtree, scan);
         }
         found?.ok_or(answer.unwrap_or(Error::Searching))
     }
 
     fn search_a_slice(
         &self,
-        branch: &Branch,
-        (search, survey): (&mut Search, &mut Survey),
+        subtree: &Subtree,
+        (search, scan): (&mut Search, &mut TreeScan),
         asked: InodeKey,
-    ) -> Result<Option<Found>> {
+    ) -> Result<Option<OpenedFile>> {
         let (mut budget, mut found) = (SLICE, None);
         while budget > 0 && search.wanted.get(&asked).is_some_and(Wanted::is_open) {
             let started = Instant::now();
-            if !survey.is_in_round() {
-                let Some(plan) = search.plan_round(survey) else {
+            if !scan.is_in_round() {
+                let Some(plan) = search.plan_round(scan) else {
                     break;
                 };
-                let last_path = self.names.path_from(branch.root.key().inode, asked);
-                survey.begin_round(branch, plan, last_path.unwrap_or_default())?;
+                let last_path = self.names.path_from(subtree.root.key().inode, asked);
+                scan.begin_round(subtree, plan, last_path.unwrap_or_default())?;
             }
             let mut by_inode = FxHashMap::<_, Vec<_>>::default();
             for (key, wanted) in &search.wanted {
                 by_inode.entry(wanted.inode).or_default().push(*key);
             }
-            let mut slice = Slice {
+            let mut slice = SearchSlice {
                 exports: self,
-                branch,
+                subtree,
                 wanted: &mut search.wanted,
                 by_inode,
                 asked,
                 found: &mut found,
             };
-            if let Some(round) = survey.advance(branch, &mut budget, &mut slice)? {
-                search.end_round(survey, round);
+            if let Some(round) = scan.advance(subtree, &mut budget, &mut slice)? {
+                search.end_round(scan, round);
             }
-            survey.pace.note_work(started.elapsed());
+            scan.throttle.note_work(started.elapsed());
         }
         Ok(found)
     }

@@ -6,7 +6,7 @@
 //! root; and `c`, the file system and 0, for the inode number that is checked next.
 //! Numbers take eight bytes, big-endian.
 
-use crate::handle::{BranchId, Store};
+use crate::handle::{RedbTable, SubtreeId};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub(super) type Entry = (u64, Arc<[u8]>);
 pub(super) enum Key {
     /// A file system and an inode number.
     File(u64, u64),
-    Branch(BranchId),
+    Subtree(SubtreeId),
     /// The same as for a file.
     Root(u64, u64),
     /// A file system.
@@ -30,14 +30,14 @@ impl Key {
         match self {
             Self::File(_, inode) | Self::Root(_, inode) => inode,
             Self::Cursor(_) => 0,
-            Self::Branch(id) => id.tag.into(),
+            Self::Subtree(id) => id.tag.into(),
         }
     }
 
     fn bytes(self) -> Vec<u8> {
         let (kind, file_system) = match self {
             Self::File(file_system, _) => (b'f', file_system),
-            Self::Branch(id) => (b'b', id.file_system),
+            Self::Subtree(id) => (b'b', id.file_system),
             Self::Root(file_system, _) => (b'r', file_system),
             Self::Cursor(file_system) => (b'c', file_system),
         };
@@ -50,12 +50,12 @@ impl Key {
     }
 }
 
-pub(super) struct NameStore(Store);
+pub(super) struct NameStore(RedbTable);
 
 impl NameStore {
     pub(super) fn new(state_dir: &Path) -> Self {
         let consequence = "files will be searched for instead, and it is safe to delete";
-        Self(Store::new(state_dir.join(FILE), "names-1", consequence))
+        Self(RedbTable::new(state_dir.join(FILE), "names-1", consequence))
     }
 
     pub(super) fn get(&self, key: Key) -> Option<Entry> {
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_file_that_a_release_wrote_opens() {
-        let branch = Key::Branch(BranchId {
+        let subtree = Key::Subtree(SubtreeId {
             file_system: 1,
             tag: 2,
         });
@@ -107,6 +107,6 @@ mod tests {
         std::fs::write(home.path().join(FILE), include_bytes!("names-1.redb")).unwrap();
         let store = NameStore::new(home.path());
         assert_eq!(store.get(Key::File(1, 2)), Some((3, b"file"[..].into())));
-        assert_eq!(store.get(branch), Some((4, b"mount"[..].into())));
+        assert_eq!(store.get(subtree), Some((4, b"mount"[..].into())));
     }
 }

@@ -4,12 +4,12 @@
 //! it is in matters. It reads again only the directories that have changed since the last round, or
 //! that had a wanted inode number. Where watches tell which those are, it goes to no others.
 
-use super::listings::{Listing, Listings, OPEN_COST, Plan, fingerprint};
-use super::pace::Pace;
+use super::listings::{Listing, Listings, OPEN_COST, RoundPlan, fingerprint};
+use super::pace::ScanThrottle;
 use crate::attributes::{self, FileType, Timestamp};
-use crate::handle::{Link, identity, is_settled};
+use crate::handle::{Dentry, is_settled, stable_hash};
 use crate::lookup::{ENTRY_FLAGS, STAY_INSIDE};
-use crate::namespace::{Branch, DIRECTORY_FLAGS};
+use crate::namespace::{DIRECTORY_FLAGS, Subtree};
 use crate::{Error, Result};
 use rustc_hash::FxHashSet;
 use rustix::fs::{self, Dir, DirEntry, Mode, ResolveFlags, Statx};
@@ -26,7 +26,7 @@ pub(super) trait Visitor {
     /// Whether a file with this inode number is worth opening.
     fn wants(&self, inode: u64) -> bool;
     /// Gives the number in the handle of a file or directory, or `None` to leave it out.
-    fn visit(&mut self, link: Link<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>>;
+    fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>>;
     /// A listing had this inode number, but the entry was gone a moment later.
     fn note_missed(&mut self, inode: u64);
     fn is_done(&self) -> bool;
@@ -46,11 +46,11 @@ pub(super) enum Round {
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
-    pub(super) pace: Pace,
+pub(super) struct TreeScan {
+    pub(super) throttle: ScanThrottle,
     listings: Listings,
     levels: Vec<Level>,
-    plan: Plan,
+    plan: RoundPlan,
     /// The way that is tried first.
     likely_path: Vec<Arc<[u8]>>,
     round: Round,
@@ -61,7 +61,7 @@ struct Level {
     directory: Option<OwnedFd>,
     inode: u64,
     number: u64,
-    place: (u64, Arc<[u8]>),
+    parent_and_name: (u64, Arc<[u8]>),
     /// For its listing.
     is_complete: bool,
     reading: Option<Reading>,
@@ -77,7 +77,7 @@ struct Reading {
     has_true_numbers: Option<bool>,
 }
 
-impl Survey {
+impl TreeScan {
     pub(super) fn is_in_round(&self) -> bool {
         !self.levels.is_empty()
     }
@@ -86,7 +86,7 @@ impl Survey {
         self.listings.bytes()
     }
 
-    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> Plan {
+    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
         self.listings.plan(inodes)
     }
 
@@ -97,28 +97,28 @@ impl Survey {
 
     pub(super) fn begin_round(
         &mut self,
-        branch: &Branch,
-        plan: Plan,
+        subtree: &Subtree,
+        plan: RoundPlan,
         likely_path: Vec<Arc<[u8]>>,
     ) -> Result<()> {
-        let root = branch.open_root()?;
+        let root = subtree.open_root()?;
         (self.round, self.has_disk_error) = (Round::Quiet, false);
         (self.plan, self.likely_path) = (plan, likely_path);
         let status = attributes::status_of(root.fd.as_fd())?;
         let number = root.handle.key().inode;
-        self.enter(branch, (root.fd, status), number, (number, Arc::default()))
+        self.enter(subtree, (root.fd, status), number, (number, Arc::default()))
     }
 
     pub(super) fn abandon_round(&mut self) {
         self.levels.clear();
-        self.plan = Plan::default();
+        self.plan = RoundPlan::default();
     }
 
     /// Goes on until the round ends, the budget is spent or the visitor is done. After an error the
     /// round must be abandoned.
     pub(super) fn advance(
         &mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         budget: &mut usize,
         visitor: &mut impl Visitor,
     ) -> Result<Option<Round>> {
@@ -128,7 +128,7 @@ impl Survey {
             }
             let cost = match &mut level.reading {
                 Some(reading) => match reading.entries.as_mut().and_then(Iterator::next) {
-                    Some(Ok(entry)) => self.take_entry(branch, &entry, visitor)?,
+                    Some(Ok(entry)) => self.take_entry(subtree, &entry, visitor)?,
                     Some(Err(errno)) => {
                         (reading.entries, reading.listing.ctime) = (None, None);
                         self.note_failure(errno.into()).map(|()| 1)?
@@ -136,7 +136,7 @@ impl Survey {
                     None => self.end_reading(),
                 },
                 None => match level.pending.pop() {
-                    Some(name) => self.descend(branch, name, visitor).map(|()| OPEN_COST)?,
+                    Some(name) => self.descend(subtree, name, visitor).map(|()| OPEN_COST)?,
                     None => self.ascend().map(|()| 1)?,
                 },
             };
@@ -148,23 +148,23 @@ impl Survey {
 
     fn enter(
         &mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         (fd, mut status): (OwnedFd, Statx),
         number: u64,
-        place: (u64, Arc<[u8]>),
+        parent_and_name: (u64, Arc<[u8]>),
     ) -> Result<()> {
         // A rename leaves a directory's times alone on exfat-fuse, and can on mergerfs.
-        let is_plain = branch.volume.properties.format.has_plain_directories();
+        let is_plain = subtree.fs.properties.fs_type.has_plain_directories();
         let is_current = self.listings.is_current(number);
         let is_skipped = is_current && !self.plan.is_due(number);
         if let Some(listing) = self.listings.get_mut(number) {
-            (listing.place, listing.is_complete) = (place.clone(), is_skipped);
+            (listing.parent_and_name, listing.is_complete) = (parent_and_name.clone(), is_skipped);
         }
         if is_skipped {
             return Ok(());
         }
         // Where files are recorded, a copy-up can change an inode number without an event.
-        if is_plain && branch.volume.registry.is_none() && self.listings.watch(fd.as_fd(), number) {
+        if is_plain && subtree.fs.registry.is_none() && self.listings.watch(fd.as_fd(), number) {
             status = attributes::status_of(fd.as_fd())?;
         }
         let ctime = is_settled(status.stx_ctime).then(|| Timestamp::of(status.stx_ctime));
@@ -175,7 +175,7 @@ impl Survey {
             directory: Some(fd),
             inode: status.stx_ino,
             number,
-            place,
+            parent_and_name,
             is_complete: true,
             reading: None,
             pending: Vec::new(),
@@ -188,12 +188,12 @@ impl Survey {
             Some(listing) if ctime.is_some() && listing.ctime == ctime => {
                 listing.subdirectories.clone()
             }
-            _ => return self.begin_reading(branch, ctime),
+            _ => return self.begin_reading(subtree, ctime),
         };
         Ok(())
     }
 
-    fn begin_reading(&mut self, branch: &Branch, mut ctime: Option<Timestamp>) -> Result<()> {
+    fn begin_reading(&mut self, subtree: &Subtree, mut ctime: Option<Timestamp>) -> Result<()> {
         let opened = fs::openat(self.directory(), c".", DIRECTORY_FLAGS, Mode::empty());
         let entries = opened.and_then(Dir::new).map_err(Error::from);
         if let Err(error) = entries {
@@ -201,7 +201,7 @@ impl Survey {
             self.note_failure(error)?;
         }
         let listing = Listing {
-            place: self.level().place.clone(),
+            parent_and_name: self.level().parent_and_name.clone(),
             ctime,
             needs_ctime: entries.is_err(),
             ..Listing::default()
@@ -210,8 +210,8 @@ impl Survey {
             entries: entries.ok(),
             listing,
             // The entries of an overlay's directory come from several layers.
-            has_true_numbers: (branch.volume.properties.format.has_plain_directories())
-                .then(|| !branch.volume.is_overlay()),
+            has_true_numbers: (subtree.fs.properties.fs_type.has_plain_directories())
+                .then(|| !subtree.fs.is_overlay()),
         });
         Ok(())
     }
@@ -219,7 +219,7 @@ impl Survey {
     /// Returns the cost.
     fn take_entry(
         &mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         entry: &DirEntry,
         visitor: &mut impl Visitor,
     ) -> Result<usize> {
@@ -229,22 +229,22 @@ impl Survey {
         }
         let reading = self.reading();
         let digest = &mut reading.listing.digest;
-        *digest = digest.wrapping_add(identity(&[name]));
+        *digest = digest.wrapping_add(stable_hash(&[name]));
         let has_true_numbers = reading.has_true_numbers == Some(true);
         match entry.file_type() {
             fs::FileType::Directory => reading.listing.subdirectories.push(name.into()),
-            fs::FileType::Unknown => return self.examine(branch, entry, visitor),
+            fs::FileType::Unknown => return self.examine(subtree, entry, visitor),
             _ if has_true_numbers && !visitor.wants(entry.ino()) => {
                 reading.listing.files.push(fingerprint(entry.ino()));
             }
-            _ => return self.examine(branch, entry, visitor),
+            _ => return self.examine(subtree, entry, visitor),
         }
         Ok(1)
     }
 
     fn examine(
         &mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         entry: &DirEntry,
         visitor: &mut impl Visitor,
     ) -> Result<usize> {
@@ -259,16 +259,16 @@ impl Survey {
                 reading.has_true_numbers.get_or_insert(is_true);
                 reading.listing.files.push(fingerprint(status.stx_ino));
                 // The copy-up of such a file changes its number.
-                reading.listing.needs_ctime |= branch.volume.is_overlay() && status.stx_nlink > 1;
+                reading.listing.needs_ctime |= subtree.fs.is_overlay() && status.stx_nlink > 1;
                 if visitor.wants(status.stx_ino) {
-                    visitor.visit(self.link(name), &file, &status)?;
+                    visitor.visit(self.dentry(name), &file, &status)?;
                 }
             }
             Err(error) => {
                 let listing = &mut self.reading().listing;
                 listing.files.push(fingerprint(entry.ino()));
                 listing.needs_ctime = true;
-                if error == Error::NoEnt && branch.volume.is_local() {
+                if error == Error::NoEnt && subtree.fs.is_local() {
                     visitor.note_missed(entry.ino());
                 }
                 if error == Error::Io {
@@ -312,7 +312,7 @@ impl Survey {
 
     fn descend(
         &mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         name: Arc<[u8]>,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
@@ -322,18 +322,18 @@ impl Survey {
                 self.note_failure(error)?;
                 if error == Error::NoEnt && self.level().rereads < REREADS {
                     self.level().rereads += 1;
-                    self.begin_reading(branch, None)?;
+                    self.begin_reading(subtree, None)?;
                 }
                 return Ok(());
             }
         };
         // A FUSE daemon that follows symlinks can make a loop.
         let is_loop = self.levels.iter().any(|it| it.inode == status.stx_ino)
-            && !branch.volume.properties.format.has_plain_directories();
+            && !subtree.fs.properties.fs_type.has_plain_directories();
         let parent = self.level().number;
-        match visitor.visit(self.link(&name), &directory, &status)? {
+        match visitor.visit(self.dentry(&name), &directory, &status)? {
             Some(number) if !is_loop => {
-                self.enter(branch, (directory, status), number, (parent, name))
+                self.enter(subtree, (directory, status), number, (parent, name))
             }
             _ => {
                 self.level().is_complete = false;
@@ -386,8 +386,8 @@ impl Survey {
         open(self.directory(), name, STAY_INSIDE)
     }
 
-    fn link<'a>(&'a self, name: &'a [u8]) -> Link<'a> {
-        Link {
+    fn dentry<'a>(&'a self, name: &'a [u8]) -> Dentry<'a> {
+        Dentry {
             directory: self.directory(),
             parent: self.levels[self.levels.len() - 1].number,
             name,

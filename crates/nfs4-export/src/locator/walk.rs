@@ -2,7 +2,7 @@
 
 use super::unless_absent;
 use crate::lookup::STAY_INSIDE;
-use crate::namespace::{Branch, DIRECTORY_FLAGS};
+use crate::namespace::{DIRECTORY_FLAGS, Subtree};
 use crate::state_dir::StateDir;
 use crate::{Error, Name, Result, attributes};
 use rustix::fs::{self, FileType, Mode, RawDir};
@@ -47,7 +47,7 @@ impl Walk {
     /// Shows `visit` up to `budget` entries.
     pub(crate) fn advance(
         mut self,
-        branch: &Branch,
+        subtree: &Subtree,
         state_dir: &StateDir,
         mut budget: usize,
         mut visit: impl FnMut(&Visited<'_>) -> ControlFlow<()>,
@@ -55,7 +55,7 @@ impl Walk {
         let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
         while let Some(path) = self.pending.pop_front() {
             let opened = fs::openat2(
-                &branch.directory,
+                &subtree.directory,
                 &path,
                 DIRECTORY_FLAGS,
                 Mode::empty(),

@@ -10,8 +10,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Delegations and the user's other programs draw on the same limits.
-const MOST_INSTANCES: usize = 16;
-static MOST_WATCHES: LazyLock<usize> = LazyLock::new(|| {
+const MAX_INSTANCES: usize = 16;
+static MAX_WATCHES: LazyLock<usize> = LazyLock::new(|| {
     let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
     let limit = limit.ok().and_then(|text| text.trim().parse().ok());
     limit.unwrap_or(8192) / 2
@@ -37,10 +37,10 @@ impl Watches {
 
     /// Returns whether there was room.
     pub(super) fn add(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
-        if WATCHES.load(Relaxed) >= *MOST_WATCHES {
+        if WATCHES.load(Relaxed) >= *MAX_WATCHES {
             return false;
         }
-        if self.inotify.is_none() && INSTANCES.load(Relaxed) < MOST_INSTANCES {
+        if self.inotify.is_none() && INSTANCES.load(Relaxed) < MAX_INSTANCES {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             INSTANCES.fetch_add(self.inotify.is_some().into(), Relaxed);
         }

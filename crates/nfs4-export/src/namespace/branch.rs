@@ -1,11 +1,11 @@
 //! The part of an export that lies on one mount or in one subvolume.
 
-use super::location::Location;
+use super::location::InodeLocation;
 use crate::fs::OnDisk;
-use crate::handle::{Kind, Origin, identity};
+use crate::handle::{HandleKind, HandleOrigin, stable_hash};
 use crate::locator::Search;
-use crate::node::Found;
-use crate::volume::Volume;
+use crate::node::OpenedFile;
+use crate::volume::Filesystem;
 use crate::{Exports, Handle, attributes};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
@@ -24,13 +24,13 @@ pub(crate) const DIRECTORY_FLAGS: OFlags = OFlags::RDONLY
 /// first subvolume would have the number of its own parent, and `find` would report a loop.
 const SUBVOLUME_MARK: u64 = 1 << 31;
 
-pub(crate) struct Branch {
+pub(crate) struct Subtree {
     pub(crate) root: Handle,
-    pub(crate) volume: Arc<Volume>,
+    pub(crate) fs: Arc<Filesystem>,
     /// Files are opened through this, and so on this mount. For a bound file it is that file.
     pub(crate) directory: OwnedFd,
     pub(crate) mount_id: u64,
-    location: Location,
+    location: InodeLocation,
     /// The inode number that the root has in the directory above.
     pub(crate) mounted_on: u64,
     /// The root's inode number in the kernel, which its handle may not have.
@@ -38,23 +38,19 @@ pub(crate) struct Branch {
     pub(crate) search: Mutex<Search>,
 }
 
-impl Branch {
+impl Subtree {
     /// `origin` is given the identity of the root directory, which no rename or remount changes.
     pub(super) fn open(
         directory: OwnedFd,
-        volume: Arc<Volume>,
+        fs: Arc<Filesystem>,
         path: &Path,
         exports: &Exports,
-        origin: impl FnOnce(u64) -> Origin,
+        origin: impl FnOnce(u64) -> HandleOrigin,
     ) -> io::Result<Self> {
         let status = attributes::status_of(directory.as_fd())?;
-        let (inode, kernel) = volume.name_root(directory.as_fd(), &status, path)?;
-        let root = identity(&[
-            &volume.id.to_be_bytes(),
-            &inode.to_be_bytes(),
-            kernel.bytes(),
-        ]);
-        let covered = volume.may_be_root(&status).then(|| {
+        let (inode, kernel) = fs.name_root(directory.as_fd(), &status, path)?;
+        let root = stable_hash(&[&fs.id.to_be_bytes(), &inode.to_be_bytes(), kernel.bytes()]);
+        let covered = fs.may_be_root(&status).then(|| {
             let name = path.file_name()?.as_bytes();
             let listed = exports.covered_inodes.of(directory.as_fd(), name)?;
             Some(match attributes::is_mount_root(&status) {
@@ -65,22 +61,22 @@ impl Branch {
         Ok(Self {
             root: exports
                 .signer
-                .sign(Kind::File, origin(root), inode, &kernel),
+                .sign(HandleKind::File, origin(root), inode, &kernel),
             mount_id: status.stx_mnt_id,
-            location: Location::of(&status),
+            location: InodeLocation::of(&status),
             mounted_on: covered.flatten().unwrap_or(inode),
             root_inode: status.stx_ino,
             search: Mutex::default(),
-            volume,
+            fs,
             directory,
         })
     }
 
-    pub(crate) fn open_root(&self) -> rustix::io::Result<Found> {
+    pub(crate) fn open_root(&self) -> rustix::io::Result<OpenedFile> {
         let fd = rustix::io::fcntl_dupfd_cloexec(&self.directory, 0)?;
         let mut status = attributes::status_of(fd.as_fd())?;
         status.stx_ino = self.root.key().inode;
-        Ok(Found {
+        Ok(OpenedFile {
             fd,
             read_write: false,
             status,
@@ -94,16 +90,16 @@ impl Branch {
     }
 
     pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
-        self.volume.host.path_of(file)
+        self.fs.context.path_of(file)
     }
 
-    pub(super) fn location(&self) -> Location {
+    pub(super) fn location(&self) -> InodeLocation {
         self.location
     }
 }
 
-impl OnDisk for Branch {
-    fn disk(&self) -> Option<&Volume> {
-        Some(&self.volume)
+impl OnDisk for Subtree {
+    fn disk(&self) -> Option<&Filesystem> {
+        Some(&self.fs)
     }
 }

@@ -1,13 +1,13 @@
 //! Telling an exported disk from its block-level clone, whose files have the same handles.
 
-use super::export_path::{Destination, ExportPath, Root};
-use super::history::{Role, RootHistory};
+use super::export_path::{ExportPath, ExportRoot, PathTarget};
+use super::history::{RootHistory, RootKind};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Why an export is refused.
-pub(super) struct Twin {
+pub(super) struct CloneConflict {
     /// The path of an export on the other disk.
     pub(super) other: PathBuf,
     /// Whether that disk was served first. If neither was, both are refused.
@@ -15,18 +15,18 @@ pub(super) struct Twin {
 }
 
 /// For each path, the twin that keeps it from being served.
-pub(super) fn find_twins(
-    found: &[(Arc<ExportPath>, Destination)],
+pub(super) fn find_clones(
+    found: &[(Arc<ExportPath>, PathTarget)],
     history: &RootHistory,
-) -> Vec<Option<Twin>> {
+) -> Vec<Option<CloneConflict>> {
     // One export stands for each device, and by choice one that was served.
     let mut disks: FxHashMap<_, FxHashMap<_, (&Path, bool)>> = FxHashMap::default();
     let mut fsids = FxHashMap::default();
-    for (path, destination) in found {
+    for (path, target) in found {
         fsids.insert(&*path.spec.path, &path.spec.fsid);
-        if let Some(root) = destination.root() {
+        if let Some(root) = target.root() {
             let devices = disks.entry((root.file_system(), &path.spec.fsid));
-            let was_served = matches!(role(history, path, root), Some(Role::Served { .. }));
+            let was_served = matches!(kind(history, path, root), Some(RootKind::Served { .. }));
             let this = (&*path.spec.path, was_served);
             let known = devices.or_default().entry(root.device()).or_insert(this);
             if was_served {
@@ -35,13 +35,13 @@ pub(super) fn find_twins(
         }
     }
 
-    let twin = |(path, destination): &(Arc<ExportPath>, Destination)| {
-        let root = destination.root()?;
+    let conflict = |(path, target): &(Arc<ExportPath>, PathTarget)| {
+        let root = target.root()?;
         // It stays refused while its origin is away, or it would take over that disk's handles.
-        if let Some(Role::CloneOf { origin }) = role(history, path, root)
+        if let Some(RootKind::CloneOf { origin }) = kind(history, path, root)
             && fsids.get(&**origin) == Some(&&path.spec.fsid)
         {
-            return Some(Twin {
+            return Some(CloneConflict {
                 other: origin.clone(),
                 is_origin: true,
             });
@@ -50,16 +50,20 @@ pub(super) fn find_twins(
         let is_known = devices[&root.device()].1;
         let others = devices.iter().filter(|(it, _)| **it != root.device());
         let &(other, other_is_known) = others.map(|it| it.1).max_by_key(|it| it.1)?;
-        (!is_known || other_is_known).then(|| Twin {
+        (!is_known || other_is_known).then(|| CloneConflict {
             other: other.into(),
             is_origin: !is_known && other_is_known,
         })
     };
-    found.iter().map(twin).collect()
+    found.iter().map(conflict).collect()
 }
 
 /// What a path was when it last led to this root.
-fn role<'a>(history: &'a RootHistory, path: &ExportPath, root: &Root) -> Option<&'a Role> {
+fn kind<'a>(
+    history: &'a RootHistory,
+    path: &ExportPath,
+    root: &ExportRoot,
+) -> Option<&'a RootKind> {
     let record = history.latest(&path.spec.path)?;
-    (record.export_id == root.export_id()).then_some(&record.role)
+    (record.export_id == root.export_id()).then_some(&record.kind)
 }

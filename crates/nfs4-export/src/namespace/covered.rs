@@ -3,8 +3,8 @@
 //! Neither changes the directory around the mount point, so a client would keep what it has cached
 //! of that name for ever. STALE makes it look again.
 
-use super::Stage;
-use super::location::Location;
+use super::PseudoFs;
+use super::location::InodeLocation;
 use super::mounts::Mounts;
 use crate::{Error, Exports, FileType, Handle, Node, Result, Wait};
 
@@ -19,12 +19,12 @@ impl Exports {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
-        let branch = self.branch_of(node.handle(), wait)?;
+        let subtree = self.subtree_of(node.handle(), wait)?;
         // One that lies too deep to have a path, or outside its export, is left alone.
-        if let (Ok(path), Ok(top)) = (branch.path_of(node.fd()), branch.path()) {
-            let mut inside = path.ancestors().take_while(|step| step.starts_with(&top));
-            let nearest = inside.find_map(|step| Location::at(step, wait));
-            if nearest.is_some_and(|it| it.mount != branch.mount_id) {
+        if let (Ok(path), Ok(start)) = (subtree.path_of(node.fd()), subtree.path()) {
+            let mut inside = path.ancestors().take_while(|step| step.starts_with(&start));
+            let nearest = inside.find_map(|step| InodeLocation::at(step, wait));
+            if nearest.is_some_and(|it| it.mount != subtree.mount_id) {
                 return Err(Error::Stale);
             }
         }
@@ -34,12 +34,12 @@ impl Exports {
 
     /// The empty stand-in for a mount that may not be entered, for as long as that mount is there.
     pub(crate) fn resolve_covered(&self, handle: &Handle, wait: Wait) -> Result<Node> {
-        let parent = self.verify(self.stage.parent_of_covered(handle).as_bytes())?;
+        let parent = self.verify(self.pseudo_fs.parent_of_covered(handle).as_bytes())?;
         let parent = self.resolve(&parent, wait)?;
-        let Ok(path) = parent.volume().host.path_of(parent.fd()) else {
-            return Ok(self.stage.node(handle));
+        let Ok(path) = parent.fs().context.path_of(parent.fd()) else {
+            return Ok(self.pseudo_fs.node(handle));
         };
-        let name = Stage::covered_name_id(handle).ok_or(Error::Stale)?;
+        let name = PseudoFs::covered_name_id(handle).ok_or(Error::Stale)?;
         let is_listed = |mounts: &Mounts| mounts.has_point_in(&path, name);
         if !is_listed(&*self.mounts.current(wait)?) {
             if wait == Wait::Never {
@@ -49,6 +49,6 @@ impl Exports {
                 return Err(Error::Stale);
             }
         }
-        Ok(self.stage.node(handle))
+        Ok(self.pseudo_fs.node(handle))
     }
 }

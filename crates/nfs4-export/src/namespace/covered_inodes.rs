@@ -1,17 +1,17 @@
 //! The inode numbers that mounts cover. Only a listing of the directory above shows them.
 
 use super::branch::DIRECTORY_FLAGS;
-use super::location::Location;
+use super::location::InodeLocation;
 use crate::attributes;
-use crate::handle::identity;
+use crate::handle::stable_hash;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, Dir, Mode};
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// A smaller directory is read each time.
-const FEWEST_ENTRIES: usize = 64;
-const MOST_ENTRIES: usize = 1 << 18;
+const MIN_ENTRIES: usize = 64;
+const MAX_ENTRIES: usize = 1 << 18;
 
 /// Keeps the listings of large directories, or entering each of their mounts would take quadratic time.
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(crate) struct CoveredInodes(Mutex<Listings>);
 
 #[derive(Default)]
 struct Listings {
-    by_directory: FxHashMap<Location, Listing>,
+    by_directory: FxHashMap<InodeLocation, Listing>,
     entries: usize,
 }
 
@@ -36,7 +36,7 @@ impl CoveredInodes {
         let parent = fs::openat(root, c"..", DIRECTORY_FLAGS, Mode::empty()).ok()?;
         let status = attributes::status_of(parent.as_fd()).ok()?;
         let version = [status.stx_ctime, status.stx_mtime].map(|it| (it.tv_sec, it.tv_nsec));
-        let (location, name) = (Location::of(&status), identity(&[name]));
+        let (location, name) = (InodeLocation::of(&status), stable_hash(&[name]));
         if let Some(known) = self.0.lock().by_directory.get(&location)
             && known.version == version
             && let Some(&inode) = known.inodes.get(&name)
@@ -45,10 +45,10 @@ impl CoveredInodes {
         }
 
         let entries = Dir::new(parent).ok()?.map_while(Result::ok);
-        let mut entries = entries.map(|it| (identity(&[it.file_name().to_bytes()]), it.ino()));
-        let inodes: FxHashMap<_, _> = entries.by_ref().take(MOST_ENTRIES).collect();
+        let mut entries = entries.map(|it| (stable_hash(&[it.file_name().to_bytes()]), it.ino()));
+        let inodes: FxHashMap<_, _> = entries.by_ref().take(MAX_ENTRIES).collect();
         let inode = inodes.get(&name).copied();
-        if inodes.len() >= FEWEST_ENTRIES {
+        if inodes.len() >= MIN_ENTRIES {
             self.0.lock().keep(location, Listing { version, inodes });
         }
         inode.or_else(|| Some(entries.find(|it| it.0 == name)?.1))
@@ -56,8 +56,8 @@ impl CoveredInodes {
 }
 
 impl Listings {
-    fn keep(&mut self, directory: Location, listing: Listing) {
-        if self.entries + listing.inodes.len() > MOST_ENTRIES {
+    fn keep(&mut self, directory: InodeLocation, listing: Listing) {
+        if self.entries + listing.inodes.len() > MAX_ENTRIES {
             *self = Self::default();
         }
         self.entries += listing.inodes.len();

@@ -1,11 +1,11 @@
 //! Leaving a branch by one of its entries: for another export, a mount or a subvolume.
 
 use super::branch::DIRECTORY_FLAGS;
-use super::export_path::Root;
-use super::find_branch::BranchHint;
-use super::location::Location;
-use super::{Beyond, Branch, Export, OpenBranch, Place, Table};
-use crate::handle::{BranchId, Origin};
+use super::export_path::ExportRoot;
+use super::find_branch::SubtreeHint;
+use super::location::InodeLocation;
+use super::{CrossingTarget, Export, OpenSubtree, PseudoNode, Subtree, TableSnapshot};
+use crate::handle::{HandleOrigin, SubtreeId};
 use crate::lookup::ENTRY_FLAGS;
 use crate::policy::Peer;
 use crate::{Error, Exports, FileType, Name, Node, Result, Wait, attributes, volume};
@@ -36,38 +36,38 @@ impl Exports {
         name: Name<'_>,
         entry: &Statx,
     ) -> bool {
-        let volume = directory.volume();
-        let may_be_place = || {
+        let fs = directory.fs();
+        let may_be_pseudo_node = || {
             let table = self.table.load();
-            table.has_place_named(name.as_bytes())
-                || table.junctions.contains_key(&Location::of(entry))
+            table.has_pseudo_node_named(name.as_bytes())
+                || table.by_location.contains_key(&InodeLocation::of(entry))
         };
         !self.state_dir.is(entry)
-            && (volume.is_boundary(entry)
+            && (fs.is_boundary(entry)
                 || (attributes::file_type(entry) == FileType::Directory
-                    && (volume.may_automount(entry) || may_be_place())))
+                    && (fs.may_automount(entry) || may_be_pseudo_node())))
     }
 
     /// What `peer` finds at such an entry, or `None` if it is an ordinary one after all.
-    pub(crate) fn leave_branch(
+    pub(crate) fn leave_subtree(
         &self,
         peer: &Peer,
         entry: OpenEntry<'_>,
         wait: Wait,
     ) -> Result<Option<Node>> {
         let table = self.table.load();
-        let place = place_of(&table, entry, wait)?;
-        if let Some(export) = place.and_then(|place| place.export_for(peer))
+        let pseudo_node = pseudo_node_of(&table, entry, wait)?;
+        if let Some(export) = pseudo_node.and_then(|pseudo_node| pseudo_node.export_for(peer))
             && let Some(root) = self.enter(export, wait)?
         {
             return Ok(Some(root));
         }
-        let (directory, volume) = (entry.directory, entry.directory.volume());
+        let (directory, fs) = (entry.directory, entry.directory.fs());
         let export = table.export(directory.handle().export_id());
         let rule = export.ok_or(Error::Stale)?.spec.rule_for(peer);
         let crossmnt = rule.is_some_and(|rule| rule.options.crossmnt);
         let may_be_root =
-            volume.is_boundary(entry.status) || (crossmnt && volume.may_automount(entry.status));
+            fs.is_boundary(entry.status) || (crossmnt && fs.may_automount(entry.status));
         if !may_be_root {
             return Ok(None);
         }
@@ -76,7 +76,7 @@ impl Exports {
         }
 
         if crossmnt || !attributes::is_mount_root(entry.status) {
-            let beyond = Beyond::Entry(entry.status.stx_mnt_id, entry.status.stx_ino);
+            let beyond = CrossingTarget::Entry(entry.status.stx_mnt_id, entry.status.stx_ino);
             let cross = || self.cross_automounting(entry, crossmnt);
             match self.crossing_locks.run(beyond, cross)? {
                 Crossed::Root(root) => return Ok(Some(root)),
@@ -84,9 +84,9 @@ impl Exports {
                 Crossed::NotServed => {}
             }
         }
-        match place.and_then(|place| place.pseudo_for(peer)) {
+        match pseudo_node.and_then(|pseudo_node| pseudo_node.pseudo_for(peer)) {
             Some(pseudo) => Ok(Some(pseudo.clone())),
-            None => self.stage.covered(entry).map(Some),
+            None => self.pseudo_fs.covered(entry).map(Some),
         }
     }
 
@@ -100,7 +100,7 @@ impl Exports {
         };
         let fd = mounted.as_ref().map_or(entry.fd, AsFd::as_fd);
         let status = attributes::status_of(fd)?;
-        if !directory.volume().is_boundary(&status) {
+        if !directory.fs().is_boundary(&status) {
             return Ok(Crossed::NothingMounted);
         }
         let root = self.cross(directory, fd, &status)?;
@@ -109,7 +109,7 @@ impl Exports {
 
     /// Whether an entry is an export's root, or a directory on the way to one.
     pub(crate) fn is_on_export_path(&self, entry: OpenEntry<'_>) -> Result<bool> {
-        Ok(place_of(&self.table.load(), entry, Wait::allowed())?.is_some())
+        Ok(pseudo_node_of(&self.table.load(), entry, Wait::allowed())?.is_some())
     }
 
     /// The root of the mount or subvolume that starts at `entry`, if it is fit to be served.
@@ -119,23 +119,23 @@ impl Exports {
         entry: BorrowedFd<'_>,
         status: &Statx,
     ) -> Result<Option<Node>> {
-        let trunk = self.trunk_of(directory.handle(), Wait::allowed())?;
+        let top = self.top_subtree_of(directory.handle(), Wait::allowed())?;
         let table = self.table.load_full();
         let export = table.export(directory.handle().export_id());
         let (export, root) = export
             .and_then(|it| Some((it, it.root()?)))
             .ok_or(Error::Delay)?;
-        let branch = self.enter_branch((export, root, &trunk), entry, status)?;
-        Ok(branch.map(|branch| branch.root_node.clone()))
+        let subtree = self.enter_subtree((export, root, &top), entry, status)?;
+        Ok(subtree.map(|subtree| subtree.root_node.clone()))
     }
 
-    pub(super) fn enter_branch(
+    pub(super) fn enter_subtree(
         &self,
-        (export, root, trunk): (&Export, &Root, &Branch),
+        (export, root, top): (&Export, &ExportRoot, &Subtree),
         entry: BorrowedFd<'_>,
         status: &Statx,
-    ) -> Result<Option<Arc<OpenBranch>>> {
-        if let Some(known) = root.branches.at(Location::of(status)) {
+    ) -> Result<Option<Arc<OpenSubtree>>> {
+        if let Some(known) = root.subtrees.at(InodeLocation::of(status)) {
             known.note_check();
             return Ok(Some(known));
         }
@@ -147,38 +147,38 @@ impl Exports {
             return Ok(None);
         }
 
-        let path = trunk.path_of(entry)?;
+        let path = top.path_of(entry)?;
         let readable = match is_directory {
             true => fs::openat(entry, c".", DIRECTORY_FLAGS, Mode::empty()),
-            false => trunk.volume.host.reopen(entry, OFlags::RDONLY),
+            false => top.fs.context.reopen(entry, OFlags::RDONLY),
         }?;
-        let within = root.branches.on_mount(status.stx_mnt_id);
-        let last_seen = |id| self.names.branch_path(BranchHint::of_file_system(id));
-        let volume = (self.volumes).open(
+        let within = root.subtrees.on_mount(status.stx_mnt_id);
+        let last_seen = |id| self.names.subtree_path(SubtreeHint::of_file_system(id));
+        let fs = (self.filesystems).open(
             &readable,
             &path,
-            within.as_ref().map(|it| &*it.volume),
+            within.as_ref().map(|it| &*it.fs),
             last_seen,
         )?;
-        if volume.placement.key != volume.id {
+        if fs.fs_ids.key != fs.id {
             // Only an export of its own, with `fsid=`, can tell a clone from the original.
             return Ok(None);
         }
         self.names
-            .note_branch(BranchHint::of_file_system(volume.id), &path);
+            .note_subtree(SubtreeHint::of_file_system(fs.id), &path);
         if export.spec.has_writers() {
-            self.volumes.note_writers(&volume);
+            self.filesystems.note_writers(&fs);
         }
 
-        self.cache.make_room(&volume, Wait::allowed())?;
-        let is_beyond_mount_point = status.stx_mnt_id != trunk.mount_id;
-        let origin = |identity: u64| Origin {
+        self.cache.make_room(&fs, Wait::allowed())?;
+        let is_beyond_mount_point = status.stx_mnt_id != top.mount_id;
+        let origin = |stable_hash: u64| HandleOrigin {
             export_id: root.export_id(),
-            branch: BranchId {
-                file_system: volume.id,
-                tag: (identity as u32) << 2 | 2 | u32::from(is_beyond_mount_point),
+            subtree: SubtreeId {
+                file_system: fs.id,
+                tag: (stable_hash as u32) << 2 | 2 | u32::from(is_beyond_mount_point),
             },
-            placement: volume.placement,
+            fs_ids: fs.fs_ids,
         };
         // A file that stayed open for reading could not be delegated for writing.
         let held = if is_directory {
@@ -186,14 +186,14 @@ impl Exports {
         } else {
             entry.try_clone_to_owned()?
         };
-        let branch = Branch::open(held, Arc::clone(&volume), &path, self, origin)?;
-        let hint = BranchHint::new(path, &root.path);
+        let subtree = Subtree::open(held, Arc::clone(&fs), &path, self, origin)?;
+        let hint = SubtreeHint::new(path, &root.path);
         self.names
-            .note_branch(branch.root.branch_id(), &hint.encode());
-        let node = self.cache.adopt(branch.open_root()?, &volume);
-        let branch = OpenBranch::new(branch, node);
-        self.keep_open(&root.branches, &branch);
-        Ok(Some(branch))
+            .note_subtree(subtree.root.subtree_id(), &hint.encode());
+        let node = self.cache.get_or_insert(subtree.open_root()?, &fs);
+        let subtree = OpenSubtree::new(subtree, node);
+        self.keep_open(&root.subtrees, &subtree);
+        Ok(Some(subtree))
     }
 }
 
@@ -213,23 +213,31 @@ pub(super) fn open_automounting(
 }
 
 /// Places go by path, so that one is known whatever has been mounted on it or moved there.
-fn place_of<'t>(table: &'t Table, entry: OpenEntry<'_>, wait: Wait) -> Result<Option<&'t Place>> {
+fn pseudo_node_of<'t>(
+    table: &'t TableSnapshot,
+    entry: OpenEntry<'_>,
+    wait: Wait,
+) -> Result<Option<&'t PseudoNode>> {
     if attributes::file_type(entry.status) != FileType::Directory {
         return Ok(None);
     }
-    if table.has_place_named(entry.name.as_bytes())
-        && let Ok(path) = entry.directory.volume().host.path_of(entry.fd)
-        && let Some(place) = table.place_at(&path)
+    if table.has_pseudo_node_named(entry.name.as_bytes())
+        && let Ok(path) = entry.directory.fs().context.path_of(entry.fd)
+        && let Some(pseudo_node) = table.pseudo_node_at(&path)
     {
-        return Ok(Some(place));
+        return Ok(Some(pseudo_node));
     }
     // A file system that ignores case leads there by other names too.
-    let location = Location::of(entry.status);
-    let Some(place) = table.junctions.get(&location).map(|id| &table.places[id]) else {
+    let location = InodeLocation::of(entry.status);
+    let Some(pseudo_node) = table
+        .by_location
+        .get(&location)
+        .map(|id| &table.pseudo_nodes[id])
+    else {
         return Ok(None);
     };
     if wait == Wait::Never {
         return Err(Error::WouldBlock);
     }
-    Ok((Location::at(&place.path, wait) == Some(location)).then_some(place))
+    Ok((InodeLocation::at(&pseudo_node.path, wait) == Some(location)).then_some(pseudo_node))
 }

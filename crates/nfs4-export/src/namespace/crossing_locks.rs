@@ -13,7 +13,7 @@ const HANG_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a call crosses into.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Beyond {
+pub(crate) enum CrossingTarget {
     Export(u64),
     /// The mount and inode of an entry that is a mount, or may trigger one.
     Entry(u64, u64),
@@ -22,7 +22,7 @@ pub(crate) enum Beyond {
 
 /// Has a lock only for what is being crossed into.
 #[derive(Default)]
-pub(crate) struct CrossingLocks(DashMap<Beyond, Arc<CrossingLock>>);
+pub(crate) struct CrossingLocks(DashMap<CrossingTarget, Arc<CrossingLock>>);
 
 struct CrossingLock {
     held: Mutex<()>,
@@ -31,7 +31,11 @@ struct CrossingLock {
 
 impl CrossingLocks {
     /// Fails with `Unavailable` while an earlier call hangs.
-    pub(crate) fn run<T>(&self, beyond: Beyond, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn run<T>(
+        &self,
+        beyond: CrossingTarget,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         debug_assert_may_wait();
         let new = || {
             Arc::new(CrossingLock {

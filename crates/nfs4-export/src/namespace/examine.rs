@@ -1,12 +1,12 @@
 //! Finding out what an export's path leads to now.
 
-use super::Branch;
+use super::Subtree;
 use super::branch::DIRECTORY_FLAGS;
-use super::export_path::{Absence, Destination, Root};
-use super::history::{Role, RootHistory};
-use super::location::{Location, status_at};
+use super::export_path::{ExportRoot, PathTarget, Unserved};
+use super::history::{RootHistory, RootKind};
+use super::location::{InodeLocation, status_at};
 use super::real_path::{RealPath, real_path_so_far};
-use crate::handle::{BranchId, Origin, Placement, identity};
+use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
 use crate::policy::ExportSpec;
 use crate::{Exports, SetupError, Wait, attributes};
 use rustix::fs::{self, AtFlags, CWD, Dir, Mode, ResolveFlags};
@@ -21,13 +21,13 @@ use std::sync::Arc;
 type IsTaken<'a> = &'a dyn Fn(u64, (u32, u32), &Path) -> bool;
 
 /// What bears on one export's path, beyond its own line.
-pub(super) struct Surroundings<'a> {
+pub(super) struct ExamineContext<'a> {
     /// Whether a real path is that of an export that some client may write.
     pub(super) is_writable: &'a dyn Fn(&Path) -> bool,
     pub(super) is_taken: IsTaken<'a>,
     pub(super) history: &'a RootHistory,
     /// What the path led to before, unless the table is being loaded.
-    pub(super) before: Option<&'a Destination>,
+    pub(super) before: Option<&'a PathTarget>,
 }
 
 impl Exports {
@@ -35,8 +35,8 @@ impl Exports {
     pub(super) fn examine(
         &self,
         spec: &ExportSpec,
-        around: &Surroundings<'_>,
-    ) -> Result<(Root, Branch), SetupError> {
+        around: &ExamineContext<'_>,
+    ) -> Result<(ExportRoot, Subtree), SetupError> {
         let failed = |cause| SetupError::Export {
             path: spec.path.clone(),
             cause,
@@ -47,10 +47,10 @@ impl Exports {
             return Err(SetupError::InsideStateDir(real.path));
         }
         check_symlinks(&real, around, false).map_err(failed)?;
-        let trunk = self.open_trunk(spec, &real.path, around).map_err(failed)?;
+        let top = self.open_top(spec, &real.path, around).map_err(failed)?;
         // Where a symlink leads cannot be known while its disk is away.
         let was_served = around.history.latest(&spec.path).is_some_and(|it| {
-            matches!(it.role, Role::Served { .. }) && it.export_id == trunk.root.export_id()
+            matches!(it.kind, RootKind::Served { .. }) && it.export_id == top.root.export_id()
         });
         if !was_served && around.before.is_some_and(|it| it.path() != real.path) {
             check_symlinks(&real, around, true).map_err(failed)?;
@@ -60,73 +60,73 @@ impl Exports {
         require_mount_point(spec)?;
 
         let above = path.ancestors().skip(1);
-        let above = above.map_while(|step| Location::at(step, Wait::allowed()));
-        let locations: Vec<_> = std::iter::once(trunk.location()).chain(above).collect();
-        let on_mount = locations.iter().take_while(|it| it.mount == trunk.mount_id);
+        let above = above.map_while(|step| InodeLocation::at(step, Wait::allowed()));
+        let locations: Vec<_> = std::iter::once(top.location()).chain(above).collect();
+        let on_mount = locations.iter().take_while(|it| it.mount == top.mount_id);
         let mount_point = path.ancestors().nth(on_mount.count() - 1).unwrap_or(&path);
-        let root = Root {
-            handle: trunk.root.clone(),
+        let root = ExportRoot {
+            handle: top.root.clone(),
             mount_point: mount_point.into(),
             locations,
-            mounted_on: trunk.mounted_on,
-            opens_by_handle: trunk.volume.opens_by_handle,
-            hides_files: spec.has_referrals() && !is_empty(&trunk),
-            branches: Default::default(),
+            mounted_on: top.mounted_on,
+            opens_by_handle: top.fs.opens_by_handle,
+            hides_files: spec.has_referrals() && !is_empty(&top),
+            subtrees: Default::default(),
             missing: Default::default(),
             path,
         };
-        Ok((root, trunk))
+        Ok((root, top))
     }
 
     /// An export is known by its root directory and not by its path, so it can be mounted elsewhere.
-    fn open_trunk(
+    fn open_top(
         &self,
         spec: &ExportSpec,
         path: &Path,
-        around: &Surroundings<'_>,
-    ) -> io::Result<Branch> {
+        around: &ExamineContext<'_>,
+    ) -> io::Result<Subtree> {
         // A symlink that has appeared since the path was checked must not be followed.
         let how = ResolveFlags::NO_SYMLINKS;
         let directory = fs::openat2(CWD, path, DIRECTORY_FLAGS, Mode::empty(), how)?;
-        let volume = self.volumes.open(&directory, path, None, |_| None)?;
+        let fs = self.filesystems.open(&directory, path, None, |_| None)?;
         if spec.has_writers() {
-            self.volumes.note_writers(&volume);
+            self.filesystems.note_writers(&fs);
         }
 
         let with_fsid = |id: u64| {
-            spec.fsid
-                .as_ref()
-                .map_or(id, |fsid| identity(&[&id.to_be_bytes(), fsid.as_bytes()]))
+            spec.fsid.as_ref().map_or(id, |fsid| {
+                stable_hash(&[&id.to_be_bytes(), fsid.as_bytes()])
+            })
         };
         let origin = |root: u64| {
             // A bind mount can export one directory twice.
-            let by_path = identity(&[&root.to_be_bytes(), path.as_os_str().as_bytes()]);
+            let by_path = stable_hash(&[&root.to_be_bytes(), path.as_os_str().as_bytes()]);
             let earlier = around.history.latest(&spec.path).map(|it| it.export_id);
             let is_second =
-                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), volume.device, path);
-            Origin {
+                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), fs.device, path);
+            HandleOrigin {
                 export_id: if is_second { by_path } else { with_fsid(root) },
-                branch: BranchId {
-                    file_system: volume.id,
+                subtree: SubtreeId {
+                    file_system: fs.id,
                     tag: 0,
                 },
-                placement: Placement {
-                    fsid: with_fsid(volume.id),
-                    ..volume.placement
+                fs_ids: FsIds {
+                    fsid: with_fsid(fs.id),
+                    ..fs.fs_ids
                 },
             }
         };
-        Branch::open(directory, Arc::clone(&volume), path, self, origin)
+        Subtree::open(directory, Arc::clone(&fs), path, self, origin)
     }
 
-    pub(super) fn absence(
+    pub(super) fn unserved(
         &self,
         spec: &ExportSpec,
         error: &SetupError,
-        around: &Surroundings<'_>,
-    ) -> Absence {
-        let is_unmounted = || match around.history.latest(&spec.path).map(|it| &it.role) {
-            Some(Role::Served { mount_point }) => (self.mounts.current(Wait::allowed()))
+        around: &ExamineContext<'_>,
+    ) -> Unserved {
+        let is_unmounted = || match around.history.latest(&spec.path).map(|it| &it.kind) {
+            Some(RootKind::Served { mount_point }) => (self.mounts.current(Wait::allowed()))
                 .is_ok_and(|mounts| !mounts.has_disk_at(mount_point)),
             _ => false,
         };
@@ -137,7 +137,7 @@ impl Exports {
             (_, Some(Errno::HOSTDOWN | Errno::TIMEDOUT)) => true,
             _ => is_transient(error),
         };
-        Absence {
+        Unserved {
             path: match around.before {
                 Some(before) => before.path().into(),
                 None if is_away || errno_of(error) == Some(Errno::NOENT) => {
@@ -149,8 +149,8 @@ impl Exports {
             is_away,
             is_missing: errno_of(error) == Some(Errno::NOENT),
             was_served: around.before.is_some_and(|before| match before {
-                Destination::Root(_) => true,
-                Destination::Nothing(absence) => absence.was_served,
+                PathTarget::Root(_) => true,
+                PathTarget::Nothing(unserved) => unserved.was_served,
             }),
         }
     }
@@ -158,11 +158,11 @@ impl Exports {
 
 /// Whether examining a line again would find `root`, as far as one open tells. What it misses, such
 /// as a new directory with the same inode number, the first request that enters the export finds.
-pub(super) fn still_leads_to(spec: &ExportSpec, root: &Root) -> bool {
+pub(super) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
     let location = || {
         let how = ResolveFlags::NO_SYMLINKS;
         let directory = fs::openat2(CWD, &spec.path, DIRECTORY_FLAGS, Mode::empty(), how).ok()?;
-        Some(Location::of(
+        Some(InodeLocation::of(
             &attributes::status_of(directory.as_fd()).ok()?,
         ))
     };
@@ -213,7 +213,7 @@ fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
 
 /// Neither a client nor a local user may get to choose what is exported. Once the path `has_moved`
 /// from where it led at the last reload, less is trusted.
-fn check_symlinks(real: &RealPath, around: &Surroundings<'_>, has_moved: bool) -> io::Result<()> {
+fn check_symlinks(real: &RealPath, around: &ExamineContext<'_>, has_moved: bool) -> io::Result<()> {
     let trusted = [0, rustix::process::geteuid().as_raw()];
     for link in &real.symlinks {
         // A client can rename a symlink that is not its own.
@@ -235,8 +235,8 @@ fn check_symlinks(real: &RealPath, around: &Surroundings<'_>, has_moved: bool) -
     Ok(())
 }
 
-fn is_empty(trunk: &Branch) -> bool {
-    Dir::read_from(&trunk.directory).is_ok_and(|mut entries| {
+fn is_empty(top: &Subtree) -> bool {
+    Dir::read_from(&top.directory).is_ok_and(|mut entries| {
         entries.all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")))
     })
 }

@@ -1,8 +1,8 @@
 //! A path in the exports table, and what it led to when it was last examined.
 
-use super::location::Location;
-use super::open_branches::OpenBranches;
-use crate::handle::BranchId;
+use super::location::InodeLocation;
+use super::open_branches::OpenSubtrees;
+use crate::handle::SubtreeId;
 use crate::policy::{ExportSpec, Options};
 use crate::{Handle, Wait};
 use parking_lot::{Mutex, MutexGuard};
@@ -19,7 +19,7 @@ pub(super) struct ExportPath {
     /// As it is written, but for an absolute path.
     pub(super) spec: ExportSpec,
     pub(super) shuts_out_root: Option<Options>,
-    destination: Mutex<Destination>,
+    target: Mutex<PathTarget>,
     examining: Mutex<()>,
     /// When the running examination began.
     began: Mutex<Option<Instant>>,
@@ -28,33 +28,33 @@ pub(super) struct ExportPath {
 }
 
 #[derive(Clone)]
-pub(super) enum Destination {
-    Root(Arc<Root>),
-    Nothing(Arc<Absence>),
+pub(super) enum PathTarget {
+    Root(Arc<ExportRoot>),
+    Nothing(Arc<Unserved>),
 }
 
 /// An export's root directory. It holds no descriptor but those of its open branches.
-pub(super) struct Root {
+pub(super) struct ExportRoot {
     pub(super) handle: Handle,
     /// Without symlinks.
     pub(super) path: PathBuf,
     pub(super) mount_point: PathBuf,
     /// Of the directory itself, and then of each one above it.
-    pub(super) locations: Vec<Location>,
+    pub(super) locations: Vec<InodeLocation>,
     /// The inode number that it has in the directory above.
     pub(super) mounted_on: u64,
     pub(super) opens_by_handle: bool,
     /// Whether it is a referral with local files to hide.
     pub(super) hides_files: bool,
-    pub(super) branches: Arc<OpenBranches>,
+    pub(super) subtrees: Arc<OpenSubtrees>,
     /// The branches that were looked for in vain: when, and in which generation of the mount table.
     /// It is held while looking.
-    pub(super) missing: Mutex<FxHashMap<BranchId, (Instant, u64)>>,
+    pub(super) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
 }
 
 /// Why a path is not served.
 #[derive(PartialEq)]
-pub(super) struct Absence {
+pub(super) struct Unserved {
     /// Where clients would look for the export.
     pub(super) path: PathBuf,
     pub(super) reason: String,
@@ -69,12 +69,12 @@ pub(super) struct Absence {
 impl ExportPath {
     pub(super) fn new(
         spec: ExportSpec,
-        destination: Destination,
+        target: PathTarget,
         shuts_out_root: Option<Options>,
     ) -> Arc<Self> {
         Arc::new(Self {
             spec,
-            destination: Mutex::new(destination),
+            target: Mutex::new(target),
             examining: Mutex::new(()),
             began: Mutex::new(None),
             following: Mutex::new(()),
@@ -82,8 +82,8 @@ impl ExportPath {
         })
     }
 
-    pub(super) fn destination(&self) -> Destination {
-        self.destination.lock().clone()
+    pub(super) fn target(&self) -> PathTarget {
+        self.target.lock().clone()
     }
 
     /// The sole right to examine the path, so that an older finding cannot replace a newer one.
@@ -108,14 +108,14 @@ impl Drop for Examination<'_> {
 }
 
 impl Examination<'_> {
-    pub(super) fn record(&self, found: Destination) {
-        let old = std::mem::replace(&mut *self.path.destination.lock(), found);
+    pub(super) fn record(&self, found: PathTarget) {
+        let old = std::mem::replace(&mut *self.path.target.lock(), found);
         drop(old);
     }
 }
 
-impl Destination {
-    pub(super) fn root(&self) -> Option<&Arc<Root>> {
+impl PathTarget {
+    pub(super) fn root(&self) -> Option<&Arc<ExportRoot>> {
         match self {
             Self::Root(root) => Some(root),
             Self::Nothing(_) => None,
@@ -133,18 +133,18 @@ impl Destination {
     pub(super) fn path(&self) -> &Path {
         match self {
             Self::Root(root) => &root.path,
-            Self::Nothing(absence) => &absence.path,
+            Self::Nothing(unserved) => &unserved.path,
         }
     }
 }
 
-impl Root {
+impl ExportRoot {
     pub(super) fn export_id(&self) -> u64 {
         self.handle.export_id()
     }
 
     pub(super) fn file_system(&self) -> u64 {
-        self.handle.branch_id().file_system
+        self.handle.subtree_id().file_system
     }
 
     pub(super) fn device(&self) -> (u32, u32) {
@@ -159,6 +159,6 @@ impl Root {
     }
 
     pub(super) fn is_still_there(&self) -> bool {
-        Location::at(&self.path, Wait::allowed()) == Some(self.locations[0])
+        InodeLocation::at(&self.path, Wait::allowed()) == Some(self.locations[0])
     }
 }

@@ -1,12 +1,12 @@
 //! Finding the branch that a handle lies in, as it is mounted now.
 
 use super::crossing::open_automounting;
-use super::export_path::Root;
-use super::location::{Location, status_at};
+use super::export_path::ExportRoot;
+use super::location::{InodeLocation, status_at};
 use super::mounts::Mounts;
 use super::trunk::answers;
-use super::{Branch, Export, OpenBranch};
-use crate::handle::BranchId;
+use super::{Export, OpenSubtree, Subtree};
+use crate::handle::SubtreeId;
 use crate::locator::{MISSING_FOR, Walk};
 use crate::lookup::ENTRY_FLAGS;
 use crate::{Error, Exports, Handle, Result, Wait, attributes};
@@ -24,16 +24,16 @@ use std::time::Instant;
 const SEARCH_LIMIT: usize = 2_000_000;
 
 /// Where a branch was last seen. The index of names stores the paths with a NUL between them.
-pub(super) struct BranchHint {
+pub(super) struct SubtreeHint {
     path: PathBuf,
     /// Those on the way from the export's root, outermost first.
     mount_points: Vec<PathBuf>,
 }
 
-impl BranchHint {
+impl SubtreeHint {
     /// Stands in the index for a file system as a whole. No branch that is noted has this tag.
-    pub(super) fn of_file_system(file_system: u64) -> BranchId {
-        BranchId {
+    pub(super) fn of_file_system(file_system: u64) -> SubtreeId {
+        SubtreeId {
             file_system,
             tag: 0,
         }
@@ -76,16 +76,16 @@ impl Exports {
     pub(crate) fn checked_mount(&self, handle: &Handle) -> Option<u64> {
         let table = self.table.load();
         let root = table.export(handle.export_id())?.root()?;
-        let mount = root.branches.checked_mount(handle.branch_id())?;
+        let mount = root.subtrees.checked_mount(handle.subtree_id())?;
         (root.export_id() == handle.export_id()).then_some(mount)
     }
 
     /// The branch that a handle lies in. Fails with `Unavailable` while its disk is.
-    pub(crate) fn branch_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenBranch>> {
-        let (trunk, id) = (self.trunk_of(handle, wait)?, handle.branch_id());
-        if id.is_trunk() {
-            return (id == trunk.root.branch_id())
-                .then_some(trunk)
+    pub(crate) fn subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
+        let (top, id) = (self.top_subtree_of(handle, wait)?, handle.subtree_id());
+        if id.is_top() {
+            return (id == top.root.subtree_id())
+                .then_some(top)
                 .ok_or(Error::Stale);
         }
         let table = self.table.load();
@@ -93,40 +93,43 @@ impl Exports {
         let (export, root) = export
             .and_then(|it| Some((it, it.root()?)))
             .ok_or(Error::Delay)?;
-        let open = root.branches.get(id);
-        if let Some(branch) = open.as_ref().filter(|it| is_inside(it, root, wait)) {
-            return Ok(Arc::clone(branch));
+        let open = root.subtrees.get(id);
+        if let Some(subtree) = open.as_ref().filter(|it| is_inside(it, root, wait)) {
+            return Ok(Arc::clone(subtree));
         }
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
-        open.iter().for_each(|it| root.branches.remove(it));
-        self.find_branch((export, root, &trunk), id)
+        open.iter().for_each(|it| root.subtrees.remove(it));
+        self.find_subtree((export, root, &top), id)
     }
 
     /// For a file that may be the root of its branch.
     pub(crate) fn mounted_on(&self, handle: &Handle, wait: Wait) -> Result<u64> {
-        let branch = self.branch_of(handle, wait)?;
-        Ok(if branch.root == *handle {
-            branch.mounted_on
+        let subtree = self.subtree_of(handle, wait)?;
+        Ok(if subtree.root == *handle {
+            subtree.mounted_on
         } else {
             handle.key().inode
         })
     }
 
     /// Tries where it was last, then the mounts, then the subvolumes.
-    fn find_branch(
+    fn find_subtree(
         &self,
-        around: (&Export, &Root, &Branch),
-        id: BranchId,
-    ) -> Result<Arc<OpenBranch>> {
+        around: (&Export, &ExportRoot, &Subtree),
+        id: SubtreeId,
+    ) -> Result<Arc<OpenSubtree>> {
         let (_, root, _) = around;
-        let look = |path: &Path| self.branch_at(around, path, id);
-        let hint = self.names.branch_path(id).map(|it| BranchHint::decode(&it));
+        let look = |path: &Path| self.subtree_at(around, path, id);
+        let hint = self
+            .names
+            .subtree_path(id)
+            .map(|it| SubtreeHint::decode(&it));
         if let Some(hint) = &hint
-            && let Some(branch) = look(&hint.path)?
+            && let Some(subtree) = look(&hint.path)?
         {
-            return Ok(branch);
+            return Ok(subtree);
         }
 
         let mounts = self.mounts.current(Wait::allowed())?;
@@ -149,18 +152,15 @@ impl Exports {
             for path in mounts.points().filter(|point| mounts.has_disk_at(point)) {
                 // Another mount that fails must not keep this one from being found.
                 match look(path) {
-                    Ok(Some(branch)) => return Ok(branch),
+                    Ok(Some(subtree)) => return Ok(subtree),
                     Err(Error::Delay) => return Err(Error::Delay),
                     _ => {}
                 }
             }
         }
-        let open = root.branches.all();
-        for branch in open
-            .iter()
-            .filter(|it| !is_away && it.volume.has_subvolumes())
-        {
-            if let Some(found) = self.search_subvolumes(branch, look)? {
+        let open = root.subtrees.all();
+        for subtree in open.iter().filter(|it| !is_away && it.fs.has_subvolumes()) {
+            if let Some(found) = self.search_subvolumes(subtree, look)? {
                 return Ok(found);
             }
         }
@@ -169,25 +169,25 @@ impl Exports {
     }
 
     /// Enters what starts at `path`, and gives it if it is the wanted branch.
-    fn branch_at(
+    fn subtree_at(
         &self,
-        around: (&Export, &Root, &Branch),
+        around: (&Export, &ExportRoot, &Subtree),
         path: &Path,
-        wanted: BranchId,
-    ) -> Result<Option<Arc<OpenBranch>>> {
-        let (_, root, trunk) = around;
+        wanted: SubtreeId,
+    ) -> Result<Option<Arc<OpenSubtree>>> {
+        let (_, root, top) = around;
         let enter = || {
             let relative = path.strip_prefix(&root.path).map_err(|_| Error::NoEnt)?;
             let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
-            let entry = match open_automounting(trunk.directory.as_fd(), relative) {
+            let entry = match open_automounting(top.directory.as_fd(), relative) {
                 Err(Errno::NOTDIR) => {
-                    fs::openat2(&trunk.directory, relative, ENTRY_FLAGS, Mode::empty(), how)
+                    fs::openat2(&top.directory, relative, ENTRY_FLAGS, Mode::empty(), how)
                 }
                 opened => opened,
             }?;
             let status = attributes::status_of(entry.as_fd())?;
-            match volume_starts_at(trunk, &status) {
-                true => self.enter_branch(around, entry.as_fd(), &status),
+            match subtree_starts_at(top, &status) {
+                true => self.enter_subtree(around, entry.as_fd(), &status),
                 false => Ok(None),
             }
         };
@@ -197,17 +197,17 @@ impl Exports {
             entered => Ok(entered
                 .ok()
                 .flatten()
-                .filter(|it| it.root.branch_id() == wanted)),
+                .filter(|it| it.root.subtree_id() == wanted)),
         }
     }
 
     fn search_subvolumes(
         &self,
-        branch: &Branch,
-        look: impl Fn(&Path) -> Result<Option<Arc<OpenBranch>>>,
-    ) -> Result<Option<Arc<OpenBranch>>> {
-        let (base, mut outcome) = (branch.path()?, Ok(None));
-        Walk::across_subvolumes().advance(branch, &self.state_dir, SEARCH_LIMIT, |entry| {
+        subtree: &Subtree,
+        look: impl Fn(&Path) -> Result<Option<Arc<OpenSubtree>>>,
+    ) -> Result<Option<Arc<OpenSubtree>>> {
+        let (base, mut outcome) = (subtree.path()?, Ok(None));
+        Walk::across_subvolumes().advance(subtree, &self.state_dir, SEARCH_LIMIT, |entry| {
             let status = || {
                 fs::statx(
                     entry.directory,
@@ -217,7 +217,7 @@ impl Exports {
                 )
             };
             if entry.file_type == FileType::Directory
-                && status().is_ok_and(|it| branch.volume.may_be_root(&it))
+                && status().is_ok_and(|it| subtree.fs.may_be_root(&it))
             {
                 outcome = look(&base.join(entry.path()));
             }
@@ -232,23 +232,24 @@ impl Exports {
 }
 
 /// A mount point that has lost its disk is an ordinary directory of the file system around it.
-fn volume_starts_at(trunk: &Branch, status: &fs::Statx) -> bool {
+fn subtree_starts_at(top: &Subtree, status: &fs::Statx) -> bool {
     const SUBVOLUME_ROOT: u64 = 256;
     attributes::is_mount_root(status)
-        || (status.stx_ino == SUBVOLUME_ROOT && attributes::device(status) != trunk.volume.device)
+        || (status.stx_ino == SUBVOLUME_ROOT && attributes::device(status) != top.fs.device)
 }
 
 /// Whether a path from the export's root still leads to a branch.
-fn is_inside(branch: &OpenBranch, root: &Root, wait: Wait) -> bool {
-    if branch.is_checked() {
+fn is_inside(subtree: &OpenSubtree, root: &ExportRoot, wait: Wait) -> bool {
+    if subtree.is_checked() {
         return true;
     }
-    let is_there = answers(branch, wait)
-        && branch.path().is_ok_and(|path| {
-            path.starts_with(&root.path) && Location::at(&path, wait) == Some(branch.location())
+    let is_there = answers(subtree, wait)
+        && subtree.path().is_ok_and(|path| {
+            path.starts_with(&root.path)
+                && InodeLocation::at(&path, wait) == Some(subtree.location())
         });
     if is_there {
-        branch.note_check();
+        subtree.note_check();
     }
     is_there
 }

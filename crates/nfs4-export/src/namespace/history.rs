@@ -15,20 +15,20 @@ use std::path::{Path, PathBuf};
 
 const FILE: &str = "roots";
 const HEADER: &[u8] = b"nfs4d roots 1\n";
-const MOST_PER_PATH: usize = 16;
+const MAX_PER_PATH: usize = 16;
 /// For all the paths together that are no longer exported.
-const MOST_UNLISTED: usize = 4096;
+const MAX_UNLISTED: usize = 4096;
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Record {
+pub(super) struct RootRecord {
     pub(super) export_id: u64,
     /// As it is written in the exports table.
     pub(super) path: PathBuf,
-    pub(super) role: Role,
+    pub(super) kind: RootKind,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Role {
+pub(super) enum RootKind {
     Served { mount_point: PathBuf },
     CloneOf { origin: PathBuf },
 }
@@ -36,7 +36,7 @@ pub(super) enum Role {
 #[derive(Clone)]
 pub(crate) struct RootHistory {
     file: PathBuf,
-    records: Vec<Record>,
+    records: Vec<RootRecord>,
     /// The position of each path's newest record.
     latest: FxHashMap<PathBuf, usize>,
 }
@@ -50,7 +50,7 @@ impl RootHistory {
         Self::new(file, std::iter::from_fn(|| decode(&mut rest)).collect())
     }
 
-    fn new(file: PathBuf, records: Vec<Record>) -> Self {
+    fn new(file: PathBuf, records: Vec<RootRecord>) -> Self {
         let paths = records.iter().map(|record| record.path.clone());
         Self {
             latest: paths.zip(0..).collect(),
@@ -59,16 +59,16 @@ impl RootHistory {
         }
     }
 
-    pub(super) fn records(&self) -> &[Record] {
+    pub(super) fn records(&self) -> &[RootRecord] {
         &self.records
     }
 
-    pub(super) fn latest(&self, path: &Path) -> Option<&Record> {
+    pub(super) fn latest(&self, path: &Path) -> Option<&RootRecord> {
         self.latest.get(path).map(|&at| &self.records[at])
     }
 
     /// Adds what the `listed` paths lead to now, and stores the result if any of it is new.
-    pub(super) fn with(&self, mut found: Vec<Record>, listed: &FxHashSet<&Path>) -> Self {
+    pub(super) fn with(&self, mut found: Vec<RootRecord>, listed: &FxHashSet<&Path>) -> Self {
         found.retain(|record| self.latest(&record.path) != Some(record));
         if found.is_empty() {
             return self.clone();
@@ -80,7 +80,7 @@ impl RootHistory {
             let count = counts.entry(path).or_insert(0);
             *count += 1;
             seen.insert((record.export_id, &record.path))
-                && *count <= path.map_or(MOST_UNLISTED, |_| MOST_PER_PATH)
+                && *count <= path.map_or(MAX_UNLISTED, |_| MAX_PER_PATH)
         });
         let mut records: Vec<_> = kept.cloned().collect();
         records.reverse();
@@ -94,9 +94,9 @@ impl RootHistory {
     fn store(&self) -> io::Result<()> {
         let mut bytes = HEADER.to_vec();
         for record in &self.records {
-            let (kind, other) = match &record.role {
-                Role::Served { mount_point } => (b'r', mount_point),
-                Role::CloneOf { origin } => (b'c', origin),
+            let (kind, other) = match &record.kind {
+                RootKind::Served { mount_point } => (b'r', mount_point),
+                RootKind::CloneOf { origin } => (b'c', origin),
             };
             bytes.extend(record.export_id.to_be_bytes());
             bytes.push(kind);
@@ -116,22 +116,22 @@ impl RootHistory {
     }
 }
 
-fn decode(rest: &mut &[u8]) -> Option<Record> {
+fn decode(rest: &mut &[u8]) -> Option<RootRecord> {
     let (id, after) = rest.split_first_chunk()?;
     let (kind, after) = after.split_first()?;
     let mut parts = after.splitn(3, |&byte| byte == 0);
     let mut next_path = || Some(PathBuf::from(OsStr::from_bytes(parts.next()?)));
     let (path, other) = (next_path()?, next_path()?);
     *rest = parts.next()?;
-    let role = match kind {
-        b'r' => Role::Served { mount_point: other },
-        b'c' => Role::CloneOf { origin: other },
+    let kind = match kind {
+        b'r' => RootKind::Served { mount_point: other },
+        b'c' => RootKind::CloneOf { origin: other },
         _ => return None,
     };
-    Some(Record {
+    Some(RootRecord {
         export_id: u64::from_be_bytes(*id),
         path,
-        role,
+        kind,
     })
 }
 
@@ -142,11 +142,11 @@ mod tests {
     const FORMAT_1: &[u8] =
         b"nfs4d roots 1\n\0\0\0\0\0\0\0\x07r/srv/a\0/srv\0\0\0\0\0\0\0\0\x07c/b\0/srv/a\0";
 
-    fn served(export_id: u64) -> Record {
-        Record {
+    fn served(export_id: u64) -> RootRecord {
+        RootRecord {
             export_id,
             path: "/srv/a".into(),
-            role: Role::Served {
+            kind: RootKind::Served {
                 mount_point: "/srv".into(),
             },
         }
@@ -155,10 +155,10 @@ mod tests {
     #[test]
     fn format_1_is_written_and_read_as_far_as_it_is_whole() {
         let home = tempfile::tempdir().unwrap();
-        let clone = Record {
+        let clone = RootRecord {
             export_id: 7,
             path: "/b".into(),
-            role: Role::CloneOf {
+            kind: RootKind::CloneOf {
                 origin: "/srv/a".into(),
             },
         };
@@ -176,7 +176,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let listed = FxHashSet::from_iter([Path::new("/srv/a")]);
         let history = RootHistory::load(home.path()).with((0..100).map(served).collect(), &listed);
-        assert_eq!(history.records().len(), MOST_PER_PATH);
+        assert_eq!(history.records().len(), MAX_PER_PATH);
         assert!(history.latest(Path::new("/srv/a")) == Some(&served(99)));
     }
 }

@@ -1,10 +1,12 @@
 //! Putting a table in force, and keeping it in step with what its paths lead to.
 
-use super::examine::{Surroundings, is_transient, lacks_descriptors, still_leads_to};
-use super::export_path::{Destination, Examination, ExportPath, Root};
-use super::history::Role;
+use super::examine::{ExamineContext, is_transient, lacks_descriptors, still_leads_to};
+use super::export_path::{Examination, ExportPath, ExportRoot, PathTarget};
+use super::history::RootKind;
 use super::real_path::real_path_so_far;
-use super::{Branch, Export, NameQueries, OpenBranch, ServedExport, Table, UnavailableExport};
+use super::{
+    Export, NameQueries, OpenSubtree, ServedExport, Subtree, TableSnapshot, UnavailableExport,
+};
 use crate::policy::{ExportSpec, Options, Squash};
 use crate::{Error, Exports, MayWait, Result, SetupError, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,40 +42,40 @@ impl Exports {
         let history = &old.history;
         // Of two exports of one directory, the one that was served keeps its identity.
         specs.sort_by_key(|(spec, _)| {
-            let role = history.latest(&spec.path).map(|it| &it.role);
-            !matches!(role, Some(Role::Served { .. }))
+            let kind = history.latest(&spec.path).map(|it| &it.kind);
+            !matches!(kind, Some(RootKind::Served { .. }))
         });
 
         let (mut paths, mut skipped) = (Vec::new(), Vec::new());
         let mut taken = FxHashMap::<_, PathBuf>::default();
         for (spec, position) in specs {
-            let around = Surroundings {
+            let around = ExamineContext {
                 is_writable: &|path| writable.contains(path),
                 is_taken: &|id, device, path| taken.get(&(id, device)).is_some_and(|it| it != path),
                 history,
                 before: None,
             };
             let before = old_paths.get(&spec.path).filter(|it| it.spec == spec);
-            let before = before.and_then(|it| it.destination().root().cloned());
-            let (destination, shuts_out_root) = match self.load_line(&spec, before, &around) {
+            let before = before.and_then(|it| it.target().root().cloned());
+            let (target, shuts_out_root) = match self.load_line(&spec, before, &around) {
                 Ok((root, shuts_out_root)) => {
                     taken.insert((root.export_id(), root.device()), root.path.clone());
-                    (Destination::Root(root), shuts_out_root)
+                    (PathTarget::Root(root), shuts_out_root)
                 }
                 Err(error) => {
-                    let absence = self.absence(&spec, &error, &around);
+                    let unserved = self.unserved(&spec, &error, &around);
                     skipped.push(error);
-                    (Destination::Nothing(Arc::new(absence)), None)
+                    (PathTarget::Nothing(Arc::new(unserved)), None)
                 }
             };
-            paths.push((position, ExportPath::new(spec, destination, shuts_out_root)));
+            paths.push((position, ExportPath::new(spec, target, shuts_out_root)));
         }
         paths.sort_by_key(|&(position, _)| position);
 
         let _replacing = self.replacing_table.lock();
         let paths = paths.into_iter().map(|(_, path)| path).collect();
         let in_force = self.table.load_full();
-        let (mut table, clones) = in_force.successor(paths, &self.stage);
+        let (mut table, clones) = in_force.successor(paths, &self.pseudo_fs);
         if !table.is_same_as(&in_force) {
             table.naming.generation += 1;
             self.table.store(Arc::new(table));
@@ -86,35 +88,34 @@ impl Exports {
     fn load_line(
         &self,
         spec: &ExportSpec,
-        before: Option<Arc<Root>>,
-        around: &Surroundings<'_>,
-    ) -> Result<(Arc<Root>, Option<Options>), SetupError> {
+        before: Option<Arc<ExportRoot>>,
+        around: &ExamineContext<'_>,
+    ) -> Result<(Arc<ExportRoot>, Option<Options>), SetupError> {
         if let Some(root) = before.as_ref().filter(|it| still_leads_to(spec, it)) {
             return Ok((Arc::clone(root), None));
         }
-        let (root, trunk) = self.examine(spec, around)?;
+        let (root, top) = self.examine(spec, around)?;
         match before.filter(|it| it.is_like(&root) && it.hides_files == root.hides_files) {
             Some(root) => Ok((root, None)),
-            None => Ok((
-                Arc::new(root),
-                self.options_that_shut_out_root(spec, &trunk),
-            )),
+            None => Ok((Arc::new(root), self.options_that_shut_out_root(spec, &top))),
         }
     }
 
-    /// The first options under which a client's root user is squashed and can create nothing in `trunk`.
-    fn options_that_shut_out_root(&self, spec: &ExportSpec, trunk: &Branch) -> Option<Options> {
+    /// The first options under which a client's root user is squashed and can create nothing in `top`.
+    fn options_that_shut_out_root(&self, spec: &ExportSpec, top: &Subtree) -> Option<Options> {
         let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
         let mut squashing = served_here.map(|rule| rule.options).filter(|options| {
             (!options.read_only && options.squash != Squash::None)
-                && options.flavors().any(|terms| !terms.flavor.is_kerberos())
+                && options
+                    .flavors()
+                    .any(|per_flavor| !per_flavor.flavor.is_kerberos())
                 && self.credentials.can_switch()
         });
         squashing.clone().next()?;
-        let root = self.cache.adopt(trunk.open_root().ok()?, &trunk.volume);
+        let root = self.cache.get_or_insert(top.open_root().ok()?, &top.fs);
         let found = squashing.find(|options| !self.root_user_can_write(&root, options));
         drop(root);
-        drop(self.cache.take_unused(&trunk.root.key()));
+        drop(self.cache.take_unused(&top.root.key()));
         found
     }
 
@@ -126,17 +127,17 @@ impl Exports {
         // The earlier call may not get to it.
         self.update_table();
         let table = self.table.load_full();
-        for path in &table.unsettled {
+        for path in &table.polled_paths {
             let Some(_following) = path.following.try_lock() else {
                 continue;
             };
             let written = &path.spec.path;
-            let is_due = match path.destination() {
-                Destination::Nothing(_) => true,
-                Destination::Root(root) if root.path != *written => {
+            let is_due = match path.target() {
+                PathTarget::Nothing(_) => true,
+                PathTarget::Root(root) if root.path != *written => {
                     written.canonicalize().ok().as_ref() != Some(&root.path)
                 }
-                Destination::Root(root) => {
+                PathTarget::Root(root) => {
                     table.export(root.export_id()).is_none() && !root.is_still_there()
                 }
             };
@@ -150,7 +151,7 @@ impl Exports {
 
     /// Whether [`follow_paths`](Self::follow_paths) has anything to do.
     pub fn has_paths_to_follow(&self) -> bool {
-        !self.table.load().unsettled.is_empty()
+        !self.table.load().polled_paths.is_empty()
     }
 
     /// Examines a path again, and opens what it leads to. If that has changed, so has the table.
@@ -162,19 +163,19 @@ impl Exports {
 
     fn examine_with_neighbors(&self, path: &ExportPath) -> Result<()> {
         let examination = path.begin_examination().ok_or(Error::Delay)?;
-        let before = path.destination();
+        let before = path.target();
         if !self.examine_again(path, &examination)? {
             return Ok(());
         }
         // Another line may lead to the same directory, or the disk may have come from its path.
-        let file_system = path.destination().root().map(|root| root.file_system());
-        let has_changed_too = |root: &Arc<Root>| {
+        let file_system = path.target().root().map(|root| root.file_system());
+        let has_changed_too = |root: &Arc<ExportRoot>| {
             (root.path == before.path() || Some(root.file_system()) == file_system)
                 && !root.is_still_there()
         };
         for other in &self.table.load_full().paths {
             if !std::ptr::eq(&**other, path)
-                && other.destination().root().is_some_and(has_changed_too)
+                && other.target().root().is_some_and(has_changed_too)
                 && let Some(examination) = other.begin_examination()
             {
                 // Otherwise its own next request does it.
@@ -189,7 +190,7 @@ impl Exports {
         let _replacing = self.replacing_table.lock();
         if self.is_table_outdated.swap(false, SeqCst) {
             let old = self.table.load_full();
-            let (new, _) = old.successor(old.paths.clone(), &self.stage);
+            let (new, _) = old.successor(old.paths.clone(), &self.pseudo_fs);
             log_changes(&old, &new);
             self.table.store(Arc::new(new));
         }
@@ -197,54 +198,56 @@ impl Exports {
 
     /// Says whether the path leads to something else now.
     fn examine_again(&self, path: &ExportPath, examination: &Examination<'_>) -> Result<bool> {
-        let (table, before) = (self.table.load_full(), path.destination());
+        let (table, before) = (self.table.load_full(), path.target());
         let is_writable = |path: &Path| {
-            let export = table.place_at(path).and_then(|place| place.export());
+            let export = table
+                .pseudo_node_at(path)
+                .and_then(|pseudo_node| pseudo_node.export());
             export.is_some_and(|it| it.spec.has_writers())
         };
         let is_taken = |id, device, here: &Path| {
-            let has_it = |it: &Arc<Root>| {
+            let has_it = |it: &Arc<ExportRoot>| {
                 (it.export_id(), it.device()) == (id, device)
                     && it.path != here
                     && it.is_still_there()
             };
             match self.is_table_outdated.load(SeqCst) {
-                true => (table.paths.iter()).any(|it| it.destination().root().is_some_and(has_it)),
+                true => (table.paths.iter()).any(|it| it.target().root().is_some_and(has_it)),
                 false => {
                     (self.table.load().export(id)).is_some_and(|it| it.root().is_some_and(has_it))
                 }
             }
         };
-        let around = Surroundings {
+        let around = ExamineContext {
             is_writable: &is_writable,
             is_taken: &is_taken,
             history: &table.history,
             before: Some(&before),
         };
         let found = match (self.examine(&path.spec, &around), &before) {
-            (Ok((root, trunk)), _) => {
-                self.cache.make_room(&trunk.volume, Wait::allowed())?;
-                let node = self.cache.adopt(trunk.open_root()?, &trunk.volume);
+            (Ok((root, top)), _) => {
+                self.cache.make_room(&top.fs, Wait::allowed())?;
+                let node = self.cache.get_or_insert(top.open_root()?, &top.fs);
                 let known = before.root().filter(|known| known.is_like(&root));
-                let branches = known.map_or(&root.branches, |known| &known.branches);
-                self.keep_open(branches, &OpenBranch::new(trunk, node));
+                let subtrees = known.map_or(&root.subtrees, |known| &known.subtrees);
+                self.keep_open(subtrees, &OpenSubtree::new(top, node));
                 if known.is_some() {
                     return Ok(false);
                 }
-                Destination::Root(Arc::new(root))
+                PathTarget::Root(Arc::new(root))
             }
             (Err(error), _) if is_transient(&error) => {
                 if lacks_descriptors(&error) {
-                    self.close_some_branches();
+                    self.close_some_subtrees();
                 }
                 return Err(Error::Delay);
             }
             (Err(error), before) => {
-                let absence = self.absence(&path.spec, &error, &around);
-                if matches!(before, Destination::Nothing(known) if **known == absence) {
+                let unserved = self.unserved(&path.spec, &error, &around);
+                if matches!(before, PathTarget::Nothing(known) if **known == unserved) {
                     return Ok(false);
                 }
-                Destination::Nothing(Arc::new(absence))
+                PathTarget::Nothing(Arc::new(unserved))
             }
         };
         examination.record(found);
@@ -275,8 +278,8 @@ impl Exports {
 
     /// The exports that clients miss: their disk is away, or they have gone since the last reload.
     pub fn unavailable(&self) -> Vec<UnavailableExport> {
-        let describe = |export: &Arc<Export>| match &export.destination {
-            Destination::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
+        let describe = |export: &Arc<Export>| match &export.target {
+            PathTarget::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
                 path: it.path.clone(),
                 reason: it.reason.clone(),
             }),
@@ -291,22 +294,22 @@ impl Exports {
     }
 }
 
-fn log_changes(old: &Table, new: &Table) {
+fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
     let by_line = old.exports.iter();
     let old: FxHashMap<_, _> = by_line
-        .map(|it| (&it.source.spec.path, &it.destination))
+        .map(|it| (&it.source.spec.path, &it.target))
         .collect();
     for export in &new.exports {
-        match (old.get(&export.source.spec.path), &export.destination) {
-            (Some(Destination::Root(old)), Destination::Root(new)) if old.handle == new.handle => {}
-            (Some(Destination::Nothing(old)), Destination::Nothing(new)) if old == new => {}
-            (_, Destination::Root(root)) => {
+        match (old.get(&export.source.spec.path), &export.target) {
+            (Some(PathTarget::Root(old)), PathTarget::Root(new)) if old.handle == new.handle => {}
+            (Some(PathTarget::Nothing(old)), PathTarget::Nothing(new)) if old == new => {}
+            (_, PathTarget::Root(root)) => {
                 tracing::info!("serving what is now at {}", root.path.display());
             }
-            (_, Destination::Nothing(absence)) if absence.is_away => {
-                tracing::warn!("{}; its clients wait", absence.reason);
+            (_, PathTarget::Nothing(unserved)) if unserved.is_away => {
+                tracing::warn!("{}; its clients wait", unserved.reason);
             }
-            (_, Destination::Nothing(absence)) => tracing::warn!("{}", absence.reason),
+            (_, PathTarget::Nothing(unserved)) => tracing::warn!("{}", unserved.reason),
         }
     }
 }

@@ -6,13 +6,13 @@ use std::path::Path;
 
 /// While a file is held open, no other has its location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Location {
+pub(super) struct InodeLocation {
     pub(super) mount: u64,
     pub(super) device: (u32, u32),
     pub(super) inode: u64,
 }
 
-impl Location {
+impl InodeLocation {
     pub(super) fn of(status: &Statx) -> Self {
         Self {
             mount: status.stx_mnt_id,

@@ -1,7 +1,7 @@
 //! What clients see: the exports, the pseudo directories that lead to them, and the mounts and
 //! subvolumes inside them.
 //!
-//! Every directory on the path of an export is a [`Place`]. A client that comes to one enters the
+//! Every directory on the path of an export is a [`PseudoNode`]. A client that comes to one enters the
 //! export there if it may. Otherwise it stays in the export that it is in, or, outside all exports,
 //! sees a pseudo directory that lists only what leads to its own.
 //!
@@ -30,17 +30,17 @@ mod referrals;
 mod table;
 mod trunk;
 
-pub(crate) use branch::{Branch, DIRECTORY_FLAGS};
+pub(crate) use branch::{DIRECTORY_FLAGS, Subtree};
 pub(crate) use covered_inodes::CoveredInodes;
 pub(crate) use crossing::OpenEntry;
-pub(crate) use crossing_locks::{Beyond, CrossingLocks};
+pub(crate) use crossing_locks::{CrossingLocks, CrossingTarget};
 pub(crate) use history::RootHistory;
-pub(crate) use idle::AllBranches;
+pub(crate) use idle::SubtreeLru;
 pub(crate) use mounts::{MountTable, Mounts};
-pub(crate) use open_branches::OpenBranch;
-pub(crate) use pseudo::Stage;
+pub(crate) use open_branches::OpenSubtree;
+pub(crate) use pseudo::PseudoFs;
 pub use referrals::{AbsentFs, FsPresence};
-pub(crate) use table::{Export, Place, Table};
+pub(crate) use table::{Export, PseudoNode, TableSnapshot};
 
 use crate::Handle;
 pub use crate::policy::NameQueries;

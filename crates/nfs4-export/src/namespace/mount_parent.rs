@@ -3,7 +3,7 @@
 //! A mount point cannot be renamed or removed. So while nothing is mounted or unmounted, such an
 //! export is at its path if the directory above is at its own.
 
-use super::location::Location;
+use super::location::InodeLocation;
 use super::mounts::MountTable;
 use super::open_branches::{CHECK_INTERVAL, now};
 use crate::Wait;
@@ -13,12 +13,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 pub(super) struct MountParent {
     path: PathBuf,
-    location: Location,
+    location: InodeLocation,
     checked_at: AtomicU64,
 }
 
 impl MountParent {
-    pub(super) fn new(path: PathBuf, location: Location) -> Self {
+    pub(super) fn new(path: PathBuf, location: InodeLocation) -> Self {
         Self {
             path,
             location,
@@ -33,7 +33,7 @@ impl MountParent {
             return Some(checked_at);
         }
         mounts.poll();
-        (Location::at(&self.path, wait)? == self.location).then(|| {
+        (InodeLocation::at(&self.path, wait)? == self.location).then(|| {
             self.checked_at.store(now, SeqCst);
             now
         })

@@ -1,6 +1,6 @@
 //! The kernel's table of mounts, which is read again only after it has changed.
 
-use crate::handle::{identity, unescape_path};
+use crate::handle::{stable_hash, unescape_path};
 use crate::{Error, Result, Wait, attributes};
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
@@ -29,12 +29,12 @@ pub(crate) struct MountTable {
 }
 
 /// One pass over the unmounted mounts that are in use. Those that it is not asked about are forgotten.
-pub(crate) struct Tally<'a> {
+pub(crate) struct UnmountedScan<'a> {
     earlier: FxHashMap<u64, Instant>,
     seen: MutexGuard<'a, FxHashMap<u64, Instant>>,
 }
 
-impl Tally<'_> {
+impl UnmountedScan<'_> {
     pub(crate) fn time_of(&mut self, mount: u64) -> Duration {
         let since = self.earlier.get(&mount).copied();
         let since = self
@@ -67,9 +67,9 @@ impl MountTable {
         })
     }
 
-    pub(crate) fn begin_tally(&self) -> Tally<'_> {
+    pub(crate) fn scan_unmounted(&self) -> UnmountedScan<'_> {
         let mut seen = self.unmounted.lock();
-        Tally {
+        UnmountedScan {
             earlier: std::mem::take(&mut seen),
             seen,
         }
@@ -140,7 +140,7 @@ impl Mounts {
             .insert((major.parse().ok()?, minor.parse().ok()?));
         if let Some((directory, name)) = point.parent().zip(point.file_name()) {
             let names = self.names.entry(directory.into()).or_default();
-            names.insert(identity(&[name.as_bytes()]));
+            names.insert(stable_hash(&[name.as_bytes()]));
         }
         self.points.insert(point);
         Some(())

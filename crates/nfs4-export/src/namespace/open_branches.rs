@@ -1,11 +1,11 @@
 //! The branches of one export that are in use. An idle export has none, so it holds no descriptor
 //! and its disks can be unmounted.
 
-use super::Branch;
-use super::location::Location;
+use super::Subtree;
+use super::location::InodeLocation;
 use crate::Node;
 use crate::fs::DeferredDrop;
-use crate::handle::BranchId;
+use crate::handle::SubtreeId;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -21,14 +21,14 @@ pub(super) const CHECK_INTERVAL: u64 = 1000;
 /// After how many microseconds without a use a branch is closed.
 const IDLE_TIME: u64 = 1_000_000;
 /// Requests that are spread over many branches come to each less often.
-const IDLE_TIME_PER_BRANCH: u64 = 500;
+const IDLE_TIME_PER_SUBTREE: u64 = 500;
 /// For how many microseconds a check of the directory above stands in for a mount's own. From
 /// another mount namespace, its mount point can be renamed after all.
 const OWN_CHECK_INTERVAL: u64 = 1_000_000;
 const SHARDS: usize = 64;
 
-pub(crate) struct OpenBranch {
-    branch: DeferredDrop<Branch>,
+pub(crate) struct OpenSubtree {
+    subtree: DeferredDrop<Subtree>,
     pub(crate) root_node: Node,
     checked_at: AtomicU64,
     /// When its own path was last checked, and in which generation of the mount table.
@@ -36,11 +36,11 @@ pub(crate) struct OpenBranch {
     found_in: AtomicU64,
 }
 
-impl OpenBranch {
-    pub(super) fn new(branch: Branch, root_node: Node) -> Arc<Self> {
-        branch.volume.note_mount(branch.mount_id);
+impl OpenSubtree {
+    pub(super) fn new(subtree: Subtree, root_node: Node) -> Arc<Self> {
+        subtree.fs.note_mount(subtree.mount_id);
         Arc::new(Self {
-            branch: DeferredDrop::new(branch),
+            subtree: DeferredDrop::new(subtree),
             root_node,
             checked_at: AtomicU64::new(now()),
             found_at: AtomicU64::new(0),
@@ -48,16 +48,16 @@ impl OpenBranch {
         })
     }
 
-    pub(super) fn into_branch(self) -> DeferredDrop<Branch> {
-        self.branch
+    pub(super) fn into_subtree(self) -> DeferredDrop<Subtree> {
+        self.subtree
     }
 
     pub(super) fn is_checked(&self) -> bool {
         self.unchecked_for() < CHECK_INTERVAL
     }
 
-    pub(super) fn is_idle(&self, open_branches: usize) -> bool {
-        self.unchecked_for() > IDLE_TIME + IDLE_TIME_PER_BRANCH * open_branches as u64
+    pub(super) fn is_idle(&self, open_subtrees: usize) -> bool {
+        self.unchecked_for() > IDLE_TIME + IDLE_TIME_PER_SUBTREE * open_subtrees as u64
             && self.may_be_closed()
     }
 
@@ -70,8 +70,8 @@ impl OpenBranch {
         self.checked_at.load(Relaxed)
     }
 
-    fn sort_key(&self) -> (Location, u32) {
-        (self.location(), self.root.branch_id().tag)
+    fn sort_key(&self) -> (InodeLocation, u32) {
+        (self.location(), self.root.subtree_id().tag)
     }
 
     pub(super) fn note_check(&self) {
@@ -99,60 +99,62 @@ impl OpenBranch {
     }
 }
 
-impl std::ops::Deref for OpenBranch {
-    type Target = Branch;
+impl std::ops::Deref for OpenSubtree {
+    type Target = Subtree;
 
-    fn deref(&self) -> &Branch {
-        &self.branch
+    fn deref(&self) -> &Subtree {
+        &self.subtree
     }
 }
 
 /// Requests look a branch up by its id, with no lock.
 #[derive(Default)]
-pub(super) struct OpenBranches {
-    trunk: ArcSwapOption<OpenBranch>,
+pub(super) struct OpenSubtrees {
+    top: ArcSwapOption<OpenSubtree>,
     /// A change copies one shard.
     others: OnceLock<Box<[Shard; SHARDS]>>,
     /// All of them, by location and tag. It is held for each change.
-    by_location: Mutex<BTreeMap<(Location, u32), Arc<OpenBranch>>>,
+    by_location: Mutex<BTreeMap<(InodeLocation, u32), Arc<OpenSubtree>>>,
 }
 
-type Shard = ArcSwap<FxHashMap<BranchId, Arc<OpenBranch>>>;
+type Shard = ArcSwap<FxHashMap<SubtreeId, Arc<OpenSubtree>>>;
 
-impl OpenBranches {
-    pub(super) fn get(&self, id: BranchId) -> Option<Arc<OpenBranch>> {
-        self.read(id, |branch| Some(Arc::clone(branch)))
+impl OpenSubtrees {
+    pub(super) fn get(&self, id: SubtreeId) -> Option<Arc<OpenSubtree>> {
+        self.read(id, |subtree| Some(Arc::clone(subtree)))
     }
 
     /// The mount of a branch that needs no check now. It writes nothing that threads share.
-    pub(super) fn checked_mount(&self, id: BranchId) -> Option<u64> {
-        self.read(id, |branch| branch.is_checked().then_some(branch.mount_id))
+    pub(super) fn checked_mount(&self, id: SubtreeId) -> Option<u64> {
+        self.read(id, |subtree| {
+            subtree.is_checked().then_some(subtree.mount_id)
+        })
     }
 
-    pub(super) fn contains(&self, branch: &Arc<OpenBranch>) -> bool {
-        let is_it = |it: &Arc<OpenBranch>| Arc::ptr_eq(it, branch).then_some(());
-        self.read(branch.root.branch_id(), is_it).is_some()
+    pub(super) fn contains(&self, subtree: &Arc<OpenSubtree>) -> bool {
+        let is_it = |it: &Arc<OpenSubtree>| Arc::ptr_eq(it, subtree).then_some(());
+        self.read(subtree.root.subtree_id(), is_it).is_some()
     }
 
-    fn read<T>(&self, id: BranchId, read: impl Fn(&Arc<OpenBranch>) -> Option<T>) -> Option<T> {
-        if id.is_trunk() {
-            let trunk = self.trunk.load();
-            return read(trunk.as_ref().filter(|it| it.root.branch_id() == id)?);
+    fn read<T>(&self, id: SubtreeId, read: impl Fn(&Arc<OpenSubtree>) -> Option<T>) -> Option<T> {
+        if id.is_top() {
+            let top = self.top.load();
+            return read(top.as_ref().filter(|it| it.root.subtree_id() == id)?);
         }
         read(self.others.get()?[shard_of(id)].load().get(&id)?)
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<OpenBranch>> {
+    pub(super) fn all(&self) -> Vec<Arc<OpenSubtree>> {
         self.by_location.lock().values().cloned().collect()
     }
 
-    pub(super) fn at(&self, location: Location) -> Option<Arc<OpenBranch>> {
+    pub(super) fn at(&self, location: InodeLocation) -> Option<Arc<OpenSubtree>> {
         self.first_from(location, |it| it == location)
     }
 
-    pub(super) fn on_mount(&self, mount: u64) -> Option<Arc<OpenBranch>> {
+    pub(super) fn on_mount(&self, mount: u64) -> Option<Arc<OpenSubtree>> {
         let (device, inode) = Default::default();
-        let first = Location {
+        let first = InodeLocation {
             mount,
             device,
             inode,
@@ -162,50 +164,50 @@ impl OpenBranches {
 
     fn first_from(
         &self,
-        start: Location,
-        fits: impl Fn(Location) -> bool,
-    ) -> Option<Arc<OpenBranch>> {
+        start: InodeLocation,
+        fits: impl Fn(InodeLocation) -> bool,
+    ) -> Option<Arc<OpenSubtree>> {
         let all = self.by_location.lock();
-        let (&(location, _), branch) = all.range((start, 0)..).next()?;
-        fits(location).then(|| Arc::clone(branch))
+        let (&(location, _), subtree) = all.range((start, 0)..).next()?;
+        fits(location).then(|| Arc::clone(subtree))
     }
 
-    pub(super) fn insert(&self, branch: &Arc<OpenBranch>) {
+    pub(super) fn insert(&self, subtree: &Arc<OpenSubtree>) {
         let mut all = self.by_location.lock();
-        let old = self.replace(branch.root.branch_id(), Some(Arc::clone(branch)));
+        let old = self.replace(subtree.root.subtree_id(), Some(Arc::clone(subtree)));
         if let Some(old) = &old {
             all.remove(&old.sort_key());
         }
-        all.insert(branch.sort_key(), Arc::clone(branch));
+        all.insert(subtree.sort_key(), Arc::clone(subtree));
         // Closing the old one may wait.
         drop(all);
     }
 
-    pub(super) fn remove(&self, branch: &Arc<OpenBranch>) {
+    pub(super) fn remove(&self, subtree: &Arc<OpenSubtree>) {
         let mut all = self.by_location.lock();
-        if self.contains(branch) {
-            self.replace(branch.root.branch_id(), None);
-            all.remove(&branch.sort_key());
+        if self.contains(subtree) {
+            self.replace(subtree.root.subtree_id(), None);
+            all.remove(&subtree.sort_key());
         }
     }
 
-    fn replace(&self, id: BranchId, new: Option<Arc<OpenBranch>>) -> Option<Arc<OpenBranch>> {
-        if id.is_trunk() {
-            return self.trunk.swap(new);
+    fn replace(&self, id: SubtreeId, new: Option<Arc<OpenSubtree>>) -> Option<Arc<OpenSubtree>> {
+        if id.is_top() {
+            return self.top.swap(new);
         }
         let shards = || Box::new(std::array::from_fn(|_| Shard::default()));
         let shard = &self.others.get_or_init(shards)[shard_of(id)];
-        let mut branches = FxHashMap::clone(&shard.load());
+        let mut subtrees = FxHashMap::clone(&shard.load());
         let old = match new {
-            Some(new) => branches.insert(id, new),
-            None => branches.remove(&id),
+            Some(new) => subtrees.insert(id, new),
+            None => subtrees.remove(&id),
         };
-        shard.store(Arc::new(branches));
+        shard.store(Arc::new(subtrees));
         old
     }
 }
 
-fn shard_of(id: BranchId) -> usize {
+fn shard_of(id: SubtreeId) -> usize {
     // The tag's low bits are flags.
     (id.tag >> 8) as usize % SHARDS
 }

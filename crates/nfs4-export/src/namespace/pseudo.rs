@@ -4,12 +4,12 @@
 use super::{Export, OpenEntry};
 use crate::coherence::ChangeState;
 use crate::descriptor::Descriptor;
-use crate::flush::Flusher;
-use crate::handle::{BranchId, Kind, Origin, Placement, Signer, identity};
+use crate::flush::FsPools;
+use crate::handle::{FsIds, HandleKind, HandleOrigin, Signer, SubtreeId, stable_hash};
 use crate::policy::Peer;
 use crate::sys::KernelHandle;
 use crate::threads::Threads;
-use crate::volume::{Host, Volume};
+use crate::volume::{Filesystem, FsContext};
 use crate::{Attributes, Error, Exports, Handle, Name, Node, Result, Wait, attributes};
 use rustix::fs::{FileType, Statx};
 use std::io;
@@ -21,69 +21,78 @@ const NAME_ID_LEN: usize = 8;
 
 /// What those directories stand on: the end of a pipe, so that any system call that takes one of
 /// them for a real directory fails.
-pub(crate) struct Stage {
-    volume: Arc<Volume>,
+pub(crate) struct PseudoFs {
+    fs: Arc<Filesystem>,
     pipe: Arc<Descriptor>,
     status: Statx,
     signer: Signer,
 }
 
-impl Stage {
-    pub(crate) const PLACEMENT: Placement = Placement {
+impl PseudoFs {
+    pub(crate) const FS_IDS: FsIds = FsIds {
         index: u16::MAX,
         key: FILE_SYSTEM,
         fsid: FILE_SYSTEM,
     };
 
-    pub(crate) fn new(host: &Arc<Host>, threads: &Threads, signer: Signer) -> io::Result<Self> {
+    pub(crate) fn new(
+        context: &Arc<FsContext>,
+        threads: &Threads,
+        signer: Signer,
+    ) -> io::Result<Self> {
         let (pipe, _) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let mut status = attributes::status_of(pipe.as_fd())?;
         status.stx_mode = FileType::Directory.as_raw_mode() as u16 | 0o555;
         (status.stx_uid, status.stx_gid, status.stx_nlink) = (0, 0, 2);
-        let flusher = Flusher::new(threads);
-        let volume = Volume::open(
+        let pools = FsPools::new(threads);
+        let fs = Filesystem::open(
             pipe.try_clone()?,
-            (FILE_SYSTEM, Self::PLACEMENT),
-            flusher,
-            Arc::clone(host),
+            (FILE_SYSTEM, Self::FS_IDS),
+            pools,
+            Arc::clone(context),
         )?;
         Ok(Self {
             pipe: Descriptor::uncounted(pipe),
-            volume: Arc::new(volume),
+            fs: Arc::new(fs),
             status,
             signer,
         })
     }
 
     pub(super) fn pseudo_directory(&self, path_id: u64) -> Node {
-        let origin = Origin {
+        let origin = HandleOrigin {
             export_id: path_id,
-            branch: BranchId {
+            subtree: SubtreeId {
                 file_system: path_id,
                 tag: 0,
             },
-            placement: Self::PLACEMENT,
+            fs_ids: Self::FS_IDS,
         };
-        self.node(
-            &self
-                .signer
-                .sign(Kind::Pseudo, origin, path_id, &KernelHandle::new(0, &[])),
-        )
+        self.node(&self.signer.sign(
+            HandleKind::Pseudo,
+            origin,
+            path_id,
+            &KernelHandle::new(0, &[]),
+        ))
     }
 
     pub(super) fn covered(&self, entry: OpenEntry<'_>) -> Result<Node> {
         let (parent, name) = (entry.directory.handle(), entry.name);
         let kind = match attributes::file_type(entry.status) {
-            crate::FileType::Directory => Kind::Covered,
-            _ => Kind::CoveredFile,
+            crate::FileType::Directory => HandleKind::Covered,
+            _ => HandleKind::CoveredFile,
         };
         let kernel = parent.kernel_handle();
-        let bytes = [kernel.bytes(), &identity(&[name.as_bytes()]).to_be_bytes()].concat();
+        let bytes = [
+            kernel.bytes(),
+            &stable_hash(&[name.as_bytes()]).to_be_bytes(),
+        ]
+        .concat();
         if bytes.len() > KernelHandle::MAX_LEN {
             return Err(Error::Access);
         }
-        let origin = Origin {
-            placement: Self::PLACEMENT,
+        let origin = HandleOrigin {
+            fs_ids: Self::FS_IDS,
             ..parent.origin()
         };
         let kernel = KernelHandle::new(kernel.kind(), &bytes);
@@ -98,7 +107,7 @@ impl Stage {
 
     fn status_of(&self, handle: &Handle) -> Statx {
         let mut status = self.status;
-        if handle.kind() == Kind::CoveredFile {
+        if handle.kind() == HandleKind::CoveredFile {
             (status.stx_mode, status.stx_nlink) = (FileType::RegularFile.as_raw_mode() as u16, 1);
         }
         status
@@ -109,7 +118,7 @@ impl Stage {
         let kernel = covered.kernel_handle();
         let bytes = &kernel.bytes()[..kernel.bytes().len().saturating_sub(NAME_ID_LEN)];
         self.signer.sign(
-            Kind::File,
+            HandleKind::File,
             covered.origin(),
             covered.key().inode,
             &KernelHandle::new(kernel.kind(), bytes),
@@ -117,11 +126,11 @@ impl Stage {
     }
 
     pub(crate) fn node(&self, handle: &Handle) -> Node {
-        Node::with_anchor(
+        Node::with_base(
             handle.clone(),
             &self.status_of(handle),
             Arc::clone(&self.pipe),
-            &self.volume,
+            &self.fs,
             ChangeState::default(),
         )
     }
@@ -130,7 +139,7 @@ impl Stage {
 impl Handle {
     /// Whether it names a directory above the exports, to which every user has the same rights.
     pub fn is_pseudo(&self) -> bool {
-        self.kind() == Kind::Pseudo
+        self.kind() == HandleKind::Pseudo
     }
 }
 
@@ -148,7 +157,7 @@ impl Exports {
             fileid,
             mounted_on_fileid: fileid,
             ..Attributes::new(
-                &self.stage.status_of(directory.handle()),
+                &self.pseudo_fs.status_of(directory.handle()),
                 loaded.as_nanoseconds(),
                 FILE_SYSTEM,
             )
@@ -163,8 +172,12 @@ impl Exports {
         wait: Wait,
     ) -> Result<Node> {
         let table = self.table.load();
-        let place = table.places.get(&directory.handle().export_id());
-        let child = place.and_then(|place| table.places.get(place.children.get(name.as_bytes())?));
+        let pseudo_node = table.pseudo_nodes.get(&directory.handle().export_id());
+        let child = pseudo_node.and_then(|pseudo_node| {
+            table
+                .pseudo_nodes
+                .get(pseudo_node.children.get(name.as_bytes())?)
+        });
         let child = child.ok_or(Error::NoEnt)?;
         if let Some(export) = child.export_for(peer)
             && let Some(root) = self.enter(export, wait)?
@@ -181,13 +194,13 @@ impl Exports {
         directory: &Node,
     ) -> Result<Vec<(Box<[u8]>, u64)>> {
         let table = self.table.load();
-        let Some(place) = table.places.get(&directory.handle().export_id()) else {
+        let Some(pseudo_node) = table.pseudo_nodes.get(&directory.handle().export_id()) else {
             return Ok(Vec::new());
         };
-        let children = place
+        let children = pseudo_node
             .children
             .iter()
-            .map(|(name, id)| (name, &table.places[id]));
+            .map(|(name, id)| (name, &table.pseudo_nodes[id]));
         let is_shown = |export: &Arc<Export>| export.root().is_some() && export.is_for(peer);
         children
             .filter(|(_, child)| child.leads_to.iter().any(is_shown))

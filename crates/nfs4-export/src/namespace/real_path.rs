@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 /// The kernel follows no more.
-const MOST_SYMLINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 /// A path without symlinks, and those that led there. Each symlink's owner and target come from
 /// one descriptor, so replacing it meanwhile cannot hide who chose the path.
@@ -54,7 +54,7 @@ impl RealPath {
             self.path = path;
             return Ok(());
         }
-        if self.symlinks.len() == MOST_SYMLINKS {
+        if self.symlinks.len() == MAX_SYMLINKS {
             return Err(Errno::LOOP);
         }
         let owner = status.stx_uid;

@@ -4,8 +4,8 @@
 //! before the referral was added, and those name only the export around it. They are judged by the
 //! path of their file, which is needed only while the referral's directory is not empty.
 
-use super::{Export, Place, Table};
-use crate::handle::{Kind, identity};
+use super::{Export, PseudoNode, TableSnapshot};
+use crate::handle::{HandleKind, stable_hash};
 use crate::policy::{ExportSpec, Peer, Referral};
 use crate::{Error, Exports, FileType, Handle, InodeKey, MayWait, Node, Result, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -82,7 +82,7 @@ pub(super) struct NearbyReferrals {
 }
 
 /// Tells each export of the referrals above and inside it.
-pub(super) fn survey(exports: &mut [Export]) {
+pub(super) fn find_nearby(exports: &mut [Export]) {
     let paths = exports.iter().map(|export| export.spec.path.clone());
     let indices: FxHashMap<_, _> = paths.zip(0_usize..).collect();
     for index in 0..exports.len() {
@@ -104,7 +104,7 @@ pub(super) fn survey(exports: &mut [Export]) {
     }
 }
 
-impl Table {
+impl TableSnapshot {
     pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> FsPresence {
         let nearby = &export.nearby;
         let is_root = || export.root().is_some_and(|root| root.handle == *handle);
@@ -123,8 +123,8 @@ impl Table {
         FsPresence::Present
     }
 
-    pub(crate) fn presence_at(&self, place: &Place, peer: &Peer) -> FsPresence {
-        self.absent_at(&place.path, true, peer)
+    pub(crate) fn presence_at(&self, pseudo_node: &PseudoNode, peer: &Peer) -> FsPresence {
+        self.absent_at(&pseudo_node.path, true, peer)
             .map_or(FsPresence::Present, FsPresence::Absent)
     }
 
@@ -146,7 +146,7 @@ impl Table {
         Some(Arc::new(AbsentFs {
             referral: Arc::clone(referral),
             root: self.as_seen_by(peer, start),
-            fsid: identity(&[b"referral", start.as_os_str().as_bytes()]),
+            fsid: stable_hash(&[b"referral", start.as_os_str().as_bytes()]),
             mounted_on_fileid: (export.root().filter(|_| exactly && path == start))
                 .map(|it| it.mounted_on),
         }))
@@ -195,10 +195,10 @@ impl Exports {
         may_wait: MayWait,
     ) -> Result<PathBuf> {
         may_wait.check();
-        if handle.kind() != Kind::File {
+        if handle.kind() != HandleKind::File {
             return Ok("/".into());
         }
-        let path = self.branch_of(handle, may_wait.into())?.path()?;
+        let path = self.subtree_of(handle, may_wait.into())?.path()?;
         Ok(self.table.load().as_seen_by(peer, &path))
     }
 }

@@ -1,14 +1,14 @@
 //! An immutable snapshot of what is served. It is made anew at a reload, and whenever a path is
 //! found to lead elsewhere.
 
-use super::clones::find_twins;
-use super::export_path::{Absence, Destination, ExportPath, Root};
-use super::history::{Record, Role, RootHistory};
-use super::location::Location;
+use super::clones::find_clones;
+use super::export_path::{ExportPath, ExportRoot, PathTarget, Unserved};
+use super::history::{RootHistory, RootKind, RootRecord};
+use super::location::InodeLocation;
 use super::mount_parent::MountParent;
 use super::referrals::{self, NearbyReferrals, Referrals};
-use super::{NameQueries, Stage};
-use crate::handle::{Origin, identity};
+use super::{NameQueries, PseudoFs};
+use crate::handle::{HandleOrigin, stable_hash};
 use crate::policy::{ExportSpec, Peer, Refusal};
 use crate::{Node, SetupError, Timestamp, attributes};
 use indexmap::IndexMap;
@@ -23,7 +23,7 @@ pub(crate) struct Export {
     pub(crate) spec: Arc<ExportSpec>,
     /// The first of those lines.
     pub(super) source: Arc<ExportPath>,
-    pub(super) destination: Destination,
+    pub(super) target: PathTarget,
     pub(super) nearby: NearbyReferrals,
     /// If it is one of several that are mounted in one directory.
     pub(super) parent: Option<Arc<MountParent>>,
@@ -34,12 +34,12 @@ impl Export {
         self.spec.rule_for(peer).is_some()
     }
 
-    pub(super) fn root(&self) -> Option<&Arc<Root>> {
-        self.destination.root()
+    pub(super) fn root(&self) -> Option<&Arc<ExportRoot>> {
+        self.target.root()
     }
 }
 
-pub(crate) struct Place {
+pub(crate) struct PseudoNode {
     pub(crate) path: PathBuf,
     pub(crate) pseudo: Node,
     export: Option<Arc<Export>>,
@@ -49,7 +49,7 @@ pub(crate) struct Place {
     pub(super) children: BTreeMap<Box<[u8]>, u64>,
 }
 
-impl Place {
+impl PseudoNode {
     pub(super) fn export(&self) -> Option<&Export> {
         self.export.as_deref()
     }
@@ -87,10 +87,10 @@ impl Place {
     }
 }
 
-pub(crate) struct Table {
+pub(crate) struct TableSnapshot {
     pub(super) paths: Vec<Arc<ExportPath>>,
     /// Those of the paths that are not served, or have symlinks.
-    pub(super) unsettled: Vec<Arc<ExportPath>>,
+    pub(super) polled_paths: Vec<Arc<ExportPath>>,
     /// In the order in which they were given, with those that are not there now.
     pub(super) exports: Vec<Arc<Export>>,
     /// By the identity of each root that an export has had.
@@ -98,13 +98,13 @@ pub(crate) struct Table {
     /// Where the disks of those roots were mounted. Paths that are no longer exported count too.
     pub(super) mount_points: FxHashMap<u64, PathBuf>,
     /// Of the roots that have been served in this run, so that state keeps its key while one is away.
-    pub(super) origins: FxHashMap<u64, Origin>,
+    pub(super) origins: FxHashMap<u64, HandleOrigin>,
     /// By the identity of the path.
-    pub(crate) places: FxHashMap<u64, Place>,
+    pub(crate) pseudo_nodes: FxHashMap<u64, PseudoNode>,
     /// The last names of the places, and where they were when their exports were examined. A
     /// directory that has neither is no place.
-    place_names: FxHashSet<Box<[u8]>>,
-    pub(super) junctions: FxHashMap<Location, u64>,
+    pseudo_names: FxHashSet<Box<[u8]>>,
+    pub(super) by_location: FxHashMap<InodeLocation, u64>,
     /// The exports with `fsid=0` for some client.
     roots: Vec<Arc<Export>>,
     pub(crate) referrals: Referrals,
@@ -117,18 +117,18 @@ pub(crate) struct Table {
     pub(crate) naming: NameQueries,
 }
 
-impl Table {
-    pub(crate) fn empty(stage: &Stage, history: RootHistory) -> Self {
+impl TableSnapshot {
+    pub(crate) fn empty(pseudo_fs: &PseudoFs, history: RootHistory) -> Self {
         let mut table = Self {
             paths: Vec::new(),
-            unsettled: Vec::new(),
+            polled_paths: Vec::new(),
             exports: Vec::new(),
             by_id: Default::default(),
             mount_points: Default::default(),
             origins: Default::default(),
-            places: Default::default(),
-            place_names: Default::default(),
-            junctions: Default::default(),
+            pseudo_nodes: Default::default(),
+            pseudo_names: Default::default(),
+            by_location: Default::default(),
             roots: Vec::new(),
             referrals: Default::default(),
             history,
@@ -137,7 +137,7 @@ impl Table {
             generation: 0,
             naming: NameQueries::default(),
         };
-        table.place(Path::new("/"), stage);
+        table.pseudo_node(Path::new("/"), pseudo_fs);
         table
     }
 
@@ -145,19 +145,19 @@ impl Table {
     pub(super) fn successor(
         &self,
         paths: Vec<Arc<ExportPath>>,
-        stage: &Stage,
+        pseudo_fs: &PseudoFs,
     ) -> (Self, Vec<SetupError>) {
-        let with_destination = |path: &Arc<ExportPath>| (Arc::clone(path), path.destination());
-        let mut found: Vec<_> = paths.iter().map(with_destination).collect();
+        let with_target = |path: &Arc<ExportPath>| (Arc::clone(path), path.target());
+        let mut found: Vec<_> = paths.iter().map(with_target).collect();
         let (records, refused) = refuse_clones(&mut found, &self.history);
         let listed = paths.iter().map(|path| &*path.spec.path).collect();
-        let mut table = Self::empty(stage, self.history.with(records, &listed));
+        let mut table = Self::empty(pseudo_fs, self.history.with(records, &listed));
 
         let mut exports = merge(&found);
-        referrals::survey(&mut exports);
+        referrals::find_nearby(&mut exports);
         share_parents(&mut exports);
         for export in exports {
-            table.add(Arc::new(export), stage);
+            table.add(Arc::new(export), pseudo_fs);
         }
         table.add_former_roots(&found);
         for (&id, &origin) in &self.origins {
@@ -165,12 +165,10 @@ impl Table {
                 table.origins.entry(id).or_insert(origin);
             }
         }
-        let unsettled = found.into_iter().filter(|(path, destination)| {
-            destination
-                .root()
-                .is_none_or(|root| root.path != path.spec.path)
-        });
-        table.unsettled = unsettled.map(|(path, _)| path).collect();
+        let polled_paths = found
+            .into_iter()
+            .filter(|(path, target)| target.root().is_none_or(|root| root.path != path.spec.path));
+        table.polled_paths = polled_paths.map(|(path, _)| path).collect();
         table.paths = paths;
         table.generation = self.generation + 1;
         table.naming.generation = self.naming.generation;
@@ -183,30 +181,30 @@ impl Table {
         let is_same_line = |(one, other): (&Arc<ExportPath>, &Arc<ExportPath>)| {
             (one.spec == other.spec && one.spec.has_rules_of(&other.spec))
                 && !one.spec.has_referrals()
-                && one.destination().is_same_as(&other.destination())
+                && one.target().is_same_as(&other.target())
         };
         self.paths.len() == other.paths.len()
             && self.paths.iter().zip(&other.paths).all(is_same_line)
     }
 
-    fn add(&mut self, export: Arc<Export>, stage: &Stage) {
+    fn add(&mut self, export: Arc<Export>, pseudo_fs: &PseudoFs) {
         let locations = export.root().map_or(&[][..], |root| &root.locations);
         let mut child: Option<(&[u8], u64)> = None;
         for (level, path) in export.spec.path.ancestors().enumerate() {
-            let (id, place) = self.place(path, stage);
+            let (id, pseudo_node) = self.pseudo_node(path, pseudo_fs);
             let stands_for_it = |last: &Arc<Export>| {
                 (level != 0 && last.spec.path != path)
                     && last.root().is_some() == export.root().is_some()
                     && last.spec.has_rules_of(&export.spec)
             };
-            if !place.leads_to.last().is_some_and(stands_for_it) {
-                place.leads_to.push(Arc::clone(&export));
+            if !pseudo_node.leads_to.last().is_some_and(stands_for_it) {
+                pseudo_node.leads_to.push(Arc::clone(&export));
             }
             match child {
-                None => place.export = Some(Arc::clone(&export)),
-                Some((name, id)) => drop(place.children.insert(name.into(), id)),
+                None => pseudo_node.export = Some(Arc::clone(&export)),
+                Some((name, id)) => drop(pseudo_node.children.insert(name.into(), id)),
             }
-            self.junctions
+            self.by_location
                 .extend(locations.get(level).map(|&it| (it, id)));
             child = path.file_name().map(|name| (name.as_bytes(), id));
         }
@@ -223,17 +221,16 @@ impl Table {
     }
 
     /// Leads the handles of earlier roots to the exports that have their paths.
-    fn add_former_roots(&mut self, found: &[(Arc<ExportPath>, Destination)]) {
+    fn add_former_roots(&mut self, found: &[(Arc<ExportPath>, PathTarget)]) {
         let mut by_path = FxHashMap::default();
-        for (path, destination) in found {
-            let export = &self.places[&place_id(destination.path())].export;
+        for (path, target) in found {
+            let export = &self.pseudo_nodes[&path_id(target.path())].export;
             by_path.extend(export.as_ref().map(|export| (&*path.spec.path, export)));
-            let may_come =
-                matches!(destination, Destination::Nothing(it) if it.is_away || it.is_missing);
+            let may_come = matches!(target, PathTarget::Nothing(it) if it.is_away || it.is_missing);
             self.awaits_unknown_disk |= may_come && self.history.latest(&path.spec.path).is_none();
         }
         for record in self.history.records().iter().rev() {
-            if let Role::Served { mount_point } = &record.role {
+            if let RootKind::Served { mount_point } = &record.kind {
                 let id = record.export_id;
                 self.mount_points.entry(id).or_insert(mount_point.clone());
                 if let Some(export) = by_path.get(&*record.path) {
@@ -243,20 +240,20 @@ impl Table {
         }
     }
 
-    fn place(&mut self, path: &Path, stage: &Stage) -> (u64, &mut Place) {
-        let id = place_id(path);
-        let place = self.places.entry(id).or_insert_with(|| {
-            self.place_names
+    fn pseudo_node(&mut self, path: &Path, pseudo_fs: &PseudoFs) -> (u64, &mut PseudoNode) {
+        let id = path_id(path);
+        let pseudo_node = self.pseudo_nodes.entry(id).or_insert_with(|| {
+            self.pseudo_names
                 .extend(path.file_name().map(|name| name.as_bytes().into()));
-            Place {
+            PseudoNode {
                 path: path.into(),
-                pseudo: stage.pseudo_directory(id),
+                pseudo: pseudo_fs.pseudo_directory(id),
                 export: None,
                 leads_to: Vec::new(),
                 children: BTreeMap::new(),
             }
         });
-        (id, place)
+        (id, pseudo_node)
     }
 
     /// The export that has, or once had, the root with this identity.
@@ -264,16 +261,16 @@ impl Table {
         self.by_id.get(&id)
     }
 
-    pub(super) fn place_at(&self, path: &Path) -> Option<&Place> {
-        self.places.get(&place_id(path))
+    pub(super) fn pseudo_node_at(&self, path: &Path) -> Option<&PseudoNode> {
+        self.pseudo_nodes.get(&path_id(path))
     }
 
-    pub(super) fn has_place_named(&self, name: &[u8]) -> bool {
-        self.place_names.contains(name)
+    pub(super) fn has_pseudo_node_named(&self, name: &[u8]) -> bool {
+        self.pseudo_names.contains(name)
     }
 
-    pub(super) fn top(&self) -> &Place {
-        &self.places[&place_id(Path::new("/"))]
+    pub(super) fn pseudo_root(&self) -> &PseudoNode {
+        &self.pseudo_nodes[&path_id(Path::new("/"))]
     }
 
     /// The exports that `peer` could mount as `server:/`. The first that is there counts.
@@ -283,14 +280,14 @@ impl Table {
             rule.is_some_and(|rule| rule.options.is_root)
         };
         let marked = self.roots.iter().map(Arc::as_ref).filter(is_root);
-        marked.chain(self.top().export_for(peer))
+        marked.chain(self.pseudo_root().export_for(peer))
     }
 
     /// Where `peer`'s `server:/` is on this machine.
     pub(crate) fn root_path_for(&self, peer: &Peer) -> &Path {
-        let counts = |export: &&Export| match &export.destination {
-            Destination::Root(_) => true,
-            Destination::Nothing(absence) => absence.is_away,
+        let counts = |export: &&Export| match &export.target {
+            PathTarget::Root(_) => true,
+            PathTarget::Nothing(unserved) => unserved.is_away,
         };
         let root = self.roots_for(peer).find(counts);
         root.map_or(Path::new("/"), |export| &export.spec.path)
@@ -303,44 +300,44 @@ impl Table {
 
     /// Whether any export admits `peer`.
     pub(crate) fn admit(&self, peer: &Peer) -> Result<(), Refusal> {
-        self.top().admit(peer)
+        self.pseudo_root().admit(peer)
     }
 }
 
-fn place_id(path: &Path) -> u64 {
-    identity(&[path.as_os_str().as_bytes()])
+fn path_id(path: &Path) -> u64 {
+    stable_hash(&[path.as_os_str().as_bytes()])
 }
 
 /// Takes the roots of clones away. Gives what the history should say of each root, and the refusals.
 fn refuse_clones(
-    found: &mut [(Arc<ExportPath>, Destination)],
+    found: &mut [(Arc<ExportPath>, PathTarget)],
     history: &RootHistory,
-) -> (Vec<Record>, Vec<SetupError>) {
+) -> (Vec<RootRecord>, Vec<SetupError>) {
     let (mut records, mut refused) = (Vec::new(), Vec::new());
-    let twins = find_twins(found, history);
-    for ((path, destination), twin) in found.iter_mut().zip(twins) {
-        let Some(root) = destination.root() else {
+    let conflicts = find_clones(found, history);
+    for ((path, target), conflict) in found.iter_mut().zip(conflicts) {
+        let Some(root) = target.root() else {
             continue;
         };
-        let record = |role| Record {
+        let record = |kind| RootRecord {
             export_id: root.export_id(),
             path: path.spec.path.clone(),
-            role,
+            kind,
         };
-        let Some(twin) = twin else {
+        let Some(conflict) = conflict else {
             let mount_point = root.mount_point.clone();
-            records.push(record(Role::Served { mount_point }));
+            records.push(record(RootKind::Served { mount_point }));
             continue;
         };
-        if twin.is_origin {
-            let origin = twin.other.clone();
-            records.push(record(Role::CloneOf { origin }));
+        if conflict.is_origin {
+            let origin = conflict.other.clone();
+            records.push(record(RootKind::CloneOf { origin }));
         }
         let error = SetupError::Cloned {
             path: root.path.clone(),
-            other: twin.other,
+            other: conflict.other,
         };
-        *destination = Destination::Nothing(Arc::new(Absence {
+        *target = PathTarget::Nothing(Arc::new(Unserved {
             path: root.path.clone(),
             reason: error.to_string(),
             is_away: false,
@@ -375,28 +372,28 @@ fn share_parents(exports: &mut [Export]) {
 }
 
 /// Two lines can lead to one directory. One that is not served adds no rule to one that is.
-fn merge(found: &[(Arc<ExportPath>, Destination)]) -> Vec<Export> {
+fn merge(found: &[(Arc<ExportPath>, PathTarget)]) -> Vec<Export> {
     let served: FxHashSet<_> = (found.iter())
-        .filter_map(|(_, destination)| Some(&*destination.root()?.path))
+        .filter_map(|(_, target)| Some(&*target.root()?.path))
         .collect();
     let mut by_path = IndexMap::<_, Export>::new();
-    for (path, destination) in found {
-        if destination.root().is_none() && served.contains(destination.path()) {
+    for (path, target) in found {
+        if target.root().is_none() && served.contains(target.path()) {
             continue;
         }
         by_path
-            .entry(destination.path())
+            .entry(target.path())
             .and_modify(|export| {
                 let rules = &mut Arc::make_mut(&mut export.spec).rules;
                 rules.extend(path.spec.rules.iter().cloned());
             })
             .or_insert_with(|| Export {
                 spec: Arc::new(ExportSpec {
-                    path: destination.path().into(),
+                    path: target.path().into(),
                     ..path.spec.clone()
                 }),
                 source: Arc::clone(path),
-                destination: destination.clone(),
+                target: target.clone(),
                 nearby: NearbyReferrals::default(),
                 parent: None,
             });

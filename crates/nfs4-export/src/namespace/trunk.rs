@@ -1,10 +1,10 @@
 //! Reaching an export's root directory, by its path or for a handle.
 
 use super::examine::has_mount_point;
-use super::export_path::Destination;
-use super::location::Location;
-use super::{Beyond, Export, OpenBranch, Stage};
-use crate::handle::{Kind, Placement};
+use super::export_path::PathTarget;
+use super::location::InodeLocation;
+use super::{CrossingTarget, Export, OpenSubtree, PseudoFs};
+use crate::handle::{FsIds, HandleKind};
 use crate::policy::Peer;
 use crate::{Error, Exports, Handle, Node, Result, Wait, attributes};
 use rustc_hash::FxBuildHasher;
@@ -20,7 +20,7 @@ impl Exports {
 
     /// The directory above all exports, which is on no disk.
     pub fn pseudo_root(&self) -> Handle {
-        self.table.load().top().pseudo.handle().clone()
+        self.table.load().pseudo_root().pseudo.handle().clone()
     }
 
     pub(crate) fn root_node(&self, peer: &Peer, wait: Wait) -> Result<Node> {
@@ -30,14 +30,15 @@ impl Exports {
                 return Ok(root);
             }
         }
-        Ok(table.top().pseudo.clone())
+        Ok(table.pseudo_root().pseudo.clone())
     }
 
     /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
     pub(super) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         match self.root_of(export, Wait::Never) {
             Err(Error::WouldBlock) if wait != Wait::Never => {
-                let beyond = Beyond::Export(FxBuildHasher.hash_one(&export.source.spec.path));
+                let beyond =
+                    CrossingTarget::Export(FxBuildHasher.hash_one(&export.source.spec.path));
                 self.crossing_locks
                     .run(beyond, || self.root_of(export, wait))
             }
@@ -46,23 +47,23 @@ impl Exports {
     }
 
     fn root_of(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
-        let open = open_trunk(export).filter(|trunk| self.check_trunk(export, trunk, wait));
-        let trunk = open.map_or_else(|| self.reopen_trunk(export, wait), |it| Ok(Some(it)))?;
-        Ok(trunk.map(|trunk| trunk.root_node.clone()))
+        let open = open_top(export).filter(|top| self.check_top(export, top, wait));
+        let top = open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))?;
+        Ok(top.map(|top| top.root_node.clone()))
     }
 
     /// The branch at the root of a handle's export, if that is the root that the handle was made under.
-    pub(super) fn trunk_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenBranch>> {
+    pub(super) fn top_subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
         let table = self.table.load();
         let export = table.export(handle.export_id()).ok_or(Error::Stale)?;
-        let is_current = |trunk: &Arc<OpenBranch>| {
-            trunk.is_checked()
-                || self.is_still_mounted(export, trunk, wait)
-                || (answers(trunk, wait) && self.check_trunk(export, trunk, wait))
+        let is_current = |top: &Arc<OpenSubtree>| {
+            top.is_checked()
+                || self.is_still_mounted(export, top, wait)
+                || (answers(top, wait) && self.check_top(export, top, wait))
         };
-        let open = open_trunk(export).filter(is_current);
-        match open.map_or_else(|| self.reopen_trunk(export, wait), |it| Ok(Some(it)))? {
-            Some(trunk) if trunk.root.export_id() == handle.export_id() => Ok(trunk),
+        let open = open_top(export).filter(is_current);
+        match open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))? {
+            Some(top) if top.root.export_id() == handle.export_id() => Ok(top),
             _ => {
                 let mounts = self.mounts.current(wait)?;
                 let point = table.mount_points.get(&handle.export_id());
@@ -77,63 +78,63 @@ impl Exports {
     }
 
     /// Spares requests that are spread over many exports a check of each one's path.
-    fn is_still_mounted(&self, export: &Export, trunk: &OpenBranch, wait: Wait) -> bool {
-        let parent = export.parent.as_ref().filter(|_| trunk.volume.is_local());
+    fn is_still_mounted(&self, export: &Export, top: &OpenSubtree, wait: Wait) -> bool {
+        let parent = export.parent.as_ref().filter(|_| top.fs.is_local());
         let checked_at = parent.and_then(|it| it.check(&self.mounts, wait));
-        checked_at.is_some_and(|at| trunk.accept_parents_check(at, self.mounts.generation()))
+        checked_at.is_some_and(|at| top.accept_parents_check(at, self.mounts.generation()))
     }
 
-    /// Whether the export's path still leads to `trunk`.
-    fn check_trunk(&self, export: &Export, trunk: &OpenBranch, wait: Wait) -> bool {
+    /// Whether the export's path still leads to `top`.
+    fn check_top(&self, export: &Export, top: &OpenSubtree, wait: Wait) -> bool {
         let spec = &export.source.spec;
         self.mounts.poll();
         let generation = self.mounts.generation();
-        let is_there = trunk.volume.permit(wait).is_ok()
-            && Location::at(&spec.path, wait) == Some(trunk.location())
+        let is_there = top.fs.check_wait(wait).is_ok()
+            && InodeLocation::at(&spec.path, wait) == Some(top.location())
             && has_mount_point(spec, wait);
         if is_there {
-            trunk.note_own_check(generation);
+            top.note_own_check(generation);
         }
         is_there
     }
 
-    fn reopen_trunk(&self, export: &Export, wait: Wait) -> Result<Option<Arc<OpenBranch>>> {
+    fn reopen_top(&self, export: &Export, wait: Wait) -> Result<Option<Arc<OpenSubtree>>> {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
         self.follow(&export.source)?;
-        let (table, found) = (self.table.load(), export.source.destination());
+        let (table, found) = (self.table.load(), export.source.target());
         // Only the table knows whether it is refused as a clone.
-        let place = table
-            .place_at(found.path())
-            .and_then(|place| place.export());
-        match (place.map(|export| &export.destination), &found) {
-            (Some(Destination::Root(served)), Destination::Root(root))
+        let pseudo_node = table
+            .pseudo_node_at(found.path())
+            .and_then(|pseudo_node| pseudo_node.export());
+        match (pseudo_node.map(|export| &export.target), &found) {
+            (Some(PathTarget::Root(served)), PathTarget::Root(root))
                 if served.handle == root.handle =>
             {
-                let trunk = root.branches.get(root.handle.branch_id());
-                trunk.map(Some).ok_or(Error::Delay)
+                let top = root.subtrees.get(root.handle.subtree_id());
+                top.map(Some).ok_or(Error::Delay)
             }
-            (Some(Destination::Nothing(absence)), _) if absence.is_away => Err(Error::Unavailable),
-            (Some(Destination::Nothing(_)), _) => Ok(None),
+            (Some(PathTarget::Nothing(unserved)), _) if unserved.is_away => Err(Error::Unavailable),
+            (Some(PathTarget::Nothing(_)), _) => Ok(None),
             // A reload has come in between.
             _ => Err(Error::Delay),
         }
     }
 
     /// What is known of a handle's file system without a system call.
-    pub(crate) fn placement_of(&self, handle: &Handle) -> Result<Placement> {
+    pub(crate) fn fs_ids_of(&self, handle: &Handle) -> Result<FsIds> {
         let table = self.table.load();
-        let (export_id, branch) = (handle.export_id(), handle.branch_id());
-        if handle.kind() == Kind::Pseudo {
-            let place = table.places.get(&export_id).ok_or(Error::Stale);
-            return place.map(|_| Stage::PLACEMENT);
+        let (export_id, subtree) = (handle.export_id(), handle.subtree_id());
+        if handle.kind() == HandleKind::Pseudo {
+            let pseudo_node = table.pseudo_nodes.get(&export_id).ok_or(Error::Stale);
+            return pseudo_node.map(|_| PseudoFs::FS_IDS);
         }
         if table.export(export_id).is_none() {
             let mut roots = table.exports.iter().filter_map(|export| export.root());
             let may_be_awaited = table.awaits_unknown_disk
                 && !table.mount_points.contains_key(&export_id)
-                && !roots.any(|root| root.file_system() == branch.file_system);
+                && !roots.any(|root| root.file_system() == subtree.file_system);
             return Err(if may_be_awaited {
                 Error::Unavailable
             } else {
@@ -142,28 +143,28 @@ impl Exports {
         }
         let root = table.origins.get(&export_id);
         Ok(match root {
-            _ if handle.kind() != Kind::File => Stage::PLACEMENT,
-            Some(root) if root.branch == branch => root.placement,
+            _ if handle.kind() != HandleKind::File => PseudoFs::FS_IDS,
+            Some(root) if root.subtree == subtree => root.fs_ids,
             _ => {
-                let around = root.map_or(Stage::PLACEMENT, |root| root.placement);
-                let index = self.volumes.index_of(branch.file_system);
-                Placement {
+                let around = root.map_or(PseudoFs::FS_IDS, |root| root.fs_ids);
+                let index = self.filesystems.index_of(subtree.file_system);
+                FsIds {
                     index: index.unwrap_or(around.index),
-                    key: branch.file_system,
-                    fsid: branch.file_system,
+                    key: subtree.file_system,
+                    fsid: subtree.file_system,
                 }
             }
         })
     }
 }
 
-fn open_trunk(export: &Export) -> Option<Arc<OpenBranch>> {
+fn open_top(export: &Export) -> Option<Arc<OpenSubtree>> {
     let root = export.root()?;
-    root.branches.get(root.handle.branch_id())
+    root.subtrees.get(root.handle.subtree_id())
 }
 
 /// A FUSE mount whose daemon has died stays at its path, and must be let go to be unmounted.
-pub(super) fn answers(branch: &OpenBranch, wait: Wait) -> bool {
-    branch.volume.is_local()
-        || (wait != Wait::Never && attributes::status_of(branch.directory.as_fd()).is_ok())
+pub(super) fn answers(subtree: &OpenSubtree, wait: Wait) -> bool {
+    subtree.fs.is_local()
+        || (wait != Wait::Never && attributes::status_of(subtree.directory.as_fd()).is_ok())
 }

@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn remark(&self, line: usize, message: impl ToString) -> Diagnostic {
+    fn diagnostic(&self, line: usize, message: impl ToString) -> Diagnostic {
         Diagnostic {
             file: self.file.into(),
             line: Some(line),
@@ -154,19 +154,21 @@ impl<'a> Parser<'a> {
     }
 
     fn warn(&mut self, line: usize, message: impl ToString) {
-        self.table.warnings.push(self.remark(line, message));
+        self.table.warnings.push(self.diagnostic(line, message));
     }
 
     fn parse(mut self, text: &[u8]) -> Result<(), Diagnostic> {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-            return Err(self.remark(1, "the file is in UTF-16; save it as UTF-8"));
+            return Err(self.diagnostic(1, "the file is in UTF-16; save it as UTF-8"));
         }
         // Read as one line, its first comment would hide all the rest.
         if !text.contains(&b'\n') && text.trim_ascii_end().contains(&b'\r') {
-            return Err(self.remark(1, "the lines end in carriage returns; end them in newlines"));
+            return Err(
+                self.diagnostic(1, "the lines end in carriage returns; end them in newlines")
+            );
         }
         let entries = words::entries(text)
-            .map_err(|line| self.remark(line, "a quote is not closed; add the second `\"`"))?;
+            .map_err(|line| self.diagnostic(line, "a quote is not closed; add the second `\"`"))?;
         entries
             .iter()
             .filter_map(|entry| entry.split_first())
@@ -188,7 +190,7 @@ impl<'a> Parser<'a> {
         let shown = escape(&first.bytes);
         if !first.bytes.starts_with(b"/") || first.bytes.contains(&0) {
             let advice = "start the line with one, or end the line before with `\\`";
-            return Err(self.remark(
+            return Err(self.diagnostic(
                 first.line,
                 format!("`{shown}` is not an absolute path; {advice}"),
             ));
@@ -202,20 +204,20 @@ impl<'a> Parser<'a> {
         for word in words {
             let line = word.line;
             let text = str::from_utf8(&word.bytes).map_err(|_| {
-                self.remark(line, format!("`{}` is not UTF-8 text", escape(&word.bytes)))
+                self.diagnostic(line, format!("`{}` is not UTF-8 text", escape(&word.bytes)))
             })?;
             if let Some(list) = text.strip_prefix('-') {
                 defaults = defaults
                     .overridden(list)
-                    .map_err(|error| self.remark(line, error))?;
+                    .map_err(|error| self.diagnostic(line, error))?;
                 continue;
             }
             let (client, list) =
-                split_client(text).map_err(|message| self.remark(line, message))?;
+                split_client(text).map_err(|message| self.diagnostic(line, message))?;
             let flavor = client.strip_prefix("gss/").map(|name| {
                 let flavor = Flavor::parse(name).filter(|it| it.is_kerberos());
                 flavor.ok_or_else(|| {
-                    self.remark(
+                    self.diagnostic(
                         line,
                         format!(
                             "`{}` is not understood; write `gss/krb5`, `gss/krb5i` or `gss/krb5p`",
@@ -229,7 +231,7 @@ impl<'a> Parser<'a> {
                 _ if flavor.is_some() => Clients::Everyone,
                 ("", Some(previous)) => {
                     let (previous, text) = (previous.escape_debug(), text.escape_debug());
-                    return Err(self.remark(line, format!(
+                    return Err(self.diagnostic(line, format!(
                         "the space before `{text}` gives these options to everyone; write `{previous}{text}`, or `*{text}` if you mean that"
                     )));
                 }
@@ -237,13 +239,13 @@ impl<'a> Parser<'a> {
                     self.warn(line, format!("{shown} names no client, so everyone may use it; write `*` if you mean that"));
                     Clients::Everyone
                 }
-                _ => Clients::parse(client).map_err(|error| self.remark(line, error))?,
+                _ => Clients::parse(client).map_err(|error| self.diagnostic(line, error))?,
             };
-            let terms = defaults
+            let parsed = defaults
                 .overridden(list)
-                .and_then(|terms| flavor.into_iter().try_fold(terms, ParsedOptions::only_for))
-                .map_err(|error| self.remark(line, error))?;
-            self.add(&path, clients, terms, line, flavor.is_some())?;
+                .and_then(|parsed| flavor.into_iter().try_fold(parsed, ParsedOptions::only_for))
+                .map_err(|error| self.diagnostic(line, error))?;
+            self.add(&path, clients, parsed, line, flavor.is_some())?;
             previous = Some(client);
         }
         let last = words.last().unwrap_or(first);
@@ -257,7 +259,7 @@ impl<'a> Parser<'a> {
         if previous.is_none() {
             // Both look as if the line named its clients, so neither may stand for everyone.
             if last.is_continued {
-                return Err(self.remark(
+                return Err(self.diagnostic(
                     last.line,
                     format!(
                         "{shown} names no client after its `\\`; add one, or write `*` for everyone"
@@ -268,7 +270,7 @@ impl<'a> Parser<'a> {
                 .to_string_lossy()
                 .contains(|c: char| c.is_whitespace() && !c.is_ascii())
             {
-                return Err(self.remark(first.line, format!("{shown} holds a no-break or other Unicode space, and names no client; put a plain space before the clients")));
+                return Err(self.diagnostic(first.line, format!("{shown} holds a no-break or other Unicode space, and names no client; put a plain space before the clients")));
             }
             let right = if defaults.options.read_only {
                 "read"
@@ -285,17 +287,17 @@ impl<'a> Parser<'a> {
         &mut self,
         path: &Path,
         mut clients: Clients,
-        terms: ParsedOptions,
+        parsed: ParsedOptions,
         line: usize,
         is_gss: bool,
     ) -> Result<(), Diagnostic> {
         // A symlink or `..` can lead to `/` too.
-        let follows = self.hosts.is_some() && terms.referral.is_some();
+        let follows = self.hosts.is_some() && parsed.referral.is_some();
         let real = follows.then(|| path.canonicalize().ok()).flatten();
-        terms
+        parsed
             .refuse_referral_at_root(real.as_deref().unwrap_or(path))
-            .map_err(|error| self.remark(line, error))?;
-        for option in &terms.ignored {
+            .map_err(|error| self.diagnostic(line, error))?;
+        for option in &parsed.ignored {
             self.ignored.entry(option).or_insert(line);
         }
         let mut warnings = Vec::new();
@@ -310,11 +312,11 @@ impl<'a> Parser<'a> {
             exports.push(ExportSpec::new(path.into()));
             exports.len() - 1
         });
-        if terms.options.is_root {
+        if parsed.options.is_root {
             warnings.extend(second_root(exports, index, &clients));
         }
         let export = &mut exports[index];
-        if let (Some(first), Some(second)) = (&export.fsid, &terms.fsid)
+        if let (Some(first), Some(second)) = (&export.fsid, &parsed.fsid)
             && first != second
         {
             warnings.push(format!(
@@ -326,15 +328,15 @@ impl<'a> Parser<'a> {
         if let Some(rule) = position.map(|position| &mut export.rules[position]) {
             // `gss/krb5 gss/krb5p *` are three clients to exportfs, and flavours of one rule here.
             let may_join = is_gss || self.table.has_gss_client.contains(path);
-            match rule.options.joined(terms.options) {
-                Some(options) if may_join && clients == Clients::Everyone && rule.referral == terms.referral => {
+            match rule.options.joined(parsed.options) {
+                Some(options) if may_join && clients == Clients::Everyone && rule.referral == parsed.referral => {
                     rule.options = options;
-                    export.adopt(terms);
+                    export.adopt(parsed);
                 }
                 _ => warnings.push(format!("`{clients}` already has options for this path, and those count; remove one of the two")),
             }
         } else {
-            export.add(clients, terms);
+            export.add(clients, parsed);
         }
         if is_gss {
             self.table.has_gss_client.insert(path.into());

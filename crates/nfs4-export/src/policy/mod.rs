@@ -94,19 +94,19 @@ impl ExportSpec {
         }
     }
 
-    pub fn add(&mut self, clients: Clients, terms: ParsedOptions) {
+    pub fn add(&mut self, clients: Clients, parsed: ParsedOptions) {
         self.rules.push(Rule {
             clients,
-            options: terms.options,
-            referral: terms.referral.clone(),
+            options: parsed.options,
+            referral: parsed.referral.clone(),
         });
-        self.adopt(terms);
+        self.adopt(parsed);
     }
 
     /// `fsid=` and `mp` belong to the whole export, so the first of each counts.
-    fn adopt(&mut self, terms: ParsedOptions) {
-        self.fsid = self.fsid.take().or(terms.fsid);
-        let wanted = terms.mount_point.map(|it| {
+    fn adopt(&mut self, parsed: ParsedOptions) {
+        self.fsid = self.fsid.take().or(parsed.fsid);
+        let wanted = parsed.mount_point.map(|it| {
             if it.as_os_str().is_empty() {
                 self.path.clone()
             } else {
@@ -207,6 +207,6 @@ impl ExportSpec {
         self.rules
             .iter()
             .flat_map(|rule| rule.options.flavors())
-            .any(|terms| !terms.read_only)
+            .any(|parsed| !parsed.read_only)
     }
 }

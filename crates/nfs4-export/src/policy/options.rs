@@ -158,20 +158,23 @@ impl Options {
 
     /// The flavours that are allowed, best first. It is `sys` unless `sec=` says otherwise.
     pub fn flavors(&self) -> impl Iterator<Item = FlavorOptions> + use<> {
-        let unnamed = (self.flavors == Flavors::default()).then(|| self.terms_for(Flavor::Sys));
+        let unnamed = (self.flavors == Flavors::default()).then(|| self.options_for(Flavor::Sys));
         self.flavors.iter().chain(unnamed)
     }
 
     /// These options as they apply to a flavour, if it is allowed. Whoever may claim any id may
     /// also claim none.
     pub(super) fn under(&self, flavor: Flavor) -> Option<Self> {
-        let find = |flavor| self.flavors().find(|terms| terms.flavor == flavor);
-        let terms =
+        let find = |flavor| {
+            self.flavors()
+                .find(|per_flavor| per_flavor.flavor == flavor)
+        };
+        let per_flavor =
             find(flavor).or_else(|| find(Flavor::Sys).filter(|_| flavor == Flavor::None))?;
         Some(Self {
-            read_only: terms.read_only,
-            secure: terms.secure,
-            squash: terms.squash,
+            read_only: per_flavor.read_only,
+            secure: per_flavor.secure,
+            squash: per_flavor.squash,
             ..*self
         })
     }
@@ -187,12 +190,12 @@ impl Options {
         };
         let mut flavors = Flavors::default();
         let both = || self.flavors().chain(other.flavors());
-        both().for_each(|terms| flavors.add(terms));
+        both().for_each(|per_flavor| flavors.add(per_flavor));
         (shared(self) == shared(other) && flavors.iter().count() == both().count())
             .then_some(Self { flavors, ..self })
     }
 
-    fn terms_for(&self, flavor: Flavor) -> FlavorOptions {
+    fn options_for(&self, flavor: Flavor) -> FlavorOptions {
         FlavorOptions {
             flavor,
             read_only: self.read_only,
@@ -205,15 +208,24 @@ impl Options {
 /// Every option, in a form that reads back the same.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let access = |terms: FlavorOptions| if terms.read_only { "ro" } else { "rw" };
-        let squash = |terms: FlavorOptions| match terms.squash {
+        let access = |per_flavor: FlavorOptions| if per_flavor.read_only { "ro" } else { "rw" };
+        let squash = |per_flavor: FlavorOptions| match per_flavor.squash {
             Squash::None => "no_root_squash",
             Squash::Root => "root_squash",
             Squash::All => "all_squash",
         };
-        let mut last = self.flavors().next().unwrap_or(self.terms_for(Flavor::Sys));
+        let mut last = self
+            .flavors()
+            .next()
+            .unwrap_or(self.options_for(Flavor::Sys));
         let sync = if self.sync { "sync" } else { "async" };
-        let secure = |terms: FlavorOptions| if terms.secure { "secure" } else { "insecure" };
+        let secure = |per_flavor: FlavorOptions| {
+            if per_flavor.secure {
+                "secure"
+            } else {
+                "insecure"
+            }
+        };
         write!(
             f,
             "{},{sync},{},{},anonuid={},anongid={}",
@@ -223,23 +235,23 @@ impl fmt::Display for Options {
             self.anon_uid,
             self.anon_gid
         )?;
-        for terms in self.flavors() {
-            write!(f, ",sec={}", terms.flavor.name())?;
-            if terms.read_only != last.read_only {
-                write!(f, ",{}", access(terms))?;
+        for per_flavor in self.flavors() {
+            write!(f, ",sec={}", per_flavor.flavor.name())?;
+            if per_flavor.read_only != last.read_only {
+                write!(f, ",{}", access(per_flavor))?;
             }
-            if terms.secure != last.secure {
-                write!(f, ",{}", secure(terms))?;
+            if per_flavor.secure != last.secure {
+                write!(f, ",{}", secure(per_flavor))?;
             }
-            if terms.squash != last.squash {
+            if per_flavor.squash != last.squash {
                 let undo = if last.squash == Squash::All {
                     "no_all_squash,"
                 } else {
                     ""
                 };
-                write!(f, ",{undo}{}", squash(terms))?;
+                write!(f, ",{undo}{}", squash(per_flavor))?;
             }
-            last = terms;
+            last = per_flavor;
         }
         if self.transports != Transports::default() {
             write!(f, ",xprtsec={}", self.transports)?;
@@ -288,7 +300,7 @@ impl ParsedOptions {
 
     /// For a client that is written `gss/FLAVOUR`.
     pub(super) fn only_for(mut self, flavor: Flavor) -> Result<Self, OptionError> {
-        self.options.flavors.add(self.options.terms_for(flavor));
+        self.options.flavors.add(self.options.options_for(flavor));
         match self.options.flavors.iter().count() {
             1 => Ok(self),
             _ => Err(OptionError::TwoFlavors(flavor.name())),
@@ -324,17 +336,17 @@ impl ParsedOptions {
             }
             self.options.squash = Squash::of(squashes_all, self.squashes_root);
             let flavors = self.options.flavors.iter_mut();
-            for terms in flavors.filter(|terms| concerned.contains(&terms.flavor)) {
-                let root = &mut self.squashes_root_under[terms.flavor as usize];
-                let mut all = terms.squash == Squash::All;
+            for per_flavor in flavors.filter(|per_flavor| concerned.contains(&per_flavor.flavor)) {
+                let root = &mut self.squashes_root_under[per_flavor.flavor as usize];
+                let mut all = per_flavor.squash == Squash::All;
                 match option {
-                    "ro" | "rw" => terms.read_only = self.options.read_only,
-                    "secure" | "insecure" => terms.secure = self.options.secure,
+                    "ro" | "rw" => per_flavor.read_only = self.options.read_only,
+                    "secure" | "insecure" => per_flavor.secure = self.options.secure,
                     "root_squash" | "no_root_squash" => *root = self.squashes_root,
                     "all_squash" | "no_all_squash" => all = squashes_all,
                     _ => {}
                 }
-                terms.squash = Squash::of(all, *root);
+                per_flavor.squash = Squash::of(all, *root);
             }
         }
         Ok(self)
@@ -350,7 +362,7 @@ impl ParsedOptions {
             if self.options.flavors.iter().all(|it| it.flavor != flavor) {
                 self.squashes_root_under[flavor as usize] = self.squashes_root;
             }
-            self.options.flavors.add(self.options.terms_for(flavor));
+            self.options.flavors.add(self.options.options_for(flavor));
         }
         Ok(named)
     }

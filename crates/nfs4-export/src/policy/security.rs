@@ -111,13 +111,13 @@ pub(super) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
 
 impl Flavors {
     /// A flavour that is named again keeps its place and its terms.
-    pub(super) fn add(&mut self, terms: FlavorOptions) {
-        if let Some(place) = self
+    pub(super) fn add(&mut self, per_flavor: FlavorOptions) {
+        if let Some(slot) = self
             .0
             .iter_mut()
-            .find(|place| place.is_none_or(|it| it.flavor == terms.flavor))
+            .find(|slot| slot.is_none_or(|it| it.flavor == per_flavor.flavor))
         {
-            place.get_or_insert(terms);
+            slot.get_or_insert(per_flavor);
         }
     }
 

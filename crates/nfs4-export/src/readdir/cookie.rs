@@ -1,7 +1,7 @@
 //! READDIR cookies. They are positive as signed numbers, since the Linux client uses them as file
 //! positions, and 0, 1 and 2 are reserved.
 
-use crate::handle::identity;
+use crate::handle::stable_hash;
 use crate::{Error, Result};
 
 const FIRST: u64 = 3;
@@ -27,7 +27,7 @@ const HASHED: u64 = 0x2d53 << (HASH_BITS + 1);
 
 /// A name's place in a listing whose offsets do not last.
 pub(super) fn hash(name: &[u8]) -> u64 {
-    identity(&[name]) >> (u64::BITS - HASH_BITS)
+    stable_hash(&[name]) >> (u64::BITS - HASH_BITS)
 }
 
 /// A cookie holds the least hash that is still to come. Names with one hash cannot be told apart,
@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn a_former_cookie_is_understood_or_refused() {
-        let former = (identity(&[b"name"]) >> 2) + FIRST;
+        let former = (stable_hash(&[b"name"]) >> 2) + FIRST;
         assert_eq!(to_hash(former, true), Ok(hash(b"name") + 1));
         for cookie in [1, 2, of_offset(1), of_offset(1 << 40), LAST, u64::MAX] {
             assert_eq!(to_hash(cookie, false), Err(Error::BadCookie));

@@ -1,9 +1,9 @@
 //! Examining one entry of a listing.
 
 use crate::coherence::{file_clock, of_fine_ctime};
-use crate::fs::Ctime;
+use crate::fs::CtimeKind;
 use crate::lookup::open_entry;
-use crate::namespace::Beyond;
+use crate::namespace::CrossingTarget;
 use crate::policy::{Peer, Refusal};
 use crate::sys::entry_to_handle;
 use crate::{
@@ -60,8 +60,8 @@ impl Entry<'_> {
     }
 
     fn current_attributes(&self) -> Result<Attributes> {
-        let volume = self.directory.volume();
-        if volume.properties.ctime != Ctime::Fine {
+        let fs = self.directory.fs();
+        if fs.properties.ctime != CtimeKind::Fine {
             return Ok(self.examine(false)?.1);
         }
         self.may_search?;
@@ -72,13 +72,13 @@ impl Entry<'_> {
         {
             return Ok(self.look_up()?.1);
         }
-        self.exports.permit_entry(volume, &status)?;
+        self.exports.permit_entry(fs, &status)?;
         Ok(self.with_fine_ctime(&status))
     }
 
     fn status(&self) -> Result<Statx> {
         let (directory, name) = (self.directory.fd(), self.name.as_bytes());
-        Ok(self.directory.volume().entry_status(directory, name)?)
+        Ok(self.directory.fs().entry_status(directory, name)?)
     }
 
     fn with_fine_ctime(&self, status: &Statx) -> Attributes {
@@ -90,7 +90,7 @@ impl Entry<'_> {
     /// before and after its handle was asked for, so at worst the handle is stale.
     fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
         let (exports, directory) = (self.exports, self.directory);
-        if directory.volume().properties.ctime != Ctime::Fine {
+        if directory.fs().properties.ctime != CtimeKind::Fine {
             return None;
         }
         let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
@@ -101,7 +101,7 @@ impl Entry<'_> {
             return None;
         }
         let origin = directory.handle().origin();
-        let handle = exports.handle_for(origin, directory.volume(), &status, || Ok(kernel));
+        let handle = exports.handle_for(origin, directory.fs(), &status, || Ok(kernel));
         let handle = handle.ok()?;
         exports.index_entry(directory, self.name, status.stx_ino);
         Some((handle, self.with_fine_ctime(&status)))
@@ -115,7 +115,7 @@ impl Entry<'_> {
     /// The index of names is for finding a client's handle again, and for pruning a file's record.
     fn examine(&self, is_for_client: bool) -> Result<(Handle, Attributes)> {
         self.may_search?;
-        let volume = self.directory.volume();
+        let fs = self.directory.fs();
         if self.directory.is_virtual() {
             return self.look_up();
         }
@@ -124,7 +124,7 @@ impl Entry<'_> {
         }
         let entry = open_entry(self.directory, self.name, self.may_wait.into())?;
         let clock = file_clock();
-        let status = volume.entry_status(entry.as_fd(), b"")?;
+        let status = fs.entry_status(entry.as_fd(), b"")?;
         if self
             .exports
             .may_lead_elsewhere(self.directory, self.name, &status)
@@ -134,11 +134,11 @@ impl Entry<'_> {
         let found = self
             .exports
             .identify_entry(self.directory, self.name, entry, status)?;
-        let (status, change) = match self.exports.cache.status_and_change(&found, volume, clock) {
+        let (status, change) = match self.exports.cache.status_and_change(&found, fs, clock) {
             Err(Error::Stale) => Err(Error::NoEnt),
             other => other,
         }?;
-        if is_for_client || volume.registry.is_some() {
+        if is_for_client || fs.registry.is_some() {
             self.exports
                 .index_entry(self.directory, self.name, status.stx_ino);
         }
@@ -160,7 +160,7 @@ impl Entry<'_> {
         let attributes = match self.exports.attributes(&node, Wait::Never) {
             Err(Error::WouldBlock) => {
                 let examine = || self.exports.attributes(&node, self.may_wait.into());
-                let beyond = Beyond::FileSystem(node.key().file_system);
+                let beyond = CrossingTarget::FileSystem(node.key().file_system);
                 self.exports.crossing_locks.run(beyond, examine)
             }
             attributes => attributes,

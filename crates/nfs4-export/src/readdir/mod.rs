@@ -6,9 +6,9 @@ mod snapshot;
 mod sorted;
 
 pub use entry::Entry;
-pub(crate) use snapshot::LastListing;
+pub(crate) use snapshot::ListingCache;
 
-use crate::fs::Format;
+use crate::fs::FsType;
 use crate::{Error, ExportCaller, Exports, MayWait, Name, Node, Result};
 use rustix::fs::{self, FileType, RawDir, RawDirEntry, SeekFrom};
 use sorted::{Listed, SortedNames};
@@ -63,15 +63,15 @@ impl Exports {
 
         // A descriptor has one position, so each listing needs its own.
         let (listing, may_search) = self.open_listing(caller, directory)?;
-        let volume = directory.volume();
+        let fs = directory.fs();
         let show = |listed: Listed<'_>, is_fileid_exact| match self
             .state_dir
-            .is_at(volume.device, listed.inode)
+            .is_at(fs.device, listed.inode)
         {
             true => ControlFlow::Continue(()),
             false => show(listed, is_fileid_exact, may_search),
         };
-        match volume.properties.format.has_lasting_offsets() {
+        match fs.properties.fs_type.has_lasting_offsets() {
             true => list_by_offset(directory, &listing, cookie, show),
             false => list_by_hash(directory, &listing, cookie, show),
         }
@@ -89,7 +89,7 @@ fn list_by_offset(
     if offset != 0 {
         fs::seek(listing, SeekFrom::Start(offset)).map_err(|_| Error::BadCookie)?;
     }
-    let has_subvolumes = directory.volume().has_subvolumes();
+    let has_subvolumes = directory.fs().has_subvolumes();
     read_entries(listing, |entry| {
         let listed = Listed {
             name: entry.file_name().to_bytes(),
@@ -110,11 +110,11 @@ fn list_by_hash(
     cookie: u64,
     mut visit: impl FnMut(Listed<'_>, bool) -> ControlFlow<()>,
 ) -> Result<bool> {
-    let was_hashed = directory.volume().properties.format == Format::Overlay;
+    let was_hashed = directory.fs().properties.fs_type == FsType::Overlay;
     let (mut next, mut is_rewound) = (Some(cookie::to_hash(cookie, was_hashed)?), true);
     while let Some(first) = next {
-        let last_listing = directory.last_listing();
-        let snapshot = last_listing.starting_at(directory, first, |max_bytes| {
+        let listing_cache = directory.listing_cache();
+        let snapshot = listing_cache.starting_at(directory, first, |max_bytes| {
             if !std::mem::take(&mut is_rewound) {
                 fs::seek(listing, SeekFrom::Start(0))?;
             }
@@ -133,7 +133,7 @@ fn list_by_hash(
         if names.any(|listed| visit(listed, false).is_break()) {
             return Ok(false);
         }
-        last_listing.finish(&snapshot);
+        listing_cache.finish(&snapshot);
         next = snapshot.names.rest();
     }
     Ok(true)

@@ -14,13 +14,13 @@ const SMALL: usize = 128 << 10;
 
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-pub(super) struct Snapshot {
+pub(super) struct ListingSnapshot {
     pub(super) names: SortedNames,
     /// The directory's change attribute before they were read.
     change: u64,
 }
 
-impl Drop for Snapshot {
+impl Drop for ListingSnapshot {
     fn drop(&mut self) {
         BYTES_IN_USE.fetch_sub(self.names.bytes(), Relaxed);
     }
@@ -29,9 +29,9 @@ impl Drop for Snapshot {
 /// What a directory's node keeps while it is being listed. The lock is held while the directory is
 /// read, so that an older snapshot never replaces a newer one.
 #[derive(Default)]
-pub(crate) struct LastListing(Mutex<Option<Arc<Snapshot>>>);
+pub(crate) struct ListingCache(Mutex<Option<Arc<ListingSnapshot>>>);
 
-impl LastListing {
+impl ListingCache {
     /// The names from `hash` on. A new listing always reads them. `read` is told how many bytes
     /// they may take.
     pub(super) fn starting_at(
@@ -39,7 +39,7 @@ impl LastListing {
         directory: &Node,
         hash: u64,
         read: impl FnOnce(usize) -> Result<SortedNames>,
-    ) -> Result<Arc<Snapshot>> {
+    ) -> Result<Arc<ListingSnapshot>> {
         let mut last = self.0.lock();
         let change = directory.change()?;
         if let Some(kept) = last
@@ -52,20 +52,20 @@ impl LastListing {
             // Reading again for each page would make `rm -r` quadratic. A listing need not show
             // what was added after it began, but the client must not keep this page for the next.
             if kept.names.bytes() > SMALL {
-                directory.distrust_change();
+                directory.invalidate_change();
                 return Ok(Arc::clone(kept));
             }
         }
         *last = None;
         let names = read((BUDGET.saturating_sub(BYTES_IN_USE.load(Relaxed)) / 2).max(SMALL))?;
         let in_use = BYTES_IN_USE.fetch_add(names.bytes(), Relaxed) + names.bytes();
-        let snapshot = Arc::new(Snapshot { names, change });
+        let snapshot = Arc::new(ListingSnapshot { names, change });
         *last = (in_use <= BUDGET).then(|| Arc::clone(&snapshot));
         Ok(snapshot)
     }
 
     /// Frees a snapshot that a listing has reached the end of.
-    pub(super) fn finish(&self, snapshot: &Arc<Snapshot>) {
+    pub(super) fn finish(&self, snapshot: &Arc<ListingSnapshot>) {
         self.0.lock().take_if(|kept| Arc::ptr_eq(kept, snapshot));
     }
 }

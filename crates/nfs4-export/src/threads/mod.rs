@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 /// These never end, because other processes may take all that the system allows.
 const KEPT_THREADS: usize = 4;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
-const MOST_BLOCKS: usize = 512;
+const MAX_BLOCKS: usize = 512;
 const BLOCK_LEN: usize = u64::BITS as usize;
 
 /// Threads that pools share. They end with the last clone of this, which each pool holds.
@@ -45,7 +45,7 @@ struct Shared {
     /// The pools that have jobs and no thread.
     starved: SegQueue<Arc<dyn Borrower>>,
     /// Counts those that have left `starved`.
-    relieved: AtomicUsize,
+    served: AtomicUsize,
     /// The pools that were refused a further thread.
     refused: SegQueue<Weak<dyn Borrower>>,
     /// The most spare threads that a pool has had to leave since the last tick.
@@ -93,9 +93,9 @@ impl Threads {
     /// submit jobs, only with the server's own.
     pub fn start() -> io::Result<Self> {
         let threads = Self(Arc::new(StopOnDrop(Arc::new(Shared {
-            blocks: (0..MOST_BLOCKS).map(|_| OnceLock::new()).collect(),
+            blocks: (0..MAX_BLOCKS).map(|_| OnceLock::new()).collect(),
             starved: SegQueue::new(),
-            relieved: AtomicUsize::new(0),
+            served: AtomicUsize::new(0),
             refused: SegQueue::new(),
             spares: AtomicUsize::new(0),
             is_starting: AtomicBool::new(false),
@@ -188,7 +188,7 @@ impl Shared {
             let Some(thread) = self.claim_any() else {
                 return self.start_thread();
             };
-            self.relieved.fetch_add(1, Relaxed);
+            self.served.fetch_add(1, Relaxed);
             thread.wake(self.starved.pop());
         }
     }
@@ -223,7 +223,7 @@ impl Shared {
         if self.running_threads() >= self.system_limit.load(SeqCst) {
             return None;
         }
-        (0..MOST_BLOCKS).find_map(|at| {
+        (0..MAX_BLOCKS).find_map(|at| {
             let with_lowest = |bits: u64| Some(bits | bits.checked_add(1)?);
             let (block, _) = self.block_and_bit(at * BLOCK_LEN);
             let bits = block.running.fetch_update(SeqCst, SeqCst, with_lowest);
@@ -268,9 +268,9 @@ impl Shared {
         const LONGEST_PAUSE_MS: usize = 20;
         const FEW_POOLS: usize = 4;
         for _ in (0..LONGEST_PAUSE_MS).take_while(|_| self.starved.len() > FEW_POOLS) {
-            let before = self.relieved.load(Relaxed);
+            let before = self.served.load(Relaxed);
             thread::sleep(Duration::from_millis(1));
-            if self.relieved.load(Relaxed) == before {
+            if self.served.load(Relaxed) == before {
                 return;
             }
         }

@@ -20,9 +20,9 @@ use std::time::Duration;
 
 pub(super) const USUAL_NAME: &CStr = c"worker";
 /// A busy thread runs the errands this often, so that their clients have something to do.
-const JOBS_BETWEEN_ERRANDS: usize = 16;
+const JOBS_BETWEEN_DEFERRED: usize = 16;
 /// A pool leaves two spare threads for each that it has, up to this many.
-const MOST_SPARES: usize = 16;
+const MAX_SPARES: usize = 16;
 
 thread_local! {
     /// The address of the pool that this thread serves.
@@ -67,7 +67,7 @@ pub struct ThreadPool<Q: Queue> {
     queue: Q,
     /// Does one job, and may take more from the queue or put some on it.
     run: fn(Q::Job, &Q),
-    errands: SegQueue<Arc<dyn DeferredWork>>,
+    deferred: SegQueue<Arc<dyn DeferredWork>>,
     calls: CachePadded<Calls>,
 }
 
@@ -78,7 +78,7 @@ struct Calls {
     /// Only who has set this may add a thread.
     thread_on_its_way: AtomicBool,
     /// Set only once the thread on its way is sure to arrive.
-    takes_errands: AtomicBool,
+    takes_deferred: AtomicBool,
     was_refused: AtomicBool,
 }
 
@@ -108,7 +108,7 @@ impl<Q: Queue> ThreadPool<Q> {
             limit,
             queue,
             run,
-            errands: SegQueue::new(),
+            deferred: SegQueue::new(),
             calls: CachePadded::default(),
         })
     }
@@ -133,14 +133,14 @@ impl<Q: Queue> ThreadPool<Q> {
 
     /// Whether this thread is one of the pool's, and more jobs are about to end.
     pub fn is_catching_up(&self) -> bool {
-        self.owns_this_thread() && self.calls.takes_errands.load(Relaxed) && self.has_queued_jobs()
+        self.owns_this_thread() && self.calls.takes_deferred.load(Relaxed) && self.has_queued_jobs()
     }
 
-    pub fn defer(&self, errand: Arc<dyn DeferredWork>) {
-        self.errands.push(errand);
+    pub fn defer(&self, work: Arc<dyn DeferredWork>) {
+        self.deferred.push(work);
         fence(SeqCst);
-        if !self.calls.takes_errands.load(Relaxed) {
-            self.run_errands();
+        if !self.calls.takes_deferred.load(Relaxed) {
+            self.run_deferred();
         }
     }
 
@@ -163,9 +163,9 @@ impl<Q: Queue> ThreadPool<Q> {
         }
     }
 
-    fn run_errands(&self) {
-        while let Some(errand) = self.errands.pop() {
-            errand.run();
+    fn run_deferred(&self) {
+        while let Some(work) = self.deferred.pop() {
+            work.run();
         }
     }
 
@@ -181,10 +181,10 @@ impl<Q: Queue> ThreadPool<Q> {
         {
             let threads = self.threads();
             let has_room = threads < self.limit;
-            let spares = (2 * threads).min(MOST_SPARES);
+            let spares = (2 * threads).min(MAX_SPARES);
             if has_room && let Some(thread) = shared.claim(spares) {
                 calls.threads.fetch_add(1, SeqCst);
-                calls.takes_errands.store(true, Relaxed);
+                calls.takes_deferred.store(true, Relaxed);
                 return thread.wake(Some(Arc::<Self>::clone(self)));
             }
             if threads == 0 {
@@ -204,18 +204,18 @@ impl<Q: Queue> ThreadPool<Q> {
 
     fn run_jobs(self: &Arc<Self>) {
         let mut job = self.queue.pop();
-        self.calls.takes_errands.store(false, Relaxed);
+        self.calls.takes_deferred.store(false, Relaxed);
         self.calls.thread_on_its_way.store(false, SeqCst);
         self.call_thread();
-        self.run_errands();
+        self.run_deferred();
         let mut jobs_run = 0_usize;
         while let Some(next) = job {
             (self.run)(next, &self.queue);
             let is_needed_elsewhere = self.threads.shared().has_starved_pools();
             job = (!is_needed_elsewhere).then(|| self.queue.pop()).flatten();
             jobs_run += 1;
-            if job.is_none() || jobs_run.is_multiple_of(JOBS_BETWEEN_ERRANDS) {
-                self.run_errands();
+            if job.is_none() || jobs_run.is_multiple_of(JOBS_BETWEEN_DEFERRED) {
+                self.run_deferred();
             }
         }
     }
@@ -227,7 +227,7 @@ impl<Q: Queue> Borrower for ThreadPool<Q> {
         let is_renamed = (self.name).is_some_and(|name| rustix::thread::set_name(name).is_ok());
         if catch_unwind(AssertUnwindSafe(|| self.run_jobs())).is_err() {
             tracing::error!("a job on a worker thread has panicked");
-            self.run_errands();
+            self.run_deferred();
         }
         if is_renamed {
             let _ = rustix::thread::set_name(USUAL_NAME);

@@ -99,19 +99,19 @@ impl DeferredWork for mpsc::Sender<()> {
 }
 
 #[test]
-fn an_errand_is_run_even_if_every_thread_then_blocks() {
+fn deferred_work_is_run_even_if_every_thread_then_blocks() {
     let pool = pool(&Threads::start().unwrap(), 3);
     for _ in 0..500 {
         let release = Arc::new(Barrier::new(4));
-        let (errand, runs) = mpsc::channel();
+        let (work, runs) = mpsc::channel();
         for _ in 0..3 {
-            let (own, errand, release) = (pool.clone(), errand.clone(), release.clone());
+            let (own, work, release) = (pool.clone(), work.clone(), release.clone());
             pool.submit(Box::new(move || {
-                own.defer(Arc::new(errand));
+                own.defer(Arc::new(work));
                 release.wait();
             }));
         }
-        drop(errand);
+        drop(work);
         assert_eq!(runs.iter().count(), 3);
         release.wait();
     }
