@@ -1,6 +1,9 @@
 //! Reading the attributes of files and file systems.
 
-use crate::{Error, Exports, MayWait, Node, Result, Wait};
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::ops::Exports;
+use crate::threads::{MayWait, Wait};
 use rustix::fs::{self, AtFlags, Statx, StatxFlags, StatxTimestamp};
 use std::os::fd::BorrowedFd;
 

@@ -1,5 +1,6 @@
 //! What can go wrong, in the terms of NFS.
 
+use crate::acl::AclError;
 use rustix::io::Errno;
 use std::io;
 use std::path::PathBuf;
@@ -71,7 +72,7 @@ pub enum Error {
     #[error("not supported by the file system")]
     NotSupp,
     #[error(transparent)]
-    Acl(#[from] crate::acl::AclError),
+    Acl(#[from] AclError),
     #[error("no such extended attribute")]
     NoXattr,
     #[error("extended attribute too large")]

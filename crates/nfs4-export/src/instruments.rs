@@ -4,7 +4,7 @@
 /// Shows a file system's hook, if it has one, the call that this thread is about to make.
 macro_rules! run_hook {
     ($fs:expr, $call:ident { $field:ident: $value:expr }) => {{
-        crate::wait::debug_assert_may_wait();
+        crate::threads::debug_assert_may_wait();
         #[cfg(feature = "instruments")]
         let outcome = $fs.run_hook(crate::instruments::Call::$call { $field: $value });
         #[cfg(not(feature = "instruments"))]
@@ -28,24 +28,24 @@ pub trait Hook: Send + Sync {
 pub enum Call<'a> {
     /// Making a file of any type. The directory is not locked yet.
     Create {
-        name: crate::Name<'a>,
+        name: crate::name::Name<'a>,
     },
     /// Checking an open, or opening a descriptor for reading or writing.
     Open {
-        file: crate::InodeKey,
+        file: crate::handle::InodeKey,
     },
     Read {
-        file: crate::InodeKey,
+        file: crate::handle::InodeKey,
     },
     Write {
-        file: crate::InodeKey,
+        file: crate::handle::InodeKey,
     },
     /// Releasing a mirrored lock, on a thread that may wait.
     Unlock {
-        file: crate::InodeKey,
+        file: crate::handle::InodeKey,
     },
     /// Syncing one file, or with `None` all the metadata of a file system.
     Flush {
-        file: Option<crate::InodeKey>,
+        file: Option<crate::handle::InodeKey>,
     },
 }

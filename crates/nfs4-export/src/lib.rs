@@ -23,78 +23,50 @@
 mod access;
 pub mod acl;
 mod attributes;
-mod background;
-mod backlog;
-mod buffers;
-mod byte_ranges;
 mod cache;
+mod change;
 mod coherence;
-mod copy;
-mod create;
 mod credentials;
-mod delegated_times;
-mod descriptor;
-mod entries;
+mod durability;
 mod error;
-mod exports;
-mod flush;
+mod export_table;
 mod fs;
-mod grants;
-mod guard;
 mod handle;
-mod health;
 mod instruments;
-mod local_locks;
-mod locator;
-mod lookup;
+mod listing;
 mod name;
+mod name_index;
 mod namespace;
-mod node;
+mod ops;
 pub mod policy;
-mod read;
-mod readdir;
-mod replaceable;
+mod records;
 mod resolve;
-mod set_attributes;
-mod space;
-mod splice;
 mod state_dir;
 mod sys;
 mod threads;
-mod volume;
-mod volumes;
-mod wait;
-mod write;
-mod xattrs;
 
 pub use access::{OpenIntent, Permissions, Rights};
 pub use attributes::{Attributes, Device, FileType, FsLimits, FsUsage, Timestamp};
-pub use background::{BackgroundTask, BackgroundTasks, FailOnPanic, Importance, StuckTask};
-pub use backlog::Watermarks;
-pub use cache::{DescriptorShortage, PinUse};
-pub use coherence::ChangeInfo;
-pub use copy::{CopyEnd, CopyProgress};
-pub use create::{CreateMode, Created, NewFile};
+pub use cache::{DescriptorShortage, OpenAccess};
+pub use change::ChangeInfo;
+pub use coherence::{Excludes, FileLease, LocalLocks, LockedRange};
 pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
-pub use entries::{Changed, EntryChange, Renamed};
+pub use durability::Flush;
 pub use error::{Error, Result, SetupError};
-pub use exports::{Abilities, Exports, NotAdmitted, Settings};
-pub use flush::Flush;
-pub use fs::{Capabilities, OpenAccess};
-pub use guard::{Excludes, FileLease};
+pub use export_table::{AbsentFs, FsPresence};
+pub use fs::{Capabilities, Node, Pin, PinUse, Watermarks};
 pub use handle::{Handle, InodeKey};
 #[cfg(feature = "instruments")]
 pub use instruments::{Call, Hook};
-pub use local_locks::{LocalLocks, LockedRange};
 pub use name::Name;
-pub use namespace::{AbsentFs, FsPresence, NameQueries, ServedExport, UnavailableExport};
-pub use node::{Node, Pin};
-pub use read::Data;
-pub use readdir::Entry;
-pub use set_attributes::{Applied, AttributesSet, NewAttributes, NewTime};
-pub use space::{Advice, Content, Position};
-pub use splice::Spliced;
-pub use threads::{BlockingPool, DeferredWork, Queue, ThreadPool, Threads};
-pub use wait::{MayWait, Wait, never_wait_on_this_thread, without_waiting};
-pub use write::{Stability, Written};
-pub use xattrs::{XattrKey, XattrMode};
+pub use namespace::{ServedExport, UnavailableExport};
+pub use ops::{
+    Abilities, Advice, Applied, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode,
+    Created, Data, Entry, EntryChange, Exports, NewAttributes, NewFile, NewTime, NotAdmitted,
+    Position, Renamed, Settings, Spliced, Stability, Written, XattrKey, XattrMode,
+};
+pub use policy::NameQueries;
+pub use threads::{
+    BackgroundTask, BackgroundTasks, BlockingPool, DeferredWork, FailOnPanic, Importance, MayWait,
+    Queue, StuckTask, ThreadPool, Threads, Wait, never_wait_on_this_thread, without_waiting,
+};

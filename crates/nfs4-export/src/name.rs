@@ -1,6 +1,6 @@
 //! File names from the network.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::fmt;
 
 /// One path component, which cannot lead anywhere but into its directory.

@@ -4,11 +4,9 @@
 
 mod from_posix;
 mod posix;
-mod storage;
 mod to_posix;
 
 pub use posix::{PosixAcl, StoredAcl};
-pub(crate) use storage::are_supported;
 
 /// Why an ACL cannot be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -33,7 +33,7 @@ pub struct StoredAcl {
 }
 
 impl PosixAcl {
-    pub(super) fn of_mode(mode: u16) -> Self {
+    pub(crate) fn of_mode(mode: u16) -> Self {
         Self {
             owner: (mode >> 6) & 7,
             owning_group: (mode >> 3) & 7,

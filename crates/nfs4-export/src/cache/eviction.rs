@@ -1,9 +1,11 @@
 //! Making room for a descriptor, without waiting for any disk but the one that it is for.
 
-use super::budget::BudgetUsage;
 use super::{Evictions, NodeCache, SHARDS, Shard};
-use crate::volume::Filesystem;
-use crate::{Error, Exports, InodeKey, Node, Result, Wait};
+use crate::error::{Error, Result};
+use crate::fs::{BudgetUsage, Filesystem, Node};
+use crate::handle::InodeKey;
+use crate::ops::Exports;
+use crate::threads::Wait;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -32,7 +34,7 @@ pub struct DescriptorShortage {
     pub client: Option<(u64, usize)>,
 }
 
-pub(super) struct Evictor {
+pub(crate) struct Evictor {
     next_shard: AtomicUsize,
     /// The holders whose files go first. It is locked while all files are ranked.
     lapsed: Mutex<FxHashSet<u64>>,
@@ -45,7 +47,7 @@ pub(super) struct Evictor {
 }
 
 impl Evictor {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         const STRIPES: usize = 1024;
         Self {
             next_shard: AtomicUsize::new(0),

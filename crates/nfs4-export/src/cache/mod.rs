@@ -5,18 +5,20 @@
 //! flushed first, since the kernel forgets a writeback error along with the inode. A file that
 //! clients have open leaves only when such files fill the cache.
 
-mod budget;
 mod eviction;
+mod open_files;
 
-pub use budget::PinUse;
-pub(crate) use budget::{Budget, DescriptorPermit};
 pub use eviction::DescriptorShortage;
+pub use open_files::OpenAccess;
+pub(crate) use open_files::OpenState;
 
-use crate::coherence::{ChangeMemory, of_fine_ctime};
-use crate::fs::CtimeKind;
-use crate::node::OpenedFile;
-use crate::volume::Filesystem;
-use crate::{Flush, InodeKey, Node, Result, Wait};
+use crate::change::{ChangeMemory, of_fine_ctime};
+use crate::durability::Flush;
+use crate::error::Result;
+use crate::fs::{Budget, Filesystem, Node, OpenedFile};
+use crate::handle::InodeKey;
+use crate::sys::CtimeKind;
+use crate::threads::Wait;
 use crossbeam_utils::CachePadded;
 use eviction::Evictor;
 use indexmap::{Equivalent, IndexMap};

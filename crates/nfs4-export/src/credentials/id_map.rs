@@ -5,18 +5,18 @@ use rustix::io::{Errno, Result};
 use std::io::ErrorKind;
 use std::ops::Range;
 
-pub(super) struct IdMap {
+pub(crate) struct IdMap {
     ranges: Vec<Range<u32>>,
     /// What `stat` shows in place of an id that is not mapped, unless all are.
     overflow_id: Option<u32>,
 }
 
 impl IdMap {
-    pub(super) fn of_users() -> Result<Self> {
+    pub(crate) fn of_users() -> Result<Self> {
         Self::read("/proc/self/uid_map", "/proc/sys/kernel/overflowuid")
     }
 
-    pub(super) fn of_groups() -> Result<Self> {
+    pub(crate) fn of_groups() -> Result<Self> {
         Self::read("/proc/self/gid_map", "/proc/sys/kernel/overflowgid")
     }
 
@@ -40,25 +40,25 @@ impl IdMap {
         })
     }
 
-    pub(super) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.overflow_id.is_none()
     }
 
-    pub(super) fn overflow_id(&self) -> Option<u32> {
+    pub(crate) fn overflow_id(&self) -> Option<u32> {
         self.overflow_id
     }
 
-    pub(super) fn maps(&self, id: u32) -> bool {
+    pub(crate) fn maps(&self, id: u32) -> bool {
         self.ranges.iter().any(|range| range.contains(&id))
     }
 
     /// Whether `id` is mapped, and whatever shows it really has it.
-    pub(super) fn is_unambiguous(&self, id: u32) -> bool {
+    pub(crate) fn is_unambiguous(&self, id: u32) -> bool {
         self.maps(id) && self.overflow_id != Some(id)
     }
 
     /// A mapped id that is not root's either.
-    pub(super) fn any_other_than(&self, own: u32) -> Option<u32> {
+    pub(crate) fn any_other_than(&self, own: u32) -> Option<u32> {
         let mut ids = self.ranges.iter().cloned().flatten();
         ids.find(|&id| id != own && id != 0)
     }

@@ -4,15 +4,16 @@
 //! decides for the caller's ids, and then the kernel for the ids that the thread has.
 
 mod id_map;
-mod rules;
 mod server;
 
 pub use id_map::drop_unmapped_groups;
-pub(crate) use rules::{Need, mode_allows};
 pub(crate) use server::ServerCredentials;
 
+use crate::attributes::FileType;
+use crate::error::{Error, Result};
+use crate::export_table::FsPresence;
+use crate::fs::Node;
 use crate::policy::{Options, Peer, Squash};
-use crate::{Error, FileType, FsPresence, Node, Result};
 use rustix::fs::{Access, Gid, Mode, Statx, Uid};
 use smallvec::SmallVec;
 
@@ -31,7 +32,7 @@ pub struct WireCredentials<'a> {
 bitflags::bitflags! {
     /// How a thread that acts for a caller differs from a local process with the caller's ids.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    struct IdGaps: u16 {
+    pub(crate) struct IdGaps: u16 {
         /// The thread keeps the server's uid.
         const UID = 1 << 0;
         /// The thread keeps the server's gid.
@@ -59,7 +60,7 @@ pub(crate) struct Ids {
     uid: Uid,
     gid: Gid,
     groups: SmallVec<[Gid; 16]>,
-    gaps: IdGaps,
+    pub(crate) gaps: IdGaps,
 }
 
 impl Ids {
@@ -94,19 +95,19 @@ impl Ids {
     }
 
     /// Whether the kernel's verdict on a thread that acts for these ids could be too generous.
-    fn needs_rules(&self) -> bool {
+    pub(crate) fn needs_rules(&self) -> bool {
         let gaps = IdGaps::UID | IdGaps::GID | IdGaps::GROUPS | IdGaps::DROPPED_GROUP;
         self.gaps.intersects(gaps)
     }
 
-    fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.uid.is_root()
             && !self
                 .gaps
                 .intersects(IdGaps::UNMAPPED_UID | IdGaps::BORROWED_IDS)
     }
 
-    fn is_in_group(&self, gid: u32) -> bool {
+    pub(crate) fn is_in_group(&self, gid: u32) -> bool {
         (self.gid.as_raw() == gid && !self.gaps.contains(IdGaps::UNMAPPED_GID))
             || self.groups.iter().any(|group| group.as_raw() == gid)
     }

@@ -1,10 +1,11 @@
 //! The server's own credentials, and how far a thread can exchange them for a caller's.
 
 use super::id_map::IdMap;
-use super::rules::{Need, PermissionRules};
 use super::{ExportCaller, IdGaps, Ids, WireCredentials};
+use crate::access::{Need, PermissionRules};
+use crate::error::{Error, Result};
+use crate::export_table::FsPresence;
 use crate::policy::{Options, Peer, Squash};
-use crate::{Error, FsPresence, Result};
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use std::marker::PhantomData;

@@ -1,14 +1,14 @@
 //! Where a stacked file system keeps its files, and so whose limits it has.
 
-use super::{FsType, mergerfs};
-use crate::handle::MountInfo;
-use crate::{Node, attributes};
+use super::{Node, mergerfs};
+use crate::attributes;
+use crate::sys::{FsType, MountInfo};
 use rustix::fs::{self, Mode, OFlags};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 /// The upper layer of an overlay, a branch of mergerfs, or the source of a daemon such as bindfs.
-pub(super) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
+pub(crate) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
     let file = node.fs().directory.as_fd();
     if fs_type == FsType::Fuse
         && let Some(branch) = mergerfs::first_branch(file)

@@ -1,7 +1,10 @@
 //! The limits of a file system that Linux has no call to tell. Finding them writes nothing.
 
-use super::{FsType, backing, case};
-use crate::{Exports, MayWait, Node, attributes, sys};
+use super::{Node, backing, case};
+use crate::attributes;
+use crate::ops::Exports;
+use crate::sys::{self, FsType};
+use crate::threads::MayWait;
 use rustix::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;

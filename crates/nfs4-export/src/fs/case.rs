@@ -1,8 +1,8 @@
 //! Whether names that differ only in case lead to one file.
 
-use super::FsType;
-use crate::volume::Filesystem;
-use crate::{FileType, Node};
+use super::{Filesystem, Node};
+use crate::attributes::FileType;
+use crate::sys::FsType;
 use rustix::fs::{self, AtFlags, Dir, OFlags, StatxFlags};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,7 +15,7 @@ fn can_fold_directories(fs_type: FsType) -> bool {
 }
 
 /// Whether `node` is a directory with `chattr +F`.
-pub(super) fn is_folded_in(node: &Node) -> bool {
+pub(crate) fn is_folded_in(node: &Node) -> bool {
     let flags = || fs::ioctl_getflags(node.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?);
     node.file_type() == FileType::Directory
         && can_fold_directories(node.fs().properties.fs_type)
@@ -24,7 +24,7 @@ pub(super) fn is_folded_in(node: &Node) -> bool {
 
 /// The rule of a whole file system, which options of `mkfs`, `mount` or `zfs create` can set. It is
 /// unknown while neither the root nor `node` holds a name to try.
-pub(super) fn is_ignored_on(fs: &Filesystem, node: &Node) -> Option<bool> {
+pub(crate) fn is_ignored_on(fs: &Filesystem, node: &Node) -> Option<bool> {
     let properties = &fs.properties;
     if can_fold_directories(properties.fs_type) || properties.fs_type == FsType::Btrfs {
         return Some(false);

@@ -1,7 +1,7 @@
 //! Keeping the last reference to an open file from closing it on a thread that must never wait.
 
-use crate::volume::Filesystem;
-use crate::wait::this_thread_may_wait;
+use super::Filesystem;
+use crate::threads::this_thread_may_wait;
 use std::ops::Deref;
 
 /// Something that keeps a file open.

@@ -1,7 +1,10 @@
 //! What one file system allows and stores.
 
-use super::{Capabilities, CtimeKind, FsType, mergerfs};
-use crate::Name;
+use super::acl_storage::supports_acls;
+use super::{Capabilities, mergerfs};
+use crate::name::Name;
+use crate::ops::supports_xattrs;
+use crate::sys::{CtimeKind, FsType};
 use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
@@ -15,16 +18,16 @@ pub(crate) struct FsProperties {
     pub(crate) ctime: CtimeKind,
     is_mergerfs: bool,
     /// Found when a client first asks, which most do only to mount.
-    pub(super) capabilities: OnceLock<Capabilities>,
+    pub(crate) capabilities: OnceLock<Capabilities>,
     /// Found once there is a name to try.
-    pub(super) ignores_case: OnceLock<bool>,
+    pub(crate) ignores_case: OnceLock<bool>,
 }
 
 impl FsProperties {
     pub(crate) fn probe(directory: BorrowedFd<'_>, status: &Statx) -> rustix::io::Result<Self> {
         let file_system = fs::fstatvfs(directory)?;
         let fs_type = FsType::of(directory)?;
-        let has_xattrs = crate::xattrs::are_supported(directory);
+        let has_xattrs = supports_xattrs(directory);
         Ok(Self {
             fs_type,
             max_name: match file_system.f_namemax {
@@ -34,8 +37,7 @@ impl FsProperties {
             },
             block_size: file_system.f_frsize as u32,
             // For a daemon without extended attributes, FUSE says that the file has no ACL yet.
-            has_acls: crate::acl::are_supported(directory)
-                && (has_xattrs || fs_type != FsType::Fuse),
+            has_acls: supports_acls(directory) && (has_xattrs || fs_type != FsType::Fuse),
             has_xattrs,
             ctime: fs_type.ctime(status),
             is_mergerfs: fs_type == FsType::Fuse && mergerfs::first_branch(directory).is_some(),

@@ -17,29 +17,8 @@
 //! Where the kernel's handles do not last, the [`FileRegistry`] gives eight bytes in their
 //! place, under a negative type. Where inode numbers do not last either, it gives those too.
 
-mod evidence;
-mod lasting_id;
-mod logged_store;
-mod media;
-mod mount_info;
-mod naming;
-mod observer;
-mod overlay;
-mod records;
-mod registry;
-mod store;
-
-pub(crate) use evidence::{CacheStatus, is_settled};
-pub(crate) use logged_store::LoggedStore;
-pub(crate) use mount_info::{MountInfo, unescape_path};
-pub(crate) use naming::{HandleSource, lasting_fs_id};
-pub(crate) use observer::Dentry;
-pub(crate) use records::RecordedId;
-pub(crate) use registry::{FileRegistry, LastCheck};
-pub(crate) use store::RedbTable;
-
+use crate::error::{Error, Result};
 use crate::sys::KernelHandle;
-use crate::{Error, Result};
 use siphasher::{sip, sip128};
 use std::fmt;
 
@@ -306,7 +285,7 @@ pub(crate) fn stable_hash(facts: &[&[u8]]) -> u64 {
     sip::SipHasher24::new().hash(&facts.concat())
 }
 
-fn stable_hash_of<const N: usize>(numbers: [u64; N]) -> u64 {
+pub(crate) fn stable_hash_of<const N: usize>(numbers: [u64; N]) -> u64 {
     sip::SipHasher24::new().hash(numbers.map(u64::to_be_bytes).as_flattened())
 }
 

@@ -3,10 +3,13 @@
 //! Neither changes the directory around the mount point, so a client would keep what it has cached
 //! of that name for ever. STALE makes it look again.
 
-use super::PseudoFs;
-use super::location::InodeLocation;
-use super::mounts::Mounts;
-use crate::{Error, Exports, FileType, Handle, Node, Result, Wait};
+use crate::attributes::FileType;
+use crate::error::{Error, Result};
+use crate::export_table::PseudoFs;
+use crate::fs::{InodeLocation, Mounts, Node};
+use crate::handle::Handle;
+use crate::ops::Exports;
+use crate::threads::Wait;
 
 impl Exports {
     /// Fails with `Stale` for a directory that something has been mounted on or above, so that

@@ -1,14 +1,17 @@
 //! Leaving a branch by one of its entries: for another export, a mount or a subvolume.
 
-use super::branch::DIRECTORY_FLAGS;
-use super::export_path::ExportRoot;
-use super::find_branch::SubtreeHint;
-use super::location::InodeLocation;
-use super::{CrossingTarget, Export, OpenSubtree, PseudoNode, Subtree, TableSnapshot};
+use super::CrossingTarget;
+use super::subtrees::SubtreeHint;
+use crate::attributes::{self, FileType};
+use crate::error::{Error, Result};
+use crate::export_table::{Export, ExportRoot, OpenSubtree, PseudoNode, TableSnapshot};
+use crate::fs::{InodeLocation, Node, holds_ordinary_files};
 use crate::handle::{HandleOrigin, SubtreeId};
-use crate::lookup::ENTRY_FLAGS;
+use crate::name::Name;
+use crate::ops::{ENTRY_FLAGS, Exports};
 use crate::policy::Peer;
-use crate::{Error, Exports, FileType, Name, Node, Result, Wait, attributes, volume};
+use crate::resolve::{DIRECTORY_FLAGS, Subtree};
+use crate::threads::Wait;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -129,7 +132,7 @@ impl Exports {
         Ok(subtree.map(|subtree| subtree.root_node.clone()))
     }
 
-    pub(super) fn enter_subtree(
+    pub(crate) fn enter_subtree(
         &self,
         (export, root, top): (&Export, &ExportRoot, &Subtree),
         entry: BorrowedFd<'_>,
@@ -142,7 +145,7 @@ impl Exports {
         let is_directory = attributes::file_type(status) == FileType::Directory;
         if self.state_dir.is(status)
             || !(is_directory || attributes::file_type(status) == FileType::Regular)
-            || !volume::holds_ordinary_files(entry)
+            || !holds_ordinary_files(entry)
         {
             return Ok(None);
         }
@@ -198,7 +201,7 @@ impl Exports {
 }
 
 /// `O_PATH` triggers an automount only together with `O_DIRECTORY`.
-pub(super) fn open_automounting(
+pub(crate) fn open_automounting(
     directory: BorrowedFd<'_>,
     path: impl rustix::path::Arg,
 ) -> rustix::io::Result<OwnedFd> {

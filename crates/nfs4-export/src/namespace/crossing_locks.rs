@@ -1,8 +1,8 @@
 //! A lookup or a listing that comes to a mount or an export waits for it on a worker of the file
 //! system around it. Only one at a time may, so that one that hangs does not take all those workers.
 
-use crate::wait::debug_assert_may_wait;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::threads::debug_assert_may_wait;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use std::sync::Arc;

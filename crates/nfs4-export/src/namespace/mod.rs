@@ -8,42 +8,16 @@
 //! An export is a path. Requests check that it still leads to the directory that is open, and
 //! examine it again if not, so a disk that hangs holds up only those who use it.
 
-mod branch;
-mod clones;
 mod covered;
-mod covered_inodes;
 mod crossing;
 mod crossing_locks;
-mod examine;
-mod export_path;
-mod find_branch;
-mod history;
-mod idle;
-mod load;
-mod location;
-mod mount_parent;
-mod mounts;
-mod open_branches;
-mod pseudo;
-mod real_path;
-mod referrals;
-mod table;
-mod trunk;
+mod resolve;
+mod subtrees;
 
-pub(crate) use branch::{DIRECTORY_FLAGS, Subtree};
-pub(crate) use covered_inodes::CoveredInodes;
 pub(crate) use crossing::OpenEntry;
 pub(crate) use crossing_locks::{CrossingLocks, CrossingTarget};
-pub(crate) use history::RootHistory;
-pub(crate) use idle::SubtreeLru;
-pub(crate) use mounts::{MountTable, Mounts};
-pub(crate) use open_branches::OpenSubtree;
-pub(crate) use pseudo::PseudoFs;
-pub use referrals::{AbsentFs, FsPresence};
-pub(crate) use table::{Export, PseudoNode, TableSnapshot};
 
-use crate::Handle;
-pub use crate::policy::NameQueries;
+use crate::handle::Handle;
 use crate::policy::{ExportSpec, Options};
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! The client part of an export rule.
 
 use super::{HostName, Peer};
+use crate::error::Result;
 use glob::Pattern;
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -85,7 +86,7 @@ impl Clients {
     }
 
     /// Gives `None` if that depends on an answer that the name service has yet to give.
-    pub(super) fn contains(&self, peer: &Peer) -> Option<bool> {
+    pub(crate) fn contains(&self, peer: &Peer) -> Option<bool> {
         let (address, names) = (peer.address.ip(), peer.names.as_deref());
         Some(match self {
             Self::Address(own) => *own == address,
@@ -112,7 +113,7 @@ impl Clients {
     }
 
     /// Whether some client is known to be in both sets.
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let has_part_of = |one: &Self, other: &Self| {
             let samples = match other {
                 Self::Address(address) => &[*address][..],
@@ -127,7 +128,7 @@ impl Clients {
     }
 
     /// Of several matching rules the lowest wins.
-    pub(super) fn precedence(&self) -> u8 {
+    pub(crate) fn precedence(&self) -> u8 {
         match self {
             Self::Address(_) | Self::Host(_) => 0,
             Self::Network(_) => 1,

@@ -1,27 +1,28 @@
 //! The exports table: who may use a directory, and on which terms.
 
 mod clients;
-mod file;
-mod host;
-mod naming;
+mod host_name;
+mod name_queries;
+mod name_service;
 mod options;
+mod parser;
 mod peer;
 mod referral;
-mod resolver;
 mod security;
 mod words;
 
 pub use clients::{ClientError, Clients};
-pub use file::{Diagnostic, ExportsFile};
-pub use host::{HostError, HostName, KnownHosts};
-pub use naming::NameQueries;
+pub use host_name::{HostError, HostName, KnownHosts};
+pub use name_queries::NameQueries;
+pub use name_service::{NoAnswer, noting_outage};
 pub use options::{OptionError, Options, ParsedOptions, Squash};
+pub use parser::{Diagnostic, ExportsFile};
 pub use peer::{Peer, PeerNames};
 pub use referral::{Referral, ReferralError, ReferralTarget};
-pub use resolver::{NoAnswer, noting_outage};
 pub use security::{Flavor, FlavorOptions, Transport, Transports};
 pub(crate) use words::octal_escape;
 
+use crate::error::Result;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;

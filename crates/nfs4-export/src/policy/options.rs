@@ -1,7 +1,8 @@
 //! The options of exports(5).
 
-use super::referral::{Referral, ReferralError};
-use super::security::{Flavor, FlavorOptions, Flavors, Transport, Transports};
+use super::security::Flavors;
+use super::{Flavor, FlavorOptions, Referral, ReferralError, Transport, Transports};
+use crate::error::Result;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -164,7 +165,7 @@ impl Options {
 
     /// These options as they apply to a flavour, if it is allowed. Whoever may claim any id may
     /// also claim none.
-    pub(super) fn under(&self, flavor: Flavor) -> Option<Self> {
+    pub(crate) fn under(&self, flavor: Flavor) -> Option<Self> {
         let find = |flavor| {
             self.flavors()
                 .find(|per_flavor| per_flavor.flavor == flavor)
@@ -180,7 +181,7 @@ impl Options {
     }
 
     /// One rule in place of two, if they name different flavours and agree on all that flavours share.
-    pub(super) fn joined(self, other: Self) -> Option<Self> {
+    pub(crate) fn joined(self, other: Self) -> Option<Self> {
         let shared = |options| Self {
             read_only: true,
             secure: true,
@@ -289,7 +290,7 @@ impl ParsedOptions {
 
     /// Applies a list on top of a line's defaults. exportfs starts each list with no flavour
     /// concerned, which is not how it reads, so a list is refused if that makes a difference.
-    pub(super) fn overridden(&self, list: &str) -> Result<Self, OptionError> {
+    pub(crate) fn overridden(&self, list: &str) -> Result<Self, OptionError> {
         let as_it_reads = self.clone().with(list)?;
         let as_exportfs = self.clone().apply(list, Vec::new())?;
         match as_it_reads.options == as_exportfs.options {
@@ -299,7 +300,7 @@ impl ParsedOptions {
     }
 
     /// For a client that is written `gss/FLAVOUR`.
-    pub(super) fn only_for(mut self, flavor: Flavor) -> Result<Self, OptionError> {
+    pub(crate) fn only_for(mut self, flavor: Flavor) -> Result<Self, OptionError> {
         self.options.flavors.add(self.options.options_for(flavor));
         match self.options.flavors.iter().count() {
             1 => Ok(self),

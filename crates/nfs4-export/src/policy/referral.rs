@@ -2,7 +2,8 @@
 
 use super::Clients;
 use super::words::escape;
-use crate::Name;
+use crate::error::Result;
+use crate::name::Name;
 use std::fmt;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
@@ -45,7 +46,7 @@ pub enum ReferralError {
 
 impl Referral {
     /// Reads `path@host[+host][:path@host[+host]]`, without asking the name service.
-    pub(super) fn parse(mut text: &str) -> Result<Self, ReferralError> {
+    pub(crate) fn parse(mut text: &str) -> Result<Self, ReferralError> {
         let mut locations = Vec::new();
         loop {
             let (path, rest) = text.split_once('@').ok_or(ReferralError::Incomplete)?;

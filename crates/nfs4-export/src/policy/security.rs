@@ -14,9 +14,9 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    pub(super) const ALL: [Self; 5] = [Self::None, Self::Sys, Self::Krb5, Self::Krb5i, Self::Krb5p];
+    pub(crate) const ALL: [Self; 5] = [Self::None, Self::Sys, Self::Krb5, Self::Krb5i, Self::Krb5p];
 
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         match name {
             "unix" => Some(Self::Sys),
             "null" => Some(Self::None),
@@ -45,7 +45,7 @@ pub enum Transport {
 impl Transport {
     const ALL: [Self; 3] = [Self::Plain, Self::Tls, Self::MutualTls];
 
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
             .find(|transport| transport.name() == name)
@@ -66,7 +66,7 @@ impl Transports {
     }
 
     /// A certificate that was not required does no harm.
-    pub(super) fn allow(self, transport: Transport) -> bool {
+    pub(crate) fn allow(self, transport: Transport) -> bool {
         self == Self::default()
             || self.names(transport)
             || (transport == Transport::MutualTls && self.names(Transport::Tls))
@@ -107,11 +107,11 @@ pub struct FlavorOptions {
 
 /// The flavours that `sec=` names, in the order of preference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
+pub(crate) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
 
 impl Flavors {
     /// A flavour that is named again keeps its place and its terms.
-    pub(super) fn add(&mut self, per_flavor: FlavorOptions) {
+    pub(crate) fn add(&mut self, per_flavor: FlavorOptions) {
         if let Some(slot) = self
             .0
             .iter_mut()
@@ -121,11 +121,11 @@ impl Flavors {
         }
     }
 
-    pub(super) fn iter(self) -> impl Iterator<Item = FlavorOptions> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = FlavorOptions> {
         self.0.into_iter().flatten()
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut FlavorOptions> {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut FlavorOptions> {
         self.0.iter_mut().flatten()
     }
 }

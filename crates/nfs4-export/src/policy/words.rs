@@ -1,18 +1,19 @@
 //! Splitting an exports file into entries and words, and writing a word so that it reads back.
 
+use crate::error::Result;
 use std::fmt::Write;
 
-pub(super) struct Word {
+pub(crate) struct Word {
     /// Without its quotes and escapes.
-    pub(super) bytes: Vec<u8>,
-    pub(super) line: usize,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) line: usize,
     /// Whether a backslash after it promised more.
-    pub(super) is_continued: bool,
+    pub(crate) is_continued: bool,
 }
 
 /// An entry ends with its line, unless that ends with a backslash. An error is the line of a quote
 /// that is not closed.
-pub(super) fn entries(text: &[u8]) -> Result<Vec<Vec<Word>>, usize> {
+pub(crate) fn entries(text: &[u8]) -> Result<Vec<Vec<Word>>, usize> {
     let (mut entries, mut entry) = (Vec::new(), Vec::new());
     for (line, content) in (1..).zip(text.split(|&byte| byte == b'\n')) {
         // Files that were joined have a byte-order mark each.
@@ -80,7 +81,7 @@ pub(crate) fn octal_escape(text: &[u8]) -> Option<(u8, &[u8])> {
     }
 }
 
-pub(super) fn escape(word: &[u8]) -> String {
+pub(crate) fn escape(word: &[u8]) -> String {
     let mut text = String::new();
     let is_plain = |c: char| c.is_alphanumeric() || (c.is_ascii_graphic() && !"\"#\\".contains(c));
     for chunk in word.utf8_chunks() {

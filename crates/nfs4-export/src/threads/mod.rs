@@ -5,10 +5,15 @@
 //! pool that has threads gets another only while spare ones are left running for the other pools,
 //! and a pool that has none waits for the next one that ends a job.
 
+mod background;
+mod may_wait;
 mod pool;
 #[cfg(test)]
 mod tests;
 
+pub use background::{BackgroundTask, BackgroundTasks, FailOnPanic, Importance, StuckTask};
+pub use may_wait::{MayWait, Wait, never_wait_on_this_thread, without_waiting};
+pub(crate) use may_wait::{debug_assert_may_wait, found_not_to_wait, this_thread_may_wait};
 pub use pool::{BlockingPool, DeferredWork, Queue, ThreadPool};
 
 use crossbeam_queue::SegQueue;

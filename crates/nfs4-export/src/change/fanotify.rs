@@ -1,0 +1,94 @@
+//! Noticing local changes that leave a file's timestamps as they were.
+//!
+//! Unlike inotify, fanotify tells the server's own changes from those of other processes. No thread
+//! waits for events: whoever needs to know empties the queue.
+
+use crate::fs::Node;
+use crate::sys;
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+
+/// Few, because a user may have only 128 in all. They belong to the process, as its id does.
+static GROUPS: [OnceLock<Group>; 8] = [const { OnceLock::new() }; 8];
+
+/// Whatever moves ctime. Writes through a mapping or AIO show only when the file is closed.
+const EVENTS: u64 = libc::FAN_MODIFY
+    | libc::FAN_CLOSE_WRITE
+    | libc::FAN_ATTRIB
+    | libc::FAN_MOVE_SELF
+    | libc::FAN_CREATE
+    | libc::FAN_DELETE
+    | libc::FAN_MOVE
+    | libc::FAN_ONDIR;
+
+struct Group {
+    queue: OwnedFd,
+    /// Held while the queue is read, so that no event is on its way from there to here.
+    local_events: Mutex<u64>,
+}
+
+/// A fanotify mark on one file.
+#[derive(Clone, Copy)]
+pub(crate) struct FanotifyMark(&'static Group);
+
+impl FanotifyMark {
+    /// Fails in most containers, and without root before Linux 5.13.
+    pub(crate) fn start(node: &Node) -> rustix::io::Result<Self> {
+        let slot = &GROUPS[node.key().inode as usize % GROUPS.len()];
+        let group = match slot.get() {
+            Some(group) => group,
+            None => {
+                let queue = sys::fanotify_group()?;
+                slot.get_or_init(|| Group {
+                    queue,
+                    local_events: Mutex::new(0),
+                })
+            }
+        };
+        let watch = Self(group);
+        watch.mark(libc::FAN_MARK_ADD, node).map(|()| watch)
+    }
+
+    pub(crate) fn end(self, node: &Node) {
+        // The kernel has dropped the mark of a file that was removed.
+        let _ = self.mark(libc::FAN_MARK_REMOVE, node);
+    }
+
+    /// Grows when another process changes this file, or one that shares its group.
+    pub(crate) fn local_events(self) -> u64 {
+        let mut count = self.0.local_events.lock();
+        let mut buffer = [0; 4096];
+        loop {
+            match rustix::io::read(&self.0.queue, &mut buffer) {
+                Ok(length) => *count += u64::from(has_local_event(&buffer[..length])),
+                Err(errno) => {
+                    *count += u64::from(errno != Errno::AGAIN);
+                    return *count;
+                }
+            }
+        }
+    }
+
+    fn mark(self, action: u32, node: &Node) -> rustix::io::Result<()> {
+        let (directory, link) = node.proc_link();
+        let file = (directory, link.as_c_str());
+        sys::fanotify_mark(self.0.queue.as_fd(), action, EVENTS, file)
+    }
+}
+
+/// The event that reports an overflow names no process, and so counts as local.
+fn has_local_event(mut events: &[u8]) -> bool {
+    const LENGTH: usize = std::mem::offset_of!(libc::fanotify_event_metadata, event_len);
+    const PID: usize = std::mem::offset_of!(libc::fanotify_event_metadata, pid);
+    let own = std::process::id();
+    while !events.is_empty() {
+        let field = |at: usize| u32::from_ne_bytes(std::array::from_fn(|i| events[at + i]));
+        if field(PID) != own {
+            return true;
+        }
+        events = &events[field(LENGTH) as usize..];
+    }
+    false
+}

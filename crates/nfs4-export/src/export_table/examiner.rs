@@ -1,0 +1,245 @@
+//! Finding out what an export's path leads to now.
+
+use super::export_path::Unserved;
+use super::history::RootKind;
+use super::real_path::{RealPath, real_path_so_far};
+use super::{ExportRoot, PathTarget, RootHistory};
+use crate::attributes;
+use crate::error::{Result, SetupError};
+use crate::fs::{InodeLocation, status_at};
+use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
+use crate::ops::Exports;
+use crate::policy::ExportSpec;
+use crate::resolve::{DIRECTORY_FLAGS, Subtree};
+use crate::threads::Wait;
+use rustix::fs::{self, AtFlags, CWD, Dir, Mode, ResolveFlags};
+use rustix::io::Errno;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Whether an export at another real path has this identity, on this device.
+type IsTaken<'a> = &'a dyn Fn(u64, (u32, u32), &Path) -> bool;
+
+/// What bears on one export's path, beyond its own line.
+pub(crate) struct ExamineContext<'a> {
+    /// Whether a real path is that of an export that some client may write.
+    pub(crate) is_writable: &'a dyn Fn(&Path) -> bool,
+    pub(crate) is_taken: IsTaken<'a>,
+    pub(crate) history: &'a RootHistory,
+    /// What the path led to before, unless the table is being loaded.
+    pub(crate) before: Option<&'a PathTarget>,
+}
+
+impl Exports {
+    /// It may wait for the export's disk, and for an automount.
+    pub(crate) fn examine(
+        &self,
+        spec: &ExportSpec,
+        around: &ExamineContext<'_>,
+    ) -> Result<(ExportRoot, Subtree), SetupError> {
+        let failed = |cause| SetupError::Export {
+            path: spec.path.clone(),
+            cause,
+        };
+        require_mount_point(spec)?;
+        let real = RealPath::of(&spec.path).map_err(|errno| failed(errno.into()))?;
+        if self.state_dir.contains(&real.path) {
+            return Err(SetupError::InsideStateDir(real.path));
+        }
+        check_symlinks(&real, around, false).map_err(failed)?;
+        let top = self.open_top(spec, &real.path, around).map_err(failed)?;
+        // Where a symlink leads cannot be known while its disk is away.
+        let was_served = around.history.latest(&spec.path).is_some_and(|it| {
+            matches!(it.kind, RootKind::Served { .. }) && it.export_id == top.root.export_id()
+        });
+        if !was_served && around.before.is_some_and(|it| it.path() != real.path) {
+            check_symlinks(&real, around, true).map_err(failed)?;
+        }
+        let path = real.path;
+        // An unmount may have come in between.
+        require_mount_point(spec)?;
+
+        let above = path.ancestors().skip(1);
+        let above = above.map_while(|step| InodeLocation::at(step, Wait::allowed()));
+        let locations: Vec<_> = std::iter::once(top.location()).chain(above).collect();
+        let on_mount = locations.iter().take_while(|it| it.mount == top.mount_id);
+        let mount_point = path.ancestors().nth(on_mount.count() - 1).unwrap_or(&path);
+        let root = ExportRoot {
+            handle: top.root.clone(),
+            mount_point: mount_point.into(),
+            locations,
+            mounted_on: top.mounted_on,
+            opens_by_handle: top.fs.opens_by_handle,
+            hides_files: spec.has_referrals() && !is_empty(&top),
+            subtrees: Default::default(),
+            missing: Default::default(),
+            path,
+        };
+        Ok((root, top))
+    }
+
+    /// An export is known by its root directory and not by its path, so it can be mounted elsewhere.
+    fn open_top(
+        &self,
+        spec: &ExportSpec,
+        path: &Path,
+        around: &ExamineContext<'_>,
+    ) -> io::Result<Subtree> {
+        // A symlink that has appeared since the path was checked must not be followed.
+        let how = ResolveFlags::NO_SYMLINKS;
+        let directory = fs::openat2(CWD, path, DIRECTORY_FLAGS, Mode::empty(), how)?;
+        let fs = self.filesystems.open(&directory, path, None, |_| None)?;
+        if spec.has_writers() {
+            self.filesystems.note_writers(&fs);
+        }
+
+        let with_fsid = |id: u64| {
+            spec.fsid.as_ref().map_or(id, |fsid| {
+                stable_hash(&[&id.to_be_bytes(), fsid.as_bytes()])
+            })
+        };
+        let origin = |root: u64| {
+            // A bind mount can export one directory twice.
+            let by_path = stable_hash(&[&root.to_be_bytes(), path.as_os_str().as_bytes()]);
+            let earlier = around.history.latest(&spec.path).map(|it| it.export_id);
+            let is_second =
+                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), fs.device, path);
+            HandleOrigin {
+                export_id: if is_second { by_path } else { with_fsid(root) },
+                subtree: SubtreeId {
+                    file_system: fs.id,
+                    tag: 0,
+                },
+                fs_ids: FsIds {
+                    fsid: with_fsid(fs.id),
+                    ..fs.fs_ids
+                },
+            }
+        };
+        Subtree::open(directory, Arc::clone(&fs), path, self, origin)
+    }
+
+    pub(crate) fn unserved(
+        &self,
+        spec: &ExportSpec,
+        error: &SetupError,
+        around: &ExamineContext<'_>,
+    ) -> Unserved {
+        let is_unmounted = || match around.history.latest(&spec.path).map(|it| &it.kind) {
+            Some(RootKind::Served { mount_point }) => (self.mounts.current(Wait::allowed()))
+                .is_ok_and(|mounts| !mounts.has_disk_at(mount_point)),
+            _ => false,
+        };
+        let is_away = match (error, errno_of(error)) {
+            (SetupError::NotMounted { .. }, _) => true,
+            (_, Some(Errno::NOENT)) => is_unmounted(),
+            (_, Some(Errno::NOTCONN | Errno::IO | Errno::STALE | Errno::NODEV)) => true,
+            (_, Some(Errno::HOSTDOWN | Errno::TIMEDOUT)) => true,
+            _ => is_transient(error),
+        };
+        Unserved {
+            path: match around.before {
+                Some(before) => before.path().into(),
+                None if is_away || errno_of(error) == Some(Errno::NOENT) => {
+                    real_path_so_far(&spec.path)
+                }
+                None => spec.path.clone(),
+            },
+            reason: error.to_string(),
+            is_away,
+            is_missing: errno_of(error) == Some(Errno::NOENT),
+            was_served: around.before.is_some_and(|before| match before {
+                PathTarget::Root(_) => true,
+                PathTarget::Nothing(unserved) => unserved.was_served,
+            }),
+        }
+    }
+}
+
+/// Whether examining a line again would find `root`, as far as one open tells. What it misses, such
+/// as a new directory with the same inode number, the first request that enters the export finds.
+pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
+    let location = || {
+        let how = ResolveFlags::NO_SYMLINKS;
+        let directory = fs::openat2(CWD, &spec.path, DIRECTORY_FLAGS, Mode::empty(), how).ok()?;
+        Some(InodeLocation::of(
+            &attributes::status_of(directory.as_fd()).ok()?,
+        ))
+    };
+    (root.path == spec.path && !spec.has_referrals())
+        && require_mount_point(spec).is_ok()
+        && location() == Some(root.locations[0])
+}
+
+/// Whether an error tells of a shortage in the server, and nothing of the path.
+pub(crate) fn is_transient(error: &SetupError) -> bool {
+    matches!(
+        errno_of(error),
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN)
+    )
+}
+
+pub(crate) fn lacks_descriptors(error: &SetupError) -> bool {
+    errno_of(error) == Some(Errno::MFILE)
+}
+
+fn errno_of(error: &SetupError) -> Option<Errno> {
+    match error {
+        SetupError::Export { cause, .. } => Errno::from_io_error(cause),
+        _ => None,
+    }
+}
+
+/// Whether `mp` is met, as far as can be told without triggering an automount.
+pub(crate) fn has_mount_point(spec: &ExportSpec, wait: Wait) -> bool {
+    spec.mount_point.as_ref().is_none_or(|wanted| {
+        status_at(wanted, wait).is_some_and(|status| attributes::is_mount_root(&status))
+    })
+}
+
+fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
+    let is_mounted = |wanted| {
+        fs::statx(CWD, wanted, AtFlags::STATX_DONT_SYNC, attributes::WANTED)
+            .is_ok_and(|status| attributes::is_mount_root(&status))
+    };
+    match &spec.mount_point {
+        Some(wanted) if !is_mounted(wanted) => Err(SetupError::NotMounted {
+            path: spec.path.clone(),
+            wanted: wanted.clone(),
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// Neither a client nor a local user may get to choose what is exported. Once the path `has_moved`
+/// from where it led at the last reload, less is trusted.
+fn check_symlinks(real: &RealPath, around: &ExamineContext<'_>, has_moved: bool) -> io::Result<()> {
+    let trusted = [0, rustix::process::geteuid().as_raw()];
+    for link in &real.symlinks {
+        // A client can rename a symlink that is not its own.
+        let is_suspect = |above: &Path| {
+            (has_moved || !real.path.starts_with(above)) && (around.is_writable)(above)
+        };
+        let refusal = if link.path.ancestors().skip(1).any(is_suspect) {
+            "clients could have made the symlink"
+        } else if has_moved && !trusted.contains(&link.owner) {
+            "another user has made the symlink"
+        } else {
+            continue;
+        };
+        return Err(io::Error::other(format!(
+            "{refusal} {}; export its target by name",
+            link.path.display()
+        )));
+    }
+    Ok(())
+}
+
+fn is_empty(top: &Subtree) -> bool {
+    Dir::read_from(&top.directory).is_ok_and(|mut entries| {
+        entries.all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")))
+    })
+}

@@ -1,0 +1,164 @@
+//! A path in the exports table, and what it led to when it was last examined.
+
+use super::open_subtrees::OpenSubtrees;
+use crate::fs::InodeLocation;
+use crate::handle::{Handle, SubtreeId};
+use crate::policy::{ExportSpec, Options};
+use crate::threads::Wait;
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// For how long after it began requests wait for an examination of the same path, whose disk may hang.
+const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// It lasts until a reload changes the table.
+pub(crate) struct ExportPath {
+    /// As it is written, but for an absolute path.
+    pub(crate) spec: ExportSpec,
+    pub(crate) shuts_out_root: Option<Options>,
+    target: Mutex<PathTarget>,
+    examining: Mutex<()>,
+    /// When the running examination began.
+    began: Mutex<Option<Instant>>,
+    /// Held by the pass that checks the path unasked, so that later ones skip it while it hangs.
+    pub(crate) following: Mutex<()>,
+}
+
+#[derive(Clone)]
+pub(crate) enum PathTarget {
+    Root(Arc<ExportRoot>),
+    Nothing(Arc<Unserved>),
+}
+
+/// An export's root directory. It holds no descriptor but those of its open branches.
+pub(crate) struct ExportRoot {
+    pub(crate) handle: Handle,
+    /// Without symlinks.
+    pub(crate) path: PathBuf,
+    pub(crate) mount_point: PathBuf,
+    /// Of the directory itself, and then of each one above it.
+    pub(crate) locations: Vec<InodeLocation>,
+    /// The inode number that it has in the directory above.
+    pub(crate) mounted_on: u64,
+    pub(crate) opens_by_handle: bool,
+    /// Whether it is a referral with local files to hide.
+    pub(crate) hides_files: bool,
+    pub(crate) subtrees: Arc<OpenSubtrees>,
+    /// The branches that were looked for in vain: when, and in which generation of the mount table.
+    /// It is held while looking.
+    pub(crate) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
+}
+
+/// Why a path is not served.
+#[derive(PartialEq)]
+pub(crate) struct Unserved {
+    /// Where clients would look for the export.
+    pub(crate) path: PathBuf,
+    pub(crate) reason: String,
+    /// Whether its disk is expected back, so that clients wait.
+    pub(crate) is_away: bool,
+    /// Whether the path does not exist, which a disk that was never seen could change.
+    pub(crate) is_missing: bool,
+    /// Whether it has been served since the last reload.
+    pub(crate) was_served: bool,
+}
+
+impl ExportPath {
+    pub(crate) fn new(
+        spec: ExportSpec,
+        target: PathTarget,
+        shuts_out_root: Option<Options>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            spec,
+            target: Mutex::new(target),
+            examining: Mutex::new(()),
+            began: Mutex::new(None),
+            following: Mutex::new(()),
+            shuts_out_root,
+        })
+    }
+
+    pub(crate) fn target(&self) -> PathTarget {
+        self.target.lock().clone()
+    }
+
+    /// The sole right to examine the path, so that an older finding cannot replace a newer one.
+    pub(crate) fn begin_examination(&self) -> Option<Examination<'_>> {
+        // Once one hangs, further requests do not wait: their workers serve other exports too.
+        let began = self.began.lock().unwrap_or_else(Instant::now);
+        let _lock = self.examining.try_lock_until(began + EXAMINATION_TIMEOUT)?;
+        *self.began.lock() = Some(Instant::now());
+        Some(Examination { path: self, _lock })
+    }
+}
+
+pub(crate) struct Examination<'a> {
+    path: &'a ExportPath,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl Drop for Examination<'_> {
+    fn drop(&mut self) {
+        *self.path.began.lock() = None;
+    }
+}
+
+impl Examination<'_> {
+    pub(crate) fn record(&self, found: PathTarget) {
+        let old = std::mem::replace(&mut *self.path.target.lock(), found);
+        drop(old);
+    }
+}
+
+impl PathTarget {
+    pub(crate) fn root(&self) -> Option<&Arc<ExportRoot>> {
+        match self {
+            Self::Root(root) => Some(root),
+            Self::Nothing(_) => None,
+        }
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Root(one), Self::Root(other)) => Arc::ptr_eq(one, other),
+            (Self::Nothing(one), Self::Nothing(other)) => one == other,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        match self {
+            Self::Root(root) => &root.path,
+            Self::Nothing(unserved) => &unserved.path,
+        }
+    }
+}
+
+impl ExportRoot {
+    pub(crate) fn export_id(&self) -> u64 {
+        self.handle.export_id()
+    }
+
+    pub(crate) fn file_system(&self) -> u64 {
+        self.handle.subtree_id().file_system
+    }
+
+    pub(crate) fn device(&self) -> (u32, u32) {
+        self.locations[0].device
+    }
+
+    /// Whether a table that holds one would be the same with the other.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.handle == other.handle && self.handle.key() == other.handle.key())
+            && (&self.path, &self.mount_point) == (&other.path, &other.mount_point)
+            && (&self.locations, self.mounted_on) == (&other.locations, other.mounted_on)
+    }
+
+    pub(crate) fn is_still_there(&self) -> bool {
+        InodeLocation::at(&self.path, Wait::allowed()) == Some(self.locations[0])
+    }
+}

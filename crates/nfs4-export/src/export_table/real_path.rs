@@ -1,0 +1,97 @@
+//! Resolving the symlinks in an export's path.
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::io::{Errno, Result};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel follows no more.
+const MAX_SYMLINKS: usize = 40;
+
+/// A path without symlinks, and those that led there. Each symlink's owner and target come from
+/// one descriptor, so replacing it meanwhile cannot hide who chose the path.
+pub(crate) struct RealPath {
+    pub(crate) path: PathBuf,
+    pub(crate) symlinks: Vec<Symlink>,
+}
+
+pub(crate) struct Symlink {
+    pub(crate) path: PathBuf,
+    pub(crate) owner: u32,
+}
+
+impl RealPath {
+    /// `written` is absolute.
+    pub(crate) fn of(written: &Path) -> Result<Self> {
+        let mut real = Self {
+            path: PathBuf::new(),
+            symlinks: Vec::new(),
+        };
+        real.follow(written)?;
+        Ok(real)
+    }
+
+    fn follow(&mut self, path: &Path) -> Result<()> {
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => self.step_to(name)?,
+                Component::ParentDir => drop(self.path.pop()),
+                Component::RootDir => self.path = "/".into(),
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn step_to(&mut self, name: &OsStr) -> Result<()> {
+        let path = self.path.join(name);
+        let how = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = fs::openat2(CWD, &path, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = fs::statx(&file, c"", flags, StatxFlags::TYPE | StatxFlags::UID)?;
+        if FileType::from_raw_mode(status.stx_mode.into()) != FileType::Symlink {
+            self.path = path;
+            return Ok(());
+        }
+        if self.symlinks.len() == MAX_SYMLINKS {
+            return Err(Errno::LOOP);
+        }
+        let owner = status.stx_uid;
+        self.symlinks.push(Symlink { path, owner });
+        let target = fs::readlinkat(&file, c"", Vec::new())?;
+        self.follow(Path::new(OsStr::from_bytes(target.as_bytes())))
+    }
+}
+
+/// Resolves the symlinks in as much of a path as exists.
+pub(crate) fn real_path_so_far(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        let (real, rest) = (start.canonicalize().ok()?, path.strip_prefix(start).ok()?);
+        Some(real.components().chain(rest.components()).collect())
+    };
+    path.ancestors().find_map(resolve).unwrap_or(path.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn it_leads_where_the_kernel_does_and_names_each_symlink() {
+        let home = tempfile::tempdir().unwrap();
+        let home = home.path().canonicalize().unwrap();
+        std::fs::create_dir_all(home.join("a/b")).unwrap();
+        symlink("a/./b/", home.join("near")).unwrap();
+        symlink(home.join("near/.."), home.join("far")).unwrap();
+        symlink("loop", home.join("loop")).unwrap();
+
+        let real = RealPath::of(&home.join("far/b")).unwrap();
+        assert_eq!(real.path, home.join("a/b"));
+        let links: Vec<_> = real.symlinks.into_iter().map(|it| it.path).collect();
+        assert_eq!(links, [home.join("far"), home.join("near")]);
+        assert_eq!(RealPath::of(&home.join("loop")).err(), Some(Errno::LOOP));
+        assert_eq!(RealPath::of(&home.join("no")).err(), Some(Errno::NOENT));
+    }
+}

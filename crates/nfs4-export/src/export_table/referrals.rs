@@ -1,0 +1,208 @@
+//! Which files a referral hides from a client.
+//!
+//! A lookup stops at a referral, which is an export of its own. But a client may hold handles from
+//! before the referral was added, and those name only the export around it. They are judged by the
+//! path of their file, which is needed only while the referral's directory is not empty.
+
+use super::{Export, PseudoNode, TableSnapshot};
+use crate::attributes::FileType;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::handle::{Handle, HandleKind, InodeKey, stable_hash};
+use crate::ops::Exports;
+use crate::policy::{ExportSpec, Peer, Referral};
+use crate::threads::{MayWait, Wait};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// All that a client is told of a file system that is on another server.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct AbsentFs {
+    pub referral: Arc<Referral>,
+    /// Where it starts, as the client sees the path.
+    pub root: PathBuf,
+    pub fsid: u64,
+    /// Only its root has one.
+    pub mounted_on_fileid: Option<u64>,
+}
+
+/// Whether a handle's file is on this server, for one client.
+#[derive(Clone, Debug)]
+pub enum FsPresence {
+    Present,
+    Absent(Arc<AbsentFs>),
+    /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
+    Unknown,
+}
+
+impl FsPresence {
+    pub fn absent(&self) -> Option<&Arc<AbsentFs>> {
+        match self {
+            Self::Absent(absent) => Some(absent),
+            Self::Present | Self::Unknown => None,
+        }
+    }
+}
+
+/// The exports that are referrals for some client.
+#[derive(Default)]
+pub(crate) struct Referrals {
+    by_path: FxHashMap<PathBuf, Arc<Export>>,
+    /// The last names of their paths, by which a listing passes over its other entries.
+    names: FxHashSet<Box<[u8]>>,
+}
+
+impl Referrals {
+    pub(crate) fn add(&mut self, export: &Arc<Export>) {
+        if export.spec.has_referrals() {
+            let path = &export.spec.path;
+            self.names
+                .extend(path.file_name().map(|name| name.as_bytes().into()));
+            self.by_path.insert(path.clone(), Arc::clone(export));
+        }
+    }
+
+    pub(crate) fn may_be_named(&self, name: &[u8]) -> bool {
+        self.names.contains(name)
+    }
+
+    fn on_the_way_to<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Arc<Export>> {
+        path.ancestors().filter_map(|step| self.by_path.get(step))
+    }
+}
+
+/// The referrals that bear on one export. For most there are none, and a request pays nothing.
+#[derive(Default)]
+pub(crate) struct NearbyReferrals {
+    /// Whether there is one at the export's root, or above it.
+    is_covered: bool,
+    /// The directories of those inside the export.
+    directories: FxHashSet<InodeKey>,
+    /// Those inside the export that have local files to hide.
+    occupied: Vec<Arc<ExportSpec>>,
+}
+
+/// Tells each export of the referrals above and inside it.
+pub(crate) fn find_nearby(exports: &mut [Export]) {
+    let paths = exports.iter().map(|export| export.spec.path.clone());
+    let indices: FxHashMap<_, _> = paths.zip(0_usize..).collect();
+    for index in 0..exports.len() {
+        let export = &exports[index];
+        let Some(root) = export.root() else { continue };
+        let (spec, key) = (Arc::clone(&export.spec), root.handle.key());
+        let is_occupied = root.hides_files;
+        for &outer in spec.path.ancestors().filter_map(|step| indices.get(step)) {
+            exports[index].nearby.is_covered |=
+                exports[outer].spec.has_referrals() && exports[outer].root().is_some();
+            if outer != index && spec.has_referrals() {
+                let nearby = &mut exports[outer].nearby;
+                nearby.directories.insert(key);
+                nearby
+                    .occupied
+                    .extend(is_occupied.then(|| Arc::clone(&spec)));
+            }
+        }
+    }
+}
+
+impl TableSnapshot {
+    pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> FsPresence {
+        let nearby = &export.nearby;
+        let is_root = || export.root().is_some_and(|root| root.handle == *handle);
+        if nearby.is_covered
+            && let Some(absent) = self.absent_at(&export.spec.path, is_root(), peer)
+        {
+            return FsPresence::Absent(absent);
+        }
+        let is_referral = |spec: &Arc<ExportSpec>| spec.referral_for(peer).is_some();
+        if !nearby.directories.is_empty()
+            && (nearby.directories.contains(&handle.key())
+                || nearby.occupied.iter().any(is_referral))
+        {
+            return FsPresence::Unknown;
+        }
+        FsPresence::Present
+    }
+
+    pub(crate) fn presence_at(&self, pseudo_node: &PseudoNode, peer: &Peer) -> FsPresence {
+        self.absent_at(&pseudo_node.path, true, peer)
+            .map_or(FsPresence::Present, FsPresence::Absent)
+    }
+
+    /// The first referral that `peer` meets on its way to a file that is at `path` exactly, or else
+    /// somewhere beneath it.
+    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<AbsentFs>> {
+        if self.referrals.by_path.is_empty() {
+            return None;
+        }
+        let root = self.root_path_for(peer);
+        let (export, referral) = self
+            .referrals
+            .on_the_way_to(path)
+            // One above the client's root is not on its way.
+            .filter(|export| export.spec.path.starts_with(root) || !path.starts_with(root))
+            .filter_map(|export| Some((export, export.spec.referral_for(peer)?)))
+            .last()?;
+        let start = &export.spec.path;
+        Some(Arc::new(AbsentFs {
+            referral: Arc::clone(referral),
+            root: self.as_seen_by(peer, start),
+            fsid: stable_hash(&[b"referral", start.as_os_str().as_bytes()]),
+            mounted_on_fileid: (export.root().filter(|_| exactly && path == start))
+                .map(|it| it.mounted_on),
+        }))
+    }
+
+    fn as_seen_by(&self, peer: &Peer, path: &Path) -> PathBuf {
+        let root = self.root_path_for(peer);
+        Path::new("/").join(path.strip_prefix(root).unwrap_or(path))
+    }
+}
+
+impl Exports {
+    /// Settles a [doubt](FsPresence::Unknown). After `Searching`, ask again.
+    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
+        if file.is_virtual() || file.is_clear_of_referrals(self.table.load().generation) {
+            return Ok(FsPresence::Present);
+        }
+        let Wait::Allowed(may_wait) = wait else {
+            return Err(Error::WouldBlock);
+        };
+        let table = self.table.load_full();
+        // The kernel tells just one name. Going by that could cut off a file that is in use elsewhere.
+        let has_other_names =
+            file.file_type() != FileType::Directory && file.status()?.stx_nlink > 1;
+        let path = match (!has_other_names).then(|| self.path_of(file.handle(), may_wait)) {
+            // A file that a search of the export does not find is under no referral.
+            None | Some(Err(Error::Stale)) => None,
+            Some(path) => Some(path?),
+        };
+        match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
+            Some(path) => Ok(table
+                .absent_at(&path, true, peer)
+                .map_or(FsPresence::Present, FsPresence::Absent)),
+            None => {
+                file.note_clear_of_referrals(table.generation);
+                Ok(FsPresence::Present)
+            }
+        }
+    }
+
+    /// Where the file system of a handle that is present starts, as `peer` sees the path.
+    pub fn file_system_root(
+        &self,
+        peer: &Peer,
+        handle: &Handle,
+        may_wait: MayWait,
+    ) -> Result<PathBuf> {
+        may_wait.check();
+        if handle.kind() != HandleKind::File {
+            return Ok("/".into());
+        }
+        let path = self.subtree_of(handle, may_wait.into())?.path()?;
+        Ok(self.table.load().as_seen_by(peer, &path))
+    }
+}

@@ -1,0 +1,119 @@
+//! Closing the branches that nobody has used lately, so that their mounts are not kept busy.
+
+use super::OpenSubtree;
+use super::open_subtrees::OpenSubtrees;
+use crate::attributes::FileType;
+use crate::ops::Exports;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+
+/// The open branches of all exports, so that a sweep never visits an idle export.
+pub(crate) struct SubtreeLru {
+    open: Mutex<Vec<(Weak<OpenSubtrees>, Weak<OpenSubtree>)>>,
+    limit: usize,
+}
+
+type Entry = (Arc<OpenSubtrees>, Arc<OpenSubtree>);
+
+impl SubtreeLru {
+    /// Each branch keeps its root among the `descriptors` of the cache, and must leave room for files.
+    pub(crate) fn new(descriptors: usize) -> Self {
+        Self {
+            open: Mutex::default(),
+            limit: descriptors * 5 / 8,
+        }
+    }
+
+    fn take(&self) -> Vec<Entry> {
+        let open = std::mem::take(&mut *self.open.lock()).into_iter();
+        open.filter_map(|(export, subtree)| export.upgrade().zip(subtree.upgrade()))
+            .filter(|(export, subtree)| export.contains(subtree))
+            .collect()
+    }
+
+    /// Gives how many there are now.
+    fn add(&self, entries: &[Entry]) -> usize {
+        let weak = |(export, subtree): &Entry| (Arc::downgrade(export), Arc::downgrade(subtree));
+        let mut open = self.open.lock();
+        open.extend(entries.iter().map(weak));
+        open.len()
+    }
+}
+
+impl Exports {
+    /// Past the limit, the least recently used branches are closed.
+    pub(crate) fn keep_open(&self, export: &Arc<OpenSubtrees>, subtree: &Arc<OpenSubtree>) {
+        export.insert(subtree);
+        let (all, entry) = (&self.subtrees, (Arc::clone(export), Arc::clone(subtree)));
+        if all.add(&[entry]) > all.limit {
+            self.close_least_used(|_| all.limit - all.limit / 16);
+        }
+    }
+
+    /// For when the process has no descriptor left.
+    pub(crate) fn close_some_subtrees(&self) {
+        self.close_least_used(|open| open - open / 4);
+    }
+
+    fn close_least_used(&self, to_keep: impl FnOnce(usize) -> usize) {
+        let mut open = self.subtrees.take();
+        open.sort_by_cached_key(|(_, subtree)| subtree.last_use());
+        let excess = open.len().saturating_sub(to_keep(open.len()));
+        let closing = open.extract_if(..excess, |(_, subtree)| subtree.may_be_closed());
+        let closing = closing.collect();
+        self.subtrees.add(&open);
+        self.close_subtrees(closing);
+    }
+
+    /// Each mount that open files keep busy anyway keeps one branch, to which its volume can move.
+    pub(crate) fn close_idle_subtrees(&self, mut busy_mounts: FxHashSet<u64>) {
+        let open = self.subtrees.take();
+        let count = open.len();
+        let (idle, in_use): (Vec<_>, _) = open.into_iter().partition(|(_, it)| {
+            it.is_idle(count) && !(is_directory(it) && busy_mounts.remove(&it.mount_id))
+        });
+        self.subtrees.add(&in_use);
+        self.close_subtrees(idle);
+        let in_use: Vec<_> = in_use.into_iter().map(|(_, subtree)| subtree).collect();
+        self.prune_names(&in_use);
+        leave_idle_mounts(in_use);
+    }
+
+    fn close_subtrees(&self, subtrees: Vec<Entry>) {
+        for (export, subtree) in subtrees {
+            export.remove(&subtree);
+            self.close_subtree(subtree);
+        }
+    }
+
+    fn close_subtree(&self, subtree: Arc<OpenSubtree>) {
+        self.note_root(&subtree);
+        // Closing may wait for the disk, and finishes a lazy unmount.
+        let (closers, root) = (subtree.fs.pools.closers(), subtree.root.key());
+        if let Some(subtree) = Arc::into_inner(subtree).map(OpenSubtree::into_subtree) {
+            let node = self.cache.take_unused(&root);
+            closers.submit(Box::new(move || drop((node, subtree))));
+        }
+    }
+}
+
+fn is_directory(subtree: &OpenSubtree) -> bool {
+    subtree.root_node.file_type() == FileType::Directory
+}
+
+/// A file system that is mounted twice must not keep one mount busy for the other's sake.
+fn leave_idle_mounts(in_use: Vec<Arc<OpenSubtree>>) {
+    let mut settled: FxHashSet<_> = (in_use.iter())
+        .filter(|it| it.mount_id == it.fs.directory_mount())
+        .map(|it| it.fs.fs_ids.key)
+        .collect();
+    for subtree in in_use {
+        if is_directory(&subtree) && settled.insert(subtree.fs.fs_ids.key) {
+            subtree.fs.pools.closers().submit(Box::new(move || {
+                (subtree.fs).move_to(subtree.directory.as_fd(), subtree.mount_id);
+            }));
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! How many descriptors and pins are taken, and who may take another.
+//!
+//! Neither can always be taken back: a descriptor on a disk that has stalled cannot be flushed or
+//! closed, and a lock is its client's to release. So part of each limit is a reserve for those who
+//! hold little, and nobody gets all that is left of it.
+
+use super::Filesystem;
+use crossbeam_utils::CachePadded;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+/// A pinned file has its anchor, and the descriptor that carries its locks and its lease.
+const DESCRIPTORS_PER_PIN: usize = 2;
+
+pub(crate) struct Budget {
+    limit: usize,
+    descriptors: CachePadded<AtomicUsize>,
+    pinned: CachePadded<AtomicUsize>,
+    /// By the file system's index, which the subvolumes of a btrfs share.
+    file_systems: Box<[Counts]>,
+}
+
+#[derive(Default)]
+struct Counts {
+    descriptors: AtomicU32,
+    pinned: AtomicU32,
+}
+
+/// What a pin is wanted for.
+#[derive(Clone, Copy, Debug)]
+pub enum PinUse {
+    /// State that has been granted already, perhaps before a restart.
+    Granted,
+    /// A lock or a removed open file, for a client that has `held` such pins.
+    Required {
+        held: usize,
+    },
+    Delegation,
+    /// A removed file that a client may yet reclaim.
+    Precaution,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            descriptors: CachePadded::default(),
+            pinned: CachePadded::default(),
+            file_systems: (0..=u16::MAX).map(|_| Counts::default()).collect(),
+        }
+    }
+
+    fn of(&self, file_system: u16) -> &Counts {
+        &self.file_systems[usize::from(file_system)]
+    }
+
+    pub(crate) fn descriptors(&self) -> usize {
+        self.descriptors.load(Relaxed)
+    }
+
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.descriptors() >= self.limit / 2
+    }
+
+    pub(crate) fn descriptors_of(&self, file_system: u16) -> usize {
+        self.of(file_system).descriptors.load(Relaxed) as usize
+    }
+
+    /// Pins are shared out by rules of their own, and do not count against a file system's share.
+    pub(crate) fn unpinned_of(&self, file_system: u16) -> usize {
+        let pinned = self.of(file_system).pinned.load(Relaxed) as usize;
+        (self.descriptors_of(file_system)).saturating_sub(DESCRIPTORS_PER_PIN * pinned)
+    }
+
+    pub(crate) fn usage(&self, file_system: u16) -> BudgetUsage {
+        BudgetUsage {
+            limit: self.limit,
+            total: self.descriptors(),
+            own: self.unpinned_of(file_system),
+        }
+    }
+
+    /// Whether a file that has no pin may get one.
+    pub(crate) fn permits_pin(&self, file_system: u16, purpose: PinUse) -> bool {
+        let (shared, reserve) = (self.limit / 4, self.limit / 8);
+        let pinned = self.pinned.load(Relaxed);
+        // Stalled disks may have left less room than there are pins.
+        let has_descriptors = self.usage(file_system).free() >= self.limit / 64;
+        match purpose {
+            PinUse::Granted => self.pins_left() != 0,
+            PinUse::Precaution => pinned < shared / 4,
+            PinUse::Delegation => has_descriptors && pinned < shared + reserve / 4,
+            PinUse::Required { .. } if pinned < shared => has_descriptors,
+            PinUse::Required { held } => {
+                let free = (shared + reserve).saturating_sub(pinned);
+                let on_file_system = self.of(file_system).pinned.load(Relaxed) as usize;
+                // The share shrinks faster than the reserve, so that many who take all they can
+                // still leave some. The last of it is for other file systems.
+                has_descriptors
+                    && (held as u64 * 4 * reserve as u64) < (free as u64).pow(2)
+                    && (free > reserve / 16 || on_file_system < shared)
+            }
+        }
+    }
+
+    /// For state that has been granted.
+    pub(crate) fn pins_left(&self) -> usize {
+        (self.limit * 7 / 16).saturating_sub(self.pinned.load(Relaxed))
+    }
+
+    pub(crate) fn are_pins_plentiful(&self) -> bool {
+        self.pinned.load(Relaxed) < self.limit / 32
+    }
+
+    pub(crate) fn add_pinned(&self, file_system: u16) {
+        self.pinned.fetch_add(1, Relaxed);
+        self.of(file_system).pinned.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn remove_pinned(&self, file_system: u16) {
+        self.pinned.fetch_sub(1, Relaxed);
+        self.of(file_system).pinned.fetch_sub(1, Relaxed);
+    }
+}
+
+/// One descriptor's place in the budget.
+pub(crate) struct DescriptorPermit {
+    budget: Arc<Budget>,
+    file_system: u16,
+}
+
+impl DescriptorPermit {
+    pub(crate) fn to(fs: &Filesystem) -> Self {
+        let (budget, file_system) = (Arc::clone(&fs.context.budget), fs.fs_ids.index);
+        budget.descriptors.fetch_add(1, Relaxed);
+        budget.of(file_system).descriptors.fetch_add(1, Relaxed);
+        Self {
+            budget,
+            file_system,
+        }
+    }
+}
+
+impl Drop for DescriptorPermit {
+    fn drop(&mut self) {
+        self.budget.descriptors.fetch_sub(1, Relaxed);
+        (self.budget.of(self.file_system).descriptors).fetch_sub(1, Relaxed);
+    }
+}
+
+/// The descriptors that are open, as one file system sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct BudgetUsage {
+    limit: usize,
+    total: usize,
+    own: usize,
+}
+
+impl BudgetUsage {
+    pub(crate) fn free(self) -> usize {
+        self.limit.saturating_sub(self.total)
+    }
+
+    /// Anyone may fill seven eighths. Beyond that, a file system may hold as many as it leaves free.
+    pub(crate) fn is_within_share(self) -> bool {
+        self.free() > self.limit / 8 || self.own < self.free()
+    }
+
+    /// A call that is using a cached file may go a little further to open it. Otherwise such calls
+    /// could fill the share, and each wait for another to let go of its file.
+    pub(crate) fn is_within_share_to_open(self) -> bool {
+        let margin = self.limit / 128;
+        self.is_within_share()
+            || (self.free() > margin && self.after_closing(margin, true).is_within_share())
+    }
+
+    /// Many small file systems, each within its share, could use up the reserve together.
+    pub(crate) fn has_room(self) -> bool {
+        self.is_within_share() && self.free() > self.limit / 32
+    }
+
+    pub(crate) fn after_opening(self, count: usize) -> Self {
+        Self {
+            total: self.total + count,
+            own: self.own + count,
+            ..self
+        }
+    }
+
+    pub(crate) fn after_closing(self, count: usize, are_own: bool) -> Self {
+        Self {
+            total: self.total.saturating_sub(count),
+            own: self.own.saturating_sub(if are_own { count } else { 0 }),
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `ulimit -n 4096` gives.
+    const LIMIT: usize = 1638;
+
+    fn hoard_pins(budget: &Budget, file_system: u16) -> usize {
+        let mut held = 0;
+        while budget.permits_pin(file_system, PinUse::Required { held }) {
+            budget.add_pinned(file_system);
+            held += 1;
+        }
+        held
+    }
+
+    #[test]
+    fn dozens_of_clients_that_take_all_the_pins_they_can_each_get_some() {
+        let budget = Budget::new(LIMIT);
+        assert_eq!(hoard_pins(&budget, 0), LIMIT / 4);
+        assert!(hoard_pins(&budget, 0) > 30);
+        let others = (0..).take_while(|_| hoard_pins(&budget, 0) != 0).count();
+        assert!(others > 30, "{others}");
+        assert_ne!(hoard_pins(&budget, 1), 0);
+        assert!(budget.permits_pin(0, PinUse::Granted));
+    }
+
+    #[test]
+    fn each_disk_that_stalls_leaves_descriptors_for_the_next() {
+        let mut usage = Budget::new(LIMIT).usage(0);
+        let mut fill = || {
+            usage.own = 0;
+            while usage.is_within_share() {
+                usage = usage.after_opening(1);
+            }
+            usage.own
+        };
+        assert_eq!([(); 6].map(|()| fill()), [1434, 102, 51, 26, 13, 6]);
+    }
+}

@@ -1,0 +1,41 @@
+//! Where a path leads now.
+
+use crate::attributes;
+use crate::threads::Wait;
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use std::path::Path;
+
+/// While a file is held open, no other has its location.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct InodeLocation {
+    pub(crate) mount: u64,
+    pub(crate) device: (u32, u32),
+    pub(crate) inode: u64,
+}
+
+impl InodeLocation {
+    pub(crate) fn of(status: &Statx) -> Self {
+        Self {
+            mount: status.stx_mnt_id,
+            device: attributes::device(status),
+            inode: status.stx_ino,
+        }
+    }
+
+    /// With `Wait::Never`, `None` also if the kernel's caches do not tell.
+    pub(crate) fn at(path: &Path, wait: Wait) -> Option<Self> {
+        status_at(path, wait).as_ref().map(Self::of)
+    }
+}
+
+/// It triggers no automount at the path's end, and asks no FUSE daemon or server for attributes.
+pub(crate) fn status_at(path: &Path, wait: Wait) -> Option<Statx> {
+    let flags = AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
+    if wait != Wait::Never {
+        return fs::statx(CWD, path, flags, wanted).ok();
+    }
+    let how = OFlags::PATH | OFlags::CLOEXEC;
+    let file = fs::openat2(CWD, path, how, Mode::empty(), ResolveFlags::CACHED).ok()?;
+    fs::statx(file, c"", flags | AtFlags::EMPTY_PATH, wanted).ok()
+}

@@ -1,0 +1,193 @@
+//! The kernel's table of mounts, which is read again only after it has changed.
+
+use crate::attributes;
+use crate::error::{Error, Result};
+use crate::handle::stable_hash;
+use crate::sys::unescape_path;
+use crate::threads::Wait;
+use arc_swap::ArcSwapOption;
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{self, PollFd, PollFlags, Timespec};
+use rustix::fs::{self, AtFlags, CWD};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+const MOUNTINFO: &str = "/proc/self/mountinfo";
+
+pub(crate) struct MountTable {
+    /// `poll` reports each change on it once.
+    changes: File,
+    /// Counts the changes that have been noticed, from 1.
+    generation: AtomicU64,
+    snapshot: ArcSwapOption<Mounts>,
+    /// When each unmounted mount that is still in use was first found so.
+    unmounted: Mutex<FxHashMap<u64, Instant>>,
+}
+
+/// One pass over the unmounted mounts that are in use. Those that it is not asked about are forgotten.
+pub(crate) struct UnmountedScan<'a> {
+    earlier: FxHashMap<u64, Instant>,
+    seen: MutexGuard<'a, FxHashMap<u64, Instant>>,
+}
+
+impl UnmountedScan<'_> {
+    pub(crate) fn time_of(&mut self, mount: u64) -> Duration {
+        let since = self.earlier.get(&mount).copied();
+        let since = self
+            .seen
+            .entry(mount)
+            .or_insert(since.unwrap_or_else(Instant::now));
+        since.elapsed()
+    }
+}
+
+/// The table at one moment.
+pub(crate) struct Mounts {
+    pub(crate) generation: u64,
+    ids: FxHashSet<u64>,
+    devices: FxHashSet<(u32, u32)>,
+    points: FxHashSet<PathBuf>,
+    /// Those of the points that have more than an automount trigger on them.
+    occupied: FxHashSet<PathBuf>,
+    /// By directory, the identities of the names that are mount points in it.
+    names: FxHashMap<PathBuf, FxHashSet<u64>>,
+}
+
+impl MountTable {
+    pub(crate) fn open() -> io::Result<Self> {
+        Ok(Self {
+            changes: File::open(MOUNTINFO)?,
+            generation: AtomicU64::new(1),
+            snapshot: ArcSwapOption::empty(),
+            unmounted: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn scan_unmounted(&self) -> UnmountedScan<'_> {
+        let mut seen = self.unmounted.lock();
+        UnmountedScan {
+            earlier: std::mem::take(&mut seen),
+            seen,
+        }
+    }
+
+    /// As of the last [`poll`](Self::poll).
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    /// Asks the kernel whether anything has been mounted or unmounted. It never waits.
+    pub(crate) fn poll(&self) {
+        let mut sources = [PollFd::new(&self.changes, PollFlags::PRI)];
+        if event::poll(&mut sources, Some(&Timespec::default())) != Ok(0) {
+            self.generation.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub(crate) fn current(&self, wait: Wait) -> Result<Arc<Mounts>> {
+        self.poll();
+        match self.snapshot.load_full() {
+            Some(mounts) if mounts.generation == self.generation() => Ok(mounts),
+            _ if wait == Wait::Never => Err(Error::WouldBlock),
+            _ => self.read(),
+        }
+    }
+
+    /// Renaming a directory moves the mount points beneath it, and is not reported as a change.
+    pub(crate) fn read(&self) -> Result<Arc<Mounts>> {
+        let generation = self.generation();
+        let mut mounts = Mounts::parse(&std::fs::read(MOUNTINFO)?, generation);
+        // After `chroot` the mount that holds the root directory is not listed.
+        let root = fs::statx(CWD, "/", AtFlags::STATX_DONT_SYNC, attributes::WANTED)?;
+        mounts.ids.insert(root.stx_mnt_id);
+        mounts.occupied.insert("/".into());
+        let mounts = Arc::new(mounts);
+        self.snapshot.store(Some(Arc::clone(&mounts)));
+        Ok(mounts)
+    }
+}
+
+impl Mounts {
+    fn parse(text: &[u8], generation: u64) -> Self {
+        let mut mounts = Self {
+            generation,
+            ids: FxHashSet::default(),
+            devices: FxHashSet::default(),
+            points: FxHashSet::default(),
+            occupied: FxHashSet::default(),
+            names: FxHashMap::default(),
+        };
+        for line in text.split(|&byte| byte == b'\n') {
+            mounts.add(line);
+        }
+        mounts
+    }
+
+    fn add(&mut self, line: &[u8]) -> Option<()> {
+        let mut fields = line.split(|&byte| byte == b' ');
+        let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+        let (major, minor) = str::from_utf8(fields.nth(1)?).ok()?.split_once(':')?;
+        let point = unescape_path(fields.nth(1)?);
+        if fields.skip_while(|field| field != b"-").nth(1)? != b"autofs" {
+            self.occupied.insert(point.clone());
+        }
+        self.ids.insert(id);
+        self.devices
+            .insert((major.parse().ok()?, minor.parse().ok()?));
+        if let Some((directory, name)) = point.parent().zip(point.file_name()) {
+            let names = self.names.entry(directory.into()).or_default();
+            names.insert(stable_hash(&[name.as_bytes()]));
+        }
+        self.points.insert(point);
+        Some(())
+    }
+
+    /// False after an unmount, also a lazy one that leaves the mount's open files working.
+    pub(crate) fn contains(&self, id: u64) -> bool {
+        self.ids.contains(&id)
+    }
+
+    pub(crate) fn has_device(&self, device: (u32, u32)) -> bool {
+        self.devices.contains(&device)
+    }
+
+    pub(crate) fn has_disk_at(&self, point: &Path) -> bool {
+        self.occupied.contains(point)
+    }
+
+    pub(crate) fn has_point_in(&self, directory: &Path, name_id: u64) -> bool {
+        self.names
+            .get(directory)
+            .is_some_and(|it| it.contains(&name_id))
+    }
+
+    pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {
+        self.points.iter().map(PathBuf::as_path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_automount_trigger_is_no_disk() {
+        let mounts = Mounts::parse(
+            b"30 1 8:1 / /my\\040disk rw shared:1 - ext4 /dev/sda1 rw\n\
+              31 1 0:40 / /usb rw - autofs systemd-1 rw\n",
+            1,
+        );
+        assert!(mounts.contains(30) && mounts.contains(31) && !mounts.contains(1));
+        assert!(mounts.has_disk_at(Path::new("/my disk")));
+        assert!(!mounts.has_disk_at(Path::new("/usb")));
+        assert!(mounts.has_device((8, 1)) && !mounts.has_device((8, 2)));
+        assert_eq!(mounts.points().count(), 2);
+    }
+}

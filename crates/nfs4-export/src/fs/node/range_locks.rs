@@ -1,0 +1,138 @@
+//! Keeps a READ from seeing part of a WRITE.
+//!
+//! A read that no write overlaps in time takes no lock: it checks afterwards that none began.
+//! Otherwise reads and writes of the same bytes take turns, in the order in which they came.
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, fence};
+
+#[derive(Default)]
+pub(crate) struct RangeLocks {
+    writes_begun: AtomicU64,
+    writes_ended: AtomicU64,
+    queue: Mutex<RangeQueue>,
+    moved: Condvar,
+}
+
+#[derive(Default)]
+struct RangeQueue {
+    last_ticket: u64,
+    /// Those that hold a range and those that wait, oldest first.
+    requests: Vec<RangeRequest>,
+}
+
+struct RangeRequest {
+    ticket: u64,
+    bytes: Range<u64>,
+    writes: bool,
+}
+
+impl RangeQueue {
+    /// The kernel orders writes among themselves.
+    fn is_blocked(&self, ticket: u64, bytes: &Range<u64>, writes: bool) -> bool {
+        let mut earlier = self
+            .requests
+            .iter()
+            .take_while(|request| request.ticket < ticket);
+        earlier.any(|it| {
+            it.writes != writes && it.bytes.start < bytes.end && bytes.start < it.bytes.end
+        })
+    }
+}
+
+/// A moment at which no write was in progress.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadSeq(u64);
+
+pub(crate) struct RangeGuard<'a> {
+    ranges: &'a RangeLocks,
+    ticket: u64,
+    writes: bool,
+}
+
+impl RangeLocks {
+    pub(crate) fn read_seq(&self) -> Option<ReadSeq> {
+        let ended = self.writes_ended.load(SeqCst);
+        (self.writes_begun.load(SeqCst) == ended).then_some(ReadSeq(ended))
+    }
+
+    pub(crate) fn is_unchanged_since(&self, read_seq: Option<ReadSeq>) -> bool {
+        // What the kernel has copied must have been read before this is.
+        fence(SeqCst);
+        read_seq.is_some_and(|read_seq| self.writes_begun.load(SeqCst) == read_seq.0)
+    }
+
+    pub(crate) fn try_read(&self, bytes: Range<u64>) -> Option<RangeGuard<'_>> {
+        let queue = self.queue.lock();
+        (!queue.is_blocked(u64::MAX, &bytes, false)).then(|| self.request(queue, bytes, false))
+    }
+
+    pub(crate) fn read(&self, bytes: Range<u64>) -> RangeGuard<'_> {
+        self.request(self.queue.lock(), bytes, false)
+    }
+
+    pub(crate) fn write(&self, bytes: Range<u64>) -> RangeGuard<'_> {
+        self.writes_begun.fetch_add(1, SeqCst);
+        self.request(self.queue.lock(), bytes, true)
+    }
+
+    fn request(
+        &self,
+        mut queue: MutexGuard<'_, RangeQueue>,
+        bytes: Range<u64>,
+        writes: bool,
+    ) -> RangeGuard<'_> {
+        queue.last_ticket += 1;
+        let ticket = queue.last_ticket;
+        queue.requests.push(RangeRequest {
+            ticket,
+            bytes: bytes.clone(),
+            writes,
+        });
+        self.moved
+            .wait_while(&mut queue, |queue| queue.is_blocked(ticket, &bytes, writes));
+        RangeGuard {
+            ranges: self,
+            ticket,
+            writes,
+        }
+    }
+}
+
+impl Drop for RangeGuard<'_> {
+    fn drop(&mut self) {
+        self.ranges
+            .queue
+            .lock()
+            .requests
+            .retain(|request| request.ticket != self.ticket);
+        self.ranges.moved.notify_all();
+        if self.writes {
+            self.ranges.writes_ended.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_keeps_out_reads_of_its_own_bytes_and_advances_the_sequence() {
+        let ranges = RangeLocks::default();
+        let before = ranges.read_seq();
+        assert!(ranges.is_unchanged_since(before));
+
+        let write = ranges.write(10..20);
+        assert!(ranges.read_seq().is_none());
+        assert!(ranges.try_read(19..30).is_none());
+        assert!(ranges.try_read(20..30).is_some());
+
+        drop(write);
+        assert!(ranges.try_read(0..30).is_some());
+        assert!(!ranges.is_unchanged_since(before));
+        assert!(ranges.is_unchanged_since(ranges.read_seq()));
+    }
+}

@@ -1,0 +1,187 @@
+//! The file systems in use. Each has one [`Filesystem`], however many exports reach it.
+
+use super::{Filesystem, FsContext};
+use crate::attributes;
+use crate::durability::FsPools;
+use crate::handle::{FsIds, stable_hash};
+use crate::records::{FileRegistry, LoggedStore, lasting_fs_id};
+use crate::threads::Threads;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+
+type Device = (u32, u32);
+
+/// A new file system copies only one shard of the indexes.
+const SHARDS: usize = 64;
+
+pub(crate) struct FilesystemTable {
+    context: Arc<FsContext>,
+    threads: Threads,
+    records: Arc<LoggedStore>,
+    /// By key. Taken only to open a mount or subvolume that is not open yet.
+    known: Mutex<FxHashMap<u64, Known>>,
+    /// By key. It outlasts the volumes, so that a file system keeps its workers.
+    indexes: [ArcSwap<FxHashMap<u64, u16>>; SHARDS],
+    next_index: AtomicUsize,
+}
+
+/// What is remembered of a file system while it is idle.
+#[derive(Clone)]
+struct Known {
+    fs: Weak<Filesystem>,
+    device: Device,
+    path: PathBuf,
+    has_writers: bool,
+}
+
+impl FilesystemTable {
+    pub(crate) fn new(context: Arc<FsContext>, threads: &Threads, state_dir: &Path) -> Self {
+        Self {
+            context,
+            threads: threads.clone(),
+            records: Arc::new(LoggedStore::new(state_dir)),
+            known: Mutex::default(),
+            indexes: std::array::from_fn(|_| ArcSwap::default()),
+            next_index: AtomicUsize::new(0),
+        }
+    }
+
+    pub(crate) fn index_of(&self, key: u64) -> Option<u16> {
+        self.shard(key).load().get(&key).copied()
+    }
+
+    fn shard(&self, key: u64) -> &ArcSwap<FxHashMap<u64, u16>> {
+        &self.indexes[key as usize % SHARDS]
+    }
+
+    pub(crate) fn live(&self) -> Vec<Arc<Filesystem>> {
+        let known = self.known.lock();
+        known.values().filter_map(|it| it.fs.upgrade()).collect()
+    }
+
+    /// Records for good that some client may change the file system.
+    pub(crate) fn note_writers(&self, fs: &Filesystem) {
+        fs.has_writers.store(true, SeqCst);
+        if let Some(known) = self.known.lock().get_mut(&fs.fs_ids.key) {
+            known.has_writers = true;
+        }
+    }
+
+    /// The volume of `directory`. A subvolume shares the threads of the volume that it lies in.
+    /// `last_seen` tells where an earlier run found the file system with an identity.
+    pub(crate) fn open(
+        &self,
+        directory: &OwnedFd,
+        path: &Path,
+        within: Option<&Filesystem>,
+        last_seen: impl FnOnce(u64) -> Option<PathBuf>,
+    ) -> io::Result<Arc<Filesystem>> {
+        // The file system is examined with no lock held, since it may hang.
+        let (id, device) = self.identify(directory, path)?;
+        let key = self.key_for(id, device, path, last_seen);
+        let find = |known: &FxHashMap<u64, Known>| known.get(&key)?.fs.upgrade();
+        let open = find(&self.known.lock());
+        if let Some(open) = open {
+            return reuse(open, device);
+        }
+        let pools = within.map_or_else(|| FsPools::new(&self.threads), |it| Arc::clone(&it.pools));
+        let without_ids = (id, FsIds::default());
+        let context = Arc::clone(&self.context);
+        let mut fs = Filesystem::open(directory.try_clone()?, without_ids, pools, context)?;
+        fs.registry =
+            FileRegistry::if_needed(directory.as_fd(), fs.handle_source, id, &self.records)?;
+
+        let mut known = self.known.lock();
+        if let Some(open) = find(&known) {
+            drop(known);
+            return reuse(open, device);
+        }
+        let index = self.index_of(key).unwrap_or_else(|| {
+            // The last index is that of the pseudo directories.
+            let next = || (self.next_index.fetch_add(1, SeqCst) % usize::from(u16::MAX)) as u16;
+            let index = within.map_or_else(next, |fs| fs.fs_ids.index);
+            let mut indexes = FxHashMap::clone(&self.shard(key).load());
+            indexes.insert(key, index);
+            self.shard(key).store(Arc::new(indexes));
+            index
+        });
+        fs.fs_ids = FsIds {
+            index,
+            key,
+            fsid: id,
+        };
+        let has_writers = known.get(&key).is_some_and(|it| it.has_writers);
+        fs.has_writers = has_writers.into();
+        let fs = Arc::new(fs);
+        let remembered = Known {
+            fs: Arc::downgrade(&fs),
+            device,
+            path: path.into(),
+            has_writers,
+        };
+        known.insert(key, remembered);
+        Ok(fs)
+    }
+
+    /// A file system's key is its identity, unless it is the clone of one that came first. State is
+    /// kept by key, so a disk that returns under another device number gets the one that it had.
+    fn key_for(
+        &self,
+        id: u64,
+        device: Device,
+        path: &Path,
+        last_seen: impl FnOnce(u64) -> Option<PathBuf>,
+    ) -> u64 {
+        let number = fs::makedev(device.0, device.1);
+        let as_clone = stable_hash(&[&id.to_be_bytes(), &number.to_be_bytes()]);
+        let known = self.known.lock();
+        let first = known.get(&id).cloned();
+        // The original can come back under the device number that its clone had.
+        let was_clone =
+            (known.get(&as_clone)).is_some_and(|it| it.path == path || it.fs.strong_count() != 0);
+        drop(known);
+        let first_path = match first {
+            None => last_seen(id),
+            Some(first) if first.device == device => return id,
+            Some(first) if was_clone && first.path != path => return as_clone,
+            Some(first) => {
+                let open = first.fs.upgrade();
+                let now = open.and_then(|it| self.context.path_of(it.directory.as_fd()).ok());
+                Some(now.unwrap_or(first.path))
+            }
+        };
+        let is_still_there = first_path.is_some_and(|path| {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let found = fs::open(&path, flags, Mode::empty()).map_err(io::Error::from);
+            let found = found.and_then(|first| self.identify(&first, &path));
+            found.is_ok_and(|(its_id, its_device)| its_id == id && its_device != device)
+        });
+        if is_still_there { as_clone } else { id }
+    }
+
+    fn identify(&self, directory: &OwnedFd, path: &Path) -> io::Result<(u64, Device)> {
+        let device = attributes::device(&attributes::status_of(directory.as_fd())?);
+        Ok((
+            lasting_fs_id(directory.as_fd(), path, &self.records)?,
+            device,
+        ))
+    }
+}
+
+/// Two volumes never have one key, so a disk waits until its earlier attachment has been let go.
+fn reuse(open: Arc<Filesystem>, device: Device) -> io::Result<Arc<Filesystem>> {
+    if open.device == device {
+        return Ok(open);
+    }
+    open.supersede();
+    Err(Errno::AGAIN.into())
+}

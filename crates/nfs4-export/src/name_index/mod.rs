@@ -1,0 +1,227 @@
+//! Each file's parent and name, as last seen. The recent ones are in memory, and a thread of its
+//! own writes them to the state directory.
+
+mod store;
+
+pub(crate) use store::{Entry, Key};
+
+use crate::handle::{InodeKey, SubtreeId};
+use crate::name::Name;
+use crate::resolve::{MISSING_FOR, ScanCache};
+use crate::threads::{BackgroundTasks, Importance};
+use crossbeam_utils::CachePadded;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use store::NameStore;
+
+const SHARDS: usize = 64;
+/// About 50 MiB in all. As many again can wait to be written.
+const HINTS_PER_SHARD: usize = 8192;
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, PartialEq)]
+enum Hint {
+    /// For a branch, the name is its whole path.
+    Entry { parent: u64, name: Arc<[u8]> },
+    /// Its last name was removed through the server.
+    Removed { generation: u64, since: Instant },
+}
+
+#[derive(Default)]
+struct Shard {
+    hints: IndexMap<Key, Hint, FxBuildHasher>,
+    unwritten: Vec<(Key, Option<Entry>)>,
+}
+
+pub(crate) struct Hints {
+    shards: Box<[CachePadded<Mutex<Shard>>]>,
+    store: NameStore,
+    /// By file system, how many files have been stored that pruning has yet to make up for.
+    new: Mutex<FxHashMap<u64, usize>>,
+}
+
+pub(crate) struct NameIndex {
+    pub(crate) hints: Arc<Hints>,
+    /// For where the hints lead nowhere.
+    pub(crate) scans: ScanCache,
+    writer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+impl NameIndex {
+    pub(crate) fn start(state_dir: &Path, background: BackgroundTasks) -> std::io::Result<Self> {
+        let hints = Arc::new(Hints {
+            shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
+            store: NameStore::new(state_dir),
+            new: Mutex::default(),
+        });
+        let ((stop, stopped), written) = (mpsc::channel(), Arc::clone(&hints));
+        let writer = thread::Builder::new()
+            .name("nfs4d-names".into())
+            .spawn(move || {
+                let task = background.add("names", Importance::Auxiliary);
+                while stopped.recv_timeout(WRITE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    task.restartable_step(|| written.write());
+                }
+                written.write();
+            })?;
+        Ok(Self {
+            hints,
+            scans: ScanCache::default(),
+            writer: Some((stop, writer)),
+        })
+    }
+
+    pub(crate) fn note_entry(&self, file_system: u64, parent: u64, name: Name<'_>, inode: u64) {
+        let name = name.as_bytes().into();
+        self.hints
+            .put(Key::File(file_system, inode), Hint::Entry { parent, name });
+    }
+
+    pub(crate) fn note_removed(&self, key: InodeKey) {
+        let (generation, since) = (key.generation, Instant::now());
+        self.hints.put(
+            Key::File(key.file_system, key.inode),
+            Hint::Removed { generation, since },
+        );
+    }
+
+    pub(crate) fn note_subtree(&self, id: SubtreeId, path: &Path) {
+        let name = path.as_os_str().as_bytes().into();
+        self.hints
+            .put(Key::Subtree(id), Hint::Entry { parent: 0, name });
+    }
+
+    pub(crate) fn subtree_path(&self, id: SubtreeId) -> Option<PathBuf> {
+        let (_, path) = self.hints.entry(Key::Subtree(id))?;
+        Some(OsStr::from_bytes(&path).into())
+    }
+
+    pub(crate) fn was_just_removed(&self, key: InodeKey) -> bool {
+        matches!(
+            self.hints.recent(Key::File(key.file_system, key.inode)),
+            Some(Hint::Removed { generation, since })
+                if generation == key.generation && since.elapsed() < MISSING_FOR
+        )
+    }
+
+    /// The names that led from the inode `root` down to a file.
+    pub(crate) fn path_from(&self, root: u64, file: InodeKey) -> Option<Vec<Arc<[u8]>>> {
+        let (mut names, mut inode) = (Vec::new(), file.inode);
+        // Hints that have gone out of date can form a loop.
+        let mut passed = FxHashSet::default();
+        while inode != root {
+            let (parent, name) = self
+                .hints
+                .entry(Key::File(file.file_system, inode))
+                .filter(|_| passed.insert(inode))?;
+            names.push(name);
+            inode = parent;
+        }
+        names.reverse();
+        Some(names)
+    }
+}
+
+impl Drop for NameIndex {
+    fn drop(&mut self) {
+        if let Some((stop, writer)) = self.writer.take() {
+            drop(stop);
+            let _ = writer.join();
+        }
+    }
+}
+
+impl Hints {
+    fn shard(&self, key: Key) -> &Mutex<Shard> {
+        &self.shards[key.number() as usize % SHARDS]
+    }
+
+    fn put(&self, key: Key, hint: Hint) {
+        let mut shard = self.shard(key).lock();
+        if shard.hints.get(&key) == Some(&hint) {
+            return;
+        }
+        // A hint that is dropped costs a search at worst.
+        if shard.unwritten.len() < HINTS_PER_SHARD {
+            let entry = match &hint {
+                Hint::Entry { parent, name } => Some((*parent, Arc::clone(name))),
+                Hint::Removed { .. } => None,
+            };
+            shard.unwritten.push((key, entry));
+        }
+        if shard.hints.insert(key, hint).is_none() && shard.hints.len() > HINTS_PER_SHARD {
+            shard
+                .hints
+                .swap_remove_index(key.number() as usize / SHARDS % HINTS_PER_SHARD);
+        }
+    }
+
+    pub(crate) fn put_number(&self, key: Key, number: u64) {
+        let (parent, name) = (number, Arc::default());
+        self.put(key, Hint::Entry { parent, name });
+    }
+
+    /// Drops a stored hint, unless another has replaced it.
+    pub(crate) fn forget(&self, key: Key, parent: u64, name: &Arc<[u8]>) {
+        let (mut shard, name) = (self.shard(key).lock(), Arc::clone(name));
+        let outdated = Hint::Entry { parent, name };
+        if shard.unwritten.len() < HINTS_PER_SHARD
+            && shard.hints.get(&key).is_none_or(|it| *it == outdated)
+        {
+            shard.hints.swap_remove(&key);
+            shard.unwritten.push((key, None));
+        }
+    }
+
+    /// Takes a number within `batch` off the count of new files.
+    pub(crate) fn take_new(&self, file_system: u64, batch: Range<usize>) -> Option<usize> {
+        let mut new = self.new.lock();
+        let count = new.get_mut(&file_system).filter(|it| **it >= batch.start)?;
+        let taken = batch.end.min(*count);
+        *count -= taken;
+        Some(taken)
+    }
+
+    /// Up to `count` stored files. Each call goes on where the last one stopped, round and round.
+    pub(crate) fn next_stored(&self, file_system: u64, count: usize) -> Vec<(u64, Entry)> {
+        let start = self.entry(Key::Cursor(file_system)).map_or(0, |it| it.0);
+        let mut files = self.store.files(file_system, start, count);
+        let wrapped = self.store.files(file_system, 0, count - files.len());
+        files.extend(wrapped.into_iter().filter(|(inode, _)| *inode < start));
+        if let Some((last, _)) = files.last() {
+            self.put_number(Key::Cursor(file_system), last.wrapping_add(1));
+        }
+        files
+    }
+
+    fn recent(&self, key: Key) -> Option<Hint> {
+        self.shard(key).lock().hints.get(&key).cloned()
+    }
+
+    pub(crate) fn entry(&self, key: Key) -> Option<Entry> {
+        match self.recent(key) {
+            Some(Hint::Entry { parent, name }) => Some((parent, name)),
+            Some(Hint::Removed { .. }) => None,
+            None => self.store.get(key),
+        }
+    }
+
+    fn write(&self) {
+        let changes: Vec<_> = (self.shards.iter())
+            .flat_map(|shard| std::mem::take(&mut shard.lock().unwritten))
+            .collect();
+        if !changes.is_empty() {
+            let count = |file_system| *self.new.lock().entry(file_system).or_default() += 1;
+            self.store.apply(&changes, count);
+        }
+    }
+}

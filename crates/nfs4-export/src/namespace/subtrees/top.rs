@@ -1,0 +1,172 @@
+//! Reaching an export's root directory, by its path or for a handle.
+
+use crate::attributes;
+use crate::error::{Error, Result};
+use crate::export_table::{Export, OpenSubtree, PathTarget, PseudoFs, has_mount_point};
+use crate::fs::{InodeLocation, Node};
+use crate::handle::{FsIds, Handle, HandleKind};
+use crate::namespace::CrossingTarget;
+use crate::ops::Exports;
+use crate::policy::Peer;
+use crate::threads::Wait;
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+impl Exports {
+    /// The handle that a client starts from.
+    pub fn root(&self, peer: &Peer, wait: Wait) -> Result<Handle> {
+        Ok(self.root_node(peer, wait)?.handle().clone())
+    }
+
+    /// The directory above all exports, which is on no disk.
+    pub fn pseudo_root(&self) -> Handle {
+        self.table.load().pseudo_root().pseudo.handle().clone()
+    }
+
+    pub(crate) fn root_node(&self, peer: &Peer, wait: Wait) -> Result<Node> {
+        let table = self.table.load();
+        for export in table.roots_for(peer) {
+            if let Some(root) = self.enter(export, wait)? {
+                return Ok(root);
+            }
+        }
+        Ok(table.pseudo_root().pseudo.clone())
+    }
+
+    /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
+    pub(crate) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
+        match self.root_of(export, Wait::Never) {
+            Err(Error::WouldBlock) if wait != Wait::Never => {
+                let beyond =
+                    CrossingTarget::Export(FxBuildHasher.hash_one(&export.source.spec.path));
+                self.crossing_locks
+                    .run(beyond, || self.root_of(export, wait))
+            }
+            root => root,
+        }
+    }
+
+    fn root_of(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
+        let open = open_top(export).filter(|top| self.check_top(export, top, wait));
+        let top = open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))?;
+        Ok(top.map(|top| top.root_node.clone()))
+    }
+
+    /// The branch at the root of a handle's export, if that is the root that the handle was made under.
+    pub(crate) fn top_subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
+        let table = self.table.load();
+        let export = table.export(handle.export_id()).ok_or(Error::Stale)?;
+        let is_current = |top: &Arc<OpenSubtree>| {
+            top.is_checked()
+                || self.is_still_mounted(export, top, wait)
+                || (answers(top, wait) && self.check_top(export, top, wait))
+        };
+        let open = open_top(export).filter(is_current);
+        match open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))? {
+            Some(top) if top.root.export_id() == handle.export_id() => Ok(top),
+            _ => {
+                let mounts = self.mounts.current(wait)?;
+                let point = table.mount_points.get(&handle.export_id());
+                let is_away = point.is_some_and(|point| !mounts.has_disk_at(point));
+                Err(if is_away {
+                    Error::Unavailable
+                } else {
+                    Error::Stale
+                })
+            }
+        }
+    }
+
+    /// Spares requests that are spread over many exports a check of each one's path.
+    fn is_still_mounted(&self, export: &Export, top: &OpenSubtree, wait: Wait) -> bool {
+        let parent = export.parent.as_ref().filter(|_| top.fs.is_local());
+        let checked_at = parent.and_then(|it| it.check(&self.mounts, wait));
+        checked_at.is_some_and(|at| top.accept_parents_check(at, self.mounts.generation()))
+    }
+
+    /// Whether the export's path still leads to `top`.
+    fn check_top(&self, export: &Export, top: &OpenSubtree, wait: Wait) -> bool {
+        let spec = &export.source.spec;
+        self.mounts.poll();
+        let generation = self.mounts.generation();
+        let is_there = top.fs.check_wait(wait).is_ok()
+            && InodeLocation::at(&spec.path, wait) == Some(top.location())
+            && has_mount_point(spec, wait);
+        if is_there {
+            top.note_own_check(generation);
+        }
+        is_there
+    }
+
+    fn reopen_top(&self, export: &Export, wait: Wait) -> Result<Option<Arc<OpenSubtree>>> {
+        if wait == Wait::Never {
+            return Err(Error::WouldBlock);
+        }
+        self.follow(&export.source)?;
+        let (table, found) = (self.table.load(), export.source.target());
+        // Only the table knows whether it is refused as a clone.
+        let pseudo_node = table
+            .pseudo_node_at(found.path())
+            .and_then(|pseudo_node| pseudo_node.export());
+        match (pseudo_node.map(|export| &export.target), &found) {
+            (Some(PathTarget::Root(served)), PathTarget::Root(root))
+                if served.handle == root.handle =>
+            {
+                let top = root.subtrees.get(root.handle.subtree_id());
+                top.map(Some).ok_or(Error::Delay)
+            }
+            (Some(PathTarget::Nothing(unserved)), _) if unserved.is_away => Err(Error::Unavailable),
+            (Some(PathTarget::Nothing(_)), _) => Ok(None),
+            // A reload has come in between.
+            _ => Err(Error::Delay),
+        }
+    }
+
+    /// What is known of a handle's file system without a system call.
+    pub(crate) fn fs_ids_of(&self, handle: &Handle) -> Result<FsIds> {
+        let table = self.table.load();
+        let (export_id, subtree) = (handle.export_id(), handle.subtree_id());
+        if handle.kind() == HandleKind::Pseudo {
+            let pseudo_node = table.pseudo_nodes.get(&export_id).ok_or(Error::Stale);
+            return pseudo_node.map(|_| PseudoFs::FS_IDS);
+        }
+        if table.export(export_id).is_none() {
+            let mut roots = table.exports.iter().filter_map(|export| export.root());
+            let may_be_awaited = table.awaits_unknown_disk
+                && !table.mount_points.contains_key(&export_id)
+                && !roots.any(|root| root.file_system() == subtree.file_system);
+            return Err(if may_be_awaited {
+                Error::Unavailable
+            } else {
+                Error::Stale
+            });
+        }
+        let root = table.origins.get(&export_id);
+        Ok(match root {
+            _ if handle.kind() != HandleKind::File => PseudoFs::FS_IDS,
+            Some(root) if root.subtree == subtree => root.fs_ids,
+            _ => {
+                let around = root.map_or(PseudoFs::FS_IDS, |root| root.fs_ids);
+                let index = self.filesystems.index_of(subtree.file_system);
+                FsIds {
+                    index: index.unwrap_or(around.index),
+                    key: subtree.file_system,
+                    fsid: subtree.file_system,
+                }
+            }
+        })
+    }
+}
+
+fn open_top(export: &Export) -> Option<Arc<OpenSubtree>> {
+    let root = export.root()?;
+    root.subtrees.get(root.handle.subtree_id())
+}
+
+/// A FUSE mount whose daemon has died stays at its path, and must be let go to be unmounted.
+pub(crate) fn answers(subtree: &OpenSubtree, wait: Wait) -> bool {
+    subtree.fs.is_local()
+        || (wait != Wait::Never && attributes::status_of(subtree.directory.as_fd()).is_ok())
+}

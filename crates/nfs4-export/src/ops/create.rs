@@ -1,0 +1,451 @@
+//! Making files.
+
+use super::{Applied, Exports, NewAttributes, NewTime};
+use crate::access::Need;
+use crate::acl::StoredAcl;
+use crate::attributes::{self, Device, FileType, Timestamp};
+use crate::change::ChangeInfo;
+use crate::credentials::{ExportCaller, clear_umask};
+use crate::durability::Flush;
+use crate::error::{Error, Result};
+use crate::fs::{Node, OpenedFile};
+use crate::instruments::run_hook;
+use crate::name::Name;
+use crate::threads::{MayWait, Wait};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+/// What creating a regular file does if the name exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateMode {
+    /// Return that file, untouched.
+    Unchecked,
+    /// Fail with `Exist`.
+    Guarded,
+    /// Fail with `Exist`, unless a create with this verifier made it. The verifier is kept in the
+    /// file's atime and mtime until the client sets those.
+    Exclusive([u8; 8]),
+}
+
+/// Anything but a regular file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewFile<'a> {
+    Directory,
+    Symlink(&'a [u8]),
+    Fifo,
+    Socket,
+    BlockDevice(Device),
+    CharacterDevice(Device),
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct Created {
+    pub node: Node,
+    /// Whether this request made the file, now or in an earlier try. If not, no right to the file
+    /// has been checked.
+    pub is_new: bool,
+    /// Whether the name was taken already, if only by an earlier try.
+    pub existed: bool,
+    pub directory_change: ChangeInfo,
+    pub applied: Applied,
+    /// To be awaited for an existing file too.
+    pub flush: Flush,
+    /// The caller's [`Node::creator_token`], which lasts until the open has one.
+    pub creator: Option<Arc<()>>,
+}
+
+/// Shares out a new file's attributes between the call that makes it and those that follow.
+struct CreatePlan {
+    initial_mode: Mode,
+    afterwards: NewAttributes,
+    applied: Applied,
+    /// Setuid and setgid bits that must wait until the file's owner and group are known.
+    deferred_bits: u32,
+}
+
+impl CreatePlan {
+    fn new(caller: &ExportCaller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
+        asked.validate()?;
+        let mut mode = asked.mode.unwrap_or(default_mode);
+        let deferred_bits = match caller.has_forbidden_bits() {
+            true => mode & (Mode::SUID | Mode::SGID).bits(),
+            false => 0,
+        };
+        mode &= !deferred_bits;
+        // As in knfsd, only root chooses a new file's owner and group.
+        let mut afterwards = NewAttributes {
+            size: asked.size.filter(|&size| size != 0),
+            mode: None,
+            uid: asked.uid.filter(|_| caller.is_root()),
+            gid: asked.gid.filter(|_| caller.is_root()),
+            ..asked.clone()
+        };
+        let mut initial_mode = Mode::from_raw_mode(mode);
+        if afterwards.uid.is_some() || afterwards.gid.is_some() {
+            // Nobody gets in until the file is in the right hands.
+            initial_mode &= Mode::RWXU;
+            afterwards.mode = Some(mode);
+        }
+        if asked.acl.is_some() {
+            // Nor until it has its ACL.
+            initial_mode -= Mode::RWXG | Mode::RWXO;
+        }
+        let mut applied = Applied::empty();
+        applied.set(Applied::ACL, asked.acl.is_some());
+        applied.set(Applied::SIZE, asked.size.is_some());
+        applied.set(Applied::MODE, asked.mode.is_some());
+        applied.set(Applied::UID, afterwards.uid.is_some());
+        applied.set(Applied::GID, afterwards.gid.is_some());
+        applied.set(Applied::ATIME, asked.atime.is_some());
+        applied.set(Applied::MTIME, asked.mtime.is_some());
+        Ok(Self {
+            initial_mode,
+            afterwards,
+            applied,
+            deferred_bits,
+        })
+    }
+
+    /// Refuses an ACL before there is a file to take back.
+    fn check_acl(&self, file_type: FileType, directory: &Node) -> Result<()> {
+        match &self.afterwards.acl {
+            Some(aces) => StoredAcl::for_file(aces, file_type, directory).map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The atime and mtime that hold a verifier. Some file systems cannot store the top bit.
+fn verifier_times(verifier: [u8; 8]) -> (Timestamp, Timestamp) {
+    let halves = u64::from_be_bytes(verifier);
+    let time = |half: u64| Timestamp {
+        seconds: (half & 0x7fff_ffff) as i64,
+        nanoseconds: 0,
+    };
+    (time(halves), time(halves >> 32))
+}
+
+impl Exports {
+    /// Makes a regular file, or finds the existing one. That is never truncated or changed.
+    pub fn create_file(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        how: CreateMode,
+        attributes: &NewAttributes,
+        may_wait: MayWait,
+    ) -> Result<Created> {
+        may_wait.check();
+        directory.require_traversable()?;
+        if how == CreateMode::Unchecked && caller.options().read_only {
+            return self.find_without_creating(caller, directory, name);
+        }
+        let mut attributes = attributes.clone();
+        if let CreateMode::Exclusive(verifier) = how {
+            let (atime, mtime) = verifier_times(verifier);
+            (attributes.atime, attributes.mtime) =
+                (Some(NewTime::At(atime)), Some(NewTime::At(mtime)));
+        }
+        let plan = CreatePlan::new(caller, &attributes, 0o600)?;
+        self.prepare_to_create(caller, directory, name)?;
+        plan.check_acl(FileType::Regular, directory)?;
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        let made = self.make(caller, directory, name, &plan, || {
+            let flags =
+                OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            fs::openat(directory.fd(), name.as_bytes(), flags, plan.initial_mode).map(Some)
+        });
+        let existed = made.is_err();
+        let (node, is_new) = match made {
+            Err(Error::Exist) if how != CreateMode::Guarded && is_mount_point(directory, name) => {
+                drop(update);
+                return match how {
+                    CreateMode::Unchecked => self.find_without_creating(caller, directory, name),
+                    _ => Err(Error::Exist),
+                };
+            }
+            Err(Error::Exist) if how != CreateMode::Guarded => {
+                let found = self.existing_file(caller, directory, name, how, &attributes)?;
+                (
+                    self.adopt_entry(directory, name, found),
+                    how != CreateMode::Unchecked,
+                )
+            }
+            made => (made?, true),
+        };
+        let creator = match existed {
+            true => node.creator_token(caller),
+            false => node.access_cache().note_creator(caller),
+        };
+        let after = directory.change()?;
+        drop(update);
+
+        node.require_regular()?;
+        Ok(Created {
+            is_new,
+            existed,
+            directory_change: ChangeInfo { before, after },
+            applied: if is_new {
+                plan.applied
+            } else {
+                Applied::empty()
+            },
+            flush: Flush::of_creation(caller, directory, &node),
+            creator,
+            node,
+        })
+    }
+
+    /// Makes anything but a regular file. A size is ignored, as is a symlink's ACL.
+    pub fn create(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        file: NewFile<'_>,
+        attributes: &NewAttributes,
+        may_wait: MayWait,
+    ) -> Result<Created> {
+        may_wait.check();
+        directory.require_directory()?;
+        let default_mode = if file == NewFile::Directory {
+            0o700
+        } else {
+            0o600
+        };
+        let plan = CreatePlan::new(
+            caller,
+            &NewAttributes {
+                size: None,
+                acl: attributes
+                    .acl
+                    .clone()
+                    .filter(|_| !matches!(file, NewFile::Symlink(_))),
+                ..*attributes
+            },
+            default_mode,
+        )?;
+        self.prepare_to_create(caller, directory, name)?;
+        let file_type = match file {
+            NewFile::Directory => FileType::Directory,
+            _ => FileType::Regular,
+        };
+        plan.check_acl(file_type, directory)?;
+        // The ACL goes on whatever has the name by then, which could be the server's user's own file.
+        if plan.afterwards.acl.is_some() && caller.keeps_servers_uid() {
+            return Err(Error::Perm);
+        }
+
+        let update = directory.lock_for_update();
+        let before = directory.change()?;
+        let node = self.make(caller, directory, name, &plan, || {
+            make_special(directory, name, file, plan.initial_mode).map(|()| None)
+        })?;
+        let after = directory.change()?;
+        drop(update);
+
+        Ok(Created {
+            is_new: true,
+            existed: false,
+            directory_change: ChangeInfo { before, after },
+            applied: plan.applied,
+            flush: Flush::of_metadata(caller, &[&node, directory]),
+            creator: None,
+            node,
+        })
+    }
+
+    /// Programs such as flock(1) pass `O_CREAT` even to read, which a read-only export allows.
+    fn find_without_creating(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<Created> {
+        let node = match self.lookup(caller, directory, name, Wait::allowed()) {
+            Err(Error::NoEnt) => Err(Error::ReadOnly),
+            found => found,
+        }?;
+        node.require_regular()?;
+        let change = directory.change()?;
+        Ok(Created {
+            node,
+            is_new: false,
+            existed: true,
+            directory_change: ChangeInfo {
+                before: change,
+                after: change,
+            },
+            applied: Applied::empty(),
+            flush: Flush::ready(),
+            creator: None,
+        })
+    }
+
+    fn prepare_to_create(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+    ) -> Result<()> {
+        caller.require_writable()?;
+        self.cache.make_room(directory.fs(), Wait::allowed())?;
+        clear_umask();
+        run_hook!(directory.fs(), Create { name: name })
+    }
+
+    /// Runs `system_call` as the caller and completes what it made, or else removes that. The
+    /// directory is locked, so no other create finds a file that lacks its verifier.
+    fn make(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        plan: &CreatePlan,
+        system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
+    ) -> Result<Node> {
+        self.credentials
+            .act_for(caller, Need::Create { directory, name }, || {
+                let opened = system_call()?;
+                let completed = self.complete(caller, directory, name, opened, plan);
+                if completed.is_err() {
+                    // The first error is the one to report.
+                    let _ = fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::empty())
+                        .or_else(|_| {
+                            fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::REMOVEDIR)
+                        });
+                }
+                directory.note_change();
+                completed
+            })
+    }
+
+    fn complete(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        opened: Option<OwnedFd>,
+        plan: &CreatePlan,
+    ) -> Result<Node> {
+        let found = match opened {
+            Some(fd) => {
+                let status = attributes::status_of(fd.as_fd())?;
+                OpenedFile {
+                    read_write: true,
+                    ..self.identify_entry(directory, name, fd, status)?
+                }
+            }
+            None => self.find_entry(directory, name)?,
+        };
+        let (made_mode, is_opened) = (u32::from(found.status.stx_mode) & 0o7777, found.read_write);
+        let ids = (found.status.stx_uid, found.status.stx_gid);
+        let node = self.adopt_entry(directory, name, found);
+        let mut afterwards = plan.afterwards.clone();
+        if node.file_type() == FileType::Directory {
+            afterwards.mode = afterwards
+                .mode
+                .map(|mode| mode | (made_mode & Mode::SGID.bits()));
+        }
+        if is_opened {
+            let bits = plan.deferred_bits & !caller.forbidden_bits(FileType::Regular, ids);
+            if bits != 0 {
+                afterwards.mode = Some(afterwards.mode.unwrap_or(made_mode) | bits);
+            }
+        }
+        if afterwards != NewAttributes::default() {
+            let writer = node.descriptors().cached_writer();
+            afterwards.apply(&node, writer.as_deref(), &mut Applied::empty())?;
+            node.note_change();
+        }
+        Ok(node)
+    }
+
+    /// The file that stopped a create, if the create may use it. The create has just checked that
+    /// the caller may search the directory.
+    fn existing_file(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        how: CreateMode,
+        asked: &NewAttributes,
+    ) -> Result<OpenedFile> {
+        let found = self
+            .find_entry(directory, name)
+            .map_err(|error| match error {
+                // Either it is the state directory, or a local program has just removed it.
+                Error::NoEnt if self.is_state_dir(directory, name) => Error::Access,
+                Error::NoEnt => Error::Delay,
+                _ => error,
+            })?;
+        if let CreateMode::Exclusive(verifier) = how {
+            let (atime, mtime) = verifier_times(verifier);
+            let status = &found.status;
+            let is_creator = || {
+                let node = self.cache.get(&found.handle.key());
+                node.is_some_and(|node| caller.is_creator_of(&node))
+            };
+            let is_retry = attributes::file_type(status) == FileType::Regular
+                && (status.stx_atime.tv_sec, status.stx_mtime.tv_sec)
+                    == (atime.seconds, mtime.seconds)
+                && status.stx_size == asked.size.unwrap_or(0)
+                && (caller.is_root() || caller.surely_has_uid(status.stx_uid) || is_creator());
+            if !is_retry {
+                return Err(Error::Exist);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
+        fs::statx(
+            directory.fd(),
+            name.as_bytes(),
+            AtFlags::SYMLINK_NOFOLLOW,
+            fs::StatxFlags::INO,
+        )
+        .is_ok_and(|status| self.state_dir.is(&status))
+    }
+}
+
+fn is_mount_point(directory: &Node, name: Name<'_>) -> bool {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+    let status = fs::statx(
+        directory.fd(),
+        name.as_bytes(),
+        flags,
+        fs::StatxFlags::empty(),
+    );
+    status.is_ok_and(|status| attributes::is_mount_root(&status))
+}
+
+fn make_special(
+    directory: &Node,
+    name: Name<'_>,
+    file: NewFile<'_>,
+    mode: Mode,
+) -> rustix::io::Result<()> {
+    let (directory, name) = (directory.fd(), name.as_bytes());
+    // The kernel has 12 bits for the major number and 20 for the minor, and drops the rest.
+    let number = |Device { major, minor }| {
+        let fits = major < 1 << 12 && minor < 1 << 20;
+        fits.then(|| fs::makedev(major, minor))
+            .ok_or(rustix::io::Errno::INVAL)
+    };
+    let (file_type, device) = match file {
+        NewFile::Directory => return fs::mkdirat(directory, name, mode),
+        NewFile::Symlink([]) => return Err(rustix::io::Errno::INVAL),
+        NewFile::Symlink(text) => return fs::symlinkat(text, directory, name),
+        NewFile::Fifo => (fs::FileType::Fifo, 0),
+        NewFile::Socket => (fs::FileType::Socket, 0),
+        NewFile::BlockDevice(device) => (fs::FileType::BlockDevice, number(device)?),
+        NewFile::CharacterDevice(device) => (fs::FileType::CharacterDevice, number(device)?),
+    };
+    fs::mknodat(directory, name, file_type, mode, device)
+}

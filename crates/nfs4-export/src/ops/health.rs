@@ -1,0 +1,47 @@
+//! Finding out whether an export's file system works.
+
+use crate::namespace::ServedExport;
+use crate::resolve::DIRECTORY_FLAGS;
+use rustix::fs::{self, Dir, Mode, OFlags};
+use rustix::io::Errno;
+use std::io;
+use std::os::fd::OwnedFd;
+
+impl ServedExport {
+    /// Lists the root, and if any client may write, makes and syncs an unnamed file in it: a frozen
+    /// file system still answers reads. It waits for as long as the file system does.
+    pub fn check_health(&self) -> io::Result<()> {
+        let root =
+            fs::open(&self.spec.path, DIRECTORY_FLAGS, Mode::empty()).map_err(
+                |errno| match errno {
+                    Errno::NOENT => io::Error::other("it has been removed"),
+                    _ => failed_to("open it")(errno),
+                },
+            )?;
+        Dir::read_from(&root)
+            .and_then(|mut entries| entries.next().transpose())
+            .map_err(failed_to("list it"))?;
+        if !self.spec.has_writers() {
+            return Ok(());
+        }
+        match write_unnamed_file(&root) {
+            // Clients can still use a file system that is full, has no unnamed files, or has a root
+            // that the server may not write. A frozen one waits before it says any of these.
+            Err(Errno::NOSPC | Errno::DQUOT | Errno::OPNOTSUPP | Errno::ACCESS | Errno::PERM) => {
+                Ok(())
+            }
+            outcome => outcome.map_err(failed_to("write to it")),
+        }
+    }
+}
+
+fn write_unnamed_file(directory: &OwnedFd) -> rustix::io::Result<()> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = fs::openat(directory, c".", flags, Mode::empty())?;
+    rustix::io::write(&file, b"nfs4d")?;
+    fs::fsync(file)
+}
+
+fn failed_to(step: &'static str) -> impl Fn(Errno) -> io::Error {
+    move |errno| io::Error::new(errno.kind(), format!("cannot {step}: {errno}"))
+}

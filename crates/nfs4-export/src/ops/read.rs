@@ -1,0 +1,154 @@
+//! Reading the contents of files.
+//!
+//! Descriptors are shared, so every call checks its caller. The user who opened the file passes
+//! whatever its mode is now, and so, as in knfsd, does its owner.
+
+use super::Exports;
+use super::buffers::Buffer;
+use crate::credentials::ExportCaller;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::instruments::run_hook;
+use crate::sys;
+use crate::threads::Wait;
+use bytes::Bytes;
+use rustix::fs::{Access, Statx};
+use std::os::fd::{AsFd, BorrowedFd};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Data {
+    pub bytes: Bytes,
+    /// Whether the bytes reach the end of the file.
+    pub eof: bool,
+}
+
+/// The bytes that a READ asks for.
+#[derive(Clone, Copy)]
+struct ReadRange<'a> {
+    file: BorrowedFd<'a>,
+    offset: u64,
+    count: usize,
+}
+
+impl ReadRange<'_> {
+    fn bytes(self) -> std::ops::Range<u64> {
+        self.offset..self.offset.saturating_add(self.count as u64)
+    }
+
+    /// Copies them from a file of `size` bytes.
+    fn copy(self, size: u64, wait: Wait) -> Result<Data> {
+        let left = size.saturating_sub(self.offset);
+        let count = left.min(self.count as u64) as usize;
+        let mut eof = count as u64 == left;
+        let mut buffer = Buffer::with_capacity(count);
+        while buffer.0.len() < count {
+            let done = buffer.0.len();
+            let read = sys::read_appending(
+                self.file,
+                &mut buffer.0,
+                count - done,
+                self.offset + done as u64,
+                wait == Wait::Never,
+            );
+            // Short or refused, a read that may not wait says nothing about the file.
+            if wait == Wait::Never && read != Ok(count) {
+                return Err(Error::WouldBlock);
+            }
+            if read? == 0 {
+                eof = true;
+                break;
+            }
+        }
+        Ok(Data {
+            bytes: buffer.freeze(),
+            eof,
+        })
+    }
+}
+
+impl Exports {
+    /// Reads `count` bytes, or up to the end of the file. The caller bounds `count`.
+    ///
+    /// It sees all of a concurrent write or none, and holds up no write while it waits for the disk.
+    pub fn read(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        offset: u64,
+        count: usize,
+        wait: Wait,
+    ) -> Result<Data> {
+        node.require_regular()?;
+        node.fs().check_wait(wait)?;
+        let cached = node.descriptors().cached(false);
+        if wait == Wait::Never && cached.is_none() {
+            return Err(Error::WouldBlock);
+        }
+        let ranges = node.range_locks();
+        let read_seq = ranges.read_seq();
+        let status = self.status_for_reader(caller, node, wait)?;
+        let size = status.stx_size;
+        if offset >= size || count == 0 {
+            return Ok(Data {
+                bytes: Bytes::new(),
+                eof: offset >= size,
+            });
+        }
+        let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
+        let wanted = ReadRange {
+            file: reader.as_fd(),
+            offset,
+            count,
+        };
+        let mounts = self.mounts.generation();
+        if wait == Wait::Never {
+            if reader.atime.may_update(&status, mounts)
+                || sys::read_may_start_io(wanted.file, wanted.bytes(), size)
+            {
+                return Err(Error::WouldBlock);
+            }
+        } else {
+            if node.fs().is_local() {
+                reader.atime.learn(wanted.file, mounts);
+            }
+            run_hook!(node.fs(), Read { file: node.key() })?;
+        }
+
+        let must_map = wait != Wait::Never
+            && node.fs().reads_block_writes()
+            && !self.is_read_only_for_all(node);
+        let is_warm = must_map
+            && sys::fault_in(
+                wanted.file,
+                offset,
+                (size - offset).min(count as u64) as usize,
+            )
+            .is_ok();
+        if !is_warm && (read_seq.is_some() || wait != Wait::Never) {
+            // If a write gets in between, this has at least brought the pages in.
+            let data = wanted.copy(size, wait)?;
+            if ranges.is_unchanged_since(read_seq) {
+                return Ok(data);
+            }
+        }
+        let _held = match wait {
+            Wait::Never => ranges.try_read(wanted.bytes()).ok_or(Error::WouldBlock)?,
+            Wait::Allowed(_) => ranges.read(wanted.bytes()),
+        };
+        wanted.copy(node.status()?.stx_size, wait)
+    }
+
+    /// The file's attributes, if the caller may read it.
+    pub(crate) fn status_for_reader(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        wait: Wait,
+    ) -> Result<Statx> {
+        let status = node.status()?;
+        if !caller.has_open_for(Access::READ_OK) && !caller.surely_owns(node, &status) {
+            self.require_access(caller, (node, &status), Access::READ_OK, wait)?;
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,188 @@
+//! Reading without a copy: the page cache's own pages go into a pipe, and from there to a socket.
+//!
+//! The pages can change until the client has them, so this is only for files that no client writes.
+
+use super::Exports;
+use crate::credentials::ExportCaller;
+use crate::error::Result;
+use crate::fs::Node;
+use crate::instruments::run_hook;
+use crate::threads::MayWait;
+use crossbeam_queue::ArrayQueue;
+use rustix::io::Errno;
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+/// Each takes two descriptors. While all are in use, reads are copied.
+const MAX_PIPES: usize = 32;
+/// The most that the kernel gives a process without privileges, by default.
+const PIPE_BYTES: usize = 1 << 20;
+/// Readers or file systems that fall into one bucket share a count, which at worst costs a copy.
+const BUCKETS: usize = 1021;
+
+struct Pipe {
+    exit: OwnedFd,
+    entry: OwnedFd,
+}
+
+pub(crate) struct Pipes {
+    empty: ArrayQueue<Pipe>,
+    made: AtomicUsize,
+    /// A reader that leaves its replies unread keeps its pipes, and so does a disk that has stalled.
+    by_reader: Counts,
+    being_filled_by_file_system: Counts,
+}
+
+struct Counts([AtomicU8; BUCKETS]);
+
+impl Counts {
+    fn new() -> Self {
+        Self([const { AtomicU8::new(0) }; BUCKETS])
+    }
+
+    fn of(&self, holder: u64) -> &AtomicU8 {
+        &self.0[(holder % BUCKETS as u64) as usize]
+    }
+}
+
+impl Pipes {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            empty: ArrayQueue::new(MAX_PIPES),
+            made: AtomicUsize::new(0),
+            by_reader: Counts::new(),
+            being_filled_by_file_system: Counts::new(),
+        })
+    }
+
+    /// Nobody gets more than three quarters of what the others leave.
+    fn has_one_for(&self, held: &AtomicU8) -> bool {
+        let in_use = self.made.load(Relaxed).saturating_sub(self.empty.len());
+        usize::from(held.load(Relaxed)) < 3 * MAX_PIPES.saturating_sub(in_use)
+    }
+
+    fn take(&self) -> Option<Pipe> {
+        self.empty.pop().or_else(|| {
+            let count_one = |made| (made < MAX_PIPES).then_some(made + 1);
+            self.made.fetch_update(Relaxed, Relaxed, count_one).ok()?;
+            let Ok((exit, entry)) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
+            else {
+                self.made.fetch_sub(1, Relaxed);
+                return None;
+            };
+            // This refusal would only be repeated, so the attempt stays counted.
+            pipe::fcntl_setpipe_size(&entry, PIPE_BYTES).ok()?;
+            Some(Pipe { exit, entry })
+        })
+    }
+}
+
+/// Bytes of a file that wait in a pipe.
+pub struct Spliced {
+    pipe: Option<Pipe>,
+    pool: Arc<Pipes>,
+    reader: u64,
+    left: usize,
+    /// Whether the bytes reach the end of the file.
+    pub eof: bool,
+}
+
+impl Spliced {
+    /// How many have yet to be sent.
+    pub fn remaining(&self) -> usize {
+        self.left
+    }
+
+    /// Moves as many as fit to a socket that does not block, and says how many that was.
+    pub fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
+        let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        let sent = pipe::splice(
+            &pipe.exit,
+            None,
+            socket,
+            None,
+            self.left,
+            SpliceFlags::NONBLOCK,
+        )?;
+        self.left -= sent;
+        Ok(sent)
+    }
+}
+
+impl Drop for Spliced {
+    fn drop(&mut self) {
+        self.pool.by_reader.of(self.reader).fetch_sub(1, Relaxed);
+        let reusable = self.pipe.take().filter(|_| self.left == 0);
+        if reusable.is_none_or(|pipe| self.pool.empty.push(pipe).is_err()) {
+            self.pool.made.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Exports {
+    /// Whether no client may write to the file, through any export.
+    pub fn is_read_only_for_all(&self, node: &Node) -> bool {
+        !node.fs().has_writers.load(Relaxed)
+    }
+
+    /// Like [`Exports::read`], for a file that is [read-only for all](Self::is_read_only_for_all).
+    /// It may give fewer bytes than there are, or `None` if they have to be copied after all.
+    /// Calls with the same `reader` have one share of the pipes.
+    pub fn read_spliced(
+        &self,
+        caller: &ExportCaller,
+        reader: u64,
+        node: &Node,
+        offset: u64,
+        count: usize,
+        may_wait: MayWait,
+    ) -> Result<Option<Spliced>> {
+        may_wait.check();
+        node.require_regular()?;
+        let size = self
+            .status_for_reader(caller, node, may_wait.into())?
+            .stx_size;
+        let count = size.saturating_sub(offset).min(count as u64) as usize;
+        let file = self.descriptor(node, false)?;
+        let pipes = &self.pipes;
+        let file_system = node.fs().fs_ids.index.into();
+        let filling = pipes.being_filled_by_file_system.of(file_system);
+        let unsent = pipes.by_reader.of(reader);
+        let is_within_share = pipes.has_one_for(filling) && pipes.has_one_for(unsent);
+        let Some(pipe) = is_within_share.then(|| pipes.take()).flatten() else {
+            return Ok(None);
+        };
+        unsent.fetch_add(1, Relaxed);
+        let mut spliced = Spliced {
+            pipe: None,
+            pool: Arc::clone(pipes),
+            reader,
+            left: 0,
+            eof: false,
+        };
+        let entry = &spliced.pipe.insert(pipe).entry;
+        let mut position = offset;
+        let mut fill = || -> Result<()> {
+            run_hook!(node.fs(), Read { file: node.key() })?;
+            while spliced.left < count {
+                let (from, wanted) = (Some(&mut position), count - spliced.left);
+                match pipe::splice(&file, from, entry, None, wanted, SpliceFlags::NONBLOCK) {
+                    // The file has shrunk, the pipe is full, or the file system cannot splice.
+                    Ok(0) | Err(Errno::AGAIN | Errno::INVAL) => break,
+                    moved => spliced.left += moved?,
+                }
+            }
+            Ok(())
+        };
+        filling.fetch_add(1, Relaxed);
+        let filled = fill();
+        filling.fetch_sub(1, Relaxed);
+        filled?;
+        spliced.eof = position >= size;
+        Ok((spliced.left > 0).then_some(spliced))
+    }
+}

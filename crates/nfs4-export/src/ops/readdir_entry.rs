@@ -1,0 +1,174 @@
+//! Examining one entry of a listing.
+
+use super::lookup::open_entry;
+use super::{Exports, NotAdmitted};
+use crate::attributes::Attributes;
+use crate::change::of_fine_ctime;
+use crate::error::{Error, Result};
+use crate::export_table::AbsentFs;
+use crate::fs::Node;
+use crate::handle::Handle;
+use crate::name::Name;
+use crate::namespace::CrossingTarget;
+use crate::policy::{Peer, Refusal};
+use crate::sys::{CtimeKind, entry_to_handle, file_clock};
+use crate::threads::{MayWait, Wait};
+use rustix::fs::Statx;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+/// One entry of a directory.
+pub struct Entry<'a> {
+    pub name: Name<'a>,
+    /// Continues the listing after this entry, even if entries are removed meanwhile.
+    pub cookie: u64,
+    /// If not, a page that ends here makes the next one repeat this entry.
+    pub can_end_page: bool,
+    /// The inode number in the directory, known without a system call.
+    pub fileid: u64,
+    /// Whether that is sure to be the `mounted_on_fileid` among its attributes.
+    pub is_fileid_exact: bool,
+    pub(crate) exports: &'a Exports,
+    pub(crate) may_wait: MayWait,
+    pub(crate) peer: &'a Peer,
+    pub(crate) directory: &'a Node,
+    pub(crate) may_search: Result<()>,
+    pub(crate) may_be_referral: bool,
+}
+
+impl Entry<'_> {
+    /// If the entry is a referral, this is all that may be told of it. An entry that cannot be
+    /// examined is left for the other methods to report.
+    pub fn absent(&self) -> Option<Arc<AbsentFs>> {
+        if !self.may_be_referral || self.may_search.is_err() {
+            return None;
+        }
+        let node = self
+            .exports
+            .entry_for(self.peer, self.directory, self.name, self.may_wait);
+        let caller = self.exports.admit(node.ok()?.handle(), self.peer, None);
+        caller.ok()?.presence.absent().cloned()
+    }
+
+    /// Fails with `NoEnt` if the entry has just been removed: leave it out then.
+    pub fn attributes(&self) -> Result<Attributes> {
+        match self.current_attributes() {
+            // The other entries need not wait for its disk. A client that enters it does.
+            Err(Error::Unavailable) => Ok(Attributes {
+                fileid: self.fileid,
+                mounted_on_fileid: self.fileid,
+                ..self.exports.virtual_attributes(self.directory)?
+            }),
+            attributes => attributes,
+        }
+    }
+
+    fn current_attributes(&self) -> Result<Attributes> {
+        let fs = self.directory.fs();
+        if fs.properties.ctime != CtimeKind::Fine {
+            return Ok(self.examine(false)?.1);
+        }
+        self.may_search?;
+        let status = self.status()?;
+        if self
+            .exports
+            .may_lead_elsewhere(self.directory, self.name, &status)
+        {
+            return Ok(self.look_up()?.1);
+        }
+        self.exports.permit_entry(fs, &status)?;
+        Ok(self.with_fine_ctime(&status))
+    }
+
+    fn status(&self) -> Result<Statx> {
+        let (directory, name) = (self.directory.fd(), self.name.as_bytes());
+        Ok(self.directory.fs().entry_status(directory, name)?)
+    }
+
+    fn with_fine_ctime(&self, status: &Statx) -> Attributes {
+        let change = of_fine_ctime(status);
+        Attributes::new(status, change, self.directory.handle().fsid())
+    }
+
+    /// Spares opening the file, if it is an ordinary entry. The name had the same inode number
+    /// before and after its handle was asked for, so at worst the handle is stale.
+    fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
+        let (exports, directory) = (self.exports, self.directory);
+        if directory.fs().properties.ctime != CtimeKind::Fine {
+            return None;
+        }
+        let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
+        let status = self.status().ok()?;
+        if status.stx_ino != self.fileid
+            || exports.may_lead_elsewhere(directory, self.name, &status)
+        {
+            return None;
+        }
+        let origin = directory.handle().origin();
+        let handle = exports.handle_for(origin, directory.fs(), &status, || Ok(kernel));
+        let handle = handle.ok()?;
+        exports.index_entry(directory, self.name, status.stx_ino);
+        Some((handle, self.with_fine_ctime(&status)))
+    }
+
+    /// Like [`Entry::attributes`], at the cost of more system calls. It caches no descriptor.
+    pub fn handle_and_attributes(&self) -> Result<(Handle, Attributes)> {
+        self.examine(true)
+    }
+
+    /// The index of names is for finding a client's handle again, and for pruning a file's record.
+    fn examine(&self, is_for_client: bool) -> Result<(Handle, Attributes)> {
+        self.may_search?;
+        let fs = self.directory.fs();
+        if self.directory.is_virtual() {
+            return self.look_up();
+        }
+        if let Some(examined) = self.examine_by_name() {
+            return Ok(examined);
+        }
+        let entry = open_entry(self.directory, self.name, self.may_wait.into())?;
+        let clock = file_clock();
+        let status = fs.entry_status(entry.as_fd(), b"")?;
+        if self
+            .exports
+            .may_lead_elsewhere(self.directory, self.name, &status)
+        {
+            return self.look_up();
+        }
+        let found = self
+            .exports
+            .identify_entry(self.directory, self.name, entry, status)?;
+        let (status, change) = match self.exports.cache.status_and_change(&found, fs, clock) {
+            Err(Error::Stale) => Err(Error::NoEnt),
+            other => other,
+        }?;
+        if is_for_client || fs.registry.is_some() {
+            self.exports
+                .index_entry(self.directory, self.name, status.stx_ino);
+        }
+        let attributes = Attributes::new(&status, change, found.handle.fsid());
+        Ok((found.handle, attributes))
+    }
+
+    fn look_up(&self) -> Result<(Handle, Attributes)> {
+        let node = self
+            .exports
+            .entry_for(self.peer, self.directory, self.name, self.may_wait)?;
+        match self.exports.admit(node.handle(), self.peer, None) {
+            Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_))) => {
+                return Err(Error::WrongSec);
+            }
+            Err(NotAdmitted::Refused(Refusal::Undecided)) => return Err(Error::Delay),
+            _ => {}
+        }
+        let attributes = match self.exports.attributes(&node, Wait::Never) {
+            Err(Error::WouldBlock) => {
+                let examine = || self.exports.attributes(&node, self.may_wait.into());
+                let beyond = CrossingTarget::FileSystem(node.key().file_system);
+                self.exports.crossing_locks.run(beyond, examine)
+            }
+            attributes => attributes,
+        };
+        Ok((node.handle().clone(), attributes?))
+    }
+}

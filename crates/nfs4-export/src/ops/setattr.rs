@@ -1,0 +1,287 @@
+//! Changing a file's attributes.
+
+use super::Exports;
+use super::write::{clear_setgid, rights_to_write};
+use crate::access::Need;
+use crate::acl::{Ace, StoredAcl};
+use crate::attributes::{FileType, Timestamp};
+use crate::coherence::OwnChange;
+use crate::credentials::{ExportCaller, NO_ID};
+use crate::durability::Flush;
+use crate::error::{Error, Result};
+use crate::fs::{Descriptor, Node};
+use crate::threads::MayWait;
+use rustix::fs::{self, AtFlags, Gid, Mode, Statx, Timespec, Timestamps, Uid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewTime {
+    /// The server's time.
+    Now,
+    At(Timestamp),
+}
+
+/// The attributes to set; the others are left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NewAttributes {
+    pub size: Option<u64>,
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub atime: Option<NewTime>,
+    pub mtime: Option<NewTime>,
+    /// Overrides the permission bits of `mode` (RFC 8881 section 6.4.1.3).
+    pub acl: Option<Vec<Ace>>,
+}
+
+bitflags::bitflags! {
+    /// The attributes that were set.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Applied: u8 {
+        const SIZE = 0x01;
+        const MODE = 0x02;
+        const UID = 0x04;
+        const GID = 0x08;
+        const ATIME = 0x10;
+        const MTIME = 0x20;
+        const ACL = 0x40;
+    }
+}
+
+/// The outcome of setting attributes. Some can have been set even if `result` is an error.
+#[derive(Debug)]
+#[must_use]
+pub struct AttributesSet {
+    pub result: Result<()>,
+    pub applied: Applied,
+    pub flush: Flush,
+}
+
+impl NewAttributes {
+    /// Refuses values that the kernel would take for something else.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let bad_time =
+            |time| matches!(time, Some(NewTime::At(at)) if at.nanoseconds >= 1_000_000_000);
+        if self.size.is_some_and(|size| size > i64::MAX as u64) {
+            return Err(Error::FBig);
+        }
+        if self.mode.is_some_and(|mode| mode > 0o7777)
+            || [self.uid, self.gid].contains(&Some(NO_ID))
+            || bad_time(self.atime)
+            || bad_time(self.mtime)
+        {
+            return Err(Error::Inval);
+        }
+        Ok(())
+    }
+
+    fn stored_acl(&self, node: &Node) -> Result<Option<StoredAcl>> {
+        let for_node = |aces| StoredAcl::for_file(aces, node.file_type(), node);
+        self.acl.as_deref().map(for_node).transpose()
+    }
+
+    /// The same change as `stat` shows it. Fails if the ACL cannot be stored.
+    fn as_seen_locally(&self, node: &Node) -> Result<Self> {
+        let mut seen = Self { acl: None, ..*self };
+        if let Some(acl) = self.stored_acl(node)? {
+            let mode = self.mode.unwrap_or(node.status()?.stx_mode.into());
+            seen.mode = Some((mode & 0o7000) | acl.access.mode());
+        }
+        Ok(seen)
+    }
+
+    /// The same without the setuid and setgid bits that the caller may not set.
+    fn without_forbidden_bits(&self, caller: &ExportCaller, node: &Node, status: &Statx) -> Self {
+        let ids = (
+            self.uid.unwrap_or(status.stx_uid),
+            self.gid.unwrap_or(status.stx_gid),
+        );
+        let forbidden = caller.forbidden_bits(node.file_type(), ids);
+        Self {
+            mode: self.mode.map(|mode| mode & !forbidden),
+            ..self.clone()
+        }
+    }
+
+    /// Takes out the times if they need only the right to write: if all are the server's own.
+    fn take_server_times(&mut self) -> Option<Self> {
+        match (self.atime, self.mtime) {
+            (None, None) | (Some(NewTime::At(_)), _) | (_, Some(NewTime::At(_))) => None,
+            // Truncating does this.
+            (None, _) if self.size.is_some() => None,
+            _ => Some(Self {
+                atime: self.atime.take(),
+                mtime: self.mtime.take(),
+                ..Self::default()
+            }),
+        }
+    }
+
+    /// Sets the attributes with this thread's rights. Setting a size needs the file's writer,
+    /// and checks no permission.
+    pub(crate) fn apply(
+        &self,
+        node: &Node,
+        writer: Option<&Descriptor>,
+        applied: &mut Applied,
+    ) -> Result<()> {
+        if let Some(size) = self.size {
+            fs::ftruncate(writer.ok_or(Error::Inval)?, size)?;
+            *applied |= Applied::SIZE;
+        }
+        // The owner comes before the mode, since changing it clears the setuid and setgid bits.
+        if self.uid.is_some() || self.gid.is_some() {
+            let (uid, gid) = (self.uid.map(Uid::from_raw), self.gid.map(Gid::from_raw));
+            fs::chownat(node.fd(), c"", uid, gid, AtFlags::EMPTY_PATH)?;
+            applied.set(Applied::UID, uid.is_some());
+            applied.set(Applied::GID, gid.is_some());
+        }
+        let acl = self.stored_acl(node)?;
+        if let Some(mut mode) = self.mode {
+            if acl.is_some() {
+                // The ACL decides these bits, so they must let nobody in meanwhile.
+                mode = (mode & 0o7000) | (u32::from(node.status()?.stx_mode) & 0o777);
+            }
+            // A symlink has no mode to set, and knfsd too lets that pass.
+            if node.file_type() != FileType::Symlink {
+                node.set_mode(Mode::from_raw_mode(mode))?;
+            }
+            *applied |= Applied::MODE;
+        }
+        if let Some(acl) = acl {
+            acl.store(node)?;
+            *applied |= Applied::ACL;
+        }
+        match (self.atime, self.mtime) {
+            (None, None) => return Ok(()),
+            // Truncating has done this, and only the owner could ask for it separately.
+            (None, Some(NewTime::Now)) if self.size.is_some() => {}
+            (atime, mtime) => {
+                let times = Timestamps {
+                    last_access: timespec(atime),
+                    last_modification: timespec(mtime),
+                };
+                let (directory, link) = node.proc_link();
+                fs::utimensat(directory, link, &times, AtFlags::empty())?;
+            }
+        }
+        applied.set(Applied::ATIME, self.atime.is_some());
+        applied.set(Applied::MTIME, self.mtime.is_some());
+        Ok(())
+    }
+}
+
+fn timespec(time: Option<NewTime>) -> Timespec {
+    let (tv_sec, tv_nsec) = match time {
+        None => (0, fs::UTIME_OMIT),
+        Some(NewTime::Now) => (0, fs::UTIME_NOW),
+        Some(NewTime::At(at)) => (at.seconds, at.nanoseconds as _),
+    };
+    Timespec { tv_sec, tv_nsec }
+}
+
+impl Exports {
+    /// `through_open` says that the caller has the file open for writing, which lets its owner set
+    /// the size whatever the mode.
+    pub fn set_attributes(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        new: &NewAttributes,
+        through_open: bool,
+        may_wait: MayWait,
+    ) -> AttributesSet {
+        may_wait.check();
+        let mut applied = Applied::empty();
+        let result = self.try_to_set(caller, node, new, through_open, &mut applied);
+        let flush = if applied.is_empty() {
+            Flush::ready()
+        } else {
+            Flush::of_metadata(caller, &[node])
+        };
+        AttributesSet {
+            result,
+            applied,
+            flush,
+        }
+    }
+
+    fn try_to_set(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        asked: &NewAttributes,
+        through_open: bool,
+        applied: &mut Applied,
+    ) -> Result<()> {
+        caller.require_writable()?;
+        asked.validate()?;
+        let status = node.status()?;
+        let asked = asked.without_forbidden_bits(caller, node, &status);
+        let mut new = asked.clone();
+        let is_owner = caller.is_root() || caller.surely_owns(node, &status);
+        let server_times = (!is_owner).then(|| new.take_server_times()).flatten();
+        if new.size.is_some() {
+            node.require_regular()?;
+        }
+        if new.size.is_some() || server_times.is_some() {
+            let needed = rights_to_write(caller, (node, &status), through_open);
+            self.require_rights(caller, node, needed)?;
+        }
+        let writer = new.size.map(|_| self.writer(node)).transpose()?;
+
+        let _held = new.size.map(|_| node.range_locks().write(0..u64::MAX));
+        let _update = node.lock_for_update();
+        let _own = OwnChange::of_attributes(node, &asked.as_seen_locally(node)?);
+        let mut result = self.apply_for(caller, node, &new, writer.as_deref(), applied);
+        if let Some(times) = &server_times {
+            result = result.and_then(|()| self.set_server_times(caller, node, times, applied));
+        }
+        let ignored = *applied == Applied::MODE && node.file_type() == FileType::Symlink;
+        if !applied.is_empty() && !ignored {
+            node.note_change();
+        }
+        result
+    }
+
+    fn apply_for(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        new: &NewAttributes,
+        writer: Option<&Descriptor>,
+        applied: &mut Applied,
+    ) -> Result<()> {
+        self.credentials
+            .act_for(caller, Need::SetAttributes(node, new), || {
+                if new.size.is_some() && caller.needs_rules() {
+                    clear_setgid(caller, node)?;
+                }
+                new.apply(node, writer, applied)
+            })
+    }
+
+    /// For a caller who may write the file but does not own it. knfsd lets it set either time to now,
+    /// but `utimensat` only both, so the server uses its own rights.
+    fn set_server_times(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        times: &NewAttributes,
+        applied: &mut Applied,
+    ) -> Result<()> {
+        match times.apply(node, None, applied) {
+            // The server may not either. Moving atime as well is no more than a read would do.
+            Err(Error::Perm | Error::Access) if times.mtime.is_some() => {
+                let both = NewAttributes {
+                    atime: Some(NewTime::Now),
+                    ..times.clone()
+                };
+                self.apply_for(caller, node, &both, None, &mut Applied::empty())?;
+                applied.set(Applied::ATIME, times.atime.is_some());
+                *applied |= Applied::MTIME;
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Writing and committing the contents of files. Callers are checked as they are for reading.
+
+use super::{Exports, NewAttributes};
+use crate::access::Need;
+use crate::attributes::FileType;
+use crate::coherence::{OwnChange, OwnWrite};
+use crate::credentials::ExportCaller;
+use crate::durability::Flush;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::instruments::run_hook;
+use crate::threads::{MayWait, Wait};
+use rustix::fs::{Access, Mode, Statx};
+use std::os::fd::{AsFd, BorrowedFd};
+
+/// Whether a write has to be on disk before its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stability {
+    Unstable,
+    /// Both the data and the file's attributes.
+    Stable,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct Written {
+    /// Less than was given if, say, the disk filled up on the way.
+    pub count: usize,
+    /// The verifier from before the write. A later one could hide the loss of this very data.
+    pub verifier: [u8; 8],
+    pub flush: Flush,
+}
+
+impl Exports {
+    /// Writes as the caller, so that setuid bits are cleared and reserved blocks stay reserved.
+    pub fn write(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        offset: u64,
+        data: &[u8],
+        stability: Stability,
+        may_wait: MayWait,
+    ) -> Result<Written> {
+        may_wait.check();
+        self.modify(
+            caller,
+            node,
+            (offset, data.len() as u64),
+            stability,
+            |file| write_fully(file, data, offset),
+        )
+    }
+
+    /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads
+    /// of those bytes held up, and says how many of them it has left in the page cache.
+    pub(crate) fn modify(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        (offset, length): (u64, u64),
+        stability: Stability,
+        change: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
+    ) -> Result<Written> {
+        node.require_regular()?;
+        caller.require_writable()?;
+        if offset
+            .checked_add(length)
+            .is_none_or(|end| end > i64::MAX as u64)
+        {
+            return Err(Error::FBig);
+        }
+        let status = node.status()?;
+        let mut unchecked = rights_to_write(caller, (node, &status), true);
+        // Merely opening for writing disturbs local programs, so a stranger must not get that far.
+        if caller.needs_rules() || node.descriptors().cached_writer().is_none() {
+            self.require_rights(caller, node, unchecked)?;
+            unchecked = Access::empty();
+        }
+        let writer = self.writer(node)?;
+        let (verifier, failures) = (self.write_verifier(), node.sync_state().failures());
+        // Clearing a setuid or setgid bit is a change of attributes.
+        let own_change = Mode::from_raw_mode(status.stx_mode.into())
+            .intersects(Mode::SUID | Mode::SGID)
+            .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
+        let own_write = OwnWrite::to(node);
+        let held = node.range_locks().write(offset..offset + length);
+        run_hook!(node.fs(), Write { file: node.key() })?;
+        let outcome = self
+            .credentials
+            .act_for(caller, Need::Rights(node, unchecked), || {
+                self.require_of_thread(caller, (node, &status), unchecked)?;
+                if length != 0 && own_change.is_some() && caller.needs_rules() {
+                    let _update = node.lock_for_update();
+                    clear_setgid(caller, node)?;
+                }
+                Ok(change(writer.as_fd()))
+            })?;
+        drop((held, own_write, own_change));
+        // A change that fails, as on a full disk, may have been made in part.
+        if length != 0 {
+            node.sync_state().note_write();
+            node.note_change();
+        }
+        let count = outcome?;
+        if count != 0 {
+            let count = count as u64;
+            self.count_unwritten(node, offset, count, status.stx_size.max(offset + count));
+        }
+        let flush = match stability {
+            Stability::Unstable => Flush::ready(),
+            Stability::Stable => Flush::of_data(node, failures),
+        };
+        Ok(Written {
+            count,
+            verifier,
+            flush,
+        })
+    }
+
+    /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
+    pub fn commit(&self, node: &Node, wait: Wait) -> Result<Flush> {
+        node.require_regular()?;
+        node.fs().check_wait(wait)?;
+        node.status()?;
+        Ok(Flush::of_data(node, node.sync_state().failures()))
+    }
+}
+
+/// The rights that a caller must have to change a file's contents. `through_open` lets its owner in
+/// whatever the mode.
+pub(crate) fn rights_to_write(
+    caller: &ExportCaller,
+    (node, status): (&Node, &Statx),
+    through_open: bool,
+) -> Access {
+    match caller.has_open_for(Access::WRITE_OK)
+        || (through_open && caller.surely_owns(node, status))
+    {
+        true => Access::empty(),
+        false => Access::WRITE_OK,
+    }
+}
+
+/// A write clears setuid, and setgid on a file that its group can run. Any other setgid bit the kernel
+/// leaves to a member of the group, which the thread can be though its caller is not.
+pub(crate) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
+    let status = node.status()?;
+    let forbidden = caller.forbidden_bits(FileType::Regular, (caller.uid(), status.stx_gid));
+    let mode = Mode::from_raw_mode(status.stx_mode.into());
+    if (mode & Mode::SGID).bits() & forbidden != 0 {
+        // Only the owner can. The bit gives no rights until the owner lets the group run the file.
+        let _ = node.set_mode(mode - Mode::SGID);
+    }
+    Ok(())
+}
+
+fn write_fully(file: BorrowedFd<'_>, data: &[u8], offset: u64) -> Result<usize> {
+    let mut done = 0;
+    while done < data.len() {
+        match rustix::io::pwrite(file, &data[done..], offset + done as u64) {
+            Err(errno) if done == 0 => return Err(errno.into()),
+            // The client sends the rest again, and gets the error then.
+            Ok(0) | Err(_) => break,
+            Ok(written) => done += written,
+        }
+    }
+    Ok(done)
+}

@@ -1,0 +1,137 @@
+//! Dropping the hints and records of files that local programs have removed.
+//!
+//! For each new hint two old ones are checked, in turn, so at most about half lead nowhere.
+
+use super::Subtree;
+use crate::attributes;
+use crate::export_table::OpenSubtree;
+use crate::name_index::{Entry, Hints, Key};
+use crate::ops::{ENTRY_FLAGS, Exports, STAY_INSIDE};
+use crate::records::Dentry;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::fs::{self, AtFlags, Mode, StatxFlags};
+use rustix::io::Errno;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+const CHECKS_PER_NEW_HINT: usize = 2;
+/// How many new hints are made up for at once.
+const BATCH: std::ops::Range<usize> = 256..1 << 16;
+
+/// The open branches of one file system, by the numbers of their roots.
+type Roots = FxHashMap<u64, Arc<OpenSubtree>>;
+
+impl Exports {
+    /// Call it about once a second. It waits for no exported disk.
+    pub(crate) fn prune_names(&self, open: &[Arc<OpenSubtree>]) {
+        self.names.scans.trim();
+        let mut file_systems = FxHashMap::<u64, Roots>::default();
+        for subtree in open.iter().filter(|it| !it.fs.opens_by_handle) {
+            self.note_root(subtree);
+            let root = subtree.root.key();
+            let roots = file_systems.entry(root.file_system).or_default();
+            roots.insert(root.inode, Arc::clone(subtree));
+        }
+        for (file_system, roots) in file_systems {
+            let hints = Arc::clone(&self.names.hints);
+            if let Some(fs) = roots.values().next().map(|it| Arc::clone(&it.fs))
+                && !fs.pools.pruner.has_queued_jobs()
+                && let Some(count) = hints.take_new(file_system, BATCH)
+            {
+                let count = count * CHECKS_PER_NEW_HINT;
+                let work = move || prune(&hints, file_system, &roots, count);
+                fs.pools.pruner.submit(Box::new(work));
+            }
+        }
+    }
+
+    /// Keeps the hints below a branch from being dropped while it is closed.
+    pub(crate) fn note_root(&self, subtree: &Subtree) {
+        if !subtree.fs.opens_by_handle {
+            let root = subtree.root.key();
+            (self.names.hints).put_number(Key::Root(root.file_system, root.inode), 0);
+        }
+    }
+}
+
+fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
+    let Some(fs) = roots.values().next().map(|it| &it.fs) else {
+        return;
+    };
+    let mut batch = hints.next_stored(file_system, count);
+    batch.sort_unstable_by_key(|(_, (parent, _))| *parent);
+    for siblings in batch.chunk_by(|(_, one), (_, other)| one.0 == other.0) {
+        let directory = match find_directory(hints, file_system, roots, siblings[0].1.0) {
+            Directory::Open(directory) => Some(directory),
+            Directory::Forgotten => None,
+            Directory::OutOfReach => continue,
+        };
+        for (number, entry @ (parent, name)) in siblings {
+            let is_outdated = |directory: &OwnedFd| {
+                let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+                match fs::statx(
+                    directory,
+                    &**name,
+                    flags,
+                    StatxFlags::TYPE | StatxFlags::INO,
+                ) {
+                    Ok(status) => match &fs.registry {
+                        Some(registry) => registry.has_other_at(dentry_hash(entry), *number),
+                        None => status.stx_ino != *number && !attributes::is_mount_root(&status),
+                    },
+                    Err(errno) => errno == Errno::NOENT,
+                }
+            };
+            let registry = fs.registry.as_ref();
+            if directory.as_ref().is_none_or(is_outdated)
+                && registry.is_none_or(|it| it.note_missing(dentry_hash(entry), *number))
+            {
+                hints.forget(Key::File(file_system, *number), *parent, name);
+            }
+        }
+    }
+}
+
+fn dentry_hash((parent, name): &Entry) -> u64 {
+    Dentry::hash_of(*parent, name)
+}
+
+enum Directory {
+    Open(OwnedFd),
+    /// No hints lead there from any root.
+    Forgotten,
+    /// Its branch is closed, or the hint of a directory on the way has yet to be checked.
+    OutOfReach,
+}
+
+fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -> Directory {
+    let (mut names, mut passed, mut above) = (Vec::new(), FxHashSet::default(), number);
+    let subtree = loop {
+        if let Some(subtree) = roots.get(&above) {
+            break subtree;
+        }
+        let is_loop = !passed.insert(above);
+        let Some((parent, name)) =
+            (hints.entry(Key::File(file_system, above))).filter(|_| !is_loop)
+        else {
+            let is_root = |&it: &u64| hints.entry(Key::Root(file_system, it)).is_some();
+            return match passed.iter().any(is_root) {
+                true => Directory::OutOfReach,
+                false => Directory::Forgotten,
+            };
+        };
+        names.push(name);
+        above = parent;
+    };
+    let open = || {
+        let mut reached = subtree.directory.try_clone().ok()?;
+        for name in names.iter().rev() {
+            reached =
+                fs::openat2(&reached, &**name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE).ok()?;
+        }
+        let is_same = subtree.fs.registry.is_some()
+            || attributes::status_of(reached.as_fd()).ok()?.stx_ino == number;
+        is_same.then_some(reached)
+    };
+    open().map_or(Directory::OutOfReach, Directory::Open)
+}

@@ -1,0 +1,335 @@
+//! Searching a branch for files that have moved.
+//!
+//! One survey of the tree looks for all that are wanted. Whoever asks takes it a slice further, or
+//! comes back later if another is doing so. Searches therefore hold one thread, briefly.
+//!
+//! A round that finds nothing proves nothing, since the file may have moved behind it. A file is
+//! absent once a further round finds every directory unchanged. A busy tree may never allow that, so
+//! there it is absent after [`MAX_ROUNDS`]: to be missed, it must have moved behind each of them.
+//! That answer is given once. Whoever asks again waits for another round, so a file's return is seen.
+//!
+//! The survey is kept for the next search, whose rounds then cost only what has changed. Where they
+//! cost much all the same, as on FUSE, a [`ScanThrottle`](super::pace::ScanThrottle) puts pauses between searches.
+
+mod listings;
+mod scan;
+mod scan_cache;
+mod throttle;
+mod watches;
+
+pub(crate) use scan_cache::ScanCache;
+
+use super::{MISSING_FOR, Subtree, unless_absent};
+use crate::attributes::{self, FileType};
+use crate::error::{Error, Result};
+use crate::fs::OpenedFile;
+use crate::handle::{Handle, InodeKey};
+use crate::name::Name;
+use crate::ops::Exports;
+use crate::records::Dentry;
+use listings::RoundPlan;
+use rustc_hash::FxHashMap;
+use rustix::fs::Statx;
+use scan::{Round, TreeScan, Visitor};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+/// In directory entries.
+const SLICE: usize = 20_000;
+const MAX_WANTED: usize = 65_536;
+const MAX_ROUNDS: u32 = 16;
+/// So many rounds in which an entry got away count as one.
+const MISSED_ROUNDS: u32 = 4;
+/// How long an answer waits for the request that asked. That comes back within milliseconds.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(250);
+/// Clients repeat a request that was delayed well within this time.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
+/// Linux waits up to 15 seconds between two tries.
+const LONGEST_RETRY: Duration = Duration::from_secs(20);
+/// A round that costs no more than this, in directory entries, waits for no pause.
+const CHEAP_ROUND: usize = 5000;
+
+#[derive(Default)]
+pub(crate) struct Search {
+    /// While a file is sought.
+    scan: Option<Box<TreeScan>>,
+    /// Whether those that await a round have been found to need a costly one, during a pause.
+    is_deferred: bool,
+    wanted: FxHashMap<InodeKey, Wanted>,
+}
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    /// The kernel's inode number for it, if that lasts.
+    inode: Option<u64>,
+    last_asked: Instant,
+    /// Whether it was looked for in every listing, or the listings tell where its number is.
+    is_covered: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The round that is under way may have gone by the file.
+    AwaitingRound,
+    /// A round that counts in full adds [`MISSED_ROUNDS`].
+    Sought {
+        effort: u32,
+    },
+    Absent {
+        error: Error,
+        since: Instant,
+    },
+}
+
+impl Wanted {
+    fn is_open(&self) -> bool {
+        matches!(self.state, State::AwaitingRound | State::Sought { .. })
+    }
+
+    fn conclude(&mut self, error: Error) {
+        let since = Instant::now();
+        self.state = State::Absent { error, since };
+    }
+}
+
+impl Search {
+    /// Whether a client is likely to ask again about a file that is still being sought.
+    pub(crate) fn is_awaited(&self) -> bool {
+        (self.wanted.values()).any(|it| it.is_open() && it.last_asked.elapsed() < LONGEST_RETRY)
+    }
+
+    fn ask(&mut self, subtree: &Subtree, key: InodeKey, inode: Option<u64>) -> Result<()> {
+        self.wanted.retain(|_, it| {
+            it.last_asked.elapsed()
+                < if it.is_open() {
+                    SEARCH_TIMEOUT
+                } else {
+                    MISSING_FOR
+                }
+        });
+        if self.wanted.len() >= MAX_WANTED && !self.wanted.contains_key(&key) {
+            return Err(Error::Delay);
+        }
+        let new = Wanted {
+            inode,
+            last_asked: Instant::now(),
+            is_covered: inode.is_some() && subtree.fs.properties.fs_type.has_plain_directories(),
+            state: State::AwaitingRound,
+        };
+        let wanted = self.wanted.entry(key).or_insert(new);
+        wanted.last_asked = Instant::now();
+        match wanted.state {
+            State::Absent { since, .. } if since.elapsed() < ANSWER_TIMEOUT => {}
+            State::Absent { .. } => drop(self.wanted.insert(key, new)),
+            State::AwaitingRound | State::Sought { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn take_answer(&mut self, key: InodeKey) -> Option<Error> {
+        let State::Absent { error, .. } = self.wanted.get(&key)?.state else {
+            return None;
+        };
+        self.wanted.remove(&key);
+        Some(error)
+    }
+
+    /// Lets in those that await a round, unless they must wait for the end of a pause.
+    fn plan_round(&mut self, scan: &mut TreeScan) -> Option<RoundPlan> {
+        let is_paused = scan.throttle.is_paused(Instant::now());
+        if !(is_paused && self.is_deferred) {
+            let plan = scan.plan(self.inodes_of(Wanted::is_open));
+            self.is_deferred = is_paused && plan.cost > CHEAP_ROUND;
+            if !self.is_deferred {
+                for wanted in self.wanted.values_mut() {
+                    if wanted.state == State::AwaitingRound {
+                        wanted.state = State::Sought { effort: 0 };
+                    }
+                }
+                return Some(plan);
+            }
+        }
+        let is_sought = |it: &Wanted| matches!(it.state, State::Sought { .. });
+        (self.wanted.values().any(is_sought)).then(|| scan.plan(self.inodes_of(is_sought)))
+    }
+
+    /// `None` if every directory must be read.
+    fn inodes_of(&self, is_included: impl Fn(&Wanted) -> bool) -> Option<Vec<u64>> {
+        let included = || self.wanted.values().filter(|it| is_included(it));
+        (included().all(|it| it.is_covered)).then(|| included().filter_map(|it| it.inode).collect())
+    }
+
+    fn end_round(&mut self, scan: &TreeScan, round: Round) {
+        let error = match scan.has_disk_error() {
+            true => Error::Io,
+            false => Error::Stale,
+        };
+        for wanted in self.wanted.values_mut() {
+            let State::Sought { effort } = &mut wanted.state else {
+                continue;
+            };
+            *effort += match round {
+                Round::Quiet if wanted.is_covered => MAX_ROUNDS * MISSED_ROUNDS,
+                Round::Quiet | Round::Changed => MISSED_ROUNDS,
+                Round::Missed => 1,
+                Round::Broken => continue,
+            };
+            wanted.is_covered = true;
+            if *effort >= MAX_ROUNDS * MISSED_ROUNDS {
+                wanted.conclude(error);
+            }
+        }
+    }
+}
+
+/// One request's share of a search.
+struct SearchSlice<'a> {
+    exports: &'a Exports,
+    subtree: &'a Subtree,
+    wanted: &'a mut FxHashMap<InodeKey, Wanted>,
+    by_inode: FxHashMap<Option<u64>, Vec<InodeKey>>,
+    asked: InodeKey,
+    found: &'a mut Option<OpenedFile>,
+}
+
+impl SearchSlice<'_> {
+    fn for_inode(&mut self, inode: u64, mut change: impl FnMut(&mut Wanted)) {
+        for key in self.by_inode.get(&Some(inode)).into_iter().flatten() {
+            self.wanted.get_mut(key).map(&mut change);
+        }
+    }
+}
+
+impl Visitor for SearchSlice<'_> {
+    fn wants(&self, inode: u64) -> bool {
+        self.by_inode.contains_key(&Some(inode)) || self.by_inode.contains_key(&None)
+    }
+
+    fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
+        let (exports, fs) = (self.exports, &*self.subtree.fs);
+        // Such is libfuse's name for a file that was removed while it was open.
+        let is_hidden = fs.registry.is_some() && dentry.name.starts_with(b".fuse_hidden");
+        if is_hidden || exports.permit_entry(fs, status).is_err() {
+            return Ok(None);
+        }
+        let is_directory = attributes::file_type(status) == FileType::Directory;
+        let (mut number, mut is_wanted) = (status.stx_ino, false);
+        if self.wants(status.stx_ino) || fs.registry.is_some() {
+            let found = exports.identify(
+                (self.subtree.root.origin(), fs),
+                Some(dentry),
+                (file.try_clone()?, *status),
+                |key| is_directory || self.wanted.contains_key(&key),
+            );
+            let Some(found) = unless_absent(found)? else {
+                return Ok(None);
+            };
+            let key = found.handle.key();
+            (number, is_wanted) = (key.inode, self.wanted.remove(&key).is_some());
+            if key == self.asked {
+                *self.found = Some(found);
+            }
+            if fs.is_local() {
+                is_wanted |= self.wants(number);
+                // The inode number has passed to another file.
+                self.for_inode(number, |it| it.conclude(Error::Stale));
+            }
+        }
+        // One search mends the way to everything in a directory that has moved.
+        if is_wanted || is_directory {
+            let (file_system, name) = (self.asked.file_system, Name::new(dentry.name)?);
+            (exports.names).note_entry(file_system, dentry.parent, name, number);
+        }
+        Ok(is_directory.then_some(number))
+    }
+
+    fn note_missed(&mut self, inode: u64) {
+        self.for_inode(inode, |wanted| {
+            if let State::Sought { effort } = &mut wanted.state {
+                *effort = 0;
+            }
+        });
+    }
+
+    fn is_done(&self) -> bool {
+        !self.wanted.get(&self.asked).is_some_and(Wanted::is_open)
+    }
+}
+
+impl Exports {
+    /// `inode` is the kernel's number for the file, if that lasts.
+    pub(crate) fn search(
+        &self,
+        subtree: &Subtree,
+        handle: &Handle,
+        inode: Option<u64>,
+    ) -> Result<OpenedFile> {
+        let mut search = subtree.search.try_lock().ok_or(Error::Searching)?;
+        let key = handle.key();
+        search.ask(subtree, key, inode)?;
+        let mut scan = (search.scan.take()).unwrap_or_else(|| self.names.scans.take(subtree));
+        let mut found = self.search_a_slice(subtree, (&mut search, &mut scan), key);
+        match found {
+            Ok(Some(_)) => {}
+            // The slice may have mended the way, or the file been renamed through the server.
+            Ok(None) => {
+                let hinted = self.follow_hints(subtree, key);
+                found = hinted.map(|found| found.filter(|it| it.handle.key() == key));
+            }
+            Err(_) => scan.abandon_round(),
+        }
+        if let Ok(Some(_)) = found {
+            search.wanted.remove(&key);
+            scan.throttle.note_found();
+        }
+        let answer = search.take_answer(key);
+        if answer.is_some() {
+            scan.throttle.note_absent(Instant::now());
+        }
+        if search.wanted.values().any(Wanted::is_open) {
+            search.scan = Some(scan);
+        } else {
+            scan.abandon_round();
+            search.is_deferred = false;
+            self.names.scans.keep(subtree, scan);
+        }
+        found?.ok_or(answer.unwrap_or(Error::Searching))
+    }
+
+    fn search_a_slice(
+        &self,
+        subtree: &Subtree,
+        (search, scan): (&mut Search, &mut TreeScan),
+        asked: InodeKey,
+    ) -> Result<Option<OpenedFile>> {
+        let (mut budget, mut found) = (SLICE, None);
+        while budget > 0 && search.wanted.get(&asked).is_some_and(Wanted::is_open) {
+            let started = Instant::now();
+            if !scan.is_in_round() {
+                let Some(plan) = search.plan_round(scan) else {
+                    break;
+                };
+                let last_path = self.names.path_from(subtree.root.key().inode, asked);
+                scan.begin_round(subtree, plan, last_path.unwrap_or_default())?;
+            }
+            let mut by_inode = FxHashMap::<_, Vec<_>>::default();
+            for (key, wanted) in &search.wanted {
+                by_inode.entry(wanted.inode).or_default().push(*key);
+            }
+            let mut slice = SearchSlice {
+                exports: self,
+                subtree,
+                wanted: &mut search.wanted,
+                by_inode,
+                asked,
+                found: &mut found,
+            };
+            if let Some(round) = scan.advance(subtree, &mut budget, &mut slice)? {
+                search.end_round(scan, round);
+            }
+            scan.throttle.note_work(started.elapsed());
+        }
+        Ok(found)
+    }
+}

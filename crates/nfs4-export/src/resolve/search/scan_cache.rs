@@ -1,0 +1,51 @@
+//! Surveys between two searches. They outlast their branches, and keep no file system busy.
+
+use super::scan::TreeScan;
+use crate::handle::{InodeKey, SubtreeId};
+use crate::resolve::Subtree;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use std::time::{Duration, Instant};
+
+const KEPT_FOR: Duration = Duration::from_secs(600);
+/// The latest is kept in any case.
+const MAX_SCANS: usize = 256;
+const MAX_BYTES: usize = 128 << 20;
+
+/// An export, a branch, its root and its device. Watches end before a device number is used again.
+type Key = (u64, SubtreeId, InodeKey, (u32, u32));
+
+fn key_of(subtree: &Subtree) -> Key {
+    let (root, device) = (&subtree.root, subtree.fs.device);
+    (root.export_id(), root.subtree_id(), root.key(), device)
+}
+
+/// Oldest first. Ending watches takes a while, so no survey is dropped under the lock.
+#[derive(Default)]
+pub(crate) struct ScanCache(Mutex<IndexMap<Key, (Box<TreeScan>, Instant)>>);
+
+impl ScanCache {
+    pub(crate) fn take(&self, subtree: &Subtree) -> Box<TreeScan> {
+        let kept = self.0.lock().shift_remove(&key_of(subtree));
+        kept.map(|(scan, _)| scan).unwrap_or_default()
+    }
+
+    pub(crate) fn keep(&self, subtree: &Subtree, scan: Box<TreeScan>) {
+        let replaced = (self.0.lock()).insert(key_of(subtree), (scan, Instant::now()));
+        drop(replaced);
+        self.trim();
+    }
+
+    pub(crate) fn trim(&self) {
+        let (mut kept, mut bytes) = (self.0.lock(), 0);
+        let latest_first = kept.values().rev().take(MAX_SCANS).enumerate();
+        let staying = latest_first.take_while(|(index, (scan, since))| {
+            bytes += scan.bytes();
+            since.elapsed() < KEPT_FOR && (*index == 0 || bytes <= MAX_BYTES)
+        });
+        let excess = kept.len() - staying.count();
+        let dropped: Vec<_> = kept.drain(..excess).collect();
+        drop(kept);
+        drop(dropped);
+    }
+}

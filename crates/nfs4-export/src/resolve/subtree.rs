@@ -1,0 +1,103 @@
+//! The part of an export that lies on one mount or in one subvolume.
+
+use super::search::Search;
+use crate::attributes;
+use crate::fs::{Filesystem, InodeLocation, OnDisk, OpenedFile};
+use crate::handle::{Handle, HandleKind, HandleOrigin, stable_hash};
+use crate::ops::Exports;
+use parking_lot::Mutex;
+use rustix::fs::OFlags;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) const DIRECTORY_FLAGS: OFlags = OFlags::RDONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC);
+
+/// A listing shows a subvolume's id, and ids count up from 256 as inode numbers do. Unmarked, the
+/// first subvolume would have the number of its own parent, and `find` would report a loop.
+const SUBVOLUME_MARK: u64 = 1 << 31;
+
+pub(crate) struct Subtree {
+    pub(crate) root: Handle,
+    pub(crate) fs: Arc<Filesystem>,
+    /// Files are opened through this, and so on this mount. For a bound file it is that file.
+    pub(crate) directory: OwnedFd,
+    pub(crate) mount_id: u64,
+    location: InodeLocation,
+    /// The inode number that the root has in the directory above.
+    pub(crate) mounted_on: u64,
+    /// The root's inode number in the kernel, which its handle may not have.
+    pub(crate) root_inode: u64,
+    pub(crate) search: Mutex<Search>,
+}
+
+impl Subtree {
+    /// `origin` is given the identity of the root directory, which no rename or remount changes.
+    pub(crate) fn open(
+        directory: OwnedFd,
+        fs: Arc<Filesystem>,
+        path: &Path,
+        exports: &Exports,
+        origin: impl FnOnce(u64) -> HandleOrigin,
+    ) -> io::Result<Self> {
+        let status = attributes::status_of(directory.as_fd())?;
+        let (inode, kernel) = fs.name_root(directory.as_fd(), &status, path)?;
+        let root = stable_hash(&[&fs.id.to_be_bytes(), &inode.to_be_bytes(), kernel.bytes()]);
+        let covered = fs.may_be_root(&status).then(|| {
+            let name = path.file_name()?.as_bytes();
+            let listed = exports.covered_inodes.of(directory.as_fd(), name)?;
+            Some(match attributes::is_mount_root(&status) {
+                true => listed,
+                false => listed | SUBVOLUME_MARK,
+            })
+        });
+        Ok(Self {
+            root: exports
+                .signer
+                .sign(HandleKind::File, origin(root), inode, &kernel),
+            mount_id: status.stx_mnt_id,
+            location: InodeLocation::of(&status),
+            mounted_on: covered.flatten().unwrap_or(inode),
+            root_inode: status.stx_ino,
+            search: Mutex::default(),
+            fs,
+            directory,
+        })
+    }
+
+    pub(crate) fn open_root(&self) -> rustix::io::Result<OpenedFile> {
+        let fd = rustix::io::fcntl_dupfd_cloexec(&self.directory, 0)?;
+        let mut status = attributes::status_of(fd.as_fd())?;
+        status.stx_ino = self.root.key().inode;
+        Ok(OpenedFile {
+            fd,
+            read_write: false,
+            status,
+            handle: self.root.clone(),
+        })
+    }
+
+    /// Where the root is now.
+    pub(crate) fn path(&self) -> rustix::io::Result<PathBuf> {
+        self.path_of(self.directory.as_fd())
+    }
+
+    pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
+        self.fs.context.path_of(file)
+    }
+
+    pub(crate) fn location(&self) -> InodeLocation {
+        self.location
+    }
+}
+
+impl OnDisk for Subtree {
+    fn disk(&self) -> Option<&Filesystem> {
+        Some(&self.fs)
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeps clients away from the server's own state, wherever it lies.
+
+mod redb_table;
+
+pub(crate) use redb_table::RedbTable;
+
+use crate::attributes;
+use crate::error::{Error, Result};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Statx, StatxFlags};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+/// A device and an inode number.
+type Location = ((u32, u32), u64);
+
+fn location(status: &Statx) -> Location {
+    ((status.stx_dev_major, status.stx_dev_minor), status.stx_ino)
+}
+
+pub(crate) struct StateDir {
+    path: PathBuf,
+    location: Location,
+    /// The directories and symlinks on the way to it. Whoever could move one of them could have
+    /// the next start find a state directory, and a handle key, of their own making.
+    path_inodes: Vec<Location>,
+    /// Keeps the inode number from being reused.
+    _held: OwnedFd,
+}
+
+impl StateDir {
+    pub(crate) fn open(given: &Path) -> io::Result<Self> {
+        let path = given.canonicalize()?;
+        let held = fs::open(
+            &path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        let mut path_inodes = Vec::new();
+        for step in std::path::absolute(given)?
+            .ancestors()
+            .chain(path.ancestors())
+        {
+            path_inodes.push(location(&fs::statx(
+                CWD,
+                step,
+                AtFlags::SYMLINK_NOFOLLOW,
+                StatxFlags::INO,
+            )?));
+        }
+        Ok(Self {
+            path,
+            location: location(&attributes::status_of(held.as_fd())?),
+            path_inodes,
+            _held: held,
+        })
+    }
+
+    pub(crate) fn contains(&self, canonical: &Path) -> bool {
+        canonical.starts_with(&self.path)
+    }
+
+    pub(crate) fn is_at(&self, device: (u32, u32), inode: u64) -> bool {
+        self.location == (device, inode)
+    }
+
+    pub(crate) fn is(&self, status: &Statx) -> bool {
+        self.location == location(status)
+    }
+
+    /// Refuses to let a client take away the name of a file that leads to the state directory.
+    pub(crate) fn permit_unlinking(&self, status: &Statx) -> Result<()> {
+        if self.path_inodes.contains(&location(status)) {
+            return Err(Error::Access);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The kinds of file system, and how they store names and times.
+
+use crate::attributes;
+use crate::fs::kernel_version;
+use rustix::fs::{self, Statx};
+use std::os::fd::BorrowedFd;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FsType {
+    Ext4,
+    Xfs,
+    Btrfs,
+    Zfs,
+    F2fs,
+    Bcachefs,
+    Tmpfs,
+    Ramfs,
+    Overlay,
+    Squashfs,
+    Erofs,
+    Iso9660,
+    Fat,
+    Exfat,
+    Ntfs,
+    Fuse,
+    Autofs,
+    Unknown,
+}
+
+/// What ctime tells of a file's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CtimeKind {
+    /// Once it has been read, it differs after the next change, however soon that is.
+    Fine,
+    /// Every change sets it to the present tick.
+    Coarse,
+    /// It may be missing, or a copy of mtime.
+    Unreliable,
+}
+
+impl FsType {
+    pub(crate) fn of(file: BorrowedFd<'_>) -> rustix::io::Result<Self> {
+        Ok(match fs::fstatfs(file)?.f_type as u32 {
+            0xEF53 => Self::Ext4,
+            0x5846_5342 => Self::Xfs,
+            0x9123_683E => Self::Btrfs,
+            0x2FC1_2FC1 => Self::Zfs,
+            0xF2F5_2010 => Self::F2fs,
+            0xCA45_1A4E => Self::Bcachefs,
+            0x0102_1994 => Self::Tmpfs,
+            0x8584_58F6 => Self::Ramfs,
+            0x794C_7630 => Self::Overlay,
+            0x7371_7368 => Self::Squashfs,
+            0xE0F5_E1E2 => Self::Erofs,
+            0x9660 => Self::Iso9660,
+            0x4D44 => Self::Fat,
+            0x2011_BAB0 => Self::Exfat,
+            0x5346_544E | 0x7366_746E => Self::Ntfs,
+            0x6573_5546 => Self::Fuse,
+            0x0187 => Self::Autofs,
+            _ => Self::Unknown,
+        })
+    }
+
+    /// Whether it is known to answer for an open inode from memory, and by the usual rules.
+    pub(crate) fn is_local(self) -> bool {
+        matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs | Self::Tmpfs)
+    }
+
+    /// Whether each change to a directory is known to set its ctime, and none can lie in a loop.
+    pub(crate) fn has_plain_directories(self) -> bool {
+        self.is_local() || self == Self::Overlay
+    }
+
+    pub(crate) fn is_image(self) -> bool {
+        matches!(self, Self::Squashfs | Self::Erofs | Self::Iso9660)
+    }
+
+    /// Whether `d_off` leads to the same place after other entries have come and gone.
+    ///
+    /// On tmpfs it is a position before Linux 6.6. Later kernels give each entry a lasting offset,
+    /// but several of them repeat entries if the one at the offset has been removed.
+    pub(crate) fn has_lasting_offsets(self) -> bool {
+        matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs | Self::Zfs) || self.is_image()
+    }
+
+    /// `status` is that of any file.
+    pub(crate) fn ctime(self, status: &Statx) -> CtimeKind {
+        match self {
+            // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
+            Self::Ext4 | Self::Xfs | Self::Btrfs
+                if kernel_version() >= (6, 13) && attributes::birth_time(status).is_some() =>
+            {
+                CtimeKind::Fine
+            }
+            Self::Fat | Self::Exfat | Self::Ntfs | Self::Fuse | Self::Unknown => {
+                CtimeKind::Unreliable
+            }
+            // Even since Linux 6.13, tmpfs stamps a directory with the time of the file that was
+            // linked or unlinked.
+            _ => CtimeKind::Coarse,
+        }
+    }
+}
