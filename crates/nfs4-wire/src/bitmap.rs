@@ -16,14 +16,10 @@ pub struct Bitmap {
 }
 
 impl Bitmap {
-    pub const EMPTY: Self = Self::from_words([0; WORDS]);
-
-    pub const fn from_words(words: [u32; WORDS]) -> Self {
-        Self {
-            words,
-            overflow: false,
-        }
-    }
+    pub const EMPTY: Self = Self {
+        words: [0; WORDS],
+        overflow: false,
+    };
 
     /// The set of the given bits.
     pub const fn of(bits: &[u32]) -> Self {
@@ -34,15 +30,6 @@ impl Bitmap {
             index += 1;
         }
         bitmap
-    }
-
-    pub const fn words(self) -> [u32; WORDS] {
-        self.words
-    }
-
-    /// Whether any bit above 95 is set.
-    pub const fn has_overflow(self) -> bool {
-        self.overflow
     }
 
     pub const fn is_empty(self) -> bool {
@@ -67,11 +54,6 @@ impl Bitmap {
     pub const fn with(mut self, bit: u32) -> Self {
         self.insert(bit);
         self
-    }
-
-    #[must_use]
-    pub const fn without(self, bit: u32) -> Self {
-        self.difference(Self::EMPTY.with(bit))
     }
 
     #[must_use]

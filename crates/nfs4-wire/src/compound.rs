@@ -2,9 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{
-    Decode, DecodeError, Encode, Op, OpFailure, OpResult, Reader, ResultBody, Status, Writer,
-};
+use crate::{Decode, DecodeError, Encode, Op, OpFailure, OpResult, Reader, Status, Writer};
 
 xdr_struct! {
     /// What precedes the operations. A server reads this, then calls [`Op::decode_in`] for each.
@@ -76,16 +74,6 @@ pub(crate) fn decode_ops<O: Decode>(
 }
 
 impl CompoundResult {
-    /// The successful results of one type, in order.
-    pub fn all<'a, T: ResultBody + 'a>(&'a self) -> impl Iterator<Item = &'a T> {
-        self.results.iter().filter_map(T::of)
-    }
-
-    /// The first successful result of a type.
-    pub fn first<T: ResultBody>(&self) -> Option<&T> {
-        self.results.iter().find_map(T::of)
-    }
-
     /// The operation that ended the COMPOUND by failing.
     pub fn failure(&self) -> Option<&OpFailure> {
         match self.results.last()? {

@@ -1,4 +1,4 @@
-//! The bits of the flag words in arguments, results and attributes.
+//! The bits of the flag words in arguments, results and attributes, as far as they are used.
 
 /// The rights that ACCESS asks about.
 pub mod access {
@@ -19,7 +19,6 @@ pub mod share_access {
     pub const WRITE: u32 = 0x2;
     pub const BOTH: u32 = 0x3;
     pub const WANT_DELEG_MASK: u32 = 0xff00;
-    pub const WANT_NO_PREFERENCE: u32 = 0x0;
     pub const WANT_READ_DELEG: u32 = 0x100;
     pub const WANT_WRITE_DELEG: u32 = 0x200;
     pub const WANT_ANY_DELEG: u32 = 0x300;
@@ -43,7 +42,6 @@ pub mod share_deny {
 pub mod open_result {
     pub const CONFIRM: u32 = 0x2;
     pub const LOCKTYPE_POSIX: u32 = 0x4;
-    pub const PRESERVE_UNLINKED: u32 = 0x8;
     pub const MAY_NOTIFY_LOCK: u32 = 0x20;
     pub const NO_OPEN_STATEID: u32 = 0x10;
 }
@@ -55,8 +53,6 @@ pub mod exchange_id {
     pub const SUPP_FENCE_OPS: u32 = 0x4;
     pub const BIND_PRINC_STATEID: u32 = 0x100;
     pub const USE_NON_PNFS: u32 = 0x10000;
-    pub const USE_PNFS_MDS: u32 = 0x20000;
-    pub const USE_PNFS_DS: u32 = 0x40000;
     pub const MASK_PNFS: u32 = 0x70000;
     pub const UPD_CONFIRMED_REC_A: u32 = 0x40000000;
     pub const CONFIRMED_R: u32 = 0x80000000;
@@ -72,43 +68,27 @@ pub mod create_session {
 /// The status flags in SEQUENCE's result.
 pub mod sequence_status {
     pub const CB_PATH_DOWN: u32 = 0x1;
-    pub const CB_GSS_CONTEXTS_EXPIRING: u32 = 0x2;
-    pub const CB_GSS_CONTEXTS_EXPIRED: u32 = 0x4;
-    pub const EXPIRED_ALL_STATE_REVOKED: u32 = 0x8;
-    pub const EXPIRED_SOME_STATE_REVOKED: u32 = 0x10;
     pub const ADMIN_STATE_REVOKED: u32 = 0x20;
     pub const RECALLABLE_STATE_REVOKED: u32 = 0x40;
     pub const LEASE_MOVED: u32 = 0x80;
-    pub const RESTART_RECLAIM_NEEDED: u32 = 0x100;
     pub const CB_PATH_DOWN_SESSION: u32 = 0x200;
-    pub const BACKCHANNEL_FAULT: u32 = 0x400;
-    pub const DEVID_CHANGED: u32 = 0x800;
-    pub const DEVID_DELETED: u32 = 0x1000;
 }
 
 /// The `fh_expire_type` attribute.
 pub mod fh_expire {
     pub const PERSISTENT: u32 = 0x0;
-    pub const NOEXPIRE_WITH_OPEN: u32 = 0x1;
-    pub const VOLATILE_ANY: u32 = 0x2;
-    pub const VOL_MIGRATION: u32 = 0x4;
-    pub const VOL_RENAME: u32 = 0x8;
 }
 
 /// The `aclsupport` attribute.
 pub mod acl_support {
     pub const ALLOW_ACL: u32 = 0x1;
     pub const DENY_ACL: u32 = 0x2;
-    pub const AUDIT_ACL: u32 = 0x4;
-    pub const ALARM_ACL: u32 = 0x8;
 }
 
 /// The types of access control entry.
 pub mod ace_type {
     pub const ACCESS_ALLOWED: u32 = 0x0;
     pub const ACCESS_DENIED: u32 = 0x1;
-    pub const SYSTEM_AUDIT: u32 = 0x2;
-    pub const SYSTEM_ALARM: u32 = 0x3;
 }
 
 /// The flags of an access control entry.
@@ -117,34 +97,21 @@ pub mod ace_flag {
     pub const DIRECTORY_INHERIT: u32 = 0x2;
     pub const NO_PROPAGATE_INHERIT: u32 = 0x4;
     pub const INHERIT_ONLY: u32 = 0x8;
-    pub const SUCCESSFUL_ACCESS: u32 = 0x10;
-    pub const FAILED_ACCESS: u32 = 0x20;
     pub const IDENTIFIER_GROUP: u32 = 0x40;
-    pub const INHERITED: u32 = 0x80;
 }
 
 /// The rights in an access control entry.
 pub mod ace_mask {
     pub const READ_DATA: u32 = 0x1;
-    pub const LIST_DIRECTORY: u32 = 0x1;
     pub const WRITE_DATA: u32 = 0x2;
-    pub const ADD_FILE: u32 = 0x2;
     pub const APPEND_DATA: u32 = 0x4;
-    pub const ADD_SUBDIRECTORY: u32 = 0x4;
-    pub const READ_NAMED_ATTRS: u32 = 0x8;
-    pub const WRITE_NAMED_ATTRS: u32 = 0x10;
     pub const EXECUTE: u32 = 0x20;
     pub const DELETE_CHILD: u32 = 0x40;
     pub const READ_ATTRIBUTES: u32 = 0x80;
     pub const WRITE_ATTRIBUTES: u32 = 0x100;
-    pub const WRITE_RETENTION: u32 = 0x200;
-    pub const WRITE_RETENTION_HOLD: u32 = 0x400;
     pub const DELETE: u32 = 0x10000;
     pub const READ_ACL: u32 = 0x20000;
     pub const WRITE_ACL: u32 = 0x40000;
     pub const WRITE_OWNER: u32 = 0x80000;
     pub const SYNCHRONIZE: u32 = 0x100000;
-    pub const GENERIC_READ: u32 = 0x120081;
-    pub const GENERIC_WRITE: u32 = 0x160106;
-    pub const GENERIC_EXECUTE: u32 = 0x1200a0;
 }

@@ -42,7 +42,7 @@ pub use opcode::OpCode;
 pub use ops::*;
 pub use status::Status;
 pub use types::*;
-pub use xdr::{Decode, DecodeError, Encode, Reader, Segments, Writer, opaque_size};
+pub use xdr::{Decode, DecodeError, Encode, Reader, Segments, Writer};
 
 /// The RPC program number of NFS.
 pub const NFS_PROGRAM: u32 = 100_003;

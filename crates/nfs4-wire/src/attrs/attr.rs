@@ -1,4 +1,4 @@
-//! Attribute numbers: the bits of a [`Bitmap`](crate::Bitmap).
+//! Attribute numbers: the bits of a [`Bitmap`](crate::Bitmap). Unused ones are left out.
 
 pub const SUPPORTED_ATTRS: u32 = 0;
 pub const TYPE: u32 = 1;
@@ -56,24 +56,11 @@ pub const TIME_METADATA: u32 = 52;
 pub const TIME_MODIFY: u32 = 53;
 pub const TIME_MODIFY_SET: u32 = 54;
 pub const MOUNTED_ON_FILEID: u32 = 55;
-pub const DIR_NOTIF_DELAY: u32 = 56;
-pub const DIRENT_NOTIF_DELAY: u32 = 57;
-pub const DACL: u32 = 58;
-pub const SACL: u32 = 59;
-pub const CHANGE_POLICY: u32 = 60;
 pub const FS_STATUS: u32 = 61;
 pub const FS_LAYOUT_TYPES: u32 = 62;
-pub const LAYOUT_HINT: u32 = 63;
 pub const LAYOUT_TYPES: u32 = 64;
 pub const LAYOUT_BLKSIZE: u32 = 65;
-pub const LAYOUT_ALIGNMENT: u32 = 66;
 pub const FS_LOCATIONS_INFO: u32 = 67;
-pub const MDSTHRESHOLD: u32 = 68;
-pub const RETENTION_GET: u32 = 69;
-pub const RETENTION_SET: u32 = 70;
-pub const RETENTEVT_GET: u32 = 71;
-pub const RETENTEVT_SET: u32 = 72;
-pub const RETENTION_HOLD: u32 = 73;
 pub const MODE_SET_MASKED: u32 = 74;
 pub const SUPPATTR_EXCLCREAT: u32 = 75;
 pub const FS_CHARSET_CAP: u32 = 76;

@@ -57,11 +57,6 @@ pub(crate) trait DecodeBounded: Sized {
     fn decode_bounded(reader: &mut Reader, max: usize) -> Result<Self, DecodeError>;
 }
 
-/// The encoded size of a variable-length opaque of `len` bytes, with its length and padding.
-pub const fn opaque_size(len: usize) -> usize {
-    4 + len.next_multiple_of(4)
-}
-
 macro_rules! scalars {
     ($($ty:ty),*) => {$(
         impl Encode for $ty {
