@@ -55,13 +55,8 @@ impl Callbacks {
     }
 
     pub async fn next(&self) -> Callback {
-        self.0
-            .receiver
-            .lock()
-            .await
-            .recv()
-            .await
-            .expect("the inbox holds a sender")
+        let mut receiver = self.0.receiver.lock().await;
+        receiver.recv().await.expect("the inbox holds a sender")
     }
 
     /// A callback that has already arrived.
@@ -104,10 +99,8 @@ pub struct Callback {
 impl Callback {
     /// The first operation that is not CB_SEQUENCE.
     pub fn op(&self) -> Option<&CbOp> {
-        self.args
-            .ops
-            .iter()
-            .find(|op| !matches!(op, CbOp::Sequence(_)))
+        let mut ops = self.args.ops.iter();
+        ops.find(|op| !matches!(op, CbOp::Sequence(_)))
     }
 
     pub fn answer_ok(&mut self) {

@@ -10,9 +10,7 @@ use nfs4_wire::{
 };
 
 use crate::establish::Identity;
-use crate::{
-    CallbackListener, Callbacks, ClientOptions, Connection, Error, Reply, Result, Session,
-};
+use crate::{Callbacks, ClientOptions, Connection, Error, Reply, Result, Session};
 
 /// An established client in any minor version, calling as one user. Clones share the client ID.
 #[derive(Debug, Clone)]
@@ -25,19 +23,19 @@ pub struct Client {
 #[derive(Debug)]
 struct Route {
     connections: Vec<Connection>,
-    turn: AtomicUsize,
+    next_index: AtomicUsize,
 }
 
 impl Route {
     fn new(connections: Vec<Connection>) -> Arc<Self> {
         Arc::new(Self {
             connections,
-            turn: AtomicUsize::new(0),
+            next_index: AtomicUsize::new(0),
         })
     }
 
     fn next(&self) -> &Connection {
-        &self.connections[self.turn.fetch_add(1, Relaxed) % self.connections.len()]
+        &self.connections[self.next_index.fetch_add(1, Relaxed) % self.connections.len()]
     }
 }
 
@@ -46,9 +44,8 @@ impl Client {
         let callbacks = Callbacks::default();
         let mut connections = Vec::new();
         for _ in 0..options.connections.max(1) {
-            connections.push(
-                Connection::connect_sharing(server, options.connect, callbacks.clone()).await?,
-            );
+            let connect = Connection::connect_sharing(server, options.connect, callbacks.clone());
+            connections.push(connect.await?);
         }
         let client = Self {
             credential: options.credential.clone(),
@@ -91,11 +88,8 @@ impl Client {
     /// The same client and session, on a new connection that is bound to no back channel.
     pub async fn reconnect(&self) -> Result<Self> {
         let (server, callbacks) = (self.connection().server_address(), self.callbacks().clone());
-        Ok(
-            self.over(
-                Connection::connect_sharing(server, self.options().connect, callbacks).await?,
-            ),
-        )
+        let connect = Connection::connect_sharing(server, self.options().connect, callbacks);
+        Ok(self.over(connect.await?))
     }
 
     pub fn options(&self) -> &ClientOptions {
@@ -130,10 +124,7 @@ impl Client {
 
     /// Where a 4.0 client with callbacks listens.
     pub fn callback_address(&self) -> Option<SocketAddr> {
-        self.identity
-            .listener
-            .as_ref()
-            .map(CallbackListener::address)
+        Some(self.identity.listener.as_ref()?.address())
     }
 
     pub fn state_owner(&self, name: impl Into<Bytes>) -> StateOwner {
@@ -157,9 +148,8 @@ impl Client {
         };
         let mut slot = session.take_slot().await?;
         slot.in_doubt = true;
-        let answer = self
-            .send(Some(slot.sequence(needs_caching(ops))), ops)
-            .await;
+        let sequence = slot.sequence(needs_caching(ops));
+        let answer = self.send(Some(sequence), ops).await;
         slot.in_doubt = matches!(answer, Err(Error::Disconnected(_) | Error::BadReply(_)));
         let mut compound = answer?;
         if let Some(OpResult::Sequence(sequence)) = compound.results.first() {
@@ -180,15 +170,10 @@ impl Client {
     }
 
     pub async fn renew(&self) -> Result<()> {
+        let client_id = self.client_id();
         match self.session() {
             Some(_) => self.run([]).await.map(drop),
-            None => self
-                .run([RenewArgs {
-                    client_id: self.client_id(),
-                }
-                .into()])
-                .await
-                .map(drop),
+            None => self.run([RenewArgs { client_id }.into()]).await.map(drop),
         }
     }
 
@@ -205,13 +190,10 @@ impl Client {
     /// lease just runs out.
     pub async fn destroy(&self) -> Result<()> {
         if let Some(session) = self.session() {
-            let destroy_session = DestroySessionArgs {
-                session_id: session.id(),
-            };
+            let (session_id, client_id) = (session.id(), self.client_id());
+            let destroy_session = DestroySessionArgs { session_id };
             Reply::check(self.bare_compound([destroy_session.into()]).await?)?;
-            let destroy_client = DestroyClientIdArgs {
-                client_id: self.client_id(),
-            };
+            let destroy_client = DestroyClientIdArgs { client_id };
             Reply::check(self.bare_compound([destroy_client.into()]).await?)?;
         }
         Ok(())
@@ -224,10 +206,8 @@ impl Client {
             ops,
         };
         let connection = self.route.next();
-        connection
-            .send_compound(connection.next_xid(), &self.credential, &request)
-            .compound()
-            .await
+        let reply = connection.send_compound(connection.next_xid(), &self.credential, &request);
+        reply.compound().await
     }
 }
 

@@ -1,6 +1,7 @@
 //! Opening the socket.
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind::{AddrInUse, AddrNotAvailable};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -41,18 +42,12 @@ pub(crate) async fn dial(server: SocketAddr, options: ConnectOptions) -> io::Res
     }
     for port in PRIVILEGED_PORTS.rev() {
         match dial_from((source, port).into(), server).await {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable
-                ) => {}
+            Err(error) if matches!(error.kind(), AddrInUse | AddrNotAvailable) => {}
             outcome => return outcome,
         }
     }
-    Err(io::Error::new(
-        ErrorKind::AddrInUse,
-        format!("no privileged port is free on {source}"),
-    ))
+    let message = format!("no privileged port is free on {source}");
+    Err(io::Error::new(AddrInUse, message))
 }
 
 async fn dial_from(source: SocketAddr, server: SocketAddr) -> io::Result<TcpStream> {

@@ -76,19 +76,15 @@ impl ClientOptions {
     }
 
     #[must_use]
-    pub fn named(self, name: impl Into<Bytes>) -> Self {
-        Self {
-            name: name.into(),
-            ..self
-        }
+    pub fn named(mut self, name: impl Into<Bytes>) -> Self {
+        self.name = name.into();
+        self
     }
 
     #[must_use]
-    pub fn user(self, uid: u32, gid: u32) -> Self {
-        Self {
-            credential: Credential::sys(uid, gid),
-            ..self
-        }
+    pub fn user(mut self, uid: u32, gid: u32) -> Self {
+        self.credential = Credential::sys(uid, gid);
+        self
     }
 
     #[must_use]
@@ -98,31 +94,24 @@ impl ClientOptions {
     }
 
     #[must_use]
-    pub fn with_callbacks(self) -> Self {
-        Self {
-            callbacks: true,
-            ..self
-        }
+    pub fn with_callbacks(mut self) -> Self {
+        self.callbacks = true;
+        self
     }
 
     /// Leaves RECLAIM_COMPLETE to the caller.
     #[must_use]
-    pub fn reclaiming(self) -> Self {
-        Self {
-            reclaim_complete: false,
-            ..self
-        }
+    pub fn reclaiming(mut self) -> Self {
+        self.reclaim_complete = false;
+        self
     }
 
     /// The same client with a new verifier.
     #[must_use]
-    pub fn rebooted(self) -> Self {
-        Self {
-            verifier: u64::from_be_bytes(self.verifier)
-                .wrapping_add(1)
-                .to_be_bytes(),
-            ..self
-        }
+    pub fn rebooted(mut self) -> Self {
+        let next = u64::from_be_bytes(self.verifier).wrapping_add(1);
+        self.verifier = next.to_be_bytes();
+        self
     }
 
     pub fn owner(&self) -> ClientOwner {
@@ -159,14 +148,9 @@ impl Identity {
         let mut listener = None;
         let mut callback_address = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         if options.callbacks {
-            let (local, callbacks) = (
-                connection.local_address().ip(),
-                connection.callbacks().clone(),
-            );
-            let bound = CallbackListener::bind(local, callbacks)
-                .await
-                .map_err(Error::Listen)?;
-            callback_address = listener.insert(bound).address();
+            let local = connection.local_address().ip();
+            let bound = CallbackListener::bind(local, connection.callbacks().clone()).await;
+            callback_address = listener.insert(bound.map_err(Error::Listen)?).address();
         }
         let args = SetClientIdArgs {
             client: options.owner(),
@@ -176,9 +160,8 @@ impl Identity {
         };
         let &SetClientIdResult { client_id, confirm } =
             options.call(connection, args).await?.get()?;
-        options
-            .call(connection, SetClientIdConfirmArgs { client_id, confirm })
-            .await?;
+        let args = SetClientIdConfirmArgs { client_id, confirm };
+        options.call(connection, args).await?;
         Ok(Self {
             options,
             client_id,
@@ -194,11 +177,7 @@ impl Identity {
             state_protect: StateProtectArgs::None,
             implementation: None,
         };
-        let exchanged = options
-            .call(connection, args)
-            .await?
-            .get::<ExchangeIdResult>()?
-            .clone();
+        let exchanged: ExchangeIdResult = options.call(connection, args).await?.get().cloned()?;
         let client_id = exchanged.client_id;
         let args = CreateSessionArgs {
             client_id,
@@ -213,15 +192,9 @@ impl Identity {
             callback_program: CALLBACK_PROGRAM,
             callback_security: vec![CallbackSecurity::None],
         };
-        let created = options
-            .call(connection, args)
-            .await?
-            .get::<CreateSessionResult>()?
-            .clone();
-        let slots = created
-            .fore_channel
-            .max_requests
-            .min(options.fore_channel.max_requests);
+        let created: CreateSessionResult = options.call(connection, args).await?.get().cloned()?;
+        let granted = created.fore_channel.max_requests;
+        let slots = granted.min(options.fore_channel.max_requests);
         if slots == 0 {
             return Err(Error::BadReply("the session has no slots".into()));
         }

@@ -9,7 +9,7 @@ use nfs4_wire::{
 };
 
 use crate::op::{self, put_fh};
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Reply, Result};
 
 const READDIR_PAGE: u32 = 32 << 10;
 
@@ -22,15 +22,19 @@ pub struct Entry {
 }
 
 impl Client {
+    /// Runs PUTFH and one operation.
+    async fn run_on(&self, file: &FileHandle, op: impl Into<Op>) -> Result<Reply> {
+        self.run([put_fh(file), op.into()]).await
+    }
+
     pub async fn root(&self) -> Result<FileHandle> {
         self.run([Op::PutRootFh, Op::GetFh]).await?.handle()
     }
 
     /// Looks up one name, which is sent as it is.
     pub async fn lookup(&self, dir: &FileHandle, name: impl AsRef<[u8]>) -> Result<FileHandle> {
-        self.run([put_fh(dir), op::lookup(name), Op::GetFh])
-            .await?
-            .handle()
+        let ops = [put_fh(dir), op::lookup(name), Op::GetFh];
+        self.run(ops).await?.handle()
     }
 
     /// Follows a path from the root.
@@ -44,24 +48,18 @@ impl Client {
 
     /// Takes the numbers in [`nfs4_wire::attr`].
     pub async fn getattr(&self, file: &FileHandle, attrs: &[u32]) -> Result<Attributes> {
-        self.run([put_fh(file), op::getattr(attrs)])
-            .await?
-            .attributes()
+        self.run_on(file, op::getattr(attrs)).await?.attributes()
     }
 
     /// Sets attributes under the anonymous stateid, and returns which were set.
     pub async fn setattr(&self, file: &FileHandle, attributes: &Attributes) -> Result<Bitmap> {
-        let reply = self
-            .run([put_fh(file), op::setattr(StateId::ANONYMOUS, attributes)])
-            .await?;
+        let setattr = op::setattr(StateId::ANONYMOUS, attributes);
+        let reply = self.run_on(file, setattr).await?;
         Ok(reply.get::<SetAttrResult>()?.attrs_set)
     }
 
     pub async fn access(&self, file: &FileHandle, access: u32) -> Result<AccessResult> {
-        self.run([put_fh(file), AccessArgs { access }.into()])
-            .await?
-            .get()
-            .copied()
+        Ok(*self.run_on(file, AccessArgs { access }).await?.get()?)
     }
 
     /// Makes anything but a regular file, for which there is [`create_file`](Self::create_file).
@@ -72,9 +70,8 @@ impl Client {
         kind: CreateKind,
         attrs: Fattr,
     ) -> Result<FileHandle> {
-        self.run([put_fh(dir), op::create(name, kind, attrs), Op::GetFh])
-            .await?
-            .handle()
+        let ops = [put_fh(dir), op::create(name, kind, attrs), Op::GetFh];
+        self.run(ops).await?.handle()
     }
 
     pub async fn mkdir(
@@ -93,17 +90,12 @@ impl Client {
         name: impl AsRef<[u8]>,
         target: impl AsRef<[u8]>,
     ) -> Result<FileHandle> {
-        self.create(
-            dir,
-            name,
-            CreateKind::Symlink(op::owned(target)),
-            op::mode(0o777),
-        )
-        .await
+        let kind = CreateKind::Symlink(op::owned(target));
+        self.create(dir, name, kind, op::mode(0o777)).await
     }
 
     pub async fn readlink(&self, link: &FileHandle) -> Result<Bytes> {
-        let reply = self.run([put_fh(link), Op::ReadLink]).await?;
+        let reply = self.run_on(link, Op::ReadLink).await?;
         Ok(reply.get::<ReadLinkResult>()?.target.clone())
     }
 
@@ -113,14 +105,12 @@ impl Client {
         dir: &FileHandle,
         name: impl AsRef<[u8]>,
     ) -> Result<ChangeInfo> {
-        let reply = self
-            .run([put_fh(file), Op::SaveFh, put_fh(dir), op::link(name)])
-            .await?;
-        Ok(reply.get::<LinkResult>()?.change_info)
+        let ops = [put_fh(file), Op::SaveFh, put_fh(dir), op::link(name)];
+        Ok(self.run(ops).await?.get::<LinkResult>()?.change_info)
     }
 
     pub async fn remove(&self, dir: &FileHandle, name: impl AsRef<[u8]>) -> Result<ChangeInfo> {
-        let reply = self.run([put_fh(dir), op::remove(name)]).await?;
+        let reply = self.run_on(dir, op::remove(name)).await?;
         Ok(reply.get::<RemoveResult>()?.change_info)
     }
 
@@ -131,12 +121,8 @@ impl Client {
         new_dir: &FileHandle,
         new_name: impl AsRef<[u8]>,
     ) -> Result<RenameResult> {
-        let ops = [
-            put_fh(old_dir),
-            Op::SaveFh,
-            put_fh(new_dir),
-            op::rename(old_name, new_name),
-        ];
+        let rename = op::rename(old_name, new_name);
+        let ops = [put_fh(old_dir), Op::SaveFh, put_fh(new_dir), rename];
         self.run(ops).await?.get().cloned()
     }
 
@@ -152,7 +138,7 @@ impl Client {
                 max_count: READDIR_PAGE,
                 request: Bitmap::of(attrs),
             };
-            let reply = self.run([put_fh(dir), args.into()]).await?;
+            let reply = self.run_on(dir, args).await?;
             let page: &ReadDirResult = reply.get()?;
             for entry in &page.entries {
                 let attributes = Attributes::from_fattr(&entry.attrs)?;
@@ -180,10 +166,8 @@ impl Client {
         offset: u64,
         count: u32,
     ) -> Result<ReadResult> {
-        self.run([put_fh(file), op::read(stateid, offset, count)])
-            .await?
-            .get()
-            .cloned()
+        let ops = [put_fh(file), op::read(stateid, offset, count)];
+        self.run(ops).await?.get().cloned()
     }
 
     /// One WRITE.
@@ -195,24 +179,18 @@ impl Client {
         data: impl Into<Bytes>,
         stable: Stability,
     ) -> Result<WriteResult> {
-        self.run([put_fh(file), op::write(stateid, offset, data, stable)])
-            .await?
-            .get()
-            .copied()
+        let ops = [put_fh(file), op::write(stateid, offset, data, stable)];
+        self.run(ops).await?.get().copied()
     }
 
     /// Commits the whole file, and returns the write verifier.
     pub async fn commit(&self, file: &FileHandle) -> Result<Verifier> {
-        Ok(self
-            .run([put_fh(file), op::commit()])
-            .await?
-            .get::<CommitResult>()?
-            .verifier)
+        let reply = self.run_on(file, op::commit()).await?;
+        Ok(reply.get::<CommitResult>()?.verifier)
     }
 
     pub async fn return_delegation(&self, file: &FileHandle, stateid: StateId) -> Result<()> {
-        self.run([put_fh(file), DelegReturnArgs { stateid }.into()])
-            .await
-            .map(drop)
+        self.run_on(file, DelegReturnArgs { stateid }).await?;
+        Ok(())
     }
 }

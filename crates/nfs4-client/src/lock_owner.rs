@@ -70,10 +70,8 @@ impl LockOwner {
             length,
             locker,
         };
-        let compound = self
-            .client
-            .compound([put_fh(&file.handle), args.into()])
-            .await?;
+        let ops = [put_fh(&file.handle), args.into()];
+        let compound = self.client.compound(ops).await?;
         seqid::advance(&mut self.seqid, OpCode::LOCK, &compound);
         if existing.is_none() {
             seqid::advance(&mut opener.seqid, OpCode::LOCK, &compound);
@@ -92,10 +90,8 @@ impl LockOwner {
             offset,
             length,
         };
-        let compound = self
-            .client
-            .compound([put_fh(&file.handle), args.into()])
-            .await?;
+        let ops = [put_fh(&file.handle), args.into()];
+        let compound = self.client.compound(ops).await?;
         seqid::advance(&mut self.seqid, OpCode::LOCKU, &compound);
         let stateid = Reply::check(compound)?.get::<LockUResult>()?.stateid;
         self.stateids.insert(file.stateid.other, stateid);
@@ -126,18 +122,14 @@ impl LockOwner {
     /// FREE_STATEID later.
     pub async fn release(&mut self) -> Result<()> {
         if self.client.minor() == 0 {
-            self.client
-                .run([ReleaseLockOwnerArgs {
-                    owner: self.owner.clone(),
-                }
-                .into()])
-                .await?;
+            let owner = self.owner.clone();
+            let release = ReleaseLockOwnerArgs { owner };
+            self.client.run([release.into()]).await?;
             self.stateids.clear();
         }
         for (open, stateid) in self.stateids.clone() {
-            self.client
-                .run([FreeStateIdArgs { stateid }.into()])
-                .await?;
+            let free = FreeStateIdArgs { stateid };
+            self.client.run([free.into()]).await?;
             self.stateids.remove(&open);
         }
         Ok(())

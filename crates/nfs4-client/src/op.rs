@@ -8,10 +8,8 @@ use nfs4_wire::{
 };
 
 pub fn put_fh(handle: &FileHandle) -> Op {
-    PutFhArgs {
-        handle: handle.clone(),
-    }
-    .into()
+    let handle = handle.clone();
+    PutFhArgs { handle }.into()
 }
 
 pub fn lookup(name: impl AsRef<[u8]>) -> Op {
@@ -20,27 +18,18 @@ pub fn lookup(name: impl AsRef<[u8]>) -> Op {
 
 /// Takes the numbers in [`nfs4_wire::attr`].
 pub fn getattr(attrs: &[u32]) -> Op {
-    GetAttrArgs {
-        request: Bitmap::of(attrs),
-    }
-    .into()
+    let request = Bitmap::of(attrs);
+    GetAttrArgs { request }.into()
 }
 
 pub fn setattr(stateid: StateId, attributes: &Attributes) -> Op {
-    SetAttrArgs {
-        stateid,
-        attrs: attributes.to_fattr(),
-    }
-    .into()
+    let attrs = attributes.to_fattr();
+    SetAttrArgs { stateid, attrs }.into()
 }
 
 pub fn create(name: impl AsRef<[u8]>, kind: CreateKind, attrs: Fattr) -> Op {
-    CreateArgs {
-        kind,
-        name: owned(name),
-        attrs,
-    }
-    .into()
+    let name = owned(name);
+    CreateArgs { kind, name, attrs }.into()
 }
 
 pub fn remove(name: impl AsRef<[u8]>) -> Op {
@@ -48,11 +37,8 @@ pub fn remove(name: impl AsRef<[u8]>) -> Op {
 }
 
 pub fn rename(old_name: impl AsRef<[u8]>, new_name: impl AsRef<[u8]>) -> Op {
-    RenameArgs {
-        old_name: owned(old_name),
-        new_name: owned(new_name),
-    }
-    .into()
+    let (old_name, new_name) = (owned(old_name), owned(new_name));
+    RenameArgs { old_name, new_name }.into()
 }
 
 pub fn link(name: impl AsRef<[u8]>) -> Op {

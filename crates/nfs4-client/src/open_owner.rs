@@ -37,9 +37,8 @@ impl Client {
     ) -> Result<FileHandle> {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
         let mut owner = self.open_owner(format!("creator {}", OWNERS.fetch_add(1, Relaxed)));
-        let file = owner
-            .open(dir, name, Open::write().create_new(mode))
-            .await?;
+        let how = Open::write().create_new(mode);
+        let file = owner.open(dir, name, how).await?;
         owner.close(&file).await?;
         if let Some(delegation) = file.result.delegation.stateid() {
             self.return_delegation(&file.handle, delegation).await?;
@@ -94,21 +93,15 @@ impl OpenOwner {
             Op::GetFh,
             op::getattr(getattr),
         ];
-        let (wanted, count) = if getattr.is_empty() {
-            (false, 3)
-        } else {
-            (true, 4)
-        };
+        let count = if getattr.is_empty() { 3 } else { 4 };
         let reply = self.run(OpCode::OPEN, &ops[..count]).await?;
         let result = reply.get::<OpenResult>()?.clone();
-        let attributes = wanted
-            .then(|| reply.attributes().map(Box::new))
-            .transpose()?;
+        let attributes = (!getattr.is_empty()).then(|| reply.attributes().map(Box::new));
         Ok(OpenFile {
             handle: reply.handle()?,
             stateid: result.stateid,
             result,
-            attributes,
+            attributes: attributes.transpose()?,
         })
     }
 
@@ -129,9 +122,8 @@ impl OpenOwner {
             stateid: file.stateid,
             seqid: self.seqid,
         };
-        let reply = self
-            .run(OpCode::OPEN_CONFIRM, [put_fh(&file.handle), args.into()])
-            .await?;
+        let ops = [put_fh(&file.handle), args.into()];
+        let reply = self.run(OpCode::OPEN_CONFIRM, ops).await?;
         file.stateid = reply.get::<OpenConfirmResult>()?.stateid;
         Ok(())
     }
@@ -148,9 +140,8 @@ impl OpenOwner {
             share_access,
             share_deny,
         };
-        let reply = self
-            .run(OpCode::OPEN_DOWNGRADE, [put_fh(&file.handle), args.into()])
-            .await?;
+        let ops = [put_fh(&file.handle), args.into()];
+        let reply = self.run(OpCode::OPEN_DOWNGRADE, ops).await?;
         file.stateid = reply.get::<OpenDowngradeResult>()?.stateid;
         Ok(())
     }
@@ -160,9 +151,8 @@ impl OpenOwner {
             seqid: self.seqid,
             stateid: file.stateid,
         };
-        self.run(OpCode::CLOSE, [put_fh(&file.handle), args.into()])
-            .await
-            .map(drop)
+        let ops = [put_fh(&file.handle), args.into()];
+        self.run(OpCode::CLOSE, ops).await.map(drop)
     }
 
     /// Runs a COMPOUND whose `opcode` carries this owner's seqid, and advances that as is due.

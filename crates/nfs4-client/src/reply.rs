@@ -17,11 +17,8 @@ impl Reply {
     /// Turns a status other than OK into an error.
     pub fn check(compound: CompoundResult) -> Result<Self> {
         let status = compound.status;
-        match compound
-            .results
-            .iter()
-            .find(|result| !result.status().is_ok())
-        {
+        let has_failed = |result: &&OpResult| !result.status().is_ok();
+        match compound.results.iter().find(has_failed) {
             None if status.is_ok() => Ok(Self {
                 results: compound.results,
             }),
@@ -45,9 +42,8 @@ impl Reply {
 
     /// What the first GETFH returned, copied so that it keeps no receive buffer alive.
     pub fn handle(&self) -> Result<FileHandle> {
-        Ok(FileHandle::copy_from_slice(
-            &self.get::<GetFhResult>()?.handle,
-        ))
+        let GetFhResult { handle } = self.get()?;
+        Ok(FileHandle::copy_from_slice(handle))
     }
 
     /// What the first GETATTR returned.

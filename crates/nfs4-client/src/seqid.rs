@@ -16,10 +16,8 @@ const UNCOUNTED: [Status; 8] = [
 
 /// Advances `seqid` if the server reached the operation that carried it, and counted it.
 pub(crate) fn advance(seqid: &mut u32, opcode: OpCode, compound: &CompoundResult) {
-    let result = compound
-        .results
-        .iter()
-        .find(|result| result.opcode() == opcode);
+    let mut results = compound.results.iter();
+    let result = results.find(|result| result.opcode() == opcode);
     if result.is_some_and(|result| !UNCOUNTED.contains(&result.status())) {
         // Zero is skipped on wrapping (RFC 7530 section 9.1.3).
         *seqid = seqid.checked_add(1).unwrap_or(1);

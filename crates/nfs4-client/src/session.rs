@@ -54,17 +54,11 @@ impl Session {
 
     /// Waits for a free slot, and takes the lowest.
     pub async fn take_slot(&self) -> Result<Slot<'_>> {
-        self.free_slots
-            .acquire()
-            .await
-            .map_err(|_| Error::NoSlots)?
-            .forget();
+        let permit = self.free_slots.acquire().await;
+        permit.map_err(|_| Error::NoSlots)?.forget();
         let mut table = self.table.lock();
-        let slot = table
-            .busy
-            .iter()
-            .position(|busy| !busy)
-            .expect("a permit stands for a free slot");
+        let slot = table.busy.iter().position(|busy| !busy);
+        let slot = slot.expect("a permit stands for a free slot");
         table.busy[slot] = true;
         let highest_slot = table.busy.iter().rposition(|&busy| busy).unwrap_or(slot);
         let sequence = SequenceArgs {

@@ -171,11 +171,8 @@ impl Transport {
 
     fn has_waiters(&self) -> bool {
         let waiters = self.waiters.lock();
-        waiters
-            .iter()
-            .flat_map(Waiters::values)
-            .flatten()
-            .any(|caller| !caller.is_closed())
+        let mut callers = waiters.iter().flat_map(Waiters::values).flatten();
+        callers.any(|caller| !caller.is_closed())
     }
 }
 
@@ -197,10 +194,7 @@ async fn stream_out(mut output: WriteHalf<'_>, outbox: &Outbox) -> io::Result<()
 }
 
 fn is_hang_up(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
-    )
+    [io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset].contains(&error.kind())
 }
 
 /// A reply that is yet to come. Awaiting it gives the whole record, RPC header included.
@@ -214,10 +208,8 @@ impl PendingReply {
     /// The procedure's results, undecoded.
     pub async fn body(self) -> Result<Bytes> {
         let mut reader = Reader::new(self.await?);
-        reader
-            .get::<ReplyHeader>()?
-            .outcome
-            .map_err(Error::Rejected)?;
+        let header: ReplyHeader = reader.get()?;
+        header.outcome.map_err(Error::Rejected)?;
         Ok(reader.rest())
     }
 

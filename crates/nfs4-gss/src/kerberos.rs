@@ -7,35 +7,25 @@ use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_HOSTBASED_SERVICE, GSS_NT_KRB5_PRINCIPAL, OidSet};
 use parking_lot::Mutex;
 
+use crate::initiator::Finish;
 use crate::{Accepted, Error, Mechanism};
 
 impl From<libgssapi::error::Error> for Error {
     fn from(error: libgssapi::error::Error) -> Self {
-        Self(
-            error
-                .to_string()
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
+        let text = error.to_string();
+        Self(text.split_whitespace().collect::<Vec<_>>().join(" "))
     }
 }
 
-fn credentials(name: Option<&Name>, usage: CredUsage) -> Result<Cred, Error> {
-    Ok(Cred::acquire(
-        name,
-        None,
-        usage,
-        Some(&OidSet::singleton(GSS_MECH_KRB5)?),
-    )?)
+fn credentials(name: &Name, usage: CredUsage) -> Result<Cred, Error> {
+    let mechanisms = OidSet::singleton(GSS_MECH_KRB5)?;
+    Ok(Cred::acquire(Some(name), None, usage, Some(&mechanisms))?)
 }
 
 /// A name without a host stands for `nfs/` on any.
 fn nfs_keys() -> Result<Cred, Error> {
-    credentials(
-        Some(&Name::new(b"nfs", Some(GSS_NT_HOSTBASED_SERVICE))?),
-        CredUsage::Accept,
-    )
+    let name = Name::new(b"nfs", Some(GSS_NT_HOSTBASED_SERVICE))?;
+    credentials(&name, CredUsage::Accept)
 }
 
 fn principal(name: &str) -> Result<Name, Error> {
@@ -82,11 +72,8 @@ pub struct Context(Mutex<Box<dyn SecurityContext + Send>>);
 
 impl Context {
     /// Gives the first token, and what finishes the context with the answer to it.
-    pub(crate) fn initiate(
-        from: &str,
-        to: &str,
-    ) -> Result<(Vec<u8>, crate::initiator::Finish), Error> {
-        let own = credentials(Some(&principal(from)?), CredUsage::Initiate)?;
+    pub(crate) fn initiate(from: &str, to: &str) -> Result<(Vec<u8>, Finish), Error> {
+        let own = credentials(&principal(from)?, CredUsage::Initiate)?;
         let flags =
             CtxFlags::GSS_C_MUTUAL_FLAG | CtxFlags::GSS_C_INTEG_FLAG | CtxFlags::GSS_C_CONF_FLAG;
         let mut context = ClientCtx::new(Some(own), principal(to)?, flags, Some(GSS_MECH_KRB5));

@@ -72,12 +72,8 @@ impl Decode for GssCredential {
 
 impl Encode for GssCredential {
     fn encode(&self, writer: &mut Writer) {
-        for word in [
-            VERSION,
-            self.control as u32,
-            self.sequence,
-            self.service as u32,
-        ] {
+        let (control, service) = (self.control as u32, self.service as u32);
+        for word in [VERSION, control, self.sequence, service] {
             writer.put(&word);
         }
         writer.put(&self.handle);

@@ -23,11 +23,8 @@ impl Window {
             return Seen::TooOld;
         }
         self.highest = self.highest.max(number);
-        let before = std::mem::replace(
-            &mut self.places[(number % Self::LENGTH) as usize],
-            number + 1,
-        );
-        if before == number + 1 {
+        let entry = &mut self.places[(number % Self::LENGTH) as usize];
+        if std::mem::replace(entry, number + 1) == number + 1 {
             Seen::Before
         } else {
             Seen::Never
