@@ -121,9 +121,7 @@ pub fn opens(arguments: &Listing) -> anyhow::Result<()> {
 pub fn locks(arguments: &Listing) -> anyhow::Result<()> {
     let headings = ["CLIENT", "ADDRESS", "STATE", "KIND", "BYTES", "PATH"];
     let row = |it: Lock| {
-        let last = it
-            .last
-            .map_or_else(|| "end".into(), |last| last.to_string());
+        let last = it.last.map_or("end".into(), |last| last.to_string());
         [
             it.client,
             or_dash(it.address),

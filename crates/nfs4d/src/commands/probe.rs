@@ -70,10 +70,8 @@ async fn probe(server: SocketAddr) -> nfs4_client::Result<String> {
 async fn read_root(connection: &Connection, minor: u32) -> nfs4_client::Result<()> {
     let operations = vec![Op::PutRootFh, op::getattr(&[attr::TYPE, attr::CHANGE])];
     if minor == 0 {
-        let (user, request) = (
-            Credential::sys(NOBODY, NOBODY),
-            CompoundArgs::new(0, operations),
-        );
+        let user = Credential::sys(NOBODY, NOBODY);
+        let request = CompoundArgs::new(0, operations);
         return Reply::check(connection.compound(&user, &request).await?).map(drop);
     }
     let options = ClientOptions::minor(minor).user(NOBODY, NOBODY).slots(1);

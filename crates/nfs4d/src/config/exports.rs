@@ -57,23 +57,17 @@ impl ExportsSource {
             .with("rw")?
             .with(&arguments.options.join(","))?;
         terms.options.is_root = true;
-        let dir = arguments
-            .dir
-            .as_ref()
-            .context("give a directory or --exports")?;
+        let dir = arguments.dir.as_ref();
+        let dir = dir.context("give a directory or --exports")?;
         let path = locate(dir).with_context(|| format!("cannot serve {}", dir.display()))?;
         terms.refuse_referral_at_root(&path)?;
-        let allowed: Result<_, _> = arguments
-            .allow
-            .iter()
-            .map(|text| Clients::parse(text))
-            .collect();
-        Ok(Origin::Directory {
+        let allowed = arguments.allow.iter().map(|text| Clients::parse(text));
+        let allowed = allowed.collect::<Result<_, _>>().context("--allow")?;
+        Ok(Self::from(Origin::Directory {
             path,
             terms,
-            allowed: allowed.context("--allow")?,
-        }
-        .into())
+            allowed,
+        }))
     }
 
     /// Reads the exports and resolves their host names. Also returns the warnings, which it has
@@ -90,10 +84,8 @@ impl ExportsSource {
                 let warn = |option| format!("the option `{option}` has no effect");
                 let mut warnings: Vec<_> = terms.ignored.iter().map(warn).collect();
                 hosts.begin_table();
-                for mut clients in Clients::loopback()
-                    .into_iter()
-                    .chain(allowed.iter().cloned())
-                {
+                let loopback = Clients::loopback().into_iter();
+                for mut clients in loopback.chain(allowed.iter().cloned()) {
                     if let Clients::Host(host) = &mut clients {
                         match hosts.look_up(host) {
                             Ok(()) => {}
@@ -109,10 +101,8 @@ impl ExportsSource {
             }
             Origin::File(path) => {
                 let file = ExportsFile::read(path, &mut hosts)?;
-                (
-                    file.exports,
-                    file.warnings.iter().map(ToString::to_string).collect(),
-                )
+                let warnings = file.warnings.iter().map(ToString::to_string).collect();
+                (file.exports, warnings)
             }
         };
         warnings

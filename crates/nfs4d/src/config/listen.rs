@@ -9,13 +9,11 @@ use super::NFS_PORT;
 use crate::arguments::Serve;
 
 pub fn for_nfs(arguments: &Serve) -> anyhow::Result<TcpListener> {
-    let mut address =
-        arguments
-            .listen
-            .unwrap_or(match (&arguments.allow[..], &arguments.exports) {
-                ([], None) => SocketAddr::from((Ipv4Addr::LOCALHOST, NFS_PORT)),
-                _ => SocketAddr::from((Ipv6Addr::UNSPECIFIED, NFS_PORT)),
-            });
+    let default = match (&arguments.allow[..], &arguments.exports) {
+        ([], None) => SocketAddr::from((Ipv4Addr::LOCALHOST, NFS_PORT)),
+        _ => SocketAddr::from((Ipv6Addr::UNSPECIFIED, NFS_PORT)),
+    };
+    let mut address = arguments.listen.unwrap_or(default);
     let mut listener = nfs4_server::listen(address);
     let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT);
     if arguments.listen.is_none() && listener.as_ref().is_err_and(lacks_ipv6) {

@@ -36,10 +36,8 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
     config.local_locks = !arguments.no_local_locks;
     config.manage_gids = arguments.manage_gids;
     config.tls = security::tls_files(arguments)?;
-    config.domain = arguments
-        .domain
-        .clone()
-        .unwrap_or_else(security::default_domain);
+    let domain = arguments.domain.clone();
+    config.domain = domain.unwrap_or_else(security::default_domain);
     config.metrics = arguments.metrics.is_some();
     Ok(config)
 }

@@ -45,19 +45,14 @@ pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
         None => env::var_os("KRB5_KTNAME").unwrap_or_else(|| "/etc/krb5.keytab".into()),
     };
     // Prefer the program's real path, because the process takes its name from it.
-    let program = env::current_exe()
-        .ok()
-        .filter(|path| path.exists())
-        .unwrap_or_else(|| "/proc/self/exe".into());
-    let mut command = Command::new(program);
-    command
+    let program = env::current_exe().ok().filter(|path| path.exists());
+    let error = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
         .args(env::args_os().skip(1))
-        .env("KRB5CCNAME", PRIVATE_CCACHE);
-    Err(command
+        .env("KRB5CCNAME", PRIVATE_CCACHE)
         .env("KRB5_KTNAME", &keytab)
         .env("KRB5_CLIENT_KTNAME", &keytab)
-        .exec())
-    .context("cannot start again")
+        .exec();
+    Err(error).context("cannot start again")
 }
 
 /// The domain that Linux's id mapper would choose on this machine.
@@ -67,11 +62,8 @@ pub fn default_domain() -> String {
     let mut domains = settings
         .filter(|(key, _)| key.trim().eq_ignore_ascii_case("domain"))
         .map(|(_, domain)| domain.trim());
-    domains
-        .next()
-        .map(String::from)
-        .or_else(dns_domain)
-        .unwrap_or_else(|| "localdomain".into())
+    let domain = domains.next().map(String::from).or_else(dns_domain);
+    domain.unwrap_or_else(|| "localdomain".into())
 }
 
 /// From the host name or `/etc/hosts`, because a DNS query could delay the start.
@@ -79,11 +71,8 @@ fn dns_domain() -> Option<String> {
     let host = nix::unistd::gethostname().ok()?.into_string().ok()?;
     let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
     let entries = hosts.lines().map(|line| {
-        line.split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace()
-            .skip(1)
+        let entry = line.split('#').next().unwrap_or_default();
+        entry.split_whitespace().skip(1)
     });
     let mut own = entries
         .filter(|names| names.clone().any(|name| name == host))

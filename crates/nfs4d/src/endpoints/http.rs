@@ -121,10 +121,8 @@ fn respond(request: &Request, instance: &impl Instance, health_timeout: Duration
         },
         ("GET" | "HEAD", Some("/healthz")) => {
             let health = instance.health(health_timeout);
-            Response::text(
-                if health.is_healthy { OK } else { UNAVAILABLE },
-                health.text,
-            )
+            let status = if health.is_healthy { OK } else { UNAVAILABLE };
+            Response::text(status, health.text)
         }
         ("GET" | "HEAD", _) => Response::text("404 Not Found", "try /metrics or /healthz\n"),
         _ => Response::text("405 Method Not Allowed", "use GET\n"),

@@ -20,10 +20,8 @@ impl fmt::Display for StdoutClosed {
 
 pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = io::stdout();
-    match stdout
-        .write_all(text.as_ref())
-        .and_then(|()| stdout.flush())
-    {
+    let written = stdout.write_all(text.as_ref());
+    match written.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
             Err(anyhow::Error::msg(StdoutClosed))
         }

@@ -116,10 +116,9 @@ impl Instance for RunningServer {
         // could then not even exit, so a restart would only stop the other exports too.
         let check_timeout = MIN_HEALTH_TIMEOUT.max(timeout / 4);
         let an_export_hangs = || self.admin.health(check_timeout).iter().any(|it| it.hangs());
-        (stuck
+        let is_essential_stuck = stuck
             .iter()
-            .all(|it| it.importance == Importance::Auxiliary)
-            || an_export_hangs())
-            && self.admin.responds_within(timeout)
+            .any(|it| it.importance == Importance::Essential);
+        (!is_essential_stuck || an_export_hangs()) && self.admin.responds_within(timeout)
     }
 }
