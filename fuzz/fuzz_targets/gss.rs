@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use nfs4_gss::{
-    Error, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Window, open, seal,
+    Error, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Window, protect, unprotect,
 };
 use nfs4_wire::{Decode, Encode, Reader, Writer};
 
@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut window, mut accepted) = (Window::default(), HashSet::new());
     for &word in input.as_chunks().0 {
         let number = u32::from_be_bytes(word) % MAX_SEQUENCE;
-        match window.note(number) {
+        match window.record(number) {
             Seen::Never => assert!(accepted.insert(number)),
             Seen::Before => assert!(accepted.contains(&number)),
             Seen::TooOld => {}
@@ -50,11 +50,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         GssCredential::from_bytes(credential.to_bytes()).unwrap(),
         credential
     );
-    if let Ok(body) = open(&Transparent, &credential, reader) {
+    if let Ok(body) = unprotect(&Transparent, &credential, reader) {
         let mut sealed = Writer::new();
-        seal(&Transparent, &credential, &[body.rest()], &mut sealed).unwrap();
+        protect(&Transparent, &credential, &[body.rest()], &mut sealed).unwrap();
         assert_eq!(
-            open(&Transparent, &credential, Reader::new(sealed.into_bytes()))
+            unprotect(&Transparent, &credential, Reader::new(sealed.into_bytes()))
                 .unwrap()
                 .rest(),
             body.rest()

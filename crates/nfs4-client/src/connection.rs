@@ -54,7 +54,8 @@ impl Connection {
         let stream = dial(server, options).await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
         let local = stream.local_addr().map_err(failed)?;
-        let (transport, driver) = Transport::new(stream, callbacks.clone(), options.patience);
+        let (transport, driver) =
+            Transport::new(stream, callbacks.clone(), options.silence_timeout);
         tokio::spawn(driver);
         // A server's duplicate-request cache may outlive an earlier connection from this port.
         let next_xid = AtomicU32::new(RandomState::new().hash_one(local) as u32);

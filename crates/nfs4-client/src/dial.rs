@@ -19,7 +19,7 @@ pub struct ConnectOptions {
     /// Connect from a port below 1024, as a `secure` export demands. Needs root.
     pub privileged_port: bool,
     /// End the connection when a call has waited this long and nothing at all has arrived.
-    pub patience: Option<Duration>,
+    pub silence_timeout: Option<Duration>,
 }
 
 impl Default for ConnectOptions {
@@ -27,7 +27,7 @@ impl Default for ConnectOptions {
         Self {
             source: None,
             privileged_port: false,
-            patience: Some(Duration::from_secs(60)),
+            silence_timeout: Some(Duration::from_secs(60)),
         }
     }
 }

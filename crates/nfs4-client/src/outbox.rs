@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// Bounds on the room with which a batch starts.
-const LEAST_ROOM: usize = 512;
-const MOST_ROOM: usize = 32 << 10;
+const MIN_CAPACITY: usize = 512;
+const MAX_CAPACITY: usize = 32 << 10;
 
 /// Records are encoded straight into one buffer, so all that are ready cost one allocation, one
 /// wake-up and one write between them.
@@ -64,7 +64,7 @@ impl Outbox {
         let is_first = batch.writer.position() == 0;
         if is_first {
             batch.writer =
-                Writer::with_capacity(batch.previous_length.clamp(LEAST_ROOM, MOST_ROOM));
+                Writer::with_capacity(batch.previous_length.clamp(MIN_CAPACITY, MAX_CAPACITY));
         }
         write(&mut batch.writer);
         drop(batch);

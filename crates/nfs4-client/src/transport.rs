@@ -57,7 +57,7 @@ pub(crate) struct Transport {
     /// Why the connection ended.
     ended: watch::Sender<Option<String>>,
     stop: Notify,
-    heard: AtomicBool,
+    has_received: AtomicBool,
 }
 
 impl Transport {
@@ -65,14 +65,14 @@ impl Transport {
     pub(crate) fn new(
         mut stream: TcpStream,
         callbacks: Callbacks,
-        patience: Option<Duration>,
+        silence_timeout: Option<Duration>,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let transport = Arc::new(Self {
             outbox: Arc::default(),
             waiters: Mutex::new(Some(Waiters::default())),
             ended: watch::Sender::new(None),
             stop: Notify::new(),
-            heard: AtomicBool::new(false),
+            has_received: AtomicBool::new(false),
         });
         let this = Arc::clone(&transport);
         let driver = async move {
@@ -83,7 +83,7 @@ impl Transport {
                 Err(error) = stream_out(output, &this.outbox) => error,
                 Err(error) = this.stream_in(input, &callbacks) => error,
                 () = this.stop.notified() => io::Error::other("the client closed it"),
-                error = this.watch_for_silence(patience) => error,
+                error = this.watch_for_silence(silence_timeout) => error,
             };
             drop(stream);
             this.outbox.close();
@@ -126,7 +126,7 @@ impl Transport {
                 return Err(io::Error::other("the server closed it"));
             }
             buffer_size = (4 * received).clamp(buffer_size, BUSY_BUFFER);
-            self.heard.store(true, Relaxed);
+            self.has_received.store(true, Relaxed);
             while let Some(record) = decoder.decode(&mut buffer).map_err(io::Error::other)? {
                 match reply_xid(&record) {
                     Some(xid) => self.deliver(xid, record),
@@ -155,16 +155,18 @@ impl Transport {
     }
 
     /// One timer for the connection costs less than one for each call.
-    async fn watch_for_silence(&self, patience: Option<Duration>) -> io::Error {
-        let Some(patience) = patience else {
+    async fn watch_for_silence(&self, silence_timeout: Option<Duration>) -> io::Error {
+        let Some(silence_timeout) = silence_timeout else {
             return std::future::pending().await;
         };
         loop {
             let was_waiting = self.has_waiters();
-            self.heard.store(false, Relaxed);
-            tokio::time::sleep(patience).await;
-            if was_waiting && self.has_waiters() && !self.heard.load(Relaxed) {
-                return io::Error::other(format!("the server sent nothing for {patience:?}"));
+            self.has_received.store(false, Relaxed);
+            tokio::time::sleep(silence_timeout).await;
+            if was_waiting && self.has_waiters() && !self.has_received.load(Relaxed) {
+                return io::Error::other(format!(
+                    "the server sent nothing for {silence_timeout:?}"
+                ));
             }
         }
     }

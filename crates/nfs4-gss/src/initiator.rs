@@ -8,19 +8,21 @@ use nfs4_wire::rpc::{AuthFlavor, CallHeader, Credential, OpaqueAuth, ReplyHeader
 use nfs4_wire::{Encode, PROC_NULL, Reader, Segments, record};
 use parking_lot::Mutex;
 
-use crate::{Context, Control, Error, GssCredential, InitResult, Mechanism, Service, open, seal};
+use crate::{
+    Context, Control, Error, GssCredential, InitResult, Mechanism, Service, protect, unprotect,
+};
 
 pub(crate) type Finish = Box<dyn FnOnce(&[u8]) -> Result<Context, Error> + Send>;
 
 /// A context that the peer has yet to accept.
-pub struct Proposal {
+pub struct PendingContext {
     token: Vec<u8>,
     /// The lock only makes it `Sync`.
     finish: Mutex<Finish>,
     service: Service,
 }
 
-impl Proposal {
+impl PendingContext {
     /// `from` needs a ticket, or a key in the client keytab. It may wait for the KDC.
     pub fn new(from: &str, to: &str, service: Service) -> Result<Self, Error> {
         let (token, finish) = Context::initiate(from, to)?;
@@ -31,8 +33,8 @@ impl Proposal {
         })
     }
 
-    /// The record that proposes it, with the xid and the program of `like`.
-    pub fn call(&self, like: CallHeader) -> Segments {
+    /// The record that proposes it, with the xid and the program of `template`.
+    pub fn call(&self, template: CallHeader) -> Segments {
         let credential = GssCredential {
             control: Control::Init,
             sequence: 0,
@@ -42,7 +44,7 @@ impl Proposal {
         let mut writer = record::begin();
         writer.put(&CallHeader {
             procedure: PROC_NULL,
-            ..with_credential(like, &credential)
+            ..with_credential(template, &credential)
         });
         writer.put_opaque(&self.token);
         record::finish(writer)
@@ -73,10 +75,10 @@ pub struct Initiator {
 }
 
 impl Initiator {
-    /// The record of a call with the header `like`, and what its reply is opened with.
+    /// The record of a call with the header `template`, and what its reply is opened with.
     pub fn call(
         &self,
-        like: CallHeader,
+        template: CallHeader,
         arguments: Bytes,
     ) -> Result<(Segments, GssCredential), Error> {
         let sequence = self.sequence.fetch_add(1, Relaxed);
@@ -86,7 +88,7 @@ impl Initiator {
             service: self.service,
             handle: self.handle.clone(),
         };
-        let mut header = with_credential(like, &credential);
+        let mut header = with_credential(template, &credential);
         let unsigned = header.to_bytes();
         let signed = &unsigned[..unsigned.len() - OpaqueAuth::NONE.to_bytes().len()];
         header.verifier = OpaqueAuth {
@@ -95,16 +97,16 @@ impl Initiator {
         };
         let mut writer = record::begin();
         writer.put(&header);
-        seal(&self.context, &credential, &[arguments], &mut writer)?;
+        protect(&self.context, &credential, &[arguments], &mut writer)?;
         Ok((record::finish(writer), credential))
     }
 
     /// The results in a reply that is authentic and reports success.
     pub fn results(&self, call: &GssCredential, reply: Bytes) -> Result<Reader, Error> {
-        let (header, sealed) = successful(reply)?;
+        let (header, protected) = successful(reply)?;
         self.context
             .verify(&call.sequence.to_be_bytes(), &header.verifier.body)?;
-        open(&self.context, call, sealed)
+        unprotect(&self.context, call, protected)
     }
 }
 

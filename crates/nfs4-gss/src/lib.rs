@@ -9,9 +9,11 @@ mod mechanism;
 mod message;
 mod window;
 
-pub use initiator::{Initiator, Proposal};
+pub use initiator::{Initiator, PendingContext};
 pub use mechanism::{Acceptor, Context};
-pub use message::{Control, GssCredential, InitResult, Mechanism, Service, open, seal, verifier};
+pub use message::{
+    Control, GssCredential, InitResult, Mechanism, Service, protect, unprotect, verifier,
+};
 pub use window::{Seen, Window};
 
 /// The body of the object identifier 1.2.840.113554.1.2.2.

@@ -7,7 +7,7 @@ use nfs4_wire::{Decode, DecodeError, Encode, Reader, Writer};
 use crate::Error;
 
 const VERSION: u32 = 1;
-const MOST_PADDING: usize = 64;
+const MAX_PADDING: usize = 64;
 
 /// What an established context can do to a message.
 pub trait Mechanism {
@@ -132,7 +132,7 @@ pub fn verifier(context: &impl Mechanism, number: u32) -> Result<OpaqueAuth, Err
 }
 
 /// Appends arguments or results, given in pieces, as `call` says to protect them.
-pub fn seal(
+pub fn protect(
     context: &impl Mechanism,
     call: &GssCredential,
     pieces: &[Bytes],
@@ -158,23 +158,23 @@ pub fn seal(
     Ok(())
 }
 
-/// Undoes [`seal`] on the rest of a record.
-pub fn open(
+/// Undoes [`protect`] on the rest of a record.
+pub fn unprotect(
     context: &impl Mechanism,
     call: &GssCredential,
-    mut sealed: Reader,
+    mut protected: Reader,
 ) -> Result<Reader, Error> {
     let numbered = match call.service {
-        Service::Authentication => return Ok(sealed),
+        Service::Authentication => return Ok(protected),
         Service::Integrity => {
-            let (message, signature): (Bytes, Bytes) = (sealed.get()?, sealed.get()?);
+            let (message, signature): (Bytes, Bytes) = (protected.get()?, protected.get()?);
             context.verify(&message, &signature)?;
             message
         }
-        Service::Privacy => context.decrypt(&sealed.get::<Bytes>()?)?,
+        Service::Privacy => context.decrypt(&protected.get::<Bytes>()?)?,
     };
     // It would stay in memory, uncounted.
-    if sealed.remaining() > MOST_PADDING {
+    if protected.remaining() > MAX_PADDING {
         return Err(DecodeError::TrailingBytes.into());
     }
     let mut body = Reader::new(numbered);

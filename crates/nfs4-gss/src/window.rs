@@ -10,7 +10,7 @@ pub enum Seen {
 
 /// The latest number to fall in each place, plus one.
 pub struct Window {
-    places: Box<[u32]>,
+    entries: Box<[u32]>,
     highest: u32,
 }
 
@@ -18,12 +18,12 @@ impl Window {
     pub const LENGTH: u32 = 1024;
 
     /// `number` is below [`MAX_SEQUENCE`](crate::MAX_SEQUENCE).
-    pub fn note(&mut self, number: u32) -> Seen {
+    pub fn record(&mut self, number: u32) -> Seen {
         if self.highest.saturating_sub(number) >= Self::LENGTH {
             return Seen::TooOld;
         }
         self.highest = self.highest.max(number);
-        let entry = &mut self.places[(number % Self::LENGTH) as usize];
+        let entry = &mut self.entries[(number % Self::LENGTH) as usize];
         if std::mem::replace(entry, number + 1) == number + 1 {
             Seen::Before
         } else {
@@ -35,7 +35,7 @@ impl Window {
 impl Default for Window {
     fn default() -> Self {
         Self {
-            places: vec![0; Self::LENGTH as usize].into(),
+            entries: vec![0; Self::LENGTH as usize].into(),
             highest: 0,
         }
     }
@@ -60,7 +60,7 @@ mod tests {
             (5, Seen::Before),
             (1027, Seen::Before),
         ] {
-            assert_eq!(window.note(number), seen, "{number}");
+            assert_eq!(window.record(number), seen, "{number}");
         }
     }
 }

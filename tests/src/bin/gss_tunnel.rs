@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-use nfs4_gss::{Proposal, Service};
+use nfs4_gss::{PendingContext, Service};
 use nfs4_tests::relay;
 use nfs4_tests::rpc::{marked, null_call, read_record};
 use nfs4_wire::rpc::{CallError, CallHeader, ReplyHeader};
@@ -22,7 +22,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "krb5i" => Service::Integrity,
         _ => Service::Privacy,
     };
-    let proposal = Proposal::new(from, to, service)?;
+    let proposal = PendingContext::new(from, to, service)?;
     let mut socket = TcpStream::connect(server)?;
     socket.write_all(&proposal.call(null_call()).concat())?;
     let initiator = proposal.accepted(read_record(&socket).ok_or("no reply")?)?;

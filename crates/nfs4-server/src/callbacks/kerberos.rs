@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use nfs4_gss::{Initiator, Proposal, Service};
+use nfs4_gss::{Initiator, PendingContext, Service};
 use nfs4_wire::callback::CbCompoundArgs;
 use nfs4_wire::{Encode, Reader};
 use tokio::sync::Mutex;
@@ -76,7 +76,7 @@ impl Kerberos {
         let (server, client, service) = (self.server.clone(), self.client.clone(), self.service);
         let proposing = self
             .kdc_calls
-            .run(move || Proposal::new(&server, &client, service));
+            .run(move || PendingContext::new(&server, &client, service));
         let proposal = proposing
             .await
             .map_err(|_| CallbackError::Down)?

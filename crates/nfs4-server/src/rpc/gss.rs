@@ -60,7 +60,7 @@ impl Authenticated {
         let mut writer = record::begin();
         writer.put(&header);
         if header.outcome.is_ok() {
-            nfs4_gss::seal(mechanism, &self.credential, &plain, &mut writer).ok()?;
+            nfs4_gss::protect(mechanism, &self.credential, &plain, &mut writer).ok()?;
         }
         Some(record::finish(writer))
     }
@@ -128,7 +128,7 @@ pub(super) fn examine(
         security.contexts.remove(&context.handle);
         return deny(AuthStatus::GSS_CTXPROBLEM);
     }
-    let seen = context.window.lock().note(credential.sequence);
+    let seen = context.window.lock().record(credential.sequence);
     match seen {
         Seen::Never => {}
         Seen::Before => {
@@ -146,7 +146,7 @@ pub(super) fn examine(
         security.contexts.remove(&sender.context.handle);
         return sender.answer(&ReplyHeader::success(call.xid));
     }
-    match nfs4_gss::open(&sender.context.mechanism, &sender.credential, arguments) {
+    match nfs4_gss::unprotect(&sender.context.mechanism, &sender.credential, arguments) {
         Ok(arguments) => GssOutcome::Data(sender, arguments),
         Err(cause) => {
             limited!(

@@ -29,7 +29,7 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const FROM_NEIGHBOUR: ConnectOptions = ConnectOptions {
     source: Some(NEIGHBOUR),
     privileged_port: false,
-    patience: Some(Duration::from_secs(60)),
+    silence_timeout: Some(Duration::from_secs(60)),
 };
 
 /// The settings of a [`SharedServer`].

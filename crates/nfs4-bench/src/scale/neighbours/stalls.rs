@@ -163,7 +163,7 @@ async fn use_stalled<Stall>(
 
 async fn connect_without_timeout(shared: &SharedServer<'_>) -> Result<Client> {
     let connecting = shared.neighbour(|mut options| {
-        options.connect.patience = None;
+        options.connect.silence_timeout = None;
         options
     });
     connecting.await
