@@ -22,7 +22,7 @@ use crate::transport::Transport;
 /// The callback program number that a [`Client`](crate::Client) announces.
 pub const CALLBACK_PROGRAM: u32 = 0x4000_0000;
 
-/// How many callbacks are kept for a user who is not reading them.
+/// How many unread callbacks are kept.
 const BACKLOG: usize = 1 << 16;
 
 /// The CB_COMPOUNDs that arrive on some connections. Each is answered OK as it arrives, unless

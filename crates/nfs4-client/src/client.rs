@@ -53,7 +53,7 @@ impl Client {
             route: Route::new(connections),
         };
         if client.options().reclaim_complete {
-            // A second session of one client finds it done.
+            // The client's earlier session may have sent it already.
             match client.reclaim_complete().await {
                 Err(error) if error.status() == Some(Status::COMPLETE_ALREADY) => {}
                 outcome => outcome?,
@@ -230,7 +230,8 @@ impl Encode for Request<'_> {
     }
 }
 
-/// Like the Linux client, asks the server to cache what must not run twice, unless it is bulky.
+/// Like the Linux client, asks for a cached reply for non-idempotent operations, unless it is
+/// large.
 fn needs_caching(ops: &[Op]) -> bool {
     use Op::*;
     let changes = |op: &Op| {

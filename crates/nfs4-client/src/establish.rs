@@ -40,7 +40,7 @@ pub struct ClientOptions {
     pub verifier: Verifier,
     pub credential: Credential,
     pub connect: ConnectOptions,
-    /// Requests take turns among this many connections.
+    /// Requests go round robin over this many connections.
     pub connections: usize,
     /// The slots are its `max_requests`. The server may grant less.
     pub fore_channel: ChannelAttrs,
@@ -127,7 +127,7 @@ impl ClientOptions {
     }
 }
 
-/// What the server knows a client by.
+/// A client ID, with its session or its 4.0 callback listener.
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(crate) options: ClientOptions,

@@ -98,7 +98,7 @@ impl LockOwner {
         Ok(stateid)
     }
 
-    /// The lock that would stand in the way, if any.
+    /// LOCKT: returns the conflicting lock, if any.
     pub async fn test(
         &self,
         file: &FileHandle,

@@ -155,7 +155,8 @@ impl OpenOwner {
         self.run(OpCode::CLOSE, ops).await.map(drop)
     }
 
-    /// Runs a COMPOUND whose `opcode` carries this owner's seqid, and advances that as is due.
+    /// Runs a COMPOUND whose `opcode` carries this owner's seqid, and advances the seqid if it
+    /// counted.
     pub async fn run(&mut self, opcode: OpCode, ops: impl AsRef<[Op]>) -> Result<Reply> {
         let compound = self.client.compound(ops).await?;
         seqid::advance(&mut self.seqid, opcode, &compound);

@@ -1,4 +1,4 @@
-//! What waits to be sent on a connection.
+//! The records that wait to be sent on a connection.
 
 use std::mem;
 
@@ -8,7 +8,7 @@ use nfs4_wire::{Segments, Writer};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// Bounds on the room with which a batch starts.
+/// Bounds on the initial capacity of a batch.
 const MIN_CAPACITY: usize = 512;
 const MAX_CAPACITY: usize = 32 << 10;
 

@@ -24,7 +24,7 @@ use crate::outbox::Outbox;
 use crate::{Callbacks, Error, Result};
 
 const MAX_RECORD: usize = 16 << 20;
-/// Receive buffers grow from the one size to the other, so that idle connections stay small.
+/// Receive buffers grow from the first size to the second, so that idle connections stay small.
 const FIRST_BUFFER: usize = 4 << 10;
 const BUSY_BUFFER: usize = 128 << 10;
 

@@ -1,4 +1,4 @@
-//! The calling end of a context.
+//! The initiator's end of a context, for callbacks and tests.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +17,7 @@ pub(crate) type Finish = Box<dyn FnOnce(&[u8]) -> Result<Context, Error> + Send>
 /// A context that the peer has yet to accept.
 pub struct PendingContext {
     token: Vec<u8>,
-    /// The lock only makes it `Sync`.
+    /// The mutex only makes the type `Sync`.
     finish: Mutex<Finish>,
     service: Service,
 }
@@ -33,7 +33,7 @@ impl PendingContext {
         })
     }
 
-    /// The record that proposes it, with the xid and the program of `template`.
+    /// The RPCSEC_GSS_INIT call, with the xid and the program of `template`.
     pub fn call(&self, template: CallHeader) -> Segments {
         let credential = GssCredential {
             control: Control::Init,
@@ -75,7 +75,7 @@ pub struct Initiator {
 }
 
 impl Initiator {
-    /// The record of a call with the header `template`, and what its reply is opened with.
+    /// Returns the call's record, and the credential that [`Self::results`] needs for its reply.
     pub fn call(
         &self,
         template: CallHeader,

@@ -22,7 +22,7 @@ fn credentials(name: &Name, usage: CredUsage) -> Result<Cred, Error> {
     Ok(Cred::acquire(Some(name), None, usage, Some(&mechanisms))?)
 }
 
-/// A name without a host stands for `nfs/` on any.
+/// A service name without a host matches every `nfs/` principal.
 fn nfs_keys() -> Result<Cred, Error> {
     let name = Name::new(b"nfs", Some(GSS_NT_HOSTBASED_SERVICE))?;
     credentials(&name, CredUsage::Accept)
@@ -40,7 +40,7 @@ fn text(bytes: &[u8]) -> Result<String, Error> {
 pub struct Acceptor(());
 
 impl Acceptor {
-    /// Fails unless there is a keytab with such a key in it.
+    /// Fails unless the keytab has a key for an `nfs/` principal.
     pub fn new() -> Result<Self, Error> {
         nfs_keys().map(|_| Self(()))
     }
@@ -71,7 +71,7 @@ impl Acceptor {
 pub struct Context(Mutex<Box<dyn SecurityContext + Send>>);
 
 impl Context {
-    /// Gives the first token, and what finishes the context with the answer to it.
+    /// Returns the first token, and a function that completes the context with the peer's token.
     pub(crate) fn initiate(from: &str, to: &str) -> Result<(Vec<u8>, Finish), Error> {
         let own = credentials(&principal(from)?, CredUsage::Initiate)?;
         let flags =

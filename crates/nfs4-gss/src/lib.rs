@@ -1,6 +1,6 @@
 //! Internal to nfs4d: RPCSEC_GSS (RFC 2203) over Kerberos, for both ends of a call.
 //!
-//! Without the feature `kerberos` no context can be made, and trying says so.
+//! Without the feature `kerberos`, creating a context fails with an error that says so.
 
 mod initiator;
 #[cfg_attr(feature = "kerberos", path = "kerberos.rs")]
@@ -22,7 +22,7 @@ pub const KERBEROS_OID: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 /// A sequence number from this one on ends its context.
 pub const MAX_SEQUENCE: u32 = 1 << 31;
 
-/// What the library, or the peer's message, has to say against a call.
+/// Why the GSSAPI library refused a call, or why a peer's message is invalid.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
@@ -33,15 +33,15 @@ impl From<nfs4_wire::DecodeError> for Error {
     }
 }
 
-/// A client that has proved who it is.
+/// A context that an authenticated client has established.
 pub struct Accepted {
     pub context: Context,
-    /// For the client.
+    /// The token to send to the client.
     pub token: Vec<u8>,
     pub principal: String,
     /// The user that the library maps the principal to.
     pub local_name: Option<String>,
-    /// Which of the server's principals it has a ticket for.
+    /// The server's principal that the client has a ticket for.
     pub server_principal: String,
     pub lifetime: std::time::Duration,
 }

@@ -55,7 +55,7 @@ impl Decode for GssCredential {
             1 => Service::Authentication,
             2 => Service::Integrity,
             3 => Service::Privacy,
-            // It is undefined while a context is being made.
+            // The service is undefined during context creation.
             _ if matches!(control, Control::Init | Control::ContinueInit) => {
                 Service::Authentication
             }
@@ -173,7 +173,7 @@ pub fn unprotect(
         }
         Service::Privacy => context.decrypt(&protected.get::<Bytes>()?)?,
     };
-    // It would stay in memory, uncounted.
+    // Trailing bytes would stay in memory with the record, outside any limit.
     if protected.remaining() > MAX_PADDING {
         return Err(DecodeError::TrailingBytes.into());
     }

@@ -4,11 +4,11 @@
 pub enum Seen {
     Never,
     Before,
-    /// It is below the window, so there is no telling.
+    /// The number is below the window, so it is not known whether it was used.
     TooOld,
 }
 
-/// The latest number to fall in each place, plus one.
+/// An entry holds the latest number that is equal to its index modulo the length, plus one.
 pub struct Window {
     entries: Box<[u32]>,
     highest: u32,

@@ -67,7 +67,7 @@ impl RecordDecoder {
         Ok(None)
     }
 
-    /// Whether it holds the first fragments of a record.
+    /// Whether the decoder holds the first fragments of an incomplete record.
     pub fn has_fragments(&self) -> bool {
         !self.earlier_fragments.is_empty()
     }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{Ace, Bitmap, DecodeError, Device, FileHandle, FileType, Reader, Status, Time, Writer};
 
-/// Why a [`Fattr`] cannot be given types.
+/// Why a [`Fattr`] cannot be decoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum AttributesError {
     #[error("attributes {0:?} are not supported")]
@@ -16,7 +16,7 @@ pub enum AttributesError {
 }
 
 impl AttributesError {
-    /// What a server answers.
+    /// The status that a server answers with.
     pub const fn status(self) -> Status {
         match self {
             Self::Unsupported(_) => Status::ATTRNOTSUPP,

@@ -12,7 +12,7 @@ pub use values::*;
 use crate::Bitmap;
 
 xdr_struct! {
-    /// Attributes as they travel. [`Attributes`] gives them types.
+    /// Encoded attributes (`fattr4`). [`Attributes`] is the decoded form.
     #[derive(Default)]
     pub struct Fattr {
         pub bitmap: Bitmap,

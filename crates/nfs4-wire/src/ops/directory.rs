@@ -73,7 +73,7 @@ pub enum CreateKind {
     Character(Device),
     Socket,
     Fifo,
-    /// Any other type, regular files included. It is owed BADTYPE.
+    /// Any other type, regular files included. The server answers BADTYPE.
     Other(FileType),
 }
 

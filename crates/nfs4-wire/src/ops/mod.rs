@@ -106,7 +106,7 @@ pub trait ResultBody<R = OpResult> {
     fn of(result: &R) -> Option<&Self>;
 }
 
-/// An operation that is owed BADXDR.
+/// An operation that cannot be decoded. The server answers BADXDR.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("cannot decode {opcode}: {cause}")]
 pub struct BadOp {

@@ -86,7 +86,7 @@ xdr_union! {
         Exclusive41(verifier: Verifier, attrs: Fattr) = 3,
     }
 
-    /// Which file OPEN means, and by what right. The `Fh` claims exist from 4.1.
+    /// `open_claim4`: how OPEN names its file. The `Fh` claims exist from 4.1.
     pub enum OpenClaim {
         Null(name: Bytes) = 0,
         Previous(delegation: DelegationType) = 1,

@@ -12,13 +12,13 @@ pub struct CallHeader {
     pub verifier: OpaqueAuth,
 }
 
-/// Why a record is not a call to serve, and what is owed for it.
+/// Why a record is not a call to serve, and how to answer it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
     /// Nothing can be answered.
     #[error("the record is not an RPC message")]
     NotRpc,
-    /// Nothing is owed: it belongs to the backchannel.
+    /// It needs no answer: it is a reply on the back channel.
     #[error("the record is the reply to call {xid}")]
     IsReply { xid: u32 },
     /// Answer with [`ReplyHeader::rejected`](super::ReplyHeader::rejected).

@@ -18,7 +18,7 @@ proptest! {
             let position = usize::from(number) % (model.len() / 4 + 1) * 4;
             match step {
                 0 => {
-                    // Sizes lie on both sides of the one from which a payload is not copied.
+                    // Sizes lie on both sides of `COPY_LIMIT`.
                     let payload = Bytes::from(vec![number as u8; usize::from(number >> (number % 13))]);
                     writer.put_payload(&payload);
                     model.extend((payload.len() as u32).to_be_bytes());

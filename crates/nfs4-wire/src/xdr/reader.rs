@@ -84,7 +84,7 @@ impl Reader {
     /// An integer, whose encoding is as wide as its type.
     #[inline]
     pub(super) fn scalar<T: Unpack<Self>>(&mut self) -> Result<T, DecodeError> {
-        // Checked first: an xdr-codec error may capture a backtrace, at the peer's bidding.
+        // Checked first, so that a peer cannot make xdr-codec capture a backtrace for its error.
         if self.remaining() < size_of::<T>() {
             return Err(DecodeError::Truncated);
         }

@@ -24,7 +24,7 @@ pub struct Writer {
 
 #[derive(Debug, Clone)]
 struct Payload {
-    /// How much of the buffer comes before it.
+    /// How much of the buffer comes before this payload.
     buffer_offset: usize,
     bytes: Bytes,
 }
@@ -74,7 +74,7 @@ impl Writer {
         self.pad(bytes.len());
     }
 
-    /// Appends bytes that are already encoded, without a copy if they are many.
+    /// Appends bytes that are already encoded, without a copy if they are large.
     #[inline]
     pub fn append(&mut self, bytes: &Bytes) {
         if bytes.len() < COPY_LIMIT {
