@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
 
 use nfs4_wire::{OpCode, Status};
 use prometheus_client::collector::Collector;
@@ -16,7 +15,7 @@ use crate::metrics::totals::Histogram;
 
 /// In the OpenMetrics text format.
 pub(crate) fn expose(metrics: &Metrics, summary: Summary) -> String {
-    let totals = metrics.totals.as_ref();
+    let totals = metrics.totals();
     let histograms = OpCode::KNOWN
         .iter()
         .filter_map(|&opcode| Some((opcode, totals?.histogram(opcode))))
@@ -25,7 +24,7 @@ pub(crate) fn expose(metrics: &Metrics, summary: Summary) -> String {
     registry.register_collector(Box::new(Scrape {
         histograms: histograms.collect(),
         errors: totals.map(|totals| totals.errors()).unwrap_or_default(),
-        panics: metrics.panics.load(Relaxed),
+        panics: metrics.panics(),
         summary,
     }));
     let mut exposition = String::new();

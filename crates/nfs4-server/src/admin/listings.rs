@@ -29,14 +29,17 @@ impl Admin {
             lock_stateids: info.counts.lock_stateids,
             delegations: info.counts.delegations,
         };
-        let clients = self.service.state.list_clients(clock::now());
+        let clients = self.service.backend().state.list_clients(clock::now());
         let clients = clients.into_iter().map(|info| (info.id, describe(info)));
         clients.collect()
     }
 
     pub fn opens(&self) -> Vec<Open> {
-        let (opens, clients) = (self.service.state.list_opens(), self.clients_by_id());
-        let paths = paths::find(&self.service, opens.iter().map(|open| &open.file));
+        let (opens, clients) = (
+            self.service.backend().state.list_opens(),
+            self.clients_by_id(),
+        );
+        let paths = paths::find(self.service.backend(), opens.iter().map(|open| &open.file));
         let opens = opens.iter().map(|open| Open {
             path: paths.get(&open.file.key()).cloned(),
             inode: open.file.key().inode,
@@ -53,8 +56,11 @@ impl Admin {
 
     /// File by file: those that are held, then the queue in its order.
     pub fn locks(&self) -> Vec<Lock> {
-        let (locks, clients) = (self.service.state.list_locks(), self.clients_by_id());
-        let paths = paths::find(&self.service, locks.iter().map(|lock| &lock.file));
+        let (locks, clients) = (
+            self.service.backend().state.list_locks(),
+            self.clients_by_id(),
+        );
+        let paths = paths::find(self.service.backend(), locks.iter().map(|lock| &lock.file));
         let locks = locks.iter().map(|lock| Lock {
             path: paths.get(&lock.file.key()).cloned(),
             inode: lock.file.key().inode,
@@ -76,7 +82,7 @@ impl Admin {
 
     /// Watches the operations of the next `period`.
     pub fn sample(&self, period: Duration) -> Sample {
-        let mut tallies = Vec::from_iter(self.service.metrics.samples.take(period));
+        let mut tallies = Vec::from_iter(self.service.metrics().sample(period));
         tallies.sort_by_key(|(key, tally)| (Reverse(tally.count), *key));
         let activity = tallies
             .into_iter()

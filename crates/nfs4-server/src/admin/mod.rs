@@ -17,17 +17,19 @@ use nfs4_export::policy::ExportSpec;
 use nfs4_export::{MayWait, SetupError};
 use nfs4_state::ClientId;
 
-use crate::nfs4::exports;
-use crate::nfs4::service::Service;
+use crate::nfs4::Service;
+use crate::rpc::RpcServer;
 use crate::rpc::security::SecurityError;
 use crate::runtime::clock;
 use crate::runtime::escape::Escaped;
 use crate::runtime::workers::Task;
+use crate::state::backend::Backend;
 use health::Checks;
 use report::{Client, ExportHealth, Summary};
 
 /// It keeps the server's files open, and its state directory locked, until it is dropped.
 pub struct Admin {
+    rpc: Arc<RpcServer>,
     service: Arc<Service>,
     address: SocketAddr,
     started: Instant,
@@ -45,8 +47,9 @@ pub enum EvictError {
 }
 
 impl Admin {
-    pub(crate) fn new(service: Arc<Service>, address: SocketAddr) -> Self {
+    pub(crate) fn new(rpc: Arc<RpcServer>, service: Arc<Service>, address: SocketAddr) -> Self {
         Self {
+            rpc,
             service,
             address,
             started: Instant::now(),
@@ -56,13 +59,13 @@ impl Admin {
 
     /// Puts on disk what clients have written so far.
     pub fn flush(&self) -> Result<(), nfs4_export::Error> {
-        let flushes = self.service.exports.flush_all();
+        let flushes = self.service.backend().exports.flush_all();
         flushes.into_iter().try_for_each(|flush| flush.wait())
     }
 
     /// Waits for no disk.
     pub fn summary(&self) -> Summary {
-        let Service { state, exports, .. } = &*self.service;
+        let Backend { state, exports, .. } = &**self.service.backend();
         let (counts, served) = (state.counts(), exports.served());
         Summary {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -72,7 +75,7 @@ impl Admin {
             lease_seconds: state.config().lease.as_secs(),
             grace: state.in_grace(),
             exports: served.iter().map(|it| show_path(&it.spec.path)).collect(),
-            connections: self.service.connections.count(),
+            connections: self.rpc.connection_count(),
             clients: counts.clients,
             sessions: counts.sessions,
             opens: counts.opens,
@@ -85,12 +88,12 @@ impl Admin {
 
     /// In the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        exposition::expose(&self.service.metrics, self.summary())
+        exposition::expose(self.service.metrics(), self.summary())
     }
 
     /// Exercises every export. One that takes longer than `patience` has failed.
     pub fn health(&self, timeout: Duration) -> Vec<ExportHealth> {
-        let exports = &self.service.exports;
+        let exports = &self.service.backend().exports;
         let mut health = self
             .checks
             .run(exports.served(), exports.threads(), timeout);
@@ -109,8 +112,8 @@ impl Admin {
     /// Whether the threads that must never wait for a disk still run what they are given.
     pub fn responds_within(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::channel();
-        Task::start(Arc::clone(&self.service), |task| async move {
-            task.owner.sleep(Duration::from_millis(1)).await;
+        Task::start(Arc::clone(self.service.backend()), |task| async move {
+            task.control().sleep(Duration::from_millis(1)).await;
             // However soon the network threads answered, a worker runs the rest.
             future::yield_now().await;
             let _ = answer.send(());
@@ -126,7 +129,8 @@ impl Admin {
             reason = "an administrator's request has a thread of its own"
         )]
         let may_wait = MayWait::here();
-        exports::reload(&self.service, exports, may_wait)
+        self.rpc.reload_security(exports)?;
+        Ok(self.service.reload(exports, may_wait))
     }
 
     /// Ends the one client that has this ID, name or address.
@@ -144,7 +148,7 @@ impl Admin {
             return Err(EvictError::Ambiguous(ids.collect()));
         }
         let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
-        match future::block_on(self.service.state.evict(id, clock::now())) {
+        match future::block_on(self.service.backend().state.evict(id, clock::now())) {
             Ok(()) => {
                 tracing::info!("evicted client {} ({})", client.id, client.name);
                 Ok(client)

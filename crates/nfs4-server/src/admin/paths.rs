@@ -8,8 +8,8 @@ use nfs4_export::{Error, Handle};
 use nfs4_state::{FileKey, FileRef};
 
 use super::show_path;
-use crate::nfs4::service::Service;
 use crate::runtime::workers::Task;
+use crate::state::backend::Backend;
 use crate::state::host::ServerHost;
 
 /// How long to wait for the next path.
@@ -20,7 +20,7 @@ const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 
 /// Leaves out the files that were not found in time.
 pub(super) fn find<'a>(
-    service: &Arc<Service>,
+    backend: &Arc<Backend>,
     files: impl Iterator<Item = &'a FileRef<ServerHost>>,
 ) -> HashMap<FileKey, String> {
     let mut by_file_system: HashMap<usize, HashMap<FileKey, Handle>> = HashMap::new();
@@ -33,8 +33,8 @@ pub(super) fn find<'a>(
     let (report, reports) = mpsc::channel();
     for (file_system, handles) in by_file_system {
         let report = report.clone();
-        Task::start(Arc::clone(service), |task| async move {
-            let may_wait = task.move_to(file_system).await;
+        Task::start(Arc::clone(backend), |task| async move {
+            let may_wait = task.control().move_to(file_system).await;
             let mut searched = Duration::ZERO;
             for (key, handle) in handles {
                 let path = loop {
@@ -43,7 +43,7 @@ pub(super) fn find<'a>(
                         Err(Error::Searching) if searched < SEARCH_TIMEOUT => {}
                         outcome => break outcome.ok(),
                     }
-                    task.owner.sleep(SEARCH_PAUSE).await;
+                    task.control().sleep(SEARCH_PAUSE).await;
                     searched += started.elapsed();
                 };
                 if report.send((key, path)).is_err() {

@@ -27,7 +27,7 @@ struct Binding {
 
 impl Bindings {
     pub(super) fn bind(&self, connection: &Arc<Connection>) {
-        if let Some(counted) = connection.calls.count_while_open(&self.open) {
+        if let Some(counted) = connection.pending_calls().count_while_open(&self.open) {
             let id = connection.id;
             let binding = Binding {
                 id,

@@ -180,7 +180,7 @@ impl SessionChannel {
         let program = self.program.lock().clone().ok_or(CallbackError::Down)?;
         let session_id = *self.id.get().ok_or(CallbackError::Down)?;
         let connection = self.bindings.newest().ok_or(CallbackError::Down)?;
-        let Some(expected) = connection.calls.expect() else {
+        let Some(expected) = connection.pending_calls().expect() else {
             return Ok(None);
         };
         let encode_within_limit = |referring| {

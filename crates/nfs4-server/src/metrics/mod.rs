@@ -6,18 +6,19 @@ pub(crate) mod totals;
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nfs4_state::ClientId;
 use nfs4_wire::{OpCode, Status};
 
-use samples::Samples;
+use samples::{Samples, Tallies};
 use totals::OperationTotals;
 
 pub(crate) struct Metrics {
-    pub(crate) totals: Option<OperationTotals>,
-    pub(crate) samples: Samples,
-    pub(crate) panics: AtomicU64,
+    totals: Option<OperationTotals>,
+    samples: Samples,
+    panics: AtomicU64,
 }
 
 /// An operation that has ended.
@@ -37,6 +38,23 @@ impl Metrics {
             samples: Samples::default(),
             panics: AtomicU64::new(0),
         }
+    }
+
+    pub(crate) fn totals(&self) -> Option<&OperationTotals> {
+        self.totals.as_ref()
+    }
+
+    /// Sleeps for `period`, and gives what was counted meanwhile.
+    pub(crate) fn sample(&self, period: Duration) -> Tallies {
+        self.samples.take(period)
+    }
+
+    pub(crate) fn count_panic(&self) {
+        self.panics.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn panics(&self) -> u64 {
+        self.panics.load(Relaxed)
     }
 
     /// The time, if operations are being counted.

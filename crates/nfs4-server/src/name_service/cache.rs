@@ -29,6 +29,10 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Of each kind. A client can claim any number of uids.
 const MAX_ANSWERS: usize = 65_536;
 
+/// Lets one connection wait for one lookup at a time, so that a client cannot occupy many threads.
+#[derive(Default)]
+pub(crate) struct LookupQueue(Mutex<()>);
+
 /// What came of one lookup. It can have both parts, if it asked several questions.
 pub(super) struct LookupResult<V> {
     pub(super) value: Option<V>,
@@ -78,12 +82,12 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
     }
 
     /// `question` makes the call that waits, which is given the last answer. The first request of a
-    /// generation waits for it: to the end if it has a `lookup_lock` and no last answer, or else briefly.
+    /// generation waits for it: to the end if it has a `queue` and no last answer, or else briefly.
     pub(super) async fn get<Ask>(
         &self,
         key: K,
         generation: u64,
-        lookup_lock: Option<&Mutex<()>>,
+        queue: Option<&LookupQueue>,
         question: impl FnOnce() -> Ask,
     ) -> Option<Arc<V>>
     where
@@ -102,8 +106,8 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
             })
         };
         let asking = Arc::clone(&entry.asking);
-        if let Some(lookup_lock) = lookup_lock.filter(|_| entry.value.load().is_none()) {
-            let _one_at_a_time = lookup_lock.lock().await;
+        if let Some(queue) = queue.filter(|_| entry.value.load().is_none()) {
+            let _one_at_a_time = queue.0.lock().await;
             let asking = asking.lock_owned().await;
             if !entry.is_fresh(generation) {
                 let _ = ask(asking).await;
@@ -193,7 +197,7 @@ mod tests {
     ) -> Option<u32> {
         let ask = move |_: Option<&_>| reply.ok_or(NoAnswer::new(key, Errno::EAGAIN)).into();
         answers
-            .get(key, generation, Some(&Mutex::new(())), || ask)
+            .get(key, generation, Some(&LookupQueue::default()), || ask)
             .await
             .map(|it| *it)
     }
@@ -202,9 +206,9 @@ mod tests {
     async fn a_slow_answer_holds_up_only_those_who_need_it() {
         let answers = AnswerCache::<u32, u32>::new(&Handle::current(), &Threads::start().unwrap());
         let (release, released) = std::sync::mpsc::channel();
-        let lookup_lock = Mutex::new(());
+        let queue = LookupQueue::default();
         let ask = move |_: Option<&_>| Ok(released.recv().unwrap()).into();
-        let slow = answers.get(1, 0, Some(&lookup_lock), || ask);
+        let slow = answers.get(1, 0, Some(&queue), || ask);
         let other = async {
             assert_eq!(get(&answers, 2, 0, Some(20)).await, Some(20));
             release.send(10).unwrap();

@@ -13,9 +13,10 @@ use nfs4_export::policy::{NoAnswer, PeerNames, noting_outage};
 use nfs4_export::{Exports, Threads};
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use tokio::runtime::Handle;
-use tokio::sync::Mutex;
 
 use cache::{AnswerCache, LookupResult};
+
+pub(crate) use cache::LookupQueue;
 
 pub(crate) struct NameService {
     /// By address and scope, with no port.
@@ -66,20 +67,20 @@ impl NameService {
         self.hosts.get(address, generation, None, question).await
     }
 
-    /// Gives `None` if there has never been an answer. `lookup_lock` is the connection's, so that one
+    /// Gives `None` if there has never been an answer. `queue` is the connection's, so that one
     /// client keeps few threads waiting.
     pub(crate) async fn groups(
         &self,
         uid: u32,
-        lookup_lock: &Mutex<()>,
+        queue: &LookupQueue,
     ) -> Option<Arc<Option<Vec<u32>>>> {
         let question = || move |_: Option<&_>| groups_of(uid).into();
         self.groups
-            .get(uid, self.generation(), Some(lookup_lock), question)
+            .get(uid, self.generation(), Some(queue), question)
             .await
     }
 
-    pub(crate) async fn name(&self, kind: IdKind, id: u32, lookup_lock: &Mutex<()>) {
+    pub(crate) async fn name(&self, kind: IdKind, id: u32, queue: &LookupQueue) {
         let ask = move |last: Option<&Option<String>>| {
             let found = match kind {
                 IdKind::User => User::from_uid(id.into()).map(|it| it.map(|user| user.name)),
@@ -95,7 +96,7 @@ impl NameService {
             }
         };
         self.names
-            .get((kind, id), self.generation(), Some(lookup_lock), || ask)
+            .get((kind, id), self.generation(), Some(queue), || ask)
             .await;
     }
 
@@ -105,12 +106,7 @@ impl NameService {
     }
 
     /// Gives `None` for a name that is unknown, or that there is no answer for.
-    pub(crate) async fn id(
-        &self,
-        kind: IdKind,
-        name: &str,
-        lookup_lock: &Mutex<()>,
-    ) -> Option<u32> {
+    pub(crate) async fn id(&self, kind: IdKind, name: &str, queue: &LookupQueue) -> Option<u32> {
         let owned = name.to_owned();
         let ask = move |_: Option<&_>| {
             let found = match kind {
@@ -125,12 +121,7 @@ impl NameService {
         };
         *self
             .ids
-            .get(
-                (kind, name.into()),
-                self.generation(),
-                Some(lookup_lock),
-                || ask,
-            )
+            .get((kind, name.into()), self.generation(), Some(queue), || ask)
             .await?
     }
 

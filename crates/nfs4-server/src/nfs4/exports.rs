@@ -5,10 +5,10 @@ use nfs4_export::policy::{ExportSpec, Squash};
 use nfs4_export::{Exports, MayWait, OpenAccess, ServedExport, SetupError};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 
-use super::service::Service;
-use crate::rpc::security::SecurityError;
 use crate::runtime::clock;
+use crate::state::backend::Backend;
 use crate::state::host::ServerHost;
+use crate::state::sweeper::DescriptorSweeper;
 use crate::state::{convert, descriptors};
 
 /// Fails only if nothing of what was asked for can be served, or waited for.
@@ -31,27 +31,27 @@ pub(crate) fn load_at_start(
 }
 
 /// Gives the exports that cannot be served.
-pub(crate) fn reload(
-    service: &Service,
+pub(super) fn reload(
+    backend: &Backend,
+    sweeper: &DescriptorSweeper,
     specs: &[ExportSpec],
     may_wait: MayWait,
-) -> Result<Vec<SetupError>, SecurityError> {
-    service.security.prepare(specs)?;
-    let exports = &service.exports;
-    service.names.forget_users();
+) -> Vec<SetupError> {
+    let exports = &backend.exports;
+
     let generation = || exports.name_queries(|it| it.generation);
     let (before, skipped) = (generation(), exports.load(specs, may_wait));
     report(&skipped);
     if generation() != before {
         explain_squashing(exports);
-        revoke_lost_state(service, may_wait);
+        revoke_lost_state(backend, sweeper, may_wait);
     }
-    Ok(skipped)
+    skipped
 }
 
 /// Ends what clients hold under exports that have gone, or that they may no longer use or write.
-fn revoke_lost_state(service: &Service, may_wait: MayWait) {
-    let Service { state, exports, .. } = service;
+fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: MayWait) {
+    let Backend { state, exports, .. } = backend;
     let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match file
         .handle
         .get()
@@ -77,7 +77,7 @@ fn revoke_lost_state(service: &Service, may_wait: MayWait) {
         let _ =
             exports.release_descriptors(file, || descriptors::hold_of(state, key), may_wait.into());
         if exports.close_writer(file, may_wait).is_err() {
-            service.disks.close_writer_later(key);
+            sweeper.close_writer_later(key);
         }
     }
 }

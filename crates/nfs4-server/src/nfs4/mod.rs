@@ -1,9 +1,116 @@
-//! The NFSv4 program.
+//! The NFSv4 program, which the RPC layer calls through `program.rs`.
+//!
+//! `compound` runs a request's operations in order, and `ops` has one file for each. [`Service`]
+//! owns the parts that operations share. It has no lock: each part is immutable, sharded or locks
+//! itself, and is given only the parts that it uses. Start at `compound/mod.rs`.
 
 mod attributes;
-pub(crate) mod compound;
-pub(crate) mod copies;
+mod compound;
+mod copies;
 pub(crate) mod effects;
 pub(crate) mod exports;
 mod ops;
-pub(crate) mod service;
+mod program;
+
+use std::sync::Arc;
+
+use nfs4_export::policy::ExportSpec;
+use nfs4_export::{BackgroundTasks, MayWait, SetupError};
+
+use crate::limits::ServerLimits;
+use crate::metrics::Metrics;
+use crate::name_service::NameService;
+use crate::runtime::workers::BlockingCalls;
+use crate::runtime::{clock, memory};
+use crate::state::backend::Backend;
+use crate::state::inode_filter::InodeFilter;
+use crate::state::lock_mirror::LockMirror;
+use crate::state::pins::PinAccounts;
+use crate::state::removed_in_grace::RemovedInGrace;
+use crate::state::sweeper::DescriptorSweeper;
+use crate::store::RecordWriter;
+use copies::Copies;
+use effects::Effects;
+
+pub(crate) struct Service {
+    settings: ServiceSettings,
+    kdc_calls: BlockingCalls,
+    names: NameService,
+    metrics: Metrics,
+    pins: Arc<PinAccounts>,
+    removed_in_grace: RemovedInGrace,
+    /// The files that have a write delegation.
+    write_delegated: InodeFilter,
+    copies: Arc<Copies>,
+    mirror: Arc<LockMirror>,
+    sweeper: Arc<DescriptorSweeper>,
+    /// Dropped last, since the other parts hold files of its exports.
+    backend: Arc<Backend>,
+}
+
+/// The part of the configuration that operations read.
+pub(crate) struct ServiceSettings {
+    pub(crate) limits: ServerLimits,
+    pub(crate) delegated_timestamps: bool,
+    pub(crate) manage_gids: bool,
+    pub(crate) metrics: bool,
+    pub(crate) domain: String,
+    pub(crate) server_id: [u8; 16],
+    #[cfg(feature = "instruments")]
+    pub(crate) instruments: crate::instruments::Instruments,
+}
+
+impl Service {
+    pub(crate) fn new(backend: Arc<Backend>, settings: ServiceSettings) -> Self {
+        let threads = backend.exports.threads();
+        let sweeper = Arc::new(DescriptorSweeper::new(Arc::clone(&backend)));
+        Self {
+            kdc_calls: BlockingCalls::new(threads, c"kerberos"),
+            names: NameService::new(backend.workers().network(), threads),
+            metrics: Metrics::new(settings.metrics),
+            pins: Arc::default(),
+            removed_in_grace: RemovedInGrace::default(),
+            write_delegated: InodeFilter::new(),
+            copies: Arc::new(Copies::new(Arc::clone(&backend), settings.limits.copies)),
+            mirror: Arc::new(LockMirror::new(Arc::clone(&backend), Arc::clone(&sweeper))),
+            sweeper,
+            settings,
+            backend,
+        }
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<Backend> {
+        &self.backend
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// Makes the part that carries out the state manager's effects.
+    pub(crate) fn effects(&self, records: RecordWriter, background: BackgroundTasks) -> Effects {
+        let (backend, mirror) = (Arc::clone(&self.backend), Arc::clone(&self.mirror));
+        Effects::new(backend, mirror, records, background)
+    }
+
+    /// Gives the exports that cannot be served.
+    pub(crate) fn reload(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
+        self.names.forget_users();
+        exports::reload(&self.backend, &self.sweeper, specs, may_wait)
+    }
+
+    /// The work that no request does, once a second. It leaves disk waits to other threads.
+    pub(crate) fn tick(&self) {
+        let Backend { state, exports, .. } = &*self.backend;
+        self.backend.workers().tick(exports);
+        let is_short = memory::is_short();
+        #[cfg(feature = "instruments")]
+        let is_short = (self.settings.instruments.is_memory_short()).unwrap_or(is_short);
+        state.set_memory_pressure(is_short);
+        state.tick(clock::now());
+        self.removed_in_grace.sweep(state);
+        self.sweeper.sweep();
+        self.pins.review(state, exports);
+        self.names.forget_old_answers();
+    }
+}

@@ -6,62 +6,65 @@ use std::time::{Duration, Instant};
 use futures_lite::FutureExt;
 use nfs4_state::FileKey;
 
-use crate::nfs4::compound::Compound;
+use crate::state::backend::Backend;
 
 const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
 /// For obstacles that give no signal, such as a record that is being removed.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What is left of one operation's time.
-#[derive(Default)]
-pub(crate) struct RetryDeadline {
+pub(crate) struct RetryDeadline<'a> {
+    backend: &'a Backend,
     until: Option<Instant>,
 }
 
-impl Compound<'_> {
+impl<'a> RetryDeadline<'a> {
+    pub(crate) fn new(backend: &'a Backend) -> Self {
+        Self {
+            backend,
+            until: None,
+        }
+    }
+
     /// Gives `None` if the patience runs out first.
-    pub(crate) async fn hold<T>(
-        &self,
-        deadline: &mut RetryDeadline,
-        event: impl Future<Output = T>,
-    ) -> Option<T> {
-        let until = *deadline
+    pub(crate) async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Option<T> {
+        let until = *self
             .until
             .get_or_insert_with(|| Instant::now() + RETRY_TIMEOUT);
         let left = until.checked_duration_since(Instant::now())?;
         let timeout = async {
-            self.service.sleep(left).await;
+            self.backend.workers().sleep(left).await;
             None
         };
         async { Some(event.await) }.or(timeout).await
     }
 
+    /// Waits a moment for an obstacle that gives no signal, and says whether to try again.
+    pub(crate) async fn pause(&mut self) -> bool {
+        let pause = self.backend.workers().sleep(POLL_INTERVAL);
+        self.wait_for(pause).await.is_some()
+    }
+
     /// After the state has answered `Delay` for a file: waits, and says whether to try again.
-    pub(crate) async fn wait_for_recalls(
-        &self,
-        deadline: &mut RetryDeadline,
-        file: FileKey,
-    ) -> bool {
-        let is_first_wait = deadline.until.is_none();
+    pub(crate) async fn wait_for_recalls(&mut self, file: FileKey) -> bool {
+        let (backend, is_first_wait) = (self.backend, self.until.is_none());
         let cleared = async {
-            if !self.state.recalls_answered(file).await && !is_first_wait {
-                self.service.sleep(POLL_INTERVAL).await;
+            if !backend.state.recalls_answered(file).await && !is_first_wait {
+                backend.workers().sleep(POLL_INTERVAL).await;
             }
         };
-        self.hold(deadline, cleared).await.is_some()
+        self.wait_for(cleared).await.is_some()
     }
 
     /// Repeats a call to the state for as long as it answers `Delay` and patience lasts.
     pub(crate) async fn retry_on_delay<T>(
-        &self,
+        mut self,
         file: FileKey,
         mut call: impl FnMut() -> nfs4_state::Result<T>,
     ) -> nfs4_state::Result<T> {
-        let mut deadline = RetryDeadline::default();
         loop {
             match call() {
-                Err(nfs4_state::Error::Delay)
-                    if self.wait_for_recalls(&mut deadline, file).await => {}
+                Err(nfs4_state::Error::Delay) if self.wait_for_recalls(file).await => {}
                 outcome => return outcome,
             }
         }

@@ -16,7 +16,7 @@ const MAX_CONTEXTS_IN_PROGRESS: usize = 4;
 
 /// Of all addresses. Requests of less than a mebibyte hardly ever write these.
 #[derive(Clone, Default)]
-pub(crate) struct AddressAccounts(Arc<AllAddresses>);
+pub(super) struct AddressAccounts(Arc<AllAddresses>);
 
 /// Updates can overtake each other, so a count can be below zero for a moment.
 #[derive(Default)]

@@ -10,7 +10,7 @@ use super::fair_shares::{AddressCount, FairShares};
 use crate::runtime::log_limit::limited;
 
 #[derive(Default)]
-pub(crate) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);
+pub(super) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);
 
 impl ConnectionTable {
     /// At the limit, closes the idlest connection of an address that holds more than its share.
@@ -50,12 +50,11 @@ impl ConnectionTable {
         self.0.lock().remove(connection.peer.ip(), connection.id);
     }
 
-    pub(crate) fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.0.lock().len()
     }
 
-    /// Has each connection answer the requests that it has read, and then close.
-    pub(crate) fn drain(&self) {
+    pub(super) fn drain(&self) {
         let open: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
         open.iter().for_each(|connection| connection.stop_reading());
     }

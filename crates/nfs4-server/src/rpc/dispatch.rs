@@ -1,169 +1,188 @@
-//! Tells which RPC a record is, and answers or starts it.
+//! From a record to its reply: the RPC header, the credential, the duplicate request cache, and
+//! then the program.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nfs4_export::policy::{Flavor, Peer};
 use nfs4_wire::rpc::{
-    AuthFlavor, AuthStatus, CallError, CallHeader, Credential, Rejection, ReplyHeader,
+    AuthFlavor, AuthStatus, CallError, CallHeader, Credential, OpaqueAuth, Rejection, ReplyHeader,
 };
-use nfs4_wire::{
-    CompoundHeader, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, PROC_NULL, Reader, Segments, record,
-};
+use nfs4_wire::{PROC_NULL, Reader, Segments};
 
 use super::connection::CloseReason;
 use super::duplicates::CacheLookup;
 use super::gss::{self, GssOutcome};
-use super::{Authenticated, Connection, Reply};
-use crate::limits;
-use crate::nfs4::compound::Compound;
-use crate::request::Sender;
-use crate::runtime::log_limit::limited;
-use crate::runtime::workers::Task;
+use super::reply::header_only;
+use super::{Authenticated, Call, Connection, Program, Protection, Reply, RpcServer};
+use crate::runtime::workers::{Task, TaskOwner, WorkerQuotas};
 
-pub(super) fn receive(connection: &Arc<Connection>, record: Bytes) -> Result<(), CloseReason> {
-    let mut reader = Reader::new(record);
-    let answer = match CallHeader::decode(&mut reader) {
-        Err(CallError::NotRpc) => return Err(CloseReason::NotRpc),
-        Err(CallError::IsReply { xid }) => {
-            connection.calls.deliver(xid, reader.record().clone());
-            return Ok(());
-        }
-        Err(CallError::Rejected { xid, rejection }) => ReplyHeader::rejected(xid, rejection),
-        Ok(call) => match &call.credential {
-            Credential::None | Credential::Sys(_) => return serve(connection, call, None, reader),
-            Credential::Other(credential) => match credential.flavor {
-                AuthFlavor::TLS => return connection.answer_probe(&call, credential),
-                AuthFlavor::GSS => {
-                    return match gss::examine(connection, &call, credential, reader) {
-                        GssOutcome::Data(sender, arguments) => {
-                            serve(connection, call, Some(sender), arguments)
-                        }
-                        outcome => send_outcome(connection, outcome),
-                    };
-                }
-                _ => ReplyHeader::rejected(call.xid, Rejection::Auth(AuthStatus::BADCRED)),
-            },
-        },
-    };
-    send_header(connection, &answer);
-    Ok(())
+/// Owns a connection's tasks. Requests count references to this, which no other connection shares.
+pub(super) struct Endpoint<P> {
+    pub(super) connection: Arc<Connection>,
+    pub(super) quotas: WorkerQuotas,
+    pub(super) rpc: Arc<RpcServer>,
+    pub(super) program: Arc<P>,
 }
 
-fn serve(
-    connection: &Arc<Connection>,
-    call: CallHeader,
-    sender: Option<Authenticated>,
-    mut arguments: Reader,
-) -> Result<(), CloseReason> {
-    let answer = match procedure(connection, &call, &mut arguments) {
-        Err(rejection) => ReplyHeader::rejected(call.xid, rejection),
-        Ok(Procedure::Null) => ReplyHeader::success(call.xid),
-        Ok(Procedure::Compound(header)) => {
-            start_compound(connection, (call, sender), header, arguments);
-            return Ok(());
-        }
-    };
-    match sender {
-        Some(sender) => send_outcome(connection, sender.answer(&answer))?,
-        None => send_header(connection, &answer),
-    }
-    Ok(())
-}
-
-fn send_outcome(connection: &Connection, outcome: GssOutcome) -> Result<(), CloseReason> {
-    match outcome {
-        GssOutcome::Answer(record) => connection.send(record),
-        GssOutcome::Disconnect => return Err(CloseReason::Gss),
-        GssOutcome::NoReply | GssOutcome::Data(..) => {}
-    }
-    Ok(())
-}
-
-fn send_header(connection: &Connection, header: &ReplyHeader) {
-    let mut reply = record::begin();
-    reply.put(header);
-    connection.send(record::finish(reply));
-}
-
-enum Procedure {
-    Null,
-    Compound(CompoundHeader),
-}
-
-fn procedure(
-    connection: &Connection,
-    call: &CallHeader,
-    arguments: &mut Reader,
-) -> Result<Procedure, Rejection> {
-    if call.program != NFS_PROGRAM {
-        return Err(Rejection::ProgramUnavailable);
-    }
-    if call.version != NFS_VERSION {
-        let (peer, version) = (connection.peer, call.version);
-        limited!(
-            warn,
-            "refused {peer}: it speaks NFSv{version}; mount with `vers=4`"
-        );
-        let (low, high) = (NFS_VERSION, NFS_VERSION);
-        return Err(Rejection::ProgramMismatch { low, high });
-    }
-    match call.procedure {
-        PROC_NULL => Ok(Procedure::Null),
-        PROC_COMPOUND => arguments
-            .get()
-            .ok()
-            .filter(|header: &CompoundHeader| header.tag.len() <= limits::TAG_BYTES)
-            .map(Procedure::Compound)
-            .ok_or(Rejection::GarbageArgs),
-        _ => Err(Rejection::ProcedureUnavailable),
+impl<P: Program> TaskOwner for Endpoint<P> {
+    fn quotas(&self) -> &WorkerQuotas {
+        &self.quotas
     }
 }
 
-fn start_compound(
-    connection: &Arc<Connection>,
-    (call, sender): (CallHeader, Option<Authenticated>),
-    header: CompoundHeader,
-    operations: Reader,
-) {
-    let bytes = operations.record().len();
-    connection.request_started(bytes);
-    connection.count_operations(header.op_count);
-    Task::start(Arc::clone(connection), |task| async move {
-        let connection = &task.owner;
-        let duplicates = &connection.service.duplicates;
-        let sender = Sender::new(connection, &call, sender);
-        let protection = sender.gss.clone();
-        let finish = |charged, reply: Option<Reply>| {
-            let sealed = match protection {
-                Some(it) => reply.and_then(|reply| it.seal(reply.head)).map(Reply::from),
-                None => reply,
-            };
-            connection.request_ended((bytes, charged), sealed, task.busy_pool().as_deref());
-        };
-        let key = duplicates.key(
-            (connection.peer, sender.protection()),
-            &call,
-            &header,
-            &operations,
-        );
-        let original = match key.map(|key| duplicates.admit(key)) {
-            None => None,
-            Some(CacheLookup::First(original)) => Some(original),
-            Some(CacheLookup::Duplicate(reply)) => {
-                let reply = reply
-                    .await
-                    .map(|record| Segments::from_iter([record]).into());
-                return finish(None, reply.ok());
+impl<P: Program> Endpoint<P> {
+    /// Answers a record or starts its call. Gives the number of operations that it has started.
+    pub(super) fn dispatch(self: &Arc<Self>, record: Bytes) -> Result<u32, CloseReason> {
+        let mut reader = Reader::new(record);
+        let call = match CallHeader::decode(&mut reader) {
+            Ok(call) => call,
+            Err(CallError::NotRpc) => return Err(CloseReason::NotRpc),
+            Err(CallError::IsReply { xid }) => {
+                let calls = self.connection.pending_calls();
+                calls.deliver(xid, reader.record().clone());
+                return Ok(0);
+            }
+            Err(CallError::Rejected { xid, rejection }) => {
+                return self.answer(&ReplyHeader::rejected(xid, rejection), None);
             }
         };
-        let mut compound = Compound::new(&task, (call, sender), header, operations);
-        compound.cache_this = original.is_some();
-        let reply = compound.run().await;
-        let charged = compound.charged;
-        drop(compound);
-        if let (Some(original), Some(reply)) = (original, &reply) {
-            original.finish(&reply.head);
+        let Credential::Other(credential) = &call.credential else {
+            return self.serve(call, None, reader);
+        };
+        match credential.flavor {
+            AuthFlavor::TLS => self.answer_tls_probe(&call, credential),
+            AuthFlavor::GSS => match gss::examine(self, &call, credential, reader) {
+                GssOutcome::Data(sender, arguments) => self.serve(call, Some(sender), arguments),
+                outcome => self.send_outcome(outcome),
+            },
+            _ => self.refuse_credential(&call),
         }
-        finish(charged, reply);
-    });
+    }
+
+    fn serve(
+        self: &Arc<Self>,
+        call: CallHeader,
+        gss: Option<Authenticated>,
+        mut arguments: Reader,
+    ) -> Result<u32, CloseReason> {
+        let decoded = match call.program == P::NUMBER {
+            true => P::decode(self.connection.peer, &call, &mut arguments),
+            false => Err(Rejection::ProgramUnavailable),
+        };
+        match decoded {
+            Err(rejection) => self.answer(&ReplyHeader::rejected(call.xid, rejection), gss),
+            Ok(None) => self.answer(&ReplyHeader::success(call.xid), gss),
+            Ok(Some(header)) => {
+                let operations = P::operation_count(&header);
+                self.start(call, gss, header, arguments);
+                Ok(operations)
+            }
+        }
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        call: CallHeader,
+        gss: Option<Authenticated>,
+        header: P::Header,
+        arguments: Reader,
+    ) {
+        let mut load = self.connection.request_started(arguments.record().len());
+        Task::start(Arc::clone(self), |task| async move {
+            let (connection, duplicates) = (&task.owner.connection, &task.owner.rpc.duplicates);
+            let (gss, peer) = (gss.as_ref(), peer_of(connection, &call, gss.as_ref()));
+            let finish = |load, reply: Option<Reply>| {
+                let sealed = match gss {
+                    Some(gss) => reply.and_then(|it| gss.seal(it.head)).map(Reply::from),
+                    None => reply,
+                };
+                connection.request_ended(load, sealed, task.control().busy_pool().as_deref());
+            };
+            let key = P::must_run_once(&header, &arguments).then(|| {
+                let identity = (Protection::new(&peer, gss), P::identity(&header));
+                duplicates.key(connection.peer, &call, identity, &arguments)
+            });
+            let original = match key.map(|key| duplicates.look_up(key)) {
+                None => None,
+                Some(CacheLookup::First(original)) => Some(original),
+                Some(CacheLookup::Duplicate(reply)) => {
+                    let reply = reply.await.map(|it| Segments::from_iter([it]).into());
+                    return finish(load, reply.ok());
+                }
+            };
+            let call = Call {
+                header: call,
+                peer,
+                gss,
+                connection,
+                load: &mut load,
+                task: task.control(),
+                is_cached: original.is_some(),
+            };
+            let reply = task.owner.program.run(call, header, arguments).await;
+            if let (Some(original), Some(reply)) = (original, &reply) {
+                original.finish(&reply.head, P::may_cache);
+            }
+            finish(load, reply);
+        });
+    }
+
+    /// Answers a call with the flavour AUTH_TLS (RFC 9289 section 4.1).
+    fn answer_tls_probe(
+        &self,
+        call: &CallHeader,
+        credential: &OpaqueAuth,
+    ) -> Result<u32, CloseReason> {
+        let is_probe = (call.program, call.procedure) == (P::NUMBER, PROC_NULL)
+            && credential.body.is_empty()
+            && call.verifier == OpaqueAuth::NONE;
+        let config = self.rpc.security.tls_config();
+        let Some(config) = config.filter(|_| is_probe && !self.connection.uses_tls()) else {
+            return self.refuse_credential(call);
+        };
+        let verifier = OpaqueAuth {
+            flavor: AuthFlavor::NONE,
+            body: Bytes::from_static(b"STARTTLS"),
+        };
+        let reply = header_only(&ReplyHeader {
+            verifier,
+            ..ReplyHeader::success(call.xid)
+        });
+        self.connection.start_tls(config, reply).map(|()| 0)
+    }
+
+    fn refuse_credential(&self, call: &CallHeader) -> Result<u32, CloseReason> {
+        let rejection = Rejection::Auth(AuthStatus::BADCRED);
+        self.answer(&ReplyHeader::rejected(call.xid, rejection), None)
+    }
+
+    fn answer(&self, header: &ReplyHeader, gss: Option<Authenticated>) -> Result<u32, CloseReason> {
+        self.send_outcome(match gss {
+            Some(gss) => gss.answer(header),
+            None => GssOutcome::Answer(header_only(header)),
+        })
+    }
+
+    fn send_outcome(&self, outcome: GssOutcome) -> Result<u32, CloseReason> {
+        match outcome {
+            GssOutcome::Answer(record) => self.connection.send(record),
+            GssOutcome::Disconnect => return Err(CloseReason::Gss),
+            GssOutcome::NoReply | GssOutcome::Data(..) => {}
+        }
+        Ok(0)
+    }
+}
+
+fn peer_of(connection: &Connection, call: &CallHeader, gss: Option<&Authenticated>) -> Peer {
+    let flavor = match (gss, &call.credential) {
+        (Some(gss), _) => gss.flavor(),
+        (None, Credential::Sys(_)) => Flavor::Sys,
+        (None, _) => Flavor::None,
+    };
+    Peer {
+        flavor,
+        transport: connection.transport(),
+        ..connection.peer.into()
+    }
 }

@@ -1,18 +1,21 @@
 //! Calls under RPCSEC_GSS (RFC 2203 section 5).
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use nfs4_export::policy::{Flavor, Peer, Refusal};
+use nfs4_export::policy::Flavor;
 use nfs4_gss::{
     Acceptor, Control, GssCredential, InitResult, MAX_SEQUENCE, Mechanism, Seen, Service, Window,
 };
 use nfs4_wire::record::{self, MARK_SIZE};
 use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, OpaqueAuth, Rejection, ReplyHeader};
-use nfs4_wire::{Decode, PROC_NULL, Reader, Segments, Writer};
+use nfs4_wire::{Decode, PROC_NULL, Reader, Segments};
 
-use super::Connection;
-use super::security::GssContext;
+use super::Program;
+use super::dispatch::Endpoint;
+use super::reply::header_only;
+use super::security::{Contexts, GssContext};
 use crate::runtime::escape::Escaped;
 use crate::runtime::log_limit::limited;
 use crate::runtime::workers::Task;
@@ -66,33 +69,24 @@ impl Authenticated {
     }
 
     pub(super) fn answer(&self, header: &ReplyHeader) -> GssOutcome {
-        self.seal(record::finish(reply(header)))
+        self.seal(header_only(header))
             .map_or(GssOutcome::Disconnect, GssOutcome::Answer)
     }
 }
 
-fn reply(header: &ReplyHeader) -> Writer {
-    let mut writer = record::begin();
-    writer.put(header);
-    writer
-}
-
 /// `arguments` stands after the call's header.
 pub(super) fn examine(
-    connection: &Arc<Connection>,
+    endpoint: &Arc<Endpoint<impl Program>>,
     call: &CallHeader,
     credential: &OpaqueAuth,
     mut arguments: Reader,
 ) -> GssOutcome {
-    let reject = |rejection| {
-        GssOutcome::Answer(record::finish(reply(&ReplyHeader::rejected(
-            call.xid, rejection,
-        ))))
-    };
+    let reject =
+        |rejection| GssOutcome::Answer(header_only(&ReplyHeader::rejected(call.xid, rejection)));
     let deny = |status| reject(Rejection::Auth(status));
-    let security = &connection.service.security;
+    let (connection, security) = (&endpoint.connection, &endpoint.rpc.security);
     let (Some(acceptor), Ok(credential)) = (
-        security.acceptor.load().as_ref().map(Arc::clone),
+        security.acceptor(),
         GssCredential::from_bytes(credential.body.clone()),
     ) else {
         return deny(AuthStatus::BADCRED);
@@ -107,7 +101,7 @@ pub(super) fn examine(
             let Ok(token) = arguments.opaque(MAX_TOKEN_BYTES) else {
                 return reject(Rejection::GarbageArgs);
             };
-            start_context(connection, acceptor, call.xid, token.to_vec());
+            start_context(endpoint, acceptor, call.xid, token.to_vec());
             return GssOutcome::NoReply;
         }
     }
@@ -121,15 +115,18 @@ pub(super) fn examine(
                 .verify(signed, &call.verifier.body)
                 .is_ok()
     };
-    let Some(context) = security.contexts.get(&credential.handle).filter(is_signed) else {
+    let Some(context) = security
+        .contexts()
+        .get(&credential.handle)
+        .filter(is_signed)
+    else {
         return deny(AuthStatus::GSS_CREDPROBLEM);
     };
     if !context.note_use() || credential.sequence >= MAX_SEQUENCE {
-        security.contexts.remove(&context.handle);
+        security.contexts().remove(&context.handle);
         return deny(AuthStatus::GSS_CTXPROBLEM);
     }
-    let seen = context.window.lock().record(credential.sequence);
-    match seen {
+    match context.note_sequence(credential.sequence) {
         Seen::Never => {}
         Seen::Before => {
             limited!(warn, "dropped a replayed call from {}", connection.peer);
@@ -143,7 +140,7 @@ pub(super) fn examine(
         credential,
     };
     if sender.credential.control == Control::Destroy {
-        security.contexts.remove(&sender.context.handle);
+        security.contexts().remove(&sender.context.handle);
         return sender.answer(&ReplyHeader::success(call.xid));
     }
     match nfs4_gss::unprotect(&sender.context.mechanism, &sender.credential, arguments) {
@@ -160,62 +157,54 @@ pub(super) fn examine(
 }
 
 /// It waits for the keytab, the replay cache and the name service, a few at a time for each address.
-fn start_context(connection: &Arc<Connection>, acceptor: Arc<Acceptor>, xid: u32, token: Vec<u8>) {
-    let bytes = token.len();
-    connection.request_started(bytes);
-    Task::start(Arc::clone(connection), |task| async move {
-        let (connection, shared) = (&task.owner, Arc::clone(&task.owner));
-        let is_admitted = may_be_admitted(connection).await;
-        let _permit = connection.load.account.gss_context_permit().await;
+fn start_context(
+    endpoint: &Arc<Endpoint<impl Program>>,
+    acceptor: Arc<Acceptor>,
+    xid: u32,
+    token: Vec<u8>,
+) {
+    let load = endpoint.connection.request_started(token.len());
+    Task::start(Arc::clone(endpoint), |task| async move {
+        let (endpoint, peer) = (Arc::clone(&task.owner), task.owner.connection.peer);
+        let connection = &task.owner.connection;
+        let is_admitted = endpoint.program.may_admit(peer).await;
+        let _permit = connection.account().gss_context_permit().await;
         let accept = move || {
             let made = match is_admitted {
-                true => make_context(&shared, &acceptor, &token),
+                true => make_context(endpoint.rpc.security.contexts(), peer, &acceptor, &token),
                 false => Err("no export admits its address".into()),
             };
             let (verifier, result) = made.unwrap_or_else(|cause| {
                 limited!(
                     warn,
                     "refused a Kerberos context from {}: {}",
-                    shared.peer,
+                    peer,
                     Escaped(cause.to_string().as_bytes())
                 );
                 (OpaqueAuth::NONE, InitResult::failure())
             });
-            let mut writer = reply(&ReplyHeader {
+            let mut writer = record::begin();
+            writer.put(&ReplyHeader {
                 verifier,
                 ..ReplyHeader::success(xid)
             });
             writer.put(&result);
             record::finish(writer).into()
         };
-        let answer = connection.service.keytab_calls.run(accept).await;
-        connection.request_ended((bytes, None), answer.ok(), None);
+        let answer = task.owner.rpc.keytab_calls.run(accept).await;
+        connection.request_ended(load, answer.ok(), None);
     });
 }
 
-async fn may_be_admitted(connection: &Connection) -> bool {
-    let (service, mut peer) = (&connection.service, Peer::from(connection.peer));
-    if service.exports.name_queries(|naming| naming.is_needed()) {
-        peer.names = service.names.names(peer.address, &service.exports).await;
-    }
-    !matches!(
-        service.exports.admit_to_any(&peer),
-        Err(Refusal::Address(_))
-    )
-}
-
 fn make_context(
-    connection: &Connection,
+    contexts: &Contexts,
+    peer: SocketAddr,
     acceptor: &Acceptor,
     token: &[u8],
 ) -> Result<(OpaqueAuth, InitResult), Box<dyn std::error::Error>> {
     let mut accepted = acceptor.accept(token)?;
     let token = std::mem::take(&mut accepted.token).into();
-    let context = connection
-        .service
-        .security
-        .contexts
-        .add(accepted, connection.peer.ip())?;
+    let context = contexts.add(accepted, peer.ip())?;
     let result = InitResult {
         handle: Bytes::copy_from_slice(&context.handle),
         major_status: 0,

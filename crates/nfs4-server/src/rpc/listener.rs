@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use nfs4_export::{BackgroundTasks, Importance};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::Connection;
-use crate::nfs4::service::Service;
+use super::dispatch::Endpoint;
+use super::{Connection, Program, RpcServer};
 use crate::runtime::log_limit::limited;
+use crate::runtime::workers::WorkerQuotas;
 
 /// Every client comes back at once after a restart. The kernel caps this at `somaxconn`.
 const BACKLOG: i32 = 16384;
@@ -33,18 +35,19 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-pub(crate) async fn accept_connections(
+pub(crate) async fn accept_connections<P: Program>(
     listener: tokio::net::TcpListener,
-    service: Arc<Service>,
+    rpc: Arc<RpcServer>,
+    program: Arc<P>,
     background: BackgroundTasks,
 ) {
     let task = background.add("listener", Importance::Essential);
     for id in 1.. {
         match listener.accept().await {
             Ok((socket, peer)) => {
-                task.restartable_step(|| admit(id, socket, peer, &service));
+                task.restartable_step(|| admit(id, socket, peer, &rpc, &program));
                 // Lets one that has made room close, before its descriptor is needed.
-                if service.connections.count() >= service.limits.connections {
+                if rpc.connections.count() >= rpc.limits.connections {
                     tokio::task::yield_now().await;
                 }
             }
@@ -56,19 +59,77 @@ pub(crate) async fn accept_connections(
     }
 }
 
-fn admit(id: u64, socket: tokio::net::TcpStream, peer: SocketAddr, service: &Arc<Service>) {
+fn admit(
+    id: u64,
+    socket: tokio::net::TcpStream,
+    peer: SocketAddr,
+    rpc: &Arc<RpcServer>,
+    program: &Arc<impl Program>,
+) {
     let peer = nfs4_export::policy::Peer::from(peer).address;
-    let limit = service.limits.connections;
-    if !service.connections.make_room(peer, limit) {
+    let limit = rpc.limits.connections;
+    if !rpc.connections.make_room(peer, limit) {
         return;
     }
     // Those that have closed hold no descriptor, but their requests still hold memory.
-    if service.accounts.connections_of(peer.ip()) >= limit {
+    if rpc.accounts.connections_of(peer.ip()) >= limit {
         return limited!(
             warn,
             "refused {peer}: with its closed connections whose requests still wait, it is at the limit `connections`"
         );
     }
-    let (_, serving) = Connection::accepted(id, socket, peer, Arc::clone(service));
+    let (_, serving) = accepted(id, socket, peer, Arc::clone(rpc), Arc::clone(program));
     tokio::spawn(serving);
+}
+
+/// Gives the connection, and the future that serves it until it closes. `peer` is canonical.
+pub(super) fn accepted<P: Program>(
+    id: u64,
+    socket: tokio::net::TcpStream,
+    peer: SocketAddr,
+    rpc: Arc<RpcServer>,
+    program: Arc<P>,
+) -> (Arc<Connection>, impl Future<Output = ()>) {
+    let (receiver, sender) = socket.into_split();
+    let sender = Arc::new(sender);
+    let connection = Connection::new(id, peer, Arc::clone(&sender), &rpc.limits, &rpc.accounts);
+    let connection = Arc::new(connection);
+    rpc.connections.insert(&connection);
+    let endpoint = Arc::new(Endpoint {
+        connection: Arc::clone(&connection),
+        quotas: WorkerQuotas::new(Arc::clone(&rpc.workers), Some(peer.ip())),
+        rpc,
+        program,
+    });
+    (
+        connection,
+        OpenConnection { endpoint, sender }.serve(receiver),
+    )
+}
+
+/// Closes a connection when it is dropped, so also after a panic and when the server stops.
+struct OpenConnection<P: Program> {
+    endpoint: Arc<Endpoint<P>>,
+    sender: Arc<OwnedWriteHalf>,
+}
+
+impl<P: Program> OpenConnection<P> {
+    async fn serve(self, receiver: OwnedReadHalf) {
+        let (endpoint, sender) = (&self.endpoint, (*self.sender).as_ref());
+        let (connection, rpc) = (&endpoint.connection, &endpoint.rpc);
+        let dispatch = |record| endpoint.dispatch(record);
+        connection
+            .serve(receiver, sender, &rpc.limits, rpc.lease, dispatch)
+            .await;
+    }
+}
+
+impl<P: Program> Drop for OpenConnection<P> {
+    fn drop(&mut self) {
+        let connection = &self.endpoint.connection;
+        connection.pending_calls().close();
+        self.endpoint.program.connection_closed(connection.id);
+        connection.shut_down((*self.sender).as_ref());
+        self.endpoint.rpc.connections.remove(connection);
+    }
 }

@@ -1,4 +1,8 @@
-//! ONC RPC over TCP.
+//! ONC RPC over TCP (RFC 5531), with RPCSEC_GSS and TLS. It knows no NFS operation.
+//!
+//! A record goes from `connection` through `dispatch` to the [`Program`]. [`RpcServer`] owns what
+//! connections share. The connection table has one lock, which no request takes; the duplicate
+//! request cache, the accounts and the GSS contexts are sharded. Start at `program.rs`.
 
 mod accounts;
 mod connection;
@@ -6,28 +10,89 @@ mod connection_table;
 mod dispatch;
 mod duplicates;
 mod fair_shares;
-mod file_systems;
 mod gss;
 mod inbox;
-mod latch;
 mod listener;
-mod load;
 mod outbound;
-mod outbox;
 mod pending_calls;
+mod program;
 mod reply;
 pub(crate) mod security;
-mod start_tls;
-mod timeouts;
-mod tls;
+#[cfg(test)]
+pub(crate) mod tests;
 
-pub(crate) use accounts::AddressAccounts;
-pub(crate) use connection::Connection;
-pub(crate) use connection_table::ConnectionTable;
-pub(crate) use duplicates::DuplicateCache;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nfs4_export::Threads;
+use nfs4_export::policy::ExportSpec;
+
+use crate::limits::ServerLimits;
+use crate::runtime::workers::{BlockingCalls, Workers};
+use accounts::AddressAccounts;
+use connection_table::ConnectionTable;
+use duplicates::DuplicateCache;
+use security::{Security, SecurityError};
+
+pub(crate) use connection::{Connection, RequestLoad};
 pub(crate) use gss::Authenticated;
 pub(crate) use listener::accept_connections;
 pub use listener::listen;
 pub(crate) use outbound::Outbound;
 pub(crate) use pending_calls::{OpenCount, PendingCalls, PendingReply};
+pub(crate) use program::{Call, Program, Protection};
 pub(crate) use reply::Reply;
+
+pub(crate) struct RpcServer {
+    workers: Arc<Workers>,
+    /// Apart from the calls to the KDC, so that a KDC that is down blocks no new context.
+    keytab_calls: BlockingCalls,
+    duplicates: DuplicateCache,
+    connections: ConnectionTable,
+    accounts: AddressAccounts,
+    security: Security,
+    limits: ServerLimits,
+    /// Scales the timeouts of idle and blocked connections.
+    lease: Duration,
+}
+
+impl RpcServer {
+    pub(crate) fn new(
+        workers: Arc<Workers>,
+        threads: &Threads,
+        security: Security,
+        limits: ServerLimits,
+        lease: Duration,
+    ) -> Self {
+        Self {
+            workers,
+            keytab_calls: BlockingCalls::new(threads, c"kerberos"),
+            duplicates: DuplicateCache::new(),
+            connections: ConnectionTable::default(),
+            accounts: AddressAccounts::default(),
+            security,
+            limits,
+            lease,
+        }
+    }
+
+    /// Reads the certificates and checks the keytab again, before `exports` come into force.
+    pub(crate) fn reload_security(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
+        self.security.prepare(exports)
+    }
+
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.count()
+    }
+
+    /// Has each connection answer the requests that it has read, and then close.
+    pub(crate) fn drain(&self) {
+        self.connections.drain();
+    }
+
+    /// Forgets old replies and GSS contexts. Called once a second.
+    pub(crate) fn tick(&self) {
+        self.duplicates.expire();
+        self.security.contexts().expire();
+    }
+}

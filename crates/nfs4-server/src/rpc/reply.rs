@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use nfs4_export::Spliced;
 use nfs4_wire::record::{self, MARK_SIZE};
+use nfs4_wire::rpc::ReplyHeader;
 use nfs4_wire::{Segments, Writer};
 
 pub(crate) struct Reply {
@@ -56,4 +57,11 @@ impl Segment {
             Self::Pipe(spliced) => spliced.remaining(),
         }
     }
+}
+
+/// The record of a reply that has no results.
+pub(super) fn header_only(header: &ReplyHeader) -> Segments {
+    let mut writer = record::begin();
+    writer.put(header);
+    record::finish(writer)
 }

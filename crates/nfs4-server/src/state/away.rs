@@ -7,9 +7,10 @@ use nfs4_export::{Error, ExportCaller, MayWait, Node, OpenIntent};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
+use super::backend::Backend;
 use super::convert;
 use super::host::ServerHost;
-use crate::nfs4::service::Service;
+use super::sweeper::DescriptorSweeper;
 use crate::runtime::clock;
 
 /// What a file's state waits for while its disk is away.
@@ -59,19 +60,23 @@ impl AwayState {
     }
 }
 
-pub(crate) fn release_away_file(service: &Service, file: &FileRef<ServerHost>) {
+pub(crate) fn release_away_file(
+    backend: &Backend,
+    sweeper: &DescriptorSweeper,
+    file: &FileRef<ServerHost>,
+) {
     file.unpin();
-    service.disks.reopen_when_back(file.key(), file);
+    sweeper.reopen_when_back(file.key(), file);
     // Nothing guards a delegation on a disk that is away.
-    service.state.recall(file.key(), clock::now());
-    for delegation in service.state.recalled_delegations(file.key()) {
+    backend.state.recall(file.key(), clock::now());
+    for delegation in backend.state.recalled_delegations(file.key()) {
         delegation.guard.store(None);
     }
 }
 
 /// Those who have reclaimed an open that the file, now that it is back, does not permit them.
 pub(crate) fn refused_users(
-    service: &Service,
+    backend: &Backend,
     file: &FileRef<ServerHost>,
     node: &Node,
     may_wait: MayWait,
@@ -84,7 +89,7 @@ pub(crate) fn refused_users(
             write: open.access.contains(Modes::WRITE),
             owner_override: true,
         };
-        match (service.exports).check_open(&open.caller, node, intent, may_wait.into()) {
+        match (backend.exports).check_open(&open.caller, node, intent, may_wait.into()) {
             Ok(()) => permitted.push(open.by),
             Err(Error::Delay | Error::Io) => {
                 file.away.unchecked.lock().extend(unchecked);
@@ -99,20 +104,20 @@ pub(crate) fn refused_users(
 }
 
 pub(crate) fn reopen(
-    service: &Service,
+    backend: &Backend,
     file: &FileRef<ServerHost>,
     node: &Node,
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
     let hold = convert::hold_for(file.access());
     node.raise_open_access(hold);
-    service
+    backend
         .exports
         .open_descriptor(node, hold, may_wait.into())?;
     let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
-    if service.state.config().mirror_locks && has_locks != Some(false) {
+    if backend.state.config().mirror_locks && has_locks != Some(false) {
         file.away.note_unmirrored();
-        service.state.request_mirror_update(file.key());
+        backend.state.request_mirror_update(file.key());
     }
     Ok(())
 }

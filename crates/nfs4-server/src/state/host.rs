@@ -103,7 +103,7 @@ pub(crate) struct FileData {
     pub(crate) handle: OnceLock<Handle>,
     pub(crate) locks: LocalLocks,
     /// Tells when a local program wants a file in which a lapsed client holds locks.
-    pub(crate) courtesy_guard: Mutex<Option<FileLease>>,
+    courtesy_guard: Mutex<Option<FileLease>>,
     pub(crate) away: AwayState,
     pub(crate) pins: FilePins,
 }
@@ -116,11 +116,24 @@ impl Drop for FileData {
 }
 
 impl FileData {
+    /// Gives the lease back if a local program has broken it already.
+    pub(crate) fn keep_courtesy_guard(&self, guard: FileLease) -> Result<(), FileLease> {
+        let mut kept = self.courtesy_guard.lock();
+        if guard.is_broken() {
+            return Err(guard);
+        }
+        *kept = Some(guard);
+        Ok(())
+    }
+
+    pub(crate) fn take_courtesy_guard(&self) -> Option<FileLease> {
+        self.courtesy_guard.lock().take()
+    }
+
     /// Lets go of the file's disk, which ends the mirroring of its locks.
     pub(crate) fn unpin(&self) {
         self.pins.forget_removed();
-        let guard = self.courtesy_guard.lock().take();
-        drop(guard);
+        drop(self.take_courtesy_guard());
         self.locks.detach();
     }
 }

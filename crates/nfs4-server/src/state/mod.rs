@@ -1,6 +1,7 @@
 //! The server's side of the state manager.
 
 pub(crate) mod away;
+pub(crate) mod backend;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
 pub(crate) mod host;

@@ -5,14 +5,14 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use crossbeam_queue::SegQueue;
-use nfs4_export::{BlockingPool, Error, MayWait, Threads};
+use nfs4_export::{BlockingPool, Error, MayWait};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
 use super::away::{refused_users, release_away_file, reopen};
+use super::backend::Backend;
 use super::host::{FileData, ServerHost};
 use super::{convert, descriptors};
-use crate::nfs4::service::Service;
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
 
@@ -30,6 +30,7 @@ pub(crate) struct DescriptorSweeper {
     /// A job may hang with its file system, and is not started again for that one meanwhile.
     running: Mutex<HashSet<(SweepJob, usize)>>,
     path_followers: Arc<BlockingPool>,
+    backend: Arc<Backend>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,21 +41,26 @@ enum SweepJob {
 }
 
 /// An entry in [`DescriptorSweeper::running`], which goes even if the job panics.
-struct Running(Arc<Service>, (SweepJob, usize));
+struct Running(Arc<DescriptorSweeper>, (SweepJob, usize));
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.disks.running.lock().remove(&self.1);
+        self.0.running.lock().remove(&self.1);
     }
 }
 
 impl DescriptorSweeper {
-    pub(crate) fn new(threads: &Threads) -> Self {
+    pub(crate) fn new(backend: Arc<Backend>) -> Self {
         Self {
             to_reopen: SegQueue::new(),
             writers_to_close: SegQueue::new(),
             running: Mutex::default(),
-            path_followers: BlockingPool::for_closures(threads, None, PATH_THREADS),
+            path_followers: BlockingPool::for_closures(
+                backend.exports.threads(),
+                None,
+                PATH_THREADS,
+            ),
+            backend,
         }
     }
 
@@ -66,127 +72,119 @@ impl DescriptorSweeper {
     pub(crate) fn close_writer_later(&self, file: FileKey) {
         self.writers_to_close.push((file, CLOSING_ATTEMPTS));
     }
-}
 
-/// Comes once a second. What may wait for an exported disk is left to workers.
-pub(crate) fn sweep(service: &Arc<Service>) {
-    let Service {
-        state,
-        exports,
-        disks,
-        ..
-    } = &**service;
-    let away = exports.sweep(|key| descriptors::hold_of(state, convert::file_key(key)));
-    let away: Vec<_> = (away.into_iter())
-        .filter_map(|key| state.file(convert::file_key(key)))
-        .collect();
-    // No later sweep tells of those that have no pin, and the job may still be busy with their disk.
-    for file in away.iter().filter(|file| !file.away.is_away()) {
-        disks.reopen_when_back(file.key(), file);
-    }
-    let away = away.into_iter().map(|file| (file, ()));
-    start_on_each_disk(
-        service,
-        SweepJob::Release,
-        away,
-        |service, files, _| async move {
+    /// Comes once a second. What may wait for an exported disk is left to workers.
+    pub(crate) fn sweep(self: &Arc<Self>) {
+        let Backend { state, exports, .. } = &*self.backend;
+        let away = exports.sweep(|key| descriptors::hold_of(state, convert::file_key(key)));
+        let away: Vec<_> = (away.into_iter())
+            .filter_map(|key| state.file(convert::file_key(key)))
+            .collect();
+        // No later sweep tells of those that have no pin, and the job may still be busy with their disk.
+        for file in away.iter().filter(|file| !file.away.is_away()) {
+            self.reopen_when_back(file.key(), file);
+        }
+        let away = away.into_iter().map(|file| (file, ()));
+        self.start_on_each_disk(SweepJob::Release, away, |sweeper, files, _| async move {
             files
                 .iter()
-                .for_each(|(file, ())| release_away_file(&service, file));
-        },
-    );
+                .for_each(|(file, ())| release_away_file(&sweeper.backend, &sweeper, file));
+        });
 
-    if exports.has_paths_to_follow() && !disks.path_followers.has_queued_jobs() {
-        let service = Arc::clone(service);
-        #[expect(clippy::disallowed_methods, reason = "the pool has no other jobs")]
-        let follow = move || service.exports.follow_paths(MayWait::here());
-        disks.path_followers.submit(Box::new(follow));
+        if exports.has_paths_to_follow() && !self.path_followers.has_queued_jobs() {
+            let backend = Arc::clone(&self.backend);
+            #[expect(clippy::disallowed_methods, reason = "the pool has no other jobs")]
+            let follow = move || backend.exports.follow_paths(MayWait::here());
+            self.path_followers.submit(Box::new(follow));
+        }
+
+        let keys: HashSet<_> = std::iter::from_fn(|| self.to_reopen.pop()).collect();
+        let files = (keys.into_iter()).filter_map(|key| Some((state.file(key)?, ())));
+        for (file, ()) in self.start_on_each_disk(SweepJob::Reopen, files, Self::reopen_files) {
+            self.to_reopen.push(file.key());
+        }
+
+        let due = std::iter::from_fn(|| self.writers_to_close.pop());
+        let files = due.filter_map(|(key, attempts)| Some((state.file(key)?, attempts)));
+        for (file, attempts) in
+            self.start_on_each_disk(SweepJob::CloseWriters, files, Self::close_writers)
+        {
+            self.writers_to_close.push((file.key(), attempts));
+        }
     }
 
-    let keys: HashSet<_> = std::iter::from_fn(|| disks.to_reopen.pop()).collect();
-    let files = (keys.into_iter()).filter_map(|key| Some((state.file(key)?, ())));
-    for (file, ()) in start_on_each_disk(service, SweepJob::Reopen, files, reopen_files) {
-        disks.to_reopen.push(file.key());
+    /// Runs a job on the workers of each file system that has some of `files`. Gives back the files of
+    /// those on which it is still running.
+    fn start_on_each_disk<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        job: SweepJob,
+        files: impl Iterator<Item = (FileRef<ServerHost>, T)>,
+        run: fn(Arc<Self>, Files<T>, MayWait) -> F,
+    ) -> Files<T> {
+        let mut by_disk = HashMap::<_, Files<T>>::new();
+        for (file, detail) in files {
+            if let Some(disk) = file.handle.get().map(|it| it.file_system_index()) {
+                by_disk.entry(disk).or_default().push((file, detail));
+            }
+        }
+        let mut left = Vec::new();
+        for (disk, files) in by_disk {
+            if !self.running.lock().insert((job, disk)) {
+                left.extend(files);
+                continue;
+            }
+            let running = Running(Arc::clone(self), (job, disk));
+            Task::start(Arc::clone(&self.backend), move |task| async move {
+                let may_wait = task.control().move_to(disk).await;
+                run(Arc::clone(&running.0), files, may_wait).await;
+                drop(running);
+            });
+        }
+        left
     }
 
-    let due = std::iter::from_fn(|| disks.writers_to_close.pop());
-    let files = due.filter_map(|(key, attempts)| Some((state.file(key)?, attempts)));
-    for (file, attempts) in
-        start_on_each_disk(service, SweepJob::CloseWriters, files, close_writers)
-    {
-        disks.writers_to_close.push((file.key(), attempts));
+    async fn close_writers(self: Arc<Self>, files: Files<u8>, may_wait: MayWait) {
+        for (file, attempts) in files {
+            let closed =
+                (self.backend.exports).close_writer(convert::export_key(file.key()), may_wait);
+            if closed.is_err() && attempts > 1 {
+                (self.writers_to_close).push((file.key(), attempts - 1));
+            }
+        }
+    }
+
+    async fn reopen_files(self: Arc<Self>, files: Files<()>, may_wait: MayWait) {
+        let (backend, mut refused) = (&*self.backend, HashMap::new());
+        for (file, ()) in files {
+            let Some(handle) = file.handle.get() else {
+                continue;
+            };
+            let outcome = backend
+                .exports
+                .resolve(handle, may_wait.into())
+                .and_then(|node| {
+                    let users = refused_users(backend, &file, &node, may_wait)?;
+                    if !users.is_empty() {
+                        refused.insert(file.key(), users);
+                    }
+                    reopen(backend, &file, &node, may_wait)
+                });
+            match outcome {
+                Err(Error::Unavailable | Error::Delay | Error::Searching) => {
+                    self.reopen_when_back(file.key(), &file);
+                }
+                _ => file.away.set_away(false),
+            }
+        }
+        if !refused.is_empty() {
+            let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match refused.get(&file.key())
+            {
+                Some(users) if users.contains(by) => Modes::NONE,
+                _ => Modes::BOTH,
+            };
+            backend.state.revoke_unless(allowed, clock::now()).await;
+        }
     }
 }
 
 type Files<T> = Vec<(FileRef<ServerHost>, T)>;
-
-/// Runs a job on the workers of each file system that has some of `files`. Gives back the files of
-/// those on which it is still running.
-fn start_on_each_disk<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
-    service: &Arc<Service>,
-    job: SweepJob,
-    files: impl Iterator<Item = (FileRef<ServerHost>, T)>,
-    run: fn(Arc<Service>, Files<T>, MayWait) -> F,
-) -> Files<T> {
-    let mut by_disk = HashMap::<_, Files<T>>::new();
-    for (file, detail) in files {
-        if let Some(disk) = file.handle.get().map(|it| it.file_system_index()) {
-            by_disk.entry(disk).or_default().push((file, detail));
-        }
-    }
-    let mut left = Vec::new();
-    for (disk, files) in by_disk {
-        if !service.disks.running.lock().insert((job, disk)) {
-            left.extend(files);
-            continue;
-        }
-        let running = Running(Arc::clone(service), (job, disk));
-        Task::start(Arc::clone(service), move |task| async move {
-            let may_wait = task.move_to(disk).await;
-            run(Arc::clone(&running.0), files, may_wait).await;
-            drop(running);
-        });
-    }
-    left
-}
-
-async fn close_writers(service: Arc<Service>, files: Files<u8>, may_wait: MayWait) {
-    for (file, attempts) in files {
-        let closed = (service.exports).close_writer(convert::export_key(file.key()), may_wait);
-        if closed.is_err() && attempts > 1 {
-            (service.disks.writers_to_close).push((file.key(), attempts - 1));
-        }
-    }
-}
-
-async fn reopen_files(service: Arc<Service>, files: Files<()>, may_wait: MayWait) {
-    let (service, mut refused) = (&*service, HashMap::new());
-    for (file, ()) in files {
-        let Some(handle) = file.handle.get() else {
-            continue;
-        };
-        let outcome = service
-            .exports
-            .resolve(handle, may_wait.into())
-            .and_then(|node| {
-                let users = refused_users(service, &file, &node, may_wait)?;
-                if !users.is_empty() {
-                    refused.insert(file.key(), users);
-                }
-                reopen(service, &file, &node, may_wait)
-            });
-        match outcome {
-            Err(Error::Unavailable | Error::Delay | Error::Searching) => {
-                service.disks.reopen_when_back(file.key(), &file);
-            }
-            _ => file.away.set_away(false),
-        }
-    }
-    if !refused.is_empty() {
-        let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match refused.get(&file.key()) {
-            Some(users) if users.contains(by) => Modes::NONE,
-            _ => Modes::BOTH,
-        };
-        service.state.revoke_unless(allowed, clock::now()).await;
-    }
-}

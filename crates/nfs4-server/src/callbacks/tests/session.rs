@@ -1,35 +1,19 @@
-use std::net::Ipv4Addr;
-
-use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_wire::callback::{CbFailure, CbOpCode, CbSequenceArgs, CbSequenceResult};
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{BackchannelCtlArgs, CallbackSecurity, ChannelAttrs, CreateSessionArgs};
-use tempfile::TempDir;
-use tokio::net::TcpListener;
 
 use super::*;
 use crate::callbacks::Referring;
-use crate::config::Config;
-use crate::nfs4::service::Service;
-use crate::rpc::Connection;
 
 /// The size of a call with AUTH_NONE, no referring calls and `OP`.
 const CALL_BYTES: u32 = 40 + 16 + 40 + 8;
 
 struct Session {
     channel: Arc<BackChannel>,
-    service: Arc<Service>,
-    _home: TempDir,
 }
 
 impl Session {
     fn new(max_requests: u32, max_request_size: u32) -> Self {
-        let home = tempfile::tempdir().unwrap();
-        let export = ExportSpec::for_loopback(home.path().to_owned(), Options::default());
-        let (disturbed, _) = tokio::sync::mpsc::unbounded_channel();
-        let config = Config::new([export], home.path().join("state"));
-        let service = Service::new(config, tokio::runtime::Handle::current(), disturbed)
-            .map(|started| started.0);
         let args = CreateSessionArgs {
             client_id: 0,
             sequence_id: 0,
@@ -46,21 +30,14 @@ impl Session {
         };
         let channel = BackChannel::for_session(2, &args);
         channel.set_session([9; 16]);
-        Self {
-            channel,
-            service: Arc::new(service.unwrap()),
-            _home: home,
-        }
+        Self { channel }
     }
 
     async fn bind(&self, id: u64) -> Peer {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let client = TcpStream::connect(listener.local_addr().unwrap()).await;
-        let (socket, from) = listener.accept().await.unwrap();
-        let (connection, serving) = Connection::accepted(id, socket, from, self.service.clone());
+        let (client, connection, serving) = crate::rpc::tests::connect(id).await;
         tokio::spawn(serving);
         self.channel.bind(&connection);
-        Peer(client.unwrap())
+        Peer(client)
     }
 }
 

@@ -4,16 +4,18 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use nfs4_export::{Handle, MayWait, Node, Timestamp};
-use nfs4_state::{DelegationRef, FileKey, LockKind};
+use nfs4_export::{Handle, Node, Timestamp};
+use nfs4_state::{ClientId, DelegationRef, FileKey};
 use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
-use nfs4_wire::{Attributes, Bitmap, SetAttrArgs, Status, attr};
+use nfs4_wire::{Attributes, Bitmap, Status, attr};
 
 use super::DELEGATED_TIMES;
-use crate::nfs4::compound::Compound;
 use crate::request::{Outcome, RetryDeadline};
+use crate::runtime::workers::TaskControl;
+use crate::state::backend::Backend;
 use crate::state::convert;
 use crate::state::host::ServerHost;
+use crate::state::inode_filter::InodeFilter;
 
 const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
     attr::CHANGE,
@@ -35,18 +37,44 @@ enum Answer {
     Missing,
 }
 
-impl Compound<'_> {
+/// Asks the holders of write delegations on behalf of one request.
+pub(crate) struct DelegatedAttributes<'a> {
+    backend: &'a Backend,
+    write_delegated: &'a InodeFilter,
+    task: TaskControl<'a>,
+    /// The client that asks, if the request names it.
+    client: Option<ClientId>,
+    now: nfs4_state::Time,
+}
+
+impl<'a> DelegatedAttributes<'a> {
+    pub(crate) fn new(
+        backend: &'a Backend,
+        write_delegated: &'a InodeFilter,
+        task: TaskControl<'a>,
+        client: Option<ClientId>,
+        now: nfs4_state::Time,
+    ) -> Self {
+        Self {
+            backend,
+            write_delegated,
+            task,
+            client,
+            now,
+        }
+    }
+
     /// Whether answering `wanted` for this inode might need [`Self::query_holder`].
     pub(crate) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
-        self.service.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
+        self.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
     }
 
     pub(crate) fn foreign_write_delegation(
         &self,
         file: FileKey,
     ) -> Option<DelegationRef<ServerHost>> {
-        let delegation = self.state.write_delegation(file)?;
-        (Some(delegation.client_id()) != self.client_id()).then_some(delegation)
+        let delegation = self.backend.state.write_delegation(file)?;
+        (Some(delegation.client_id()) != self.client).then_some(delegation)
     }
 
     /// Brings the file's times up to date with another client's write delegation. Gives the size
@@ -72,7 +100,7 @@ impl Compound<'_> {
             let may_wait = self.task.move_to(handle.file_system_index()).await;
             let holder = self.foreign_write_delegation(key).map(|it| it.client_id());
             let gives_up = silent.contains(&holder) || started.elapsed() > MAX_QUERY_TIME;
-            let answer = match self.exports.resolve(handle, may_wait.into()) {
+            let answer = match self.backend.exports.resolve(handle, may_wait.into()) {
                 Ok(_) if gives_up => Answer::Missing,
                 Ok(node) => self.ask_holder(&node).await?,
                 Err(_) => Answer::Size(None),
@@ -107,12 +135,12 @@ impl Compound<'_> {
         let (holder, granted_at) = (delegation.client_id(), delegation.change);
         drop(delegation);
 
-        let channel = self.state.callback(holder);
+        let channel = self.backend.state.callback(holder);
         let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
-        let seen = match self.service.runtime.spawn(call).await {
+        let seen = match self.backend.workers().network().spawn(call).await {
             Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
                 let seen = Attributes::from_fattr(&result.attrs).ok();
-                seen.filter(|seen| times(seen).is_ok())
+                seen.filter(|seen| delegated_times(seen).is_ok())
             }
             _ => None,
         };
@@ -127,21 +155,22 @@ impl Compound<'_> {
             return Ok(Answer::Missing);
         };
         let may_wait = self.task.move_to(node.handle().file_system_index()).await;
-        let file = self.exports.attributes(node, may_wait.into())?;
+        let file = self.backend.exports.attributes(node, may_wait.into())?;
         // Linux reports the change attribute of the grant, and other clients the last that they saw.
         let is_modified = size != file.size || ![granted_at, file.change].contains(&change);
         // A holder may go on reporting a change after it has written it and then set the mtime.
         let may_have_set_mtime =
             size == file.size && file.change != granted_at && file.mtime != file.ctime;
-        let (atime, mtime) = times(&seen)?;
+        let (atime, mtime) = delegated_times(&seen)?;
         if mtime.is_some_and(|mtime| mtime > file.mtime) {
-            self.exports
+            self.backend
+                .exports
                 .adopt_times(None, node, atime, mtime, may_wait)?
                 .await?;
         } else if is_modified && may_have_set_mtime {
-            self.exports.touch_ctime(node, may_wait)?;
+            self.backend.exports.touch_ctime(node, may_wait)?;
         } else if is_modified {
-            self.exports.touch(node, may_wait)?;
+            self.backend.exports.touch(node, may_wait)?;
         }
         Ok(Answer::Size(is_modified.then_some(size)))
     }
@@ -149,55 +178,24 @@ impl Compound<'_> {
     async fn recall_and_wait(&self, files: &[FileKey]) -> Outcome {
         let recall = |file| {
             let is_delegated = self.foreign_write_delegation(file).is_some();
-            is_delegated.then(|| self.state.recall(file, self.now))
+            is_delegated.then(|| self.backend.state.recall(file, self.now))
         };
         let recalled = Vec::from_iter(files.iter().filter(|&&file| recall(file).is_some()));
-        let mut deadline = RetryDeadline::default();
+        let mut deadline = RetryDeadline::new(self.backend);
         for &file in recalled {
             while recall(file).is_some() {
-                if !self.wait_for_recalls(&mut deadline, file).await {
+                if !deadline.wait_for_recalls(file).await {
                     return Err(Status::DELAY.into());
                 }
             }
         }
         Ok(())
     }
-
-    /// The part of a SETATTR in which a holder hands back the times that it has kept.
-    pub(crate) async fn set_delegated_times(
-        &self,
-        args: &SetAttrArgs,
-        node: &Node,
-        may_wait: MayWait,
-    ) -> Outcome {
-        let current = self.current()?;
-        let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
-        let (atime, mtime) = times(&given)?;
-        let delegation =
-            self.state
-                .delegation(self.slot()?, self.stateid(args.stateid)?, current.key())?;
-        if !delegation.timestamps {
-            return Err(Status::BAD_STATEID.into());
-        }
-        if mtime.is_some() && delegation.kind() == LockKind::Read {
-            return Err(Status::OPENMODE.into());
-        }
-        let file = self.exports.attributes(node, may_wait.into())?;
-        if mtime.is_some_and(|mtime| mtime > file.mtime) {
-            self.exports
-                .adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?
-                .await?;
-        } else if atime.is_some_and(|atime| atime > file.atime) {
-            // Setting it would move ctime, which an access must not. A read moves it alone.
-            let _ = self
-                .exports
-                .read(&current.caller, node, 0, 1, may_wait.into());
-        }
-        Ok(())
-    }
 }
 
-fn times(attributes: &Attributes) -> Result<(Option<Timestamp>, Option<Timestamp>), Status> {
+pub(crate) fn delegated_times(
+    attributes: &Attributes,
+) -> Result<(Option<Timestamp>, Option<Timestamp>), Status> {
     let convert = |time: Option<nfs4_wire::Time>| match time {
         Some(time) if time.nanoseconds >= 1_000_000_000 => Err(Status::INVAL),
         time => Ok(time.map(|time| Timestamp {

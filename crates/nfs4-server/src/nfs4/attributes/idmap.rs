@@ -7,8 +7,7 @@ use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
 use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;
 
-use crate::name_service::IdKind;
-use crate::nfs4::service::Service;
+use crate::name_service::{IdKind, LookupQueue, NameService};
 use crate::runtime::log_limit::limited;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -16,16 +15,18 @@ const NOBODY: u32 = 65534;
 
 /// One request's way to the names. Encoding and decoding use only answers that are at hand.
 pub(crate) struct IdMapper<'a> {
-    service: &'a Service,
+    names: &'a NameService,
+    domain: &'a str,
     by_name: bool,
     /// Those that encoding found no fresh answer for, and whether it found none at all.
     wanted: Mutex<Vec<(IdKind, u32, bool)>>,
 }
 
 impl<'a> IdMapper<'a> {
-    pub(crate) fn new(service: &'a Service, by_name: bool) -> Self {
+    pub(crate) fn new(names: &'a NameService, domain: &'a str, by_name: bool) -> Self {
         Self {
-            service,
+            names,
+            domain,
             by_name,
             wanted: Mutex::default(),
         }
@@ -37,22 +38,22 @@ impl<'a> IdMapper<'a> {
 
     pub(super) fn put(&self, kind: IdKind, id: u32, out: &mut Writer) {
         if self.by_name {
-            let known = self.service.names.known_name(kind, id);
+            let known = self.names.known_name(kind, id);
             if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
                 self.wanted.lock().push((kind, id, known.is_none()));
             }
             if let Some(name) = known.as_ref().and_then(|(name, _)| name.as_deref()) {
-                return out.put_opaque(format!("{name}@{}", self.service.domain).as_bytes());
+                return out.put_opaque(format!("{name}@{}", self.domain).as_bytes());
             }
         }
         out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
     }
 
     /// Says whether anything that was encoded lacked its name.
-    pub(crate) async fn fetch_missing_names(&self, lookup_lock: &tokio::sync::Mutex<()>) -> bool {
+    pub(crate) async fn fetch_missing_names(&self, queue: &LookupQueue) -> bool {
         let wanted = std::mem::take(&mut *self.wanted.lock());
         for &(kind, id, _) in &wanted {
-            self.service.names.name(kind, id, lookup_lock).await;
+            self.names.name(kind, id, queue).await;
         }
         wanted.iter().any(|&(.., was_missing)| was_missing)
     }
@@ -62,11 +63,7 @@ impl<'a> IdMapper<'a> {
             return Err(Status::INVAL);
         }
         let id = match self.local_part(text) {
-            Some(name) => *self
-                .service
-                .names
-                .known_id(kind, name)
-                .ok_or(Status::DELAY)?,
+            Some(name) => *self.names.known_id(kind, name).ok_or(Status::DELAY)?,
             None => id_without_domain(kind, text),
         };
         id.filter(|&id| id != u32::MAX).ok_or_else(|| {
@@ -74,18 +71,14 @@ impl<'a> IdMapper<'a> {
                 warn,
                 "refused the user or group `{}`: it is neither a number nor a known name@{}",
                 text[..text.len().min(MAX_NAME_BYTES)].escape_ascii(),
-                self.service.domain
+                self.domain
             );
             Status::BADOWNER
         })
     }
 
     /// Comes before attributes are decoded.
-    pub(crate) async fn fetch_ids_in(
-        &self,
-        attributes: &Fattr,
-        lookup_lock: &tokio::sync::Mutex<()>,
-    ) {
+    pub(crate) async fn fetch_ids_in(&self, attributes: &Fattr, queue: &LookupQueue) {
         let Ok(given) = Attributes::from_fattr(attributes) else {
             return;
         };
@@ -104,12 +97,7 @@ impl<'a> IdMapper<'a> {
         }
         for (kind, text) in named {
             if let Some(name) = self.local_part(&text)
-                && self
-                    .service
-                    .names
-                    .id(kind, name, lookup_lock)
-                    .await
-                    .is_none()
+                && self.names.id(kind, name, queue).await.is_none()
             {
                 return;
             }
@@ -118,8 +106,7 @@ impl<'a> IdMapper<'a> {
 
     fn local_part<'t>(&self, text: &'t [u8]) -> Option<&'t str> {
         let (name, domain) = str::from_utf8(text).ok()?.rsplit_once('@')?;
-        (name.len() <= MAX_NAME_BYTES && domain.eq_ignore_ascii_case(&self.service.domain))
-            .then_some(name)
+        (name.len() <= MAX_NAME_BYTES && domain.eq_ignore_ascii_case(self.domain)).then_some(name)
     }
 }
 

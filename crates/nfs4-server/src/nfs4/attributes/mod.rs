@@ -10,6 +10,7 @@ mod locations;
 mod supported;
 
 pub(crate) use decode::{applied_bitmap, decode, decode_changes};
+pub(crate) use delegated::{DelegatedAttributes, delegated_times};
 pub(crate) use encode::AttributeSource;
 pub(crate) use file_system::FsAttributes;
 pub(crate) use idmap::IdMapper;

@@ -1,16 +1,49 @@
 //! Which method serves which operation.
 
-use nfs4_wire::{Op, OpCode, Status};
+use nfs4_wire::{CreateHow, Fattr, Op, OpCode, OpenArgs, Status};
 
 use super::{Compound, OPERATIONS_PER_STEP};
 use crate::request::Outcome;
 
+/// A listing can meet new owners each time; they then travel as numbers.
+const MAX_REPEATS: usize = 3;
+
 impl Compound<'_> {
-    pub(super) async fn dispatch(&mut self, op: Op) -> Outcome {
+    /// An operation that only reports is repeated once the names that it lacked are known.
+    pub(super) async fn dispatch_with_names(&mut self, op: Op) -> Outcome {
+        let queue = self.connection.name_lookups();
+        if let Some(attributes) =
+            attributes_to_set(&op).filter(|it| self.current().is_ok() && it.values.contains(&b'@'))
+        {
+            Box::pin(self.idmap.fetch_ids_in(attributes, queue)).await;
+        }
+        let reports = matches!(
+            op,
+            Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
+        );
+        let repeats = if reports && self.idmap.uses_names() {
+            MAX_REPEATS
+        } else {
+            0
+        };
+        let (start, mut next, mut left) = (self.reply.position(), op, repeats);
+        loop {
+            let again = (left > 0).then(|| next.clone());
+            let outcome = self.dispatch(next).await;
+            match again {
+                Some(op) if Box::pin(self.idmap.fetch_missing_names(queue)).await => next = op,
+                _ => return outcome,
+            }
+            self.reply.truncate(start);
+            left -= 1;
+        }
+    }
+
+    async fn dispatch(&mut self, op: Op) -> Outcome {
         #[cfg(feature = "instruments")]
-        let file = self.current.as_ref().map(|it| it.handle.key());
+        let file = self.handles.try_current().map(|it| it.handle.key());
         #[cfg(feature = "instruments")]
-        let _gate = match self.service.instruments.gate_before(&op, file) {
+        let _gate = match self.service.settings.instruments.gate_before(&op, file) {
             Some(entering) => Some(entering.await),
             None => None,
         };
@@ -83,5 +116,22 @@ impl Compound<'_> {
             _ if op.opcode() == OpCode::SET_SSV => Err(Status::INVAL.into()),
             _ => Err(Status::NOTSUPP.into()),
         }
+    }
+}
+
+fn attributes_to_set(op: &Op) -> Option<&Fattr> {
+    match op {
+        Op::Create(args) => Some(&args.attrs),
+        Op::SetAttr(args) => Some(&args.attrs),
+        Op::Open(OpenArgs {
+            create:
+                Some(
+                    CreateHow::Unchecked(attrs)
+                    | CreateHow::Guarded(attrs)
+                    | CreateHow::Exclusive41(_, attrs),
+                ),
+            ..
+        }) => Some(attrs),
+        _ => None,
     }
 }

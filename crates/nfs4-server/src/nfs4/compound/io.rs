@@ -1,11 +1,11 @@
-//! The check of the stateid that I/O carries.
+//! What an operation on a file needs first: a stateid that permits its I/O, or a pin.
 
 use nfs4_export::{Node, OpenAccess, OpenIntent};
 use nfs4_state::{Io, IoPermit};
 use nfs4_wire::StateId;
 
 use super::Compound;
-use crate::request::{CurrentFh, Outcome};
+use crate::request::{CurrentFh, Outcome, RetryDeadline};
 use crate::state::convert;
 use crate::state::host::ServerHost;
 
@@ -30,9 +30,9 @@ impl Compound<'_> {
         }
         let check = || {
             self.state
-                .check_io(self.slot.as_ref(), stateid, key, io, self.now)
+                .check_io(self.sequencing.try_slot(), stateid, key, io, self.now)
         };
-        let permit = self.retry_on_delay(key, check).await?;
+        let permit = self.retry_deadline().retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
             node.note_client(client.0);
             node.ensure_open_access(match io {
@@ -41,6 +41,14 @@ impl Compound<'_> {
             });
         }
         Ok(permit)
+    }
+
+    /// After a pin was refused: tries to free one, and says whether to try again.
+    pub(crate) async fn wait_for_pin(&self, deadline: &mut RetryDeadline<'_>) -> bool {
+        let (pins, peer) = (&self.service.pins, self.connection.peer);
+        pins.try_to_free(self.state, peer, self.move_to_current())
+            .await
+            && deadline.pause().await
     }
 
     /// Keeps a caller who would be refused anyway from costing another client its delegation.
@@ -55,9 +63,10 @@ impl Compound<'_> {
         if is_harmless || !self.state.is_delegated(convert::file_key(node.key())) {
             return Ok(());
         }
-        self.call_export(target, |wait| {
-            self.exports.check_open(&target.caller, node, intent, wait)
-        })
-        .await
+        self.disk
+            .call(target, |wait| {
+                self.exports.check_open(&target.caller, node, intent, wait)
+            })
+            .await
     }
 }

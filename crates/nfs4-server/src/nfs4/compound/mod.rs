@@ -1,104 +1,109 @@
 //! Running one COMPOUND.
 
 mod dispatch;
+mod filehandles;
 mod io;
-mod observe;
-mod owner_names;
-mod principal;
-mod release;
 mod rules;
+mod seqid;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::time::Instant;
 
 use futures_lite::FutureExt;
-use nfs4_export::{Exports, Spliced};
-use nfs4_state::{Slot, Time, Turn};
-use nfs4_wire::rpc::{CallHeader, ReplyHeader};
-use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Status, Writer, record};
-use tracing::Instrument;
+use nfs4_export::Exports;
+use nfs4_state::{Slot, Time};
+use nfs4_wire::{CompoundHeader, MAX_MINOR, OpCode, Reader, Status};
+use tracing::{Instrument, Span};
 
-use super::attributes::IdMapper;
-use super::service::Service;
-use crate::request::{CurrentFh, Failure, Retry, Sender};
-use crate::rpc::{Connection, Reply};
+use super::Service;
+use super::attributes::{DelegatedAttributes, IdMapper};
+use crate::metrics::{Finished, Metrics};
+use crate::request::{
+    CompoundReply, DiskAccess, Failure, Filehandles, Operations, RetryDeadline, Sender, Sequencing,
+};
+use crate::rpc::{Call, Connection, Reply, RequestLoad};
 use crate::runtime::clock;
+use crate::runtime::escape::Escaped;
 use crate::runtime::log_limit::limited;
-use crate::runtime::workers::Task;
-use crate::state::host::{ServerHost, State};
+use crate::runtime::workers::TaskControl;
+use crate::state::host::State;
 
 /// Clients' usual COMPOUNDs are shorter. A longer one does not keep a thread to itself.
 const OPERATIONS_PER_STEP: u32 = 32;
 
-/// A request in progress. Each operation is a method, in a module of `ops`.
-pub(crate) struct Compound<'a> {
-    pub(crate) task: &'a Task<Connection>,
-    pub(crate) service: &'a Service,
-    pub(crate) state: &'a State,
-    pub(crate) exports: &'a Exports,
-    pub(crate) sender: Sender,
-    pub(crate) idmap: IdMapper<'a>,
-    pub(crate) call: CallHeader,
-    pub(crate) header: CompoundHeader,
-    /// Stands after the operation that is running.
-    pub(crate) operations: Reader,
-    /// Where in `operations` the one that is running begins.
-    pub(crate) operation_start: usize,
-    /// How many operations have been started.
-    pub(crate) started: u32,
-    pub(crate) now: Time,
-    /// An operation appends the body of its result.
-    pub(crate) reply: Writer,
-    pub(crate) current: Option<CurrentFh>,
-    pub(crate) saved: Option<CurrentFh>,
-    pub(crate) slot: Option<Slot<ServerHost>>,
-    /// Whether the reply is kept for a retry, by the slot or the duplicate-request cache.
-    pub(crate) cache_this: bool,
-    /// The data of a last READ, which follows the reply.
-    pub(crate) spliced: Option<Spliced>,
-    /// A 4.0 owner's turn, which ends with the running operation.
-    pub(crate) turn: Option<Turn<ServerHost>>,
-    pub(crate) retry: Option<Retry>,
-    /// The file system that the request counts against, in its connection's load.
-    pub(crate) charged: Option<usize>,
+/// A request in progress. Each operation is a method, in its own file of `ops`.
+pub(super) struct Compound<'a> {
+    pub(super) service: &'a Service,
+    pub(super) state: &'a State,
+    pub(super) exports: &'a Exports,
+    pub(super) connection: &'a Arc<Connection>,
+    pub(super) task: TaskControl<'a>,
+    pub(super) disk: DiskAccess<'a>,
+    pub(super) sender: Sender<'a>,
+    pub(super) idmap: IdMapper<'a>,
+    pub(super) operations: Operations,
+    pub(super) reply: CompoundReply,
+    pub(super) handles: Filehandles,
+    pub(super) sequencing: Sequencing,
+    /// When the request began. Leases are renewed to this time.
+    pub(super) now: Time,
+    xid: u32,
+    load: &'a mut RequestLoad,
 }
 
 impl<'a> Compound<'a> {
-    pub(crate) fn new(
-        task: &'a Task<Connection>,
-        (call, sender): (CallHeader, Sender),
+    pub(super) fn new(
+        service: &'a Service,
+        call: Call<'a>,
         header: CompoundHeader,
         operations: Reader,
     ) -> Self {
-        let service = &*task.owner.service;
+        let (settings, exports) = (&service.settings, &service.backend.exports);
+        let (xid, credential) = (call.header.xid, call.header.credential);
         Self {
-            task,
             service,
-            state: &service.state,
-            exports: &service.exports,
-            idmap: IdMapper::new(service, sender.gss.is_some()),
-            sender,
-            call,
-            header,
-            operations,
-            operation_start: 0,
-            started: 0,
+            state: &service.backend.state,
+            exports,
+            connection: call.connection,
+            task: call.task,
+            disk: DiskAccess::new(call.task, exports, call.connection),
+            sender: Sender::new(
+                exports,
+                call.peer,
+                credential,
+                call.gss,
+                settings.manage_gids,
+            ),
+            idmap: IdMapper::new(&service.names, &settings.domain, call.gss.is_some()),
+            reply: CompoundReply::new(xid, &header.tag),
+            operations: Operations::new(header, operations),
+            handles: Filehandles::default(),
+            sequencing: Sequencing::new(call.is_cached),
             now: clock::now(),
-            reply: record::begin(),
-            current: None,
-            saved: None,
-            slot: None,
-            cache_this: false,
-            spliced: None,
-            turn: None,
-            retry: None,
-            charged: None,
+            xid,
+            load: call.load,
         }
     }
 
+    pub(super) fn retry_deadline(&self) -> RetryDeadline<'a> {
+        RetryDeadline::new(&self.service.backend)
+    }
+
+    pub(super) fn delegated_attributes(&self) -> DelegatedAttributes<'a> {
+        let (service, client) = (self.service, self.sequencing.client_id());
+        DelegatedAttributes::new(
+            &service.backend,
+            &service.write_delegated,
+            self.task,
+            client,
+            self.now,
+        )
+    }
+
     pub(crate) fn minor(&self) -> u32 {
-        self.header.minor
+        self.operations.header().minor
     }
 
     /// Gives `None` after a panic outside any operation.
@@ -111,50 +116,41 @@ impl<'a> Compound<'a> {
     }
 
     async fn run_operations(&mut self) -> Reply {
-        self.identify_sender().await;
-        self.reply.put(&ReplyHeader::success(self.call.xid));
-        let status_at = self.reply.placeholder();
-        self.reply.put_opaque(&self.header.tag);
-        let count_at = self.reply.placeholder();
-
+        let queue = self.connection.name_lookups();
+        self.sender.look_up_names(&self.service.names, queue).await;
         let mut status = match self.minor() {
             0..=MAX_MINOR => Status::OK,
             _ => Status::MINOR_VERS_MISMATCH,
         };
         let mut since = self.service.metrics.start_timing();
-        while status.is_ok() && self.started < self.header.op_count && !self.is_replayed() {
-            self.wait_for_unsent_replies().await;
-            self.started += 1;
-            if self.started.is_multiple_of(OPERATIONS_PER_STEP) {
+        while status.is_ok() && self.operations.has_next() && !self.sequencing.is_replayed() {
+            self.disk.wait_for_unsent_replies().await;
+            if (self.operations.started() + 1).is_multiple_of(OPERATIONS_PER_STEP) {
                 Box::pin(self.let_others_run()).await;
             }
             let opcode;
             (opcode, status) = self.run_operation().await;
             self.observe(opcode, status, &mut since);
         }
-        if status.is_ok() && self.started > 0 {
-            self.task.owner.load.note_success();
+        if status.is_ok() && self.operations.started() > 0 {
+            self.connection.note_success();
         }
-        self.reply.patch_u32(count_at, self.started);
-        let status = self.finish_slot(status, count_at);
-        self.reply.patch_u32(status_at, status.0);
-        Reply::new(std::mem::take(&mut self.reply), self.spliced.take())
+        self.reply.set_result_count(self.operations.started());
+        let status = self.sequencing.finish_request(&mut self.reply, status);
+        self.reply.finish(status)
     }
 
     /// Goes on on a worker, behind the requests that wait for one.
     async fn let_others_run(&self) {
-        if let Some(current) = &self.current {
-            self.task.move_to(current.handle.file_system_index()).await;
-        }
+        self.move_to_current().await;
         futures_lite::future::yield_now().await;
     }
 
     /// Appends the next operation's result, and returns its code and status.
     async fn run_operation(&mut self) -> (OpCode, Status) {
         let start = self.reply.position();
-        self.operation_start = self.operations.position();
-        let (opcode, outcome) = match Op::decode_in(self.minor(), &mut self.operations) {
-            Err(bad) => (bad.opcode, Err(Status::BADXDR.into())),
+        let (opcode, outcome) = match self.operations.start_next() {
+            Err(opcode) => (opcode, Err(Status::BADXDR.into())),
             Ok(op) => {
                 let opcode = op.opcode();
                 self.reply.put(&opcode);
@@ -168,7 +164,7 @@ impl<'a> Compound<'a> {
                 };
                 (
                     opcode,
-                    outcome.unwrap_or_else(|_| Err(report_panic(self.service, opcode))),
+                    outcome.unwrap_or_else(|_| Err(report_panic(&self.service.metrics, opcode))),
                 )
             }
         };
@@ -185,23 +181,53 @@ impl<'a> Compound<'a> {
                 }
             }
         };
-        (opcode, self.finish_seqid_op(opcode, status, start))
+        let opened = self.handles.try_current().map(|it| &it.handle);
+        let opened = opened.filter(|_| opcode == OpCode::OPEN && status.is_ok());
+        match (self.sequencing).finish_operation(&mut self.reply, start, status, opened) {
+            Some(cached) => (opcode, self.replay_operation(opcode, &cached, start)),
+            None => (opcode, status),
+        }
+    }
+
+    fn span(&self) -> Span {
+        tracing::debug_span!(
+            "compound",
+            peer = %self.connection.peer,
+            xid = self.xid,
+            minor = self.minor(),
+            tag = %Escaped(&self.operations.header().tag),
+        )
+    }
+
+    /// `since` is when the operation began, and becomes when the next one does.
+    fn observe(&self, opcode: OpCode, status: Status, since: &mut Option<Instant>) {
+        tracing::debug!(operation = %opcode, %status);
+        if let Some(since) = since {
+            let began = std::mem::replace(since, Instant::now());
+            self.service.metrics.count(Finished {
+                address: self.connection.peer.ip(),
+                client: self.sequencing.try_slot().map(Slot::client_id),
+                opcode,
+                status,
+                took: *since - began,
+            });
+        }
     }
 
     /// Replaces the result that begins at `start`.
-    pub(crate) fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
+    fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
         if let Some(limits) = failure.limits(opcode) {
             limited!(
                 warn,
                 "refused {opcode} from {}: see the limit {limits}",
-                self.task.owner.peer
+                self.connection.peer
             );
         }
         if let Some(reason) = failure.refused_acl() {
             limited!(
                 warn,
                 "refused an ACL from {}: {reason}",
-                self.task.owner.peer
+                self.connection.peer
             );
         }
         let failure = failure.of(opcode, self.minor());
@@ -211,8 +237,8 @@ impl<'a> Compound<'a> {
     }
 }
 
-fn report_panic(service: &Service, opcode: OpCode) -> Failure {
-    service.metrics.panics.fetch_add(1, Relaxed);
+fn report_panic(metrics: &Metrics, opcode: OpCode) -> Failure {
+    metrics.count_panic();
     limited!(error, "{opcode} panicked, and answers SERVERFAULT");
     Status::SERVERFAULT.into()
 }

@@ -4,7 +4,6 @@ use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
-use crate::request::Retry;
 
 impl Compound<'_> {
     pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
@@ -13,7 +12,7 @@ impl Compound<'_> {
         }
         if self.minor() > 0 {
             self.check_session_rules(opcode)?;
-        } else if self.header.op_count > self.service.limits.operations() {
+        } else if self.operations.header().op_count > self.service.settings.limits.operations() {
             return Err(Status::RESOURCE);
         }
         let ignores_flavor = matches!(
@@ -28,15 +27,15 @@ impl Compound<'_> {
         );
         if !ignores_flavor
             && self
-                .current
-                .as_ref()
+                .handles
+                .try_current()
                 .is_some_and(|it| it.needs_other_flavor)
         {
             return Err(Status::WRONGSEC);
         }
         if self
-            .current
-            .as_ref()
+            .handles
+            .try_current()
             .is_some_and(|it| it.absent().is_some())
             && needs_presence(opcode)
         {
@@ -47,9 +46,9 @@ impl Compound<'_> {
 
     /// RFC 8881 sections 2.10.6.1.3 and 15.1.3.
     fn check_session_rules(&self, opcode: OpCode) -> Result<(), Status> {
-        let is_alone = self.header.op_count == 1;
+        let is_alone = self.operations.header().op_count == 1;
         match opcode {
-            OpCode::SEQUENCE if self.started == 1 => Ok(()),
+            OpCode::SEQUENCE if self.operations.started() == 1 => Ok(()),
             OpCode::SEQUENCE => Err(Status::SEQUENCE_POS),
             OpCode::BIND_CONN_TO_SESSION if !is_alone => Err(Status::NOT_ONLY_OP),
             OpCode::BIND_CONN_TO_SESSION
@@ -57,34 +56,45 @@ impl Compound<'_> {
             | OpCode::CREATE_SESSION
             | OpCode::DESTROY_SESSION
             | OpCode::DESTROY_CLIENTID
-                if self.started == 1 =>
+                if self.operations.started() == 1 =>
             {
                 is_alone.then_some(()).ok_or(Status::NOT_ONLY_OP)
             }
-            _ if self.started == 1 => Err(Status::OP_NOT_IN_SESSION),
+            _ if self.operations.started() == 1 => Err(Status::OP_NOT_IN_SESSION),
             _ if opcode.is_minor_0_only() => Err(Status::NOTSUPP),
-            _ if matches!(self.retry, Some(Retry::Uncached)) => Err(Status::RETRY_UNCACHED_REP),
+            _ if self.sequencing.is_uncached_retry() => Err(Status::RETRY_UNCACHED_REP),
             _ => Ok(()),
         }
     }
 
     /// The most that the reply may hold, and the status for going beyond that.
     fn reply_limit(&self) -> (usize, Status) {
-        match self.slot.as_ref().map(|slot| slot.limits()) {
-            Some(it) if self.cache_this && it.max_response_size_cached < it.max_response_size => (
-                it.max_response_size_cached as usize,
-                Status::REP_TOO_BIG_TO_CACHE,
-            ),
+        match self.sequencing.try_slot().map(|slot| slot.limits()) {
+            Some(it)
+                if self.sequencing.caches_reply()
+                    && it.max_response_size_cached < it.max_response_size =>
+            {
+                (
+                    it.max_response_size_cached as usize,
+                    Status::REP_TOO_BIG_TO_CACHE,
+                )
+            }
             Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
-            None if self.minor() == 0 => (self.service.limits.record_bytes(), Status::RESOURCE),
-            None => (self.service.limits.record_bytes(), Status::REP_TOO_BIG),
+            None if self.minor() == 0 => (
+                self.service.settings.limits.record_bytes(),
+                Status::RESOURCE,
+            ),
+            None => (
+                self.service.settings.limits.record_bytes(),
+                Status::REP_TOO_BIG,
+            ),
         }
     }
 
     /// Where the running operation's result must end, so that the next one can still be refused
     /// within the limit (RFC 8881 section 2.10.6.4).
     fn end_of_space(&self) -> usize {
-        let refusal = match self.next_opcode() {
+        let refusal = match self.operations.next_opcode() {
             None => 0,
             Some(OpCode::SETATTR) => 12,
             Some(_) => 8,
@@ -108,16 +118,9 @@ impl Compound<'_> {
     pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
         let (_, status) = self.reply_limit();
         // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
-        let is_sequence = self.started == 1 && self.slot.is_some();
+        let is_sequence = self.operations.started() == 1 && self.sequencing.try_slot().is_some();
         let fits = self.reply.position() + bytes <= self.end_of_space();
         (fits || is_sequence).then_some(()).ok_or(status)
-    }
-
-    /// The operation after the running one.
-    pub(crate) fn next_opcode(&self) -> Option<OpCode> {
-        let rest = &self.operations.record()[self.operations.position()..];
-        let opcode = OpCode(u32::from_be_bytes(*rest.first_chunk()?));
-        (self.started < self.header.op_count).then_some(opcode)
     }
 }
 

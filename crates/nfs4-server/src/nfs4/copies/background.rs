@@ -13,10 +13,10 @@ use nfs4_wire::{OffloadStatusResult, Stability, Status};
 
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
-use crate::nfs4::service::Service;
 use crate::request::{Failure, Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
+use crate::state::backend::Backend;
 use crate::state::convert;
 use crate::state::host::{ClientChannel, ServerHost};
 
@@ -40,25 +40,24 @@ pub(crate) struct OffloadEnd {
     pub(crate) access: Modes,
 }
 
-pub(crate) async fn run(
-    service: Arc<Service>,
+pub(super) async fn run(
+    backend: Arc<Backend>,
     offload: Arc<Offload>,
     request: CopyRequest,
     transfer: Transfer,
 ) {
     let copy = Arc::new(BackgroundCopy {
-        service,
+        backend,
         offload,
         request,
     });
     if let Some(outcome) = copy.copy(transfer).await {
         copy.report(outcome).await;
     }
-    copy.service.offloads.forget(&copy.offload);
 }
 
 struct BackgroundCopy {
-    service: Arc<Service>,
+    backend: Arc<Backend>,
     offload: Arc<Offload>,
     request: CopyRequest,
 }
@@ -105,9 +104,9 @@ impl BackgroundCopy {
 
     /// Whether a DELAY can pass without a new request, and the client is still there to see that.
     fn may_wait(&self) -> bool {
-        self.request.sender.has_current_names(&self.service.exports)
+        self.request.sender.has_current_names(&self.backend.exports)
             && self
-                .service
+                .backend
                 .state
                 .is_alive(self.offload.client, clock::now())
     }
@@ -119,12 +118,12 @@ impl BackgroundCopy {
     ) -> Option<(Transfer, Outcome)> {
         let (done, outcome) = tokio::sync::oneshot::channel();
         let copy = Arc::clone(self);
-        Task::start(Arc::clone(&self.service), |task| async move {
+        Task::start(Arc::clone(&self.backend), |task| async move {
             let ends = [&copy.request.source, &copy.request.target];
             let [source, target] = ends.map(|end| end.handle.file_system_index());
             let may_wait = match step {
-                Step::Chunk => task.move_to_both(source, target).await,
-                Step::Flush => task.move_to(target).await,
+                Step::Chunk => task.control().move_to_both(source, target).await,
+                Step::Flush => task.control().move_to(target).await,
             };
             let outcome = match step {
                 Step::Chunk => copy.copy_chunk(&mut transfer, may_wait).await,
@@ -136,7 +135,7 @@ impl BackgroundCopy {
     }
 
     async fn copy_chunk(&self, transfer: &mut Transfer, may_wait: MayWait) -> Outcome {
-        let exports = &self.service.exports;
+        let exports = &self.backend.exports;
         // This comes before the checks, which a long wait would outdate.
         exports
             .wait_for_room(&self.find(&self.request.target, may_wait)?.node)
@@ -156,7 +155,7 @@ impl BackgroundCopy {
 
     /// Admits the client under the present exports table, and finds the file.
     fn find(&self, end: &OffloadEnd, may_wait: MayWait) -> Outcome<CopyEnd> {
-        let exports = &self.service.exports;
+        let exports = &self.backend.exports;
         let handle = exports.verify(end.handle.as_bytes())?;
         Ok(CopyEnd {
             caller: convert::with_access(&self.request.sender.admit(exports, &handle)?, end.access),
@@ -173,14 +172,14 @@ impl BackgroundCopy {
     ) -> Outcome<Option<IoPermit<'_, ServerHost>>> {
         let (client, file) = (self.offload.client, convert::file_key(end.node.key()));
         Ok(self
-            .service
+            .backend
             .state
             .check_background_io(client, stateid, file, io, clock::now())?)
     }
 
     /// What was copied while that was allowed is flushed, whatever the client may do now.
     async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
-        let exports = &self.service.exports;
+        let exports = &self.backend.exports;
         let handle = exports.verify(self.request.target.handle.as_bytes())?;
         let target = exports.resolve(&handle, may_wait.into())?;
         Ok(transfer.flush(exports, &target, may_wait).await?)
@@ -189,7 +188,7 @@ impl BackgroundCopy {
     /// The way to the client, or `None` once the copy is cancelled or the client has gone. A client
     /// without a session may be about to make another, so the copy stands still for a lease.
     async fn channel(&self) -> Option<ClientChannel> {
-        let (state, since) = (&self.service.state, Instant::now());
+        let (state, since) = (&self.backend.state, Instant::now());
         while !self.offload.is_cancelled() && since.elapsed() <= state.config().lease {
             if let Some(channel) = state.callback(self.offload.client) {
                 return Some(channel);

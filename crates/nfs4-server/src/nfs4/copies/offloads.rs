@@ -28,7 +28,7 @@ impl Offload {
     }
 
     /// Waits for the chunk in progress, which is the last.
-    pub(crate) async fn cancel(&self) {
+    pub(super) async fn cancel(&self) {
         self.cancelled.store(true, SeqCst);
         drop(self.writing.lock().await);
     }
@@ -39,15 +39,15 @@ impl Offload {
 }
 
 /// Few enough to search, each place under a lock of its own.
-pub(crate) struct Offloads(Box<[Mutex<Option<Arc<Offload>>>]>);
+pub(super) struct Offloads(Box<[Mutex<Option<Arc<Offload>>>]>);
 
 impl Offloads {
-    pub(crate) fn new(places: usize) -> Self {
+    pub(super) fn new(places: usize) -> Self {
         Self((0..places).map(|_| Mutex::default()).collect())
     }
 
     /// Gives `None` if there is no room.
-    pub(crate) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
+    pub(super) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
         let offload = Arc::new(Offload {
             stateid: StateId {
                 seqid: 1,
@@ -71,11 +71,11 @@ impl Offloads {
         Some(offload)
     }
 
-    pub(crate) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {
+    pub(super) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {
         self.of(client).find(|offload| offload.stateid == stateid)
     }
 
-    pub(crate) fn forget(&self, offload: &Arc<Offload>) {
+    pub(super) fn forget(&self, offload: &Arc<Offload>) {
         for place in &self.0 {
             place.lock().take_if(|held| Arc::ptr_eq(held, offload));
         }

@@ -13,8 +13,8 @@ use nfs4_wire::callback::{
 use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
-use crate::nfs4::service::Service;
 use crate::runtime::log_limit::limited;
+use crate::state::backend::Backend;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 
@@ -23,7 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// Any refusal is retried: a 4.0 recall can overtake the reply that granted the delegation.
-pub(super) async fn recall(service: Arc<Service>, recall: Recall<ServerHost>) {
+pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
     let op = CbOp::Recall(CbRecallArgs {
         stateid: convert::to_wire(recall.stateid),
         truncate: false,
@@ -35,8 +35,8 @@ pub(super) async fn recall(service: Arc<Service>, recall: Recall<ServerHost>) {
         sequence: call.sequence,
     });
     let mut pause = FIRST_PAUSE;
-    while service.state.is_outstanding(recall.stateid) {
-        if let Some(channel) = service.state.callback(recall.client) {
+    while backend.state.is_outstanding(recall.stateid) {
+        if let Some(channel) = backend.state.callback(recall.client) {
             match channel.calls.call(op.clone(), referring, TIMEOUT).await {
                 Ok(_) => return,
                 Err(error @ (CallbackError::Down | CallbackError::TimedOut))
@@ -56,10 +56,10 @@ pub(super) async fn recall(service: Arc<Service>, recall: Recall<ServerHost>) {
     }
 }
 
-pub(super) fn recall_any(service: &Service, client: ClientId, keep: u32) {
+pub(super) fn recall_any(backend: &Backend, client: ClientId, keep: u32) {
     let types = Bitmap::of(&[RECALL_READ_DELEGATIONS, RECALL_WRITE_DELEGATIONS]);
     hint(
-        service,
+        backend,
         client,
         CbOp::RecallAny(CbRecallAnyArgs {
             objects_to_keep: keep,
@@ -68,7 +68,7 @@ pub(super) fn recall_any(service: &Service, client: ClientId, keep: u32) {
     );
 }
 
-pub(super) fn notify_lock(service: &Service, owner: &LockOwner, handle: &Handle) {
+pub(super) fn notify_lock(backend: &Backend, owner: &LockOwner, handle: &Handle) {
     let args = CbNotifyLockArgs {
         handle: convert::wire_handle(handle),
         owner: StateOwner {
@@ -76,14 +76,15 @@ pub(super) fn notify_lock(service: &Service, owner: &LockOwner, handle: &Handle)
             owner: Bytes::copy_from_slice(&owner.name),
         },
     };
-    hint(service, owner.client, CbOp::NotifyLock(args));
+    hint(backend, owner.client, CbOp::NotifyLock(args));
 }
 
 /// Sends a callback whose loss only costs time.
-pub(crate) fn hint(service: &Service, client: ClientId, op: CbOp) {
-    if let Some(channel) = service.state.callback(client) {
-        service
-            .runtime
+fn hint(backend: &Backend, client: ClientId, op: CbOp) {
+    if let Some(channel) = backend.state.callback(client) {
+        backend
+            .workers()
+            .network()
             .spawn(async move { channel.calls.call(op, None, TIMEOUT).await });
     }
 }

@@ -5,21 +5,22 @@ use std::sync::Arc;
 
 use nfs4_state::{ClientId, Shortage};
 
-use crate::nfs4::service::Service;
 use crate::runtime::log_limit::limited;
 use crate::runtime::workers::Task;
+use crate::state::backend::Backend;
 
 /// This waits for no file system: what would is left to [`crate::state::lock_mirror`] and to the sweep.
-pub(super) fn tear_down(service: &Arc<Service>, client: ClientId) {
-    Task::start(Arc::clone(service), |task| async move {
-        let Service { state, exports, .. } = &*task.owner;
-        task.move_to(exports.pseudo_root().file_system_index())
+pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {
+    Task::start(Arc::clone(backend), |task| async move {
+        let Backend { state, exports, .. } = &*task.owner;
+        task.control()
+            .move_to(exports.pseudo_root().file_system_index())
             .await;
         state.tear_down(client);
     });
 }
 
-pub(super) fn report(service: &Service, shortage: Shortage, held: usize) {
+pub(super) fn report(backend: &Backend, shortage: Shortage, held: usize) {
     let name = |address: Option<IpAddr>| address.map_or("no address".into(), |it| it.to_string());
     match shortage {
         Shortage::Clients(address) => limited!(
@@ -38,7 +39,7 @@ pub(super) fn report(service: &Service, shortage: Shortage, held: usize) {
             "withheld a delegation: client {:016x} at {} has the most, {held}; raise the limits \
              `delegations` and `descriptors`",
             client.0,
-            name(service.state.callback(client).map(|it| it.peer.ip()))
+            name(backend.state.callback(client).map(|it| it.peer.ip()))
         ),
         _ => {}
     }

@@ -10,17 +10,23 @@ use futures_lite::future::yield_now;
 use nfs4_export::{Excludes, FileLease, Handle, MayWait};
 use nfs4_state::{ClientId, FileKey};
 
-use crate::nfs4::service::Service;
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
+use crate::state::backend::Backend;
 use crate::state::host::FileData;
-use crate::state::lock_mirror;
+use crate::state::lock_mirror::LockMirror;
 
-pub(super) fn watch_locks(service: &Arc<Service>, client: ClientId, files: Vec<FileKey>) {
-    if !service.state.config().mirror_locks || files.is_empty() {
+pub(super) fn watch_locks(
+    backend: &Arc<Backend>,
+    mirror: &Arc<LockMirror>,
+    client: ClientId,
+    files: Vec<FileKey>,
+) {
+    if !backend.state.config().mirror_locks || files.is_empty() {
         return;
     }
-    Task::start(Arc::clone(service), move |task| async move {
+    let mirror = Arc::clone(mirror);
+    Task::start(Arc::clone(backend), move |task| async move {
         // There may be many files.
         yield_now().await;
         let mut by_disk = HashMap::<_, Vec<_>>::new();
@@ -31,13 +37,14 @@ pub(super) fn watch_locks(service: &Arc<Service>, client: ClientId, files: Vec<F
         }
         // A disk that hangs must not leave the locks on the others unwatched.
         for (disk, files) in by_disk {
+            let mirror = Arc::clone(&mirror);
             Task::start(Arc::clone(&task.owner), move |task| async move {
-                let (service, may_wait) = (&task.owner, task.move_to(disk).await);
+                let (backend, may_wait) = (&task.owner, task.control().move_to(disk).await);
                 for file in &files {
-                    if let Err(disturbed) = guard(service, file, may_wait) {
-                        service.state.expire(client, clock::now());
+                    if let Err(disturbed) = guard(backend, file, may_wait) {
+                        backend.state.expire(client, clock::now());
                         if let Some(guard) = disturbed {
-                            lock_mirror::unlock_before_dropping(service, file.key(), guard);
+                            mirror.unlock_before_dropping(file.key(), guard);
                         }
                         return;
                     }
@@ -48,15 +55,10 @@ pub(super) fn watch_locks(service: &Arc<Service>, client: ClientId, files: Vec<F
 }
 
 /// The error is the guard that a local program has disturbed already, if one could be had.
-fn guard(service: &Service, file: &FileData, may_wait: MayWait) -> Result<(), Option<FileLease>> {
-    let exports = &service.exports;
+fn guard(backend: &Backend, file: &FileData, may_wait: MayWait) -> Result<(), Option<FileLease>> {
+    let exports = &backend.exports;
     let node = exports.resolve(file.handle.get().ok_or(None)?, may_wait.into());
     let guard = node.and_then(|node| exports.take_lease(&node, Excludes::Everyone, may_wait));
     let guard = guard.map_err(|_| None)?;
-    let mut kept = file.courtesy_guard.lock();
-    if guard.is_broken() {
-        return Err(Some(guard));
-    }
-    *kept = Some(guard);
-    Ok(())
+    file.keep_courtesy_guard(guard).map_err(Some)
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use nfs4_state::FileKey;
 use tokio::time::timeout_at;
 
-use crate::nfs4::service::Service;
 use crate::runtime::clock;
 use crate::runtime::log_limit::limited;
+use crate::state::backend::Backend;
 
 const SETTING: &str = "/proc/sys/fs/lease-break-time";
 const KERNEL_DEFAULT_SECONDS: i64 = 45;
@@ -18,8 +18,8 @@ const KERNEL_DEFAULT_SECONDS: i64 = 45;
 const MAX_MARGIN: Duration = Duration::from_secs(5);
 
 /// Follows the recall of a file that a local program has disturbed.
-pub(super) async fn revoke_in_time(service: Arc<Service>, file: FileKey) {
-    let state = &service.state;
+pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
+    let state = &backend.state;
     loop {
         let recalled = state.recalled_delegations(file);
         if recalled.is_empty() {

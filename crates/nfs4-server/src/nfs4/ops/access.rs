@@ -15,11 +15,12 @@ impl Compound<'_> {
             _ => u32::MAX,
         };
         let (node, asked) = (
-            self.node(current).await?,
+            self.disk.node(current).await?,
             Rights::from_bits_truncate(args.access & defined),
         );
         let answer = self
-            .call_export(current, |wait| {
+            .disk
+            .call(current, |wait| {
                 self.exports.access(&current.caller, &node, asked, wait)
             })
             .await?;

@@ -12,7 +12,7 @@ impl Compound<'_> {
         if args.callback_security.iter().any(is_gss) {
             return Err(Status::NOENT.into());
         }
-        self.slot()?.channel().calls.control(args);
+        self.sequencing.slot()?.channel().calls.control(args);
         Ok(())
     }
 }

@@ -19,13 +19,13 @@ impl Compound<'_> {
 
         let (session, connection) = (SessionId(args.session_id), self.connection_id());
         self.state
-            .check_session_protection(session, self.machine_principal().as_ref())?;
+            .check_session_protection(session, self.sender.machine_principal().as_ref())?;
         let channel = self
             .state
             .bind_conn_to_session(session, connection, self.now)?;
         match direction {
             BoundDirection::Fore => channel.calls.unbind(connection.0),
-            _ => channel.calls.bind(&self.task.owner),
+            _ => channel.calls.bind(self.connection),
         }
         self.reply.put(&BindConnToSessionResult {
             session_id: args.session_id,

@@ -8,12 +8,13 @@ use crate::request::Outcome;
 impl Compound<'_> {
     pub(crate) async fn commit(&mut self, args: CommitArgs) -> Outcome {
         let current = self.current()?;
-        let node = self.node(current).await?;
+        let node = self.disk.node(current).await?;
         node.require_regular()?;
         args.offset
             .checked_add(args.count.into())
             .ok_or(Status::INVAL)?;
-        self.call_export(current, |wait| self.exports.commit(&node, wait))
+        self.disk
+            .call(current, |wait| self.exports.commit(&node, wait))
             .await?
             .await?;
         self.reply.put(&self.exports.write_verifier());

@@ -11,9 +11,8 @@ use nfs4_wire::{
 use super::allocate::require_regular;
 use crate::callbacks::Referring;
 use crate::nfs4::compound::Compound;
-use crate::nfs4::copies::{self, CopyRequest, Offload, OffloadEnd, Transfer};
+use crate::nfs4::copies::{CopyRequest, Offload, OffloadEnd, Transfer};
 use crate::request::{CurrentFh, Outcome};
-use crate::runtime::log_limit::limited;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 
@@ -30,7 +29,7 @@ impl Compound<'_> {
         }
         let from = (args.source_stateid, args.source_offset);
         let to = (args.target_stateid, args.target_offset);
-        let (source, reading) = self.copy_end(self.saved()?, from, Io::Read).await?;
+        let (source, reading) = self.copy_end(self.handles.saved()?, from, Io::Read).await?;
         let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
         if source.node.key() == target.node.key() {
             return Err(Status::INVAL.into());
@@ -51,7 +50,12 @@ impl Compound<'_> {
         let transfer = Transfer::new(self.exports, length);
         let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
         let request = may_offload.then(|| self.request(&args).ok()).flatten();
-        let response = match request.and_then(|request| Some((self.register_offload()?, request))) {
+        let response = match request.and_then(|request| {
+            Some((
+                self.service.copies.register(self.sequencing.client_id()?)?,
+                request,
+            ))
+        }) {
             Some((offload, request)) => self.offload(offload, request, transfer),
             None => self.copy_now(transfer, &source, &target, may_wait).await?,
         };
@@ -78,7 +82,7 @@ impl Compound<'_> {
         (stateid, offset): (StateId, u64),
         io: Io,
     ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
-        let node = self.node(file).await?;
+        let node = self.disk.node(file).await?;
         require_regular(&node)?;
         let permit = self.permit_io(file, &node, stateid, io).await?;
         Ok((
@@ -115,7 +119,7 @@ impl Compound<'_> {
 
     /// Fails if a stateid is good only for this request, as that of a write-only open is for reading.
     fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
-        let slot = self.slot()?;
+        let slot = self.sequencing.slot()?;
         let end = |file: &CurrentFh, stateid, offset, io| {
             let stateid = file.stateid(stateid, self.minor())?;
             self.state
@@ -132,9 +136,9 @@ impl Compound<'_> {
         };
         let call = slot.result();
         Ok(CopyRequest {
-            sender: self.saved_sender(),
+            sender: self.sender.save(),
             source: end(
-                self.saved()?,
+                self.handles.saved()?,
                 args.source_stateid,
                 args.source_offset,
                 Io::Read,
@@ -153,19 +157,6 @@ impl Compound<'_> {
         })
     }
 
-    /// Gives `None` if the client cannot be told of the end, or too many copies are running.
-    fn register_offload(&self) -> Option<Arc<Offload>> {
-        let client = self.client_id()?;
-        self.state
-            .callback(client)
-            .filter(|channel| channel.calls.is_up())?;
-        let enrolled = self.service.offloads.register(client);
-        if enrolled.is_none() {
-            limited!(info, "a copy is synchronous, because of the limit `copies`");
-        }
-        enrolled
-    }
-
     fn offload(
         &self,
         offload: Arc<Offload>,
@@ -176,10 +167,7 @@ impl Compound<'_> {
             callback_id: Some(offload.stateid),
             ..transfer.response(Stability::Unstable)
         };
-        let service = Arc::clone(&self.task.owner.service);
-        self.service
-            .runtime
-            .spawn(copies::run(service, offload, request, transfer));
+        self.service.copies.start(offload, request, transfer);
         response
     }
 }

@@ -52,7 +52,7 @@ impl Compound<'_> {
             change_info: change_info(created.directory_change),
             attrs_set: attributes::applied_bitmap(created.applied, args.attrs.bitmap),
         });
-        self.set_current_node(created.node);
+        self.handles.set_current_node(created.node);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use crate::state::host::ClientChannel;
 
 impl Compound<'_> {
     pub(super) fn connection_id(&self) -> ConnectionId {
-        ConnectionId(self.task.owner.id)
+        ConnectionId(self.connection.id)
     }
 
     pub(crate) fn create_session(&mut self, args: &CreateSessionArgs) -> Outcome {
@@ -26,20 +26,20 @@ impl Compound<'_> {
             connection: self.connection_id(),
             back_channel: args.flags & CONN_BACK_CHAN != 0,
             channel: ClientChannel {
-                peer: self.task.owner.peer,
+                peer: self.connection.peer,
                 calls: BackChannel::for_session(self.minor(), args),
             },
         };
         self.state
-            .check_client_protection(request.client, self.machine_principal().as_ref())?;
+            .check_client_protection(request.client, self.sender.machine_principal().as_ref())?;
         let created = self
             .state
-            .create_session(request, &self.principal()?, self.now)?;
+            .create_session(request, &self.sender.principal()?, self.now)?;
         // After a retry, this is the channel of the first attempt.
         if let Some(channel) = self.state.session_channel(created.session) {
             channel.calls.set_session(created.session.0);
             if created.back_channel {
-                channel.calls.bind(&self.task.owner);
+                channel.calls.bind(self.connection);
             }
         }
         self.reply.put(&CreateSessionResult {

@@ -12,11 +12,11 @@ impl Compound<'_> {
         // This keeps the lease, and so a local program waiting, until the writer has been closed.
         let delegation = self.state.write_delegation(file);
         self.state
-            .return_delegation(self.slot.as_ref(), stateid, file, self.now)?;
+            .return_delegation(self.sequencing.try_slot(), stateid, file, self.now)?;
         let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
         if let Some(guard) = guard.filter(|it| it.is_broken()) {
             let node = guard.node();
-            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            let may_wait = self.disk.move_to(node.handle()).await;
             // What fails now is left to the sweep.
             let _ = (self.exports)
                 .close_leased_writer(node, may_wait, || descriptors::hold_of(self.state, file));

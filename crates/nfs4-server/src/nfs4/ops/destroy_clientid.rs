@@ -10,7 +10,7 @@ impl Compound<'_> {
     pub(crate) async fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
         let client = ClientId(args.client_id);
         self.state
-            .check_client_protection(client, self.machine_principal().as_ref())?;
+            .check_client_protection(client, self.sender.machine_principal().as_ref())?;
         Ok(self.state.destroy_clientid_durably(client).await?)
     }
 }

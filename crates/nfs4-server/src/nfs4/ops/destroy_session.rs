@@ -10,14 +10,14 @@ impl Compound<'_> {
     pub(crate) fn destroy_session(&mut self, args: &DestroySessionArgs) -> Outcome {
         let session = SessionId(args.session_id);
         let is_own = self
-            .slot
-            .as_ref()
+            .sequencing
+            .try_slot()
             .is_some_and(|slot| slot.result().session == session);
-        if is_own && self.next_opcode().is_some() {
+        if is_own && self.operations.next_opcode().is_some() {
             return Err(Status::NOT_ONLY_OP.into());
         }
         self.state
-            .check_session_protection(session, self.machine_principal().as_ref())?;
+            .check_session_protection(session, self.sender.machine_principal().as_ref())?;
         Ok(self.state.destroy_session(session, self.connection_id())?)
     }
 }

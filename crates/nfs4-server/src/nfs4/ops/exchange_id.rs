@@ -31,22 +31,31 @@ impl Compound<'_> {
         }
         match args.state_protect {
             StateProtectArgs::None => {}
-            StateProtectArgs::MachineCredential(_) if self.machine_principal().is_some() => {}
+            StateProtectArgs::MachineCredential(_) if self.sender.machine_principal().is_some() => {
+            }
             // It needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
             StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
             StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
         }
         let update = args.flags & UPD_CONFIRMED_REC_A != 0;
-        let (owner, principal) = (client_owner(&args.client), self.principal()?);
+        let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
         // A refusal must not have replaced an unconfirmed record.
         self.state
-            .check_name_protection(owner.name, &principal, self.machine_principal().as_ref())
+            .check_name_protection(
+                owner.name,
+                &principal,
+                self.sender.machine_principal().as_ref(),
+            )
             .map_err(|_| Status::PERM)?;
-        let exchanged =
-            self.state
-                .exchange_id_from(self.address(), owner, &principal, update, self.now)?;
+        let exchanged = self.state.exchange_id_from(
+            self.sender.address(),
+            owner,
+            &principal,
+            update,
+            self.now,
+        )?;
         self.state
-            .check_client_protection(exchanged.client, self.machine_principal().as_ref())
+            .check_client_protection(exchanged.client, self.sender.machine_principal().as_ref())
             .map_err(|_| Status::PERM)?;
         let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
         let state_protect =
@@ -58,7 +67,7 @@ impl Compound<'_> {
             } else {
                 StateProtectResult::None
             };
-        let server = Bytes::copy_from_slice(&self.service.identity.server_id);
+        let server = Bytes::copy_from_slice(&self.service.settings.server_id);
         self.reply.put(&ExchangeIdResult {
             client_id: exchanged.client.0,
             sequence_id: exchanged.sequence,

@@ -8,10 +8,10 @@ use crate::state::convert;
 
 impl Compound<'_> {
     pub(crate) fn free_stateid(&mut self, args: &FreeStateIdArgs) -> Outcome {
-        let stateid = match &self.current {
+        let stateid = match self.handles.try_current() {
             Some(_) => self.stateid(args.stateid)?,
             None => convert::from_wire(args.stateid),
         };
-        Ok(self.state.free_stateid(self.slot()?, stateid)?)
+        Ok(self.state.free_stateid(self.sequencing.slot()?, stateid)?)
     }
 }

@@ -31,43 +31,47 @@ impl Compound<'_> {
         }
         let wanted = attributes::readable(args.request, self.minor())?;
         let it = match self.fetch_attributes(wanted).await {
-            Err(failure) if self.can_skip_file(&failure) => {
+            Err(failure) if self.operations.can_skip_file(&failure) => {
                 self.reply.put(&Fattr::default());
                 return Ok(());
             }
             examined => examined?,
         };
-        let mut reply = std::mem::take(&mut self.reply);
+        let mut reply = std::mem::take(&mut *self.reply);
         self.source_of(&it).encode(wanted, &mut reply);
-        self.reply = reply;
+        *self.reply = reply;
         Ok(())
     }
 
     pub(super) async fn fetch_attributes(&self, wanted: Bitmap) -> Outcome<FetchedAttributes> {
         let current = self.current()?;
-        let node = self.node(current).await?;
+        let node = self.disk.node(current).await?;
         let file_system = self.fs_attributes(wanted, &node).await?;
-        let holders_size = if self.may_have_holder(wanted, node.key().inode) {
-            Box::pin(self.query_holder(&node)).await?
+        let holders_size = if self
+            .delegated_attributes()
+            .may_have_holder(wanted, node.key().inode)
+        {
+            Box::pin(self.delegated_attributes().query_holder(&node)).await?
         } else {
             None
         };
         let mut file = self
-            .call_export(current, |wait| self.exports.attributes(&node, wait))
+            .disk
+            .call(current, |wait| self.exports.attributes(&node, wait))
             .await?;
         file.size = holders_size.unwrap_or(file.size);
         // It is read after the change attribute, so a client never keeps an old ACL as current.
         let acl = if wanted.contains(attr::ACL) {
-            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            let may_wait = self.disk.move_to(node.handle()).await;
             self.exports.acl(&node, may_wait)?
         } else {
             None
         };
         let fs_root = if wanted.contains(attr::FS_LOCATIONS) {
-            let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+            let may_wait = self.disk.move_to(node.handle()).await;
             Some(
                 self.exports
-                    .file_system_root(&self.sender.peer, node.handle(), may_wait)?,
+                    .file_system_root(self.sender.peer(), node.handle(), may_wait)?,
             )
         } else {
             None
@@ -85,7 +89,7 @@ impl Compound<'_> {
         if !wanted.intersects(FsAttributes::ATTRIBUTES) {
             return Ok(FsAttributes::default());
         }
-        let may_wait = self.task.move_to(node.handle().file_system_index()).await;
+        let may_wait = self.disk.move_to(node.handle()).await;
         Ok(FsAttributes::fetch(self.exports, node, wanted, may_wait)?)
     }
 
@@ -106,8 +110,8 @@ impl Compound<'_> {
         AttributeSource {
             minor: self.minor(),
             idmap: &self.idmap,
-            delegated_timestamps: self.service.delegated_timestamps,
-            payload_bytes: self.service.limits.payload_bytes(),
+            delegated_timestamps: self.service.settings.delegated_timestamps,
+            payload_bytes: self.service.settings.limits.payload_bytes(),
             lease_seconds: self.state.config().lease.as_secs() as u32,
             file,
             limits: self.exports.limits(node),

@@ -9,11 +9,11 @@ use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
-        let file = self.node(self.saved()?).await?;
+        let file = self.disk.node(self.handles.saved()?).await?;
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
         let changing = self
-            .recall_for_attribute_change(&file, &directory, self.client_id(), may_wait)
+            .recall_for_attribute_change(&file, &directory, self.sequencing.client_id(), may_wait)
             .await?;
         let linked = self
             .exports

@@ -9,7 +9,7 @@ use nfs4_state::{
 use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Status};
 
 use crate::nfs4::compound::Compound;
-use crate::request::{Failure, Outcome, RetryDeadline};
+use crate::request::{Failure, Outcome};
 use crate::runtime::log_limit::limited;
 use crate::state::host;
 use crate::state::pins::LockAttempt;
@@ -26,7 +26,7 @@ impl Compound<'_> {
         }
         let locker = match &args.locker {
             nfs4_wire::Locker::New(new) => {
-                if let Some(turn) = &mut self.turn {
+                if let Some(turn) = self.sequencing.turn_mut() {
                     self.state
                         .join_lock_owner(turn, &lock_owner(&new.owner), new.lock_seqid)
                         .await?;
@@ -39,9 +39,9 @@ impl Compound<'_> {
             nfs4_wire::Locker::Existing(_) => Locker::Existing(stateid),
         };
         let current = self.current()?;
-        let node = match args.reclaim && Box::pin(self.is_away()).await? {
+        let node = match args.reclaim && Box::pin(self.disk.is_away(current)).await {
             true => None,
-            false => Some(self.node(current).await?),
+            false => Some(self.disk.node(current).await?),
         };
         node.iter().try_for_each(Node::require_regular)?;
         if args.lock_type.is_write() {
@@ -54,7 +54,7 @@ impl Compound<'_> {
             reclaim: args.reclaim,
             blocking: args.lock_type.is_blocking().then_some(&current.handle),
         };
-        let (mut deadline, mut may_wait) = (RetryDeadline::default(), None);
+        let (mut deadline, mut may_wait) = (self.retry_deadline(), None);
         let lacks_pin =
             args.reclaim && node.as_ref().is_some_and(|it| !self.can_mirror_reclaim(it));
         let attempt = loop {
@@ -71,7 +71,7 @@ impl Compound<'_> {
             {
                 Box::pin(self.prepare_mirror(node, stateid, request.kind)).await?;
             }
-            let caller = self.state_caller()?;
+            let caller = self.sequencing.state_caller()?;
             let lock = || self.state.lock(caller, locker, &request);
             let outcome = match may_wait {
                 None => lock().await,
@@ -87,7 +87,7 @@ impl Compound<'_> {
                         && self.has_slots_to_spare()
                         && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
                     if !may_hold
-                        || Box::pin(self.hold(&mut deadline, denied.worth_retrying()))
+                        || Box::pin(deadline.wait_for(denied.worth_retrying()))
                             .await
                             .is_none()
                     {
@@ -96,16 +96,15 @@ impl Compound<'_> {
                     }
                 }
                 Err(Error::Delay) if may_wait.is_none() => {
-                    may_wait = Some(self.task.move_to(current.handle.file_system_index()).await);
+                    may_wait = Some(self.disk.move_to(&current.handle).await);
                 }
-                Err(Error::Delay)
-                    if Box::pin(self.wait_for_recalls(&mut deadline, request.file)).await => {}
+                Err(Error::Delay) if Box::pin(deadline.wait_for_recalls(request.file)).await => {}
                 Err(error) => return Err(error.into()),
             }
         };
         if node.is_none() {
             let file = self.state.file(request.file);
-            file.inspect(|it| self.service.disks.reopen_when_back(request.file, it));
+            file.inspect(|it| self.service.sweeper.reopen_when_back(request.file, it));
         } else if lacks_pin {
             self.service.pins.mirror_when_free(request.file);
         }
@@ -115,7 +114,7 @@ impl Compound<'_> {
 
     /// Clients take their lowest free slot, so held requests leave half of them for other work.
     fn has_slots_to_spare(&self) -> bool {
-        self.slot.as_ref().is_none_or(|slot| {
+        self.sequencing.try_slot().is_none_or(|slot| {
             let sequence = slot.result();
             sequence.slot < sequence.target_highest_slot / 2
         })
@@ -124,13 +123,16 @@ impl Compound<'_> {
     /// A new lock owner waits in its open owner's turn. Linux gives all of a user's processes one
     /// open owner, so the holder could open and close nothing meanwhile.
     fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
-        let own = self.turn.as_ref().map(Turn::client_id);
+        let own = self.sequencing.turn().map(Turn::client_id);
         matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
     /// Gives `None` if there is nothing to mirror.
     fn begin_attempt(&self, file: FileKey, node: Option<&Node>) -> Outcome<Option<LockAttempt>> {
-        let (is_mirrored, client) = (self.state.config().mirror_locks, self.state_client()?);
+        let (is_mirrored, client) = (
+            self.state.config().mirror_locks,
+            self.sequencing.state_client()?,
+        );
         let file = is_mirrored.then(|| self.state.file(file)).flatten();
         let attempt = file.map(|file| LockAttempt::begin(&self.service.pins, file, client, node));
         Ok(attempt.transpose()?)
@@ -142,7 +144,7 @@ impl Compound<'_> {
             limited!(
                 warn,
                 "local programs do not yet see a lock that {} reclaims; raise the limit `descriptors`",
-                self.task.owner.peer
+                self.connection.peer
             );
         }
         can_mirror
@@ -158,7 +160,7 @@ impl Compound<'_> {
         let write = kind == LockKind::Write;
         let file = if write {
             let permit = self.state.check_io(
-                self.slot.as_ref(),
+                self.sequencing.try_slot(),
                 stateid,
                 current.key(),
                 Io::Write,
@@ -169,10 +171,11 @@ impl Compound<'_> {
             self.state.file(current.key())
         };
         let Some(file) = file else { return Ok(()) };
-        self.call_export(current, |wait| {
-            self.exports.prepare_locks(&file.locks, node, write, wait)
-        })
-        .await
+        self.disk
+            .call(current, |wait| {
+                self.exports.prepare_locks(&file.locks, node, write, wait)
+            })
+            .await
     }
 }
 

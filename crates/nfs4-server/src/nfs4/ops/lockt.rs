@@ -12,7 +12,7 @@ use crate::state::convert;
 impl Compound<'_> {
     pub(crate) async fn lockt(&mut self, args: LockTArgs) -> Outcome {
         let current = self.current()?;
-        let (node, key) = (self.node(current).await?, current.key());
+        let (node, key) = (self.disk.node(current).await?, current.key());
         node.require_regular()?;
         let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
         let owner = lock_owner(&args.owner);
@@ -23,10 +23,15 @@ impl Compound<'_> {
         };
         self.check_before_recall(current, &node, reader).await?;
         let test = || {
-            self.state
-                .test_lock(self.slot.as_ref(), &owner, key, (range, kind), self.now)
+            self.state.test_lock(
+                self.sequencing.try_slot(),
+                &owner,
+                key,
+                (range, kind),
+                self.now,
+            )
         };
-        if let Some(conflict) = self.retry_on_delay(key, test).await? {
+        if let Some(conflict) = self.retry_deadline().retry_on_delay(key, test).await? {
             return Err(denial((conflict.range, conflict.kind), conflict.owner));
         }
         if !self.state.config().mirror_locks {

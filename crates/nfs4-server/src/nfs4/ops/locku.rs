@@ -5,7 +5,7 @@ use nfs4_wire::LockUArgs;
 
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
-use crate::state::{host, lock_mirror};
+use crate::state::host;
 
 impl Compound<'_> {
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
@@ -14,7 +14,7 @@ impl Compound<'_> {
             return Ok(());
         }
         let range = Range::new(args.offset, args.length)?;
-        let (caller, file) = (self.state_caller()?, self.current()?.key());
+        let (caller, file) = (self.sequencing.state_caller()?, self.current()?.key());
         let unlock = || self.state.unlock(caller, stateid, file, range);
         let unlocked = match unlock() {
             Err(Error::Delay) => Box::pin(self.release_locks_on_worker(async { unlock() })).await?,
@@ -30,9 +30,9 @@ impl Compound<'_> {
         release: impl Future<Output = nfs4_state::Result<StateId>>,
     ) -> Outcome<StateId> {
         let current = self.current()?;
-        let may_wait = self.task.move_to(current.handle.file_system_index()).await;
+        let may_wait = self.disk.move_to(&current.handle).await;
         let stateid = host::allow_waiting(may_wait, release).await?;
-        lock_mirror::update(self.service, current.key(), may_wait).await;
+        self.service.mirror.update(current.key(), may_wait).await;
         Ok(stateid)
     }
 }

@@ -10,11 +10,12 @@ impl Compound<'_> {
     /// Finds an entry of the current directory.
     pub(crate) async fn find(&self, name: &[u8]) -> Outcome<Node> {
         let current = self.current()?;
-        let (directory, name) = (self.node(current).await?, Name::new(name)?);
-        self.call_export(current, |wait| {
-            self.exports.lookup(&current.caller, &directory, name, wait)
-        })
-        .await
+        let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
+        self.disk
+            .call(current, |wait| {
+                self.exports.lookup(&current.caller, &directory, name, wait)
+            })
+            .await
     }
 
     pub(crate) async fn lookup(&mut self, args: LookupArgs) -> Outcome {

@@ -9,8 +9,7 @@ impl Compound<'_> {
     /// Nothing more is written once this has answered.
     pub(crate) async fn offload_cancel(&mut self, args: OffloadCancelArgs) -> Outcome {
         let offload = self.find_offload(args.stateid)?;
-        offload.cancel().await;
-        self.service.offloads.forget(&offload);
+        self.service.copies.cancel(&offload).await;
         Ok(())
     }
 }

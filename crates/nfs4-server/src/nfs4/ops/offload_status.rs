@@ -20,8 +20,8 @@ impl Compound<'_> {
         // The file is not compared: Linux cancels with the source's handle as well as the target's.
         let found = self
             .service
-            .offloads
-            .find(self.slot()?.client_id(), stateid);
+            .copies
+            .find(self.sequencing.slot()?.client_id(), stateid);
         Ok(found.ok_or(Status::BAD_STATEID)?)
     }
 }

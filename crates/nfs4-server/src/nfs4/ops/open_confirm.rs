@@ -11,8 +11,8 @@ impl Compound<'_> {
         if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
-        self.node(self.current()?).await?.require_regular()?;
-        let turn = self.turn.as_ref().ok_or(Status::NOTSUPP)?;
+        self.disk.node(self.current()?).await?.require_regular()?;
+        let turn = self.sequencing.turn().ok_or(Status::NOTSUPP)?;
         let confirmed = self
             .state
             .open_confirm(turn, stateid, self.current()?.key())

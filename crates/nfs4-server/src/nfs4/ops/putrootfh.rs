@@ -8,7 +8,7 @@ use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) async fn putrootfh(&mut self) -> Outcome {
-        let (exports, peer) = (self.exports, &self.sender.peer);
+        let (exports, peer) = (self.exports, self.sender.peer());
         let mut root = exports.root(peer, Wait::Never);
         if root == Err(Error::WouldBlock) {
             let may_wait = self
@@ -21,7 +21,7 @@ impl Compound<'_> {
             // One that is not admitted is told so, and not to wait.
             Err(Error::Unavailable) => {
                 self.set_current(exports.pseudo_root())?;
-                if !self.asks_only_for_lease_time() {
+                if !self.operations.asks_only_for_lease_time() {
                     return Err(Status::DELAY.into());
                 }
             }

@@ -26,7 +26,7 @@ impl Compound<'_> {
             }),
             Contents::Spliced(spliced) => {
                 self.reply.put(&spliced.eof);
-                self.put_spliced(spliced);
+                self.reply.put_spliced(spliced);
             }
         }
         Ok(())
@@ -40,14 +40,19 @@ impl Compound<'_> {
         extra_bytes: usize,
     ) -> Outcome<Contents> {
         let current = self.current()?;
-        let node = self.node(current).await?;
+        let node = self.disk.node(current).await?;
         let permit = self.permit_io(current, &node, stateid, Io::Read).await?;
         let caller = &convert::with_open(&current.caller, &permit);
-        let count = self.service.limits.payload_bytes().min(count as usize);
+        let count = self
+            .service
+            .settings
+            .limits
+            .payload_bytes()
+            .min(count as usize);
         if self.may_splice(count + extra_bytes) && self.exports.is_read_only_for_all(&node) {
             let (.., may_wait) = self.current_on_worker().await?;
-            let client = permit.client_id().or(self.client_id());
-            let reader = client.map_or(self.task.owner.peer.port().into(), |it| it.0);
+            let client = permit.client_id().or(self.sequencing.client_id());
+            let reader = client.map_or(self.connection.peer.port().into(), |it| it.0);
             let spliced =
                 (self.exports).read_spliced(caller, reader, &node, offset, count, may_wait)?;
             if let Some(spliced) = spliced {
@@ -55,20 +60,17 @@ impl Compound<'_> {
             }
         }
         let read = |wait| self.exports.read(caller, &node, offset, count, wait);
-        Ok(Contents::Copied(self.call_to_read(current, read).await?))
-    }
-
-    pub(super) fn put_spliced(&mut self, spliced: Spliced) {
-        self.reply.put(&(spliced.remaining() as u32));
-        self.spliced = Some(spliced);
+        Ok(Contents::Copied(
+            self.disk.call_to_read(current, read).await?,
+        ))
     }
 
     /// Spliced bytes can only end a reply, and cannot be kept for a retry.
     fn may_splice(&self, count: usize) -> bool {
         const AROUND_THE_DATA: usize = 12;
         count >= MIN_SPLICE_BYTES
-            && self.next_opcode().is_none()
-            && !self.cache_this
+            && self.operations.next_opcode().is_none()
+            && !self.sequencing.caches_reply()
             && self.sender.is_plain()
             && self.reply_space() >= count + AROUND_THE_DATA
     }

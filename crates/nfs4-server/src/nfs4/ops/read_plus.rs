@@ -21,7 +21,7 @@ impl Compound<'_> {
                 self.reply.put(&1u32);
                 self.reply.put(&ContentType::DATA);
                 self.reply.put(&args.offset);
-                self.put_spliced(spliced);
+                self.reply.put_spliced(spliced);
                 return Ok(());
             }
         };

@@ -60,7 +60,7 @@ struct Listing<'l> {
 impl Compound<'_> {
     pub(crate) async fn readdir(&mut self, args: ReadDirArgs) -> Outcome {
         let (_, directory, may_wait) = self.current_on_worker().await?;
-        self.wait_for_unsent_replies().await;
+        self.disk.wait_for_unsent_replies().await;
         let wanted = attributes::readable(args.request, self.minor())?;
         if args.cookie != 0 && args.verifier != VERIFIER {
             return Err(Status::NOT_SAME.into());
@@ -68,7 +68,10 @@ impl Compound<'_> {
         let file_system = self.fs_attributes(wanted, &directory).await?;
         let asked = args.max_count as usize;
         let room = self.reply_space();
-        let end = self.reply.position() + asked.min(room).min(self.service.limits.payload_bytes());
+        let end = self.reply.position()
+            + asked
+                .min(room)
+                .min(self.service.settings.limits.payload_bytes());
 
         let mut listing = Listing {
             directory: &directory,
@@ -82,20 +85,21 @@ impl Compound<'_> {
         };
         let start = self.reply.position();
         let filled = loop {
-            let mut page = std::mem::take(&mut self.reply);
+            let mut page = std::mem::take(&mut *self.reply);
             let fill = |is_crowded| {
                 listing.is_crowded = is_crowded;
                 self.fill_page(&mut page, end, args.cookie, &mut listing)
             };
             let file_system = directory.handle().file_system_index();
             let filled = self.task.with_listing_permit(file_system, fill).await;
-            self.reply = page;
+            *self.reply = page;
             if filled.is_err() || listing.to_query.is_empty() {
                 break filled;
             }
             self.reply.truncate(start);
             let files = std::mem::take(&mut listing.to_query);
-            (listing.queried).extend(Box::pin(self.query_holders(&files)).await?);
+            (listing.queried)
+                .extend(Box::pin(self.delegated_attributes().query_holders(&files)).await?);
             self.current_on_worker().await?;
         };
         match filled {
@@ -215,7 +219,10 @@ impl Compound<'_> {
         let examined = match wanted.intersects(NEEDING_HANDLE) {
             true => with_handle(),
             false => entry.attributes().and_then(|file| {
-                match self.may_have_holder(wanted, file.fileid) {
+                match self
+                    .delegated_attributes()
+                    .may_have_holder(wanted, file.fileid)
+                {
                     true => with_handle(),
                     false => Ok((None, file)),
                 }
@@ -240,7 +247,7 @@ impl Compound<'_> {
                 .filter(|_| wanted.contains(attr::FS_LOCATIONS))
                 .map(|handle| {
                     self.exports
-                        .file_system_root(&self.sender.peer, handle, may_wait)
+                        .file_system_root(self.sender.peer(), handle, may_wait)
                 })
                 .transpose()?;
             Ok((handle, file, opened, fs_root))
@@ -252,10 +259,14 @@ impl Compound<'_> {
                     None => (listing.directory, &listing.file_system, None),
                 };
                 let handle = handle.as_ref();
-                if let Some(handle) = handle.filter(|_| self.may_have_holder(wanted, file.fileid)) {
+                if let Some(handle) = handle.filter(|_| {
+                    self.delegated_attributes()
+                        .may_have_holder(wanted, file.fileid)
+                }) {
                     match listing.queried.get(&handle.key().inode) {
                         Some(size) => file.size = size.unwrap_or(file.size),
                         None if self
+                            .delegated_attributes()
                             .foreign_write_delegation(convert::file_key(handle.key()))
                             .is_some() =>
                         {

@@ -14,6 +14,6 @@ impl Compound<'_> {
                 None => Ok(()),
             };
         }
-        Ok(self.state.reclaim_complete(self.slot()?).await?)
+        Ok(self.state.reclaim_complete(self.sequencing.slot()?).await?)
     }
 }

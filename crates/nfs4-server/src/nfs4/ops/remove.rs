@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::change_info;
 use crate::nfs4::compound::Compound;
-use crate::request::{Outcome, RetryDeadline};
+use crate::request::Outcome;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 use crate::state::pins::RemovedPin;
@@ -55,7 +55,7 @@ impl<'a> Compound<'a> {
         may_wait: MayWait,
         change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,
     ) -> Outcome<T> {
-        let mut deadline = RetryDeadline::default();
+        let mut deadline = self.retry_deadline();
         loop {
             let mut affected = AffectedFiles::default();
             let outcome = change(&mut |file, role, may_change| {
@@ -88,8 +88,8 @@ impl<'a> Compound<'a> {
             }
             match refusal {
                 None => return Ok(outcome?),
-                Some((file, nfs4_state::Error::Delay))
-                    if self.wait_for_recalls(&mut deadline, file).await => {}
+                Some((file, nfs4_state::Error::Delay)) if deadline.wait_for_recalls(file).await => {
+                }
                 Some((_, error)) => return Err(error.into()),
             }
         }
@@ -122,7 +122,7 @@ impl<'a> Compound<'a> {
             }
             let changing = self
                 .state
-                .begin_change(self.client_id(), key, Change::Name, self.now)
+                .begin_change(self.sequencing.client_id(), key, Change::Name, self.now)
                 .map_err(|error| {
                     affected.refusal = Some((key, error));
                     Error::Delay
@@ -170,10 +170,11 @@ impl<'a> Compound<'a> {
                 .state
                 .client_info(client, self.now)
                 .map(|it| it.channels);
-            let address = self.task.owner.peer.ip();
+            let address = self.connection.peer.ip();
             channels.is_some_and(|all| all.iter().any(|it| it.peer.ip() == address))
         };
-        self.client_id()
+        self.sequencing
+            .client_id()
             .map_or_else(has_address, |own| own == client)
     }
 }

@@ -10,7 +10,7 @@ impl Compound<'_> {
     pub(crate) async fn removexattr(&mut self, args: RemoveXattrArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         let changing = self
-            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, self.sequencing.client_id(), may_wait)
             .await?;
         let (change, flush) = self
             .exports

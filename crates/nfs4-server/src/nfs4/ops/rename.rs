@@ -9,7 +9,7 @@ use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) async fn rename(&mut self, args: RenameArgs) -> Outcome {
-        let source = self.node(self.saved()?).await?;
+        let source = self.disk.node(self.handles.saved()?).await?;
         let (caller, target, may_wait) = self.current_on_worker().await?;
         let old = (&source, Name::new(&args.old_name)?);
         let new = (&target, Name::new(&args.new_name)?);

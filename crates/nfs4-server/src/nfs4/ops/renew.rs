@@ -10,7 +10,7 @@ impl Compound<'_> {
     pub(crate) fn renew(&mut self, args: &RenewArgs) -> Outcome {
         let client = ClientId(args.client_id);
         // RFC 7530 section 16.28.5.
-        if self.sender.gss.is_none()
+        if self.sender.gss().is_none()
             && self
                 .state
                 .callback(client)

@@ -7,10 +7,9 @@ use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) fn restorefh(&mut self) -> Outcome {
-        if self.saved.is_none() && self.minor() == 0 {
+        if self.handles.saved().is_err() && self.minor() == 0 {
             return Err(Status::RESTOREFH.into());
         }
-        self.current = Some(self.saved()?.clone());
-        Ok(())
+        self.handles.restore()
     }
 }

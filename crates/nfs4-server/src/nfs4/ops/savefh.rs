@@ -5,7 +5,6 @@ use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) fn savefh(&mut self) -> Outcome {
-        self.saved = Some(self.current()?.clone());
-        Ok(())
+        self.handles.save()
     }
 }

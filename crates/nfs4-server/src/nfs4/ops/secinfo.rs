@@ -14,7 +14,7 @@ impl Compound<'_> {
     pub(crate) async fn secinfo(&mut self, args: SecInfoArgs) -> Outcome {
         let current = self.current()?;
         if !current.needs_other_flavor
-            && self.node(current).await?.file_type() != FileType::Directory
+            && self.disk.node(current).await?.file_type() != FileType::Directory
         {
             return Err(Status::NOTDIR.into());
         }
@@ -33,15 +33,15 @@ impl Compound<'_> {
     }
 
     pub(super) fn put_flavors(&mut self, handle: &Handle) -> Outcome {
-        if let Err(cause @ NotAdmitted::Refused(Refusal::Undecided)) = self.admit(handle) {
-            return Err(self.refuse(cause));
+        if let Err(cause @ NotAdmitted::Refused(Refusal::Undecided)) = self.sender.admit(handle) {
+            return Err(self.sender.refuse(cause));
         }
-        let flavors = self.exports.flavors(handle, &self.sender.peer);
+        let flavors = self.exports.flavors(handle, self.sender.peer());
         self.reply
             .put(&flavors.into_iter().map(on_the_wire).collect::<Vec<_>>());
         // RFC 8881 section 2.6.3.1.1.8.
         if self.minor() > 0 {
-            self.current = None;
+            self.handles.set_current(None);
         }
         Ok(())
     }

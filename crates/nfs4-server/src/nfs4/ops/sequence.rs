@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use nfs4_state::{Sequence, Sequenced, SessionId};
-use nfs4_wire::rpc::Credential;
 use nfs4_wire::{SequenceArgs, SequenceResult};
 
 use crate::nfs4::compound::Compound;
@@ -22,21 +21,18 @@ impl Compound<'_> {
             highest_slot: args.highest_slot,
             cache_this: args.cache_this,
             connection: self.connection_id(),
-            request_size: self.operations.record().len(),
-            operations: self.header.op_count as usize,
+            request_size: self.operations.request_size(),
+            operations: self.operations.header().op_count as usize,
             digest: self.digest(),
         };
         let result = match self.state.sequence(request, self.now)? {
-            Sequenced::New(slot) => {
-                self.cache_this = args.cache_this;
-                self.slot.insert(slot).result()
-            }
+            Sequenced::New(slot) => self.sequencing.hold_slot(slot, args.cache_this).result(),
             Sequenced::Replay(kept) => {
-                self.retry = Some(Retry::Request(kept));
+                self.sequencing.note_retry(Retry::Request(kept));
                 return Ok(());
             }
             Sequenced::Uncached(result) => {
-                self.retry = Some(Retry::Uncached);
+                self.sequencing.note_retry(Retry::Uncached);
                 result
             }
         };
@@ -52,12 +48,9 @@ impl Compound<'_> {
     }
 
     /// Equal for a request and its retry: it covers the user and the operations that follow.
-    pub(crate) fn digest(&self) -> u64 {
-        let rest = &self.operations.record()[self.operations.position()..];
-        let uid = match &self.call.credential {
-            Credential::Sys(sys) => sys.uid,
-            _ => u32::MAX,
-        };
+    fn digest(&self) -> u64 {
+        let rest = self.operations.remaining_bytes();
+        let uid = self.sender.claimed_uid().unwrap_or(u32::MAX);
         let leading = &rest[..rest.len().min(DIGESTED_BYTES)];
         if !self.sender.is_plain() {
             // Under a secret key, so that a protected reply goes to nobody else, and never in the clear.

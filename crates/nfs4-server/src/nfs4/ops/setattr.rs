@@ -1,10 +1,10 @@
 //! SETATTR (RFC 8881 section 18.30).
 
 use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
-use nfs4_state::{Change, Changing, ClientId, Io};
-use nfs4_wire::{Bitmap, FailureDetail, SetAttrArgs, Status};
+use nfs4_state::{Change, Changing, ClientId, Io, LockKind};
+use nfs4_wire::{Attributes, Bitmap, FailureDetail, SetAttrArgs, Status};
 
-use crate::nfs4::attributes::{self, DELEGATED_TIMES};
+use crate::nfs4::attributes::{self, DELEGATED_TIMES, delegated_times};
 use crate::nfs4::compound::Compound;
 use crate::request::{Failure, Outcome};
 use crate::state::convert;
@@ -24,6 +24,41 @@ impl<'a> Compound<'a> {
                 .await?;
         }
         self.reply.put(&applied);
+        Ok(())
+    }
+
+    /// The part of a SETATTR in which a holder hands back the times that it has kept.
+    async fn set_delegated_times(
+        &self,
+        args: &SetAttrArgs,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> Outcome {
+        let current = self.current()?;
+        let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
+        let (atime, mtime) = delegated_times(&given)?;
+        let delegation = self.state.delegation(
+            self.sequencing.slot()?,
+            self.stateid(args.stateid)?,
+            current.key(),
+        )?;
+        if !delegation.timestamps {
+            return Err(Status::BAD_STATEID.into());
+        }
+        if mtime.is_some() && delegation.kind() == LockKind::Read {
+            return Err(Status::OPENMODE.into());
+        }
+        let file = self.exports.attributes(node, may_wait.into())?;
+        if mtime.is_some_and(|mtime| mtime > file.mtime) {
+            self.exports
+                .adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?
+                .await?;
+        } else if atime.is_some_and(|atime| atime > file.atime) {
+            // Setting it would move ctime, which an access must not. A read moves it alone.
+            let _ = self
+                .exports
+                .read(&current.caller, node, 0, 1, may_wait.into());
+        }
         Ok(())
     }
 
@@ -56,7 +91,12 @@ impl<'a> Compound<'a> {
                 .holder_of(convert::from_wire(args.stateid), current.key(), self.now)
         };
         let changing = self
-            .recall_for_attribute_change(node, node, self.client_id().or_else(holder), may_wait)
+            .recall_for_attribute_change(
+                node,
+                node,
+                self.sequencing.client_id().or_else(holder),
+                may_wait,
+            )
             .await?;
         let set = self
             .exports
@@ -109,10 +149,11 @@ impl<'a> Compound<'a> {
         }
         let state = self.state;
         Ok(Some(
-            self.retry_on_delay(key, || {
-                state.begin_change(client, key, Change::Attributes, self.now)
-            })
-            .await?,
+            self.retry_deadline()
+                .retry_on_delay(key, || {
+                    state.begin_change(client, key, Change::Attributes, self.now)
+                })
+                .await?,
         ))
     }
 }

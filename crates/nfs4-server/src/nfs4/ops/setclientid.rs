@@ -17,17 +17,20 @@ impl Compound<'_> {
         if address.netid.len().max(address.address.len()) > ADDRESS_BYTES {
             return Err(Status::INVAL.into());
         }
-        let peer = self.task.owner.peer;
-        let gss = (self.sender.gss.as_ref()).map(|it| (it, &self.service.kdc_calls));
+        let peer = self.connection.peer;
+        let gss = self.sender.gss().map(|it| (it, &self.service.kdc_calls));
         let channel = ClientChannel {
             peer,
             calls: BackChannel::for_address(peer.ip(), args, gss),
         };
-        let (owner, principal) = (client_owner(&args.client), self.principal()?);
-        match self
-            .state
-            .setclientid_from(self.address(), owner, &principal, channel, self.now)
-        {
+        let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
+        match self.state.setclientid_from(
+            self.sender.address(),
+            owner,
+            &principal,
+            channel,
+            self.now,
+        ) {
             SetClientId::Proposed { client, confirm } => {
                 self.reply.put(&SetClientIdResult {
                     client_id: client.0,

@@ -10,13 +10,15 @@ impl Compound<'_> {
     pub(crate) fn setclientid_confirm(&mut self, args: &SetClientIdConfirmArgs) -> Outcome {
         let (client, confirm) = (ClientId(args.client_id), Verifier(args.confirm));
         self.state
-            .setclientid_confirm(client, confirm, &self.principal()?, self.now)?;
+            .setclientid_confirm(client, confirm, &self.sender.principal()?, self.now)?;
         if let Some(channel) = self
             .state
             .callback(client)
             .filter(|_| self.state.config().max_delegations > 0)
         {
-            channel.calls.probe(&self.service.runtime);
+            channel
+                .calls
+                .probe(self.service.backend.workers().network());
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ impl Compound<'_> {
             _ => return Err(Status::INVAL.into()),
         };
         let changing = self
-            .recall_for_attribute_change(&node, &node, self.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, self.sequencing.client_id(), may_wait)
             .await?;
         let (change, flush) =
             self.exports

@@ -8,7 +8,7 @@ use crate::state::convert;
 
 impl Compound<'_> {
     pub(crate) fn test_stateid(&mut self, args: &TestStateIdArgs) -> Outcome {
-        let slot = self.slot()?;
+        let slot = self.sequencing.slot()?;
         let test = |&stateid| match self.state.test_stateid(slot, convert::from_wire(stateid)) {
             Ok(()) => Status::OK,
             Err(error) => Status(error.code()),

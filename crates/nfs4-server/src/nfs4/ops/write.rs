@@ -50,7 +50,7 @@ impl Compound<'_> {
             return Ok(());
         }
         #[cfg(feature = "instruments")]
-        if self.service.instruments.rejects_when_congested() {
+        if self.service.settings.instruments.rejects_when_congested() {
             return Err(Status::DELAY.into());
         }
         let room = async {
@@ -58,7 +58,7 @@ impl Compound<'_> {
             Ok(())
         };
         let hangup = async {
-            self.task.owner.hangup.wait().await;
+            self.connection.wait_for_hangup().await;
             Err(Status::DELAY.into())
         };
         hangup.or(room).await

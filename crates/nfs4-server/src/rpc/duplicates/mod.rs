@@ -14,11 +14,9 @@ use bytes::Bytes;
 use crossbeam_utils::CachePadded;
 use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::rpc::{CallHeader, Credential, ReplyHeader};
-use nfs4_wire::{CompoundHeader, Op, OpCode, Reader, Segments, Status};
+use nfs4_wire::{Reader, Segments};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::limits;
 
 const SHARDS: usize = 64;
 
@@ -34,7 +32,7 @@ const LIFETIME: Duration = Duration::from_secs(120);
 /// Takes in both handles and both names of a RENAME.
 const CHECKED_BYTES: usize = 2048;
 
-pub(crate) struct DuplicateCache {
+pub(super) struct DuplicateCache {
     shards: Box<[CachePadded<Mutex<Shard>>]>,
     hasher: RandomState,
 }
@@ -76,56 +74,50 @@ pub(super) enum CacheLookup<'a> {
 }
 
 impl DuplicateCache {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
             hasher: RandomState::new(),
         }
     }
 
-    /// `None` for a request that need not be remembered. `protection` keeps a reply from going to
-    /// anyone but the sender, or less protected.
+    /// `identity` is what else tells calls apart. It must cover the sender's protection, so that a
+    /// reply goes to nobody else, and never with less protection.
     pub(super) fn key(
         &self,
-        (peer, protection): (SocketAddr, impl std::hash::Hash),
+        peer: SocketAddr,
         call: &CallHeader,
-        header: &CompoundHeader,
-        operations: &Reader,
-    ) -> Option<Key> {
-        if header.minor != 0 || !must_run_once(header, operations.clone()) {
-            return None;
-        }
+        identity: impl Hash,
+        arguments: &Reader,
+    ) -> Key {
         // Without the stamp, which some clients renew when they resend.
         let caller = match &call.credential {
             Credential::Sys(sys) => Some((&sys.machine_name, sys.uid, sys.gid, &sys.groups)),
             _ => None,
         };
-        let body = &operations.record()[operations.position()..];
+        let body = &arguments.record()[arguments.position()..];
         let leading = &body[..body.len().min(CHECKED_BYTES)];
-        let checked = (
-            call.xid,
-            caller,
-            protection,
-            &header.tag,
-            header.op_count,
-            leading,
-        );
-        Some(Key {
+        let checked = (call.xid, caller, identity, leading);
+        Key {
             peer: peer.ip(),
             privileged_port: peer.port() < 1024,
             xid: call.xid,
             length: body.len(),
             checksum: self.hasher.hash_one(checked),
-        })
+        }
     }
 
-    pub(super) fn admit(&self, key: Key) -> CacheLookup<'_> {
+    pub(super) fn look_up(&self, key: Key) -> CacheLookup<'_> {
         let shard = &self.shards[key.checksum as usize % SHARDS];
         let mut locked = shard.lock();
         let Some(entry) = locked.entries.get_mut(&key) else {
             locked.entries.insert(key, Entry::Running(Vec::new()));
-            let reply = None;
-            return CacheLookup::First(Original { shard, key, reply });
+            return CacheLookup::First(Original {
+                shard,
+                key,
+                reply: None,
+                is_kept: false,
+            });
         };
         let (sender, receiver) = oneshot::channel();
         match entry {
@@ -136,7 +128,7 @@ impl DuplicateCache {
     }
 
     /// Forgets the replies that are too old.
-    pub(crate) fn expire(&self) {
+    pub(super) fn expire(&self) {
         self.expire_at(Instant::now());
     }
 
@@ -207,18 +199,25 @@ pub(super) struct Original<'a> {
     shard: &'a Mutex<Shard>,
     key: Key,
     reply: Option<Bytes>,
+    is_kept: bool,
 }
 
 impl Original<'_> {
-    pub(super) fn finish(mut self, reply: &Segments) {
+    /// Waiting duplicates get the reply in any case. `may_cache` is shown its results.
+    pub(super) fn finish(mut self, reply: &Segments, may_cache: impl FnOnce(Reader) -> bool) {
         // A copy, because the segments hold larger buffers alive.
-        self.reply = Some(reply.concat().into());
+        let reply = Bytes::from(reply.concat());
+        let mut results = Reader::new(reply.slice(MARK_SIZE..));
+        let may_cache = results.get::<ReplyHeader>().is_err() || may_cache(results);
+        // One large reply must not empty its shard.
+        self.is_kept = may_cache && cost(&reply) <= BYTES_PER_SHARD / 4;
+        self.reply = Some(reply);
     }
 }
 
 impl Drop for Original<'_> {
     fn drop(&mut self) {
-        let kept = self.reply.clone().filter(may_be_cached);
+        let kept = self.reply.clone().filter(|_| self.is_kept);
         let mut shard = self.shard.lock();
         let running = shard.entries.remove(&self.key);
         if let Some(reply) = kept {
@@ -235,39 +234,4 @@ impl Drop for Original<'_> {
 
 fn cost(reply: &Bytes) -> usize {
     ENTRY_BYTES + reply.len()
-}
-
-/// Not an answer that asks the client to try again, nor one that would empty its shard.
-fn may_be_cached(reply: &Bytes) -> bool {
-    let mut reader = Reader::new(reply.slice(MARK_SIZE..));
-    let status = reader.get::<ReplyHeader>().and_then(|_| reader.get());
-    !matches!(status, Ok(Status::DELAY | Status::GRACE)) && cost(reply) <= BYTES_PER_SHARD / 4
-}
-
-/// Whether a second run of any operation could change something, or answer differently.
-fn must_run_once(header: &CompoundHeader, mut operations: Reader) -> bool {
-    for following in (0..header.op_count.min(limits::MAX_OPERATIONS)).rev() {
-        match operations.get() {
-            Ok(
-                OpCode::CREATE
-                | OpCode::DELEGPURGE
-                | OpCode::DELEGRETURN
-                | OpCode::LINK
-                | OpCode::RELEASE_LOCKOWNER
-                | OpCode::REMOVE
-                | OpCode::RENAME
-                | OpCode::SETATTR
-                | OpCode::SETCLIENTID
-                | OpCode::SETCLIENTID_CONFIRM
-                | OpCode::WRITE,
-            ) => return true,
-            Ok(opcode) if following > 0 && opcode.is_defined_in(0) => {
-                if Op::decode_args(opcode, &mut operations).is_err() {
-                    break;
-                }
-            }
-            _ => break,
-        }
-    }
-    false
 }

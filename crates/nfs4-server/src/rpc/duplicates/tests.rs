@@ -1,12 +1,12 @@
 use nfs4_wire::rpc::OpaqueAuth;
-use nfs4_wire::{CompoundArgs, Encode, RemoveArgs, record};
+use nfs4_wire::{Status, record};
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
 
 const PEER: &str = "127.0.0.1:700";
 
-fn key_of(cache: &DuplicateCache, peer: &str, xid: u32, args: CompoundArgs) -> Option<Key> {
+fn key_of(cache: &DuplicateCache, peer: &str, xid: u32) -> Key {
     let call = CallHeader {
         xid,
         program: 0,
@@ -15,29 +15,27 @@ fn key_of(cache: &DuplicateCache, peer: &str, xid: u32, args: CompoundArgs) -> O
         credential: Credential::None,
         verifier: OpaqueAuth::NONE,
     };
-    let mut reader = Reader::new(args.to_bytes());
-    let header = reader.get().unwrap();
-    cache.key((peer.parse().unwrap(), ()), &call, &header, &reader)
+    cache.key(
+        peer.parse().unwrap(),
+        &call,
+        (),
+        &Reader::new("arguments".into()),
+    )
 }
 
-fn removal(minor: u32) -> CompoundArgs {
-    let remove = Op::Remove(RemoveArgs { name: "a".into() });
-    CompoundArgs::new(minor, vec![Op::PutRootFh, remove, Op::GetFh])
-}
-
-fn admit(cache: &DuplicateCache, xid: u32) -> CacheLookup<'_> {
-    cache.admit(key_of(cache, PEER, xid, removal(0)).unwrap())
+fn look_up(cache: &DuplicateCache, xid: u32) -> CacheLookup<'_> {
+    cache.look_up(key_of(cache, PEER, xid))
 }
 
 fn first(cache: &DuplicateCache, xid: u32) -> Original<'_> {
-    match admit(cache, xid) {
+    match look_up(cache, xid) {
         CacheLookup::First(original) => original,
         CacheLookup::Duplicate(_) => panic!("{xid} is known"),
     }
 }
 
 fn duplicate(cache: &DuplicateCache, xid: u32) -> oneshot::Receiver<Bytes> {
-    match admit(cache, xid) {
+    match look_up(cache, xid) {
         CacheLookup::First(_) => panic!("{xid} is unknown"),
         CacheLookup::Duplicate(reply) => reply,
     }
@@ -52,29 +50,23 @@ fn reply(status: Status, padding: usize) -> Segments {
 }
 
 #[test]
-fn sessions_and_read_only_requests_are_left_out() {
-    let cache = DuplicateCache::new();
-    let read_only = CompoundArgs::new(0, vec![Op::PutRootFh, Op::GetFh]);
-    assert_eq!(key_of(&cache, PEER, 1, read_only), None);
-    assert_eq!(key_of(&cache, PEER, 1, removal(1)), None);
-}
-
-#[test]
 fn of_the_port_only_its_privilege_counts() {
     let cache = DuplicateCache::new();
-    let key = |peer| key_of(&cache, peer, 1, removal(0)).unwrap();
+    let key = |peer| key_of(&cache, peer, 1);
     assert_eq!(key(PEER), key("127.0.0.1:1023"));
     assert_ne!(key(PEER), key("127.0.0.1:1024"));
 }
 
 #[test]
-fn delay_and_grace_reach_waiting_duplicates_but_are_not_kept() {
+fn a_reply_that_may_not_be_cached_still_reaches_waiting_duplicates() {
     let cache = DuplicateCache::new();
     for status in [Status::DELAY, Status::GRACE, Status::NOENT] {
         let original = first(&cache, 1);
         let mut waiting = duplicate(&cache, 1);
         assert_eq!(waiting.try_recv(), Err(TryRecvError::Empty));
-        original.finish(&reply(status, 0));
+        original.finish(&reply(status, 0), |mut it| {
+            it.get::<Status>().unwrap() == Status::NOENT
+        });
         assert_eq!(waiting.try_recv().unwrap(), reply(status, 0).concat());
     }
     let kept = duplicate(&cache, 1).try_recv().unwrap();
@@ -94,7 +86,7 @@ fn an_original_without_a_reply_releases_its_duplicates() {
 #[test]
 fn replies_expire_and_running_requests_do_not() {
     let cache = DuplicateCache::new();
-    first(&cache, 1).finish(&reply(Status::OK, 0));
+    first(&cache, 1).finish(&reply(Status::OK, 0), |_| true);
     let _running = first(&cache, 2);
     cache.expire();
     duplicate(&cache, 1);
@@ -106,13 +98,13 @@ fn replies_expire_and_running_requests_do_not() {
 #[test]
 fn a_full_shard_drops_its_oldest_reply() {
     let cache = DuplicateCache::new();
-    let shard_of = |xid| key_of(&cache, PEER, xid, removal(0)).unwrap().checksum as usize % SHARDS;
+    let shard_of = |xid| key_of(&cache, PEER, xid).checksum as usize % SHARDS;
     let xids: Vec<u32> = (0..).filter(|&xid| shard_of(xid) == 0).take(6).collect();
     for &xid in &xids[..5] {
-        first(&cache, xid).finish(&reply(Status::OK, BYTES_PER_SHARD / 5));
+        first(&cache, xid).finish(&reply(Status::OK, BYTES_PER_SHARD / 5), |_| true);
     }
-    first(&cache, xids[5]).finish(&reply(Status::OK, BYTES_PER_SHARD));
-    let kept = |&xid| matches!(admit(&cache, xid), CacheLookup::Duplicate(_));
+    first(&cache, xids[5]).finish(&reply(Status::OK, BYTES_PER_SHARD), |_| true);
+    let kept = |&xid| matches!(look_up(&cache, xid), CacheLookup::Duplicate(_));
     let kept: Vec<bool> = xids.iter().map(kept).collect();
     assert_eq!(kept, [false, true, true, true, true, false]);
 }
@@ -120,13 +112,13 @@ fn a_full_shard_drops_its_oldest_reply() {
 #[test]
 fn a_flood_from_one_address_drops_only_its_own_replies() {
     let cache = DuplicateCache::new();
-    let of_other = || cache.admit(key_of(&cache, "127.0.0.2:700", 1, removal(0)).unwrap());
+    let of_other = || cache.look_up(key_of(&cache, "127.0.0.2:700", 1));
     if let CacheLookup::First(original) = of_other() {
-        original.finish(&reply(Status::OK, 0));
+        original.finish(&reply(Status::OK, 0), |_| true);
     }
     let flood = reply(Status::OK, BYTES_PER_SHARD / 5);
     for xid in 0..32 * SHARDS as u32 {
-        first(&cache, xid).finish(&flood);
+        first(&cache, xid).finish(&flood, |_| true);
     }
     assert!(matches!(of_other(), CacheLookup::Duplicate(_)));
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use nfs4_gss::{Accepted, Window};
+use nfs4_gss::{Accepted, Seen, Window};
 use nfs4_state::Time;
 use nix::unistd::User;
 use parking_lot::Mutex;
@@ -50,7 +50,7 @@ pub(crate) struct GssContext {
     pub(crate) server_principal: String,
     /// A principal without one is anonymous.
     pub(crate) user: Option<LocalUser>,
-    pub(crate) window: Mutex<Window>,
+    window: Mutex<Window>,
     /// Who made it.
     peer: IpAddr,
     expires: Time,
@@ -59,6 +59,10 @@ pub(crate) struct GssContext {
 }
 
 impl GssContext {
+    pub(crate) fn note_sequence(&self, number: u32) -> Seen {
+        self.window.lock().record(number)
+    }
+
     /// Says whether it is still valid.
     pub(crate) fn note_use(&self) -> bool {
         let now = clock::now();

@@ -32,10 +32,10 @@ pub enum SecurityError {
 
 pub(crate) struct Security {
     tls_files: Option<TlsFiles>,
-    pub(crate) tls: ArcSwapOption<rustls::ServerConfig>,
+    tls: ArcSwapOption<rustls::ServerConfig>,
     /// Present once an export has asked for Kerberos.
-    pub(crate) acceptor: ArcSwapOption<Acceptor>,
-    pub(crate) contexts: Contexts,
+    acceptor: ArcSwapOption<Acceptor>,
+    contexts: Contexts,
 }
 
 impl Security {
@@ -46,6 +46,18 @@ impl Security {
             acceptor: ArcSwapOption::empty(),
             contexts: Contexts::new(max_contexts),
         }
+    }
+
+    pub(super) fn tls_config(&self) -> Option<Arc<rustls::ServerConfig>> {
+        self.tls.load_full()
+    }
+
+    pub(super) fn acceptor(&self) -> Option<Arc<Acceptor>> {
+        self.acceptor.load_full()
+    }
+
+    pub(super) fn contexts(&self) -> &Contexts {
+        &self.contexts
     }
 
     /// Reads the certificates and checks the keytab, before `exports` come into force. After an

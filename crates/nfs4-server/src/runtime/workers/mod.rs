@@ -12,6 +12,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::num::NonZero;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use nfs4_export::{Exports, ThreadPool, Threads};
@@ -30,7 +31,7 @@ pub(crate) use queue::QueueFactory;
 pub use quota::Job;
 #[cfg(not(feature = "instruments"))]
 use quota::Job;
-pub(crate) use task::{Task, TaskOwner};
+pub(crate) use task::{Task, TaskControl, TaskOwner};
 
 pub(crate) type Pool = ThreadPool<PerCoreQueues>;
 
@@ -52,6 +53,7 @@ enum QuotaHolder {
 /// A pool for each file system in use, so that one that hangs cannot take every thread.
 pub(crate) struct Workers {
     threads: Threads,
+    network: tokio::runtime::Handle,
     /// Resumes tasks that waited for something other than a disk. Nothing blocks it.
     general: Arc<Pool>,
     /// Looked at only when a connection comes to a file system.
@@ -62,17 +64,36 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub(crate) fn new(threads: &Threads, threads_per_pool: usize, queues: QueueFactory) -> Self {
+    pub(crate) fn new(
+        threads: &Threads,
+        network: tokio::runtime::Handle,
+        threads_per_pool: usize,
+        queues: QueueFactory,
+    ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let run = |job: Job, _: &PerCoreQueues| nfs4_export::without_waiting(|| job.run());
         Self {
             threads: threads.clone(),
+            network,
             general: Pool::new(threads, threads_per_pool, queues.make(cores), run),
             quotas: DashMap::new(),
             threads_per_pool,
             cores,
             queues,
         }
+    }
+
+    /// The runtime of the network threads.
+    pub(crate) fn network(&self) -> &tokio::runtime::Handle {
+        &self.network
+    }
+
+    /// Works on any thread, and ends early when the server stops.
+    pub(crate) async fn sleep(&self, duration: Duration) {
+        let _ = self
+            .network
+            .spawn(async move { tokio::time::sleep(duration).await })
+            .await;
     }
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
@@ -145,20 +166,26 @@ impl Workers {
 
 /// One connection's shares, or those of the server's own tasks.
 pub(crate) struct WorkerQuotas {
+    workers: Arc<Workers>,
     address: Option<IpAddr>,
     /// The latest is last.
     by_pool: Mutex<Vec<(PoolKey, Arc<Quota>)>>,
 }
 
 impl WorkerQuotas {
-    pub(crate) fn new(address: Option<IpAddr>) -> Self {
+    pub(crate) fn new(workers: Arc<Workers>, address: Option<IpAddr>) -> Self {
         Self {
+            workers,
             address,
             by_pool: Mutex::default(),
         }
     }
 
-    fn get(&self, key: PoolKey, workers: &Workers) -> Arc<Quota> {
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.workers
+    }
+
+    fn get(&self, key: PoolKey) -> Arc<Quota> {
         const MAX_UNUSED: usize = 16;
         let mut by_pool = self.by_pool.lock();
         if let Some((_, quota)) = by_pool.iter().rfind(|(its_key, _)| *its_key == key) {
@@ -167,7 +194,7 @@ impl WorkerQuotas {
         if by_pool.len() >= MAX_UNUSED {
             by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
         }
-        let quota = Quota::within(workers.quota_of(key, self.address));
+        let quota = Quota::within(self.workers.quota_of(key, self.address));
         by_pool.push((key, Arc::clone(&quota)));
         quota
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use async_task::Runnable;
 use futures_lite::future::yield_now;
@@ -10,18 +11,28 @@ use nfs4_export::MayWait;
 use parking_lot::Mutex;
 
 use super::quota::{LongJobPermit, Quota};
-use super::{Job, Pool, PoolKey, WorkerQuotas, Workers};
+use super::{Job, Pool, PoolKey, WorkerQuotas};
 
 /// What a task belongs to. Tasks reach the workers through it, and not through a reference of
 /// their own, whose count every request of the server would write.
 pub(crate) trait TaskOwner: Send + Sync + 'static {
-    fn workers(&self) -> &Workers;
     fn quotas(&self) -> &WorkerQuotas;
 }
 
-/// A running future's say in where it runs.
+/// A running future, with its owner.
 pub(crate) struct Task<O> {
     pub(crate) owner: Arc<O>,
+    placement: Placement,
+}
+
+/// Lets a task move between pools. It hides the owner's type, and costs no reference count.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskControl<'a> {
+    placement: &'a Placement,
+    quotas: &'a WorkerQuotas,
+}
+
+struct Placement {
     /// Without one, it resumes on the general pool.
     quota: Mutex<Option<Arc<Quota>>>,
     /// The pool that it has arrived on.
@@ -51,21 +62,33 @@ impl<O: TaskOwner> Task<O> {
     {
         let task = Arc::new(Self {
             owner,
-            quota: Mutex::new(None),
-            pool: AtomicU64::new(NO_POOL),
-            has_long_job_permit: AtomicBool::new(false),
+            placement: Placement {
+                quota: Mutex::new(None),
+                pool: AtomicU64::new(NO_POOL),
+                has_long_job_permit: AtomicBool::new(false),
+            },
         });
         let future = future(Arc::clone(&task));
-        let (first_step, handle) = async_task::spawn(future, move |step| task.schedule(step));
+        let (first_step, handle) =
+            async_task::spawn(future, move |step| task.control().schedule(step));
         handle.detach();
         first_step.run();
     }
 
+    pub(crate) fn control(&self) -> TaskControl<'_> {
+        TaskControl {
+            placement: &self.placement,
+            quotas: self.owner.quotas(),
+        }
+    }
+}
+
+impl<'a> TaskControl<'a> {
     fn schedule(&self, step: Runnable) {
-        let quota = self.quota.lock().clone();
+        let quota = self.placement.quota.lock().clone();
         match quota {
-            None => self.owner.workers().general.submit(Job { step, quota }),
-            Some(quota) if self.has_long_job_permit.load(SeqCst) => {
+            None => self.quotas.workers().general.submit(Job { step, quota }),
+            Some(quota) if self.placement.has_long_job_permit.load(SeqCst) => {
                 quota.pool.submit(Job { step, quota: None });
             }
             Some(quota) => quota.submit(Job {
@@ -73,6 +96,10 @@ impl<O: TaskOwner> Task<O> {
                 quota: Some(Arc::clone(&quota)),
             }),
         }
+    }
+
+    pub(crate) async fn sleep(&self, duration: Duration) {
+        self.quotas.workers().sleep(duration).await;
     }
 
     /// Whether this thread may wait for `file_system`.
@@ -85,27 +112,27 @@ impl<O: TaskOwner> Task<O> {
         reason = "this is where requests get the token"
     )]
     fn may_wait_on(&self, key: PoolKey) -> Option<MayWait> {
-        (self.pool.load(Relaxed) == key.bits()).then(MayWait::here)
+        (self.placement.pool.load(Relaxed) == key.bits()).then(MayWait::here)
     }
 
     /// This thread's pool, if it has more jobs that are about to end.
     pub(crate) fn busy_pool(&self) -> Option<Arc<Pool>> {
-        let quota = self.quota.lock();
-        let general = &self.owner.workers().general;
+        let quota = self.placement.quota.lock();
+        let general = &self.quotas.workers().general;
         let pool = quota.as_ref().map_or(general, |quota| &quota.pool);
         pool.is_catching_up().then(|| Arc::clone(pool))
     }
 
     /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.
-    pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'_> {
+    pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'a> {
         let quota = self.quota_of(PoolKey::new(file_system, file_system));
         let mut permit = LongJobPermit {
             permits: Default::default(),
-            is_held: &self.has_long_job_permit,
+            is_held: &self.placement.has_long_job_permit,
         };
         for (level, permits) in quota.long_job_permits().enumerate() {
             permit.permits[level] = permits.acquire_owned().await.ok();
-            self.has_long_job_permit.store(true, SeqCst);
+            self.placement.has_long_job_permit.store(true, SeqCst);
         }
         permit
     }
@@ -135,16 +162,18 @@ impl<O: TaskOwner> Task<O> {
             if let Some(may_wait) = self.may_wait_on(key) {
                 return may_wait;
             }
-            self.pool.store(NO_POOL, Relaxed);
-            *self.quota.lock() = Some(self.quota_of(key));
+            self.placement.pool.store(NO_POOL, Relaxed);
+            *self.placement.quota.lock() = Some(self.quota_of(key));
             yield_now().await;
-            if (self.quota.lock().as_ref()).is_some_and(|quota| quota.pool.owns_this_thread()) {
-                self.pool.store(key.bits(), Relaxed);
+            if (self.placement.quota.lock().as_ref())
+                .is_some_and(|quota| quota.pool.owns_this_thread())
+            {
+                self.placement.pool.store(key.bits(), Relaxed);
             }
         }
     }
 
     fn quota_of(&self, key: PoolKey) -> Arc<Quota> {
-        self.owner.quotas().get(key, self.owner.workers())
+        self.quotas.get(key)
     }
 }

@@ -104,7 +104,7 @@ impl FilePins {
         let is_unused = reasons.lockers.is_empty();
         drop(reasons);
         if is_unused {
-            let _guard = file.courtesy_guard.lock().take();
+            let _guard = file.take_courtesy_guard();
             if file.locks.is_prepared(false) {
                 file.with_few_locked_ranges(|held| {
                     if held.next().is_none() {

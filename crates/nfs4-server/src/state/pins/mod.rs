@@ -1,7 +1,7 @@
 //! Each client's share of the pins, which keep locked, delegated and removed files open.
 
 mod file;
-pub(crate) mod shortage;
+mod shortage;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -89,7 +89,7 @@ impl Compound<'_> {
             }
             OpenClaim::Previous(_) => false,
             _ => {
-                self.service.delegated_timestamps
+                self.service.settings.delegated_timestamps
                     && args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0
             }
         }
@@ -117,8 +117,11 @@ impl Compound<'_> {
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;
-        let client = self.state_client().map_err(|_| Withheld::Resource)?;
-        let may_wait = self.task.move_to(handle.file_system_index()).await;
+        let client = self
+            .sequencing
+            .state_client()
+            .map_err(|_| Withheld::Resource)?;
+        let may_wait = self.disk.move_to(handle).await;
         let excludes = match kind {
             LockKind::Read => Excludes::Writers,
             LockKind::Write => Excludes::Everyone,

@@ -14,7 +14,7 @@ use nfs4_wire::{
 use super::change_info;
 use crate::nfs4::attributes;
 use crate::nfs4::compound::Compound;
-use crate::request::{Outcome, RetryDeadline};
+use crate::request::Outcome;
 use crate::state::away::UncheckedOpen;
 use crate::state::convert;
 use crate::state::host::ServerHost;
@@ -60,7 +60,7 @@ impl Compound<'_> {
             let begun = self
                 .state
                 .begin_open(client, &args.owner.owner, seqid, self.now);
-            if !self.hold_seqid(begun.await?) {
+            if !self.sequencing.hold_seqid(begun.await?) {
                 return Ok(());
             }
         }
@@ -72,9 +72,15 @@ impl Compound<'_> {
             }
             _ => Claim::New,
         };
-        let owner = self.state_caller()?.open_owner(&args.owner.owner);
+        let owner = self
+            .sequencing
+            .state_caller()?
+            .open_owner(&args.owner.owner);
         let mut admission = self.state.admit_open(owner, claim).await?;
-        if claim == Claim::Reclaim && args.create.is_none() && self.is_away().await? {
+        if claim == Claim::Reclaim
+            && args.create.is_none()
+            && self.disk.is_away(self.current()?).await
+        {
             let reservation = self.reserve_without_file(&admission, share).await?;
             let delegation = self.delegate(&args, share, None, (&admission, &reservation));
             let delegation = delegation.await;
@@ -114,7 +120,7 @@ impl Compound<'_> {
                 // While it is held, the file would outlive its name and could keep a writer.
                 let file = found.node.handle().clone();
                 drop(found.node);
-                Box::pin(self.release_descriptors_of(&file)).await;
+                Box::pin(self.disk.release_descriptors(self.state, &file)).await;
                 return Err(failure);
             }
         };
@@ -141,7 +147,7 @@ impl Compound<'_> {
             }
             opened.stateid
         };
-        self.set_current_node(found.node);
+        self.handles.set_current_node(found.node);
         self.put_stateid(stateid);
         self.put_open_result(&found.change_info, flags, found.attrs_set, &delegation);
         Ok(())
@@ -172,7 +178,7 @@ impl Compound<'_> {
             return Ok(intent);
         };
         let permitted = self.state.delegated_access(
-            self.slot.as_ref(),
+            self.sequencing.try_slot(),
             stateid,
             current.caller.uid(),
             self.now,
@@ -208,7 +214,7 @@ impl Compound<'_> {
             access: share.access,
         });
         self.service
-            .disks
+            .sweeper
             .reopen_when_back(current.key(), reservation.file());
         Ok(reservation)
     }
@@ -217,7 +223,7 @@ impl Compound<'_> {
         OpenedBy {
             user,
             export: file.export_id(),
-            address: self.sender.peer.address.ip(),
+            address: self.sender.peer().address.ip(),
         }
     }
 
@@ -232,7 +238,7 @@ impl Compound<'_> {
         let (current, key) = (self.current()?, convert::file_key(node.key()));
         node.require_regular()?;
         let check = || {
-            self.call_export(current, |wait| {
+            self.disk.call(current, |wait| {
                 self.exports.check_open(&current.caller, node, intent, wait)
             })
         };
@@ -242,10 +248,10 @@ impl Compound<'_> {
             // A caller who is about to be refused must not deny others meanwhile.
             check().await?;
         }
-        let mut deadline = RetryDeadline::default();
+        let mut deadline = self.retry_deadline();
         let mut reservation = loop {
             match self.state.reserve(admission, key, share).await {
-                Err(Error::Delay) if self.wait_for_recalls(&mut deadline, key).await => {}
+                Err(Error::Delay) if deadline.wait_for_recalls(key).await => {}
                 // A lack of permission is the lasting reason, so it comes first.
                 Err(Error::ShareDenied) => {
                     return check().await.and(Err(Error::ShareDenied.into()));
@@ -259,14 +265,16 @@ impl Compound<'_> {
             .get_or_init(|| node.handle().clone());
         let hold = convert::hold_for(share.access);
         node.raise_open_access(hold);
-        node.note_client(self.state_client()?.0);
+        node.note_client(self.sequencing.state_client()?.0);
         // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         check().await?;
-        self.require_still_admitted(hold == OpenAccess::Write)?;
-        self.call_export(current, |wait| {
-            self.exports.open_descriptor(node, hold, wait)
-        })
-        .await?;
+        self.sender
+            .require_still_admitted(&current.handle, hold == OpenAccess::Write)?;
+        self.disk
+            .call(current, |wait| {
+                self.exports.open_descriptor(node, hold, wait)
+            })
+            .await?;
         reservation.permitted_to(self.opened_by(current.caller.uid(), node.handle()));
         reservation.keep(node.creator_token(&current.caller));
         Ok(reservation)
@@ -310,19 +318,19 @@ impl Compound<'_> {
 
             (_, Some(_)) => Err(Status::INVAL.into()),
             (OpenClaim::Previous(_) | OpenClaim::Fh | OpenClaim::DelegateCurFh(_), None) => {
-                Ok(FoundFile::existing(self.node(self.current()?).await?))
+                Ok(FoundFile::existing(self.disk.node(self.current()?).await?))
             }
         }
     }
 
     async fn find_file(&self, name: &[u8]) -> Outcome<FoundFile> {
         let current = self.current()?;
-        let (directory, name) = (self.node(current).await?, Name::new(name)?);
+        let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
         let find = |wait| {
             self.exports
                 .lookup_with_change(&current.caller, &directory, name, wait)
         };
-        let (node, change) = self.call_export(current, find).await?;
+        let (node, change) = self.disk.call(current, find).await?;
         let change_info = ChangeInfo {
             atomic: true,
             before: change,

@@ -6,23 +6,21 @@ use nfs4_export::NotAdmitted;
 use nfs4_export::policy::Refusal;
 use nfs4_gss::Service;
 use nfs4_state::Principal;
-use nfs4_wire::rpc::{AuthFlavor, Credential};
+use nfs4_wire::rpc::AuthFlavor;
 
-use super::Compound;
+use super::Sender;
 use crate::request::Outcome;
 use crate::rpc::Authenticated;
 
-impl Compound<'_> {
+impl Sender<'_> {
     /// Whose share of the limits on clients a new one counts against.
     pub(crate) fn address(&self) -> Option<IpAddr> {
-        Some(self.sender.peer.address.ip().to_canonical())
+        Some(self.peer.address.ip().to_canonical())
     }
 
     /// The sender, if nobody can have altered its request.
     pub(crate) fn machine_principal(&self) -> Option<Principal> {
-        self.sender
-            .gss
-            .as_ref()
+        self.gss
             .filter(|gss| gss.service() != Service::Authentication)
             .map(kerberos_principal)
     }
@@ -30,20 +28,17 @@ impl Compound<'_> {
     /// Who is asking. An address that no export admits gets no client record at all, and a port,
     /// flavour or transport that none admits is another principal, so that it cannot end a real client's state.
     pub(crate) fn principal(&self) -> Outcome<Principal> {
-        let is_admitted = match self.exports.admit_to_any(&self.sender.peer) {
+        let is_admitted = match self.exports.admit_to_any(&self.peer) {
             Err(refusal @ (Refusal::Address(_) | Refusal::Undecided)) => {
                 return Err(self.refuse(NotAdmitted::Refused(refusal)));
             }
             admitted => admitted.is_ok(),
         };
-        if let Some(gss) = &self.sender.gss {
+        if let Some(gss) = self.gss {
             return Ok(kerberos_principal(gss));
         }
-        let uid = match &self.call.credential {
-            Credential::Sys(sys) => sys.uid,
-            _ => 0,
-        };
-        let words = [is_admitted.into(), self.call.credential.flavor().0, uid];
+        let uid = self.claimed_uid().unwrap_or(0);
+        let words = [is_admitted.into(), self.credential.flavor().0, uid];
         Ok(Principal::new(words.map(u32::to_be_bytes).as_flattened()))
     }
 }

@@ -8,13 +8,13 @@ use event_listener::Event;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 #[derive(Default)]
-pub(crate) struct Latch {
+pub(super) struct Latch {
     is_raised: AtomicBool,
     raised: Event,
 }
 
 impl Latch {
-    pub(crate) async fn wait(&self) {
+    pub(super) async fn wait(&self) {
         let raised = self.raised.listen();
         if !self.is_raised.load(SeqCst) {
             raised.await;

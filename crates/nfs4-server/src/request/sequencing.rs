@@ -1,12 +1,10 @@
 //! Keeping replies for retries, and sending them again: by slot, or in 4.0 by owner.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use nfs4_export::Handle;
+use nfs4_state::{Begun, Caller, ClientId, Slot, Turn};
+use nfs4_wire::{Status, Writer};
 
-use nfs4_state::{Begun, Caller, ClientId, Seqid, Slot};
-use nfs4_wire::{OpCode, Status};
-
-use super::Outcome;
-use crate::nfs4::compound::Compound;
+use super::{CompoundReply, Outcome};
 use crate::state::host::{CachedReply, ServerHost};
 
 /// What a request turned out to repeat.
@@ -19,7 +17,58 @@ pub(crate) enum Retry {
     Operation(CachedReply),
 }
 
-impl Compound<'_> {
+#[derive(Default)]
+pub(crate) struct Sequencing {
+    slot: Option<Slot<ServerHost>>,
+    /// Whether the reply is kept for a retry, by the slot or the duplicate-request cache.
+    cache_this: bool,
+    /// A 4.0 owner's turn, which ends with the running operation.
+    turn: Option<Turn<ServerHost>>,
+    retry: Option<Retry>,
+}
+
+impl Sequencing {
+    /// `cache_this` is set if the duplicate request cache keeps the reply.
+    pub(crate) fn new(cache_this: bool) -> Self {
+        Self {
+            cache_this,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn hold_slot(
+        &mut self,
+        slot: Slot<ServerHost>,
+        cache_this: bool,
+    ) -> &Slot<ServerHost> {
+        self.cache_this = cache_this;
+        self.slot.insert(slot)
+    }
+
+    pub(crate) fn note_retry(&mut self, retry: Retry) {
+        self.retry = Some(retry);
+    }
+
+    pub(crate) fn caches_reply(&self) -> bool {
+        self.cache_this
+    }
+
+    pub(crate) fn is_uncached_retry(&self) -> bool {
+        matches!(self.retry, Some(Retry::Uncached))
+    }
+
+    pub(crate) fn turn(&self) -> Option<&Turn<ServerHost>> {
+        self.turn.as_ref()
+    }
+
+    pub(crate) fn turn_mut(&mut self) -> Option<&mut Turn<ServerHost>> {
+        self.turn.as_mut()
+    }
+
+    pub(crate) fn try_slot(&self) -> Option<&Slot<ServerHost>> {
+        self.slot.as_ref()
+    }
+
     pub(crate) fn slot(&self) -> Outcome<&Slot<ServerHost>> {
         Ok(self.slot.as_ref().ok_or(Status::OP_NOT_IN_SESSION)?)
     }
@@ -45,19 +94,6 @@ impl Compound<'_> {
         }
     }
 
-    /// The running 4.0 operation's seqid, with a digest of its arguments, its file and its user.
-    pub(crate) fn seqid(&self, number: u32) -> Outcome<Seqid> {
-        let current = self.current()?;
-        let arguments = &self.operations.record()[self.operation_start..self.operations.position()];
-        let mut hasher = DefaultHasher::new();
-        (arguments, current.handle.as_bytes(), current.caller.uid()).hash(&mut hasher);
-        Ok(Seqid {
-            number,
-            digest: hasher.finish(),
-            xid: self.call.xid,
-        })
-    }
-
     /// Returns false for a retry, for which the operation has nothing left to do.
     #[must_use]
     pub(crate) fn hold_seqid(&mut self, begun: Begun<ServerHost>) -> bool {
@@ -72,30 +108,25 @@ impl Compound<'_> {
         matches!(self.retry, Some(Retry::Request(_)))
     }
 
-    /// Ends the operation whose result begins at `start`, and gives its final status.
-    pub(crate) fn finish_seqid_op(
+    /// Ends the operation whose result begins at `start`. `opened` is the file of a successful OPEN.
+    /// Gives the cached result that must take its place, if the operation was a retry.
+    pub(crate) fn finish_operation(
         &mut self,
-        opcode: OpCode,
-        status: Status,
+        reply: &mut Writer,
         start: usize,
-    ) -> Status {
+        status: Status,
+        opened: Option<&Handle>,
+    ) -> Option<CachedReply> {
         let is_transient = matches!(status, Status::DELAY | Status::GRACE);
         if let Some(turn) = self.turn.take_if(|_| is_transient) {
             turn.finish_without_reply();
         } else if let Some(turn) = self.turn.take() {
-            let end = self.reply.position();
-            let opened = self
-                .current
-                .as_ref()
-                .filter(|_| opcode == OpCode::OPEN && status.is_ok());
-            self.reply
-                .put_fixed(opened.map_or(&[], |file| file.handle.as_bytes()));
-            let handle_len = opened.map_or(0, |file| file.handle.as_bytes().len());
-            let bytes = self
-                .reply
-                .copy_from(start)
-                .slice(..end - start + handle_len);
-            self.reply.truncate(end);
+            let end = reply.position();
+            let handle = opened.map_or(&[][..], Handle::as_bytes);
+            let handle_len = handle.len();
+            reply.put_fixed(handle);
+            let bytes = reply.copy_from(start).slice(..end - start + handle_len);
+            reply.truncate(end);
             turn.finish(
                 status.0,
                 CachedReply {
@@ -109,43 +140,23 @@ impl Compound<'_> {
             .retry
             .take_if(|retry| matches!(retry, Retry::Operation(_)))
         {
-            Some(Retry::Operation(kept)) => self.replay_operation(opcode, &kept, start),
-            _ => status,
+            Some(Retry::Operation(kept)) => Some(kept),
+            _ => None,
         }
     }
 
-    fn replay_operation(&mut self, opcode: OpCode, kept: &CachedReply, start: usize) -> Status {
-        let (result, handle) = kept
-            .bytes
-            .split_at(kept.bytes.len() - usize::from(kept.handle_len));
-        self.reply.truncate(start);
-        let restored = if handle.is_empty() {
-            Ok(())
-        } else {
-            self.put_handle(handle)
-        };
-        match restored {
-            Ok(()) => {
-                self.reply.put_fixed(result);
-                kept.status
-            }
-            Err(failure) => self.put_failure(failure, opcode, start),
-        }
-    }
-
-    /// Ends the request whose count of results is at `count_at`, and gives its final status.
-    pub(crate) fn finish_slot(&mut self, status: Status, count_at: usize) -> Status {
+    /// Ends the request, and gives its final status.
+    pub(crate) fn finish_request(&mut self, reply: &mut CompoundReply, status: Status) -> Status {
         if let Some(slot) = self.slot.take() {
             slot.finish(self.cache_this.then(|| CachedReply {
                 status,
-                bytes: self.reply.copy_from(count_at),
+                bytes: reply.copy_results(),
                 handle_len: 0,
             }));
         }
         match self.retry.take() {
             Some(Retry::Request(kept)) => {
-                self.reply.truncate(count_at);
-                self.reply.append(&kept.bytes);
+                reply.replace_results(&kept.bytes);
                 kept.status
             }
             _ => status,

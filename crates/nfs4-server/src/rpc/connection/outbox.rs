@@ -20,8 +20,8 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
-use super::reply::Segment;
 use super::timeouts::Progress;
+use crate::rpc::reply::Segment;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 

@@ -4,8 +4,8 @@ use nfs4_export::policy::Peer;
 use nfs4_export::{ExportCaller, Exports, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
 
-use super::Outcome;
-use crate::nfs4::compound::Compound;
+use super::Sender;
+use crate::request::Outcome;
 
 pub(crate) struct SavedSender {
     peer: Peer,
@@ -20,16 +20,16 @@ struct ClaimedIds {
     groups: Box<[u32]>,
 }
 
-impl Compound<'_> {
-    pub(crate) fn saved_sender(&self) -> SavedSender {
+impl Sender<'_> {
+    pub(crate) fn save(&self) -> SavedSender {
         SavedSender {
-            peer: self.sender.peer.clone(),
+            peer: self.peer.clone(),
             claimed: self.claimed_credentials().map(|ids| ClaimedIds {
                 uid: ids.uid,
                 gid: ids.gid,
                 groups: ids.groups.into(),
             }),
-            generation: self.sender.generation,
+            generation: self.generation,
         }
     }
 }

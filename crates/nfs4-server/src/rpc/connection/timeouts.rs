@@ -10,7 +10,7 @@ const PROGRESS_BYTES: usize = 4096;
 const IDLE_PERIODS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Timeout {
+pub(crate) enum Timeout {
     #[error("it stopped in the middle of a request")]
     IncompleteRequest,
     #[error("it does not read its replies")]
@@ -63,15 +63,16 @@ pub(super) struct Snapshot {
 pub(super) async fn watch(
     period: Duration,
     lease: Duration,
-    (inbound, outbound): (&Progress, &Progress),
-    sample: impl Fn() -> Snapshot,
+    inbound: &Progress,
+    outbound: &Progress,
+    snapshot: impl Fn() -> Snapshot,
 ) -> Timeout {
     let mut idle_for = Duration::ZERO;
     inbound.caught_up();
     outbound.caught_up();
     loop {
         tokio::time::sleep(period).await;
-        let now = sample();
+        let now = snapshot();
         let (received, is_sending) = inbound.end_period(now.awaits_rest_of_record);
         let (sent, is_reading) = outbound.end_period(now.has_unsent_replies);
         let is_idle = received + sent == 0 && !now.has_requests;

@@ -8,7 +8,7 @@ use nfs4_export::policy::Transport;
 use parking_lot::Mutex;
 use rustls::{ServerConfig, ServerConnection};
 
-use super::connection::CloseReason;
+use super::CloseReason;
 
 pub(super) struct Tls {
     /// Held until what it has encrypted is queued, since records must leave in order.

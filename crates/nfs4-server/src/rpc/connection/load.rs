@@ -4,12 +4,11 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::AddressAccounts;
-use super::accounts::Account;
 use super::file_systems::FileSystemLoads;
 use crate::limits::ServerLimits;
+use crate::rpc::accounts::{Account, AddressAccounts};
 
-pub(crate) struct Load {
+pub(super) struct Load {
     max_requests: usize,
     max_bytes: usize,
     max_total_mib: usize,
@@ -22,7 +21,13 @@ pub(crate) struct Load {
     file_systems: FileSystemLoads,
     /// Whether a request has ever succeeded.
     has_succeeded: AtomicBool,
-    pub(super) account: Account,
+    account: Account,
+}
+
+/// One request's part of its connection's load.
+pub(crate) struct RequestLoad {
+    bytes: usize,
+    file_system: Option<usize>,
 }
 
 impl Load {
@@ -44,26 +49,41 @@ impl Load {
         self.requests.load(SeqCst)
     }
 
-    pub(super) fn start(&self, bytes: usize) {
-        self.requests.fetch_add(1, SeqCst);
-        self.request_bytes.fetch_add(bytes, SeqCst);
+    pub(super) fn account(&self) -> &Account {
+        &self.account
     }
 
-    pub(crate) fn discharge(&self, charged: Option<usize>, bytes: usize) {
-        if let Some(file_system) = charged {
-            self.file_systems.subtract(file_system, self.weight(bytes));
+    pub(super) fn start(&self, bytes: usize) -> RequestLoad {
+        self.requests.fetch_add(1, SeqCst);
+        self.request_bytes.fetch_add(bytes, SeqCst);
+        RequestLoad {
+            bytes,
+            file_system: None,
         }
     }
 
-    pub(super) fn end(&self, bytes: usize, charged: Option<usize>) {
-        self.discharge(charged, bytes);
-        self.request_bytes.fetch_sub(bytes, SeqCst);
+    fn discharge(&self, request: &mut RequestLoad) {
+        if let Some(file_system) = request.file_system.take() {
+            self.file_systems
+                .subtract(file_system, self.weight(request.bytes));
+        }
+    }
+
+    pub(super) fn end(&self, mut request: RequestLoad) {
+        self.discharge(&mut request);
+        self.request_bytes.fetch_sub(request.bytes, SeqCst);
         self.requests.fetch_sub(1, SeqCst);
     }
 
     /// Counts a request against a file system, unless that is one that the connection is stuck on.
-    pub(crate) fn charge(&self, file_system: usize, bytes: usize) -> bool {
-        (self.file_systems).add(file_system, self.weight(bytes), || self.heavy_weight())
+    pub(super) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
+        if request.file_system != Some(file_system) {
+            self.discharge(request);
+            let weight = self.weight(request.bytes);
+            let is_added = (self.file_systems).add(file_system, weight, || self.heavy_weight());
+            request.file_system = is_added.then_some(file_system);
+        }
+        request.file_system.is_some()
     }
 
     /// Small requests weigh as much as makes both limits come to the same.
@@ -122,7 +142,7 @@ impl Load {
         }
     }
 
-    pub(crate) fn note_success(&self) {
+    pub(super) fn note_success(&self) {
         if !self.has_succeeded() {
             self.has_succeeded.store(true, Relaxed);
         }

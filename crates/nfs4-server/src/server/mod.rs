@@ -1,4 +1,6 @@
-//! Starting and stopping.
+//! Starting and stopping. `parts.rs` makes the parts, and this file their threads.
+
+mod parts;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -12,12 +14,11 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::admin::Admin;
 use crate::config::Config;
-use crate::nfs4::effects;
-use crate::nfs4::service::Service;
 use crate::rpc::accept_connections;
 use crate::rpc::security::SecurityError;
 use crate::runtime::thread_limit;
 use crate::store::StoreError;
+use parts::Parts;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -65,7 +66,7 @@ struct Running {
     acceptor: tokio::task::JoinHandle<()>,
     stop_ticking: mpsc::Sender<()>,
     ticker: JoinHandle<()>,
-    service: Arc<Service>,
+    parts: Parts,
     record_writer: JoinHandle<()>,
 }
 
@@ -81,34 +82,34 @@ impl Server {
             .build()?;
         let background = config.background.clone();
         let (disturbances, disturbed) = tokio::sync::mpsc::unbounded_channel();
-        let (service, record_writer) =
-            match Service::new(config, runtime.handle().clone(), disturbances) {
-                Ok((service, writer)) => (Arc::new(service), writer),
+        let (parts, record_writer) =
+            match Parts::new(config, runtime.handle().clone(), disturbances) {
+                Ok(started) => started,
                 Err(error) => {
                     runtime.shutdown_background();
                     return Err(error);
                 }
             };
-        runtime.spawn(effects::run(
-            Arc::clone(&service),
-            disturbed,
-            background.clone(),
-        ));
+        runtime.spawn(Arc::clone(&parts.effects).run(disturbed));
         listener.set_nonblocking(true)?;
         let listener = {
             let _context = runtime.enter();
             tokio::net::TcpListener::from_std(listener)?
         };
-        let accepting = accept_connections(listener, Arc::clone(&service), background.clone());
+        let Parts { rpc, service, .. } = parts.clone();
+        let accepting = accept_connections(listener, rpc, service, background.clone());
         let acceptor = runtime.spawn(accepting);
 
         let (stop_ticking, stopped) = mpsc::channel();
-        let ticking = Arc::clone(&service);
+        let ticking = parts.clone();
         let ticker = thread::Builder::new().name("tick".into()).spawn(move || {
             nfs4_export::never_wait_on_this_thread();
             let task = background.add("tick", Importance::Essential);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                task.restartable_step(|| ticking.tick());
+                task.restartable_step(|| {
+                    ticking.service.tick();
+                    ticking.rpc.tick();
+                });
             }
         })?;
         let running = Running {
@@ -116,7 +117,7 @@ impl Server {
             acceptor,
             stop_ticking,
             ticker,
-            service,
+            parts,
             record_writer,
         };
         Ok(Self {
@@ -130,7 +131,8 @@ impl Server {
     }
 
     pub fn admin(&self) -> Admin {
-        Admin::new(Arc::clone(&self.running().service), self.address)
+        let Parts { rpc, service, .. } = self.running().parts.clone();
+        Admin::new(rpc, service, self.address)
     }
 
     /// Closes all connections. Clients send their unanswered requests again.
@@ -140,7 +142,7 @@ impl Server {
     /// It returns in bounded time, even if a disk hangs.
     pub fn shut_down(self) -> Result<(), StopError> {
         self.drain();
-        let exports = &self.running().service.exports;
+        let exports = &self.running().parts.service.backend().exports;
         let flushes = exports.flush_all();
         let stopper = BlockingPool::for_closures(exports.threads(), Some(c"stop"), 1);
         let (report, reports) = mpsc::channel();
@@ -166,14 +168,14 @@ impl Server {
     fn drain(&self) {
         let running = self.running();
         let deadline = Instant::now() + DRAIN_TIMEOUT;
-        let connections = &running.service.connections;
+        let rpc = &running.parts.rpc;
         running.acceptor.abort();
-        while !running.acceptor.is_finished() || connections.count() != 0 {
+        while !running.acceptor.is_finished() || rpc.connection_count() != 0 {
             if Instant::now() >= deadline {
-                let count = connections.count();
+                let count = rpc.connection_count();
                 return tracing::warn!("gave up on the requests of {count} connections");
             }
-            connections.drain();
+            rpc.drain();
             thread::sleep(DRAIN_POLL);
         }
     }
@@ -193,7 +195,7 @@ impl Drop for Server {
             }
             drop(running.stop_ticking);
             let _ = running.ticker.join();
-            effects::finish(&running.service);
+            running.parts.effects.finish();
             let _ = running.record_writer.join();
         }
     }

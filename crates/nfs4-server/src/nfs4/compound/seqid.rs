@@ -1,0 +1,59 @@
+//! The seqids that order a 4.0 owner's operations, and the replay of a retried one.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use nfs4_state::{Seqid, StateId};
+use nfs4_wire::{OpCode, Status};
+
+use super::Compound;
+use crate::request::Outcome;
+use crate::state::host::CachedReply;
+
+impl Compound<'_> {
+    /// In 4.0, waits for the turn of the stateid's owner. Returns false for a retry.
+    pub(crate) async fn begin_seqid_op(&mut self, stateid: StateId, seqid: u32) -> Outcome<bool> {
+        if self.minor() > 0 {
+            return Ok(true);
+        }
+        let seqid = self.seqid(seqid)?;
+        let begun = self.state.begin_stateid(stateid, seqid, self.now).await?;
+        Ok(self.sequencing.hold_seqid(begun))
+    }
+
+    /// The running 4.0 operation's seqid, with a digest of its arguments, its file and its user.
+    pub(crate) fn seqid(&self, number: u32) -> Outcome<Seqid> {
+        let current = self.current()?;
+        let arguments = self.operations.current_bytes();
+        let mut hasher = DefaultHasher::new();
+        (arguments, current.handle.as_bytes(), current.caller.uid()).hash(&mut hasher);
+        Ok(Seqid {
+            number,
+            digest: hasher.finish(),
+            xid: self.xid,
+        })
+    }
+
+    pub(super) fn replay_operation(
+        &mut self,
+        opcode: OpCode,
+        kept: &CachedReply,
+        start: usize,
+    ) -> Status {
+        let (result, handle) = kept
+            .bytes
+            .split_at(kept.bytes.len() - usize::from(kept.handle_len));
+        self.reply.truncate(start);
+        let restored = if handle.is_empty() {
+            Ok(())
+        } else {
+            self.put_handle(handle)
+        };
+        match restored {
+            Ok(()) => {
+                self.reply.put_fixed(result);
+                kept.status
+            }
+            Err(failure) => self.put_failure(failure, opcode, start),
+        }
+    }
+}

@@ -1,0 +1,371 @@
+//! One TCP connection, whose requests run concurrently.
+//!
+//! `reader` starts requests, any thread sends a reply through the `outbox`, and `load` bounds what
+//! is in progress. The outbox, the TLS session and the loads by file system each have a lock of
+//! their own. Start at [`Connection::serve`].
+
+mod file_systems;
+mod latch;
+mod load;
+mod outbox;
+pub(super) mod reader;
+mod timeouts;
+mod tls;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use event_listener::Event;
+use futures_lite::FutureExt;
+use nfs4_export::policy::Transport;
+use nfs4_wire::Segments;
+use nfs4_wire::record::RecordTooLarge;
+use rustix::net::Shutdown;
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::Notify;
+
+use super::accounts::{Account, AddressAccounts};
+use super::reply::Segment;
+use super::{PendingCalls, Reply};
+use crate::limits::ServerLimits;
+use crate::name_service::LookupQueue;
+use crate::runtime::clock;
+use crate::runtime::log_limit::limited;
+use crate::runtime::workers::{DeferredWork, Pool};
+use latch::Latch;
+use load::Load;
+use outbox::Outbox;
+use reader::RecordReader;
+use timeouts::{Progress, Snapshot, Timeout};
+use tls::Tls;
+
+pub(crate) use load::RequestLoad;
+
+/// A busy worker leaves its reply for a later write while less than this is unsent.
+const GATHERED_ON_WORKERS: usize = 16 << 10;
+
+pub(crate) struct Connection {
+    pub(crate) id: u64,
+    pub(crate) peer: SocketAddr,
+    calls: Arc<PendingCalls>,
+    /// Raised when the peer stops sending, or the connection closes.
+    hangup: Latch,
+    name_lookups: LookupQueue,
+    outbox: Outbox,
+    tls: OnceLock<Tls>,
+    load: Load,
+    inbound: Progress,
+    /// When bytes last arrived, in milliseconds.
+    last_read: AtomicU64,
+
+    /// Whether the reader waits for the rest of a record.
+    is_mid_record: AtomicBool,
+    /// Requests wait for this while too many replies are unsent.
+    replies_left: Event,
+    requests_paused: AtomicBool,
+    /// Unlike `hangup`, it is not raised while replies can still be sent.
+    closed: Latch,
+    /// The reader waits for `progress`.
+    reader_paused: AtomicBool,
+    is_draining: AtomicBool,
+    progress: Notify,
+    broken: Notify,
+}
+
+/// Why a connection cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CloseReason {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    TooLarge(#[from] RecordTooLarge),
+    #[error("it sent something that is not RPC")]
+    NotRpc,
+    #[error(transparent)]
+    TimedOut(Timeout),
+    #[error("TLS failed: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("it sent other calls along with its TLS probe")]
+    AroundProbe,
+    #[error("a call fell behind its Kerberos context's window, or could not be answered")]
+    Gss,
+}
+
+impl Connection {
+    /// `peer` is canonical.
+    pub(super) fn new(
+        id: u64,
+        peer: SocketAddr,
+        socket: Arc<OwnedWriteHalf>,
+        limits: &ServerLimits,
+        accounts: &AddressAccounts,
+    ) -> Self {
+        Self {
+            id,
+            peer,
+            calls: Arc::default(),
+            hangup: Latch::default(),
+            name_lookups: LookupQueue::default(),
+            outbox: Outbox::new(socket),
+            tls: OnceLock::new(),
+            load: Load::new(limits, accounts, peer.ip()),
+            inbound: Progress::default(),
+            last_read: AtomicU64::new(clock::now().as_millis()),
+            is_mid_record: AtomicBool::new(false),
+            replies_left: Event::new(),
+            requests_paused: AtomicBool::new(false),
+            closed: Latch::default(),
+            reader_paused: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
+            progress: Notify::new(),
+            broken: Notify::new(),
+        }
+    }
+
+    /// Runs until the connection must close. `dispatch` gets each record, and gives the number of
+    /// operations that it has started.
+    pub(super) async fn serve(
+        &self,
+        receiver: OwnedReadHalf,
+        sender: &TcpStream,
+        limits: &ServerLimits,
+        lease: Duration,
+        dispatch: impl FnMut(Bytes) -> Result<u32, CloseReason>,
+    ) {
+        let reader = RecordReader::new(self, receiver, limits.record_bytes(), lease, dispatch);
+        let snapshot = || Snapshot {
+            awaits_rest_of_record: self.is_mid_record.load(Relaxed),
+            has_unsent_replies: self.outbox.unsent_bytes() != 0,
+            has_requests: self.load.requests() != 0,
+            has_succeeded: self.load.has_succeeded(),
+        };
+        let (inbound, outbound) = (&self.inbound, &self.outbox.progress);
+        let timed_out = timeouts::watch(limits.stall(), lease, inbound, outbound, snapshot);
+        let outcome = tokio::select! {
+            outcome = reader.run() => outcome,
+            Err(error) = self.send_what_did_not_fit(sender) => Err(error.into()),
+            () = self.broken.notified() => Ok(()),
+            timeout = timed_out => Err(CloseReason::TimedOut(timeout)),
+        };
+        match outcome {
+            Ok(()) | Err(CloseReason::Io(_) | CloseReason::TimedOut(Timeout::Idle)) => {}
+            Err(cause) => limited!(warn, "closed the connection from {}: {cause}", self.peer),
+        }
+    }
+
+    /// Follows `serve`. Requests that are still running can send nothing afterwards.
+    pub(super) fn shut_down(&self, socket: &TcpStream) {
+        // This also ends the writes of a thread that is flushing the outbox.
+        let _ = rustix::net::shutdown(socket, Shutdown::Both);
+        self.hangup.raise();
+        self.closed.raise();
+        self.outbox.close();
+        self.load.update_total(0);
+    }
+
+    pub(crate) fn pending_calls(&self) -> &Arc<PendingCalls> {
+        &self.calls
+    }
+
+    pub(crate) fn name_lookups(&self) -> &LookupQueue {
+        &self.name_lookups
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.load.account()
+    }
+
+    /// Ends when the client stops sending, or the server stops.
+    pub(crate) async fn wait_for_hangup(&self) {
+        self.hangup.wait().await;
+    }
+
+    /// A connection on which no request ever succeeds is closed.
+    pub(crate) fn note_success(&self) {
+        self.load.note_success();
+    }
+
+    /// Counts a request against a file system. Gives false if that file system is taken to hang.
+    pub(crate) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
+        self.load.charge(request, file_system)
+    }
+
+    pub(super) fn transport(&self) -> Transport {
+        self.tls.get().map_or(Transport::Plain, Tls::transport)
+    }
+
+    pub(super) fn uses_tls(&self) -> bool {
+        self.tls.get().is_some()
+    }
+
+    /// Sends `reply` in the clear, and everything after it under TLS.
+    pub(super) fn start_tls(
+        &self,
+        config: Arc<rustls::ServerConfig>,
+        reply: Segments,
+    ) -> Result<(), CloseReason> {
+        // The reply to a running request would pass for one that was asked for under TLS.
+        if self.load.requests() != 0 {
+            return Err(CloseReason::AroundProbe);
+        }
+        let tls = Tls::new(config)?;
+        self.send(reply);
+        self.tls.get_or_init(|| tls);
+        Ok(())
+    }
+
+    /// Lets `work` queue bytes while it holds the session, and sends them once it has let go.
+    fn with_queue<T>(&self, work: impl FnOnce(&mut dyn FnMut(Bytes)) -> T) -> T {
+        let mut is_writer = false;
+        let outcome = work(&mut |bytes| is_writer |= self.outbox.push([Segment::Memory(bytes)]));
+        if is_writer {
+            self.flush_or_break();
+        }
+        outcome
+    }
+
+    /// Orders connections from the idlest to the busiest.
+    pub(super) fn activity(&self) -> (bool, u64) {
+        (self.load.requests() != 0, self.last_read.load(Relaxed))
+    }
+
+    /// Its client will send its unanswered requests again.
+    pub(super) fn close(&self) {
+        self.broken.notify_one();
+    }
+
+    /// From here on it is as if the peer had stopped sending.
+    pub(super) fn stop_reading(&self) {
+        self.is_draining.store(true, SeqCst);
+        // This wakes the reader, but the kernel goes on delivering what arrives.
+        self.outbox.shut_down_reading();
+    }
+
+    fn has_room(&self) -> bool {
+        self.load.has_room(self.outbox.unsent_bytes())
+    }
+
+    pub(crate) fn has_too_many_replies(&self) -> bool {
+        !self.load.has_room_for_replies(self.outbox.unsent_bytes())
+    }
+
+    /// A small request can have a large reply, so the requests that have been read wait too.
+    pub(crate) async fn wait_for_replies_to_leave(&self) {
+        self.load.log_any_shortage();
+        let room = async {
+            loop {
+                let left = self.replies_left.listen();
+                self.requests_paused.store(true, SeqCst);
+                if !self.has_too_many_replies() {
+                    return;
+                }
+                left.await;
+            }
+        };
+        room.or(self.closed.wait()).await;
+    }
+
+    fn note_progress(&self) {
+        self.load.update_total(self.outbox.unsent_bytes());
+        if self.reader_paused.load(SeqCst) {
+            self.progress.notify_one();
+        }
+    }
+
+    async fn send_what_did_not_fit(&self, socket: &TcpStream) -> io::Result<Infallible> {
+        loop {
+            self.outbox.drain_when_full(socket).await?;
+            self.note_replies_left();
+            self.note_progress();
+        }
+    }
+
+    fn note_replies_left(&self) {
+        if self.requests_paused.load(SeqCst) && self.requests_paused.swap(false, SeqCst) {
+            self.replies_left.notify(usize::MAX);
+        }
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let flushed = self.outbox.flush();
+        self.note_replies_left();
+        flushed
+    }
+
+    /// Sends a record from any thread, without waiting.
+    pub(crate) fn send(&self, record: impl Into<Reply>) {
+        if self.closed.is_raised() {
+            return;
+        }
+        let record = record.into();
+        match self.tls.get() {
+            // Nothing is spliced under TLS.
+            Some(tls) => {
+                if self
+                    .with_queue(|queue| tls.encrypt(&record.head, queue))
+                    .is_err()
+                {
+                    self.broken.notify_one();
+                }
+            }
+            None => {
+                if self.outbox.push(record.into_segments()) {
+                    self.flush_or_break();
+                }
+            }
+        }
+        self.note_progress();
+    }
+
+    fn flush_or_break(&self) {
+        if self.flush().is_err() {
+            self.broken.notify_one();
+        }
+    }
+
+    pub(super) fn request_started(&self, bytes: usize) -> RequestLoad {
+        self.load.start(bytes)
+    }
+
+    /// Without a reply the connection closes: a client would otherwise wait forever.
+    pub(super) fn request_ended(
+        self: &Arc<Self>,
+        request: RequestLoad,
+        reply: Option<Reply>,
+        busy_pool: Option<&Pool>,
+    ) {
+        match (reply, busy_pool) {
+            (Some(reply), Some(pool)) if self.can_gather(&reply) => {
+                if self.outbox.leave(reply.into_segments()) {
+                    pool.defer(Arc::<Self>::clone(self));
+                }
+            }
+            (Some(reply), _) => self.send(reply),
+            (None, _) => self.broken.notify_one(),
+        }
+        self.load.end(request);
+        self.note_progress();
+    }
+
+    fn can_gather(&self, reply: &Reply) -> bool {
+        self.outbox.unsent_bytes() + reply.len() < GATHERED_ON_WORKERS
+            && self.tls.get().is_none()
+            && !self.closed.is_raised()
+    }
+}
+
+impl DeferredWork for Connection {
+    fn run(&self) {
+        if self.outbox.try_become_writer() {
+            self.flush_or_break();
+            self.note_progress();
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The loop that reads a connection and starts its requests, and pauses while it has too many.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use rustix::net::sockopt;
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::time::timeout;
+
+use super::{CloseReason, Connection};
+use crate::rpc::inbox::Inbox;
+use crate::runtime::clock;
+use crate::runtime::log_limit::limited;
+
+/// How long a connection may be silent before the kernel checks that its peer still exists.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
+
+/// A connection that is not being read does not otherwise notice that its peer has left.
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A connection that is full for this long is taken to be stuck on a file system that hangs.
+const MAX_BLOCKED_TIME: Duration = Duration::from_secs(10);
+
+/// Replies that are ready at once go out in one write, up to this many bytes.
+const GATHERED_BYTES: usize = 256 << 10;
+
+/// After reading this much, a connection lets the runtime look at the others.
+const LONG_READ: usize = 32 << 10;
+
+/// And after starting this many operations, which take a millisecond or two. Each turn may move the
+/// connection to another core, so shorter ones cost a busy client a third of its speed.
+pub(crate) const OPERATIONS_PER_YIELD: u32 = 1024;
+
+const TLS_READ_BYTES: usize = 128 << 10;
+
+pub(super) struct RecordReader<'a, F> {
+    connection: &'a Connection,
+    inbox: Inbox,
+    socket: OwnedReadHalf,
+    lease: Duration,
+    /// Handles one record, and gives the number of operations that it has started.
+    dispatch: F,
+    /// Since the reader last yielded or waited.
+    operations_started: u32,
+}
+
+impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
+    pub(super) fn new(
+        connection: &'a Connection,
+        socket: OwnedReadHalf,
+        max_record: usize,
+        lease: Duration,
+        dispatch: F,
+    ) -> Self {
+        Self {
+            connection,
+            inbox: Inbox::new(max_record),
+            socket,
+            lease,
+            dispatch,
+            operations_started: 0,
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Result<(), CloseReason> {
+        let connection = self.connection;
+        let socket = self.socket.as_ref();
+        socket.set_nodelay(true)?;
+        sockopt::set_socket_keepalive(socket, true).map_err(io::Error::from)?;
+        sockopt::set_tcp_keepidle(socket, KEEPALIVE_AFTER).map_err(io::Error::from)?;
+
+        while !connection.is_draining.load(SeqCst)
+            && let received @ 1.. = self.next_bytes().await?
+        {
+            connection.inbound.moved(received);
+            connection
+                .last_read
+                .store(clock::now().as_millis(), Relaxed);
+            connection.is_mid_record.store(false, Relaxed);
+            while self.start_requests()? {
+                self.pause_until(|| connection.has_room()).await;
+                self.yield_to_others().await;
+            }
+            connection
+                .is_mid_record
+                .store(self.inbox.is_mid_record(), Relaxed);
+            if received >= LONG_READ {
+                self.yield_to_others().await;
+            }
+        }
+        // A peer that has only stopped sending still gets its replies, but can answer no call.
+        connection.calls.close();
+        connection.hangup.raise();
+        let in_flight = || connection.load.requests() + connection.outbox.unsent_bytes();
+        self.pause_until(|| in_flight() == 0).await;
+        if let Some(tls) = connection.tls.get() {
+            connection.with_queue(|queue| tls.close(queue))?;
+        }
+        Ok(())
+    }
+
+    /// A wait for the peer counts as a yield, so a connection that is not busy never has to yield.
+    async fn next_bytes(&mut self) -> Result<usize, CloseReason> {
+        let mut filling = pin!(fill(self.connection, &mut self.inbox, &mut self.socket));
+        poll_fn(|context| {
+            let filled = filling.as_mut().poll(context);
+            if filled.is_pending() {
+                self.operations_started = 0;
+            }
+            filled
+        })
+        .await
+    }
+
+    async fn yield_to_others(&mut self) {
+        self.operations_started = 0;
+        self.connection.account().yield_to_others().await;
+    }
+
+    /// Starts requests that have arrived whole. Returns true if it may have left some.
+    fn start_requests(&mut self) -> Result<bool, CloseReason> {
+        let connection = self.connection;
+        let gathers = connection.outbox.try_become_writer();
+        let mut start = || {
+            while connection.has_room() {
+                let Some(record) = self.inbox.next_record()? else {
+                    return Ok(false);
+                };
+                connection.inbound.caught_up();
+                let was_plain = connection.tls.get().is_none();
+                let operations = (self.dispatch)(record)?;
+                // Nothing that came in the clear may count as protected.
+                if was_plain && connection.tls.get().is_some() && self.inbox.is_mid_record() {
+                    return Err(CloseReason::AroundProbe);
+                }
+                self.operations_started =
+                    (self.operations_started).saturating_add(operations.saturating_add(1));
+                if connection.outbox.unsent_bytes() >= GATHERED_BYTES
+                    || self.operations_started >= OPERATIONS_PER_YIELD
+                {
+                    break;
+                }
+            }
+            Ok(true)
+        };
+        let outcome = start();
+        if gathers {
+            connection.flush()?;
+            connection
+                .load
+                .update_total(connection.outbox.unsent_bytes());
+        }
+        outcome
+    }
+
+    async fn pause_until(&mut self, condition: impl Fn() -> bool) {
+        let connection = self.connection;
+        if condition() {
+            return;
+        }
+        connection.load.log_any_shortage();
+        connection.reader_paused.store(true, SeqCst);
+        let longest_wait = MAX_BLOCKED_TIME.min(self.lease / 4);
+        let since = Instant::now();
+        while !condition() {
+            if timeout(HANGUP_CHECK_INTERVAL, connection.progress.notified())
+                .await
+                .is_err()
+            {
+                connection.hangup.check(self.socket.as_ref());
+                if !connection.has_room() {
+                    limited!(
+                        info,
+                        "not reading from {}: see the limits `requests`, `connection-buffer-mib` and `buffer-mib`",
+                        connection.peer
+                    );
+                }
+                if since.elapsed() >= longest_wait {
+                    connection.load.note_blocked();
+                }
+            }
+        }
+        connection.reader_paused.store(false, SeqCst);
+    }
+}
+
+/// Like [`Inbox::fill`], with or without TLS.
+async fn fill(
+    connection: &Connection,
+    inbox: &mut Inbox,
+    socket: &mut OwnedReadHalf,
+) -> Result<usize, CloseReason> {
+    let Some(tls) = connection.tls.get() else {
+        return Ok(inbox.fill(socket).await?);
+    };
+    loop {
+        socket.readable().await?;
+        let _permit = match tls.is_established() {
+            true => None,
+            false => Some(connection.account().tls_handshake_permit().await),
+        };
+        // The buffer is made only now, so that a quiet connection has none.
+        let mut received = BytesMut::with_capacity(TLS_READ_BYTES);
+        match socket.try_read_buf(&mut received) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+            read => read?,
+        };
+        let mut delivered = 0;
+        let deliver = |plain: &[u8]| {
+            delivered += plain.len();
+            inbox.push(plain);
+        };
+        let is_open = connection.with_queue(|queue| tls.decrypt(&received, deliver, queue))?;
+        if received.is_empty() || !is_open {
+            return Ok(delivered);
+        } else if delivered != 0 {
+            return Ok(received.len());
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}

@@ -1,0 +1,127 @@
+//! Opening the state directory and the exports, and making the server's parts from them.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use nfs4_export::{Exports, MayWait, Settings};
+use nfs4_state::FileKey;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::StartError;
+use crate::config::Config;
+use crate::nfs4::effects::Effects;
+use crate::nfs4::{Service, ServiceSettings, exports};
+use crate::rpc::RpcServer;
+use crate::rpc::security::Security;
+use crate::runtime::workers::{QueueFactory, Workers};
+use crate::runtime::{clock, random};
+use crate::state::backend::Backend;
+use crate::state::convert;
+use crate::state::host::State;
+use crate::store::{RecordWriter, Store};
+
+/// The fields are dropped in this order, and the service releases the state directory.
+#[derive(Clone)]
+pub(super) struct Parts {
+    pub(super) rpc: Arc<RpcServer>,
+    pub(super) effects: Arc<Effects>,
+    pub(super) service: Arc<Service>,
+}
+
+impl Parts {
+    /// Also gives the thread that writes the records. `disturbed` hears of the guarded files that
+    /// local programs want.
+    pub(super) fn new(
+        mut config: Config,
+        runtime: Handle,
+        disturbed: UnboundedSender<FileKey>,
+    ) -> Result<(Self, JoinHandle<()>), StartError> {
+        let security = Security::new(config.tls.take(), config.limits.contexts);
+        security.prepare(&config.exports)?;
+        let Store {
+            directory,
+            identity,
+            records: store,
+        } = Store::open(&config.state_dir, config.external_store.take())?;
+        let recorded = store.load()?;
+        let mut settings = Settings::new(identity.handle_key, directory.path());
+        settings.watermarks = config.watermarks;
+        settings.background = config.background.clone();
+        #[cfg(feature = "instruments")]
+        {
+            settings.hook = config.instruments.file_system.clone();
+        }
+        settings.on_lease_break = Some(Arc::new(move |file| {
+            let _ = disturbed.send(convert::file_key(file));
+        }));
+        settings.descriptor_limit = config.limits.descriptors;
+        let exports = Exports::new(settings)?;
+        #[expect(clippy::disallowed_methods, reason = "no request is being served yet")]
+        let may_wait = MayWait::here();
+        exports::load_at_start(&exports, &config.exports, may_wait)?;
+
+        let epoch = u32::from_be_bytes(random::bytes()?);
+        let mut state = nfs4_state::Config::new(epoch, random::bytes()?);
+        state.lease = config.lease;
+        config.limits.apply_to(&mut state);
+        if !config.delegations {
+            state.max_delegations = 0;
+        }
+        state.mirror_locks = config.local_locks;
+        state.defer_long_work = true;
+        state.early_grace = config.early_grace;
+
+        let (records, writer) = RecordWriter::start(store, recorded.lease, &config.background)?;
+        let previous = recorded.previous_run(config.lease);
+        if previous.clients.is_empty() {
+            records.set_lease(config.lease);
+        } else {
+            tracing::info!(
+                "in grace for up to {} s, while {} clients reclaim their state",
+                previous.lease.as_secs(),
+                previous.clients.len()
+            );
+            // After a second crash, clients may go by either lease.
+            records.set_lease(config.lease.max(previous.lease));
+        }
+        let threads = exports.threads();
+        let queues = QueueFactory {
+            #[cfg(feature = "instruments")]
+            replacement: config.instruments.job_queue,
+        };
+        let workers = Arc::new(Workers::new(
+            threads,
+            runtime,
+            config.limits.workers,
+            queues,
+        ));
+        let limits = config.limits.clone();
+        let rpc = RpcServer::new(
+            Arc::clone(&workers),
+            threads,
+            security,
+            limits,
+            config.lease,
+        );
+        let state = State::recover(state, previous, clock::now());
+        let settings = ServiceSettings {
+            limits: config.limits,
+            delegated_timestamps: config.delegated_timestamps,
+            manage_gids: config.manage_gids,
+            metrics: config.metrics,
+            domain: config.domain,
+            server_id: identity.server_id,
+            #[cfg(feature = "instruments")]
+            instruments: config.instruments,
+        };
+        let backend = Backend::new(workers, state, exports, directory);
+        let service = Service::new(Arc::new(backend), settings);
+        let parts = Self {
+            rpc: Arc::new(rpc),
+            effects: Arc::new(service.effects(records, config.background)),
+            service: Arc::new(service),
+        };
+        Ok((parts, writer))
+    }
+}
