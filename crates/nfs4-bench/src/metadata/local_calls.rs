@@ -29,51 +29,35 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
     // Threads that wait for the journal at once share its commits.
     let changing_threads = if syncs { plan.children as usize } else { cores };
     let mut round = Round::default();
-    let mut endless = |threads, sweep: &Sweep| {
-        time(
-            &owners(export, plan)?,
-            threads,
-            setup.length,
-            sweep,
-            &mut round,
-        )
+    let mut repeat =
+        |owners: Vec<Owner>, sweep: &Sweep| time(&owners, cores, setup.length, sweep, &mut round);
+    let once = |owners: Vec<Owner>, sweep: &Sweep, round: &mut Round| {
+        time(&owners, changing_threads, Duration::ZERO, sweep, round)
     };
     match row {
-        Row::OpenClose | Row::OneOwner => endless(cores, &open_and_close)?,
-        Row::Getattr => endless(cores, &stat)?,
-        Row::Readdir => endless(1, &list)?,
+        Row::OpenClose | Row::OneOwner => repeat(owners(export, plan)?, &open_and_close)?,
+        Row::Getattr => repeat(owners(export, plan)?, &stat)?,
+        Row::Readdir => repeat(owners(export, plan)?, &list)?,
         Row::Lock => {
             let mut owners = owners(export, plan)?;
             for owner in &mut owners {
                 let path = owner.local.path.join(&owner.local.files[0].name);
                 owner.opened = File::options().write(true).open(path)?;
             }
-            time(&owners, cores, setup.length, &lock_and_unlock, &mut round)?;
+            repeat(owners, &lock_and_unlock)?;
         }
         Row::OpentestAsync | Row::OpentestSync | Row::OpentestMutex => {
             let sweep = move |owner: &Owner| create(owner, plan.files, syncs);
+            let empty = Plan { files: 0, ..plan };
             while setup.wants_another_pass(&round) {
-                let owners = owners(export, Plan { files: 0, ..plan })?;
-                time(
-                    &owners,
-                    changing_threads,
-                    Duration::ZERO,
-                    &sweep,
-                    &mut round,
-                )?;
+                once(owners(export, empty)?, &sweep, &mut round)?;
                 directories::clear(export)?;
             }
         }
         Row::RemoveAsync | Row::RemoveSync => {
             let sweep = move |owner: &Owner| remove(owner, syncs);
             while setup.wants_another_pass(&round) {
-                time(
-                    &owners(export, plan)?,
-                    changing_threads,
-                    Duration::ZERO,
-                    &sweep,
-                    &mut round,
-                )?;
+                once(owners(export, plan)?, &sweep, &mut round)?;
             }
         }
     }
@@ -100,7 +84,7 @@ fn owners(export: &Path, plan: Plan) -> Result<Vec<Owner>> {
         .collect()
 }
 
-/// Sweeps every place once, and then again until `length` has passed.
+/// Sweeps each owner's files once, and then again until `length` has passed.
 fn time(
     owners: &[Owner],
     threads: usize,

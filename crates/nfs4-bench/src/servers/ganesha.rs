@@ -35,16 +35,8 @@ pub fn start(scratch: &Scratch) -> Result<RunningServer> {
     let (config, log) = (state.join("ganesha.conf"), state.join("ganesha.log"));
     fs::write(&config, configuration(scratch, address)?)?;
     let child = Command::new("unshare")
-        .args([
-            "--mount",
-            "sh",
-            "-c",
-            WITH_EMPTY_RUN,
-            "sh",
-            PROGRAM,
-            "-F",
-            "-f",
-        ])
+        .args(["--mount", "sh", "-c", WITH_EMPTY_RUN, "sh"])
+        .args([PROGRAM, "-F", "-f"])
         .arg(config)
         .arg("-L")
         .arg(&log)

@@ -142,10 +142,7 @@ pub fn start_with(
 
 /// If [`start`] ran this process, serves until the parent is gone, and returns true.
 pub fn serve_if_asked() -> Result<bool> {
-    if env::args_os()
-        .nth(1)
-        .is_none_or(|first| first != SERVE_FLAG)
-    {
+    if env::args_os().nth(1) != Some(SERVE_FLAG.into()) {
         return Ok(false);
     }
     let ServeArguments {

@@ -50,11 +50,11 @@ fn run() -> Result<()> {
                 Some(server) => Target::Server(resolve(&server)?, path),
                 None => Target::Nfs4d,
             };
-            alone(&selection.workloads, &target)
+            alone(&selection.workloads, &target)?
         }
         Command::Baselines(selection) => beside_baselines(&selection.workloads)?,
-        Command::Ganesha(selection) => beside_ganesha(&selection.workloads),
-        Command::All => beside_ganesha(&[])
+        Command::Ganesha(selection) => beside_ganesha(&selection.workloads)?,
+        Command::All => beside_ganesha(&[])?
             .into_iter()
             .chain(beside_baselines(&[])?)
             .collect(),

@@ -22,7 +22,7 @@ pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
             }
             Ok(())
         };
-        let pass = wire::run_observed(
+        let pass = wire::run(
             server.address(),
             minor,
             "/",

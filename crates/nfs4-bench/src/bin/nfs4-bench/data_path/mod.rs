@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nfs4_bench::baselines::Baseline;
 use nfs4_bench::data_path::meter::{Meter, Round};
 use nfs4_bench::data_path::{OpenFiles, WORKLOADS, WorkDirectory, Workload};
@@ -126,49 +126,35 @@ impl fmt::Display for Target {
     }
 }
 
-pub fn alone(named: &[&'static Workload], target: &Target) -> Vec<Comparison> {
-    let comparison = |workload| Comparison {
-        workload,
-        targets: vec![target.clone()],
+/// One comparison for each named workload or, if none is named, for each that `applies`.
+fn select(
+    named: &[&'static Workload],
+    applies: fn(&&Workload) -> bool,
+    targets: impl Fn(&Workload) -> Result<Vec<Target>>,
+) -> Result<Vec<Comparison>> {
+    let workloads = match named {
+        [] => WORKLOADS.iter().filter(applies).collect(),
+        named => named.to_vec(),
     };
-    or_all(named, |_| true)
-        .into_iter()
-        .map(comparison)
-        .collect()
+    let compare = |workload| targets(workload).map(|targets| Comparison { workload, targets });
+    workloads.into_iter().map(compare).collect()
 }
 
-fn or_all(named: &[&'static Workload], applies: fn(&&Workload) -> bool) -> Vec<&'static Workload> {
-    match named {
-        [] => WORKLOADS.iter().filter(applies).collect(),
-        named => named.into(),
-    }
+pub fn alone(named: &[&'static Workload], target: &Target) -> Result<Vec<Comparison>> {
+    select(named, |_| true, |_| Ok(vec![target.clone()]))
 }
 
 pub fn beside_baselines(named: &[&'static Workload]) -> Result<Vec<Comparison>> {
-    let comparison = |workload: &'static Workload| {
-        let baseline = workload
-            .baseline
-            .with_context(|| format!("{} has no baseline", workload.name))?;
-        Ok(Comparison {
-            workload,
-            targets: vec![Target::Nfs4d, Target::Baseline(baseline)],
-        })
+    let targets = |workload: &Workload| match workload.baseline {
+        Some(baseline) => Ok(vec![Target::Nfs4d, Target::Baseline(baseline)]),
+        None => bail!("{} has no baseline", workload.name),
     };
-    or_all(named, |workload| workload.baseline.is_some())
-        .into_iter()
-        .map(comparison)
-        .collect()
+    select(named, |workload| workload.baseline.is_some(), targets)
 }
 
-pub fn beside_ganesha(named: &[&'static Workload]) -> Vec<Comparison> {
-    let comparison = |workload| Comparison {
-        workload,
-        targets: vec![Target::Nfs4d, Target::Ganesha],
-    };
-    or_all(named, |workload| workload.beside_ganesha)
-        .into_iter()
-        .map(comparison)
-        .collect()
+pub fn beside_ganesha(named: &[&'static Workload]) -> Result<Vec<Comparison>> {
+    let targets = |_: &Workload| Ok(vec![Target::Nfs4d, Target::Ganesha]);
+    select(named, |workload| workload.beside_ganesha, targets)
 }
 
 pub async fn run_all(comparisons: &[Comparison], settings: &Settings) -> Result<()> {
