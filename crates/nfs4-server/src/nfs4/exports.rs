@@ -74,8 +74,11 @@ fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: M
         }
         let file = convert::export_key(key);
         // What fails now is left to the sweep.
-        let _ =
-            exports.release_descriptors(file, || descriptors::hold_of(state, key), may_wait.into());
+        let _ = exports.release_descriptors(
+            file,
+            || descriptors::needed_access(state, key),
+            may_wait.into(),
+        );
         if exports.close_writer(file, may_wait).is_err() {
             sweeper.close_writer_later(key);
         }

@@ -54,7 +54,7 @@ impl<'a> DiskAccess<'a> {
     }
 
     /// Whether the file's disk is expected back.
-    pub(crate) async fn is_away(&self, file: &CurrentFh) -> bool {
+    pub(crate) async fn is_unavailable(&self, file: &CurrentFh) -> bool {
         let resolve = |wait| self.exports.resolve(&file.handle, wait);
         file.node().is_none()
             && matches!(self.try_call(file, resolve).await, Err(Error::Unavailable))
@@ -131,7 +131,7 @@ impl<'a> DiskAccess<'a> {
     pub(crate) async fn release_descriptors(&self, state: &State, file: &Handle) {
         let key = convert::file_key(file.key());
         let release = |wait| {
-            let read_state = || descriptors::hold_of(state, key);
+            let read_state = || descriptors::needed_access(state, key);
             self.exports
                 .release_descriptors(convert::export_key(key), read_state, wait)
         };

@@ -99,7 +99,7 @@ impl Sequencing {
     pub(crate) fn hold_seqid(&mut self, begun: Begun<ServerHost>) -> bool {
         match begun {
             Begun::Turn(turn) => self.turn = Some(turn),
-            Begun::Replay(kept) => self.retry = Some(Retry::Operation(kept)),
+            Begun::Replay(cached) => self.retry = Some(Retry::Operation(cached)),
         }
         self.turn.is_some()
     }
@@ -140,7 +140,7 @@ impl Sequencing {
             .retry
             .take_if(|retry| matches!(retry, Retry::Operation(_)))
         {
-            Some(Retry::Operation(kept)) => Some(kept),
+            Some(Retry::Operation(cached)) => Some(cached),
             _ => None,
         }
     }
@@ -155,9 +155,9 @@ impl Sequencing {
             }));
         }
         match self.retry.take() {
-            Some(Retry::Request(kept)) => {
-                reply.replace_results(&kept.bytes);
-                kept.status
+            Some(Retry::Request(cached)) => {
+                reply.replace_results(&cached.bytes);
+                cached.status
             }
             _ => status,
         }

@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn the_search_for_the_idlest_goes_round() {
+    fn the_search_for_the_idlest_resumes_where_it_ended() {
         let mut shares = holding(&["10.0.0.1"; 2 * CANDIDATES]);
         let address = "10.0.0.1".parse().unwrap();
         let mut remove = || shares.remove_idlest(address, |&id| id).unwrap() as usize;

@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_is_cut_to_a_burst_and_then_a_trickle() {
+    fn a_burst_passes_and_then_one_line_every_few_seconds() {
         let limit = LogLimit::new();
         let admitted = |now| (0..100).filter(|_| limit.admits_at(now)).count();
         assert_eq!(admitted(0), 10);

@@ -81,16 +81,16 @@ impl Server {
             .enable_all()
             .build()?;
         let background = config.background.clone();
-        let (disturbances, disturbed) = tokio::sync::mpsc::unbounded_channel();
+        let (report_break, lease_breaks) = tokio::sync::mpsc::unbounded_channel();
         let (parts, record_writer) =
-            match Parts::new(config, runtime.handle().clone(), disturbances) {
+            match Parts::new(config, runtime.handle().clone(), report_break) {
                 Ok(started) => started,
                 Err(error) => {
                     runtime.shutdown_background();
                     return Err(error);
                 }
             };
-        runtime.spawn(Arc::clone(&parts.effects).run(disturbed));
+        runtime.spawn(Arc::clone(&parts.effects).run(lease_breaks));
         listener.set_nonblocking(true)?;
         let listener = {
             let _context = runtime.enter();

@@ -35,7 +35,7 @@ impl Parts {
     pub(super) fn new(
         mut config: Config,
         runtime: Handle,
-        disturbed: UnboundedSender<FileKey>,
+        report_break: UnboundedSender<FileKey>,
     ) -> Result<(Self, JoinHandle<()>), StartError> {
         let security = Security::new(config.tls.take(), config.limits.contexts);
         security.prepare(&config.exports)?;
@@ -53,7 +53,7 @@ impl Parts {
             settings.hook = config.instruments.file_system.clone();
         }
         settings.on_lease_break = Some(Arc::new(move |file| {
-            let _ = disturbed.send(convert::file_key(file));
+            let _ = report_break.send(convert::file_key(file));
         }));
         settings.descriptor_limit = config.limits.descriptors;
         let exports = Exports::new(settings)?;

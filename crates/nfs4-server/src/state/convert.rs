@@ -51,7 +51,7 @@ pub(crate) fn to_wire(nfs4_state::StateId { seqid, other }: nfs4_state::StateId)
     StateId { seqid, other }
 }
 
-pub(crate) fn hold_for(access: Modes) -> OpenAccess {
+pub(crate) fn open_access(access: Modes) -> OpenAccess {
     match access {
         Modes::NONE => OpenAccess::None,
         Modes::READ => OpenAccess::Read,

@@ -9,16 +9,16 @@ use super::pins::FilePins;
 
 /// What a file's state needs of its descriptors. Pins and a writer that its locks no longer need
 /// are let go.
-pub(crate) fn hold_of(state: &State, file: nfs4_state::FileKey) -> OpenAccess {
+pub(crate) fn needed_access(state: &State, file: nfs4_state::FileKey) -> OpenAccess {
     let Some(file) = state.file(file) else {
         return OpenAccess::None;
     };
-    FilePins::settle(&file);
-    let hold = convert::hold_for(file.access());
-    if hold != OpenAccess::Write {
+    FilePins::unpin_unused(&file);
+    let access = convert::open_access(file.access());
+    if access != OpenAccess::Write {
         stop_needing_writer(state, &file);
     }
-    hold
+    access
 }
 
 pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {

@@ -13,10 +13,10 @@ use nfs4_state::{ChannelHealth, ClientId, LockKind, Range};
 use nfs4_wire::Status;
 use parking_lot::Mutex;
 
-use super::away::AwayState;
 use super::convert;
 use super::inode_filter::FilterEntry;
 use super::pins::{FilePins, PinCharge};
+use super::unavailable::UnavailableFile;
 use crate::callbacks::BackChannel;
 
 thread_local! {
@@ -60,7 +60,7 @@ impl nfs4_state::Host for ServerHost {
     }
 
     fn is_away(file: &FileData) -> bool {
-        file.away.is_away()
+        file.unavailable.is_set()
     }
 
     fn may_wait() -> bool {
@@ -103,8 +103,8 @@ pub(crate) struct FileData {
     pub(crate) handle: OnceLock<Handle>,
     pub(crate) locks: LocalLocks,
     /// Tells when a local program wants a file in which a lapsed client holds locks.
-    courtesy_guard: Mutex<Option<FileLease>>,
-    pub(crate) away: AwayState,
+    courtesy_lease: Mutex<Option<FileLease>>,
+    pub(crate) unavailable: UnavailableFile,
     pub(crate) pins: FilePins,
 }
 
@@ -117,23 +117,23 @@ impl Drop for FileData {
 
 impl FileData {
     /// Gives the lease back if a local program has broken it already.
-    pub(crate) fn keep_courtesy_guard(&self, guard: FileLease) -> Result<(), FileLease> {
-        let mut kept = self.courtesy_guard.lock();
-        if guard.is_broken() {
-            return Err(guard);
+    pub(crate) fn keep_courtesy_lease(&self, lease: FileLease) -> Result<(), FileLease> {
+        let mut kept = self.courtesy_lease.lock();
+        if lease.is_broken() {
+            return Err(lease);
         }
-        *kept = Some(guard);
+        *kept = Some(lease);
         Ok(())
     }
 
-    pub(crate) fn take_courtesy_guard(&self) -> Option<FileLease> {
-        self.courtesy_guard.lock().take()
+    pub(crate) fn take_courtesy_lease(&self) -> Option<FileLease> {
+        self.courtesy_lease.lock().take()
     }
 
     /// Lets go of the file's disk, which ends the mirroring of its locks.
     pub(crate) fn unpin(&self) {
         self.pins.forget_removed();
-        drop(self.take_courtesy_guard());
+        drop(self.take_courtesy_lease());
         self.locks.detach();
     }
 }
@@ -142,7 +142,7 @@ impl FileData {
 pub(crate) struct DelegationData {
     /// Only a delegation that has been recalled can be without one: it was reclaimed, or its disk
     /// is away.
-    pub(crate) guard: ArcSwapOption<FileLease>,
+    pub(crate) lease: ArcSwapOption<FileLease>,
     /// Set for a write delegation.
     pub(crate) _mark: Option<FilterEntry>,
     pub(crate) _charge: PinCharge,

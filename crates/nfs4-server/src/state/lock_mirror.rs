@@ -36,15 +36,15 @@ impl LockMirror {
     }
 
     /// Holds up a local program's open until the locks of the clients that it has ended are gone.
-    pub(crate) fn unlock_before_dropping(self: &Arc<Self>, key: FileKey, guard: FileLease) {
+    pub(crate) fn unlock_before_dropping(self: &Arc<Self>, key: FileKey, lease: FileLease) {
         let mirror = Arc::clone(self);
         Task::start(Arc::clone(&self.backend), |task| async move {
             let backend = &task.owner;
-            let disk = guard.node().handle().file_system_index();
+            let disk = lease.node().handle().file_system_index();
             let may_wait = task.control().move_to(disk).await;
             backend.state.lockers_torn_down(key).await;
             mirror.update(key, may_wait).await;
-            drop(guard);
+            drop(lease);
         });
     }
 
@@ -53,19 +53,19 @@ impl LockMirror {
             return;
         };
         let file = guard.file();
-        if file.away.take_unmirrored()
+        if file.unavailable.take_unmirrored()
             && let Err(Error::Unavailable | Error::Delay | Error::Searching) =
                 restore(&self.backend, &guard, may_wait)
         {
             self.sweeper.reopen_when_back(key, &file);
         }
-        if file.locks.needs_writer() && convert::hold_for(file.access()) != OpenAccess::Write {
+        if file.locks.needs_writer() && convert::open_access(file.access()) != OpenAccess::Write {
             let held = guard.locked_ranges();
             (file.locks)
                 .stop_needing_writer(held.map(|(range, kind)| convert::locked_range(range, kind)));
         }
         drop(guard);
-        FilePins::settle(&file);
+        FilePins::unpin_unused(&file);
     }
 }
 

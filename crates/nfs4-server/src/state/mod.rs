@@ -1,6 +1,5 @@
 //! The server's side of the state manager.
 
-pub(crate) mod away;
 pub(crate) mod backend;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
@@ -10,3 +9,4 @@ pub(crate) mod lock_mirror;
 pub(crate) mod pins;
 pub(crate) mod removed_in_grace;
 pub(crate) mod sweeper;
+pub(crate) mod unavailable;

@@ -9,9 +9,9 @@ use nfs4_export::{BlockingPool, Error, MayWait};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::away::{refused_users, release_away_file, reopen};
 use super::backend::Backend;
 use super::host::{FileData, ServerHost};
+use super::unavailable::{refused_users, release_unavailable, reopen};
 use super::{convert, descriptors};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
@@ -65,7 +65,7 @@ impl DescriptorSweeper {
     }
 
     pub(crate) fn reopen_when_back(&self, key: FileKey, file: &FileData) {
-        file.away.set_away(true);
+        file.unavailable.set(true);
         self.to_reopen.push(key);
     }
 
@@ -76,20 +76,25 @@ impl DescriptorSweeper {
     /// Comes once a second. What may wait for an exported disk is left to workers.
     pub(crate) fn sweep(self: &Arc<Self>) {
         let Backend { state, exports, .. } = &*self.backend;
-        let away = exports.sweep(|key| descriptors::hold_of(state, convert::file_key(key)));
-        let away: Vec<_> = (away.into_iter())
+        let unavailable =
+            exports.sweep(|key| descriptors::needed_access(state, convert::file_key(key)));
+        let unavailable: Vec<_> = (unavailable.into_iter())
             .filter_map(|key| state.file(convert::file_key(key)))
             .collect();
         // No later sweep tells of those that have no pin, and the job may still be busy with their disk.
-        for file in away.iter().filter(|file| !file.away.is_away()) {
+        for file in unavailable.iter().filter(|file| !file.unavailable.is_set()) {
             self.reopen_when_back(file.key(), file);
         }
-        let away = away.into_iter().map(|file| (file, ()));
-        self.start_on_each_disk(SweepJob::Release, away, |sweeper, files, _| async move {
-            files
-                .iter()
-                .for_each(|(file, ())| release_away_file(&sweeper.backend, &sweeper, file));
-        });
+        let unavailable = unavailable.into_iter().map(|file| (file, ()));
+        self.start_on_each_disk(
+            SweepJob::Release,
+            unavailable,
+            |sweeper, files, _| async move {
+                files
+                    .iter()
+                    .for_each(|(file, ())| release_unavailable(&sweeper.backend, &sweeper, file));
+            },
+        );
 
         if exports.has_paths_to_follow() && !self.path_followers.has_queued_jobs() {
             let backend = Arc::clone(&self.backend);
@@ -173,7 +178,7 @@ impl DescriptorSweeper {
                 Err(Error::Unavailable | Error::Delay | Error::Searching) => {
                     self.reopen_when_back(file.key(), &file);
                 }
-                _ => file.away.set_away(false),
+                _ => file.unavailable.set(false),
             }
         }
         if !refused.is_empty() {

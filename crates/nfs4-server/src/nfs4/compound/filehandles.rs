@@ -124,7 +124,7 @@ impl Compound<'_> {
     }
 
     /// Whether an operation has opened the current file, and no state needs that descriptor.
-    pub(super) fn has_left_descriptor(&self, opcode: OpCode) -> bool {
+    pub(super) fn leaves_unused_descriptor(&self, opcode: OpCode) -> bool {
         let may_open = matches!(
             opcode,
             OpCode::READ

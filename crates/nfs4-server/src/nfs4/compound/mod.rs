@@ -168,7 +168,7 @@ impl<'a> Compound<'a> {
                 )
             }
         };
-        if self.has_left_descriptor(opcode) {
+        if self.leaves_unused_descriptor(opcode) {
             Box::pin(self.release_descriptors()).await;
         }
         let status = match outcome.and_then(|()| Ok(self.require_reply_space(0)?)) {

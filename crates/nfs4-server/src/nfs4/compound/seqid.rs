@@ -36,12 +36,12 @@ impl Compound<'_> {
     pub(super) fn replay_operation(
         &mut self,
         opcode: OpCode,
-        kept: &CachedReply,
+        cached: &CachedReply,
         start: usize,
     ) -> Status {
-        let (result, handle) = kept
+        let (result, handle) = cached
             .bytes
-            .split_at(kept.bytes.len() - usize::from(kept.handle_len));
+            .split_at(cached.bytes.len() - usize::from(cached.handle_len));
         self.reply.truncate(start);
         let restored = if handle.is_empty() {
             Ok(())
@@ -51,7 +51,7 @@ impl Compound<'_> {
         match restored {
             Ok(()) => {
                 self.reply.put_fixed(result);
-                kept.status
+                cached.status
             }
             Err(failure) => self.put_failure(failure, opcode, start),
         }

@@ -42,8 +42,8 @@ impl Offload {
 pub(super) struct Offloads(Box<[Mutex<Option<Arc<Offload>>>]>);
 
 impl Offloads {
-    pub(super) fn new(places: usize) -> Self {
-        Self((0..places).map(|_| Mutex::default()).collect())
+    pub(super) fn new(entries: usize) -> Self {
+        Self((0..entries).map(|_| Mutex::default()).collect())
     }
 
     /// Gives `None` if there is no room.
@@ -61,8 +61,8 @@ impl Offloads {
             writing: tokio::sync::Mutex::new(()),
             cancelled: AtomicBool::new(false),
         });
-        let mut places = self.0.iter().map(Mutex::lock);
-        *places.find(|place| place.is_none())? = Some(Arc::clone(&offload));
+        let mut entries = self.0.iter().map(Mutex::lock);
+        *entries.find(|entry| entry.is_none())? = Some(Arc::clone(&offload));
         // Counted afterwards, so that concurrent requests cannot all slip under the limit.
         if self.of(client).count() > self.0.len().div_ceil(CLIENT_DIVISOR) {
             self.forget(&offload);
@@ -76,14 +76,14 @@ impl Offloads {
     }
 
     pub(super) fn forget(&self, offload: &Arc<Offload>) {
-        for place in &self.0 {
-            place.lock().take_if(|held| Arc::ptr_eq(held, offload));
+        for entry in &self.0 {
+            entry.lock().take_if(|held| Arc::ptr_eq(held, offload));
         }
     }
 
     fn of(&self, client: ClientId) -> impl Iterator<Item = Arc<Offload>> {
         self.0
             .iter()
-            .filter_map(move |place| place.lock().clone().filter(|it| it.client == client))
+            .filter_map(move |entry| entry.lock().clone().filter(|it| it.client == client))
     }
 }

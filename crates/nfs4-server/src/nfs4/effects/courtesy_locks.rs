@@ -41,10 +41,10 @@ pub(super) fn watch_locks(
             Task::start(Arc::clone(&task.owner), move |task| async move {
                 let (backend, may_wait) = (&task.owner, task.control().move_to(disk).await);
                 for file in &files {
-                    if let Err(disturbed) = guard(backend, file, may_wait) {
+                    if let Err(broken) = take_lease(backend, file, may_wait) {
                         backend.state.expire(client, clock::now());
-                        if let Some(guard) = disturbed {
-                            mirror.unlock_before_dropping(file.key(), guard);
+                        if let Some(lease) = broken {
+                            mirror.unlock_before_dropping(file.key(), lease);
                         }
                         return;
                     }
@@ -55,10 +55,14 @@ pub(super) fn watch_locks(
 }
 
 /// The error is the guard that a local program has disturbed already, if one could be had.
-fn guard(backend: &Backend, file: &FileData, may_wait: MayWait) -> Result<(), Option<FileLease>> {
+fn take_lease(
+    backend: &Backend,
+    file: &FileData,
+    may_wait: MayWait,
+) -> Result<(), Option<FileLease>> {
     let exports = &backend.exports;
     let node = exports.resolve(file.handle.get().ok_or(None)?, may_wait.into());
-    let guard = node.and_then(|node| exports.take_lease(&node, Excludes::Everyone, may_wait));
-    let guard = guard.map_err(|_| None)?;
-    file.keep_courtesy_guard(guard).map_err(Some)
+    let lease = node.and_then(|node| exports.take_lease(&node, Excludes::Everyone, may_wait));
+    let lease = lease.map_err(|_| None)?;
+    file.keep_courtesy_lease(lease).map_err(Some)
 }

@@ -28,7 +28,7 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         let stateids: Vec<_> = recalled.iter().map(|it| it.stateid()).collect();
         let broken_at = recalled
             .into_iter()
-            .filter_map(|it| it.guard.load().as_ref()?.open_blocked_at())
+            .filter_map(|it| it.lease.load().as_ref()?.open_blocked_at())
             .min();
         let Some(break_time) = lease_break_time() else {
             return;

@@ -41,12 +41,12 @@ impl Effects {
     }
 
     /// A panic here is a failure: an effect that is lost could leave a client with a false promise.
-    pub(crate) async fn run(self: Arc<Self>, mut disturbed: UnboundedReceiver<FileKey>) {
+    pub(crate) async fn run(self: Arc<Self>, mut lease_breaks: UnboundedReceiver<FileKey>) {
         let task = self.background.add("effects", Importance::Essential);
         loop {
             tokio::select! {
                 effect = self.backend.state.next_effect() => task.step(|| self.apply( effect)),
-                Some(file) = disturbed.recv() => {
+                Some(file) = lease_breaks.recv() => {
                     task.step(|| self.recall_for_local_program(file));
                 }
             }
@@ -90,13 +90,13 @@ impl Effects {
         let backend = &self.backend;
 
         // Taken first: a client that lapses after the recall must not count on it.
-        let guard = backend
+        let lease = backend
             .state
             .file(file)
-            .and_then(|file| file.take_courtesy_guard());
+            .and_then(|file| file.take_courtesy_lease());
         backend.state.recall(file, clock::now());
-        if let Some(guard) = guard {
-            self.mirror.unlock_before_dropping(file, guard);
+        if let Some(lease) = lease {
+            self.mirror.unlock_before_dropping(file, lease);
         }
         let (backend, background) = (Arc::clone(backend), self.background.clone());
         tokio::spawn(async move {

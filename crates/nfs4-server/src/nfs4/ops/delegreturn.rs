@@ -13,13 +13,14 @@ impl Compound<'_> {
         let delegation = self.state.write_delegation(file);
         self.state
             .return_delegation(self.sequencing.try_slot(), stateid, file, self.now)?;
-        let guard = delegation.as_ref().and_then(|it| it.guard.load_full());
-        if let Some(guard) = guard.filter(|it| it.is_broken()) {
-            let node = guard.node();
+        let lease = delegation.as_ref().and_then(|it| it.lease.load_full());
+        if let Some(lease) = lease.filter(|it| it.is_broken()) {
+            let node = lease.node();
             let may_wait = self.disk.move_to(node.handle()).await;
             // What fails now is left to the sweep.
-            let _ = (self.exports)
-                .close_leased_writer(node, may_wait, || descriptors::hold_of(self.state, file));
+            let _ = (self.exports).close_leased_writer(node, may_wait, || {
+                descriptors::needed_access(self.state, file)
+            });
         }
         drop(delegation);
         self.release_descriptors().await;

@@ -39,7 +39,7 @@ impl Compound<'_> {
             nfs4_wire::Locker::Existing(_) => Locker::Existing(stateid),
         };
         let current = self.current()?;
-        let node = match args.reclaim && Box::pin(self.disk.is_away(current)).await {
+        let node = match args.reclaim && Box::pin(self.disk.is_unavailable(current)).await {
             true => None,
             false => Some(self.disk.node(current).await?),
         };

@@ -47,7 +47,7 @@ struct Listing<'l> {
     directory: &'l Node,
     may_wait: MayWait,
     /// Whether the connection's listings may fill the cores, so that others must be let in between.
-    is_crowded: bool,
+    must_yield: bool,
     wanted: Bitmap,
     asks_for_location: bool,
     file_system: FsAttributes,
@@ -76,7 +76,7 @@ impl Compound<'_> {
         let mut listing = Listing {
             directory: &directory,
             may_wait,
-            is_crowded: false,
+            must_yield: false,
             wanted,
             asks_for_location: attributes::asks_for_location(args.request, self.minor()),
             file_system,
@@ -86,8 +86,8 @@ impl Compound<'_> {
         let start = self.reply.position();
         let filled = loop {
             let mut page = std::mem::take(&mut *self.reply);
-            let fill = |is_crowded| {
-                listing.is_crowded = is_crowded;
+            let fill = |must_yield| {
+                listing.must_yield = must_yield;
                 self.fill_page(&mut page, end, args.cookie, &mut listing)
             };
             let file_system = directory.handle().file_system_index();
@@ -129,7 +129,7 @@ impl Compound<'_> {
             listing.may_wait,
             |entry| {
                 entries += 1;
-                if listing.is_crowded && entries % ENTRIES_BETWEEN_YIELDS == 0 {
+                if listing.must_yield && entries % ENTRIES_BETWEEN_YIELDS == 0 {
                     std::thread::yield_now();
                 }
                 let start = page.position();

@@ -157,7 +157,7 @@ impl<'a> Compound<'a> {
             None if openers.is_empty() => Ok(None),
             None => {
                 // It may have left the cache since it was opened.
-                file.raise_open_access(convert::hold_for(open.access()));
+                file.raise_open_access(convert::open_access(open.access()));
                 Err(openers)
             }
         }

@@ -27,8 +27,8 @@ impl Compound<'_> {
         };
         let result = match self.state.sequence(request, self.now)? {
             Sequenced::New(slot) => self.sequencing.hold_slot(slot, args.cache_this).result(),
-            Sequenced::Replay(kept) => {
-                self.sequencing.note_retry(Retry::Request(kept));
+            Sequenced::Replay(cached) => {
+                self.sequencing.note_retry(Retry::Request(cached));
                 return Ok(());
             }
             Sequenced::Uncached(result) => {

@@ -76,7 +76,7 @@ pub(crate) struct Connection {
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
     progress: Notify,
-    broken: Notify,
+    close_requested: Notify,
 }
 
 /// Why a connection cannot go on.
@@ -93,7 +93,7 @@ pub(super) enum CloseReason {
     #[error("TLS failed: {0}")]
     Tls(#[from] rustls::Error),
     #[error("it sent other calls along with its TLS probe")]
-    AroundProbe,
+    CallsAroundTlsProbe,
     #[error("a call fell behind its Kerberos context's window, or could not be answered")]
     Gss,
 }
@@ -125,7 +125,7 @@ impl Connection {
             reader_paused: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             progress: Notify::new(),
-            broken: Notify::new(),
+            close_requested: Notify::new(),
         }
     }
 
@@ -151,7 +151,7 @@ impl Connection {
         let outcome = tokio::select! {
             outcome = reader.run() => outcome,
             Err(error) = self.send_what_did_not_fit(sender) => Err(error.into()),
-            () = self.broken.notified() => Ok(()),
+            () = self.close_requested.notified() => Ok(()),
             timeout = timed_out => Err(CloseReason::TimedOut(timeout)),
         };
         match outcome {
@@ -213,7 +213,7 @@ impl Connection {
     ) -> Result<(), CloseReason> {
         // The reply to a running request would pass for one that was asked for under TLS.
         if self.load.requests() != 0 {
-            return Err(CloseReason::AroundProbe);
+            return Err(CloseReason::CallsAroundTlsProbe);
         }
         let tls = Tls::new(config)?;
         self.send(reply);
@@ -226,7 +226,7 @@ impl Connection {
         let mut is_writer = false;
         let outcome = work(&mut |bytes| is_writer |= self.outbox.push([Segment::Memory(bytes)]));
         if is_writer {
-            self.flush_or_break();
+            self.flush_or_close();
         }
         outcome
     }
@@ -238,7 +238,7 @@ impl Connection {
 
     /// Its client will send its unanswered requests again.
     pub(super) fn close(&self) {
-        self.broken.notify_one();
+        self.close_requested.notify_one();
     }
 
     /// From here on it is as if the peer had stopped sending.
@@ -312,21 +312,21 @@ impl Connection {
                     .with_queue(|queue| tls.encrypt(&record.head, queue))
                     .is_err()
                 {
-                    self.broken.notify_one();
+                    self.close_requested.notify_one();
                 }
             }
             None => {
                 if self.outbox.push(record.into_segments()) {
-                    self.flush_or_break();
+                    self.flush_or_close();
                 }
             }
         }
         self.note_progress();
     }
 
-    fn flush_or_break(&self) {
+    fn flush_or_close(&self) {
         if self.flush().is_err() {
-            self.broken.notify_one();
+            self.close_requested.notify_one();
         }
     }
 
@@ -348,7 +348,7 @@ impl Connection {
                 }
             }
             (Some(reply), _) => self.send(reply),
-            (None, _) => self.broken.notify_one(),
+            (None, _) => self.close_requested.notify_one(),
         }
         self.load.end(request);
         self.note_progress();
@@ -364,7 +364,7 @@ impl Connection {
 impl DeferredWork for Connection {
     fn run(&self) {
         if self.outbox.try_become_writer() {
-            self.flush_or_break();
+            self.flush_or_close();
             self.note_progress();
         }
     }

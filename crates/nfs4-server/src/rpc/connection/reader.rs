@@ -135,7 +135,7 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
                 let operations = (self.dispatch)(record)?;
                 // Nothing that came in the clear may count as protected.
                 if was_plain && connection.tls.get().is_some() && self.inbox.is_mid_record() {
-                    return Err(CloseReason::AroundProbe);
+                    return Err(CloseReason::CallsAroundTlsProbe);
                 }
                 self.operations_started =
                     (self.operations_started).saturating_add(operations.saturating_add(1));

@@ -97,14 +97,12 @@ impl Workers {
     }
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
-        let whole = self.find_or_add((key, QuotaHolder::Everyone), || {
+        let root = self.find_or_add((key, QuotaHolder::Everyone), || {
             let (limit, queue) = (self.threads_per_pool, self.queues.make(self.cores));
             let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
-            Quota::whole(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
+            Quota::root(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
         });
-        self.find_or_add((key, QuotaHolder::Address(address)), || {
-            Quota::within(whole)
-        })
+        self.find_or_add((key, QuotaHolder::Address(address)), || Quota::child(root))
     }
 
     fn find_or_add(
@@ -194,7 +192,7 @@ impl WorkerQuotas {
         if by_pool.len() >= MAX_UNUSED {
             by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
         }
-        let quota = Quota::within(self.workers.quota_of(key, self.address));
+        let quota = Quota::child(self.workers.quota_of(key, self.address));
         by_pool.push((key, Arc::clone(&quota)));
         quota
     }

@@ -53,11 +53,11 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    pub(super) fn whole(pool: Arc<Pool>, workers: usize, long_job_permits: usize) -> Arc<Self> {
+    pub(super) fn root(pool: Arc<Pool>, workers: usize, long_job_permits: usize) -> Arc<Self> {
         Self::new(pool, None, workers, long_job_permits)
     }
 
-    pub(super) fn within(parent: Arc<Self>) -> Arc<Self> {
+    pub(super) fn child(parent: Arc<Self>) -> Arc<Self> {
         let alone = (1..).find(|&jobs| !may_add(jobs, parent.capacity.saturating_sub(jobs)));
         let (pool, permits) = (Arc::clone(&parent.pool), parent.max_long_jobs);
         Self::new(pool, Some(parent), alone.unwrap_or(1), permits)

@@ -98,13 +98,13 @@ impl FilePins {
     }
 
     /// Ends the pins that no lock needs any more.
-    pub(crate) fn settle(file: &FileRef<ServerHost>) {
+    pub(crate) fn unpin_unused(file: &FileRef<ServerHost>) {
         let mut reasons = file.pins.0.lock();
         reasons.lockers.retain(|it| !it.is_idle());
         let is_unused = reasons.lockers.is_empty();
         drop(reasons);
         if is_unused {
-            let _guard = file.take_courtesy_guard();
+            let _lease = file.take_courtesy_lease();
             if file.locks.is_prepared(false) {
                 file.with_few_locked_ranges(|held| {
                     if held.next().is_none() {
@@ -188,7 +188,7 @@ impl Drop for LockAttempt {
             locker.may_linger &= locker.has_locks;
         };
         if self.file.pins.update(self.client, end) {
-            FilePins::settle(&self.file);
+            FilePins::unpin_unused(&self.file);
         }
     }
 }

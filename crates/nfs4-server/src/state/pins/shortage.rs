@@ -37,7 +37,7 @@ impl PinAccounts {
             // The search takes too long for a network thread.
             move_to_worker.await;
             let Some((client, count)) =
-                self.best_client_to_reclaim_from(state, |it| it.required + it.delegations)
+                self.largest_holder(state, |it| it.required + it.delegations)
             else {
                 return false;
             };
@@ -88,14 +88,14 @@ impl PinAccounts {
         let keys = std::iter::from_fn(|| self.unmirrored.pop());
         let files = keys.filter_map(|key| state.file(key));
         for file in files.take(exports.pins_left()) {
-            file.away.note_unmirrored();
+            file.unavailable.note_unmirrored();
             state.request_mirror_update(file.key());
         }
     }
 
     fn recall_delegations(&self, state: &State) {
         if is_due(&self.next_recall)
-            && let Some((client, _)) = self.best_client_to_reclaim_from(state, |it| it.delegations)
+            && let Some((client, _)) = self.largest_holder(state, |it| it.delegations)
         {
             postpone(&self.next_recall, RECALL_INTERVAL);
             state.recall_some(client, clock::now());
@@ -103,7 +103,7 @@ impl PinAccounts {
     }
 
     /// The lapsed client with the highest count, or else any with the highest, and that count.
-    fn best_client_to_reclaim_from(
+    fn largest_holder(
         &self,
         state: &State,
         count: fn(&ClientPins) -> usize,

@@ -16,13 +16,13 @@ use crate::store::contract::{self, client, holdings};
 use crate::store::record_file::{self, RecordFile};
 use crate::store::{RecordChange, RecordStore, Recorded, StateDirectory, StoreError};
 
-struct Home {
+struct TestDirectory {
     directory: StateDirectory,
     file: PathBuf,
     _temporary: TempDir,
 }
 
-impl Home {
+impl TestDirectory {
     fn new() -> Self {
         let temporary = tempfile::tempdir().unwrap();
         Self {
@@ -106,13 +106,13 @@ fn sample() -> ([RecordChange; 3], Recorded) {
 
 #[test]
 fn changes_apply_in_order_and_last() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     contract::changes_apply_in_order_and_last(|| home.open());
 }
 
 #[test]
 fn a_full_disk_fails_only_the_applies_that_meet_it() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     let allowed = Arc::new(Mutex::new(None::<usize>));
     let left = Arc::clone(&allowed);
     let store = home.open_watched(Arc::new(move || {
@@ -128,7 +128,7 @@ fn a_full_disk_fails_only_the_applies_that_meet_it() {
 
 #[test]
 fn format_1_has_these_bytes() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     let (changes, recorded) = sample();
     home.open().apply(&changes).unwrap();
     let literal: [(&[u8], &[u8]); 4] = [
@@ -146,7 +146,7 @@ fn format_1_has_these_bytes() {
 
 #[test]
 fn holdings_have_these_bytes_beside_unchanged_records() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     let old = (Holdings::LOCKS | Holdings::READ_DELEGATIONS).bits();
     let new = (Holdings::LOCKS | Holdings::WRITE_DELEGATIONS).bits();
     let store = home.open();
@@ -178,13 +178,13 @@ fn a_file_that_a_release_left_when_it_was_killed_opens() {
         holdings: [((false, b"old".into()), 5)].into(),
         ..sample().1
     };
-    let loaded = Home::new().load(include_bytes!("clients-1.redb"));
+    let loaded = TestDirectory::new().load(include_bytes!("clients-1.redb"));
     assert_eq!(loaded.unwrap(), expected);
 }
 
 #[test]
 fn missing_or_unknown_holdings_mean_anything() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     let store = home.open();
     store.apply(&sample().0).unwrap();
     for (bits, expected) in [
@@ -201,7 +201,7 @@ fn missing_or_unknown_holdings_mean_anything() {
 
 #[test]
 fn a_newer_format_is_told_from_damage() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     drop(home.open());
     let load_with = |key: &[u8], value: &[u8]| {
         let database = redb::Database::open(&home.file).unwrap();
@@ -217,7 +217,7 @@ fn a_newer_format_is_told_from_damage() {
 
 #[test]
 fn garbage_and_cut_files_are_refused() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     home.open().apply(&sample().0).unwrap();
     let sound = fs::read(&home.file).unwrap();
     let cuts = [0, 1, 9, 100, 320, 4096, 8192, sound.len() - 1].map(|length| &sound[..length]);
@@ -234,7 +234,7 @@ fn a_flipped_bit_is_refused_or_harmless() {
     const HEADER_BYTES: usize = 320;
     const FLAGS_AT: usize = 9;
     let full = std::env::var("NFS4D_TEST_FULL").is_ok_and(|value| value == "1");
-    let home = Home::new();
+    let home = TestDirectory::new();
     let (changes, recorded) = sample();
     let store = home.open();
     store.apply(&changes).unwrap();
@@ -261,7 +261,7 @@ fn a_flipped_bit_is_refused_or_harmless() {
 
 #[test]
 fn a_kill_at_any_step_leaves_the_old_records_or_the_new() {
-    let (home, restarted) = (Home::new(), Home::new());
+    let (home, restarted) = (TestDirectory::new(), TestDirectory::new());
     let images = Arc::new(Mutex::new(Vec::new()));
     let (taken, file) = (Arc::clone(&images), home.file.clone());
     let store = home.open_watched(Arc::new(move || {
@@ -282,7 +282,7 @@ fn a_kill_at_any_step_leaves_the_old_records_or_the_new() {
 
 #[test]
 fn a_crash_during_creation_leaves_only_a_draft() {
-    let home = Home::new();
+    let home = TestDirectory::new();
     fs::write(home.file.with_extension("new"), [0x5a; 5000]).unwrap();
     assert_eq!(home.open().load().unwrap(), Recorded::default());
 }

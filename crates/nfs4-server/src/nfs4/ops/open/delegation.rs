@@ -126,10 +126,11 @@ impl Compound<'_> {
             LockKind::Read => Excludes::Writers,
             LockKind::Write => Excludes::Everyone,
         };
-        let guarded = node.filter(|_| can_be_leased);
-        let guard = guarded.and_then(|node| self.exports.take_lease(node, excludes, may_wait).ok());
+        let leasable = node.filter(|_| can_be_leased);
+        let lease =
+            leasable.and_then(|node| self.exports.take_lease(node, excludes, may_wait).ok());
         let timestamps = self.delegates_timestamps(args);
-        if !is_reclaim && guard.as_ref().is_none_or(|guard| guard.is_broken()) {
+        if !is_reclaim && lease.as_ref().is_none_or(|lease| lease.is_broken()) {
             return Err(Withheld::Contention);
         }
         // The client will take the name for the file's until it hears otherwise.
@@ -149,7 +150,7 @@ impl Compound<'_> {
         }
         let (fileid, change) = file.map_or((handle.key().inode, 0), |it| (it.fileid, it.change));
         let delegated = DelegationData {
-            guard: guard.map(Arc::new).into(),
+            lease: lease.map(Arc::new).into(),
             _mark: is_write.then(|| self.service.write_delegated.mark(fileid)),
             _charge: self.service.pins.charge_delegation(client),
             change,

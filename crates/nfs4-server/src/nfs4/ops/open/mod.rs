@@ -15,9 +15,9 @@ use super::change_info;
 use crate::nfs4::attributes;
 use crate::nfs4::compound::Compound;
 use crate::request::Outcome;
-use crate::state::away::UncheckedOpen;
 use crate::state::convert;
 use crate::state::host::ServerHost;
+use crate::state::unavailable::UncheckedOpen;
 use delegation::WANT_FLAGS;
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
@@ -79,7 +79,7 @@ impl Compound<'_> {
         let mut admission = self.state.admit_open(owner, claim).await?;
         if claim == Claim::Reclaim
             && args.create.is_none()
-            && self.disk.is_away(self.current()?).await
+            && self.disk.is_unavailable(self.current()?).await
         {
             let reservation = self.reserve_without_file(&admission, share).await?;
             let delegation = self.delegate(&args, share, None, (&admission, &reservation));
@@ -208,11 +208,14 @@ impl Compound<'_> {
             .get_or_init(|| current.handle.clone());
         let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
         reservation.permitted_to(by);
-        reservation.file().away.note_unchecked(UncheckedOpen {
-            by,
-            caller: current.caller.clone(),
-            access: share.access,
-        });
+        reservation
+            .file()
+            .unavailable
+            .note_unchecked(UncheckedOpen {
+                by,
+                caller: current.caller.clone(),
+                access: share.access,
+            });
         self.service
             .sweeper
             .reopen_when_back(current.key(), reservation.file());
@@ -263,16 +266,16 @@ impl Compound<'_> {
             .file()
             .handle
             .get_or_init(|| node.handle().clone());
-        let hold = convert::hold_for(share.access);
-        node.raise_open_access(hold);
+        let access = convert::open_access(share.access);
+        node.raise_open_access(access);
         node.note_client(self.sequencing.state_client()?.0);
         // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
         check().await?;
         self.sender
-            .require_still_admitted(&current.handle, hold == OpenAccess::Write)?;
+            .require_still_admitted(&current.handle, access == OpenAccess::Write)?;
         self.disk
             .call(current, |wait| {
-                self.exports.open_descriptor(node, hold, wait)
+                self.exports.open_descriptor(node, access, wait)
             })
             .await?;
         reservation.permitted_to(self.opened_by(current.caller.uid(), node.handle()));

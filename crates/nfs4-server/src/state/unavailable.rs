@@ -15,8 +15,8 @@ use crate::runtime::clock;
 
 /// What a file's state waits for while its disk is away.
 #[derive(Default)]
-pub(crate) struct AwayState {
-    is_away: AtomicBool,
+pub(crate) struct UnavailableFile {
+    is_unavailable: AtomicBool,
     /// The disk is back or a pin is free, and its locks have yet to be mirrored.
     is_unmirrored: AtomicBool,
     unchecked: Mutex<Vec<UncheckedOpen>>,
@@ -34,13 +34,13 @@ impl UncheckedOpen {
     pub(crate) const NO_USER: u32 = u32::MAX;
 }
 
-impl AwayState {
-    pub(crate) fn is_away(&self) -> bool {
-        self.is_away.load(SeqCst)
+impl UnavailableFile {
+    pub(crate) fn is_set(&self) -> bool {
+        self.is_unavailable.load(SeqCst)
     }
 
-    pub(crate) fn set_away(&self, is_away: bool) {
-        self.is_away.store(is_away, SeqCst);
+    pub(crate) fn set(&self, is_unavailable: bool) {
+        self.is_unavailable.store(is_unavailable, SeqCst);
     }
 
     pub(crate) fn note_unmirrored(&self) {
@@ -60,7 +60,7 @@ impl AwayState {
     }
 }
 
-pub(crate) fn release_away_file(
+pub(crate) fn release_unavailable(
     backend: &Backend,
     sweeper: &DescriptorSweeper,
     file: &FileRef<ServerHost>,
@@ -70,7 +70,7 @@ pub(crate) fn release_away_file(
     // Nothing guards a delegation on a disk that is away.
     backend.state.recall(file.key(), clock::now());
     for delegation in backend.state.recalled_delegations(file.key()) {
-        delegation.guard.store(None);
+        delegation.lease.store(None);
     }
 }
 
@@ -81,7 +81,7 @@ pub(crate) fn refused_users(
     node: &Node,
     may_wait: MayWait,
 ) -> nfs4_export::Result<Vec<OpenedBy>> {
-    let unchecked = std::mem::take(&mut *file.away.unchecked.lock());
+    let unchecked = std::mem::take(&mut *file.unavailable.unchecked.lock());
     let (mut refused, mut permitted) = (Vec::new(), Vec::new());
     for open in &unchecked {
         let intent = OpenIntent {
@@ -92,7 +92,7 @@ pub(crate) fn refused_users(
         match (backend.exports).check_open(&open.caller, node, intent, may_wait.into()) {
             Ok(()) => permitted.push(open.by),
             Err(Error::Delay | Error::Io) => {
-                file.away.unchecked.lock().extend(unchecked);
+                file.unavailable.unchecked.lock().extend(unchecked);
                 return Err(Error::Delay);
             }
             Err(_) => refused.push(open.by),
@@ -109,14 +109,14 @@ pub(crate) fn reopen(
     node: &Node,
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
-    let hold = convert::hold_for(file.access());
-    node.raise_open_access(hold);
+    let access = convert::open_access(file.access());
+    node.raise_open_access(access);
     backend
         .exports
-        .open_descriptor(node, hold, may_wait.into())?;
+        .open_descriptor(node, access, may_wait.into())?;
     let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
     if backend.state.config().mirror_locks && has_locks != Some(false) {
-        file.away.note_unmirrored();
+        file.unavailable.note_unmirrored();
         backend.state.request_mirror_update(file.key());
     }
     Ok(())
