@@ -14,11 +14,9 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::CallbackError;
-use super::kerberos::Kerberos;
 use super::message::{self, BAD_REPLY, CallbackProgram};
-use crate::rpc::{Authenticated, Outbound, PendingReply};
-use crate::runtime::workers::BlockingCalls;
+use super::{CallbackError, Kerberos};
+use crate::rpc::{Outbound, PendingReply};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,11 +37,7 @@ pub(super) struct AddressChannel {
 }
 
 impl AddressChannel {
-    pub(super) fn new(
-        peer: IpAddr,
-        args: &SetClientIdArgs,
-        gss: Option<(&Authenticated, &BlockingCalls)>,
-    ) -> Self {
+    pub(super) fn new(peer: IpAddr, args: &SetClientIdArgs, kerberos: Option<Kerberos>) -> Self {
         let copy = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[..bytes.len().min(ADDRESS_BYTES)]);
         let (given, peer) = (&args.callback_address, peer.to_canonical());
         Self {
@@ -60,7 +54,7 @@ impl AddressChannel {
                 credential: Credential::sys(0, 0),
             },
             ident: args.callback_ident,
-            kerberos: gss.map(Kerberos::for_client),
+            kerberos,
             connection: Mutex::default(),
             up: AtomicBool::new(false),
             was_up: AtomicBool::new(false),

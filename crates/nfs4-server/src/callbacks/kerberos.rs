@@ -12,10 +12,10 @@ use super::CallbackError;
 use super::address::AddressChannel;
 use crate::rpc::Authenticated;
 use crate::runtime::escape::Escaped;
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::BlockingCalls;
 
-pub(super) struct Kerberos {
+pub(crate) struct Kerberos {
     server: String,
     client: String,
     service: Service,
@@ -24,7 +24,7 @@ pub(super) struct Kerberos {
 }
 
 impl Kerberos {
-    pub(super) fn for_client((gss, kdc_calls): (&Authenticated, &BlockingCalls)) -> Self {
+    pub(crate) fn for_client(gss: &Authenticated, kdc_calls: &BlockingCalls) -> Self {
         Self {
             server: gss.context.server_principal.clone(),
             client: gss.context.principal.clone(),

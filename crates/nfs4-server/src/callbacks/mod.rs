@@ -19,10 +19,11 @@ use nfs4_wire::{
 };
 use tokio::runtime::Handle;
 
-use crate::rpc::{Authenticated, Connection};
-use crate::runtime::workers::BlockingCalls;
+use crate::rpc::Connection;
 use address::AddressChannel;
 use session::SessionChannel;
+
+pub(crate) use kerberos::Kerberos;
 
 /// The way to one session's client, or to the client of one SETCLIENTID.
 ///
@@ -66,9 +67,9 @@ impl BackChannel {
     pub(crate) fn for_address(
         peer: IpAddr,
         args: &SetClientIdArgs,
-        gss: Option<(&Authenticated, &BlockingCalls)>,
+        kerberos: Option<Kerberos>,
     ) -> Arc<Self> {
-        let channel = AddressChannel::new(peer, args, gss);
+        let channel = AddressChannel::new(peer, args, kerberos);
         Arc::new(Self(Route::Address(Arc::new(channel))))
     }
 

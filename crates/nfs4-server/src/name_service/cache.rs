@@ -17,7 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::BlockingCalls;
 
 const FRESH_FOR_SECONDS: u64 = 60;

@@ -14,7 +14,7 @@ use super::Service;
 use super::compound::Compound;
 use crate::limits;
 use crate::rpc::{Call, Program, Reply};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 impl Program for Service {
     const NUMBER: u32 = NFS_PROGRAM;

@@ -9,7 +9,7 @@ use dashmap::DashMap;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 /// How many Kerberos contexts one address may have in the making.
 const MAX_CONTEXTS_IN_PROGRESS: usize = 4;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Connection;
 use super::fair_shares::{AddressCount, FairShares};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 #[derive(Default)]
 pub(super) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);

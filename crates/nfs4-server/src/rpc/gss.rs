@@ -17,7 +17,7 @@ use super::dispatch::Endpoint;
 use super::reply::header_only;
 use super::security::{Contexts, GssContext};
 use crate::runtime::escape::Escaped;
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::Task;
 
 /// Active Directory's tickets, with their lists of groups, stay below this.

@@ -11,7 +11,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::dispatch::Endpoint;
 use super::{Connection, Program, RpcServer};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::WorkerQuotas;
 
 /// Every client comes back at once after a restart. The kernel caps this at `somaxconn`.

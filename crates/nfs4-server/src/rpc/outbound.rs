@@ -20,7 +20,7 @@ use super::PendingCalls;
 use super::connection::CloseReason;
 use super::fair_shares::{AddressCount, FairShares};
 use super::inbox::Inbox;
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 /// A connection that has had nothing to send for this long is closed.
 const IDLE: Duration = Duration::from_secs(60);

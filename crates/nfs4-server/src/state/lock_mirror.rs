@@ -10,7 +10,7 @@ use super::convert;
 use super::host::ServerHost;
 use super::pins::FilePins;
 use super::sweeper::DescriptorSweeper;
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::Task;
 
 pub(crate) struct LockMirror {

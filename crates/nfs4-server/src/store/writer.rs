@@ -9,7 +9,7 @@ use nfs4_export::{BackgroundTask, BackgroundTasks, Importance};
 use nfs4_state::{ClientRecord, Holdings, PreviousRun, Principal, Receipt};
 
 use super::{RecordChange, RecordStore, Recorded, StoredClient};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 enum Command {
     Change(nfs4_state::RecordChange, Receipt),

@@ -8,7 +8,7 @@ use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;
 
 use crate::name_service::{IdKind, LookupQueue, NameService};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 const MAX_NAME_BYTES: usize = 255;
 const NOBODY: u32 = 65534;
@@ -19,7 +19,14 @@ pub(crate) struct IdMapper<'a> {
     domain: &'a str,
     by_name: bool,
     /// Those that encoding found no fresh answer for, and whether it found none at all.
-    wanted: Mutex<Vec<(IdKind, u32, bool)>>,
+    wanted: Mutex<Vec<WantedName>>,
+}
+
+struct WantedName {
+    kind: IdKind,
+    id: u32,
+    /// Whether there was not even a stale answer.
+    is_missing: bool,
 }
 
 impl<'a> IdMapper<'a> {
@@ -40,7 +47,12 @@ impl<'a> IdMapper<'a> {
         if self.by_name {
             let known = self.names.known_name(kind, id);
             if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
-                self.wanted.lock().push((kind, id, known.is_none()));
+                let is_missing = known.is_none();
+                self.wanted.lock().push(WantedName {
+                    kind,
+                    id,
+                    is_missing,
+                });
             }
             if let Some(name) = known.as_ref().and_then(|(name, _)| name.as_deref()) {
                 return out.put_opaque(format!("{name}@{}", self.domain).as_bytes());
@@ -52,10 +64,10 @@ impl<'a> IdMapper<'a> {
     /// Says whether anything that was encoded lacked its name.
     pub(crate) async fn fetch_missing_names(&self, queue: &LookupQueue) -> bool {
         let wanted = std::mem::take(&mut *self.wanted.lock());
-        for &(kind, id, _) in &wanted {
+        for &WantedName { kind, id, .. } in &wanted {
             self.names.name(kind, id, queue).await;
         }
-        wanted.iter().any(|&(.., was_missing)| was_missing)
+        wanted.iter().any(|it| it.is_missing)
     }
 
     pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Result<u32, Status> {

@@ -7,7 +7,7 @@ use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
 use crate::request::{CurrentFh, Outcome};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::state::convert;
 
 impl Compound<'_> {

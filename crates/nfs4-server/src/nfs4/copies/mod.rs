@@ -11,7 +11,7 @@ use std::sync::Arc;
 use nfs4_state::ClientId;
 use nfs4_wire::StateId;
 
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::state::backend::Backend;
 use offloads::Offloads;
 

@@ -13,7 +13,7 @@ use nfs4_wire::callback::{
 use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::state::backend::Backend;
 use crate::state::convert;
 use crate::state::host::ServerHost;

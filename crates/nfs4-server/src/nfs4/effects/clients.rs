@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nfs4_state::{ClientId, Shortage};
 
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 use crate::runtime::workers::Task;
 use crate::state::backend::Backend;
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use nfs4_state::FileKey;
 use tokio::time::timeout_at;
 
-use crate::runtime::clock;
-use crate::runtime::log_limit::limited;
+use crate::runtime::{clock, limited};
 use crate::state::backend::Backend;
 
 const SETTING: &str = "/proc/sys/fs/lease-break-time";

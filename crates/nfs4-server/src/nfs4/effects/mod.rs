@@ -11,8 +11,7 @@ use nfs4_export::{BackgroundTasks, Importance};
 use nfs4_state::{Effect, FileKey};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::runtime::clock;
-use crate::runtime::log_limit::limited;
+use crate::runtime::{clock, limited};
 use crate::state::backend::Backend;
 use crate::state::host::ServerHost;
 use crate::state::lock_mirror::LockMirror;
@@ -45,7 +44,7 @@ impl Effects {
         let task = self.background.add("effects", Importance::Essential);
         loop {
             tokio::select! {
-                effect = self.backend.state.next_effect() => task.step(|| self.apply( effect)),
+                effect = self.backend.state.next_effect() => task.step(|| self.apply(effect)),
                 Some(file) = lease_breaks.recv() => {
                     task.step(|| self.recall_for_local_program(file));
                 }

@@ -4,8 +4,7 @@ use nfs4_export::Rights;
 use nfs4_wire::flags::access;
 use nfs4_wire::{AccessArgs, AccessResult};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn access(&mut self, args: AccessArgs) -> Outcome {

@@ -4,8 +4,7 @@ use nfs4_export::{ExportCaller, Exports, FileType, Flush, MayWait, Node};
 use nfs4_state::Io;
 use nfs4_wire::{AllocateArgs, StateId, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 /// Unlike READ and WRITE, the changes that 4.2 added have one status for all other types.
@@ -18,14 +17,15 @@ pub(super) fn require_regular(node: &Node) -> Outcome {
 
 impl Compound<'_> {
     pub(crate) async fn allocate(&mut self, args: AllocateArgs) -> Outcome {
-        self.change_space(args.stateid, (args.offset, args.length), Exports::allocate)
+        self.change_space(args.stateid, args.offset, args.length, Exports::allocate)
             .await
     }
 
     pub(super) async fn change_space(
         &self,
         stateid: StateId,
-        (offset, length): (u64, u64),
+        offset: u64,
+        length: u64,
         change: fn(&Exports, &ExportCaller, &Node, u64, u64, MayWait) -> nfs4_export::Result<Flush>,
     ) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;

@@ -5,8 +5,7 @@ use nfs4_wire::{
     BindConnToSessionArgs, BindConnToSessionResult, BoundDirection, ChannelDirection, Status,
 };
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn bind_conn_to_session(&mut self, args: &BindConnToSessionArgs) -> Outcome {

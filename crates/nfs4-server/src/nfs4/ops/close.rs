@@ -3,8 +3,7 @@
 use nfs4_state::Error;
 use nfs4_wire::CloseArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn close(&mut self, args: CloseArgs) -> Outcome {

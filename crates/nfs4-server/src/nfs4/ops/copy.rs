@@ -9,10 +9,10 @@ use nfs4_wire::{
 };
 
 use super::allocate::require_regular;
+use super::{Compound, Outcome};
 use crate::callbacks::Referring;
-use crate::nfs4::compound::Compound;
 use crate::nfs4::copies::{CopyRequest, Offload, OffloadEnd, Transfer};
-use crate::request::{CurrentFh, Outcome};
+use crate::request::CurrentFh;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 
@@ -27,10 +27,23 @@ impl Compound<'_> {
         if !args.source_servers.is_empty() {
             return Err(Status::NOTSUPP.into());
         }
-        let from = (args.source_stateid, args.source_offset);
-        let to = (args.target_stateid, args.target_offset);
-        let (source, reading) = self.copy_end(self.handles.saved()?, from, Io::Read).await?;
-        let (target, writing) = self.copy_end(self.current()?, to, Io::Write).await?;
+
+        let (source, reading) = self
+            .copy_end(
+                self.handles.saved()?,
+                args.source_stateid,
+                args.source_offset,
+                Io::Read,
+            )
+            .await?;
+        let (target, writing) = self
+            .copy_end(
+                self.current()?,
+                args.target_stateid,
+                args.target_offset,
+                Io::Write,
+            )
+            .await?;
         if source.node.key() == target.node.key() {
             return Err(Status::INVAL.into());
         }
@@ -79,7 +92,8 @@ impl Compound<'_> {
     pub(super) async fn copy_end(
         &self,
         file: &CurrentFh,
-        (stateid, offset): (StateId, u64),
+        stateid: StateId,
+        offset: u64,
         io: Io,
     ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
         let node = self.disk.node(file).await?;

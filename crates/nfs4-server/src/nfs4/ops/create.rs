@@ -3,10 +3,8 @@
 use nfs4_export::{Device, MayWait, Name, NewAttributes, NewFile, Node};
 use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};
 
-use super::change_info;
+use super::{Compound, Outcome, change_info};
 use crate::nfs4::attributes;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
 
 impl Compound<'_> {
     /// A default ACL overrides the umask, as it does for local programs.

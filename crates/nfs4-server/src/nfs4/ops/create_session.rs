@@ -4,9 +4,8 @@ use nfs4_state::{ChannelAttrs, ClientId, ConnectionId, CreateSession};
 use nfs4_wire::flags::create_session::{CONN_BACK_CHAN, CONN_RDMA, PERSIST};
 use nfs4_wire::{CreateSessionArgs, CreateSessionResult, Status};
 
+use super::{Compound, Outcome};
 use crate::callbacks::BackChannel;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
 use crate::state::host::ClientChannel;
 
 impl Compound<'_> {

@@ -3,16 +3,11 @@
 use nfs4_export::Exports;
 use nfs4_wire::DeallocateArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn deallocate(&mut self, args: DeallocateArgs) -> Outcome {
-        self.change_space(
-            args.stateid,
-            (args.offset, args.length),
-            Exports::deallocate,
-        )
-        .await
+        self.change_space(args.stateid, args.offset, args.length, Exports::deallocate)
+            .await
     }
 }

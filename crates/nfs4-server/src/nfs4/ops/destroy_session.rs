@@ -3,8 +3,7 @@
 use nfs4_state::SessionId;
 use nfs4_wire::{DestroySessionArgs, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn destroy_session(&mut self, args: &DestroySessionArgs) -> Outcome {

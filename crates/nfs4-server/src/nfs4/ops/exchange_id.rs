@@ -8,8 +8,7 @@ use nfs4_wire::{
 };
 
 use super::setclientid::client_owner;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 /// What a client may set in `eia_flags`.
 const CLIENT_FLAGS: u32 =

@@ -6,9 +6,8 @@ use nfs4_export::acl::Ace;
 use nfs4_export::{Attributes, Node};
 use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, Status, attr};
 
+use super::{Compound, Outcome};
 use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
 
 /// All that has to be fetched to answer for one file.
 pub(super) struct FetchedAttributes {

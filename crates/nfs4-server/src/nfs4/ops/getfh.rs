@@ -1,7 +1,6 @@
 //! GETFH (RFC 8881 section 18.8).
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn getfh(&mut self) -> Outcome {

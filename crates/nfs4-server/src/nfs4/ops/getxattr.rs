@@ -2,8 +2,7 @@
 
 use nfs4_wire::{GetXattrArgs, GetXattrResult};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn getxattr(&mut self, args: GetXattrArgs) -> Outcome {

@@ -4,8 +4,7 @@ use nfs4_export::Advice;
 use nfs4_state::Io;
 use nfs4_wire::{Bitmap, IoAdviseArgs, IoHint, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 impl Compound<'_> {

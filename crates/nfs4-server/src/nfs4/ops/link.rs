@@ -3,9 +3,7 @@
 use nfs4_export::Name;
 use nfs4_wire::LinkArgs;
 
-use super::change_info;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome, change_info};
 
 impl Compound<'_> {
     pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {

@@ -2,8 +2,7 @@
 
 use nfs4_wire::{ListXattrsArgs, ListXattrsResult, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 /// A cookie, a count of names and the end flag.
 const EMPTY_LISTING_BYTES: usize = 16;

@@ -8,9 +8,9 @@ use nfs4_state::{
 };
 use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::{Failure, Outcome};
-use crate::runtime::log_limit::limited;
+use super::{Compound, Outcome};
+use crate::request::Failure;
+use crate::runtime::limited;
 use crate::state::host;
 use crate::state::pins::LockAttempt;
 
@@ -92,7 +92,7 @@ impl Compound<'_> {
                             .is_none()
                     {
                         let conflict = denied.conflict;
-                        return Err(denial((conflict.range, conflict.kind), conflict.owner));
+                        return Err(denial(conflict.range, conflict.kind, conflict.owner));
                     }
                 }
                 Err(Error::Delay) if may_wait.is_none() => {
@@ -195,7 +195,7 @@ pub(super) fn lock_owner(owner: &StateOwner) -> LockOwner {
 }
 
 /// A local program has no owner to name.
-pub(super) fn denial((range, kind): (Range, LockKind), owner: Option<LockOwner>) -> Failure {
+pub(super) fn denial(range: Range, kind: LockKind, owner: Option<LockOwner>) -> Failure {
     let denied = LockDenied {
         offset: range.first(),
         length: range.length(),

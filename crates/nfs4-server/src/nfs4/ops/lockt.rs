@@ -5,8 +5,7 @@ use nfs4_state::Range;
 use nfs4_wire::LockTArgs;
 
 use super::lock::{denial, kind, lock_owner};
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 impl Compound<'_> {
@@ -32,7 +31,7 @@ impl Compound<'_> {
             )
         };
         if let Some(conflict) = self.retry_deadline().retry_on_delay(key, test).await? {
-            return Err(denial((conflict.range, conflict.kind), conflict.owner));
+            return Err(denial(conflict.range, conflict.kind, conflict.owner));
         }
         if !self.state.config().mirror_locks {
             return Ok(());
@@ -54,7 +53,10 @@ impl Compound<'_> {
             convert::locked_range(range, kind),
             may_wait,
         )? {
-            Some(local) => Err(denial(convert::range_and_kind(local), None)),
+            Some(local) => {
+                let (range, kind) = convert::range_and_kind(local);
+                Err(denial(range, kind, None))
+            }
             None => Ok(()),
         }
     }

@@ -3,8 +3,7 @@
 use nfs4_state::{Error, Range, StateId};
 use nfs4_wire::LockUArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::host;
 
 impl Compound<'_> {

@@ -3,8 +3,7 @@
 use nfs4_export::{Name, Node};
 use nfs4_wire::{LookupArgs, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     /// Finds an entry of the current directory.

@@ -2,8 +2,7 @@
 
 use nfs4_wire::OffloadCancelArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     /// Nothing more is written once this has answered.

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use nfs4_wire::{OffloadStatusArgs, StateId, Status};
 
-use crate::nfs4::compound::Compound;
+use super::{Compound, Outcome};
 use crate::nfs4::copies::Offload;
-use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) fn offload_status(&mut self, args: &OffloadStatusArgs) -> Outcome {

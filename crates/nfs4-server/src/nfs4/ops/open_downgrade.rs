@@ -2,8 +2,7 @@
 
 use nfs4_wire::OpenDowngradeArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {

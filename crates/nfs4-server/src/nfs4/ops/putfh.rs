@@ -3,8 +3,7 @@
 use nfs4_export::FsPresence;
 use nfs4_wire::{OpCode, PutFhArgs, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn putfh(&mut self, args: PutFhArgs) -> Outcome {

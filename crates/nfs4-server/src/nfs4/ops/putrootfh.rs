@@ -3,8 +3,7 @@
 use nfs4_export::{Error, Wait};
 use nfs4_wire::Status;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn putrootfh(&mut self) -> Outcome {

@@ -4,8 +4,7 @@ use nfs4_export::{Data, Spliced};
 use nfs4_state::Io;
 use nfs4_wire::{ReadArgs, ReadResult, StateId};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 /// Below this size a copy costs less than the way to a worker and through a pipe.
@@ -18,8 +17,10 @@ pub(super) enum Contents {
 
 impl Compound<'_> {
     pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
-        let range = (args.offset, args.count);
-        match self.contents(args.stateid, range, 0).await? {
+        match self
+            .contents(args.stateid, args.offset, args.count, 0)
+            .await?
+        {
             Contents::Copied(data) => self.reply.put(&ReadResult {
                 eof: data.eof,
                 data: data.bytes,
@@ -36,7 +37,8 @@ impl Compound<'_> {
     pub(super) async fn contents(
         &self,
         stateid: StateId,
-        (offset, count): (u64, u32),
+        offset: u64,
+        count: u32,
         extra_bytes: usize,
     ) -> Outcome<Contents> {
         let current = self.current()?;

@@ -3,8 +3,7 @@
 use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
 
 use super::read::Contents;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 /// What this result has beyond that of a READ: a count of segments, a type and an offset.
 const SEGMENT_HEADER: usize = 16;
@@ -13,8 +12,10 @@ impl Compound<'_> {
     /// Answers with one segment, a hole if it is all zeros. Looking at the bytes costs no system
     /// call, and unlike asking the file system it cannot race with a WRITE.
     pub(crate) async fn read_plus(&mut self, args: ReadPlusArgs) -> Outcome {
-        let range = (args.offset, args.count);
-        let data = match self.contents(args.stateid, range, SEGMENT_HEADER).await? {
+        let data = match self
+            .contents(args.stateid, args.offset, args.count, SEGMENT_HEADER)
+            .await?
+        {
             Contents::Copied(data) => data,
             Contents::Spliced(spliced) => {
                 self.reply.put(&spliced.eof);

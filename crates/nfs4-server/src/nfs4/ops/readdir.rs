@@ -7,9 +7,9 @@ use nfs4_export::acl::Ace;
 use nfs4_export::{AbsentFs, Entry, Error, FileType, Handle, MayWait, Node};
 use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
 
+use super::{Compound, Outcome};
 use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
-use crate::nfs4::compound::Compound;
-use crate::request::{Failure, Outcome};
+use crate::request::Failure;
 use crate::state::convert;
 
 /// Cookies stay valid for as long as the directory exists, so there is nothing to verify.

@@ -1,7 +1,6 @@
 //! READLINK (RFC 8881 section 18.24).
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn readlink(&mut self) -> Outcome {

@@ -4,8 +4,7 @@ use nfs4_state::Error;
 use nfs4_wire::ReleaseLockOwnerArgs;
 
 use super::lock::lock_owner;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::host;
 
 impl Compound<'_> {

@@ -5,9 +5,7 @@ use nfs4_state::{Change, Changing, ClientId, FileKey, FileRef};
 use nfs4_wire::RemoveArgs;
 use smallvec::SmallVec;
 
-use super::change_info;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome, change_info};
 use crate::state::convert;
 use crate::state::host::ServerHost;
 use crate::state::pins::RemovedPin;

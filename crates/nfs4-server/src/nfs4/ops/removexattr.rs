@@ -2,9 +2,7 @@
 
 use nfs4_wire::RemoveXattrArgs;
 
-use super::change_info;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome, change_info};
 
 impl Compound<'_> {
     pub(crate) async fn removexattr(&mut self, args: RemoveXattrArgs) -> Outcome {

@@ -3,8 +3,7 @@
 use nfs4_state::ClientId;
 use nfs4_wire::{RenewArgs, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn renew(&mut self, args: &RenewArgs) -> Outcome {

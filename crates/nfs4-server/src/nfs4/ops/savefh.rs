@@ -1,7 +1,6 @@
 //! SAVEFH (RFC 8881 section 18.28).
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn savefh(&mut self) -> Outcome {

@@ -7,8 +7,7 @@ use nfs4_gss::{KERBEROS_OID, Service};
 use nfs4_wire::rpc::AuthFlavor;
 use nfs4_wire::{GssMechanism, SecInfoArgs, SecurityFlavor, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn secinfo(&mut self, args: SecInfoArgs) -> Outcome {

@@ -2,8 +2,7 @@
 
 use nfs4_wire::{SecInfoNoNameArgs, SecInfoStyle, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn secinfo_no_name(&mut self, args: SecInfoNoNameArgs) -> Outcome {

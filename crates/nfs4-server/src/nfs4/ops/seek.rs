@@ -4,8 +4,7 @@ use nfs4_export::Content;
 use nfs4_state::Io;
 use nfs4_wire::{ContentType, SeekArgs, SeekResult, Status};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 impl Compound<'_> {

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use nfs4_state::{Sequence, Sequenced, SessionId};
 use nfs4_wire::{SequenceArgs, SequenceResult};
 
-use crate::nfs4::compound::Compound;
-use crate::request::{Outcome, Retry};
+use super::{Compound, Outcome};
+use crate::request::Retry;
 
 /// This much tells one request from another, and spares reading a WRITE's payload.
 const DIGESTED_BYTES: usize = 512;

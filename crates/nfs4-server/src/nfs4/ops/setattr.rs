@@ -4,9 +4,9 @@ use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
 use nfs4_state::{Change, Changing, ClientId, Io, LockKind};
 use nfs4_wire::{Attributes, Bitmap, FailureDetail, SetAttrArgs, Status};
 
+use super::{Compound, Outcome};
 use crate::nfs4::attributes::{self, DELEGATED_TIMES, delegated_times};
-use crate::nfs4::compound::Compound;
-use crate::request::{Failure, Outcome};
+use crate::request::Failure;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 

@@ -3,9 +3,9 @@
 use nfs4_state::{ClientOwner, SetClientId, Verifier};
 use nfs4_wire::{FailureDetail, SetClientIdArgs, SetClientIdResult, Status};
 
-use crate::callbacks::BackChannel;
-use crate::nfs4::compound::Compound;
-use crate::request::{Failure, Outcome};
+use super::{Compound, Outcome};
+use crate::callbacks::{BackChannel, Kerberos};
+use crate::request::Failure;
 use crate::state::host::ClientChannel;
 
 /// Longer than any network identifier or universal address.
@@ -18,10 +18,11 @@ impl Compound<'_> {
             return Err(Status::INVAL.into());
         }
         let peer = self.connection.peer;
-        let gss = self.sender.gss().map(|it| (it, &self.service.kdc_calls));
+        let gss = self.sender.gss();
+        let kerberos = gss.map(|gss| Kerberos::for_client(gss, &self.service.kdc_calls));
         let channel = ClientChannel {
             peer,
-            calls: BackChannel::for_address(peer.ip(), args, gss),
+            calls: BackChannel::for_address(peer.ip(), args, kerberos),
         };
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
         match self.state.setclientid_from(

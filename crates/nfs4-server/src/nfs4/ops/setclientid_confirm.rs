@@ -3,8 +3,7 @@
 use nfs4_state::{ClientId, Verifier};
 use nfs4_wire::SetClientIdConfirmArgs;
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) fn setclientid_confirm(&mut self, args: &SetClientIdConfirmArgs) -> Outcome {

@@ -3,9 +3,7 @@
 use nfs4_export::XattrMode;
 use nfs4_wire::{SetXattrArgs, SetXattrOption, Status};
 
-use super::change_info;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome, change_info};
 
 impl Compound<'_> {
     pub(crate) async fn setxattr(&mut self, args: SetXattrArgs) -> Outcome {

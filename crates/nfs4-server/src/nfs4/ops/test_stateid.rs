@@ -2,8 +2,7 @@
 
 use nfs4_wire::{Status, TestStateIdArgs};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 impl Compound<'_> {

@@ -2,9 +2,8 @@
 
 use nfs4_wire::{Fattr, Status, VerifyArgs, Writer, attr};
 
+use super::{Compound, Outcome};
 use crate::nfs4::attributes;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
 
 impl Compound<'_> {
     pub(crate) async fn verify(&mut self, args: VerifyArgs) -> Outcome {

@@ -5,8 +5,7 @@ use nfs4_export::Node;
 use nfs4_state::Io;
 use nfs4_wire::{Stability, Status, WriteArgs, WriteResult};
 
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
+use super::{Compound, Outcome};
 use crate::state::convert;
 
 /// Copying this much takes several times as long as a metadata request.

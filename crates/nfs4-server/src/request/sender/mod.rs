@@ -13,7 +13,7 @@ use nfs4_wire::rpc::Credential;
 use super::Failure;
 use crate::name_service::{LookupQueue, NameService};
 use crate::rpc::{Authenticated, Protection};
-use crate::runtime::log_limit::limited;
+use crate::runtime::limited;
 
 pub(crate) use saved::SavedSender;
 

@@ -13,8 +13,7 @@ use tokio::time::timeout;
 
 use super::{CloseReason, Connection};
 use crate::rpc::inbox::Inbox;
-use crate::runtime::clock;
-use crate::runtime::log_limit::limited;
+use crate::runtime::{clock, limited};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);

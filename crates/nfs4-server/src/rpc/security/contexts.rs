@@ -17,8 +17,7 @@ use parking_lot::Mutex;
 
 use crate::name_service;
 use crate::runtime::escape::Escaped;
-use crate::runtime::log_limit::limited;
-use crate::runtime::{clock, random};
+use crate::runtime::{clock, limited, random};
 
 /// A client makes a new context when it finds one gone.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);

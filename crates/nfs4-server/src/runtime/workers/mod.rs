@@ -18,7 +18,7 @@ use dashmap::DashMap;
 use nfs4_export::{Exports, ThreadPool, Threads};
 use parking_lot::Mutex;
 
-use super::log_limit::limited;
+use super::limited;
 use queue::PerCoreQueues;
 use quota::Quota;
 

@@ -7,7 +7,7 @@ use nfs4_state::{ClientId, FileRef};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{PinAccounts, PinCharge};
+use super::{PinAccounts, PinCharge, PinKind};
 use crate::state::host::ServerHost;
 
 /// Its lock may be taken under the file's mutex in the state.
@@ -157,7 +157,7 @@ impl LockAttempt {
                     Some(node) => accounts
                         .pin(client, node)
                         .map(|(it, pin)| (it, Some(pin)))?,
-                    None => (accounts.charge(client, false).0, None),
+                    None => (accounts.charge(client, PinKind::Required).0, None),
                 };
                 let locker = Locker {
                     charge,

@@ -32,23 +32,29 @@ struct ClientPins {
     delegations: usize,
 }
 
+#[derive(Clone, Copy)]
+enum PinKind {
+    Required,
+    Delegation,
+}
+
 /// One file in a client's count.
 pub(crate) struct PinCharge {
     accounts: Arc<PinAccounts>,
     client: ClientId,
-    is_delegation: bool,
+    kind: PinKind,
 }
 
 impl PinAccounts {
     /// Also gives how many of that kind the client had.
-    fn charge(self: &Arc<Self>, client: ClientId, is_delegation: bool) -> (PinCharge, usize) {
+    fn charge(self: &Arc<Self>, client: ClientId, kind: PinKind) -> (PinCharge, usize) {
         let mut counts = self.by_client.entry(client).or_default();
-        let count = counts.of(is_delegation);
+        let count = counts.of(kind);
         *count += 1;
         let charge = PinCharge {
             accounts: Arc::clone(self),
             client,
-            is_delegation,
+            kind,
         };
         (charge, *count - 1)
     }
@@ -59,7 +65,7 @@ impl PinAccounts {
         client: ClientId,
         node: &Node,
     ) -> nfs4_export::Result<(PinCharge, Pin)> {
-        let (charge, held) = self.charge(client, false);
+        let (charge, held) = self.charge(client, PinKind::Required);
         Ok((charge, node.pin_for(PinUse::Required { held })?))
     }
 
@@ -68,15 +74,15 @@ impl PinAccounts {
     }
 
     pub(crate) fn charge_delegation(self: &Arc<Self>, client: ClientId) -> PinCharge {
-        self.charge(client, true).0
+        self.charge(client, PinKind::Delegation).0
     }
 }
 
 impl ClientPins {
-    fn of(&mut self, is_delegation: bool) -> &mut usize {
-        match is_delegation {
-            true => &mut self.delegations,
-            false => &mut self.required,
+    fn of(&mut self, kind: PinKind) -> &mut usize {
+        match kind {
+            PinKind::Delegation => &mut self.delegations,
+            PinKind::Required => &mut self.required,
         }
     }
 }
@@ -84,7 +90,7 @@ impl ClientPins {
 impl Drop for PinCharge {
     fn drop(&mut self) {
         if let Entry::Occupied(mut counts) = self.accounts.by_client.entry(self.client) {
-            *counts.get_mut().of(self.is_delegation) -= 1;
+            *counts.get_mut().of(self.kind) -= 1;
             if *counts.get() == ClientPins::default() {
                 counts.remove();
             }

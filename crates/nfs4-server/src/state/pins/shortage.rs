@@ -10,9 +10,8 @@ use nfs4_export::Exports;
 use nfs4_state::ClientId;
 
 use super::{ClientPins, PinAccounts};
-use crate::runtime::clock;
 use crate::runtime::escape::Escaped;
-use crate::runtime::log_limit::limited;
+use crate::runtime::{clock, limited};
 use crate::state::host::State;
 
 /// After no holder was found to have lapsed, for how long refused requests do not look again.
@@ -45,8 +44,7 @@ impl PinAccounts {
                 postpone(&self.next_expiry, EXPIRY_INTERVAL);
                 limited!(
                     warn,
-                    "refused a pin to {}: {} holds the most, {count}; raise the limit `descriptors`",
-                    peer,
+                    "refused a pin to {peer}: {} holds the most, {count}; raise the limit `descriptors`",
                     describe(state, client)
                 );
                 self.recall_delegations(state);

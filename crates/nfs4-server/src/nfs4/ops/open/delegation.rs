@@ -21,6 +21,12 @@ pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
     | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
     | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
 
+/// An OPEN whose share is reserved, and not yet committed.
+pub(super) struct ReservedOpen<'a, 's> {
+    pub(super) admission: &'a Admission<'s, ServerHost>,
+    pub(super) reservation: &'a Reservation<ServerHost>,
+}
+
 impl Compound<'_> {
     /// The last step of an OPEN that can no longer fail. A reclaim has no node while its disk is away.
     pub(super) async fn delegate(
@@ -28,14 +34,14 @@ impl Compound<'_> {
         args: &OpenArgs,
         share: Share,
         node: Option<&Node>,
-        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
+        open: ReservedOpen<'_, '_>,
     ) -> Delegation {
         let want = args.share_access & share_access::WANT_DELEG_MASK;
         let why_not = match (want, self.kind_to_offer(args, share, want)) {
             (share_access::WANT_NO_DELEG, _) => WhyNoDelegation::NotWanted,
             (share_access::WANT_CANCEL, _) => WhyNoDelegation::Cancelled,
             (_, None) => WhyNoDelegation::Resource(false),
-            (_, Some(kind)) => match self.grant(args, kind, node, (admission, reservation)).await {
+            (_, Some(kind)) => match self.grant(args, kind, node, open).await {
                 Ok(delegation) => return delegation,
                 Err(Withheld::Contention) => WhyNoDelegation::Contention(false),
                 Err(_) => WhyNoDelegation::Resource(false),
@@ -100,7 +106,7 @@ impl Compound<'_> {
         args: &OpenArgs,
         kind: LockKind,
         node: Option<&Node>,
-        (admission, reservation): (&Admission<'_, ServerHost>, &Reservation<ServerHost>),
+        open: ReservedOpen<'_, '_>,
     ) -> Result<Delegation, Withheld> {
         let is_reclaim = matches!(args.claim, OpenClaim::Previous(_));
         let can_be_leased = node.is_some_and(|node| self.exports.can_be_leased(node));
@@ -113,7 +119,7 @@ impl Compound<'_> {
         };
         let offer = self
             .state
-            .offer_delegation(admission, reservation, kind, handle)?;
+            .offer_delegation(open.admission, open.reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;

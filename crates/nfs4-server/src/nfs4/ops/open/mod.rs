@@ -11,14 +11,12 @@ use nfs4_wire::{
     Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, attr,
 };
 
-use super::change_info;
+use super::{Compound, Outcome, change_info};
 use crate::nfs4::attributes;
-use crate::nfs4::compound::Compound;
-use crate::request::Outcome;
 use crate::state::convert;
 use crate::state::host::ServerHost;
 use crate::state::unavailable::UncheckedOpen;
-use delegation::WANT_FLAGS;
+use delegation::{ReservedOpen, WANT_FLAGS};
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
 const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
@@ -82,8 +80,11 @@ impl Compound<'_> {
             && self.disk.is_unavailable(self.current()?).await
         {
             let reservation = self.reserve_without_file(&admission, share).await?;
-            let delegation = self.delegate(&args, share, None, (&admission, &reservation));
-            let delegation = delegation.await;
+            let open = ReservedOpen {
+                admission: &admission,
+                reservation: &reservation,
+            };
+            let delegation = self.delegate(&args, share, None, open).await;
             self.put_stateid(reservation.commit().stateid);
             self.put_open_result(&ChangeInfo::default(), 0, Bitmap::EMPTY, &delegation);
             return Ok(());
@@ -124,9 +125,11 @@ impl Compound<'_> {
                 return Err(failure);
             }
         };
-        let delegation = self
-            .delegate(&args, share, Some(&found.node), (&admission, &reservation))
-            .await;
+        let open = ReservedOpen {
+            admission: &admission,
+            reservation: &reservation,
+        };
+        let delegation = self.delegate(&args, share, Some(&found.node), open).await;
 
         let mut flags = 0;
         let wants_one_stateid = args.share_access & share_access::WANT_OPEN_XOR_DELEGATION != 0;
