@@ -8,9 +8,8 @@ use nfs4_state::{ClientId, ClientInfo, LockKind, Modes};
 
 use super::report::{Activity, Client, Lock, Open, Sample};
 use super::{Admin, paths, show_id};
-use crate::runtime::clock;
-use crate::runtime::escape::Escaped;
-use crate::state::host::ServerHost;
+use crate::runtime::{Escaped, clock};
+use crate::state::ServerHost;
 
 impl Admin {
     pub fn clients(&self) -> Vec<Client> {

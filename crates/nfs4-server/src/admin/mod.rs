@@ -20,10 +20,9 @@ use nfs4_state::ClientId;
 use crate::nfs4::Service;
 use crate::rpc::RpcServer;
 use crate::rpc::security::SecurityError;
-use crate::runtime::clock;
-use crate::runtime::escape::Escaped;
 use crate::runtime::workers::Task;
-use crate::state::backend::Backend;
+use crate::runtime::{Escaped, clock};
+use crate::state::Backend;
 use health::Checks;
 use report::{Client, ExportHealth, Summary};
 

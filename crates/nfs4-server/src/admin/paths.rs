@@ -9,8 +9,7 @@ use nfs4_state::{FileKey, FileRef};
 
 use super::show_path;
 use crate::runtime::workers::Task;
-use crate::state::backend::Backend;
-use crate::state::host::ServerHost;
+use crate::state::{Backend, ServerHost};
 
 /// How long to wait for the next path.
 const TIMEOUT: Duration = Duration::from_secs(3);

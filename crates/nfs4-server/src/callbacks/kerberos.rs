@@ -11,9 +11,8 @@ use tokio::sync::Mutex;
 use super::CallbackError;
 use super::address::AddressChannel;
 use crate::rpc::Authenticated;
-use crate::runtime::escape::Escaped;
-use crate::runtime::limited;
 use crate::runtime::workers::BlockingCalls;
+use crate::runtime::{Escaped, limited};
 
 pub(crate) struct Kerberos {
     server: String,

@@ -6,10 +6,7 @@ use nfs4_export::{Exports, MayWait, OpenAccess, ServedExport, SetupError};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 
 use crate::runtime::clock;
-use crate::state::backend::Backend;
-use crate::state::host::ServerHost;
-use crate::state::sweeper::DescriptorSweeper;
-use crate::state::{convert, descriptors};
+use crate::state::{Backend, DescriptorSweeper, ServerHost, convert, descriptors};
 
 /// Fails only if nothing of what was asked for can be served, or waited for.
 pub(crate) fn load_at_start(

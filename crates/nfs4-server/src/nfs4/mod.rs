@@ -22,12 +22,9 @@ use crate::metrics::Metrics;
 use crate::name_service::NameService;
 use crate::runtime::workers::BlockingCalls;
 use crate::runtime::{clock, memory};
-use crate::state::backend::Backend;
-use crate::state::inode_filter::InodeFilter;
-use crate::state::lock_mirror::LockMirror;
-use crate::state::pins::PinAccounts;
-use crate::state::removed_in_grace::RemovedInGrace;
-use crate::state::sweeper::DescriptorSweeper;
+use crate::state::{
+    Backend, DescriptorSweeper, InodeFilter, LockMirror, PinAccounts, RemovedInGrace,
+};
 use crate::store::RecordWriter;
 use copies::Copies;
 use effects::Effects;

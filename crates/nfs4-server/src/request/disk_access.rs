@@ -8,8 +8,7 @@ use nfs4_export::{Error, Exports, Handle, MayWait, Node, Wait};
 use super::{CurrentFh, Outcome};
 use crate::rpc::Connection;
 use crate::runtime::workers::TaskControl;
-use crate::state::host::State;
-use crate::state::{convert, descriptors};
+use crate::state::{State, convert, descriptors};
 
 /// After this a request is answered DELAY, and its retry takes the search further.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);

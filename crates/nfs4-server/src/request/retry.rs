@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_lite::FutureExt;
 use nfs4_state::FileKey;
 
-use crate::state::backend::Backend;
+use crate::state::Backend;
 
 const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
 /// For obstacles that give no signal, such as a record that is being removed.

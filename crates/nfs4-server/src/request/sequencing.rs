@@ -5,7 +5,7 @@ use nfs4_state::{Begun, Caller, ClientId, Slot, Turn};
 use nfs4_wire::{Status, Writer};
 
 use super::{CompoundReply, Outcome};
-use crate::state::host::{CachedReply, ServerHost};
+use crate::state::{CachedReply, ServerHost};
 
 /// What a request turned out to repeat.
 pub(crate) enum Retry {

@@ -16,9 +16,8 @@ use super::Program;
 use super::dispatch::Endpoint;
 use super::reply::header_only;
 use super::security::{Contexts, GssContext};
-use crate::runtime::escape::Escaped;
-use crate::runtime::limited;
 use crate::runtime::workers::Task;
+use crate::runtime::{Escaped, limited};
 
 /// Active Directory's tickets, with their lists of groups, stay below this.
 const MAX_TOKEN_BYTES: usize = 128 << 10;

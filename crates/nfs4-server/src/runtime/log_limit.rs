@@ -48,7 +48,6 @@ macro_rules! limited {
         }
     }};
 }
-pub(crate) use crate::limited;
 
 #[cfg(test)]
 mod tests {

@@ -8,3 +8,7 @@ pub(crate) mod process;
 pub(crate) mod random;
 pub(crate) mod thread_limit;
 pub(crate) mod workers;
+
+pub(crate) use escape::Escaped;
+
+pub(crate) use crate::limited;

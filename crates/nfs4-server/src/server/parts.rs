@@ -16,9 +16,7 @@ use crate::rpc::RpcServer;
 use crate::rpc::security::Security;
 use crate::runtime::workers::{QueueFactory, Workers};
 use crate::runtime::{clock, random};
-use crate::state::backend::Backend;
-use crate::state::convert;
-use crate::state::host::State;
+use crate::state::{Backend, State, convert};
 use crate::store::{RecordWriter, Store};
 
 /// The fields are dropped in this order, and the service releases the state directory.

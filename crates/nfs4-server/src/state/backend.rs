@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nfs4_export::Exports;
 
-use super::host::State;
+use super::State;
 use crate::runtime::workers::{TaskOwner, WorkerQuotas, Workers};
 use crate::store::StateDirectory;
 

@@ -4,7 +4,7 @@ use nfs4_export::{ExportCaller, Handle, LockedRange, OpenAccess};
 use nfs4_state::{IoPermit, LockKind, Modes, Range};
 use nfs4_wire::StateId;
 
-use super::host::ServerHost;
+use super::ServerHost;
 
 pub(crate) fn file_key(key: nfs4_export::InodeKey) -> nfs4_state::FileKey {
     nfs4_state::FileKey {

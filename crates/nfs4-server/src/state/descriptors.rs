@@ -3,9 +3,8 @@
 use nfs4_export::OpenAccess;
 use nfs4_state::FileRef;
 
-use super::convert;
-use super::host::{ServerHost, State};
 use super::pins::FilePins;
+use super::{ServerHost, State, convert};
 
 /// What a file's state needs of its descriptors. Pins and a writer that its locks no longer need
 /// are let go.

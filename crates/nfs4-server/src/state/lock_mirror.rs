@@ -5,11 +5,8 @@ use std::sync::Arc;
 use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
 use nfs4_state::{FileKey, LockKind, MirrorGuard};
 
-use super::backend::Backend;
-use super::convert;
-use super::host::ServerHost;
 use super::pins::FilePins;
-use super::sweeper::DescriptorSweeper;
+use super::{Backend, DescriptorSweeper, ServerHost, convert};
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
 

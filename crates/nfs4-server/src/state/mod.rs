@@ -1,12 +1,23 @@
 //! The server's side of the state manager.
 
-pub(crate) mod backend;
+mod backend;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
-pub(crate) mod host;
-pub(crate) mod inode_filter;
-pub(crate) mod lock_mirror;
-pub(crate) mod pins;
-pub(crate) mod removed_in_grace;
-pub(crate) mod sweeper;
-pub(crate) mod unavailable;
+mod host;
+mod inode_filter;
+mod lock_mirror;
+mod pins;
+mod removed_in_grace;
+mod sweeper;
+mod unavailable;
+
+pub(crate) use backend::Backend;
+pub(crate) use host::{
+    CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State, allow_waiting,
+};
+pub(crate) use inode_filter::InodeFilter;
+pub(crate) use lock_mirror::LockMirror;
+pub(crate) use pins::{LockAttempt, PinAccounts, RemovedPin};
+pub(crate) use removed_in_grace::RemovedInGrace;
+pub(crate) use sweeper::DescriptorSweeper;
+pub(crate) use unavailable::UncheckedOpen;

@@ -6,9 +6,7 @@
 use crossbeam_queue::SegQueue;
 use nfs4_export::Pin;
 
-use super::convert;
-use super::host::State;
-use super::pins::RemovedPin;
+use super::{RemovedPin, State, convert};
 
 #[derive(Default)]
 pub(crate) struct RemovedInGrace(SegQueue<Pin>);

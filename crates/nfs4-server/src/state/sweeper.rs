@@ -9,10 +9,8 @@ use nfs4_export::{BlockingPool, Error, MayWait};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::backend::Backend;
-use super::host::{FileData, ServerHost};
 use super::unavailable::{refused_users, release_unavailable, reopen};
-use super::{convert, descriptors};
+use super::{Backend, FileData, ServerHost, convert, descriptors};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
 

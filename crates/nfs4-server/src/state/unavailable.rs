@@ -7,10 +7,7 @@ use nfs4_export::{Error, ExportCaller, MayWait, Node, OpenIntent};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::backend::Backend;
-use super::convert;
-use super::host::ServerHost;
-use super::sweeper::DescriptorSweeper;
+use super::{Backend, DescriptorSweeper, ServerHost, convert};
 use crate::runtime::clock;
 
 /// What a file's state waits for while its disk is away.

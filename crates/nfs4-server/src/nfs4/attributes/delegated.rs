@@ -12,10 +12,7 @@ use nfs4_wire::{Attributes, Bitmap, Status, attr};
 use super::DELEGATED_TIMES;
 use crate::request::{Outcome, RetryDeadline};
 use crate::runtime::workers::TaskControl;
-use crate::state::backend::Backend;
-use crate::state::convert;
-use crate::state::host::ServerHost;
-use crate::state::inode_filter::InodeFilter;
+use crate::state::{Backend, InodeFilter, ServerHost, convert};
 
 const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
     attr::CHANGE,

@@ -6,8 +6,7 @@ use nfs4_wire::StateId;
 
 use super::Compound;
 use crate::request::{CurrentFh, Outcome, RetryDeadline};
-use crate::state::convert;
-use crate::state::host::ServerHost;
+use crate::state::{ServerHost, convert};
 
 impl Compound<'_> {
     pub(crate) async fn permit_io(

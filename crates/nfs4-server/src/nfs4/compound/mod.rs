@@ -24,10 +24,9 @@ use crate::request::{
     CompoundReply, DiskAccess, Failure, Filehandles, Operations, RetryDeadline, Sender, Sequencing,
 };
 use crate::rpc::{Call, Connection, Reply, RequestLoad};
-use crate::runtime::escape::Escaped;
 use crate::runtime::workers::TaskControl;
-use crate::runtime::{clock, limited};
-use crate::state::host::State;
+use crate::runtime::{Escaped, clock, limited};
+use crate::state::State;
 
 /// Clients' usual COMPOUNDs are shorter. A longer one does not keep a thread to itself.
 const OPERATIONS_PER_STEP: u32 = 32;

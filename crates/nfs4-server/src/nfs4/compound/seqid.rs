@@ -7,7 +7,7 @@ use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
 use crate::request::Outcome;
-use crate::state::host::CachedReply;
+use crate::state::CachedReply;
 
 impl Compound<'_> {
     /// In 4.0, waits for the turn of the stateid's owner. Returns false for a retry.

@@ -16,9 +16,7 @@ use crate::callbacks::{CallbackError, Referring};
 use crate::request::{Failure, Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
-use crate::state::backend::Backend;
-use crate::state::convert;
-use crate::state::host::{ClientChannel, ServerHost};
+use crate::state::{Backend, ClientChannel, ServerHost, convert};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);

@@ -12,7 +12,7 @@ use nfs4_state::ClientId;
 use nfs4_wire::StateId;
 
 use crate::runtime::limited;
-use crate::state::backend::Backend;
+use crate::state::Backend;
 use offloads::Offloads;
 
 pub(crate) use background::{CopyRequest, OffloadEnd};

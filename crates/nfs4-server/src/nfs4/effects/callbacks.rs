@@ -14,9 +14,7 @@ use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
 use crate::runtime::limited;
-use crate::state::backend::Backend;
-use crate::state::convert;
-use crate::state::host::ServerHost;
+use crate::state::{Backend, ServerHost, convert};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

@@ -7,7 +7,7 @@ use nfs4_state::{ClientId, Shortage};
 
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
-use crate::state::backend::Backend;
+use crate::state::Backend;
 
 /// This waits for no file system: what would is left to [`crate::state::lock_mirror`] and to the sweep.
 pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {

@@ -12,9 +12,7 @@ use nfs4_state::{ClientId, FileKey};
 
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
-use crate::state::backend::Backend;
-use crate::state::host::FileData;
-use crate::state::lock_mirror::LockMirror;
+use crate::state::{Backend, FileData, LockMirror};
 
 pub(super) fn watch_locks(
     backend: &Arc<Backend>,

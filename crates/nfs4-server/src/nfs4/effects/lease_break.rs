@@ -9,7 +9,7 @@ use nfs4_state::FileKey;
 use tokio::time::timeout_at;
 
 use crate::runtime::{clock, limited};
-use crate::state::backend::Backend;
+use crate::state::Backend;
 
 const SETTING: &str = "/proc/sys/fs/lease-break-time";
 const KERNEL_DEFAULT_SECONDS: i64 = 45;

@@ -12,9 +12,7 @@ use nfs4_state::{Effect, FileKey};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::runtime::{clock, limited};
-use crate::state::backend::Backend;
-use crate::state::host::ServerHost;
-use crate::state::lock_mirror::LockMirror;
+use crate::state::{Backend, LockMirror, ServerHost};
 use crate::store::RecordWriter;
 
 pub(crate) struct Effects {

@@ -13,8 +13,7 @@ use super::{Compound, Outcome};
 use crate::callbacks::Referring;
 use crate::nfs4::copies::{CopyRequest, Offload, OffloadEnd, Transfer};
 use crate::request::CurrentFh;
-use crate::state::convert;
-use crate::state::host::ServerHost;
+use crate::state::{ServerHost, convert};
 
 /// A shorter copy is over too soon to be worth a callback.
 const MIN_OFFLOAD_BYTES: u64 = 4 << 20;

@@ -6,7 +6,7 @@ use nfs4_wire::{CreateSessionArgs, CreateSessionResult, Status};
 
 use super::{Compound, Outcome};
 use crate::callbacks::BackChannel;
-use crate::state::host::ClientChannel;
+use crate::state::ClientChannel;
 
 impl Compound<'_> {
     pub(super) fn connection_id(&self) -> ConnectionId {

@@ -11,8 +11,7 @@ use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Statu
 use super::{Compound, Outcome};
 use crate::request::Failure;
 use crate::runtime::limited;
-use crate::state::host;
-use crate::state::pins::LockAttempt;
+use crate::state::{self, LockAttempt};
 
 impl Compound<'_> {
     pub(crate) async fn lock(&mut self, args: LockArgs) -> Outcome {
@@ -75,7 +74,7 @@ impl Compound<'_> {
             let lock = || self.state.lock(caller, locker, &request);
             let outcome = match may_wait {
                 None => lock().await,
-                Some(may_wait) => Box::pin(host::allow_waiting(may_wait, lock())).await,
+                Some(may_wait) => Box::pin(state::allow_waiting(may_wait, lock())).await,
             };
             match outcome {
                 Ok(Locked::Granted(stateid)) => break stateid,

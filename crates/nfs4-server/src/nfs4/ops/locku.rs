@@ -4,7 +4,7 @@ use nfs4_state::{Error, Range, StateId};
 use nfs4_wire::LockUArgs;
 
 use super::{Compound, Outcome};
-use crate::state::host;
+use crate::state;
 
 impl Compound<'_> {
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
@@ -30,7 +30,7 @@ impl Compound<'_> {
     ) -> Outcome<StateId> {
         let current = self.current()?;
         let may_wait = self.disk.move_to(&current.handle).await;
-        let stateid = host::allow_waiting(may_wait, release).await?;
+        let stateid = state::allow_waiting(may_wait, release).await?;
         self.service.mirror.update(current.key(), may_wait).await;
         Ok(stateid)
     }

@@ -59,6 +59,9 @@ mod test_stateid;
 mod verify;
 mod write;
 
+use super::compound::Compound;
+use crate::request::Outcome;
+
 /// The export locks a directory around each change, so its change info is always atomic.
 fn change_info(change: nfs4_export::ChangeInfo) -> nfs4_wire::ChangeInfo {
     nfs4_wire::ChangeInfo {

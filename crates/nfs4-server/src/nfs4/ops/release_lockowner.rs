@@ -5,7 +5,7 @@ use nfs4_wire::ReleaseLockOwnerArgs;
 
 use super::lock::lock_owner;
 use super::{Compound, Outcome};
-use crate::state::host;
+use crate::state;
 
 impl Compound<'_> {
     pub(crate) async fn release_lockowner(&mut self, args: ReleaseLockOwnerArgs) -> Outcome {
@@ -15,7 +15,7 @@ impl Compound<'_> {
             Err(Error::Delay) => {
                 let no_disk = self.exports.pseudo_root().file_system_index();
                 let may_wait = self.task.move_to(no_disk).await;
-                Ok(host::allow_waiting(may_wait, release()).await?)
+                Ok(state::allow_waiting(may_wait, release()).await?)
             }
             outcome => Ok(outcome?),
         }

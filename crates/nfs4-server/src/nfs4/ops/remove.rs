@@ -6,9 +6,7 @@ use nfs4_wire::RemoveArgs;
 use smallvec::SmallVec;
 
 use super::{Compound, Outcome, change_info};
-use crate::state::convert;
-use crate::state::host::ServerHost;
-use crate::state::pins::RemovedPin;
+use crate::state::{RemovedPin, ServerHost, convert};
 
 /// How many of a removed file's clients are tried for its pin.
 const MAX_OPENERS: usize = 8;

@@ -7,8 +7,7 @@ use nfs4_wire::{Attributes, Bitmap, FailureDetail, SetAttrArgs, Status};
 use super::{Compound, Outcome};
 use crate::nfs4::attributes::{self, DELEGATED_TIMES, delegated_times};
 use crate::request::Failure;
-use crate::state::convert;
-use crate::state::host::ServerHost;
+use crate::state::{ServerHost, convert};
 
 impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {

@@ -6,7 +6,7 @@ use nfs4_wire::{FailureDetail, SetClientIdArgs, SetClientIdResult, Status};
 use super::{Compound, Outcome};
 use crate::callbacks::{BackChannel, Kerberos};
 use crate::request::Failure;
-use crate::state::host::ClientChannel;
+use crate::state::ClientChannel;
 
 /// Longer than any network identifier or universal address.
 const ADDRESS_BYTES: usize = 128;

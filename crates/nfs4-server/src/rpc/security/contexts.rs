@@ -16,8 +16,7 @@ use nix::unistd::User;
 use parking_lot::Mutex;
 
 use crate::name_service;
-use crate::runtime::escape::Escaped;
-use crate::runtime::{clock, limited, random};
+use crate::runtime::{Escaped, clock, limited, random};
 
 /// A client makes a new context when it finds one gone.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{PinAccounts, PinCharge, PinKind};
-use crate::state::host::ServerHost;
+use crate::state::ServerHost;
 
 /// Its lock may be taken under the file's mutex in the state.
 #[derive(Default)]

@@ -10,9 +10,8 @@ use nfs4_export::Exports;
 use nfs4_state::ClientId;
 
 use super::{ClientPins, PinAccounts};
-use crate::runtime::escape::Escaped;
-use crate::runtime::{clock, limited};
-use crate::state::host::State;
+use crate::runtime::{Escaped, clock, limited};
+use crate::state::State;
 
 /// After no holder was found to have lapsed, for how long refused requests do not look again.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);

@@ -13,8 +13,7 @@ use nfs4_wire::{
 
 use crate::nfs4::compound::Compound;
 use crate::nfs4::ops::setattr::is_program;
-use crate::state::convert;
-use crate::state::host::{DelegationData, ServerHost};
+use crate::state::{DelegationData, ServerHost, convert};
 
 /// What a client can say about delegations from 4.1 on.
 pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK

@@ -13,9 +13,7 @@ use nfs4_wire::{
 
 use super::{Compound, Outcome, change_info};
 use crate::nfs4::attributes;
-use crate::state::convert;
-use crate::state::host::ServerHost;
-use crate::state::unavailable::UncheckedOpen;
+use crate::state::{ServerHost, UncheckedOpen, convert};
 use delegation::{ReservedOpen, WANT_FLAGS};
 
 /// Where an exclusive create keeps its verifier. Naming them makes the client set them.
