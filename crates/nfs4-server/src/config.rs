@@ -12,15 +12,15 @@ use crate::store::ExternalStore;
 
 #[non_exhaustive]
 pub struct Config {
-    /// The server starts as long as it can serve one of them, or there are none.
+    /// The server starts if it can serve at least one of these, or if there are none.
     pub exports: Vec<ExportSpec>,
-    /// Made if it is missing.
+    /// Created if it is missing.
     pub state_dir: PathBuf,
     /// Keeps the identity and the records outside `state_dir`, which the caller must have locked.
     pub external_store: Option<ExternalStore>,
     pub lease: Duration,
-    /// Whether the grace period lets through what no reclaim can conflict with. The records then
-    /// also say what kinds of state each client may hold.
+    /// Whether the grace period admits requests that no reclaim can conflict with. The client
+    /// records then also say which kinds of state each client may hold.
     pub early_grace: bool,
     pub delegations: bool,
     /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux 6.12 then loses
@@ -32,7 +32,7 @@ pub struct Config {
     pub manage_gids: bool,
     /// Whether operations are counted for [`Admin::metrics`](crate::admin::Admin::metrics).
     pub metrics: bool,
-    /// What follows the `@` in the names of owners.
+    /// The domain in `user@domain`.
     pub domain: String,
     pub tls: Option<TlsFiles>,
     pub watermarks: Watermarks,

@@ -1,4 +1,4 @@
-//! Where tests and benchmarks reach into the server. The `nfs4d` program is built without it.
+//! Hooks for tests and benchmarks. The `nfs4d` program is built without them.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct Instruments {
     pub job_queue: Option<fn() -> Box<dyn JobQueue>>,
     /// Sees the system calls that may wait for a disk.
     pub file_system: Option<Arc<dyn nfs4_export::Hook>>,
-    /// Answers in place of the machine.
+    /// Overrides the check of free memory.
     pub memory_is_short: Option<Arc<AtomicBool>>,
 }
 
@@ -45,16 +45,16 @@ impl Instruments {
     }
 }
 
-/// Waits at a gate, and gives a guard.
+/// A future that waits at a gate, and yields a guard.
 pub type Entering<'a> = Pin<Box<dyn Future<Output = Box<dyn Send>> + Send + 'a>>;
 
-/// Stands before each operation that changes state.
+/// Entered before each operation that changes state.
 pub trait StateGate: Send + Sync {
     /// The guard is held until the operation ends, its file system work and sync included.
     fn enter(&self) -> Entering<'_>;
 }
 
-/// Stands before each READ, WRITE and COMMIT.
+/// Entered before each READ, WRITE and COMMIT.
 pub trait IoGate: Send + Sync {
     /// The guard is held until the operation ends, its sync included.
     fn enter(&self, operation: IoOperation, file: InodeKey) -> Entering<'_>;

@@ -1,7 +1,8 @@
 //! Internal to nfs4d: the server, which joins the codec, the state manager and the exports.
 //!
-//! A record arrives in `transport`, `compound` runs its operations in order, and each operation
-//! in `ops` asks the state, then the export, and appends its result to the reply.
+//! A record arrives in `rpc`, and `nfs4/compound` runs its operations in order. Each operation in
+//! `nfs4/ops` asks the state manager, then the export, and appends its result to the reply. A
+//! module imports only those that are declared above it.
 
 // Threads, the clock, memory and the log.
 mod runtime;

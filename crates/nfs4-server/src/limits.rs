@@ -1,11 +1,11 @@
-//! Bounds on what clients may cost the server. `docs/limits.md` explains each.
+//! The settings of `--limit`, which bound what clients may cost. `docs/limits.md` explains each.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-/// The most that one READ or WRITE can be allowed to carry.
+/// The upper bound of the limit `payload-kib`.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 
 /// Room in a request or reply for the operations around a payload.
@@ -86,7 +86,7 @@ const SETTINGS: [Setting; 20] = [
     ("workers", 1..=4096, |it| &mut it.workers),
 ];
 
-/// Connections and files share the descriptors that the process may have now, less a twentieth.
+/// Connections get 55% of the process's descriptor limit, and files 40%.
 impl Default for ServerLimits {
     fn default() -> Self {
         let allowed = getrlimit(Resource::Nofile)
@@ -151,7 +151,8 @@ impl ServerLimits {
 
     pub(crate) fn apply_to(&self, state: &mut nfs4_state::Config) {
         state.limits = self.state;
-        // Half of the files that can be pinned. The rest is for locks, and for open files that are removed.
+        // Delegations get half of the pins. The rest is for locks, and for open files that are
+        // removed.
         state.max_delegations = self.delegations.min(self.descriptors / 8);
         let channel = &mut state.channel_limits;
         channel.max_request_size = self.record_bytes() as u32;

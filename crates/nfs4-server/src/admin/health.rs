@@ -1,4 +1,5 @@
-//! Exercising the exports, with at most one thread in each however often it is asked for.
+//! Health checks of the exports. Each export has at most one check running, however often it is
+//! asked.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -11,13 +12,13 @@ use parking_lot::{Condvar, Mutex};
 use super::report::ExportHealth;
 use super::show_path;
 
-/// A check answers for this long, so that whoever can ask cannot keep the disks syncing.
+/// A result is reused for this long, so that requests for health cannot keep the disks syncing.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// How many checks run at a time: on one file system, and on all those that are not slow.
 const CONCURRENT_CHECKS: usize = 16;
 const SLOW_AFTER: Duration = Duration::from_millis(5);
 
-/// By the root too: a disk that takes the place of a hung one starts afresh.
+/// Keyed by path and root, so that a disk that replaces a hung one gets a new check.
 #[derive(Default)]
 pub(super) struct Checks(Mutex<HashMap<(PathBuf, InodeKey), Arc<Check>>>);
 

@@ -1,4 +1,4 @@
-//! Who holds what, and who is busy.
+//! Listings of clients, opens, locks and recent operations.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -53,7 +53,7 @@ impl Admin {
         opens
     }
 
-    /// File by file: those that are held, then the queue in its order.
+    /// For each file, the held locks and then the waiting requests in their order.
     pub fn locks(&self) -> Vec<Lock> {
         let (locks, clients) = (
             self.service.backend().state.list_locks(),

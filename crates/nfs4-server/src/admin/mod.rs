@@ -1,4 +1,6 @@
-//! Seeing and steering a running server. Every call may block its thread.
+//! Inspecting and controlling a running server, through [`Admin`]. Every call may block its thread.
+//!
+//! Only the health checks have a lock here. `report.rs` has the results.
 
 mod exposition;
 mod health;
@@ -26,7 +28,7 @@ use crate::state::Backend;
 use health::Checks;
 use report::{Client, ExportHealth, Summary};
 
-/// It keeps the server's files open, and its state directory locked, until it is dropped.
+/// Keeps the server's files open, and its state directory locked, until it is dropped.
 pub struct Admin {
     rpc: Arc<RpcServer>,
     service: Arc<Service>,
@@ -90,7 +92,7 @@ impl Admin {
         exposition::expose(self.service.metrics(), self.summary())
     }
 
-    /// Exercises every export. One that takes longer than `patience` has failed.
+    /// Checks every export. A check that takes longer than `timeout` has failed.
     pub fn health(&self, timeout: Duration) -> Vec<ExportHealth> {
         let exports = &self.service.backend().exports;
         let mut health = self
@@ -108,19 +110,20 @@ impl Admin {
         health
     }
 
-    /// Whether the threads that must never wait for a disk still run what they are given.
+    /// Whether the network threads and the general pool, which never wait for a disk, still run
+    /// tasks.
     pub fn responds_within(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::channel();
         Task::start(Arc::clone(self.service.backend()), |task| async move {
             task.control().sleep(Duration::from_millis(1)).await;
-            // However soon the network threads answered, a worker runs the rest.
+            // Yields, so that a worker runs the rest even if the sleep has already ended.
             future::yield_now().await;
             let _ = answer.send(());
         });
         answered.recv_timeout(timeout).is_ok()
     }
 
-    /// Serves `exports` from now on, with every connection and all state intact. Gives the ones
+    /// Serves `exports` from now on, with every connection and all state intact. Returns the ones
     /// that cannot be served. It may wait for each exported disk.
     pub fn reload(&self, exports: &[ExportSpec]) -> Result<Vec<SetupError>, SecurityError> {
         #[expect(
@@ -132,10 +135,11 @@ impl Admin {
         Ok(self.service.reload(exports, may_wait))
     }
 
-    /// Ends the one client that has this ID, name or address.
+    /// Evicts the one client that has this ID, name or address.
     pub fn evict(&self, wanted: &str) -> Result<Client, EvictError> {
         let mut found = self.clients_by_id();
-        // A client cannot shield another by taking its ID for a name.
+        // An ID takes precedence, so that a client cannot protect another by taking its ID as a
+        // name.
         if found.values().any(|client| client.id == wanted) {
             found.retain(|_, client| client.id == wanted);
         } else {

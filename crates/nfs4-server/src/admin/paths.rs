@@ -13,7 +13,7 @@ use crate::state::{Backend, ServerHost};
 
 /// How long to wait for the next path.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// For all the moved files of one file system together.
+/// The time for finding all the moved files of one file system.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 

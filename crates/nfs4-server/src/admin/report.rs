@@ -29,7 +29,7 @@ pub struct Summary {
 pub struct Client {
     pub id: String,
     pub name: String,
-    /// Unknown while it has no session.
+    /// Unknown while the client has no session.
     pub address: Option<IpAddr>,
     pub silent_seconds: u64,
     pub lapsed: bool,
@@ -49,7 +49,7 @@ pub struct Open {
     pub owner: String,
     /// `read`, `write` or `both`.
     pub access: String,
-    /// The same, or `none`.
+    /// `read`, `write`, `both` or `none`.
     pub deny: String,
 }
 
@@ -63,7 +63,7 @@ pub struct Lock {
     /// `read` or `write`.
     pub kind: String,
     pub first: u64,
-    /// None if it reaches to the end of the file.
+    /// `None` if the lock reaches to the end of the file.
     pub last: Option<u64>,
     pub waiting: bool,
 }
@@ -92,7 +92,7 @@ pub struct ExportHealth {
     pub failure: Option<String>,
 }
 
-/// How the failure of a check that has not ended begins.
+/// The start of the failure message of a check that is still running.
 pub(super) const NOT_ANSWERED: &str = "its file system has not answered";
 
 impl ExportHealth {

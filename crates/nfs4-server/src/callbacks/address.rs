@@ -20,12 +20,13 @@ use crate::rpc::{Outbound, PendingReply};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// More than any real netid or address has. The rest is not kept.
+/// Longer than any real netid or address. Further bytes are not stored.
 const ADDRESS_BYTES: usize = 256;
 
 pub(super) struct AddressChannel {
     pub(super) given: NetAddr,
-    /// `None` unless it is the client's own: nobody may aim the server at a third party.
+    /// `None` unless the address is the client's own, so that no client can make the server connect
+    /// to a third party.
     target: Option<SocketAddr>,
     pub(super) program: CallbackProgram,
     ident: u32,
@@ -121,7 +122,7 @@ impl AddressChannel {
         answer
     }
 
-    /// Sends the record that is made for an xid, and gives the record of its reply.
+    /// Sends the record that `record` builds for an xid, and returns the reply.
     pub(super) async fn round_trip(
         &self,
         mut record: impl FnMut(u32) -> Option<Segments>,

@@ -1,5 +1,5 @@
-//! Calling a 4.0 client under RPCSEC_GSS, with the two principals of its SETCLIENTID in each
-//! other's places (RFC 7530 section 3.3.3).
+//! Calling a 4.0 client under RPCSEC_GSS. The client and server principals of its SETCLIENTID swap
+//! roles (RFC 7530 section 3.3.3).
 
 use std::sync::Arc;
 

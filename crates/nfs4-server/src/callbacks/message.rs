@@ -9,7 +9,7 @@ use super::CallbackError;
 
 pub(super) const BAD_REPLY: CallbackError = CallbackError::Refused(Status::BADXDR);
 
-/// The client's RPC program, and whom to call it as.
+/// The client's RPC program, and the credential to call it with.
 #[derive(Clone)]
 pub(super) struct CallbackProgram {
     pub(super) number: u32,
@@ -17,7 +17,7 @@ pub(super) struct CallbackProgram {
 }
 
 impl CallbackProgram {
-    /// The record of a CB_COMPOUND, or without one of CB_NULL.
+    /// The record of a CB_COMPOUND, or of CB_NULL if `compound` is `None`.
     pub(super) fn encode(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> Segments {
         let mut writer = record::begin();
         writer.put(&self.header(xid, compound));
@@ -39,7 +39,7 @@ impl CallbackProgram {
     }
 }
 
-/// What follows the RPC header of a call that was accepted.
+/// The results in a reply, if the client accepted the call.
 pub(super) fn accepted(reply: Bytes) -> Result<Reader, CallbackError> {
     let mut reader = Reader::new(reply);
     let header: ReplyHeader = reader.get().map_err(|_| BAD_REPLY)?;

@@ -1,4 +1,7 @@
-//! Calling a client: over its session's connections, or in 4.0 at the address that it gave.
+//! Callbacks: over a session's connections (`session.rs`), or in 4.0 over a connection to the
+//! address that the client gave (`address.rs`).
+//!
+//! Each [`BackChannel`] locks its own slots and connections. Start at [`BackChannel::call`].
 
 mod address;
 mod bindings;
@@ -25,7 +28,7 @@ use session::SessionChannel;
 
 pub(crate) use kerberos::Kerberos;
 
-/// The way to one session's client, or to the client of one SETCLIENTID.
+/// The back channel of one session, or the callback path of one SETCLIENTID.
 ///
 /// A method that is meant for the other kind does nothing.
 pub(crate) struct BackChannel(Route);
@@ -50,8 +53,8 @@ pub(crate) enum CallbackError {
     Down,
     #[error("the client did not answer in time")]
     TimedOut,
-    /// The client's status. Also BADXDR for a reply that makes no sense, and REQ_TOO_BIG or
-    /// TOO_MANY_OPS for a call that the session's limits kept from being sent.
+    /// The client's status. Also BADXDR for a malformed reply, and REQ_TOO_BIG or TOO_MANY_OPS for
+    /// a call that exceeds the session's limits and was not sent.
     #[error("the callback failed with {0}")]
     Refused(Status),
 }
@@ -63,7 +66,7 @@ impl BackChannel {
         Arc::new(Self(Route::Session(Box::new(channel))))
     }
 
-    /// Stays down for good unless `args` names a port at `peer`.
+    /// The channel stays down for ever unless `args` names a port at `peer`.
     pub(crate) fn for_address(
         peer: IpAddr,
         args: &SetClientIdArgs,
@@ -73,7 +76,7 @@ impl BackChannel {
         Arc::new(Self(Route::Address(Arc::new(channel))))
     }
 
-    /// Only the first id counts. Until then calls fail as `Down`.
+    /// Calls fail as `Down` until the session's ID is set. A second ID is ignored.
     pub(crate) fn set_session(&self, id: SessionId) {
         if let Route::Session(channel) = &self.0 {
             channel.set_id(id);
@@ -98,7 +101,7 @@ impl BackChannel {
         }
     }
 
-    /// What SETCLIENTID gave, whether or not it is ever dialled.
+    /// The address that SETCLIENTID gave, even if the server refuses to connect to it.
     pub(crate) fn address(&self) -> NetAddr {
         match &self.0 {
             Route::Session(_) => NetAddr::default(),
@@ -113,7 +116,7 @@ impl BackChannel {
         }
     }
 
-    /// Whether it belongs to a SETCLIENTID under RPCSEC_GSS.
+    /// Whether the channel's SETCLIENTID came under RPCSEC_GSS.
     pub(crate) fn uses_kerberos(&self) -> bool {
         matches!(&self.0, Route::Address(channel) if channel.kerberos.is_some())
     }
@@ -125,7 +128,7 @@ impl BackChannel {
         }
     }
 
-    /// Whether it ever had a connection. In 4.0 that takes an answer.
+    /// Whether the channel ever had a connection. In 4.0 the client must have answered on it.
     pub(crate) fn was_bound(&self) -> bool {
         match &self.0 {
             Route::Session(channel) => channel.bindings.ever_had_one(),
@@ -133,8 +136,9 @@ impl BackChannel {
         }
     }
 
-    /// Runs one operation at the client, more than once if a connection is lost. The result is
-    /// of that operation, and never `Failed`. Poll it on the runtime; drop it at any time.
+    /// Runs one operation at the client, and resends it if a connection is lost. The result is that
+    /// operation's, and never `Failed`. Poll the future on a network thread; it may be dropped at
+    /// any time.
     pub(crate) async fn call(
         &self,
         op: CbOp,

@@ -24,7 +24,7 @@ use super::{CallbackError, Referring};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
-/// A client that takes more new sequence ids than this for retries is not asked again.
+/// A call fails once the client has mistaken this many new sequence IDs for retries.
 const REPLAYS: usize = 3;
 
 pub(super) struct SessionChannel {
@@ -104,8 +104,9 @@ impl SessionChannel {
         referring: Option<Referring>,
     ) -> Result<CbOpResult, CallbackError> {
         if slot.position.in_doubt {
-            // Under the old id the client might answer from its cache, and never see `op`.
-            // CB_SEQUENCE alone uses that id up, whether it counts as new or as a retry.
+            // Under the unanswered sequence ID the client might reply from its cache, and never see
+            // `op`. A lone CB_SEQUENCE uses that ID up, whether the client takes it as new or as a
+            // retry.
             self.sequenced(slot, None, None).await?;
         }
         for _ in 0..REPLAYS {
@@ -189,7 +190,7 @@ impl SessionChannel {
             let size = record.iter().map(Bytes::len).sum::<usize>() - MARK_SIZE;
             (size <= self.limits.max_request_size as usize).then_some(record)
         };
-        // A recall that may come too early is better than none.
+        // If the referring call does not fit, the recall goes without it and may overtake a reply.
         let record = encode_within_limit(referring)
             .or_else(|| encode_within_limit(None))
             .ok_or(CallbackError::Refused(Status::REQ_TOO_BIG))?;

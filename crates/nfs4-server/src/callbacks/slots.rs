@@ -5,7 +5,7 @@ use std::pin::pin;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// The most that are used, however many the client offers.
+/// The server uses at most this many slots, however many the client offers.
 const SLOTS: u32 = 16;
 
 pub(super) struct CallbackSlots {
@@ -14,9 +14,9 @@ pub(super) struct CallbackSlots {
 }
 
 struct Table {
-    /// `None` while a call has it.
+    /// `None` while a call holds the slot.
     slots: Vec<Option<Position>>,
-    /// How many the client wants used.
+    /// How many slots the client wants used.
     usable: usize,
 }
 
@@ -24,7 +24,7 @@ struct Table {
 pub(super) struct Position {
     /// The sequence id to send next.
     pub(super) sequence: u32,
-    /// It was sent and not answered, so the client may or may not have used it up.
+    /// The sequence ID was sent and not answered, so the client may or may not have used it up.
     pub(super) in_doubt: bool,
 }
 
@@ -53,7 +53,7 @@ impl CallbackSlots {
         }
     }
 
-    /// The lowest free one. One in doubt comes last, as the client may still be busy with it.
+    /// The lowest free slot. Slots in doubt come last, as the client may still be busy with them.
     fn try_acquire(&self) -> Option<CallbackSlot<'_>> {
         let mut table = self.table.lock();
         let (index, position) = (0..table.usable)
@@ -101,7 +101,7 @@ impl CallbackSlot<'_> {
 impl Drop for CallbackSlot<'_> {
     fn drop(&mut self) {
         self.slots.table.lock().slots[self.id as usize] = Some(self.position);
-        // Waking them all would make the cost of many recalls quadratic.
+        // Waking all waiters would make the cost of many recalls quadratic.
         self.slots.changed.notify_one();
     }
 }

@@ -1,5 +1,7 @@
-//! Counting operations. Each thread has counts of its own, so requests share no lock and no written
-//! cache line. While nobody wants the counts, not even the clock is read.
+//! Counts and latencies of operations: `totals` since the start, and `samples` by client.
+//!
+//! Each thread has counts of its own, so requests share no lock and no written cache line. While
+//! neither is wanted, not even the clock is read.
 
 mod samples;
 pub(crate) mod totals;
@@ -44,7 +46,7 @@ impl Metrics {
         self.totals.as_ref()
     }
 
-    /// Sleeps for `period`, and gives what was counted meanwhile.
+    /// Sleeps for `period`, and returns what was counted meanwhile.
     pub(crate) fn sample(&self, period: Duration) -> Tallies {
         self.samples.take(period)
     }
@@ -63,7 +65,7 @@ impl Metrics {
     }
 
     pub(crate) fn count(&self, mut operation: Finished) {
-        // Clients must not be able to invent labels.
+        // Unknown opcodes share one label, so that clients cannot create labels.
         if operation.opcode.first_minor().is_none() {
             operation.opcode = OpCode::ILLEGAL;
         }

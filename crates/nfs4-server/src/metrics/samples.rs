@@ -1,4 +1,4 @@
-//! Operations by client, counted only while somebody watches.
+//! Operations by client, counted only while `nfs4d top` is sampling.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -51,7 +51,7 @@ impl Samples {
         }
     }
 
-    /// Sleeps for `period`, and gives what was counted meanwhile.
+    /// Sleeps for `period`, and returns what was counted meanwhile.
     pub(crate) fn take(&self, period: Duration) -> Tallies {
         let sample = Arc::new(Sample::new());
         self.running

@@ -12,7 +12,7 @@ use thread_local::ThreadLocal;
 
 use super::Finished;
 
-/// Each bound is twice the one before, up to 8.4 s. The last bucket has none.
+/// Each upper bound is twice the one before, up to 8.4 s. The last bucket is unbounded.
 const BUCKETS: usize = 21;
 const FIRST_BOUND_NANOS: u64 = 16_000;
 const OPERATIONS: usize = OpCode::LAST.0 as usize + 1;
@@ -23,7 +23,7 @@ pub(crate) struct OperationTotals(ThreadLocal<Box<CachePadded<Shard>>>);
 
 struct Shard {
     latencies: [Latencies; OPERATIONS],
-    /// Only a scrape contends for it.
+    /// Only a scrape contends for this lock.
     errors: Mutex<BTreeMap<(OpCode, Status), u64>>,
 }
 
@@ -38,7 +38,7 @@ struct Latencies {
 pub(crate) struct Histogram {
     pub(crate) count: u64,
     pub(crate) seconds: f64,
-    /// Each bound in seconds, and the count between the bound before and it.
+    /// Each bucket's upper bound in seconds, and its count, which is not cumulative.
     pub(crate) buckets: [(f64, u64); BUCKETS],
 }
 

@@ -1,7 +1,8 @@
 //! The cache of one kind of answer from the name service.
 //!
-//! An old answer is used while a new one is fetched, and stands for as long as the name service
-//! fails, across reloads too. A failure is never taken for an answer.
+//! An old answer is used while a new one is fetched, and for as long as the name service fails,
+//! across reloads too. A failure is never cached as an answer. An LRU crate would evict answers
+//! that an outage still needs, on a request's path.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -22,18 +23,18 @@ use crate::runtime::workers::BlockingCalls;
 
 const FRESH_FOR_SECONDS: u64 = 60;
 const RETRY_AFTER_SECONDS: u64 = 2;
-/// An answer that has been out of use for this long is renewed before it is used again.
+/// An answer that expired this long ago is renewed before it is used again.
 const IDLE_AFTER_SECONDS: u64 = 1800;
-/// After this a request goes on with what is known, which may be enough for it.
+/// After this a request goes on with the cached answer, which may be enough for it.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Of each kind. A client can claim any number of uids.
+/// For each cache. A client can claim any number of uids.
 const MAX_ANSWERS: usize = 65_536;
 
 /// Lets one connection wait for one lookup at a time, so that a client cannot occupy many threads.
 #[derive(Default)]
 pub(crate) struct LookupQueue(Mutex<()>);
 
-/// What came of one lookup. It can have both parts, if it asked several questions.
+/// A lookup that asks several questions can have both a value and a failure.
 pub(super) struct LookupResult<V> {
     pub(super) value: Option<V>,
     pub(super) failure: Option<NoAnswer>,
@@ -65,10 +66,11 @@ struct Entry<V> {
     value: ArcSwapOption<V>,
     /// Zero until the first lookup has ended.
     fresh_until: AtomicU64,
-    /// That in which the last lookup began.
+    /// The generation in which the last lookup began.
     generation: AtomicU64,
     asking: Arc<Mutex<()>>,
-    /// Whether a request has given up on the running lookup, so that no other need wait for it.
+    /// Whether a request has timed out on the running lookup, so that other requests do not wait
+    /// too.
     is_overdue: AtomicBool,
 }
 
@@ -81,8 +83,9 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
         }
     }
 
-    /// `question` makes the call that waits, which is given the last answer. The first request of a
-    /// generation waits for it: to the end if it has a `queue` and no last answer, or else briefly.
+    /// `question` builds the blocking lookup, which is given the last answer. The first request of
+    /// a generation waits for the lookup: to its end if there is a `queue` and no last answer, and
+    /// otherwise for `LOOKUP_TIMEOUT`.
     pub(super) async fn get<Ask>(
         &self,
         key: K,
@@ -135,7 +138,8 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
         Some((entry.value.load_full()?, entry.is_fresh(generation)))
     }
 
-    /// Answers go only when there are too many: first the idle ones, and if that is not enough, all.
+    /// Evicts only above `MAX_ANSWERS`: first the idle answers, and if that is not enough, all that
+    /// no request is using.
     pub(super) fn make_room(&self) {
         for spared_since in [now().saturating_sub(IDLE_AFTER_SECONDS), u64::MAX] {
             if self.entries.len() > MAX_ANSWERS {

@@ -1,4 +1,6 @@
-//! Host names, netgroups, users and groups, looked up on threads of their own and remembered.
+//! Host names, netgroups, users and groups, looked up on threads of their own.
+//!
+//! [`NameService`] has one cache (`cache.rs`) for each kind of question. Each is a sharded map.
 
 mod cache;
 
@@ -25,7 +27,7 @@ pub(crate) struct NameService {
     groups: AnswerCache<u32, Option<Vec<u32>>>,
     names: AnswerCache<(IdKind, u32), Option<String>>,
     ids: AnswerCache<(IdKind, String), Option<u32>>,
-    /// Counts the reloads, each of which has users and groups looked up again.
+    /// Counts the reloads. After each, users and groups are looked up again.
     generation: AtomicU64,
 }
 
@@ -46,7 +48,8 @@ impl NameService {
         }
     }
 
-    /// The answers may be incomplete, and the rules then say whether that matters.
+    /// A client's host names and netgroups. They may be incomplete; the export rules decide whether
+    /// the client must then wait.
     pub(crate) async fn names(
         &self,
         mut address: SocketAddr,
@@ -67,8 +70,7 @@ impl NameService {
         self.hosts.get(address, generation, None, question).await
     }
 
-    /// Gives `None` if there has never been an answer. `queue` is the connection's, so that one
-    /// client keeps few threads waiting.
+    /// Returns `None` if the name service has never answered for this uid.
     pub(crate) async fn groups(
         &self,
         uid: u32,
@@ -105,7 +107,7 @@ impl NameService {
         self.names.known(&(kind, id), self.generation())
     }
 
-    /// Gives `None` for a name that is unknown, or that there is no answer for.
+    /// Returns `None` if the name is unknown, or the name service has never answered for it.
     pub(crate) async fn id(&self, kind: IdKind, name: &str, queue: &LookupQueue) -> Option<u32> {
         let owned = name.to_owned();
         let ask = move |_: Option<&_>| {
@@ -136,7 +138,7 @@ impl NameService {
         self.groups.make_room();
     }
 
-    /// Has users and groups looked up again at their next use. Their last answers stay, in case that fails.
+    /// Makes all users and groups stale. Their last answers stay, in case the next lookup fails.
     pub(crate) fn forget_users(&self) {
         self.generation.fetch_add(1, Relaxed);
     }
@@ -156,8 +158,8 @@ fn groups_of(uid: u32) -> Result<Option<Vec<u32>>, NoAnswer> {
 pub(crate) fn all_groups(user: &User) -> nix::Result<Vec<u32>> {
     const UNUSED_GID: Gid = Gid::from_raw(u32::MAX - 2);
     let name = CString::new(&*user.name).map_err(|_| nix::errno::Errno::EINVAL)?;
-    // `getgrouplist` leaves out a source that fails, and reports nothing. The search for a group
-    // that does not exist reaches the same sources, and does report it.
+    // `getgrouplist` silently leaves out a source that fails. The search for a group that does not
+    // exist reaches the same sources, and does report the failure.
     let sources_answer = || Group::from_gid(UNUSED_GID);
     sources_answer()?;
     let (groups, outage) = noting_outage(|| getgrouplist(&name, user.gid));

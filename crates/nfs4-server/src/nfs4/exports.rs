@@ -1,4 +1,4 @@
-//! Putting a table of exports in force, and saying what is amiss with it.
+//! Loading and reloading the exports, and warning about likely mistakes in them.
 
 use futures_lite::future;
 use nfs4_export::policy::{ExportSpec, Squash};
@@ -8,7 +8,7 @@ use nfs4_state::{FileRef, Modes, OpenedBy};
 use crate::runtime::clock;
 use crate::state::{Backend, DescriptorSweeper, ServerHost, convert, descriptors};
 
-/// Fails only if nothing of what was asked for can be served, or waited for.
+/// Fails only if exports were given, and none can be served or is waiting for its disk.
 pub(crate) fn load_at_start(
     exports: &Exports,
     specs: &[ExportSpec],
@@ -27,7 +27,7 @@ pub(crate) fn load_at_start(
     fatal.map_or(Ok(()), Err)
 }
 
-/// Gives the exports that cannot be served.
+/// Returns the exports that cannot be served.
 pub(super) fn reload(
     backend: &Backend,
     sweeper: &DescriptorSweeper,
@@ -46,7 +46,8 @@ pub(super) fn reload(
     skipped
 }
 
-/// Ends what clients hold under exports that have gone, or that they may no longer use or write.
+/// Revokes the state that clients hold under exports that are gone, or that they may no longer use
+/// or write.
 fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: MayWait) {
     let Backend { state, exports, .. } = backend;
     let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match file
@@ -70,7 +71,7 @@ fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: M
             descriptors::stop_needing_writer(state, &file);
         }
         let file = convert::export_key(key);
-        // What fails now is left to the sweep.
+        // After a failure, the sweep closes the descriptors.
         let _ = exports.release_descriptors(
             file,
             || descriptors::needed_access(state, key),
@@ -88,7 +89,7 @@ fn report(skipped: &[SetupError]) {
     }
 }
 
-/// Says beforehand what would otherwise show as a puzzling "permission denied".
+/// Warns of exports that squashed users cannot write. Clients would only see "permission denied".
 fn explain_squashing(exports: &Exports) {
     const MAX_LINES: usize = 20;
     if !exports.abilities().switch_ids {

@@ -90,7 +90,7 @@ impl Service {
         Effects::new(backend, mirror, records, background)
     }
 
-    /// Gives the exports that cannot be served.
+    /// Returns the exports that cannot be served.
     pub(crate) fn reload(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
         self.names.forget_users();
         exports::reload(&self.backend, &self.sweeper, specs, may_wait)

@@ -86,7 +86,7 @@ impl Program for Service {
     }
 }
 
-/// Whether a second run of any operation could change something, or answer differently.
+/// Whether running any of the operations twice could change something, or answer differently.
 fn is_non_idempotent(header: &CompoundHeader, mut operations: Reader) -> bool {
     for following in (0..header.op_count.min(limits::MAX_OPERATIONS)).rev() {
         match operations.get() {

@@ -10,7 +10,7 @@ use crate::rpc::Connection;
 use crate::runtime::workers::TaskControl;
 use crate::state::{State, convert, descriptors};
 
-/// After this a request is answered DELAY, and its retry takes the search further.
+/// After this a request is answered DELAY, and its retry continues the search for the file.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
@@ -52,14 +52,15 @@ impl<'a> DiskAccess<'a> {
         }
     }
 
-    /// Whether the file's disk is expected back.
+    /// Whether the file's disk is unavailable, and expected back.
     pub(crate) async fn is_unavailable(&self, file: &CurrentFh) -> bool {
         let resolve = |wait| self.exports.resolve(&file.handle, wait);
         file.node().is_none()
             && matches!(self.try_call(file, resolve).await, Err(Error::Unavailable))
     }
 
-    /// Repeats a call while a search goes on, and lets other requests run in between.
+    /// Repeats a call while the export searches for the file, and lets other requests run in
+    /// between.
     pub(crate) async fn until_found<T>(
         &self,
         file: &CurrentFh,
@@ -69,7 +70,7 @@ impl<'a> DiskAccess<'a> {
         loop {
             match self.try_call(file, &mut call).await {
                 Err(Error::Searching) if started.elapsed() < SEARCH_TIMEOUT => {
-                    // Many can be waiting for one long search.
+                    // The pause grows, since many requests can be waiting for one long search.
                     let pause = SEARCH_PAUSE.max(started.elapsed() / 128);
                     self.task.sleep(pause).await
                 }
@@ -87,7 +88,8 @@ impl<'a> DiskAccess<'a> {
         Ok(self.try_call(file, &mut call).await?)
     }
 
-    /// Like `call`, for a call that fills a large reply. Replies may pile up while it is queued.
+    /// Like [`Self::call`], for a call that fills a large reply. It checks for unsent replies after
+    /// moving to a worker, since they may pile up while the request is queued.
     pub(crate) async fn call_to_read<T>(
         &self,
         file: &CurrentFh,
@@ -126,7 +128,8 @@ impl<'a> DiskAccess<'a> {
         call(self.task.move_to(file_system).await.into())
     }
 
-    /// The caller should have dropped its nodes of the file.
+    /// Closes the descriptors that the file's state no longer needs. Drop any `Node` of the file
+    /// first.
     pub(crate) async fn release_descriptors(&self, state: &State, file: &Handle) {
         let key = convert::file_key(file.key());
         let release = |wait| {
@@ -134,7 +137,7 @@ impl<'a> DiskAccess<'a> {
             self.exports
                 .release_descriptors(convert::export_key(key), read_state, wait)
         };
-        // What fails now is left to the sweep.
+        // After a failure, the sweep closes them.
         if release(Wait::Never) == Err(Error::WouldBlock) {
             let may_wait = self.task.move_to(file.file_system_index()).await;
             let _ = release(may_wait.into());

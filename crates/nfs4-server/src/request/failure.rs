@@ -22,7 +22,7 @@ impl Failure {
         }
     }
 
-    /// The settings that may be in the way, if this comes from a limit.
+    /// The names of the limits that may have caused this failure, for the log.
     pub(crate) fn limits(&self, opcode: OpCode) -> Option<&'static str> {
         match self.status {
             Status::TOO_MANY_OPS => return Some("`operations`"),

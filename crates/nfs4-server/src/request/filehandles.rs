@@ -7,12 +7,13 @@ use nfs4_wire::Status;
 use super::Outcome;
 use crate::state::convert;
 
-/// A handle that the client has been admitted to.
+/// A filehandle, with the rights that its export gives the sender.
 #[derive(Clone)]
 pub(crate) struct CurrentFh {
     pub(crate) handle: Handle,
     pub(crate) caller: ExportCaller,
-    /// Its export wants another flavour. It serves only to find out which, or to get to another export.
+    /// The export requires another security flavour. The handle serves only for SECINFO, or for a
+    /// lookup that leads into another export.
     pub(crate) needs_other_flavor: bool,
     node: Option<Node>,
     /// The current stateid, which goes with the handle (RFC 8881 section 16.2.3.1.2).
@@ -44,7 +45,7 @@ impl CurrentFh {
         self.stateid = Some(stateid);
     }
 
-    /// What there is to tell, if the file lies under a referral.
+    /// The absent file system, if the file lies under a referral.
     pub(crate) fn absent(&self) -> Option<&AbsentFs> {
         self.caller.presence.absent().map(AsRef::as_ref)
     }
@@ -57,8 +58,8 @@ impl CurrentFh {
         )
     }
 
-    /// Puts the current stateid in place of the special one that stands for it, with a seqid of
-    /// zero: another request may have moved the seqid on (RFC 8881 section 8.2.3).
+    /// Replaces the special stateid that stands for the current one. Its seqid becomes zero,
+    /// because another request may have advanced the seqid (RFC 8881 section 8.2.3).
     pub(crate) fn stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
         match convert::from_wire(given) {
             StateId::CURRENT if minor > 0 => Ok(StateId {
@@ -69,7 +70,8 @@ impl CurrentFh {
         }
     }
 
-    /// The same for CLOSE and OPEN_DOWNGRADE, which must not undo an OPEN that they have not seen.
+    /// Like [`Self::stateid`], but keeps the seqid: CLOSE and OPEN_DOWNGRADE must not undo an OPEN
+    /// that they have not seen.
     pub(crate) fn exact_stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
         match convert::from_wire(given) {
             StateId::CURRENT if minor > 0 => self.current_stateid(),
@@ -115,7 +117,7 @@ impl Filehandles {
         self.current = current;
     }
 
-    /// Makes current a file of the same export.
+    /// Makes a file of the same export the current file.
     pub(crate) fn set_current_node(&mut self, node: Node) {
         if let Some(current) = &mut self.current {
             current.handle = node.handle().clone();

@@ -6,7 +6,7 @@ use super::Failure;
 
 pub(crate) struct Operations {
     header: CompoundHeader,
-    /// Stands after the running operation.
+    /// Positioned after the running operation.
     reader: Reader,
     /// Where in `reader` the running operation begins.
     current_start: usize,
@@ -68,8 +68,9 @@ impl Operations {
         self.next_opcode().is_some_and(releases_state)
     }
 
-    /// Whether a failure to find the current file may be passed over, because all that the request
-    /// goes on to do is to ask for its attributes and give up its state, as Linux's CLOSE does.
+    /// Whether a failure to find the current file may be ignored, because the request goes on only
+    /// with GETATTR and a release of state, as Linux's CLOSE does. State must be releasable without
+    /// its file.
     pub(crate) fn can_skip_file(&self, failure: &Failure) -> bool {
         let mut ahead = self.ahead().map(|op| op.opcode());
         matches!(failure.status, Status::STALE | Status::DELAY)
@@ -78,8 +79,9 @@ impl Operations {
                 .is_some_and(releases_state)
     }
 
-    /// Whether the rest of the request asks for the lease time alone. A client that is recovering
-    /// from a restart reclaims nothing until it has that, so it cannot wait for the root's disk.
+    /// Whether the rest of the request asks only for the lease time. A client that is recovering
+    /// from a restart reclaims nothing until it knows that, so the answer must not wait for the
+    /// root's disk.
     pub(crate) fn asks_only_for_lease_time(&self) -> bool {
         let mut ahead = self.ahead();
         let lease_time = Bitmap::of(&[attr::LEASE_TIME]);

@@ -1,5 +1,5 @@
-//! Holding a request for a moment. A client that is told DELAY backs off for up to 15 seconds,
-//! while most recalls are answered in a round trip.
+//! Waiting briefly for a recall, in place of answering DELAY. A client that gets DELAY backs off
+//! for up to 15 seconds, while most recalls are answered in one round trip.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
 /// For obstacles that give no signal, such as a record that is being removed.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// What is left of one operation's time.
+/// Bounds all the waits of one operation. The time starts at the first wait.
 pub(crate) struct RetryDeadline<'a> {
     backend: &'a Backend,
     until: Option<Instant>,
@@ -26,7 +26,7 @@ impl<'a> RetryDeadline<'a> {
         }
     }
 
-    /// Gives `None` if the patience runs out first.
+    /// Returns `None` if the deadline passes first.
     pub(crate) async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Option<T> {
         let until = *self
             .until
@@ -39,13 +39,14 @@ impl<'a> RetryDeadline<'a> {
         async { Some(event.await) }.or(timeout).await
     }
 
-    /// Waits a moment for an obstacle that gives no signal, and says whether to try again.
+    /// Waits a moment for an obstacle that gives no signal, and returns whether to try again.
     pub(crate) async fn pause(&mut self) -> bool {
         let pause = self.backend.workers().sleep(POLL_INTERVAL);
         self.wait_for(pause).await.is_some()
     }
 
-    /// After the state has answered `Delay` for a file: waits, and says whether to try again.
+    /// Called after the state manager has answered `Delay` for a file. Returns whether to try
+    /// again.
     pub(crate) async fn wait_for_recalls(&mut self, file: FileKey) -> bool {
         let (backend, is_first_wait) = (self.backend, self.until.is_none());
         let cleared = async {
@@ -56,7 +57,7 @@ impl<'a> RetryDeadline<'a> {
         self.wait_for(cleared).await.is_some()
     }
 
-    /// Repeats a call to the state for as long as it answers `Delay` and patience lasts.
+    /// Repeats a call to the state manager while it answers `Delay`, until the deadline.
     pub(crate) async fn retry_on_delay<T>(
         mut self,
         file: FileKey,

@@ -1,4 +1,4 @@
-//! Keeping replies for retries, and sending them again: by slot, or in 4.0 by owner.
+//! Exactly-once execution: the session's slot or the 4.0 owner's seqid, and the replies they cache.
 
 use nfs4_export::Handle;
 use nfs4_state::{Begun, Caller, ClientId, Slot, Turn};
@@ -7,7 +7,7 @@ use nfs4_wire::{Status, Writer};
 use super::{CompoundReply, Outcome};
 use crate::state::{CachedReply, ServerHost};
 
-/// What a request turned out to repeat.
+/// The kinds of retry.
 pub(crate) enum Retry {
     /// A whole request, whose reply a slot has kept.
     Request(CachedReply),
@@ -20,7 +20,7 @@ pub(crate) enum Retry {
 #[derive(Default)]
 pub(crate) struct Sequencing {
     slot: Option<Slot<ServerHost>>,
-    /// Whether the reply is kept for a retry, by the slot or the duplicate-request cache.
+    /// Whether the reply is kept for a retry, by the slot or the duplicate request cache.
     cache_this: bool,
     /// A 4.0 owner's turn, which ends with the running operation.
     turn: Option<Turn<ServerHost>>,
@@ -73,7 +73,7 @@ impl Sequencing {
         Ok(self.slot.as_ref().ok_or(Status::OP_NOT_IN_SESSION)?)
     }
 
-    /// Who is asking. A 4.0 request does not say.
+    /// The session's client. A 4.0 request has none.
     pub(crate) fn client_id(&self) -> Option<ClientId> {
         self.slot.as_ref().map(Slot::client_id)
     }
@@ -108,8 +108,8 @@ impl Sequencing {
         matches!(self.retry, Some(Retry::Request(_)))
     }
 
-    /// Ends the operation whose result begins at `start`. `opened` is the file of a successful OPEN.
-    /// Gives the cached result that must take its place, if the operation was a retry.
+    /// Ends the operation whose result begins at `start`. `opened` is the file of a successful
+    /// OPEN. Returns the cached result that must take its place, if the operation was a retry.
     pub(crate) fn finish_operation(
         &mut self,
         reply: &mut Writer,
@@ -145,7 +145,7 @@ impl Sequencing {
         }
     }
 
-    /// Ends the request, and gives its final status.
+    /// Ends the request, and returns its final status.
     pub(crate) fn finish_request(&mut self, reply: &mut CompoundReply, status: Status) -> Status {
         if let Some(slot) = self.slot.take() {
             slot.finish(self.cache_this.then(|| CachedReply {

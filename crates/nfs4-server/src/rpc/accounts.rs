@@ -1,4 +1,4 @@
-//! What the connections of one address share, and each address's part of the buffers.
+//! Accounting by client address: buffered bytes, and permits for work that is costly to the server.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use tokio::sync::Semaphore;
 
 use crate::runtime::limited;
 
-/// How many Kerberos contexts one address may have in the making.
+/// How many Kerberos contexts one address may be creating at once.
 const MAX_CONTEXTS_IN_PROGRESS: usize = 4;
 
-/// Of all addresses. Requests of less than a mebibyte hardly ever write these.
+/// The counts are in mebibytes, so small requests hardly ever write them.
 #[derive(Clone, Default)]
 pub(super) struct AddressAccounts(Arc<AllAddresses>);
 
@@ -23,7 +23,7 @@ pub(super) struct AddressAccounts(Arc<AllAddresses>);
 struct AllAddresses {
     addresses: DashMap<IpAddr, Arc<AddressUsage>>,
     buffered_mib: AtomicIsize,
-    /// The addresses that have a part of `buffered_mib`.
+    /// How many addresses have a part of `buffered_mib`.
     holders: AtomicIsize,
 }
 
@@ -35,7 +35,7 @@ struct AddressUsage {
     context_permits: Semaphore,
 }
 
-/// One connection's reference to what its address has.
+/// One connection's handle on the account of its address.
 pub(super) struct Account {
     address: IpAddr,
     own: Arc<AddressUsage>,
@@ -89,7 +89,7 @@ impl Account {
         }
     }
 
-    /// Whether the server is at its limit, and this address has an equal part of it or more.
+    /// Whether the server is at its limit, and this address holds at least an equal part of it.
     pub(super) fn has_used_its_share(&self, limit_mib: usize) -> bool {
         let (accounts, limit) = (&self.accounts.0, limit_mib as isize);
         accounts.buffered_mib.load(Relaxed) >= limit
@@ -105,8 +105,8 @@ impl Account {
         );
     }
 
-    /// Lets other connections run. An address has only a few busy ones in line for the network
-    /// threads, so another's request does not wait for a turn of each of them.
+    /// Lets other connections run. Only a few busy connections of one address queue for the network
+    /// threads at a time, so another address's request does not wait behind all of them.
     pub(super) async fn yield_to_others(&self) {
         let _permit = self.own.yield_permits.acquire().await;
         tokio::task::yield_now().await;
@@ -115,7 +115,7 @@ impl Account {
     /// A TLS handshake costs a network thread a signature, so an address has one at a time.
     pub(super) async fn tls_handshake_permit(&self) -> impl Send {
         let permit = self.own.tls_permit.acquire().await;
-        // Its other connections then queue for the turn, and not for the thread.
+        // The address's other connections then queue for the permit, and not for the thread.
         tokio::task::yield_now().await;
         permit
     }

@@ -1,4 +1,4 @@
-//! The open connections. Only opening and closing one touches this.
+//! The open connections. Requests never take this lock; only opening and closing a connection does.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -14,7 +14,7 @@ pub(super) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);
 
 impl ConnectionTable {
     /// At the limit, closes the idlest connection of an address that holds more than its share.
-    /// Gives false if `peer` has its share already.
+    /// Returns false if `peer` has its share already.
     pub(super) fn make_room(&self, peer: SocketAddr, limit: usize) -> bool {
         let mut open = self.0.lock();
         if open.len() < limit {

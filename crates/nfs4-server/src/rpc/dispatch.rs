@@ -32,7 +32,7 @@ impl<P: Program> TaskOwner for Endpoint<P> {
 }
 
 impl<P: Program> Endpoint<P> {
-    /// Answers a record or starts its call. Gives the number of operations that it has started.
+    /// Answers a record or starts its call. Returns the number of operations that it has started.
     pub(super) fn dispatch(self: &Arc<Self>, record: Bytes) -> Result<u32, CloseReason> {
         let mut reader = Reader::new(record);
         let call = match CallHeader::decode(&mut reader) {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
 
-/// The idlest is sought among this many at a time, since a network thread does it.
+/// A search for the idlest connection looks at this many, since it runs on a network thread.
 const CANDIDATES: usize = 256;
 
 pub(super) struct FairShares<T> {
@@ -44,7 +44,7 @@ impl<T> FairShares<T> {
         self.entries.values()
     }
 
-    /// `id` has not been used before.
+    /// `id` must be new.
     pub(super) fn insert(&mut self, address: IpAddr, id: u64, value: T) {
         self.entries.insert((address, id), value);
         self.count(address, 1);
@@ -66,13 +66,13 @@ impl<T> FairShares<T> {
         }
     }
 
-    /// The largest holder of the largest network.
+    /// The address with the most entries, in the network with the most.
     pub(super) fn largest(&self) -> Option<AddressCount> {
         let network = self.networks.largest()?.address;
         self.addresses.get(&network)?.largest()
     }
 
-    /// Who can give one up to `newcomer`, and still have no fewer.
+    /// An address that can lose an entry to `newcomer`, and still have no fewer than `newcomer`.
     pub(super) fn larger_than(&self, newcomer: IpAddr) -> Option<AddressCount> {
         let network = network_of(newcomer);
         match self.networks.larger_than(network) {
@@ -81,7 +81,7 @@ impl<T> FairShares<T> {
         }
     }
 
-    /// Removes the one of an address whose `activity` is the least.
+    /// Removes the entry of `address` whose `activity` is the least.
     pub(super) fn remove_idlest<K: Ord>(
         &mut self,
         address: IpAddr,

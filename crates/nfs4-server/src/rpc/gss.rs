@@ -22,7 +22,7 @@ use crate::runtime::{Escaped, limited};
 /// Active Directory's tickets, with their lists of groups, stay below this.
 const MAX_TOKEN_BYTES: usize = 128 << 10;
 
-/// A call whose sender is proved.
+/// The context and credential of a call whose signature has been verified.
 #[derive(Clone)]
 pub(crate) struct Authenticated {
     pub(crate) context: Arc<GssContext>,
@@ -33,9 +33,10 @@ pub(super) enum GssOutcome {
     /// The call goes on, with these arguments.
     Data(Authenticated, Reader),
     Answer(Segments),
-    /// It is a replay, or will be answered later.
+    /// The call is a replay, or will be answered later.
     NoReply,
-    /// It may be no replay, and a client waits for ever for a call that is dropped.
+    /// The call cannot be answered. It may not be a replay, and a client waits for ever for a
+    /// dropped call, so the connection must close.
     Disconnect,
 }
 
@@ -52,7 +53,7 @@ impl Authenticated {
         }
     }
 
-    /// Makes the record of a reply from one that has no protection.
+    /// Adds the verifier, and integrity or privacy, to a plain reply.
     pub(super) fn seal(&self, mut plain: Segments) -> Option<Segments> {
         let mut reader = Reader::new(plain.first()?.slice(MARK_SIZE..));
         let mut header: ReplyHeader = reader.get().ok()?;
@@ -73,7 +74,8 @@ impl Authenticated {
     }
 }
 
-/// `arguments` stands after the call's header.
+/// Checks a call's credential, and handles the control procedures. `arguments` must be positioned
+/// after the call's header.
 pub(super) fn examine(
     endpoint: &Arc<Endpoint<impl Program>>,
     call: &CallHeader,
@@ -94,7 +96,7 @@ pub(super) fn examine(
         Control::Data => {}
         _ if call.procedure != PROC_NULL => return deny(AuthStatus::BADCRED),
         Control::Destroy => {}
-        // Kerberos needs one round only, so no context is ever half made.
+        // Kerberos needs only one round, so no context is ever incomplete.
         Control::ContinueInit => return deny(AuthStatus::REJECTEDCRED),
         Control::Init => {
             let Ok(token) = arguments.opaque(MAX_TOKEN_BYTES) else {
@@ -155,7 +157,8 @@ pub(super) fn examine(
     }
 }
 
-/// It waits for the keytab, the replay cache and the name service, a few at a time for each address.
+/// Creating a context waits for the keytab, the replay cache and the name service. So it runs on
+/// another thread, and only a few at a time for each address.
 fn start_context(
     endpoint: &Arc<Endpoint<impl Program>>,
     acceptor: Arc<Acceptor>,

@@ -15,8 +15,8 @@ use crate::limits::{MAX_PAYLOAD, PAYLOAD_OVERHEAD};
 const MIN_CHUNK: usize = 4 << 10;
 const MAX_CHUNK: usize = 256 << 10;
 
-/// Large buffers that connections have moved on from. One can be used again, with no page to
-/// fault in, once the requests that it holds have ended.
+/// Large buffers that connections have replaced. Each can be reused, with no page faults, once the
+/// requests whose bytes it holds have ended.
 static USED: LazyLock<ArrayQueue<BytesMut>> = LazyLock::new(|| ArrayQueue::new(16));
 const LARGE_BUFFER: usize = MAX_PAYLOAD + PAYLOAD_OVERHEAD + 2 * MIN_CHUNK;
 
@@ -39,7 +39,7 @@ impl Inbox {
         }
     }
 
-    /// Waits for more bytes. Gives how many, which is 0 once the peer has sent its last.
+    /// Waits for more bytes. Returns how many, which is 0 at the end of the stream.
     pub(super) async fn fill(&mut self, socket: &mut OwnedReadHalf) -> io::Result<usize> {
         // Room for a claimed length is only address space until the bytes arrive.
         let missing = self.decoder.missing();
@@ -61,7 +61,7 @@ impl Inbox {
         Ok(received)
     }
 
-    /// Takes bytes that came another way.
+    /// Appends bytes that TLS has decrypted.
     pub(super) fn push(&mut self, bytes: &[u8]) {
         if self.spare() < bytes.len() {
             self.make_room(bytes.len().max(self.decoder.missing()) + MIN_CHUNK);

@@ -46,7 +46,7 @@ pub(crate) async fn accept_connections<P: Program>(
         match listener.accept().await {
             Ok((socket, peer)) => {
                 task.restartable_step(|| admit(id, socket, peer, &rpc, &program));
-                // Lets one that has made room close, before its descriptor is needed.
+                // Lets the evicted connection close before its descriptor is needed.
                 if rpc.connections.count() >= rpc.limits.connections {
                     tokio::task::yield_now().await;
                 }
@@ -71,7 +71,7 @@ fn admit(
     if !rpc.connections.make_room(peer, limit) {
         return;
     }
-    // Those that have closed hold no descriptor, but their requests still hold memory.
+    // Closed connections hold no descriptor, but their requests still hold memory.
     if rpc.accounts.connections_of(peer.ip()) >= limit {
         return limited!(
             warn,
@@ -82,7 +82,7 @@ fn admit(
     tokio::spawn(serving);
 }
 
-/// Gives the connection, and the future that serves it until it closes. `peer` is canonical.
+/// Returns the connection, and the future that serves it until it closes. `peer` is canonical.
 pub(super) fn accepted<P: Program>(
     id: u64,
     socket: tokio::net::TcpStream,

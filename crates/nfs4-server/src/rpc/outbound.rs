@@ -28,7 +28,7 @@ const IDLE: Duration = Duration::from_secs(60);
 /// The largest reply to a callback is a few attributes.
 const REPLY_BYTES: usize = 64 << 10;
 
-/// These connections have a thirty-second of the process's descriptors.
+/// Callback connections may use 1/32 of the process's descriptors.
 static LIMIT: LazyLock<usize> = LazyLock::new(|| {
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (allowed / 32).clamp(16, 1 << 15) as usize
@@ -57,7 +57,7 @@ fn make_room(open: &mut FairShares<Entry>) {
     }
 }
 
-/// Dropping it closes the connection.
+/// Dropping this closes the connection.
 pub(crate) struct Outbound {
     pub(crate) calls: Arc<PendingCalls>,
     records: mpsc::UnboundedSender<Segments>,

@@ -60,7 +60,7 @@ impl PendingCalls {
         !self.0.lock().waiting.is_empty()
     }
 
-    /// A reply that nobody waits for is ignored.
+    /// An unexpected reply is ignored.
     pub(super) fn deliver(&self, xid: u32, record: Bytes) {
         let sender = self.0.lock().waiting.remove(&xid);
         if let Some(sender) = sender {
@@ -68,7 +68,7 @@ impl PendingCalls {
         }
     }
 
-    /// No reply can arrive any more.
+    /// Fails the waiting calls, since no reply can arrive any more.
     pub(super) fn close(&self) {
         let mut table = self.0.lock();
         table.closed = true;
@@ -79,7 +79,7 @@ impl PendingCalls {
     }
 }
 
-/// A claim on one reply. Dropping it gives the claim up.
+/// The awaited reply to one call. Dropping this abandons the call.
 pub(crate) struct PendingReply {
     pub(crate) xid: u32,
     reply: oneshot::Receiver<Bytes>,

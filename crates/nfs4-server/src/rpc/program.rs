@@ -17,7 +17,7 @@ pub(crate) trait Program: Send + Sync + 'static {
     /// The first part of a call's arguments, which the network thread decodes.
     type Header: Send + Sync;
 
-    /// Checks the version and the procedure. Gives `None` for the NULL procedure.
+    /// Checks the version and the procedure. Returns `None` for the NULL procedure.
     fn decode(
         peer: SocketAddr,
         call: &CallHeader,
@@ -36,7 +36,7 @@ pub(crate) trait Program: Send + Sync + 'static {
     /// Whether the duplicate request cache may keep a reply. `results` follows the RPC header.
     fn may_cache(results: Reader) -> bool;
 
-    /// Gives `None` if the call cannot be answered. Its connection is then closed.
+    /// Returns `None` if the call cannot be answered. Its connection is then closed.
     fn run(
         &self,
         call: Call<'_>,

@@ -8,7 +8,7 @@ use nfs4_wire::{Segments, Writer};
 
 pub(crate) struct Reply {
     pub(super) head: Segments,
-    /// The bytes of the opaque whose length ends `head`.
+    /// Spliced file data. Its length is the last word of `head`.
     tail: Option<Spliced>,
 }
 

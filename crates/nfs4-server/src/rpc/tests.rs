@@ -48,7 +48,7 @@ impl Program for NullProgram {
     fn connection_closed(&self, _: u64) {}
 }
 
-/// Gives the client's end, the server's end, and the future that serves the latter.
+/// Returns the client's end, the server's end, and the future that serves the latter.
 pub(crate) async fn connect(id: u64) -> (TcpStream, Arc<Connection>, impl Future<Output = ()>) {
     let threads = Threads::start().unwrap();
     let workers = Workers::new(&threads, Handle::current(), 1, QueueFactory::default());

@@ -1,4 +1,4 @@
-//! Showing names that clients chose, so that none can forge a line or steer a terminal.
+//! Escaping names that clients chose, so that none can forge a log line or control a terminal.
 
 use std::fmt::{self, Write};
 
@@ -6,7 +6,8 @@ use std::fmt::{self, Write};
 /// that is not UTF-8 or is part of a control character becomes `\xNN`.
 pub struct Escaped<'a>(pub &'a [u8]);
 
-/// Shows text with its control characters as `\xNN`. What is [`Escaped`] already stays as it is.
+/// Shows text with its control characters as `\xNN`. Backslashes are left alone, so text that is
+/// already [`Escaped`] does not change.
 pub struct WithoutControls<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {

@@ -1,4 +1,6 @@
-//! Keeps what a client can provoke from flooding the log.
+//! A rate limit for log lines that clients can provoke.
+//!
+//! It is one atomic in a `static` for each call site, which needs no crate and no initialization.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -11,7 +13,7 @@ const SECONDS_PER_LINE: u64 = 6;
 /// Lets a burst of lines through, then one every few seconds.
 #[derive(Default)]
 pub struct LogLimit {
-    /// The second by which the lines so far will have been earned.
+    /// The second at which the whole burst is available again.
     refilled_at: AtomicU64,
 }
 

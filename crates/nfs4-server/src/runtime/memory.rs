@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-/// Memory is short when less than one part in this many can still be had.
+/// Memory is short when less than 1/`RESERVE` of it is available.
 const RESERVE: u64 = 20;
 
 pub(crate) fn is_short() -> bool {

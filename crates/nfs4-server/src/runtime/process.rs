@@ -2,14 +2,15 @@
 
 use rustix::process::{Resource, getegid, getgroups, getrlimit};
 
-/// The kernel takes 8 bytes for each.
+/// The descriptor table costs the kernel 8 bytes for each entry.
 const PREPARED_DESCRIPTORS: u64 = 1 << 16;
 
-/// Comes before any other thread starts. A server works without it, so failures are ignored.
+/// Call this before any other thread starts. A server works without it, so failures are ignored.
 pub fn prepare_process() {
     widen_descriptor_table();
     nfs4_export::drop_unmapped_groups();
-    // Such a list grants nothing, and would have to be taken off and put back for each caller.
+    // A list of only the primary group grants nothing, but each change of credentials would have to
+    // clear and restore it.
     if getgroups().is_ok_and(|groups| groups == [getegid()]) {
         let _ = rustix::thread::set_thread_groups(&[]);
     }
@@ -19,6 +20,6 @@ pub fn prepare_process() {
 fn widen_descriptor_table() {
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let highest = allowed.clamp(1, PREPARED_DESCRIPTORS) - 1;
-    // Not the log, whose closing could wait for a file system.
+    // Standard error is not duplicated, because closing the copy could wait for a file system.
     let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), highest as i32);
 }

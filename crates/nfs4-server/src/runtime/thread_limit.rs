@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
-/// One for each core, unless that would leave too few threads for the disks.
+/// One network thread for each core, but at most an eighth of the limit: workers need the rest.
 pub(crate) fn network_threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let limits = getrlimit(Resource::Nproc).current.into_iter();

@@ -46,7 +46,7 @@ impl From<io::Error> for StartError {
     }
 }
 
-/// Clients still hold what they have not seen committed, and send it again to the next server.
+/// Clients keep their uncommitted writes, and send them again to the next server.
 #[derive(Debug, thiserror::Error)]
 pub enum StopError {
     #[error("cannot flush what clients wrote: {0}")]
@@ -155,7 +155,7 @@ impl Server {
         stopper.submit(Box::new(finish));
         let failure = reports.recv_timeout(FLUSH_TIMEOUT);
         if failure.is_ok() {
-            // The sender goes when the server has.
+            // The channel closes once the server has been dropped.
             let _ = reports.recv_timeout(CLEANUP_TIMEOUT);
         }
         match failure {
@@ -189,7 +189,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         if let Some(running) = self.running.take() {
             match Handle::try_current() {
-                // tokio refuses to wait inside another runtime.
+                // tokio refuses to drop a runtime inside another.
                 Ok(_) => drop(thread::spawn(move || drop(running.runtime)).join()),
                 Err(_) => drop(running.runtime),
             }

@@ -28,8 +28,8 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    /// Also gives the thread that writes the records. `disturbed` hears of the guarded files that
-    /// local programs want.
+    /// Also returns the thread that writes the client records. `report_break` is sent the files
+    /// whose kernel leases break.
     pub(super) fn new(
         mut config: Config,
         runtime: Handle,
@@ -80,7 +80,7 @@ impl Parts {
                 previous.lease.as_secs(),
                 previous.clients.len()
             );
-            // After a second crash, clients may go by either lease.
+            // After a second crash, clients may still assume either lease time.
             records.set_lease(config.lease.max(previous.lease));
         }
         let threads = exports.threads();

@@ -59,7 +59,7 @@ pub(crate) fn open_access(access: Modes) -> OpenAccess {
     }
 }
 
-/// The caller with the rights that it has through the stateid of its I/O.
+/// The caller, with the access that its user was granted when it opened the permit's stateid.
 pub(crate) fn with_open(caller: &ExportCaller, permit: &IoPermit<'_, ServerHost>) -> ExportCaller {
     with_access(caller, permit.access_of(caller.uid()))
 }

@@ -6,8 +6,8 @@ use nfs4_state::FileRef;
 use super::pins::FilePins;
 use super::{ServerHost, State, convert};
 
-/// What a file's state needs of its descriptors. Pins and a writer that its locks no longer need
-/// are let go.
+/// The access that a file's state needs of its descriptors. Also releases the pins and the write
+/// descriptor that its locks no longer need.
 pub(crate) fn needed_access(state: &State, file: nfs4_state::FileKey) -> OpenAccess {
     let Some(file) = state.file(file) else {
         return OpenAccess::None;

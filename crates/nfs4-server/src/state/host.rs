@@ -1,4 +1,4 @@
-//! What this server keeps in the state manager, and how their types correspond.
+//! The types that this server stores in the state manager.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -25,7 +25,7 @@ thread_local! {
 
 pub(crate) struct ServerHost;
 
-/// Lets one call to the state wait, or work for long. Any other answers `Delay` instead.
+/// Lets one call to the state manager block or do long work. Without this it answers `Delay`.
 pub(crate) async fn allow_waiting<T>(_: MayWait, call: impl Future<Output = T>) -> T {
     struct Lent;
     impl Drop for Lent {
@@ -99,10 +99,11 @@ pub(crate) type State = nfs4_state::StateManager<ServerHost>;
 /// Attached to a file for as long as it has state.
 #[derive(Default)]
 pub(crate) struct FileData {
-    /// The handle by which it was first opened.
+    /// The handle by which the file was first opened.
     pub(crate) handle: OnceLock<Handle>,
     pub(crate) locks: LocalLocks,
-    /// Tells when a local program wants a file in which a lapsed client holds locks.
+    /// A kernel lease, taken while a courtesy client holds locks in the file. It breaks when a
+    /// local program opens the file.
     courtesy_lease: Mutex<Option<FileLease>>,
     pub(crate) unavailable: UnavailableFile,
     pub(crate) pins: FilePins,
@@ -110,13 +111,13 @@ pub(crate) struct FileData {
 
 impl Drop for FileData {
     fn drop(&mut self) {
-        // The state has unlocked everything, and this may be a network thread.
+        // The state manager has unlocked every range, so this cannot block a network thread.
         self.locks.detach_unlocked();
     }
 }
 
 impl FileData {
-    /// Gives the lease back if a local program has broken it already.
+    /// Returns the lease back if a local program has broken it already.
     pub(crate) fn keep_courtesy_lease(&self, lease: FileLease) -> Result<(), FileLease> {
         let mut kept = self.courtesy_lease.lock();
         if lease.is_broken() {
@@ -130,7 +131,8 @@ impl FileData {
         self.courtesy_lease.lock().take()
     }
 
-    /// Lets go of the file's disk, which ends the mirroring of its locks.
+    /// Drops every pin of the file, so that its disk can be unmounted. Its locks are no longer
+    /// mirrored.
     pub(crate) fn unpin(&self) {
         self.pins.forget_removed();
         drop(self.take_courtesy_lease());
@@ -140,19 +142,19 @@ impl FileData {
 
 /// Attached to a delegation.
 pub(crate) struct DelegationData {
-    /// Only a delegation that has been recalled can be without one: it was reclaimed, or its disk
-    /// is away.
+    /// The kernel lease that backs the delegation. Only a recalled delegation can lack one: it was
+    /// reclaimed, or its disk is unavailable.
     pub(crate) lease: ArcSwapOption<FileLease>,
     /// Set for a write delegation.
     pub(crate) _mark: Option<FilterEntry>,
     pub(crate) _charge: PinCharge,
-    /// The change attribute when it was granted.
+    /// The change attribute at the time of the grant.
     pub(crate) change: u64,
     /// Whether the holder keeps the access and modify times (RFC 9754).
     pub(crate) timestamps: bool,
 }
 
-/// A reply that a retry gets again.
+/// A reply that is sent again for a retry.
 #[derive(Clone)]
 pub(crate) struct CachedReply {
     pub(crate) status: Status,
@@ -161,7 +163,7 @@ pub(crate) struct CachedReply {
     pub(crate) handle_len: u8,
 }
 
-/// Where a client is, and how it takes callbacks.
+/// A client's address and back channel.
 #[derive(Clone)]
 pub(crate) struct ClientChannel {
     pub(crate) peer: SocketAddr,

@@ -1,4 +1,4 @@
-//! Tells from an inode number alone that a file is not among some, with no lock.
+//! A lock-free counting filter of inode numbers. It has false positives, but no false negatives.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;

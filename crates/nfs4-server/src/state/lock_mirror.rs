@@ -1,4 +1,4 @@
-//! Bringing a file's mirror into step with its locks, where that may take long.
+//! Updating the OFD locks that mirror a file's byte-range locks, where that needs a worker.
 
 use std::sync::Arc;
 
@@ -32,7 +32,8 @@ impl LockMirror {
         });
     }
 
-    /// Holds up a local program's open until the locks of the clients that it has ended are gone.
+    /// Keeps `lease`, and so blocks a local program's open, until the locks of the clients that the
+    /// open has expired are gone.
     pub(crate) fn unlock_before_dropping(self: &Arc<Self>, key: FileKey, lease: FileLease) {
         let mirror = Arc::clone(self);
         Task::start(Arc::clone(&self.backend), |task| async move {

@@ -1,4 +1,7 @@
-//! The server's side of the state manager.
+//! The server's side of the state manager: the descriptors, pins and local locks that state needs.
+//!
+//! `host.rs` has the data that the server attaches to files, delegations and clients; start there.
+//! Each file's data has locks of its own, and the sweeper's queues are lock-free.
 
 mod backend;
 pub(crate) mod convert;

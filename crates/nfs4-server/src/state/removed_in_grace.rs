@@ -1,7 +1,7 @@
 //! Files that were removed while a client might still reclaim an open of them.
 //!
-//! The records do not say which files are open. So each is kept usable until the grace period is
-//! over, or the reclaim would find its handle stale.
+//! The client records do not say which files are open. So each removed file is pinned until the
+//! grace period is over; otherwise the reclaim would find its handle stale.
 
 use crossbeam_queue::SegQueue;
 use nfs4_export::Pin;
@@ -16,7 +16,7 @@ impl RemovedInGrace {
         self.0.push(file);
     }
 
-    /// After the grace period, leaves each file to its opens or to the cache, which frees it.
+    /// After the grace period, hands each pin to the file's opens, or drops it if there are none.
     pub(crate) fn sweep(&self, state: &State) {
         while !state.in_grace()
             && let Some(pin) = self.0.pop()

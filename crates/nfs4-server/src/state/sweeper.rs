@@ -1,4 +1,5 @@
-//! Keeping descriptors and mirrored locks in step with the state, as disks go and come back.
+//! The sweep that keeps descriptors and mirrored locks in step with the state, once a second, also
+//! as disks become unavailable and return.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -14,18 +15,20 @@ use super::{Backend, FileData, ServerHost, convert, descriptors};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
 
-/// For how many sweeps a write that was under way may keep a file's writer open.
+/// For how many sweeps a running WRITE may keep a file's write descriptor open.
 const CLOSING_ATTEMPTS: u8 = 60;
 
-/// Each path that hangs keeps one of these, and the next pass goes on without it.
+/// An export path that hangs keeps one thread, and the next pass skips that path.
 const PATH_THREADS: usize = 64;
 
 pub(crate) struct DescriptorSweeper {
-    /// The files that have state but no descriptor, and no mirrored locks, because their disk is away.
+    /// The files that have state, but no descriptor or mirrored locks because their disk is
+    /// unavailable.
     to_reopen: SegQueue<FileKey>,
     /// The files that may no longer be written, with the attempts that are left.
     writers_to_close: SegQueue<(FileKey, u8)>,
-    /// A job may hang with its file system, and is not started again for that one meanwhile.
+    /// The running jobs, by file system index. A job may hang, and is not started again for the
+    /// same file system meanwhile.
     running: Mutex<HashSet<(SweepJob, usize)>>,
     path_followers: Arc<BlockingPool>,
     backend: Arc<Backend>,
@@ -38,7 +41,7 @@ enum SweepJob {
     CloseWriters,
 }
 
-/// An entry in [`DescriptorSweeper::running`], which goes even if the job panics.
+/// Removes an entry from [`DescriptorSweeper::running`] when its job ends, even by a panic.
 struct Running(Arc<DescriptorSweeper>, (SweepJob, usize));
 
 impl Drop for Running {
@@ -71,7 +74,7 @@ impl DescriptorSweeper {
         self.writers_to_close.push((file, CLOSING_ATTEMPTS));
     }
 
-    /// Comes once a second. What may wait for an exported disk is left to workers.
+    /// Called once a second. Work that may wait for an exported disk goes to workers.
     pub(crate) fn sweep(self: &Arc<Self>) {
         let Backend { state, exports, .. } = &*self.backend;
         let unavailable =
@@ -79,7 +82,8 @@ impl DescriptorSweeper {
         let unavailable: Vec<_> = (unavailable.into_iter())
             .filter_map(|key| state.file(convert::file_key(key)))
             .collect();
-        // No later sweep tells of those that have no pin, and the job may still be busy with their disk.
+        // Queued here and not only by the job: a later sweep does not report a file without a pin,
+        // and an earlier job may still be running on its disk.
         for file in unavailable.iter().filter(|file| !file.unavailable.is_set()) {
             self.reopen_when_back(file.key(), file);
         }
@@ -116,8 +120,8 @@ impl DescriptorSweeper {
         }
     }
 
-    /// Runs a job on the workers of each file system that has some of `files`. Gives back the files of
-    /// those on which it is still running.
+    /// Starts a job on the workers of each file system that has some of `files`. Returns the files
+    /// of the file systems on which that job is still running.
     fn start_on_each_disk<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
         job: SweepJob,

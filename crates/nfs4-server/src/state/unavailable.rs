@@ -1,4 +1,4 @@
-//! One file with state, as its disk goes away and comes back.
+//! A file that has state while its disk is unavailable, and its return.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use super::{Backend, DescriptorSweeper, ServerHost, convert};
 use crate::runtime::clock;
 
-/// What a file's state waits for while its disk is away.
+/// The work that must wait until a file's disk is back.
 #[derive(Default)]
 pub(crate) struct UnavailableFile {
     is_unavailable: AtomicBool,
-    /// The disk is back or a pin is free, and its locks have yet to be mirrored.
+    /// The file's locks are not mirrored, and now can be: its disk is back, or a pin is free.
     is_unmirrored: AtomicBool,
     unchecked: Mutex<Vec<UncheckedOpen>>,
 }
 
-/// An open that was reclaimed when its permission could not be checked.
+/// An open that was reclaimed while its disk was unavailable, so without a check of permission.
 pub(crate) struct UncheckedOpen {
     pub(crate) by: OpenedBy,
     pub(crate) caller: ExportCaller,
@@ -27,7 +27,8 @@ pub(crate) struct UncheckedOpen {
 }
 
 impl UncheckedOpen {
-    /// Stands for the user of such an open, who gains no rights by it.
+    /// The uid that is recorded for such an open. It matches no caller, so the open grants no
+    /// access.
     pub(crate) const NO_USER: u32 = u32::MAX;
 }
 
@@ -64,14 +65,14 @@ pub(crate) fn release_unavailable(
 ) {
     file.unpin();
     sweeper.reopen_when_back(file.key(), file);
-    // Nothing guards a delegation on a disk that is away.
+    // No kernel lease can back a delegation on an unavailable disk.
     backend.state.recall(file.key(), clock::now());
     for delegation in backend.state.recalled_delegations(file.key()) {
         delegation.lease.store(None);
     }
 }
 
-/// Those who have reclaimed an open that the file, now that it is back, does not permit them.
+/// Checks the unchecked opens, now that the file is back. Returns the openers that lack permission.
 pub(crate) fn refused_users(
     backend: &Backend,
     file: &FileRef<ServerHost>,
@@ -95,7 +96,8 @@ pub(crate) fn refused_users(
             Err(_) => refused.push(open.by),
         }
     }
-    // The state tells the users of one client apart no further.
+    // The state manager cannot tell these users of one client apart, so one permitted user keeps
+    // the open.
     refused.retain(|by| !permitted.contains(by));
     Ok(refused)
 }

@@ -1,4 +1,5 @@
-//! Tests that every [`RecordStore`] must pass. `open` gives the same store each time, empty at first.
+//! Tests that every [`RecordStore`] must pass. `open` gives the same store each time, empty at
+//! first.
 
 use std::time::Duration;
 

@@ -14,7 +14,7 @@ const RECORDS_FILE: &str = "clients.redb";
 
 pub struct StateDirectory {
     path: PathBuf,
-    /// Holds the lock.
+    /// Holds the file lock.
     directory: File,
 }
 
@@ -103,14 +103,14 @@ impl StateDirectory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.create_atomically(&file, RecordFile::initialize)
             }
-            // The run that made it may have been killed before it synced the name.
+            // The run that created the file may have been killed before it synced the directory.
             found => found.and_then(|_| self.directory.sync_all()),
         }
         .map_err(|error| self.failed(error))?;
         RecordFile::open(file)
     }
 
-    /// After a crash the file is whole or absent, so one that is empty or cut short is damaged.
+    /// After a crash the file is whole or absent, so an empty or short file means damage.
     fn create_atomically(
         &self,
         path: &Path,
@@ -139,7 +139,8 @@ impl StateDirectory {
         Ok((file.entries()?, file.load()?.clients.len()))
     }
 
-    /// The records go first: without the identity beside them, a repeated move would leave them.
+    /// Removes the records before the identity: a repeated move that found no identity would leave
+    /// the records behind.
     pub fn remove_local_state(&self) -> Result<(), StoreError> {
         for name in [RECORDS_FILE, IDENTITY_FILE] {
             match fs::remove_file(self.path.join(name)) {

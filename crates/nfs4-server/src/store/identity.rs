@@ -56,7 +56,7 @@ impl Identity {
             handle_key: decode(field("handle-key ")?)?,
             server_id: decode(field("server-id ")?)?,
         };
-        // Writing it again checks the checksum, and everything else with it.
+        // Encoding the identity again verifies the checksum and the layout.
         (identity.to_text() == text)
             .then_some(identity)
             .ok_or(Unreadable::Damaged)

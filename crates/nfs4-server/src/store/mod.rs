@@ -1,6 +1,9 @@
-//! What the server keeps across restarts.
+//! What the server keeps across restarts: its identity, and the records of clients that may
+//! reclaim.
 //!
-//! The public items are the interface for an [`ExternalStore`].
+//! [`StateDirectory`] holds a file lock against a second server, and one thread (`writer.rs`) does
+//! all the writing. Start at `open.rs`. The public items are the interface for an
+//! [`ExternalStore`].
 
 pub mod contract;
 mod directory;

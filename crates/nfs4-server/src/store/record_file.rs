@@ -58,7 +58,8 @@ impl RecordFile {
         self.with_database(read)
     }
 
-    /// redb writes to a file as it opens it, so a copy in memory has to prove sound first.
+    /// redb writes to a file as it opens it. So a copy in memory is checked first, and a damaged
+    /// file stays untouched.
     fn check_a_copy(&self) -> Result<(), StoreError> {
         let bytes = fs::read(&self.path).map_err(|error| self.explain(error.into()))?;
         let read_copy = || {
@@ -144,7 +145,7 @@ pub(super) fn write(
     }
     drop(table);
     transaction.commit()?;
-    // After a crash, one bad bit can make redb fall back to the commit before the last, without
-    // a word. An empty commit makes that one hold the same records.
+    // After a crash, one bad bit can make redb silently fall back to the previous commit. An empty
+    // commit makes the previous one hold the same records.
     Ok(database.begin_write()?.commit()?)
 }

@@ -24,7 +24,7 @@ pub enum Undecodable {
     Newer,
 }
 
-/// What a new store starts with.
+/// The only entry of a new store.
 pub fn first_entry() -> Entry {
     (FORMAT_KEY.into(), FORMAT.to_be_bytes().into())
 }

@@ -9,8 +9,9 @@ use super::StoreError;
 pub trait RecordStore: Send + Sync {
     fn load(&self) -> Result<Recorded, StoreError>;
 
-    /// Makes the changes in order, and up to 126 of them as one: all or none. They are durable
-    /// once it returns `Ok`. After an error they may have been made or not, and a later call can succeed.
+    /// Applies the changes in order, and up to 126 of them atomically. They are durable once this
+    /// returns `Ok`. After an error they may or may not have been applied, and a later call can
+    /// succeed.
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError>;
 }
 
@@ -18,7 +19,8 @@ pub trait RecordStore: Send + Sync {
 pub struct Recorded {
     /// Ordered by `sessions`, then by `name`.
     pub clients: Vec<StoredClient>,
-    /// The bits of [`nfs4_state::Holdings`], by a client's key. One without may hold anything.
+    /// The kinds of state that each client may hold, as bits, by its key. A client without an entry
+    /// may hold any kind.
     pub holdings: BTreeMap<(bool, Vec<u8>), u8>,
     pub lease: Option<Duration>,
 }
@@ -26,7 +28,7 @@ pub struct Recorded {
 /// A client that may reclaim. `sessions` and `name` are its key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredClient {
-    /// Whether it speaks 4.1 or later.
+    /// Whether the client speaks 4.1 or later.
     pub sessions: bool,
     pub name: Vec<u8>,
     pub principal: Vec<u8>,

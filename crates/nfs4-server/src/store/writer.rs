@@ -44,7 +44,7 @@ impl RecordWriter {
         let _ = self.0.send(Command::Lease(lease));
     }
 
-    /// Ends the thread once it has written what it was given.
+    /// Ends the thread once it has written all earlier changes.
     pub(crate) fn stop(&self) {
         let _ = self.0.send(Command::Stop);
     }
@@ -90,7 +90,7 @@ fn write(
     }
 }
 
-/// A client's holdings are always written with its record, so that none outlive or outdate it.
+/// A client's holdings are always written with its record, so that the two never disagree.
 fn stored(change: nfs4_state::RecordChange) -> [RecordChange; 2] {
     let holdings = |record: &ClientRecord, holdings: Option<Holdings>| RecordChange::Holdings {
         sessions: record.sessions,

@@ -76,7 +76,7 @@ fn decode_writable(
     Ok((new, given.mode_umask))
 }
 
-/// Those of the `asked` attributes that were set.
+/// The attributes in `asked` that were set.
 pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
     let numbers = [
         (Applied::SIZE, SIZE),

@@ -25,7 +25,7 @@ const KEPT_BY_HOLDER: Bitmap = Bitmap::of(&[
 /// A holder that takes longer has its delegation recalled.
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// After this, the rest of the delegations that one request meets are recalled without asking.
+/// After this, a request recalls the remaining delegations without sending CB_GETATTR.
 const MAX_QUERY_TIME: Duration = Duration::from_secs(4);
 
 enum Answer {
@@ -74,7 +74,7 @@ impl<'a> DelegatedAttributes<'a> {
         (Some(delegation.client_id()) != self.client).then_some(delegation)
     }
 
-    /// Brings the file's times up to date with another client's write delegation. Gives the size
+    /// Brings the file's times up to date with another client's write delegation. Returns the size
     /// that the holder sees, if it has changes that the server has not.
     pub(crate) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
         match self.ask_holder(node).await? {
@@ -87,8 +87,8 @@ impl<'a> DelegatedAttributes<'a> {
         }
     }
 
-    /// The same for many files, by inode. A holder that does not answer is asked once, and what it
-    /// holds of them is recalled together.
+    /// Like [`Self::query_holder`] for many files, with the sizes by inode. A holder that does not
+    /// answer is asked only once, and its delegations of these files are recalled together.
     pub(crate) async fn query_holders(&self, files: &[Handle]) -> Outcome<Vec<(u64, Option<u64>)>> {
         let (started, mut silent) = (Instant::now(), HashSet::new());
         let (mut sizes, mut unanswered) = (Vec::new(), Vec::new());
@@ -153,7 +153,8 @@ impl<'a> DelegatedAttributes<'a> {
         };
         let may_wait = self.task.move_to(node.handle().file_system_index()).await;
         let file = self.backend.exports.attributes(node, may_wait.into())?;
-        // Linux reports the change attribute of the grant, and other clients the last that they saw.
+        // Linux reports the change attribute of the grant, and other clients the last that they
+        // saw.
         let is_modified = size != file.size || ![granted_at, file.change].contains(&change);
         // A holder may go on reporting a change after it has written it and then set the mtime.
         let may_have_set_mtime =

@@ -31,7 +31,7 @@ const SUPPORTED_OPEN_ARGUMENTS: OpenArguments = OpenArguments {
     create_mode: Bitmap::of(&[0, 1, 2, 3]),
 };
 
-/// What is known of one file.
+/// The values from which one file's attributes are encoded.
 pub(crate) struct AttributeSource<'a> {
     pub(crate) minor: u32,
     pub(crate) idmap: &'a IdMapper<'a>,

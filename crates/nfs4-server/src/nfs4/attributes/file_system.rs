@@ -18,7 +18,7 @@ const OF_CAPABILITIES: Bitmap = Bitmap::of(&[
     attr::TIME_DELTA,
 ]);
 
-/// Each part is there only if it was asked for.
+/// Each field is fetched only if one of its attributes was asked for.
 #[derive(Default)]
 pub(crate) struct FsAttributes {
     pub(super) usage: Option<FsUsage>,

@@ -13,12 +13,13 @@ use crate::runtime::limited;
 const MAX_NAME_BYTES: usize = 255;
 const NOBODY: u32 = 65534;
 
-/// One request's way to the names. Encoding and decoding use only answers that are at hand.
+/// Maps ids and names for one request. Encoding and decoding use only cached answers, and never
+/// wait.
 pub(crate) struct IdMapper<'a> {
     names: &'a NameService,
     domain: &'a str,
     by_name: bool,
-    /// Those that encoding found no fresh answer for, and whether it found none at all.
+    /// The ids that encoding found no fresh name for.
     wanted: Mutex<Vec<WantedName>>,
 }
 
@@ -61,7 +62,7 @@ impl<'a> IdMapper<'a> {
         out.put_opaque(itoa::Buffer::new().format(id).as_bytes());
     }
 
-    /// Says whether anything that was encoded lacked its name.
+    /// Looks up the wanted names. Returns whether any id was encoded without its name.
     pub(crate) async fn fetch_missing_names(&self, queue: &LookupQueue) -> bool {
         let wanted = std::mem::take(&mut *self.wanted.lock());
         for &WantedName { kind, id, .. } in &wanted {
@@ -89,7 +90,7 @@ impl<'a> IdMapper<'a> {
         })
     }
 
-    /// Comes before attributes are decoded.
+    /// Looks up the names in `attributes`, so that decoding finds them cached.
     pub(crate) async fn fetch_ids_in(&self, attributes: &Fattr, queue: &LookupQueue) {
         let Ok(given) = Attributes::from_fattr(attributes) else {
             return;

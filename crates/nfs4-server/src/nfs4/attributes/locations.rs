@@ -15,7 +15,8 @@ pub(crate) fn asks_for_location(request: Bitmap, minor: u32) -> bool {
         || (minor > 0 && request.intersects(Bitmap::of(&[FS_LOCATIONS_INFO, FS_STATUS])))
 }
 
-/// As much of `request` as an absent file system has. `status` is the value of `rdattr_error`.
+/// The attributes in `request` that an absent file system has. `status` is the value of
+/// `rdattr_error`.
 pub(crate) fn of_absent(absent: &AbsentFs, request: Bitmap, status: Status) -> Fattr {
     let wants = |number| request.contains(number);
     Attributes {

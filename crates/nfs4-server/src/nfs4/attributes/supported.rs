@@ -1,4 +1,4 @@
-//! Which attributes there are, and what can be done with each.
+//! The attributes that each minor version supports, and which of them can be read or set.
 
 use nfs4_wire::attr::*;
 use nfs4_wire::{Bitmap, Status};
@@ -73,10 +73,10 @@ pub(crate) const DELEGATED_TIMES: Bitmap = Bitmap::of(&[TIME_DELEG_ACCESS, TIME_
 pub(crate) const WRITE_ONLY: Bitmap =
     Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET, MODE_UMASK]).union(DELEGATED_TIMES);
 
-/// What EXCLUSIVE4_1 may set. The access and modify times hold its verifier.
+/// The attributes that EXCLUSIVE4_1 may set. The access and modify times hold its verifier.
 ///
 /// Linux cannot set `time_create`, but clients send it wherever it can be read. As in knfsd it is
-/// ignored, and left out of the attributes that the reply says were set.
+/// ignored, and left out of the reply's `attrset`.
 pub(crate) const EXCLUSIVE_CREATE: Bitmap =
     Bitmap::of(&[SIZE, ACL, MODE, OWNER, OWNER_GROUP, TIME_CREATE, MODE_UMASK]);
 
@@ -90,7 +90,7 @@ pub(crate) fn supported_in(minor: u32) -> Bitmap {
     }
 }
 
-/// The part of a request that is answered. The rest is left out without an error.
+/// The requested attributes that are answered. Unsupported ones are left out without an error.
 pub(crate) fn readable(request: Bitmap, minor: u32) -> Result<Bitmap, Status> {
     let answered = request & supported_in(minor);
     if answered.intersects(WRITE_ONLY) {

@@ -5,11 +5,13 @@ use nfs4_wire::{CreateHow, Fattr, Op, OpCode, OpenArgs, Status};
 use super::{Compound, OPERATIONS_PER_STEP};
 use crate::request::Outcome;
 
-/// A listing can meet new owners each time; they then travel as numbers.
+/// A READDIR can meet new owners each time it is repeated. After this many they are sent as
+/// numbers.
 const MAX_REPEATS: usize = 3;
 
 impl Compound<'_> {
-    /// An operation that only reports is repeated once the names that it lacked are known.
+    /// Looks up the owners' names that an operation needs. A read-only operation runs first, and is
+    /// repeated if it lacked any name.
     pub(super) async fn dispatch_with_names(&mut self, op: Op) -> Outcome {
         let queue = self.connection.name_lookups();
         if let Some(attributes) =
@@ -47,7 +49,8 @@ impl Compound<'_> {
             Some(entering) => Some(entering.await),
             None => None,
         };
-        // A request is as large as its largest operation, so only the commonest are not boxed.
+        // A request's future is as large as its largest operation's, so all but the commonest are
+        // boxed.
         match op {
             Op::Access(args) => self.access(args).await,
             Op::Allocate(args) => Box::pin(self.allocate(args)).await,

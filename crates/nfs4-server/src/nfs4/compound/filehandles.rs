@@ -56,7 +56,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Whether it is for the next operation to answer WRONGSEC (RFC 8881 section 2.6.3.1.1).
+    /// Whether WRONGSEC is left to the next operation (RFC 8881 section 2.6.3.1.1).
     fn defers_wrongsec(&self) -> bool {
         match self.operations.next_opcode() {
             Some(OpCode::SECINFO | OpCode::SECINFO_NO_NAME) => true,
@@ -73,7 +73,7 @@ impl Compound<'_> {
         }
     }
 
-    /// Makes current a directory's entry or parent, which may be in another export.
+    /// Makes a directory's entry or parent the current file. It may be in another export.
     pub(crate) fn cross_to(&mut self, node: Node) -> Outcome {
         let current = self.current()?;
         if current.needs_other_flavor || !node.handle().shares_subtree_with(&current.handle) {
@@ -93,13 +93,15 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Finds the current file, and whether a referral has come over it since its handle was given.
+    /// Finds the current file, and checks whether a referral has covered it since its handle was
+    /// issued.
     pub(crate) async fn check_referral(&mut self) -> Outcome {
         self.resolve_current().await?;
         let current = self.current()?;
         let node = self.disk.node(current).await?;
         let examine = |wait| match self.exports.presence_of(self.sender.peer(), &node, wait) {
-            // A search could outlast the grace period, and so cost locks on unrelated files.
+            // A search for the file could outlast the grace period, and the client would lose its
+            // locks on unrelated files.
             Err(Error::Searching) if self.state.in_grace() => Ok(FsPresence::Present),
             presence => presence,
         };
@@ -143,7 +145,8 @@ impl Compound<'_> {
         may_open && node.is_some_and(Node::has_stray_descriptor)
     }
 
-    /// Closes what the current file's state no longer needs, before a local program can find it open.
+    /// Closes the descriptors that the current file's state no longer needs, so that a local
+    /// program does not find the file open after the reply.
     pub(crate) async fn release_descriptors(&mut self) {
         self.handles.update_current(|it| it.set_node(None));
         if let Some(current) = self.handles.try_current() {

@@ -42,7 +42,7 @@ impl Compound<'_> {
         Ok(permit)
     }
 
-    /// After a pin was refused: tries to free one, and says whether to try again.
+    /// After a pin was refused: tries to free one, and returns whether to try again.
     pub(crate) async fn wait_for_pin(&self, deadline: &mut RetryDeadline<'_>) -> bool {
         let (pins, peer) = (&self.service.pins, self.connection.peer);
         pins.try_to_free(self.state, peer, self.move_to_current())
@@ -50,7 +50,7 @@ impl Compound<'_> {
             && deadline.pause().await
     }
 
-    /// Keeps a caller who would be refused anyway from costing another client its delegation.
+    /// Checks permission early, so that a caller who would be refused anyway causes no recall.
     pub(crate) async fn check_before_recall(
         &self,
         target: &CurrentFh,

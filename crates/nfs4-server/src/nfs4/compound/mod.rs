@@ -1,4 +1,7 @@
-//! Running one COMPOUND.
+//! Running one COMPOUND. [`Compound`] holds the parts from `request`, and belongs to one task.
+//!
+//! Start at [`Compound::run`]. For each operation, `rules.rs` checks that it may run and
+//! `dispatch.rs` calls its method.
 
 mod dispatch;
 mod filehandles;
@@ -28,7 +31,7 @@ use crate::runtime::workers::TaskControl;
 use crate::runtime::{Escaped, clock, limited};
 use crate::state::State;
 
-/// Clients' usual COMPOUNDs are shorter. A longer one does not keep a thread to itself.
+/// A COMPOUND yields its thread after this many operations. Clients' usual COMPOUNDs are shorter.
 const OPERATIONS_PER_STEP: u32 = 32;
 
 /// A request in progress. Each operation is a method, in its own file of `ops`.
@@ -104,7 +107,7 @@ impl<'a> Compound<'a> {
         self.operations.header().minor
     }
 
-    /// Gives `None` after a panic outside any operation.
+    /// Returns `None` after a panic outside any operation.
     pub(crate) async fn run(&mut self) -> Option<Reply> {
         let span = self.span();
         // Futures are pinned before they are wrapped, or each wrapper would copy them whole.
@@ -138,7 +141,7 @@ impl<'a> Compound<'a> {
         self.reply.finish(status)
     }
 
-    /// Goes on on a worker, behind the requests that wait for one.
+    /// Continues on a worker, behind the requests that are already queued.
     async fn let_others_run(&self) {
         self.move_to_current().await;
         futures_lite::future::yield_now().await;
@@ -197,7 +200,7 @@ impl<'a> Compound<'a> {
         )
     }
 
-    /// `since` is when the operation began, and becomes when the next one does.
+    /// Logs and counts an operation. `since` is its start, and is set to the start of the next.
     fn observe(&self, opcode: OpCode, status: Status, since: &mut Option<Instant>) {
         tracing::debug!(operation = %opcode, %status);
         if let Some(since) = since {

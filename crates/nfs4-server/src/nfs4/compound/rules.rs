@@ -1,4 +1,4 @@
-//! Where an operation may stand, and how large a reply may grow.
+//! Where in a COMPOUND an operation may appear, and how large the reply may grow.
 
 use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::{OpCode, Status};
@@ -107,7 +107,7 @@ impl Compound<'_> {
         self.end_of_space().saturating_sub(self.reply.position())
     }
 
-    /// Nothing follows a failure, so it may take all that is left.
+    /// No result follows a failure, so a failure may use all the remaining space.
     pub(super) fn check_size_of_failure(&self) -> Result<(), Status> {
         let (limit, status) = self.reply_limit();
         (self.reply.position() <= limit + MARK_SIZE)
@@ -117,7 +117,7 @@ impl Compound<'_> {
 
     pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
         let (_, status) = self.reply_limit();
-        // SEQUENCE has moved its slot on, so it must succeed; the next operation is refused.
+        // SEQUENCE has advanced its slot, so it must succeed; the next operation is refused.
         let is_sequence = self.operations.started() == 1 && self.sequencing.try_slot().is_some();
         let fits = self.reply.position() + bytes <= self.end_of_space();
         (fits || is_sequence).then_some(()).ok_or(status)
@@ -154,7 +154,8 @@ fn needs_presence(opcode: OpCode) -> bool {
     !depends_on_arguments && !ignores_current_handle
 }
 
-/// An operation with effects must not find afterwards that it cannot report them.
+/// The space that must be free before an operation with side effects runs, so that it can report
+/// them.
 fn result_size_if_it_has_effects(opcode: OpCode) -> usize {
     match opcode {
         OpCode::EXCHANGE_ID | OpCode::OPEN => 128,

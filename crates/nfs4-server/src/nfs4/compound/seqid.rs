@@ -10,7 +10,8 @@ use crate::request::Outcome;
 use crate::state::CachedReply;
 
 impl Compound<'_> {
-    /// In 4.0, waits for the turn of the stateid's owner. Returns false for a retry.
+    /// In 4.0, waits for the owner's earlier operation and checks the seqid. Returns false for a
+    /// retry.
     pub(crate) async fn begin_seqid_op(&mut self, stateid: StateId, seqid: u32) -> Outcome<bool> {
         if self.minor() > 0 {
             return Ok(true);

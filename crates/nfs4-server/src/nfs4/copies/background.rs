@@ -1,5 +1,5 @@
-//! Driving an asynchronous copy. The driver is a task of the runtime, so it ends with the server;
-//! each step goes to a worker.
+//! Running an asynchronous copy. Its loop is a tokio task, so it ends with the server; each step
+//! runs on a worker.
 //!
 //! Each chunk is checked as a READ and a WRITE would be, and between chunks the copy holds no file.
 
@@ -34,7 +34,7 @@ pub(crate) struct OffloadEnd {
     pub(crate) handle: Handle,
     pub(crate) stateid: StateId,
     pub(crate) offset: u64,
-    /// What its user was permitted when it opened the file.
+    /// The access that the user was granted when it opened the file.
     pub(crate) access: Modes,
 }
 
@@ -61,7 +61,7 @@ struct BackgroundCopy {
 }
 
 impl BackgroundCopy {
-    /// Gives `None` if nobody wants the outcome any more.
+    /// Returns `None` if the copy was cancelled, or its client is gone.
     async fn copy(self: &Arc<Self>, mut transfer: Transfer) -> Option<OffloadOutcome> {
         let mut outcome = Ok(());
         while outcome.is_ok() && !transfer.progress().is_over() {
@@ -73,8 +73,9 @@ impl BackgroundCopy {
                 outcome = Ok(());
             }
         }
-        // As in knfsd, an error after some progress makes a short copy. That is flushed, because a
-        // client that learns of the end from OFFLOAD_STATUS gets no verifier to check a COMMIT by.
+        // As in knfsd, an error after some progress makes a short copy. The data is flushed,
+        // because a client that learns of the end from OFFLOAD_STATUS gets no verifier to check a
+        // COMMIT by.
         if transfer.progress().copied() != 0 {
             (transfer, outcome) = self.on_worker(transfer, Step::Flush).await?;
         }
@@ -100,7 +101,8 @@ impl BackgroundCopy {
         Some(outcome)
     }
 
-    /// Whether a DELAY can pass without a new request, and the client is still there to see that.
+    /// Whether to wait after a DELAY: its cause can end without a new request, and the client is
+    /// alive.
     fn may_wait(&self) -> bool {
         self.request.sender.has_current_names(&self.backend.exports)
             && self
@@ -134,7 +136,7 @@ impl BackgroundCopy {
 
     async fn copy_chunk(&self, transfer: &mut Transfer, may_wait: MayWait) -> Outcome {
         let exports = &self.backend.exports;
-        // This comes before the checks, which a long wait would outdate.
+        // Waits before the checks, which could be out of date after a long wait.
         exports
             .wait_for_room(&self.find(&self.request.target, may_wait)?.node)
             .await;
@@ -175,7 +177,8 @@ impl BackgroundCopy {
             .check_background_io(client, stateid, file, io, clock::now())?)
     }
 
-    /// What was copied while that was allowed is flushed, whatever the client may do now.
+    /// Checks no permission: data that was copied with permission is flushed, whatever the client
+    /// may do now.
     async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
         let exports = &self.backend.exports;
         let handle = exports.verify(self.request.target.handle.as_bytes())?;
@@ -183,8 +186,8 @@ impl BackgroundCopy {
         Ok(transfer.flush(exports, &target, may_wait).await?)
     }
 
-    /// The way to the client, or `None` once the copy is cancelled or the client has gone. A client
-    /// without a session may be about to make another, so the copy stands still for a lease.
+    /// The client's back channel, or `None` once the copy is cancelled or the client is gone. A
+    /// client without a session may be about to create one, so the copy pauses for up to a lease.
     async fn channel(&self) -> Option<ClientChannel> {
         let (state, since) = (&self.backend.state, Instant::now());
         while !self.offload.is_cancelled() && since.elapsed() <= state.config().lease {
@@ -196,7 +199,7 @@ impl BackgroundCopy {
         None
     }
 
-    /// Calls until the client answers: it may be waiting for nothing else.
+    /// Sends CB_OFFLOAD until the client answers, since the client may never poll for the end.
     async fn report(&self, outcome: OffloadOutcome) {
         let op = CbOp::Offload(CbOffloadArgs {
             handle: convert::wire_handle(&self.request.target.handle),

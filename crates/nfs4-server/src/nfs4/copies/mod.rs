@@ -32,7 +32,7 @@ impl Copies {
         }
     }
 
-    /// Gives `None` if the client cannot be told of the end, or too many copies are running.
+    /// Returns `None` if the client cannot be told of the end, or too many copies are running.
     pub(crate) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
         let channel = self.backend.state.callback(client);
         channel.filter(|channel| channel.calls.is_up())?;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::runtime::random;
 
-/// One client may take one part in this many of the places.
+/// One client may use 1/8 of the table.
 const CLIENT_DIVISOR: usize = 8;
 
 pub(crate) struct Offload {
@@ -27,7 +27,7 @@ impl Offload {
         self.progress.lock().clone()
     }
 
-    /// Waits for the chunk in progress, which is the last.
+    /// Returns once the chunk in progress is written. No other follows.
     pub(super) async fn cancel(&self) {
         self.cancelled.store(true, SeqCst);
         drop(self.writing.lock().await);
@@ -38,7 +38,7 @@ impl Offload {
     }
 }
 
-/// Few enough to search, each place under a lock of its own.
+/// A fixed table, small enough to search, with a lock for each entry.
 pub(super) struct Offloads(Box<[Mutex<Option<Arc<Offload>>>]>);
 
 impl Offloads {
@@ -46,7 +46,7 @@ impl Offloads {
         Self((0..entries).map(|_| Mutex::default()).collect())
     }
 
-    /// Gives `None` if there is no room.
+    /// Returns `None` if there is no room.
     pub(super) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
         let offload = Arc::new(Offload {
             stateid: StateId {

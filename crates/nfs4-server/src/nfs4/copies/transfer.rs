@@ -5,7 +5,8 @@ use nfs4_wire::{Stability, WriteResponse};
 
 pub(crate) struct Transfer {
     progress: CopyProgress,
-    /// From before the first chunk. A later one could hide the loss of that chunk.
+    /// The write verifier from before the first chunk. A later one could hide the loss of that
+    /// chunk.
     verifier: [u8; 8],
 }
 
@@ -39,7 +40,7 @@ impl Transfer {
         may_wait: MayWait,
     ) -> Result<()> {
         exports.commit(target, may_wait.into())?.await?;
-        // An earlier sync may have taken the error for an earlier chunk.
+        // The kernel reports a writeback error once, so an earlier sync may have consumed it.
         (exports.write_verifier() == self.verifier)
             .then_some(())
             .ok_or(Error::Io)

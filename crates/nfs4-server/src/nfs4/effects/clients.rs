@@ -1,4 +1,4 @@
-//! Taking apart the clients that have gone, and naming those that hold the most of a limit.
+//! Freeing the state of clients that are gone, and logging who holds the most of a limit.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::runtime::limited;
 use crate::runtime::workers::Task;
 use crate::state::Backend;
 
-/// This waits for no file system: what would is left to [`crate::state::lock_mirror`] and to the sweep.
+/// Waits for no file system: the lock mirror and the sweep do the work that could.
 pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {
     Task::start(Arc::clone(backend), |task| async move {
         let Backend { state, exports, .. } = &*task.owner;

@@ -1,7 +1,8 @@
-//! A client whose lease has run out must not block a local program with its mirrored locks.
+//! A courtesy client, whose lease has run out, must not block a local program with its mirrored
+//! locks.
 //!
-//! The kernel does not say when someone waits for a lock, but it does say when someone opens the
-//! file. So the client keeps its locks only while nobody here has the file open.
+//! The kernel does not report a wait for a lock, but a kernel lease reports an open. So the client
+//! keeps its locks only while no local program has the file open.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -52,7 +53,7 @@ pub(super) fn watch_locks(
     });
 }
 
-/// The error is the guard that a local program has disturbed already, if one could be had.
+/// Takes a kernel lease. The error holds the lease if it was taken, but is already broken.
 fn take_lease(
     backend: &Backend,
     file: &FileData,

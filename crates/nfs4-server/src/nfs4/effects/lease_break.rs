@@ -16,7 +16,7 @@ const KERNEL_DEFAULT_SECONDS: i64 = 45;
 /// How long before the kernel's deadline revoking begins.
 const MAX_MARGIN: Duration = Duration::from_secs(5);
 
-/// Follows the recall of a file that a local program has disturbed.
+/// Called after a broken kernel lease has caused a recall.
 pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
     let state = &backend.state;
     loop {
@@ -32,7 +32,8 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         let Some(break_time) = lease_break_time() else {
             return;
         };
-        // After a rename or chmod nobody waits yet, but an open may follow at any moment.
+        // After a local rename or chmod no program is waiting yet, but an open may follow at any
+        // moment.
         let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
         let margin = MAX_MARGIN.min(break_time / 3);
         let returned = timeout_at((deadline - margin).into(), state.recalls_answered(file));
@@ -42,7 +43,7 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         if broken_at.is_none() {
             continue;
         }
-        // If the records cannot be written in time, the program gets in all the same.
+        // If the client records cannot be written in time, the kernel lets the program in anyway.
         let latest = deadline - margin / 2;
         for stateid in stateids {
             let durably = state.revoke_durably(stateid, clock::now());
@@ -59,7 +60,7 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
     }
 }
 
-/// Gives `None` if the kernel waits for ever.
+/// Returns `None` if the kernel waits for ever.
 fn lease_break_time() -> Option<Duration> {
     let setting = fs::read_to_string(SETTING).ok();
     let seconds = setting.and_then(|text| text.trim().parse().ok());

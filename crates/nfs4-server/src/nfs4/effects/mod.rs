@@ -1,4 +1,6 @@
-//! Carrying out the state manager's effects, and telling it of local programs.
+//! Carrying out the state manager's effects, and recalling state when a kernel lease breaks.
+//!
+//! One task, [`Effects::run`], takes both from their queues and needs no lock.
 
 mod callbacks;
 mod clients;
@@ -37,7 +39,8 @@ impl Effects {
         }
     }
 
-    /// A panic here is a failure: an effect that is lost could leave a client with a false promise.
+    /// A panic here ends the server: a lost effect could leave a client trusting state that is
+    /// gone.
     pub(crate) async fn run(self: Arc<Self>, mut lease_breaks: UnboundedReceiver<FileKey>) {
         let task = self.background.add("effects", Importance::Essential);
         loop {
@@ -86,7 +89,8 @@ impl Effects {
     fn recall_for_local_program(&self, file: FileKey) {
         let backend = &self.backend;
 
-        // Taken first: a client that lapses after the recall must not count on it.
+        // Taken before the recall, so that a client whose lease runs out afterwards gets a new
+        // kernel lease.
         let lease = backend
             .state
             .file(file)
@@ -102,7 +106,7 @@ impl Effects {
         });
     }
 
-    /// Stores what is left to store, once no request can run.
+    /// Writes the last changes to the client records. Called once no request can run.
     pub(crate) fn finish(&self) {
         let backend = &self.backend;
         backend.state.prepare_to_stop();

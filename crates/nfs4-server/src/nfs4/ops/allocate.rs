@@ -7,7 +7,8 @@ use nfs4_wire::{AllocateArgs, StateId, Status};
 use super::{Compound, Outcome};
 use crate::state::convert;
 
-/// Unlike READ and WRITE, the changes that 4.2 added have one status for all other types.
+/// Unlike READ and WRITE, the operations that 4.2 added answer WRONG_TYPE for every other file
+/// type.
 pub(super) fn require_regular(node: &Node) -> Outcome {
     match node.file_type() {
         FileType::Regular => Ok(()),

@@ -50,7 +50,7 @@ impl Compound<'_> {
         let length = self
             .exports
             .copy_length(&source, &target, args.count, may_wait)?;
-        // Each chunk checks this too, but an offloaded one only after the reply.
+        // Each chunk checks this too, but an asynchronous copy would do so only after the reply.
         let intent = OpenIntent {
             read: false,
             write: true,
@@ -108,7 +108,7 @@ impl Compound<'_> {
         ))
     }
 
-    /// Like a WRITE, it reports an error only if nothing was copied.
+    /// Like WRITE, reports an error only if nothing was copied.
     async fn copy_now(
         &self,
         mut transfer: Transfer,
@@ -130,7 +130,8 @@ impl Compound<'_> {
         Ok(transfer.response(Stability::Unstable))
     }
 
-    /// Fails if a stateid is good only for this request, as that of a write-only open is for reading.
+    /// Fails if a stateid cannot be used after this request, such as a write-only open's for
+    /// reading.
     fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
         let slot = self.sequencing.slot()?;
         let end = |file: &CurrentFh, stateid, offset, io| {

@@ -8,7 +8,8 @@ use crate::state::descriptors;
 impl Compound<'_> {
     pub(crate) async fn delegreturn(&mut self, args: DelegReturnArgs) -> Outcome {
         let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
-        // This keeps the lease, and so a local program waiting, until the writer has been closed.
+        // Holding the delegation keeps its kernel lease, so a local program waits until the write
+        // descriptor is closed.
         let delegation = self.state.write_delegation(file);
         self.state
             .return_delegation(self.sequencing.try_slot(), stateid, file, self.now)?;
@@ -16,7 +17,7 @@ impl Compound<'_> {
         if let Some(lease) = lease.filter(|it| it.is_broken()) {
             let node = lease.node();
             let may_wait = self.disk.move_to(node.handle()).await;
-            // What fails now is left to the sweep.
+            // After a failure, the sweep closes the descriptor.
             let _ = (self.exports).close_leased_writer(node, may_wait, || {
                 descriptors::needed_access(self.state, file)
             });

@@ -10,7 +10,7 @@ use nfs4_wire::{
 use super::setclientid::client_owner;
 use super::{Compound, Outcome};
 
-/// What a client may set in `eia_flags`.
+/// The flags that a client may set in `eia_flags`.
 const CLIENT_FLAGS: u32 =
     SUPP_MOVED_REFER | SUPP_MOVED_MIGR | BIND_PRINC_STATEID | MASK_PNFS | UPD_CONFIRMED_REC_A;
 
@@ -32,13 +32,13 @@ impl Compound<'_> {
             StateProtectArgs::None => {}
             StateProtectArgs::MachineCredential(_) if self.sender.machine_principal().is_some() => {
             }
-            // It needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
+            // SP4_MACH_CRED needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
             StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
             StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
         }
         let update = args.flags & UPD_CONFIRMED_REC_A != 0;
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
-        // A refusal must not have replaced an unconfirmed record.
+        // Checked first, so that a refused request does not replace an unconfirmed record.
         self.state
             .check_name_protection(
                 owner.name,

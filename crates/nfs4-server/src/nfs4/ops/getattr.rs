@@ -9,7 +9,7 @@ use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, Status, attr};
 use super::{Compound, Outcome};
 use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
 
-/// All that has to be fetched to answer for one file.
+/// Everything that is fetched to encode one file's attributes.
 pub(super) struct FetchedAttributes {
     node: Node,
     file: Attributes,
@@ -59,7 +59,8 @@ impl Compound<'_> {
             .call(current, |wait| self.exports.attributes(&node, wait))
             .await?;
         file.size = holders_size.unwrap_or(file.size);
-        // It is read after the change attribute, so a client never keeps an old ACL as current.
+        // The ACL is read after the change attribute, so a client never caches an old ACL as
+        // current.
         let acl = if wanted.contains(attr::ACL) {
             let may_wait = self.disk.move_to(node.handle()).await;
             self.exports.acl(&node, may_wait)?

@@ -79,9 +79,9 @@ impl Compound<'_> {
             match outcome {
                 Ok(Locked::Granted(stateid)) => break stateid,
                 Ok(Locked::Denied(denied)) => {
-                    // A 4.0 client that is denied sleeps for a second or more. A later one sleeps
-                    // until it is notified, and meanwhile would not notice a restart, which keeps
-                    // everyone else in the grace period.
+                    // A blocking lock waits here briefly. A 4.0 client that is denied sleeps for a
+                    // second or more. A 4.1 client sleeps until CB_NOTIFY_LOCK, and meanwhile would
+                    // not notice a restart, which keeps every other client in the grace period.
                     let may_hold = request.blocking.is_some()
                         && self.has_slots_to_spare()
                         && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
@@ -111,7 +111,8 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Clients take their lowest free slot, so held requests leave half of them for other work.
+    /// Clients take their lowest free slot, so waiting only in the lower half leaves slots for
+    /// other work.
     fn has_slots_to_spare(&self) -> bool {
         self.sequencing.try_slot().is_none_or(|slot| {
             let sequence = slot.result();
@@ -119,14 +120,15 @@ impl Compound<'_> {
         })
     }
 
-    /// A new lock owner waits in its open owner's turn. Linux gives all of a user's processes one
-    /// open owner, so the holder could open and close nothing meanwhile.
+    /// In 4.0, a new lock owner's LOCK holds its open owner's seqid while it waits. Linux gives all
+    /// of a user's processes one open owner, so a holder on the same client could not open or close
+    /// meanwhile.
     fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
         let own = self.sequencing.turn().map(Turn::client_id);
         matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
-    /// Gives `None` if there is nothing to mirror.
+    /// Returns `None` if there is nothing to mirror.
     fn begin_attempt(&self, file: FileKey, node: Option<&Node>) -> Outcome<Option<LockAttempt>> {
         let (is_mirrored, client) = (
             self.state.config().mirror_locks,
@@ -155,7 +157,7 @@ impl Compound<'_> {
         if stateid == StateId::ANONYMOUS || stateid == StateId::BYPASS {
             return Ok(());
         }
-        // Opening for writing disturbs local programs, so it takes a stateid that may write.
+        // A write descriptor breaks local programs' leases, so the stateid must permit writing.
         let write = kind == LockKind::Write;
         let file = if write {
             let permit = self.state.check_io(

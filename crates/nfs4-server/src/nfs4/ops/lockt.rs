@@ -38,7 +38,8 @@ impl Compound<'_> {
         }
         let (.., may_wait) = self.current_on_worker().await?;
         let file = self.state.file(key);
-        // Requests for a slow file queue here, and not on all of its file system's workers.
+        // Requests for a file whose mirror is slow queue here, and do not occupy all of its file
+        // system's workers.
         let _guard = match file
             .as_ref()
             .is_some_and(|it| self.state.is_mirror_slow(it))

@@ -23,7 +23,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Makes a release that takes long, and waits until local programs can have the ranges.
+    /// Releases many locks on a worker, and waits until the mirror has released them too.
     pub(super) async fn release_locks_on_worker(
         &self,
         release: impl Future<Output = nfs4_state::Result<StateId>>,

@@ -13,7 +13,7 @@ impl Compound<'_> {
                 .map_err(Into::into),
         )?;
         self.cross_to(parent)?;
-        // The way up from a mount that may not be crossed can lead to a directory under a referral.
+        // The parent of a mount that may not be crossed can be a directory under a referral.
         match self.current()?.caller.presence {
             FsPresence::Unknown => self.check_referral().await,
             FsPresence::Present | FsPresence::Absent(_) => Ok(()),

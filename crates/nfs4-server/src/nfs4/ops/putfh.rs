@@ -17,7 +17,8 @@ impl Compound<'_> {
         };
         match found {
             Err(failure) if self.operations.can_skip_file(&failure) => Ok(()),
-            // A reclaim cannot wait for a disk. Any other OPEN or LOCK looks for its file again.
+            // A reclaim must not wait for an unavailable disk. Any other OPEN or LOCK looks for its
+            // file again.
             Err(failure)
                 if failure.status == Status::DELAY
                     && self.state.in_grace()

@@ -17,7 +17,7 @@ impl Compound<'_> {
             root = exports.root(peer, may_wait.into());
         }
         match root {
-            // One that is not admitted is told so, and not to wait.
+            // A sender that is not admitted gets that error, and not DELAY.
             Err(Error::Unavailable) => {
                 self.set_current(exports.pseudo_root())?;
                 if !self.operations.asks_only_for_lease_time() {

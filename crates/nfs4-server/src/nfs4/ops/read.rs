@@ -7,7 +7,7 @@ use nfs4_wire::{ReadArgs, ReadResult, StateId};
 use super::{Compound, Outcome};
 use crate::state::convert;
 
-/// Below this size a copy costs less than the way to a worker and through a pipe.
+/// Below this size, copying costs less than moving to a worker and splicing through a pipe.
 const MIN_SPLICE_BYTES: usize = 64 << 10;
 
 pub(super) enum Contents {
@@ -33,7 +33,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// `extra_bytes` is what the result has beyond that of a READ.
+    /// `extra_bytes` is how much larger the result is than READ's.
     pub(super) async fn contents(
         &self,
         stateid: StateId,

@@ -5,7 +5,7 @@ use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
 use super::read::Contents;
 use super::{Compound, Outcome};
 
-/// What this result has beyond that of a READ: a count of segments, a type and an offset.
+/// The bytes that this result adds to READ's: a count of segments, a type and an offset.
 const SEGMENT_HEADER: usize = 16;
 
 impl Compound<'_> {

@@ -16,7 +16,7 @@ use crate::state::convert;
 const VERIFIER: Verifier = [0; 8];
 /// The end of the list, and the `eof` flag.
 const TRAILER_BYTES: usize = 8;
-/// What can be told of an entry without looking at its file.
+/// The attributes that need no look at the entry's file.
 const IN_DIRECTORY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::MOUNTED_ON_FILEID]);
 /// These may differ for an entry that is the root of another file system.
 const OF_FILE_SYSTEM: Bitmap = FsAttributes::ATTRIBUTES.union(Bitmap::of(&[
@@ -35,7 +35,7 @@ const NEEDING_HANDLE: Bitmap = OF_FILE_SYSTEM.union(Bitmap::of(&[
 
 const ENTRIES_BETWEEN_YIELDS: usize = 32;
 
-/// What had to be found by opening an entry, since its directory does not tell.
+/// The attributes that need the entry's file to be opened.
 struct OpenedEntry {
     node: Node,
     acl: Option<Vec<Ace>>,
@@ -46,12 +46,13 @@ struct OpenedEntry {
 struct Listing<'l> {
     directory: &'l Node,
     may_wait: MayWait,
-    /// Whether the connection's listings may fill the cores, so that others must be let in between.
+    /// Whether the connection's listings may fill the cores, so that this one must yield now and
+    /// then.
     must_yield: bool,
     wanted: Bitmap,
     asks_for_location: bool,
     file_system: FsAttributes,
-    /// By file id, what the holders of write delegations have said of the size.
+    /// The sizes that the holders of write delegations have reported, by inode.
     queried: HashMap<u64, Option<u64>>,
     /// The files on the page whose holders have yet to be asked.
     to_query: Vec<Handle>,
@@ -103,7 +104,7 @@ impl Compound<'_> {
             self.current_on_worker().await?;
         };
         match filled {
-            // The limit in the way is the session's, not the request's.
+            // The session's reply limit was exceeded, and not the request's `maxcount`.
             Err(failure) if failure.status == Status::TOOSMALL && room < asked => {
                 Ok(self.require_reply_space(asked)?)
             }
@@ -206,7 +207,7 @@ impl Compound<'_> {
             let fileid = match examined {
                 Some(Ok(file)) => file.mounted_on_fileid,
                 Some(Err(Error::NoEnt)) => return Err(Error::NoEnt),
-                // The names in a directory need no right to search it.
+                // Listing a directory's names needs no permission to search it.
                 Some(Err(_)) | None => entry.fileid,
             };
             put_bare(page, wanted, Status::OK, fileid);

@@ -7,7 +7,7 @@ use super::{Compound, Outcome};
 impl Compound<'_> {
     pub(crate) async fn reclaim_complete(&mut self, args: &ReclaimCompleteArgs) -> Outcome {
         if args.one_fs {
-            // This concerns a file system that has migrated, and none does.
+            // `one_fs` concerns a migrated file system, and this server has none.
             return match self.current()?.absent() {
                 Some(_) => Err(Status::MOVED.into()),
                 None => Ok(()),

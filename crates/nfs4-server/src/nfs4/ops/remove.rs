@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::{Compound, Outcome, change_info};
 use crate::state::{RemovedPin, ServerHost, convert};
 
-/// How many of a removed file's clients are tried for its pin.
+/// How many of a removed file's openers are tried as the payer of its pin.
 const MAX_OPENERS: usize = 8;
 
 type Hook<'h> = &'h mut dyn FnMut(
@@ -17,14 +17,14 @@ type Hook<'h> = &'h mut dyn FnMut(
     &dyn Fn() -> nfs4_export::Result<()>,
 ) -> nfs4_export::Result<()>;
 
-/// The files that one attempt at a REMOVE or RENAME has met.
+/// The files that one attempt at a REMOVE or RENAME affects.
 #[derive(Default)]
 struct AffectedFiles<'a> {
     changing: SmallVec<[Changing<'a, ServerHost>; 2]>,
     unlinked: Option<Node>,
-    /// The victim, if an open of it may yet be reclaimed.
+    /// A pin of the unlinked file, if an open of it may yet be reclaimed.
     reclaimable: Option<Pin>,
-    /// The victim's state and its pin, if it is open.
+    /// The unlinked file's state and pin, if it is open.
     open: Option<(FileRef<ServerHost>, RemovedPin)>,
     lacks_pin: bool,
     refusal: Option<(FileKey, nfs4_state::Error)>,
@@ -45,7 +45,7 @@ impl<'a> Compound<'a> {
         Ok(())
     }
 
-    /// Makes a change that takes names from files, once their delegations are out of the way.
+    /// Runs a REMOVE or RENAME, once the delegations of the affected files have been recalled.
     pub(super) async fn change_names<T>(
         &self,
         may_wait: MayWait,
@@ -57,7 +57,8 @@ impl<'a> Compound<'a> {
             let outcome = change(&mut |file, role, may_change| {
                 self.prepare_file(&mut affected, file, role, may_change)
                     .or_else(|error| {
-                        // A caller who may not make the change is told that, and nothing about the file.
+                        // A caller who may not make the change is told that, and nothing about the
+                        // file.
                         may_change().inspect_err(|_| {
                             (affected.refusal, affected.lacks_pin) = (None, false)
                         })?;
@@ -71,7 +72,8 @@ impl<'a> Compound<'a> {
             }
             drop(affected);
             if outcome.is_ok()
-                // An OPEN that came since the first look has either seen the file gone or is seen now.
+                // An OPEN that raced with the removal has either seen the file gone, or is seen
+                // here.
                 && let Some((open, pin)) = open.or_else(|| self.pin_if_open(unlinked.as_ref()?).ok()?)
             {
                 open.pins.keep_removed(pin);
@@ -108,8 +110,8 @@ impl<'a> Compound<'a> {
                     Ok(open) => affected.open = open,
                     Err(openers) => {
                         affected.lacks_pin = true;
-                        // Others' opens never keep a client from removing a file. Without a pin it
-                        // lives on as after a local removal.
+                        // Other clients' opens never block a removal. Without a pin, the file lasts
+                        // as it would after a local removal.
                         if openers.into_iter().any(|it| self.may_come_from(it)) {
                             return Err(Error::Delay);
                         }
@@ -137,8 +139,8 @@ impl<'a> Compound<'a> {
         Ok(())
     }
 
-    /// Whoever has a file open goes on using it after it loses its name. Fails with those clients
-    /// if each has had its share of pins.
+    /// Pins an open file, so that its openers can go on using it after its removal. Fails with the
+    /// openers if each is over its quota of pins.
     fn pin_if_open(
         &self,
         file: &Node,
@@ -152,14 +154,15 @@ impl<'a> Compound<'a> {
             Some(pin) => Ok(Some((open, pin))),
             None if openers.is_empty() => Ok(None),
             None => {
-                // It may have left the cache since it was opened.
+                // The file may have left the descriptor cache since it was opened.
                 file.raise_open_access(convert::open_access(open.access()));
                 Err(openers)
             }
         }
     }
 
-    /// A 4.0 REMOVE or RENAME does not name its client.
+    /// Whether this request may be from `client`. A 4.0 REMOVE or RENAME does not name its client,
+    /// so its address is compared.
     fn may_come_from(&self, client: ClientId) -> bool {
         let has_address = || {
             let channels = self

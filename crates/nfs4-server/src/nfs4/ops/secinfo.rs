@@ -21,7 +21,8 @@ impl Compound<'_> {
         self.put_flavors_of(found)
     }
 
-    /// A client with the wrong flavour learns that of the directory, and not whether a name exists.
+    /// A client with the wrong flavour gets the directory's flavours, and does not learn whether a
+    /// name exists.
     pub(super) fn put_flavors_of(&mut self, found: Outcome<Node>) -> Outcome {
         let current = self.current()?;
         let handle = match found {

@@ -9,7 +9,7 @@ use nfs4_wire::{SequenceArgs, SequenceResult};
 use super::{Compound, Outcome};
 use crate::request::Retry;
 
-/// This much tells one request from another, and spares reading a WRITE's payload.
+/// Enough to tell one request from another, without reading a WRITE's payload.
 const DIGESTED_BYTES: usize = 512;
 
 impl Compound<'_> {
@@ -53,7 +53,8 @@ impl Compound<'_> {
         let uid = self.sender.claimed_uid().unwrap_or(u32::MAX);
         let leading = &rest[..rest.len().min(DIGESTED_BYTES)];
         if !self.sender.is_plain() {
-            // Under a secret key, so that a protected reply goes to nobody else, and never in the clear.
+            // The hash is keyed, so that no other sender can match it and get a protected reply, or
+            // get it in the clear.
             static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
             return KEY.hash_one((self.sender.protection(), uid, rest.len(), leading)) & !1;
         }

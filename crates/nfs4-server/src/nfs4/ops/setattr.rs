@@ -53,7 +53,8 @@ impl<'a> Compound<'a> {
                 .adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?
                 .await?;
         } else if atime.is_some_and(|atime| atime > file.atime) {
-            // Setting it would move ctime, which an access must not. A read moves it alone.
+            // Setting atime would also move ctime, which an access must not. A read moves only
+            // atime.
             let _ = self
                 .exports
                 .read(&current.caller, node, 0, 1, may_wait.into());
@@ -61,7 +62,7 @@ impl<'a> Compound<'a> {
         Ok(())
     }
 
-    /// Gives all that has been set, with what was `already`.
+    /// Returns the attributes that were set, with those in `already`.
     async fn set_attributes(
         &self,
         args: &SetAttrArgs,
@@ -115,8 +116,8 @@ impl<'a> Compound<'a> {
         Ok(applied)
     }
 
-    /// Recalls other clients' delegations of `file`, if the caller owns or may write `changed` and
-    /// so has a chance of going on.
+    /// Recalls other clients' delegations of `file`. A caller who neither owns nor may write
+    /// `changed` would fail anyway, and is refused with no recall.
     pub(super) async fn recall_for_attribute_change(
         &self,
         file: &Node,

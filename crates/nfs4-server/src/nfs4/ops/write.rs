@@ -42,8 +42,8 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Holds a writer while its file system has too much unwritten data. With the permit for its
-    /// I/O in hand, its client cannot expire meanwhile.
+    /// Waits while the file system has too much unwritten data. The caller holds its I/O permit, so
+    /// its client cannot expire meanwhile.
     pub(super) async fn throttle_write(&self, node: &Node) -> Outcome {
         if !self.exports.is_congested(node) {
             return Ok(());

@@ -17,16 +17,16 @@ use crate::runtime::limited;
 
 pub(crate) use saved::SavedSender;
 
-/// What is known of a request's sender.
+/// The sender's address, names and credentials.
 pub(crate) struct Sender<'a> {
     exports: &'a Exports,
     peer: Peer,
     credential: Credential,
     gss: Option<&'a Authenticated>,
     manage_gids: bool,
-    /// Of the exports table that the names were looked up for.
+    /// The generation of the exports table for which the names were looked up.
     generation: u64,
-    /// Whether it has to wait for the name service, whichever handle it uses.
+    /// Whether the sender must wait for the name service, whichever handle it uses.
     is_namespace_undecided: bool,
     /// The name service's answer under `--manage-gids`, if there is one.
     groups: Option<Arc<Option<Vec<u32>>>>,
@@ -77,7 +77,7 @@ impl<'a> Sender<'a> {
         self.gss.is_none() && self.peer.transport == Transport::Plain
     }
 
-    /// Comes before the first operation.
+    /// Looks up the host names and groups that the exports need. Called before the first operation.
     pub(crate) async fn look_up_names(&mut self, names: &NameService, queue: &LookupQueue) {
         let (generation, needs_names) = self
             .exports
@@ -137,8 +137,8 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Follows an admission. Under a table that came in during the request, the sender's
-    /// root or referrals may depend on a name that was not looked up.
+    /// Called after `admit`. If the exports were reloaded during the request, the sender's root or
+    /// referrals may depend on a name that was not looked up.
     pub(crate) fn require_current_names(&self) -> Result<(), Failure> {
         let known = self.generation;
         if self
@@ -150,7 +150,8 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    /// For an OPEN whose share is reserved. A reload that came before that has not revoked it.
+    /// For an OPEN that has reserved its share. A reload between `admit` and the reservation could
+    /// not revoke the open, so the sender is checked again.
     pub(crate) fn require_still_admitted(
         &self,
         handle: &Handle,
@@ -170,11 +171,12 @@ impl<'a> Sender<'a> {
         let NotAdmitted::Refused(refusal) = cause else {
             return Status::STALE.into();
         };
-        // A table that came in during the request may go by names that were not looked up.
+        // Exports that were reloaded during the request may depend on names that were not looked
+        // up.
         if self.exports.name_queries(|naming| naming.generation) != self.generation {
             return Status::DELAY.into();
         }
-        // Clients try flavours until one works.
+        // A wrong flavour is no cause for a warning: clients try flavours until one works.
         match refusal {
             Refusal::Flavor(_) => limited!(info, "refused {}: {refusal}", self.peer.address),
             Refusal::Undecided => limited!(info, "delayed {}: {refusal}", self.peer.address),

@@ -13,20 +13,21 @@ use crate::request::Outcome;
 use crate::rpc::Authenticated;
 
 impl Sender<'_> {
-    /// Whose share of the limits on clients a new one counts against.
+    /// The address that a new client counts against, in the limits on clients.
     pub(crate) fn address(&self) -> Option<IpAddr> {
         Some(self.peer.address.ip().to_canonical())
     }
 
-    /// The sender, if nobody can have altered its request.
+    /// The Kerberos principal, if the request has integrity or privacy, as SP4_MACH_CRED requires.
     pub(crate) fn machine_principal(&self) -> Option<Principal> {
         self.gss
             .filter(|gss| gss.service() != Service::Authentication)
             .map(kerberos_principal)
     }
 
-    /// Who is asking. An address that no export admits gets no client record at all, and a port,
-    /// flavour or transport that none admits is another principal, so that it cannot end a real client's state.
+    /// The principal that owns a client ID. An address that no export admits is refused. A port,
+    /// flavour or transport that no export admits makes a different principal, which therefore
+    /// cannot end a real client's state.
     pub(crate) fn principal(&self) -> Outcome<Principal> {
         let is_admitted = match self.exports.admit_to_any(&self.peer) {
             Err(refusal @ (Refusal::Address(_) | Refusal::Undecided)) => {
@@ -43,7 +44,8 @@ impl Sender<'_> {
     }
 }
 
-/// It is stored in the client's record, in the shape of any other principal.
+/// The principal is stored in the client's record, so it has the same three leading words as any
+/// other.
 fn kerberos_principal(gss: &Authenticated) -> Principal {
     let words = [1, AuthFlavor::GSS.0, 0].map(u32::to_be_bytes);
     Principal::new(&[words.as_flattened(), gss.context.principal.as_bytes()].concat())

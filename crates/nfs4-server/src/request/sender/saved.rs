@@ -10,7 +10,7 @@ use crate::request::Outcome;
 pub(crate) struct SavedSender {
     peer: Peer,
     claimed: Option<ClaimedIds>,
-    /// Of the exports table that the peer's names were looked up for.
+    /// The generation of the exports table for which the peer's names were looked up.
     generation: u64,
 }
 
@@ -52,7 +52,7 @@ impl SavedSender {
         Err(status.into())
     }
 
-    /// False once a newer table goes by names, which only a new request can look up.
+    /// False once reloaded exports depend on host names, which only a new request can look up.
     pub(crate) fn has_current_names(&self, exports: &Exports) -> bool {
         exports.name_queries(|it| !it.is_needed() || it.generation == self.generation)
     }

@@ -1,4 +1,4 @@
-//! How much of a connection's room each file system's requests take, and which of them hang.
+//! A connection's requests by file system, so that a hung file system cannot block the others.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,16 +8,16 @@ use smallvec::SmallVec;
 
 #[derive(Default)]
 pub(super) struct FileSystemLoads {
-    /// Those that have requests, ordered by index.
+    /// The file systems that have requests, ordered by index.
     loads: Mutex<SmallVec<[FileSystemLoad; 4]>>,
-    /// Whether any has `stuck_from`.
+    /// Whether any entry has `stuck_from`.
     is_stuck: AtomicBool,
 }
 
 struct FileSystemLoad {
     index: usize,
     weight: usize,
-    /// It is taken to hang until its weight falls below this.
+    /// The file system is taken to hang until its weight falls below this.
     stuck_from: Option<usize>,
 }
 
@@ -26,8 +26,9 @@ impl FileSystemLoads {
         self.is_stuck.load(Relaxed)
     }
 
-    /// Refuses a file system that hangs. While one does, it also refuses one that has reached
-    /// `most`, lest a second that hangs take the rest of the room.
+    /// Returns false for a file system that hangs. While any hangs, it also refuses one whose
+    /// weight has reached `most`, because a second hung file system could take the rest of the
+    /// room.
     pub(super) fn add(&self, index: usize, weight: usize, most: impl FnOnce() -> usize) -> bool {
         let mut loads = self.loads.lock();
         match loads.binary_search_by_key(&index, |load| load.index) {
@@ -71,8 +72,8 @@ impl FileSystemLoads {
         }
     }
 
-    /// The connection has stood still. Blames each file system that has its part of `heavy`, so
-    /// that however many hang, they are found.
+    /// The connection has been blocked for long. Marks as hung each file system that has an equal
+    /// part of `heavy`, so that any number of hung file systems are found.
     pub(super) fn note_blocked(&self, heavy: usize) {
         let mut loads = self.loads.lock();
         let part = heavy.div_ceil(loads.len().max(1));

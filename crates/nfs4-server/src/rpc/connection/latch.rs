@@ -1,4 +1,4 @@
-//! Tells requests that wait that their client has stopped sending, or that the server is stopping.
+//! A flag that is raised once, and that tasks can wait for.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
@@ -30,7 +30,8 @@ impl Latch {
         self.raised.notify(usize::MAX);
     }
 
-    /// Asks the kernel, which knows even while earlier bytes are unread.
+    /// Raises the latch if the peer has hung up. The kernel knows that even while earlier bytes are
+    /// unread.
     pub(super) fn check(&self, socket: impl AsFd) {
         let mut watched = [PollFd::new(&socket, PollFlags::RDHUP)];
         if poll(&mut watched, Some(&Timespec::default())) == Ok(1) {

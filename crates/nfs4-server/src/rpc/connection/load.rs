@@ -14,10 +14,10 @@ pub(super) struct Load {
     max_total_mib: usize,
     requests: AtomicUsize,
     request_bytes: AtomicUsize,
-    /// Its part of the total.
+    /// This connection's part of its address's account.
     counted_mib: AtomicUsize,
-    /// Counted in [weights](Self::weight). While one hangs, the connection has as much room again,
-    /// for requests that do not need it.
+    /// Counted in [weights](Self::weight). While a file system hangs, the connection's limits are
+    /// doubled, to leave room for requests to the others.
     file_systems: FileSystemLoads,
     /// Whether a request has ever succeeded.
     has_succeeded: AtomicBool,
@@ -75,7 +75,8 @@ impl Load {
         self.requests.fetch_sub(1, SeqCst);
     }
 
-    /// Counts a request against a file system, unless that is one that the connection is stuck on.
+    /// Moves a request's weight to a file system. Returns false if the connection is stuck on that
+    /// one.
     pub(super) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
         if request.file_system != Some(file_system) {
             self.discharge(request);
@@ -86,7 +87,8 @@ impl Load {
         request.file_system.is_some()
     }
 
-    /// Small requests weigh as much as makes both limits come to the same.
+    /// A request weighs its size, but at least so much that `max_requests` of them weigh
+    /// `max_bytes`.
     fn weight(&self, bytes: usize) -> usize {
         bytes.max(self.max_bytes.div_ceil(self.max_requests))
     }
@@ -99,7 +101,8 @@ impl Load {
         self.file_systems.note_blocked(self.heavy_weight());
     }
 
-    /// While its address has used its share of the server's limit, a connection may have only a little.
+    /// The bytes that the connection may buffer: only 1 MiB while its address has used its share of
+    /// the server's limit.
     fn allowance(&self) -> usize {
         const LITTLE: usize = 1 << 20;
         match self.account.has_used_its_share(self.max_total_mib) {
@@ -128,7 +131,7 @@ impl Load {
         unsent_bytes == 0 || unsent_bytes < self.allowance()
     }
 
-    /// Gives the bytes that the connection has buffered.
+    /// Updates the address's account, and returns the bytes that this connection has buffered.
     pub(super) fn update_total(&self, unsent_bytes: usize) -> usize {
         let bytes = self.request_bytes.load(SeqCst) + unsent_bytes;
         self.count(bytes >> 20);

@@ -64,14 +64,14 @@ pub(crate) struct Connection {
     /// When bytes last arrived, in milliseconds.
     last_read: AtomicU64,
 
-    /// Whether the reader waits for the rest of a record.
+    /// Whether the reader is waiting for the rest of a record.
     is_mid_record: AtomicBool,
     /// Requests wait for this while too many replies are unsent.
     replies_left: Event,
     requests_paused: AtomicBool,
-    /// Unlike `hangup`, it is not raised while replies can still be sent.
+    /// Raised once no reply can be sent any more.
     closed: Latch,
-    /// The reader waits for `progress`.
+    /// Whether the reader is waiting for `progress`.
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
     progress: Notify,
@@ -128,7 +128,7 @@ impl Connection {
         }
     }
 
-    /// Runs until the connection must close. `dispatch` gets each record, and gives the number of
+    /// Runs until the connection must close. `dispatch` gets each record, and returns the number of
     /// operations that it has started.
     pub(super) async fn serve(
         &self,
@@ -191,7 +191,7 @@ impl Connection {
         self.load.note_success();
     }
 
-    /// Counts a request against a file system. Gives false if that file system is taken to hang.
+    /// Counts a request against a file system. Returns false if that file system is taken to hang.
     pub(crate) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
         self.load.charge(request, file_system)
     }
@@ -220,7 +220,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Lets `work` queue bytes while it holds the session, and sends them once it has let go.
+    /// Lets `work` queue bytes under the TLS session's lock, and writes them after it has returned.
     fn with_queue<T>(&self, work: impl FnOnce(&mut dyn FnMut(Bytes)) -> T) -> T {
         let mut is_writer = false;
         let outcome = work(&mut |bytes| is_writer |= self.outbox.push([Segment::Memory(bytes)]));
@@ -235,12 +235,12 @@ impl Connection {
         (self.load.requests() != 0, self.last_read.load(Relaxed))
     }
 
-    /// Its client will send its unanswered requests again.
+    /// Closes at once. The client will send its unanswered requests again.
     pub(super) fn close(&self) {
         self.close_requested.notify_one();
     }
 
-    /// From here on it is as if the peer had stopped sending.
+    /// The connection answers the requests that it has read, and then closes.
     pub(super) fn stop_reading(&self) {
         self.is_draining.store(true, SeqCst);
         // This wakes the reader, but the kernel goes on delivering what arrives.
@@ -255,7 +255,8 @@ impl Connection {
         !self.load.has_room_for_replies(self.outbox.unsent_bytes())
     }
 
-    /// A small request can have a large reply, so the requests that have been read wait too.
+    /// Holds a running request while too many replies are unsent. Pausing the reader is not enough,
+    /// since a small request can have a large reply.
     pub(crate) async fn wait_for_replies_to_leave(&self) {
         self.load.log_any_shortage();
         let room = async {

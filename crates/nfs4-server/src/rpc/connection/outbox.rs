@@ -1,8 +1,9 @@
 //! The sending half of a connection.
 //!
-//! The thread that finishes a reply writes it, unless another is writing: then that one takes it
-//! along. A busy worker leaves a small reply, so that several go in one write. Only when the socket
-//! is full does the connection's own task step in.
+//! One thread at a time is the writer. The thread that finishes a reply becomes the writer, unless
+//! there is one already, which then sends that reply too. A busy worker only queues a small reply,
+//! so that several go in one write. The connection's own task writes only after the socket was
+//! full.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -27,11 +28,11 @@ const SEGMENTS_PER_WRITE: usize = 256;
 
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
-    /// Until the connection ends, only the holder of the turn locks it.
+    /// Until the connection ends, only the writer takes this lock.
     sending: Mutex<Sending>,
     unsent_bytes: AtomicUsize,
     pub(super) progress: Progress,
-    /// The turn was left to `drain_when_full`.
+    /// Makes `drain_when_full` the writer.
     socket_full: Notify,
 }
 
@@ -61,7 +62,7 @@ impl Outbox {
         }
     }
 
-    /// Gives up the socket, and what is unsent.
+    /// Drops the socket and the unsent replies.
     pub(super) fn close(&self) {
         let mut sending = self.sending.lock();
         let mut queue = self.queue.lock();
@@ -79,7 +80,7 @@ impl Outbox {
         self.unsent_bytes.load(SeqCst)
     }
 
-    /// Queues a record. If it returns true, the caller has the turn and must `flush`.
+    /// Queues a record. If this returns true, the caller is the writer and must `flush`.
     #[must_use]
     pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
@@ -87,8 +88,8 @@ impl Outbox {
         !std::mem::replace(&mut queue.has_writer, true)
     }
 
-    /// Queues a record and leaves the turn free. If it returns true, nobody else will see to it
-    /// that the record is written.
+    /// Queues a record without becoming the writer. If this returns true, the caller must arrange a
+    /// later flush.
     #[must_use]
     pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
@@ -108,13 +109,13 @@ impl Outbox {
         self.unsent_bytes.fetch_add(bytes, SeqCst);
     }
 
-    /// Takes the turn, so that records gather until the caller's `flush`.
+    /// Records then gather until the caller's `flush`.
     #[must_use]
     pub(super) fn try_become_writer(&self) -> bool {
         self.push([])
     }
 
-    /// Writes what is queued and gives up the turn. After an error nobody gets it again.
+    /// Writes the queue and stops being the writer. After an error there is never another writer.
     pub(super) fn flush(&self) -> io::Result<()> {
         let mut sending = self.sending.lock();
         let Sending { socket, batch } = &mut *sending;
@@ -153,7 +154,7 @@ impl Outbox {
     }
 }
 
-/// Sends from the front of `batch`, and takes off what was sent.
+/// Sends from the front of `batch`, and removes the bytes that were sent.
 fn write(socket: &TcpStream, batch: &mut VecDeque<Segment>) -> io::Result<usize> {
     if let Some(Segment::Pipe(spliced)) = batch.front_mut() {
         let written = socket.try_io(Interest::WRITABLE, || spliced.send(socket.as_fd()))?;

@@ -18,20 +18,21 @@ use crate::runtime::{clock, limited};
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 
-/// A connection that is not being read does not otherwise notice that its peer has left.
+/// A paused reader polls this often, since it would not otherwise notice that its peer has left.
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A connection that is full for this long is taken to be stuck on a file system that hangs.
+/// A connection that has had no room for this long is taken to be stuck on a hung file system.
 const MAX_BLOCKED_TIME: Duration = Duration::from_secs(10);
 
 /// Replies that are ready at once go out in one write, up to this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
 
-/// After reading this much, a connection lets the runtime look at the others.
+/// After a read of this size, the reader yields to other connections.
 const LONG_READ: usize = 32 << 10;
 
-/// And after starting this many operations, which take a millisecond or two. Each turn may move the
-/// connection to another core, so shorter ones cost a busy client a third of its speed.
+/// The reader also yields after starting this many operations, which take a millisecond or two.
+/// Each yield may move the connection to another core, so a lower number costs a busy client a
+/// third of its speed.
 pub(crate) const OPERATIONS_PER_YIELD: u32 = 1024;
 
 const TLS_READ_BYTES: usize = 128 << 10;
@@ -41,7 +42,7 @@ pub(super) struct RecordReader<'a, F> {
     inbox: Inbox,
     socket: OwnedReadHalf,
     lease: Duration,
-    /// Handles one record, and gives the number of operations that it has started.
+    /// Handles one record, and returns the number of operations that it has started.
     dispatch: F,
     /// Since the reader last yielded or waited.
     operations_started: u32,
@@ -120,7 +121,7 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
         self.connection.account().yield_to_others().await;
     }
 
-    /// Starts requests that have arrived whole. Returns true if it may have left some.
+    /// Starts the requests that have arrived whole. Returns true if some may be left in the inbox.
     fn start_requests(&mut self) -> Result<bool, CloseReason> {
         let connection = self.connection;
         let gathers = connection.outbox.try_become_writer();
@@ -132,7 +133,7 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
                 connection.inbound.caught_up();
                 let was_plain = connection.tls.get().is_none();
                 let operations = (self.dispatch)(record)?;
-                // Nothing that came in the clear may count as protected.
+                // Bytes that arrived before the TLS probe was answered must not count as protected.
                 if was_plain && connection.tls.get().is_some() && self.inbox.is_mid_record() {
                     return Err(CloseReason::CallsAroundTlsProbe);
                 }

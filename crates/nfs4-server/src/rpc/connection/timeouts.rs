@@ -1,12 +1,13 @@
-//! Noticing a peer that holds a connection without using it.
+//! Timing out a peer that holds a connection without using it (the limit `stall-seconds`).
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-/// Fewer bytes than this in a whole period are no progress, unless they finish the job.
+/// Fewer bytes than this in a whole period count as no progress, unless nothing is left pending.
 const PROGRESS_BYTES: usize = 4096;
-/// Clients renew their leases, and reconnect when they need to.
+/// An idle connection is closed after this many periods or leases, whichever are longer. A live
+/// client renews its lease sooner, and reconnects when it needs to.
 const IDLE_PERIODS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,7 +26,7 @@ pub(crate) enum Timeout {
 #[derive(Default)]
 pub(super) struct Progress {
     bytes: AtomicUsize,
-    /// Whether it has had nothing pending at some time in this period.
+    /// Whether nothing was pending at some time in this period.
     has_caught_up: AtomicBool,
 }
 
@@ -38,7 +39,7 @@ impl Progress {
         self.has_caught_up.store(true, Relaxed);
     }
 
-    /// Gives the bytes of the period that ends, and whether it made progress.
+    /// Returns the bytes of the period that ends, and whether they count as progress.
     fn end_period(&self, is_pending: bool) -> (usize, bool) {
         let (bytes, has_caught_up) = (
             self.bytes.swap(0, Relaxed),

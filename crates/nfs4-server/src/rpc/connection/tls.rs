@@ -11,7 +11,7 @@ use rustls::{ServerConfig, ServerConnection};
 use super::CloseReason;
 
 pub(super) struct Tls {
-    /// Held until what it has encrypted is queued, since records must leave in order.
+    /// Held until the encrypted bytes are queued, since TLS records must leave in order.
     session: Mutex<ServerConnection>,
     established: OnceLock<Transport>,
 }
@@ -35,8 +35,8 @@ impl Tls {
         self.established.get().is_some()
     }
 
-    /// Shows `deliver` what `received` holds, and `queue` what has to be sent, even after an error.
-    /// Gives false once the peer has closed the session.
+    /// Passes the plain text of `received` to `deliver`, and TLS's own output to `queue`, even
+    /// after an error. Returns false once the peer has closed the session.
     pub(super) fn decrypt(
         &self,
         mut received: &[u8],

@@ -1,6 +1,8 @@
-//! The duplicate-request cache, which makes a resent 4.0 request run once.
+//! The duplicate request cache, which makes a resent call run once.
 //!
-//! Sessions have their slots for this, and OPEN, CLOSE and LOCK their owner's seqid.
+//! The program decides which calls and replies it keeps. Each shard has a lock of its own. An LRU
+//! crate would let one address evict another's replies, and would evict calls that are still
+//! running.
 
 #[cfg(test)]
 mod tests;
@@ -23,13 +25,13 @@ const SHARDS: usize = 64;
 /// 64 MiB in all.
 const BYTES_PER_SHARD: usize = 1 << 20;
 
-/// What an entry costs besides its reply, in tables that may be half empty.
+/// The memory of an entry besides its reply, in tables that may be half empty.
 const ENTRY_BYTES: usize = 2 * (size_of::<(Key, Entry)>() + size_of::<(Instant, Key)>());
 
 /// As long as knfsd keeps a reply.
 const LIFETIME: Duration = Duration::from_secs(120);
 
-/// Takes in both handles and both names of a RENAME.
+/// How much of the arguments is hashed: enough for two file handles and two names.
 const CHECKED_BYTES: usize = 2048;
 
 pub(super) struct DuplicateCache {
@@ -37,11 +39,12 @@ pub(super) struct DuplicateCache {
     hasher: RandomState,
 }
 
-/// It has no port, because a client that reconnects may get another.
+/// The key has no port, because a client that reconnects may get another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     peer: IpAddr,
-    /// An ordinary user on the client must neither read nor plant the replies to its kernel.
+    /// An ordinary user on the client must neither read nor forge the replies to the client's
+    /// kernel.
     privileged_port: bool,
     xid: u32,
     length: usize,
@@ -51,7 +54,7 @@ pub(super) struct Key {
 #[derive(Default)]
 struct Shard {
     entries: HashMap<Key, Entry>,
-    /// The answered entries. Running ones are never evicted: their connections bound them.
+    /// The answered entries. Running entries are never evicted; the connections' limits bound them.
     by_peer: BTreeMap<IpAddr, Answered>,
     bytes: usize,
 }
@@ -69,7 +72,7 @@ enum Entry {
 
 pub(super) enum CacheLookup<'a> {
     First(Original<'a>),
-    /// Yields the original's whole record, or fails if that ended without one.
+    /// Yields the original's whole reply, or fails if the original ended without one.
     Duplicate(oneshot::Receiver<Bytes>),
 }
 
@@ -90,7 +93,7 @@ impl DuplicateCache {
         identity: impl Hash,
         arguments: &Reader,
     ) -> Key {
-        // Without the stamp, which some clients renew when they resend.
+        // The credential's stamp is left out, because some clients renew it when they resend.
         let caller = match &call.credential {
             Credential::Sys(sys) => Some((&sys.machine_name, sys.uid, sys.gid, &sys.groups)),
             _ => None,
@@ -194,7 +197,7 @@ impl Shard {
     }
 }
 
-/// The one run of a request. Its duplicates wait until this is dropped.
+/// The first copy of a call. Its duplicates wait until this is dropped.
 pub(super) struct Original<'a> {
     shard: &'a Mutex<Shard>,
     key: Key,
@@ -203,7 +206,7 @@ pub(super) struct Original<'a> {
 }
 
 impl Original<'_> {
-    /// Waiting duplicates get the reply in any case. `may_cache` is shown its results.
+    /// Waiting duplicates get the reply in any case. `may_cache` decides whether later ones do.
     pub(super) fn finish(mut self, reply: &Segments, may_cache: impl FnOnce(Reader) -> bool) {
         // A copy, because the segments hold larger buffers alive.
         let reply = Bytes::from(reply.concat());

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use crate::name_service;
 use crate::runtime::{Escaped, clock, limited, random};
 
-/// A client makes a new context when it finds one gone.
+/// An idle context can be dropped, since a client makes a new one when it finds its own gone.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(crate) struct LocalUser {
@@ -28,7 +28,7 @@ pub(crate) struct LocalUser {
 }
 
 impl LocalUser {
-    /// It waits for the name service.
+    /// Blocks on the name service.
     fn named(name: &str) -> io::Result<Option<Self>> {
         let Some(user) = User::from_name(name)? else {
             return Ok(None);
@@ -46,13 +46,13 @@ pub(crate) struct GssContext {
     pub(crate) mechanism: nfs4_gss::Context,
     pub(crate) principal: String,
     pub(crate) server_principal: String,
-    /// A principal without one is anonymous.
+    /// A principal without a local user is anonymous.
     pub(crate) user: Option<LocalUser>,
     window: Mutex<Window>,
-    /// Who made it.
+    /// The address that created the context.
     peer: IpAddr,
     expires: Time,
-    /// In seconds, so that most requests need not write it.
+    /// The last use. It is in seconds, so that most requests need not write it.
     used: AtomicU64,
 }
 
@@ -61,7 +61,7 @@ impl GssContext {
         self.window.lock().record(number)
     }
 
-    /// Says whether it is still valid.
+    /// Returns whether the context is still valid.
     pub(crate) fn note_use(&self) -> bool {
         let now = clock::now();
         if self.used.load(Relaxed) != now.as_millis() / 1000 {
@@ -102,7 +102,7 @@ impl Contexts {
             .map(|context| Arc::clone(&context))
     }
 
-    /// It waits for the name service. At the limit, another context goes.
+    /// Blocks on the name service. At the limit, evicts another context.
     pub(crate) fn add(&self, accepted: Accepted, peer: IpAddr) -> io::Result<Arc<GssContext>> {
         let now = clock::now();
         let context = Arc::new(GssContext {
@@ -160,8 +160,8 @@ struct Usage<'a> {
     last_use: Time,
 }
 
-/// The idlest of the address or principal that holds the most. Within an address, the principal
-/// that holds the most goes first.
+/// The idlest context of the address or principal that holds the most. Within an address, the
+/// principal that holds the most loses first.
 fn context_to_evict(held: &[Usage<'_>], new: Usage<'_>) -> Option<usize> {
     let (mut peers, mut principals) = (HashMap::new(), HashMap::new());
     for usage in held.iter().chain([&new]) {

@@ -1,4 +1,6 @@
-//! What TLS and Kerberos need, and whether the exports can have what they ask for.
+//! The TLS configuration, the Kerberos acceptor and the GSS contexts.
+//!
+//! [`Security`] swaps the first two atomically at a reload. The contexts are in a sharded map.
 
 mod contexts;
 mod tls_files;

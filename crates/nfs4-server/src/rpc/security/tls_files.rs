@@ -14,7 +14,7 @@ use super::SecurityError;
 /// All are PEM files.
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
-    /// The server's first, then any that lead to its authority.
+    /// The server's certificate, then any intermediate ones.
     pub certificates: PathBuf,
     pub key: PathBuf,
     pub authorities: Option<PathBuf>,

@@ -18,7 +18,8 @@ impl BlockingCalls {
         Self(BlockingPool::for_closures(threads, Some(name), MAX_THREADS))
     }
 
-    /// The call is made whether or not its outcome is awaited. That is an error if it panics.
+    /// The call is made whether or not its outcome is awaited. The receiver fails if the call
+    /// panics.
     pub(crate) fn run<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> T + Send + 'static,

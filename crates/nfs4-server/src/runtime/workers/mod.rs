@@ -1,7 +1,9 @@
-//! Workers, and the tasks that move onto them.
+//! Worker threads, and the tasks that move onto them.
 //!
-//! A request is one future. It starts on the tokio thread that read it. Before a call that may
-//! wait for a disk it moves to that file system's pool, and stays there to its end.
+//! A request is one future. It starts on the network thread that read it. Before a call that may
+//! wait for a disk it moves to that file system's pool, and stays there to its end. The pools are
+//! nfs4-export's `ThreadPool`. [`Workers`] finds them in a sharded map, and each connection caches
+//! its own under a lock of its own. Start at `task.rs`.
 
 mod blocking;
 mod queue;
@@ -35,8 +37,8 @@ pub(crate) use task::{Task, TaskControl, TaskOwner};
 
 pub(crate) type Pool = ThreadPool<PerCoreQueues>;
 
-/// The file systems that a pool's jobs may wait for, by index. They differ for a copy, so that the
-/// one that hangs does not use up the workers of the other.
+/// The file systems that a pool's jobs may wait for, by index. A copy has a pool for its pair, so
+/// that a file system that hangs does not use up the workers of the other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct PoolKey {
     source: u16,
@@ -50,13 +52,13 @@ enum QuotaHolder {
     Address(Option<IpAddr>),
 }
 
-/// A pool for each file system in use, so that one that hangs cannot take every thread.
+/// A pool for each file system in use, so that a hung file system cannot take every thread.
 pub(crate) struct Workers {
     threads: Threads,
     network: tokio::runtime::Handle,
-    /// Resumes tasks that waited for something other than a disk. Nothing blocks it.
+    /// Resumes tasks that waited for something other than a disk. Its jobs never block.
     general: Arc<Pool>,
-    /// Looked at only when a connection comes to a file system.
+    /// Read only when a connection first uses a file system.
     quotas: DashMap<(PoolKey, QuotaHolder), Weak<Quota>>,
     threads_per_pool: usize,
     cores: usize,
@@ -88,7 +90,8 @@ impl Workers {
         &self.network
     }
 
-    /// Works on any thread, and ends early when the server stops.
+    /// Unlike `tokio::time::sleep`, this works on a worker too. It ends early when the server
+    /// stops.
     pub(crate) async fn sleep(&self, duration: Duration) {
         let _ = self
             .network
@@ -118,7 +121,7 @@ impl Workers {
         })
     }
 
-    /// Comes once a second. Forgets the shares that have gone, and reports what has run out.
+    /// Called once a second. Forgets unused quotas, and logs a shortage of threads or workers.
     pub(crate) fn tick(&self, exports: &Exports) {
         let is_short = self.threads.tick();
         let mut largest: Option<(usize, _, _)> = None;
@@ -162,11 +165,11 @@ impl Workers {
     }
 }
 
-/// One connection's shares, or those of the server's own tasks.
+/// One connection's quotas, or those of the server's own tasks.
 pub(crate) struct WorkerQuotas {
     workers: Arc<Workers>,
     address: Option<IpAddr>,
-    /// The latest is last.
+    /// The newest is last.
     by_pool: Mutex<Vec<(PoolKey, Arc<Quota>)>>,
 }
 

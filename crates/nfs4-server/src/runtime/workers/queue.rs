@@ -1,4 +1,4 @@
-//! Where jobs wait for a worker.
+//! The queue in which jobs wait for a worker.
 
 use std::cell::Cell;
 

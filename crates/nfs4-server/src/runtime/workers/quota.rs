@@ -1,8 +1,8 @@
-//! Fair shares of one pool's workers: by address, and within an address by connection.
+//! Quotas of one pool's workers: for each address, and within an address for each connection.
 //!
-//! A share lets only so many of its jobs into the pool, and keeps the rest until those end. So a
-//! newcomer's job is never queued behind thousands. A share may always have one job in the pool, and
-//! more only while a part of the workers stays free. That part shrinks as other shares take it.
+//! A quota admits a limited number of jobs to the pool, and queues the rest until those end. So a
+//! new client's job never waits behind thousands. A quota may always have one job in the pool, and
+//! more only while some workers stay free for the other quotas.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,10 +15,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Pool;
 
-/// A share may have this many jobs in the pool for each worker that it leaves free.
+/// A quota may have this many jobs in the pool for each worker that it leaves free.
 const JOBS_PER_FREE_WORKER: usize = 15;
 
-/// One step of a task, and the share that it counts against.
+/// One poll of a task, and the quota that it counts against.
 pub struct Job {
     pub(super) step: Runnable,
     pub(super) quota: Option<Arc<Quota>>,
@@ -34,21 +34,21 @@ impl Job {
     }
 }
 
-/// A connection's share of its address's, an address's of the whole pool, or the whole.
+/// A node of the tree of quotas: the whole pool, an address within it, or a connection within that.
 pub(super) struct Quota {
     pub(super) pool: Arc<Pool>,
     parent: Option<Arc<Quota>>,
-    /// The jobs that it may have in the pool if it is alone.
+    /// How many jobs this quota may have in the pool while no sibling has any.
     capacity: usize,
-    /// The jobs that it has passed on, until they end.
+    /// Jobs that have been passed to the parent and have not ended.
     admitted: AtomicUsize,
     waiting: SegQueue<Job>,
-    /// The shares within it that keep jobs back.
+    /// The child quotas that have waiting jobs.
     held_back: SegQueue<Weak<Quota>>,
     is_held_back: AtomicBool,
     long_job_permits: Arc<Semaphore>,
     max_long_jobs: usize,
-    /// Only a connection's are used.
+    /// Used only in a connection's quota.
     pub(super) listing_permits: Semaphore,
 }
 
@@ -91,7 +91,8 @@ impl Quota {
         self.admitted.load(SeqCst)
     }
 
-    /// One turn at each level, so that a connection has only a few in line for the whole pool's.
+    /// A long job takes a permit at each level, so that one connection has only a few jobs in line
+    /// for the pool's permits.
     pub(super) fn long_job_permits(&self) -> impl Iterator<Item = Arc<Semaphore>> {
         let levels = std::iter::successors(Some(self), |quota| quota.parent.as_deref());
         levels.map(|quota| Arc::clone(&quota.long_job_permits))
@@ -117,9 +118,10 @@ impl Quota {
         self.admitted.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
-    /// Says whether any job was waiting.
+    /// Returns whether any job was waiting.
     fn admit_waiting(self: &Arc<Self>, parent: &Arc<Self>) -> bool {
-        // Whoever keeps a job back or ends one passes this fence, so one of two that race sees the other.
+        // Both queuing a job and ending one pass this fence, so if the two race, one sees the
+        // other.
         fence(SeqCst);
         let had_jobs = !self.waiting.is_empty();
         while !self.waiting.is_empty() {
@@ -144,7 +146,8 @@ impl Quota {
         if self.admit_waiting(parent) {
             return;
         }
-        // The others must not have to wait for a job of their own to end.
+        // A sibling with waiting jobs may use the free worker, and need not wait for a job of its
+        // own to end.
         while let Some(other) = parent.held_back.pop() {
             let Some(other) = other.upgrade() else {
                 continue;

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use super::quota::{LongJobPermit, Quota};
 use super::{Job, Pool, PoolKey, WorkerQuotas};
 
-/// What a task belongs to. Tasks reach the workers through it, and not through a reference of
-/// their own, whose count every request of the server would write.
+/// A connection, or the server itself. Tasks reach the workers through their owner, because a
+/// direct `Arc` would have every request write one shared reference count.
 pub(crate) trait TaskOwner: Send + Sync + 'static {
     fn quotas(&self) -> &WorkerQuotas;
 }
@@ -33,11 +33,11 @@ pub(crate) struct TaskControl<'a> {
 }
 
 struct Placement {
-    /// Without one, it resumes on the general pool.
+    /// Without a quota, the task resumes on the general pool.
     quota: Mutex<Option<Arc<Quota>>>,
-    /// The pool that it has arrived on.
+    /// The key of the pool that the task is running on, or `NO_POOL`.
     pool: AtomicU64,
-    /// Other clients wait for that turn, so the task must not wait behind its own client's.
+    /// Other clients wait for the permit, so its holder bypasses its own client's queue.
     has_long_job_permit: AtomicBool,
 }
 
@@ -55,7 +55,7 @@ impl PoolKey {
 }
 
 impl<O: TaskOwner> Task<O> {
-    /// Runs a future on this thread until it first waits, and from then on on workers.
+    /// Polls a future on this thread until it first waits, and afterwards on workers.
     pub(crate) fn start<F>(owner: Arc<O>, future: impl FnOnce(Arc<Self>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
@@ -115,7 +115,7 @@ impl<'a> TaskControl<'a> {
         (self.placement.pool.load(Relaxed) == key.bits()).then(MayWait::here)
     }
 
-    /// This thread's pool, if it has more jobs that are about to end.
+    /// This thread's pool, if it has other jobs that are about to end.
     pub(crate) fn busy_pool(&self) -> Option<Arc<Pool>> {
         let quota = self.placement.quota.lock();
         let general = &self.quotas.workers().general;
@@ -123,7 +123,8 @@ impl<'a> TaskControl<'a> {
         pool.is_catching_up().then(|| Arc::clone(pool))
     }
 
-    /// Waits until few enough long jobs run on `file_system` that a short one is not queued behind many.
+    /// Limits the long jobs on `file_system`, so that a short job is not queued behind many of
+    /// them.
     pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'a> {
         let quota = self.quota_of(PoolKey::new(file_system, file_system));
         let mut permit = LongJobPermit {
@@ -137,9 +138,9 @@ impl<'a> TaskControl<'a> {
         permit
     }
 
-    /// Runs one page of a listing, of which a connection has only a few at a time. A worker that
-    /// computes for that long is preempted and looks blocked, so the pool would widen until its
-    /// threads crowd everything else off the cores. `list` is told whether all the turns are taken.
+    /// Runs one page of a READDIR. A connection runs only a few at a time, because a worker that
+    /// computes for that long is preempted and looks blocked: the pool would then add threads until
+    /// they fill the cores. `list` is told whether all the permits are taken.
     pub(crate) async fn with_listing_permit<T>(
         &self,
         file_system: usize,

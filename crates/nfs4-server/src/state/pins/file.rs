@@ -10,13 +10,13 @@ use smallvec::SmallVec;
 use super::{PinAccounts, PinCharge, PinKind};
 use crate::state::ServerHost;
 
-/// Its lock may be taken under the file's mutex in the state.
+/// This lock may be taken under the state manager's lock of the file.
 #[derive(Default)]
 pub(crate) struct FilePins(Mutex<Reasons>);
 
 #[derive(Default)]
 struct Reasons {
-    /// In the order of their clients.
+    /// Ordered by client ID.
     lockers: SmallVec<[Locker; 1]>,
     removed: Option<Box<RemovedPin>>,
 }
@@ -26,8 +26,8 @@ struct Locker {
     charge: PinCharge,
     attempts: u32,
     has_locks: bool,
-    /// While pins are plentiful, it stays from its last unlock until the next sweep. Then a client
-    /// that locks and unlocks in a loop touches nothing that other files share.
+    /// While pins are plentiful, the entry stays from the last unlock until the next sweep. A
+    /// client that locks and unlocks in a loop then touches nothing that other files share.
     may_linger: bool,
 }
 
@@ -70,12 +70,12 @@ impl FilePins {
         let _pin = self.0.lock().removed.take();
     }
 
-    /// Follows the first of a client's locks in the file, and the end of its last.
+    /// Called when a client gains its first lock in the file, or loses its last.
     pub(crate) fn note_locker(&self, client: ClientId, has_locks: bool) {
         self.update(client, |it| it.has_locks = has_locks);
     }
 
-    /// Says whether the last locker has gone.
+    /// Returns whether the last locker has gone.
     fn update(&self, client: ClientId, change: impl FnOnce(&mut Locker)) -> bool {
         let mut reasons = self.0.lock();
         if let Ok(position) = reasons.find(client) {
@@ -88,9 +88,9 @@ impl FilePins {
         reasons.lockers.is_empty()
     }
 
-    /// For a file whose mirror holds nothing, under the file's mutex in the state.
+    /// Called under the state manager's lock of the file, when no range is mirrored.
     pub(crate) fn unpin_if_unused(&self, locks: &LocalLocks) {
-        // It stays locked, so that no new attempt prepares the mirror meanwhile.
+        // The lock is held to the end, so that no new LOCK prepares the mirror meanwhile.
         let reasons = self.0.lock();
         if reasons.lockers.is_empty() {
             locks.detach_unlocked();
@@ -117,7 +117,7 @@ impl FilePins {
 }
 
 impl RemovedPin {
-    /// Counts against the first of the clients with the file open that has not had its share.
+    /// Charges the pin to the first of `clients` that is within its quota.
     pub(crate) fn new(
         accounts: &Arc<PinAccounts>,
         clients: &[ClientId],
@@ -140,8 +140,8 @@ impl RemovedPin {
 }
 
 impl LockAttempt {
-    /// Fails with `Delay` if the client has had its share. A reclaim gives no `node`, and is never
-    /// refused.
+    /// Fails with `Delay` if the client is over its quota of pins. A reclaim passes no `node`, and
+    /// is never refused.
     pub(crate) fn begin(
         accounts: &Arc<PinAccounts>,
         file: FileRef<ServerHost>,

@@ -1,4 +1,6 @@
-//! Each client's share of the pins, which keep locked, delegated and removed files open.
+//! Accounting of pins by client. A pin keeps a locked, delegated or removed file's descriptor open.
+//!
+//! [`PinAccounts`] is a sharded map of counts, and each file's [`FilePins`] has a lock of its own.
 
 mod file;
 mod shortage;
@@ -13,13 +15,13 @@ use nfs4_state::{ClientId, FileKey};
 
 pub(crate) use file::{FilePins, LockAttempt, RemovedPin};
 
-/// Counts the files that each client has pinned. A file that several pin counts for each.
+/// Counts the files that each client has pinned. A file counts for every client that pins it.
 #[derive(Default)]
 pub(crate) struct PinAccounts {
     by_client: DashMap<ClientId, ClientPins>,
     /// Files whose locks were reclaimed when there was no pin for their mirror.
     unmirrored: SegQueue<FileKey>,
-    /// These space out [`relief`], in milliseconds of the leases' clock.
+    /// These three times limit the rate of the work in [`shortage`]. They are in milliseconds.
     next_expiry: AtomicU64,
     next_recall: AtomicU64,
     teardown_ends: AtomicU64,
@@ -46,7 +48,7 @@ pub(crate) struct PinCharge {
 }
 
 impl PinAccounts {
-    /// Also gives how many of that kind the client had.
+    /// Also returns how many pins of that kind the client had before.
     fn charge(self: &Arc<Self>, client: ClientId, kind: PinKind) -> (PinCharge, usize) {
         let mut counts = self.by_client.entry(client).or_default();
         let count = counts.of(kind);
@@ -59,7 +61,7 @@ impl PinAccounts {
         (charge, *count - 1)
     }
 
-    /// Pins a file for a lock or a removal, or fails with `Delay` if the client has had its share.
+    /// Pins a file for a lock or a removal, or fails with `Delay` if the client is over its quota.
     fn pin(
         self: &Arc<Self>,
         client: ClientId,

@@ -13,15 +13,15 @@ use super::{ClientPins, PinAccounts};
 use crate::runtime::{Escaped, clock, limited};
 use crate::state::State;
 
-/// After no holder was found to have lapsed, for how long refused requests do not look again.
+/// After a search has found no courtesy client, refused requests do not search again for this long.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
-/// How long an expired client's pins are waited for, before another client is ended.
+/// How long to wait for an expired client's pins before expiring another client.
 const TEARDOWN_TIME: Duration = Duration::from_millis(200);
 const RECALL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl PinAccounts {
-    /// After a pin was refused: ends the lapsed client that has the most, or else asks for
-    /// delegations back. Says whether to try again.
+    /// Called after a pin was refused. Expires the courtesy client that has the most pins, or else
+    /// recalls delegations. Returns whether to try again.
     pub(crate) async fn try_to_free(
         &self,
         state: &State,
@@ -56,7 +56,7 @@ impl PinAccounts {
         true
     }
 
-    /// Comes once a second.
+    /// Called once a second.
     pub(crate) fn review(&self, state: &State, exports: &Exports) {
         self.mirror_reclaimed_locks(state, exports);
         let has_lapsed = |client| has_lapsed(state, ClientId(client));
@@ -99,21 +99,22 @@ impl PinAccounts {
         }
     }
 
-    /// The lapsed client with the highest count, or else any with the highest, and that count.
+    /// The courtesy client with the highest count, or else the live client with the highest.
     fn largest_holder(
         &self,
         state: &State,
         count: fn(&ClientPins) -> usize,
     ) -> Option<(ClientId, usize)> {
         let counts = self.by_client.iter();
-        // The state is asked once the map is unlocked.
+        // Collected first, so that the state manager is not called under a shard's lock.
         let counts: Vec<_> = counts.map(|it| (*it.key(), count(&it))).collect();
         (counts.into_iter().filter(|&(_, count)| count != 0))
             .min_by_key(|&(client, count)| (!has_lapsed(state, client), Reverse(count)))
     }
 }
 
-/// A removed file counts against a client that is gone for as long as another has it open.
+/// A client that is gone is no courtesy client, though a removed file counts against it for as long
+/// as another client has the file open.
 fn has_lapsed(state: &State, client: ClientId) -> bool {
     let now = clock::now();
     !state.is_alive(client, now) && state.client_info(client, now).is_some()

@@ -15,7 +15,7 @@ use crate::nfs4::compound::Compound;
 use crate::nfs4::ops::setattr::is_program;
 use crate::state::{DelegationData, ServerHost, convert};
 
-/// What a client can say about delegations from 4.1 on.
+/// The flags with which a client asks for or declines delegations, from 4.1 on.
 pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
     | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
     | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
@@ -27,7 +27,8 @@ pub(super) struct ReservedOpen<'a, 's> {
 }
 
 impl Compound<'_> {
-    /// The last step of an OPEN that can no longer fail. A reclaim has no node while its disk is away.
+    /// The last step of OPEN, which can no longer fail. A reclaim has no node while its disk is
+    /// unavailable.
     pub(super) async fn delegate(
         &self,
         args: &OpenArgs,
@@ -79,7 +80,8 @@ impl Compound<'_> {
             .then_some(kind)
     }
 
-    /// A 4.0 callback has a connection of its own, without TLS, and a recall carries the handle.
+    /// A 4.0 callback has a connection of its own, without TLS, and a recall would expose the
+    /// filehandle.
     fn may_call_back_in_clear(&self) -> bool {
         self.current().is_ok_and(|current| {
             let allowed = current.caller.options().transports;
@@ -138,7 +140,8 @@ impl Compound<'_> {
         if !is_reclaim && lease.as_ref().is_none_or(|lease| lease.is_broken()) {
             return Err(Withheld::Contention);
         }
-        // The client will take the name for the file's until it hears otherwise.
+        // The client caches the name under the delegation, so the name must still lead to this
+        // file.
         if let OpenClaim::Null(name) = &args.claim
             && !self
                 .find(name)
@@ -172,7 +175,7 @@ fn on_the_wire(
     recall: bool,
     timestamps: bool,
 ) -> Delegation {
-    // It grants nobody anything, so the client asks with ACCESS.
+    // This ACE grants nothing, so the client asks with ACCESS.
     let permissions = Ace {
         kind: ace_type::ACCESS_ALLOWED,
         flags: 0,

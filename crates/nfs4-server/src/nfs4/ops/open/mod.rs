@@ -16,14 +16,16 @@ use crate::nfs4::attributes;
 use crate::state::{ServerHost, UncheckedOpen, convert};
 use delegation::{ReservedOpen, WANT_FLAGS};
 
-/// Where an exclusive create keeps its verifier. Naming them makes the client set them.
+/// An exclusive create stores its verifier in these times. Listing them in `attrset` makes the
+/// client reset them.
 const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY]);
 
-/// The file that an OPEN means, and what finding it did.
+/// The file that an OPEN has found or created.
 struct FoundFile {
     node: Node,
     is_new: bool,
-    /// A retried exclusive create finds its file new, though an earlier run may have made it.
+    /// A retried exclusive create counts its file as new, though an earlier run may have created
+    /// it.
     existed: bool,
     must_truncate: bool,
     change_info: ChangeInfo,
@@ -90,7 +92,8 @@ impl Compound<'_> {
         if let (OpenClaim::Null(name), Some(_)) = (&args.claim, &args.create)
             && let Err(refusal) = self.state.prepare_to_create(&mut admission, share).await
         {
-            // A file that exists needs no room if the owner has it open already.
+            // The refusal does not apply to an existing file, which the owner may have open
+            // already.
             Box::pin(self.find_file(name)).await.map_err(|_| refusal)?;
         }
         let mut found = self.find_or_create(&args, share).await?;
@@ -116,7 +119,8 @@ impl Compound<'_> {
         let reservation = match reserved.await {
             Ok(reservation) => reservation,
             Err(failure) => {
-                // While it is held, the file would outlive its name and could keep a writer.
+                // Dropped first, since the node would keep a removed file alive and its write
+                // descriptor open.
                 let file = found.node.handle().clone();
                 drop(found.node);
                 Box::pin(self.disk.release_descriptors(self.state, &file)).await;
@@ -154,7 +158,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// All of the result that follows the stateid.
+    /// Writes the part of the result that follows the stateid.
     fn put_open_result(
         &mut self,
         change: &ChangeInfo,
@@ -172,8 +176,8 @@ impl Compound<'_> {
         self.reply.put(delegation);
     }
 
-    /// Leaves out what the caller was permitted when it got the delegation that it opens under. A
-    /// local chmod recalls a delegation only afterwards.
+    /// For an OPEN under a delegation, skips the checks that the caller passed when it got the
+    /// delegation. A local chmod recalls a delegation only after it has taken effect.
     fn beyond_delegation(&self, claim: Claim, intent: OpenIntent) -> Outcome<OpenIntent> {
         let (Claim::Delegated(stateid), current) = (claim, self.current()?) else {
             return Ok(intent);
@@ -191,8 +195,8 @@ impl Compound<'_> {
         })
     }
 
-    /// Reserves the share of a reclaim while its disk is away, which may outlast the grace period.
-    /// Its permission is checked when the disk is back, and with each READ and WRITE.
+    /// Reserves the share of a reclaim whose disk is unavailable, perhaps until after the grace
+    /// period. Permission is checked when the disk is back, and with each READ and WRITE.
     async fn reserve_without_file(
         &self,
         admission: &Admission<'_, ServerHost>,
@@ -249,14 +253,14 @@ impl Compound<'_> {
         if share.deny == Modes::NONE {
             self.check_before_recall(current, node, intent).await?;
         } else {
-            // A caller who is about to be refused must not deny others meanwhile.
+            // A caller who will be refused must not hold a deny mode against others meanwhile.
             check().await?;
         }
         let mut deadline = self.retry_deadline();
         let mut reservation = loop {
             match self.state.reserve(admission, key, share).await {
                 Err(Error::Delay) if deadline.wait_for_recalls(key).await => {}
-                // A lack of permission is the lasting reason, so it comes first.
+                // ACCESS takes precedence over SHARE_DENIED, since a retry cannot cure it.
                 Err(Error::ShareDenied) => {
                     return check().await.and(Err(Error::ShareDenied.into()));
                 }
@@ -270,7 +274,8 @@ impl Compound<'_> {
         let access = convert::open_access(share.access);
         node.raise_open_access(access);
         node.note_client(self.sequencing.state_client()?.0);
-        // This comes after the reservation, so that a racing REMOVE is noticed by one of the two.
+        // Checked after the reservation, so that either this OPEN or a racing REMOVE sees the
+        // other.
         check().await?;
         self.sender
             .require_still_admitted(&current.handle, access == OpenAccess::Write)?;
@@ -284,7 +289,7 @@ impl Compound<'_> {
         Ok(reservation)
     }
 
-    /// Parses the share of an OPEN or OPEN_DOWNGRADE, whose access may carry wishes from 4.1.
+    /// Parses the share of an OPEN or OPEN_DOWNGRADE. From 4.1, `access` may carry WANT flags.
     pub(crate) fn share(&self, access: u32, deny: u32) -> Outcome<Share> {
         let want_flags = match self.minor() {
             0 => 0,
