@@ -1,48 +1,9 @@
-//! Reading the attributes of files and file systems.
+//! The attributes of files and file systems, as they are read and as they are set.
 
+use crate::acl::Ace;
 use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::ops::Exports;
-use crate::threads::{MayWait, Wait};
-use rustix::fs::{self, AtFlags, Statx, StatxFlags, StatxTimestamp};
-use std::os::fd::BorrowedFd;
-
-pub(crate) const WANTED: StatxFlags = StatxFlags::BASIC_STATS
-    .union(StatxFlags::BTIME)
-    .union(StatxFlags::MNT_ID);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileType {
-    Regular,
-    Directory,
-    Symlink,
-    BlockDevice,
-    CharacterDevice,
-    Socket,
-    Fifo,
-}
-
-/// A time since the Unix epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timestamp {
-    pub seconds: i64,
-    pub nanoseconds: u32,
-}
-
-impl Timestamp {
-    pub(crate) fn of(stamp: StatxTimestamp) -> Self {
-        Self {
-            seconds: stamp.tv_sec,
-            nanoseconds: stamp.tv_nsec,
-        }
-    }
-
-    pub(crate) fn as_nanoseconds(self) -> u64 {
-        (self.seconds as u64)
-            .wrapping_mul(1_000_000_000)
-            .wrapping_add(self.nanoseconds.into())
-    }
-}
+use crate::sys::{FileType, NO_ID, Timestamp, birth_time, file_type};
+use rustix::fs::Statx;
 
 /// The number of a device file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,100 +84,55 @@ pub struct FsLimits {
     pub has_acls: bool,
 }
 
-impl Exports {
-    pub fn attributes(&self, node: &Node, wait: Wait) -> Result<Attributes> {
-        if node.is_virtual() {
-            return self.virtual_attributes(node);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewTime {
+    /// The server's time.
+    Now,
+    At(Timestamp),
+}
+
+/// The attributes to set; the others are left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NewAttributes {
+    pub size: Option<u64>,
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub atime: Option<NewTime>,
+    pub mtime: Option<NewTime>,
+    /// Overrides the permission bits of `mode` (RFC 8881 section 6.4.1.3).
+    pub acl: Option<Vec<Ace>>,
+}
+
+bitflags::bitflags! {
+    /// The attributes that were set.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Applied: u8 {
+        const SIZE = 0x01;
+        const MODE = 0x02;
+        const UID = 0x04;
+        const GID = 0x08;
+        const ATIME = 0x10;
+        const MTIME = 0x20;
+        const ACL = 0x40;
+    }
+}
+
+impl NewAttributes {
+    /// Refuses values that the kernel would take for something else.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let bad_time =
+            |time| matches!(time, Some(NewTime::At(at)) if at.nanoseconds >= 1_000_000_000);
+        if self.size.is_some_and(|size| size > i64::MAX as u64) {
+            return Err(Error::FBig);
         }
-        node.fs().check_wait(wait)?;
-        let (status, change) = node.status_and_change_attribute(wait)?;
-        let mut attributes = Attributes::new(&status, change, node.handle().fsid());
-        if node.fs().may_be_root(&status) {
-            attributes.mounted_on_fileid = self.mounted_on(node.handle(), wait)?;
+        if self.mode.is_some_and(|mode| mode > 0o7777)
+            || [self.uid, self.gid].contains(&Some(NO_ID))
+            || bad_time(self.atime)
+            || bad_time(self.mtime)
+        {
+            return Err(Error::Inval);
         }
-        Ok(attributes)
+        Ok(())
     }
-
-    /// The usage of the file system that holds `node`.
-    pub fn usage(&self, node: &Node, may_wait: MayWait) -> Result<FsUsage> {
-        may_wait.check();
-        let status = fs::fstatvfs(node.fd())?;
-        let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
-        Ok(FsUsage {
-            bytes_total: bytes(status.f_blocks),
-            bytes_free: bytes(status.f_bfree),
-            bytes_available: bytes(status.f_bavail),
-            files_total: status.f_files,
-            files_free: status.f_ffree,
-            files_available: status.f_favail,
-        })
-    }
-
-    /// The limits of the file system that holds `node`, without a system call.
-    pub fn limits(&self, node: &Node) -> FsLimits {
-        FsLimits {
-            max_name: node.fs().properties.max_name,
-            clone_block: node.fs().properties.block_size,
-            has_xattrs: node.fs().properties.has_xattrs,
-            has_acls: node.fs().properties.has_acls,
-        }
-    }
-
-    /// The text of a symlink.
-    pub fn readlink(&self, node: &Node, may_wait: MayWait) -> Result<Vec<u8>> {
-        may_wait.check();
-        if node.file_type() != FileType::Symlink {
-            return Err(Error::WrongType);
-        }
-        node.status()?;
-        Ok(fs::readlinkat(node.fd(), c"", Vec::new())?.into_bytes())
-    }
-}
-
-pub(crate) fn now() -> Timestamp {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-    Timestamp {
-        seconds: now.tv_sec,
-        nanoseconds: now.tv_nsec as u32,
-    }
-}
-
-pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
-    fs::statx(
-        file,
-        c"",
-        AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW,
-        WANTED,
-    )
-}
-
-pub(crate) fn device(status: &Statx) -> (u32, u32) {
-    (status.stx_dev_major, status.stx_dev_minor)
-}
-
-pub(crate) fn is_mount_root(status: &Statx) -> bool {
-    status
-        .stx_attributes
-        .contains(fs::StatxAttributes::MOUNT_ROOT)
-}
-
-pub(crate) fn file_type(status: &Statx) -> FileType {
-    match fs::FileType::from_raw_mode(status.stx_mode.into()) {
-        fs::FileType::RegularFile => FileType::Regular,
-        fs::FileType::Directory => FileType::Directory,
-        fs::FileType::Symlink => FileType::Symlink,
-        fs::FileType::BlockDevice => FileType::BlockDevice,
-        fs::FileType::CharacterDevice => FileType::CharacterDevice,
-        fs::FileType::Fifo => FileType::Fifo,
-        // A file of no known type is, like a socket, one that the server never opens.
-        fs::FileType::Socket | fs::FileType::Unknown => FileType::Socket,
-    }
-}
-
-pub(crate) fn ctime(status: &Statx) -> u64 {
-    Timestamp::of(status.stx_ctime).as_nanoseconds()
-}
-
-pub(crate) fn birth_time(status: &Statx) -> Option<Timestamp> {
-    (status.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| Timestamp::of(status.stx_btime))
 }

@@ -137,3 +137,12 @@ pub enum SetupError {
         cause: io::Error,
     },
 }
+
+impl SetupError {
+    pub(crate) fn lacking<E: Into<io::Error>>(what: &'static str) -> impl Fn(E) -> Self {
+        move |cause| Self::System {
+            what,
+            cause: cause.into(),
+        }
+    }
+}

@@ -6,9 +6,14 @@ macro_rules! run_hook {
     ($fs:expr, $call:ident { $field:ident: $value:expr }) => {{
         crate::threads::debug_assert_may_wait();
         #[cfg(feature = "instruments")]
-        let outcome = $fs.run_hook(crate::instruments::Call::$call { $field: $value });
+        let outcome = $fs
+            .context()
+            .run_hook(crate::instruments::Call::$call { $field: $value });
         #[cfg(not(feature = "instruments"))]
-        let (outcome, _unused) = (Ok::<(), crate::error::Error>(()), || (&$fs, $value));
+        let outcome = {
+            let _never_called = || _ = (&$fs, $value);
+            Ok::<(), crate::error::Error>(())
+        };
         outcome
     }};
 }

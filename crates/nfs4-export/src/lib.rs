@@ -20,52 +20,105 @@
 //! Where files are recorded, as on FUSE, a file's record has a lock too, which is held while the
 //! disk is waited for. It follows all but the shards, and a change attribute only of a file in use.
 
-mod access;
-pub mod acl;
-mod attributes;
-mod cache;
-mod change;
-mod coherence;
-mod credentials;
-mod durability;
-mod error;
-mod export_table;
-mod fs;
-mod handle;
-mod instruments;
-mod listing;
-mod name;
-mod name_index;
-mod namespace;
-mod ops;
-pub mod policy;
-mod records;
-mod resolve;
-mod state_dir;
+// Linux's system calls, clocks and file system types.
 mod sys;
+
+// NFSv4 ACLs, mapped to and from POSIX ACLs.
+pub mod acl;
+
+// What can go wrong, in the terms of NFS.
+mod error;
+
+// One checked path component.
+mod name;
+
+// Attributes as plain values.
+mod attributes;
+
+// The thread pool, background tasks, and which threads may wait for a disk.
 mod threads;
 
-pub use access::{OpenIntent, Permissions, Rights};
-pub use attributes::{Attributes, Device, FileType, FsLimits, FsUsage, Timestamp};
-pub use cache::{DescriptorShortage, OpenAccess};
+// exports(5): its syntax, and which rule admits a client.
+pub mod policy;
+
+// The format of file handles.
+mod handle;
+
+// Hooks for tests and benchmarks.
+mod instruments;
+
+// What applies to all exports.
+mod settings;
+
+// A caller's ids, and how a thread takes them on.
+mod credentials;
+
+// Hiding the state directory from clients, and keeping tables in it.
+mod state_dir;
+
+// Naming files where the kernel's handles do not last, as on FUSE and FAT.
+mod records;
+
+// The rules for the change attribute.
+mod change;
+
+// READDIR cookies, and listings that are sorted by hash.
+mod listing;
+
+// File systems, their open files (nodes) and their descriptors.
+mod fs;
+
+// Buffers, pipes and holes for file data.
+mod data;
+
+// Syncing changes before their replies, with group commit.
+mod durability;
+
+// Checks of permission.
+mod access;
+
+// The cache of nodes, which bounds descriptors.
+mod cache;
+
+// Kernel leases and mirrored locks, which make local programs and clients see each other.
+mod coherence;
+
+// Each file's parent and name, for where the kernel will not open by handle.
+mod name_index;
+
+// Between handles and files within one subtree, with a search for files that have moved.
+mod resolve;
+
+// The exports in force, the pseudo file system, and reloads.
+mod export_table;
+
+// Leading a client across exports, mounts and pseudo directories.
+mod namespace;
+
+// `Exports`, which owns the parts above, with one file for each operation.
+mod ops;
+
+pub use attributes::{Applied, Attributes, Device, FsLimits, FsUsage, NewAttributes, NewTime};
+pub use cache::DescriptorShortage;
 pub use change::ChangeInfo;
-pub use coherence::{Excludes, FileLease, LocalLocks, LockedRange};
+pub use coherence::{Excludes, FileLease, LocalLocks};
 pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
+pub use data::Spliced;
 pub use durability::Flush;
 pub use error::{Error, Result, SetupError};
-pub use export_table::{AbsentFs, FsPresence};
-pub use fs::{Capabilities, Node, Pin, PinUse, Watermarks};
+pub use fs::{Capabilities, LockedRange, Node, OpenAccess, Pin, PinUse};
 pub use handle::{Handle, InodeKey};
 #[cfg(feature = "instruments")]
 pub use instruments::{Call, Hook};
 pub use name::Name;
-pub use namespace::{ServedExport, UnavailableExport};
 pub use ops::{
-    Abilities, Advice, Applied, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode,
-    Created, Data, Entry, EntryChange, Exports, NewAttributes, NewFile, NewTime, NotAdmitted,
-    Position, Renamed, Settings, Spliced, Stability, Written, XattrKey, XattrMode,
+    Abilities, Advice, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode, Created,
+    Data, Entry, EntryChange, Exports, NewFile, NotAdmitted, OpenIntent, Permissions, Position,
+    Renamed, Rights, ServedExport, Stability, UnavailableExport, Written, XattrKey, XattrMode,
 };
-pub use policy::NameQueries;
+pub use policy::{AbsentFs, FsPresence, NameQueries};
+pub use settings::{Settings, Watermarks};
+pub use sys::{FileType, Timestamp};
 pub use threads::{
     BackgroundTask, BackgroundTasks, BlockingPool, DeferredWork, FailOnPanic, Importance, MayWait,
     Queue, StuckTask, ThreadPool, Threads, Wait, never_wait_on_this_thread, without_waiting,

@@ -5,15 +5,13 @@
 
 use super::refusal;
 use crate::acl::PosixAcl;
-use crate::attributes::FileType;
-use crate::credentials::{ExportCaller, IdGaps, NO_ID};
+use crate::attributes::{NewAttributes, NewTime};
+use crate::credentials::{ExportCaller, IdGaps};
 use crate::error::{Error, Result};
-use crate::fs::Node;
+use crate::fs::{Node, read_acl};
 use crate::name::Name;
-use crate::ops::{LONGEST_VALUE, NewAttributes, NewTime, path_of};
-use rustix::buffer::spare_capacity;
+use crate::sys::{ACCESS_ACL, FileType, NO_ID};
 use rustix::fs::{self, Access, AtFlags, Mode, Statx};
-use rustix::io::Errno;
 
 const CHANGE_ENTRIES: Access = Access::WRITE_OK.union(Access::EXEC_OK);
 
@@ -56,7 +54,7 @@ pub(crate) struct PermissionRules {
 }
 
 impl PermissionRules {
-    pub(crate) fn of_this_host(overflow_gid: Option<u32>) -> Self {
+    pub(super) fn of_this_host(overflow_gid: Option<u32>) -> Self {
         let setting = std::fs::read_to_string("/proc/sys/fs/protected_hardlinks");
         Self {
             protects_hard_links: !setting.is_ok_and(|text| text.trim() == "0"),
@@ -74,10 +72,7 @@ impl PermissionRules {
                 .or_else(|_| self.require(caller, file, Access::EXEC_OK)),
             Need::Create { directory, name } => {
                 self.check_new_entry(caller, directory, name, || {
-                    allow_if(
-                        !caller.ids.gaps.contains(IdGaps::CANNOT_CREATE),
-                        Error::Access,
-                    )
+                    allow_if(!caller.has_gap(IdGaps::CANNOT_CREATE), Error::Access)
                 })
             }
             Need::Link {
@@ -119,7 +114,7 @@ impl PermissionRules {
         status: &Statx,
         needed: Access,
     ) -> Result<bool> {
-        let ids = &caller.ids;
+        let ids = caller.ids();
         if ids.is_root() {
             let is_executable =
                 node.file_type() == FileType::Directory || status.stx_mode & 0o111 != 0;
@@ -163,8 +158,8 @@ impl PermissionRules {
         // A dropped group may be the very one that the file shuts out.
         let mut unmapped =
             groups.filter(|&(gid, _)| gid == NO_ID || Some(gid) == self.overflow_gid);
-        let may_be_shut_out = ids.gaps.contains(IdGaps::DROPPED_GROUP)
-            && unmapped.any(|(_, bits)| !entry_grants(bits));
+        let may_be_shut_out =
+            caller.has_gap(IdGaps::DROPPED_GROUP) && unmapped.any(|(_, bits)| !entry_grants(bits));
         Ok(grants(acl.other) && !may_be_shut_out)
     }
 
@@ -262,16 +257,16 @@ impl PermissionRules {
             require_owner(caller, node, &status)?;
         }
         let keeps_owner = new.uid.is_none_or(|uid| uid == status.stx_uid);
-        let is_own_group = |gid| gid == status.stx_gid || caller.ids.is_in_group(gid);
+        let is_own_group = |gid| gid == status.stx_gid || caller.ids().is_in_group(gid);
         allow_if(keeps_owner && new.gid.is_none_or(is_own_group), Error::Perm)
     }
 }
 
 /// Whether a file's mode bits alone give the caller the `needed` rights.
-pub(crate) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
+pub(super) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
     let shift = if caller.surely_has_uid(status.stx_uid) {
         6
-    } else if caller.ids.is_in_group(status.stx_gid) {
+    } else if caller.ids().is_in_group(status.stx_gid) {
         3
     } else {
         0
@@ -293,25 +288,12 @@ fn mode_of(status: &Statx) -> Mode {
 
 /// The ACL that the kernel would heed. It heeds none whose mask is empty.
 fn access_acl(node: &Node, status: &Statx) -> Result<Option<PosixAcl>> {
-    if !node.fs().properties.has_acls
+    if !node.fs().properties().has_acls
         || node.file_type() == FileType::Symlink
         || !mode_of(status).intersects(Mode::RWXG)
     {
         return Ok(None);
     }
-    let read = |capacity| {
-        let mut value = Vec::with_capacity(capacity);
-        let name = c"system.posix_acl_access";
-        fs::getxattr(path_of(node), name, spare_capacity(&mut value)).map(|_| value)
-    };
     // The kernel zeroes a buffer of the size that it is offered, and most files have no ACL.
-    let value = match read(256) {
-        Err(Errno::RANGE) => read(LONGEST_VALUE),
-        value => value,
-    };
-    match value {
-        Ok(value) => PosixAcl::from_xattr(&value).map(Some).ok_or(Error::Io),
-        Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(None),
-        Err(errno) => Err(errno.into()),
-    }
+    read_acl(node, ACCESS_ACL, 256)
 }

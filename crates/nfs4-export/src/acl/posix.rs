@@ -1,6 +1,6 @@
 //! POSIX ACLs, and their form as extended attributes.
 
-use crate::credentials::NO_ID;
+use crate::sys::NO_ID;
 use std::collections::BTreeMap;
 
 const VERSION: [u8; 4] = 2u32.to_le_bytes();

@@ -2,7 +2,6 @@
 //! in which group.
 
 use super::{Ace, AclError, Inheritance, Mask, PosixAcl, StoredAcl, Who};
-use crate::error::Result;
 use std::collections::BTreeMap;
 
 /// Bounds the mapping, which is quadratic.

@@ -2,14 +2,12 @@
 
 use super::{Evictions, NodeCache, SHARDS, Shard};
 use crate::error::{Error, Result};
-use crate::fs::{BudgetUsage, Filesystem, Node};
+use crate::fs::{BudgetUsage, Filesystem, FilesystemTable, Node};
 use crate::handle::InodeKey;
-use crate::ops::Exports;
 use crate::threads::Wait;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -93,14 +91,14 @@ impl Candidate {
         let is_synced = !node.sync_state().has_unsynced_data();
         Self {
             key: node.key(),
-            file_system: fs.fs_ids.index,
+            file_system: fs.index(),
             descriptors: node.descriptors().count(),
             is_slow: !is_synced || node.descriptors().has_writer() || !fs.is_local(),
             is_synced,
             client: node.client(),
             is_removed: node.is_open() && node.is_removed(),
-            is_hard_to_find: !(fs.is_local() && fs.opens_by_handle),
-            idleness: node.idleness(),
+            is_hard_to_find: !(fs.is_local() && fs.opens_by_handle()),
+            idleness: node.idleness().get(),
         }
     }
 }
@@ -137,7 +135,7 @@ impl NodeCache {
     }
 
     /// The same for a further descriptor of a cached file.
-    pub(crate) fn make_room_to_open(&self, node: &Node) -> Result<()> {
+    pub(super) fn make_room_to_open(&self, node: &Node) -> Result<()> {
         self.make_room_until(
             node.fs(),
             Wait::allowed(),
@@ -151,7 +149,7 @@ impl NodeCache {
         wait: Wait,
         suffices: fn(BudgetUsage) -> bool,
     ) -> Result<()> {
-        let file_system = fs.fs_ids.index;
+        let file_system = fs.index();
         let usage = || self.budget.usage(file_system);
         if usage().has_room() {
             return Ok(());
@@ -271,27 +269,18 @@ impl NodeCache {
         counts.remove(&Node::NO_SINGLE_CLIENT);
         counts
     }
-}
 
-impl Exports {
-    /// How many more files can be [pinned](Node::pin) for state that has been granted.
-    pub fn pins_left(&self) -> usize {
-        self.cache.budget.pins_left()
-    }
-
-    /// Call it about once a second. It finds out whose files to evict first, and tells if
-    /// descriptors have run short since the last call.
-    pub fn review_descriptors(
+    /// Notes which clients have lapsed, and reports a shortage since the last call.
+    pub(crate) fn review(
         &self,
+        filesystems: &FilesystemTable,
         has_lapsed: impl Fn(u64) -> bool,
     ) -> Option<DescriptorShortage> {
-        let NodeCache {
-            budget, evictor, ..
-        } = &self.cache;
+        let (budget, evictor) = (&self.budget, &self.evictor);
         let has_delayed = evictor.has_delayed.swap(false, Relaxed);
         let is_short = evictor.has_evicted_open.swap(false, Relaxed) || has_delayed;
         let counts = match is_short || budget.is_half_full() {
-            true => self.cache.files_by_client(),
+            true => self.files_by_client(),
             false => FxHashMap::default(),
         };
         let lapsed = (counts.keys().copied().filter(|&it| has_lapsed(it))).collect();
@@ -301,12 +290,12 @@ impl Exports {
         if !is_short {
             return None;
         }
-        let descriptors_of = |fs: &Filesystem| budget.descriptors_of(fs.fs_ids.index);
-        let filesystems = self.filesystems.live();
+        let descriptors_of = |fs: &Filesystem| budget.descriptors_of(fs.index());
+        let filesystems = filesystems.live();
         let largest = filesystems.iter().max_by_key(|it| descriptors_of(it))?;
         Some(DescriptorShortage {
             has_delayed,
-            file_system: largest.context.path_of(largest.directory.as_fd()).ok()?,
+            file_system: largest.context().path_of(largest.directory()).ok()?,
             descriptors: descriptors_of(largest),
             client: counts.into_iter().max_by_key(|&(_, count)| count),
         })

@@ -5,12 +5,11 @@
 //! flushed first, since the kernel forgets a writeback error along with the inode. A file that
 //! clients have open leaves only when such files fill the cache.
 
+mod descriptors;
 mod eviction;
-mod open_files;
+mod writeback;
 
 pub use eviction::DescriptorShortage;
-pub use open_files::OpenAccess;
-pub(crate) use open_files::OpenState;
 
 use crate::change::{ChangeMemory, of_fine_ctime};
 use crate::durability::Flush;
@@ -97,13 +96,13 @@ impl Evictions {
         slow.for_each(close_later);
         for node in &self.to_flush {
             // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_data(node, node.sync_state().failures()));
+            drop(Flush::of_all_data(node));
         }
     }
 }
 
 fn close_later(node: Node) {
-    let closers = node.fs().pools.closers();
+    let closers = node.fs().pools().closers();
     closers.submit(Box::new(move || drop(node)));
 }
 
@@ -111,7 +110,7 @@ impl Shard {
     /// Takes out the node at `position` if it is not held and has been passed over `passes` times.
     fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
         let node = &self.nodes[position];
-        let is_due = !node.is_in_use() && (node.is_gone() || node.age() >= passes);
+        let is_due = !node.is_in_use() && (node.is_gone() || node.idleness().age() >= passes);
         is_due && !node.is_open() && self.take_out(position, evictions)
     }
 
@@ -125,7 +124,7 @@ impl Shard {
                 evictions.to_flush.push(node.clone());
                 return false;
             }
-            self.changes.remember(node);
+            remember_change(&mut self.changes, node);
         }
         evictions
             .to_close
@@ -137,7 +136,7 @@ impl Shard {
         let mut evictions = Evictions::default();
         for _ in 0..self.nodes.len().min(SCAN_LENGTH) {
             self.hand = (self.hand + 1) % self.nodes.len();
-            let file_system = self.nodes[self.hand].fs().fs_ids.index;
+            let file_system = self.nodes[self.hand].fs().index();
             if of_file_system(file_system) && self.evict(self.hand, 1, &mut evictions) {
                 break;
             }
@@ -172,12 +171,12 @@ impl NodeCache {
     pub(crate) fn get_by_number(&self, file_system: u64, inode: u64) -> Option<Node> {
         let number = Number { file_system, inode };
         let node = self.shard(inode).read().nodes.get(&number)?.clone();
-        node.note_use();
+        node.idleness().note_use();
         Some(node)
     }
 
     pub(crate) fn get(&self, key: &InodeKey) -> Option<Node> {
-        self.peek(key).inspect(Node::note_use)
+        self.peek(key).inspect(|node| node.idleness().note_use())
     }
 
     /// Like `get`, but it is no use of the file.
@@ -193,13 +192,13 @@ impl NodeCache {
         if let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
-            node.note_use();
+            node.idleness().note_use();
             return node.found_as(found);
         }
         let lost = shard.nodes.swap_remove(&Key(key));
         // A request that still uses it can hold its change attribute while it waits for the daemon.
         if let Some(lost) = lost.as_ref().filter(|lost| !lost.is_in_use()) {
-            shard.changes.remember(lost);
+            remember_change(&mut shard.changes, lost);
         }
         let changes = shard.changes.recall(&key);
         let node = Node::new(found, fs, changes);
@@ -216,11 +215,11 @@ impl NodeCache {
         fs: &Filesystem,
         clock: u64,
     ) -> Result<(Statx, u64)> {
-        let (key, status, kind) = (found.handle.key(), found.status, fs.properties.ctime);
+        let (key, status, kind) = (found.handle.key(), found.status, fs.properties().ctime);
         if kind == CtimeKind::Fine {
             return Ok((status, of_fine_ctime(&status)));
         }
-        let effective = fs.properties.showing_changes(found.fd.as_fd(), status);
+        let effective = fs.properties().showing_changes(found.fd.as_fd(), status);
         let mut shard = self.shard(key.inode).write();
         let node = shard.nodes.get(&Key(key));
         let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() else {
@@ -241,10 +240,6 @@ impl NodeCache {
             found.extend(shard.read().nodes.values().filter_map(&pick));
         }
         found
-    }
-
-    pub(crate) fn open_descriptors(&self) -> usize {
-        self.budget.descriptors()
     }
 
     fn with_position(
@@ -289,5 +284,12 @@ impl NodeCache {
             unmounted.for_each(close_later);
             evictions.run();
         }
+    }
+}
+
+/// Takes over the change attribute of a node that leaves the cache, before the file can get another.
+fn remember_change(memory: &mut ChangeMemory, node: &Node) {
+    if node.fs().properties().ctime != CtimeKind::Fine {
+        memory.store(node.key(), node.retire_change_attribute());
     }
 }

@@ -3,8 +3,7 @@
 //! Unlike inotify, fanotify tells the server's own changes from those of other processes. No thread
 //! waits for events: whoever needs to know empties the queue.
 
-use crate::fs::Node;
-use crate::sys;
+use crate::sys::{self, ProcLink};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::os::fd::{AsFd, OwnedFd};
@@ -35,8 +34,8 @@ pub(crate) struct FanotifyMark(&'static Group);
 
 impl FanotifyMark {
     /// Fails in most containers, and without root before Linux 5.13.
-    pub(crate) fn start(node: &Node) -> rustix::io::Result<Self> {
-        let slot = &GROUPS[node.key().inode as usize % GROUPS.len()];
+    pub(crate) fn start(inode: u64, file: ProcLink<'_>) -> rustix::io::Result<Self> {
+        let slot = &GROUPS[inode as usize % GROUPS.len()];
         let group = match slot.get() {
             Some(group) => group,
             None => {
@@ -48,12 +47,12 @@ impl FanotifyMark {
             }
         };
         let watch = Self(group);
-        watch.mark(libc::FAN_MARK_ADD, node).map(|()| watch)
+        watch.mark(libc::FAN_MARK_ADD, file).map(|()| watch)
     }
 
-    pub(crate) fn end(self, node: &Node) {
+    pub(crate) fn end(self, file: ProcLink<'_>) {
         // The kernel has dropped the mark of a file that was removed.
-        let _ = self.mark(libc::FAN_MARK_REMOVE, node);
+        let _ = self.mark(libc::FAN_MARK_REMOVE, file);
     }
 
     /// Grows when another process changes this file, or one that shares its group.
@@ -71,8 +70,7 @@ impl FanotifyMark {
         }
     }
 
-    fn mark(self, action: u32, node: &Node) -> rustix::io::Result<()> {
-        let (directory, link) = node.proc_link();
+    fn mark(self, action: u32, (directory, link): ProcLink<'_>) -> rustix::io::Result<()> {
         let file = (directory, link.as_c_str());
         sys::fanotify_mark(self.0.queue.as_fd(), action, EVENTS, file)
     }

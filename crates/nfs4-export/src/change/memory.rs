@@ -1,8 +1,6 @@
 //! The change attributes of files that are not in the descriptor cache.
 
-use super::ChangeState;
-use super::state::{Monitors, Purpose, Sample};
-use crate::fs::Node;
+use super::{ChangeState, Monitors, Purpose, Sample};
 use crate::handle::InodeKey;
 use crate::sys::{self, CtimeKind};
 use rustc_hash::FxHashMap;
@@ -23,7 +21,7 @@ pub(crate) struct ChangeMemory {
 
 impl ChangeMemory {
     pub(crate) fn new() -> Self {
-        let started = sys::now_nanoseconds();
+        let started = sys::now().as_nanoseconds();
         Self {
             recent: FxHashMap::default(),
             older: FxHashMap::default(),
@@ -38,13 +36,6 @@ impl ChangeMemory {
         known.unwrap_or_else(|| ChangeState::new(self.forgotten_until))
     }
 
-    /// Takes over from a node that leaves the cache, before the file can get another.
-    pub(crate) fn remember(&mut self, node: &Node) {
-        if node.fs().properties.ctime != CtimeKind::Fine {
-            self.store(node.key(), node.retire_change_attribute());
-        }
-    }
-
     /// The change attribute of a file that has no node. `clock` is the file clock before `status`.
     pub(crate) fn read(
         &mut self,
@@ -54,13 +45,13 @@ impl ChangeMemory {
         clock: u64,
     ) -> u64 {
         let mut state = self.recall(&key);
-        let sample = Sample::new(kind, status, clock, sys::now_nanoseconds());
+        let sample = Sample::new(kind, status, clock, sys::now().as_nanoseconds());
         let value = state.read(sample, Monitors::default(), Purpose::Attribute);
         self.store(key, state);
         value
     }
 
-    fn store(&mut self, key: InodeKey, state: ChangeState) {
+    pub(crate) fn store(&mut self, key: InodeKey, state: ChangeState) {
         if !state.is_worth_remembering() {
             return;
         }
@@ -68,7 +59,7 @@ impl ChangeMemory {
         if self.recent.len() >= GENERATION {
             self.older = std::mem::take(&mut self.recent);
             self.forgotten_until = self.forgotten_until.max(self.older_ended);
-            self.older_ended = sys::now_nanoseconds();
+            self.older_ended = sys::now().as_nanoseconds();
         }
     }
 }
@@ -88,8 +79,8 @@ mod tests {
         for kind in [CtimeKind::Coarse, CtimeKind::Unreliable] {
             let mut memory = ChangeMemory::new();
             let file = tempfile::tempfile().unwrap();
-            let status = crate::attributes::status_of(file.as_fd()).unwrap();
-            let within_tick = crate::attributes::ctime(&status);
+            let status = sys::status_of(file.as_fd()).unwrap();
+            let within_tick = sys::ctime(&status);
             let first = memory.read(key(0), kind, &status, within_tick);
             for inode in 1..3 * GENERATION as u64 {
                 memory.read(key(inode), kind, &status, within_tick);

@@ -4,19 +4,13 @@ mod fanotify;
 mod memory;
 mod state;
 
+pub(crate) use fanotify::FanotifyMark;
 pub(crate) use memory::ChangeMemory;
-pub(crate) use state::ChangeState;
+pub(crate) use state::{ChangeState, Monitors, Purpose, Sample};
 
-use crate::attributes;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::sys::{self, CtimeKind, file_clock};
-use crate::threads::Wait;
-use fanotify::FanotifyMark;
-use parking_lot::Mutex;
+use crate::sys;
 use rustix::fs::Statx;
-use state::{Monitors, Purpose, SETTLED, Sample};
-use std::sync::Arc;
+use state::SETTLED;
 
 /// A directory's change attribute just before and after a change, with no other made through
 /// the server in between.
@@ -29,96 +23,5 @@ pub struct ChangeInfo {
 /// Where ctime is fine-grained it needs no help. The offset keeps the value from going back when
 /// the disk was last served by an older kernel.
 pub(crate) fn of_fine_ctime(status: &Statx) -> u64 {
-    attributes::ctime(status).wrapping_add(SETTLED)
-}
-
-/// What a node keeps for its change attribute.
-pub(crate) struct ChangeAttribute(Mutex<Tracked>);
-
-struct Tracked {
-    state: ChangeState,
-    /// Tried once, when a value is first handed out within its tick.
-    watch: Option<rustix::io::Result<FanotifyMark>>,
-}
-
-impl ChangeAttribute {
-    pub(crate) fn new(state: ChangeState) -> Self {
-        Self(Mutex::new(Tracked { state, watch: None }))
-    }
-}
-
-impl Node {
-    /// The current attributes, with the change attribute as GETATTR gives it.
-    pub(crate) fn status_and_change_attribute(&self, wait: Wait) -> Result<(Statx, u64)> {
-        self.read_change(Purpose::Attribute, wait)
-    }
-
-    /// The current attributes, with a value for the `change_info4` of a request that changes nothing.
-    pub(crate) fn status_and_change(&self) -> Result<(Statx, u64)> {
-        self.read_change(Purpose::ChangeInfo, Wait::Never)
-    }
-
-    /// A value for `change_info4`.
-    pub(crate) fn change(&self) -> Result<u64> {
-        Ok(self.read_change(Purpose::ChangeInfo, Wait::allowed())?.1)
-    }
-
-    /// Must follow every change made through the server.
-    pub(crate) fn note_change(&self) {
-        if self.fs().properties.ctime != CtimeKind::Fine {
-            self.change_attribute().0.lock().state.note_own_change();
-        }
-    }
-
-    /// Keeps clients from caching, under the present value, what they are about to be told.
-    pub(crate) fn invalidate_change(&self) {
-        let mut tracked = self.change_attribute().0.lock();
-        tracked.state.invalidate(sys::now_nanoseconds());
-    }
-
-    pub(crate) fn retire_change_attribute(&self) -> ChangeState {
-        let mut tracked = self.change_attribute().0.lock();
-        if let Some(Ok(watch)) = tracked.watch.take() {
-            let clock = file_clock();
-            let last = self.monitors(Some(watch));
-            tracked.state.end_monitoring(&last, clock);
-            watch.end(self);
-        }
-        tracked.state.clone()
-    }
-
-    fn read_change(&self, purpose: Purpose, wait: Wait) -> Result<(Statx, u64)> {
-        let kind = self.fs().properties.ctime;
-        if kind == CtimeKind::Fine {
-            let status = self.status()?;
-            return Ok((status, of_fine_ctime(&status)));
-        }
-        // Looking under the lock keeps an older reading from overtaking a newer one.
-        let mut tracked = self.change_attribute().0.lock();
-        let clock = file_clock();
-        let status = self.status()?;
-        let effective = self.fs().properties.showing_changes(self.fd(), status);
-        let sample = Sample::new(kind, &effective, clock, sys::now_nanoseconds());
-        // The other file systems can be changed without this kernel's knowledge.
-        if kind == CtimeKind::Coarse && sample.is_within_tick() && tracked.watch.is_none() {
-            match (wait, purpose) {
-                (Wait::Allowed(_), _) => tracked.watch = Some(FanotifyMark::start(self)),
-                (Wait::Never, Purpose::Attribute) => return Err(Error::WouldBlock),
-                (Wait::Never, Purpose::ChangeInfo) => {}
-            }
-        }
-        let monitors = match sample.is_within_tick() || tracked.state.is_provisional() {
-            true => self.monitors(tracked.watch.and_then(Result::ok)),
-            false => Monitors::default(),
-        };
-        Ok((status, tracked.state.read(sample, monitors, purpose)))
-    }
-
-    fn monitors(&self, watch: Option<FanotifyMark>) -> Monitors {
-        let lease = self.lease_state().get().filter(|it| !it.is_broken());
-        Monitors {
-            events: watch.map(FanotifyMark::local_events),
-            lease: lease.as_ref().map(Arc::downgrade),
-        }
-    }
+    sys::ctime(status).wrapping_add(SETTLED)
 }

@@ -15,11 +15,10 @@
 //! Elsewhere ctime can stand still or go back, and the value is the time at which the server first
 //! saw the file's present attributes.
 
-use crate::attributes::{self, Timestamp};
-use crate::coherence::LeaseState;
-use crate::sys::{CtimeKind, LONGEST_TICK, MILLISECOND, SECOND};
+use crate::sys::{self, CtimeKind, LONGEST_TICK, MILLISECOND, SECOND, Timestamp};
 use rustix::fs::Statx;
 use siphasher::sip::SipHasher13;
+use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Weak;
 
@@ -40,7 +39,7 @@ pub(crate) struct Monitors {
     pub(crate) events: Option<u64>,
     /// A lease that nobody has disturbed. It keeps the value still for a delegation's holder, which
     /// would otherwise be taken to have written.
-    pub(crate) lease: Option<Weak<LeaseState>>,
+    pub(crate) lease: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 impl Monitors {
@@ -103,7 +102,7 @@ impl Sample {
         };
         Self {
             kind,
-            ctime: attributes::ctime(status),
+            ctime: sys::ctime(status),
             fingerprint: hasher.finish(),
             tick_end: match kind {
                 CtimeKind::Unreliable => tick_end(ctime).max(tick_end(mtime)),
@@ -151,7 +150,7 @@ impl ChangeState {
         self.provisional.is_some()
     }
 
-    pub(crate) fn is_worth_remembering(&self) -> bool {
+    pub(super) fn is_worth_remembering(&self) -> bool {
         self.value != 0
             && (!self.follows_from_ctime || self.has_own_change || self.is_provisional())
     }

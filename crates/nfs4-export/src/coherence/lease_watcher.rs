@@ -1,9 +1,9 @@
 //! The thread that receives lease breaks and inotify events, and reports disturbances.
 
-use super::LeaseState;
+use super::lease::LeaseState;
 use crate::error::{Error, Result};
 use crate::handle::InodeKey;
-use crate::sys::{self, LeaseSignal, LeaseType};
+use crate::sys::{self, LeaseSignal, LeaseType, proc_path};
 use crate::threads::{BackgroundTask, BackgroundTasks, Importance};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
@@ -13,7 +13,7 @@ use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::thread::Pid;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, mpsc};
@@ -136,13 +136,13 @@ impl LeaseWatcher {
         &self.leases[fd as usize % LEASE_SHARDS]
     }
 
-    pub(crate) fn expect_lease(&self, fd: RawFd, lease_state: &Arc<LeaseState>) {
+    pub(super) fn expect_lease(&self, fd: RawFd, lease_state: &Arc<LeaseState>) {
         self.leases_near(fd)
             .lock()
             .insert(fd, Arc::clone(lease_state));
     }
 
-    pub(crate) fn forget_lease(&self, fd: RawFd) {
+    pub(super) fn forget_lease(&self, fd: RawFd) {
         self.leases_near(fd).lock().remove(&fd);
     }
 
@@ -151,9 +151,9 @@ impl LeaseWatcher {
     }
 
     pub(crate) fn watch(&self, lease_state: &Arc<LeaseState>) -> Result<InotifyWatch> {
-        let key = lease_state.node.key();
+        let key = lease_state.node().key();
         let (instance, inotify) = self.instance((key.generation ^ key.inode) as usize)?;
-        let path = format!("/proc/self/fd/{}", lease_state.node.fd().as_raw_fd());
+        let path = proc_path(lease_state.node().fd());
         // Neither setting mtime alone nor `O_RDONLY | O_TRUNC` gives anything but MODIFY.
         let events = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::MODIFY;
         let mut files = self.instances[instance].files.lock();
@@ -177,7 +177,7 @@ impl LeaseWatcher {
             .ok_or(Error::Delay)
     }
 
-    pub(crate) fn unwatch(&self, watch: InotifyWatch) {
+    pub(super) fn unwatch(&self, watch: InotifyWatch) {
         let instance = &self.instances[watch.instance];
         instance.files.lock().remove(&watch.number);
         if let Some(inotify) = instance.inotify.get() {
@@ -187,7 +187,7 @@ impl LeaseWatcher {
     }
 
     /// Hands out all the events that have been queued so far for a watch.
-    pub(crate) fn drain_events(&self, watch: InotifyWatch) {
+    pub(super) fn drain_events(&self, watch: InotifyWatch) {
         self.instances[watch.instance].dispatch_events();
     }
 

@@ -4,10 +4,10 @@
 //! are local. Those inside it are local if the file has changed in a way that was not expected.
 //! Writes are too frequent for that, and are known by the times that they leave.
 
-use super::LeaseState;
-use crate::attributes::{self, Timestamp};
+use super::lease::LeaseState;
+use crate::attributes::NewAttributes;
 use crate::fs::Node;
-use crate::ops::NewAttributes;
+use crate::sys::{self, Timestamp};
 use parking_lot::Mutex;
 use rustix::fs::Statx;
 use rustix::fs::inotify::ReadFlags;
@@ -40,8 +40,8 @@ impl OwnActivity {
 }
 
 impl LeaseState {
-    pub(crate) fn note_event(&self, event: ReadFlags) {
-        let mut own_changes = self.events.own_changes.lock();
+    pub(super) fn note_event(&self, event: ReadFlags) {
+        let mut own_changes = self.own_activity().own_changes.lock();
         if own_changes.changes != 0 {
             own_changes.moved_meanwhile |= event.contains(ReadFlags::MOVE_SELF);
             return;
@@ -59,19 +59,12 @@ impl LeaseState {
         self.status().is_some_and(|status| {
             let mtime = Timestamp::of(status.stx_mtime);
             (mtime == Timestamp::of(status.stx_ctime) || Some(mtime) == own_changes.mtime)
-                && self.events.has_written_since(mtime)
+                && self.own_activity().has_written_since(mtime)
         })
     }
 
     fn status(&self) -> Option<Statx> {
-        attributes::status_of(self.node.fd()).ok()
-    }
-
-    fn drain_events(&self) {
-        let watch = self.resources.lock().watch;
-        if let Some(watch) = watch {
-            self.watcher.drain_events(watch);
-        }
+        sys::status_of(self.node().fd()).ok()
     }
 }
 
@@ -80,15 +73,18 @@ pub(crate) struct OwnWrite(Arc<LeaseState>);
 
 impl OwnWrite {
     pub(crate) fn to(node: &Node) -> Option<Self> {
-        let lease_state = node.lease_state().get()?;
-        lease_state.events.writes_in_progress.fetch_add(1, SeqCst);
+        let lease_state = LeaseState::of(node)?;
+        lease_state
+            .own_activity()
+            .writes_in_progress
+            .fetch_add(1, SeqCst);
         Some(Self(lease_state))
     }
 }
 
 impl Drop for OwnWrite {
     fn drop(&mut self) {
-        let (events, now) = (&self.0.events, attributes::now());
+        let (events, now) = (self.0.own_activity(), sys::now());
         events.written_at.fetch_max(now.as_nanoseconds(), SeqCst);
         events.writes_in_progress.fetch_sub(1, SeqCst);
     }
@@ -123,13 +119,13 @@ impl OwnChange {
     }
 
     fn begin(node: &Node, describe: impl FnOnce(&mut Expected)) -> Option<Self> {
-        let lease_state = node.lease_state().get()?;
+        let lease_state = LeaseState::of(node)?;
         let mut expected = Expected::default();
         describe(&mut expected);
         // A local change is either in the queue by now, or differs from this.
         let before = lease_state.status();
         lease_state.drain_events();
-        lease_state.events.own_changes.lock().changes += 1;
+        lease_state.own_activity().own_changes.lock().changes += 1;
         Some(Self {
             lease_state,
             before,
@@ -162,7 +158,7 @@ impl OwnChange {
                 || new.mtime.is_some()
                 || new.size.is_some()
                 || (mtime > Timestamp::of(before.stx_mtime)
-                    && self.lease_state.events.has_written_since(mtime)))
+                    && self.lease_state.own_activity().has_written_since(mtime)))
     }
 }
 
@@ -170,7 +166,7 @@ impl Drop for OwnChange {
     fn drop(&mut self) {
         let lease_state = &self.lease_state;
         lease_state.drain_events();
-        let mut own_changes = lease_state.events.own_changes.lock();
+        let mut own_changes = lease_state.own_activity().own_changes.lock();
         let after = lease_state.status();
         own_changes.changes -= 1;
         own_changes.mtime = after.map(|after| Timestamp::of(after.stx_mtime));

@@ -1,6 +1,6 @@
 //! Which ids exist in the server's user namespace.
 
-use super::{NO_ID, NOBODY};
+use crate::sys::{NO_ID, NOBODY};
 use rustix::io::{Errno, Result};
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -12,11 +12,11 @@ pub(crate) struct IdMap {
 }
 
 impl IdMap {
-    pub(crate) fn of_users() -> Result<Self> {
+    pub(super) fn of_users() -> Result<Self> {
         Self::read("/proc/self/uid_map", "/proc/sys/kernel/overflowuid")
     }
 
-    pub(crate) fn of_groups() -> Result<Self> {
+    pub(super) fn of_groups() -> Result<Self> {
         Self::read("/proc/self/gid_map", "/proc/sys/kernel/overflowgid")
     }
 
@@ -44,21 +44,21 @@ impl IdMap {
         self.overflow_id.is_none()
     }
 
-    pub(crate) fn overflow_id(&self) -> Option<u32> {
+    pub(super) fn overflow_id(&self) -> Option<u32> {
         self.overflow_id
     }
 
-    pub(crate) fn maps(&self, id: u32) -> bool {
+    pub(super) fn maps(&self, id: u32) -> bool {
         self.ranges.iter().any(|range| range.contains(&id))
     }
 
     /// Whether `id` is mapped, and whatever shows it really has it.
-    pub(crate) fn is_unambiguous(&self, id: u32) -> bool {
+    pub(super) fn is_unambiguous(&self, id: u32) -> bool {
         self.maps(id) && self.overflow_id != Some(id)
     }
 
     /// A mapped id that is not root's either.
-    pub(crate) fn any_other_than(&self, own: u32) -> Option<u32> {
+    pub(super) fn any_other_than(&self, own: u32) -> Option<u32> {
         let mut ids = self.ranges.iter().cloned().flatten();
         ids.find(|&id| id != own && id != 0)
     }

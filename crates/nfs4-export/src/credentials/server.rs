@@ -2,9 +2,7 @@
 
 use super::id_map::IdMap;
 use super::{ExportCaller, IdGaps, Ids, WireCredentials};
-use crate::access::{Need, PermissionRules};
 use crate::error::{Error, Result};
-use crate::export_table::FsPresence;
 use crate::policy::{Options, Peer, Squash};
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
@@ -21,7 +19,7 @@ pub(crate) struct ServerCredentials {
     gids: IdMap,
     /// Which of `UID`, `GID` and `GROUPS` no thread can change.
     fixed: IdGaps,
-    rules: PermissionRules,
+
     logged_refusal: Once,
     logged_unmapped_user: Once,
     logged_unmapped_group: Once,
@@ -42,7 +40,7 @@ impl ServerCredentials {
             kernel_drops_capabilities: uid.is_root()
                 && !thread::capabilities_secure_bits()?
                     .contains(CapabilitiesSecureBits::NO_SETUID_FIXUP),
-            rules: PermissionRules::of_this_host(gids.overflow_id()),
+
             uids,
             gids,
             fixed: IdGaps::empty(),
@@ -105,13 +103,7 @@ impl ServerCredentials {
                 .own_ids_for(&ids, &options, claimed)
                 .unwrap_or_else(|| self.with_gaps(ids, &options));
         }
-        ExportCaller {
-            peer: peer.clone(),
-            options,
-            ids,
-            presence: FsPresence::Present,
-            opened: rustix::fs::Access::empty(),
-        }
+        ExportCaller::new(peer.clone(), options, ids)
     }
 
     /// A server that cannot change its uid lends it under `all_squash`, and to an unsquashed root,
@@ -201,39 +193,6 @@ impl ServerCredentials {
         ids
     }
 
-    /// Runs `work` with as many of the caller's ids as this thread can take on. If those are not
-    /// all, the caller must first meet `need`, which says what the kernel will check in `work`.
-    /// `work` must not nest or start a thread.
-    pub(crate) fn act_for<T>(
-        &self,
-        caller: &ExportCaller,
-        need: Need<'_>,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        self.require(caller, need)?;
-        let _switch = self.switch_to(&caller.ids).map_err(|errno| match errno {
-            rustix::io::Errno::NOMEM => Error::Delay,
-            _ => Error::Access,
-        })?;
-        work()
-    }
-
-    /// The half of a check that the kernel cannot make for this caller.
-    pub(crate) fn require(&self, caller: &ExportCaller, need: Need<'_>) -> Result<()> {
-        if !caller.ids.needs_rules() {
-            return Ok(());
-        }
-        let verdict = self.rules.check(caller, need);
-        if let Err(Error::Access | Error::Perm) = verdict {
-            self.note_refusal(caller);
-        }
-        verdict
-    }
-
-    pub(crate) fn rules(&self) -> &PermissionRules {
-        &self.rules
-    }
-
     /// Tells how to let other users in, since only the log can.
     pub(crate) fn note_refusal(&self, caller: &ExportCaller) {
         if !self.can_switch() && caller.keeps_servers_uid() {
@@ -290,6 +249,23 @@ impl ServerCredentials {
             }
         }
         Ok(switch)
+    }
+
+    /// Runs `work` with as many of the caller's ids as this thread can take on.
+    pub(crate) fn act_as<T>(
+        &self,
+        caller: &ExportCaller,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let _switch = self.switch_to(caller.ids()).map_err(|errno| match errno {
+            rustix::io::Errno::NOMEM => Error::Delay,
+            _ => Error::Access,
+        })?;
+        work()
+    }
+
+    pub(crate) fn overflow_gid(&self) -> Option<u32> {
+        self.gids.overflow_id()
     }
 }
 

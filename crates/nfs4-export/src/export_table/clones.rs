@@ -12,11 +12,11 @@ pub(crate) struct CloneConflict {
     /// The path of an export on the other disk.
     pub(crate) other: PathBuf,
     /// Whether that disk was served first. If neither was, both are refused.
-    pub(crate) is_origin: bool,
+    pub(super) is_origin: bool,
 }
 
 /// For each path, the twin that keeps it from being served.
-pub(crate) fn find_clones(
+pub(super) fn find_clones(
     found: &[(Arc<ExportPath>, PathTarget)],
     history: &RootHistory,
 ) -> Vec<Option<CloneConflict>> {

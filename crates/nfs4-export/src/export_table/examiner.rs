@@ -4,15 +4,15 @@ use super::export_path::Unserved;
 use super::history::RootKind;
 use super::real_path::{RealPath, real_path_so_far};
 use super::{ExportRoot, PathTarget, RootHistory};
-use crate::attributes;
 use crate::error::{Result, SetupError};
-use crate::fs::{InodeLocation, status_at};
+use crate::fs::{FilesystemTable, InodeLocation, MountTable, status_at};
 use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
-use crate::ops::Exports;
 use crate::policy::ExportSpec;
-use crate::resolve::{DIRECTORY_FLAGS, Subtree};
+use crate::resolve::{Resolver, Subtree};
+use crate::state_dir::StateDir;
+use crate::sys::{self, DIRECTORY_FLAGS};
 use crate::threads::Wait;
-use rustix::fs::{self, AtFlags, CWD, Dir, Mode, ResolveFlags};
+use rustix::fs::{self, AtFlags, CWD, Dir, ResolveFlags};
 use rustix::io::Errno;
 use std::io;
 use std::os::fd::AsFd;
@@ -26,14 +26,36 @@ type IsTaken<'a> = &'a dyn Fn(u64, (u32, u32), &Path) -> bool;
 /// What bears on one export's path, beyond its own line.
 pub(crate) struct ExamineContext<'a> {
     /// Whether a real path is that of an export that some client may write.
-    pub(crate) is_writable: &'a dyn Fn(&Path) -> bool,
-    pub(crate) is_taken: IsTaken<'a>,
-    pub(crate) history: &'a RootHistory,
+    pub(super) is_writable: &'a dyn Fn(&Path) -> bool,
+    pub(super) is_taken: IsTaken<'a>,
+    pub(super) history: &'a RootHistory,
     /// What the path led to before, unless the table is being loaded.
     pub(crate) before: Option<&'a PathTarget>,
 }
 
-impl Exports {
+/// Opens an export's path, and checks that it is safe to serve.
+pub(crate) struct Examiner {
+    mounts: Arc<MountTable>,
+    filesystems: Arc<FilesystemTable>,
+    resolver: Arc<Resolver>,
+    state_dir: Arc<StateDir>,
+}
+
+impl Examiner {
+    pub(crate) fn new(
+        mounts: Arc<MountTable>,
+        filesystems: Arc<FilesystemTable>,
+        resolver: Arc<Resolver>,
+        state_dir: Arc<StateDir>,
+    ) -> Self {
+        Self {
+            mounts,
+            filesystems,
+            resolver,
+            state_dir,
+        }
+    }
+
     /// It may wait for the export's disk, and for an automount.
     pub(crate) fn examine(
         &self,
@@ -72,7 +94,7 @@ impl Exports {
             mount_point: mount_point.into(),
             locations,
             mounted_on: top.mounted_on,
-            opens_by_handle: top.fs.opens_by_handle,
+            opens_by_handle: top.fs.opens_by_handle(),
             hides_files: spec.has_referrals() && !is_empty(&top),
             subtrees: Default::default(),
             missing: Default::default(),
@@ -90,7 +112,7 @@ impl Exports {
     ) -> io::Result<Subtree> {
         // A symlink that has appeared since the path was checked must not be followed.
         let how = ResolveFlags::NO_SYMLINKS;
-        let directory = fs::openat2(CWD, path, DIRECTORY_FLAGS, Mode::empty(), how)?;
+        let directory = sys::open_at(CWD, path, DIRECTORY_FLAGS, how)?;
         let fs = self.filesystems.open(&directory, path, None, |_| None)?;
         if spec.has_writers() {
             self.filesystems.note_writers(&fs);
@@ -106,20 +128,20 @@ impl Exports {
             let by_path = stable_hash(&[&root.to_be_bytes(), path.as_os_str().as_bytes()]);
             let earlier = around.history.latest(&spec.path).map(|it| it.export_id);
             let is_second =
-                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), fs.device, path);
+                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), fs.device(), path);
             HandleOrigin {
                 export_id: if is_second { by_path } else { with_fsid(root) },
                 subtree: SubtreeId {
-                    file_system: fs.id,
+                    file_system: fs.id(),
                     tag: 0,
                 },
                 fs_ids: FsIds {
-                    fsid: with_fsid(fs.id),
-                    ..fs.fs_ids
+                    fsid: with_fsid(fs.id()),
+                    ..fs.fs_ids()
                 },
             }
         };
-        Subtree::open(directory, Arc::clone(&fs), path, self, origin)
+        Subtree::open(directory, Arc::clone(&fs), path, &self.resolver, origin)
     }
 
     pub(crate) fn unserved(
@@ -164,10 +186,8 @@ impl Exports {
 pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
     let location = || {
         let how = ResolveFlags::NO_SYMLINKS;
-        let directory = fs::openat2(CWD, &spec.path, DIRECTORY_FLAGS, Mode::empty(), how).ok()?;
-        Some(InodeLocation::of(
-            &attributes::status_of(directory.as_fd()).ok()?,
-        ))
+        let directory = sys::open_at(CWD, &spec.path, DIRECTORY_FLAGS, how).ok()?;
+        Some(InodeLocation::of(&sys::status_of(directory.as_fd()).ok()?))
     };
     (root.path == spec.path && !spec.has_referrals())
         && require_mount_point(spec).is_ok()
@@ -175,14 +195,14 @@ pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
 }
 
 /// Whether an error tells of a shortage in the server, and nothing of the path.
-pub(crate) fn is_transient(error: &SetupError) -> bool {
+pub(super) fn is_transient(error: &SetupError) -> bool {
     matches!(
         errno_of(error),
         Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN)
     )
 }
 
-pub(crate) fn lacks_descriptors(error: &SetupError) -> bool {
+pub(super) fn lacks_descriptors(error: &SetupError) -> bool {
     errno_of(error) == Some(Errno::MFILE)
 }
 
@@ -196,14 +216,14 @@ fn errno_of(error: &SetupError) -> Option<Errno> {
 /// Whether `mp` is met, as far as can be told without triggering an automount.
 pub(crate) fn has_mount_point(spec: &ExportSpec, wait: Wait) -> bool {
     spec.mount_point.as_ref().is_none_or(|wanted| {
-        status_at(wanted, wait).is_some_and(|status| attributes::is_mount_root(&status))
+        status_at(wanted, wait).is_some_and(|status| sys::is_mount_root(&status))
     })
 }
 
 fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
     let is_mounted = |wanted| {
-        fs::statx(CWD, wanted, AtFlags::STATX_DONT_SYNC, attributes::WANTED)
-            .is_ok_and(|status| attributes::is_mount_root(&status))
+        fs::statx(CWD, wanted, AtFlags::STATX_DONT_SYNC, sys::WANTED)
+            .is_ok_and(|status| sys::is_mount_root(&status))
     };
     match &spec.mount_point {
         Some(wanted) if !is_mounted(wanted) => Err(SetupError::NotMounted {

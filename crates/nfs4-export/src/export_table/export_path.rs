@@ -24,7 +24,7 @@ pub(crate) struct ExportPath {
     /// When the running examination began.
     began: Mutex<Option<Instant>>,
     /// Held by the pass that checks the path unasked, so that later ones skip it while it hangs.
-    pub(crate) following: Mutex<()>,
+    pub(super) following: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ pub(crate) struct ExportRoot {
     pub(crate) mounted_on: u64,
     pub(crate) opens_by_handle: bool,
     /// Whether it is a referral with local files to hide.
-    pub(crate) hides_files: bool,
+    pub(super) hides_files: bool,
     pub(crate) subtrees: Arc<OpenSubtrees>,
     /// The branches that were looked for in vain: when, and in which generation of the mount table.
     /// It is held while looking.
@@ -87,7 +87,7 @@ impl ExportPath {
     }
 
     /// The sole right to examine the path, so that an older finding cannot replace a newer one.
-    pub(crate) fn begin_examination(&self) -> Option<Examination<'_>> {
+    pub(super) fn begin_examination(&self) -> Option<Examination<'_>> {
         // Once one hangs, further requests do not wait: their workers serve other exports too.
         let began = self.began.lock().unwrap_or_else(Instant::now);
         let _lock = self.examining.try_lock_until(began + EXAMINATION_TIMEOUT)?;
@@ -122,7 +122,7 @@ impl PathTarget {
         }
     }
 
-    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Root(one), Self::Root(other)) => Arc::ptr_eq(one, other),
             (Self::Nothing(one), Self::Nothing(other)) => one == other,
@@ -152,7 +152,7 @@ impl ExportRoot {
     }
 
     /// Whether a table that holds one would be the same with the other.
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
         (self.handle == other.handle && self.handle.key() == other.handle.key())
             && (&self.path, &self.mount_point) == (&other.path, &other.mount_point)
             && (&self.locations, self.mounted_on) == (&other.locations, other.mounted_on)

@@ -63,7 +63,7 @@ impl RootHistory {
         &self.records
     }
 
-    pub(crate) fn latest(&self, path: &Path) -> Option<&RootRecord> {
+    pub(super) fn latest(&self, path: &Path) -> Option<&RootRecord> {
         self.latest.get(path).map(|&at| &self.records[at])
     }
 

@@ -4,25 +4,45 @@ use super::examiner::{ExamineContext, is_transient, lacks_descriptors, still_lea
 use super::export_path::{Examination, ExportPath};
 use super::history::RootKind;
 use super::real_path::real_path_so_far;
-use super::{Export, ExportRoot, OpenSubtree, PathTarget, TableSnapshot};
+use super::{Examiner, ExportRoot, ExportTable, PathTarget, SubtreeLru};
+use crate::access::AccessControl;
+use crate::cache::NodeCache;
 use crate::error::{Error, Result, SetupError};
-use crate::namespace::{ServedExport, UnavailableExport};
-use crate::ops::Exports;
-use crate::policy::{ExportSpec, NameQueries, Options, Squash};
-use crate::resolve::Subtree;
-use crate::threads::{MayWait, Wait};
+use crate::policy::{ExportSpec, Options, Squash};
+use crate::resolve::{OpenSubtree, Subtree};
+use crate::threads::Wait;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-impl Exports {
-    /// Serves `specs` from now on, and says which of them it cannot at present. An export that was
-    /// served before keeps its handles and its open files. If nothing has changed, the table stays, and
-    /// so does the generation of its [`NameQueries`]. It may wait for every exported disk.
-    pub fn load(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
-        may_wait.check();
+/// Examines the paths of the exports, and puts what it finds into the table.
+pub(crate) struct Loader {
+    table: Arc<ExportTable>,
+    examiner: Examiner,
+    subtree_lru: Arc<SubtreeLru>,
+    cache: Arc<NodeCache>,
+    access: Arc<AccessControl>,
+}
+
+impl Loader {
+    pub(crate) fn new(
+        table: Arc<ExportTable>,
+        examiner: Examiner,
+        subtree_lru: Arc<SubtreeLru>,
+        cache: Arc<NodeCache>,
+        access: Arc<AccessControl>,
+    ) -> Self {
+        Self {
+            table,
+            examiner,
+            subtree_lru,
+            cache,
+            access,
+        }
+    }
+
+    pub(crate) fn load(&self, specs: &[ExportSpec]) -> Vec<SetupError> {
         let with_absolute_path = |spec: &ExportSpec| {
             let path = std::path::absolute(&spec.path).unwrap_or(spec.path.clone());
             ExportSpec {
@@ -39,7 +59,7 @@ impl Exports {
         let writable: Vec<_> = writable.map(|(spec, _)| spec.path.clone()).collect();
         let writable: LazyCell<FxHashSet<_>, _> =
             LazyCell::new(|| writable.iter().map(|it| real_path_so_far(it)).collect());
-        let old = self.table.load_full();
+        let old = self.table.snapshot_arc();
         let old_paths: FxHashMap<_, _> = old.paths.iter().map(|it| (&it.spec.path, it)).collect();
         let history = &old.history;
         // Of two exports of one directory, the one that was served keeps its identity.
@@ -65,7 +85,7 @@ impl Exports {
                     (PathTarget::Root(root), shuts_out_root)
                 }
                 Err(error) => {
-                    let unserved = self.unserved(&spec, &error, &around);
+                    let unserved = self.examiner.unserved(&spec, &error, &around);
                     skipped.push(error);
                     (PathTarget::Nothing(Arc::new(unserved)), None)
                 }
@@ -74,61 +94,16 @@ impl Exports {
         }
         paths.sort_by_key(|&(position, _)| position);
 
-        let _replacing = self.replacing_table.lock();
         let paths = paths.into_iter().map(|(_, path)| path).collect();
-        let in_force = self.table.load_full();
-        let (mut table, clones) = in_force.successor(paths, &self.pseudo_fs);
-        if !table.is_same_as(&in_force) {
-            table.naming.generation += 1;
-            self.table.store(Arc::new(table));
-        }
-        skipped.extend(clones);
+        skipped.extend(self.table.replace(paths));
         skipped
     }
 
-    /// A line that is as it was keeps the root that it had `before`, and so its open branches.
-    fn load_line(
-        &self,
-        spec: &ExportSpec,
-        before: Option<Arc<ExportRoot>>,
-        around: &ExamineContext<'_>,
-    ) -> Result<(Arc<ExportRoot>, Option<Options>), SetupError> {
-        if let Some(root) = before.as_ref().filter(|it| still_leads_to(spec, it)) {
-            return Ok((Arc::clone(root), None));
-        }
-        let (root, top) = self.examine(spec, around)?;
-        match before.filter(|it| it.is_like(&root) && it.hides_files == root.hides_files) {
-            Some(root) => Ok((root, None)),
-            None => Ok((Arc::new(root), self.options_that_shut_out_root(spec, &top))),
-        }
-    }
-
-    /// The first options under which a client's root user is squashed and can create nothing in `top`.
-    fn options_that_shut_out_root(&self, spec: &ExportSpec, top: &Subtree) -> Option<Options> {
-        let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
-        let mut squashing = served_here.map(|rule| rule.options).filter(|options| {
-            (!options.read_only && options.squash != Squash::None)
-                && options
-                    .flavors()
-                    .any(|per_flavor| !per_flavor.flavor.is_kerberos())
-                && self.credentials.can_switch()
-        });
-        squashing.clone().next()?;
-        let root = self.cache.get_or_insert(top.open_root().ok()?, &top.fs);
-        let found = squashing.find(|options| !self.root_user_can_write(&root, options));
-        drop(root);
-        drop(self.cache.take_unused(&top.root.key()));
-        found
-    }
-
-    /// Examines the paths that no request would: those that are not served, and those with
-    /// symlinks. Call it about once a second. It may wait for their disks, and passes over a path
-    /// for which an earlier call still waits.
-    pub fn follow_paths(&self, may_wait: MayWait) {
-        may_wait.check();
+    /// Examines the paths that no request would: those that are not served, and those with symlinks.
+    pub(crate) fn follow_paths(&self) {
         // The earlier call may not get to it.
-        self.update_table();
-        let table = self.table.load_full();
+        self.table.refresh();
+        let table = self.table.snapshot_arc();
         for path in &table.polled_paths {
             let Some(_following) = path.following.try_lock() else {
                 continue;
@@ -148,18 +123,48 @@ impl Exports {
                 let _ = self.examine_with_neighbors(path);
             }
         }
-        self.update_table();
+        self.table.refresh();
     }
 
-    /// Whether [`follow_paths`](Self::follow_paths) has anything to do.
-    pub fn has_paths_to_follow(&self) -> bool {
-        !self.table.load().polled_paths.is_empty()
+    /// A line that is as it was keeps the root that it had `before`, and so its open branches.
+    fn load_line(
+        &self,
+        spec: &ExportSpec,
+        before: Option<Arc<ExportRoot>>,
+        around: &ExamineContext<'_>,
+    ) -> Result<(Arc<ExportRoot>, Option<Options>), SetupError> {
+        if let Some(root) = before.as_ref().filter(|it| still_leads_to(spec, it)) {
+            return Ok((Arc::clone(root), None));
+        }
+        let (root, top) = self.examiner.examine(spec, around)?;
+        match before.filter(|it| it.is_like(&root) && it.hides_files == root.hides_files) {
+            Some(root) => Ok((root, None)),
+            None => Ok((Arc::new(root), self.options_that_shut_out_root(spec, &top))),
+        }
+    }
+
+    /// The first options under which a client's root user is squashed and can create nothing in `top`.
+    fn options_that_shut_out_root(&self, spec: &ExportSpec, top: &Subtree) -> Option<Options> {
+        let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
+        let mut squashing = served_here.map(|rule| rule.options).filter(|options| {
+            (!options.read_only && options.squash != Squash::None)
+                && options
+                    .flavors()
+                    .any(|per_flavor| !per_flavor.flavor.is_kerberos())
+                && self.access.credentials().can_switch()
+        });
+        squashing.clone().next()?;
+        let root = self.cache.get_or_insert(top.open_root().ok()?, &top.fs);
+        let found = squashing.find(|options| !self.access.root_user_can_write(&root, options));
+        drop(root);
+        drop(self.cache.take_unused(&top.root.key()));
+        found
     }
 
     /// Examines a path again, and opens what it leads to. If that has changed, so has the table.
     pub(crate) fn follow(&self, path: &ExportPath) -> Result<()> {
         self.examine_with_neighbors(path)?;
-        self.update_table();
+        self.table.refresh();
         Ok(())
     }
 
@@ -175,7 +180,7 @@ impl Exports {
             (root.path == before.path() || Some(root.file_system()) == file_system)
                 && !root.is_still_there()
         };
-        for other in &self.table.load_full().paths {
+        for other in &self.table.snapshot_arc().paths {
             if !std::ptr::eq(&**other, path)
                 && other.target().root().is_some_and(has_changed_too)
                 && let Some(examination) = other.begin_examination()
@@ -187,20 +192,9 @@ impl Exports {
         Ok(())
     }
 
-    /// Makes the table show what the paths were last found to lead to.
-    fn update_table(&self) {
-        let _replacing = self.replacing_table.lock();
-        if self.is_table_outdated.swap(false, SeqCst) {
-            let old = self.table.load_full();
-            let (new, _) = old.successor(old.paths.clone(), &self.pseudo_fs);
-            log_changes(&old, &new);
-            self.table.store(Arc::new(new));
-        }
-    }
-
     /// Says whether the path leads to something else now.
     fn examine_again(&self, path: &ExportPath, examination: &Examination<'_>) -> Result<bool> {
-        let (table, before) = (self.table.load_full(), path.target());
+        let (table, before) = (self.table.snapshot_arc(), path.target());
         let is_writable = |path: &Path| {
             let export = table
                 .pseudo_node_at(path)
@@ -213,11 +207,10 @@ impl Exports {
                     && it.path != here
                     && it.is_still_there()
             };
-            match self.is_table_outdated.load(SeqCst) {
+            match self.table.is_outdated() {
                 true => (table.paths.iter()).any(|it| it.target().root().is_some_and(has_it)),
-                false => {
-                    (self.table.load().export(id)).is_some_and(|it| it.root().is_some_and(has_it))
-                }
+                false => (self.table.snapshot().export(id))
+                    .is_some_and(|it| it.root().is_some_and(has_it)),
             }
         };
         let around = ExamineContext {
@@ -226,13 +219,14 @@ impl Exports {
             history: &table.history,
             before: Some(&before),
         };
-        let found = match (self.examine(&path.spec, &around), &before) {
+        let found = match (self.examiner.examine(&path.spec, &around), &before) {
             (Ok((root, top)), _) => {
                 self.cache.make_room(&top.fs, Wait::allowed())?;
                 let node = self.cache.get_or_insert(top.open_root()?, &top.fs);
                 let known = before.root().filter(|known| known.is_like(&root));
                 let subtrees = known.map_or(&root.subtrees, |known| &known.subtrees);
-                self.keep_open(subtrees, &OpenSubtree::new(top, node));
+                self.subtree_lru
+                    .keep_open(subtrees, &OpenSubtree::new(top, node));
                 if known.is_some() {
                     return Ok(false);
                 }
@@ -240,12 +234,12 @@ impl Exports {
             }
             (Err(error), _) if is_transient(&error) => {
                 if lacks_descriptors(&error) {
-                    self.close_some_subtrees();
+                    self.subtree_lru.close_some_subtrees();
                 }
                 return Err(Error::Delay);
             }
             (Err(error), before) => {
-                let unserved = self.unserved(&path.spec, &error, &around);
+                let unserved = self.examiner.unserved(&path.spec, &error, &around);
                 if matches!(before, PathTarget::Nothing(known) if **known == unserved) {
                     return Ok(false);
                 }
@@ -253,65 +247,7 @@ impl Exports {
             }
         };
         examination.record(found);
-        self.is_table_outdated.store(true, SeqCst);
+        self.table.mark_outdated();
         Ok(true)
-    }
-
-    pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {
-        read(&self.table.load().naming)
-    }
-
-    /// The exports that were there when they were last used or examined.
-    pub fn served(&self) -> Vec<ServedExport> {
-        let describe = |export: &Arc<Export>| {
-            Some(ServedExport {
-                spec: Arc::clone(&export.spec),
-                root: export.root()?.handle.clone(),
-                shuts_out_root: export.source.shuts_out_root,
-            })
-        };
-        self.table
-            .load()
-            .exports
-            .iter()
-            .filter_map(describe)
-            .collect()
-    }
-
-    /// The exports that clients miss: their disk is away, or they have gone since the last reload.
-    pub fn unavailable(&self) -> Vec<UnavailableExport> {
-        let describe = |export: &Arc<Export>| match &export.target {
-            PathTarget::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
-                path: it.path.clone(),
-                reason: it.reason.clone(),
-            }),
-            _ => None,
-        };
-        self.table
-            .load()
-            .exports
-            .iter()
-            .filter_map(describe)
-            .collect()
-    }
-}
-
-fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
-    let by_line = old.exports.iter();
-    let old: FxHashMap<_, _> = by_line
-        .map(|it| (&it.source.spec.path, &it.target))
-        .collect();
-    for export in &new.exports {
-        match (old.get(&export.source.spec.path), &export.target) {
-            (Some(PathTarget::Root(old)), PathTarget::Root(new)) if old.handle == new.handle => {}
-            (Some(PathTarget::Nothing(old)), PathTarget::Nothing(new)) if old == new => {}
-            (_, PathTarget::Root(root)) => {
-                tracing::info!("serving what is now at {}", root.path.display());
-            }
-            (_, PathTarget::Nothing(unserved)) if unserved.is_away => {
-                tracing::warn!("{}; its clients wait", unserved.reason);
-            }
-            (_, PathTarget::Nothing(unserved)) => tracing::warn!("{}", unserved.reason),
-        }
     }
 }

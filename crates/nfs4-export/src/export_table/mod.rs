@@ -1,4 +1,4 @@
-//! The exports table in force.
+//! x
 
 mod clones;
 mod examiner;
@@ -13,11 +13,103 @@ mod referrals;
 mod snapshot;
 mod subtree_lru;
 
-pub(crate) use examiner::has_mount_point;
+pub(crate) use examiner::{Examiner, has_mount_point};
 pub(crate) use export_path::{ExportRoot, PathTarget};
 pub(crate) use history::RootHistory;
-pub(crate) use open_subtrees::OpenSubtree;
+pub(crate) use loader::Loader;
 pub(crate) use pseudo_fs::PseudoFs;
-pub use referrals::{AbsentFs, FsPresence};
 pub(crate) use snapshot::{Export, PseudoNode, TableSnapshot};
 pub(crate) use subtree_lru::SubtreeLru;
+
+use crate::error::SetupError;
+use arc_swap::ArcSwap;
+use export_path::ExportPath;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+pub(crate) struct ExportTable {
+    current: ArcSwap<TableSnapshot>,
+    /// Held while the next snapshot is made, which waits for no exported disk.
+    replacing: Mutex<()>,
+    /// Whether a path has been found to lead elsewhere than the snapshot says.
+    is_outdated: AtomicBool,
+    pseudo_fs: PseudoFs,
+}
+
+impl ExportTable {
+    pub(crate) fn new(pseudo_fs: PseudoFs, history: RootHistory) -> Self {
+        Self {
+            current: ArcSwap::from_pointee(TableSnapshot::empty(&pseudo_fs, history)),
+            replacing: Mutex::new(()),
+            is_outdated: AtomicBool::new(false),
+            pseudo_fs,
+        }
+    }
+
+    pub(crate) fn snapshot(&self) -> arc_swap::Guard<Arc<TableSnapshot>> {
+        self.current.load()
+    }
+
+    /// A snapshot that can be kept across a wait.
+    pub(crate) fn snapshot_arc(&self) -> Arc<TableSnapshot> {
+        self.current.load_full()
+    }
+
+    pub(crate) fn pseudo_fs(&self) -> &PseudoFs {
+        &self.pseudo_fs
+    }
+
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.is_outdated.load(SeqCst)
+    }
+
+    fn mark_outdated(&self) {
+        self.is_outdated.store(true, SeqCst);
+    }
+
+    /// Puts new lines in force, unless they change nothing. Gives the clones that are refused.
+    pub(crate) fn replace(&self, paths: Vec<Arc<ExportPath>>) -> Vec<SetupError> {
+        let _replacing = self.replacing.lock();
+        let in_force = self.current.load_full();
+        let (mut table, clones) = in_force.successor(paths, &self.pseudo_fs);
+        if !table.is_same_as(&in_force) {
+            table.naming.generation += 1;
+            self.current.store(Arc::new(table));
+        }
+        clones
+    }
+
+    /// Makes the table show what the paths were last found to lead to.
+    pub(crate) fn refresh(&self) {
+        let _replacing = self.replacing.lock();
+        if self.is_outdated.swap(false, SeqCst) {
+            let old = self.current.load_full();
+            let (new, _) = old.successor(old.paths.clone(), &self.pseudo_fs);
+            log_changes(&old, &new);
+            self.current.store(Arc::new(new));
+        }
+    }
+}
+
+fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
+    let by_line = old.exports.iter();
+    let old: FxHashMap<_, _> = by_line
+        .map(|it| (&it.source.spec.path, &it.target))
+        .collect();
+    for export in &new.exports {
+        match (old.get(&export.source.spec.path), &export.target) {
+            (Some(PathTarget::Root(old)), PathTarget::Root(new)) if old.handle == new.handle => {}
+            (Some(PathTarget::Nothing(old)), PathTarget::Nothing(new)) if old == new => {}
+            (_, PathTarget::Root(root)) => {
+                tracing::info!("serving what is now at {}", root.path.display());
+            }
+            (_, PathTarget::Nothing(unserved)) if unserved.is_away => {
+                tracing::warn!("{}; its clients wait", unserved.reason);
+            }
+            (_, PathTarget::Nothing(unserved)) => tracing::warn!("{}", unserved.reason),
+        }
+    }
+}

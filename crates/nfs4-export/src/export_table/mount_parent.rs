@@ -3,8 +3,9 @@
 //! A mount point cannot be renamed or removed. So while nothing is mounted or unmounted, such an
 //! export is at its path if the directory above is at its own.
 
-use super::open_subtrees::{CHECK_INTERVAL, now};
 use crate::fs::{InodeLocation, MountTable};
+use crate::resolve::CHECK_INTERVAL;
+use crate::sys::monotonic_micros;
 use crate::threads::Wait;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
@@ -27,7 +28,7 @@ impl MountParent {
 
     /// A moment ago at which `mounts` was polled and the directory was at its path.
     pub(crate) fn check(&self, mounts: &MountTable, wait: Wait) -> Option<u64> {
-        let (checked_at, now) = (self.checked_at.load(SeqCst), now());
+        let (checked_at, now) = (self.checked_at.load(SeqCst), monotonic_micros());
         if now.saturating_sub(checked_at) < CHECK_INTERVAL {
             return Some(checked_at);
         }

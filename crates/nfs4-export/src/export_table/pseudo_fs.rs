@@ -1,19 +1,17 @@
 //! Files that are on no disk: the pseudo directories, and the empty directory or file that a client
 //! sees in place of a mount that it may not enter.
 
-use super::Export;
-use crate::attributes::{self, Attributes, FileType};
+use super::{Export, ExportTable};
+use crate::attributes::Attributes;
 use crate::change::ChangeState;
-use crate::durability::FsPools;
+use crate::durability::SYNC_JOBS;
 use crate::error::{Error, Result};
-use crate::fs::{Descriptor, Filesystem, FsContext, Node};
+use crate::fs::{Descriptor, Filesystem, FsContext, FsPools, Node};
 use crate::handle::{FsIds, Handle, HandleKind, HandleOrigin, Signer, SubtreeId, stable_hash};
-use crate::name::Name;
-use crate::namespace::OpenEntry;
-use crate::ops::Exports;
 use crate::policy::Peer;
-use crate::sys::KernelHandle;
-use crate::threads::{Threads, Wait};
+use crate::resolve::OpenEntry;
+use crate::sys::{self, FileType, KernelHandle};
+use crate::threads::Threads;
 use rustix::fs::{self, Statx};
 use std::io;
 use std::os::fd::AsFd;
@@ -44,25 +42,26 @@ impl PseudoFs {
         signer: Signer,
     ) -> io::Result<Self> {
         let (pipe, _) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-        let mut status = attributes::status_of(pipe.as_fd())?;
+        let mut status = sys::status_of(pipe.as_fd())?;
         status.stx_mode = fs::FileType::Directory.as_raw_mode() as u16 | 0o555;
         (status.stx_uid, status.stx_gid, status.stx_nlink) = (0, 0, 2);
-        let pools = FsPools::new(threads);
+        let pools = FsPools::new(threads, SYNC_JOBS);
         let fs = Filesystem::open(
             pipe.try_clone()?,
-            (FILE_SYSTEM, Self::FS_IDS),
+            FILE_SYSTEM,
+            Self::FS_IDS,
             pools,
             Arc::clone(context),
         )?;
         Ok(Self {
-            pipe: Descriptor::uncounted(pipe),
+            pipe: Descriptor::base(pipe, false, None),
             fs: Arc::new(fs),
             status,
             signer,
         })
     }
 
-    pub(crate) fn pseudo_directory(&self, path_id: u64) -> Node {
+    pub(super) fn pseudo_directory(&self, path_id: u64) -> Node {
         let origin = HandleOrigin {
             export_id: path_id,
             subtree: SubtreeId {
@@ -81,7 +80,7 @@ impl PseudoFs {
 
     pub(crate) fn covered(&self, entry: OpenEntry<'_>) -> Result<Node> {
         let (parent, name) = (entry.directory.handle(), entry.name);
-        let kind = match attributes::file_type(entry.status) {
+        let kind = match sys::file_type(entry.status) {
             FileType::Directory => HandleKind::Covered,
             _ => HandleKind::CoveredFile,
         };
@@ -140,17 +139,10 @@ impl PseudoFs {
     }
 }
 
-impl Handle {
-    /// Whether it names a directory above the exports, to which every user has the same rights.
-    pub fn is_pseudo(&self) -> bool {
-        self.kind() == HandleKind::Pseudo
-    }
-}
-
-impl Exports {
+impl ExportTable {
     /// They change when the table does.
     pub(crate) fn virtual_attributes(&self, directory: &Node) -> Result<Attributes> {
-        let (loaded, key) = (self.table.load().loaded, directory.key());
+        let (loaded, key) = (self.snapshot().loaded, directory.key());
         // Programs built for 32 bits cannot stat a file with a larger number.
         let fileid = u64::from((key.inode ^ key.generation) as u32 | 1 << 31);
         Ok(Attributes {
@@ -168,36 +160,13 @@ impl Exports {
         })
     }
 
-    pub(crate) fn virtual_entry(
-        &self,
-        peer: &Peer,
-        directory: &Node,
-        name: Name<'_>,
-        wait: Wait,
-    ) -> Result<Node> {
-        let table = self.table.load();
-        let pseudo_node = table.pseudo_nodes.get(&directory.handle().export_id());
-        let child = pseudo_node.and_then(|pseudo_node| {
-            table
-                .pseudo_nodes
-                .get(pseudo_node.children.get(name.as_bytes())?)
-        });
-        let child = child.ok_or(Error::NoEnt)?;
-        if let Some(export) = child.export_for(peer)
-            && let Some(root) = self.enter(export, wait)?
-        {
-            return Ok(root);
-        }
-        child.pseudo_for(peer).cloned().ok_or(Error::NoEnt)
-    }
-
     /// The names that `peer` sees, with their file ids. An export that is not there has none.
     pub(crate) fn virtual_entries(
         &self,
         peer: &Peer,
         directory: &Node,
     ) -> Result<Vec<(Box<[u8]>, u64)>> {
-        let table = self.table.load();
+        let table = self.snapshot();
         let Some(pseudo_node) = table.pseudo_nodes.get(&directory.handle().export_id()) else {
             return Ok(Vec::new());
         };

@@ -1,6 +1,7 @@
 //! Resolving the symlinks in an export's path.
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use crate::sys;
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +14,7 @@ const MAX_SYMLINKS: usize = 40;
 /// one descriptor, so replacing it meanwhile cannot hide who chose the path.
 pub(crate) struct RealPath {
     pub(crate) path: PathBuf,
-    pub(crate) symlinks: Vec<Symlink>,
+    pub(super) symlinks: Vec<Symlink>,
 }
 
 pub(crate) struct Symlink {
@@ -47,7 +48,7 @@ impl RealPath {
     fn step_to(&mut self, name: &OsStr) -> Result<()> {
         let path = self.path.join(name);
         let how = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = fs::openat2(CWD, &path, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let file = sys::open_at(CWD, &path, how, ResolveFlags::NO_SYMLINKS)?;
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let status = fs::statx(&file, c"", flags, StatxFlags::TYPE | StatxFlags::UID)?;
         if FileType::from_raw_mode(status.stx_mode.into()) != FileType::Symlink {
@@ -65,7 +66,7 @@ impl RealPath {
 }
 
 /// Resolves the symlinks in as much of a path as exists.
-pub(crate) fn real_path_so_far(path: &Path) -> PathBuf {
+pub(super) fn real_path_so_far(path: &Path) -> PathBuf {
     let resolve = |start: &Path| {
         let (real, rest) = (start.canonicalize().ok()?, path.strip_prefix(start).ok()?);
         Some(real.components().chain(rest.components()).collect())

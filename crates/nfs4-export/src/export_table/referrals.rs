@@ -5,47 +5,12 @@
 //! path of their file, which is needed only while the referral's directory is not empty.
 
 use super::{Export, PseudoNode, TableSnapshot};
-use crate::attributes::FileType;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::handle::{Handle, HandleKind, InodeKey, stable_hash};
-use crate::ops::Exports;
-use crate::policy::{ExportSpec, Peer, Referral};
-use crate::threads::{MayWait, Wait};
+use crate::handle::{Handle, InodeKey, stable_hash};
+use crate::policy::{AbsentFs, ExportSpec, FsPresence, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-/// All that a client is told of a file system that is on another server.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct AbsentFs {
-    pub referral: Arc<Referral>,
-    /// Where it starts, as the client sees the path.
-    pub root: PathBuf,
-    pub fsid: u64,
-    /// Only its root has one.
-    pub mounted_on_fileid: Option<u64>,
-}
-
-/// Whether a handle's file is on this server, for one client.
-#[derive(Clone, Debug)]
-pub enum FsPresence {
-    Present,
-    Absent(Arc<AbsentFs>),
-    /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
-    Unknown,
-}
-
-impl FsPresence {
-    pub fn absent(&self) -> Option<&Arc<AbsentFs>> {
-        match self {
-            Self::Absent(absent) => Some(absent),
-            Self::Present | Self::Unknown => None,
-        }
-    }
-}
 
 /// The exports that are referrals for some client.
 #[derive(Default)]
@@ -69,7 +34,10 @@ impl Referrals {
         self.names.contains(name)
     }
 
-    fn on_the_way_to<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Arc<Export>> {
+    pub(crate) fn on_the_way_to<'a>(
+        &'a self,
+        path: &'a Path,
+    ) -> impl Iterator<Item = &'a Arc<Export>> {
         path.ancestors().filter_map(|step| self.by_path.get(step))
     }
 }
@@ -86,7 +54,7 @@ pub(crate) struct NearbyReferrals {
 }
 
 /// Tells each export of the referrals above and inside it.
-pub(crate) fn find_nearby(exports: &mut [Export]) {
+pub(super) fn find_nearby(exports: &mut [Export]) {
     let paths = exports.iter().map(|export| export.spec.path.clone());
     let indices: FxHashMap<_, _> = paths.zip(0_usize..).collect();
     for index in 0..exports.len() {
@@ -134,7 +102,12 @@ impl TableSnapshot {
 
     /// The first referral that `peer` meets on its way to a file that is at `path` exactly, or else
     /// somewhere beneath it.
-    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<AbsentFs>> {
+    pub(crate) fn absent_at(
+        &self,
+        path: &Path,
+        exactly: bool,
+        peer: &Peer,
+    ) -> Option<Arc<AbsentFs>> {
         if self.referrals.by_path.is_empty() {
             return None;
         }
@@ -156,53 +129,8 @@ impl TableSnapshot {
         }))
     }
 
-    fn as_seen_by(&self, peer: &Peer, path: &Path) -> PathBuf {
+    pub(crate) fn as_seen_by(&self, peer: &Peer, path: &Path) -> PathBuf {
         let root = self.root_path_for(peer);
         Path::new("/").join(path.strip_prefix(root).unwrap_or(path))
-    }
-}
-
-impl Exports {
-    /// Settles a [doubt](FsPresence::Unknown). After `Searching`, ask again.
-    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
-        if file.is_virtual() || file.is_clear_of_referrals(self.table.load().generation) {
-            return Ok(FsPresence::Present);
-        }
-        let Wait::Allowed(may_wait) = wait else {
-            return Err(Error::WouldBlock);
-        };
-        let table = self.table.load_full();
-        // The kernel tells just one name. Going by that could cut off a file that is in use elsewhere.
-        let has_other_names =
-            file.file_type() != FileType::Directory && file.status()?.stx_nlink > 1;
-        let path = match (!has_other_names).then(|| self.path_of(file.handle(), may_wait)) {
-            // A file that a search of the export does not find is under no referral.
-            None | Some(Err(Error::Stale)) => None,
-            Some(path) => Some(path?),
-        };
-        match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
-            Some(path) => Ok(table
-                .absent_at(&path, true, peer)
-                .map_or(FsPresence::Present, FsPresence::Absent)),
-            None => {
-                file.note_clear_of_referrals(table.generation);
-                Ok(FsPresence::Present)
-            }
-        }
-    }
-
-    /// Where the file system of a handle that is present starts, as `peer` sees the path.
-    pub fn file_system_root(
-        &self,
-        peer: &Peer,
-        handle: &Handle,
-        may_wait: MayWait,
-    ) -> Result<PathBuf> {
-        may_wait.check();
-        if handle.kind() != HandleKind::File {
-            return Ok("/".into());
-        }
-        let path = self.subtree_of(handle, may_wait.into())?.path()?;
-        Ok(self.table.load().as_seen_by(peer, &path))
     }
 }

@@ -7,11 +7,11 @@ use super::history::{RootKind, RootRecord};
 use super::mount_parent::MountParent;
 use super::referrals::{self, NearbyReferrals, Referrals};
 use super::{ExportRoot, PathTarget, PseudoFs, RootHistory};
-use crate::attributes::{self, Timestamp};
 use crate::error::{Result, SetupError};
 use crate::fs::{InodeLocation, Node};
 use crate::handle::{HandleOrigin, stable_hash};
 use crate::policy::{ExportSpec, NameQueries, Peer, Refusal};
+use crate::sys::{self, Timestamp};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -25,13 +25,13 @@ pub(crate) struct Export {
     /// The first of those lines.
     pub(crate) source: Arc<ExportPath>,
     pub(crate) target: PathTarget,
-    pub(crate) nearby: NearbyReferrals,
+    pub(super) nearby: NearbyReferrals,
     /// If it is one of several that are mounted in one directory.
     pub(crate) parent: Option<Arc<MountParent>>,
 }
 
 impl Export {
-    pub(crate) fn is_for(&self, peer: &Peer) -> bool {
+    pub(super) fn is_for(&self, peer: &Peer) -> bool {
         self.spec.rule_for(peer).is_some()
     }
 
@@ -109,10 +109,10 @@ pub(crate) struct TableSnapshot {
     /// The exports with `fsid=0` for some client.
     roots: Vec<Arc<Export>>,
     pub(crate) referrals: Referrals,
-    pub(crate) history: RootHistory,
+    pub(super) history: RootHistory,
     /// Whether a path is absent of which the history knows nothing, so any handle may be for it.
     pub(crate) awaits_unknown_disk: bool,
-    pub(crate) loaded: Timestamp,
+    pub(super) loaded: Timestamp,
     /// Counts the tables so far.
     pub(crate) generation: u64,
     pub(crate) naming: NameQueries,
@@ -134,7 +134,7 @@ impl TableSnapshot {
             referrals: Default::default(),
             history,
             awaits_unknown_disk: false,
-            loaded: attributes::now(),
+            loaded: sys::now(),
             generation: 0,
             naming: NameQueries::default(),
         };
@@ -143,7 +143,7 @@ impl TableSnapshot {
     }
 
     /// The table that follows this one, and the clones that it refuses. It touches no exported disk.
-    pub(crate) fn successor(
+    pub(super) fn successor(
         &self,
         paths: Vec<Arc<ExportPath>>,
         pseudo_fs: &PseudoFs,
@@ -178,7 +178,7 @@ impl TableSnapshot {
 
     /// Whether every request would fare the same under both. Names and referrals are judged anew
     /// under each table, so one that has any is like no other.
-    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let is_same_line = |(one, other): (&Arc<ExportPath>, &Arc<ExportPath>)| {
             (one.spec == other.spec && one.spec.has_rules_of(&other.spec))
                 && !one.spec.has_referrals()

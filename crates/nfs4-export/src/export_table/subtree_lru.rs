@@ -1,9 +1,9 @@
 //! Closing the branches that nobody has used lately, so that their mounts are not kept busy.
 
-use super::OpenSubtree;
 use super::open_subtrees::OpenSubtrees;
-use crate::attributes::FileType;
-use crate::ops::Exports;
+use crate::cache::NodeCache;
+use crate::resolve::{OpenSubtree, Resolver};
+use crate::sys::FileType;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::os::fd::AsFd;
@@ -13,16 +13,20 @@ use std::sync::{Arc, Weak};
 pub(crate) struct SubtreeLru {
     open: Mutex<Vec<(Weak<OpenSubtrees>, Weak<OpenSubtree>)>>,
     limit: usize,
+    resolver: Arc<Resolver>,
+    cache: Arc<NodeCache>,
 }
 
 type Entry = (Arc<OpenSubtrees>, Arc<OpenSubtree>);
 
 impl SubtreeLru {
     /// Each branch keeps its root among the `descriptors` of the cache, and must leave room for files.
-    pub(crate) fn new(descriptors: usize) -> Self {
+    pub(crate) fn new(descriptors: usize, resolver: Arc<Resolver>, cache: Arc<NodeCache>) -> Self {
         Self {
             open: Mutex::default(),
             limit: descriptors * 5 / 8,
+            resolver,
+            cache,
         }
     }
 
@@ -40,44 +44,42 @@ impl SubtreeLru {
         open.extend(entries.iter().map(weak));
         open.len()
     }
-}
 
-impl Exports {
     /// Past the limit, the least recently used branches are closed.
     pub(crate) fn keep_open(&self, export: &Arc<OpenSubtrees>, subtree: &Arc<OpenSubtree>) {
         export.insert(subtree);
-        let (all, entry) = (&self.subtrees, (Arc::clone(export), Arc::clone(subtree)));
-        if all.add(&[entry]) > all.limit {
-            self.close_least_used(|_| all.limit - all.limit / 16);
+        let entry = (Arc::clone(export), Arc::clone(subtree));
+        if self.add(&[entry]) > self.limit {
+            self.close_least_used(|_| self.limit - self.limit / 16);
         }
     }
 
     /// For when the process has no descriptor left.
-    pub(crate) fn close_some_subtrees(&self) {
+    pub(super) fn close_some_subtrees(&self) {
         self.close_least_used(|open| open - open / 4);
     }
 
     fn close_least_used(&self, to_keep: impl FnOnce(usize) -> usize) {
-        let mut open = self.subtrees.take();
+        let mut open = self.take();
         open.sort_by_cached_key(|(_, subtree)| subtree.last_use());
         let excess = open.len().saturating_sub(to_keep(open.len()));
         let closing = open.extract_if(..excess, |(_, subtree)| subtree.may_be_closed());
         let closing = closing.collect();
-        self.subtrees.add(&open);
+        self.add(&open);
         self.close_subtrees(closing);
     }
 
     /// Each mount that open files keep busy anyway keeps one branch, to which its volume can move.
     pub(crate) fn close_idle_subtrees(&self, mut busy_mounts: FxHashSet<u64>) {
-        let open = self.subtrees.take();
+        let open = self.take();
         let count = open.len();
         let (idle, in_use): (Vec<_>, _) = open.into_iter().partition(|(_, it)| {
             it.is_idle(count) && !(is_directory(it) && busy_mounts.remove(&it.mount_id))
         });
-        self.subtrees.add(&in_use);
+        self.add(&in_use);
         self.close_subtrees(idle);
         let in_use: Vec<_> = in_use.into_iter().map(|(_, subtree)| subtree).collect();
-        self.prune_names(&in_use);
+        self.resolver.prune_names(&in_use);
         leave_idle_mounts(in_use);
     }
 
@@ -89,9 +91,9 @@ impl Exports {
     }
 
     fn close_subtree(&self, subtree: Arc<OpenSubtree>) {
-        self.note_root(&subtree);
+        self.resolver.note_root(&subtree);
         // Closing may wait for the disk, and finishes a lazy unmount.
-        let (closers, root) = (subtree.fs.pools.closers(), subtree.root.key());
+        let (closers, root) = (subtree.fs.pools().closers(), subtree.root.key());
         if let Some(subtree) = Arc::into_inner(subtree).map(OpenSubtree::into_subtree) {
             let node = self.cache.take_unused(&root);
             closers.submit(Box::new(move || drop((node, subtree))));
@@ -107,11 +109,11 @@ fn is_directory(subtree: &OpenSubtree) -> bool {
 fn leave_idle_mounts(in_use: Vec<Arc<OpenSubtree>>) {
     let mut settled: FxHashSet<_> = (in_use.iter())
         .filter(|it| it.mount_id == it.fs.directory_mount())
-        .map(|it| it.fs.fs_ids.key)
+        .map(|it| it.fs.fs_ids().key)
         .collect();
     for subtree in in_use {
-        if is_directory(&subtree) && settled.insert(subtree.fs.fs_ids.key) {
-            subtree.fs.pools.closers().submit(Box::new(move || {
+        if is_directory(&subtree) && settled.insert(subtree.fs.fs_ids().key) {
+            subtree.fs.pools().closers().submit(Box::new(move || {
                 (subtree.fs).move_to(subtree.directory.as_fd(), subtree.mount_id);
             }));
         }

@@ -1,6 +1,6 @@
 //! Whether a read will update a file's atime. That waits for the journal, even with `RWF_NOWAIT`.
 
-use crate::attributes::{self, Timestamp};
+use crate::sys::{self, Timestamp};
 use rustix::fs::{self, StatVfsMountFlags, Statx};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU64;
@@ -41,7 +41,7 @@ impl AtimeOption {
             Some(RELATIVE) => {
                 let atime = Timestamp::of(status.stx_atime);
                 atime <= Timestamp::of(status.stx_mtime).max(Timestamp::of(status.stx_ctime))
-                    || attributes::now().seconds.saturating_sub(atime.seconds) >= RELATIME_SECONDS
+                    || sys::now().seconds.saturating_sub(atime.seconds) >= RELATIME_SECONDS
             }
             _ => true,
         }

@@ -1,22 +1,21 @@
 //! Where a stacked file system keeps its files, and so whose limits it has.
 
 use super::{Node, mergerfs};
-use crate::attributes;
-use crate::sys::{FsType, MountInfo};
+use crate::sys::{self, FsType, MountInfo};
 use rustix::fs::{self, Mode, OFlags};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
 /// The upper layer of an overlay, a branch of mergerfs, or the source of a daemon such as bindfs.
-pub(crate) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
-    let file = node.fs().directory.as_fd();
+pub(super) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
+    let file = node.fs().directory();
     if fs_type == FsType::Fuse
         && let Some(branch) = mergerfs::first_branch(file)
     {
         return open(&branch);
     }
     // The volume's directory can be on a mount that has left the table.
-    let mount = MountInfo::of(&attributes::status_of(node.fd()).ok()?).ok()?;
+    let mount = MountInfo::of(&sys::status_of(node.fd()).ok()?).ok()?;
     let path = match fs_type {
         FsType::Overlay => mount.upper_layer?,
         _ => mount.source,

@@ -82,7 +82,7 @@ impl Budget {
     }
 
     /// Whether a file that has no pin may get one.
-    pub(crate) fn permits_pin(&self, file_system: u16, purpose: PinUse) -> bool {
+    pub(super) fn permits_pin(&self, file_system: u16, purpose: PinUse) -> bool {
         let (shared, reserve) = (self.limit / 4, self.limit / 8);
         let pinned = self.pinned.load(Relaxed);
         // Stalled disks may have left less room than there are pins.
@@ -109,16 +109,16 @@ impl Budget {
         (self.limit * 7 / 16).saturating_sub(self.pinned.load(Relaxed))
     }
 
-    pub(crate) fn are_pins_plentiful(&self) -> bool {
+    pub(super) fn are_pins_plentiful(&self) -> bool {
         self.pinned.load(Relaxed) < self.limit / 32
     }
 
-    pub(crate) fn add_pinned(&self, file_system: u16) {
+    pub(super) fn add_pinned(&self, file_system: u16) {
         self.pinned.fetch_add(1, Relaxed);
         self.of(file_system).pinned.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn remove_pinned(&self, file_system: u16) {
+    pub(super) fn remove_pinned(&self, file_system: u16) {
         self.pinned.fetch_sub(1, Relaxed);
         self.of(file_system).pinned.fetch_sub(1, Relaxed);
     }
@@ -131,8 +131,8 @@ pub(crate) struct DescriptorPermit {
 }
 
 impl DescriptorPermit {
-    pub(crate) fn to(fs: &Filesystem) -> Self {
-        let (budget, file_system) = (Arc::clone(&fs.context.budget), fs.fs_ids.index);
+    pub(crate) fn new(fs: &Filesystem) -> Self {
+        let (budget, file_system) = (Arc::clone(fs.context().budget()), fs.index());
         budget.descriptors.fetch_add(1, Relaxed);
         budget.of(file_system).descriptors.fetch_add(1, Relaxed);
         Self {

@@ -1,10 +1,7 @@
 //! The limits of a file system that Linux has no call to tell. Finding them writes nothing.
 
 use super::{Node, backing, case};
-use crate::attributes;
-use crate::ops::Exports;
 use crate::sys::{self, FsType};
-use crate::threads::MayWait;
 use rustix::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -46,28 +43,10 @@ impl Default for Capabilities {
     }
 }
 
-impl Exports {
-    /// What the file system of `node` can do. It may wait.
-    pub fn capabilities(&self, node: &Node, may_wait: MayWait) -> Capabilities {
-        may_wait.check();
-        if node.is_virtual() {
-            return Capabilities::default();
-        }
-        let fs = node.fs();
-        let known = &fs.properties.capabilities;
-        let mut capabilities = *known.get_or_init(|| Capabilities::probe(node));
-        let by_default = case::is_ignored_on(fs, node).unwrap_or(capabilities.ignores_case);
-        let is_folded = case::is_folded_in(node);
-        capabilities.ignores_case = by_default || is_folded;
-        capabilities.is_homogeneous = by_default || !is_folded;
-        capabilities
-    }
-}
-
 impl Capabilities {
     fn probe(node: &Node) -> Self {
         let fs = node.fs();
-        let (file, properties) = (fs.directory.as_fd(), &fs.properties);
+        let (file, properties) = (fs.directory(), fs.properties());
         match properties.fs_type {
             FsType::Fat => Self {
                 keeps_names: properties.max_name > SHORT_NAME_BYTES,
@@ -77,7 +56,7 @@ impl Capabilities {
                 Self::of(FsType::Ntfs, file)
             }
             // Of the daemons that serve a block device, only exfat-fuse has no extended attributes.
-            FsType::Fuse if fs.device.0 != 0 && !properties.has_xattrs => Self {
+            FsType::Fuse if fs.device().0 != 0 && !properties.has_xattrs => Self {
                 time_step: Duration::from_secs(1),
                 ..Self::of(FsType::Exfat, file)
             },
@@ -111,7 +90,7 @@ impl Capabilities {
             FsType::Ext4 => Self {
                 max_file_size: largest_file(file),
                 // Inodes of 128 bytes have room for neither a birth time nor nanoseconds.
-                ..match attributes::status_of(file).map(|it| attributes::birth_time(&it)) {
+                ..match sys::status_of(file).map(|it| sys::birth_time(&it)) {
                     Ok(None) => with_step(Duration::from_secs(1)),
                     _ => usual,
                 }
@@ -129,6 +108,20 @@ impl Capabilities {
             FsType::Squashfs | FsType::Iso9660 => with_step(Duration::from_secs(1)),
             _ => usual,
         }
+    }
+
+    pub(crate) fn of_node(node: &Node) -> Self {
+        if node.is_virtual() {
+            return Self::default();
+        }
+        let fs = node.fs();
+        let known = &fs.properties().capabilities;
+        let mut capabilities = *known.get_or_init(|| Self::probe(node));
+        let by_default = case::is_ignored_on(fs, node).unwrap_or(capabilities.ignores_case);
+        let is_folded = case::is_folded_in(node);
+        capabilities.ignores_case = by_default || is_folded;
+        capabilities.is_homogeneous = by_default || !is_folded;
+        capabilities
     }
 }
 

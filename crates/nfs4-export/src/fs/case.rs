@@ -1,11 +1,10 @@
 //! Whether names that differ only in case lead to one file.
 
 use super::{Filesystem, Node};
-use crate::attributes::FileType;
-use crate::sys::FsType;
+use crate::sys::{FileType, FsType};
 use rustix::fs::{self, AtFlags, Dir, OFlags, StatxFlags};
 use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 
@@ -15,24 +14,24 @@ fn can_fold_directories(fs_type: FsType) -> bool {
 }
 
 /// Whether `node` is a directory with `chattr +F`.
-pub(crate) fn is_folded_in(node: &Node) -> bool {
+pub(super) fn is_folded_in(node: &Node) -> bool {
     let flags = || fs::ioctl_getflags(node.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?);
     node.file_type() == FileType::Directory
-        && can_fold_directories(node.fs().properties.fs_type)
+        && can_fold_directories(node.fs().fs_type())
         && flags().is_ok_and(|flags| flags.bits() & FS_CASEFOLD_FL != 0)
 }
 
 /// The rule of a whole file system, which options of `mkfs`, `mount` or `zfs create` can set. It is
 /// unknown while neither the root nor `node` holds a name to try.
-pub(crate) fn is_ignored_on(fs: &Filesystem, node: &Node) -> Option<bool> {
-    let properties = &fs.properties;
+pub(super) fn is_ignored_on(fs: &Filesystem, node: &Node) -> Option<bool> {
+    let properties = fs.properties();
     if can_fold_directories(properties.fs_type) || properties.fs_type == FsType::Btrfs {
         return Some(false);
     }
     if let Some(&known) = properties.ignores_case.get() {
         return Some(known);
     }
-    let found = try_other_case(fs.directory.as_fd()).or_else(|| try_other_case(node.fd()))?;
+    let found = try_other_case(fs.directory()).or_else(|| try_other_case(node.fd()))?;
     Some(*properties.ignores_case.get_or_init(|| found))
 }
 

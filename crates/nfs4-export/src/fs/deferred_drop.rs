@@ -30,7 +30,7 @@ impl<T: OnDisk> Deref for DeferredDrop<T> {
 impl<T: OnDisk> Drop for DeferredDrop<T> {
     fn drop(&mut self) {
         if !this_thread_may_wait()
-            && let Some(closers) = self.disk().map(|it| it.pools.closers())
+            && let Some(closers) = self.disk().map(|it| it.pools().closers())
         {
             let value = self.0.take();
             closers.submit(Box::new(move || drop(value)));

@@ -1,29 +1,10 @@
 //! Bounds the data that has been written to one file system and is not on its disk yet.
 
-use super::{Filesystem, Node};
-use crate::durability::Flush;
-use crate::ops::Exports;
+use crate::settings::Watermarks;
 use crossbeam_utils::CachePadded;
 use event_listener::Event;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-
-/// Writers wait from when `high` bytes are unwritten until only `low` are. Writeback starts in the
-/// background at half of `low`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watermarks {
-    pub high: u64,
-    pub low: u64,
-}
-
-impl Default for Watermarks {
-    fn default() -> Self {
-        Self {
-            high: 256 << 20,
-            low: 192 << 20,
-        }
-    }
-}
 
 pub(crate) struct DirtyThrottle {
     marks: Watermarks,
@@ -72,7 +53,7 @@ impl DirtyThrottle {
 
     /// After `bytes` more were counted: whether the caller must start writeback. So what no sync is
     /// on its way to stays below the low watermark, and waiting writers are sure to be let in.
-    fn is_writeback_due(&self, bytes: u64) -> bool {
+    pub(crate) fn is_writeback_due(&self, bytes: u64) -> bool {
         let threshold = self.marks.low / 2;
         let since = &self.counts.since_writeback;
         // One that loses the race must leave alone what has been counted after the winner.
@@ -81,70 +62,17 @@ impl DirtyThrottle {
             && self.unwritten() > threshold
             && since.fetch_update(SeqCst, SeqCst, claim).is_ok()
     }
-}
 
-impl Exports {
-    /// Whether writers to this file's file system have to [wait](Self::wait_for_room).
-    pub fn is_congested(&self, node: &Node) -> bool {
-        node.fs().throttle.congested.load(SeqCst)
+    pub(crate) fn is_congested(&self) -> bool {
+        self.congested.load(SeqCst)
     }
 
-    /// Waits, without holding a thread, until more may be written to this file's file system.
-    pub async fn wait_for_room(&self, node: &Node) {
-        while self.is_congested(node) {
-            let uncongested = node.fs().throttle.uncongested.listen();
-            if self.is_congested(node) {
+    pub(crate) async fn wait_for_room(&self) {
+        while self.is_congested() {
+            let uncongested = self.uncongested.listen();
+            if self.is_congested() {
                 uncongested.await;
             }
-        }
-    }
-
-    /// The bytes that count against the watermarks of this file's file system.
-    pub fn unwritten_bytes(&self, node: &Node) -> u64 {
-        node.fs().throttle.unwritten()
-    }
-
-    /// The same for all file systems together.
-    pub fn all_unwritten_bytes(&self) -> u64 {
-        let filesystems = self.filesystems.live();
-        filesystems.iter().map(|it| it.throttle.unwritten()).sum()
-    }
-
-    /// Starts a sync of every file that has been written since its last one ended.
-    pub fn flush_all(&self) -> Vec<Flush> {
-        let is_unsynced = |node: &Node| !node.sync_state().is_idle();
-        let flush = |node| Flush::of_data(node, node.sync_state().failures());
-        let unsynced = self.cache.nodes_where(is_unsynced);
-        unsynced.iter().map(flush).collect()
-    }
-
-    /// Counts a write to a file that now has `size` bytes.
-    pub(crate) fn count_unwritten(&self, node: &Node, offset: u64, count: u64, size: u64) {
-        const PAGE: u64 = 4096;
-        let pages = (offset + count).next_multiple_of(PAGE) - offset / PAGE * PAGE;
-        let (state, throttle) = (node.sync_state(), &node.fs().throttle);
-        // However often it is overwritten, a file has no more unwritten pages than it has pages.
-        let added = pages.min(
-            size.next_multiple_of(PAGE)
-                .saturating_sub(state.unwritten_bytes()),
-        );
-        if added == 0 {
-            return;
-        }
-        throttle.add(added);
-        state.add_unwritten(added);
-        if throttle.is_writeback_due(added) {
-            self.start_writeback(node.fs());
-        }
-    }
-
-    fn start_writeback(&self, fs: &Filesystem) {
-        let is_unwritten = |node: &Node| {
-            std::ptr::eq(&**node.fs(), fs) && node.sync_state().unwritten_bytes() != 0
-        };
-        for node in self.cache.nodes_where(is_unwritten) {
-            // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_data(&node, node.sync_state().failures()));
         }
     }
 }

@@ -2,130 +2,76 @@
 
 use super::dirty_throttle::DirtyThrottle;
 use super::properties::FsProperties;
-use super::{Budget, Watermarks, kernel_version};
-use crate::attributes::{self, FileType};
-use crate::durability::FsPools;
+use super::{FsContext, FsPools};
 use crate::error::{Error, Result};
 use crate::handle::FsIds;
-use crate::records::{FileRegistry, HandleSource};
-use crate::sys::{self, FsType, KernelHandle};
-use crate::threads::{Wait, debug_assert_may_wait};
-use rustix::fs::{self, AtFlags, Mode, OFlags, Statx};
-use rustix::io::Errno;
-use rustix::path::DecInt;
-use std::ffi::OsString;
+use crate::records::{FileRegistry, HandleSource, LoggedStore};
+use crate::sys::{self, FileType, FsType, KernelHandle, kernel_version};
+use crate::threads::Wait;
+use rustix::fs::{self, AtFlags, Statx};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-
-/// What all file systems of one server share.
-pub(crate) struct FsContext {
-    /// `/proc/self/fd`, through which an `O_PATH` descriptor is put to other uses.
-    pub(crate) own_descriptors: OwnedFd,
-    pub(crate) budget: Arc<Budget>,
-    pub(crate) open_by_handle: bool,
-    pub(crate) watermarks: Watermarks,
-    pub(crate) write_verifier: AtomicU64,
-    #[cfg(feature = "instruments")]
-    pub(crate) hook: Option<Arc<dyn crate::instruments::Hook>>,
-}
-
-impl FsContext {
-    /// Where an open file is now.
-    pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
-        let link = fs::readlinkat(&self.own_descriptors, DecInt::from_fd(file), Vec::new())?;
-        Ok(OsString::from_vec(link.into_bytes()).into())
-    }
-
-    /// Opens a file anew, with this thread's rights.
-    pub(crate) fn reopen(
-        &self,
-        file: BorrowedFd<'_>,
-        access: OFlags,
-    ) -> rustix::io::Result<OwnedFd> {
-        debug_assert_may_wait();
-        let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        fs::openat(
-            &self.own_descriptors,
-            DecInt::from_fd(file),
-            flags,
-            Mode::empty(),
-        )
-        // A FUSE daemon has removed the file without telling the kernel.
-        .map_err(|errno| match errno {
-            Errno::NOENT => Errno::STALE,
-            _ => errno,
-        })
-    }
-}
-
-/// Whether `crossmnt` leads into a file system. One such as `/proc` would expose the server itself.
-pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
-    const CGROUP2: u32 = 0x6367_7270;
-    FsType::of(directory)
-        .is_ok_and(|it| it.is_local() || matches!(it, FsType::Overlay | FsType::Autofs))
-        || (sys::name_to_handle(directory, false).is_ok()
-            && fs::fstatfs(directory).is_ok_and(|it| it.f_type as u32 != CGROUP2))
-}
 
 pub(crate) struct Filesystem {
     /// Lasts for as long as the file system does.
-    pub(crate) id: u64,
-    pub(crate) fs_ids: FsIds,
+    id: u64,
+    fs_ids: FsIds,
     /// A directory on the file system, or a bound file, open for reading.
-    pub(crate) directory: OwnedFd,
-    pub(crate) device: (u32, u32),
-    pub(crate) properties: FsProperties,
-    pub(crate) opens_by_handle: bool,
+    directory: OwnedFd,
+    device: (u32, u32),
+    properties: FsProperties,
+    opens_by_handle: bool,
     /// Whether syncing any directory makes all earlier changes of metadata durable.
-    pub(crate) one_sync_covers_all: bool,
+    one_sync_covers_all: bool,
     /// Whether any export has ever let any client change the file system.
-    pub(crate) has_writers: AtomicBool,
-    pub(crate) throttle: DirtyThrottle,
+    has_writers: AtomicBool,
+    throttle: DirtyThrottle,
     /// Shared among the subvolumes of a btrfs.
-    pub(crate) pools: Arc<FsPools>,
-    pub(crate) context: Arc<FsContext>,
+    pools: Arc<FsPools>,
+    context: Arc<FsContext>,
     /// The mount that `directory` keeps busy.
     directory_mount: AtomicU64,
     /// The mount through which a branch of it was last opened.
     latest_mount: AtomicU64,
     /// Whether its disk has come back as another device.
     is_superseded: AtomicBool,
-    pub(crate) handle_source: HandleSource,
+    handle_source: HandleSource,
     /// Names the files, if the kernel's handles do not last.
-    pub(crate) registry: Option<FileRegistry>,
+    registry: Option<FileRegistry>,
 }
 
 impl Filesystem {
     pub(crate) fn open(
         directory: OwnedFd,
-        (id, fs_ids): (u64, FsIds),
+        id: u64,
+        fs_ids: FsIds,
         pools: Arc<FsPools>,
         context: Arc<FsContext>,
     ) -> io::Result<Self> {
-        let status = attributes::status_of(directory.as_fd())?;
-        let device = attributes::device(&status);
+        let status = sys::status_of(directory.as_fd())?;
+        let device = sys::device(&status);
         let properties = FsProperties::probe(directory.as_fd(), &status)?;
         let handle_source = HandleSource::probe(directory.as_fd());
         Ok(Self {
             id,
             fs_ids,
             device,
-            opens_by_handle: context.open_by_handle && handle_source.can_open(directory.as_fd()),
+            opens_by_handle: context.may_open_by_handle()
+                && handle_source.can_open(directory.as_fd()),
             // Older kernels commit only up to the last transaction that touched that directory.
             one_sync_covers_all: properties.fs_type == FsType::Ext4
-                && attributes::file_type(&status) == FileType::Directory
+                && sys::file_type(&status) == FileType::Directory
                 && kernel_version() >= (6, 4)
                 && has_ext4_journal(device),
             has_writers: AtomicBool::new(false),
             directory_mount: AtomicU64::new(status.stx_mnt_id),
             latest_mount: AtomicU64::new(status.stx_mnt_id),
             is_superseded: AtomicBool::new(false),
-            throttle: DirtyThrottle::new(context.watermarks),
+            throttle: DirtyThrottle::new(context.watermarks()),
             pools,
             directory,
             context,
@@ -135,10 +81,83 @@ impl Filesystem {
         })
     }
 
-    #[cfg(feature = "instruments")]
-    pub(crate) fn run_hook(&self, call: crate::instruments::Call<'_>) -> Result<()> {
-        let hook = self.context.hook.as_ref();
-        hook.map_or(Ok(()), |hook| Ok(hook.before(call)?))
+    /// Gives the file system a registry, if the kernel's handles for its files do not last.
+    pub(super) fn open_registry(&mut self, store: &Arc<LoggedStore>) -> io::Result<()> {
+        self.registry =
+            FileRegistry::if_needed(self.directory(), self.handle_source, self.id, store)?;
+        Ok(())
+    }
+
+    pub(super) fn set_fs_ids(&mut self, fs_ids: FsIds) {
+        self.fs_ids = fs_ids;
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn fs_ids(&self) -> FsIds {
+        self.fs_ids
+    }
+
+    pub(crate) fn index(&self) -> u16 {
+        self.fs_ids.index
+    }
+
+    pub(crate) fn directory(&self) -> BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+
+    pub(crate) fn device(&self) -> (u32, u32) {
+        self.device
+    }
+
+    pub(crate) fn properties(&self) -> &FsProperties {
+        &self.properties
+    }
+
+    pub(crate) fn fs_type(&self) -> FsType {
+        self.properties.fs_type
+    }
+
+    pub(crate) fn opens_by_handle(&self) -> bool {
+        self.opens_by_handle
+    }
+
+    pub(crate) fn one_sync_covers_all(&self) -> bool {
+        self.one_sync_covers_all
+    }
+
+    pub(crate) fn throttle(&self) -> &DirtyThrottle {
+        &self.throttle
+    }
+
+    pub(crate) fn pools(&self) -> &Arc<FsPools> {
+        &self.pools
+    }
+
+    pub(crate) fn context(&self) -> &FsContext {
+        &self.context
+    }
+
+    pub(crate) fn registry(&self) -> Option<&FileRegistry> {
+        self.registry.as_ref()
+    }
+
+    pub(crate) fn has_writers(&self) -> bool {
+        self.has_writers.load(Relaxed)
+    }
+
+    pub(crate) fn note_writers(&self) {
+        self.has_writers.store(true, SeqCst);
+    }
+
+    pub(crate) fn note_sync_failure(&self, error: Error) {
+        self.context.change_write_verifier();
+        tracing::error!(
+            file_system = self.id,
+            "a sync failed, so the write verifier changes: {error}"
+        );
     }
 
     pub(crate) fn directory_mount(&self) -> u64 {
@@ -164,12 +183,12 @@ impl Filesystem {
         self.is_superseded.load(Relaxed)
     }
 
-    pub(crate) fn supersede(&self) {
+    pub(super) fn supersede(&self) {
         self.is_superseded.store(true, Relaxed);
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.properties.fs_type.is_local()
+        self.fs_type().is_local()
     }
 
     pub(crate) fn check_wait(&self, wait: Wait) -> Result<()> {
@@ -181,15 +200,14 @@ impl Filesystem {
 
     /// Whether the kernel keeps writers out of a file for as long as `read` waits for the disk.
     pub(crate) fn reads_block_writes(&self) -> bool {
-        self.properties.fs_type == FsType::Xfs
+        self.fs_type() == FsType::Xfs
     }
 
     /// Whether a file starts another mount or a btrfs subvolume, with inode numbers of its own.
     pub(crate) fn is_boundary(&self, status: &Statx) -> bool {
         // On overlayfs only directories are sure to show the device of their file system.
-        attributes::is_mount_root(status)
-            || (attributes::file_type(status) == FileType::Directory
-                && attributes::device(status) != self.device)
+        sys::is_mount_root(status)
+            || (sys::file_type(status) == FileType::Directory && sys::device(status) != self.device)
     }
 
     /// The attributes of a directory's entry, or with an empty `name` of `at` itself. They are current
@@ -200,15 +218,10 @@ impl Filesystem {
         name: &[u8],
     ) -> rustix::io::Result<Statx> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-        let cached = fs::statx(
-            at,
-            name,
-            flags | AtFlags::STATX_DONT_SYNC,
-            attributes::WANTED,
-        )?;
-        match self.is_local() || attributes::is_mount_root(&cached) {
+        let cached = fs::statx(at, name, flags | AtFlags::STATX_DONT_SYNC, sys::WANTED)?;
+        match self.is_local() || sys::is_mount_root(&cached) {
             true => Ok(cached),
-            false => fs::statx(at, name, flags, attributes::WANTED),
+            false => fs::statx(at, name, flags, sys::WANTED),
         }
     }
 
@@ -219,32 +232,28 @@ impl Filesystem {
         status
             .stx_attributes
             .contains(fs::StatxAttributes::AUTOMOUNT)
-            || self.properties.fs_type == FsType::Autofs
-            || (self.properties.fs_type == FsType::Zfs && status.stx_ino > LARGEST_ZFS_OBJECT)
+            || self.fs_type() == FsType::Autofs
+            || (self.fs_type() == FsType::Zfs && status.stx_ino > LARGEST_ZFS_OBJECT)
     }
 
     /// Whether a file of this file system can be where a mount or a subvolume starts.
     pub(crate) fn may_be_root(&self, status: &Statx) -> bool {
         const SUBVOLUME_ROOT: u64 = 256;
-        attributes::is_mount_root(status)
-            || (self.has_subvolumes() && status.stx_ino == SUBVOLUME_ROOT)
+        sys::is_mount_root(status) || (self.has_subvolumes() && status.stx_ino == SUBVOLUME_ROOT)
     }
 
     /// Whether no two files that exist, or are open, have one inode number.
     pub(crate) fn has_unique_numbers(&self) -> bool {
-        matches!(
-            self.properties.fs_type,
-            FsType::Ext4 | FsType::Xfs | FsType::Btrfs
-        )
+        matches!(self.fs_type(), FsType::Ext4 | FsType::Xfs | FsType::Btrfs)
     }
 
     pub(crate) fn has_subvolumes(&self) -> bool {
-        self.properties.fs_type == FsType::Btrfs
+        self.fs_type() == FsType::Btrfs
     }
 
     /// There two layers can use one inode number.
     pub(crate) fn is_overlay(&self) -> bool {
-        self.properties.fs_type == FsType::Overlay
+        self.fs_type() == FsType::Overlay
     }
 
     /// Whether a descriptor belongs to one name of a file, which the file can lose while it lives on.
@@ -280,25 +289,6 @@ impl Filesystem {
             true => sys::take_writeback_error(file),
             // A stacked file system keeps its errors where only a sync finds them.
             false => fs::fdatasync(file),
-        }
-    }
-
-    /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
-    pub(crate) fn sync_all_metadata(&self) -> rustix::io::Result<()> {
-        if self.one_sync_covers_all {
-            return fs::fsync(&self.directory);
-        }
-        let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        match self.properties.fs_type {
-            FsType::Btrfs => sys::btrfs_commit(self.directory.as_fd()),
-            // The log is written in order, so forcing out a new change forces out all before it.
-            FsType::Xfs => match fs::openat(&self.directory, c".", unnamed_file, Mode::empty()) {
-                Ok(file) => fs::fsync(file),
-                Err(_) => fs::syncfs(&self.directory),
-            },
-            // This waits for everyone's data, but nothing else writes out an inode that cannot
-            // be opened, such as a symlink on ext4 without a journal.
-            _ => fs::syncfs(&self.directory),
         }
     }
 }

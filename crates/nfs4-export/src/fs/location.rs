@@ -1,8 +1,8 @@
 //! Where a path leads now.
 
-use crate::attributes;
+use crate::sys;
 use crate::threads::Wait;
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, CWD, OFlags, ResolveFlags, Statx, StatxFlags};
 use std::path::Path;
 
 /// While a file is held open, no other has its location.
@@ -17,7 +17,7 @@ impl InodeLocation {
     pub(crate) fn of(status: &Statx) -> Self {
         Self {
             mount: status.stx_mnt_id,
-            device: attributes::device(status),
+            device: sys::device(status),
             inode: status.stx_ino,
         }
     }
@@ -36,6 +36,6 @@ pub(crate) fn status_at(path: &Path, wait: Wait) -> Option<Statx> {
         return fs::statx(CWD, path, flags, wanted).ok();
     }
     let how = OFlags::PATH | OFlags::CLOEXEC;
-    let file = fs::openat2(CWD, path, how, Mode::empty(), ResolveFlags::CACHED).ok()?;
+    let file = sys::open_at(CWD, path, how, ResolveFlags::CACHED).ok()?;
     fs::statx(file, c"", flags | AtFlags::EMPTY_PATH, wanted).ok()
 }

@@ -1,19 +1,18 @@
 //! mergerfs, which pools several directories, its branches.
 
-use crate::attributes::{self, FileType, Timestamp};
-use crate::ops::LONGEST_VALUE;
+use crate::sys::{self, FileType, MAX_XATTR_BYTES, Timestamp, proc_path};
 use rustix::fs::{self, AtFlags, Statx, StatxFlags};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 /// The path of the first branch that holds `file`, or `None` on any other file system.
-pub(crate) fn first_branch(file: BorrowedFd<'_>) -> Option<Vec<u8>> {
+pub(super) fn first_branch(file: BorrowedFd<'_>) -> Option<Vec<u8>> {
     read(file, "user.mergerfs.basepath")
 }
 
 /// A directory shows the times of one branch, though its entries come from all. This gives it the
 /// latest ctime of any.
-pub(crate) fn with_latest_ctime(file: BorrowedFd<'_>, mut status: Statx) -> Statx {
-    if attributes::file_type(&status) == FileType::Directory {
+pub(super) fn with_latest_ctime(file: BorrowedFd<'_>, mut status: Statx) -> Statx {
+    if sys::file_type(&status) == FileType::Directory {
         let paths = read(file, "user.mergerfs.allpaths").unwrap_or_default();
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         let times = paths
@@ -29,8 +28,8 @@ pub(crate) fn with_latest_ctime(file: BorrowedFd<'_>, mut status: Statx) -> Stat
 
 /// `file` may be only `O_PATH`.
 fn read(file: BorrowedFd<'_>, key: &str) -> Option<Vec<u8>> {
-    let mut value = Vec::with_capacity(LONGEST_VALUE);
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let mut value = Vec::with_capacity(MAX_XATTR_BYTES);
+    let path = proc_path(file);
     fs::getxattr(path, key, rustix::buffer::spare_capacity(&mut value)).ok()?;
     Some(value)
 }

@@ -1,9 +1,8 @@
 //! The kernel's table of mounts, which is read again only after it has changed.
 
-use crate::attributes;
 use crate::error::{Error, Result};
 use crate::handle::stable_hash;
-use crate::sys::unescape_path;
+use crate::sys::{self, unescape_path};
 use crate::threads::Wait;
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
@@ -105,7 +104,7 @@ impl MountTable {
         let generation = self.generation();
         let mut mounts = Mounts::parse(&std::fs::read(MOUNTINFO)?, generation);
         // After `chroot` the mount that holds the root directory is not listed.
-        let root = fs::statx(CWD, "/", AtFlags::STATX_DONT_SYNC, attributes::WANTED)?;
+        let root = fs::statx(CWD, "/", AtFlags::STATX_DONT_SYNC, sys::WANTED)?;
         mounts.ids.insert(root.stx_mnt_id);
         mounts.occupied.insert("/".into());
         let mounts = Arc::new(mounts);

@@ -1,10 +1,8 @@
 //! What one file system allows and stores.
 
-use super::acl_storage::supports_acls;
 use super::{Capabilities, mergerfs};
 use crate::name::Name;
-use crate::ops::supports_xattrs;
-use crate::sys::{CtimeKind, FsType};
+use crate::sys::{CtimeKind, FsType, supports_acls, supports_xattrs};
 use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
@@ -20,7 +18,7 @@ pub(crate) struct FsProperties {
     /// Found when a client first asks, which most do only to mount.
     pub(crate) capabilities: OnceLock<Capabilities>,
     /// Found once there is a name to try.
-    pub(crate) ignores_case: OnceLock<bool>,
+    pub(super) ignores_case: OnceLock<bool>,
 }
 
 impl FsProperties {

@@ -1,10 +1,9 @@
 //! The file systems in use. Each has one [`Filesystem`], however many exports reach it.
 
-use super::{Filesystem, FsContext};
-use crate::attributes;
-use crate::durability::FsPools;
+use super::{Filesystem, FsContext, FsPools, SyncJobs};
 use crate::handle::{FsIds, stable_hash};
-use crate::records::{FileRegistry, LoggedStore, lasting_fs_id};
+use crate::records::{LoggedStore, lasting_fs_id};
+use crate::sys;
 use crate::threads::Threads;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -18,7 +17,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-type Device = (u32, u32);
+type DeviceNumber = (u32, u32);
 
 /// A new file system copies only one shard of the indexes.
 const SHARDS: usize = 64;
@@ -26,9 +25,10 @@ const SHARDS: usize = 64;
 pub(crate) struct FilesystemTable {
     context: Arc<FsContext>,
     threads: Threads,
+    sync_jobs: SyncJobs,
     records: Arc<LoggedStore>,
     /// By key. Taken only to open a mount or subvolume that is not open yet.
-    known: Mutex<FxHashMap<u64, Known>>,
+    known: Mutex<FxHashMap<u64, KnownFs>>,
     /// By key. It outlasts the volumes, so that a file system keeps its workers.
     indexes: [ArcSwap<FxHashMap<u64, u16>>; SHARDS],
     next_index: AtomicUsize,
@@ -36,18 +36,24 @@ pub(crate) struct FilesystemTable {
 
 /// What is remembered of a file system while it is idle.
 #[derive(Clone)]
-struct Known {
+struct KnownFs {
     fs: Weak<Filesystem>,
-    device: Device,
+    device: DeviceNumber,
     path: PathBuf,
     has_writers: bool,
 }
 
 impl FilesystemTable {
-    pub(crate) fn new(context: Arc<FsContext>, threads: &Threads, state_dir: &Path) -> Self {
+    pub(crate) fn new(
+        context: Arc<FsContext>,
+        threads: &Threads,
+        sync_jobs: SyncJobs,
+        state_dir: &Path,
+    ) -> Self {
         Self {
             context,
             threads: threads.clone(),
+            sync_jobs,
             records: Arc::new(LoggedStore::new(state_dir)),
             known: Mutex::default(),
             indexes: std::array::from_fn(|_| ArcSwap::default()),
@@ -70,8 +76,8 @@ impl FilesystemTable {
 
     /// Records for good that some client may change the file system.
     pub(crate) fn note_writers(&self, fs: &Filesystem) {
-        fs.has_writers.store(true, SeqCst);
-        if let Some(known) = self.known.lock().get_mut(&fs.fs_ids.key) {
+        fs.note_writers();
+        if let Some(known) = self.known.lock().get_mut(&fs.fs_ids().key) {
             known.has_writers = true;
         }
     }
@@ -88,17 +94,20 @@ impl FilesystemTable {
         // The file system is examined with no lock held, since it may hang.
         let (id, device) = self.identify(directory, path)?;
         let key = self.key_for(id, device, path, last_seen);
-        let find = |known: &FxHashMap<u64, Known>| known.get(&key)?.fs.upgrade();
+        let find = |known: &FxHashMap<u64, KnownFs>| known.get(&key)?.fs.upgrade();
         let open = find(&self.known.lock());
         if let Some(open) = open {
             return reuse(open, device);
         }
-        let pools = within.map_or_else(|| FsPools::new(&self.threads), |it| Arc::clone(&it.pools));
-        let without_ids = (id, FsIds::default());
+        let pools = within.map_or_else(
+            || FsPools::new(&self.threads, self.sync_jobs),
+            |it| Arc::clone(it.pools()),
+        );
+
         let context = Arc::clone(&self.context);
-        let mut fs = Filesystem::open(directory.try_clone()?, without_ids, pools, context)?;
-        fs.registry =
-            FileRegistry::if_needed(directory.as_fd(), fs.handle_source, id, &self.records)?;
+        let mut fs =
+            Filesystem::open(directory.try_clone()?, id, FsIds::default(), pools, context)?;
+        fs.open_registry(&self.records)?;
 
         let mut known = self.known.lock();
         if let Some(open) = find(&known) {
@@ -108,21 +117,23 @@ impl FilesystemTable {
         let index = self.index_of(key).unwrap_or_else(|| {
             // The last index is that of the pseudo directories.
             let next = || (self.next_index.fetch_add(1, SeqCst) % usize::from(u16::MAX)) as u16;
-            let index = within.map_or_else(next, |fs| fs.fs_ids.index);
+            let index = within.map_or_else(next, |fs| fs.index());
             let mut indexes = FxHashMap::clone(&self.shard(key).load());
             indexes.insert(key, index);
             self.shard(key).store(Arc::new(indexes));
             index
         });
-        fs.fs_ids = FsIds {
+        fs.set_fs_ids(FsIds {
             index,
             key,
             fsid: id,
-        };
+        });
         let has_writers = known.get(&key).is_some_and(|it| it.has_writers);
-        fs.has_writers = has_writers.into();
+        if has_writers {
+            fs.note_writers();
+        }
         let fs = Arc::new(fs);
-        let remembered = Known {
+        let remembered = KnownFs {
             fs: Arc::downgrade(&fs),
             device,
             path: path.into(),
@@ -137,7 +148,7 @@ impl FilesystemTable {
     fn key_for(
         &self,
         id: u64,
-        device: Device,
+        device: DeviceNumber,
         path: &Path,
         last_seen: impl FnOnce(u64) -> Option<PathBuf>,
     ) -> u64 {
@@ -155,7 +166,7 @@ impl FilesystemTable {
             Some(first) if was_clone && first.path != path => return as_clone,
             Some(first) => {
                 let open = first.fs.upgrade();
-                let now = open.and_then(|it| self.context.path_of(it.directory.as_fd()).ok());
+                let now = open.and_then(|it| self.context.path_of(it.directory()).ok());
                 Some(now.unwrap_or(first.path))
             }
         };
@@ -168,8 +179,8 @@ impl FilesystemTable {
         if is_still_there { as_clone } else { id }
     }
 
-    fn identify(&self, directory: &OwnedFd, path: &Path) -> io::Result<(u64, Device)> {
-        let device = attributes::device(&attributes::status_of(directory.as_fd())?);
+    fn identify(&self, directory: &OwnedFd, path: &Path) -> io::Result<(u64, DeviceNumber)> {
+        let device = sys::device(&sys::status_of(directory.as_fd())?);
         Ok((
             lasting_fs_id(directory.as_fd(), path, &self.records)?,
             device,
@@ -178,8 +189,8 @@ impl FilesystemTable {
 }
 
 /// Two volumes never have one key, so a disk waits until its earlier attachment has been let go.
-fn reuse(open: Arc<Filesystem>, device: Device) -> io::Result<Arc<Filesystem>> {
-    if open.device == device {
+fn reuse(open: Arc<Filesystem>, device: DeviceNumber) -> io::Result<Arc<Filesystem>> {
+    if open.device() == device {
         return Ok(open);
     }
     open.supersede();

@@ -32,7 +32,7 @@ pub(crate) fn hash(name: &[u8]) -> u64 {
 
 /// A cookie holds the least hash that is still to come. Names with one hash cannot be told apart,
 /// so only the cookie of the last of them leads past them.
-pub(crate) fn of_hash(hash: u64, is_last_with_hash: bool) -> u64 {
+pub(super) fn of_hash(hash: u64, is_last_with_hash: bool) -> u64 {
     HASHED | hash << 1 | u64::from(is_last_with_hash)
 }
 

@@ -7,7 +7,6 @@ pub(crate) use cookie::{hash, of_offset, to_hash, to_offset};
 pub(crate) use sorted::{Listed, SortedNames};
 
 use crate::error::Result;
-use crate::fs::Node;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -42,12 +41,13 @@ impl ListingCache {
     /// they may take.
     pub(crate) fn starting_at(
         &self,
-        directory: &Node,
         hash: u64,
+        read_change: impl FnOnce() -> Result<u64>,
+        invalidate_change: impl FnOnce(),
         read: impl FnOnce(usize) -> Result<SortedNames>,
     ) -> Result<Arc<ListingSnapshot>> {
         let mut last = self.0.lock();
-        let change = directory.change()?;
+        let change = read_change()?;
         if let Some(kept) = last
             .as_ref()
             .filter(|it| hash != 0 && it.names.covers(hash))
@@ -58,7 +58,7 @@ impl ListingCache {
             // Reading again for each page would make `rm -r` quadratic. A listing need not show
             // what was added after it began, but the client must not keep this page for the next.
             if kept.names.bytes() > SMALL {
-                directory.invalidate_change();
+                invalidate_change();
                 return Ok(Arc::clone(kept));
             }
         }

@@ -77,7 +77,7 @@ impl SortedNames {
         self.bytes
     }
 
-    pub(crate) fn covers(&self, hash: u64) -> bool {
+    pub(super) fn covers(&self, hash: u64) -> bool {
         self.hashes.contains(&hash)
     }
 

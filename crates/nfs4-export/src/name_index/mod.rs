@@ -3,11 +3,10 @@
 
 mod store;
 
-pub(crate) use store::{Entry, Key};
+pub(crate) use store::{HintKey, ParentAndName};
 
 use crate::handle::{InodeKey, SubtreeId};
 use crate::name::Name;
-use crate::resolve::{MISSING_FOR, ScanCache};
 use crate::threads::{BackgroundTasks, Importance};
 use crossbeam_utils::CachePadded;
 use indexmap::IndexMap;
@@ -38,8 +37,8 @@ enum Hint {
 
 #[derive(Default)]
 struct Shard {
-    hints: IndexMap<Key, Hint, FxBuildHasher>,
-    unwritten: Vec<(Key, Option<Entry>)>,
+    hints: IndexMap<HintKey, Hint, FxBuildHasher>,
+    unwritten: Vec<(HintKey, Option<ParentAndName>)>,
 }
 
 pub(crate) struct Hints {
@@ -50,9 +49,8 @@ pub(crate) struct Hints {
 }
 
 pub(crate) struct NameIndex {
-    pub(crate) hints: Arc<Hints>,
-    /// For where the hints lead nowhere.
-    pub(crate) scans: ScanCache,
+    hints: Arc<Hints>,
+
     writer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -75,21 +73,23 @@ impl NameIndex {
             })?;
         Ok(Self {
             hints,
-            scans: ScanCache::default(),
+
             writer: Some((stop, writer)),
         })
     }
 
     pub(crate) fn note_entry(&self, file_system: u64, parent: u64, name: Name<'_>, inode: u64) {
         let name = name.as_bytes().into();
-        self.hints
-            .put(Key::File(file_system, inode), Hint::Entry { parent, name });
+        self.hints.put(
+            HintKey::File(file_system, inode),
+            Hint::Entry { parent, name },
+        );
     }
 
     pub(crate) fn note_removed(&self, key: InodeKey) {
         let (generation, since) = (key.generation, Instant::now());
         self.hints.put(
-            Key::File(key.file_system, key.inode),
+            HintKey::File(key.file_system, key.inode),
             Hint::Removed { generation, since },
         );
     }
@@ -97,17 +97,17 @@ impl NameIndex {
     pub(crate) fn note_subtree(&self, id: SubtreeId, path: &Path) {
         let name = path.as_os_str().as_bytes().into();
         self.hints
-            .put(Key::Subtree(id), Hint::Entry { parent: 0, name });
+            .put(HintKey::Subtree(id), Hint::Entry { parent: 0, name });
     }
 
     pub(crate) fn subtree_path(&self, id: SubtreeId) -> Option<PathBuf> {
-        let (_, path) = self.hints.entry(Key::Subtree(id))?;
+        let (_, path) = self.hints.entry(HintKey::Subtree(id))?;
         Some(OsStr::from_bytes(&path).into())
     }
 
     pub(crate) fn was_just_removed(&self, key: InodeKey) -> bool {
         matches!(
-            self.hints.recent(Key::File(key.file_system, key.inode)),
+            self.hints.recent(HintKey::File(key.file_system, key.inode)),
             Some(Hint::Removed { generation, since })
                 if generation == key.generation && since.elapsed() < MISSING_FOR
         )
@@ -121,13 +121,23 @@ impl NameIndex {
         while inode != root {
             let (parent, name) = self
                 .hints
-                .entry(Key::File(file.file_system, inode))
+                .entry(HintKey::File(file.file_system, inode))
                 .filter(|_| passed.insert(inode))?;
             names.push(name);
             inode = parent;
         }
         names.reverse();
         Some(names)
+    }
+
+    /// Keeps the hints below a subtree's root from being pruned while the subtree is closed.
+    pub(crate) fn note_root(&self, root: InodeKey) {
+        (self.hints).put_number(HintKey::Root(root.file_system, root.inode), 0);
+    }
+
+    /// For pruning, which runs on another thread.
+    pub(crate) fn hints(&self) -> Arc<Hints> {
+        Arc::clone(&self.hints)
     }
 }
 
@@ -141,11 +151,11 @@ impl Drop for NameIndex {
 }
 
 impl Hints {
-    fn shard(&self, key: Key) -> &Mutex<Shard> {
+    fn shard(&self, key: HintKey) -> &Mutex<Shard> {
         &self.shards[key.number() as usize % SHARDS]
     }
 
-    fn put(&self, key: Key, hint: Hint) {
+    fn put(&self, key: HintKey, hint: Hint) {
         let mut shard = self.shard(key).lock();
         if shard.hints.get(&key) == Some(&hint) {
             return;
@@ -165,13 +175,13 @@ impl Hints {
         }
     }
 
-    pub(crate) fn put_number(&self, key: Key, number: u64) {
+    fn put_number(&self, key: HintKey, number: u64) {
         let (parent, name) = (number, Arc::default());
         self.put(key, Hint::Entry { parent, name });
     }
 
     /// Drops a stored hint, unless another has replaced it.
-    pub(crate) fn forget(&self, key: Key, parent: u64, name: &Arc<[u8]>) {
+    pub(crate) fn forget(&self, key: HintKey, parent: u64, name: &Arc<[u8]>) {
         let (mut shard, name) = (self.shard(key).lock(), Arc::clone(name));
         let outdated = Hint::Entry { parent, name };
         if shard.unwritten.len() < HINTS_PER_SHARD
@@ -192,22 +202,24 @@ impl Hints {
     }
 
     /// Up to `count` stored files. Each call goes on where the last one stopped, round and round.
-    pub(crate) fn next_stored(&self, file_system: u64, count: usize) -> Vec<(u64, Entry)> {
-        let start = self.entry(Key::Cursor(file_system)).map_or(0, |it| it.0);
+    pub(crate) fn next_stored(&self, file_system: u64, count: usize) -> Vec<(u64, ParentAndName)> {
+        let start = self
+            .entry(HintKey::Cursor(file_system))
+            .map_or(0, |it| it.0);
         let mut files = self.store.files(file_system, start, count);
         let wrapped = self.store.files(file_system, 0, count - files.len());
         files.extend(wrapped.into_iter().filter(|(inode, _)| *inode < start));
         if let Some((last, _)) = files.last() {
-            self.put_number(Key::Cursor(file_system), last.wrapping_add(1));
+            self.put_number(HintKey::Cursor(file_system), last.wrapping_add(1));
         }
         files
     }
 
-    fn recent(&self, key: Key) -> Option<Hint> {
+    fn recent(&self, key: HintKey) -> Option<Hint> {
         self.shard(key).lock().hints.get(&key).cloned()
     }
 
-    pub(crate) fn entry(&self, key: Key) -> Option<Entry> {
+    pub(crate) fn entry(&self, key: HintKey) -> Option<ParentAndName> {
         match self.recent(key) {
             Some(Hint::Entry { parent, name }) => Some((parent, name)),
             Some(Hint::Removed { .. }) => None,
@@ -225,3 +237,6 @@ impl Hints {
         }
     }
 }
+
+/// How long something that is missing is not searched for again.
+pub(crate) const MISSING_FOR: Duration = Duration::from_secs(10);

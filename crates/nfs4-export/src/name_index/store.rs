@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 const FILE: &str = "names.redb";
 
-pub(crate) type Entry = (u64, Arc<[u8]>);
+pub(crate) type ParentAndName = (u64, Arc<[u8]>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
+pub(crate) enum HintKey {
     /// A file system and an inode number.
     File(u64, u64),
     Subtree(SubtreeId),
@@ -26,7 +26,7 @@ pub(crate) enum Key {
     Cursor(u64),
 }
 
-impl Key {
+impl HintKey {
     pub(crate) fn number(self) -> u64 {
         match self {
             Self::File(_, inode) | Self::Root(_, inode) => inode,
@@ -59,21 +59,31 @@ impl NameStore {
         Self(RedbTable::new(state_dir.join(FILE), "names-1", consequence))
     }
 
-    pub(crate) fn get(&self, key: Key) -> Option<Entry> {
+    pub(crate) fn get(&self, key: HintKey) -> Option<ParentAndName> {
         decode(&self.0.get(&key.bytes())?)
     }
 
     /// Up to `count` files, by inode number from `first` on.
-    pub(crate) fn files(&self, file_system: u64, first: u64, count: usize) -> Vec<(u64, Entry)> {
-        let [first, last] = [first, u64::MAX].map(|inode| Key::File(file_system, inode).bytes());
+    pub(crate) fn files(
+        &self,
+        file_system: u64,
+        first: u64,
+        count: usize,
+    ) -> Vec<(u64, ParentAndName)> {
+        let [first, last] =
+            [first, u64::MAX].map(|inode| HintKey::File(file_system, inode).bytes());
         let stored = self.0.range(&*first..=&*last, count).into_iter();
         let file = |[key, value]: [Vec<u8>; 2]| Some((file_of(&key)?.1, decode(&value)?));
         stored.filter_map(file).collect()
     }
 
     /// `on_new_file` is given the file system of each file that was not there before.
-    pub(crate) fn apply(&self, changes: &[(Key, Option<Entry>)], mut on_new_file: impl FnMut(u64)) {
-        let encode = |(parent, name): &Entry| [&parent.to_be_bytes()[..], name].concat();
+    pub(crate) fn apply(
+        &self,
+        changes: &[(HintKey, Option<ParentAndName>)],
+        mut on_new_file: impl FnMut(u64),
+    ) {
+        let encode = |(parent, name): &ParentAndName| [&parent.to_be_bytes()[..], name].concat();
         self.0.apply(
             changes
                 .iter()
@@ -83,7 +93,7 @@ impl NameStore {
     }
 }
 
-fn decode(value: &[u8]) -> Option<Entry> {
+fn decode(value: &[u8]) -> Option<ParentAndName> {
     let (parent, name) = value.split_first_chunk()?;
     Some((u64::from_be_bytes(*parent), name.into()))
 }
@@ -100,14 +110,17 @@ mod tests {
 
     #[test]
     fn a_file_that_a_release_wrote_opens() {
-        let subtree = Key::Subtree(SubtreeId {
+        let subtree = HintKey::Subtree(SubtreeId {
             file_system: 1,
             tag: 2,
         });
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join(FILE), include_bytes!("names-1.redb")).unwrap();
         let store = NameStore::new(home.path());
-        assert_eq!(store.get(Key::File(1, 2)), Some((3, b"file"[..].into())));
+        assert_eq!(
+            store.get(HintKey::File(1, 2)),
+            Some((3, b"file"[..].into()))
+        );
         assert_eq!(store.get(subtree), Some((4, b"mount"[..].into())));
     }
 }

@@ -3,18 +3,18 @@
 //! Neither changes the directory around the mount point, so a client would keep what it has cached
 //! of that name for ever. STALE makes it look again.
 
-use crate::attributes::FileType;
+use super::Namespace;
 use crate::error::{Error, Result};
 use crate::export_table::PseudoFs;
 use crate::fs::{InodeLocation, Mounts, Node};
 use crate::handle::Handle;
-use crate::ops::Exports;
+use crate::sys::FileType;
 use crate::threads::Wait;
 
-impl Exports {
+impl Namespace {
     /// Fails with `Stale` for a directory that something has been mounted on or above, so that
     /// nothing is written beneath that mount.
-    pub(crate) fn require_uncovered(&self, node: &Node, wait: Wait) -> Result<()> {
+    pub(super) fn require_uncovered(&self, node: &Node, wait: Wait) -> Result<()> {
         let generation = self.mounts.generation();
         if node.file_type() != FileType::Directory || node.was_uncovered_in(generation) {
             return Ok(());
@@ -22,7 +22,7 @@ impl Exports {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
-        let subtree = self.subtree_of(node.handle(), wait)?;
+        let subtree = self.subtrees.subtree_of(node.handle(), wait)?;
         // One that lies too deep to have a path, or outside its export, is left alone.
         if let (Ok(path), Ok(start)) = (subtree.path_of(node.fd()), subtree.path()) {
             let mut inside = path.ancestors().take_while(|step| step.starts_with(&start));
@@ -36,11 +36,11 @@ impl Exports {
     }
 
     /// The empty stand-in for a mount that may not be entered, for as long as that mount is there.
-    pub(crate) fn resolve_covered(&self, handle: &Handle, wait: Wait) -> Result<Node> {
-        let parent = self.verify(self.pseudo_fs.parent_of_covered(handle).as_bytes())?;
+    pub(super) fn resolve_covered(&self, handle: &Handle, wait: Wait) -> Result<Node> {
+        let parent = self.verify(self.table.pseudo_fs().parent_of_covered(handle).as_bytes())?;
         let parent = self.resolve(&parent, wait)?;
-        let Ok(path) = parent.fs().context.path_of(parent.fd()) else {
-            return Ok(self.pseudo_fs.node(handle));
+        let Ok(path) = parent.fs().context().path_of(parent.fd()) else {
+            return Ok(self.table.pseudo_fs().node(handle));
         };
         let name = PseudoFs::covered_name_id(handle).ok_or(Error::Stale)?;
         let is_listed = |mounts: &Mounts| mounts.has_point_in(&path, name);
@@ -52,6 +52,6 @@ impl Exports {
                 return Err(Error::Stale);
             }
         }
-        Ok(self.pseudo_fs.node(handle))
+        Ok(self.table.pseudo_fs().node(handle))
     }
 }

@@ -33,7 +33,7 @@ impl CrossingLocks {
     /// Fails with `Unavailable` while an earlier call hangs.
     pub(crate) fn run<T>(
         &self,
-        beyond: CrossingTarget,
+        target: CrossingTarget,
         call: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         debug_assert_may_wait();
@@ -43,11 +43,11 @@ impl CrossingLocks {
                 taken_at: Mutex::new(Instant::now()),
             })
         };
-        let lock = Arc::clone(&self.0.entry(beyond).or_insert_with(new));
+        let lock = Arc::clone(&self.0.entry(target).or_insert_with(new));
         let outcome = lock.run(call);
         drop(lock);
         self.0
-            .remove_if(&beyond, |_, it| Arc::strong_count(it) == 1);
+            .remove_if(&target, |_, it| Arc::strong_count(it) == 1);
         outcome
     }
 }

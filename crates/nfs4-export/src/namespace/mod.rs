@@ -11,31 +11,63 @@
 mod covered;
 mod crossing;
 mod crossing_locks;
+mod entry;
 mod resolve;
 mod subtrees;
 
-pub(crate) use crossing::OpenEntry;
-pub(crate) use crossing_locks::{CrossingLocks, CrossingTarget};
+pub(crate) use subtrees::SubtreeFinder;
 
-use crate::handle::Handle;
-use crate::policy::{ExportSpec, Options};
-use std::path::PathBuf;
+use crate::cache::NodeCache;
+use crate::error::Result;
+use crate::export_table::ExportTable;
+use crate::fs::{MountTable, Node};
+use crate::handle::Signer;
+use crate::resolve::Resolver;
+use crate::state_dir::StateDir;
+use crossing_locks::{CrossingLocks, CrossingTarget};
 use std::sync::Arc;
 
-/// An export that is being served.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct ServedExport {
-    pub spec: Arc<ExportSpec>,
-    pub root: Handle,
-    /// The options under which a client's squashed root user cannot write its root, if the last
-    /// reload has changed the export.
-    pub shuts_out_root: Option<Options>,
+/// Leads from handles and names to files, across exports, mounts and pseudo directories.
+pub(crate) struct Namespace {
+    table: Arc<ExportTable>,
+    subtrees: Arc<SubtreeFinder>,
+    mounts: Arc<MountTable>,
+    resolver: Arc<Resolver>,
+    signer: Signer,
+    cache: Arc<NodeCache>,
+    state_dir: Arc<StateDir>,
+    crossing_locks: CrossingLocks,
 }
 
-/// An export that is not there now.
-#[non_exhaustive]
-pub struct UnavailableExport {
-    pub path: PathBuf,
-    pub reason: String,
+impl Namespace {
+    pub(crate) fn new(
+        table: Arc<ExportTable>,
+        subtrees: Arc<SubtreeFinder>,
+        mounts: Arc<MountTable>,
+        resolver: Arc<Resolver>,
+        signer: Signer,
+        cache: Arc<NodeCache>,
+        state_dir: Arc<StateDir>,
+    ) -> Self {
+        Self {
+            table,
+            subtrees,
+            mounts,
+            resolver,
+            signer,
+            cache,
+            state_dir,
+            crossing_locks: CrossingLocks::default(),
+        }
+    }
+
+    /// Runs a call that may wait for the file system of `node`, which is not the caller's own.
+    pub(crate) fn wait_for_other_fs<T>(
+        &self,
+        node: &Node,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let target = CrossingTarget::FileSystem(node.key().file_system);
+        self.crossing_locks.run(target, call)
+    }
 }

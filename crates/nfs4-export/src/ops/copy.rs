@@ -1,15 +1,13 @@
 //! Copying and cloning bytes from one file to another.
 
-use super::holes::{self, Cleared};
 use super::{Exports, Stability};
 use crate::credentials::ExportCaller;
-use crate::durability::Flush;
+use crate::data::{self, Cleared, copy_through_memory};
 use crate::error::{Error, Result};
 use crate::fs::Node;
-use crate::sys;
 use crate::threads::MayWait;
 use rustix::fs;
-use rustix::io::{self, Errno};
+use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// As much as one WRITE could carry.
@@ -117,10 +115,10 @@ impl Exports {
         if progress.left == 0 {
             return Ok(());
         }
-        let reader = self.descriptor(&source.node, false)?;
+        let reader = self.cache.descriptor(&source.node, false)?;
         let reader = reader.as_fd();
         if from >= progress.data_end {
-            let hole = holes::next_data(reader, from)?
+            let hole = data::next_data(reader, from)?
                 .unwrap_or(size)
                 .saturating_sub(from);
             if hole != 0 {
@@ -128,8 +126,8 @@ impl Exports {
                 progress.advance(count, written);
                 return Ok(());
             }
-            progress.data_end = holes::next_hole(reader, from)?.unwrap_or(size);
-            progress.hides_holes = progress.data_end >= size && holes::are_hidden(reader)?;
+            progress.data_end = data::next_hole(reader, from)?.unwrap_or(size);
+            progress.hides_holes = progress.data_end >= size && data::are_hidden(reader)?;
         }
         let wanted = (progress.data_end.saturating_sub(from))
             .clamp(1, CHUNK)
@@ -150,7 +148,7 @@ impl Exports {
             (count, written) = match by_kernel {
                 // The kernel does not copy between file systems.
                 None | Some(Err(Errno::XDEV | Errno::OPNOTSUPP | Errno::NOSYS)) => {
-                    copy_through_memory((reader, from), (writer, to), wanted as usize)?
+                    copy_through_memory((reader, from), (writer, to), wanted as usize, CHUNK)?
                 }
                 Some(copied) => copied.map(|count| (count, count))?,
             };
@@ -170,7 +168,7 @@ impl Exports {
     fn copy_hole(&self, target: &CopyEnd, to: u64, length: u64) -> Result<(u64, u64)> {
         let mut cleared = Cleared::default();
         self.modify_target(target, (to, length), |writer| {
-            cleared = holes::clear(writer, to..to + length, CHUNK)?;
+            cleared = data::clear(writer, to..to + length, CHUNK)?;
             Ok(cleared.written as usize)
         })?;
         self.extend(target, to + cleared.count)?;
@@ -207,61 +205,4 @@ impl Exports {
         )
         .map(drop)
     }
-
-    /// Makes the target share the source's blocks. `count` is as for [`Self::copy_length`].
-    pub fn clone_range(
-        &self,
-        source: &CopyEnd,
-        target: &CopyEnd,
-        count: u64,
-        may_wait: MayWait,
-    ) -> Result<Flush> {
-        may_wait.check();
-        let length = self.copy_length(source, target, count, may_wait)?;
-        let reader = self.descriptor(&source.node, false)?;
-        let (bytes, stability) = (
-            (target.offset, length),
-            Stability::of_export(&target.caller),
-        );
-        let written = self.modify(&target.caller, &target.node, bytes, stability, |writer| {
-            // To the kernel, zero would mean whatever the source has gained meanwhile.
-            if length != 0 {
-                sys::clone_range(
-                    (reader.as_fd(), source.offset),
-                    (writer, target.offset),
-                    length,
-                )?;
-            }
-            Ok(0)
-        })?;
-        Ok(written.flush)
-    }
-}
-
-/// Copies up to `count` bytes, but writes no block of zeros where the target can have a hole. Gives
-/// how many bytes it covered, and how many it wrote.
-fn copy_through_memory(
-    (reader, from): (BorrowedFd<'_>, u64),
-    (writer, to): (BorrowedFd<'_>, u64),
-    count: usize,
-) -> Result<(usize, usize)> {
-    let mut buffer = Vec::with_capacity(count);
-    sys::read_appending(reader, &mut buffer, count, from, false)?;
-    let (mut done, mut written) = (0, 0);
-    while done < buffer.len() {
-        let (is_zeros, run) = holes::first_run(&buffer[done..]);
-        let at = to + done as u64;
-        let (covered, wrote) = if is_zeros {
-            let cleared = holes::clear(writer, at..at + run.len() as u64, CHUNK)?;
-            (cleared.count as usize, cleared.written as usize)
-        } else {
-            io::pwrite(writer, run, at).map(|count| (count, count))?
-        };
-        if covered == 0 {
-            return Err(Error::Io);
-        }
-        done += covered;
-        written += wrote;
-    }
-    Ok((done, written))
 }

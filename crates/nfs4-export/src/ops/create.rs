@@ -1,9 +1,9 @@
 //! Making files.
 
-use super::{Applied, Exports, NewAttributes, NewTime};
+use super::Exports;
 use crate::access::Need;
 use crate::acl::StoredAcl;
-use crate::attributes::{self, Device, FileType, Timestamp};
+use crate::attributes::{Applied, Device, NewAttributes, NewTime};
 use crate::change::ChangeInfo;
 use crate::credentials::{ExportCaller, clear_umask};
 use crate::durability::Flush;
@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::fs::{Node, OpenedFile};
 use crate::instruments::run_hook;
 use crate::name::Name;
+use crate::sys::{self, FileType, Timestamp};
 use crate::threads::{MayWait, Wait};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use std::os::fd::{AsFd, OwnedFd};
@@ -172,7 +173,7 @@ impl Exports {
             Err(Error::Exist) if how != CreateMode::Guarded => {
                 let found = self.existing_file(caller, directory, name, how, &attributes)?;
                 (
-                    self.adopt_entry(directory, name, found),
+                    self.resolver.adopt_entry(directory, name, found),
                     how != CreateMode::Unchecked,
                 )
             }
@@ -180,7 +181,7 @@ impl Exports {
         };
         let creator = match existed {
             true => node.creator_token(caller),
-            false => node.access_cache().note_creator(caller),
+            false => node.note_creator(caller),
         };
         let after = directory.change()?;
         drop(update);
@@ -309,7 +310,7 @@ impl Exports {
         plan: &CreatePlan,
         system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
     ) -> Result<Node> {
-        self.credentials
+        self.access
             .act_for(caller, Need::Create { directory, name }, || {
                 let opened = system_call()?;
                 let completed = self.complete(caller, directory, name, opened, plan);
@@ -335,17 +336,17 @@ impl Exports {
     ) -> Result<Node> {
         let found = match opened {
             Some(fd) => {
-                let status = attributes::status_of(fd.as_fd())?;
+                let status = sys::status_of(fd.as_fd())?;
                 OpenedFile {
                     read_write: true,
-                    ..self.identify_entry(directory, name, fd, status)?
+                    ..self.resolver.identify_entry(directory, name, fd, status)?
                 }
             }
-            None => self.find_entry(directory, name)?,
+            None => self.resolver.find_entry(directory, name)?,
         };
         let (made_mode, is_opened) = (u32::from(found.status.stx_mode) & 0o7777, found.read_write);
         let ids = (found.status.stx_uid, found.status.stx_gid);
-        let node = self.adopt_entry(directory, name, found);
+        let node = self.resolver.adopt_entry(directory, name, found);
         let mut afterwards = plan.afterwards.clone();
         if node.file_type() == FileType::Directory {
             afterwards.mode = afterwards
@@ -377,6 +378,7 @@ impl Exports {
         asked: &NewAttributes,
     ) -> Result<OpenedFile> {
         let found = self
+            .resolver
             .find_entry(directory, name)
             .map_err(|error| match error {
                 // Either it is the state directory, or a local program has just removed it.
@@ -391,7 +393,7 @@ impl Exports {
                 let node = self.cache.get(&found.handle.key());
                 node.is_some_and(|node| caller.is_creator_of(&node))
             };
-            let is_retry = attributes::file_type(status) == FileType::Regular
+            let is_retry = sys::file_type(status) == FileType::Regular
                 && (status.stx_atime.tv_sec, status.stx_mtime.tv_sec)
                     == (atime.seconds, mtime.seconds)
                 && status.stx_size == asked.size.unwrap_or(0)
@@ -403,7 +405,7 @@ impl Exports {
         Ok(found)
     }
 
-    pub(crate) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
+    pub(super) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
         fs::statx(
             directory.fd(),
             name.as_bytes(),
@@ -422,7 +424,7 @@ fn is_mount_point(directory: &Node, name: Name<'_>) -> bool {
         flags,
         fs::StatxFlags::empty(),
     );
-    status.is_ok_and(|status| attributes::is_mount_root(&status))
+    status.is_ok_and(|status| sys::is_mount_root(&status))
 }
 
 fn make_special(

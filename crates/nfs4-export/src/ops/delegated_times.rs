@@ -1,12 +1,13 @@
 //! The times of a file whose delegation lets a client keep them (RFC 9754 section 5).
 
-use super::{Applied, Exports, NewAttributes, NewTime};
-use crate::attributes::{self, Timestamp};
+use super::Exports;
+use crate::attributes::{Applied, NewAttributes, NewTime};
 use crate::coherence::OwnChange;
 use crate::credentials::ExportCaller;
 use crate::durability::Flush;
 use crate::error::Result;
 use crate::fs::Node;
+use crate::sys::{self, Timestamp};
 use crate::threads::MayWait;
 
 impl Exports {
@@ -25,7 +26,7 @@ impl Exports {
         caller.map_or(Ok(()), ExportCaller::require_writable)?;
         times(atime, mtime).validate()?;
         let update = node.lock_for_update();
-        let (status, now) = (node.status()?, attributes::now());
+        let (status, now) = (node.status()?, sys::now());
         let advance = |reported: Option<Timestamp>, current| {
             Some(reported?.min(now)).filter(|&time| time > Timestamp::of(current))
         };

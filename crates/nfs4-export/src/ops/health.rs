@@ -1,7 +1,7 @@
 //! Finding out whether an export's file system works.
 
-use crate::namespace::ServedExport;
-use crate::resolve::DIRECTORY_FLAGS;
+use super::ServedExport;
+use crate::sys::DIRECTORY_FLAGS;
 use rustix::fs::{self, Dir, Mode, OFlags};
 use rustix::io::Errno;
 use std::io;

@@ -4,13 +4,13 @@
 //! whatever its mode is now, and so, as in knfsd, does its owner.
 
 use super::Exports;
-use super::buffers::Buffer;
 use crate::credentials::ExportCaller;
+use crate::data::{Buffer, Spliced};
 use crate::error::{Error, Result};
 use crate::fs::Node;
 use crate::instruments::run_hook;
 use crate::sys;
-use crate::threads::Wait;
+use crate::threads::{MayWait, Wait};
 use bytes::Bytes;
 use rustix::fs::{Access, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -94,7 +94,7 @@ impl Exports {
                 eof: offset >= size,
             });
         }
-        let reader = cached.map_or_else(|| self.descriptor(node, false), Ok)?;
+        let reader = cached.map_or_else(|| self.cache.descriptor(node, false), Ok)?;
         let wanted = ReadRange {
             file: reader.as_fd(),
             offset,
@@ -139,7 +139,7 @@ impl Exports {
     }
 
     /// The file's attributes, if the caller may read it.
-    pub(crate) fn status_for_reader(
+    pub(super) fn status_for_reader(
         &self,
         caller: &ExportCaller,
         node: &Node,
@@ -147,8 +147,36 @@ impl Exports {
     ) -> Result<Statx> {
         let status = node.status()?;
         if !caller.has_open_for(Access::READ_OK) && !caller.surely_owns(node, &status) {
-            self.require_access(caller, (node, &status), Access::READ_OK, wait)?;
+            self.access
+                .require_access(caller, node, &status, Access::READ_OK, wait)?;
         }
         Ok(status)
+    }
+
+    /// Whether no client may write to the file, through any export.
+    pub fn is_read_only_for_all(&self, node: &Node) -> bool {
+        !node.fs().has_writers()
+    }
+
+    /// Like [`Exports::read`], for a file that is [read-only for all](Self::is_read_only_for_all).
+    /// It may give fewer bytes than there are, or `None` if they have to be copied after all.
+    /// Calls with the same `reader` have one share of the pipes.
+    pub fn read_spliced(
+        &self,
+        caller: &ExportCaller,
+        reader: u64,
+        node: &Node,
+        offset: u64,
+        count: usize,
+        may_wait: MayWait,
+    ) -> Result<Option<Spliced>> {
+        may_wait.check();
+        node.require_regular()?;
+        let size = self
+            .status_for_reader(caller, node, may_wait.into())?
+            .stx_size;
+        let count = size.saturating_sub(offset).min(count as u64) as usize;
+        let file = self.cache.descriptor(node, false)?;
+        self.pipes.fill(reader, node, &file, offset, count, size)
     }
 }

@@ -3,49 +3,16 @@
 use super::Exports;
 use super::write::{clear_setgid, rights_to_write};
 use crate::access::Need;
-use crate::acl::{Ace, StoredAcl};
-use crate::attributes::{FileType, Timestamp};
+use crate::acl::StoredAcl;
+use crate::attributes::{Applied, NewAttributes, NewTime};
 use crate::coherence::OwnChange;
-use crate::credentials::{ExportCaller, NO_ID};
+use crate::credentials::ExportCaller;
 use crate::durability::Flush;
 use crate::error::{Error, Result};
 use crate::fs::{Descriptor, Node};
+use crate::sys::FileType;
 use crate::threads::MayWait;
 use rustix::fs::{self, AtFlags, Gid, Mode, Statx, Timespec, Timestamps, Uid};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NewTime {
-    /// The server's time.
-    Now,
-    At(Timestamp),
-}
-
-/// The attributes to set; the others are left alone.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NewAttributes {
-    pub size: Option<u64>,
-    pub mode: Option<u32>,
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
-    pub atime: Option<NewTime>,
-    pub mtime: Option<NewTime>,
-    /// Overrides the permission bits of `mode` (RFC 8881 section 6.4.1.3).
-    pub acl: Option<Vec<Ace>>,
-}
-
-bitflags::bitflags! {
-    /// The attributes that were set.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Applied: u8 {
-        const SIZE = 0x01;
-        const MODE = 0x02;
-        const UID = 0x04;
-        const GID = 0x08;
-        const ATIME = 0x10;
-        const MTIME = 0x20;
-        const ACL = 0x40;
-    }
-}
 
 /// The outcome of setting attributes. Some can have been set even if `result` is an error.
 #[derive(Debug)]
@@ -57,23 +24,6 @@ pub struct AttributesSet {
 }
 
 impl NewAttributes {
-    /// Refuses values that the kernel would take for something else.
-    pub(crate) fn validate(&self) -> Result<()> {
-        let bad_time =
-            |time| matches!(time, Some(NewTime::At(at)) if at.nanoseconds >= 1_000_000_000);
-        if self.size.is_some_and(|size| size > i64::MAX as u64) {
-            return Err(Error::FBig);
-        }
-        if self.mode.is_some_and(|mode| mode > 0o7777)
-            || [self.uid, self.gid].contains(&Some(NO_ID))
-            || bad_time(self.atime)
-            || bad_time(self.mtime)
-        {
-            return Err(Error::Inval);
-        }
-        Ok(())
-    }
-
     fn stored_acl(&self, node: &Node) -> Result<Option<StoredAcl>> {
         let for_node = |aces| StoredAcl::for_file(aces, node.file_type(), node);
         self.acl.as_deref().map(for_node).transpose()
@@ -224,10 +174,10 @@ impl Exports {
             node.require_regular()?;
         }
         if new.size.is_some() || server_times.is_some() {
-            let needed = rights_to_write(caller, (node, &status), through_open);
-            self.require_rights(caller, node, needed)?;
+            let needed = rights_to_write(caller, node, &status, through_open);
+            self.access.require_rights(caller, node, needed)?;
         }
-        let writer = new.size.map(|_| self.writer(node)).transpose()?;
+        let writer = new.size.map(|_| self.cache.writer(node)).transpose()?;
 
         let _held = new.size.map(|_| node.range_locks().write(0..u64::MAX));
         let _update = node.lock_for_update();
@@ -251,7 +201,7 @@ impl Exports {
         writer: Option<&Descriptor>,
         applied: &mut Applied,
     ) -> Result<()> {
-        self.credentials
+        self.access
             .act_for(caller, Need::SetAttributes(node, new), || {
                 if new.size.is_some() && caller.needs_rules() {
                     clear_setgid(caller, node)?;

@@ -1,10 +1,10 @@
 //! Letting go of what nobody uses: descriptors, cached files, branches and unmounted disks.
 
 use super::Exports;
-use crate::cache::OpenAccess;
-use crate::fs::{Mounts, Node};
+use super::close::close_unneeded;
+use crate::fs::{Mounts, Node, OpenAccess};
 use crate::handle::InodeKey;
-use crate::threads::{Wait, found_not_to_wait};
+use crate::threads::{Wait, known_not_to_wait};
 use rustc_hash::FxHashSet;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ impl Exports {
         // A list of nodes would keep all of them from being evicted meanwhile.
         let files = self.cache.filter_map(|it| in_use(it).then(|| it.key()));
         // It is read afterwards, so that it has the mount of each of them.
-        let mounts = found_not_to_wait(|| self.mounts.current(Wait::allowed())).ok();
+        let mounts = known_not_to_wait(|| self.mounts.current(Wait::allowed())).ok();
         let mut unmounted = self.mounts.scan_unmounted();
         for node in files.iter().filter_map(|key| self.cache.peek(key)) {
             let is_away = mounts.as_ref().is_some_and(|mounts| {
@@ -32,7 +32,7 @@ impl Exports {
             });
             if is_away {
                 node.refresh_open_access(|| OpenAccess::None);
-                node.make_oldest();
+                node.idleness().make_oldest();
                 away.push(node.key());
             } else if node.refresh_open_access(|| read_state(node.key())) != OpenAccess::None {
                 busy_mounts.insert(node.mount_id());
@@ -42,19 +42,19 @@ impl Exports {
         let is_unmounted =
             |node: &Node| (mounts.as_ref()).is_some_and(|it| !it.contains(node.mount_id()));
         // It closes only the files whose closing cannot wait.
-        found_not_to_wait(|| self.cache.sweep(is_unmounted));
+        known_not_to_wait(|| self.cache.sweep(is_unmounted));
 
         let has_too_many = |node: &Node| node.descriptors().exceed(node.open_state().get());
         for node in self.cache.nodes_where(has_too_many) {
             if node.descriptors().claim_if_idle() {
-                node.fs().pools.closers().submit(Box::new(move || {
+                node.fs().pools().closers().submit(Box::new(move || {
                     // The next sweep tries again.
-                    let _ = node.close_unneeded(OpenAccess::Write);
+                    let _ = close_unneeded(&node, OpenAccess::Write);
                     node.descriptors().end_claim();
                 }));
             }
         }
-        self.close_idle_subtrees(busy_mounts);
+        self.subtree_lru.close_idle_subtrees(busy_mounts);
         away
     }
 }
@@ -62,7 +62,7 @@ impl Exports {
 /// Whether a file's disk is still mounted somewhere, or nothing could find the file again.
 fn stays_without_mount(node: &Node, mounts: &Mounts) -> bool {
     let fs = node.fs();
-    mounts.has_device(fs.device)
+    mounts.has_device(fs.device())
         || mounts.contains(fs.latest_mount())
         || node.is_known_to_be_removed()
 }

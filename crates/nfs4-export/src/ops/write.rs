@@ -1,15 +1,16 @@
 //! Writing and committing the contents of files. Callers are checked as they are for reading.
 
-use super::{Exports, NewAttributes};
+use super::Exports;
 use crate::access::Need;
-use crate::attributes::FileType;
+use crate::attributes::NewAttributes;
 use crate::coherence::{OwnChange, OwnWrite};
 use crate::credentials::ExportCaller;
 use crate::durability::Flush;
 use crate::error::{Error, Result};
 use crate::fs::Node;
 use crate::instruments::run_hook;
-use crate::threads::{MayWait, Wait};
+use crate::sys::FileType;
+use crate::threads::MayWait;
 use rustix::fs::{Access, Mode, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -54,7 +55,7 @@ impl Exports {
 
     /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads
     /// of those bytes held up, and says how many of them it has left in the page cache.
-    pub(crate) fn modify(
+    pub(super) fn modify(
         &self,
         caller: &ExportCaller,
         node: &Node,
@@ -71,13 +72,13 @@ impl Exports {
             return Err(Error::FBig);
         }
         let status = node.status()?;
-        let mut unchecked = rights_to_write(caller, (node, &status), true);
+        let mut unchecked = rights_to_write(caller, node, &status, true);
         // Merely opening for writing disturbs local programs, so a stranger must not get that far.
         if caller.needs_rules() || node.descriptors().cached_writer().is_none() {
-            self.require_rights(caller, node, unchecked)?;
+            self.access.require_rights(caller, node, unchecked)?;
             unchecked = Access::empty();
         }
-        let writer = self.writer(node)?;
+        let writer = self.cache.writer(node)?;
         let (verifier, failures) = (self.write_verifier(), node.sync_state().failures());
         // Clearing a setuid or setgid bit is a change of attributes.
         let own_change = Mode::from_raw_mode(status.stx_mode.into())
@@ -87,9 +88,10 @@ impl Exports {
         let held = node.range_locks().write(offset..offset + length);
         run_hook!(node.fs(), Write { file: node.key() })?;
         let outcome = self
-            .credentials
+            .access
             .act_for(caller, Need::Rights(node, unchecked), || {
-                self.require_of_thread(caller, (node, &status), unchecked)?;
+                self.access
+                    .require_of_thread(caller, node, &status, unchecked)?;
                 if length != 0 && own_change.is_some() && caller.needs_rules() {
                     let _update = node.lock_for_update();
                     clear_setgid(caller, node)?;
@@ -105,7 +107,8 @@ impl Exports {
         let count = outcome?;
         if count != 0 {
             let count = count as u64;
-            self.count_unwritten(node, offset, count, status.stx_size.max(offset + count));
+            self.cache
+                .count_unwritten(node, offset, count, status.stx_size.max(offset + count));
         }
         let flush = match stability {
             Stability::Unstable => Flush::ready(),
@@ -117,21 +120,14 @@ impl Exports {
             flush,
         })
     }
-
-    /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
-    pub fn commit(&self, node: &Node, wait: Wait) -> Result<Flush> {
-        node.require_regular()?;
-        node.fs().check_wait(wait)?;
-        node.status()?;
-        Ok(Flush::of_data(node, node.sync_state().failures()))
-    }
 }
 
 /// The rights that a caller must have to change a file's contents. `through_open` lets its owner in
 /// whatever the mode.
-pub(crate) fn rights_to_write(
+pub(super) fn rights_to_write(
     caller: &ExportCaller,
-    (node, status): (&Node, &Statx),
+    node: &Node,
+    status: &Statx,
     through_open: bool,
 ) -> Access {
     match caller.has_open_for(Access::WRITE_OK)
@@ -144,7 +140,7 @@ pub(crate) fn rights_to_write(
 
 /// A write clears setuid, and setgid on a file that its group can run. Any other setgid bit the kernel
 /// leaves to a member of the group, which the thread can be though its caller is not.
-pub(crate) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
+pub(super) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
     let status = node.status()?;
     let forbidden = caller.forbidden_bits(FileType::Regular, (caller.uid(), status.stx_gid));
     let mode = Mode::from_raw_mode(status.stx_mode.into());
@@ -166,4 +162,15 @@ fn write_fully(file: BorrowedFd<'_>, data: &[u8], offset: u64) -> Result<usize> 
         }
     }
     Ok(done)
+}
+
+impl Stability {
+    /// For a change that no COMMIT will follow.
+    pub(super) fn of_export(caller: &ExportCaller) -> Self {
+        if caller.options().sync {
+            Self::Stable
+        } else {
+            Self::Unstable
+        }
+    }
 }

@@ -1,25 +1,24 @@
 //! Extended attributes. Clients reach only the `user.` namespace, and name keys without that prefix.
 
-use super::{Exports, NewAttributes};
+use super::Exports;
 use crate::access::Need;
+use crate::attributes::NewAttributes;
 use crate::change::ChangeInfo;
 use crate::coherence::OwnChange;
 use crate::credentials::ExportCaller;
 use crate::durability::Flush;
 use crate::error::{Error, Result};
 use crate::fs::Node;
+use crate::sys::{DEFAULT_ACL, MAX_XATTR_BYTES, proc_path};
 use crate::threads::MayWait;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, Access, XattrFlags};
 use rustix::io::Errno;
 use siphasher::sip::SipHasher13;
-use std::os::fd::{AsRawFd, BorrowedFd};
 
 const NAMESPACE: &[u8] = b"user.";
 /// Linux's limit on a name, with its namespace.
 const LONGEST_NAME: usize = 255;
-/// Linux's limit on a value, and on a file's list of names.
-pub(crate) const LONGEST_VALUE: usize = 64 << 10;
 
 /// Whether the key that is being set must exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +47,11 @@ impl Exports {
         may_wait.check();
         let name = full_name(key)?;
         node.status()?;
-        let mut value = Vec::with_capacity(LONGEST_VALUE);
+        let mut value = Vec::with_capacity(MAX_XATTR_BYTES);
         let need = Need::Rights(node, Access::READ_OK);
-        self.credentials.act_for(caller, need, || {
-            fs::getxattr(path_of(node), name, spare_capacity(&mut value)).map_err(xattr_error)
+        self.access.act_for(caller, need, || {
+            fs::getxattr(proc_path(node.fd()), name, spare_capacity(&mut value))
+                .map_err(xattr_error)
         })?;
         value.shrink_to_fit();
         Ok(value)
@@ -67,13 +67,13 @@ impl Exports {
     ) -> Result<Vec<XattrKey>> {
         may_wait.check();
         node.status()?;
-        if !node.fs().properties.has_xattrs {
+        if !node.fs().properties().has_xattrs {
             return Err(Error::NotSupp);
         }
         // The kernel lists them for anyone; knfsd only for those who may read the file.
-        self.require_rights(caller, node, Access::READ_OK)?;
-        let mut names = Vec::with_capacity(LONGEST_VALUE);
-        fs::listxattr(path_of(node), spare_capacity(&mut names)).map_err(xattr_error)?;
+        self.access.require_rights(caller, node, Access::READ_OK)?;
+        let mut names = Vec::with_capacity(MAX_XATTR_BYTES);
+        fs::listxattr(proc_path(node.fd()), spare_capacity(&mut names)).map_err(xattr_error)?;
         let mut keys: Vec<_> = names
             .split(|&byte| byte == 0)
             .filter_map(|name| name.strip_prefix(NAMESPACE))
@@ -104,7 +104,7 @@ impl Exports {
             XattrMode::Replace => XattrFlags::REPLACE,
         };
         self.change_xattrs(caller, node, || {
-            fs::setxattr(path_of(node), name, value, flags)
+            fs::setxattr(proc_path(node.fd()), name, value, flags)
         })
     }
 
@@ -117,7 +117,7 @@ impl Exports {
     ) -> Result<(ChangeInfo, Flush)> {
         may_wait.check();
         let name = full_name(key)?;
-        self.change_xattrs(caller, node, || fs::removexattr(path_of(node), name))
+        self.change_xattrs(caller, node, || fs::removexattr(proc_path(node.fd()), name))
     }
 
     fn change_xattrs(
@@ -130,10 +130,9 @@ impl Exports {
         let update = node.lock_for_update();
         let before = node.change()?;
         let own_change = OwnChange::of_attributes(node, &NewAttributes::default());
-        self.credentials
-            .act_for(caller, Need::ChangeXattr(node), || {
-                system_call().map_err(xattr_error)
-            })?;
+        self.access.act_for(caller, Need::ChangeXattr(node), || {
+            system_call().map_err(xattr_error)
+        })?;
         node.note_change();
         let after = node.change()?;
         drop((own_change, update));
@@ -146,25 +145,11 @@ impl Exports {
     /// Whether new files in a directory inherit an ACL, which then takes the place of a umask.
     pub fn has_default_acl(&self, directory: &Node, may_wait: MayWait) -> Result<bool> {
         may_wait.check();
-        match fs::getxattr(
-            path_of(directory),
-            c"system.posix_acl_default",
-            &mut [0u8; 0],
-        ) {
+        match fs::getxattr(proc_path(directory.fd()), DEFAULT_ACL, &mut [0u8; 0]) {
             Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(false),
             found => Ok(found.map(|_| true)?),
         }
     }
-}
-
-/// Whether a directory's file system stores attributes in the `user.` namespace.
-pub(crate) fn supports_xattrs(directory: BorrowedFd<'_>) -> bool {
-    fs::fgetxattr(directory, c"user.any", &mut [0u8; 0]) != Err(Errno::OPNOTSUPP)
-}
-
-/// Before Linux 6.13 these calls take neither an `O_PATH` descriptor nor a directory and a name.
-pub(crate) fn path_of(node: &Node) -> String {
-    format!("/proc/self/fd/{}", node.fd().as_raw_fd())
 }
 
 fn full_name(key: &[u8]) -> Result<Vec<u8>> {

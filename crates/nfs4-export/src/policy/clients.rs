@@ -76,7 +76,7 @@ impl Clients {
     }
 
     /// Whether only a client's [names](super::PeerNames) can tell that it matches.
-    pub(crate) fn needs_names(&self) -> bool {
+    pub(super) fn needs_names(&self) -> bool {
         match self {
             Self::Host(host) => !host.is_settled(),
             Self::Wildcard(pattern) => has_letters(pattern.as_str()),
@@ -113,7 +113,7 @@ impl Clients {
     }
 
     /// Whether some client is known to be in both sets.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
         let has_part_of = |one: &Self, other: &Self| {
             let samples = match other {
                 Self::Address(address) => &[*address][..],
@@ -128,7 +128,7 @@ impl Clients {
     }
 
     /// Of several matching rules the lowest wins.
-    pub(crate) fn precedence(&self) -> u8 {
+    pub(super) fn precedence(&self) -> u8 {
         match self {
             Self::Address(_) | Self::Host(_) => 0,
             Self::Network(_) => 1,

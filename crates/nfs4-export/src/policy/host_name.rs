@@ -45,11 +45,11 @@ impl HostName {
         self.is_settled
     }
 
-    pub(crate) fn addresses(&self) -> Option<&[IpAddr]> {
+    pub(super) fn addresses(&self) -> Option<&[IpAddr]> {
         self.addresses.as_deref()
     }
 
-    pub(crate) fn last_answer(&self) -> Option<Vec<IpAddr>> {
+    pub(super) fn last_answer(&self) -> Option<Vec<IpAddr>> {
         self.last_answer.lock().clone()
     }
 

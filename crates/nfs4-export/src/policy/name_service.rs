@@ -26,7 +26,7 @@ impl NoAnswer {
 }
 
 /// The addresses of a name: all of them, or those of the same family as `like`.
-pub(crate) fn addresses(name: &str, like: Option<IpAddr>) -> Result<Vec<IpAddr>, NoAnswer> {
+pub(super) fn addresses(name: &str, like: Option<IpAddr>) -> Result<Vec<IpAddr>, NoAnswer> {
     let hints = AddrInfoHints {
         address: match like {
             None => libc::AF_UNSPEC,
@@ -48,7 +48,7 @@ pub(crate) fn addresses(name: &str, like: Option<IpAddr>) -> Result<Vec<IpAddr>,
 
 /// The name of an address, in lower case. Whoever owns an address chooses its reverse name, so
 /// the name has to lead back.
-pub(crate) fn confirmed_name(address: IpAddr) -> Result<Option<String>, NoAnswer> {
+pub(super) fn confirmed_name(address: IpAddr) -> Result<Option<String>, NoAnswer> {
     match dns_lookup::getnameinfo(&(address, 0).into(), libc::NI_NAMEREQD) {
         Ok((name, _)) => Ok(leads_to(&name, address)?.then(|| name.to_ascii_lowercase())),
         Err(error) if is_no_such_name(&error) => Ok(None),

@@ -3,6 +3,7 @@
 use super::security::Flavors;
 use super::{Flavor, FlavorOptions, Referral, ReferralError, Transport, Transports};
 use crate::error::Result;
+use crate::sys::NOBODY;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -87,8 +88,6 @@ pub enum OptionError {
     #[error("`gss/{0}` and `sec=` disagree; write `*` for the client, and keep `sec=`")]
     TwoFlavors(&'static str),
 }
-
-const NOBODY: u32 = 65534;
 
 const NAMES: [&str; 18] = [
     "ro",
@@ -181,7 +180,7 @@ impl Options {
     }
 
     /// One rule in place of two, if they name different flavours and agree on all that flavours share.
-    pub(crate) fn joined(self, other: Self) -> Option<Self> {
+    pub(super) fn joined(self, other: Self) -> Option<Self> {
         let shared = |options| Self {
             read_only: true,
             secure: true,
@@ -290,7 +289,7 @@ impl ParsedOptions {
 
     /// Applies a list on top of a line's defaults. exportfs starts each list with no flavour
     /// concerned, which is not how it reads, so a list is refused if that makes a difference.
-    pub(crate) fn overridden(&self, list: &str) -> Result<Self, OptionError> {
+    pub(super) fn overridden(&self, list: &str) -> Result<Self, OptionError> {
         let as_it_reads = self.clone().with(list)?;
         let as_exportfs = self.clone().apply(list, Vec::new())?;
         match as_it_reads.options == as_exportfs.options {
@@ -300,7 +299,7 @@ impl ParsedOptions {
     }
 
     /// For a client that is written `gss/FLAVOUR`.
-    pub(crate) fn only_for(mut self, flavor: Flavor) -> Result<Self, OptionError> {
+    pub(super) fn only_for(mut self, flavor: Flavor) -> Result<Self, OptionError> {
         self.options.flavors.add(self.options.options_for(flavor));
         match self.options.flavors.iter().count() {
             1 => Ok(self),

@@ -1,14 +1,15 @@
 //! Reading exports(5) files.
 
 use super::words::{self, Word, escape};
-use super::{Clients, ExportSpec, Flavor, HostError, KnownHosts, Options, ParsedOptions, Rule};
+use super::{Clients, ExportSpec, Flavor, HostError, HostName, Options, ParsedOptions, Rule};
 use crate::error::Result;
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::sync::Arc;
 
 /// What one or more exports files say.
 #[derive(Debug, Default)]
@@ -39,31 +40,10 @@ impl fmt::Display for Diagnostic {
 }
 
 impl ExportsFile {
-    /// Reads `path`, and then `*.exports` in the directory `path.d`. It looks host names up.
-    pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Diagnostic> {
-        let unreadable = |file: &Path, error: io::Error| Diagnostic {
-            file: file.into(),
-            line: None,
-            message: format!("cannot read it: {error}"),
-        };
-        let mut directory = path.as_os_str().to_owned();
-        directory.push(".d");
-        let more =
-            files_in(directory.as_ref()).map_err(|error| unreadable(directory.as_ref(), error))?;
-
-        hosts.begin_table();
-        let mut table = Self::default();
-        for file in [path.into()].into_iter().chain(more) {
-            let text = fs::read(&file).map_err(|error| unreadable(&file, error))?;
-            Parser::new(&mut table, &file, Some(hosts)).parse(&text)?;
-        }
-        Ok(table)
-    }
-
     /// Reads the text of one file, without asking the name service or the file system.
     pub fn parse(file: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
         let mut table = Self::default();
-        Parser::new(&mut table, file, None).parse(text)?;
+        Parser::new(&mut table, file, &mut |_| Ok(()), |_| None).parse(text)?;
         Ok(table)
     }
 }
@@ -100,48 +80,29 @@ impl fmt::Display for ExportsFile {
     }
 }
 
-fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(directory) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
-            return Ok(Vec::new());
-        }
-        entries => entries?,
-    };
-    let mut files = Vec::new();
-    for entry in entries {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name.as_bytes().ends_with(b".exports")
-            && !name.as_bytes().starts_with(b".")
-            && !entry.path().is_dir()
-        {
-            files.push(entry.path());
-        }
-    }
-    files.sort();
-    Ok(files)
-}
+type LookUpHost<'a> = &'a mut dyn FnMut(&mut Arc<HostName>) -> Result<(), HostError>;
 
-struct Parser<'a> {
+pub(crate) struct Parser<'a> {
     table: &'a mut ExportsFile,
     file: &'a Path,
-    /// Without them, nothing outside the text is consulted.
-    hosts: Option<&'a mut KnownHosts>,
+    look_up_host: LookUpHost<'a>,
+    canonicalize: fn(&Path) -> Option<PathBuf>,
     /// The options that have no effect, each with the first line that has it.
     ignored: IndexMap<&'static str, usize>,
 }
 
 impl<'a> Parser<'a> {
-    fn new(table: &'a mut ExportsFile, file: &'a Path, hosts: Option<&'a mut KnownHosts>) -> Self {
+    pub(crate) fn new(
+        table: &'a mut ExportsFile,
+        file: &'a Path,
+        look_up_host: LookUpHost<'a>,
+        canonicalize: fn(&Path) -> Option<PathBuf>,
+    ) -> Self {
         Self {
             table,
             file,
-            hosts,
+            look_up_host,
+            canonicalize,
             ignored: IndexMap::new(),
         }
     }
@@ -158,7 +119,7 @@ impl<'a> Parser<'a> {
         self.table.warnings.push(self.diagnostic(line, message));
     }
 
-    fn parse(mut self, text: &[u8]) -> Result<(), Diagnostic> {
+    pub(crate) fn parse(mut self, text: &[u8]) -> Result<(), Diagnostic> {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
             return Err(self.diagnostic(1, "the file is in UTF-16; save it as UTF-8"));
         }
@@ -293,8 +254,7 @@ impl<'a> Parser<'a> {
         is_gss: bool,
     ) -> Result<(), Diagnostic> {
         // A symlink or `..` can lead to `/` too.
-        let follows = self.hosts.is_some() && parsed.referral.is_some();
-        let real = follows.then(|| path.canonicalize().ok()).flatten();
+        let real = (parsed.referral.as_ref()).and_then(|_| (self.canonicalize)(path));
         parsed
             .refuse_referral_at_root(real.as_deref().unwrap_or(path))
             .map_err(|error| self.diagnostic(line, error))?;
@@ -302,8 +262,8 @@ impl<'a> Parser<'a> {
             self.ignored.entry(option).or_insert(line);
         }
         let mut warnings = Vec::new();
-        if let (Some(hosts), Clients::Host(host)) = (&mut self.hosts, &mut clients) {
-            warnings.extend(hosts.look_up(host).err().map(|error| match error {
+        if let Clients::Host(host) = &mut clients {
+            warnings.extend((self.look_up_host)(host).err().map(|error| match error {
                 HostError::NoSuchName(_) => format!("{error}; no client matches until there is"),
                 _ => error.to_string(),
             }));

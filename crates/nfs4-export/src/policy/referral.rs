@@ -8,6 +8,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 const LONGEST_HOST_NAME: usize = 255;
 
@@ -104,5 +105,35 @@ impl fmt::Display for Referral {
             }
         }
         Ok(())
+    }
+}
+
+/// All that a client is told of a file system that is on another server.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct AbsentFs {
+    pub referral: Arc<Referral>,
+    /// Where it starts, as the client sees the path.
+    pub root: PathBuf,
+    pub fsid: u64,
+    /// Only its root has one.
+    pub mounted_on_fileid: Option<u64>,
+}
+
+/// Whether a handle's file is on this server, for one client.
+#[derive(Clone, Debug)]
+pub enum FsPresence {
+    Present,
+    Absent(Arc<AbsentFs>),
+    /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
+    Unknown,
+}
+
+impl FsPresence {
+    pub fn absent(&self) -> Option<&Arc<AbsentFs>> {
+        match self {
+            Self::Absent(absent) => Some(absent),
+            Self::Present | Self::Unknown => None,
+        }
     }
 }

@@ -14,7 +14,7 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    pub(crate) const ALL: [Self; 5] = [Self::None, Self::Sys, Self::Krb5, Self::Krb5i, Self::Krb5p];
+    pub(super) const ALL: [Self; 5] = [Self::None, Self::Sys, Self::Krb5, Self::Krb5i, Self::Krb5p];
 
     pub(crate) fn parse(name: &str) -> Option<Self> {
         match name {

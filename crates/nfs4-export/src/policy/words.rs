@@ -1,6 +1,7 @@
 //! Splitting an exports file into entries and words, and writing a word so that it reads back.
 
 use crate::error::Result;
+use crate::sys::octal_escape;
 use std::fmt::Write;
 
 pub(crate) struct Word {
@@ -8,7 +9,7 @@ pub(crate) struct Word {
     pub(crate) bytes: Vec<u8>,
     pub(crate) line: usize,
     /// Whether a backslash after it promised more.
-    pub(crate) is_continued: bool,
+    pub(super) is_continued: bool,
 }
 
 /// An entry ends with its line, unless that ends with a backslash. An error is the line of a quote
@@ -67,21 +68,7 @@ fn split(mut rest: &[u8], line: usize, words: &mut Vec<Word>) -> Result<bool, us
     }
 }
 
-/// Reads a backslash and three octal digits, and gives what follows them.
-pub(crate) fn octal_escape(text: &[u8]) -> Option<(u8, &[u8])> {
-    match text {
-        [
-            b'\\',
-            a @ b'0'..=b'3',
-            b @ b'0'..=b'7',
-            c @ b'0'..=b'7',
-            rest @ ..,
-        ] => Some(((a & 7) << 6 | (b & 7) << 3 | c & 7, rest)),
-        _ => None,
-    }
-}
-
-pub(crate) fn escape(word: &[u8]) -> String {
+pub(super) fn escape(word: &[u8]) -> String {
     let mut text = String::new();
     let is_plain = |c: char| c.is_alphanumeric() || (c.is_ascii_graphic() && !"\"#\\".contains(c));
     for chunk in word.utf8_chunks() {

@@ -7,11 +7,9 @@
 use super::LoggedStore;
 use super::lasting_id::IdSource;
 use super::logged_store::key;
-use crate::attributes::{self, FileType, Timestamp};
 use crate::handle::{stable_hash, stable_hash_of};
-use crate::ops::{ENTRY_FLAGS, STAY_INSIDE};
-use crate::sys::MountInfo;
-use rustix::fs::{self, Dir, Mode, OFlags, Statx};
+use crate::sys::{self, ENTRY_FLAGS, FileType, MountInfo, STAY_INSIDE, Timestamp};
+use rustix::fs::{self, Dir, OFlags, Statx};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -51,12 +49,12 @@ impl Samples {
 }
 
 /// The identity of the medium that holds `directory`, given that of its path.
-pub(crate) fn identity_at(
+pub(super) fn identity_at(
     path_id: u64,
     directory: BorrowedFd<'_>,
     store: &LoggedStore,
 ) -> io::Result<u64> {
-    let status = attributes::status_of(directory)?;
+    let status = sys::status_of(directory)?;
     let mount = MountInfo::of(&status)?;
     let is_read_only = READ_ONLY_TYPES.contains(&&*mount.type_name);
     // Any user gets the same summary. The mark is surer, but may need root.
@@ -159,15 +157,7 @@ fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::
     facts.extend(stable_hash_of([sizes.f_blocks, sizes.f_files]).to_be_bytes());
     samples.0.insert(0, stable_hash(&[&facts]));
     let (mut directories, mut left) = (VecDeque::from([b".".to_vec()]), SAMPLED_ENTRIES);
-    let open = |path: &[u8], flags| {
-        fs::openat2(
-            top,
-            path,
-            flags | OFlags::CLOEXEC,
-            Mode::empty(),
-            STAY_INSIDE,
-        )
-    };
+    let open = |path: &[u8], flags| sys::open_at(top, path, flags | OFlags::CLOEXEC, STAY_INSIDE);
     while let Some(directory) = directories.pop_front().filter(|_| left > 0) {
         let mut listing = Dir::new(open(&directory, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
         let left_before = left;
@@ -184,8 +174,8 @@ fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::
                 Err(Errno::XDEV) => continue,
                 opened => opened?,
             };
-            let status = attributes::status_of(file.as_fd())?;
-            match (attributes::file_type(&status), status.stx_mode) {
+            let status = sys::status_of(file.as_fd())?;
+            match (sys::file_type(&status), status.stx_mode) {
                 (FileType::Directory, mode) if mode & 0o555 == 0o555 => directories.push_back(path),
                 (FileType::Regular, mode) if mode & 0o444 == 0o444 => {
                     facts.extend(of_file(&status));
@@ -203,7 +193,7 @@ fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::
     Ok(stable_hash(&[&facts]))
 }
 
-pub(crate) fn start_of(file: File, length: u64) -> io::Result<Vec<u8>> {
+pub(super) fn start_of(file: File, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length as usize);
     file.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -2,7 +2,6 @@
 
 use super::table::derived_name;
 use super::{LoggedStore, fs_identity, overlay};
-use crate::attributes;
 use crate::handle::stable_hash;
 use crate::sys::{self, FsType, KernelHandle};
 use rustix::fs::{self, Statx};
@@ -25,7 +24,7 @@ const MAGICS_OF_PASSING_HANDLES: [u32; 5] =
 
 /// A file system that lets the kernel open files by handle promises that those last, but for a few
 /// whose handles name only an inode that is cached.
-pub(crate) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bool> {
+pub(super) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bool> {
     Ok(!MAGICS_OF_PASSING_HANDLES.contains(&(fs::fstatfs(file)?.f_type as u32)))
 }
 
@@ -48,7 +47,7 @@ impl HandleSource {
     }
 
     /// Whether a file keeps this name for life, and no other file gets it.
-    pub(crate) fn lasts(self, directory: BorrowedFd<'_>) -> rustix::io::Result<bool> {
+    pub(super) fn lasts(self, directory: BorrowedFd<'_>) -> rustix::io::Result<bool> {
         match self {
             Self::KernelHandle => has_lasting_handles(directory),
             Self::KernelIdentifier => Ok(FsType::of(directory)? == FsType::Overlay
@@ -67,7 +66,7 @@ impl HandleSource {
             Self::KernelHandle => sys::name_to_handle(file, false),
             Self::KernelIdentifier => sys::name_to_handle(file, true),
             Self::BirthTime => {
-                let born = attributes::birth_time(status).map_or(0, |time| time.as_nanoseconds());
+                let born = sys::birth_time(status).map_or(0, |time| time.as_nanoseconds());
                 Ok(derived_name(born))
             }
         }
@@ -82,7 +81,7 @@ pub(crate) fn lasting_fs_id(
 ) -> io::Result<u64> {
     let (fs_type, device) = (
         FsType::of(directory)?,
-        attributes::device(&attributes::status_of(directory)?),
+        sys::device(&sys::status_of(directory)?),
     );
     if fs_type == FsType::Xfs {
         return Ok(stable_hash(&[&sys::xfs_uuid(directory)?]));

@@ -2,13 +2,11 @@
 
 use super::handle_source::has_lasting_handles;
 use super::table::derived_name;
-use crate::attributes::{self, FileType};
 use crate::handle::stable_hash;
-use crate::ops::ENTRY_FLAGS;
-use crate::sys::{self, KernelHandle, MountInfo};
+use crate::sys::{self, ENTRY_FLAGS, FileType, KernelHandle, MountInfo, proc_path};
 use rustix::fs::{self, Mode, Statx};
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +34,7 @@ pub(crate) struct LastingId {
 }
 
 impl LastingId {
-    pub(crate) fn of_birth(status: &Statx, born: u64) -> Self {
+    pub(super) fn of_birth(status: &Statx, born: u64) -> Self {
         let name = derived_name(born);
         Self {
             id: Self::id_of(status.stx_ino, name.bytes()),
@@ -44,7 +42,7 @@ impl LastingId {
         }
     }
 
-    pub(crate) fn id_of(inode: u64, born: &[u8]) -> u64 {
+    pub(super) fn id_of(inode: u64, born: &[u8]) -> u64 {
         stable_hash(&[&inode.to_be_bytes(), born])
     }
 }
@@ -69,7 +67,7 @@ impl BackingDir {
     }
 
     fn path_of(&self, file: BorrowedFd<'_>) -> Option<PathBuf> {
-        let path = std::fs::read_link(proc_link(file)).ok()?;
+        let path = std::fs::read_link(proc_path(file)).ok()?;
         let below = path.strip_prefix(&self.mount_point).ok()?;
         (!path.as_os_str().as_bytes().ends_with(b" (deleted)")).then(|| self.directory.join(below))
     }
@@ -91,7 +89,7 @@ impl IdSource {
         backing_dir.filter(works).unwrap_or(Self::BirthTime)
     }
 
-    pub(crate) fn lasting_id(&self, file: BorrowedFd<'_>, status: &Statx) -> Option<LastingId> {
+    pub(super) fn lasting_id(&self, file: BorrowedFd<'_>, status: &Statx) -> Option<LastingId> {
         match self {
             Self::BirthTime => Some(LastingId::of_birth(status, birth(status)?)),
             Self::Ntfs => Some(LastingId::of_birth(
@@ -111,13 +109,13 @@ impl IdSource {
 
     /// Whether a file with another lasting id is sure to be another file. A directory of mergerfs
     /// can be on several branches.
-    pub(crate) fn is_conclusive(&self, status: &Statx) -> bool {
-        !matches!(self, Self::Mergerfs) || attributes::file_type(status) != FileType::Directory
+    pub(super) fn is_conclusive(&self, status: &Statx) -> bool {
+        !matches!(self, Self::Mergerfs) || sys::file_type(status) != FileType::Directory
     }
 
     /// The lasting id of the file system's root, if that is what is mounted. Elsewhere a root's
     /// birth time can be the time of the mount.
-    pub(crate) fn of_mount_point(&self, mount: &MountInfo) -> Option<u64> {
+    pub(super) fn of_mount_point(&self, mount: &MountInfo) -> Option<u64> {
         if !matches!(self, Self::Ntfs | Self::BackingDir(_)) || mount.root != Path::new("/") {
             return None;
         }
@@ -135,7 +133,7 @@ fn open_unless_moved(path: impl Fn() -> Option<PathBuf>) -> Option<Opened> {
 
 pub(crate) fn open(path: &Path) -> Opened {
     let file = fs::open(path, ENTRY_FLAGS, Mode::empty())?;
-    let status = attributes::status_of(file.as_fd())?;
+    let status = sys::status_of(file.as_fd())?;
     Ok((file, status))
 }
 
@@ -153,17 +151,13 @@ fn of_backing_file((file, status): &(OwnedFd, Statx)) -> Option<LastingId> {
     })
 }
 
-pub(crate) fn birth(status: &Statx) -> Option<u64> {
-    let born = attributes::birth_time(status)?.as_nanoseconds();
+pub(super) fn birth(status: &Statx) -> Option<u64> {
+    let born = sys::birth_time(status)?.as_nanoseconds();
     (born != 0).then_some(born)
 }
 
 fn xattr(file: BorrowedFd<'_>, name: &str) -> Option<Vec<u8>> {
     let mut value = [0; libc::PATH_MAX as usize];
-    let length = fs::getxattr(proc_link(file), name, &mut value).ok()?;
+    let length = fs::getxattr(proc_path(file), name, &mut value).ok()?;
     Some(value[..length].into())
-}
-
-pub(crate) fn proc_link(file: BorrowedFd<'_>) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

@@ -19,12 +19,9 @@ pub(crate) use observation::{CacheStatus, is_settled};
 pub(crate) use observer::Dentry;
 pub(crate) use table::RecordedId;
 
-use crate::attributes;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, stable_hash, stable_hash_of};
-use crate::ops::{ENTRY_FLAGS, STAY_INSIDE};
-use crate::resolve::DIRECTORY_FLAGS;
-use crate::sys::{FsType, MountInfo};
+use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FsType, MountInfo, STAY_INSIDE};
 use lasting_id::LastingId;
 use observation::{Comparison, Observation, ObservedFlags};
 use observer::{Observer, random};
@@ -73,7 +70,7 @@ impl FileRegistry {
         if handles_last && !is_overlay {
             return Ok(None);
         }
-        let status = attributes::status_of(directory)?;
+        let status = sys::status_of(directory)?;
         let mount = MountInfo::of(&status)?;
         let overlay = is_overlay.then(|| Overlay::probe(directory, &status, &mount));
         let overlay = overlay.transpose()?;
@@ -200,7 +197,7 @@ impl FileRegistry {
         status: &Statx,
         path: &Path,
     ) -> Option<RecordedId> {
-        if self.is_whole && attributes::is_mount_root(status) {
+        if self.is_whole && sys::is_mount_root(status) {
             return None;
         }
         let (seen, _) = self.observer.observe(root, status, None);
@@ -384,9 +381,9 @@ impl FileRegistry {
             };
             let mut is_unmoved = || {
                 let record = self.records.at(dentry.dentry_hash())?;
-                let file = fs::openat2(directory, name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE);
+                let file = sys::open_at(directory, name, ENTRY_FLAGS, STAY_INSIDE);
                 let file = file.ok()?;
-                let status = attributes::status_of(file.as_fd()).ok()?;
+                let status = sys::status_of(file.as_fd()).ok()?;
                 let (seen, _) = self.observer.observe(file.as_fd(), &status, Some(dentry));
                 // A move would have changed its ctime.
                 let comparison = match record.observation.compare(&seen, CacheStatus::No) {
@@ -415,13 +412,13 @@ impl FileRegistry {
         file: BorrowedFd<'_>,
         revise: impl FnOnce(&FileRecord, &Statx),
     ) {
-        let Ok(status) = attributes::status_of(file) else {
+        let Ok(status) = sys::status_of(file) else {
             return self.note_lost(handle);
         };
         let _lock = self.lock(&status);
         // The first reading may be older than the record by now.
         if let Some(record) = self.record_of(handle)
-            && let Ok(status) = attributes::status_of(file)
+            && let Ok(status) = sys::status_of(file)
         {
             revise(&record, &status);
         }

@@ -1,16 +1,15 @@
 //! What can be seen of a file, and when two sightings are sure to be of the same one.
 
-use crate::attributes::Timestamp;
+use crate::sys::{SECOND, Timestamp};
 use bitflags::bitflags;
 use rustix::fs::StatxTimestamp;
 use std::time::SystemTime;
 
 /// The longest tick of the kernel's clock, and the finest time that FAT keeps. Its coarsest is 2 s.
 const TICK_NANOSECONDS: u32 = 10_000_000;
-const SECOND: u64 = 1_000_000_000;
 
 /// Whether a time was kept finely enough that a later one is unlikely to equal it by design.
-pub(crate) fn is_precise(time: StatxTimestamp) -> bool {
+pub(super) fn is_precise(time: StatxTimestamp) -> bool {
     !time.tv_nsec.is_multiple_of(TICK_NANOSECONDS)
 }
 
@@ -57,12 +56,12 @@ pub(crate) struct Observation {
     /// Size, mtime and ctime.
     pub(crate) stamp: u64,
     /// Size and mtime, which a rename leaves alone, if mtime is precise.
-    pub(crate) contents: Option<u64>,
+    pub(super) contents: Option<u64>,
     pub(crate) lasting: Option<u64>,
     /// Directory and name.
     pub(crate) dentry_hash: Option<u64>,
     /// When that directory's entries last changed.
-    pub(crate) parent_time: Option<u64>,
+    pub(super) parent_time: Option<u64>,
     /// The first bytes of the file.
     pub(crate) sample: Option<u64>,
 }
@@ -91,13 +90,13 @@ impl Observation {
         self.flags.contains(flags)
     }
 
-    pub(crate) fn rules_out(&self, seen: &Self) -> bool {
+    pub(super) fn rules_out(&self, seen: &Self) -> bool {
         let both = self.lasting.zip(seen.lasting);
         seen.has(ObservedFlags::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
     }
 
     /// Whether `seen` is the file that this was recorded of.
-    pub(crate) fn compare(&self, seen: &Self, cached: CacheStatus) -> Comparison {
+    pub(super) fn compare(&self, seen: &Self, cached: CacheStatus) -> Comparison {
         let both = |old: Option<u64>, new| old.is_some() && old == new;
         if both(self.lasting, seen.lasting) {
             return Comparison::Same;
@@ -151,7 +150,7 @@ impl Observation {
     }
 
     /// A later sighting of the same file, with what still holds of this one.
-    pub(crate) fn updated(&self, seen: &Self) -> Self {
+    pub(super) fn updated(&self, seen: &Self) -> Self {
         let is_unchanged = self.stamp == seen.stamp;
         let named = if seen.dentry_hash.is_some() {
             seen

@@ -1,13 +1,12 @@
 //! Gathering the [`Observation`] that a mount gives of its files.
 
 use super::fs_identity::start_of;
-use super::lasting_id::{IdSource, LastingId, proc_link};
+use super::lasting_id::{IdSource, LastingId};
 use super::observation::{Observation, ObservedFlags, is_precise};
 use super::overlay::Overlay;
 use super::{HandleSource, is_settled};
-use crate::attributes::{self, FileType, Timestamp};
 use crate::handle::{stable_hash, stable_hash_of};
-use crate::sys::MountInfo;
+use crate::sys::{self, FileType, MountInfo, Timestamp, proc_path};
 use rustix::fs::{self, Mode, OFlags, Statx};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
@@ -52,7 +51,7 @@ impl Observer {
         handle_source: HandleSource,
         overlay: Option<Overlay>,
     ) -> Self {
-        let (device, name) = (attributes::device(status), &*mount.type_name);
+        let (device, name) = (sys::device(status), &*mount.type_name);
         let is_fuse = name.starts_with("fuse") || name == "virtiofs";
         Self {
             handle_source,
@@ -69,11 +68,11 @@ impl Observer {
     }
 
     /// Whether two files that exist can have one inode number.
-    pub(crate) fn shares_numbers(&self) -> bool {
+    pub(super) fn shares_numbers(&self) -> bool {
         self.overlay.as_ref().is_some_and(|it| it.shares_numbers)
     }
 
-    pub(crate) fn observe(
+    pub(super) fn observe(
         &self,
         file: BorrowedFd<'_>,
         status: &Statx,
@@ -83,7 +82,7 @@ impl Observer {
         let handle = handle.filter(|handle| handle.kind() > 0);
         let kernel = handle.as_ref().map_or(&[][..], |handle| handle.bytes());
         let dentry_hash = dentry.map(|dentry| dentry.dentry_hash());
-        let is_directory = attributes::file_type(status) == FileType::Directory;
+        let is_directory = sys::file_type(status) == FileType::Directory;
         let is_node_id = self.is_fuse && fuse_node_id(kernel) == Some(status.stx_ino);
         let has_own_number = matches!(self.source, IdSource::Ntfs | IdSource::BackingDir(_))
             || !(is_node_id || self.is_fat || self.shares_numbers());
@@ -149,7 +148,7 @@ impl Observer {
     }
 
     fn parent_time(&self, dentry: Dentry<'_>) -> Option<u64> {
-        let status = attributes::status_of(dentry.directory).ok()?;
+        let status = sys::status_of(dentry.directory).ok()?;
         // A copy-up changes the ctime of the directory, but puts its mtime back.
         let (time, is_telling) = match self.is_overlay() {
             true => (status.stx_mtime, is_settled(status.stx_mtime)),
@@ -166,11 +165,11 @@ pub(crate) fn stamp(status: &Statx) -> u64 {
 }
 
 pub(crate) fn sample(file: BorrowedFd<'_>, status: &Statx) -> Option<u64> {
-    if attributes::file_type(status) != FileType::Regular || status.stx_size == 0 {
+    if sys::file_type(status) != FileType::Regular || status.stx_size == 0 {
         return None;
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let open = |flags| fs::open(proc_link(file), flags, Mode::empty());
+    let open = |flags| fs::open(proc_path(file), flags, Mode::empty());
     let opened = open(flags | OFlags::NOATIME).or_else(|_| open(flags));
     Some(stable_hash(&[
         &start_of(opened.ok()?.into(), SAMPLE_BYTES).ok()?

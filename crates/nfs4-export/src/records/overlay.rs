@@ -5,17 +5,15 @@
 //! both the number and the kernel's identifier.
 
 use super::lasting_id::{BackingDir, LastingId, birth, open};
-use crate::attributes::{self, FileType};
 use crate::handle::{stable_hash, stable_hash_of};
-use crate::resolve::DIRECTORY_FLAGS;
-use crate::sys::{KernelHandle, MountInfo};
+use crate::sys::{self, DIRECTORY_FLAGS, FileType, KernelHandle, MountInfo};
 use rustix::fs::{self, Dir, Mode, Statx};
 use rustix::io::Errno;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 /// Whether this is overlayfs's own identifier. The kernel's fallback holds only the inode number.
-pub(crate) fn is_identifier(handle: &KernelHandle) -> bool {
+pub(super) fn is_identifier(handle: &KernelHandle) -> bool {
     matches!(handle.kind(), 0xfb | 0xf8)
 }
 
@@ -34,7 +32,7 @@ pub(crate) struct Overlay {
     /// No file of the upper layer is older.
     upper_birth: Option<u64>,
     has_several_lower_layers: bool,
-    pub(crate) shares_numbers: bool,
+    pub(super) shares_numbers: bool,
 }
 
 impl Overlay {
@@ -68,7 +66,7 @@ impl Overlay {
         })
     }
 
-    pub(crate) fn lasting_id(
+    pub(super) fn lasting_id(
         &self,
         (file, status): (BorrowedFd<'_>, &Statx),
         kernel: Option<KernelHandle>,
@@ -82,7 +80,7 @@ impl Overlay {
             }
             return Some(LastingId { id, name });
         }
-        if self.shares_numbers && attributes::file_type(status) == FileType::Directory {
+        if self.shares_numbers && sys::file_type(status) == FileType::Directory {
             return None;
         }
         birth(status)
@@ -97,8 +95,8 @@ impl Overlay {
     }
 
     /// Whether a file is sure to have its inode number from a lower layer, which never reuses one.
-    pub(crate) fn is_from_lower_layer(&self, file: BorrowedFd<'_>, status: &Statx) -> bool {
-        if self.shares_numbers && attributes::file_type(status) == FileType::Directory {
+    pub(super) fn is_from_lower_layer(&self, file: BorrowedFd<'_>, status: &Statx) -> bool {
+        if self.shares_numbers && sys::file_type(status) == FileType::Directory {
             return false;
         }
         match self.upper.as_ref().and_then(|upper| upper.open(file)) {

@@ -22,12 +22,12 @@ const RANDOM_KIND: i32 = -2;
 const MAX_MISSING: u64 = 65_536;
 
 /// A name that can be worked out again from the file.
-pub(crate) fn derived_name(serial: u64) -> KernelHandle {
+pub(super) fn derived_name(serial: u64) -> KernelHandle {
     KernelHandle::new(DERIVED_KIND, &serial.to_be_bytes())
 }
 
 /// A name that only its record ties to a file.
-pub(crate) fn random_name(serial: u64) -> KernelHandle {
+pub(super) fn random_name(serial: u64) -> KernelHandle {
     KernelHandle::new(RANDOM_KIND, &serial.to_be_bytes())
 }
 
@@ -46,7 +46,7 @@ impl RecordedId {
         }
     }
 
-    pub(crate) fn is_derived(self) -> bool {
+    pub(super) fn is_derived(self) -> bool {
         self.name.kind() == DERIVED_KIND
     }
 
@@ -55,7 +55,7 @@ impl RecordedId {
     }
 
     /// The slot of a file whose number others can have.
-    pub(crate) fn own_slot(self) -> u64 {
+    pub(super) fn own_slot(self) -> u64 {
         stable_hash(&[&self.number.to_be_bytes(), self.name.bytes()])
     }
 }
@@ -64,7 +64,7 @@ impl RecordedId {
 pub(crate) struct FileRecord {
     pub(crate) slot: u64,
     pub(crate) id: RecordedId,
-    pub(crate) observation: Observation,
+    pub(super) observation: Observation,
 }
 
 impl FileRecord {
@@ -170,7 +170,7 @@ impl RecordTable {
     }
 
     /// Like `put`, unless the slot has passed to another file since the record was read.
-    pub(crate) fn revise(&self, record: &FileRecord) {
+    pub(super) fn revise(&self, record: &FileRecord) {
         self.set_if_current(record, Some(record));
     }
 
@@ -180,7 +180,7 @@ impl RecordTable {
 
     /// Like `revise`, for a file that is gone or has moved. Unless it is seen again, its record goes
     /// once [`MAX_MISSING`] others have followed it.
-    pub(crate) fn set_missing(&self, mut record: FileRecord) {
+    pub(super) fn set_missing(&self, mut record: FileRecord) {
         let _changing = self.changing.lock();
         let is_missing = |it: &FileRecord| it.observation.has(ObservedFlags::MISSING);
         if !(self.get(record.slot)).is_some_and(|it| it.id == record.id && !is_missing(&it)) {

@@ -1,10 +1,9 @@
 //! The inode numbers that mounts cover. Only a listing of the directory above shows them.
 
-use super::DIRECTORY_FLAGS;
-use crate::attributes;
 use crate::error::Result;
 use crate::fs::InodeLocation;
 use crate::handle::stable_hash;
+use crate::sys::{self, DIRECTORY_FLAGS};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, Dir, Mode};
@@ -35,7 +34,7 @@ impl CoveredInodes {
     /// The number that `root`, which is called `name`, has in the directory above it.
     pub(crate) fn of(&self, root: BorrowedFd<'_>, name: &[u8]) -> Option<u64> {
         let parent = fs::openat(root, c"..", DIRECTORY_FLAGS, Mode::empty()).ok()?;
-        let status = attributes::status_of(parent.as_fd()).ok()?;
+        let status = sys::status_of(parent.as_fd()).ok()?;
         let version = [status.stx_ctime, status.stx_mtime].map(|it| (it.tv_sec, it.tv_nsec));
         let (location, name) = (InodeLocation::of(&status), stable_hash(&[name]));
         if let Some(known) = self.0.lock().by_directory.get(&location)

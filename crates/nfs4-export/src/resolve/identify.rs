@@ -1,17 +1,16 @@
 //! Giving a handle to a file that has been reached by name, and following what becomes of it.
 
-use crate::attributes::{self, FileType};
+use super::{Resolver, Subtree};
 use crate::error::{Error, Result};
 use crate::fs::{Filesystem, Node, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, InodeKey};
 use crate::name::Name;
-use crate::ops::Exports;
 use crate::records::{CacheStatus, Dentry, FileRegistry, RecordedId};
+use crate::sys::{self, ENTRY_FLAGS, FileType, KernelHandle, NO_ESCAPE, STAY_INSIDE};
 use crate::threads::Wait;
-use rustix::fs::{self, AtFlags, Statx};
+use rustix::fs::{self, AtFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 
 fn dentry<'a>(directory: &'a Node, name: &'a Name<'_>) -> Dentry<'a> {
     Dentry {
@@ -24,25 +23,21 @@ fn dentry<'a>(directory: &'a Node, name: &'a Name<'_>) -> Dentry<'a> {
 /// The kernel keeps a FUSE file's attributes for a while, though its name may have passed to another.
 fn uncached_status(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
-    fs::statx(file, c"", flags, attributes::WANTED)
+    fs::statx(file, c"", flags, sys::WANTED)
 }
 
 /// Finds out whether a node no longer leads to its file, and marks it if so.
 fn is_lost(node: &Node) -> bool {
     let fs = node.fs();
-    let is_unlinked = || {
-        fs.context.path_of(node.fd()).is_ok_and(|path| {
-            path.as_os_str().as_bytes().ends_with(b" (deleted)") && path.symlink_metadata().is_err()
-        })
-    };
+
     // The link is still counted by libfuse, which only hides a file that the server has open, and
     // by overlayfs, which only hides a lower file.
-    let has_lost_name = match fs.registry.as_ref().is_some_and(FileRegistry::is_fuse) {
+    let has_lost_name = match fs.registry().is_some_and(FileRegistry::is_fuse) {
         true => {
             matches!(uncached_status(node.fd()), Err(Errno::NOENT | Errno::STALE))
-                || (node.file_type() == FileType::Regular && is_unlinked())
+                || (node.file_type() == FileType::Regular && node.has_deleted_path())
         }
-        false => fs.is_overlay() && is_unlinked(),
+        false => fs.is_overlay() && node.has_deleted_path(),
     };
     if has_lost_name {
         node.note_name_lost();
@@ -50,7 +45,7 @@ fn is_lost(node: &Node) -> bool {
     node.status().err() == Some(Error::Stale)
 }
 
-impl Exports {
+impl Resolver {
     /// Gives a handle to an entry of the same branch as its directory.
     pub(crate) fn identify_entry(
         &self,
@@ -69,7 +64,7 @@ impl Exports {
     }
 
     pub(crate) fn identify_parent(&self, child: &Node, fd: OwnedFd) -> Result<OpenedFile> {
-        let status = attributes::status_of(fd.as_fd())?;
+        let status = sys::status_of(fd.as_fd())?;
         let subtree = (child.handle().origin(), &**child.fs());
         self.identify(subtree, None, (fd, status), |_| true)
     }
@@ -82,7 +77,7 @@ impl Exports {
         (fd, mut status): (OwnedFd, Statx),
         is_needed: impl FnOnce(InodeKey) -> bool,
     ) -> Result<OpenedFile> {
-        let Some(registry) = &fs.registry else {
+        let Some(registry) = fs.registry() else {
             let found = self.identify_as(origin, fs, fd, status)?;
             if fs.nodes_stand_for_names() {
                 self.check_name_of(&found.handle.key());
@@ -96,7 +91,7 @@ impl Exports {
         let key = |id: RecordedId| id.key(origin.fs_ids.key);
         let cached = |id| match self.cache.get(&key(id)) {
             None => CacheStatus::No,
-            Some(node) => match attributes::status_of(node.fd()) {
+            Some(node) => match sys::status_of(node.fd()) {
                 Ok(its) if its.stx_nlink != 0 && !node.is_gone() => CacheStatus::Alive,
                 _ => CacheStatus::Dead,
             },
@@ -122,7 +117,7 @@ impl Exports {
     }
 
     pub(crate) fn note_renamed(&self, directory: &Node, name: Name<'_>, file: &Node) {
-        if let Some(registry) = &file.fs().registry {
+        if let Some(registry) = file.fs().registry() {
             registry.note_renamed(file.handle(), file.fd(), dentry(directory, &name));
         }
         self.index_entry(directory, name, file.key().inode);
@@ -131,15 +126,15 @@ impl Exports {
     /// The file's node has no name left. On FUSE and overlayfs the file may have others.
     pub(crate) fn note_removed(&self, file: &Node) {
         let fs = file.fs();
-        let is_last = || match &fs.registry {
+        let is_last = || match fs.registry() {
             Some(registry) => registry.note_unlinked(file.handle()),
             // One link is left both of a removed lower file and of an upper one that had two.
             None if fs.is_overlay() && file.file_type() != FileType::Directory => {
-                attributes::status_of(file.fd()).is_ok_and(|it| it.stx_nlink == 0)
+                sys::status_of(file.fd()).is_ok_and(|it| it.stx_nlink == 0)
             }
             None => true,
         };
-        if !fs.opens_by_handle && is_last() {
+        if !fs.opens_by_handle() && is_last() {
             self.names.note_removed(file.key());
         }
     }
@@ -154,4 +149,107 @@ impl Exports {
             node => Ok(node),
         }
     }
+
+    /// Spares making the handle of an entry that the caller holds open.
+    pub(crate) fn cached_entry(&self, directory: &Node, status: &Statx) -> Option<Node> {
+        let fs = directory.fs();
+        if !fs.has_unique_numbers() || self.permit_entry(fs, status).is_err() {
+            return None;
+        }
+        let file_system = directory.key().file_system;
+        let node = self.cache.get_by_number(file_system, status.stx_ino)?;
+        (node.is_on_mount(status.stx_mnt_id)
+            && node.handle().shares_subtree_with(directory.handle()))
+        .then_some(node)
+    }
+
+    /// Refuses the state directory, and what lies beyond `fs`.
+    pub(crate) fn permit_entry(&self, fs: &Filesystem, status: &Statx) -> Result<()> {
+        if self.state_dir.is(status) {
+            Err(Error::NoEnt)
+        } else if fs.is_boundary(status) {
+            Err(Error::Access)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn identify_in(&self, subtree: &Subtree, fd: OwnedFd) -> Result<OpenedFile> {
+        let status = sys::status_of(fd.as_fd())?;
+        self.identify_as(subtree.root.origin(), &subtree.fs, fd, status)
+    }
+
+    /// The handle of every real file but a branch's root is made here.
+    pub(crate) fn handle_for(
+        &self,
+        origin: HandleOrigin,
+        fs: &Filesystem,
+        status: &Statx,
+        kernel_handle: impl FnOnce() -> rustix::io::Result<KernelHandle>,
+    ) -> Result<Handle> {
+        self.permit_entry(fs, status)?;
+        let kernel = kernel_handle()?;
+        Ok(self
+            .signer
+            .sign(HandleKind::File, origin, status.stx_ino, &kernel))
+    }
+
+    fn identify_as(
+        &self,
+        origin: HandleOrigin,
+        fs: &Filesystem,
+        fd: OwnedFd,
+        status: Statx,
+    ) -> Result<OpenedFile> {
+        let kernel_handle = || fs.kernel_handle(fd.as_fd(), &status);
+        let handle = self.handle_for(origin, fs, &status, kernel_handle)?;
+        Ok(OpenedFile {
+            fd,
+            read_write: false,
+            status,
+            handle,
+        })
+    }
+
+    /// Finds an entry of the same branch with the rights of this thread, without caching it.
+    pub(crate) fn find_entry(&self, directory: &Node, name: Name<'_>) -> Result<OpenedFile> {
+        let entry = open_entry(directory, name, Wait::allowed())?;
+        let status = directory.fs().entry_status(entry.as_fd(), b"")?;
+        self.identify_entry(directory, name, entry, status)
+    }
+
+    pub(crate) fn adopt_entry(&self, directory: &Node, name: Name<'_>, found: OpenedFile) -> Node {
+        self.index_entry(directory, name, found.status.stx_ino);
+        self.cache.get_or_insert(found, directory.fs())
+    }
+
+    pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
+        if !directory.fs().opens_by_handle() {
+            let parent = directory.key();
+            self.names
+                .note_entry(parent.file_system, parent.inode, name, inode);
+        }
+    }
+}
+
+/// An entry of a directory, open as `O_PATH`.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenEntry<'a> {
+    pub(crate) directory: &'a Node,
+    pub(crate) name: Name<'a>,
+    pub(crate) fd: BorrowedFd<'a>,
+    pub(crate) status: &'a Statx,
+}
+
+/// Only a call that may wait steps onto another mount, about which nothing is known.
+pub(crate) fn open_entry(directory: &Node, name: Name<'_>, wait: Wait) -> Result<OwnedFd> {
+    let how = match wait {
+        Wait::Never => STAY_INSIDE | ResolveFlags::CACHED,
+        Wait::Allowed(_) => NO_ESCAPE,
+    };
+    sys::open_at(directory.fd(), name.as_bytes(), ENTRY_FLAGS, how).map_err(|errno| match errno {
+        // Kernels before 5.12 do not know the flag.
+        Errno::AGAIN | Errno::INVAL | Errno::XDEV if wait == Wait::Never => Error::WouldBlock,
+        _ => errno.into(),
+    })
 }

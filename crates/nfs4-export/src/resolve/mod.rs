@@ -5,28 +5,28 @@
 
 mod covered_inodes;
 mod identify;
+mod open_subtree;
 mod prune;
 mod search;
 mod subtree;
 
-pub(crate) use covered_inodes::CoveredInodes;
-pub(crate) use search::ScanCache;
-pub(crate) use subtree::{DIRECTORY_FLAGS, Subtree};
+pub(crate) use identify::{OpenEntry, open_entry};
+pub(crate) use open_subtree::{CHECK_INTERVAL, OpenSubtree};
+pub(crate) use subtree::Subtree;
 
-use crate::attributes;
+use crate::cache::NodeCache;
 use crate::error::{Error, Result};
-use crate::fs::OpenedFile;
-use crate::handle::{Handle, InodeKey};
-use crate::ops::{ENTRY_FLAGS, Exports, STAY_INSIDE};
+use crate::fs::{Node, OpenedFile};
+use crate::handle::{Handle, InodeKey, Signer};
+use crate::name_index::NameIndex;
 use crate::records::Dentry;
-use crate::threads::MayWait;
-use rustix::fs::{self, Mode};
+use crate::state_dir::StateDir;
+use crate::sys::{self, ENTRY_FLAGS, STAY_INSIDE};
+use crate::threads::Wait;
+use covered_inodes::CoveredInodes;
+use search::ScanCache;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
-use std::time::Duration;
-
-/// How long something that is missing is not searched for again.
-pub(crate) const MISSING_FOR: Duration = Duration::from_secs(10);
+use std::sync::Arc;
 
 /// A shortage of descriptors or a disk error must not pass for a file that is not there.
 pub(crate) fn unless_absent<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -36,17 +36,103 @@ pub(crate) fn unless_absent<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-impl Exports {
-    /// Where a handle's file is, for people to read. After `Searching`, ask again.
-    pub fn path_of(&self, handle: &Handle, may_wait: MayWait) -> Result<PathBuf> {
-        may_wait.check();
-        let subtree = self.subtree_of(handle, may_wait.into())?;
-        let path = subtree.path_of(self.resolve(handle, may_wait.into())?.fd())?;
-        // The kernel may not know the name of a file that was opened by handle.
-        if path.parent().is_some() || *handle == subtree.root {
-            return Ok(path);
+pub(crate) struct Resolver {
+    signer: Signer,
+    state_dir: Arc<StateDir>,
+    covered_inodes: CoveredInodes,
+    names: Arc<NameIndex>,
+    scans: ScanCache,
+    cache: Arc<NodeCache>,
+}
+
+impl Resolver {
+    pub(crate) fn new(
+        signer: Signer,
+        state_dir: Arc<StateDir>,
+        names: Arc<NameIndex>,
+        cache: Arc<NodeCache>,
+    ) -> Self {
+        Self {
+            signer,
+            state_dir,
+            covered_inodes: CoveredInodes::default(),
+            names,
+            scans: ScanCache::default(),
+            cache,
         }
-        Ok(subtree.path_of(self.locate(&subtree, handle)?.fd.as_fd())?)
+    }
+
+    /// Finds the file of a handle that lies in `subtree`.
+    pub(crate) fn find_in(
+        &self,
+        subtree: &OpenSubtree,
+        handle: &Handle,
+        wait: Wait,
+    ) -> Result<Node> {
+        // The disk may have been away when the handle was verified.
+        let handle = &handle.with_fs_ids_of(&subtree.root);
+        if *handle == subtree.root {
+            return Ok(subtree.root_node.clone());
+        }
+        if let Some(node) = self.cached_on(subtree.mount_id, handle, wait)? {
+            return Ok(node);
+        }
+        if wait == Wait::Never {
+            return Err(Error::WouldBlock);
+        }
+        // An open file that has no name can be reached only through the mount that it was opened on.
+        let open = self
+            .open_file(handle)
+            .filter(|it| Arc::ptr_eq(it.fs(), &subtree.fs));
+        if let Some(node) = open.as_ref().filter(|it| it.is_known_to_be_removed()) {
+            return Ok(node.clone());
+        }
+        match self.find_on(subtree, handle) {
+            Err(Error::Stale) => open.ok_or(Error::Stale),
+            found => found,
+        }
+    }
+
+    /// Equal terms do not settle it, since an export can move to another mount.
+    pub(crate) fn cached_on(
+        &self,
+        mount: u64,
+        handle: &Handle,
+        wait: Wait,
+    ) -> Result<Option<Node>> {
+        let node = self
+            .cached(handle, wait)?
+            .filter(|it| it.is_on_mount(mount));
+        Ok(node.map(|node| node.known_as(handle)))
+    }
+
+    pub(crate) fn open_file(&self, handle: &Handle) -> Option<Node> {
+        let node = self.cache.get(&handle.key())?;
+        (node.is_open() && node.handle().shares_subtree_with(handle)).then_some(node)
+    }
+
+    fn find_on(&self, subtree: &Subtree, handle: &Handle) -> Result<Node> {
+        self.cache.make_room(&subtree.fs, Wait::allowed())?;
+        let found = match subtree.fs.opens_by_handle() {
+            true => self.open_by_handle(subtree, handle)?,
+            false => self.locate(subtree, handle)?,
+        };
+        let is_open = || self.cache.get(&handle.key()).is_some_and(|it| it.is_open());
+        if found.handle != *handle || (found.status.stx_nlink == 0 && !is_open()) {
+            return Err(Error::Stale);
+        }
+        Ok(self.cache.get_or_insert(found, &subtree.fs))
+    }
+
+    fn open_by_handle(&self, subtree: &Subtree, handle: &Handle) -> Result<OpenedFile> {
+        let opened = sys::open_by_handle(subtree.directory.as_fd(), &handle.kernel_handle());
+        let found = opened
+            .map_err(Error::from)
+            .and_then(|fd| self.identify_in(subtree, fd));
+        found.map_err(|error| match error {
+            Error::Delay | Error::Io => error,
+            _ => Error::Stale,
+        })
     }
 
     pub(crate) fn locate(&self, subtree: &Subtree, handle: &Handle) -> Result<OpenedFile> {
@@ -57,7 +143,7 @@ impl Exports {
         if self.names.was_just_removed(key) {
             return Err(Error::Stale);
         }
-        let expected_inode = || match &subtree.fs.registry {
+        let expected_inode = || match subtree.fs.registry() {
             Some(registry) => registry.expected_inode(handle),
             None => Ok(Some(key.inode)),
         };
@@ -79,11 +165,11 @@ impl Exports {
             let path = self.names.path_from(parent, key).ok_or(Error::NoEnt)?;
             let (last, way) = path.split_last().ok_or(Error::NoEnt)?;
             let open = |directory: BorrowedFd<'_>, name: &[u8]| {
-                fs::openat2(directory, name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE)
+                sys::open_at(directory, name, ENTRY_FLAGS, STAY_INSIDE)
             };
             let identify = |dentry: Dentry<'_>| {
                 let file = open(dentry.directory, dentry.name)?;
-                let status = attributes::status_of(file.as_fd())?;
+                let status = sys::status_of(file.as_fd())?;
                 let within = (subtree.root.origin(), &*subtree.fs);
                 self.identify(within, Some(dentry), (file, status), |_| true)
             };
@@ -91,7 +177,7 @@ impl Exports {
             for name in way {
                 let directory = reached.as_ref().unwrap_or(&subtree.directory).as_fd();
                 // A record knows a file by its directory's number.
-                reached = Some(if subtree.fs.registry.is_some() {
+                reached = Some(if subtree.fs.registry().is_some() {
                     let found = identify(Dentry {
                         directory,
                         parent,

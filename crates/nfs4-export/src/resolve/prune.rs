@@ -2,14 +2,12 @@
 //!
 //! For each new hint two old ones are checked, in turn, so at most about half lead nowhere.
 
-use super::Subtree;
-use crate::attributes;
-use crate::export_table::OpenSubtree;
-use crate::name_index::{Entry, Hints, Key};
-use crate::ops::{ENTRY_FLAGS, Exports, STAY_INSIDE};
+use super::{OpenSubtree, Resolver, Subtree};
+use crate::name_index::{HintKey, Hints, ParentAndName};
 use crate::records::Dentry;
+use crate::sys::{self, ENTRY_FLAGS, STAY_INSIDE};
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::fs::{self, AtFlags, Mode, StatxFlags};
+use rustix::fs::{self, AtFlags, StatxFlags};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -21,35 +19,34 @@ const BATCH: std::ops::Range<usize> = 256..1 << 16;
 /// The open branches of one file system, by the numbers of their roots.
 type Roots = FxHashMap<u64, Arc<OpenSubtree>>;
 
-impl Exports {
+impl Resolver {
     /// Call it about once a second. It waits for no exported disk.
     pub(crate) fn prune_names(&self, open: &[Arc<OpenSubtree>]) {
-        self.names.scans.trim();
+        self.scans.trim();
         let mut file_systems = FxHashMap::<u64, Roots>::default();
-        for subtree in open.iter().filter(|it| !it.fs.opens_by_handle) {
+        for subtree in open.iter().filter(|it| !it.fs.opens_by_handle()) {
             self.note_root(subtree);
             let root = subtree.root.key();
             let roots = file_systems.entry(root.file_system).or_default();
             roots.insert(root.inode, Arc::clone(subtree));
         }
         for (file_system, roots) in file_systems {
-            let hints = Arc::clone(&self.names.hints);
+            let hints = self.names.hints();
             if let Some(fs) = roots.values().next().map(|it| Arc::clone(&it.fs))
-                && !fs.pools.pruner.has_queued_jobs()
+                && !fs.pools().pruner().has_queued_jobs()
                 && let Some(count) = hints.take_new(file_system, BATCH)
             {
                 let count = count * CHECKS_PER_NEW_HINT;
                 let work = move || prune(&hints, file_system, &roots, count);
-                fs.pools.pruner.submit(Box::new(work));
+                fs.pools().pruner().submit(Box::new(work));
             }
         }
     }
 
     /// Keeps the hints below a branch from being dropped while it is closed.
     pub(crate) fn note_root(&self, subtree: &Subtree) {
-        if !subtree.fs.opens_by_handle {
-            let root = subtree.root.key();
-            (self.names.hints).put_number(Key::Root(root.file_system, root.inode), 0);
+        if !subtree.fs.opens_by_handle() {
+            self.names.note_root(subtree.root.key());
         }
     }
 }
@@ -75,24 +72,24 @@ fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
                     flags,
                     StatxFlags::TYPE | StatxFlags::INO,
                 ) {
-                    Ok(status) => match &fs.registry {
+                    Ok(status) => match fs.registry() {
                         Some(registry) => registry.has_other_at(dentry_hash(entry), *number),
-                        None => status.stx_ino != *number && !attributes::is_mount_root(&status),
+                        None => status.stx_ino != *number && !sys::is_mount_root(&status),
                     },
                     Err(errno) => errno == Errno::NOENT,
                 }
             };
-            let registry = fs.registry.as_ref();
+            let registry = fs.registry();
             if directory.as_ref().is_none_or(is_outdated)
                 && registry.is_none_or(|it| it.note_missing(dentry_hash(entry), *number))
             {
-                hints.forget(Key::File(file_system, *number), *parent, name);
+                hints.forget(HintKey::File(file_system, *number), *parent, name);
             }
         }
     }
 }
 
-fn dentry_hash((parent, name): &Entry) -> u64 {
+fn dentry_hash((parent, name): &ParentAndName) -> u64 {
     Dentry::hash_of(*parent, name)
 }
 
@@ -112,9 +109,9 @@ fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -
         }
         let is_loop = !passed.insert(above);
         let Some((parent, name)) =
-            (hints.entry(Key::File(file_system, above))).filter(|_| !is_loop)
+            (hints.entry(HintKey::File(file_system, above))).filter(|_| !is_loop)
         else {
-            let is_root = |&it: &u64| hints.entry(Key::Root(file_system, it)).is_some();
+            let is_root = |&it: &u64| hints.entry(HintKey::Root(file_system, it)).is_some();
             return match passed.iter().any(is_root) {
                 true => Directory::OutOfReach,
                 false => Directory::Forgotten,
@@ -126,11 +123,10 @@ fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -
     let open = || {
         let mut reached = subtree.directory.try_clone().ok()?;
         for name in names.iter().rev() {
-            reached =
-                fs::openat2(&reached, &**name, ENTRY_FLAGS, Mode::empty(), STAY_INSIDE).ok()?;
+            reached = sys::open_at(&reached, &**name, ENTRY_FLAGS, STAY_INSIDE).ok()?;
         }
-        let is_same = subtree.fs.registry.is_some()
-            || attributes::status_of(reached.as_fd()).ok()?.stx_ino == number;
+        let is_same = subtree.fs.registry().is_some()
+            || sys::status_of(reached.as_fd()).ok()?.stx_ino == number;
         is_same.then_some(reached)
     };
     open().map_or(Directory::OutOfReach, Directory::Open)

@@ -1,22 +1,16 @@
 //! The part of an export that lies on one mount or in one subvolume.
 
+use super::Resolver;
 use super::search::Search;
-use crate::attributes;
 use crate::fs::{Filesystem, InodeLocation, OnDisk, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, stable_hash};
-use crate::ops::Exports;
+use crate::sys;
 use parking_lot::Mutex;
-use rustix::fs::OFlags;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-pub(crate) const DIRECTORY_FLAGS: OFlags = OFlags::RDONLY
-    .union(OFlags::DIRECTORY)
-    .union(OFlags::NONBLOCK)
-    .union(OFlags::CLOEXEC);
 
 /// A listing shows a subvolume's id, and ids count up from 256 as inode numbers do. Unmarked, the
 /// first subvolume would have the number of its own parent, and `find` would report a loop.
@@ -42,22 +36,22 @@ impl Subtree {
         directory: OwnedFd,
         fs: Arc<Filesystem>,
         path: &Path,
-        exports: &Exports,
+        resolver: &Resolver,
         origin: impl FnOnce(u64) -> HandleOrigin,
     ) -> io::Result<Self> {
-        let status = attributes::status_of(directory.as_fd())?;
+        let status = sys::status_of(directory.as_fd())?;
         let (inode, kernel) = fs.name_root(directory.as_fd(), &status, path)?;
-        let root = stable_hash(&[&fs.id.to_be_bytes(), &inode.to_be_bytes(), kernel.bytes()]);
+        let root = stable_hash(&[&fs.id().to_be_bytes(), &inode.to_be_bytes(), kernel.bytes()]);
         let covered = fs.may_be_root(&status).then(|| {
             let name = path.file_name()?.as_bytes();
-            let listed = exports.covered_inodes.of(directory.as_fd(), name)?;
-            Some(match attributes::is_mount_root(&status) {
+            let listed = resolver.covered_inodes.of(directory.as_fd(), name)?;
+            Some(match sys::is_mount_root(&status) {
                 true => listed,
                 false => listed | SUBVOLUME_MARK,
             })
         });
         Ok(Self {
-            root: exports
+            root: resolver
                 .signer
                 .sign(HandleKind::File, origin(root), inode, &kernel),
             mount_id: status.stx_mnt_id,
@@ -72,7 +66,7 @@ impl Subtree {
 
     pub(crate) fn open_root(&self) -> rustix::io::Result<OpenedFile> {
         let fd = rustix::io::fcntl_dupfd_cloexec(&self.directory, 0)?;
-        let mut status = attributes::status_of(fd.as_fd())?;
+        let mut status = sys::status_of(fd.as_fd())?;
         status.stx_ino = self.root.key().inode;
         Ok(OpenedFile {
             fd,
@@ -88,7 +82,7 @@ impl Subtree {
     }
 
     pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
-        self.fs.context.path_of(file)
+        self.fs.context().path_of(file)
     }
 
     pub(crate) fn location(&self) -> InodeLocation {

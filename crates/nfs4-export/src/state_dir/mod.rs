@@ -4,8 +4,8 @@ mod redb_table;
 
 pub(crate) use redb_table::RedbTable;
 
-use crate::attributes;
 use crate::error::{Error, Result};
+use crate::sys;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Statx, StatxFlags};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -50,7 +50,7 @@ impl StateDir {
         }
         Ok(Self {
             path,
-            location: location(&attributes::status_of(held.as_fd())?),
+            location: location(&sys::status_of(held.as_fd())?),
             path_inodes,
             _held: held,
         })

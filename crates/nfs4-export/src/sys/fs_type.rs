@@ -1,7 +1,6 @@
 //! The kinds of file system, and how they store names and times.
 
-use crate::attributes;
-use crate::fs::kernel_version;
+use super::{birth_time, name_to_handle};
 use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 
@@ -89,7 +88,7 @@ impl FsType {
         match self {
             // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
             Self::Ext4 | Self::Xfs | Self::Btrfs
-                if kernel_version() >= (6, 13) && attributes::birth_time(status).is_some() =>
+                if kernel_version() >= (6, 13) && birth_time(status).is_some() =>
             {
                 CtimeKind::Fine
             }
@@ -101,4 +100,22 @@ impl FsType {
             _ => CtimeKind::Coarse,
         }
     }
+}
+
+pub(crate) fn kernel_version() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+/// Whether `crossmnt` leads into a file system. One such as `/proc` would expose the server itself.
+pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
+    const CGROUP2: u32 = 0x6367_7270;
+    FsType::of(directory)
+        .is_ok_and(|it| it.is_local() || matches!(it, FsType::Overlay | FsType::Autofs))
+        || (name_to_handle(directory, false).is_ok()
+            && fs::fstatfs(directory).is_ok_and(|it| it.f_type as u32 != CGROUP2))
 }

@@ -1,6 +1,5 @@
 //! What the mount table says of a file's mount.
 
-use crate::policy;
 use rustix::fs::Statx;
 use std::ffi::OsStr;
 use std::io;
@@ -57,9 +56,23 @@ impl MountInfo {
 pub(crate) fn unescape_path(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = field.split_first() {
-        let (byte, rest) = policy::octal_escape(field).unwrap_or((first, rest));
+        let (byte, rest) = octal_escape(field).unwrap_or((first, rest));
         bytes.push(byte);
         field = rest;
     }
     OsStr::from_bytes(&bytes).into()
+}
+
+/// Reads a backslash and three octal digits, and gives what follows them.
+pub(crate) fn octal_escape(text: &[u8]) -> Option<(u8, &[u8])> {
+    match text {
+        [
+            b'\\',
+            a @ b'0'..=b'3',
+            b @ b'0'..=b'7',
+            c @ b'0'..=b'7',
+            rest @ ..,
+        ] => Some(((a & 7) << 6 | (b & 7) << 3 | c & 7, rest)),
+        _ => None,
+    }
 }

@@ -1,7 +1,7 @@
 //! Telling from the page cache whether a call will need the disk.
 
-use crate::fs::kernel_version;
-use crate::sys;
+use super::kernel_version;
+use super::raw::cachestat;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::LazyLock;
@@ -32,11 +32,11 @@ pub(crate) fn read_may_start_io(file: BorrowedFd<'_>, bytes: Range<u64>, size: u
 /// Whether a file is known to have no page that has yet to reach the disk.
 pub(crate) fn is_clean(file: BorrowedFd<'_>, size: u64) -> bool {
     size <= LONGEST_SCAN
-        && sys::cachestat(file, 0..size).is_ok_and(|it| it.dirty == 0 && it.writeback == 0)
+        && cachestat(file, 0..size).is_ok_and(|it| it.dirty == 0 && it.writeback == 0)
 }
 
 fn is_cached(file: BorrowedFd<'_>, bytes: Range<u64>) -> bool {
     let page = rustix::param::page_size() as u64;
     let pages = bytes.end.div_ceil(page) - bytes.start / page;
-    sys::cachestat(file, bytes).is_ok_and(|it| it.cached == pages)
+    cachestat(file, bytes).is_ok_and(|it| it.cached == pages)
 }

@@ -117,13 +117,13 @@ pub(crate) fn read_appending(
 #[repr(C)]
 pub(crate) struct CacheStat {
     pub(crate) cached: u64,
-    pub(crate) dirty: u64,
+    pub(super) dirty: u64,
     pub(crate) writeback: u64,
     _evicted: [u64; 2],
 }
 
 /// It needs Linux 6.5, and a thread that owns the file or may write it. An empty range means all the rest.
-pub(crate) fn cachestat(file: BorrowedFd<'_>, bytes: std::ops::Range<u64>) -> Result<CacheStat> {
+pub(super) fn cachestat(file: BorrowedFd<'_>, bytes: std::ops::Range<u64>) -> Result<CacheStat> {
     // libc lacks the constant. Every architecture numbers its newer calls alike.
     const SYS_CACHESTAT: libc::c_long = libc::SYS_faccessat2 + 12;
     let (range, mut status) = ([bytes.start, bytes.end - bytes.start], CacheStat::default());

@@ -151,6 +151,10 @@ impl Drop for FailOnPanic {
 
 /// One long-lived task. A panic that ends it is a failure.
 pub struct BackgroundTask {
+    #[cfg_attr(
+        not(feature = "instruments"),
+        expect(dead_code, reason = "it acts when dropped")
+    )]
     guard: FailOnPanic,
     progress: Arc<Progress>,
     panics_in_a_row: AtomicU32,

@@ -1,5 +1,6 @@
 //! Which threads may wait for a disk.
 
+use parking_lot::{Mutex, MutexGuard};
 use std::cell::Cell;
 
 thread_local! {
@@ -11,32 +12,29 @@ pub fn never_wait_on_this_thread() {
     NEVER_WAITS.set(true);
 }
 
-/// Runs `work` as if on such a thread.
+/// Runs `work` as if on a thread that must never wait.
 pub fn without_waiting(work: impl FnOnce()) {
+    with_never_waits(true, work);
+}
+
+/// Allows a call that can wait in general, and is known not to this time.
+pub(crate) fn known_not_to_wait<T>(call: impl FnOnce() -> T) -> T {
+    with_never_waits(false, call)
+}
+
+fn with_never_waits<T>(value: bool, call: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
             NEVER_WAITS.set(self.0);
         }
     }
-    let _restore = Restore(NEVER_WAITS.replace(true));
-    work();
+    let _restore = Restore(NEVER_WAITS.replace(value));
+    call()
 }
 
 pub(crate) fn this_thread_may_wait() -> bool {
     !NEVER_WAITS.get()
-}
-
-/// For a call that can wait in general, and has been found not to this time.
-pub(crate) fn found_not_to_wait<T>(call: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            NEVER_WAITS.set(self.0);
-        }
-    }
-    let _restore = Restore(NEVER_WAITS.replace(false));
-    call()
 }
 
 /// Comes before a system call or a lock that can wait for a disk.
@@ -78,6 +76,14 @@ impl Wait {
     pub(crate) fn allowed() -> Self {
         debug_assert_may_wait();
         Self::Allowed(MayWait(()))
+    }
+
+    /// Takes a lock that can be held for long, or with `Never` only tries it.
+    pub(crate) fn lock<T>(self, mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+        match self {
+            Self::Never => mutex.try_lock(),
+            Self::Allowed(_) => Some(mutex.lock()),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ mod tests;
 
 pub use background::{BackgroundTask, BackgroundTasks, FailOnPanic, Importance, StuckTask};
 pub use may_wait::{MayWait, Wait, never_wait_on_this_thread, without_waiting};
-pub(crate) use may_wait::{debug_assert_may_wait, found_not_to_wait, this_thread_may_wait};
+pub(crate) use may_wait::{debug_assert_may_wait, known_not_to_wait, this_thread_may_wait};
 pub use pool::{BlockingPool, DeferredWork, Queue, ThreadPool};
 
 use crossbeam_queue::SegQueue;
@@ -127,6 +127,16 @@ impl Threads {
         shared.spares.store(0, Relaxed);
         shared.serve_waiting_pools();
         was_short
+    }
+
+    #[cfg(test)]
+    pub(crate) fn refuse_new_threads(&self) {
+        self.shared().system_limit.store(KEPT_THREADS, SeqCst);
+    }
+
+    #[cfg(test)]
+    pub(crate) fn running(&self) -> usize {
+        self.shared().running_threads()
     }
 
     fn shared(&self) -> &Arc<Shared> {

@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::time::Duration;
 
-pub(crate) const USUAL_NAME: &CStr = c"worker";
+pub(super) const USUAL_NAME: &CStr = c"worker";
 /// A busy thread runs the errands this often, so that their clients have something to do.
 const JOBS_BETWEEN_DEFERRED: usize = 16;
 /// A pool leaves two spare threads for each that it has, up to this many.

@@ -137,36 +137,3 @@ fn no_job_is_stranded_when_submitters_race_with_threads_falling_idle() {
         });
     }
 }
-
-#[test]
-fn threads_that_all_wait_for_a_sync_make_it_themselves() {
-    use crate::policy::{ExportSpec, Options};
-    use crate::{Exports, Flush, Settings, Wait};
-
-    let (export, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let exports = Exports::new(Settings::new([7; 16], state.path())).unwrap();
-    // After a failure, dropping it would wait for ever.
-    let exports = std::mem::ManuallyDrop::new(exports);
-    let threads = exports.threads();
-    threads.shared().system_limit.store(KEPT_THREADS, SeqCst);
-    #[expect(clippy::disallowed_methods, reason = "a test's thread may wait")]
-    let may_wait = crate::MayWait::here();
-    let spec = ExportSpec::for_loopback(export.path().to_owned(), Options::default());
-    assert!(exports.load(&[spec], may_wait).is_empty());
-    let root = &exports.served()[0].root;
-    let root = exports.resolve(root, Wait::allowed()).unwrap();
-
-    let running = threads.shared().running_threads();
-    let (all_taken, (done, outcomes)) = (Arc::new(Barrier::new(running)), mpsc::channel());
-    for _ in 0..running {
-        let (all_taken, done, root) = (all_taken.clone(), done.clone(), root.clone());
-        pool(threads, 1).submit(Box::new(move || {
-            all_taken.wait();
-            done.send(Flush::of_data(&root, 0).wait()).unwrap();
-        }));
-    }
-    for _ in 0..running {
-        assert_eq!(outcomes.recv_timeout(Duration::from_secs(60)), Ok(Ok(())));
-    }
-    drop(std::mem::ManuallyDrop::into_inner(exports));
-}

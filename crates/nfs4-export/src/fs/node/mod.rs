@@ -1,38 +1,52 @@
 //! A file that the server has open.
 
+mod access_cache;
+mod change_attribute;
+mod creator;
 mod descriptors;
+mod idleness;
+mod lock_mirror;
+mod open_state;
+mod path_checks;
+mod pin;
 mod range_locks;
 mod shared_slot;
+mod status;
+mod sync_state;
 
-pub(crate) use descriptors::{Descriptor, Opener, fsync};
-pub(crate) use shared_slot::SharedSlot;
+pub(crate) use descriptors::{Opener, fsync};
+pub use lock_mirror::LockedRange;
+pub(crate) use lock_mirror::conflicting_lock;
+pub use open_state::OpenAccess;
+pub use pin::Pin;
+pub(crate) use sync_state::SyncWaiter;
 
-use super::{DeferredDrop, Filesystem, OnDisk, PinUse};
-use crate::access::AccessCache;
-use crate::attributes::{self, FileType};
-use crate::cache::OpenState;
-use crate::change::{ChangeAttribute, ChangeState};
-use crate::coherence::LeaseState;
-use crate::durability::SyncState;
+use super::{DeferredDrop, Descriptor, Filesystem, OnDisk};
+use crate::change::ChangeState;
 use crate::error::{Error, Result};
 use crate::handle::{Handle, HandleKind, InodeKey};
 use crate::listing::ListingCache;
-use crate::records::{FileRegistry, LastCheck};
-use crate::sys::{self, FsType};
+use crate::records::LastCheck;
+use crate::sys::{self, FileType, FsType, ProcLink};
 use crate::threads::debug_assert_may_wait;
+use access_cache::AccessCache;
+use change_attribute::ChangeAttribute;
+use creator::Creator;
 use descriptors::Descriptors;
+use idleness::Idleness;
+use open_state::OpenState;
 use parking_lot::{Mutex, MutexGuard};
+use path_checks::PathChecks;
 use range_locks::RangeLocks;
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags, Statx};
-use rustix::io::Errno;
-use rustix::path::DecInt;
+use shared_slot::SharedSlot;
+use std::any::Any;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
+use sync_state::SyncState;
 
 /// A file that has been opened and named, but is not in the cache.
 pub(crate) struct OpenedFile {
@@ -55,6 +69,14 @@ struct Alias {
     descriptor: Option<Arc<Descriptor>>,
 }
 
+/// A file's lease, as far as its descriptors and its change attribute need to know. `coherence` owns the rest.
+pub(crate) trait HeldLease: Any + Send + Sync {
+    fn is_broken(&self) -> bool;
+
+    /// Ends the lease early, as a break, so that the server itself can open the file.
+    fn break_for_server(&self);
+}
+
 /// The cache never lets go of one that is in use, so a file has at most one.
 struct Inode {
     handle: Handle,
@@ -65,31 +87,28 @@ struct Inode {
     has_other_mounts: AtomicBool,
     fs: Arc<Filesystem>,
     descriptors: Descriptors,
-    access: OpenState,
-    lease_state: SharedSlot<LeaseState>,
+    open_state: OpenState,
+    lease: SharedSlot<dyn HeldLease>,
     access_cache: AccessCache,
-    is_acl_loaded: AtomicBool,
+    creator: Creator,
     /// Held around changes to a directory's entries or a file's attributes, never around a sync.
     /// Two directories are locked in the order of their keys.
     update: Mutex<()>,
     changes: ChangeAttribute,
     listing_cache: ListingCache,
-    flush: SyncState,
+    sync: SyncState,
     range_locks: RangeLocks,
-    /// How often the cache has passed over the file since its last use.
-    idleness: AtomicU8,
+
+    idleness: Idleness,
     removed: AtomicBool,
     last_check: LastCheck,
     pins: AtomicUsize,
-    /// The generation of the table in which no referral was found above the file.
-    clear_of_referrals: AtomicU64,
-    /// The generation of the mount table in which no mount was found on or above the directory.
-    uncovered: AtomicU64,
+    path_checks: PathChecks,
 }
 
 impl Node {
     pub(crate) fn new(found: OpenedFile, fs: &Arc<Filesystem>, changes: ChangeState) -> Self {
-        let base = Descriptor::new(found.fd, found.read_write, fs);
+        let base = Descriptor::base(found.fd, found.read_write, Some(fs));
         Self::with_base(found.handle, &found.status, base, fs, changes)
     }
 
@@ -100,34 +119,33 @@ impl Node {
         fs: &Arc<Filesystem>,
         changes: ChangeState,
     ) -> Self {
-        if let Some(registry) = &fs.registry {
+        if let Some(registry) = fs.registry() {
             registry.note_opened(&handle);
         }
         Self(
             Arc::new(DeferredDrop::new(Inode {
                 key: handle.key(),
                 handle,
-                file_type: attributes::file_type(status),
+                file_type: sys::file_type(status),
                 mount_id: status.stx_mnt_id,
                 has_other_mounts: AtomicBool::new(false),
                 fs: Arc::clone(fs),
                 // The kernel has just made the ACL of a new file.
-                is_acl_loaded: AtomicBool::new(base.can_write),
+                access_cache: AccessCache::new(base.can_write),
                 descriptors: Descriptors::new(base),
-                access: OpenState::default(),
-                lease_state: SharedSlot::new(None),
-                access_cache: AccessCache::default(),
+                open_state: OpenState::default(),
+                lease: SharedSlot::default(),
+                creator: Creator::default(),
                 update: Mutex::new(()),
                 changes: ChangeAttribute::new(changes),
                 listing_cache: ListingCache::default(),
-                flush: SyncState::default(),
+                sync: SyncState::default(),
                 range_locks: RangeLocks::default(),
-                idleness: AtomicU8::new(0),
+                idleness: Idleness::default(),
                 removed: AtomicBool::new(false),
                 last_check: LastCheck::default(),
                 pins: AtomicUsize::new(0),
-                clear_of_referrals: AtomicU64::new(0),
-                uncovered: AtomicU64::new(0),
+                path_checks: PathChecks::default(),
             })),
             None,
         )
@@ -153,7 +171,7 @@ impl Node {
         self.0.has_other_mounts.store(true, SeqCst);
         let alias = Alias {
             handle: found.handle,
-            descriptor: Some(Descriptor::new(found.fd, false, self.fs())),
+            descriptor: Some(Descriptor::base(found.fd, false, Some(self.fs()))),
         };
         Self(self.0, Some(Arc::new(alias)))
     }
@@ -178,31 +196,6 @@ impl Node {
         Ok(())
     }
 
-    /// What was found on one mount says nothing of the file's path on another.
-    pub(crate) fn is_clear_of_referrals(&self, generation: u64) -> bool {
-        !self.is_on_other_mount() && self.0.clear_of_referrals.load(Relaxed) == generation
-    }
-
-    pub(crate) fn note_clear_of_referrals(&self, generation: u64) {
-        if !self.is_on_other_mount() {
-            self.0.clear_of_referrals.store(generation, Relaxed);
-        }
-    }
-
-    pub(crate) fn was_uncovered_in(&self, generation: u64) -> bool {
-        !self.is_on_other_mount() && self.0.uncovered.load(Relaxed) == generation
-    }
-
-    pub(crate) fn note_uncovered_in(&self, generation: u64) {
-        if !self.is_on_other_mount() {
-            self.0.uncovered.store(generation, Relaxed);
-        }
-    }
-
-    fn is_on_other_mount(&self) -> bool {
-        self.1.as_ref().is_some_and(|it| it.descriptor.is_some())
-    }
-
     /// Whether this is a pseudo directory or stands in for a mount, and so is on no disk.
     pub(crate) fn is_virtual(&self) -> bool {
         self.0.handle.kind() != HandleKind::File
@@ -220,30 +213,6 @@ impl Node {
 
     pub fn file_type(&self) -> FileType {
         self.0.file_type
-    }
-
-    /// Keeps the file usable by handle even after its last name is gone. Fails with `Delay` when
-    /// too many files are pinned for that purpose, and never for a file that is pinned already.
-    pub fn pin_for(&self, purpose: PinUse) -> Result<Pin> {
-        let (budget, file_system) = (&self.fs().context.budget, self.fs().fs_ids.index);
-        let add_one =
-            |pins| (pins != 0 || budget.permits_pin(file_system, purpose)).then_some(pins + 1);
-        match self.0.pins.fetch_update(SeqCst, SeqCst, add_one) {
-            Ok(0) => budget.add_pinned(file_system),
-            Ok(_) => {}
-            Err(_) => return Err(Error::Delay),
-        }
-        Ok(Pin(self.clone()))
-    }
-
-    /// Whether so few files are pinned that nobody would miss a pin that is kept a little longer.
-    pub fn are_pins_plentiful(&self) -> bool {
-        self.fs().context.budget.are_pins_plentiful()
-    }
-
-    /// A pin for state that has been granted.
-    pub fn pin(&self) -> Result<Pin> {
-        self.pin_for(PinUse::Granted)
     }
 
     /// Fails with `IsDir`, `Symlink` or `WrongType` unless this is a regular file.
@@ -277,7 +246,7 @@ impl Node {
     }
 
     pub(crate) fn sync_state(&self) -> &SyncState {
-        &self.0.flush
+        &self.0.sync
     }
 
     pub(crate) fn range_locks(&self) -> &RangeLocks {
@@ -292,99 +261,30 @@ impl Node {
     /// A descriptor that may be only `O_PATH`.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         let own = self.1.as_ref().and_then(|alias| alias.descriptor.as_ref());
-        own.unwrap_or(&self.0.descriptors.base).as_fd()
+        own.map_or(self.0.descriptors.base(), |it| it).as_fd()
     }
 
     /// A directory and name that lead to this very inode, for calls that refuse `O_PATH`.
-    pub(crate) fn proc_link(&self) -> (BorrowedFd<'_>, DecInt) {
-        (
-            self.fs().context.own_descriptors.as_fd(),
-            DecInt::from_fd(self.fd()),
-        )
-    }
-
-    /// The current attributes, with the handle's inode number, or `Stale` if the file is gone.
-    pub(crate) fn status(&self) -> Result<Statx> {
-        if cfg!(debug_assertions) && !self.fs().is_local() && !self.is_virtual() {
-            debug_assert_may_wait();
-        }
-        let mut status = match attributes::status_of(self.fd()) {
-            // FUSE and network file systems know nothing of a file that has lost its name.
-            Err(Errno::NOENT | Errno::STALE) => {
-                self.0.removed.store(true, SeqCst);
-                if self.is_gone() {
-                    return Err(Error::Stale);
-                }
-                // An open descriptor still works, and the kernel follows its size.
-                let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-                let cached = fs::statx(self.fd(), c"", flags, attributes::WANTED);
-                let mut status = cached.map_err(|_| Error::Stale)?;
-                status.stx_nlink = 0;
-                status
-            }
-            status => status?,
-        };
-        let is_replaced = |registry: &FileRegistry| {
-            !registry.still_leads_to(self.handle(), (self.fd(), &status), &self.0.last_check)
-        };
-        if status.stx_nlink == 0
-            || self.is_whited_out(&status)
-            || self.fs().registry.as_ref().is_some_and(is_replaced)
-        {
-            self.0.removed.store(true, SeqCst);
-        }
-        if self.is_gone() {
-            return Err(Error::Stale);
-        }
-        status.stx_ino = self.0.key.inode;
-        Ok(status)
-    }
-
-    /// For a file that is found to have lost the name that it was opened by.
-    pub(crate) fn note_name_lost(&self) {
-        self.0.removed.store(true, SeqCst);
-    }
-
-    /// A file in an overlay's lower layer keeps its link count when its name is removed.
-    fn is_whited_out(&self, status: &Statx) -> bool {
-        let fs = self.fs();
-        let has_one_name = status.stx_nlink == 1 || self.file_type() == FileType::Directory;
-        let is_deleted = |path: PathBuf| {
-            path.as_os_str().as_bytes().ends_with(b" (deleted)") && path.symlink_metadata().is_err()
-        };
-        fs.is_overlay() && has_one_name && fs.context.path_of(self.fd()).is_ok_and(is_deleted)
-    }
-
-    pub(crate) fn change_attribute(&self) -> &ChangeAttribute {
-        &self.0.changes
+    pub(crate) fn proc_link(&self) -> ProcLink<'_> {
+        self.fs().context().proc_link(self.fd())
     }
 
     pub(crate) fn listing_cache(&self) -> &ListingCache {
         &self.0.listing_cache
     }
 
-    /// Whether the file is known to have no name, and nothing holds or pins it.
-    pub(crate) fn is_gone(&self) -> bool {
-        self.0.removed.load(SeqCst) && !self.outlives_name()
-    }
-
-    pub(crate) fn outlives_name(&self) -> bool {
-        self.is_open() || self.0.pins.load(SeqCst) != 0
-    }
-
     /// Whether closing its descriptors can wait. That frees a removed file. On ext4 and btrfs even a
     /// reader's close starts the writeback of a file that was truncated, and XFS trims what it has preallocated.
     pub(crate) fn may_wait_on_close(&self) -> bool {
         let fs = self.fs();
-        let status = fs.is_local().then(|| attributes::status_of(self.fd()));
+        let status = fs.is_local().then(|| sys::status_of(self.fd()));
         let Some(Ok(status)) = status else {
             return true;
         };
         let descriptors = self.descriptors();
         let has_nothing_to_write = |file: Arc<Descriptor>| {
             (status.stx_size == 0 && status.stx_blocks == 0)
-                || (fs.properties.fs_type != FsType::Xfs
-                    && sys::is_clean(file.as_fd(), status.stx_size))
+                || (fs.fs_type() != FsType::Xfs && sys::is_clean(file.as_fd(), status.stx_size))
         };
         let open = descriptors
             .cached_writer()
@@ -400,70 +300,38 @@ impl Node {
         in_use
     }
 
-    pub(crate) fn note_use(&self) {
-        if self.0.idleness.load(Relaxed) != 0 {
-            self.0.idleness.store(0, Relaxed);
-        }
-    }
-
-    /// Counts a pass of the cache, and returns how many came before it since the last use.
-    pub(crate) fn age(&self) -> u8 {
-        let idleness = self.0.idleness.load(Relaxed);
-        self.0.idleness.store(idleness.saturating_add(1), Relaxed);
-        idleness
-    }
-
-    /// Has the next pass of the cache take the file out.
-    pub(crate) fn make_oldest(&self) {
-        self.0.idleness.store(u8::MAX, Relaxed);
-    }
-
-    pub(crate) fn idleness(&self) -> u8 {
-        self.0.idleness.load(Relaxed)
-    }
-
-    /// Whether the file was seen to have no name, so that nothing could find it again.
-    pub(crate) fn is_removed(&self) -> bool {
-        self.0.removed.load(SeqCst)
-    }
-
-    /// The same, after a look if the file system tells without waiting.
-    pub(crate) fn is_known_to_be_removed(&self) -> bool {
-        if self.fs().is_local() {
-            let _ = self.status();
-        }
-        self.is_removed()
-    }
-
     pub(crate) fn open_state(&self) -> &OpenState {
-        &self.0.access
+        &self.0.open_state
     }
 
     pub(crate) fn descriptors(&self) -> &Descriptors {
         &self.0.descriptors
     }
 
-    /// What the file's guards share, while it has any.
-    pub(crate) fn lease_state(&self) -> &SharedSlot<LeaseState> {
-        &self.0.lease_state
-    }
-
     pub(crate) fn access_cache(&self) -> &AccessCache {
         &self.0.access_cache
     }
 
-    pub(crate) fn is_acl_loaded(&self) -> &AtomicBool {
-        &self.0.is_acl_loaded
-    }
-
     /// Opens the file anew, with this thread's rights.
     pub(crate) fn reopen(&self, access: OFlags) -> rustix::io::Result<OwnedFd> {
-        self.fs().context.reopen(self.fd(), access)
+        self.fs().context().reopen(self.fd(), access)
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) -> rustix::io::Result<()> {
         let (directory, link) = self.proc_link();
         fs::chmodat(directory, link, mode, AtFlags::empty())
+    }
+
+    pub(crate) fn idleness(&self) -> &Idleness {
+        &self.0.idleness
+    }
+
+    pub(crate) fn lease(&self) -> Option<Arc<dyn HeldLease>> {
+        self.0.lease.get()
+    }
+
+    pub(crate) fn set_lease(&self, lease: Option<Arc<dyn HeldLease>>) {
+        self.0.lease.replace(lease);
     }
 }
 
@@ -475,18 +343,18 @@ impl OnDisk for Inode {
 
 impl Drop for Inode {
     fn drop(&mut self) {
-        match &self.fs.registry {
+        match self.fs.registry() {
             Some(registry) if *self.removed.get_mut() => registry.note_lost(&self.handle),
-            Some(registry) => registry.note_closing(&self.handle, self.descriptors.base.as_fd()),
+            Some(registry) => registry.note_closing(&self.handle, self.descriptors.base().as_fd()),
             None => {}
         }
-        if let Some(registry) = &self.fs.registry {
+        if let Some(registry) = self.fs.registry() {
             registry.note_closed(&self.handle);
         }
         // A removed file goes with its data unwritten.
-        match self.flush.unwritten_bytes() {
+        match self.sync.unwritten_bytes() {
             0 => {}
-            bytes => self.fs.throttle.subtract(bytes),
+            bytes => self.fs.throttle().subtract(bytes),
         }
     }
 }
@@ -497,24 +365,5 @@ impl fmt::Debug for Node {
             .field(&self.key())
             .field(&self.file_type())
             .finish()
-    }
-}
-
-/// Keeps a file usable by handle, named or not. Dropping it never waits for the disk.
-#[derive(Debug)]
-pub struct Pin(Node);
-
-impl Pin {
-    pub fn node(&self) -> &Node {
-        &self.0
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        if self.0.0.pins.fetch_sub(1, SeqCst) == 1 {
-            let fs = self.0.fs();
-            fs.context.budget.remove_pinned(fs.fs_ids.index);
-        }
     }
 }

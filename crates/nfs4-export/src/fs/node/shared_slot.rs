@@ -5,9 +5,15 @@
 use parking_lot::RwLock;
 use std::sync::Arc;
 
-pub(crate) struct SharedSlot<T>(RwLock<Option<Arc<T>>>);
+pub(crate) struct SharedSlot<T: ?Sized>(RwLock<Option<Arc<T>>>);
 
-impl<T> SharedSlot<T> {
+impl<T: ?Sized> Default for SharedSlot<T> {
+    fn default() -> Self {
+        Self::new(None)
+    }
+}
+
+impl<T: ?Sized> SharedSlot<T> {
     pub(crate) fn new(value: Option<Arc<T>>) -> Self {
         Self(RwLock::new(value))
     }

@@ -1,24 +1,28 @@
 //! Finding the branch that a handle lies in, as it is mounted now.
 
+mod enter;
+mod hint;
 mod top;
 mod walk;
 
-use super::crossing::open_automounting;
-use crate::attributes;
+pub(crate) use enter::open_automounting;
+
+use crate::cache::NodeCache;
 use crate::error::{Error, Result};
-use crate::export_table::{Export, ExportRoot, OpenSubtree};
-use crate::fs::{InodeLocation, Mounts, status_at};
+use crate::export_table::{Export, ExportRoot, ExportTable, Loader, SubtreeLru};
+use crate::fs::{FilesystemTable, InodeLocation, MountTable};
 use crate::handle::{Handle, SubtreeId};
-use crate::ops::{ENTRY_FLAGS, Exports};
-use crate::resolve::{MISSING_FOR, Subtree};
+use crate::name_index::{MISSING_FOR, NameIndex};
+use crate::resolve::{OpenSubtree, Resolver, Subtree};
+use crate::state_dir::StateDir;
+use crate::sys::{self, ENTRY_FLAGS};
 use crate::threads::Wait;
-use rustix::fs::{self, FileType, Mode, ResolveFlags};
+use hint::SubtreeHint;
+use rustix::fs::{self, FileType, ResolveFlags};
 use rustix::io::Errno;
-use std::ffi::OsStr;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 use top::answers;
@@ -27,58 +31,56 @@ use walk::Walk;
 /// How many directory entries are read in search of a subvolume that has moved.
 const SEARCH_LIMIT: usize = 2_000_000;
 
-/// Where a branch was last seen. The index of names stores the paths with a NUL between them.
-pub(crate) struct SubtreeHint {
-    path: PathBuf,
-    /// Those on the way from the export's root, outermost first.
-    mount_points: Vec<PathBuf>,
+/// The export that a subtree lies in.
+#[derive(Clone, Copy)]
+struct Within<'a> {
+    export: &'a Export,
+    root: &'a ExportRoot,
+    top: &'a Subtree,
 }
 
-impl SubtreeHint {
-    /// Stands in the index for a file system as a whole. No branch that is noted has this tag.
-    pub(crate) fn of_file_system(file_system: u64) -> SubtreeId {
-        SubtreeId {
-            file_system,
-            tag: 0,
-        }
-    }
+/// Finds and opens subtrees. It has no lock of its own.
+pub(crate) struct SubtreeFinder {
+    table: Arc<ExportTable>,
+    loader: Arc<Loader>,
+    mounts: Arc<MountTable>,
+    subtree_lru: Arc<SubtreeLru>,
+    filesystems: Arc<FilesystemTable>,
+    resolver: Arc<Resolver>,
+    names: Arc<NameIndex>,
+    cache: Arc<NodeCache>,
+    state_dir: Arc<StateDir>,
+}
 
-    pub(crate) fn new(path: PathBuf, export: &Path) -> Self {
-        let is_mount_point = |step: &&Path| {
-            status_at(step, Wait::allowed()).is_some_and(|it| attributes::is_mount_root(&it))
-        };
-        let inside = path.ancestors().take_while(|&step| step != export);
-        let mut mount_points: Vec<_> = inside.filter(is_mount_point).map(PathBuf::from).collect();
-        mount_points.reverse();
-        Self { path, mount_points }
-    }
-
-    pub(crate) fn encode(&self) -> PathBuf {
-        let paths = std::iter::once(&self.path).chain(&self.mount_points);
-        let paths: Vec<_> = paths.map(|path| path.as_os_str().as_bytes()).collect();
-        OsStr::from_bytes(&paths.join(&0)).into()
-    }
-
-    fn decode(stored: &Path) -> Self {
-        let parts = stored.as_os_str().as_bytes().split(|&byte| byte == 0);
-        let mut paths = parts.map(|part| PathBuf::from(OsStr::from_bytes(part)));
+impl SubtreeFinder {
+    #[expect(clippy::too_many_arguments, reason = "one for each part")]
+    pub(crate) fn new(
+        table: Arc<ExportTable>,
+        loader: Arc<Loader>,
+        mounts: Arc<MountTable>,
+        subtree_lru: Arc<SubtreeLru>,
+        filesystems: Arc<FilesystemTable>,
+        resolver: Arc<Resolver>,
+        names: Arc<NameIndex>,
+        cache: Arc<NodeCache>,
+        state_dir: Arc<StateDir>,
+    ) -> Self {
         Self {
-            path: paths.next().unwrap_or_default(),
-            mount_points: paths.collect(),
+            table,
+            loader,
+            mounts,
+            subtree_lru,
+            filesystems,
+            resolver,
+            names,
+            cache,
+            state_dir,
         }
     }
 
-    /// A mount point that has been removed, as a destroyed snapshot's is, awaits no disk.
-    fn awaits_disk(&self, mounts: &Mounts) -> bool {
-        let vacant = self.mount_points.iter().find(|it| !mounts.has_disk_at(it));
-        vacant.is_some_and(|point| status_at(point, Wait::allowed()).is_some())
-    }
-}
-
-impl Exports {
     /// The mount of a handle's branch, if that is open and was at its path a moment ago.
     pub(crate) fn checked_mount(&self, handle: &Handle) -> Option<u64> {
-        let table = self.table.load();
+        let table = self.table.snapshot();
         let root = table.export(handle.export_id())?.root()?;
         let mount = root.subtrees.checked_mount(handle.subtree_id())?;
         (root.export_id() == handle.export_id()).then_some(mount)
@@ -92,7 +94,7 @@ impl Exports {
                 .then_some(top)
                 .ok_or(Error::Stale);
         }
-        let table = self.table.load();
+        let table = self.table.snapshot();
         let export = table.export(handle.export_id());
         let (export, root) = export
             .and_then(|it| Some((it, it.root()?)))
@@ -105,7 +107,14 @@ impl Exports {
             return Err(Error::WouldBlock);
         }
         open.iter().for_each(|it| root.subtrees.remove(it));
-        self.find_subtree((export, root, &top), id)
+        self.find_subtree(
+            Within {
+                export,
+                root,
+                top: &top,
+            },
+            id,
+        )
     }
 
     /// For a file that may be the root of its branch.
@@ -119,13 +128,9 @@ impl Exports {
     }
 
     /// Tries where it was last, then the mounts, then the subvolumes.
-    fn find_subtree(
-        &self,
-        around: (&Export, &ExportRoot, &Subtree),
-        id: SubtreeId,
-    ) -> Result<Arc<OpenSubtree>> {
-        let (_, root, _) = around;
-        let look = |path: &Path| self.subtree_at(around, path, id);
+    fn find_subtree(&self, within: Within<'_>, id: SubtreeId) -> Result<Arc<OpenSubtree>> {
+        let root = within.root;
+        let look = |path: &Path| self.subtree_at(within, path, id);
         let hint = self
             .names
             .subtree_path(id)
@@ -175,23 +180,21 @@ impl Exports {
     /// Enters what starts at `path`, and gives it if it is the wanted branch.
     fn subtree_at(
         &self,
-        around: (&Export, &ExportRoot, &Subtree),
+        within: Within<'_>,
         path: &Path,
         wanted: SubtreeId,
     ) -> Result<Option<Arc<OpenSubtree>>> {
-        let (_, root, top) = around;
+        let Within { root, top, .. } = within;
         let enter = || {
             let relative = path.strip_prefix(&root.path).map_err(|_| Error::NoEnt)?;
             let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
             let entry = match open_automounting(top.directory.as_fd(), relative) {
-                Err(Errno::NOTDIR) => {
-                    fs::openat2(&top.directory, relative, ENTRY_FLAGS, Mode::empty(), how)
-                }
+                Err(Errno::NOTDIR) => sys::open_at(&top.directory, relative, ENTRY_FLAGS, how),
                 opened => opened,
             }?;
-            let status = attributes::status_of(entry.as_fd())?;
+            let status = sys::status_of(entry.as_fd())?;
             match subtree_starts_at(top, &status) {
-                true => self.enter_subtree(around, entry.as_fd(), &status),
+                true => self.enter_subtree(within, entry.as_fd(), &status),
                 false => Ok(None),
             }
         };
@@ -217,7 +220,7 @@ impl Exports {
                     entry.directory,
                     entry.name.as_bytes(),
                     fs::AtFlags::SYMLINK_NOFOLLOW,
-                    attributes::WANTED,
+                    sys::WANTED,
                 )
             };
             if entry.file_type == FileType::Directory
@@ -238,8 +241,8 @@ impl Exports {
 /// A mount point that has lost its disk is an ordinary directory of the file system around it.
 fn subtree_starts_at(top: &Subtree, status: &fs::Statx) -> bool {
     const SUBVOLUME_ROOT: u64 = 256;
-    attributes::is_mount_root(status)
-        || (status.stx_ino == SUBVOLUME_ROOT && attributes::device(status) != top.fs.device)
+    sys::is_mount_root(status)
+        || (status.stx_ino == SUBVOLUME_ROOT && sys::device(status) != top.fs.device())
 }
 
 /// Whether a path from the export's root still leads to a branch.

@@ -1,62 +1,26 @@
 //! Reaching an export's root directory, by its path or for a handle.
 
-use crate::attributes;
+use super::SubtreeFinder;
 use crate::error::{Error, Result};
-use crate::export_table::{Export, OpenSubtree, PathTarget, PseudoFs, has_mount_point};
+use crate::export_table::{Export, PathTarget, PseudoFs, has_mount_point};
 use crate::fs::{InodeLocation, Node};
 use crate::handle::{FsIds, Handle, HandleKind};
-use crate::namespace::CrossingTarget;
-use crate::ops::Exports;
-use crate::policy::Peer;
+use crate::resolve::OpenSubtree;
+use crate::sys;
 use crate::threads::Wait;
-use rustc_hash::FxBuildHasher;
-use std::hash::BuildHasher;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-impl Exports {
-    /// The handle that a client starts from.
-    pub fn root(&self, peer: &Peer, wait: Wait) -> Result<Handle> {
-        Ok(self.root_node(peer, wait)?.handle().clone())
-    }
-
-    /// The directory above all exports, which is on no disk.
-    pub fn pseudo_root(&self) -> Handle {
-        self.table.load().pseudo_root().pseudo.handle().clone()
-    }
-
-    pub(crate) fn root_node(&self, peer: &Peer, wait: Wait) -> Result<Node> {
-        let table = self.table.load();
-        for export in table.roots_for(peer) {
-            if let Some(root) = self.enter(export, wait)? {
-                return Ok(root);
-            }
-        }
-        Ok(table.pseudo_root().pseudo.clone())
-    }
-
-    /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
-    pub(crate) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
-        match self.root_of(export, Wait::Never) {
-            Err(Error::WouldBlock) if wait != Wait::Never => {
-                let beyond =
-                    CrossingTarget::Export(FxBuildHasher.hash_one(&export.source.spec.path));
-                self.crossing_locks
-                    .run(beyond, || self.root_of(export, wait))
-            }
-            root => root,
-        }
-    }
-
-    fn root_of(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
+impl SubtreeFinder {
+    pub(crate) fn root_of(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         let open = open_top(export).filter(|top| self.check_top(export, top, wait));
         let top = open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))?;
         Ok(top.map(|top| top.root_node.clone()))
     }
 
     /// The branch at the root of a handle's export, if that is the root that the handle was made under.
-    pub(crate) fn top_subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
-        let table = self.table.load();
+    pub(super) fn top_subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
+        let table = self.table.snapshot();
         let export = table.export(handle.export_id()).ok_or(Error::Stale)?;
         let is_current = |top: &Arc<OpenSubtree>| {
             top.is_checked()
@@ -104,8 +68,8 @@ impl Exports {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
-        self.follow(&export.source)?;
-        let (table, found) = (self.table.load(), export.source.target());
+        self.loader.follow(&export.source)?;
+        let (table, found) = (self.table.snapshot(), export.source.target());
         // Only the table knows whether it is refused as a clone.
         let pseudo_node = table
             .pseudo_node_at(found.path())
@@ -126,7 +90,7 @@ impl Exports {
 
     /// What is known of a handle's file system without a system call.
     pub(crate) fn fs_ids_of(&self, handle: &Handle) -> Result<FsIds> {
-        let table = self.table.load();
+        let table = self.table.snapshot();
         let (export_id, subtree) = (handle.export_id(), handle.subtree_id());
         if handle.kind() == HandleKind::Pseudo {
             let pseudo_node = table.pseudo_nodes.get(&export_id).ok_or(Error::Stale);
@@ -168,5 +132,5 @@ fn open_top(export: &Export) -> Option<Arc<OpenSubtree>> {
 /// A FUSE mount whose daemon has died stays at its path, and must be let go to be unmounted.
 pub(crate) fn answers(subtree: &OpenSubtree, wait: Wait) -> bool {
     subtree.fs.is_local()
-        || (wait != Wait::Never && attributes::status_of(subtree.directory.as_fd()).is_ok())
+        || (wait != Wait::Never && sys::status_of(subtree.directory.as_fd()).is_ok())
 }

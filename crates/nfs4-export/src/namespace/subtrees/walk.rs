@@ -1,12 +1,11 @@
 //! Reading a tree breadth first, across subvolumes, in search of one that has moved.
 
-use crate::attributes;
 use crate::error::{Error, Result};
 use crate::name::Name;
-use crate::ops::STAY_INSIDE;
-use crate::resolve::{DIRECTORY_FLAGS, Subtree, unless_absent};
+use crate::resolve::{Subtree, unless_absent};
 use crate::state_dir::StateDir;
-use rustix::fs::{self, FileType, Mode, RawDir};
+use crate::sys::{self, DIRECTORY_FLAGS, STAY_INSIDE};
+use rustix::fs::{FileType, RawDir};
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
@@ -39,7 +38,7 @@ impl Visited<'_> {
 }
 
 impl Walk {
-    pub(crate) fn across_subvolumes() -> Self {
+    pub(super) fn across_subvolumes() -> Self {
         Self {
             pending: [".".into()].into(),
         }
@@ -55,17 +54,11 @@ impl Walk {
     ) -> Result<()> {
         let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
         while let Some(path) = self.pending.pop_front() {
-            let opened = fs::openat2(
-                &subtree.directory,
-                &path,
-                DIRECTORY_FLAGS,
-                Mode::empty(),
-                STAY_INSIDE,
-            );
+            let opened = sys::open_at(&subtree.directory, &path, DIRECTORY_FLAGS, STAY_INSIDE);
             let Some(directory) = unless_absent(opened.map_err(Error::from))? else {
                 continue;
             };
-            if state_dir.is(&attributes::status_of(directory.as_fd())?) {
+            if state_dir.is(&sys::status_of(directory.as_fd())?) {
                 continue;
             }
             let mut entries = RawDir::new(&directory, &mut buffer);

@@ -1,7 +1,7 @@
 //! What a survey has read of each directory, and which of them the next round must go to.
 
 use super::watches::Watches;
-use crate::attributes::Timestamp;
+use crate::sys::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -9,22 +9,22 @@ use std::sync::Arc;
 /// A smaller tree costs less to go over than to watch.
 const MIN_WATCHED: usize = 256;
 /// What opening an entry costs, where reading one costs 1.
-pub(crate) const OPEN_COST: usize = 4;
+pub(super) const OPEN_COST: usize = 4;
 /// So many listings are looked through in memory for the cost of 1.
 const LISTINGS_PER_COST: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Listing {
     /// The number of the directory above, and the name there. The root is its own parent.
-    pub(crate) parent_and_name: (u64, Arc<[u8]>),
+    pub(super) parent_and_name: (u64, Arc<[u8]>),
     /// From before the directory was read. `None` if a change might not have altered it.
     pub(crate) ctime: Option<Timestamp>,
-    pub(crate) digest: u64,
-    pub(crate) subdirectories: Vec<Arc<[u8]>>,
+    pub(super) digest: u64,
+    pub(super) subdirectories: Vec<Arc<[u8]>>,
     /// The [`fingerprint`] of each other entry, sorted.
     pub(crate) files: Vec<u32>,
     /// Whether it can go out of date without an event, as by a chmod that lets it be read.
-    pub(crate) needs_ctime: bool,
+    pub(super) needs_ctime: bool,
     /// Whether a watch is enough to keep it up to date, and each subdirectory has a listing.
     pub(crate) is_complete: bool,
 }
@@ -46,7 +46,7 @@ pub(crate) struct RoundPlan {
 }
 
 impl RoundPlan {
-    pub(crate) fn must_read(&self, number: u64) -> bool {
+    pub(super) fn must_read(&self, number: u64) -> bool {
         self.to_read.contains(&number)
     }
 
@@ -139,7 +139,7 @@ impl Listings {
     }
 
     /// Forgets the directories that a round was to go to and did not find.
-    pub(crate) fn end_round(&mut self, plan: RoundPlan) {
+    pub(super) fn end_round(&mut self, plan: RoundPlan) {
         for number in plan.due.keys().filter(|it| !plan.entered.contains(it)) {
             self.all.remove(number);
             self.watches.remove(*number);

@@ -19,14 +19,14 @@ mod watches;
 
 pub(crate) use scan_cache::ScanCache;
 
-use super::{MISSING_FOR, Subtree, unless_absent};
-use crate::attributes::{self, FileType};
+use super::{Resolver, Subtree, unless_absent};
 use crate::error::{Error, Result};
 use crate::fs::OpenedFile;
 use crate::handle::{Handle, InodeKey};
 use crate::name::Name;
-use crate::ops::Exports;
+use crate::name_index::MISSING_FOR;
 use crate::records::Dentry;
+use crate::sys::{self, FileType};
 use listings::RoundPlan;
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
@@ -95,7 +95,7 @@ impl Wanted {
 
 impl Search {
     /// Whether a client is likely to ask again about a file that is still being sought.
-    pub(crate) fn is_awaited(&self) -> bool {
+    pub(super) fn is_awaited(&self) -> bool {
         (self.wanted.values()).any(|it| it.is_open() && it.last_asked.elapsed() < LONGEST_RETRY)
     }
 
@@ -114,7 +114,7 @@ impl Search {
         let new = Wanted {
             inode,
             last_asked: Instant::now(),
-            is_covered: inode.is_some() && subtree.fs.properties.fs_type.has_plain_directories(),
+            is_covered: inode.is_some() && subtree.fs.fs_type().has_plain_directories(),
             state: State::AwaitingRound,
         };
         let wanted = self.wanted.entry(key).or_insert(new);
@@ -185,7 +185,7 @@ impl Search {
 
 /// One request's share of a search.
 struct SearchSlice<'a> {
-    exports: &'a Exports,
+    resolver: &'a Resolver,
     subtree: &'a Subtree,
     wanted: &'a mut FxHashMap<InodeKey, Wanted>,
     by_inode: FxHashMap<Option<u64>, Vec<InodeKey>>,
@@ -207,16 +207,16 @@ impl Visitor for SearchSlice<'_> {
     }
 
     fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
-        let (exports, fs) = (self.exports, &*self.subtree.fs);
+        let (resolver, fs) = (self.resolver, &*self.subtree.fs);
         // Such is libfuse's name for a file that was removed while it was open.
-        let is_hidden = fs.registry.is_some() && dentry.name.starts_with(b".fuse_hidden");
-        if is_hidden || exports.permit_entry(fs, status).is_err() {
+        let is_hidden = fs.registry().is_some() && dentry.name.starts_with(b".fuse_hidden");
+        if is_hidden || resolver.permit_entry(fs, status).is_err() {
             return Ok(None);
         }
-        let is_directory = attributes::file_type(status) == FileType::Directory;
+        let is_directory = sys::file_type(status) == FileType::Directory;
         let (mut number, mut is_wanted) = (status.stx_ino, false);
-        if self.wants(status.stx_ino) || fs.registry.is_some() {
-            let found = exports.identify(
+        if self.wants(status.stx_ino) || fs.registry().is_some() {
+            let found = resolver.identify(
                 (self.subtree.root.origin(), fs),
                 Some(dentry),
                 (file.try_clone()?, *status),
@@ -239,7 +239,7 @@ impl Visitor for SearchSlice<'_> {
         // One search mends the way to everything in a directory that has moved.
         if is_wanted || is_directory {
             let (file_system, name) = (self.asked.file_system, Name::new(dentry.name)?);
-            (exports.names).note_entry(file_system, dentry.parent, name, number);
+            (resolver.names).note_entry(file_system, dentry.parent, name, number);
         }
         Ok(is_directory.then_some(number))
     }
@@ -257,7 +257,7 @@ impl Visitor for SearchSlice<'_> {
     }
 }
 
-impl Exports {
+impl Resolver {
     /// `inode` is the kernel's number for the file, if that lasts.
     pub(crate) fn search(
         &self,
@@ -268,7 +268,7 @@ impl Exports {
         let mut search = subtree.search.try_lock().ok_or(Error::Searching)?;
         let key = handle.key();
         search.ask(subtree, key, inode)?;
-        let mut scan = (search.scan.take()).unwrap_or_else(|| self.names.scans.take(subtree));
+        let mut scan = (search.scan.take()).unwrap_or_else(|| self.scans.take(subtree));
         let mut found = self.search_a_slice(subtree, (&mut search, &mut scan), key);
         match found {
             Ok(Some(_)) => {}
@@ -292,7 +292,7 @@ impl Exports {
         } else {
             scan.abandon_round();
             search.is_deferred = false;
-            self.names.scans.keep(subtree, scan);
+            self.scans.keep(subtree, scan);
         }
         found?.ok_or(answer.unwrap_or(Error::Searching))
     }
@@ -318,7 +318,7 @@ impl Exports {
                 by_inode.entry(wanted.inode).or_default().push(*key);
             }
             let mut slice = SearchSlice {
-                exports: self,
+                resolver: self,
                 subtree,
                 wanted: &mut search.wanted,
                 by_inode,

@@ -6,12 +6,11 @@
 
 use super::listings::{Listing, Listings, OPEN_COST, RoundPlan, fingerprint};
 use super::throttle::ScanThrottle;
-use crate::attributes::{self, FileType, Timestamp};
 use crate::error::{Error, Result};
 use crate::handle::stable_hash;
-use crate::ops::{ENTRY_FLAGS, STAY_INSIDE};
 use crate::records::{Dentry, is_settled};
-use crate::resolve::{DIRECTORY_FLAGS, Subtree};
+use crate::resolve::Subtree;
+use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FileType, STAY_INSIDE, Timestamp};
 use rustc_hash::FxHashSet;
 use rustix::fs::{self, Dir, DirEntry, Mode, ResolveFlags, Statx};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -79,7 +78,7 @@ struct Reading {
 }
 
 impl TreeScan {
-    pub(crate) fn is_in_round(&self) -> bool {
+    pub(super) fn is_in_round(&self) -> bool {
         !self.levels.is_empty()
     }
 
@@ -92,11 +91,11 @@ impl TreeScan {
     }
 
     /// Whether a part of the tree could not be read in the last round.
-    pub(crate) fn has_disk_error(&self) -> bool {
+    pub(super) fn has_disk_error(&self) -> bool {
         self.has_disk_error
     }
 
-    pub(crate) fn begin_round(
+    pub(super) fn begin_round(
         &mut self,
         subtree: &Subtree,
         plan: RoundPlan,
@@ -105,12 +104,12 @@ impl TreeScan {
         let root = subtree.open_root()?;
         (self.round, self.has_disk_error) = (Round::Quiet, false);
         (self.plan, self.likely_path) = (plan, likely_path);
-        let status = attributes::status_of(root.fd.as_fd())?;
+        let status = sys::status_of(root.fd.as_fd())?;
         let number = root.handle.key().inode;
-        self.enter(subtree, (root.fd, status), number, (number, Arc::default()))
+        self.enter(subtree, root.fd, status, number, (number, Arc::default()))
     }
 
-    pub(crate) fn abandon_round(&mut self) {
+    pub(super) fn abandon_round(&mut self) {
         self.levels.clear();
         self.plan = RoundPlan::default();
     }
@@ -150,12 +149,13 @@ impl TreeScan {
     fn enter(
         &mut self,
         subtree: &Subtree,
-        (fd, mut status): (OwnedFd, Statx),
+        fd: OwnedFd,
+        mut status: Statx,
         number: u64,
         parent_and_name: (u64, Arc<[u8]>),
     ) -> Result<()> {
         // A rename leaves a directory's times alone on exfat-fuse, and can on mergerfs.
-        let is_plain = subtree.fs.properties.fs_type.has_plain_directories();
+        let is_plain = subtree.fs.fs_type().has_plain_directories();
         let is_current = self.listings.is_current(number);
         let is_skipped = is_current && !self.plan.is_due(number);
         if let Some(listing) = self.listings.get_mut(number) {
@@ -165,8 +165,8 @@ impl TreeScan {
             return Ok(());
         }
         // Where files are recorded, a copy-up can change an inode number without an event.
-        if is_plain && subtree.fs.registry.is_none() && self.listings.watch(fd.as_fd(), number) {
-            status = attributes::status_of(fd.as_fd())?;
+        if is_plain && subtree.fs.registry().is_none() && self.listings.watch(fd.as_fd(), number) {
+            status = sys::status_of(fd.as_fd())?;
         }
         let ctime = is_settled(status.stx_ctime).then(|| Timestamp::of(status.stx_ctime));
         if let Some(level) = self.levels.iter_mut().nth_back(OPEN_LEVELS - 1) {
@@ -211,7 +211,7 @@ impl TreeScan {
             entries: entries.ok(),
             listing,
             // The entries of an overlay's directory come from several layers.
-            has_true_numbers: (subtree.fs.properties.fs_type.has_plain_directories())
+            has_true_numbers: (subtree.fs.fs_type().has_plain_directories())
                 .then(|| !subtree.fs.is_overlay()),
         });
         Ok(())
@@ -251,7 +251,7 @@ impl TreeScan {
     ) -> Result<usize> {
         let name = entry.file_name().to_bytes();
         match self.open(name) {
-            Ok((_, status)) if attributes::file_type(&status) == FileType::Directory => {
+            Ok((_, status)) if sys::file_type(&status) == FileType::Directory => {
                 self.reading().listing.subdirectories.push(name.into());
             }
             Ok((file, status)) => {
@@ -330,11 +330,11 @@ impl TreeScan {
         };
         // A FUSE daemon that follows symlinks can make a loop.
         let is_loop = self.levels.iter().any(|it| it.inode == status.stx_ino)
-            && !subtree.fs.properties.fs_type.has_plain_directories();
+            && !subtree.fs.fs_type().has_plain_directories();
         let parent = self.level().number;
         match visitor.visit(self.dentry(&name), &directory, &status)? {
             Some(number) if !is_loop => {
-                self.enter(subtree, (directory, status), number, (parent, name))
+                self.enter(subtree, directory, status, number, (parent, name))
             }
             _ => {
                 self.level().is_complete = false;
@@ -410,7 +410,7 @@ impl TreeScan {
 }
 
 fn open(directory: BorrowedFd<'_>, name: &[u8], how: ResolveFlags) -> Result<(OwnedFd, Statx)> {
-    let file = fs::openat2(directory, name, ENTRY_FLAGS, Mode::empty(), how)?;
-    let status = attributes::status_of(file.as_fd())?;
+    let file = sys::open_at(directory, name, ENTRY_FLAGS, how)?;
+    let status = sys::status_of(file.as_fd())?;
     Ok((file, status))
 }

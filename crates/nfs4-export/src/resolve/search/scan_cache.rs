@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 128 << 20;
 type Key = (u64, SubtreeId, InodeKey, (u32, u32));
 
 fn key_of(subtree: &Subtree) -> Key {
-    let (root, device) = (&subtree.root, subtree.fs.device);
+    let (root, device) = (&subtree.root, subtree.fs.device());
     (root.export_id(), root.subtree_id(), root.key(), device)
 }
 

@@ -21,15 +21,15 @@ impl ScanThrottle {
         self.paid_at.is_some_and(|paid_at| paid_at > now + BURST)
     }
 
-    pub(crate) fn note_work(&mut self, time: Duration) {
+    pub(super) fn note_work(&mut self, time: Duration) {
         self.spent += time;
     }
 
-    pub(crate) fn note_found(&mut self) {
+    pub(super) fn note_found(&mut self) {
         self.spent = Duration::ZERO;
     }
 
-    pub(crate) fn note_absent(&mut self, now: Instant) {
+    pub(super) fn note_absent(&mut self, now: Instant) {
         let spent = std::mem::take(&mut self.spent);
         let start = self.paid_at.map_or(now, |paid_at| paid_at.max(now));
         self.paid_at = Some((start + spent * SHARE).min(now + BURST + LONGEST_PAUSE));

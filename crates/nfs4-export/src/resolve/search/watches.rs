@@ -1,10 +1,11 @@
 //! Knowing which directories have gained no entry, without looking at them.
 
+use crate::sys::proc_path;
 use rustc_hash::FxHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,7 +45,7 @@ impl Watches {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             INSTANCES.fetch_add(self.inotify.is_some().into(), Relaxed);
         }
-        let path = format!("/proc/self/fd/{}", directory.as_raw_fd());
+        let path = proc_path(directory);
         let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONESHOT;
         let added = (self.inotify.as_ref()).map(|it| inotify::add_watch(it, path, events));
         let Some(Ok(watch)) = added else {
@@ -65,7 +66,7 @@ impl Watches {
     }
 
     /// Forgets the directories that have gained an entry, been removed or been unmounted.
-    pub(crate) fn read_events(&mut self) {
+    pub(super) fn read_events(&mut self) {
         let Some(inotify) = &self.inotify else {
             return;
         };

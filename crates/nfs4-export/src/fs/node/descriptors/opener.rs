@@ -1,168 +1,19 @@
-//! The descriptor through which a file is read, written, locked and leased.
-//!
-//! A file has one, because a lease counts every other open as a conflict, the server's own too.
-//! It is read-only until something needs to write, and is then replaced.
+//! Opening, replacing and closing a file's descriptor, under its `opening` lock.
 
-use super::{Node, SharedSlot};
-use crate::cache::OpenAccess;
-use crate::coherence::MirrorState;
 use crate::error::{Error, Result};
-use crate::fs::atime::AtimeOption;
-use crate::fs::budget::DescriptorPermit;
-use crate::fs::{DeferredDrop, Filesystem, OnDisk};
-use crate::instruments::run_hook;
-use crate::ops::Exports;
+use crate::fs::Descriptor;
+use crate::fs::node::{Node, OpenAccess};
 use crate::threads::{Wait, debug_assert_may_wait};
-use crate::{durability, sys};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a guard waits for calls in progress to let go of a descriptor that is in its way.
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(2);
-
-/// A descriptor that counts against the server's limit.
-pub(crate) struct Descriptor {
-    file: DeferredDrop<File>,
-    pub(crate) can_write: bool,
-    _permit: Option<DescriptorPermit>,
-    pub(crate) atime: AtimeOption,
-}
-
-struct File {
-    fd: OwnedFd,
-    /// Set if it can outlive its place in a node, in the hands of a call on any thread.
-    fs: Option<Arc<Filesystem>>,
-}
-
-impl OnDisk for File {
-    fn disk(&self) -> Option<&Filesystem> {
-        self.fs.as_deref()
-    }
-}
-
-impl Descriptor {
-    fn replaceable(fd: OwnedFd, can_write: bool, fs: &Arc<Filesystem>) -> Arc<Self> {
-        Arc::new(Self {
-            file: DeferredDrop::new(File {
-                fd,
-                fs: Some(Arc::clone(fs)),
-            }),
-            can_write,
-            atime: AtimeOption::default(),
-            _permit: Some(DescriptorPermit::to(fs)),
-        })
-    }
-
-    pub(crate) fn new(fd: OwnedFd, can_write: bool, fs: &Filesystem) -> Arc<Self> {
-        Arc::new(Self {
-            file: DeferredDrop::new(File { fd, fs: None }),
-            can_write,
-            _permit: Some(DescriptorPermit::to(fs)),
-            atime: AtimeOption::default(),
-        })
-    }
-
-    /// One that is no file's, and so takes no room in the cache.
-    pub(crate) fn uncounted(fd: OwnedFd) -> Arc<Self> {
-        Arc::new(Self {
-            file: DeferredDrop::new(File { fd, fs: None }),
-            can_write: false,
-            _permit: None,
-            atime: AtimeOption::default(),
-        })
-    }
-}
-
-impl AsFd for Descriptor {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.fd.as_fd()
-    }
-}
-
-/// All are opened with the server's rights, for all callers to share: each must be checked.
-pub(crate) struct Descriptors {
-    /// `O_PATH`, except that of a new file, which starts out as `current` too.
-    pub(crate) base: Arc<Descriptor>,
-    current: SharedSlot<Descriptor>,
-    /// For another user's file that a server without privileges may write but not read.
-    write_only: SharedSlot<Descriptor>,
-    opening: Mutex<()>,
-    /// Whether a read-only `current` answers for the writes of an earlier descriptor.
-    has_retired_writer: AtomicBool,
-    pub(crate) mirror: Mutex<MirrorState>,
-    /// Whether there has been I/O since the last sweep.
-    was_used: AtomicBool,
-    /// Whether a sweep has left them to a thread that closes files.
-    is_claimed: AtomicBool,
-}
-
-impl Descriptors {
-    pub(crate) fn new(base: Arc<Descriptor>) -> Self {
-        Self {
-            current: SharedSlot::new(base.can_write.then(|| Arc::clone(&base))),
-            base,
-            write_only: SharedSlot::new(None),
-            opening: Mutex::new(()),
-            has_retired_writer: AtomicBool::new(false),
-            mirror: Mutex::default(),
-            was_used: AtomicBool::new(true),
-            is_claimed: AtomicBool::new(false),
-        }
-    }
-
-    /// The descriptor, if it is open and can read, and with `write` can write as well.
-    pub(crate) fn cached(&self, write: bool) -> Option<Arc<Descriptor>> {
-        if !self.was_used.load(Relaxed) {
-            self.was_used.store(true, Relaxed);
-        }
-        let current = self.current.get();
-        current.filter(|current| current.can_write || !write)
-    }
-
-    /// Whether any is open that `access` does not need.
-    pub(crate) fn exceed(&self, access: OpenAccess) -> bool {
-        let is_unneeded = |it: Arc<Descriptor>| access == OpenAccess::None || it.can_write;
-        access != OpenAccess::Write
-            && (self.current.get().is_some_and(is_unneeded) || self.write_only.get().is_some())
-    }
-
-    /// Whether the anchor is still the descriptor that made the file.
-    pub(crate) fn is_base_open(&self) -> bool {
-        self.current
-            .get()
-            .is_some_and(|it| Arc::ptr_eq(&it, &self.base))
-    }
-
-    /// Succeeds for one sweep at a time, if there has been no I/O since the sweep before.
-    pub(crate) fn claim_if_idle(&self) -> bool {
-        !self.was_used.swap(false, Relaxed) && !self.is_claimed.swap(true, Relaxed)
-    }
-
-    pub(crate) fn end_claim(&self) {
-        self.is_claimed.store(false, Relaxed);
-    }
-
-    /// Like `count`, this is no use of the descriptors.
-    pub(crate) fn has_writer(&self) -> bool {
-        self.exceed(OpenAccess::Read)
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        let is_own = |it: Arc<Descriptor>| !Arc::ptr_eq(&it, &self.base);
-        let others = [&self.current, &self.write_only].into_iter();
-        1 + others.filter(|it| it.get().is_some_and(is_own)).count()
-    }
-
-    pub(crate) fn cached_writer(&self) -> Option<Arc<Descriptor>> {
-        self.write_only.get().or_else(|| self.cached(true))
-    }
-}
 
 /// The sole right to open a file, or to replace its descriptor. It is held across disk waits.
 pub(crate) struct Opener<'a> {
@@ -187,7 +38,7 @@ impl<'a> Opener<'a> {
     pub(crate) fn close_beyond(&self, at_most: OpenAccess, wait: Wait) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
         let access = node.open_state().get().min(at_most);
-        if access == OpenAccess::Write || node.lease_state().get().is_some() {
+        if access == OpenAccess::Write || node.lease().is_some() {
             return Ok(());
         }
         let is_synced = node.sync_state().is_idle();
@@ -198,8 +49,8 @@ impl<'a> Opener<'a> {
             descriptors.write_only.replace(None);
         }
         let is_unlocked = || match wait {
-            Wait::Never => (descriptors.mirror.try_lock()).is_some_and(|it| !it.is_in_use()),
-            Wait::Allowed(_) => !descriptors.mirror.lock().is_in_use(),
+            Wait::Never => descriptors.mirror.is_unused_and_free(),
+            Wait::Allowed(_) => !descriptors.mirror.is_in_use(),
         };
         if access == OpenAccess::None && is_synced && is_unlocked() {
             return self.close_current(0, || !node.is_open(), wait);
@@ -214,7 +65,7 @@ impl<'a> Opener<'a> {
 
     pub(crate) fn close_leased_writer(&self) -> Result<()> {
         let descriptors = self.node.descriptors();
-        if descriptors.cached(true).is_none() || descriptors.mirror.lock().is_in_use() {
+        if descriptors.cached(true).is_none() || descriptors.mirror.is_in_use() {
             return Ok(());
         }
         self.close_current(
@@ -247,7 +98,7 @@ impl<'a> Opener<'a> {
             }
             if others != 0 {
                 // Other threads are using its number.
-                sys::redirect(&old.file.fd, node.reopen(OFlags::PATH)?.as_fd())?;
+                old.redirect(node.reopen(OFlags::PATH)?.as_fd())?;
             }
             Ok(())
         };
@@ -260,7 +111,7 @@ impl<'a> Opener<'a> {
         if let Some(current) = descriptors.cached(write) {
             return Ok(current);
         }
-        if let Some(lease_state) = self.node.lease_state().get() {
+        if let Some(lease_state) = self.node.lease() {
             // No lease on a read-only descriptor survives an open for writing.
             lease_state.break_for_server();
         }
@@ -270,11 +121,8 @@ impl<'a> Opener<'a> {
         {
             self.collect_error(&old);
         }
-        let mut mirror = descriptors.mirror.lock();
-        mirror.move_to(&new)?;
-        let old = descriptors.current.replace(Some(Arc::clone(&new)));
-        drop(mirror);
-        drop(old);
+        let replace = || descriptors.current.replace(Some(Arc::clone(&new)));
+        drop(descriptors.mirror.move_to(&new, replace)?);
         Ok(new)
     }
 
@@ -296,7 +144,7 @@ impl<'a> Opener<'a> {
         let Some(old) = descriptors.cached(true) else {
             return self.open(false);
         };
-        if descriptors.mirror.lock().needs_writer() {
+        if descriptors.mirror.needs_writer() {
             return Ok(old);
         }
         let new = self.open_anew(OFlags::RDONLY)?;
@@ -311,18 +159,15 @@ impl<'a> Opener<'a> {
     fn retire_writer(&self, old: &Arc<Descriptor>, new: &Arc<Descriptor>) -> Result<()> {
         let descriptors = self.node.descriptors();
         let is_base = Arc::ptr_eq(old, &descriptors.base);
-        wait_until(|| {
-            let mirror = descriptors.mirror.lock();
-            Arc::strong_count(old) == 1 + usize::from(is_base) + usize::from(mirror.is_in_use())
-        })?;
+        wait_until(|| descriptors.mirror.references_beside_own(old) == 1 + usize::from(is_base))?;
         self.collect_error(old);
         descriptors.has_retired_writer.store(true, Relaxed);
         let path = is_base.then(|| self.node.reopen(OFlags::PATH));
         let path = path.transpose()?;
-        descriptors.mirror.lock().move_to(new)?;
+        descriptors.mirror.move_to(new, || ())?;
         if let Some(path) = path {
             // Other threads are using the anchor's number. This fails only for a bad one.
-            let _ = sys::redirect(&old.file.fd, path.as_fd());
+            let _ = old.redirect(path.as_fd());
         }
         Ok(())
     }
@@ -331,7 +176,9 @@ impl<'a> Opener<'a> {
     fn collect_error(&self, old: &Descriptor) {
         let reported = self.node.fs().take_writeback_error(old.as_fd());
         // A failure reaches clients as a new write verifier.
-        let _ = durability::record(self.node, reported.map_err(Error::from));
+        if let Err(errno) = reported {
+            self.node.note_sync_failure(errno.into());
+        }
     }
 
     fn open_anew(&self, access: OFlags) -> Result<Arc<Descriptor>> {
@@ -355,6 +202,12 @@ impl<'a> Opener<'a> {
         let opened = node.reopen(access);
         node.set_mode(mode)?;
         Ok(opened?)
+    }
+
+    pub(crate) fn open_write_only(&self) -> Result<Arc<Descriptor>> {
+        let writer = self.open_anew(OFlags::WRONLY)?;
+        (self.node.descriptors().write_only).replace(Some(Arc::clone(&writer)));
+        Ok(writer)
     }
 }
 
@@ -387,45 +240,4 @@ pub(crate) fn fsync(node: &Node) -> Option<rustix::io::Result<()>> {
     let opened = node.reopen(OFlags::RDONLY);
     drop(opener);
     opened.ok().map(fs::fsync)
-}
-
-impl Exports {
-    /// The file's descriptor, able to read, and with `write` to write as well.
-    pub(crate) fn descriptor(&self, node: &Node, write: bool) -> Result<Arc<Descriptor>> {
-        match node.descriptors().cached(write) {
-            Some(current) => Ok(current),
-            None => self.opener(node)?.open(write),
-        }
-    }
-
-    pub(crate) fn writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
-        let writer = self.shared_writer(node)?;
-        node.require_writable_mount()?;
-        Ok(writer)
-    }
-
-    fn shared_writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
-        let descriptors = node.descriptors();
-        if let Some(writer) = descriptors.cached_writer() {
-            return Ok(writer);
-        }
-        let opener = self.opener(node)?;
-        if let Some(writer) = descriptors.cached_writer() {
-            return Ok(writer);
-        }
-        match opener.open(true) {
-            Err(Error::Access) => {
-                let writer = opener.open_anew(OFlags::WRONLY)?;
-                descriptors.write_only.replace(Some(Arc::clone(&writer)));
-                Ok(writer)
-            }
-            opened => opened,
-        }
-    }
-
-    fn opener<'a>(&self, node: &'a Node) -> Result<Opener<'a>> {
-        self.cache.make_room_to_open(node)?;
-        run_hook!(node.fs(), Open { file: node.key() })?;
-        Ok(Opener::of(node))
-    }
 }

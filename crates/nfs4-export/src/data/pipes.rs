@@ -2,12 +2,9 @@
 //!
 //! The pages can change until the client has them, so this is only for files that no client writes.
 
-use super::Exports;
-use crate::credentials::ExportCaller;
 use crate::error::Result;
-use crate::fs::Node;
+use crate::fs::{Descriptor, Node};
 use crate::instruments::run_hook;
-use crate::threads::MayWait;
 use crossbeam_queue::ArrayQueue;
 use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
@@ -79,6 +76,53 @@ impl Pipes {
             Some(Pipe { exit, entry })
         })
     }
+
+    /// Fills a pipe with the bytes of a file of `size` bytes, unless `reader` has had its share of pipes.
+    pub(crate) fn fill(
+        self: &Arc<Self>,
+        reader: u64,
+        node: &Node,
+        file: &Descriptor,
+        offset: u64,
+        count: usize,
+        size: u64,
+    ) -> Result<Option<Spliced>> {
+        let file_system = node.fs().index().into();
+        let filling = self.being_filled_by_file_system.of(file_system);
+        let unsent = self.by_reader.of(reader);
+        let is_within_share = self.has_one_for(filling) && self.has_one_for(unsent);
+        let Some(pipe) = is_within_share.then(|| self.take()).flatten() else {
+            return Ok(None);
+        };
+        unsent.fetch_add(1, Relaxed);
+        let mut spliced = Spliced {
+            pipe: None,
+            pool: Arc::clone(self),
+            reader,
+            left: 0,
+            eof: false,
+        };
+        let entry = &spliced.pipe.insert(pipe).entry;
+        let mut position = offset;
+        let mut fill = || -> Result<()> {
+            run_hook!(node.fs(), Read { file: node.key() })?;
+            while spliced.left < count {
+                let (from, wanted) = (Some(&mut position), count - spliced.left);
+                match pipe::splice(file, from, entry, None, wanted, SpliceFlags::NONBLOCK) {
+                    // The file has shrunk, the pipe is full, or the file system cannot splice.
+                    Ok(0) | Err(Errno::AGAIN | Errno::INVAL) => break,
+                    moved => spliced.left += moved?,
+                }
+            }
+            Ok(())
+        };
+        filling.fetch_add(1, Relaxed);
+        let filled = fill();
+        filling.fetch_sub(1, Relaxed);
+        filled?;
+        spliced.eof = position >= size;
+        Ok((spliced.left > 0).then_some(spliced))
+    }
 }
 
 /// Bytes of a file that wait in a pipe.
@@ -120,69 +164,5 @@ impl Drop for Spliced {
         if reusable.is_none_or(|pipe| self.pool.empty.push(pipe).is_err()) {
             self.pool.made.fetch_sub(1, Relaxed);
         }
-    }
-}
-
-impl Exports {
-    /// Whether no client may write to the file, through any export.
-    pub fn is_read_only_for_all(&self, node: &Node) -> bool {
-        !node.fs().has_writers.load(Relaxed)
-    }
-
-    /// Like [`Exports::read`], for a file that is [read-only for all](Self::is_read_only_for_all).
-    /// It may give fewer bytes than there are, or `None` if they have to be copied after all.
-    /// Calls with the same `reader` have one share of the pipes.
-    pub fn read_spliced(
-        &self,
-        caller: &ExportCaller,
-        reader: u64,
-        node: &Node,
-        offset: u64,
-        count: usize,
-        may_wait: MayWait,
-    ) -> Result<Option<Spliced>> {
-        may_wait.check();
-        node.require_regular()?;
-        let size = self
-            .status_for_reader(caller, node, may_wait.into())?
-            .stx_size;
-        let count = size.saturating_sub(offset).min(count as u64) as usize;
-        let file = self.descriptor(node, false)?;
-        let pipes = &self.pipes;
-        let file_system = node.fs().fs_ids.index.into();
-        let filling = pipes.being_filled_by_file_system.of(file_system);
-        let unsent = pipes.by_reader.of(reader);
-        let is_within_share = pipes.has_one_for(filling) && pipes.has_one_for(unsent);
-        let Some(pipe) = is_within_share.then(|| pipes.take()).flatten() else {
-            return Ok(None);
-        };
-        unsent.fetch_add(1, Relaxed);
-        let mut spliced = Spliced {
-            pipe: None,
-            pool: Arc::clone(pipes),
-            reader,
-            left: 0,
-            eof: false,
-        };
-        let entry = &spliced.pipe.insert(pipe).entry;
-        let mut position = offset;
-        let mut fill = || -> Result<()> {
-            run_hook!(node.fs(), Read { file: node.key() })?;
-            while spliced.left < count {
-                let (from, wanted) = (Some(&mut position), count - spliced.left);
-                match pipe::splice(&file, from, entry, None, wanted, SpliceFlags::NONBLOCK) {
-                    // The file has shrunk, the pipe is full, or the file system cannot splice.
-                    Ok(0) | Err(Errno::AGAIN | Errno::INVAL) => break,
-                    moved => spliced.left += moved?,
-                }
-            }
-            Ok(())
-        };
-        filling.fetch_add(1, Relaxed);
-        let filled = fill();
-        filling.fetch_sub(1, Relaxed);
-        filled?;
-        spliced.eof = position >= size;
-        Ok((spliced.left > 0).then_some(spliced))
     }
 }

@@ -1,6 +1,10 @@
 //! Listing directories.
 
-use super::{Entry, Exports};
+mod entry;
+
+pub use entry::Entry;
+
+use super::Exports;
 use crate::credentials::ExportCaller;
 use crate::error::{Error, Result};
 use crate::fs::Node;
@@ -26,7 +30,7 @@ impl Exports {
     ) -> Result<bool> {
         may_wait.check();
         directory.require_directory()?;
-        let table = self.table.load();
+        let table = self.table.snapshot();
         let mut show = |listed: Listed<'_>, is_fileid_exact, may_search| {
             let Ok(name) = Name::new(listed.name) else {
                 return ControlFlow::Continue(());
@@ -39,7 +43,7 @@ impl Exports {
                 is_fileid_exact,
                 exports: self,
                 may_wait,
-                peer: &caller.peer,
+                peer: caller.peer(),
                 directory,
                 may_search,
                 may_be_referral: table.referrals.may_be_named(listed.name),
@@ -48,7 +52,7 @@ impl Exports {
         if directory.is_virtual() {
             let first = listing::to_hash(cookie, true)?;
             let names = SortedNames::collect(first, usize::MAX, |add| {
-                for (name, fileid) in self.virtual_entries(&caller.peer, directory)? {
+                for (name, fileid) in self.table.virtual_entries(caller.peer(), directory)? {
                     add(listing::hash(&name), &name, fileid);
                 }
                 Ok::<_, Error>(())
@@ -59,16 +63,16 @@ impl Exports {
         directory.status()?;
 
         // A descriptor has one position, so each listing needs its own.
-        let (listing, may_search) = self.open_listing(caller, directory)?;
+        let (listing, may_search) = self.access.open_listing(caller, directory)?;
         let fs = directory.fs();
         let show = |listed: Listed<'_>, is_fileid_exact| match self
             .state_dir
-            .is_at(fs.device, listed.inode)
+            .is_at(fs.device(), listed.inode)
         {
             true => ControlFlow::Continue(()),
             false => show(listed, is_fileid_exact, may_search),
         };
-        match fs.properties.fs_type.has_lasting_offsets() {
+        match fs.fs_type().has_lasting_offsets() {
             true => list_by_offset(directory, &listing, cookie, show),
             false => list_by_hash(directory, &listing, cookie, show),
         }
@@ -107,11 +111,12 @@ fn list_by_hash(
     cookie: u64,
     mut visit: impl FnMut(Listed<'_>, bool) -> ControlFlow<()>,
 ) -> Result<bool> {
-    let was_hashed = directory.fs().properties.fs_type == FsType::Overlay;
+    let was_hashed = directory.fs().fs_type() == FsType::Overlay;
     let (mut next, mut is_rewound) = (Some(listing::to_hash(cookie, was_hashed)?), true);
     while let Some(first) = next {
         let listing_cache = directory.listing_cache();
-        let snapshot = listing_cache.starting_at(directory, first, |max_bytes| {
+        let (change, invalidate) = (|| directory.change(), || directory.invalidate_change());
+        let snapshot = listing_cache.starting_at(first, change, invalidate, |max_bytes| {
             if !std::mem::take(&mut is_rewound) {
                 fs::seek(listing, SeekFrom::Start(0))?;
             }

@@ -1,6 +1,7 @@
 //! Finding and making holes, also on file systems that cannot report or punch them.
 
 use crate::error::{Error, Result};
+use crate::sys;
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::{self, Errno};
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub(crate) fn are_hidden(file: BorrowedFd<'_>) -> Result<bool> {
 }
 
 /// The longest run of blocks at the start that are all zeros or all not, and which of the two.
-pub(crate) fn first_run(bytes: &[u8]) -> (bool, &[u8]) {
+fn first_run(bytes: &[u8]) -> (bool, &[u8]) {
     let mut blocks = bytes.chunks(BLOCK).map(is_zeros);
     let first = blocks.next().unwrap_or(true);
     let count = 1 + blocks.take_while(|&next| next == first).count();
@@ -95,4 +96,33 @@ pub(crate) fn clear(file: BorrowedFd<'_>, range: Range<u64>, most: u64) -> Resul
         count: start - range.start + length as u64,
         written,
     })
+}
+
+/// Copies up to `count` bytes, but writes no block of zeros where the target can have a hole. Gives
+/// how many bytes it covered, and how many it wrote.
+pub(crate) fn copy_through_memory(
+    (reader, from): (BorrowedFd<'_>, u64),
+    (writer, to): (BorrowedFd<'_>, u64),
+    count: usize,
+    max_zeros: u64,
+) -> Result<(usize, usize)> {
+    let mut buffer = Vec::with_capacity(count);
+    sys::read_appending(reader, &mut buffer, count, from, false)?;
+    let (mut done, mut written) = (0, 0);
+    while done < buffer.len() {
+        let (is_zeros, run) = first_run(&buffer[done..]);
+        let at = to + done as u64;
+        let (covered, wrote) = if is_zeros {
+            let cleared = clear(writer, at..at + run.len() as u64, max_zeros)?;
+            (cleared.count as usize, cleared.written as usize)
+        } else {
+            io::pwrite(writer, run, at).map(|count| (count, count))?
+        };
+        if covered == 0 {
+            return Err(Error::Io);
+        }
+        done += covered;
+        written += wrote;
+    }
+    Ok((done, written))
 }

@@ -1,16 +1,14 @@
 //! Examining one entry of a listing.
 
-use super::lookup::open_entry;
-use super::{Exports, NotAdmitted};
 use crate::attributes::Attributes;
 use crate::change::of_fine_ctime;
 use crate::error::{Error, Result};
-use crate::export_table::AbsentFs;
 use crate::fs::Node;
 use crate::handle::Handle;
 use crate::name::Name;
-use crate::namespace::CrossingTarget;
-use crate::policy::{Peer, Refusal};
+use crate::ops::{Exports, NotAdmitted};
+use crate::policy::{AbsentFs, Peer, Refusal};
+use crate::resolve::open_entry;
 use crate::sys::{CtimeKind, entry_to_handle, file_clock};
 use crate::threads::{MayWait, Wait};
 use rustix::fs::Statx;
@@ -33,7 +31,7 @@ pub struct Entry<'a> {
     pub(crate) peer: &'a Peer,
     pub(crate) directory: &'a Node,
     pub(crate) may_search: Result<()>,
-    pub(crate) may_be_referral: bool,
+    pub(super) may_be_referral: bool,
 }
 
 impl Entry<'_> {
@@ -43,9 +41,10 @@ impl Entry<'_> {
         if !self.may_be_referral || self.may_search.is_err() {
             return None;
         }
-        let node = self
-            .exports
-            .entry_for(self.peer, self.directory, self.name, self.may_wait);
+        let node =
+            self.exports
+                .namespace
+                .entry_for(self.peer, self.directory, self.name, self.may_wait);
         let caller = self.exports.admit(node.ok()?.handle(), self.peer, None);
         caller.ok()?.presence.absent().cloned()
     }
@@ -57,7 +56,7 @@ impl Entry<'_> {
             Err(Error::Unavailable) => Ok(Attributes {
                 fileid: self.fileid,
                 mounted_on_fileid: self.fileid,
-                ..self.exports.virtual_attributes(self.directory)?
+                ..self.exports.table.virtual_attributes(self.directory)?
             }),
             attributes => attributes,
         }
@@ -65,18 +64,19 @@ impl Entry<'_> {
 
     fn current_attributes(&self) -> Result<Attributes> {
         let fs = self.directory.fs();
-        if fs.properties.ctime != CtimeKind::Fine {
+        if fs.properties().ctime != CtimeKind::Fine {
             return Ok(self.examine(false)?.1);
         }
         self.may_search?;
         let status = self.status()?;
         if self
             .exports
+            .namespace
             .may_lead_elsewhere(self.directory, self.name, &status)
         {
             return Ok(self.look_up()?.1);
         }
-        self.exports.permit_entry(fs, &status)?;
+        self.exports.resolver.permit_entry(fs, &status)?;
         Ok(self.with_fine_ctime(&status))
     }
 
@@ -94,20 +94,26 @@ impl Entry<'_> {
     /// before and after its handle was asked for, so at worst the handle is stale.
     fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
         let (exports, directory) = (self.exports, self.directory);
-        if directory.fs().properties.ctime != CtimeKind::Fine {
+        if directory.fs().properties().ctime != CtimeKind::Fine {
             return None;
         }
         let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
         let status = self.status().ok()?;
         if status.stx_ino != self.fileid
-            || exports.may_lead_elsewhere(directory, self.name, &status)
+            || exports
+                .namespace
+                .may_lead_elsewhere(directory, self.name, &status)
         {
             return None;
         }
         let origin = directory.handle().origin();
-        let handle = exports.handle_for(origin, directory.fs(), &status, || Ok(kernel));
+        let handle = exports
+            .resolver
+            .handle_for(origin, directory.fs(), &status, || Ok(kernel));
         let handle = handle.ok()?;
-        exports.index_entry(directory, self.name, status.stx_ino);
+        exports
+            .resolver
+            .index_entry(directory, self.name, status.stx_ino);
         Some((handle, self.with_fine_ctime(&status)))
     }
 
@@ -131,19 +137,22 @@ impl Entry<'_> {
         let status = fs.entry_status(entry.as_fd(), b"")?;
         if self
             .exports
+            .namespace
             .may_lead_elsewhere(self.directory, self.name, &status)
         {
             return self.look_up();
         }
-        let found = self
-            .exports
-            .identify_entry(self.directory, self.name, entry, status)?;
+        let found =
+            self.exports
+                .resolver
+                .identify_entry(self.directory, self.name, entry, status)?;
         let (status, change) = match self.exports.cache.status_and_change(&found, fs, clock) {
             Err(Error::Stale) => Err(Error::NoEnt),
             other => other,
         }?;
-        if is_for_client || fs.registry.is_some() {
+        if is_for_client || fs.registry().is_some() {
             self.exports
+                .resolver
                 .index_entry(self.directory, self.name, status.stx_ino);
         }
         let attributes = Attributes::new(&status, change, found.handle.fsid());
@@ -151,9 +160,12 @@ impl Entry<'_> {
     }
 
     fn look_up(&self) -> Result<(Handle, Attributes)> {
-        let node = self
-            .exports
-            .entry_for(self.peer, self.directory, self.name, self.may_wait)?;
+        let node = self.exports.namespace.entry_for(
+            self.peer,
+            self.directory,
+            self.name,
+            self.may_wait,
+        )?;
         match self.exports.admit(node.handle(), self.peer, None) {
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_))) => {
                 return Err(Error::WrongSec);
@@ -164,8 +176,7 @@ impl Entry<'_> {
         let attributes = match self.exports.attributes(&node, Wait::Never) {
             Err(Error::WouldBlock) => {
                 let examine = || self.exports.attributes(&node, self.may_wait.into());
-                let beyond = CrossingTarget::FileSystem(node.key().file_system);
-                self.exports.crossing_locks.run(beyond, examine)
+                self.exports.namespace.wait_for_other_fs(&node, examine)
             }
             attributes => attributes,
         };

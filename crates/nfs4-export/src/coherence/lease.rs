@@ -1,0 +1,228 @@
+//! Finding out when a local program disturbs a file that a client has been promised.
+//!
+//! A kernel lease holds up local opens, and an inotify watch tells of what breaks no lease. All
+//! the guards of a file share one of each.
+
+use super::lease_watcher::{InotifyWatch, LeaseWatcher};
+use super::own_changes::OwnActivity;
+use crate::error::{Error, Result};
+use crate::fs::{Descriptor, HeldLease, Node, Opener, Pin};
+use crate::sys::{self, LeaseType};
+use parking_lot::Mutex;
+use std::any::Any;
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+/// Whose local opens disturb a guard. Local changes of names and attributes always do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excludes {
+    Writers,
+    Everyone,
+}
+
+/// Pins a file, and holds up conflicting local opens until the file's last guard is dropped or
+/// the kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
+pub struct FileLease {
+    lease_state: Arc<LeaseState>,
+    pin: Pin,
+}
+
+impl FileLease {
+    /// True from just before [`Settings::on_lease_break`](crate::Settings::on_lease_break) is
+    /// called. That happens once for all of a file's guards, and can be before `lease` returns.
+    pub fn is_broken(&self) -> bool {
+        self.lease_state.is_broken()
+    }
+
+    /// When a local program began to wait in its open. That need not be the first disturbance.
+    pub fn open_blocked_at(&self) -> Option<Instant> {
+        self.lease_state.open_blocked_at.get().copied()
+    }
+
+    pub fn node(&self) -> &Node {
+        self.pin.node()
+    }
+
+    pub(crate) fn take(
+        node: &Node,
+        excludes: Excludes,
+        pin: Pin,
+        watcher: Arc<LeaseWatcher>,
+    ) -> Result<Self> {
+        let opener = Opener::of(node);
+        if let Some(lease_state) = LeaseState::of(node)
+            && lease_state.join(excludes)?
+        {
+            return Ok(Self { lease_state, pin });
+        }
+        let file = match excludes {
+            Excludes::Writers => opener.stop_writing(),
+            Excludes::Everyone => opener.open_alone(),
+        }?;
+        let kind = match excludes {
+            Excludes::Writers if !file.can_write => LeaseType::Read,
+            _ => LeaseType::Write,
+        };
+        let lease_state = Arc::new(LeaseState {
+            node: node.clone(),
+            watcher,
+            broken: AtomicBool::new(false),
+            open_blocked_at: OnceLock::new(),
+            resources: Mutex::new(LeaseResources {
+                leases: 1,
+                lease: None,
+                watch: None,
+            }),
+            events: OwnActivity::default(),
+        });
+        lease_state.start(file, kind)?;
+        let lease = Self { lease_state, pin };
+        // The watch would never tell of a removal that came before it.
+        if sys::status_of(node.fd())?.stx_nlink == 0 {
+            return Err(Error::Stale);
+        }
+        Ok(lease)
+    }
+}
+
+impl fmt::Debug for FileLease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard")
+            .field("node", self.node())
+            .field("disturbed", &self.is_broken())
+            .finish()
+    }
+}
+
+impl Drop for FileLease {
+    fn drop(&mut self) {
+        let lease_state = &self.lease_state;
+        let mut resources = lease_state.resources.lock();
+        resources.leases -= 1;
+        if resources.leases == 0 {
+            lease_state.end_lease(&mut resources);
+            if let Some(watch) = resources.watch.take() {
+                lease_state.watcher.unwatch(watch);
+            }
+            lease_state.node.set_lease(None);
+        }
+    }
+}
+
+/// What the guards of one file share.
+pub(crate) struct LeaseState {
+    node: Node,
+    watcher: Arc<LeaseWatcher>,
+    broken: AtomicBool,
+    open_blocked_at: OnceLock<Instant>,
+    resources: Mutex<LeaseResources>,
+    events: OwnActivity,
+}
+
+struct LeaseResources {
+    leases: usize,
+    lease: Option<(Arc<Descriptor>, LeaseType)>,
+    watch: Option<InotifyWatch>,
+}
+
+impl LeaseResources {
+    /// A lease that is being broken shows the type that it is to be reduced to.
+    fn lease_is_broken(&self) -> bool {
+        let lease = self.lease.as_ref();
+        lease.is_some_and(|(file, kind)| sys::lease_of(file.as_fd()) != Some(*kind))
+    }
+}
+
+impl LeaseState {
+    pub(crate) fn of(node: &Node) -> Option<Arc<Self>> {
+        let lease: Arc<dyn Any + Send + Sync> = node.lease()?;
+        lease.downcast().ok()
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub(super) fn own_activity(&self) -> &OwnActivity {
+        &self.events
+    }
+
+    /// Handles all the inotify events that have been queued for the file so far.
+    pub(super) fn drain_events(&self) {
+        let watch = self.resources.lock().watch;
+        if let Some(watch) = watch {
+            self.watcher.drain_events(watch);
+        }
+    }
+
+    pub(super) fn mark_broken(&self) {
+        if !self.broken.swap(true, SeqCst) {
+            self.watcher.report(self.node.key());
+        }
+    }
+
+    pub(super) fn check_lease(&self) {
+        if self.resources.lock().lease_is_broken() {
+            self.open_blocked_at.get_or_init(Instant::now);
+            self.mark_broken();
+        }
+    }
+
+    fn end_lease(&self, resources: &mut LeaseResources) {
+        // The node keeps the descriptor, and the cache closes it.
+        if let Some((file, _)) = resources.lease.take() {
+            self.watcher.forget_lease(file.as_fd().as_raw_fd());
+            sys::end_lease(file.as_fd());
+        }
+    }
+
+    /// Counts one more guard, unless the last one has just gone.
+    fn join(&self, excludes: Excludes) -> Result<bool> {
+        let mut resources = self.resources.lock();
+        if resources.leases == 0 {
+            return Ok(false);
+        }
+        if self.broken.load(SeqCst) || resources.lease_is_broken() {
+            return Err(Error::Delay);
+        }
+        if let (Excludes::Everyone, Some((file, kind @ LeaseType::Read))) =
+            (excludes, &mut resources.lease)
+        {
+            self.watcher.set_lease(file.as_fd(), LeaseType::Write)?;
+            *kind = LeaseType::Write;
+        }
+        resources.leases += 1;
+        Ok(true)
+    }
+
+    fn start(self: &Arc<Self>, file: Arc<Descriptor>, kind: LeaseType) -> Result<()> {
+        let mut resources = self.resources.lock();
+        self.watcher.expect_lease(file.as_fd().as_raw_fd(), self);
+        let (file, _) = resources.lease.insert((file, kind));
+        let watched = self
+            .watcher
+            .set_lease(file.as_fd(), kind)
+            .and_then(|()| self.watcher.watch(self));
+        resources.watch = Some(watched.inspect_err(|_| self.end_lease(&mut resources))?);
+        self.node.set_lease(Some(Arc::<Self>::clone(self)));
+        Ok(())
+    }
+}
+
+impl HeldLease for LeaseState {
+    fn is_broken(&self) -> bool {
+        self.broken.load(SeqCst)
+    }
+
+    fn break_for_server(&self) {
+        let mut resources = self.resources.lock();
+        if resources.lease.is_some() {
+            self.mark_broken();
+            self.end_lease(&mut resources);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+mod buffers;
+mod holes;
+mod pipes;
+
+pub(crate) use buffers::Buffer;
+pub(crate) use holes::{Cleared, are_hidden, clear, copy_through_memory, next_data, next_hole};
+pub(crate) use pipes::Pipes;
+pub use pipes::Spliced;

@@ -1,0 +1,47 @@
+//! The system calls that make a file, or all the metadata of a file system, durable.
+
+use crate::error::Result;
+use crate::fs::{Filesystem, Node, fsync};
+use crate::instruments::run_hook;
+use crate::sys::{self, FsType};
+use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags, fstatvfs};
+use rustix::io::Errno;
+
+pub(super) fn sync_file(node: &Node) -> Result<()> {
+    let fs = node.fs();
+    run_hook!(
+        fs,
+        Flush {
+            file: Some(node.key())
+        }
+    )?;
+    // Without a descriptor the server has no unsynced data in the file.
+    match fsync(node).unwrap_or_else(|| sync_all_metadata(fs)) {
+        // A file system that can never be written, such as squashfs, has no fsync.
+        Err(Errno::INVAL) if is_read_only(node) => Ok(()),
+        synced => Ok(synced?),
+    }
+}
+
+fn is_read_only(node: &Node) -> bool {
+    fstatvfs(node.fd()).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
+/// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
+pub(crate) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
+    if fs.one_sync_covers_all() {
+        return fs::fsync(fs.directory());
+    }
+    let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    match fs.fs_type() {
+        FsType::Btrfs => sys::btrfs_commit(fs.directory()),
+        // The log is written in order, so forcing out a new change forces out all before it.
+        FsType::Xfs => match fs::openat(fs.directory(), c".", unnamed_file, Mode::empty()) {
+            Ok(file) => fs::fsync(file),
+            Err(_) => fs::syncfs(fs.directory()),
+        },
+        // This waits for everyone's data, but nothing else writes out an inode that cannot
+        // be opened, such as a symlink on ext4 without a journal.
+        _ => fs::syncfs(fs.directory()),
+    }
+}

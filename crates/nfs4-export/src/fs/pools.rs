@@ -1,0 +1,82 @@
+//! The thread pools that sync one file system and close its files. Submitting takes no lock.
+
+use super::{Filesystem, Node, SyncWaiter};
+use crate::threads::{BlockingPool, ThreadPool, Threads};
+use crossbeam_queue::SegQueue;
+use std::sync::Arc;
+
+/// How many files of one file system are synced at a time.
+const CONCURRENT_SYNCS: usize = 32;
+
+const CONCURRENT_CLOSES: usize = 4;
+
+type Pool<J> = Arc<ThreadPool<SegQueue<J>>>;
+pub(crate) type FsSyncJob = (Arc<Filesystem>, Arc<SyncWaiter>);
+
+/// What the sync pools do with a job. `durability` supplies both functions.
+#[derive(Clone, Copy)]
+pub(crate) struct SyncJobs {
+    pub(crate) file: fn(Node, &SegQueue<Node>),
+    pub(crate) all_metadata: fn(FsSyncJob, &SegQueue<FsSyncJob>),
+}
+
+pub(crate) struct FsPools {
+    data: Pool<Node>,
+    /// Apart from `data`, so that a create does not queue behind bulk data.
+    metadata: Pool<Node>,
+    all_metadata: Pool<FsSyncJob>,
+    closers: Arc<BlockingPool>,
+    /// Checks the name index. That can take minutes, which is too long to hold up `closers`.
+    pruner: Arc<BlockingPool>,
+}
+
+impl FsPools {
+    pub(crate) fn new(threads: &Threads, jobs: SyncJobs) -> Arc<Self> {
+        let for_files = || ThreadPool::new(threads, CONCURRENT_SYNCS, SegQueue::new(), jobs.file);
+        Arc::new(Self {
+            data: for_files(),
+            metadata: for_files(),
+            all_metadata: ThreadPool::new(threads, 1, SegQueue::new(), jobs.all_metadata),
+            closers: BlockingPool::for_closures(threads, None, CONCURRENT_CLOSES),
+            pruner: BlockingPool::for_closures(threads, None, 1),
+        })
+    }
+
+    pub(crate) fn sync_data(&self, node: &Node, waiter: &Arc<SyncWaiter>) {
+        if node.sync_state().add_waiter(waiter) {
+            self.data.submit(node.clone());
+        }
+    }
+
+    pub(crate) fn sync_metadata(&self, node: &Node, waiter: &Arc<SyncWaiter>) {
+        if node.sync_state().add_waiter(waiter) {
+            self.metadata.submit(node.clone());
+        }
+    }
+
+    pub(crate) fn sync_all_metadata(&self, job: FsSyncJob) {
+        self.all_metadata.submit(job);
+    }
+
+    /// Tries both pools, since a file is queued in the one that its first waiter chose.
+    pub(crate) fn sync_one_if_short_of_threads(&self) -> bool {
+        self.data.run_one_if_short_of_threads() | self.metadata.run_one_if_short_of_threads()
+    }
+
+    pub(crate) fn closers(&self) -> Arc<BlockingPool> {
+        Arc::clone(&self.closers)
+    }
+
+    pub(crate) fn pruner(&self) -> &Arc<BlockingPool> {
+        &self.pruner
+    }
+
+    /// Waits for the jobs so far.
+    pub(crate) fn finish(&self) {
+        self.data.finish();
+        self.metadata.finish();
+        self.all_metadata.finish();
+        self.pruner.finish();
+        self.closers.finish();
+    }
+}

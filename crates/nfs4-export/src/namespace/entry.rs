@@ -1,0 +1,131 @@
+//! Going from a directory to one of its entries, as one client sees it.
+
+use super::Namespace;
+use super::crossing_locks::CrossingTarget;
+use crate::error::{Error, Result};
+use crate::export_table::Export;
+use crate::fs::Node;
+use crate::name::Name;
+use crate::policy::Peer;
+use crate::resolve::{OpenEntry, open_entry};
+use crate::threads::{MayWait, Wait};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+impl Namespace {
+    pub(crate) fn root_node(&self, peer: &Peer, wait: Wait) -> Result<Node> {
+        let table = self.table.snapshot();
+        for export in table.roots_for(peer) {
+            if let Some(root) = self.enter(export, wait)? {
+                return Ok(root);
+            }
+        }
+        Ok(table.pseudo_root().pseudo.clone())
+    }
+
+    /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
+    pub(crate) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
+        match self.subtrees.root_of(export, Wait::Never) {
+            Err(Error::WouldBlock) if wait != Wait::Never => {
+                let target =
+                    CrossingTarget::Export(FxBuildHasher.hash_one(&export.source.spec.path));
+                self.crossing_locks
+                    .run(target, || self.subtrees.root_of(export, wait))
+            }
+            root => root,
+        }
+    }
+
+    pub(crate) fn virtual_entry(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+        name: Name<'_>,
+        wait: Wait,
+    ) -> Result<Node> {
+        let table = self.table.snapshot();
+        let pseudo_node = table.pseudo_nodes.get(&directory.handle().export_id());
+        let child = pseudo_node.and_then(|pseudo_node| {
+            table
+                .pseudo_nodes
+                .get(pseudo_node.children.get(name.as_bytes())?)
+        });
+        let child = child.ok_or(Error::NoEnt)?;
+        if let Some(export) = child.export_for(peer)
+            && let Some(root) = self.enter(export, wait)?
+        {
+            return Ok(root);
+        }
+        child.pseudo_for(peer).cloned().ok_or(Error::NoEnt)
+    }
+
+    /// Finds an entry as `peer` sees it, with the server's rights.
+    pub(crate) fn entry_for(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+        name: Name<'_>,
+        may_wait: MayWait,
+    ) -> Result<Node> {
+        may_wait.check();
+        if directory.is_virtual() {
+            return self.virtual_entry(peer, directory, name, may_wait.into());
+        }
+        let entry = open_entry(directory, name, may_wait.into())?;
+        self.node_for_entry(peer, directory, name, entry, may_wait.into())
+    }
+
+    pub(crate) fn node_for_entry(
+        &self,
+        peer: &Peer,
+        directory: &Node,
+        name: Name<'_>,
+        entry: OwnedFd,
+        wait: Wait,
+    ) -> Result<Node> {
+        let status = directory.fs().entry_status(entry.as_fd(), b"")?;
+        if self.may_lead_elsewhere(directory, name, &status) {
+            let entry = OpenEntry {
+                directory,
+                name,
+                fd: entry.as_fd(),
+                status: &status,
+            };
+            if let Some(node) = self.leave_subtree(peer, entry, wait)? {
+                return Ok(node);
+            }
+        }
+        if let Some(node) = self.resolver.cached_entry(directory, &status) {
+            self.resolver.index_entry(directory, name, status.stx_ino);
+            return Ok(node);
+        }
+        self.cache.make_room(directory.fs(), wait)?;
+        let found = self
+            .resolver
+            .identify_entry(directory, name, entry, status)?;
+        Ok(self.resolver.adopt_entry(directory, name, found))
+    }
+
+    /// Goes down from the client's root, and so reaches only what lookups would.
+    pub(crate) fn parent_of_path(
+        &self,
+        peer: &Peer,
+        path: &Path,
+        may_wait: MayWait,
+    ) -> Result<Node> {
+        let table = self.table.snapshot_arc();
+        let root_path = table.root_path_for(peer);
+        let way = path
+            .parent()
+            .and_then(|parent| parent.strip_prefix(root_path).ok());
+        way.ok_or(Error::NoEnt)?.iter().try_fold(
+            self.root_node(peer, may_wait.into())?,
+            |directory, name| {
+                self.entry_for(peer, &directory, Name::new(name.as_bytes())?, may_wait)
+            },
+        )
+    }
+}

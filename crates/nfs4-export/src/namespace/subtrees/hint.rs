@@ -1,0 +1,57 @@
+//! Where a subtree was last seen, as the name index stores it.
+
+use crate::fs::{Mounts, status_at};
+use crate::handle::SubtreeId;
+use crate::sys;
+use crate::threads::Wait;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Where a branch was last seen. The index of names stores the paths with a NUL between them.
+pub(crate) struct SubtreeHint {
+    pub(crate) path: PathBuf,
+    /// Those on the way from the export's root, outermost first.
+    mount_points: Vec<PathBuf>,
+}
+
+impl SubtreeHint {
+    /// Stands in the index for a file system as a whole. No branch that is noted has this tag.
+    pub(crate) fn of_file_system(file_system: u64) -> SubtreeId {
+        SubtreeId {
+            file_system,
+            tag: 0,
+        }
+    }
+
+    pub(crate) fn new(path: PathBuf, export: &Path) -> Self {
+        let is_mount_point = |step: &&Path| {
+            status_at(step, Wait::allowed()).is_some_and(|it| sys::is_mount_root(&it))
+        };
+        let inside = path.ancestors().take_while(|&step| step != export);
+        let mut mount_points: Vec<_> = inside.filter(is_mount_point).map(PathBuf::from).collect();
+        mount_points.reverse();
+        Self { path, mount_points }
+    }
+
+    pub(crate) fn encode(&self) -> PathBuf {
+        let paths = std::iter::once(&self.path).chain(&self.mount_points);
+        let paths: Vec<_> = paths.map(|path| path.as_os_str().as_bytes()).collect();
+        OsStr::from_bytes(&paths.join(&0)).into()
+    }
+
+    pub(crate) fn decode(stored: &Path) -> Self {
+        let parts = stored.as_os_str().as_bytes().split(|&byte| byte == 0);
+        let mut paths = parts.map(|part| PathBuf::from(OsStr::from_bytes(part)));
+        Self {
+            path: paths.next().unwrap_or_default(),
+            mount_points: paths.collect(),
+        }
+    }
+
+    /// A mount point that has been removed, as a destroyed snapshot's is, awaits no disk.
+    pub(super) fn awaits_disk(&self, mounts: &Mounts) -> bool {
+        let vacant = self.mount_points.iter().find(|it| !mounts.has_disk_at(it));
+        vacant.is_some_and(|point| status_at(point, Wait::allowed()).is_some())
+    }
+}

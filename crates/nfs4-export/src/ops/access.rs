@@ -1,0 +1,128 @@
+//! ACCESS.
+
+use super::Exports;
+use crate::access::{self, Need};
+use crate::credentials::ExportCaller;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::sys::{FileType, kernel_allows};
+use crate::threads::Wait;
+use rustix::fs::Access;
+
+bitflags::bitflags! {
+    /// The rights that ACCESS asks about, with their values on the wire.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Rights: u32 {
+        const READ = 0x01;
+        const LOOKUP = 0x02;
+        const MODIFY = 0x04;
+        const EXTEND = 0x08;
+        const DELETE = 0x10;
+        const EXECUTE = 0x20;
+        const READ_XATTRS = 0x40;
+        const WRITE_XATTRS = 0x80;
+        const LIST_XATTRS = 0x100;
+    }
+}
+
+/// The answer to ACCESS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permissions {
+    /// Those of the rights asked about that mean something for this type of file.
+    pub supported: Rights,
+    pub granted: Rights,
+}
+
+const DIRECTORY_RIGHTS: [(Rights, Access); 3] = [
+    (Rights::READ, Access::READ_OK),
+    (Rights::LOOKUP, Access::EXEC_OK),
+    (
+        Rights::MODIFY.union(Rights::EXTEND).union(Rights::DELETE),
+        Access::WRITE_OK.union(Access::EXEC_OK),
+    ),
+];
+
+const FILE_RIGHTS: [(Rights, Access); 3] = [
+    (Rights::READ, Access::READ_OK),
+    (Rights::EXECUTE, Access::EXEC_OK),
+    (Rights::MODIFY.union(Rights::EXTEND), Access::WRITE_OK),
+];
+
+const XATTR_RIGHTS: [(Rights, Access); 2] = [
+    (
+        Rights::READ_XATTRS.union(Rights::LIST_XATTRS),
+        Access::READ_OK,
+    ),
+    (Rights::WRITE_XATTRS, Access::WRITE_OK),
+];
+
+impl Exports {
+    pub fn access(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        asked: Rights,
+        wait: Wait,
+    ) -> Result<Permissions> {
+        if node.is_virtual() {
+            let supported = DIRECTORY_RIGHTS
+                .iter()
+                .map(|(rights, _)| *rights & asked)
+                .collect();
+            let granted = asked & (Rights::READ | Rights::LOOKUP);
+            return Ok(Permissions { supported, granted });
+        }
+        node.fs().check_wait(wait)?;
+        let status = node.status()?;
+        node.load_acl(caller, &status, wait)?;
+        let meanings = match node.file_type() {
+            FileType::Directory => DIRECTORY_RIGHTS,
+            _ => FILE_RIGHTS,
+        };
+        let is_special = !matches!(node.file_type(), FileType::Regular | FileType::Directory);
+        let has_xattrs = node.fs().properties().has_xattrs && !is_special;
+        // As in knfsd: what a client writes to a FIFO or a device never reaches the export.
+        let is_read_only = caller.options().read_only && !is_special;
+        let meanings = meanings
+            .into_iter()
+            .chain(XATTR_RIGHTS.into_iter().filter(|_| has_xattrs));
+        let answer = |allows: &dyn Fn(Access) -> Result<bool>| -> Result<_> {
+            let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
+            for (rights, needed) in meanings.clone() {
+                let rights = rights & asked;
+                supported |= rights;
+                if rights.is_empty() || (needed.contains(Access::WRITE_OK) && is_read_only) {
+                    continue;
+                }
+                granted.set(rights, allows(needed)?);
+            }
+            Ok(Permissions { supported, granted })
+        };
+        if let Some(own) = access::rights_as_owner(caller, node, &status)
+            && !node.must_read_acl(&status)
+            && let Ok(permissions) = answer(&|needed| match own.contains(needed) {
+                true => Ok(kernel_allows(node.fd(), needed).map(|()| true)?),
+                false => Ok(false),
+            })
+        {
+            return Ok(permissions);
+        }
+        let rules_permit = |needed| {
+            let is_permitted = !caller.needs_rules()
+                || self.access.rules().permit(caller, node, &status, needed)?;
+            // Clients ask about executing every file. For the rest they refuse their users themselves.
+            if !is_permitted
+                && (needed != Access::EXEC_OK || node.file_type() == FileType::Directory)
+            {
+                self.access.credentials().note_refusal(caller);
+            }
+            Ok::<_, Error>(is_permitted)
+        };
+        self.access.act_for(caller, Need::Nothing, || {
+            answer(&|needed| {
+                Ok(rules_permit(needed)?
+                    && self.access.thread_may(caller, node, &status, needed)?)
+            })
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! Deciding whether, and as whom, a client may use a handle.
+
+use super::Exports;
+use crate::credentials::{ExportCaller, WireCredentials};
+use crate::error::Result;
+use crate::fs::OpenAccess;
+use crate::handle::{Handle, HandleKind};
+use crate::policy::{Options, Peer, Refusal};
+use std::net::{IpAddr, SocketAddr};
+
+/// Why a client may not use a handle.
+#[derive(Debug)]
+pub enum NotAdmitted {
+    /// The handle's export is no longer served.
+    Stale,
+    Refused(Refusal),
+}
+
+impl Exports {
+    /// Decides whether, and as whom, a client may use a handle. `claimed` is `None` under AUTH_NONE.
+    pub fn admit(
+        &self,
+        handle: &Handle,
+        peer: &Peer,
+        claimed: Option<WireCredentials<'_>>,
+    ) -> Result<ExportCaller, NotAdmitted> {
+        let table = self.table.snapshot();
+        if handle.kind() == HandleKind::Pseudo {
+            let pseudo_node = table
+                .pseudo_nodes
+                .get(&handle.export_id())
+                .ok_or(NotAdmitted::Stale)?;
+            pseudo_node.admit(peer).map_err(NotAdmitted::Refused)?;
+            let mut caller = self
+                .access
+                .credentials()
+                .caller(peer, Options::default(), claimed);
+            caller.presence = table.presence_at(pseudo_node, peer);
+            return Ok(caller);
+        }
+        let export = table.export(handle.export_id()).ok_or(NotAdmitted::Stale)?;
+        let mut options = export.spec.admit(peer).map_err(NotAdmitted::Refused)?;
+        if handle.subtree_id().is_beyond_mount_point() && !options.crossmnt {
+            return Err(NotAdmitted::Stale);
+        }
+        options.read_only |= handle.kind() != HandleKind::File;
+        let mut caller = self.access.credentials().caller(peer, options, claimed);
+        caller.presence = table.presence_in(export, handle, peer);
+        Ok(caller)
+    }
+
+    /// Whether any export admits a client.
+    pub fn admit_to_any(&self, peer: &Peer) -> Result<(), Refusal> {
+        self.table.snapshot().admit(peer)
+    }
+
+    /// The most that a client could still do through an export, whatever its flavour and its names.
+    pub fn rights_left(&self, export: u64, address: IpAddr, file: &Handle) -> OpenAccess {
+        let table = self.table.snapshot();
+        let Some(spec) = table.export(export).map(|it| &it.spec) else {
+            return OpenAccess::None;
+        };
+        let rules = match address {
+            // Its rule may depend on an interface, which is not known here.
+            IpAddr::V6(address) if address.is_unicast_link_local() => spec.rules.iter().collect(),
+            _ => spec.candidates(&SocketAddr::new(address, 0).into()),
+        };
+        let needs_crossmnt =
+            file.export_id() == export && file.subtree_id().is_beyond_mount_point();
+        let rules = rules
+            .into_iter()
+            .filter(|it| it.options.crossmnt || !needs_crossmnt);
+        let per_flavor = rules.flat_map(|rule| rule.options.flavors());
+        let accesses = per_flavor.map(|it| {
+            if it.read_only {
+                OpenAccess::Read
+            } else {
+                OpenAccess::Write
+            }
+        });
+        accesses.max().unwrap_or(OpenAccess::None)
+    }
+
+    /// Whether the server's user namespace has the ids that `options` squash to.
+    pub fn maps_anonymous_ids(&self, options: &Options) -> bool {
+        self.access.credentials().maps_anonymous_ids(options)
+    }
+}

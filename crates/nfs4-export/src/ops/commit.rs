@@ -1,0 +1,71 @@
+//! COMMIT, and the write verifier.
+
+use super::Exports;
+use crate::durability::Flush;
+use crate::error::Result;
+use crate::fs::Node;
+use crate::threads::Wait;
+
+impl Exports {
+    /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
+    pub fn commit(&self, node: &Node, wait: Wait) -> Result<Flush> {
+        node.require_regular()?;
+        node.fs().check_wait(wait)?;
+        node.status()?;
+        Ok(Flush::of_all_data(node))
+    }
+
+    /// Changes at every start and whenever written data may have been lost. For COMMIT, read it
+    /// after the flush; a WRITE carries its own.
+    pub fn write_verifier(&self) -> [u8; 8] {
+        self.context.write_verifier()
+    }
+
+    /// Starts a sync of every file that has been written since its last one ended.
+    pub fn flush_all(&self) -> Vec<Flush> {
+        let is_unsynced = |node: &Node| !node.sync_state().is_idle();
+
+        let unsynced = self.cache.nodes_where(is_unsynced);
+        unsynced.iter().map(Flush::of_all_data).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{ExportSpec, Options};
+    use crate::settings::Settings;
+    use crate::threads::{BlockingPool, MayWait};
+    use std::sync::{Arc, Barrier, mpsc};
+    use std::time::Duration;
+
+    #[test]
+    fn threads_that_all_wait_for_a_sync_make_it_themselves() {
+        let (export, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let exports = Exports::new(Settings::new([7; 16], state.path())).unwrap();
+        // After a failure, dropping it would wait for ever.
+        let exports = std::mem::ManuallyDrop::new(exports);
+        let threads = exports.threads();
+        threads.refuse_new_threads();
+        #[expect(clippy::disallowed_methods, reason = "a test's thread may wait")]
+        let may_wait = MayWait::here();
+        let spec = ExportSpec::for_loopback(export.path().to_owned(), Options::default());
+        assert!(exports.load(&[spec], may_wait).is_empty());
+        let root = &exports.served()[0].root;
+        let root = exports.resolve(root, Wait::allowed()).unwrap();
+
+        let running = threads.running();
+        let (all_taken, (done, outcomes)) = (Arc::new(Barrier::new(running)), mpsc::channel());
+        for _ in 0..running {
+            let (all_taken, done, root) = (all_taken.clone(), done.clone(), root.clone());
+            BlockingPool::for_closures(threads, None, 1).submit(Box::new(move || {
+                all_taken.wait();
+                done.send(Flush::of_data(&root, 0).wait()).unwrap();
+            }));
+        }
+        for _ in 0..running {
+            assert_eq!(outcomes.recv_timeout(Duration::from_secs(60)), Ok(Ok(())));
+        }
+        drop(std::mem::ManuallyDrop::into_inner(exports));
+    }
+}

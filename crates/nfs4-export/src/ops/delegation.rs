@@ -1,0 +1,35 @@
+//! The file lease that backs a delegation.
+
+use super::Exports;
+use crate::coherence::{Excludes, FileLease};
+use crate::error::Result;
+use crate::fs::Node;
+use crate::sys::FsType;
+use crate::threads::MayWait;
+
+impl Exports {
+    /// Whether a guard would hear of every change. A FUSE daemon's files can change behind its mount.
+    pub fn can_be_leased(&self, node: &Node) -> bool {
+        node.fs().fs_type() != FsType::Fuse
+    }
+
+    /// Guards a regular file. Fails where a lease or a watch cannot be had, if a local program has
+    /// the file open in conflict, if its guards are disturbed, or if too many files are pinned.
+    ///
+    /// Guards of one file are all as strict as the strictest has been. While it is
+    /// [prepared](Exports::prepare_locks) for write locks, they all exclude everyone.
+    pub fn take_lease(
+        &self,
+        node: &Node,
+        excludes: Excludes,
+        may_wait: MayWait,
+    ) -> Result<FileLease> {
+        may_wait.check();
+        node.require_regular()?;
+        let pin = node.pin()?;
+        let watcher = self.watcher.get()?;
+        self.cache.make_room(node.fs(), may_wait.into())?;
+
+        FileLease::take(node, excludes, pin, watcher)
+    }
+}

@@ -1,0 +1,68 @@
+//! Where a file is: behind a referral, and at which path.
+
+use super::Exports;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::handle::{Handle, HandleKind};
+use crate::policy::{FsPresence, Peer};
+use crate::sys::FileType;
+use crate::threads::{MayWait, Wait};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+impl Exports {
+    /// Settles a [doubt](FsPresence::Unknown). After `Searching`, ask again.
+    pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
+        if file.is_virtual() || file.is_clear_of_referrals(self.table.snapshot().generation) {
+            return Ok(FsPresence::Present);
+        }
+        let Wait::Allowed(may_wait) = wait else {
+            return Err(Error::WouldBlock);
+        };
+        let table = self.table.snapshot_arc();
+        // The kernel tells just one name. Going by that could cut off a file that is in use elsewhere.
+        let has_other_names =
+            file.file_type() != FileType::Directory && file.status()?.stx_nlink > 1;
+        let path = match (!has_other_names).then(|| self.path_of(file.handle(), may_wait)) {
+            // A file that a search of the export does not find is under no referral.
+            None | Some(Err(Error::Stale)) => None,
+            Some(path) => Some(path?),
+        };
+        match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
+            Some(path) => Ok(table
+                .absent_at(&path, true, peer)
+                .map_or(FsPresence::Present, FsPresence::Absent)),
+            None => {
+                file.note_clear_of_referrals(table.generation);
+                Ok(FsPresence::Present)
+            }
+        }
+    }
+
+    /// Where the file system of a handle that is present starts, as `peer` sees the path.
+    pub fn file_system_root(
+        &self,
+        peer: &Peer,
+        handle: &Handle,
+        may_wait: MayWait,
+    ) -> Result<PathBuf> {
+        may_wait.check();
+        if handle.kind() != HandleKind::File {
+            return Ok("/".into());
+        }
+        let path = self.subtrees.subtree_of(handle, may_wait.into())?.path()?;
+        Ok(self.table.snapshot().as_seen_by(peer, &path))
+    }
+
+    /// Where a handle's file is, for people to read. After `Searching`, ask again.
+    pub fn path_of(&self, handle: &Handle, may_wait: MayWait) -> Result<PathBuf> {
+        may_wait.check();
+        let subtree = self.subtrees.subtree_of(handle, may_wait.into())?;
+        let path = subtree.path_of(self.resolve(handle, may_wait.into())?.fd())?;
+        // The kernel may not know the name of a file that was opened by handle.
+        if path.parent().is_some() || *handle == subtree.root {
+            return Ok(path);
+        }
+        Ok(subtree.path_of(self.resolver.locate(&subtree, handle)?.fd.as_fd())?)
+    }
+}

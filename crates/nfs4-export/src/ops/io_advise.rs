@@ -1,0 +1,49 @@
+//! IO_ADVISE.
+
+use super::Exports;
+use crate::credentials::ExportCaller;
+use crate::error::Result;
+use crate::fs::Node;
+use crate::threads::MayWait;
+use rustix::fs;
+use std::num::NonZero;
+
+/// Advice about bytes. Advice about access patterns would reach all who share the descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    WillNeed,
+    DontNeed,
+}
+
+impl Exports {
+    /// Passes advice on to the kernel. A length of zero reaches to the end of the file.
+    pub fn advise(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        (offset, length): (u64, u64),
+        advice: Advice,
+        may_wait: MayWait,
+    ) -> Result<()> {
+        may_wait.check();
+        node.require_regular()?;
+        let left = self
+            .status_for_reader(caller, node, may_wait.into())?
+            .stx_size
+            .saturating_sub(offset);
+        if left == 0 {
+            return Ok(());
+        }
+        let advice = match advice {
+            Advice::WillNeed => fs::Advice::WillNeed,
+            Advice::DontNeed => fs::Advice::DontNeed,
+        };
+        let length = NonZero::new(length.min(left));
+        Ok(fs::fadvise(
+            self.cache.descriptor(node, false)?,
+            offset,
+            length,
+            advice,
+        )?)
+    }
+}

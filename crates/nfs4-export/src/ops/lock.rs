@@ -1,0 +1,53 @@
+//! LOCK and LOCKT, as far as local programs are concerned.
+
+use super::Exports;
+use crate::coherence::LocalLocks;
+use crate::error::{Error, Result};
+use crate::fs::{LockedRange, Node, conflicting_lock};
+use crate::threads::{MayWait, Wait};
+
+impl Exports {
+    /// Lets `locks` take read locks on a file, and with `write` write locks too. It pins the file.
+    pub fn prepare_locks(
+        &self,
+        locks: &LocalLocks,
+        node: &Node,
+        write: bool,
+        wait: Wait,
+    ) -> Result<()> {
+        node.require_regular()?;
+        // Holding the descriptor keeps a guard from replacing it again.
+        let mut _opened = None;
+        while !locks.attach(node, write, wait)? {
+            if wait == Wait::Never {
+                return Err(Error::WouldBlock);
+            }
+            _opened = Some(self.cache.descriptor(node, write)?);
+        }
+        Ok(())
+    }
+
+    /// A local program's lock that is in the way of `range`. The file's own [`LocalLocks`] never
+    /// count, whether or not they are given.
+    pub fn test_local_lock(
+        &self,
+        _locks: Option<&LocalLocks>,
+        node: &Node,
+        range: LockedRange,
+        may_wait: MayWait,
+    ) -> Result<Option<LockedRange>> {
+        may_wait.check();
+        node.require_regular()?;
+        let mirror = node.descriptors().mirror();
+        loop {
+            let attached = mirror.descriptor();
+            let descriptor = attached.map_or_else(|| self.cache.descriptor(node, false), Ok)?;
+            let found = conflicting_lock(&descriptor, range).map_err(std::io::Error::from)?;
+            // Clients' locks that have moved to another descriptor meanwhile look like local ones.
+
+            if found.is_none() || !mirror.has_moved_from(&descriptor) {
+                return Ok(found);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! OPEN of a file that exists. `create.rs` makes new ones.
+
+use super::Exports;
+use crate::credentials::ExportCaller;
+use crate::error::{Error, Result};
+use crate::fs::{Node, OpenAccess};
+use crate::instruments::run_hook;
+use crate::threads::{MayWait, Wait};
+use rustix::fs::Access;
+
+/// What an open is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OpenIntent {
+    pub read: bool,
+    pub write: bool,
+    /// Lets the file's owner in whatever its mode: for an open that created it, or a reclaim.
+    pub owner_override: bool,
+}
+
+impl Exports {
+    /// Checks that the caller may open an existing file.
+    pub fn check_open(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        intent: OpenIntent,
+        wait: Wait,
+    ) -> Result<()> {
+        node.require_regular()?;
+        if intent.write {
+            caller.require_writable()?;
+        }
+        node.fs().check_wait(wait)?;
+        if wait != Wait::Never {
+            run_hook!(node.fs(), Open { file: node.key() })?;
+        }
+        let status = node.status()?;
+        if intent.owner_override && caller.surely_owns(node, &status) {
+            return Ok(());
+        }
+        let mut needed = Access::empty();
+        for (right, is_wanted) in [
+            (Access::READ_OK, intent.read),
+            (Access::WRITE_OK, intent.write),
+        ] {
+            needed.set(right, is_wanted && !caller.has_open_for(right));
+        }
+        self.access
+            .require_access(caller, node, &status, needed, wait)
+    }
+
+    /// Whether the caller owns a file, or is root.
+    pub fn acts_as_owner(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> Result<bool> {
+        may_wait.check();
+        Ok(caller.is_root() || caller.owns(node, &node.status()?))
+    }
+
+    /// Opens a file for an OPEN that has been permitted, where a later open could fail or differ.
+    pub fn open_descriptor(&self, node: &Node, access: OpenAccess, wait: Wait) -> Result<()> {
+        let (write, descriptors) = (access == OpenAccess::Write, node.descriptors());
+        let is_open = match write {
+            true => descriptors.cached_writer().is_some(),
+            false => descriptors.cached(false).is_some(),
+        };
+        // Opening a guarded file for writing would cost the client its own read delegation.
+        if is_open || node.lease().is_some() || (!write && can_always_be_read(node)?) {
+            return Ok(());
+        }
+        match (wait, write) {
+            (Wait::Never, _) => Err(Error::WouldBlock),
+            (Wait::Allowed(_), true) => self.cache.writer(node).map(drop),
+            (Wait::Allowed(_), false) => self.cache.descriptor(node, false).map(drop),
+        }
+    }
+}
+
+/// Whether the server can open a file whatever happens to its name and its mode.
+fn can_always_be_read(node: &Node) -> Result<bool> {
+    let fs = node.fs();
+    // Opening by handle takes the capability that overrides modes.
+    Ok(fs.is_local()
+        && (fs.opens_by_handle() || node.status()?.stx_uid == rustix::process::geteuid().as_raw()))
+}

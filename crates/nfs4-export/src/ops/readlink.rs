@@ -1,0 +1,20 @@
+//! READLINK.
+
+use super::Exports;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::sys::FileType;
+use crate::threads::MayWait;
+use rustix::fs;
+
+impl Exports {
+    /// The text of a symlink.
+    pub fn readlink(&self, node: &Node, may_wait: MayWait) -> Result<Vec<u8>> {
+        may_wait.check();
+        if node.file_type() != FileType::Symlink {
+            return Err(Error::WrongType);
+        }
+        node.status()?;
+        Ok(fs::readlinkat(node.fd(), c"", Vec::new())?.into_bytes())
+    }
+}

@@ -1,0 +1,89 @@
+//! Loading the exports table, and reporting on it.
+
+use super::Exports;
+use crate::error::SetupError;
+use crate::export_table::{Export, PathTarget};
+use crate::handle::Handle;
+use crate::policy::{ExportSpec, NameQueries, Options};
+use crate::threads::MayWait;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// An export that is being served.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServedExport {
+    pub spec: Arc<ExportSpec>,
+    pub root: Handle,
+    /// The options under which a client's squashed root user cannot write its root, if the last
+    /// reload has changed the export.
+    pub shuts_out_root: Option<Options>,
+}
+
+/// An export that is not there now.
+#[non_exhaustive]
+pub struct UnavailableExport {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+impl Exports {
+    /// Serves `specs` from now on, and says which of them it cannot at present. An export that was
+    /// served before keeps its handles and its open files. If nothing has changed, the table stays, and
+    /// so does the generation of its [`NameQueries`]. It may wait for every exported disk.
+    pub fn load(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
+        may_wait.check();
+        self.loader.load(specs)
+    }
+
+    /// Examines the paths that no request would: those that are not served, and those with
+    /// symlinks. Call it about once a second. It may wait for their disks, and passes over a path
+    /// for which an earlier call still waits.
+    pub fn follow_paths(&self, may_wait: MayWait) {
+        may_wait.check();
+        self.loader.follow_paths()
+    }
+
+    /// Whether [`follow_paths`](Self::follow_paths) has anything to do.
+    pub fn has_paths_to_follow(&self) -> bool {
+        !self.table.snapshot().polled_paths.is_empty()
+    }
+
+    pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {
+        read(&self.table.snapshot().naming)
+    }
+
+    /// The exports that were there when they were last used or examined.
+    pub fn served(&self) -> Vec<ServedExport> {
+        let describe = |export: &Arc<Export>| {
+            Some(ServedExport {
+                spec: Arc::clone(&export.spec),
+                root: export.root()?.handle.clone(),
+                shuts_out_root: export.source.shuts_out_root,
+            })
+        };
+        self.table
+            .snapshot()
+            .exports
+            .iter()
+            .filter_map(describe)
+            .collect()
+    }
+
+    /// The exports that clients miss: their disk is away, or they have gone since the last reload.
+    pub fn unavailable(&self) -> Vec<UnavailableExport> {
+        let describe = |export: &Arc<Export>| match &export.target {
+            PathTarget::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
+                path: it.path.clone(),
+                reason: it.reason.clone(),
+            }),
+            _ => None,
+        };
+        self.table
+            .snapshot()
+            .exports
+            .iter()
+            .filter_map(describe)
+            .collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! SEEK.
+
+use super::Exports;
+use crate::credentials::ExportCaller;
+use crate::error::{Error, Result};
+use crate::fs::Node;
+use crate::threads::MayWait;
+use rustix::fs::{self, SeekFrom};
+
+/// What a part of a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Data,
+    Hole,
+}
+
+/// Where a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: u64,
+    /// Whether that is the end of the file, which counts as a hole.
+    pub eof: bool,
+}
+
+impl Exports {
+    /// Finds the first such content from `offset` on. Fails with `NxIo` outside the file, and if
+    /// no data is left.
+    pub fn seek(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        offset: u64,
+        wanted: Content,
+        may_wait: MayWait,
+    ) -> Result<Position> {
+        may_wait.check();
+        node.require_regular()?;
+        let size = self
+            .status_for_reader(caller, node, may_wait.into())?
+            .stx_size;
+        if offset >= size {
+            return Err(Error::NxIo);
+        }
+        let from = match wanted {
+            Content::Data => SeekFrom::Data(offset),
+            Content::Hole => SeekFrom::Hole(offset),
+        };
+        // This moves the shared descriptor's position, which nothing else uses.
+        let offset = fs::seek(self.cache.descriptor(node, false)?, from)?;
+        Ok(Position {
+            offset,
+            eof: offset >= size,
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! Reading exports files from the disk, and giving the parser its answers from the outside.
+
+use super::parser::Parser;
+use super::{Diagnostic, ExportsFile, KnownHosts};
+use crate::error::Result;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+impl ExportsFile {
+    /// Reads `path`, and then `*.exports` in the directory `path.d`. It looks host names up.
+    pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Diagnostic> {
+        let unreadable = |file: &Path, error: io::Error| Diagnostic {
+            file: file.into(),
+            line: None,
+            message: format!("cannot read it: {error}"),
+        };
+        let mut directory = path.as_os_str().to_owned();
+        directory.push(".d");
+        let more =
+            files_in(directory.as_ref()).map_err(|error| unreadable(directory.as_ref(), error))?;
+
+        hosts.begin_table();
+        let mut table = Self::default();
+        for file in [path.into()].into_iter().chain(more) {
+            let text = fs::read(&file).map_err(|error| unreadable(&file, error))?;
+            Parser::new(&mut table, &file, &mut |host| hosts.look_up(host), |path| {
+                path.canonicalize().ok()
+            })
+            .parse(&text)?;
+        }
+        Ok(table)
+    }
+}
+
+fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            return Ok(Vec::new());
+        }
+        entries => entries?,
+    };
+    let mut files = Vec::new();
+    for entry in entries {
+        let entry = entry?;
+        let name = entry.file_name();
+        if name.as_bytes().ends_with(b".exports")
+            && !name.as_bytes().starts_with(b".")
+            && !entry.path().is_dir()
+        {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,102 @@
+//! A subtree that is in use, and when it was last found at its path.
+
+use super::Subtree;
+use crate::fs::{DeferredDrop, InodeLocation, Node};
+use crate::sys::monotonic_micros;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// For how many microseconds a branch that was found at its path is taken to be there. Looking for
+/// each request would add three system calls to a GETATTR's one.
+pub(crate) const CHECK_INTERVAL: u64 = 1000;
+
+/// After how many microseconds without a use a branch is closed.
+const IDLE_TIME: u64 = 1_000_000;
+
+/// Requests that are spread over many branches come to each less often.
+const IDLE_TIME_PER_SUBTREE: u64 = 500;
+
+/// For how many microseconds a check of the directory above stands in for a mount's own. From
+/// another mount namespace, its mount point can be renamed after all.
+const OWN_CHECK_INTERVAL: u64 = 1_000_000;
+
+pub(crate) struct OpenSubtree {
+    subtree: DeferredDrop<Subtree>,
+    pub(crate) root_node: Node,
+    checked_at: AtomicU64,
+    /// When its own path was last checked, and in which generation of the mount table.
+    found_at: AtomicU64,
+    found_in: AtomicU64,
+}
+
+impl OpenSubtree {
+    pub(crate) fn new(subtree: Subtree, root_node: Node) -> Arc<Self> {
+        subtree.fs.note_mount(subtree.mount_id);
+        Arc::new(Self {
+            subtree: DeferredDrop::new(subtree),
+            root_node,
+            checked_at: AtomicU64::new(monotonic_micros()),
+            found_at: AtomicU64::new(0),
+            found_in: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn into_subtree(self) -> DeferredDrop<Subtree> {
+        self.subtree
+    }
+
+    pub(crate) fn is_checked(&self) -> bool {
+        self.unchecked_for() < CHECK_INTERVAL
+    }
+
+    pub(crate) fn is_idle(&self, open_subtrees: usize) -> bool {
+        self.unchecked_for() > IDLE_TIME + IDLE_TIME_PER_SUBTREE * open_subtrees as u64
+            && self.may_be_closed()
+    }
+
+    pub(crate) fn may_be_closed(&self) -> bool {
+        // A search that lost its progress between two tries would never end.
+        self.search.try_lock().is_some_and(|it| !it.is_awaited())
+    }
+
+    pub(crate) fn last_use(&self) -> u64 {
+        self.checked_at.load(Relaxed)
+    }
+
+    pub(crate) fn sort_key(&self) -> (InodeLocation, u32) {
+        (self.location(), self.root.subtree_id().tag)
+    }
+
+    pub(crate) fn note_check(&self) {
+        self.checked_at.store(monotonic_micros(), Relaxed);
+    }
+
+    pub(crate) fn note_own_check(&self, generation: u64) {
+        self.note_check();
+        self.found_at.store(self.last_use(), Relaxed);
+        self.found_in.store(generation, Relaxed);
+    }
+
+    /// Takes a check of the directory above for its own, if nothing has been mounted or unmounted since.
+    pub(crate) fn accept_parents_check(&self, at: u64, generation: u64) -> bool {
+        let is_accepted = self.found_in.load(Relaxed) == generation
+            && at < self.found_at.load(Relaxed) + OWN_CHECK_INTERVAL;
+        if is_accepted {
+            self.checked_at.fetch_max(at, Relaxed);
+        }
+        is_accepted
+    }
+
+    fn unchecked_for(&self) -> u64 {
+        monotonic_micros().saturating_sub(self.checked_at.load(Relaxed))
+    }
+}
+
+impl std::ops::Deref for OpenSubtree {
+    type Target = Subtree;
+
+    fn deref(&self) -> &Subtree {
+        &self.subtree
+    }
+}
