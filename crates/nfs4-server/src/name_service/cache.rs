@@ -42,16 +42,11 @@ pub(super) struct LookupResult<V> {
 
 impl<V> From<Result<V, NoAnswer>> for LookupResult<V> {
     fn from(outcome: Result<V, NoAnswer>) -> Self {
-        match outcome {
-            Ok(value) => Self {
-                value: Some(value),
-                failure: None,
-            },
-            Err(failure) => Self {
-                value: None,
-                failure: Some(failure),
-            },
-        }
+        let (value, failure) = match outcome {
+            Ok(value) => (Some(value), None),
+            Err(failure) => (None, Some(failure)),
+        };
+        Self { value, failure }
     }
 }
 

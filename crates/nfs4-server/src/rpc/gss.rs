@@ -109,12 +109,10 @@ pub(super) fn examine(
 
     let verifier_bytes = 8 + call.verifier.body.len().next_multiple_of(4);
     let signed = &arguments.record()[..arguments.position() - verifier_bytes];
+    let signature = &call.verifier.body;
     let is_signed = |context: &Arc<GssContext>| {
         call.verifier.flavor == AuthFlavor::GSS
-            && context
-                .mechanism
-                .verify(signed, &call.verifier.body)
-                .is_ok()
+            && context.mechanism.verify(signed, signature).is_ok()
     };
     let Some(context) = security
         .contexts()
@@ -213,8 +211,6 @@ fn make_context(
         window: Window::LENGTH,
         token,
     };
-    Ok((
-        nfs4_gss::verifier(&context.mechanism, Window::LENGTH)?,
-        result,
-    ))
+    let verifier = nfs4_gss::verifier(&context.mechanism, Window::LENGTH)?;
+    Ok((verifier, result))
 }

@@ -1,6 +1,7 @@
 //! A rate limit for log lines that clients can provoke.
 //!
-//! It is one atomic in a `static` for each call site, which needs no crate and no initialization.
+//! Each call site has one atomic in a `static`. A crate such as governor would need a limiter
+//! that is built lazily, and add more code than it replaces.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;

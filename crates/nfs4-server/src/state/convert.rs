@@ -1,6 +1,6 @@
 //! Conversions between the types of the state manager, the exports and the wire.
 
-use nfs4_export::{ExportCaller, Handle, LockedRange, OpenAccess};
+use nfs4_export::{ExportCaller, Handle, LockedRange, OpenAccess, OpenIntent};
 use nfs4_state::{IoPermit, LockKind, Modes, Range};
 use nfs4_wire::StateId;
 
@@ -66,4 +66,13 @@ pub(crate) fn with_open(caller: &ExportCaller, permit: &IoPermit<'_, ServerHost>
 
 pub(crate) fn with_access(caller: &ExportCaller, access: Modes) -> ExportCaller {
     caller.with_open(access.contains(Modes::READ), access.contains(Modes::WRITE))
+}
+
+/// For a check that a file's owner passes whatever its mode, as in knfsd.
+pub(crate) fn intent(access: Modes) -> OpenIntent {
+    OpenIntent {
+        read: access.contains(Modes::READ),
+        write: access.contains(Modes::WRITE),
+        owner_override: true,
+    }
 }

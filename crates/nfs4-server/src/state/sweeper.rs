@@ -52,15 +52,12 @@ impl Drop for Running {
 
 impl DescriptorSweeper {
     pub(crate) fn new(backend: Arc<Backend>) -> Self {
+        let threads = backend.exports.threads();
         Self {
             to_reopen: SegQueue::new(),
             writers_to_close: SegQueue::new(),
             running: Mutex::default(),
-            path_followers: BlockingPool::for_closures(
-                backend.exports.threads(),
-                None,
-                PATH_THREADS,
-            ),
+            path_followers: BlockingPool::for_closures(threads, None, PATH_THREADS),
             backend,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nfs4_export::{Error, ExportCaller, MayWait, Node, OpenIntent};
+use nfs4_export::{Error, ExportCaller, MayWait, Node};
 use nfs4_state::{FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
@@ -82,11 +82,7 @@ pub(crate) fn refused_users(
     let unchecked = std::mem::take(&mut *file.unavailable.unchecked.lock());
     let (mut refused, mut permitted) = (Vec::new(), Vec::new());
     for open in &unchecked {
-        let intent = OpenIntent {
-            read: open.access.contains(Modes::READ),
-            write: open.access.contains(Modes::WRITE),
-            owner_override: true,
-        };
+        let intent = convert::intent(open.access);
         match (backend.exports).check_open(&open.caller, node, intent, may_wait.into()) {
             Ok(()) => permitted.push(open.by),
             Err(Error::Delay | Error::Io) => {

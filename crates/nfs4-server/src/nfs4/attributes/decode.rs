@@ -1,5 +1,6 @@
 //! Reading the attributes that a client wants to set.
 
+use bytes::Bytes;
 use nfs4_export::{Applied, NewAttributes, NewTime, Timestamp};
 use nfs4_wire::attr::*;
 use nfs4_wire::{Attributes, Bitmap, Fattr, ModeUmask, SetTime, Status};
@@ -53,25 +54,17 @@ fn decode_writable(
         return Err(Status::INVAL.into());
     }
     let given = Attributes::from_fattr(fattr).map_err(|error| error.status())?;
+    let id = |kind, text: Option<Bytes>| text.map(|it| idmap.id(kind, &it)).transpose();
+    let acl = given.acl.as_deref();
     let new = NewAttributes {
         size: given.size,
         // Some clients send the file's type along, and knfsd ignores it.
         mode: given.mode.map(|mode| mode & 0o7777),
-        uid: given
-            .owner
-            .map(|text| idmap.id(IdKind::User, &text))
-            .transpose()?,
-        gid: given
-            .owner_group
-            .map(|text| idmap.id(IdKind::Group, &text))
-            .transpose()?,
+        uid: id(IdKind::User, given.owner)?,
+        gid: id(IdKind::Group, given.owner_group)?,
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
-        acl: given
-            .acl
-            .as_deref()
-            .map(|aces| decode_acl(aces, idmap))
-            .transpose()?,
+        acl: acl.map(|aces| decode_acl(aces, idmap)).transpose()?,
     };
     Ok((new, given.mode_umask))
 }

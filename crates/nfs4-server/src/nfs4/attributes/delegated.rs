@@ -141,13 +141,7 @@ impl<'a> DelegatedAttributes<'a> {
             }
             _ => None,
         };
-        let Some(
-            seen @ Attributes {
-                size: Some(size),
-                change: Some(change),
-                ..
-            },
-        ) = seen
+        let Some((size, change, seen)) = seen.and_then(|it| Some((it.size?, it.change?, it)))
         else {
             return Ok(Answer::Missing);
         };

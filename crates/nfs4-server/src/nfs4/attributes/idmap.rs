@@ -99,14 +99,11 @@ impl<'a> IdMapper<'a> {
         named.extend(given.owner.map(|text| (IdKind::User, text)));
         named.extend(given.owner_group.map(|text| (IdKind::Group, text)));
         for ace in given.acl.unwrap_or_default() {
-            named.push((
-                if ace.flags & IDENTIFIER_GROUP == 0 {
-                    IdKind::User
-                } else {
-                    IdKind::Group
-                },
-                ace.who,
-            ));
+            let kind = match ace.flags & IDENTIFIER_GROUP {
+                0 => IdKind::User,
+                _ => IdKind::Group,
+            };
+            named.push((kind, ace.who));
         }
         for (kind, text) in named {
             if let Some(name) = self.local_part(&text)

@@ -1,6 +1,6 @@
 //! Which method serves which operation.
 
-use nfs4_wire::{CreateHow, Fattr, Op, OpCode, OpenArgs, Status};
+use nfs4_wire::{CreateHow, Fattr, Op, OpCode, Status};
 
 use super::{Compound, OPERATIONS_PER_STEP};
 use crate::request::Outcome;
@@ -23,12 +23,11 @@ impl Compound<'_> {
             op,
             Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
         );
-        let repeats = if reports && self.idmap.uses_names() {
-            MAX_REPEATS
-        } else {
-            0
+        let (start, mut next) = (self.reply.position(), op);
+        let mut left = match reports && self.idmap.uses_names() {
+            true => MAX_REPEATS,
+            false => 0,
         };
-        let (start, mut next, mut left) = (self.reply.position(), op, repeats);
         loop {
             let again = (left > 0).then(|| next.clone());
             let outcome = self.dispatch(next).await;
@@ -126,15 +125,11 @@ fn attributes_to_set(op: &Op) -> Option<&Fattr> {
     match op {
         Op::Create(args) => Some(&args.attrs),
         Op::SetAttr(args) => Some(&args.attrs),
-        Op::Open(OpenArgs {
-            create:
-                Some(
-                    CreateHow::Unchecked(attrs)
-                    | CreateHow::Guarded(attrs)
-                    | CreateHow::Exclusive41(_, attrs),
-                ),
-            ..
-        }) => Some(attrs),
+        Op::Open(args) => match args.create.as_ref()? {
+            CreateHow::Unchecked(attrs) | CreateHow::Guarded(attrs) => Some(attrs),
+            CreateHow::Exclusive41(_, attrs) => Some(attrs),
+            CreateHow::Exclusive(_) => None,
+        },
         _ => None,
     }
 }

@@ -40,10 +40,8 @@ impl Compound<'_> {
             admitted => (admitted.map_err(|cause| self.sender.refuse(cause))?, false),
         };
         self.sender.require_current_names()?;
-        if !self
-            .connection
-            .charge(self.load, handle.file_system_index())
-        {
+        let file_system = handle.file_system_index();
+        if !self.connection.charge(self.load, file_system) {
             limited!(
                 warn,
                 "delayed a request from {}: its file system does not answer",

@@ -62,6 +62,7 @@ impl<'a> Compound<'a> {
         operations: Reader,
     ) -> Self {
         let (settings, exports) = (&service.settings, &service.backend.exports);
+        let manage_gids = settings.manage_gids;
         let (xid, credential) = (call.header.xid, call.header.credential);
         Self {
             service,
@@ -70,13 +71,7 @@ impl<'a> Compound<'a> {
             connection: call.connection,
             task: call.task,
             disk: DiskAccess::new(call.task, exports, call.connection),
-            sender: Sender::new(
-                exports,
-                call.peer,
-                credential,
-                call.gss,
-                settings.manage_gids,
-            ),
+            sender: Sender::new(exports, call.peer, credential, call.gss, manage_gids),
             idmap: IdMapper::new(&service.names, &settings.domain, call.gss.is_some()),
             reply: CompoundReply::new(xid, &header.tag),
             operations: Operations::new(header, operations),
@@ -93,14 +88,9 @@ impl<'a> Compound<'a> {
     }
 
     pub(super) fn delegated_attributes(&self) -> DelegatedAttributes<'a> {
-        let (service, client) = (self.service, self.sequencing.client_id());
-        DelegatedAttributes::new(
-            &service.backend,
-            &service.write_delegated,
-            self.task,
-            client,
-            self.now,
-        )
+        let (backend, filter) = (&self.service.backend, &self.service.write_delegated);
+        let client = self.sequencing.client_id();
+        DelegatedAttributes::new(backend, filter, self.task, client, self.now)
     }
 
     pub(crate) fn minor(&self) -> u32 {
@@ -163,10 +153,8 @@ impl<'a> Compound<'a> {
                     }
                     Err(status) => Ok(Err(status.into())),
                 };
-                (
-                    opcode,
-                    outcome.unwrap_or_else(|_| Err(report_panic(&self.service.metrics, opcode))),
-                )
+                let panicked = |_| Err(report_panic(&self.service.metrics, opcode));
+                (opcode, outcome.unwrap_or_else(panicked))
             }
         };
         if self.leaves_unused_descriptor(opcode) {
@@ -217,19 +205,12 @@ impl<'a> Compound<'a> {
 
     /// Replaces the result that begins at `start`.
     fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
+        let peer = self.connection.peer;
         if let Some(limits) = failure.limits(opcode) {
-            limited!(
-                warn,
-                "refused {opcode} from {}: see the limit {limits}",
-                self.connection.peer
-            );
+            limited!(warn, "refused {opcode} from {peer}: see the limit {limits}");
         }
         if let Some(reason) = failure.refused_acl() {
-            limited!(
-                warn,
-                "refused an ACL from {}: {reason}",
-                self.connection.peer
-            );
+            limited!(warn, "refused an ACL from {peer}: {reason}");
         }
         let failure = failure.of(opcode, self.minor());
         self.reply.truncate(start);

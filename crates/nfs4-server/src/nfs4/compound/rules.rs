@@ -15,6 +15,7 @@ impl Compound<'_> {
         } else if self.operations.header().op_count > self.service.settings.limits.operations() {
             return Err(Status::RESOURCE);
         }
+        let current = self.handles.try_current();
         let ignores_flavor = matches!(
             opcode,
             OpCode::SECINFO
@@ -25,20 +26,10 @@ impl Compound<'_> {
                 | OpCode::PUTROOTFH
                 | OpCode::PUTPUBFH
         );
-        if !ignores_flavor
-            && self
-                .handles
-                .try_current()
-                .is_some_and(|it| it.needs_other_flavor)
-        {
+        if !ignores_flavor && current.is_some_and(|it| it.needs_other_flavor) {
             return Err(Status::WRONGSEC);
         }
-        if self
-            .handles
-            .try_current()
-            .is_some_and(|it| it.absent().is_some())
-            && needs_presence(opcode)
-        {
+        if current.is_some_and(|it| it.absent().is_some()) && needs_presence(opcode) {
             return Err(Status::MOVED);
         }
         self.require_reply_space(result_size_if_it_has_effects(opcode))
@@ -47,8 +38,9 @@ impl Compound<'_> {
     /// RFC 8881 sections 2.10.6.1.3 and 15.1.3.
     fn check_session_rules(&self, opcode: OpCode) -> Result<(), Status> {
         let is_alone = self.operations.header().op_count == 1;
+        let is_first = self.operations.started() == 1;
         match opcode {
-            OpCode::SEQUENCE if self.operations.started() == 1 => Ok(()),
+            OpCode::SEQUENCE if is_first => Ok(()),
             OpCode::SEQUENCE => Err(Status::SEQUENCE_POS),
             OpCode::BIND_CONN_TO_SESSION if !is_alone => Err(Status::NOT_ONLY_OP),
             OpCode::BIND_CONN_TO_SESSION
@@ -56,11 +48,11 @@ impl Compound<'_> {
             | OpCode::CREATE_SESSION
             | OpCode::DESTROY_SESSION
             | OpCode::DESTROY_CLIENTID
-                if self.operations.started() == 1 =>
+                if is_first =>
             {
                 is_alone.then_some(()).ok_or(Status::NOT_ONLY_OP)
             }
-            _ if self.operations.started() == 1 => Err(Status::OP_NOT_IN_SESSION),
+            _ if is_first => Err(Status::OP_NOT_IN_SESSION),
             _ if opcode.is_minor_0_only() => Err(Status::NOTSUPP),
             _ if self.sequencing.is_uncached_retry() => Err(Status::RETRY_UNCACHED_REP),
             _ => Ok(()),
@@ -69,25 +61,16 @@ impl Compound<'_> {
 
     /// The most that the reply may hold, and the status for going beyond that.
     fn reply_limit(&self) -> (usize, Status) {
+        let record_bytes = self.service.settings.limits.record_bytes();
+        let is_cached = self.sequencing.caches_reply();
         match self.sequencing.try_slot().map(|slot| slot.limits()) {
-            Some(it)
-                if self.sequencing.caches_reply()
-                    && it.max_response_size_cached < it.max_response_size =>
-            {
-                (
-                    it.max_response_size_cached as usize,
-                    Status::REP_TOO_BIG_TO_CACHE,
-                )
-            }
+            Some(it) if is_cached && it.max_response_size_cached < it.max_response_size => (
+                it.max_response_size_cached as usize,
+                Status::REP_TOO_BIG_TO_CACHE,
+            ),
             Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
-            None if self.minor() == 0 => (
-                self.service.settings.limits.record_bytes(),
-                Status::RESOURCE,
-            ),
-            None => (
-                self.service.settings.limits.record_bytes(),
-                Status::REP_TOO_BIG,
-            ),
+            None if self.minor() == 0 => (record_bytes, Status::RESOURCE),
+            None => (record_bytes, Status::REP_TOO_BIG),
         }
     }
 

@@ -13,7 +13,7 @@ use nfs4_wire::{OffloadStatusResult, Stability, Status};
 
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
-use crate::request::{Failure, Outcome, SavedSender};
+use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
 use crate::state::{Backend, ClientChannel, ServerHost, convert};
@@ -79,26 +79,20 @@ impl BackgroundCopy {
         if transfer.progress().copied() != 0 {
             (transfer, outcome) = self.on_worker(transfer, Step::Flush).await?;
         }
-        let (count, status, outcome) = match outcome {
-            Ok(()) => (
-                transfer.progress().copied(),
-                Status::OK,
-                OffloadOutcome::Done(transfer.response(Stability::FileSync)),
-            ),
-            Err(Failure { status, .. }) => (
-                0,
+        let status = outcome.map_or_else(|failure| failure.status, |()| Status::OK);
+        let count = match status {
+            Status::OK => transfer.progress().copied(),
+            _ => 0,
+        };
+        let complete = Some(status);
+        *self.offload.progress.lock() = OffloadStatusResult { count, complete };
+        Some(match status {
+            Status::OK => OffloadOutcome::Done(transfer.response(Stability::FileSync)),
+            _ => OffloadOutcome::Failed {
                 status,
-                OffloadOutcome::Failed {
-                    status,
-                    bytes_copied: 0,
-                },
-            ),
-        };
-        *self.offload.progress.lock() = OffloadStatusResult {
-            count,
-            complete: Some(status),
-        };
-        Some(outcome)
+                bytes_copied: 0,
+            },
+        })
     }
 
     /// Whether to wait after a DELAY: its cause can end without a new request, and the client is
@@ -144,10 +138,8 @@ impl BackgroundCopy {
         if self.offload.is_cancelled() {
             return Ok(());
         }
-        let (source, target) = (
-            self.find(&self.request.source, may_wait)?,
-            self.find(&self.request.target, may_wait)?,
-        );
+        let source = self.find(&self.request.source, may_wait)?;
+        let target = self.find(&self.request.target, may_wait)?;
         let _reading = self.permit(&source, self.request.source.stateid, Io::Read)?;
         let _changing = self.permit(&target, self.request.target.stateid, Io::Write)?;
         Ok(transfer.copy_chunk(exports, &source, &target, may_wait)?)
@@ -207,11 +199,9 @@ impl BackgroundCopy {
             outcome,
         });
         while let Some(channel) = self.channel().await {
-            match channel
-                .calls
-                .call(op.clone(), Some(self.request.referring), CALLBACK_TIMEOUT)
-                .await
-            {
+            let referring = Some(self.request.referring);
+            let call = channel.calls.call(op.clone(), referring, CALLBACK_TIMEOUT);
+            match call.await {
                 // Any other failure may have come before the client saw the operation.
                 Ok(_)
                 | Err(CallbackError::Refused(

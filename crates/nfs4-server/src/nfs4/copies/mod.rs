@@ -9,7 +9,7 @@ mod transfer;
 use std::sync::Arc;
 
 use nfs4_state::ClientId;
-use nfs4_wire::StateId;
+use nfs4_wire::{Stability, StateId, WriteResponse};
 
 use crate::runtime::limited;
 use crate::state::Backend;
@@ -43,18 +43,22 @@ impl Copies {
         offload
     }
 
+    /// Returns the result for the COPY.
     pub(crate) fn start(
         self: &Arc<Self>,
         offload: Arc<Offload>,
         request: CopyRequest,
         transfer: Transfer,
-    ) {
+    ) -> WriteResponse {
+        let mut response = transfer.response(Stability::Unstable);
+        response.callback_id = Some(offload.stateid);
         let copies = Arc::clone(self);
         self.backend.workers().network().spawn(async move {
             let backend = Arc::clone(&copies.backend);
             background::run(backend, Arc::clone(&offload), request, transfer).await;
             copies.offloads.forget(&offload);
         });
+        response
     }
 
     pub(crate) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {

@@ -56,14 +56,11 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
 
 pub(super) fn recall_any(backend: &Backend, client: ClientId, keep: u32) {
     let types = Bitmap::of(&[RECALL_READ_DELEGATIONS, RECALL_WRITE_DELEGATIONS]);
-    hint(
-        backend,
-        client,
-        CbOp::RecallAny(CbRecallAnyArgs {
-            objects_to_keep: keep,
-            types,
-        }),
-    );
+    let args = CbRecallAnyArgs {
+        objects_to_keep: keep,
+        types,
+    };
+    hint(backend, client, CbOp::RecallAny(args));
 }
 
 pub(super) fn notify_lock(backend: &Backend, owner: &LockOwner, handle: &Handle) {
@@ -80,9 +77,7 @@ pub(super) fn notify_lock(backend: &Backend, owner: &LockOwner, handle: &Handle)
 /// Sends a callback whose loss only costs time.
 fn hint(backend: &Backend, client: ClientId, op: CbOp) {
     if let Some(channel) = backend.state.callback(client) {
-        backend
-            .workers()
-            .network()
-            .spawn(async move { channel.calls.call(op, None, TIMEOUT).await });
+        let network = backend.workers().network();
+        network.spawn(async move { channel.calls.call(op, None, TIMEOUT).await });
     }
 }

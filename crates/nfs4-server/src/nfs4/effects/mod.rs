@@ -88,7 +88,6 @@ impl Effects {
 
     fn recall_for_local_program(&self, file: FileKey) {
         let backend = &self.backend;
-
         // Taken before the recall, so that a client whose lease runs out afterwards gets a new
         // kernel lease.
         let lease = backend

@@ -34,15 +34,9 @@ impl Compound<'_> {
         let permit = self
             .permit_io(self.current()?, &node, stateid, Io::Write)
             .await?;
-        let flush = change(
-            self.exports,
-            &convert::with_open(caller, &permit),
-            &node,
-            offset,
-            length,
-            may_wait,
-        )?;
-        drop(permit);
+        let caller = convert::with_open(caller, &permit);
+        let flush = change(self.exports, &caller, &node, offset, length, may_wait)?;
+        drop((caller, permit));
         Ok(flush.await?)
     }
 }

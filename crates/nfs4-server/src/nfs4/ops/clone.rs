@@ -7,22 +7,10 @@ use super::{Compound, Outcome};
 
 impl Compound<'_> {
     pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
-        let (source, reading) = self
-            .copy_end(
-                self.handles.saved()?,
-                args.source_stateid,
-                args.source_offset,
-                Io::Read,
-            )
-            .await?;
-        let (target, writing) = self
-            .copy_end(
-                self.current()?,
-                args.target_stateid,
-                args.target_offset,
-                Io::Write,
-            )
-            .await?;
+        let source = self.copy_end(args.source_stateid, args.source_offset, Io::Read);
+        let (source, reading) = source.await?;
+        let target = self.copy_end(args.target_stateid, args.target_offset, Io::Write);
+        let (target, writing) = target.await?;
         let may_wait = self.move_to_both(&source, &target).await;
         let flush = self
             .exports

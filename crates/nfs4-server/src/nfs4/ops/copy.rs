@@ -1,9 +1,7 @@
 //! COPY within this server (RFC 7862 section 15.2).
 
-use std::sync::Arc;
-
-use nfs4_export::{CopyEnd, MayWait, OpenIntent};
-use nfs4_state::{Io, IoPermit};
+use nfs4_export::{CopyEnd, MayWait};
+use nfs4_state::{Io, IoPermit, Modes};
 use nfs4_wire::{
     CopyArgs, CopyRequirements, CopyResult, Stability, StateId, Status, WriteResponse,
 };
@@ -11,7 +9,7 @@ use nfs4_wire::{
 use super::allocate::require_regular;
 use super::{Compound, Outcome};
 use crate::callbacks::Referring;
-use crate::nfs4::copies::{CopyRequest, Offload, OffloadEnd, Transfer};
+use crate::nfs4::copies::{CopyRequest, OffloadEnd, Transfer};
 use crate::request::CurrentFh;
 use crate::state::{ServerHost, convert};
 
@@ -26,23 +24,10 @@ impl Compound<'_> {
         if !args.source_servers.is_empty() {
             return Err(Status::NOTSUPP.into());
         }
-
-        let (source, reading) = self
-            .copy_end(
-                self.handles.saved()?,
-                args.source_stateid,
-                args.source_offset,
-                Io::Read,
-            )
-            .await?;
-        let (target, writing) = self
-            .copy_end(
-                self.current()?,
-                args.target_stateid,
-                args.target_offset,
-                Io::Write,
-            )
-            .await?;
+        let source = self.copy_end(args.source_stateid, args.source_offset, Io::Read);
+        let (source, reading) = source.await?;
+        let target = self.copy_end(args.target_stateid, args.target_offset, Io::Write);
+        let (target, writing) = target.await?;
         if source.node.key() == target.node.key() {
             return Err(Status::INVAL.into());
         }
@@ -51,24 +36,16 @@ impl Compound<'_> {
             .exports
             .copy_length(&source, &target, args.count, may_wait)?;
         // Each chunk checks this too, but an asynchronous copy would do so only after the reply.
-        let intent = OpenIntent {
-            read: false,
-            write: true,
-            owner_override: true,
-        };
+        let intent = convert::intent(Modes::WRITE);
         self.exports
             .check_open(&target.caller, &target.node, intent, may_wait.into())?;
 
         let transfer = Transfer::new(self.exports, length);
         let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
         let request = may_offload.then(|| self.request(&args).ok()).flatten();
-        let response = match request.and_then(|request| {
-            Some((
-                self.service.copies.register(self.sequencing.client_id()?)?,
-                request,
-            ))
-        }) {
-            Some((offload, request)) => self.offload(offload, request, transfer),
+        let (copies, client) = (&self.service.copies, self.sequencing.client_id());
+        let response = match request.and_then(|it| Some((copies.register(client?)?, it))) {
+            Some((offload, request)) => copies.start(offload, request, transfer),
             None => self.copy_now(transfer, &source, &target, may_wait).await?,
         };
         drop((reading, writing));
@@ -88,24 +65,31 @@ impl Compound<'_> {
         self.task.move_to_both(source, target).await
     }
 
+    /// A copy reads the saved file, and writes the current one.
+    fn copied_file(&self, io: Io) -> Outcome<&CurrentFh> {
+        match io {
+            Io::Read => self.handles.saved(),
+            Io::Write => self.current(),
+        }
+    }
+
     pub(super) async fn copy_end(
         &self,
-        file: &CurrentFh,
         stateid: StateId,
         offset: u64,
         io: Io,
     ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
+        let file = self.copied_file(io)?;
         let node = self.disk.node(file).await?;
         require_regular(&node)?;
         let permit = self.permit_io(file, &node, stateid, io).await?;
-        Ok((
-            CopyEnd {
-                caller: convert::with_open(&file.caller, &permit),
-                node,
-                offset,
-            },
-            permit,
-        ))
+        let caller = convert::with_open(&file.caller, &permit);
+        let end = CopyEnd {
+            caller,
+            node,
+            offset,
+        };
+        Ok((end, permit))
     }
 
     /// Like WRITE, reports an error only if nothing was copied.
@@ -134,7 +118,8 @@ impl Compound<'_> {
     /// reading.
     fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
         let slot = self.sequencing.slot()?;
-        let end = |file: &CurrentFh, stateid, offset, io| {
+        let end = |stateid, offset, io| {
+            let file = self.copied_file(io)?;
             let stateid = file.stateid(stateid, self.minor())?;
             self.state
                 .check_background_io(slot.client_id(), stateid, file.key(), io, self.now)?;
@@ -151,37 +136,13 @@ impl Compound<'_> {
         let call = slot.result();
         Ok(CopyRequest {
             sender: self.sender.save(),
-            source: end(
-                self.handles.saved()?,
-                args.source_stateid,
-                args.source_offset,
-                Io::Read,
-            )?,
-            target: end(
-                self.current()?,
-                args.target_stateid,
-                args.target_offset,
-                Io::Write,
-            )?,
+            source: end(args.source_stateid, args.source_offset, Io::Read)?,
+            target: end(args.target_stateid, args.target_offset, Io::Write)?,
             referring: Referring {
                 session: call.session.0,
                 slot: call.slot,
                 sequence: call.sequence,
             },
         })
-    }
-
-    fn offload(
-        &self,
-        offload: Arc<Offload>,
-        request: CopyRequest,
-        transfer: Transfer,
-    ) -> WriteResponse {
-        let response = WriteResponse {
-            callback_id: Some(offload.stateid),
-            ..transfer.response(Stability::Unstable)
-        };
-        self.service.copies.start(offload, request, transfer);
-        response
     }
 }

@@ -46,11 +46,9 @@ impl Compound<'_> {
         let current = self.current()?;
         let node = self.disk.node(current).await?;
         let file_system = self.fs_attributes(wanted, &node).await?;
-        let holders_size = if self
-            .delegated_attributes()
-            .may_have_holder(wanted, node.key().inode)
-        {
-            Box::pin(self.delegated_attributes().query_holder(&node)).await?
+        let delegated = self.delegated_attributes();
+        let holders_size = if delegated.may_have_holder(wanted, node.key().inode) {
+            Box::pin(delegated.query_holder(&node)).await?
         } else {
             None
         };
@@ -69,10 +67,8 @@ impl Compound<'_> {
         };
         let fs_root = if wanted.contains(attr::FS_LOCATIONS) {
             let may_wait = self.disk.move_to(node.handle()).await;
-            Some(
-                self.exports
-                    .file_system_root(self.sender.peer(), node.handle(), may_wait)?,
-            )
+            let (peer, handle) = (self.sender.peer(), node.handle());
+            Some(self.exports.file_system_root(peer, handle, may_wait)?)
         } else {
             None
         };

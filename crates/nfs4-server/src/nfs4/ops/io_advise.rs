@@ -22,13 +22,9 @@ impl Compound<'_> {
             _ => (IoHint::NORMAL, None),
         };
         if let Some(advice) = advice {
-            self.exports.advise(
-                &convert::with_open(caller, &permit),
-                &node,
-                (args.offset, args.count),
-                advice,
-                may_wait,
-            )?;
+            let caller = convert::with_open(caller, &permit);
+            let range = (args.offset, args.count);
+            (self.exports).advise(&caller, &node, range, advice, may_wait)?;
         }
         drop(permit);
         self.reply.put(&Bitmap::of(&[followed.0]));

@@ -1,7 +1,6 @@
 //! LOCKT (RFC 8881 section 18.11).
 
-use nfs4_export::OpenIntent;
-use nfs4_state::Range;
+use nfs4_state::{Modes, Range};
 use nfs4_wire::LockTArgs;
 
 use super::lock::{denial, kind, lock_owner};
@@ -15,11 +14,7 @@ impl Compound<'_> {
         node.require_regular()?;
         let (range, kind) = (Range::new(args.offset, args.length)?, kind(args.lock_type));
         let owner = lock_owner(&args.owner);
-        let reader = OpenIntent {
-            read: true,
-            write: false,
-            owner_override: true,
-        };
+        let reader = convert::intent(Modes::READ);
         self.check_before_recall(current, &node, reader).await?;
         let test = || {
             self.state.test_lock(

@@ -25,12 +25,9 @@ impl Compound<'_> {
     /// A client with the wrong flavour must not learn which names exist.
     pub(super) fn hide_if_wrongsec(&self, found: Outcome<Node>) -> Outcome<Node> {
         let is_hidden = self.current()?.needs_other_flavor;
-        found.map_err(|failure| {
-            if is_hidden {
-                Status::WRONGSEC.into()
-            } else {
-                failure
-            }
-        })
+        match found {
+            Err(_) if is_hidden => Err(Status::WRONGSEC.into()),
+            found => found,
+        }
     }
 }

@@ -1,5 +1,4 @@
-//! The operations, each a method of `Compound` in a file of its name. All minor versions share
-//! them.
+//! The operations, each a method of `Compound` in its own file. All minor versions share them.
 //!
 //! PUTPUBFH is in `putrootfh.rs`. A new operation also needs an arm in `compound/dispatch.rs`.
 

@@ -284,12 +284,8 @@ impl Compound<'_> {
                 .encode(wanted, page);
             }
             Err(error) if error != Error::NoEnt && wanted.contains(attr::RDATTR_ERROR) => {
-                put_bare(
-                    page,
-                    wanted & IN_DIRECTORY,
-                    Failure::from(error).status,
-                    entry.fileid,
-                );
+                let status = Failure::from(error).status;
+                put_bare(page, wanted & IN_DIRECTORY, status, entry.fileid);
             }
             Err(error) => return Err(error),
         }

@@ -18,14 +18,9 @@ impl Compound<'_> {
         let permit = self
             .permit_io(self.current()?, &node, args.stateid, Io::Read)
             .await?;
-        let found = self.exports.seek(
-            &convert::with_open(caller, &permit),
-            &node,
-            args.offset,
-            wanted,
-            may_wait,
-        )?;
-        drop(permit);
+        let caller = convert::with_open(caller, &permit);
+        let found = (self.exports).seek(&caller, &node, args.offset, wanted, may_wait)?;
+        drop((caller, permit));
         self.reply.put(&SeekResult {
             eof: found.eof,
             offset: found.offset,

@@ -140,12 +140,8 @@ impl<'a> Compound<'a> {
                 .granted
                 .is_empty()
         {
-            return Err(if file.key() == changed.key() {
-                Status::PERM
-            } else {
-                Status::ACCESS
-            }
-            .into());
+            let is_own = file.key() == changed.key();
+            return Err(if is_own { Status::PERM } else { Status::ACCESS }.into());
         }
         let state = self.state;
         Ok(Some(

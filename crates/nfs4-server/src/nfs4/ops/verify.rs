@@ -12,35 +12,30 @@ impl Compound<'_> {
     }
 
     pub(super) async fn has_attributes(&self, claimed: &Fattr) -> Outcome<bool> {
+        let asked = claimed.bitmap;
         if let Some(absent) = self.current()?.absent() {
-            let actual = attributes::of_absent(absent, claimed.bitmap, Status::OK);
-            if !claimed.bitmap.contains(attr::FS_LOCATIONS) || actual.bitmap != claimed.bitmap {
+            let actual = attributes::of_absent(absent, asked, Status::OK);
+            if !asked.contains(attr::FS_LOCATIONS) || actual.bitmap != asked {
                 return Err(Status::MOVED.into());
             }
-            if claimed.bitmap.contains(attr::RDATTR_ERROR) {
+            if asked.contains(attr::RDATTR_ERROR) {
                 return Err(Status::INVAL.into());
             }
             return Ok(actual.values == claimed.values);
         }
-        if !claimed
-            .bitmap
-            .is_subset(attributes::supported_in(self.minor()))
-        {
+        if !asked.is_subset(attributes::supported_in(self.minor())) {
             return Err(Status::ATTRNOTSUPP.into());
         }
-        if claimed
-            .bitmap
-            .intersects(attributes::WRITE_ONLY.with(attr::RDATTR_ERROR))
-        {
+        if asked.intersects(attributes::WRITE_ONLY.with(attr::RDATTR_ERROR)) {
             return Err(Status::INVAL.into());
         }
-        let it = self.fetch_attributes(claimed.bitmap).await?;
-        let attribute_source = self.source_of(&it);
-        if claimed.bitmap.intersects(attribute_source.unknown()) {
+        let it = self.fetch_attributes(asked).await?;
+        let source = self.source_of(&it);
+        if asked.intersects(source.unknown()) {
             return Err(Status::ATTRNOTSUPP.into());
         }
         let mut actual = Writer::new();
-        attribute_source.encode_values(claimed.bitmap, &mut actual);
+        source.encode_values(asked, &mut actual);
         Ok(actual.into_bytes() == claimed.values)
     }
 }

@@ -106,14 +106,11 @@ impl<'a> Sender<'a> {
                 gid: sys.gid,
                 groups: managed.unwrap_or(&sys.groups),
             }),
-            _ => self
-                .gss
-                .and_then(|gss| gss.context.user.as_ref())
-                .map(|user| WireCredentials {
-                    uid: user.uid,
-                    gid: user.gid,
-                    groups: &user.groups,
-                }),
+            _ => self.gss?.context.user.as_ref().map(|user| WireCredentials {
+                uid: user.uid,
+                gid: user.gid,
+                groups: &user.groups,
+            }),
         }
     }
 

@@ -40,15 +40,12 @@ impl FileSystemLoads {
                 load.weight += weight;
             }
             Err(at) => {
-                let stuck_from = None;
-                loads.insert(
-                    at,
-                    FileSystemLoad {
-                        index,
-                        weight,
-                        stuck_from,
-                    },
-                );
+                let load = FileSystemLoad {
+                    index,
+                    weight,
+                    stuck_from: None,
+                };
+                loads.insert(at, load);
             }
         }
         true

@@ -308,10 +308,8 @@ impl Connection {
         match self.tls.get() {
             // Nothing is spliced under TLS.
             Some(tls) => {
-                if self
-                    .with_queue(|queue| tls.encrypt(&record.head, queue))
-                    .is_err()
-                {
+                let sent = self.with_queue(|queue| tls.encrypt(&record.head, queue));
+                if sent.is_err() {
                     self.close_requested.notify_one();
                 }
             }

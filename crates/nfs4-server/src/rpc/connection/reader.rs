@@ -17,19 +17,14 @@ use crate::runtime::{clock, limited};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
-
 /// A paused reader polls this often, since it would not otherwise notice that its peer has left.
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
 /// A connection that has had no room for this long is taken to be stuck on a hung file system.
 const MAX_BLOCKED_TIME: Duration = Duration::from_secs(10);
-
 /// Replies that are ready at once go out in one write, up to this many bytes.
 const GATHERED_BYTES: usize = 256 << 10;
-
 /// After a read of this size, the reader yields to other connections.
 const LONG_READ: usize = 32 << 10;
-
 /// The reader also yields after starting this many operations, which take a millisecond or two.
 /// Each yield may move the connection to another core, so a lower number costs a busy client a
 /// third of its speed.
@@ -72,7 +67,6 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
         socket.set_nodelay(true)?;
         sockopt::set_socket_keepalive(socket, true).map_err(io::Error::from)?;
         sockopt::set_tcp_keepidle(socket, KEEPALIVE_AFTER).map_err(io::Error::from)?;
-
         while !connection.is_draining.load(SeqCst)
             && let received @ 1.. = self.next_bytes().await?
         {

@@ -41,14 +41,10 @@ impl Progress {
 
     /// Returns the bytes of the period that ends, and whether they count as progress.
     fn end_period(&self, is_pending: bool) -> (usize, bool) {
-        let (bytes, has_caught_up) = (
-            self.bytes.swap(0, Relaxed),
-            self.has_caught_up.swap(!is_pending, Relaxed),
-        );
-        (
-            bytes,
-            has_caught_up || !is_pending || bytes >= PROGRESS_BYTES,
-        )
+        let bytes = self.bytes.swap(0, Relaxed);
+        let has_caught_up = self.has_caught_up.swap(!is_pending, Relaxed);
+        let is_progress = has_caught_up || !is_pending || bytes >= PROGRESS_BYTES;
+        (bytes, is_progress)
     }
 }
 

@@ -49,14 +49,11 @@ impl Tls {
                 session.read_tls(&mut received)?;
                 let state = session.process_new_packets()?;
                 if !session.is_handshaking() {
-                    let has_certificate = session.peer_certificates().is_some();
-                    self.established.get_or_init(|| {
-                        if has_certificate {
-                            Transport::MutualTls
-                        } else {
-                            Transport::Tls
-                        }
-                    });
+                    let transport = match session.peer_certificates() {
+                        Some(_) => Transport::MutualTls,
+                        None => Transport::Tls,
+                    };
+                    self.established.get_or_init(|| transport);
                 }
                 let mut reader = session.reader();
                 while let Ok(plain @ [_, ..]) = reader.fill_buf() {
@@ -80,10 +77,8 @@ impl Tls {
         record
             .iter()
             .try_for_each(|piece| session.writer().write_all(piece))?;
-        queue(take_output(
-            &mut session,
-            record.iter().map(Bytes::len).sum(),
-        )?);
+        let plain_bytes = record.iter().map(Bytes::len).sum();
+        queue(take_output(&mut session, plain_bytes)?);
         Ok(())
     }
 

@@ -105,14 +105,10 @@ impl Contexts {
     /// Blocks on the name service. At the limit, evicts another context.
     pub(crate) fn add(&self, accepted: Accepted, peer: IpAddr) -> io::Result<Arc<GssContext>> {
         let now = clock::now();
+        let (handle, name) = (random::bytes()?, accepted.local_name.as_deref());
         let context = Arc::new(GssContext {
-            handle: random::bytes()?,
-            user: accepted
-                .local_name
-                .as_deref()
-                .map(LocalUser::named)
-                .transpose()?
-                .flatten(),
+            handle,
+            user: name.map(LocalUser::named).transpose()?.flatten(),
             mechanism: accepted.context,
             principal: accepted.principal,
             server_principal: accepted.server_principal,
@@ -171,11 +167,8 @@ fn context_to_evict(held: &[Usage<'_>], new: Usage<'_>) -> Option<usize> {
     (0..held.len()).max_by_key(|&index| {
         let usage = held[index];
         let (of_peer, of_principal): (usize, _) = (peers[&usage.peer], principals[usage.principal]);
-        (
-            of_peer.max(of_principal),
-            of_principal,
-            Reverse(usage.last_use),
-        )
+        let most = of_peer.max(of_principal);
+        (most, of_principal, Reverse(usage.last_use))
     })
 }
 
