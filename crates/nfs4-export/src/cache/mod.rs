@@ -79,7 +79,7 @@ impl Equivalent<Key> for Number {
 
 /// A node that has lost its name gives way to one that was found by another.
 fn is_replaceable(node: &Node) -> bool {
-    node.fs().nodes_stand_for_names() && node.is_gone()
+    node.fs().has_nodes_per_name() && node.is_gone()
 }
 
 /// Work that is put off until the shard is unlocked.
@@ -193,7 +193,7 @@ impl NodeCache {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
             node.idleness().note_use();
-            return node.found_as(found);
+            return node.with_alias_of(found);
         }
         let lost = shard.nodes.swap_remove(&Key(key));
         // A request that still uses it can hold its change attribute while it waits for the daemon.

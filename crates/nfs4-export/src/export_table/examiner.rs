@@ -60,7 +60,7 @@ impl Examiner {
     pub(crate) fn examine(
         &self,
         spec: &ExportSpec,
-        around: &ExamineContext<'_>,
+        context: &ExamineContext<'_>,
     ) -> Result<(ExportRoot, Subtree), SetupError> {
         let failed = |cause| SetupError::Export {
             path: spec.path.clone(),
@@ -71,14 +71,14 @@ impl Examiner {
         if self.state_dir.contains(&real.path) {
             return Err(SetupError::InsideStateDir(real.path));
         }
-        check_symlinks(&real, around, false).map_err(failed)?;
-        let top = self.open_top(spec, &real.path, around).map_err(failed)?;
+        check_symlinks(&real, context, false).map_err(failed)?;
+        let top = self.open_top(spec, &real.path, context).map_err(failed)?;
         // Where a symlink leads cannot be known while its disk is away.
-        let was_served = around.history.latest(&spec.path).is_some_and(|it| {
+        let was_served = context.history.latest(&spec.path).is_some_and(|it| {
             matches!(it.kind, RootKind::Served { .. }) && it.export_id == top.root.export_id()
         });
-        if !was_served && around.before.is_some_and(|it| it.path() != real.path) {
-            check_symlinks(&real, around, true).map_err(failed)?;
+        if !was_served && context.before.is_some_and(|it| it.path() != real.path) {
+            check_symlinks(&real, context, true).map_err(failed)?;
         }
         let path = real.path;
         // An unmount may have come in between.
@@ -108,7 +108,7 @@ impl Examiner {
         &self,
         spec: &ExportSpec,
         path: &Path,
-        around: &ExamineContext<'_>,
+        context: &ExamineContext<'_>,
     ) -> io::Result<Subtree> {
         // A symlink that has appeared since the path was checked must not be followed.
         let how = ResolveFlags::NO_SYMLINKS;
@@ -126,9 +126,9 @@ impl Examiner {
         let origin = |root: u64| {
             // A bind mount can export one directory twice.
             let by_path = stable_hash(&[&root.to_be_bytes(), path.as_os_str().as_bytes()]);
-            let earlier = around.history.latest(&spec.path).map(|it| it.export_id);
+            let earlier = context.history.latest(&spec.path).map(|it| it.export_id);
             let is_second =
-                earlier == Some(by_path) || (around.is_taken)(with_fsid(root), fs.device(), path);
+                earlier == Some(by_path) || (context.is_taken)(with_fsid(root), fs.device(), path);
             HandleOrigin {
                 export_id: if is_second { by_path } else { with_fsid(root) },
                 subtree: SubtreeId {
@@ -148,14 +148,14 @@ impl Examiner {
         &self,
         spec: &ExportSpec,
         error: &SetupError,
-        around: &ExamineContext<'_>,
+        context: &ExamineContext<'_>,
     ) -> Unserved {
-        let is_unmounted = || match around.history.latest(&spec.path).map(|it| &it.kind) {
+        let is_unmounted = || match context.history.latest(&spec.path).map(|it| &it.kind) {
             Some(RootKind::Served { mount_point }) => (self.mounts.current(Wait::allowed()))
                 .is_ok_and(|mounts| !mounts.has_disk_at(mount_point)),
             _ => false,
         };
-        let is_away = match (error, errno_of(error)) {
+        let expects_disk = match (error, errno_of(error)) {
             (SetupError::NotMounted { .. }, _) => true,
             (_, Some(Errno::NOENT)) => is_unmounted(),
             (_, Some(Errno::NOTCONN | Errno::IO | Errno::STALE | Errno::NODEV)) => true,
@@ -163,17 +163,17 @@ impl Examiner {
             _ => is_transient(error),
         };
         Unserved {
-            path: match around.before {
+            path: match context.before {
                 Some(before) => before.path().into(),
-                None if is_away || errno_of(error) == Some(Errno::NOENT) => {
+                None if expects_disk || errno_of(error) == Some(Errno::NOENT) => {
                     real_path_so_far(&spec.path)
                 }
                 None => spec.path.clone(),
             },
             reason: error.to_string(),
-            is_away,
+            expects_disk,
             is_missing: errno_of(error) == Some(Errno::NOENT),
-            was_served: around.before.is_some_and(|before| match before {
+            was_served: context.before.is_some_and(|before| match before {
                 PathTarget::Root(_) => true,
                 PathTarget::Nothing(unserved) => unserved.was_served,
             }),
@@ -236,12 +236,16 @@ fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
 
 /// Neither a client nor a local user may get to choose what is exported. Once the path `has_moved`
 /// from where it led at the last reload, less is trusted.
-fn check_symlinks(real: &RealPath, around: &ExamineContext<'_>, has_moved: bool) -> io::Result<()> {
+fn check_symlinks(
+    real: &RealPath,
+    context: &ExamineContext<'_>,
+    has_moved: bool,
+) -> io::Result<()> {
     let trusted = [0, rustix::process::geteuid().as_raw()];
     for link in &real.symlinks {
         // A client can rename a symlink that is not its own.
         let is_suspect = |above: &Path| {
-            (has_moved || !real.path.starts_with(above)) && (around.is_writable)(above)
+            (has_moved || !real.path.starts_with(above)) && (context.is_writable)(above)
         };
         let refusal = if link.path.ancestors().skip(1).any(is_suspect) {
             "clients could have made the symlink"

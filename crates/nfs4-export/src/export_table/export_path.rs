@@ -59,7 +59,7 @@ pub(crate) struct Unserved {
     pub(crate) path: PathBuf,
     pub(crate) reason: String,
     /// Whether its disk is expected back, so that clients wait.
-    pub(crate) is_away: bool,
+    pub(crate) expects_disk: bool,
     /// Whether the path does not exist, which a disk that was never seen could change.
     pub(crate) is_missing: bool,
     /// Whether it has been served since the last reload.

@@ -71,7 +71,7 @@ impl Loader {
         let (mut paths, mut skipped) = (Vec::new(), Vec::new());
         let mut taken = FxHashMap::<_, PathBuf>::default();
         for (spec, position) in specs {
-            let around = ExamineContext {
+            let context = ExamineContext {
                 is_writable: &|path| writable.contains(path),
                 is_taken: &|id, device, path| taken.get(&(id, device)).is_some_and(|it| it != path),
                 history,
@@ -79,13 +79,13 @@ impl Loader {
             };
             let before = old_paths.get(&spec.path).filter(|it| it.spec == spec);
             let before = before.and_then(|it| it.target().root().cloned());
-            let (target, shuts_out_root) = match self.load_line(&spec, before, &around) {
+            let (target, shuts_out_root) = match self.load_line(&spec, before, &context) {
                 Ok((root, shuts_out_root)) => {
                     taken.insert((root.export_id(), root.device()), root.path.clone());
                     (PathTarget::Root(root), shuts_out_root)
                 }
                 Err(error) => {
-                    let unserved = self.examiner.unserved(&spec, &error, &around);
+                    let unserved = self.examiner.unserved(&spec, &error, &context);
                     skipped.push(error);
                     (PathTarget::Nothing(Arc::new(unserved)), None)
                 }
@@ -131,12 +131,12 @@ impl Loader {
         &self,
         spec: &ExportSpec,
         before: Option<Arc<ExportRoot>>,
-        around: &ExamineContext<'_>,
+        context: &ExamineContext<'_>,
     ) -> Result<(Arc<ExportRoot>, Option<Options>), SetupError> {
         if let Some(root) = before.as_ref().filter(|it| still_leads_to(spec, it)) {
             return Ok((Arc::clone(root), None));
         }
-        let (root, top) = self.examiner.examine(spec, around)?;
+        let (root, top) = self.examiner.examine(spec, context)?;
         match before.filter(|it| it.is_like(&root) && it.hides_files == root.hides_files) {
             Some(root) => Ok((root, None)),
             None => Ok((Arc::new(root), self.options_that_shut_out_root(spec, &top))),
@@ -213,13 +213,13 @@ impl Loader {
                     .is_some_and(|it| it.root().is_some_and(has_it)),
             }
         };
-        let around = ExamineContext {
+        let context = ExamineContext {
             is_writable: &is_writable,
             is_taken: &is_taken,
             history: &table.history,
             before: Some(&before),
         };
-        let found = match (self.examiner.examine(&path.spec, &around), &before) {
+        let found = match (self.examiner.examine(&path.spec, &context), &before) {
             (Ok((root, top)), _) => {
                 self.cache.make_room(&top.fs, Wait::allowed())?;
                 let node = self.cache.get_or_insert(top.open_root()?, &top.fs);
@@ -239,7 +239,7 @@ impl Loader {
                 return Err(Error::Delay);
             }
             (Err(error), before) => {
-                let unserved = self.examiner.unserved(&path.spec, &error, &around);
+                let unserved = self.examiner.unserved(&path.spec, &error, &context);
                 if matches!(before, PathTarget::Nothing(known) if **known == unserved) {
                     return Ok(false);
                 }

@@ -76,7 +76,7 @@ impl ExportTable {
         let in_force = self.current.load_full();
         let (mut table, clones) = in_force.successor(paths, &self.pseudo_fs);
         if !table.is_same_as(&in_force) {
-            table.naming.generation += 1;
+            table.name_queries.generation += 1;
             self.current.store(Arc::new(table));
         }
         clones
@@ -106,7 +106,7 @@ fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
             (_, PathTarget::Root(root)) => {
                 tracing::info!("serving what is now at {}", root.path.display());
             }
-            (_, PathTarget::Nothing(unserved)) if unserved.is_away => {
+            (_, PathTarget::Nothing(unserved)) if unserved.expects_disk => {
                 tracing::warn!("{}; its clients wait", unserved.reason);
             }
             (_, PathTarget::Nothing(unserved)) => tracing::warn!("{}", unserved.reason),

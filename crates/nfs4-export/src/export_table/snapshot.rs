@@ -115,7 +115,7 @@ pub(crate) struct TableSnapshot {
     pub(super) loaded: Timestamp,
     /// Counts the tables so far.
     pub(crate) generation: u64,
-    pub(crate) naming: NameQueries,
+    pub(crate) name_queries: NameQueries,
 }
 
 impl TableSnapshot {
@@ -136,7 +136,7 @@ impl TableSnapshot {
             awaits_unknown_disk: false,
             loaded: sys::now(),
             generation: 0,
-            naming: NameQueries::default(),
+            name_queries: NameQueries::default(),
         };
         table.pseudo_node(Path::new("/"), pseudo_fs);
         table
@@ -172,7 +172,7 @@ impl TableSnapshot {
         table.polled_paths = polled_paths.map(|(path, _)| path).collect();
         table.paths = paths;
         table.generation = self.generation + 1;
-        table.naming.generation = self.naming.generation;
+        table.name_queries.generation = self.name_queries.generation;
         (table, refused)
     }
 
@@ -209,7 +209,7 @@ impl TableSnapshot {
                 .extend(locations.get(level).map(|&it| (it, id)));
             child = path.file_name().map(|name| (name.as_bytes(), id));
         }
-        self.naming.add(&export.spec);
+        self.name_queries.add(&export.spec);
         if export.spec.rules.iter().any(|rule| rule.options.is_root) {
             self.roots.push(Arc::clone(&export));
         }
@@ -227,7 +227,8 @@ impl TableSnapshot {
         for (path, target) in found {
             let export = &self.pseudo_nodes[&path_id(target.path())].export;
             by_path.extend(export.as_ref().map(|export| (&*path.spec.path, export)));
-            let may_come = matches!(target, PathTarget::Nothing(it) if it.is_away || it.is_missing);
+            let may_come =
+                matches!(target, PathTarget::Nothing(it) if it.expects_disk || it.is_missing);
             self.awaits_unknown_disk |= may_come && self.history.latest(&path.spec.path).is_none();
         }
         for record in self.history.records().iter().rev() {
@@ -288,7 +289,7 @@ impl TableSnapshot {
     pub(crate) fn root_path_for(&self, peer: &Peer) -> &Path {
         let counts = |export: &&Export| match &export.target {
             PathTarget::Root(_) => true,
-            PathTarget::Nothing(unserved) => unserved.is_away,
+            PathTarget::Nothing(unserved) => unserved.expects_disk,
         };
         let root = self.roots_for(peer).find(counts);
         root.map_or(Path::new("/"), |export| &export.spec.path)
@@ -341,7 +342,7 @@ fn refuse_clones(
         *target = PathTarget::Nothing(Arc::new(Unserved {
             path: root.path.clone(),
             reason: error.to_string(),
-            is_away: false,
+            expects_disk: false,
             is_missing: false,
             was_served: false,
         }));

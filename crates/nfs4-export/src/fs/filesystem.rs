@@ -257,7 +257,7 @@ impl Filesystem {
     }
 
     /// Whether a descriptor belongs to one name of a file, which the file can lose while it lives on.
-    pub(crate) fn nodes_stand_for_names(&self) -> bool {
+    pub(crate) fn has_nodes_per_name(&self) -> bool {
         self.registry.is_some() || self.is_overlay()
     }
 

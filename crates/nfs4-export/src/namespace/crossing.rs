@@ -22,7 +22,7 @@ enum Crossed {
 
 impl Namespace {
     /// Whether an entry may start another export, mount or subvolume, or be on the way to an export.
-    pub(crate) fn may_lead_elsewhere(
+    pub(crate) fn may_leave_subtree(
         &self,
         directory: &Node,
         name: Name<'_>,

@@ -87,7 +87,7 @@ impl Namespace {
         wait: Wait,
     ) -> Result<Node> {
         let status = directory.fs().entry_status(entry.as_fd(), b"")?;
-        if self.may_lead_elsewhere(directory, name, &status) {
+        if self.may_leave_subtree(directory, name, &status) {
             let entry = OpenEntry {
                 directory,
                 name,

@@ -50,7 +50,7 @@ impl Exports {
     }
 
     pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {
-        read(&self.table.snapshot().naming)
+        read(&self.table.snapshot().name_queries)
     }
 
     /// The exports that were there when they were last used or examined.
@@ -73,10 +73,12 @@ impl Exports {
     /// The exports that clients miss: their disk is away, or they have gone since the last reload.
     pub fn unavailable(&self) -> Vec<UnavailableExport> {
         let describe = |export: &Arc<Export>| match &export.target {
-            PathTarget::Nothing(it) if it.is_away || it.was_served => Some(UnavailableExport {
-                path: it.path.clone(),
-                reason: it.reason.clone(),
-            }),
+            PathTarget::Nothing(it) if it.expects_disk || it.was_served => {
+                Some(UnavailableExport {
+                    path: it.path.clone(),
+                    reason: it.reason.clone(),
+                })
+            }
             _ => None,
         };
         self.table

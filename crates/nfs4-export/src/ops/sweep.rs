@@ -15,7 +15,7 @@ impl Exports {
     /// Call it about once a second. Gives the files on disks that have been unmounted, whose pins
     /// should be dropped.
     pub fn sweep(&self, read_state: impl Fn(InodeKey) -> OpenAccess) -> Vec<InodeKey> {
-        let (mut away, mut busy_mounts) = (Vec::new(), FxHashSet::default());
+        let (mut lost, mut busy_mounts) = (Vec::new(), FxHashSet::default());
         let in_use =
             |node: &Node| node.outlives_name() || node.descriptors().exceed(OpenAccess::None);
         // A list of nodes would keep all of them from being evicted meanwhile.
@@ -24,16 +24,16 @@ impl Exports {
         let mounts = known_not_to_wait(|| self.mounts.current(Wait::allowed())).ok();
         let mut unmounted = self.mounts.scan_unmounted();
         for node in files.iter().filter_map(|key| self.cache.peek(key)) {
-            let is_away = mounts.as_ref().is_some_and(|mounts| {
+            let is_lost = mounts.as_ref().is_some_and(|mounts| {
                 !mounts.contains(node.mount_id())
                     && (node.fs().is_superseded()
                         || (unmounted.time_of(node.mount_id()) >= REMOUNT_TIMEOUT
                             && !stays_without_mount(&node, mounts)))
             });
-            if is_away {
+            if is_lost {
                 node.refresh_open_access(|| OpenAccess::None);
                 node.idleness().make_oldest();
-                away.push(node.key());
+                lost.push(node.key());
             } else if node.refresh_open_access(|| read_state(node.key())) != OpenAccess::None {
                 busy_mounts.insert(node.mount_id());
             }
@@ -55,7 +55,7 @@ impl Exports {
             }
         }
         self.subtree_lru.close_idle_subtrees(busy_mounts);
-        away
+        lost
     }
 }
 

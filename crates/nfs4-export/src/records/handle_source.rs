@@ -19,13 +19,13 @@ pub(crate) enum HandleSource {
 }
 
 /// FUSE, vfat, exfat, and cifs twice.
-const MAGICS_OF_PASSING_HANDLES: [u32; 5] =
+const TRANSIENT_HANDLE_MAGICS: [u32; 5] =
     [0x6573_5546, 0x4d44, 0x2011_bab0, 0xff53_4d42, 0xfe53_4d42];
 
 /// A file system that lets the kernel open files by handle promises that those last, but for a few
 /// whose handles name only an inode that is cached.
 pub(super) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bool> {
-    Ok(!MAGICS_OF_PASSING_HANDLES.contains(&(fs::fstatfs(file)?.f_type as u32)))
+    Ok(!TRANSIENT_HANDLE_MAGICS.contains(&(fs::fstatfs(file)?.f_type as u32)))
 }
 
 impl HandleSource {

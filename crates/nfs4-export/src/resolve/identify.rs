@@ -79,7 +79,7 @@ impl Resolver {
     ) -> Result<OpenedFile> {
         let Some(registry) = fs.registry() else {
             let found = self.identify_as(origin, fs, fd, status)?;
-            if fs.nodes_stand_for_names() {
+            if fs.has_nodes_per_name() {
                 self.check_name_of(&found.handle.key());
             }
             return Ok(found);
@@ -142,7 +142,7 @@ impl Resolver {
     /// A handle's node, unless that has lost its way to the file.
     pub(crate) fn cached(&self, handle: &Handle, wait: Wait) -> Result<Option<Node>> {
         match self.cache.get(&handle.key()) {
-            Some(node) if node.fs().nodes_stand_for_names() && !node.outlives_name() => {
+            Some(node) if node.fs().has_nodes_per_name() && !node.outlives_name() => {
                 node.fs().check_wait(wait)?;
                 Ok((!is_lost(&node)).then_some(node))
             }

@@ -103,7 +103,7 @@ impl Resolver {
         let node = self
             .cached(handle, wait)?
             .filter(|it| it.is_on_mount(mount));
-        Ok(node.map(|node| node.known_as(handle)))
+        Ok(node.map(|node| node.with_handle(handle)))
     }
 
     pub(crate) fn open_file(&self, handle: &Handle) -> Option<Node> {

@@ -265,7 +265,7 @@ impl Shared {
     fn work(self: Arc<Self>, index: usize) {
         let (block, bit) = self.block_and_bit(index);
         block.slots[index % BLOCK_LEN].lock().thread = Some(thread::current());
-        self.let_others_catch_up();
+        self.pause_while_pools_get_served();
         block.idle.fetch_or(bit, SeqCst);
         self.is_starting.store(false, SeqCst);
         loop {
@@ -279,7 +279,7 @@ impl Shared {
     }
 
     /// One short job for each of thousands of pools needs no more threads than there are.
-    fn let_others_catch_up(&self) {
+    fn pause_while_pools_get_served(&self) {
         const LONGEST_PAUSE_MS: usize = 20;
         const FEW_POOLS: usize = 4;
         for _ in (0..LONGEST_PAUSE_MS).take_while(|_| self.starved.len() > FEW_POOLS) {

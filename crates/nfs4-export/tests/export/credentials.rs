@@ -355,7 +355,7 @@ fn run(program: &str, arguments: &[&str], path: &std::path::Path) {
 
 #[test]
 #[ignore = "needs root"]
-fn a_grant_ends_with_the_next_local_change_and_passes_to_no_other_caller() {
+fn a_cached_check_ends_with_the_next_local_change_and_passes_to_no_other_caller() {
     let served = Served::new("");
     let revocations = [
         ("chmod", &["g=", "--"][..]),

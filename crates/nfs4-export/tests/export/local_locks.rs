@@ -1,7 +1,7 @@
 //! The mirror of byte-range locks, against a local descriptor's.
 
 use crate::fixture::*;
-use crate::watched::*;
+use crate::lease_fixture::*;
 use nfs4_export::*;
 use nix::fcntl::{FcntlArg, fcntl};
 use std::fs::{self, File};
@@ -33,13 +33,13 @@ fn lock_locally(file: &File, kind: i32, start: i64, length: i64) -> bool {
 }
 
 /// Those of the first ten bytes that a local program could not lock.
-fn refused(served: &Watched, kind: i32) -> Vec<i64> {
+fn refused(served: &LeaseFixture, kind: i32) -> Vec<i64> {
     let file = served.open_locally("f", true).unwrap();
     Vec::from_iter((0..10).filter(|&byte| !lock_locally(&file, kind, byte, 1)))
 }
 
 /// A file with no descriptor open, and locks prepared for it.
-fn prepared(served: &Watched, write: bool) -> (Node, LocalLocks) {
+fn prepared(served: &LeaseFixture, write: bool) -> (Node, LocalLocks) {
     fs::write(served.path("f"), "").unwrap();
     chmod(&served.path("f"), 0o666);
     let (node, locks) = (served.find("f").unwrap(), LocalLocks::default());
@@ -52,7 +52,7 @@ fn prepared(served: &Watched, write: bool) -> (Node, LocalLocks) {
 
 #[test]
 fn mirrored_locks_exclude_local_ones_until_dropped() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (node, locks) = prepared(&served, false);
     locks.lock(read(1, 5)).unwrap();
     locks.unlock(3, 4);
@@ -70,7 +70,7 @@ fn mirrored_locks_exclude_local_ones_until_dropped() {
 
 #[test]
 fn a_local_lock_in_the_way_is_named_and_the_mirror_is_not() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (node, locks) = prepared(&served, true);
     let local = served.open_locally("f", true).unwrap();
     assert!(lock_locally(&local, libc::F_RDLCK, 10, 5));
@@ -92,7 +92,7 @@ fn a_local_lock_in_the_way_is_named_and_the_mirror_is_not() {
 
 #[test]
 fn ranges_are_cut_off_at_the_kernels_last_byte() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (_, locks) = prepared(&served, true);
     let local = served.open_locally("f", true).unwrap();
     let end = i64::MAX as u64;
@@ -107,7 +107,7 @@ fn ranges_are_cut_off_at_the_kernels_last_byte() {
 
 #[test]
 fn locks_that_are_not_prepared_do_nothing() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (_, locks) = prepared(&served, true);
     locks.lock(write(0, 0)).unwrap();
     let idle = LocalLocks::default();
@@ -119,7 +119,7 @@ fn locks_that_are_not_prepared_do_nothing() {
 
 #[test]
 fn dropping_a_files_earlier_locks_leaves_its_later_ones() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (node, earlier) = prepared(&served, true);
     let later = LocalLocks::default();
     let result = served.prepare_locks(&later, &node, true, Wait::Never);
@@ -130,9 +130,9 @@ fn dropping_a_files_earlier_locks_leaves_its_later_ones() {
 }
 
 #[test]
-fn locks_outlast_writes_and_guards() {
+fn locks_outlast_writes_and_leases() {
     for write in [false, true] {
-        let served = Watched::new();
+        let served = LeaseFixture::new();
         let (node, locks) = prepared(&served, write);
         let range = LockedRange {
             write,
@@ -141,12 +141,12 @@ fn locks_outlast_writes_and_guards() {
         locks.lock(range).unwrap();
         served.put(&node, b"data");
         for excludes in [Excludes::Writers, Excludes::Everyone] {
-            let guard = served.take_lease(&node, excludes, may_wait()).unwrap();
+            let lease = served.take_lease(&node, excludes, may_wait()).unwrap();
             assert_eq!(served.contents(&node), b"data");
-            served.assert_quiet(&guard);
+            served.assert_quiet(&lease);
             served.assert_held_up("f", excludes == Excludes::Writers);
-            served.assert_reported(&guard);
-            drop(guard);
+            served.assert_reported(&lease);
+            drop(lease);
             assert_eq!(refused(&served, libc::F_WRLCK), [2, 3]);
         }
     }

@@ -1,23 +1,23 @@
 //! Tests of the export's public interface, on temporary directories.
 
 mod acl;
-mod backlog;
+mod cache;
 mod change;
 mod create;
 mod credentials;
-mod data;
 mod delegated_times;
-mod descriptors;
+mod dirty_throttle;
 mod disk;
 mod durability;
 mod entries;
 mod fixture;
-mod guarded_names;
-mod guarded_opens;
 mod handles;
+mod lease_fixture;
+mod lease_names;
+mod lease_opens;
 mod local_locks;
-mod never_waiting;
+mod may_wait;
+mod policy;
+mod read_write;
 mod readdir;
 mod state_dir;
-mod table;
-mod watched;

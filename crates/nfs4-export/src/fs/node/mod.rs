@@ -152,7 +152,7 @@ impl Node {
     }
 
     /// This cached file as reached by `handle`, through the same mount.
-    pub(crate) fn known_as(self, handle: &Handle) -> Self {
+    pub(crate) fn with_handle(self, handle: &Handle) -> Self {
         if self.0.handle.shares_subtree_with(handle) {
             return self;
         }
@@ -164,9 +164,9 @@ impl Node {
     }
 
     /// This cached file as it has just been found again.
-    pub(crate) fn found_as(self, found: OpenedFile) -> Self {
+    pub(crate) fn with_alias_of(self, found: OpenedFile) -> Self {
         if self.is_on_mount(found.status.stx_mnt_id) || found.read_write {
-            return self.known_as(&found.handle);
+            return self.with_handle(&found.handle);
         }
         self.0.has_other_mounts.store(true, SeqCst);
         let alias = Alias {

@@ -25,7 +25,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
-use top::answers;
+use top::is_responsive;
 use walk::Walk;
 
 /// How many directory entries are read in search of a subvolume that has moved.
@@ -142,8 +142,8 @@ impl SubtreeFinder {
         }
 
         let mounts = self.mounts.current(Wait::allowed())?;
-        let is_away = hint.as_ref().is_some_and(|hint| hint.awaits_disk(&mounts));
-        let not_found = if is_away {
+        let expects_disk = hint.as_ref().is_some_and(|hint| hint.awaits_disk(&mounts));
+        let not_found = if expects_disk {
             Error::Unavailable
         } else {
             Error::Stale
@@ -168,7 +168,10 @@ impl SubtreeFinder {
             }
         }
         let open = root.subtrees.all();
-        for subtree in open.iter().filter(|it| !is_away && it.fs.has_subvolumes()) {
+        for subtree in open
+            .iter()
+            .filter(|it| !expects_disk && it.fs.has_subvolumes())
+        {
             if let Some(found) = self.search_subvolumes(subtree, look)? {
                 return Ok(found);
             }
@@ -250,7 +253,7 @@ fn is_inside(subtree: &OpenSubtree, root: &ExportRoot, wait: Wait) -> bool {
     if subtree.is_checked() {
         return true;
     }
-    let is_there = answers(subtree, wait)
+    let is_there = is_responsive(subtree, wait)
         && subtree.path().is_ok_and(|path| {
             path.starts_with(&root.path)
                 && InodeLocation::at(&path, wait) == Some(subtree.location())

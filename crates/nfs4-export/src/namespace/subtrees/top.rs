@@ -25,7 +25,7 @@ impl SubtreeFinder {
         let is_current = |top: &Arc<OpenSubtree>| {
             top.is_checked()
                 || self.is_still_mounted(export, top, wait)
-                || (answers(top, wait) && self.check_top(export, top, wait))
+                || (is_responsive(top, wait) && self.check_top(export, top, wait))
         };
         let open = open_top(export).filter(is_current);
         match open.map_or_else(|| self.reopen_top(export, wait), |it| Ok(Some(it)))? {
@@ -33,8 +33,8 @@ impl SubtreeFinder {
             _ => {
                 let mounts = self.mounts.current(wait)?;
                 let point = table.mount_points.get(&handle.export_id());
-                let is_away = point.is_some_and(|point| !mounts.has_disk_at(point));
-                Err(if is_away {
+                let expects_disk = point.is_some_and(|point| !mounts.has_disk_at(point));
+                Err(if expects_disk {
                     Error::Unavailable
                 } else {
                     Error::Stale
@@ -81,7 +81,9 @@ impl SubtreeFinder {
                 let top = root.subtrees.get(root.handle.subtree_id());
                 top.map(Some).ok_or(Error::Delay)
             }
-            (Some(PathTarget::Nothing(unserved)), _) if unserved.is_away => Err(Error::Unavailable),
+            (Some(PathTarget::Nothing(unserved)), _) if unserved.expects_disk => {
+                Err(Error::Unavailable)
+            }
             (Some(PathTarget::Nothing(_)), _) => Ok(None),
             // A reload has come in between.
             _ => Err(Error::Delay),
@@ -112,10 +114,10 @@ impl SubtreeFinder {
             _ if handle.kind() != HandleKind::File => PseudoFs::FS_IDS,
             Some(root) if root.subtree == subtree => root.fs_ids,
             _ => {
-                let around = root.map_or(PseudoFs::FS_IDS, |root| root.fs_ids);
+                let outer = root.map_or(PseudoFs::FS_IDS, |root| root.fs_ids);
                 let index = self.filesystems.index_of(subtree.file_system);
                 FsIds {
-                    index: index.unwrap_or(around.index),
+                    index: index.unwrap_or(outer.index),
                     key: subtree.file_system,
                     fsid: subtree.file_system,
                 }
@@ -130,7 +132,7 @@ fn open_top(export: &Export) -> Option<Arc<OpenSubtree>> {
 }
 
 /// A FUSE mount whose daemon has died stays at its path, and must be let go to be unmounted.
-pub(crate) fn answers(subtree: &OpenSubtree, wait: Wait) -> bool {
+pub(crate) fn is_responsive(subtree: &OpenSubtree, wait: Wait) -> bool {
     subtree.fs.is_local()
         || (wait != Wait::Never && sys::status_of(subtree.directory.as_fd()).is_ok())
 }

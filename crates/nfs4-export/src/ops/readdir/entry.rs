@@ -72,7 +72,7 @@ impl Entry<'_> {
         if self
             .exports
             .namespace
-            .may_lead_elsewhere(self.directory, self.name, &status)
+            .may_leave_subtree(self.directory, self.name, &status)
         {
             return Ok(self.look_up()?.1);
         }
@@ -102,7 +102,7 @@ impl Entry<'_> {
         if status.stx_ino != self.fileid
             || exports
                 .namespace
-                .may_lead_elsewhere(directory, self.name, &status)
+                .may_leave_subtree(directory, self.name, &status)
         {
             return None;
         }
@@ -138,7 +138,7 @@ impl Entry<'_> {
         if self
             .exports
             .namespace
-            .may_lead_elsewhere(self.directory, self.name, &status)
+            .may_leave_subtree(self.directory, self.name, &status)
         {
             return self.look_up();
         }

@@ -1,7 +1,7 @@
-//! Guards against the local changes that break no lease.
+//! Leases against the local changes that break no lease.
 
 use crate::fixture::*;
-use crate::watched::*;
+use crate::lease_fixture::*;
 use nfs4_export::acl::{Ace, Inheritance, Mask, Who};
 use nfs4_export::*;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, utimensat};
@@ -32,53 +32,53 @@ const LOCAL_CHANGES: [fn(&Path); 7] = [
 
 #[test]
 fn local_changes_are_reported() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     for excludes in [Excludes::Writers, Excludes::Everyone] {
         for (number, change) in LOCAL_CHANGES.iter().enumerate() {
             let text = format!("{excludes:?}{number}");
-            let guard = served.guarded(&text, excludes);
+            let lease = served.leased(&text, excludes);
             change(&served.path(&text));
-            served.assert_reported(&guard);
+            served.assert_reported(&lease);
         }
     }
 }
 
 #[test]
 fn the_servers_own_changes_do_not_hide_local_ones() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     for (number, change) in LOCAL_CHANGES.iter().enumerate() {
         let text = number.to_string();
-        let guard = served.guarded(&text, Excludes::Everyone);
-        served.put(guard.node(), b"data");
-        served.set(guard.node(), mode(0o640)).unwrap();
-        served.put(guard.node(), b"data");
+        let lease = served.leased(&text, Excludes::Everyone);
+        served.put(lease.node(), b"data");
+        served.set(lease.node(), mode(0o640)).unwrap();
+        served.put(lease.node(), b"data");
         change(&served.path(&text));
-        served.set(guard.node(), mode(0o640)).unwrap();
-        served.assert_reported(&guard);
+        served.set(lease.node(), mode(0o640)).unwrap();
+        served.assert_reported(&lease);
     }
 }
 
 #[test]
 fn truncating_through_a_read_only_open_is_reported() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let node = served.file(&served.root, "f");
     served.put(&node, b"data");
-    let guard = served
+    let lease = served
         .take_lease(&node, Excludes::Writers, may_wait())
         .unwrap();
     let flags = OFlags::RDONLY | OFlags::TRUNC | OFlags::NONBLOCK;
     // Whether the lease holds this up depends on the kernel.
     let _ = rustix::fs::open(served.path("f"), flags, Mode::empty());
-    served.assert_reported(&guard);
+    served.assert_reported(&lease);
 }
 
 #[test]
 fn changes_made_through_the_export_are_not_reported() {
-    let served = Watched::new();
+    let served = LeaseFixture::new();
     let (user, root) = (&served.user, &served.root);
-    let guard = served.guarded("f", Excludes::Everyone);
-    let replaced = served.guarded("h", Excludes::Writers);
-    let node = guard.node();
+    let lease = served.leased("f", Excludes::Everyone);
+    let replaced = served.leased("h", Excludes::Writers);
+    let node = lease.node();
     served.set(node, mode(0o4755)).unwrap();
     served.put(node, b"clears the setuid bit");
     let long_ago = NewAttributes {
@@ -110,13 +110,13 @@ fn changes_made_through_the_export_are_not_reported() {
     served.unlink(root, "f").unwrap();
     served.rename_in_root("g", "h").unwrap();
     served.unlink(root, "h").unwrap();
-    served.assert_quiet(&guard);
+    served.assert_quiet(&lease);
     assert!(!replaced.is_broken());
 }
 
 #[test]
-fn a_file_that_has_lost_its_name_cannot_be_guarded() {
-    let served = Watched::new();
+fn a_file_that_has_lost_its_name_cannot_be_leased() {
+    let served = LeaseFixture::new();
     let node = served.file(&served.root, "f");
     fs::remove_file(served.path("f")).unwrap();
     assert!(
@@ -127,21 +127,21 @@ fn a_file_that_has_lost_its_name_cannot_be_guarded() {
 }
 
 #[test]
-fn lost_events_count_as_a_disturbance() {
-    let served = Watched::new();
+fn lost_events_count_as_a_break() {
+    let served = LeaseFixture::new();
     // There are more files than queues, and events are merged only for a file alone in its queue.
-    let guards = Vec::from_iter((0..9).map(|n| served.guarded(&n.to_string(), Excludes::Everyone)));
-    let marker = served.guarded("marker", Excludes::Writers);
+    let leases = Vec::from_iter((0..9).map(|n| served.leased(&n.to_string(), Excludes::Everyone)));
+    let marker = served.leased("marker", Excludes::Writers);
     let brake = served.brake.lock();
     served.assert_held_up("marker", true);
     served.assert_reported(&marker);
     let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     for _ in 0..=limit.trim().parse::<usize>().unwrap() / 2 {
-        for guard in &guards {
-            served.put(guard.node(), b"x");
+        for lease in &leases {
+            served.put(lease.node(), b"x");
         }
     }
     drop(brake);
     let reported = served.next_report();
-    assert!(guards.iter().any(|guard| guard.node().key() == reported));
+    assert!(leases.iter().any(|lease| lease.node().key() == reported));
 }

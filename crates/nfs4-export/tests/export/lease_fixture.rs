@@ -1,4 +1,4 @@
-//! An export whose disturbances are recorded. The kernel does not care which process opens a file,
+//! An export whose lease breaks are recorded. The kernel does not care which process opens a file,
 //! so the test's own opens stand for a local program's.
 
 use crate::fixture::*;
@@ -13,14 +13,14 @@ use std::time::Duration;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Watched {
+pub struct LeaseFixture {
     served: Served,
     reports: Mutex<mpsc::Receiver<InodeKey>>,
     /// Holding this stops the reporting thread after its next report.
     pub brake: Arc<Mutex<()>>,
 }
 
-impl Deref for Watched {
+impl Deref for LeaseFixture {
     type Target = Served;
 
     fn deref(&self) -> &Served {
@@ -28,7 +28,7 @@ impl Deref for Watched {
     }
 }
 
-impl Watched {
+impl LeaseFixture {
     pub fn new() -> Self {
         let (sender, reports) = mpsc::channel();
         let brake = Arc::new(Mutex::new(()));
@@ -46,7 +46,7 @@ impl Watched {
         }
     }
 
-    pub fn guarded(&self, text: &str, excludes: Excludes) -> FileLease {
+    pub fn leased(&self, text: &str, excludes: Excludes) -> FileLease {
         self.take_lease(&self.file(&self.root, text), excludes, may_wait())
             .unwrap()
     }
@@ -71,19 +71,19 @@ impl Watched {
     }
 
     #[track_caller]
-    pub fn assert_reported(&self, guard: &FileLease) {
-        assert_eq!(self.next_report(), guard.node().key());
-        assert!(guard.is_broken());
+    pub fn assert_reported(&self, lease: &FileLease) {
+        assert_eq!(self.next_report(), lease.node().key());
+        assert!(lease.is_broken());
     }
 
     /// The second of two deliberate reports comes after a whole look at everything before them.
     #[track_caller]
-    pub fn assert_quiet(&self, guard: &FileLease) {
+    pub fn assert_quiet(&self, lease: &FileLease) {
         for _ in 0..2 {
-            let marker = self.guarded("marker", Excludes::Writers);
+            let marker = self.leased("marker", Excludes::Writers);
             std::fs::remove_file(self.path("marker")).unwrap();
             self.assert_reported(&marker);
         }
-        assert!(!guard.is_broken());
+        assert!(!lease.is_broken());
     }
 }

@@ -1,7 +1,7 @@
-//! Guards against local opens.
+//! Leases against local opens.
 
 use crate::fixture::*;
-use crate::watched::*;
+use crate::lease_fixture::*;
 use nfs4_export::*;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,9 +9,9 @@ use std::sync::{Arc, mpsc};
 use std::{fs, thread};
 
 #[test]
-fn writers_are_held_up_until_the_last_guard_goes() {
-    let served = Watched::new();
-    let first = served.guarded("f", Excludes::Writers);
+fn writers_are_held_up_until_the_last_lease_goes() {
+    let served = LeaseFixture::new();
+    let first = served.leased("f", Excludes::Writers);
     let node = first.node().clone();
     let second = served
         .take_lease(&node, Excludes::Writers, may_wait())
@@ -48,7 +48,7 @@ fn writers_are_held_up_until_the_last_guard_goes() {
 }
 
 #[test]
-fn the_callback_may_drop_the_guard_and_so_let_a_blocked_open_through() {
+fn the_callback_may_drop_the_lease_and_so_let_a_blocked_open_through() {
     let held = Arc::new(Mutex::new(None::<FileLease>));
     let to_drop = Arc::clone(&held);
     let served = Served::with("", |settings| {
@@ -68,8 +68,8 @@ fn the_callback_may_drop_the_guard_and_so_let_a_blocked_open_through() {
 }
 
 #[test]
-fn the_servers_own_use_leaves_an_exclusive_guard_intact() {
-    let served = Watched::new();
+fn the_servers_own_use_leaves_an_exclusive_lease_intact() {
+    let served = LeaseFixture::new();
     for (text, is_fresh) in [("fresh", true), ("read", false)] {
         let mut node = served.file(&served.root, text);
         if !is_fresh {
@@ -79,7 +79,7 @@ fn the_servers_own_use_leaves_an_exclusive_guard_intact() {
             node = served.find(text).unwrap();
             assert_eq!(served.contents(&node), b"old");
         }
-        let guard = served
+        let lease = served
             .take_lease(&node, Excludes::Everyone, may_wait())
             .unwrap();
         let intent = OpenIntent {
@@ -100,15 +100,15 @@ fn the_servers_own_use_leaves_an_exclusive_guard_intact() {
             .wait()
             .unwrap();
         assert_eq!(served.contents(&node), b"new");
-        served.assert_quiet(&guard);
+        served.assert_quiet(&lease);
         served.assert_held_up(text, false);
-        served.assert_reported(&guard);
+        served.assert_reported(&lease);
     }
 }
 
 #[test]
-fn a_conflicting_local_open_prevents_a_guard() {
-    let served = Watched::new();
+fn a_conflicting_local_open_prevents_a_lease() {
+    let served = LeaseFixture::new();
     let node = served.file(&served.root, "f");
     let writer = served.open_locally("f", true).unwrap();
     assert!(
@@ -123,7 +123,7 @@ fn a_conflicting_local_open_prevents_a_guard() {
             .take_lease(&node, Excludes::Everyone, may_wait())
             .is_err()
     );
-    let guard = served
+    let lease = served
         .take_lease(&node, Excludes::Writers, may_wait())
         .unwrap();
     assert!(
@@ -135,56 +135,56 @@ fn a_conflicting_local_open_prevents_a_guard() {
     let stricter = served
         .take_lease(&node, Excludes::Everyone, may_wait())
         .unwrap();
-    served.assert_quiet(&guard);
+    served.assert_quiet(&lease);
     served.assert_held_up("f", false);
     served.assert_reported(&stricter);
 }
 
 #[test]
-fn unsynced_writes_neither_prevent_a_guard_nor_are_forgotten() {
-    let served = Watched::new();
+fn unsynced_writes_neither_prevent_a_lease_nor_are_forgotten() {
+    let served = LeaseFixture::new();
     let node = served.file(&served.root, "f");
     served.put(&node, b"data");
-    let guard = served
+    let lease = served
         .take_lease(&node, Excludes::Writers, may_wait())
         .unwrap();
     assert_eq!(served.contents(&node), b"data");
-    drop((guard, node));
+    drop((lease, node));
     served.close_idle();
     served.disk.await_begun(1);
 }
 
 #[test]
-fn the_servers_write_under_a_guard_against_writers_succeeds_and_is_reported() {
-    let served = Watched::new();
-    let guard = served.guarded("f", Excludes::Writers);
-    served.put(guard.node(), b"data");
-    served.assert_reported(&guard);
+fn the_servers_write_under_a_lease_against_writers_succeeds_and_is_reported() {
+    let served = LeaseFixture::new();
+    let lease = served.leased("f", Excludes::Writers);
+    served.put(lease.node(), b"data");
+    served.assert_reported(&lease);
 }
 
 #[test]
-fn guards_draw_on_the_budget_of_pins() {
+fn leases_draw_on_the_budget_of_pins() {
     let served = Served::with("", |settings| settings.descriptor_limit = 64);
-    let guard = |text: &str| {
+    let lease = |text: &str| {
         served.take_lease(
             &served.file(&served.root, text),
             Excludes::Writers,
             may_wait(),
         )
     };
-    let mut guards = Vec::from_iter((0..64 * 7 / 16).map(|it| guard(&it.to_string()).unwrap()));
-    assert_eq!(guard("e").err(), Some(Error::Delay));
-    guards.pop();
-    guard("f").unwrap();
-    drop(guards);
+    let mut leases = Vec::from_iter((0..64 * 7 / 16).map(|it| lease(&it.to_string()).unwrap()));
+    assert_eq!(lease("e").err(), Some(Error::Delay));
+    leases.pop();
+    lease("f").unwrap();
+    drop(leases);
     served.close_all_but_the_root();
 }
 
 #[test]
 fn a_break_is_reported_when_no_signal_can_be_queued() {
-    let served = Watched::new();
-    let guard = served.guarded("f", Excludes::Writers);
-    let bystander = served.guarded("g", Excludes::Writers);
+    let served = LeaseFixture::new();
+    let lease = served.leased("f", Excludes::Writers);
+    let bystander = served.leased("g", Excludes::Writers);
     let usual = getrlimit(Resource::Sigpending);
     let none = Rlimit {
         current: Some(0),
@@ -193,6 +193,6 @@ fn a_break_is_reported_when_no_signal_can_be_queued() {
     setrlimit(Resource::Sigpending, none).unwrap();
     served.assert_held_up("f", true);
     setrlimit(Resource::Sigpending, usual).unwrap();
-    served.assert_reported(&guard);
+    served.assert_reported(&lease);
     served.assert_quiet(&bystander);
 }
