@@ -1,24 +1,31 @@
 //! Internal to nfs4d: access to exported local files.
 //!
-//! A request [verifies](Exports::verify) a [`Handle`], is [admitted](Exports::admit) as a
-//! [`ExportCaller`], [resolves](Exports::resolve) the handle to a [`Node`], and then calls the operations
-//! of [`Exports`]. One that changes something returns a [`Flush`] to await before replying.
+//! A request [verifies](Exports::verify) a [`Handle`], is [admitted](Exports::admit) as an
+//! [`ExportCaller`], [resolves](Exports::resolve) the handle to a [`Node`], and then calls an
+//! operation of [`Exports`]. An operation that changes something returns a [`Flush`] to await
+//! before replying. Start reading in `ops/`, which has one file for each operation.
 //!
 //! # Locks
 //!
-//! None is shared by a whole export. They are taken in this order: a directory's last listing; a
-//! file's right to be opened; a range of its bytes; the update locks of up to two directories, by
-//! key, or of one file; a file's lease or its mirrored locks; a shard of the descriptor cache, the
-//! index of names, the leases or the watches; a file's change attribute, its last grant, its list
-//! of waiting flushes or its ledger of own changes; a fanotify group. Only the first four kinds are
-//! held while the disk is waited for, a range only by a writer, and neither a range nor an update
-//! lock during a sync.
+//! No request takes a lock that a whole export shares. A file's locks are taken in this order:
 //!
-//! An export's path is examined under a lock of its own, which is only ever tried for. The next table
-//! is made under one lock for all, which waits for no exported disk. Both come before those above.
+//! | Lock | Where |
+//! |---|---|
+//! | A directory's last listing | `listing/mod.rs` |
+//! | The right to open the file | `fs/node/descriptors/opener.rs` |
+//! | A range of its bytes | `fs/node/range_locks.rs` |
+//! | The update lock of one file, or of two directories by key | `fs/node/mod.rs`, taken in `ops/` |
+//! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
+//! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
+//! | Its change attribute, cached access, sync waiters or own changes | `fs/node/`, `coherence/own_changes.rs` |
+//! | A fanotify group | `change/fanotify.rs` |
 //!
-//! Where files are recorded, as on FUSE, a file's record has a lock too, which is held while the
-//! disk is waited for. It follows all but the shards, and a change attribute only of a file in use.
+//! Only the first four are held while the disk is waited for, a range only by a writer, and neither
+//! a range nor an update lock during a sync. The two locks of `export_table` come before all these.
+//!
+//! Where files are recorded, as on FUSE, a file's record has a lock too (`records`), which is held
+//! while the disk is waited for. It follows all but the shards, and a change attribute only of a
+//! file in use.
 
 // Linux's system calls, clocks and file system types.
 mod sys;

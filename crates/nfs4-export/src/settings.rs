@@ -13,8 +13,8 @@ pub struct Settings {
     pub handle_key: [u8; 16],
     /// An existing directory that no client may reach, even if it lies inside an export.
     pub state_dir: PathBuf,
-    /// How many descriptors to cache. It also bounds [pins](Node::pin_for). Each call in progress
-    /// and each of up to 32 syncs per file system may use a few more.
+    /// How many descriptors to cache. It also bounds [pins](crate::Node::pin_for). Each call in
+    /// progress and each of up to 32 syncs per file system may use a few more.
     pub descriptor_limit: usize,
     /// For each file system.
     pub watermarks: Watermarks,
@@ -23,8 +23,8 @@ pub struct Settings {
     pub background: BackgroundTasks,
     #[cfg(feature = "instruments")]
     pub hook: Option<Arc<dyn crate::instruments::Hook>>,
-    /// Told when a local program disturbs a [guarded](Exports::take_lease) file. It is called on one
-    /// background thread with no lock held, so it may drop guards, and should not wait for long.
+    /// Called when a local program breaks a file's [lease](crate::Exports::take_lease). It runs on one
+    /// background thread with no lock held, so it may drop leases, and should not wait for long.
     pub on_lease_break: Option<Arc<dyn Fn(InodeKey) + Send + Sync>>,
 }
 

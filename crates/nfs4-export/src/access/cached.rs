@@ -1,9 +1,10 @@
-//! Sparing a thread the change of ids where the file's permissions are known to let a caller in.
+//! Skipping the change of ids where a file's permissions are known to let a caller in.
 //!
-//! A change costs several times as much as the check that it is for. The kernel is still asked,
-//! as the server, about all that does not depend on ids: read-only mounts, immutable files and
-//! security modules. A refusal always comes from the owner's mode bits or from asking as the caller.
-//! For an owner who only reads, security modules are not asked until the server opens the file.
+//! A change of ids costs several times as much as the check that it is for. The kernel is still
+//! asked, as the server, about all that does not depend on ids: read-only mounts, immutable files
+//! and security modules. A refusal always comes from the owner's mode bits or from asking as the
+//! caller. For an owner who only reads, security modules are not asked until the server opens the
+//! file.
 
 use super::AccessControl;
 use crate::credentials::ExportCaller;
@@ -19,7 +20,7 @@ pub(crate) fn rights_as_owner(
     node: &Node,
     status: &Statx,
 ) -> Option<Access> {
-    // Root has more than its bits, and `nobody` is also shown for an owner who has no id here.
+    // Root has more rights than its mode bits, and `nobody` is also shown for an unmapped owner.
     let is_owner = caller.surely_has_uid(status.stx_uid) && ![0, NOBODY].contains(&caller.uid());
     (is_owner && node.fs().is_local())
         .then(|| Access::from_bits_truncate((status.stx_mode >> 6 & 0o7).into()))
@@ -39,12 +40,12 @@ pub(crate) fn is_known(
     }
 }
 
-/// `status` is from before the kernel was asked.
+/// Caches a check that passed. `status` must be from before the kernel was asked.
 pub(crate) fn remember(caller: &ExportCaller, node: &Node, status: &Statx, rights: Access) {
     let now = file_clock();
     // A recent change may be only half made, and the next may get the same ctime.
     let is_settled = now.saturating_sub(sys::ctime(status)) > LONGEST_TICK;
-    // An owner's grant would never be read, and would displace another caller's.
+    // An owner's entry would never be read, and would displace another caller's.
     let is_owner = rights_as_owner(caller, node, status).is_some() || caller.is_creator_of(node);
     if is_settled && node.fs().is_local() && !is_owner {
         node.access_cache().store(caller.ids(), status, rights, now);
@@ -52,7 +53,7 @@ pub(crate) fn remember(caller: &ExportCaller, node: &Node, status: &Statx, right
 }
 
 impl AccessControl {
-    /// Requires that the caller has the `needed` rights. The right to execute a file does for reading it.
+    /// Requires that the caller has the `needed` rights. The right to execute a file lets it be read.
     pub(crate) fn require_access(
         &self,
         caller: &ExportCaller,
@@ -61,7 +62,7 @@ impl AccessControl {
         needed: Access,
         wait: Wait,
     ) -> Result<()> {
-        // Asking as the server could read the ACL from the disk.
+        // An owner who only reads skips the kernel's check, which could read the ACL from the disk.
         let as_owner = rights_as_owner(caller, node, status);
         if needed.is_empty()
             || (needed == Access::READ_OK && as_owner.is_some_and(|it| it.contains(needed)))

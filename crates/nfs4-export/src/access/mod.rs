@@ -1,4 +1,7 @@
-//! Finding out what a caller may do.
+//! Deciding whether a caller may do something to a file.
+//!
+//! `AccessControl` owns the server's credentials and the permission rules, and has no lock. Start
+//! at `act_for`, which wraps every system call that is made for a caller.
 
 mod cached;
 mod rules;
@@ -45,7 +48,7 @@ impl AccessControl {
         self.credentials.act_as(caller, work)
     }
 
-    /// The half of a check that the kernel cannot make for this caller.
+    /// Applies the permission rules, if the kernel cannot check all of this caller's ids.
     pub(crate) fn require(&self, caller: &ExportCaller, need: Need<'_>) -> Result<()> {
         if !caller.needs_rules() {
             return Ok(());
@@ -125,7 +128,7 @@ impl AccessControl {
         })
     }
 
-    /// For a thread that acts for the caller.
+    /// Asks the kernel. The thread must be acting for the caller already.
     pub(crate) fn require_of_thread(
         &self,
         caller: &ExportCaller,

@@ -15,7 +15,7 @@ use rustix::fs::{self, Access, AtFlags, Mode, Statx};
 
 const CHANGE_ENTRIES: Access = Access::WRITE_OK.union(Access::EXEC_OK);
 
-/// What a system call requires of whoever makes it.
+/// The permission that a system call requires.
 #[derive(Clone, Copy)]
 pub(crate) enum Need<'a> {
     /// The call requires no right, or asks the rules itself.
@@ -42,7 +42,7 @@ pub(crate) enum Need<'a> {
         target: &'a Node,
         replaced: Option<&'a Node>,
     },
-    /// All but the size, which is set through a descriptor.
+    /// Setting any attribute but the size, which is set through a descriptor.
     SetAttributes(&'a Node, &'a NewAttributes),
     ChangeXattr(&'a Node),
 }
@@ -130,7 +130,8 @@ impl PermissionRules {
             ..PosixAcl::default()
         });
         let entry_grants = |bits: u16| grants(bits & acl.mask.unwrap_or(0o7));
-        // The owner may be one who is not mapped. If only an owner could pass, the kernel will tell.
+        // The file's real owner may be unmapped. If only an owner could pass, the kernel's check
+        // settles it.
         if caller.has_uid(status.stx_uid) && grants(status.stx_mode >> 6) {
             // Either right lets a regular file be read.
             let reading = Access::READ_OK | Access::EXEC_OK;
@@ -155,7 +156,7 @@ impl PermissionRules {
         if own.peek().is_some() {
             return Ok(own.any(|(_, bits)| entry_grants(bits)));
         }
-        // A dropped group may be the very one that the file shuts out.
+        // A group that was dropped from the caller's list may be one that the file denies.
         let mut unmapped =
             groups.filter(|&(gid, _)| gid == NO_ID || Some(gid) == self.overflow_gid);
         let may_be_shut_out =
@@ -163,7 +164,8 @@ impl PermissionRules {
         Ok(grants(acl.other) && !may_be_shut_out)
     }
 
-    /// Whoever may search a directory learns that a name is taken, even without the right to add one.
+    /// A caller who may search a directory learns that a name is taken, even without the right to add
+    /// one.
     fn check_new_entry(
         &self,
         caller: &ExportCaller,
@@ -197,7 +199,7 @@ impl PermissionRules {
 
     fn check_unlink(&self, caller: &ExportCaller, directory: &Node, file: &Node) -> Result<()> {
         if let Err(refusal) = self.require(caller, directory, CHANGE_ENTRIES) {
-            // `ReadOnly` would tell one who may not search the directory that the name exists.
+            // `ReadOnly` would tell a caller who may not search the directory that the name exists.
             self.require(caller, directory, Access::EXEC_OK)?;
             return Err(refusal);
         }
@@ -224,7 +226,7 @@ impl PermissionRules {
             Some(replaced) => self.check_unlink(caller, target, replaced)?,
             None => self.require(caller, target, CHANGE_ENTRIES)?,
         }
-        // Its entry `..` changes.
+        // The moved directory's entry `..` changes.
         if moved.file_type() == FileType::Directory && source.key() != target.key() {
             self.require(caller, moved, Access::WRITE_OK)?;
         }
@@ -286,7 +288,7 @@ fn mode_of(status: &Statx) -> Mode {
     Mode::from_raw_mode(status.stx_mode.into())
 }
 
-/// The ACL that the kernel would heed. It heeds none whose mask is empty.
+/// The ACL that the kernel would apply. The kernel ignores an ACL whose mask is empty.
 fn access_acl(node: &Node, status: &Statx) -> Result<Option<PosixAcl>> {
     if !node.fs().properties().has_acls
         || node.file_type() == FileType::Symlink

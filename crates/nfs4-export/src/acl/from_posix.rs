@@ -31,8 +31,8 @@ impl StoredAcl {
     }
 }
 
-/// POSIX stops at the first class that matches and NFSv4 goes on, so each class is denied what it
-/// lacks and a later one has.
+/// POSIX stops at the first class that matches and NFSv4 goes on. So each class gets a denial of the
+/// rights that it lacks and a later class has.
 fn rules(acl: &PosixAcl) -> impl Iterator<Item = (bool, Who, u16)> {
     let mask = acl.mask.unwrap_or(7);
     let users = acl.users.iter();

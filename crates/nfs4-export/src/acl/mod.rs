@@ -29,7 +29,7 @@ pub enum AclError {
     Undeniable,
 }
 
-/// Whom an entry concerns.
+/// The user or group that an entry applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Who {
     Owner,
@@ -70,7 +70,7 @@ bitflags::bitflags! {
 /// An access control entry (RFC 8881 section 6.2.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ace {
-    /// Otherwise it denies.
+    /// False for an entry that denies.
     pub allows: bool,
     pub who: Who,
     pub mask: Mask,

@@ -55,7 +55,7 @@ impl PosixAcl {
         for entry in entries.chunks(8) {
             let entry = u64::from_le_bytes(entry.try_into().ok()?);
             let (tag, permissions, id) = (entry as u16, (entry >> 16) as u16, (entry >> 32) as u32);
-            // The kernel lets an id repeat. It heeds a user's first entry, and any of a group's.
+            // An id can repeat. The kernel applies a user's first entry, and any of a group's.
             match tag {
                 _ if permissions > 7 => return None,
                 OWNER => acl.owner = permissions,

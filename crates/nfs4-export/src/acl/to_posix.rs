@@ -9,7 +9,7 @@ const MAX_ACES: usize = 1024;
 
 const INHERITABLE: Inheritance = Inheritance::FILES.union(Inheritance::DIRECTORIES);
 
-/// Linux cannot keep these from anyone, nor the next from a file's owner.
+/// Linux cannot deny these rights to anyone, nor `UNDENIABLE_TO_OWNER` to a file's owner.
 const UNDENIABLE: Mask = Mask::READ_ATTRIBUTES.union(Mask::READ_ACL);
 const UNDENIABLE_TO_OWNER: Mask = Mask::WRITE_ATTRIBUTES
     .union(Mask::WRITE_ACL)
@@ -30,7 +30,7 @@ impl StoredAcl {
         let (mut access, mut default) = (Classes::default(), None::<Classes>);
         for &(mut ace) in aces {
             if !ace.allows && ace.mask.intersects(ENFORCED) {
-                // Tools add these to any denial of reading, writing or executing.
+                // Tools add the undeniable rights to any denial of reading, writing or executing.
                 ace.mask -= UNDENIABLE | UNDENIABLE_TO_OWNER;
             }
             if !ace.inheritance.is_empty() {
@@ -40,7 +40,8 @@ impl StoredAcl {
                 if !ace.inheritance.intersects(INHERITABLE) {
                     return Err(AclError::InheritOnlyAlone);
                 }
-                // One default ACL serves both kinds of heir (RFC 8881 section 6.2.1.4.1).
+                // One default ACL serves both new files and new directories (RFC 8881 section
+                // 6.2.1.4.1).
                 default.get_or_insert_default().apply(&ace);
             }
             if !ace.inheritance.contains(Inheritance::ONLY) {
@@ -74,12 +75,12 @@ impl StoredAcl {
     }
 }
 
-/// The rights that the entries so far have settled for one class. The first word on each stands.
+/// The rights that the entries so far allow or deny to one class. The first entry for a right wins.
 #[derive(Clone, Copy, Default)]
 struct Verdict {
-    /// To every member.
+    /// Allowed to every member.
     allowed: Mask,
-    /// To some member, possibly.
+    /// Possibly denied to some member.
     denied: Mask,
 }
 
@@ -109,7 +110,7 @@ struct Classes {
     owning_group: Verdict,
     groups: BTreeMap<u32, Verdict>,
     other: Verdict,
-    /// Where a user or group that has yet to be named starts.
+    /// The starting value for a user or group that no entry has named yet.
     unnamed: Verdict,
 }
 
@@ -124,7 +125,7 @@ impl Classes {
         };
         class.apply(ace);
         let denied = class.denied;
-        // A denial reaches every class that may hold someone whom it names.
+        // A denial applies to every class that may contain a user whom the entry names.
         match ace.who {
             Who::Everyone => self.all_but_other().for_each(|class| class.apply(ace)),
             _ if ace.allows => {}
@@ -163,7 +164,8 @@ impl Classes {
             users: each_has(&self.users),
             owning_group,
             groups: each_has(&self.groups),
-            // Linux ignores an ACL whose mask is empty, and gives those it names what others have.
+            // Linux ignores an ACL whose mask is empty, and gives its named users the rights of
+            // "other".
             mask: mask.map(|named| match named | owning_group {
                 0 => other,
                 all => all,

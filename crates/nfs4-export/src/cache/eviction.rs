@@ -21,24 +21,24 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// How many times a call evicts and then waits, before it answers `Delay`.
 const ROUNDS: u32 = 10;
 
-/// Who holds the most descriptors, after they have run short.
+/// The file system and the client that hold the most descriptors, after descriptors have run short.
 #[derive(Debug)]
 pub struct DescriptorShortage {
-    /// Whether a call has failed for it. If not, open files have only lost their descriptors.
+    /// Whether a call has failed for lack of descriptors. If not, open files have only lost theirs.
     pub has_delayed: bool,
     pub file_system: PathBuf,
     pub descriptors: usize,
-    /// The [holder](Node::note_client) of the most cached files, and their number.
+    /// The [client](Node::note_client) that has the most cached files open, and their number.
     pub client: Option<(u64, usize)>,
 }
 
 pub(crate) struct Evictor {
     next_shard: AtomicUsize,
-    /// The holders whose files go first. It is locked while all files are ranked.
+    /// The clients whose leases have expired, and whose files are evicted first. Locked while ranking.
     lapsed: Mutex<FxHashSet<u64>>,
     started: Instant,
-    /// Until when, in microseconds from `started`, nothing more is evicted for a file system.
-    /// Otherwise all the workers of one that has stalled would search the cache without a pause.
+    /// The time, in microseconds from `started`, until which nothing is evicted for a file system.
+    /// Otherwise all the workers of a stalled file system would search the cache without a pause.
     paused_until: Box<[AtomicU64]>,
     has_evicted_open: AtomicBool,
     has_delayed: AtomicBool,
@@ -103,10 +103,10 @@ impl Candidate {
     }
 }
 
-/// Puts first the files that nobody holds, then those of lapsed holders, then those of whoever is
-/// left with the most, and last those that could not be found again.
+/// The order of eviction: files that no client has open, files of lapsed clients, files of the client
+/// that has the most left, and last removed files, which could not be found again.
 fn rank(mut files: Vec<Candidate>, lapsed: &FxHashSet<u64>) -> Vec<Candidate> {
-    // Each holder's files are counted from the one that it should keep longest.
+    // Each client's files are counted from the file that it should keep longest.
     files.sort_unstable_by_key(|it| {
         (
             !it.is_removed,
@@ -129,12 +129,12 @@ fn rank(mut files: Vec<Candidate>, lapsed: &FxHashSet<u64>) -> Vec<Candidate> {
 }
 
 impl NodeCache {
-    /// Comes before opening a descriptor that will be cached, with no lock held and as the server.
+    /// Call it before opening a descriptor that will be cached, with no lock held and as the server.
     pub(crate) fn make_room(&self, fs: &Filesystem, wait: Wait) -> Result<()> {
         self.make_room_until(fs, wait, BudgetUsage::is_within_share)
     }
 
-    /// The same for a further descriptor of a cached file.
+    /// Like `make_room`, for a further descriptor of a cached file.
     pub(super) fn make_room_to_open(&self, node: &Node) -> Result<()> {
         self.make_room_until(
             node.fs(),
@@ -175,8 +175,8 @@ impl NodeCache {
         Err(Error::Delay)
     }
 
-    /// Evicts by second chance among files that nobody holds, and says whether there is room now.
-    /// It spares much smaller file systems, or one that has stalled would keep emptying them.
+    /// Evicts by second chance among files that no client has open, and says whether there is room now.
+    /// Much smaller file systems are spared, or a stalled file system would keep emptying them.
     fn evict_idle(&self, file_system: u16) -> bool {
         let usage = || self.budget.usage(file_system);
         let (own, batch) = (self.budget.unpinned_of(file_system), usage().free() / 2);
@@ -193,7 +193,7 @@ impl NodeCache {
         usage().has_room()
     }
 
-    /// Makes room for an eighth as many descriptors as could be closed, from held files too.
+    /// Frees an eighth of the descriptors that could be closed, those of open files included.
     fn evict_by_rank(&self, file_system: u16, round: u32) -> bool {
         let usage = || self.budget.usage(file_system);
         let Some(lapsed) = self.evictor.lapsed.try_lock_for(ROUNDS * CLOSING_TIME) else {
@@ -205,7 +205,7 @@ impl NodeCache {
         let candidates = self.candidates_for(file_system, round);
         let closable: usize = candidates.iter().map(|it| it.descriptors).sum();
         let mut expected = usage();
-        // What stalled disks hold may put `has_room` out of reach, and nothing is evicted in vain.
+        // Stalled disks may put `has_room` out of reach. Then aim lower, and evict nothing in vain.
         let at_best = expected.after_closing(closable, true);
         let is_enough = match at_best.after_opening(closable / 2).has_room() {
             true => BudgetUsage::has_room,
@@ -228,7 +228,7 @@ impl NodeCache {
             expected = expected.after_closing(file.descriptors, file.file_system == file_system);
         }
         self.evictor.pause(file_system, CLOSING_TIME);
-        // Other file systems need not wait while these are closed.
+        // Other file systems need not wait while the evicted files are closed.
         drop(lapsed);
         evictions.into_iter().for_each(Evictions::run);
         let has_room = usage().has_room();
@@ -253,7 +253,7 @@ impl NodeCache {
         };
         let own_is_behind = is_behind(file_system);
         candidates.retain(|file| match file.file_system {
-            // What is being closed already may be enough.
+            // The descriptors that are being closed already may be enough.
             own if own == file_system => round > 0 || !own_is_behind || file.client.is_none(),
             other if file.is_slow && is_behind(other) => false,
             other => !own_is_behind || budget.unpinned_of(other) >= budget.unpinned_of(file_system),

@@ -1,9 +1,11 @@
-//! The descriptor cache: sharded, bounded, and evicting by second chance.
+//! The cache of nodes, and so of descriptors: sharded, bounded, and evicting by second chance.
 //!
-//! A node leaves only when nothing else refers to it. So descriptors are closed here, on threads
-//! that may wait, and never by whoever happens to drop a node. A file with unsynced writes is
-//! flushed first, since the kernel forgets a writeback error along with the inode. A file that
-//! clients have open leaves only when such files fill the cache.
+//! Each shard of `NodeCache` has its own lock. A node leaves only when nothing else refers to it,
+//! so descriptors are closed here, on threads that may wait, and not by a request that drops a
+//! node. A file with unsynced writes is flushed first, since the kernel forgets a writeback error
+//! along with the inode. A file that clients have open leaves only when such files fill the cache
+//! (`eviction.rs`). A cache crate would not do: none keeps an entry for as long as it is in use or
+//! unsynced.
 
 mod descriptors;
 mod eviction;
@@ -29,7 +31,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 const SHARDS: usize = 64;
-/// A file is closed by the first sweep that follows this many without a use.
+/// How many sweeps a file may go unused before the next one closes it.
 const IDLE_SWEEPS: u8 = 1;
 /// How many files one visit to a shard looks at, which bounds how long its lock is held.
 const SCAN_LENGTH: usize = 32;
@@ -77,7 +79,7 @@ impl Equivalent<Key> for Number {
     }
 }
 
-/// A node that has lost its name gives way to one that was found by another.
+/// A node whose name is gone is replaced when the file is found by another name.
 fn is_replaceable(node: &Node) -> bool {
     node.fs().has_nodes_per_name() && node.is_gone()
 }
@@ -91,7 +93,8 @@ struct Evictions {
 
 impl Evictions {
     fn run(self) {
-        // This thread serves other file systems, and must not be held up by one that hangs.
+        // This thread serves other file systems too, so it leaves slow closes to the file system's own
+        // pool.
         let slow = self.to_close.into_iter().filter(Node::may_wait_on_close);
         slow.for_each(close_later);
         for node in &self.to_flush {
@@ -107,7 +110,8 @@ fn close_later(node: Node) {
 }
 
 impl Shard {
-    /// Takes out the node at `position` if it is not held and has been passed over `passes` times.
+    /// Takes out the node at `position` if no client has it open and it has been idle for `passes`
+    /// passes.
     fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
         let node = &self.nodes[position];
         let is_due = !node.is_in_use() && (node.is_gone() || node.idleness().age() >= passes);
@@ -167,7 +171,7 @@ impl NodeCache {
         &self.shards[(inode.wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - SHARDS.ilog2())) as usize]
     }
 
-    /// The cached file with an inode number. Since it is open, no other file can be given that.
+    /// The cached file with an inode number. The file is open, so no other file can get that number.
     pub(crate) fn get_by_number(&self, file_system: u64, inode: u64) -> Option<Node> {
         let number = Number { file_system, inode };
         let node = self.shard(inode).read().nodes.get(&number)?.clone();
@@ -179,7 +183,7 @@ impl NodeCache {
         self.peek(key).inspect(|node| node.idleness().note_use())
     }
 
-    /// Like `get`, but it is no use of the file.
+    /// Like `get`, but does not count as a use of the file.
     pub(crate) fn peek(&self, key: &InodeKey) -> Option<Node> {
         self.shard(key.inode).read().nodes.get(&Key(*key)).cloned()
     }
@@ -196,7 +200,8 @@ impl NodeCache {
             return node.with_alias_of(found);
         }
         let lost = shard.nodes.swap_remove(&Key(key));
-        // A request that still uses it can hold its change attribute while it waits for the daemon.
+        // A request that still uses the old node can hold its change attribute's lock while waiting for
+        // the FUSE daemon.
         if let Some(lost) = lost.as_ref().filter(|lost| !lost.is_in_use()) {
             remember_change(&mut shard.changes, lost);
         }
@@ -208,7 +213,7 @@ impl NodeCache {
     }
 
     /// The attributes of a file, without bringing it into the cache. `clock` is the file clock from
-    /// before it was found.
+    /// before the file was opened.
     pub(crate) fn status_and_change(
         &self,
         found: &OpenedFile,
@@ -229,7 +234,7 @@ impl NodeCache {
         node.status_and_change_attribute(Wait::allowed())
     }
 
-    /// None of them can be evicted until it is dropped.
+    /// None of the nodes can be evicted until the result is dropped.
     pub(crate) fn nodes_where(&self, wanted: impl Fn(&Node) -> bool) -> Vec<Node> {
         self.filter_map(|node| wanted(node).then(|| node.clone()))
     }
@@ -255,14 +260,15 @@ impl NodeCache {
         evictions
     }
 
-    /// Takes a file out, unless it is held, in use or has unsynced writes. Dropping it closes it.
+    /// Takes a file out, unless it is open, in use or has unsynced writes. Dropping the result closes
+    /// the file.
     pub(crate) fn take_unused(&self, key: &InodeKey) -> Option<Node> {
         let evict = |shard: &mut Shard, position, to: &mut _| shard.evict(position, 0, to);
         self.with_position(key, evict).to_close.pop()
     }
 
-    /// Closes a removed file at once, to free its space, unless it is still in use. This thread is
-    /// one that may wait for the file's disk.
+    /// Closes a removed file at once, to free its space, unless it is still in use. May wait for the
+    /// disk.
     pub(crate) fn release(&self, node: Node) {
         let (key, gone) = (node.key(), node.is_gone());
         drop(node);
@@ -279,7 +285,7 @@ impl NodeCache {
                 shard.evict(position, IDLE_SWEEPS, &mut evictions);
             }
             drop(shard);
-            // The last close on a disk that was lazily unmounted writes all of it out.
+            // The last close on a lazily unmounted disk writes out all its data.
             let unmounted = evictions.to_close.extract_if(.., |it| is_unmounted(it));
             unmounted.for_each(close_later);
             evictions.run();

@@ -1,7 +1,7 @@
 //! Noticing local changes that leave a file's timestamps as they were.
 //!
 //! Unlike inotify, fanotify tells the server's own changes from those of other processes. No thread
-//! waits for events: whoever needs to know empties the queue.
+//! waits for events: a reader of the change attribute empties the queue.
 
 use crate::sys::{self, ProcLink};
 use parking_lot::Mutex;
@@ -9,10 +9,11 @@ use rustix::io::Errno;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 
-/// Few, because a user may have only 128 in all. They belong to the process, as its id does.
+/// Few, because a user may have only 128 groups. They are per process, since events are told apart by
+/// pid.
 static GROUPS: [OnceLock<Group>; 8] = [const { OnceLock::new() }; 8];
 
-/// Whatever moves ctime. Writes through a mapping or AIO show only when the file is closed.
+/// All events that move ctime. Writes through a mapping or AIO show only when the file is closed.
 const EVENTS: u64 = libc::FAN_MODIFY
     | libc::FAN_CLOSE_WRITE
     | libc::FAN_ATTRIB
@@ -24,7 +25,7 @@ const EVENTS: u64 = libc::FAN_MODIFY
 
 struct Group {
     queue: OwnedFd,
-    /// Held while the queue is read, so that no event is on its way from there to here.
+    /// Held while the queue is read, so that every event that has been read is also counted.
     local_events: Mutex<u64>,
 }
 

@@ -6,16 +6,16 @@ use crate::sys::{self, CtimeKind};
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
 
-/// Files in each of the two generations of one shard of the cache.
+/// How many files each of a shard's two generations holds.
 const GENERATION: usize = 4096;
 
-/// Holds only values that do not follow from ctime. One that is forgotten, here or by a restart,
-/// moves forward once without cause.
+/// Holds only values that do not follow from ctime. A value that is forgotten, by eviction or a
+/// restart, moves forward once without cause.
 pub(crate) struct ChangeMemory {
     recent: FxHashMap<InodeKey, ChangeState>,
     older: FxHashMap<InodeKey, ChangeState>,
     older_ended: u64,
-    /// What was handed out for a ctime up to this may have been forgotten.
+    /// Values that were handed out for a ctime up to this time may have been forgotten.
     forgotten_until: u64,
 }
 
@@ -30,7 +30,8 @@ impl ChangeMemory {
         }
     }
 
-    /// Keeps no copy, which would be out of date if the file's node never handed its state back.
+    /// Removes the file's state. A copy would be out of date if the file's node never handed its state
+    /// back.
     pub(crate) fn recall(&mut self, key: &InodeKey) -> ChangeState {
         let known = self.recent.remove(key).or_else(|| self.older.remove(key));
         known.unwrap_or_else(|| ChangeState::new(self.forgotten_until))

@@ -1,4 +1,8 @@
-//! Reading the change attribute of a cached file.
+//! The rules for the change attribute, which must differ after every change and never go back.
+//!
+//! Start at `state.rs`. A cached file keeps its state under a lock in
+//! `fs/node/change_attribute.rs`; `memory.rs` keeps the state of other files, under the lock of a
+//! cache shard.
 
 mod fanotify;
 mod memory;
@@ -20,8 +24,8 @@ pub struct ChangeInfo {
     pub after: u64,
 }
 
-/// Where ctime is fine-grained it needs no help. The offset keeps the value from going back when
-/// the disk was last served by an older kernel.
+/// A fine-grained ctime is enough. The offset keeps the value from going back when the disk was last
+/// served by an older kernel.
 pub(crate) fn of_fine_ctime(status: &Statx) -> u64 {
     sys::ctime(status).wrapping_add(SETTLED)
 }

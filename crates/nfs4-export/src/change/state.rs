@@ -28,17 +28,17 @@ pub(crate) const SETTLED: u64 = MILLISECOND / 2;
 const SETTLED_IN_THIS_RUN: u64 = SETTLED / 4 * 3;
 /// A local change is reported when it ends, which can be this long after its tick.
 const EVENT_DELAY: u64 = 100 * MILLISECOND;
-/// How long `change_info4` may carry on from a provisional value that has no witness. Clients cache
-/// a directory's attributes for that long anyway.
+/// How long `change_info4` may carry on from a provisional value that has no monitor. Clients cache a
+/// directory's attributes for that long anyway.
 const LONGEST_CHAIN: u64 = 30 * SECOND;
 
-/// What can show that no local program changed the file between two readings.
+/// The means of showing that no local program changed the file between two readings.
 #[derive(Clone, Default)]
 pub(crate) struct Monitors {
-    /// How many local events the file's watch has had.
+    /// How many local events the file's fanotify mark has had.
     pub(crate) events: Option<u64>,
-    /// A lease that nobody has disturbed. It keeps the value still for a delegation's holder, which
-    /// would otherwise be taken to have written.
+    /// An unbroken lease. It keeps the value still for a delegation's holder, which would otherwise be
+    /// taken to have written.
     pub(crate) lease: Option<Weak<dyn Any + Send + Sync>>,
 }
 
@@ -57,21 +57,22 @@ impl Monitors {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Attribute,
-    /// Unless `before` is the value that a client has, it drops all it knows of the directory. So
-    /// a provisional value is replaced only on evidence, and otherwise left to the next GETATTR.
+    /// Unless `before` is the value that a client has, the client drops its cache of the directory. So
+    /// a provisional value is replaced only if a monitor saw a change, and otherwise by the next
+    /// GETATTR.
     ChangeInfo,
 }
 
-/// One look at a file.
+/// One reading of a file's attributes.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
     kind: CtimeKind,
     ctime: u64,
-    /// A hash of the attributes that changes move.
+    /// A hash of the attributes that a change can alter.
     fingerprint: u64,
     /// Once the file clock has passed this, any change gives other timestamps.
     tick_end: u64,
-    /// The file clock before the look.
+    /// The file clock before the reading.
     clock: u64,
     now: u64,
 }
@@ -87,7 +88,8 @@ impl Sample {
         (times, status.stx_size, status.stx_nlink).hash(&mut hasher);
         (status.stx_mode, status.stx_uid, status.stx_gid).hash(&mut hasher);
         let tick_end = |time: Timestamp| {
-            // Linux does not tell how a file system rounds, but the time itself does.
+            // Linux does not tell how a file system rounds times, so the rounding is inferred from the
+            // time.
             let rounding = match (u64::from(time.nanoseconds), kind) {
                 (0, CtimeKind::Unreliable) => LONGEST_TICK,
                 (0, _) => SECOND,
@@ -132,7 +134,7 @@ pub(crate) struct ChangeState {
     fingerprint: u64,
     has_own_change: bool,
     provisional: Option<Provisional>,
-    /// What was handed out for a ctime up to this may have been forgotten.
+    /// Values that were handed out for a ctime up to this time may have been forgotten.
     forgotten_until: u64,
     /// Whether a new state would give the same value.
     follows_from_ctime: bool,
@@ -159,7 +161,7 @@ impl ChangeState {
         self.has_own_change = true;
     }
 
-    /// Makes the next GETATTR give another value, whatever a witness shows.
+    /// Makes the next GETATTR give another value, whatever the monitors show.
     pub(crate) fn invalidate(&mut self, now: u64) {
         let provisional = self.provisional.get_or_insert(Provisional {
             since: now,
@@ -169,7 +171,7 @@ impl ChangeState {
         provisional.monitors = Monitors::default();
     }
 
-    /// Takes a witness's last word. The value stays if the witness has outlasted the tick.
+    /// Takes the monitors' last reading. The value stays if they saw no change until after the tick.
     pub(crate) fn end_monitoring(&mut self, last: &Monitors, clock: u64) {
         self.provisional.take_if(|it| {
             last.saw_no_change_since(&std::mem::take(&mut it.monitors)) && clock > it.tick_end
@@ -185,7 +187,8 @@ impl ChangeState {
             && monitors.events.is_some()
             && sample.clock <= sample.tick_end + EVENT_DELAY;
         let in_doubt = earlier.filter(|it| !monitors.saw_no_change_since(&it.monitors));
-        // A client takes `after` for the result of its own change alone, so the doubt must outlive it.
+        // A client takes `after` for the result of its own change alone, so the value must stay
+        // provisional.
         let is_postponed = |it: &&Provisional| {
             let is_recent = sample.now.saturating_sub(it.since) < LONGEST_CHAIN;
             purpose == Purpose::ChangeInfo

@@ -1,7 +1,7 @@
-//! Finding out when a local program disturbs a file that a client has been promised.
+//! Finding out when a local program opens or changes a file that is delegated to a client.
 //!
-//! A kernel lease holds up local opens, and an inotify watch tells of what breaks no lease. All
-//! the guards of a file share one of each.
+//! A kernel lease blocks local opens, and an inotify watch reports the changes that break no kernel
+//! lease. All the `FileLease`s of a file share one of each.
 
 use super::lease_watcher::{InotifyWatch, LeaseWatcher};
 use super::own_changes::OwnActivity;
@@ -17,28 +17,28 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-/// Whose local opens disturb a guard. Local changes of names and attributes always do.
+/// Which local opens break a lease. Local changes of names and attributes always do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excludes {
     Writers,
     Everyone,
 }
 
-/// Pins a file, and holds up conflicting local opens until the file's last guard is dropped or
-/// the kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
+/// Pins a file, and blocks conflicting local opens until the file's last `FileLease` is dropped or the
+/// kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
 pub struct FileLease {
     lease_state: Arc<LeaseState>,
     pin: Pin,
 }
 
 impl FileLease {
-    /// True from just before [`Settings::on_lease_break`](crate::Settings::on_lease_break) is
-    /// called. That happens once for all of a file's guards, and can be before `lease` returns.
+    /// True from just before [`Settings::on_lease_break`](crate::Settings::on_lease_break) is called.
+    /// That call comes once for all of a file's leases, and can come before `take_lease` returns.
     pub fn is_broken(&self) -> bool {
         self.lease_state.is_broken()
     }
 
-    /// When a local program began to wait in its open. That need not be the first disturbance.
+    /// When a local program began to wait in its open. The lease may have been broken earlier.
     pub fn open_blocked_at(&self) -> Option<Instant> {
         self.lease_state.open_blocked_at.get().copied()
     }
@@ -81,7 +81,7 @@ impl FileLease {
         });
         lease_state.start(file, kind)?;
         let lease = Self { lease_state, pin };
-        // The watch would never tell of a removal that came before it.
+        // The inotify watch would never report a removal that came before it began.
         if sys::status_of(node.fd())?.stx_nlink == 0 {
             return Err(Error::Stale);
         }
@@ -113,7 +113,7 @@ impl Drop for FileLease {
     }
 }
 
-/// What the guards of one file share.
+/// The kernel lease and the inotify watch that all `FileLease`s of one file share.
 pub(crate) struct LeaseState {
     node: Node,
     watcher: Arc<LeaseWatcher>,
@@ -180,7 +180,7 @@ impl LeaseState {
         }
     }
 
-    /// Counts one more guard, unless the last one has just gone.
+    /// Counts one more `FileLease`, unless the last one has just been dropped.
     fn join(&self, excludes: Excludes) -> Result<bool> {
         let mut resources = self.resources.lock();
         if resources.leases == 0 {

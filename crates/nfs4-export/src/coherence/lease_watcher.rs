@@ -1,4 +1,4 @@
-//! The thread that receives lease breaks and inotify events, and reports disturbances.
+//! The thread that receives lease signals and inotify events, and reports broken leases.
 
 use super::lease::LeaseState;
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ const PAUSE: Timespec = Timespec {
 type Callback = Arc<dyn Fn(InodeKey) + Send + Sync>;
 type LeasedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<LeaseState>>>>;
 
-/// Starts the thread for the first guard, and ends it when dropped.
+/// Starts the thread for the first lease, and ends it when dropped.
 pub(crate) struct LazyLeaseWatcher {
     callback: Option<Callback>,
     background: BackgroundTasks,
@@ -91,7 +91,7 @@ pub(crate) struct LeaseWatcher {
     eventfd: OwnedFd,
     stopping: AtomicBool,
     reports: SegQueue<InodeKey>,
-    /// By descriptor.
+    /// The leased files, by descriptor.
     leases: [LeasedFiles; LEASE_SHARDS],
     instances: [Instance; INSTANCES],
 }
@@ -99,7 +99,7 @@ pub(crate) struct LeaseWatcher {
 #[derive(Default)]
 struct Instance {
     inotify: OnceLock<OwnedFd>,
-    /// By watch. Held while events are read, so that whoever takes it next has missed none.
+    /// The leased files, by watch. Held while events are read, so the next holder has missed no event.
     files: LeasedFiles,
 }
 
@@ -128,7 +128,7 @@ impl LeaseWatcher {
     }
 
     fn wake(&self) {
-        // This fails only if the bell is ringing already.
+        // This fails only if the thread is due to wake already.
         let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 
@@ -186,12 +186,12 @@ impl LeaseWatcher {
         }
     }
 
-    /// Hands out all the events that have been queued so far for a watch.
+    /// Dispatches all the events that have been queued so far for a watch.
     pub(super) fn drain_events(&self, watch: InotifyWatch) {
         self.instances[watch.instance].dispatch_events();
     }
 
-    /// A panic here is a failure: a local program would get past a delegation that is not recalled.
+    /// A panic here ends the server, or a local program would get past a delegation without a recall.
     fn run(&self, callback: Option<Callback>, task: &BackgroundTask) {
         let mut pausing = false;
         while !self.stopping.load(SeqCst) {
@@ -225,7 +225,7 @@ impl LeaseWatcher {
         let _ = event::poll(&mut sources, pausing.then_some(&PAUSE));
     }
 
-    /// A signal can be older than its descriptor's number, so the lease itself is asked.
+    /// A signal can be older than its descriptor's number, so the lease itself is checked.
     fn check_leases(&self, signal: LeaseSignal) {
         let candidates: Vec<_> = match signal {
             LeaseSignal::Broken(fd) => {
@@ -242,13 +242,14 @@ impl LeaseWatcher {
 }
 
 impl Instance {
-    /// Returns whether there were any.
+    /// Returns whether there were any events.
     fn dispatch_events(&self) -> bool {
         let Some(inotify) = self.inotify.get() else {
             return false;
         };
         let files = self.files.lock();
-        // An event without a name has 16 bytes. Later ones are left, or writes could keep this busy.
+        // An event without a name has 16 bytes. Later events are left, or writes could keep this loop
+        // busy.
         let queued = rustix::io::ioctl_fionread(inotify).map_or(0, |bytes| bytes / 16);
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);

@@ -1,8 +1,6 @@
-//! The mirror of clients' byte-range locks in the kernel, where local programs meet them.
+//! The server's handle on a file's mirrored byte-range locks, which exclude local programs' locks.
 //!
-//! They are OFD locks on the file's one descriptor, and move when that is replaced. The kernel
-//! keeps a file's locks in a list, and FUSE and cluster file systems ask elsewhere, so the mutexes
-//! here can be held for long. What must not wait only tries them.
+//! It pins the file, and calls the node's `LockMirror`. Its `pin` lock comes before the mirror's.
 
 use crate::error::{Error, Result};
 use crate::fs::{LockedRange, Node, Pin};
@@ -11,12 +9,12 @@ use parking_lot::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// The union of all clients' locks on one file. Dropping it releases them. It does nothing until
-/// it is [prepared](Exports::prepare_locks).
+/// The union of all clients' locks on one file. Dropping it releases them. It does nothing until it is
+/// [prepared](crate::Exports::prepare_locks).
 #[derive(Debug, Default)]
 pub struct LocalLocks {
     pin: Mutex<Option<Pin>>,
-    /// These are written under `pin`, and read without it.
+    /// The three flags are written under `pin`, and read without it.
     is_attached: AtomicBool,
     needs_writer: AtomicBool,
     may_wait: AtomicBool,
@@ -53,7 +51,7 @@ impl LocalLocks {
         node.descriptors().mirror().unlock(node, first, last);
     }
 
-    /// Succeeds if the file's descriptor is open already.
+    /// Returns false if the file's descriptor is not open yet.
     pub(crate) fn attach(&self, node: &Node, write: bool, wait: Wait) -> Result<bool> {
         if self.is_prepared(write) {
             return Ok(true);
@@ -73,8 +71,8 @@ impl LocalLocks {
         self.needs_writer.load(SeqCst)
     }
 
-    /// Lets the file's writer be closed, if all that is `held` is for reading. No lock may be taken
-    /// meanwhile. It does nothing while the mirror is busy.
+    /// Lets the file's writer be closed, if all `held` locks are read locks. No lock may be taken
+    /// meanwhile. Does nothing while the mirror is busy.
     pub fn stop_needing_writer(&self, held: impl Iterator<Item = LockedRange>) {
         let read_lock = |it: LockedRange| (!it.write).then_some(it.first..=it.last);
         if let Some(read_locks) = held.map(read_lock).collect()
@@ -94,7 +92,7 @@ impl LocalLocks {
         }
     }
 
-    /// The same once everything has been unlocked, which takes no system call. It does nothing while
+    /// Like `detach`, once everything has been unlocked, and without a system call. Does nothing while
     /// the mirror is busy.
     pub fn detach_unlocked(&self) {
         let Some(mut pin) = self.pin.try_lock() else {

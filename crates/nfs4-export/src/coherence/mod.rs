@@ -1,3 +1,8 @@
+//! Making local programs and clients see each other's opens, changes and locks.
+//!
+//! `lease.rs` backs a delegation with a kernel lease, under one lock for each file.
+//! `lease_watcher.rs` owns the thread that hears of breaks, and sharded maps of the leased files.
+//! `local_locks.rs` mirrors byte-range locks.
 mod lease;
 mod lease_watcher;
 mod local_locks;

@@ -28,7 +28,7 @@ struct OwnChanges {
     /// How many changes of its own the server is making.
     changes: usize,
     moved_meanwhile: bool,
-    /// The mtime that the last of them left.
+    /// The mtime after the server's last change.
     mtime: Option<Timestamp>,
 }
 
@@ -46,7 +46,8 @@ impl LeaseState {
             own_changes.moved_meanwhile |= event.contains(ReadFlags::MOVE_SELF);
             return;
         }
-        // A look in the middle of a write can find one time set and not yet the other.
+        // A `statx` in the middle of a write can find mtime set and not yet ctime, so it is tried
+        // twice.
         let is_own =
             event == ReadFlags::MODIFY && (0..2).any(|_| self.shows_own_write(&own_changes));
         if !is_own {
@@ -68,7 +69,7 @@ impl LeaseState {
     }
 }
 
-/// Lasts while the server writes to a guarded file.
+/// Exists while the server writes to a leased file.
 pub(crate) struct OwnWrite(Arc<LeaseState>);
 
 impl OwnWrite {
@@ -90,7 +91,7 @@ impl Drop for OwnWrite {
     }
 }
 
-/// What a change does if it succeeds.
+/// The effect of the server's change, if it succeeds.
 #[derive(Default)]
 struct Expected {
     attributes: NewAttributes,
@@ -98,7 +99,7 @@ struct Expected {
     moved: bool,
 }
 
-/// Lasts while the server changes the names or attributes of a guarded file.
+/// Exists while the server changes the names or attributes of a leased file.
 pub(crate) struct OwnChange {
     lease_state: Arc<LeaseState>,
     before: Option<Statx>,
@@ -122,7 +123,7 @@ impl OwnChange {
         let lease_state = LeaseState::of(node)?;
         let mut expected = Expected::default();
         describe(&mut expected);
-        // A local change is either in the queue by now, or differs from this.
+        // A local change is either in the inotify queue by now, or will differ from `before`.
         let before = lease_state.status();
         lease_state.drain_events();
         lease_state.own_activity().own_changes.lock().changes += 1;
@@ -133,7 +134,7 @@ impl OwnChange {
         })
     }
 
-    /// Ends a rename. The kernel merges its event with that of a local one that follows at once.
+    /// Ends a rename. The kernel merges its event with that of a local rename that follows at once.
     pub(crate) fn end_if(self, is_in_place: impl FnOnce() -> bool) {
         let lease_state = Arc::clone(&self.lease_state);
         drop(self);

@@ -12,9 +12,9 @@ pub struct ExportCaller {
     peer: Peer,
     options: Options,
     ids: Ids,
-    /// Of the file that it was admitted to.
+    /// Whether the file that the client was admitted to is on this server, or behind a referral.
     pub presence: FsPresence,
-    /// What it was permitted when it opened that file, and keeps until it closes it.
+    /// The rights that were checked when the caller opened the file, and that it keeps until CLOSE.
     opened: Access,
 }
 
@@ -45,7 +45,7 @@ impl ExportCaller {
         &self.options
     }
 
-    /// The caller as it uses an open of its own.
+    /// The caller, with the rights of an open that it made itself.
     #[must_use]
     pub fn with_open(&self, read: bool, write: bool) -> Self {
         let mut opened = Access::empty();
@@ -69,7 +69,7 @@ impl ExportCaller {
         self.ids.gid.as_raw()
     }
 
-    /// Whether the kernel's verdict on the caller's thread is not enough.
+    /// Whether the kernel's check is not enough, because a thread cannot take on all the caller's ids.
     pub(crate) fn needs_rules(&self) -> bool {
         self.ids.needs_rules()
     }
@@ -92,7 +92,7 @@ impl ExportCaller {
         self.has_gap(IdGaps::UID)
     }
 
-    /// Whether the caller's new files do not show that they are the caller's.
+    /// Whether the caller's new files get an owner that does not identify the caller.
     pub(crate) fn creates_under_other_uid(&self) -> bool {
         self.has_gap(IdGaps::UID | IdGaps::OVERFLOW_UID)
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 pub(crate) struct IdMap {
     ranges: Vec<Range<u32>>,
-    /// What `stat` shows in place of an id that is not mapped, unless all are.
+    /// The id that `stat` shows in place of an unmapped one. `None` if all ids are mapped.
     overflow_id: Option<u32>,
 }
 
@@ -52,12 +52,12 @@ impl IdMap {
         self.ranges.iter().any(|range| range.contains(&id))
     }
 
-    /// Whether `id` is mapped, and whatever shows it really has it.
+    /// Whether `id` is mapped, and is not also shown for unmapped ids.
     pub(super) fn is_unambiguous(&self, id: u32) -> bool {
         self.maps(id) && self.overflow_id != Some(id)
     }
 
-    /// A mapped id that is not root's either.
+    /// A mapped id that is neither `own` nor root's.
     pub(super) fn any_other_than(&self, own: u32) -> Option<u32> {
         let mut ids = self.ranges.iter().cloned().flatten();
         ids.find(|&id| id != own && id != 0)

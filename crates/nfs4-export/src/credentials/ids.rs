@@ -31,9 +31,9 @@ bitflags::bitflags! {
         const DROPPED_GROUP = 1 << 5;
         /// Files whose owner is not mapped show the caller's uid too.
         const OVERFLOW_UID = 1 << 6;
-        /// The caller is someone else, whom the export lets act as the server's user.
+        /// The export lets the caller act as the server's user, though it is another user.
         const BORROWED_IDS = 1 << 7;
-        /// The caller's new files would go to the server's ids only because its own are not mapped.
+        /// The caller may not create files: its ids are not mapped, so they would belong to the server.
         const CANNOT_CREATE = 1 << 8;
     }
 }
@@ -78,7 +78,7 @@ impl Ids {
         }
     }
 
-    /// Whether the kernel's verdict on a thread that acts for these ids could be too generous.
+    /// Whether the kernel could allow a thread that acts for these ids more than the ids allow.
     pub(crate) fn needs_rules(&self) -> bool {
         let gaps = IdGaps::UID | IdGaps::GID | IdGaps::GROUPS | IdGaps::DROPPED_GROUP;
         self.gaps.intersects(gaps)

@@ -1,7 +1,8 @@
-//! Who a request acts as, and how a thread takes on that identity.
+//! Whom a request acts as, and how a thread takes on those ids. It has no lock.
 //!
-//! Where a thread can take on all of a caller's ids, the kernel decides. Where it cannot, `rules`
-//! decides for the caller's ids, and then the kernel for the ids that the thread has.
+//! Start at `ExportCaller`. Where a thread can take on all of a caller's ids, the kernel decides
+//! access. Where it cannot, `access/rules.rs` decides for the caller's ids, and then the kernel for
+//! the thread's.
 
 mod caller;
 mod id_map;

@@ -13,7 +13,7 @@ use std::sync::Once;
 pub(crate) struct ServerCredentials {
     ids: Ids,
     capabilities: CapabilitySets,
-    /// Whether a change of uid ends them: if the server is root, except under `SECBIT_NO_SETUID_FIXUP`.
+    /// Whether a change of uid drops the capabilities: for root, except under `SECBIT_NO_SETUID_FIXUP`.
     kernel_drops_capabilities: bool,
     uids: IdMap,
     gids: IdMap,
@@ -106,8 +106,8 @@ impl ServerCredentials {
         ExportCaller::new(peer.clone(), options, ids)
     }
 
-    /// A server that cannot change its uid lends it under `all_squash`, and to an unsquashed root,
-    /// whose ids allow all that the server's do.
+    /// A server that cannot change its uid gives its own ids to callers under `all_squash`, and to an
+    /// unsquashed root, whose ids allow all that the server's do.
     fn own_ids_for(
         &self,
         squashed: &Ids,
@@ -127,7 +127,7 @@ impl ServerCredentials {
         Some(ids)
     }
 
-    /// Takes out the ids that are not mapped, and notes which of the rest a thread cannot take on.
+    /// Removes the unmapped ids, and notes which of the rest a thread cannot take on.
     fn with_gaps(&self, mut ids: Ids, options: &Options) -> Ids {
         // Only the kernel can tell the overflow id from the unmapped ids that it stands for.
         let is_usable = |map: &IdMap, id, gap| match self.fixed.contains(gap) {
@@ -193,7 +193,7 @@ impl ServerCredentials {
         ids
     }
 
-    /// Tells how to let other users in, since only the log can.
+    /// Logs, once, how to let other users in. A client is told only that access is denied.
     pub(crate) fn note_refusal(&self, caller: &ExportCaller) {
         if !self.can_switch() && caller.keeps_servers_uid() {
             self.logged_refusal.call_once(|| {
@@ -206,7 +206,7 @@ impl ServerCredentials {
         }
     }
 
-    /// Changes the effective ids. Unlike `setfsuid` that reports failure, and leaving root
+    /// Changes the effective ids. Unlike `setfsuid`, `setresuid` reports failure, and leaving root
     /// drops every effective capability without a further call.
     fn switch_to(&self, target: &Ids) -> rustix::io::Result<IdSwitch<'_>> {
         let mut switch = IdSwitch {

@@ -33,7 +33,7 @@ pub(crate) fn are_hidden(file: BorrowedFd<'_>) -> Result<bool> {
     Ok((status.st_blocks as u64) < size / 512 && next_hole(file, 0)?.is_none_or(|at| at >= size))
 }
 
-/// The longest run of blocks at the start that are all zeros or all not, and which of the two.
+/// The longest run of leading blocks that are all zeros or all data, and whether it is zeros.
 fn first_run(bytes: &[u8]) -> (bool, &[u8]) {
     let mut blocks = bytes.chunks(BLOCK).map(is_zeros);
     let first = blocks.next().unwrap_or(true);

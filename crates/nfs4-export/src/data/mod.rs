@@ -1,3 +1,4 @@
+//! Moving file data: pooled buffers, pipes for splicing, and holes. The pools are lock-free.
 mod buffers;
 mod holes;
 mod pipes;

@@ -56,7 +56,7 @@ impl Pipes {
         })
     }
 
-    /// Nobody gets more than three quarters of what the others leave.
+    /// No reader or file system gets more than three quarters of the pipes that the others leave.
     fn has_one_for(&self, held: &AtomicU8) -> bool {
         let in_use = self.made.load(Relaxed).saturating_sub(self.empty.len());
         usize::from(held.load(Relaxed)) < 3 * MAX_PIPES.saturating_sub(in_use)
@@ -71,7 +71,7 @@ impl Pipes {
                 self.made.fetch_sub(1, Relaxed);
                 return None;
             };
-            // This refusal would only be repeated, so the attempt stays counted.
+            // A failure here would only repeat, so the pipe stays counted and is not tried again.
             pipe::fcntl_setpipe_size(&entry, PIPE_BYTES).ok()?;
             Some(Pipe { exit, entry })
         })
@@ -136,12 +136,12 @@ pub struct Spliced {
 }
 
 impl Spliced {
-    /// How many have yet to be sent.
+    /// How many bytes have yet to be sent.
     pub fn remaining(&self) -> usize {
         self.left
     }
 
-    /// Moves as many as fit to a socket that does not block, and says how many that was.
+    /// Moves as many bytes as fit to a non-blocking socket, and returns their number.
     pub fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
         let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
         let sent = pipe::splice(

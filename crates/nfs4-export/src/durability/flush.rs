@@ -19,12 +19,12 @@ pub struct Flush {
     after_sync: AfterSync,
 }
 
-/// What is left to do once the syncs have succeeded.
+/// The step that follows once the syncs have succeeded.
 enum AfterSync {
     Nothing,
     /// Later creates that find this file need not sync it again.
     NoteCreated(Node),
-    /// An error is reported once, so an earlier sync may have taken the one for this data.
+    /// A writeback error is reported once, so an earlier sync may have taken the error for this data.
     CheckFailures {
         node: Node,
         before: u64,
@@ -58,7 +58,7 @@ impl Flush {
         }
     }
 
-    /// Workers wait for a file's data before they close it, and may be all the threads there are.
+    /// Workers block on a file's data before they close it, and may be all the threads there are.
     fn sync_one_if_short_of_threads(&self) -> bool {
         let AfterSync::CheckFailures { node, .. } = &self.after_sync else {
             return false;
@@ -89,7 +89,7 @@ impl Flush {
         }
     }
 
-    /// Covers a file and its name, unless they are known to be on disk. A file that a create finds
+    /// Covers a new file and its name, unless they are known to be on disk. A file that a create finds
     /// may come from another create that is still waiting, or from a run that was killed.
     pub(crate) fn of_creation(caller: &ExportCaller, directory: &Node, file: &Node) -> Self {
         if !caller.options().sync || file.sync_state().is_creation_durable() {
@@ -101,7 +101,7 @@ impl Flush {
         }
     }
 
-    /// Covers a file's contents. `failures` is its count of failed syncs before they were written.
+    /// Covers a file's contents. `failures` is the file's count of failed syncs from before the write.
     pub(crate) fn of_data(node: &Node, failures: u64) -> Self {
         let waiter = SyncWaiter::new(1);
         node.fs().pools().sync_data(node, &waiter);

@@ -46,7 +46,7 @@ fn sync_fs_job((fs, first): FsSyncJob, queue: &SegQueue<FsSyncJob>) {
     waiting.iter().for_each(|waiter| waiter.report(outcome));
 }
 
-/// Its waiters must be answered.
+/// Turns a panic into an error, because the sync's waiters must be answered.
 fn failing_on_panic(sync: impl FnOnce() -> Result<()>) -> Result<()> {
     catch_unwind(AssertUnwindSafe(sync)).unwrap_or(Err(Error::Io))
 }

@@ -1,3 +1,9 @@
+//! Putting a change on disk before its reply.
+//!
+//! An operation returns a `Flush`, which the server awaits. `flush.rs` says what each kind of
+//! change syncs, `group_commit.rs` lets waiters share a sync, and `sync_method.rs` makes the system
+//! calls. The waiters queue in each file's `SyncState`, under its lock, and syncs run in the file
+//! system's `FsPools`.
 mod flush;
 mod group_commit;
 mod sync_method;

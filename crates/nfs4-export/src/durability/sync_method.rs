@@ -35,13 +35,13 @@ pub(crate) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
     let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     match fs.fs_type() {
         FsType::Btrfs => sys::btrfs_commit(fs.directory()),
-        // The log is written in order, so forcing out a new change forces out all before it.
+        // XFS writes its log in order, so forcing out a new change forces out all earlier ones.
         FsType::Xfs => match fs::openat(fs.directory(), c".", unnamed_file, Mode::empty()) {
             Ok(file) => fs::fsync(file),
             Err(_) => fs::syncfs(fs.directory()),
         },
-        // This waits for everyone's data, but nothing else writes out an inode that cannot
-        // be opened, such as a symlink on ext4 without a journal.
+        // `syncfs` waits for everyone's data, but nothing else writes out an inode that cannot be
+        // opened, such as a symlink on ext4 without a journal.
         _ => fs::syncfs(fs.directory()),
     }
 }

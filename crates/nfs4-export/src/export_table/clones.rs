@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Why an export is refused.
+/// Why an export is refused as a clone.
 pub(crate) struct CloneConflict {
     /// The path of an export on the other disk.
     pub(crate) other: PathBuf,
@@ -15,12 +15,12 @@ pub(crate) struct CloneConflict {
     pub(super) is_origin: bool,
 }
 
-/// For each path, the twin that keeps it from being served.
+/// For each path, the conflict that keeps it from being served.
 pub(super) fn find_clones(
     found: &[(Arc<ExportPath>, PathTarget)],
     history: &RootHistory,
 ) -> Vec<Option<CloneConflict>> {
-    // One export stands for each device, and by choice one that was served.
+    // One export represents each device, preferably an export that was served before.
     let mut disks: FxHashMap<_, FxHashMap<_, (&Path, bool)>> = FxHashMap::default();
     let mut fsids = FxHashMap::default();
     for (path, target) in found {
@@ -38,7 +38,8 @@ pub(super) fn find_clones(
 
     let conflict = |(path, target): &(Arc<ExportPath>, PathTarget)| {
         let root = target.root()?;
-        // It stays refused while its origin is away, or it would take over that disk's handles.
+        // A clone stays refused while its origin is unmounted, or it would take over that disk's
+        // handles.
         if let Some(RootKind::CloneOf { origin }) = kind(history, path, root)
             && fsids.get(&**origin) == Some(&&path.spec.fsid)
         {
@@ -59,7 +60,7 @@ pub(super) fn find_clones(
     found.iter().map(conflict).collect()
 }
 
-/// What a path was when it last led to this root.
+/// What the history says of a path, if the path last led to this root.
 fn kind<'a>(
     history: &'a RootHistory,
     path: &ExportPath,

@@ -23,7 +23,7 @@ use std::sync::Arc;
 /// Whether an export at another real path has this identity, on this device.
 type IsTaken<'a> = &'a dyn Fn(u64, (u32, u32), &Path) -> bool;
 
-/// What bears on one export's path, beyond its own line.
+/// What the examination of one path needs to know about the other exports and the past.
 pub(crate) struct ExamineContext<'a> {
     /// Whether a real path is that of an export that some client may write.
     pub(super) is_writable: &'a dyn Fn(&Path) -> bool,
@@ -56,7 +56,7 @@ impl Examiner {
         }
     }
 
-    /// It may wait for the export's disk, and for an automount.
+    /// Opens the export's root. May wait for its disk, and for an automount.
     pub(crate) fn examine(
         &self,
         spec: &ExportSpec,
@@ -73,7 +73,7 @@ impl Examiner {
         }
         check_symlinks(&real, context, false).map_err(failed)?;
         let top = self.open_top(spec, &real.path, context).map_err(failed)?;
-        // Where a symlink leads cannot be known while its disk is away.
+        // The target of a symlink cannot be known while its disk is unmounted.
         let was_served = context.history.latest(&spec.path).is_some_and(|it| {
             matches!(it.kind, RootKind::Served { .. }) && it.export_id == top.root.export_id()
         });
@@ -181,8 +181,8 @@ impl Examiner {
     }
 }
 
-/// Whether examining a line again would find `root`, as far as one open tells. What it misses, such
-/// as a new directory with the same inode number, the first request that enters the export finds.
+/// Whether examining a line again would find `root`, as far as one open tells. This misses a new
+/// directory with the same inode number, which the first request that enters the export finds.
 pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
     let location = || {
         let how = ResolveFlags::NO_SYMLINKS;
@@ -194,7 +194,7 @@ pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
         && location() == Some(root.locations[0])
 }
 
-/// Whether an error tells of a shortage in the server, and nothing of the path.
+/// Whether an error is a shortage in the server, and says nothing about the path.
 pub(super) fn is_transient(error: &SetupError) -> bool {
     matches!(
         errno_of(error),
@@ -213,7 +213,7 @@ fn errno_of(error: &SetupError) -> Option<Errno> {
     }
 }
 
-/// Whether `mp` is met, as far as can be told without triggering an automount.
+/// Whether the option `mp` is met, as far as can be told without triggering an automount.
 pub(crate) fn has_mount_point(spec: &ExportSpec, wait: Wait) -> bool {
     spec.mount_point.as_ref().is_none_or(|wanted| {
         status_at(wanted, wait).is_some_and(|status| sys::is_mount_root(&status))

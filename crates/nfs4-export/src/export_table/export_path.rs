@@ -11,19 +11,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// For how long after it began requests wait for an examination of the same path, whose disk may hang.
+/// How long after an examination began other requests still wait for it. Its disk may hang.
 const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// It lasts until a reload changes the table.
+/// One line of the exports table. It lasts until a reload changes the table.
 pub(crate) struct ExportPath {
-    /// As it is written, but for an absolute path.
+    /// The line as it is written, with its path made absolute.
     pub(crate) spec: ExportSpec,
     pub(crate) shuts_out_root: Option<Options>,
     target: Mutex<PathTarget>,
     examining: Mutex<()>,
     /// When the running examination began.
     began: Mutex<Option<Instant>>,
-    /// Held by the pass that checks the path unasked, so that later ones skip it while it hangs.
+    /// Held by `follow_paths` while it checks this path, so that later calls skip the path if it hangs.
     pub(super) following: Mutex<()>,
 }
 
@@ -33,13 +33,13 @@ pub(crate) enum PathTarget {
     Nothing(Arc<Unserved>),
 }
 
-/// An export's root directory. It holds no descriptor but those of its open branches.
+/// An export's root directory. It holds no descriptor but those of its open subtrees.
 pub(crate) struct ExportRoot {
     pub(crate) handle: Handle,
     /// Without symlinks.
     pub(crate) path: PathBuf,
     pub(crate) mount_point: PathBuf,
-    /// Of the directory itself, and then of each one above it.
+    /// The location of the directory itself, and then of each directory above it.
     pub(crate) locations: Vec<InodeLocation>,
     /// The inode number that it has in the directory above.
     pub(crate) mounted_on: u64,
@@ -47,8 +47,8 @@ pub(crate) struct ExportRoot {
     /// Whether it is a referral with local files to hide.
     pub(super) hides_files: bool,
     pub(crate) subtrees: Arc<OpenSubtrees>,
-    /// The branches that were looked for in vain: when, and in which generation of the mount table.
-    /// It is held while looking.
+    /// The subtrees that were searched for in vain: when, and in which generation of the mount table.
+    /// Locked during a search.
     pub(crate) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
 }
 
@@ -58,9 +58,9 @@ pub(crate) struct Unserved {
     /// Where clients would look for the export.
     pub(crate) path: PathBuf,
     pub(crate) reason: String,
-    /// Whether its disk is expected back, so that clients wait.
+    /// Whether its disk is expected back. Clients then wait.
     pub(crate) expects_disk: bool,
-    /// Whether the path does not exist, which a disk that was never seen could change.
+    /// Whether the path does not exist. A disk that was never seen could supply it.
     pub(crate) is_missing: bool,
     /// Whether it has been served since the last reload.
     pub(crate) was_served: bool,
@@ -88,7 +88,8 @@ impl ExportPath {
 
     /// The sole right to examine the path, so that an older finding cannot replace a newer one.
     pub(super) fn begin_examination(&self) -> Option<Examination<'_>> {
-        // Once one hangs, further requests do not wait: their workers serve other exports too.
+        // Once an examination hangs, further requests do not wait: their workers serve other exports
+        // too.
         let began = self.began.lock().unwrap_or_else(Instant::now);
         let _lock = self.examining.try_lock_until(began + EXAMINATION_TIMEOUT)?;
         *self.began.lock() = Some(Instant::now());
@@ -151,7 +152,7 @@ impl ExportRoot {
         self.locations[0].device
     }
 
-    /// Whether a table that holds one would be the same with the other.
+    /// Whether replacing one root with the other would leave the table the same.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         (self.handle == other.handle && self.handle.key() == other.handle.key())
             && (&self.path, &self.mount_point) == (&other.path, &other.mount_point)

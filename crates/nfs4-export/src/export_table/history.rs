@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 const FILE: &str = "roots";
 const HEADER: &[u8] = b"nfs4d roots 1\n";
 const MAX_PER_PATH: usize = 16;
-/// For all the paths together that are no longer exported.
+/// How many records are kept for all the paths that are no longer exported.
 const MAX_UNLISTED: usize = 4096;
 
 #[derive(Clone, PartialEq)]
@@ -42,7 +42,7 @@ pub(crate) struct RootHistory {
 }
 
 impl RootHistory {
-    /// The server works without the file, so a damaged one counts for as much as can be read.
+    /// The server works without the file, so a damaged file is read as far as it is whole.
     pub(crate) fn load(state_dir: &Path) -> Self {
         let file = state_dir.join(FILE);
         let bytes = fs::read(&file).unwrap_or_default();

@@ -101,7 +101,7 @@ impl Loader {
 
     /// Examines the paths that no request would: those that are not served, and those with symlinks.
     pub(crate) fn follow_paths(&self) {
-        // The earlier call may not get to it.
+        // An earlier call that hangs may never refresh the table.
         self.table.refresh();
         let table = self.table.snapshot_arc();
         for path in &table.polled_paths {
@@ -126,7 +126,7 @@ impl Loader {
         self.table.refresh();
     }
 
-    /// A line that is as it was keeps the root that it had `before`, and so its open branches.
+    /// An unchanged line keeps the root that it had `before`, and so its open subtrees.
     fn load_line(
         &self,
         spec: &ExportSpec,
@@ -185,7 +185,7 @@ impl Loader {
                 && other.target().root().is_some_and(has_changed_too)
                 && let Some(examination) = other.begin_examination()
             {
-                // Otherwise its own next request does it.
+                // If this fails, the next request to that export examines it.
                 let _ = self.examine_again(other, &examination);
             }
         }

@@ -1,4 +1,8 @@
-//! x
+//! The exports in force.
+//!
+//! `ExportTable` holds an immutable `TableSnapshot`, which requests read without a lock. `Loader`
+//! examines the exports' paths and has the next snapshot made. A path is examined under a lock of
+//! its own (`export_path.rs`), which is only ever tried for. Snapshots are made under `replacing`.
 
 mod clones;
 mod examiner;

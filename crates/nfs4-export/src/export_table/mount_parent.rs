@@ -26,7 +26,7 @@ impl MountParent {
         }
     }
 
-    /// A moment ago at which `mounts` was polled and the directory was at its path.
+    /// A recent time at which `mounts` was polled and the directory was at its path.
     pub(crate) fn check(&self, mounts: &MountTable, wait: Wait) -> Option<u64> {
         let (checked_at, now) = (self.checked_at.load(SeqCst), monotonic_micros());
         if now.saturating_sub(checked_at) < CHECK_INTERVAL {

@@ -1,4 +1,4 @@
-//! The branches of one export that are in use. An idle export has none, so it holds no descriptor
+//! The subtrees of one export that are in use. An idle export has none, so it holds no descriptor
 //! and its disks can be unmounted.
 
 use crate::fs::InodeLocation;
@@ -12,13 +12,13 @@ use std::sync::{Arc, OnceLock};
 
 const SHARDS: usize = 64;
 
-/// Requests look a branch up by its id, with no lock.
+/// Requests look a subtree up by its id, with no lock.
 #[derive(Default)]
 pub(crate) struct OpenSubtrees {
     top: ArcSwapOption<OpenSubtree>,
     /// A change copies one shard.
     others: OnceLock<Box<[Shard; SHARDS]>>,
-    /// All of them, by location and tag. It is held for each change.
+    /// All the subtrees, by location and tag. Locked for each change.
     by_location: Mutex<BTreeMap<(InodeLocation, u32), Arc<OpenSubtree>>>,
 }
 
@@ -29,7 +29,7 @@ impl OpenSubtrees {
         self.read(id, |subtree| Some(Arc::clone(subtree)))
     }
 
-    /// The mount of a branch that needs no check now. It writes nothing that threads share.
+    /// The mount of a subtree that needs no check now. It writes nothing that threads share.
     pub(crate) fn checked_mount(&self, id: SubtreeId) -> Option<u64> {
         self.read(id, |subtree| {
             subtree.is_checked().then_some(subtree.mount_id)
@@ -84,7 +84,7 @@ impl OpenSubtrees {
             all.remove(&old.sort_key());
         }
         all.insert(subtree.sort_key(), Arc::clone(subtree));
-        // Closing the old one may wait.
+        // Closing the old subtree may wait, so it happens after the unlock.
         drop(all);
     }
 

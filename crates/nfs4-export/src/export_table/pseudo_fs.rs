@@ -20,8 +20,8 @@ use std::sync::Arc;
 const FILE_SYSTEM: u64 = u64::from_be_bytes(*b"pseudofs");
 const NAME_ID_LEN: usize = 8;
 
-/// What those directories stand on: the end of a pipe, so that any system call that takes one of
-/// them for a real directory fails.
+/// Pseudo directories are on no disk, so they share a dummy descriptor. It is the end of a pipe, so any
+/// system call that takes it for a real directory fails.
 pub(crate) struct PseudoFs {
     fs: Arc<Filesystem>,
     pipe: Arc<Descriptor>,
@@ -140,7 +140,7 @@ impl PseudoFs {
 }
 
 impl ExportTable {
-    /// They change when the table does.
+    /// The attributes of a pseudo directory or a covered mount point. They change when the table does.
     pub(crate) fn virtual_attributes(&self, directory: &Node) -> Result<Attributes> {
         let (loaded, key) = (self.snapshot().loaded, directory.key());
         // Programs built for 32 bits cannot stat a file with a larger number.
@@ -160,7 +160,7 @@ impl ExportTable {
         })
     }
 
-    /// The names that `peer` sees, with their file ids. An export that is not there has none.
+    /// The names that `peer` sees, with their file ids. An export that is not being served is left out.
     pub(crate) fn virtual_entries(
         &self,
         peer: &Peer,

@@ -7,11 +7,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-/// The kernel follows no more.
+/// The kernel's limit.
 const MAX_SYMLINKS: usize = 40;
 
-/// A path without symlinks, and those that led there. Each symlink's owner and target come from
-/// one descriptor, so replacing it meanwhile cannot hide who chose the path.
+/// A path without symlinks, and the symlinks that led there. Each symlink's owner and target come from
+/// one descriptor, so replacing the symlink meanwhile cannot hide who chose the path.
 pub(crate) struct RealPath {
     pub(crate) path: PathBuf,
     pub(super) symlinks: Vec<Symlink>,
@@ -65,7 +65,8 @@ impl RealPath {
     }
 }
 
-/// Resolves the symlinks in as much of a path as exists.
+/// Resolves the symlinks in as much of a path as exists. Unlike `RealPath::of` it cannot fail, and its
+/// result is only a name: nothing is opened by it.
 pub(super) fn real_path_so_far(path: &Path) -> PathBuf {
     let resolve = |start: &Path| {
         let (real, rest) = (start.canonicalize().ok()?, path.strip_prefix(start).ok()?);

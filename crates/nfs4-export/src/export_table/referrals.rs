@@ -16,7 +16,7 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(crate) struct Referrals {
     by_path: FxHashMap<PathBuf, Arc<Export>>,
-    /// The last names of their paths, by which a listing passes over its other entries.
+    /// The last components of their paths, so that a listing can skip its other entries.
     names: FxHashSet<Box<[u8]>>,
 }
 
@@ -42,14 +42,14 @@ impl Referrals {
     }
 }
 
-/// The referrals that bear on one export. For most there are none, and a request pays nothing.
+/// The referrals above and inside one export. Most exports have none, and a request then pays nothing.
 #[derive(Default)]
 pub(crate) struct NearbyReferrals {
-    /// Whether there is one at the export's root, or above it.
+    /// Whether there is a referral at the export's root, or above it.
     is_covered: bool,
-    /// The directories of those inside the export.
+    /// The directories of the referrals inside the export.
     directories: FxHashSet<InodeKey>,
-    /// Those inside the export that have local files to hide.
+    /// The referrals inside the export that have local files to hide.
     occupied: Vec<Arc<ExportSpec>>,
 }
 
@@ -115,7 +115,7 @@ impl TableSnapshot {
         let (export, referral) = self
             .referrals
             .on_the_way_to(path)
-            // One above the client's root is not on its way.
+            // A referral above the client's root is not on the client's way.
             .filter(|export| export.spec.path.starts_with(root) || !path.starts_with(root))
             .filter_map(|export| Some((export, export.spec.referral_for(peer)?)))
             .last()?;

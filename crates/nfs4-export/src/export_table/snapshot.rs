@@ -20,13 +20,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) struct Export {
-    /// With the real path, and the rules of every line that leads there.
+    /// The export's real path, with the rules of every line that leads there.
     pub(crate) spec: Arc<ExportSpec>,
     /// The first of those lines.
     pub(crate) source: Arc<ExportPath>,
     pub(crate) target: PathTarget,
     pub(super) nearby: NearbyReferrals,
-    /// If it is one of several that are mounted in one directory.
+    /// Set if the export is one of several that are mounted in one directory.
     pub(crate) parent: Option<Arc<MountParent>>,
 }
 
@@ -44,8 +44,8 @@ pub(crate) struct PseudoNode {
     pub(crate) path: PathBuf,
     pub(crate) pseudo: Node,
     export: Option<Arc<Export>>,
-    /// The exports here and further down, with those that are not there now. One stands for a run of
-    /// exports with the same rules, because requests go through this list.
+    /// The exports here and further down, served or not. A run of exports with the same rules is listed
+    /// once, because requests go through this list.
     pub(crate) leads_to: Vec<Arc<Export>>,
     pub(crate) children: BTreeMap<Box<[u8]>, u64>,
 }
@@ -73,7 +73,7 @@ impl PseudoNode {
             || (leads_to.peek().is_some() && leads_to.all(|it| is_undecided(it)))
     }
 
-    /// A pseudo directory admits whoever an export beneath it admits.
+    /// A pseudo directory admits every client that an export beneath it admits.
     pub(crate) fn admit(&self, peer: &Peer) -> Result<(), Refusal> {
         let mut refusal = Refusal::Address(peer.address.ip());
         for export in &self.leads_to {
@@ -90,27 +90,28 @@ impl PseudoNode {
 
 pub(crate) struct TableSnapshot {
     pub(crate) paths: Vec<Arc<ExportPath>>,
-    /// Those of the paths that are not served, or have symlinks.
+    /// The paths that are not served or have symlinks, which `follow_paths` checks.
     pub(crate) polled_paths: Vec<Arc<ExportPath>>,
-    /// In the order in which they were given, with those that are not there now.
+    /// All exports, served or not, in the order in which they were given.
     pub(crate) exports: Vec<Arc<Export>>,
-    /// By the identity of each root that an export has had.
+    /// The exports, by the identity of each root that they have had.
     by_id: FxHashMap<u64, Arc<Export>>,
     /// Where the disks of those roots were mounted. Paths that are no longer exported count too.
     pub(crate) mount_points: FxHashMap<u64, PathBuf>,
-    /// Of the roots that have been served in this run, so that state keeps its key while one is away.
+    /// The origins of the roots served in this run, so that state keeps its key while a disk is
+    /// unmounted.
     pub(crate) origins: FxHashMap<u64, HandleOrigin>,
-    /// By the identity of the path.
+    /// By the hash of the path.
     pub(crate) pseudo_nodes: FxHashMap<u64, PseudoNode>,
-    /// The last names of the places, and where they were when their exports were examined. A
-    /// directory that has neither is no place.
+    /// The last components of the pseudo nodes' paths, and the nodes' locations when their exports were
+    /// examined. A directory that matches neither is no pseudo node.
     pseudo_names: FxHashSet<Box<[u8]>>,
     pub(crate) by_location: FxHashMap<InodeLocation, u64>,
     /// The exports with `fsid=0` for some client.
     roots: Vec<Arc<Export>>,
     pub(crate) referrals: Referrals,
     pub(super) history: RootHistory,
-    /// Whether a path is absent of which the history knows nothing, so any handle may be for it.
+    /// Whether a path that the history does not know is missing. Any unknown handle may then be for it.
     pub(crate) awaits_unknown_disk: bool,
     pub(super) loaded: Timestamp,
     /// Counts the tables so far.
@@ -176,8 +177,8 @@ impl TableSnapshot {
         (table, refused)
     }
 
-    /// Whether every request would fare the same under both. Names and referrals are judged anew
-    /// under each table, so one that has any is like no other.
+    /// Whether every request would get the same answer under both. Names and referrals are looked up
+    /// anew for each table, so a table that has any equals no other.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let is_same_line = |(one, other): (&Arc<ExportPath>, &Arc<ExportPath>)| {
             (one.spec == other.spec && one.spec.has_rules_of(&other.spec))
@@ -221,7 +222,7 @@ impl TableSnapshot {
         self.exports.push(export);
     }
 
-    /// Leads the handles of earlier roots to the exports that have their paths.
+    /// Maps the handles of earlier roots to the exports that now have their paths.
     fn add_former_roots(&mut self, found: &[(Arc<ExportPath>, PathTarget)]) {
         let mut by_path = FxHashMap::default();
         for (path, target) in found {
@@ -275,7 +276,7 @@ impl TableSnapshot {
         &self.pseudo_nodes[&path_id(Path::new("/"))]
     }
 
-    /// The exports that `peer` could mount as `server:/`. The first that is there counts.
+    /// The exports that `peer` could mount as `server:/`. The first that is being served counts.
     pub(crate) fn roots_for(&self, peer: &Peer) -> impl Iterator<Item = &Export> {
         let is_root = |export: &&Export| {
             let rule = export.spec.rule_for(peer);
@@ -310,7 +311,7 @@ fn path_id(path: &Path) -> u64 {
     stable_hash(&[path.as_os_str().as_bytes()])
 }
 
-/// Takes the roots of clones away. Gives what the history should say of each root, and the refusals.
+/// Marks the paths of clones as not served. Gives each root's record for the history, and the refusals.
 fn refuse_clones(
     found: &mut [(Arc<ExportPath>, PathTarget)],
     history: &RootHistory,
@@ -373,7 +374,7 @@ fn share_parents(exports: &mut [Export]) {
     }
 }
 
-/// Two lines can lead to one directory. One that is not served adds no rule to one that is.
+/// Merges lines that lead to one directory. A line that is not served adds no rule to one that is.
 fn merge(found: &[(Arc<ExportPath>, PathTarget)]) -> Vec<Export> {
     let served: FxHashSet<_> = (found.iter())
         .filter_map(|(_, target)| Some(&*target.root()?.path))

@@ -1,4 +1,4 @@
-//! Closing the branches that nobody has used lately, so that their mounts are not kept busy.
+//! Closing the subtrees that no request has used lately, so that their mounts are not kept busy.
 
 use super::open_subtrees::OpenSubtrees;
 use crate::cache::NodeCache;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 
-/// The open branches of all exports, so that a sweep never visits an idle export.
+/// The open subtrees of all exports, so that a sweep never visits an idle export.
 pub(crate) struct SubtreeLru {
     open: Mutex<Vec<(Weak<OpenSubtrees>, Weak<OpenSubtree>)>>,
     limit: usize,
@@ -20,7 +20,7 @@ pub(crate) struct SubtreeLru {
 type Entry = (Arc<OpenSubtrees>, Arc<OpenSubtree>);
 
 impl SubtreeLru {
-    /// Each branch keeps its root among the `descriptors` of the cache, and must leave room for files.
+    /// Each subtree's root takes one of the cache's `descriptors`, and must leave room for files.
     pub(crate) fn new(descriptors: usize, resolver: Arc<Resolver>, cache: Arc<NodeCache>) -> Self {
         Self {
             open: Mutex::default(),
@@ -37,7 +37,7 @@ impl SubtreeLru {
             .collect()
     }
 
-    /// Gives how many there are now.
+    /// Returns how many subtrees are open now.
     fn add(&self, entries: &[Entry]) -> usize {
         let weak = |(export, subtree): &Entry| (Arc::downgrade(export), Arc::downgrade(subtree));
         let mut open = self.open.lock();
@@ -45,7 +45,7 @@ impl SubtreeLru {
         open.len()
     }
 
-    /// Past the limit, the least recently used branches are closed.
+    /// Past the limit, the least recently used subtrees are closed.
     pub(crate) fn keep_open(&self, export: &Arc<OpenSubtrees>, subtree: &Arc<OpenSubtree>) {
         export.insert(subtree);
         let entry = (Arc::clone(export), Arc::clone(subtree));
@@ -54,7 +54,7 @@ impl SubtreeLru {
         }
     }
 
-    /// For when the process has no descriptor left.
+    /// Closes a quarter of the subtrees, for when the process has no descriptor left.
     pub(super) fn close_some_subtrees(&self) {
         self.close_least_used(|open| open - open / 4);
     }
@@ -69,7 +69,8 @@ impl SubtreeLru {
         self.close_subtrees(closing);
     }
 
-    /// Each mount that open files keep busy anyway keeps one branch, to which its volume can move.
+    /// Each mount that open files keep busy anyway keeps one subtree, so that the descriptor of its
+    /// `Filesystem` can move there.
     pub(crate) fn close_idle_subtrees(&self, mut busy_mounts: FxHashSet<u64>) {
         let open = self.take();
         let count = open.len();

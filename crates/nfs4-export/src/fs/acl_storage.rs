@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use std::ffi::CStr;
 
 impl StoredAcl {
-    /// What to store for a file of this type, on the file system that holds `neighbour`.
+    /// The POSIX ACLs for a file of this type, on the file system that holds `neighbour`.
     pub(crate) fn for_file(aces: &[Ace], file_type: FileType, neighbour: &Node) -> Result<Self> {
         if !neighbour.fs().properties().has_acls {
             return Err(AclError::NotSupported.into());

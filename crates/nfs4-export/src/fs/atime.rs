@@ -18,7 +18,7 @@ const NEVER: u64 = 2;
 pub(crate) struct AtimeOption(AtomicU64);
 
 impl AtimeOption {
-    /// `statfs` can wait for the disk.
+    /// Reads the mount's option. `statfs` can wait for the disk.
     pub(crate) fn learn(&self, file: BorrowedFd<'_>, generation: u64) {
         if self.get(generation).is_some() {
             return;

@@ -14,7 +14,7 @@ pub(super) fn directory_of(node: &Node, fs_type: FsType) -> Option<OwnedFd> {
     {
         return open(&branch);
     }
-    // The volume's directory can be on a mount that has left the table.
+    // The file system's own directory can be on a mount that has left the mount table.
     let mount = MountInfo::of(&sys::status_of(node.fd()).ok()?).ok()?;
     let path = match fs_type {
         FsType::Overlay => mount.upper_layer?,

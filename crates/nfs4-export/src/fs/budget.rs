@@ -1,8 +1,8 @@
-//! How many descriptors and pins are taken, and who may take another.
+//! How many descriptors and pins are taken, and which file system or client may take another.
 //!
-//! Neither can always be taken back: a descriptor on a disk that has stalled cannot be flushed or
-//! closed, and a lock is its client's to release. So part of each limit is a reserve for those who
-//! hold little, and nobody gets all that is left of it.
+//! Neither can always be taken back: a descriptor on a stalled disk cannot be flushed or closed,
+//! and only its client can release a lock. So part of each limit is a reserve for those that hold
+//! little, and nobody gets all that is left of it.
 
 use super::Filesystem;
 use crossbeam_utils::CachePadded;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// A pinned file has its anchor, and the descriptor that carries its locks and its lease.
+/// A pinned file has its base descriptor, and the descriptor that carries its locks and its lease.
 const DESCRIPTORS_PER_PIN: usize = 2;
 
 pub(crate) struct Budget {
@@ -95,8 +95,8 @@ impl Budget {
             PinUse::Required { held } => {
                 let free = (shared + reserve).saturating_sub(pinned);
                 let on_file_system = self.of(file_system).pinned.load(Relaxed) as usize;
-                // The share shrinks faster than the reserve, so that many who take all they can
-                // still leave some. The last of it is for other file systems.
+                // A client's share shrinks faster than the reserve, so many greedy clients still leave
+                // some. The end of the reserve is for other file systems.
                 has_descriptors
                     && (held as u64 * 4 * reserve as u64) < (free as u64).pow(2)
                     && (free > reserve / 16 || on_file_system < shared)
@@ -104,7 +104,7 @@ impl Budget {
         }
     }
 
-    /// For state that has been granted.
+    /// How many more pins there are for state that has been granted.
     pub(crate) fn pins_left(&self) -> usize {
         (self.limit * 7 / 16).saturating_sub(self.pinned.load(Relaxed))
     }
@@ -124,7 +124,7 @@ impl Budget {
     }
 }
 
-/// One descriptor's place in the budget.
+/// Counts one descriptor against the budget until it is dropped.
 pub(crate) struct DescriptorPermit {
     budget: Arc<Budget>,
     file_system: u16,
@@ -162,7 +162,7 @@ impl BudgetUsage {
         self.limit.saturating_sub(self.total)
     }
 
-    /// Anyone may fill seven eighths. Beyond that, a file system may hold as many as it leaves free.
+    /// Any file system may fill seven eighths. Beyond that, it may hold as many as it leaves free.
     pub(crate) fn is_within_share(self) -> bool {
         self.free() > self.limit / 8 || self.own < self.free()
     }

@@ -21,14 +21,14 @@ pub struct Capabilities {
     /// What mtime is rounded to.
     pub time_step: Duration,
     pub ignores_case: bool,
-    /// If not, names are also cut short.
+    /// False if names lose their case or are cut short.
     pub keeps_names: bool,
     /// False for a directory that treats case otherwise than its file system does.
     pub is_homogeneous: bool,
 }
 
 impl Default for Capabilities {
-    /// What is assumed of an unknown file system. knfsd too promises this many links.
+    /// The values for an unknown file system. knfsd too promises 255 links.
     fn default() -> Self {
         Self {
             max_file_size: LARGEST_FILE,

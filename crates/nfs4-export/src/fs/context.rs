@@ -17,7 +17,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// What all file systems of one server share.
 pub(crate) struct FsContext {
     /// `/proc/self/fd`, through which an `O_PATH` descriptor is put to other uses.
     own_descriptors: OwnedFd,

@@ -4,13 +4,13 @@ use super::Filesystem;
 use crate::threads::this_thread_may_wait;
 use std::ops::Deref;
 
-/// Something that keeps a file open.
+/// A value that keeps a file open.
 pub(crate) trait OnDisk: Send + 'static {
-    /// The file system that dropping it can wait for.
+    /// The file system that dropping the value can wait for.
     fn disk(&self) -> Option<&Filesystem>;
 }
 
-/// On a thread that must never wait, dropping it leaves the value to its file system's threads.
+/// If dropped on a thread that must never wait, it hands the value to its file system's closing pool.
 pub(crate) struct DeferredDrop<T: OnDisk>(Option<T>);
 
 impl<T: OnDisk> DeferredDrop<T> {

@@ -17,7 +17,7 @@ pub(crate) struct Descriptor {
 
 struct File {
     fd: OwnedFd,
-    /// Set if it can outlive its place in a node, in the hands of a call on any thread.
+    /// Set if the descriptor can outlive its node's reference to it, and so be dropped on any thread.
     fs: Option<Arc<Filesystem>>,
 }
 

@@ -1,4 +1,5 @@
-//! Bounds the data that has been written to one file system and is not on its disk yet.
+//! Bounds the data that has been written to one file system and is not on its disk yet. It has no
+//! lock.
 
 use crate::settings::Watermarks;
 use crossbeam_utils::CachePadded;
@@ -16,7 +17,7 @@ pub(crate) struct DirtyThrottle {
 #[derive(Default)]
 struct Counts {
     unwritten: AtomicU64,
-    /// What has been added since writeback was last started for every file.
+    /// The bytes added since writeback was last started for every file.
     since_writeback: AtomicU64,
 }
 
@@ -34,11 +35,11 @@ impl DirtyThrottle {
         self.counts.unwritten.load(SeqCst)
     }
 
-    /// Comes before a file counts the bytes as its own, so that the total never goes below zero.
+    /// Call it before the file counts the bytes as its own, so that the total never goes below zero.
     pub(crate) fn add(&self, bytes: u64) {
         if self.counts.unwritten.fetch_add(bytes, SeqCst) + bytes >= self.marks.high {
             self.congested.store(true, SeqCst);
-            // A sync may have ended in between, and have found nobody to relieve.
+            // A sync may have ended in between, before `congested` was set.
             self.subtract(0);
         }
     }
@@ -51,12 +52,12 @@ impl DirtyThrottle {
         }
     }
 
-    /// After `bytes` more were counted: whether the caller must start writeback. So what no sync is
-    /// on its way to stays below the low watermark, and waiting writers are sure to be let in.
+    /// Whether the caller must start writeback, now that `bytes` more are counted. This keeps the data
+    /// that no sync will cover below the low watermark, so waiting writers are sure to be woken.
     pub(crate) fn is_writeback_due(&self, bytes: u64) -> bool {
         let threshold = self.marks.low / 2;
         let since = &self.counts.since_writeback;
-        // One that loses the race must leave alone what has been counted after the winner.
+        // A caller that loses the race must not reset what has been counted after the winner.
         let claim = |count| (count > threshold).then_some(0);
         since.fetch_add(bytes, SeqCst) + bytes > threshold
             && self.unwritten() > threshold

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) struct Filesystem {
-    /// Lasts for as long as the file system does.
+    /// An identity that lasts for as long as the file system does.
     id: u64,
     fs_ids: FsIds,
     /// A directory on the file system, or a bound file, open for reading.
@@ -35,7 +35,7 @@ pub(crate) struct Filesystem {
     context: Arc<FsContext>,
     /// The mount that `directory` keeps busy.
     directory_mount: AtomicU64,
-    /// The mount through which a branch of it was last opened.
+    /// The mount through which a subtree of it was last opened.
     latest_mount: AtomicU64,
     /// Whether its disk has come back as another device.
     is_superseded: AtomicBool,
@@ -210,8 +210,8 @@ impl Filesystem {
             || (sys::file_type(status) == FileType::Directory && sys::device(status) != self.device)
     }
 
-    /// The attributes of a directory's entry, or with an empty `name` of `at` itself. They are current
-    /// unless another mount starts there, which is not asked because it may hang.
+    /// The attributes of a directory's entry, or with an empty `name` of `at` itself. If another mount
+    /// starts there, they are cached ones: that mount is not asked, because it may hang.
     pub(crate) fn entry_status(
         &self,
         at: BorrowedFd<'_>,
@@ -225,7 +225,8 @@ impl Filesystem {
         }
     }
 
-    /// Whether entering a directory may mount something on it. Neither autofs nor ZFS marks those.
+    /// Whether entering a directory may mount something on it. Neither autofs nor ZFS marks such
+    /// directories.
     pub(crate) fn may_automount(&self, status: &Statx) -> bool {
         /// The directories in `.zfs/snapshot` count down from 2^48.
         const LARGEST_ZFS_OBJECT: u64 = 1 << 47;
@@ -251,7 +252,7 @@ impl Filesystem {
         self.fs_type() == FsType::Btrfs
     }
 
-    /// There two layers can use one inode number.
+    /// On overlayfs two layers can use one inode number.
     pub(crate) fn is_overlay(&self) -> bool {
         self.fs_type() == FsType::Overlay
     }
@@ -269,7 +270,7 @@ impl Filesystem {
         self.handle_source.kernel_handle(file, status)
     }
 
-    /// The inode number and the kernel's handle that go into the handle of a branch's root.
+    /// The inode number and the kernel's handle that go into the handle of a subtree's root.
     pub(crate) fn name_root(
         &self,
         root: BorrowedFd<'_>,

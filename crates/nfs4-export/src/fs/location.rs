@@ -5,7 +5,7 @@ use crate::threads::Wait;
 use rustix::fs::{self, AtFlags, CWD, OFlags, ResolveFlags, Statx, StatxFlags};
 use std::path::Path;
 
-/// While a file is held open, no other has its location.
+/// A mount, a device and an inode. While a file is held open, no other file has its location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct InodeLocation {
     pub(crate) mount: u64,
@@ -22,13 +22,13 @@ impl InodeLocation {
         }
     }
 
-    /// With `Wait::Never`, `None` also if the kernel's caches do not tell.
+    /// With `Wait::Never`, gives `None` also if the kernel's caches do not have the answer.
     pub(crate) fn at(path: &Path, wait: Wait) -> Option<Self> {
         status_at(path, wait).as_ref().map(Self::of)
     }
 }
 
-/// It triggers no automount at the path's end, and asks no FUSE daemon or server for attributes.
+/// Triggers no automount at the path's end, and asks no FUSE daemon or server for attributes.
 pub(crate) fn status_at(path: &Path, wait: Wait) -> Option<Statx> {
     let flags = AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
     let wanted = StatxFlags::INO | StatxFlags::MNT_ID;

@@ -1,4 +1,8 @@
-//! Local file systems, and what each of them offers.
+//! Local file systems, and the files that the server has open on them.
+//!
+//! `FilesystemTable` has one `Filesystem` for each disk, under a lock that is taken only to open a
+//! new one. A `Filesystem` has no lock: it owns a `DirtyThrottle` and `FsPools`, and shares a
+//! `Budget` of descriptors with the others. Start at `filesystem.rs`, then `node/`.
 
 mod acl_storage;
 mod atime;

@@ -21,16 +21,16 @@ use std::time::{Duration, Instant};
 const MOUNTINFO: &str = "/proc/self/mountinfo";
 
 pub(crate) struct MountTable {
-    /// `poll` reports each change on it once.
+    /// `poll` on this file reports each change once.
     changes: File,
     /// Counts the changes that have been noticed, from 1.
     generation: AtomicU64,
     snapshot: ArcSwapOption<Mounts>,
-    /// When each unmounted mount that is still in use was first found so.
+    /// For each unmounted mount that is still in use, when it was first found unmounted.
     unmounted: Mutex<FxHashMap<u64, Instant>>,
 }
 
-/// One pass over the unmounted mounts that are in use. Those that it is not asked about are forgotten.
+/// One pass over the unmounted mounts that are in use. Mounts that it is not asked about are forgotten.
 pub(crate) struct UnmountedScan<'a> {
     earlier: FxHashMap<u64, Instant>,
     seen: MutexGuard<'a, FxHashMap<u64, Instant>>,
@@ -53,9 +53,9 @@ pub(crate) struct Mounts {
     ids: FxHashSet<u64>,
     devices: FxHashSet<(u32, u32)>,
     points: FxHashSet<PathBuf>,
-    /// Those of the points that have more than an automount trigger on them.
+    /// The mount points that have more than an automount trigger on them.
     occupied: FxHashSet<PathBuf>,
-    /// By directory, the identities of the names that are mount points in it.
+    /// By directory, the hashes of the names that are mount points in it.
     names: FxHashMap<PathBuf, FxHashSet<u64>>,
 }
 
@@ -99,7 +99,8 @@ impl MountTable {
         }
     }
 
-    /// Renaming a directory moves the mount points beneath it, and is not reported as a change.
+    /// Reads the table anew. Renaming a directory moves the mount points beneath it, and `poll` does
+    /// not report that.
     pub(crate) fn read(&self) -> Result<Arc<Mounts>> {
         let generation = self.generation();
         let mut mounts = Mounts::parse(&std::fs::read(MOUNTINFO)?, generation);

@@ -15,9 +15,9 @@ pub(crate) struct FsProperties {
     pub(crate) has_xattrs: bool,
     pub(crate) ctime: CtimeKind,
     is_mergerfs: bool,
-    /// Found when a client first asks, which most do only to mount.
+    /// Probed when a client first asks, which most clients do only to mount.
     pub(crate) capabilities: OnceLock<Capabilities>,
-    /// Found once there is a name to try.
+    /// Probed once there is a name to try.
     pub(super) ignores_case: OnceLock<bool>,
 }
 

@@ -1,4 +1,4 @@
-//! The file systems in use. Each has one [`Filesystem`], however many exports reach it.
+//! The file systems in use. Each has one `Filesystem`, however many exports reach it.
 
 use super::{Filesystem, FsContext, FsPools, SyncJobs};
 use crate::handle::{FsIds, stable_hash};
@@ -29,7 +29,8 @@ pub(crate) struct FilesystemTable {
     records: Arc<LoggedStore>,
     /// By key. Taken only to open a mount or subvolume that is not open yet.
     known: Mutex<FxHashMap<u64, KnownFs>>,
-    /// By key. It outlasts the volumes, so that a file system keeps its workers.
+    /// Each file system's index, by key. It outlasts the `Filesystem`, so that a file system keeps its
+    /// workers.
     indexes: [ArcSwap<FxHashMap<u64, u16>>; SHARDS],
     next_index: AtomicUsize,
 }
@@ -82,8 +83,8 @@ impl FilesystemTable {
         }
     }
 
-    /// The volume of `directory`. A subvolume shares the threads of the volume that it lies in.
-    /// `last_seen` tells where an earlier run found the file system with an identity.
+    /// The file system of `directory`. A subvolume shares the pools of the file system that it lies
+    /// `within`. `last_seen` tells where an earlier run found the file system with a given identity.
     pub(crate) fn open(
         &self,
         directory: &OwnedFd,
@@ -144,7 +145,7 @@ impl FilesystemTable {
     }
 
     /// A file system's key is its identity, unless it is the clone of one that came first. State is
-    /// kept by key, so a disk that returns under another device number gets the one that it had.
+    /// kept by key, so a disk that returns under another device number gets its old key.
     fn key_for(
         &self,
         id: u64,
@@ -188,7 +189,8 @@ impl FilesystemTable {
     }
 }
 
-/// Two volumes never have one key, so a disk waits until its earlier attachment has been let go.
+/// Two `Filesystem`s never have one key, so a disk that has come back waits until its old one is
+/// dropped.
 fn reuse(open: Arc<Filesystem>, device: DeviceNumber) -> io::Result<Arc<Filesystem>> {
     if open.device() == device {
         return Ok(open);

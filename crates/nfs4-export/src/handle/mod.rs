@@ -14,7 +14,7 @@
 //! | up to 76 | the kernel's handle |
 //! | 16 | SipHash-2-4-128 of all the above, under the server's key, as one big-endian number |
 //!
-//! Where the kernel's handles do not last, the [`FileRegistry`] gives eight bytes in their
+//! Where the kernel's handles do not last, the `FileRegistry` gives eight bytes in their
 //! place, under a negative type. Where inode numbers do not last either, it gives those too.
 
 mod signer;
@@ -58,10 +58,10 @@ impl InodeKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HandleKind {
     File = 1,
-    /// A directory on the way to an export. Every number in it is the identity of its path.
+    /// A directory on the way to an export. Every number in the handle is the hash of its path.
     Pseudo = 2,
-    /// A mount point that may not be crossed. It is its parent's handle, with the identity of its
-    /// name after the kernel's handle.
+    /// A mount point that may not be crossed. The handle is its parent's, with the hash of its name
+    /// after the kernel's handle.
     Covered = 3,
     /// The same for a mount point that is no directory.
     CoveredFile = 4,
@@ -100,7 +100,8 @@ impl Handle {
         InodeKey::new(self.fs_ids.key, inode, self.kernel_bytes())
     }
 
-    /// Whether a client has the same rights through both handles.
+    /// Whether both handles are in one subtree of one export, so that a client has the same rights
+    /// through both.
     pub fn shares_subtree_with(&self, other: &Self) -> bool {
         self.kind() == other.kind()
             && self.export_id() == other.export_id()
@@ -124,7 +125,7 @@ impl Handle {
         }
     }
 
-    /// This handle, with what is known of the file system that `neighbour` lies on.
+    /// This handle, with the [`FsIds`] of `neighbour`.
     pub(crate) fn with_fs_ids_of(&self, neighbour: &Self) -> Self {
         Self {
             fs_ids: neighbour.fs_ids,
@@ -144,7 +145,7 @@ impl Handle {
         }
     }
 
-    /// What clients are told of the file system.
+    /// The fsid attribute.
     pub(crate) fn fsid(&self) -> u64 {
         self.fs_ids.fsid
     }
@@ -181,7 +182,7 @@ impl fmt::Debug for Handle {
     }
 }
 
-/// Where a file lies: what its handle shares with those of its neighbours.
+/// The fields that a handle shares with all others of its subtree.
 #[derive(Clone, Copy)]
 pub(crate) struct HandleOrigin {
     pub(crate) export_id: u64,
@@ -206,7 +207,7 @@ impl SubtreeId {
     }
 }
 
-/// What this run of the server knows of a handle's file system.
+/// The numbers by which this run of the server knows a handle's file system.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct FsIds {
     pub(crate) index: u16,
@@ -215,7 +216,7 @@ pub(crate) struct FsIds {
     pub(crate) fsid: u64,
 }
 
-/// Condenses lasting facts into an identity that is the same on every machine and in every release.
+/// A hash that is the same on every machine and in every release, and so can be stored.
 pub(crate) fn stable_hash(facts: &[&[u8]]) -> u64 {
     sip::SipHasher24::new().hash(&facts.concat())
 }

@@ -43,7 +43,7 @@ impl Signer {
         }
     }
 
-    /// `fs_ids_of` knows each handle that leads to something still served.
+    /// `fs_ids_of` fails for a handle whose export is no longer served.
     pub(crate) fn verify(
         &self,
         bytes: &[u8],

@@ -25,7 +25,7 @@ const HASH_BITS: u32 = 48;
 /// verifier cannot, since Linux clients zero it when their cache is dropped.
 const HASHED: u64 = 0x2d53 << (HASH_BITS + 1);
 
-/// A name's place in a listing whose offsets do not last.
+/// A name's position in a listing whose offsets do not last.
 pub(crate) fn hash(name: &[u8]) -> u64 {
     stable_hash(&[name]) >> (u64::BITS - HASH_BITS)
 }

@@ -1,4 +1,7 @@
-//! Keeping a directory's sorted names from one page of a listing to the next.
+//! Listing a directory whose offsets do not last, in the order of its names' hashes.
+//!
+//! `ListingCache` keeps the sorted names from one page to the next, under one lock for each
+//! directory.
 
 mod cookie;
 mod sorted;
@@ -12,16 +15,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// For all directories. One may take half of what is left, which at first is about a million names.
+/// The bytes for all directories. One may take half of what is left, at first about a million names.
 const BUDGET: usize = 128 << 20;
-/// So few names are read again whenever their directory has changed, and always have room.
+/// A listing this small is read again whenever its directory has changed, and always has room.
 const SMALL: usize = 128 << 10;
 
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct ListingSnapshot {
     pub(crate) names: SortedNames,
-    /// The directory's change attribute before they were read.
+    /// The directory's change attribute before the names were read.
     change: u64,
 }
 
@@ -31,8 +34,8 @@ impl Drop for ListingSnapshot {
     }
 }
 
-/// What a directory's node keeps while it is being listed. The lock is held while the directory is
-/// read, so that an older snapshot never replaces a newer one.
+/// A directory's last snapshot, while it is being listed. The lock is held while the directory is read,
+/// so that an older snapshot never replaces a newer one.
 #[derive(Default)]
 pub(crate) struct ListingCache(Mutex<Option<Arc<ListingSnapshot>>>);
 

@@ -29,7 +29,7 @@ impl Hashed {
 
 pub(crate) struct SortedNames {
     names: Vec<Hashed>,
-    /// It holds every name whose hash lies here.
+    /// `names` has every name whose hash lies in this range.
     hashes: Range<u64>,
     bytes: usize,
 }

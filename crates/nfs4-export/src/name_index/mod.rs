@@ -1,5 +1,7 @@
-//! Each file's parent and name, as last seen. The recent ones are in memory, and a thread of its
-//! own writes them to the state directory.
+//! Each file's parent and name, as last seen. These are only hints for `resolve`.
+//!
+//! Recent hints are in memory, in shards with a lock each. The thread `nfs4d-names` writes them to
+//! the state directory (`store.rs`).
 
 mod store;
 
@@ -29,7 +31,7 @@ const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq)]
 enum Hint {
-    /// For a branch, the name is its whole path.
+    /// For a subtree, the name is its whole path.
     Entry { parent: u64, name: Arc<[u8]> },
     /// Its last name was removed through the server.
     Removed { generation: u64, since: Instant },
@@ -44,7 +46,7 @@ struct Shard {
 pub(crate) struct Hints {
     shards: Box<[CachePadded<Mutex<Shard>>]>,
     store: NameStore,
-    /// By file system, how many files have been stored that pruning has yet to make up for.
+    /// By file system, how many files have been stored since pruning last checked old ones for them.
     new: Mutex<FxHashMap<u64, usize>>,
 }
 
@@ -201,7 +203,7 @@ impl Hints {
         Some(taken)
     }
 
-    /// Up to `count` stored files. Each call goes on where the last one stopped, round and round.
+    /// Up to `count` stored files. Each call goes on where the last one stopped, and wraps around.
     pub(crate) fn next_stored(&self, file_system: u64, count: usize) -> Vec<(u64, ParentAndName)> {
         let start = self
             .entry(HintKey::Cursor(file_system))
@@ -238,5 +240,5 @@ impl Hints {
     }
 }
 
-/// How long something that is missing is not searched for again.
+/// How long a file or subtree that was not found is not searched for again.
 pub(crate) const MISSING_FOR: Duration = Duration::from_secs(10);

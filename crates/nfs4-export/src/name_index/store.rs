@@ -1,8 +1,8 @@
-//! The index of names on disk. The server works without it, only with more searching.
+//! The name index on disk. The server works without it, only with more searching.
 //!
 //! The table's name carries the format version. A key is `f`, the file system and the inode number,
-//! or `b`, the file system and the branch's tag; a value is the parent's inode number and the name.
-//! Pruning adds keys with a number and no name: `r`, the file system and the inode number of a branch's
+//! or `b`, the file system and the subtree's tag; a value is the parent's inode number and the name.
+//! Pruning adds keys with a number and no name: `r`, the file system and the inode number of a subtree's
 //! root; and `c`, the file system and 0, for the inode number that is checked next.
 //! Numbers take eight bytes, big-endian.
 
@@ -20,9 +20,9 @@ pub(crate) enum HintKey {
     /// A file system and an inode number.
     File(u64, u64),
     Subtree(SubtreeId),
-    /// The same as for a file.
+    /// A subtree's root: a file system and an inode number.
     Root(u64, u64),
-    /// A file system.
+    /// Where pruning goes on in a file system.
     Cursor(u64),
 }
 

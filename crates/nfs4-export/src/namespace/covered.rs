@@ -23,7 +23,7 @@ impl Namespace {
             return Err(Error::WouldBlock);
         }
         let subtree = self.subtrees.subtree_of(node.handle(), wait)?;
-        // One that lies too deep to have a path, or outside its export, is left alone.
+        // A directory that lies too deep to have a path, or outside its export, is not checked.
         if let (Ok(path), Ok(start)) = (subtree.path_of(node.fd()), subtree.path()) {
             let mut inside = path.ancestors().take_while(|step| step.starts_with(&start));
             let nearest = inside.find_map(|step| InodeLocation::at(step, wait));

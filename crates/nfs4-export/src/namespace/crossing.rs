@@ -1,4 +1,4 @@
-//! Leaving a branch by one of its entries: for another export, a mount or a subvolume.
+//! Leaving a subtree by one of its entries: for another export, a mount or a subvolume.
 
 use super::Namespace;
 use super::crossing_locks::CrossingTarget;
@@ -40,7 +40,8 @@ impl Namespace {
                     && (fs.may_automount(entry) || may_be_pseudo_node())))
     }
 
-    /// What `peer` finds at such an entry, or `None` if it is an ordinary one after all.
+    /// The file that `peer` finds at such an entry, or `None` if the entry is an ordinary one after
+    /// all.
     pub(super) fn leave_subtree(
         &self,
         peer: &Peer,
@@ -105,7 +106,7 @@ impl Namespace {
     }
 }
 
-/// Places go by path, so that one is known whatever has been mounted on it or moved there.
+/// Pseudo nodes are found by path, so that one is known whatever has been mounted on it or moved there.
 fn pseudo_node_of<'t>(
     table: &'t TableSnapshot,
     entry: OpenEntry<'_>,

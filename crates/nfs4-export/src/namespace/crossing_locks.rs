@@ -1,5 +1,6 @@
 //! A lookup or a listing that comes to a mount or an export waits for it on a worker of the file
-//! system around it. Only one at a time may, so that one that hangs does not take all those workers.
+//! system around it. Only one call at a time may do so, so that a mount that hangs does not take
+//! all those workers.
 
 use crate::error::{Error, Result};
 use crate::threads::debug_assert_may_wait;
@@ -20,7 +21,7 @@ pub(crate) enum CrossingTarget {
     FileSystem(u64),
 }
 
-/// Has a lock only for what is being crossed into.
+/// Has a lock only for the targets that a call is crossing into now.
 #[derive(Default)]
 pub(crate) struct CrossingLocks(DashMap<CrossingTarget, Arc<CrossingLock>>);
 

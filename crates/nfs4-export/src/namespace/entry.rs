@@ -26,7 +26,7 @@ impl Namespace {
         Ok(table.pseudo_root().pseudo.clone())
     }
 
-    /// What an export's path leads to at this moment. Fails with `Unavailable` if clients should wait.
+    /// The directory at an export's path now. Fails with `Unavailable` if clients should wait.
     pub(crate) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         match self.subtrees.root_of(export, Wait::Never) {
             Err(Error::WouldBlock) if wait != Wait::Never => {

@@ -1,12 +1,10 @@
 //! What clients see: the exports, the pseudo directories that lead to them, and the mounts and
 //! subvolumes inside them.
 //!
-//! Every directory on the path of an export is a [`PseudoNode`]. A client that comes to one enters the
-//! export there if it may. Otherwise it stays in the export that it is in, or, outside all exports,
-//! sees a pseudo directory that lists only what leads to its own.
-//!
-//! An export is a path. Requests check that it still leads to the directory that is open, and
-//! examine it again if not, so a disk that hangs holds up only those who use it.
+//! Every directory on the path of an export is a `PseudoNode`. A client that comes to one enters
+//! the export there if it may. Otherwise it stays in the export that it is in, or, outside all
+//! exports, sees a pseudo directory that lists only what leads to its own. Start at `entry.rs` and
+//! `resolve.rs`. The only locks of `Namespace` are in `crossing_locks.rs`.
 
 mod covered;
 mod crossing;

@@ -1,4 +1,4 @@
-//! The way from a client's handle to its file.
+//! From a client's handle to its file, in whichever subtree that lies.
 
 use super::Namespace;
 use crate::error::{Error, Result};

@@ -28,7 +28,7 @@ bitflags::bitflags! {
 /// The answer to ACCESS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permissions {
-    /// Those of the rights asked about that mean something for this type of file.
+    /// The rights asked about that mean something for this type of file.
     pub supported: Rights,
     pub granted: Rights,
 }
@@ -110,7 +110,8 @@ impl Exports {
         let rules_permit = |needed| {
             let is_permitted = !caller.needs_rules()
                 || self.access.rules().permit(caller, node, &status, needed)?;
-            // Clients ask about executing every file. For the rest they refuse their users themselves.
+            // Clients ask about executing every file. For other rights a client refuses its user
+            // itself, so this is the only chance to log why.
             if !is_permitted
                 && (needed != Access::EXEC_OK || node.file_type() == FileType::Directory)
             {

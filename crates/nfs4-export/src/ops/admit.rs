@@ -61,7 +61,7 @@ impl Exports {
             return OpenAccess::None;
         };
         let rules = match address {
-            // Its rule may depend on an interface, which is not known here.
+            // The client's rule may depend on an interface, which is not known here.
             IpAddr::V6(address) if address.is_unicast_link_local() => spec.rules.iter().collect(),
             _ => spec.candidates(&SocketAddr::new(address, 0).into()),
         };

@@ -1,4 +1,4 @@
-//! Reserving and freeing a file's blocks, finding its holes, and advising the page cache.
+//! ALLOCATE and DEALLOCATE.
 
 use super::{Exports, Stability};
 use crate::credentials::ExportCaller;

@@ -24,7 +24,7 @@ impl Exports {
             Stability::of_export(&target.caller),
         );
         let written = self.modify(&target.caller, &target.node, bytes, stability, |writer| {
-            // To the kernel, zero would mean whatever the source has gained meanwhile.
+            // To the kernel, a length of zero would mean the rest of the source, which may have grown.
             if length != 0 {
                 sys::clone_range(
                     (reader.as_fd(), source.offset),

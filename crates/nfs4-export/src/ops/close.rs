@@ -11,8 +11,8 @@ use crate::handle::InodeKey;
 use crate::threads::{MayWait, Wait, known_not_to_wait};
 
 impl Exports {
-    /// Follows the end of an open or a delegation, or a change that was made without one. The caller
-    /// should have dropped its nodes of the file.
+    /// Call it after the end of an open or a delegation, or after a change that was made without one.
+    /// The caller should have dropped its nodes of the file.
     pub fn release_descriptors(
         &self,
         file: InodeKey,
@@ -54,7 +54,7 @@ impl Exports {
         }
     }
 
-    /// For a file whose opens have lost the right to write.
+    /// Closes the writer of a file whose opens have lost the right to write.
     pub fn close_writer(&self, file: InodeKey, may_wait: MayWait) -> Result<()> {
         may_wait.check();
         let node = self.cache.get(&file);
@@ -79,18 +79,18 @@ impl Exports {
         Opener::of(node).close_leased_writer()
     }
 
-    /// Lets go of a file that may have been removed, and if so frees its space at once.
+    /// Drops a file that may have been removed, and if so frees its space at once.
     pub fn release(&self, file: Node, may_wait: MayWait) {
         may_wait.check();
         self.cache.release(file);
     }
 }
 
-/// Closes the descriptors that go beyond `at_most` and the file's hold.
+/// Closes the descriptors that go beyond `at_most` and the file's open access.
 pub(super) fn close_unneeded(node: &Node, at_most: OpenAccess) -> Result<()> {
     let close = || Opener::of(node).close_beyond(at_most, Wait::allowed());
     let flush = || Flush::of_all_data(node).wait();
-    // Elsewhere a descriptor for reading can stay to collect a writeback error.
+    // On a local file system no flush is needed: a read-only descriptor can collect a writeback error.
     if !node.sync_state().is_idle() && !node.fs().is_local() {
         // A failure reaches clients as a new write verifier.
         let _ = flush();

@@ -1,4 +1,4 @@
-//! Copying and cloning bytes from one file to another.
+//! COPY, in steps that keep the source's holes.
 
 use super::{Exports, Stability};
 use crate::credentials::ExportCaller;
@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 /// As much as one WRITE could carry.
 const CHUNK: u64 = 1 << 20;
-/// What a step that moves little or no data counts as.
+/// The cost of a step that moves little or no data.
 const LEAST_COST: u64 = 64 << 10;
 
 /// One end of a copy. The two can be in different exports, and so have different callers.
@@ -180,7 +180,7 @@ impl Exports {
         if target.node.status()?.stx_size >= size {
             return Ok(());
         }
-        // All later bytes are held, or this could cut off a concurrent WRITE.
+        // The range lock covers all later bytes, or the truncation could cut off a concurrent WRITE.
         let rest = (size - 1, i64::MAX as u64 - (size - 1));
         self.modify_target(target, rest, |writer| {
             if (fs::fstat(writer)?.st_size as u64) < size {

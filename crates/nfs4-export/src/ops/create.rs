@@ -1,4 +1,4 @@
-//! Making files.
+//! CREATE, and OPEN that creates. Each returns a `Flush` of the new file and its directory.
 
 use super::Exports;
 use crate::access::Need;
@@ -51,13 +51,13 @@ pub struct Created {
     pub existed: bool,
     pub directory_change: ChangeInfo,
     pub applied: Applied,
-    /// To be awaited for an existing file too.
+    /// Must be awaited before the reply, for an existing file too.
     pub flush: Flush,
     /// The caller's [`Node::creator_token`], which lasts until the open has one.
     pub creator: Option<Arc<()>>,
 }
 
-/// Shares out a new file's attributes between the call that makes it and those that follow.
+/// Splits a new file's attributes between the call that makes it and the calls that follow.
 struct CreatePlan {
     initial_mode: Mode,
     afterwards: NewAttributes,
@@ -85,12 +85,12 @@ impl CreatePlan {
         };
         let mut initial_mode = Mode::from_raw_mode(mode);
         if afterwards.uid.is_some() || afterwards.gid.is_some() {
-            // Nobody gets in until the file is in the right hands.
+            // Only the owner has access until the file has its final owner and group.
             initial_mode &= Mode::RWXU;
             afterwards.mode = Some(mode);
         }
         if asked.acl.is_some() {
-            // Nor until it has its ACL.
+            // Only the owner has access until the file has its ACL.
             initial_mode -= Mode::RWXG | Mode::RWXO;
         }
         let mut applied = Applied::empty();
@@ -109,7 +109,7 @@ impl CreatePlan {
         })
     }
 
-    /// Refuses an ACL before there is a file to take back.
+    /// Refuses a bad ACL before the file is made.
     fn check_acl(&self, file_type: FileType, directory: &Node) -> Result<()> {
         match &self.afterwards.acl {
             Some(aces) => StoredAcl::for_file(aces, file_type, directory).map(drop),
@@ -129,7 +129,7 @@ fn verifier_times(verifier: [u8; 8]) -> (Timestamp, Timestamp) {
 }
 
 impl Exports {
-    /// Makes a regular file, or finds the existing one. That is never truncated or changed.
+    /// Makes a regular file, or finds the existing one, which is never truncated or changed.
     pub fn create_file(
         &self,
         caller: &ExportCaller,
@@ -237,7 +237,7 @@ impl Exports {
             _ => FileType::Regular,
         };
         plan.check_acl(file_type, directory)?;
-        // The ACL goes on whatever has the name by then, which could be the server's user's own file.
+        // The ACL is set by name, and by then the name could lead to a file of the server's own user.
         if plan.afterwards.acl.is_some() && caller.keeps_servers_uid() {
             return Err(Error::Perm);
         }
@@ -300,8 +300,8 @@ impl Exports {
         run_hook!(directory.fs(), Create { name: name })
     }
 
-    /// Runs `system_call` as the caller and completes what it made, or else removes that. The
-    /// directory is locked, so no other create finds a file that lacks its verifier.
+    /// Runs `system_call` as the caller and sets the new file's attributes, or else removes the file.
+    /// The directory is locked, so no other create finds a file that lacks its verifier.
     fn make(
         &self,
         caller: &ExportCaller,

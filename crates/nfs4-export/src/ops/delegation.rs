@@ -8,15 +8,15 @@ use crate::sys::FsType;
 use crate::threads::MayWait;
 
 impl Exports {
-    /// Whether a guard would hear of every change. A FUSE daemon's files can change behind its mount.
+    /// Whether a lease would report every change. A FUSE daemon's files can change behind its mount.
     pub fn can_be_leased(&self, node: &Node) -> bool {
         node.fs().fs_type() != FsType::Fuse
     }
 
-    /// Guards a regular file. Fails where a lease or a watch cannot be had, if a local program has
-    /// the file open in conflict, if its guards are disturbed, or if too many files are pinned.
+    /// Leases a regular file. Fails where a kernel lease or an inotify watch cannot be had, if a local
+    /// program has the file open in conflict, if its lease is broken, or if too many files are pinned.
     ///
-    /// Guards of one file are all as strict as the strictest has been. While it is
+    /// The leases of one file are all as strict as the strictest has been. While the file is
     /// [prepared](Exports::prepare_locks) for write locks, they all exclude everyone.
     pub fn take_lease(
         &self,

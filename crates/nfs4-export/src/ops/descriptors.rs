@@ -9,7 +9,7 @@ impl Exports {
         self.context.budget().descriptors()
     }
 
-    /// How many more files can be [pinned](Node::pin) for state that has been granted.
+    /// How many more files can be [pinned](crate::Node::pin) for state that has been granted.
     pub fn pins_left(&self) -> usize {
         self.context.budget().pins_left()
     }

@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 impl Exports {
-    /// Settles a [doubt](FsPresence::Unknown). After `Searching`, ask again.
+    /// Settles [`FsPresence::Unknown`]. After `Searching`, ask again.
     pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
         if file.is_virtual() || file.is_clear_of_referrals(self.table.snapshot().generation) {
             return Ok(FsPresence::Present);
@@ -20,7 +20,7 @@ impl Exports {
             return Err(Error::WouldBlock);
         };
         let table = self.table.snapshot_arc();
-        // The kernel tells just one name. Going by that could cut off a file that is in use elsewhere.
+        // The kernel tells only one of a file's names, and the file may be in use under another.
         let has_other_names =
             file.file_type() != FileType::Directory && file.status()?.stx_nlink > 1;
         let path = match (!has_other_names).then(|| self.path_of(file.handle(), may_wait)) {
@@ -54,7 +54,7 @@ impl Exports {
         Ok(self.table.snapshot().as_seen_by(peer, &path))
     }
 
-    /// Where a handle's file is, for people to read. After `Searching`, ask again.
+    /// The path of a handle's file, for people to read. After `Searching`, ask again.
     pub fn path_of(&self, handle: &Handle, may_wait: MayWait) -> Result<PathBuf> {
         may_wait.check();
         let subtree = self.subtrees.subtree_of(handle, may_wait.into())?;

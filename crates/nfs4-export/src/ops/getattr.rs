@@ -72,7 +72,7 @@ impl Exports {
         Ok(Some(stored.to_aces(is_directory)))
     }
 
-    /// What the file system of `node` can do. It may wait.
+    /// The capabilities of the file system that holds `node`.
     pub fn capabilities(&self, node: &Node, may_wait: MayWait) -> Capabilities {
         may_wait.check();
         Capabilities::of_node(node)

@@ -26,7 +26,8 @@ impl ServedExport {
         }
         match write_unnamed_file(&root) {
             // Clients can still use a file system that is full, has no unnamed files, or has a root
-            // that the server may not write. A frozen one waits before it says any of these.
+            // that the server may not write. A frozen file system blocks before it gives any of these
+            // errors.
             Err(Errno::NOSPC | Errno::DQUOT | Errno::OPNOTSUPP | Errno::ACCESS | Errno::PERM) => {
                 Ok(())
             }

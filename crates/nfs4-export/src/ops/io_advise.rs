@@ -8,7 +8,7 @@ use crate::threads::MayWait;
 use rustix::fs;
 use std::num::NonZero;
 
-/// Advice about bytes. Advice about access patterns would reach all who share the descriptor.
+/// Advice about a range. Advice about access patterns would affect all who share the descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advice {
     WillNeed,

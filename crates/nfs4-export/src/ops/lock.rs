@@ -16,7 +16,7 @@ impl Exports {
         wait: Wait,
     ) -> Result<()> {
         node.require_regular()?;
-        // Holding the descriptor keeps a guard from replacing it again.
+        // Holding the descriptor keeps a new lease from replacing it again.
         let mut _opened = None;
         while !locks.attach(node, write, wait)? {
             if wait == Wait::Never {

@@ -1,4 +1,4 @@
-//! Going from a directory to its entries and its parent.
+//! LOOKUP.
 
 use super::Exports;
 use crate::access::{self, Need};
@@ -12,8 +12,8 @@ use rustix::fs::{Access, Statx};
 use std::os::fd::OwnedFd;
 
 impl Exports {
-    /// Finds an entry. Unless it [has the terms](crate::Handle::shares_subtree_with) of its directory, the
-    /// client must be admitted to it anew.
+    /// Finds an entry. Unless it [is in the subtree](crate::Handle::shares_subtree_with) of its
+    /// directory, the client must be admitted to it anew.
     pub fn lookup(
         &self,
         caller: &ExportCaller,
@@ -76,7 +76,8 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<OwnedFd> {
-        // The kernel's own check refuses to wait, as the lookup does.
+        // The permission rules need the ACL. The kernel's own check refuses to wait, as the lookup
+        // does.
         if caller.needs_rules() {
             directory.load_acl(caller, status, wait)?;
         }

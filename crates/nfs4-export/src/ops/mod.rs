@@ -1,4 +1,5 @@
-//! The served directories, and who is admitted to them.
+//! `Exports`, which owns the crate's parts and has no lock of its own. Each other file here is one
+//! operation, or a family of them.
 
 mod access;
 mod admit;
@@ -75,13 +76,14 @@ const MIN_DESCRIPTORS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Abilities {
-    /// If not, callers are limited to the server's own rights, and new files belong to its user.
+    /// If false, callers are limited to the server's own rights, and new files belong to its user.
     pub switch_ids: bool,
-    /// If not, some handles are resolved through an index of names.
+    /// If false, some handles are resolved through the name index.
     pub open_by_handle: bool,
 }
 
-/// The exported files. Operations are synchronous; those that may wait for the disk take a [`MayWait`].
+/// The exported files. Operations are synchronous; those that may wait for the disk take a
+/// [`MayWait`](crate::MayWait).
 pub struct Exports {
     namespace: Namespace,
     subtrees: Arc<SubtreeFinder>,
@@ -186,8 +188,8 @@ impl Exports {
         })
     }
 
-    /// The threads that sync and close files. Other pools should borrow the same, so that all leave
-    /// some for each other.
+    /// The threads that sync and close files. Other pools should share them, so that each leaves spare
+    /// threads for the rest.
     pub fn threads(&self) -> &Threads {
         &self.threads
     }

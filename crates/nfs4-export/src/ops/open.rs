@@ -67,7 +67,7 @@ impl Exports {
             true => descriptors.cached_writer().is_some(),
             false => descriptors.cached(false).is_some(),
         };
-        // Opening a guarded file for writing would cost the client its own read delegation.
+        // Opening a leased file for writing would cost the client its own read delegation.
         if is_open || node.lease().is_some() || (!write && can_always_be_read(node)?) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Reading the contents of files.
+//! READ.
 //!
 //! Descriptors are shared, so every call checks its caller. The user who opened the file passes
 //! whatever its mode is now, and so, as in knfsd, does its owner.
@@ -35,7 +35,7 @@ impl ReadRange<'_> {
         self.offset..self.offset.saturating_add(self.count as u64)
     }
 
-    /// Copies them from a file of `size` bytes.
+    /// Copies the range from a file of `size` bytes.
     fn copy(self, size: u64, wait: Wait) -> Result<Data> {
         let left = size.saturating_sub(self.offset);
         let count = left.min(self.count as u64) as usize;

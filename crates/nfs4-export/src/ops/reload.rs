@@ -70,7 +70,8 @@ impl Exports {
             .collect()
     }
 
-    /// The exports that clients miss: their disk is away, or they have gone since the last reload.
+    /// The exports that are not being served: their disk is unmounted, or they have gone since the last
+    /// reload.
     pub fn unavailable(&self) -> Vec<UnavailableExport> {
         let describe = |export: &Arc<Export>| match &export.target {
             PathTarget::Nothing(it) if it.expects_disk || it.was_served => {

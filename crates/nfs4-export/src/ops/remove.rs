@@ -1,4 +1,4 @@
-//! Removing, renaming and linking.
+//! REMOVE, and the checks that RENAME shares with it.
 
 use super::Exports;
 use crate::access::Need;
@@ -35,9 +35,9 @@ pub enum EntryChange {
 }
 
 impl Exports {
-    /// Removes an entry of any type. `before_change` is shown the file, and may pin it or refuse.
-    /// Its last argument checks that the caller may make the change; until that has passed, a refusal
-    /// would give the file away. It runs with the directory locked, and the removal can still fail.
+    /// Removes an entry of any type. `before_change` is shown the file, and may pin it or refuse. Its
+    /// last argument checks that the caller may make the change; a refusal before that check would
+    /// reveal that the file exists. It runs with the directory locked, and the removal can still fail.
     pub fn remove(
         &self,
         caller: &ExportCaller,
@@ -88,7 +88,7 @@ impl Exports {
         })
     }
 
-    /// Foretells the kernel's verdict, so that a caller who will be refused causes no recall.
+    /// Predicts the kernel's check, so that a caller who will be refused causes no recall.
     pub(super) fn may_change(
         &self,
         caller: &ExportCaller,
@@ -110,9 +110,9 @@ impl Exports {
             .try_for_each(|node| self.access.require_rights(caller, node, needed))
     }
 
-    /// Looks as the server, which saves a change of ids: the caller is checked when the name is
-    /// unlinked. An error is told only to a caller who may search all of `searched`, since even one about
-    /// a rename's target shows that its source exists.
+    /// Looks the name up as the server, which saves a change of ids: the caller is checked when the
+    /// name is unlinked. An error is told only to a caller who may search all of `searched`, since even
+    /// an error about a rename's target shows that its source exists.
     pub(super) fn entry_to_unlink(
         &self,
         caller: &ExportCaller,
@@ -127,7 +127,8 @@ impl Exports {
                 return Err(Error::NoEnt);
             }
             self.state_dir.permit_unlinking(&status)?;
-            // Whoever could replace a directory on the way to an export would choose what is exported.
+            // A client that could replace a directory on the way to an export could choose what is
+            // exported.
             let entry = OpenEntry {
                 directory,
                 name,
@@ -152,7 +153,7 @@ impl Exports {
         })
     }
 
-    /// Returns the file if it has other names, and so a link count that must reach the disk.
+    /// Returns the file if it has other names, since its link count must then reach the disk.
     pub(crate) fn note_unlinked<'a>(&self, victim: &'a Node) -> Option<&'a Node> {
         victim.note_change();
         match victim.status() {

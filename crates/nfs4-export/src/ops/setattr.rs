@@ -1,4 +1,4 @@
-//! Changing a file's attributes.
+//! SETATTR.
 
 use super::Exports;
 use super::write::{clear_setgid, rights_to_write};
@@ -52,11 +52,11 @@ impl NewAttributes {
         }
     }
 
-    /// Takes out the times if they need only the right to write: if all are the server's own.
+    /// Takes out the times if all are `Now`, which needs only the right to write.
     fn take_server_times(&mut self) -> Option<Self> {
         match (self.atime, self.mtime) {
             (None, None) | (Some(NewTime::At(_)), _) | (_, Some(NewTime::At(_))) => None,
-            // Truncating does this.
+            // Truncating sets mtime anyway.
             (None, _) if self.size.is_some() => None,
             _ => Some(Self {
                 atime: self.atime.take(),
@@ -103,7 +103,7 @@ impl NewAttributes {
         }
         match (self.atime, self.mtime) {
             (None, None) => return Ok(()),
-            // Truncating has done this, and only the owner could ask for it separately.
+            // Truncating has set mtime, and only the owner could set it separately.
             (None, Some(NewTime::Now)) if self.size.is_some() => {}
             (atime, mtime) => {
                 let times = Timestamps {
@@ -220,7 +220,8 @@ impl Exports {
         applied: &mut Applied,
     ) -> Result<()> {
         match times.apply(node, None, applied) {
-            // The server may not either. Moving atime as well is no more than a read would do.
+            // The server may not set one time either. Moving atime as well is no more than a read would
+            // do.
             Err(Error::Perm | Error::Access) if times.mtime.is_some() => {
                 let both = NewAttributes {
                     atime: Some(NewTime::Now),

@@ -1,4 +1,4 @@
-//! Letting go of what nobody uses: descriptors, cached files, branches and unmounted disks.
+//! Closing idle descriptors, cached files and subtrees, and releasing unmounted disks.
 
 use super::Exports;
 use super::close::close_unneeded;
@@ -20,7 +20,7 @@ impl Exports {
             |node: &Node| node.outlives_name() || node.descriptors().exceed(OpenAccess::None);
         // A list of nodes would keep all of them from being evicted meanwhile.
         let files = self.cache.filter_map(|it| in_use(it).then(|| it.key()));
-        // It is read afterwards, so that it has the mount of each of them.
+        // The mount table is read after the list, so that it has the mount of each listed file.
         let mounts = known_not_to_wait(|| self.mounts.current(Wait::allowed())).ok();
         let mut unmounted = self.mounts.scan_unmounted();
         for node in files.iter().filter_map(|key| self.cache.peek(key)) {
@@ -41,7 +41,7 @@ impl Exports {
         drop(unmounted);
         let is_unmounted =
             |node: &Node| (mounts.as_ref()).is_some_and(|it| !it.contains(node.mount_id()));
-        // It closes only the files whose closing cannot wait.
+        // The cache closes here only the files whose close cannot wait.
         known_not_to_wait(|| self.cache.sweep(is_unmounted));
 
         let has_too_many = |node: &Node| node.descriptors().exceed(node.open_state().get());

@@ -1,4 +1,5 @@
-//! Writing and committing the contents of files. Callers are checked as they are for reading.
+//! WRITE, and the steps that every change of a file's contents shares. Callers are checked as for
+//! READ.
 
 use super::Exports;
 use crate::access::Need;
@@ -27,7 +28,7 @@ pub enum Stability {
 pub struct Written {
     /// Less than was given if, say, the disk filled up on the way.
     pub count: usize,
-    /// The verifier from before the write. A later one could hide the loss of this very data.
+    /// The verifier from before the write. A later verifier could hide the loss of this data.
     pub verifier: [u8; 8],
     pub flush: Flush,
 }
@@ -53,8 +54,8 @@ impl Exports {
         )
     }
 
-    /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads
-    /// of those bytes held up, and says how many of them it has left in the page cache.
+    /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads of
+    /// those bytes blocked, and returns how many bytes it has left dirty in the page cache.
     pub(super) fn modify(
         &self,
         caller: &ExportCaller,
@@ -73,7 +74,7 @@ impl Exports {
         }
         let status = node.status()?;
         let mut unchecked = rights_to_write(caller, node, &status, true);
-        // Merely opening for writing disturbs local programs, so a stranger must not get that far.
+        // Opening for writing already affects local programs, so the caller is checked first.
         if caller.needs_rules() || node.descriptors().cached_writer().is_none() {
             self.access.require_rights(caller, node, unchecked)?;
             unchecked = Access::empty();
@@ -138,14 +139,15 @@ pub(super) fn rights_to_write(
     }
 }
 
-/// A write clears setuid, and setgid on a file that its group can run. Any other setgid bit the kernel
-/// leaves to a member of the group, which the thread can be though its caller is not.
+/// A write clears setuid, and setgid on a file that its group can run. The kernel keeps any other
+/// setgid bit for a member of the group, and the thread can be a member though its caller is not.
 pub(super) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
     let status = node.status()?;
     let forbidden = caller.forbidden_bits(FileType::Regular, (caller.uid(), status.stx_gid));
     let mode = Mode::from_raw_mode(status.stx_mode.into());
     if (mode & Mode::SGID).bits() & forbidden != 0 {
-        // Only the owner can. The bit gives no rights until the owner lets the group run the file.
+        // Only the owner can clear it. The bit gives no rights until the owner lets the group run the
+        // file.
         let _ = node.set_mode(mode - Mode::SGID);
     }
     Ok(())
@@ -165,7 +167,7 @@ fn write_fully(file: BorrowedFd<'_>, data: &[u8], offset: u64) -> Result<usize> 
 }
 
 impl Stability {
-    /// For a change that no COMMIT will follow.
+    /// The stability of a change that no COMMIT will follow.
     pub(super) fn of_export(caller: &ExportCaller) -> Self {
         if caller.options().sync {
             Self::Stable

@@ -19,8 +19,8 @@ pub enum Clients {
     Wildcard(Pattern),
     Netgroup(String),
     Everyone,
-    /// A link-local address or network, and the name or index of its interface. It ranks as it
-    /// would without that.
+    /// A link-local address or network, and the name or index of its interface. The interface does not
+    /// affect its precedence.
     Scoped(Box<Clients>, String),
 }
 
@@ -85,7 +85,7 @@ impl Clients {
         }
     }
 
-    /// Gives `None` if that depends on an answer that the name service has yet to give.
+    /// Whether `peer` is in the set, or `None` if the name service has yet to answer.
     pub(crate) fn contains(&self, peer: &Peer) -> Option<bool> {
         let (address, names) = (peer.address.ip(), peer.names.as_deref());
         Some(match self {

@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-/// A host name, with what was known of it when its table was read.
+/// A host name, with its addresses when the table was read.
 #[derive(Debug)]
 pub struct HostName {
     /// In lower case.
     name: String,
     addresses: Option<Vec<IpAddr>>,
-    /// Whether the name was found just then. If not, it is looked up again while its table is in force.
+    /// Whether the name was found when the table was read. If not, it is looked up again while the
+    /// table is in force.
     is_settled: bool,
     /// Shared with the tables before and after.
     last_answer: Arc<Mutex<Option<Vec<IpAddr>>>>,

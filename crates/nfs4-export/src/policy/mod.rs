@@ -1,4 +1,7 @@
-//! The exports table: who may use a directory, and on which terms.
+//! exports(5): which clients may use a directory, and with which options.
+//!
+//! These are plain values. `parser.rs` does no I/O; `read.rs` and `name_service.rs` do. Start at
+//! `spec.rs`.
 
 mod clients;
 mod host_name;

@@ -57,8 +57,8 @@ impl NameQueries {
         })
     }
 
-    /// Asks what the rules need to know of `address`, and keeps from `last` whatever gets no
-    /// answer. It waits for the name service, and gives the first failure too.
+    /// Looks up what the rules need to know of `address`, and keeps the answers in `last` where it gets
+    /// none. Waits for the name service, and gives the first failure too.
     pub fn look_up(
         &self,
         address: SocketAddr,

@@ -46,8 +46,8 @@ pub(super) fn addresses(name: &str, like: Option<IpAddr>) -> Result<Vec<IpAddr>,
     }
 }
 
-/// The name of an address, in lower case. Whoever owns an address chooses its reverse name, so
-/// the name has to lead back.
+/// The name of an address, in lower case. The owner of an address chooses its reverse name, so the name
+/// must resolve back to the address.
 pub(super) fn confirmed_name(address: IpAddr) -> Result<Option<String>, NoAnswer> {
     match dns_lookup::getnameinfo(&(address, 0).into(), libc::NI_NAMEREQD) {
         Ok((name, _)) => Ok(leads_to(&name, address)?.then(|| name.to_ascii_lowercase())),
@@ -88,8 +88,8 @@ pub(crate) fn is_in_netgroup(netgroup: &str, host: &str) -> Result<bool, NoAnswe
     }
 }
 
-/// Makes a call that has no way to report a failed source, and gives the `errno` that such a source
-/// left behind. Sources that work leave others, such as ENOENT.
+/// Makes a call that cannot report a failed name source, and gives the `errno` that such a source left
+/// behind. Sources that work leave other values, such as ENOENT.
 pub fn noting_outage<T>(call: impl FnOnce() -> T) -> (T, Option<Errno>) {
     use Errno::*;
     const OUTAGES: [Errno; 12] = [

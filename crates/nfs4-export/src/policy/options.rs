@@ -26,7 +26,7 @@ impl Squash {
     }
 }
 
-/// What applies to one client of one export.
+/// The options that apply to one client of one export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     pub read_only: bool,
@@ -45,7 +45,7 @@ pub struct Options {
     flavors: Flavors,
 }
 
-/// All that a list of options says.
+/// A parsed list of options, with those that concern the whole export.
 #[derive(Clone, Debug)]
 pub struct ParsedOptions {
     pub options: Options,
@@ -57,7 +57,7 @@ pub struct ParsedOptions {
     pub referral: Option<Arc<Referral>>,
     /// The options that promise something that this server does not do.
     pub ignored: Vec<&'static str>,
-    /// A flag of its own, which shows again after `no_all_squash`.
+    /// `root_squash`, kept apart because it applies again after `no_all_squash`.
     squashes_root: bool,
     /// The same for each flavour that `sec=` has named.
     squashes_root_under: [bool; Flavor::ALL.len()],
@@ -162,8 +162,8 @@ impl Options {
         self.flavors.iter().chain(unnamed)
     }
 
-    /// These options as they apply to a flavour, if it is allowed. Whoever may claim any id may
-    /// also claim none.
+    /// These options as they apply to a flavour, if it is allowed. `sec=sys` allows AUTH_NONE too,
+    /// since it lets a client claim any id.
     pub(crate) fn under(&self, flavor: Flavor) -> Option<Self> {
         let find = |flavor| {
             self.flavors()
@@ -287,8 +287,8 @@ impl ParsedOptions {
         self.apply(list, named)
     }
 
-    /// Applies a list on top of a line's defaults. exportfs starts each list with no flavour
-    /// concerned, which is not how it reads, so a list is refused if that makes a difference.
+    /// Applies a list on top of a line's defaults. exportfs does not apply a list to the flavours of a
+    /// `sec=` in the defaults, though it reads that way. A list is refused if that makes a difference.
     pub(super) fn overridden(&self, list: &str) -> Result<Self, OptionError> {
         let as_it_reads = self.clone().with(list)?;
         let as_exportfs = self.clone().apply(list, Vec::new())?;
@@ -406,7 +406,7 @@ fn id(name: &str, value: &str) -> Result<u32, OptionError> {
         .ok_or_else(|| OptionError::BadId(name.into()))
 }
 
-/// One spelling for each value, since handles depend on it. The root has none.
+/// One spelling for each value, since handles depend on it. `fsid=0` gives `Some(None)`.
 fn fsid(value: &str) -> Option<Option<String>> {
     let number = match value.strip_prefix("0x").or(value.strip_prefix("0X")) {
         _ if value == "root" => Ok(0),

@@ -1,4 +1,4 @@
-//! Reading exports(5) files.
+//! Parsing and printing exports(5) files. It does no I/O: its caller supplies the look-ups.
 
 use super::words::{self, Word, escape};
 use super::{Clients, ExportSpec, Flavor, HostError, HostName, Options, ParsedOptions, Rule};
@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// What one or more exports files say.
+/// The contents of one or more exports files.
 #[derive(Debug, Default)]
 pub struct ExportsFile {
     pub exports: Vec<ExportSpec>,
@@ -219,7 +219,8 @@ impl<'a> Parser<'a> {
             );
         }
         if previous.is_none() {
-            // Both look as if the line named its clients, so neither may stand for everyone.
+            // In both cases below the line looks as if it named its clients, so it must not admit
+            // everyone.
             if last.is_continued {
                 return Err(self.diagnostic(
                     last.line,

@@ -26,7 +26,7 @@ impl From<SocketAddr> for Peer {
     }
 }
 
-/// The last answers about one address. What is absent has never been answered.
+/// The last answers about one address. A missing entry has never been answered.
 #[derive(Clone, Debug, Default)]
 pub struct PeerNames {
     /// In lower case. `Some(None)` if the address has no name.

@@ -108,7 +108,7 @@ impl fmt::Display for Referral {
     }
 }
 
-/// All that a client is told of a file system that is on another server.
+/// The attributes of an absent file system, which is on another server (RFC 8881 section 11.2).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct AbsentFs {
@@ -116,16 +116,16 @@ pub struct AbsentFs {
     /// Where it starts, as the client sees the path.
     pub root: PathBuf,
     pub fsid: u64,
-    /// Only its root has one.
+    /// Set only for the file system's root.
     pub mounted_on_fileid: Option<u64>,
 }
 
-/// Whether a handle's file is on this server, for one client.
+/// Whether a handle's file system is present or absent for one client (RFC 8881 section 11.2).
 #[derive(Clone, Debug)]
 pub enum FsPresence {
     Present,
     Absent(Arc<AbsentFs>),
-    /// The handle does not tell: ask [`Exports::presence_of`] before the file is used.
+    /// The handle does not tell: ask [`crate::Exports::presence_of`] before the file is used.
     Unknown,
 }
 

@@ -110,7 +110,7 @@ pub struct FlavorOptions {
 pub(crate) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
 
 impl Flavors {
-    /// A flavour that is named again keeps its place and its terms.
+    /// A flavour that is named again keeps its position and its options.
     pub(crate) fn add(&mut self, per_flavor: FlavorOptions) {
         if let Some(slot) = self
             .0

@@ -20,7 +20,7 @@ pub struct ExportSpec {
     pub mount_point: Option<PathBuf>,
 }
 
-/// The terms on which some clients may use an export.
+/// The options with which some clients may use an export.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub clients: Clients,
@@ -102,7 +102,7 @@ impl ExportSpec {
         Some(self.best_rule(peer)?.0)
     }
 
-    /// Whether the terms for `peer` depend on an answer that the name service has yet to give.
+    /// Whether the options for `peer` depend on an answer that the name service has yet to give.
     pub(crate) fn is_undecided(&self, peer: &Peer) -> bool {
         matches!(self.decide(peer), Err(Refusal::Undecided))
     }
@@ -134,7 +134,7 @@ impl ExportSpec {
         let (best, is_known) = self
             .best_rule(peer)
             .ok_or(Refusal::Address(peer.address.ip()))?;
-        // A missing answer does not matter if every way leads to the same terms.
+        // A missing answer does not matter if every possible rule has the same options.
         let makes_no_difference = || {
             let rules = self.candidates(peer);
             rules.iter().any(|it| it.clients.contains(peer).is_some())
@@ -157,7 +157,7 @@ impl ExportSpec {
         let options = options
             .under(peer.flavor)
             .ok_or(Refusal::Flavor(peer.flavor))?;
-        // A ticket proves more than a port does.
+        // A Kerberos ticket proves more than a privileged port does.
         if options.secure && address.port() >= FIRST_UNPRIVILEGED_PORT && !peer.flavor.is_kerberos()
         {
             return Err(Refusal::UnprivilegedPort(address.port()));
@@ -165,7 +165,8 @@ impl ExportSpec {
         Ok(options)
     }
 
-    /// Whether both are sure to treat every client alike, which rules that need its names are not.
+    /// Whether both exports are sure to treat every client alike. Rules that need a client's names are
+    /// not.
     pub(crate) fn has_rules_of(&self, other: &Self) -> bool {
         let is_same = |(one, other): (&Rule, &Rule)| match (&one.clients, &other.clients) {
             (clients, _) if clients.needs_names() || other.clients.needs_names() => false,

@@ -8,7 +8,7 @@ pub(crate) struct Word {
     /// Without its quotes and escapes.
     pub(crate) bytes: Vec<u8>,
     pub(crate) line: usize,
-    /// Whether a backslash after it promised more.
+    /// Whether a backslash after the word continued the line.
     pub(super) is_continued: bool,
 }
 

@@ -25,7 +25,7 @@ const SAMPLED_BYTES: u64 = 4096;
 const SUPERBLOCK_BYTES: u64 = 64 << 10;
 const UNKNOWN_MARK: u64 = 0;
 
-/// What was found at each position in an image's directories. A mount over an entry changes the
+/// A hash of the entry at each position in an image's directories. A mount over an entry changes the
 /// summary, but only leaves out samples.
 #[derive(Clone, Default, PartialEq)]
 struct Samples(BTreeMap<u64, u64>);
@@ -48,7 +48,7 @@ impl Samples {
     }
 }
 
-/// The identity of the medium that holds `directory`, given that of its path.
+/// The identity of the disk that holds `directory`, given the hash of its path.
 pub(super) fn identity_at(
     path_id: u64,
     directory: BorrowedFd<'_>,
@@ -57,7 +57,7 @@ pub(super) fn identity_at(
     let status = sys::status_of(directory)?;
     let mount = MountInfo::of(&status)?;
     let is_read_only = READ_ONLY_TYPES.contains(&&*mount.type_name);
-    // Any user gets the same summary. The mark is surer, but may need root.
+    // Any user gets the same summary. The mark, from a root or superblock, is surer but may need root.
     let mut samples = Samples::default();
     let summary = match &*mount.type_name {
         _ if is_read_only => summarise(directory, &status, &mut samples)?,
@@ -134,7 +134,7 @@ fn superblock(mount: &MountInfo, status: &Statx) -> Option<Vec<u8>> {
     start_of(File::open(&mount.source).ok()?, SUPERBLOCK_BYTES).ok()
 }
 
-/// The rest of a boot sector changes while the disk is in use.
+/// A FAT volume's serial number. The rest of a boot sector changes while the disk is in use.
 fn serial_number(boot_sector: &[u8]) -> Option<&[u8]> {
     let has = |at: usize, text: &[u8]| boot_sector.get(at..at + text.len()) == Some(text);
     let layouts = [

@@ -22,8 +22,7 @@ pub(crate) enum HandleSource {
 const TRANSIENT_HANDLE_MAGICS: [u32; 5] =
     [0x6573_5546, 0x4d44, 0x2011_bab0, 0xff53_4d42, 0xfe53_4d42];
 
-/// A file system that lets the kernel open files by handle promises that those last, but for a few
-/// whose handles name only an inode that is cached.
+/// Whether the kernel's handles last. On a few file systems they name only an inode that is cached.
 pub(super) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bool> {
     Ok(!TRANSIENT_HANDLE_MAGICS.contains(&(fs::fstatfs(file)?.f_type as u32)))
 }
@@ -52,7 +51,8 @@ impl HandleSource {
             Self::KernelHandle => has_lasting_handles(directory),
             Self::KernelIdentifier => Ok(FsType::of(directory)? == FsType::Overlay
                 && overlay::is_identifier(&sys::name_to_handle(directory, true)?)),
-            // A sandbox forbids the call. These keep a file's number and birth time for life.
+            // A sandbox forbids `name_to_handle_at`. Local file systems keep a file's number and birth
+            // time for life.
             Self::BirthTime => Ok(FsType::of(directory)?.is_local()),
         }
     }

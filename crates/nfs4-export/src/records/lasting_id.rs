@@ -1,4 +1,4 @@
-//! Where to learn something that a file keeps for life and that no other file has.
+//! Finding an id that a file keeps for life and that no other file has.
 
 use super::handle_source::has_lasting_handles;
 use super::table::derived_name;
@@ -29,7 +29,7 @@ pub(crate) enum IdSource {
 #[derive(Clone, Copy)]
 pub(crate) struct LastingId {
     pub(crate) id: u64,
-    /// For its handle: tells the file from others that have had its inode number.
+    /// The bytes for the file's handle, which tell it from other files that have had its inode number.
     pub(crate) name: KernelHandle,
 }
 

@@ -56,7 +56,7 @@ impl LoggedStore {
         }
     }
 
-    /// Comes before any other use, and needs the server's own rights. Nothing later opens a file.
+    /// Call it before any other use, with the server's own rights. No later call opens a file.
     pub(crate) fn open(&self) {
         self.logs.get_or_init(|| {
             let logs = self.replay().inspect_err(|error| {
@@ -83,7 +83,8 @@ impl LoggedStore {
             entries.extend((body.len() as u32).to_be_bytes());
             entries.extend(stable_hash(&[&body]).to_be_bytes());
             entries.extend(body);
-            // First here, so that a commit covers all that is in the log which it empties.
+            // The shard is written before the log, so that a commit covers all of the log that it
+            // empties.
             self.shard(key).lock().insert(key, value);
         }
         if let Some(mut log) = self.log(self.current_log.load(SeqCst)) {

@@ -1,8 +1,9 @@
 //! Names the files of a file system whose kernel handles do not last, such as FUSE and FAT.
 //!
-//! A file gets a [`RecordedId`] when it is first seen, and a record of what was seen. It keeps the id
-//! for as long as each sighting proves it to be the file of the last. One that cannot be proven gets
-//! a new id, so its old handle goes stale and never passes to another file.
+//! `FileRegistry` gives a file a `RecordedId` when it is first seen, and records what was seen,
+//! under a lock by inode number. The file keeps the id for as long as each observation proves it to
+//! be the same file (`observation.rs`). Otherwise it gets a new id, so its old handle goes stale
+//! and never passes to another file.
 
 mod fs_identity;
 mod handle_source;
@@ -39,7 +40,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use table::{FileRecord, RecordTable, derived_name, random_name};
 
 const LOCKS: usize = 64;
-/// How much is read below a directory that has changed, in search of an entry that has not.
+/// How many entries are read below a directory that has changed, in search of one that has not.
 const PROOF_ENTRIES: usize = 10_000;
 const PROOF_DEPTH: usize = 16;
 
@@ -50,7 +51,7 @@ pub(crate) struct FileRegistry {
     is_whole: bool,
     /// By the kernel's inode number, so that a file that is seen twice at once gets one id.
     locks: [Mutex<()>; LOCKS],
-    /// How many nodes each file has, with those that have left the cache and are yet to be closed.
+    /// How many nodes each file has, counting nodes that have left the cache and are not closed yet.
     open: Mutex<FxHashMap<u64, usize>>,
 }
 
@@ -107,8 +108,8 @@ impl FileRegistry {
         }
     }
 
-    /// A file's record may be out of date until it is closed. Its descriptor proves it meanwhile,
-    /// except where a descriptor stands for a name.
+    /// A file's record may be out of date until it is closed. Its descriptor identifies it meanwhile,
+    /// except where a descriptor belongs to a name.
     fn is_still_open(&self, id: RecordedId) -> bool {
         !self.is_fuse()
             && !self.observer.is_overlay()
@@ -160,7 +161,8 @@ impl FileRegistry {
             },
             name: lasting.map_or_else(|| random_name(random()), |it| it.name),
         };
-        // A place is made from the number of its directory, so those never share one.
+        // A dentry's hash is made from the number of its directory, so directories never share a
+        // number.
         let slot = match shares_numbers && !observation.has(ObservedFlags::DIRECTORY) {
             true => id.own_slot(),
             false => id.number,
@@ -189,8 +191,8 @@ impl FileRegistry {
         }
     }
 
-    /// An export's identity comes from its root, which therefore must not depend on a record that
-    /// could fail to prove it. `None` for the root of the file system, whose kernel handle lasts.
+    /// An export's identity comes from its root, so the root's id must not depend on a record that
+    /// could fail to match. `None` for the root of the file system, whose kernel handle lasts.
     pub(crate) fn identify_root(
         &self,
         root: BorrowedFd<'_>,
@@ -228,8 +230,8 @@ impl FileRegistry {
         }
     }
 
-    /// Whether a descriptor still leads to its handle's file, whose record it then brings up to
-    /// date. To a FUSE daemon that goes by paths, it leads to whatever has the name now.
+    /// Whether a descriptor still leads to its handle's file. If so, the record is brought up to date.
+    /// With a FUSE daemon that goes by paths, a descriptor leads to whatever file has the name now.
     pub(crate) fn still_leads_to(
         &self,
         handle: &Handle,
@@ -266,7 +268,7 @@ impl FileRegistry {
         });
     }
 
-    /// Records what will prove a file once the kernel has forgotten it.
+    /// Records what will identify a file once the kernel has forgotten it.
     pub(crate) fn note_closing(&self, handle: &Handle, file: BorrowedFd<'_>) {
         self.revise(handle, file, |record, status| {
             let (seen, _) = self.observer.observe(file, status, None);
@@ -281,7 +283,7 @@ impl FileRegistry {
         });
     }
 
-    /// The file has lost the name that it was opened by, so its name and age no longer prove it.
+    /// The file has lost the name that it was opened by, so its name and age no longer identify it.
     pub(crate) fn note_lost(&self, handle: &Handle) {
         if let Some(mut record) = self.record_of(handle) {
             record.observation.flags -= ObservedFlags::SETTLED;
@@ -301,8 +303,8 @@ impl FileRegistry {
         if observation.has(ObservedFlags::OTHER_LINKS) {
             return false;
         }
-        // Within one tick, the next file with this inode number would have this birth time too.
-        // A record that proves nothing keeps the id from it.
+        // Within one tick, the next file with this inode number would have this birth time too. An
+        // empty record keeps that file from getting the same id.
         let is_by_birth = observation.lasting == Some(LastingId::id_of(id.number, id.name.bytes()));
         let could_recur = is_by_birth && !observation.has(ObservedFlags::SETTLED);
         if could_recur && record.slot == id.number {
@@ -320,12 +322,12 @@ impl FileRegistry {
         true
     }
 
-    /// Whether the file that was last seen at a place has another number.
+    /// Whether the file that was last seen at a dentry has another number.
     pub(crate) fn has_other_at(&self, dentry_hash: u64, number: u64) -> bool {
         (self.records.at(dentry_hash)).is_some_and(|it| it.id.number != number)
     }
 
-    /// For a file that is no longer at a place. Returns false if it is open: ask again later.
+    /// Notes that a file is no longer at a dentry. Returns false if the file is open: ask again later.
     pub(crate) fn note_missing(&self, dentry_hash: u64, number: u64) -> bool {
         let is_it = |it: &FileRecord| {
             it.id.number == number && it.observation.dentry_hash == Some(dentry_hash)
@@ -337,7 +339,7 @@ impl FileRegistry {
         if self.open.lock().contains_key(&record.id.own_slot()) {
             return false;
         }
-        // Should it have moved, it gets the same id without a record.
+        // A file with a derived id gets the same id without a record, if it has only moved.
         match record.id.is_derived() && record.observation.has(ObservedFlags::CONCLUSIVE) {
             true => self.records.remove(&record),
             false => self.records.set_missing(record),

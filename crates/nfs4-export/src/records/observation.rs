@@ -1,4 +1,4 @@
-//! What can be seen of a file, and when two sightings are sure to be of the same one.
+//! What can be seen of a file, and when two observations are sure to be of the same file.
 
 use crate::sys::{SECOND, Timestamp};
 use bitflags::bitflags;
@@ -27,7 +27,7 @@ pub(crate) fn is_settled(time: StatxTimestamp) -> bool {
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(crate) struct ObservedFlags: u64 {
-        /// The inode number is not just given out at lookup.
+        /// The inode number belongs to the file, and is not just given out at lookup.
         const OWN_NUMBER = 1;
         /// The inode number is from the lower layer of an overlay.
         const LOWER_NUMBER = 1 << 1;
@@ -40,12 +40,12 @@ bitflags! {
         const SETTLED = 1 << 5;
         const DIRECTORY = 1 << 6;
         const OTHER_LINKS = 1 << 7;
-        /// It has left its place, and has not been seen since.
+        /// The file has left its dentry, and has not been seen since.
         const MISSING = 1 << 8;
     }
 }
 
-/// All but the first three fields are hashes.
+/// What was seen of a file at one time. All but the first three fields are hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Observation {
     pub(crate) flags: ObservedFlags,
@@ -71,7 +71,7 @@ pub(crate) struct Observation {
 pub(crate) enum CacheStatus {
     No,
     Alive,
-    /// The descriptor no longer leads to it.
+    /// The server's descriptor no longer leads to the file.
     Dead,
 }
 
@@ -95,7 +95,7 @@ impl Observation {
         seen.has(ObservedFlags::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
     }
 
-    /// Whether `seen` is the file that this was recorded of.
+    /// Whether `seen` is the same file as this recorded observation.
     pub(super) fn compare(&self, seen: &Self, cached: CacheStatus) -> Comparison {
         let both = |old: Option<u64>, new| old.is_some() && old == new;
         if both(self.lasting, seen.lasting) {
@@ -107,7 +107,8 @@ impl Observation {
         let inode = self.inode == seen.inode;
         let own_numbers =
             self.has(ObservedFlags::OWN_NUMBER) && seen.has(ObservedFlags::OWN_NUMBER);
-        // mergerfs makes a directory's number from its path, so it passes to the next one there.
+        // mergerfs makes a directory's number from its path, so the next directory there gets the same
+        // number.
         let has_other_id = self.lasting.is_some() && seen.lasting.is_some();
         let number = own_numbers && inode && !(has_other_id && seen.has(ObservedFlags::DIRECTORY));
         let node = self.node == seen.node && inode;
@@ -117,7 +118,7 @@ impl Observation {
         );
         let contents = both(self.contents, seen.contents);
 
-        // Two files that exist have neither one node nor one number.
+        // Two files that exist cannot share a node or a number.
         let is_open = cached == CacheStatus::Alive && (node || number);
         // A daemon may reuse a node that the kernel has forgotten, so more must agree.
         let is_remembered = node
@@ -149,7 +150,7 @@ impl Observation {
         }
     }
 
-    /// A later sighting of the same file, with what still holds of this one.
+    /// A later observation of the same file, with the fields of this one that still hold.
     pub(super) fn updated(&self, seen: &Self) -> Self {
         let is_unchanged = self.stamp == seen.stamp;
         let named = if seen.dentry_hash.is_some() {

@@ -51,7 +51,8 @@ impl Overlay {
             None => is_whole.then_some(u64::MAX),
         };
 
-        // A listing has the layer's number. Overlayfs's own count from 1, and could equal that.
+        // A listing shows the layer's inode number. Overlayfs's own numbers count from 1, and could
+        // equal it.
         let mut listing = Dir::new(fs::openat(directory, c".", DIRECTORY_FLAGS, Mode::empty())?)?;
         let itself = listing.find_map(|entry| entry.ok().filter(|it| it.file_name() == c"."));
         Ok(Self {
@@ -75,7 +76,7 @@ impl Overlay {
         if let Some(name) = kernel.filter(is_identifier) {
             let mut id = stable_hash(&[name.bytes()]);
             if self.has_several_lower_layers && is_of_unknown_layer(&name) {
-                // It leaves its place only by a copy-up.
+                // A lower file gets another name only by a copy-up.
                 id = stable_hash_of([id, dentry_hash?]);
             }
             return Some(LastingId { id, name });

@@ -1,7 +1,7 @@
 //! The files of one file system that have been given handles, and what was last seen of each.
 //!
 //! Under `r` and a slot the store has a [`FileRecord`]: twelve big-endian numbers, in which 0 stands for
-//! none, and then the bytes of the file's name. Under `l`, `n` or `p` and a lasting id, node or place
+//! none, and then the bytes of the file's name. Under `l`, `n` or `p` and a lasting id, node or dentry
 //! it has a slot. A file's slot is its number, unless others can have that too.
 //!
 //! Under `q` and a position it has the slots of the files that went missing last, in a ring.
@@ -18,7 +18,8 @@ use std::sync::Arc;
 const DERIVED_KIND: i32 = -1;
 const RANDOM_KIND: i32 = -2;
 
-/// How many records of missing files are kept. Under this position the store has the next to be used.
+/// How many records of missing files the ring keeps. The entry at this position holds the next position
+/// to use.
 const MAX_MISSING: u64 = 65_536;
 
 /// A name that can be worked out again from the file.
@@ -54,7 +55,7 @@ impl RecordedId {
         InodeKey::new(file_system, self.number, self.name.bytes())
     }
 
-    /// The slot of a file whose number others can have.
+    /// The slot of a file whose number other files can have too.
     pub(super) fn own_slot(self) -> u64 {
         stable_hash(&[&self.number.to_be_bytes(), self.name.bytes()])
     }

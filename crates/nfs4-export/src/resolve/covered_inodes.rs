@@ -26,7 +26,7 @@ struct Listings {
 struct Listing {
     /// The directory's ctime and mtime.
     version: [(i64, u32); 2],
-    /// By the identity of the name.
+    /// By the hash of the name.
     inodes: FxHashMap<u64, u64>,
 }
 

@@ -46,7 +46,7 @@ fn is_lost(node: &Node) -> bool {
 }
 
 impl Resolver {
-    /// Gives a handle to an entry of the same branch as its directory.
+    /// Gives a handle to an entry of the same subtree as its directory.
     pub(crate) fn identify_entry(
         &self,
         directory: &Node,
@@ -69,7 +69,8 @@ impl Resolver {
         self.identify(subtree, None, (fd, status), |_| true)
     }
 
-    /// A handle that must be recorded is good only if `is_needed`. The status gets its number.
+    /// Makes a file's handle, and puts the handle's inode number into the status. A handle that needs a
+    /// record is valid only if `is_needed`.
     pub(crate) fn identify(
         &self,
         (origin, fs): (HandleOrigin, &Filesystem),
@@ -109,7 +110,7 @@ impl Resolver {
         })
     }
 
-    /// A cached node that has lost its name then gives way to a new one.
+    /// Marks a cached node that has lost its name, so that a new node replaces it.
     fn check_name_of(&self, key: &InodeKey) {
         if let Some(node) = self.cache.get(key) {
             is_lost(&node);
@@ -128,7 +129,8 @@ impl Resolver {
         let fs = file.fs();
         let is_last = || match fs.registry() {
             Some(registry) => registry.note_unlinked(file.handle()),
-            // One link is left both of a removed lower file and of an upper one that had two.
+            // A link count of 1 is left both of a removed lower file and of an upper file that had two
+            // names.
             None if fs.is_overlay() && file.file_type() != FileType::Directory => {
                 sys::status_of(file.fd()).is_ok_and(|it| it.stx_nlink == 0)
             }
@@ -139,7 +141,7 @@ impl Resolver {
         }
     }
 
-    /// A handle's node, unless that has lost its way to the file.
+    /// A handle's cached node, unless the node no longer leads to the file.
     pub(crate) fn cached(&self, handle: &Handle, wait: Wait) -> Result<Option<Node>> {
         match self.cache.get(&handle.key()) {
             Some(node) if node.fs().has_nodes_per_name() && !node.outlives_name() => {
@@ -150,7 +152,8 @@ impl Resolver {
         }
     }
 
-    /// Spares making the handle of an entry that the caller holds open.
+    /// Finds an entry in the cache by inode number, which spares making its handle. The caller holds it
+    /// open.
     pub(crate) fn cached_entry(&self, directory: &Node, status: &Statx) -> Option<Node> {
         let fs = directory.fs();
         if !fs.has_unique_numbers() || self.permit_entry(fs, status).is_err() {
@@ -179,7 +182,7 @@ impl Resolver {
         self.identify_as(subtree.root.origin(), &subtree.fs, fd, status)
     }
 
-    /// The handle of every real file but a branch's root is made here.
+    /// The handle of every real file but a subtree's root is made here.
     pub(crate) fn handle_for(
         &self,
         origin: HandleOrigin,
@@ -211,7 +214,7 @@ impl Resolver {
         })
     }
 
-    /// Finds an entry of the same branch with the rights of this thread, without caching it.
+    /// Finds an entry of the same subtree with the rights of this thread, without caching it.
     pub(crate) fn find_entry(&self, directory: &Node, name: Name<'_>) -> Result<OpenedFile> {
         let entry = open_entry(directory, name, Wait::allowed())?;
         let status = directory.fs().entry_status(entry.as_fd(), b"")?;
@@ -241,7 +244,7 @@ pub(crate) struct OpenEntry<'a> {
     pub(crate) status: &'a Statx,
 }
 
-/// Only a call that may wait steps onto another mount, about which nothing is known.
+/// Opens an entry as `O_PATH`. Only a call that may wait steps onto another mount, which could hang.
 pub(crate) fn open_entry(directory: &Node, name: Name<'_>, wait: Wait) -> Result<OwnedFd> {
     let how = match wait {
         Wait::Never => STAY_INSIDE | ResolveFlags::CACHED,

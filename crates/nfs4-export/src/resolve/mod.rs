@@ -1,7 +1,9 @@
-//! Finds the file of a handle where the kernel will not open it by handle.
+//! Between handles and files, within one subtree.
 //!
-//! An index remembers each file's parent and name. It is only a hint: what it leads to is checked
-//! against the handle, and when it leads nowhere the export is searched.
+//! `Resolver` finds a handle's file in the cache, or with `open_by_handle_at`, or else through the
+//! name index. The index is only a hint: the file that it leads to is checked against the handle,
+//! and if it leads nowhere the subtree is searched, under a lock for each subtree (`search/`).
+//! `identify.rs` goes the other way.
 
 mod covered_inodes;
 mod identify;
@@ -69,7 +71,7 @@ impl Resolver {
         handle: &Handle,
         wait: Wait,
     ) -> Result<Node> {
-        // The disk may have been away when the handle was verified.
+        // The disk may have been unmounted when the handle was verified.
         let handle = &handle.with_fs_ids_of(&subtree.root);
         if *handle == subtree.root {
             return Ok(subtree.root_node.clone());
@@ -93,7 +95,8 @@ impl Resolver {
         }
     }
 
-    /// Equal terms do not settle it, since an export can move to another mount.
+    /// The cached node, if it is on `mount`. Equal subtrees are not enough, since an export can move to
+    /// another mount.
     pub(crate) fn cached_on(
         &self,
         mount: u64,
@@ -158,7 +161,7 @@ impl Resolver {
         }
     }
 
-    /// Whatever is where a file was last seen.
+    /// Opens the file that is now where the name index last saw `key`.
     fn follow_hints(&self, subtree: &Subtree, key: InodeKey) -> Result<Option<OpenedFile>> {
         let follow = || {
             let mut parent = subtree.root.key().inode;

@@ -7,18 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// For how many microseconds a branch that was found at its path is taken to be there. Looking for
+/// For how many microseconds a subtree that was found at its path is taken to be there. A check for
 /// each request would add three system calls to a GETATTR's one.
 pub(crate) const CHECK_INTERVAL: u64 = 1000;
 
-/// After how many microseconds without a use a branch is closed.
+/// After how many microseconds without a use a subtree is closed.
 const IDLE_TIME: u64 = 1_000_000;
 
-/// Requests that are spread over many branches come to each less often.
+/// Added for each open subtree, since requests that are spread over many come to each less often.
 const IDLE_TIME_PER_SUBTREE: u64 = 500;
 
-/// For how many microseconds a check of the directory above stands in for a mount's own. From
-/// another mount namespace, its mount point can be renamed after all.
+/// For how many microseconds a check of the directory above replaces a mount's own check. A mount point
+/// can still be renamed from another mount namespace.
 const OWN_CHECK_INTERVAL: u64 = 1_000_000;
 
 pub(crate) struct OpenSubtree {
@@ -78,7 +78,8 @@ impl OpenSubtree {
         self.found_in.store(generation, Relaxed);
     }
 
-    /// Takes a check of the directory above for its own, if nothing has been mounted or unmounted since.
+    /// Counts a check of the directory above as the subtree's own, if nothing has been mounted or
+    /// unmounted since.
     pub(crate) fn accept_parents_check(&self, at: u64, generation: u64) -> bool {
         let is_accepted = self.found_in.load(Relaxed) == generation
             && at < self.found_at.load(Relaxed) + OWN_CHECK_INTERVAL;

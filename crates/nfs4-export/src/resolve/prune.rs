@@ -13,10 +13,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 const CHECKS_PER_NEW_HINT: usize = 2;
-/// How many new hints are made up for at once.
+/// How many new hints one pruning job accounts for.
 const BATCH: std::ops::Range<usize> = 256..1 << 16;
 
-/// The open branches of one file system, by the numbers of their roots.
+/// The open subtrees of one file system, by the numbers of their roots.
 type Roots = FxHashMap<u64, Arc<OpenSubtree>>;
 
 impl Resolver {
@@ -43,7 +43,7 @@ impl Resolver {
         }
     }
 
-    /// Keeps the hints below a branch from being dropped while it is closed.
+    /// Keeps the hints below a subtree from being dropped while it is closed.
     pub(crate) fn note_root(&self, subtree: &Subtree) {
         if !subtree.fs.opens_by_handle() {
             self.names.note_root(subtree.root.key());
@@ -97,7 +97,7 @@ enum Directory {
     Open(OwnedFd),
     /// No hints lead there from any root.
     Forgotten,
-    /// Its branch is closed, or the hint of a directory on the way has yet to be checked.
+    /// Its subtree is closed, or the hint of a directory on the way has yet to be checked.
     OutOfReach,
 }
 

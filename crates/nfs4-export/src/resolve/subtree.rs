@@ -1,4 +1,4 @@
-//! The part of an export that lies on one mount or in one subvolume.
+//! A subtree: the part of an export that lies on one mount or in one btrfs subvolume.
 
 use super::Resolver;
 use super::search::Search;

@@ -1,4 +1,4 @@
-//! Keeps clients away from the server's own state, wherever it lies.
+//! Keeps clients away from the state directory, wherever it lies. `StateDir` is immutable.
 
 mod redb_table;
 
@@ -21,8 +21,8 @@ fn location(status: &Statx) -> Location {
 pub(crate) struct StateDir {
     path: PathBuf,
     location: Location,
-    /// The directories and symlinks on the way to it. Whoever could move one of them could have
-    /// the next start find a state directory, and a handle key, of their own making.
+    /// The directories and symlinks on the way to the state directory. A client that could move one
+    /// could have the next start find a state directory, and a handle key, of its own making.
     path_inodes: Vec<Location>,
     /// Keeps the inode number from being reused.
     _held: OwnedFd,

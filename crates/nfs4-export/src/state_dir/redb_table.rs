@@ -20,9 +20,9 @@ type Bytes<'a> = redb::AccessGuard<'a, &'static [u8]>;
 pub(crate) struct RedbTable {
     path: PathBuf,
     table: TableDefinition<'static, &'static [u8], &'static [u8]>,
-    /// What it means to lose the file, for the log.
+    /// What losing the file means, for the log.
     consequence: &'static str,
-    /// Opened on first use, which most servers never come to.
+    /// Opened on first use. Most servers never need it.
     database: OnceLock<Option<Database>>,
     has_failed: AtomicBool,
 }

@@ -61,7 +61,8 @@ impl FsType {
         })
     }
 
-    /// Whether it is known to answer for an open inode from memory, and by the usual rules.
+    /// Whether the file system answers for an open inode from memory, and by the usual permission
+    /// rules.
     pub(crate) fn is_local(self) -> bool {
         matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs | Self::Tmpfs)
     }
@@ -111,7 +112,7 @@ pub(crate) fn kernel_version() -> (u32, u32) {
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
-/// Whether `crossmnt` leads into a file system. One such as `/proc` would expose the server itself.
+/// Whether `crossmnt` may lead into a file system. `/proc` and the like would expose the server itself.
 pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
     const CGROUP2: u32 = 0x6367_7270;
     FsType::of(directory)

@@ -14,7 +14,7 @@ pub(crate) struct MountInfo {
     /// Such as `vfat` or `fuse.mergerfs`.
     pub(crate) type_name: String,
     pub(crate) source: PathBuf,
-    /// The rest is of overlayfs.
+    /// This field and the following ones are for overlayfs.
     pub(crate) upper_layer: Option<PathBuf>,
     pub(crate) lower_layers: usize,
     pub(crate) has_xino: bool,

@@ -42,7 +42,7 @@ fn checked(result: i64) -> Result<usize> {
         .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
 
-/// The kernel's lasting name for a file. With `identify_only`, one that it need not be able to open.
+/// The kernel's handle for a file. With `identify_only`, a handle that need not be able to open it.
 pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Result<KernelHandle> {
     const AT_HANDLE_FID: libc::c_int = 0x200;
     let flags = libc::AT_EMPTY_PATH | if identify_only { AT_HANDLE_FID } else { 0 };

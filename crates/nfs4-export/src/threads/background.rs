@@ -79,7 +79,7 @@ impl BackgroundTasks {
         }))
     }
 
-    /// The result belongs on the stack of the task's thread or future.
+    /// Keep the result on the stack of the task's thread or future, so that a panic drops it.
     pub fn add(&self, name: &'static str, importance: Importance) -> BackgroundTask {
         let progress = Arc::new(Progress {
             name,

@@ -37,7 +37,7 @@ pub(crate) fn this_thread_may_wait() -> bool {
     !NEVER_WAITS.get()
 }
 
-/// Comes before a system call or a lock that can wait for a disk.
+/// Call it before a system call or a lock that can wait for a disk.
 #[track_caller]
 pub(crate) fn debug_assert_may_wait() {
     debug_assert!(this_thread_may_wait(), "this thread must never wait");
@@ -49,7 +49,7 @@ pub(crate) fn debug_assert_may_wait() {
 pub struct MayWait(());
 
 impl MayWait {
-    /// For the code that owns such a thread. `clippy.toml` keeps other code from calling it.
+    /// For the code that owns a thread that may wait. `clippy.toml` keeps other code from calling it.
     #[track_caller]
     pub fn here() -> Self {
         debug_assert_may_wait();

@@ -26,7 +26,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// These never end, because other processes may take all that the system allows.
+/// How many threads never end, because other processes may take all that the system allows.
 const KEPT_THREADS: usize = 4;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BLOCKS: usize = 512;
@@ -49,7 +49,7 @@ struct Shared {
     blocks: Box<[OnceLock<Box<Block>>]>,
     /// The pools that have jobs and no thread.
     starved: SegQueue<Arc<dyn Borrower>>,
-    /// Counts those that have left `starved`.
+    /// Counts the pools that have left `starved`.
     served: AtomicUsize,
     /// The pools that were refused a further thread.
     refused: SegQueue<Weak<dyn Borrower>>,
@@ -64,14 +64,14 @@ struct Shared {
     system_limit: AtomicUsize,
 }
 
-/// Low bits go first, so those threads are warm and the others end.
+/// The slots of 64 threads. Low bits are claimed first, so those threads stay warm and the others end.
 struct Block {
     idle: CachePadded<AtomicU64>,
     running: AtomicU64,
     slots: [CachePadded<Mutex<Slot>>; BLOCK_LEN],
 }
 
-/// Locked only by its thread, and by whoever has cleared that thread's idle bit.
+/// Locked only by its thread, and by the thread that has cleared its idle bit.
 #[derive(Default)]
 struct Slot {
     thread: Option<Thread>,
@@ -94,8 +94,8 @@ impl Claim<'_> {
 }
 
 impl Threads {
-    /// A thread inherits its credentials and signal mask from whoever starts it. So call this, and
-    /// submit jobs, only with the server's own.
+    /// A thread inherits its credentials and signal mask from the thread that starts it. So call this,
+    /// and submit jobs, only with the server's own.
     pub fn start() -> io::Result<Self> {
         let threads = Self(Arc::new(StopOnDrop(Arc::new(Shared {
             blocks: (0..MAX_BLOCKS).map(|_| OnceLock::new()).collect(),
@@ -167,7 +167,7 @@ impl Shared {
         !self.starved.is_empty()
     }
 
-    /// An idle thread, if no pool waits for its first and `spares` others are left.
+    /// An idle thread, if no pool waits for its first thread and `spares` other threads are left.
     fn claim(&self, spares: usize) -> Option<Claim<'_>> {
         if spares > self.spares.load(Relaxed) {
             self.spares.store(spares, Relaxed);
@@ -197,7 +197,8 @@ impl Shared {
     }
 
     fn serve_starved_pools(self: &Arc<Self>) {
-        // Whoever lists a pool or falls idle passes this fence, so one of two that race sees the other.
+        // A thread that lists a pool or falls idle passes this fence, so one of two that race sees the
+        // other.
         fence(SeqCst);
         while self.has_starved_pools() {
             let Some(thread) = self.claim_any() else {
@@ -278,7 +279,8 @@ impl Shared {
         }
     }
 
-    /// One short job for each of thousands of pools needs no more threads than there are.
+    /// A new thread pauses while the others keep serving pools. Short jobs for thousands of pools need
+    /// no more threads.
     fn pause_while_pools_get_served(&self) {
         const LONGEST_PAUSE_MS: usize = 20;
         const FEW_POOLS: usize = 4;
@@ -309,7 +311,7 @@ impl Shared {
                 if block.idle.fetch_and(!bit, SeqCst) & bit != 0 {
                     return None;
                 }
-                // It has been claimed, and the call is on its way.
+                // This thread has been claimed, and is about to be woken.
                 thread::park();
             } else {
                 left.map_or_else(thread::park, thread::park_timeout);

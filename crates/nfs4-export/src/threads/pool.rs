@@ -4,8 +4,8 @@
 //! When it arrives and leaves jobs behind, it calls the next. So the pool widens as fast as cores
 //! fall free, which is at once when its threads block, and hardly at all while they compute.
 //!
-//! A thread can leave an errand to the one that is on its way, which waits for nothing but a core.
-//! So while the cores are busy, errands gather, and yet none waits for a disk.
+//! A thread can leave deferred work to the one that is on its way, which waits for nothing but a core.
+//! So while the cores are busy, deferred work gathers, and yet none of it waits for a disk.
 
 use super::{Borrower, Threads};
 use crossbeam_queue::SegQueue;
@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::time::Duration;
 
 pub(super) const USUAL_NAME: &CStr = c"worker";
-/// A busy thread runs the errands this often, so that their clients have something to do.
+/// A busy thread runs the deferred work this often, so that its clients have something to do.
 const JOBS_BETWEEN_DEFERRED: usize = 16;
 /// A pool leaves two spare threads for each that it has, up to this many.
 const MAX_SPARES: usize = 16;
@@ -53,15 +53,15 @@ impl<J: Send + 'static> Queue for SegQueue<J> {
     }
 }
 
-/// Short work that never blocks, and that costs less the more has gathered.
+/// Short work that never blocks, and that is cheaper in batches, such as sending replies.
 pub trait DeferredWork: Send + Sync {
     fn run(&self);
 }
 
-/// It has threads only while it has jobs.
+/// A queue of jobs that has threads only while it has jobs.
 pub struct ThreadPool<Q: Queue> {
     threads: Threads,
-    /// What its threads are called meanwhile. Renaming costs two system calls.
+    /// The name of its threads while they serve it. Renaming costs two system calls.
     name: Option<&'static CStr>,
     limit: usize,
     queue: Q,
@@ -73,9 +73,9 @@ pub struct ThreadPool<Q: Queue> {
 
 #[derive(Default)]
 struct Calls {
-    /// With the one on its way.
+    /// The pool's threads, counting the one on its way.
     threads: AtomicUsize,
-    /// Only who has set this may add a thread.
+    /// Only the caller that has set this flag may add a thread.
     thread_on_its_way: AtomicBool,
     /// Set only once the thread on its way is sure to arrive.
     takes_deferred: AtomicBool,
@@ -144,8 +144,8 @@ impl<Q: Queue> ThreadPool<Q> {
         }
     }
 
-    /// For a thread that blocks until one of the jobs is done, and so may be the only one that is left
-    /// to do it. It goes beyond the pool's limit. Says whether it has run a job.
+    /// For a thread that blocks until one of the jobs is done, and so may be the only thread left to do
+    /// it. Goes beyond the pool's limit. Returns whether it has run a job.
     pub(crate) fn run_one_if_short_of_threads(self: &Arc<Self>) -> bool {
         let is_short = self.threads.shared().has_starved_pools();
         let Some(job) = is_short.then(|| self.queue.pop()).flatten() else {
@@ -156,7 +156,7 @@ impl<Q: Queue> ThreadPool<Q> {
         true
     }
 
-    /// Waits for the jobs so far, unless this is one of them.
+    /// Waits for the jobs so far, unless it is called from one of them.
     pub(crate) fn finish(&self) {
         while !self.owns_this_thread() && (self.has_queued_jobs() || self.threads() != 0) {
             std::thread::sleep(Duration::from_millis(1));
@@ -171,8 +171,8 @@ impl<Q: Queue> ThreadPool<Q> {
 
     fn call_thread(self: &Arc<Self>) {
         let (calls, shared) = (&self.calls, self.threads.shared());
-        // Whoever queues a job, arrives or leaves passes this fence, so of two that race, at least
-        // one sees what the other did.
+        // A thread that queues a job, arrives or leaves passes this fence, so of two that race, at
+        // least one sees what the other did.
         fence(SeqCst);
         while !calls.thread_on_its_way.load(Relaxed)
             && self.threads() < self.limit

@@ -76,8 +76,8 @@ impl AccessCache {
 }
 
 impl Node {
-    /// Whether a check of permission, for another than the file's owner, may wait for the disk. The
-    /// kernel reads the ACL for the first such check, and then keeps it with the inode.
+    /// Whether a permission check for anyone but the owner may wait for the disk. The kernel reads the
+    /// ACL for the first such check, and then keeps it with the inode.
     pub(crate) fn must_read_acl(&self, status: &Statx) -> bool {
         let fs = self.fs();
         // An ACL counts only if the file's group has some right.
@@ -87,7 +87,7 @@ impl Node {
             && !self.0.access_cache.is_acl_loaded.load(Relaxed)
     }
 
-    /// Comes before a check of `caller`'s permission, which then does not wait.
+    /// Loads the ACL, so that a following check of `caller`'s permission does not wait.
     pub(crate) fn load_acl(&self, caller: &ExportCaller, status: &Statx, wait: Wait) -> Result<()> {
         if !self.must_read_acl(status) {
             return Ok(());
@@ -96,7 +96,7 @@ impl Node {
             let is_owner = caller.surely_has_uid(status.stx_uid) && !caller.keeps_servers_uid();
             return is_owner.then_some(()).ok_or(Error::WouldBlock);
         }
-        // The check reports what is wrong.
+        // The permission check reports any error.
         let _ = fs::getxattr(proc_path(self.fd()), ACCESS_ACL, &mut [0u8; 0]);
         self.0.access_cache.is_acl_loaded.store(true, Relaxed);
         Ok(())

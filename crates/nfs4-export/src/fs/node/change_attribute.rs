@@ -11,12 +11,11 @@ use parking_lot::Mutex;
 use rustix::fs::Statx;
 use std::sync::Arc;
 
-/// What a node keeps for its change attribute.
 pub(crate) struct ChangeAttribute(Mutex<Tracked>);
 
 struct Tracked {
     state: ChangeState,
-    /// Tried once, when a value is first handed out within its tick.
+    /// The fanotify mark. It is tried once, when a value is first handed out within its tick.
     watch: Option<rustix::io::Result<FanotifyMark>>,
 }
 
@@ -49,7 +48,8 @@ impl Node {
         }
     }
 
-    /// Keeps clients from caching, under the present value, what they are about to be told.
+    /// Makes the next GETATTR give another value, so that clients do not cache what they are about to
+    /// be told.
     pub(crate) fn invalidate_change(&self) {
         let mut tracked = self.0.changes.0.lock();
         tracked.state.invalidate(sys::now().as_nanoseconds());
@@ -72,13 +72,14 @@ impl Node {
             let status = self.status()?;
             return Ok((status, of_fine_ctime(&status)));
         }
-        // Looking under the lock keeps an older reading from overtaking a newer one.
+        // Reading under the lock keeps an older reading from overtaking a newer one.
         let mut tracked = self.0.changes.0.lock();
         let clock = file_clock();
         let status = self.status()?;
         let effective = self.fs().properties().showing_changes(self.fd(), status);
         let sample = Sample::new(kind, &effective, clock, sys::now().as_nanoseconds());
-        // The other file systems can be changed without this kernel's knowledge.
+        // File systems with an unreliable ctime can change without this kernel's knowledge, so get no
+        // mark.
         if kind == CtimeKind::Coarse && sample.is_within_tick() && tracked.watch.is_none() {
             match (wait, purpose) {
                 (Wait::Allowed(_), _) => {

@@ -17,9 +17,9 @@ impl Node {
         Some(token)
     }
 
-    /// A caller who made the file under the server's uid has an owner's rights while one of these
-    /// exists. The file looks like the server's user's own, so only the creator's opens and
-    /// delegations may keep one.
+    /// A caller who made the file under the server's uid has an owner's rights while such a token
+    /// exists. The file looks like the server's own, so only the creator's opens and delegations may
+    /// keep one.
     pub fn creator_token(&self, caller: &ExportCaller) -> Option<Arc<()>> {
         if !caller.creates_under_other_uid() {
             return None;

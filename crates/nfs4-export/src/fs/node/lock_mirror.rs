@@ -18,7 +18,7 @@ use std::sync::Arc;
 /// The kernel has no bytes beyond this, so no local lock can be in the way there.
 const LAST_OFFSET: u64 = i64::MAX as u64;
 
-/// How often to try for a lock whose obstacle is gone before it can be named.
+/// How often to try for a lock whose conflicting lock is gone before it can be reported.
 const ATTEMPTS: usize = 16;
 
 /// The bytes from `first` to `last`, inclusive.

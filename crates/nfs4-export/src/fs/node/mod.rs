@@ -1,4 +1,7 @@
 //! A file that the server has open.
+//!
+//! A `Node` is made of parts, one in each file here, and each part has its own lock or atomics. The
+//! only lock of the node itself is `update`. `lib.rs` gives the order.
 
 mod access_cache;
 mod change_attribute;
@@ -62,10 +65,10 @@ pub(crate) struct OpenedFile {
 #[derive(Clone)]
 pub struct Node(Arc<DeferredDrop<Inode>>, Option<Arc<Alias>>);
 
-/// Another way to a file than the one by which it came into the cache.
+/// A handle for a file other than the one by which it came into the cache.
 struct Alias {
     handle: Handle,
-    /// Set if that way leads through another mount, which has flags and submounts of its own.
+    /// Set if the handle leads through another mount, which has flags and submounts of its own.
     descriptor: Option<Arc<Descriptor>>,
 }
 
@@ -77,7 +80,8 @@ pub(crate) trait HeldLease: Any + Send + Sync {
     fn break_for_server(&self);
 }
 
-/// The cache never lets go of one that is in use, so a file has at most one.
+/// The state that all `Node`s of a file share. The cache never evicts one that is in use, so a file has
+/// at most one.
 struct Inode {
     handle: Handle,
     key: InodeKey,
@@ -163,7 +167,7 @@ impl Node {
         Self(self.0, Some(Arc::new(alias)))
     }
 
-    /// This cached file as it has just been found again.
+    /// This cached file, as reached by the descriptor and handle in `found`.
     pub(crate) fn with_alias_of(self, found: OpenedFile) -> Self {
         if self.is_on_mount(found.status.stx_mnt_id) || found.read_write {
             return self.with_handle(&found.handle);
@@ -184,7 +188,7 @@ impl Node {
         self.0.mount_id == mount_id
     }
 
-    /// Follows the taking of the file's writer, which another mount may have opened.
+    /// Call it after taking the file's writer, which may have been opened on another mount.
     pub(crate) fn require_writable_mount(&self) -> Result<()> {
         if self.0.has_other_mounts.load(SeqCst)
             && fs::fstatvfs(self.fd())?
@@ -273,8 +277,9 @@ impl Node {
         &self.0.listing_cache
     }
 
-    /// Whether closing its descriptors can wait. That frees a removed file. On ext4 and btrfs even a
-    /// reader's close starts the writeback of a file that was truncated, and XFS trims what it has preallocated.
+    /// Whether closing the file's descriptors can wait. A close frees a removed file. On ext4 and btrfs
+    /// even a reader's close starts the writeback of a truncated file, and XFS trims what it has
+    /// preallocated.
     pub(crate) fn may_wait_on_close(&self) -> bool {
         let fs = self.fs();
         let status = fs.is_local().then(|| sys::status_of(self.fd()));
@@ -351,7 +356,7 @@ impl Drop for Inode {
         if let Some(registry) = self.fs.registry() {
             registry.note_closed(&self.handle);
         }
-        // A removed file goes with its data unwritten.
+        // A removed file's unwritten data is never written, so it stops counting.
         match self.sync.unwritten_bytes() {
             0 => {}
             bytes => self.fs.throttle().subtract(bytes),

@@ -20,7 +20,7 @@ pub enum OpenAccess {
 #[derive(Default)]
 pub(crate) struct OpenState {
     value: AtomicU8,
-    /// Zero until one is noted.
+    /// The client that has the file open. Zero until one is noted.
     client: AtomicU64,
     /// Keeps an older reading of the state from replacing a newer one. It comes before state locks.
     updating: Mutex<()>,
@@ -49,10 +49,10 @@ impl OpenState {
 }
 
 impl Node {
-    /// Stands for the holder of a file that has several, or none that is known.
+    /// The value of `client` for a file that several clients have open, or no known one.
     pub(crate) const NO_SINGLE_CLIENT: u64 = u64::MAX;
 
-    /// Tells whose state holds the file. Whoever holds the most files loses descriptors first.
+    /// Notes which client has the file open. The client with the most files loses descriptors first.
     pub fn note_client(&self, client: u64) {
         let cell = &self.open_state().client;
         match cell.load(Relaxed) {
@@ -62,7 +62,7 @@ impl Node {
         }
     }
 
-    /// `None` unless the file is held.
+    /// `None` unless the file is open or delegated.
     pub(crate) fn client(&self) -> Option<u64> {
         self.is_open()
             .then(|| match self.open_state().client.load(Relaxed) {
@@ -71,7 +71,7 @@ impl Node {
             })
     }
 
-    /// Follows the reservation of an open.
+    /// Call it after an open has been reserved.
     pub fn raise_open_access(&self, access: OpenAccess) {
         self.open_state().raise(access);
     }
@@ -83,8 +83,9 @@ impl Node {
         }
     }
 
-    /// Whether I/O without an open has left a descriptor that a local program could trip over: a
-    /// writer, or on FUSE any. One with unsynced writes is likely to be used again.
+    /// Whether I/O without an open has left a descriptor that could obstruct a local program: a writer,
+    /// or on FUSE any. A descriptor with unsynced writes is likely to be used again, and does not
+    /// count.
     pub fn has_stray_descriptor(&self) -> bool {
         let needed = match self.fs().fs_type() {
             FsType::Fuse => self.open_state().get(),

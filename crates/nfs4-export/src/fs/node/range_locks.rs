@@ -19,7 +19,7 @@ pub(crate) struct RangeLocks {
 #[derive(Default)]
 struct RangeQueue {
     last_ticket: u64,
-    /// Those that hold a range and those that wait, oldest first.
+    /// The requests that hold a range and those that wait, oldest first.
     requests: Vec<RangeRequest>,
 }
 
@@ -30,7 +30,7 @@ struct RangeRequest {
 }
 
 impl RangeQueue {
-    /// The kernel orders writes among themselves.
+    /// Only reads and writes conflict: the kernel orders writes among themselves.
     fn is_blocked(&self, ticket: u64, bytes: &Range<u64>, writes: bool) -> bool {
         let mut earlier = self
             .requests
@@ -42,7 +42,7 @@ impl RangeQueue {
     }
 }
 
-/// A moment at which no write was in progress.
+/// The count of writes at a moment when none was in progress, as in a seqlock.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadSeq(u64);
 
@@ -59,7 +59,7 @@ impl RangeLocks {
     }
 
     pub(crate) fn is_unchanged_since(&self, read_seq: Option<ReadSeq>) -> bool {
-        // What the kernel has copied must have been read before this is.
+        // The kernel's copy of the data must be complete before the count is read.
         fence(SeqCst);
         read_seq.is_some_and(|read_seq| self.writes_begun.load(SeqCst) == read_seq.0)
     }

@@ -60,7 +60,7 @@ impl Node {
         fs.is_overlay() && has_one_name && self.has_deleted_path()
     }
 
-    /// Whether the file is known to have no name, and nothing holds or pins it.
+    /// Whether the file is known to have no name, and is neither open nor pinned.
     pub(crate) fn is_gone(&self) -> bool {
         self.0.removed.load(SeqCst) && !self.outlives_name()
     }
@@ -74,7 +74,7 @@ impl Node {
         self.0.removed.load(SeqCst)
     }
 
-    /// The same, after a look if the file system tells without waiting.
+    /// Like `is_removed`, after a `statx` if the file system answers without waiting.
     pub(crate) fn is_known_to_be_removed(&self) -> bool {
         if self.fs().is_local() {
             let _ = self.status();

@@ -89,7 +89,7 @@ impl SubtreeFinder {
             },
             fs_ids: fs.fs_ids(),
         };
-        // A file that stayed open for reading could not be delegated for writing.
+        // A bound file is held as `O_PATH`: open for reading, it could not be delegated for writing.
         let held = if is_directory {
             readable
         } else {

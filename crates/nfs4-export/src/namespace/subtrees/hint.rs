@@ -8,15 +8,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Where a branch was last seen. The index of names stores the paths with a NUL between them.
+/// Where a subtree was last seen. The name index stores the paths with a NUL between them.
 pub(crate) struct SubtreeHint {
     pub(crate) path: PathBuf,
-    /// Those on the way from the export's root, outermost first.
+    /// The mount points on the way from the export's root, outermost first.
     mount_points: Vec<PathBuf>,
 }
 
 impl SubtreeHint {
-    /// Stands in the index for a file system as a whole. No branch that is noted has this tag.
+    /// The key in the name index for a file system as a whole. No subtree that is noted has this tag.
     pub(crate) fn of_file_system(file_system: u64) -> SubtreeId {
         SubtreeId {
             file_system,
@@ -49,7 +49,8 @@ impl SubtreeHint {
         }
     }
 
-    /// A mount point that has been removed, as a destroyed snapshot's is, awaits no disk.
+    /// Whether a disk on the way is unmounted. A removed mount point, such as a destroyed snapshot's,
+    /// awaits none.
     pub(super) fn awaits_disk(&self, mounts: &Mounts) -> bool {
         let vacant = self.mount_points.iter().find(|it| !mounts.has_disk_at(it));
         vacant.is_some_and(|point| status_at(point, Wait::allowed()).is_some())

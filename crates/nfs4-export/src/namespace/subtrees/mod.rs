@@ -1,4 +1,7 @@
-//! Finding the branch that a handle lies in, as it is mounted now.
+//! Finding the subtree that a handle lies in, as it is mounted now.
+//!
+//! An export is a path. Requests check that it still leads to the directory that is open, and have
+//! it examined again if not (`top.rs`), so a disk that hangs holds up only its own users.
 
 mod enter;
 mod hint;
@@ -78,7 +81,7 @@ impl SubtreeFinder {
         }
     }
 
-    /// The mount of a handle's branch, if that is open and was at its path a moment ago.
+    /// The mount of a handle's subtree, if that is open and was at its path a moment ago.
     pub(crate) fn checked_mount(&self, handle: &Handle) -> Option<u64> {
         let table = self.table.snapshot();
         let root = table.export(handle.export_id())?.root()?;
@@ -86,7 +89,7 @@ impl SubtreeFinder {
         (root.export_id() == handle.export_id()).then_some(mount)
     }
 
-    /// The branch that a handle lies in. Fails with `Unavailable` while its disk is.
+    /// The subtree that a handle lies in. Fails with `Unavailable` while its disk is unmounted.
     pub(crate) fn subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
         let (top, id) = (self.top_subtree_of(handle, wait)?, handle.subtree_id());
         if id.is_top() {
@@ -117,7 +120,7 @@ impl SubtreeFinder {
         )
     }
 
-    /// For a file that may be the root of its branch.
+    /// The `mounted_on_fileid` of a file that may be the root of its subtree.
     pub(crate) fn mounted_on(&self, handle: &Handle, wait: Wait) -> Result<u64> {
         let subtree = self.subtree_of(handle, wait)?;
         Ok(if subtree.root == *handle {
@@ -127,7 +130,7 @@ impl SubtreeFinder {
         })
     }
 
-    /// Tries where it was last, then the mounts, then the subvolumes.
+    /// Tries the subtree's last path, then the mounts, then the subvolumes.
     fn find_subtree(&self, within: Within<'_>, id: SubtreeId) -> Result<Arc<OpenSubtree>> {
         let root = within.root;
         let look = |path: &Path| self.subtree_at(within, path, id);
@@ -156,7 +159,7 @@ impl SubtreeFinder {
             return Err(not_found);
         }
         if id.is_beyond_mount_point() {
-            // Looking at a trigger would mount it.
+            // Automount triggers are skipped, since looking at one would mount it.
             let mounts = self.mounts.read()?;
             for path in mounts.points().filter(|point| mounts.has_disk_at(point)) {
                 // Another mount that fails must not keep this one from being found.
@@ -180,7 +183,7 @@ impl SubtreeFinder {
         Err(not_found)
     }
 
-    /// Enters what starts at `path`, and gives it if it is the wanted branch.
+    /// Opens the subtree that starts at `path`, and gives it if it is the wanted one.
     fn subtree_at(
         &self,
         within: Within<'_>,
@@ -248,7 +251,7 @@ fn subtree_starts_at(top: &Subtree, status: &fs::Statx) -> bool {
         || (status.stx_ino == SUBVOLUME_ROOT && sys::device(status) != top.fs.device())
 }
 
-/// Whether a path from the export's root still leads to a branch.
+/// Whether a path from the export's root still leads to a subtree.
 fn is_inside(subtree: &OpenSubtree, root: &ExportRoot, wait: Wait) -> bool {
     if subtree.is_checked() {
         return true;

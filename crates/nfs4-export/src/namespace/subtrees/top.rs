@@ -1,4 +1,5 @@
-//! Reaching an export's root directory, by its path or for a handle.
+//! An export's top subtree, which starts at its root directory: checking its path, and opening it
+//! again.
 
 use super::SubtreeFinder;
 use crate::error::{Error, Result};
@@ -18,7 +19,7 @@ impl SubtreeFinder {
         Ok(top.map(|top| top.root_node.clone()))
     }
 
-    /// The branch at the root of a handle's export, if that is the root that the handle was made under.
+    /// The subtree at the root of a handle's export, if that is the root that the handle was made under.
     pub(super) fn top_subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
         let table = self.table.snapshot();
         let export = table.export(handle.export_id()).ok_or(Error::Stale)?;
@@ -70,7 +71,7 @@ impl SubtreeFinder {
         }
         self.loader.follow(&export.source)?;
         let (table, found) = (self.table.snapshot(), export.source.target());
-        // Only the table knows whether it is refused as a clone.
+        // Only the table knows whether the path is refused as a clone.
         let pseudo_node = table
             .pseudo_node_at(found.path())
             .and_then(|pseudo_node| pseudo_node.export());
@@ -90,7 +91,7 @@ impl SubtreeFinder {
         }
     }
 
-    /// What is known of a handle's file system without a system call.
+    /// The numbers of a handle's file system, without a system call.
     pub(crate) fn fs_ids_of(&self, handle: &Handle) -> Result<FsIds> {
         let table = self.table.snapshot();
         let (export_id, subtree) = (handle.export_id(), handle.subtree_id());
@@ -131,7 +132,7 @@ fn open_top(export: &Export) -> Option<Arc<OpenSubtree>> {
     root.subtrees.get(root.handle.subtree_id())
 }
 
-/// A FUSE mount whose daemon has died stays at its path, and must be let go to be unmounted.
+/// A FUSE mount whose daemon has died stays at its path, and must be closed before it can be unmounted.
 pub(crate) fn is_responsive(subtree: &OpenSubtree, wait: Wait) -> bool {
     subtree.fs.is_local()
         || (wait != Wait::Never && sys::status_of(subtree.directory.as_fd()).is_ok())

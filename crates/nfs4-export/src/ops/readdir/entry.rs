@@ -20,11 +20,11 @@ pub struct Entry<'a> {
     pub name: Name<'a>,
     /// Continues the listing after this entry, even if entries are removed meanwhile.
     pub cookie: u64,
-    /// If not, a page that ends here makes the next one repeat this entry.
+    /// If false, a page that ends here makes the next page repeat this entry.
     pub can_end_page: bool,
     /// The inode number in the directory, known without a system call.
     pub fileid: u64,
-    /// Whether that is sure to be the `mounted_on_fileid` among its attributes.
+    /// Whether `fileid` is sure to be the entry's `mounted_on_fileid`.
     pub is_fileid_exact: bool,
     pub(crate) exports: &'a Exports,
     pub(crate) may_wait: MayWait,
@@ -52,7 +52,7 @@ impl Entry<'_> {
     /// Fails with `NoEnt` if the entry has just been removed: leave it out then.
     pub fn attributes(&self) -> Result<Attributes> {
         match self.current_attributes() {
-            // The other entries need not wait for its disk. A client that enters it does.
+            // The other entries need not wait for this entry's disk. A client that enters it does wait.
             Err(Error::Unavailable) => Ok(Attributes {
                 fileid: self.fileid,
                 mounted_on_fileid: self.fileid,
@@ -122,7 +122,8 @@ impl Entry<'_> {
         self.examine(true)
     }
 
-    /// The index of names is for finding a client's handle again, and for pruning a file's record.
+    /// The entry goes into the name index only if a client gets its handle, or if pruning needs it for
+    /// a record.
     fn examine(&self, is_for_client: bool) -> Result<(Handle, Attributes)> {
         self.may_search?;
         let fs = self.directory.fs();

@@ -1,4 +1,4 @@
-//! Listing directories.
+//! READDIR.
 
 mod entry;
 

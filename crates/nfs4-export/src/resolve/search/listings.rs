@@ -1,4 +1,4 @@
-//! What a survey has read of each directory, and which of them the next round must go to.
+//! What a scan has read of each directory, and which of them the next round must go to.
 
 use super::watches::Watches;
 use crate::sys::Timestamp;
@@ -8,40 +8,40 @@ use std::sync::Arc;
 
 /// A smaller tree costs less to go over than to watch.
 const MIN_WATCHED: usize = 256;
-/// What opening an entry costs, where reading one costs 1.
+/// The cost of opening an entry, where reading one costs 1.
 pub(super) const OPEN_COST: usize = 4;
-/// So many listings are looked through in memory for the cost of 1.
+/// Searching this many listings in memory costs 1.
 const LISTINGS_PER_COST: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Listing {
-    /// The number of the directory above, and the name there. The root is its own parent.
+    /// The number of the parent directory, and the name there. The root is its own parent.
     pub(super) parent_and_name: (u64, Arc<[u8]>),
-    /// From before the directory was read. `None` if a change might not have altered it.
+    /// The ctime from before the directory was read. `None` if a change might not have altered it.
     pub(crate) ctime: Option<Timestamp>,
     pub(super) digest: u64,
     pub(super) subdirectories: Vec<Arc<[u8]>>,
     /// The [`fingerprint`] of each other entry, sorted.
     pub(crate) files: Vec<u32>,
-    /// Whether it can go out of date without an event, as by a chmod that lets it be read.
+    /// Whether the listing can go out of date without an event, as by a chmod that lets it be read.
     pub(super) needs_ctime: bool,
-    /// Whether a watch is enough to keep it up to date, and each subdirectory has a listing.
+    /// Whether a watch is enough to keep the listing up to date, and each subdirectory has a listing.
     pub(crate) is_complete: bool,
 }
 
-/// Half the size of an inode number. Two that are equal cost the reading of a directory.
+/// Half the size of an inode number. A collision costs the reading of one directory.
 pub(crate) fn fingerprint(inode: u64) -> u32 {
     (inode ^ inode >> 32) as u32
 }
 
-/// The directories of one round. No other can hold a file that is wanted.
+/// The directories that one round visits. No other directory can hold a wanted file.
 #[derive(Default)]
 pub(crate) struct RoundPlan {
-    /// Each with the names of those in it.
+    /// Each directory to visit, with the names of its subdirectories to visit.
     due: FxHashMap<u64, Vec<Arc<[u8]>>>,
     to_read: FxHashSet<u64>,
     entered: FxHashSet<u64>,
-    /// The most that it costs, unless directories have grown.
+    /// The most that the round costs, unless directories have grown.
     pub(crate) cost: usize,
 }
 
@@ -66,7 +66,7 @@ pub(crate) struct Listings {
     /// By the number in the directory's handle.
     all: FxHashMap<u64, Listing>,
     watches: Watches,
-    /// About how much memory they took at the last plan.
+    /// About how much memory the listings took at the last plan.
     bytes: usize,
 }
 
@@ -124,7 +124,7 @@ impl Listings {
         plan
     }
 
-    /// With the directories above it.
+    /// Adds a directory to the plan, with the directories above it.
     fn make_due(&self, mut number: u64, plan: &mut RoundPlan) {
         let mut is_new = !plan.is_due(number);
         plan.due.entry(number).or_default();
@@ -147,7 +147,7 @@ impl Listings {
     }
 }
 
-/// Both are sorted.
+/// Whether two sorted lists share an element.
 fn intersect(one: &[u32], other: &[u32]) -> bool {
     let (short, long) = match one.len() < other.len() {
         true => (one, other),

@@ -1,15 +1,15 @@
-//! Searching a branch for files that have moved.
+//! Searching a subtree for files that have moved.
 //!
-//! One survey of the tree looks for all that are wanted. Whoever asks takes it a slice further, or
+//! One scan of the tree looks for all that are wanted. A request takes it a slice further, or
 //! comes back later if another is doing so. Searches therefore hold one thread, briefly.
 //!
 //! A round that finds nothing proves nothing, since the file may have moved behind it. A file is
 //! absent once a further round finds every directory unchanged. A busy tree may never allow that, so
 //! there it is absent after [`MAX_ROUNDS`]: to be missed, it must have moved behind each of them.
-//! That answer is given once. Whoever asks again waits for another round, so a file's return is seen.
+//! That answer is given once. A request that asks again waits for another round, so a file's return is seen.
 //!
-//! The survey is kept for the next search, whose rounds then cost only what has changed. Where they
-//! cost much all the same, as on FUSE, a [`ScanThrottle`](super::pace::ScanThrottle) puts pauses between searches.
+//! The scan is kept for the next search, whose rounds then cost only what has changed. Where they
+//! cost much all the same, as on FUSE, a `ScanThrottle` puts pauses between searches.
 
 mod listings;
 mod scan;
@@ -34,13 +34,13 @@ use scan::{Round, TreeScan, Visitor};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-/// In directory entries.
+/// The work that one request does, in directory entries.
 const SLICE: usize = 20_000;
 const MAX_WANTED: usize = 65_536;
 const MAX_ROUNDS: u32 = 16;
-/// So many rounds in which an entry got away count as one.
+/// This many rounds in which an entry vanished before it could be opened count as one.
 const MISSED_ROUNDS: u32 = 4;
-/// How long an answer waits for the request that asked. That comes back within milliseconds.
+/// How long an answer is kept for the request that asked, which comes back within milliseconds.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(250);
 /// Clients repeat a request that was delayed well within this time.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,19 +51,19 @@ const CHEAP_ROUND: usize = 5000;
 
 #[derive(Default)]
 pub(crate) struct Search {
-    /// While a file is sought.
+    /// Set while a file is being searched for.
     scan: Option<Box<TreeScan>>,
-    /// Whether those that await a round have been found to need a costly one, during a pause.
+    /// Whether the next round is costly, and so waits for the end of the throttle's pause.
     is_deferred: bool,
     wanted: FxHashMap<InodeKey, Wanted>,
 }
 
 #[derive(Clone, Copy)]
 struct Wanted {
-    /// The kernel's inode number for it, if that lasts.
+    /// The kernel's inode number for the file, if that lasts.
     inode: Option<u64>,
     last_asked: Instant,
-    /// Whether it was looked for in every listing, or the listings tell where its number is.
+    /// Whether the file was looked for in every listing, or the listings tell where its number is.
     is_covered: bool,
     state: State,
 }
@@ -135,7 +135,7 @@ impl Search {
         Some(error)
     }
 
-    /// Lets in those that await a round, unless they must wait for the end of a pause.
+    /// Starts searching for the files that await a round, unless they must wait for the end of a pause.
     fn plan_round(&mut self, scan: &mut TreeScan) -> Option<RoundPlan> {
         let is_paused = scan.throttle.is_paused(Instant::now());
         if !(is_paused && self.is_deferred) {
@@ -208,7 +208,7 @@ impl Visitor for SearchSlice<'_> {
 
     fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
         let (resolver, fs) = (self.resolver, &*self.subtree.fs);
-        // Such is libfuse's name for a file that was removed while it was open.
+        // libfuse gives this name to a file that was removed while it was open.
         let is_hidden = fs.registry().is_some() && dentry.name.starts_with(b".fuse_hidden");
         if is_hidden || resolver.permit_entry(fs, status).is_err() {
             return Ok(None);
@@ -236,7 +236,7 @@ impl Visitor for SearchSlice<'_> {
                 self.for_inode(number, |it| it.conclude(Error::Stale));
             }
         }
-        // One search mends the way to everything in a directory that has moved.
+        // Noting directories mends the hints of every file in a directory that has moved.
         if is_wanted || is_directory {
             let (file_system, name) = (self.asked.file_system, Name::new(dentry.name)?);
             (resolver.names).note_entry(file_system, dentry.parent, name, number);
@@ -272,7 +272,8 @@ impl Resolver {
         let mut found = self.search_a_slice(subtree, (&mut search, &mut scan), key);
         match found {
             Ok(Some(_)) => {}
-            // The slice may have mended the way, or the file been renamed through the server.
+            // The slice may have mended the hints, or the file may have been renamed through the
+            // server.
             Ok(None) => {
                 let hinted = self.follow_hints(subtree, key);
                 found = hinted.map(|found| found.filter(|it| it.handle.key() == key));

@@ -16,12 +16,12 @@ use rustix::fs::{self, Dir, DirEntry, Mode, ResolveFlags, Statx};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-/// Deeper down, the way back is through `..`.
+/// How many directories a round keeps open. Deeper down, it goes back up through `..`.
 const OPEN_LEVELS: usize = 8;
 /// How often a directory is read again at once because a subdirectory has left it.
 const REREADS: u8 = 8;
 
-/// What a survey is made for.
+/// Receives the files that a scan finds.
 pub(crate) trait Visitor {
     /// Whether a file with this inode number is worth opening.
     fn wants(&self, inode: u64) -> bool;
@@ -41,7 +41,7 @@ pub(crate) enum Round {
     Changed,
     /// An entry went away before it could be opened.
     Missed,
-    /// It could not go on.
+    /// The round could not go on.
     Broken,
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct TreeScan {
     listings: Listings,
     levels: Vec<Level>,
     plan: RoundPlan,
-    /// The way that is tried first.
+    /// The path that is tried first.
     likely_path: Vec<Arc<[u8]>>,
     round: Round,
     has_disk_error: bool,
@@ -62,7 +62,7 @@ struct Level {
     inode: u64,
     number: u64,
     parent_and_name: (u64, Arc<[u8]>),
-    /// For its listing.
+    /// Becomes the listing's `is_complete`.
     is_complete: bool,
     reading: Option<Reading>,
     /// Subdirectories, of which the last is next.
@@ -293,7 +293,8 @@ impl TreeScan {
         }) {
             self.round = self.round.max(Round::Changed);
         }
-        // What has just come is likeliest to hold a file that is on the move, and to go again.
+        // A new subdirectory is likeliest to hold a file that is being moved, and to go again, so it
+        // comes first.
         let known: FxHashSet<_> = old.iter().flat_map(|it| &it.subdirectories).collect();
         let subdirectories = new.subdirectories.iter().cloned();
         let (stayed, came): (Vec<_>, Vec<_>) = subdirectories.partition(|it| known.contains(it));

@@ -1,4 +1,4 @@
-//! Surveys between two searches. They outlast their branches, and keep no file system busy.
+//! Scans between two searches. They outlast their subtrees, and keep no file system busy.
 
 use super::scan::TreeScan;
 use crate::handle::{InodeKey, SubtreeId};
@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
 const KEPT_FOR: Duration = Duration::from_secs(600);
-/// The latest is kept in any case.
+/// The latest scan is kept whatever its size.
 const MAX_SCANS: usize = 256;
 const MAX_BYTES: usize = 128 << 20;
 
-/// An export, a branch, its root and its device. Watches end before a device number is used again.
+/// An export, a subtree, its root and its device. Watches end before a device number is used again.
 type Key = (u64, SubtreeId, InodeKey, (u32, u32));
 
 fn key_of(subtree: &Subtree) -> Key {
@@ -20,7 +20,7 @@ fn key_of(subtree: &Subtree) -> Key {
     (root.export_id(), root.subtree_id(), root.key(), device)
 }
 
-/// Oldest first. Ending watches takes a while, so no survey is dropped under the lock.
+/// Oldest first. Ending watches takes a while, so no scan is dropped under the lock.
 #[derive(Default)]
 pub(crate) struct ScanCache(Mutex<IndexMap<Key, (Box<TreeScan>, Instant)>>);
 

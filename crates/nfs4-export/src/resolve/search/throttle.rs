@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-/// They get one part in so many.
+/// Searches in vain get one part in this many of a thread's time.
 const SHARE: u32 = 4;
-/// How much time without any can be saved up.
+/// How much idle time can be saved up.
 const BURST: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct ScanThrottle {
-    /// Since the last answer.
+    /// The time spent since the last answer.
     spent: Duration,
     /// [`BURST`] after the end of the pause.
     paid_at: Option<Instant>,

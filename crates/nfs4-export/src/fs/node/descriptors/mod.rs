@@ -1,7 +1,8 @@
 //! The descriptor through which a file is read, written, locked and leased.
 //!
-//! A file has one, because a lease counts every other open as a conflict, the server's own too.
-//! It is read-only until something needs to write, and is then replaced.
+//! A file has one, because a kernel lease counts every other open as a conflict, the server's own
+//! too. It is read-only until something needs to write, and is then replaced under the `opening`
+//! lock (`opener.rs`).
 
 mod opener;
 
@@ -16,20 +17,22 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// All are opened with the server's rights, for all callers to share: each must be checked.
+/// A file's descriptors. They are opened with the server's rights and shared, so each caller must be
+/// checked.
 pub(crate) struct Descriptors {
-    /// `O_PATH`, except that of a new file, which starts out as `current` too.
+    /// Open for the node's whole life. It is `O_PATH`, except for a new file, where it starts out as
+    /// `current` too.
     base: Arc<Descriptor>,
     current: SharedSlot<Descriptor>,
     /// For another user's file that a server without privileges may write but not read.
     write_only: SharedSlot<Descriptor>,
     opening: Mutex<()>,
-    /// Whether a read-only `current` answers for the writes of an earlier descriptor.
+    /// Whether a read-only `current` must report the writeback errors of an earlier writer.
     has_retired_writer: AtomicBool,
     mirror: LockMirror,
     /// Whether there has been I/O since the last sweep.
     was_used: AtomicBool,
-    /// Whether a sweep has left them to a thread that closes files.
+    /// Whether a sweep has handed the descriptors to the closing pool.
     is_claimed: AtomicBool,
 }
 
@@ -56,14 +59,14 @@ impl Descriptors {
         current.filter(|current| current.can_write || !write)
     }
 
-    /// Whether any is open that `access` does not need.
+    /// Whether any descriptor is open that `access` does not need.
     pub(crate) fn exceed(&self, access: OpenAccess) -> bool {
         let is_unneeded = |it: Arc<Descriptor>| access == OpenAccess::None || it.can_write;
         access != OpenAccess::Write
             && (self.current.get().is_some_and(is_unneeded) || self.write_only.get().is_some())
     }
 
-    /// Whether the anchor is still the descriptor that made the file.
+    /// Whether `base` is still the descriptor that made the file.
     pub(crate) fn is_base_open(&self) -> bool {
         self.current
             .get()
@@ -79,7 +82,7 @@ impl Descriptors {
         self.is_claimed.store(false, Relaxed);
     }
 
-    /// Like `count`, this is no use of the descriptors.
+    /// Like `count`, this does not count as a use of the descriptors.
     pub(crate) fn has_writer(&self) -> bool {
         self.exceed(OpenAccess::Read)
     }

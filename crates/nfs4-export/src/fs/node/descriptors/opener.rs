@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// How long a guard waits for calls in progress to let go of a descriptor that is in its way.
+/// How long to wait for calls in progress to drop a descriptor that must be closed or replaced.
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// The sole right to open a file, or to replace its descriptor. It is held across disk waits.
@@ -33,8 +33,8 @@ impl<'a> Opener<'a> {
         Some(Self { node, _lock })
     }
 
-    /// Closes what neither the file's hold, up to `at_most`, nor its lease, its locks or its
-    /// unsynced writes need. Fails with `Delay` while a call is using it.
+    /// Closes the descriptors that are needed neither by the file's opens, up to `at_most`, nor by its
+    /// lease, its locks or its unsynced writes. Fails with `Delay` while a call is using one.
     pub(crate) fn close_beyond(&self, at_most: OpenAccess, wait: Wait) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
         let access = node.open_state().get().min(at_most);
@@ -75,7 +75,7 @@ impl<'a> Opener<'a> {
         )
     }
 
-    /// `leases` counts the references that stay, and are left with a descriptor that does nothing.
+    /// `leases` counts the references that stay. They are left with an `O_PATH` descriptor.
     fn close_current(
         &self,
         leases: usize,
@@ -83,7 +83,7 @@ impl<'a> Opener<'a> {
         wait: Wait,
     ) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
-        // Whoever wants the descriptor now finds none, and waits to become the opener.
+        // A call that wants the descriptor now finds none, and waits for the `opening` lock.
         let Some(old) = descriptors.current.replace(None) else {
             return Ok(());
         };
@@ -97,7 +97,7 @@ impl<'a> Opener<'a> {
                 return Err(Error::Delay);
             }
             if others != 0 {
-                // Other threads are using its number.
+                // Other threads are using the descriptor's number, so it cannot be closed.
                 old.redirect(node.reopen(OFlags::PATH)?.as_fd())?;
             }
             Ok(())
@@ -126,7 +126,7 @@ impl<'a> Opener<'a> {
         Ok(new)
     }
 
-    /// A descriptor that can write if the server may, once the one before it has been closed.
+    /// Gives a descriptor that can write if the server may, after the read-only one has been closed.
     pub(crate) fn open_alone(&self) -> Result<Arc<Descriptor>> {
         let old = self.node.descriptors().cached(false);
         let old = old.filter(|old| !old.can_write);
@@ -148,7 +148,7 @@ impl<'a> Opener<'a> {
             return Ok(old);
         }
         let new = self.open_anew(OFlags::RDONLY)?;
-        // Whoever wants the descriptor now finds none, and waits to become the opener.
+        // A call that wants the descriptor now finds none, and waits for the `opening` lock.
         descriptors.current.replace(None);
         let retired = self.retire_writer(&old, &new);
         let current = if retired.is_ok() { new } else { old };
@@ -166,13 +166,13 @@ impl<'a> Opener<'a> {
         let path = path.transpose()?;
         descriptors.mirror.move_to(new, || ())?;
         if let Some(path) = path {
-            // Other threads are using the anchor's number. This fails only for a bad one.
+            // Other threads are using the base descriptor's number. This fails only for a bad number.
             let _ = old.redirect(path.as_fd());
         }
         Ok(())
     }
 
-    /// Follows the opening of a new descriptor, which may not be told of an earlier writeback error.
+    /// Takes the old descriptor's writeback error, which a descriptor opened later may not be told of.
     fn collect_error(&self, old: &Descriptor) {
         let reported = self.node.fs().take_writeback_error(old.as_fd());
         // A failure reaches clients as a new write verifier.
@@ -233,7 +233,7 @@ pub(crate) fn fsync(node: &Node) -> Option<rustix::io::Result<()>> {
     if let Some(current) = descriptors.cached(false) {
         drop(opener);
         let synced = fs::fsync(current);
-        // Whoever is replacing the descriptor may have taken its error, and yet to record it.
+        // A thread that is replacing the descriptor may have taken its error, and not yet recorded it.
         drop(Opener::of(node));
         return Some(synced);
     }
