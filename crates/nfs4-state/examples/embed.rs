@@ -55,7 +55,11 @@ fn run<T>(
                 }
                 Effect::Recall(recall) => println!("  CB_RECALL of {}", recall.handle),
                 Effect::GraceEnded => println!("  the grace period ends"),
-                _ => {}
+                Effect::RecallAny { .. } | Effect::NotifyLock { .. } => println!("  a callback"),
+                Effect::Lapsed { .. } | Effect::Notice(_) => {}
+                Effect::TearDown(_) | Effect::UpdateMirror(_) => {
+                    unreachable!("this server defers no work")
+                }
             }
         }
         if let Poll::Ready(output) = progress {
@@ -123,15 +127,13 @@ impl Server {
     fn open(&mut self, slot: &Slot<Self>, claim: Claim) -> Result<(StateId, Option<StateId>)> {
         let state = &self.state;
         run(state, &mut self.disk, async {
-            let admission = state
-                .admit_open(OpenOwner::Session(slot, b"owner"), claim)
-                .await?;
+            let pending = state.admit_open(slot, b"owner", claim).await?;
             let share = Share::new(Modes::BOTH, Modes::NONE);
-            let reservation = state.reserve(&admission, FILE, share).await?;
+            let reservation = state.reserve(&pending, FILE, share).await?;
             // Here a real server opens the file.
             let delegation = (claim == Claim::New)
                 .then(|| {
-                    state.offer_delegation(&admission, &reservation, LockKind::Write, &"notes.txt")
+                    state.offer_delegation(&pending, &reservation, LockKind::Write, &"notes.txt")
                 })
                 .and_then(|offer| offer.ok()?.grant(()));
             Ok((reservation.commit().stateid, delegation))
@@ -173,9 +175,7 @@ fn main() -> Result<()> {
     println!("She sends her lock to the server and returns the delegation.");
     assert!(server.lock(&alice, open, false)?);
     let delegation = delegation.expect("nobody else had the file open");
-    server
-        .state
-        .return_delegation(Some(&alice), delegation, FILE, NOW)?;
+    server.state.return_delegation(&alice, delegation, FILE)?;
     server.open(&bob, Claim::New)?;
 
     println!("The server restarts. Bob has to wait while Alice reclaims.");

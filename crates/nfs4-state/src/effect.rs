@@ -1,25 +1,25 @@
-//! What the manager asks of the server.
+//! The work that the manager asks of the server, and the lock-free queue that carries it.
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::net::IpAddr;
+use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
 
 use crate::sync::SegQueue;
-use crate::{
-    ClientId, FileKey, Host, LockOwner, Recall, Receipt, RecordChange, Shortage, StateManager,
-};
+use crate::types::{ClientId, FileKey, Host, LockOwner, Receipt, RecordChange, SessionId, StateId};
 
-/// Something for the server to do, from [`StateManager::next_effect`].
-#[non_exhaustive]
+/// Work for the server, from [`StateManager::next_effect`].
+///
+/// Match every variant by name, with no `_` arm. The enum is exhaustive so that a version with a
+/// new duty fails to compile, and does not lose state. Only a [`Notice`] may be ignored.
+#[must_use = "an effect that is not carried out leaves a client waiting, or loses its state"]
 pub enum Effect<H: Host> {
-    /// Make a change durable, after all earlier ones, and then confirm the receipt.
+    /// Make the change durable, after all earlier ones, and then confirm the receipt.
     Store(RecordChange, Receipt),
     /// Send CB_RECALL, and again for as long as it fails and the delegation
-    /// [is outstanding](StateManager::is_outstanding).
+    /// [is outstanding](crate::delegation::Delegations::is_outstanding).
     Recall(Recall<H>),
     /// Send CB_RECALL_ANY, for both kinds of delegation.
-    #[non_exhaustive]
     RecallAny {
         /// The client to call.
         client: ClientId,
@@ -27,38 +27,71 @@ pub enum Effect<H: Host> {
         keep: u32,
     },
     /// Send CB_NOTIFY_LOCK.
-    #[non_exhaustive]
     NotifyLock {
-        /// Who waits for the lock.
+        /// The owner that waits for the lock.
         owner: LockOwner,
         /// The file.
         handle: H::Handle,
     },
-    /// A client's lease has run out, and it keeps its state by courtesy. A server whose local
-    /// programs could be blocked by its locks must watch for that, or
-    /// [`expire`](StateManager::expire) it.
-    #[non_exhaustive]
+    /// A client's lease has run out, and it keeps its state by courtesy. If its locks could block
+    /// local programs, watch for those or [expire](crate::admin::Clients::expire) the client.
     Lapsed {
         /// The client.
         client: ClientId,
         /// The files in which it holds byte-range locks.
         locked_files: Vec<FileKey>,
     },
-    /// A client whose lease had run out, or that was evicted, is gone.
-    Expired(ClientId),
-    /// Call [`tear_down`](StateManager::tear_down), on a thread that may work for long.
+    /// Call [`tear_down`](crate::admin::Clients::tear_down), on a thread that may work for long.
+    /// Only with [`Config::defer_long_work`].
     TearDown(ClientId),
-    /// Call [`update_mirror`](StateManager::update_mirror), on a thread that may wait for the file.
+    /// Call [`Mirror::update`](crate::mirror::Mirror::update), on a thread that may wait for the
+    /// file. Only a server that [mirrors](crate::mirror) locks gets this.
     UpdateMirror(FileKey),
-    /// A limit has been reached since the last tick, with how many its largest holder has.
-    Short(Shortage, usize),
-    /// An unconfirmed client was forgotten, because of [`Limits`](crate::Limits).
-    CrowdedOut(ClientId),
-    /// The grace period is over.
+    /// The grace period is over. From now on, [`PreviousRun::lease`] need only cover this run's lease.
     GraceEnded,
+    /// An event for the log.
+    Notice(Notice),
 }
 
-/// Takes effects from any thread without a lock.
+/// An event that needs no action. A limit is reported once a tick, with its largest holder and
+/// that holder's count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A client whose lease had run out, or that was evicted, is gone.
+    Expired(ClientId),
+    /// A client was refused, because of [`StateLimits::clients`].
+    TooManyClients(Option<IpAddr>, usize),
+    /// A client was forgotten, because of [`StateLimits::unconfirmed_clients`].
+    TooManyUnconfirmedClients(Option<IpAddr>, usize),
+    /// A delegation was withheld, because of [`Config::max_delegations`].
+    TooManyDelegations(ClientId, usize),
+}
+
+/// The arguments of CB_RECALL.
+#[non_exhaustive]
+pub struct Recall<H: Host> {
+    /// The client to call.
+    pub client: ClientId,
+    /// The delegation.
+    pub stateid: StateId,
+    /// Its file.
+    pub handle: H::Handle,
+    /// The request that granted it, whose reply the recall may overtake. `None` in 4.0.
+    pub referring: Option<ReferringCall>,
+}
+
+/// A request of a session (RFC 8881 section 2.10.6.3).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReferringCall {
+    /// `rcl_sessionid`.
+    pub session: SessionId,
+    /// `rc_slotid`.
+    pub slot: u32,
+    /// `rc_sequenceid`.
+    pub sequence: u32,
+}
+
 pub(crate) struct EffectQueue<H: Host> {
     queue: SegQueue<Effect<H>>,
     reader: AtomicWaker,
@@ -76,20 +109,13 @@ impl<H: Host> EffectQueue<H> {
         self.queue.push(effect);
         self.reader.wake();
     }
-}
 
-impl<H: Host> StateManager<H> {
-    /// The oldest effect that has not been taken, if there is one.
-    pub fn take_effect(&self) -> Option<Effect<H>> {
-        self.effects.queue.pop()
+    pub(crate) fn pop(&self) -> Option<Effect<H>> {
+        self.queue.pop()
     }
 
-    /// Waits for an effect. One task of the server calls this in a loop.
-    pub async fn next_effect(&self) -> Effect<H> {
-        poll_fn(|context| {
-            self.effects.reader.register(context.waker());
-            self.take_effect().map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+    pub(crate) fn poll_next(&self, context: &Context<'_>) -> Poll<Effect<H>> {
+        self.reader.register(context.waker());
+        self.pop().map_or(Poll::Pending, Poll::Ready)
     }
 }

@@ -1,96 +1,189 @@
-//! Proof that a request has its place in its client's order, in any minor version.
+//! The one way in which an operation is told who is asking.
 
-use crate::client::Client;
-use crate::owner::Owner;
-use crate::sync::Arc;
-use crate::{Error, Host, Result, Slot, Time, Turn};
+use std::ops::Deref;
 
-/// The request on whose behalf state changes. `&Slot` and `&Turn` convert into it.
-pub enum Caller<'a, H: Host> {
-    /// A 4.1 or 4.2 request.
-    Session(&'a Slot<H>),
-    /// A 4.0 request.
-    Turn(&'a Turn<H>),
+use crate::client::{Client, Pinned};
+use crate::seqid::SeqidGuard;
+use crate::session::Slot;
+use crate::stateid::{LockStateid, Open, OpenPhase, Owner, State};
+use crate::sync::{Arc, AsyncGuard};
+use crate::types::{ClientId, Error, FileKey, Host, Result, StateId, Time};
+
+/// The request on whose behalf an operation runs: its client, and the time of its arrival.
+///
+/// | Request | Pass |
+/// |---|---|
+/// | Any in 4.1 or 4.2 | `&`[`Slot`] |
+/// | A 4.0 operation that has a seqid | `&`[`SeqidGuard`] |
+/// | Any other in 4.0 | [`Requester::unsequenced`] |
+///
+/// Operations that have a seqid in 4.0 refuse the last with [`Error::BadSeqId`].
+pub struct Requester<'a, H: Host> {
+    order: Order<'a, H>,
+    may_block: bool,
 }
 
-impl<'a, H: Host> Caller<'a, H> {
-    /// The client, which the caller has pinned.
-    pub(crate) fn client(self) -> &'a Arc<Client<H>> {
-        match self {
-            Self::Session(slot) => &slot.session.client,
-            Self::Turn(turn) => &turn.client,
-        }
+enum Order<'a, H: Host> {
+    Slot(&'a Slot<H>),
+    Seqid(&'a SeqidGuard<H>),
+    Unsequenced(Time),
+}
+
+impl<'a, H: Host> Requester<'a, H> {
+    fn new(order: Order<'a, H>) -> Self {
+        let may_block = true;
+        Self { order, may_block }
     }
 
-    /// When the request took its place.
+    /// A 4.0 operation with no seqid, such as READ. Its stateid or lock owner names the client, and
+    /// renews that client's lease.
+    pub fn unsequenced(now: Time) -> Self {
+        Self::new(Order::Unsequenced(now))
+    }
+
+    /// The same request, on a thread that must not block. LOCK, LOCKU, CLOSE and RELEASE_LOCKOWNER
+    /// then answer [`Error::WouldBlock`] in place of long work: on more than 64 ranges or stateids,
+    /// or on a slow [mirror](crate::mirror). Use it with [`Config::defer_long_work`].
+    #[must_use]
+    pub fn nonblocking(mut self) -> Self {
+        self.may_block = false;
+        self
+    }
+
+    /// The client, unless the request is [unsequenced](Self::unsequenced).
+    pub fn client_id(self) -> Option<ClientId> {
+        self.client().map(|it| it.id)
+    }
+
+    pub(crate) fn may_block(self) -> bool {
+        self.may_block
+    }
+
     pub(crate) fn now(self) -> Time {
-        match self {
-            Self::Session(slot) => slot.now,
-            Self::Turn(turn) => turn.now,
+        match self.order {
+            Order::Slot(slot) => slot.now,
+            Order::Seqid(guard) => guard.now,
+            Order::Unsequenced(now) => now,
         }
     }
 
-    /// Whether the caller may change the state of this 4.0 owner, or with `None` of a later one.
-    pub(crate) fn is_owner(self, owner: Option<&Arc<Owner<H>>>) -> bool {
-        match self {
-            Self::Session(_) => true,
-            Self::Turn(turn) => owner.is_some_and(|owner| Arc::ptr_eq(owner, &turn.owner)),
-        }
-    }
-
-    /// In 4.0, the record of the lock owner that has joined the turn.
-    pub(crate) fn joined_lock_owner(self, name: &[u8]) -> Result<Option<Arc<Owner<H>>>> {
-        let Self::Turn(turn) = self else {
-            return Ok(None);
+    pub(crate) fn slot(self) -> Option<&'a Slot<H>> {
+        let Order::Slot(it) = self.order else {
+            return None;
         };
-        match &turn.lock_owner {
-            Some((owner, _)) if *owner.name == *name => Ok(Some(Arc::clone(owner))),
-            _ => Err(Error::BadSeqId),
+        Some(it)
+    }
+
+    pub(crate) fn seqid_guard(self) -> Option<&'a SeqidGuard<H>> {
+        let Order::Seqid(it) = self.order else {
+            return None;
+        };
+        Some(it)
+    }
+
+    /// The client, which the slot or guard keeps pinned.
+    pub(crate) fn client(self) -> Option<&'a Arc<Client<H>>> {
+        (self.slot().map(Slot::client)).or(self.seqid_guard().map(|it| &*it.client))
+    }
+
+    /// The client, for an operation that needs a slot or a seqid.
+    pub(crate) fn sequenced_client(self) -> Result<&'a Arc<Client<H>>> {
+        self.client().ok_or(Error::BadSeqId)
+    }
+
+    /// The client, or for an unsequenced request the one that `pin` finds.
+    pub(crate) fn client_or(
+        self,
+        pin: impl FnOnce(Time) -> Result<Pinned<H>>,
+    ) -> Result<ClientRef<'a, H>> {
+        match self.client() {
+            Some(client) => Ok(ClientRef::Borrowed(client)),
+            None => pin(self.now()).map(ClientRef::Pinned),
         }
     }
 
-    /// The owner that an OPEN of this caller names. A 4.0 turn already belongs to that owner.
-    pub fn open_owner(self, name: &'a [u8]) -> OpenOwner<'a, H> {
-        match self {
-            Self::Session(slot) => OpenOwner::Session(slot, name),
-            Self::Turn(turn) => OpenOwner::Turn(turn),
+    /// A 4.0 request may change only the state of the owner whose seqid it carries.
+    fn may_change(self, owner: Option<&Arc<Owner<H>>>) -> bool {
+        (self.seqid_guard())
+            .is_none_or(|guard| owner.is_some_and(|it| Arc::ptr_eq(it, &guard.owner)))
+    }
+
+    /// Waits for the requester's open of `file`, and checks the stateid once nothing else can change it.
+    pub(crate) async fn acquire_open(
+        self,
+        stateid: StateId,
+        file: FileKey,
+        phase: OpenPhase,
+    ) -> Result<AsyncGuard<Open<H>>> {
+        let client = self.sequenced_client()?;
+        let open = client.stateids.open(stateid)?;
+        if !self.may_change(open.owner.as_ref()) || open.file.key != file {
+            return Err(Error::BadStateId);
+        }
+        let open = AsyncGuard::acquire(open).await;
+        open.check(stateid, client.uses_sessions(), phase)?;
+        Ok(open)
+    }
+
+    /// The requester's lock stateid for `file`, whatever its seqid.
+    pub(crate) fn lock_stateid(
+        self,
+        stateid: StateId,
+        file: FileKey,
+    ) -> Result<Arc<LockStateid<H>>> {
+        match self.sequenced_client()?.stateids.get(stateid)? {
+            State::Lock(it)
+                if it.open.file.key == file && self.may_change(it.owner_state.as_ref()) =>
+            {
+                Ok(it)
+            }
+            _ => Err(Error::BadStateId),
         }
     }
 }
 
-impl<H: Host> Clone for Caller<'_, H> {
+impl<'a, H: Host> From<&'a Slot<H>> for Requester<'a, H> {
+    fn from(slot: &'a Slot<H>) -> Self {
+        Self::new(Order::Slot(slot))
+    }
+}
+
+impl<'a, H: Host> From<&'a SeqidGuard<H>> for Requester<'a, H> {
+    fn from(guard: &'a SeqidGuard<H>) -> Self {
+        Self::new(Order::Seqid(guard))
+    }
+}
+
+// Deriving these would require `H: Copy`.
+impl<H: Host> Copy for Requester<'_, H> {}
+
+impl<H: Host> Clone for Requester<'_, H> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<H: Host> Copy for Caller<'_, H> {}
+impl<H: Host> Copy for Order<'_, H> {}
 
-impl<'a, H: Host> From<&'a Slot<H>> for Caller<'a, H> {
-    fn from(slot: &'a Slot<H>) -> Self {
-        Self::Session(slot)
+impl<H: Host> Clone for Order<'_, H> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 
-impl<'a, H: Host> From<&'a Turn<H>> for Caller<'a, H> {
-    fn from(turn: &'a Turn<H>) -> Self {
-        Self::Turn(turn)
-    }
+/// A client that stays pinned while this lives.
+pub(crate) enum ClientRef<'a, H: Host> {
+    Borrowed(&'a Client<H>),
+    Pinned(Pinned<H>),
 }
 
-/// The owner for which a file is opened.
-pub enum OpenOwner<'a, H: Host> {
-    /// The owner of this name, in the slot's client.
-    Session(&'a Slot<H>, &'a [u8]),
-    /// The 4.0 owner whose turn this is.
-    Turn(&'a Turn<H>),
-}
+impl<H: Host> Deref for ClientRef<'_, H> {
+    type Target = Client<H>;
 
-impl<'a, H: Host> OpenOwner<'a, H> {
-    pub(crate) fn caller(&self) -> Caller<'a, H> {
-        match *self {
-            Self::Session(slot, _) => Caller::Session(slot),
-            Self::Turn(turn) => Caller::Turn(turn),
+    fn deref(&self) -> &Client<H> {
+        match self {
+            Self::Borrowed(client) => client,
+            Self::Pinned(client) => client,
         }
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nfs4_state::{ClientId, ClientInfo, LockKind, Modes};
+use nfs4_state::admin::ClientInfo;
+use nfs4_state::{ClientId, LockKind, Modes};
 
 use super::report::{Activity, Client, Lock, Open, Sample};
 use super::{Admin, paths, show_id};
@@ -28,14 +29,14 @@ impl Admin {
             lock_stateids: info.counts.lock_stateids,
             delegations: info.counts.delegations,
         };
-        let clients = self.service.backend().state.list_clients(clock::now());
+        let clients = self.service.backend().state.clients().list(clock::now());
         let clients = clients.into_iter().map(|info| (info.id, describe(info)));
         clients.collect()
     }
 
     pub fn opens(&self) -> Vec<Open> {
         let (opens, clients) = (
-            self.service.backend().state.list_opens(),
+            self.service.backend().state.clients().list_opens(),
             self.clients_by_id(),
         );
         let paths = paths::find(self.service.backend(), opens.iter().map(|open| &open.file));
@@ -56,7 +57,7 @@ impl Admin {
     /// For each file, the held locks and then the waiting requests in their order.
     pub fn locks(&self) -> Vec<Lock> {
         let (locks, clients) = (
-            self.service.backend().state.list_locks(),
+            self.service.backend().state.clients().list_locks(),
             self.clients_by_id(),
         );
         let paths = paths::find(self.service.backend(), locks.iter().map(|lock| &lock.file));

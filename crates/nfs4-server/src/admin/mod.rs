@@ -67,7 +67,7 @@ impl Admin {
     /// Waits for no disk.
     pub fn summary(&self) -> Summary {
         let Backend { state, exports, .. } = &**self.service.backend();
-        let (counts, served) = (state.counts(), exports.served());
+        let (counts, served) = (state.clients().counts(), exports.served());
         Summary {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -151,7 +151,13 @@ impl Admin {
             return Err(EvictError::Ambiguous(ids.collect()));
         }
         let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
-        match future::block_on(self.service.backend().state.evict(id, clock::now())) {
+        match future::block_on(
+            self.service
+                .backend()
+                .state
+                .clients()
+                .evict(id, clock::now()),
+        ) {
             Ok(()) => {
                 tracing::info!("evicted client {} ({})", client.id, client.name);
                 Ok(client)

@@ -59,7 +59,7 @@ fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: M
         Some(OpenAccess::Read) => Modes::READ,
         Some(OpenAccess::Write) | None => Modes::BOTH,
     };
-    let files = future::block_on(state.revoke_unless(allowed, clock::now()));
+    let files = future::block_on(state.clients().revoke_unless(allowed, clock::now()));
     if !files.is_empty() {
         tracing::info!(
             "clients have lost their opens or write locks of {} files",

@@ -50,7 +50,7 @@ impl<'a> RetryDeadline<'a> {
     pub(crate) async fn wait_for_recalls(&mut self, file: FileKey) -> bool {
         let (backend, is_first_wait) = (self.backend, self.until.is_none());
         let cleared = async {
-            if !backend.state.recalls_answered(file).await && !is_first_wait {
+            if !backend.state.delegations().recalls_answered(file).await && !is_first_wait {
                 backend.workers().sleep(POLL_INTERVAL).await;
             }
         };

@@ -1,7 +1,8 @@
 //! Exactly-once execution: the session's slot or the 4.0 owner's seqid, and the replies they cache.
 
 use nfs4_export::Handle;
-use nfs4_state::{Begun, Caller, ClientId, Slot, Turn};
+use nfs4_state::seqid::{SeqidGuard, SeqidOutcome};
+use nfs4_state::{ClientId, Requester, Slot, Time};
 use nfs4_wire::{Status, Writer};
 
 use super::{CompoundReply, Outcome};
@@ -22,8 +23,8 @@ pub(crate) struct Sequencing {
     slot: Option<Slot<ServerHost>>,
     /// Whether the reply is kept for a retry, by the slot or the duplicate request cache.
     cache_this: bool,
-    /// A 4.0 owner's turn, which ends with the running operation.
-    turn: Option<Turn<ServerHost>>,
+    /// A 4.0 owner's seqid, which is held until the end of the running operation.
+    guard: Option<SeqidGuard<ServerHost>>,
     retry: Option<Retry>,
 }
 
@@ -57,12 +58,12 @@ impl Sequencing {
         matches!(self.retry, Some(Retry::Uncached))
     }
 
-    pub(crate) fn turn(&self) -> Option<&Turn<ServerHost>> {
-        self.turn.as_ref()
+    pub(crate) fn guard(&self) -> Option<&SeqidGuard<ServerHost>> {
+        self.guard.as_ref()
     }
 
-    pub(crate) fn turn_mut(&mut self) -> Option<&mut Turn<ServerHost>> {
-        self.turn.as_mut()
+    pub(crate) fn guard_mut(&mut self) -> Option<&mut SeqidGuard<ServerHost>> {
+        self.guard.as_mut()
     }
 
     pub(crate) fn try_slot(&self) -> Option<&Slot<ServerHost>> {
@@ -78,30 +79,29 @@ impl Sequencing {
         self.slot.as_ref().map(Slot::client_id)
     }
 
-    /// The client of [`state_caller`](Self::state_caller).
+    /// The client of an operation that has a slot or a seqid.
     pub(crate) fn state_client(&self) -> Outcome<ClientId> {
-        match &self.turn {
-            Some(turn) => Ok(turn.client_id()),
-            None => Ok(self.slot()?.client_id()),
-        }
+        let of_guard = self.guard().and_then(|it| Requester::from(it).client_id());
+        of_guard.map_or_else(|| Ok(self.slot()?.client_id()), Ok)
     }
 
-    /// On whose behalf state changes.
-    pub(crate) fn state_caller(&self) -> Outcome<Caller<'_, ServerHost>> {
-        match &self.turn {
-            Some(turn) => Ok(turn.into()),
-            None => Ok(self.slot()?.into()),
+    /// Who is asking, for the state manager. The request arrived at `now`.
+    pub(crate) fn requester(&self, now: Time) -> Requester<'_, ServerHost> {
+        match (&self.guard, &self.slot) {
+            (Some(guard), _) => guard.into(),
+            (None, Some(slot)) => slot.into(),
+            (None, None) => Requester::unsequenced(now),
         }
     }
 
     /// Returns false for a retry, for which the operation has nothing left to do.
     #[must_use]
-    pub(crate) fn hold_seqid(&mut self, begun: Begun<ServerHost>) -> bool {
-        match begun {
-            Begun::Turn(turn) => self.turn = Some(turn),
-            Begun::Replay(cached) => self.retry = Some(Retry::Operation(cached)),
+    pub(crate) fn hold_seqid(&mut self, outcome: SeqidOutcome<ServerHost>) -> bool {
+        match outcome {
+            SeqidOutcome::New(guard) => self.guard = Some(guard),
+            SeqidOutcome::Replay(cached) => self.retry = Some(Retry::Operation(cached)),
         }
-        self.turn.is_some()
+        self.guard.is_some()
     }
 
     pub(crate) fn is_replayed(&self) -> bool {
@@ -118,16 +118,16 @@ impl Sequencing {
         opened: Option<&Handle>,
     ) -> Option<CachedReply> {
         let is_transient = matches!(status, Status::DELAY | Status::GRACE);
-        if let Some(turn) = self.turn.take_if(|_| is_transient) {
-            turn.finish_without_reply();
-        } else if let Some(turn) = self.turn.take() {
+        if let Some(guard) = self.guard.take_if(|_| is_transient) {
+            guard.finish_without_reply();
+        } else if let Some(guard) = self.guard.take() {
             let end = reply.position();
             let handle = opened.map_or(&[][..], Handle::as_bytes);
             let handle_len = handle.len();
             reply.put_fixed(handle);
             let bytes = reply.copy_from(start).slice(..end - start + handle_len);
             reply.truncate(end);
-            turn.finish(
+            guard.finish(
                 status.0,
                 CachedReply {
                     status,

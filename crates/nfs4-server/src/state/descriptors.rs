@@ -26,6 +26,6 @@ pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {
             .stop_needing_writer(held.map(|(range, kind)| convert::locked_range(range, kind)));
     };
     if file.locks.needs_writer() && file.with_few_locked_ranges(stop).is_none() {
-        state.request_mirror_update(file.key());
+        state.mirror().request_update(file.key());
     }
 }

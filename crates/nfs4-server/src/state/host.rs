@@ -1,14 +1,11 @@
 //! The types that this server stores in the state manager.
 
-use std::cell::Cell;
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use nfs4_export::{FileLease, Handle, LocalLocks, MayWait};
+use nfs4_export::{FileLease, Handle, LocalLocks};
 use nfs4_state::{ChannelHealth, ClientId, LockKind, Range};
 use nfs4_wire::Status;
 use parking_lot::Mutex;
@@ -19,28 +16,7 @@ use super::pins::{FilePins, PinCharge};
 use super::unavailable::UnavailableFile;
 use crate::callbacks::BackChannel;
 
-thread_local! {
-    static MAY_WAIT: Cell<bool> = const { Cell::new(false) };
-}
-
 pub(crate) struct ServerHost;
-
-/// Lets one call to the state manager block or do long work. Without this it answers `Delay`.
-pub(crate) async fn allow_waiting<T>(_: MayWait, call: impl Future<Output = T>) -> T {
-    struct Lent;
-    impl Drop for Lent {
-        fn drop(&mut self) {
-            MAY_WAIT.set(false);
-        }
-    }
-    let mut call = pin!(call);
-    poll_fn(|context| {
-        MAY_WAIT.set(true);
-        let _lent = Lent;
-        call.as_mut().poll(context)
-    })
-    .await
-}
 
 impl nfs4_state::Host for ServerHost {
     type File = FileData;
@@ -61,10 +37,6 @@ impl nfs4_state::Host for ServerHost {
 
     fn is_away(file: &FileData) -> bool {
         file.unavailable.is_set()
-    }
-
-    fn may_wait() -> bool {
-        MAY_WAIT.get()
     }
 
     fn mirror_may_wait(file: &FileData) -> bool {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
-use nfs4_state::{FileKey, LockKind, MirrorGuard};
+use nfs4_state::mirror::MirrorGuard;
+use nfs4_state::{FileKey, LockKind};
 
 use super::pins::FilePins;
 use super::{Backend, DescriptorSweeper, ServerHost, convert};
@@ -40,14 +41,14 @@ impl LockMirror {
             let backend = &task.owner;
             let disk = lease.node().handle().file_system_index();
             let may_wait = task.control().move_to(disk).await;
-            backend.state.lockers_torn_down(key).await;
+            backend.state.clients().lockers_torn_down(key).await;
             mirror.update(key, may_wait).await;
             drop(lease);
         });
     }
 
     pub(crate) async fn update(&self, key: FileKey, may_wait: MayWait) {
-        let Some(guard) = self.backend.state.update_mirror(key).await else {
+        let Some(guard) = self.backend.state.mirror().update(key).await else {
             return;
         };
         let file = guard.file();

@@ -15,9 +15,7 @@ mod sweeper;
 mod unavailable;
 
 pub(crate) use backend::Backend;
-pub(crate) use host::{
-    CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State, allow_waiting,
-};
+pub(crate) use host::{CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State};
 pub(crate) use inode_filter::InodeFilter;
 pub(crate) use lock_mirror::LockMirror;
 pub(crate) use pins::{LockAttempt, PinAccounts, RemovedPin};

@@ -186,7 +186,11 @@ impl DescriptorSweeper {
                 Some(users) if users.contains(by) => Modes::NONE,
                 _ => Modes::BOTH,
             };
-            backend.state.revoke_unless(allowed, clock::now()).await;
+            backend
+                .state
+                .clients()
+                .revoke_unless(allowed, clock::now())
+                .await;
         }
     }
 }

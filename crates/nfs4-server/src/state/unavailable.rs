@@ -67,7 +67,7 @@ pub(crate) fn release_unavailable(
     sweeper.reopen_when_back(file.key(), file);
     // No kernel lease can back a delegation on an unavailable disk.
     backend.state.recall(file.key(), clock::now());
-    for delegation in backend.state.recalled_delegations(file.key()) {
+    for delegation in backend.state.delegations().recalled(file.key()) {
         delegation.lease.store(None);
     }
 }
@@ -112,7 +112,7 @@ pub(crate) fn reopen(
     let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
     if backend.state.config().mirror_locks && has_locks != Some(false) {
         file.unavailable.note_unmirrored();
-        backend.state.request_mirror_update(file.key());
+        backend.state.mirror().request_update(file.key());
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ fn measure(workload: Workload, clients: Clients, threads: u32, pairs: u64) -> Du
             .collect();
         running.into_iter().map(|it| it.join().unwrap()).unzip()
     });
-    let left = state.counts();
+    let left = state.clients().counts();
     assert_eq!((left.opens, left.stateids, left.files), (0, 0, 0));
     *ends.iter().max().unwrap() - *starts.iter().min().unwrap()
 }

@@ -2,7 +2,7 @@
 
 use nfs4_state::*;
 
-use crate::peer::{NOW, Peer, Server, complete};
+use crate::peer::{Peer, Server, complete};
 
 /// A thread opens this many files in turn. None has other state, so each OPEN makes its file's.
 const FILES: u64 = 64;
@@ -107,10 +107,7 @@ impl<'a> Worker<'a> {
         let open = self.request(|this, slot| this.open(slot, file));
         for io in (0..pairs).flat_map(|_| [Io::Write, Io::Read]) {
             self.request(|this, slot| {
-                let permit = this
-                    .state
-                    .check_io(Some(slot), open, file, io, NOW)
-                    .unwrap();
+                let permit = this.state.check_io(slot, open, file, io).unwrap();
                 assert_eq!(permit.file().map(FileRef::key), Some(file));
             });
         }
@@ -119,8 +116,10 @@ impl<'a> Worker<'a> {
 
     fn open(&self, slot: &Slot<Server>, file: FileKey) -> StateId {
         let opened = complete(async {
-            let owner = OpenOwner::Session(slot, self.owner.as_bytes());
-            let admission = self.state.admit_open(owner, Claim::New).await?;
+            let admission = self
+                .state
+                .admit_open(slot, self.owner.as_bytes(), Claim::New)
+                .await?;
             let share = Share::new(Modes::BOTH, Modes::NONE);
             Ok(self.state.reserve(&admission, file, share).await?.commit())
         });

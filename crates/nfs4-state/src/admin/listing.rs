@@ -1,37 +1,13 @@
-//! Copies of the state, for administrators, metrics and tests. Each visits all clients or all
+//! Copies of the state, for administrators, metrics and tests. Each list visits all clients or all
 //! files, so none is for a request's path.
 
 use std::time::Duration;
 
+use super::Clients;
 use crate::client::Client;
-use crate::open_state::Phase;
-use crate::{ClientId, FileRef, Host, LockKind, LockOwner, Range, Share, StateManager, Time};
-
-/// How much state there is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Confirmed clients.
-    pub clients: usize,
-    /// Clients that await confirmation.
-    pub unconfirmed_clients: usize,
-    /// Distinct names among both.
-    pub client_names: usize,
-    /// Sessions.
-    pub sessions: usize,
-    /// 4.0 open owners and lock owners. Later versions keep nothing for an owner but its state.
-    pub owners: usize,
-    /// Opens, with those that are only reserved.
-    pub opens: usize,
-    /// Lock stateids.
-    pub lock_stateids: usize,
-    /// Delegations.
-    pub delegations: usize,
-    /// Stateids of every kind, with revoked ones and those that 4.0 keeps to replay a CLOSE.
-    pub stateids: usize,
-    /// Files that have state.
-    pub files: usize,
-}
+use crate::file::FileRef;
+use crate::lock::FileLocks;
+use crate::types::{ClientId, Counts, Host, LockKind, LockOwner, Range, Share, Time};
 
 /// A confirmed client.
 #[non_exhaustive]
@@ -46,7 +22,7 @@ pub struct ClientInfo<H: Host> {
     pub lapsed: bool,
     /// Its 4.0 callback, or the channel of each of its sessions.
     pub channels: Vec<H::Channel>,
-    /// What it holds.
+    /// The state that it holds.
     pub counts: Counts,
 }
 
@@ -59,7 +35,7 @@ pub struct OpenInfo<H: Host> {
     pub owner: Vec<u8>,
     /// Its file.
     pub file: FileRef<H>,
-    /// What it may do and forbids.
+    /// Its access and deny mode.
     pub share: Share,
 }
 
@@ -78,132 +54,87 @@ pub struct LockInfo<H: Host> {
     pub waiting: bool,
 }
 
-/// A delegation.
-#[non_exhaustive]
-pub struct DelegationInfo<H: Host> {
-    /// Its holder.
-    pub client: ClientId,
-    /// Its file.
-    pub file: FileRef<H>,
-    /// Its kind.
-    pub kind: LockKind,
-    /// Whether it has been recalled.
-    pub recalled: bool,
-}
-
-impl<H: Host> StateManager<H> {
+impl<H: Host> Clients<'_, H> {
     /// Counts all state.
-    pub fn counts(&self) -> Counts {
+    pub fn counts(self) -> Counts {
         let mut counts = Counts {
-            client_names: self.names.len(),
-            sessions: self.sessions.len(),
-            files: self.files.len(),
+            client_names: self.0.clients.name_count(),
+            sessions: self.0.sessions.len(),
+            files: self.0.files.len(),
             ..Counts::default()
         };
-        for client in self.clients.values() {
-            if client.is_confirmed() {
-                counts.clients += 1;
-            } else {
-                counts.unconfirmed_clients += 1;
+        for client in self.0.clients.values() {
+            match client.is_confirmed() {
+                true => counts.clients += 1,
+                false => counts.unconfirmed_clients += 1,
             }
-            client.tables.lock().count_into(&mut counts);
+            client.stateids.count_into(&mut counts);
         }
-        for retired in self.retired.values() {
-            retired.client.tables.lock().count_into(&mut counts);
-        }
+        (self.0.retired_clients()).for_each(|it| it.stateids.count_into(&mut counts));
         counts
     }
 
     /// All confirmed clients, in no particular order.
-    pub fn list_clients(&self, now: Time) -> Vec<ClientInfo<H>> {
-        let clients = self
-            .clients
-            .values()
-            .into_iter()
-            .filter(|client| client.is_confirmed());
-        clients.map(|client| self.describe(&client, now)).collect()
+    pub fn list(self, now: Time) -> Vec<ClientInfo<H>> {
+        let clients = self.0.clients.values().into_iter();
+        let confirmed = clients.filter(|it| it.is_confirmed());
+        confirmed.map(|it| self.describe(&it, now)).collect()
     }
 
-    /// One client. Unlike the lists, it visits no other.
-    pub fn client_info(&self, client: ClientId, now: Time) -> Option<ClientInfo<H>> {
-        (self.clients.get(&client)).map(|client| self.describe(&client, now))
+    /// One client. Unlike the lists, this visits no other.
+    pub fn info(self, client: ClientId, now: Time) -> Option<ClientInfo<H>> {
+        (self.0.clients.get(client)).map(|it| self.describe(&it, now))
     }
 
     fn describe(&self, client: &Client<H>, now: Time) -> ClientInfo<H> {
-        let mut counts = Counts {
+        let counts = Counts {
             clients: 1,
-            sessions: client.record.lock().sessions.len(),
-            ..Counts::default()
+            sessions: client.channels.session_count(),
+            ..client.stateids.counts()
         };
-        client.tables.lock().count_into(&mut counts);
         ClientInfo {
             id: client.id,
             name: client.name.bytes.to_vec(),
-            silent_for: now.since(client.renewed()),
-            lapsed: client.lapsed(self.config.lease, now),
-            channels: self.channels(client).into_vec(),
+            silent_for: now.since(client.lease.renewed()),
+            lapsed: client.lease.has_lapsed(now),
+            channels: self.0.sessions.channels_of(client).into_vec(),
             counts,
         }
     }
 
     /// All opens, in no particular order.
-    pub fn list_opens(&self) -> Vec<OpenInfo<H>> {
+    pub fn list_opens(self) -> Vec<OpenInfo<H>> {
         let mut list = Vec::new();
-        for client in self.clients.values() {
-            for open in client.opens() {
-                let state = *open.state.lock();
-                if matches!(state.phase, Phase::Unconfirmed | Phase::Usable) {
-                    list.push(OpenInfo {
-                        client: client.id,
-                        owner: open.owner_name.to_vec(),
-                        file: FileRef(open.file.clone()),
-                        share: state.share,
-                    });
-                }
+        for client in self.0.clients.values() {
+            for open in client.stateids.opens() {
+                let state = open.state();
+                list.extend(state.is_granted().then(|| OpenInfo {
+                    client: client.id,
+                    owner: open.owner_name.to_vec(),
+                    file: FileRef(open.file.clone()),
+                    share: state.share,
+                }));
             }
         }
         list
     }
 
-    /// All byte-range locks, file by file: those that are held, then the queue in its order.
-    pub fn list_locks(&self) -> Vec<LockInfo<H>> {
+    /// All byte-range locks, file by file: the held locks, then the waiters in their order.
+    pub fn list_locks(self) -> Vec<LockInfo<H>> {
         let mut list = Vec::new();
-        for file in self.files.values() {
-            let state = file.state.lock();
-            let Some(locks) = &state.locks else { continue };
-            let awaited = locks.awaited();
-            let awaited =
-                Vec::from_iter(awaited.map(|(owner, range, kind)| (owner.clone(), range, kind)));
-            drop(state);
+        for file in self.0.files.values() {
+            let Some(awaited) = file.read_locks(FileLocks::awaited) else {
+                continue;
+            };
             let held = file.held_locks().map(|lock| (lock, false));
             let all = held.chain(awaited.into_iter().map(|lock| (lock, true)));
-            list.extend(all.map(|((owner, range, kind), waiting)| LockInfo {
-                owner,
+            list.extend(all.map(|(lock, waiting)| LockInfo {
+                owner: lock.owner,
                 file: FileRef(file.clone()),
-                range,
-                kind,
+                range: lock.range,
+                kind: lock.kind,
                 waiting,
             }));
-        }
-        list
-    }
-
-    /// All delegations, in no particular order.
-    pub fn list_delegations(&self) -> Vec<DelegationInfo<H>> {
-        let mut list = Vec::new();
-        for file in self.files.values() {
-            list.extend(
-                file.state
-                    .lock()
-                    .delegations
-                    .granted()
-                    .map(|(delegation, recalled)| DelegationInfo {
-                        client: delegation.client,
-                        file: FileRef(file.clone()),
-                        kind: delegation.kind,
-                        recalled,
-                    }),
-            );
         }
         list
     }

@@ -4,7 +4,7 @@ use foldhash::fast::FixedState;
 use siphasher::sip::SipHasher13;
 
 use crate::sync::{AtomicU64, Ordering};
-use crate::{ClientId, Config, SessionId, Verifier};
+use crate::types::{ClientId, Config, SessionId, Verifier};
 
 /// The Feistel rounds use the hash domains below this number.
 const ROUNDS: u8 = 10;
@@ -12,7 +12,7 @@ const SECRET_DOMAIN: u8 = ROUNDS;
 const HASHER_DOMAIN: u8 = ROUNDS + 1;
 
 /// Where a client ID came from.
-pub(crate) enum Origin {
+pub(super) enum Origin {
     Issued,
     NeverIssued,
     OtherEpoch,
@@ -53,12 +53,12 @@ impl Issuer {
 
     /// The epoch, then a permuted count. Undoing the permutation tells an expired client from an
     /// invented one, with no record kept of either.
-    pub(crate) fn client_id(&self) -> ClientId {
+    pub(super) fn client_id(&self) -> ClientId {
         let count = self.clients.fetch_add(1, Ordering::Relaxed);
         ClientId(u64::from(self.epoch) << 32 | u64::from(self.permute(count as u32, 0..ROUNDS)))
     }
 
-    pub(crate) fn origin(&self, client: ClientId) -> Origin {
+    pub(super) fn origin(&self, client: ClientId) -> Origin {
         if (client.0 >> 32) as u32 != self.epoch {
             return Origin::OtherEpoch;
         }
@@ -70,12 +70,12 @@ impl Issuer {
         }
     }
 
-    pub(crate) fn verifier(&self) -> Verifier {
+    pub(super) fn verifier(&self) -> Verifier {
         let count = self.secrets.fetch_add(1, Ordering::Relaxed);
         Verifier(self.hash(SECRET_DOMAIN, count).to_be_bytes())
     }
 
-    pub(crate) fn session_id(&self, client: ClientId) -> SessionId {
+    pub(super) fn session_id(&self, client: ClientId) -> SessionId {
         let mut id = [0; 16];
         id[..8].copy_from_slice(&client.0.to_be_bytes());
         id[8..].copy_from_slice(&self.verifier().0);

@@ -1,141 +1,145 @@
-//! Putting one client on record, and taking it off.
+//! Putting one client on record in stable storage, and taking it off. `recovery/mod.rs` has the rules.
 
+use std::mem;
 use std::time::Duration;
 
-use super::declared::RecordedKinds;
-use super::{Claim, ClientRecord, Holdings, Receipt, RecordChange};
-use crate::client::{Client, Pinned};
-use crate::registry::Name;
-use crate::stateid::Serial;
-use crate::sync::{Arc, Ordering, Signal, Trigger};
-use crate::{Effect, Error, Host, Principal, Result, StateManager, Time};
+use super::recorded_kinds::{KindStatus, RecordedKinds};
+use super::{Client, Pinned};
+use crate::recovery::Recovery;
+use crate::sync::{Arc, AtomicBool, Mutex, Ordering, Rank, Signal};
+use crate::types::{
+    Claim, ClientRecord, Error, Holdings, Host, Principal, RecordChange, Result, Serial, Time,
+};
 
-/// 4.0 has no way to say goodbye. A client that has held nothing for this long goes off the
-/// record, so that one that has unmounted causes no grace period.
+/// A 4.0 client cannot say that it is leaving. One that has held nothing for this long goes off the
+/// record, so that a client that has unmounted causes no grace period.
 const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
-pub(crate) struct StableRecord {
-    /// What storage will say once it has caught up.
-    pub(super) on_record: bool,
-    /// The last one that put it on record or took it off.
-    last_change: Option<Signal>,
-    pub(super) declared: RecordedKinds,
-    /// Its record lists kinds of state, which this run does not keep up to date.
-    is_misleading: bool,
-    /// One of its delegations is about to be revoked.
-    revoking: bool,
-    /// How many [`OffRecord`]s it has.
-    held_off: usize,
-    /// Its latest stateid when it was first seen to hold nothing, and when that was.
-    idle: Option<(Serial, Time)>,
+pub(super) struct StableRecord {
+    /// The record is known to be durable. Set under the mutex, so that OPEN need not take it.
+    is_durable: AtomicBool,
+    state: Mutex<RecordState>,
 }
 
 impl StableRecord {
+    pub(super) fn new() -> Self {
+        Self {
+            is_durable: AtomicBool::new(false),
+            state: Mutex::new(Rank::StableRecord, RecordState::default()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct RecordState {
+    /// Whether storage will have the record once it has caught up.
+    is_on_record: bool,
+    /// The last change that put the client on record or took it off.
+    last_change: Option<Signal>,
+    kinds: RecordedKinds,
+    /// The inherited record lists kinds of state, which this run does not keep up to date.
+    has_stale_kinds: bool,
+    /// One of the client's delegations is about to be revoked.
+    is_revoking: bool,
+    /// How many [`OffRecord`] guards exist.
+    held_off: usize,
+    /// The client's latest serial when it was first seen to hold nothing, and when that was.
+    idle_since: Option<(Serial, Time)>,
+}
+
+impl RecordState {
     fn is_settled(&self) -> bool {
         self.last_change.as_ref().is_none_or(Signal::has_succeeded)
     }
 
     fn is_off_record(&self) -> bool {
-        !self.on_record && self.is_settled()
-    }
-
-    /// Until it has acknowledged a revocation, a client must not reclaim anything.
-    fn bars<H: Host>(&self, client: &Client<H>) -> bool {
-        self.revoking
-            || self.held_off > 0
-            || client.has_revoked.load(Ordering::Acquire)
-            || (client.has_admin_revoked.load(Ordering::Acquire)
-                && client.tables.lock().admin_revoked.bars())
-    }
-
-    /// The record of the previous run is this client's.
-    pub(super) fn inherit(&mut self, holdings: Option<Holdings>, early_grace: bool) {
-        self.on_record = true;
-        self.declared = RecordedKinds::inherited(holdings.unwrap_or(Holdings::ALL));
-        self.is_misleading = holdings.is_some() && !early_grace;
+        !self.is_on_record && self.is_settled()
     }
 }
 
 /// Keeps a client off the record while it lives.
-pub(crate) struct OffRecord<'a, H: Host>(&'a Client<H>);
+pub(crate) struct OffRecord<'a>(&'a StableRecord);
 
-impl<H: Host> Drop for OffRecord<'_, H> {
+impl Drop for OffRecord<'_> {
     fn drop(&mut self) {
-        self.0.standing.lock().held_off -= 1;
+        self.0.state.lock().held_off -= 1;
     }
 }
 
 impl<H: Host> Client<H> {
-    /// Whether its state can be given to others without its reclaiming that after a restart.
+    pub(crate) fn is_durably_on_record(&self) -> bool {
+        self.record.is_durable.load(Ordering::SeqCst)
+    }
+
+    fn set_durable(&self, is_durable: bool) {
+        self.record.is_durable.store(is_durable, Ordering::SeqCst);
+    }
+
+    /// Whether the client's state can go to others, with no risk that it reclaims after a restart.
     pub(crate) fn is_off_record(&self) -> bool {
-        self.standing.lock().is_off_record()
+        self.record.state.lock().is_off_record()
     }
 
     pub(crate) fn last_record_change(&self) -> Option<Signal> {
-        self.standing.lock().last_change.clone()
-    }
-}
-
-impl<H: Host> StateManager<H> {
-    fn store(&self, change: RecordChange) -> Signal {
-        let trigger = Trigger::new();
-        let signal = trigger.signal();
-        self.effects.push(Effect::Store(change, Receipt(trigger)));
-        signal
+        self.record.state.lock().last_change.clone()
     }
 
-    pub(super) fn remove_record(&self, name: &Name, principal: &Principal) -> Signal {
-        self.store(RecordChange::Remove(ClientRecord::of(name, principal)))
+    /// Until it has acknowledged a revocation, a client must not reclaim anything.
+    fn must_stay_off(&self, state: &RecordState) -> bool {
+        state.is_revoking || state.held_off > 0 || self.stateids.forbids_reclaim()
     }
 
-    /// Stores the client's record as it now stands.
-    pub(super) fn write_record(&self, client: &Client<H>, standing: &mut StableRecord) -> Signal {
-        let holdings = self.config.early_grace.then_some(standing.declared.kinds);
-        let record = ClientRecord::of(&client.name, &client.principal).with_holdings(holdings);
-        let write = self.store(RecordChange::Insert(record));
-        standing.declared.write = Some(write.clone());
-        write
+    fn write_record(&self, state: &mut RecordState, recovery: &Recovery<H>) -> Signal {
+        state.kinds.write(|kinds| {
+            let holdings = recovery.has_early_grace().then_some(kinds);
+            let record = ClientRecord::of(&self.name, &self.principal).with_holdings(holdings);
+            recovery.store(RecordChange::Insert(record))
+        })
     }
 
-    /// Asks storage for a change, unless that has been done and has not failed.
-    fn request(&self, client: &Client<H>, standing: &mut StableRecord, on_record: bool) {
-        let has_failed = standing
-            .last_change
-            .as_ref()
-            .is_some_and(Signal::has_failed);
-        if !on_record {
-            client.recorded.store(false, Ordering::SeqCst);
+    /// Asks storage to have the record or not, unless that has been asked and has not failed.
+    fn set_on_record(&self, is_wanted: bool, state: &mut RecordState, recovery: &Recovery<H>) {
+        let has_failed = state.last_change.as_ref().is_some_and(Signal::has_failed);
+        if !is_wanted {
+            self.set_durable(false);
         }
-        let is_outdated =
-            std::mem::take(&mut standing.is_misleading) || standing.on_record != on_record;
-        if self.keeps_records && (is_outdated || has_failed) {
-            standing.on_record = on_record;
-            standing.last_change = Some(if on_record {
-                self.write_record(client, standing)
-            } else {
-                self.remove_record(&client.name, &client.principal)
+        let is_outdated = mem::take(&mut state.has_stale_kinds) || state.is_on_record != is_wanted;
+        if recovery.keeps_records() && (is_outdated || has_failed) {
+            state.is_on_record = is_wanted;
+            state.last_change = Some(match is_wanted {
+                true => self.write_record(state, recovery),
+                false => recovery.remove_record(&self.name, &self.principal),
             });
         }
     }
 
-    /// Waits until a client that the caller has pinned may be granted state.
-    pub(super) async fn put_on_record(&self, client: &Client<H>, claim: Claim) -> Result<()> {
-        while !client.recorded.load(Ordering::SeqCst) {
+    /// Takes over the previous run's record, if that is this client's.
+    pub(super) fn inherit_record(&self, recovery: &Recovery<H>) {
+        let inherit = |holdings: Option<Holdings>| {
+            let mut state = self.record.state.lock();
+            state.is_on_record = true;
+            state.kinds = RecordedKinds::inherited(holdings.unwrap_or(Holdings::ALL));
+            state.has_stale_kinds = holdings.is_some() && !recovery.has_early_grace();
+        };
+        (recovery.grace).recognise(&self.name, &self.principal, &self.reclaim, inherit);
+    }
+
+    /// Waits until this client, which the caller has pinned, may be granted state.
+    pub(crate) async fn put_on_record(&self, claim: Claim, recovery: &Recovery<H>) -> Result<()> {
+        while !self.is_durably_on_record() {
             let pending = {
-                let mut standing = client.standing.lock();
+                let mut state = self.record.state.lock();
                 if claim == Claim::Reclaim {
-                    // Asked under this lock, so as not to restore what the period's end removed.
-                    self.grace.require_reclaiming()?;
+                    // Checked under this lock, so as not to restore a record that the end of the
+                    // grace period has removed.
+                    recovery.grace.require_reclaiming()?;
                 }
-                if standing.bars(client) || client.is_evicted() {
+                if self.must_stay_off(&state) || self.lease.is_evicted() {
                     break;
                 }
-                self.request(client, &mut standing, true);
-                client
-                    .recorded
-                    .store(standing.is_settled(), Ordering::SeqCst);
-                standing.last_change.clone()
+                self.set_on_record(true, &mut state, recovery);
+                self.set_durable(state.is_settled());
+                state.last_change.clone()
             };
             if let Some(pending) = pending.filter(|it| !it.has_succeeded())
                 && !pending.wait().await
@@ -146,70 +150,52 @@ impl<H: Host> StateManager<H> {
         Ok(())
     }
 
-    /// Gives what to wait for until that is durable.
-    pub(crate) fn take_off_record(&self, client: &Client<H>) -> Option<Signal> {
-        let mut standing = client.standing.lock();
-        self.request(client, &mut standing, false);
-        standing.last_change.clone()
-    }
-
-    /// Settles, as the grace period ends, what becomes of the previous run's record of this client's
-    /// name. Gives what to wait for until that is durable.
-    pub(super) fn purge_record(&self, client: &Client<H>, principal: &Principal) -> Option<Signal> {
-        // Held throughout, so that an OPEN is either seen here or puts the client back on record.
-        let mut standing = client.standing.lock();
-        if client.may_reclaim.load(Ordering::Acquire) {
-            let has_reclaimed = !client.owes_reclaim_complete()
-                && (client.uses_sessions() || client.tables.lock().holds_granted_files());
-            if has_reclaimed {
-                return self.forfeit_unreclaimed(client, &mut standing);
-            }
-            self.request(client, &mut standing, false);
-        } else if standing.on_record {
-            // Its own record takes the old one's place.
-            self.request(client, &mut standing, true);
-        } else {
-            return Some(self.remove_record(&client.name, principal));
-        }
-        standing.last_change.clone()
+    /// The signal fires when the removal is durable.
+    pub(crate) fn take_off_record(&self, recovery: &Recovery<H>) -> Option<Signal> {
+        let mut state = self.record.state.lock();
+        self.set_on_record(false, &mut state, recovery);
+        state.last_change.clone()
     }
 
     /// Takes the client off the record if it has no request in flight and `condition` holds.
-    pub(crate) fn take_off_record_if(&self, client: &Client<H>, condition: impl FnOnce() -> bool) {
-        let mut standing = client.standing.lock();
-        if standing.is_off_record() || client.is_retired() {
+    pub(crate) fn take_off_record_if(
+        &self,
+        recovery: &Recovery<H>,
+        condition: impl FnOnce() -> bool,
+    ) {
+        let mut state = self.record.state.lock();
+        if state.is_off_record() || self.lease.is_retired() {
             return;
         }
-        // A request pins and then reads this. So either it is seen here, or it looks again.
-        client.recorded.store(false, Ordering::SeqCst);
-        if !client.is_pinned() && condition() {
-            self.request(client, &mut standing, false);
+        // A request pins and then reads this flag. So either its pin is seen here, or it sees the
+        // flag cleared and puts the client back on record.
+        self.set_durable(false);
+        if !self.lease.is_pinned() && condition() {
+            self.set_on_record(false, &mut state, recovery);
         }
     }
 
-    /// Keeps a client off the record until further notice. Says whether it is off by now.
-    pub(crate) fn bar_from_record(&self, client: &Client<H>) -> bool {
-        let mut standing = client.standing.lock();
-        standing.revoking = true;
-        if !client.is_retired() {
-            self.request(client, &mut standing, false);
+    /// Keeps the client off the record until the tick finds no revocation due. Says whether the
+    /// record is durably gone by now.
+    pub(crate) fn prepare_revocation(&self, recovery: &Recovery<H>) -> bool {
+        let mut state = self.record.state.lock();
+        state.is_revoking = true;
+        if !self.lease.is_retired() {
+            self.set_on_record(false, &mut state, recovery);
         }
-        standing.is_off_record()
+        state.is_off_record()
     }
 
-    /// Waits until a client is durably off the record. `None` if that fails, or the client is gone.
-    pub(crate) async fn hold_off_record<'a>(
-        &self,
-        client: &'a Client<H>,
-    ) -> Option<OffRecord<'a, H>> {
+    /// Waits until the client is durably off the record. `None` if that fails, or the client is gone.
+    pub(crate) async fn hold_off_record(&self, recovery: &Recovery<H>) -> Option<OffRecord<'_>> {
         let (off_record, removal) = {
-            let mut standing = client.standing.lock();
-            if client.is_retired() {
+            let mut state = self.record.state.lock();
+            if self.lease.is_retired() {
                 return None;
             }
-            standing.held_off += 1;
-            self.request(client, &mut standing, false);
-            (OffRecord(client), standing.last_change.clone())
+            state.held_off += 1;
+            self.set_on_record(false, &mut state, recovery);
+            (OffRecord(&self.record), state.last_change.clone())
         };
         match removal {
             Some(removal) if !removal.wait().await => None,
@@ -217,61 +203,140 @@ impl<H: Host> StateManager<H> {
         }
     }
 
-    /// Follows an acknowledgement, which may have been the last one that the client owed.
-    pub(crate) fn return_to_record(&self, client: &Arc<Client<H>>) {
-        self.restore_if_due(client, &mut client.standing.lock());
+    /// Puts the client back on record, if it has now acknowledged every revocation.
+    pub(crate) fn return_to_record(self: &Arc<Self>, recovery: &Recovery<H>) {
+        self.restore_if_due(&mut self.record.state.lock(), recovery);
     }
 
-    fn restore_if_due(&self, client: &Arc<Client<H>>, standing: &mut StableRecord) {
-        let is_due = !standing.bars(client)
-            && !client.owes_reclaim_complete()
-            && !client.recorded.load(Ordering::SeqCst)
-            && client.tables.lock().holds_granted_files();
-        if is_due && let Some(client) = Pinned::new(client.clone()) {
-            self.request(&client, standing, true);
-            client
-                .recorded
-                .store(standing.is_settled(), Ordering::SeqCst);
+    fn restore_if_due(self: &Arc<Self>, state: &mut RecordState, recovery: &Recovery<H>) {
+        let is_due = !self.must_stay_off(state)
+            && !self.reclaim.owes_reclaim_complete()
+            && !self.is_durably_on_record()
+            && self.stateids.holds_granted_files();
+        if is_due && let Some(_pin) = Pinned::new(self.clone()) {
+            self.set_on_record(true, state, recovery);
+            self.set_durable(state.is_settled());
         }
     }
 
-    /// Brings the record of a client whose lease runs into line with what it holds.
-    pub(crate) fn review_record(&self, client: &Arc<Client<H>>, revoking: bool, now: Time) {
-        let mut standing = client.standing.lock();
-        standing.revoking = revoking;
-        self.review_declared(client, &mut standing, now);
-        let tables = client.tables.lock();
-        let (holds_files, serial) = (tables.holds_files(), tables.last_serial());
-        drop(tables);
-        if holds_files {
-            standing.idle = None;
-            self.restore_if_due(client, &mut standing);
-        } else if !client.uses_sessions() && !self.in_grace() {
-            let idle = standing
-                .idle
-                .filter(|&(last, _)| last == serial)
-                .unwrap_or((serial, now));
-            standing.idle = Some(idle);
-            drop(standing);
-            if idle.1 + IDLE_ON_RECORD <= now {
-                self.take_off_record_if(client, || !client.holds_files());
+    /// As the grace period ends, removes or replaces the previous run's record of this client's
+    /// name, which `principal` made. The signal fires when the outcome is durable.
+    pub(crate) fn settle_old_record(
+        &self,
+        principal: &Principal,
+        recovery: &Recovery<H>,
+    ) -> Option<Signal> {
+        // Held throughout, so that an OPEN is either seen here or puts the client back on record.
+        let mut state = self.record.state.lock();
+        if self.reclaim.may_reclaim() {
+            let has_reclaimed = !self.reclaim.owes_reclaim_complete()
+                && (self.uses_sessions() || self.stateids.holds_granted_files());
+            if has_reclaimed {
+                return self.forfeit_unreclaimed_kinds(&mut state, recovery);
+            }
+            self.set_on_record(false, &mut state, recovery);
+        } else if state.is_on_record {
+            // This client's own record takes the old one's place.
+            self.set_on_record(true, &mut state, recovery);
+        } else {
+            return Some(recovery.remove_record(&self.name, principal));
+        }
+        state.last_change.clone()
+    }
+
+    /// For the tick: brings the record of a client with a live lease into line with its state.
+    pub(crate) fn review_record(
+        self: &Arc<Self>,
+        is_revoking: bool,
+        recovery: &Recovery<H>,
+        now: Time,
+    ) {
+        let mut state = self.record.state.lock();
+        state.is_revoking = is_revoking;
+        self.drop_unused_kinds(&mut state, recovery, now);
+        let Some(serial) = self.stateids.idle_serial() else {
+            state.idle_since = None;
+            return self.restore_if_due(&mut state, recovery);
+        };
+        if !self.uses_sessions() && !recovery.grace.is_on() {
+            state.idle_since.take_if(|&mut (last, _)| last != serial);
+            let (_, since) = *state.idle_since.get_or_insert((serial, now));
+            drop(state);
+            if since + IDLE_ON_RECORD <= now {
+                self.take_off_record_if(recovery, || !self.stateids.holds_files());
             }
         }
     }
+}
 
-    /// Takes 4.0 clients that hold nothing off the record, so that the next start need not wait
-    /// for them. Call it before stopping, and then store the effects.
-    pub fn prepare_to_stop(&self) {
-        if self.in_grace() {
+/// The kinds of state in the record, with `early_grace`.
+impl<H: Host> Client<H> {
+    /// Waits until this client, which the caller has pinned, may be granted state of this kind.
+    pub(crate) async fn record_kind(
+        &self,
+        kind: Holdings,
+        recovery: &Recovery<H>,
+        now: Time,
+    ) -> Result<()> {
+        while let Some(write) = self.start_recording_kind(kind, recovery, now) {
+            // Boxed, or every OPEN and LOCK would carry room for the wait.
+            if !Box::pin(write.wait()).await {
+                return Err(Error::ServerFault);
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`record_kind`](Self::record_kind), but gives the write to wait for. A reclaim need not
+    /// wait: the kind that covers it leaves the record only in a write that lists this kind.
+    pub(crate) fn start_recording_kind(
+        &self,
+        kind: Holdings,
+        recovery: &Recovery<H>,
+        now: Time,
+    ) -> Option<Signal> {
+        if !recovery.has_early_grace() {
+            return None;
+        }
+        let state = &mut *self.record.state.lock();
+        match state.kinds.add(kind, state.is_on_record, now) {
+            KindStatus::Durable => None,
+            KindStatus::BeingWritten(write) => Some(write),
+            KindStatus::NeedsWrite => Some(self.write_record(state, recovery)),
+        }
+    }
+
+    fn drop_unused_kinds(&self, state: &mut RecordState, recovery: &Recovery<H>, now: Time) {
+        let may_yet_reclaim =
+            recovery.grace.is_on() && self.reclaim.may_reclaim() && !self.reclaim.is_complete();
+        if !recovery.has_early_grace() || may_yet_reclaim {
             return;
         }
-        for client in self
-            .clients
-            .values()
-            .iter()
-            .filter(|client| !client.uses_sessions())
-        {
-            self.take_off_record_if(client, || !client.holds_files());
+        // A request adds its kind under this lock, and stays pinned until its grant. So the pins
+        // are read first: either the request is seen in flight, or its grant is seen.
+        let is_busy = self.lease.is_pinned();
+        let in_use = state.kinds.in_use(self.stateids.holdings(), now);
+        let kept = if is_busy { Holdings::ALL } else { in_use };
+        self.keep_kinds(kept, state, recovery);
+    }
+
+    /// Drops the kinds that a 4.0 client has not reclaimed in time. Such state may go to other
+    /// clients once the signal has fired.
+    fn forfeit_unreclaimed_kinds(
+        &self,
+        state: &mut RecordState,
+        recovery: &Recovery<H>,
+    ) -> Option<Signal> {
+        if !recovery.has_early_grace() || self.uses_sessions() {
+            return None;
+        }
+        self.keep_kinds(state.kinds.asked_for(), state, recovery);
+        state.kinds.latest_write().filter(|_| state.is_on_record)
+    }
+
+    fn keep_kinds(&self, kept: Holdings, state: &mut RecordState, recovery: &Recovery<H>) {
+        if state.kinds.narrow(kept) && state.is_on_record {
+            self.write_record(state, recovery);
         }
     }
 }

@@ -1,120 +1,118 @@
-//! Taking delegations back: from clients that do not answer, and when there are too many.
+//! Taking delegations back: from clients that do not answer a recall, and when there are too many.
 
 use std::collections::HashSet;
 
-use super::delegation::DelegationRef;
+use super::{Delegations, Outstanding};
 use crate::client::Client;
-use crate::sync::Ordering;
-use crate::{ClientId, Effect, FileKey, FileRef, Host, StateId, StateManager, Time};
+use crate::effect::{Effect, Notice};
+use crate::limits::MemoryPressure;
+use crate::sync::Arc;
+use crate::types::{ClientId, Host, StateId, Time};
 
-/// A client that has kept a recalled delegation for this fraction of a lease has all recalled.
+/// A client that keeps a recalled delegation for a quarter of a lease has all of them recalled.
 const SLOW_RETURN: u32 = 4;
 
-/// The clients that have not returned what was recalled.
+/// The clients that have not returned a recalled delegation.
 #[derive(Default)]
 pub(crate) struct Overdue {
-    /// Those that are slow to.
+    /// These have kept one for a quarter of a lease.
     pub(crate) slow: HashSet<ClientId>,
-    /// Those whose revocation has to wait until they are off the record, lest they reclaim it after
-    /// a restart.
-    pub(crate) barred: HashSet<ClientId>,
+    /// These lose one as soon as they are off the record. Until then they could reclaim it after a
+    /// restart.
+    pub(crate) revoking: HashSet<ClientId>,
 }
 
-impl<H: Host> StateManager<H> {
-    /// Revokes what was recalled more than a lease ago.
-    pub(crate) fn revoke_overdue(&self, now: Time) -> Overdue {
+impl<H: Host> Delegations<H> {
+    /// Revokes a delegation at once, in the grace period too, for a local program that will not
+    /// wait for a lease. Gives its holder, unless it had ended already.
+    pub fn revoke(&self, stateid: StateId, now: Time) -> Option<ClientId> {
+        let Outstanding { holder, delegation } = self.outstanding(stateid)?;
+        holder.prepare_revocation(&self.recovery);
+        (self.end(&holder, &delegation, Some(now))).then_some(holder.id)
+    }
+
+    /// Like [`revoke`](Self::revoke), but first waits until the holder is off the record, or that
+    /// has failed. Otherwise the holder could reclaim the delegation after a restart.
+    pub async fn revoke_durably(&self, stateid: StateId, now: Time) -> Option<ClientId> {
+        let Outstanding { holder, .. } = self.outstanding(stateid)?;
+        let _off_record = holder.hold_off_record(&self.recovery).await;
+        self.revoke(stateid, now)
+    }
+
+    /// Asks a client to return half of its delegations.
+    pub fn recall_some(&self, client: ClientId, now: Time) {
+        (self.clients.get(client)).inspect(|it| self.recall_half(it, now));
+    }
+
+    fn recall_half(&self, client: &Client<H>, now: Time) {
+        let held = client.stateids.delegation_count();
+        if !client.uses_sessions() {
+            self.recall_oldest(client, held - held / 2, now);
+        } else if held > 0 {
+            let (client, keep) = (client.id, (held / 2) as u32);
+            self.effects.push(Effect::RecallAny { client, keep });
+        }
+    }
+
+    fn recall_oldest(&self, client: &Client<H>, count: usize, now: Time) {
+        for delegation in client.stateids.delegations().take(count) {
+            delegation.recall(&self.recalls, now);
+        }
+    }
+
+    /// Revokes the delegations that were recalled more than a lease ago, unless `expire` ends their
+    /// holder.
+    pub(crate) fn revoke_overdue(&self, now: Time, expire: impl Fn(ClientId) -> bool) -> Overdue {
         let mut overdue = Overdue::default();
-        for _ in 0..self.recalls.len() {
-            let Some((stateid, mut recalled)) = self.recalls.pop() else {
-                break;
-            };
-            let Some((client, delegation)) = self.outstanding(stateid) else {
+        for (stateid, mut recalled) in self.recalls.take_pending() {
+            let outstanding = self.outstanding(stateid).filter(|it| !expire(it.holder.id));
+            let Some(Outstanding { holder, delegation }) = outstanding else {
                 continue;
             };
-            if self.expire(client.id, now) {
-                continue;
-            }
-            if self.in_grace() || H::is_away(&FileRef(delegation.file.clone())) {
+            if self.recovery.grace.is_on() || H::is_away(&delegation.file.attachment) {
                 // The client cannot put its locks on the server yet.
                 recalled = now;
             }
-            if recalled + self.config.lease / SLOW_RETURN < now {
-                overdue.slow.insert(client.id);
+            if recalled + self.lease / SLOW_RETURN < now {
+                overdue.slow.insert(holder.id);
             }
-            if recalled + self.config.lease < now {
-                if self.bar_from_record(&client) {
-                    self.end_delegation(&client, &delegation, Some(now));
+            if recalled + self.lease < now {
+                if holder.prepare_revocation(&self.recovery) {
+                    self.end(&holder, &delegation, Some(now));
                     continue;
                 }
-                overdue.barred.insert(client.id);
+                overdue.revoking.insert(holder.id);
             }
-            self.recalls.push((stateid, recalled));
+            self.recalls.add_pending(stateid, recalled);
         }
         overdue
     }
 
-    /// With all recalled at once, others wait one lease for a holder that does not answer, and not
-    /// one for each file.
-    pub(crate) fn recall_all_if(&self, client: &Client<H>, is_slow: bool, now: Time) {
-        client.is_slow_to_return.store(is_slow, Ordering::Relaxed);
+    /// With all its delegations recalled at once, a holder that does not answer costs other clients
+    /// one lease, and not one for each file.
+    pub(crate) fn recall_all_if_slow(&self, client: &Client<H>, overdue: &Overdue, now: Time) {
+        let is_slow = overdue.slow.contains(&client.id);
+        client.set_slow_to_return(is_slow);
         if is_slow {
             self.recall_oldest(client, usize::MAX, now);
         }
     }
 
-    /// The file's delegations that have been recalled, and neither returned nor revoked.
-    pub fn recalled_delegations(&self, file: FileKey) -> Vec<DelegationRef<H>> {
-        let Some(file) = self.files.get(file) else {
-            return Vec::new();
-        };
-        let state = file.state.lock();
-        let recalled = state
-            .delegations
-            .granted()
-            .filter(|&(_, recalled)| recalled);
-        recalled.map(|(it, _)| DelegationRef(it.clone())).collect()
-    }
-
-    /// Like [`revoke`](Self::revoke), once the holder is off the record or that has failed.
-    /// Otherwise it could reclaim the delegation after a restart.
-    pub async fn revoke_durably(&self, stateid: StateId, now: Time) -> Option<ClientId> {
-        let (client, _) = self.outstanding(stateid)?;
-        let _off_record = self.hold_off_record(&client).await;
-        self.revoke(stateid, now)
-    }
-
-    /// Revokes a delegation at once, in the grace period too, for something outside the server
-    /// that will not wait for a lease. Gives its holder, unless it had ended already.
-    pub fn revoke(&self, stateid: StateId, now: Time) -> Option<ClientId> {
-        let (client, delegation) = self.outstanding(stateid)?;
-        self.bar_from_record(&client);
-        self.end_delegation(&client, &delegation, Some(now))
-            .then_some(client.id)
-    }
-
-    pub(crate) fn recall_oldest(&self, client: &Client<H>, count: usize, now: Time) {
-        for delegation in client.delegations().take(count) {
-            self.recall_from(&mut delegation.file.state.lock(), client.id, now);
+    pub(crate) fn recall_excess(&self, client: &Client<H>, pressure: &MemoryPressure, now: Time) {
+        if pressure.is_on() || (self.budget).is_exceeded_by(|| client.stateids.delegation_count()) {
+            self.recall_half(client, now);
         }
     }
 
-    /// Asks for half of a client's delegations back, for a server that is short of what they cost it.
-    pub fn recall_some(&self, client: ClientId, now: Time) {
-        if let Some(client) = self.clients.get(&client) {
-            self.shed_delegations(&client, now);
-        }
-    }
-
-    pub(crate) fn shed_delegations(&self, client: &Client<H>, now: Time) {
-        let held = client.tables.lock().delegation_count();
-        let keep = held / 2;
-        if !client.uses_sessions() {
-            self.recall_oldest(client, held - keep, now);
-        } else if held > 0 {
-            self.effects.push(Effect::RecallAny {
-                client: client.id,
-                keep: keep as u32,
-            });
+    /// Reports a refusal since the last tick, and refills the reserve from the largest holder.
+    pub(crate) fn review_budget(&self, clients: &[Arc<Client<H>>], now: Time) {
+        let counts = (clients.iter()).map(|it| (it, it.stateids.delegation_count()));
+        if let Some(excess) = self.budget.review(counts) {
+            if excess.must_report {
+                let notice = Notice::TooManyDelegations(excess.client.id, excess.held);
+                self.effects.push(Effect::Notice(notice));
+            }
+            self.recall_oldest(excess.client, excess.to_recall, now);
         }
     }
 }

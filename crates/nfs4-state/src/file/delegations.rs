@@ -1,16 +1,11 @@
-//! What a delegation stateid stands for, how it is looked up, and DELEGRETURN.
+//! The delegations of one file: when the file allows one, and each one's way from offer to recall.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 
-use super::ReferringCall;
-use crate::client::Client;
-use crate::file::File;
-use crate::opened_by::Users;
-use crate::stateid::Serial;
-use crate::sync::{Arc, OnceLock, Ordering, Trigger};
-use crate::tables::State;
-use crate::{ClientId, Error, FileKey, Host, LockKind, Result, Slot, StateId, StateManager, Time};
+use super::{File, FileState, Recalls};
+use crate::effect::ReferringCall;
+use crate::sync::{Arc, OnceLock, Trigger};
+use crate::types::{ClientId, Host, LockKind, Modes, Result, Serial, Share, StateId, Time, Users};
 
 /// A delegation never changes, so neither does its seqid.
 const SEQID: u32 = 1;
@@ -19,13 +14,13 @@ pub(crate) struct Delegation<H: Host> {
     pub(crate) client: ClientId,
     pub(crate) serial: Serial,
     pub(crate) kind: LockKind,
-    /// The delegation is one of its users for as long as it is listed there.
+    /// The delegation is a user of the file for as long as the file lists it.
     pub(crate) file: Arc<File<H>>,
-    pub(super) handle: H::Handle,
+    pub(crate) handle: H::Handle,
     pub(crate) users: Users,
-    pub(super) granted_by: Option<ReferringCall>,
+    pub(crate) granted_by: Option<ReferringCall>,
     /// Set when it is granted.
-    pub(super) attachment: OnceLock<H::Delegation>,
+    pub(crate) attachment: OnceLock<H::Delegation>,
 }
 
 impl<H: Host> Delegation<H> {
@@ -33,16 +28,48 @@ impl<H: Host> Delegation<H> {
         StateId::new(self.client, self.serial, SEQID)
     }
 
-    pub(crate) fn check(&self, stateid: StateId, sessions: bool) -> Result<()> {
-        stateid.check_seqid(SEQID, sessions)
+    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<()> {
+        stateid.check_seqid(SEQID, uses_sessions)
+    }
+
+    /// Enters the delegation in its file as an offer, if the file allows it and `check` then passes
+    /// under the file's mutex. Says whether it did.
+    pub(crate) fn offer(self: &Arc<Self>, is_reclaim: bool, check: impl FnOnce() -> bool) -> bool {
+        let mut state = self.file.state.lock();
+        let is_offered = state.allows_delegation(self.client, self.kind, is_reclaim) && check();
+        if is_offered {
+            state.users += 1;
+            let entry = (self.clone(), Phase::Offered);
+            state.delegations.0.insert(self.client, entry);
+        }
+        is_offered
+    }
+
+    /// Grants the offer unless it has been withdrawn, and runs `on_grant` under the file's mutex.
+    pub(crate) fn grant(&self, is_recalled: bool, on_grant: impl FnOnce()) -> bool {
+        let mut state = self.file.state.lock();
+        let Some((_, phase @ Phase::Offered)) = state.delegations.0.get_mut(&self.client) else {
+            return false;
+        };
+        *phase = match is_recalled {
+            false => Phase::Granted,
+            true => Phase::Recalled(Trigger::new()),
+        };
+        on_grant();
+        true
+    }
+
+    /// Recalls this client's delegation only, however many other clients hold one.
+    pub(crate) fn recall(&self, recalls: &Recalls<H>, now: Time) {
+        let mut state = self.file.state.lock();
+        if let Some((delegation, phase)) = state.delegations.0.get_mut(&self.client) {
+            phase.recall(delegation, recalls, now);
+        }
     }
 }
 
-/// A delegation and its holder.
-type Outstanding<H> = (Arc<Client<H>>, Arc<Delegation<H>>);
-
-pub(super) enum Phase {
-    /// The client does not know of it yet, so a conflict simply withdraws it.
+enum Phase {
+    /// The client does not know of the delegation yet, so a conflict simply withdraws it.
     Offered,
     Withdrawn,
     Granted,
@@ -50,199 +77,140 @@ pub(super) enum Phase {
     Recalled(Trigger),
 }
 
-/// A file's delegations: one for writing, or one for reading per client.
-pub(crate) struct FileDelegations<H: Host>(
-    pub(super) BTreeMap<ClientId, (Arc<Delegation<H>>, Phase)>,
-);
+impl Phase {
+    /// Says whether the client holds the delegation.
+    fn recall<H: Host>(&mut self, it: &Delegation<H>, recalls: &Recalls<H>, now: Time) -> bool {
+        recalls.note_conflict(it.file.key, now);
+        match self {
+            Self::Offered | Self::Withdrawn => *self = Self::Withdrawn,
+            Self::Granted => {
+                *self = Self::Recalled(Trigger::new());
+                recalls.send(it, now);
+            }
+            Self::Recalled(_) => {}
+        }
+        matches!(self, Self::Recalled(_))
+    }
+}
+
+/// One delegation for writing, or one for reading per client.
+pub(super) struct FileDelegations<H: Host>(BTreeMap<ClientId, (Arc<Delegation<H>>, Phase)>);
 
 impl<H: Host> FileDelegations<H> {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(BTreeMap::new())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Those that clients hold, each with whether it has been recalled.
-    pub(crate) fn granted(&self) -> impl Iterator<Item = (&Arc<Delegation<H>>, bool)> {
-        self.0
-            .values()
-            .filter_map(|(delegation, phase)| match phase {
-                Phase::Offered | Phase::Withdrawn => None,
-                Phase::Granted => Some((delegation, false)),
-                Phase::Recalled(_) => Some((delegation, true)),
-            })
+    pub(super) fn has_writer(&self) -> bool {
+        (self.0.values().next()).is_some_and(|(it, _)| it.kind == LockKind::Write)
     }
 
-    pub(crate) fn has_writer(&self) -> bool {
-        self.0
-            .values()
-            .next()
-            .is_some_and(|(delegation, _)| delegation.kind == LockKind::Write)
-    }
-}
-
-/// A delegation, which dereferences to the server's attachment. Keeping this keeps the attachment
-/// alive, so do not hold it across a callback.
-pub struct DelegationRef<H: Host>(pub(super) Arc<Delegation<H>>);
-
-impl<H: Host> DelegationRef<H> {
-    /// Its holder.
-    pub fn client_id(&self) -> ClientId {
-        self.0.client
+    pub(super) fn may_conflict(&self, access: LockKind) -> bool {
+        !self.is_empty() && (access == LockKind::Write || self.has_writer())
     }
 
-    /// Its stateid.
-    pub fn stateid(&self) -> StateId {
-        self.0.stateid()
+    /// The delegations that clients hold, recalled or not.
+    pub(super) fn granted(&self) -> impl Iterator<Item = &Arc<Delegation<H>>> {
+        let is_held = |phase: &Phase| matches!(phase, Phase::Granted | Phase::Recalled(_));
+        (self.0.values()).filter_map(move |(it, phase)| is_held(phase).then_some(it))
     }
 
-    /// Whether it is for reading or for writing.
-    pub fn kind(&self) -> LockKind {
-        self.0.kind
-    }
-
-    /// The handle by which its holder knows the file.
-    pub fn handle(&self) -> &H::Handle {
-        &self.0.handle
-    }
-}
-
-impl<H: Host> Deref for DelegationRef<H> {
-    type Target = H::Delegation;
-
-    fn deref(&self) -> &H::Delegation {
-        self.0
-            .attachment
-            .get()
-            .expect("only granted delegations are handed out")
-    }
-}
-
-impl<H: Host> Client<H> {
-    pub(crate) fn acknowledge_revocation(&self, stateid: StateId) -> Result<()> {
-        let mut tables = self.tables.lock();
-        tables.forget_revoked(stateid.parse()?.1);
-        self.has_revoked
-            .store(tables.has_revoked(), Ordering::Release);
-        Ok(())
-    }
-
-    /// This client's delegation of `file` that `stateid` names.
-    pub(crate) fn delegation(&self, stateid: StateId, file: FileKey) -> Result<Arc<Delegation<H>>> {
-        match self.state(stateid)? {
-            State::Delegation(delegation) if delegation.file.key == file => {
-                delegation.check(stateid, self.uses_sessions())?;
-                Ok(delegation)
-            }
-            _ => Err(Error::BadStateId),
-        }
-    }
-}
-
-impl<H: Host> StateManager<H> {
-    /// DELEGRETURN. `slot` is `None` in 4.0.
-    ///
-    /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`]; in 4.0 also
-    /// [`Error::StaleStateId`] or [`Error::Expired`].
-    pub fn return_delegation(
-        &self,
-        slot: Option<&Slot<H>>,
-        stateid: StateId,
-        file: FileKey,
+    /// Recalls or withdraws all but one client's. Gives the clients that still hold theirs.
+    pub(super) fn recall(
+        &mut self,
+        except: Option<ClientId>,
+        recalls: &Recalls<H>,
         now: Time,
-    ) -> Result<()> {
-        let client = self.requester(slot, stateid, now)?;
-        let found = client.delegation(stateid, file);
-        if found
-            .as_ref()
-            .is_ok_and(|it| self.end_delegation(&client, it, None))
-        {
-            return Ok(());
+    ) -> Vec<ClientId> {
+        let mut holders = Vec::new();
+        for (delegation, phase) in self.0.values_mut() {
+            if Some(delegation.client) != except && phase.recall(delegation, recalls, now) {
+                holders.push(delegation.client);
+            }
         }
-        // If it was there a moment ago, it may have been revoked since.
-        let error = found.and_then(|_| client.delegation(stateid, file)).err();
-        if slot.is_none() {
-            // 4.0 has no FREE_STATEID: this is how a client acknowledges a revocation.
-            client.acknowledge_revocation(stateid)?;
-        }
-        Err(error.unwrap_or(Error::BadStateId))
+        holders
     }
 
-    /// The slot's client's delegation of `file` that `stateid` names.
-    ///
-    /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`].
-    pub fn delegation(
+    pub(super) fn remove(&mut self, client: ClientId) {
+        self.0.remove(&client);
+    }
+}
+
+impl<H: Host> FileState<H> {
+    fn allows_delegation(&self, client: ClientId, kind: LockKind, is_reclaim: bool) -> bool {
+        let Self {
+            shares,
+            delegations,
+            ..
+        } = self;
+        let conflicts = |access, deny| shares.conflicts(Share::new(access, deny), Share::default());
+        let is_uncontended = match kind {
+            LockKind::Write => shares.are_all_of(client) && delegations.is_empty(),
+            // The client may have opened the file for writing while it held the delegation.
+            LockKind::Read if is_reclaim => {
+                let others = shares.conflicting_clients(Share::new(Modes::READ, Modes::WRITE));
+                others.iter().all(|&it| it == client) && !delegations.has_writer()
+            }
+            LockKind::Read => {
+                !conflicts(Modes::NONE, Modes::WRITE)
+                    && (shares.are_all_of(client) || !conflicts(Modes::READ, Modes::NONE))
+                    && !delegations.has_writer()
+            }
+        };
+        let is_idle = self.changes == 0 && !self.locks.as_ref().is_some_and(|it| it.is_in_use());
+        // A reclaimed delegation is recalled at once, so it cannot miss a change in progress.
+        is_uncontended && (is_reclaim || is_idle) && !delegations.0.contains_key(&client)
+    }
+}
+
+impl<H: Host> File<H> {
+    pub(crate) fn allows_delegation(
         &self,
-        slot: &Slot<H>,
-        stateid: StateId,
-        file: FileKey,
-    ) -> Result<DelegationRef<H>> {
-        slot.session
-            .client
-            .delegation(stateid, file)
-            .map(DelegationRef)
-    }
-
-    /// The file's write delegation. Another client's GETATTR must ask its holder for the size and
-    /// the change attribute (RFC 8881 section 10.4.3).
-    pub fn write_delegation(&self, file: FileKey) -> Option<DelegationRef<H>> {
-        let file = self.delegated_file(file)?;
-        let state = file.state.lock();
-        let (delegation, _) = state.delegations.granted().next()?;
-        (delegation.kind == LockKind::Write).then(|| DelegationRef(delegation.clone()))
-    }
-
-    /// Whether an operation on the file might cause a recall. A server can check the caller's
-    /// rights first if so.
-    pub fn is_delegated(&self, file: FileKey) -> bool {
-        self.delegated_file(file)
-            .is_some_and(|file| !file.state.lock().delegations.is_empty())
-    }
-
-    /// Whether a delegation has been neither returned nor revoked.
-    pub fn is_outstanding(&self, stateid: StateId) -> bool {
-        self.outstanding(stateid).is_some()
-    }
-
-    fn delegated_file(&self, file: FileKey) -> Option<Arc<File<H>>> {
-        (self.delegation_count.load(Ordering::Acquire) > 0).then(|| self.files.get(file))?
-    }
-
-    pub(super) fn outstanding(&self, stateid: StateId) -> Option<Outstanding<H>> {
-        let client = self.clients.get(&stateid.parse().ok()?.0)?;
-        match client.state(stateid).ok()? {
-            State::Delegation(delegation) => Some((client, delegation)),
-            _ => None,
-        }
-    }
-
-    /// Takes a granted delegation out of its client and its file. Says whether it was still there.
-    pub(crate) fn end_delegation(
-        &self,
-        client: &Client<H>,
-        delegation: &Arc<Delegation<H>>,
-        revoked_at: Option<Time>,
+        client: ClientId,
+        kind: LockKind,
+        is_reclaim: bool,
     ) -> bool {
-        let mut tables = client.tables.lock();
-        let ended = tables.remove_delegation(delegation, revoked_at);
-        client
-            .has_revoked
-            .store(tables.has_revoked(), Ordering::Release);
-        drop(tables);
-        if ended {
-            self.unlist(delegation);
-        }
-        ended
+        (self.state.lock()).allows_delegation(client, kind, is_reclaim)
     }
 
-    pub(super) fn unlist(&self, delegation: &Delegation<H>) {
-        self.files.leave(&delegation.file, |file| {
-            drop(file.delegations.0.remove(&delegation.client))
-        });
-        self.delegation_count.fetch_sub(1, Ordering::AcqRel);
+    /// An offer counts too.
+    pub(crate) fn is_delegated(&self) -> bool {
+        !self.state.lock().delegations.is_empty()
+    }
+
+    pub(crate) fn delegations(&self) -> Vec<Arc<Delegation<H>>> {
+        self.state.lock().delegations.granted().cloned().collect()
+    }
+
+    pub(crate) fn write_delegation(&self) -> Option<Arc<Delegation<H>>> {
+        let state = self.state.lock();
+        let first = state.delegations.granted().next();
+        first.filter(|it| it.kind == LockKind::Write).cloned()
+    }
+
+    /// Calls `pick` with each recalled delegation, and the trigger that fires when it ends.
+    pub(crate) fn recalled<T>(&self, pick: fn(&Arc<Delegation<H>>, &Trigger) -> T) -> Vec<T> {
+        let state = self.state.lock();
+        let recalled = state
+            .delegations
+            .0
+            .values()
+            .filter_map(|entry| match entry {
+                (delegation, Phase::Recalled(on_end)) => Some(pick(delegation, on_end)),
+                _ => None,
+            });
+        recalled.collect()
+    }
+
+    /// Recalls every delegation. Gives the clients that hold one, or a byte-range lock.
+    pub(crate) fn recall_all(&self, recalls: &Recalls<H>, now: Time) -> Vec<ClientId> {
+        let mut state = self.state.lock();
+        let mut holders = state.delegations.recall(None, recalls, now);
+        holders.extend(state.locks.iter().flat_map(|it| it.held().clients()));
+        holders
     }
 }

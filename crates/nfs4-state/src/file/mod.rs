@@ -1,61 +1,196 @@
-//! The state of one file, shared by all clients.
+//! The state of each file, which all clients share: its shares, byte-range locks and delegations.
+//!
+//! One mutex for each [`File`] guards all three, so a check for conflicts and the grant that follows
+//! are one step. Start at [`File::try_access`]. A file names clients by ID, and knows nothing of leases.
 
+mod delegations;
+mod recalls;
+mod shares;
+mod table;
+
+use std::iter;
 use std::ops::Deref;
 
-use foldhash::fast::FixedState;
+use crate::lock::{BATCH, FileLocks, ListedLock, LockEditor, LockManager, LockSpec};
+use crate::sync::{Arc, AsyncMutex, HasAsyncMutex, Mutex, assert_unlocked};
+use crate::types::{
+    ClientId, Conflict, FileKey, Host, LockKind, Modes, Range, Result, Share, Time,
+};
+use delegations::FileDelegations;
+use shares::Shares;
 
-use crate::delegations::FileDelegations;
-use crate::locks::FileLocks;
-use crate::share::Shares;
-use crate::sync::{Arc, ArcMap, AsyncMutex, HasAsyncMutex, Mutex, Rank, assert_unlocked};
-use crate::{ClientId, FileKey, Host, LockKind, Modes, Range};
+pub(crate) use delegations::Delegation;
+pub(crate) use recalls::Recalls;
+pub(crate) use table::{FileTable, FileUse};
 
 pub(crate) struct File<H: Host> {
     pub(crate) key: FileKey,
-    attachment: H::File,
-    /// Held by a [`MirrorGuard`](crate::MirrorGuard).
-    gate: AsyncMutex,
-    pub(crate) state: Mutex<FileState<H>>,
+    pub(crate) attachment: H::File,
+    /// Held by a `MirrorGuard`.
+    mirror_mutex: AsyncMutex,
+    state: Mutex<FileState<H>>,
 }
 
-impl<H: Host> HasAsyncMutex for File<H> {
-    fn gate(&self) -> &AsyncMutex {
-        &self.gate
-    }
-}
-
-pub(crate) struct FileState<H: Host> {
-    /// Opens, delegations and changes. At zero the file is on its way out of the table, for good.
+struct FileState<H: Host> {
+    /// Opens, delegations and changes. At zero the file leaves the table, and cannot be joined again.
     users: usize,
-    pub(crate) shares: Shares,
-    /// Uses without an open that are under way.
-    pub(crate) changes: u32,
-    pub(crate) locks: Option<Box<FileLocks<H>>>,
-    pub(crate) delegations: FileDelegations<H>,
+    shares: Shares,
+    /// Operations in progress that use the file without an open. They prevent a delegation.
+    changes: u32,
+    locks: Option<Box<FileLocks<H>>>,
+    delegations: FileDelegations<H>,
 }
 
-impl<H: Host> FileState<H> {
-    /// The caller is a user already.
-    pub(crate) fn add_user(&mut self) {
-        self.users += 1;
-    }
+/// The use that a request is about to make of a file.
+#[derive(Clone, Copy)]
+pub(crate) struct FileAccess {
+    /// The client, if known. Its own delegation is no conflict.
+    pub(crate) client: Option<ClientId>,
+    /// `Read` conflicts with a write delegation, and `Write` with any.
+    pub(crate) kind: LockKind,
+    pub(crate) share: Share,
+    pub(crate) now: Time,
+}
 
-    /// The caller remains a user.
-    pub(crate) fn remove_other_user(&mut self) {
-        self.users -= 1;
-    }
+/// The clients whose state conflicts with a [`FileAccess`].
+pub(crate) enum Conflicting {
+    Shares(Vec<ClientId>),
+    /// These delegations have been recalled.
+    Delegations(Vec<ClientId>),
 }
 
 impl<H: Host> File<H> {
-    pub(crate) fn attachment(&self) -> &H::File {
-        &self.attachment
+    /// Runs `grant` under the file's mutex, unless an open or a delegation conflicts with `access`.
+    fn try_access<T>(
+        &self,
+        access: FileAccess,
+        recalls: &Recalls<H>,
+        grant: impl FnOnce(&mut FileState<H>) -> T,
+    ) -> Result<T, Conflicting> {
+        let mut state = self.state.lock();
+        if state.shares.conflicts(access.share, Share::default()) {
+            return Err(Conflicting::Shares(
+                state.shares.conflicting_clients(access.share),
+            ));
+        }
+        if state.delegations.may_conflict(access.kind) {
+            let holders = state.delegations.recall(access.client, recalls, access.now);
+            if !holders.is_empty() {
+                return Err(Conflicting::Delegations(holders));
+            }
+        }
+        Ok(grant(&mut state))
     }
 
-    fn try_join(&self) -> bool {
+    /// Reserves a share for an OPEN, if `check` succeeds under the same hold of the mutex.
+    pub(crate) fn try_reserve(
+        &self,
+        client: ClientId,
+        access: FileAccess,
+        recalls: &Recalls<H>,
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<Result<()>, Conflicting> {
+        self.try_access(access, recalls, |state| {
+            check().map(|()| state.shares.add(client, access.share))
+        })
+    }
+
+    /// Prevents a delegation until [`end_change`](Self::end_change).
+    pub(crate) fn try_begin_change(
+        &self,
+        access: FileAccess,
+        recalls: &Recalls<H>,
+    ) -> Result<(), Conflicting> {
+        self.try_access(access, recalls, |state| state.changes += 1)
+    }
+
+    pub(crate) fn end_change(&self) {
+        self.state.lock().changes -= 1;
+    }
+
+    /// Finds a lock that conflicts with `spec`. The holder of a write delegation keeps its locks to
+    /// itself, so that delegation is recalled first (RFC 8881 section 10.4.2).
+    pub(crate) fn try_test_lock(
+        &self,
+        spec: LockSpec<'_>,
+        recalls: &Recalls<H>,
+        now: Time,
+    ) -> Result<Option<Conflict>, Conflicting> {
+        let access = FileAccess {
+            client: Some(spec.owner.client),
+            kind: LockKind::Read,
+            share: Share::default(),
+            now,
+        };
+        self.try_access(access, recalls, |state| {
+            let held = state.locks.as_ref()?.held();
+            held.conflict(spec.owner, spec.range, spec.kind)
+        })
+    }
+
+    /// The clients whose shares conflict with `wanted`, if any share other than `own` does.
+    pub(crate) fn share_conflict(&self, wanted: Share, own: Share) -> Option<Vec<ClientId>> {
+        let shares = &self.state.lock().shares;
+        shares
+            .conflicts(wanted, own)
+            .then(|| shares.conflicting_clients(wanted))
+    }
+
+    /// Exchanges some of a client's shares for another, in one step.
+    pub(crate) fn replace_shares(&self, client: ClientId, old: &[Share], new: Option<Share>) {
+        let shares = &mut self.state.lock().shares;
+        new.into_iter().for_each(|share| shares.add(client, share));
+        old.iter().for_each(|&share| shares.remove(client, share));
+    }
+
+    /// Gives `None` for a file that has never had a lock.
+    pub(crate) fn read_locks<T>(&self, read: impl FnOnce(&FileLocks<H>) -> T) -> Option<T> {
+        self.state.lock().locks.as_deref().map(read)
+    }
+
+    /// Runs `edit` under the file's mutex. If that leaves the mirror behind, asks for its update.
+    pub(crate) fn edit_locks<T>(
+        &self,
+        manager: &LockManager<H>,
+        edit: impl FnOnce(&mut LockEditor<'_, H>) -> T,
+    ) -> T {
         let mut state = self.state.lock();
-        let live = state.users > 0;
-        state.users += usize::from(live);
-        live
+        let locks = state.locks.get_or_insert_default();
+        let was_requested = locks.mirror.is_requested();
+        let outcome = edit(&mut LockEditor {
+            manager,
+            file: self.key,
+            attachment: &self.attachment,
+            locks,
+        });
+        match (was_requested, locks.mirror.is_requested()) {
+            (false, true) => {
+                state.users += 1;
+                manager.send_mirror_update(self.key);
+            }
+            // The update that has begun is a user itself.
+            (true, false) => state.users -= 1,
+            _ => {}
+        }
+        outcome
+    }
+
+    /// The locks that are held, read a batch at a time.
+    pub(crate) fn held_locks(&self) -> impl Iterator<Item = ListedLock> {
+        let mut cursor = Some((0, 0));
+        let batches = iter::from_fn(move || {
+            let from = cursor?;
+            let (batch, next) = self.read_locks(|locks| locks.held().batch(from))?;
+            cursor = next;
+            Some(batch)
+        });
+        batches.flatten()
+    }
+}
+
+impl<H: Host> HasAsyncMutex for File<H> {
+    fn async_mutex(&self) -> &AsyncMutex {
+        &self.mirror_mutex
     }
 }
 
@@ -66,16 +201,17 @@ impl<H: Host> Drop for File<H> {
     }
 }
 
-/// The embedder's attachment to a file. It stays readable even if the file's last state goes.
+/// A file that has state. It dereferences to the server's attachment, which stays readable even if
+/// the file's last state ends.
 pub struct FileRef<H: Host>(pub(crate) Arc<File<H>>);
 
 impl<H: Host> FileRef<H> {
-    /// Which file it is.
+    /// The file's identity.
     pub fn key(&self) -> FileKey {
         self.0.key
     }
 
-    /// The most that the file's opens and delegations may do, with those that are being granted.
+    /// The union of the access of the file's opens and delegations, with those being granted.
     pub fn access(&self) -> Modes {
         let state = self.0.state.lock();
         match (state.delegations.is_empty(), state.delegations.has_writer()) {
@@ -85,22 +221,23 @@ impl<H: Host> FileRef<H> {
         }
     }
 
-    /// Up to `most` of the clients that have the file open or delegated. One may come twice.
+    /// Up to `most` of the clients that have the file open or delegated. A client may come twice.
     pub fn clients(&self, most: usize) -> Vec<ClientId> {
         let state = self.0.state.lock();
-        let delegated = state.delegations.granted().map(|(it, _)| it.client);
+        let delegated = state.delegations.granted().map(|it| it.client);
         state.shares.clients().chain(delegated).take(most).collect()
     }
 
-    /// Shows `work` the ranges that are locked. It runs under the file's mutex, as
-    /// [`Host::mirror_lock`] does, so that it can bring the mirror into line with them.
-    pub fn with_locked_ranges<T>(
+    /// Calls `work` with the locked ranges. It runs under the file's mutex, as [`Host::mirror_lock`]
+    /// does, so it may change the mirror. Gives `None` if the ranges are many or the mirror is
+    /// behind: then take a [`MirrorGuard`](crate::mirror::MirrorGuard).
+    pub fn with_few_locked_ranges<T>(
         &self,
         work: impl FnOnce(&mut dyn Iterator<Item = (Range, LockKind)>) -> T,
-    ) -> T {
-        let state = self.0.state.lock();
-        let held = state.locks.iter().flat_map(|locks| locks.held());
-        work(&mut held.map(|(_, range, kind)| (range, kind)))
+    ) -> Option<T> {
+        let locks = &self.0.state.lock().locks;
+        let is_quick = (locks.iter()).all(|it| it.mirror.is_idle() && it.held().len() <= BATCH);
+        is_quick.then(|| work(&mut locks.iter().flat_map(|it| it.held().iter())))
     }
 }
 
@@ -114,113 +251,6 @@ impl<H: Host> Deref for FileRef<H> {
     type Target = H::File;
 
     fn deref(&self) -> &H::File {
-        self.0.attachment()
-    }
-}
-
-/// The files that have state.
-pub(crate) struct FileTable<H: Host>(ArcMap<FileKey, File<H>>);
-
-impl<H: Host> FileTable<H> {
-    pub(crate) fn new(hasher: FixedState) -> Self {
-        Self(ArcMap::new(hasher))
-    }
-
-    pub(crate) fn get(&self, key: FileKey) -> Option<Arc<File<H>>> {
-        self.0.get(&key)
-    }
-
-    pub(crate) fn values(&self) -> Vec<Arc<File<H>>> {
-        self.0.values()
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Becomes a user of the file, if it has another.
-    pub(crate) fn join_existing(&self, key: FileKey) -> Option<FileUse<'_, H>> {
-        let file = self.get(key).filter(|file| file.try_join())?;
-        Some(FileUse {
-            table: self,
-            file: Some(file),
-        })
-    }
-
-    /// Becomes a user of the file, entering it in the table if it has no other.
-    pub(crate) fn join(&self, key: FileKey) -> FileUse<'_, H> {
-        let joined = |file| FileUse {
-            table: self,
-            file: Some(file),
-        };
-        if let Some(file) = self.join_existing(key) {
-            return file;
-        }
-        let state = FileState {
-            users: 1,
-            shares: Shares::default(),
-            changes: 0,
-            locks: None,
-            delegations: FileDelegations::new(),
-        };
-        let new = Arc::new(File {
-            key,
-            attachment: H::File::default(),
-            gate: AsyncMutex::new(),
-            state: Mutex::new(Rank::File, state),
-        });
-        loop {
-            match self.0.try_insert(key, &new) {
-                Ok(()) => return joined(new),
-                Err(file) if file.try_join() => return joined(file),
-                Err(dying) => self.0.remove(&key, &dying),
-            };
-        }
-    }
-
-    /// Ends one use of the file, after `last_change`.
-    pub(crate) fn leave(&self, file: &Arc<File<H>>, last_change: impl FnOnce(&mut FileState<H>)) {
-        let mut state = file.state.lock();
-        last_change(&mut state);
-        state.users -= 1;
-        let unused = state.users == 0;
-        drop(state);
-        if unused {
-            self.0.remove(&file.key, file);
-        }
-    }
-}
-
-/// One use of a file, which ends on drop unless a stateid takes it over.
-pub(crate) struct FileUse<'a, H: Host> {
-    table: &'a FileTable<H>,
-    /// Only `keep` takes it.
-    file: Option<Arc<File<H>>>,
-}
-
-impl<H: Host> FileUse<'_, H> {
-    pub(crate) fn share(&self) -> Arc<File<H>> {
-        self.file.clone().expect("keeping a use consumes it")
-    }
-
-    /// Leaves it to the caller to call [`FileTable::leave`].
-    pub(crate) fn keep(mut self) -> Arc<File<H>> {
-        self.file.take().expect("a use is kept once")
-    }
-}
-
-impl<H: Host> Deref for FileUse<'_, H> {
-    type Target = File<H>;
-
-    fn deref(&self) -> &File<H> {
-        self.file.as_ref().expect("keeping a use consumes it")
-    }
-}
-
-impl<H: Host> Drop for FileUse<'_, H> {
-    fn drop(&mut self) {
-        if let Some(file) = &self.file {
-            self.table.leave(file, |_| ());
-        }
+        &self.0.attachment
     }
 }

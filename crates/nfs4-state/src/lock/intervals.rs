@@ -1,8 +1,9 @@
-//! A balanced tree of ranges that may overlap, in which finding another holder's is logarithmic.
+//! A balanced tree of ranges that may overlap, in which finding another holder's range is
+//! logarithmic.
+
+use crate::types::Range;
 
 use std::cmp::Ordering;
-
-use super::Range;
 
 /// Names a lock owner within one file.
 pub(super) type HolderId = u64;
@@ -19,36 +20,36 @@ impl Interval {
     }
 }
 
-/// Of some intervals, the one that ends last, and the one that does among the other holders'.
-/// With both, a search can skip any number of the asker's own.
+/// Of a set of intervals, the one that ends last, and the one that ends last among the other
+/// holders' intervals. With both, a search can skip any number of its own holder's intervals.
 #[derive(Clone, Copy, Default)]
-struct Reach([Option<Interval>; 2]);
+struct LastEnds([Option<Interval>; 2]);
 
-impl Reach {
+impl LastEnds {
     fn add(&mut self, new: Interval) {
-        let outreaches =
+        let ends_after =
             |old: Option<Interval>| old.is_none_or(|old| old.range.last < new.range.last);
         let [best, other] = &mut self.0;
         let same_holder = best.is_some_and(|best| best.holder == new.holder);
-        if outreaches(*best) {
+        if ends_after(*best) {
             let displaced = best.replace(new);
             if !same_holder {
                 *other = displaced;
             }
-        } else if !same_holder && outreaches(*other) {
+        } else if !same_holder && ends_after(*other) {
             *other = Some(new);
         }
     }
 
     fn add_all(&mut self, tree: &Intervals) {
-        let reach = tree.0.iter().flat_map(|node| node.reach.0);
-        reach.flatten().for_each(|interval| self.add(interval));
+        let last_ends = tree.0.iter().flat_map(|node| node.last_ends.0);
+        last_ends.flatten().for_each(|interval| self.add(interval));
     }
 }
 
 struct Node {
     interval: Interval,
-    reach: Reach,
+    last_ends: LastEnds,
     height: u8,
     children: [Intervals; 2],
 }
@@ -58,10 +59,10 @@ const RIGHT: usize = 1;
 
 impl Node {
     fn refresh(&mut self) {
-        self.reach = Reach([Some(self.interval), None]);
+        self.last_ends = LastEnds([Some(self.interval), None]);
         self.children
             .iter()
-            .for_each(|child| self.reach.add_all(child));
+            .for_each(|child| self.last_ends.add_all(child));
         self.height = 1 + self.children[LEFT]
             .height()
             .max(self.children[RIGHT].height());
@@ -85,7 +86,7 @@ impl Intervals {
             None => {
                 self.0 = Some(Box::new(Node {
                     interval,
-                    reach: Reach::default(),
+                    last_ends: LastEnds::default(),
                     height: 0,
                     children: Default::default(),
                 }));
@@ -109,16 +110,16 @@ impl Intervals {
 
     /// Of the intervals that overlap `range` and are not `except`'s, the one that ends last.
     pub(super) fn overlapping(&self, range: Range, except: Option<HolderId>) -> Option<Interval> {
-        let (mut reach, mut tree) = (Reach::default(), self);
+        let (mut last_ends, mut tree) = (LastEnds::default(), self);
         while let Some(node) = &tree.0 {
             let starts_in_time = node.interval.range.first <= range.last;
             if starts_in_time {
-                reach.add(node.interval);
-                reach.add_all(&node.children[LEFT]);
+                last_ends.add(node.interval);
+                last_ends.add_all(&node.children[LEFT]);
             }
             tree = &node.children[usize::from(starts_in_time)];
         }
-        let foreign = reach
+        let foreign = last_ends
             .0
             .into_iter()
             .flatten()
@@ -164,13 +165,13 @@ impl Intervals {
             .as_ref()
             .is_some_and(|child| child.leans_to(1 - side, 1))
         {
-            child.raise(1 - side);
+            child.rotate_up(1 - side);
         }
-        self.raise(side);
+        self.rotate_up(side);
     }
 
     /// Makes the child on that side the root.
-    fn raise(&mut self, side: usize) {
+    fn rotate_up(&mut self, side: usize) {
         let mut root = self.0.take().expect("only a node leans");
         let mut child = root.children[side]
             .0

@@ -1,15 +1,15 @@
-//! Who holds which bytes of one file. Ranges split and merge as POSIX locks do.
+//! The locked ranges of one file, by owner. Ranges split and merge as POSIX locks do.
 
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use super::BATCH;
 use super::intervals::{HolderId, Interval, Intervals};
-use super::{BATCH, Conflict, LockKind, LockOwner, Range};
-use crate::ClientId;
+use crate::types::{ClientId, Conflict, LockKind, LockOwner, Range};
 
 #[derive(Default)]
-pub(super) struct RangeTable {
+pub(crate) struct RangeTable {
     ids: BTreeMap<LockOwner, HolderId>,
     holders: BTreeMap<HolderId, Holder>,
     last_id: HolderId,
@@ -28,8 +28,15 @@ struct Holder {
     writes: usize,
 }
 
-/// Where a visit of the ranges goes on.
-pub(super) type Cursor = (HolderId, u64);
+/// The place at which a listing of the ranges continues.
+pub(crate) type Cursor = (HolderId, u64);
+
+/// A lock that is held or waited for, copied out from under the file's mutex.
+pub(crate) struct ListedLock {
+    pub(crate) owner: LockOwner,
+    pub(crate) range: Range,
+    pub(crate) kind: LockKind,
+}
 
 /// Changes a holder's ranges and the trees together.
 struct Editor<'a> {
@@ -70,7 +77,7 @@ impl Editor<'_> {
         Some((range, kind))
     }
 
-    /// Clears `range`, and shows `cleared` each part of it that was held.
+    /// Clears `range`, and calls `cleared` with each part that was held.
     fn clear(&mut self, range: Range, mut cleared: impl FnMut(Range)) {
         while let Some((held, kind)) = self.take(range, |_| true) {
             if held.first < range.first {
@@ -88,11 +95,11 @@ impl Editor<'_> {
 }
 
 impl RangeTable {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.ids.is_empty()
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
@@ -100,16 +107,16 @@ impl RangeTable {
         self.holders.get(self.ids.get(owner)?)
     }
 
-    pub(super) fn count_of(&self, owner: &LockOwner) -> usize {
+    pub(crate) fn count_of(&self, owner: &LockOwner) -> usize {
         self.holder(owner).map_or(0, |it| it.ranges.len())
     }
 
-    pub(super) fn is_writing(&self, owner: &LockOwner) -> bool {
+    pub(crate) fn is_writing(&self, owner: &LockOwner) -> bool {
         self.holder(owner).is_some_and(|it| it.writes > 0)
     }
 
-    /// As much of the start of `range` as has no more than a batch of the owner's ranges.
-    pub(super) fn first_batch(&self, owner: &LockOwner, range: Range) -> Range {
+    /// The longest start of `range` in which the owner has no more than [`BATCH`] ranges.
+    pub(crate) fn first_batch(&self, owner: &LockOwner, range: Range) -> Range {
         let holder = (self.len > BATCH).then(|| self.holder(owner)).flatten();
         match holder.and_then(|it| it.ranges.range(range.first..=range.last).nth(BATCH)) {
             Some((&beyond, _)) => Range::between(range.first, beyond - 1),
@@ -118,14 +125,14 @@ impl RangeTable {
     }
 
     /// Whether locking `range` would leave the owner with more ranges.
-    pub(super) fn would_add(&self, owner: &LockOwner, range: Range, kind: LockKind) -> bool {
+    pub(crate) fn would_add(&self, owner: &LockOwner, range: Range, kind: LockKind) -> bool {
         let (before, after) = (range.first.saturating_sub(1), range.last.saturating_add(1));
         let ranges = self.holder(owner).into_iter();
         let ranges = ranges.flat_map(|it| it.ranges.range(..=after).rev());
         let touched = ranges
             .map(|(_, &it)| it)
             .take_while(|it| it.0.last >= before);
-        // Only the two outermost can remain, so three settle it.
+        // Only the two outermost ranges can remain, so three decide the answer.
         let change = touched.take(3).map(|(held, held_kind)| {
             let ends = i32::from(held.first < range.first) + i32::from(held.last > range.last);
             if held_kind == kind { -1 } else { ends - 1 }
@@ -134,7 +141,7 @@ impl RangeTable {
     }
 
     /// Whether unlocking `range` would make two ranges of one.
-    pub(super) fn would_split(&self, owner: &LockOwner, range: Range) -> bool {
+    pub(crate) fn would_split(&self, owner: &LockOwner, range: Range) -> bool {
         let before = self
             .ids
             .get(owner)
@@ -142,8 +149,8 @@ impl RangeTable {
         before.is_some_and(|(_, (held, _))| held.last > range.last)
     }
 
-    /// Whether any owner of this one's client holds a range.
-    pub(super) fn has_client_of(&self, owner: &LockOwner) -> bool {
+    /// Whether the client of `owner` holds any range.
+    pub(crate) fn has_client_of(&self, owner: &LockOwner) -> bool {
         let neighbours = [
             self.ids.range(..owner).next_back(),
             self.ids.range(owner..).next(),
@@ -152,7 +159,7 @@ impl RangeTable {
     }
 
     /// The clients that hold ranges, however many owners each has.
-    pub(super) fn clients(&self) -> impl Iterator<Item = ClientId> {
+    pub(crate) fn clients(&self) -> impl Iterator<Item = ClientId> {
         let first = self.ids.keys().next().map(|owner| owner.client);
         std::iter::successors(first, |client| {
             let next = LockOwner {
@@ -164,33 +171,31 @@ impl RangeTable {
     }
 
     /// The next batch of ranges, and where the one after it starts.
-    pub(super) fn batch(
-        &self,
-        from: Cursor,
-    ) -> (Vec<(LockOwner, Range, LockKind)>, Option<Cursor>) {
+    pub(crate) fn batch(&self, from: Cursor) -> (Vec<ListedLock>, Option<Cursor>) {
         let mut rest = self.holders.range(from.0..).flat_map(|(&id, holder)| {
             let ranges = holder.ranges.range(if id == from.0 { from.1 } else { 0 }..);
             ranges.map(move |(_, &(range, kind))| (id, &holder.owner, range, kind))
         });
         let batch = rest.by_ref().take(BATCH);
-        let batch = batch.map(|(_, owner, range, kind)| (owner.clone(), range, kind));
+        let batch = batch.map(|(_, owner, range, kind)| ListedLock {
+            owner: owner.clone(),
+            range,
+            kind,
+        });
         (
             batch.collect(),
             rest.next().map(|(id, _, range, _)| (id, range.first)),
         )
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&LockOwner, Range, LockKind)> {
-        self.holders.values().flat_map(|holder| {
-            holder
-                .ranges
-                .values()
-                .map(|&(range, kind)| (&holder.owner, range, kind))
-        })
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Range, LockKind)> {
+        self.holders
+            .values()
+            .flat_map(|it| it.ranges.values().copied())
     }
 
-    /// Another owner's lock that stands in the way.
-    pub(super) fn conflict(
+    /// A lock of another owner that conflicts with this one.
+    pub(crate) fn conflict(
         &self,
         owner: &LockOwner,
         range: Range,
@@ -211,7 +216,8 @@ impl RangeTable {
         })
     }
 
-    /// The caller has checked that nothing conflicts. Says whether it replaced any of the owner's.
+    /// The caller has checked that nothing conflicts. Says whether a lock of the owner was
+    /// replaced.
     pub(super) fn lock(&mut self, owner: &LockOwner, mut range: Range, kind: LockKind) -> bool {
         let id = *self.ids.entry(owner.clone()).or_insert_with(|| {
             self.last_id += 1;
@@ -266,12 +272,12 @@ impl RangeTable {
         released
     }
 
-    pub(super) fn is_free(&self, range: Range) -> bool {
+    pub(crate) fn is_free(&self, range: Range) -> bool {
         (self.trees.iter()).all(|tree| tree.overlapping(range, None).is_none())
     }
 
     /// A start of `range` that is either free or locked in one way throughout, and how it is locked.
-    pub(super) fn first_part(&self, range: Range) -> (Range, Option<LockKind>) {
+    pub(crate) fn first_part(&self, range: Range) -> (Range, Option<LockKind>) {
         let (start, trees) = (Range::between(range.first, range.first), self.trees.iter());
         let find = |kind| Some((self.trees[kind as usize].overlapping(start, None)?, kind));
         let held = find(LockKind::Read).or_else(|| find(LockKind::Write));

@@ -1,38 +1,35 @@
 //! The queue for a file's blocking locks (RFC 8881 section 9.6).
 //!
-//! Clients poll, so the server cannot hand a lock over. When one comes free it is offered to the
-//! first in line instead: for a short time, it is denied to everyone behind. A client does not
-//! say when a waiter has gone, so once an offer is not taken up, the lock is kept for nobody.
+//! Clients poll, so the server cannot hand a lock over. A lock that comes free is offered to the
+//! first waiter instead: for a short time, it is denied to the waiters behind. A client does not
+//! say when a waiter has gone, so after one offer has been missed, the lock is open to all.
 
 use std::time::Duration;
 
 use super::range_table::RangeTable;
-use super::{Conflict, LockKind, LockOwner, Range};
-use crate::effects::EffectQueue;
-use crate::stateid::Serial;
+use crate::effect::{Effect, EffectQueue};
 use crate::sync::{Signal, Trigger};
-use crate::{ClientId, Effect, Host, Time};
+use crate::types::{ClientId, Conflict, Host, LockKind, LockOwner, Range, Serial, Time};
 
-/// Those who come later poll without a place in the queue.
+/// Further waiters poll without a place in the queue.
 const LONGEST_QUEUE: usize = 1024;
 
 /// How long a waiter has to take up an offer, once it can know of it.
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
 
-/// What an owner asks for.
+/// The lock that an owner asks for.
 #[derive(Clone, Copy)]
-pub(super) struct LockSpec<'a> {
-    pub(super) owner: &'a LockOwner,
-    pub(super) range: Range,
-    pub(super) kind: LockKind,
+pub(crate) struct LockSpec<'a> {
+    pub(crate) owner: &'a LockOwner,
+    pub(crate) range: Range,
+    pub(crate) kind: LockKind,
 }
 
-/// What it takes to keep a place for a blocking request.
-pub(super) struct BlockingLock<'a, H: Host> {
-    pub(super) open: Serial,
+/// The further facts about a blocking request that the queue needs.
+pub(crate) struct BlockingLock<'a, H: Host> {
+    pub(crate) open: Serial,
     /// Present if the client takes CB_NOTIFY_LOCK.
-    pub(super) notify: Option<&'a H::Handle>,
-    pub(super) lease: Duration,
+    pub(crate) notify: Option<&'a H::Handle>,
 }
 
 struct Waiter<H: Host> {
@@ -55,7 +52,7 @@ enum WaiterState {
     /// Releasing a lock reads no clock, so the offer's end is set when the time is next known.
     Offered {
         until: Option<Time>,
-        /// Whether the lock is denied to those behind.
+        /// Whether the lock is denied to the waiters behind.
         is_exclusive: bool,
     },
 }
@@ -98,7 +95,7 @@ impl<H: Host> Waiter<H> {
             && self.owner != *spec.owner
     }
 
-    fn can_have_it(&self, held: &RangeTable) -> bool {
+    fn is_grantable(&self, held: &RangeTable) -> bool {
         held.conflict(&self.owner, self.range, self.kind).is_none()
     }
 }
@@ -118,7 +115,7 @@ impl<H: Host> Waiters<H> {
         self.0.iter().map(Waiter::spec)
     }
 
-    /// Drops those who have stopped polling or let an offer pass. Says whether there were any.
+    /// Drops the waiters that have stopped polling or missed an offer. Says whether there were any.
     pub(super) fn drop_overdue(
         &mut self,
         now: Time,
@@ -137,20 +134,20 @@ impl<H: Host> Waiters<H> {
             now <= until
         });
         if has_kept_others_out {
-            // Any of the rest may have gone too. Those that do not answer this lose their places.
+            // The other waiters may have gone too. Any that misses this offer loses its place.
             let rest = self.0.iter_mut();
-            rest.filter(|it| it.is_waiting() && it.can_have_it(held))
+            rest.filter(|it| it.is_waiting() && it.is_grantable(held))
                 .for_each(|waiter| waiter.offer(false, effects));
         }
         self.0.len() < before
     }
 
-    /// Offers what is free to those whose turn it is.
+    /// Offers each free range to the first waiter for it.
     pub(super) fn offer(&mut self, held: &RangeTable, effects: &EffectQueue<H>) {
         let mut offered = RangeTable::default();
         for waiter in &mut self.0 {
             let is_candidate = waiter.is_waiting() || waiter.has_exclusive_offer();
-            if is_candidate && waiter.can_have_it(&offered) && waiter.can_have_it(held) {
+            if is_candidate && waiter.is_grantable(&offered) && waiter.is_grantable(held) {
                 offered.lock(&waiter.owner, waiter.range, waiter.kind);
                 if waiter.is_waiting() {
                     waiter.offer(true, effects);
@@ -159,11 +156,11 @@ impl<H: Host> Waiters<H> {
         }
     }
 
-    /// An offer to someone further ahead, to which `spec` must give way.
-    pub(super) fn precedence(&self, spec: LockSpec<'_>, held: &RangeTable) -> Option<Conflict> {
+    /// An offer to an earlier waiter that conflicts with `spec`.
+    pub(super) fn earlier_offer(&self, spec: LockSpec<'_>, held: &RangeTable) -> Option<Conflict> {
         let mut ahead = self.0.iter().take_while(|waiter| !waiter.is(spec));
         let first = ahead.find(|it| {
-            it.has_exclusive_offer() && it.competes_with(spec) && it.can_have_it(held)
+            it.has_exclusive_offer() && it.competes_with(spec) && it.is_grantable(held)
         })?;
         Some(Conflict {
             range: first.range,
@@ -177,11 +174,12 @@ impl<H: Host> Waiters<H> {
         &mut self,
         spec: LockSpec<'_>,
         blocking: BlockingLock<'_, H>,
+        lease: Duration,
         now: Time,
     ) -> Option<Signal> {
         let place = self.0.iter().position(|waiter| waiter.is(spec));
-        // A client that is not told has to be waited for until its next poll, and backs off.
-        let silence = match (blocking.notify, place) {
+        // A client that gets no CB_NOTIFY_LOCK learns of an offer at its next poll, and backs off.
+        let next_poll = match (blocking.notify, place) {
             (None, Some(place)) => 2 * now.since(self.0[place].polled),
             _ => Duration::ZERO,
         };
@@ -203,8 +201,8 @@ impl<H: Host> Waiters<H> {
             open: blocking.open,
             notify: blocking.notify.cloned(),
             polled: now,
-            kept_until: now + blocking.lease,
-            offer_lasts: RESPONSE_TIME + silence,
+            kept_until: now + lease,
+            offer_lasts: RESPONSE_TIME + next_poll,
             state: WaiterState::Waiting { on_offer },
         };
         match place {

@@ -1,106 +1,106 @@
-//! Who may get state and who may reclaim (RFC 8881 sections 8.4.2 and 18.51).
+//! Holding requests to the grace period, and ending it (RFC 8881 section 8.4.2).
 
-use crate::open::OpenRoom;
-use crate::sync::Ordering;
-use crate::{Caller, Error, FileKey, Host, OpenOwner, Result, Slot, StateId, StateManager};
+use super::StateManager;
+use crate::client::Client;
+use crate::sync::Signal;
+use crate::types::{Access, Claim, ClientName, Error, FileKey, Host, Principal, Result, Time};
 
-/// On what grounds an OPEN asks for state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Claim {
-    /// New state.
-    New,
-    /// State held before the server restarted.
-    Reclaim,
-    /// An open that the client made by itself under this delegation.
-    Delegated(StateId),
-}
-
-/// Proof that an OPEN may go on to look up or create its file.
-pub struct Admission<'a, H: Host> {
-    pub(crate) owner: OpenOwner<'a, H>,
-    pub(crate) claim: Claim,
-    /// The file that it has made, during the grace period.
-    pub(crate) created: Option<FileKey>,
-    pub(crate) room: Option<OpenRoom<H>>,
-}
+/// With `defer_long_work` and more clients than this on record, only the tick ends the period.
+const FEW_CLIENTS: usize = 256;
 
 impl<H: Host> StateManager<H> {
-    /// The first step of OPEN, before anything is looked up or created. A client's first one waits
-    /// until the client's record is stored. With [`early_grace`](crate::Config::early_grace) it is
-    /// [`reserve`](Self::reserve) that decides whether a new open waits for the grace period's end.
-    ///
-    /// # Errors
-    /// For new state [`Error::Grace`], also before a 4.1 client's RECLAIM_COMPLETE. For a reclaim
-    /// [`Error::NoGrace`], or [`Error::ReclaimBad`] if the client is not on record.
-    /// [`Error::ServerFault`] if the record cannot be stored.
-    pub async fn admit_open<'a>(
-        &self,
-        owner: OpenOwner<'a, H>,
-        claim: Claim,
-    ) -> Result<Admission<'a, H>> {
-        self.admit(owner.caller(), claim).await?;
-        Ok(Admission {
-            owner,
-            claim,
-            created: None,
-            room: None,
-        })
+    /// Whether the grace period after a restart is still on, so that new state may be refused.
+    pub fn in_grace(&self) -> bool {
+        self.recovery.grace.is_on()
     }
 
-    pub(crate) async fn admit(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
-        let client = caller.client();
+    /// Whether an open of `file` may yet be reclaimed.
+    pub fn may_be_reclaimed(&self, file: FileKey) -> bool {
+        self.recovery.may_be_reclaimed(file)
+    }
+
+    /// Takes 4.0 clients that hold nothing off the record, so that the next start need not wait
+    /// for them. Call it before stopping, and then carry out the effects.
+    pub fn prepare_to_stop(&self) {
+        if !self.in_grace() {
+            for client in (self.clients.values().iter()).filter(|it| !it.uses_sessions()) {
+                client.take_off_record_if(&self.recovery, || !client.stateids.holds_files());
+            }
+        }
+    }
+
+    /// Waits until a pinned client may be granted an open or a lock on these grounds.
+    pub(crate) async fn admit(&self, client: &Client<H>, claim: Claim, now: Time) -> Result<()> {
         let is_routine = claim == Claim::New
             && !self.in_grace()
-            && !client.owes_reclaim_complete()
-            && client.recorded.load(Ordering::SeqCst);
+            && !client.reclaim.owes_reclaim_complete()
+            && client.is_durably_on_record();
         if is_routine {
             return Ok(());
         }
         // Boxed, or every OPEN and LOCK would carry room for its waits.
-        Box::pin(self.examine_claim(caller, claim)).await
+        Box::pin(self.examine_claim(client, claim, now)).await
     }
 
-    async fn examine_claim(&self, caller: Caller<'_, H>, claim: Claim) -> Result<()> {
-        let client = caller.client();
+    async fn examine_claim(&self, client: &Client<H>, claim: Claim, now: Time) -> Result<()> {
         match claim {
-            // It is judged once its file is known.
-            Claim::New if self.in_grace() && self.serves_early(client) => {}
+            // `check_grace` decides, once the file is known.
+            Claim::New if self.in_grace() && self.recovery.serves_early(&client.reclaim) => {}
             Claim::New => {
                 if self.in_grace() {
-                    self.settle_grace(caller.now()).await;
+                    self.end_grace_if_due(now).await;
                 }
-                if self.in_grace() || client.owes_reclaim_complete() {
+                if self.in_grace() || client.reclaim.owes_reclaim_complete() {
                     return Err(Error::Grace);
                 }
             }
-            Claim::Reclaim => {
-                self.grace.require_reclaiming()?;
-                if client.reclaim_complete.load(Ordering::Acquire) {
-                    return Err(Error::NoGrace);
-                }
-                if !client.may_reclaim.load(Ordering::Acquire) {
-                    return Err(Error::ReclaimBad);
-                }
-                self.grace.note_reclaim(caller.now());
-            }
-            // The delegation vouches for it, and was admitted itself.
-            Claim::Delegated(stateid) => return client.state(stateid).map(drop),
+            Claim::Reclaim => self.recovery.grace.admit_reclaim(&client.reclaim, now)?,
+            // The delegation covers this open, and was admitted itself.
+            Claim::Delegated(stateid) => return client.stateids.get(stateid).map(drop),
         }
-        self.put_on_record(client, claim).await
+        client.put_on_record(claim, &self.recovery).await
     }
 
-    /// RECLAIM_COMPLETE, for all file systems. The last one that is awaited ends the grace period.
-    ///
-    /// # Errors
-    /// [`Error::CompleteAlready`].
-    pub async fn reclaim_complete(&self, slot: &Slot<H>) -> Result<()> {
-        let client = &slot.session.client;
-        if client.reclaim_complete.swap(true, Ordering::SeqCst) {
-            return Err(Error::CompleteAlready);
+    /// Fails with `Grace` if `access` has to wait for the period's end. `client` is `None` if it is
+    /// not known.
+    pub(crate) fn check_grace(
+        &self,
+        client: Option<&Client<H>>,
+        file: FileKey,
+        access: Access,
+        now: Time,
+    ) -> Result<()> {
+        let status = client.map(|it| &it.reclaim);
+        if !self.in_grace() || self.recovery.allows_early(status, file, access) {
+            return Ok(());
         }
-        self.grace.note_complete(client);
-        self.settle_grace(slot.now).await;
-        Ok(())
+        self.advance_grace(now);
+        (!self.in_grace()).then_some(()).ok_or(Error::Grace)
+    }
+
+    /// Waits for storage, if the removal of records is all that holds up the end.
+    pub(crate) async fn end_grace_if_due(&self, now: Time) {
+        for removal in self.advance_grace(now) {
+            removal.wait().await;
+        }
+        self.advance_grace(now);
+    }
+
+    fn advance_grace(&self, now: Time) -> Vec<Signal> {
+        match self.config.defer_long_work {
+            true => self.advance_grace_for(FEW_CLIENTS, now),
+            false => self.advance_grace_for(usize::MAX, now),
+        }
+    }
+
+    pub(super) fn advance_grace_for(&self, most_clients: usize, now: Time) -> Vec<Signal> {
+        let recovery = &*self.recovery;
+        let purge = |name: &ClientName, principal: &Principal| {
+            self.with_name(name, |entry| match entry.confirmed() {
+                Some(client) => client.settle_old_record(principal, recovery),
+                None => Some(recovery.remove_record(name, principal)),
+            })
+        };
+        (recovery.grace).advance(most_clients, now, purge, || recovery.finish_grace())
     }
 }

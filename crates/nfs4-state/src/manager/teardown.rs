@@ -1,22 +1,34 @@
-//! Taking apart the state of a client that has been retired.
+//! Releasing the state of a client that has been retired.
 
-use crate::client::Client;
-use crate::sync::{Arc, Ordering, Trigger};
-use crate::tables::StateidTable;
-use crate::{ClientId, Effect, FileKey, Host, Modes, StateManager};
+use super::StateManager;
+use crate::client::{Client, NameEntry};
+use crate::effect::Effect;
+use crate::stateid::OpenEnd;
+use crate::sync::{Arc, Trigger};
+use crate::types::{ClientId, ClientName, Counts, Host, Modes};
 
 const OPENS_BETWEEN_YIELDS: usize = 512;
 
 /// A retired client whose state waits for [`StateManager::tear_down`].
-pub(crate) struct Retired<H: Host> {
-    pub(crate) client: Arc<Client<H>>,
+pub(super) struct Retired<H: Host> {
+    client: Arc<Client<H>>,
     on_teardown: Trigger,
 }
 
 impl<H: Host> StateManager<H> {
-    /// Unlinks a retired client. Until its state has gone, what conflicts with that gets `Delay`.
-    pub(crate) fn destroy(&self, client: &Arc<Client<H>>) {
-        let is_deferred = self.config.defer_long_work && !client.tables.lock().is_empty();
+    /// Runs `change` under the name's lock, then destroys the clients that it retired.
+    pub(crate) fn with_name<T>(
+        &self,
+        name: &ClientName,
+        change: impl FnOnce(&mut NameEntry<'_, H>) -> T,
+    ) -> T {
+        self.clients.with_name(name, &|it| self.destroy(it), change)
+    }
+
+    /// Unlinks a retired client. Until its state is released, a conflicting request gets `Delay`.
+    fn destroy(&self, client: &Arc<Client<H>>) {
+        let is_deferred =
+            self.config.defer_long_work && client.stateids.counts() != Counts::default();
         if is_deferred {
             let retired = Arc::new(Retired {
                 client: client.clone(),
@@ -24,33 +36,18 @@ impl<H: Host> StateManager<H> {
             });
             let _ = self.retired.try_insert(client.id, &retired);
         }
-        self.clients.remove(&client.id, client);
-        let sessions = std::mem::take(&mut client.record.lock().sessions);
-        for session in sessions.iter().filter_map(|id| self.sessions.get(id)) {
-            self.sessions.remove(&session.id, &session);
-        }
+        self.clients.remove(client);
+        self.sessions.remove_all_of(client);
         match is_deferred {
             true => self.effects.push(Effect::TearDown(client.id)),
             false => self.release_state(client),
         }
     }
 
-    /// Carries out [`Effect::TearDown`]. It takes time in proportion to the client's state, and
-    /// holds no lock for long.
-    pub fn tear_down(&self, client: ClientId) {
+    pub(crate) fn tear_down(&self, client: ClientId) {
         if let Some(retired) = self.retired.get(&client) {
             self.release_state(&retired.client);
             self.retired.remove(&client, &retired);
-        }
-    }
-
-    /// Waits until the clients that have gone hold no locks in a file. The mirror may have those
-    /// until [`update_mirror`](Self::update_mirror).
-    pub async fn lockers_torn_down(&self, file: FileKey) {
-        let file = self.files.get(file);
-        let lockers = file.and_then(|it| Some(it.state.lock().locks.as_ref()?.clients()));
-        for client in lockers.unwrap_or_default() {
-            self.torn_down(client).await;
         }
     }
 
@@ -61,28 +58,37 @@ impl<H: Host> StateManager<H> {
         }
     }
 
-    /// What keeps others out goes first.
-    pub(crate) fn release_state(&self, client: &Client<H>) {
-        for delegation in client.delegations() {
-            self.end_delegation(client, &delegation, None);
+    pub(crate) fn retired_clients(&self) -> impl Iterator<Item = Arc<Client<H>>> {
+        (self.retired.values().into_iter()).map(|it| it.client.clone())
+    }
+
+    /// State that excludes other clients goes first: delegations, then locks and deny modes.
+    fn release_state(&self, client: &Client<H>) {
+        let stateids = &client.stateids;
+        for delegation in stateids.delegations() {
+            self.delegations.end(client, &delegation, None);
         }
-        let excludes_others = client.tables.lock().lock_count() > 0 || client.has_deny_modes();
-        let exclusive = client.opens().take_while(|_| excludes_others).filter(|it| {
-            it.has_locked.load(Ordering::Relaxed) || it.state.lock().share.deny != Modes::NONE
-        });
-        for (done, open) in (1_usize..).zip(exclusive.chain(client.opens())) {
+        let excludes_others = stateids.counts().lock_stateids > 0 || stateids.has_deny_modes();
+        let exclusive = (stateids.opens().take_while(|_| excludes_others))
+            .filter(|it| it.has_locked() || it.state().share.deny != Modes::NONE);
+        for (done, open) in (1_usize..).zip(exclusive.chain(stateids.opens())) {
             // A thread that is woken on this core would otherwise wait for the end of the time slice.
             if done.is_multiple_of(OPENS_BETWEEN_YIELDS) {
                 std::thread::yield_now();
             }
-            self.release_locks(client, &open);
-            open.destroy(client, false);
+            stateids.end_locks_of(&open, &self.locks);
+            stateids.remove_open(&open, OpenEnd::Discard);
         }
-        // Otherwise its owners would be freed by whichever thread drops the client last.
-        let mut tables = client.tables.lock();
-        let rest = std::mem::replace(&mut *tables, StateidTable::new(client.hasher.clone()));
-        // An admission can outlast its request.
-        tables.promised_opens = rest.promised_opens;
-        drop(tables);
+        stateids.clear();
+    }
+}
+
+impl<H: Host> Drop for StateManager<H> {
+    /// Files and their delegations refer to each other, so they would not be freed otherwise.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.clients.values().iter().for_each(|it| self.destroy(it));
+            (self.retired_clients()).for_each(|it| self.release_state(&it));
+        }
     }
 }

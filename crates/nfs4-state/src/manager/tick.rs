@@ -1,90 +1,63 @@
-//! Leases, and the periodic work that ends them.
+//! The work that depends on time alone.
 
-use std::collections::HashSet;
-
+use super::StateManager;
 use crate::client::Client;
-use crate::sync::Ordering;
-use crate::{ClientId, Error, Host, Result, StateManager, Time};
+use crate::effect::Effect;
+use crate::stateid::AdminRevoked;
+use crate::types::{Host, Time};
 
 /// A client's owners are visited this many times in a lease, not at every tick.
 const SWEEPS_PER_LEASE: u32 = 4;
 
 impl<H: Host> StateManager<H> {
-    /// RENEW.
-    ///
-    /// # Errors
-    /// [`Error::StaleClientId`] or [`Error::Expired`]. With [`Error::CbPathDown`] the lease is
-    /// renewed all the same, and the client should return its delegations.
-    pub fn renew(&self, client: ClientId, now: Time) -> Result<()> {
-        let client = self.pin_client(client, now)?;
-        let mut tables = client.tables.lock();
-        let (has_delegations, has_revoked) = (tables.has_delegations(), tables.has_revoked());
-        // After a lease of such answers, the client has had its notice.
-        tables.forget_revoked_if(|revoked| revoked + self.config.lease < now);
-        drop(tables);
-        if has_revoked || (has_delegations && self.working_channel(&client).is_none()) {
-            return Err(Error::CbPathDown);
-        }
-        Ok(())
-    }
-
-    /// Does all that depends on time alone: it ends leases, recalls, offers of locks and the grace
-    /// period, forgets idle owners, and unbinds closed connections.
+    /// Ends leases, recalls, offers of locks and the grace period when their time has come, forgets
+    /// idle owners, and unbinds closed connections.
     ///
     /// Call it about once a second, from one thread, off the request path: it visits every client,
     /// and drops the attachments of the files that it frees.
     pub fn tick(&self, now: Time) {
-        self.review_grace(now);
-        self.pressure.adjust_slot_target();
-        let overdue = self.revoke_overdue(now);
+        self.advance_grace_for(usize::MAX, now);
+        self.sessions.adjust_slot_target(&self.pressure);
+        let overdue = (self.delegations).revoke_overdue(now, |it| self.expire(it, now));
         let clients = self.clients.values();
-        self.review_shares(&clients, now);
+        for notice in self.clients.take_notices(&clients) {
+            self.effects.push(Effect::Notice(notice));
+        }
+        self.delegations.review_budget(&clients, now);
         for client in clients {
-            self.recall_all_if(&client, overdue.slow.contains(&client.id), now);
-            if client.is_pinned() {
-                // A slow request is no silence: the lease runs from about when it ends.
-                client.renew(now);
+            self.delegations.recall_all_if_slow(&client, &overdue, now);
+            if client.lease.is_pinned() {
+                // A client with a slow request is not silent: its lease runs from about the end.
+                client.lease.renew(now);
             }
             self.sweep(&client, now);
-            if client.lapsed(self.config.lease, now) {
+            if client.lease.has_lapsed(now) {
                 self.review_lapsed(&client, now);
             } else if client.is_confirmed() {
-                client.by_courtesy.store(false, Ordering::Relaxed);
-                self.review_record(&client, overdue.barred.contains(&client.id), now);
+                client.set_courtesy(false);
+                client.review_record(overdue.revoking.contains(&client.id), &self.recovery, now);
             }
         }
-        self.review_lock_queues(now);
-        self.unbind_closed_connections();
+        for file in (self.locks.take_contended_files()).filter_map(|it| self.files.get(it)) {
+            file.edit_locks(&self.locks, |it| it.review_queue(now));
+        }
+        self.sessions.unbind_closed_connections();
     }
 
     fn sweep(&self, client: &Client<H>, now: Time) {
-        let lease = self.config.lease;
-        client.sweep_admin_revoked(lease, now);
-        let mut tables = client.tables.lock();
-        client
-            .has_revoked
-            .store(tables.has_revoked(), Ordering::Release);
-        if now < tables.next_sweep {
-            return;
-        }
-        tables.next_sweep = now + self.config.lease / SWEEPS_PER_LEASE;
-        tables.shrink();
-        drop(tables);
-        for owner in client.owners() {
-            owner.reap_if_idle(client, self.config.lease, now);
-        }
-        if self.has_too_many_delegations(client) {
-            self.shed_delegations(client, now);
-        }
-    }
-
-    fn unbind_closed_connections(&self) {
-        let closed = std::mem::take(&mut *self.closed_connections.lock());
-        if !closed.is_empty() {
-            let closed: HashSet<_> = closed.into_iter().collect();
-            for session in self.sessions.values() {
-                session.unbind(|connection| closed.contains(connection));
+        let (lease, stateids) = (self.config.lease, &client.stateids);
+        if client.lease.has_lapsed(now) {
+            stateids.if_admin_revoked(AdminRevoked::forget_reports);
+        } else {
+            let mut next = Some(0);
+            while let Some(from) = next.take() {
+                let renewed = client.lease.renewed();
+                stateids.if_admin_revoked(|all| next = all.forget_ignored(from, lease, renewed));
             }
+        }
+        if stateids.begin_sweep(lease / SWEEPS_PER_LEASE, now) {
+            stateids.remove_idle_owners(lease, now);
+            self.delegations.recall_excess(client, &self.pressure, now);
         }
     }
 }

@@ -1,10 +1,8 @@
-//! Making, joining and ending sessions (RFC 8881 sections 18.34, 18.36 and 18.37).
+//! CREATE_SESSION (RFC 8881 section 18.36).
 
-use crate::session::Session;
-use crate::sync::Arc;
-use crate::{
-    ChannelAttrs, ClientId, ConnectionId, Error, Host, Principal, Result, SessionId, StateManager,
-    Time,
+use crate::manager::StateManager;
+use crate::types::{
+    ChannelAttrs, ClientId, ConnectionId, Credentials, Error, Host, Result, SessionCreated, Time,
 };
 
 /// The arguments of CREATE_SESSION.
@@ -22,24 +20,8 @@ pub struct CreateSession<C> {
     pub connection: ConnectionId,
     /// Whether `CREATE_SESSION4_FLAG_CONN_BACK_CHAN` is granted.
     pub back_channel: bool,
-    /// The session's way to call back. Which connections carry it is the server's business.
+    /// The session's back channel. The server keeps track of the connections that carry it.
     pub channel: C,
-}
-
-/// The result of CREATE_SESSION.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SessionCreated {
-    /// `csr_sessionid`.
-    pub session: SessionId,
-    /// `csr_sequence`.
-    pub sequence: u32,
-    /// `csr_fore_chan_attrs`.
-    pub fore: ChannelAttrs,
-    /// `csr_back_chan_attrs`.
-    pub back: ChannelAttrs,
-    /// `CREATE_SESSION4_FLAG_CONN_BACK_CHAN`.
-    pub back_channel: bool,
 }
 
 impl<H: Host> StateManager<H> {
@@ -47,47 +29,37 @@ impl<H: Host> StateManager<H> {
     /// gets the same result; a failure does not use up the sequence ID.
     ///
     /// # Errors
-    /// [`Error::TooSmall`], [`Error::StaleClientId`], [`Error::ClientIdInUse`],
+    /// [`Error::TooSmall`], [`Error::StaleClientId`], [`Error::ClientIdInUse`], [`Error::WrongCred`],
     /// [`Error::SeqMisordered`], [`Error::Resource`], or [`Error::Delay`] while the earlier
     /// incarnation has a request in flight.
-    pub fn create_session(
+    pub fn create_session<'a>(
         &self,
         request: CreateSession<H::Channel>,
-        principal: &Principal,
+        sender: impl Into<Credentials<'a>>,
         now: Time,
     ) -> Result<SessionCreated> {
+        let (sender, client) = (sender.into(), self.clients.get_v41(request.client));
+        (client.iter()).try_for_each(|it| it.check_machine_credential(sender.machine()))?;
         let fore = request.fore.grant(&self.config.channel_limits)?;
         let back = request.back.check_usable()?;
-        let client = self.client(request.client, true)?;
+        let client = client?;
         self.with_name(&client.name, |entry| {
-            if client.is_retired() {
+            if client.lease.is_retired() {
                 return Err(Error::StaleClientId);
             }
-            if !client.is_confirmed() && client.principal != *principal {
+            if !client.is_confirmed() && client.principal != *sender.principal {
                 return Err(Error::ClientIdInUse);
             }
-            let record = client.record.lock();
-            if request.sequence != record.next_sequence() {
-                let retried = record
-                    .last_created
-                    .filter(|last| last.sequence == request.sequence);
-                return retried.ok_or(Error::SeqMisordered);
+            let check_limit = |held| self.pressure.check_limit(held, self.config.limits.sessions);
+            if let Some(cached) = (client.channels).check_sequence(request.sequence, check_limit)? {
+                return Ok(cached);
             }
-            self.check_limit(record.sessions.len(), self.config.limits.sessions)?;
-            drop(record);
-            if !client.is_confirmed() {
-                entry.confirm(&client, now)?;
-            }
-            client.renew(now);
+            entry.confirm(&client, now)?;
+            client.lease.renew(now);
             let session = loop {
-                let session = Arc::new(Session::new(
-                    self.issuer.session_id(client.id),
-                    client.clone(),
-                    fore,
-                    request.channel.clone(),
-                ));
-                if self.sessions.try_insert(session.id, &session).is_ok() {
-                    break session;
+                let id = self.clients.new_session_id(client.id);
+                if let Some(it) = self.sessions.try_add(id, &client, fore, &request.channel) {
+                    break it;
                 }
             };
             let created = SessionCreated {
@@ -98,52 +70,8 @@ impl<H: Host> StateManager<H> {
                 back_channel: request.back_channel,
             };
             session.bind(request.connection);
-            let mut record = client.record.lock();
-            record.sessions.push(session.id);
-            record.last_created = Some(created);
+            client.channels.add_session(created);
             Ok(created)
         })
-    }
-
-    /// BIND_CONN_TO_SESSION. Gives the session's channel, for the server to add the connection to
-    /// or take it from.
-    ///
-    /// # Errors
-    /// [`Error::BadSession`].
-    pub fn bind_conn_to_session(
-        &self,
-        session: SessionId,
-        connection: ConnectionId,
-        now: Time,
-    ) -> Result<H::Channel> {
-        let session = self.sessions.get(&session).ok_or(Error::BadSession)?;
-        if !session.client.try_renew(now) {
-            return Err(Error::BadSession);
-        }
-        session.bind(connection);
-        Ok(session.channel.clone())
-    }
-
-    /// DESTROY_SESSION. Requests that hold a slot run to their end, and the client keeps its state.
-    ///
-    /// # Errors
-    /// [`Error::BadSession`] or [`Error::ConnNotBoundToSession`].
-    pub fn destroy_session(&self, session: SessionId, connection: ConnectionId) -> Result<()> {
-        let session = self.sessions.get(&session).ok_or(Error::BadSession)?;
-        if !session.is_bound(connection) {
-            return Err(Error::ConnNotBoundToSession);
-        }
-        let mut record = session.client.record.lock();
-        record.sessions.retain(|&id| id != session.id);
-        if self.sessions.remove(&session.id, &session) {
-            Ok(())
-        } else {
-            Err(Error::BadSession)
-        }
-    }
-
-    /// Reports a closed connection. The next [`tick`](Self::tick) unbinds it from its sessions.
-    pub fn connection_closed(&self, connection: ConnectionId) {
-        self.closed_connections.lock().push(connection);
     }
 }

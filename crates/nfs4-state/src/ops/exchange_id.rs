@@ -1,11 +1,8 @@
-//! How a 4.1 client introduces itself and leaves (RFC 8881 sections 18.35 and 18.50).
-
-use std::net::IpAddr;
+//! EXCHANGE_ID, by which a 4.1 client introduces itself (RFC 8881 section 18.35).
 
 use crate::client::Client;
-use crate::registry::Name;
-use crate::sync::Ordering;
-use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager, Time};
+use crate::manager::StateManager;
+use crate::types::{ClientId, ClientName, ClientOwner, Credentials, Error, Host, Result, Time};
 
 /// The result of EXCHANGE_ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,110 +10,72 @@ use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager,
 pub struct Exchanged {
     /// `eir_clientid`.
     pub client: ClientId,
-    /// `eir_sequenceid`: what the next CREATE_SESSION must carry.
+    /// `eir_sequenceid`, which the next CREATE_SESSION must carry.
     pub sequence: u32,
     /// `EXCHGID4_FLAG_CONFIRMED_R`.
     pub confirmed: bool,
-}
-
-impl Exchanged {
-    fn of<H: Host>(client: &Client<H>) -> Self {
-        let sequence = client.record.lock().next_sequence();
-        Self {
-            client: client.id,
-            sequence,
-            confirmed: client.is_confirmed(),
-        }
-    }
 }
 
 impl<H: Host> StateManager<H> {
     /// EXCHANGE_ID. `update` is `EXCHGID4_FLAG_UPD_CONFIRMED_REC_A`; other flags are the server's.
     ///
     /// # Errors
-    /// [`Error::ClientIdInUse`]; for an update, [`Error::NoEnt`], [`Error::Perm`] or
-    /// [`Error::NotSame`].
-    pub fn exchange_id(
+    /// [`Error::ClientIdInUse`], or [`Error::Perm`] for a [protected](Self::protect) client without
+    /// integrity; for an update also [`Error::NoEnt`], [`Error::Perm`] or [`Error::NotSame`].
+    pub fn exchange_id<'a>(
         &self,
         owner: ClientOwner<'_>,
-        principal: &Principal,
+        sender: impl Into<Credentials<'a>>,
         update: bool,
         now: Time,
     ) -> Result<Exchanged> {
-        self.exchange_id_from(None, owner, principal, update, now)
-    }
-
-    /// [`exchange_id`](Self::exchange_id), for a client that counts against its address's share of
-    /// the [`Limits`](crate::Limits).
-    ///
-    /// # Errors
-    /// The same.
-    pub fn exchange_id_from(
-        &self,
-        address: Option<IpAddr>,
-        owner: ClientOwner<'_>,
-        principal: &Principal,
-        update: bool,
-        now: Time,
-    ) -> Result<Exchanged> {
-        let name = Name {
-            sessions: true,
-            bytes: owner.name.into(),
+        let (sender, bytes, uses_sessions) = (sender.into(), owner.name.into(), true);
+        let name = ClientName {
+            uses_sessions,
+            bytes,
+        };
+        let result = |client: &Client<H>| Exchanged {
+            client: client.id,
+            sequence: client.channels.next_sequence(),
+            confirmed: client.is_confirmed(),
         };
         // The cases are those of RFC 8881 section 18.35.4.
         self.with_name(&name, |entry| {
             match entry.confirmed() {
                 None if update => return Err(Error::NoEnt), // 7
                 None => {}                                  // 1 and 4
-                Some(old) if old.principal != *principal => {
+                Some(old) if old.principal != *sender.principal => {
                     if update {
                         return Err(Error::Perm); // 9
                     }
-                    if !entry.retire_if(&old, || !self.defends_name(&old, now)) {
+                    if !entry.retire_if(&old, || !old.defends_name(now)) {
                         return Err(Error::ClientIdInUse); // 3
                     }
                 }
-                Some(old) if old.verifier == owner.verifier => return Ok(Exchanged::of(&old)), // 2 and 6
-                Some(_) if update => return Err(Error::NotSame),                               // 8
-                Some(_) => {}                                                                  // 5
+                Some(old) if old.is_protected() && !sender.has_integrity => {
+                    return Err(Error::Perm);
+                }
+                Some(old) if old.verifier == owner.verifier => return Ok(result(&old)), // 2 and 6
+                Some(_) if update => return Err(Error::NotSame),                        // 8
+                Some(_) => {}                                                           // 5
             }
-            // Only the machine credential may replace a protected client.
+            // Only the machine credential may confirm the successor of a protected client.
             let is_protected = entry.confirmed().is_some_and(|old| old.is_protected());
-            let new = entry.propose(owner, principal, address, now);
-            new.is_protected.store(is_protected, Ordering::Release);
-            Ok(Exchanged::of(&new))
+            let new = entry.add_unconfirmed(owner.verifier, sender, now);
+            new.set_protected(is_protected);
+            Ok(result(&new))
         })
     }
 
-    /// DESTROY_CLIENTID.
-    ///
-    /// # Errors
-    /// [`Error::StaleClientId`], or [`Error::ClientIdBusy`] if the client has a session, state or
-    /// a request in flight.
-    pub fn destroy_clientid(&self, client: ClientId) -> Result<()> {
-        let client = self.client(client, true)?;
-        self.with_name(&client.name, |entry| {
-            if client.is_retired() {
-                Err(Error::StaleClientId)
-            } else if entry.retire_if(&client, || !client.has_state()) {
-                Ok(())
-            } else {
-                Err(Error::ClientIdBusy)
+    /// Ends an EXCHANGE_ID with whether it asks for `SP4_MACH_CRED`, and says whether the client has
+    /// that protection: a confirmed client stays as it is. Only the client's own principal may then
+    /// manage it, with integrity, and SEQUENCE binds no further connection.
+    pub fn protect(&self, client: ClientId, is_wanted: bool) -> bool {
+        self.clients.get(client).is_some_and(|client| {
+            if !client.is_confirmed() {
+                client.set_protected(is_wanted);
             }
+            client.is_protected()
         })
-    }
-
-    /// [`destroy_clientid`](Self::destroy_clientid), which then waits for storage: once it has
-    /// returned, a crash causes no grace period on this client's account.
-    ///
-    /// # Errors
-    /// The same. A record that cannot be removed is no error, since it only costs time.
-    pub async fn destroy_clientid_durably(&self, client: ClientId) -> Result<()> {
-        let client = self.client(client, true)?;
-        self.destroy_clientid(client.id)?;
-        if let Some(removal) = client.last_record_change() {
-            removal.wait().await;
-        }
-        Ok(())
     }
 }

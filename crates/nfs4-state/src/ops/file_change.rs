@@ -1,14 +1,20 @@
-//! Using a file without an open, which delegations must not miss.
+//! SETATTR, REMOVE, RENAME and LINK, which change a file without an open and so recall delegations.
 
-use crate::file::FileUse;
-use crate::recovery::Access;
-use crate::{ClientId, Error, FileKey, Host, LockKind, Result, Share, StateManager, Time};
+use crate::file::{FileAccess, FileUse};
+use crate::manager::StateManager;
+use crate::requester::Requester;
+use crate::sync::Arc;
+use crate::types::{
+    Access, ClientId, Error, FileKey, Host, LockKind, Result, Share, StateId, Time,
+};
 
 /// What is about to happen to a regular file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Change {
-    /// SETATTR, LINK or a change of extended attributes.
+pub enum FileChange {
+    /// SETATTR, with its stateid. In 4.0 only that tells which client is asking.
+    SetAttr(StateId),
+    /// LINK, or a change of extended attributes.
     Attributes,
     /// REMOVE or RENAME, of the file or over it.
     Name,
@@ -16,60 +22,64 @@ pub enum Change {
 
 /// Keeps a file from being delegated. Hold it until the system call has returned.
 #[must_use]
-pub struct Changing<'a, H: Host>(FileUse<'a, H>);
+pub struct ChangeGuard<'a, H: Host>(FileUse<'a, H>);
 
-impl<H: Host> Changing<'_, H> {
-    /// The file's attachment.
-    pub fn file(&self) -> &H::File {
-        self.0.attachment()
-    }
-}
-
-impl<H: Host> Drop for Changing<'_, H> {
+impl<H: Host> Drop for ChangeGuard<'_, H> {
     fn drop(&mut self) {
-        self.0.state.lock().changes -= 1;
+        self.0.end_change();
     }
 }
 
 impl<H: Host> StateManager<H> {
-    /// Clears the way for a change, by recalling other clients' delegations. `client` is who
-    /// asks, where that is known. It never waits.
+    /// Recalls other clients' delegations of a file that is about to change. It never waits.
     ///
     /// # Errors
     /// [`Error::Delay`] until they are returned, or [`Error::Grace`] for a change of name, since
-    /// an open of the file may yet be reclaimed. With [`early_grace`](crate::Config::early_grace)
+    /// an open of the file may yet be reclaimed. With [`early_grace`](Config::early_grace)
     /// only a deny mode or a delegation counts, and a file that is removed has to stay usable while
     /// it [may be reclaimed](Self::may_be_reclaimed).
-    pub fn begin_change(
+    pub fn begin_file_change<'a>(
         &self,
-        client: Option<ClientId>,
+        requester: impl Into<Requester<'a, H>>,
         file: FileKey,
-        change: Change,
-        now: Time,
-    ) -> Result<Changing<'_, H>> {
-        if change == Change::Name && self.in_grace() {
-            let client = client.and_then(|id| self.clients.get(&id));
-            self.check_grace(client.as_deref(), file, Access::Write, now)?;
+        change: FileChange,
+    ) -> Result<ChangeGuard<'_, H>> {
+        let requester = requester.into();
+        let (mut client, now) = (requester.client_id(), requester.now());
+        match change {
+            FileChange::SetAttr(it) => client = client.or_else(|| self.holder_of(it, file, now)),
+            FileChange::Attributes => {}
+            FileChange::Name => self.check_grace(
+                requester.client().map(Arc::as_ref),
+                file,
+                Access::Write,
+                now,
+            )?,
         }
-        self.begin_use(client, file, LockKind::Write, Share::default(), now)
+        let access = FileAccess {
+            client,
+            kind: LockKind::Write,
+            share: Share::default(),
+            now,
+        };
+        self.begin_access(file, access)
     }
 
-    /// Fails with `Locked` if an open denies `share`.
-    pub(crate) fn begin_use(
+    fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {
+        let client = self.clients.pin_holder(stateid, now).ok()?;
+        (client.stateids.get(stateid).ok()?.file().key == file).then_some(client.id)
+    }
+
+    /// Begins a use of a file without an open. Fails with `Locked` if an open denies that use.
+    pub(super) fn begin_access(
         &self,
-        client: Option<ClientId>,
         file: FileKey,
-        usage: LockKind,
-        share: Share,
-        now: Time,
-    ) -> Result<Changing<'_, H>> {
+        access: FileAccess,
+    ) -> Result<ChangeGuard<'_, H>> {
         let file = self.files.join(file);
-        self.resolve_conflicts(&file, client, usage, share, now)
-            .map_err(|error| match error {
-                Error::ShareDenied => Error::Locked,
-                other => other,
-            })?
-            .changes += 1;
-        Ok(Changing(file))
+        match self.resolve_conflicts(access.now, |it| file.try_begin_change(access, it)) {
+            Err(Error::ShareDenied) => Err(Error::Locked),
+            outcome => outcome.map(|()| ChangeGuard(file)),
+        }
     }
 }

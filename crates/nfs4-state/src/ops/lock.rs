@@ -1,21 +1,20 @@
-//! LOCK and LOCKT.
+//! LOCK (RFC 8881 section 18.10).
 
-use super::file_locks::Locks;
-use super::waiters::{BlockingLock, LockSpec};
-use super::{Lock, LockKind, LockOwner, Range};
 use crate::client::Client;
-use crate::close::hold;
-use crate::open_state::Phase;
-use crate::recovery::{Access, Holdings};
-use crate::sync::{Arc, Ordering, Signal};
-use crate::{
-    Caller, Claim, Error, FileKey, Host, Modes, Result, Slot, StateId, StateManager, Time,
+use crate::lock::{BlockingLock, LockEditor, LockSpec};
+use crate::manager::StateManager;
+use crate::requester::Requester;
+use crate::stateid::{LockStateid, OpenPhase};
+use crate::sync::{Arc, Signal};
+use crate::types::{
+    Access, Claim, Conflict, Error, FileKey, Holdings, Host, LockKind, LockOwner, Modes, Range,
+    Result, Share, StateId,
 };
 
 /// `locker4`, less the seqids.
 #[derive(Clone, Copy, Debug)]
 pub enum Locker<'a> {
-    /// An owner's first lock through an open. In 4.0 the turn is the open owner's, and
+    /// An owner's first lock through an open. In 4.0 the guard is the open owner's, and
     /// [`StateManager::join_lock_owner`] comes first.
     New {
         /// The open's stateid.
@@ -52,125 +51,18 @@ pub enum Locked {
 
 /// A lock that was refused.
 pub struct Denied {
-    /// What is in the way.
+    /// The lock that is in the way.
     pub conflict: Conflict,
-    pub(super) offer: Option<Signal>,
+    offer: Option<Signal>,
 }
 
 impl Denied {
-    /// Waits until a blocking request is worth making again, and never ends for another. A server
-    /// can hold a request for a moment this way, where it cannot notify the client.
+    /// Waits until a blocking request is worth making again; for any other request it never ends. A
+    /// server that cannot notify the client can hold the request for a moment this way.
     pub async fn worth_retrying(&self) {
         match &self.offer {
             Some(offer) => drop(offer.wait().await),
             None => std::future::pending().await,
-        }
-    }
-}
-
-/// `LOCK4denied`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Conflict {
-    /// The bytes of the lock in the way.
-    pub range: Range,
-    /// Its kind.
-    pub kind: LockKind,
-    /// Its holder, or the waiter whose turn it is. `None` for a program outside the server.
-    pub owner: Option<LockOwner>,
-}
-
-/// How far a request has come with the mirror.
-#[derive(Clone, Copy)]
-enum Mirroring {
-    /// The mirror is called under the file's mutex, if that is quick.
-    Inline,
-    /// The request has the mirror's guard, and finds out whether to call it.
-    Guarded,
-    /// The mirror has answered.
-    Done(std::result::Result<(), Option<(Range, LockKind)>>),
-}
-
-/// One LOCK, for a stateid that may be new.
-struct Attempt<'a, H: Host> {
-    caller: Caller<'a, H>,
-    lock: &'a Lock<H>,
-    request: &'a LockRequest<'a, H>,
-    /// Runs under the file's mutex, where the stateid cannot change.
-    check: &'a (dyn Fn() -> Result<()> + Sync),
-}
-
-impl<H: Host> Attempt<'_, H> {
-    fn spec(&self) -> LockSpec<'_> {
-        LockSpec {
-            owner: &self.lock.owner,
-            range: self.request.range,
-            kind: self.request.kind,
-        }
-    }
-
-    fn deny(&self, locks: &mut Locks<'_, H>, conflict: Conflict) -> Result<Option<Locked>> {
-        if self.request.reclaim {
-            return Err(Error::ReclaimConflict);
-        }
-        let blocking = self.request.blocking.map(|handle| BlockingLock {
-            open: self.lock.open.serial,
-            notify: self.caller.client().uses_sessions().then_some(handle),
-            lease: locks.manager.config.lease,
-        });
-        let denied = locks.deny(self.spec(), conflict, blocking, self.caller.now());
-        Ok(Some(Locked::Denied(denied)))
-    }
-
-    /// Goes on with a lock that no held one conflicts with. Gives `None` if it is not finished.
-    fn take(&self, locks: &mut Locks<'_, H>, mirroring: Mirroring) -> Result<Option<Locked>> {
-        let (manager, client, spec) = (locks.manager, self.caller.client(), self.spec());
-        let (mirrored, range) = if let Mirroring::Done(mirrored) = mirroring {
-            (
-                mirrored,
-                locks.table.held.first_batch(spec.owner, spec.range),
-            )
-        } else {
-            if let Err(full) = manager.check_limit_for_range(client)
-                && !self.request.reclaim
-                && locks
-                    .table
-                    .held
-                    .would_add(spec.owner, spec.range, spec.kind)
-            {
-                return Err(full);
-            }
-            if let Some(waiter) = locks.waiter_ahead(spec, self.caller.now()) {
-                return self.deny(locks, waiter);
-            }
-            if matches!(mirroring, Mirroring::Guarded) || locks.is_long(spec.owner, spec.range) {
-                return Ok(None);
-            }
-            (self.mirror(manager), spec.range)
-        };
-        if let Err(outside) = mirrored {
-            let (range, kind) = outside.ok_or(Error::Delay)?;
-            let owner = None;
-            return self.deny(locks, Conflict { range, kind, owner });
-        }
-        locks.counting(client, |locks| locks.take(spec, range));
-        if range != spec.range {
-            return Ok(None);
-        }
-        if !self.lock.is_valid() {
-            locks.add_stateid(spec.owner);
-        }
-        Ok(Some(Locked::Granted(self.lock.advance())))
-    }
-
-    fn mirror(
-        &self,
-        manager: &StateManager<H>,
-    ) -> std::result::Result<(), Option<(Range, LockKind)>> {
-        let (file, request) = (self.lock.open.file.attachment(), self.request);
-        match manager.config.mirror_locks {
-            true => H::mirror_lock(file, request.range, request.kind),
-            false => Ok(()),
         }
     }
 }
@@ -180,118 +72,147 @@ impl<H: Host> StateManager<H> {
     ///
     /// # Errors
     /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::OpenMode`], [`Error::Delay`],
-    /// [`Error::ReclaimConflict`], [`Error::Resource`], or those of [`admit_open`](Self::admit_open).
+    /// [`Error::WouldBlock`], [`Error::ReclaimConflict`], [`Error::Resource`], or those of
+    /// [`admit_open`](Self::admit_open).
     pub async fn lock<'a>(
         &self,
-        caller: impl Into<Caller<'a, H>>,
+        requester: impl Into<Requester<'a, H>>,
         locker: Locker<'_>,
         request: &LockRequest<'_, H>,
     ) -> Result<Locked> {
-        let caller = caller.into();
+        let requester = requester.into();
+        let client = requester.sequenced_client()?;
+        let op = LockOp {
+            state: self,
+            requester,
+            client,
+            request,
+        };
         match locker {
             Locker::Existing(stateid) => {
-                let lock = Lock::of(caller, stateid, request.file)?;
-                self.admit_lock(caller, request).await?;
-                let sessions = caller.client().uses_sessions();
-                self.acquire(caller, &lock, request, || lock.check(stateid, sessions))
-                    .await
+                let lock = requester.lock_stateid(stateid, request.file)?;
+                op.admit().await?;
+                let check = || lock.check(stateid, client.uses_sessions());
+                op.acquire(&lock, &check).await
             }
             Locker::New { open, owner } => {
-                caller.client().open(open)?;
-                self.admit_lock(caller, request).await?;
-                self.lock_through_open(caller, open, owner, request).await
+                client.stateids.open(open)?;
+                op.admit().await?;
+                op.lock_through_open(open, owner).await
             }
         }
     }
 
-    async fn admit_lock(&self, caller: Caller<'_, H>, request: &LockRequest<'_, H>) -> Result<()> {
-        let (client, now) = (caller.client(), caller.now());
-        if request.reclaim {
-            self.admit(caller, Claim::Reclaim).await?;
-            self.check_reclaim(client, request.file, Holdings::covers_locks)?;
-            self.declare_reclaimed(client, Holdings::LOCKS, now);
+    pub(super) fn check_lock_limit(&self, held: usize) -> Result<()> {
+        self.pressure.check_limit(held, self.config.limits.locks)
+    }
+}
+
+/// The answer of [`Host::mirror_lock`].
+type Mirrored = Result<(), Option<(Range, LockKind)>>;
+
+/// Checks the lock stateid. It runs under the file's mutex, where the stateid cannot change.
+type StateidCheck<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+/// How far a LOCK has come with the mirror.
+#[derive(Clone, Copy)]
+enum Mirroring {
+    /// The mirror is called under the file's mutex, if that is quick.
+    Inline,
+    /// The request has the mirror's guard, and finds out whether to call the mirror.
+    Guarded,
+    Done(Mirrored),
+}
+
+/// One LOCK in progress.
+struct LockOp<'a, H: Host> {
+    state: &'a StateManager<H>,
+    requester: Requester<'a, H>,
+    client: &'a Client<H>,
+    request: &'a LockRequest<'a, H>,
+}
+
+impl<H: Host> LockOp<'_, H> {
+    async fn admit(&self) -> Result<()> {
+        let Self { state, client, .. } = *self;
+        let now = self.requester.now();
+        if self.request.reclaim {
+            state.admit(client, Claim::Reclaim, now).await?;
+            self.check_reclaim()?;
+            client.start_recording_kind(Holdings::LOCKS, &state.recovery, now);
             return Ok(());
         }
-        self.admit(caller, Claim::New).await?;
-        self.check_grace(Some(client), request.file, Access::Lock, now)?;
-        self.declare(client, Holdings::LOCKS, now).await
+        state.admit(client, Claim::New, now).await?;
+        state.check_grace(Some(client), self.request.file, Access::Lock, now)?;
+        (client.record_kind(Holdings::LOCKS, &state.recovery, now)).await
     }
 
-    async fn lock_through_open(
-        &self,
-        caller: Caller<'_, H>,
-        open: StateId,
-        name: &[u8],
-        request: &LockRequest<'_, H>,
-    ) -> Result<Locked> {
-        let client = caller.client();
-        let record = caller.joined_lock_owner(name)?;
-        // The gate keeps out CLOSE, and a second LOCK that would make the same stateid.
-        let open = hold(caller, open, request.file, Phase::Usable).await?;
-        open.has_locked.store(true, Ordering::Relaxed);
-        let owner = LockOwner {
-            client: client.id,
-            name: name.into(),
+    fn check_reclaim(&self) -> Result<()> {
+        let (status, file) = (&self.client.reclaim, self.request.file);
+        (self.state.recovery).check_reclaim(status, file, Holdings::covers_locks)
+    }
+
+    /// Finds or makes the stateid of the owner called `name`, and locks with that.
+    async fn lock_through_open(&self, open: StateId, name: &[u8]) -> Result<Locked> {
+        let (stateids, file) = (&self.client.stateids, self.request.file);
+        let owner_state = match self.requester.seqid_guard().map(|it| &it.lock_owner) {
+            None => None,
+            Some(Some((owner, _))) if *owner.name == *name => Some(Arc::clone(owner)),
+            Some(_) => return Err(Error::BadSeqId),
         };
-        let existing = client.tables.lock().find_lock(open.serial, &owner.name);
-        if let Some(lock) = existing {
+        // This keeps out CLOSE, and a second LOCK that would make the same stateid.
+        let open = (self.requester.acquire_open(open, file, OpenPhase::Usable)).await?;
+        open.note_lock();
+        let (client, name) = (self.client.id, name.into());
+        let owner = LockOwner { client, name };
+        if let Some(lock) = stateids.find_lock(open.serial, &owner.name) {
             let is_valid = || lock.is_valid().then_some(()).ok_or(Error::BadStateId);
-            match self.acquire(caller, &lock, request, is_valid).await {
-                // It was freed meanwhile.
+            match self.acquire(&lock, &is_valid).await {
+                // The stateid was freed meanwhile.
                 Err(Error::BadStateId) => {}
                 outcome => return outcome,
             }
         }
-        let serial = {
-            let mut tables = client.tables.lock();
-            if !request.reclaim {
-                self.check_limit(tables.lock_count(), self.config.limits.locks)?;
-            }
-            tables.new_serial()
-        };
-        let lock = Arc::new(Lock::new(serial, Arc::clone(&open), owner, record));
-        let outcome = self.acquire(caller, &lock, request, || Ok(())).await?;
+        let serial = stateids.new_lock_serial(|held| match self.request.reclaim {
+            true => Ok(()),
+            false => self.state.check_lock_limit(held),
+        })?;
+        let lock = LockStateid::new(serial, Arc::clone(&open), owner, owner_state);
+        let lock = Arc::new(lock);
+        let outcome = self.acquire(&lock, &|| Ok(())).await?;
         if matches!(outcome, Locked::Granted(_)) {
-            client.tables.lock().insert_lock(&lock);
+            stateids.insert_lock(&lock);
         }
         Ok(outcome)
     }
 
-    async fn acquire(
-        &self,
-        caller: Caller<'_, H>,
-        lock: &Lock<H>,
-        request: &LockRequest<'_, H>,
-        check: impl Fn() -> Result<()> + Sync,
-    ) -> Result<Locked> {
-        let attempt = Attempt {
-            caller,
-            lock,
-            request,
-            check: &check,
-        };
-        match self.advance_attempt(&attempt, Mirroring::Inline)? {
+    async fn acquire(&self, lock: &LockStateid<H>, check: StateidCheck<'_>) -> Result<Locked> {
+        match self.try_acquire(lock, check, Mirroring::Inline)? {
             Some(locked) => Ok(locked),
-            None if H::may_wait() => Box::pin(self.acquire_slowly(&attempt)).await,
-            None => Err(Error::Delay),
+            None if self.requester.may_block() => Box::pin(self.acquire_slowly(lock, check)).await,
+            None => Err(Error::WouldBlock),
         }
     }
 
-    /// The guard keeps other locks from being granted while the file's mutex is let go.
-    async fn acquire_slowly(&self, attempt: &Attempt<'_, H>) -> Result<Locked> {
-        let guard = self.update_mirror(attempt.request.file).await;
-        if let Some(denied) = self.advance_attempt(attempt, Mirroring::Guarded)? {
+    /// The mirror's guard keeps other locks from being granted while the file's mutex is released.
+    async fn acquire_slowly(
+        &self,
+        lock: &LockStateid<H>,
+        check: StateidCheck<'_>,
+    ) -> Result<Locked> {
+        let guard = self.state.mirror().update(self.request.file).await;
+        if let Some(denied) = self.try_acquire(lock, check, Mirroring::Guarded)? {
             return Ok(denied);
         }
-        let mirrored = attempt.mirror(self);
+        let mirrored = self.mirror(lock);
         loop {
-            match self.advance_attempt(attempt, Mirroring::Done(mirrored)) {
+            match self.try_acquire(lock, check, Mirroring::Done(mirrored)) {
                 Ok(None) => {}
                 Ok(Some(locked)) => return Ok(locked),
                 Err(error) => {
                     // The stateid or the grace period has ended, or the open has been downgraded.
-                    if self.config.mirror_locks && mirrored.is_ok() {
-                        guard.inspect(|it| it.undo(attempt.request.range));
+                    if self.state.config.mirror_locks && mirrored.is_ok() {
+                        guard.inspect(|it| it.undo(self.request.range));
                     }
                     return Err(error);
                 }
@@ -299,103 +220,125 @@ impl<H: Host> StateManager<H> {
         }
     }
 
-    fn advance_attempt(
+    /// Grants or denies the lock, after expiring lapsed holders. Gives `None` if work is left.
+    fn try_acquire(
         &self,
-        attempt: &Attempt<'_, H>,
+        lock: &LockStateid<H>,
+        check: StateidCheck<'_>,
         mirroring: Mirroring,
     ) -> Result<Option<Locked>> {
-        let (client, request, spec) = (attempt.caller.client(), attempt.request, attempt.spec());
-        let mut is_alive = None;
+        let Self {
+            state,
+            client,
+            request,
+            ..
+        } = *self;
+        let mut alive = None;
         loop {
-            let mut unexamined = None;
-            // Held, so that no OPEN_DOWNGRADE lets a read delegation in ahead of a write lock.
-            let open = attempt.lock.open.state.lock();
-            let outcome = self.with_locks(&attempt.lock.open.file, |locks| {
-                match ((attempt.check)(), mirroring) {
-                    // It was current when the mirror was changed, and that cannot always be undone.
+            let mut maybe_lapsed = None;
+            let mut attempt = |share: Share, editor: &mut LockEditor<'_, H>| {
+                match (check(), mirroring) {
+                    // The stateid was current when the mirror was changed, which cannot always be undone.
                     (Err(Error::OldStateId), Mirroring::Done(_)) => {}
                     (checked, _) => checked?,
                 }
-                if request.kind == LockKind::Write && !open.share.access.contains(Modes::WRITE) {
+                if request.kind == LockKind::Write && !share.access.contains(Modes::WRITE) {
                     return Err(Error::OpenMode);
                 }
                 if request.reclaim {
-                    self.check_reclaim(client, request.file, Holdings::covers_locks)?;
+                    self.check_reclaim()?;
                 }
-                let Some(conflict) = locks.table.held.conflict(spec.owner, spec.range, spec.kind)
-                else {
-                    return attempt.take(locks, mirroring);
+                let conflict = (editor.held()).conflict(&lock.owner, request.range, request.kind);
+                let Some(conflict) = conflict else {
+                    return self.grant(lock, editor, mirroring);
                 };
-                unexamined = conflict
-                    .holder()
-                    .filter(|&it| it != client.id && Some(it) != is_alive);
-                match unexamined {
+                maybe_lapsed =
+                    (conflict.holder()).filter(|&it| it != client.id && Some(it) != alive);
+                match maybe_lapsed {
                     Some(_) => Err(Error::Denied),
-                    None => attempt.deny(locks, conflict),
+                    None => self.deny(lock, editor, conflict),
                 }
+            };
+            // The share is held, so that no OPEN_DOWNGRADE lets a read delegation in ahead of a
+            // write lock.
+            let outcome = lock.open.with_share(|share| {
+                (client.stateids).edit_locks(lock, &state.locks, |editor| attempt(share, editor))
             });
-            drop(open);
-            let Some(holder) = unexamined else {
+            let Some(holder) = maybe_lapsed else {
                 return outcome;
             };
-            if !self.displace(&[holder], attempt.caller.now())? {
-                is_alive = Some(holder);
+            if !state.expire_if_lapsed(&[holder], self.requester.now())? {
+                alive = Some(holder);
             }
         }
     }
 
-    /// LOCKT. `slot` is `None` in 4.0, where the owner names the client and renews its lease. Locks
-    /// outside the server are the server's to test.
-    ///
-    /// # Errors
-    /// [`Error::Grace`], or [`Error::Delay`], as while another client's write delegation is
-    /// recalled; in 4.0 also [`Error::StaleClientId`] or [`Error::Expired`].
-    pub fn test_lock(
+    /// Goes on with a lock that no held lock conflicts with. Gives `None` if work is left.
+    fn grant(
         &self,
-        slot: Option<&Slot<H>>,
-        owner: &LockOwner,
-        file: FileKey,
-        (range, kind): (Range, LockKind),
-        now: Time,
-    ) -> Result<Option<Conflict>> {
-        let pinned;
-        let client: &Client<H> = match slot {
-            Some(slot) => &slot.session.client,
-            None => {
-                pinned = self.pin_client(owner.client, now)?;
-                &pinned
+        lock: &LockStateid<H>,
+        editor: &mut LockEditor<'_, H>,
+        mirroring: Mirroring,
+    ) -> Result<Option<Locked>> {
+        let spec = self.spec(lock);
+        let (mirrored, range) = if let Mirroring::Done(mirrored) = mirroring {
+            (mirrored, editor.held().first_batch(spec.owner, spec.range))
+        } else {
+            if let Err(full) = (self.state).check_lock_limit(self.client.stateids.range_count())
+                && !self.request.reclaim
+                && editor.held().would_add(spec.owner, spec.range, spec.kind)
+            {
+                return Err(full);
             }
-        };
-        self.check_grace(Some(client), file, Access::Lock, now)?;
-        let owner = LockOwner {
-            client: client.id,
-            name: owner.name.clone(),
-        };
-        let Some(file) = self.files.get(file) else {
-            return Ok(None);
-        };
-        loop {
-            // A write delegation's holder keeps its locks to itself (RFC 8881 section 10.4.2).
-            let state = file.state.lock();
-            let Some(state) = self.pass_delegations(state, Some(client.id), LockKind::Read, now)?
-            else {
-                continue;
-            };
-            let conflict = state
-                .locks
-                .as_ref()
-                .and_then(|locks| locks.held.conflict(&owner, range, kind));
-            drop(state);
-            match conflict.as_ref().and_then(Conflict::holder) {
-                Some(holder) if self.displace(&[holder], now)? => {}
-                _ => return Ok(conflict),
+            if let Some(waiter) = editor.earlier_offer(spec, self.requester.now()) {
+                return self.deny(lock, editor, waiter);
             }
+            if matches!(mirroring, Mirroring::Guarded) || editor.is_long(spec.owner, spec.range) {
+                return Ok(None);
+            }
+            (self.mirror(lock), spec.range)
+        };
+        if let Err(outside) = mirrored {
+            let ((range, kind), owner) = (outside.ok_or(Error::Delay)?, None);
+            return self.deny(lock, editor, Conflict { range, kind, owner });
         }
+        editor.grant(spec, range);
+        if range != spec.range {
+            return Ok(None);
+        }
+        if !lock.is_valid() {
+            editor.add_stateid(spec.owner);
+        }
+        Ok(Some(Locked::Granted(lock.advance())))
     }
-}
 
-impl Conflict {
-    fn holder(&self) -> Option<crate::ClientId> {
-        self.owner.as_ref().map(|owner| owner.client)
+    fn deny(
+        &self,
+        lock: &LockStateid<H>,
+        editor: &mut LockEditor<'_, H>,
+        conflict: Conflict,
+    ) -> Result<Option<Locked>> {
+        if self.request.reclaim {
+            return Err(Error::ReclaimConflict);
+        }
+        let blocking = self.request.blocking.map(|handle| BlockingLock {
+            open: lock.open.serial,
+            notify: self.client.uses_sessions().then_some(handle),
+        });
+        let offer = editor.deny(self.spec(lock), blocking, self.requester.now());
+        Ok(Some(Locked::Denied(Denied { conflict, offer })))
+    }
+
+    fn spec<'l>(&self, LockStateid { owner, .. }: &'l LockStateid<H>) -> LockSpec<'l> {
+        let LockRequest { range, kind, .. } = *self.request;
+        LockSpec { owner, range, kind }
+    }
+
+    fn mirror(&self, lock: &LockStateid<H>) -> Mirrored {
+        let LockRequest { range, kind, .. } = *self.request;
+        match self.state.config.mirror_locks {
+            true => H::mirror_lock(&lock.open.file.attachment, range, kind),
+            false => Ok(()),
+        }
     }
 }

@@ -1,15 +1,73 @@
-//! OPEN: reserve a share, let the server do its work, commit.
+//! OPEN (RFC 8881 section 18.16): admit the client, reserve a share, let the server open the file,
+//! and commit. No mutex is held while the server works.
 
 use crate::client::{Client, Pinned};
-use crate::file::File;
-use crate::open_key::OpenKey;
-use crate::open_state::{Open, Phase};
-use crate::recovery::{Access, Holdings};
-use crate::sync::{Arc, AsyncGuard, AtomicBool, Ordering};
-use crate::{
-    Admission, Claim, Error, FileKey, Host, LockKind, Modes, OpenOwner, OpenedBy, Result, Share,
-    StateId, StateManager,
+use crate::delegation::{Offer, Withheld};
+use crate::effect::ReferringCall;
+use crate::file::{Delegation, FileAccess};
+use crate::manager::StateManager;
+use crate::requester::Requester;
+use crate::session::Slot;
+use crate::stateid::{FoundOpen, Open, OpenEnd, OpenPhase, State};
+use crate::sync::{Arc, AsyncGuard, AtomicBool, OnceLock, Ordering};
+use crate::types::{
+    Access, ChannelHealth, Claim, Error, FileKey, Holdings, Host, LockKind, Modes, OpenedBy,
+    Result, Share, StateId, Users,
 };
+
+/// An OPEN that has been admitted, so the server may look up or create its file.
+pub struct PendingOpen<'a, H: Host> {
+    requester: Requester<'a, H>,
+    client: &'a Arc<Client<H>>,
+    owner: &'a [u8],
+    claim: Claim,
+    /// The file that this OPEN has made, during the grace period.
+    created: Option<FileKey>,
+    promise: Option<PromisedOpen<H>>,
+}
+
+impl<H: Host> PendingOpen<'_, H> {
+    /// For [`Claim::Delegated`]: the access that `user` was permitted when it got the delegation.
+    pub fn delegated_access(&self, user: u32) -> Modes {
+        if let Claim::Delegated(stateid) = self.claim
+            && let Ok(State::Delegation(delegation)) = self.client.stateids.get(stateid)
+        {
+            return delegation.users.access_of(user);
+        }
+        Modes::NONE
+    }
+}
+
+/// One open's worth of a client's limit, set aside for an OPEN that is about to make its file.
+struct PromisedOpen<H: Host> {
+    /// Not borrowed, so that a `SeqidGuard` can be finished while its `PendingOpen` is in scope.
+    client: Arc<Client<H>>,
+    is_used: AtomicBool,
+}
+
+impl<H: Host> Drop for PromisedOpen<H> {
+    fn drop(&mut self) {
+        if !self.is_used.load(Ordering::Relaxed) {
+            self.client.stateids.cancel_promised_open();
+        }
+    }
+}
+
+/// A share that is held while the server opens the file. Dropping it rolls the OPEN back.
+///
+/// Only the same owner's other operations on the same file wait for it.
+#[must_use]
+pub struct Reservation<H: Host> {
+    open: AsyncGuard<Open<H>>,
+    /// The share that the file counts beyond the open's own.
+    reserved: Option<Share>,
+    /// Whether the open is new, so that a rollback removes it.
+    is_first: bool,
+    is_reclaim: bool,
+    user: Option<OpenedBy>,
+    token: Option<Arc<()>>,
+    client: Pinned<H>,
+}
 
 /// The result of OPEN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,101 +79,53 @@ pub struct Opened {
     pub needs_confirm: bool,
 }
 
-/// One open's worth of a client's limit, set aside for an OPEN that is about to make its file.
-pub(crate) struct OpenRoom<H: Host> {
-    /// Not borrowed, so that a turn can be finished while its admission is in scope.
-    client: Arc<Client<H>>,
-    is_used: AtomicBool,
-}
-
-impl<H: Host> Drop for OpenRoom<H> {
-    fn drop(&mut self) {
-        if !self.is_used.load(Ordering::Relaxed) {
-            self.client.tables.lock().promised_opens -= 1;
-        }
-    }
-}
-
-/// A share that is held while the server opens the file. Dropping it rolls the OPEN back.
-///
-/// It holds up only its own owner's other operations on the same file.
-#[must_use]
-pub struct Reservation<H: Host> {
-    open: AsyncGuard<Open<H>>,
-    /// What is counted in the file's shares, beyond the open's own.
-    reserved: Option<Share>,
-    /// Whether the open goes if this is dropped.
-    provisional: bool,
-    is_reclaim: bool,
-    /// With the access that it asked for.
-    pub(crate) user: Option<(OpenedBy, Modes)>,
-    pub(crate) token: Option<std::sync::Arc<()>>,
-    client: Pinned<H>,
-}
-
 impl<H: Host> Reservation<H> {
     /// The file's attachment.
     pub fn file(&self) -> &H::File {
-        self.open.file.attachment()
-    }
-
-    /// Notes who has been permitted this OPEN, for [`IoPermit::access_of`](crate::IoPermit::access_of)
-    /// and [`StateManager::revoke_unless`]. A delegation that is offered afterwards has that user too.
-    pub fn permitted_to(&mut self, user: OpenedBy) {
-        self.user = self.reserved.map(|share| (user, share.access));
-    }
-
-    /// Has the open keep `token` until it ends, in place of any other, and so a delegation that is
-    /// offered afterwards. A weak reference then tells the server whether one of them remains.
-    pub fn keep(&mut self, token: Option<std::sync::Arc<()>>) {
-        self.token = token;
+        &self.open.file.attachment
     }
 
     /// Whether the owner has no open of the file yet.
     pub fn is_first(&self) -> bool {
-        self.provisional
+        self.is_first
     }
 
-    pub(crate) fn file_state(&self) -> &Arc<File<H>> {
-        &self.open.file
+    /// Notes the user who has been permitted this OPEN, for [`IoPermit::access_of`] and
+    /// [`revoke_unless`](crate::admin::Clients::revoke_unless). A delegation that is offered
+    /// afterwards has that user too.
+    pub fn permitted_to(&mut self, user: OpenedBy) {
+        self.user = Some(user);
+    }
+
+    /// Has the open keep `token` until it ends, in place of any other. So does a delegation that is
+    /// offered afterwards. A weak reference then tells the server whether either remains.
+    pub fn keep(&mut self, token: Option<Arc<()>>) {
+        self.token = token;
+    }
+
+    fn add_user_to(&self, users: &mut Users, token: Option<Arc<()>>) {
+        if let (Some(user), Some(share)) = (self.user, self.reserved) {
+            users.add(user, share.access);
+        }
+        users.keep(token);
     }
 
     /// Grants the open, or upgrades the one that the owner has.
     pub fn commit(mut self) -> Opened {
-        let needs_confirm = self.open.owner.as_ref().is_some_and(|owner| {
-            let mut owner = owner.state.lock();
-            // A reclaim is never confirmed separately (RFC 7530 section 9.1.11).
-            owner.confirmed |= self.is_reclaim;
-            if !owner.confirmed {
-                owner.unconfirmed_open = Some(self.open.serial);
-            }
-            !owner.confirmed
-        });
-        if let Some(user) = self.user {
-            self.open.users.lock().add(user);
+        let (open, token) = (&self.open, self.token.take());
+        let needs_confirm =
+            (open.owner.as_ref()).is_some_and(|it| it.commit_open(open.serial, self.is_reclaim));
+        if self.user.is_some() || token.is_some() {
+            open.with_users(|users| self.add_user_to(users, token));
         }
-        if self.token.is_some() {
-            self.open.users.lock().keep(self.token.take());
-        }
-        let added = self.reserved.take().unwrap_or_default();
-        let mut state = self.open.state.lock();
-        let before = state.share;
-        state.share = state.history.widen(before, added);
-        self.client.count_deny_modes(before, state.share);
-        if !std::mem::take(&mut self.provisional) {
-            let mut file = self.open.file.state.lock();
-            file.shares.add(self.client.id, state.share);
-            file.shares.remove(self.client.id, before);
-            file.shares.remove(self.client.id, added);
-        }
-        state.phase = if needs_confirm {
-            Phase::Unconfirmed
-        } else {
-            Phase::Usable
+        let phase = match needs_confirm {
+            true => OpenPhase::Unconfirmed,
+            false => OpenPhase::Usable,
         };
-        let stateid = StateId::new(self.client.id, self.open.serial, state.advance());
+        self.is_first = false;
+        let reserved = self.reserved.take().unwrap_or_default();
         Opened {
-            stateid,
+            stateid: open.commit(&self.client.stateids, reserved, phase),
             needs_confirm,
         }
     }
@@ -124,153 +134,237 @@ impl<H: Host> Reservation<H> {
 impl<H: Host> Drop for Reservation<H> {
     fn drop(&mut self) {
         if let Some(share) = self.reserved {
-            self.open
-                .file
-                .state
-                .lock()
-                .shares
-                .remove(self.client.id, share);
+            (self.open.file).replace_shares(self.client.id, &[share], None);
         }
-        if self.provisional {
-            self.open.destroy(&self.client, false);
+        if self.is_first {
+            (self.client.stateids).remove_open(&self.open, OpenEnd::Discard);
         }
     }
 }
 
 impl<H: Host> StateManager<H> {
-    /// Comes before an OPEN makes its file, so that [`reserve`](Self::reserve) will not refuse it for
-    /// a limit or for the client's record, and leave the file behind.
+    /// The first step of OPEN, before anything is looked up or created. `owner` is the open owner's
+    /// name. A client's first OPEN waits here until its record is stored. With
+    /// [`early_grace`](Config::early_grace), [`reserve`](Self::reserve) decides whether a new open
+    /// waits for the grace period's end.
+    ///
+    /// # Errors
+    /// For new state [`Error::Grace`], also before a 4.1 client's RECLAIM_COMPLETE. For a reclaim
+    /// [`Error::NoGrace`], or [`Error::ReclaimBad`] if the client is not on record.
+    /// [`Error::ServerFault`] if the record cannot be stored, and [`Error::BadSeqId`] for a 4.0 guard
+    /// of another owner.
+    pub async fn admit_open<'a>(
+        &self,
+        requester: impl Into<Requester<'a, H>>,
+        owner: &'a [u8],
+        claim: Claim,
+    ) -> Result<PendingOpen<'a, H>> {
+        let requester = requester.into();
+        let client = requester.sequenced_client()?;
+        if (requester.seqid_guard()).is_some_and(|it| *it.owner.name != *owner) {
+            return Err(Error::BadSeqId);
+        }
+        self.admit(client, claim, requester.now()).await?;
+        Ok(PendingOpen {
+            requester,
+            client,
+            owner,
+            claim,
+            created: None,
+            promise: None,
+        })
+    }
+
+    /// Call this before an OPEN makes its file, so that [`reserve`](Self::reserve) will not refuse
+    /// the OPEN for a limit or for the client's record, and leave the file behind.
     ///
     /// # Errors
     /// [`Error::Resource`], or [`Error::ServerFault`] if a deny mode cannot be put on record.
     pub async fn prepare_to_create(
         &self,
-        admission: &mut Admission<'_, H>,
+        open: &mut PendingOpen<'_, H>,
         share: Share,
     ) -> Result<()> {
-        let caller = admission.owner.caller();
-        let client = caller.client();
+        let (client, now) = (open.client, open.requester.now());
         if share.deny != Modes::NONE {
-            self.declare(client, Holdings::DENY_MODES, caller.now())
-                .await?;
+            (client.record_kind(Holdings::DENY_MODES, &self.recovery, now)).await?;
         }
-        if admission.room.is_none() {
-            let mut tables = client.tables.lock();
-            self.check_limit(tables.open_count(), self.config.limits.opens)?;
-            tables.promised_opens += 1;
-            let is_used = AtomicBool::new(false);
-            admission.room = Some(OpenRoom {
-                client: client.clone(),
-                is_used,
-            });
+        if open.promise.is_none() {
+            (client.stateids).promise_open(|held| self.check_open_limit(held))?;
+            let (client, is_used) = (client.clone(), AtomicBool::new(false));
+            open.promise = Some(PromisedOpen { client, is_used });
         }
         Ok(())
     }
 
-    /// The second step of OPEN, after [`admit_open`](Self::admit_open), once the file is known
-    /// and before it is truncated. Waits for the same owner's other operations on this file.
+    fn check_open_limit(&self, held: usize) -> Result<()> {
+        self.pressure.check_limit(held, self.config.limits.opens)
+    }
+
+    /// Reports that this OPEN has just made `file`, so that no reclaim can name it and
+    /// [`early_grace`](Config::early_grace) need hold up nothing on it. Call it before
+    /// [`reserve`](Self::reserve), and not for a retried exclusive create that found its file.
+    pub fn note_created(&self, open: &mut PendingOpen<'_, H>, file: FileKey) {
+        if self.recovery.note_created(file) {
+            open.created = Some(file);
+        }
+    }
+
+    /// The second step of OPEN, once the file is known and before it is truncated. Waits for the
+    /// same owner's other operations on this file.
     ///
     /// # Errors
-    /// [`Error::Inval`] for no access, [`Error::Resource`] or [`Error::ShareDenied`].
-    /// The owner's own open conflicts
-    /// like any other (RFC 7530 section 9.9). [`Error::Delay`] while other clients' delegations
-    /// are recalled. For a reclaim [`Error::NoGrace`] or [`Error::ReclaimConflict`], and for a
-    /// claim under a delegation the errors of its stateid, or [`Error::Grace`] if it does not cover
-    /// `share`. With
-    /// [`early_grace`](crate::Config::early_grace) also [`Error::Grace`], [`Error::ReclaimBad`] for a
-    /// deny mode that is not on record, or [`Error::ServerFault`] if one cannot be put there.
+    /// [`Error::Inval`] for no access, [`Error::Resource`], or [`Error::ShareDenied`]; the owner's
+    /// own open conflicts like any other (RFC 7530 section 9.9). [`Error::Delay`] while other
+    /// clients' delegations are recalled. For a reclaim [`Error::NoGrace`] or
+    /// [`Error::ReclaimConflict`]. For a claim under a delegation the errors of its stateid, or
+    /// [`Error::Grace`] if it does not cover `share`. With [`early_grace`](Config::early_grace) also
+    /// [`Error::Grace`], [`Error::ReclaimBad`] for a deny mode that is not on record, or
+    /// [`Error::ServerFault`] if one cannot be put there.
     pub async fn reserve(
         &self,
-        admission: &Admission<'_, H>,
+        pending: &PendingOpen<'_, H>,
         file: FileKey,
         share: Share,
     ) -> Result<Reservation<H>> {
         if share.access == Modes::NONE {
             return Err(Error::Inval);
         }
-        let (client, name, owner) = match admission.owner {
-            OpenOwner::Session(slot, name) => (&slot.session.client, name, None),
-            OpenOwner::Turn(turn) => (&*turn.client, &*turn.owner.name, Some(&*turn.owner)),
+        let (client, now) = (pending.client, pending.requester.now());
+        let is_reclaim = pending.claim == Claim::Reclaim;
+        let check_reclaim = || match is_reclaim {
+            true => {
+                (self.recovery).check_reclaim(&client.reclaim, file, |it| it.covers_share(share))
+            }
+            false => Ok(()),
         };
-        let now = admission.owner.caller().now();
-        if let Claim::Delegated(stateid) = admission.claim
-            && client.delegation(stateid, file)?.kind == LockKind::Read
-            && share.usage() == LockKind::Write
-        {
-            // The delegation does not cover this open, so it is new state.
+        let is_new_state = match pending.claim {
+            Claim::New => self.config.early_grace && pending.created != Some(file),
+            Claim::Reclaim => false,
+            // A read delegation does not cover an open for writing.
+            Claim::Delegated(stateid) => {
+                client.stateids.delegation(stateid, file)?.kind == LockKind::Read
+                    && share.usage() == LockKind::Write
+            }
+        };
+        if is_new_state {
             self.check_grace(Some(client), file, Access::from(share), now)?;
         }
-        if self.config.early_grace {
-            if admission.claim == Claim::New && admission.created != Some(file) {
-                self.check_grace(Some(client), file, Access::from(share), now)?;
-            }
-            if share.deny != Modes::NONE {
-                if admission.claim == Claim::Reclaim {
-                    self.check_reclaim(client, file, |listed| listed.covers_share(share))?;
-                    self.declare_reclaimed(client, Holdings::DENY_MODES, now);
-                } else {
-                    self.declare(client, Holdings::DENY_MODES, now).await?;
-                }
+        if self.config.early_grace && share.deny != Modes::NONE {
+            if is_reclaim {
+                check_reclaim()?;
+                client.start_recording_kind(Holdings::DENY_MODES, &self.recovery, now);
+            } else {
+                (client.record_kind(Holdings::DENY_MODES, &self.recovery, now)).await?;
             }
         }
-        let key = OpenKey::new(name, file, &client.hasher);
-        let file_use = self.files.join(file);
-        let (open, provisional) = loop {
-            let existing = {
-                let mut tables = client.tables.lock();
-                match tables.find_open(key) {
-                    Some(open) => open,
-                    None => {
-                        let room = admission.room.as_ref();
-                        if room.is_some_and(|it| !it.is_used.swap(true, Ordering::Relaxed)) {
-                            tables.promised_opens -= 1;
-                        } else if admission.claim != Claim::Reclaim {
-                            self.check_limit(tables.open_count(), self.config.limits.opens)?;
-                        }
-                        let open = AsyncGuard::new(Open::new(
-                            tables.new_serial(),
-                            key,
-                            owner,
-                            file_use.keep(),
-                        ));
-                        tables.insert_open(&open);
-                        break (open, true);
-                    }
-                }
-            };
-            let open = AsyncGuard::acquire(existing).await;
-            if open.state.lock().phase != Phase::Closed {
+
+        let key = client.stateids.open_key(pending.owner, file);
+        let owner = pending.requester.seqid_guard().map(|it| &*it.owner);
+        let admit_new = |held| match &pending.promise {
+            Some(promise) if !promise.is_used.swap(true, Ordering::Relaxed) => Ok(true),
+            _ if is_reclaim => Ok(false),
+            _ => self.check_open_limit(held).map(|()| false),
+        };
+        let mut file_use = self.files.join(file);
+        let (open, is_first) = loop {
+            let open =
+                match (client.stateids).find_or_add_open(key, owner, &mut file_use, admit_new)? {
+                    FoundOpen::New(open) => break (open, true),
+                    FoundOpen::Existing(open) => open,
+                };
+            let open = AsyncGuard::acquire(open).await;
+            if open.state().phase != OpenPhase::Closed {
                 break (open, false);
             }
         };
-
-        let is_reclaim = admission.claim == Claim::Reclaim;
         let mut reservation = Reservation {
             open,
             reserved: None,
-            provisional,
+            is_first,
             is_reclaim,
             user: None,
             token: None,
             client: Pinned::again(client),
         };
-        let way = self.resolve_conflicts(
-            &reservation.open.file,
-            Some(client.id),
-            share.usage(),
+
+        let access = FileAccess {
+            client: Some(client.id),
+            kind: share.usage(),
             share,
             now,
-        );
-        if is_reclaim {
-            self.check_reclaim(client, file, |listed| listed.covers_share(share))?;
+        };
+        let file = &reservation.open.file;
+        match self.resolve_conflicts(now, |it| {
+            file.try_reserve(client.id, access, it, check_reclaim)
+        }) {
+            Ok(checked) => checked?,
+            Err(Error::ShareDenied) if is_reclaim => {
+                check_reclaim().and(Err(Error::ReclaimConflict))?
+            }
+            Err(conflict) => check_reclaim().and(Err(conflict))?,
         }
-        let mut file = way.map_err(|error| match error {
-            Error::ShareDenied if is_reclaim => Error::ReclaimConflict,
-            other => other,
-        })?;
-        file.shares.add(client.id, share);
-        drop(file);
         reservation.reserved = Some(share);
         Ok(reservation)
+    }
+
+    /// Offers a delegation to an OPEN that is about to commit.
+    ///
+    /// # Errors
+    /// The reason to give a client that asked for one.
+    pub fn offer_delegation<'a>(
+        &'a self,
+        pending: &PendingOpen<'a, H>,
+        reservation: &Reservation<H>,
+        kind: LockKind,
+        handle: &H::Handle,
+    ) -> Result<Offer<'a, H>, Withheld> {
+        let (client, claim, now) = (pending.client, pending.claim, pending.requester.now());
+        let (delegations, file) = (&self.delegations, &reservation.open.file);
+        if claim != Claim::Reclaim {
+            if claim != Claim::New || delegations.recalls.had_recent_conflict(file.key, now) {
+                return Err(Withheld::Contention);
+            }
+            if self.config.max_delegations == 0
+                || self.in_grace()
+                || !self.can_recall_from(pending)
+                || self.pressure.is_on()
+                || !delegations.can_afford(client)
+            {
+                return Err(Withheld::Resource);
+            }
+        }
+        delegations.offer(client, file, kind, claim, now, |serial| {
+            let mut users = Users::default();
+            reservation.add_user_to(&mut users, reservation.token.clone());
+            let call = pending.requester.slot().map(Slot::result);
+            Delegation {
+                client: client.id,
+                serial,
+                kind,
+                file: file.clone(),
+                handle: handle.clone(),
+                users,
+                granted_by: call.map(|it| ReferringCall {
+                    session: it.session,
+                    slot: it.slot,
+                    sequence: it.sequence,
+                }),
+                attachment: OnceLock::new(),
+            }
+        })
+    }
+
+    fn can_recall_from(
+        &self,
+        &PendingOpen {
+            requester, client, ..
+        }: &PendingOpen<'_, H>,
+    ) -> bool {
+        let is_up = |slot: &Slot<H>| H::health(slot.channel()) == ChannelHealth::Up;
+        // An open that is never confirmed is taken back, and a delegation could not be.
+        (requester.seqid_guard()).is_none_or(|it| it.owner.is_confirmed())
+            && (requester.slot().is_some_and(is_up) || self.sessions.can_call_back(client))
+            && client.answers_recalls()
     }
 }

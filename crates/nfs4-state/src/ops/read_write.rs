@@ -1,15 +1,14 @@
-//! Stateids that are checked without being changed: I/O, TEST_STATEID and FREE_STATEID.
+//! The check of the stateid in a READ, WRITE, COPY or change of size (RFC 8881 section 9.1.2).
 
+use super::ChangeGuard;
 use crate::client::Client;
-use crate::manager::Requester;
-use crate::open_state::{Open, Phase};
-use crate::opened_by::Users;
-use crate::recovery::Access;
+use crate::file::{File, FileAccess, FileRef};
+use crate::manager::StateManager;
+use crate::requester::{ClientRef, Requester};
+use crate::stateid::{Open, OpenPhase, State};
 use crate::sync::Arc;
-use crate::tables::State;
-use crate::{
-    Changing, ClientId, Error, FileKey, FileRef, Host, LockKind, Modes, Result, Share, Slot,
-    StateId, StateManager, Time,
+use crate::types::{
+    Access, ClientId, Error, FileKey, Host, LockKind, Modes, Result, Share, StateId, Time, Users,
 };
 
 /// The kind of I/O. Setting a file's size is a write.
@@ -21,51 +20,59 @@ pub enum Io {
     Write,
 }
 
-/// Leave to do I/O. While it is held, its client does not expire.
-pub struct IoPermit<'a, H: Host>(Grounds<'a, H>);
-
-enum Grounds<'a, H: Host> {
-    State(FileRef<H>, Requester<'a, H>, UsersOf<H>),
-    Special { _in_use: Changing<'a, H> },
+impl Io {
+    fn share(self) -> Share {
+        match self {
+            Self::Read => Share::new(Modes::READ, Modes::NONE),
+            Self::Write => Share::new(Modes::WRITE, Modes::NONE),
+        }
+    }
 }
 
-/// A permit does not keep a delegation itself, whose attachment must go when it ends.
+/// Proof that a stateid permits this READ or WRITE. While it is held, its client does not expire.
+pub struct IoPermit<'a, H: Host>(Permit<'a, H>);
+
+enum Permit<'a, H: Host> {
+    State(FileRef<H>, ClientRef<'a, H>, UsersOf<H>),
+    Special { _guard: ChangeGuard<'a, H> },
+}
+
+/// A permit does not keep a delegation itself, whose attachment must be dropped when it ends.
 enum UsersOf<H: Host> {
     Open(Arc<Open<H>>),
     Delegation(Users),
 }
 
 impl<H: Host> IoPermit<'_, H> {
-    /// What `user` was [permitted](crate::Reservation::permitted_to) when it opened the file under
-    /// this stateid. Like a local descriptor, that outlasts a change of the file's mode.
+    /// The access that `user` was [permitted](Reservation::permitted_to) when it opened the file
+    /// under this stateid. Like a local descriptor, that outlasts a change of the file's mode.
     pub fn access_of(&self, user: u32) -> Modes {
         match &self.0 {
-            Grounds::State(.., UsersOf::Open(open)) => open.users.lock().access_of(user),
-            Grounds::State(.., UsersOf::Delegation(users)) => users.access_of(user),
-            Grounds::Special { .. } => Modes::NONE,
+            Permit::State(.., UsersOf::Open(open)) => open.with_users(|it| it.access_of(user)),
+            Permit::State(.., UsersOf::Delegation(users)) => users.access_of(user),
+            Permit::Special { .. } => Modes::NONE,
         }
     }
 
-    /// The file's attachment, unless the stateid is a special one.
+    /// The file, unless the stateid is a special one.
     pub fn file(&self) -> Option<&FileRef<H>> {
         match &self.0 {
-            Grounds::State(file, ..) => Some(file),
-            Grounds::Special { .. } => None,
+            Permit::State(file, ..) => Some(file),
+            Permit::Special { .. } => None,
         }
     }
 
     /// The stateid's client, unless the stateid is a special one.
     pub fn client_id(&self) -> Option<ClientId> {
         match &self.0 {
-            Grounds::State(_, client, _) => Some(client.id),
-            Grounds::Special { .. } => None,
+            Permit::State(_, client, _) => Some(client.id),
+            Permit::Special { .. } => None,
         }
     }
 }
 
 impl<H: Host> StateManager<H> {
-    /// Checks the stateid of a READ, a WRITE or a change of size, and never waits. `slot` is
-    /// `None` in 4.0, where the stateid names the client and renews its lease.
+    /// Checks the stateid of a READ, a WRITE or a change of size. It never waits.
     ///
     /// # Errors
     /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::DelegRevoked`], [`Error::OpenMode`]
@@ -74,39 +81,38 @@ impl<H: Host> StateManager<H> {
     /// [`Error::Grace`] also for reading through an open that is only for writing.
     pub fn check_io<'a>(
         &'a self,
-        slot: Option<&'a Slot<H>>,
+        requester: impl Into<Requester<'a, H>>,
         stateid: StateId,
         file: FileKey,
         io: Io,
-        now: Time,
     ) -> Result<IoPermit<'a, H>> {
-        if stateid == StateId::ANONYMOUS || stateid == StateId::BYPASS {
-            let client = slot.map(|slot| &*slot.session.client);
+        let requester = requester.into();
+        let now = requester.now();
+        if stateid.is_special() {
+            let client = requester.client().map(Arc::as_ref);
             return self.check_special(client, stateid, file, io, now);
         }
-        let client = self.requester(slot, stateid, now)?;
-        let state = client.state(stateid).inspect_err(|_| {
-            if let (None, Ok((_, serial))) = (slot, stateid.parse()) {
-                client.review_admin_revoked(|all| all.tell(serial, now));
+        let client = requester.client_or(|now| self.clients.pin_holder(stateid, now))?;
+        let uses_sessions = client.uses_sessions();
+        let state = client.stateids.get(stateid).inspect_err(|_| {
+            if !uses_sessions && let Ok((_, serial)) = stateid.parse() {
+                (client.stateids).if_admin_revoked(|all| all.report(serial, now));
             }
         })?;
         if state.file().key != file {
             return Err(Error::BadStateId);
         }
-        let sessions = client.uses_sessions();
         match &state {
             State::Open(open) => {
-                let current = *open.state.lock();
-                current.check(stateid, sessions, Phase::Usable)?;
-                self.check_mode(open, current.share, io, now)?;
+                let share = open.check(stateid, uses_sessions, OpenPhase::Usable)?;
+                self.check_mode(&open.file, share, io, now)?;
             }
             State::Lock(lock) => {
-                lock.check(stateid, sessions)?;
-                let own = lock.open.state.lock().share;
-                self.check_mode(&lock.open, own, io, now)?;
+                lock.check(stateid, uses_sessions)?;
+                self.check_mode(&lock.open.file, lock.open.state().share, io, now)?;
             }
             State::Delegation(delegation) => {
-                delegation.check(stateid, sessions)?;
+                delegation.check(stateid, uses_sessions)?;
                 if delegation.kind == LockKind::Read && io == Io::Write {
                     return Err(Error::OpenMode);
                 }
@@ -118,42 +124,36 @@ impl<H: Host> StateManager<H> {
             State::Lock(lock) => UsersOf::Open(lock.open.clone()),
             State::Delegation(delegation) => UsersOf::Delegation(delegation.users.clone()),
         };
-        Ok(IoPermit(Grounds::State(file, client, users)))
+        Ok(IoPermit(Permit::State(file, client, users)))
     }
 
     /// Checks a stateid again for I/O that outlasts its request, such as an asynchronous COPY. The
-    /// seqid is ignored, an open must have the very access, and the lease is not renewed. For a
-    /// special stateid it gives a permit, to hold during the I/O.
+    /// seqid is ignored, an open must have the access, even for reading, and the lease is not renewed.
+    /// For a special stateid it gives a permit, to hold during the I/O.
     ///
     /// # Errors
     /// As [`check_io`](Self::check_io), and [`Error::Expired`] once the lease has run out.
     pub fn check_background_io(
         &self,
         client: ClientId,
-        stateid: StateId,
+        mut stateid: StateId,
         file: FileKey,
         io: Io,
         now: Time,
     ) -> Result<Option<IoPermit<'_, H>>> {
-        // It is not pinned, because that would keep a silent client's lease alive.
-        let client = self.clients.get(&client);
-        let client = client.filter(|it| it.is_alive(self.config.lease, now));
+        // The client is not pinned, because that would keep a silent client's lease alive.
+        let client = self.clients.get(client).filter(|it| it.lease.is_alive(now));
         let client = client.ok_or(Error::Expired)?;
-        if stateid == StateId::ANONYMOUS || stateid == StateId::BYPASS {
-            return self
-                .check_special(Some(&client), stateid, file, io, now)
-                .map(Some);
+        if stateid.is_special() {
+            return (self.check_special(Some(&client), stateid, file, io, now)).map(Some);
         }
-        let stateid = StateId {
-            seqid: 0,
-            ..stateid
-        };
-        let state = client.state(stateid)?;
+        stateid.seqid = 0;
+        let state = client.stateids.get(stateid)?;
         if state.file().key != file {
             return Err(Error::BadStateId);
         }
-        check_current(&client, &state, stateid)?;
-        let allows = |open: &Open<H>| open.state.lock().share.access.contains(io.share().access);
+        state.check(stateid, client.uses_sessions())?;
+        let allows = |open: &Open<H>| open.state().share.access.contains(io.share().access);
         let is_allowed = match &state {
             State::Open(open) => allows(open),
             State::Lock(lock) => allows(&lock.open),
@@ -171,91 +171,33 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<IoPermit<'_, H>> {
         self.check_grace(client, file, Access::from(io.share()), now)?;
-        let (usage, share) = match io {
-            Io::Read if stateid == StateId::BYPASS => (LockKind::Read, Share::default()),
-            Io::Read => (LockKind::Read, io.share()),
-            Io::Write => (LockKind::Write, io.share()),
+        let share = match io {
+            Io::Read if stateid == StateId::BYPASS => Share::default(),
+            _ => io.share(),
         };
-        let _in_use = self.begin_use(client.map(|it| it.id), file, usage, share, now)?;
-        Ok(IoPermit(Grounds::Special { _in_use }))
+        let access = FileAccess {
+            client: client.map(|it| it.id),
+            kind: share.usage(),
+            share,
+            now,
+        };
+        let _guard = self.begin_access(file, access)?;
+        Ok(IoPermit(Permit::Special { _guard }))
     }
 
-    fn check_mode(&self, open: &Open<H>, own: Share, io: Io, now: Time) -> Result<()> {
+    fn check_mode(&self, file: &File<H>, own: Share, io: Io, now: Time) -> Result<()> {
         if own.access.contains(io.share().access) {
             return Ok(());
         }
         if io == Io::Write {
             return Err(Error::OpenMode);
         }
-        // A client reads to fill the pages that it writes. That is allowed unless someone else
-        // denies reading (RFC 7530 section 9.1.6), or may yet reclaim an open that does.
-        self.check_grace(None, open.file.key, Access::Read, now)?;
-        let file = open.file.state.lock();
-        if !file.shares.conflicts(io.share(), own) {
-            return Ok(());
+        // A client reads to fill the pages that it writes. That is allowed unless another open
+        // denies reading (RFC 7530 section 9.1.6), or such an open may yet be reclaimed.
+        self.check_grace(None, file.key, Access::Read, now)?;
+        match file.share_conflict(io.share(), own) {
+            Some(holders) if !self.expire_if_lapsed(&holders, now)? => Err(Error::Locked),
+            _ => Ok(()),
         }
-        let conflicting_clients = file.shares.conflicting_clients(io.share());
-        drop(file);
-        self.displace(&conflicting_clients, now)?
-            .then_some(())
-            .ok_or(Error::Locked)
-    }
-
-    /// The 4.0 client that holds `stateid` for `file`, if one does. This is how a SETATTR that
-    /// sets no size can tell who sent it.
-    pub fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {
-        let client = self.pin_holder(stateid, now).ok()?;
-        (client.state(stateid).ok()?.file().key == file).then_some(client.id)
-    }
-
-    /// TEST_STATEID, for one stateid.
-    ///
-    /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`].
-    pub fn test_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
-        let client = &slot.session.client;
-        check_current(client, &client.state(stateid)?, stateid)
-    }
-
-    /// FREE_STATEID, which ends a revoked stateid, or a lock stateid that holds no locks.
-    ///
-    /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`], or [`Error::LocksHeld`] for any other.
-    pub fn free_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
-        let client = &slot.session.client;
-        let state = match client.state(stateid) {
-            Err(Error::DelegRevoked) => return client.acknowledge_revocation(stateid),
-            Err(Error::AdminRevoked) => {
-                let (_, serial) = stateid.parse()?;
-                client.review_admin_revoked(|all| all.forget(serial));
-                self.return_to_record(client);
-                return Ok(());
-            }
-            found => found?,
-        };
-        check_current(client, &state, stateid)?;
-        match state {
-            State::Lock(lock) => self.free_lock(client, &lock),
-            State::Open(_) | State::Delegation(_) => Err(Error::LocksHeld),
-        }
-    }
-}
-
-impl Io {
-    fn share(self) -> Share {
-        let access = match self {
-            Self::Read => Modes::READ,
-            Self::Write => Modes::WRITE,
-        };
-        Share::new(access, Modes::NONE)
-    }
-}
-
-fn check_current<H: Host>(client: &Client<H>, state: &State<H>, stateid: StateId) -> Result<()> {
-    let sessions = client.uses_sessions();
-    match state {
-        State::Open(open) => open.state.lock().check(stateid, sessions, Phase::Usable),
-        State::Lock(lock) => lock.check(stateid, sessions),
-        State::Delegation(delegation) => delegation.check(stateid, sessions),
     }
 }

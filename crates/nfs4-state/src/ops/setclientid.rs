@@ -1,10 +1,7 @@
-//! How a 4.0 client introduces itself (RFC 7530 sections 16.33 and 16.34).
+//! SETCLIENTID, by which a 4.0 client introduces itself (RFC 7530 section 16.33).
 
-use std::net::IpAddr;
-
-use crate::client::Callback;
-use crate::registry::Name;
-use crate::{ClientId, ClientOwner, Error, Host, Principal, Result, StateManager, Time, Verifier};
+use crate::manager::StateManager;
+use crate::types::{ClientId, ClientName, ClientOwner, Credentials, Host, Time, Verifier};
 
 /// The outcome of SETCLIENTID.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,99 +19,40 @@ pub enum SetClientId<C> {
 
 impl<H: Host> StateManager<H> {
     /// SETCLIENTID. It changes nothing for a confirmed client until it is confirmed in turn.
-    pub fn setclientid(
+    pub fn setclientid<'a>(
         &self,
         owner: ClientOwner<'_>,
-        principal: &Principal,
+        sender: impl Into<Credentials<'a>>,
         callback: H::Channel,
         now: Time,
     ) -> SetClientId<H::Channel> {
-        self.setclientid_from(None, owner, principal, callback, now)
-    }
-
-    /// [`setclientid`](Self::setclientid), for a client that counts against its address's share of
-    /// the [`Limits`](crate::Limits).
-    pub fn setclientid_from(
-        &self,
-        address: Option<IpAddr>,
-        owner: ClientOwner<'_>,
-        principal: &Principal,
-        callback: H::Channel,
-        now: Time,
-    ) -> SetClientId<H::Channel> {
-        let name = Name {
-            sessions: false,
-            bytes: owner.name.into(),
+        let (sender, bytes, uses_sessions) = (sender.into(), owner.name.into(), false);
+        let name = ClientName {
+            uses_sessions,
+            bytes,
         };
         self.with_name(&name, |entry| {
             let confirmed = entry.confirmed();
             if let Some(old) = &confirmed {
-                let in_use = old.principal != *principal && self.defends_name(old, now);
-                let mut record = old.record.lock();
-                match &record.callback {
-                    Some(theirs) if in_use => return SetClientId::InUse(theirs.channel.clone()),
-                    _ => record.proposed = None,
+                let is_in_use = old.principal != *sender.principal && old.defends_name(now);
+                if let Some(theirs) = old.channels.defend_or_withdraw(is_in_use) {
+                    return SetClientId::InUse(theirs);
                 }
             }
             let client = match confirmed {
                 // The same incarnation only updates its callback.
-                Some(old) if old.principal == *principal && old.verifier == owner.verifier => {
+                Some(old)
+                    if old.principal == *sender.principal && old.verifier == owner.verifier =>
+                {
                     entry.discard_unconfirmed();
                     old
                 }
-                _ => entry.propose(owner, principal, address, now),
+                _ => entry.add_unconfirmed(owner.verifier, sender, now),
             };
-            let confirm = self.issuer.verifier();
-            client.record.lock().proposed = Some(Callback {
-                confirm,
-                channel: callback,
-            });
-            SetClientId::Proposed {
-                client: client.id,
-                confirm,
-            }
-        })
-    }
-
-    /// SETCLIENTID_CONFIRM. A client that has restarted loses its earlier state here.
-    ///
-    /// # Errors
-    /// [`Error::StaleClientId`], [`Error::ClientIdInUse`], [`Error::Resource`], or [`Error::Delay`]
-    /// while the earlier incarnation has a request in flight.
-    pub fn setclientid_confirm(
-        &self,
-        client: ClientId,
-        confirm: Verifier,
-        principal: &Principal,
-        now: Time,
-    ) -> Result<()> {
-        let client = self.client(client, false)?;
-        self.with_name(&client.name, |entry| {
-            if client.is_retired() {
-                return Err(Error::StaleClientId);
-            }
-            if client.principal != *principal {
-                return Err(Error::ClientIdInUse);
-            }
-            let matches = |callback: &Option<Callback<H>>| {
-                callback.as_ref().is_some_and(|it| it.confirm == confirm)
-            };
-            let record = client.record.lock();
-            if !matches(&record.proposed) {
-                let retry = matches(&record.callback);
-                return if retry {
-                    Ok(())
-                } else {
-                    Err(Error::StaleClientId)
-                };
-            }
-            drop(record);
-            if !client.is_confirmed() {
-                entry.confirm(&client, now)?;
-            }
-            let mut record = client.record.lock();
-            record.callback = record.proposed.take();
-            Ok(())
+            let confirm = self.clients.new_verifier();
+            client.channels.propose_callback(confirm, callback);
+            let client = client.id;
+            SetClientId::Proposed { client, confirm }
         })
     }
 }

@@ -5,11 +5,11 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 
-use crate::FileKey;
 use crate::sync::{Mutex, Rank, spread};
+use crate::types::FileKey;
 
 const STRIPES: usize = spread(256);
-/// Half a million in all, in 26 MB. A file that finds no room is treated like an older one.
+/// Half a million in all, in 26 MB. A file that does not fit is treated like an older file.
 const FILES_PER_STRIPE: usize = 2048;
 
 pub(super) struct CreatedFiles {

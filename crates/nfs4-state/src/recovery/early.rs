@@ -1,70 +1,58 @@
 //! Granting, during the grace period, what no reclaim can conflict with (RFC 8881 section 8.4.2.1).
 
-use super::{Access, Holdings};
-use crate::client::Client;
+use super::{ReclaimStatus, Recovery};
 use crate::sync::Ordering;
-use crate::{Admission, Error, FileKey, Host, Result, StateManager, Time};
+use crate::types::{Access, Error, FileKey, Holdings, Host, Result};
 
-impl<H: Host> StateManager<H> {
-    /// Tells the manager that this OPEN has just made `file`, so that no reclaim can name it and
-    /// [`early_grace`](crate::Config::early_grace) need hold up nothing on it. Call it before
-    /// [`reserve`](Self::reserve), and not for a retried exclusive create that found its file.
-    pub fn note_created(&self, admission: &mut Admission<'_, H>, file: FileKey) {
-        if self.config.early_grace && self.in_grace() {
-            admission.created = Some(file);
-            self.grace.created.add(file);
+impl<H: Host> Recovery<H> {
+    /// Notes that no reclaim can name `file`. Gives `false` if that does not matter.
+    pub(crate) fn note_created(&self, file: FileKey) -> bool {
+        let matters = self.early_grace && self.grace.is_on();
+        if matters {
+            self.created.add(file);
         }
+        matters
     }
 
-    /// Whether an open of `file` may yet be reclaimed.
-    pub fn may_be_reclaimed(&self, file: FileKey) -> bool {
-        self.grace.require_reclaiming().is_ok() && !self.grace.created.includes(file)
+    pub(crate) fn may_be_reclaimed(&self, file: FileKey) -> bool {
+        self.grace.require_reclaiming().is_ok() && !self.created.includes(file)
     }
 
-    /// Whether a client may be given anything new before the period is over.
-    pub(super) fn serves_early(&self, client: &Client<H>) -> bool {
-        // New state would keep it on record, with a right to what it had yet to reclaim.
-        let never_finishes = !client.uses_sessions() && client.may_reclaim.load(Ordering::Acquire);
-        self.config.early_grace
+    /// Whether a client may be given any new state before the period is over.
+    pub(crate) fn serves_early(&self, client: &ReclaimStatus) -> bool {
+        // A 4.0 client cannot say when it has finished. New state would keep it on record, with a
+        // right to the state that it had yet to reclaim.
+        let never_finishes = !client.uses_sessions && client.may_reclaim();
+        self.early_grace
             && !never_finishes
             && !client.owes_reclaim_complete()
-            && !client.is_namesake.load(Ordering::Acquire)
+            && !client.has_awaited_name.load(Ordering::Acquire)
     }
 
-    /// Fails with `Grace` if `access` has to wait for the period's end. `client` is who asks, where
-    /// that is known.
-    pub(crate) fn check_grace(
+    /// Whether `access` need not wait for the period's end. `client` is `None` if it is not known.
+    pub(crate) fn allows_early(
         &self,
-        client: Option<&Client<H>>,
+        client: Option<&ReclaimStatus>,
         file: FileKey,
         access: Access,
-        now: Time,
-    ) -> Result<()> {
-        if !self.in_grace() {
-            return Ok(());
-        }
-        let is_served = client.map_or(self.config.early_grace, |it| self.serves_early(it));
-        if is_served
-            && (!self.grace.unclaimed().opposes(access) || self.grace.created.includes(file))
-        {
-            return Ok(());
-        }
-        self.require_no_grace(now)
+    ) -> bool {
+        client.map_or(self.early_grace, |it| self.serves_early(it))
+            && (!self.grace.unclaimed().conflicts_with(access) || self.created.includes(file))
     }
 
-    /// Refuses a reclaim against which something may have been granted. Asked under the file's
-    /// mutex, so that no reclaim follows a new grant there.
+    /// Refuses a reclaim that a new grant may conflict with. Call it under the file's mutex, so that
+    /// no reclaim follows a new grant in that file.
     pub(crate) fn check_reclaim(
         &self,
-        client: &Client<H>,
+        client: &ReclaimStatus,
         file: FileKey,
         is_covered: impl FnOnce(Holdings) -> bool,
     ) -> Result<()> {
-        let is_created = self.config.early_grace && self.grace.created.includes(file);
+        let is_created = self.early_grace && self.created.includes(file);
         self.grace.require_reclaiming()?;
-        if !self.config.early_grace {
+        if !self.early_grace {
             Ok(())
-        } else if client.reclaim_complete.load(Ordering::SeqCst) {
+        } else if client.is_complete.load(Ordering::SeqCst) {
             Err(Error::NoGrace)
         } else if !is_created && client.reclaimable.get().copied().is_some_and(is_covered) {
             Ok(())

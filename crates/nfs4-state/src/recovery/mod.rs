@@ -1,28 +1,78 @@
-//! Surviving a restart of the server (RFC 8881 sections 8.4.2 and 8.4.3).
+//! Surviving a restart of the server (RFC 8881 sections 8.4.2 and 8.4.3): the grace period, and who
+//! may reclaim in it.
 //!
-//! A client is on record for as long as it may reclaim. The record is durable before the client's
-//! first state is granted, and durably gone before any of its state is taken from it.
+//! A client is *on record*, in stable storage, for as long as it may reclaim. Its record is durable
+//! before its first state is granted, and durably gone before any of its state is given to another
+//! client; `client/stable_record.rs` sees to that. With `early_grace` the record also lists kinds of
+//! state, each durable before its first grant.
 //!
-//! With `early_grace` the record also lists kinds of state, each durable before its first grant.
+//! One mutex guards the reclaim list, and no request takes it after the period. Start at `grace.rs`.
 
-#[path = "created_files.rs"]
-mod created;
-#[path = "../client/recorded_kinds.rs"]
-mod declared;
+mod created_files;
 mod early;
 mod grace;
-#[path = "../types/holdings.rs"]
-mod holdings;
-#[path = "../manager/grace.rs"]
-mod reclaim;
-#[path = "../types/record.rs"]
-mod records;
-#[path = "../client/stable_record.rs"]
-mod standing;
+mod reclaim_status;
 
-pub(crate) use grace::Grace;
-pub(crate) use holdings::Access;
-pub use holdings::Holdings;
-pub use reclaim::{Admission, Claim};
-pub use records::{ClientRecord, PreviousRun, Receipt, RecordChange};
-pub(crate) use standing::StableRecord;
+use foldhash::fast::FixedState;
+
+use crate::effect::{Effect, EffectQueue};
+use crate::sync::{Arc, Signal, Trigger};
+use crate::types::{
+    ClientName, ClientRecord, Config, Host, PreviousRun, Principal, Receipt, RecordChange, Time,
+};
+use created_files::CreatedFiles;
+use grace::GracePeriod;
+
+pub(crate) use reclaim_status::ReclaimStatus;
+
+pub(crate) struct Recovery<H: Host> {
+    pub(crate) grace: GracePeriod,
+    keeps_records: bool,
+    early_grace: bool,
+    created: CreatedFiles,
+    effects: Arc<EffectQueue<H>>,
+}
+
+impl<H: Host> Recovery<H> {
+    pub(crate) fn new(
+        config: &Config,
+        previous: Option<PreviousRun>,
+        effects: Arc<EffectQueue<H>>,
+        hasher: FixedState,
+        now: Time,
+    ) -> Self {
+        Self {
+            keeps_records: previous.is_some(),
+            early_grace: config.early_grace,
+            grace: GracePeriod::new(previous.unwrap_or_default(), now),
+            created: CreatedFiles::new(hasher),
+            effects,
+        }
+    }
+
+    pub(crate) fn keeps_records(&self) -> bool {
+        self.keeps_records
+    }
+
+    pub(crate) fn has_early_grace(&self) -> bool {
+        self.early_grace
+    }
+
+    /// Asks the server to change its records. The signal fires when the change is durable, or fails.
+    pub(crate) fn store(&self, change: RecordChange) -> Signal {
+        let trigger = Trigger::new();
+        let signal = trigger.signal();
+        self.effects.push(Effect::Store(change, Receipt(trigger)));
+        signal
+    }
+
+    pub(crate) fn remove_record(&self, name: &ClientName, principal: &Principal) -> Signal {
+        self.store(RecordChange::Remove(ClientRecord::of(name, principal)))
+    }
+
+    /// Frees what only the grace period needed, and tells the server of its end.
+    pub(crate) fn finish_grace(&self) {
+        self.created.forget_all();
+        self.effects.push(Effect::GraceEnded);
+    }
+}

@@ -1,41 +1,114 @@
-//! Finding a way to call a client back.
+//! All sessions by ID, and the number of slots that they are asked to keep to.
 
+use std::collections::HashSet;
+use std::mem;
+
+use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
+use super::Session;
+use super::slot::SlotTable;
 use crate::client::Client;
-use crate::{ChannelHealth, ClientId, Host, SessionId, StateManager};
+use crate::limits::MemoryPressure;
+use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, Mutex, Ordering, Rank};
+use crate::types::{
+    ChannelAttrs, ChannelHealth, Config, ConnectionId, Error, Host, Result, SessionId,
+};
 
-impl<H: Host> StateManager<H> {
-    /// A confirmed client's 4.0 callback or the channel of one of its sessions: one that is up, if
-    /// there is one.
-    pub fn callback(&self, client: ClientId) -> Option<H::Channel> {
-        let client = self.clients.get(&client)?;
-        let channels = self.channels(&client).into_iter();
-        channels.max_by_key(|channel| H::health(channel) == ChannelHealth::Up)
+/// Sessions are never asked to use fewer slots than this.
+const FEWEST_SLOTS: u32 = 4;
+
+pub(crate) struct SessionTable<H: Host> {
+    by_id: ArcMap<SessionId, Session<H>>,
+    /// Connections that the next tick unbinds from their sessions.
+    closed_connections: Mutex<Vec<ConnectionId>>,
+    most_slots: u32,
+    slot_target: AtomicU32,
+}
+
+impl<H: Host> SessionTable<H> {
+    pub(crate) fn new(config: &Config, hasher: FixedState) -> Self {
+        let most_slots = config.channel_limits.max_requests.max(FEWEST_SLOTS);
+        Self {
+            by_id: ArcMap::new(hasher),
+            closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
+            most_slots,
+            slot_target: AtomicU32::new(most_slots),
+        }
     }
 
-    /// The channel that a session was created with.
-    pub fn session_channel(&self, session: SessionId) -> Option<H::Channel> {
-        Some(self.sessions.get(&session)?.channel.clone())
+    pub(crate) fn get(&self, id: SessionId) -> Result<Arc<Session<H>>> {
+        self.by_id.get(&id).ok_or(Error::BadSession)
     }
 
-    pub(crate) fn working_channel(&self, client: &Client<H>) -> Option<H::Channel> {
-        let mut channels = self.channels(client).into_iter();
-        channels.find(|channel| H::health(channel) == ChannelHealth::Up)
+    pub(crate) fn len(&self) -> usize {
+        self.by_id.len()
     }
 
-    pub(crate) fn channels(&self, client: &Client<H>) -> SmallVec<[H::Channel; 2]> {
-        let record = client.record.lock();
-        let own = record
-            .callback
-            .iter()
-            .map(|callback| callback.channel.clone());
-        own.chain(
-            record
-                .sessions
-                .iter()
-                .filter_map(|&id| self.session_channel(id)),
-        )
-        .collect()
+    /// Gives `None` if the ID is taken.
+    pub(crate) fn try_add(
+        &self,
+        id: SessionId,
+        client: &Arc<Client<H>>,
+        limits: ChannelAttrs,
+        channel: &H::Channel,
+    ) -> Option<Arc<Session<H>>> {
+        let session = Arc::new(Session {
+            id,
+            client: client.clone(),
+            limits,
+            channel: channel.clone(),
+            slots: SlotTable::new(limits.max_requests),
+            connections: ArcSwap::default(),
+        });
+        (self.by_id.try_insert(id, &session).is_ok()).then_some(session)
+    }
+
+    pub(crate) fn remove(&self, session: &Arc<Session<H>>) -> Result<()> {
+        let unlink = || self.by_id.remove(&session.id, session);
+        let was_there = session.client.channels.remove_session(session.id, unlink);
+        was_there.then_some(()).ok_or(Error::BadSession)
+    }
+
+    pub(crate) fn remove_all_of(&self, client: &Client<H>) {
+        let sessions = client.channels.take_sessions();
+        for session in sessions.iter().filter_map(|id| self.by_id.get(id)) {
+            self.by_id.remove(&session.id, &session);
+        }
+    }
+
+    /// A client's 4.0 callback, or the channel of each of its sessions.
+    pub(crate) fn channels_of(&self, client: &Client<H>) -> SmallVec<[H::Channel; 2]> {
+        (client.channels).all(|id| Some(self.by_id.get(&id)?.channel.clone()))
+    }
+
+    pub(crate) fn can_call_back(&self, client: &Client<H>) -> bool {
+        (self.channels_of(client).iter()).any(|it| H::health(it) == ChannelHealth::Up)
+    }
+
+    pub(crate) fn slot_target(&self) -> u32 {
+        self.slot_target.load(Ordering::Relaxed)
+    }
+
+    /// Halves the target while memory is short, and doubles it otherwise.
+    pub(crate) fn adjust_slot_target(&self, pressure: &MemoryPressure) {
+        let target = match pressure.is_on() {
+            true => self.slot_target() / 2,
+            false => self.slot_target().saturating_mul(2),
+        };
+        let target = target.clamp(FEWEST_SLOTS, self.most_slots);
+        self.slot_target.store(target, Ordering::Relaxed);
+    }
+
+    pub(crate) fn connection_closed(&self, connection: ConnectionId) {
+        self.closed_connections.lock().push(connection);
+    }
+
+    pub(crate) fn unbind_closed_connections(&self) {
+        let closed = mem::take(&mut *self.closed_connections.lock());
+        if !closed.is_empty() {
+            let closed = HashSet::from_iter(closed);
+            self.by_id.values().iter().for_each(|it| it.unbind(&closed));
+        }
     }
 }

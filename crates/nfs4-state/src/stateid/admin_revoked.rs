@@ -1,129 +1,143 @@
-//! Stateids that [`StateManager::revoke_unless`](crate::StateManager::revoke_unless) has ended,
-//! until their client knows of that.
+//! The stateids that an administrator's change has revoked, until their client knows of the loss.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::client::Client;
-use crate::stateid::Serial;
-use crate::sync::Ordering;
-use crate::{Host, Time};
+use crate::types::{OwnerName, Serial, Time};
 
-/// How many notices the tick looks at under one hold of the client's lock.
-const BATCH: usize = 256;
-
-type Name = std::sync::Arc<[u8]>;
+/// How many revocations the tick looks at under one hold of the client's lock.
+const SWEEP_BATCH: usize = 256;
 
 /// The open and the owner of a lock stateid.
-pub(crate) type LockOrigin = (Serial, Name);
+pub(crate) struct LockOrigin {
+    pub(crate) open: Serial,
+    pub(crate) owner: OwnerName,
+}
 
-struct Notice {
-    /// Whether it was state that kept others out, and that the client must not reclaim.
-    bars: bool,
-    /// How many came before it.
+struct Revocation {
+    /// Whether the state excluded other clients, so that its client must not reclaim it.
+    forbids_reclaim: bool,
+    /// How many revocations came before this one.
     number: u64,
     /// When a 4.0 reply first reported it, and after how many lapses.
-    told: Option<(Time, u64)>,
+    reported: Option<(Time, u64)>,
     lock: Option<LockOrigin>,
 }
 
 #[derive(Default)]
 pub(crate) struct AdminRevoked {
-    notices: BTreeMap<Serial, Notice>,
+    revocations: BTreeMap<Serial, Revocation>,
     locks_by_open: BTreeSet<(Serial, Serial)>,
-    locks_by_owner: BTreeSet<(Name, Serial)>,
-    barring: usize,
+    locks_by_owner: BTreeSet<(OwnerName, Serial)>,
+    forbidding: usize,
     inserted: u64,
-    /// How many notices there had been whenever a reply to SEQUENCE reported new ones.
-    told_all: Vec<(u64, Time)>,
+    /// For each reply to SEQUENCE that reported new revocations: how many there had been, and when.
+    reported_all: Vec<(u64, Time)>,
     /// How often the client has been found with its lease run out.
     lapses: u64,
 }
 
 impl AdminRevoked {
-    pub(crate) fn insert(&mut self, serial: Serial, bars: bool, lock: Option<LockOrigin>) {
+    pub(crate) fn insert(
+        &mut self,
+        serial: Serial,
+        forbids_reclaim: bool,
+        lock: Option<LockOrigin>,
+    ) {
         self.forget(serial);
-        if let Some((open, owner)) = &lock {
+        if let Some(LockOrigin { open, owner }) = &lock {
             self.locks_by_open.insert((*open, serial));
             self.locks_by_owner.insert((owner.clone(), serial));
         }
-        let notice = Notice {
-            bars,
+        let revocation = Revocation {
+            forbids_reclaim,
             number: self.inserted,
-            told: None,
+            reported: None,
             lock,
         };
-        self.notices.insert(serial, notice);
-        self.barring += usize::from(bars);
+        self.revocations.insert(serial, revocation);
+        self.forbidding += usize::from(forbids_reclaim);
         self.inserted += 1;
     }
 
     pub(crate) fn contains(&self, serial: Serial) -> bool {
-        self.notices.contains_key(&serial)
+        self.revocations.contains_key(&serial)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.notices.len()
+        self.revocations.len()
     }
 
-    /// Whether the client has to stay off the record.
-    pub(crate) fn bars(&self) -> bool {
-        self.barring > 0
+    /// Whether the client has to stay off the stable record.
+    pub(crate) fn forbids_reclaim(&self) -> bool {
+        self.forbidding > 0
     }
 
-    /// When a reply first reported it.
-    fn told(&self, notice: &Notice) -> Option<Time> {
-        let alone = notice.told.filter(|&(_, lapses)| lapses == self.lapses);
+    /// When a reply first reported this revocation.
+    fn reported(&self, revocation: &Revocation) -> Option<Time> {
+        let alone = revocation
+            .reported
+            .filter(|&(_, lapses)| lapses == self.lapses);
         let earlier = self
-            .told_all
-            .partition_point(|&(count, _)| count <= notice.number);
-        (alone.map(|(time, _)| time)).or(self.told_all.get(earlier).map(|&(_, time)| time))
+            .reported_all
+            .partition_point(|&(count, _)| count <= revocation.number);
+        (alone.map(|(time, _)| time)).or(self.reported_all.get(earlier).map(|&(_, time)| time))
     }
 
-    /// A reply to SEQUENCE carries the flag.
-    pub(crate) fn tell_all(&mut self, now: Time) {
+    /// Notes that a reply to SEQUENCE carries `SEQ4_STATUS_ADMIN_STATE_REVOKED`.
+    pub(crate) fn report_all(&mut self, now: Time) {
         if self
-            .told_all
+            .reported_all
             .last()
             .is_none_or(|&(count, _)| count < self.inserted)
         {
-            self.told_all.push((self.inserted, now));
+            self.reported_all.push((self.inserted, now));
         }
     }
 
-    /// A 4.0 request is refused for this stateid. A client that has lost an open has lost its locks.
-    pub(crate) fn tell(&mut self, serial: Serial, now: Time) {
-        if self.tell_one(serial, now) {
+    /// Notes that a 4.0 request is refused for this stateid. The loss of an open implies the loss
+    /// of its locks.
+    pub(crate) fn report(&mut self, serial: Serial, now: Time) {
+        if self.report_one(serial, now) {
             for lock in self.locks_of_open(serial) {
-                self.tell_one(lock, now);
+                self.report_one(lock, now);
             }
         }
     }
 
-    /// Says whether that is news.
-    fn tell_one(&mut self, serial: Serial, now: Time) -> bool {
-        let is_news = (self.notices.get(&serial)).is_some_and(|it| self.told(it).is_none());
-        if is_news && let Some(notice) = self.notices.get_mut(&serial) {
-            notice.told = Some((now, self.lapses));
+    /// Says whether this is the first report.
+    fn report_one(&mut self, serial: Serial, now: Time) -> bool {
+        let is_first =
+            (self.revocations.get(&serial)).is_some_and(|it| self.reported(it).is_none());
+        if is_first && let Some(revocation) = self.revocations.get_mut(&serial) {
+            revocation.reported = Some((now, self.lapses));
         }
-        is_news
+        is_first
     }
 
-    /// The lease has run out, so the replies may never have arrived.
-    fn tell_again(&mut self) {
+    /// Called when the lease has run out, since the replies may never have arrived.
+    pub(crate) fn forget_reports(&mut self) {
         self.lapses += 1;
-        self.told_all.clear();
+        self.reported_all.clear();
     }
 
-    /// Forgets, of one batch, what the client was told a lease before its latest request and has not
-    /// acknowledged. Gives the start of the next batch.
-    fn forget_ignored(&mut self, from: Serial, lease: Duration, renewed: Time) -> Option<Serial> {
-        let mut rest = self.notices.range(from..);
-        let is_ignored = |notice| {
-            self.told(notice)
-                .is_some_and(|told| told + lease <= renewed)
+    /// In one batch, forgets the revocations that were reported a lease before the client's latest
+    /// request, and not acknowledged. Gives the start of the next batch.
+    pub(crate) fn forget_ignored(
+        &mut self,
+        from: Serial,
+        lease: Duration,
+        renewed: Time,
+    ) -> Option<Serial> {
+        let mut rest = self.revocations.range(from..);
+        let is_ignored = |revocation| {
+            self.reported(revocation)
+                .is_some_and(|reported| reported + lease <= renewed)
         };
-        let ignored = rest.by_ref().take(BATCH).filter(|(_, it)| is_ignored(it));
+        let ignored = rest
+            .by_ref()
+            .take(SWEEP_BATCH)
+            .filter(|(_, it)| is_ignored(it));
         let ignored = Vec::from_iter(ignored.map(|(&serial, _)| serial));
         let next = rest.next().map(|(&serial, _)| serial);
         ignored.into_iter().for_each(|serial| self.forget(serial));
@@ -131,16 +145,16 @@ impl AdminRevoked {
     }
 
     pub(crate) fn forget(&mut self, serial: Serial) {
-        let Some(notice) = self.notices.remove(&serial) else {
+        let Some(revocation) = self.revocations.remove(&serial) else {
             return;
         };
-        self.barring -= usize::from(notice.bars);
-        if let Some((open, owner)) = notice.lock {
+        self.forbidding -= usize::from(revocation.forbids_reclaim);
+        if let Some(LockOrigin { open, owner }) = revocation.lock {
             self.locks_by_open.remove(&(open, serial));
             self.locks_by_owner.remove(&(owner, serial));
         }
-        if self.notices.is_empty() {
-            self.told_all = Vec::new();
+        if self.revocations.is_empty() {
+            self.reported_all = Vec::new();
         }
     }
 
@@ -155,36 +169,10 @@ impl AdminRevoked {
         }
     }
 
-    pub(crate) fn forget_locks_of_owner(&mut self, name: &Name) {
+    pub(crate) fn forget_locks_of_owner(&mut self, name: &OwnerName) {
         let locks = (self.locks_by_owner).range((name.clone(), 0)..=(name.clone(), Serial::MAX));
         for lock in Vec::from_iter(locks.map(|&(_, lock)| lock)) {
             self.forget(lock);
         }
-    }
-}
-
-impl<H: Host> Client<H> {
-    pub(crate) fn sweep_admin_revoked(&self, lease: Duration, now: Time) {
-        if self.lapsed(lease, now) {
-            return self.review_admin_revoked(AdminRevoked::tell_again);
-        }
-        let mut next = Some(0);
-        while let Some(from) = next.take() {
-            self.review_admin_revoked(|all| next = all.forget_ignored(from, lease, self.renewed()));
-        }
-    }
-
-    /// Takes no lock if there are none.
-    pub(crate) fn review_admin_revoked(&self, change: impl FnOnce(&mut AdminRevoked)) {
-        if self.has_admin_revoked.load(Ordering::Acquire) {
-            self.change_admin_revoked(change);
-        }
-    }
-
-    pub(crate) fn change_admin_revoked(&self, change: impl FnOnce(&mut AdminRevoked)) {
-        let mut tables = self.tables.lock();
-        change(&mut tables.admin_revoked);
-        let has_any = tables.admin_revoked.len() > 0;
-        self.has_admin_revoked.store(has_any, Ordering::Release);
     }
 }

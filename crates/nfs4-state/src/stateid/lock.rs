@@ -1,87 +1,68 @@
-//! What a lock stateid stands for: one lock owner's use of one open.
+//! A lock stateid: one lock owner's use of one open. The locked ranges are kept by the file.
 
-use super::LockOwner;
-use crate::client::Client;
-use crate::open_state::Open;
-use crate::owner::Owner;
-use crate::stateid::{Serial, next_seqid};
+use super::{Open, Owner};
 use crate::sync::{Arc, AtomicU32, Ordering};
-use crate::tables::State;
-use crate::{Caller, Error, FileKey, Host, Result, StateId};
+use crate::types::{Error, Host, LockOwner, Result, Serial, StateId, next_seqid};
 
 /// The seqid before the first lock is granted, and after the stateid is freed.
 const INVALID: u32 = 0;
 
-pub(crate) struct Lock<H: Host> {
+pub(crate) struct LockStateid<H: Host> {
     pub(crate) serial: Serial,
     pub(crate) open: Arc<Open<H>>,
     pub(crate) owner: LockOwner,
-    /// Only 4.0 keeps a record of the owner.
-    pub(crate) record: Option<Arc<Owner<H>>>,
+    /// Only 4.0 keeps state for an owner.
+    pub(crate) owner_state: Option<Arc<Owner<H>>>,
     /// Changed under the file's mutex.
     seqid: AtomicU32,
 }
 
-impl<H: Host> Lock<H> {
-    pub(super) fn new(
+impl<H: Host> LockStateid<H> {
+    pub(crate) fn new(
         serial: Serial,
         open: Arc<Open<H>>,
         owner: LockOwner,
-        record: Option<Arc<Owner<H>>>,
+        owner_state: Option<Arc<Owner<H>>>,
     ) -> Self {
         Self {
             serial,
             open,
             owner,
-            record,
+            owner_state,
             seqid: AtomicU32::new(INVALID),
         }
     }
 
-    pub(crate) fn check(&self, stateid: StateId, sessions: bool) -> Result<()> {
+    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<()> {
         match self.seqid.load(Ordering::Acquire) {
             INVALID => Err(Error::BadStateId),
-            current => stateid.check_seqid(current, sessions),
+            current => stateid.check_seqid(current, uses_sessions),
         }
     }
 
-    pub(super) fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.seqid.load(Ordering::Acquire) != INVALID
     }
 
     /// Counts a change, and gives the new stateid.
-    pub(super) fn advance(&self) -> StateId {
+    pub(crate) fn advance(&self) -> StateId {
         let seqid = next_seqid(self.seqid.load(Ordering::Acquire));
         self.seqid.store(seqid, Ordering::Release);
         StateId::new(self.owner.client, self.serial, seqid)
     }
 
-    /// Says whether it was still valid.
+    /// Says whether the stateid was still valid.
     pub(super) fn invalidate(&self) -> bool {
         self.seqid.swap(INVALID, Ordering::AcqRel) != INVALID
     }
 
-    pub(crate) fn range_count(&self) -> usize {
-        let file = self.open.file.state.lock();
-        file.locks
-            .as_ref()
-            .map_or(0, |locks| locks.count_of(&self.owner))
+    pub(crate) fn holds_ranges(&self) -> bool {
+        let file = &self.open.file;
+        file.read_locks(|it| it.held().count_of(&self.owner)) > Some(0)
     }
 
-    pub(crate) fn is_writing(&self) -> bool {
-        let file = self.open.file.state.lock();
-        (file.locks.as_ref()).is_some_and(|locks| locks.held.is_writing(&self.owner))
-    }
-
-    /// The caller's lock stateid for `file`, whatever its seqid.
-    pub(super) fn of(caller: Caller<'_, H>, stateid: StateId, file: FileKey) -> Result<Arc<Self>> {
-        match Client::state(caller.client(), stateid)? {
-            State::Lock(lock)
-                if lock.open.file.key == file && caller.is_owner(lock.record.as_ref()) =>
-            {
-                Ok(lock)
-            }
-            _ => Err(Error::BadStateId),
-        }
+    pub(crate) fn holds_write_lock(&self) -> bool {
+        let file = &self.open.file;
+        file.read_locks(|it| it.held().is_writing(&self.owner)) == Some(true)
     }
 }

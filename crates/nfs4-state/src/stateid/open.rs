@@ -1,45 +1,53 @@
-//! What an open stateid stands for: one owner's share of one file.
+//! An open: one owner's share of one file, which an open stateid stands for.
+
+use std::mem;
 
 use smallvec::SmallVec;
 
-use crate::client::Client;
+use super::{Owner, StateidTable};
 use crate::file::File;
-use crate::open_key::{OpenHash, OpenKey};
-use crate::opened_by::Users;
-use crate::owner::Owner;
-use crate::share::ShareHistory;
-use crate::stateid::{Serial, next_seqid};
-use crate::sync::{Arc, AsyncMutex, AtomicBool, HasAsyncMutex, Mutex, Rank};
-use crate::{Error, Host, Result, Share, StateId};
+use crate::sync::{Arc, AsyncMutex, AtomicBool, HasAsyncMutex, Mutex, Ordering, Rank};
+use crate::types::{
+    Error, FileKey, Host, Result, Serial, Share, ShareHistory, StateId, Users, next_seqid,
+};
+
+/// The key by which an OPEN finds its owner's earlier open. It is hashed before the table is locked.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenKey<'a> {
+    pub(super) owner: &'a [u8],
+    pub(super) file: FileKey,
+    /// Only 32 bits, since every open keeps it twice.
+    pub(super) hash: u32,
+}
 
 pub(crate) struct Open<H: Host> {
     pub(crate) serial: Serial,
-    pub(crate) hash: OpenHash,
+    pub(super) hash: u32,
     pub(crate) owner_name: SmallVec<[u8; 32]>,
-    /// Only 4.0 keeps a record of the owner.
+    /// Only 4.0 keeps state for an owner.
     pub(crate) owner: Option<Arc<Owner<H>>>,
-    /// The open is one of its users until [`Open::destroy`].
+    /// The open is a user of the file until [`StateidTable::remove_open`].
     pub(crate) file: Arc<File<H>>,
     /// Orders the operations that change the open. I/O never takes it.
-    gate: AsyncMutex,
-    pub(crate) state: Mutex<OpenState>,
-    pub(crate) users: Mutex<Users>,
-    /// Whether a lock was ever asked for through it. Set under the gate.
-    pub(crate) has_locked: AtomicBool,
+    change_mutex: AsyncMutex,
+    state: Mutex<OpenState>,
+    users: Mutex<Users>,
+    /// Whether a lock was ever asked for through the open. Set under `change_mutex`.
+    has_locked: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OpenState {
-    pub(crate) phase: Phase,
+    pub(crate) phase: OpenPhase,
     seqid: u32,
     /// Counted in the file's shares.
     pub(crate) share: Share,
-    pub(crate) history: ShareHistory,
+    history: ShareHistory,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Its first OPEN is under way.
+pub(crate) enum OpenPhase {
+    /// Its first OPEN is in progress.
     #[default]
     Reserved,
     /// It awaits OPEN_CONFIRM.
@@ -49,93 +57,131 @@ pub(crate) enum Phase {
 }
 
 impl OpenState {
-    /// Checks that `stateid` is current, and that the open is in the `expected` phase.
-    pub(crate) fn check(&self, stateid: StateId, sessions: bool, expected: Phase) -> Result<()> {
-        if matches!(self.phase, Phase::Reserved | Phase::Closed) {
-            return Err(Error::BadStateId);
-        }
-        stateid.check_seqid(self.seqid, sessions)?;
-        if self.phase == expected {
-            Ok(())
-        } else {
-            Err(Error::BadStateId)
-        }
+    /// Whether the client has the stateid, and has not closed it.
+    pub(crate) fn is_granted(self) -> bool {
+        matches!(self.phase, OpenPhase::Unconfirmed | OpenPhase::Usable)
     }
 
-    /// Counts a change, and gives the new seqid.
-    pub(crate) fn advance(&mut self) -> u32 {
+    fn advance(&mut self) -> u32 {
         self.seqid = next_seqid(self.seqid);
         self.seqid
     }
 }
 
 impl<H: Host> Open<H> {
-    pub(crate) fn new(
+    pub(super) fn new(
         serial: Serial,
         key: OpenKey<'_>,
         owner: Option<&Arc<Owner<H>>>,
         file: Arc<File<H>>,
     ) -> Self {
-        if let Some(owner) = owner {
-            owner.state.lock().opens += 1;
-        }
+        owner.inspect(|it| it.add_open());
         Self {
             serial,
             hash: key.hash,
             owner_name: SmallVec::from_slice(key.owner),
             owner: owner.cloned(),
             file,
-            gate: AsyncMutex::new(),
+            change_mutex: AsyncMutex::new(),
             state: Mutex::new(Rank::Open, OpenState::default()),
             users: Mutex::new(Rank::Leaf, Users::default()),
             has_locked: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn has_key(&self, key: OpenKey<'_>) -> bool {
+    pub(super) fn has_key(&self, key: OpenKey<'_>) -> bool {
         self.file.key == key.file && *self.owner_name == *key.owner
     }
 
-    /// Takes the open out of its client, its owner and its file. A second call does nothing.
-    pub(crate) fn destroy(self: &Arc<Self>, client: &Client<H>, keep_for_replay: bool) {
-        let mut tables = client.tables.lock();
+    pub(crate) fn state(&self) -> OpenState {
+        *self.state.lock()
+    }
+
+    /// Runs `work` while the share cannot change.
+    pub(crate) fn with_share<T>(&self, work: impl FnOnce(Share) -> T) -> T {
+        let state = self.state.lock();
+        work(state.share)
+    }
+
+    /// Checks that `stateid` is current and the open is in `phase`. Gives the share.
+    pub(crate) fn check(
+        &self,
+        stateid: StateId,
+        uses_sessions: bool,
+        phase: OpenPhase,
+    ) -> Result<Share> {
+        let state = self.state();
+        if state.is_granted() {
+            stateid.check_seqid(state.seqid, uses_sessions)?;
+        }
+        (state.phase == phase)
+            .then_some(state.share)
+            .ok_or(Error::BadStateId)
+    }
+
+    /// Turns a reserved share into part of the open's own, and moves the open to `phase`.
+    pub(crate) fn commit(
+        &self,
+        table: &StateidTable<H>,
+        reserved: Share,
+        phase: OpenPhase,
+    ) -> StateId {
         let mut state = self.state.lock();
-        if std::mem::replace(&mut state.phase, Phase::Closed) == Phase::Closed {
-            return;
+        let before = state.share;
+        state.share = state.history.widen(before, reserved);
+        table.count_deny_modes(before, state.share);
+        // For a first OPEN, the file's shares are right already.
+        if mem::replace(&mut state.phase, phase) != OpenPhase::Reserved {
+            (self.file).replace_shares(table.client, &[before, reserved], Some(state.share));
         }
-        let share = state.share;
-        drop(state);
-        client.count_deny_modes(share, Share::default());
-        tables.remove_open(self, keep_for_replay);
-        if let Some(owner) = &self.owner {
-            let mut owner = owner.state.lock();
-            owner.opens -= 1;
-            owner
-                .unconfirmed_open
-                .take_if(|serial| *serial == self.serial);
-            if keep_for_replay && let Some(earlier) = owner.closed.replace(self.serial) {
-                tables.forget_closed(earlier);
-            }
-        }
-        drop(tables);
-        client
-            .files
-            .leave(&self.file, |file| file.shares.remove(client.id, share));
+        StateId::new(table.client, self.serial, state.advance())
+    }
+
+    /// Confirms the open and its owner. Like the next two, it gives the new seqid.
+    pub(crate) fn confirm(&self, owner: &Owner<H>) -> u32 {
+        owner.confirm(|| {
+            let mut state = self.state.lock();
+            state.phase = OpenPhase::Usable;
+            state.advance()
+        })
+    }
+
+    pub(crate) fn downgrade(&self, table: &StateidTable<H>, share: Share) -> Result<u32> {
+        let mut state = self.state.lock();
+        state.history.narrow(share)?;
+        self.users.lock().narrow(share.access);
+        table.count_deny_modes(state.share, share);
+        let before = mem::replace(&mut state.share, share);
+        (self.file).replace_shares(table.client, &[before], Some(share));
+        Ok(state.advance())
+    }
+
+    pub(crate) fn advance(&self) -> u32 {
+        self.state.lock().advance()
+    }
+
+    /// Gives the share, unless the open was closed already.
+    pub(super) fn mark_closed(&self) -> Option<Share> {
+        let mut state = self.state.lock();
+        let was = mem::replace(&mut state.phase, OpenPhase::Closed);
+        (was != OpenPhase::Closed).then_some(state.share)
+    }
+
+    pub(crate) fn with_users<T>(&self, work: impl FnOnce(&mut Users) -> T) -> T {
+        work(&mut self.users.lock())
+    }
+
+    pub(crate) fn note_lock(&self) {
+        self.has_locked.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_locked(&self) -> bool {
+        self.has_locked.load(Ordering::Relaxed)
     }
 }
 
 impl<H: Host> HasAsyncMutex for Open<H> {
-    fn gate(&self) -> &AsyncMutex {
-        &self.gate
-    }
-}
-
-impl<H: Host> Client<H> {
-    /// The open of this client that `stateid` names, whatever its seqid.
-    pub(crate) fn open(&self, stateid: StateId) -> Result<Arc<Open<H>>> {
-        match stateid.parse()? {
-            (client, serial) if client == self.id => self.tables.lock().open(serial),
-            _ => Err(Error::BadStateId),
-        }
+    fn async_mutex(&self) -> &AsyncMutex {
+        &self.change_mutex
     }
 }

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use crate::stateid::Serial;
+use crate::types::Serial;
 
 /// At this size, one table becomes [`PARTS`].
 const SPLIT_AT: usize = 4096;
@@ -13,7 +13,7 @@ const SMALL: usize = 64;
 type Table = HashTable<(u32, Serial)>;
 
 #[derive(Default)]
-pub(crate) struct SerialIndex {
+pub(super) struct SerialIndex {
     /// Empty once there are `parts`.
     whole: Table,
     parts: Box<[Table]>,
@@ -25,7 +25,7 @@ fn widened(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-/// From the bits between those.
+/// Chosen by the middle bits, which a table does not use.
 fn part_of(hash: u32) -> usize {
     (hash >> 17) as usize % PARTS
 }
@@ -37,7 +37,7 @@ fn shrink_if_sparse(table: &mut Table) {
 }
 
 impl SerialIndex {
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 
@@ -46,19 +46,19 @@ impl SerialIndex {
     }
 
     #[inline]
-    pub(crate) fn find(&self, hash: u32) -> impl Iterator<Item = Serial> {
+    pub(super) fn find(&self, hash: u32) -> impl Iterator<Item = Serial> {
         let table = self.parts.get(part_of(hash)).unwrap_or(&self.whole);
         let entries = table.iter_hash(widened(hash));
         entries.filter_map(move |&(it, serial)| (it == hash).then_some(serial))
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Serial> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = Serial> {
         let entries = self.whole.iter().chain(self.parts.iter().flatten());
         entries.map(|&(_, serial)| serial)
     }
 
     #[inline]
-    pub(crate) fn insert(&mut self, hash: u32, serial: Serial) {
+    pub(super) fn insert(&mut self, hash: u32, serial: Serial) {
         if self.whole.len() == SPLIT_AT {
             self.split();
         }
@@ -77,7 +77,7 @@ impl SerialIndex {
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, hash: u32, serial: Serial) {
+    pub(super) fn remove(&mut self, hash: u32, serial: Serial) {
         let table = self.table_mut(hash);
         if let Ok(entry) = table.find_entry(widened(hash), |&(_, it)| it == serial) {
             entry.remove();
@@ -88,8 +88,8 @@ impl SerialIndex {
         }
     }
 
-    /// Gives back the memory of a burst that has passed.
-    pub(crate) fn shrink(&mut self) {
+    /// Frees the memory that a past burst of entries left.
+    pub(super) fn shrink(&mut self) {
         shrink_if_sparse(&mut self.whole);
         if self.len == 0 {
             self.parts = Box::default();

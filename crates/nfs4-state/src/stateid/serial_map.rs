@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 
 use foldhash::fast::FixedState;
 
-use crate::stateid::Serial;
+use crate::types::Serial;
 
-/// So many consecutive numbers share a hash table, which they fill to its load limit.
+/// This many consecutive serials share a hash table, which they fill to its load limit.
 const CHUNK: Serial = 896;
 
-pub(crate) struct SerialMap<T> {
+pub(super) struct SerialMap<T> {
     hasher: FixedState,
-    /// Only the last may be empty. It is kept for the next number.
+    /// Only the last chunk may be empty. It is kept for the next serial.
     chunks: BTreeMap<Serial, HashMap<Serial, T, FixedState>>,
     len: usize,
 }
 
 impl<T> SerialMap<T> {
-    pub(crate) fn new(hasher: FixedState) -> Self {
+    pub(super) fn new(hasher: FixedState) -> Self {
         Self {
             hasher,
             chunks: BTreeMap::new(),
@@ -25,19 +25,19 @@ impl<T> SerialMap<T> {
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn get(&self, serial: Serial) -> Option<&T> {
+    pub(super) fn get(&self, serial: Serial) -> Option<&T> {
         self.chunks.get(&(serial / CHUNK))?.get(&serial)
     }
 
-    pub(crate) fn contains(&self, serial: Serial) -> bool {
+    pub(super) fn contains(&self, serial: Serial) -> bool {
         self.get(serial).is_some()
     }
 
-    pub(crate) fn insert(&mut self, serial: Serial, value: T) {
+    pub(super) fn insert(&mut self, serial: Serial, value: T) {
         if let Some(last) = self.chunks.last_entry()
             && *last.key() < serial / CHUNK
             && last.get().is_empty()
@@ -49,7 +49,7 @@ impl<T> SerialMap<T> {
         self.len += usize::from(chunk.insert(serial, value).is_none());
     }
 
-    pub(crate) fn remove(&mut self, serial: Serial) -> Option<T> {
+    pub(super) fn remove(&mut self, serial: Serial) -> Option<T> {
         let is_last = *self.chunks.last_key_value()?.0 == serial / CHUNK;
         let chunk = self.chunks.get_mut(&(serial / CHUNK))?;
         let removed = chunk.remove(&serial)?;
@@ -63,7 +63,7 @@ impl<T> SerialMap<T> {
     }
 
     /// The next few values, in order. `cursor` starts at zero.
-    pub(crate) fn next_batch(&self, cursor: &mut Serial) -> Option<impl Iterator<Item = &T>> {
+    pub(super) fn next_batch(&self, cursor: &mut Serial) -> Option<impl Iterator<Item = &T>> {
         let (index, chunk) = self.chunks.range(*cursor..).next()?;
         *cursor = index + 1;
         let mut batch = Vec::from_iter(chunk);

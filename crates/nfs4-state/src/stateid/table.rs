@@ -1,32 +1,35 @@
-//! A client's owners and stateids.
+//! One client's stateids, by serial number.
 //!
-//! What is removed is borrowed or handed back, so that no last reference goes under this lock.
-//! Nothing visits all of them under one hold of it.
+//! A caller that removes an entry holds a reference to it, so no destructor runs under the mutex.
+//! No method visits all entries under one hold of the mutex.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::ops::Bound;
+use std::ops::Bound::Excluded;
+use std::ops::DerefMut;
+use std::time::Duration;
+use std::{iter, mem};
 
+use crossbeam_utils::CachePadded;
 use foldhash::fast::FixedState;
 
-use crate::admin_revoked::AdminRevoked;
-use crate::client::Client;
-use crate::delegations::Delegation;
-use crate::file::File;
-use crate::locks::{BATCH, Lock};
-use crate::open_key::OpenKey;
-use crate::open_state::{Open, Phase};
-use crate::owner::{Owner, OwnerKind};
-use crate::serial_index::SerialIndex;
-use crate::serial_map::SerialMap;
-use crate::stateid::Serial;
-use crate::sync::Arc;
-use crate::{Counts, Error, Host, LockKind, Result, StateId, Time};
+use super::open::OpenKey;
+use super::owner_table::OwnerTable;
+use super::serial_index::SerialIndex;
+use super::serial_map::SerialMap;
+use super::{AdminRevoked, LockStateid, Open, OpenPhase, Owner, OwnerKind};
+use crate::file::{Delegation, File, FileTable, FileUse, Recalls};
+use crate::lock::{BATCH, LockEditor, LockManager};
+use crate::sync::{Arc, AsyncGuard, AtomicBool, AtomicUsize, Mutex, Ordering, Rank};
+use crate::types::{
+    ClientId, Counts, Error, FileKey, Holdings, Host, LockKind, Modes, OwnerName, Result, Serial,
+    Share, StateId, Time,
+};
 
-/// What a valid stateid stands for.
+/// The state that a valid stateid stands for.
 pub(crate) enum State<H: Host> {
     Open(Arc<Open<H>>),
-    Lock(Arc<Lock<H>>),
+    Lock(Arc<LockStateid<H>>),
     Delegation(Arc<Delegation<H>>),
 }
 
@@ -38,121 +41,93 @@ impl<H: Host> State<H> {
             Self::Delegation(delegation) => &delegation.file,
         }
     }
+
+    /// Checks that `stateid` has the current seqid, and is usable.
+    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<()> {
+        match self {
+            Self::Open(it) => it
+                .check(stateid, uses_sessions, OpenPhase::Usable)
+                .map(drop),
+            Self::Lock(it) => it.check(stateid, uses_sessions),
+            Self::Delegation(it) => it.check(stateid, uses_sessions),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OpenEnd {
+    /// In 4.0 the stateid still leads a retry of the CLOSE to its owner.
+    Close,
+    /// The open was rolled back, revoked or expired.
+    Discard,
+}
+
+pub(crate) enum FoundOpen<H: Host> {
+    Existing(Arc<Open<H>>),
+    New(AsyncGuard<Open<H>>),
+}
+
+pub(crate) struct StateidTable<H: Host> {
+    pub(super) client: ClientId,
+    uses_sessions: bool,
+    hasher: FixedState,
+    /// Guards reach the files through their client, so that they write no server-wide `Arc` count.
+    files: Arc<FileTable<H>>,
+    /// Whether `Entries::revoked` has any. Set under the mutex, so that SEQUENCE need not take it.
+    has_revoked: AtomicBool,
+    /// The same for `Entries::admin_revoked`.
+    has_admin_revoked: AtomicBool,
+    /// How many opens have a deny mode.
+    deny_modes: AtomicUsize,
+    written: CachePadded<Written<H>>,
+}
+
+/// The fields that requests write, apart from the cache line that they only read.
+struct Written<H: Host> {
+    entries: Mutex<Entries<H>>,
+    /// How many byte ranges the client has locked.
+    ranges: AtomicUsize,
+}
+
+struct Entries<H: Host> {
+    last_serial: Serial,
+    stateids: SerialMap<Entry<H>>,
+    /// By owner name and file.
+    opens: SerialIndex,
+    /// Opens that count against the limit before they exist.
+    promised_opens: usize,
+    /// By open and lock owner. `None` bounds a range: an empty name has a process-wide `Arc` count.
+    locks: BTreeMap<(Serial, Option<OwnerName>), Arc<LockStateid<H>>>,
+    delegations: SerialMap<Arc<Delegation<H>>>,
+    write_delegations: usize,
+    /// Delegations whose revocation the client has not acknowledged, and when it happened.
+    revoked: BTreeMap<Serial, Time>,
+    admin_revoked: AdminRevoked,
+    owners: OwnerTable<H>,
+    next_sweep: Time,
 }
 
 enum Entry<H: Host> {
     Open(Arc<Open<H>>),
-    Lock(Arc<Lock<H>>),
+    Lock(Arc<LockStateid<H>>),
     /// A closed 4.0 open, which still leads a retried CLOSE to its owner.
     Closed(Arc<Owner<H>>),
 }
 
 impl<H: Host> Entry<H> {
     fn as_open(&self) -> Option<&Arc<Open<H>>> {
-        match self {
-            Self::Open(open) => Some(open),
-            Self::Lock(_) | Self::Closed(_) => None,
-        }
+        let Self::Open(open) = self else { return None };
+        Some(open)
     }
 
-    fn as_lock(&self) -> Option<&Arc<Lock<H>>> {
-        match self {
-            Self::Lock(lock) => Some(lock),
-            Self::Open(_) | Self::Closed(_) => None,
-        }
+    fn as_lock(&self) -> Option<&Arc<LockStateid<H>>> {
+        let Self::Lock(lock) = self else { return None };
+        Some(lock)
     }
 }
 
-type Name = std::sync::Arc<[u8]>;
-
-pub(crate) struct StateidTable<H: Host> {
-    last_serial: Serial,
-    stateids: SerialMap<Entry<H>>,
-    /// By owner name and file.
-    opens: SerialIndex,
-    /// Opens that count against the limit before they exist.
-    pub(crate) promised_opens: usize,
-    /// By open and lock owner. `None` bounds a range: an empty `Name` has a process-wide count.
-    locks: BTreeMap<(Serial, Option<Name>), Arc<Lock<H>>>,
-    delegations: SerialMap<Arc<Delegation<H>>>,
-    write_delegations: usize,
-    /// Delegations whose revocation the client has not acknowledged, and when it happened.
-    revoked: BTreeMap<Serial, Time>,
-    pub(crate) admin_revoked: AdminRevoked,
-    /// By kind and name.
-    owners: [SerialIndex; 2],
-    hasher: FixedState,
-    owners_by_serial: SerialMap<Arc<Owner<H>>>,
-    last_owner: Serial,
-    /// When to look for idle owners next.
-    pub(crate) next_sweep: Time,
-}
-
-impl<H: Host> Client<H> {
-    /// The state of this client that `stateid` names, whatever its seqid.
-    pub(crate) fn state(&self, stateid: StateId) -> Result<State<H>> {
-        let (client, serial) = stateid.parse()?;
-        let tables = (client == self.id)
-            .then(|| self.tables.lock())
-            .ok_or(Error::BadStateId)?;
-        match tables.stateids.get(serial) {
-            Some(Entry::Open(open)) => Ok(State::Open(open.clone())),
-            Some(Entry::Lock(lock)) => Ok(State::Lock(lock.clone())),
-            _ if self.uses_sessions() && tables.revoked.contains_key(&serial) => {
-                Err(Error::DelegRevoked)
-            }
-            _ => tables
-                .delegations
-                .get(serial)
-                .cloned()
-                .map(State::Delegation)
-                .ok_or_else(|| tables.unknown(serial)),
-        }
-    }
-
-    /// Oldest first, a batch at a time. What is added or removed meanwhile may or may not be seen.
-    fn visit<T, U>(
-        &self,
-        map: fn(&StateidTable<H>) -> &SerialMap<T>,
-        pick: fn(&T) -> Option<&Arc<U>>,
-    ) -> impl Iterator<Item = Arc<U>> {
-        let mut cursor = 0;
-        let batches = std::iter::from_fn(move || {
-            let tables = self.tables.lock();
-            let batch = map(&tables).next_batch(&mut cursor)?;
-            Some(Vec::from_iter(batch.filter_map(pick).cloned()))
-        });
-        batches.flatten()
-    }
-
-    pub(crate) fn opens(&self) -> impl Iterator<Item = Arc<Open<H>>> {
-        self.visit(|it| &it.stateids, Entry::as_open)
-    }
-
-    pub(crate) fn locks(&self) -> impl Iterator<Item = Arc<Lock<H>>> {
-        self.visit(|it| &it.stateids, Entry::as_lock)
-    }
-
-    pub(crate) fn delegations(&self) -> impl Iterator<Item = Arc<Delegation<H>>> {
-        self.visit(|it| &it.delegations, |it| Some(it))
-    }
-
-    pub(crate) fn owners(&self) -> impl Iterator<Item = Arc<Owner<H>>> {
-        self.visit(|it| &it.owners_by_serial, |it| Some(it))
-    }
-
-    pub(crate) fn locks_of_open(&self, open: Serial) -> impl Iterator<Item = Arc<Lock<H>>> {
-        let first = self.tables.lock().locks_of_open(open, None);
-        let batches = std::iter::successors(Some(first), move |batch| {
-            let after = batch.get(BATCH - 1)?.owner.name.clone();
-            Some(self.tables.lock().locks_of_open(open, Some(after)))
-        });
-        batches.flatten()
-    }
-}
-
-impl<H: Host> StateidTable<H> {
-    pub(crate) fn new(hasher: FixedState) -> Self {
+impl<H: Host> Entries<H> {
+    fn new(hasher: &FixedState) -> Self {
         Self {
             last_serial: 0,
             stateids: SerialMap::new(hasher.clone()),
@@ -163,244 +138,528 @@ impl<H: Host> StateidTable<H> {
             write_delegations: 0,
             revoked: BTreeMap::new(),
             admin_revoked: AdminRevoked::default(),
-            owners: Default::default(),
-            hasher: hasher.clone(),
-            owners_by_serial: SerialMap::new(hasher),
-            last_owner: 0,
+            owners: OwnerTable::new(hasher.clone()),
             next_sweep: Time::default(),
         }
     }
 
     /// A serial number that is free, and that makes no special stateid.
-    pub(crate) fn new_serial(&mut self) -> Serial {
+    fn new_serial(&mut self) -> Serial {
         loop {
             self.last_serial = self.last_serial % (Serial::MAX - 1) + 1;
-            let serial = &self.last_serial;
-            if !(self.stateids.contains(*serial)
-                || self.delegations.contains(*serial)
-                || self.revoked.contains_key(serial)
-                || self.admin_revoked.contains(*serial))
+            let serial = self.last_serial;
+            if !(self.stateids.contains(serial)
+                || self.delegations.contains(serial)
+                || self.revoked.contains_key(&serial)
+                || self.admin_revoked.contains(serial))
             {
-                return *serial;
+                return serial;
             }
         }
     }
 
-    pub(crate) fn last_serial(&self) -> Serial {
-        self.last_serial
+    fn open(&self, serial: Serial) -> Option<&Arc<Open<H>>> {
+        self.stateids.get(serial)?.as_open()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        let others = self.owners_by_serial.len() + self.revoked.len() + self.admin_revoked.len();
-        self.stateids.len() + self.delegations.len() + others == 0
-    }
-
-    /// With those that are promised.
-    pub(crate) fn open_count(&self) -> usize {
-        self.opens.len() + self.promised_opens
-    }
-
-    pub(crate) fn delegation_count(&self) -> usize {
-        self.delegations.len()
-    }
-
-    pub(crate) fn lock_count(&self) -> usize {
-        self.locks.len()
-    }
-
-    pub(crate) fn holds_files(&self) -> bool {
-        self.opens.len() > 0 || self.has_delegations()
-    }
-
-    /// Like `holds_files`, but an OPEN that may yet be refused does not count.
-    pub(crate) fn holds_granted_files(&self) -> bool {
-        let is_granted = |open: &Arc<Open<H>>| open.state.lock().phase != Phase::Reserved;
-        let mut opens = (self.opens.iter()).filter_map(|it| self.stateids.get(it)?.as_open());
-        self.has_delegations() || opens.any(is_granted)
-    }
-
-    pub(crate) fn open(&self, serial: Serial) -> Result<Arc<Open<H>>> {
-        let open = self.stateids.get(serial).and_then(Entry::as_open);
-        open.cloned().ok_or_else(|| self.unknown(serial))
-    }
-
-    fn unknown(&self, serial: Serial) -> Error {
+    fn error_for_missing(&self, serial: Serial) -> Error {
         match self.admin_revoked.contains(serial) {
             true => Error::AdminRevoked,
             false => Error::BadStateId,
         }
     }
 
-    pub(crate) fn find_open(&self, key: OpenKey<'_>) -> Option<Arc<Open<H>>> {
-        self.opens
-            .find(key.hash)
-            .filter_map(|serial| self.stateids.get(serial)?.as_open())
-            .find(|open| open.has_key(key))
-            .cloned()
+    fn holds_files(&self) -> bool {
+        self.opens.len() + self.delegations.len() > 0
     }
+}
 
-    pub(crate) fn insert_open(&mut self, open: &Arc<Open<H>>) {
-        self.opens.insert(open.hash, open.serial);
-        self.stateids.insert(open.serial, Entry::Open(open.clone()));
-    }
-
-    pub(crate) fn remove_open(&mut self, open: &Arc<Open<H>>, keep_for_replay: bool) {
-        self.opens.remove(open.hash, open.serial);
-        match &open.owner {
-            Some(owner) if keep_for_replay => self
-                .stateids
-                .insert(open.serial, Entry::Closed(owner.clone())),
-            _ => drop(self.stateids.remove(open.serial)),
+/// Stateids of any kind.
+impl<H: Host> StateidTable<H> {
+    pub(crate) fn new(
+        client: ClientId,
+        uses_sessions: bool,
+        files: Arc<FileTable<H>>,
+        hasher: FixedState,
+    ) -> Self {
+        let entries = Mutex::new(Rank::StateidTable, Entries::new(&hasher));
+        let ranges = AtomicUsize::new(0);
+        Self {
+            client,
+            uses_sessions,
+            hasher,
+            files,
+            has_revoked: AtomicBool::new(false),
+            has_admin_revoked: AtomicBool::new(false),
+            deny_modes: AtomicUsize::new(0),
+            written: CachePadded::new(Written { entries, ranges }),
         }
     }
 
-    pub(crate) fn forget_closed(&mut self, serial: Serial) {
-        self.stateids.remove(serial);
+    fn lock(&self) -> impl DerefMut<Target = Entries<H>> {
+        self.written.entries.lock()
     }
 
-    pub(crate) fn lock_stateid(&self, serial: Serial) -> Option<Arc<Lock<H>>> {
-        self.stateids.get(serial)?.as_lock().cloned()
+    fn serial_of(&self, stateid: StateId) -> Result<Serial> {
+        let (client, serial) = stateid.parse()?;
+        (client == self.client)
+            .then_some(serial)
+            .ok_or(Error::BadStateId)
     }
 
-    pub(crate) fn find_lock(&self, open: Serial, owner: &Name) -> Option<Arc<Lock<H>>> {
-        self.locks.get(&(open, Some(owner.clone()))).cloned()
-    }
-
-    pub(crate) fn insert_lock(&mut self, lock: &Arc<Lock<H>>) {
-        self.locks.insert(
-            (lock.open.serial, Some(lock.owner.name.clone())),
-            lock.clone(),
-        );
-        self.stateids.insert(lock.serial, Entry::Lock(lock.clone()));
-        if let Some(record) = &lock.record {
-            record.state.lock().locks.insert(lock.serial);
-        }
-    }
-
-    /// A second call does nothing.
-    pub(crate) fn remove_lock(&mut self, lock: &Arc<Lock<H>>) {
-        if self.stateids.remove(lock.serial).is_some() {
-            self.locks
-                .remove(&(lock.open.serial, Some(lock.owner.name.clone())));
-            if let Some(record) = &lock.record {
-                record.state.lock().locks.remove(&lock.serial);
+    /// The state that `stateid` names, whatever its seqid.
+    pub(crate) fn get(&self, stateid: StateId) -> Result<State<H>> {
+        let (serial, entries) = (self.serial_of(stateid)?, self.lock());
+        match entries.stateids.get(serial) {
+            Some(Entry::Open(open)) => Ok(State::Open(open.clone())),
+            Some(Entry::Lock(lock)) => Ok(State::Lock(lock.clone())),
+            _ if self.uses_sessions && entries.revoked.contains_key(&serial) => {
+                Err(Error::DelegRevoked)
             }
+            _ => match entries.delegations.get(serial) {
+                Some(delegation) => Ok(State::Delegation(delegation.clone())),
+                None => Err(entries.error_for_missing(serial)),
+            },
         }
+    }
+
+    /// Oldest first, a batch at a time. An entry that is added or removed meanwhile may be missed.
+    fn visit<T, U>(
+        &self,
+        map: fn(&Entries<H>) -> &SerialMap<T>,
+        pick: fn(&T) -> Option<&Arc<U>>,
+    ) -> impl Iterator<Item = Arc<U>> {
+        let mut cursor = 0;
+        let batches = iter::from_fn(move || {
+            let entries = self.lock();
+            let batch = map(&entries).next_batch(&mut cursor)?;
+            Some(Vec::from_iter(batch.filter_map(pick).cloned()))
+        });
+        batches.flatten()
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.count_into(&mut counts);
+        counts
+    }
+
+    pub(crate) fn count_into(&self, counts: &mut Counts) {
+        let entries = self.lock();
+        let revoked = entries.revoked.len() + entries.admin_revoked.len();
+        counts.owners += entries.owners.all().len();
+        counts.opens += entries.opens.len();
+        counts.lock_stateids += entries.locks.len();
+        counts.delegations += entries.delegations.len();
+        counts.stateids += entries.stateids.len() + entries.delegations.len() + revoked;
+    }
+
+    /// Whether the client has an open or a delegation.
+    pub(crate) fn holds_files(&self) -> bool {
+        self.lock().holds_files()
+    }
+
+    /// The same, but an OPEN that may yet be refused does not count.
+    pub(crate) fn holds_granted_files(&self) -> bool {
+        let entries = self.lock();
+        let mut opens = entries.opens.iter().filter_map(|it| entries.open(it));
+        entries.delegations.len() > 0 || opens.any(|it| it.state().phase != OpenPhase::Reserved)
+    }
+
+    /// The latest serial number, if the client holds no files. If two calls give the same, the
+    /// client has held none in between.
+    pub(crate) fn idle_serial(&self) -> Option<Serial> {
+        let entries = self.lock();
+        (!entries.holds_files()).then_some(entries.last_serial)
+    }
+
+    /// The kinds of state that the client holds now.
+    pub(crate) fn holdings(&self) -> Holdings {
+        let entries = self.lock();
+        let writes = entries.write_delegations;
+        Holdings::matching(|kind| match kind {
+            Holdings::LOCKS => self.range_count() > 0,
+            Holdings::DENY_MODES => self.has_deny_modes(),
+            Holdings::READ_DELEGATIONS => entries.delegations.len() > writes,
+            _ => writes > 0,
+        })
+    }
+
+    /// Once in each `interval`, frees spare memory and gives `true`.
+    pub(crate) fn begin_sweep(&self, interval: Duration, now: Time) -> bool {
+        let mut entries = self.lock();
+        self.update_has_revoked(&entries);
+        let is_due = now >= entries.next_sweep;
+        if is_due {
+            entries.next_sweep = now + interval;
+            entries.opens.shrink();
+            entries.owners.shrink();
+        }
+        is_due
+    }
+
+    /// Frees the owners and revoked stateids of a retired client. Otherwise that work would fall to
+    /// whichever thread drops the client last.
+    pub(crate) fn clear(&self) {
+        let mut entries = self.lock();
+        let old = mem::replace(&mut *entries, Entries::new(&self.hasher));
+        // A `PendingOpen` can outlast its request, and then cancels its promise.
+        entries.promised_opens = old.promised_opens;
+        drop(entries);
+    }
+}
+
+/// Opens.
+impl<H: Host> StateidTable<H> {
+    /// The open that `stateid` names, whatever its seqid.
+    pub(crate) fn open(&self, stateid: StateId) -> Result<Arc<Open<H>>> {
+        let (serial, entries) = (self.serial_of(stateid)?, self.lock());
+        let open = entries.open(serial).cloned();
+        open.ok_or_else(|| entries.error_for_missing(serial))
+    }
+
+    pub(crate) fn opens(&self) -> impl Iterator<Item = Arc<Open<H>>> {
+        self.visit(|it| &it.stateids, Entry::as_open)
+    }
+
+    #[inline]
+    pub(crate) fn open_key<'a>(&self, owner: &'a [u8], file: FileKey) -> OpenKey<'a> {
+        let hash = self.hasher.hash_one((owner, file)) as u32;
+        OpenKey { owner, file, hash }
+    }
+
+    /// Finds an owner's open of a file, or adds one under the same hold of the mutex. For a new
+    /// open, `admit` gets the number of opens, and says whether this one was promised.
+    pub(crate) fn find_or_add_open(
+        &self,
+        key: OpenKey<'_>,
+        owner: Option<&Arc<Owner<H>>>,
+        file: &mut FileUse<'_, H>,
+        admit: impl FnOnce(usize) -> Result<bool>,
+    ) -> Result<FoundOpen<H>> {
+        let mut entries = self.lock();
+        let candidates = entries.opens.find(key.hash);
+        if let Some(open) =
+            (candidates.filter_map(|it| entries.open(it))).find(|it| it.has_key(key))
+        {
+            return Ok(FoundOpen::Existing(open.clone()));
+        }
+        let was_promised = admit(entries.opens.len() + entries.promised_opens)?;
+        entries.promised_opens -= usize::from(was_promised);
+        let serial = entries.new_serial();
+        let open = AsyncGuard::new(Open::new(serial, key, owner, file.hand_over()));
+        entries.opens.insert(key.hash, serial);
+        entries.stateids.insert(serial, Entry::Open(open.clone()));
+        Ok(FoundOpen::New(open))
+    }
+
+    /// Counts an open that does not exist yet, if `check_limit` passes the number of opens.
+    pub(crate) fn promise_open(&self, check_limit: impl FnOnce(usize) -> Result<()>) -> Result<()> {
+        let mut entries = self.lock();
+        check_limit(entries.opens.len() + entries.promised_opens)?;
+        entries.promised_opens += 1;
+        Ok(())
+    }
+
+    pub(crate) fn cancel_promised_open(&self) {
+        self.lock().promised_opens -= 1;
+    }
+
+    /// Takes an open out of the table, its owner and its file. A second call does nothing.
+    pub(crate) fn remove_open(&self, open: &Arc<Open<H>>, end: OpenEnd) {
+        let mut entries = self.lock();
+        let Some(share) = open.mark_closed() else {
+            return;
+        };
+        self.count_deny_modes(share, Share::default());
+        entries.opens.remove(open.hash, open.serial);
+        match open.owner.as_ref().filter(|_| end == OpenEnd::Close) {
+            Some(it) => entries
+                .stateids
+                .insert(open.serial, Entry::Closed(it.clone())),
+            None => drop(entries.stateids.remove(open.serial)),
+        }
+        if let Some(earlier) = (open.owner.as_ref()).and_then(|it| it.remove_open(open.serial, end))
+        {
+            entries.stateids.remove(earlier);
+        }
+        drop(entries);
+        self.files.remove_open(&open.file, self.client, share);
+    }
+
+    pub(crate) fn forget_closed(&self, serial: Serial) {
+        self.lock().stateids.remove(serial);
+    }
+
+    pub(crate) fn has_deny_modes(&self) -> bool {
+        self.deny_modes.load(Ordering::Relaxed) > 0
+    }
+
+    pub(super) fn count_deny_modes(&self, before: Share, after: Share) {
+        match (before.deny != Modes::NONE, after.deny != Modes::NONE) {
+            (false, true) => self.deny_modes.fetch_add(1, Ordering::Relaxed),
+            (true, false) => self.deny_modes.fetch_sub(1, Ordering::Relaxed),
+            _ => return,
+        };
+    }
+}
+
+/// Lock stateids.
+impl<H: Host> StateidTable<H> {
+    pub(crate) fn locks(&self) -> impl Iterator<Item = Arc<LockStateid<H>>> {
+        self.visit(|it| &it.stateids, Entry::as_lock)
+    }
+
+    pub(crate) fn lock_by_serial(&self, serial: Serial) -> Option<Arc<LockStateid<H>>> {
+        self.lock().stateids.get(serial)?.as_lock().cloned()
+    }
+
+    pub(crate) fn find_lock(&self, open: Serial, owner: &OwnerName) -> Option<Arc<LockStateid<H>>> {
+        self.lock().locks.get(&(open, Some(owner.clone()))).cloned()
     }
 
     /// A batch of an open's lock stateids, for the owners whose names come `after` the given one.
-    pub(crate) fn locks_of_open(&self, open: Serial, after: Option<Name>) -> Vec<Arc<Lock<H>>> {
-        let bounds = (
-            Bound::Excluded((open, after)),
-            Bound::Excluded((open + 1, None)),
-        );
-        let locks = self.locks.range(bounds).take(BATCH);
+    pub(super) fn batch_of_locks(
+        &self,
+        open: Serial,
+        after: Option<OwnerName>,
+    ) -> Vec<Arc<LockStateid<H>>> {
+        let bounds = (Excluded((open, after)), Excluded((open + 1, None)));
+        let entries = self.lock();
+        let locks = entries.locks.range(bounds).take(BATCH);
         locks.map(|(_, lock)| lock.clone()).collect()
     }
 
-    pub(crate) fn insert_delegation(&mut self, delegation: &Arc<Delegation<H>>) {
-        self.delegations
-            .insert(delegation.serial, delegation.clone());
-        self.write_delegations += usize::from(delegation.kind == LockKind::Write);
+    pub(crate) fn locks_of_open(&self, open: Serial) -> impl Iterator<Item = Arc<LockStateid<H>>> {
+        let batches = iter::successors(Some(self.batch_of_locks(open, None)), move |batch| {
+            let after = batch.get(BATCH - 1)?.owner.name.clone();
+            Some(self.batch_of_locks(open, Some(after)))
+        });
+        batches.flatten()
     }
 
-    /// Says whether it was there.
+    /// A serial number for a lock stateid, if `check_limit` passes the number of those.
+    pub(crate) fn new_lock_serial(
+        &self,
+        check_limit: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Serial> {
+        let mut entries = self.lock();
+        check_limit(entries.locks.len()).map(|()| entries.new_serial())
+    }
+
+    pub(crate) fn insert_lock(&self, lock: &Arc<LockStateid<H>>) {
+        let (mut entries, name) = (self.lock(), Some(lock.owner.name.clone()));
+        entries.locks.insert((lock.open.serial, name), lock.clone());
+        entries
+            .stateids
+            .insert(lock.serial, Entry::Lock(lock.clone()));
+        (lock.owner_state.as_ref()).inspect(|it| it.add_lock(lock.serial));
+    }
+
+    /// Removes a lock stateid if `end` gives `true`. The table stays locked meanwhile, so a request
+    /// that finds the stateid invalid finds it gone from the table too.
+    pub(super) fn remove_lock_if(
+        &self,
+        lock: &Arc<LockStateid<H>>,
+        locks: &LockManager<H>,
+        end: impl FnOnce(&mut LockEditor<'_, H>) -> bool,
+    ) -> bool {
+        let mut entries = self.lock();
+        let has_ended = self.edit_locks(lock, locks, end);
+        if has_ended && entries.stateids.remove(lock.serial).is_some() {
+            let name = Some(lock.owner.name.clone());
+            entries.locks.remove(&(lock.open.serial, name));
+            (lock.owner_state.as_ref()).inspect(|it| it.remove_lock(lock.serial));
+        }
+        has_ended
+    }
+
+    /// Runs `edit` under the mutex of the stateid's file, and counts the ranges that it adds or
+    /// removes as this client's.
+    pub(crate) fn edit_locks<T>(
+        &self,
+        lock: &LockStateid<H>,
+        locks: &LockManager<H>,
+        edit: impl FnOnce(&mut LockEditor<'_, H>) -> T,
+    ) -> T {
+        lock.open.file.edit_locks(locks, |editor| {
+            let before = editor.held().len();
+            let outcome = edit(editor);
+            let added = editor.held().len().wrapping_sub(before);
+            if added != 0 {
+                self.written.ranges.fetch_add(added, Ordering::Relaxed);
+            }
+            outcome
+        })
+    }
+
+    pub(crate) fn range_count(&self) -> usize {
+        self.written.ranges.load(Ordering::Relaxed)
+    }
+}
+
+/// Delegations, and revoked stateids.
+impl<H: Host> StateidTable<H> {
+    /// The delegation of `file` that `stateid` names.
+    pub(crate) fn delegation(&self, stateid: StateId, file: FileKey) -> Result<Arc<Delegation<H>>> {
+        match self.get(stateid)? {
+            State::Delegation(it) if it.file.key == file => {
+                it.check(stateid, self.uses_sessions).map(|()| it)
+            }
+            _ => Err(Error::BadStateId),
+        }
+    }
+
+    pub(crate) fn delegations(&self) -> impl Iterator<Item = Arc<Delegation<H>>> {
+        self.visit(|it| &it.delegations, |it| Some(it))
+    }
+
+    pub(crate) fn delegation_count(&self) -> usize {
+        self.lock().delegations.len()
+    }
+
+    pub(crate) fn new_delegation_serial(&self) -> Serial {
+        self.lock().new_serial()
+    }
+
+    /// Grants an offered delegation and enters it, unless it has been withdrawn. With `recalled_at`,
+    /// it counts as recalled from then.
+    pub(crate) fn grant_delegation(
+        &self,
+        delegation: &Arc<Delegation<H>>,
+        recalled_at: Option<Time>,
+        recalls: &Recalls<H>,
+    ) -> bool {
+        let mut entries = self.lock();
+        delegation.grant(recalled_at.is_some(), || {
+            (entries.delegations).insert(delegation.serial, delegation.clone());
+            entries.write_delegations += usize::from(delegation.kind == LockKind::Write);
+            recalled_at.inspect(|&now| recalls.add_pending(delegation.stateid(), now));
+        })
+    }
+
+    /// Says whether the delegation was still in the table.
     pub(crate) fn remove_delegation(
-        &mut self,
+        &self,
         delegation: &Arc<Delegation<H>>,
         revoked_at: Option<Time>,
     ) -> bool {
-        let was_there = self.delegations.remove(delegation.serial).is_some();
-        self.write_delegations -= usize::from(was_there && delegation.kind == LockKind::Write);
-        if was_there && let Some(now) = revoked_at {
-            self.revoked.insert(delegation.serial, now);
+        let mut entries = self.lock();
+        let was_there = entries.delegations.remove(delegation.serial).is_some();
+        if was_there {
+            entries.write_delegations -= usize::from(delegation.kind == LockKind::Write);
+            (entries.revoked).extend(revoked_at.map(|now| (delegation.serial, now)));
         }
+        self.update_has_revoked(&entries);
         was_there
     }
 
-    pub(crate) fn has_delegations(&self) -> bool {
-        self.delegations.len() > 0
+    fn update_has_revoked(&self, entries: &Entries<H>) {
+        (self.has_revoked).store(!entries.revoked.is_empty(), Ordering::Release);
     }
 
-    pub(crate) fn has_delegations_for(&self, kind: LockKind) -> bool {
-        match kind {
-            LockKind::Read => self.delegations.len() > self.write_delegations,
-            LockKind::Write => self.write_delegations > 0,
+    /// Whether the client has yet to acknowledge the revocation of a delegation.
+    pub(crate) fn has_revoked(&self) -> bool {
+        self.has_revoked.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn acknowledge_revocation(&self, stateid: StateId) -> Result<()> {
+        let mut entries = self.lock();
+        entries.revoked.remove(&stateid.parse()?.1);
+        self.update_has_revoked(&entries);
+        Ok(())
+    }
+
+    /// For RENEW: whether a delegation has been revoked, or else how many the client holds. A
+    /// revocation that has been reported for a lease is forgotten.
+    pub(crate) fn check_delegations(&self, lease: Duration, now: Time) -> Result<usize> {
+        let mut entries = self.lock();
+        if entries.revoked.is_empty() {
+            return Ok(entries.delegations.len());
+        }
+        entries.revoked.retain(|_, &mut at| now <= at + lease);
+        Err(Error::CbPathDown)
+    }
+
+    pub(crate) fn has_admin_revoked(&self) -> bool {
+        self.has_admin_revoked.load(Ordering::Acquire)
+    }
+
+    /// Whether the client has lost state that it must not reclaim, and may not know yet.
+    pub(crate) fn forbids_reclaim(&self) -> bool {
+        self.has_revoked()
+            || (self.has_admin_revoked() && self.lock().admin_revoked.forbids_reclaim())
+    }
+
+    pub(crate) fn edit_admin_revoked(&self, edit: impl FnOnce(&mut AdminRevoked)) {
+        let revoked = &mut self.lock().admin_revoked;
+        edit(revoked);
+        (self.has_admin_revoked).store(revoked.len() > 0, Ordering::Release);
+    }
+
+    /// Like [`edit_admin_revoked`](Self::edit_admin_revoked), but takes no lock if there are none.
+    pub(crate) fn if_admin_revoked(&self, edit: impl FnOnce(&mut AdminRevoked)) {
+        if self.has_admin_revoked() {
+            self.edit_admin_revoked(edit);
         }
     }
+}
 
-    pub(crate) fn has_revoked(&self) -> bool {
-        !self.revoked.is_empty()
-    }
-
-    pub(crate) fn forget_revoked(&mut self, serial: Serial) {
-        self.revoked.remove(&serial);
-    }
-
-    pub(crate) fn forget_revoked_if(&mut self, is_old: impl Fn(Time) -> bool) {
-        self.revoked.retain(|_, &mut revoked| !is_old(revoked));
-    }
-
+/// 4.0 owners.
+impl<H: Host> StateidTable<H> {
     pub(crate) fn find_owner(&self, kind: OwnerKind, name: &[u8]) -> Option<Arc<Owner<H>>> {
-        let serials = self.owners[kind as usize].find(self.hash_of(name));
-        let mut owners = serials.filter_map(|serial| self.owners_by_serial.get(serial));
-        owners.find(|owner| *owner.name == *name).cloned()
+        self.lock().owners.find(kind, name)
     }
 
-    fn hash_of(&self, owner: &[u8]) -> u32 {
-        self.hasher.hash_one(owner) as u32
-    }
-
-    /// The 4.0 owner of that name, made if need be and if there is `room` beside so many others.
-    pub(crate) fn owner(
-        &mut self,
+    /// A new owner is added if `check_limit` passes the number of owners of its kind.
+    pub(crate) fn find_or_add_owner(
+        &self,
         kind: OwnerKind,
         name: &[u8],
         now: Time,
-        room: impl FnOnce(usize) -> Result<()>,
+        check_limit: impl FnOnce(usize) -> Result<()>,
     ) -> Result<Arc<Owner<H>>> {
-        if let Some(owner) = self.find_owner(kind, name) {
-            return Ok(owner);
+        let owners = &mut self.lock().owners;
+        match owners.find(kind, name) {
+            Some(owner) => Ok(owner),
+            None => check_limit(owners.count(kind)).map(|()| owners.add(kind, name, now)),
         }
-        room(self.owners[kind as usize].len())?;
-        while self.owners_by_serial.contains(self.last_owner) {
-            self.last_owner = self.last_owner.wrapping_add(1);
-        }
-        let owner = Arc::new(Owner::new(kind, name.into(), self.last_owner, now));
-        self.owners_by_serial.insert(owner.serial, owner.clone());
-        let hash = self.hash_of(name);
-        self.owners[kind as usize].insert(hash, owner.serial);
-        Ok(owner)
     }
 
     pub(crate) fn owner_of(&self, serial: Serial) -> Option<Arc<Owner<H>>> {
-        match self.stateids.get(serial)? {
+        match self.lock().stateids.get(serial)? {
             Entry::Open(open) => open.owner.clone(),
-            Entry::Lock(lock) => lock.record.clone(),
+            Entry::Lock(lock) => lock.owner_state.clone(),
             Entry::Closed(owner) => Some(owner.clone()),
         }
     }
 
-    pub(crate) fn remove_owner(&mut self, owner: &Owner<H>) {
-        let hash = self.hash_of(&owner.name);
-        self.owners[owner.kind as usize].remove(hash, owner.serial);
-        self.owners_by_serial.remove(owner.serial);
+    pub(crate) fn unconfirmed_open(&self, owner: &Owner<H>) -> Option<Arc<Open<H>>> {
+        let serial = owner.unconfirmed_open()?;
+        self.lock().open(serial).cloned()
     }
 
-    /// Gives back the memory of a burst that has passed.
-    pub(crate) fn shrink(&mut self) {
-        self.opens.shrink();
-        self.owners.iter_mut().for_each(SerialIndex::shrink);
+    pub(crate) fn remove_owner_if_unused(&self, owner: &AsyncGuard<Owner<H>>) {
+        let mut entries = self.lock();
+        owner.remove_if_unused(|closed| {
+            entries.owners.remove(owner);
+            closed.and_then(|serial| entries.stateids.remove(serial));
+        });
     }
 
-    pub(crate) fn count_into(&self, counts: &mut Counts) {
-        counts.owners += self.owners_by_serial.len();
-        counts.opens += self.opens.len();
-        counts.lock_stateids += self.locks.len();
-        counts.delegations += self.delegations.len();
-        counts.stateids += self.stateids.len()
-            + self.delegations.len()
-            + self.revoked.len()
-            + self.admin_revoked.len();
+    /// Removes the owners that have had no confirmed open and no request for a lease.
+    pub(crate) fn remove_idle_owners(&self, lease: Duration, now: Time) {
+        let owners = self.visit(|it| it.owners.all(), |it| Some(it));
+        for owner in owners.filter_map(AsyncGuard::try_acquire) {
+            if owner.last_used() + lease < now {
+                if let Some(open) = self
+                    .unconfirmed_open(&owner)
+                    .and_then(AsyncGuard::try_acquire)
+                {
+                    self.remove_open(&open, OpenEnd::Discard);
+                }
+                self.remove_owner_if_unused(&owner);
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! A first-come, first-served lock that parks a task, not a thread.
 //!
-//! It lives inside the object that it orders, so it costs no allocation until a task waits, and
-//! it is built on the crate's own primitives, so a model checker sees into it.
+//! It lives inside the object that it guards, so it costs no allocation until a task waits. It is
+//! built on this module's primitives, not taken from a crate, so that shuttle can see into it.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -12,19 +12,19 @@ use super::{Arc, AtomicU32, Mutex, Ordering, Rank, assert_unlocked};
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
-/// Held, and there may be waiters. It is entered and left only under the queue's lock.
+/// Held, and there may be waiters. This state is entered and left only under the queue's lock.
 const AWAITED: u32 = 2;
 
 pub(crate) struct AsyncMutex {
     state: AtomicU32,
-    /// Made for the first waiter. Most gates never have one.
+    /// Allocated for the first waiter. Most mutexes never have one.
     queue: Mutex<Option<Box<Queue>>>,
 }
 
 #[derive(Default)]
 struct Queue {
     next_ticket: u64,
-    /// In ticket order. A waiter whose ticket is gone has been handed the gate.
+    /// In ticket order. A waiter whose ticket is gone has been handed the mutex.
     waiters: VecDeque<(u64, Waker)>,
 }
 
@@ -45,9 +45,9 @@ impl AsyncMutex {
         }
     }
 
-    /// A gate with waiters is never free, so this overtakes nobody.
+    /// A mutex with waiters is never free, so this overtakes nobody.
     #[inline]
-    fn try_enter(&self) -> bool {
+    fn try_lock(&self) -> bool {
         self.state
             .compare_exchange(FREE, HELD, Ordering::Acquire, Ordering::Relaxed)
             .is_ok()
@@ -78,7 +78,7 @@ impl AsyncMutex {
 }
 
 struct Wait<'a> {
-    gate: &'a AsyncMutex,
+    mutex: &'a AsyncMutex,
     ticket: Option<u64>,
 }
 
@@ -87,11 +87,11 @@ impl Future for Wait<'_> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         assert_unlocked();
-        let gate = self.gate;
-        let mut queue = gate.queue.lock();
+        let mutex = self.mutex;
+        let mut queue = mutex.queue.lock();
         let queue = queue.get_or_insert_default();
         match self.ticket.map(|ticket| queue.position(ticket)) {
-            None if gate.state.swap(AWAITED, Ordering::Acquire) != FREE => {
+            None if mutex.state.swap(AWAITED, Ordering::Acquire) != FREE => {
                 let ticket = queue.next_ticket;
                 queue.next_ticket += 1;
                 queue.waiters.push_back((ticket, context.waker().clone()));
@@ -113,42 +113,46 @@ impl Future for Wait<'_> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        let mut queue = self.gate.queue.lock();
+        let mut queue = self.mutex.queue.lock();
         let waiter = queue
             .as_mut()
             .and_then(|it| it.waiters.remove(it.position(ticket)?));
         drop(queue);
         if waiter.is_none() {
-            self.gate.release();
+            self.mutex.release();
         }
     }
 }
 
 pub(crate) trait HasAsyncMutex {
-    fn gate(&self) -> &AsyncMutex;
+    fn async_mutex(&self) -> &AsyncMutex;
 }
 
-/// An object whose gate is held.
+/// An object whose [`AsyncMutex`] is held.
 pub(crate) struct AsyncGuard<T: HasAsyncMutex>(Arc<T>);
 
 impl<T: HasAsyncMutex> AsyncGuard<T> {
     pub(crate) async fn acquire(object: Arc<T>) -> Self {
         assert_unlocked();
-        let gate = object.gate();
-        if !gate.try_enter() {
-            Wait { gate, ticket: None }.await;
+        let mutex = object.async_mutex();
+        if !mutex.try_lock() {
+            Wait {
+                mutex,
+                ticket: None,
+            }
+            .await;
         }
         Self(object)
     }
 
     pub(crate) fn try_acquire(object: Arc<T>) -> Option<Self> {
-        object.gate().try_enter().then(|| Self(object))
+        object.async_mutex().try_lock().then(|| Self(object))
     }
 
-    /// Holds the gate of an object that nobody else can have seen.
+    /// Locks a new object, which no other thread can have seen.
     pub(crate) fn new(object: T) -> Self {
         let object = Arc::new(object);
-        object.gate().state.store(HELD, Ordering::Relaxed);
+        object.async_mutex().state.store(HELD, Ordering::Relaxed);
         Self(object)
     }
 }
@@ -163,6 +167,6 @@ impl<T: HasAsyncMutex> Deref for AsyncGuard<T> {
 
 impl<T: HasAsyncMutex> Drop for AsyncGuard<T> {
     fn drop(&mut self) {
-        self.0.gate().release();
+        self.0.async_mutex().release();
     }
 }

@@ -1,7 +1,7 @@
-//! Every synchronisation primitive of the crate, so that a model checker can swap them here.
+//! Every synchronisation primitive of the crate, so that the race tests can swap them for
+//! shuttle's. Start at `order.rs`, which lists every lock and the code that takes it.
 
-#[path = "async_mutex.rs"]
-mod gate;
+mod async_mutex;
 mod map;
 mod order;
 #[cfg_attr(feature = "internal-shuttle", path = "shuttle.rs")]
@@ -13,7 +13,7 @@ pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use std::sync::{Arc, OnceLock};
 
 pub(crate) use arc_swap::ArcSwap;
-pub(crate) use gate::{AsyncGuard, AsyncMutex, HasAsyncMutex};
+pub(crate) use async_mutex::{AsyncGuard, AsyncMutex, HasAsyncMutex};
 pub(crate) use map::ArcMap;
 pub(crate) use order::{Mutex, Rank, assert_unlocked};
 pub(crate) use raw::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, SegQueue, spread};

@@ -1,36 +1,53 @@
 //! The lock order, and a mutex that checks it in debug builds.
 //!
-//! A task waits for gates first: a 4.0 open owner's turn, a 4.0 lock owner's, one open's gate,
-//! then its file's. Only those are held across an `await` or the embedder's work, and no mutex is
-//! held while waiting for one. Mutexes follow,
-//! in the order of [`Rank`]; a thread never holds two of one rank.
+//! A task takes async mutexes first, in this order. They alone are held across an `await` or the
+//! server's disk work, and no other lock is held while waiting for one.
+//!
+//! | Async mutex of | Taken by |
+//! |---|---|
+//! | A 4.0 open owner | A `SeqidGuard`, for the whole operation; the tick, to forget an idle owner
+//! |
+//! | A 4.0 lock owner | The same, and RELEASE_LOCKOWNER |
+//! | An open | OPEN, OPEN_CONFIRM, OPEN_DOWNGRADE, CLOSE, an owner's first LOCK, revocation |
+//! | A file | A `MirrorGuard`, while a slow mirror of its locks is changed |
+//!
+//! Blocking mutexes follow, in the order of [`Rank`]. A thread never holds two of one rank.
 
 use std::ops::{Deref, DerefMut};
 
 use super::raw;
 
-/// The locks, outermost first.
+/// The blocking mutexes, outermost first. Each is private to the file or folder that is named.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rank {
-    /// One stripe of client names. Held to create, confirm or retire a client.
-    Names,
-    /// Who is awaited in the grace period.
-    Grace,
-    /// Whether a client is on record.
+    /// One of 256 stripes of client names, in `client/names.rs`. Taken to create, confirm, expire
+    /// or destroy a client, and by CREATE_SESSION.
+    ClientNames,
+    /// The clients that may still reclaim, in `recovery/grace.rs`. Taken to confirm a client, by
+    /// RECLAIM_COMPLETE and to end the grace period; never once that is over.
+    ReclaimList,
+    /// One client's stable record, in `client/stable_record.rs`. Taken by the client's first OPEN,
+    /// expiry, revocation and the tick; with early grace also for a lock, deny mode or delegation.
     StableRecord,
-    /// A client's callback, sessions and CREATE_SESSION cache.
+    /// One client's callback, sessions and CREATE_SESSION reply, in `client/channels.rs`. Taken by
+    /// the operations that change those, and to find a way to call back.
     ClientChannels,
-    /// A client's owners and stateids.
+    /// One client's owners and stateids, in `stateid/table.rs`. Taken by OPEN and by every
+    /// operation that carries a stateid.
     StateidTable,
-    /// One 4.0 owner.
+    /// One 4.0 owner's seqid and last reply, in `stateid/owner.rs`. Taken by each operation with a
+    /// seqid.
     Owner,
-    /// One open.
+    /// One open's share and seqid, in `stateid/open.rs`. Taken to check or change its stateid, and
+    /// by LOCK.
     Open,
-    /// One file's shares, byte-range locks and delegations.
+    /// One file's shares, byte-range locks and delegations, in `file/`. Taken by OPEN, CLOSE, the
+    /// lock operations, recalls and changes to the file; not by I/O within an open's access.
     File,
-    /// One slot of a session.
+    /// One slot of a session, in `session/slot.rs`. Taken by SEQUENCE, and when its request ends.
     Slot,
-    /// A map's shard, a gate's queue or another lock under which nothing is taken.
+    /// A lock under which nothing is taken: a map's shard, an async mutex's queue, an open's users,
+    /// a stripe of created files, or the list of closed connections.
     Leaf,
 }
 

@@ -1,4 +1,4 @@
-//! Something that happens once, and that any number of tasks can wait for.
+//! An event that happens once, and that any number of tasks can wait for.
 
 use super::{Arc, AsyncGuard, AsyncMutex, AtomicU32, HasAsyncMutex, Ordering};
 
@@ -6,15 +6,15 @@ const PENDING: u32 = 0;
 const FAILED: u32 = 1;
 const SUCCEEDED: u32 = 2;
 
-/// The gate is held by the trigger. Waiters then pass through it one by one.
+/// The trigger holds the mutex until it fires. Waiters then take and release it one by one.
 struct Shared {
-    gate: AsyncMutex,
+    mutex: AsyncMutex,
     outcome: AtomicU32,
 }
 
 impl HasAsyncMutex for Shared {
-    fn gate(&self) -> &AsyncMutex {
-        &self.gate
+    fn async_mutex(&self) -> &AsyncMutex {
+        &self.mutex
     }
 }
 
@@ -24,7 +24,7 @@ pub(crate) struct Trigger(AsyncGuard<Shared>);
 impl Trigger {
     pub(crate) fn new() -> Self {
         Self(AsyncGuard::new(Shared {
-            gate: AsyncMutex::new(),
+            mutex: AsyncMutex::new(),
             outcome: AtomicU32::new(PENDING),
         }))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ChannelAttrs, Limits};
+use super::ChannelAttrs;
 
 /// The settings of a [`StateManager`](crate::StateManager).
 #[derive(Clone)]
@@ -19,24 +19,22 @@ pub struct Config {
     /// cache can grow to `max_requests` times `max_response_size_cached`.
     pub channel_limits: ChannelAttrs,
     /// How much state clients may have.
-    pub limits: Limits,
-    /// The most delegations at a time. The last eighth is for clients that have less than their
-    /// share, and the others are then asked to give some back. The default is 65,536, at about 1 KiB each.
+    pub limits: StateLimits,
+    /// The most delegations at a time. The last eighth is reserved for clients that hold less than
+    /// their share; other clients are then asked to return some. The default is 65,536, at about 1
+    /// KiB each.
     pub max_delegations: usize,
-    /// Whether the union of all byte-range locks is kept in step with the outside, through
-    /// [`Host::mirror_lock`](crate::Host::mirror_lock). The default is not to.
+    /// Whether byte-range locks are [mirrored](crate::mirror) to programs outside the server. The
+    /// default is not to.
     pub mirror_locks: bool,
-    /// Whether work that may take long is left to threads of the server's choice. The default is not
-    /// to. A server that sets this also:
-    ///
-    /// - carries out [`TearDown`](crate::Effect::TearDown) and
-    ///   [`UpdateMirror`](crate::Effect::UpdateMirror), and
-    /// - repeats a call that answers `Delay` on a thread that [may wait](crate::Host::may_wait).
+    /// Whether work that may take long is left to threads of the server's choice, through
+    /// [`TearDown`](crate::Effect::TearDown), [`UpdateMirror`](crate::Effect::UpdateMirror) and
+    /// [`WouldBlock`](crate::Error::WouldBlock). The default is that each call does all its work.
     pub defer_long_work: bool,
     /// Whether the grace period lets through what no reclaim can conflict with (RFC 8881 section
     /// 8.4.2.1). The default is not to. A server that sets this also:
     ///
-    /// - stores each record's [`holdings`](crate::ClientRecord::holdings),
+    /// - stores each record's [`holdings`](crate::ClientRecord::holdings), and gives them back,
     /// - changes no existing file in an OPEN before [`reserve`](crate::StateManager::reserve),
     /// - calls [`note_created`](crate::StateManager::note_created), and
     /// - keeps a removed file usable by handle while it
@@ -52,7 +50,7 @@ impl Config {
             epoch,
             seed,
             lease: Duration::from_secs(90),
-            limits: Limits::default(),
+            limits: StateLimits::default(),
             max_delegations: 1 << 16,
             mirror_locks: false,
             defer_long_work: false,
@@ -64,6 +62,40 @@ impl Config {
                 max_operations: 1024,
                 max_requests: 1024,
             },
+        }
+    }
+}
+
+/// How much state clients may have. Beyond these, an operation fails with [`Error::Resource`].
+/// Opens and locks that are reclaimed count, but are never refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateLimits {
+    /// Confirmed clients. The last sixteenth is reserved for addresses that have few. Once only
+    /// that reserve is left, clients whose leases have run out are expired. The default is 100,000.
+    pub clients: usize,
+    /// Unconfirmed clients. Past this, the oldest is forgotten, unless the newest comes from an
+    /// address that has more. The default is 16,384.
+    pub unconfirmed_clients: usize,
+    /// Sessions of one client. The default is 64.
+    pub sessions: usize,
+    /// 4.0 open owners, and as many lock owners, for each client. The default is 1,000,000.
+    pub owners: usize,
+    /// Opens of one client. The default is 2,000,000.
+    pub opens: usize,
+    /// Locked ranges, and as many lock stateids, for each client. The default is 1,000,000.
+    pub locks: usize,
+}
+
+impl Default for StateLimits {
+    fn default() -> Self {
+        Self {
+            clients: 100_000,
+            unconfirmed_clients: 16_384,
+            sessions: 64,
+            owners: 1_000_000,
+            opens: 2_000_000,
+            locks: 1_000_000,
         }
     }
 }

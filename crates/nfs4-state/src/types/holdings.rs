@@ -1,12 +1,11 @@
-//! The kinds of state that a record can list, and what each stands in the way of.
+//! The kinds of state that a client's record can list, and the requests that each conflicts with.
 
 use std::ops::{BitAnd, BitOr};
 
-use crate::{LockKind, Modes, Share};
+use super::{LockKind, Modes, Share};
 
 /// A set of the kinds of state that a client may hold, beyond opens that deny nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Holdings(u8);
 
 impl Holdings {
@@ -23,7 +22,7 @@ impl Holdings {
     /// Every kind.
     pub const ALL: Self = Self(15);
 
-    pub(super) const EACH: [Self; 4] = [
+    pub(crate) const EACH: [Self; 4] = [
         Self::LOCKS,
         Self::DENY_MODES,
         Self::READ_DELEGATIONS,
@@ -49,7 +48,17 @@ impl Holdings {
         self.0 & other.0 == other.0
     }
 
-    pub(super) fn intersects(self, other: Self) -> bool {
+    pub(crate) fn matching(is_included: impl Fn(Self) -> bool) -> Self {
+        let included = Self::EACH.into_iter().filter(|&kind| is_included(kind));
+        included.fold(Self::NONE, BitOr::bitor)
+    }
+
+    /// The place of a single kind in [`EACH`](Self::EACH).
+    pub(crate) fn index(self) -> usize {
+        self.0.trailing_zeros() as usize
+    }
+
+    fn intersects(self, other: Self) -> bool {
         self & other != Self::NONE
     }
 
@@ -68,13 +77,14 @@ impl Holdings {
             || (share.deny == Modes::WRITE && self.contains(Self::READ_DELEGATIONS))
     }
 
-    /// The same for byte-range locks, which it also grants by itself.
+    /// Whether such a client may reclaim byte-range locks. The holder of a delegation grants those
+    /// by itself too.
     pub(crate) fn covers_locks(self) -> bool {
         self.intersects(Self::LOCKS | Self::READ_DELEGATIONS | Self::WRITE_DELEGATIONS)
     }
 
     /// Whether a reclaim of one of these kinds could conflict with `access`.
-    pub(super) fn opposes(self, access: Access) -> bool {
+    pub(crate) fn conflicts_with(self, access: Access) -> bool {
         let against_reading = Self::DENY_MODES | Self::WRITE_DELEGATIONS;
         match access {
             Access::Read => self.intersects(against_reading),
@@ -102,7 +112,7 @@ impl BitAnd for Holdings {
     }
 }
 
-/// What a request that is no reclaim wants of a file.
+/// The use that a request other than a reclaim makes of a file.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
     Read,

@@ -1,6 +1,6 @@
 //! What the embedding server tells the manager about itself.
 
-use crate::{ClientId, LockKind, Range};
+use super::{ClientId, LockKind, Range, Result};
 
 /// The types that the embedding server keeps in the state, and the questions that it answers.
 ///
@@ -11,7 +11,7 @@ pub trait Host: 'static {
     type File: Default + Send + Sync + 'static;
     /// A reply that is kept for a retry, by a slot or a 4.0 owner.
     type Reply: Clone + Send + 'static;
-    /// What it takes to call a client back: a 4.0 callback address or a session's back channel.
+    /// The way to call a client back: a 4.0 callback address or a session's back channel.
     type Channel: Clone + Send + Sync + 'static;
     /// The file handle by which a callback names a file to its client.
     type Handle: Clone + Send + Sync + 'static;
@@ -23,16 +23,10 @@ pub trait Host: 'static {
         ChannelHealth::Unused
     }
 
-    /// Whether the server cannot reach a file at present. A client cannot write back what it has
-    /// cached of it then, so its time to return a delegation starts afterwards.
+    /// Whether the server cannot reach a file at present. A client cannot write back its cached
+    /// data then, so the time to return a delegation starts only when the file is back.
     fn is_away(_file: &Self::File) -> bool {
         false
-    }
-
-    /// Whether the call in progress may wait, or work for long. If it would and may not, it has no
-    /// effect and answers [`Error::Delay`](crate::Error::Delay).
-    fn may_wait() -> bool {
-        true
     }
 
     /// Whether a call to this file's mirror may wait even if the file has few ranges. With
@@ -41,8 +35,8 @@ pub trait Host: 'static {
         false
     }
 
-    /// Makes the range locked in this way for programs outside the server too, whatever the server
-    /// held there before. Only called if [`Config::mirror_locks`](crate::Config::mirror_locks).
+    /// Locks the range against programs outside the server, in place of any lock that the server
+    /// had there. Only called if [`Config::mirror_locks`](crate::Config::mirror_locks).
     ///
     /// # Errors
     /// The outside lock that is in the way, or `None` for a lack of resources.
@@ -57,12 +51,12 @@ pub trait Host: 'static {
     /// Undoes [`mirror_lock`](Self::mirror_lock) for a range that no owner has locked any more.
     fn mirror_unlock(_file: &Self::File, _range: Range) {}
 
-    /// Follows each lock that a client is granted in a file, and the end of its last one there. Only
-    /// called if [`Config::mirror_locks`](crate::Config::mirror_locks).
+    /// Called after each lock that a client is granted in a file, and after the client's last lock
+    /// there has ended. Only called if [`Config::mirror_locks`](crate::Config::mirror_locks).
     fn note_locker(_file: &Self::File, _client: ClientId, _has_locks: bool) {}
 
-    /// Follows the unlocking of a file's last range in its mirror, unless that was left to
-    /// [`update_mirror`](crate::StateManager::update_mirror).
+    /// Called after a file's last range has been unlocked in its mirror, unless the unlocking was
+    /// left to [`Mirror::update`](crate::mirror::Mirror::update).
     fn mirror_emptied(_file: &Self::File) {}
 }
 
@@ -70,10 +64,10 @@ pub trait Host: 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChannelHealth {
-    /// The client has never offered a way.
+    /// The client has never offered a callback path.
     Unused,
     /// Callbacks get through, as far as is known.
     Up,
-    /// They do not, and the client should be told.
+    /// Callbacks fail, and the client should be told.
     Down,
 }

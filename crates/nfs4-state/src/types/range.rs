@@ -1,14 +1,13 @@
-//! What a byte-range lock is made of.
+//! Byte ranges, lock owners and conflicts between locks.
 
-use std::sync::Arc;
-
-use crate::{ClientId, Error, Result};
+use super::{ClientId, Error, Result};
+use crate::sync::Arc;
 
 /// One or more consecutive bytes of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Range {
-    pub(super) first: u64,
-    pub(super) last: u64,
+    pub(crate) first: u64,
+    pub(crate) last: u64,
 }
 
 impl Range {
@@ -60,12 +59,12 @@ impl Range {
         }
     }
 
-    /// What is left beyond its first part.
-    pub(super) fn after(self, part: Self) -> Option<Self> {
+    /// The rest of this range, after a `part` at its start.
+    pub(crate) fn after(self, part: Self) -> Option<Self> {
         (part.last < self.last).then(|| Self::between(part.last + 1, self.last))
     }
 
-    pub(super) fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(self, other: Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
 }
@@ -92,4 +91,23 @@ pub struct LockOwner {
     pub client: ClientId,
     /// The owner's name within it.
     pub name: Arc<[u8]>,
+}
+
+/// `LOCK4denied`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The bytes of the lock in the way.
+    pub range: Range,
+    /// Its kind.
+    pub kind: LockKind,
+    /// Its holder, or the waiter that it has been offered to. `None` for a program outside the
+    /// server.
+    pub owner: Option<LockOwner>,
+}
+
+impl Conflict {
+    pub(crate) fn holder(&self) -> Option<ClientId> {
+        self.owner.as_ref().map(|owner| owner.client)
+    }
 }

@@ -1,10 +1,8 @@
-//! What the server keeps in stable storage for the manager.
+//! The client records that the server keeps in stable storage.
 
 use std::time::Duration;
 
-use super::Holdings;
-use crate::Principal;
-use crate::registry::Name;
+use super::{ClientName, Holdings, Principal};
 use crate::sync::Trigger;
 
 /// A client that may reclaim. Its name and `sessions` together are its key.
@@ -15,9 +13,9 @@ pub struct ClientRecord {
     pub name: Vec<u8>,
     /// Whether it speaks 4.1 or later.
     pub sessions: bool,
-    /// Who may use that name.
+    /// The principal that may use this name.
     pub principal: Principal,
-    /// What it may hold. `None` means anything, and is what a manager without
+    /// The kinds of state that it may hold. `None` means all, and is what a manager without
     /// [`early_grace`](crate::Config::early_grace) stores.
     pub holdings: Option<Holdings>,
 }
@@ -39,8 +37,8 @@ impl ClientRecord {
         Self { holdings, ..self }
     }
 
-    pub(super) fn of(name: &Name, principal: &Principal) -> Self {
-        Self::new(name.bytes.to_vec(), name.sessions, principal.clone())
+    pub(crate) fn of(name: &ClientName, principal: &Principal) -> Self {
+        Self::new(name.bytes.to_vec(), name.uses_sessions, principal.clone())
     }
 }
 
@@ -53,10 +51,11 @@ pub enum RecordChange {
     Remove(ClientRecord),
 }
 
-/// The answer to an [`Effect::Store`](crate::Effect::Store). Dropping it reports a failure: then
-/// what depends on the change is refused, and the change is asked for again later.
+/// The answer to an [`Effect::Store`](crate::Effect::Store). Dropping it reports a failure:
+/// requests that depend on the change get [`ServerFault`](crate::Error::ServerFault), and the
+/// change is asked for again later. So a record is never taken for stored when it is not.
 #[must_use]
-pub struct Receipt(pub(super) Trigger);
+pub struct Receipt(pub(crate) Trigger);
 
 impl Receipt {
     /// Reports that the change is durable.

@@ -1,14 +1,12 @@
-//! Share reservations (RFC 7530 section 9.9).
+//! The arguments of OPEN: share reservations (RFC 7530 section 9.9) and claims.
 
 use std::ops::{BitAnd, BitOr};
 
-use smallvec::SmallVec;
-
-use crate::{ClientId, Error, LockKind, Result};
+use super::{Error, LockKind, Result, StateId};
 
 /// A set of reading and writing, with the bits of `share_access` and `share_deny`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Modes(u8);
+pub struct Modes(pub(crate) u8);
 
 impl Modes {
     /// Neither.
@@ -57,7 +55,7 @@ impl Share {
         Self { access, deny }
     }
 
-    /// Parses `share_access`, without its delegation wishes, and `share_deny`.
+    /// Parses `share_access`, without its `OPEN4_SHARE_ACCESS_WANT_*` bits, and `share_deny`.
     ///
     /// # Errors
     /// [`Error::Inval`] for no access or an unknown bit.
@@ -85,9 +83,22 @@ impl Share {
         Self::new(self.access | other.access, self.deny | other.deny)
     }
 
-    fn index(self) -> u8 {
+    /// Four bits: the access, and above it the deny mode.
+    pub(crate) fn index(self) -> u8 {
         self.access.0 | self.deny.0 << 2
     }
+}
+
+/// The grounds on which an OPEN asks for state: `open_claim4`, less the file name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Claim {
+    /// New state.
+    New,
+    /// State held before the server restarted.
+    Reclaim,
+    /// An open that the client made by itself under this delegation.
+    Delegated(StateId),
 }
 
 /// The shares of the OPENs behind one stateid, one bit for each.
@@ -121,93 +132,5 @@ impl ShareHistory {
     pub(crate) fn widen(&mut self, current: Share, added: Share) -> Share {
         self.add(added);
         current.union(added)
-    }
-}
-
-/// How many opens and reservations of a file have each bit of a share.
-#[derive(Default, PartialEq, Eq)]
-struct ShareCounts([u32; 4]);
-
-impl ShareCounts {
-    pub(crate) fn add(&mut self, share: Share) {
-        for (bit, count) in self.0.iter_mut().enumerate() {
-            *count += u32::from(share.index() >> bit & 1);
-        }
-    }
-
-    pub(crate) fn remove(&mut self, share: Share) {
-        for (bit, count) in self.0.iter_mut().enumerate() {
-            *count -= u32::from(share.index() >> bit & 1);
-        }
-    }
-
-    /// Whether `wanted` conflicts with the shares counted here, leaving out one equal to `except`.
-    pub(crate) fn conflicts(&self, wanted: Share, except: Share) -> bool {
-        let opposed = Share::new(wanted.deny, wanted.access).index();
-        self.0.iter().enumerate().any(|(bit, &count)| {
-            opposed >> bit & 1 == 1 && count > u32::from(except.index() >> bit & 1)
-        })
-    }
-}
-
-/// The shares of a file's opens and reservations.
-#[derive(Default)]
-pub(crate) struct Shares {
-    total: ShareCounts,
-    /// Sorted.
-    by_client: SmallVec<[(ClientId, ShareCounts); 1]>,
-}
-
-impl Shares {
-    fn position(&self, client: ClientId) -> std::result::Result<usize, usize> {
-        self.by_client
-            .binary_search_by_key(&client, |entry| entry.0)
-    }
-
-    pub(crate) fn add(&mut self, client: ClientId, share: Share) {
-        let at = self.position(client).unwrap_or_else(|at| {
-            self.by_client.insert(at, (client, ShareCounts::default()));
-            at
-        });
-        self.by_client[at].1.add(share);
-        self.total.add(share);
-    }
-
-    pub(crate) fn remove(&mut self, client: ClientId, share: Share) {
-        self.total.remove(share);
-        if let Ok(at) = self.position(client) {
-            self.by_client[at].1.remove(share);
-            if self.by_client[at].1 == ShareCounts::default() {
-                self.by_client.remove(at);
-            }
-        }
-    }
-
-    /// Whether `wanted` conflicts with these shares, leaving out one equal to `except`.
-    pub(crate) fn conflicts(&self, wanted: Share, except: Share) -> bool {
-        self.total.conflicts(wanted, except)
-    }
-
-    /// The clients whose shares conflict with `wanted`.
-    pub(crate) fn conflicting_clients(&self, wanted: Share) -> Vec<ClientId> {
-        let opposed = self
-            .by_client
-            .iter()
-            .filter(|(_, counts)| counts.conflicts(wanted, Share::default()));
-        opposed.map(|&(client, _)| client).collect()
-    }
-
-    pub(crate) fn clients(&self) -> impl Iterator<Item = ClientId> {
-        self.by_client.iter().map(|&(client, _)| client)
-    }
-
-    /// What any of them may do.
-    pub(crate) fn access(&self) -> Modes {
-        let [readers, writers, ..] = self.total.0;
-        Modes(u8::from(readers != 0) | u8::from(writers != 0) << 1)
-    }
-
-    pub(crate) fn are_all_of(&self, client: ClientId) -> bool {
-        self.by_client.iter().all(|entry| entry.0 == client)
     }
 }

@@ -1,8 +1,9 @@
 //! Stateids: their layout, their special values and their seqids (RFC 8881 section 8.2).
 
-use std::cmp::Ordering;
+use super::{ClientId, Error, Result};
+use crate::sync::Arc;
 
-use crate::{ClientId, Error, Result};
+use std::cmp::Ordering;
 
 /// `stateid4`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +36,10 @@ impl StateId {
         other: [0; 12],
     };
 
+    pub(crate) fn is_special(self) -> bool {
+        self == Self::ANONYMOUS || self == Self::BYPASS
+    }
+
     pub(crate) fn new(client: ClientId, serial: Serial, seqid: u32) -> Self {
         let mut other = [0; 12];
         other[..8].copy_from_slice(&client.0.to_be_bytes());
@@ -55,8 +60,8 @@ impl StateId {
     }
 
     /// Compares seqids across wraparound. With sessions, zero means whichever is current.
-    pub(crate) fn check_seqid(&self, current: u32, sessions: bool) -> Result<()> {
-        if sessions && self.seqid == 0 {
+    pub(crate) fn check_seqid(&self, current: u32, uses_sessions: bool) -> Result<()> {
+        if uses_sessions && self.seqid == 0 {
             return Ok(());
         }
         match self.seqid.wrapping_sub(current).cast_signed().cmp(&0) {
@@ -70,9 +75,33 @@ impl StateId {
 /// Names a stateid, of any kind, within its client.
 pub(crate) type Serial = u32;
 
+/// The name of an open owner or a lock owner, within its client.
+pub(crate) type OwnerName = Arc<[u8]>;
+
 /// Seqids wrap to one, not zero (RFC 7530 section 9.1.3).
 pub(crate) fn next_seqid(seqid: u32) -> u32 {
     seqid.checked_add(1).unwrap_or(1)
+}
+
+/// A 4.0 request's place in its owner's order. A bare `u32` converts into one with no digest or xid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seqid {
+    /// The seqid on the wire.
+    pub number: u32,
+    /// A hash of all that the request asks. Only a request with the same digest is a retry.
+    pub digest: u64,
+    /// The RPC xid. Only this tells libnfs's retry of a failed request from a new attempt.
+    pub xid: u32,
+}
+
+impl From<u32> for Seqid {
+    fn from(number: u32) -> Self {
+        Self {
+            number,
+            digest: 0,
+            xid: 0,
+        }
+    }
 }
 
 #[cfg(test)]

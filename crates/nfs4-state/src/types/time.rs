@@ -1,9 +1,9 @@
-//! Time, as the embedder tells it.
+//! Time, which the server passes in.
 
 use std::ops::Add;
 use std::time::Duration;
 
-/// A point on a monotonic clock of the embedder's choice, to the millisecond.
+/// A point on a monotonic clock of the server's choice, to the millisecond.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(u64);
 

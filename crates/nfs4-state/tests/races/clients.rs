@@ -16,34 +16,38 @@ pub fn lapsed<'a>(server: &'a Server, name: &str) -> Peer<'a> {
 fn expiry_against(server: &Server, request: fn(&Server, &Peer) -> Result<()>) {
     let peer = lapsed(server, "a");
     let (expired, answer) = server.race(
-        || server.state.expire(peer.id, server.now()),
+        || server.state.clients().expire(peer.id, server.now()),
         || request(server, &peer),
     );
     assert_eq!(answer.err(), expired.then_some(Error::BadSession));
-    assert_eq!(server.state.counts().files, usize::from(!expired));
+    assert_eq!(server.state.clients().counts().files, usize::from(!expired));
 }
 
+/// Fails without the check for requests in flight in `Lease::retire_if`, or its compare-and-swap.
 #[test]
 fn expiry_against_open() {
     explore(|server| expiry_against(server, |_, peer| peer.open(BOTH).map(drop)));
 }
 
+/// Fails without the pin in `Lease::try_renew`.
 #[test]
 fn expiry_against_a_retry() {
     explore(|server| expiry_against(server, |_, peer| peer.sequence(0).map(drop)));
 }
 
+/// Fails without the pin in `Lease::try_renew`.
 #[test]
 fn expiry_against_bind_conn_to_session() {
     explore(|server| {
         expiry_against(server, |server, peer| {
             server
                 .state
-                .bind_conn_to_session(peer.session, CONNECTION, server.now())
+                .bind_conn_to_session(peer.session, CONNECTION, None, server.now())
         });
     });
 }
 
+/// Fails without the rule that a lease only moves forward.
 #[test]
 fn renewal_against_an_earlier_one() {
     explore(|server| {
@@ -55,40 +59,43 @@ fn renewal_against_an_earlier_one() {
             renew();
         });
         server.pass(LEASE);
-        assert!(!server.state.expire(client, server.now()));
+        assert!(!server.state.clients().expire(client, server.now()));
     });
 }
 
+/// Fails without the rule that an evicted client is not put on record.
 #[test]
 fn eviction_against_open() {
     explore(|server| {
         let peer = server.peer("a");
         peer.open(READ).unwrap();
         let (evicted, opened) = server.race(
-            || server.wait(server.state.evict(peer.id, server.now())),
+            || server.wait(server.state.clients().evict(peer.id, server.now())),
             || peer.open(BOTH),
         );
         assert_eq!(evicted, Ok(()));
         assert!(matches!(opened, Ok(_) | Err(Error::BadSession)));
         assert!(!server.is_on_disk("a"));
         server.tick();
-        assert_eq!(server.state.counts(), Counts::default());
+        assert_eq!(server.state.clients().counts(), Counts::default());
     });
 }
 
+/// Fails without the name's lock around `Lease::mark_evicted`.
 #[test]
 fn eviction_against_exchange_id() {
     explore(|server| {
         let unconfirmed = server.exchange_id("a", 1);
         let (_, successor) = server.race(
-            || server.wait(server.state.evict(unconfirmed, server.now())),
+            || server.wait(server.state.clients().evict(unconfirmed, server.now())),
             || server.exchange_id("a", 2),
         );
         server.create_session(successor).unwrap();
-        assert_eq!(server.state.counts().unconfirmed_clients, 0);
+        assert_eq!(server.state.clients().counts().unconfirmed_clients, 0);
     });
 }
 
+/// Fails without the check for requests in flight in `Lease::retire_if`, or its compare-and-swap.
 #[test]
 fn destroy_clientid_against_open() {
     explore(|server| {
@@ -97,9 +104,9 @@ fn destroy_clientid_against_open() {
             || {
                 server
                     .state
-                    .destroy_session(peer.session, CONNECTION)
+                    .destroy_session(peer.session, CONNECTION, None)
                     .unwrap();
-                server.state.destroy_clientid(peer.id)
+                server.wait(server.state.destroy_clientid(peer.id, None))
             },
             || peer.open(BOTH),
         );
@@ -111,6 +118,7 @@ fn destroy_clientid_against_open() {
     });
 }
 
+/// Fails without the check for requests in flight in `Lease::retire_if`, or its compare-and-swap.
 #[test]
 fn reboot_against_an_old_open() {
     explore(|server| {
@@ -126,6 +134,7 @@ fn reboot_against_an_old_open() {
     });
 }
 
+/// Fails without the rule that a retired client is not alive.
 #[test]
 fn reboot_against_a_new_open() {
     explore(|server| {

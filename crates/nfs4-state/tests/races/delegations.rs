@@ -3,6 +3,7 @@
 use crate::peer::*;
 use crate::server::*;
 
+/// Fails without the withdrawal of an offer by a conflict.
 #[test]
 fn grant_against_recall() {
     explore(|server| {
@@ -20,6 +21,7 @@ fn grant_against_recall() {
     });
 }
 
+/// Fails without the withdrawal of an offer, or the second check in `Delegation::offer`.
 #[test]
 fn grant_against_a_conflicting_open() {
     explore(|server| {
@@ -30,6 +32,7 @@ fn grant_against_a_conflicting_open() {
     });
 }
 
+/// Fails without the withdrawal of an offer, or the second check in `Delegation::offer`.
 #[test]
 fn grant_against_remove() {
     explore(|server| {
@@ -37,9 +40,11 @@ fn grant_against_remove() {
         let (granted, removing) = server.race(
             || peer.open_delegated(),
             || {
-                server
-                    .state
-                    .begin_change(None, FILE, Change::Name, server.now())
+                server.state.begin_file_change(
+                    Requester::unsequenced(server.now()),
+                    FILE,
+                    FileChange::Name,
+                )
             },
         );
         assert_eq!(removing.err(), granted.map(|_| Error::Delay));
@@ -50,9 +55,10 @@ fn grant_against_remove() {
 fn give_back(server: &Server, peer: &Peer, delegation: StateId) -> Result<()> {
     server
         .state
-        .return_delegation(Some(&peer.slot()?), delegation, FILE, server.now())
+        .return_delegation(&peer.slot()?, delegation, FILE)
 }
 
+/// Fails without the wait in `recalls_answered`.
 #[test]
 fn delegreturn_against_a_waiting_open() {
     explore(|server| {
@@ -62,7 +68,7 @@ fn delegreturn_against_a_waiting_open() {
         server.race(
             || give_back(server, &reader, delegation).unwrap(),
             || {
-                server.wait(server.state.recalls_answered(FILE));
+                server.wait(server.state.delegations().recalls_answered(FILE));
                 writer.open(WRITE).unwrap();
             },
         );
@@ -70,6 +76,7 @@ fn delegreturn_against_a_waiting_open() {
     });
 }
 
+/// Fails without the second lookup in `return_delegation`.
 #[test]
 fn revocation_against_delegreturn() {
     explore(|server| {
@@ -87,6 +94,6 @@ fn revocation_against_delegreturn() {
             is_told_of_revocation.then_some(Error::DelegRevoked)
         );
         assert!(returned.is_ok() || !server.is_on_disk("a"));
-        assert!(server.state.list_delegations().is_empty());
+        assert!(server.state.delegations().list().is_empty());
     });
 }

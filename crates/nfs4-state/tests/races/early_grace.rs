@@ -10,6 +10,7 @@ fn start_with(records: &[(&str, Holdings)], test: fn(&Server)) {
     explore_from(records.iter().map(record).collect(), true, test);
 }
 
+/// Fails without `check_reclaim` under the file's mutex.
 #[test]
 fn an_early_grant_against_a_reclaim() {
     let records = [("late", Holdings::DENY_MODES), ("absent", Holdings::NONE)];
@@ -30,6 +31,7 @@ fn an_early_grant_against_a_reclaim() {
     });
 }
 
+/// Fails without the rule that no kind is dropped while a request is in flight.
 #[test]
 fn clearing_a_kind_against_a_new_grant() {
     start_with(&[], |server| {

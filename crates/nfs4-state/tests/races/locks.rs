@@ -9,15 +9,17 @@ fn close_against_lock(server: &Server, locker: fn(&Peer, StateId) -> Locker<'sta
     let locker = locker(&peer, open);
     let (_, locked) = server.race(|| peer.close(open).unwrap(), || peer.lock(locker));
     assert!(matches!(locked, Ok(_) | Err(Error::BadStateId)));
-    assert_eq!(server.state.counts().lock_stateids, 0);
+    assert_eq!(server.state.clients().counts().lock_stateids, 0);
     bystander.lock(through(other_open)).unwrap();
 }
 
+/// Fails without the open's async mutex in `Requester::acquire_open`.
 #[test]
 fn close_against_a_first_lock() {
     explore(|server| close_against_lock(server, |_, open| through(open)));
 }
 
+/// Fails without the check of the stateid under the file's mutex.
 #[test]
 fn close_against_a_further_lock() {
     explore(|server| {
@@ -25,6 +27,7 @@ fn close_against_a_further_lock() {
     });
 }
 
+/// Fails without the open's async mutex in `Requester::acquire_open`.
 #[test]
 fn lock_against_lock_by_one_owner() {
     explore(|server| {
@@ -36,6 +39,7 @@ fn lock_against_lock_by_one_owner() {
     });
 }
 
+/// Fails without the offer of a released range to the waiters.
 #[test]
 fn lock_against_lock_by_two_clients() {
     explore(|server| {
@@ -46,7 +50,7 @@ fn lock_against_lock_by_two_clients() {
                 match peer.try_lock(through(open)).unwrap() {
                     Locked::Denied(denied) => server.wait(denied.worth_retrying()),
                     Locked::Granted(lock) => {
-                        let locks = server.state.list_locks();
+                        let locks = server.state.clients().list_locks();
                         let held = locks.iter().filter(|it| !it.waiting);
                         assert!(held.map(|it| it.owner.client).eq([peer.id]));
                         break peer.unlock(lock).unwrap();
@@ -55,10 +59,11 @@ fn lock_against_lock_by_two_clients() {
             }
         };
         server.race(take_turn("a"), take_turn("b"));
-        assert!(server.state.list_locks().is_empty());
+        assert!(server.state.clients().list_locks().is_empty());
     });
 }
 
+/// Fails without counting the ranges under the mutex that frees the stateid.
 #[test]
 fn lock_against_free_stateid() {
     explore(|server| {
@@ -74,11 +79,12 @@ fn lock_against_free_stateid() {
         );
         let was_reused = lock.other == idle.other;
         assert_eq!(freed.err(), was_reused.then_some(Error::LocksHeld));
-        assert_eq!(server.state.list_locks().len(), 1);
+        assert_eq!(server.state.clients().list_locks().len(), 1);
         peer.unlock(lock).unwrap();
     });
 }
 
+/// Fails without holding the open's mutex while locking.
 #[test]
 fn write_lock_against_downgrade_and_delegation() {
     explore(|server| {
@@ -116,7 +122,12 @@ fn revocable(peer: &Peer) -> (StateId, StateId) {
 }
 
 fn revoke_all(server: &Server) {
-    server.wait(server.state.revoke_unless(|_, _| Modes::NONE, server.now()));
+    server.wait(
+        server
+            .state
+            .clients()
+            .revoke_unless(|_, _| Modes::NONE, server.now()),
+    );
 }
 
 #[test]
@@ -132,10 +143,10 @@ fn revocation_against_lock_and_close() {
                 peer.close(open)
             },
         );
-        let counts = server.state.counts();
+        let counts = server.state.clients().counts();
         assert_eq!((counts.opens, counts.lock_stateids), (0, 0));
         assert_eq!(server.is_on_disk("a"), closed.is_ok());
-        assert!(server.state.list_locks().is_empty());
+        assert!(server.state.clients().list_locks().is_empty());
     });
 }
 
@@ -148,14 +159,19 @@ fn revocation_against_expiry() {
         server.tick();
         server.race(
             || revoke_all(server),
-            || server.state.expire(peer.id, server.now()),
+            || server.state.clients().expire(peer.id, server.now()),
         );
-        assert!(server.state.list_locks().is_empty() && !server.is_on_disk("a"));
+        assert!(server.state.clients().list_locks().is_empty() && !server.is_on_disk("a"));
     });
 }
 
 fn assert_mirror_is_in_step(server: &Server) {
-    let is_held = server.state.list_locks().iter().any(|it| !it.waiting);
+    let is_held = server
+        .state
+        .clients()
+        .list_locks()
+        .iter()
+        .any(|it| !it.waiting);
     let file = server.state.file(FILE).unwrap();
     assert_eq!(file.load(std::sync::atomic::Ordering::Relaxed), is_held);
 }
@@ -168,7 +184,7 @@ fn a_slow_lock_against_its_close() {
         let open = peer.open(BOTH).unwrap();
         let idle = Locker::Existing(peer.idle_lock(open));
         let _ = server.race(|| peer.close(open).unwrap(), || peer.lock(idle));
-        assert!(server.state.list_locks().is_empty());
+        assert!(server.state.clients().list_locks().is_empty());
         assert_mirror_is_in_step(server);
     });
 }

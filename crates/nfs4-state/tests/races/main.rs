@@ -1,4 +1,6 @@
 //! Races in the real state code, under schedules that shuttle chooses.
+//!
+//! Where a test names a guard, it was seen to fail with that guard removed.
 
 mod clients;
 mod delegations;

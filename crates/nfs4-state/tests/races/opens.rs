@@ -6,6 +6,7 @@ use std::task::{Context, Waker};
 use crate::peer::*;
 use crate::server::*;
 
+/// Fails without one hold of the mutex in `StateidTable::find_or_add_open`.
 #[test]
 fn open_against_open_by_one_owner() {
     explore(|server| {
@@ -15,6 +16,7 @@ fn open_against_open_by_one_owner() {
         assert_eq!(read.seqid + write.seqid, 1 + 2);
         let shares: Vec<_> = server
             .state
+            .clients()
             .list_opens()
             .iter()
             .map(|it| it.share)
@@ -23,6 +25,7 @@ fn open_against_open_by_one_owner() {
     });
 }
 
+/// Fails without the open's async mutex in `reserve`.
 #[test]
 fn open_against_a_failing_open_by_one_owner() {
     explore(|server| {
@@ -37,14 +40,14 @@ fn open_against_a_failing_open_by_one_owner() {
     });
 }
 
+/// Fails without a dropped waiter passing the async mutex on.
 #[test]
 fn open_against_an_open_that_is_dropped_as_it_waits() {
     explore(|server| {
         let peer = server.peer("a");
         let slot = peer.slot().unwrap();
-        let owner = OpenOwner::Session(&slot, b"owner");
         let admission = server
-            .wait(server.state.admit_open(owner, Claim::New))
+            .wait(server.state.admit_open(&slot, b"owner", Claim::New))
             .unwrap();
         let start_and_drop = || {
             let reserving = pin!(server.state.reserve(&admission, FILE, WRITE));
@@ -56,6 +59,7 @@ fn open_against_an_open_that_is_dropped_as_it_waits() {
     });
 }
 
+/// Fails without the owner's async mutex.
 #[test]
 fn open_against_its_retry_in_4_0() {
     explore(|server| {
@@ -66,6 +70,7 @@ fn open_against_its_retry_in_4_0() {
     });
 }
 
+/// Fails without the rule that a file with no users cannot be joined.
 #[test]
 fn open_against_the_last_close() {
     explore(|server| {
@@ -76,6 +81,7 @@ fn open_against_the_last_close() {
     });
 }
 
+/// Fails without the open's async mutex in `Requester::acquire_open`.
 #[test]
 fn close_against_write_and_close() {
     explore(|server| {
@@ -92,6 +98,6 @@ fn close_against_write_and_close() {
             close_and_write()
         });
         assert_ne!(one.is_ok(), other.is_ok());
-        assert_eq!(server.state.counts().files, 0);
+        assert_eq!(server.state.clients().counts().files, 0);
     });
 }

@@ -97,10 +97,10 @@ impl Server {
                 .begin_open(client, b"owner", 1, self.now())
                 .await?
             {
-                Begun::Turn(turn) => turn,
-                Begun::Replay(stateid) => return Ok(stateid),
+                SeqidOutcome::New(turn) => turn,
+                SeqidOutcome::Replay(stateid) => return Ok(stateid),
             };
-            let admission = self.state.admit_open(OpenOwner::Turn(&turn), claim).await?;
+            let admission = self.state.admit_open(&turn, b"owner", claim).await?;
             let stateid = self
                 .state
                 .reserve(&admission, FILE, BOTH)
@@ -157,13 +157,11 @@ impl Peer<'_> {
         &self,
         claim: Claim,
         share: Share,
-        finish: impl FnOnce(&Admission<'_, Test>, Reservation<Test>) -> T,
+        finish: impl FnOnce(&PendingOpen<'_, Test>, Reservation<Test>) -> T,
     ) -> Result<T> {
         let (state, slot) = (&self.server.state, self.slot()?);
         self.server.wait(async {
-            let admission = state
-                .admit_open(OpenOwner::Session(&slot, b"owner"), claim)
-                .await?;
+            let admission = state.admit_open(&slot, b"owner", claim).await?;
             let reservation = state.reserve(&admission, FILE, share).await?;
             Ok(finish(&admission, reservation))
         })
@@ -194,7 +192,7 @@ impl Peer<'_> {
         let (server, slot) = (self.server, self.slot()?);
         server
             .state
-            .check_io(Some(&slot), stateid, FILE, Io::Write, server.now())
+            .check_io(&slot, stateid, FILE, Io::Write)
             .map(drop)
     }
 

@@ -4,6 +4,7 @@ use crate::clients::lapsed;
 use crate::peer::*;
 use crate::server::*;
 
+/// Fails without the check of the period in `reserve`, or the one in `put_on_record`.
 #[test]
 fn reclaim_against_the_end_of_grace() {
     let record = ClientRecord::new(b"late".into(), true, principal());
@@ -29,6 +30,7 @@ fn reclaim_against_the_end_of_grace() {
     });
 }
 
+/// Fails without the rule that an open that is only reserved keeps no client on record.
 #[test]
 fn reclaim_against_the_end_of_grace_in_4_0() {
     let record = ClientRecord::new(b"late".into(), false, principal());
@@ -50,6 +52,7 @@ fn reclaim_against_the_end_of_grace_in_4_0() {
     });
 }
 
+/// Fails without the rule that a client is on record only once storage confirms.
 #[test]
 fn first_open_against_first_open() {
     explore(|server| {
@@ -62,6 +65,7 @@ fn first_open_against_first_open() {
     });
 }
 
+/// Fails without clearing `is_durable` before the pins are read.
 #[test]
 fn record_removal_against_a_returning_client() {
     explore(|server| {
@@ -73,18 +77,19 @@ fn record_removal_against_a_returning_client() {
     });
 }
 
+/// Fails without clearing `is_durable` before the pins are read.
 #[test]
 fn record_removal_against_an_idle_4_0_client() {
     explore(|server| {
         let client = server.client_4_0("a");
-        let Ok(Begun::Turn(turn)) =
+        let Ok(SeqidOutcome::New(turn)) =
             server.wait(server.state.begin_open(client, b"", 1, server.now()))
         else {
             panic!("no turn");
         };
         // An OPEN that fails leaves the client on record, with no state.
         server
-            .wait(server.state.admit_open(OpenOwner::Turn(&turn), Claim::New))
+            .wait(server.state.admit_open(&turn, b"", Claim::New))
             .unwrap();
         drop(turn);
         server.race(
@@ -95,6 +100,7 @@ fn record_removal_against_an_idle_4_0_client() {
     });
 }
 
+/// Fails without the wait of expiry until the removal is durable.
 #[test]
 fn displacement_against_the_removal_of_a_record() {
     explore(|server| {
@@ -111,6 +117,7 @@ fn displacement_against_the_removal_of_a_record() {
     });
 }
 
+/// Fails without the compare-and-swap in `Lease::retire_if`.
 #[test]
 fn displacement_against_a_returning_client() {
     explore(|server| {

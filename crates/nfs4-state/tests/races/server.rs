@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-pub use nfs4_state::*;
+pub use nfs4_state::{admin::*, seqid::*, *};
 use shuttle::future::block_on;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Runner, thread};
@@ -219,8 +219,8 @@ impl Server {
                 receipt.confirm();
             }
             Effect::Recall(recall) => self.recalls.lock().unwrap().push(recall.stateid),
-            Effect::TearDown(client) => self.state.tear_down(client),
-            Effect::UpdateMirror(file) => drop(block_on(self.state.update_mirror(file))),
+            Effect::TearDown(client) => self.state.clients().tear_down(client),
+            Effect::UpdateMirror(file) => drop(block_on(self.state.mirror().update(file))),
             _ => {}
         }
     }
@@ -230,7 +230,7 @@ impl Server {
         // One tick takes the clients off the record, and the next ends them.
         self.tick();
         self.tick();
-        assert_eq!(self.state.counts(), Counts::default());
+        assert_eq!(self.state.clients().counts(), Counts::default());
         assert_eq!(*self.disk.lock().unwrap(), []);
     }
 }

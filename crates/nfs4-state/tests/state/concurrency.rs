@@ -85,7 +85,7 @@ fn a_retry_waits_for_the_original_and_cancelled_waiters_pass_the_turn_on() {
     original.finish(0, "opened");
     assert!(poll(last.as_mut()).is_pending());
     drop(handed);
-    assert!(matches!(ready(last), Ok(Begun::Replay("opened"))));
+    assert!(matches!(ready(last), Ok(SeqidOutcome::Replay("opened"))));
 }
 
 #[test]
@@ -115,8 +115,10 @@ fn racing_threads_never_share_an_exclusive_open_and_leave_nothing() {
     });
     server
         .state
-        .destroy_session(client.session, CONNECTION)
+        .destroy_session(client.session, CONNECTION, None)
         .unwrap();
-    server.state.destroy_clientid(client.id).unwrap();
+    server
+        .run(server.state.destroy_clientid(client.id, None))
+        .unwrap();
     server.assert_empty();
 }

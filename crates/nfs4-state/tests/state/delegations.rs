@@ -74,7 +74,7 @@ fn none_is_offered_without_a_callback_or_memory_or_before_confirmation() {
     let first = a.open_delegated("new", (file(2), READ, Claim::New), Read);
     assert_eq!(first.unwrap().1, Err(Withheld::Resource));
     for peer in [a, server.peer(Minor::V41, "b")] {
-        let channel = server.state.callback(peer.id).unwrap();
+        let channel = server.state.clients().callback(peer.id).unwrap();
         channel.set(ChannelHealth::Down);
         assert_eq!(ask(&peer, FILE, Read), Err(Withheld::Resource));
         channel.set(ChannelHealth::Up);
@@ -104,7 +104,10 @@ fn a_conflict_withdraws_an_offer_without_waiting() {
     let (open, delegation) = opened.unwrap();
     assert_eq!((delegation, server.events()), (None, vec![]));
     a.close(open, FILE).unwrap();
-    assert_eq!((server.state.counts().files, server.attachments()), (0, 0));
+    assert_eq!(
+        (server.state.clients().counts().files, server.attachments()),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -121,7 +124,12 @@ fn a_recall_names_the_request_that_granted_it() {
         sequence: next.sequence - 1,
     };
     assert_eq!(
-        server.state.write_delegation(FILE).unwrap().client_id(),
+        server
+            .state
+            .delegations()
+            .write_delegation(FILE)
+            .unwrap()
+            .client_id(),
         a.id
     );
     assert_eq!(server.peer(Minor::V40, "b").open(READ), Err(Error::Delay));
@@ -142,17 +150,14 @@ fn changes_and_io_without_an_open_recall_except_the_holders_own() {
         let server = Server::new();
         let (a, now) = (server.peer(Minor::V41, "a"), server.now());
         let stateid = ask(&a, FILE, Read).unwrap();
-        let change = |client| {
+        let change = |slot: Option<Slot<Test>>| {
             server
                 .state
-                .begin_change(client, FILE, Change::Name, now)
+                .begin_file_change(requester_of(slot.as_ref(), now), FILE, FileChange::Name)
                 .err()
         };
         assert_eq!(
-            (
-                change(Some(a.id)),
-                server.io40(StateId::ANONYMOUS, Io::Read)
-            ),
+            (change(a.slot()), server.io40(StateId::ANONYMOUS, Io::Read)),
             (None, Ok(()))
         );
         assert_eq!(server.events(), []);
@@ -175,7 +180,7 @@ fn a_recalled_holder_puts_its_state_on_the_server_and_the_file_cools_off() {
         let a = server.peer(minor, "a");
         let stateid = ask(&a, FILE, Write).unwrap();
         server.state.recall(FILE, server.now());
-        let mut answered = pin!(server.state.recalls_answered(FILE));
+        let mut answered = pin!(server.state.delegations().recalls_answered(FILE));
         assert!(poll(answered.as_mut()).is_pending());
         assert_eq!(
             a.claim(file(2), BOTH, Claim::Delegated(stateid)),
@@ -252,6 +257,7 @@ fn renew_reports_a_broken_callback_only_to_a_holder() {
     let stateid = ask(&a, FILE, Read).unwrap();
     server
         .state
+        .clients()
         .callback(a.id)
         .unwrap()
         .set(ChannelHealth::Down);
@@ -270,7 +276,7 @@ fn at_the_limit_half_are_asked_back() {
         let mut events = server.pass(1);
         assert_eq!(
             events.remove(0),
-            Event::Short(Shortage::Delegations(a.id), 4)
+            Event::Notice(Notice::TooManyDelegations(a.id, 4))
         );
         match minor {
             Minor::V40 => assert_eq!(recalled(events), held[..2]),
@@ -291,5 +297,5 @@ fn a_holder_that_is_slow_to_return_one_has_all_recalled_and_gets_no_more() {
     server.advance(LEASE);
     a.renew().unwrap();
     server.pass(1);
-    assert_eq!(server.state.counts().delegations, 0);
+    assert_eq!(server.state.clients().counts().delegations, 0);
 }

@@ -77,7 +77,13 @@ fn allowed(peer: &Peer<'_>, file: FileKey) -> [bool; 3] {
     let (reads, writes) = (open(READ), open(WRITE));
     let locks = passes(peer.test_lock("x", file, (Range::ALL, LockKind::Read)));
     assert_eq!((io(Io::Read), io(Io::Write)), (reads, writes));
-    let removal = state.begin_change(Some(peer.id), file, Change::Name, now);
+    let removal = match peer.slot() {
+        Some(slot) => state.begin_file_change(&slot, file, FileChange::Name),
+        None => {
+            let guard = turn(ready(state.begin_open(peer.id, b"remover", 1, now)));
+            state.begin_file_change(&guard, file, FileChange::Name)
+        }
+    };
     assert_eq!(passes(removal), writes);
     if let Ok(open) = peer.claim(file, READ, Claim::New) {
         let request = LockRequest {
@@ -99,9 +105,8 @@ fn allowed_after_a_crash(server: &Server) -> [bool; 3] {
 
 fn create(peer: &Peer<'_>, file: FileKey, share: Share) -> Result<StateId> {
     let (server, state) = (peer.server, &peer.server.state);
-    peer.request(Via::Open("creator"), |caller| {
-        let mut admission =
-            server.run(state.admit_open(caller.open_owner(b"creator"), Claim::New))?;
+    peer.request(Via::Open("creator"), |asker| {
+        let mut admission = server.run(state.admit_open(asker, b"creator", Claim::New))?;
         state.note_created(&mut admission, file);
         let reservation = server.run(server.reserve(&admission, file, share))?;
         Ok(reservation.commit().stateid)
@@ -271,7 +276,7 @@ fn the_kinds_of_a_client_that_is_evicted_halfway_stay_awaited() {
     );
     other.open(READ).unwrap();
     server.set_storage(Storage::Stalled);
-    assert!(poll(pin!(server.state.evict(idle.id, server.now()))).is_pending());
+    assert!(poll(pin!(server.state.clients().evict(idle.id, server.now()))).is_pending());
     server.pass(1);
     assert_eq!(idle.renew().ok(), None);
     assert_eq!(allowed(&other, OTHER), [true, true, false]);
@@ -486,7 +491,12 @@ fn a_read_through_an_open_for_writing_waits_for_a_deny_mode_that_may_be_reclaime
 #[test]
 fn a_read_in_flight_costs_no_client_its_delegation() {
     let server = crashed_with(Minor::V41, Holdings::READ_DELEGATIONS);
-    let reading = (server.state).check_io(None, StateId::ANONYMOUS, FILE, Io::Read, server.now());
+    let reading = (server.state).check_io(
+        Requester::unsequenced(server.now()),
+        StateId::ANONYMOUS,
+        FILE,
+        Io::Read,
+    );
     assert!(reading.is_ok());
     let idle = server.returning(Minor::V41, "idle");
     assert!(ask_for_delegation(&idle, Claim::Reclaim, LockKind::Read).is_ok());

@@ -47,7 +47,7 @@ fn another_principal_takes_a_name_only_if_it_has_no_state() {
     );
     server
         .state
-        .destroy_session(client.session, CONNECTION)
+        .destroy_session(client.session, CONNECTION, None)
         .unwrap();
     assert!(!server.exchange(named("a", 1), 2, false).unwrap().confirmed);
     assert_eq!(
@@ -85,7 +85,7 @@ fn create_session_is_ordered_and_replayed() {
         server.create(creation(client, 3), 1),
         Err(Error::SeqMisordered)
     );
-    assert_eq!(server.state.counts().sessions, 1);
+    assert_eq!(server.state.clients().counts().sessions, 1);
 }
 
 #[test]
@@ -179,10 +179,10 @@ fn a_client_with_an_open_is_busy() {
     client.open("owner", READ).unwrap();
     server
         .state
-        .destroy_session(client.session, CONNECTION)
+        .destroy_session(client.session, CONNECTION, None)
         .unwrap();
     assert_eq!(
-        server.state.destroy_clientid(client.id),
+        server.run(server.state.destroy_clientid(client.id, None)),
         Err(Error::ClientIdBusy)
     );
 }
@@ -192,22 +192,25 @@ fn a_client_is_destroyed_after_its_sessions_and_requests() {
     let server = Server::new();
     let client = server.v41("a");
     assert_eq!(
-        server.state.destroy_clientid(client.id),
+        server.run(server.state.destroy_clientid(client.id, None)),
         Err(Error::ClientIdBusy)
     );
     let running = client.slot(0);
     server
         .state
-        .destroy_session(client.session, CONNECTION)
+        .destroy_session(client.session, CONNECTION, None)
         .unwrap();
     assert_eq!(
-        server.state.destroy_clientid(client.id),
+        server.run(server.state.destroy_clientid(client.id, None)),
         Err(Error::ClientIdBusy)
     );
     drop(running);
-    assert_eq!(server.state.destroy_clientid(client.id), Ok(()));
     assert_eq!(
-        server.state.destroy_clientid(client.id),
+        server.run(server.state.destroy_clientid(client.id, None)),
+        Ok(())
+    );
+    assert_eq!(
+        server.run(server.state.destroy_clientid(client.id, None)),
         Err(Error::StaleClientId)
     );
     server.assert_empty();

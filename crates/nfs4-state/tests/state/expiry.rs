@@ -64,7 +64,12 @@ fn a_lapsed_holder_loses_its_delegation_without_a_wait() {
         .open_delegated("owner", (FILE, BOTH, Claim::New), LockKind::Write)
         .unwrap();
     server.pass(LEASE + 1);
-    assert!(server.state.is_outstanding(delegation.unwrap()));
+    assert!(
+        server
+            .state
+            .delegations()
+            .is_outstanding(delegation.unwrap())
+    );
     assert!(server.peer(Minor::V41, "b").open(READ).is_ok());
     assert!(is_gone(&a));
 }
@@ -88,7 +93,7 @@ fn memory_pressure_ends_courtesy() {
     server.peer(Minor::V41, "live").open(READ).unwrap();
     server.state.set_memory_pressure(true);
     assert_eq!(server.pass(1), [Event::Expired(a.id)]);
-    assert_eq!(server.state.counts().opens, 1);
+    assert_eq!(server.state.clients().counts().opens, 1);
 }
 
 #[test]
@@ -106,7 +111,7 @@ fn eviction_ends_a_live_client_and_its_record() {
         let server = Server::durable();
         let a = server.peer(minor, "a");
         a.hold(Range::ALL, LockKind::Write);
-        let evict = || server.run(server.state.evict(a.id, server.now()));
+        let evict = || server.run(server.state.clients().evict(a.id, server.now()));
         assert_eq!((evict(), evict()), (Ok(()), Err(Error::StaleClientId)));
         assert!(is_gone(&a) && server.on_record().is_empty());
         server.assert_empty();
@@ -120,9 +125,11 @@ fn eviction_refuses_new_requests_and_lets_a_running_one_end() {
     let open = a.open(EXCLUSIVE).unwrap();
     let running = server
         .state
-        .check_io(None, open, FILE, Io::Write, server.now())
+        .check_io(Requester::unsequenced(server.now()), open, FILE, Io::Write)
         .unwrap();
-    server.run(server.state.evict(a.id, server.now())).unwrap();
+    server
+        .run(server.state.clients().evict(a.id, server.now()))
+        .unwrap();
     assert!(is_gone(&a));
     assert_eq!(server.pass(1), []);
     let b = server.peer(Minor::V41, "b");

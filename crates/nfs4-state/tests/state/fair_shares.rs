@@ -11,8 +11,12 @@ fn address(host: u8) -> Option<IpAddr> {
 
 fn propose(server: &Server, host: u8, index: usize) -> ClientId {
     let (name, now) = (format!("{host} {index}"), server.now());
-    let exchanged =
-        (server.state).exchange_id_from(address(host), named(&name, 1), &user(1), false, now);
+    let sender = Credentials {
+        principal: &user(1),
+        address: address(host),
+        has_integrity: false,
+    };
+    let exchanged = (server.state).exchange_id(named(&name, 1), sender, false, now);
     exchanged.unwrap().client
 }
 
@@ -22,7 +26,7 @@ fn one_address_cannot_take_every_client() {
     let join = |host, index| server.create(creation(propose(&server, host, index), 1), 1);
     assert_eq!((0..64).filter(|&index| join(1, index).is_ok()).count(), 60);
     join(2, 0).unwrap();
-    let report = Event::Short(Shortage::Clients(address(1)), 60);
+    let report = Event::Notice(Notice::TooManyClients(address(1), 60));
     assert_eq!(server.pass(1), [report]);
 }
 
@@ -31,7 +35,7 @@ fn a_flood_of_unconfirmed_clients_displaces_only_itself() {
     let server = Server::new().restart_with(|config| config.limits.unconfirmed_clients = 8);
     let modest = propose(&server, 2, 0);
     (0..100).for_each(|index| _ = propose(&server, 1, index));
-    let report = Event::Short(Shortage::UnconfirmedClients(address(1)), 7);
+    let report = Event::Notice(Notice::TooManyUnconfirmedClients(address(1), 7));
     assert_eq!(server.pass(1), [report]);
     server.create(creation(modest, 1), 1).unwrap();
 }
@@ -49,7 +53,7 @@ fn one_client_cannot_take_every_delegation() {
     assert_eq!((20..30).filter_map(|inode| ask(&b, inode)).count(), 2);
 
     let events = server.pass(1);
-    assert!(events.contains(&Event::Short(Shortage::Delegations(a.id), 14)));
+    assert!(events.contains(&Event::Notice(Notice::TooManyDelegations(a.id, 14))));
     let recalled = events.iter().filter_map(|event| match event {
         Event::Recall(_, stateid, ..) => Some(*stateid),
         _ => None,
@@ -74,7 +78,7 @@ fn at_the_limit_a_lock_is_refused_exactly_if_it_adds_a_range() {
                 .unwrap();
         }
         peer.lock(open, &lock_request(range, kind))
-            .map(|_| server.state.list_locks().len())
+            .map(|_| server.state.clients().list_locks().len())
     };
     let ends = [
         (0, 0),
@@ -111,8 +115,7 @@ fn room_for_a_create_is_set_aside_until_it_is_used_or_given_up() {
     let (state, client) = (&server.state, server.v41("a"));
     let slot = client.slot(1);
     let prepare = || {
-        let mut admission =
-            server.run(state.admit_open(OpenOwner::Session(&slot, b"o"), Claim::New))?;
+        let mut admission = server.run(state.admit_open(&slot, b"o", Claim::New))?;
         ready(state.prepare_to_create(&mut admission, READ)).map(|()| admission)
     };
     drop(prepare().unwrap());
@@ -132,7 +135,7 @@ fn a_refused_first_request_leaves_no_owner() {
     let [a, b] = ["a", "b"].map(|name| server.peer(Minor::V40, name));
     a.hold(Range::ALL, Write);
     let open = b.open(BOTH).unwrap();
-    let before = server.state.counts();
+    let before = server.state.clients().counts();
     assert!(
         b.lock(open, &lock_request(Range::ALL, Write))
             .unwrap()
@@ -140,5 +143,5 @@ fn a_refused_first_request_leaves_no_owner() {
     );
     let refused = b.open_with("new", (FILE, EXCLUSIVE, Claim::New), |_, _| ());
     assert_eq!(refused.err(), Some(Error::ShareDenied));
-    assert_eq!(server.state.counts(), before);
+    assert_eq!(server.state.clients().counts(), before);
 }

@@ -11,12 +11,12 @@ fn silent_clients_expire_and_leave_nothing() {
     server.propose(named("c", 1), 1, "first");
     server.exchange(named("d", 1), 1, false).unwrap();
     assert_eq!(server.pass(LEASE), []);
-    assert_eq!(server.state.counts().unconfirmed_clients, 2);
+    assert_eq!(server.state.clients().counts().unconfirmed_clients, 2);
     assert_eq!(server.pass(1).len(), 2);
     assert_eq!(
         (
-            server.state.counts().unconfirmed_clients,
-            server.state.counts().opens
+            server.state.clients().counts().unconfirmed_clients,
+            server.state.clients().counts().opens
         ),
         (0, 2)
     );
@@ -48,7 +48,12 @@ fn every_guard_keeps_its_client_and_a_whole_lease_follows() {
     let guards = (
         server
             .state
-            .check_io(None, stateid, FILE, Io::Read, server.now())
+            .check_io(
+                Requester::unsequenced(server.now()),
+                stateid,
+                FILE,
+                Io::Read,
+            )
             .unwrap(),
         turn(server.begin_open(server.v40("b"), 1)),
         server.v41("c").slot(0),
@@ -74,12 +79,12 @@ fn idle_and_unconfirmed_owners_of_a_live_client_are_reaped() {
     server.open40(clients[1], 1, file(2), READ);
     server.open_confirmed(clients[2], READ);
     server.pass(LEASE);
-    assert_eq!(server.state.counts().owners, 3);
+    assert_eq!(server.state.clients().counts().owners, 3);
     for client in clients {
         server.state.renew(client, server.now()).unwrap();
     }
     server.pass(LEASE / 2);
-    let counts = server.state.counts();
+    let counts = server.state.clients().counts();
     assert_eq!(
         (counts.clients, counts.owners, counts.stateids, counts.files),
         (3, 1, 1, 1)

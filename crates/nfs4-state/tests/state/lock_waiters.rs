@@ -58,7 +58,7 @@ fn an_offer_that_is_not_taken_up_passes_on() {
     assert_eq!(server.pass(1), [notice(&first.0)]);
     assert_eq!(server.pass(3), [notice(&second.0)]);
     server.pass(3);
-    assert!(server.state.list_locks().is_empty());
+    assert!(server.state.clients().list_locks().is_empty());
 }
 
 #[test]

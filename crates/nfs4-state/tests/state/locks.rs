@@ -6,7 +6,7 @@ use crate::fixture::*;
 const END: u64 = u64::MAX;
 
 fn held(server: &Server) -> Vec<(u64, u64, LockKind)> {
-    let locks = server.state.list_locks().into_iter();
+    let locks = server.state.clients().list_locks().into_iter();
     let mut all: Vec<_> = locks
         .map(|it| (it.range.first(), it.range.last(), it.kind))
         .collect();
@@ -131,7 +131,7 @@ fn a_write_lock_and_a_write_need_an_open_for_writing() {
         a.lock(open, &lock_request(Range::ALL, Write)),
         Err(Error::OpenMode)
     );
-    assert_eq!(server.state.counts().lock_stateids, 0);
+    assert_eq!(server.state.clients().counts().lock_stateids, 0);
     let lock = a
         .lock(open, &lock_request(Range::ALL, Read))
         .unwrap()
@@ -179,7 +179,7 @@ fn what_the_mirror_refuses_is_not_locked() {
         Err(Error::Delay)
     );
     assert_eq!(
-        (held(&server), server.state.counts().lock_stateids),
+        (held(&server), server.state.clients().counts().lock_stateids),
         (vec![], 0)
     );
 }
@@ -193,7 +193,10 @@ fn a_lock_owner_has_its_own_seqids() {
         assert_eq!(server.begin(lock, wrong).err(), Some(Error::BadSeqId));
     }
     turn(server.begin(lock, 2)).finish(Error::Denied.code(), "denied");
-    assert!(matches!(server.begin(lock, 2), Ok(Begun::Replay("denied"))));
+    assert!(matches!(
+        server.begin(lock, 2),
+        Ok(SeqidOutcome::Replay("denied"))
+    ));
     let mut again = turn(server.begin(open, a.next_seqid(open)));
     let mut join = |seqid| {
         ready(
@@ -231,7 +234,7 @@ fn release_lockowner_and_free_stateid_wait_for_the_last_unlock() {
         assert_eq!(a.io(lock, FILE, Io::Read), Ok(()));
         assert_eq!(a.free(lock, "locker"), Ok(()));
         assert_eq!(a.io(lock, FILE, Io::Read), Err(Error::BadStateId));
-        let counts = server.state.counts();
+        let counts = server.state.clients().counts();
         assert_eq!(
             (counts.stateids, counts.owners),
             (1, usize::from(a.v41.is_none()))

@@ -26,7 +26,7 @@ fn hold_many(peer: &Peer<'_>, first: u64) -> (StateId, StateId) {
 
 fn update_mirror(server: &Server) {
     assert_eq!(server.events(), [Event::UpdateMirror(FILE)]);
-    drop(ready(server.state.update_mirror(FILE)));
+    drop(ready(server.state.mirror().update(FILE)));
 }
 
 #[test]
@@ -36,11 +36,11 @@ fn a_thread_that_may_not_wait_changes_nothing_in_a_file_with_many_ranges() {
     let (open, lock) = hold_many(&peer, 0);
     without_waiting(|| {
         let further = peer.lock(open, &lock_request(bytes(2, 2), Write));
-        assert_eq!(further, Err(Error::Delay));
-        assert_eq!(peer.unlock(lock, FILE, bytes(0, 0)), Err(Error::Delay));
-        assert_eq!(peer.close(open, FILE), Err(Error::Delay));
+        assert_eq!(further, Err(Error::WouldBlock));
+        assert_eq!(peer.unlock(lock, FILE, bytes(0, 0)), Err(Error::WouldBlock));
+        assert_eq!(peer.close(open, FILE), Err(Error::WouldBlock));
     });
-    assert_eq!(server.state.list_locks().len() as u64, MANY);
+    assert_eq!(server.state.clients().list_locks().len() as u64, MANY);
 }
 
 #[test]
@@ -70,7 +70,10 @@ fn ranges_with_nothing_between_them_are_unlocked_in_one_call() {
     update_mirror(&server);
     assert!((0..4 * MANY).all(|at| file.mirrored(at).is_none()));
     assert_eq!(
-        (file.unlocks.load(Relaxed), server.state.counts().files),
+        (
+            file.unlocks.load(Relaxed),
+            server.state.clients().counts().files
+        ),
         (1, 0)
     );
 }
@@ -80,7 +83,7 @@ fn a_busy_mirror_holds_up_only_the_granting_of_its_files_locks() {
     let server = deferring();
     let [a, b] = ["a", "b"].map(|name| server.peer(Minor::V41, name));
     let ((open, _), (other_open, _)) = (hold_many(&a, 0), hold_many(&b, 2));
-    let guard = ready(server.state.update_mirror(FILE)).unwrap();
+    let guard = ready(server.state.mirror().update(FILE)).unwrap();
     let file = guard.file();
 
     a.close(open, FILE).unwrap();
@@ -114,11 +117,11 @@ fn a_lock_or_an_unlock_over_many_ranges_takes_them_all() {
             None => peer.unlock(lock, FILE, range).unwrap(),
         };
         assert_eq!(changed.seqid, lock.seqid + 1);
-        drop(ready(server.state.update_mirror(FILE)));
+        drop(ready(server.state.mirror().update(FILE)));
         let file = server.state.file(FILE).unwrap();
         assert!((1..=4 * MANY).all(|at| file.mirrored(at) == kind));
         let left = if kind == Some(Read) { 2 } else { 1 };
-        assert_eq!(server.state.list_locks().len(), left);
+        assert_eq!(server.state.clients().list_locks().len(), left);
     }
 }
 
@@ -158,7 +161,7 @@ fn a_lock_that_is_refused_after_it_was_mirrored_leaves_the_mirror_as_it_was() {
         let locker = Locker::Existing(lock.unwrap().unwrap());
         let refused = peer.lock_as(locker, &lock_request(bytes(0, 5), asked));
         assert_eq!(refused, Err(Error::BadStateId));
-        drop(ready(server.state.update_mirror(FILE)));
+        drop(ready(server.state.mirror().update(FILE)));
         let file = server.state.file(FILE).unwrap();
         let mirrored = [1, 2, 3, 4].map(|at| file.mirrored(at));
         assert_eq!(mirrored, [None, Some(held), Some(held), None]);
@@ -169,12 +172,13 @@ fn a_lock_that_is_refused_after_it_was_mirrored_leaves_the_mirror_as_it_was() {
 fn room_for_an_open_can_outlast_its_client() {
     let server = Server::new();
     let peer = server.peer(Minor::V40, "a");
-    let Ok(Begun::Turn(turn)) = ready(server.state.begin_open(peer.id, b"o", 1, server.now()))
+    let Ok(SeqidOutcome::New(turn)) =
+        ready(server.state.begin_open(peer.id, b"o", 1, server.now()))
     else {
         panic!("a first OPEN is no retry");
     };
     let mut admission = server
-        .run(server.state.admit_open(OpenOwner::Turn(&turn), Claim::New))
+        .run(server.state.admit_open(&turn, b"o", Claim::New))
         .unwrap();
     ready(server.state.prepare_to_create(&mut admission, READ)).unwrap();
     turn.finish(Error::Inval.code(), "refused");
@@ -199,10 +203,10 @@ fn no_request_takes_a_client_apart() {
             let lock = || new.lock(open, &lock_request(Range::ALL, Write));
             assert_eq!(lock(), Err(Error::Delay));
             assert!(server.events().contains(&Event::TearDown(old.id)));
-            assert_eq!(server.state.counts().opens, 2);
-            server.state.tear_down(old.id);
+            assert_eq!(server.state.clients().counts().opens, 2);
+            server.state.clients().tear_down(old.id);
             assert!(lock().unwrap().is_ok());
-            assert_eq!(server.state.counts().opens, 1);
+            assert_eq!(server.state.clients().counts().opens, 1);
         }
     }
 }
@@ -214,11 +218,11 @@ fn an_eviction_ends_when_the_state_has_gone() {
     for inode in 0..2000 {
         peer.claim(file(inode), EXCLUSIVE, Claim::New).unwrap();
     }
-    let mut eviction = pin!(server.state.evict(peer.id, server.now()));
+    let mut eviction = pin!(server.state.clients().evict(peer.id, server.now()));
     assert!(poll(eviction.as_mut()).is_pending());
     server.settle();
     assert!(poll(eviction.as_mut()).is_pending());
-    server.state.tear_down(peer.id);
+    server.state.clients().tear_down(peer.id);
     assert_eq!(ready(eviction), Ok(()));
     server.assert_empty();
 }

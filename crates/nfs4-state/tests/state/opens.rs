@@ -21,7 +21,10 @@ fn shares_conflict_exactly_when_one_denies_what_the_other_does() {
         a.close(held).unwrap();
     }
     assert_eq!(
-        (server.state.counts().stateids, server.attachments()),
+        (
+            server.state.clients().counts().stateids,
+            server.attachments()
+        ),
         (0, 0)
     );
 }
@@ -44,7 +47,10 @@ fn a_reservation_excludes_others_until_it_is_dropped() {
     let reservation = ready(client.reserve(1, "first", FILE, EXCLUSIVE)).unwrap();
     assert_eq!(client.open("second", READ), Err(Error::ShareDenied));
     drop(reservation);
-    assert_eq!((server.state.counts().opens, server.attachments()), (0, 0));
+    assert_eq!(
+        (server.state.clients().counts().opens, server.attachments()),
+        (0, 0)
+    );
     assert!(client.open("second", READ).is_ok());
 }
 

@@ -74,7 +74,7 @@ fn a_stateid_serves_only_its_client_and_file() {
     assert_eq!(
         server
             .state
-            .check_io(Some(&slot), stateid, file(2), Io::Read, server.now())
+            .check_io(&slot, stateid, file(2), Io::Read)
             .err(),
         Some(Error::BadStateId)
     );

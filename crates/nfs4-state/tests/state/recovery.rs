@@ -49,7 +49,7 @@ fn no_state_is_granted_while_storage_fails() {
         let a = server.peer(minor, "a");
         server.set_storage(Storage::Failing);
         assert_eq!(a.open(READ), Err(Error::ServerFault));
-        assert_eq!(server.state.counts().opens, 0);
+        assert_eq!(server.state.clients().counts().opens, 0);
         server.set_storage(Storage::Working);
         assert!(a.open(READ).is_ok());
         assert_eq!(server.on_record(), ["a"]);
@@ -102,9 +102,11 @@ fn grace_refuses_all_that_could_conflict_with_a_reclaim() {
         b.test_lock("x", FILE, (Range::ALL, LockKind::Read)),
         Err(Error::Grace)
     );
-    let removal = server
-        .state
-        .begin_change(None, FILE, Change::Name, server.now());
+    let removal = server.state.begin_file_change(
+        Requester::unsequenced(server.now()),
+        FILE,
+        FileChange::Name,
+    );
     assert_eq!(removal.err(), Some(Error::Grace));
 }
 
@@ -146,7 +148,7 @@ fn a_delegation_is_reclaimed_as_recalled() {
         let (_, delegation) = a
             .open_delegated("owner", (FILE, BOTH, Claim::Reclaim), LockKind::Write)
             .unwrap();
-        assert!(server.state.list_delegations()[0].recalled);
+        assert_eq!(server.state.delegations().recalled(FILE).len(), 1);
         outlast_grace(&server, &[&a]);
         assert_eq!(a.give_back(delegation.unwrap(), FILE), Ok(()));
     }
@@ -190,9 +192,11 @@ fn clients_that_left_or_lapsed_cause_no_grace() {
     assert_eq!(server.on_record(), ["new", "old"]);
     server
         .state
-        .destroy_session(new.v41.unwrap().session, CONNECTION)
+        .destroy_session(new.v41.unwrap().session, CONNECTION, None)
         .unwrap();
-    server.state.destroy_clientid(new.id).unwrap();
+    server
+        .run(server.state.destroy_clientid(new.id, None))
+        .unwrap();
     server.pass(1);
     server.pass(5);
     assert!(!server.restart().state.in_grace());

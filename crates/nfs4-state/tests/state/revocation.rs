@@ -48,7 +48,12 @@ fn holder(server: &Server, minor: Minor) -> (Peer<'_>, StateId, StateId) {
 }
 
 fn leave(server: &Server, left: Modes) -> Vec<FileKey> {
-    server.run(server.state.revoke_unless(|_, _| left, server.now()))
+    server.run(
+        server
+            .state
+            .clients()
+            .revoke_unless(|_, _| left, server.now()),
+    )
 }
 
 fn is_on_record(server: &Server) -> bool {
@@ -73,7 +78,12 @@ fn each_user_has_the_access_that_it_was_permitted() {
     let lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Read));
     let access = |stateid| {
         let slot = peer.slot();
-        let permit = (server.state).check_io(slot.as_ref(), stateid, FILE, Io::Read, server.now());
+        let permit = (server.state).check_io(
+            requester_of(slot.as_ref(), server.now()),
+            stateid,
+            FILE,
+            Io::Read,
+        );
         let permit = permit.unwrap();
         [1, 2, 3].map(|user| permit.access_of(user))
     };
@@ -93,7 +103,9 @@ fn a_delegation_has_the_user_and_the_token_of_its_open() {
     let (open, delegation) = delegated(&peer, LockKind::Write, Some(token.clone()));
     peer.close(open, FILE).unwrap();
     let access = |user| {
-        (server.state).delegated_access(peer.slot().as_ref(), delegation, user, server.now())
+        let slot = peer.slot().unwrap();
+        let open = (server.state).admit_open(&slot, b"owner", Claim::Delegated(delegation));
+        ready(open).unwrap().delegated_access(user)
     };
     assert_eq!([1, 2].map(access), [Modes::BOTH, Modes::NONE]);
     assert_eq!(Arc::strong_count(&token), 2);
@@ -108,7 +120,10 @@ fn an_open_stays_while_one_of_its_users_may_use_it() {
     open_as(&peer, 1, READ);
     let open = open_as(&peer, 2, READ);
     let only_2 = |_: &_, by: &OpenedBy| [Modes::NONE, Modes::READ][usize::from(by.user == 2)];
-    assert_eq!(ready(server.state.revoke_unless(only_2, server.now())), []);
+    assert_eq!(
+        ready(server.state.clients().revoke_unless(only_2, server.now())),
+        []
+    );
     assert_eq!(peer.io(open, FILE, Io::Read), Ok(()));
 }
 
@@ -159,7 +174,12 @@ fn what_kept_others_out_ends_only_once_its_client_is_off_the_record() {
         peer.claim(file(3), READ, Claim::New).unwrap();
         let stateid = take(&peer);
         server.set_storage(Storage::Stalled);
-        let mut revoking = pin!(server.state.revoke_unless(|_, _| Modes::NONE, server.now()));
+        let mut revoking = pin!(
+            server
+                .state
+                .clients()
+                .revoke_unless(|_, _| Modes::NONE, server.now())
+        );
         assert!(poll(revoking.as_mut()).is_pending());
         server.pass(1);
         assert_eq!(peer.io(stateid, FILE, Io::Read), Ok(()));

@@ -30,7 +30,7 @@ fn an_unconfirmed_owner_is_replayed_or_starts_afresh() {
     let first = server.open40(client, 1, FILE, EXCLUSIVE).stateid;
     assert!(matches!(
         server.begin_open(client, 1),
-        Ok(Begun::Replay("opened"))
+        Ok(SeqidOutcome::Replay("opened"))
     ));
     assert!(server.open40(client, 50, FILE, EXCLUSIVE).needs_confirm);
     assert_eq!(server.begin(first, 51).err(), Some(Error::BadStateId));
@@ -58,7 +58,7 @@ fn most_errors_use_up_the_seqid_and_a_dropped_turn_does_not() {
     turn(server.begin_open(client, 3)).finish(Error::ShareDenied.code(), "denied");
     assert!(matches!(
         server.begin_open(client, 3),
-        Ok(Begun::Replay("denied"))
+        Ok(SeqidOutcome::Replay("denied"))
     ));
 }
 
@@ -66,8 +66,8 @@ fn most_errors_use_up_the_seqid_and_a_dropped_turn_does_not() {
 fn seqids_wrap_to_zero_or_one() {
     let server = Server::new();
     let stateid = server.open40(server.v40("a"), u32::MAX, FILE, READ).stateid;
-    assert!(matches!(server.begin(stateid, 0), Ok(Begun::Turn(_))));
-    assert!(matches!(server.begin(stateid, 1), Ok(Begun::Turn(_))));
+    assert!(matches!(server.begin(stateid, 0), Ok(SeqidOutcome::New(_))));
+    assert!(matches!(server.begin(stateid, 1), Ok(SeqidOutcome::New(_))));
     assert_eq!(server.begin(stateid, 2).err(), Some(Error::BadSeqId));
 }
 
@@ -83,17 +83,20 @@ fn close_is_replayed_until_the_owners_next_request() {
     );
     assert!(matches!(
         server.begin(stateid, 4),
-        Ok(Begun::Replay("closed"))
+        Ok(SeqidOutcome::Replay("closed"))
     ));
     assert_eq!(server.close40(stateid, 5, FILE), Err(Error::BadStateId));
     server.close40(other, 5, file(2)).unwrap();
     assert_eq!(server.begin(stateid, 4).err(), Some(Error::BadStateId));
     assert_eq!(
-        (server.state.counts().stateids, server.attachments()),
+        (
+            server.state.clients().counts().stateids,
+            server.attachments()
+        ),
         (1, 0)
     );
     server.open40(client, 6, FILE, READ);
-    assert_eq!(server.state.counts().stateids, 1);
+    assert_eq!(server.state.clients().counts().stateids, 1);
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn only_the_same_request_is_replayed() {
     let client = server.v40("a");
     server.open_confirmed(client, READ);
     let begin = |digest| {
-        let seqid = nfs4_state::Seqid {
+        let seqid = Seqid {
             number: 3,
             digest,
             xid: 0,
@@ -131,11 +134,14 @@ fn only_the_same_request_is_replayed() {
         )
     };
     turn(begin(1)).finish(Error::ShareDenied.code(), "denied");
-    assert!(matches!(begin(1), Ok(Begun::Replay("denied"))));
+    assert!(matches!(begin(1), Ok(SeqidOutcome::Replay("denied"))));
     turn(begin(2)).finish_without_reply();
-    assert!(matches!(server.begin_open(client, 4), Ok(Begun::Turn(_))));
+    assert!(matches!(
+        server.begin_open(client, 4),
+        Ok(SeqidOutcome::New(_))
+    ));
     turn(begin(2)).finish(0, "opened");
-    assert!(matches!(begin(2), Ok(Begun::Replay("opened"))));
+    assert!(matches!(begin(2), Ok(SeqidOutcome::Replay("opened"))));
     assert_eq!(begin(1).err(), Some(Error::BadSeqId));
 }
 
@@ -149,7 +155,7 @@ fn a_failure_of_libnfs_is_replayed_only_to_its_own_xid() {
         ready((server.state).begin_open(client, b"owner", seqid, server.now()))
     };
     turn(begin(1)).finish(Error::ShareDenied.code(), "denied");
-    assert!(matches!(begin(1), Ok(Begun::Replay("denied"))));
+    assert!(matches!(begin(1), Ok(SeqidOutcome::Replay("denied"))));
     turn(begin(2)).finish(0, "opened");
-    assert!(matches!(begin(3), Ok(Begun::Replay("opened"))));
+    assert!(matches!(begin(3), Ok(SeqidOutcome::Replay("opened"))));
 }

@@ -132,7 +132,9 @@ fn sequence_binds_a_connection_which_may_then_destroy_the_session() {
     let server = Server::new();
     let (client, connection) = (server.v41("a"), ConnectionId(2));
     assert_eq!(
-        server.state.destroy_session(client.session, connection),
+        server
+            .state
+            .destroy_session(client.session, connection, None),
         Err(Error::ConnNotBoundToSession)
     );
     drop(client.send(Sequence {
@@ -140,11 +142,15 @@ fn sequence_binds_a_connection_which_may_then_destroy_the_session() {
         ..client.request(0, 1)
     }));
     assert_eq!(
-        server.state.destroy_session(client.session, connection),
+        server
+            .state
+            .destroy_session(client.session, connection, None),
         Ok(())
     );
     assert_eq!(
-        server.state.destroy_session(client.session, connection),
+        server
+            .state
+            .destroy_session(client.session, connection, None),
         Err(Error::BadSession)
     );
 }
@@ -154,7 +160,11 @@ fn a_lost_back_channel_is_reported_for_the_session_and_then_the_client() {
     let server = Server::new();
     let client = server.v41("a");
     let flags = || client.slot(0).result().status_flags;
-    let first = server.state.session_channel(client.session).unwrap();
+    let first = server
+        .state
+        .clients()
+        .session_channel(client.session)
+        .unwrap();
     first.set(ChannelHealth::Unused);
     assert_eq!(flags(), 0);
     first.set(ChannelHealth::Down);
@@ -170,7 +180,10 @@ fn a_lost_back_channel_is_reported_for_the_session_and_then_the_client() {
         )
         .unwrap();
     assert_eq!(flags(), 0x200);
-    assert_eq!(server.state.callback(client.id).unwrap().name, "second");
+    assert_eq!(
+        server.state.clients().callback(client.id).unwrap().name,
+        "second"
+    );
     first.set(ChannelHealth::Up);
     assert_eq!(flags(), 0);
 }
@@ -182,7 +195,7 @@ fn a_connection_is_unbound_when_it_closes_or_many_others_join() {
     for id in 2..200 {
         server
             .state
-            .bind_conn_to_session(client.session, ConnectionId(id), server.now())
+            .bind_conn_to_session(client.session, ConnectionId(id), None, server.now())
             .unwrap();
     }
     server.state.connection_closed(ConnectionId(199));
@@ -190,7 +203,7 @@ fn a_connection_is_unbound_when_it_closes_or_many_others_join() {
     let destroy = |id| {
         server
             .state
-            .destroy_session(client.session, ConnectionId(id))
+            .destroy_session(client.session, ConnectionId(id), None)
     };
     assert_eq!(destroy(1), Err(Error::ConnNotBoundToSession));
     assert_eq!(destroy(199), Err(Error::ConnNotBoundToSession));

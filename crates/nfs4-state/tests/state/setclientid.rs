@@ -46,12 +46,15 @@ fn a_callback_update_takes_effect_when_confirmed_and_keeps_state() {
     let stateid = server.open_confirmed(client, READ);
     let update = server.propose(named("a", 1), 1, "second");
     assert_eq!(
-        (update.0, server.state.callback(client).map(|it| it.name)),
+        (
+            update.0,
+            server.state.clients().callback(client).map(|it| it.name)
+        ),
         (client, Some("first"))
     );
     server.confirm(update, 1).unwrap();
     assert_eq!(
-        server.state.callback(client).map(|it| it.name),
+        server.state.clients().callback(client).map(|it| it.name),
         Some("second")
     );
     assert_eq!(server.io40(stateid, Io::Read), Ok(()));
@@ -66,7 +69,10 @@ fn a_restarted_client_loses_its_state_when_it_confirms() {
     server.confirm(restarted, 1).unwrap();
     assert_eq!(server.io40(stateid, Io::Read), Err(Error::Expired));
     assert_eq!(
-        (server.state.counts().clients, server.attachments()),
+        (
+            server.state.clients().counts().clients,
+            server.attachments()
+        ),
         (1, 0)
     );
 }

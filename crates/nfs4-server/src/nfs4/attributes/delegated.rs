@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use nfs4_export::{Handle, Node, Timestamp};
-use nfs4_state::{ClientId, DelegationRef, FileKey};
+use nfs4_state::delegation::DelegationRef;
+use nfs4_state::{ClientId, FileKey};
 use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
 use nfs4_wire::{Attributes, Bitmap, Status, attr};
 
@@ -70,7 +71,7 @@ impl<'a> DelegatedAttributes<'a> {
         &self,
         file: FileKey,
     ) -> Option<DelegationRef<ServerHost>> {
-        let delegation = self.backend.state.write_delegation(file)?;
+        let delegation = self.backend.state.delegations().write_delegation(file)?;
         (Some(delegation.client_id()) != self.client).then_some(delegation)
     }
 
@@ -132,7 +133,7 @@ impl<'a> DelegatedAttributes<'a> {
         let (holder, granted_at) = (delegation.client_id(), delegation.change);
         drop(delegation);
 
-        let channel = self.backend.state.callback(holder);
+        let channel = self.backend.state.clients().callback(holder);
         let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
         let seen = match self.backend.workers().network().spawn(call).await {
             Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {

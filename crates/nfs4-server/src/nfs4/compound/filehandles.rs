@@ -1,4 +1,4 @@
-//! Changing the current filehandle, and finding and closing its file.
+//! ChangeGuard the current filehandle, and finding and closing its file.
 
 use nfs4_export::policy::Refusal;
 use nfs4_export::{Error, ExportCaller, FsPresence, Handle, MayWait, Node, NotAdmitted};

@@ -29,7 +29,7 @@ impl Compound<'_> {
         }
         let check = || {
             self.state
-                .check_io(self.sequencing.try_slot(), stateid, key, io, self.now)
+                .check_io(self.sequencing.requester(self.now), stateid, key, io)
         };
         let permit = self.retry_deadline().retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
@@ -59,7 +59,12 @@ impl Compound<'_> {
     ) -> Outcome {
         let is_harmless =
             !intent.write && !self.service.write_delegated.may_contain(node.key().inode);
-        if is_harmless || !self.state.is_delegated(convert::file_key(node.key())) {
+        if is_harmless
+            || !self
+                .state
+                .delegations()
+                .is_delegated(convert::file_key(node.key()))
+        {
             return Ok(());
         }
         self.disk

@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use nfs4_state::{Seqid, StateId};
+use nfs4_state::StateId;
+use nfs4_state::seqid::Seqid;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;

@@ -102,6 +102,7 @@ impl BackgroundCopy {
             && self
                 .backend
                 .state
+                .clients()
                 .is_alive(self.offload.client, clock::now())
     }
 
@@ -183,7 +184,7 @@ impl BackgroundCopy {
     async fn channel(&self) -> Option<ClientChannel> {
         let (state, since) = (&self.backend.state, Instant::now());
         while !self.offload.is_cancelled() && since.elapsed() <= state.config().lease {
-            if let Some(channel) = state.callback(self.offload.client) {
+            if let Some(channel) = state.clients().callback(self.offload.client) {
                 return Some(channel);
             }
             tokio::time::sleep(PAUSE).await;

@@ -34,7 +34,7 @@ impl Copies {
 
     /// Returns `None` if the client cannot be told of the end, or too many copies are running.
     pub(crate) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
-        let channel = self.backend.state.callback(client);
+        let channel = self.backend.state.clients().callback(client);
         channel.filter(|channel| channel.calls.is_up())?;
         let offload = self.offloads.register(client);
         if offload.is_none() {

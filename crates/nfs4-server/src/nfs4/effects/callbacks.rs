@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nfs4_export::Handle;
-use nfs4_state::{ClientId, LockOwner, Recall};
+use nfs4_state::delegation::Recall;
+use nfs4_state::{ClientId, LockOwner};
 use nfs4_wire::callback::{
     CbNotifyLockArgs, CbOp, CbRecallAnyArgs, CbRecallArgs, RECALL_READ_DELEGATIONS,
     RECALL_WRITE_DELEGATIONS,
@@ -33,8 +34,8 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
         sequence: call.sequence,
     });
     let mut pause = FIRST_PAUSE;
-    while backend.state.is_outstanding(recall.stateid) {
-        if let Some(channel) = backend.state.callback(recall.client) {
+    while backend.state.delegations().is_outstanding(recall.stateid) {
+        if let Some(channel) = backend.state.clients().callback(recall.client) {
             match channel.calls.call(op.clone(), referring, TIMEOUT).await {
                 Ok(_) => return,
                 Err(error @ (CallbackError::Down | CallbackError::TimedOut))
@@ -76,7 +77,7 @@ pub(super) fn notify_lock(backend: &Backend, owner: &LockOwner, handle: &Handle)
 
 /// Sends a callback whose loss only costs time.
 fn hint(backend: &Backend, client: ClientId, op: CbOp) {
-    if let Some(channel) = backend.state.callback(client) {
+    if let Some(channel) = backend.state.clients().callback(client) {
         let network = backend.workers().network();
         network.spawn(async move { channel.calls.call(op, None, TIMEOUT).await });
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use nfs4_state::{ClientId, Shortage};
+use nfs4_state::{ClientId, Notice};
 
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
@@ -16,30 +16,37 @@ pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {
         task.control()
             .move_to(exports.pseudo_root().file_system_index())
             .await;
-        state.tear_down(client);
+        state.clients().tear_down(client);
     });
 }
 
-pub(super) fn report(backend: &Backend, shortage: Shortage, held: usize) {
+pub(super) fn report(backend: &Backend, notice: Notice) {
     let name = |address: Option<IpAddr>| address.map_or("no address".into(), |it| it.to_string());
-    match shortage {
-        Shortage::Clients(address) => limited!(
+    match notice {
+        Notice::Expired(client) => limited!(info, "client {:016x} has expired", client.0),
+        Notice::TooManyClients(address, held) => limited!(
             warn,
             "refused a client: {} has the most, {held}; raise the limit `clients`",
             name(address)
         ),
-        Shortage::UnconfirmedClients(address) => limited!(
+        Notice::TooManyUnconfirmedClients(address, held) => limited!(
             warn,
             "too many unconfirmed clients: {} has the most, {held}; raise the limit \
              `unconfirmed-clients`",
             name(address)
         ),
-        Shortage::Delegations(client) => limited!(
+        Notice::TooManyDelegations(client, held) => limited!(
             info,
             "withheld a delegation: client {:016x} at {} has the most, {held}; raise the limits \
              `delegations` and `descriptors`",
             client.0,
-            name(backend.state.callback(client).map(|it| it.peer.ip()))
+            name(
+                backend
+                    .state
+                    .clients()
+                    .callback(client)
+                    .map(|it| it.peer.ip())
+            )
         ),
         _ => {}
     }

@@ -41,7 +41,7 @@ pub(super) fn watch_locks(
                 let (backend, may_wait) = (&task.owner, task.control().move_to(disk).await);
                 for file in &files {
                     if let Err(broken) = take_lease(backend, file, may_wait) {
-                        backend.state.expire(client, clock::now());
+                        backend.state.clients().expire(client, clock::now());
                         if let Some(lease) = broken {
                             mirror.unlock_before_dropping(file.key(), lease);
                         }

@@ -20,7 +20,7 @@ const MAX_MARGIN: Duration = Duration::from_secs(5);
 pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
     let state = &backend.state;
     loop {
-        let recalled = state.recalled_delegations(file);
+        let recalled = state.delegations().recalled(file);
         if recalled.is_empty() {
             return;
         }
@@ -36,7 +36,10 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         // moment.
         let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
         let margin = MAX_MARGIN.min(break_time / 3);
-        let returned = timeout_at((deadline - margin).into(), state.recalls_answered(file));
+        let returned = timeout_at(
+            (deadline - margin).into(),
+            state.delegations().recalls_answered(file),
+        );
         if returned.await.is_ok() {
             return;
         }
@@ -46,9 +49,11 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         // If the client records cannot be written in time, the kernel lets the program in anyway.
         let latest = deadline - margin / 2;
         for stateid in stateids {
-            let durably = state.revoke_durably(stateid, clock::now());
+            let durably = state.delegations().revoke_durably(stateid, clock::now());
             let revoked = timeout_at(latest.into(), durably).await;
-            if let Some(client) = revoked.unwrap_or_else(|_| state.revoke(stateid, clock::now())) {
+            if let Some(client) =
+                revoked.unwrap_or_else(|_| state.delegations().revoke(stateid, clock::now()))
+            {
                 limited!(
                     warn,
                     "revoked a delegation of client {:016x}: a local program waits for the file",

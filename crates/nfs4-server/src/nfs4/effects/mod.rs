@@ -13,7 +13,7 @@ use nfs4_export::{BackgroundTasks, Importance};
 use nfs4_state::{Effect, FileKey};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::runtime::{clock, limited};
+use crate::runtime::clock;
 use crate::state::{Backend, LockMirror, ServerHost};
 use crate::store::RecordWriter;
 
@@ -70,19 +70,13 @@ impl Effects {
                 locked_files,
                 ..
             } => courtesy_locks::watch_locks(backend, &self.mirror, client, locked_files),
-            Effect::Expired(client) => limited!(info, "client {:016x} has expired", client.0),
             Effect::TearDown(client) => clients::tear_down(backend, client),
             Effect::UpdateMirror(file) => self.mirror.update_on_worker(file),
-            Effect::Short(shortage, held) => clients::report(backend, shortage, held),
-            // The next tick reports the shortage.
-            Effect::CrowdedOut(_) => {}
+            Effect::Notice(notice) => clients::report(backend, notice),
             Effect::GraceEnded => {
                 tracing::info!("the grace period is over");
                 self.records.set_lease(backend.state.config().lease);
             }
-            _ => tracing::error!(
-                "the state manager asks for something that this server does not know"
-            ),
         }
     }
 

@@ -17,11 +17,12 @@ impl Compound<'_> {
         };
 
         let (session, connection) = (SessionId(args.session_id), self.connection_id());
-        self.state
-            .check_session_protection(session, self.sender.machine_principal().as_ref())?;
-        let channel = self
-            .state
-            .bind_conn_to_session(session, connection, self.now)?;
+        let channel = self.state.bind_conn_to_session(
+            session,
+            connection,
+            self.sender.machine_principal().as_ref(),
+            self.now,
+        )?;
         match direction {
             BoundDirection::Fore => channel.calls.unbind(connection.0),
             _ => channel.calls.bind(self.connection),

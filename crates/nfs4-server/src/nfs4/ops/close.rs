@@ -11,10 +11,12 @@ impl Compound<'_> {
         if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
-        let (caller, file) = (self.sequencing.state_caller()?, self.current()?.key());
-        let close = || self.state.close(caller, stateid, file);
-        let closed = match close().await {
-            Err(Error::Delay) => Box::pin(self.release_locks_on_worker(close())).await?,
+        let (requester, file) = (self.sequencing.requester(self.now), self.current()?.key());
+        let close = |requester| self.state.close(requester, stateid, file);
+        let closed = match close(requester.nonblocking()).await {
+            Err(Error::WouldBlock) => {
+                Box::pin(self.release_locks_on_worker(close(requester))).await?
+            }
             outcome => outcome?,
         };
         self.put_stateid(closed);

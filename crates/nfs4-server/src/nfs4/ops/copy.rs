@@ -123,9 +123,7 @@ impl Compound<'_> {
             let stateid = file.stateid(stateid, self.minor())?;
             self.state
                 .check_background_io(slot.client_id(), stateid, file.key(), io, self.now)?;
-            let permit = self
-                .state
-                .check_io(Some(slot), stateid, file.key(), io, self.now)?;
+            let permit = self.state.check_io(slot, stateid, file.key(), io)?;
             Outcome::Ok(OffloadEnd {
                 access: permit.access_of(file.caller.uid()),
                 handle: file.handle.clone(),

@@ -29,13 +29,12 @@ impl Compound<'_> {
                 calls: BackChannel::for_session(self.minor(), args),
             },
         };
-        self.state
-            .check_client_protection(request.client, self.sender.machine_principal().as_ref())?;
-        let created = self
-            .state
-            .create_session(request, &self.sender.principal()?, self.now)?;
+        let principal = self.sender.principal()?;
+        let created =
+            self.state
+                .create_session(request, self.sender.credentials(&principal), self.now)?;
         // After a retry, this is the channel of the first attempt.
-        if let Some(channel) = self.state.session_channel(created.session) {
+        if let Some(channel) = self.state.clients().session_channel(created.session) {
             channel.calls.set_session(created.session.0);
             if created.back_channel {
                 channel.calls.bind(self.connection);

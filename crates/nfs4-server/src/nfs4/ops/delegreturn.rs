@@ -10,9 +10,9 @@ impl Compound<'_> {
         let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
         // Holding the delegation keeps its kernel lease, so a local program waits until the write
         // descriptor is closed.
-        let delegation = self.state.write_delegation(file);
+        let delegation = self.state.delegations().write_delegation(file);
         self.state
-            .return_delegation(self.sequencing.try_slot(), stateid, file, self.now)?;
+            .return_delegation(self.sequencing.requester(self.now), stateid, file)?;
         let lease = delegation.as_ref().and_then(|it| it.lease.load_full());
         if let Some(lease) = lease.filter(|it| it.is_broken()) {
             let node = lease.node();

@@ -8,8 +8,10 @@ use super::{Compound, Outcome};
 impl Compound<'_> {
     pub(crate) async fn destroy_clientid(&mut self, args: &DestroyClientIdArgs) -> Outcome {
         let client = ClientId(args.client_id);
-        self.state
-            .check_client_protection(client, self.sender.machine_principal().as_ref())?;
-        Ok(self.state.destroy_clientid_durably(client).await?)
+        let machine = self.sender.machine_principal();
+        Ok(self
+            .state
+            .destroy_clientid(client, machine.as_ref())
+            .await?)
     }
 }

@@ -15,8 +15,9 @@ impl Compound<'_> {
         if is_own && self.operations.next_opcode().is_some() {
             return Err(Status::NOT_ONLY_OP.into());
         }
-        self.state
-            .check_session_protection(session, self.sender.machine_principal().as_ref())?;
-        Ok(self.state.destroy_session(session, self.connection_id())?)
+        let machine = self.sender.machine_principal();
+        Ok(self
+            .state
+            .destroy_session(session, self.connection_id(), machine.as_ref())?)
     }
 }

@@ -38,24 +38,9 @@ impl Compound<'_> {
         }
         let update = args.flags & UPD_CONFIRMED_REC_A != 0;
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
-        // Checked first, so that a refused request does not replace an unconfirmed record.
-        self.state
-            .check_name_protection(
-                owner.name,
-                &principal,
-                self.sender.machine_principal().as_ref(),
-            )
-            .map_err(|_| Status::PERM)?;
-        let exchanged = self.state.exchange_id_from(
-            self.sender.address(),
-            owner,
-            &principal,
-            update,
-            self.now,
-        )?;
-        self.state
-            .check_client_protection(exchanged.client, self.sender.machine_principal().as_ref())
-            .map_err(|_| Status::PERM)?;
+        let exchanged =
+            self.state
+                .exchange_id(owner, self.sender.credentials(&principal), update, self.now)?;
         let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
         let state_protect =
             if self.state.protect(exchanged.client, wants_protection) && wants_protection {

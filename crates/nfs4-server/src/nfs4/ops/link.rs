@@ -1,6 +1,7 @@
 //! LINK (RFC 8881 section 18.9).
 
 use nfs4_export::Name;
+use nfs4_state::FileChange;
 use nfs4_wire::LinkArgs;
 
 use super::{Compound, Outcome, change_info};
@@ -11,7 +12,7 @@ impl Compound<'_> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
         let changing = self
-            .recall_for_attribute_change(&file, &directory, self.sequencing.client_id(), may_wait)
+            .recall_for_attribute_change(&file, &directory, FileChange::Attributes, may_wait)
             .await?;
         let linked = self
             .exports

@@ -4,14 +4,13 @@ use bytes::Bytes;
 use nfs4_export::Node;
 use nfs4_state::{
     ClientId, Error, FileKey, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId,
-    Turn,
 };
 use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Status};
 
 use super::{Compound, Outcome};
 use crate::request::Failure;
 use crate::runtime::limited;
-use crate::state::{self, LockAttempt};
+use crate::state::LockAttempt;
 
 impl Compound<'_> {
     pub(crate) async fn lock(&mut self, args: LockArgs) -> Outcome {
@@ -25,9 +24,9 @@ impl Compound<'_> {
         }
         let locker = match &args.locker {
             nfs4_wire::Locker::New(new) => {
-                if let Some(turn) = self.sequencing.turn_mut() {
+                if let Some(guard) = self.sequencing.guard_mut() {
                     self.state
-                        .join_lock_owner(turn, &lock_owner(&new.owner), new.lock_seqid)
+                        .join_lock_owner(guard, &lock_owner(&new.owner), new.lock_seqid)
                         .await?;
                 }
                 Locker::New {
@@ -70,13 +69,9 @@ impl Compound<'_> {
             {
                 Box::pin(self.prepare_mirror(node, stateid, request.kind)).await?;
             }
-            let caller = self.sequencing.state_caller()?;
-            let lock = || self.state.lock(caller, locker, &request);
-            let outcome = match may_wait {
-                None => lock().await,
-                Some(may_wait) => Box::pin(state::allow_waiting(may_wait, lock())).await,
-            };
-            match outcome {
+            let requester = self.sequencing.requester(self.now);
+            let requester = may_wait.map_or(requester.nonblocking(), |_| requester);
+            match self.state.lock(requester, locker, &request).await {
                 Ok(Locked::Granted(stateid)) => break stateid,
                 Ok(Locked::Denied(denied)) => {
                     // A blocking lock waits here briefly. A 4.0 client that is denied sleeps for a
@@ -94,7 +89,7 @@ impl Compound<'_> {
                         return Err(denial(conflict.range, conflict.kind, conflict.owner));
                     }
                 }
-                Err(Error::Delay) if may_wait.is_none() => {
+                Err(Error::WouldBlock) => {
                     may_wait = Some(self.disk.move_to(&current.handle).await);
                 }
                 Err(Error::Delay) if Box::pin(deadline.wait_for_recalls(request.file)).await => {}
@@ -124,7 +119,10 @@ impl Compound<'_> {
     /// of a user's processes one open owner, so a holder on the same client could not open or close
     /// meanwhile.
     fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
-        let own = self.sequencing.turn().map(Turn::client_id);
+        let own = self
+            .sequencing
+            .guard()
+            .and(self.sequencing.state_client().ok());
         matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
@@ -161,11 +159,10 @@ impl Compound<'_> {
         let write = kind == LockKind::Write;
         let file = if write {
             let permit = self.state.check_io(
-                self.sequencing.try_slot(),
+                self.sequencing.requester(self.now),
                 stateid,
                 current.key(),
                 Io::Write,
-                self.now,
             )?;
             permit.file().cloned()
         } else {

@@ -18,11 +18,11 @@ impl Compound<'_> {
         self.check_before_recall(current, &node, reader).await?;
         let test = || {
             self.state.test_lock(
-                self.sequencing.try_slot(),
+                self.sequencing.requester(self.now),
                 &owner,
                 key,
-                (range, kind),
-                self.now,
+                range,
+                kind,
             )
         };
         if let Some(conflict) = self.retry_deadline().retry_on_delay(key, test).await? {
@@ -37,9 +37,9 @@ impl Compound<'_> {
         // system's workers.
         let _guard = match file
             .as_ref()
-            .is_some_and(|it| self.state.is_mirror_slow(it))
+            .is_some_and(|it| self.state.mirror().is_slow(it))
         {
-            true => self.state.update_mirror(key).await,
+            true => self.state.mirror().update(key).await,
             false => None,
         };
         let own = file.as_ref().map(|file| &file.locks);

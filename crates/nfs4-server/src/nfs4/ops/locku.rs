@@ -4,7 +4,6 @@ use nfs4_state::{Error, Range, StateId};
 use nfs4_wire::LockUArgs;
 
 use super::{Compound, Outcome};
-use crate::state;
 
 impl Compound<'_> {
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
@@ -13,10 +12,12 @@ impl Compound<'_> {
             return Ok(());
         }
         let range = Range::new(args.offset, args.length)?;
-        let (caller, file) = (self.sequencing.state_caller()?, self.current()?.key());
-        let unlock = || self.state.unlock(caller, stateid, file, range);
-        let unlocked = match unlock() {
-            Err(Error::Delay) => Box::pin(self.release_locks_on_worker(async { unlock() })).await?,
+        let (requester, file) = (self.sequencing.requester(self.now), self.current()?.key());
+        let unlock = |requester| self.state.unlock(requester, stateid, file, range);
+        let unlocked = match unlock(requester.nonblocking()) {
+            Err(Error::WouldBlock) => {
+                Box::pin(self.release_locks_on_worker(async { unlock(requester) })).await?
+            }
             outcome => outcome?,
         };
         self.put_stateid(unlocked);
@@ -30,7 +31,7 @@ impl Compound<'_> {
     ) -> Outcome<StateId> {
         let current = self.current()?;
         let may_wait = self.disk.move_to(&current.handle).await;
-        let stateid = state::allow_waiting(may_wait, release).await?;
+        let stateid = release.await?;
         self.service.mirror.update(current.key(), may_wait).await;
         Ok(stateid)
     }

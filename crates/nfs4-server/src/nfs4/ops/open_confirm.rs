@@ -11,10 +11,10 @@ impl Compound<'_> {
             return Ok(());
         }
         self.disk.node(self.current()?).await?.require_regular()?;
-        let turn = self.sequencing.turn().ok_or(Status::NOTSUPP)?;
+        let guard = self.sequencing.guard().ok_or(Status::NOTSUPP)?;
         let confirmed = self
             .state
-            .open_confirm(turn, stateid, self.current()?.key())
+            .open_confirm(guard, stateid, self.current()?.key())
             .await?;
         self.put_stateid(confirmed);
         Ok(())

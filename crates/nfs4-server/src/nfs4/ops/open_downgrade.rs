@@ -11,7 +11,7 @@ impl Compound<'_> {
             return Ok(());
         }
         let share = self.share(args.share_access, args.share_deny)?;
-        let (holder, file) = (self.sequencing.state_caller()?, self.current()?.key());
+        let (holder, file) = (self.sequencing.requester(self.now), self.current()?.key());
         let downgraded = self
             .state
             .open_downgrade(holder, stateid, file, share)

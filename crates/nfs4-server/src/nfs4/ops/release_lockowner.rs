@@ -5,17 +5,17 @@ use nfs4_wire::ReleaseLockOwnerArgs;
 
 use super::lock::lock_owner;
 use super::{Compound, Outcome};
-use crate::state;
 
 impl Compound<'_> {
     pub(crate) async fn release_lockowner(&mut self, args: ReleaseLockOwnerArgs) -> Outcome {
         let owner = lock_owner(&args.owner);
-        let release = || self.state.release_lock_owner(&owner, self.now);
-        match release().await {
-            Err(Error::Delay) => {
+        let requester = self.sequencing.requester(self.now);
+        let release = |requester| self.state.release_lock_owner(requester, &owner);
+        match release(requester.nonblocking()).await {
+            Err(Error::WouldBlock) => {
                 let no_disk = self.exports.pseudo_root().file_system_index();
-                let may_wait = self.task.move_to(no_disk).await;
-                Ok(state::allow_waiting(may_wait, release()).await?)
+                self.task.move_to(no_disk).await;
+                Ok(release(requester).await?)
             }
             outcome => Ok(outcome?),
         }

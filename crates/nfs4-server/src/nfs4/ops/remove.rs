@@ -1,7 +1,7 @@
 //! REMOVE (RFC 8881 section 18.25).
 
 use nfs4_export::{EntryChange, Error, FileType, MayWait, Name, Node, Pin, PinUse};
-use nfs4_state::{Change, Changing, ClientId, FileKey, FileRef};
+use nfs4_state::{ChangeGuard, ClientId, FileChange, FileKey, FileRef};
 use nfs4_wire::RemoveArgs;
 use smallvec::SmallVec;
 
@@ -20,7 +20,7 @@ type Hook<'h> = &'h mut dyn FnMut(
 /// The files that one attempt at a REMOVE or RENAME affects.
 #[derive(Default)]
 struct AffectedFiles<'a> {
-    changing: SmallVec<[Changing<'a, ServerHost>; 2]>,
+    changing: SmallVec<[ChangeGuard<'a, ServerHost>; 2]>,
     unlinked: Option<Node>,
     /// A pin of the unlinked file, if an open of it may yet be reclaimed.
     reclaimable: Option<Pin>,
@@ -102,7 +102,7 @@ impl<'a> Compound<'a> {
     ) -> nfs4_export::Result<()> {
         if file.file_type() == FileType::Regular {
             let key = convert::file_key(file.key());
-            if self.state.is_delegated(key) {
+            if self.state.delegations().is_delegated(key) {
                 may_change()?;
             }
             if role == EntryChange::Unlinked {
@@ -120,7 +120,7 @@ impl<'a> Compound<'a> {
             }
             let changing = self
                 .state
-                .begin_change(self.sequencing.client_id(), key, Change::Name, self.now)
+                .begin_file_change(self.sequencing.requester(self.now), key, FileChange::Name)
                 .map_err(|error| {
                     affected.refusal = Some((key, error));
                     Error::Delay
@@ -167,7 +167,8 @@ impl<'a> Compound<'a> {
         let has_address = || {
             let channels = self
                 .state
-                .client_info(client, self.now)
+                .clients()
+                .info(client, self.now)
                 .map(|it| it.channels);
             let address = self.connection.peer.ip();
             channels.is_some_and(|all| all.iter().any(|it| it.peer.ip() == address))

@@ -1,5 +1,6 @@
 //! REMOVEXATTR (RFC 8276).
 
+use nfs4_state::FileChange;
 use nfs4_wire::RemoveXattrArgs;
 
 use super::{Compound, Outcome, change_info};
@@ -8,7 +9,7 @@ impl Compound<'_> {
     pub(crate) async fn removexattr(&mut self, args: RemoveXattrArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         let changing = self
-            .recall_for_attribute_change(&node, &node, self.sequencing.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, FileChange::Attributes, may_wait)
             .await?;
         let (change, flush) = self
             .exports

@@ -12,6 +12,7 @@ impl Compound<'_> {
         if self.sender.gss().is_none()
             && self
                 .state
+                .clients()
                 .callback(client)
                 .is_some_and(|it| it.calls.uses_kerberos())
         {

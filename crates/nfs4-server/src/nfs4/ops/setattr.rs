@@ -1,7 +1,7 @@
 //! SETATTR (RFC 8881 section 18.30).
 
 use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
-use nfs4_state::{Change, Changing, ClientId, Io, LockKind};
+use nfs4_state::{ChangeGuard, FileChange, Io, LockKind};
 use nfs4_wire::{Attributes, Bitmap, FailureDetail, SetAttrArgs, Status};
 
 use super::{Compound, Outcome};
@@ -36,7 +36,7 @@ impl<'a> Compound<'a> {
         let current = self.current()?;
         let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
         let (atime, mtime) = delegated_times(&given)?;
-        let delegation = self.state.delegation(
+        let delegation = self.state.delegations().get(
             self.sequencing.slot()?,
             self.stateid(args.stateid)?,
             current.key(),
@@ -86,17 +86,9 @@ impl<'a> Compound<'a> {
             .as_ref()
             .map(|it| convert::with_open(&current.caller, it));
         let caller = opener.as_ref().unwrap_or(&current.caller);
-        let holder = || {
-            self.state
-                .holder_of(convert::from_wire(args.stateid), current.key(), self.now)
-        };
+        let change = FileChange::SetAttr(convert::from_wire(args.stateid));
         let changing = self
-            .recall_for_attribute_change(
-                node,
-                node,
-                self.sequencing.client_id().or_else(holder),
-                may_wait,
-            )
+            .recall_for_attribute_change(node, node, change, may_wait)
             .await?;
         let set = self
             .exports
@@ -104,7 +96,11 @@ impl<'a> Compound<'a> {
         drop((changing, permit));
         if set.applied.contains(Applied::MODE)
             && new.mode.is_some_and(is_program)
-            && self.state.write_delegation(current.key()).is_some()
+            && self
+                .state
+                .delegations()
+                .write_delegation(current.key())
+                .is_some()
         {
             self.state.recall(current.key(), self.now);
         }
@@ -122,9 +118,9 @@ impl<'a> Compound<'a> {
         &self,
         file: &Node,
         changed: &Node,
-        client: Option<ClientId>,
+        change: FileChange,
         may_wait: MayWait,
-    ) -> Outcome<Option<Changing<'a, ServerHost>>> {
+    ) -> Outcome<Option<ChangeGuard<'a, ServerHost>>> {
         if file.file_type() != FileType::Regular {
             return Ok(None);
         }
@@ -132,7 +128,7 @@ impl<'a> Compound<'a> {
         if caller.options().read_only {
             return Err(Status::ROFS.into());
         }
-        if self.state.is_delegated(key)
+        if self.state.delegations().is_delegated(key)
             && !self.exports.acts_as_owner(caller, changed, may_wait)?
             && self
                 .exports
@@ -147,7 +143,7 @@ impl<'a> Compound<'a> {
         Ok(Some(
             self.retry_deadline()
                 .retry_on_delay(key, || {
-                    state.begin_change(client, key, Change::Attributes, self.now)
+                    state.begin_file_change(self.sequencing.requester(self.now), key, change)
                 })
                 .await?,
         ))

@@ -25,10 +25,9 @@ impl Compound<'_> {
             calls: BackChannel::for_address(peer.ip(), args, kerberos),
         };
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
-        match self.state.setclientid_from(
-            self.sender.address(),
+        match self.state.setclientid(
             owner,
-            &principal,
+            self.sender.credentials(&principal),
             channel,
             self.now,
         ) {

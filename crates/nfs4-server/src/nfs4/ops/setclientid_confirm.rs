@@ -12,6 +12,7 @@ impl Compound<'_> {
             .setclientid_confirm(client, confirm, &self.sender.principal()?, self.now)?;
         if let Some(channel) = self
             .state
+            .clients()
             .callback(client)
             .filter(|_| self.state.config().max_delegations > 0)
         {

@@ -1,6 +1,7 @@
 //! SETXATTR (RFC 8276).
 
 use nfs4_export::XattrMode;
+use nfs4_state::FileChange;
 use nfs4_wire::{SetXattrArgs, SetXattrOption, Status};
 
 use super::{Compound, Outcome, change_info};
@@ -15,7 +16,7 @@ impl Compound<'_> {
             _ => return Err(Status::INVAL.into()),
         };
         let changing = self
-            .recall_for_attribute_change(&node, &node, self.sequencing.client_id(), may_wait)
+            .recall_for_attribute_change(&node, &node, FileChange::Attributes, may_wait)
             .await?;
         let (change, flush) =
             self.exports

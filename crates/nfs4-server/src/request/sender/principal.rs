@@ -1,10 +1,9 @@
 //! The principal that a client ID belongs to.
 
-use std::net::IpAddr;
-
 use nfs4_export::NotAdmitted;
 use nfs4_export::policy::Refusal;
 use nfs4_gss::Service;
+use nfs4_state::Credentials;
 use nfs4_state::Principal;
 use nfs4_wire::rpc::AuthFlavor;
 
@@ -13,9 +12,13 @@ use crate::request::Outcome;
 use crate::rpc::Authenticated;
 
 impl Sender<'_> {
-    /// The address that a new client counts against, in the limits on clients.
-    pub(crate) fn address(&self) -> Option<IpAddr> {
-        Some(self.peer.address.ip().to_canonical())
+    /// `principal` is that of [`principal`](Self::principal).
+    pub(crate) fn credentials<'p>(&self, principal: &'p Principal) -> Credentials<'p> {
+        Credentials {
+            principal,
+            address: Some(self.peer.address.ip().to_canonical()),
+            has_integrity: self.machine_principal().is_some(),
+        }
     }
 
     /// The Kerberos principal, if the request has integrity or privacy, as SP4_MACH_CRED requires.

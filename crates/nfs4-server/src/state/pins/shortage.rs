@@ -49,7 +49,7 @@ impl PinAccounts {
                 self.recall_delegations(state);
                 return false;
             }
-            if state.expire(client, clock::now()) {
+            if state.clients().expire(client, clock::now()) {
                 postpone(&self.teardown_ends, TEARDOWN_TIME);
             }
         }
@@ -86,7 +86,7 @@ impl PinAccounts {
         let files = keys.filter_map(|key| state.file(key));
         for file in files.take(exports.pins_left()) {
             file.unavailable.note_unmirrored();
-            state.request_mirror_update(file.key());
+            state.mirror().request_update(file.key());
         }
     }
 
@@ -95,7 +95,7 @@ impl PinAccounts {
             && let Some((client, _)) = self.largest_holder(state, |it| it.delegations)
         {
             postpone(&self.next_recall, RECALL_INTERVAL);
-            state.recall_some(client, clock::now());
+            state.delegations().recall_some(client, clock::now());
         }
     }
 
@@ -117,12 +117,12 @@ impl PinAccounts {
 /// as another client has the file open.
 fn has_lapsed(state: &State, client: ClientId) -> bool {
     let now = clock::now();
-    !state.is_alive(client, now) && state.client_info(client, now).is_some()
+    !state.clients().is_alive(client, now) && state.clients().info(client, now).is_some()
 }
 
 fn describe(state: &State, client: ClientId) -> String {
     let id = format!("client {:016x}", client.0);
-    let Some(info) = state.client_info(client, clock::now()) else {
+    let Some(info) = state.clients().info(client, clock::now()) else {
         return id;
     };
     let address = (info.channels.last()).map(|it| format!(" at {}", it.peer.ip()));

@@ -137,12 +137,9 @@ impl World<'_> {
             .and_then(|()| reference.make_way(Some(client), file, share, denied));
         let result = match action.verb {
             Verb::Abandon => {
-                let result = peer.request(Via::Open(owner), |caller| {
-                    let admission = server.run(
-                        server
-                            .state
-                            .admit_open(caller.open_owner(owner.as_bytes()), claim),
-                    )?;
+                let result = peer.request(Via::Open(owner), |asker| {
+                    let admission =
+                        server.run(server.state.admit_open(asker, owner.as_bytes(), claim))?;
                     let reservation = ready(server.reserve(&admission, file, share))?;
                     drop(server.state.offer_delegation(
                         &admission,

@@ -43,11 +43,11 @@ impl World<'_> {
             reclaim: server.state.in_grace(),
             ..lock_request(action.range, action.kind)
         };
-        let refuse_all = |caller: Caller<'_, Test>| {
+        let refuse_all = |asker: Requester<'_, Test>| {
             let state = &server.state;
-            assert!(ready(state.close(caller, stateid, file)).is_err());
-            assert!(ready(state.open_downgrade(caller, stateid, file, action.share)).is_err());
-            assert!(state.unlock(caller, stateid, file, action.range).is_err());
+            assert!(ready(state.close(asker, stateid, file)).is_err());
+            assert!(ready(state.open_downgrade(asker, stateid, file, action.share)).is_err());
+            assert!(state.unlock(asker, stateid, file, action.range).is_err());
             for locker in [
                 Locker::Existing(stateid),
                 Locker::New {
@@ -55,14 +55,14 @@ impl World<'_> {
                     owner: b"one",
                 },
             ] {
-                assert!(server.run(state.lock(caller, locker, &request)).is_err());
+                assert!(server.run(state.lock(asker, locker, &request)).is_err());
             }
         };
         assert!(peer.io(stateid, file, Io::Read).is_err());
         assert!(peer.give_back(stateid, file).is_err());
         if let Some(v41) = &peer.v41 {
             let slot = v41.slot(0);
-            refuse_all(Caller::Session(&slot));
+            refuse_all(requester(&slot));
             let skipping = v41.request(0, slot.result().sequence + 2);
             drop(slot);
             assert_eq!(v41.send(skipping).err(), Some(Error::SeqMisordered));
@@ -70,8 +70,8 @@ impl World<'_> {
             let seqid = peer.next_seqid(stateid);
             assert!(server.begin(stateid, seqid + 1).is_err());
             // The turn is dropped, which leaves the seqid unused.
-            if let Ok(Begun::Turn(turn)) = server.begin(stateid, seqid) {
-                refuse_all(Caller::Turn(&turn));
+            if let Ok(SeqidOutcome::New(turn)) = server.begin(stateid, seqid) {
+                refuse_all(requester(&turn));
             }
         }
     }

@@ -20,7 +20,7 @@ impl World<'_> {
         let (state, reference) = (&self.server.state, &self.reference);
         assert_eq!(state.in_grace(), reference.awaited.is_some());
 
-        let clients = state.list_clients(self.server.now());
+        let clients = state.clients().list(self.server.now());
         assert_eq!(
             BTreeSet::from_iter(clients.iter().map(|it| (self.index_of(it.id), it.lapsed))),
             reference
@@ -31,6 +31,7 @@ impl World<'_> {
         );
         assert_eq!(
             state
+                .clients()
                 .list_opens()
                 .into_iter()
                 .map(|it| (self.index_of(it.client), it.owner, it.file.key(), it.share))
@@ -41,7 +42,11 @@ impl World<'_> {
                 .map(|(key, it)| (key.0, key.1.into(), key.2, it.1))
                 .collect(),
         );
-        let held = state.list_locks().into_iter().filter(|it| !it.waiting);
+        let held = state
+            .clients()
+            .list_locks()
+            .into_iter()
+            .filter(|it| !it.waiting);
         assert_eq!(
             BTreeSet::from_iter(held.map(|it| (it.owner, it.file.key(), it.range, it.kind))),
             reference
@@ -51,12 +56,15 @@ impl World<'_> {
                 .collect(),
         );
         assert_eq!(
-            BTreeSet::from_iter(state.list_delegations().iter().map(|it| (
-                self.index_of(it.client),
-                it.file.key(),
-                it.kind,
-                it.recalled
-            ))),
+            BTreeSet::from_iter(state.delegations().list().iter().map(|it| {
+                (
+                    self.index_of(it.client_id()),
+                    it.file(),
+                    it.kind(),
+                    (state.delegations().recalled(it.file()).iter())
+                        .any(|other| other.stateid() == it.stateid()),
+                )
+            })),
             reference
                 .delegations
                 .iter()
@@ -64,7 +72,7 @@ impl World<'_> {
                 .collect(),
         );
 
-        let counts = state.counts();
+        let counts = state.clients().counts();
         let open_files = reference.opens.keys().map(|key| key.2);
         let files =
             BTreeSet::from_iter(open_files.chain(reference.delegations.keys().map(|key| key.1)));

@@ -77,7 +77,7 @@ impl World<'_> {
 
     /// Checks the answer to a LOCK or a LOCKT, and expires the lapsed clients that it displaced.
     pub(super) fn judge(&mut self, holder: Holder, action: Action, conflict: Option<&Conflict>) {
-        let remaining = self.server.state.list_clients(self.server.now());
+        let remaining = self.server.state.clients().list(self.server.now());
         for (client, ..) in self.reference.opponents(holder, action.range, action.kind) {
             if self.reference.clients.contains_key(&client)
                 && !remaining.iter().any(|it| it.id == self.peers[&client].id)

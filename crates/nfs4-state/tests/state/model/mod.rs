@@ -97,9 +97,12 @@ impl<'a> World<'a> {
             Step::MemoryRunsShort => self.tick(true),
             Step::Evict(client) => {
                 if let Some(peer) = self.peers.get(&client) {
-                    let result = self
-                        .server
-                        .run(self.server.state.evict(peer.id, self.server.now()));
+                    let result = self.server.run(
+                        self.server
+                            .state
+                            .clients()
+                            .evict(peer.id, self.server.now()),
+                    );
                     assert_eq!(result.is_ok(), self.reference.clients.contains_key(&client));
                     self.reference.remove(client);
                 }
@@ -165,7 +168,7 @@ impl<'a> World<'a> {
     fn acknowledge_revocations(&mut self) -> bool {
         let mut revoked = self.reference.delegations.clone();
         revoked.retain(|&(client, _), held| {
-            let is_revoked = !self.server.state.is_outstanding(held.stateid);
+            let is_revoked = !self.server.state.delegations().is_outstanding(held.stateid);
             let (earliest, latest) = held
                 .recalled
                 .unwrap_or((self.reference.now, self.reference.now));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use nfs4_export::policy::Transport;
 use nfs4_export::{Excludes, Node, PinUse};
-use nfs4_state::{Admission, LockKind, Modes, Reservation, Share, Withheld};
+use nfs4_state::delegation::Withheld;
+use nfs4_state::{LockKind, Modes, PendingOpen, Reservation, Share};
 use nfs4_wire::flags::{ace_type, share_access};
 use nfs4_wire::{
     Ace, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation, SpaceLimit,
@@ -22,7 +23,7 @@ pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
 
 /// An OPEN whose share is reserved, and not yet committed.
 pub(super) struct ReservedOpen<'a, 's> {
-    pub(super) admission: &'a Admission<'s, ServerHost>,
+    pub(super) pending: &'a PendingOpen<'s, ServerHost>,
     pub(super) reservation: &'a Reservation<ServerHost>,
 }
 
@@ -120,7 +121,7 @@ impl Compound<'_> {
         };
         let offer = self
             .state
-            .offer_delegation(open.admission, open.reservation, kind, handle)?;
+            .offer_delegation(open.pending, open.reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;

@@ -5,7 +5,9 @@ mod delegation;
 use std::sync::Arc;
 
 use nfs4_export::{CreateMode, Flush, Handle, Name, NewAttributes, Node, OpenAccess, OpenIntent};
-use nfs4_state::{Admission, Claim, ClientId, Error, Modes, OpenedBy, Reservation, Share, StateId};
+use nfs4_state::{
+    Claim, ClientId, Error, Modes, OpenedBy, PendingOpen, Reservation, Share, StateId,
+};
 use nfs4_wire::flags::{open_result, share_access};
 use nfs4_wire::{
     Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, attr,
@@ -70,18 +72,18 @@ impl Compound<'_> {
             }
             _ => Claim::New,
         };
-        let owner = self
-            .sequencing
-            .state_caller()?
-            .open_owner(&args.owner.owner);
-        let mut admission = self.state.admit_open(owner, claim).await?;
+        let requester = self.sequencing.requester(self.now);
+        let mut pending = self
+            .state
+            .admit_open(requester, &args.owner.owner, claim)
+            .await?;
         if claim == Claim::Reclaim
             && args.create.is_none()
             && self.disk.is_unavailable(self.current()?).await
         {
-            let reservation = self.reserve_without_file(&admission, share).await?;
+            let reservation = self.reserve_without_file(&pending, share).await?;
             let open = ReservedOpen {
-                admission: &admission,
+                pending: &pending,
                 reservation: &reservation,
             };
             let delegation = self.delegate(&args, share, None, open).await;
@@ -90,7 +92,7 @@ impl Compound<'_> {
             return Ok(());
         }
         if let (OpenClaim::Null(name), Some(_)) = (&args.claim, &args.create)
-            && let Err(refusal) = self.state.prepare_to_create(&mut admission, share).await
+            && let Err(refusal) = self.state.prepare_to_create(&mut pending, share).await
         {
             // The refusal does not apply to an existing file, which the owner may have open
             // already.
@@ -99,16 +101,16 @@ impl Compound<'_> {
         let mut found = self.find_or_create(&args, share).await?;
         if !found.existed {
             let file = convert::file_key(found.node.key());
-            self.state.note_created(&mut admission, file);
+            self.state.note_created(&mut pending, file);
         }
         let intent = OpenIntent {
             read: !found.is_new && share.access.contains(Modes::READ),
             write: !found.is_new && share.access.contains(Modes::WRITE),
             owner_override: found.is_new || claim != Claim::New,
         };
-        let intent = self.beyond_delegation(claim, intent)?;
+        let intent = self.beyond_delegation(&pending, intent)?;
         let reserved = async {
-            let reservation = self.reserve(&admission, &found.node, share, intent).await?;
+            let reservation = self.reserve(&pending, &found.node, share, intent).await?;
             if found.must_truncate {
                 self.truncate(&found.node).await?;
                 found.attrs_set.insert(attr::SIZE);
@@ -128,7 +130,7 @@ impl Compound<'_> {
             }
         };
         let open = ReservedOpen {
-            admission: &admission,
+            pending: &pending,
             reservation: &reservation,
         };
         let delegation = self.delegate(&args, share, Some(&found.node), open).await;
@@ -178,16 +180,12 @@ impl Compound<'_> {
 
     /// For an OPEN under a delegation, skips the checks that the caller passed when it got the
     /// delegation. A local chmod recalls a delegation only after it has taken effect.
-    fn beyond_delegation(&self, claim: Claim, intent: OpenIntent) -> Outcome<OpenIntent> {
-        let (Claim::Delegated(stateid), current) = (claim, self.current()?) else {
-            return Ok(intent);
-        };
-        let permitted = self.state.delegated_access(
-            self.sequencing.try_slot(),
-            stateid,
-            current.caller.uid(),
-            self.now,
-        );
+    fn beyond_delegation(
+        &self,
+        open: &PendingOpen<'_, ServerHost>,
+        intent: OpenIntent,
+    ) -> Outcome<OpenIntent> {
+        let permitted = open.delegated_access(self.current()?.caller.uid());
         Ok(OpenIntent {
             read: intent.read && !permitted.contains(Modes::READ),
             write: intent.write && !permitted.contains(Modes::WRITE),
@@ -199,14 +197,14 @@ impl Compound<'_> {
     /// period. Permission is checked when the disk is back, and with each READ and WRITE.
     async fn reserve_without_file(
         &self,
-        admission: &Admission<'_, ServerHost>,
+        pending: &PendingOpen<'_, ServerHost>,
         share: Share,
     ) -> Outcome<Reservation<ServerHost>> {
         let current = self.current()?;
         if share.access.contains(Modes::WRITE) {
             current.caller.require_writable()?;
         }
-        let mut reservation = self.state.reserve(admission, current.key(), share).await?;
+        let mut reservation = self.state.reserve(pending, current.key(), share).await?;
         reservation
             .file()
             .handle
@@ -238,7 +236,7 @@ impl Compound<'_> {
     /// Reserves the share, and checks that the caller may have it.
     async fn reserve(
         &self,
-        admission: &Admission<'_, ServerHost>,
+        pending: &PendingOpen<'_, ServerHost>,
         node: &Node,
         share: Share,
         intent: OpenIntent,
@@ -258,7 +256,7 @@ impl Compound<'_> {
         }
         let mut deadline = self.retry_deadline();
         let mut reservation = loop {
-            match self.state.reserve(admission, key, share).await {
+            match self.state.reserve(pending, key, share).await {
                 Err(Error::Delay) if deadline.wait_for_recalls(key).await => {}
                 // ACCESS takes precedence over SHARE_DENIED, since a retry cannot cure it.
                 Err(Error::ShareDenied) => {
