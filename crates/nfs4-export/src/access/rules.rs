@@ -86,7 +86,7 @@ impl PermissionRules {
                 moved,
                 target,
                 replaced,
-            } => self.check_rename(caller, (source, moved), (target, replaced)),
+            } => self.check_rename(caller, source, moved, target, replaced),
             Need::SetAttributes(node, new) => self.check_attributes(caller, node, new),
             Need::ChangeXattr(node) => {
                 let status = node.status()?;
@@ -213,8 +213,10 @@ impl PermissionRules {
     fn check_rename(
         &self,
         caller: &ExportCaller,
-        (source, moved): (&Node, &Node),
-        (target, replaced): (&Node, Option<&Node>),
+        source: &Node,
+        moved: &Node,
+        target: &Node,
+        replaced: Option<&Node>,
     ) -> Result<()> {
         self.require(caller, source, Access::EXEC_OK)?;
         self.require(caller, target, Access::EXEC_OK)?;

@@ -3,6 +3,7 @@
 //! `lease.rs` backs a delegation with a kernel lease, under one lock for each file.
 //! `lease_watcher.rs` owns the thread that hears of breaks, and sharded maps of the leased files.
 //! `local_locks.rs` mirrors byte-range locks.
+
 mod lease;
 mod lease_watcher;
 mod local_locks;

@@ -1,4 +1,5 @@
 //! Moving file data: pooled buffers, pipes for splicing, and holes. The pools are lock-free.
+
 mod buffers;
 mod holes;
 mod pipes;

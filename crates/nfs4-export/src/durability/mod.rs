@@ -4,6 +4,7 @@
 //! change syncs, `group_commit.rs` lets waiters share a sync, and `sync_method.rs` makes the system
 //! calls. The waiters queue in each file's `SyncState`, under its lock, and syncs run in the file
 //! system's `FsPools`.
+
 mod flush;
 mod group_commit;
 mod sync_method;

@@ -10,7 +10,7 @@ use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
 use crate::policy::ExportSpec;
 use crate::resolve::{Resolver, Subtree};
 use crate::state_dir::StateDir;
-use crate::sys::{self, DIRECTORY_FLAGS};
+use crate::sys::{self, DIRECTORY_FLAGS, DeviceNumber};
 use crate::threads::Wait;
 use rustix::fs::{self, AtFlags, CWD, Dir, ResolveFlags};
 use rustix::io::Errno;
@@ -21,7 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// Whether an export at another real path has this identity, on this device.
-type IsTaken<'a> = &'a dyn Fn(u64, (u32, u32), &Path) -> bool;
+type IsTaken<'a> = &'a dyn Fn(u64, DeviceNumber, &Path) -> bool;
 
 /// What the examination of one path needs to know about the other exports and the past.
 pub(crate) struct ExamineContext<'a> {

@@ -1,12 +1,13 @@
 //! A path in the exports table, and what it led to when it was last examined.
 
+use super::missing_subtrees::MissingSubtrees;
 use super::open_subtrees::OpenSubtrees;
 use crate::fs::InodeLocation;
-use crate::handle::{Handle, SubtreeId};
+use crate::handle::Handle;
 use crate::policy::{ExportSpec, Options};
+use crate::sys::DeviceNumber;
 use crate::threads::Wait;
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ pub(crate) struct ExportPath {
     /// When the running examination began.
     began: Mutex<Option<Instant>>,
     /// Held by `follow_paths` while it checks this path, so that later calls skip the path if it hangs.
-    pub(super) following: Mutex<()>,
+    following: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -47,9 +48,7 @@ pub(crate) struct ExportRoot {
     /// Whether it is a referral with local files to hide.
     pub(super) hides_files: bool,
     pub(crate) subtrees: Arc<OpenSubtrees>,
-    /// The subtrees that were searched for in vain: when, and in which generation of the mount table.
-    /// Locked during a search.
-    pub(crate) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
+    pub(crate) missing: MissingSubtrees,
 }
 
 /// Why a path is not served.
@@ -94,6 +93,11 @@ impl ExportPath {
         let _lock = self.examining.try_lock_until(began + EXAMINATION_TIMEOUT)?;
         *self.began.lock() = Some(Instant::now());
         Some(Examination { path: self, _lock })
+    }
+
+    /// The right to check the path in the background, unless an earlier check still runs.
+    pub(super) fn try_follow(&self) -> Option<impl Sized + '_> {
+        self.following.try_lock()
     }
 }
 
@@ -148,7 +152,7 @@ impl ExportRoot {
         self.handle.subtree_id().file_system
     }
 
-    pub(crate) fn device(&self) -> (u32, u32) {
+    pub(crate) fn device(&self) -> DeviceNumber {
         self.locations[0].device
     }
 

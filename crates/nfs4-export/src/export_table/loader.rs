@@ -105,7 +105,7 @@ impl Loader {
         self.table.refresh();
         let table = self.table.snapshot_arc();
         for path in &table.polled_paths {
-            let Some(_following) = path.following.try_lock() else {
+            let Some(_following) = path.try_follow() else {
                 continue;
             };
             let written = &path.spec.path;

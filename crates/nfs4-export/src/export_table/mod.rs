@@ -9,6 +9,7 @@ mod examiner;
 mod export_path;
 mod history;
 mod loader;
+mod missing_subtrees;
 mod mount_parent;
 mod open_subtrees;
 mod pseudo_fs;

@@ -6,7 +6,7 @@ use super::{FsContext, FsPools};
 use crate::error::{Error, Result};
 use crate::handle::FsIds;
 use crate::records::{FileRegistry, HandleSource, LoggedStore};
-use crate::sys::{self, FileType, FsType, KernelHandle, kernel_version};
+use crate::sys::{self, DeviceNumber, FileType, FsType, KernelHandle, kernel_version};
 use crate::threads::Wait;
 use rustix::fs::{self, AtFlags, Statx};
 use std::io;
@@ -22,7 +22,7 @@ pub(crate) struct Filesystem {
     fs_ids: FsIds,
     /// A directory on the file system, or a bound file, open for reading.
     directory: OwnedFd,
-    device: (u32, u32),
+    device: DeviceNumber,
     properties: FsProperties,
     opens_by_handle: bool,
     /// Whether syncing any directory makes all earlier changes of metadata durable.
@@ -108,7 +108,7 @@ impl Filesystem {
         self.directory.as_fd()
     }
 
-    pub(crate) fn device(&self) -> (u32, u32) {
+    pub(crate) fn device(&self) -> DeviceNumber {
         self.device
     }
 
@@ -294,7 +294,7 @@ impl Filesystem {
     }
 }
 
-fn has_ext4_journal((major, minor): (u32, u32)) -> bool {
+fn has_ext4_journal((major, minor): DeviceNumber) -> bool {
     let journal_task = || {
         let device = std::fs::read_link(format!("/sys/dev/block/{major}:{minor}")).ok()?;
         let directory = Path::new("/sys/fs/ext4").join(device.file_name()?);

@@ -1,6 +1,6 @@
 //! Where a path leads now.
 
-use crate::sys;
+use crate::sys::{self, DeviceNumber};
 use crate::threads::Wait;
 use rustix::fs::{self, AtFlags, CWD, OFlags, ResolveFlags, Statx, StatxFlags};
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::path::Path;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct InodeLocation {
     pub(crate) mount: u64,
-    pub(crate) device: (u32, u32),
+    pub(crate) device: DeviceNumber,
     pub(crate) inode: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::handle::stable_hash;
-use crate::sys::{self, unescape_path};
+use crate::sys::{self, DeviceNumber, unescape_path};
 use crate::threads::Wait;
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
@@ -51,7 +51,7 @@ impl UnmountedScan<'_> {
 pub(crate) struct Mounts {
     pub(crate) generation: u64,
     ids: FxHashSet<u64>,
-    devices: FxHashSet<(u32, u32)>,
+    devices: FxHashSet<DeviceNumber>,
     points: FxHashSet<PathBuf>,
     /// The mount points that have more than an automount trigger on them.
     occupied: FxHashSet<PathBuf>,
@@ -154,7 +154,7 @@ impl Mounts {
         self.ids.contains(&id)
     }
 
-    pub(crate) fn has_device(&self, device: (u32, u32)) -> bool {
+    pub(crate) fn has_device(&self, device: DeviceNumber) -> bool {
         self.devices.contains(&device)
     }
 

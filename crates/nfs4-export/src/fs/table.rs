@@ -3,7 +3,7 @@
 use super::{Filesystem, FsContext, FsPools, SyncJobs};
 use crate::handle::{FsIds, stable_hash};
 use crate::records::{LoggedStore, lasting_fs_id};
-use crate::sys;
+use crate::sys::{self, DeviceNumber};
 use crate::threads::Threads;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -16,8 +16,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
-
-type DeviceNumber = (u32, u32);
 
 /// A new file system copies only one shard of the indexes.
 const SHARDS: usize = 64;

@@ -62,12 +62,8 @@ impl Exports {
                 shuts_out_root: export.source.shuts_out_root,
             })
         };
-        self.table
-            .snapshot()
-            .exports
-            .iter()
-            .filter_map(describe)
-            .collect()
+        let table = self.table.snapshot();
+        table.exports.iter().filter_map(describe).collect()
     }
 
     /// The exports that are not being served: their disk is unmounted, or they have gone since the last
@@ -82,11 +78,7 @@ impl Exports {
             }
             _ => None,
         };
-        self.table
-            .snapshot()
-            .exports
-            .iter()
-            .filter_map(describe)
-            .collect()
+        let table = self.table.snapshot();
+        table.exports.iter().filter_map(describe).collect()
     }
 }

@@ -119,7 +119,8 @@ impl FileRegistry {
     /// The id of a file. A new one is recorded only if `is_needed`.
     pub(crate) fn identify(
         &self,
-        (file, status): (BorrowedFd<'_>, &Statx),
+        file: BorrowedFd<'_>,
+        status: &Statx,
         dentry: Option<Dentry<'_>>,
         cached: impl Fn(RecordedId) -> CacheStatus,
         is_needed: impl FnOnce(RecordedId) -> bool,
@@ -137,7 +138,7 @@ impl FileRegistry {
                 cached => record.observation.compare(&seen, cached),
             };
             let mut budget = PROOF_ENTRIES;
-            is_new && self.confirm(comparison(), record, (file, status), (0, &mut budget))
+            is_new && self.confirm(comparison(), record, file, status, 0, &mut budget)
         });
         if let Some(record) = known {
             self.update(&record, &seen);
@@ -206,7 +207,7 @@ impl FileRegistry {
         if seen.lasting.is_some()
             && (seen.has(ObservedFlags::CONCLUSIVE) || self.observer.is_overlay())
         {
-            return Some(self.identify((root, status), None, |_| CacheStatus::No, |_| true));
+            return Some(self.identify(root, status, None, |_| CacheStatus::No, |_| true));
         }
         let serial = stable_hash(&[b"root", path.as_os_str().as_bytes()]);
         Some(RecordedId {
@@ -235,7 +236,8 @@ impl FileRegistry {
     pub(crate) fn still_leads_to(
         &self,
         handle: &Handle,
-        (file, status): (BorrowedFd<'_>, &Statx),
+        file: BorrowedFd<'_>,
+        status: &Statx,
         last: &LastCheck,
     ) -> bool {
         let state = stable_hash_of([status.stx_ino, observer::stamp(status)]);
@@ -351,8 +353,10 @@ impl FileRegistry {
         &self,
         comparison: Comparison,
         record: &FileRecord,
-        (file, status): (BorrowedFd<'_>, &Statx),
-        (depth, budget): (usize, &mut usize),
+        file: BorrowedFd<'_>,
+        status: &Statx,
+        depth: usize,
+        budget: &mut usize,
     ) -> bool {
         match comparison {
             Comparison::Same => true,
@@ -394,12 +398,7 @@ impl FileRegistry {
                     }
                     comparison => comparison,
                 };
-                Some(self.confirm(
-                    comparison,
-                    &record,
-                    (file.as_fd(), &status),
-                    (depth, budget),
-                ))
+                Some(self.confirm(comparison, &record, file.as_fd(), &status, depth, budget))
             };
             if is_unmoved() == Some(true) {
                 return true;

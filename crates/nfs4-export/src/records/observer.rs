@@ -6,7 +6,7 @@ use super::observation::{Observation, ObservedFlags, is_precise};
 use super::overlay::Overlay;
 use super::{HandleSource, is_settled};
 use crate::handle::{stable_hash, stable_hash_of};
-use crate::sys::{self, FileType, MountInfo, Timestamp, proc_path};
+use crate::sys::{self, DeviceNumber, FileType, MountInfo, Timestamp, proc_path};
 use rustix::fs::{self, Mode, OFlags, Statx};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
@@ -87,7 +87,7 @@ impl Observer {
         let has_own_number = matches!(self.source, IdSource::Ntfs | IdSource::BackingDir(_))
             || !(is_node_id || self.is_fat || self.shares_numbers());
         let lasting = match (&self.overlay, &self.source) {
-            (Some(overlay), _) => overlay.lasting_id((file, status), handle, dentry_hash),
+            (Some(overlay), _) => overlay.lasting_id(file, status, handle, dentry_hash),
             (None, IdSource::BirthTime) if !has_own_number => None,
             (None, source) => source.lasting_id(file, status),
         };
@@ -192,7 +192,7 @@ fn fuse_node_id(kernel_handle: &[u8]) -> Option<u64> {
 
 /// Device numbers and mount ids are reused, but a FUSE superblock has a directory in sysfs, whose
 /// inode numbers are not.
-fn superblock_id((major, minor): (u32, u32), is_fuse: bool) -> Option<u64> {
+fn superblock_id((major, minor): DeviceNumber, is_fuse: bool) -> Option<u64> {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
     let suffix = if major == 0 { "" } else { "-fuseblk" };
     let instance = match is_fuse {

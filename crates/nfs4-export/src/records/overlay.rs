@@ -69,7 +69,8 @@ impl Overlay {
 
     pub(super) fn lasting_id(
         &self,
-        (file, status): (BorrowedFd<'_>, &Statx),
+        file: BorrowedFd<'_>,
+        status: &Statx,
         kernel: Option<KernelHandle>,
         dentry_hash: Option<u64>,
     ) -> Option<LastingId> {

@@ -54,28 +54,32 @@ impl Resolver {
         fd: OwnedFd,
         status: Statx,
     ) -> Result<OpenedFile> {
-        let subtree = (directory.handle().origin(), &**directory.fs());
+        let (origin, fs) = (directory.handle().origin(), directory.fs());
         self.identify(
-            subtree,
+            origin,
+            fs,
             Some(dentry(directory, &name)),
-            (fd, status),
+            fd,
+            status,
             |_| true,
         )
     }
 
     pub(crate) fn identify_parent(&self, child: &Node, fd: OwnedFd) -> Result<OpenedFile> {
         let status = sys::status_of(fd.as_fd())?;
-        let subtree = (child.handle().origin(), &**child.fs());
-        self.identify(subtree, None, (fd, status), |_| true)
+        let (origin, fs) = (child.handle().origin(), child.fs());
+        self.identify(origin, fs, None, fd, status, |_| true)
     }
 
     /// Makes a file's handle, and puts the handle's inode number into the status. A handle that needs a
     /// record is valid only if `is_needed`.
     pub(crate) fn identify(
         &self,
-        (origin, fs): (HandleOrigin, &Filesystem),
+        origin: HandleOrigin,
+        fs: &Filesystem,
         dentry: Option<Dentry<'_>>,
-        (fd, mut status): (OwnedFd, Statx),
+        fd: OwnedFd,
+        mut status: Statx,
         is_needed: impl FnOnce(InodeKey) -> bool,
     ) -> Result<OpenedFile> {
         let Some(registry) = fs.registry() else {
@@ -97,9 +101,7 @@ impl Resolver {
                 _ => CacheStatus::Dead,
             },
         };
-        let id = registry.identify((fd.as_fd(), &status), dentry, cached, |id| {
-            is_needed(key(id))
-        });
+        let id = registry.identify(fd.as_fd(), &status, dentry, cached, |id| is_needed(key(id)));
         self.check_name_of(&key(id));
         status.stx_ino = id.number;
         Ok(OpenedFile {

@@ -173,8 +173,8 @@ impl Resolver {
             let identify = |dentry: Dentry<'_>| {
                 let file = open(dentry.directory, dentry.name)?;
                 let status = sys::status_of(file.as_fd())?;
-                let within = (subtree.root.origin(), &*subtree.fs);
-                self.identify(within, Some(dentry), (file, status), |_| true)
+                let origin = subtree.root.origin();
+                self.identify(origin, &subtree.fs, Some(dentry), file, status, |_| true)
             };
             let mut reached: Option<OwnedFd> = None;
             for name in way {

@@ -27,7 +27,7 @@ pub(crate) struct Subtree {
     pub(crate) mounted_on: u64,
     /// The root's inode number in the kernel, which its handle may not have.
     pub(crate) root_inode: u64,
-    pub(crate) search: Mutex<Search>,
+    pub(super) search: Mutex<Search>,
 }
 
 impl Subtree {

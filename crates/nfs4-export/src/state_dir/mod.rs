@@ -5,14 +5,14 @@ mod redb_table;
 pub(crate) use redb_table::RedbTable;
 
 use crate::error::{Error, Result};
-use crate::sys;
+use crate::sys::{self, DeviceNumber};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Statx, StatxFlags};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 /// A device and an inode number.
-type Location = ((u32, u32), u64);
+type Location = (DeviceNumber, u64);
 
 fn location(status: &Statx) -> Location {
     ((status.stx_dev_major, status.stx_dev_minor), status.stx_ino)
@@ -60,7 +60,7 @@ impl StateDir {
         canonical.starts_with(&self.path)
     }
 
-    pub(crate) fn is_at(&self, device: (u32, u32), inode: u64) -> bool {
+    pub(crate) fn is_at(&self, device: DeviceNumber, inode: u64) -> bool {
         self.location == (device, inode)
     }
 

@@ -24,7 +24,9 @@ pub(crate) use raw::{
     receive_lease_signals, redirect, set_lease, take_writeback_error, xfs_uuid,
 };
 pub use stat::FileType;
-pub(crate) use stat::{WANTED, birth_time, ctime, device, file_type, is_mount_root, status_of};
+pub(crate) use stat::{
+    DeviceNumber, WANTED, birth_time, ctime, device, file_type, is_mount_root, status_of,
+};
 pub use time::Timestamp;
 pub(crate) use time::{LONGEST_TICK, MILLISECOND, SECOND, file_clock, monotonic_micros, now};
 pub(crate) use xattr::{ACCESS_ACL, DEFAULT_ACL, MAX_XATTR_BYTES, supports_acls, supports_xattrs};

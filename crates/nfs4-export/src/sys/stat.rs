@@ -28,7 +28,7 @@ pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
     )
 }
 
-pub(crate) fn device(status: &Statx) -> (u32, u32) {
+pub(crate) fn device(status: &Statx) -> DeviceNumber {
     (status.stx_dev_major, status.stx_dev_minor)
 }
 
@@ -58,3 +58,6 @@ pub(crate) fn ctime(status: &Statx) -> u64 {
 pub(crate) fn birth_time(status: &Statx) -> Option<Timestamp> {
     (status.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| Timestamp::of(status.stx_btime))
 }
+
+/// A major and a minor number.
+pub(crate) type DeviceNumber = (u32, u32);

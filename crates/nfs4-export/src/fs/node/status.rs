@@ -33,7 +33,7 @@ impl Node {
             status => status?,
         };
         let is_replaced = |registry: &FileRegistry| {
-            !registry.still_leads_to(self.handle(), (self.fd(), &status), &self.0.last_check)
+            !registry.still_leads_to(self.handle(), self.fd(), &status, &self.0.last_check)
         };
         if status.stx_nlink == 0
             || self.is_whited_out(&status)

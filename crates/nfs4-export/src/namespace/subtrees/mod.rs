@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::export_table::{Export, ExportRoot, ExportTable, Loader, SubtreeLru};
 use crate::fs::{FilesystemTable, InodeLocation, MountTable};
 use crate::handle::{Handle, SubtreeId};
-use crate::name_index::{MISSING_FOR, NameIndex};
+use crate::name_index::NameIndex;
 use crate::resolve::{OpenSubtree, Resolver, Subtree};
 use crate::state_dir::StateDir;
 use crate::sys::{self, ENTRY_FLAGS};
@@ -27,7 +27,6 @@ use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 use top::is_responsive;
 use walk::Walk;
 
@@ -151,11 +150,11 @@ impl SubtreeFinder {
         } else {
             Error::Stale
         };
-        let mut missing = root.missing.try_lock().ok_or(Error::Searching)?;
-        missing.retain(|_, (since, generation)| {
-            since.elapsed() < MISSING_FOR && *generation == mounts.generation
-        });
-        if missing.contains_key(&id) {
+        let mut search = root
+            .missing
+            .try_search(mounts.generation)
+            .ok_or(Error::Searching)?;
+        if search.is_missing(id) {
             return Err(not_found);
         }
         if id.is_beyond_mount_point() {
@@ -179,7 +178,7 @@ impl SubtreeFinder {
                 return Ok(found);
             }
         }
-        missing.insert(id, (Instant::now(), mounts.generation));
+        search.note_missing(id);
         Err(not_found)
     }
 

@@ -217,9 +217,11 @@ impl Visitor for SearchSlice<'_> {
         let (mut number, mut is_wanted) = (status.stx_ino, false);
         if self.wants(status.stx_ino) || fs.registry().is_some() {
             let found = resolver.identify(
-                (self.subtree.root.origin(), fs),
+                self.subtree.root.origin(),
+                fs,
                 Some(dentry),
-                (file.try_clone()?, *status),
+                file.try_clone()?,
+                *status,
                 |key| is_directory || self.wanted.contains_key(&key),
             );
             let Some(found) = unless_absent(found)? else {
@@ -269,7 +271,7 @@ impl Resolver {
         let key = handle.key();
         search.ask(subtree, key, inode)?;
         let mut scan = (search.scan.take()).unwrap_or_else(|| self.scans.take(subtree));
-        let mut found = self.search_a_slice(subtree, (&mut search, &mut scan), key);
+        let mut found = self.search_a_slice(subtree, &mut search, &mut scan, key);
         match found {
             Ok(Some(_)) => {}
             // The slice may have mended the hints, or the file may have been renamed through the
@@ -301,7 +303,8 @@ impl Resolver {
     fn search_a_slice(
         &self,
         subtree: &Subtree,
-        (search, scan): (&mut Search, &mut TreeScan),
+        search: &mut Search,
+        scan: &mut TreeScan,
         asked: InodeKey,
     ) -> Result<Option<OpenedFile>> {
         let (mut budget, mut found) = (SLICE, None);

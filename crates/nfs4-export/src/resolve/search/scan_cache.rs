@@ -3,6 +3,7 @@
 use super::scan::TreeScan;
 use crate::handle::{InodeKey, SubtreeId};
 use crate::resolve::Subtree;
+use crate::sys::DeviceNumber;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ const MAX_SCANS: usize = 256;
 const MAX_BYTES: usize = 128 << 20;
 
 /// An export, a subtree, its root and its device. Watches end before a device number is used again.
-type Key = (u64, SubtreeId, InodeKey, (u32, u32));
+type Key = (u64, SubtreeId, InodeKey, DeviceNumber);
 
 fn key_of(subtree: &Subtree) -> Key {
     let (root, device) = (&subtree.root, subtree.fs.device());
