@@ -8,7 +8,7 @@ use atomic_waker::AtomicWaker;
 use crate::sync::SegQueue;
 use crate::types::{ClientId, FileKey, Host, LockOwner, Receipt, RecordChange, SessionId, StateId};
 
-/// Work for the server, from [`StateManager::next_effect`].
+/// Work for the server, from [`StateManager::next_effect`](crate::StateManager::next_effect).
 ///
 /// Match every variant by name, with no `_` arm. The enum is exhaustive so that a version with a
 /// new duty fails to compile, and does not lose state. Only a [`Notice`] may be ignored.
@@ -42,12 +42,13 @@ pub enum Effect<H: Host> {
         locked_files: Vec<FileKey>,
     },
     /// Call [`tear_down`](crate::admin::Clients::tear_down), on a thread that may work for long.
-    /// Only with [`Config::defer_long_work`].
+    /// Only with [`Config::defer_long_work`](crate::Config::defer_long_work).
     TearDown(ClientId),
     /// Call [`Mirror::update`](crate::mirror::Mirror::update), on a thread that may wait for the
     /// file. Only a server that [mirrors](crate::mirror) locks gets this.
     UpdateMirror(FileKey),
-    /// The grace period is over. From now on, [`PreviousRun::lease`] need only cover this run's lease.
+    /// The grace period is over. From now on, [`PreviousRun::lease`](crate::PreviousRun::lease) need
+    /// only cover this run's lease.
     GraceEnded,
     /// An event for the log.
     Notice(Notice),
@@ -60,11 +61,13 @@ pub enum Effect<H: Host> {
 pub enum Notice {
     /// A client whose lease had run out, or that was evicted, is gone.
     Expired(ClientId),
-    /// A client was refused, because of [`StateLimits::clients`].
+    /// A client was refused, because of [`StateLimits::clients`](crate::StateLimits::clients).
     TooManyClients(Option<IpAddr>, usize),
-    /// A client was forgotten, because of [`StateLimits::unconfirmed_clients`].
+    /// A client was forgotten, because of
+    /// [`StateLimits::unconfirmed_clients`](crate::StateLimits::unconfirmed_clients).
     TooManyUnconfirmedClients(Option<IpAddr>, usize),
-    /// A delegation was withheld, because of [`Config::max_delegations`].
+    /// A delegation was withheld, because of
+    /// [`Config::max_delegations`](crate::Config::max_delegations).
     TooManyDelegations(ClientId, usize),
 }
 

@@ -14,11 +14,13 @@ impl MemoryPressure {
         self.0.store(is_short, Ordering::Relaxed);
     }
 
+    #[inline]
     pub(crate) fn is_on(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
     /// Fails unless a client that has `held` of something may have another.
+    #[inline]
     pub(crate) fn check_limit(&self, held: usize, limit: usize) -> Result<()> {
         let is_full = held >= limit || (held >= UNDER_PRESSURE && self.is_on());
         (!is_full).then_some(()).ok_or(Error::Resource)

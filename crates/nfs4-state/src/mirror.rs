@@ -1,19 +1,20 @@
 //! Making clients' byte-range locks exclude programs outside the server, for example with `fcntl`.
 //!
-//! With [`Config::mirror_locks`], the manager calls [`Host::mirror_lock`] before it grants a lock,
-//! and [`Host::mirror_unlock`] after a release. So the *mirror* always has at least the locks that
-//! clients hold.
+//! With [`Config::mirror_locks`](crate::Config::mirror_locks), the manager calls
+//! [`Host::mirror_lock`] before it grants a lock, and [`Host::mirror_unlock`] after a release. So the
+//! *mirror* always has at least the locks that clients hold.
 //!
-//! Those calls run under the file's mutex. With [`Config::defer_long_work`], a file that has over 128
-//! ranges or whose [mirror may wait](Host::mirror_may_wait) is *slow*: its calls run under a
-//! [`MirrorGuard`] instead, and its releases are queued for an [`Effect::UpdateMirror`].
+//! Those calls run under the file's mutex. With
+//! [`Config::defer_long_work`](crate::Config::defer_long_work), a file that has over 128 ranges or
+//! whose [mirror may wait](Host::mirror_may_wait) is *slow*: its calls run under a [`MirrorGuard`]
+//! instead, and its releases are queued for an [`Effect::UpdateMirror`](crate::Effect::UpdateMirror).
 
 use crate::file::{File, FileRef, FileTable, FileUse};
 use crate::lock::{FileLocks, LockManager};
 use crate::sync::AsyncGuard;
 use crate::types::{FileKey, Host, LockKind, Range};
 
-/// The mirrors of all files, from [`StateManager::mirror`].
+/// The mirrors of all files, from [`StateManager::mirror`](crate::StateManager::mirror).
 pub struct Mirror<'a, H: Host> {
     pub(crate) files: &'a FileTable<H>,
     pub(crate) locks: &'a LockManager<H>,
@@ -21,7 +22,7 @@ pub struct Mirror<'a, H: Host> {
 
 impl<'a, H: Host> Mirror<'a, H> {
     /// Waits for a file's mirror, and unlocks the released ranges there. This carries out
-    /// [`Effect::UpdateMirror`]. Call it on a thread that may block.
+    /// [`Effect::UpdateMirror`](crate::Effect::UpdateMirror). Call it on a thread that may block.
     pub async fn update(self, file: FileKey) -> Option<MirrorGuard<'a, H>> {
         let file_use = self.files.join_existing(file)?;
         let guard = MirrorGuard {
@@ -38,7 +39,7 @@ impl<'a, H: Host> Mirror<'a, H> {
         Some(guard)
     }
 
-    /// Asks for an [`Effect::UpdateMirror`], unless one is due.
+    /// Asks for an [`Effect::UpdateMirror`](crate::Effect::UpdateMirror), unless one is due.
     pub fn request_update(self, file: FileKey) {
         if let Some(file) = self.files.join_existing(file) {
             file.edit_locks(self.locks, |it| it.locks.mirror.request_update());

@@ -43,7 +43,8 @@ impl<'a, H: Host> Requester<'a, H> {
 
     /// The same request, on a thread that must not block. LOCK, LOCKU, CLOSE and RELEASE_LOCKOWNER
     /// then answer [`Error::WouldBlock`] in place of long work: on more than 64 ranges or stateids,
-    /// or on a slow [mirror](crate::mirror). Use it with [`Config::defer_long_work`].
+    /// or on a slow [mirror](crate::mirror). Use it with
+    /// [`Config::defer_long_work`](crate::Config::defer_long_work).
     #[must_use]
     pub fn nonblocking(mut self) -> Self {
         self.may_block = false;
@@ -108,7 +109,8 @@ impl<'a, H: Host> Requester<'a, H> {
             .is_none_or(|guard| owner.is_some_and(|it| Arc::ptr_eq(it, &guard.owner)))
     }
 
-    /// Waits for the requester's open of `file`, and checks the stateid once nothing else can change it.
+    /// Waits for the requester's open of `file`, and checks the stateid once nothing else can change
+    /// it.
     pub(crate) async fn acquire_open(
         self,
         stateid: StateId,

@@ -1,8 +1,9 @@
 //! Ordering NFSv4.0 requests, which have no session. An open owner or lock owner numbers its requests
 //! with a seqid instead (RFC 7530 section 9.1.7).
 //!
-//! Get a [`SeqidGuard`] from [`StateManager::begin_open`] or [`StateManager::begin_stateid`], pass
-//! it to the operation, and [`finish`](SeqidGuard::finish) it with the reply.
+//! Get a [`SeqidGuard`] from [`StateManager::begin_open`](crate::StateManager::begin_open) or
+//! [`StateManager::begin_stateid`](crate::StateManager::begin_stateid), pass it to the operation, and
+//! [`finish`](SeqidGuard::finish) it with the reply.
 
 use crate::client::Pinned;
 use crate::stateid::{LastRequest, Owner, OwnerRequest};

@@ -66,8 +66,9 @@ impl<H: Host> Clients<'_, H> {
         Ok(())
     }
 
-    /// Carries out [`Effect::TearDown`]; until then, requests that conflict with the client's state
-    /// get [`Error::Delay`]. It takes time in proportion to that state, and holds no lock for long.
+    /// Carries out [`Effect::TearDown`](crate::Effect::TearDown); until then, requests that conflict
+    /// with the client's state get [`Error::Delay`]. It takes time in proportion to that state, and
+    /// holds no lock for long.
     pub fn tear_down(self, client: ClientId) {
         self.0.tear_down(client);
     }

@@ -1,8 +1,10 @@
 //! Delegations (RFC 8881 section 10.4), which let a client open and lock a file without the server.
 //!
-//! An OPEN gets an [`Offer`] from [`StateManager::offer_delegation`], and grants it. A conflicting
-//! request causes an [`Effect::Recall`], and gets [`Error::Delay`] until the delegation is returned.
-//! After a lease the delegation is revoked.
+//! An OPEN gets an [`Offer`] from
+//! [`StateManager::offer_delegation`](crate::StateManager::offer_delegation), and grants it. A
+//! conflicting request causes an [`Effect::Recall`](crate::Effect::Recall), and gets
+//! [`Delay`](crate::Error::Delay) until the delegation is returned. After a lease the delegation is
+//! revoked.
 // This part has no lock: a file's mutex guards its delegations, in `file/delegations.rs`.
 
 mod budget;
@@ -28,7 +30,7 @@ pub use offer::{Offer, Withheld};
 
 pub use crate::effect::{Recall, ReferringCall};
 
-/// All delegations of a server, from [`StateManager::delegations`].
+/// All delegations of a server, from [`StateManager::delegations`](crate::StateManager::delegations).
 pub struct Delegations<H: Host> {
     pub(crate) recalls: Recalls<H>,
     budget: DelegationBudget,
@@ -62,7 +64,8 @@ impl<H: Host> Delegations<H> {
     /// The delegation of `file` that `stateid` names, in the slot's client.
     ///
     /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`].
+    /// [`BadStateId`](crate::Error::BadStateId), [`OldStateId`](crate::Error::OldStateId) or
+    /// [`DelegRevoked`](crate::Error::DelegRevoked).
     pub fn get(&self, slot: &Slot<H>, stateid: StateId, file: FileKey) -> Result<DelegationRef<H>> {
         (slot.client().stateids.delegation(stateid, file)).map(DelegationRef)
     }
@@ -92,7 +95,7 @@ impl<H: Host> Delegations<H> {
 
     /// Waits until the file's recalled delegations have ended, which can take a lease. Says
     /// whether there were any. A server can hold a request for a moment this way before it answers
-    /// [`Error::Delay`].
+    /// [`Delay`](crate::Error::Delay).
     pub async fn recalls_answered(&self, file: FileKey) -> bool {
         let pending = (self.files.get(file)).map(|it| it.recalled(|_, on_end| on_end.signal()));
         let pending = pending.unwrap_or_default();

@@ -16,10 +16,12 @@ pub(crate) struct MirrorQueue {
 }
 
 impl MirrorQueue {
+    #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         !self.is_requested && !self.is_updating
     }
 
+    #[inline]
     pub(crate) fn is_requested(&self) -> bool {
         self.is_requested
     }

@@ -5,7 +5,7 @@ use crate::types::{ConnectionId, Error, Host, Principal, Result, SessionId, Time
 
 impl<H: Host> StateManager<H> {
     /// BIND_CONN_TO_SESSION. Gives the session's channel, for the server to add the connection to
-    /// or take it from. `machine` is the sender, if the request [has integrity](Credentials).
+    /// or take it from. `machine` is the sender, if the request [has integrity](crate::Credentials).
     ///
     /// # Errors
     /// [`Error::BadSession`] or [`Error::WrongCred`].

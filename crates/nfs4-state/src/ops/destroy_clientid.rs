@@ -5,7 +5,7 @@ use crate::types::{ClientId, Error, Host, Principal, Result};
 
 impl<H: Host> StateManager<H> {
     /// DESTROY_CLIENTID. It waits for storage, so a crash afterwards causes no grace period on this
-    /// client's account. `machine` is the sender, if the request [has integrity](Credentials).
+    /// client's account. `machine` is the sender, if the request [has integrity](crate::Credentials).
     ///
     /// # Errors
     /// [`Error::StaleClientId`], [`Error::WrongCred`], or [`Error::ClientIdBusy`] if the client has

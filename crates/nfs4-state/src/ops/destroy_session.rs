@@ -5,7 +5,7 @@ use crate::types::{ConnectionId, Error, Host, Principal, Result, SessionId};
 
 impl<H: Host> StateManager<H> {
     /// DESTROY_SESSION. Requests that hold a slot run to their end, and the client keeps its state.
-    /// `machine` is the sender, if the request [has integrity](Credentials).
+    /// `machine` is the sender, if the request [has integrity](crate::Credentials).
     ///
     /// # Errors
     /// [`Error::BadSession`], [`Error::WrongCred`] or [`Error::ConnNotBoundToSession`].

@@ -35,7 +35,7 @@ impl<H: Host> StateManager<H> {
     ///
     /// # Errors
     /// [`Error::Delay`] until they are returned, or [`Error::Grace`] for a change of name, since
-    /// an open of the file may yet be reclaimed. With [`early_grace`](Config::early_grace)
+    /// an open of the file may yet be reclaimed. With [`early_grace`](crate::Config::early_grace)
     /// only a deny mode or a delegation counts, and a file that is removed has to stay usable while
     /// it [may be reclaimed](Self::may_be_reclaimed).
     pub fn begin_file_change<'a>(

@@ -10,8 +10,9 @@ impl<H: Host> StateManager<H> {
     /// programs itself.
     ///
     /// # Errors
-    /// [`Error::Grace`], or [`Error::Delay`], as while another client's write delegation is
-    /// recalled; in 4.0 also [`Error::StaleClientId`] or [`Error::Expired`].
+    /// [`Grace`](crate::Error::Grace), or [`Delay`](crate::Error::Delay), as while another client's
+    /// write delegation is recalled; in 4.0 also [`StaleClientId`](crate::Error::StaleClientId) or
+    /// [`Expired`](crate::Error::Expired).
     pub fn test_lock<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,

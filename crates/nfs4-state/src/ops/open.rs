@@ -90,7 +90,8 @@ impl<H: Host> Reservation<H> {
         self.is_first
     }
 
-    /// Notes the user who has been permitted this OPEN, for [`IoPermit::access_of`] and
+    /// Notes the user who has been permitted this OPEN, for
+    /// [`IoPermit::access_of`](crate::IoPermit::access_of) and
     /// [`revoke_unless`](crate::admin::Clients::revoke_unless). A delegation that is offered
     /// afterwards has that user too.
     pub fn permitted_to(&mut self, user: OpenedBy) {
@@ -145,8 +146,8 @@ impl<H: Host> Drop for Reservation<H> {
 impl<H: Host> StateManager<H> {
     /// The first step of OPEN, before anything is looked up or created. `owner` is the open owner's
     /// name. A client's first OPEN waits here until its record is stored. With
-    /// [`early_grace`](Config::early_grace), [`reserve`](Self::reserve) decides whether a new open
-    /// waits for the grace period's end.
+    /// [`early_grace`](crate::Config::early_grace), [`reserve`](Self::reserve) decides whether a new
+    /// open waits for the grace period's end.
     ///
     /// # Errors
     /// For new state [`Error::Grace`], also before a 4.1 client's RECLAIM_COMPLETE. For a reclaim
@@ -202,7 +203,7 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Reports that this OPEN has just made `file`, so that no reclaim can name it and
-    /// [`early_grace`](Config::early_grace) need hold up nothing on it. Call it before
+    /// [`early_grace`](crate::Config::early_grace) need hold up nothing on it. Call it before
     /// [`reserve`](Self::reserve), and not for a retried exclusive create that found its file.
     pub fn note_created(&self, open: &mut PendingOpen<'_, H>, file: FileKey) {
         if self.recovery.note_created(file) {
@@ -218,9 +219,9 @@ impl<H: Host> StateManager<H> {
     /// own open conflicts like any other (RFC 7530 section 9.9). [`Error::Delay`] while other
     /// clients' delegations are recalled. For a reclaim [`Error::NoGrace`] or
     /// [`Error::ReclaimConflict`]. For a claim under a delegation the errors of its stateid, or
-    /// [`Error::Grace`] if it does not cover `share`. With [`early_grace`](Config::early_grace) also
-    /// [`Error::Grace`], [`Error::ReclaimBad`] for a deny mode that is not on record, or
-    /// [`Error::ServerFault`] if one cannot be put there.
+    /// [`Error::Grace`] if it does not cover `share`. With
+    /// [`early_grace`](crate::Config::early_grace) also [`Error::Grace`], [`Error::ReclaimBad`] for a
+    /// deny mode that is not on record, or [`Error::ServerFault`] if one cannot be put there.
     pub async fn reserve(
         &self,
         pending: &PendingOpen<'_, H>,

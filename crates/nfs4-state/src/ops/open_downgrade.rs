@@ -9,8 +9,9 @@ impl<H: Host> StateManager<H> {
     /// OPEN_DOWNGRADE.
     ///
     /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`], or [`Error::Inval`] unless `share` is the
-    /// union of some of the OPENs behind the stateid.
+    /// [`BadStateId`](crate::Error::BadStateId), [`OldStateId`](crate::Error::OldStateId), or
+    /// [`Inval`](crate::Error::Inval) unless `share` is the union of some of the OPENs behind the
+    /// stateid.
     pub async fn open_downgrade<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,

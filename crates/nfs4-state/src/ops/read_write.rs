@@ -44,8 +44,8 @@ enum UsersOf<H: Host> {
 }
 
 impl<H: Host> IoPermit<'_, H> {
-    /// The access that `user` was [permitted](Reservation::permitted_to) when it opened the file
-    /// under this stateid. Like a local descriptor, that outlasts a change of the file's mode.
+    /// The access that `user` was [permitted](crate::Reservation::permitted_to) when it opened the
+    /// file under this stateid. Like a local descriptor, that outlasts a change of the file's mode.
     pub fn access_of(&self, user: u32) -> Modes {
         match &self.0 {
             Permit::State(.., UsersOf::Open(open)) => open.with_users(|it| it.access_of(user)),
@@ -128,8 +128,8 @@ impl<H: Host> StateManager<H> {
     }
 
     /// Checks a stateid again for I/O that outlasts its request, such as an asynchronous COPY. The
-    /// seqid is ignored, an open must have the access, even for reading, and the lease is not renewed.
-    /// For a special stateid it gives a permit, to hold during the I/O.
+    /// seqid is ignored, an open must have the access, even for reading, and the lease is not
+    /// renewed. For a special stateid it gives a permit, to hold during the I/O.
     ///
     /// # Errors
     /// As [`check_io`](Self::check_io), and [`Error::Expired`] once the lease has run out.

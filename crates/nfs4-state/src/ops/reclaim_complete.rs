@@ -9,7 +9,7 @@ impl<H: Host> StateManager<H> {
     /// RECLAIM_COMPLETE, for all file systems. The last one that is awaited ends the grace period.
     ///
     /// # Errors
-    /// [`Error::CompleteAlready`].
+    /// [`CompleteAlready`](crate::Error::CompleteAlready).
     pub async fn reclaim_complete(&self, slot: &Slot<H>) -> Result<()> {
         let Client { name, reclaim, .. } = &**slot.client();
         self.recovery.grace.complete(name, reclaim)?;

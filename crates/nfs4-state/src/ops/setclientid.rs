@@ -13,7 +13,8 @@ pub enum SetClientId<C> {
         /// `setclientid_confirm`.
         confirm: Verifier,
     },
-    /// Answer [`Error::ClientIdInUse`], with this callback address of the client that has the name.
+    /// Answer [`ClientIdInUse`](crate::Error::ClientIdInUse), with this callback address of the
+    /// client that has the name.
     InUse(C),
 }
 

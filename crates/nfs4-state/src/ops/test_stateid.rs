@@ -8,7 +8,8 @@ impl<H: Host> StateManager<H> {
     /// TEST_STATEID, for one stateid.
     ///
     /// # Errors
-    /// [`Error::BadStateId`], [`Error::OldStateId`] or [`Error::DelegRevoked`].
+    /// [`BadStateId`](crate::Error::BadStateId), [`OldStateId`](crate::Error::OldStateId) or
+    /// [`DelegRevoked`](crate::Error::DelegRevoked).
     pub fn test_stateid(&self, slot: &Slot<H>, stateid: StateId) -> Result<()> {
         let client = slot.client();
         (client.stateids.get(stateid)?).check(stateid, client.uses_sessions())

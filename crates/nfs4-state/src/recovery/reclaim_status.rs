@@ -29,10 +29,12 @@ impl ReclaimStatus {
         self.may_reclaim.load(Ordering::Acquire)
     }
 
+    #[inline]
     pub(crate) fn is_complete(&self) -> bool {
         self.is_complete.load(Ordering::Acquire)
     }
 
+    #[inline]
     pub(crate) fn owes_reclaim_complete(&self) -> bool {
         self.uses_sessions && !self.is_complete()
     }

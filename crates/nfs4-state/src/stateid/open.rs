@@ -58,6 +58,7 @@ pub(crate) enum OpenPhase {
 
 impl OpenState {
     /// Whether the client has the stateid, and has not closed it.
+    #[inline]
     pub(crate) fn is_granted(self) -> bool {
         matches!(self.phase, OpenPhase::Unconfirmed | OpenPhase::Usable)
     }

@@ -66,8 +66,9 @@ impl Config {
     }
 }
 
-/// How much state clients may have. Beyond these, an operation fails with [`Error::Resource`].
-/// Opens and locks that are reclaimed count, but are never refused.
+/// How much state clients may have. Beyond these, an operation fails with
+/// [`Resource`](crate::Error::Resource). Opens and locks that are reclaimed count, but are never
+/// refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StateLimits {

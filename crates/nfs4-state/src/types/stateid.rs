@@ -36,6 +36,7 @@ impl StateId {
         other: [0; 12],
     };
 
+    #[inline]
     pub(crate) fn is_special(self) -> bool {
         self == Self::ANONYMOUS || self == Self::BYPASS
     }
