@@ -17,6 +17,7 @@ mod random;
 mod random_grace;
 mod read_write;
 mod recovery;
+mod requester;
 mod revocation;
 mod seeded;
 mod seqids;
