@@ -1,7 +1,6 @@
 //! The client part of an export rule.
 
 use super::{HostName, Peer};
-use crate::error::Result;
 use glob::Pattern;
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -45,22 +44,15 @@ impl Clients {
     /// Reads any form of exports(5), without asking the name service.
     pub fn parse(text: &str) -> Result<Self, ClientError> {
         let unsupported = || ClientError::Unsupported(text.into());
-        let is_name = |name: &str, also: &str| {
-            !name.is_empty()
-                && !name.starts_with('-')
-                && name
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c) || also.contains(c))
-        };
+        let is_name = |name: &str, also| !name.starts_with('-') && is_word(name, also);
         if text == "*" {
             Ok(Self::Everyone)
         } else if text.contains('%') {
             scoped(text).ok_or_else(|| ClientError::BadScope(text.into()))
         } else if let Some((address, mask)) = text.split_once('/') {
-            network(address, mask)
-                .map(Self::Network)
-                .ok_or_else(|| ClientError::BadNetwork(text.into()))
-        } else if let Some(address) = address(text) {
+            let network = network(address, mask).map(Self::Network);
+            network.ok_or_else(|| ClientError::BadNetwork(text.into()))
+        } else if let Ok(address) = without_brackets(text).parse::<IpAddr>() {
             Ok(Self::Address(address.to_canonical()))
         } else if let Some(group) = text.strip_prefix('@').filter(|group| is_name(group, "")) {
             Ok(Self::Netgroup(group.into()))
@@ -161,25 +153,27 @@ fn has_letters(text: &str) -> bool {
     text.chars().any(|c| c.is_ascii_alphabetic())
 }
 
-fn address(text: &str) -> Option<IpAddr> {
+/// Whether `text` is not empty, and has only the characters of a host name and those in `also`.
+fn is_word(text: &str, also: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c) || also.contains(c);
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+fn without_brackets(text: &str) -> &str {
     let bare = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
-    bare.unwrap_or(text).parse().ok()
+    bare.unwrap_or(text)
 }
 
 /// Reads `address%interface`, which a prefix length may follow (RFC 4007 section 11.7).
 fn scoped(text: &str) -> Option<Clients> {
-    let (host, mask) = text
-        .split_once('/')
-        .map_or((text, None), |(a, b)| (a, Some(b)));
-    let bare = host.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
-    let (base, interface) = bare.unwrap_or(host).split_once('%')?;
+    let mut parts = text.splitn(2, '/');
+    let (base, interface) = without_brackets(parts.next()?).split_once('%')?;
     let address: Ipv6Addr = base.parse().ok()?;
-    let clients = match mask {
+    let clients = match parts.next() {
         Some(mask) => Clients::Network(network(base, mask)?),
         None => Clients::Address(address.into()),
     };
-    let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    (address.is_unicast_link_local() && !interface.is_empty() && interface.chars().all(is_name))
+    (address.is_unicast_link_local() && is_word(interface, ""))
         .then(|| Clients::Scoped(clients.into(), interface.into()))
 }
 
@@ -196,7 +190,7 @@ fn is_on(interface: &str, peer: SocketAddr) -> Option<bool> {
 }
 
 fn network(base: &str, mask: &str) -> Option<IpNet> {
-    let base = address(base)?;
+    let base: IpAddr = without_brackets(base).parse().ok()?;
     match mask.parse::<IpAddr>() {
         Ok(mask) if mask.is_ipv4() == base.is_ipv4() => IpNet::with_netmask(base, mask).ok(),
         Ok(_) => None,

@@ -1,14 +1,13 @@
 //! Host names in rules, and the last addresses that each was known to have.
 
 use super::{NoAnswer, name_service};
-use crate::error::Result;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 /// A host name, with its addresses when the table was read.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct HostName {
     /// In lower case.
     name: String,
@@ -32,9 +31,7 @@ impl HostName {
     pub(crate) fn new(name: &str) -> Self {
         Self {
             name: name.to_ascii_lowercase(),
-            addresses: None,
-            is_settled: false,
-            last_answer: Arc::default(),
+            ..Self::default()
         }
     }
 

@@ -1,7 +1,6 @@
 //! What has to be known of a client before a table's rules can be applied to it, and finding it out.
 
 use super::{Clients, ExportSpec, HostName, NoAnswer, Peer, PeerNames, Rule, name_service};
-use crate::error::Result;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 

@@ -1,9 +1,8 @@
 //! Questions to the system's name service. Each call waits for it. "No such name" is an answer,
 //! and so is `Ok`; an error means that there was none.
 
-use crate::error::Result;
 use crate::sys;
-use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind};
+use dns_lookup::{AddrInfo, AddrInfoHints, LookupError};
 use nix::errno::Errno;
 use std::ffi::CString;
 use std::io;
@@ -36,11 +35,9 @@ pub(super) fn addresses(name: &str, like: Option<IpAddr>) -> Result<Vec<IpAddr>,
         socktype: libc::SOCK_STREAM,
         ..AddrInfoHints::default()
     };
+    let ip_of = |found: AddrInfo| found.sockaddr.ip().to_canonical();
     match dns_lookup::getaddrinfo(Some(name), None, Some(hints)) {
-        Ok(found) => Ok(found
-            .flatten()
-            .map(|it| it.sockaddr.ip().to_canonical())
-            .collect()),
+        Ok(found) => Ok(found.flatten().map(ip_of).collect()),
         Err(error) if is_no_such_name(&error) => Ok(Vec::new()),
         Err(error) => Err(NoAnswer::new(format_args!("`{name}`"), error)),
     }
@@ -61,12 +58,10 @@ pub(crate) fn leads_to(name: &str, address: IpAddr) -> Result<bool, NoAnswer> {
 }
 
 fn is_no_such_name(error: &LookupError) -> bool {
+    use dns_lookup::LookupErrorKind::{NoData, NoName};
     /// glibc's code for a name that has no address of the wanted family.
     const EAI_ADDRFAMILY: i32 = -9;
-    matches!(
-        error.kind(),
-        LookupErrorKind::NoName | LookupErrorKind::NoData
-    ) || error.error_num() == EAI_ADDRFAMILY
+    matches!(error.kind(), NoName | NoData) || error.error_num() == EAI_ADDRFAMILY
 }
 
 /// `innetgr` says "no" to a failure too, so a "no" counts only if the netgroup can be read or is
@@ -92,24 +87,11 @@ pub(crate) fn is_in_netgroup(netgroup: &str, host: &str) -> Result<bool, NoAnswe
 /// behind. Sources that work leave other values, such as ENOENT.
 pub fn noting_outage<T>(call: impl FnOnce() -> T) -> (T, Option<Errno>) {
     use Errno::*;
-    const OUTAGES: [Errno; 12] = [
-        EAGAIN,
-        ECONNREFUSED,
-        ECONNRESET,
-        EHOSTDOWN,
-        EHOSTUNREACH,
-        EIO,
-        EMFILE,
-        ENETDOWN,
-        ENETUNREACH,
-        ENFILE,
-        ENOMEM,
-        ETIMEDOUT,
-    ];
     Errno::clear();
     let outcome = call();
-    (
-        outcome,
-        Some(Errno::last()).filter(|it| OUTAGES.contains(it)),
-    )
+    let errno = Errno::last();
+    let is_outage = matches!(errno, EAGAIN | EIO | EMFILE | ENFILE | ENOMEM | ETIMEDOUT)
+        || matches!(errno, ECONNREFUSED | ECONNRESET | EHOSTDOWN | EHOSTUNREACH)
+        || matches!(errno, ENETDOWN | ENETUNREACH);
+    (outcome, is_outage.then_some(errno))
 }

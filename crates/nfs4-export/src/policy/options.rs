@@ -1,18 +1,20 @@
 //! The options of exports(5).
 
 use super::security::Flavors;
-use super::{Flavor, FlavorOptions, Referral, ReferralError, Transport, Transports};
-use crate::error::Result;
-use crate::sys::NOBODY;
+use super::{Flavor, FlavorOptions, Referral, ReferralError, Transports};
+use crate::sys::{NO_ID, NOBODY};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Whose ids are replaced with the anonymous ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Squash {
+    #[display("no_root_squash")]
     None,
+    #[display("root_squash")]
     Root,
+    #[display("all_squash")]
     All,
 }
 
@@ -86,7 +88,7 @@ pub enum OptionError {
     #[error("`{}` is ambiguous: exportfs does not apply it to the flavours of a `sec=` in the line's defaults; move that `sec=` to the start of this list", .0.escape_debug())]
     AfterDefaultFlavors(String),
     #[error("`gss/{0}` and `sec=` disagree; write `*` for the client, and keep `sec=`")]
-    TwoFlavors(&'static str),
+    TwoFlavors(Flavor),
 }
 
 const NAMES: [&str; 18] = [
@@ -165,10 +167,7 @@ impl Options {
     /// These options as they apply to a flavour, if it is allowed. `sec=sys` allows AUTH_NONE too,
     /// since it lets a client claim any id.
     pub(crate) fn under(&self, flavor: Flavor) -> Option<Self> {
-        let find = |flavor| {
-            self.flavors()
-                .find(|per_flavor| per_flavor.flavor == flavor)
-        };
+        let find = |flavor| self.flavors().find(|it| it.flavor == flavor);
         let per_flavor =
             find(flavor).or_else(|| find(Flavor::Sys).filter(|_| flavor == Flavor::None))?;
         Some(Self {
@@ -208,50 +207,28 @@ impl Options {
 /// Every option, in a form that reads back the same.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let access = |per_flavor: FlavorOptions| if per_flavor.read_only { "ro" } else { "rw" };
-        let squash = |per_flavor: FlavorOptions| match per_flavor.squash {
-            Squash::None => "no_root_squash",
-            Squash::Root => "root_squash",
-            Squash::All => "all_squash",
-        };
-        let mut last = self
-            .flavors()
-            .next()
-            .unwrap_or(self.options_for(Flavor::Sys));
+        let access = |it: FlavorOptions| if it.read_only { "ro" } else { "rw" };
+        let secure = |it: FlavorOptions| if it.secure { "secure" } else { "insecure" };
         let sync = if self.sync { "sync" } else { "async" };
-        let secure = |per_flavor: FlavorOptions| {
-            if per_flavor.secure {
-                "secure"
-            } else {
-                "insecure"
+        let first = self.flavors().next();
+        let mut last = first.unwrap_or(self.options_for(Flavor::Sys));
+        write!(f, "{},{sync},{},", access(last), secure(last))?;
+        let (uid, gid) = (self.anon_uid, self.anon_gid);
+        write!(f, "{},anonuid={uid},anongid={gid}", last.squash)?;
+        for next in self.flavors() {
+            write!(f, ",sec={}", next.flavor)?;
+            if next.read_only != last.read_only {
+                write!(f, ",{}", access(next))?;
             }
-        };
-        write!(
-            f,
-            "{},{sync},{},{},anonuid={},anongid={}",
-            access(last),
-            secure(last),
-            squash(last),
-            self.anon_uid,
-            self.anon_gid
-        )?;
-        for per_flavor in self.flavors() {
-            write!(f, ",sec={}", per_flavor.flavor.name())?;
-            if per_flavor.read_only != last.read_only {
-                write!(f, ",{}", access(per_flavor))?;
+            if next.secure != last.secure {
+                write!(f, ",{}", secure(next))?;
             }
-            if per_flavor.secure != last.secure {
-                write!(f, ",{}", secure(per_flavor))?;
+            match last.squash {
+                squash if squash == next.squash => {}
+                Squash::All => write!(f, ",no_all_squash,{}", next.squash)?,
+                _ => write!(f, ",{}", next.squash)?,
             }
-            if per_flavor.squash != last.squash {
-                let undo = if last.squash == Squash::All {
-                    "no_all_squash,"
-                } else {
-                    ""
-                };
-                write!(f, ",{undo}{}", squash(per_flavor))?;
-            }
-            last = per_flavor;
+            last = next;
         }
         if self.transports != Transports::default() {
             write!(f, ",xprtsec={}", self.transports)?;
@@ -262,19 +239,15 @@ impl fmt::Display for Options {
 
 impl From<Options> for ParsedOptions {
     fn from(options: Options) -> Self {
-        let squashes_root_under = Flavor::ALL.map(|flavor| {
-            options
-                .under(flavor)
-                .is_none_or(|it| it.squash != Squash::None)
-        });
+        let squashes_root = |options: Options| options.squash != Squash::None;
         Self {
             options,
-            squashes_root_under,
+            squashes_root_under: Flavor::ALL.map(|it| options.under(it).is_none_or(squashes_root)),
             fsid: None,
             mount_point: None,
             referral: None,
             ignored: Vec::new(),
-            squashes_root: options.squash != Squash::None,
+            squashes_root: squashes_root(options),
         }
     }
 }
@@ -303,7 +276,7 @@ impl ParsedOptions {
         self.options.flavors.add(self.options.options_for(flavor));
         match self.options.flavors.iter().count() {
             1 => Ok(self),
-            _ => Err(OptionError::TwoFlavors(flavor.name())),
+            _ => Err(OptionError::TwoFlavors(flavor)),
         }
     }
 
@@ -353,11 +326,9 @@ impl ParsedOptions {
     }
 
     fn add_flavors(&mut self, option: &str) -> Result<Vec<Flavor>, OptionError> {
-        let named: Option<Vec<_>> = option["sec=".len()..]
-            .split(':')
-            .map(Flavor::parse)
-            .collect();
-        let named = named.ok_or_else(|| OptionError::Flavor(option.into()))?;
+        let names = option["sec=".len()..].split(':');
+        let named: Result<Vec<Flavor>, _> = names.map(str::parse).collect();
+        let named = named.map_err(|_| OptionError::Flavor(option.into()))?;
         for &flavor in &named {
             if self.options.flavors.iter().all(|it| it.flavor != flavor) {
                 self.squashes_root_under[flavor as usize] = self.squashes_root;
@@ -385,9 +356,8 @@ impl ParsedOptions {
             ("refer", value) => self.referral = Some(Arc::new(Referral::parse(value)?)),
             ("sec", _) => return Err(OptionError::Flavor(option.into())),
             ("xprtsec", names) => {
-                let named: Option<_> = names.split(':').map(Transport::parse).collect();
-                self.options.transports =
-                    named.ok_or_else(|| OptionError::Transport(option.into()))?;
+                let named = Transports::parse(names);
+                self.options.transports = named.ok_or(OptionError::Transport(option.into()))?;
             }
             (name, _) => return Err(unknown(option, name)),
         }
@@ -398,12 +368,11 @@ impl ParsedOptions {
 /// A negative id wraps around, as in exportfs. The kernel would read -1 as "leave unchanged",
 /// which for this server is root, so it stands for nobody.
 fn id(name: &str, value: &str) -> Result<u32, OptionError> {
-    value
-        .parse::<u32>()
-        .or_else(|_| value.parse::<i32>().map(i32::cast_unsigned))
-        .ok()
-        .map(|id| if id == u32::MAX { NOBODY } else { id })
-        .ok_or_else(|| OptionError::BadId(name.into()))
+    let negative = |_| value.parse().map(i32::cast_unsigned);
+    match value.parse().or_else(negative) {
+        Ok(NO_ID) => Ok(NOBODY),
+        id => id.map_err(|_| OptionError::BadId(name.into())),
+    }
 }
 
 /// One spelling for each value, since handles depend on it. `fsid=0` gives `Some(None)`.
@@ -418,10 +387,8 @@ fn fsid(value: &str) -> Option<Option<String>> {
     };
     // To exportfs a UUID is any 32 hexadecimal digits, whatever stands between them.
     let digits: String = value.chars().filter(char::is_ascii_hexdigit).collect();
-    let is_plain = value
-        .chars()
-        .all(|c| c.is_ascii_hexdigit() || "-:".contains(c));
-    if digits.len() == 32 && (is_plain || number.is_err()) {
+    let is_plain = |c: char| c.is_ascii_hexdigit() || "-:".contains(c);
+    if digits.len() == 32 && (value.chars().all(is_plain) || number.is_err()) {
         return Some(Some(digits.to_ascii_lowercase()));
     }
     match number.ok()? {
@@ -437,16 +404,12 @@ fn unknown(option: &str, name: &str) -> OptionError {
         return OptionError::Unsupported(known);
     }
     let name = name.trim().to_ascii_lowercase();
-    NAMES
-        .into_iter()
-        .chain(WITHOUT_EFFECT)
-        .chain(IGNORED)
-        .chain(["mountpoint"])
-        .map(|known| (strsim::damerau_levenshtein(&name, known), known))
-        .min()
-        .filter(|&(distance, known)| distance <= known.len().div_ceil(4))
-        .map_or_else(
-            || OptionError::Unknown(option.into()),
-            |(_, known)| OptionError::Misspelt(option.into(), known),
-        )
+    let all = [&NAMES[..], &WITHOUT_EFFECT, &IGNORED, &["mountpoint"]].concat();
+    let with_distance = |known| (strsim::damerau_levenshtein(&name, known), known);
+    match all.into_iter().map(with_distance).min() {
+        Some((distance, known)) if distance <= known.len().div_ceil(4) => {
+            OptionError::Misspelt(option.into(), known)
+        }
+        _ => OptionError::Unknown(option.into()),
+    }
 }

@@ -2,9 +2,9 @@
 
 use super::words::{self, Word, escape};
 use super::{Clients, ExportSpec, Flavor, HostError, HostName, Options, ParsedOptions, Rule};
-use crate::error::Result;
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
+use std::error::Error;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -32,9 +32,7 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self
-            .line
-            .map_or_else(String::new, |line| format!(":{line}"));
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         write!(f, "{}{line}: {}", self.file.display(), self.message)
     }
 }
@@ -43,8 +41,26 @@ impl ExportsFile {
     /// Reads the text of one file, without asking the name service or the file system.
     pub fn parse(file: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
         let mut table = Self::default();
-        Parser::new(&mut table, file, &mut |_| Ok(()), |_| None).parse(text)?;
+        table.add_file(file, text, &mut |_| Ok(()), |_| None)?;
         Ok(table)
+    }
+
+    pub(super) fn add_file(
+        &mut self,
+        file: &Path,
+        text: &[u8],
+        look_up_host: LookUpHost<'_>,
+        canonicalize: fn(&Path) -> Option<PathBuf>,
+    ) -> Result<(), Diagnostic> {
+        let mut parser = Parser {
+            table: self,
+            file,
+            line: 1,
+            look_up_host,
+            canonicalize,
+            ignored: IndexMap::new(),
+        };
+        parser.parse(text).map_err(|error| parser.diagnostic(error))
     }
 }
 
@@ -53,15 +69,10 @@ impl fmt::Display for ExportsFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for export in &self.exports {
             let path = escape(export.path.as_os_str().as_bytes());
-            for Rule {
-                clients,
-                options,
-                referral,
-            } in &export.rules
-            {
-                write!(f, "{path} {clients}({options}")?;
+            for rule in &export.rules {
+                write!(f, "{path} {}({}", rule.clients, rule.options)?;
                 match &export.fsid {
-                    _ if options.is_root => write!(f, ",fsid=0")?,
+                    _ if rule.options.is_root => write!(f, ",fsid=0")?,
                     Some(fsid) => write!(f, ",fsid={fsid}")?,
                     None => {}
                 }
@@ -70,7 +81,7 @@ impl fmt::Display for ExportsFile {
                     Some(wanted) => write!(f, ",mp={}", escape(wanted.as_os_str().as_bytes()))?,
                     None => {}
                 }
-                if let Some(referral) = referral {
+                if let Some(referral) = &rule.referral {
                     write!(f, ",refer={referral}")?;
                 }
                 writeln!(f, ")")?;
@@ -82,168 +93,124 @@ impl fmt::Display for ExportsFile {
 
 type LookUpHost<'a> = &'a mut dyn FnMut(&mut Arc<HostName>) -> Result<(), HostError>;
 
-pub(crate) struct Parser<'a> {
+struct Parser<'a> {
     table: &'a mut ExportsFile,
     file: &'a Path,
+    /// The line that an error or a warning is reported for.
+    line: usize,
     look_up_host: LookUpHost<'a>,
     canonicalize: fn(&Path) -> Option<PathBuf>,
     /// The options that have no effect, each with the first line that has it.
     ignored: IndexMap<&'static str, usize>,
 }
 
-impl<'a> Parser<'a> {
-    pub(crate) fn new(
-        table: &'a mut ExportsFile,
-        file: &'a Path,
-        look_up_host: LookUpHost<'a>,
-        canonicalize: fn(&Path) -> Option<PathBuf>,
-    ) -> Self {
-        Self {
-            table,
-            file,
-            look_up_host,
-            canonicalize,
-            ignored: IndexMap::new(),
-        }
-    }
-
-    fn diagnostic(&self, line: usize, message: impl ToString) -> Diagnostic {
+impl Parser<'_> {
+    fn diagnostic(&self, message: impl ToString) -> Diagnostic {
         Diagnostic {
             file: self.file.into(),
-            line: Some(line),
+            line: Some(self.line),
             message: message.to_string(),
         }
     }
 
-    fn warn(&mut self, line: usize, message: impl ToString) {
-        self.table.warnings.push(self.diagnostic(line, message));
+    fn warn(&mut self, message: String) {
+        self.table.warnings.push(self.diagnostic(message));
     }
 
-    pub(crate) fn parse(mut self, text: &[u8]) -> Result<(), Diagnostic> {
+    fn parse(&mut self, text: &[u8]) -> Result<(), Box<dyn Error>> {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-            return Err(self.diagnostic(1, "the file is in UTF-16; save it as UTF-8"));
+            return Err("the file is in UTF-16; save it as UTF-8".into());
         }
         // Read as one line, its first comment would hide all the rest.
         if !text.contains(&b'\n') && text.trim_ascii_end().contains(&b'\r') {
-            return Err(
-                self.diagnostic(1, "the lines end in carriage returns; end them in newlines")
-            );
+            return Err("the lines end in carriage returns; end them in newlines".into());
         }
-        let entries = words::entries(text)
-            .map_err(|line| self.diagnostic(line, "a quote is not closed; add the second `\"`"))?;
-        entries
-            .iter()
-            .filter_map(|entry| entry.split_first())
-            .try_for_each(|(path, words)| self.entry(path, words))?;
+        let entries = words::entries(text).map_err(|line| {
+            self.line = line;
+            "a quote is not closed; add the second `\"`"
+        })?;
+        for (path, words) in entries.iter().filter_map(|entry| entry.split_first()) {
+            self.entry(path, words)?;
+        }
         for (option, line) in std::mem::take(&mut self.ignored) {
             let advice = match option {
                 "zfs_snapdir" => "; `crossmnt` lets clients enter snapshots",
                 _ => "",
             };
-            self.warn(
-                line,
-                format!("`{option}` has no effect, here or further on{advice}"),
-            );
+            self.line = line;
+            self.warn(format!(
+                "`{option}` has no effect, here or further on{advice}"
+            ));
         }
         Ok(())
     }
 
-    fn entry(&mut self, first: &Word, words: &[Word]) -> Result<(), Diagnostic> {
+    fn entry(&mut self, first: &Word, words: &[Word]) -> Result<(), Box<dyn Error>> {
+        self.line = first.line;
         let shown = escape(&first.bytes);
         if !first.bytes.starts_with(b"/") || first.bytes.contains(&0) {
             let advice = "start the line with one, or end the line before with `\\`";
-            return Err(self.diagnostic(
-                first.line,
-                format!("`{shown}` is not an absolute path; {advice}"),
-            ));
+            return Err(format!("`{shown}` is not an absolute path; {advice}").into());
         }
-        let path: PathBuf = Path::new(OsStr::from_bytes(&first.bytes))
-            .components()
-            .collect();
+        let path = PathBuf::from_iter(Path::new(OsStr::from_bytes(&first.bytes)).components());
 
         let mut defaults = ParsedOptions::from(Options::default());
         let mut previous: Option<&str> = None;
         for word in words {
-            let line = word.line;
-            let text = str::from_utf8(&word.bytes).map_err(|_| {
-                self.diagnostic(line, format!("`{}` is not UTF-8 text", escape(&word.bytes)))
-            })?;
+            self.line = word.line;
+            let text = str::from_utf8(&word.bytes)
+                .map_err(|_| format!("`{}` is not UTF-8 text", escape(&word.bytes)))?;
             if let Some(list) = text.strip_prefix('-') {
-                defaults = defaults
-                    .overridden(list)
-                    .map_err(|error| self.diagnostic(line, error))?;
+                defaults = defaults.overridden(list)?;
                 continue;
             }
-            let (client, list) =
-                split_client(text).map_err(|message| self.diagnostic(line, message))?;
-            let flavor = client.strip_prefix("gss/").map(|name| {
-                let flavor = Flavor::parse(name).filter(|it| it.is_kerberos());
-                flavor.ok_or_else(|| {
-                    self.diagnostic(
-                        line,
-                        format!(
-                            "`{}` is not understood; write `gss/krb5`, `gss/krb5i` or `gss/krb5p`",
-                            client.escape_debug()
-                        ),
-                    )
-                })
-            });
-            let flavor = flavor.transpose()?;
+            let (client, list) = split_client(text)?;
+            let flavor = gss_flavor(client)?;
             let clients = match (client, previous) {
                 _ if flavor.is_some() => Clients::Everyone,
                 ("", Some(previous)) => {
                     let (previous, text) = (previous.escape_debug(), text.escape_debug());
-                    return Err(self.diagnostic(line, format!(
-                        "the space before `{text}` gives these options to everyone; write `{previous}{text}`, or `*{text}` if you mean that"
-                    )));
+                    let advice = format!("write `{previous}{text}`, or `*{text}` if you mean that");
+                    let problem =
+                        format!("the space before `{text}` gives these options to everyone");
+                    return Err(format!("{problem}; {advice}").into());
                 }
                 ("", None) => {
-                    self.warn(line, format!("{shown} names no client, so everyone may use it; write `*` if you mean that"));
+                    self.warn(no_client(&shown, "use"));
                     Clients::Everyone
                 }
-                _ => Clients::parse(client).map_err(|error| self.diagnostic(line, error))?,
+                _ => Clients::parse(client)?,
             };
-            let parsed = defaults
-                .overridden(list)
-                .and_then(|parsed| flavor.into_iter().try_fold(parsed, ParsedOptions::only_for))
-                .map_err(|error| self.diagnostic(line, error))?;
-            self.add(&path, clients, parsed, line, flavor.is_some())?;
+            let mut parsed = defaults.overridden(list)?;
+            if let Some(flavor) = flavor {
+                parsed = parsed.only_for(flavor)?;
+            }
+            self.add(&path, clients, parsed, flavor.is_some())?;
             previous = Some(client);
         }
         let last = words.last().unwrap_or(first);
-        if previous.is_some() && last.bytes.starts_with(b"-") {
-            let list = escape(&last.bytes);
-            self.warn(
-                last.line,
-                format!("`{list}` has no effect; put it before the clients that it is for"),
-            );
-        }
-        if previous.is_none() {
-            // In both cases below the line looks as if it named its clients, so it must not admit
-            // everyone.
-            if last.is_continued {
-                return Err(self.diagnostic(
-                    last.line,
-                    format!(
-                        "{shown} names no client after its `\\`; add one, or write `*` for everyone"
-                    ),
-                ));
+        if previous.is_some() {
+            if last.bytes.starts_with(b"-") {
+                let advice = "put it before the clients that it is for";
+                self.warn(format!("`{}` has no effect; {advice}", escape(&last.bytes)));
             }
-            if path
-                .to_string_lossy()
-                .contains(|c: char| c.is_whitespace() && !c.is_ascii())
-            {
-                return Err(self.diagnostic(first.line, format!("{shown} holds a no-break or other Unicode space, and names no client; put a plain space before the clients")));
-            }
-            let right = if defaults.options.read_only {
-                "read"
-            } else {
-                "write"
-            };
-            self.warn(first.line, format!("{shown} names no client, so everyone may {right} it; write `*` if you mean that"));
-            self.add(&path, Clients::Everyone, defaults, first.line, false)?;
+            return Ok(());
         }
-        Ok(())
+        // In both cases below the line looks as if it named its clients, so it must not admit
+        // everyone.
+        if last.is_continued {
+            let advice = "add one, or write `*` for everyone";
+            return Err(format!("{shown} names no client after its `\\`; {advice}").into());
+        }
+        self.line = first.line;
+        let is_unicode_space = |c: char| c.is_whitespace() && !c.is_ascii();
+        if path.to_string_lossy().contains(is_unicode_space) {
+            let problem = "holds a no-break or other Unicode space, and names no client";
+            return Err(format!("{shown} {problem}; put a plain space before the clients").into());
+        }
+        let read_only = defaults.options.read_only;
+        self.warn(no_client(&shown, if read_only { "read" } else { "write" }));
+        self.add(&path, Clients::Everyone, defaults, false)
     }
 
     fn add(
@@ -251,16 +218,13 @@ impl<'a> Parser<'a> {
         path: &Path,
         mut clients: Clients,
         parsed: ParsedOptions,
-        line: usize,
         is_gss: bool,
-    ) -> Result<(), Diagnostic> {
+    ) -> Result<(), Box<dyn Error>> {
         // A symlink or `..` can lead to `/` too.
         let real = (parsed.referral.as_ref()).and_then(|_| (self.canonicalize)(path));
-        parsed
-            .refuse_referral_at_root(real.as_deref().unwrap_or(path))
-            .map_err(|error| self.diagnostic(line, error))?;
+        parsed.refuse_referral_at_root(real.as_deref().unwrap_or(path))?;
         for option in &parsed.ignored {
-            self.ignored.entry(option).or_insert(line);
+            self.ignored.entry(option).or_insert(self.line);
         }
         let mut warnings = Vec::new();
         if let Clients::Host(host) = &mut clients {
@@ -286,8 +250,7 @@ impl<'a> Parser<'a> {
             ));
         }
 
-        let position = export.rules.iter().position(|it| it.clients == clients);
-        if let Some(rule) = position.map(|position| &mut export.rules[position]) {
+        if let Some(rule) = export.rules.iter_mut().find(|it| it.clients == clients) {
             // `gss/krb5 gss/krb5p *` are three clients to exportfs, and flavours of one rule here.
             let may_join = is_gss || self.table.has_gss_client.contains(path);
             match rule.options.joined(parsed.options) {
@@ -303,9 +266,7 @@ impl<'a> Parser<'a> {
         if is_gss {
             self.table.has_gss_client.insert(path.into());
         }
-        warnings
-            .into_iter()
-            .for_each(|warning| self.warn(line, warning));
+        warnings.into_iter().for_each(|warning| self.warn(warning));
         Ok(())
     }
 }
@@ -313,15 +274,12 @@ impl<'a> Parser<'a> {
 /// The warning, if some of `clients` already have an export with `fsid=0` other than the one at
 /// `index`. The path that was named first wins.
 fn second_root(exports: &[ExportSpec], index: usize, clients: &Clients) -> Option<String> {
-    let is_root = |export: &ExportSpec| match export.rules.iter().find(|it| it.clients == *clients)
-    {
+    let is_shared_root = |it: &Rule| it.options.is_root && it.clients.overlaps(clients);
+    let is_root = |rules: &[Rule]| match rules.iter().find(|it| it.clients == *clients) {
         Some(own) => own.options.is_root,
-        None => export
-            .rules
-            .iter()
-            .any(|it| it.options.is_root && it.clients.overlaps(clients)),
+        None => rules.iter().any(is_shared_root),
     };
-    let other = (0..exports.len()).find(|&other| other != index && is_root(&exports[other]))?;
+    let other = (0..exports.len()).find(|&at| at != index && is_root(&exports[at].rules))?;
     let [first, second] = [other.min(index), other.max(index)]
         .map(|index| escape(exports[index].path.as_os_str().as_bytes()));
     Some(format!(
@@ -329,22 +287,34 @@ fn second_root(exports: &[ExportSpec], index: usize, clients: &Clients) -> Optio
     ))
 }
 
+fn no_client(path: &str, right: &str) -> String {
+    format!("{path} names no client, so everyone may {right} it; write `*` if you mean that")
+}
+
+/// The flavour of a client that is written `gss/FLAVOUR`.
+fn gss_flavor(client: &str) -> Result<Option<Flavor>, String> {
+    match client.strip_prefix("gss/").map(str::parse::<Flavor>) {
+        None => Ok(None),
+        Some(Ok(flavor)) if flavor.is_kerberos() => Ok(Some(flavor)),
+        Some(_) => Err(format!(
+            "`{}` is not understood; write `gss/krb5`, `gss/krb5i` or `gss/krb5p`",
+            client.escape_debug()
+        )),
+    }
+}
+
 /// Gives the client and its list of options.
 fn split_client(word: &str) -> Result<(&str, &str), String> {
-    let shown = word.escape_debug();
     if word.is_empty() {
         return Err("`\"\"` names no client; write `*` for everyone".into());
     }
     let Some((client, rest)) = word.split_once('(') else {
         return Ok((word, ""));
     };
-    match rest.split_once(')') {
-        Some((list, "")) => Ok((client, list)),
-        Some(_) => Err(format!(
-            "`{shown}` goes on after its `)`; put a space before the next client"
-        )),
-        None => Err(format!(
-            "`{shown}` lacks its `)`; write the options with no spaces, as in `(rw,sync)`"
-        )),
-    }
+    let problem = match rest.split_once(')') {
+        Some((list, "")) => return Ok((client, list)),
+        Some(_) => "goes on after its `)`; put a space before the next client",
+        None => "lacks its `)`; write the options with no spaces, as in `(rw,sync)`",
+    };
+    Err(format!("`{}` {problem}", word.escape_debug()))
 }

@@ -1,8 +1,7 @@
 //! Reading exports files from the disk, and giving the parser its answers from the outside.
 
-use super::parser::Parser;
 use super::{Diagnostic, ExportsFile, KnownHosts};
-use crate::error::Result;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -24,10 +23,8 @@ impl ExportsFile {
         let mut table = Self::default();
         for file in [path.into()].into_iter().chain(more) {
             let text = fs::read(&file).map_err(|error| unreadable(&file, error))?;
-            Parser::new(&mut table, &file, &mut |host| hosts.look_up(host), |path| {
-                path.canonicalize().ok()
-            })
-            .parse(&text)?;
+            let canonicalize = |path: &Path| path.canonicalize().ok();
+            table.add_file(&file, &text, &mut |host| hosts.look_up(host), canonicalize)?;
         }
         Ok(table)
     }
@@ -35,25 +32,15 @@ impl ExportsFile {
 
 fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match fs::read_dir(directory) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
-            return Ok(Vec::new());
-        }
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(Vec::new()),
         entries => entries?,
     };
     let mut files = Vec::new();
     for entry in entries {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name.as_bytes().ends_with(b".exports")
-            && !name.as_bytes().starts_with(b".")
-            && !entry.path().is_dir()
-        {
-            files.push(entry.path());
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        if name.ends_with(b".exports") && !name.starts_with(b".") && !path.is_dir() {
+            files.push(path);
         }
     }
     files.sort();

@@ -2,7 +2,6 @@
 
 use super::Clients;
 use super::words::escape;
-use crate::error::Result;
 use crate::name::Name;
 use std::fmt;
 use std::net::IpAddr;

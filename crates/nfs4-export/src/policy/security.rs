@@ -2,11 +2,15 @@
 
 use super::Squash;
 use std::fmt;
+use strum::{Display, EnumString, VariantArray};
 
 /// How a request is authenticated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Flavor {
+    #[strum(to_string = "none", serialize = "null")]
     None,
+    #[strum(to_string = "sys", serialize = "unix")]
     Sys,
     Krb5,
     Krb5i,
@@ -16,44 +20,21 @@ pub enum Flavor {
 impl Flavor {
     pub(super) const ALL: [Self; 5] = [Self::None, Self::Sys, Self::Krb5, Self::Krb5i, Self::Krb5p];
 
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        match name {
-            "unix" => Some(Self::Sys),
-            "null" => Some(Self::None),
-            _ => Self::ALL.into_iter().find(|flavor| flavor.name() == name),
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["none", "sys", "krb5", "krb5i", "krb5p"][self as usize]
-    }
-
     pub fn is_kerberos(self) -> bool {
         !matches!(self, Self::None | Self::Sys)
     }
 }
 
 /// What carries a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
 pub enum Transport {
+    #[strum(to_string = "none")]
     Plain,
+    #[strum(to_string = "tls")]
     Tls,
     /// TLS, with a certificate from the client.
+    #[strum(to_string = "mtls")]
     MutualTls,
-}
-
-impl Transport {
-    const ALL: [Self; 3] = [Self::Plain, Self::Tls, Self::MutualTls];
-
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|transport| transport.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        ["none", "tls", "mtls"][self as usize]
-    }
 }
 
 /// The transports that `xprtsec=` names. With none named, all are allowed.
@@ -61,6 +42,14 @@ impl Transport {
 pub struct Transports([bool; 3]);
 
 impl Transports {
+    pub(super) fn parse(names: &str) -> Option<Self> {
+        let mut named = [false; 3];
+        for name in names.split(':') {
+            named[name.parse::<Transport>().ok()? as usize] = true;
+        }
+        Some(Self(named))
+    }
+
     pub fn names(self, transport: Transport) -> bool {
         self.0[transport as usize]
     }
@@ -73,26 +62,11 @@ impl Transports {
     }
 }
 
-impl FromIterator<Transport> for Transports {
-    fn from_iter<I: IntoIterator<Item = Transport>>(transports: I) -> Self {
-        let mut named = [false; 3];
-        transports
-            .into_iter()
-            .for_each(|transport| named[transport as usize] = true);
-        Self(named)
-    }
-}
-
 impl fmt::Display for Transports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = Transport::ALL
-            .into_iter()
-            .filter(|&transport| self.names(transport));
-        named
-            .map(Transport::name)
-            .collect::<Vec<_>>()
-            .join(":")
-            .fmt(f)
+        let named = Transport::VARIANTS.iter().filter(|&&it| self.names(it));
+        let names: Vec<_> = named.map(Transport::to_string).collect();
+        names.join(":").fmt(f)
     }
 }
 
@@ -112,11 +86,8 @@ pub(crate) struct Flavors([Option<FlavorOptions>; Flavor::ALL.len()]);
 impl Flavors {
     /// A flavour that is named again keeps its position and its options.
     pub(crate) fn add(&mut self, per_flavor: FlavorOptions) {
-        if let Some(slot) = self
-            .0
-            .iter_mut()
-            .find(|slot| slot.is_none_or(|it| it.flavor == per_flavor.flavor))
-        {
+        let fits = |it: FlavorOptions| it.flavor == per_flavor.flavor;
+        if let Some(slot) = self.0.iter_mut().find(|slot| slot.is_none_or(fits)) {
             slot.get_or_insert(per_flavor);
         }
     }

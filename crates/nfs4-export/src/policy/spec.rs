@@ -1,7 +1,6 @@
 //! One export, its rules, and which of them admits a client.
 
 use super::{Clients, Flavor, Options, ParsedOptions, Peer, Referral, Transport};
-use crate::error::Result;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use std::sync::Arc;
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 /// One exported directory.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExportSpec {
     pub path: PathBuf,
     pub rules: Vec<Rule>,
@@ -40,9 +39,9 @@ pub enum Refusal {
         "its source port {0} is not privileged; the option `insecure` would admit it, or mount with `resvport`"
     )]
     UnprivilegedPort(u16),
-    #[error("the export does not allow `sec={}`", .0.name())]
+    #[error("the export does not allow `sec={0}`")]
     Flavor(Flavor),
-    #[error("the export does not allow `xprtsec={}`", .0.name())]
+    #[error("the export does not allow `xprtsec={0}`")]
     Transport(Transport),
     /// It is neither admitted nor refused yet, and has to ask again.
     #[error("its rights depend on an answer that the name service has yet to give")]
@@ -54,9 +53,7 @@ impl ExportSpec {
     pub fn new(path: PathBuf) -> Self {
         Self {
             path,
-            rules: Vec::new(),
-            fsid: None,
-            mount_point: None,
+            ..Self::default()
         }
     }
 
@@ -86,13 +83,10 @@ impl ExportSpec {
     /// `fsid=` and `mp` belong to the whole export, so the first of each counts.
     pub(super) fn adopt(&mut self, parsed: ParsedOptions) {
         self.fsid = self.fsid.take().or(parsed.fsid);
-        let wanted = parsed.mount_point.map(|it| {
-            if it.as_os_str().is_empty() {
-                self.path.clone()
-            } else {
-                it
-            }
-        });
+        let wanted = match parsed.mount_point {
+            Some(path) if path.as_os_str().is_empty() => Some(self.path.clone()),
+            other => other,
+        };
         self.mount_point = self.mount_point.take().or(wanted);
     }
 
@@ -121,46 +115,37 @@ impl ExportSpec {
         let is_possible = |rule: &&Rule| rule.clients.contains(peer) != Some(false);
         let mut rules: Vec<_> = self.rules.iter().filter(is_possible).collect();
         rules.sort_by_key(|rule| rule.clients.precedence());
-        if let Some(last) = rules
-            .iter()
-            .position(|it| it.clients.contains(peer).is_some())
-        {
+        let is_certain = |rule: &&Rule| rule.clients.contains(peer).is_some();
+        if let Some(last) = rules.iter().position(is_certain) {
             rules.truncate(last + 1);
         }
         rules
     }
 
     fn decide(&self, peer: &Peer) -> Result<&Rule, Refusal> {
-        let (best, is_known) = self
-            .best_rule(peer)
-            .ok_or(Refusal::Address(peer.address.ip()))?;
+        let no_rule = Refusal::Address(peer.address.ip());
+        let (best, is_known) = self.best_rule(peer).ok_or(no_rule)?;
         // A missing answer does not matter if every possible rule has the same options.
         let makes_no_difference = || {
             let rules = self.candidates(peer);
-            rules.iter().any(|it| it.clients.contains(peer).is_some())
-                && rules
-                    .iter()
-                    .all(|it| it.options == best.options && it.referral == best.referral)
+            let is_alike = |it: &&Rule| it.options == best.options && it.referral == best.referral;
+            rules.iter().any(|it| it.clients.contains(peer).is_some()) && rules.iter().all(is_alike)
         };
-        (is_known || makes_no_difference())
-            .then_some(best)
-            .ok_or(Refusal::Undecided)
+        let is_decided = is_known || makes_no_difference();
+        is_decided.then_some(best).ok_or(Refusal::Undecided)
     }
 
     /// The options that apply to `peer`.
     pub fn admit(&self, peer: &Peer) -> Result<Options, Refusal> {
-        let address = peer.address;
+        let (port, flavor) = (peer.address.port(), peer.flavor);
         let options = &self.decide(peer)?.options;
         if !options.transports.allow(peer.transport) {
             return Err(Refusal::Transport(peer.transport));
         }
-        let options = options
-            .under(peer.flavor)
-            .ok_or(Refusal::Flavor(peer.flavor))?;
+        let options = options.under(flavor).ok_or(Refusal::Flavor(flavor))?;
         // A Kerberos ticket proves more than a privileged port does.
-        if options.secure && address.port() >= FIRST_UNPRIVILEGED_PORT && !peer.flavor.is_kerberos()
-        {
-            return Err(Refusal::UnprivilegedPort(address.port()));
+        if options.secure && port >= FIRST_UNPRIVILEGED_PORT && !flavor.is_kerberos() {
+            return Err(Refusal::UnprivilegedPort(port));
         }
         Ok(options)
     }
@@ -185,9 +170,7 @@ impl ExportSpec {
     }
 
     pub fn has_writers(&self) -> bool {
-        self.rules
-            .iter()
-            .flat_map(|rule| rule.options.flavors())
-            .any(|parsed| !parsed.read_only)
+        let mut flavors = self.rules.iter().flat_map(|rule| rule.options.flavors());
+        flavors.any(|it| !it.read_only)
     }
 }

@@ -1,26 +1,25 @@
 //! Splitting an exports file into entries and words, and writing a word so that it reads back.
 
-use crate::error::Result;
 use crate::sys::octal_escape;
 use std::fmt::Write;
 
-pub(crate) struct Word {
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub(super) struct Word {
     /// Without its quotes and escapes.
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) line: usize,
+    pub(super) bytes: Vec<u8>,
+    pub(super) line: usize,
     /// Whether a backslash after the word continued the line.
     pub(super) is_continued: bool,
 }
 
 /// An entry ends with its line, unless that ends with a backslash. An error is the line of a quote
 /// that is not closed.
-pub(crate) fn entries(text: &[u8]) -> Result<Vec<Vec<Word>>, usize> {
+pub(super) fn entries(text: &[u8]) -> Result<Vec<Vec<Word>>, usize> {
     let (mut entries, mut entry) = (Vec::new(), Vec::new());
     for (line, content) in (1..).zip(text.split(|&byte| byte == b'\n')) {
         // Files that were joined have a byte-order mark each.
-        let content = content
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(content);
+        let content = content.strip_prefix(BYTE_ORDER_MARK).unwrap_or(content);
         let continues = split(content.trim_ascii_end(), line, &mut entry)?;
         if let Some(last) = entry.last_mut() {
             last.is_continued |= continues;
