@@ -23,7 +23,6 @@ pub(crate) use signer::Signer;
 
 use crate::sys::KernelHandle;
 use siphasher::sip;
-use std::fmt;
 
 const FORMAT: u8 = 1;
 const KIND: usize = 1;
@@ -68,7 +67,9 @@ pub(crate) enum HandleKind {
 }
 
 /// A handle that this server made.
-#[derive(Clone)]
+// The MAC grants access, so it stays out of logs.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Handle({:?})", self.key())]
 pub struct Handle {
     bytes: [u8; Self::MAX_LEN],
     fs_ids: FsIds,
@@ -151,10 +152,8 @@ impl Handle {
     }
 
     pub(crate) fn kernel_handle(&self) -> KernelHandle {
-        KernelHandle::new(
-            i32::from_be_bytes(self.field(KERNEL_KIND)),
-            self.kernel_bytes(),
-        )
+        let kind = i32::from_be_bytes(self.field(KERNEL_KIND));
+        KernelHandle::new(kind, self.kernel_bytes())
     }
 
     fn kernel_bytes(&self) -> &[u8] {
@@ -172,13 +171,6 @@ impl Handle {
     /// Whether it names a directory above the exports, to which every user has the same rights.
     pub fn is_pseudo(&self) -> bool {
         self.kind() == HandleKind::Pseudo
-    }
-}
-
-impl fmt::Debug for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The MAC grants access, so it stays out of logs.
-        f.debug_tuple("Handle").field(&self.key()).finish()
     }
 }
 
@@ -252,12 +244,8 @@ mod tests {
         assert_eq!(handle.key().inode, 258);
         let kernel = handle.kernel_handle();
         assert_eq!((kernel.kind(), kernel.bytes()), (1, &b"kernelfh"[..]));
-        assert_eq!(
-            signer
-                .sign(HandleKind::File, origin, 258, &kernel)
-                .as_bytes(),
-            FORMAT_1
-        );
+        let signed = signer.sign(HandleKind::File, origin, 258, &kernel);
+        assert_eq!(signed.as_bytes(), FORMAT_1);
     }
 
     #[test]

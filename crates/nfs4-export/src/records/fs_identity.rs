@@ -4,11 +4,10 @@
 //! The store lists them under `m` and that identity: for each, its summary, mark and own identity.
 //! Under `s` and an image's own identity it has the [`Samples`], as pairs of big-endian numbers.
 
-use super::LoggedStore;
 use super::lasting_id::IdSource;
-use super::logged_store::key;
+use super::logged_store::{LoggedStore, key};
 use crate::handle::{stable_hash, stable_hash_of};
-use crate::sys::{self, ENTRY_FLAGS, FileType, MountInfo, STAY_INSIDE, Timestamp};
+use crate::sys::{self, ENTRY_FLAGS, FileType, MountInfo, STAY_INSIDE};
 use rustix::fs::{self, Dir, OFlags, Statx};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, VecDeque};
@@ -79,6 +78,7 @@ pub(super) fn identity_at(
     Ok(register(store, path_id, summary, samples, mark))
 }
 
+/// Finds the disk among those seen at the path `path_id`, or adds it, and gives its identity.
 fn register(
     store: &LoggedStore,
     path_id: u64,
@@ -149,8 +149,7 @@ fn serial_number(boot_sector: &[u8]) -> Option<&[u8]> {
 /// Condenses the size of a read-only image, and the first of its entries that anyone may read.
 fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::Result<u64> {
     let of_file = |status: &Statx| {
-        let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
-        stable_hash_of([status.stx_ino, status.stx_size, mtime]).to_be_bytes()
+        stable_hash_of([status.stx_ino, status.stx_size, sys::mtime(status)]).to_be_bytes()
     };
     let sizes = fs::fstatvfs(top)?;
     let mut facts = of_file(status).to_vec();
@@ -179,10 +178,8 @@ fn summarise(top: BorrowedFd<'_>, status: &Statx, samples: &mut Samples) -> io::
                 (FileType::Directory, mode) if mode & 0o555 == 0o555 => directories.push_back(path),
                 (FileType::Regular, mode) if mode & 0o444 == 0o444 => {
                     facts.extend(of_file(&status));
-                    facts.extend(start_of(
-                        open(&path, OFlags::RDONLY)?.into(),
-                        SAMPLED_BYTES,
-                    )?);
+                    let file = open(&path, OFlags::RDONLY)?.into();
+                    facts.extend(start_of(file, SAMPLED_BYTES)?);
                 }
                 _ => {}
             }

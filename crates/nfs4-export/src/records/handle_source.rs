@@ -24,7 +24,7 @@ const TRANSIENT_HANDLE_MAGICS: [u32; 5] =
 
 /// Whether the kernel's handles last. On a few file systems they name only an inode that is cached.
 pub(super) fn has_lasting_handles(file: BorrowedFd<'_>) -> rustix::io::Result<bool> {
-    Ok(!TRANSIENT_HANDLE_MAGICS.contains(&(fs::fstatfs(file)?.f_type as u32)))
+    Ok(!TRANSIENT_HANDLE_MAGICS.contains(&sys::magic_of(file)?))
 }
 
 impl HandleSource {
@@ -79,20 +79,15 @@ pub(crate) fn lasting_fs_id(
     path: &Path,
     store: &LoggedStore,
 ) -> io::Result<u64> {
-    let (fs_type, device) = (
-        FsType::of(directory)?,
-        sys::device(&sys::status_of(directory)?),
-    );
+    let fs_type = FsType::of(directory)?;
+    let (major, minor) = sys::device(&sys::status_of(directory)?);
     if fs_type == FsType::Xfs {
         return Ok(stable_hash(&[&sys::xfs_uuid(directory)?]));
     }
     let fsid = fs::fstatvfs(directory)?.f_fsid;
-    if fsid == 0 || fsid == fs::makedev(device.0, device.1) {
-        return fs_identity::identity_at(
-            stable_hash(&[path.as_os_str().as_bytes()]),
-            directory,
-            store,
-        );
+    if fsid == 0 || fsid == fs::makedev(major, minor) {
+        let path_id = stable_hash(&[path.as_os_str().as_bytes()]);
+        return fs_identity::identity_at(path_id, directory, store);
     }
     // An overlay can report the fsid of its upper layer.
     Ok(match fs_type {

@@ -28,18 +28,16 @@ pub(crate) enum IdSource {
 
 #[derive(Clone, Copy)]
 pub(crate) struct LastingId {
-    pub(crate) id: u64,
+    pub(super) id: u64,
     /// The bytes for the file's handle, which tell it from other files that have had its inode number.
-    pub(crate) name: KernelHandle,
+    pub(super) name: KernelHandle,
 }
 
 impl LastingId {
     pub(super) fn of_birth(status: &Statx, born: u64) -> Self {
         let name = derived_name(born);
-        Self {
-            id: Self::id_of(status.stx_ino, name.bytes()),
-            name,
-        }
+        let id = Self::id_of(status.stx_ino, name.bytes());
+        Self { id, name }
     }
 
     pub(super) fn id_of(inode: u64, born: &[u8]) -> u64 {
@@ -92,10 +90,8 @@ impl IdSource {
     pub(super) fn lasting_id(&self, file: BorrowedFd<'_>, status: &Statx) -> Option<LastingId> {
         match self {
             Self::BirthTime => Some(LastingId::of_birth(status, birth(status)?)),
-            Self::Ntfs => Some(LastingId::of_birth(
-                status,
-                stable_hash(&[&xattr(file, NTFS_BIRTH_TIME)?]),
-            )),
+            Self::Ntfs => xattr(file, NTFS_BIRTH_TIME)
+                .map(|born| LastingId::of_birth(status, stable_hash(&[&born]))),
             Self::Mergerfs => {
                 let path = || Some(OsStr::from_bytes(&xattr(file, MERGERFS_PATH)?).into());
                 of_backing_file(&open_unless_moved(path)?.ok()?)
@@ -145,10 +141,8 @@ fn of_backing_file((file, status): &(OwnedFd, Statx)) -> Option<LastingId> {
     // Two branches can have the same handle.
     let born = birth(status).unwrap_or(0).to_be_bytes();
     let id = stable_hash(&[handle.bytes(), &born]);
-    Some(LastingId {
-        id,
-        name: derived_name(id),
-    })
+    let name = derived_name(id);
+    Some(LastingId { id, name })
 }
 
 pub(super) fn birth(status: &Statx) -> Option<u64> {

@@ -109,12 +109,9 @@ impl LoggedStore {
     fn move_to_store(&self) {
         let shards = self.uncommitted.iter();
         let changes: Vec<_> = shards.flat_map(|shard| shard.lock().clone()).collect();
-        let is_stored = self.store.apply(
-            changes
-                .iter()
-                .map(|(key, value)| (key, Some(value).filter(|it| !it.is_empty()))),
-            |_| (),
-        );
+        let unless_removed = |value| Some(value).filter(|it: &&Vec<u8>| !it.is_empty());
+        let updates = changes.iter().map(|(key, it)| (key, unless_removed(it)));
+        let is_stored = self.store.apply(updates, |_| ());
         for (key, value) in &changes {
             let mut shard = self.shard(*key).lock();
             if (is_stored || shard.len() > MAX_UNCOMMITTED) && shard.get(key) == Some(value) {

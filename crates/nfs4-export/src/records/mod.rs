@@ -24,7 +24,7 @@ use crate::error::{Error, Result};
 use crate::handle::{Handle, stable_hash, stable_hash_of};
 use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FsType, MountInfo, STAY_INSIDE};
 use lasting_id::LastingId;
-use observation::{Comparison, Observation, ObservedFlags};
+use observation::{Comparison, Flags, Observation};
 use observer::{Observer, random};
 use overlay::Overlay;
 use parking_lot::{Mutex, MutexGuard};
@@ -155,7 +155,7 @@ impl FileRegistry {
     fn new_record(&self, observation: Observation, lasting: Option<LastingId>) -> FileRecord {
         let shares_numbers = self.observer.shares_numbers();
         let id = RecordedId {
-            number: match observation.has(ObservedFlags::OWN_NUMBER) || shares_numbers {
+            number: match observation.has(Flags::OWN_NUMBER) || shares_numbers {
                 true => observation.inode,
                 // Some programs take inode numbers for signed.
                 false => lasting.map_or_else(random, |it| it.id) >> 1,
@@ -164,32 +164,24 @@ impl FileRegistry {
         };
         // A dentry's hash is made from the number of its directory, so directories never share a
         // number.
-        let slot = match shares_numbers && !observation.has(ObservedFlags::DIRECTORY) {
+        let slot = match shares_numbers && !observation.has(Flags::DIRECTORY) {
             true => id.own_slot(),
             false => id.number,
         };
         // A file that had this inode number is gone, unless it has another by now, as a directory
         // of mergerfs has after any rename.
-        let may_have_moved = self.is_fuse() && !observation.has(ObservedFlags::CONCLUSIVE);
+        let may_have_moved = self.is_fuse() && !observation.has(Flags::CONCLUSIVE);
         let is_outdated = |it: FileRecord| {
             !may_have_moved
-                && observation.has(ObservedFlags::OWN_NUMBER)
+                && observation.has(Flags::OWN_NUMBER)
                 && it.observation.inode == observation.inode
                 && it.id != id
         };
         if self.records.get(slot).is_none_or(is_outdated) {
-            return FileRecord {
-                slot,
-                id,
-                observation,
-            };
+            return FileRecord::new(slot, id, observation);
         }
         let (number, name) = (random() >> 1, random_name(random()));
-        FileRecord {
-            slot: number,
-            id: RecordedId { number, name },
-            observation,
-        }
+        FileRecord::new(number, RecordedId { number, name }, observation)
     }
 
     /// An export's identity comes from its root, so the root's id must not depend on a record that
@@ -204,16 +196,11 @@ impl FileRegistry {
             return None;
         }
         let (seen, _) = self.observer.observe(root, status, None);
-        if seen.lasting.is_some()
-            && (seen.has(ObservedFlags::CONCLUSIVE) || self.observer.is_overlay())
-        {
+        if seen.lasting.is_some() && (seen.has(Flags::CONCLUSIVE) || self.observer.is_overlay()) {
             return Some(self.identify(root, status, None, |_| CacheStatus::No, |_| true));
         }
         let serial = stable_hash(&[b"root", path.as_os_str().as_bytes()]);
-        Some(RecordedId {
-            number: serial >> 1,
-            name: derived_name(serial),
-        })
+        Some(RecordedId::new(serial >> 1, derived_name(serial)))
     }
 
     /// Fails if a handle's file can no longer be recognised. Otherwise gives the kernel's inode
@@ -222,8 +209,8 @@ impl FileRegistry {
         let id = RecordedId::of(handle);
         match self.record_of(handle) {
             Some(FileRecord { observation, .. }) => {
-                let lasts = observation.has(ObservedFlags::OWN_NUMBER)
-                    && !observation.has(ObservedFlags::LOWER_NUMBER);
+                let lasts =
+                    observation.has(Flags::OWN_NUMBER) && !observation.has(Flags::LOWER_NUMBER);
                 Ok(lasts.then_some(observation.inode))
             }
             None if id.is_derived() || overlay::is_identifier(&id.name) => Ok(None),
@@ -278,7 +265,7 @@ impl FileRegistry {
                 return;
             }
             let mut seen = record.observation.updated(&seen);
-            if seen.lasting.or(seen.sample).is_none() && !seen.has(ObservedFlags::PRECISE_CTIME) {
+            if seen.lasting.or(seen.sample).is_none() && !seen.has(Flags::PRECISE_CTIME) {
                 seen.sample = observer::sample(file, status);
             }
             self.update(record, &seen);
@@ -288,7 +275,7 @@ impl FileRegistry {
     /// The file has lost the name that it was opened by, so its name and age no longer identify it.
     pub(crate) fn note_lost(&self, handle: &Handle) {
         if let Some(mut record) = self.record_of(handle) {
-            record.observation.flags -= ObservedFlags::SETTLED;
+            record.observation.flags -= Flags::SETTLED;
             record.observation.sample = None;
             self.records.revise(&record);
         }
@@ -296,28 +283,23 @@ impl FileRegistry {
 
     /// Follows the removal of a name through the server, and returns whether it was the last.
     pub(crate) fn note_unlinked(&self, handle: &Handle) -> bool {
-        let Some(record) = self.record_of(handle) else {
+        let Some(mut record) = self.record_of(handle) else {
             return true;
         };
-        let FileRecord {
-            id, observation, ..
-        } = record;
-        if observation.has(ObservedFlags::OTHER_LINKS) {
+        let (id, observation) = (record.id, record.observation);
+        if observation.has(Flags::OTHER_LINKS) {
             return false;
         }
         // Within one tick, the next file with this inode number would have this birth time too. An
         // empty record keeps that file from getting the same id.
         let is_by_birth = observation.lasting == Some(LastingId::id_of(id.number, id.name.bytes()));
-        let could_recur = is_by_birth && !observation.has(ObservedFlags::SETTLED);
+        let could_recur = is_by_birth && !observation.has(Flags::SETTLED);
         if could_recur && record.slot == id.number {
-            let observation = Observation {
+            record.observation = Observation {
                 inode: observation.inode,
                 ..Observation::default()
             };
-            self.records.set_missing(FileRecord {
-                observation,
-                ..record
-            });
+            self.records.set_missing(record);
         } else {
             self.records.remove(&record);
         }
@@ -331,18 +313,19 @@ impl FileRegistry {
 
     /// Notes that a file is no longer at a dentry. Returns false if the file is open: ask again later.
     pub(crate) fn note_missing(&self, dentry_hash: u64, number: u64) -> bool {
-        let is_it = |it: &FileRecord| {
+        let is_the_file = |it: &FileRecord| {
             it.id.number == number && it.observation.dentry_hash == Some(dentry_hash)
         };
-        let by_number = self.records.get(number).filter(is_it);
-        let Some(record) = by_number.or_else(|| self.records.at(dentry_hash).filter(is_it)) else {
+        let by_number = self.records.get(number).filter(is_the_file);
+        let Some(record) = by_number.or_else(|| self.records.at(dentry_hash).filter(is_the_file))
+        else {
             return true;
         };
         if self.open.lock().contains_key(&record.id.own_slot()) {
             return false;
         }
         // A file with a derived id gets the same id without a record, if it has only moved.
-        match record.id.is_derived() && record.observation.has(ObservedFlags::CONCLUSIVE) {
+        match record.id.is_derived() && record.observation.has(Flags::CONCLUSIVE) {
             true => self.records.remove(&record),
             false => self.records.set_missing(record),
         }
@@ -387,17 +370,14 @@ impl FileRegistry {
             };
             let mut is_unmoved = || {
                 let record = self.records.at(dentry.dentry_hash())?;
-                let file = sys::open_at(directory, name, ENTRY_FLAGS, STAY_INSIDE);
-                let file = file.ok()?;
+                let file = sys::open_at(directory, name, ENTRY_FLAGS, STAY_INSIDE).ok()?;
                 let status = sys::status_of(file.as_fd()).ok()?;
                 let (seen, _) = self.observer.observe(file.as_fd(), &status, Some(dentry));
+                let comparison = record.observation.compare(&seen, CacheStatus::No);
                 // A move would have changed its ctime.
-                let comparison = match record.observation.compare(&seen, CacheStatus::No) {
-                    Comparison::Same if record.observation.stamp != seen.stamp => {
-                        Comparison::NotProven
-                    }
-                    comparison => comparison,
-                };
+                if comparison == Comparison::Same && record.observation.stamp != seen.stamp {
+                    return None;
+                }
                 Some(self.confirm(comparison, &record, file.as_fd(), &status, depth, budget))
             };
             if is_unmoved() == Some(true) {
@@ -428,10 +408,8 @@ impl FileRegistry {
     fn update(&self, record: &FileRecord, seen: &Observation) {
         let observation = record.observation.updated(seen);
         if observation != record.observation {
-            self.records.put(&FileRecord {
-                observation,
-                ..*record
-            });
+            let updated = FileRecord::new(record.slot, record.id, observation);
+            self.records.put(&updated);
         }
     }
 

@@ -1,7 +1,6 @@
 //! What can be seen of a file, and when two observations are sure to be of the same file.
 
 use crate::sys::{SECOND, Timestamp};
-use bitflags::bitflags;
 use rustix::fs::StatxTimestamp;
 use std::time::SystemTime;
 
@@ -24,9 +23,9 @@ pub(crate) fn is_settled(time: StatxTimestamp) -> bool {
     (now.as_nanos() as u64).abs_diff(Timestamp::of(time).as_nanoseconds()) >= margin
 }
 
-bitflags! {
+bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub(crate) struct ObservedFlags: u64 {
+    pub(crate) struct Flags: u64 {
         /// The inode number belongs to the file, and is not just given out at lookup.
         const OWN_NUMBER = 1;
         /// The inode number is from the lower layer of an overlay.
@@ -48,22 +47,23 @@ bitflags! {
 /// What was seen of a file at one time. All but the first three fields are hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Observation {
-    pub(crate) flags: ObservedFlags,
-    pub(crate) inode: u64,
-    pub(crate) file_type: u64,
-    /// The mount, and the kernel's handle there.
-    pub(crate) node: u64,
+    pub(super) flags: Flags,
+    pub(super) inode: u64,
+    pub(super) file_type: u64,
+    /// The mount, and the kernel's handle there, which on FUSE holds the daemon's node id.
+    pub(super) node: u64,
     /// Size, mtime and ctime.
-    pub(crate) stamp: u64,
+    pub(super) stamp: u64,
     /// Size and mtime, which a rename leaves alone, if mtime is precise.
     pub(super) contents: Option<u64>,
-    pub(crate) lasting: Option<u64>,
+    /// The file's `LastingId`.
+    pub(super) lasting: Option<u64>,
     /// Directory and name.
-    pub(crate) dentry_hash: Option<u64>,
+    pub(super) dentry_hash: Option<u64>,
     /// When that directory's entries last changed.
     pub(super) parent_time: Option<u64>,
     /// The first bytes of the file.
-    pub(crate) sample: Option<u64>,
+    pub(super) sample: Option<u64>,
 }
 
 /// Whether the server has the recorded file open, which keeps the kernel from forgetting it.
@@ -86,13 +86,13 @@ pub(crate) enum Comparison {
 }
 
 impl Observation {
-    pub(crate) fn has(&self, flags: ObservedFlags) -> bool {
+    pub(crate) fn has(&self, flags: Flags) -> bool {
         self.flags.contains(flags)
     }
 
     pub(super) fn rules_out(&self, seen: &Self) -> bool {
         let both = self.lasting.zip(seen.lasting);
-        seen.has(ObservedFlags::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
+        seen.has(Flags::CONCLUSIVE) && both.is_some_and(|(old, new)| old != new)
     }
 
     /// Whether `seen` is the same file as this recorded observation.
@@ -105,29 +105,26 @@ impl Observation {
             return Comparison::NotProven;
         }
         let inode = self.inode == seen.inode;
-        let own_numbers =
-            self.has(ObservedFlags::OWN_NUMBER) && seen.has(ObservedFlags::OWN_NUMBER);
+        let own_numbers = self.has(Flags::OWN_NUMBER) && seen.has(Flags::OWN_NUMBER);
         // mergerfs makes a directory's number from its path, so the next directory there gets the same
         // number.
         let has_other_id = self.lasting.is_some() && seen.lasting.is_some();
-        let number = own_numbers && inode && !(has_other_id && seen.has(ObservedFlags::DIRECTORY));
+        let number = own_numbers && inode && !(has_other_id && seen.has(Flags::DIRECTORY));
         let node = self.node == seen.node && inode;
-        let (dentry_hash, stamp) = (
-            both(self.dentry_hash, seen.dentry_hash),
-            self.stamp == seen.stamp,
-        );
+        let dentry = both(self.dentry_hash, seen.dentry_hash);
+        let stamp = self.stamp == seen.stamp;
         let contents = both(self.contents, seen.contents);
 
         // Two files that exist cannot share a node or a number.
         let is_open = cached == CacheStatus::Alive && (node || number);
         // A daemon may reuse a node that the kernel has forgotten, so more must agree.
         let is_remembered = node
-            && seen.has(ObservedFlags::UNIQUE_NODE)
-            && (dentry_hash || seen.dentry_hash.is_none() || stamp || contents || number);
-        let is_untouched = dentry_hash && stamp && seen.has(ObservedFlags::PRECISE_CTIME);
-        let is_lower = self.has(ObservedFlags::LOWER_NUMBER);
+            && seen.has(Flags::UNIQUE_NODE)
+            && (dentry || seen.dentry_hash.is_none() || stamp || contents || number);
+        let is_untouched = dentry && stamp && seen.has(Flags::PRECISE_CTIME);
+        let is_lower = self.has(Flags::LOWER_NUMBER);
         let has_kept_its_entry =
-            (number || is_lower) && dentry_hash && both(self.parent_time, seen.parent_time);
+            (number || is_lower) && dentry && both(self.parent_time, seen.parent_time);
         if is_open
             || is_remembered
             || is_untouched
@@ -137,13 +134,13 @@ impl Observation {
         {
             return Comparison::Same;
         }
-        if !dentry_hash || cached != CacheStatus::No || (own_numbers && !inode) {
+        if !dentry || cached != CacheStatus::No || (own_numbers && !inode) {
             Comparison::NotProven
         } else if let Some(sample) = self.sample.filter(|_| stamp) {
             Comparison::SameIfSampleIs(sample)
-        } else if stamp && self.has(ObservedFlags::SETTLED) {
+        } else if stamp && self.has(Flags::SETTLED) {
             Comparison::Same
-        } else if seen.has(ObservedFlags::DIRECTORY) {
+        } else if seen.has(Flags::DIRECTORY) {
             Comparison::SameIfAnEntryIs
         } else {
             Comparison::NotProven
@@ -153,14 +150,10 @@ impl Observation {
     /// A later observation of the same file, with the fields of this one that still hold.
     pub(super) fn updated(&self, seen: &Self) -> Self {
         let is_unchanged = self.stamp == seen.stamp;
-        let named = if seen.dentry_hash.is_some() {
-            seen
-        } else {
-            self
-        };
+        let named = seen.dentry_hash.map_or(self, |_| seen);
         Self {
-            flags: match self.inode == seen.inode && self.has(ObservedFlags::LOWER_NUMBER) {
-                true => seen.flags | ObservedFlags::LOWER_NUMBER,
+            flags: match self.inode == seen.inode && self.has(Flags::LOWER_NUMBER) {
+                true => seen.flags | Flags::LOWER_NUMBER,
                 false => seen.flags,
             },
             lasting: seen.lasting.or(self.lasting),
@@ -178,7 +171,7 @@ mod tests {
 
     /// As on exfat-fuse or sshfs.
     const COARSE: Observation = Observation {
-        flags: ObservedFlags::UNIQUE_NODE.union(ObservedFlags::SETTLED),
+        flags: Flags::UNIQUE_NODE.union(Flags::SETTLED),
         inode: 2,
         file_type: 0,
         node: 2,
@@ -208,14 +201,14 @@ mod tests {
     fn coarse_times_prove_a_file_only_once_they_have_settled() {
         let forget = |it: &mut Observation| (it.node, it.inode) = (3, 3);
         assert_eq!(compare(COARSE, forget), Same);
-        let flags = ObservedFlags::UNIQUE_NODE;
+        let flags = Flags::UNIQUE_NODE;
         assert_eq!(compare(Observation { flags, ..COARSE }, forget), NotProven);
     }
 
     #[test]
     fn a_reused_number_and_name_are_no_proof() {
         let recorded = Observation {
-            flags: ObservedFlags::all() - ObservedFlags::LOWER_NUMBER - ObservedFlags::DIRECTORY,
+            flags: Flags::all() - Flags::LOWER_NUMBER - Flags::DIRECTORY,
             contents: Some(1),
             parent_time: Some(1),
             ..COARSE

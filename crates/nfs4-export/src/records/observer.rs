@@ -2,7 +2,7 @@
 
 use super::fs_identity::start_of;
 use super::lasting_id::{IdSource, LastingId};
-use super::observation::{Observation, ObservedFlags, is_precise};
+use super::observation::{Flags, Observation, is_precise};
 use super::overlay::Overlay;
 use super::{HandleSource, is_settled};
 use crate::handle::{stable_hash, stable_hash_of};
@@ -39,7 +39,7 @@ pub(crate) struct Observer {
     overlay: Option<Overlay>,
     /// Differs after a remount.
     superblock: u64,
-    pub(crate) is_fuse: bool,
+    pub(super) is_fuse: bool,
     is_fat: bool,
 }
 
@@ -92,56 +92,36 @@ impl Observer {
             (None, source) => source.lasting_id(file, status),
         };
         let is_conclusive = !self.is_overlay() && self.source.is_conclusive(status);
-        let is_lower = |overlay: &Overlay| overlay.is_from_lower_layer(file, status);
+        let is_lower =
+            (self.overlay.as_ref()).is_some_and(|it| it.is_from_lower_layer(file, status));
+        // FAT draws a generation whenever it reads an inode.
+        let has_unique_node = self.is_fuse || (self.is_fat && !kernel.is_empty());
+        let (inode, ctime, mtime) = (status.stx_ino, status.stx_ctime, status.stx_mtime);
 
-        let mut flags = ObservedFlags::empty();
-        for (name, holds) in [
-            (ObservedFlags::OWN_NUMBER, has_own_number),
-            (
-                ObservedFlags::LOWER_NUMBER,
-                self.overlay.as_ref().is_some_and(is_lower),
-            ),
-            // FAT draws a generation whenever it reads an inode.
-            (
-                ObservedFlags::UNIQUE_NODE,
-                self.is_fuse || (self.is_fat && !kernel.is_empty()),
-            ),
-            (ObservedFlags::CONCLUSIVE, is_conclusive),
-            (ObservedFlags::PRECISE_CTIME, is_precise(status.stx_ctime)),
-            (
-                ObservedFlags::SETTLED,
-                is_settled(status.stx_ctime) && is_settled(status.stx_mtime),
-            ),
-            (ObservedFlags::DIRECTORY, is_directory),
-            (
-                ObservedFlags::OTHER_LINKS,
-                !is_directory && status.stx_nlink > 1,
-            ),
-        ] {
-            flags.set(name, holds);
-        }
+        let mut flags = Flags::empty();
+        flags.set(Flags::OWN_NUMBER, has_own_number);
+        flags.set(Flags::LOWER_NUMBER, is_lower);
+        flags.set(Flags::UNIQUE_NODE, has_unique_node);
+        flags.set(Flags::CONCLUSIVE, is_conclusive);
+        flags.set(Flags::PRECISE_CTIME, is_precise(ctime));
+        flags.set(Flags::SETTLED, is_settled(ctime) && is_settled(mtime));
+        flags.set(Flags::DIRECTORY, is_directory);
+        flags.set(Flags::OTHER_LINKS, !is_directory && status.stx_nlink > 1);
         let device = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
         let needs_parent =
             self.is_overlay() || (has_own_number && !(lasting.is_some() && is_conclusive));
-        let mtime = Timestamp::of(status.stx_mtime).as_nanoseconds();
+        let in_parent = dentry.filter(|_| needs_parent);
         let observation = Observation {
             flags,
-            inode: status.stx_ino,
+            inode,
             file_type: (status.stx_mode >> 12).into(),
-            node: stable_hash_of([
-                self.superblock,
-                device,
-                status.stx_ino,
-                stable_hash(&[kernel]),
-            ]),
+            node: stable_hash_of([self.superblock, device, inode, stable_hash(&[kernel])]),
             stamp: stamp(status),
-            contents: is_precise(status.stx_mtime)
-                .then(|| stable_hash_of([status.stx_size, mtime])),
+            contents: is_precise(mtime)
+                .then(|| stable_hash_of([status.stx_size, sys::mtime(status)])),
             lasting: lasting.map(|it| it.id),
             dentry_hash,
-            parent_time: dentry
-                .filter(|_| needs_parent)
-                .and_then(|it| self.parent_time(it)),
+            parent_time: in_parent.and_then(|it| self.parent_time(it)),
             sample: None,
         };
         (observation, lasting)
@@ -159,9 +139,7 @@ impl Observer {
 }
 
 pub(crate) fn stamp(status: &Statx) -> u64 {
-    let [mtime, ctime] =
-        [status.stx_mtime, status.stx_ctime].map(|time| Timestamp::of(time).as_nanoseconds());
-    stable_hash_of([status.stx_size, mtime, ctime])
+    stable_hash_of([status.stx_size, sys::mtime(status), sys::ctime(status)])
 }
 
 pub(crate) fn sample(file: BorrowedFd<'_>, status: &Statx) -> Option<u64> {
@@ -171,9 +149,8 @@ pub(crate) fn sample(file: BorrowedFd<'_>, status: &Statx) -> Option<u64> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let open = |flags| fs::open(proc_path(file), flags, Mode::empty());
     let opened = open(flags | OFlags::NOATIME).or_else(|_| open(flags));
-    Some(stable_hash(&[
-        &start_of(opened.ok()?.into(), SAMPLE_BYTES).ok()?
-    ]))
+    let start = start_of(opened.ok()?.into(), SAMPLE_BYTES).ok()?;
+    Some(stable_hash(&[&start]))
 }
 
 pub(crate) fn random() -> u64 {
@@ -182,11 +159,8 @@ pub(crate) fn random() -> u64 {
 
 /// Without `use_ino`, libfuse gives this as the inode number.
 fn fuse_node_id(kernel_handle: &[u8]) -> Option<u64> {
-    let [high, low] = kernel_handle
-        .as_chunks()
-        .0
-        .first_chunk()?
-        .map(u32::from_ne_bytes);
+    let (words, _) = kernel_handle.as_chunks();
+    let [high, low] = words.first_chunk()?.map(u32::from_ne_bytes);
     Some(u64::from(high) << 32 | u64::from(low))
 }
 
@@ -195,10 +169,9 @@ fn fuse_node_id(kernel_handle: &[u8]) -> Option<u64> {
 fn superblock_id((major, minor): DeviceNumber, is_fuse: bool) -> Option<u64> {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
     let suffix = if major == 0 { "" } else { "-fuseblk" };
+    let in_sysfs = format!("/sys/class/bdi/{major}:{minor}{suffix}");
     let instance = match is_fuse {
-        true => std::fs::metadata(format!("/sys/class/bdi/{major}:{minor}{suffix}"))
-            .ok()?
-            .ino(),
+        true => std::fs::metadata(in_sysfs).ok()?.ino(),
         false => 0,
     };
     Some(stable_hash(&[&boot, &instance.to_be_bytes()]))

@@ -85,15 +85,14 @@ impl Overlay {
         if self.shares_numbers && sys::file_type(status) == FileType::Directory {
             return None;
         }
-        birth(status)
-            .map(|born| LastingId::of_birth(status, born))
-            .or_else(|| {
-                let layer = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
-                self.is_from_lower_layer(file, status).then(|| LastingId {
-                    id: stable_hash_of([status.stx_ino, layer]),
-                    ..LastingId::of_birth(status, 0)
-                })
-            })
+        if let Some(born) = birth(status) {
+            return Some(LastingId::of_birth(status, born));
+        }
+        let layer = fs::makedev(status.stx_dev_major, status.stx_dev_minor);
+        self.is_from_lower_layer(file, status).then(|| LastingId {
+            id: stable_hash_of([status.stx_ino, layer]),
+            ..LastingId::of_birth(status, 0)
+        })
     }
 
     /// Whether a file is sure to have its inode number from a lower layer, which never reuses one.

@@ -6,11 +6,11 @@
 //!
 //! Under `q` and a position it has the slots of the files that went missing last, in a ring.
 
-use super::LoggedStore;
-use super::logged_store::key;
-use super::observation::{Observation, ObservedFlags};
+use super::logged_store::{LoggedStore, key};
+use super::observation::{Flags, Observation};
 use crate::handle::{Handle, InodeKey, stable_hash};
 use crate::sys::KernelHandle;
+use derive_more::Constructor;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub(super) fn random_name(serial: u64) -> KernelHandle {
 }
 
 /// The part of a handle that names the file.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Constructor)]
 pub(crate) struct RecordedId {
     pub(crate) number: u64,
     pub(crate) name: KernelHandle,
@@ -41,10 +41,7 @@ pub(crate) struct RecordedId {
 
 impl RecordedId {
     pub(crate) fn of(handle: &Handle) -> Self {
-        Self {
-            number: handle.key().inode,
-            name: handle.kernel_handle(),
-        }
+        Self::new(handle.key().inode, handle.kernel_handle())
     }
 
     pub(super) fn is_derived(self) -> bool {
@@ -61,10 +58,10 @@ impl RecordedId {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Constructor)]
 pub(crate) struct FileRecord {
-    pub(crate) slot: u64,
-    pub(crate) id: RecordedId,
+    pub(super) slot: u64,
+    pub(super) id: RecordedId,
     pub(super) observation: Observation,
 }
 
@@ -91,22 +88,14 @@ impl FileRecord {
     fn decode(slot: u64, bytes: &[u8]) -> Option<Self> {
         let (numbers, name) = bytes.split_at_checked(12 * 8)?;
         let name = Some(name).filter(|it| it.len() <= KernelHandle::MAX_LEN)?;
-        let mut numbers = numbers
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(u64::from_be_bytes);
-        let mut next = || numbers.next();
+        let mut numbers = numbers.as_chunks().0.iter();
+        let mut next = || numbers.next().copied().map(u64::from_be_bytes);
         let known = |number| (number != 0).then_some(number);
         Some(Self {
             slot,
-            id: RecordedId {
-                number: next()?,
-                name: KernelHandle::new(next()? as i32, name),
-            },
+            id: RecordedId::new(next()?, KernelHandle::new(next()? as i32, name)),
             observation: Observation {
-                flags: ObservedFlags::from_bits_truncate(next()?),
+                flags: Flags::from_bits_truncate(next()?),
                 inode: next()?,
                 file_type: next()?,
                 node: next()?,
@@ -161,7 +150,7 @@ impl RecordTable {
     pub(crate) fn candidates(&self, seen: &Observation) -> impl Iterator<Item = FileRecord> {
         indexes(seen)
             .filter_map(|index| self.slot_under(index))
-            .chain(seen.has(ObservedFlags::OWN_NUMBER).then_some(seen.inode))
+            .chain(seen.has(Flags::OWN_NUMBER).then_some(seen.inode))
             .filter_map(|slot| self.get(slot))
     }
 
@@ -183,7 +172,7 @@ impl RecordTable {
     /// once [`MAX_MISSING`] others have followed it.
     pub(super) fn set_missing(&self, mut record: FileRecord) {
         let _changing = self.changing.lock();
-        let is_missing = |it: &FileRecord| it.observation.has(ObservedFlags::MISSING);
+        let is_missing = |it: &FileRecord| it.observation.has(Flags::MISSING);
         if !(self.get(record.slot)).is_some_and(|it| it.id == record.id && !is_missing(&it)) {
             return;
         }
@@ -199,7 +188,7 @@ impl RecordTable {
         let change =
             |(at, it): (u64, u64)| (key(b'q', self.file_system, at), it.to_be_bytes().into());
         self.store.put(ring.map(change).into());
-        record.observation.flags |= ObservedFlags::MISSING;
+        record.observation.flags |= Flags::MISSING;
         self.set(record.slot, Some(&record));
     }
 
@@ -217,17 +206,12 @@ impl RecordTable {
         }
         let key = |(kind, number)| key(kind, self.file_system, number);
         let leads_here = |index: &(u8, u64)| self.slot_under(*index) == Some(slot);
-        let wanted: Vec<_> = record
-            .iter()
-            .flat_map(|it| indexes(&it.observation))
-            .collect();
+        let wanted = Vec::from_iter(record.iter().flat_map(|it| indexes(&it.observation)));
         let outdated = old.iter().flat_map(|it| indexes(&it.observation));
         let outdated = outdated.filter(|index| !wanted.contains(index) && leads_here(index));
         let mut changes: Vec<_> = outdated.map(|index| (key(index), Vec::new())).collect();
-        changes.push((
-            key((b'r', slot)),
-            record.map(FileRecord::encode).unwrap_or_default(),
-        ));
+        let encoded = record.map(FileRecord::encode).unwrap_or_default();
+        changes.push((key((b'r', slot)), encoded));
         let missing = wanted.iter().filter(|index| !leads_here(index));
         changes.extend(missing.map(|&index| (key(index), slot.to_be_bytes().into())));
         self.store.put(changes);
@@ -249,14 +233,8 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let store = Arc::new(LoggedStore::new(home.path()));
         let records = RecordTable::open(1, &store);
-        let record = |number| FileRecord {
-            slot: number,
-            id: RecordedId {
-                number,
-                name: random_name(number),
-            },
-            observation: Observation::default(),
-        };
+        let id = |number| RecordedId::new(number, random_name(number));
+        let record = |number| FileRecord::new(number, id(number), Observation::default());
         let lose = |number| {
             records.put(&record(number));
             records.set_missing(record(number));
@@ -266,11 +244,8 @@ mod tests {
         let last = (MAX_MISSING - 1).to_be_bytes().into();
         store.put(vec![(key(b'q', 1, MAX_MISSING), last)]);
         (4..=6).for_each(lose);
-        assert!(
-            (1..=6)
-                .filter(|&slot| records.get(slot).is_some())
-                .eq(2..=6)
-        );
+        let kept = (1..=6).filter(|&slot| records.get(slot).is_some());
+        assert!(kept.eq(2..=6));
     }
 
     #[test]
@@ -280,7 +255,7 @@ mod tests {
         let record = FileRecord::decode(9, &bytes).unwrap();
         assert!(record.id.number == 9 && record.id.name == random_name(10));
         let observation = Observation {
-            flags: ObservedFlags::OWN_NUMBER | ObservedFlags::SETTLED,
+            flags: Flags::OWN_NUMBER | Flags::SETTLED,
             inode: 1,
             file_type: 8,
             node: 2,

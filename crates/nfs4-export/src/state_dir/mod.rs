@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 type Location = (DeviceNumber, u64);
 
 fn location(status: &Statx) -> Location {
-    ((status.stx_dev_major, status.stx_dev_minor), status.stx_ino)
+    (sys::device(status), status.stx_ino)
 }
 
 pub(crate) struct StateDir {
@@ -31,22 +31,12 @@ pub(crate) struct StateDir {
 impl StateDir {
     pub(crate) fn open(given: &Path) -> io::Result<Self> {
         let path = given.canonicalize()?;
-        let held = fs::open(
-            &path,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        let mut path_inodes = Vec::new();
-        for step in std::path::absolute(given)?
-            .ancestors()
-            .chain(path.ancestors())
-        {
-            path_inodes.push(location(&fs::statx(
-                CWD,
-                step,
-                AtFlags::SYMLINK_NOFOLLOW,
-                StatxFlags::INO,
-            )?));
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let held = fs::open(&path, flags, Mode::empty())?;
+        let (absolute, mut path_inodes) = (std::path::absolute(given)?, Vec::new());
+        for step in absolute.ancestors().chain(path.ancestors()) {
+            let status = fs::statx(CWD, step, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO)?;
+            path_inodes.push(location(&status));
         }
         Ok(Self {
             path,

@@ -1,6 +1,5 @@
 //! A table of bytes in the state directory, which the server can do without if it must.
 
-use crate::error::Result;
 use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use std::fs::File;
@@ -54,14 +53,10 @@ impl RedbTable {
     }
 
     fn read<T>(&self, read: impl FnOnce(Table) -> Result<T, redb::Error>) -> Option<T> {
-        self.attempt(|| {
-            let Some(database) = self.database() else {
-                return Ok(None);
-            };
-            match database.begin_read()?.open_table(self.table) {
-                Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
-                table => read(table?).map(Some),
-            }
+        let database = self.database()?;
+        self.attempt(|| match database.begin_read()?.open_table(self.table) {
+            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
+            table => read(table?).map(Some),
         })?
     }
 
@@ -71,10 +66,7 @@ impl RedbTable {
         changes: impl IntoIterator<Item = (K, Option<V>)>,
         mut on_new_key: impl FnMut(&[u8]),
     ) -> bool {
-        let applied = self.attempt(|| {
-            let Some(database) = self.database() else {
-                return Ok(false);
-            };
+        let apply = |database: &Database| {
             let transaction = database.begin_write()?;
             let mut table = transaction.open_table(self.table)?;
             let mut is_change = false;
@@ -96,9 +88,10 @@ impl RedbTable {
             if is_change {
                 transaction.commit()?;
             }
-            Ok(true)
-        });
-        applied == Some(true)
+            Ok(())
+        };
+        let database = self.database();
+        database.is_some_and(|database| self.attempt(|| apply(database)).is_some())
     }
 
     fn database(&self) -> Option<&Database> {

@@ -4,26 +4,28 @@ use super::{birth_time, name_to_handle};
 use rustix::fs::{self, Statx};
 use std::os::fd::BorrowedFd;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Each value is the magic number that `statfs` gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
 pub(crate) enum FsType {
-    Ext4,
-    Xfs,
-    Btrfs,
-    Zfs,
-    F2fs,
-    Bcachefs,
-    Tmpfs,
-    Ramfs,
-    Overlay,
-    Squashfs,
-    Erofs,
-    Iso9660,
-    Fat,
-    Exfat,
-    Ntfs,
-    Fuse,
-    Autofs,
-    Unknown,
+    Ext4 = 0xEF53,
+    Xfs = 0x5846_5342,
+    Btrfs = 0x9123_683E,
+    Zfs = 0x2FC1_2FC1,
+    F2fs = 0xF2F5_2010,
+    Bcachefs = 0xCA45_1A4E,
+    Tmpfs = 0x0102_1994,
+    Ramfs = 0x8584_58F6,
+    Overlay = 0x794C_7630,
+    Squashfs = 0x7371_7368,
+    Erofs = 0xE0F5_E1E2,
+    Iso9660 = 0x9660,
+    Fat = 0x4D44,
+    Exfat = 0x2011_BAB0,
+    Ntfs = 0x5346_544E,
+    Fuse = 0x6573_5546,
+    Autofs = 0x0187,
+    Unknown = 0,
 }
 
 /// What ctime tells of a file's changes.
@@ -39,25 +41,10 @@ pub(crate) enum CtimeKind {
 
 impl FsType {
     pub(crate) fn of(file: BorrowedFd<'_>) -> rustix::io::Result<Self> {
-        Ok(match fs::fstatfs(file)?.f_type as u32 {
-            0xEF53 => Self::Ext4,
-            0x5846_5342 => Self::Xfs,
-            0x9123_683E => Self::Btrfs,
-            0x2FC1_2FC1 => Self::Zfs,
-            0xF2F5_2010 => Self::F2fs,
-            0xCA45_1A4E => Self::Bcachefs,
-            0x0102_1994 => Self::Tmpfs,
-            0x8584_58F6 => Self::Ramfs,
-            0x794C_7630 => Self::Overlay,
-            0x7371_7368 => Self::Squashfs,
-            0xE0F5_E1E2 => Self::Erofs,
-            0x9660 => Self::Iso9660,
-            0x4D44 => Self::Fat,
-            0x2011_BAB0 => Self::Exfat,
-            0x5346_544E | 0x7366_746E => Self::Ntfs,
-            0x6573_5546 => Self::Fuse,
-            0x0187 => Self::Autofs,
-            _ => Self::Unknown,
+        const NTFS3: u32 = 0x7366_746E;
+        Ok(match magic_of(file)? {
+            NTFS3 => Self::Ntfs,
+            magic => Self::from_repr(magic).unwrap_or(Self::Unknown),
         })
     }
 
@@ -86,13 +73,10 @@ impl FsType {
 
     /// `status` is that of any file.
     pub(crate) fn ctime(self, status: &Statx) -> CtimeKind {
+        // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
+        let is_fine = || kernel_version() >= (6, 13) && birth_time(status).is_some();
         match self {
-            // An ext4 with 128-byte inodes has room for neither a birth time nor nanoseconds.
-            Self::Ext4 | Self::Xfs | Self::Btrfs
-                if kernel_version() >= (6, 13) && birth_time(status).is_some() =>
-            {
-                CtimeKind::Fine
-            }
+            Self::Ext4 | Self::Xfs | Self::Btrfs if is_fine() => CtimeKind::Fine,
             Self::Fat | Self::Exfat | Self::Ntfs | Self::Fuse | Self::Unknown => {
                 CtimeKind::Unreliable
             }
@@ -101,6 +85,10 @@ impl FsType {
             _ => CtimeKind::Coarse,
         }
     }
+}
+
+pub(crate) fn magic_of(file: BorrowedFd<'_>) -> rustix::io::Result<u32> {
+    Ok(fs::fstatfs(file)?.f_type as u32)
 }
 
 pub(crate) fn kernel_version() -> (u32, u32) {
@@ -118,5 +106,5 @@ pub(crate) fn holds_ordinary_files(directory: BorrowedFd<'_>) -> bool {
     FsType::of(directory)
         .is_ok_and(|it| it.is_local() || matches!(it, FsType::Overlay | FsType::Autofs))
         || (name_to_handle(directory, false).is_ok()
-            && fs::fstatfs(directory).is_ok_and(|it| it.f_type as u32 != CGROUP2))
+            && magic_of(directory).is_ok_and(|magic| magic != CGROUP2))
 }

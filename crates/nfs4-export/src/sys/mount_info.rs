@@ -65,14 +65,9 @@ pub(crate) fn unescape_path(mut field: &[u8]) -> PathBuf {
 
 /// Reads a backslash and three octal digits, and gives what follows them.
 pub(crate) fn octal_escape(text: &[u8]) -> Option<(u8, &[u8])> {
-    match text {
-        [
-            b'\\',
-            a @ b'0'..=b'3',
-            b @ b'0'..=b'7',
-            c @ b'0'..=b'7',
-            rest @ ..,
-        ] => Some(((a & 7) << 6 | (b & 7) << 3 | c & 7, rest)),
-        _ => None,
-    }
+    let (digits, rest) = text.strip_prefix(b"\\")?.split_first_chunk()?;
+    let [a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7'] = *digits else {
+        return None;
+    };
+    Some(((a & 7) << 6 | (b & 7) << 3 | c & 7, rest))
 }

@@ -1,7 +1,6 @@
 //! Telling from the page cache whether a call will need the disk.
 
-use super::kernel_version;
-use super::raw::cachestat;
+use super::{kernel_version, raw::cachestat};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::LazyLock;

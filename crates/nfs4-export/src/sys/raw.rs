@@ -1,9 +1,13 @@
 //! The system calls that neither rustix nor nix offers safely. All `unsafe` code is here.
 #![allow(unsafe_code)]
 
+use nix::errno::Errno as CErrno;
 use rustix::io::{Errno, Result};
 use rustix::thread::Pid;
+use std::ffi::{CStr, c_char, c_int};
+use std::num::NonZero;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr;
 
 /// A `struct file_handle`, with as much room as an NFS handle can spare.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,14 +41,15 @@ impl KernelHandle {
     }
 }
 
-fn checked(result: i64) -> Result<usize> {
-    usize::try_from(result)
-        .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+/// The result of a call that returns -1 and sets `errno` when it fails.
+fn checked(result: impl TryInto<usize>) -> Result<usize> {
+    let last_error = |_| Errno::from_raw_os_error(CErrno::last_raw());
+    result.try_into().map_err(last_error)
 }
 
 /// The kernel's handle for a file. With `identify_only`, a handle that need not be able to open it.
 pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Result<KernelHandle> {
-    const AT_HANDLE_FID: libc::c_int = 0x200;
+    const AT_HANDLE_FID: c_int = 0x200;
     let flags = libc::AT_EMPTY_PATH | if identify_only { AT_HANDLE_FID } else { 0 };
     name_to_handle_at(file, c"", flags)
 }
@@ -54,38 +59,20 @@ pub(crate) fn entry_to_handle(directory: BorrowedFd<'_>, name: &[u8]) -> Result<
     rustix::path::Arg::into_with_c_str(name, |name| name_to_handle_at(directory, name, 0))
 }
 
-fn name_to_handle_at(
-    file: BorrowedFd<'_>,
-    path: &std::ffi::CStr,
-    flags: libc::c_int,
-) -> Result<KernelHandle> {
+fn name_to_handle_at(file: BorrowedFd<'_>, path: &CStr, flags: c_int) -> Result<KernelHandle> {
     let mut handle = KernelHandle::new(0, &[0; KernelHandle::MAX_LEN]);
-    let mut mount_id: libc::c_int = 0;
+    let mut mount_id: c_int = 0;
+    let (call, file, path) = (libc::SYS_name_to_handle_at, file.as_raw_fd(), path.as_ptr());
     // SAFETY: `handle` has the layout of `struct file_handle`, and its `len` is the room in it.
-    checked(unsafe {
-        libc::syscall(
-            libc::SYS_name_to_handle_at,
-            file.as_raw_fd(),
-            path.as_ptr(),
-            &raw mut handle,
-            &raw mut mount_id,
-            flags,
-        )
-    } as _)?;
+    checked(unsafe { libc::syscall(call, file, path, &raw mut handle, &raw mut mount_id, flags) })?;
     Ok(handle)
 }
 
 /// Opens a file as `O_PATH`, without checking any permission on it or its parents.
 pub(crate) fn open_by_handle(mount: BorrowedFd<'_>, handle: &KernelHandle) -> Result<OwnedFd> {
+    let (call, flags) = (libc::SYS_open_by_handle_at, libc::O_PATH | libc::O_CLOEXEC);
     // SAFETY: `handle` has the layout of `struct file_handle`, and holds `len` bytes.
-    let fd = checked(unsafe {
-        libc::syscall(
-            libc::SYS_open_by_handle_at,
-            mount.as_raw_fd(),
-            std::ptr::from_ref(handle),
-            libc::O_PATH | libc::O_CLOEXEC,
-        )
-    } as _)?;
+    let fd = checked(unsafe { libc::syscall(call, mount.as_raw_fd(), &raw const *handle, flags) })?;
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
 }
@@ -106,7 +93,7 @@ pub(crate) fn read_appending(
         iov_len: count.min(spare.len()),
     };
     // SAFETY: `target` lies within memory that `buffer` owns.
-    let read = checked(unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset, flags) } as _)?;
+    let read = checked(unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset, flags) })?;
     // SAFETY: the kernel has initialised that many bytes of the spare room.
     unsafe { buffer.set_len(buffer.len() + read) };
     Ok(read)
@@ -115,10 +102,10 @@ pub(crate) fn read_appending(
 /// A `struct cachestat`. Each field counts pages.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct CacheStat {
-    pub(crate) cached: u64,
+pub(super) struct CacheStat {
+    pub(super) cached: u64,
     pub(super) dirty: u64,
-    pub(crate) writeback: u64,
+    pub(super) writeback: u64,
     _evicted: [u64; 2],
 }
 
@@ -129,7 +116,7 @@ pub(super) fn cachestat(file: BorrowedFd<'_>, bytes: std::ops::Range<u64>) -> Re
     let (range, mut status) = ([bytes.start, bytes.end - bytes.start], CacheStat::default());
     let file = file.as_raw_fd();
     // SAFETY: the kernel reads a `struct cachestat_range`, and writes a `struct cachestat`.
-    checked(unsafe { libc::syscall(SYS_CACHESTAT, file, &range, &raw mut status, 0) } as _)?;
+    checked(unsafe { libc::syscall(SYS_CACHESTAT, file, &range, &raw mut status, 0) })?;
     Ok(status)
 }
 
@@ -139,22 +126,12 @@ pub(crate) fn fault_in(file: BorrowedFd<'_>, offset: u64, count: usize) -> Resul
     let start = offset - offset % rustix::param::page_size() as u64;
     let length = count + (offset - start) as usize;
     // One request for all the pages, where faults would make one each.
-    rustix::fs::fadvise(
-        file,
-        start,
-        std::num::NonZero::new(length as u64),
-        rustix::fs::Advice::WillNeed,
-    )?;
+    let bytes = NonZero::new(length as u64);
+    rustix::fs::fadvise(file, start, bytes, rustix::fs::Advice::WillNeed)?;
+    let (access, sharing) = (ProtFlags::READ, MapFlags::SHARED);
     // SAFETY: the mapping is new, and is removed again without ever being read.
     unsafe {
-        let pages = mm::mmap(
-            std::ptr::null_mut(),
-            length,
-            ProtFlags::READ,
-            MapFlags::SHARED,
-            file,
-            start,
-        )?;
+        let pages = mm::mmap(ptr::null_mut(), length, access, sharing, file, start)?;
         let populated = mm::madvise(pages, length, Advice::Random)
             .and_then(|()| mm::madvise(pages, length, Advice::LinuxPopulateRead));
         mm::munmap(pages, length).and(populated)
@@ -167,9 +144,7 @@ pub(crate) fn xfs_uuid(directory: BorrowedFd<'_>) -> Result<[u8; 16]> {
     const UUID_OFFSET: usize = 64;
     let mut geometry = [0u8; 256];
     // SAFETY: the request writes one `struct xfs_fsop_geom`, which has 256 bytes.
-    let result =
-        unsafe { libc::ioctl(directory.as_raw_fd(), XFS_IOC_FSGEOMETRY, &raw mut geometry) };
-    checked(result.into())?;
+    checked(unsafe { libc::ioctl(directory.as_raw_fd(), XFS_IOC_FSGEOMETRY, &raw mut geometry) })?;
     Ok(std::array::from_fn(|i| geometry[UUID_OFFSET + i]))
 }
 
@@ -180,8 +155,7 @@ pub(crate) fn btrfs_commit(directory: BorrowedFd<'_>) -> Result<()> {
     let mut transaction = 0u64;
     for request in [BTRFS_IOC_START_SYNC, BTRFS_IOC_WAIT_SYNC] {
         // SAFETY: the first request writes one `u64`, and the second reads it.
-        let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut transaction) };
-        checked(result.into())?;
+        checked(unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut transaction) })?;
     }
     Ok(())
 }
@@ -200,31 +174,23 @@ pub(crate) fn clone_range(
     };
     // SAFETY: the request reads one `struct file_clone_range`.
     let result = unsafe { libc::ioctl(target.as_raw_fd(), libc::FICLONERANGE, &raw const range) };
-    checked(result.into()).map(drop)
+    checked(result).map(drop)
 }
 
 /// Whether this thread has some rights to a file. The wrappers of `faccessat2` either refuse an
 /// empty path or fall back on checking the real ids.
 pub(crate) fn kernel_allows(file: BorrowedFd<'_>, needed: rustix::fs::Access) -> Result<()> {
-    let flags = libc::AT_EACCESS | libc::AT_EMPTY_PATH;
+    let (call, flags) = (libc::SYS_faccessat2, libc::AT_EACCESS | libc::AT_EMPTY_PATH);
+    let (file, path) = (file.as_raw_fd(), c"".as_ptr());
     // SAFETY: the only pointer is to a string that ends in NUL.
-    checked(unsafe {
-        libc::syscall(
-            libc::SYS_faccessat2,
-            file.as_raw_fd(),
-            c"".as_ptr(),
-            needed.bits(),
-            flags,
-        )
-    } as _)
-    .map(drop)
+    checked(unsafe { libc::syscall(call, file, path, needed.bits(), flags) }).map(drop)
 }
 
 /// Makes `target` refer to what `source` does, without a moment in which it is closed.
 pub(crate) fn redirect(target: &OwnedFd, source: BorrowedFd<'_>) -> Result<()> {
     // SAFETY: both descriptors are open, and stay so with the same owners.
-    let result = unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) };
-    checked(result.into()).map(drop)
+    checked(unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) })
+        .map(drop)
 }
 
 /// Fails with a writeback error that this descriptor has yet to report. It starts no writeback,
@@ -232,7 +198,7 @@ pub(crate) fn redirect(target: &OwnedFd, source: BorrowedFd<'_>) -> Result<()> {
 pub(crate) fn take_writeback_error(file: BorrowedFd<'_>) -> Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE;
     // SAFETY: no memory is passed.
-    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 1 << 43, 1, flags) }.into()).map(drop)
+    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 1 << 43, 1, flags) }).map(drop)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -247,20 +213,20 @@ pub(crate) enum LeaseSignal {
     Overflow,
 }
 
-fn control(file: BorrowedFd<'_>, command: libc::c_int, argument: libc::c_int) -> Result<usize> {
+fn control(file: BorrowedFd<'_>, command: c_int, argument: c_int) -> Result<usize> {
     // SAFETY: this module passes only commands that take an integer, and that close nothing.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) }.into())
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }
 
 /// Takes or changes a lease, whose break is signalled to a thread that has called
 /// [`receive_lease_signals`]. The kernel forgets the thread whenever a lease ends.
 pub(crate) fn set_lease(file: BorrowedFd<'_>, kind: LeaseType, thread: Pid) -> Result<()> {
-    const F_SETSIG: libc::c_int = 10;
-    const F_SETOWN_EX: libc::c_int = 15;
-    const F_OWNER_TID: libc::c_int = 0;
+    const F_SETSIG: c_int = 10;
+    const F_SETOWN_EX: c_int = 15;
+    const F_OWNER_TID: c_int = 0;
     let owner = [F_OWNER_TID, thread.as_raw_nonzero().get()];
     // SAFETY: `owner` has the layout of `struct f_owner_ex`, and is only read.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), F_SETOWN_EX, &raw const owner) }.into())?;
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), F_SETOWN_EX, &raw const owner) })?;
     control(file, F_SETSIG, libc::SIGRTMIN())?;
     let kind = match kind {
         LeaseType::Read => libc::F_RDLCK,
@@ -270,7 +236,7 @@ pub(crate) fn set_lease(file: BorrowedFd<'_>, kind: LeaseType, thread: Pid) -> R
 }
 
 pub(crate) fn lease_of(file: BorrowedFd<'_>) -> Option<LeaseType> {
-    match control(file, libc::F_GETLEASE, 0).ok()? as libc::c_int {
+    match control(file, libc::F_GETLEASE, 0).ok()? as c_int {
         libc::F_RDLCK => Some(LeaseType::Read),
         libc::F_WRLCK => Some(LeaseType::Write),
         _ => None,
@@ -291,8 +257,8 @@ pub(crate) fn receive_lease_signals() -> Result<OwnedFd> {
         libc::sigemptyset(&mut signals);
         libc::sigaddset(&mut signals, libc::SIGRTMIN());
         libc::sigaddset(&mut signals, libc::SIGIO);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-        libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK).into()
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, ptr::null_mut());
+        libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
     })?;
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
@@ -303,15 +269,14 @@ pub(crate) fn next_lease_signal(signals: BorrowedFd<'_>) -> Option<LeaseSignal> 
     rustix::io::read(signals, &mut bytes).ok()?;
     // SAFETY: the structure is plain integers, and has the size of `bytes`.
     let signal: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
-    Some(match signal.ssi_signo as libc::c_int {
+    Some(match signal.ssi_signo as c_int {
         libc::SIGIO => LeaseSignal::Overflow,
         _ => LeaseSignal::Broken(signal.ssi_fd),
     })
 }
 
 /// Whether the system's name service lists a host in a netgroup.
-pub(crate) fn is_in_netgroup(netgroup: &std::ffi::CStr, host: &std::ffi::CStr) -> bool {
-    use libc::{c_char, c_int};
+pub(crate) fn is_in_netgroup(netgroup: &CStr, host: &CStr) -> bool {
     unsafe extern "C" {
         fn innetgr(
             netgroup: *const c_char,
@@ -320,31 +285,23 @@ pub(crate) fn is_in_netgroup(netgroup: &std::ffi::CStr, host: &std::ffi::CStr) -
             domain: *const c_char,
         ) -> c_int;
     }
+    let any = ptr::null();
     // SAFETY: both strings end in NUL, and null stands for any user and domain. Unlike
     // `getnetgrent`, glibc's `innetgr` keeps its state on the stack.
-    unsafe {
-        innetgr(
-            netgroup.as_ptr(),
-            host.as_ptr(),
-            std::ptr::null(),
-            std::ptr::null(),
-        ) == 1
-    }
+    unsafe { innetgr(netgroup.as_ptr(), host.as_ptr(), any, any) == 1 }
 }
 
 /// Whether the system's name service finds a netgroup. If not, `errno` is as its last source left it.
-pub(crate) fn finds_netgroup(
-    netgroup: &std::ffi::CStr,
-) -> std::result::Result<(), nix::errno::Errno> {
+pub(crate) fn finds_netgroup(netgroup: &CStr) -> std::result::Result<(), CErrno> {
     unsafe extern "C" {
-        fn setnetgrent(netgroup: *const libc::c_char) -> libc::c_int;
+        fn setnetgrent(netgroup: *const c_char) -> c_int;
         fn endnetgrent();
     }
-    nix::errno::Errno::clear();
+    CErrno::clear();
     // SAFETY: the string ends in NUL. glibc locks the state that these calls share, and nothing
     // here reads entries from it.
     unsafe {
-        let (found, errno) = (setnetgrent(netgroup.as_ptr()), nix::errno::Errno::last());
+        let (found, errno) = (setnetgrent(netgroup.as_ptr()), CErrno::last());
         endnetgrent();
         if found == 1 { Ok(()) } else { Err(errno) }
     }
@@ -355,15 +312,14 @@ pub(crate) fn map_extents_at(file: BorrowedFd<'_>, offset: u64) -> Result<()> {
     const FS_IOC_FIEMAP: libc::Ioctl = libc::_IOWR::<[u64; 4]>(b'f' as u32, 11);
     let mut request = [offset, 1, 0, 0];
     // SAFETY: the request reads and writes one `struct fiemap`, which has room for no extent.
-    let result = unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &raw mut request) };
-    checked(result.into()).map(drop)
+    checked(unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &raw mut request) }).map(drop)
 }
 
 /// A fanotify group whose events name the process, and hold no descriptor.
 pub(crate) fn fanotify_group() -> Result<OwnedFd> {
     let flags = libc::FAN_CLOEXEC | libc::FAN_NONBLOCK | libc::FAN_REPORT_FID;
     // SAFETY: no memory is passed.
-    let fd = checked(unsafe { libc::fanotify_init(flags, 0) }.into())?;
+    let fd = checked(unsafe { libc::fanotify_init(flags, 0) })?;
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
 }
@@ -372,10 +328,10 @@ pub(crate) fn fanotify_mark(
     group: BorrowedFd<'_>,
     action: u32,
     events: u64,
-    (directory, name): (BorrowedFd<'_>, &std::ffi::CStr),
+    (directory, name): (BorrowedFd<'_>, &CStr),
 ) -> Result<()> {
     let (group, directory) = (group.as_raw_fd(), directory.as_raw_fd());
     // SAFETY: the only pointer is to a string that ends in NUL.
     let result = unsafe { libc::fanotify_mark(group, action, events, directory, name.as_ptr()) };
-    checked(result.into()).map(drop)
+    checked(result).map(drop)
 }

@@ -1,7 +1,7 @@
 //! `statx`, and reading its result.
 
 use super::Timestamp;
-use rustix::fs::{self, AtFlags, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, Statx, StatxAttributes, StatxFlags};
 use std::os::fd::BorrowedFd;
 
 pub(crate) const WANTED: StatxFlags = StatxFlags::BASIC_STATS
@@ -20,12 +20,8 @@ pub enum FileType {
 }
 
 pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
-    fs::statx(
-        file,
-        c"",
-        AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW,
-        WANTED,
-    )
+    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+    fs::statx(file, c"", flags, WANTED)
 }
 
 pub(crate) fn device(status: &Statx) -> DeviceNumber {
@@ -33,9 +29,7 @@ pub(crate) fn device(status: &Statx) -> DeviceNumber {
 }
 
 pub(crate) fn is_mount_root(status: &Statx) -> bool {
-    status
-        .stx_attributes
-        .contains(fs::StatxAttributes::MOUNT_ROOT)
+    status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
 }
 
 pub(crate) fn file_type(status: &Statx) -> FileType {
@@ -53,6 +47,10 @@ pub(crate) fn file_type(status: &Statx) -> FileType {
 
 pub(crate) fn ctime(status: &Statx) -> u64 {
     Timestamp::of(status.stx_ctime).as_nanoseconds()
+}
+
+pub(crate) fn mtime(status: &Statx) -> u64 {
+    Timestamp::of(status.stx_mtime).as_nanoseconds()
 }
 
 pub(crate) fn birth_time(status: &Statx) -> Option<Timestamp> {

@@ -24,9 +24,8 @@ impl Timestamp {
     }
 
     pub(crate) fn as_nanoseconds(self) -> u64 {
-        (self.seconds as u64)
-            .wrapping_mul(1_000_000_000)
-            .wrapping_add(self.nanoseconds.into())
+        let whole = (self.seconds as u64).wrapping_mul(SECOND);
+        whole.wrapping_add(self.nanoseconds.into())
     }
 }
 
