@@ -32,23 +32,15 @@ pub trait Hook: Send + Sync {
 #[non_exhaustive]
 pub enum Call<'a> {
     /// Making a file of any type. The directory is not locked yet.
-    Create {
-        name: crate::name::Name<'a>,
-    },
+    Create { name: crate::name::Name<'a> },
     /// Checking an open, or opening a descriptor for reading or writing.
-    Open {
-        file: crate::handle::InodeKey,
-    },
-    Read {
-        file: crate::handle::InodeKey,
-    },
-    Write {
-        file: crate::handle::InodeKey,
-    },
+    Open { file: crate::handle::InodeKey },
+    /// Reading a file's data.
+    Read { file: crate::handle::InodeKey },
+    /// Writing a file's data.
+    Write { file: crate::handle::InodeKey },
     /// Releasing a mirrored lock, on a thread that may wait.
-    Unlock {
-        file: crate::handle::InodeKey,
-    },
+    Unlock { file: crate::handle::InodeKey },
     /// Syncing one file, or with `None` all the metadata of a file system.
     Flush {
         file: Option<crate::handle::InodeKey>,

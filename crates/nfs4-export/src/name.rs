@@ -1,10 +1,10 @@
 //! File names from the network.
 
 use crate::error::{Error, Result};
-use std::fmt;
 
 /// One path component, which cannot lead anywhere but into its directory.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Debug)]
+#[debug("\"{}\"", _0.escape_ascii())]
 pub struct Name<'a>(&'a [u8]);
 
 impl<'a> Name<'a> {
@@ -24,11 +24,5 @@ impl<'a> Name<'a> {
 
     pub fn as_bytes(self) -> &'a [u8] {
         self.0
-    }
-}
-
-impl fmt::Debug for Name<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", self.0.escape_ascii())
     }
 }

@@ -6,7 +6,7 @@
 //! caller. For an owner who only reads, security modules are not asked until the server opens the
 //! file.
 
-use super::AccessControl;
+use super::{AccessControl, Need};
 use crate::credentials::ExportCaller;
 use crate::error::Result;
 use crate::fs::Node;
@@ -76,7 +76,17 @@ impl AccessControl {
         {
             return Ok(());
         }
-        self.require_use(caller, node, status, needed)?;
+        let (reads, rest) = (needed.contains(Access::READ_OK), needed - Access::READ_OK);
+        if reads {
+            self.require(caller, Need::ReadOrExecute(node))?;
+        }
+        self.act_for(caller, Need::Rights(node, rest), || {
+            // A client must read a program in order to run it.
+            if reads && !self.thread_may(caller, node, status, Access::READ_OK)? {
+                self.require_of_thread(caller, node, status, Access::EXEC_OK)?;
+            }
+            self.require_of_thread(caller, node, status, rest)
+        })?;
         remember(caller, node, status, needed);
         Ok(())
     }

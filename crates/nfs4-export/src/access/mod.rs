@@ -92,26 +92,6 @@ impl AccessControl {
         })
     }
 
-    /// Like [`Self::require_rights`], except that a client may read a program in order to run it.
-    fn require_use(
-        &self,
-        caller: &ExportCaller,
-        node: &Node,
-        status: &Statx,
-        needed: Access,
-    ) -> Result<()> {
-        let (reads, rest) = (needed.contains(Access::READ_OK), needed - Access::READ_OK);
-        if reads {
-            self.require(caller, Need::ReadOrExecute(node))?;
-        }
-        self.act_for(caller, Need::Rights(node, rest), || {
-            if reads && !self.thread_may(caller, node, status, Access::READ_OK)? {
-                self.require_of_thread(caller, node, status, Access::EXEC_OK)?;
-            }
-            self.require_of_thread(caller, node, status, rest)
-        })
-    }
-
     /// Opens a directory for listing, and tells whether the caller may also examine its entries.
     pub(crate) fn open_listing(
         &self,

@@ -71,15 +71,14 @@ impl PermissionRules {
                 .require(caller, file, Access::READ_OK)
                 .or_else(|_| self.require(caller, file, Access::EXEC_OK)),
             Need::Create { directory, name } => {
-                self.check_new_entry(caller, directory, name, || {
-                    allow_if(!caller.has_gap(IdGaps::CANNOT_CREATE), Error::Access)
-                })
+                let may_create = allow_if(!caller.has_gap(IdGaps::CANNOT_CREATE), Error::Access);
+                self.check_new_entry(caller, directory, name, may_create)
             }
             Need::Link {
                 file,
                 directory,
                 name,
-            } => self.check_new_entry(caller, directory, name, || self.check_link(caller, file)),
+            } => self.check_new_entry(caller, directory, name, self.check_link(caller, file)),
             Need::Unlink { directory, file } => self.check_unlink(caller, directory, file),
             Need::Rename {
                 source,
@@ -149,10 +148,8 @@ impl PermissionRules {
         }
         let named = acl.groups.iter().map(|(&gid, &bits)| (gid, bits));
         let groups = named.chain([(status.stx_gid, acl.owning_group)]);
-        let mut own = groups
-            .clone()
-            .filter(|&(gid, _)| ids.is_in_group(gid))
-            .peekable();
+        let own = groups.clone().filter(|&(gid, _)| ids.is_in_group(gid));
+        let mut own = own.peekable();
         if own.peek().is_some() {
             return Ok(own.any(|(_, bits)| entry_grants(bits)));
         }
@@ -171,16 +168,14 @@ impl PermissionRules {
         caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
-        check_file: impl FnOnce() -> Result<()>,
+        file_verdict: Result<()>,
     ) -> Result<()> {
-        let verdict = check_file().and_then(|()| self.require(caller, directory, CHANGE_ENTRIES));
+        let verdict = file_verdict.and_then(|()| self.require(caller, directory, CHANGE_ENTRIES));
         verdict.or_else(|refusal| {
             self.require(caller, directory, Access::EXEC_OK)?;
             let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-            match fs::statat(directory.fd(), name.as_bytes(), flags) {
-                Ok(_) => Err(Error::Exist),
-                Err(_) => Err(refusal),
-            }
+            let is_taken = fs::statat(directory.fd(), name.as_bytes(), flags).is_ok();
+            Err(if is_taken { Error::Exist } else { refusal })
         })
     }
 

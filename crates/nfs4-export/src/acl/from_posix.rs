@@ -13,19 +13,19 @@ impl StoredAcl {
         let default = self.default.as_ref().map(|acl| (acl, Inheritance::all()));
         let mut aces = Vec::new();
         for (acl, inheritance) in [access].into_iter().chain(default) {
-            aces.extend(rules(acl).map(|(allows, who, permissions)| {
+            for (allows, who, permissions) in rules(acl) {
                 let implied = match (allows, who) {
                     (false, _) => Mask::empty(),
                     (true, Who::Owner) => ANYONE_MAY | OWNER_MAY,
                     (true, _) => ANYONE_MAY,
                 };
-                Ace {
+                aces.push(Ace {
                     allows,
                     who,
                     mask: Mask::of_permissions(permissions, is_directory) | implied,
                     inheritance,
-                }
-            }));
+                });
+            }
         }
         aces
     }
@@ -33,7 +33,7 @@ impl StoredAcl {
 
 /// POSIX stops at the first class that matches and NFSv4 goes on. So each class gets a denial of the
 /// rights that it lacks and a later class has.
-fn rules(acl: &PosixAcl) -> impl Iterator<Item = (bool, Who, u16)> {
+fn rules(acl: &PosixAcl) -> Vec<(bool, Who, u16)> {
     let mask = acl.mask.unwrap_or(7);
     let users = acl.users.iter();
     let users = users.map(|(&uid, has)| (Who::User(uid), has & mask));
@@ -55,7 +55,6 @@ fn rules(acl: &PosixAcl) -> impl Iterator<Item = (bool, Who, u16)> {
     rules.extend(groups.clone().map(|(group, has)| (true, group, has)));
     rules.extend(groups.map(|(group, has)| (false, group, acl.other & !has)));
     rules.push((true, Who::Everyone, acl.other));
+    rules.retain(|&(allows, _, permissions)| allows || permissions != 0);
     rules
-        .into_iter()
-        .filter(|&(allows, _, permissions)| allows || permissions != 0)
 }

@@ -87,18 +87,14 @@ impl Mask {
 
     fn of_permissions(permissions: u16, is_directory: bool) -> Self {
         let meanings = Self::meanings(is_directory).into_iter();
-        meanings
-            .filter(|(bit, _)| permissions & bit != 0)
-            .map(|(_, rights)| rights)
-            .collect()
+        let granted = meanings.filter(|(bit, _)| permissions & bit != 0);
+        granted.map(|(_, rights)| rights).collect()
     }
 
     /// The permissions that give nothing beyond these rights.
     fn permissions(self, is_directory: bool) -> u16 {
         let meanings = Self::meanings(is_directory).into_iter();
-        meanings
-            .filter(|&(_, rights)| self.contains(rights))
-            .map(|(bit, _)| bit)
-            .sum()
+        let covered = meanings.filter(|&(_, rights)| self.contains(rights));
+        covered.map(|(bit, _)| bit).sum()
     }
 }

@@ -51,22 +51,15 @@ impl StoredAcl {
         if let Some(default) = &mut default {
             // As with setfacl, a class that no inheritable entry names has what it has in the
             // directory. Otherwise adding one entry would lock everyone else out of new files.
-            for (who, inherited, own) in [
-                (Who::Owner, &mut default.owner, access.owner),
-                (
-                    Who::OwningGroup,
-                    &mut default.owning_group,
-                    access.owning_group,
-                ),
-                (Who::Everyone, &mut default.other, access.other),
-            ] {
-                if !aces
-                    .iter()
-                    .any(|ace| ace.who == who && !ace.inheritance.is_empty())
-                {
+            let fill_in = |who, inherited: &mut Verdict, own: Verdict| {
+                let names_class = |ace: &Ace| ace.who == who && !ace.inheritance.is_empty();
+                if !aces.iter().any(names_class) {
                     inherited.allow(Mask::of_permissions(own.allowed.permissions(true), true));
                 }
-            }
+            };
+            fill_in(Who::Owner, &mut default.owner, access.owner);
+            fill_in(Who::OwningGroup, &mut default.group, access.group);
+            fill_in(Who::Everyone, &mut default.other, access.other);
         }
         Ok(Self {
             access: access.to_posix(is_directory)?,
@@ -107,7 +100,8 @@ impl Verdict {
 struct Classes {
     owner: Verdict,
     users: BTreeMap<u32, Verdict>,
-    owning_group: Verdict,
+    /// The owning group.
+    group: Verdict,
     groups: BTreeMap<u32, Verdict>,
     other: Verdict,
     /// The starting value for a user or group that no entry has named yet.
@@ -119,7 +113,7 @@ impl Classes {
         let class = match ace.who {
             Who::Owner => &mut self.owner,
             Who::User(uid) => self.users.entry(uid).or_insert(self.unnamed),
-            Who::OwningGroup => &mut self.owning_group,
+            Who::OwningGroup => &mut self.group,
             Who::Group(gid) => self.groups.entry(gid).or_insert(self.unnamed),
             Who::Everyone => &mut self.other,
         };
@@ -138,7 +132,7 @@ impl Classes {
     }
 
     fn all_but_other(&mut self) -> impl Iterator<Item = &mut Verdict> {
-        [&mut self.owner, &mut self.owning_group, &mut self.unnamed]
+        [&mut self.owner, &mut self.group, &mut self.unnamed]
             .into_iter()
             .chain(self.users.values_mut())
             .chain(self.groups.values_mut())
@@ -148,7 +142,7 @@ impl Classes {
         let named = || self.users.values().chain(self.groups.values());
         if self.owner.denied.intersects(UNDENIABLE_TO_OWNER)
             || named()
-                .chain([&self.owner, &self.owning_group, &self.other])
+                .chain([&self.owner, &self.group, &self.other])
                 .any(|class| class.denied.intersects(UNDENIABLE))
         {
             return Err(AclError::Undeniable);
@@ -157,7 +151,7 @@ impl Classes {
         let each_has = |classes: &BTreeMap<u32, Verdict>| -> BTreeMap<u32, u16> {
             classes.iter().map(|(&id, it)| (id, has(it))).collect()
         };
-        let (owning_group, other) = (has(&self.owning_group), has(&self.other));
+        let (owning_group, other) = (has(&self.group), has(&self.other));
         let mask = named().map(has).reduce(|all, one| all | one);
         Ok(PosixAcl {
             owner: has(&self.owner),

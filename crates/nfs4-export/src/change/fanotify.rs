@@ -23,6 +23,7 @@ const EVENTS: u64 = libc::FAN_MODIFY
     | libc::FAN_MOVE
     | libc::FAN_ONDIR;
 
+#[derive(derive_more::Constructor)]
 struct Group {
     queue: OwnedFd,
     /// Held while the queue is read, so that every event that has been read is also counted.
@@ -41,14 +42,11 @@ impl FanotifyMark {
             Some(group) => group,
             None => {
                 let queue = sys::fanotify_group()?;
-                slot.get_or_init(|| Group {
-                    queue,
-                    local_events: Mutex::new(0),
-                })
+                slot.get_or_init(|| Group::new(queue, Mutex::new(0)))
             }
         };
-        let watch = Self(group);
-        watch.mark(libc::FAN_MARK_ADD, file).map(|()| watch)
+        Self(group).mark(libc::FAN_MARK_ADD, file)?;
+        Ok(Self(group))
     }
 
     pub(crate) fn end(self, file: ProcLink<'_>) {

@@ -72,11 +72,7 @@ mod tests {
 
     #[test]
     fn memory_is_bounded_and_a_forgotten_value_does_not_go_back() {
-        let key = |inode| InodeKey {
-            file_system: 1,
-            inode,
-            generation: 1,
-        };
+        let key = |inode| InodeKey::new(1, inode, &[]);
         for kind in [CtimeKind::Coarse, CtimeKind::Unreliable] {
             let mut memory = ChangeMemory::new();
             let file = tempfile::tempfile().unwrap();

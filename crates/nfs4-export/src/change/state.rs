@@ -1,7 +1,7 @@
 //! The value of one file's change attribute where timestamps are coarse. It does no I/O.
 //!
 //! Two changes within one tick leave the same timestamps. So a value that is handed out within the
-//! tick is *provisional*: the next reading replaces it, unless a [`Monitors`] shows that no local
+//! tick is *provisional*: the next reading replaces it, unless [`Monitors`] show that no local
 //! program has changed the file meanwhile.
 //!
 //! Where ctime is reliable, the value is ctime plus an offset that is smaller than any tick:
@@ -79,10 +79,7 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub(crate) fn new(kind: CtimeKind, status: &Statx, clock: u64, now: u64) -> Self {
-        let (ctime, mtime) = (
-            Timestamp::of(status.stx_ctime),
-            Timestamp::of(status.stx_mtime),
-        );
+        let [ctime, mtime] = [status.stx_ctime, status.stx_mtime].map(Timestamp::of);
         let times = [ctime, mtime].map(Timestamp::as_nanoseconds);
         let mut hasher = SipHasher13::new();
         (times, status.stx_size, status.stx_nlink).hash(&mut hasher);
@@ -252,11 +249,9 @@ mod tests {
         lease: None,
     };
 
-    fn watch(events: u64) -> Monitors {
-        Monitors {
-            events: Some(events),
-            lease: None,
-        }
+    fn fanotify(events: u64) -> Monitors {
+        let events = Some(events);
+        Monitors { events, ..NONE }
     }
 
     #[test]
@@ -272,8 +267,8 @@ mod tests {
     fn a_monitor_lets_a_value_stay_unless_it_has_seen_a_local_change() {
         for (events, purpose) in [(0, Attribute), (1, Attribute), (1, ChangeInfo)] {
             let mut state = ChangeState::default();
-            let first = state.read(after(0), watch(0), Attribute);
-            let second = state.read(after(LATER), watch(events), purpose);
+            let first = state.read(after(0), fanotify(0), Attribute);
+            let second = state.read(after(LATER), fanotify(events), purpose);
             assert_eq!(second == first, events == 0);
             assert_eq!(state.read(after(LATER), NONE, Attribute), second);
         }

@@ -123,10 +123,9 @@ impl ExportCaller {
 
     /// Fails with `ReadOnly` unless the export lets this client change anything.
     pub fn require_writable(&self) -> Result<()> {
-        if self.options.read_only {
-            Err(Error::ReadOnly)
-        } else {
-            Ok(())
+        match self.options.read_only {
+            true => Err(Error::ReadOnly),
+            false => Ok(()),
         }
     }
 }

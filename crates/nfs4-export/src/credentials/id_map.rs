@@ -4,6 +4,7 @@ use crate::sys::{NO_ID, NOBODY};
 use rustix::io::{Errno, Result};
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::{fs, iter};
 
 pub(crate) struct IdMap {
     ranges: Vec<Range<u32>>,
@@ -12,27 +13,18 @@ pub(crate) struct IdMap {
 }
 
 impl IdMap {
-    pub(super) fn of_users() -> Result<Self> {
-        Self::read("/proc/self/uid_map", "/proc/sys/kernel/overflowuid")
-    }
-
-    pub(super) fn of_groups() -> Result<Self> {
-        Self::read("/proc/self/gid_map", "/proc/sys/kernel/overflowgid")
-    }
-
-    fn read(map: &str, overflow_id: &str) -> Result<Self> {
-        let ranges: Vec<_> = match std::fs::read_to_string(map) {
+    /// `kind` is `uid` or `gid`.
+    pub(super) fn read(kind: &str) -> Result<Self> {
+        let ranges: Vec<_> = match fs::read_to_string(format!("/proc/self/{kind}_map")) {
             Ok(text) => text.lines().filter_map(parse_range).collect(),
             // The kernel has no user namespaces.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                std::iter::once(0..NO_ID).collect()
-            }
+            Err(error) if error.kind() == ErrorKind::NotFound => iter::once(0..NO_ID).collect(),
             Err(error) => return Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
         };
         let count: usize = ranges.iter().map(Range::len).sum();
         let overflow_id = (count < NO_ID as usize).then(|| {
-            let text = std::fs::read_to_string(overflow_id).unwrap_or_default();
-            text.trim().parse().unwrap_or(NOBODY)
+            let text = fs::read_to_string(format!("/proc/sys/kernel/overflow{kind}"));
+            text.unwrap_or_default().trim().parse().unwrap_or(NOBODY)
         });
         Ok(Self {
             ranges,
@@ -74,7 +66,7 @@ fn parse_range(line: &str) -> Option<Range<u32>> {
 /// Gives up the groups that this thread brought into its user namespace, if it may. They could not be
 /// put back after acting for a caller. Call it before any other thread starts.
 pub fn drop_unmapped_groups() {
-    if let (Ok(map), Ok(mut groups)) = (IdMap::of_groups(), rustix::process::getgroups())
+    if let (Ok(map), Ok(mut groups)) = (IdMap::read("gid"), rustix::process::getgroups())
         && !map.is_complete()
     {
         groups.retain(|gid| map.is_unambiguous(gid.as_raw()));

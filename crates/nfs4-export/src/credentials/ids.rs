@@ -41,9 +41,9 @@ bitflags::bitflags! {
 /// Ids on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ids {
-    pub(crate) uid: Uid,
-    pub(crate) gid: Gid,
-    pub(crate) groups: SmallVec<[Gid; 16]>,
+    pub(super) uid: Uid,
+    pub(super) gid: Gid,
+    pub(super) groups: SmallVec<[Gid; 16]>,
     pub(super) gaps: IdGaps,
 }
 
@@ -59,13 +59,8 @@ impl Ids {
                 groups: &[],
             });
         let squash_root = matches!(options.squash, Squash::Root);
-        let map = |id, anon| {
-            if id == NO_ID || (id == 0 && squash_root) {
-                anon
-            } else {
-                id
-            }
-        };
+        let is_squashed = |id| id == NO_ID || (id == 0 && squash_root);
+        let map = |id, anon| if is_squashed(id) { anon } else { id };
         let group = |&gid: &u32| Gid::from_raw(map(gid, anon_gid));
         let gid = group(&claimed.gid);
         // Clients repeat the gid among the groups. An empty list spares two system calls.
@@ -85,10 +80,8 @@ impl Ids {
     }
 
     pub(crate) fn is_root(&self) -> bool {
-        self.uid.is_root()
-            && !self
-                .gaps
-                .intersects(IdGaps::UNMAPPED_UID | IdGaps::BORROWED_IDS)
+        let not_its_own = IdGaps::UNMAPPED_UID | IdGaps::BORROWED_IDS;
+        self.uid.is_root() && !self.gaps.intersects(not_its_own)
     }
 
     pub(crate) fn is_in_group(&self, gid: u32) -> bool {

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::policy::{Options, Peer, Squash};
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+use std::iter::once;
 use std::marker::PhantomData;
 use std::sync::Once;
 
@@ -28,7 +29,7 @@ pub(crate) struct ServerCredentials {
 impl ServerCredentials {
     pub(crate) fn of_this_thread() -> rustix::io::Result<Self> {
         let uid = rustix::process::geteuid();
-        let (uids, gids) = (IdMap::of_users()?, IdMap::of_groups()?);
+        let (uids, gids) = (IdMap::read("uid")?, IdMap::read("gid")?);
         let mut server = Self {
             ids: Ids {
                 uid,
@@ -40,7 +41,6 @@ impl ServerCredentials {
             kernel_drops_capabilities: uid.is_root()
                 && !thread::capabilities_secure_bits()?
                     .contains(CapabilitiesSecureBits::NO_SETUID_FIXUP),
-
             uids,
             gids,
             fixed: IdGaps::empty(),
@@ -99,9 +99,8 @@ impl ServerCredentials {
     ) -> ExportCaller {
         let mut ids = Ids::squashed(&options, claimed);
         if !(self.fixed.is_empty() && self.uids.is_complete() && self.gids.is_complete()) {
-            ids = self
-                .own_ids_for(&ids, &options, claimed)
-                .unwrap_or_else(|| self.with_gaps(ids, &options));
+            let own = self.own_ids_for(&ids, &options, claimed);
+            ids = own.unwrap_or_else(|| self.with_gaps(ids, &options));
         }
         ExportCaller::new(peer.clone(), options, ids)
     }
@@ -172,15 +171,12 @@ impl ServerCredentials {
         ids.groups.retain(|gid| keep_group(*gid, IdGaps::GROUPS));
         if !keep_group(ids.gid, IdGaps::GID) {
             // A thread must have some gid.
-            let mut substitutes = [anonymous.gid]
-                .into_iter()
-                .chain(ids.groups.iter().copied());
+            let mut substitutes = once(anonymous.gid).chain(ids.groups.iter().copied());
+            let no_gid = IdGaps::UNMAPPED_GID | IdGaps::GID;
             match substitutes.find(|gid| is_usable(&self.gids, gid.as_raw(), IdGaps::GID)) {
                 Some(gid) => ids.gid = gid,
-                None if self.fixed.contains(IdGaps::GID) => {
-                    gaps |= IdGaps::UNMAPPED_GID | IdGaps::GID
-                }
-                None => gaps |= IdGaps::UNMAPPED_GID | IdGaps::GID | IdGaps::CANNOT_CREATE,
+                None if self.fixed.contains(IdGaps::GID) => gaps |= no_gid,
+                None => gaps |= no_gid | IdGaps::CANNOT_CREATE,
             }
         }
 
@@ -238,14 +234,9 @@ impl ServerCredentials {
         if !self.capabilities.effective.is_empty() && !kernel_dropped_them && !stays_root {
             switch.capabilities = true;
             if !target.is_root() {
-                let effective = CapabilitySet::empty();
-                thread::set_capabilities(
-                    None,
-                    CapabilitySets {
-                        effective,
-                        ..self.capabilities
-                    },
-                )?;
+                let mut dropped = self.capabilities;
+                dropped.effective = CapabilitySet::empty();
+                thread::set_capabilities(None, dropped)?;
             }
         }
         Ok(switch)

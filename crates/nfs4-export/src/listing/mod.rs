@@ -51,10 +51,8 @@ impl ListingCache {
     ) -> Result<Arc<ListingSnapshot>> {
         let mut last = self.0.lock();
         let change = read_change()?;
-        if let Some(kept) = last
-            .as_ref()
-            .filter(|it| hash != 0 && it.names.covers(hash))
-        {
+        let covers = |it: &&Arc<ListingSnapshot>| hash != 0 && it.names.covers(hash);
+        if let Some(kept) = last.as_ref().filter(covers) {
             if kept.change == change {
                 return Ok(Arc::clone(kept));
             }

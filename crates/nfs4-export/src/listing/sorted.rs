@@ -1,7 +1,6 @@
 //! A directory's names in the order of their hashes, or as many of them as there is room for.
 
 use super::cookie;
-use crate::error::Result;
 use std::ops::Range;
 
 /// A name in a directory, and where the listing goes on after it.

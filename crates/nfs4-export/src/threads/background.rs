@@ -3,7 +3,6 @@
 //! A task works in steps, and is idle between them. It is stuck if one step takes long.
 
 use parking_lot::Mutex;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -34,18 +33,12 @@ pub enum Importance {
     Auxiliary,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("the task `{name}` has been stuck for {} s", duration.as_secs())]
 pub struct StuckTask {
     pub name: &'static str,
     pub importance: Importance,
     pub duration: Duration,
-}
-
-impl fmt::Display for StuckTask {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, seconds) = (self.name, self.duration.as_secs());
-        write!(f, "the task `{name}` has been stuck for {seconds} s")
-    }
 }
 
 /// A failure is only logged.
@@ -151,10 +144,6 @@ impl Drop for FailOnPanic {
 
 /// One long-lived task. A panic that ends it is a failure.
 pub struct BackgroundTask {
-    #[cfg_attr(
-        not(feature = "instruments"),
-        expect(dead_code, reason = "it acts when dropped")
-    )]
     guard: FailOnPanic,
     progress: Arc<Progress>,
     panics_in_a_row: AtomicU32,
@@ -180,7 +169,6 @@ impl BackgroundTask {
         if self.panics_in_a_row.fetch_add(1, Relaxed) + 1 >= MAX_PANICS {
             resume_unwind(panic);
         }
-        let name = self.progress.name;
-        tracing::error!("the task `{name}` panicked, and starts again");
+        tracing::error!("the task `{}` panicked, and starts again", self.guard.name);
     }
 }

@@ -45,6 +45,7 @@ trait Borrower: Send + Sync {
     fn ask_again(self: Arc<Self>);
 }
 
+#[derive(Default)]
 struct Shared {
     blocks: Box<[OnceLock<Box<Block>>]>,
     /// The pools that have jobs and no thread.
@@ -99,15 +100,9 @@ impl Threads {
     pub fn start() -> io::Result<Self> {
         let threads = Self(Arc::new(StopOnDrop(Arc::new(Shared {
             blocks: (0..MAX_BLOCKS).map(|_| OnceLock::new()).collect(),
-            starved: SegQueue::new(),
-            served: AtomicUsize::new(0),
-            refused: SegQueue::new(),
-            spares: AtomicUsize::new(0),
-            is_starting: AtomicBool::new(false),
-            is_short: AtomicBool::new(false),
-            is_stopping: AtomicBool::new(false),
             #[cfg(test)]
             system_limit: AtomicUsize::new(usize::MAX),
+            ..Shared::default()
         }))));
         let shared = threads.shared();
         for _ in 0..KEPT_THREADS {
@@ -212,10 +207,9 @@ impl Shared {
     fn serve_waiting_pools(self: &Arc<Self>) {
         self.serve_starved_pools();
         if !self.refused.is_empty() {
-            let refused = (0..self.refused.len()).map_while(|_| self.refused.pop());
-            refused
-                .filter_map(|pool| pool.upgrade())
-                .for_each(Borrower::ask_again);
+            for pool in (0..self.refused.len()).map_while(|_| self.refused.pop()) {
+                pool.upgrade().into_iter().for_each(Borrower::ask_again);
+            }
         }
     }
 

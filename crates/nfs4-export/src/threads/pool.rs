@@ -86,31 +86,26 @@ pub type BlockingPool = ThreadPool<SegQueue<Box<dyn FnOnce() + Send>>>;
 
 impl BlockingPool {
     pub fn for_closures(threads: &Threads, name: Option<&'static CStr>, limit: usize) -> Arc<Self> {
-        Self::named(threads, name, limit, SegQueue::new(), |job, _| job())
+        let pool = Self::unnamed(threads, limit, SegQueue::new(), |job, _| job());
+        Arc::new(Self { name, ..pool })
     }
 }
 
 impl<Q: Queue> ThreadPool<Q> {
     pub fn new(threads: &Threads, limit: usize, queue: Q, run: fn(Q::Job, &Q)) -> Arc<Self> {
-        Self::named(threads, None, limit, queue, run)
+        Arc::new(Self::unnamed(threads, limit, queue, run))
     }
 
-    fn named(
-        threads: &Threads,
-        name: Option<&'static CStr>,
-        limit: usize,
-        queue: Q,
-        run: fn(Q::Job, &Q),
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    fn unnamed(threads: &Threads, limit: usize, queue: Q, run: fn(Q::Job, &Q)) -> Self {
+        Self {
             threads: threads.clone(),
-            name,
+            name: None,
             limit,
             queue,
             run,
             deferred: SegQueue::new(),
             calls: CachePadded::default(),
-        })
+        }
     }
 
     /// It may start a thread, which inherits the credentials of this one.

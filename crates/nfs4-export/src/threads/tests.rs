@@ -35,9 +35,7 @@ fn a_pool_grows_to_its_limit_while_its_threads_are_blocked_and_they_end_afterwar
         }));
     }
     assert_eq!(widths.iter().take(3 * LIMIT).max(), Some(LIMIT));
-    wait_until(&threads, || {
-        threads.shared().running_threads() == KEPT_THREADS
-    });
+    wait_until(&threads, || threads.running() == KEPT_THREADS);
 }
 
 #[test]
