@@ -35,7 +35,6 @@ pub(super) fn reload(
     may_wait: MayWait,
 ) -> Vec<SetupError> {
     let exports = &backend.exports;
-
     let generation = || exports.name_queries(|it| it.generation);
     let (before, skipped) = (generation(), exports.load(specs, may_wait));
     report(&skipped);
@@ -50,33 +49,27 @@ pub(super) fn reload(
 /// or write.
 fn revoke_lost_state(backend: &Backend, sweeper: &DescriptorSweeper, may_wait: MayWait) {
     let Backend { state, exports, .. } = backend;
-    let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match file
-        .handle
-        .get()
-        .map(|handle| exports.rights_left(by.export, by.address, handle))
-    {
-        Some(OpenAccess::None) => Modes::NONE,
-        Some(OpenAccess::Read) => Modes::READ,
-        Some(OpenAccess::Write) | None => Modes::BOTH,
+    let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| {
+        let rights_left = |handle| exports.rights_left(by.export, by.address, handle);
+        match file.handle.get().map(rights_left) {
+            Some(OpenAccess::None) => Modes::NONE,
+            Some(OpenAccess::Read) => Modes::READ,
+            Some(OpenAccess::Write) | None => Modes::BOTH,
+        }
     };
     let files = future::block_on(state.clients().revoke_unless(allowed, clock::now()));
     if !files.is_empty() {
-        tracing::info!(
-            "clients have lost their opens or write locks of {} files",
-            files.len()
-        );
+        let count = files.len();
+        tracing::info!("clients have lost their opens or write locks of {count} files");
     }
     for key in files {
         if let Some(file) = state.file(key) {
             descriptors::stop_needing_writer(state, &file);
         }
         let file = convert::export_key(key);
+        let needed = || descriptors::needed_access(state, key);
         // After a failure, the sweep closes the descriptors.
-        let _ = exports.release_descriptors(
-            file,
-            || descriptors::needed_access(state, key),
-            may_wait.into(),
-        );
+        let _ = exports.release_descriptors(file, needed, may_wait.into());
         if exports.close_writer(file, may_wait).is_err() {
             sweeper.close_writer_later(key);
         }

@@ -69,7 +69,7 @@ impl Service {
             removed_in_grace: RemovedInGrace::default(),
             write_delegated: InodeFilter::new(),
             copies: Arc::new(Copies::new(Arc::clone(&backend), settings.limits.copies)),
-            mirror: Arc::new(LockMirror::new(Arc::clone(&backend), Arc::clone(&sweeper))),
+            mirror: Arc::new(LockMirror::new(Arc::clone(&sweeper), Arc::clone(&backend))),
             sweeper,
             settings,
             backend,
@@ -87,7 +87,7 @@ impl Service {
     /// Makes the part that carries out the state manager's effects.
     pub(crate) fn effects(&self, records: RecordWriter, background: BackgroundTasks) -> Effects {
         let (backend, mirror) = (Arc::clone(&self.backend), Arc::clone(&self.mirror));
-        Effects::new(backend, mirror, records, background)
+        Effects::new(records, mirror, background, backend)
     }
 
     /// Returns the exports that cannot be served.

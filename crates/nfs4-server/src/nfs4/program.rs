@@ -36,12 +36,10 @@ impl Program for Service {
         }
         match call.procedure {
             PROC_NULL => Ok(None),
-            PROC_COMPOUND => arguments
-                .get()
-                .ok()
-                .filter(|header: &CompoundHeader| header.tag.len() <= limits::TAG_BYTES)
-                .map(Some)
-                .ok_or(Rejection::GarbageArgs),
+            PROC_COMPOUND => match arguments.get::<CompoundHeader>() {
+                Ok(header) if header.tag.len() <= limits::TAG_BYTES => Ok(Some(header)),
+                _ => Err(Rejection::GarbageArgs),
+            },
             _ => Err(Rejection::ProcedureUnavailable),
         }
     }
@@ -64,13 +62,8 @@ impl Program for Service {
         !matches!(results.get(), Ok(Status::DELAY | Status::GRACE))
     }
 
-    async fn run(
-        &self,
-        call: Call<'_>,
-        header: CompoundHeader,
-        operations: Reader,
-    ) -> Option<Reply> {
-        Compound::new(self, call, header, operations).run().await
+    async fn run(&self, call: Call<'_>, header: CompoundHeader, ops: Reader) -> Option<Reply> {
+        Compound::new(self, call, header, ops).run().await
     }
 
     async fn may_admit(&self, address: SocketAddr) -> bool {

@@ -1,10 +1,19 @@
 //! Why an operation failed, as a status.
 
+use std::net::SocketAddr;
+
 use nfs4_export::Error;
 use nfs4_export::acl::AclError;
 use nfs4_wire::{FailureDetail, OpCode, OpFailure, Status};
 
+use crate::runtime::limited;
+
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+/// Fails with `status` unless `condition` holds.
+pub(crate) fn require(condition: bool, status: Status) -> Result<(), Status> {
+    if condition { Ok(()) } else { Err(status) }
+}
 
 pub(crate) struct Failure {
     pub(crate) status: Status,
@@ -15,15 +24,23 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn with_detail(self, detail: FailureDetail) -> Self {
-        Self {
-            detail: Some(Box::new(detail)),
-            ..self
+    pub(crate) fn with_detail(mut self, detail: FailureDetail) -> Self {
+        self.detail = Some(Box::new(detail));
+        self
+    }
+
+    /// Logs the causes that the status does not tell: a limit, or why an ACL was refused.
+    pub(crate) fn log(&self, opcode: OpCode, peer: SocketAddr) {
+        if let Some(limits) = self.limits(opcode) {
+            limited!(warn, "refused {opcode} from {peer}: see the limit {limits}");
+        }
+        if let Some(reason) = self.refused_acl {
+            limited!(warn, "refused an ACL from {peer}: {reason}");
         }
     }
 
-    /// The names of the limits that may have caused this failure, for the log.
-    pub(crate) fn limits(&self, opcode: OpCode) -> Option<&'static str> {
+    /// The names of the limits that may have caused this failure.
+    fn limits(&self, opcode: OpCode) -> Option<&'static str> {
         match self.status {
             Status::TOO_MANY_OPS => return Some("`operations`"),
             Status::REP_TOO_BIG_TO_CACHE => return Some("`cached-reply-bytes`"),
@@ -37,13 +54,8 @@ impl Failure {
         })
     }
 
-    /// Why an ACL was refused, which the status does not tell.
-    pub(crate) fn refused_acl(&self) -> Option<AclError> {
-        self.refused_acl
-    }
-
     /// The result to send, in the terms of the minor version.
-    pub(crate) fn of(self, opcode: OpCode, minor: u32) -> OpFailure {
+    pub(crate) fn into_result(self, opcode: OpCode, minor: u32) -> OpFailure {
         let status = match (self.status, opcode) {
             // Neither RFC lists PERM for these. The kernel gives it for a sticky directory, a
             // protected link or an immutable file.
@@ -70,14 +82,11 @@ impl Failure {
             (Status::SYMLINK, _) => Status::INVAL,
             (status, _) => status,
         };
-        match self.detail {
-            Some(detail) => OpFailure {
-                opcode,
-                status,
-                detail: *detail,
-            },
-            None => OpFailure::new(opcode, status),
+        let mut result = OpFailure::new(opcode, status);
+        if let Some(detail) = self.detail {
+            result.detail = *detail;
         }
+        result
     }
 }
 

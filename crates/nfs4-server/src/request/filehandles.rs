@@ -51,40 +51,27 @@ impl CurrentFh {
     }
 
     pub(crate) fn key(&self) -> FileKey {
-        convert::file_key(
-            self.node
-                .as_ref()
-                .map_or_else(|| self.handle.key(), Node::key),
-        )
+        convert::file_key(self.node().map_or_else(|| self.handle.key(), Node::key))
     }
 
     /// Replaces the special stateid that stands for the current one. Its seqid becomes zero,
     /// because another request may have advanced the seqid (RFC 8881 section 8.2.3).
     pub(crate) fn stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
-        match convert::from_wire(given) {
-            StateId::CURRENT if minor > 0 => Ok(StateId {
-                seqid: 0,
-                ..self.current_stateid()?
-            }),
-            given => Ok(given),
+        let mut stateid = self.exact_stateid(given, minor)?;
+        if minor > 0 && convert::from_wire(given) == StateId::CURRENT {
+            stateid.seqid = 0;
         }
+        Ok(stateid)
     }
 
     /// Like [`Self::stateid`], but keeps the seqid: CLOSE and OPEN_DOWNGRADE must not undo an OPEN
     /// that they have not seen.
     pub(crate) fn exact_stateid(&self, given: nfs4_wire::StateId, minor: u32) -> Outcome<StateId> {
-        match convert::from_wire(given) {
-            StateId::CURRENT if minor > 0 => self.current_stateid(),
-            given => Ok(given),
+        match (convert::from_wire(given), self.stateid) {
+            (given, _) if minor == 0 || given != StateId::CURRENT => Ok(given),
+            (_, Some(current)) if current.other != StateId::ANONYMOUS.other => Ok(current),
+            _ => Err(Status::BAD_STATEID.into()),
         }
-    }
-
-    fn current_stateid(&self) -> Outcome<StateId> {
-        let is_ordinary = |it: &StateId| it.other != StateId::ANONYMOUS.other;
-        Ok(self
-            .stateid
-            .filter(is_ordinary)
-            .ok_or(Status::BAD_STATEID)?)
     }
 }
 

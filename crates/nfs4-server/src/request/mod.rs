@@ -20,7 +20,7 @@ mod sender;
 mod sequencing;
 
 pub(crate) use disk_access::DiskAccess;
-pub(crate) use failure::{Failure, Outcome};
+pub(crate) use failure::{Failure, Outcome, require};
 pub(crate) use filehandles::{CurrentFh, Filehandles};
 pub(crate) use operations::Operations;
 pub(crate) use reply::CompoundReply;

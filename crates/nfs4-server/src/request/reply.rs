@@ -1,8 +1,7 @@
 //! The reply to a COMPOUND.
 
-use std::ops::{Deref, DerefMut};
-
 use bytes::Bytes;
+use derive_more::{Deref, DerefMut};
 use nfs4_export::Spliced;
 use nfs4_wire::rpc::ReplyHeader;
 use nfs4_wire::{Status, Writer, record};
@@ -10,7 +9,10 @@ use nfs4_wire::{Status, Writer, record};
 use crate::rpc::Reply;
 
 /// An operation appends the body of its result through the [`Writer`].
+#[derive(Deref, DerefMut)]
 pub(crate) struct CompoundReply {
+    #[deref]
+    #[deref_mut]
     writer: Writer,
     status_at: usize,
     count_at: usize,
@@ -55,19 +57,5 @@ impl CompoundReply {
     pub(crate) fn finish(&mut self, status: Status) -> Reply {
         self.writer.patch_u32(self.status_at, status.0);
         Reply::new(std::mem::take(&mut self.writer), self.spliced.take())
-    }
-}
-
-impl Deref for CompoundReply {
-    type Target = Writer;
-
-    fn deref(&self) -> &Writer {
-        &self.writer
-    }
-}
-
-impl DerefMut for CompoundReply {
-    fn deref_mut(&mut self) -> &mut Writer {
-        &mut self.writer
     }
 }

@@ -20,17 +20,14 @@ pub(crate) struct RetryDeadline<'a> {
 
 impl<'a> RetryDeadline<'a> {
     pub(crate) fn new(backend: &'a Backend) -> Self {
-        Self {
-            backend,
-            until: None,
-        }
+        let until = None;
+        Self { backend, until }
     }
 
     /// Returns `None` if the deadline passes first.
     pub(crate) async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Option<T> {
-        let until = *self
-            .until
-            .get_or_insert_with(|| Instant::now() + RETRY_TIMEOUT);
+        let from_now = || Instant::now() + RETRY_TIMEOUT;
+        let until = self.until.get_or_insert_with(from_now);
         let left = until.checked_duration_since(Instant::now())?;
         let timeout = async {
             self.backend.workers().sleep(left).await;
@@ -45,8 +42,7 @@ impl<'a> RetryDeadline<'a> {
         self.wait_for(pause).await.is_some()
     }
 
-    /// Called after the state manager has answered `Delay` for a file. Returns whether to try
-    /// again.
+    /// Follows the state manager's `Delay` for a file. Returns whether to try again.
     pub(crate) async fn wait_for_recalls(&mut self, file: FileKey) -> bool {
         let (backend, is_first_wait) = (self.backend, self.until.is_none());
         let cleared = async {

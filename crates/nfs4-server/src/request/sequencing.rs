@@ -8,14 +8,11 @@ use nfs4_wire::{Status, Writer};
 use super::{CompoundReply, Outcome};
 use crate::state::{CachedReply, ServerHost};
 
-/// The kinds of retry.
+/// A retry of a request in a session.
 pub(crate) enum Retry {
-    /// A whole request, whose reply a slot has kept.
-    Request(CachedReply),
-    /// A whole request, whose reply was not kept.
+    /// The slot has kept the reply.
+    Cached(CachedReply),
     Uncached,
-    /// The running operation, whose result a 4.0 owner has kept.
-    Operation(CachedReply),
 }
 
 #[derive(Default)]
@@ -26,6 +23,8 @@ pub(crate) struct Sequencing {
     /// A 4.0 owner's seqid, which is held until the end of the running operation.
     guard: Option<SeqidGuard<ServerHost>>,
     retry: Option<Retry>,
+    /// The result that a 4.0 owner has kept, if the running operation is a retry.
+    replayed_operation: Option<CachedReply>,
 }
 
 impl Sequencing {
@@ -37,13 +36,9 @@ impl Sequencing {
         }
     }
 
-    pub(crate) fn hold_slot(
-        &mut self,
-        slot: Slot<ServerHost>,
-        cache_this: bool,
-    ) -> &Slot<ServerHost> {
+    pub(crate) fn hold_slot(&mut self, slot: Slot<ServerHost>, cache_this: bool) {
         self.cache_this = cache_this;
-        self.slot.insert(slot)
+        self.slot = Some(slot);
     }
 
     pub(crate) fn note_retry(&mut self, retry: Retry) {
@@ -99,13 +94,13 @@ impl Sequencing {
     pub(crate) fn hold_seqid(&mut self, outcome: SeqidOutcome<ServerHost>) -> bool {
         match outcome {
             SeqidOutcome::New(guard) => self.guard = Some(guard),
-            SeqidOutcome::Replay(cached) => self.retry = Some(Retry::Operation(cached)),
+            SeqidOutcome::Replay(cached) => self.replayed_operation = Some(cached),
         }
         self.guard.is_some()
     }
 
     pub(crate) fn is_replayed(&self) -> bool {
-        matches!(self.retry, Some(Retry::Request(_)))
+        matches!(self.retry, Some(Retry::Cached(_)))
     }
 
     /// Ends the operation whose result begins at `start`. `opened` is the file of a successful
@@ -117,32 +112,25 @@ impl Sequencing {
         status: Status,
         opened: Option<&Handle>,
     ) -> Option<CachedReply> {
-        let is_transient = matches!(status, Status::DELAY | Status::GRACE);
-        if let Some(guard) = self.guard.take_if(|_| is_transient) {
-            guard.finish_without_reply();
-        } else if let Some(guard) = self.guard.take() {
-            let end = reply.position();
-            let handle = opened.map_or(&[][..], Handle::as_bytes);
-            let handle_len = handle.len();
-            reply.put_fixed(handle);
-            let bytes = reply.copy_from(start).slice(..end - start + handle_len);
-            reply.truncate(end);
-            guard.finish(
-                status.0,
-                CachedReply {
+        match self.guard.take() {
+            None => {}
+            Some(guard) if matches!(status, Status::DELAY | Status::GRACE) => {
+                guard.finish_without_reply()
+            }
+            Some(guard) => {
+                let end = reply.position();
+                let handle = opened.map_or(&[][..], Handle::as_bytes);
+                reply.put_fixed(handle);
+                let cached = CachedReply {
                     status,
-                    bytes,
-                    handle_len: handle_len as u8,
-                },
-            );
+                    bytes: reply.copy_from(start).slice(..end - start + handle.len()),
+                    handle_len: handle.len() as u8,
+                };
+                reply.truncate(end);
+                guard.finish(status.0, cached);
+            }
         }
-        match self
-            .retry
-            .take_if(|retry| matches!(retry, Retry::Operation(_)))
-        {
-            Some(Retry::Operation(cached)) => Some(cached),
-            _ => None,
-        }
+        self.replayed_operation.take()
     }
 
     /// Ends the request, and returns its final status.
@@ -155,7 +143,7 @@ impl Sequencing {
             }));
         }
         match self.retry.take() {
-            Some(Retry::Request(cached)) => {
+            Some(Retry::Cached(cached)) => {
                 reply.replace_results(&cached.bytes);
                 cached.status
             }

@@ -1,20 +1,20 @@
 //! Conversions between the types of the state manager, the exports and the wire.
 
 use nfs4_export::{ExportCaller, Handle, LockedRange, OpenAccess, OpenIntent};
-use nfs4_state::{IoPermit, LockKind, Modes, Range};
+use nfs4_state::{FileKey, IoPermit, LockKind, Modes, Range};
 use nfs4_wire::StateId;
 
 use super::ServerHost;
 
-pub(crate) fn file_key(key: nfs4_export::InodeKey) -> nfs4_state::FileKey {
-    nfs4_state::FileKey {
+pub(crate) fn file_key(key: nfs4_export::InodeKey) -> FileKey {
+    FileKey {
         fs: key.file_system,
         inode: key.inode,
         generation: key.generation,
     }
 }
 
-pub(crate) fn export_key(key: nfs4_state::FileKey) -> nfs4_export::InodeKey {
+pub(crate) fn export_key(key: FileKey) -> nfs4_export::InodeKey {
     nfs4_export::InodeKey {
         file_system: key.fs,
         inode: key.inode,
@@ -31,12 +31,17 @@ pub(crate) fn locked_range(range: Range, kind: LockKind) -> LockedRange {
 }
 
 pub(crate) fn range_and_kind(local: LockedRange) -> (Range, LockKind) {
-    let kind = if local.write {
-        LockKind::Write
-    } else {
-        LockKind::Read
-    };
-    (Range::between(local.first, local.last), kind)
+    (
+        Range::between(local.first, local.last),
+        lock_kind(local.write),
+    )
+}
+
+pub(crate) fn lock_kind(is_write: bool) -> LockKind {
+    match is_write {
+        true => LockKind::Write,
+        false => LockKind::Read,
+    }
 }
 
 pub(crate) fn wire_handle(handle: &Handle) -> nfs4_wire::FileHandle {

@@ -48,9 +48,8 @@ impl nfs4_state::Host for ServerHost {
         range: Range,
         kind: LockKind,
     ) -> Result<(), Option<(Range, LockKind)>> {
-        file.locks
-            .lock(convert::locked_range(range, kind))
-            .map_err(|local| local.map(convert::range_and_kind))
+        let locked = file.locks.lock(convert::locked_range(range, kind));
+        locked.map_err(|local| local.map(convert::range_and_kind))
     }
 
     fn mirror_unlock(file: &FileData, range: Range) {

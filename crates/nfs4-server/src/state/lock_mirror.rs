@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_more::Constructor;
 use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
 use nfs4_state::mirror::MirrorGuard;
 use nfs4_state::{FileKey, LockKind};
@@ -11,16 +12,13 @@ use super::{Backend, DescriptorSweeper, ServerHost, convert};
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
 
+#[derive(Constructor)]
 pub(crate) struct LockMirror {
     sweeper: Arc<DescriptorSweeper>,
     backend: Arc<Backend>,
 }
 
 impl LockMirror {
-    pub(crate) fn new(backend: Arc<Backend>, sweeper: Arc<DescriptorSweeper>) -> Self {
-        Self { sweeper, backend }
-    }
-
     pub(crate) fn update_on_worker(self: &Arc<Self>, key: FileKey) {
         let mirror = Arc::clone(self);
         Task::start(Arc::clone(&self.backend), |task| async move {
@@ -60,8 +58,8 @@ impl LockMirror {
         }
         if file.locks.needs_writer() && convert::open_access(file.access()) != OpenAccess::Write {
             let held = guard.locked_ranges();
-            (file.locks)
-                .stop_needing_writer(held.map(|(range, kind)| convert::locked_range(range, kind)));
+            let held = held.map(|(range, kind)| convert::locked_range(range, kind));
+            file.locks.stop_needing_writer(held);
         }
         drop(guard);
         FilePins::unpin_unused(&file);
@@ -75,11 +73,8 @@ fn restore(
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
     let (file, exports) = (guard.file(), &backend.exports);
-    let write = guard
-        .locked_ranges()
-        .map(|it| it.1 == LockKind::Write)
-        .max();
-    let (Some(write), Some(handle)) = (write, file.handle.get()) else {
+    let writes = guard.locked_ranges().map(|it| it.1 == LockKind::Write);
+    let (Some(write), Some(handle)) = (writes.max(), file.handle.get()) else {
         return Ok(());
     };
     let node = exports.resolve(handle, may_wait.into())?;

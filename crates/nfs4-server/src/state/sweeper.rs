@@ -2,7 +2,6 @@
 //! as disks become unavailable and return.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
 use std::sync::Arc;
 
 use crossbeam_queue::SegQueue;
@@ -10,7 +9,6 @@ use nfs4_export::{BlockingPool, Error, MayWait};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::unavailable::{refused_users, release_unavailable, reopen};
 use super::{Backend, FileData, ServerHost, convert, descriptors};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
@@ -84,16 +82,8 @@ impl DescriptorSweeper {
         for file in unavailable.iter().filter(|file| !file.unavailable.is_set()) {
             self.reopen_when_back(file.key(), file);
         }
-        let unavailable = unavailable.into_iter().map(|file| (file, ()));
-        self.start_on_each_disk(
-            SweepJob::Release,
-            unavailable,
-            |sweeper, files, _| async move {
-                files
-                    .iter()
-                    .for_each(|(file, ())| release_unavailable(&sweeper.backend, &sweeper, file));
-            },
-        );
+        let files = unavailable.into_iter().map(|file| (file, ()));
+        self.start_on_each_disk(SweepJob::Release, files, Self::release_files);
 
         if exports.has_paths_to_follow() && !self.path_followers.has_queued_jobs() {
             let backend = Arc::clone(&self.backend);
@@ -110,9 +100,8 @@ impl DescriptorSweeper {
 
         let due = std::iter::from_fn(|| self.writers_to_close.pop());
         let files = due.filter_map(|(key, attempts)| Some((state.file(key)?, attempts)));
-        for (file, attempts) in
-            self.start_on_each_disk(SweepJob::CloseWriters, files, Self::close_writers)
-        {
+        let left = self.start_on_each_disk(SweepJob::CloseWriters, files, Self::close_writers);
+        for (file, attempts) in left {
             self.writers_to_close.push((file.key(), attempts));
         }
     }
@@ -147,32 +136,51 @@ impl DescriptorSweeper {
         left
     }
 
+    /// Lets go of files whose disk has become unavailable, so that it can be unmounted.
+    async fn release_files(self: Arc<Self>, files: Files<()>, _: MayWait) {
+        let state = &self.backend.state;
+        for (file, ()) in &files {
+            file.unpin();
+            self.reopen_when_back(file.key(), file);
+            // No kernel lease can back a delegation on an unavailable disk.
+            state.recall(file.key(), clock::now());
+            for delegation in state.delegations().recalled(file.key()) {
+                delegation.lease.store(None);
+            }
+        }
+    }
+
     async fn close_writers(self: Arc<Self>, files: Files<u8>, may_wait: MayWait) {
         for (file, attempts) in files {
-            let closed =
-                (self.backend.exports).close_writer(convert::export_key(file.key()), may_wait);
-            if closed.is_err() && attempts > 1 {
-                (self.writers_to_close).push((file.key(), attempts - 1));
+            let key = convert::export_key(file.key());
+            if self.backend.exports.close_writer(key, may_wait).is_err() && attempts > 1 {
+                self.writers_to_close.push((file.key(), attempts - 1));
             }
         }
     }
 
     async fn reopen_files(self: Arc<Self>, files: Files<()>, may_wait: MayWait) {
-        let (backend, mut refused) = (&*self.backend, HashMap::new());
+        let Backend { state, exports, .. } = &*self.backend;
+        let mut refused = HashMap::new();
         for (file, ()) in files {
             let Some(handle) = file.handle.get() else {
                 continue;
             };
-            let outcome = backend
-                .exports
-                .resolve(handle, may_wait.into())
-                .and_then(|node| {
-                    let users = refused_users(backend, &file, &node, may_wait)?;
-                    if !users.is_empty() {
-                        refused.insert(file.key(), users);
-                    }
-                    reopen(backend, &file, &node, may_wait)
-                });
+            let outcome = exports.resolve(handle, may_wait.into()).and_then(|node| {
+                let openers = file.unavailable.check_opens(exports, &node, may_wait)?;
+                if !openers.is_empty() {
+                    refused.insert(file.key(), openers);
+                }
+                let access = convert::open_access(file.access());
+                node.raise_open_access(access);
+                exports.open_descriptor(&node, access, may_wait.into())?;
+                let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
+                if state.config().mirror_locks && has_locks != Some(false) {
+                    file.unavailable.note_unmirrored();
+                    state.mirror().request_update(file.key());
+                }
+                Ok(())
+            });
             match outcome {
                 Err(Error::Unavailable | Error::Delay | Error::Searching) => {
                     self.reopen_when_back(file.key(), &file);
@@ -181,16 +189,11 @@ impl DescriptorSweeper {
             }
         }
         if !refused.is_empty() {
-            let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| match refused.get(&file.key())
-            {
-                Some(users) if users.contains(by) => Modes::NONE,
-                _ => Modes::BOTH,
+            let allowed = |file: &FileRef<ServerHost>, by: &OpenedBy| {
+                let is_refused = refused.get(&file.key()).is_some_and(|it| it.contains(by));
+                if is_refused { Modes::NONE } else { Modes::BOTH }
             };
-            backend
-                .state
-                .clients()
-                .revoke_unless(allowed, clock::now())
-                .await;
+            state.clients().revoke_unless(allowed, clock::now()).await;
         }
     }
 }

@@ -3,12 +3,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nfs4_export::{Error, ExportCaller, MayWait, Node};
-use nfs4_state::{FileRef, Modes, OpenedBy};
+use nfs4_export::{Error, ExportCaller, Exports, MayWait, Node, Result};
+use nfs4_state::{Modes, OpenedBy};
 use parking_lot::Mutex;
 
-use super::{Backend, DescriptorSweeper, ServerHost, convert};
-use crate::runtime::clock;
+use super::convert;
 
 /// The work that must wait until a file's disk is back.
 #[derive(Default)]
@@ -37,7 +36,7 @@ impl UnavailableFile {
         self.is_unavailable.load(SeqCst)
     }
 
-    pub(crate) fn set(&self, is_unavailable: bool) {
+    pub(super) fn set(&self, is_unavailable: bool) {
         self.is_unavailable.store(is_unavailable, SeqCst);
     }
 
@@ -56,63 +55,30 @@ impl UnavailableFile {
             unchecked.push(open);
         }
     }
-}
 
-pub(crate) fn release_unavailable(
-    backend: &Backend,
-    sweeper: &DescriptorSweeper,
-    file: &FileRef<ServerHost>,
-) {
-    file.unpin();
-    sweeper.reopen_when_back(file.key(), file);
-    // No kernel lease can back a delegation on an unavailable disk.
-    backend.state.recall(file.key(), clock::now());
-    for delegation in backend.state.delegations().recalled(file.key()) {
-        delegation.lease.store(None);
-    }
-}
-
-/// Checks the unchecked opens, now that the file is back. Returns the openers that lack permission.
-pub(crate) fn refused_users(
-    backend: &Backend,
-    file: &FileRef<ServerHost>,
-    node: &Node,
-    may_wait: MayWait,
-) -> nfs4_export::Result<Vec<OpenedBy>> {
-    let unchecked = std::mem::take(&mut *file.unavailable.unchecked.lock());
-    let (mut refused, mut permitted) = (Vec::new(), Vec::new());
-    for open in &unchecked {
-        let intent = convert::intent(open.access);
-        match (backend.exports).check_open(&open.caller, node, intent, may_wait.into()) {
-            Ok(()) => permitted.push(open.by),
-            Err(Error::Delay | Error::Io) => {
-                file.unavailable.unchecked.lock().extend(unchecked);
-                return Err(Error::Delay);
+    /// Checks the unchecked opens, now that the file is back. Returns the openers to refuse.
+    pub(super) fn check_opens(
+        &self,
+        exports: &Exports,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> Result<Vec<OpenedBy>> {
+        let unchecked = std::mem::take(&mut *self.unchecked.lock());
+        let (mut refused, mut permitted) = (Vec::new(), Vec::new());
+        for open in &unchecked {
+            let intent = convert::intent(open.access);
+            match exports.check_open(&open.caller, node, intent, may_wait.into()) {
+                Ok(()) => permitted.push(open.by),
+                Err(Error::Delay | Error::Io) => {
+                    self.unchecked.lock().extend(unchecked);
+                    return Err(Error::Delay);
+                }
+                Err(_) => refused.push(open.by),
             }
-            Err(_) => refused.push(open.by),
         }
+        // The state manager cannot tell these users of one client apart, so one permitted user
+        // keeps the open.
+        refused.retain(|by| !permitted.contains(by));
+        Ok(refused)
     }
-    // The state manager cannot tell these users of one client apart, so one permitted user keeps
-    // the open.
-    refused.retain(|by| !permitted.contains(by));
-    Ok(refused)
-}
-
-pub(crate) fn reopen(
-    backend: &Backend,
-    file: &FileRef<ServerHost>,
-    node: &Node,
-    may_wait: MayWait,
-) -> nfs4_export::Result<()> {
-    let access = convert::open_access(file.access());
-    node.raise_open_access(access);
-    backend
-        .exports
-        .open_descriptor(node, access, may_wait.into())?;
-    let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
-    if backend.state.config().mirror_locks && has_locks != Some(false) {
-        file.unavailable.note_unmirrored();
-        backend.state.mirror().request_update(file.key());
-    }
-    Ok(())
 }

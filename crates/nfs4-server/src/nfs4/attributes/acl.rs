@@ -44,15 +44,12 @@ fn decode_ace(ace: &nfs4_wire::Ace, idmap: &IdMapper<'_>) -> Outcome<Ace> {
 pub(super) fn put_acl(aces: &[Ace], idmap: &IdMapper<'_>, out: &mut Writer) {
     out.put(&(aces.len() as u32));
     for ace in aces {
-        let kind = if ace.allows {
-            ACCESS_ALLOWED
-        } else {
-            ACCESS_DENIED
+        let kind = match ace.allows {
+            true => ACCESS_ALLOWED,
+            false => ACCESS_DENIED,
         };
-        let group_flag = match ace.who {
-            Who::Group(_) => IDENTIFIER_GROUP,
-            _ => 0,
-        };
+        let is_group = matches!(ace.who, Who::Group(_));
+        let group_flag = if is_group { IDENTIFIER_GROUP } else { 0 };
         out.put(&kind);
         out.put(&(ace.inheritance.bits() | group_flag));
         out.put(&ace.mask.bits());

@@ -9,7 +9,7 @@ use super::acl::decode_acl;
 use super::supported::WRITABLE;
 use super::{DELEGATED_TIMES, IdMapper, supported_in};
 use crate::name_service::IdKind;
-use crate::request::Outcome;
+use crate::request::{Outcome, require};
 
 /// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
 pub(crate) fn decode(
@@ -18,15 +18,12 @@ pub(crate) fn decode(
     idmap: &IdMapper<'_>,
 ) -> Outcome<(NewAttributes, u32)> {
     let (mut new, mode_umask) = decode_writable(fattr, minor, idmap)?;
-    if fattr.bitmap.intersects(DELEGATED_TIMES) {
-        return Err(Status::INVAL.into());
-    }
+    require(!fattr.bitmap.intersects(DELEGATED_TIMES), Status::INVAL)?;
     let Some(ModeUmask { mode, umask }) = mode_umask else {
         return Ok((new, 0));
     };
-    if new.mode.replace(mode & 0o7777).is_some() || umask > 0o777 {
-        return Err(Status::INVAL.into());
-    }
+    require(new.mode.is_none() && umask <= 0o777, Status::INVAL)?;
+    new.mode = Some(mode & 0o7777);
     Ok((new, umask))
 }
 
@@ -36,10 +33,9 @@ pub(crate) fn decode_changes(
     minor: u32,
     idmap: &IdMapper<'_>,
 ) -> Outcome<NewAttributes> {
-    match decode_writable(fattr, minor, idmap)? {
-        (new, None) => Ok(new),
-        (_, Some(_)) => Err(Status::INVAL.into()),
-    }
+    let (new, mode_umask) = decode_writable(fattr, minor, idmap)?;
+    require(mode_umask.is_none(), Status::INVAL)?;
+    Ok(new)
 }
 
 fn decode_writable(
@@ -47,12 +43,9 @@ fn decode_writable(
     minor: u32,
     idmap: &IdMapper<'_>,
 ) -> Outcome<(NewAttributes, Option<ModeUmask>)> {
-    if !fattr.bitmap.is_subset(supported_in(minor)) {
-        return Err(Status::ATTRNOTSUPP.into());
-    }
-    if !fattr.bitmap.is_subset(WRITABLE) {
-        return Err(Status::INVAL.into());
-    }
+    let asked = fattr.bitmap;
+    require(asked.is_subset(supported_in(minor)), Status::ATTRNOTSUPP)?;
+    require(asked.is_subset(WRITABLE), Status::INVAL)?;
     let given = Attributes::from_fattr(fattr).map_err(|error| error.status())?;
     let id = |kind, text: Option<Bytes>| text.map(|it| idmap.id(kind, &it)).transpose();
     let acl = given.acl.as_deref();
@@ -81,18 +74,20 @@ pub(crate) fn applied_bitmap(applied: Applied, asked: Bitmap) -> Bitmap {
         (Applied::ATIME, TIME_ACCESS_SET),
         (Applied::MTIME, TIME_MODIFY_SET),
     ];
-    let set = numbers
-        .into_iter()
-        .filter(|&(flag, _)| applied.contains(flag));
+    let set = numbers.into_iter().filter(|it| applied.contains(it.0));
     set.map(|(_, number)| number).collect::<Bitmap>() & asked
+}
+
+pub(super) fn timestamp(time: nfs4_wire::Time) -> Timestamp {
+    Timestamp {
+        seconds: time.seconds,
+        nanoseconds: time.nanoseconds,
+    }
 }
 
 fn time(time: SetTime) -> NewTime {
     match time {
         SetTime::ServerTime => NewTime::Now,
-        SetTime::ClientTime(at) => NewTime::At(Timestamp {
-            seconds: at.seconds,
-            nanoseconds: at.nanoseconds,
-        }),
+        SetTime::ClientTime(at) => NewTime::At(timestamp(at)),
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use derive_more::Constructor;
 use nfs4_export::{Handle, Node, Timestamp};
 use nfs4_state::delegation::DelegationRef;
 use nfs4_state::{ClientId, FileKey};
@@ -11,7 +12,8 @@ use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
 use nfs4_wire::{Attributes, Bitmap, Status, attr};
 
 use super::DELEGATED_TIMES;
-use crate::request::{Outcome, RetryDeadline};
+use super::decode::timestamp;
+use crate::request::{Outcome, RetryDeadline, require};
 use crate::runtime::workers::TaskControl;
 use crate::state::{Backend, InodeFilter, ServerHost, convert};
 
@@ -36,6 +38,7 @@ enum Answer {
 }
 
 /// Asks the holders of write delegations on behalf of one request.
+#[derive(Constructor)]
 pub(crate) struct DelegatedAttributes<'a> {
     backend: &'a Backend,
     write_delegated: &'a InodeFilter,
@@ -45,32 +48,14 @@ pub(crate) struct DelegatedAttributes<'a> {
     now: nfs4_state::Time,
 }
 
-impl<'a> DelegatedAttributes<'a> {
-    pub(crate) fn new(
-        backend: &'a Backend,
-        write_delegated: &'a InodeFilter,
-        task: TaskControl<'a>,
-        client: Option<ClientId>,
-        now: nfs4_state::Time,
-    ) -> Self {
-        Self {
-            backend,
-            write_delegated,
-            task,
-            client,
-            now,
-        }
-    }
-
+impl DelegatedAttributes<'_> {
     /// Whether answering `wanted` for this inode might need [`Self::query_holder`].
     pub(crate) fn may_have_holder(&self, wanted: Bitmap, inode: u64) -> bool {
         self.write_delegated.may_contain(inode) && wanted.intersects(KEPT_BY_HOLDER)
     }
 
-    pub(crate) fn foreign_write_delegation(
-        &self,
-        file: FileKey,
-    ) -> Option<DelegationRef<ServerHost>> {
+    /// The file's write delegation, unless the client that asks holds it.
+    pub(crate) fn foreign_delegation(&self, file: FileKey) -> Option<DelegationRef<ServerHost>> {
         let delegation = self.backend.state.delegations().write_delegation(file)?;
         (Some(delegation.client_id()) != self.client).then_some(delegation)
     }
@@ -78,14 +63,12 @@ impl<'a> DelegatedAttributes<'a> {
     /// Brings the file's times up to date with another client's write delegation. Returns the size
     /// that the holder sees, if it has changes that the server has not.
     pub(crate) async fn query_holder(&self, node: &Node) -> Outcome<Option<u64>> {
-        match self.ask_holder(node).await? {
-            Answer::Size(size) => Ok(size),
-            Answer::Missing => {
-                self.recall_and_wait(&[convert::file_key(node.key())])
-                    .await?;
-                Ok(None)
-            }
+        if let Answer::Size(size) = self.ask_holder(node).await? {
+            return Ok(size);
         }
+        let file = convert::file_key(node.key());
+        self.recall_and_wait(&[file]).await?;
+        Ok(None)
     }
 
     /// Like [`Self::query_holder`] for many files, with the sizes by inode. A holder that does not
@@ -96,7 +79,7 @@ impl<'a> DelegatedAttributes<'a> {
         for handle in files {
             let key = convert::file_key(handle.key());
             let may_wait = self.task.move_to(handle.file_system_index()).await;
-            let holder = self.foreign_write_delegation(key).map(|it| it.client_id());
+            let holder = self.foreign_delegation(key).map(|it| it.client_id());
             let gives_up = silent.contains(&holder) || started.elapsed() > MAX_QUERY_TIME;
             let answer = match self.backend.exports.resolve(handle, may_wait.into()) {
                 Ok(_) if gives_up => Answer::Missing,
@@ -118,8 +101,9 @@ impl<'a> DelegatedAttributes<'a> {
     }
 
     async fn ask_holder(&self, node: &Node) -> Outcome<Answer> {
+        let Backend { state, exports, .. } = self.backend;
         let key = convert::file_key(node.key());
-        let Some(delegation) = self.foreign_write_delegation(key) else {
+        let Some(delegation) = self.foreign_delegation(key) else {
             return Ok(Answer::Size(None));
         };
         let mut request = Bitmap::of(&[attr::CHANGE, attr::SIZE]);
@@ -133,7 +117,7 @@ impl<'a> DelegatedAttributes<'a> {
         let (holder, granted_at) = (delegation.client_id(), delegation.change);
         drop(delegation);
 
-        let channel = self.backend.state.clients().callback(holder);
+        let channel = state.clients().callback(holder);
         let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
         let seen = match self.backend.workers().network().spawn(call).await {
             Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
@@ -147,57 +131,45 @@ impl<'a> DelegatedAttributes<'a> {
             return Ok(Answer::Missing);
         };
         let may_wait = self.task.move_to(node.handle().file_system_index()).await;
-        let file = self.backend.exports.attributes(node, may_wait.into())?;
+        let file = exports.attributes(node, may_wait.into())?;
         // Linux reports the change attribute of the grant, and other clients the last that they
         // saw.
         let is_modified = size != file.size || ![granted_at, file.change].contains(&change);
         // A holder may go on reporting a change after it has written it and then set the mtime.
         let may_have_set_mtime =
             size == file.size && file.change != granted_at && file.mtime != file.ctime;
-        let (atime, mtime) = delegated_times(&seen)?;
+        let [atime, mtime] = delegated_times(&seen)?;
         if mtime.is_some_and(|mtime| mtime > file.mtime) {
-            self.backend
-                .exports
-                .adopt_times(None, node, atime, mtime, may_wait)?
-                .await?;
+            let flush = exports.adopt_times(None, node, atime, mtime, may_wait)?;
+            flush.await?;
         } else if is_modified && may_have_set_mtime {
-            self.backend.exports.touch_ctime(node, may_wait)?;
+            exports.touch_ctime(node, may_wait)?;
         } else if is_modified {
-            self.backend.exports.touch(node, may_wait)?;
+            exports.touch(node, may_wait)?;
         }
         Ok(Answer::Size(is_modified.then_some(size)))
     }
 
     async fn recall_and_wait(&self, files: &[FileKey]) -> Outcome {
         let recall = |file| {
-            let is_delegated = self.foreign_write_delegation(file).is_some();
+            let is_delegated = self.foreign_delegation(file).is_some();
             is_delegated.then(|| self.backend.state.recall(file, self.now))
         };
         let recalled = Vec::from_iter(files.iter().filter(|&&file| recall(file).is_some()));
         let mut deadline = RetryDeadline::new(self.backend);
         for &file in recalled {
             while recall(file).is_some() {
-                if !deadline.wait_for_recalls(file).await {
-                    return Err(Status::DELAY.into());
-                }
+                require(deadline.wait_for_recalls(file).await, Status::DELAY)?;
             }
         }
         Ok(())
     }
 }
 
-pub(crate) fn delegated_times(
-    attributes: &Attributes,
-) -> Result<(Option<Timestamp>, Option<Timestamp>), Status> {
-    let convert = |time: Option<nfs4_wire::Time>| match time {
-        Some(time) if time.nanoseconds >= 1_000_000_000 => Err(Status::INVAL),
-        time => Ok(time.map(|time| Timestamp {
-            seconds: time.seconds,
-            nanoseconds: time.nanoseconds,
-        })),
-    };
-    Ok((
-        convert(attributes.time_deleg_access)?,
-        convert(attributes.time_deleg_modify)?,
-    ))
+/// The access and modify times that a holder reports.
+pub(crate) fn delegated_times(given: &Attributes) -> Result<[Option<Timestamp>; 2], Status> {
+    let times = [given.time_deleg_access, given.time_deleg_modify];
+    let is_valid = |time: &nfs4_wire::Time| time.nanoseconds < 1_000_000_000;
+    require(times.iter().flatten().all(is_valid), Status::INVAL)?;
+    Ok(times.map(|time| time.map(timestamp)))
 }

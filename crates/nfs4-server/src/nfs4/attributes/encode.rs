@@ -40,12 +40,10 @@ pub(crate) struct AttributeSource<'a> {
     pub(crate) payload_bytes: usize,
     pub(crate) file: &'a Attributes,
     pub(crate) limits: FsLimits,
-    /// Needed only if asked for.
-    pub(crate) handle: Option<&'a Handle>,
     pub(crate) file_system: &'a FsAttributes,
-    /// Needed only if asked for.
+    /// This and the next two are needed only if their attribute is asked for.
+    pub(crate) handle: Option<&'a Handle>,
     pub(crate) acl: Option<&'a [Ace]>,
-    /// Needed only if asked for.
     pub(crate) fs_root: Option<&'a Path>,
 }
 
@@ -62,19 +60,17 @@ impl AttributeSource<'_> {
     fn open_arguments(&self) -> OpenArguments {
         let mut arguments = SUPPORTED_OPEN_ARGUMENTS;
         if self.delegated_timestamps {
-            arguments
-                .share_access_want
-                .insert(OpenWantBit::DELEG_TIMESTAMPS.0);
+            let wants = &mut arguments.share_access_want;
+            wants.insert(OpenWantBit::DELEG_TIMESTAMPS.0);
         }
         arguments
     }
 
     /// The attributes that this file lacks.
     pub(crate) fn unknown(&self) -> Bitmap {
-        let mut unknown = if self.file_system.usage.is_none() {
-            OF_USAGE
-        } else {
-            Bitmap::EMPTY
+        let mut unknown = match self.file_system.usage {
+            Some(_) => Bitmap::EMPTY,
+            None => OF_USAGE,
         };
         if self.file.btime.is_none() {
             unknown.insert(TIME_CREATE);
@@ -89,11 +85,10 @@ impl AttributeSource<'_> {
         let file = self.file;
         let usage = |field: fn(&FsUsage) -> u64| self.file_system.usage.as_ref().map_or(0, field);
         let can = || self.file_system.capabilities.unwrap_or_default();
+        let supported = || supported_in(self.minor);
         for number in wanted.iter() {
             match number {
-                SUPPORTED_ATTRS => {
-                    out.put(&(supported_in(self.minor) - (self.unknown() - OF_USAGE)))
-                }
+                SUPPORTED_ATTRS => out.put(&(supported() - (self.unknown() - OF_USAGE))),
                 TYPE => out.put(&wire_type(file.file_type)),
                 FH_EXPIRE_TYPE => out.put(&fh_expire::PERSISTENT),
                 CHANGE => out.put(&file.change),
@@ -148,9 +143,7 @@ impl AttributeSource<'_> {
                 TIME_METADATA => put_time(file.ctime, out),
                 TIME_MODIFY => put_time(file.mtime, out),
                 MOUNTED_ON_FILEID => out.put(&file.mounted_on_fileid),
-                SUPPATTR_EXCLCREAT => {
-                    out.put(&((EXCLUSIVE_CREATE & supported_in(self.minor)) - self.unknown()))
-                }
+                SUPPATTR_EXCLCREAT => out.put(&((EXCLUSIVE_CREATE & supported()) - self.unknown())),
                 FS_CHARSET_CAP => out.put(&CONTAINS_NON_UTF8),
                 CLONE_BLKSIZE => out.put(&self.limits.clone_block),
                 XATTR_SUPPORT => out.put(&self.limits.has_xattrs),

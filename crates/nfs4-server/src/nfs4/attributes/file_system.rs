@@ -34,13 +34,13 @@ impl FsAttributes {
         wanted: Bitmap,
         may_wait: MayWait,
     ) -> Result<Self, Error> {
-        let usage = wanted
-            .intersects(OF_USAGE)
-            .then(|| exports.usage(node, may_wait));
-        Ok(Self {
-            usage: usage.transpose()?,
-            capabilities: (wanted.intersects(OF_CAPABILITIES))
-                .then(|| exports.capabilities(node, may_wait)),
-        })
+        let mut fetched = Self::default();
+        if wanted.intersects(OF_USAGE) {
+            fetched.usage = Some(exports.usage(node, may_wait)?);
+        }
+        if wanted.intersects(OF_CAPABILITIES) {
+            fetched.capabilities = Some(exports.capabilities(node, may_wait));
+        }
+        Ok(fetched)
     }
 }

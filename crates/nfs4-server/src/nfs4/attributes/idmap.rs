@@ -8,6 +8,7 @@ use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;
 
 use crate::name_service::{IdKind, LookupQueue, NameService};
+use crate::request::require;
 use crate::runtime::limited;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -27,7 +28,7 @@ struct WantedName {
     kind: IdKind,
     id: u32,
     /// Whether there was not even a stale answer.
-    is_missing: bool,
+    missing: bool,
 }
 
 impl<'a> IdMapper<'a> {
@@ -48,12 +49,8 @@ impl<'a> IdMapper<'a> {
         if self.by_name {
             let known = self.names.known_name(kind, id);
             if known.as_ref().is_none_or(|(_, is_fresh)| !is_fresh) {
-                let is_missing = known.is_none();
-                self.wanted.lock().push(WantedName {
-                    kind,
-                    id,
-                    is_missing,
-                });
+                let missing = known.is_none();
+                self.wanted.lock().push(WantedName { kind, id, missing });
             }
             if let Some(name) = known.as_ref().and_then(|(name, _)| name.as_deref()) {
                 return out.put_opaque(format!("{name}@{}", self.domain).as_bytes());
@@ -68,13 +65,11 @@ impl<'a> IdMapper<'a> {
         for &WantedName { kind, id, .. } in &wanted {
             self.names.name(kind, id, queue).await;
         }
-        wanted.iter().any(|it| it.is_missing)
+        wanted.iter().any(|it| it.missing)
     }
 
     pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Result<u32, Status> {
-        if text.is_empty() {
-            return Err(Status::INVAL);
-        }
+        require(!text.is_empty(), Status::INVAL)?;
         let id = match self.local_part(text) {
             Some(name) => *self.names.known_id(kind, name).ok_or(Status::DELAY)?,
             None => id_without_domain(kind, text),

@@ -19,18 +19,14 @@ pub(crate) fn asks_for_location(request: Bitmap, minor: u32) -> bool {
 /// `rdattr_error`.
 pub(crate) fn of_absent(absent: &AbsentFs, request: Bitmap, status: Status) -> Fattr {
     let wants = |number| request.contains(number);
+    let (major, mounted_on) = (absent.fsid, absent.mounted_on_fileid);
     Attributes {
         // No file system that is present has this minor number.
-        fsid: wants(FSID).then_some(Fsid {
-            major: absent.fsid,
-            minor: 1,
-        }),
+        fsid: wants(FSID).then_some(Fsid { major, minor: 1 }),
         rdattr_error: wants(RDATTR_ERROR).then_some(status),
         fs_locations: wants(FS_LOCATIONS)
             .then(|| fs_locations(&absent.root, &absent.referral.locations)),
-        mounted_on_fileid: absent
-            .mounted_on_fileid
-            .filter(|_| wants(MOUNTED_ON_FILEID)),
+        mounted_on_fileid: mounted_on.filter(|_| wants(MOUNTED_ON_FILEID)),
         ..Attributes::default()
     }
     .to_fattr()

@@ -3,6 +3,8 @@
 use nfs4_wire::attr::*;
 use nfs4_wire::{Bitmap, Status};
 
+use crate::request::require;
+
 const MINOR_0: Bitmap = Bitmap::of(&[
     SUPPORTED_ATTRS,
     TYPE,
@@ -93,9 +95,6 @@ pub(crate) fn supported_in(minor: u32) -> Bitmap {
 /// The requested attributes that are answered. Unsupported ones are left out without an error.
 pub(crate) fn readable(request: Bitmap, minor: u32) -> Result<Bitmap, Status> {
     let answered = request & supported_in(minor);
-    if answered.intersects(WRITE_ONLY) {
-        Err(Status::INVAL)
-    } else {
-        Ok(answered)
-    }
+    require(!answered.intersects(WRITE_ONLY), Status::INVAL)?;
+    Ok(answered)
 }

@@ -24,10 +24,8 @@ impl Compound<'_> {
             Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
         );
         let (start, mut next) = (self.reply.position(), op);
-        let mut left = match reports && self.idmap.uses_names() {
-            true => MAX_REPEATS,
-            false => 0,
-        };
+        let needs_names = reports && self.idmap.uses_names();
+        let mut left = if needs_names { MAX_REPEATS } else { 0 };
         loop {
             let again = (left > 0).then(|| next.clone());
             let outcome = self.dispatch(next).await;

@@ -1,4 +1,4 @@
-//! ChangeGuard the current filehandle, and finding and closing its file.
+//! Changing the current filehandle, and finding and closing its file.
 
 use nfs4_export::policy::Refusal;
 use nfs4_export::{Error, ExportCaller, FsPresence, Handle, MayWait, Node, NotAdmitted};
@@ -6,7 +6,7 @@ use nfs4_state::StateId;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
-use crate::request::{CurrentFh, Outcome};
+use crate::request::{CurrentFh, Outcome, require};
 use crate::runtime::limited;
 use crate::state::convert;
 
@@ -42,10 +42,10 @@ impl Compound<'_> {
         self.sender.require_current_names()?;
         let file_system = handle.file_system_index();
         if !self.connection.charge(self.load, file_system) {
+            let peer = self.connection.peer;
             limited!(
                 warn,
-                "delayed a request from {}: its file system does not answer",
-                self.connection.peer
+                "delayed a request from {peer}: its file system does not answer"
             );
             return Err(Status::DELAY.into());
         }
@@ -76,9 +76,7 @@ impl Compound<'_> {
         let current = self.current()?;
         if current.needs_other_flavor || !node.handle().shares_subtree_with(&current.handle) {
             self.set_current(node.handle().clone())?;
-            if self.current()?.needs_other_flavor {
-                return Err(Status::WRONGSEC.into());
-            }
+            require(!self.current()?.needs_other_flavor, Status::WRONGSEC)?;
         }
         self.handles.set_current_node(node);
         Ok(())
@@ -103,9 +101,8 @@ impl Compound<'_> {
             Err(Error::Searching) if self.state.in_grace() => Ok(FsPresence::Present),
             presence => presence,
         };
-        let presence = self.disk.until_found(current, examine).await?;
-        self.handles
-            .update_current(|it| it.caller.presence = presence);
+        let found = self.disk.until_found(current, examine).await?;
+        self.handles.update_current(|it| it.caller.presence = found);
         Ok(())
     }
 
@@ -147,10 +144,8 @@ impl Compound<'_> {
     /// program does not find the file open after the reply.
     pub(crate) async fn release_descriptors(&mut self) {
         self.handles.update_current(|it| it.set_node(None));
-        if let Some(current) = self.handles.try_current() {
-            self.disk
-                .release_descriptors(self.state, &current.handle)
-                .await;
+        if let Some(CurrentFh { handle, .. }) = self.handles.try_current() {
+            self.disk.release_descriptors(self.state, handle).await;
         }
     }
 }

@@ -1,43 +1,49 @@
 //! What an operation on a file needs first: a stateid that permits its I/O, or a pin.
 
-use nfs4_export::{Node, OpenAccess, OpenIntent};
-use nfs4_state::{Io, IoPermit};
+use nfs4_export::{Node, OpenIntent};
+use nfs4_state::{Io, IoPermit, Modes};
 use nfs4_wire::StateId;
 
 use super::Compound;
 use crate::request::{CurrentFh, Outcome, RetryDeadline};
 use crate::state::{ServerHost, convert};
 
+type Permit<'a> = IoPermit<'a, ServerHost>;
+
 impl Compound<'_> {
+    /// Checks that `stateid` permits I/O to the current file, which is `node`.
     pub(crate) async fn permit_io(
+        &self,
+        node: &Node,
+        stateid: StateId,
+        io: Io,
+    ) -> Outcome<Permit<'_>> {
+        self.permit_io_to(self.current()?, node, stateid, io).await
+    }
+
+    pub(crate) async fn permit_io_to(
         &self,
         target: &CurrentFh,
         node: &Node,
         stateid: StateId,
         io: Io,
-    ) -> Outcome<IoPermit<'_, ServerHost>> {
+    ) -> Outcome<Permit<'_>> {
         node.require_regular()?;
         let stateid = target.stateid(stateid, self.minor())?;
         let key = target.key();
+        let access = match io {
+            Io::Read => Modes::READ,
+            Io::Write => Modes::WRITE,
+        };
         if [nfs4_state::StateId::ANONYMOUS, nfs4_state::StateId::BYPASS].contains(&stateid) {
-            let intent = OpenIntent {
-                read: io == Io::Read,
-                write: io == Io::Write,
-                owner_override: true,
-            };
+            let intent = convert::intent(access);
             self.check_before_recall(target, node, intent).await?;
         }
-        let check = || {
-            self.state
-                .check_io(self.sequencing.requester(self.now), stateid, key, io)
-        };
+        let check = || self.state.check_io(self.requester(), stateid, key, io);
         let permit = self.retry_deadline().retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
             node.note_client(client.0);
-            node.ensure_open_access(match io {
-                Io::Read => OpenAccess::Read,
-                Io::Write => OpenAccess::Write,
-            });
+            node.ensure_open_access(convert::open_access(access));
         }
         Ok(permit)
     }
@@ -45,9 +51,8 @@ impl Compound<'_> {
     /// After a pin was refused: tries to free one, and returns whether to try again.
     pub(crate) async fn wait_for_pin(&self, deadline: &mut RetryDeadline<'_>) -> bool {
         let (pins, peer) = (&self.service.pins, self.connection.peer);
-        pins.try_to_free(self.state, peer, self.move_to_current())
-            .await
-            && deadline.pause().await
+        let is_freed = pins.try_to_free(self.state, peer, self.move_to_current());
+        is_freed.await && deadline.pause().await
     }
 
     /// Checks permission early, so that a caller who would be refused anyway causes no recall.
@@ -57,20 +62,12 @@ impl Compound<'_> {
         node: &Node,
         intent: OpenIntent,
     ) -> Outcome {
-        let is_harmless =
-            !intent.write && !self.service.write_delegated.may_contain(node.key().inode);
-        if is_harmless
-            || !self
-                .state
-                .delegations()
-                .is_delegated(convert::file_key(node.key()))
-        {
-            return Ok(());
+        let key = convert::file_key(node.key());
+        let may_conflict = intent.write || self.service.write_delegated.may_contain(key.inode);
+        if may_conflict && self.state.delegations().is_delegated(key) {
+            let check = |wait| self.exports.check_open(&target.caller, node, intent, wait);
+            self.disk.call(target, check).await?;
         }
-        self.disk
-            .call(target, |wait| {
-                self.exports.check_open(&target.caller, node, intent, wait)
-            })
-            .await
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use futures_lite::FutureExt;
 use nfs4_export::Exports;
-use nfs4_state::{Slot, Time};
+use nfs4_state::{Requester, Time};
 use nfs4_wire::{CompoundHeader, MAX_MINOR, OpCode, Reader, Status};
 use tracing::{Instrument, Span};
 
@@ -29,7 +29,7 @@ use crate::request::{
 use crate::rpc::{Call, Connection, Reply, RequestLoad};
 use crate::runtime::workers::TaskControl;
 use crate::runtime::{Escaped, clock, limited};
-use crate::state::State;
+use crate::state::{ServerHost, State};
 
 /// A COMPOUND yields its thread after this many operations. Clients' usual COMPOUNDs are shorter.
 const OPERATIONS_PER_STEP: u32 = 32;
@@ -81,6 +81,10 @@ impl<'a> Compound<'a> {
             xid,
             load: call.load,
         }
+    }
+
+    pub(super) fn requester(&self) -> Requester<'_, ServerHost> {
+        self.sequencing.requester(self.now)
     }
 
     pub(super) fn retry_deadline(&self) -> RetryDeadline<'a> {
@@ -173,7 +177,7 @@ impl<'a> Compound<'a> {
         let opened = self.handles.try_current().map(|it| &it.handle);
         let opened = opened.filter(|_| opcode == OpCode::OPEN && status.is_ok());
         match (self.sequencing).finish_operation(&mut self.reply, start, status, opened) {
-            Some(cached) => (opcode, self.replay_operation(opcode, &cached, start)),
+            Some(cached) => (opcode, self.replay(opcode, &cached, start)),
             None => (opcode, status),
         }
     }
@@ -195,7 +199,7 @@ impl<'a> Compound<'a> {
             let began = std::mem::replace(since, Instant::now());
             self.service.metrics.count(Finished {
                 address: self.connection.peer.ip(),
-                client: self.sequencing.try_slot().map(Slot::client_id),
+                client: self.sequencing.client_id(),
                 opcode,
                 status,
                 took: *since - began,
@@ -205,14 +209,8 @@ impl<'a> Compound<'a> {
 
     /// Replaces the result that begins at `start`.
     fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
-        let peer = self.connection.peer;
-        if let Some(limits) = failure.limits(opcode) {
-            limited!(warn, "refused {opcode} from {peer}: see the limit {limits}");
-        }
-        if let Some(reason) = failure.refused_acl() {
-            limited!(warn, "refused an ACL from {peer}: {reason}");
-        }
-        let failure = failure.of(opcode, self.minor());
+        failure.log(opcode, self.connection.peer);
+        let failure = failure.into_result(opcode, self.minor());
         self.reply.truncate(start);
         self.reply.put(&failure);
         failure.status

@@ -4,12 +4,11 @@ use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
+use crate::request::require;
 
 impl Compound<'_> {
     pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
-        if opcode == OpCode::ILLEGAL {
-            return Err(Status::OP_ILLEGAL);
-        }
+        require(opcode != OpCode::ILLEGAL, Status::OP_ILLEGAL)?;
         if self.minor() > 0 {
             self.check_session_rules(opcode)?;
         } else if self.operations.header().op_count > self.service.settings.limits.operations() {
@@ -50,7 +49,7 @@ impl Compound<'_> {
             | OpCode::DESTROY_CLIENTID
                 if is_first =>
             {
-                is_alone.then_some(()).ok_or(Status::NOT_ONLY_OP)
+                require(is_alone, Status::NOT_ONLY_OP)
             }
             _ if is_first => Err(Status::OP_NOT_IN_SESSION),
             _ if opcode.is_minor_0_only() => Err(Status::NOTSUPP),
@@ -93,9 +92,7 @@ impl Compound<'_> {
     /// No result follows a failure, so a failure may use all the remaining space.
     pub(super) fn check_size_of_failure(&self) -> Result<(), Status> {
         let (limit, status) = self.reply_limit();
-        (self.reply.position() <= limit + MARK_SIZE)
-            .then_some(())
-            .ok_or(status)
+        require(self.reply.position() <= limit + MARK_SIZE, status)
     }
 
     pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
@@ -103,7 +100,7 @@ impl Compound<'_> {
         // SEQUENCE has advanced its slot, so it must succeed; the next operation is refused.
         let is_sequence = self.operations.started() == 1 && self.sequencing.try_slot().is_some();
         let fits = self.reply.position() + bytes <= self.end_of_space();
-        (fits || is_sequence).then_some(()).ok_or(status)
+        require(fits || is_sequence, status)
     }
 }
 

@@ -35,27 +35,17 @@ impl Compound<'_> {
         })
     }
 
-    pub(super) fn replay_operation(
-        &mut self,
-        opcode: OpCode,
-        cached: &CachedReply,
-        start: usize,
-    ) -> Status {
-        let (result, handle) = cached
-            .bytes
-            .split_at(cached.bytes.len() - usize::from(cached.handle_len));
+    /// Replaces the result that begins at `start` with the one that the owner has kept.
+    pub(super) fn replay(&mut self, opcode: OpCode, cached: &CachedReply, start: usize) -> Status {
+        let handle_at = cached.bytes.len() - usize::from(cached.handle_len);
+        let (result, handle) = cached.bytes.split_at(handle_at);
         self.reply.truncate(start);
-        let restored = if handle.is_empty() {
-            Ok(())
-        } else {
-            self.put_handle(handle)
-        };
-        match restored {
-            Ok(()) => {
-                self.reply.put_fixed(result);
-                cached.status
-            }
-            Err(failure) => self.put_failure(failure, opcode, start),
+        if !handle.is_empty()
+            && let Err(failure) = self.put_handle(handle)
+        {
+            return self.put_failure(failure, opcode, start);
         }
+        self.reply.put_fixed(result);
+        cached.status
     }
 }

@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use derive_more::Constructor;
 use nfs4_export::{CopyEnd, Handle, MayWait};
-use nfs4_state::{Io, IoPermit, Modes, StateId};
+use nfs4_state::{Io, Modes, StateId};
 use nfs4_wire::callback::{CbOffloadArgs, CbOp, OffloadOutcome};
 use nfs4_wire::{OffloadStatusResult, Stability, Status};
 
@@ -16,7 +17,7 @@ use crate::callbacks::{CallbackError, Referring};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::Task;
-use crate::state::{Backend, ClientChannel, ServerHost, convert};
+use crate::state::{Backend, ClientChannel, convert};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
@@ -38,29 +39,20 @@ pub(crate) struct OffloadEnd {
     pub(crate) access: Modes,
 }
 
-pub(super) async fn run(
-    backend: Arc<Backend>,
-    offload: Arc<Offload>,
-    request: CopyRequest,
-    transfer: Transfer,
-) {
-    let copy = Arc::new(BackgroundCopy {
-        backend,
-        offload,
-        request,
-    });
-    if let Some(outcome) = copy.copy(transfer).await {
-        copy.report(outcome).await;
-    }
-}
-
-struct BackgroundCopy {
+#[derive(Constructor)]
+pub(super) struct BackgroundCopy {
     backend: Arc<Backend>,
     offload: Arc<Offload>,
     request: CopyRequest,
 }
 
 impl BackgroundCopy {
+    pub(super) async fn run(self: Arc<Self>, transfer: Transfer) {
+        if let Some(outcome) = self.copy(transfer).await {
+            self.report(outcome).await;
+        }
+    }
+
     /// Returns `None` if the copy was cancelled, or its client is gone.
     async fn copy(self: &Arc<Self>, mut transfer: Transfer) -> Option<OffloadOutcome> {
         let mut outcome = Ok(());
@@ -68,7 +60,7 @@ impl BackgroundCopy {
             self.channel().await?;
             (transfer, outcome) = self.on_worker(transfer, Step::Chunk).await?;
             self.offload.progress.lock().count = transfer.progress().copied();
-            if outcome.as_ref().is_err_and(|it| it.status == Status::DELAY) && self.may_wait() {
+            if outcome.as_ref().is_err_and(|it| it.status == Status::DELAY) && self.may_retry() {
                 tokio::time::sleep(PAUSE).await;
                 outcome = Ok(());
             }
@@ -95,15 +87,11 @@ impl BackgroundCopy {
         })
     }
 
-    /// Whether to wait after a DELAY: its cause can end without a new request, and the client is
-    /// alive.
-    fn may_wait(&self) -> bool {
-        self.request.sender.has_current_names(&self.backend.exports)
-            && self
-                .backend
-                .state
-                .clients()
-                .is_alive(self.offload.client, clock::now())
+    /// Whether a DELAY's cause can end without a new request, and the client is alive.
+    fn may_retry(&self) -> bool {
+        let Backend { state, exports, .. } = &*self.backend;
+        self.request.sender.has_current_names(exports)
+            && state.clients().is_alive(self.offload.client, clock::now())
     }
 
     async fn on_worker(
@@ -116,13 +104,15 @@ impl BackgroundCopy {
         Task::start(Arc::clone(&self.backend), |task| async move {
             let ends = [&copy.request.source, &copy.request.target];
             let [source, target] = ends.map(|end| end.handle.file_system_index());
-            let may_wait = match step {
-                Step::Chunk => task.control().move_to_both(source, target).await,
-                Step::Flush => task.control().move_to(target).await,
-            };
             let outcome = match step {
-                Step::Chunk => copy.copy_chunk(&mut transfer, may_wait).await,
-                Step::Flush => copy.flush(&transfer, may_wait).await,
+                Step::Chunk => {
+                    let may_wait = task.control().move_to_both(source, target).await;
+                    copy.copy_chunk(&mut transfer, may_wait).await
+                }
+                Step::Flush => {
+                    copy.flush(&transfer, task.control().move_to(target).await)
+                        .await
+                }
             };
             let _ = done.send((transfer, outcome));
         });
@@ -130,20 +120,24 @@ impl BackgroundCopy {
     }
 
     async fn copy_chunk(&self, transfer: &mut Transfer, may_wait: MayWait) -> Outcome {
-        let exports = &self.backend.exports;
+        let Backend { state, exports, .. } = &*self.backend;
+        let CopyRequest { source, target, .. } = &self.request;
         // Waits before the checks, which could be out of date after a long wait.
         exports
-            .wait_for_room(&self.find(&self.request.target, may_wait)?.node)
+            .wait_for_room(&self.find(target, may_wait)?.node)
             .await;
-        let _writing = self.offload.writing.lock().await;
+        let _chunk = self.offload.writing.lock().await;
         if self.offload.is_cancelled() {
             return Ok(());
         }
-        let source = self.find(&self.request.source, may_wait)?;
-        let target = self.find(&self.request.target, may_wait)?;
-        let _reading = self.permit(&source, self.request.source.stateid, Io::Read)?;
-        let _changing = self.permit(&target, self.request.target.stateid, Io::Write)?;
-        Ok(transfer.copy_chunk(exports, &source, &target, may_wait)?)
+        let (from, to) = (self.find(source, may_wait)?, self.find(target, may_wait)?);
+        let permit = |end: &CopyEnd, stateid, io| {
+            let file = convert::file_key(end.node.key());
+            state.check_background_io(self.offload.client, stateid, file, io, clock::now())
+        };
+        let _reading = permit(&from, source.stateid, Io::Read)?;
+        let _writing = permit(&to, target.stateid, Io::Write)?;
+        Ok(transfer.copy_chunk(exports, &from, &to, may_wait)?)
     }
 
     /// Admits the client under the present exports table, and finds the file.
@@ -157,26 +151,13 @@ impl BackgroundCopy {
         })
     }
 
-    fn permit(
-        &self,
-        end: &CopyEnd,
-        stateid: StateId,
-        io: Io,
-    ) -> Outcome<Option<IoPermit<'_, ServerHost>>> {
-        let (client, file) = (self.offload.client, convert::file_key(end.node.key()));
-        Ok(self
-            .backend
-            .state
-            .check_background_io(client, stateid, file, io, clock::now())?)
-    }
-
     /// Checks no permission: data that was copied with permission is flushed, whatever the client
     /// may do now.
     async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
         let exports = &self.backend.exports;
         let handle = exports.verify(self.request.target.handle.as_bytes())?;
         let target = exports.resolve(&handle, may_wait.into())?;
-        Ok(transfer.flush(exports, &target, may_wait).await?)
+        Ok(transfer.flush(exports, &target, may_wait.into()).await?)
     }
 
     /// The client's back channel, or `None` once the copy is cancelled or the client is gone. A

@@ -3,44 +3,60 @@
 //! [`Copies`] owns the asynchronous ones. Each entry of its table has a lock of its own.
 
 mod background;
-mod offloads;
+mod offload;
 mod transfer;
 
 use std::sync::Arc;
 
 use nfs4_state::ClientId;
 use nfs4_wire::{Stability, StateId, WriteResponse};
+use parking_lot::Mutex;
 
 use crate::runtime::limited;
 use crate::state::Backend;
-use offloads::Offloads;
+use background::BackgroundCopy;
 
 pub(crate) use background::{CopyRequest, OffloadEnd};
-pub(crate) use offloads::Offload;
+pub(crate) use offload::Offload;
 pub(crate) use transfer::Transfer;
 
+/// One client may use 1/8 of the table.
+const CLIENT_DIVISOR: usize = 8;
+
 pub(crate) struct Copies {
-    offloads: Offloads,
+    /// The copies that are running, or whose end their client has yet to hear of. The table is
+    /// fixed, and small enough to search.
+    table: Box<[Mutex<Option<Arc<Offload>>>]>,
     backend: Arc<Backend>,
 }
 
 impl Copies {
     pub(crate) fn new(backend: Arc<Backend>, limit: usize) -> Self {
-        Self {
-            offloads: Offloads::new(limit),
-            backend,
-        }
+        let table = (0..limit).map(|_| Mutex::default()).collect();
+        Self { table, backend }
     }
 
     /// Returns `None` if the client cannot be told of the end, or too many copies are running.
     pub(crate) fn register(&self, client: ClientId) -> Option<Arc<Offload>> {
         let channel = self.backend.state.clients().callback(client);
         channel.filter(|channel| channel.calls.is_up())?;
-        let offload = self.offloads.register(client);
+        let offload = self.insert(client);
         if offload.is_none() {
             limited!(info, "a copy is synchronous, because of the limit `copies`");
         }
         offload
+    }
+
+    fn insert(&self, client: ClientId) -> Option<Arc<Offload>> {
+        let offload = Arc::new(Offload::new(client)?);
+        let mut entries = self.table.iter().map(Mutex::lock);
+        *entries.find(|entry| entry.is_none())? = Some(Arc::clone(&offload));
+        // Counted afterwards, so that concurrent requests cannot all slip under the limit.
+        if self.of(client).count() > self.table.len().div_ceil(CLIENT_DIVISOR) {
+            self.forget(&offload);
+            return None;
+        }
+        Some(offload)
     }
 
     /// Returns the result for the COPY.
@@ -55,19 +71,31 @@ impl Copies {
         let copies = Arc::clone(self);
         self.backend.workers().network().spawn(async move {
             let backend = Arc::clone(&copies.backend);
-            background::run(backend, Arc::clone(&offload), request, transfer).await;
-            copies.offloads.forget(&offload);
+            let copy = BackgroundCopy::new(backend, Arc::clone(&offload), request);
+            Arc::new(copy).run(transfer).await;
+            copies.forget(&offload);
         });
         response
     }
 
     pub(crate) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {
-        self.offloads.find(client, stateid)
+        self.of(client).find(|offload| offload.stateid == stateid)
     }
 
     /// Nothing more is written once this has returned.
     pub(crate) async fn cancel(&self, offload: &Arc<Offload>) {
         offload.cancel().await;
-        self.offloads.forget(offload);
+        self.forget(offload);
+    }
+
+    fn forget(&self, offload: &Arc<Offload>) {
+        for entry in &self.table {
+            entry.lock().take_if(|held| Arc::ptr_eq(held, offload));
+        }
+    }
+
+    fn of(&self, client: ClientId) -> impl Iterator<Item = Arc<Offload>> {
+        let entries = self.table.iter();
+        entries.filter_map(move |entry| entry.lock().clone().filter(|it| it.client == client))
     }
 }

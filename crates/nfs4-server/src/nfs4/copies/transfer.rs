@@ -1,6 +1,6 @@
 //! A copy, made in order and a chunk at a time.
 
-use nfs4_export::{CopyEnd, CopyProgress, Error, Exports, MayWait, Node, Result};
+use nfs4_export::{CopyEnd, CopyProgress, Error, Exports, MayWait, Node, Result, Wait};
 use nfs4_wire::{Stability, WriteResponse};
 
 pub(crate) struct Transfer {
@@ -33,17 +33,11 @@ impl Transfer {
     }
 
     /// Puts all that has been copied on disk.
-    pub(super) async fn flush(
-        &self,
-        exports: &Exports,
-        target: &Node,
-        may_wait: MayWait,
-    ) -> Result<()> {
-        exports.commit(target, may_wait.into())?.await?;
+    pub(super) async fn flush(&self, exports: &Exports, to: &Node, wait: Wait) -> Result<()> {
+        exports.commit(to, wait)?.await?;
         // The kernel reports a writeback error once, so an earlier sync may have consumed it.
-        (exports.write_verifier() == self.verifier)
-            .then_some(())
-            .ok_or(Error::Io)
+        let is_intact = exports.write_verifier() == self.verifier;
+        if is_intact { Ok(()) } else { Err(Error::Io) }
     }
 
     pub(crate) fn response(&self, committed: Stability) -> WriteResponse {

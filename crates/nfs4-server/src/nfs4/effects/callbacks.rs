@@ -15,7 +15,7 @@ use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
 use crate::runtime::limited;
-use crate::state::{Backend, ServerHost, convert};
+use crate::state::{Backend, ClientChannel, ServerHost, convert};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -35,19 +35,15 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
     });
     let mut pause = FIRST_PAUSE;
     while backend.state.delegations().is_outstanding(recall.stateid) {
-        if let Some(channel) = backend.state.clients().callback(recall.client) {
-            match channel.calls.call(op.clone(), referring, TIMEOUT).await {
-                Ok(_) => return,
-                Err(error @ (CallbackError::Down | CallbackError::TimedOut))
-                    if pause == FIRST_PAUSE =>
-                {
-                    limited!(
-                        warn,
-                        "cannot recall a delegation from {}: {error}",
-                        channel.peer
-                    );
-                }
-                Err(_) => {}
+        if let Some(ClientChannel { peer, calls }) = backend.state.clients().callback(recall.client)
+        {
+            let Err(error) = calls.call(op.clone(), referring, TIMEOUT).await else {
+                return;
+            };
+            if pause == FIRST_PAUSE
+                && matches!(error, CallbackError::Down | CallbackError::TimedOut)
+            {
+                limited!(warn, "cannot recall a delegation from {peer}: {error}");
             }
         }
         tokio::time::sleep(pause).await;

@@ -13,15 +13,15 @@ use crate::state::Backend;
 pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {
     Task::start(Arc::clone(backend), |task| async move {
         let Backend { state, exports, .. } = &*task.owner;
-        task.control()
-            .move_to(exports.pseudo_root().file_system_index())
-            .await;
+        let no_disk = exports.pseudo_root().file_system_index();
+        task.control().move_to(no_disk).await;
         state.clients().tear_down(client);
     });
 }
 
 pub(super) fn report(backend: &Backend, notice: Notice) {
     let name = |address: Option<IpAddr>| address.map_or("no address".into(), |it| it.to_string());
+    let channel = |client| backend.state.clients().callback(client);
     match notice {
         Notice::Expired(client) => limited!(info, "client {:016x} has expired", client.0),
         Notice::TooManyClients(address, held) => limited!(
@@ -40,13 +40,7 @@ pub(super) fn report(backend: &Backend, notice: Notice) {
             "withheld a delegation: client {:016x} at {} has the most, {held}; raise the limits \
              `delegations` and `descriptors`",
             client.0,
-            name(
-                backend
-                    .state
-                    .clients()
-                    .callback(client)
-                    .map(|it| it.peer.ip())
-            )
+            name(channel(client).map(|it| it.peer.ip()))
         ),
         _ => {}
     }

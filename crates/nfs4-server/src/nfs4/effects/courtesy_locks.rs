@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_lite::future::yield_now;
-use nfs4_export::{Excludes, FileLease, Handle, MayWait};
+use nfs4_export::{Excludes, Exports, FileLease, Handle, MayWait};
 use nfs4_state::{ClientId, FileKey};
 
 use crate::runtime::clock;
@@ -40,7 +40,7 @@ pub(super) fn watch_locks(
             Task::start(Arc::clone(&task.owner), move |task| async move {
                 let (backend, may_wait) = (&task.owner, task.control().move_to(disk).await);
                 for file in &files {
-                    if let Err(broken) = take_lease(backend, file, may_wait) {
+                    if let Err(broken) = take_lease(&backend.exports, file, may_wait) {
                         backend.state.clients().expire(client, clock::now());
                         if let Some(lease) = broken {
                             mirror.unlock_before_dropping(file.key(), lease);
@@ -55,11 +55,10 @@ pub(super) fn watch_locks(
 
 /// Takes a kernel lease. The error holds the lease if it was taken, but is already broken.
 fn take_lease(
-    backend: &Backend,
+    exports: &Exports,
     file: &FileData,
     may_wait: MayWait,
 ) -> Result<(), Option<FileLease>> {
-    let exports = &backend.exports;
     let node = exports.resolve(file.handle.get().ok_or(None)?, may_wait.into());
     let lease = node.and_then(|node| exports.take_lease(&node, Excludes::Everyone, may_wait));
     let lease = lease.map_err(|_| None)?;

@@ -18,9 +18,9 @@ const MAX_MARGIN: Duration = Duration::from_secs(5);
 
 /// Called after a broken kernel lease has caused a recall.
 pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
-    let state = &backend.state;
+    let delegations = backend.state.delegations();
     loop {
-        let recalled = state.delegations().recalled(file);
+        let recalled = delegations.recalled(file);
         if recalled.is_empty() {
             return;
         }
@@ -36,11 +36,11 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         // moment.
         let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
         let margin = MAX_MARGIN.min(break_time / 3);
-        let returned = timeout_at(
-            (deadline - margin).into(),
-            state.delegations().recalls_answered(file),
-        );
-        if returned.await.is_ok() {
+        let returned = delegations.recalls_answered(file);
+        if timeout_at((deadline - margin).into(), returned)
+            .await
+            .is_ok()
+        {
             return;
         }
         if broken_at.is_none() {
@@ -49,11 +49,10 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         // If the client records cannot be written in time, the kernel lets the program in anyway.
         let latest = deadline - margin / 2;
         for stateid in stateids {
-            let durably = state.delegations().revoke_durably(stateid, clock::now());
+            let durably = delegations.revoke_durably(stateid, clock::now());
             let revoked = timeout_at(latest.into(), durably).await;
-            if let Some(client) =
-                revoked.unwrap_or_else(|_| state.delegations().revoke(stateid, clock::now()))
-            {
+            let revoked = revoked.unwrap_or_else(|_| delegations.revoke(stateid, clock::now()));
+            if let Some(client) = revoked {
                 limited!(
                     warn,
                     "revoked a delegation of client {:016x}: a local program waits for the file",

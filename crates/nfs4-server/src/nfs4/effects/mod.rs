@@ -9,6 +9,7 @@ mod lease_break;
 
 use std::sync::Arc;
 
+use derive_more::Constructor;
 use nfs4_export::{BackgroundTasks, Importance};
 use nfs4_state::{Effect, FileKey};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -17,6 +18,7 @@ use crate::runtime::clock;
 use crate::state::{Backend, LockMirror, ServerHost};
 use crate::store::RecordWriter;
 
+#[derive(Constructor)]
 pub(crate) struct Effects {
     records: RecordWriter,
     mirror: Arc<LockMirror>,
@@ -25,20 +27,6 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
-    pub(crate) fn new(
-        backend: Arc<Backend>,
-        mirror: Arc<LockMirror>,
-        records: RecordWriter,
-        background: BackgroundTasks,
-    ) -> Self {
-        Self {
-            records,
-            mirror,
-            background,
-            backend,
-        }
-    }
-
     /// A panic here ends the server: a lost effect could leave a client trusting state that is
     /// gone.
     pub(crate) async fn run(self: Arc<Self>, mut lease_breaks: UnboundedReceiver<FileKey>) {
@@ -58,9 +46,7 @@ impl Effects {
         let backend = &self.backend;
         match effect {
             Effect::Store(change, receipt) => self.records.change(change, receipt),
-            Effect::Recall(recall) => {
-                drop(tokio::spawn(callbacks::recall(Arc::clone(backend), recall)))
-            }
+            Effect::Recall(it) => drop(tokio::spawn(callbacks::recall(Arc::clone(backend), it))),
             Effect::RecallAny { client, keep, .. } => callbacks::recall_any(backend, client, keep),
             Effect::NotifyLock { owner, handle, .. } => {
                 callbacks::notify_lock(backend, &owner, &handle)
@@ -81,18 +67,15 @@ impl Effects {
     }
 
     fn recall_for_local_program(&self, file: FileKey) {
-        let backend = &self.backend;
+        let state = &self.backend.state;
         // Taken before the recall, so that a client whose lease runs out afterwards gets a new
         // kernel lease.
-        let lease = backend
-            .state
-            .file(file)
-            .and_then(|file| file.take_courtesy_lease());
-        backend.state.recall(file, clock::now());
+        let lease = state.file(file).and_then(|it| it.take_courtesy_lease());
+        state.recall(file, clock::now());
         if let Some(lease) = lease {
             self.mirror.unlock_before_dropping(file, lease);
         }
-        let (backend, background) = (Arc::clone(backend), self.background.clone());
+        let (backend, background) = (Arc::clone(&self.backend), self.background.clone());
         tokio::spawn(async move {
             let _task = background.fail_on_panic("revocation");
             lease_break::revoke_in_time(backend, file).await;

@@ -2,9 +2,8 @@
 
 use nfs4_export::Rights;
 use nfs4_wire::flags::access;
-use nfs4_wire::{AccessArgs, AccessResult};
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn access(&mut self, args: AccessArgs) -> Outcome {
@@ -13,16 +12,10 @@ impl Compound<'_> {
             0 | 1 => !(access::XAREAD | access::XAWRITE | access::XALIST),
             _ => u32::MAX,
         };
-        let (node, asked) = (
-            self.disk.node(current).await?,
-            Rights::from_bits_truncate(args.access & defined),
-        );
-        let answer = self
-            .disk
-            .call(current, |wait| {
-                self.exports.access(&current.caller, &node, asked, wait)
-            })
-            .await?;
+        let node = self.disk.node(current).await?;
+        let asked = Rights::from_bits_truncate(args.access & defined);
+        let check = |wait| self.exports.access(&current.caller, &node, asked, wait);
+        let answer = self.disk.call(current, check).await?;
         self.reply.put(&AccessResult {
             supported: answer.supported.bits(),
             access: answer.granted.bits(),

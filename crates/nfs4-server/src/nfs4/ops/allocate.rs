@@ -1,19 +1,13 @@
 //! ALLOCATE (RFC 7862 section 15.1).
 
-use nfs4_export::{ExportCaller, Exports, FileType, Flush, MayWait, Node};
-use nfs4_state::Io;
-use nfs4_wire::{AllocateArgs, StateId, Status};
+use nfs4_export::{ExportCaller, Exports, Flush};
 
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 /// Unlike READ and WRITE, the operations that 4.2 added answer WRONG_TYPE for every other file
 /// type.
-pub(super) fn require_regular(node: &Node) -> Outcome {
-    match node.file_type() {
-        FileType::Regular => Ok(()),
-        _ => Err(Status::WRONG_TYPE.into()),
-    }
+pub(super) fn require_regular(node: &Node) -> Result<(), Status> {
+    require(node.file_type() == FileType::Regular, Status::WRONG_TYPE)
 }
 
 impl Compound<'_> {
@@ -31,9 +25,7 @@ impl Compound<'_> {
     ) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         require_regular(&node)?;
-        let permit = self
-            .permit_io(self.current()?, &node, stateid, Io::Write)
-            .await?;
+        let permit = self.permit_io(&node, stateid, Io::Write).await?;
         let caller = convert::with_open(caller, &permit);
         let flush = change(self.exports, &caller, &node, offset, length, may_wait)?;
         drop((caller, permit));

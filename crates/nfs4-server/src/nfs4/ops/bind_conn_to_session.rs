@@ -1,11 +1,6 @@
 //! BIND_CONN_TO_SESSION (RFC 8881 section 18.34).
 
-use nfs4_state::SessionId;
-use nfs4_wire::{
-    BindConnToSessionArgs, BindConnToSessionResult, BoundDirection, ChannelDirection, Status,
-};
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn bind_conn_to_session(&mut self, args: &BindConnToSessionArgs) -> Outcome {
@@ -17,12 +12,9 @@ impl Compound<'_> {
         };
 
         let (session, connection) = (SessionId(args.session_id), self.connection_id());
-        let channel = self.state.bind_conn_to_session(
-            session,
-            connection,
-            self.sender.machine_principal().as_ref(),
-            self.now,
-        )?;
+        let (state, machine) = (self.state, self.sender.machine_principal());
+        let channel =
+            state.bind_conn_to_session(session, connection, machine.as_ref(), self.now)?;
         match direction {
             BoundDirection::Fore => channel.calls.unbind(connection.0),
             _ => channel.calls.bind(self.connection),

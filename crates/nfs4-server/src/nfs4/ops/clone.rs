@@ -1,9 +1,6 @@
 //! CLONE (RFC 7862 section 15.13).
 
-use nfs4_state::Io;
-use nfs4_wire::CloneArgs;
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn clone_range(&mut self, args: CloneArgs) -> Outcome {
@@ -12,9 +9,8 @@ impl Compound<'_> {
         let target = self.copy_end(args.target_stateid, args.target_offset, Io::Write);
         let (target, writing) = target.await?;
         let may_wait = self.move_to_both(&source, &target).await;
-        let flush = self
-            .exports
-            .clone_range(&source, &target, args.count, may_wait)?;
+        let exports = self.exports;
+        let flush = exports.clone_range(&source, &target, args.count, may_wait)?;
         drop((reading, writing));
         Ok(flush.await?)
     }

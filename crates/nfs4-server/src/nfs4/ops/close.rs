@@ -1,9 +1,8 @@
 //! CLOSE (RFC 8881 section 18.2).
 
 use nfs4_state::Error;
-use nfs4_wire::CloseArgs;
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn close(&mut self, args: CloseArgs) -> Outcome {
@@ -11,12 +10,10 @@ impl Compound<'_> {
         if !self.begin_seqid_op(stateid, args.seqid).await? {
             return Ok(());
         }
-        let (requester, file) = (self.sequencing.requester(self.now), self.current()?.key());
+        let (requester, file) = (self.requester(), self.current()?.key());
         let close = |requester| self.state.close(requester, stateid, file);
         let closed = match close(requester.nonblocking()).await {
-            Err(Error::WouldBlock) => {
-                Box::pin(self.release_locks_on_worker(close(requester))).await?
-            }
+            Err(Error::WouldBlock) => Box::pin(self.unlock_on_worker(close(requester))).await?,
             outcome => outcome?,
         };
         self.put_stateid(closed);

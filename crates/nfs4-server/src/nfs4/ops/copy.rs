@@ -1,17 +1,13 @@
 //! COPY within this server (RFC 7862 section 15.2).
 
-use nfs4_export::{CopyEnd, MayWait};
-use nfs4_state::{Io, IoPermit, Modes};
-use nfs4_wire::{
-    CopyArgs, CopyRequirements, CopyResult, Stability, StateId, Status, WriteResponse,
-};
+use nfs4_export::CopyEnd;
+use nfs4_state::IoPermit;
 
 use super::allocate::require_regular;
-use super::{Compound, Outcome};
+use super::*;
 use crate::callbacks::Referring;
 use crate::nfs4::copies::{CopyRequest, OffloadEnd, Transfer};
 use crate::request::CurrentFh;
-use crate::state::{ServerHost, convert};
 
 /// A shorter copy is over too soon to be worth a callback.
 const MIN_OFFLOAD_BYTES: u64 = 4 << 20;
@@ -21,28 +17,22 @@ const MAX_SYNCHRONOUS_BYTES: u64 = 64 << 20;
 
 impl Compound<'_> {
     pub(crate) async fn copy(&mut self, args: CopyArgs) -> Outcome {
-        if !args.source_servers.is_empty() {
-            return Err(Status::NOTSUPP.into());
-        }
+        require(args.source_servers.is_empty(), Status::NOTSUPP)?;
         let source = self.copy_end(args.source_stateid, args.source_offset, Io::Read);
         let (source, reading) = source.await?;
         let target = self.copy_end(args.target_stateid, args.target_offset, Io::Write);
         let (target, writing) = target.await?;
-        if source.node.key() == target.node.key() {
-            return Err(Status::INVAL.into());
-        }
+        require(source.node.key() != target.node.key(), Status::INVAL)?;
         let may_wait = self.move_to_both(&source, &target).await;
-        let length = self
-            .exports
-            .copy_length(&source, &target, args.count, may_wait)?;
+        let exports = self.exports;
+        let length = exports.copy_length(&source, &target, args.count, may_wait)?;
         // Each chunk checks this too, but an asynchronous copy would do so only after the reply.
         let intent = convert::intent(Modes::WRITE);
-        self.exports
-            .check_open(&target.caller, &target.node, intent, may_wait.into())?;
+        exports.check_open(&target.caller, &target.node, intent, may_wait.into())?;
 
-        let transfer = Transfer::new(self.exports, length);
+        let transfer = Transfer::new(exports, length);
         let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
-        let request = may_offload.then(|| self.request(&args).ok()).flatten();
+        let request = may_offload.then(|| self.copy_request(&args).ok()).flatten();
         let (copies, client) = (&self.service.copies, self.sequencing.client_id());
         let response = match request.and_then(|it| Some((copies.register(client?)?, it))) {
             Some((offload, request)) => copies.start(offload, request, transfer),
@@ -82,7 +72,7 @@ impl Compound<'_> {
         let file = self.copied_file(io)?;
         let node = self.disk.node(file).await?;
         require_regular(&node)?;
-        let permit = self.permit_io(file, &node, stateid, io).await?;
+        let permit = self.permit_io_to(file, &node, stateid, io).await?;
         let caller = convert::with_open(&file.caller, &permit);
         let end = CopyEnd {
             caller,
@@ -116,7 +106,7 @@ impl Compound<'_> {
 
     /// Fails if a stateid cannot be used after this request, such as a write-only open's for
     /// reading.
-    fn request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
+    fn copy_request(&self, args: &CopyArgs) -> Outcome<CopyRequest> {
         let slot = self.sequencing.slot()?;
         let end = |stateid, offset, io| {
             let file = self.copied_file(io)?;

@@ -1,10 +1,8 @@
 //! CREATE, which makes anything but a regular file (RFC 8881 section 18.4).
 
-use nfs4_export::{Device, MayWait, Name, NewAttributes, NewFile, Node};
-use nfs4_wire::{CreateArgs, CreateKind, CreateResult, Status};
+use nfs4_export::{Device, NewAttributes, NewFile};
 
-use super::{Compound, Outcome, change_info};
-use crate::nfs4::attributes;
+use super::*;
 
 impl Compound<'_> {
     /// A default ACL overrides the umask, as it does for local programs.
@@ -42,9 +40,8 @@ impl Compound<'_> {
         let name = Name::new(&args.name)?;
         let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
         let new = self.apply_umask(&directory, new, umask, may_wait)?;
-        let created = self
-            .exports
-            .create(caller, &directory, name, file, &new, may_wait)?;
+        let exports = self.exports;
+        let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
         created.flush.await?;
         self.reply.put(&CreateResult {
             change_info: change_info(created.directory_change),

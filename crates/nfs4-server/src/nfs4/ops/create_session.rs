@@ -1,12 +1,10 @@
 //! CREATE_SESSION (RFC 8881 section 18.36).
 
-use nfs4_state::{ChannelAttrs, ClientId, ConnectionId, CreateSession};
+use nfs4_state::{ChannelAttrs, ConnectionId, CreateSession};
 use nfs4_wire::flags::create_session::{CONN_BACK_CHAN, CONN_RDMA, PERSIST};
-use nfs4_wire::{CreateSessionArgs, CreateSessionResult, Status};
 
-use super::{Compound, Outcome};
+use super::*;
 use crate::callbacks::BackChannel;
-use crate::state::ClientChannel;
 
 impl Compound<'_> {
     pub(super) fn connection_id(&self) -> ConnectionId {
@@ -14,9 +12,8 @@ impl Compound<'_> {
     }
 
     pub(crate) fn create_session(&mut self, args: &CreateSessionArgs) -> Outcome {
-        if args.flags & !(PERSIST | CONN_BACK_CHAN | CONN_RDMA) != 0 {
-            return Err(Status::INVAL.into());
-        }
+        let unknown_flags = args.flags & !(PERSIST | CONN_BACK_CHAN | CONN_RDMA);
+        require(unknown_flags == 0, Status::INVAL)?;
         let request = CreateSession {
             client: ClientId(args.client_id),
             sequence: args.sequence_id,
@@ -30,24 +27,20 @@ impl Compound<'_> {
             },
         };
         let principal = self.sender.principal()?;
-        let created =
-            self.state
-                .create_session(request, self.sender.credentials(&principal), self.now)?;
+        let credentials = self.sender.credentials(&principal);
+        let created = self.state.create_session(request, credentials, self.now)?;
+        let has_back = created.back_channel;
         // After a retry, this is the channel of the first attempt.
         if let Some(channel) = self.state.clients().session_channel(created.session) {
             channel.calls.set_session(created.session.0);
-            if created.back_channel {
+            if has_back {
                 channel.calls.bind(self.connection);
             }
         }
         self.reply.put(&CreateSessionResult {
             session_id: created.session.0,
             sequence_id: created.sequence,
-            flags: if created.back_channel {
-                CONN_BACK_CHAN
-            } else {
-                0
-            },
+            flags: if has_back { CONN_BACK_CHAN } else { 0 },
             fore_channel: to_wire(&created.fore),
             back_channel: to_wire(&created.back),
         });

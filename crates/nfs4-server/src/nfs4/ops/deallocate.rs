@@ -1,9 +1,8 @@
 //! DEALLOCATE (RFC 7862 section 15.4).
 
 use nfs4_export::Exports;
-use nfs4_wire::DeallocateArgs;
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn deallocate(&mut self, args: DeallocateArgs) -> Outcome {

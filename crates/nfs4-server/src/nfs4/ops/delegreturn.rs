@@ -1,26 +1,22 @@
 //! DELEGRETURN (RFC 8881 section 18.6).
 
-use nfs4_wire::DelegReturnArgs;
-
-use super::{Compound, Outcome};
-use crate::state::descriptors;
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn delegreturn(&mut self, args: DelegReturnArgs) -> Outcome {
+        let (state, exports) = (self.state, self.exports);
         let (stateid, file) = (self.stateid(args.stateid)?, self.current()?.key());
         // Holding the delegation keeps its kernel lease, so a local program waits until the write
         // descriptor is closed.
-        let delegation = self.state.delegations().write_delegation(file);
-        self.state
-            .return_delegation(self.sequencing.requester(self.now), stateid, file)?;
+        let delegation = state.delegations().write_delegation(file);
+        state.return_delegation(self.requester(), stateid, file)?;
         let lease = delegation.as_ref().and_then(|it| it.lease.load_full());
         if let Some(lease) = lease.filter(|it| it.is_broken()) {
             let node = lease.node();
             let may_wait = self.disk.move_to(node.handle()).await;
+            let needed = || descriptors::needed_access(state, file);
             // After a failure, the sweep closes the descriptor.
-            let _ = (self.exports).close_leased_writer(node, may_wait, || {
-                descriptors::needed_access(self.state, file)
-            });
+            let _ = exports.close_leased_writer(node, may_wait, needed);
         }
         drop(delegation);
         self.release_descriptors().await;

@@ -2,13 +2,9 @@
 
 use bytes::Bytes;
 use nfs4_wire::flags::exchange_id::*;
-use nfs4_wire::{
-    Bitmap, ExchangeIdArgs, ExchangeIdResult, OpCode, ServerOwner, StateProtectArgs,
-    StateProtectOps, StateProtectResult, Status,
-};
 
 use super::setclientid::client_owner;
-use super::{Compound, Outcome};
+use super::*;
 
 /// The flags that a client may set in `eia_flags`.
 const CLIENT_FLAGS: u32 =
@@ -25,32 +21,29 @@ const PROTECTED_OPERATIONS: Bitmap = Bitmap::of(&[
 impl Compound<'_> {
     pub(crate) fn exchange_id(&mut self, args: &ExchangeIdArgs) -> Outcome {
         let newer_flags = if self.minor() >= 2 { SUPP_FENCE_OPS } else { 0 };
-        if args.flags & !(CLIENT_FLAGS | newer_flags) != 0 {
-            return Err(Status::INVAL.into());
-        }
-        match args.state_protect {
-            StateProtectArgs::None => {}
-            StateProtectArgs::MachineCredential(_) if self.sender.machine_principal().is_some() => {
-            }
-            // SP4_MACH_CRED needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
-            StateProtectArgs::MachineCredential(_) => return Err(Status::INVAL.into()),
+        let unknown_flags = args.flags & !(CLIENT_FLAGS | newer_flags);
+        require(unknown_flags == 0, Status::INVAL)?;
+        let wants_protection = match args.state_protect {
+            StateProtectArgs::None => false,
+            StateProtectArgs::MachineCredential(_) => true,
             StateProtectArgs::Ssv(_) => return Err(Status::ENCR_ALG_UNSUPP.into()),
+        };
+        if wants_protection {
+            // SP4_MACH_CRED needs RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
+            require(self.sender.machine_principal().is_some(), Status::INVAL)?;
         }
         let update = args.flags & UPD_CONFIRMED_REC_A != 0;
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
-        let exchanged =
-            self.state
-                .exchange_id(owner, self.sender.credentials(&principal), update, self.now)?;
-        let wants_protection = matches!(args.state_protect, StateProtectArgs::MachineCredential(_));
-        let state_protect =
-            if self.state.protect(exchanged.client, wants_protection) && wants_protection {
-                StateProtectResult::MachineCredential(StateProtectOps {
-                    must_enforce: PROTECTED_OPERATIONS,
-                    must_allow: Bitmap::EMPTY,
-                })
-            } else {
-                StateProtectResult::None
-            };
+        let sender = self.sender.credentials(&principal);
+        let exchanged = self.state.exchange_id(owner, sender, update, self.now)?;
+        let is_protected = self.state.protect(exchanged.client, wants_protection);
+        let state_protect = match is_protected && wants_protection {
+            true => StateProtectResult::MachineCredential(StateProtectOps {
+                must_enforce: PROTECTED_OPERATIONS,
+                must_allow: Bitmap::EMPTY,
+            }),
+            false => StateProtectResult::None,
+        };
         let server = Bytes::copy_from_slice(&self.service.settings.server_id);
         self.reply.put(&ExchangeIdResult {
             client_id: exchanged.client.0,

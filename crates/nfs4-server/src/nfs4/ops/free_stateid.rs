@@ -1,9 +1,6 @@
 //! FREE_STATEID (RFC 8881 section 18.38).
 
-use nfs4_wire::FreeStateIdArgs;
-
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn free_stateid(&mut self, args: &FreeStateIdArgs) -> Outcome {

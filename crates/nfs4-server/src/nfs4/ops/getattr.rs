@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
+use nfs4_export::Attributes;
 use nfs4_export::acl::Ace;
-use nfs4_export::{Attributes, Node};
-use nfs4_wire::{Bitmap, Fattr, GetAttrArgs, Status, attr};
 
-use super::{Compound, Outcome};
-use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
+use super::*;
+use crate::nfs4::attributes::{AttributeSource, FsAttributes};
 
 /// Everything that is fetched to encode one file's attributes.
 pub(super) struct FetchedAttributes {
@@ -21,9 +20,8 @@ pub(super) struct FetchedAttributes {
 impl Compound<'_> {
     pub(crate) async fn getattr(&mut self, args: GetAttrArgs) -> Outcome {
         if let Some(absent) = self.current()?.absent() {
-            if !attributes::asks_for_location(args.request, self.minor()) {
-                return Err(Status::MOVED.into());
-            }
+            let expects_absence = attributes::asks_for_location(args.request, self.minor());
+            require(expects_absence, Status::MOVED)?;
             let available = attributes::of_absent(absent, args.request, Status::OK);
             self.reply.put(&available);
             return Ok(());
@@ -47,31 +45,23 @@ impl Compound<'_> {
         let node = self.disk.node(current).await?;
         let file_system = self.fs_attributes(wanted, &node).await?;
         let delegated = self.delegated_attributes();
-        let holders_size = if delegated.may_have_holder(wanted, node.key().inode) {
-            Box::pin(delegated.query_holder(&node)).await?
-        } else {
-            None
-        };
-        let mut file = self
-            .disk
-            .call(current, |wait| self.exports.attributes(&node, wait))
-            .await?;
+        let mut holders_size = None;
+        if delegated.may_have_holder(wanted, node.key().inode) {
+            holders_size = Box::pin(delegated.query_holder(&node)).await?;
+        }
+        let stat = |wait| self.exports.attributes(&node, wait);
+        let mut file = self.disk.call(current, stat).await?;
         file.size = holders_size.unwrap_or(file.size);
-        // The ACL is read after the change attribute, so a client never caches an old ACL as
-        // current.
-        let acl = if wanted.contains(attr::ACL) {
-            let may_wait = self.disk.move_to(node.handle()).await;
-            self.exports.acl(&node, may_wait)?
-        } else {
-            None
-        };
-        let fs_root = if wanted.contains(attr::FS_LOCATIONS) {
-            let may_wait = self.disk.move_to(node.handle()).await;
-            let (peer, handle) = (self.sender.peer(), node.handle());
-            Some(self.exports.file_system_root(peer, handle, may_wait)?)
-        } else {
-            None
-        };
+        let (handle, mut acl, mut fs_root) = (node.handle(), None, None);
+        // The ACL is read after the change attribute, so that no client caches an old one as new.
+        if wanted.contains(attr::ACL) {
+            let may_wait = self.disk.move_to(handle).await;
+            acl = self.exports.acl(&node, may_wait)?;
+        }
+        if wanted.contains(attr::FS_LOCATIONS) {
+            let (peer, may_wait) = (self.sender.peer(), self.disk.move_to(handle).await);
+            fs_root = Some(self.exports.file_system_root(peer, handle, may_wait)?);
+        }
         Ok(FetchedAttributes {
             node,
             file,

@@ -1,6 +1,6 @@
 //! GETFH (RFC 8881 section 18.8).
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn getfh(&mut self) -> Outcome {

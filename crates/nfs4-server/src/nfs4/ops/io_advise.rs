@@ -1,19 +1,14 @@
 //! IO_ADVISE (RFC 7862 section 15.5).
 
 use nfs4_export::Advice;
-use nfs4_state::Io;
-use nfs4_wire::{Bitmap, IoAdviseArgs, IoHint, Status};
 
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 impl Compound<'_> {
     /// Answers with the hint that was followed.
     pub(crate) async fn io_advise(&mut self, args: IoAdviseArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
-        let permit = self
-            .permit_io(self.current()?, &node, args.stateid, Io::Read)
-            .await?;
+        let permit = self.permit_io(&node, args.stateid, Io::Read).await?;
         args.offset.checked_add(args.count).ok_or(Status::INVAL)?;
         let asks = |hint: IoHint| args.hints.contains(hint.0);
         let (followed, advice) = match (asks(IoHint::WILLNEED), asks(IoHint::DONTNEED)) {

@@ -1,10 +1,6 @@
 //! LINK (RFC 8881 section 18.9).
 
-use nfs4_export::Name;
-use nfs4_state::FileChange;
-use nfs4_wire::LinkArgs;
-
-use super::{Compound, Outcome, change_info};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn link(&mut self, args: LinkArgs) -> Outcome {
@@ -12,11 +8,10 @@ impl Compound<'_> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
         let changing = self
-            .recall_for_attribute_change(&file, &directory, FileChange::Attributes, may_wait)
+            .recall_for_change(&file, &directory, FileChange::Attributes, may_wait)
             .await?;
-        let linked = self
-            .exports
-            .link(caller, &file, &directory, name, may_wait)?;
+        let exports = self.exports;
+        let linked = exports.link(caller, &file, &directory, name, may_wait)?;
         drop(changing);
         linked.flush.await?;
         self.reply.put(&change_info(linked.directory_change));

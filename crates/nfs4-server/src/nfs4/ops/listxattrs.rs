@@ -1,8 +1,6 @@
 //! LISTXATTRS (RFC 8276).
 
-use nfs4_wire::{ListXattrsArgs, ListXattrsResult, Status};
-
-use super::{Compound, Outcome};
+use super::*;
 
 /// A cookie, a count of names and the end flag.
 const EMPTY_LISTING_BYTES: usize = 16;
@@ -10,9 +8,8 @@ const EMPTY_LISTING_BYTES: usize = 16;
 impl Compound<'_> {
     pub(crate) async fn listxattrs(&mut self, args: ListXattrsArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
-        let keys = self
-            .exports
-            .list_xattrs(caller, &node, args.cookie, may_wait)?;
+        let exports = self.exports;
+        let keys = exports.list_xattrs(caller, &node, args.cookie, may_wait)?;
         let mut page = ListXattrsResult {
             cookie: args.cookie,
             names: Vec::new(),

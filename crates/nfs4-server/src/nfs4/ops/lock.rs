@@ -1,14 +1,9 @@
 //! LOCK (RFC 8881 section 18.10).
 
 use bytes::Bytes;
-use nfs4_export::Node;
-use nfs4_state::{
-    ClientId, Error, FileKey, Io, LockKind, LockOwner, LockRequest, Locked, Locker, Range, StateId,
-};
-use nfs4_wire::{FailureDetail, LockArgs, LockDenied, LockType, StateOwner, Status};
+use nfs4_state::{Error, FileKey, LockOwner, LockRequest, Locked, Locker, StateId};
 
-use super::{Compound, Outcome};
-use crate::request::Failure;
+use super::*;
 use crate::runtime::limited;
 use crate::state::LockAttempt;
 
@@ -25,9 +20,8 @@ impl Compound<'_> {
         let locker = match &args.locker {
             nfs4_wire::Locker::New(new) => {
                 if let Some(guard) = self.sequencing.guard_mut() {
-                    self.state
-                        .join_lock_owner(guard, &lock_owner(&new.owner), new.lock_seqid)
-                        .await?;
+                    let (owner, seqid) = (lock_owner(&new.owner), new.lock_seqid);
+                    self.state.join_lock_owner(guard, &owner, seqid).await?;
                 }
                 Locker::New {
                     open: stateid,
@@ -48,11 +42,11 @@ impl Compound<'_> {
         let request = LockRequest {
             file: current.key(),
             range: Range::new(args.offset, args.length)?,
-            kind: kind(args.lock_type),
+            kind: convert::lock_kind(args.lock_type.is_write()),
             reclaim: args.reclaim,
             blocking: args.lock_type.is_blocking().then_some(&current.handle),
         };
-        let (mut deadline, mut may_wait) = (self.retry_deadline(), None);
+        let mut deadline = self.retry_deadline();
         let lacks_pin =
             args.reclaim && node.as_ref().is_some_and(|it| !self.can_mirror_reclaim(it));
         let attempt = loop {
@@ -62,6 +56,7 @@ impl Compound<'_> {
             }
         };
         let write = request.kind == LockKind::Write;
+        let mut requester = self.requester().nonblocking();
         let granted = loop {
             if let (Some(node), Some(attempt)) = (&node, &attempt)
                 && !lacks_pin
@@ -69,8 +64,6 @@ impl Compound<'_> {
             {
                 Box::pin(self.prepare_mirror(node, stateid, request.kind)).await?;
             }
-            let requester = self.sequencing.requester(self.now);
-            let requester = may_wait.map_or(requester.nonblocking(), |_| requester);
             match self.state.lock(requester, locker, &request).await {
                 Ok(Locked::Granted(stateid)) => break stateid,
                 Ok(Locked::Denied(denied)) => {
@@ -80,17 +73,18 @@ impl Compound<'_> {
                     let may_hold = request.blocking.is_some()
                         && self.has_slots_to_spare()
                         && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
-                    if !may_hold
-                        || Box::pin(deadline.wait_for(denied.worth_retrying()))
+                    let retry = may_hold
+                        && Box::pin(deadline.wait_for(denied.worth_retrying()))
                             .await
-                            .is_none()
-                    {
+                            .is_some();
+                    if !retry {
                         let conflict = denied.conflict;
                         return Err(denial(conflict.range, conflict.kind, conflict.owner));
                     }
                 }
                 Err(Error::WouldBlock) => {
-                    may_wait = Some(self.disk.move_to(&current.handle).await);
+                    self.disk.move_to(&current.handle).await;
+                    requester = self.requester();
                 }
                 Err(Error::Delay) if Box::pin(deadline.wait_for_recalls(request.file)).await => {}
                 Err(error) => return Err(error.into()),
@@ -119,19 +113,15 @@ impl Compound<'_> {
     /// of a user's processes one open owner, so a holder on the same client could not open or close
     /// meanwhile.
     fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
-        let own = self
-            .sequencing
-            .guard()
-            .and(self.sequencing.state_client().ok());
+        let guard = self.sequencing.guard();
+        let own = guard.and(self.sequencing.state_client().ok());
         matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
     /// Returns `None` if there is nothing to mirror.
     fn begin_attempt(&self, file: FileKey, node: Option<&Node>) -> Outcome<Option<LockAttempt>> {
-        let (is_mirrored, client) = (
-            self.state.config().mirror_locks,
-            self.sequencing.state_client()?,
-        );
+        let client = self.sequencing.state_client()?;
+        let is_mirrored = self.state.config().mirror_locks;
         let file = is_mirrored.then(|| self.state.file(file)).flatten();
         let attempt = file.map(|file| LockAttempt::begin(&self.service.pins, file, client, node));
         Ok(attempt.transpose()?)
@@ -156,32 +146,16 @@ impl Compound<'_> {
             return Ok(());
         }
         // A write descriptor breaks local programs' leases, so the stateid must permit writing.
-        let write = kind == LockKind::Write;
+        let (state, key, write) = (self.state, current.key(), kind == LockKind::Write);
         let file = if write {
-            let permit = self.state.check_io(
-                self.sequencing.requester(self.now),
-                stateid,
-                current.key(),
-                Io::Write,
-            )?;
+            let permit = state.check_io(self.requester(), stateid, key, Io::Write)?;
             permit.file().cloned()
         } else {
-            self.state.file(current.key())
+            state.file(key)
         };
         let Some(file) = file else { return Ok(()) };
-        self.disk
-            .call(current, |wait| {
-                self.exports.prepare_locks(&file.locks, node, write, wait)
-            })
-            .await
-    }
-}
-
-pub(super) fn kind(lock_type: LockType) -> LockKind {
-    if lock_type.is_write() {
-        LockKind::Write
-    } else {
-        LockKind::Read
+        let prepare = |wait| self.exports.prepare_locks(&file.locks, node, write, wait);
+        Ok(self.disk.call(current, prepare).await?)
     }
 }
 

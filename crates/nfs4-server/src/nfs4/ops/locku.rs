@@ -1,9 +1,8 @@
 //! LOCKU (RFC 8881 section 18.12).
 
-use nfs4_state::{Error, Range, StateId};
-use nfs4_wire::LockUArgs;
+use nfs4_state::{Error, StateId};
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
@@ -12,11 +11,11 @@ impl Compound<'_> {
             return Ok(());
         }
         let range = Range::new(args.offset, args.length)?;
-        let (requester, file) = (self.sequencing.requester(self.now), self.current()?.key());
+        let (requester, file) = (self.requester(), self.current()?.key());
         let unlock = |requester| self.state.unlock(requester, stateid, file, range);
         let unlocked = match unlock(requester.nonblocking()) {
             Err(Error::WouldBlock) => {
-                Box::pin(self.release_locks_on_worker(async { unlock(requester) })).await?
+                Box::pin(self.unlock_on_worker(async { unlock(requester) })).await?
             }
             outcome => outcome?,
         };
@@ -25,7 +24,7 @@ impl Compound<'_> {
     }
 
     /// Releases many locks on a worker, and waits until the mirror has released them too.
-    pub(super) async fn release_locks_on_worker(
+    pub(super) async fn unlock_on_worker(
         &self,
         release: impl Future<Output = nfs4_state::Result<StateId>>,
     ) -> Outcome<StateId> {

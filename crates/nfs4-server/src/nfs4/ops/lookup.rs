@@ -1,20 +1,14 @@
 //! LOOKUP (RFC 8881 section 18.13).
 
-use nfs4_export::{Name, Node};
-use nfs4_wire::{LookupArgs, Status};
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     /// Finds an entry of the current directory.
     pub(crate) async fn find(&self, name: &[u8]) -> Outcome<Node> {
         let current = self.current()?;
         let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
-        self.disk
-            .call(current, |wait| {
-                self.exports.lookup(&current.caller, &directory, name, wait)
-            })
-            .await
+        let lookup = |wait| self.exports.lookup(&current.caller, &directory, name, wait);
+        Ok(self.disk.call(current, lookup).await?)
     }
 
     pub(crate) async fn lookup(&mut self, args: LookupArgs) -> Outcome {

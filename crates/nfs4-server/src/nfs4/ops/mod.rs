@@ -1,5 +1,8 @@
 //! The operations, each a method of `Compound` in its own file. All minor versions share them.
 //!
+//! Each file takes the imports below with `use super::*`. Where the export or the state manager has
+//! a type of the same name as the wire's, a name that is imported singly wins.
+//!
 //! PUTPUBFH is in `putrootfh.rs`. A new operation also needs an arm in `compound/dispatch.rs`.
 
 mod access;
@@ -61,12 +64,18 @@ mod test_stateid;
 mod verify;
 mod write;
 
+use nfs4_export::{FileType, Handle, MayWait, Name, Node};
+use nfs4_state::{ClientId, FileChange, Io, LockKind, Modes, Range, SessionId};
+use nfs4_wire::*;
+
+use super::attributes;
 use super::compound::Compound;
-use crate::request::Outcome;
+use crate::request::{Failure, Outcome, require};
+use crate::state::{ClientChannel, ServerHost, convert, descriptors};
 
 /// The export locks a directory around each change, so its change info is always atomic.
-fn change_info(change: nfs4_export::ChangeInfo) -> nfs4_wire::ChangeInfo {
-    nfs4_wire::ChangeInfo {
+fn change_info(change: nfs4_export::ChangeInfo) -> ChangeInfo {
+    ChangeInfo {
         atomic: true,
         before: change.before,
         after: change.after,

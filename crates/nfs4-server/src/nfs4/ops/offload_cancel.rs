@@ -1,8 +1,6 @@
 //! OFFLOAD_CANCEL (RFC 7862 section 15.8).
 
-use nfs4_wire::OffloadCancelArgs;
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     /// Nothing more is written once this has answered.

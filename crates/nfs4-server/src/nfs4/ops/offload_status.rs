@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_wire::{OffloadStatusArgs, StateId, Status};
-
-use super::{Compound, Outcome};
+use super::*;
 use crate::nfs4::copies::Offload;
 
 impl Compound<'_> {
@@ -16,11 +14,9 @@ impl Compound<'_> {
 
     pub(super) fn find_offload(&self, stateid: StateId) -> Outcome<Arc<Offload>> {
         self.current()?;
+        let client = self.sequencing.slot()?.client_id();
         // The file is not compared: Linux cancels with the source's handle as well as the target's.
-        let found = self
-            .service
-            .copies
-            .find(self.sequencing.slot()?.client_id(), stateid);
+        let found = self.service.copies.find(client, stateid);
         Ok(found.ok_or(Status::BAD_STATEID)?)
     }
 }

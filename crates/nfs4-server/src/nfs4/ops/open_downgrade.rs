@@ -1,8 +1,6 @@
 //! OPEN_DOWNGRADE (RFC 8881 section 18.18).
 
-use nfs4_wire::OpenDowngradeArgs;
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn open_downgrade(&mut self, args: OpenDowngradeArgs) -> Outcome {
@@ -11,12 +9,9 @@ impl Compound<'_> {
             return Ok(());
         }
         let share = self.share(args.share_access, args.share_deny)?;
-        let (holder, file) = (self.sequencing.requester(self.now), self.current()?.key());
-        let downgraded = self
-            .state
-            .open_downgrade(holder, stateid, file, share)
-            .await?;
-        self.put_stateid(downgraded);
+        let (requester, file) = (self.requester(), self.current()?.key());
+        let downgraded = self.state.open_downgrade(requester, stateid, file, share);
+        self.put_stateid(downgraded.await?);
         self.release_descriptors().await;
         Ok(())
     }

@@ -1,9 +1,8 @@
 //! PUTFH (RFC 8881 section 18.19).
 
 use nfs4_export::FsPresence;
-use nfs4_wire::{OpCode, PutFhArgs, Status};
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn putfh(&mut self, args: PutFhArgs) -> Outcome {
@@ -15,22 +14,17 @@ impl Compound<'_> {
             FsPresence::Present | FsPresence::Absent(_) => Ok(()),
             FsPresence::Unknown => Box::pin(self.check_referral()).await,
         };
-        match found {
-            Err(failure) if self.operations.can_skip_file(&failure) => Ok(()),
-            // A reclaim must not wait for an unavailable disk. Any other OPEN or LOCK looks for its
-            // file again.
-            Err(failure)
-                if failure.status == Status::DELAY
-                    && self.state.in_grace()
-                    && matches!(self.current()?.caller.presence, FsPresence::Present)
-                    && matches!(
-                        self.operations.next_opcode(),
-                        Some(OpCode::OPEN | OpCode::LOCK)
-                    ) =>
-            {
-                Ok(())
-            }
-            found => found,
+        let Err(failure) = found else { return Ok(()) };
+        // A reclaim must not wait for an unavailable disk. Any other OPEN or LOCK looks for its
+        // file again.
+        let next = self.operations.next_opcode();
+        let may_be_reclaim = failure.status == Status::DELAY
+            && self.state.in_grace()
+            && matches!(self.current()?.caller.presence, FsPresence::Present)
+            && matches!(next, Some(OpCode::OPEN | OpCode::LOCK));
+        match self.operations.can_skip_file(&failure) || may_be_reclaim {
+            true => Ok(()),
+            false => Err(failure),
         }
     }
 }

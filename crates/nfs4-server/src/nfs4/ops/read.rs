@@ -1,11 +1,8 @@
 //! READ (RFC 8881 section 18.22).
 
 use nfs4_export::{Data, Spliced};
-use nfs4_state::Io;
-use nfs4_wire::{ReadArgs, ReadResult, StateId};
 
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 /// Below this size, copying costs less than moving to a worker and splicing through a pipe.
 const MIN_SPLICE_BYTES: usize = 64 << 10;
@@ -17,10 +14,8 @@ pub(super) enum Contents {
 
 impl Compound<'_> {
     pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
-        match self
-            .contents(args.stateid, args.offset, args.count, 0)
-            .await?
-        {
+        let contents = self.contents(args.stateid, args.offset, args.count, 0);
+        match contents.await? {
             Contents::Copied(data) => self.reply.put(&ReadResult {
                 eof: data.eof,
                 data: data.bytes,
@@ -43,28 +38,22 @@ impl Compound<'_> {
     ) -> Outcome<Contents> {
         let current = self.current()?;
         let node = self.disk.node(current).await?;
-        let permit = self.permit_io(current, &node, stateid, Io::Read).await?;
+        let permit = self.permit_io_to(current, &node, stateid, Io::Read).await?;
         let caller = &convert::with_open(&current.caller, &permit);
-        let count = self
-            .service
-            .settings
-            .limits
-            .payload_bytes()
-            .min(count as usize);
-        if self.may_splice(count + extra_bytes) && self.exports.is_read_only_for_all(&node) {
+        let (exports, limits) = (self.exports, &self.service.settings.limits);
+        let count = limits.payload_bytes().min(count as usize);
+        if self.may_splice(count + extra_bytes) && exports.is_read_only_for_all(&node) {
             let (.., may_wait) = self.current_on_worker().await?;
             let client = permit.client_id().or(self.sequencing.client_id());
             let reader = client.map_or(self.connection.peer.port().into(), |it| it.0);
-            let spliced =
-                (self.exports).read_spliced(caller, reader, &node, offset, count, may_wait)?;
+            let spliced = exports.read_spliced(caller, reader, &node, offset, count, may_wait)?;
             if let Some(spliced) = spliced {
                 return Ok(Contents::Spliced(spliced));
             }
         }
-        let read = |wait| self.exports.read(caller, &node, offset, count, wait);
-        Ok(Contents::Copied(
-            self.disk.call_to_read(current, read).await?,
-        ))
+        let read = |wait| exports.read(caller, &node, offset, count, wait);
+        let data = self.disk.call_to_read(current, read).await?;
+        Ok(Contents::Copied(data))
     }
 
     /// Spliced bytes can only end a reply, and cannot be kept for a retry.

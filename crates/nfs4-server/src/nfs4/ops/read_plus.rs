@@ -1,9 +1,7 @@
 //! READ_PLUS (RFC 7862 section 15.10).
 
-use nfs4_wire::{ContentType, ReadPlusArgs, ReadPlusContent, ReadPlusResult};
-
 use super::read::Contents;
-use super::{Compound, Outcome};
+use super::*;
 
 /// The bytes that this result adds to READ's: a count of segments, a type and an offset.
 const SEGMENT_HEADER: usize = 16;
@@ -12,10 +10,8 @@ impl Compound<'_> {
     /// Answers with one segment, a hole if it is all zeros. Looking at the bytes costs no system
     /// call, and unlike asking the file system it cannot race with a WRITE.
     pub(crate) async fn read_plus(&mut self, args: ReadPlusArgs) -> Outcome {
-        let data = match self
-            .contents(args.stateid, args.offset, args.count, SEGMENT_HEADER)
-            .await?
-        {
+        let contents = self.contents(args.stateid, args.offset, args.count, SEGMENT_HEADER);
+        let data = match contents.await? {
             Contents::Copied(data) => data,
             Contents::Spliced(spliced) => {
                 self.reply.put(&spliced.eof);
@@ -33,17 +29,14 @@ impl Compound<'_> {
             }
             _ => vec![ReadPlusContent::Data(args.offset, data.bytes)],
         };
-        self.reply.put(&ReadPlusResult {
-            eof: data.eof,
-            contents,
-        });
+        let eof = data.eof;
+        self.reply.put(&ReadPlusResult { eof, contents });
         Ok(())
     }
 }
 
 fn is_all_zeros(bytes: &[u8]) -> bool {
     static ZEROS: [u8; 4096] = [0; 4096];
-    bytes
-        .chunks(ZEROS.len())
-        .all(|chunk| chunk == &ZEROS[..chunk.len()])
+    let mut chunks = bytes.chunks(ZEROS.len());
+    chunks.all(|chunk| chunk == &ZEROS[..chunk.len()])
 }

@@ -4,13 +4,10 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use nfs4_export::acl::Ace;
-use nfs4_export::{AbsentFs, Entry, Error, FileType, Handle, MayWait, Node};
-use nfs4_wire::{Bitmap, ReadDirArgs, Status, Verifier, Writer, attr};
+use nfs4_export::{Entry, Error};
 
-use super::{Compound, Outcome};
-use crate::nfs4::attributes::{self, AttributeSource, FsAttributes};
-use crate::request::Failure;
-use crate::state::convert;
+use super::*;
+use crate::nfs4::attributes::FsAttributes;
 
 /// Cookies stay valid for as long as the directory exists, so there is nothing to verify.
 const VERIFIER: Verifier = [0; 8];
@@ -45,9 +42,11 @@ struct OpenedEntry {
 /// One page of a listing.
 struct Listing<'l> {
     directory: &'l Node,
+    cookie: u64,
+    /// The position in the reply that the page must not pass.
+    end: usize,
     may_wait: MayWait,
-    /// Whether the connection's listings may fill the cores, so that this one must yield now and
-    /// then.
+    /// Set if the connection's listings may fill the cores.
     must_yield: bool,
     wanted: Bitmap,
     asks_for_location: bool,
@@ -63,19 +62,17 @@ impl Compound<'_> {
         let (_, directory, may_wait) = self.current_on_worker().await?;
         self.disk.wait_for_unsent_replies().await;
         let wanted = attributes::readable(args.request, self.minor())?;
-        if args.cookie != 0 && args.verifier != VERIFIER {
-            return Err(Status::NOT_SAME.into());
-        }
+        let is_continuable = args.cookie == 0 || args.verifier == VERIFIER;
+        require(is_continuable, Status::NOT_SAME)?;
         let file_system = self.fs_attributes(wanted, &directory).await?;
-        let asked = args.max_count as usize;
-        let room = self.reply_space();
-        let end = self.reply.position()
-            + asked
-                .min(room)
-                .min(self.service.settings.limits.payload_bytes());
+        let (asked, room) = (args.max_count as usize, self.reply_space());
+        let payload = self.service.settings.limits.payload_bytes();
+        let start = self.reply.position();
 
         let mut listing = Listing {
             directory: &directory,
+            cookie: args.cookie,
+            end: start + asked.min(room).min(payload),
             may_wait,
             must_yield: false,
             wanted,
@@ -84,12 +81,11 @@ impl Compound<'_> {
             queried: HashMap::new(),
             to_query: Vec::new(),
         };
-        let start = self.reply.position();
         let filled = loop {
             let mut page = std::mem::take(&mut *self.reply);
             let fill = |must_yield| {
                 listing.must_yield = must_yield;
-                self.fill_page(&mut page, end, args.cookie, &mut listing)
+                self.fill_page(&mut page, &mut listing)
             };
             let file_system = directory.handle().file_system_index();
             let filled = self.task.with_listing_permit(file_system, fill).await;
@@ -99,8 +95,8 @@ impl Compound<'_> {
             }
             self.reply.truncate(start);
             let files = std::mem::take(&mut listing.to_query);
-            (listing.queried)
-                .extend(Box::pin(self.delegated_attributes().query_holders(&files)).await?);
+            let sizes = Box::pin(self.delegated_attributes().query_holders(&files)).await?;
+            listing.queried.extend(sizes);
             self.current_on_worker().await?;
         };
         match filled {
@@ -112,200 +108,151 @@ impl Compound<'_> {
         }
     }
 
-    fn fill_page(
-        &self,
-        page: &mut Writer,
-        end: usize,
-        cookie: u64,
-        listing: &mut Listing<'_>,
-    ) -> Outcome {
+    fn fill_page(&self, page: &mut Writer, listing: &mut Listing<'_>) -> Outcome {
+        let Listing {
+            directory,
+            cookie,
+            end,
+            may_wait,
+            ..
+        } = *listing;
         page.put(&VERIFIER);
         let first = page.position();
-        let (mut page_end, mut failure) = (first, None);
-        let mut entries = 0;
-        let eof = self.exports.readdir(
-            &self.current()?.caller,
-            listing.directory,
-            cookie,
-            listing.may_wait,
-            |entry| {
-                entries += 1;
-                if listing.must_yield && entries % ENTRIES_BETWEEN_YIELDS == 0 {
-                    std::thread::yield_now();
-                }
-                let start = page.position();
-                page.put(&true);
-                page.put(&entry.cookie);
-                page.put_opaque(entry.name.as_bytes());
-                let described = match entry.absent() {
-                    Some(absent) => put_absent(page, &absent, listing),
-                    None => self
-                        .put_present(page, entry, listing)
-                        .map_err(Failure::from),
-                };
-                match described {
-                    Ok(()) if page.position() + TRAILER_BYTES <= end => {
-                        if entry.can_end_page {
-                            page_end = page.position();
-                        }
-                        return ControlFlow::Continue(());
+        let (mut page_end, mut failure, mut entries) = (first, None, 0);
+        let visit = |entry: &Entry<'_>| {
+            entries += 1;
+            if listing.must_yield && entries % ENTRIES_BETWEEN_YIELDS == 0 {
+                std::thread::yield_now();
+            }
+            let start = page.position();
+            match self.put_entry(page, entry, listing) {
+                Ok(()) if page.position() + TRAILER_BYTES <= end => {
+                    if entry.can_end_page {
+                        page_end = page.position();
                     }
-                    Ok(()) => {}
-                    Err(error) if error.status == Status::NOENT => {
-                        page.truncate(start);
-                        return ControlFlow::Continue(());
-                    }
-                    Err(error) => failure = Some(error),
                 }
-                page.truncate(page_end);
-                ControlFlow::Break(())
-            },
-        )?;
-        if let Some(error) = failure {
-            return Err(error);
-        }
-        if (page.position() == first && !eof) || page.position() + TRAILER_BYTES > end {
-            return Err(Status::TOOSMALL.into());
-        }
+                Err(error) if error.status == Status::NOENT => page.truncate(start),
+                full_or_failed => {
+                    failure = full_or_failed.err();
+                    page.truncate(page_end);
+                    return ControlFlow::Break(());
+                }
+            }
+            ControlFlow::Continue(())
+        };
+        let (exports, caller) = (self.exports, &self.current()?.caller);
+        let eof = exports.readdir(caller, directory, cookie, may_wait, visit)?;
+        failure.map_or(Ok(()), Err)?;
+        let fits = (eof || page.position() != first) && page.position() + TRAILER_BYTES <= end;
+        require(fits, Status::TOOSMALL)?;
         page.put(&false);
         page.put(&eof);
         Ok(())
     }
 
-    fn open_entry(
+    fn put_entry(
         &self,
-        handle: &Handle,
-        wanted: Bitmap,
-        may_wait: MayWait,
-    ) -> Result<OpenedEntry, Error> {
-        let open = || {
-            let node = self.exports.resolve(handle, may_wait.into())?;
-            let acl = wanted
-                .contains(attr::ACL)
-                .then(|| self.exports.acl(&node, may_wait));
-            Ok(OpenedEntry {
-                acl: acl.transpose()?.flatten(),
-                file_system: FsAttributes::fetch(self.exports, &node, wanted, may_wait)?,
-                node,
-            })
-        };
-        match open() {
-            Err(Error::Stale) => Err(Error::NoEnt),
-            opened => opened,
+        page: &mut Writer,
+        entry: &Entry<'_>,
+        listing: &mut Listing<'_>,
+    ) -> Outcome {
+        let wanted = listing.wanted;
+        page.put(&true);
+        page.put(&entry.cookie);
+        page.put_opaque(entry.name.as_bytes());
+        if let Some(absent) = entry.absent() {
+            // RFC 8881 section 11.4.2.
+            let status = match listing.asks_for_location {
+                true => Status::OK,
+                false if wanted.contains(attr::RDATTR_ERROR) => Status::MOVED,
+                false => return Err(Status::MOVED.into()),
+            };
+            page.put(&attributes::of_absent(&absent, wanted, status));
+        } else if wanted.is_subset(IN_DIRECTORY) {
+            let fileid = match (!entry.is_fileid_exact).then(|| entry.attributes()) {
+                Some(Ok(file)) => file.mounted_on_fileid,
+                Some(Err(Error::NoEnt)) => return Err(Status::NOENT.into()),
+                // Listing a directory's names needs no permission to search it.
+                Some(Err(_)) | None => entry.fileid,
+            };
+            put_bare(page, wanted, Status::OK, fileid);
+        } else if let Err(error) = self.put_attributes(page, entry, listing) {
+            if error == Error::NoEnt || !wanted.contains(attr::RDATTR_ERROR) {
+                return Err(error.into());
+            }
+            let status = Failure::from(error).status;
+            put_bare(page, wanted & IN_DIRECTORY, status, entry.fileid);
         }
+        Ok(())
     }
 
-    fn put_present(
+    fn open_entry(&self, handle: &Handle, listing: &Listing<'_>) -> Result<OpenedEntry, Error> {
+        let (wanted, may_wait) = (listing.wanted, listing.may_wait);
+        let node = self.exports.resolve(handle, may_wait.into())?;
+        Ok(OpenedEntry {
+            acl: match wanted.contains(attr::ACL) {
+                true => self.exports.acl(&node, may_wait)?,
+                false => None,
+            },
+            file_system: FsAttributes::fetch(self.exports, &node, wanted, may_wait)?,
+            node,
+        })
+    }
+
+    /// Looks at the entry's file, and writes nothing if that fails.
+    fn put_attributes(
         &self,
         page: &mut Writer,
         entry: &Entry<'_>,
         listing: &mut Listing<'_>,
     ) -> Result<(), Error> {
-        let (wanted, may_wait) = (listing.wanted, listing.may_wait);
-        if wanted.is_subset(IN_DIRECTORY) {
-            let examined = (!entry.is_fileid_exact).then(|| entry.attributes());
-            let fileid = match examined {
-                Some(Ok(file)) => file.mounted_on_fileid,
-                Some(Err(Error::NoEnt)) => return Err(Error::NoEnt),
-                // Listing a directory's names needs no permission to search it.
-                Some(Err(_)) | None => entry.fileid,
-            };
-            put_bare(page, wanted, Status::OK, fileid);
-            return Ok(());
-        }
-        let with_handle = || {
-            let (handle, file) = entry.handle_and_attributes()?;
-            Ok((Some(handle), file))
-        };
-        let examined = match wanted.intersects(NEEDING_HANDLE) {
-            true => with_handle(),
-            false => entry.attributes().and_then(|file| {
-                match self
-                    .delegated_attributes()
-                    .may_have_holder(wanted, file.fileid)
-                {
-                    true => with_handle(),
-                    false => Ok((None, file)),
-                }
-            }),
-        };
-        let examined = examined.and_then(|(handle, file)| {
-            // Any directory can fold case on its own.
-            let may_differ = |handle: &Handle| {
-                file.file_type == FileType::Directory
-                    || !handle.shares_subtree_with(listing.directory.handle())
-            };
-            let opened = handle
-                .as_ref()
-                .filter(|handle| {
-                    wanted.contains(attr::ACL)
-                        || (wanted.intersects(OF_FILE_SYSTEM) && may_differ(handle))
-                })
-                .map(|handle| self.open_entry(handle, wanted, may_wait))
-                .transpose()?;
-            let fs_root = handle
-                .as_ref()
-                .filter(|_| wanted.contains(attr::FS_LOCATIONS))
-                .map(|handle| {
-                    self.exports
-                        .file_system_root(self.sender.peer(), handle, may_wait)
-                })
-                .transpose()?;
-            Ok((handle, file, opened, fs_root))
-        });
-        match examined {
-            Ok((handle, mut file, opened, fs_root)) => {
-                let (node, file_system, acl) = match &opened {
-                    Some(it) => (&it.node, &it.file_system, it.acl.as_deref()),
-                    None => (listing.directory, &listing.file_system, None),
-                };
-                let handle = handle.as_ref();
-                if let Some(handle) = handle.filter(|_| {
-                    self.delegated_attributes()
-                        .may_have_holder(wanted, file.fileid)
-                }) {
-                    match listing.queried.get(&handle.key().inode) {
-                        Some(size) => file.size = size.unwrap_or(file.size),
-                        None if self
-                            .delegated_attributes()
-                            .foreign_write_delegation(convert::file_key(handle.key()))
-                            .is_some() =>
-                        {
-                            listing.to_query.push(handle.clone())
-                        }
-                        None => {}
-                    }
-                }
-                AttributeSource {
-                    handle,
-                    fs_root: fs_root.as_deref(),
-                    ..self.attribute_source(node, &file, file_system, acl)
-                }
-                .encode(wanted, page);
+        let (wanted, delegated) = (listing.wanted, self.delegated_attributes());
+        if !wanted.intersects(NEEDING_HANDLE) {
+            let file = entry.attributes()?;
+            if !delegated.may_have_holder(wanted, file.fileid) {
+                let mut source =
+                    self.attribute_source(listing.directory, &file, &listing.file_system, None);
+                source.handle = None;
+                source.encode(wanted, page);
+                return Ok(());
             }
-            Err(error) if error != Error::NoEnt && wanted.contains(attr::RDATTR_ERROR) => {
-                let status = Failure::from(error).status;
-                put_bare(page, wanted & IN_DIRECTORY, status, entry.fileid);
-            }
-            Err(error) => return Err(error),
         }
+        let (handle, mut file) = entry.handle_and_attributes()?;
+        // Any directory can fold case on its own.
+        let may_differ = || {
+            file.file_type == FileType::Directory
+                || !handle.shares_subtree_with(listing.directory.handle())
+        };
+        let (mut opened, mut fs_root) = (None, None);
+        if wanted.contains(attr::ACL) || (wanted.intersects(OF_FILE_SYSTEM) && may_differ()) {
+            opened = match self.open_entry(&handle, listing) {
+                Err(Error::Stale) => return Err(Error::NoEnt),
+                opened => Some(opened?),
+            };
+        }
+        if wanted.contains(attr::FS_LOCATIONS) {
+            let (peer, may_wait) = (self.sender.peer(), listing.may_wait);
+            fs_root = Some(self.exports.file_system_root(peer, &handle, may_wait)?);
+        }
+        if delegated.may_have_holder(wanted, file.fileid) {
+            let key = convert::file_key(handle.key());
+            if let Some(size) = listing.queried.get(&key.inode) {
+                file.size = size.unwrap_or(file.size);
+            } else if delegated.foreign_delegation(key).is_some() {
+                listing.to_query.push(handle.clone());
+            }
+        }
+        let mut source = match &opened {
+            Some(it) => self.attribute_source(&it.node, &file, &it.file_system, it.acl.as_deref()),
+            None => self.attribute_source(listing.directory, &file, &listing.file_system, None),
+        };
+        (source.handle, source.fs_root) = (Some(&handle), fs_root.as_deref());
+        source.encode(wanted, page);
         Ok(())
     }
 }
 
-/// RFC 8881 section 11.4.2.
-fn put_absent(page: &mut Writer, absent: &AbsentFs, listing: &Listing<'_>) -> Outcome {
-    let status = if listing.asks_for_location {
-        Status::OK
-    } else if listing.wanted.contains(attr::RDATTR_ERROR) {
-        Status::MOVED
-    } else {
-        return Err(Status::MOVED.into());
-    };
-    page.put(&attributes::of_absent(absent, listing.wanted, status));
-    Ok(())
-}
-
+/// Writes a `fattr4` of attributes from [`IN_DIRECTORY`].
 fn put_bare(page: &mut Writer, wanted: Bitmap, status: Status, fileid: u64) {
     let has_status = wanted.contains(attr::RDATTR_ERROR);
     let has_fileid = wanted.contains(attr::MOUNTED_ON_FILEID);

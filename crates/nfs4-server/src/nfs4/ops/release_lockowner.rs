@@ -1,15 +1,14 @@
 //! RELEASE_LOCKOWNER (RFC 7530 section 16.37).
 
 use nfs4_state::Error;
-use nfs4_wire::ReleaseLockOwnerArgs;
 
 use super::lock::lock_owner;
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn release_lockowner(&mut self, args: ReleaseLockOwnerArgs) -> Outcome {
         let owner = lock_owner(&args.owner);
-        let requester = self.sequencing.requester(self.now);
+        let requester = self.requester();
         let release = |requester| self.state.release_lock_owner(requester, &owner);
         match release(requester.nonblocking()).await {
             Err(Error::WouldBlock) => {

@@ -1,21 +1,21 @@
 //! REMOVE (RFC 8881 section 18.25).
 
-use nfs4_export::{EntryChange, Error, FileType, MayWait, Name, Node, Pin, PinUse};
-use nfs4_state::{ChangeGuard, ClientId, FileChange, FileKey, FileRef};
-use nfs4_wire::RemoveArgs;
+use nfs4_export::{EntryChange, Error, Pin, PinUse, Result};
+use nfs4_state::{ChangeGuard, FileKey, FileRef};
 use smallvec::SmallVec;
 
-use super::{Compound, Outcome, change_info};
-use crate::state::{RemovedPin, ServerHost, convert};
+use super::*;
+use crate::state::RemovedPin;
 
 /// How many of a removed file's openers are tried as the payer of its pin.
 const MAX_OPENERS: usize = 8;
 
-type Hook<'h> = &'h mut dyn FnMut(
-    &Node,
-    EntryChange,
-    &dyn Fn() -> nfs4_export::Result<()>,
-) -> nfs4_export::Result<()>;
+/// The export calls this for each affected file, with a check of the caller's permission.
+pub(super) type Hook<'h> =
+    &'h mut dyn FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>;
+
+/// The state and pin of an unlinked file that is open.
+type PinnedOpen = (FileRef<ServerHost>, RemovedPin);
 
 /// The files that one attempt at a REMOVE or RENAME affects.
 #[derive(Default)]
@@ -24,8 +24,7 @@ struct AffectedFiles<'a> {
     unlinked: Option<Node>,
     /// A pin of the unlinked file, if an open of it may yet be reclaimed.
     reclaimable: Option<Pin>,
-    /// The unlinked file's state and pin, if it is open.
-    open: Option<(FileRef<ServerHost>, RemovedPin)>,
+    open: Option<PinnedOpen>,
     lacks_pin: bool,
     refusal: Option<(FileKey, nfs4_state::Error)>,
 }
@@ -34,12 +33,9 @@ impl<'a> Compound<'a> {
     pub(crate) async fn remove(&mut self, args: RemoveArgs) -> Outcome {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
-        let removed = self
-            .change_names(may_wait, |hook| {
-                self.exports
-                    .remove(caller, &directory, name, may_wait, hook)
-            })
-            .await?;
+        let exports = self.exports;
+        let remove = |hook: Hook<'_>| exports.remove(caller, &directory, name, may_wait, hook);
+        let removed = self.change_names(may_wait, remove).await?;
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
         Ok(())
@@ -49,21 +45,21 @@ impl<'a> Compound<'a> {
     pub(super) async fn change_names<T>(
         &self,
         may_wait: MayWait,
-        change: impl Fn(Hook<'_>) -> nfs4_export::Result<T>,
+        change: impl Fn(Hook<'_>) -> Result<T>,
     ) -> Outcome<T> {
         let mut deadline = self.retry_deadline();
         loop {
             let mut affected = AffectedFiles::default();
             let outcome = change(&mut |file, role, may_change| {
-                self.prepare_file(&mut affected, file, role, may_change)
-                    .or_else(|error| {
-                        // A caller who may not make the change is told that, and nothing about the
-                        // file.
-                        may_change().inspect_err(|_| {
-                            (affected.refusal, affected.lacks_pin) = (None, false)
-                        })?;
-                        Err(error)
-                    })
+                let prepared = self.prepare_file(&mut affected, file, role, may_change);
+                // A caller who may not make the change is told that, and nothing about the file.
+                if prepared.is_err()
+                    && let Err(error) = may_change()
+                {
+                    (affected.refusal, affected.lacks_pin) = (None, false);
+                    return Err(error);
+                }
+                prepared
             });
             let (unlinked, refusal) = (affected.unlinked.take(), affected.refusal);
             let (open, lacks_pin) = (affected.open.take(), affected.lacks_pin);
@@ -72,8 +68,7 @@ impl<'a> Compound<'a> {
             }
             drop(affected);
             if outcome.is_ok()
-                // An OPEN that raced with the removal has either seen the file gone, or is seen
-                // here.
+                // An OPEN that raced with the removal has seen the file gone, or is seen here.
                 && let Some((open, pin)) = open.or_else(|| self.pin_if_open(unlinked.as_ref()?).ok()?)
             {
                 open.pins.keep_removed(pin);
@@ -86,8 +81,7 @@ impl<'a> Compound<'a> {
             }
             match refusal {
                 None => return Ok(outcome?),
-                Some((file, nfs4_state::Error::Delay)) if deadline.wait_for_recalls(file).await => {
-                }
+                Some((key, nfs4_state::Error::Delay)) if deadline.wait_for_recalls(key).await => {}
                 Some((_, error)) => return Err(error.into()),
             }
         }
@@ -98,8 +92,8 @@ impl<'a> Compound<'a> {
         affected: &mut AffectedFiles<'a>,
         file: &Node,
         role: EntryChange,
-        may_change: &dyn Fn() -> nfs4_export::Result<()>,
-    ) -> nfs4_export::Result<()> {
+        may_change: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         if file.file_type() == FileType::Regular {
             let key = convert::file_key(file.key());
             if self.state.delegations().is_delegated(key) {
@@ -118,19 +112,16 @@ impl<'a> Compound<'a> {
                     }
                 }
             }
-            let changing = self
-                .state
-                .begin_file_change(self.sequencing.requester(self.now), key, FileChange::Name)
-                .map_err(|error| {
-                    affected.refusal = Some((key, error));
-                    Error::Delay
-                })?;
-            affected.changing.push(changing);
-            if role == EntryChange::Unlinked && self.state.may_be_reclaimed(key) {
-                affected.reclaimable = Some(file.pin_for(PinUse::Precaution).map_err(|_| {
-                    affected.refusal = Some((key, nfs4_state::Error::Grace));
-                    Error::Delay
-                })?);
+            let mut refuse = |error| {
+                affected.refusal = Some((key, error));
+                Error::Delay
+            };
+            let state = self.state;
+            let changing = state.begin_file_change(self.requester(), key, FileChange::Name);
+            affected.changing.push(changing.map_err(&mut refuse)?);
+            if role == EntryChange::Unlinked && state.may_be_reclaimed(key) {
+                let pin = file.pin_for(PinUse::Precaution);
+                affected.reclaimable = Some(pin.map_err(|_| refuse(nfs4_state::Error::Grace))?);
             }
         }
         if role == EntryChange::Unlinked {
@@ -141,10 +132,7 @@ impl<'a> Compound<'a> {
 
     /// Pins an open file, so that its openers can go on using it after its removal. Fails with the
     /// openers if each is over its quota of pins.
-    fn pin_if_open(
-        &self,
-        file: &Node,
-    ) -> Result<Option<(FileRef<ServerHost>, RemovedPin)>, Vec<ClientId>> {
+    fn pin_if_open(&self, file: &Node) -> std::result::Result<Option<PinnedOpen>, Vec<ClientId>> {
         let open = self.state.file(convert::file_key(file.key()));
         let Some(open) = open.filter(|it| !it.pins.has_removed()) else {
             return Ok(None);
@@ -164,17 +152,11 @@ impl<'a> Compound<'a> {
     /// Whether this request may be from `client`. A 4.0 REMOVE or RENAME does not name its client,
     /// so its address is compared.
     fn may_come_from(&self, client: ClientId) -> bool {
-        let has_address = || {
-            let channels = self
-                .state
-                .clients()
-                .info(client, self.now)
-                .map(|it| it.channels);
-            let address = self.connection.peer.ip();
-            channels.is_some_and(|all| all.iter().any(|it| it.peer.ip() == address))
-        };
-        self.sequencing
-            .client_id()
-            .map_or_else(has_address, |own| own == client)
+        if let Some(own) = self.sequencing.client_id() {
+            return own == client;
+        }
+        let address = self.connection.peer.ip();
+        let info = self.state.clients().info(client, self.now);
+        info.is_some_and(|info| info.channels.iter().any(|it| it.peer.ip() == address))
     }
 }

@@ -1,9 +1,7 @@
 //! RENAME (RFC 8881 section 18.26).
 
-use nfs4_export::Name;
-use nfs4_wire::RenameArgs;
-
-use super::{Compound, Outcome, change_info};
+use super::remove::Hook;
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn rename(&mut self, args: RenameArgs) -> Outcome {
@@ -11,11 +9,8 @@ impl Compound<'_> {
         let (caller, target, may_wait) = self.current_on_worker().await?;
         let old = (&source, Name::new(&args.old_name)?);
         let new = (&target, Name::new(&args.new_name)?);
-        let renamed = self
-            .change_names(may_wait, |hook| {
-                self.exports.rename(caller, old, new, may_wait, hook)
-            })
-            .await?;
+        let rename = |hook: Hook<'_>| self.exports.rename(caller, old, new, may_wait, hook);
+        let renamed = self.change_names(may_wait, rename).await?;
         renamed.flush.await?;
         self.reply.put(&change_info(renamed.source_change));
         self.reply.put(&change_info(renamed.target_change));

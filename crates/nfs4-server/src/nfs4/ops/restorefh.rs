@@ -1,8 +1,6 @@
 //! RESTOREFH (RFC 8881 section 18.27).
 
-use nfs4_wire::Status;
-
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn restorefh(&mut self) -> Outcome {

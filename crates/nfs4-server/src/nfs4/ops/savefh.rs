@@ -1,6 +1,6 @@
 //! SAVEFH (RFC 8881 section 18.28).
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn savefh(&mut self) -> Outcome {

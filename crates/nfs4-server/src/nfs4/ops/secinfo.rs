@@ -1,21 +1,19 @@
 //! SECINFO (RFC 8881 section 18.29).
 
 use bytes::Bytes;
+use nfs4_export::NotAdmitted;
 use nfs4_export::policy::{Flavor, Refusal};
-use nfs4_export::{FileType, Handle, Node, NotAdmitted};
 use nfs4_gss::{KERBEROS_OID, Service};
 use nfs4_wire::rpc::AuthFlavor;
-use nfs4_wire::{GssMechanism, SecInfoArgs, SecurityFlavor, Status};
 
-use super::{Compound, Outcome};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn secinfo(&mut self, args: SecInfoArgs) -> Outcome {
         let current = self.current()?;
-        if !current.needs_other_flavor
-            && self.disk.node(current).await?.file_type() != FileType::Directory
-        {
-            return Err(Status::NOTDIR.into());
+        if !current.needs_other_flavor {
+            let file_type = self.disk.node(current).await?.file_type();
+            require(file_type == FileType::Directory, Status::NOTDIR)?;
         }
         let found = self.find(&args.name).await;
         self.put_flavors_of(found)
@@ -37,8 +35,8 @@ impl Compound<'_> {
             return Err(self.sender.refuse(cause));
         }
         let flavors = self.exports.flavors(handle, self.sender.peer());
-        self.reply
-            .put(&flavors.into_iter().map(on_the_wire).collect::<Vec<_>>());
+        let flavors: Vec<_> = flavors.into_iter().map(on_the_wire).collect();
+        self.reply.put(&flavors);
         // RFC 8881 section 2.6.3.1.1.8.
         if self.minor() > 0 {
             self.handles.set_current(None);

@@ -1,11 +1,8 @@
 //! SEEK (RFC 7862 section 15.11).
 
 use nfs4_export::Content;
-use nfs4_state::Io;
-use nfs4_wire::{ContentType, SeekArgs, SeekResult, Status};
 
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn seek(&mut self, args: SeekArgs) -> Outcome {
@@ -15,9 +12,7 @@ impl Compound<'_> {
             ContentType::HOLE => Content::Hole,
             _ => return Err(Status::UNION_NOTSUPP.into()),
         };
-        let permit = self
-            .permit_io(self.current()?, &node, args.stateid, Io::Read)
-            .await?;
+        let permit = self.permit_io(&node, args.stateid, Io::Read).await?;
         let caller = convert::with_open(caller, &permit);
         let found = (self.exports).seek(&caller, &node, args.offset, wanted, may_wait)?;
         drop((caller, permit));

@@ -3,10 +3,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use nfs4_state::{Sequence, Sequenced, SessionId};
-use nfs4_wire::{SequenceArgs, SequenceResult};
+use nfs4_state::{Sequence, Sequenced};
 
-use super::{Compound, Outcome};
+use super::*;
 use crate::request::Retry;
 
 /// Enough to tell one request from another, without reading a WRITE's payload.
@@ -26,9 +25,13 @@ impl Compound<'_> {
             digest: self.digest(),
         };
         let result = match self.state.sequence(request, self.now)? {
-            Sequenced::New(slot) => self.sequencing.hold_slot(slot, args.cache_this).result(),
+            Sequenced::New(slot) => {
+                let result = slot.result();
+                self.sequencing.hold_slot(slot, args.cache_this);
+                result
+            }
             Sequenced::Replay(cached) => {
-                self.sequencing.note_retry(Retry::Request(cached));
+                self.sequencing.note_retry(Retry::Cached(cached));
                 return Ok(());
             }
             Sequenced::Uncached(result) => {

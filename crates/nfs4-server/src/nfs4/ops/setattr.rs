@@ -1,13 +1,10 @@
 //! SETATTR (RFC 8881 section 18.30).
 
-use nfs4_export::{Applied, FileType, MayWait, NewAttributes, Node, Rights};
-use nfs4_state::{ChangeGuard, FileChange, Io, LockKind};
-use nfs4_wire::{Attributes, Bitmap, FailureDetail, SetAttrArgs, Status};
+use nfs4_export::{Applied, NewAttributes, Rights};
+use nfs4_state::ChangeGuard;
 
-use super::{Compound, Outcome};
-use crate::nfs4::attributes::{self, DELEGATED_TIMES, delegated_times};
-use crate::request::Failure;
-use crate::state::{ServerHost, convert};
+use super::*;
+use crate::nfs4::attributes::{DELEGATED_TIMES, delegated_times};
 
 impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
@@ -18,9 +15,8 @@ impl<'a> Compound<'a> {
             self.set_delegated_times(&args, &node, may_wait).await?;
         }
         if applied.is_empty() || applied != args.attrs.bitmap {
-            applied = self
-                .set_attributes(&args, &node, &new, applied, may_wait)
-                .await?;
+            let set = self.set_attributes(&args, &node, &new, applied, may_wait);
+            applied = set.await?;
         }
         self.reply.put(&applied);
         Ok(())
@@ -33,31 +29,22 @@ impl<'a> Compound<'a> {
         node: &Node,
         may_wait: MayWait,
     ) -> Outcome {
-        let current = self.current()?;
+        let (current, exports) = (self.current()?, self.exports);
         let given = Attributes::from_fattr(&args.attrs).map_err(|error| error.status())?;
-        let (atime, mtime) = delegated_times(&given)?;
-        let delegation = self.state.delegations().get(
-            self.sequencing.slot()?,
-            self.stateid(args.stateid)?,
-            current.key(),
-        )?;
-        if !delegation.timestamps {
-            return Err(Status::BAD_STATEID.into());
-        }
+        let [atime, mtime] = delegated_times(&given)?;
+        let (slot, stateid) = (self.sequencing.slot()?, self.stateid(args.stateid)?);
+        let delegation = self.state.delegations().get(slot, stateid, current.key())?;
+        require(delegation.timestamps, Status::BAD_STATEID)?;
         if mtime.is_some() && delegation.kind() == LockKind::Read {
             return Err(Status::OPENMODE.into());
         }
-        let file = self.exports.attributes(node, may_wait.into())?;
+        let file = exports.attributes(node, may_wait.into())?;
         if mtime.is_some_and(|mtime| mtime > file.mtime) {
-            self.exports
-                .adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?
-                .await?;
+            let flush = exports.adopt_times(Some(&current.caller), node, atime, mtime, may_wait)?;
+            flush.await?;
         } else if atime.is_some_and(|atime| atime > file.atime) {
-            // Setting atime would also move ctime, which an access must not. A read moves only
-            // atime.
-            let _ = self
-                .exports
-                .read(&current.caller, node, 0, 1, may_wait.into());
+            // A read moves only atime. Setting it would also move ctime, which an access must not.
+            let _ = exports.read(&current.caller, node, 0, 1, may_wait.into());
         }
         Ok(())
     }
@@ -71,38 +58,25 @@ impl<'a> Compound<'a> {
         already: Bitmap,
         may_wait: MayWait,
     ) -> Outcome<Bitmap> {
-        let current = self.current()?;
+        let (current, state, exports) = (self.current()?, self.state, self.exports);
         let permit = match new.size {
-            Some(_) => Some(
-                self.permit_io(current, node, args.stateid, Io::Write)
-                    .await?,
-            ),
+            Some(_) => Some(self.permit_io(node, args.stateid, Io::Write).await?),
             None => None,
         };
-        let through_open = permit
-            .as_ref()
-            .is_some_and(|permit| permit.file().is_some());
-        let opener = permit
-            .as_ref()
-            .map(|it| convert::with_open(&current.caller, it));
+        let through_open = permit.as_ref().is_some_and(|it| it.file().is_some());
+        let with_open = |permit| convert::with_open(&current.caller, permit);
+        let opener = permit.as_ref().map(with_open);
         let caller = opener.as_ref().unwrap_or(&current.caller);
         let change = FileChange::SetAttr(convert::from_wire(args.stateid));
-        let changing = self
-            .recall_for_attribute_change(node, node, change, may_wait)
-            .await?;
-        let set = self
-            .exports
-            .set_attributes(caller, node, new, through_open, may_wait);
+        let changing = self.recall_for_change(node, node, change, may_wait).await?;
+        let set = exports.set_attributes(caller, node, new, through_open, may_wait);
         drop((changing, permit));
-        if set.applied.contains(Applied::MODE)
+        let (key, has_set_mode) = (current.key(), set.applied.contains(Applied::MODE));
+        if has_set_mode
             && new.mode.is_some_and(is_program)
-            && self
-                .state
-                .delegations()
-                .write_delegation(current.key())
-                .is_some()
+            && state.delegations().write_delegation(key).is_some()
         {
-            self.state.recall(current.key(), self.now);
+            state.recall(key, self.now);
         }
         let applied = attributes::applied_bitmap(set.applied, args.attrs.bitmap) | already;
         let flushed = set.flush.await;
@@ -114,7 +88,7 @@ impl<'a> Compound<'a> {
 
     /// Recalls other clients' delegations of `file`. A caller who neither owns nor may write
     /// `changed` would fail anyway, and is refused with no recall.
-    pub(super) async fn recall_for_attribute_change(
+    pub(super) async fn recall_for_change(
         &self,
         file: &Node,
         changed: &Node,
@@ -125,28 +99,19 @@ impl<'a> Compound<'a> {
             return Ok(None);
         }
         let (caller, key) = (&self.current()?.caller, convert::file_key(file.key()));
-        if caller.options().read_only {
-            return Err(Status::ROFS.into());
-        }
-        if self.state.delegations().is_delegated(key)
-            && !self.exports.acts_as_owner(caller, changed, may_wait)?
-            && self
-                .exports
-                .access(caller, changed, Rights::MODIFY, may_wait.into())?
-                .granted
-                .is_empty()
+        require(!caller.options().read_only, Status::ROFS)?;
+        let (state, exports) = (self.state, self.exports);
+        if state.delegations().is_delegated(key)
+            && !exports.acts_as_owner(caller, changed, may_wait)?
         {
+            let access = exports.access(caller, changed, Rights::MODIFY, may_wait.into())?;
             let is_own = file.key() == changed.key();
-            return Err(if is_own { Status::PERM } else { Status::ACCESS }.into());
+            let refusal = if is_own { Status::PERM } else { Status::ACCESS };
+            require(!access.granted.is_empty(), refusal)?;
         }
-        let state = self.state;
-        Ok(Some(
-            self.retry_deadline()
-                .retry_on_delay(key, || {
-                    state.begin_file_change(self.sequencing.requester(self.now), key, change)
-                })
-                .await?,
-        ))
+        let begin = || state.begin_file_change(self.requester(), key, change);
+        let changing = self.retry_deadline().retry_on_delay(key, begin).await?;
+        Ok(Some(changing))
     }
 }
 

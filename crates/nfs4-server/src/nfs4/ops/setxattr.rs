@@ -1,10 +1,8 @@
 //! SETXATTR (RFC 8276).
 
 use nfs4_export::XattrMode;
-use nfs4_state::FileChange;
-use nfs4_wire::{SetXattrArgs, SetXattrOption, Status};
 
-use super::{Compound, Outcome, change_info};
+use super::*;
 
 impl Compound<'_> {
     pub(crate) async fn setxattr(&mut self, args: SetXattrArgs) -> Outcome {
@@ -16,11 +14,10 @@ impl Compound<'_> {
             _ => return Err(Status::INVAL.into()),
         };
         let changing = self
-            .recall_for_attribute_change(&node, &node, FileChange::Attributes, may_wait)
+            .recall_for_change(&node, &node, FileChange::Attributes, may_wait)
             .await?;
-        let (change, flush) =
-            self.exports
-                .set_xattr(caller, &node, &args.name, &args.value, mode, may_wait)?;
+        let (exports, name, value) = (self.exports, &args.name, &args.value);
+        let (change, flush) = exports.set_xattr(caller, &node, name, value, mode, may_wait)?;
         drop(changing);
         flush.await?;
         self.reply.put(&change_info(change));

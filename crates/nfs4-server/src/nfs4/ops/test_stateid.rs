@@ -1,9 +1,6 @@
 //! TEST_STATEID (RFC 8881 section 18.48).
 
-use nfs4_wire::{Status, TestStateIdArgs};
-
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 impl Compound<'_> {
     pub(crate) fn test_stateid(&mut self, args: &TestStateIdArgs) -> Outcome {

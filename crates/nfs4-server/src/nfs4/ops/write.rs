@@ -1,12 +1,8 @@
 //! WRITE (RFC 8881 section 18.32).
 
 use futures_lite::FutureExt;
-use nfs4_export::Node;
-use nfs4_state::Io;
-use nfs4_wire::{Stability, Status, WriteArgs, WriteResult};
 
-use super::{Compound, Outcome};
-use crate::state::convert;
+use super::*;
 
 /// Copying this much takes several times as long as a metadata request.
 const LONG_WRITE: usize = 128 << 10;
@@ -14,24 +10,19 @@ const LONG_WRITE: usize = 128 << 10;
 impl Compound<'_> {
     pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
-        let permit = self
-            .permit_io(self.current()?, &node, args.stateid, Io::Write)
-            .await?;
+        let permit = self.permit_io(&node, args.stateid, Io::Write).await?;
         let caller = &convert::with_open(caller, &permit);
         self.throttle_write(&node).await?;
         let (stability, committed) = match args.stable {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
         };
-        let long_job = if args.data.len() >= LONG_WRITE {
-            let file_system = node.handle().file_system_index();
-            Some(self.task.long_job_permit(file_system).await)
-        } else {
-            None
+        let (exports, file_system) = (self.exports, node.handle().file_system_index());
+        let long_job = match args.data.len() {
+            LONG_WRITE.. => Some(self.task.long_job_permit(file_system).await),
+            _ => None,
         };
-        let written =
-            self.exports
-                .write(caller, &node, args.offset, &args.data, stability, may_wait)?;
+        let written = exports.write(caller, &node, args.offset, &args.data, stability, may_wait)?;
         drop((long_job, permit));
         written.flush.await?;
         self.reply.put(&WriteResult {

@@ -10,7 +10,7 @@ use nfs4_export::{ExportCaller, Exports, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
 use nfs4_wire::rpc::Credential;
 
-use super::Failure;
+use super::{Failure, Outcome, require};
 use crate::name_service::{LookupQueue, NameService};
 use crate::rpc::{Authenticated, Protection};
 use crate::runtime::limited;
@@ -79,16 +79,14 @@ impl<'a> Sender<'a> {
 
     /// Looks up the host names and groups that the exports need. Called before the first operation.
     pub(crate) async fn look_up_names(&mut self, names: &NameService, queue: &LookupQueue) {
-        let (generation, needs_names) = self
-            .exports
-            .name_queries(|it| (it.generation, it.is_needed()));
+        let exports = self.exports;
+        let (generation, needs_names) = exports.name_queries(|it| (it.generation, it.is_needed()));
         self.generation = generation;
         if needs_names {
             let peer = &mut self.peer;
-            peer.names = Box::pin(names.names(peer.address, self.exports)).await;
-            self.is_namespace_undecided = self
-                .exports
-                .name_queries(|it| it.is_namespace_undecided(peer));
+            peer.names = Box::pin(names.names(peer.address, exports)).await;
+            self.is_namespace_undecided =
+                exports.name_queries(|it| it.is_namespace_undecided(peer));
         }
         if self.manage_gids
             && let Credential::Sys(sys) = &self.credential
@@ -121,42 +119,31 @@ impl<'a> Sender<'a> {
         let claimed = self.claimed_credentials();
         let lacks_groups =
             self.manage_gids && self.groups.is_none() && self.peer.flavor == Flavor::Sys;
-        let admitted = self.exports.admit(handle, &self.peer, claimed);
-        match &admitted {
-            Ok(caller)
-                if lacks_groups
-                    && caller.options().squash != Squash::All
-                    && !handle.is_pseudo() =>
-            {
-                Err(NotAdmitted::Refused(Refusal::Undecided))
-            }
-            _ => admitted,
+        let caller = self.exports.admit(handle, &self.peer, claimed)?;
+        if lacks_groups && caller.options().squash != Squash::All && !handle.is_pseudo() {
+            return Err(NotAdmitted::Refused(Refusal::Undecided));
         }
+        Ok(caller)
     }
 
     /// Called after `admit`. If the exports were reloaded during the request, the sender's root or
     /// referrals may depend on a name that was not looked up.
-    pub(crate) fn require_current_names(&self) -> Result<(), Failure> {
-        let known = self.generation;
-        if self
-            .exports
-            .name_queries(|it| it.is_needed() && it.generation != known)
-        {
-            return Err(Status::DELAY.into());
-        }
-        Ok(())
+    pub(crate) fn require_current_names(&self) -> Result<(), Status> {
+        require(
+            are_names_current(self.exports, self.generation),
+            Status::DELAY,
+        )
+    }
+
+    fn has_missed_reload(&self) -> bool {
+        self.exports.name_queries(|it| it.generation) != self.generation
     }
 
     /// For an OPEN that has reserved its share. A reload between `admit` and the reservation could
     /// not revoke the open, so the sender is checked again.
-    pub(crate) fn require_still_admitted(
-        &self,
-        handle: &Handle,
-        to_write: bool,
-    ) -> Result<(), Failure> {
-        if self.exports.name_queries(|it| it.generation) != self.generation {
-            let admitted = self.admit(handle);
-            let caller = admitted.map_err(|cause| self.refuse(cause))?;
+    pub(crate) fn require_still_admitted(&self, handle: &Handle, to_write: bool) -> Outcome {
+        if self.has_missed_reload() {
+            let caller = self.admit(handle).map_err(|cause| self.refuse(cause))?;
             if to_write {
                 caller.require_writable()?;
             }
@@ -168,9 +155,8 @@ impl<'a> Sender<'a> {
         let NotAdmitted::Refused(refusal) = cause else {
             return Status::STALE.into();
         };
-        // Exports that were reloaded during the request may depend on names that were not looked
-        // up.
-        if self.exports.name_queries(|naming| naming.generation) != self.generation {
+        // The new exports may depend on names that were not looked up.
+        if self.has_missed_reload() {
             return Status::DELAY.into();
         }
         // A wrong flavour is no cause for a warning: clients try flavours until one works.
@@ -186,4 +172,9 @@ impl<'a> Sender<'a> {
             Refusal::Undecided => Status::DELAY.into(),
         }
     }
+}
+
+/// Whether names that were looked up for `generation` of the exports table still suffice.
+fn are_names_current(exports: &Exports, generation: u64) -> bool {
+    exports.name_queries(|it| !it.is_needed() || it.generation == generation)
 }

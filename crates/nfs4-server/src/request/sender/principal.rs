@@ -3,8 +3,7 @@
 use nfs4_export::NotAdmitted;
 use nfs4_export::policy::Refusal;
 use nfs4_gss::Service;
-use nfs4_state::Credentials;
-use nfs4_state::Principal;
+use nfs4_state::{Credentials, Principal};
 use nfs4_wire::rpc::AuthFlavor;
 
 use super::Sender;
@@ -12,7 +11,7 @@ use crate::request::Outcome;
 use crate::rpc::Authenticated;
 
 impl Sender<'_> {
-    /// `principal` is that of [`principal`](Self::principal).
+    /// The sender, for the state manager. `principal` comes from [`Self::principal`].
     pub(crate) fn credentials<'p>(&self, principal: &'p Principal) -> Credentials<'p> {
         Credentials {
             principal,
@@ -23,9 +22,8 @@ impl Sender<'_> {
 
     /// The Kerberos principal, if the request has integrity or privacy, as SP4_MACH_CRED requires.
     pub(crate) fn machine_principal(&self) -> Option<Principal> {
-        self.gss
-            .filter(|gss| gss.service() != Service::Authentication)
-            .map(kerberos_principal)
+        let gss = self.gss?;
+        (gss.service() != Service::Authentication).then(|| kerberos_principal(gss))
     }
 
     /// The principal that owns a client ID. An address that no export admits is refused. A port,

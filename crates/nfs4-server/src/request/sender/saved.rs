@@ -54,6 +54,6 @@ impl SavedSender {
 
     /// False once reloaded exports depend on host names, which only a new request can look up.
     pub(crate) fn has_current_names(&self, exports: &Exports) -> bool {
-        exports.name_queries(|it| !it.is_needed() || it.generation == self.generation)
+        super::are_names_current(exports, self.generation)
     }
 }

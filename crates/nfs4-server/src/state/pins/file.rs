@@ -39,6 +39,7 @@ impl Locker {
 
 /// Keeps an open file usable after its last name is gone.
 pub(crate) struct RemovedPin {
+    /// `None` if the open was reclaimed after the removal.
     _charge: Option<PinCharge>,
     _pin: Pin,
 }
@@ -118,19 +119,14 @@ impl FilePins {
 
 impl RemovedPin {
     /// Charges the pin to the first of `clients` that is within its quota.
-    pub(crate) fn new(
-        accounts: &Arc<PinAccounts>,
-        clients: &[ClientId],
-        node: &Node,
-    ) -> Option<Self> {
-        let (charge, pin) = clients.iter().find_map(|&it| accounts.pin(it, node).ok())?;
+    pub(crate) fn new(pins: &Arc<PinAccounts>, clients: &[ClientId], node: &Node) -> Option<Self> {
+        let (charge, pin) = clients.iter().find_map(|&it| pins.pin(it, node).ok())?;
         Some(Self {
             _charge: Some(charge),
             _pin: pin,
         })
     }
 
-    /// For a file whose open was reclaimed after its removal.
     pub(crate) fn reclaimed(pin: Pin) -> Self {
         Self {
             _charge: None,
@@ -153,10 +149,8 @@ impl LockAttempt {
             Ok(position) => reasons.lockers[position].attempts += 1,
             Err(position) => {
                 let charge;
-                (charge, pin) = match node {
-                    Some(node) => accounts
-                        .pin(client, node)
-                        .map(|(it, pin)| (it, Some(pin)))?,
+                (charge, pin) = match node.map(|it| accounts.pin(client, it)).transpose()? {
+                    Some((charge, pin)) => (charge, Some(pin)),
                     None => (accounts.charge(client, PinKind::Required).0, None),
                 };
                 let locker = Locker {

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 
 use crossbeam_queue::SegQueue;
 use dashmap::{DashMap, Entry};
-use nfs4_export::{Node, Pin, PinUse};
+use nfs4_export::{Node, Pin, PinUse, Result};
 use nfs4_state::{ClientId, FileKey};
 
 pub(crate) use file::{FilePins, LockAttempt, RemovedPin};
@@ -62,11 +62,7 @@ impl PinAccounts {
     }
 
     /// Pins a file for a lock or a removal, or fails with `Delay` if the client is over its quota.
-    fn pin(
-        self: &Arc<Self>,
-        client: ClientId,
-        node: &Node,
-    ) -> nfs4_export::Result<(PinCharge, Pin)> {
+    fn pin(self: &Arc<Self>, client: ClientId, node: &Node) -> Result<(PinCharge, Pin)> {
         let (charge, held) = self.charge(client, PinKind::Required);
         Ok((charge, node.pin_for(PinUse::Required { held })?))
     }

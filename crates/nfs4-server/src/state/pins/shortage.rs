@@ -28,30 +28,30 @@ impl PinAccounts {
         peer: SocketAddr,
         move_to_worker: impl Future<Output = ()>,
     ) -> bool {
-        if is_due(&self.teardown_ends) {
-            if !is_due(&self.next_expiry) {
-                return false;
-            }
-            // The search takes too long for a network thread.
-            move_to_worker.await;
-            let Some((client, count)) =
-                self.largest_holder(state, |it| it.required + it.delegations)
-            else {
-                return false;
-            };
-            if !has_lapsed(state, client) {
-                postpone(&self.next_expiry, EXPIRY_INTERVAL);
-                limited!(
-                    warn,
-                    "refused a pin to {peer}: {} holds the most, {count}; raise the limit `descriptors`",
-                    describe(state, client)
-                );
-                self.recall_delegations(state);
-                return false;
-            }
-            if state.clients().expire(client, clock::now()) {
-                postpone(&self.teardown_ends, TEARDOWN_TIME);
-            }
+        if !is_due(&self.teardown_ends) {
+            return true;
+        }
+        if !is_due(&self.next_expiry) {
+            return false;
+        }
+        // The search takes too long for a network thread.
+        move_to_worker.await;
+        let largest = self.largest_holder(state, |it| it.required + it.delegations);
+        let Some((client, count)) = largest else {
+            return false;
+        };
+        if !has_lapsed(state, client) {
+            postpone(&self.next_expiry, EXPIRY_INTERVAL);
+            limited!(
+                warn,
+                "refused a pin to {peer}: {} holds the most, {count}; raise the limit `descriptors`",
+                describe(state, client)
+            );
+            self.recall_delegations(state);
+            return false;
+        }
+        if state.clients().expire(client, clock::now()) {
+            postpone(&self.teardown_ends, TEARDOWN_TIME);
         }
         true
     }
@@ -70,7 +70,7 @@ impl PinAccounts {
         limited!(
             warn,
             "out of descriptors, so {}: the file system of {} holds the most, {}{}; raise the limit \
-         `descriptors`",
+             `descriptors`",
             match shortage.has_delayed {
                 true => "requests were delayed",
                 false => "open files gave up theirs",

@@ -3,29 +3,19 @@
 use std::sync::Arc;
 
 use nfs4_export::policy::Transport;
-use nfs4_export::{Excludes, Node, PinUse};
+use nfs4_export::{Excludes, PinUse};
 use nfs4_state::delegation::Withheld;
-use nfs4_state::{LockKind, Modes, PendingOpen, Reservation, Share};
-use nfs4_wire::flags::{ace_type, share_access};
-use nfs4_wire::{
-    Ace, Delegation, DelegationType, OpenArgs, OpenClaim, ReadDelegation, SpaceLimit,
-    WhyNoDelegation, WriteDelegation,
-};
+use nfs4_state::{PendingOpen, Reservation, Share};
+use nfs4_wire::flags::ace_type;
+use nfs4_wire::flags::share_access::*;
 
-use crate::nfs4::compound::Compound;
+use super::*;
 use crate::nfs4::ops::setattr::is_program;
-use crate::state::{DelegationData, ServerHost, convert};
+use crate::state::DelegationData;
 
 /// The flags with which a client asks for or declines delegations, from 4.1 on.
-pub(super) const WANT_FLAGS: u32 = share_access::WANT_DELEG_MASK
-    | share_access::WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL
-    | share_access::WANT_PUSH_DELEG_WHEN_UNCONTENDED;
-
-/// An OPEN whose share is reserved, and not yet committed.
-pub(super) struct ReservedOpen<'a, 's> {
-    pub(super) pending: &'a PendingOpen<'s, ServerHost>,
-    pub(super) reservation: &'a Reservation<ServerHost>,
-}
+pub(super) const WANT_FLAGS: u32 =
+    WANT_DELEG_MASK | WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL | WANT_PUSH_DELEG_WHEN_UNCONTENDED;
 
 impl Compound<'_> {
     /// The last step of OPEN, which can no longer fail. A reclaim has no node while its disk is
@@ -35,14 +25,15 @@ impl Compound<'_> {
         args: &OpenArgs,
         share: Share,
         node: Option<&Node>,
-        open: ReservedOpen<'_, '_>,
+        pending: &PendingOpen<'_, ServerHost>,
+        reservation: &Reservation<ServerHost>,
     ) -> Delegation {
-        let want = args.share_access & share_access::WANT_DELEG_MASK;
+        let want = args.share_access & WANT_DELEG_MASK;
         let why_not = match (want, self.kind_to_offer(args, share, want)) {
-            (share_access::WANT_NO_DELEG, _) => WhyNoDelegation::NotWanted,
-            (share_access::WANT_CANCEL, _) => WhyNoDelegation::Cancelled,
+            (WANT_NO_DELEG, _) => WhyNoDelegation::NotWanted,
+            (WANT_CANCEL, _) => WhyNoDelegation::Cancelled,
             (_, None) => WhyNoDelegation::Resource(false),
-            (_, Some(kind)) => match self.grant(args, kind, node, open).await {
+            (_, Some(kind)) => match self.grant(args, kind, node, pending, reservation).await {
                 Ok(delegation) => return delegation,
                 Err(Withheld::Contention) => WhyNoDelegation::Contention(false),
                 Err(_) => WhyNoDelegation::Resource(false),
@@ -57,28 +48,19 @@ impl Compound<'_> {
 
     /// As in knfsd, 4.0 gets no write delegation: its GETATTR does not say who is asking.
     fn kind_to_offer(&self, args: &OpenArgs, share: Share, want: u32) -> Option<LockKind> {
-        let wants_write = matches!(
-            want,
-            share_access::WANT_WRITE_DELEG | share_access::WANT_ANY_DELEG
-        );
-        let kind = match (&args.claim, share.access) {
-            (OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS), _) => {
-                LockKind::Read
-            }
-            (OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS), _) => {
-                LockKind::Write
-            }
-            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::READ) => LockKind::Read,
-            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::BOTH)
-                if want != share_access::WANT_READ_DELEG =>
-            {
-                LockKind::Write
-            }
-            (OpenClaim::Null(_) | OpenClaim::Fh, Modes::WRITE) if wants_write => LockKind::Write,
+        let is_write = match args.claim {
+            OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS) => false,
+            OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS) => true,
+            OpenClaim::Null(_) | OpenClaim::Fh => match share.access {
+                Modes::READ => false,
+                Modes::BOTH if want != WANT_READ_DELEG => true,
+                Modes::WRITE if matches!(want, WANT_WRITE_DELEG | WANT_ANY_DELEG) => true,
+                _ => return None,
+            },
             _ => return None,
         };
-        (self.minor() > 0 || (kind == LockKind::Read && self.may_call_back_in_clear()))
-            .then_some(kind)
+        let may_offer = self.minor() > 0 || (!is_write && self.may_call_back_in_clear());
+        may_offer.then_some(convert::lock_kind(is_write))
     }
 
     /// A 4.0 callback has a connection of its own, without TLS, and a recall would expose the
@@ -91,15 +73,13 @@ impl Compound<'_> {
     }
 
     fn delegates_timestamps(&self, args: &OpenArgs) -> bool {
+        let is_wanted = args.share_access & WANT_DELEG_TIMESTAMPS != 0;
         match args.claim {
             OpenClaim::Previous(DelegationType::READ_ATTRS | DelegationType::WRITE_ATTRS) => {
                 self.minor() > 1
             }
             OpenClaim::Previous(_) => false,
-            _ => {
-                self.service.settings.delegated_timestamps
-                    && args.share_access & share_access::WANT_DELEG_TIMESTAMPS != 0
-            }
+            _ => is_wanted && self.service.settings.delegated_timestamps,
         }
     }
 
@@ -108,7 +88,8 @@ impl Compound<'_> {
         args: &OpenArgs,
         kind: LockKind,
         node: Option<&Node>,
-        open: ReservedOpen<'_, '_>,
+        pending: &PendingOpen<'_, ServerHost>,
+        reservation: &Reservation<ServerHost>,
     ) -> Result<Delegation, Withheld> {
         let is_reclaim = matches!(args.claim, OpenClaim::Previous(_));
         let can_be_leased = node.is_some_and(|node| self.exports.can_be_leased(node));
@@ -119,16 +100,12 @@ impl Compound<'_> {
             Some(node) => node.handle(),
             None => &self.current().map_err(|_| Withheld::Resource)?.handle,
         };
-        let offer = self
-            .state
-            .offer_delegation(open.pending, open.reservation, kind, handle)?;
+        let state = self.state;
+        let offer = state.offer_delegation(pending, reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;
-        let client = self
-            .sequencing
-            .state_client()
-            .map_err(|_| Withheld::Resource)?;
+        let client = self.requester().client_id().ok_or(Withheld::Resource)?;
         let may_wait = self.disk.move_to(handle).await;
         let excludes = match kind {
             LockKind::Read => Excludes::Writers,
@@ -141,13 +118,10 @@ impl Compound<'_> {
         if !is_reclaim && lease.as_ref().is_none_or(|lease| lease.is_broken()) {
             return Err(Withheld::Contention);
         }
-        // The client caches the name under the delegation, so the name must still lead to this
-        // file.
+        // The client caches the name under the delegation, so it must still lead to this file.
+        let is_same = |found: Node| found.key() == handle.key();
         if let OpenClaim::Null(name) = &args.claim
-            && !self
-                .find(name)
-                .await
-                .is_ok_and(|found| found.key() == handle.key())
+            && !self.find(name).await.is_ok_and(is_same)
         {
             return Err(Withheld::Contention);
         }
@@ -170,12 +144,7 @@ impl Compound<'_> {
     }
 }
 
-fn on_the_wire(
-    stateid: nfs4_wire::StateId,
-    kind: LockKind,
-    recall: bool,
-    timestamps: bool,
-) -> Delegation {
+fn on_the_wire(stateid: StateId, kind: LockKind, recall: bool, timestamps: bool) -> Delegation {
     // This ACE grants nothing, so the client asks with ACCESS.
     let permissions = Ace {
         kind: ace_type::ACCESS_ALLOWED,
@@ -189,10 +158,9 @@ fn on_the_wire(
             recall,
             permissions,
         };
-        return if timestamps {
-            Delegation::ReadAttrs(read)
-        } else {
-            Delegation::Read(read)
+        return match timestamps {
+            true => Delegation::ReadAttrs(read),
+            false => Delegation::Read(read),
         };
     }
     // No space is set aside, so the client must flush at close and learn of a full disk.
@@ -202,9 +170,8 @@ fn on_the_wire(
         space_limit: SpaceLimit::Size(0),
         permissions,
     };
-    if timestamps {
-        Delegation::WriteAttrs(write)
-    } else {
-        Delegation::Write(write)
+    match timestamps {
+        true => Delegation::WriteAttrs(write),
+        false => Delegation::Write(write),
     }
 }

@@ -4,19 +4,14 @@ mod delegation;
 
 use std::sync::Arc;
 
-use nfs4_export::{CreateMode, Flush, Handle, Name, NewAttributes, Node, OpenAccess, OpenIntent};
-use nfs4_state::{
-    Claim, ClientId, Error, Modes, OpenedBy, PendingOpen, Reservation, Share, StateId,
-};
-use nfs4_wire::flags::{open_result, share_access};
-use nfs4_wire::{
-    Bitmap, ChangeInfo, CreateHow, Delegation, Fattr, OpenArgs, OpenClaim, Status, attr,
-};
+use nfs4_export::{CreateMode, Flush, NewAttributes, OpenAccess, OpenIntent};
+use nfs4_state::{Claim, Error, OpenedBy, PendingOpen, Reservation, Share};
+use nfs4_wire::flags::open_result;
+use nfs4_wire::flags::share_access::*;
 
-use super::{Compound, Outcome, change_info};
-use crate::nfs4::attributes;
-use crate::state::{ServerHost, UncheckedOpen, convert};
-use delegation::{ReservedOpen, WANT_FLAGS};
+use super::*;
+use crate::state::UncheckedOpen;
+use delegation::WANT_FLAGS;
 
 /// An exclusive create stores its verifier in these times. Listing them in `attrset` makes the
 /// client reset them.
@@ -54,12 +49,10 @@ impl FoundFile {
 impl Compound<'_> {
     pub(crate) async fn open(&mut self, args: OpenArgs) -> Outcome {
         self.current()?;
+        let (state, owner) = (self.state, &args.owner.owner);
         if self.minor() == 0 {
             let client = ClientId(args.owner.client_id);
-            let seqid = self.seqid(args.seqid)?;
-            let begun = self
-                .state
-                .begin_open(client, &args.owner.owner, seqid, self.now);
+            let begun = state.begin_open(client, owner, self.seqid(args.seqid)?, self.now);
             if !self.sequencing.hold_seqid(begun.await?) {
                 return Ok(());
             }
@@ -72,21 +65,15 @@ impl Compound<'_> {
             }
             _ => Claim::New,
         };
-        let requester = self.sequencing.requester(self.now);
-        let mut pending = self
-            .state
-            .admit_open(requester, &args.owner.owner, claim)
-            .await?;
+        let mut pending = state.admit_open(self.requester(), owner, claim).await?;
         if claim == Claim::Reclaim
             && args.create.is_none()
             && self.disk.is_unavailable(self.current()?).await
         {
             let reservation = self.reserve_without_file(&pending, share).await?;
-            let open = ReservedOpen {
-                pending: &pending,
-                reservation: &reservation,
-            };
-            let delegation = self.delegate(&args, share, None, open).await;
+            let delegation = self
+                .delegate(&args, share, None, &pending, &reservation)
+                .await;
             self.put_stateid(reservation.commit().stateid);
             self.put_open_result(&ChangeInfo::default(), 0, Bitmap::EMPTY, &delegation);
             return Ok(());
@@ -94,21 +81,23 @@ impl Compound<'_> {
         if let (OpenClaim::Null(name), Some(_)) = (&args.claim, &args.create)
             && let Err(refusal) = self.state.prepare_to_create(&mut pending, share).await
         {
-            // The refusal does not apply to an existing file, which the owner may have open
-            // already.
+            // The refusal does not apply to an existing file, which the owner may have open.
             Box::pin(self.find_file(name)).await.map_err(|_| refusal)?;
         }
         let mut found = self.find_or_create(&args, share).await?;
         if !found.existed {
-            let file = convert::file_key(found.node.key());
-            self.state.note_created(&mut pending, file);
+            state.note_created(&mut pending, convert::file_key(found.node.key()));
         }
+        // An OPEN under a delegation skips the checks that the caller passed when it got the
+        // delegation. A local chmod recalls a delegation only after it has taken effect.
+        let passed = pending.delegated_access(self.current()?.caller.uid());
+        let must_check =
+            |mode| !found.is_new && share.access.contains(mode) && !passed.contains(mode);
         let intent = OpenIntent {
-            read: !found.is_new && share.access.contains(Modes::READ),
-            write: !found.is_new && share.access.contains(Modes::WRITE),
+            read: must_check(Modes::READ),
+            write: must_check(Modes::WRITE),
             owner_override: found.is_new || claim != Claim::New,
         };
-        let intent = self.beyond_delegation(&pending, intent)?;
         let reserved = async {
             let reservation = self.reserve(&pending, &found.node, share, intent).await?;
             if found.must_truncate {
@@ -129,14 +118,12 @@ impl Compound<'_> {
                 return Err(failure);
             }
         };
-        let open = ReservedOpen {
-            pending: &pending,
-            reservation: &reservation,
-        };
-        let delegation = self.delegate(&args, share, Some(&found.node), open).await;
+        let delegation = self
+            .delegate(&args, share, Some(&found.node), &pending, &reservation)
+            .await;
 
         let mut flags = 0;
-        let wants_one_stateid = args.share_access & share_access::WANT_OPEN_XOR_DELEGATION != 0;
+        let wants_one_stateid = args.share_access & WANT_OPEN_XOR_DELEGATION != 0;
         // A delegation cannot stand for a deny mode, nor for an open that the client already has.
         let stateid = if wants_one_stateid
             && delegation.stateid().is_some()
@@ -146,7 +133,7 @@ impl Compound<'_> {
         {
             drop(reservation);
             flags |= open_result::NO_OPEN_STATEID;
-            StateId::ANONYMOUS
+            nfs4_state::StateId::ANONYMOUS
         } else {
             let opened = reservation.commit();
             if opened.needs_confirm {
@@ -178,21 +165,6 @@ impl Compound<'_> {
         self.reply.put(delegation);
     }
 
-    /// For an OPEN under a delegation, skips the checks that the caller passed when it got the
-    /// delegation. A local chmod recalls a delegation only after it has taken effect.
-    fn beyond_delegation(
-        &self,
-        open: &PendingOpen<'_, ServerHost>,
-        intent: OpenIntent,
-    ) -> Outcome<OpenIntent> {
-        let permitted = open.delegated_access(self.current()?.caller.uid());
-        Ok(OpenIntent {
-            read: intent.read && !permitted.contains(Modes::READ),
-            write: intent.write && !permitted.contains(Modes::WRITE),
-            ..intent
-        })
-    }
-
     /// Reserves the share of a reclaim whose disk is unavailable, perhaps until after the grace
     /// period. Permission is checked when the disk is back, and with each READ and WRITE.
     async fn reserve_without_file(
@@ -205,23 +177,14 @@ impl Compound<'_> {
             current.caller.require_writable()?;
         }
         let mut reservation = self.state.reserve(pending, current.key(), share).await?;
-        reservation
-            .file()
-            .handle
-            .get_or_init(|| current.handle.clone());
         let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
+        let clone_handle = || current.handle.clone();
+        reservation.file().handle.get_or_init(clone_handle);
         reservation.permitted_to(by);
-        reservation
-            .file()
-            .unavailable
-            .note_unchecked(UncheckedOpen {
-                by,
-                caller: current.caller.clone(),
-                access: share.access,
-            });
-        self.service
-            .sweeper
-            .reopen_when_back(current.key(), reservation.file());
+        let (file, caller, access) = (reservation.file(), current.caller.clone(), share.access);
+        let open = UncheckedOpen { by, caller, access };
+        file.unavailable.note_unchecked(open);
+        self.service.sweeper.reopen_when_back(current.key(), file);
         Ok(reservation)
     }
 
@@ -243,11 +206,8 @@ impl Compound<'_> {
     ) -> Outcome<Reservation<ServerHost>> {
         let (current, key) = (self.current()?, convert::file_key(node.key()));
         node.require_regular()?;
-        let check = || {
-            self.disk.call(current, |wait| {
-                self.exports.check_open(&current.caller, node, intent, wait)
-            })
-        };
+        let check_open = |wait| self.exports.check_open(&current.caller, node, intent, wait);
+        let check = || self.disk.call(current, check_open);
         if share.deny == Modes::NONE {
             self.check_before_recall(current, node, intent).await?;
         } else {
@@ -260,28 +220,23 @@ impl Compound<'_> {
                 Err(Error::Delay) if deadline.wait_for_recalls(key).await => {}
                 // ACCESS takes precedence over SHARE_DENIED, since a retry cannot cure it.
                 Err(Error::ShareDenied) => {
-                    return check().await.and(Err(Error::ShareDenied.into()));
+                    check().await?;
+                    return Err(Error::ShareDenied.into());
                 }
                 outcome => break outcome?,
             }
         };
-        reservation
-            .file()
-            .handle
-            .get_or_init(|| node.handle().clone());
+        let file = reservation.file();
+        file.handle.get_or_init(|| node.handle().clone());
         let access = convert::open_access(share.access);
         node.raise_open_access(access);
         node.note_client(self.sequencing.state_client()?.0);
-        // Checked after the reservation, so that either this OPEN or a racing REMOVE sees the
-        // other.
+        // Checked after the reservation, so that this OPEN or a racing REMOVE sees the other.
         check().await?;
         self.sender
             .require_still_admitted(&current.handle, access == OpenAccess::Write)?;
-        self.disk
-            .call(current, |wait| {
-                self.exports.open_descriptor(node, access, wait)
-            })
-            .await?;
+        let open = |wait| self.exports.open_descriptor(node, access, wait);
+        self.disk.call(current, open).await?;
         reservation.permitted_to(self.opened_by(current.caller.uid(), node.handle()));
         reservation.keep(node.creator_token(&current.caller));
         Ok(reservation)
@@ -292,15 +247,9 @@ impl Compound<'_> {
         let want_flags = match self.minor() {
             0 => 0,
             1 => WANT_FLAGS,
-            _ => {
-                WANT_FLAGS
-                    | share_access::WANT_DELEG_TIMESTAMPS
-                    | share_access::WANT_OPEN_XOR_DELEGATION
-            }
+            _ => WANT_FLAGS | WANT_DELEG_TIMESTAMPS | WANT_OPEN_XOR_DELEGATION,
         };
-        if access & share_access::WANT_DELEG_MASK > share_access::WANT_CANCEL {
-            return Err(Status::INVAL.into());
-        }
+        require(access & WANT_DELEG_MASK <= WANT_CANCEL, Status::INVAL)?;
         Ok(Share::from_bits(access & !want_flags, deny)?)
     }
 
@@ -309,11 +258,8 @@ impl Compound<'_> {
             args.claim,
             OpenClaim::Fh | OpenClaim::DelegateCurFh(_) | OpenClaim::DelegatePrevFh
         );
-        if self.minor() == 0
-            && (by_handle || matches!(args.create, Some(CreateHow::Exclusive41(..))))
-        {
-            return Err(Status::BADXDR.into());
-        }
+        let needs_4_1 = by_handle || matches!(args.create, Some(CreateHow::Exclusive41(..)));
+        require(self.minor() > 0 || !needs_4_1, Status::BADXDR)?;
         match (&args.claim, &args.create) {
             (OpenClaim::Null(name), Some(how)) => self.create_file(name, how, share).await,
             (OpenClaim::Null(name), None) | (OpenClaim::DelegateCur(_, name), _) => {
@@ -322,7 +268,6 @@ impl Compound<'_> {
             (OpenClaim::DelegatePrev(_) | OpenClaim::DelegatePrevFh, _) => {
                 Err(Status::NOTSUPP.into())
             }
-
             (_, Some(_)) => Err(Status::INVAL.into()),
             (OpenClaim::Previous(_) | OpenClaim::Fh | OpenClaim::DelegateCurFh(_), None) => {
                 Ok(FoundFile::existing(self.disk.node(self.current()?).await?))
@@ -333,20 +278,16 @@ impl Compound<'_> {
     async fn find_file(&self, name: &[u8]) -> Outcome<FoundFile> {
         let current = self.current()?;
         let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
-        let find = |wait| {
-            self.exports
-                .lookup_with_change(&current.caller, &directory, name, wait)
-        };
+        let exports = self.exports;
+        let find = |wait| exports.lookup_with_change(&current.caller, &directory, name, wait);
         let (node, change) = self.disk.call(current, find).await?;
-        let change_info = ChangeInfo {
+        let mut found = FoundFile::existing(node);
+        found.change_info = ChangeInfo {
             atomic: true,
             before: change,
             after: change,
         };
-        Ok(FoundFile {
-            change_info,
-            ..FoundFile::existing(node)
-        })
+        Ok(found)
     }
 
     async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<FoundFile> {
@@ -364,25 +305,23 @@ impl Compound<'_> {
         }
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let new = self.apply_umask(&directory, new, umask, may_wait)?;
-        let created =
-            self.exports
-                .create_file(caller, &directory, Name::new(name)?, mode, &new, may_wait)?;
+        let (exports, name) = (self.exports, Name::new(name)?);
+        let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
         let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
             return Err(Status::INVAL.into());
         }
-        let times = if is_exclusive {
-            VERIFIER_TIMES
-        } else {
-            Bitmap::EMPTY
-        };
+        let mut attrs_set = attributes::applied_bitmap(created.applied, asked.bitmap);
+        if is_exclusive {
+            attrs_set = attrs_set | VERIFIER_TIMES;
+        }
         Ok(FoundFile {
             node: created.node,
             is_new: created.is_new,
             existed: created.existed,
             must_truncate,
             change_info: change_info(created.directory_change),
-            attrs_set: attributes::applied_bitmap(created.applied, asked.bitmap) | times,
+            attrs_set,
             flush: created.flush,
             _creator: created.creator,
         })
@@ -394,9 +333,8 @@ impl Compound<'_> {
             size: Some(0),
             ..NewAttributes::default()
         };
-        let set = self
-            .exports
-            .set_attributes(caller, file, &empty, true, may_wait);
+        let exports = self.exports;
+        let set = exports.set_attributes(caller, file, &empty, true, may_wait);
         set.result?;
         Ok(set.flush.await?)
     }
