@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
+use crate::runtime::process::descriptor_limit;
 
 /// The upper bound of the limit `payload-kib`.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
@@ -53,13 +53,11 @@ type Setting = (
 );
 
 const ANY: RangeInclusive<usize> = 1..=1_000_000_000;
+const PAYLOAD_KIB: RangeInclusive<usize> = 4..=MAX_PAYLOAD >> 10;
+const OPERATIONS: RangeInclusive<usize> = 16..=MAX_OPERATIONS as usize;
 const SETTINGS: [Setting; 20] = [
-    ("payload-kib", 4..=MAX_PAYLOAD >> 10, |it| {
-        &mut it.payload_kib
-    }),
-    ("operations", 16..=MAX_OPERATIONS as usize, |it| {
-        &mut it.operations
-    }),
+    ("payload-kib", PAYLOAD_KIB, |it| &mut it.payload_kib),
+    ("operations", OPERATIONS, |it| &mut it.operations),
     ("connections", ANY, |it| &mut it.connections),
     ("requests", ANY, |it| &mut it.requests),
     ("connection-buffer-mib", 4..=1 << 10, |it| {
@@ -89,10 +87,7 @@ const SETTINGS: [Setting; 20] = [
 /// Connections get 55% of the process's descriptor limit, and files 40%.
 impl Default for ServerLimits {
     fn default() -> Self {
-        let allowed = getrlimit(Resource::Nofile)
-            .current
-            .unwrap_or(u64::MAX)
-            .min(1 << 20) as usize;
+        let allowed = descriptor_limit().min(1 << 20) as usize;
         Self {
             payload_kib: MAX_PAYLOAD >> 10,
             operations: 1024,

@@ -13,8 +13,7 @@ use super::report::Summary;
 use crate::metrics::Metrics;
 use crate::metrics::totals::Histogram;
 
-/// In the OpenMetrics text format.
-pub(crate) fn expose(metrics: &Metrics, summary: Summary) -> String {
+pub(super) fn expose(metrics: &Metrics, summary: Summary) -> String {
     let totals = metrics.totals();
     let histograms = OpCode::KNOWN
         .iter()
@@ -71,12 +70,9 @@ impl Scrape {
                 .encode_counter::<NoLabelSet, _, u64>(count, None)?;
         }
 
-        let mut family = encoder.encode_descriptor(
-            "operation_duration",
-            "How long operations took, with their waits for the disk.",
-            Some(&Unit::Seconds),
-            MetricType::Histogram,
-        )?;
+        let help = "How long operations took, with their waits for the disk.";
+        let (unit, kind) = (Some(&Unit::Seconds), MetricType::Histogram);
+        let mut family = encoder.encode_descriptor("operation_duration", help, unit, kind)?;
         for (opcode, it) in &self.histograms {
             family
                 .encode_family(&[("operation", opcode.to_string())])?

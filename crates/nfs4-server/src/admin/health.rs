@@ -1,5 +1,4 @@
-//! Health checks of the exports. Each export has at most one check running, however often it is
-//! asked.
+//! Health checks. Each export has at most one running, however often its health is asked for.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -9,7 +8,7 @@ use std::time::{Duration, Instant};
 use nfs4_export::{BlockingPool, InodeKey, ServedExport, Threads};
 use parking_lot::{Condvar, Mutex};
 
-use super::report::ExportHealth;
+use super::report::{ExportHealth, NOT_ANSWERED};
 use super::show_path;
 
 /// A result is reused for this long, so that requests for health cannot keep the disks syncing.
@@ -55,8 +54,13 @@ impl Checks {
                 earlier.wait_until(earlier.queued + SLOW_AFTER);
             }
             let (path, index) = (export.spec.path.clone(), export.root.file_system_index());
-            let file_system =
-                (file_systems.entry(index)).or_insert_with(|| FileSystem::new(index, threads));
+            let file_system = file_systems.entry(index).or_insert_with(|| {
+                Arc::new(FileSystem {
+                    index,
+                    pool: BlockingPool::for_closures(threads, Some(c"health"), CONCURRENT_CHECKS),
+                    last_answer: Mutex::new(Instant::now()),
+                })
+            });
             let shown = show_path(&path);
             let check = checks.entry((path, export.root.key()));
             let check = check.or_insert_with(|| Check::start(export, file_system));
@@ -68,16 +72,6 @@ impl Checks {
             failure: check.wait(timeout).err(),
         };
         running.into_iter().map(conclude).collect()
-    }
-}
-
-impl FileSystem {
-    fn new(index: usize, threads: &Threads) -> Arc<Self> {
-        Arc::new(Self {
-            index,
-            pool: BlockingPool::for_closures(threads, Some(c"health"), CONCURRENT_CHECKS),
-            last_answer: Mutex::new(Instant::now()),
-        })
     }
 }
 
@@ -122,7 +116,7 @@ impl Check {
                 None if self.unanswered_since() > since => {}
                 None => {
                     let seconds = since.elapsed().as_secs();
-                    return Err(format!("its file system has not answered for {seconds} s"));
+                    return Err(format!("{NOT_ANSWERED} for {seconds} s"));
                 }
             }
         }

@@ -29,17 +29,15 @@ impl Admin {
             lock_stateids: info.counts.lock_stateids,
             delegations: info.counts.delegations,
         };
-        let clients = self.service.backend().state.clients().list(clock::now());
+        let clients = self.backend().state.clients().list(clock::now());
         let clients = clients.into_iter().map(|info| (info.id, describe(info)));
         clients.collect()
     }
 
     pub fn opens(&self) -> Vec<Open> {
-        let (opens, clients) = (
-            self.service.backend().state.clients().list_opens(),
-            self.clients_by_id(),
-        );
-        let paths = paths::find(self.service.backend(), opens.iter().map(|open| &open.file));
+        let opens = self.backend().state.clients().list_opens();
+        let clients = self.clients_by_id();
+        let paths = paths::find(self.backend(), opens.iter().map(|open| &open.file));
         let opens = opens.iter().map(|open| Open {
             path: paths.get(&open.file.key()).cloned(),
             inode: open.file.key().inode,
@@ -56,11 +54,9 @@ impl Admin {
 
     /// For each file, the held locks and then the waiting requests in their order.
     pub fn locks(&self) -> Vec<Lock> {
-        let (locks, clients) = (
-            self.service.backend().state.clients().list_locks(),
-            self.clients_by_id(),
-        );
-        let paths = paths::find(self.service.backend(), locks.iter().map(|lock| &lock.file));
+        let locks = self.backend().state.clients().list_locks();
+        let clients = self.clients_by_id();
+        let paths = paths::find(self.backend(), locks.iter().map(|lock| &lock.file));
         let locks = locks.iter().map(|lock| Lock {
             path: paths.get(&lock.file.key()).cloned(),
             inode: lock.file.key().inode,
@@ -84,16 +80,15 @@ impl Admin {
     pub fn sample(&self, period: Duration) -> Sample {
         let mut tallies = Vec::from_iter(self.service.metrics().sample(period));
         tallies.sort_by_key(|(key, tally)| (Reverse(tally.count), *key));
-        let activity = tallies
-            .into_iter()
-            .map(|((address, client, opcode), tally)| Activity {
-                address,
-                client: client.map(show_id),
-                operation: opcode.to_string(),
-                count: tally.count,
-                errors: tally.errors,
-                mean_seconds: tally.took.as_secs_f64() / tally.count as f64,
-            });
+        let tallies = tallies.into_iter();
+        let activity = tallies.map(|((address, client, opcode), tally)| Activity {
+            address,
+            client: client.map(show_id),
+            operation: opcode.to_string(),
+            count: tally.count,
+            errors: tally.errors,
+            mean_seconds: tally.took.as_secs_f64() / tally.count as f64,
+        });
         Sample {
             seconds: period.as_secs_f64(),
             activity: activity.collect(),

@@ -58,15 +58,19 @@ impl Admin {
         }
     }
 
+    fn backend(&self) -> &Arc<Backend> {
+        self.service.backend()
+    }
+
     /// Puts on disk what clients have written so far.
     pub fn flush(&self) -> Result<(), nfs4_export::Error> {
-        let flushes = self.service.backend().exports.flush_all();
+        let flushes = self.backend().exports.flush_all();
         flushes.into_iter().try_for_each(|flush| flush.wait())
     }
 
     /// Waits for no disk.
     pub fn summary(&self) -> Summary {
-        let Backend { state, exports, .. } = &**self.service.backend();
+        let Backend { state, exports, .. } = &**self.backend();
         let (counts, served) = (state.clients().counts(), exports.served());
         Summary {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -94,27 +98,20 @@ impl Admin {
 
     /// Checks every export. A check that takes longer than `timeout` has failed.
     pub fn health(&self, timeout: Duration) -> Vec<ExportHealth> {
-        let exports = &self.service.backend().exports;
-        let mut health = self
-            .checks
-            .run(exports.served(), exports.threads(), timeout);
-        health.extend(
-            exports
-                .unavailable()
-                .into_iter()
-                .map(|export| ExportHealth {
-                    path: show_path(&export.path),
-                    failure: Some(Escaped(export.reason.as_bytes()).to_string()),
-                }),
-        );
+        let exports = &self.backend().exports;
+        let mut health = (self.checks).run(exports.served(), exports.threads(), timeout);
+        let unavailable = exports.unavailable().into_iter();
+        health.extend(unavailable.map(|export| ExportHealth {
+            path: show_path(&export.path),
+            failure: Some(Escaped(export.reason.as_bytes()).to_string()),
+        }));
         health
     }
 
-    /// Whether the network threads and the general pool, which never wait for a disk, still run
-    /// tasks.
+    /// Whether the threads that never wait for a disk (network and general pool) still run tasks.
     pub fn responds_within(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::channel();
-        Task::start(Arc::clone(self.service.backend()), |task| async move {
+        Task::start(Arc::clone(self.backend()), |task| async move {
             task.control().sleep(Duration::from_millis(1)).await;
             // Yields, so that a worker runs the rest even if the sleep has already ended.
             future::yield_now().await;
@@ -151,13 +148,8 @@ impl Admin {
             return Err(EvictError::Ambiguous(ids.collect()));
         }
         let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
-        match future::block_on(
-            self.service
-                .backend()
-                .state
-                .clients()
-                .evict(id, clock::now()),
-        ) {
+        let clients = self.backend().state.clients();
+        match future::block_on(clients.evict(id, clock::now())) {
             Ok(()) => {
                 tracing::info!("evicted client {} ({})", client.id, client.name);
                 Ok(client)

@@ -110,12 +110,10 @@ impl AddressChannel {
 
     /// The outcome decides whether the channel is up.
     async fn exchange(&self, compound: Option<&CbCompoundArgs>) -> Result<Reader, CallbackError> {
+        let plain = |xid| Some(self.program.encode(xid, compound));
         let answer = match &self.kerberos {
             Some(kerberos) => kerberos.call(self, compound).await,
-            None => self
-                .round_trip(|xid| Some(self.program.encode(xid, compound)))
-                .await
-                .and_then(message::accepted),
+            None => self.round_trip(plain).await.and_then(message::accepted),
         };
         self.was_up.fetch_or(answer.is_ok(), SeqCst);
         self.up.store(answer.is_ok(), SeqCst);
@@ -129,8 +127,8 @@ impl AddressChannel {
     ) -> Result<Bytes, CallbackError> {
         // Twice, because either end may be closing an idle connection just now.
         for _ in 0..2 {
-            if let Some(expected) = self.send(&mut record)
-                && let Some(reply) = expected.reply().await
+            if let Some(pending) = self.send(&mut record)
+                && let Some(reply) = pending.reply().await
             {
                 return Ok(reply);
             }
@@ -143,8 +141,8 @@ impl AddressChannel {
         let mut connection = self.connection.lock();
         connection.take_if(|connection| connection.calls.is_closed());
         let connection = connection.get_or_insert_with(|| Outbound::dial(target));
-        let expected = connection.calls.expect()?;
-        connection.send(record(expected.xid)?);
-        Some(expected)
+        let pending = connection.calls.expect()?;
+        connection.send(record(pending.xid)?);
+        Some(pending)
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Bindings {
     ever_had_one: AtomicBool,
 }
 
+#[derive(derive_more::Constructor)]
 struct Binding {
     id: u64,
     connection: Weak<Connection>,
@@ -29,15 +30,10 @@ impl Bindings {
     pub(super) fn bind(&self, connection: &Arc<Connection>) {
         if let Some(counted) = connection.pending_calls().count_while_open(&self.open) {
             let id = connection.id;
-            let binding = Binding {
-                id,
-                connection: Arc::downgrade(connection),
-                counted,
-            };
             let mut bindings = self.newest_first.lock();
             bindings.retain(|other| other.id != id && other.counted.is_open());
             bindings.truncate(CONNECTIONS - 1);
-            bindings.insert(0, binding);
+            bindings.insert(0, Binding::new(id, Arc::downgrade(connection), counted));
         }
         self.ever_had_one.store(true, SeqCst);
     }

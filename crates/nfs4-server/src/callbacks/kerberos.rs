@@ -43,9 +43,8 @@ impl Kerberos {
         for _ in 0..2 {
             let (initiator, mut sent) = (self.initiator(channel).await?, None);
             let record = |xid| {
-                let (record, credential) = initiator
-                    .call(channel.program.header(xid, compound), arguments.clone())
-                    .ok()?;
+                let header = channel.program.header(xid, compound);
+                let (record, credential) = initiator.call(header, arguments.clone()).ok()?;
                 sent = Some(credential);
                 Some(record)
             };
@@ -64,27 +63,21 @@ impl Kerberos {
             return Ok(Arc::clone(initiator));
         }
         let explain = |cause: nfs4_gss::Error| {
-            let client = Escaped(self.client.as_bytes());
             limited!(
                 info,
-                "cannot call {client} back, so it gets no delegations: {}",
+                "cannot call {} back, so it gets no delegations: {}",
+                Escaped(self.client.as_bytes()),
                 Escaped(cause.to_string().as_bytes())
             );
             CallbackError::Down
         };
         let (server, client, service) = (self.server.clone(), self.client.clone(), self.service);
-        let proposing = self
-            .kdc_calls
-            .run(move || PendingContext::new(&server, &client, service));
-        let proposal = proposing
-            .await
-            .map_err(|_| CallbackError::Down)?
-            .map_err(explain)?;
-        let reply = channel
-            .round_trip(|xid| Some(proposal.call(channel.program.header(xid, None))))
-            .await?;
-        Ok(Arc::clone(kept.insert(
-            proposal.accepted(reply).map(Arc::new).map_err(explain)?,
-        )))
+        let propose = move || PendingContext::new(&server, &client, service);
+        let proposed = self.kdc_calls.run(propose).await;
+        let pending = proposed.or(Err(CallbackError::Down))?.map_err(explain)?;
+        let record = |xid| Some(pending.call(channel.program.header(xid, None)));
+        let reply = channel.round_trip(record).await?;
+        let initiator = pending.accepted(reply).map_err(explain)?;
+        Ok(Arc::clone(kept.insert(Arc::new(initiator))))
     }
 }

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use nfs4_wire::callback::{CALLBACK_VERSION, CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult};
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, ReplyHeader};
-use nfs4_wire::{PROC_COMPOUND, PROC_NULL, Reader, Segments, Status, record};
+use nfs4_wire::{PROC_COMPOUND, PROC_NULL, Reader, Segments, Status};
 
 use super::CallbackError;
+use crate::rpc::record_of;
 
 pub(super) const BAD_REPLY: CallbackError = CallbackError::Refused(Status::BADXDR);
 
@@ -19,12 +20,8 @@ pub(super) struct CallbackProgram {
 impl CallbackProgram {
     /// The record of a CB_COMPOUND, or of CB_NULL if `compound` is `None`.
     pub(super) fn encode(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> Segments {
-        let mut writer = record::begin();
-        writer.put(&self.header(xid, compound));
-        if let Some(compound) = compound {
-            writer.put(compound);
-        }
-        record::finish(writer)
+        let header = self.header(xid, compound);
+        compound.map_or_else(|| record_of(&header, &()), |it| record_of(&header, it))
     }
 
     pub(super) fn header(&self, xid: u32, compound: Option<&CbCompoundArgs>) -> CallHeader {

@@ -110,7 +110,7 @@ impl BackChannel {
     }
 
     /// Sends CB_NULL in the background. Its answer brings a 4.0 channel up.
-    pub(crate) fn probe(self: &Arc<Self>, runtime: &Handle) {
+    pub(crate) fn probe(&self, runtime: &Handle) {
         if let Route::Address(channel) = &self.0 {
             channel.probe(runtime);
         }

@@ -6,10 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
-use nfs4_wire::callback::{
-    CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult, CbSequenceArgs, ReferringCall,
-    ReferringCalls,
-};
+use nfs4_wire::callback::{self, CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult};
 use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{CallbackSecurity, ChannelAttrs, CreateSessionArgs, SessionId, Status};
@@ -20,7 +17,7 @@ use super::message::{self, BAD_REPLY, CallbackProgram};
 use super::slots::{CallbackSlot, CallbackSlots};
 use super::{CallbackError, Referring};
 
-/// The pause after CB_SEQUENCE answers DELAY doubles from the first to the longest.
+/// The pause after CB_SEQUENCE answers DELAY doubles, up to `MAX_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
@@ -181,12 +178,12 @@ impl SessionChannel {
         let program = self.program.lock().clone().ok_or(CallbackError::Down)?;
         let session_id = *self.id.get().ok_or(CallbackError::Down)?;
         let connection = self.bindings.newest().ok_or(CallbackError::Down)?;
-        let Some(expected) = connection.pending_calls().expect() else {
+        let Some(pending) = connection.pending_calls().expect() else {
             return Ok(None);
         };
         let encode_within_limit = |referring| {
             let compound = self.compound(session_id, slot, op, referring);
-            let record = program.encode(expected.xid, Some(&compound));
+            let record = program.encode(pending.xid, Some(&compound));
             let size = record.iter().map(Bytes::len).sum::<usize>() - MARK_SIZE;
             (size <= self.limits.max_request_size as usize).then_some(record)
         };
@@ -197,7 +194,7 @@ impl SessionChannel {
         slot.position.in_doubt = true;
         connection.send(record);
         drop(connection);
-        let Some(reply) = expected.reply().await else {
+        let Some(reply) = pending.reply().await else {
             return Ok(None);
         };
         let reply = message::accepted(reply)?.get().map_err(|_| BAD_REPLY)?;
@@ -211,14 +208,14 @@ impl SessionChannel {
         op: Option<&CbOp>,
         referring: Option<Referring>,
     ) -> CbCompoundArgs {
-        let referring = referring.map(|referring| ReferringCalls {
+        let referring = referring.map(|referring| callback::ReferringCalls {
             session_id: referring.session,
-            calls: vec![ReferringCall {
+            calls: vec![callback::ReferringCall {
                 sequence_id: referring.sequence,
                 slot: referring.slot,
             }],
         });
-        let mut ops = vec![CbOp::Sequence(CbSequenceArgs {
+        let sequence = CbOp::Sequence(callback::CbSequenceArgs {
             session_id,
             sequence_id: slot.position.sequence,
             slot: slot.id,
@@ -226,13 +223,12 @@ impl SessionChannel {
             // Every callback can safely run twice.
             cache_this: false,
             referring_calls: Vec::from_iter(referring),
-        })];
-        ops.extend(op.cloned());
+        });
         CbCompoundArgs {
             tag: Bytes::new(),
             minor: self.minor,
             callback_ident: 0,
-            ops,
+            ops: [sequence].into_iter().chain(op.cloned()).collect(),
         }
     }
 }

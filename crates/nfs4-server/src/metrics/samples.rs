@@ -20,7 +20,7 @@ pub(crate) type Tallies = HashMap<(IpAddr, Option<ClientId>, OpCode), Tally>;
 type Sample = ThreadLocal<CachePadded<Mutex<Tallies>>>;
 
 #[derive(Default)]
-pub(crate) struct Samples {
+pub(super) struct Samples {
     watchers: CachePadded<AtomicUsize>,
     running: ArcSwap<Vec<Arc<Sample>>>,
 }
@@ -51,8 +51,7 @@ impl Samples {
         }
     }
 
-    /// Sleeps for `period`, and returns what was counted meanwhile.
-    pub(crate) fn take(&self, period: Duration) -> Tallies {
+    pub(super) fn take(&self, period: Duration) -> Tallies {
         let sample = Arc::new(Sample::new());
         self.running
             .rcu(|running| [&running[..], &[Arc::clone(&sample)]].concat());

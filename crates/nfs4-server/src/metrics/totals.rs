@@ -119,16 +119,8 @@ mod tests {
 
     #[test]
     fn a_latency_falls_in_the_first_bucket_that_bounds_it() {
-        for nanos in [
-            0,
-            16_000,
-            16_001,
-            32_000,
-            32_001,
-            1 << 32,
-            1 << 33,
-            u64::MAX,
-        ] {
+        let near_bounds = [0, 16_000, 16_001, 32_000, 32_001];
+        for nanos in near_bounds.into_iter().chain([1 << 32, 1 << 33, u64::MAX]) {
             let first = (0..BUCKETS).find(|&bucket| nanos as f64 / 1e9 <= bound_of(bucket));
             assert_eq!(Some(bucket_of(nanos)), first, "{nanos}");
         }

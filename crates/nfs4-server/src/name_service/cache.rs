@@ -1,8 +1,8 @@
 //! The cache of one kind of answer from the name service.
 //!
 //! An old answer is used while a new one is fetched, and for as long as the name service fails,
-//! across reloads too. A failure is never cached as an answer. An LRU crate would evict answers
-//! that an outage still needs, on a request's path.
+//! across reloads too. A failure is never cached as an answer. A cache crate such as moka would
+//! replace only the map and `make_room`, and would evict answers that an outage still needs.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -14,12 +14,11 @@ use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
 use nfs4_export::Threads;
 use nfs4_export::policy::NoAnswer;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::runtime::limited;
 use crate::runtime::workers::BlockingCalls;
+use crate::runtime::{clock, limited};
 
 const FRESH_FOR_SECONDS: u64 = 60;
 const RETRY_AFTER_SECONDS: u64 = 2;
@@ -64,8 +63,7 @@ struct Entry<V> {
     /// The generation in which the last lookup began.
     generation: AtomicU64,
     asking: Arc<Mutex<()>>,
-    /// Whether a request has timed out on the running lookup, so that other requests do not wait
-    /// too.
+    /// Whether a request has timed out on the running lookup. Other requests then do not wait.
     is_overdue: AtomicBool,
 }
 
@@ -104,21 +102,21 @@ impl<K: Hash + Eq, V: Default + Send + Sync + 'static> AnswerCache<K, V> {
             })
         };
         let asking = Arc::clone(&entry.asking);
-        if let Some(queue) = queue.filter(|_| entry.value.load().is_none()) {
-            let _one_at_a_time = queue.0.lock().await;
+        let queue = queue.filter(|_| entry.value.load().is_none());
+        if queue.is_none() && (entry.is_in_use(generation) || entry.is_overdue.load(Relaxed)) {
+            drop(asking.try_lock_owned().map(ask));
+            return entry.value.load_full();
+        }
+        let renewed = async {
             let asking = asking.lock_owned().await;
             if !entry.is_fresh(generation) {
                 let _ = ask(asking).await;
             }
-        } else if entry.is_in_use(generation) || entry.is_overdue.load(Relaxed) {
-            drop(asking.try_lock_owned().map(ask));
+        };
+        if let Some(queue) = queue {
+            let _one_at_a_time = queue.0.lock().await;
+            renewed.await;
         } else {
-            let renewed = async {
-                let asking = asking.lock_owned().await;
-                if !entry.is_fresh(generation) {
-                    let _ = ask(asking).await;
-                }
-            };
             let limited = {
                 let _timers = self.runtime.enter();
                 tokio::time::timeout(LOOKUP_TIMEOUT, renewed)
@@ -179,7 +177,7 @@ impl<V> Entry<V> {
 }
 
 fn now() -> u64 {
-    clock_gettime(ClockId::MonotonicCoarse).tv_sec as u64
+    clock::now().as_millis() / 1000
 }
 
 #[cfg(test)]
@@ -188,22 +186,17 @@ mod tests {
 
     use super::*;
 
-    async fn get(
-        answers: &AnswerCache<u32, u32>,
-        key: u32,
-        generation: u64,
-        reply: Option<u32>,
-    ) -> Option<u32> {
+    type Cache = AnswerCache<u32, u32>;
+
+    async fn get(answers: &Cache, key: u32, generation: u64, reply: Option<u32>) -> Option<u32> {
         let ask = move |_: Option<&_>| reply.ok_or(NoAnswer::new(key, Errno::EAGAIN)).into();
-        answers
-            .get(key, generation, Some(&LookupQueue::default()), || ask)
-            .await
-            .map(|it| *it)
+        let queue = LookupQueue::default();
+        Some(*answers.get(key, generation, Some(&queue), || ask).await?)
     }
 
     #[tokio::test]
     async fn a_slow_answer_holds_up_only_those_who_need_it() {
-        let answers = AnswerCache::<u32, u32>::new(&Handle::current(), &Threads::start().unwrap());
+        let answers = Cache::new(&Handle::current(), &Threads::start().unwrap());
         let (release, released) = std::sync::mpsc::channel();
         let queue = LookupQueue::default();
         let ask = move |_: Option<&_>| Ok(released.recv().unwrap()).into();

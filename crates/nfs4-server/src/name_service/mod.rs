@@ -5,7 +5,6 @@
 mod cache;
 
 use std::ffi::CString;
-use std::hash::Hash;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -20,11 +19,13 @@ use cache::{AnswerCache, LookupResult};
 
 pub(crate) use cache::LookupQueue;
 
+/// A user's groups, or `None` for a uid that is not known.
+type Groups = Option<Vec<u32>>;
+
 pub(crate) struct NameService {
     /// By address and scope, with no port.
     hosts: AnswerCache<SocketAddr, PeerNames>,
-    /// `None` for a uid that is not known.
-    groups: AnswerCache<u32, Option<Vec<u32>>>,
+    groups: AnswerCache<u32, Groups>,
     names: AnswerCache<(IdKind, u32), Option<String>>,
     ids: AnswerCache<(IdKind, String), Option<u32>>,
     /// Counts the reloads. After each, users and groups are looked up again.
@@ -60,10 +61,8 @@ impl NameService {
             let naming = exports.name_queries(Clone::clone);
             move |last: Option<&PeerNames>| {
                 let (names, failure) = naming.look_up(address, last);
-                LookupResult {
-                    value: Some(names),
-                    failure,
-                }
+                let value = Some(names);
+                LookupResult { value, failure }
             }
         };
         let generation = exports.name_queries(|naming| naming.generation);
@@ -71,15 +70,10 @@ impl NameService {
     }
 
     /// Returns `None` if the name service has never answered for this uid.
-    pub(crate) async fn groups(
-        &self,
-        uid: u32,
-        queue: &LookupQueue,
-    ) -> Option<Arc<Option<Vec<u32>>>> {
-        let question = || move |_: Option<&_>| groups_of(uid).into();
-        self.groups
-            .get(uid, self.generation(), Some(queue), question)
-            .await
+    pub(crate) async fn groups(&self, uid: u32, queue: &LookupQueue) -> Option<Arc<Groups>> {
+        let ask = move |_: Option<&_>| groups_of(uid).into();
+        let generation = self.generation();
+        self.groups.get(uid, generation, Some(queue), || ask).await
     }
 
     pub(crate) async fn name(&self, kind: IdKind, id: u32, queue: &LookupQueue) {
@@ -88,18 +82,14 @@ impl NameService {
                 IdKind::User => User::from_uid(id.into()).map(|it| it.map(|user| user.name)),
                 IdKind::Group => Group::from_gid(id.into()).map(|it| it.map(|group| group.name)),
             };
+            let no_answer = |&errno| NoAnswer::new(format_args!("id {id}"), errno);
+            let failure = found.as_ref().err().map(no_answer);
             // An owner without a name travels as its number, which means the same.
-            LookupResult {
-                failure: found
-                    .as_ref()
-                    .err()
-                    .map(|&errno| NoAnswer::new(format_args!("id {id}"), errno)),
-                value: Some(found.unwrap_or_else(|_| last.cloned().flatten())),
-            }
+            let value = Some(found.unwrap_or_else(|_| last.cloned().flatten()));
+            LookupResult { value, failure }
         };
-        self.names
-            .get((kind, id), self.generation(), Some(queue), || ask)
-            .await;
+        let (key, generation) = ((kind, id), self.generation());
+        self.names.get(key, generation, Some(queue), || ask).await;
     }
 
     /// The last answer, and whether it is fresh.
@@ -112,19 +102,14 @@ impl NameService {
         let owned = name.to_owned();
         let ask = move |_: Option<&_>| {
             let found = match kind {
-                IdKind::User => User::from_name(&owned).map(|it| it.map(|user| user.uid.into())),
-                IdKind::Group => {
-                    Group::from_name(&owned).map(|it| it.map(|group| group.gid.into()))
-                }
+                IdKind::User => User::from_name(&owned).map(|it| it.map(|it| it.uid.into())),
+                IdKind::Group => Group::from_name(&owned).map(|it| it.map(|it| it.gid.into())),
             };
-            found
-                .map_err(|errno| NoAnswer::new(format_args!("{owned:?}"), errno))
-                .into()
+            let no_answer = |errno| NoAnswer::new(format_args!("{owned:?}"), errno);
+            found.map_err(no_answer).into()
         };
-        *self
-            .ids
-            .get((kind, name.into()), self.generation(), Some(queue), || ask)
-            .await?
+        let (key, generation) = ((kind, name.into()), self.generation());
+        *self.ids.get(key, generation, Some(queue), || ask).await?
     }
 
     pub(crate) fn known_id(&self, kind: IdKind, name: &str) -> Option<Arc<Option<u32>>> {
@@ -148,7 +133,7 @@ impl NameService {
     }
 }
 
-fn groups_of(uid: u32) -> Result<Option<Vec<u32>>, NoAnswer> {
+fn groups_of(uid: u32) -> Result<Groups, NoAnswer> {
     let groups = User::from_uid(Uid::from_raw(uid))
         .and_then(|user| user.as_ref().map(all_groups).transpose());
     groups.map_err(|errno| NoAnswer::new(format_args!("the groups of uid {uid}"), errno))

@@ -62,8 +62,16 @@ impl Program for Service {
         !matches!(results.get(), Ok(Status::DELAY | Status::GRACE))
     }
 
-    async fn run(&self, call: Call<'_>, header: CompoundHeader, ops: Reader) -> Option<Reply> {
-        Compound::new(self, call, header, ops).run().await
+    // Not an `async fn`, whose future would hold the arguments beside the `Compound`.
+    #[inline]
+    fn run<'a>(
+        &'a self,
+        call: Call<'a>,
+        header: CompoundHeader,
+        operations: Reader,
+    ) -> impl Future<Output = Option<Reply>> + Send {
+        let mut compound = Compound::new(self, call, header, operations);
+        async move { compound.run().await }
     }
 
     async fn may_admit(&self, address: SocketAddr) -> bool {

@@ -14,13 +14,10 @@ use crate::runtime::limited;
 /// How many Kerberos contexts one address may be creating at once.
 const MAX_CONTEXTS_IN_PROGRESS: usize = 4;
 
-/// The counts are in mebibytes, so small requests hardly ever write them.
-#[derive(Clone, Default)]
-pub(super) struct AddressAccounts(Arc<AllAddresses>);
-
-/// Updates can overtake each other, so a count can be below zero for a moment.
+/// The counts are in mebibytes, so small requests hardly ever write them. Updates can overtake each
+/// other, so a count can be below zero for a moment.
 #[derive(Default)]
-struct AllAddresses {
+pub(super) struct AddressAccounts {
     addresses: DashMap<IpAddr, Arc<AddressUsage>>,
     buffered_mib: AtomicIsize,
     /// How many addresses have a part of `buffered_mib`.
@@ -39,18 +36,18 @@ struct AddressUsage {
 pub(super) struct Account {
     address: IpAddr,
     own: Arc<AddressUsage>,
-    accounts: AddressAccounts,
+    accounts: Arc<AddressAccounts>,
 }
 
 impl AddressAccounts {
     /// Closed connections count too, until their last request ends.
     pub(super) fn connections_of(&self, address: IpAddr) -> usize {
-        let own = self.0.addresses.get(&address);
+        let own = self.addresses.get(&address);
         own.map_or(0, |own| own.connections.load(Relaxed))
     }
 
-    pub(super) fn account(&self, address: IpAddr) -> Account {
-        let own = self.0.addresses.entry(address).or_insert_with(|| {
+    pub(super) fn account(self: &Arc<Self>, address: IpAddr) -> Account {
+        let own = self.addresses.entry(address).or_insert_with(|| {
             let runtime = Handle::try_current();
             let network_threads = runtime.map_or(1, |it| it.metrics().num_workers());
             Arc::new(AddressUsage {
@@ -65,33 +62,31 @@ impl AddressAccounts {
         Account {
             address,
             own: Arc::clone(&own),
-            accounts: self.clone(),
+            accounts: Arc::clone(self),
         }
     }
 
     fn describe_largest(&self) -> String {
-        let addresses = self.0.addresses.iter();
+        let addresses = self.addresses.iter();
         let largest = addresses.map(|it| (it.buffered_mib.load(Relaxed), *it.key()));
-        (largest.max())
-            .map(|(mib, address)| format!("{address} holds the most ({mib} MiB)"))
-            .unwrap_or_default()
+        let describe = |(mib, address)| format!("{address} holds the most ({mib} MiB)");
+        largest.max().map(describe).unwrap_or_default()
     }
 }
 
 impl Account {
     pub(super) fn add_mib(&self, change: isize) {
-        let accounts = &self.accounts.0;
-        accounts.buffered_mib.fetch_add(change, Relaxed);
+        self.accounts.buffered_mib.fetch_add(change, Relaxed);
         let before = self.own.buffered_mib.fetch_add(change, Relaxed);
         let holders = isize::from(before + change > 0) - isize::from(before > 0);
         if holders != 0 {
-            accounts.holders.fetch_add(holders, Relaxed);
+            self.accounts.holders.fetch_add(holders, Relaxed);
         }
     }
 
     /// Whether the server is at its limit, and this address holds at least an equal part of it.
     pub(super) fn has_used_its_share(&self, limit_mib: usize) -> bool {
-        let (accounts, limit) = (&self.accounts.0, limit_mib as isize);
+        let (accounts, limit) = (&self.accounts, limit_mib as isize);
         accounts.buffered_mib.load(Relaxed) >= limit
             && self.own.buffered_mib.load(Relaxed) * accounts.holders.load(Relaxed) >= limit
     }
@@ -128,7 +123,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         let is_last = |_: &_, own: &Arc<AddressUsage>| own.connections.fetch_sub(1, Relaxed) == 1;
-        self.accounts.0.addresses.remove_if(&self.address, is_last);
+        self.accounts.addresses.remove_if(&self.address, is_last);
     }
 }
 
@@ -140,7 +135,7 @@ mod tests {
 
     #[test]
     fn one_address_may_fill_the_buffers_and_another_still_has_its_share() {
-        let accounts = AddressAccounts::default();
+        let accounts = Arc::new(AddressAccounts::default());
         let [first, again, other] = [1, 1, 2].map(|host| accounts.account([10, 0, 0, host].into()));
         first.add_mib(99);
         assert!(!first.has_used_its_share(100));
@@ -150,12 +145,12 @@ mod tests {
         other.add_mib(1);
         assert!(other.has_used_its_share(100));
         drop((first, again, other));
-        assert!(accounts.0.addresses.is_empty());
+        assert!(accounts.addresses.is_empty());
     }
 
     #[tokio::test]
     async fn handshakes_wait_only_for_those_of_their_own_address() {
-        let accounts = AddressAccounts::default();
+        let accounts = Arc::new(AddressAccounts::default());
         let [first, again, other] = [1, 1, 2].map(|host| accounts.account([10, 0, 0, host].into()));
         let mut permits = Vec::new();
         for _ in 0..MAX_CONTEXTS_IN_PROGRESS {
@@ -164,9 +159,7 @@ mod tests {
         let _tls = first.tls_handshake_permit().await;
         assert!(poll_once(again.gss_context_permit()).await.is_none());
         assert_eq!(again.own.tls_permit.available_permits(), 0);
-        let _both = (
-            other.gss_context_permit().await,
-            other.tls_handshake_permit().await,
-        );
+        let _context = other.gss_context_permit().await;
+        let _tls = other.tls_handshake_permit().await;
     }
 }

@@ -10,11 +10,9 @@ use nfs4_wire::rpc::{
 };
 use nfs4_wire::{PROC_NULL, Reader, Segments};
 
-use super::connection::CloseReason;
+use super::connection::{CloseReason, Dispatched};
 use super::duplicates::CacheLookup;
-use super::gss::{self, GssOutcome};
-use super::reply::header_only;
-use super::{Authenticated, Call, Connection, Program, Protection, Reply, RpcServer};
+use super::{Authenticated, Call, Connection, Program, Protection, Reply, RpcServer, record_of};
 use crate::runtime::workers::{Task, TaskOwner, WorkerQuotas};
 
 /// Owns a connection's tasks. Requests count references to this, which no other connection shares.
@@ -32,8 +30,8 @@ impl<P: Program> TaskOwner for Endpoint<P> {
 }
 
 impl<P: Program> Endpoint<P> {
-    /// Answers a record or starts its call. Returns the number of operations that it has started.
-    pub(super) fn dispatch(self: &Arc<Self>, record: Bytes) -> Result<u32, CloseReason> {
+    /// Answers a record or starts its call.
+    pub(super) fn dispatch(self: &Arc<Self>, record: Bytes) -> Dispatched {
         let mut reader = Reader::new(record);
         let call = match CallHeader::decode(&mut reader) {
             Ok(call) => call,
@@ -52,20 +50,20 @@ impl<P: Program> Endpoint<P> {
         };
         match credential.flavor {
             AuthFlavor::TLS => self.answer_tls_probe(&call, credential),
-            AuthFlavor::GSS => match gss::examine(self, &call, credential, reader) {
-                GssOutcome::Data(sender, arguments) => self.serve(call, Some(sender), arguments),
-                outcome => self.send_outcome(outcome),
-            },
-            _ => self.refuse_credential(&call),
+            AuthFlavor::GSS => {
+                let credential = credential.body.clone();
+                self.dispatch_gss(call, credential, reader)
+            }
+            _ => self.deny(&call, AuthStatus::BADCRED),
         }
     }
 
-    fn serve(
+    pub(super) fn serve(
         self: &Arc<Self>,
         call: CallHeader,
         gss: Option<Authenticated>,
         mut arguments: Reader,
-    ) -> Result<u32, CloseReason> {
+    ) -> Dispatched {
         let decoded = match call.program == P::NUMBER {
             true => P::decode(self.connection.peer, &call, &mut arguments),
             false => Err(Rejection::ProgramUnavailable),
@@ -129,47 +127,32 @@ impl<P: Program> Endpoint<P> {
     }
 
     /// Answers a call with the flavour AUTH_TLS (RFC 9289 section 4.1).
-    fn answer_tls_probe(
-        &self,
-        call: &CallHeader,
-        credential: &OpaqueAuth,
-    ) -> Result<u32, CloseReason> {
+    fn answer_tls_probe(&self, call: &CallHeader, credential: &OpaqueAuth) -> Dispatched {
         let is_probe = (call.program, call.procedure) == (P::NUMBER, PROC_NULL)
             && credential.body.is_empty()
             && call.verifier == OpaqueAuth::NONE;
         let config = self.rpc.security.tls_config();
         let Some(config) = config.filter(|_| is_probe && !self.connection.uses_tls()) else {
-            return self.refuse_credential(call);
+            return self.deny(call, AuthStatus::BADCRED);
         };
-        let verifier = OpaqueAuth {
-            flavor: AuthFlavor::NONE,
-            body: Bytes::from_static(b"STARTTLS"),
-        };
-        let reply = header_only(&ReplyHeader {
-            verifier,
-            ..ReplyHeader::success(call.xid)
-        });
-        self.connection.start_tls(config, reply).map(|()| 0)
+        let mut header = ReplyHeader::success(call.xid);
+        header.verifier.body = Bytes::from_static(b"STARTTLS");
+        self.connection.start_tls(config, record_of(&header, &()))?;
+        Ok(0)
     }
 
-    fn refuse_credential(&self, call: &CallHeader) -> Result<u32, CloseReason> {
-        let rejection = Rejection::Auth(AuthStatus::BADCRED);
-        self.answer(&ReplyHeader::rejected(call.xid, rejection), None)
+    pub(super) fn deny(&self, call: &CallHeader, status: AuthStatus) -> Dispatched {
+        let header = ReplyHeader::rejected(call.xid, Rejection::Auth(status));
+        self.answer(&header, None)
     }
 
-    fn answer(&self, header: &ReplyHeader, gss: Option<Authenticated>) -> Result<u32, CloseReason> {
-        self.send_outcome(match gss {
-            Some(gss) => gss.answer(header),
-            None => GssOutcome::Answer(header_only(header)),
-        })
-    }
-
-    fn send_outcome(&self, outcome: GssOutcome) -> Result<u32, CloseReason> {
-        match outcome {
-            GssOutcome::Answer(record) => self.connection.send(record),
-            GssOutcome::Disconnect => return Err(CloseReason::Gss),
-            GssOutcome::NoReply | GssOutcome::Data(..) => {}
+    /// Sends a reply that has no results.
+    pub(super) fn answer(&self, header: &ReplyHeader, gss: Option<Authenticated>) -> Dispatched {
+        let mut record = record_of(header, &());
+        if let Some(gss) = gss {
+            record = gss.seal(record).ok_or(CloseReason::Gss)?;
         }
+        self.connection.send(record);
         Ok(0)
     }
 }

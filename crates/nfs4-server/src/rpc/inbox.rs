@@ -74,19 +74,15 @@ impl Inbox {
     }
 
     pub(super) fn next_record(&mut self) -> Result<Option<Bytes>, RecordTooLarge> {
-        let record = self.decoder.decode(&mut self.buffer)?;
-        if let Some(record) = &record {
-            self.after_large_record = record.len() >= MAX_CHUNK / 2;
-        }
+        let Some(record) = self.decoder.decode(&mut self.buffer)? else {
+            return Ok(None);
+        };
+        self.after_large_record = record.len() >= MAX_CHUNK / 2;
         // A small request that waits must not keep a large buffer alive.
-        let is_small = |record: &Bytes| self.is_large && record.len() < MIN_CHUNK / 2;
-        Ok(record.map(|record| {
-            if is_small(&record) {
-                Bytes::copy_from_slice(&record)
-            } else {
-                record
-            }
-        }))
+        if self.is_large && record.len() < MIN_CHUNK / 2 {
+            return Ok(Some(Bytes::copy_from_slice(&record)));
+        }
+        Ok(Some(record))
     }
 
     fn make_room(&mut self, bytes: usize) {
@@ -94,11 +90,7 @@ impl Inbox {
         if needs_large == self.is_large && self.buffer.try_reclaim(bytes) {
             return;
         }
-        let mut next = if needs_large {
-            large_buffer()
-        } else {
-            BytesMut::new()
-        };
+        let mut next = needs_large.then(large_buffer).unwrap_or_default();
         next.reserve(self.buffer.len() + bytes);
         next.extend_from_slice(&self.buffer);
         let mut used = std::mem::replace(&mut self.buffer, next);
@@ -114,12 +106,11 @@ impl Inbox {
 }
 
 fn large_buffer() -> BytesMut {
-    let reclaimed = USED.pop().and_then(|mut oldest| {
+    if let Some(mut oldest) = USED.pop() {
         if oldest.try_reclaim(LARGE_BUFFER) {
-            return Some(oldest);
+            return oldest;
         }
         USED.force_push(oldest);
-        None
-    });
-    reclaimed.unwrap_or_else(|| BytesMut::with_capacity(LARGE_BUFFER))
+    }
+    BytesMut::with_capacity(LARGE_BUFFER)
 }

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nfs4_export::policy::Peer;
 use nfs4_export::{BackgroundTasks, Importance};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -45,7 +46,13 @@ pub(crate) async fn accept_connections<P: Program>(
     for id in 1.. {
         match listener.accept().await {
             Ok((socket, peer)) => {
-                task.restartable_step(|| admit(id, socket, peer, &rpc, &program));
+                task.restartable_step(|| {
+                    let peer = Peer::from(peer).address;
+                    if make_room(&rpc, peer) {
+                        let (rpc, program) = (Arc::clone(&rpc), Arc::clone(&program));
+                        tokio::spawn(accepted(id, socket, peer, rpc, program).1);
+                    }
+                });
                 // Lets the evicted connection close before its descriptor is needed.
                 if rpc.connections.count() >= rpc.limits.connections {
                     tokio::task::yield_now().await;
@@ -59,27 +66,21 @@ pub(crate) async fn accept_connections<P: Program>(
     }
 }
 
-fn admit(
-    id: u64,
-    socket: tokio::net::TcpStream,
-    peer: SocketAddr,
-    rpc: &Arc<RpcServer>,
-    program: &Arc<impl Program>,
-) {
-    let peer = nfs4_export::policy::Peer::from(peer).address;
+/// Returns false if `peer` is refused.
+fn make_room(rpc: &RpcServer, peer: SocketAddr) -> bool {
     let limit = rpc.limits.connections;
     if !rpc.connections.make_room(peer, limit) {
-        return;
+        return false;
     }
     // Closed connections hold no descriptor, but their requests still hold memory.
-    if rpc.accounts.connections_of(peer.ip()) >= limit {
-        return limited!(
+    let has_room = rpc.accounts.connections_of(peer.ip()) < limit;
+    if !has_room {
+        limited!(
             warn,
             "refused {peer}: with its closed connections whose requests still wait, it is at the limit `connections`"
         );
     }
-    let (_, serving) = accepted(id, socket, peer, Arc::clone(rpc), Arc::clone(program));
-    tokio::spawn(serving);
+    has_room
 }
 
 /// Returns the connection, and the future that serves it until it closes. `peer` is canonical.
@@ -91,8 +92,8 @@ pub(super) fn accepted<P: Program>(
     program: Arc<P>,
 ) -> (Arc<Connection>, impl Future<Output = ()>) {
     let (receiver, sender) = socket.into_split();
-    let sender = Arc::new(sender);
-    let connection = Connection::new(id, peer, Arc::clone(&sender), &rpc.limits, &rpc.accounts);
+    let (sender, account) = (Arc::new(sender), rpc.accounts.account(peer.ip()));
+    let connection = Connection::new(id, peer, Arc::clone(&sender), &rpc.limits, account);
     let connection = Arc::new(connection);
     rpc.connections.insert(&connection);
     let endpoint = Arc::new(Endpoint {
@@ -101,10 +102,8 @@ pub(super) fn accepted<P: Program>(
         rpc,
         program,
     });
-    (
-        connection,
-        OpenConnection { endpoint, sender }.serve(receiver),
-    )
+    let open = OpenConnection { endpoint, sender };
+    (connection, open.serve(receiver))
 }
 
 /// Closes a connection when it is dropped, so also after a panic and when the server stops.

@@ -22,7 +22,7 @@ pub(crate) mod security;
 pub(crate) mod tests;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nfs4_export::Threads;
 use nfs4_export::policy::ExportSpec;
@@ -41,7 +41,7 @@ pub use listener::listen;
 pub(crate) use outbound::Outbound;
 pub(crate) use pending_calls::{OpenCount, PendingCalls, PendingReply};
 pub(crate) use program::{Call, Program, Protection};
-pub(crate) use reply::Reply;
+pub(crate) use reply::{Reply, record_of};
 
 pub(crate) struct RpcServer {
     workers: Arc<Workers>,
@@ -49,7 +49,7 @@ pub(crate) struct RpcServer {
     keytab_calls: BlockingCalls,
     duplicates: DuplicateCache,
     connections: ConnectionTable,
-    accounts: AddressAccounts,
+    accounts: Arc<AddressAccounts>,
     security: Security,
     limits: ServerLimits,
     /// Scales the timeouts of idle and blocked connections.
@@ -69,7 +69,7 @@ impl RpcServer {
             keytab_calls: BlockingCalls::new(threads, c"kerberos"),
             duplicates: DuplicateCache::new(),
             connections: ConnectionTable::default(),
-            accounts: AddressAccounts::default(),
+            accounts: Arc::default(),
             security,
             limits,
             lease,
@@ -92,7 +92,7 @@ impl RpcServer {
 
     /// Forgets old replies and GSS contexts. Called once a second.
     pub(crate) fn tick(&self) {
-        self.duplicates.expire();
+        self.duplicates.expire(Instant::now());
         self.security.contexts().expire();
     }
 }

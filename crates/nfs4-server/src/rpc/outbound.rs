@@ -9,7 +9,6 @@ use std::time::Duration;
 use nfs4_wire::Segments;
 use nfs4_wire::rpc::reply_xid;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -21,6 +20,7 @@ use super::connection::CloseReason;
 use super::fair_shares::{AddressCount, FairShares};
 use super::inbox::Inbox;
 use crate::runtime::limited;
+use crate::runtime::process::descriptor_limit;
 
 /// A connection that has had nothing to send for this long is closed.
 const IDLE: Duration = Duration::from_secs(60);
@@ -29,13 +29,13 @@ const IDLE: Duration = Duration::from_secs(60);
 const REPLY_BYTES: usize = 64 << 10;
 
 /// Callback connections may use 1/32 of the process's descriptors.
-static LIMIT: LazyLock<usize> = LazyLock::new(|| {
-    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (allowed / 32).clamp(16, 1 << 15) as usize
-});
+static LIMIT: LazyLock<usize> =
+    LazyLock::new(|| (descriptor_limit() / 32).clamp(16, 1 << 15) as usize);
 
 /// Dropping an entry closes its connection.
 static OPEN: LazyLock<Mutex<FairShares<Entry>>> = LazyLock::new(Mutex::default);
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 struct Entry {
     calls: Arc<PendingCalls>,
@@ -70,8 +70,7 @@ impl Outbound {
         let calls = Arc::<PendingCalls>::default();
         let (records, queued) = mpsc::unbounded_channel();
         let (keep_open, dropped) = oneshot::channel();
-        static IDS: AtomicU64 = AtomicU64::new(0);
-        let key = (address.ip(), IDS.fetch_add(1, Relaxed));
+        let key = (address.ip(), NEXT_ID.fetch_add(1, Relaxed));
         let entry = Entry {
             calls: Arc::clone(&calls),
             _keep_open: keep_open,

@@ -99,6 +99,7 @@ impl Drop for PendingReply {
     }
 }
 
+/// One connection's part of a count of open connections.
 pub(crate) struct OpenCount {
     key: u64,
     calls: Arc<PendingCalls>,

@@ -37,9 +37,9 @@ pub(crate) trait Program: Send + Sync + 'static {
     fn may_cache(results: Reader) -> bool;
 
     /// Returns `None` if the call cannot be answered. Its connection is then closed.
-    fn run(
-        &self,
-        call: Call<'_>,
+    fn run<'a>(
+        &'a self,
+        call: Call<'a>,
         header: Self::Header,
         arguments: Reader,
     ) -> impl Future<Output = Option<Reply>> + Send;

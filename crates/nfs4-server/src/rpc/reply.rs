@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use nfs4_export::Spliced;
 use nfs4_wire::record::{self, MARK_SIZE};
-use nfs4_wire::rpc::ReplyHeader;
-use nfs4_wire::{Segments, Writer};
+use nfs4_wire::{Encode, Segments, Writer};
 
 pub(crate) struct Reply {
     pub(super) head: Segments,
@@ -20,14 +19,11 @@ pub(super) enum Segment {
 impl Reply {
     /// `head` comes from [`record::begin`].
     pub(crate) fn new(mut head: Writer, tail: Option<Spliced>) -> Self {
-        let tail_bytes = tail
-            .as_ref()
-            .map_or(0, |tail| tail.remaining().next_multiple_of(4));
-        head.patch_u32(0, record::mark(head.position() - MARK_SIZE + tail_bytes));
-        Self {
-            head: head.finish(),
-            tail,
-        }
+        let spliced = tail.as_ref().map_or(0, Spliced::remaining);
+        let length = head.position() - MARK_SIZE + spliced.next_multiple_of(4);
+        head.patch_u32(0, record::mark(length));
+        let head = head.finish();
+        Self { head, tail }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -59,9 +55,10 @@ impl Segment {
     }
 }
 
-/// The record of a reply that has no results.
-pub(super) fn header_only(header: &ReplyHeader) -> Segments {
+/// The record of a whole call or reply.
+pub(crate) fn record_of(header: &impl Encode, body: &impl Encode) -> Segments {
     let mut writer = record::begin();
     writer.put(header);
+    writer.put(body);
     record::finish(writer)
 }

@@ -4,21 +4,16 @@ use std::future::poll_fn;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
 
-use nfs4_export::Threads;
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, Rejection};
-use nfs4_wire::{PROC_NULL, Reader, record};
+use nfs4_wire::{PROC_NULL, Reader};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 
 use super::connection::reader::OPERATIONS_PER_YIELD;
-use super::security::Security;
-use super::{Call, Connection, Program, Reply, RpcServer};
-use crate::limits::ServerLimits;
-use crate::runtime::workers::{QueueFactory, Workers};
+use super::*;
+use crate::runtime::workers::QueueFactory;
 
 struct NullProgram;
 
@@ -39,13 +34,24 @@ impl Program for NullProgram {
     fn may_cache(_: Reader) -> bool {
         false
     }
-    async fn run(&self, _: Call<'_>, (): (), _: Reader) -> Option<Reply> {
+    async fn run<'a>(&'a self, _: Call<'a>, (): (), _: Reader) -> Option<Reply> {
         None
     }
     async fn may_admit(&self, _: SocketAddr) -> bool {
         true
     }
     fn connection_closed(&self, _: u64) {}
+}
+
+pub(super) fn null_call(xid: u32) -> CallHeader {
+    CallHeader {
+        xid,
+        program: NullProgram::NUMBER,
+        version: 1,
+        procedure: PROC_NULL,
+        credential: Credential::None,
+        verifier: OpaqueAuth::NONE,
+    }
 }
 
 /// Returns the client's end, the server's end, and the future that serves the latter.
@@ -67,16 +73,7 @@ pub(crate) async fn connect(id: u64) -> (TcpStream, Arc<Connection>, impl Future
 async fn a_flood_of_cheap_requests_lets_other_connections_run() {
     const CALLS: usize = 8192;
     let (mut client, _, serving) = connect(1).await;
-    let mut call = record::begin();
-    call.put(&CallHeader {
-        xid: 1,
-        program: NullProgram::NUMBER,
-        version: 1,
-        procedure: PROC_NULL,
-        credential: Credential::None,
-        verifier: OpaqueAuth::NONE,
-    });
-    let flood = record::finish(call).concat().repeat(CALLS);
+    let flood = record_of(&null_call(1), &()).concat().repeat(CALLS);
     tokio::spawn(async move {
         client.write_all(&flood).await?;
         client.shutdown().await?;

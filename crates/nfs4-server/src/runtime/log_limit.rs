@@ -1,7 +1,7 @@
 //! A rate limit for log lines that clients can provoke.
 //!
-//! Each call site has one atomic in a `static`. A crate such as governor would need a limiter
-//! that is built lazily, and add more code than it replaces.
+//! Each call site has one atomic in a `static`. governor has the same algorithm, but its limiter
+//! cannot be built in a `const`, and it would replace only `admits_at`.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -32,12 +32,11 @@ impl LogLimit {
 
     fn admits_at(&self, now: u64) -> bool {
         let charge = |refilled_at: u64| {
-            Some(refilled_at.max(now) + SECONDS_PER_LINE)
-                .filter(|&next| next <= now + BURST * SECONDS_PER_LINE)
+            let next = refilled_at.max(now) + SECONDS_PER_LINE;
+            (next <= now + BURST * SECONDS_PER_LINE).then_some(next)
         };
-        self.refilled_at
-            .fetch_update(Relaxed, Relaxed, charge)
-            .is_ok()
+        let charged = self.refilled_at.fetch_update(Relaxed, Relaxed, charge);
+        charged.is_ok()
     }
 }
 

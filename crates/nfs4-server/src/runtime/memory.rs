@@ -43,18 +43,11 @@ mod tests {
 
     #[test]
     fn memory_is_short_below_a_twentieth_and_the_page_cache_is_not_counted() {
-        let machine = |free| {
-            machine_is_short(&format!(
-                "MemTotal: 2000 kB\nMemFree: 1 kB\nMemAvailable: {free} kB\n"
-            ))
-        };
+        let meminfo = |free| format!("MemTotal: 2000 kB\nMemFree: 1 kB\nMemAvailable: {free} kB\n");
+        let machine = |free| machine_is_short(&meminfo(free));
         assert_eq!((machine(99), machine(100)), (Some(true), Some(false)));
-        let group = |anon| {
-            group_is_short(
-                2000,
-                &format!("anon_thp 0\nanon {anon}\nfile 1999\nshmem 0\nslab_unreclaimable 0\n"),
-            )
-        };
+        let stat = |n| format!("anon_thp 0\nanon {n}\nfile 1999\nshmem 0\nslab_unreclaimable 0\n");
+        let group = |anon| group_is_short(2000, &stat(anon));
         assert_eq!((group(1901), group(1900)), (Some(true), Some(false)));
     }
 }

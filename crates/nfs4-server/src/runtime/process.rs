@@ -16,10 +16,13 @@ pub fn prepare_process() {
     }
 }
 
+pub(crate) fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 /// Once there are threads, each doubling of the table stops every open for several milliseconds.
 fn widen_descriptor_table() {
-    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let highest = allowed.clamp(1, PREPARED_DESCRIPTORS) - 1;
+    let highest = descriptor_limit().clamp(1, PREPARED_DESCRIPTORS) - 1;
     // Standard error is not duplicated, because closing the copy could wait for a file system.
     let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), highest as i32);
 }

@@ -112,18 +112,15 @@ impl Server {
                 });
             }
         })?;
-        let running = Running {
+        let running = Some(Running {
             runtime,
             acceptor,
             stop_ticking,
             ticker,
             parts,
             record_writer,
-        };
-        Ok(Self {
-            address,
-            running: Some(running),
-        })
+        });
+        Ok(Self { address, running })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -154,15 +151,10 @@ impl Server {
         // The system may refuse a new thread by now, but spare ones are left for any pool.
         stopper.submit(Box::new(finish));
         let failure = reports.recv_timeout(FLUSH_TIMEOUT);
-        if failure.is_ok() {
-            // The channel closes once the server has been dropped.
-            let _ = reports.recv_timeout(CLEANUP_TIMEOUT);
-        }
-        match failure {
-            Ok(None) => Ok(()),
-            Ok(Some(error)) => Err(StopError::Flush(error)),
-            Err(_) => Err(StopError::FlushHangs),
-        }
+        let failure = failure.map_err(|_| StopError::FlushHangs)?;
+        // The channel closes once the server has been dropped.
+        let _ = reports.recv_timeout(CLEANUP_TIMEOUT);
+        failure.map_or(Ok(()), |error| Err(StopError::Flush(error)))
     }
 
     fn drain(&self) {
@@ -185,6 +177,7 @@ impl Server {
     }
 }
 
+/// The records are written and their thread has ended before `parts` releases the state directory.
 impl Drop for Server {
     fn drop(&mut self) {
         if let Some(running) = self.running.take() {

@@ -19,7 +19,7 @@ use crate::runtime::{clock, random};
 use crate::state::{Backend, State, convert};
 use crate::store::{RecordWriter, Store};
 
-/// The fields are dropped in this order, and the service releases the state directory.
+/// The state directory stays locked until the last user of the `Backend` has been dropped.
 #[derive(Clone)]
 pub(super) struct Parts {
     pub(super) rpc: Arc<RpcServer>,
@@ -88,20 +88,9 @@ impl Parts {
             #[cfg(feature = "instruments")]
             replacement: config.instruments.job_queue,
         };
-        let workers = Arc::new(Workers::new(
-            threads,
-            runtime,
-            config.limits.workers,
-            queues,
-        ));
-        let limits = config.limits.clone();
-        let rpc = RpcServer::new(
-            Arc::clone(&workers),
-            threads,
-            security,
-            limits,
-            config.lease,
-        );
+        let (limits, lease) = (config.limits.clone(), config.lease);
+        let workers = Arc::new(Workers::new(threads, runtime, limits.workers, queues));
+        let rpc = RpcServer::new(Arc::clone(&workers), threads, security, limits, lease);
         let state = State::recover(state, previous, clock::now());
         let settings = ServiceSettings {
             limits: config.limits,

@@ -1,16 +1,11 @@
-//! Tests that every [`RecordStore`] must pass. `open` gives the same store each time, empty at
-//! first.
+//! Tests that every [`RecordStore`] must pass.
 
 use std::time::Duration;
 
 use crate::store::{RecordChange, RecordStore, Recorded, StoredClient};
 
 pub fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredClient {
-    StoredClient {
-        sessions,
-        name: name.into(),
-        principal: principal.into(),
-    }
+    StoredClient::new(sessions, name.into(), principal.into())
 }
 
 pub fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
@@ -21,6 +16,7 @@ pub fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
     }
 }
 
+/// `open` gives the same store each time, empty at first.
 pub fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) {
     let insert =
         |sessions, name, principal| RecordChange::Insert(client(sessions, name, principal));
@@ -92,9 +88,7 @@ pub fn a_failed_apply_is_atomic_and_the_next_succeeds(
         allow_writes(None);
         assert_ne!(stored(), 1);
         store.apply(&changes).unwrap();
-        assert_eq!(
-            store.load().unwrap().clients.len(),
-            2 * usize::from(steps + 1)
-        );
+        let clients = store.load().unwrap().clients;
+        assert_eq!(clients.len(), 2 * usize::from(steps + 1));
     }
 }

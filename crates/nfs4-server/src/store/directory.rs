@@ -71,12 +71,11 @@ impl StateDirectory {
     fn read_identity(&self, name: &str) -> Result<Option<Identity>, StoreError> {
         let file = self.path.join(name);
         match fs::read(&file) {
-            Ok(bytes) => Identity::from_text(&bytes)
-                .map(Some)
-                .map_err(|cause| match cause {
-                    Unreadable::Damaged => StoreError::DamagedIdentity(file),
-                    Unreadable::Newer(format) => StoreError::Newer(self.path.clone(), format),
-                }),
+            Ok(bytes) => match Identity::from_text(&bytes) {
+                Ok(identity) => Ok(Some(identity)),
+                Err(Unreadable::Damaged) => Err(StoreError::DamagedIdentity(file)),
+                Err(Unreadable::Newer(format)) => Err(StoreError::Newer(self.path.clone(), format)),
+            },
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(self.failed(error)),
         }

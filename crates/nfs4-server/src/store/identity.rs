@@ -75,10 +75,8 @@ mod tests {
     #[test]
     fn format_1_opens() {
         let identity = Identity::from_text(FORMAT_1.as_bytes()).unwrap();
-        assert_eq!(
-            (identity.handle_key, identity.server_id),
-            ([1; 16], [2; 16])
-        );
+        assert_eq!(identity.handle_key, [1; 16]);
+        assert_eq!(identity.server_id, [2; 16]);
     }
 
     #[test]

@@ -14,6 +14,8 @@ use super::{RecordChange, Recorded, StoredClient};
 const FORMAT: u32 = 1;
 const FORMAT_KEY: &[u8] = b"format";
 const LEASE_KEY: &[u8] = b"lease";
+const CLIENT: &[u8] = b"client/";
+const HOLDINGS: &[u8] = b"holdings/";
 
 /// A key and its value.
 pub type Entry = (Vec<u8>, Vec<u8>);
@@ -31,21 +33,17 @@ pub fn first_entry() -> Entry {
 
 /// A key and its new value, or `None` to remove it.
 pub fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
-    let key = |sessions, name: &[u8]| [client_prefix(sessions), name].concat();
     match change {
-        RecordChange::Insert(client) => (
-            key(client.sessions, &client.name),
-            Some(client.principal.clone()),
-        ),
-        RecordChange::Remove { sessions, name } => (key(*sessions, name), None),
+        RecordChange::Insert(client) => {
+            let key = key_of(CLIENT, client.sessions, &client.name);
+            (key, Some(client.principal.clone()))
+        }
+        RecordChange::Remove { sessions, name } => (key_of(CLIENT, *sessions, name), None),
         RecordChange::Holdings {
             sessions,
             name,
             bits,
-        } => (
-            [holdings_prefix(*sessions), name].concat(),
-            bits.map(|bits| vec![bits]),
-        ),
+        } => (key_of(HOLDINGS, *sessions, name), bits.map(|it| vec![it])),
         RecordChange::Lease(lease) => {
             let nanoseconds = u64::try_from(lease.as_nanos()).unwrap_or(u64::MAX);
             (LEASE_KEY.into(), Some(nanoseconds.to_be_bytes().into()))
@@ -64,48 +62,31 @@ pub fn decode(entries: &[Entry]) -> Result<Recorded, Undecodable> {
     }
     let mut recorded = Recorded::default();
     for (key, value) in entries {
-        match &key[..] {
-            FORMAT_KEY => {}
-            LEASE_KEY => {
-                recorded.lease = Some(Duration::from_nanos(u64::from_be_bytes(fixed(value)?)));
-            }
-            _ => match client_key(key, holdings_prefix) {
-                Some(client) => {
-                    let [bits] = fixed(value)?;
-                    recorded.holdings.insert(client, bits);
-                }
-                None => recorded.clients.push(decode_client(key, value)?),
-            },
+        if key == LEASE_KEY {
+            recorded.lease = Some(Duration::from_nanos(u64::from_be_bytes(fixed(value)?)));
+        } else if let Some(client) = client_in(HOLDINGS, key) {
+            let [bits] = fixed(value)?;
+            recorded.holdings.insert(client, bits);
+        } else if let Some((sessions, name)) = client_in(CLIENT, key) {
+            let client = StoredClient::new(sessions, name, value.clone());
+            recorded.clients.push(client);
+        } else if key != FORMAT_KEY {
+            return Err(Undecodable::Damaged);
         }
     }
     Ok(recorded)
 }
 
-fn decode_client(key: &[u8], principal: &[u8]) -> Result<StoredClient, Undecodable> {
-    let (sessions, name) = client_key(key, client_prefix).ok_or(Undecodable::Damaged)?;
-    Ok(StoredClient {
-        sessions,
-        name,
-        principal: principal.into(),
-    })
+fn key_of(prefix: &[u8], sessions: bool, name: &[u8]) -> Vec<u8> {
+    [prefix, if sessions { b"1/" } else { b"0/" }, name].concat()
 }
 
-fn client_key(key: &[u8], prefix: fn(bool) -> &'static [u8]) -> Option<(bool, Vec<u8>)> {
-    [false, true]
-        .into_iter()
-        .find_map(|sessions| Some((sessions, key.strip_prefix(prefix(sessions))?.into())))
-}
-
-fn holdings_prefix(sessions: bool) -> &'static [u8] {
-    if sessions {
-        b"holdings/1/"
-    } else {
-        b"holdings/0/"
+/// The inverse of [`key_of`].
+fn client_in(prefix: &[u8], key: &[u8]) -> Option<(bool, Vec<u8>)> {
+    match key.strip_prefix(prefix)? {
+        [digit @ (b'0' | b'1'), b'/', name @ ..] => Some((*digit == b'1', name.into())),
+        _ => None,
     }
-}
-
-fn client_prefix(sessions: bool) -> &'static [u8] {
-    if sessions { b"client/1/" } else { b"client/0/" }
 }
 
 fn fixed<const N: usize>(value: &[u8]) -> Result<[u8; N], Undecodable> {

@@ -26,7 +26,7 @@ pub struct Recorded {
 }
 
 /// A client that may reclaim. `sessions` and `name` are its key.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Constructor)]
 pub struct StoredClient {
     /// Whether the client speaks 4.1 or later.
     pub sessions: bool,

@@ -17,7 +17,6 @@ enum Command {
     Stop,
 }
 
-#[derive(Clone)]
 pub(crate) struct RecordWriter(Sender<Command>);
 
 impl RecordWriter {
@@ -69,11 +68,8 @@ fn write(
                 Command::Stop => stopping = true,
             }
         }
-        changes.extend(
-            lease
-                .filter(|_| lease != stored_lease)
-                .map(RecordChange::Lease),
-        );
+        let new_lease = lease.filter(|_| lease != stored_lease);
+        changes.extend(new_lease.map(RecordChange::Lease));
         if changes.is_empty() {
             continue;
         }
@@ -125,9 +121,7 @@ impl Recorded {
             ClientRecord::new(it.name, it.sessions, Principal::new(&it.principal))
                 .with_holdings(holdings)
         };
-        PreviousRun::new(
-            self.clients.into_iter().map(record).collect(),
-            self.lease.unwrap_or(default_lease),
-        )
+        let clients = self.clients.into_iter().map(record).collect();
+        PreviousRun::new(clients, self.lease.unwrap_or(default_lease))
     }
 }

@@ -1,6 +1,6 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use nfs4_wire::rpc::{Credential, Rejection};
+use nfs4_wire::rpc::Rejection;
 use nfs4_wire::{ClientOwner, NetAddr, PROC_NULL, SetClientIdArgs};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -63,10 +63,8 @@ async fn an_idle_connection_is_closed_and_the_next_call_dials_again() {
     let mut peer = accept(&listener).await;
     let (header, args) = peer.receive().await;
     let args = args.unwrap();
-    assert_eq!(
-        (args.minor, args.callback_ident, args.ops),
-        (0, 7, vec![OP])
-    );
+    assert_eq!((args.minor, args.callback_ident), (0, 7));
+    assert_eq!(args.ops, [OP]);
     peer.answer(header.xid, vec![CbOpResult::RecallSlot]).await;
     assert_eq!(call.await.unwrap(), DONE);
 }
@@ -121,9 +119,6 @@ async fn only_the_clients_own_address_is_dialled() {
         assert!(!channel.is_up() && !channel.was_bound());
         assert_eq!(channel.address(), given);
     }
-    let first_caller = listener.into_std().unwrap().accept();
-    assert_eq!(
-        first_caller.unwrap_err().kind(),
-        std::io::ErrorKind::WouldBlock
-    );
+    let no_caller = listener.into_std().unwrap().accept().unwrap_err();
+    assert_eq!(no_caller.kind(), std::io::ErrorKind::WouldBlock);
 }

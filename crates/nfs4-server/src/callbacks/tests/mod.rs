@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nfs4_wire::callback::{CbCompoundArgs, CbCompoundResult, CbOp, CbOpResult, CbRecallSlotArgs};
-use nfs4_wire::rpc::{CallHeader, ReplyHeader};
-use nfs4_wire::{Encode, Reader, Status, record};
+use nfs4_wire::rpc::{CallHeader, Credential, ReplyHeader};
+use nfs4_wire::{Encode, Reader, Status};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
@@ -29,6 +29,10 @@ const OP: CbOp = CbOp::RecallSlot(CbRecallSlotArgs {
 type Outcome = Result<CbOpResult, CallbackError>;
 
 const DONE: Outcome = Ok(CbOpResult::RecallSlot);
+
+fn refused(status: Status) -> Outcome {
+    Err(CallbackError::Refused(status))
+}
 
 fn start_call(channel: &Arc<BackChannel>) -> JoinHandle<Outcome> {
     let channel = Arc::clone(channel);
@@ -58,10 +62,7 @@ impl Peer {
     }
 
     async fn send(&mut self, header: ReplyHeader, body: &impl Encode) {
-        let mut writer = record::begin();
-        writer.put(&header);
-        writer.put(body);
-        let record = record::finish(writer).concat();
+        let record = crate::rpc::record_of(&header, body).concat();
         self.0.write_all(&record).await.unwrap();
     }
 

@@ -1,5 +1,5 @@
 use nfs4_wire::callback::{CbFailure, CbOpCode, CbSequenceArgs, CbSequenceResult};
-use nfs4_wire::rpc::{AuthSys, Credential};
+use nfs4_wire::rpc::AuthSys;
 use nfs4_wire::{BackchannelCtlArgs, CallbackSecurity, ChannelAttrs, CreateSessionArgs};
 
 use super::*;
@@ -8,37 +8,31 @@ use crate::callbacks::Referring;
 /// The size of a call with AUTH_NONE, no referring calls and `OP`.
 const CALL_BYTES: u32 = 40 + 16 + 40 + 8;
 
-struct Session {
-    channel: Arc<BackChannel>,
+fn new_channel(max_requests: u32, max_request_size: u32) -> Arc<BackChannel> {
+    let args = CreateSessionArgs {
+        client_id: 0,
+        sequence_id: 0,
+        flags: 0,
+        fore_channel: ChannelAttrs::default(),
+        back_channel: ChannelAttrs {
+            max_requests,
+            max_request_size,
+            max_operations: 2,
+            ..ChannelAttrs::default()
+        },
+        callback_program: PROGRAM,
+        callback_security: vec![CallbackSecurity::None],
+    };
+    let channel = BackChannel::for_session(2, &args);
+    channel.set_session([9; 16]);
+    channel
 }
 
-impl Session {
-    fn new(max_requests: u32, max_request_size: u32) -> Self {
-        let args = CreateSessionArgs {
-            client_id: 0,
-            sequence_id: 0,
-            flags: 0,
-            fore_channel: ChannelAttrs::default(),
-            back_channel: ChannelAttrs {
-                max_requests,
-                max_request_size,
-                max_operations: 2,
-                ..ChannelAttrs::default()
-            },
-            callback_program: PROGRAM,
-            callback_security: vec![CallbackSecurity::None],
-        };
-        let channel = BackChannel::for_session(2, &args);
-        channel.set_session([9; 16]);
-        Self { channel }
-    }
-
-    async fn bind(&self, id: u64) -> Peer {
-        let (client, connection, serving) = crate::rpc::tests::connect(id).await;
-        tokio::spawn(serving);
-        self.channel.bind(&connection);
-        Peer(client)
-    }
+async fn bind(channel: &BackChannel, id: u64) -> Peer {
+    let (client, connection, serving) = crate::rpc::tests::connect(id).await;
+    tokio::spawn(serving);
+    channel.bind(&connection);
+    Peer(client)
 }
 
 struct Received {
@@ -96,18 +90,20 @@ fn failure(opcode: CbOpCode, status: Status) -> CbOpResult {
 
 #[tokio::test]
 async fn it_is_up_while_it_has_a_connection_and_credentials() {
-    let session = Session::new(1, 4096);
-    let channel = &session.channel;
+    let channel = new_channel(1, 4096);
     assert!(!channel.is_up() && !channel.was_bound());
-    let (first, _second) = (session.bind(1).await, session.bind(2).await);
+    let (first, _second) = (bind(&channel, 1).await, bind(&channel, 2).await);
     channel.unbind(2);
     assert!(channel.is_up());
     drop(first);
     until(|| !channel.is_up()).await;
     assert!(channel.was_bound());
-    assert_eq!(start_call(channel).await.unwrap(), Err(CallbackError::Down));
+    assert_eq!(
+        start_call(&channel).await.unwrap(),
+        Err(CallbackError::Down)
+    );
 
-    let mut peer = session.bind(3).await;
+    let mut peer = bind(&channel, 3).await;
     let offer = |callback_security| {
         channel.control(&BackchannelCtlArgs {
             callback_program: 5,
@@ -116,41 +112,31 @@ async fn it_is_up_while_it_has_a_connection_and_credentials() {
     };
     offer(vec![]);
     assert!(!channel.is_up());
-    offer(vec![
-        CallbackSecurity::Sys(AuthSys::default()),
-        CallbackSecurity::None,
-    ]);
-    let call = start_call(channel);
+    let sys = CallbackSecurity::Sys(AuthSys::default());
+    offer(vec![sys, CallbackSecurity::None]);
+    let call = start_call(&channel);
     let header = peer.serve(0, 1).await.header;
-    assert_eq!(
-        (header.program, header.credential),
-        (5, Credential::sys(0, 0))
-    );
+    assert_eq!(header.program, 5);
+    assert_eq!(header.credential, Credential::sys(0, 0));
     assert_eq!(call.await.unwrap(), DONE);
 }
 
 #[tokio::test]
 async fn the_sequence_advances_only_when_the_client_did() {
-    let session = Session::new(1, 4096);
-    let mut peer = session.bind(1).await;
-    let call = start_call(&session.channel);
+    let channel = new_channel(1, 4096);
+    let mut peer = bind(&channel, 1).await;
+    let call = start_call(&channel);
     peer.refuse(0, 1, Status::BADSESSION).await;
-    assert_eq!(
-        call.await.unwrap(),
-        Err(CallbackError::Refused(Status::BADSESSION))
-    );
+    assert_eq!(call.await.unwrap(), refused(Status::BADSESSION));
 
-    let call = start_call(&session.channel);
+    let call = start_call(&channel);
     peer.refuse(0, 1, Status::DELAY).await;
     let received = peer.expect(0, 1).await;
     let result = failure(CbOpCode::RECALL_SLOT, Status::INVAL);
     peer.accept(&received, Some(result)).await;
-    assert_eq!(
-        call.await.unwrap(),
-        Err(CallbackError::Refused(Status::INVAL))
-    );
+    assert_eq!(call.await.unwrap(), refused(Status::INVAL));
 
-    let call = start_call(&session.channel);
+    let call = start_call(&channel);
     peer.refuse(0, 2, Status::SEQ_MISORDERED).await;
     peer.serve(0, 1).await;
     assert_eq!(call.await.unwrap(), DONE);
@@ -158,9 +144,9 @@ async fn the_sequence_advances_only_when_the_client_did() {
 
 #[tokio::test]
 async fn a_call_moves_to_another_connection_when_its_own_closes() {
-    let session = Session::new(1, 4096);
-    let (mut older, mut newer) = (session.bind(1).await, session.bind(2).await);
-    let call = start_call(&session.channel);
+    let channel = new_channel(1, 4096);
+    let (mut older, mut newer) = (bind(&channel, 1).await, bind(&channel, 2).await);
+    let call = start_call(&channel);
     newer.expect(0, 1).await;
     drop(newer);
     older.refuse(0, 1, Status::RETRY_UNCACHED_REP).await;
@@ -170,18 +156,18 @@ async fn a_call_moves_to_another_connection_when_its_own_closes() {
 
 #[tokio::test]
 async fn an_abandoned_call_does_not_swallow_the_next() {
-    let session = Session::new(1, 4096);
-    let mut peer = session.bind(1).await;
-    let outcome = session.channel.call(OP, None, Duration::from_millis(1));
+    let channel = new_channel(1, 4096);
+    let mut peer = bind(&channel, 1).await;
+    let outcome = channel.call(OP, None, Duration::from_millis(1));
     assert_eq!(outcome.await, Err(CallbackError::TimedOut));
     peer.serve(0, 1).await;
 
-    let call = start_call(&session.channel);
+    let call = start_call(&channel);
     assert!(!peer.refuse(0, 1, Status::SEQ_FALSE_RETRY).await.has_op);
     peer.expect(0, 2).await;
     call.abort();
 
-    let call = start_call(&session.channel);
+    let call = start_call(&channel);
     let settling = peer.expect(0, 2).await;
     peer.accept(&settling, None).await;
     peer.serve(0, 3).await;
@@ -190,9 +176,9 @@ async fn an_abandoned_call_does_not_swallow_the_next() {
 
 #[tokio::test]
 async fn calls_share_at_most_sixteen_slots() {
-    let session = Session::new(1000, 4096);
-    let mut peer = session.bind(1).await;
-    let calls = [(); 17].map(|()| start_call(&session.channel));
+    let channel = new_channel(1000, 4096);
+    let mut peer = bind(&channel, 1).await;
+    let calls = [(); 17].map(|()| start_call(&channel));
     let mut received = Vec::new();
     for slot in 0..16 {
         received.push(peer.expect(slot, 1).await);
@@ -209,9 +195,9 @@ async fn calls_share_at_most_sixteen_slots() {
 
 #[tokio::test]
 async fn a_call_in_a_bad_slot_moves_to_a_lower_one() {
-    let session = Session::new(2, 4096);
-    let mut peer = session.bind(1).await;
-    let calls = [(); 2].map(|()| start_call(&session.channel));
+    let channel = new_channel(2, 4096);
+    let mut peer = bind(&channel, 1).await;
+    let calls = [(); 2].map(|()| start_call(&channel));
     let first = peer.expect(0, 1).await;
     peer.refuse(1, 1, Status::BADSLOT).await;
     peer.accept(&first, DONE.ok()).await;
@@ -232,22 +218,16 @@ async fn no_call_exceeds_the_request_size() {
         (CALL_BYTES + 28, vec![([8; 16], 5, 6)]),
         (CALL_BYTES, vec![]),
     ] {
-        let session = Session::new(1, size);
-        let mut peer = session.bind(1).await;
-        let call = session.channel.call(OP, referring, TIMEOUT);
+        let channel = new_channel(1, size);
+        let mut peer = bind(&channel, 1).await;
+        let call = channel.call(OP, referring, TIMEOUT);
         let (outcome, received) = tokio::join!(call, peer.serve(0, 1));
         let lists = received.sequence.referring_calls.iter();
-        let sent = lists.map(|list| {
-            (
-                list.session_id,
-                list.calls[0].slot,
-                list.calls[0].sequence_id,
-            )
-        });
+        let sent = lists.map(|it| (it.session_id, it.calls[0].slot, it.calls[0].sequence_id));
         assert_eq!((outcome, sent.collect()), (DONE, expected));
     }
-    let session = Session::new(1, CALL_BYTES - 1);
-    let _peer = session.bind(1).await;
-    let outcome = start_call(&session.channel).await.unwrap();
-    assert_eq!(outcome, Err(CallbackError::Refused(Status::REQ_TOO_BIG)));
+    let channel = new_channel(1, CALL_BYTES - 1);
+    let _peer = bind(&channel, 1).await;
+    let outcome = start_call(&channel).await.unwrap();
+    assert_eq!(outcome, refused(Status::REQ_TOO_BIG));
 }

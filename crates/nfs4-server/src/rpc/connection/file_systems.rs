@@ -14,6 +14,7 @@ pub(super) struct FileSystemLoads {
     is_stuck: AtomicBool,
 }
 
+#[derive(derive_more::Constructor)]
 struct FileSystemLoad {
     index: usize,
     weight: usize,
@@ -31,22 +32,13 @@ impl FileSystemLoads {
     /// room.
     pub(super) fn add(&self, index: usize, weight: usize, most: impl FnOnce() -> usize) -> bool {
         let mut loads = self.loads.lock();
-        match loads.binary_search_by_key(&index, |load| load.index) {
-            Ok(at) => {
-                let load = &mut loads[at];
-                if self.is_stuck() && (load.stuck_from.is_some() || load.weight >= most()) {
-                    return false;
-                }
-                load.weight += weight;
+        let found = loads.binary_search_by_key(&index, |load| load.index);
+        match found.map(|at| &mut loads[at]) {
+            Ok(load) if self.is_stuck() && (load.stuck_from.is_some() || load.weight >= most()) => {
+                return false;
             }
-            Err(at) => {
-                let load = FileSystemLoad {
-                    index,
-                    weight,
-                    stuck_from: None,
-                };
-                loads.insert(at, load);
-            }
+            Ok(load) => load.weight += weight,
+            Err(at) => loads.insert(at, FileSystemLoad::new(index, weight, None)),
         }
         true
     }

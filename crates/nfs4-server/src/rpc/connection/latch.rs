@@ -16,7 +16,7 @@ pub(super) struct Latch {
 impl Latch {
     pub(super) async fn wait(&self) {
         let raised = self.raised.listen();
-        if !self.is_raised.load(SeqCst) {
+        if !self.is_raised() {
             raised.await;
         }
     }

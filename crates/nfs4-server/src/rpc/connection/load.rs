@@ -1,12 +1,11 @@
 //! What a connection has in progress, and whether it may start more.
 
-use std::net::IpAddr;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::file_systems::FileSystemLoads;
 use crate::limits::ServerLimits;
-use crate::rpc::accounts::{Account, AddressAccounts};
+use crate::rpc::accounts::Account;
 
 pub(super) struct Load {
     max_requests: usize,
@@ -19,8 +18,6 @@ pub(super) struct Load {
     /// Counted in [weights](Self::weight). While a file system hangs, the connection's limits are
     /// doubled, to leave room for requests to the others.
     file_systems: FileSystemLoads,
-    /// Whether a request has ever succeeded.
-    has_succeeded: AtomicBool,
     account: Account,
 }
 
@@ -31,7 +28,7 @@ pub(crate) struct RequestLoad {
 }
 
 impl Load {
-    pub(super) fn new(limits: &ServerLimits, accounts: &AddressAccounts, peer: IpAddr) -> Self {
+    pub(super) fn new(limits: &ServerLimits, account: Account) -> Self {
         Self {
             max_requests: limits.requests,
             max_bytes: limits.connection_buffer_bytes(),
@@ -40,8 +37,7 @@ impl Load {
             request_bytes: AtomicUsize::new(0),
             counted_mib: AtomicUsize::new(0),
             file_systems: FileSystemLoads::default(),
-            has_succeeded: AtomicBool::new(false),
-            account: accounts.account(peer),
+            account,
         }
     }
 
@@ -64,8 +60,8 @@ impl Load {
 
     fn discharge(&self, request: &mut RequestLoad) {
         if let Some(file_system) = request.file_system.take() {
-            self.file_systems
-                .subtract(file_system, self.weight(request.bytes));
+            let weight = self.weight(request.bytes);
+            self.file_systems.subtract(file_system, weight);
         }
     }
 
@@ -75,8 +71,7 @@ impl Load {
         self.requests.fetch_sub(1, SeqCst);
     }
 
-    /// Moves a request's weight to a file system. Returns false if the connection is stuck on that
-    /// one.
+    /// Moves a request's weight to a file system. Returns false if that one is taken to hang.
     pub(super) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
         if request.file_system != Some(file_system) {
             self.discharge(request);
@@ -87,8 +82,7 @@ impl Load {
         request.file_system.is_some()
     }
 
-    /// A request weighs its size, but at least so much that `max_requests` of them weigh
-    /// `max_bytes`.
+    /// A request's size, but at least so much that `max_requests` of them weigh `max_bytes`.
     fn weight(&self, bytes: usize) -> usize {
         bytes.max(self.max_bytes.div_ceil(self.max_requests))
     }
@@ -104,9 +98,8 @@ impl Load {
     /// The bytes that the connection may buffer: only 1 MiB while its address has used its share of
     /// the server's limit.
     fn allowance(&self) -> usize {
-        const LITTLE: usize = 1 << 20;
         match self.account.has_used_its_share(self.max_total_mib) {
-            true => LITTLE,
+            true => 1 << 20,
             false => self.max_bytes,
         }
     }
@@ -143,16 +136,6 @@ impl Load {
             let before = self.counted_mib.swap(mib, Relaxed);
             self.account.add_mib(mib as isize - before as isize);
         }
-    }
-
-    pub(super) fn note_success(&self) {
-        if !self.has_succeeded() {
-            self.has_succeeded.store(true, Relaxed);
-        }
-    }
-
-    pub(super) fn has_succeeded(&self) -> bool {
-        self.has_succeeded.load(Relaxed)
     }
 }
 

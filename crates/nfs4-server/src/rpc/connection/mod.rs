@@ -31,7 +31,8 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 
-use super::accounts::{Account, AddressAccounts};
+use super::accounts::Account;
+use super::inbox::Inbox;
 use super::reply::Segment;
 use super::{PendingCalls, Reply};
 use crate::limits::ServerLimits;
@@ -42,7 +43,7 @@ use latch::Latch;
 use load::Load;
 use outbox::Outbox;
 use reader::RecordReader;
-use timeouts::{Progress, Snapshot, Timeout};
+use timeouts::{Progress, Timeout};
 use tls::Tls;
 
 pub(crate) use load::RequestLoad;
@@ -60,6 +61,8 @@ pub(crate) struct Connection {
     outbox: Outbox,
     tls: OnceLock<Tls>,
     load: Load,
+    /// Whether a request has ever succeeded.
+    has_succeeded: AtomicBool,
     inbound: Progress,
     /// When bytes last arrived, in milliseconds.
     last_read: AtomicU64,
@@ -67,16 +70,20 @@ pub(crate) struct Connection {
     /// Whether the reader is waiting for the rest of a record.
     is_mid_record: AtomicBool,
     /// Requests wait for this while too many replies are unsent.
-    replies_left: Event,
+    replies_sent: Event,
     requests_paused: AtomicBool,
     /// Raised once no reply can be sent any more.
     closed: Latch,
     /// Whether the reader is waiting for `progress`.
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
+    /// Notified when a request ends or replies are sent.
     progress: Notify,
     close_requested: Notify,
 }
+
+/// The number of operations that a record has started.
+pub(super) type Dispatched = Result<u32, CloseReason>;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -104,7 +111,7 @@ impl Connection {
         peer: SocketAddr,
         socket: Arc<OwnedWriteHalf>,
         limits: &ServerLimits,
-        accounts: &AddressAccounts,
+        account: Account,
     ) -> Self {
         Self {
             id,
@@ -114,11 +121,12 @@ impl Connection {
             name_lookups: LookupQueue::default(),
             outbox: Outbox::new(socket),
             tls: OnceLock::new(),
-            load: Load::new(limits, accounts, peer.ip()),
+            load: Load::new(limits, account),
+            has_succeeded: AtomicBool::new(false),
             inbound: Progress::default(),
             last_read: AtomicU64::new(clock::now().as_millis()),
             is_mid_record: AtomicBool::new(false),
-            replies_left: Event::new(),
+            replies_sent: Event::new(),
             requests_paused: AtomicBool::new(false),
             closed: Latch::default(),
             reader_paused: AtomicBool::new(false),
@@ -128,25 +136,18 @@ impl Connection {
         }
     }
 
-    /// Runs until the connection must close. `dispatch` gets each record, and returns the number of
-    /// operations that it has started.
+    /// Runs until the connection must close. `dispatch` gets each record.
     pub(super) async fn serve(
         &self,
         receiver: OwnedReadHalf,
         sender: &TcpStream,
         limits: &ServerLimits,
         lease: Duration,
-        dispatch: impl FnMut(Bytes) -> Result<u32, CloseReason>,
+        dispatch: impl FnMut(Bytes) -> Dispatched,
     ) {
-        let reader = RecordReader::new(self, receiver, limits.record_bytes(), lease, dispatch);
-        let snapshot = || Snapshot {
-            awaits_rest_of_record: self.is_mid_record.load(Relaxed),
-            has_unsent_replies: self.outbox.unsent_bytes() != 0,
-            has_requests: self.load.requests() != 0,
-            has_succeeded: self.load.has_succeeded(),
-        };
-        let (inbound, outbound) = (&self.inbound, &self.outbox.progress);
-        let timed_out = timeouts::watch(limits.stall(), lease, inbound, outbound, snapshot);
+        let inbox = Inbox::new(limits.record_bytes());
+        let reader = RecordReader::new(self, inbox, receiver, lease, dispatch, 0);
+        let timed_out = timeouts::watch(self, limits.stall(), lease);
         let outcome = tokio::select! {
             outcome = reader.run() => outcome,
             Err(error) = self.send_what_did_not_fit(sender) => Err(error.into()),
@@ -188,7 +189,9 @@ impl Connection {
 
     /// A connection on which no request ever succeeds is closed.
     pub(crate) fn note_success(&self) {
-        self.load.note_success();
+        if !self.has_succeeded.load(Relaxed) {
+            self.has_succeeded.store(true, Relaxed);
+        }
     }
 
     /// Counts a request against a file system. Returns false if that file system is taken to hang.
@@ -261,12 +264,12 @@ impl Connection {
         self.load.log_any_shortage();
         let room = async {
             loop {
-                let left = self.replies_left.listen();
+                let sent = self.replies_sent.listen();
                 self.requests_paused.store(true, SeqCst);
                 if !self.has_too_many_replies() {
                     return;
                 }
-                left.await;
+                sent.await;
             }
         };
         room.or(self.closed.wait()).await;
@@ -282,20 +285,20 @@ impl Connection {
     async fn send_what_did_not_fit(&self, socket: &TcpStream) -> io::Result<Infallible> {
         loop {
             self.outbox.drain_when_full(socket).await?;
-            self.note_replies_left();
+            self.note_replies_sent();
             self.note_progress();
         }
     }
 
-    fn note_replies_left(&self) {
+    fn note_replies_sent(&self) {
         if self.requests_paused.load(SeqCst) && self.requests_paused.swap(false, SeqCst) {
-            self.replies_left.notify(usize::MAX);
+            self.replies_sent.notify(usize::MAX);
         }
     }
 
     fn flush(&self) -> io::Result<()> {
         let flushed = self.outbox.flush();
-        self.note_replies_left();
+        self.note_replies_sent();
         flushed
     }
 
@@ -305,27 +308,18 @@ impl Connection {
             return;
         }
         let record = record.into();
-        match self.tls.get() {
+        if let Some(tls) = self.tls.get() {
             // Nothing is spliced under TLS.
-            Some(tls) => {
-                let sent = self.with_queue(|queue| tls.encrypt(&record.head, queue));
-                if sent.is_err() {
-                    self.close_requested.notify_one();
-                }
-            }
-            None => {
-                if self.outbox.push(record.into_segments()) {
-                    self.flush_or_close();
-                }
-            }
+            let sent = self.with_queue(|queue| tls.encrypt(&record.head, queue));
+            sent.unwrap_or_else(|_| self.close());
+        } else if self.outbox.push(record.into_segments()) {
+            self.flush_or_close();
         }
         self.note_progress();
     }
 
     fn flush_or_close(&self) {
-        if self.flush().is_err() {
-            self.close_requested.notify_one();
-        }
+        self.flush().unwrap_or_else(|_| self.close());
     }
 
     pub(super) fn request_started(&self, bytes: usize) -> RequestLoad {
@@ -346,7 +340,7 @@ impl Connection {
                 }
             }
             (Some(reply), _) => self.send(reply),
-            (None, _) => self.close_requested.notify_one(),
+            (None, _) => self.close(),
         }
         self.load.end(request);
         self.note_progress();
@@ -354,7 +348,7 @@ impl Connection {
 
     fn can_gather(&self, reply: &Reply) -> bool {
         self.outbox.unsent_bytes() + reply.len() < GATHERED_ON_WORKERS
-            && self.tls.get().is_none()
+            && !self.uses_tls()
             && !self.closed.is_raised()
     }
 }

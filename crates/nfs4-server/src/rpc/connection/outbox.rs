@@ -88,8 +88,7 @@ impl Outbox {
         !std::mem::replace(&mut queue.has_writer, true)
     }
 
-    /// Queues a record without becoming the writer. If this returns true, the caller must arrange a
-    /// later flush.
+    /// Queues a record for a later flush, which the caller must arrange if this returns true.
     #[must_use]
     pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
         let mut queue = self.queue.lock();
@@ -100,12 +99,9 @@ impl Outbox {
 
     fn append(&self, queue: &mut Queue, record: impl IntoIterator<Item = Segment>) {
         let mut bytes = 0;
-        let record = record
-            .into_iter()
-            .filter(|segment| segment.remaining() != 0);
-        queue
-            .segments
-            .extend(record.inspect(|segment| bytes += segment.remaining()));
+        let segments = record.into_iter().filter(|it| it.remaining() != 0);
+        let counted = segments.inspect(|segment| bytes += segment.remaining());
+        queue.segments.extend(counted);
         self.unsent_bytes.fetch_add(bytes, SeqCst);
     }
 
@@ -163,13 +159,11 @@ fn write(socket: &TcpStream, batch: &mut VecDeque<Segment>) -> io::Result<usize>
         }
         return Ok(written);
     }
-    let in_memory = batch
-        .iter()
-        .take(SEGMENTS_PER_WRITE)
-        .map_while(|segment| match segment {
-            Segment::Memory(bytes) => Some(IoSlice::new(bytes)),
-            Segment::Pipe(_) => None,
-        });
+    let front = batch.iter().take(SEGMENTS_PER_WRITE);
+    let in_memory = front.map_while(|segment| match segment {
+        Segment::Memory(bytes) => Some(IoSlice::new(bytes)),
+        Segment::Pipe(_) => None,
+    });
     let written = socket.try_write_vectored(&in_memory.collect::<SmallVec<[IoSlice; 16]>>())?;
     let mut left = written;
     while let Some(Segment::Memory(bytes)) = batch.front_mut() {

@@ -11,7 +11,7 @@ use rustix::net::sockopt;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::timeout;
 
-use super::{CloseReason, Connection};
+use super::{CloseReason, Connection, Dispatched};
 use crate::rpc::inbox::Inbox;
 use crate::runtime::{clock, limited};
 
@@ -32,35 +32,18 @@ pub(crate) const OPERATIONS_PER_YIELD: u32 = 1024;
 
 const TLS_READ_BYTES: usize = 128 << 10;
 
+#[derive(derive_more::Constructor)]
 pub(super) struct RecordReader<'a, F> {
     connection: &'a Connection,
     inbox: Inbox,
     socket: OwnedReadHalf,
     lease: Duration,
-    /// Handles one record, and returns the number of operations that it has started.
     dispatch: F,
     /// Since the reader last yielded or waited.
     operations_started: u32,
 }
 
-impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
-    pub(super) fn new(
-        connection: &'a Connection,
-        socket: OwnedReadHalf,
-        max_record: usize,
-        lease: Duration,
-        dispatch: F,
-    ) -> Self {
-        Self {
-            connection,
-            inbox: Inbox::new(max_record),
-            socket,
-            lease,
-            dispatch,
-            operations_started: 0,
-        }
-    }
-
+impl<F: FnMut(Bytes) -> Dispatched> RecordReader<'_, F> {
     pub(super) async fn run(mut self) -> Result<(), CloseReason> {
         let connection = self.connection;
         let socket = self.socket.as_ref();
@@ -71,17 +54,15 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
             && let received @ 1.. = self.next_bytes().await?
         {
             connection.inbound.moved(received);
-            connection
-                .last_read
-                .store(clock::now().as_millis(), Relaxed);
+            let now = clock::now().as_millis();
+            connection.last_read.store(now, Relaxed);
             connection.is_mid_record.store(false, Relaxed);
             while self.start_requests()? {
                 self.pause_until(|| connection.has_room()).await;
                 self.yield_to_others().await;
             }
-            connection
-                .is_mid_record
-                .store(self.inbox.is_mid_record(), Relaxed);
+            let is_mid_record = self.inbox.is_mid_record();
+            connection.is_mid_record.store(is_mid_record, Relaxed);
             if received >= LONG_READ {
                 self.yield_to_others().await;
             }
@@ -125,10 +106,10 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
                     return Ok(false);
                 };
                 connection.inbound.caught_up();
-                let was_plain = connection.tls.get().is_none();
+                let was_plain = !connection.uses_tls();
                 let operations = (self.dispatch)(record)?;
                 // Bytes that arrived before the TLS probe was answered must not count as protected.
-                if was_plain && connection.tls.get().is_some() && self.inbox.is_mid_record() {
+                if was_plain && connection.uses_tls() && self.inbox.is_mid_record() {
                     return Err(CloseReason::CallsAroundTlsProbe);
                 }
                 self.operations_started =
@@ -144,9 +125,8 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
         let outcome = start();
         if gathers {
             connection.flush()?;
-            connection
-                .load
-                .update_total(connection.outbox.unsent_bytes());
+            let unsent_bytes = connection.outbox.unsent_bytes();
+            connection.load.update_total(unsent_bytes);
         }
         outcome
     }
@@ -161,10 +141,8 @@ impl<'a, F: FnMut(Bytes) -> Result<u32, CloseReason>> RecordReader<'a, F> {
         let longest_wait = MAX_BLOCKED_TIME.min(self.lease / 4);
         let since = Instant::now();
         while !condition() {
-            if timeout(HANGUP_CHECK_INTERVAL, connection.progress.notified())
-                .await
-                .is_err()
-            {
+            let progress = timeout(HANGUP_CHECK_INTERVAL, connection.progress.notified());
+            if progress.await.is_err() {
                 connection.hangup.check(self.socket.as_ref());
                 if !connection.has_room() {
                     limited!(

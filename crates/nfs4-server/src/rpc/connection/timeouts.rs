@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use super::Connection;
+
 /// Fewer bytes than this in a whole period count as no progress, unless nothing is left pending.
 const PROGRESS_BYTES: usize = 4096;
 /// An idle connection is closed after this many periods or leases, whichever are longer. A live
 /// client renews its lease sooner, and reconnects when it needs to.
 const IDLE_PERIODS: u32 = 6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Timeout {
     #[error("it stopped in the middle of a request")]
     IncompleteRequest,
@@ -48,41 +50,29 @@ impl Progress {
     }
 }
 
-/// A connection at the end of a period.
-pub(super) struct Snapshot {
-    pub(super) awaits_rest_of_record: bool,
-    pub(super) has_unsent_replies: bool,
-    pub(super) has_requests: bool,
-    pub(super) has_succeeded: bool,
-}
-
 /// Ends when the peer has stalled for a whole `period`.
-pub(super) async fn watch(
-    period: Duration,
-    lease: Duration,
-    inbound: &Progress,
-    outbound: &Progress,
-    snapshot: impl Fn() -> Snapshot,
-) -> Timeout {
+pub(super) async fn watch(connection: &Connection, period: Duration, lease: Duration) -> Timeout {
+    let (inbound, outbound) = (&connection.inbound, &connection.outbox.progress);
     let mut idle_for = Duration::ZERO;
     inbound.caught_up();
     outbound.caught_up();
     loop {
         tokio::time::sleep(period).await;
-        let now = snapshot();
-        let (received, is_sending) = inbound.end_period(now.awaits_rest_of_record);
-        let (sent, is_reading) = outbound.end_period(now.has_unsent_replies);
-        let is_idle = received + sent == 0 && !now.has_requests;
-        idle_for = if is_idle {
-            idle_for + period
-        } else {
-            Duration::ZERO
-        };
+        let is_mid_record = connection.is_mid_record.load(Relaxed);
+        let has_unsent_replies = connection.outbox.unsent_bytes() != 0;
+        let has_requests = connection.load.requests() != 0;
+        let has_succeeded = connection.has_succeeded.load(Relaxed);
+        let (received, is_sending) = inbound.end_period(is_mid_record);
+        let (sent, is_reading) = outbound.end_period(has_unsent_replies);
+        idle_for += period;
+        if received + sent != 0 || has_requests {
+            idle_for = Duration::ZERO;
+        }
         if !is_sending {
             return Timeout::IncompleteRequest;
         } else if !is_reading {
             return Timeout::UnreadReplies;
-        } else if !now.has_succeeded && !now.has_requests {
+        } else if !has_succeeded && !has_requests {
             return Timeout::NoSuccess;
         } else if idle_for >= IDLE_PERIODS * period.max(lease) {
             return Timeout::Idle;

@@ -74,9 +74,9 @@ impl Tls {
 
     pub(super) fn encrypt(&self, record: &[Bytes], queue: impl FnOnce(Bytes)) -> io::Result<()> {
         let mut session = self.session.lock();
-        record
-            .iter()
-            .try_for_each(|piece| session.writer().write_all(piece))?;
+        for piece in record {
+            session.writer().write_all(piece)?;
+        }
         let plain_bytes = record.iter().map(Bytes::len).sum();
         queue(take_output(&mut session, plain_bytes)?);
         Ok(())

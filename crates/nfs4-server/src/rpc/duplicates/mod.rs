@@ -1,8 +1,7 @@
 //! The duplicate request cache, which makes a resent call run once.
 //!
 //! The program decides which calls and replies it keeps. Each shard has a lock of its own. An LRU
-//! crate would let one address evict another's replies, and would evict calls that are still
-//! running.
+//! crate would evict running calls, and would let one address evict another's replies.
 
 #[cfg(test)]
 mod tests;
@@ -131,11 +130,7 @@ impl DuplicateCache {
     }
 
     /// Forgets the replies that are too old.
-    pub(super) fn expire(&self) {
-        self.expire_at(Instant::now());
-    }
-
-    fn expire_at(&self, now: Instant) {
+    pub(super) fn expire(&self, now: Instant) {
         let is_old = |(answered, _): &(Instant, Key)| now.duration_since(*answered) > LIFETIME;
         for shard in &self.shards {
             let mut shard = shard.lock();

@@ -1,26 +1,14 @@
-use nfs4_wire::rpc::OpaqueAuth;
 use nfs4_wire::{Status, record};
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
+use crate::rpc::tests::null_call;
 
 const PEER: &str = "127.0.0.1:700";
 
 fn key_of(cache: &DuplicateCache, peer: &str, xid: u32) -> Key {
-    let call = CallHeader {
-        xid,
-        program: 0,
-        version: 0,
-        procedure: 0,
-        credential: Credential::None,
-        verifier: OpaqueAuth::NONE,
-    };
-    cache.key(
-        peer.parse().unwrap(),
-        &call,
-        (),
-        &Reader::new("arguments".into()),
-    )
+    let arguments = Reader::new("arguments".into());
+    cache.key(peer.parse().unwrap(), &null_call(xid), (), &arguments)
 }
 
 fn look_up(cache: &DuplicateCache, xid: u32) -> CacheLookup<'_> {
@@ -64,9 +52,8 @@ fn a_reply_that_may_not_be_cached_still_reaches_waiting_duplicates() {
         let original = first(&cache, 1);
         let mut waiting = duplicate(&cache, 1);
         assert_eq!(waiting.try_recv(), Err(TryRecvError::Empty));
-        original.finish(&reply(status, 0), |mut it| {
-            it.get::<Status>().unwrap() == Status::NOENT
-        });
+        let may_cache = |mut it: Reader| it.get::<Status>().unwrap() == Status::NOENT;
+        original.finish(&reply(status, 0), may_cache);
         assert_eq!(waiting.try_recv().unwrap(), reply(status, 0).concat());
     }
     let kept = duplicate(&cache, 1).try_recv().unwrap();
@@ -88,9 +75,9 @@ fn replies_expire_and_running_requests_do_not() {
     let cache = DuplicateCache::new();
     first(&cache, 1).finish(&reply(Status::OK, 0), |_| true);
     let _running = first(&cache, 2);
-    cache.expire();
+    cache.expire(Instant::now());
     duplicate(&cache, 1);
-    cache.expire_at(Instant::now() + 2 * LIFETIME);
+    cache.expire(Instant::now() + 2 * LIFETIME);
     first(&cache, 1);
     duplicate(&cache, 2);
 }

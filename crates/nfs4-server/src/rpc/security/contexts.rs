@@ -71,11 +71,7 @@ impl GssContext {
     }
 
     fn usage(&self) -> Usage<'_> {
-        Usage {
-            peer: self.peer,
-            principal: &self.principal,
-            last_use: self.last_use(),
-        }
+        Usage::new(self.peer, &self.principal, self.last_use())
     }
 
     fn last_use(&self) -> Time {
@@ -97,9 +93,7 @@ impl Contexts {
     }
 
     pub(crate) fn get(&self, handle: &[u8]) -> Option<Arc<GssContext>> {
-        self.by_handle
-            .get(handle)
-            .map(|context| Arc::clone(&context))
+        self.by_handle.get(handle).map(|it| Arc::clone(&it))
     }
 
     /// Blocks on the name service. At the limit, evicts another context.
@@ -149,7 +143,7 @@ impl Contexts {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Constructor)]
 struct Usage<'a> {
     peer: IpAddr,
     principal: &'a str,
@@ -177,11 +171,8 @@ mod tests {
     use super::*;
 
     fn usage((host, principal, last_use): (u8, &str, u64)) -> Usage<'_> {
-        Usage {
-            peer: [10, 0, 0, host].into(),
-            principal,
-            last_use: Time::from_millis(last_use),
-        }
+        let peer = [10, 0, 0, host].into();
+        Usage::new(peer, principal, Time::from_millis(last_use))
     }
 
     #[test]

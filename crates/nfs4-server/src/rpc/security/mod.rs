@@ -66,43 +66,30 @@ impl Security {
     /// error nothing has changed.
     pub(crate) fn prepare(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
         let asking = |asks: &dyn Fn(&Options) -> bool| {
-            let export = exports
-                .iter()
-                .find(|export| export.rules.iter().any(|rule| asks(&rule.options)));
-            export.map(|export| export.path.clone())
+            let is_asking = |it: &&ExportSpec| it.rules.iter().any(|rule| asks(&rule.options));
+            Some(exports.iter().find(is_asking)?.path.clone())
+        };
+        let refuse = |transport, option, flags| match asking(&|it| it.transports.names(transport)) {
+            Some(export) => Err(SecurityError::NeedsFlags {
+                export,
+                option,
+                flags,
+            }),
+            None => Ok(()),
         };
         let files = self.tls_files.as_ref();
-        for (transport, is_possible, option, flags) in [
-            (
-                Transport::Tls,
-                files.is_some(),
-                "xprtsec=tls",
-                "--tls-cert and --tls-key",
-            ),
-            (
-                Transport::MutualTls,
-                files.is_some_and(|it| it.authorities.is_some()),
-                "xprtsec=mtls",
-                "--tls-cert, --tls-key and --tls-ca",
-            ),
-        ] {
-            if let Some(export) =
-                asking(&|options| !is_possible && options.transports.names(transport))
-            {
-                return Err(SecurityError::NeedsFlags {
-                    export,
-                    option,
-                    flags,
-                });
-            }
+        if files.is_none() {
+            refuse(Transport::Tls, "xprtsec=tls", "--tls-cert and --tls-key")?;
+        }
+        if files.is_none_or(|files| files.authorities.is_none()) {
+            let flags = "--tls-cert, --tls-key and --tls-ca";
+            refuse(Transport::MutualTls, "xprtsec=mtls", flags)?;
         }
         let tls = files.map(TlsFiles::load).transpose()?;
-        if let Some(export) =
-            asking(&|options| options.flavors().any(|terms| terms.flavor.is_kerberos()))
-        {
-            let acceptor =
-                Acceptor::new().map_err(|cause| SecurityError::Kerberos { export, cause });
-            self.acceptor.store(Some(acceptor.map(Arc::new)?));
+        if let Some(export) = asking(&|it| it.flavors().any(|terms| terms.flavor.is_kerberos())) {
+            let failed = |cause| SecurityError::Kerberos { export, cause };
+            let acceptor = Acceptor::new().map_err(failed)?;
+            self.acceptor.store(Some(Arc::new(acceptor)));
         }
         self.tls.store(tls.map(Arc::new));
         Ok(())

@@ -31,26 +31,19 @@ impl TlsFiles {
         let verifier = match &self.authorities {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
-                let builder = WebPkiClientVerifier::builder_with_provider(
-                    roots(path)?.into(),
-                    Arc::clone(&provider),
-                );
+                let (roots, provider) = (roots(path)?.into(), Arc::clone(&provider));
+                let builder = WebPkiClientVerifier::builder_with_provider(roots, provider);
                 // Each export says whether it takes a client that has no certificate.
-                builder
-                    .allow_unauthenticated()
-                    .build()
-                    .map_err(file_error(path))?
+                let verifier = builder.allow_unauthenticated().build();
+                verifier.map_err(file_error(path))?
             }
         };
         let chain = certificates(&self.certificates)?;
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(file_error(&self.key))?;
-        let versions = ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13]);
-        let made = versions.and_then(|builder| {
-            builder
-                .with_client_cert_verifier(verifier)
-                .with_single_cert(chain, key)
-        });
+        let made = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map(|builder| builder.with_client_cert_verifier(verifier))
+            .and_then(|builder| builder.with_single_cert(chain, key));
         let mut config = made.map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => file_error(&self.key)(format!(
                 "it is not the key of {}",

@@ -10,7 +10,6 @@ mod queue;
 mod quota;
 mod task;
 
-use std::hash::Hash;
 use std::net::IpAddr;
 use std::num::NonZero;
 use std::sync::{Arc, Weak};
@@ -29,10 +28,7 @@ pub(crate) use nfs4_export::DeferredWork;
 #[cfg(feature = "instruments")]
 pub use queue::JobQueue;
 pub(crate) use queue::QueueFactory;
-#[cfg(feature = "instruments")]
 pub use quota::Job;
-#[cfg(not(feature = "instruments"))]
-use quota::Job;
 pub(crate) use task::{Task, TaskControl, TaskOwner};
 
 pub(crate) type Pool = ThreadPool<PerCoreQueues>;
@@ -90,32 +86,25 @@ impl Workers {
         &self.network
     }
 
-    /// Unlike `tokio::time::sleep`, this works on a worker too. It ends early when the server
-    /// stops.
+    /// Works on a worker too, unlike `tokio::time::sleep`. Ends early when the server stops.
     pub(crate) async fn sleep(&self, duration: Duration) {
-        let _ = self
-            .network
-            .spawn(async move { tokio::time::sleep(duration).await })
-            .await;
+        let sleep = async move { tokio::time::sleep(duration).await };
+        let _ = self.network.spawn(sleep).await;
     }
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
         let root = self.find_or_add((key, QuotaHolder::Everyone), || {
             let (limit, queue) = (self.threads_per_pool, self.queues.make(self.cores));
             let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
-            Quota::root(pool, limit, (2 * self.cores).min(limit.div_ceil(2)))
+            Quota::new(pool, None, limit, (2 * self.cores).min(limit.div_ceil(2)))
         });
         self.find_or_add((key, QuotaHolder::Address(address)), || Quota::child(root))
     }
 
-    fn find_or_add(
-        &self,
-        key: (PoolKey, QuotaHolder),
-        new: impl FnOnce() -> Arc<Quota>,
-    ) -> Arc<Quota> {
+    fn find_or_add(&self, key: (PoolKey, QuotaHolder), new: impl FnOnce() -> Quota) -> Arc<Quota> {
         let mut known = self.quotas.entry(key).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let quota = new();
+            let quota = Arc::new(new());
             *known = Arc::downgrade(&quota);
             quota
         })
@@ -143,11 +132,9 @@ impl Workers {
         let holder = || {
             let mut served = exports.served().into_iter();
             let export = served.find(|it| it.root.file_system_index() == key.source.into());
-            format!(
-                "{} has the most, {held} for {}",
-                address.map_or("the server itself".into(), |it| it.to_string()),
-                export.map_or("a mount".into(), |it| it.spec.path.display().to_string())
-            )
+            let holder = address.map_or("the server itself".into(), |it| it.to_string());
+            let path = export.map_or("a mount".into(), |it| it.spec.path.display().to_string());
+            format!("{holder} has the most, {held} for {path}")
         };
         if is_short {
             limited!(
@@ -195,7 +182,7 @@ impl WorkerQuotas {
         if by_pool.len() >= MAX_UNUSED {
             by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
         }
-        let quota = Quota::child(self.workers.quota_of(key, self.address));
+        let quota = Arc::new(Quota::child(self.workers.quota_of(key, self.address)));
         by_pool.push((key, Arc::clone(&quota)));
         quota
     }

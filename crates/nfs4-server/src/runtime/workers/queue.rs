@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
+use nfs4_export::Queue;
 
 use super::Job;
-use nfs4_export::Queue;
 
 /// A queue that a benchmark puts in place of the per-core queues.
 #[cfg(feature = "instruments")]

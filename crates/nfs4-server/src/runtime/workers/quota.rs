@@ -53,23 +53,19 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    pub(super) fn root(pool: Arc<Pool>, workers: usize, long_job_permits: usize) -> Arc<Self> {
-        Self::new(pool, None, workers, long_job_permits)
-    }
-
-    pub(super) fn child(parent: Arc<Self>) -> Arc<Self> {
+    pub(super) fn child(parent: Arc<Self>) -> Self {
         let alone = (1..).find(|&jobs| !may_add(jobs, parent.capacity.saturating_sub(jobs)));
         let (pool, permits) = (Arc::clone(&parent.pool), parent.max_long_jobs);
         Self::new(pool, Some(parent), alone.unwrap_or(1), permits)
     }
 
-    fn new(
+    pub(super) fn new(
         pool: Arc<Pool>,
         parent: Option<Arc<Self>>,
         capacity: usize,
         permits: usize,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    ) -> Self {
+        Self {
             pool,
             parent,
             capacity,
@@ -80,11 +76,7 @@ impl Quota {
             long_job_permits: Arc::new(Semaphore::new(permits)),
             max_long_jobs: permits,
             listing_permits: Semaphore::new(permits),
-        })
-    }
-
-    pub(super) fn jobs(&self) -> usize {
-        self.admitted.load(SeqCst) + self.waiting.len()
+        }
     }
 
     pub(super) fn admitted(&self) -> usize {
@@ -113,7 +105,8 @@ impl Quota {
     }
 
     fn admit(&self, parent: &Self) -> bool {
-        let free = || parent.capacity.saturating_sub(parent.jobs());
+        let parents_jobs = || parent.admitted() + parent.waiting.len();
+        let free = || parent.capacity.saturating_sub(parents_jobs());
         let add = |jobs| (jobs == 0 || may_add(jobs, free())).then_some(jobs + 1);
         self.admitted.fetch_update(SeqCst, SeqCst, add).is_ok()
     }

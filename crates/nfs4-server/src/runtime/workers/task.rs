@@ -69,8 +69,8 @@ impl<O: TaskOwner> Task<O> {
             },
         });
         let future = future(Arc::clone(&task));
-        let (first_step, handle) =
-            async_task::spawn(future, move |step| task.control().schedule(step));
+        let schedule = move |step| task.control().schedule(step);
+        let (first_step, handle) = async_task::spawn(future, schedule);
         handle.detach();
         first_step.run();
     }
@@ -123,10 +123,9 @@ impl<'a> TaskControl<'a> {
         pool.is_catching_up().then(|| Arc::clone(pool))
     }
 
-    /// Limits the long jobs on `file_system`, so that a short job is not queued behind many of
-    /// them.
+    /// Limits the long jobs on `file_system`, so that a short job is not queued behind many.
     pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'a> {
-        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let quota = self.quotas.get(PoolKey::new(file_system, file_system));
         let mut permit = LongJobPermit {
             permits: Default::default(),
             is_held: &self.placement.has_long_job_permit,
@@ -146,7 +145,7 @@ impl<'a> TaskControl<'a> {
         file_system: usize,
         list: impl FnOnce(bool) -> T,
     ) -> T {
-        let quota = self.quota_of(PoolKey::new(file_system, file_system));
+        let quota = self.quotas.get(PoolKey::new(file_system, file_system));
         let _permit = quota.listing_permits.acquire().await;
         list(quota.listing_permits.available_permits() == 0)
     }
@@ -164,17 +163,12 @@ impl<'a> TaskControl<'a> {
                 return may_wait;
             }
             self.placement.pool.store(NO_POOL, Relaxed);
-            *self.placement.quota.lock() = Some(self.quota_of(key));
+            *self.placement.quota.lock() = Some(self.quotas.get(key));
             yield_now().await;
-            if (self.placement.quota.lock().as_ref())
-                .is_some_and(|quota| quota.pool.owns_this_thread())
-            {
+            let quota = self.placement.quota.lock();
+            if quota.as_ref().is_some_and(|it| it.pool.owns_this_thread()) {
                 self.placement.pool.store(key.bits(), Relaxed);
             }
         }
-    }
-
-    fn quota_of(&self, key: PoolKey) -> Arc<Quota> {
-        self.quotas.get(key)
     }
 }

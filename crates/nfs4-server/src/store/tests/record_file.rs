@@ -46,6 +46,12 @@ impl TestDirectory {
         RecordFile::open_with(self.file.clone(), Box::new(opener)).unwrap()
     }
 
+    fn assert_holds(&self, expected: &[(&[u8], &[u8])]) {
+        let entries = record_file::read(&redb::Database::open(&self.file).unwrap()).unwrap();
+        let entries = entries.iter().map(|(key, value)| (&key[..], &value[..]));
+        assert_eq!(Vec::from_iter(entries), expected);
+    }
+
     /// Opens a file with these contents. A refusal must leave it alone.
     fn load(&self, contents: &[u8]) -> Result<Recorded, StoreError> {
         fs::write(&self.file, contents).unwrap();
@@ -131,16 +137,12 @@ fn format_1_has_these_bytes() {
     let home = TestDirectory::new();
     let (changes, recorded) = sample();
     home.open().apply(&changes).unwrap();
-    let literal: [(&[u8], &[u8]); 4] = [
+    home.assert_holds(&[
         (b"client/0/old", b"\x01p"),
         (b"client/1/n\xff", b""),
         (b"format", b"\0\0\0\x01"),
         (b"lease", b"\0\0\0\x14\xf4\x6b\x04\0"),
-    ];
-    assert_eq!(
-        record_file::read(&redb::Database::open(&home.file).unwrap()).unwrap(),
-        literal.map(|(key, value)| (key.to_vec(), value.to_vec()))
-    );
+    ]);
     assert_eq!(home.open().load().unwrap(), recorded);
 }
 
@@ -157,18 +159,14 @@ fn holdings_have_these_bytes_beside_unchanged_records() {
     ];
     store.apply(&changes).unwrap();
     drop(store);
-    let literal: [(&[u8], &[u8]); 6] = [
+    home.assert_holds(&[
         (b"client/0/old", b"\x01p"),
         (b"client/1/n\xff", b""),
         (b"format", b"\0\0\0\x01"),
         (b"holdings/0/old", b"\x05"),
         (b"holdings/1/n\xff", b"\x09"),
         (b"lease", b"\0\0\0\x14\xf4\x6b\x04\0"),
-    ];
-    assert_eq!(
-        record_file::read(&redb::Database::open(&home.file).unwrap()).unwrap(),
-        literal.map(|(key, value)| (key.to_vec(), value.to_vec()))
-    );
+    ]);
 }
 
 /// The bytes above say nothing of redb's own format, which a newer redb may drop.
