@@ -11,7 +11,7 @@ use nfs4_wire::callback::{
     CbSequenceResult,
 };
 use nfs4_wire::rpc::{CallError, CallHeader, Rejection, ReplyHeader};
-use nfs4_wire::{Encode, Fattr, PROC_COMPOUND, PROC_NULL, Reader, Status};
+use nfs4_wire::{Fattr, PROC_COMPOUND, PROC_NULL, Reader, Status};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
@@ -67,9 +67,9 @@ impl Callbacks {
     pub(crate) fn serve(&self, record: Bytes, outbox: &Arc<Outbox>) -> Result<(), CallError> {
         let mut reader = Reader::new(record);
         let header = CallHeader::decode(&mut reader)?;
-        let reject = |rejection| send(outbox, &ReplyHeader::rejected(header.xid, rejection), &());
+        let reject = |why| outbox.push_message(&ReplyHeader::rejected(header.xid, why), &());
         match (header.procedure, reader.get()) {
-            (PROC_NULL, _) => send(outbox, &ReplyHeader::success(header.xid), &()),
+            (PROC_NULL, _) => outbox.push_message(&ReplyHeader::success(header.xid), &()),
             (PROC_COMPOUND, Ok(args)) => {
                 let mut callback = Callback {
                     header,
@@ -118,16 +118,14 @@ impl Callback {
     /// Answers OK, with these attributes for CB_GETATTR.
     pub fn answer_attributes(&mut self, attrs: &Fattr) {
         self.answer_each(|op| match op {
-            CbOp::GetAttr(_) => CbOpResult::GetAttr(CbGetAttrResult {
-                attrs: attrs.clone(),
-            }),
+            CbOp::GetAttr(_) => attributes(attrs.clone()),
             _ => succeed(op),
         });
     }
 
     pub fn answer(&mut self, result: &CbCompoundResult) {
         if let Some(outbox) = self.unanswered.take() {
-            send(&outbox, &ReplyHeader::success(self.header.xid), result);
+            outbox.push_message(&ReplyHeader::success(self.header.xid), result);
         }
     }
 
@@ -158,9 +156,7 @@ fn succeed(op: &CbOp) -> CbOpResult {
             highest_slot: args.highest_slot,
             target_highest_slot: args.highest_slot,
         }),
-        CbOp::GetAttr(_) => CbOpResult::GetAttr(CbGetAttrResult {
-            attrs: Fattr::default(),
-        }),
+        CbOp::GetAttr(_) => attributes(Fattr::default()),
         CbOp::Recall(_) => CbOpResult::Recall,
         CbOp::RecallAny(_) => CbOpResult::RecallAny,
         CbOp::RecallSlot(_) => CbOpResult::RecallSlot,
@@ -171,18 +167,13 @@ fn succeed(op: &CbOp) -> CbOpResult {
     }
 }
 
-fn failure(op: &CbOp, status: Status) -> CbOpResult {
-    CbOpResult::Failed(CbFailure {
-        opcode: op.opcode(),
-        status,
-    })
+fn attributes(attrs: Fattr) -> CbOpResult {
+    CbOpResult::GetAttr(CbGetAttrResult { attrs })
 }
 
-fn send(outbox: &Outbox, header: &ReplyHeader, results: &impl Encode) {
-    outbox.push_record(|writer| {
-        writer.put(header);
-        writer.put(results);
-    });
+fn failure(op: &CbOp, status: Status) -> CbOpResult {
+    let opcode = op.opcode();
+    CbOpResult::Failed(CbFailure { opcode, status })
 }
 
 /// Where a 4.0 server connects to call back. Dropping it closes its connections too.

@@ -234,14 +234,10 @@ impl Encode for Request<'_> {
 /// large.
 fn needs_caching(ops: &[Op]) -> bool {
     use Op::*;
-    let changes = |op: &Op| {
-        matches!(
-            op,
-            Open(_) | OpenDowngrade(_) | Close(_) | Lock(_) | LockU(_) | DelegReturn(_)
-        ) || matches!(
-            op,
-            Create(_) | Link(_) | Remove(_) | Rename(_) | SetAttr(_) | Write(_)
-        ) || matches!(op, SetXattr(_) | RemoveXattr(_))
+    let changes = |op: &Op| match op {
+        Open(_) | OpenDowngrade(_) | Close(_) | Lock(_) | LockU(_) | DelegReturn(_) => true,
+        Create(_) | Link(_) | Remove(_) | Rename(_) | SetAttr(_) | Write(_) => true,
+        _ => matches!(op, SetXattr(_) | RemoveXattr(_)),
     };
     let is_bulky = |op: &Op| {
         matches!(

@@ -114,10 +114,7 @@ impl Connection {
     /// Sends a call to any program and procedure.
     pub fn send_call(&self, header: &CallHeader, args: &impl Encode) -> PendingReply {
         let reply = self.expect_reply(header.xid);
-        self.outbox().push_record(|writer| {
-            writer.put(header);
-            writer.put(args);
-        });
+        self.outbox().push_message(header, args);
         reply
     }
 

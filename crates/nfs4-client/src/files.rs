@@ -3,9 +3,8 @@
 use bytes::Bytes;
 use nfs4_wire::{
     AccessArgs, AccessResult, Attributes, Bitmap, ChangeInfo, CommitResult, CreateKind,
-    DelegReturnArgs, Fattr, FileHandle, LinkResult, Op, ReadDirArgs, ReadDirResult, ReadLinkResult,
-    ReadResult, RemoveResult, RenameResult, SetAttrResult, Stability, StateId, Verifier,
-    WriteResult,
+    DelegReturnArgs, Fattr, FileHandle, LinkResult, Op, ReadDirResult, ReadLinkResult, ReadResult,
+    RemoveResult, RenameResult, SetAttrResult, Stability, StateId, Verifier, WriteResult,
 };
 
 use crate::op::{self, put_fh};
@@ -131,14 +130,9 @@ impl Client {
         let mut entries: Vec<Entry> = Vec::new();
         let mut verifier = Verifier::default();
         loop {
-            let args = ReadDirArgs {
-                cookie: entries.last().map_or(0, |entry| entry.cookie),
-                verifier,
-                dir_count: READDIR_PAGE,
-                max_count: READDIR_PAGE,
-                request: Bitmap::of(attrs),
-            };
-            let reply = self.run_on(dir, args).await?;
+            let cookie = entries.last().map_or(0, |entry| entry.cookie);
+            let readdir = op::readdir(cookie, verifier, READDIR_PAGE, Bitmap::of(attrs));
+            let reply = self.run_on(dir, readdir).await?;
             let page: &ReadDirResult = reply.get()?;
             for entry in &page.entries {
                 let attributes = Attributes::from_fattr(&entry.attrs)?;

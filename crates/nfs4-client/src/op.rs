@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use nfs4_wire::{
-    Attributes, Bitmap, CommitArgs, CreateArgs, CreateKind, Fattr, FileHandle, GetAttrArgs,
-    LinkArgs, LookupArgs, Op, PutFhArgs, ReadArgs, RemoveArgs, RenameArgs, SetAttrArgs, Stability,
-    StateId, WriteArgs,
+    Attributes, Bitmap, CloseArgs, CommitArgs, CreateArgs, CreateKind, Fattr, FileHandle,
+    GetAttrArgs, LinkArgs, LookupArgs, Op, PutFhArgs, ReadArgs, ReadDirArgs, RemoveArgs,
+    RenameArgs, SetAttrArgs, Stability, StateId, Verifier, WriteArgs,
 };
 
 pub fn put_fh(handle: &FileHandle) -> Op {
@@ -45,32 +45,45 @@ pub fn link(name: impl AsRef<[u8]>) -> Op {
     LinkArgs { name: owned(name) }.into()
 }
 
+/// With the seqid 0, which a session ignores.
+pub fn close(stateid: StateId) -> Op {
+    CloseArgs { seqid: 0, stateid }.into()
+}
+
+/// Asks for one page of at most `bytes`.
+pub fn readdir(cookie: u64, verifier: Verifier, bytes: u32, request: Bitmap) -> Op {
+    Op::from(ReadDirArgs {
+        cookie,
+        verifier,
+        dir_count: bytes,
+        max_count: bytes,
+        request,
+    })
+}
+
 pub fn read(stateid: StateId, offset: u64, count: u32) -> Op {
-    ReadArgs {
+    Op::from(ReadArgs {
         stateid,
         offset,
         count,
-    }
-    .into()
+    })
 }
 
 pub fn write(stateid: StateId, offset: u64, data: impl Into<Bytes>, stable: Stability) -> Op {
-    WriteArgs {
+    Op::from(WriteArgs {
         stateid,
         offset,
         stable,
         data: data.into(),
-    }
-    .into()
+    })
 }
 
 /// Commits the whole file.
 pub fn commit() -> Op {
-    CommitArgs {
+    Op::from(CommitArgs {
         offset: 0,
         count: 0,
-    }
-    .into()
+    })
 }
 
 /// Attributes that hold only a mode.

@@ -4,7 +4,7 @@ use std::mem;
 
 use bytes::Bytes;
 use nfs4_wire::record::{self, MARK_SIZE};
-use nfs4_wire::{Segments, Writer};
+use nfs4_wire::{Encode, Segments, Writer};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -33,6 +33,14 @@ impl Outbox {
             let start = writer.placeholder();
             encode(writer);
             writer.patch_u32(start, record::mark(writer.position() - start - MARK_SIZE));
+        });
+    }
+
+    /// Queues an RPC call or reply as one record.
+    pub(crate) fn push_message(&self, header: &impl Encode, body: &impl Encode) {
+        self.push_record(|writer| {
+            writer.put(header);
+            writer.put(body);
         });
     }
 
