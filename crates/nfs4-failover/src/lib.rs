@@ -30,4 +30,4 @@ pub use error::GroupError;
 pub use etcd::{ClientCertificate, Group, Login, Settings, runtime};
 pub use link::SupervisorLink;
 pub use store::{MemberDirectory, Moved};
-pub use supervisor::{HookSettings, Role, StopSignal, Supervisor, SupervisorHandle};
+pub use supervisor::{Hooks, Role, StopSignal, Supervisor, SupervisorHandle};

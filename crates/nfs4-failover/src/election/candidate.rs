@@ -144,10 +144,8 @@ impl Candidate {
         let delete_member = || TxnOp::delete(campaign.member_key(), None);
         let free = TxnOp::delete(group.key(keys::LEADER), None);
         let resign = campaign.if_leader().and_then([delete_member(), free]);
-        group
-            .transact(resign.or_else([delete_member()]))
-            .await
-            .map(drop)
+        let resign = resign.or_else([delete_member()]);
+        group.transact(resign).await.map(drop)
     }
 }
 
@@ -228,9 +226,8 @@ impl Campaign {
         };
         let until_next = (sent + self.group.heartbeat()).saturating_sub(boot_time());
         let max_wait = max_wait.min(until_next);
-        self.group
-            .wait_for_change(membership.revision, max_wait)
-            .await;
+        let change = self.group.wait_for_change(membership.revision, max_wait);
+        change.await;
         Ok(())
     }
 
@@ -247,10 +244,8 @@ impl Campaign {
             let leased = PutOptions::new().with_lease(lease);
             TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased))
         };
-        let register = self
-            .if_leader()
-            .and_then([put_member(), self.put_leader_key()]);
-        let register = register.or_else([put_member()]);
+        let as_leader = [put_member(), self.put_leader_key()];
+        let register = self.if_leader().and_then(as_leader).or_else([put_member()]);
         self.group.transact(register).await.map(drop)
     }
 
@@ -264,9 +259,9 @@ impl Campaign {
             let key = group.key(keys::UNFENCED) + member.host.as_str();
             operations.push(TxnOp::put(key, "", None));
         }
-        let server = group.key(keys::LEADER);
+        let key = group.key(keys::LEADER);
         let claim = Txn::new().when([
-            Compare::mod_revision(server, CompareOp::Equal, membership.leader_revision),
+            Compare::mod_revision(key, CompareOp::Equal, membership.leader_revision),
             // A delayed copy of this claim must not succeed after the member has resigned.
             Compare::create_revision(self.member_key(), CompareOp::Greater, 0),
         ]);

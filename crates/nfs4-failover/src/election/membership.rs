@@ -1,6 +1,5 @@
 //! The members of a group, and which of them is the leader.
 
-use std::fmt;
 use std::time::Duration;
 
 use etcd_client::{GetOptions, SortOrder, SortTarget};
@@ -16,18 +15,12 @@ pub struct Member {
 }
 
 /// The value of the leader key.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{} {} {}", member.id, timeout.as_millis(), member.host)]
 pub(super) struct Leader {
     pub(super) member: Member,
     /// How long the leader's server keeps running without hearing from etcd.
     pub(super) timeout: Duration,
-}
-
-impl fmt::Display for Leader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Member { id, host } = &self.member;
-        write!(f, "{id} {} {host}", self.timeout.as_millis())
-    }
 }
 
 impl Leader {

@@ -53,9 +53,8 @@ impl Takeover {
             return Duration::MAX;
         }
         let missing = missing.filter(|(revision, _)| *revision == membership.leader_revision);
-        let (_, since) = *self
-            .missing
-            .insert(missing.unwrap_or((membership.leader_revision, now)));
+        let since = missing.map_or(now, |(_, since)| since);
+        self.missing = Some((membership.leader_revision, since));
         (leader.timeout + leader.timeout / MARGIN_DIVISOR).saturating_sub(now - since)
     }
 }
@@ -99,10 +98,8 @@ mod tests {
 
     #[test]
     fn a_leader_serves_only_while_it_is_registered() {
-        assert_eq!(
-            first_step("a", &membership(&["b"], Some(("a", 7)))),
-            Step::Register
-        );
+        let lapsed = membership(&["b"], Some(("a", 7)));
+        assert_eq!(first_step("a", &lapsed), Step::Register);
         let back = membership(&["b", "a"], Some(("a", 8)));
         assert_eq!(first_step("a", &back), Step::Serve);
         assert_eq!(first_step("b", &back), Step::Wait(Duration::MAX));
@@ -122,11 +119,8 @@ mod tests {
     fn the_wait_restarts_if_the_leader_registered_in_between() {
         let (mut takeover, me, start) = (Takeover::default(), member("b"), Instant::now());
         takeover.step(&me, &membership(&["b"], Some(("a", 7))), start);
-        let step = takeover.step(
-            &me,
-            &membership(&["b"], Some(("a", 9))),
-            start + WITH_MARGIN,
-        );
+        let rewritten = membership(&["b"], Some(("a", 9)));
+        let step = takeover.step(&me, &rewritten, start + WITH_MARGIN);
         assert_eq!(step, Step::Wait(WITH_MARGIN));
     }
 }

@@ -142,20 +142,16 @@ impl Group {
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let Shared {
-            endpoints,
-            preferred,
-            timeout,
-            ..
-        } = &*self.0;
+        let (endpoints, preferred, timeout) =
+            (&self.0.endpoints, &self.0.preferred, self.0.timeout);
         let mut causes = vec!["no answer".to_owned(); endpoints.len()];
         let (mut index, mut attempts) = (preferred.load(Relaxed), JoinSet::new());
-        let (deadline, mut next) = (Instant::now() + *timeout, Instant::now());
+        let (deadline, mut next) = (Instant::now() + timeout, Instant::now());
         while next < deadline {
             let (group, call) = (self.clone(), call.clone());
             attempts.spawn(async move { (index, group.attempt(index, call).await) });
             index = (index + 1) % endpoints.len();
-            next = Instant::now() + MAX_ATTEMPT_INTERVAL.min(*timeout / ATTEMPTS_PER_TIMEOUT);
+            next = Instant::now() + MAX_ATTEMPT_INTERVAL.min(timeout / ATTEMPTS_PER_TIMEOUT);
             loop {
                 let (asked, outcome) = tokio::select! {
                     Some(Ok(ended)) = attempts.join_next() => ended,
@@ -175,9 +171,7 @@ impl Group {
         }
         let causes = endpoints.iter().zip(causes);
         let causes = causes.map(|(endpoint, cause)| format!("{}: {cause}", endpoint.url));
-        Err(GroupError::Unreachable(
-            causes.collect::<Vec<_>>().join("; "),
-        ))
+        Err(GroupError::Unreachable(Vec::from_iter(causes).join("; ")))
     }
 
     async fn attempt<T, F>(&self, index: usize, call: impl FnOnce(Client) -> F) -> Result<T, Error>

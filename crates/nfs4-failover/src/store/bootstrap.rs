@@ -1,22 +1,18 @@
 //! Creating a group in etcd: its identity, which is written once, and its first records.
 
 use etcd_client::{DeleteOptions, TxnOp};
+use nfs4_server::store::{Identity, Unreadable, record_format::Entry};
 
 use super::records;
 use crate::election::LeaderWriter;
 use crate::error::GroupError;
 use crate::etcd::{Group, keys};
-use nfs4_server::store::Identity;
-use nfs4_server::store::Unreadable;
-use nfs4_server::store::record_format::Entry;
 
 pub(super) async fn read_identity(group: &Group) -> Result<Option<Identity>, GroupError> {
     let key = group.key(keys::IDENTITY);
     let found = group.get(&*key, None).await?;
-    let identity = found
-        .kvs()
-        .first()
-        .map(|it| Identity::from_text(it.value()));
+    let entry = found.kvs().first();
+    let identity = entry.map(|it| Identity::from_text(it.value()));
     identity.transpose().map_err(|cause| match cause {
         Unreadable::Damaged => GroupError::Damaged(key),
         Unreadable::Newer(_) => GroupError::Newer(key),

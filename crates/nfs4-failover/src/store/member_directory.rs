@@ -32,13 +32,13 @@ impl MemberDirectory {
         Ok(Self(directory))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         self.0.path()
     }
 
     /// Fails if serving in `group` would make the handles of this directory's clients stale.
     /// Otherwise saves a copy of the group's identity, and returns whether the group has one yet.
-    pub async fn check(&self, group: &Group) -> Result<bool, GroupError> {
+    pub(crate) async fn check(&self, group: &Group) -> Result<bool, GroupError> {
         let Some(identity) = check(&self.0, group).await? else {
             return Ok(false);
         };
@@ -66,7 +66,8 @@ impl MemberDirectory {
             found => found,
         };
         if found.as_ref().is_some_and(|found| *found != identity) {
-            return Err(other_identity(&directory, group));
+            let name = group.name().into();
+            return Err(GroupError::OtherIdentity(directory.path().into(), name));
         }
         directory.save_external_identity(&identity)?;
         directory.remove_local_state()?;
@@ -112,12 +113,10 @@ pub(super) async fn check(
 ) -> Result<Option<Identity>, GroupError> {
     refuse_local_state(directory)?;
     let kept = directory.external_identity()?;
+    let (path, name) = (directory.path().into(), group.name().into());
     match (kept, bootstrap::read_identity(group).await?) {
-        (Some(kept), Some(found)) if kept != found => Err(other_identity(directory, group)),
-        (Some(_), None) => Err(GroupError::LostIdentity(
-            directory.path().into(),
-            group.name().into(),
-        )),
+        (Some(kept), Some(found)) if kept != found => Err(GroupError::OtherIdentity(path, name)),
+        (Some(_), None) => Err(GroupError::LostIdentity(path, name)),
         (_, found) => Ok(found),
     }
 }
@@ -127,8 +126,4 @@ fn refuse_local_state(directory: &StateDirectory) -> Result<(), GroupError> {
         Some(_) => Err(GroupError::NotMoved(directory.path().into())),
         None => Ok(()),
     }
-}
-
-fn other_identity(directory: &StateDirectory, group: &Group) -> GroupError {
-    GroupError::OtherIdentity(directory.path().into(), group.name().into())
 }

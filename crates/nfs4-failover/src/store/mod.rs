@@ -24,7 +24,7 @@ pub(crate) fn open(state_dir: &Path, leadership: Leadership) -> Result<Store, St
     Ok(Store {
         directory,
         identity,
-        records: Box::new(EtcdRecords::new(writer, runtime)),
+        records: Box::new(EtcdRecords::new(writer.into(), runtime)),
     })
 }
 

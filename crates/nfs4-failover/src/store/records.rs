@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use etcd_client::{GetOptions, TxnOp};
+use nfs4_server::store::record_format::{self, Entry, Undecodable};
+use nfs4_server::store::{RecordChange, RecordStore, Recorded, StoreError};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use crate::election::{LeaderWriter, MAX_OPERATIONS};
 use crate::error::GroupError;
 use crate::etcd::{Group, keys};
-use nfs4_server::store::record_format::{self, Entry, Undecodable};
-use nfs4_server::store::{RecordChange, RecordStore, Recorded, StoreError};
 
 const PAGE: i64 = 1000;
 
@@ -20,16 +20,10 @@ const CHANGES_PER_TRANSACTION: usize = MAX_OPERATIONS / 2 * 2;
 
 /// Changes that are too many for one transaction are made in several, in order. After a failure
 /// the store is then as if the call had ended at some earlier change.
+#[derive(derive_more::Constructor)]
 pub(super) struct EtcdRecords {
     writer: Mutex<LeaderWriter>,
     runtime: Runtime,
-}
-
-impl EtcdRecords {
-    pub(super) fn new(writer: LeaderWriter, runtime: Runtime) -> Self {
-        let writer = Mutex::new(writer);
-        Self { writer, runtime }
-    }
 }
 
 impl RecordStore for EtcdRecords {

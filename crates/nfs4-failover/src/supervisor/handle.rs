@@ -15,7 +15,8 @@ use crate::etcd::Group;
 const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Each `id` is this member's ID in the election.
-#[derive(Clone)]
+#[derive(Clone, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     Standby,
     Starting {
@@ -27,27 +28,18 @@ pub enum Role {
     },
     Stopping,
     /// Out of the election for a while, after the failure that the text describes.
+    #[strum(serialize = "standby")]
     BackingOff(String),
 }
 
 impl Role {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Standby | Self::BackingOff(_) => "standby",
-            Self::Starting { .. } => "starting",
-            Self::Serving { .. } => "serving",
-            Self::Stopping => "stopping",
-        }
-    }
-
     pub fn is_serving(&self) -> bool {
         matches!(self, Self::Serving { .. })
     }
 
     /// The error for a request that needs a running server.
     pub fn not_serving(&self) -> anyhow::Error {
-        let role = self.name();
-        anyhow!("this member does not serve (its role is {role}); `nfs4d status` shows which does")
+        anyhow!("this member does not serve (its role is {self}); `nfs4d status` shows which does")
     }
 }
 
@@ -135,13 +127,10 @@ async fn successor(group: &Group, predecessor: &str) -> Member {
             sleep(group.heartbeat()).await;
             continue;
         };
-        match membership.serving() {
-            Some(member) if member.id != predecessor => return member.clone(),
-            _ => {
-                group
-                    .wait_for_change(membership.revision, group.heartbeat())
-                    .await
-            }
+        if let Some(member) = membership.serving().filter(|it| it.id != predecessor) {
+            return member.clone();
         }
+        let change = group.wait_for_change(membership.revision, group.heartbeat());
+        change.await;
     }
 }

@@ -16,37 +16,35 @@ use super::command;
 
 const POLL: Duration = Duration::from_millis(10);
 
-pub struct HookSettings {
-    pub on_promote: Option<String>,
-    pub on_demote: Option<String>,
-    pub timeout: Duration,
-}
-
 pub struct Hooks {
-    settings: HookSettings,
+    on_promote: Option<String>,
+    on_demote: Option<String>,
+    timeout: Duration,
     /// The process groups of failed hooks. A system call such as a mount can outlast SIGKILL.
     killed: RefCell<Vec<Pid>>,
 }
 
 impl Hooks {
-    pub fn new(settings: HookSettings) -> Self {
-        let killed = RefCell::default();
-        Self { settings, killed }
+    pub fn new(on_promote: Option<String>, on_demote: Option<String>, timeout: Duration) -> Self {
+        Self {
+            on_promote,
+            on_demote,
+            timeout,
+            killed: RefCell::default(),
+        }
     }
 
     /// Dropping the future kills the command.
-    pub async fn promote(&self, unfenced: &[String]) -> anyhow::Result<()> {
-        let script = self.settings.on_promote.as_deref();
-        let run = self.run("--on-promote", script, unfenced);
+    pub(super) async fn promote(&self, unfenced: &[String]) -> anyhow::Result<()> {
+        let run = self.run("--on-promote", &self.on_promote, unfenced);
         run.await.context("--on-promote failed")
     }
 
     /// Logs a failure, and returns whether the hook succeeded.
-    pub async fn demote(&self) -> bool {
-        let earlier = timeout(self.settings.timeout, self.until_killed_are_gone()).await;
+    pub(super) async fn demote(&self) -> bool {
+        let earlier = timeout(self.timeout, self.until_killed_are_gone()).await;
         let earlier = earlier.map_err(|_| anyhow!("a hook that was killed has not ended"));
-        let script = self.settings.on_demote.as_deref();
-        let outcome = self.run("--on-demote", script, &[]).await;
+        let outcome = self.run("--on-demote", &self.on_demote, &[]).await;
         outcome
             .and(earlier)
             .inspect_err(|error| tracing::warn!("--on-demote failed: {error}"))
@@ -66,7 +64,7 @@ impl Hooks {
     async fn run(
         &self,
         flag: &'static str,
-        script: Option<&str>,
+        script: &Option<String>,
         unfenced: &[String],
     ) -> anyhow::Result<()> {
         let Some(script) = script else {
@@ -88,7 +86,7 @@ impl Hooks {
             id: shell.id().map(|id| Pid::from_raw(id as i32)),
             killed: &self.killed,
         };
-        let limit = self.settings.timeout;
+        let limit = self.timeout;
         let status = timeout(limit, shell.wait()).await;
         let status = status.map_err(|_| anyhow!("it took longer than {limit:?}"))??;
         ensure!(status.success(), "{status}");

@@ -23,8 +23,7 @@ use crate::error::GroupError;
 use crate::etcd::Group;
 use crate::store::MemberDirectory;
 pub use handle::{Role, SupervisorHandle};
-pub use hooks::HookSettings;
-use hooks::Hooks;
+pub use hooks::Hooks;
 
 /// Lets other members try first, and keeps a lone member from running its hooks without pause.
 const BACKOFF_AFTER_FAILED_START: Duration = Duration::from_secs(10);
@@ -64,6 +63,7 @@ impl Exit {
     }
 }
 
+#[derive(derive_more::Constructor)]
 pub struct Supervisor<'a> {
     handle: &'a SupervisorHandle,
     directory: &'a MemberDirectory,
@@ -72,23 +72,7 @@ pub struct Supervisor<'a> {
     host: String,
 }
 
-impl<'a> Supervisor<'a> {
-    pub fn new(
-        handle: &'a SupervisorHandle,
-        directory: &'a MemberDirectory,
-        hooks: HookSettings,
-        stop: StopSignal,
-        host: String,
-    ) -> Self {
-        Self {
-            handle,
-            directory,
-            hooks: Hooks::new(hooks),
-            stop,
-            host,
-        }
-    }
-
+impl Supervisor<'_> {
     /// Joins the election again and again, until the stop signal.
     pub async fn run(&self) -> anyhow::Result<()> {
         // An earlier supervisor may have died while this host had the address and the storage.

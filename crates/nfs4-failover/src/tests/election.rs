@@ -30,9 +30,7 @@ async fn the_oldest_standby_is_skipped_if_it_cannot_claim_the_leader_key() {
     let oldest = Candidate::join(&filtered, "nfs-b".into()).unwrap();
     let is_registered = async || {
         let membership = Membership::read(&group).await.unwrap();
-        membership
-            .standbys()
-            .any(|member| member == oldest.member())
+        membership.standbys().any(|it| it == oldest.member())
     };
     let registration = async {
         while !is_registered().await {

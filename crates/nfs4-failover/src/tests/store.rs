@@ -14,12 +14,11 @@ use crate::error::GroupError;
 use crate::etcd::Group;
 use crate::store::{MemberDirectory, Moved};
 use nfs4_server::store::contract::{self, client, holdings};
-use nfs4_server::store::{RecordChange, RecordStore, StateDirectory, Store, StoreError};
+use nfs4_server::store::{RecordChange, StateDirectory, Store, StoreError};
 
 /// An elected member of a group.
 struct Elected {
-    candidate: Option<Candidate>,
-    leader: String,
+    candidate: Candidate,
     group: Group,
     runtime: Runtime,
     etcd: Etcd,
@@ -36,8 +35,7 @@ impl Elected {
         let group = group_at(etcd.address, LONG_TIMEOUT);
         let (candidate, _) = runtime.block_on(elect(&group, "nfs-a"));
         Self {
-            leader: candidate.leader_value(),
-            candidate: Some(candidate),
+            candidate,
             group,
             runtime,
             etcd,
@@ -46,16 +44,13 @@ impl Elected {
     }
 
     fn open_with(&self, group: Group) -> Store {
-        let leader = self.leader.clone();
-        crate::store::open(
-            &self.home.path().join("state"),
-            Leadership { group, leader },
-        )
-        .unwrap()
+        let leader = self.candidate.leader_value();
+        let state_dir = self.home.path().join("state");
+        crate::store::open(&state_dir, Leadership { group, leader }).unwrap()
     }
 
-    fn open(&self) -> Box<dyn RecordStore> {
-        (self.open_with(group_at(self.etcd.address, LONG_TIMEOUT))).records
+    fn open(&self) -> Store {
+        self.open_with(group_at(self.etcd.address, LONG_TIMEOUT))
     }
 }
 
@@ -80,7 +75,7 @@ fn insert(name: &[u8]) -> RecordChange {
 #[ignore = "needs etcd"]
 fn changes_apply_in_order_and_last() {
     let elected = Elected::new();
-    contract::changes_apply_in_order_and_last(|| elected.open());
+    contract::changes_apply_in_order_and_last(|| elected.open().records);
 }
 
 #[test]
@@ -107,8 +102,8 @@ fn ten_thousand_clients_with_the_longest_names_are_written_at_once_and_read_back
         .map(|number| client(true, name(number).as_bytes(), b""))
         .collect();
     let changes: Vec<_> = clients.iter().cloned().map(RecordChange::Insert).collect();
-    elected.open().apply(&changes).unwrap();
-    assert!(elected.open().load().unwrap().clients == clients);
+    elected.open().records.apply(&changes).unwrap();
+    assert!(elected.open().records.load().unwrap().clients == clients);
 }
 
 #[test]
@@ -117,7 +112,7 @@ fn a_write_that_fails_between_transactions_keeps_each_record_with_its_holdings()
     let elected = Elected::new();
     let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), SHORT_TIMEOUT));
     assert!(opened.records.apply(&many_records()).is_err());
-    let recorded = elected.open().load().unwrap();
+    let recorded = elected.open().records.load().unwrap();
     assert!((100..=200).contains(&recorded.clients.len()));
     assert_eq!(recorded.holdings.len(), recorded.clients.len());
 }
@@ -152,7 +147,7 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
     let moved = move_through(etcd.address, LONG_TIMEOUT).unwrap();
     assert_eq!(moved, Moved::Now { clients: 300 });
     let elected = Elected::on(etcd);
-    let opened = elected.open_with(group_at(elected.etcd.address, LONG_TIMEOUT));
+    let opened = elected.open();
     assert!(opened.identity == identity);
     assert_eq!(opened.records.load().unwrap(), recorded);
 }
@@ -162,12 +157,11 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
 fn a_late_copy_of_a_write_brings_no_record_back() {
     let elected = Elected::new();
     // Both stores start at the same sequence number, so `late` repeats the first write.
-    let (store, late) = (elected.open(), elected.open());
+    let (store, late) = (elected.open().records, elected.open().records);
     store.apply(&[insert(b"gone")]).unwrap();
     let (sessions, name) = (true, b"gone".into());
-    store
-        .apply(&[RecordChange::Remove { sessions, name }])
-        .unwrap();
+    let remove = RecordChange::Remove { sessions, name };
+    store.apply(&[remove]).unwrap();
     late.apply(&[insert(b"gone")]).unwrap();
     assert_eq!(store.load().unwrap().clients, []);
 }
@@ -176,9 +170,9 @@ fn a_late_copy_of_a_write_brings_no_record_back() {
 #[ignore = "needs etcd"]
 fn a_former_leader_writes_nothing() {
     let mut elected = Elected::new();
-    let (store, mut candidate) = (elected.open(), elected.candidate.take().unwrap());
+    let store = elected.open().records;
     let _successor = elected.runtime.block_on(async {
-        candidate.resign().await.unwrap();
+        elected.candidate.resign().await.unwrap();
         elect(&elected.group, "nfs-b").await
     });
     let refusal = store.apply(&[insert(b"late")]).unwrap_err();
@@ -192,10 +186,10 @@ fn a_former_leader_writes_nothing() {
 #[ignore = "needs etcd"]
 fn version_1_has_these_keys_and_values() {
     let elected = Elected::new();
-    let opened = elected.open_with(group_at(elected.etcd.address, LONG_TIMEOUT));
+    let opened = elected.open();
     let lease = RecordChange::Lease(Duration::from_secs(90));
     opened.records.apply(&[insert(b"n\xff"), lease]).unwrap();
-    let candidate = elected.candidate.as_ref().unwrap();
+    let candidate = &elected.candidate;
     let found = elected.runtime.block_on(async {
         candidate.announce_ready().await.unwrap();
         let all = GetOptions::new().with_all_keys();
@@ -218,10 +212,6 @@ fn version_1_has_these_keys_and_values() {
         ),
         (b"/nfs4d/homes/v1/sequence", b"0000000000000004"),
     ];
-    let found: Vec<_> = found
-        .kvs()
-        .iter()
-        .map(|it| (it.key(), it.value()))
-        .collect();
+    let found = Vec::from_iter(found.kvs().iter().map(|it| (it.key(), it.value())));
     assert_eq!(found, literal);
 }

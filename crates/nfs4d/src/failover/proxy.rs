@@ -17,6 +17,7 @@ use crate::process::log;
 /// `nfs4d status` must answer while etcd does not.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 
+#[derive(derive_more::Constructor)]
 pub struct Proxy {
     supervisor: Arc<SupervisorHandle>,
     state_dir: PathBuf,
@@ -24,18 +25,6 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(
-        supervisor: Arc<SupervisorHandle>,
-        state_dir: PathBuf,
-        source: ExportsSource,
-    ) -> Self {
-        Self {
-            supervisor,
-            state_dir,
-            source,
-        }
-    }
-
     fn ask_server<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
         client::decode(&self.relay(request)?)
     }
@@ -54,7 +43,7 @@ impl Proxy {
         let host = |member: &Member| member.host.clone();
         let group = GroupStatus {
             name: self.supervisor.group().name().into(),
-            role: role.name().into(),
+            role: role.to_string(),
             serving: membership.serving().map(host),
             standbys: membership.standbys().map(host).collect(),
             trouble: self.supervisor.last_error().or(silent),
@@ -90,13 +79,11 @@ impl Proxy {
 
 impl Instance for Proxy {
     fn answer(&self, request: Request) -> anyhow::Result<String> {
+        let flush = || self.ask_server(&Request::Flush);
         match request {
             Request::Status => success(self.status()?),
             Request::Reload => success(systemd::while_reloading(|| self.reload())?),
-            Request::Handover => success(
-                self.supervisor
-                    .hand_over(|| self.ask_server(&Request::Flush))?,
-            ),
+            Request::Handover => success(self.supervisor.hand_over(flush)?),
             _ => self.relay(&request),
         }
     }
@@ -124,11 +111,8 @@ impl Instance for Proxy {
             Role::Stopping => "giving up service",
             Role::Standby | Role::BackingOff(_) => "waiting for its turn",
         };
-        let reason = self
-            .supervisor
-            .last_error()
-            .unwrap_or_else(|| reason.into());
-        Health::bad(format!("{}: {reason}", role.name()))
+        let reason = self.supervisor.last_error().unwrap_or(reason.into());
+        Health::bad(format!("{role}: {reason}"))
     }
 
     fn responds_within(&self, timeout: Duration) -> bool {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use nfs4_failover::{ClientCertificate, Group, HookSettings, Login, Settings};
+use nfs4_failover::{ClientCertificate, Group, Login, Settings};
 use nfs4_server::Escaped;
 
-use crate::arguments::{Etcd, Serve};
+use crate::arguments::Etcd;
 
 /// Reads the files that the arguments name, and does not connect yet.
 pub fn group(arguments: &Etcd) -> anyhow::Result<Group> {
@@ -40,12 +40,4 @@ pub fn group(arguments: &Etcd) -> anyhow::Result<Group> {
 pub fn host() -> anyhow::Result<String> {
     let name = nix::unistd::gethostname().context("cannot get the host name")?;
     Ok(Escaped(name.as_encoded_bytes()).to_string())
-}
-
-pub fn hooks(arguments: &Serve) -> HookSettings {
-    HookSettings {
-        on_promote: arguments.on_promote.clone(),
-        on_demote: arguments.on_demote.clone(),
-        timeout: arguments.hook_timeout,
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_failover::{MemberDirectory, StopSignal, Supervisor, SupervisorHandle};
+use nfs4_failover::{Hooks, MemberDirectory, StopSignal, Supervisor, SupervisorHandle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -39,7 +39,9 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     }
     let _socket = ControlSocket::open_or_warn(&state_dir, control::SOCKET, Arc::downgrade(&proxy));
     systemd::feed_watchdog(Arc::downgrade(&proxy))?;
-    let supervisor = Supervisor::new(&handle, &directory, settings::hooks(arguments), stop, host);
+    let (on_promote, on_demote) = (arguments.on_promote.clone(), arguments.on_demote.clone());
+    let hooks = Hooks::new(on_promote, on_demote, arguments.hook_timeout);
+    let supervisor = Supervisor::new(&handle, &directory, hooks, stop, host);
     systemd::ready();
     runtime.block_on(supervisor.run())
 }
