@@ -66,10 +66,10 @@ pub struct Check {
 }
 
 #[derive(Args)]
-#[command(mut_arg("etcd", |etcd| etcd.required(true)))]
+#[command(mut_arg("etcd", |etcd| etcd.required(true)), mut_args = serve::with_variable)]
 pub struct MoveState {
     /// The server's state directory [default: that of port 2049]
-    #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
+    #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 
     #[command(flatten)]

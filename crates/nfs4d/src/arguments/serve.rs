@@ -5,22 +5,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Arg, Args, ValueEnum, value_parser};
 
 use super::values::{etcd_url, group_name, seconds, socket_address};
 
 #[derive(Args)]
+#[command(mut_args = with_variable)]
 pub struct Serve {
     /// The directory that clients mount as server:/
-    #[arg(required_unless_present = "exports", env = "NFS4D_DIR")]
+    #[arg(required_unless_present = "exports")]
     pub dir: Option<PathBuf>,
 
     /// Serve what an exports(5) file says, and FILE.d/*.exports with it
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"], env = "NFS4D_EXPORTS")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"])]
     pub exports: Option<PathBuf>,
 
     /// Take a user's groups from this machine, not from the client, which sends at most 16
-    #[arg(long, env = "NFS4D_MANAGE_GIDS", value_parser = BoolishValueParser::new())]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     pub manage_gids: bool,
 
     /// Export options as in exports(5), applied over rw,sync,secure,root_squash
@@ -28,84 +29,69 @@ pub struct Serve {
     /// ro, rw, sync, async, secure, insecure, root_squash, no_root_squash, all_squash,
     /// no_all_squash, anonuid=ID, anongid=ID, sec=FLAVOURS, xprtsec=TRANSPORTS, refer=PATH@HOST,
     /// crossmnt and mp, separated by commas.
-    #[arg(short, long, value_name = "OPTIONS", env = "NFS4D_OPTIONS")]
+    #[arg(short, long, value_name = "OPTIONS")]
     pub options: Vec<String>,
 
     /// Admit an address, a network, a host name, a wildcard, an @netgroup or '*', besides this machine
-    #[arg(
-        long,
-        value_name = "CLIENT",
-        env = "NFS4D_ALLOW",
-        value_delimiter = ','
-    )]
+    #[arg(long, value_name = "CLIENT", value_delimiter = ',')]
     pub allow: Vec<String>,
 
     /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow or --exports]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, env = "NFS4D_LISTEN")]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
 
     /// Where to keep what must survive a restart [default: a folder per port, under
     /// /var/lib/nfs4d for root, else under the XDG state directory]
-    #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
+    #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 
     /// How long a silent client is sure to keep its state
-    #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600), env = "NFS4D_LEASE")]
+    #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = value_parser!(u32).range(1..=3600))]
     pub lease: u32,
 
     /// Grant no delegations
-    #[arg(long, env = "NFS4D_NO_DELEGATIONS", value_parser = BoolishValueParser::new())]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     pub no_delegations: bool,
 
     /// Let a 4.2 client that holds a delegation keep the file's times (RFC 9754)
     ///
     /// Linux 6.12 then loses times that a program sets on a delegated file, as touch -d does.
-    #[arg(long, env = "NFS4D_DELEGATED_TIMESTAMPS", value_parser = BoolishValueParser::new())]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     pub delegated_timestamps: bool,
 
     /// Keep clients' byte-range locks apart from local programs' fcntl locks
     ///
     /// Faster for files with thousands of locked ranges. Safe only if no local program locks
     /// the exported files.
-    #[arg(long, env = "NFS4D_NO_LOCAL_LOCKS", value_parser = BoolishValueParser::new())]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     pub no_local_locks: bool,
 
     /// Writers wait once a file system has this much unwritten data
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..), env = "NFS4D_DIRTY_HIGH")]
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     pub dirty_high: u32,
 
     /// They go on once it is down to this much [default: three quarters of --dirty-high]
-    #[arg(long, value_name = "MIB", env = "NFS4D_DIRTY_LOW")]
+    #[arg(long, value_name = "MIB")]
     pub dirty_low: Option<u32>,
 
     /// The server's certificate chain for RPC over TLS, in PEM form; a reload reads it again
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "tls_key",
-        env = "NFS4D_TLS_CERT"
-    )]
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
 
     /// The private key of that certificate
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "tls_cert",
-        env = "NFS4D_TLS_KEY"
-    )]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
 
     /// The authorities whose certificates admit a client to an xprtsec=mtls export
-    #[arg(long, value_name = "FILE", requires = "tls_cert", env = "NFS4D_TLS_CA")]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_ca: Option<PathBuf>,
 
     /// The Kerberos keytab, for exports with sec=krb5, krb5i or krb5p [default: $KRB5_KTNAME, or /etc/krb5.keytab]
-    #[arg(long, value_name = "FILE", env = "NFS4D_KEYTAB")]
+    #[arg(long, value_name = "FILE")]
     pub keytab: Option<PathBuf>,
 
     /// What follows the @ in the names of owners [default: as in /etc/idmapd.conf, or the host's DNS domain]
-    #[arg(long, value_name = "DOMAIN", env = "NFS4D_DOMAIN")]
+    #[arg(long, value_name = "DOMAIN")]
     pub domain: Option<String>,
 
     /// Change a limit on what clients may use, as in connections=1000,opens=50000
@@ -113,39 +99,23 @@ pub struct Serve {
     /// The limits are payload-kib, operations, connections, requests, connection-buffer-mib,
     /// buffer-mib, stall-seconds, workers, clients, unconfirmed-clients, sessions, slots,
     /// cached-reply-bytes, owners, opens, locks, delegations, copies, contexts and descriptors.
-    #[arg(
-        long,
-        value_name = "NAME=N",
-        value_delimiter = ',',
-        env = "NFS4D_LIMIT"
-    )]
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',')]
     pub limit: Vec<String>,
 
     /// Serve Prometheus metrics at /metrics and a health check at /healthz, to anyone who connects
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, env = "NFS4D_METRICS")]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     pub metrics: Option<SocketAddr>,
 
     /// How long an export may take to pass the health check
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds, env = "NFS4D_HEALTH_TIMEOUT")]
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub health_timeout: Duration,
 
     /// How the log on standard error is written
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        default_value = "text",
-        env = "NFS4D_LOG_FORMAT"
-    )]
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 
     /// The least that is logged; debug adds every operation
-    #[arg(
-        long,
-        value_name = "LEVEL",
-        default_value = "info",
-        ignore_case = true,
-        env = "NFS4D_LOG_LEVEL"
-    )]
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub log_level: LogLevel,
 
     #[command(flatten, next_help_heading = "Failover")]
@@ -154,25 +124,15 @@ pub struct Serve {
     /// A shell command that fences the storage and takes the address; if it fails, this member does not serve
     ///
     /// $NFS4D_UNFENCED names the hosts that have served and did not clean up.
-    #[arg(
-        long,
-        value_name = "COMMAND",
-        requires = "etcd",
-        env = "NFS4D_ON_PROMOTE"
-    )]
+    #[arg(long, value_name = "COMMAND", requires = "etcd")]
     pub on_promote: Option<String>,
 
     /// A shell command that undoes --on-promote; it also runs at the start
-    #[arg(
-        long,
-        value_name = "COMMAND",
-        requires = "etcd",
-        env = "NFS4D_ON_DEMOTE"
-    )]
+    #[arg(long, value_name = "COMMAND", requires = "etcd")]
     pub on_demote: Option<String>,
 
     /// How long each of those commands may take
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds, requires = "etcd", env = "NFS4D_HOOK_TIMEOUT")]
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds, requires = "etcd")]
     pub hook_timeout: Duration,
 }
 
@@ -180,45 +140,35 @@ pub struct Serve {
 #[group(skip)]
 pub struct Etcd {
     /// The members of the etcd cluster that a failover group keeps its state in, separated by commas
-    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = etcd_url, requires = "group", env = "NFS4D_ETCD")]
+    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = etcd_url, requires = "group")]
     pub etcd: Vec<String>,
 
     /// The failover group: of the machines that give this name, one serves and the others stand by
-    #[arg(long, value_name = "NAME", value_parser = group_name, requires = "etcd", env = "NFS4D_GROUP")]
+    #[arg(long, value_name = "NAME", value_parser = group_name, requires = "etcd")]
     pub group: Option<String>,
 
     /// How long a server goes on without hearing from etcd; a standby waits that out
-    #[arg(long, value_name = "SECONDS", default_value_t = 5, value_parser = value_parser!(u32).range(2..=600), requires = "etcd", env = "NFS4D_ETCD_TIMEOUT")]
+    #[arg(long, value_name = "SECONDS", default_value_t = 5, value_parser = value_parser!(u32).range(2..=600), requires = "etcd")]
     pub etcd_timeout: u32,
 
     /// The authorities of etcd's certificates, in PEM form, for https URLs
-    #[arg(long, value_name = "FILE", requires = "etcd", env = "NFS4D_ETCD_CA")]
+    #[arg(long, value_name = "FILE", requires = "etcd")]
     pub etcd_ca: Option<PathBuf>,
 
     /// The certificate chain to show to etcd
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"], env = "NFS4D_ETCD_CERT")]
+    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
     pub etcd_cert: Option<PathBuf>,
 
     /// The private key of that certificate
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "etcd_cert",
-        env = "NFS4D_ETCD_KEY"
-    )]
+    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
     pub etcd_key: Option<PathBuf>,
 
     /// The user to log in to etcd as
-    #[arg(long, value_name = "NAME", requires_all = ["etcd", "etcd_password_file"], env = "NFS4D_ETCD_USER")]
+    #[arg(long, value_name = "NAME", requires_all = ["etcd", "etcd_password_file"])]
     pub etcd_user: Option<String>,
 
     /// A file whose first line is that user's password
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "etcd_user",
-        env = "NFS4D_ETCD_PASSWORD_FILE"
-    )]
+    #[arg(long, value_name = "FILE", requires = "etcd_user")]
     pub etcd_password_file: Option<PathBuf>,
 }
 
@@ -234,4 +184,10 @@ pub enum LogLevel {
     Warn,
     Info,
     Debug,
+}
+
+/// Lets a setting be given in the environment too: `--state-dir` as `NFS4D_STATE_DIR`, and so on.
+pub fn with_variable(setting: Arg) -> Arg {
+    let name = format!("NFS4D_{}", setting.get_id()).to_uppercase();
+    setting.env(&*name.leak())
 }

@@ -35,7 +35,6 @@ pub fn group_name(text: &str) -> Result<String, &'static str> {
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.01..=3600.0).contains(it));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("write a number from 0.01 to 3600")
+    let seconds = seconds.ok_or("write a number from 0.01 to 3600")?;
+    Ok(Duration::from_secs_f64(seconds))
 }

@@ -11,10 +11,8 @@ pub fn run(arguments: &Check) -> anyhow::Result<()> {
         eprintln!("nfs4d: warning: {warning}");
     }
     for export in file.exports.iter().filter(|export| !export.path.is_dir()) {
-        eprintln!(
-            "nfs4d: warning: {:?} is not a directory here, and would not be served",
-            export.path
-        );
+        let path = &export.path;
+        eprintln!("nfs4d: warning: {path:?} is not a directory here, and would not be served");
     }
     output::print(file.to_string())
 }

@@ -25,25 +25,19 @@ fn list<T: Serialize + DeserializeOwned>(
 
 pub fn status(arguments: &Listing) -> anyhow::Result<()> {
     list(arguments, Request::Status, |status| {
-        let (version, facts) = match status {
+        let (version, group, server) = match status {
             Status::Serving { server, group } => {
-                let group = group.map(group_facts).unwrap_or_default();
-                (server.version.clone(), [group, server_facts(server)])
+                (server.version.clone(), group, server_facts(server))
             }
             Status::NotServing {
                 version,
                 pid,
                 group,
-            } => (
-                version,
-                [group_facts(group), vec![("pid", pid.to_string())]],
-            ),
+            } => (version, Some(group), vec![("pid", pid.to_string())]),
         };
-        let rows = facts.into_iter().flatten();
-        columns::render(
-            ["nfs4d", &version],
-            rows.map(|(name, value)| [name.into(), value]),
-        )
+        let facts = group.into_iter().flat_map(group_facts).chain(server);
+        let rows = facts.map(|(name, value)| [name.into(), value]);
+        columns::render(["nfs4d", &version], rows)
     })
 }
 
@@ -63,13 +57,11 @@ fn group_facts(it: GroupStatus) -> Vec<(&'static str, String)> {
 fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
     let (days, seconds) = (it.uptime_seconds / 86_400, it.uptime_seconds % 86_400);
     let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let uptime = format!("{days} d {hours:02}:{minutes:02}:{seconds:02}");
     let facts = [
         ("pid", it.pid.to_string()),
         ("address", it.address.to_string()),
-        (
-            "uptime",
-            format!("{days} d {hours:02}:{minutes:02}:{seconds:02}"),
-        ),
+        ("uptime", uptime),
         ("lease", format!("{} s", it.lease_seconds)),
         ("grace", if it.grace { "yes" } else { "no" }.into()),
         ("connections", it.connections.to_string()),
@@ -102,7 +94,7 @@ pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
             it.name,
         ]
     };
-    list(arguments, Request::Clients, |all: Vec<Client>| {
+    list(arguments, Request::Clients, |all: Vec<_>| {
         columns::render(headings, all.into_iter().map(row))
     })
 }
@@ -113,7 +105,7 @@ pub fn opens(arguments: &Listing) -> anyhow::Result<()> {
         let path = path_or_inode(it.path, it.inode);
         [it.client, or_dash(it.address), it.access, it.deny, path]
     };
-    list(arguments, Request::Opens, |all: Vec<Open>| {
+    list(arguments, Request::Opens, |all: Vec<_>| {
         columns::render(headings, all.into_iter().map(row))
     })
 }
@@ -131,7 +123,7 @@ pub fn locks(arguments: &Listing) -> anyhow::Result<()> {
             path_or_inode(it.path, it.inode),
         ]
     };
-    list(arguments, Request::Locks, |all: Vec<Lock>| {
+    list(arguments, Request::Locks, |all: Vec<_>| {
         columns::render(headings, all.into_iter().map(row))
     })
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use nfs4_client::{Client, ClientOptions, Connection, Error, Reply, op};
 use nfs4_wire::rpc::{Credential, Rejection};
 use nfs4_wire::{CompoundArgs, MAX_MINOR, Op, Status, attr};
+use tokio::runtime::Builder;
 
 use crate::arguments::Probe;
 use crate::output;
@@ -30,9 +31,7 @@ pub fn run(arguments: &Probe) -> anyhow::Result<()> {
 }
 
 fn probe_host(server: &str) -> anyhow::Result<String> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let mut failure = anyhow!("its name has no address");
     for address in server.to_socket_addrs()? {
         match runtime.block_on(probe(address)) {
@@ -46,17 +45,12 @@ fn probe_host(server: &str) -> anyhow::Result<String> {
 async fn probe(server: SocketAddr) -> nfs4_client::Result<String> {
     let connection = Connection::connect(server).await?;
     connection.null().await?;
-    let mut minor = 0;
-    let outcome = loop {
-        match read_root(&connection, minor).await {
-            Err(error)
-                if error.status() == Some(Status::MINOR_VERS_MISMATCH) && minor < MAX_MINOR =>
-            {
-                minor += 1;
-            }
-            outcome => break outcome,
-        }
-    };
+    let (mut minor, mut outcome) = (0, read_root(&connection, 0).await);
+    let is_mismatch = |error: &Error| error.status() == Some(Status::MINOR_VERS_MISMATCH);
+    while minor < MAX_MINOR && outcome.as_ref().is_err_and(is_mismatch) {
+        minor += 1;
+        outcome = read_root(&connection, minor).await;
+    }
     match outcome {
         Ok(()) => Ok(format!("NFSv4.{minor} serves the root")),
         Err(error) if is_refusal(&error) => Ok(format!(
@@ -83,9 +77,8 @@ async fn read_root(connection: &Connection, minor: u32) -> nfs4_client::Result<(
 
 /// The errors of a working server for an unprivileged port, an unknown host or a missing ticket.
 fn is_refusal(error: &Error) -> bool {
-    matches!(error, Error::Rejected(Rejection::Auth(_)))
-        || matches!(
-            error.status(),
-            Some(Status::PERM | Status::ACCESS | Status::WRONGSEC)
-        )
+    match error.status() {
+        Some(status) => matches!(status, Status::PERM | Status::ACCESS | Status::WRONGSEC),
+        None => matches!(error, Error::Rejected(Rejection::Auth(_))),
+    }
 }

@@ -20,18 +20,14 @@ pub fn run(arguments: &Top) -> anyhow::Result<()> {
         if arguments.listing.json {
             output::print_json(&sample)?;
         } else if io::stdout().is_terminal() {
-            let rows = screen_height().saturating_sub(OTHER_LINES);
+            let height = terminal_size::terminal_size().map_or(24, |(_, height)| height.0);
+            let rows = usize::from(height).saturating_sub(OTHER_LINES);
             output::print(format!("{CLEAR_SCREEN}{}", render(sample, rows)))?;
         } else {
             output::print(render(sample, usize::MAX) + "\n")?;
         }
     }
     Ok(())
-}
-
-fn screen_height() -> usize {
-    let size = terminal_size::terminal_size();
-    size.map_or(24, |(_, height)| height.0.into())
 }
 
 fn render(Sample { seconds, activity }: Sample, max_rows: usize) -> String {

@@ -19,17 +19,10 @@ pub struct ExportsSource {
 enum Origin {
     Directory {
         path: PathBuf,
-        terms: ParsedOptions,
+        parsed: ParsedOptions,
         allowed: Vec<Clients>,
     },
     File(PathBuf),
-}
-
-impl From<Origin> for ExportsSource {
-    fn from(origin: Origin) -> Self {
-        let hosts = Mutex::default();
-        Self { origin, hosts }
-    }
 }
 
 impl ExportsSource {
@@ -50,24 +43,27 @@ impl ExportsSource {
         arguments: &Serve,
         locate: fn(&Path) -> anyhow::Result<PathBuf>,
     ) -> anyhow::Result<Self> {
+        let hosts = Mutex::default();
         if let Some(file) = &arguments.exports {
-            return Ok(Origin::File(std::path::absolute(file)?).into());
+            let origin = Origin::File(std::path::absolute(file)?);
+            return Ok(Self { origin, hosts });
         }
-        let mut terms = ParsedOptions::from(Options::default())
+        let mut parsed = ParsedOptions::from(Options::default())
             .with("rw")?
             .with(&arguments.options.join(","))?;
-        terms.options.is_root = true;
+        parsed.options.is_root = true;
         let dir = arguments.dir.as_ref();
         let dir = dir.context("give a directory or --exports")?;
         let path = locate(dir).with_context(|| format!("cannot serve {}", dir.display()))?;
-        terms.refuse_referral_at_root(&path)?;
+        parsed.refuse_referral_at_root(&path)?;
         let allowed = arguments.allow.iter().map(|text| Clients::parse(text));
         let allowed = allowed.collect::<Result<_, _>>().context("--allow")?;
-        Ok(Self::from(Origin::Directory {
+        let origin = Origin::Directory {
             path,
-            terms,
+            parsed,
             allowed,
-        }))
+        };
+        Ok(Self { origin, hosts })
     }
 
     /// Reads the exports and resolves their host names. Also returns the warnings, which it has
@@ -77,25 +73,24 @@ impl ExportsSource {
         let (exports, warnings): (_, Vec<_>) = match &self.origin {
             Origin::Directory {
                 path,
-                terms,
+                parsed,
                 allowed,
             } => {
                 let mut export = ExportSpec::new(path.clone());
                 let warn = |option| format!("the option `{option}` has no effect");
-                let mut warnings: Vec<_> = terms.ignored.iter().map(warn).collect();
+                let mut warnings: Vec<_> = parsed.ignored.iter().map(warn).collect();
                 hosts.begin_table();
                 let loopback = Clients::loopback().into_iter();
                 for mut clients in loopback.chain(allowed.iter().cloned()) {
-                    if let Clients::Host(host) = &mut clients {
-                        match hosts.look_up(host) {
-                            Ok(()) => {}
-                            Err(error @ HostError::NoSuchName(_)) => {
-                                Err(error).context("--allow")?
-                            }
-                            Err(error) => warnings.push(format!("--allow: {error}")),
+                    if let Clients::Host(host) = &mut clients
+                        && let Err(error) = hosts.look_up(host)
+                    {
+                        if matches!(error, HostError::NoSuchName(_)) {
+                            return Err(error).context("--allow");
                         }
+                        warnings.push(format!("--allow: {error}"));
                     }
-                    export.add(clients, terms.clone());
+                    export.add(clients, parsed.clone());
                 }
                 (vec![export], warnings)
             }
@@ -105,9 +100,7 @@ impl ExportsSource {
                 (file.exports, warnings)
             }
         };
-        warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        warnings.iter().for_each(|it| tracing::warn!("{it}"));
         Ok((exports, warnings))
     }
 

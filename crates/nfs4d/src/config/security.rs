@@ -31,9 +31,8 @@ pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
     if !cfg!(feature = "kerberos") && arguments.keytab.is_some() {
         bail!("--keytab: this build lacks Kerberos; build it with `--features kerberos`");
     }
-    if !cfg!(feature = "kerberos")
-        || env::var_os("KRB5CCNAME").is_some_and(|name| name == PRIVATE_CCACHE)
-    {
+    let is_done = env::var_os("KRB5CCNAME").is_some_and(|name| name == PRIVATE_CCACHE);
+    if !cfg!(feature = "kerberos") || is_done {
         return Ok(());
     }
     let keytab = match &arguments.keytab {

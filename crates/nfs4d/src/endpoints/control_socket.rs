@@ -82,7 +82,7 @@ impl<I: Instance> Protocol for Control<I> {
     }
 
     fn answer(&self, mut stream: UnixStream, request: &[u8]) -> io::Result<()> {
-        let answer = match answer(&stream, request, &self.instance) {
+        let answer = match self.check_and_answer(&stream, request) {
             Ok(answer) => answer,
             Err(error) => serde_json::to_string(&Answer::<()>::Err(format!("{error:#}")))?,
         };
@@ -91,19 +91,17 @@ impl<I: Instance> Protocol for Control<I> {
     }
 }
 
-fn answer(
-    stream: &UnixStream,
-    request: &[u8],
-    instance: &Weak<impl Instance>,
-) -> anyhow::Result<String> {
-    // The socket's mode is not enough: it is set only after `bind`, and can be changed.
-    let peer = Uid::from_raw(getsockopt(stream, PeerCredentials)?.uid());
-    ensure!(
-        peer.is_root() || peer == Uid::effective(),
-        "only root and the server's own user may ask"
-    );
-    let request = serde_json::from_slice(request)
-        .context("the server does not know this request; it may be an older nfs4d")?;
-    let instance = instance.upgrade().context("the server is stopping")?;
-    instance.answer(request)
+impl<I: Instance> Control<I> {
+    fn check_and_answer(&self, stream: &UnixStream, request: &[u8]) -> anyhow::Result<String> {
+        // The socket's mode is not enough: it is set only after `bind`, and can be changed.
+        let peer = Uid::from_raw(getsockopt(stream, PeerCredentials)?.uid());
+        ensure!(
+            peer.is_root() || peer == Uid::effective(),
+            "only root and the server's own user may ask"
+        );
+        let request = serde_json::from_slice(request)
+            .context("the server does not know this request; it may be an older nfs4d")?;
+        let instance = self.instance.upgrade().context("the server is stopping")?;
+        instance.answer(request)
+    }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use httparse::Status;
 
-use crate::endpoints::Instance;
-use crate::endpoints::acceptor::{self, Protocol};
+use super::Instance;
+use super::acceptor::{self, Protocol};
 
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_HEADERS: usize = 64;
@@ -19,9 +19,9 @@ const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-struct Request {
-    method: String,
-    target: String,
+struct Request<'a> {
+    method: &'a str,
+    target: &'a str,
 }
 
 struct Response {
@@ -40,24 +40,20 @@ impl Response {
     }
 }
 
+#[derive(derive_more::Constructor)]
+struct Http<I> {
+    listener: TcpListener,
+    instance: Weak<I>,
+    health_timeout: Duration,
+}
+
 pub fn serve(
     listener: TcpListener,
     instance: Weak<impl Instance>,
     health_timeout: Duration,
 ) -> io::Result<()> {
     tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-    let http = Http {
-        listener,
-        instance,
-        health_timeout,
-    };
-    acceptor::start("http", http)
-}
-
-struct Http<I> {
-    listener: TcpListener,
-    instance: Weak<I>,
-    health_timeout: Duration,
+    acceptor::start("http", Http::new(listener, instance, health_timeout))
 }
 
 impl<I: Instance> Protocol for Http<I> {
@@ -99,19 +95,16 @@ impl<I: Instance> Protocol for Http<I> {
 }
 
 /// Returns `None` for an incomplete request.
-fn parse(request: &[u8]) -> Result<Option<Request>, httparse::Error> {
+fn parse(request: &[u8]) -> Result<Option<Request<'_>>, httparse::Error> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Request::new(&mut headers);
     let is_whole = matches!(head.parse(request)?, Status::Complete(_));
     let line = head.method.zip(head.path).filter(|_| is_whole);
-    Ok(line.map(|(method, target)| Request {
-        method: method.into(),
-        target: target.into(),
-    }))
+    Ok(line.map(|(method, target)| Request { method, target }))
 }
 
 fn respond(request: &Request, instance: &impl Instance, health_timeout: Duration) -> Response {
-    match (request.method.as_str(), request.target.split('?').next()) {
+    match (request.method, request.target.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => match instance.metrics() {
             Ok(metrics) => Response {
                 content_type: OPENMETRICS,

@@ -7,10 +7,8 @@ pub fn render<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows: Vec<_> = [headings.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
+    let mut rows = Vec::from_iter(rows);
+    rows.insert(0, headings.map(String::from));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<_> = (0..N - 1).filter_map(width).collect();
     let mut text = String::new();

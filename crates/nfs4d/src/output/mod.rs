@@ -2,29 +2,21 @@
 
 pub mod columns;
 
-use std::fmt;
 use std::io::{self, ErrorKind, Write};
 
 use nfs4_server::WithoutControls;
 use serde::Serialize;
 
 /// The error for a closed standard output. The program then exits with success.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("standard output was closed")]
 pub struct StdoutClosed;
-
-impl fmt::Display for StdoutClosed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output was closed")
-    }
-}
 
 pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = io::stdout();
     let written = stdout.write_all(text.as_ref());
     match written.and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::msg(StdoutClosed))
-        }
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => anyhow::bail!(StdoutClosed),
         outcome => Ok(outcome?),
     }
 }

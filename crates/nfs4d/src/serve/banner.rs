@@ -15,24 +15,31 @@ const LOG_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What follows `server:` in a mount command.
 pub fn mount_path(exports: &[ExportSpec]) -> String {
-    let has_root = exports
-        .iter()
-        .flat_map(|export| &export.rules)
-        .any(|rule| rule.options.is_root);
+    let mut rules = exports.iter().flat_map(|export| &export.rules);
+    let has_root = rules.any(|rule| rule.options.is_root);
     let first = exports
         .iter()
         .filter(|export| !has_root && export.path.is_dir())
         .find_map(|export| export.path.to_str());
-    let is_safe_in_a_shell = |path: &&str| {
-        path.chars()
-            .all(|c| c.is_alphanumeric() || "/._-".contains(c))
-    };
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-".contains(c);
+    let is_safe_in_a_shell = |path: &&str| path.chars().all(is_plain);
     first.filter(is_safe_in_a_shell).unwrap_or("/").into()
 }
 
 /// Prints on a thread, so that a closed or unread standard output cannot stop the server.
 pub fn print(source: &Path, mount_path: &str, address: SocketAddr) {
-    let text = text(source, address, &format!("{}:{mount_path}", host(address)));
+    let remote = format!("{}:{mount_path}", host(address));
+    let (linux_options, macos_options) = match address.port() {
+        NFS_PORT => Default::default(),
+        port => (format!("-o port={port} "), format!(",port={port}")),
+    };
+    let text = format!(
+        "Serving {} on {address}\n\
+         Mount it on Linux:  sudo mount -t nfs4 {linux_options}{remote} /mnt\n\
+         Mount it on macOS:  mkdir -p ~/nfs && \
+         sudo mount -t nfs -o vers=4,resvport{macos_options} {remote} ~/nfs\n",
+        source.display()
+    );
     threads::start_or_run("banner", move || {
         log::wait_until_written(LOG_TIMEOUT);
         let _ = io::stdout().write_all(text.as_bytes());
@@ -47,18 +54,4 @@ fn host(address: SocketAddr) -> String {
         SocketAddr::V4(address) => address.ip().to_string(),
         SocketAddr::V6(address) => format!("[{}]", address.ip()),
     }
-}
-
-fn text(source: &Path, address: SocketAddr, remote: &str) -> String {
-    let (linux_options, macos_options) = match address.port() {
-        NFS_PORT => Default::default(),
-        port => (format!("-o port={port} "), format!(",port={port}")),
-    };
-    format!(
-        "Serving {} on {address}\n\
-         Mount it on Linux:  sudo mount -t nfs4 {linux_options}{remote} /mnt\n\
-         Mount it on macOS:  mkdir -p ~/nfs && \
-         sudo mount -t nfs -o vers=4,resvport{macos_options} {remote} ~/nfs\n",
-        source.display()
-    )
 }
