@@ -10,7 +10,8 @@ use nfs4_server::{Entering, Instruments, IoGate, IoOperation, Job, JobQueue, Sta
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Baseline {
     /// COMMIT holds a per-file lock, which WRITE needs, across its flush
     FlushLock,
@@ -31,15 +32,12 @@ impl Baseline {
                 locks: DashMap::new(),
             })
         };
+        let (gate, queue) = (&mut instruments.io_gate, &mut instruments.job_queue);
         match self {
-            Self::FlushLock => {
-                instruments.io_gate = Some(file_locks(IoOperation::Commit, IoOperation::Write))
-            }
-            Self::ReadLock => {
-                instruments.io_gate = Some(file_locks(IoOperation::Write, IoOperation::Read))
-            }
-            Self::Reject => instruments.io_gate = Some(Arc::new(Reject)),
-            Self::OneQueue => instruments.job_queue = Some(|| Box::new(OneQueue::default())),
+            Self::FlushLock => *gate = Some(file_locks(IoOperation::Commit, IoOperation::Write)),
+            Self::ReadLock => *gate = Some(file_locks(IoOperation::Write, IoOperation::Read)),
+            Self::Reject => *gate = Some(Arc::new(Reject)),
+            Self::OneQueue => *queue = Some(|| Box::new(OneQueue::default())),
         }
     }
 }

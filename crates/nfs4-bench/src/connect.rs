@@ -1,6 +1,6 @@
 //! Connecting to any server, and looking up a directory on it.
 
-use std::io::ErrorKind;
+use std::io::ErrorKind::{AddrInUse, PermissionDenied};
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result};
@@ -12,12 +12,9 @@ use nix::unistd::{getegid, geteuid};
 use crate::retry::retry;
 
 pub fn resolve(server: &str) -> Result<SocketAddr> {
-    let mut addresses = server
-        .to_socket_addrs()
-        .with_context(|| format!("--server {server} is not a usable ADDR:PORT"))?;
-    addresses
-        .next()
-        .with_context(|| format!("{server} has no address"))
+    let unusable = || format!("--server {server} is not a usable ADDR:PORT");
+    let first = server.to_socket_addrs().with_context(unusable)?.next();
+    first.with_context(|| format!("{server} has no address"))
 }
 
 /// Connects as this process's user, from a privileged port if it may, and finds `path`.
@@ -27,9 +24,8 @@ pub(crate) async fn connect_to_path(
     path: &str,
 ) -> Result<(Client, FileHandle)> {
     let minor = options.minor;
-    try_connect(server, options, path)
-        .await
-        .map_err(|error| explain(error, server, minor, path))
+    let connected = try_connect(server, options, path).await;
+    connected.map_err(|error| explain(error, server, minor, path))
 }
 
 async fn try_connect(
@@ -41,10 +37,7 @@ async fn try_connect(
     options.connect.privileged_port = true;
     let client = match retry!(Client::connect(server, options.clone())) {
         Err(Error::Connect { cause, .. })
-            if matches!(
-                cause.kind(),
-                ErrorKind::PermissionDenied | ErrorKind::AddrInUse
-            ) =>
+            if matches!(cause.kind(), PermissionDenied | AddrInUse) =>
         {
             options.connect.privileged_port = false;
             retry!(Client::connect(server, options.clone()))?

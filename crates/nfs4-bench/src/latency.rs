@@ -37,8 +37,12 @@ impl Latencies {
         self.0.len()
     }
 
-    /// The latency that `percent` of the samples did not exceed.
-    pub fn percentile(&self, percent: f64) -> Duration {
-        Duration::from_nanos(self.0.value_at_percentile(percent))
+    /// The latency that `percent` of the samples did not exceed, in microseconds.
+    pub fn percentile_us(&self, percent: f64) -> f64 {
+        self.0.value_at_percentile(percent) as f64 / 1e3
+    }
+
+    pub fn percentile_ms(&self, percent: f64) -> f64 {
+        self.percentile_us(percent) / 1e3
     }
 }

@@ -17,9 +17,3 @@ pub mod scale;
 pub mod scratch;
 pub mod servers;
 pub mod usage;
-
-/// The name that a value has on the command line.
-fn value_name(value: &impl clap::ValueEnum) -> String {
-    let value = value.to_possible_value().expect("no value is hidden");
-    value.get_name().to_owned()
-}

@@ -8,32 +8,26 @@ use nfs4_wire::Status;
 /// Longer than the usual grace period of 90 seconds.
 pub(crate) const RETRY_LIMIT: Duration = Duration::from_secs(150);
 
-/// Repeats a call while its error [`is_temporary`]. A macro, because the future of an async closure
-/// cannot be shown to be `Send`.
+/// Repeats a call for as long as [`next_pause`] says. A macro, because the future of an async
+/// closure cannot be shown to be `Send`.
 macro_rules! retry {
     ($call:expr) => {{
         let mut waited = std::time::Duration::ZERO;
         loop {
-            match $call.await {
-                Err(error)
-                    if $crate::retry::is_temporary(&error)
-                        && waited < $crate::retry::RETRY_LIMIT =>
-                {
-                    let pause = waited.clamp(
-                        std::time::Duration::from_millis(1),
-                        std::time::Duration::from_secs(1),
-                    );
-                    tokio::time::sleep(pause).await;
-                    waited += pause;
-                }
-                outcome => break outcome,
-            }
+            let outcome = $call.await;
+            let Some(pause) = $crate::retry::next_pause(outcome.as_ref().err(), waited) else {
+                break outcome;
+            };
+            tokio::time::sleep(pause).await;
+            waited += pause;
         }
     }};
 }
 
-pub(crate) fn is_temporary(error: &Error) -> bool {
-    matches!(error.status(), Some(Status::DELAY | Status::GRACE))
+pub(crate) fn next_pause(error: Option<&Error>, waited: Duration) -> Option<Duration> {
+    let is_temporary = matches!(error?.status()?, Status::DELAY | Status::GRACE);
+    let pause = waited.clamp(Duration::from_millis(1), Duration::from_secs(1));
+    (is_temporary && waited < RETRY_LIMIT).then_some(pause)
 }
 
 pub(crate) use retry;

@@ -52,16 +52,9 @@ pub struct Scratch {
     home: TempDir,
 }
 
-/// A mount that is detached on drop, with all mounts beneath it.
-#[derive(Debug)]
+/// An existing mount that is detached on drop, with all mounts beneath it.
+#[derive(Debug, derive_more::Constructor)]
 pub(crate) struct Mount(PathBuf);
-
-impl Mount {
-    /// Takes ownership of the existing mount at `point`.
-    pub(crate) fn adopt(point: &Path) -> Self {
-        Self(point.to_owned())
-    }
-}
 
 impl Drop for Mount {
     fn drop(&mut self) {
@@ -74,11 +67,7 @@ impl Drop for Mount {
 impl Scratch {
     /// On the file system of `parent`.
     pub fn directory(parent: &Path) -> Result<Self> {
-        Self {
-            mount: None,
-            home: private_directory(parent)?,
-        }
-        .make_directories()
+        Self::new(None, private_directory(parent)?)
     }
 
     /// On a new ext4 with a journal, on a loop device whose sparse image is kept in `parent`.
@@ -99,11 +88,7 @@ impl Scratch {
             .args(["-t", "ext4", "-o", "loop"])
             .arg(&image)
             .arg(&mount_point))?;
-        Self {
-            mount: Some(Mount(mount_point)),
-            home,
-        }
-        .make_directories()
+        Self::new(Some(Mount(mount_point)), home)
     }
 
     /// Any user may create files here.
@@ -135,12 +120,13 @@ impl Scratch {
         self.mount_point().unwrap_or(self.home.path())
     }
 
-    fn make_directories(self) -> Result<Self> {
-        fs::create_dir(self.export())?;
-        fs::set_permissions(self.export(), Permissions::from_mode(0o1777))?;
-        fs::create_dir(self.state())?;
-        fs::set_permissions(self.state(), Permissions::from_mode(0o700))?;
-        Ok(self)
+    fn new(mount: Option<Mount>, home: TempDir) -> Result<Self> {
+        let scratch = Self { mount, home };
+        for (path, mode) in [(scratch.export(), 0o1777), (scratch.state(), 0o700)] {
+            fs::create_dir(&path)?;
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        Ok(scratch)
     }
 }
 
@@ -154,24 +140,17 @@ pub(crate) fn unshare_mounts() -> Result<()> {
 
 fn private_directory(parent: &Path) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
-    builder
-        .prefix("nfs4-bench-")
-        .permissions(Permissions::from_mode(0o700));
-    let made = parent
-        .canonicalize()
-        .and_then(|parent| builder.tempdir_in(parent));
+    builder.prefix("nfs4-bench-");
+    builder.permissions(Permissions::from_mode(0o700));
+    let made = parent.canonicalize().and_then(|it| builder.tempdir_in(it));
     made.with_context(|| format!("cannot make a temporary directory in {}", parent.display()))
 }
 
 fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run {program}"))?;
-    ensure!(
-        output.status.success(),
-        "{program} failed: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
+    let output = command.output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} failed: {}", log.trim());
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
-use std::ops::{AddAssign, Sub};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,9 +26,8 @@ impl CpuTime {
             let (_name, fields) = stat.rsplit_once(") ")?;
             Some(TICK * fields.split(' ').nth(index)?.parse().ok()?)
         };
-        let (user, system) = field(11)
-            .zip(field(12))
-            .context("/proc has an unknown format")?;
+        let times = field(11).zip(field(12));
+        let (user, system) = times.context("/proc has an unknown format")?;
         Ok(Self { user, system })
     }
 
@@ -46,23 +44,11 @@ impl CpuTime {
     pub fn total(self) -> Duration {
         self.user + self.system
     }
-}
 
-impl Sub for CpuTime {
-    type Output = Self;
-
-    fn sub(self, earlier: Self) -> Self {
-        Self {
-            user: self.user.saturating_sub(earlier.user),
-            system: self.system.saturating_sub(earlier.system),
-        }
-    }
-}
-
-impl AddAssign for CpuTime {
-    fn add_assign(&mut self, more: Self) {
-        self.user += more.user;
-        self.system += more.system;
+    /// Adds the time that was used between two readings.
+    pub fn add_between(&mut self, earlier: Self, later: Self) {
+        self.user += later.user.saturating_sub(earlier.user);
+        self.system += later.system.saturating_sub(earlier.system);
     }
 }
 
@@ -90,9 +76,7 @@ impl Switches {
 
     pub fn since(&self, earlier: &Self) -> u64 {
         let before = |thread| earlier.0.get(thread).copied().unwrap_or(0);
-        self.0
-            .iter()
-            .map(|(thread, count)| count.saturating_sub(before(thread)))
-            .sum()
+        let new = |(thread, count): (_, &u64)| count.saturating_sub(before(thread));
+        self.0.iter().map(new).sum()
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use nfs4_client::op::{put_fh, setattr};
 use nfs4_client::{Client, Open, OpenFile, OpenOwner};
-use nfs4_wire::{Attributes, Stability};
+use nfs4_wire::{Attributes, Stability::Unstable};
 
 use super::WorkDirectory;
 use super::transfer::{Pattern, Transfer};
@@ -21,9 +21,8 @@ pub struct FileIo {
     pub(super) files: usize,
     pub(super) file_bytes: u64,
     pub(super) contents: Contents,
-    /// How many streams follow each pattern, all with one block size. Streams are assigned to the
-    /// files in turn.
-    pub(super) streams: &'static [(usize, Pattern)],
+    /// All have one block size. Their streams are assigned to the files in turn.
+    pub(super) patterns: &'static [Pattern],
 }
 
 /// The state of the files at the start of each round.
@@ -50,25 +49,22 @@ impl FileIo {
         // The kernel sizes a file's folios by the writes that fill it.
         let piece = match self.contents {
             Contents::Cold => LARGEST_BLOCK,
-            Contents::Empty | Contents::Cached => self.streams[0].1.block.into(),
+            Contents::Empty | Contents::Cached => self.patterns[0].block.into(),
         };
-        let file_bytes = (self.file_bytes / work_dir.shrink).next_multiple_of(piece);
+        let mut plan = *self;
+        plan.file_bytes = (self.file_bytes / work_dir.shrink).next_multiple_of(piece);
         let mut data = vec![0; piece as usize];
         fastrand::fill(&mut data);
         let mut load = OpenFiles {
-            plan: Self {
-                file_bytes,
-                ..*self
-            },
+            plan,
             client: work_dir.client.clone(),
             owner: work_dir.client.open_owner("nfs4-bench"),
             files: Vec::new(),
             data: data.into(),
         };
         for _ in 0..self.files {
-            load.add_file(work_dir)
-                .await
-                .context("cannot make a file")?;
+            let added = load.add_file(work_dir).await;
+            added.context("cannot make a file")?;
         }
         load.reset(work_dir).await?;
         Ok(load)
@@ -77,20 +73,13 @@ impl FileIo {
 
 impl OpenFiles {
     async fn add_file(&mut self, work_dir: &WorkDirectory) -> Result<()> {
-        let (name, how) = (
-            self.files.len().to_string(),
-            Open::read_write().create_new(0o644),
-        );
+        let name = self.files.len().to_string();
+        let how = Open::read_write().create_new(0o644);
         let file = retry!(self.owner.open(&work_dir.directory, &name, how.clone()))?;
-        let mut offset = 0;
+        let (client, handle, mut offset) = (&self.client, &file.handle, 0);
         while self.plan.contents != Contents::Empty && offset < self.plan.file_bytes {
-            let written = retry!(self.client.write(
-                &file.handle,
-                file.stateid,
-                offset,
-                self.data.clone(),
-                Stability::Unstable
-            ))?;
+            let write = || client.write(handle, file.stateid, offset, self.data.clone(), Unstable);
+            let written = retry!(write())?;
             ensure!(written.count > 0, "the server wrote nothing");
             offset += u64::from(written.count);
         }
@@ -103,25 +92,20 @@ impl OpenFiles {
         &self,
         meter: &Rc<Meter>,
     ) -> Vec<impl Future<Output = Result<()>> + use<>> {
-        let groups = self.plan.streams.iter();
-        let patterns: Vec<_> = groups
-            .flat_map(|&(count, pattern)| vec![pattern; count])
-            .collect();
+        let patterns = self.plan.patterns.iter();
+        let patterns: Vec<_> = patterns.flat_map(|&it| vec![it; it.streams]).collect();
         let sharers = patterns.len().div_ceil(self.files.len()) as u64;
         let stream = |(index, pattern): (usize, Pattern)| {
             let file = &self.files[index % self.files.len()];
             let all = self.plan.file_bytes / u64::from(pattern.block);
             let (part, length) = ((index / self.files.len()) as u64, all / sharers);
+            let own_part = part * length..(part + 1) * length;
             let transfer = Transfer {
                 client: self.client.clone(),
                 file: file.handle.clone(),
                 stateid: file.stateid,
                 pattern,
-                blocks: if pattern.random {
-                    0..all
-                } else {
-                    part * length..(part + 1) * length
-                },
+                blocks: if pattern.random { 0..all } else { own_part },
                 data: self.data.slice(..pattern.block as usize),
             };
             transfer.run(Rc::clone(meter), index as u64)
@@ -137,10 +121,8 @@ impl OpenFiles {
         };
         for (name, file) in self.files.iter().enumerate() {
             if self.plan.contents == Contents::Empty {
-                retry!(
-                    self.client
-                        .run([put_fh(&file.handle), setattr(file.stateid, &empty)])
-                )?;
+                let truncate = [put_fh(&file.handle), setattr(file.stateid, &empty)];
+                retry!(self.client.run(&truncate))?;
             }
             retry!(self.client.commit(&file.handle))?;
             if self.plan.contents == Contents::Cold {

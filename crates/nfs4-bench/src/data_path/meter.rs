@@ -56,19 +56,16 @@ impl Meter {
         while let Some(outcome) = streams.join_next().await {
             outcome??;
         }
-        let round = Round {
-            elapsed: started.elapsed(),
+        let (elapsed, cpu_after) = (started.elapsed(), cpu_time()?);
+        let latencies = meter.latencies.take();
+        let has_samples = latencies.count() > 0;
+        ensure!(has_samples, "no request was made; raise --seconds");
+        Ok(Round {
+            elapsed,
             requests: meter.requests.get(),
-            latencies: meter.latencies.take(),
-            server_cpu: cpu_time()?
-                .zip(cpu_before)
-                .map(|(after, before)| after - before),
-        };
-        ensure!(
-            round.latencies.count() > 0,
-            "no request was made; raise --seconds"
-        );
-        Ok(round)
+            latencies,
+            server_cpu: cpu_after.zip(cpu_before).map(|(end, start)| end - start),
+        })
     }
 
     pub fn is_time_up(&self) -> bool {
@@ -85,20 +82,16 @@ impl Meter {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             self.requests.set(self.requests.get() + 1);
-            match send().await {
-                Err(error)
-                    if error.status() == Some(Status::DELAY) && started.elapsed() < RETRY_LIMIT =>
-                {
-                    tokio::time::sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+            let outcome = send().await;
+            let is_delay = matches!(&outcome, Err(error) if error.status() == Some(Status::DELAY));
+            if !is_delay || started.elapsed() >= RETRY_LIMIT {
+                if counts {
+                    self.latencies.borrow_mut().record(started.elapsed());
                 }
-                outcome => {
-                    if counts {
-                        self.latencies.borrow_mut().record(started.elapsed());
-                    }
-                    return Ok(outcome?);
-                }
+                return Ok(outcome?);
             }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 }

@@ -76,9 +76,7 @@ impl WorkDirectory {
     /// Makes a file cold. This does nothing for a server that `--server` names.
     pub fn evict(&self, file: &str) -> Result<()> {
         let path = format!("{}/{file}", self.name);
-        self.scratch
-            .as_ref()
-            .map_or(Ok(()), |scratch| scratch.evict(&path))
+        self.scratch.iter().try_for_each(|it| it.evict(&path))
     }
 
     /// Removes the directory, which must be empty, and the client's record.

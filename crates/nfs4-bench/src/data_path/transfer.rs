@@ -6,12 +6,14 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use nfs4_client::Client;
-use nfs4_wire::{FileHandle, Stability, StateId};
+use nfs4_wire::{FileHandle, Stability::Unstable, StateId};
 
 use crate::data_path::meter::Meter;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pattern {
+    /// How many streams follow this pattern.
+    pub(super) streams: usize,
     pub(super) block: u32,
     pub(super) random: bool,
     pub(super) read_percent: u8,
@@ -40,63 +42,36 @@ pub(super) struct Transfer {
 
 impl Transfer {
     pub(super) async fn run(self, meter: Rc<Meter>, seed: u64) -> Result<()> {
-        let Self {
-            client,
-            file,
-            pattern,
-            ..
-        } = &self;
+        let (client, file, stateid, pattern) =
+            (&self.client, &self.file, self.stateid, self.pattern);
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut uncommitted, mut verifier) = (0, None);
         let mut check = |new| {
-            ensure!(
-                *verifier.get_or_insert(new) == new,
-                "the write verifier changed"
-            );
+            let first = *verifier.get_or_insert(new);
+            ensure!(first == new, "the write verifier changed");
             Ok(())
         };
         for next in self.blocks.clone().cycle() {
-            let block = if pattern.random {
-                random.u64(self.blocks.clone())
-            } else {
-                next
-            };
-            let offset = block * u64::from(pattern.block);
+            let drawn = pattern.random.then(|| random.u64(self.blocks.clone()));
+            let offset = drawn.unwrap_or(next) * u64::from(pattern.block);
             let moved = if random.u8(..100) < pattern.read_percent {
-                let read = async || client.read(file, self.stateid, offset, pattern.block).await;
+                let read = || client.read(file, stateid, offset, pattern.block);
                 meter.request(pattern.counts, read).await?.data.len()
             } else {
-                let write = async || {
-                    client
-                        .write(
-                            file,
-                            self.stateid,
-                            offset,
-                            self.data.clone(),
-                            Stability::Unstable,
-                        )
-                        .await
-                };
+                let write = || client.write(file, stateid, offset, self.data.clone(), Unstable);
                 let written = meter.request(pattern.counts, write).await?;
                 check(written.verifier)?;
                 uncommitted += 1;
                 written.count as usize
             };
-            ensure!(
-                moved == self.data.len(),
-                "the server moved {moved} of {} bytes",
-                pattern.block
-            );
+            let asked = self.data.len();
+            ensure!(moved == asked, "the server moved {moved} of {asked} bytes");
 
             let is_last = meter.is_time_up();
             if pattern.commits == Commits::Every(uncommitted)
                 || (is_last && pattern.commits != Commits::Never)
             {
-                check(
-                    meter
-                        .request(false, async || client.commit(file).await)
-                        .await?,
-                )?;
+                check(meter.request(false, || client.commit(file)).await?)?;
                 uncommitted = 0;
             }
             if is_last {

@@ -16,6 +16,7 @@ const AS_SHIPPED: DataPath = DataPath {
 };
 
 const RECORDS: Pattern = Pattern {
+    streams: 12,
     block: 8 * KIB,
     random: false,
     read_percent: 0,
@@ -23,95 +24,84 @@ const RECORDS: Pattern = Pattern {
     counts: true,
 };
 const RANDOM_READS: Pattern = Pattern {
+    streams: 8,
     block: 8 * KIB,
     random: true,
     read_percent: 100,
     commits: Commits::Never,
     counts: true,
 };
-const WRITERS_AMONG_READERS: FileIo = FileIo {
-    files: 1,
-    file_bytes: 512 * MIB,
-    contents: Contents::Cold,
-    streams: &[
-        (
-            8,
+
+const COMMIT: Workload = Workload {
+    name: "commit",
+    about: "12 streams, a file each: 8 KiB WRITEs, and a COMMIT after every 32",
+    unit: ("writes/s", 1.0),
+    io: FileIo {
+        files: 12,
+        file_bytes: 64 * MIB,
+        contents: Contents::Empty,
+        patterns: &[RECORDS],
+    },
+    conditions: AS_SHIPPED,
+    baseline: Some(Baseline::FlushLock),
+    beside_ganesha: true,
+};
+const COLD: Workload = Workload {
+    name: "cold",
+    about: "8 readers and 8 writers, random 8 KiB, in one file that starts uncached",
+    unit: ("writes/s", 1.0),
+    io: FileIo {
+        files: 1,
+        file_bytes: 512 * MIB,
+        contents: Contents::Cold,
+        patterns: &[
             Pattern {
                 counts: false,
                 ..RANDOM_READS
             },
-        ),
-        (
-            8,
             Pattern {
                 read_percent: 0,
                 ..RANDOM_READS
             },
-        ),
-    ],
+        ],
+    },
+    conditions: AS_SHIPPED,
+    baseline: Some(Baseline::ReadLock),
+    beside_ganesha: false,
 };
 
 pub const WORKLOADS: &[Workload] = &[
-    Workload {
-        name: "commit",
-        about: "12 streams, a file each: 8 KiB WRITEs, and a COMMIT after every 32",
-        unit: ("writes/s", 1.0),
-        io: FileIo {
-            files: 12,
-            file_bytes: 64 * MIB,
-            contents: Contents::Empty,
-            streams: &[(12, RECORDS)],
-        },
-        conditions: AS_SHIPPED,
-        baseline: Some(Baseline::FlushLock),
-        beside_ganesha: true,
-    },
+    COMMIT,
     Workload {
         name: "commit-one-file",
         about: "The same, to 12 parts of one file",
-        unit: ("writes/s", 1.0),
         io: FileIo {
             files: 1,
             file_bytes: 12 * 64 * MIB,
-            contents: Contents::Empty,
-            streams: &[(12, RECORDS)],
+            ..COMMIT.io
         },
-        conditions: AS_SHIPPED,
-        baseline: Some(Baseline::FlushLock),
         beside_ganesha: false,
+        ..COMMIT
     },
-    Workload {
-        name: "cold",
-        about: "8 readers and 8 writers, random 8 KiB, in one file that starts uncached",
-        unit: ("writes/s", 1.0),
-        io: WRITERS_AMONG_READERS,
-        conditions: AS_SHIPPED,
-        baseline: Some(Baseline::ReadLock),
-        beside_ganesha: false,
-    },
+    COLD,
     Workload {
         name: "cold-slow-disk",
         about: "The same, with 5 ms added to each uncached read of an nfs4d that is started",
-        unit: ("writes/s", 1.0),
-        io: WRITERS_AMONG_READERS,
         conditions: DataPath {
             read_latency_ms: Some(5),
             ..AS_SHIPPED
         },
-        baseline: Some(Baseline::ReadLock),
-        beside_ganesha: false,
+        ..COLD
     },
     Workload {
         name: "cold-read-only",
         about: "The 8 readers alone",
         unit: ("reads/s", 1.0),
         io: FileIo {
-            streams: &[(8, RANDOM_READS)],
-            ..WRITERS_AMONG_READERS
+            patterns: &[RANDOM_READS],
+            ..COLD.io
         },
-        conditions: AS_SHIPPED,
-        baseline: Some(Baseline::ReadLock),
-        beside_ganesha: false,
+        ..COLD
     },
     Workload {
         name: "congestion",
@@ -121,15 +111,13 @@ pub const WORKLOADS: &[Workload] = &[
             files: 4,
             file_bytes: 128 * MIB,
             contents: Contents::Empty,
-            streams: &[(
-                32,
-                Pattern {
-                    block: 4 * KIB,
-                    random: true,
-                    commits: Commits::AtEnd,
-                    ..RECORDS
-                },
-            )],
+            patterns: &[Pattern {
+                streams: 32,
+                block: 4 * KIB,
+                random: true,
+                commits: Commits::AtEnd,
+                ..RECORDS
+            }],
         },
         // A short round would never reach the default.
         conditions: DataPath {
@@ -147,13 +135,11 @@ pub const WORKLOADS: &[Workload] = &[
             files: 32,
             file_bytes: 2 * MIB,
             contents: Contents::Cached,
-            streams: &[(
-                32,
-                Pattern {
-                    read_percent: 70,
-                    ..RANDOM_READS
-                },
-            )],
+            patterns: &[Pattern {
+                streams: 32,
+                read_percent: 70,
+                ..RANDOM_READS
+            }],
         },
         conditions: AS_SHIPPED,
         baseline: Some(Baseline::OneQueue),
@@ -167,14 +153,11 @@ pub const WORKLOADS: &[Workload] = &[
             files: 8,
             file_bytes: 32 * MIB,
             contents: Contents::Cached,
-            streams: &[(
-                8,
-                Pattern {
-                    block: 1024 * KIB,
-                    random: false,
-                    ..RANDOM_READS
-                },
-            )],
+            patterns: &[Pattern {
+                block: 1024 * KIB,
+                random: false,
+                ..RANDOM_READS
+            }],
         },
         conditions: AS_SHIPPED,
         baseline: None,
@@ -188,14 +171,12 @@ pub const WORKLOADS: &[Workload] = &[
             files: 8,
             file_bytes: 256 * MIB,
             contents: Contents::Empty,
-            streams: &[(
-                8,
-                Pattern {
-                    block: 1024 * KIB,
-                    commits: Commits::Every(64),
-                    ..RECORDS
-                },
-            )],
+            patterns: &[Pattern {
+                streams: 8,
+                block: 1024 * KIB,
+                commits: Commits::Every(64),
+                ..RECORDS
+            }],
         },
         conditions: AS_SHIPPED,
         baseline: None,

@@ -33,19 +33,14 @@ pub(super) fn file_name(index: u32) -> String {
 /// Makes each owner's directory under a new name, of which no server can have anything cached.
 pub(super) fn make_all(export: &Path, plan: Plan) -> Result<Vec<OwnerDirectory>> {
     let batch = fastrand::u32(..);
-    let locals = (0..plan.children)
-        .map(|owner| {
-            OwnerDirectory::make(
-                export,
-                format!("home-{batch:08x}-{owner}"),
-                owner,
-                plan.files,
-            )
-        })
-        .collect::<Result<_>>()
-        .context("cannot make the files")?;
+    let make = |owner| {
+        let name = format!("home-{batch:08x}-{owner}");
+        OwnerDirectory::make(export, name, owner, plan.files)
+    };
+    let made: Result<_> = (0..plan.children).map(make).collect();
+    let directories = made.context("cannot make the files")?;
     sync(export)?;
-    Ok(locals)
+    Ok(directories)
 }
 
 /// Removes every directory in the export.

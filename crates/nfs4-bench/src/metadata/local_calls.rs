@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::num::NonZero;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -78,10 +78,8 @@ fn owners(export: &Path, plan: Plan) -> Result<Vec<Owner>> {
         let opened = File::open(&local.path)?;
         Ok(Owner { local, opened })
     };
-    directories::make_all(export, plan)?
-        .into_iter()
-        .map(open)
-        .collect()
+    let made = directories::make_all(export, plan)?;
+    made.into_iter().map(open).collect()
 }
 
 /// Sweeps each owner's files once, and then again until `length` has passed.
@@ -104,22 +102,16 @@ fn time(
     round.operations += thread::scope(|scope| {
         let shares = owners.chunks(owners.len().div_ceil(threads));
         let workers: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
-        workers
-            .into_iter()
-            .map(|worker| worker.join().expect("a sweep does not panic"))
-            .sum::<Result<u64>>()
+        let join = |it: ScopedJoinHandle<_>| it.join().expect("a sweep does not panic");
+        workers.into_iter().map(join).sum::<Result<u64>>()
     })?;
     stopwatch.stop(round)
 }
 
 fn open_and_close(owner: &Owner) -> Result<u64> {
     for file in &owner.local.files {
-        fstat(openat(
-            &owner.opened,
-            &*file.name,
-            OFlag::O_RDONLY,
-            Mode::empty(),
-        )?)?;
+        let opened = openat(&owner.opened, &*file.name, OFlag::O_RDONLY, Mode::empty())?;
+        fstat(opened)?;
     }
     Ok(owner.local.files.len() as u64)
 }
@@ -136,10 +128,8 @@ fn list(owner: &Owner) -> Result<u64> {
     for entry in fs::read_dir(&owner.local.path)? {
         entries += entry?.metadata()?.nlink();
     }
-    ensure!(
-        entries == owner.local.files.len() as u64,
-        "the listing is incomplete"
-    );
+    let files = owner.local.files.len() as u64;
+    ensure!(entries == files, "the listing is incomplete");
     Ok(entries)
 }
 
@@ -161,13 +151,9 @@ fn lock_and_unlock(owner: &Owner) -> Result<u64> {
 
 fn create(owner: &Owner, files: u32, syncs: bool) -> Result<u64> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+    let mode = Mode::from_bits_truncate(0o644);
     for index in 0..files {
-        let file = openat(
-            &owner.opened,
-            &*directories::file_name(index),
-            flags,
-            Mode::from_bits_truncate(0o644),
-        )?;
+        let file = openat(&owner.opened, &*directories::file_name(index), flags, mode)?;
         if syncs {
             // On ext4 this commits the new name too.
             fsync(&file)?;

@@ -16,7 +16,7 @@ pub use row::{Row, Target};
 pub use stopwatch::Round;
 
 use crate::scratch::ScratchOptions;
-use crate::servers::nfs4d::{Locking, Variant};
+use crate::servers::nfs4d::{DataPath, Locking, Variant};
 use crate::servers::{ganesha, nfs4d};
 use run::RowRun;
 
@@ -49,7 +49,8 @@ impl Setup {
 pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
     let scratch = setup.scratch.make(0)?;
     let export = row.durability();
-    let start_nfs4d = |locking| nfs4d::start(&scratch, Variant { locking, export });
+    let start_nfs4d =
+        |locking| nfs4d::start(&scratch, Variant { locking, export }, DataPath::default());
     let server = match target {
         Target::Nfs4d => start_nfs4d(Locking::FineGrained)?,
         Target::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
@@ -61,6 +62,7 @@ pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
     }
     let run = RowRun {
         row,
+        plan: row.plan(setup),
         setup,
         server: &server,
         export: scratch.export(),

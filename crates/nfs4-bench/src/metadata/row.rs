@@ -1,15 +1,13 @@
 //! The rows of the comparison.
 
-use std::fmt;
-
 use clap::ValueEnum;
 
 use super::Setup;
 use crate::opentest::Plan;
 use crate::servers::nfs4d::Durability;
-use crate::value_name;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Row {
     /// OPEN, GETFH and GETATTR, then CLOSE, of an existing file
     OpenClose,
@@ -33,12 +31,14 @@ pub enum Row {
     RemoveSync,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Target {
     Nfs4d,
     Ganesha,
     GlobalMutex,
-    /// No server: the system calls alone. It is printed as `floor`.
+    /// No server: the system calls alone.
+    #[strum(serialize = "floor")]
     LocalCalls,
 }
 
@@ -90,11 +90,8 @@ impl Row {
             Self::OneOwner => (1, 16),
             Self::Lock => (128, 1),
             Self::Readdir => (1, 100_000),
-            Self::OpentestAsync
-            | Self::OpentestSync
-            | Self::OpentestMutex
-            | Self::RemoveAsync
-            | Self::RemoveSync => (128, 100),
+            Self::OpentestAsync | Self::OpentestSync | Self::OpentestMutex => (128, 100),
+            Self::RemoveAsync | Self::RemoveSync => (128, 100),
         };
         Plan {
             children: setup.shrunk(owners),
@@ -102,22 +99,5 @@ impl Row {
             same_creds: false,
             same_dir: false,
         }
-    }
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value_name(self))
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Nfs4d => "nfs4d",
-            Self::Ganesha => "ganesha",
-            Self::GlobalMutex => "global-mutex",
-            Self::LocalCalls => "floor",
-        })
     }
 }

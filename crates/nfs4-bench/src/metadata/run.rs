@@ -16,11 +16,13 @@ use super::stopwatch::Stopwatch;
 use super::{Round, Row, Setup};
 use crate::connect::connect_to_path;
 use crate::latency::Latencies;
+use crate::opentest::Plan;
 use crate::retry::retry;
 use crate::servers::RunningServer;
 
 pub(super) struct RowRun<'a> {
     pub row: Row,
+    pub plan: Plan,
     pub setup: &'a Setup,
     pub server: &'a RunningServer,
     pub export: PathBuf,
@@ -40,67 +42,83 @@ pub(super) struct RemoteFile {
 }
 
 /// The work of one owner, with one request in flight.
-pub(super) trait Stream: 'static {
+pub(super) trait Stream: Sized + 'static {
+    /// Untimed.
+    async fn prepare(user: User) -> Result<Self>;
+
     /// Makes and checks the requests of one latency sample, and returns how many operations that was.
     async fn step(&mut self) -> Result<u64>;
 
     fn may_stop(&self) -> bool {
         true
     }
+
+    /// Untimed: checks the state that the steps have left, and releases it.
+    async fn finish(self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// When each stream stops.
 #[derive(Clone, Copy)]
-pub(super) enum Limit {
+enum Limit {
     Steps(u32),
     Time(Duration),
 }
 
 impl RowRun<'_> {
-    /// Makes the row's files, and gives a new client and its users.
-    pub(super) async fn populate(&self) -> Result<(Client, Vec<User>)> {
-        let plan = self.row.plan(self.setup);
-        let locals = directories::make_all(&self.export, plan)?;
-        let mut options = ClientOptions::minor(self.setup.minor).slots(plan.children);
+    /// Has each stream take some steps untimed, and then runs them for the length of a round.
+    pub(super) async fn warm_and_time<S: Stream>(&self, warm_up_steps: u32) -> Result<Round> {
+        let (warm_up, timed) = (Limit::Steps(warm_up_steps), Limit::Time(self.setup.length));
+        let (client, mut streams) = self.prepare::<S>().await?;
+        let (mut untimed, mut round) = Default::default();
+        self.time(&mut streams, warm_up, &mut untimed).await?;
+        self.time(&mut streams, timed, &mut round).await?;
+        finish(client, streams).await?;
+        Ok(round)
+    }
+
+    /// Times passes of one step for each file. Every pass has new files and a new client.
+    pub(super) async fn time_passes<S: Stream>(&self) -> Result<Round> {
+        let (limit, mut round) = (Limit::Steps(self.plan.files), Round::default());
+        while self.setup.wants_another_pass(&round) {
+            let (client, mut streams) = self.prepare::<S>().await?;
+            self.time(&mut streams, limit, &mut round).await?;
+            finish(client, streams).await?;
+        }
+        Ok(round)
+    }
+
+    /// Makes the row's files, a new client, and a stream for each of its users.
+    async fn prepare<S: Stream>(&self) -> Result<(Client, Vec<S>)> {
+        let owners = self.plan.children;
+        let locals = directories::make_all(&self.export, self.plan)?;
+        let mut options = ClientOptions::minor(self.setup.minor).slots(owners);
         options.callbacks = self.setup.callbacks;
         let (client, root) = connect_to_path(self.server.address(), options, "/").await?;
         if let Some(session) = client.session() {
             let slots = session.create_session.fore_channel.max_requests;
             ensure!(
-                slots >= plan.children,
-                "{slots} slots would hold back {} owners",
-                plan.children
+                slots >= owners,
+                "{slots} slots would hold back {owners} owners"
             );
         }
-        let mut users = Vec::new();
+        let mut streams = Vec::new();
         for local in locals {
             let client = client.as_user(local.uid, local.gid);
             let directory = retry!(client.lookup(&root, &local.name))?;
-            users.push(User {
+            let user = User {
                 client,
                 directory,
                 local,
-            });
+            };
+            streams.push(S::prepare(user).await?);
         }
-        Ok((client, users))
-    }
-
-    /// Has each stream touch all its files, untimed, and then runs them for the length of a round.
-    pub(super) async fn warm_and_time<S: Stream>(
-        &self,
-        streams: &mut Vec<S>,
-        warm_up_steps: u32,
-    ) -> Result<Round> {
-        self.time(streams, Limit::Steps(warm_up_steps), &mut Round::default())
-            .await?;
-        let mut round = Round::default();
-        self.time(streams, Limit::Time(self.setup.length), &mut round)
-            .await?;
-        Ok(round)
+        Ok((client, streams))
     }
 
     /// Runs all the streams at once, and adds what they did to `round`.
-    pub(super) async fn time<S: Stream>(
+    async fn time<S: Stream>(
         &self,
         streams: &mut Vec<S>,
         limit: Limit,
@@ -120,6 +138,13 @@ impl RowRun<'_> {
         round.latencies.add(&totals.latencies.borrow());
         Ok(())
     }
+}
+
+async fn finish(client: Client, streams: Vec<impl Stream>) -> Result<()> {
+    for stream in streams {
+        stream.finish().await?;
+    }
+    Ok(client.destroy().await?)
 }
 
 #[derive(Default)]

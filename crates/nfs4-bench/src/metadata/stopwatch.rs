@@ -39,9 +39,10 @@ impl Stopwatch {
 
     pub(super) fn stop(self, round: &mut Round) -> Result<()> {
         round.elapsed += self.started.elapsed();
-        round.own_cpu += CpuTime::of_this_process()? - self.own_cpu;
+        let own_cpu = CpuTime::of_this_process()?;
+        round.own_cpu.add_between(self.own_cpu, own_cpu);
         if let Some((pid, switches, cpu)) = self.server {
-            round.server_cpu += CpuTime::of_process(pid)? - cpu;
+            round.server_cpu.add_between(cpu, CpuTime::of_process(pid)?);
             round.server_switches += Switches::of_process(pid)?.since(&switches);
         }
         Ok(())

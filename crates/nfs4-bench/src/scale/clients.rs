@@ -3,12 +3,7 @@
 use anyhow::{Context, Result};
 use nfs4_client::{Open, OpenFile, OpenOwner};
 
-use super::Setup;
-use super::memory::MemoryLog;
-use super::streams::for_each;
-use super::table::Row;
-use super::testbed::{Endpoint, Testbed};
-use super::tree::{PER_DIRECTORY, Tree};
+use super::{Endpoint, MemoryLog, PER_DIRECTORY, Row, Setup, Testbed, Tree, for_each};
 use crate::servers::nfs4d::Durability;
 
 pub(super) const CLIENTS: usize = 10_000;
@@ -22,8 +17,7 @@ pub(super) struct ClientWithFile {
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let count = setup.shrunk(CLIENTS);
     let testbed = Testbed::start(setup, count, Durability::Sync)?;
-    let client = testbed.endpoint.connect().await?;
-    let tree = Tree::make(&testbed, &client, count, PER_DIRECTORY).await?;
+    let (_client, tree) = testbed.fill(count, PER_DIRECTORY).await?;
     let mut log = MemoryLog::start(&testbed.server, count)?;
     for (joined, left) in [
         ("connected", "destroyed"),

@@ -1,20 +1,17 @@
 //! Very many exports, each a file system of its own, beside one.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nfs4_client::{Client, Open, op};
 use nfs4_wire::{FileHandle, Op};
 use nix::mount::{MsFlags, mount};
 use tokio::time::sleep;
 
-use super::Setup;
-use super::cost::Cost;
-use super::table::Row;
-use super::testbed::Endpoint;
-use super::tree::expect_empty;
+use super::{Cost, Endpoint, Row, Setup, expect_empty};
 use crate::scratch::{Mount, Scratch, unshare_mounts};
 use crate::servers::RunningServer;
 use crate::servers::program::Program;
@@ -44,7 +41,7 @@ struct Subject {
     start_seconds: f64,
     client: Client,
     exports: Vec<Export>,
-    errors: u64,
+    errors: Cell<u64>,
     _mounts: Mount,
     _scratch: Scratch,
 }
@@ -72,14 +69,18 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
     many.find_exports().await?;
     for (scope, among) in [("one", 1), ("all", count)] {
         for (name, request) in REQUESTS {
-            let mut costs = [Cost::default(), Cost::default()];
-            let mut firsts = [Cost::default(), Cost::default()];
+            let [mut costs, mut firsts] = <[[Cost; 2]; 2]>::default();
             for _ in 0..setup.rounds {
-                for (index, subject) in [&mut one, &mut many].into_iter().enumerate() {
-                    subject.visit(request, among, &mut firsts[index]).await;
-                    subject
-                        .round(setup, request, among, &mut costs[index])
-                        .await?;
+                for (index, subject) in [&one, &many].into_iter().enumerate() {
+                    let among = among.min(subject.exports.len());
+                    // The exports were idle during the other server's turn. Without this first
+                    // request to each, a round's cost would depend on its length.
+                    for export in 0..among {
+                        firsts[index].time(subject.send(request, export)).await?;
+                    }
+                    let send = || subject.send(request, fastrand::usize(..among));
+                    let round = costs[index].add_round(&subject.server, setup.round, send);
+                    round.await?;
                 }
             }
             let [cpu, median] = [Cost::cpu_us, Cost::median_us].map(|it| costs.each_ref().map(it));
@@ -95,7 +96,8 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
 
     let seconds = [one.add_export().await?, many.add_export().await?];
     rows.push(row("reload with one more, s", seconds, 3));
-    rows.push(row("errors", [one.errors as f64, many.errors as f64], 0));
+    let errors = [&one, &many].map(|it| it.errors.get() as f64);
+    rows.push(row("errors", errors, 0));
     Ok(rows)
 }
 
@@ -140,7 +142,7 @@ impl Subject {
         unshare_mounts()?;
         let scratch = setup.scratch.make(0)?;
         mount_tmpfs(&scratch.export())?;
-        let mounts = Mount::adopt(&scratch.export());
+        let mounts = Mount::new(scratch.export());
         let paths = (0..count).map(|index| make_export(&scratch.export(), index));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let program = Program::find(setup.nfs4d.as_deref(), scratch.state())?;
@@ -155,14 +157,14 @@ impl Subject {
             paths,
             start_seconds,
             exports: Vec::new(),
-            errors: 0,
+            errors: Cell::new(0),
             _mounts: mounts,
             _scratch: scratch,
         })
     }
 
-    /// Gives the seconds that the command took. It fails if it skips an export.
-    async fn reload(&mut self) -> Result<f64> {
+    /// Returns the seconds that the command took. A skipped export counts as an error.
+    async fn reload(&self) -> Result<f64> {
         let began = Instant::now();
         let outcome = self.program.ask(&["reload"]).await;
         self.count_error(outcome);
@@ -177,58 +179,25 @@ impl Subject {
     }
 
     async fn find_exports(&mut self) -> Result<()> {
-        for path in self.paths.clone() {
-            let export = Export::find(&self.client, &path).await;
-            let export = self.count_error(export);
+        for path in &self.paths {
+            let export = self.count_error(Export::find(&self.client, path).await);
             self.exports.extend(export);
         }
-        self.exports
-            .first()
-            .map(drop)
-            .context("no export is served")
-    }
-
-    /// Sends one request to each of the first `among` exports, which were idle during the other
-    /// server's turn. Otherwise a round's cost would depend on its length.
-    async fn visit(&mut self, request: Request, among: usize, cost: &mut Cost) {
-        for export in 0..among.min(self.exports.len()) {
-            self.time(request, export, cost).await;
-        }
-    }
-
-    /// Each request goes to one of the first `among` exports, picked at random.
-    async fn round(
-        &mut self,
-        setup: &Setup,
-        request: Request,
-        among: usize,
-        cost: &mut Cost,
-    ) -> Result<()> {
-        let (cpu_before, began) = (self.server.cpu_time()?, Instant::now());
-        loop {
-            let export = fastrand::usize(..among.min(self.exports.len()));
-            self.time(request, export, cost).await;
-            if began.elapsed() >= setup.round {
-                break;
-            }
-        }
-        cost.cpu += self.server.cpu_time()? - cpu_before;
+        ensure!(!self.exports.is_empty(), "no export is served");
         Ok(())
     }
 
-    async fn time(&mut self, request: Request, export: usize, cost: &mut Cost) {
-        let sent = Instant::now();
-        let outcome = self.exports[export].send(&self.client, request).await;
-        cost.latencies.record(sent.elapsed());
-        self.count_error(outcome);
+    /// An error is only counted, and does not end the case.
+    async fn send(&self, request: Request, export: usize) -> Result<()> {
+        self.count_error(self.exports[export].send(&self.client, request).await);
+        Ok(())
     }
 
-    fn count_error<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        if let Err(error) = &outcome {
-            if self.errors == 0 {
-                eprintln!("with {} exports: {error:#}", self.paths.len());
-            }
-            self.errors += 1;
+    fn count_error<T>(&self, outcome: Result<T>) -> Option<T> {
+        if let Err(error) = &outcome
+            && self.errors.replace(self.errors.get() + 1) == 0
+        {
+            eprintln!("with {} exports: {error:#}", self.paths.len());
         }
         outcome.ok()
     }

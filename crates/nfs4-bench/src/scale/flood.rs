@@ -14,11 +14,7 @@ use nfs4_wire::{FileHandle, Stability};
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
-use super::Setup;
-use super::streams::for_each;
-use super::table::Row;
-use super::testbed::{Endpoint, Testbed};
-use super::tree::expect_empty;
+use super::{Endpoint, Row, Setup, Testbed, expect_empty, for_each};
 use crate::latency::Latencies;
 use crate::runtime::single_threaded;
 use crate::servers::nfs4d::Durability;
@@ -58,7 +54,7 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     for (name, block) in FLOODS {
         let flood = Flood::start(testbed.endpoint, block, setup.shrunk(FILE_BYTES))?;
         // The flood gets a round to fill the server's buffers.
-        while flood.written() == 0 && !flood.has_ended() {
+        while flood.written() == 0 && !flood.thread.is_finished() {
             sleep(PAUSE).await;
         }
         sleep(setup.round).await;
@@ -73,7 +69,7 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
 }
 
 fn report(flood: &str, beside: &[Latencies; 3], alone: &[Latencies; 3], rate: f64) -> [Row; 3] {
-    let ms = |latencies: &Latencies, percent| latencies.percentile(percent).as_secs_f64() * 1e3;
+    let ms = Latencies::percentile_ms;
     std::array::from_fn(|probe| {
         let (beside, alone) = (&beside[probe], &alone[probe]);
         Row::new(format!("{}, {flood}", PROBES[probe].0))
@@ -153,10 +149,6 @@ impl Flood {
         self.progress.written.load(Relaxed)
     }
 
-    fn has_ended(&self) -> bool {
-        self.thread.is_finished()
-    }
-
     fn stop(self) -> Result<()> {
         self.progress.should_stop.store(true, Relaxed);
         self.thread.join().expect("the flood does not panic")
@@ -173,7 +165,7 @@ async fn write_files(
     let (client, root) = endpoint.connect_to_root().await?;
     let mut data = vec![0; block];
     fastrand::fill(&mut data);
-    let data = Bytes::from(data);
+    let (data, size) = (Bytes::from(data), block as u32);
     let writing = for_each(0..FLOODED_FILES, async move |index| {
         let (name, mut owner) = (format!("flood-{index}"), client.open_owner("flood"));
         let how = Open::write().create_new(0o644);
@@ -182,10 +174,7 @@ async fn write_files(
             let (data, stable) = (data.clone(), Stability::Unstable);
             let written = client.write(&file.handle, file.stateid, offset, data, stable);
             let count = written.await?.count;
-            ensure!(
-                count as usize == block,
-                "the server wrote {count} of {block} bytes"
-            );
+            ensure!(count == size, "the server wrote {count} of {size} bytes");
             progress.written.fetch_add(count.into(), Relaxed);
             if progress.should_stop.load(Relaxed) {
                 break;

@@ -1,27 +1,22 @@
 //! The cost of a request at the usual size and at ten times it.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, ensure};
-use nfs4_client::op::put_fh;
+use nfs4_client::op::{put_fh, readdir};
 use nfs4_client::{Client, Entry, Open};
-use nfs4_wire::{Bitmap, ReadDirArgs, ReadDirResult, Verifier, attr};
+use nfs4_wire::{Bitmap, ReadDirResult, Verifier, attr};
 
-use super::Setup;
 use super::clients::{CLIENTS, ClientWithFile, join_all};
-use super::cost::Cost;
 use super::opens::{OPENS, OnDelay, OpenState, open_all};
-use super::table::Row;
-use super::testbed::Testbed;
-use super::tree::{PER_DIRECTORY, Tree, expect_empty};
+use super::{Cost, PER_DIRECTORY, Row, Setup, Testbed, Tree, expect_empty};
 use crate::servers::nfs4d::Durability;
 
 const FACTOR: usize = 10;
 const ENTRIES: usize = 100_000;
 const PAGE_BYTES: u32 = 8 << 10;
-const LISTED: &[u32] = &[attr::TYPE, attr::FILEID, attr::SIZE];
+const LISTED: Bitmap = Bitmap::of(&[attr::TYPE, attr::FILEID, attr::SIZE]);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 enum Kind {
     Clients,
     Opens,
@@ -39,36 +34,20 @@ enum Request {
     ReadDir,
 }
 
-/// The kind of object whose number grows, the larger number, and the requests that it could slow.
-type Series = (Kind, usize, &'static [(&'static str, Request)]);
-
-const SERIES: [Series; 3] = [
-    (
-        Kind::Clients,
-        CLIENTS,
-        &[
-            ("clients: GETATTR", Request::GetAttr),
-            ("clients: open and close", Request::OpenAndClose),
-            ("clients: join and leave", Request::NewClient),
-        ],
-    ),
-    (
-        Kind::Opens,
-        OPENS,
-        &[
-            ("opens: READ", Request::Read),
-            ("opens: open and close", Request::OpenAndClose),
-        ],
-    ),
-    (
-        Kind::Entries,
-        ENTRIES,
-        &[
-            ("entries: LOOKUP", Request::Lookup),
-            ("entries: create and remove", Request::CreateAndRemove),
-            ("entries: READDIR page", Request::ReadDir),
-        ],
-    ),
+// For each kind of object, the requests that their number could slow.
+const WITH_CLIENTS: &[(&str, Request)] = &[
+    ("GETATTR", Request::GetAttr),
+    ("open and close", Request::OpenAndClose),
+    ("join and leave", Request::NewClient),
+];
+const WITH_OPENS: &[(&str, Request)] = &[
+    ("READ", Request::Read),
+    ("open and close", Request::OpenAndClose),
+];
+const WITH_ENTRIES: &[(&str, Request)] = &[
+    ("LOOKUP", Request::Lookup),
+    ("create and remove", Request::CreateAndRemove),
+    ("READDIR page", Request::ReadDir),
 ];
 
 /// A server that holds many things of one kind. The lists of the other kinds are empty.
@@ -84,7 +63,11 @@ struct Subject {
 
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (kind, larger, requests) in SERIES {
+    for (kind, larger, requests) in [
+        (Kind::Clients, CLIENTS, WITH_CLIENTS),
+        (Kind::Opens, OPENS, WITH_OPENS),
+        (Kind::Entries, ENTRIES, WITH_ENTRIES),
+    ] {
         let usual = setup.shrunk(larger / FACTOR);
         let subjects = [
             Subject::start(setup, kind, usual).await?,
@@ -92,10 +75,12 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
         ];
         let length = setup.round / requests.len() as u32;
         for &(name, request) in requests {
-            let mut costs = [Cost::default(), Cost::default()];
+            let (name, mut costs) = (format!("{kind}: {name}"), <[Cost; 2]>::default());
             for _ in 0..setup.rounds {
                 for (subject, cost) in subjects.iter().zip(&mut costs) {
-                    subject.round(request, length, cost).await.context(name)?;
+                    let round =
+                        cost.add_round(&subject.testbed.server, length, || subject.send(request));
+                    round.await.with_context(|| name.clone())?;
                 }
             }
             let [cpu, cpu_10x] = costs.each_ref().map(Cost::cpu_us);
@@ -119,13 +104,13 @@ impl Subject {
     async fn start(setup: &Setup, kind: Kind, size: usize) -> Result<Self> {
         // Waiting for the disk would hide the cost of a create.
         let testbed = Testbed::start(setup, size, Durability::Async)?;
-        let client = testbed.endpoint.connect().await?;
         let per_directory = match kind {
             Kind::Entries => size,
             Kind::Clients | Kind::Opens => PER_DIRECTORY,
         };
+        let (client, tree) = testbed.fill(size, per_directory).await?;
         let mut it = Self {
-            tree: Tree::make(&testbed, &client, size, per_directory).await?,
+            tree,
             testbed,
             client,
             holders: Vec::new(),
@@ -147,20 +132,6 @@ impl Subject {
         }
         setup.scratch.sync(&it.testbed.scratch.export())?;
         Ok(it)
-    }
-
-    async fn round(&self, request: Request, length: Duration, cost: &mut Cost) -> Result<()> {
-        let (cpu_before, began) = (self.testbed.server.cpu_time()?, Instant::now());
-        loop {
-            let sent = Instant::now();
-            self.send(request).await?;
-            cost.latencies.record(sent.elapsed());
-            if began.elapsed() >= length {
-                break;
-            }
-        }
-        cost.cpu += self.testbed.server.cpu_time()? - cpu_before;
-        Ok(())
     }
 
     /// Each request picks its client, open or name at random, so that no few of them stay cached.
@@ -212,14 +183,8 @@ impl Subject {
     }
 
     async fn page(&self, cookie: u64) -> Result<ReadDirResult> {
-        let args = ReadDirArgs {
-            cookie,
-            verifier: self.cookie_verifier,
-            dir_count: PAGE_BYTES,
-            max_count: PAGE_BYTES,
-            request: Bitmap::of(LISTED),
-        };
-        let ops = [put_fh(&self.tree.directories[0]), args.into()];
+        let readdir = readdir(cookie, self.cookie_verifier, PAGE_BYTES, LISTED);
+        let ops = [put_fh(&self.tree.directories[0]), readdir];
         Ok(self.client.run(ops).await?.get::<ReadDirResult>()?.clone())
     }
 }

@@ -1,4 +1,4 @@
-//! The server's memory after each step of a case.
+//! The server's resident size after each step of a case.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::table::Row;
 use crate::servers::RunningServer;
 
-/// The server's resident size after each step of a case.
 pub(super) struct MemoryLog<'a> {
     server: &'a RunningServer,
     at_start: u64,
@@ -40,12 +39,11 @@ impl<'a> MemoryLog<'a> {
 
     fn add(&mut self, step: &str, count: usize, took: Duration, resident: u64) {
         let growth = resident as f64 - self.at_start as f64;
-        self.rows.push(
-            Row::new(step)
-                .with("count", count as f64, 0)
-                .with("seconds", took.as_secs_f64(), 1)
-                .with("resident_mib", resident as f64 / f64::from(1 << 20), 1)
-                .with("bytes_each", growth / self.count as f64, 0),
-        );
+        let row = Row::new(step)
+            .with("count", count as f64, 0)
+            .with("seconds", took.as_secs_f64(), 1)
+            .with("resident_mib", resident as f64 / f64::from(1 << 20), 1)
+            .with("bytes_each", growth / self.count as f64, 0);
+        self.rows.push(row);
     }
 }

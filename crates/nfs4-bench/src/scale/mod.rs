@@ -23,15 +23,21 @@ use clap::ValueEnum;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::scratch::ScratchOptions;
-use crate::value_name;
+use cost::Cost;
+use memory::MemoryLog;
 pub use neighbours::Neighbour;
+use streams::for_each;
+use table::Row;
 pub use table::Table;
+use testbed::{Endpoint, Testbed};
+use tree::{PER_DIRECTORY, Tree, expect_empty};
 
 const DESCRIPTORS: u64 = 20_000;
 /// `--shrink` does not lower the `nfs4d` program's limit on descriptors below this.
 const FEWEST_DESCRIPTORS: u64 = 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Case {
     /// Memory with 1,000,000 files open, twice over
     Opens,
@@ -91,7 +97,7 @@ impl Case {
             Self::Neighbours => neighbours::run(setup, descriptors).await,
             Self::Exports => exports::run(setup, descriptors).await,
         };
-        let case = value_name(&self);
+        let case = self.to_string();
         let rows = rows.with_context(|| format!("{case}, with {descriptors} descriptors"))?;
         Ok(Table {
             case,

@@ -3,16 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
-use nfs4_client::op::put_fh;
+use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, Open, Reply};
-use nfs4_wire::{CloseArgs, FileHandle, Op, OpenClaim, OpenResult, StateId};
+use nfs4_wire::{FileHandle, Op, OpenClaim, OpenResult, StateId};
 
-use super::Setup;
-use super::memory::MemoryLog;
-use super::streams::for_each;
-use super::table::Row;
-use super::testbed::Testbed;
-use super::tree::{PER_DIRECTORY, Tree};
+use super::{MemoryLog, PER_DIRECTORY, Row, Setup, Testbed, Tree, for_each};
 use crate::retry::retry;
 use crate::servers::nfs4d::Durability;
 
@@ -20,7 +15,6 @@ pub(super) const OPENS: usize = 1_000_000;
 /// As many as are sure to fit in a slot's cached reply.
 const PER_COMPOUND: usize = 8;
 
-#[derive(Clone)]
 pub(super) struct OpenState {
     pub(super) handle: FileHandle,
     pub(super) stateid: StateId,
@@ -35,8 +29,7 @@ pub(super) enum OnDelay {
 pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
     let count = setup.shrunk(OPENS);
     let testbed = Testbed::start(setup, count, Durability::Sync)?;
-    let client = testbed.endpoint.connect().await?;
-    let tree = Tree::make(&testbed, &client, count, PER_DIRECTORY).await?;
+    let (client, tree) = testbed.fill(count, PER_DIRECTORY).await?;
     let mut log = MemoryLog::start(&testbed.server, count)?;
     for (opened, closed) in [("open", "closed"), ("open again", "closed again")] {
         let held = open_all(&client, &tree, opened, OnDelay::Fail).await?;
@@ -71,9 +64,8 @@ pub(super) async fn open_all(
         let reply = reply.with_context(|| format!("cannot open file {first} or the next few"))?;
         let mut batch = Vec::new();
         for results in reply.results.chunks(3) {
-            let reply = Reply {
-                results: results.into(),
-            };
+            let results = results.into();
+            let reply = Reply { results };
             batch.push(OpenState {
                 handle: reply.handle()?,
                 stateid: reply.get::<OpenResult>()?.stateid,
@@ -82,11 +74,7 @@ pub(super) async fn open_all(
         Ok(batch)
     });
     let held: Vec<_> = batches.await?.into_iter().flatten().collect();
-    let distinct = held
-        .iter()
-        .map(|it| &it.handle)
-        .collect::<HashSet<_>>()
-        .len();
+    let distinct = HashSet::<_>::from_iter(held.iter().map(|it| &it.handle)).len();
     ensure!(distinct == count, "{count} files have {distinct} handles");
     Ok(held)
 }
@@ -94,17 +82,9 @@ pub(super) async fn open_all(
 async fn close_all(client: &Client, held: Vec<OpenState>) -> Result<()> {
     let client = client.clone();
     let closing = for_each((0..held.len()).step_by(PER_COMPOUND), async move |first| {
-        let close = |file: &OpenState| {
-            let args = CloseArgs {
-                seqid: 0,
-                stateid: file.stateid,
-            };
-            [put_fh(&file.handle), args.into()]
-        };
+        let close = |file: &OpenState| [put_fh(&file.handle), op::close(file.stateid)];
         let batch = held.iter().skip(first).take(PER_COMPOUND);
-        client
-            .run(batch.flat_map(close).collect::<Vec<_>>())
-            .await?;
+        client.run(Vec::from_iter(batch.flat_map(close))).await?;
         Ok(())
     });
     closing.await.map(drop).context("cannot close a file")

@@ -6,12 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nfs4_client::{Client, Open};
 use nfs4_wire::Stability;
 
-use super::Setup;
-use super::memory::MemoryLog;
-use super::streams::for_each;
-use super::table::Row;
-use super::testbed::Testbed;
-use super::tree::{PER_DIRECTORY, Tree};
+use super::{MemoryLog, PER_DIRECTORY, Row, Setup, Testbed, Tree, for_each};
 use crate::retry::retry;
 use crate::servers::nfs4d::Durability;
 
@@ -51,15 +46,15 @@ pub(super) async fn run(setup: &Setup) -> Result<Vec<Row>> {
 }
 
 async fn copy(client: &Client, tree: &Tree, number: usize) -> Result<()> {
-    let ((directory, name), mut owner) =
-        (tree.directory_and_name(number), client.open_owner("copier"));
+    let (directory, name) = tree.directory_and_name(number);
+    let mut owner = client.open_owner("copier");
     let file = retry!(owner.open(directory, &name, Open::write().create_new(0o644)))?;
     let (handle, stateid) = (&file.handle, file.stateid);
     let written = retry!(client.write(handle, stateid, 0, contents(number), Stability::Unstable))?;
+    let count = written.count as usize;
     ensure!(
-        written.count as usize == FILE_BYTES,
-        "the server wrote {} of {FILE_BYTES} bytes",
-        written.count
+        count == FILE_BYTES,
+        "the server wrote {count} of {FILE_BYTES} bytes"
     );
     Ok(owner.close(&file).await?)
 }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 /// As many as a session has slots.
 const STREAMS: usize = 64;
 
-/// Does the work for each item, and gives the results in no order.
+/// Does the work for each item, and returns the results in no order.
 pub(super) async fn for_each<Item: 'static, Output: 'static>(
     items: impl Iterator<Item = Item> + 'static,
     work: impl AsyncFn(Item) -> Result<Output> + 'static,

@@ -25,10 +25,8 @@ struct Figure {
 
 impl Row {
     pub(super) fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            figures: Vec::new(),
-        }
+        let (name, figures) = (name.into(), Vec::new());
+        Self { name, figures }
     }
 
     /// Adds a figure. Only the text is rounded.
@@ -64,11 +62,9 @@ impl Table {
         let title = format!("{} ({} descriptors)", self.case, self.descriptors);
         let heading = |row: &Row| row.line(&title, |it| it.column.into());
         let figures = |row: &Row| row.line(&row.name, |it| format!("{:.*}", it.decimals, it.value));
-        let lines = self.rows.first().map(heading).into_iter();
-        lines
-            .chain(self.rows.iter().map(figures))
-            .map(|line| line + "\n")
-            .collect()
+        let heading = self.rows.first().map(heading).into_iter();
+        let lines = heading.chain(self.rows.iter().map(figures));
+        lines.map(|line| line + "\n").collect()
     }
 
     pub fn json(&self) -> Value {

@@ -7,11 +7,11 @@ use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
 use nix::unistd::{getegid, geteuid};
 
-use super::Setup;
+use super::{Setup, Tree};
 use crate::retry::retry;
 use crate::scratch::Scratch;
 use crate::servers::RunningServer;
-use crate::servers::nfs4d::{self, Durability, Variant};
+use crate::servers::nfs4d::{self, DataPath, Durability, Locking, Variant};
 
 pub(super) struct Testbed {
     // Declared first, so that the server is killed before its file system is unmounted.
@@ -28,10 +28,8 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(server: &RunningServer, setup: &Setup) -> Self {
-        Self {
-            address: server.address(),
-            minor: setup.minor,
-        }
+        let (address, minor) = (server.address(), setup.minor);
+        Self { address, minor }
     }
 
     /// The options for a new client.
@@ -56,12 +54,17 @@ impl Endpoint {
 impl Testbed {
     pub(super) fn start(setup: &Setup, files: usize, export: Durability) -> Result<Self> {
         let scratch = setup.scratch.make(files)?;
-        let variant = Variant {
-            export,
-            ..Variant::default()
-        };
-        let server = nfs4d::start(&scratch, variant)?;
+        let locking = Locking::FineGrained;
+        let server = nfs4d::start(&scratch, Variant { locking, export }, DataPath::default())?;
         Ok(Self::new(setup, server, scratch))
+    }
+
+    /// Makes empty files, and a new client that has looked up their directories.
+    pub(super) async fn fill(&self, files: usize, per_directory: usize) -> Result<(Client, Tree)> {
+        let (client, root) = self.endpoint.connect_to_root().await?;
+        let export = self.scratch.export();
+        let tree = Tree::make(&export, &root, &client, files, per_directory).await?;
+        Ok((client, tree))
     }
 
     pub(super) fn new(setup: &Setup, server: RunningServer, scratch: Scratch) -> Self {

@@ -9,8 +9,6 @@ use anyhow::{Context, Result, ensure};
 use nfs4_client::Client;
 use nfs4_wire::{FileHandle, attr};
 
-use super::testbed::Testbed;
-
 pub(super) const PER_DIRECTORY: usize = 1000;
 
 #[derive(Clone)]
@@ -21,18 +19,8 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    pub(super) async fn make(
-        testbed: &Testbed,
-        client: &Client,
-        files: usize,
-        per_directory: usize,
-    ) -> Result<Self> {
-        let (export, root) = (testbed.scratch.export(), client.root().await?);
-        Self::make_in(&export, &root, client, files, per_directory).await
-    }
-
     /// Makes empty files locally, which is quicker than through the server.
-    pub(super) async fn make_in(
+    pub(super) async fn make(
         export: &Path,
         root: &FileHandle,
         client: &Client,
@@ -53,10 +41,8 @@ impl Tree {
         };
         let filled = thread::scope(|scope| {
             let spawn = |first| scope.spawn(move || fill(first));
-            let fillers: Vec<_> = (0..threads).map(spawn).collect();
-            fillers
-                .into_iter()
-                .try_for_each(|it| it.join().expect("making files does not panic"))
+            let mut fillers = Vec::from_iter((0..threads).map(spawn)).into_iter();
+            fillers.try_for_each(|it| it.join().expect("making files does not panic"))
         });
         filled.context("cannot make the files")?;
 
@@ -73,10 +59,8 @@ impl Tree {
 
     /// A file's directory and name.
     pub(super) fn directory_and_name(&self, file: usize) -> (&FileHandle, String) {
-        (
-            &self.directories[file / self.per_directory],
-            file.to_string(),
-        )
+        let directory = &self.directories[file / self.per_directory];
+        (directory, file.to_string())
     }
 
     pub(super) fn random_file(&self) -> (&FileHandle, String) {
@@ -86,10 +70,8 @@ impl Tree {
 
 /// Checks with one GETATTR that a file is empty.
 pub(super) async fn expect_empty(client: &Client, file: &FileHandle) -> Result<()> {
-    let size = client
-        .getattr(file, &[attr::CHANGE, attr::SIZE])
-        .await?
-        .size;
+    let attributes = client.getattr(file, &[attr::CHANGE, attr::SIZE]).await?;
+    let size = attributes.size;
     ensure!(size == Some(0), "an empty file has the size {size:?}");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! NFS-Ganesha, the peer that nfs4d is compared with.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -33,7 +33,11 @@ pub fn start(scratch: &Scratch) -> Result<RunningServer> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let state = scratch.state();
     let (config, log) = (state.join("ganesha.conf"), state.join("ganesha.log"));
-    fs::write(&config, configuration(scratch, address)?)?;
+    let text = include_str!("ganesha.conf")
+        .replace("@PORT@", &address.port().to_string())
+        .replace("@STATE@", quotable(&state)?)
+        .replace("@EXPORT@", quotable(&scratch.export())?);
+    fs::write(&config, text)?;
     let child = Command::new("unshare")
         .args(["--mount", "sh", "-c", WITH_EMPTY_RUN, "sh"])
         .args([PROGRAM, "-F", "-f"])
@@ -54,25 +58,15 @@ pub fn start(scratch: &Scratch) -> Result<RunningServer> {
             return Ok(RunningServer { address, process });
         }
         if process.0.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
-            bail!(
-                "NFS-Ganesha did not start: {}",
-                logged.lines().last().unwrap_or("it logged nothing")
-            );
+            let last = logged.lines().last().unwrap_or("it logged nothing");
+            bail!("NFS-Ganesha did not start: {last}");
         }
         thread::sleep(Duration::from_millis(20));
     }
 }
 
-fn configuration(scratch: &Scratch, address: SocketAddr) -> Result<String> {
-    Ok(include_str!("ganesha.conf")
-        .replace("@PORT@", &address.port().to_string())
-        .replace("@STATE@", quotable(&scratch.state())?)
-        .replace("@EXPORT@", quotable(&scratch.export())?))
-}
-
 fn quotable(path: &Path) -> Result<&str> {
-    let text = path
-        .to_str()
-        .filter(|text| !text.contains(['"', '\\', '\n']));
+    let is_plain = |text: &&str| !text.contains(['"', '\\', '\n']);
+    let text = path.to_str().filter(is_plain);
     text.with_context(|| format!("NFS-Ganesha's configuration cannot name {}", path.display()))
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt, thread};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -20,11 +20,11 @@ use nfs4_server::{Config, Server};
 use super::{Process, RunningServer};
 use crate::baselines::{Baseline, GlobalMutex};
 use crate::scratch::Scratch;
-use crate::value_name;
 
 const SERVE_FLAG: &str = "--internal-serve";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Locking {
     /// As nfs4d ships
     #[default]
@@ -33,7 +33,8 @@ pub enum Locking {
     GlobalMutex,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Durability {
     /// A change is on disk before its reply
     #[default]
@@ -68,12 +69,11 @@ pub struct DataPath {
 
 impl DataPath {
     fn flags(self) -> impl Iterator<Item = String> {
+        let (latency, high) = (self.read_latency_ms, self.dirty_high_mib);
         let flags = [
             self.baseline.map(|it| format!("--baseline={it}")),
-            self.read_latency_ms
-                .map(|it| format!("--read-latency-ms={it}")),
-            self.dirty_high_mib
-                .map(|it| format!("--dirty-high-mib={it}")),
+            latency.map(|it| format!("--read-latency-ms={it}")),
+            high.map(|it| format!("--dirty-high-mib={it}")),
         ];
         flags.into_iter().flatten()
     }
@@ -115,15 +115,7 @@ struct ServeArguments {
 }
 
 /// Starts the server. The program's `main` must begin with [`serve_if_asked`].
-pub fn start(scratch: &Scratch, variant: Variant) -> Result<RunningServer> {
-    start_with(scratch, variant, DataPath::default())
-}
-
-pub fn start_with(
-    scratch: &Scratch,
-    variant: Variant,
-    data_path: DataPath,
-) -> Result<RunningServer> {
+pub fn start(scratch: &Scratch, variant: Variant, data_path: DataPath) -> Result<RunningServer> {
     let child = Command::new(env::current_exe()?)
         .arg(SERVE_FLAG)
         .arg(format!("--locking={}", variant.locking))
@@ -145,43 +137,21 @@ pub fn serve_if_asked() -> Result<bool> {
     if env::args_os().nth(1) != Some(SERVE_FLAG.into()) {
         return Ok(false);
     }
-    let ServeArguments {
-        variant,
-        data_path,
-        dir,
-        state_dir,
-    } = ServeArguments::parse_from(env::args_os().skip(1));
+    let arguments = ServeArguments::parse_from(env::args_os().skip(1));
     nfs4_server::prepare_process();
     let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
-    let options =
-        Options::default().with(&format!("rw,insecure,no_root_squash,{}", variant.export))?;
-    let mut config = Config::new([ExportSpec::for_loopback(dir, options)], state_dir);
+    let Variant { locking, export } = arguments.variant;
+    let options = Options::default().with(&format!("rw,insecure,no_root_squash,{export}"))?;
+    let export = ExportSpec::for_loopback(arguments.dir, options);
+    let mut config = Config::new([export], arguments.state_dir);
     config.metrics = true;
-    if variant.locking == Locking::GlobalMutex {
+    if locking == Locking::GlobalMutex {
         config.instruments.state_gate = Some(Arc::new(GlobalMutex::default()));
     }
-    data_path.apply(&mut config);
+    arguments.data_path.apply(&mut config);
     let server = Server::start(listener, config)?;
     println!("{}", server.address());
     io::copy(&mut io::stdin(), &mut io::sink())?;
     server.stop();
     Ok(true)
-}
-
-impl fmt::Display for Locking {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value_name(self))
-    }
-}
-
-impl fmt::Display for Durability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value_name(self))
-    }
-}
-
-impl fmt::Display for Baseline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value_name(self))
-    }
 }

@@ -88,10 +88,8 @@ impl Program {
     pub(crate) async fn ask(&self, words: &[&str]) -> Result<String> {
         let mut output = tempfile()?;
         let mut command = Process::command(&self.path);
-        command
-            .args(words)
-            .stdout(output.try_clone()?)
-            .stderr(output.try_clone()?);
+        command.args(words).stdout(output.try_clone()?);
+        command.stderr(output.try_clone()?);
         let mut process = self.spawn(command)?;
         let status = poll(TIMEOUT, || Ok(process.0.try_wait()?)).await;
         let status = status.with_context(|| format!("nfs4d {} did not end", words[0]))?;

@@ -134,7 +134,6 @@ fn workload(name: &str) -> Result<&'static Workload, &'static str> {
 /// One server's client is silent during the other's round, and must keep its lease.
 fn round_length(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.01..=30.0).contains(it));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("give a number from 0.01 to 30")
+    let seconds = seconds.ok_or("give a number from 0.01 to 30")?;
+    Ok(Duration::from_secs_f64(seconds))
 }

@@ -13,10 +13,8 @@ pub enum Column {
 }
 
 pub fn heading<const N: usize>(columns: [Column; N]) -> String {
-    line(
-        columns,
-        columns.map(|(Column::Left(heading, _) | Column::Right(heading, _))| heading.into()),
-    )
+    let heading = |(Column::Left(heading, _) | Column::Right(heading, _))| heading.into();
+    line(columns, columns.map(heading))
 }
 
 pub fn line<const N: usize>(columns: [Column; N], cells: [String; N]) -> String {
@@ -26,6 +24,11 @@ pub fn line<const N: usize>(columns: [Column; N], cells: [String; N]) -> String 
     };
     let line: String = cells.iter().zip(columns).map(pad).collect();
     line.trim_end().into()
+}
+
+/// A figure for a table, or a dash.
+pub fn number(value: Option<f64>, decimals: usize) -> String {
+    value.map_or("-".into(), |it| format!("{it:.decimals$}"))
 }
 
 pub fn print(text: &str) -> Result<()> {

@@ -11,3 +11,15 @@ pub fn spread(rates: &[f64]) -> f64 {
     let rates = || rates.iter().copied();
     (rates().fold(0.0, f64::max) - rates().fold(f64::INFINITY, f64::min)) / median(rates())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_and_the_spread_ignore_the_order_of_the_rounds() {
+        let (odd, even) = ([9.0, 1.0, 4.0], [6.0, 1.0, 11.0, 4.0]);
+        assert_eq!((median(odd), spread(&odd)), (4.0, 2.0));
+        assert_eq!((median(even), spread(&even)), (5.0, 2.0));
+    }
+}

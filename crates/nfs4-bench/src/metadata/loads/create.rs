@@ -10,7 +10,7 @@ use crate::metadata::{Round, directories};
 use crate::opentest::wire::{self, Timing};
 
 pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
-    let (server, plan) = (run.server, run.row.plan(run.setup));
+    let (server, progress) = (run.server, ProgressBar::hidden());
     let mut round = Round::default();
     while run.setup.wants_another_pass(&round) {
         directories::clear(&run.export)?;
@@ -22,15 +22,7 @@ pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
             }
             Ok(())
         };
-        let pass = wire::run(
-            server.address(),
-            minor,
-            "/",
-            plan,
-            &ProgressBar::hidden(),
-            observe,
-        )
-        .await?;
+        let pass = wire::run(server.address(), minor, "/", run.plan, &progress, observe).await?;
         // Only root can make files for other users.
         ensure!(
             pass.other_owner == 0 || !geteuid().is_root(),

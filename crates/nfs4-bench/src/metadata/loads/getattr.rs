@@ -5,35 +5,25 @@ use nfs4_client::Client;
 use nfs4_client::op::put_fh;
 use nfs4_wire::{GetAttrArgs, GetAttrResult};
 
-use crate::metadata::Round;
 use crate::metadata::attributes::{self, STAT};
-use crate::metadata::run::{RemoteFile, RowRun, Stream};
+use crate::metadata::run::{RemoteFile, Stream, User};
 use crate::retry::retry;
 
-pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
-    let (client, users) = run.populate().await?;
-    let mut streams = Vec::new();
-    for user in users {
-        streams.push(AttributeReader {
-            files: user.look_up_files().await?,
-            client: user.client,
-            next: 0,
-        });
-    }
-    let round = run
-        .warm_and_time(&mut streams, run.row.plan(run.setup).files)
-        .await?;
-    client.destroy().await?;
-    Ok(round)
-}
-
-struct AttributeReader {
+pub(super) struct AttributeReader {
     client: Client,
     files: Vec<RemoteFile>,
     next: usize,
 }
 
 impl Stream for AttributeReader {
+    async fn prepare(user: User) -> Result<Self> {
+        Ok(Self {
+            files: user.look_up_files().await?,
+            client: user.client,
+            next: 0,
+        })
+    }
+
     async fn step(&mut self) -> Result<u64> {
         let file = &self.files[self.next];
         self.next = (self.next + 1) % self.files.len();

@@ -4,43 +4,17 @@ use anyhow::{Result, ensure};
 use nfs4_client::{LockOwner, Open, OpenFile, OpenOwner};
 use nfs4_wire::{LockType, StateId};
 
-use crate::metadata::Round;
-use crate::metadata::run::{RowRun, Stream, User};
+use crate::metadata::run::{Stream, User};
 use crate::retry::retry;
 
-pub(super) async fn measure(run: &RowRun<'_>) -> Result<Round> {
-    let (client, users) = run.populate().await?;
-    let mut streams = Vec::new();
-    for user in users {
-        streams.push(Locker::open(user).await?);
-    }
-    let round = run.warm_and_time(&mut streams, 1).await?;
-    for stream in streams {
-        stream.finish().await?;
-    }
-    client.destroy().await?;
-    Ok(round)
-}
-
-struct Locker {
+pub(super) struct Locker {
     opener: OpenOwner,
     owner: LockOwner,
     file: OpenFile,
 }
 
 impl Stream for Locker {
-    async fn step(&mut self) -> Result<u64> {
-        let (locked, unlocked) = (self.lock().await?, self.unlock().await?);
-        ensure!(
-            unlocked.other == locked.other && unlocked.seqid > locked.seqid,
-            "LOCKU turned {locked:?} into {unlocked:?}"
-        );
-        Ok(1)
-    }
-}
-
-impl Locker {
-    async fn open(user: User) -> Result<Self> {
+    async fn prepare(user: User) -> Result<Self> {
         let mut opener = user.client.open_owner(user.local.name.clone());
         let name = &user.local.files[0].name;
         let file = retry!(opener.open(&user.directory, name, Open::read_write()))?;
@@ -56,18 +30,13 @@ impl Locker {
         })
     }
 
-    async fn lock(&mut self) -> Result<StateId> {
-        Ok(retry!(self.owner.lock(
-            &mut self.opener,
-            &self.file,
-            LockType::Write,
-            0,
-            1
-        ))?)
-    }
-
-    async fn unlock(&mut self) -> Result<StateId> {
-        Ok(retry!(self.owner.unlock(&self.file, 0, 1))?)
+    async fn step(&mut self) -> Result<u64> {
+        let (locked, unlocked) = (self.lock().await?, self.unlock().await?);
+        ensure!(
+            unlocked.other == locked.other && unlocked.seqid > locked.seqid,
+            "LOCKU turned {locked:?} into {unlocked:?}"
+        );
+        Ok(1)
     }
 
     /// Checks that another owner sees the lock come and go.
@@ -78,6 +47,17 @@ impl Locker {
         self.unlock().await?;
         retry!(self.owner.release())?;
         Ok(retry!(self.opener.close(&self.file))?)
+    }
+}
+
+impl Locker {
+    async fn lock(&mut self) -> Result<StateId> {
+        let (owner, opener, file) = (&mut self.owner, &mut self.opener, &self.file);
+        Ok(retry!(owner.lock(opener, file, LockType::Write, 0, 1))?)
+    }
+
+    async fn unlock(&mut self) -> Result<StateId> {
+        Ok(retry!(self.owner.unlock(&self.file, 0, 1))?)
     }
 
     async fn blocks_others(&self) -> Result<bool> {

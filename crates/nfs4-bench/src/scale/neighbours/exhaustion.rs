@@ -10,8 +10,8 @@ use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, Connection, Open};
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth};
 use nfs4_wire::{
-    Bitmap, CloseArgs, CompoundArgs, Encode, NFS_PROGRAM, NFS_VERSION, Op, OpenClaim, OpenResult,
-    PROC_COMPOUND, ReadDirArgs, StateId, Status, Verifier, attr, record,
+    Bitmap, CompoundArgs, Encode, NFS_PROGRAM, NFS_VERSION, Op, OpenClaim, OpenResult,
+    PROC_COMPOUND, StateId, Status, Verifier, attr, record,
 };
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpSocket;
@@ -22,8 +22,7 @@ use super::locks::first_lock;
 use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
 use super::{NEIGHBOUR, Outcome, RETRY_PAUSE, TIMEOUT};
 use crate::poll::poll;
-use crate::scale::streams::for_each;
-use crate::scale::tree::{PER_DIRECTORY, Tree};
+use crate::scale::{PER_DIRECTORY, Tree, for_each};
 
 /// After this many refusals the resource counts as exhausted.
 const REFUSALS: usize = 16;
@@ -35,9 +34,8 @@ const CONNECTION_BUFFER_MIB: usize = 64;
 const MIB: usize = 1 << 20;
 
 pub(super) async fn descriptors(plan: ServerPlan<'_>) -> Result<Outcome> {
-    let least = plan.descriptors / 8;
-    let (shared, client, tree) = start_with_files(plan).await?;
-    let files = tree.files;
+    let (files, least) = (plan.descriptors, plan.descriptors / 8);
+    let (shared, client, tree) = SharedServer::start_with_files(plan, files, |it| it).await?;
     let open = async move |file| granted(client.run(open(&client, &tree, file)).await);
     let (outcome, _) = exhaust(&shared, files, open).await?;
     let in_use = shared.server().descriptors()?;
@@ -46,8 +44,8 @@ pub(super) async fn descriptors(plan: ServerPlan<'_>) -> Result<Outcome> {
 }
 
 pub(super) async fn pins(plan: ServerPlan<'_>) -> Result<Outcome> {
-    let (shared, client, tree) = start_with_files(plan).await?;
-    let files = tree.files;
+    let files = plan.descriptors;
+    let (shared, client, tree) = SharedServer::start_with_files(plan, files, |it| it).await?;
     let lock = async move |file| {
         let mut ops = open(&client, &tree, file);
         ops.push(first_lock(&client, StateId::CURRENT));
@@ -59,15 +57,12 @@ pub(super) async fn pins(plan: ServerPlan<'_>) -> Result<Outcome> {
 }
 
 pub(super) async fn delegations(plan: ServerPlan<'_>) -> Result<Outcome> {
-    let (shared, _, tree) = start_with_files(plan).await?;
-    let (files, client) = (
-        tree.files,
-        shared.neighbour(|it| it.with_callbacks()).await?,
-    );
+    let files = plan.descriptors;
+    let (shared, _, tree) = SharedServer::start_with_files(plan, files, |it| it).await?;
+    let client = shared.neighbour_with(|it| it.with_callbacks()).await?;
     let delegate = async move |file| {
         let mut ops = open(&client, &tree, file);
-        let stateid = StateId::CURRENT;
-        ops.push(CloseArgs { seqid: 0, stateid }.into());
+        ops.push(op::close(StateId::CURRENT));
         match client.run(ops).await {
             Ok(reply) => Ok(reply.get::<OpenResult>()?.delegation.stateid().is_some()),
             refused => granted(refused),
@@ -101,20 +96,13 @@ pub(super) async fn connections(plan: ServerPlan<'_>) -> Result<Outcome> {
 }
 
 /// READDIR always runs on a worker.
-pub(super) async fn workers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
+pub(super) async fn workers(plan: ServerPlan<'_>) -> Result<Outcome> {
     let entries = plan.setup.shrunk(PER_DIRECTORY);
-    plan.files = entries;
-    let shared = SharedServer::start(plan).await?;
-    let client = shared.neighbour(|it| it.slots(LISTINGS)).await?;
-    let tree = shared.tree(&shared.export(), &client, entries).await?;
-    let args = ReadDirArgs {
-        cookie: 0,
-        verifier: Verifier::default(),
-        dir_count: 32 << 10,
-        max_count: 32 << 10,
-        request: Bitmap::of(&[attr::TYPE, attr::CHANGE, attr::SIZE, attr::FILEHANDLE]),
-    };
-    let ops = [put_fh(&tree.directories[0]), args.into()];
+    let starting = SharedServer::start_with_files(plan, entries, |it| it.slots(LISTINGS));
+    let (shared, client, tree) = starting.await?;
+    let request = Bitmap::of(&[attr::TYPE, attr::CHANGE, attr::SIZE, attr::FILEHANDLE]);
+    let readdir = op::readdir(0, Verifier::default(), 32 << 10, request);
+    let ops = [put_fh(&tree.directories[0]), readdir];
     client.run(&ops).await?;
     let mut streams = JoinSet::new();
     for _ in 0..LISTINGS {
@@ -141,7 +129,7 @@ pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let shared = SharedServer::start(plan).await?;
     let path = shared.export().join("large");
     fs::write(&path, vec![b'x'; MIB])?;
-    let client = shared.neighbour(|it| it).await?;
+    let client = shared.neighbour().await?;
     let file = client.lookup_path(&path.to_string_lossy()).await?;
     let read = op::read(StateId::ANONYMOUS, 0, MIB as u32);
     let args = CompoundArgs::new(0, vec![put_fh(&file), read]);
@@ -166,16 +154,6 @@ pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let measurement = shared.measure().await?;
     let held = grown_mib()? as usize;
     Ok(Outcome { measurement, held })
-}
-
-/// As many files as the server may have descriptors.
-async fn start_with_files(mut plan: ServerPlan<'_>) -> Result<(SharedServer<'_>, Client, Tree)> {
-    let files = plan.descriptors;
-    plan.files = files;
-    let shared = SharedServer::start(plan).await?;
-    let client = shared.neighbour(|it| it).await?;
-    let tree = shared.tree(&shared.export(), &client, files).await?;
-    Ok((shared, client, tree))
 }
 
 /// Asks for the items `0..most` until it is refused, and goes on asking while the probe client is

@@ -29,9 +29,8 @@ pub(super) async fn unread(plan: ServerPlan<'_>) -> Result<Outcome> {
     let shared = SharedServer::start_logging_to(plan, Some(writer.into())).await?;
     until_it_would_block(|| pipe.write(&[0]))?;
 
-    let measurement = shared
-        .measure_during(provoke(shared.server().address()))
-        .await?;
+    let provoking = provoke(shared.server().address());
+    let measurement = shared.measure_during(provoking).await?;
 
     // The zeros filled the pipe, so the lines after them are those that had to wait.
     let mut log = Vec::new();

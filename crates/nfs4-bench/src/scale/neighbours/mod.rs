@@ -20,10 +20,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use super::Setup;
-use super::table::Row;
+use super::{Row, Setup};
 use crate::scratch::unshare_mounts;
-use crate::value_name;
 
 use probe_client::{PROBES, ProbeResults};
 use shared_server::{Measurement, ServerPlan, SharedServer};
@@ -35,7 +33,8 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 /// Between the requests with which a neighbour keeps up its pressure.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Neighbour {
     /// Clients use an ext4 that is frozen
     FrozenExt4,
@@ -97,7 +96,14 @@ impl Neighbour {
 
 pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
     unshare_mounts()?;
-    let mut plan = ServerPlan::new(setup, descriptors);
+    let mut plan = ServerPlan {
+        setup,
+        descriptors: descriptors as usize,
+        probe_cores: 0.0,
+        files: 0,
+        other_export: None,
+        flags: Vec::new(),
+    };
     // The server for the runs beside a pure CPU load. No neighbour touches it.
     let control = SharedServer::start(plan.clone()).await?;
     let alone = control.measure().await?;
@@ -109,7 +115,7 @@ pub(super) async fn run(setup: &Setup, descriptors: u64) -> Result<Vec<Row>> {
         named => named,
     };
     for neighbour in neighbours {
-        let name = &value_name(neighbour);
+        let name = &neighbour.to_string();
         let outcome = neighbour.run(plan.clone()).await;
         let Outcome { measurement, held } = outcome.with_context(|| name.to_owned())?;
 
@@ -144,9 +150,8 @@ fn row(
     for probe in PROBES {
         let [p99_column, ratio_column] = probe.columns();
         let [p99, usual] = [beside, reference].map(|it| it.milliseconds(probe, 99.0));
-        row = row
-            .with(p99_column, p99, 2)
-            .with(ratio_column, p99 / usual, 1);
+        row = row.with(p99_column, p99, 2);
+        row = row.with(ratio_column, p99 / usual, 1);
     }
     let longest = PROBES.map(|probe| beside.milliseconds(probe, 100.0));
     row.with("max_ms", longest.into_iter().fold(f64::NAN, f64::max), 1)

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::TIMEOUT;
 use crate::latency::Latencies;
 use crate::runtime::single_threaded;
-use crate::scale::testbed::Endpoint;
+use crate::scale::Endpoint;
 
 const CONTENTS: [u8; 4096] = [b'x'; 4096];
 /// The mean time between two requests of one kind.
@@ -60,7 +60,7 @@ impl ProbeResults {
     pub(super) fn milliseconds(&self, probe: Probe, percent: f64) -> f64 {
         match &self.latencies[probe as usize] {
             latencies if latencies.count() == 0 => f64::NAN,
-            latencies => latencies.percentile(percent).as_secs_f64() * 1e3,
+            latencies => latencies.percentile_ms(percent),
         }
     }
 }

@@ -13,9 +13,7 @@ use tokio::time::sleep;
 use super::NEIGHBOUR;
 use super::cpu_load::{self, Slice, thread_cpu_time};
 use super::probe_client::{ProbeClient, ProbeResults};
-use crate::scale::Setup;
-use crate::scale::testbed::Testbed;
-use crate::scale::tree::{PER_DIRECTORY, Tree};
+use crate::scale::{PER_DIRECTORY, Setup, Testbed, Tree};
 use crate::servers::RunningServer;
 use crate::servers::program::Program;
 
@@ -32,6 +30,9 @@ pub(super) const FROM_NEIGHBOUR: ConnectOptions = ConnectOptions {
     silence_timeout: Some(Duration::from_secs(60)),
 };
 
+/// Changes a neighbour's options.
+type Adjust = fn(ClientOptions) -> ClientOptions;
+
 /// The settings of a [`SharedServer`].
 #[derive(Clone)]
 pub(super) struct ServerPlan<'a> {
@@ -43,19 +44,6 @@ pub(super) struct ServerPlan<'a> {
     pub(super) files: usize,
     pub(super) other_export: Option<PathBuf>,
     pub(super) flags: Vec<String>,
-}
-
-impl<'a> ServerPlan<'a> {
-    pub(super) fn new(setup: &'a Setup, descriptors: u64) -> Self {
-        Self {
-            setup,
-            descriptors: descriptors as usize,
-            probe_cores: 0.0,
-            files: 0,
-            other_export: None,
-            flags: Vec::new(),
-        }
-    }
 }
 
 pub(super) struct SharedServer<'a> {
@@ -97,6 +85,19 @@ impl<'a> SharedServer<'a> {
         })
     }
 
+    /// Also connects a neighbour, and makes `files` empty files for it in the healthy export.
+    pub(super) async fn start_with_files(
+        mut plan: ServerPlan<'a>,
+        files: usize,
+        adjust: Adjust,
+    ) -> Result<(Self, Client, Tree)> {
+        plan.files = files;
+        let shared = Self::start(plan).await?;
+        let client = shared.neighbour_with(adjust).await?;
+        let tree = shared.tree(&shared.export(), &client, files).await?;
+        Ok((shared, client, tree))
+    }
+
     pub(super) fn server(&self) -> &RunningServer {
         &self.testbed.server
     }
@@ -107,10 +108,11 @@ impl<'a> SharedServer<'a> {
     }
 
     /// A new client at the neighbour's address.
-    pub(super) async fn neighbour(
-        &self,
-        adjust: impl FnOnce(ClientOptions) -> ClientOptions,
-    ) -> Result<Client> {
+    pub(super) async fn neighbour(&self) -> Result<Client> {
+        self.neighbour_with(|options| options).await
+    }
+
+    pub(super) async fn neighbour_with(&self, adjust: Adjust) -> Result<Client> {
         let mut options = self.testbed.endpoint.options();
         options.connect = FROM_NEIGHBOUR;
         Ok(Client::connect(self.server().address(), adjust(options)).await?)
@@ -119,7 +121,7 @@ impl<'a> SharedServer<'a> {
     /// Makes empty files in an export, and keeps their writeback out of the measurement.
     pub(super) async fn tree(&self, export: &Path, client: &Client, files: usize) -> Result<Tree> {
         let root = client.lookup_path(&export.to_string_lossy()).await?;
-        let tree = Tree::make_in(export, &root, client, files, PER_DIRECTORY).await?;
+        let tree = Tree::make(export, &root, client, files, PER_DIRECTORY).await?;
         self.plan.setup.scratch.sync(export)?;
         Ok(tree)
     }

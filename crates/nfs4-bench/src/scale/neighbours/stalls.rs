@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, Open};
-use nfs4_wire::{CloseArgs, CreateKind, LockType, Op, Stability, StateId, Status, attr};
+use nfs4_wire::{CreateKind, LockType, Op, Stability, StateId, Status, attr};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -24,7 +24,7 @@ use super::locks::first_lock;
 use super::shared_server::{ServerPlan, SharedServer};
 use super::{Outcome, TIMEOUT};
 use crate::poll::poll;
-use crate::scale::streams::for_each;
+use crate::scale::for_each;
 use crate::scratch::{BYTES_PER_INODE, Mount, Scratch};
 use crate::servers::Process;
 
@@ -76,9 +76,8 @@ pub(super) async fn stalled_writeback(mut plan: ServerPlan<'_>) -> Result<Outcom
         Ok(())
     }));
     // The server may refuse or hold up the rest, so the measurement starts when progress ends.
-    poll(TIMEOUT, || Ok((written.get() > 0).then_some(())))
-        .await
-        .context("no WRITE is answered")?;
+    let first_reply = poll(TIMEOUT, || Ok((written.get() > 0).then_some(())));
+    first_reply.await.context("no WRITE is answered")?;
     let mut held = 0;
     while held < written.get() {
         held = written.get();
@@ -102,7 +101,7 @@ pub(super) async fn stopped_fuse(plan: ServerPlan<'_>) -> Result<Outcome> {
     let mut daemon = Process(daemon.context("cannot run sh")?);
     let mounting = poll(TIMEOUT, || {
         ensure!(daemon.0.try_wait()?.is_none(), "it has ended");
-        Ok((fs::metadata(&point)?.dev() != device).then(|| Mount::adopt(&point)))
+        Ok((fs::metadata(&point)?.dev() != device).then(|| Mount::new(point.clone())))
     });
     let _mount = mounting.await.context("bindfs mounts nothing")?;
     use_stalled(plan, &point, || Stopped::new(&daemon)).await
@@ -162,7 +161,7 @@ async fn use_stalled<Stall>(
 }
 
 async fn connect_without_timeout(shared: &SharedServer<'_>) -> Result<Client> {
-    let connecting = shared.neighbour(|mut options| {
+    let connecting = shared.neighbour_with(|mut options| {
         options.connect.silence_timeout = None;
         options
     });
@@ -200,9 +199,8 @@ impl User {
         let [locked, closed] = [open("locked").await?, open("closed").await?];
         let read = open("read").await?;
         let mut locker = client.lock_owner("closer");
-        locker
-            .lock(&mut owner, &closed, LockType::Write, 0, 1)
-            .await?;
+        let locking = locker.lock(&mut owner, &closed, LockType::Write, 0, 1);
+        locking.await?;
         let write = |stateid, stable| op::write(stateid, 0, "data", stable);
         let reading = vec![put_fh(&read.handle), op::read(read.stateid, 0, 4)];
         client.run(&reading).await?;
@@ -210,24 +208,17 @@ impl User {
         // The first commit after a mount begins with a write that would keep it from going further.
         client.mkdir(&root, format!("first-{index}"), 0o755).await?;
 
-        let close = CloseArgs {
-            seqid: 0,
-            stateid: closed.stateid,
-        };
         let on_file = [
             (&written, write(written.stateid, Stability::Unstable)),
             (&written, op::getattr(&[attr::CHANGE, attr::SIZE])),
             (&synced, write(synced.stateid, Stability::FileSync)),
             (&locked, first_lock(&client, locked.stateid)),
-            (&closed, close.into()),
+            (&closed, op::close(closed.stateid)),
         ];
         let mut requests = vec![reading];
         requests.extend(on_file.map(|(file, op)| vec![put_fh(&file.handle), op]));
-        let mkdir = op::create(
-            format!("new-{index}"),
-            CreateKind::Directory,
-            op::mode(0o755),
-        );
+        let name = format!("new-{index}");
+        let mkdir = op::create(name, CreateKind::Directory, op::mode(0o755));
         Ok(Self {
             client,
             touch: vec![put_fh(&read.handle), touch],

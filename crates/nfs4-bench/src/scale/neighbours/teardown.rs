@@ -30,13 +30,12 @@ pub(super) enum Release {
 pub(super) async fn ranges(plan: ServerPlan<'_>, release: Release) -> Result<Outcome> {
     let held = plan.setup.shrunk(RANGES);
     let shared = SharedServer::start(plan).await?;
-    let client = shared.neighbour(|it| it).await?;
-    let root = client
-        .lookup_path(&shared.export().to_string_lossy())
-        .await?;
+    let client = shared.neighbour().await?;
+    let export = shared.export();
+    let root = client.lookup_path(&export.to_string_lossy()).await?;
     let offsets = (0..held as u64).map(|range| range * STRIDE);
     let between = offsets.clone().step_by(RANGES_PER_GAP).map(|it| it + 2);
-    let other = Holder::lock(shared.neighbour(|it| it).await?, &root, between).await?;
+    let other = Holder::lock(shared.neighbour().await?, &root, between).await?;
     let mut holder = Holder::lock(client, &root, offsets).await?;
 
     let (last, file) = ((held as u64 - 1) * STRIDE, holder.file.handle.clone());
@@ -78,12 +77,10 @@ pub(super) async fn ranges(plan: ServerPlan<'_>, release: Release) -> Result<Out
     Ok(Outcome { measurement, held })
 }
 
-pub(super) async fn eviction(mut plan: ServerPlan<'_>) -> Result<Outcome> {
+pub(super) async fn eviction(plan: ServerPlan<'_>) -> Result<Outcome> {
     let files = plan.setup.shrunk(OPENS);
-    plan.files = files;
-    let shared = SharedServer::start(plan).await?;
-    let client = shared.neighbour(|it| it.named("evicted")).await?;
-    let tree = shared.tree(&shared.export(), &client, files).await?;
+    let starting = SharedServer::start_with_files(plan, files, |it| it.named("evicted"));
+    let (shared, client, tree) = starting.await?;
     open_all(&client, &tree, "holder", OnDelay::Retry).await?;
     let held = shared.program.count("opens").await?;
     ensure!(held == files, "the server has {held} of {files} opens");
@@ -109,16 +106,12 @@ impl Holder {
     ) -> Result<Self> {
         let (mut opener, mut owner) = (client.open_owner("holder"), client.lock_owner("holder"));
         let how = Open::read_write().create(0o644);
-        let (file, offsets) = (
-            opener.open(root, "records", how).await?,
-            Vec::from_iter(offsets),
-        );
+        let file = opener.open(root, "records", how).await?;
+        let offsets = Vec::from_iter(offsets);
         let locking = owner.lock(&mut opener, &file, LockType::Write, offsets[0], 1);
         // In a session, seqid 0 stands for the latest.
-        let stateid = StateId {
-            seqid: 0,
-            ..locking.await?
-        };
+        let mut stateid = locking.await?;
+        stateid.seqid = 0;
         let locker = Locker::Existing(ExistingLockOwner {
             lock_stateid: stateid,
             lock_seqid: 0,

@@ -3,7 +3,6 @@
 
 mod report;
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
@@ -11,25 +10,29 @@ use anyhow::{Context, Result, bail};
 use nfs4_bench::baselines::Baseline;
 use nfs4_bench::data_path::meter::{Meter, Round};
 use nfs4_bench::data_path::{OpenFiles, WORKLOADS, WorkDirectory, Workload};
-use nfs4_bench::servers::nfs4d::{DataPath, Variant};
+use nfs4_bench::servers::nfs4d::Variant;
 use nfs4_bench::servers::{RunningServer, ganesha, nfs4d};
 use nfs4_client::ClientOptions;
 
 use crate::arguments::Settings;
-use crate::output::{print, print_json};
-use report::Report;
+use crate::output::{heading, print, print_json};
+use report::{Figures, Report};
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
 pub enum Target {
+    #[display("nfs4d")]
     Nfs4d,
     Baseline(Baseline),
+    #[display("ganesha")]
     Ganesha,
+    #[display("{_0}")]
     Server(SocketAddr, String),
 }
 
+#[derive(Clone)]
 pub struct Comparison {
-    pub workload: &'static Workload,
-    pub targets: Vec<Target>,
+    workload: &'static Workload,
+    targets: Vec<Target>,
 }
 
 struct RunningTarget {
@@ -41,27 +44,26 @@ struct RunningTarget {
 }
 
 impl Comparison {
-    /// The rounds of each target.
-    pub async fn run(&self, settings: &Settings) -> Result<Vec<Vec<Round>>> {
-        let failed = |target| move || format!("{} on {target}", self.workload.name);
+    async fn run(&self, settings: &Settings) -> Result<Report> {
+        let workload = self.workload;
+        let failed = |target| move || format!("{} on {target}", workload.name);
         let mut all_running = Vec::new();
         for target in &self.targets {
-            let running = RunningTarget::start(self.workload, target, settings).await;
+            let running = RunningTarget::start(workload, target, settings).await;
             all_running.push((target, running.with_context(failed(target))?));
         }
         for _ in 0..settings.rounds {
             for (target, running) in &mut all_running {
-                running
-                    .run_round(settings)
-                    .await
-                    .with_context(failed(*target))?;
+                let outcome = running.run_round(settings).await;
+                outcome.with_context(failed(*target))?;
             }
         }
-        let mut rounds = Vec::new();
+        let mut servers = Vec::new();
         for (target, running) in all_running {
-            rounds.push(running.finish().await.with_context(failed(target))?);
+            let rounds = running.finish().await.with_context(failed(target))?;
+            servers.push(Figures::new(workload, target, &rounds));
         }
-        Ok(rounds)
+        Ok(Report { workload, servers })
     }
 }
 
@@ -71,20 +73,13 @@ impl RunningTarget {
             (None, None, *address, path.as_str())
         } else {
             let scratch = Rc::new(settings.scratch().make(0)?);
-            let start_nfs4d = |baseline| {
-                nfs4d::start_with(
-                    &scratch,
-                    Variant::default(),
-                    DataPath {
-                        baseline,
-                        ..workload.conditions
-                    },
-                )
-            };
+            let mut data_path = workload.conditions;
+            if let Target::Baseline(baseline) = target {
+                data_path.baseline = Some(*baseline);
+            }
             let server = match target {
                 Target::Ganesha => ganesha::start(&scratch)?,
-                Target::Baseline(baseline) => start_nfs4d(Some(*baseline))?,
-                _ => start_nfs4d(None)?,
+                _ => nfs4d::start(&scratch, Variant::default(), data_path)?,
             };
             let address = server.address();
             (Some(scratch), Some(server), address, "/")
@@ -115,17 +110,6 @@ impl RunningTarget {
     }
 }
 
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nfs4d => f.write_str("nfs4d"),
-            Self::Baseline(baseline) => write!(f, "{baseline}"),
-            Self::Ganesha => f.write_str("ganesha"),
-            Self::Server(address, _) => write!(f, "{address}"),
-        }
-    }
-}
-
 /// One comparison for each named workload or, if none is named, for each that `applies`.
 fn select(
     named: &[&'static Workload],
@@ -140,7 +124,7 @@ fn select(
     workloads.into_iter().map(compare).collect()
 }
 
-pub fn alone(named: &[&'static Workload], target: &Target) -> Result<Vec<Comparison>> {
+pub fn alone(named: &[&'static Workload], target: Target) -> Result<Vec<Comparison>> {
     select(named, |_| true, |_| Ok(vec![target.clone()]))
 }
 
@@ -160,10 +144,10 @@ pub fn beside_ganesha(named: &[&'static Workload]) -> Result<Vec<Comparison>> {
 pub async fn run_all(comparisons: &[Comparison], settings: &Settings) -> Result<()> {
     let mut reports = Vec::new();
     for comparison in comparisons {
-        let report = Report::new(comparison, &comparison.run(settings).await?);
+        let report = comparison.run(settings).await?;
         if !settings.json {
             if reports.is_empty() {
-                print(&Report::heading())?;
+                print(&heading(report::COLUMNS))?;
             }
             print(&report.text())?;
         }

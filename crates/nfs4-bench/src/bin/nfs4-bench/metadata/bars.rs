@@ -30,11 +30,8 @@ pub enum Scale {
 
 pub fn svg(title: &str, scale: Scale, groups: &[Group]) -> String {
     let largest_in = |group: &Group| {
-        group
-            .bars
-            .iter()
-            .map(|bar| bar.value)
-            .fold(f64::MIN_POSITIVE, f64::max)
+        let values = group.bars.iter().map(|bar| bar.value);
+        values.fold(f64::MIN_POSITIVE, f64::max)
     };
     let (mut body, mut top) = (String::new(), TITLE_HEIGHT);
     for group in groups {
@@ -47,13 +44,9 @@ pub fn svg(title: &str, scale: Scale, groups: &[Group]) -> String {
             "<text x='{x}' y='{y}' text-anchor='end' font-weight='bold'>{}</text>\n",
             group.name
         );
-        for Bar {
-            value,
-            label,
-            colour,
-        } in &group.bars
-        {
-            let length = (value / largest * LONGEST_BAR).ceil() as usize;
+        for bar in &group.bars {
+            let Bar { label, colour, .. } = bar;
+            let length = (bar.value / largest * LONGEST_BAR).ceil() as usize;
             let (x, y) = (BARS_START + length + 6, top + BAR_HEIGHT - 2);
             body += &format!(
                 "<rect x='{BARS_START}' y='{top}' width='{length}' height='{BAR_HEIGHT}' fill='{colour}'/>\

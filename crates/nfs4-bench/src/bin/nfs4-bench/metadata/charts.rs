@@ -47,21 +47,16 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
 
 fn ratio(comparison: &Comparison) -> Vec<Bar> {
     let rival = comparison.row.rival();
-    let measured = comparison.ratio().map(|ratio| Bar {
+    Vec::from_iter(comparison.ratio().map(|ratio| Bar {
         value: ratio,
         label: format!("{ratio:.2}× {rival}"),
         colour: BLUE,
-    });
-    measured.into_iter().collect()
+    }))
 }
 
-fn by_target(
-    comparison: &Comparison,
-    unit: &str,
-    value_of: fn(&Figures) -> Option<f64>,
-) -> Vec<Bar> {
+fn by_target(comparison: &Comparison, unit: &str, get: fn(&Figures) -> Option<f64>) -> Vec<Bar> {
     let bar = |figures: &Figures| {
-        let value = value_of(figures)?;
+        let value = get(figures)?;
         let decimals = if value < 10.0 { 2 } else { 1 };
         Some(Bar {
             value,

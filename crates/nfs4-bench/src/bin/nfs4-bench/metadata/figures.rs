@@ -8,7 +8,7 @@ use crate::statistics::median;
 
 pub struct Comparison {
     pub row: Row,
-    /// nfs4d's figures come first.
+    /// nfs4d's figures come first, and its rival's second.
     pub figures: Vec<Figures>,
 }
 
@@ -29,13 +29,9 @@ pub struct Figures {
 }
 
 impl Comparison {
-    pub fn of(&self, target: Target) -> Option<&Figures> {
-        self.figures.iter().find(|it| it.target == target)
-    }
-
     /// nfs4d's rate over its rival's.
     pub fn ratio(&self) -> Option<f64> {
-        Some(self.of(Target::Nfs4d)?.rate / self.of(self.row.rival())?.rate)
+        Some(self.figures[0].rate / self.figures.get(1)?.rate)
     }
 }
 
@@ -47,18 +43,11 @@ impl Figures {
         let per_request = |total: &dyn Fn(&Round) -> f64| {
             median(rounds.iter().map(|it| total(it) / requests(it)))
         };
-        let percentile = |percent| {
-            median(
-                rounds
-                    .iter()
-                    .map(|it| micros(it.latencies.percentile(percent))),
-            )
-        };
+        let percentile =
+            |percent| median(rounds.iter().map(|it| it.latencies.percentile_us(percent)));
         let cpu = |it: &Round| if is_server { it.server_cpu } else { it.own_cpu };
-        let rates: Vec<_> = rounds
-            .iter()
-            .map(|it| it.operations as f64 / it.elapsed.as_secs_f64())
-            .collect();
+        let rate = |it: &Round| it.operations as f64 / it.elapsed.as_secs_f64();
+        let rates: Vec<_> = rounds.iter().map(rate).collect();
         let rate = median(rates.iter().copied());
         Self {
             target,

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use nfs4_bench::metadata::{Row, Setup, Target, measure};
 
 use crate::arguments::{MetadataChoices, Settings};
-use crate::output::{print, print_json};
+use crate::output::{heading, print, print_json};
 use figures::{Comparison, Figures};
 
 pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
@@ -48,7 +48,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
         let comparison = compare(row, targets, settings.rounds, &setup).await?;
         if !settings.json {
             if comparisons.is_empty() {
-                print(&report::heading())?;
+                print(&heading(report::COLUMNS))?;
             }
             print(&report::text(&comparison))?;
         }
@@ -57,10 +57,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     if settings.json {
         print_json(comparisons.iter().map(report::json))?;
     }
-    match &choices.charts {
-        Some(directory) => charts::draw(&comparisons, directory),
-        None => Ok(()),
-    }
+    (choices.charts.iter()).try_for_each(|directory| charts::draw(&comparisons, directory))
 }
 
 /// The targets take turns, so that a drift in the machine's speed affects all alike.
@@ -72,9 +69,7 @@ async fn compare(row: Row, targets: &[Target], rounds: u32, setup: &Setup) -> Re
             rounds.push(round.with_context(|| format!("{row} on {target}"))?);
         }
     }
-    let figures = measured
-        .iter()
-        .map(|(target, rounds)| Figures::new(row, *target, rounds, setup))
-        .collect();
+    let figures = |(target, rounds): (_, Vec<_>)| Figures::new(row, target, &rounds, setup);
+    let figures = measured.into_iter().map(figures).collect();
     Ok(Comparison { row, figures })
 }

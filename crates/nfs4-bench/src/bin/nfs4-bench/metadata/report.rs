@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::figures::{Comparison, Figures};
 use crate::output::Column::{self, Left, Right};
-use crate::output::{self, line};
+use crate::output::{line, number};
 use crate::statistics::spread;
 
-const COLUMNS: [Column; 14] = [
+pub const COLUMNS: [Column; 14] = [
     Left("row", 14),
     Left("server", 12),
     Right("median", 8),
@@ -24,37 +24,27 @@ const COLUMNS: [Column; 14] = [
     Right("ratio", 6),
 ];
 
-pub fn heading() -> String {
-    output::heading(COLUMNS)
-}
-
 pub fn text(comparison: &Comparison) -> String {
     let row = comparison.row;
-    let number = |value: Option<f64>, decimals: usize| {
-        value.map_or("-".into(), |it| format!("{it:.decimals$}"))
-    };
-    let mut ratio = comparison.ratio();
+    let mut ratio = comparison.ratio().map(|ratio| format!("{ratio:.2}"));
     let describe = |it: &Figures| {
-        let ratio = ratio.take();
-        line(
-            COLUMNS,
-            [
-                row.to_string(),
-                it.target.to_string(),
-                format!("{:.0}", it.rate),
-                row.unit().into(),
-                format!("{:.0}%", spread(&it.rates) * 100.0),
-                number(it.pass_seconds, 3),
-                number(it.p50_us.map(|us| us / 1e3), 3),
-                number(it.p99_us.map(|us| us / 1e3), 3),
-                format!("{:.2}", it.cpu_us),
-                format!("{:.2}", it.user_us),
-                format!("{:.2}", it.system_us),
-                number(it.switches, 3),
-                number(it.client_cpu_us, 2),
-                ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")),
-            ],
-        )
+        let cells = [
+            row.to_string(),
+            it.target.to_string(),
+            format!("{:.0}", it.rate),
+            row.unit().into(),
+            format!("{:.0}%", spread(&it.rates) * 100.0),
+            number(it.pass_seconds, 3),
+            number(it.p50_us.map(|us| us / 1e3), 3),
+            number(it.p99_us.map(|us| us / 1e3), 3),
+            format!("{:.2}", it.cpu_us),
+            format!("{:.2}", it.user_us),
+            format!("{:.2}", it.system_us),
+            number(it.switches, 3),
+            number(it.client_cpu_us, 2),
+            ratio.take().unwrap_or_default(),
+        ];
+        line(COLUMNS, cells)
     };
     let lines: Vec<_> = comparison.figures.iter().map(describe).collect();
     lines.join("\n")
