@@ -120,8 +120,9 @@ pub use instruments::{Call, Hook};
 pub use name::Name;
 pub use ops::{
     Abilities, Advice, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode, Created,
-    Data, Entry, EntryChange, Exports, NewFile, NotAdmitted, OpenIntent, Permissions, Position,
-    Renamed, Rights, ServedExport, Stability, UnavailableExport, Written, XattrKey, XattrMode,
+    Data, Entry, EntryChange, EntryName, Exports, NewFile, NotAdmitted, OpenIntent, Permissions,
+    Position, Renamed, Rights, ServedExport, Stability, UnavailableExport, Written, XattrKey,
+    XattrMode,
 };
 pub use policy::{AbsentFs, FsPresence, NameQueries};
 pub use settings::{Settings, Watermarks};

@@ -1,43 +1,34 @@
 //! Opening a cached file for I/O, once there is room for the descriptor.
 
 use super::NodeCache;
-use crate::error::{Error, Result};
-use crate::fs::{Descriptor, Node, Opener};
+use crate::error::Result;
+use crate::fs::{BudgetUsage, Descriptor, Node, OpenAccess, Opener};
 use crate::instruments::run_hook;
+use crate::threads::Wait;
 use std::sync::Arc;
 
 impl NodeCache {
-    /// The file's descriptor, able to read, and with `write` to write as well.
-    pub(crate) fn descriptor(&self, node: &Node, write: bool) -> Result<Arc<Descriptor>> {
-        match node.descriptors().cached(write) {
-            Some(current) => Ok(current),
-            None => self.opener(node)?.open(write),
-        }
+    /// The file's descriptor, able to read, and for `Write` to write as well.
+    pub(crate) fn descriptor(&self, node: &Node, access: OpenAccess) -> Result<Arc<Descriptor>> {
+        let cached = node.descriptors().cached(access);
+        cached.map_or_else(|| self.opener(node)?.open(access), Ok)
     }
 
+    pub(crate) fn reader(&self, node: &Node) -> Result<Arc<Descriptor>> {
+        self.descriptor(node, OpenAccess::Read)
+    }
+
+    /// A descriptor that can write, though perhaps not read.
     pub(crate) fn writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
-        let writer = self.shared_writer(node)?;
+        let cached = node.descriptors().cached_writer();
+        let writer = cached.map_or_else(|| self.opener(node)?.open_writer(), Ok)?;
         node.require_writable_mount()?;
         Ok(writer)
     }
 
-    fn shared_writer(&self, node: &Node) -> Result<Arc<Descriptor>> {
-        let descriptors = node.descriptors();
-        if let Some(writer) = descriptors.cached_writer() {
-            return Ok(writer);
-        }
-        let opener = self.opener(node)?;
-        if let Some(writer) = descriptors.cached_writer() {
-            return Ok(writer);
-        }
-        match opener.open(true) {
-            Err(Error::Access) => opener.open_write_only(),
-            opened => opened,
-        }
-    }
-
     fn opener<'a>(&self, node: &'a Node) -> Result<Opener<'a>> {
-        self.make_room_to_open(node)?;
+        let suffices = BudgetUsage::is_within_share_to_open;
+        self.make_room_until(node.fs(), Wait::allowed(), suffices)?;
         run_hook!(node.fs(), Open { file: node.key() })?;
         Ok(Opener::of(node))
     }

@@ -2,7 +2,7 @@
 
 use super::{Evictions, NodeCache, SHARDS, Shard};
 use crate::error::{Error, Result};
-use crate::fs::{BudgetUsage, Filesystem, FilesystemTable, Node};
+use crate::fs::{BudgetUsage, Filesystem, FilesystemTable, Node, OpenAccess};
 use crate::handle::InodeKey;
 use crate::threads::Wait;
 use parking_lot::Mutex;
@@ -89,11 +89,12 @@ impl Candidate {
     fn of(node: &Node) -> Self {
         let fs = node.fs();
         let is_synced = !node.sync_state().has_unsynced_data();
+        let has_writer = node.descriptors().exceed(OpenAccess::Read);
         Self {
             key: node.key(),
             file_system: fs.index(),
             descriptors: node.descriptors().count(),
-            is_slow: !is_synced || node.descriptors().has_writer() || !fs.is_local(),
+            is_slow: !is_synced || has_writer || !fs.is_local(),
             is_synced,
             client: node.client(),
             is_removed: node.is_open() && node.is_removed(),
@@ -108,12 +109,8 @@ impl Candidate {
 fn rank(mut files: Vec<Candidate>, lapsed: &FxHashSet<u64>) -> Vec<Candidate> {
     // Each client's files are counted from the file that it should keep longest.
     files.sort_unstable_by_key(|it| {
-        (
-            !it.is_removed,
-            !it.is_hard_to_find,
-            it.is_synced,
-            it.idleness,
-        )
+        let is_hard_to_reopen = (it.is_removed, it.is_hard_to_find);
+        (Reverse(is_hard_to_reopen), it.is_synced, it.idleness)
     });
     let mut counts = FxHashMap::<_, usize>::default();
     let mut ranked: Vec<_> = (files.into_iter())
@@ -134,16 +131,7 @@ impl NodeCache {
         self.make_room_until(fs, wait, BudgetUsage::is_within_share)
     }
 
-    /// Like `make_room`, for a further descriptor of a cached file.
-    pub(super) fn make_room_to_open(&self, node: &Node) -> Result<()> {
-        self.make_room_until(
-            node.fs(),
-            Wait::allowed(),
-            BudgetUsage::is_within_share_to_open,
-        )
-    }
-
-    fn make_room_until(
+    pub(super) fn make_room_until(
         &self,
         fs: &Filesystem,
         wait: Wait,
@@ -216,10 +204,9 @@ impl NodeCache {
             if is_enough(expected.after_opening(closable / 8)) {
                 break;
             }
-            let is_removed =
-                || (self.peek(&file.key)).is_some_and(|it| it.is_known_to_be_removed());
             if file.client.is_some() {
-                if round <= ROUNDS / 2 && is_removed() {
+                let is_removed = |it: Node| it.is_known_to_be_removed();
+                if round <= ROUNDS / 2 && self.peek(&file.key).is_some_and(is_removed) {
                     continue;
                 }
                 self.evictor.has_evicted_open.store(true, Relaxed);
@@ -261,15 +248,6 @@ impl NodeCache {
         candidates
     }
 
-    fn files_by_client(&self) -> FxHashMap<u64, usize> {
-        let mut counts = FxHashMap::default();
-        for client in self.filter_map(Node::client) {
-            *counts.entry(client).or_default() += 1;
-        }
-        counts.remove(&Node::NO_SINGLE_CLIENT);
-        counts
-    }
-
     /// Notes which clients have lapsed, and reports a shortage since the last call.
     pub(crate) fn review(
         &self,
@@ -279,10 +257,13 @@ impl NodeCache {
         let (budget, evictor) = (&self.budget, &self.evictor);
         let has_delayed = evictor.has_delayed.swap(false, Relaxed);
         let is_short = evictor.has_evicted_open.swap(false, Relaxed) || has_delayed;
-        let counts = match is_short || budget.is_half_full() {
-            true => self.files_by_client(),
-            false => FxHashMap::default(),
-        };
+        let mut counts = FxHashMap::<_, usize>::default();
+        if is_short || budget.is_half_full() {
+            for client in self.filter_map(Node::client) {
+                *counts.entry(client).or_default() += 1;
+            }
+            counts.remove(&Node::NO_SINGLE_CLIENT);
+        }
         let lapsed = (counts.keys().copied().filter(|&it| has_lapsed(it))).collect();
         if let Some(mut known) = evictor.lapsed.try_lock() {
             *known = lapsed;

@@ -14,7 +14,7 @@ mod writeback;
 pub use eviction::DescriptorShortage;
 
 use crate::change::{ChangeMemory, of_fine_ctime};
-use crate::durability::Flush;
+use crate::durability::start_sync;
 use crate::error::Result;
 use crate::fs::{Budget, Filesystem, Node, OpenedFile};
 use crate::handle::InodeKey;
@@ -79,11 +79,6 @@ impl Equivalent<Key> for Number {
     }
 }
 
-/// A node whose name is gone is replaced when the file is found by another name.
-fn is_replaceable(node: &Node) -> bool {
-    node.fs().has_nodes_per_name() && node.is_gone()
-}
-
 /// Work that is put off until the shard is unlocked.
 #[derive(Default)]
 struct Evictions {
@@ -97,10 +92,7 @@ impl Evictions {
         // pool.
         let slow = self.to_close.into_iter().filter(Node::may_wait_on_close);
         slow.for_each(close_later);
-        for node in &self.to_flush {
-            // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_all_data(node));
-        }
+        self.to_flush.iter().for_each(start_sync);
     }
 }
 
@@ -110,6 +102,12 @@ fn close_later(node: Node) {
 }
 
 impl Shard {
+    /// The file's node, unless its name is gone and the file may be found by another.
+    fn usable(&self, key: InodeKey) -> Option<Node> {
+        let is_lost = |node: &Node| node.fs().has_nodes_per_name() && node.is_gone();
+        self.nodes.get(&Key(key)).filter(|it| !is_lost(it)).cloned()
+    }
+
     /// Takes out the node at `position` if no client has it open and it has been idle for `passes`
     /// passes.
     fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
@@ -130,9 +128,8 @@ impl Shard {
             }
             remember_change(&mut self.changes, node);
         }
-        evictions
-            .to_close
-            .extend(self.nodes.swap_remove_index(position).map(|(_, node)| node));
+        let removed = self.nodes.swap_remove_index(position);
+        evictions.to_close.extend(removed.map(|(_, node)| node));
         true
     }
 
@@ -192,8 +189,7 @@ impl NodeCache {
     pub(crate) fn get_or_insert(&self, found: OpenedFile, fs: &Arc<Filesystem>) -> Node {
         let key = found.handle.key();
         let mut shard = self.shard(key.inode).write();
-        let node = shard.nodes.get(&Key(key));
-        if let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() {
+        if let Some(node) = shard.usable(key) {
             // The node holds the inode, so closing the spare descriptor frees nothing on disk.
             drop(shard);
             node.idleness().note_use();
@@ -205,8 +201,7 @@ impl NodeCache {
         if let Some(lost) = lost.as_ref().filter(|lost| !lost.is_in_use()) {
             remember_change(&mut shard.changes, lost);
         }
-        let changes = shard.changes.recall(&key);
-        let node = Node::new(found, fs, changes);
+        let node = Node::new(found, fs, shard.changes.recall(&key));
         shard.nodes.insert(Key(key), node.clone());
         drop(shard);
         node
@@ -226,8 +221,7 @@ impl NodeCache {
         }
         let effective = fs.properties().showing_changes(found.fd.as_fd(), status);
         let mut shard = self.shard(key.inode).write();
-        let node = shard.nodes.get(&Key(key));
-        let Some(node) = node.filter(|node| !is_replaceable(node)).cloned() else {
+        let Some(node) = shard.usable(key) else {
             return Ok((status, shard.changes.read(key, kind, &effective, clock)));
         };
         drop(shard);

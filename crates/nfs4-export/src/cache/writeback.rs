@@ -1,8 +1,9 @@
 //! Counting unwritten data, and starting a file system's writeback when there is enough.
 
 use super::NodeCache;
-use crate::durability::Flush;
-use crate::fs::{Filesystem, Node};
+use crate::durability::start_sync;
+use crate::fs::Node;
+use std::sync::Arc;
 
 impl NodeCache {
     /// Counts a write to a file that now has `size` bytes.
@@ -11,27 +12,20 @@ impl NodeCache {
         let pages = (offset + count).next_multiple_of(PAGE) - offset / PAGE * PAGE;
         let (state, throttle) = (node.sync_state(), node.fs().throttle());
         // However often it is overwritten, a file has no more unwritten pages than it has pages.
-        let added = pages.min(
-            size.next_multiple_of(PAGE)
-                .saturating_sub(state.unwritten_bytes()),
-        );
+        let file_pages = size.next_multiple_of(PAGE);
+        let added = pages.min(file_pages.saturating_sub(state.unwritten_bytes()));
         if added == 0 {
             return;
         }
         throttle.add(added);
         state.add_unwritten(added);
         if throttle.is_writeback_due(added) {
-            self.start_writeback(node.fs());
-        }
-    }
-
-    fn start_writeback(&self, fs: &Filesystem) {
-        let is_unwritten = |node: &Node| {
-            std::ptr::eq(&**node.fs(), fs) && node.sync_state().unwritten_bytes() != 0
-        };
-        for node in self.nodes_where(is_unwritten) {
-            // Nobody waits for this: a failure reaches clients as a new write verifier.
-            drop(Flush::of_all_data(&node));
+            let is_unwritten = |it: &Node| {
+                Arc::ptr_eq(it.fs(), node.fs()) && it.sync_state().unwritten_bytes() != 0
+            };
+            for unwritten in self.nodes_where(is_unwritten) {
+                start_sync(&unwritten);
+            }
         }
     }
 }

@@ -72,12 +72,8 @@ impl FileLease {
             watcher,
             broken: AtomicBool::new(false),
             open_blocked_at: OnceLock::new(),
-            resources: Mutex::new(LeaseResources {
-                leases: 1,
-                lease: None,
-                watch: None,
-            }),
-            events: OwnActivity::default(),
+            resources: Mutex::default(),
+            own_activity: OwnActivity::default(),
         });
         lease_state.start(file, kind)?;
         let lease = Self { lease_state, pin };
@@ -91,10 +87,8 @@ impl FileLease {
 
 impl fmt::Debug for FileLease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard")
-            .field("node", self.node())
-            .field("disturbed", &self.is_broken())
-            .finish()
+        let (node, is_broken) = (self.node(), self.is_broken());
+        write!(f, "FileLease({node:?}, broken: {is_broken})")
     }
 }
 
@@ -102,8 +96,8 @@ impl Drop for FileLease {
     fn drop(&mut self) {
         let lease_state = &self.lease_state;
         let mut resources = lease_state.resources.lock();
-        resources.leases -= 1;
-        if resources.leases == 0 {
+        resources.holders -= 1;
+        if resources.holders == 0 {
             lease_state.end_lease(&mut resources);
             if let Some(watch) = resources.watch.take() {
                 lease_state.watcher.unwatch(watch);
@@ -120,11 +114,13 @@ pub(crate) struct LeaseState {
     broken: AtomicBool,
     open_blocked_at: OnceLock<Instant>,
     resources: Mutex<LeaseResources>,
-    events: OwnActivity,
+    own_activity: OwnActivity,
 }
 
+#[derive(Default)]
 struct LeaseResources {
-    leases: usize,
+    /// How many `FileLease`s there are.
+    holders: usize,
     lease: Option<(Arc<Descriptor>, LeaseType)>,
     watch: Option<InotifyWatch>,
 }
@@ -138,17 +134,17 @@ impl LeaseResources {
 }
 
 impl LeaseState {
-    pub(crate) fn of(node: &Node) -> Option<Arc<Self>> {
+    pub(super) fn of(node: &Node) -> Option<Arc<Self>> {
         let lease: Arc<dyn Any + Send + Sync> = node.lease()?;
         lease.downcast().ok()
     }
 
-    pub(crate) fn node(&self) -> &Node {
+    pub(super) fn node(&self) -> &Node {
         &self.node
     }
 
     pub(super) fn own_activity(&self) -> &OwnActivity {
-        &self.events
+        &self.own_activity
     }
 
     /// Handles all the inotify events that have been queued for the file so far.
@@ -183,31 +179,31 @@ impl LeaseState {
     /// Counts one more `FileLease`, unless the last one has just been dropped.
     fn join(&self, excludes: Excludes) -> Result<bool> {
         let mut resources = self.resources.lock();
-        if resources.leases == 0 {
+        if resources.holders == 0 {
             return Ok(false);
         }
         if self.broken.load(SeqCst) || resources.lease_is_broken() {
             return Err(Error::Delay);
         }
-        if let (Excludes::Everyone, Some((file, kind @ LeaseType::Read))) =
-            (excludes, &mut resources.lease)
+        if excludes == Excludes::Everyone
+            && let Some((file, kind @ LeaseType::Read)) = &mut resources.lease
         {
             self.watcher.set_lease(file.as_fd(), LeaseType::Write)?;
             *kind = LeaseType::Write;
         }
-        resources.leases += 1;
+        resources.holders += 1;
         Ok(true)
     }
 
     fn start(self: &Arc<Self>, file: Arc<Descriptor>, kind: LeaseType) -> Result<()> {
         let mut resources = self.resources.lock();
-        self.watcher.expect_lease(file.as_fd().as_raw_fd(), self);
+        let fd = file.as_fd().as_raw_fd();
+        self.watcher.expect_lease(fd, Arc::clone(self));
         let (file, _) = resources.lease.insert((file, kind));
-        let watched = self
-            .watcher
-            .set_lease(file.as_fd(), kind)
-            .and_then(|()| self.watcher.watch(self));
+        let leased = self.watcher.set_lease(file.as_fd(), kind);
+        let watched = leased.and_then(|()| self.watcher.watch(self));
         resources.watch = Some(watched.inspect_err(|_| self.end_lease(&mut resources))?);
+        resources.holders = 1;
         self.node.set_lease(Some(Arc::<Self>::clone(self)));
         Ok(())
     }

@@ -122,7 +122,7 @@ impl LeaseWatcher {
         })
     }
 
-    pub(crate) fn report(&self, file: InodeKey) {
+    pub(super) fn report(&self, file: InodeKey) {
         self.reports.push(file);
         self.wake();
     }
@@ -132,25 +132,23 @@ impl LeaseWatcher {
         let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 
-    fn leases_near(&self, fd: RawFd) -> &LeasedFiles {
+    fn shard_of(&self, fd: RawFd) -> &LeasedFiles {
         &self.leases[fd as usize % LEASE_SHARDS]
     }
 
-    pub(super) fn expect_lease(&self, fd: RawFd, lease_state: &Arc<LeaseState>) {
-        self.leases_near(fd)
-            .lock()
-            .insert(fd, Arc::clone(lease_state));
+    pub(super) fn expect_lease(&self, fd: RawFd, lease_state: Arc<LeaseState>) {
+        self.shard_of(fd).lock().insert(fd, lease_state);
     }
 
     pub(super) fn forget_lease(&self, fd: RawFd) {
-        self.leases_near(fd).lock().remove(&fd);
+        self.shard_of(fd).lock().remove(&fd);
     }
 
-    pub(crate) fn set_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
+    pub(super) fn set_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
         Ok(sys::set_lease(file, kind, self.thread)?)
     }
 
-    pub(crate) fn watch(&self, lease_state: &Arc<LeaseState>) -> Result<InotifyWatch> {
+    pub(super) fn watch(&self, lease_state: &Arc<LeaseState>) -> Result<InotifyWatch> {
         let key = lease_state.node().key();
         let (instance, inotify) = self.instance((key.generation ^ key.inode) as usize)?;
         let path = proc_path(lease_state.node().fd());
@@ -228,16 +226,12 @@ impl LeaseWatcher {
     /// A signal can be older than its descriptor's number, so the lease itself is checked.
     fn check_leases(&self, signal: LeaseSignal) {
         let candidates: Vec<_> = match signal {
-            LeaseSignal::Broken(fd) => {
-                Vec::from_iter(self.leases_near(fd).lock().get(&fd).cloned())
-            }
+            LeaseSignal::Broken(fd) => Vec::from_iter(self.shard_of(fd).lock().get(&fd).cloned()),
             LeaseSignal::Overflow => (self.leases.iter())
                 .flat_map(|shard| Vec::from_iter(shard.lock().values().cloned()))
                 .collect(),
         };
-        candidates
-            .iter()
-            .for_each(|lease_state| lease_state.check_lease());
+        candidates.iter().for_each(|it| it.check_lease());
     }
 }
 
@@ -259,9 +253,7 @@ impl Instance {
             let Ok(event) = reader.next() else { break };
             count += 1;
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                files
-                    .values()
-                    .for_each(|lease_state| lease_state.mark_broken());
+                files.values().for_each(|it| it.mark_broken());
             }
             *seen.entry(event.wd()).or_insert(ReadFlags::empty()) |= event.events();
         }

@@ -3,7 +3,7 @@
 //! It pins the file, and calls the node's `LockMirror`. Its `pin` lock comes before the mirror's.
 
 use crate::error::{Error, Result};
-use crate::fs::{LockedRange, Node, Pin};
+use crate::fs::{LockMirror, LockedRange, Node, OpenAccess, Pin};
 use crate::threads::Wait;
 use parking_lot::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -14,16 +14,17 @@ use std::sync::atomic::Ordering::SeqCst;
 #[derive(Debug, Default)]
 pub struct LocalLocks {
     pin: Mutex<Option<Pin>>,
-    /// The three flags are written under `pin`, and read without it.
+    /// The three flags are written under `pin`, and read without it. The mirror keeps its own state,
+    /// so code that takes only the mirror's lock never reads them.
     is_attached: AtomicBool,
     needs_writer: AtomicBool,
     may_wait: AtomicBool,
 }
 
 impl LocalLocks {
-    /// Whether it can take read locks, and with `write` write locks too.
-    pub fn is_prepared(&self, write: bool) -> bool {
-        self.is_attached.load(SeqCst) && (!write || self.needs_writer())
+    /// Whether it can take read locks, and for `Write` write locks too.
+    pub fn is_prepared(&self, access: OpenAccess) -> bool {
+        self.is_attached.load(SeqCst) && (access != OpenAccess::Write || self.needs_writer())
     }
 
     /// Whether locking and unlocking may wait for the file system.
@@ -33,35 +34,30 @@ impl LocalLocks {
 
     /// Locks a range, or changes the type of its lock, without queueing for it. The error is the local
     /// lock that is in the way, or `None` for lack of resources.
-    pub fn lock(&self, range: LockedRange) -> std::result::Result<(), Option<LockedRange>> {
+    pub fn lock(&self, range: LockedRange) -> Result<(), Option<LockedRange>> {
         let pin = self.pin.lock();
-        let Some(pin) = &*pin else {
-            return Ok(());
-        };
-        pin.node().descriptors().mirror().lock(range)
+        pin.as_ref().map_or(Ok(()), |it| mirror(it).lock(range))
     }
 
     /// Unlocks the bytes from `first` to `last`, inclusive.
     pub fn unlock(&self, first: u64, last: u64) {
-        let pin = self.pin.lock();
-        let Some(pin) = pin.as_ref().filter(|_| first <= last) else {
-            return;
-        };
-        let node = pin.node();
-        node.descriptors().mirror().unlock(node, first, last);
+        if let Some(pin) = self.pin.lock().as_ref().filter(|_| first <= last) {
+            mirror(pin).unlock(pin.node(), first, last);
+        }
     }
 
     /// Returns false if the file's descriptor is not open yet.
-    pub(crate) fn attach(&self, node: &Node, write: bool, wait: Wait) -> Result<bool> {
-        if self.is_prepared(write) {
+    pub(crate) fn attach(&self, node: &Node, access: OpenAccess, wait: Wait) -> Result<bool> {
+        if self.is_prepared(access) {
             return Ok(true);
         }
         let mut pin = wait.lock(&self.pin).ok_or(Error::WouldBlock)?;
-        if !(node.descriptors().mirror()).attach(node, &mut pin, write, wait)? {
+        if !(node.descriptors().mirror()).attach(node, &mut pin, access, wait)? {
             return Ok(false);
         }
         self.may_wait.store(!node.fs().is_local(), SeqCst);
-        self.needs_writer.fetch_or(write, SeqCst);
+        let is_for_writes = access == OpenAccess::Write;
+        self.needs_writer.fetch_or(is_for_writes, SeqCst);
         self.is_attached.store(true, SeqCst);
         Ok(true)
     }
@@ -78,7 +74,7 @@ impl LocalLocks {
         if let Some(read_locks) = held.map(read_lock).collect()
             && let Some(pin) = self.pin.try_lock()
             && let Some(pin) = &*pin
-            && (pin.node().descriptors().mirror()).stop_needing_writer(read_locks)
+            && mirror(pin).stop_needing_writer(read_locks)
         {
             self.needs_writer.store(false, SeqCst);
         }
@@ -88,18 +84,16 @@ impl LocalLocks {
     pub fn detach(&self) {
         let pin = self.take_pin(&mut self.pin.lock());
         if let Some(pin) = pin {
-            pin.node().descriptors().mirror().detach();
+            mirror(&pin).detach();
         }
     }
 
     /// Like `detach`, once everything has been unlocked, and without a system call. Does nothing while
     /// the mirror is busy.
     pub fn detach_unlocked(&self) {
-        let Some(mut pin) = self.pin.try_lock() else {
-            return;
-        };
-        let detach = |it: &Pin| it.node().descriptors().mirror().try_detach();
-        if let Some(_descriptor) = pin.as_ref().and_then(detach) {
+        if let Some(mut pin) = self.pin.try_lock()
+            && let Some(_descriptor) = pin.as_ref().and_then(|it| mirror(it).try_detach())
+        {
             self.take_pin(&mut pin);
         }
     }
@@ -110,6 +104,10 @@ impl LocalLocks {
         }
         pin.take()
     }
+}
+
+fn mirror(pin: &Pin) -> &LockMirror {
+    pin.node().descriptors().mirror()
 }
 
 impl Drop for LocalLocks {

@@ -46,11 +46,8 @@ impl LeaseState {
             own_changes.moved_meanwhile |= event.contains(ReadFlags::MOVE_SELF);
             return;
         }
-        // A `statx` in the middle of a write can find mtime set and not yet ctime, so it is tried
-        // twice.
-        let is_own =
-            event == ReadFlags::MODIFY && (0..2).any(|_| self.shows_own_write(&own_changes));
-        if !is_own {
+        // A `statx` in the middle of a write can find mtime set and not yet ctime, so try twice.
+        if event != ReadFlags::MODIFY || !(0..2).any(|_| self.shows_own_write(&own_changes)) {
             self.mark_broken();
         }
     }
@@ -75,19 +72,17 @@ pub(crate) struct OwnWrite(Arc<LeaseState>);
 impl OwnWrite {
     pub(crate) fn to(node: &Node) -> Option<Self> {
         let lease_state = LeaseState::of(node)?;
-        lease_state
-            .own_activity()
-            .writes_in_progress
-            .fetch_add(1, SeqCst);
+        let activity = lease_state.own_activity();
+        activity.writes_in_progress.fetch_add(1, SeqCst);
         Some(Self(lease_state))
     }
 }
 
 impl Drop for OwnWrite {
     fn drop(&mut self) {
-        let (events, now) = (self.0.own_activity(), sys::now());
-        events.written_at.fetch_max(now.as_nanoseconds(), SeqCst);
-        events.writes_in_progress.fetch_sub(1, SeqCst);
+        let (activity, now) = (self.0.own_activity(), sys::now());
+        activity.written_at.fetch_max(now.as_nanoseconds(), SeqCst);
+        activity.writes_in_progress.fetch_sub(1, SeqCst);
     }
 }
 

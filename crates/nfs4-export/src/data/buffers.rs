@@ -1,6 +1,5 @@
 //! Buffers for file data, reused so that their pages need not be faulted in again.
 
-use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
 use std::sync::LazyLock;
 
@@ -19,21 +18,15 @@ fn spares_for(capacity: usize) -> Option<&'static ArrayQueue<Vec<u8>>> {
 }
 
 /// Goes back to the pool when it, or the last of the `Bytes` made from it, is dropped.
-#[derive(Default)]
 pub(crate) struct Buffer(pub(crate) Vec<u8>);
 
 impl Buffer {
     pub(crate) fn with_capacity(capacity: usize) -> Self {
-        Self(match spares_for(capacity) {
-            Some(spares) => spares
-                .pop()
-                .unwrap_or_else(|| Vec::with_capacity(capacity.next_power_of_two())),
-            None => Vec::with_capacity(capacity),
-        })
-    }
-
-    pub(crate) fn freeze(self) -> Bytes {
-        Bytes::from_owner(self)
+        let Some(spares) = spares_for(capacity) else {
+            return Self(Vec::with_capacity(capacity));
+        };
+        let allocate = || Vec::with_capacity(capacity.next_power_of_two());
+        Self(spares.pop().unwrap_or_else(allocate))
     }
 }
 

@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 const BLOCK: usize = 4096;
+/// The most data that one step of a copy moves or overwrites: as much as one WRITE could carry.
+pub(crate) const CHUNK: u64 = 1 << 20;
 
 /// Where data next begins, or `None` if there is no more.
 pub(crate) fn next_data(file: BorrowedFd<'_>, offset: u64) -> Result<Option<u64>> {
@@ -45,18 +47,25 @@ fn is_zeros(block: &[u8]) -> bool {
     block == &[0; BLOCK][..block.len()]
 }
 
-/// The part of a range that reads as zeros now.
+/// How far one step has come through a range.
 #[derive(Default)]
-pub(crate) struct Cleared {
-    /// From the start of the range.
+pub(crate) struct Step {
+    /// From the start of the range, holes included.
     pub(crate) count: u64,
     pub(crate) written: u64,
 }
 
+impl Step {
+    pub(crate) fn of_data(count: usize) -> Self {
+        let (count, written) = (count as u64, count as u64);
+        Self { count, written }
+    }
+}
+
 /// Removes a file's data from a range, and leaves its size alone. Where no hole can be punched it
-/// writes zeros over data, and stops after `most` bytes of that.
-pub(crate) fn clear(file: BorrowedFd<'_>, range: Range<u64>, most: u64) -> Result<Cleared> {
-    let whole = Cleared {
+/// writes zeros over data, and stops after `CHUNK` bytes of that.
+pub(crate) fn clear(file: BorrowedFd<'_>, range: Range<u64>) -> Result<Step> {
+    let whole = Step {
         count: range.end - range.start,
         written: 0,
     };
@@ -74,7 +83,7 @@ pub(crate) fn clear(file: BorrowedFd<'_>, range: Range<u64>, most: u64) -> Resul
     }
     let data_end = next_hole(file, start)?.map_or(end, |hole| hole.clamp(start + 1, end));
     // The target's own holes may be hidden too, and writing would fill them.
-    let mut old = vec![0; most.min(data_end - start) as usize];
+    let mut old = vec![0; CHUNK.min(data_end - start) as usize];
     let length = io::pread(file, &mut old[..], start)?;
     if length == 0 {
         return Ok(whole);
@@ -92,37 +101,33 @@ pub(crate) fn clear(file: BorrowedFd<'_>, range: Range<u64>, most: u64) -> Resul
         }
         done += count;
     }
-    Ok(Cleared {
-        count: start - range.start + length as u64,
-        written,
-    })
+    let count = start - range.start + length as u64;
+    Ok(Step { count, written })
 }
 
-/// Copies up to `count` bytes, but writes no block of zeros where the target can have a hole. Gives
-/// how many bytes it covered, and how many it wrote.
+/// Copies up to `count` bytes, but writes no block of zeros where the target can have a hole.
 pub(crate) fn copy_through_memory(
-    (reader, from): (BorrowedFd<'_>, u64),
-    (writer, to): (BorrowedFd<'_>, u64),
+    reader: BorrowedFd<'_>,
+    from: u64,
+    writer: BorrowedFd<'_>,
+    to: u64,
     count: usize,
-    max_zeros: u64,
-) -> Result<(usize, usize)> {
+) -> Result<Step> {
     let mut buffer = Vec::with_capacity(count);
     sys::read_appending(reader, &mut buffer, count, from, false)?;
-    let (mut done, mut written) = (0, 0);
-    while done < buffer.len() {
-        let (is_zeros, run) = first_run(&buffer[done..]);
-        let at = to + done as u64;
-        let (covered, wrote) = if is_zeros {
-            let cleared = clear(writer, at..at + run.len() as u64, max_zeros)?;
-            (cleared.count as usize, cleared.written as usize)
-        } else {
-            io::pwrite(writer, run, at).map(|count| (count, count))?
+    let mut done = Step::default();
+    while done.count < buffer.len() as u64 {
+        let (is_zeros, run) = first_run(&buffer[done.count as usize..]);
+        let at = to + done.count;
+        let step = match is_zeros {
+            true => clear(writer, at..at + run.len() as u64)?,
+            false => Step::of_data(io::pwrite(writer, run, at)?),
         };
-        if covered == 0 {
+        if step.count == 0 {
             return Err(Error::Io);
         }
-        done += covered;
-        written += wrote;
+        done.count += step.count;
+        done.written += step.written;
     }
-    Ok((done, written))
+    Ok(done)
 }

@@ -5,6 +5,6 @@ mod holes;
 mod pipes;
 
 pub(crate) use buffers::Buffer;
-pub(crate) use holes::{Cleared, are_hidden, clear, copy_through_memory, next_data, next_hole};
+pub(crate) use holes::{CHUNK, Step, are_hidden, clear, copy_through_memory, next_data, next_hole};
 pub(crate) use pipes::Pipes;
 pub use pipes::Spliced;

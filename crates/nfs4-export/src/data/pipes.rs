@@ -30,20 +30,12 @@ pub(crate) struct Pipes {
     empty: ArrayQueue<Pipe>,
     made: AtomicUsize,
     /// A reader that leaves its replies unread keeps its pipes, and so does a disk that has stalled.
-    by_reader: Counts,
-    being_filled_by_file_system: Counts,
+    by_reader: [AtomicU8; BUCKETS],
+    being_filled_by_file_system: [AtomicU8; BUCKETS],
 }
 
-struct Counts([AtomicU8; BUCKETS]);
-
-impl Counts {
-    fn new() -> Self {
-        Self([const { AtomicU8::new(0) }; BUCKETS])
-    }
-
-    fn of(&self, holder: u64) -> &AtomicU8 {
-        &self.0[(holder % BUCKETS as u64) as usize]
-    }
+fn count_of(counts: &[AtomicU8; BUCKETS], holder: u64) -> &AtomicU8 {
+    &counts[(holder % BUCKETS as u64) as usize]
 }
 
 impl Pipes {
@@ -51,8 +43,8 @@ impl Pipes {
         Arc::new(Self {
             empty: ArrayQueue::new(MAX_PIPES),
             made: AtomicUsize::new(0),
-            by_reader: Counts::new(),
-            being_filled_by_file_system: Counts::new(),
+            by_reader: [const { AtomicU8::new(0) }; BUCKETS],
+            being_filled_by_file_system: [const { AtomicU8::new(0) }; BUCKETS],
         })
     }
 
@@ -87,9 +79,8 @@ impl Pipes {
         count: usize,
         size: u64,
     ) -> Result<Option<Spliced>> {
-        let file_system = node.fs().index().into();
-        let filling = self.being_filled_by_file_system.of(file_system);
-        let unsent = self.by_reader.of(reader);
+        let filling = count_of(&self.being_filled_by_file_system, node.fs().index().into());
+        let unsent = count_of(&self.by_reader, reader);
         let is_within_share = self.has_one_for(filling) && self.has_one_for(unsent);
         let Some(pipe) = is_within_share.then(|| self.take()).flatten() else {
             return Ok(None);
@@ -143,15 +134,8 @@ impl Spliced {
 
     /// Moves as many bytes as fit to a non-blocking socket, and returns their number.
     pub fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
-        let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        let sent = pipe::splice(
-            &pipe.exit,
-            None,
-            socket,
-            None,
-            self.left,
-            SpliceFlags::NONBLOCK,
-        )?;
+        let exit = &self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.exit;
+        let sent = pipe::splice(exit, None, socket, None, self.left, SpliceFlags::NONBLOCK)?;
         self.left -= sent;
         Ok(sent)
     }
@@ -159,7 +143,7 @@ impl Spliced {
 
 impl Drop for Spliced {
     fn drop(&mut self) {
-        self.pool.by_reader.of(self.reader).fetch_sub(1, Relaxed);
+        count_of(&self.pool.by_reader, self.reader).fetch_sub(1, Relaxed);
         let reusable = self.pipe.take().filter(|_| self.left == 0);
         if reusable.is_none_or(|pipe| self.pool.empty.push(pipe).is_err()) {
             self.pool.made.fetch_sub(1, Relaxed);

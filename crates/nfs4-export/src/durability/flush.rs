@@ -4,7 +4,6 @@ use crate::credentials::ExportCaller;
 use crate::error::Result;
 use crate::fs::{Node, SyncWaiter};
 use crate::sys::FileType;
-use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -14,12 +13,14 @@ const SHORTAGE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Completes when a change is on disk. The sync goes ahead whether or not this is polled.
 #[must_use = "the change is not durable until this completes"]
+#[derive(Debug)]
 pub struct Flush {
     waiter: Option<Arc<SyncWaiter>>,
     after_sync: AfterSync,
 }
 
 /// The step that follows once the syncs have succeeded.
+#[derive(Debug)]
 enum AfterSync {
     Nothing,
     /// Later creates that find this file need not sync it again.
@@ -71,17 +72,18 @@ impl Flush {
         let Some(first) = changed.first().filter(|_| caller.options().sync) else {
             return Self::ready();
         };
-        let fs = first.fs();
+        let (fs, pools) = (first.fs(), first.fs().pools());
+        let can_sync =
+            |it: &&Node| matches!(it.file_type(), FileType::Regular | FileType::Directory);
         let waiter;
-        if fs.one_sync_covers_all() || !changed.iter().all(|node| can_be_synced(node)) {
+        if fs.one_sync_covers_all() || !changed.iter().all(can_sync) {
             waiter = SyncWaiter::new(1);
-            fs.pools()
-                .sync_all_metadata((Arc::clone(fs), Arc::clone(&waiter)));
+            pools.sync_all_metadata((Arc::clone(fs), Arc::clone(&waiter)));
         } else {
             waiter = SyncWaiter::new(changed.len());
-            changed
-                .iter()
-                .for_each(|node| fs.pools().sync_metadata(node, &waiter));
+            for node in changed {
+                pools.sync_metadata(node, &waiter);
+            }
         }
         Self {
             waiter: Some(waiter),
@@ -127,30 +129,16 @@ impl Future for Flush {
         if let Some(waiter) = &self.waiter {
             std::task::ready!(waiter.poll(context.waker()))?;
         }
-        Poll::Ready(match &self.after_sync {
-            AfterSync::NoteCreated(node) => {
-                node.sync_state().note_creation_durable();
-                Ok(())
-            }
-            AfterSync::CheckFailures { node, before }
-                if node.sync_state().failures() != *before =>
-            {
-                Err(node.sync_state().last_error())
-            }
-            _ => Ok(()),
-        })
+        match &self.after_sync {
+            AfterSync::NoteCreated(node) => node.sync_state().note_creation_durable(),
+            AfterSync::CheckFailures { node, before } => node.sync_state().check_since(*before)?,
+            AfterSync::Nothing => {}
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
-impl fmt::Debug for Flush {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let syncs_left = self.waiter.as_ref().map_or(0, |waiter| waiter.syncs_left());
-        f.debug_struct("Flush")
-            .field("syncs_left", &syncs_left)
-            .finish()
-    }
-}
-
-fn can_be_synced(node: &Node) -> bool {
-    matches!(node.file_type(), FileType::Regular | FileType::Directory)
+/// Syncs a file with nobody waiting: a failure reaches clients as a new write verifier.
+pub(crate) fn start_sync(node: &Node) {
+    drop(Flush::of_all_data(node));
 }

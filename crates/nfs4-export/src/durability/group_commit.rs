@@ -34,12 +34,8 @@ fn sync_fs_job((fs, first): FsSyncJob, queue: &SegQueue<FsSyncJob>) {
     let mut waiting = vec![first];
     waiting.extend(std::iter::from_fn(|| queue.pop()).map(|(_, waiter)| waiter));
     let sync = || {
-        run_hook!(
-            fs,
-            Flush {
-                file: None::<InodeKey>
-            }
-        )?;
+        let all = None::<InodeKey>;
+        run_hook!(fs, Flush { file: all })?;
         Ok(sync_all_metadata(&fs)?)
     };
     let outcome = failing_on_panic(sync).inspect_err(|&error| fs.note_sync_failure(error));

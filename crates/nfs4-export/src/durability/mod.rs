@@ -10,4 +10,5 @@ mod group_commit;
 mod sync_method;
 
 pub use flush::Flush;
+pub(crate) use flush::start_sync;
 pub(crate) use group_commit::SYNC_JOBS;

@@ -1,34 +1,25 @@
 //! The system calls that make a file, or all the metadata of a file system, durable.
 
 use crate::error::Result;
-use crate::fs::{Filesystem, Node, fsync};
+use crate::fs::{Filesystem, Node};
 use crate::instruments::run_hook;
 use crate::sys::{self, FsType};
-use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags, fstatvfs};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 pub(super) fn sync_file(node: &Node) -> Result<()> {
-    let fs = node.fs();
-    run_hook!(
-        fs,
-        Flush {
-            file: Some(node.key())
-        }
-    )?;
+    let (fs, key) = (node.fs(), node.key());
+    run_hook!(fs, Flush { file: Some(key) })?;
     // Without a descriptor the server has no unsynced data in the file.
-    match fsync(node).unwrap_or_else(|| sync_all_metadata(fs)) {
+    match node.fsync().unwrap_or_else(|| sync_all_metadata(fs)) {
         // A file system that can never be written, such as squashfs, has no fsync.
-        Err(Errno::INVAL) if is_read_only(node) => Ok(()),
+        Err(Errno::INVAL) if node.is_mounted_read_only() == Ok(true) => Ok(()),
         synced => Ok(synced?),
     }
 }
 
-fn is_read_only(node: &Node) -> bool {
-    fstatvfs(node.fd()).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::RDONLY))
-}
-
 /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
-pub(crate) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
+pub(super) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
     if fs.one_sync_covers_all() {
         return fs::fsync(fs.directory());
     }

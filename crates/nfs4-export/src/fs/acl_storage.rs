@@ -36,14 +36,10 @@ impl StoredAcl {
 }
 
 fn write_acl(node: &Node, name: &CStr, acl: Option<&PosixAcl>) -> Result<()> {
+    let path = proc_path(node.fd());
     let written = match acl {
-        Some(acl) => fs::setxattr(
-            proc_path(node.fd()),
-            name,
-            &acl.to_xattr(),
-            XattrFlags::empty(),
-        ),
-        None => fs::removexattr(proc_path(node.fd()), name),
+        Some(acl) => fs::setxattr(path, name, &acl.to_xattr(), XattrFlags::empty()),
+        None => fs::removexattr(path, name),
     };
     match written {
         Err(Errno::NODATA) if acl.is_none() => Ok(()),

@@ -20,19 +20,17 @@ pub(crate) struct AtimeOption(AtomicU64);
 impl AtimeOption {
     /// Reads the mount's option. `statfs` can wait for the disk.
     pub(crate) fn learn(&self, file: BorrowedFd<'_>, generation: u64) {
-        if self.get(generation).is_some() {
-            return;
+        if self.get(generation).is_none()
+            && let Ok(mount) = fs::fstatvfs(file)
+        {
+            let never = StatVfsMountFlags::NOATIME | StatVfsMountFlags::RDONLY;
+            let option = match mount.f_flag {
+                flags if flags.intersects(never) => NEVER,
+                flags if flags.contains(StatVfsMountFlags::RELATIME) => RELATIVE,
+                _ => STRICT,
+            };
+            self.0.store(generation << 2 | option, Relaxed);
         }
-        let Ok(mount) = fs::fstatvfs(file) else {
-            return;
-        };
-        let never = StatVfsMountFlags::NOATIME | StatVfsMountFlags::RDONLY;
-        let option = match mount.f_flag {
-            flags if flags.intersects(never) => NEVER,
-            flags if flags.contains(StatVfsMountFlags::RELATIME) => RELATIVE,
-            _ => STRICT,
-        };
-        self.0.store(generation << 2 | option, Relaxed);
     }
 
     pub(crate) fn may_update(&self, status: &Statx, generation: u64) -> bool {

@@ -21,7 +21,6 @@ pub(crate) struct FsContext {
     /// `/proc/self/fd`, through which an `O_PATH` descriptor is put to other uses.
     own_descriptors: OwnedFd,
     budget: Arc<Budget>,
-
     open_by_handle: bool,
     watermarks: Watermarks,
     write_verifier: AtomicU64,
@@ -45,7 +44,6 @@ impl FsContext {
         Ok(Self {
             own_descriptors,
             budget: Arc::new(Budget::new(descriptor_limit)),
-
             open_by_handle: settings.open_by_handle,
             watermarks: settings.watermarks,
             write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
@@ -87,25 +85,20 @@ impl FsContext {
     }
 
     /// Where an open file is now.
-    pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> rustix::io::Result<PathBuf> {
+    pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
         let link = fs::readlinkat(&self.own_descriptors, DecInt::from_fd(file), Vec::new())?;
         Ok(OsString::from_vec(link.into_bytes()).into())
     }
 
     /// Opens a file anew, with this thread's rights.
-    pub(crate) fn reopen(
-        &self,
-        file: BorrowedFd<'_>,
-        access: OFlags,
-    ) -> rustix::io::Result<OwnedFd> {
+    pub(crate) fn reopen(&self, file: BorrowedFd<'_>, access: OFlags) -> Result<OwnedFd, Errno> {
         debug_assert_may_wait();
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let (directory, link) = self.proc_link(file);
-        fs::openat(directory, link, flags, Mode::empty())
+        match fs::openat(directory, link, flags, Mode::empty()) {
             // A FUSE daemon has removed the file without telling the kernel.
-            .map_err(|errno| match errno {
-                Errno::NOENT => Errno::STALE,
-                _ => errno,
-            })
+            Err(Errno::NOENT) => Err(Errno::STALE),
+            opened => opened,
+        }
     }
 }

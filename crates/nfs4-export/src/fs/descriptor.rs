@@ -45,11 +45,8 @@ impl Descriptor {
 
     /// A node's base descriptor, which is closed with the node. Without `fs` it is not counted.
     pub(crate) fn base(fd: OwnedFd, can_write: bool, fs: Option<&Filesystem>) -> Arc<Self> {
-        Self::with(
-            File { fd, fs: None },
-            can_write,
-            fs.map(DescriptorPermit::new),
-        )
+        let permit = fs.map(DescriptorPermit::new);
+        Self::with(File { fd, fs: None }, can_write, permit)
     }
 
     /// A descriptor that can be replaced, so that a call on any thread may be the last to hold it.

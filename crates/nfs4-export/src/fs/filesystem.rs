@@ -8,7 +8,8 @@ use crate::handle::FsIds;
 use crate::records::{FileRegistry, HandleSource, LoggedStore};
 use crate::sys::{self, DeviceNumber, FileType, FsType, KernelHandle, kernel_version};
 use crate::threads::Wait;
-use rustix::fs::{self, AtFlags, Statx};
+use rustix::fs::{self, AtFlags, Statx, StatxAttributes};
+use rustix::io::Errno;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -212,11 +213,7 @@ impl Filesystem {
 
     /// The attributes of a directory's entry, or with an empty `name` of `at` itself. If another mount
     /// starts there, they are cached ones: that mount is not asked, because it may hang.
-    pub(crate) fn entry_status(
-        &self,
-        at: BorrowedFd<'_>,
-        name: &[u8],
-    ) -> rustix::io::Result<Statx> {
+    pub(crate) fn entry_status(&self, at: BorrowedFd<'_>, name: &[u8]) -> Result<Statx, Errno> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         let cached = fs::statx(at, name, flags | AtFlags::STATX_DONT_SYNC, sys::WANTED)?;
         match self.is_local() || sys::is_mount_root(&cached) {
@@ -230,9 +227,7 @@ impl Filesystem {
     pub(crate) fn may_automount(&self, status: &Statx) -> bool {
         /// The directories in `.zfs/snapshot` count down from 2^48.
         const LARGEST_ZFS_OBJECT: u64 = 1 << 47;
-        status
-            .stx_attributes
-            .contains(fs::StatxAttributes::AUTOMOUNT)
+        status.stx_attributes.contains(StatxAttributes::AUTOMOUNT)
             || self.fs_type() == FsType::Autofs
             || (self.fs_type() == FsType::Zfs && status.stx_ino > LARGEST_ZFS_OBJECT)
     }
@@ -266,7 +261,7 @@ impl Filesystem {
         &self,
         file: BorrowedFd<'_>,
         status: &Statx,
-    ) -> rustix::io::Result<KernelHandle> {
+    ) -> Result<KernelHandle, Errno> {
         self.handle_source.kernel_handle(file, status)
     }
 
@@ -276,7 +271,7 @@ impl Filesystem {
         root: BorrowedFd<'_>,
         status: &Statx,
         path: &Path,
-    ) -> rustix::io::Result<(u64, KernelHandle)> {
+    ) -> Result<(u64, KernelHandle), Errno> {
         let registered = self.registry.as_ref();
         match registered.and_then(|registry| registry.identify_root(root, status, path)) {
             Some(id) => Ok((id.number, id.name)),
@@ -285,7 +280,7 @@ impl Filesystem {
     }
 
     /// Fails with a writeback error that a descriptor has yet to report.
-    pub(crate) fn take_writeback_error(&self, file: BorrowedFd<'_>) -> rustix::io::Result<()> {
+    pub(crate) fn take_writeback_error(&self, file: BorrowedFd<'_>) -> Result<(), Errno> {
         match self.is_local() {
             true => sys::take_writeback_error(file),
             // A stacked file system keeps its errors where only a sync finds them.

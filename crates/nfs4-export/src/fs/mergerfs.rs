@@ -19,9 +19,8 @@ pub(super) fn with_latest_ctime(file: BorrowedFd<'_>, mut status: Statx) -> Stat
             .split(|&byte| byte == 0)
             .filter_map(|path| fs::statx(fs::CWD, path, flags, StatxFlags::CTIME).ok())
             .map(|branch| branch.stx_ctime);
-        status.stx_ctime = times
-            .max_by_key(|&time| Timestamp::of(time))
-            .unwrap_or(status.stx_ctime);
+        let latest = times.max_by_key(|&time| Timestamp::of(time));
+        status.stx_ctime = latest.unwrap_or(status.stx_ctime);
     }
     status
 }

@@ -39,15 +39,13 @@ pub(crate) struct UnmountedScan<'a> {
 impl UnmountedScan<'_> {
     pub(crate) fn time_of(&mut self, mount: u64) -> Duration {
         let since = self.earlier.get(&mount).copied();
-        let since = self
-            .seen
-            .entry(mount)
-            .or_insert(since.unwrap_or_else(Instant::now));
-        since.elapsed()
+        let since = since.unwrap_or_else(Instant::now);
+        self.seen.entry(mount).or_insert(since).elapsed()
     }
 }
 
 /// The table at one moment.
+#[derive(Default)]
 pub(crate) struct Mounts {
     pub(crate) generation: u64,
     ids: FxHashSet<u64>,
@@ -118,11 +116,7 @@ impl Mounts {
     fn parse(text: &[u8], generation: u64) -> Self {
         let mut mounts = Self {
             generation,
-            ids: FxHashSet::default(),
-            devices: FxHashSet::default(),
-            points: FxHashSet::default(),
-            occupied: FxHashSet::default(),
-            names: FxHashMap::default(),
+            ..Self::default()
         };
         for line in text.split(|&byte| byte == b'\n') {
             mounts.add(line);
@@ -139,8 +133,8 @@ impl Mounts {
             self.occupied.insert(point.clone());
         }
         self.ids.insert(id);
-        self.devices
-            .insert((major.parse().ok()?, minor.parse().ok()?));
+        let device = (major.parse().ok()?, minor.parse().ok()?);
+        self.devices.insert(device);
         if let Some((directory, name)) = point.parent().zip(point.file_name()) {
             let names = self.names.entry(directory.into()).or_default();
             names.insert(stable_hash(&[name.as_bytes()]));
@@ -163,9 +157,8 @@ impl Mounts {
     }
 
     pub(crate) fn has_point_in(&self, directory: &Path, name_id: u64) -> bool {
-        self.names
-            .get(directory)
-            .is_some_and(|it| it.contains(&name_id))
+        let names = self.names.get(directory);
+        names.is_some_and(|it| it.contains(&name_id))
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {

@@ -98,14 +98,10 @@ impl FilesystemTable {
         if let Some(open) = open {
             return reuse(open, device);
         }
-        let pools = within.map_or_else(
-            || FsPools::new(&self.threads, self.sync_jobs),
-            |it| Arc::clone(it.pools()),
-        );
-
-        let context = Arc::clone(&self.context);
-        let mut fs =
-            Filesystem::open(directory.try_clone()?, id, FsIds::default(), pools, context)?;
+        let new_pools = || FsPools::new(&self.threads, self.sync_jobs);
+        let pools = within.map_or_else(new_pools, |it| Arc::clone(it.pools()));
+        let (directory, context) = (directory.try_clone()?, Arc::clone(&self.context));
+        let mut fs = Filesystem::open(directory, id, FsIds::default(), pools, context)?;
         fs.open_registry(&self.records)?;
 
         let mut known = self.known.lock();
@@ -180,10 +176,8 @@ impl FilesystemTable {
 
     fn identify(&self, directory: &OwnedFd, path: &Path) -> io::Result<(u64, DeviceNumber)> {
         let device = sys::device(&sys::status_of(directory.as_fd())?);
-        Ok((
-            lasting_fs_id(directory.as_fd(), path, &self.records)?,
-            device,
-        ))
+        let id = lasting_fs_id(directory.as_fd(), path, &self.records)?;
+        Ok((id, device))
     }
 }
 

@@ -1,12 +1,8 @@
 //! ACCESS.
 
-use super::Exports;
-use crate::access::{self, Need};
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::sys::{FileType, kernel_allows};
-use crate::threads::Wait;
+use super::{ExportCaller, Exports, FileType, Need, Node, Result, Wait};
+use crate::access;
+use crate::sys::kernel_allows;
 use rustix::fs::Access;
 
 bitflags::bitflags! {
@@ -33,13 +29,13 @@ pub struct Permissions {
     pub granted: Rights,
 }
 
+const CHANGE_ENTRIES: Rights = Rights::MODIFY.union(Rights::EXTEND).union(Rights::DELETE);
+const VIEW_XATTRS: Rights = Rights::READ_XATTRS.union(Rights::LIST_XATTRS);
+
 const DIRECTORY_RIGHTS: [(Rights, Access); 3] = [
     (Rights::READ, Access::READ_OK),
     (Rights::LOOKUP, Access::EXEC_OK),
-    (
-        Rights::MODIFY.union(Rights::EXTEND).union(Rights::DELETE),
-        Access::WRITE_OK.union(Access::EXEC_OK),
-    ),
+    (CHANGE_ENTRIES, Access::WRITE_OK.union(Access::EXEC_OK)),
 ];
 
 const FILE_RIGHTS: [(Rights, Access); 3] = [
@@ -49,10 +45,7 @@ const FILE_RIGHTS: [(Rights, Access); 3] = [
 ];
 
 const XATTR_RIGHTS: [(Rights, Access); 2] = [
-    (
-        Rights::READ_XATTRS.union(Rights::LIST_XATTRS),
-        Access::READ_OK,
-    ),
+    (VIEW_XATTRS, Access::READ_OK),
     (Rights::WRITE_XATTRS, Access::WRITE_OK),
 ];
 
@@ -65,10 +58,7 @@ impl Exports {
         wait: Wait,
     ) -> Result<Permissions> {
         if node.is_virtual() {
-            let supported = DIRECTORY_RIGHTS
-                .iter()
-                .map(|(rights, _)| *rights & asked)
-                .collect();
+            let supported = asked & Rights::from_iter(DIRECTORY_RIGHTS.map(|(rights, _)| rights));
             let granted = asked & (Rights::READ | Rights::LOOKUP);
             return Ok(Permissions { supported, granted });
         }
@@ -83,9 +73,8 @@ impl Exports {
         let has_xattrs = node.fs().properties().has_xattrs && !is_special;
         // As in knfsd: what a client writes to a FIFO or a device never reaches the export.
         let is_read_only = caller.options().read_only && !is_special;
-        let meanings = meanings
-            .into_iter()
-            .chain(XATTR_RIGHTS.into_iter().filter(|_| has_xattrs));
+        let of_xattrs = XATTR_RIGHTS.into_iter().filter(|_| has_xattrs);
+        let meanings = meanings.into_iter().chain(of_xattrs);
         let answer = |allows: &dyn Fn(Access) -> Result<bool>| -> Result<_> {
             let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
             for (rights, needed) in meanings.clone() {
@@ -107,23 +96,17 @@ impl Exports {
         {
             return Ok(permissions);
         }
-        let rules_permit = |needed| {
+        let caller_may = |needed| {
             let is_permitted = !caller.needs_rules()
                 || self.access.rules().permit(caller, node, &status, needed)?;
             // Clients ask about executing every file. For other rights a client refuses its user
             // itself, so this is the only chance to log why.
-            if !is_permitted
-                && (needed != Access::EXEC_OK || node.file_type() == FileType::Directory)
-            {
+            let is_execute = needed == Access::EXEC_OK && node.file_type() != FileType::Directory;
+            if !is_permitted && !is_execute {
                 self.access.credentials().note_refusal(caller);
             }
-            Ok::<_, Error>(is_permitted)
+            Ok(is_permitted && self.access.thread_may(caller, node, &status, needed)?)
         };
-        self.access.act_for(caller, Need::Nothing, || {
-            answer(&|needed| {
-                Ok(rules_permit(needed)?
-                    && self.access.thread_may(caller, node, &status, needed)?)
-            })
-        })
+        (self.access).act_for(caller, Need::Nothing, || answer(&caller_may))
     }
 }

@@ -1,11 +1,10 @@
 //! Deciding whether, and as whom, a client may use a handle.
 
-use super::Exports;
-use crate::credentials::{ExportCaller, WireCredentials};
-use crate::error::Result;
+use super::{ExportCaller, Exports, Handle, Peer, Result};
+use crate::credentials::WireCredentials;
 use crate::fs::OpenAccess;
-use crate::handle::{Handle, HandleKind};
-use crate::policy::{Options, Peer, Refusal};
+use crate::handle::HandleKind;
+use crate::policy::{Options, Refusal};
 use std::net::{IpAddr, SocketAddr};
 
 /// Why a client may not use a handle.
@@ -24,17 +23,12 @@ impl Exports {
         peer: &Peer,
         claimed: Option<WireCredentials<'_>>,
     ) -> Result<ExportCaller, NotAdmitted> {
-        let table = self.table.snapshot();
+        let (table, credentials) = (self.table.snapshot(), self.access.credentials());
         if handle.kind() == HandleKind::Pseudo {
-            let pseudo_node = table
-                .pseudo_nodes
-                .get(&handle.export_id())
-                .ok_or(NotAdmitted::Stale)?;
+            let pseudo_node = table.pseudo_nodes.get(&handle.export_id());
+            let pseudo_node = pseudo_node.ok_or(NotAdmitted::Stale)?;
             pseudo_node.admit(peer).map_err(NotAdmitted::Refused)?;
-            let mut caller = self
-                .access
-                .credentials()
-                .caller(peer, Options::default(), claimed);
+            let mut caller = credentials.caller(peer, Options::default(), claimed);
             caller.presence = table.presence_at(pseudo_node, peer);
             return Ok(caller);
         }
@@ -44,7 +38,7 @@ impl Exports {
             return Err(NotAdmitted::Stale);
         }
         options.read_only |= handle.kind() != HandleKind::File;
-        let mut caller = self.access.credentials().caller(peer, options, claimed);
+        let mut caller = credentials.caller(peer, options, claimed);
         caller.presence = table.presence_in(export, handle, peer);
         Ok(caller)
     }
@@ -67,17 +61,14 @@ impl Exports {
         };
         let needs_crossmnt =
             file.export_id() == export && file.subtree_id().is_beyond_mount_point();
-        let rules = rules
-            .into_iter()
-            .filter(|it| it.options.crossmnt || !needs_crossmnt);
-        let per_flavor = rules.flat_map(|rule| rule.options.flavors());
-        let accesses = per_flavor.map(|it| {
-            if it.read_only {
-                OpenAccess::Read
-            } else {
-                OpenAccess::Write
-            }
-        });
+        let all_options = rules.into_iter().map(|rule| &rule.options);
+        let usable = all_options.filter(|it| it.crossmnt || !needs_crossmnt);
+        let accesses = usable
+            .flat_map(Options::flavors)
+            .map(|it| match it.read_only {
+                true => OpenAccess::Read,
+                false => OpenAccess::Write,
+            });
         accesses.max().unwrap_or(OpenAccess::None)
     }
 

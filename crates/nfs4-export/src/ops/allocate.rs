@@ -1,11 +1,6 @@
 //! ALLOCATE and DEALLOCATE.
 
-use super::{Exports, Stability};
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::Result;
-use crate::fs::Node;
-use crate::threads::MayWait;
+use super::{ExportCaller, Exports, Flush, MayWait, Node, Result};
 use rustix::fs::{self, FallocateFlags};
 
 impl Exports {
@@ -19,7 +14,9 @@ impl Exports {
         may_wait: MayWait,
     ) -> Result<Flush> {
         may_wait.check();
-        self.fallocate(caller, node, (offset, length), FallocateFlags::empty())
+        self.modify_and_flush(caller, node, offset, length, |file| {
+            fs::fallocate(file, FallocateFlags::empty(), offset, length)
+        })
     }
 
     /// Makes bytes read as zeros and frees their blocks. The size stays.
@@ -33,21 +30,8 @@ impl Exports {
     ) -> Result<Flush> {
         may_wait.check();
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        self.fallocate(caller, node, (offset, length), flags)
-    }
-
-    fn fallocate(
-        &self,
-        caller: &ExportCaller,
-        node: &Node,
-        (offset, length): (u64, u64),
-        flags: FallocateFlags,
-    ) -> Result<Flush> {
-        let stability = Stability::of_export(caller);
-        let written = self.modify(caller, node, (offset, length), stability, |file| {
-            fs::fallocate(file, flags, offset, length)?;
-            Ok(0)
-        })?;
-        Ok(written.flush)
+        self.modify_and_flush(caller, node, offset, length, |file| {
+            fs::fallocate(file, flags, offset, length)
+        })
     }
 }

@@ -1,10 +1,7 @@
 //! CLONE.
 
-use super::{CopyEnd, Exports, Stability};
-use crate::durability::Flush;
-use crate::error::Result;
+use super::{CopyEnd, Exports, Flush, MayWait, Result};
 use crate::sys;
-use crate::threads::MayWait;
 use std::os::fd::AsFd;
 
 impl Exports {
@@ -18,22 +15,14 @@ impl Exports {
     ) -> Result<Flush> {
         may_wait.check();
         let length = self.copy_length(source, target, count, may_wait)?;
-        let reader = self.cache.descriptor(&source.node, false)?;
-        let (bytes, stability) = (
-            (target.offset, length),
-            Stability::of_export(&target.caller),
-        );
-        let written = self.modify(&target.caller, &target.node, bytes, stability, |writer| {
+        let reader = self.cache.reader(&source.node)?;
+        let (from, to) = (source.offset, target.offset);
+        self.modify_and_flush(&target.caller, &target.node, to, length, |writer| {
             // To the kernel, a length of zero would mean the rest of the source, which may have grown.
-            if length != 0 {
-                sys::clone_range(
-                    (reader.as_fd(), source.offset),
-                    (writer, target.offset),
-                    length,
-                )?;
+            match length {
+                0 => Ok(()),
+                _ => sys::clone_range((reader.as_fd(), from), (writer, to), length),
             }
-            Ok(0)
-        })?;
-        Ok(written.flush)
+        })
     }
 }

@@ -3,12 +3,10 @@
 //! An open descriptor keeps a program from running, a FUSE file from being removed, and a disk from
 //! being mounted read-only.
 
-use super::Exports;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::{Node, OpenAccess, Opener};
+use super::{Error, Exports, Flush, MayWait, Node, Result, Wait};
+use crate::fs::{OpenAccess, Opener};
 use crate::handle::InodeKey;
-use crate::threads::{MayWait, Wait, known_not_to_wait};
+use crate::threads::known_not_to_wait;
 
 impl Exports {
     /// Call it after the end of an open or a delegation, or after a change that was made without one.
@@ -22,7 +20,7 @@ impl Exports {
         let Some(node) = self.cache.get(&file) else {
             return Ok(());
         };
-        let access = node.refresh_open_access(read_state);
+        let access = node.open_state().refresh(read_state);
         if !node.descriptors().exceed(access) && !node.is_gone() {
             return Ok(());
         }
@@ -70,7 +68,7 @@ impl Exports {
         read_state: impl FnOnce() -> OpenAccess,
     ) -> Result<()> {
         may_wait.check();
-        if node.refresh_open_access(read_state) == OpenAccess::Write {
+        if node.open_state().refresh(read_state) == OpenAccess::Write {
             return Ok(());
         }
         if !node.sync_state().is_idle() {

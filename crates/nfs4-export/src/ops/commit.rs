@@ -1,10 +1,6 @@
-//! COMMIT, and the write verifier.
+//! COMMIT, the write verifier, and holding writers back while too much data is unwritten.
 
-use super::Exports;
-use crate::durability::Flush;
-use crate::error::Result;
-use crate::fs::Node;
-use crate::threads::Wait;
+use super::{Exports, Flush, Node, Result, Wait};
 
 impl Exports {
     /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
@@ -24,9 +20,29 @@ impl Exports {
     /// Starts a sync of every file that has been written since its last one ended.
     pub fn flush_all(&self) -> Vec<Flush> {
         let is_unsynced = |node: &Node| !node.sync_state().is_idle();
-
         let unsynced = self.cache.nodes_where(is_unsynced);
         unsynced.iter().map(Flush::of_all_data).collect()
+    }
+
+    /// Whether writers to this file's file system have to [wait](Self::wait_for_room).
+    pub fn is_congested(&self, node: &Node) -> bool {
+        node.fs().throttle().is_congested()
+    }
+
+    /// Waits, without holding a thread, until more may be written to this file's file system.
+    pub async fn wait_for_room(&self, node: &Node) {
+        node.fs().throttle().wait_for_room().await;
+    }
+
+    /// The bytes that count against the watermarks of this file's file system.
+    pub fn unwritten_bytes(&self, node: &Node) -> u64 {
+        node.fs().throttle().unwritten()
+    }
+
+    /// The same for all file systems together.
+    pub fn all_unwritten_bytes(&self) -> u64 {
+        let filesystems = self.filesystems.live();
+        filesystems.iter().map(|it| it.throttle().unwritten()).sum()
     }
 }
 

@@ -1,17 +1,11 @@
 //! COPY, in steps that keep the source's holes.
 
-use super::{Exports, Stability};
-use crate::credentials::ExportCaller;
-use crate::data::{self, Cleared, copy_through_memory};
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::threads::MayWait;
+use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Stability};
+use crate::data::{self, CHUNK, Step};
 use rustix::fs;
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// As much as one WRITE could carry.
-const CHUNK: u64 = 1 << 20;
 /// The cost of a step that moves little or no data.
 const LEAST_COST: u64 = 64 << 10;
 
@@ -24,7 +18,7 @@ pub struct CopyEnd {
 }
 
 /// How far a copy has come.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct CopyProgress {
     copied: u64,
     left: u64,
@@ -38,11 +32,8 @@ pub struct CopyProgress {
 impl CopyProgress {
     pub fn new(length: u64) -> Self {
         Self {
-            copied: 0,
             left: length,
-            cost: 0,
-            data_end: 0,
-            hides_holes: false,
+            ..Self::default()
         }
     }
 
@@ -80,9 +71,8 @@ impl Exports {
         may_wait.check();
         source.node.require_regular()?;
         target.caller.require_writable()?;
-        let size = self
-            .status_for_reader(&source.caller, &source.node, may_wait.into())?
-            .stx_size;
+        let status = self.status_for_reader(&source.caller, &source.node, may_wait.into())?;
+        let size = status.stx_size;
         let left = size.checked_sub(source.offset).ok_or(Error::Inval)?;
         if count > left {
             return Err(Error::Inval);
@@ -103,106 +93,74 @@ impl Exports {
         may_wait: MayWait,
     ) -> Result<()> {
         may_wait.check();
-        let size = self
-            .status_for_reader(&source.caller, &source.node, may_wait.into())?
-            .stx_size;
-        let (from, to) = (
-            source.offset + progress.copied,
-            target.offset + progress.copied,
-        );
+        let status = self.status_for_reader(&source.caller, &source.node, may_wait.into())?;
+        let (size, from) = (status.stx_size, source.offset + progress.copied);
+        let to = target.offset + progress.copied;
         // The source may have been truncated.
         progress.left = progress.left.min(size.saturating_sub(from));
         if progress.left == 0 {
             return Ok(());
         }
-        let reader = self.cache.descriptor(&source.node, false)?;
+        let reader = self.cache.reader(&source.node)?;
         let reader = reader.as_fd();
         if from >= progress.data_end {
-            let hole = data::next_data(reader, from)?
-                .unwrap_or(size)
-                .saturating_sub(from);
-            if hole != 0 {
-                let (count, written) = self.copy_hole(target, to, hole.min(progress.left))?;
-                progress.advance(count, written);
+            let data_start = data::next_data(reader, from)?.unwrap_or(size);
+            if data_start > from {
+                let length = progress.left.min(data_start - from);
+                let clear = |writer: BorrowedFd<'_>| data::clear(writer, to..to + length);
+                let step = self.step(target, to, length, clear)?;
+                progress.advance(step.count, step.written);
                 return Ok(());
             }
             progress.data_end = data::next_hole(reader, from)?.unwrap_or(size);
             progress.hides_holes = progress.data_end >= size && data::are_hidden(reader)?;
         }
-        let wanted = (progress.data_end.saturating_sub(from))
-            .clamp(1, CHUNK)
-            .min(progress.left);
-        let mut count = 0;
-        self.modify_target(target, (to, wanted), |writer| {
-            let (mut from, mut to) = (from, to);
-            let by_kernel = (!progress.hides_holes).then(|| {
-                fs::copy_file_range(
-                    reader,
-                    Some(&mut from),
-                    writer,
-                    Some(&mut to),
-                    wanted as usize,
-                )
-            });
-            let written;
-            (count, written) = match by_kernel {
+        let data_left = progress.data_end.saturating_sub(from);
+        let wanted = data_left.clamp(1, CHUNK).min(progress.left);
+        let step = self.step(target, to, wanted, |writer| {
+            let (mut from, mut to, wanted) = (from, to, wanted as usize);
+            let by_kernel =
+                || fs::copy_file_range(reader, Some(&mut from), writer, Some(&mut to), wanted);
+            match (!progress.hides_holes).then(by_kernel) {
                 // The kernel does not copy between file systems.
                 None | Some(Err(Errno::XDEV | Errno::OPNOTSUPP | Errno::NOSYS)) => {
-                    copy_through_memory((reader, from), (writer, to), wanted as usize, CHUNK)?
+                    data::copy_through_memory(reader, from, writer, to, wanted)
                 }
-                Some(copied) => copied.map(|count| (count, count))?,
-            };
-            Ok(written)
-        })?;
-        match count as u64 {
-            0 => progress.left = 0,
-            count => {
-                self.extend(target, to + count)?;
-                progress.advance(count, count);
+                Some(copied) => Ok(Step::of_data(copied?)),
             }
+        })?;
+        match step.count {
+            0 => progress.left = 0,
+            count => progress.advance(count, count),
         }
         Ok(())
     }
 
-    /// Makes up to `length` bytes read as zeros. Gives how many do, and how many had to be written.
-    fn copy_hole(&self, target: &CopyEnd, to: u64, length: u64) -> Result<(u64, u64)> {
-        let mut cleared = Cleared::default();
-        self.modify_target(target, (to, length), |writer| {
-            cleared = data::clear(writer, to..to + length, CHUNK)?;
-            Ok(cleared.written as usize)
-        })?;
-        self.extend(target, to + cleared.count)?;
-        Ok((cleared.count, cleared.written))
-    }
-
-    /// Ends the target with a hole, if it is shorter than `size`.
-    fn extend(&self, target: &CopyEnd, size: u64) -> Result<()> {
-        if target.node.status()?.stx_size >= size {
-            return Ok(());
-        }
-        // The range lock covers all later bytes, or the truncation could cut off a concurrent WRITE.
-        let rest = (size - 1, i64::MAX as u64 - (size - 1));
-        self.modify_target(target, rest, |writer| {
-            if (fs::fstat(writer)?.st_size as u64) < size {
-                fs::ftruncate(writer, size)?;
-            }
-            Ok(0)
-        })
-    }
-
-    fn modify_target(
+    /// Lets `change` fill up to `length` bytes of the target, and makes the target at least that long.
+    fn step(
         &self,
         target: &CopyEnd,
-        bytes: (u64, u64),
-        change: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
-    ) -> Result<()> {
-        self.modify(
-            &target.caller,
-            &target.node,
-            bytes,
-            Stability::Unstable,
-            change,
-        )
-        .map(drop)
+        to: u64,
+        length: u64,
+        change: impl FnOnce(BorrowedFd<'_>) -> Result<Step>,
+    ) -> Result<Step> {
+        let (caller, node, mut step) = (&target.caller, &target.node, Step::default());
+        let _ = self.modify(caller, node, to, length, Stability::Unstable, |writer| {
+            step = change(writer)?;
+            Ok(step.written as usize)
+        })?;
+        let size = to + step.count;
+        if step.count != 0 && node.status()?.stx_size < size {
+            // The target ends with a hole. The range lock covers all later bytes, or the truncation
+            // could cut off a concurrent WRITE.
+            let (last, rest) = (size - 1, i64::MAX as u64 - (size - 1));
+            let _ = self.modify(caller, node, last, rest, Stability::Unstable, |writer| {
+                if (fs::fstat(writer)?.st_size as u64) < size {
+                    fs::ftruncate(writer, size)?;
+                }
+                Ok(0)
+            })?;
+        }
+        Ok(step)
     }
 }

@@ -1,19 +1,18 @@
 //! CREATE, and OPEN that creates. Each returns a `Flush` of the new file and its directory.
 
-use super::Exports;
-use crate::access::Need;
+use super::{
+    ChangeInfo, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node, Result,
+    Wait,
+};
 use crate::acl::StoredAcl;
 use crate::attributes::{Applied, Device, NewAttributes, NewTime};
-use crate::change::ChangeInfo;
-use crate::credentials::{ExportCaller, clear_umask};
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::{Node, OpenedFile};
+use crate::credentials::clear_umask;
+use crate::fs::OpenedFile;
 use crate::instruments::run_hook;
-use crate::name::Name;
-use crate::sys::{self, FileType, Timestamp};
-use crate::threads::{MayWait, Wait};
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use crate::sys::{self, Timestamp};
+use derive_more::Constructor;
+use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags};
+use rustix::io::Errno;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -108,24 +107,16 @@ impl CreatePlan {
             deferred_bits,
         })
     }
-
-    /// Refuses a bad ACL before the file is made.
-    fn check_acl(&self, file_type: FileType, directory: &Node) -> Result<()> {
-        match &self.afterwards.acl {
-            Some(aces) => StoredAcl::for_file(aces, file_type, directory).map(drop),
-            None => Ok(()),
-        }
-    }
 }
 
 /// The atime and mtime that hold a verifier. Some file systems cannot store the top bit.
-fn verifier_times(verifier: [u8; 8]) -> (Timestamp, Timestamp) {
+fn verifier_times(verifier: [u8; 8]) -> [Timestamp; 2] {
     let halves = u64::from_be_bytes(verifier);
     let time = |half: u64| Timestamp {
         seconds: (half & 0x7fff_ffff) as i64,
         nanoseconds: 0,
     };
-    (time(halves), time(halves >> 32))
+    [time(halves), time(halves >> 32)]
 }
 
 impl Exports {
@@ -141,43 +132,38 @@ impl Exports {
     ) -> Result<Created> {
         may_wait.check();
         directory.require_traversable()?;
+        let creation = Creation::new(self, caller, directory, name);
         if how == CreateMode::Unchecked && caller.options().read_only {
-            return self.find_without_creating(caller, directory, name);
+            return creation.find_without_creating();
         }
         let mut attributes = attributes.clone();
         if let CreateMode::Exclusive(verifier) = how {
-            let (atime, mtime) = verifier_times(verifier);
-            (attributes.atime, attributes.mtime) =
-                (Some(NewTime::At(atime)), Some(NewTime::At(mtime)));
+            let times = verifier_times(verifier).map(NewTime::At);
+            [attributes.atime, attributes.mtime] = times.map(Some);
         }
         let plan = CreatePlan::new(caller, &attributes, 0o600)?;
-        self.prepare_to_create(caller, directory, name)?;
-        plan.check_acl(FileType::Regular, directory)?;
+        creation.prepare(&plan, FileType::Regular)?;
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
-        let made = self.make(caller, directory, name, &plan, || {
+        let made = creation.make(&plan, || {
             let flags =
                 OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
             fs::openat(directory.fd(), name.as_bytes(), flags, plan.initial_mode).map(Some)
         });
         let existed = made.is_err();
-        let (node, is_new) = match made {
-            Err(Error::Exist) if how != CreateMode::Guarded && is_mount_point(directory, name) => {
+        let node = match made {
+            Err(Error::Exist) if how != CreateMode::Guarded && creation.is_mount_point() => {
                 drop(update);
                 return match how {
-                    CreateMode::Unchecked => self.find_without_creating(caller, directory, name),
+                    CreateMode::Unchecked => creation.find_without_creating(),
                     _ => Err(Error::Exist),
                 };
             }
             Err(Error::Exist) if how != CreateMode::Guarded => {
-                let found = self.existing_file(caller, directory, name, how, &attributes)?;
-                (
-                    self.resolver.adopt_entry(directory, name, found),
-                    how != CreateMode::Unchecked,
-                )
+                creation.existing_file(how, &attributes)?
             }
-            made => (made?, true),
+            made => made?,
         };
         let creator = match existed {
             true => node.creator_token(caller),
@@ -187,14 +173,14 @@ impl Exports {
         drop(update);
 
         node.require_regular()?;
+        let is_new = !existed || how != CreateMode::Unchecked;
         Ok(Created {
             is_new,
             existed,
             directory_change: ChangeInfo { before, after },
-            applied: if is_new {
-                plan.applied
-            } else {
-                Applied::empty()
+            applied: match is_new {
+                true => plan.applied,
+                false => Applied::empty(),
             },
             flush: Flush::of_creation(caller, directory, &node),
             creator,
@@ -214,29 +200,18 @@ impl Exports {
     ) -> Result<Created> {
         may_wait.check();
         directory.require_directory()?;
-        let default_mode = if file == NewFile::Directory {
-            0o700
-        } else {
-            0o600
+        let (file_type, default_mode) = match file {
+            NewFile::Directory => (FileType::Directory, 0o700),
+            _ => (FileType::Regular, 0o600),
         };
-        let plan = CreatePlan::new(
-            caller,
-            &NewAttributes {
-                size: None,
-                acl: attributes
-                    .acl
-                    .clone()
-                    .filter(|_| !matches!(file, NewFile::Symlink(_))),
-                ..*attributes
-            },
-            default_mode,
-        )?;
-        self.prepare_to_create(caller, directory, name)?;
-        let file_type = match file {
-            NewFile::Directory => FileType::Directory,
-            _ => FileType::Regular,
-        };
-        plan.check_acl(file_type, directory)?;
+        let mut attributes = attributes.clone();
+        attributes.size = None;
+        if let NewFile::Symlink(_) = file {
+            attributes.acl = None;
+        }
+        let plan = CreatePlan::new(caller, &attributes, default_mode)?;
+        let creation = Creation::new(self, caller, directory, name);
+        creation.prepare(&plan, file_type)?;
         // The ACL is set by name, and by then the name could lead to a file of the server's own user.
         if plan.afterwards.acl.is_some() && caller.keeps_servers_uid() {
             return Err(Error::Perm);
@@ -244,8 +219,10 @@ impl Exports {
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
-        let node = self.make(caller, directory, name, &plan, || {
-            make_special(directory, name, file, plan.initial_mode).map(|()| None)
+        let node = creation.make(&plan, || {
+            creation
+                .make_special(file, plan.initial_mode)
+                .map(|()| None)
         })?;
         let after = directory.change()?;
         drop(update);
@@ -261,100 +238,100 @@ impl Exports {
         })
     }
 
+    pub(super) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
+        let (flags, wanted) = (AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO);
+        let status = fs::statx(directory.fd(), name.as_bytes(), flags, wanted);
+        status.is_ok_and(|status| self.state_dir.is(&status))
+    }
+}
+
+/// One caller's request to make one entry.
+#[derive(Constructor)]
+struct Creation<'a> {
+    exports: &'a Exports,
+    caller: &'a ExportCaller,
+    directory: &'a Node,
+    name: Name<'a>,
+}
+
+impl Creation<'_> {
     /// Programs such as flock(1) pass `O_CREAT` even to read, which a read-only export allows.
-    fn find_without_creating(
-        &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
-    ) -> Result<Created> {
-        let node = match self.lookup(caller, directory, name, Wait::allowed()) {
+    fn find_without_creating(&self) -> Result<Created> {
+        let (exports, directory) = (self.exports, self.directory);
+        let node = match exports.lookup(self.caller, directory, self.name, Wait::allowed()) {
             Err(Error::NoEnt) => Err(Error::ReadOnly),
             found => found,
         }?;
         node.require_regular()?;
-        let change = directory.change()?;
+        let before = directory.change()?;
+        let after = before;
         Ok(Created {
             node,
             is_new: false,
             existed: true,
-            directory_change: ChangeInfo {
-                before: change,
-                after: change,
-            },
+            directory_change: ChangeInfo { before, after },
             applied: Applied::empty(),
             flush: Flush::ready(),
             creator: None,
         })
     }
 
-    fn prepare_to_create(
-        &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
-    ) -> Result<()> {
-        caller.require_writable()?;
-        self.cache.make_room(directory.fs(), Wait::allowed())?;
+    /// The steps before the directory is locked. A bad ACL is refused here, before the file is made.
+    fn prepare(&self, plan: &CreatePlan, file_type: FileType) -> Result<()> {
+        let fs = self.directory.fs();
+        self.caller.require_writable()?;
+        self.exports.cache.make_room(fs, Wait::allowed())?;
         clear_umask();
-        run_hook!(directory.fs(), Create { name: name })
+        run_hook!(fs, Create { name: self.name })?;
+        if let Some(aces) = &plan.afterwards.acl {
+            StoredAcl::for_file(aces, file_type, self.directory)?;
+        }
+        Ok(())
     }
 
     /// Runs `system_call` as the caller and sets the new file's attributes, or else removes the file.
     /// The directory is locked, so no other create finds a file that lacks its verifier.
     fn make(
         &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
         plan: &CreatePlan,
         system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
     ) -> Result<Node> {
-        self.access
-            .act_for(caller, Need::Create { directory, name }, || {
-                let opened = system_call()?;
-                let completed = self.complete(caller, directory, name, opened, plan);
-                if completed.is_err() {
-                    // The first error is the one to report.
-                    let _ = fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::empty())
-                        .or_else(|_| {
-                            fs::unlinkat(directory.fd(), name.as_bytes(), AtFlags::REMOVEDIR)
-                        });
-                }
-                directory.note_change();
-                completed
-            })
+        let (directory, name) = (self.directory, self.name);
+        let need = Need::Create { directory, name };
+        self.exports.access.act_for(self.caller, need, || {
+            let completed = self.complete(system_call()?, plan);
+            if completed.is_err() {
+                let unlink = |flags| fs::unlinkat(directory.fd(), name.as_bytes(), flags);
+                // The first error is the one to report.
+                let _ = unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR));
+            }
+            directory.note_change();
+            completed
+        })
     }
 
-    fn complete(
-        &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
-        opened: Option<OwnedFd>,
-        plan: &CreatePlan,
-    ) -> Result<Node> {
+    fn complete(&self, opened: Option<OwnedFd>, plan: &CreatePlan) -> Result<Node> {
+        let (resolver, directory, name) = (&self.exports.resolver, self.directory, self.name);
         let found = match opened {
             Some(fd) => {
                 let status = sys::status_of(fd.as_fd())?;
                 OpenedFile {
                     read_write: true,
-                    ..self.resolver.identify_entry(directory, name, fd, status)?
+                    ..resolver.identify_entry(directory, name, fd, status)?
                 }
             }
-            None => self.resolver.find_entry(directory, name)?,
+            None => resolver.find_entry(directory, name)?,
         };
         let (made_mode, is_opened) = (u32::from(found.status.stx_mode) & 0o7777, found.read_write);
         let ids = (found.status.stx_uid, found.status.stx_gid);
-        let node = self.resolver.adopt_entry(directory, name, found);
+        let node = resolver.adopt_entry(directory, name, found);
         let mut afterwards = plan.afterwards.clone();
         if node.file_type() == FileType::Directory {
-            afterwards.mode = afterwards
-                .mode
-                .map(|mode| mode | (made_mode & Mode::SGID.bits()));
+            let inherited = made_mode & Mode::SGID.bits();
+            afterwards.mode = afterwards.mode.map(|mode| mode | inherited);
         }
         if is_opened {
-            let bits = plan.deferred_bits & !caller.forbidden_bits(FileType::Regular, ids);
+            let bits = plan.deferred_bits & !self.caller.forbidden_bits(FileType::Regular, ids);
             if bits != 0 {
                 afterwards.mode = Some(afterwards.mode.unwrap_or(made_mode) | bits);
             }
@@ -369,85 +346,55 @@ impl Exports {
 
     /// The file that stopped a create, if the create may use it. The create has just checked that
     /// the caller may search the directory.
-    fn existing_file(
-        &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
-        how: CreateMode,
-        asked: &NewAttributes,
-    ) -> Result<OpenedFile> {
-        let found = self
-            .resolver
-            .find_entry(directory, name)
-            .map_err(|error| match error {
-                // Either it is the state directory, or a local program has just removed it.
-                Error::NoEnt if self.is_state_dir(directory, name) => Error::Access,
-                Error::NoEnt => Error::Delay,
-                _ => error,
-            })?;
+    fn existing_file(&self, how: CreateMode, asked: &NewAttributes) -> Result<Node> {
+        let (exports, caller, directory) = (self.exports, self.caller, self.directory);
+        let found = match exports.resolver.find_entry(directory, self.name) {
+            // Either it is the state directory, or a local program has just removed it.
+            Err(Error::NoEnt) if exports.is_state_dir(directory, self.name) => Err(Error::Access),
+            Err(Error::NoEnt) => Err(Error::Delay),
+            found => found,
+        }?;
         if let CreateMode::Exclusive(verifier) = how {
-            let (atime, mtime) = verifier_times(verifier);
+            let seconds = verifier_times(verifier).map(|time| time.seconds);
             let status = &found.status;
             let is_creator = || {
-                let node = self.cache.get(&found.handle.key());
+                let node = exports.cache.get(&found.handle.key());
                 node.is_some_and(|node| caller.is_creator_of(&node))
             };
             let is_retry = sys::file_type(status) == FileType::Regular
-                && (status.stx_atime.tv_sec, status.stx_mtime.tv_sec)
-                    == (atime.seconds, mtime.seconds)
+                && [status.stx_atime.tv_sec, status.stx_mtime.tv_sec] == seconds
                 && status.stx_size == asked.size.unwrap_or(0)
                 && (caller.is_root() || caller.surely_has_uid(status.stx_uid) || is_creator());
             if !is_retry {
                 return Err(Error::Exist);
             }
         }
-        Ok(found)
+        Ok(exports.resolver.adopt_entry(directory, self.name, found))
     }
 
-    pub(super) fn is_state_dir(&self, directory: &Node, name: Name<'_>) -> bool {
-        fs::statx(
-            directory.fd(),
-            name.as_bytes(),
-            AtFlags::SYMLINK_NOFOLLOW,
-            fs::StatxFlags::INO,
-        )
-        .is_ok_and(|status| self.state_dir.is(&status))
+    fn is_mount_point(&self) -> bool {
+        let (directory, name) = (self.directory.fd(), self.name.as_bytes());
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        let status = fs::statx(directory, name, flags, StatxFlags::empty());
+        status.is_ok_and(|status| sys::is_mount_root(&status))
     }
-}
 
-fn is_mount_point(directory: &Node, name: Name<'_>) -> bool {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-    let status = fs::statx(
-        directory.fd(),
-        name.as_bytes(),
-        flags,
-        fs::StatxFlags::empty(),
-    );
-    status.is_ok_and(|status| sys::is_mount_root(&status))
-}
-
-fn make_special(
-    directory: &Node,
-    name: Name<'_>,
-    file: NewFile<'_>,
-    mode: Mode,
-) -> rustix::io::Result<()> {
-    let (directory, name) = (directory.fd(), name.as_bytes());
-    // The kernel has 12 bits for the major number and 20 for the minor, and drops the rest.
-    let number = |Device { major, minor }| {
-        let fits = major < 1 << 12 && minor < 1 << 20;
-        fits.then(|| fs::makedev(major, minor))
-            .ok_or(rustix::io::Errno::INVAL)
-    };
-    let (file_type, device) = match file {
-        NewFile::Directory => return fs::mkdirat(directory, name, mode),
-        NewFile::Symlink([]) => return Err(rustix::io::Errno::INVAL),
-        NewFile::Symlink(text) => return fs::symlinkat(text, directory, name),
-        NewFile::Fifo => (fs::FileType::Fifo, 0),
-        NewFile::Socket => (fs::FileType::Socket, 0),
-        NewFile::BlockDevice(device) => (fs::FileType::BlockDevice, number(device)?),
-        NewFile::CharacterDevice(device) => (fs::FileType::CharacterDevice, number(device)?),
-    };
-    fs::mknodat(directory, name, file_type, mode, device)
+    fn make_special(&self, file: NewFile<'_>, mode: Mode) -> rustix::io::Result<()> {
+        let (directory, name) = (self.directory.fd(), self.name.as_bytes());
+        // The kernel has 12 bits for the major number and 20 for the minor, and drops the rest.
+        let number = |Device { major, minor }| {
+            let fits = major < 1 << 12 && minor < 1 << 20;
+            fits.then(|| fs::makedev(major, minor)).ok_or(Errno::INVAL)
+        };
+        let (file_type, device) = match file {
+            NewFile::Directory => return fs::mkdirat(directory, name, mode),
+            NewFile::Symlink([]) => return Err(Errno::INVAL),
+            NewFile::Symlink(text) => return fs::symlinkat(text, directory, name),
+            NewFile::Fifo => (fs::FileType::Fifo, 0),
+            NewFile::Socket => (fs::FileType::Socket, 0),
+            NewFile::BlockDevice(device) => (fs::FileType::BlockDevice, number(device)?),
+            NewFile::CharacterDevice(device) => (fs::FileType::CharacterDevice, number(device)?),
+        };
+        fs::mknodat(directory, name, file_type, mode, device)
+    }
 }

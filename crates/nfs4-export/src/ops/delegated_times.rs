@@ -1,14 +1,8 @@
 //! The times of a file whose delegation lets a client keep them (RFC 9754 section 5).
 
-use super::Exports;
+use super::{ExportCaller, Exports, Flush, MayWait, Node, OwnChange, Result};
 use crate::attributes::{Applied, NewAttributes, NewTime};
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::Result;
-use crate::fs::Node;
 use crate::sys::{self, Timestamp};
-use crate::threads::MayWait;
 
 impl Exports {
     /// Sets the times that a delegation's holder reports, with the server's rights. A time in the
@@ -30,10 +24,8 @@ impl Exports {
         let advance = |reported: Option<Timestamp>, current| {
             Some(reported?.min(now)).filter(|&time| time > Timestamp::of(current))
         };
-        let new = times(
-            advance(atime, status.stx_atime),
-            advance(mtime, status.stx_mtime),
-        );
+        let atime = advance(atime, status.stx_atime);
+        let new = times(atime, advance(mtime, status.stx_mtime));
         if new == NewAttributes::default() {
             return Ok(Flush::ready());
         }

@@ -1,11 +1,8 @@
 //! The file lease that backs a delegation.
 
-use super::Exports;
+use super::{Exports, MayWait, Node, Result};
 use crate::coherence::{Excludes, FileLease};
-use crate::error::Result;
-use crate::fs::Node;
 use crate::sys::FsType;
-use crate::threads::MayWait;
 
 impl Exports {
     /// Whether a lease would report every change. A FUSE daemon's files can change behind its mount.
@@ -29,7 +26,6 @@ impl Exports {
         let pin = node.pin()?;
         let watcher = self.watcher.get()?;
         self.cache.make_room(node.fs(), may_wait.into())?;
-
         FileLease::take(node, excludes, pin, watcher)
     }
 }

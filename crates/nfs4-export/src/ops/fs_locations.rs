@@ -1,12 +1,8 @@
 //! Where a file is: behind a referral, and at which path.
 
-use super::Exports;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::handle::{Handle, HandleKind};
-use crate::policy::{FsPresence, Peer};
-use crate::sys::FileType;
-use crate::threads::{MayWait, Wait};
+use super::{Error, Exports, FileType, Handle, MayWait, Node, Peer, Result, Wait};
+use crate::handle::HandleKind;
+use crate::policy::FsPresence;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
@@ -28,15 +24,13 @@ impl Exports {
             None | Some(Err(Error::Stale)) => None,
             Some(path) => Some(path?),
         };
-        match path.filter(|path| table.referrals.on_the_way_to(path).next().is_some()) {
-            Some(path) => Ok(table
-                .absent_at(&path, true, peer)
-                .map_or(FsPresence::Present, FsPresence::Absent)),
-            None => {
-                file.note_clear_of_referrals(table.generation);
-                Ok(FsPresence::Present)
-            }
-        }
+        let Some(path) = path.filter(|it| table.referrals.on_the_way_to(it).next().is_some())
+        else {
+            file.note_clear_of_referrals(table.generation);
+            return Ok(FsPresence::Present);
+        };
+        let absent = table.absent_at(&path, true, peer);
+        Ok(absent.map_or(FsPresence::Present, FsPresence::Absent))
     }
 
     /// Where the file system of a handle that is present starts, as `peer` sees the path.

@@ -1,12 +1,10 @@
 //! GETATTR: the attributes of a file and of its file system.
 
-use super::Exports;
+use super::{Exports, FileType, MayWait, Node, Result, Wait};
 use crate::acl::{Ace, PosixAcl, StoredAcl};
 use crate::attributes::{Attributes, FsLimits, FsUsage};
-use crate::error::Result;
-use crate::fs::{Capabilities, Node, read_acl};
-use crate::sys::{ACCESS_ACL, DEFAULT_ACL, FileType, MAX_XATTR_BYTES};
-use crate::threads::{MayWait, Wait};
+use crate::fs::{Capabilities, read_acl};
+use crate::sys::{ACCESS_ACL, DEFAULT_ACL, MAX_XATTR_BYTES};
 use rustix::fs;
 
 impl Exports {
@@ -63,10 +61,9 @@ impl Exports {
         };
         let stored = StoredAcl {
             access: access.unwrap_or_else(|| PosixAcl::of_mode(mode)),
-            default: if is_directory {
-                read_acl(node, DEFAULT_ACL, MAX_XATTR_BYTES)?
-            } else {
-                None
+            default: match is_directory {
+                true => read_acl(node, DEFAULT_ACL, MAX_XATTR_BYTES)?,
+                false => None,
             },
         };
         Ok(Some(stored.to_aces(is_directory)))

@@ -11,13 +11,10 @@ impl ServedExport {
     /// Lists the root, and if any client may write, makes and syncs an unnamed file in it: a frozen
     /// file system still answers reads. It waits for as long as the file system does.
     pub fn check_health(&self) -> io::Result<()> {
-        let root =
-            fs::open(&self.spec.path, DIRECTORY_FLAGS, Mode::empty()).map_err(
-                |errno| match errno {
-                    Errno::NOENT => io::Error::other("it has been removed"),
-                    _ => failed_to("open it")(errno),
-                },
-            )?;
+        let root = match fs::open(&self.spec.path, DIRECTORY_FLAGS, Mode::empty()) {
+            Err(Errno::NOENT) => Err(io::Error::other("it has been removed")),
+            opened => opened.map_err(failed_to("open it")),
+        }?;
         Dir::read_from(&root)
             .and_then(|mut entries| entries.next().transpose())
             .map_err(failed_to("list it"))?;

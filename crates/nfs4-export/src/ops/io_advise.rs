@@ -1,10 +1,6 @@
 //! IO_ADVISE.
 
-use super::Exports;
-use crate::credentials::ExportCaller;
-use crate::error::Result;
-use crate::fs::Node;
-use crate::threads::MayWait;
+use super::{ExportCaller, Exports, MayWait, Node, Result};
 use rustix::fs;
 use std::num::NonZero;
 
@@ -21,16 +17,15 @@ impl Exports {
         &self,
         caller: &ExportCaller,
         node: &Node,
-        (offset, length): (u64, u64),
+        offset: u64,
+        length: u64,
         advice: Advice,
         may_wait: MayWait,
     ) -> Result<()> {
         may_wait.check();
         node.require_regular()?;
-        let left = self
-            .status_for_reader(caller, node, may_wait.into())?
-            .stx_size
-            .saturating_sub(offset);
+        let status = self.status_for_reader(caller, node, may_wait.into())?;
+        let left = status.stx_size.saturating_sub(offset);
         if left == 0 {
             return Ok(());
         }
@@ -38,12 +33,7 @@ impl Exports {
             Advice::WillNeed => fs::Advice::WillNeed,
             Advice::DontNeed => fs::Advice::DontNeed,
         };
-        let length = NonZero::new(length.min(left));
-        Ok(fs::fadvise(
-            self.cache.descriptor(node, false)?,
-            offset,
-            length,
-            advice,
-        )?)
+        let (file, length) = (self.cache.reader(node)?, NonZero::new(length.min(left)));
+        Ok(fs::fadvise(file, offset, length, advice)?)
     }
 }

@@ -1,17 +1,9 @@
 //! LINK.
 
-use super::remove::require_same_export;
-use super::{Changed, Exports};
-use crate::access::Need;
-use crate::change::ChangeInfo;
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::name::Name;
-use crate::sys::FileType;
-use crate::threads::MayWait;
+use super::{
+    ChangeInfo, Changed, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node,
+    OwnChange, Result,
+};
 use rustix::fs::{self, AtFlags};
 
 impl Exports {
@@ -30,7 +22,7 @@ impl Exports {
             return Err(Error::IsDir);
         }
         caller.require_writable()?;
-        require_same_export(file, directory)?;
+        file.require_same_subtree(directory)?;
         file.status()?;
 
         let update = directory.lock_for_update();
@@ -43,13 +35,8 @@ impl Exports {
         };
         self.access.act_for(caller, need, || {
             let (descriptors, link) = file.proc_link();
-            Ok(fs::linkat(
-                descriptors,
-                link,
-                directory.fd(),
-                name.as_bytes(),
-                AtFlags::SYMLINK_FOLLOW,
-            )?)
+            let (to, flags) = (directory.fd(), AtFlags::SYMLINK_FOLLOW);
+            Ok(fs::linkat(descriptors, link, to, name.as_bytes(), flags)?)
         })?;
         drop(own);
         directory.note_change();

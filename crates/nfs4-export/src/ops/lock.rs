@@ -1,37 +1,33 @@
 //! LOCK and LOCKT, as far as local programs are concerned.
 
-use super::Exports;
+use super::{Error, Exports, MayWait, Node, Result, Wait};
 use crate::coherence::LocalLocks;
-use crate::error::{Error, Result};
-use crate::fs::{LockedRange, Node, conflicting_lock};
-use crate::threads::{MayWait, Wait};
+use crate::fs::{LockedRange, OpenAccess, conflicting_lock};
 
 impl Exports {
-    /// Lets `locks` take read locks on a file, and with `write` write locks too. It pins the file.
+    /// Lets `locks` take read locks on a file, and for `Write` write locks too. It pins the file.
     pub fn prepare_locks(
         &self,
         locks: &LocalLocks,
         node: &Node,
-        write: bool,
+        access: OpenAccess,
         wait: Wait,
     ) -> Result<()> {
         node.require_regular()?;
         // Holding the descriptor keeps a new lease from replacing it again.
         let mut _opened = None;
-        while !locks.attach(node, write, wait)? {
+        while !locks.attach(node, access, wait)? {
             if wait == Wait::Never {
                 return Err(Error::WouldBlock);
             }
-            _opened = Some(self.cache.descriptor(node, write)?);
+            _opened = Some(self.cache.descriptor(node, access)?);
         }
         Ok(())
     }
 
-    /// A local program's lock that is in the way of `range`. The file's own [`LocalLocks`] never
-    /// count, whether or not they are given.
+    /// A local program's lock that is in the way of `range`. Clients' locks never count.
     pub fn test_local_lock(
         &self,
-        _locks: Option<&LocalLocks>,
         node: &Node,
         range: LockedRange,
         may_wait: MayWait,
@@ -41,10 +37,9 @@ impl Exports {
         let mirror = node.descriptors().mirror();
         loop {
             let attached = mirror.descriptor();
-            let descriptor = attached.map_or_else(|| self.cache.descriptor(node, false), Ok)?;
+            let descriptor = attached.map_or_else(|| self.cache.reader(node), Ok)?;
             let found = conflicting_lock(&descriptor, range).map_err(std::io::Error::from)?;
             // Clients' locks that have moved to another descriptor meanwhile look like local ones.
-
             if found.is_none() || !mirror.has_moved_from(&descriptor) {
                 return Ok(found);
             }

@@ -1,15 +1,9 @@
 //! LOOKUP.
 
-use super::Exports;
-use crate::access::{self, Need};
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::name::Name;
+use super::{Error, ExportCaller, Exports, Name, Need, Node, Result, Wait};
+use crate::access;
 use crate::resolve::open_entry;
-use crate::threads::Wait;
 use rustix::fs::{Access, Statx};
-use std::os::fd::OwnedFd;
 
 impl Exports {
     /// Finds an entry. Unless it [is in the subtree](crate::Handle::shares_subtree_with) of its
@@ -23,9 +17,7 @@ impl Exports {
     ) -> Result<Node> {
         directory.require_traversable()?;
         if directory.is_virtual() {
-            return self
-                .namespace
-                .virtual_entry(caller.peer(), directory, name, wait);
+            return (self.namespace).virtual_entry(caller.peer(), directory, name, wait);
         }
         directory.fs().check_wait(wait)?;
         self.real_entry(caller, directory, &directory.status()?, name, wait)
@@ -43,11 +35,7 @@ impl Exports {
         directory.require_traversable()?;
         if directory.is_virtual() {
             let change = self.table.virtual_attributes(directory)?.change;
-            return Ok((
-                self.namespace
-                    .virtual_entry(caller.peer(), directory, name, wait)?,
-                change,
-            ));
+            return Ok((self.lookup(caller, directory, name, wait)?, change));
         }
         directory.fs().check_wait(wait)?;
         let (status, change) = directory.status_and_change()?;
@@ -63,19 +51,6 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<Node> {
-        let entry = self.open_entry_for(caller, directory, status, name, wait)?;
-        self.namespace
-            .node_for_entry(caller.peer(), directory, name, entry, wait)
-    }
-
-    fn open_entry_for(
-        &self,
-        caller: &ExportCaller,
-        directory: &Node,
-        status: &Statx,
-        name: Name<'_>,
-        wait: Wait,
-    ) -> Result<OwnedFd> {
         // The permission rules need the ACL. The kernel's own check refuses to wait, as the lookup
         // does.
         if caller.needs_rules() {
@@ -83,18 +58,19 @@ impl Exports {
         }
         let open = || open_entry(directory, name, wait);
         let as_owner = access::rights_as_owner(caller, directory, status);
-        if access::is_known(caller, directory, status, as_owner, Access::EXEC_OK) {
-            match open() {
-                // The server may have fewer rights than its caller.
-                Err(Error::Access) => {}
-                opened => return opened,
+        let is_known = access::is_known(caller, directory, status, as_owner, Access::EXEC_OK);
+        let entry = match is_known.then(open) {
+            // The server may have fewer rights than its caller.
+            None | Some(Err(Error::Access)) => {
+                let search = Need::Rights(directory, Access::EXEC_OK);
+                let opened = self.access.act_for(caller, search, open);
+                if let Ok(_) | Err(Error::NoEnt) = opened {
+                    access::remember(caller, directory, status, Access::EXEC_OK);
+                }
+                opened?
             }
-        }
-        let search = Need::Rights(directory, Access::EXEC_OK);
-        let opened = self.access.act_for(caller, search, open);
-        if let Ok(_) | Err(Error::NoEnt) = opened {
-            access::remember(caller, directory, status, Access::EXEC_OK);
-        }
-        opened
+            Some(opened) => opened?,
+        };
+        (self.namespace).node_for_entry(caller.peer(), directory, name, entry, wait)
     }
 }

@@ -1,17 +1,13 @@
 //! LOOKUPP.
 
-use super::Exports;
-use crate::access::Need;
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::Node;
+use super::{Error, ExportCaller, Exports, MayWait, Need, Node, Result};
 use crate::handle::HandleKind;
 use crate::resolve::Subtree;
 use crate::sys::{self, ENTRY_FLAGS};
-use crate::threads::MayWait;
 use rustix::fs::{Access, ResolveFlags};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 impl Exports {
     /// Finds a directory's parent, to which the client must be admitted as after a lookup. There is
@@ -24,44 +20,30 @@ impl Exports {
     ) -> Result<Node> {
         may_wait.check();
         directory.require_traversable()?;
-        let handle = directory.handle();
+        let (handle, wait) = (directory.handle(), may_wait.into());
+        let parent_of = |path: &Path| self.namespace.parent_of_path(caller.peer(), path, may_wait);
         match handle.kind() {
             HandleKind::File => {}
             HandleKind::Pseudo => {
                 let table = self.table.snapshot();
-                let pseudo_node = table
-                    .pseudo_nodes
-                    .get(&handle.export_id())
-                    .ok_or(Error::Stale)?;
-                return self
-                    .namespace
-                    .parent_of_path(caller.peer(), &pseudo_node.path, may_wait);
+                let pseudo_node = table.pseudo_nodes.get(&handle.export_id());
+                return parent_of(&pseudo_node.ok_or(Error::Stale)?.path);
             }
             HandleKind::Covered | HandleKind::CoveredFile => {
-                let parent =
-                    self.verify(self.table.pseudo_fs().parent_of_covered(handle).as_bytes())?;
-                return self.resolve(&parent, may_wait.into());
+                let parent = self.table.pseudo_fs().parent_of_covered(handle);
+                return self.resolve(&self.verify(parent.as_bytes())?, wait);
             }
         }
         let status = directory.status()?;
-        let subtree = self.subtrees.subtree_of(handle, may_wait.into())?;
+        let subtree = self.subtrees.subtree_of(handle, wait)?;
         if *handle == subtree.root {
-            self.access.require_access(
-                caller,
-                directory,
-                &status,
-                Access::EXEC_OK,
-                may_wait.into(),
-            )?;
-            return self
-                .namespace
-                .parent_of_path(caller.peer(), &subtree.path()?, may_wait);
+            (self.access).require_access(caller, directory, &status, Access::EXEC_OK, wait)?;
+            return parent_of(&subtree.path()?);
         }
-        self.cache.make_room(directory.fs(), may_wait.into())?;
+        self.cache.make_room(directory.fs(), wait)?;
         let search = Need::Rights(directory, Access::EXEC_OK);
-        let parent = self
-            .access
-            .act_for(caller, search, || open_parent(directory.fd()))?;
+        let open = || open_parent(directory.fd());
+        let parent = self.access.act_for(caller, search, open)?;
         let found = match self.levels_below(&subtree, parent.as_fd())? {
             0 => subtree.open_root()?,
             _ => self.resolver.identify_parent(directory, parent)?,
@@ -92,10 +74,8 @@ impl Exports {
 }
 
 fn open_parent(directory: BorrowedFd<'_>) -> Result<OwnedFd> {
-    sys::open_at(directory, c"..", ENTRY_FLAGS, ResolveFlags::NO_XDEV).map_err(
-        |errno| match errno {
-            Errno::XDEV => Error::NoEnt,
-            _ => errno.into(),
-        },
-    )
+    match sys::open_at(directory, c"..", ENTRY_FLAGS, ResolveFlags::NO_XDEV) {
+        Err(Errno::XDEV) => Err(Error::NoEnt),
+        opened => Ok(opened?),
+    }
 }

@@ -1,5 +1,5 @@
 //! `Exports`, which owns the crate's parts and has no lock of its own. Each other file here is one
-//! operation, or a family of them.
+//! operation, or a family of them, and takes the types that most operations share from this file.
 
 mod access;
 mod admit;
@@ -11,7 +11,6 @@ mod copy;
 mod create;
 mod delegated_times;
 mod delegation;
-mod descriptors;
 mod fs_locations;
 mod getattr;
 mod health;
@@ -32,7 +31,6 @@ mod secinfo;
 mod seek;
 mod setattr;
 mod sweep;
-mod throttle;
 mod write;
 mod xattr;
 
@@ -46,28 +44,32 @@ pub use read::Data;
 pub use readdir::Entry;
 pub use reload::{ServedExport, UnavailableExport};
 pub use remove::{Changed, EntryChange};
-pub use rename::Renamed;
+pub use rename::{EntryName, Renamed};
 pub use seek::{Content, Position};
 pub use setattr::AttributesSet;
 pub use write::{Stability, Written};
 pub use xattr::{XattrKey, XattrMode};
 
-use crate::access::AccessControl;
+use crate::access::{AccessControl, Need};
 use crate::cache::NodeCache;
-use crate::coherence::LazyLeaseWatcher;
-use crate::credentials::ServerCredentials;
+use crate::change::ChangeInfo;
+use crate::coherence::{LazyLeaseWatcher, OwnChange};
+use crate::credentials::{ExportCaller, ServerCredentials};
 use crate::data::Pipes;
-use crate::durability::SYNC_JOBS;
-use crate::error::{Result, SetupError};
+use crate::durability::{Flush, SYNC_JOBS};
+use crate::error::{Error, Result, SetupError};
 use crate::export_table::{Examiner, ExportTable, Loader, PseudoFs, RootHistory, SubtreeLru};
-use crate::fs::{FilesystemTable, FsContext, MountTable};
-use crate::handle::Signer;
+use crate::fs::{FilesystemTable, FsContext, MountTable, Node};
+use crate::handle::{Handle, Signer};
+use crate::name::Name;
 use crate::name_index::NameIndex;
 use crate::namespace::{Namespace, SubtreeFinder};
+use crate::policy::Peer;
 use crate::resolve::Resolver;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
-use crate::threads::Threads;
+use crate::sys::FileType;
+use crate::threads::{MayWait, Threads, Wait};
 use std::sync::Arc;
 
 const MIN_DESCRIPTORS: usize = 16;
@@ -83,7 +85,7 @@ pub struct Abilities {
 }
 
 /// The exported files. Operations are synchronous; those that may wait for the disk take a
-/// [`MayWait`](crate::MayWait).
+/// [`MayWait`].
 pub struct Exports {
     namespace: Namespace,
     subtrees: Arc<SubtreeFinder>,

@@ -1,11 +1,8 @@
 //! OPEN of a file that exists. `create.rs` makes new ones.
 
-use super::Exports;
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::{Node, OpenAccess};
+use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Wait};
+use crate::fs::OpenAccess;
 use crate::instruments::run_hook;
-use crate::threads::{MayWait, Wait};
 use rustix::fs::Access;
 
 /// What an open is for.
@@ -39,14 +36,10 @@ impl Exports {
             return Ok(());
         }
         let mut needed = Access::empty();
-        for (right, is_wanted) in [
-            (Access::READ_OK, intent.read),
-            (Access::WRITE_OK, intent.write),
-        ] {
-            needed.set(right, is_wanted && !caller.has_open_for(right));
-        }
-        self.access
-            .require_access(caller, node, &status, needed, wait)
+        let lacks = |right| !caller.has_open_for(right);
+        needed.set(Access::READ_OK, intent.read && lacks(Access::READ_OK));
+        needed.set(Access::WRITE_OK, intent.write && lacks(Access::WRITE_OK));
+        (self.access).require_access(caller, node, &status, needed, wait)
     }
 
     /// Whether the caller owns a file, or is root.
@@ -65,7 +58,7 @@ impl Exports {
         let (write, descriptors) = (access == OpenAccess::Write, node.descriptors());
         let is_open = match write {
             true => descriptors.cached_writer().is_some(),
-            false => descriptors.cached(false).is_some(),
+            false => descriptors.cached(OpenAccess::Read).is_some(),
         };
         // Opening a leased file for writing would cost the client its own read delegation.
         if is_open || node.lease().is_some() || (!write && can_always_be_read(node)?) {
@@ -74,7 +67,7 @@ impl Exports {
         match (wait, write) {
             (Wait::Never, _) => Err(Error::WouldBlock),
             (Wait::Allowed(_), true) => self.cache.writer(node).map(drop),
-            (Wait::Allowed(_), false) => self.cache.descriptor(node, false).map(drop),
+            (Wait::Allowed(_), false) => self.cache.reader(node).map(drop),
         }
     }
 }

@@ -1,11 +1,6 @@
 //! PUTFH and PUTROOTFH: from a handle's bytes to its file.
 
-use super::Exports;
-use crate::error::Result;
-use crate::fs::Node;
-use crate::handle::Handle;
-use crate::policy::Peer;
-use crate::threads::Wait;
+use super::{Exports, Handle, Node, Peer, Result, Wait};
 
 impl Exports {
     /// Checks that bytes are a handle of this server's, without a system call.

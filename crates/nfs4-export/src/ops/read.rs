@@ -3,14 +3,11 @@
 //! Descriptors are shared, so every call checks its caller. The user who opened the file passes
 //! whatever its mode is now, and so, as in knfsd, does its owner.
 
-use super::Exports;
-use crate::credentials::ExportCaller;
+use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Wait};
 use crate::data::{Buffer, Spliced};
-use crate::error::{Error, Result};
-use crate::fs::Node;
+use crate::fs::OpenAccess;
 use crate::instruments::run_hook;
 use crate::sys;
-use crate::threads::{MayWait, Wait};
 use bytes::Bytes;
 use rustix::fs::{Access, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -43,15 +40,10 @@ impl ReadRange<'_> {
         let mut buffer = Buffer::with_capacity(count);
         while buffer.0.len() < count {
             let done = buffer.0.len();
-            let read = sys::read_appending(
-                self.file,
-                &mut buffer.0,
-                count - done,
-                self.offset + done as u64,
-                wait == Wait::Never,
-            );
+            let (at, cached_only) = (self.offset + done as u64, wait == Wait::Never);
+            let read = sys::read_appending(self.file, &mut buffer.0, count - done, at, cached_only);
             // Short or refused, a read that may not wait says nothing about the file.
-            if wait == Wait::Never && read != Ok(count) {
+            if cached_only && read != Ok(count) {
                 return Err(Error::WouldBlock);
             }
             if read? == 0 {
@@ -59,10 +51,8 @@ impl ReadRange<'_> {
                 break;
             }
         }
-        Ok(Data {
-            bytes: buffer.freeze(),
-            eof,
-        })
+        let bytes = Bytes::from_owner(buffer);
+        Ok(Data { bytes, eof })
     }
 }
 
@@ -80,7 +70,7 @@ impl Exports {
     ) -> Result<Data> {
         node.require_regular()?;
         node.fs().check_wait(wait)?;
-        let cached = node.descriptors().cached(false);
+        let cached = node.descriptors().cached(OpenAccess::Read);
         if wait == Wait::Never && cached.is_none() {
             return Err(Error::WouldBlock);
         }
@@ -89,12 +79,10 @@ impl Exports {
         let status = self.status_for_reader(caller, node, wait)?;
         let size = status.stx_size;
         if offset >= size || count == 0 {
-            return Ok(Data {
-                bytes: Bytes::new(),
-                eof: offset >= size,
-            });
+            let (bytes, eof) = (Bytes::new(), offset >= size);
+            return Ok(Data { bytes, eof });
         }
-        let reader = cached.map_or_else(|| self.cache.descriptor(node, false), Ok)?;
+        let reader = cached.map_or_else(|| self.cache.reader(node), Ok)?;
         let wanted = ReadRange {
             file: reader.as_fd(),
             offset,
@@ -114,16 +102,10 @@ impl Exports {
             run_hook!(node.fs(), Read { file: node.key() })?;
         }
 
-        let must_map = wait != Wait::Never
-            && node.fs().reads_block_writes()
-            && !self.is_read_only_for_all(node);
-        let is_warm = must_map
-            && sys::fault_in(
-                wanted.file,
-                offset,
-                (size - offset).min(count as u64) as usize,
-            )
-            .is_ok();
+        let must_map =
+            wait != Wait::Never && node.fs().reads_block_writes() && node.fs().has_writers();
+        let length = (size - offset).min(count as u64) as usize;
+        let is_warm = must_map && sys::fault_in(wanted.file, offset, length).is_ok();
         if !is_warm && (read_seq.is_some() || wait != Wait::Never) {
             // If a write gets in between, this has at least brought the pages in.
             let data = wanted.copy(size, wait)?;
@@ -147,8 +129,7 @@ impl Exports {
     ) -> Result<Statx> {
         let status = node.status()?;
         if !caller.has_open_for(Access::READ_OK) && !caller.surely_owns(node, &status) {
-            self.access
-                .require_access(caller, node, &status, Access::READ_OK, wait)?;
+            (self.access).require_access(caller, node, &status, Access::READ_OK, wait)?;
         }
         Ok(status)
     }
@@ -172,11 +153,10 @@ impl Exports {
     ) -> Result<Option<Spliced>> {
         may_wait.check();
         node.require_regular()?;
-        let size = self
-            .status_for_reader(caller, node, may_wait.into())?
-            .stx_size;
+        let status = self.status_for_reader(caller, node, may_wait.into())?;
+        let size = status.stx_size;
         let count = size.saturating_sub(offset).min(count as u64) as usize;
-        let file = self.cache.descriptor(node, false)?;
+        let file = self.cache.reader(node)?;
         self.pipes.fill(reader, node, &file, offset, count, size)
     }
 }

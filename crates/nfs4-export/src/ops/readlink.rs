@@ -1,10 +1,6 @@
 //! READLINK.
 
-use super::Exports;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::sys::FileType;
-use crate::threads::MayWait;
+use super::{Error, Exports, FileType, MayWait, Node, Result};
 use rustix::fs;
 
 impl Exports {

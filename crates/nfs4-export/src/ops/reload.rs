@@ -1,11 +1,9 @@
 //! Loading the exports table, and reporting on it.
 
-use super::Exports;
+use super::{Exports, Handle, MayWait};
 use crate::error::SetupError;
 use crate::export_table::{Export, PathTarget};
-use crate::handle::Handle;
 use crate::policy::{ExportSpec, NameQueries, Options};
-use crate::threads::MayWait;
 use std::path::PathBuf;
 use std::sync::Arc;
 

@@ -1,20 +1,13 @@
 //! REMOVE, and the checks that RENAME shares with it.
 
-use super::Exports;
-use crate::access::Need;
-use crate::change::ChangeInfo;
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::name::Name;
+use super::{
+    ChangeInfo, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node,
+    OwnChange, Result, Wait,
+};
 use crate::resolve::{OpenEntry, open_entry};
-use crate::sys::{self, FileType};
-use crate::threads::{MayWait, Wait};
+use crate::sys;
 use rustix::fs::{self, Access, AtFlags};
 use rustix::io::Errno;
-use smallvec::{SmallVec, smallvec};
 use std::os::fd::AsFd;
 
 /// The outcome of changing one directory.
@@ -58,9 +51,8 @@ impl Exports {
             directory,
             file: &victim,
         };
-        before_change(&victim, EntryChange::Unlinked, &|| {
-            self.may_change(caller, &[directory], need)
-        })?;
+        let may_change = || self.may_change(caller, &[directory], need);
+        before_change(&victim, EntryChange::Unlinked, &may_change)?;
         let flags = match victim.file_type() {
             FileType::Directory => AtFlags::REMOVEDIR,
             _ => AtFlags::empty(),
@@ -77,10 +69,10 @@ impl Exports {
         let after = directory.change()?;
         drop(update);
 
-        let mut changed: SmallVec<[&Node; 2]> = smallvec![directory];
-        changed.extend(self.note_unlinked(&victim));
-        let flush = Flush::of_metadata(caller, &changed);
-        drop(changed);
+        let flush = match self.note_unlinked(&victim) {
+            Some(victim) => Flush::of_metadata(caller, &[directory, victim]),
+            None => Flush::of_metadata(caller, &[directory]),
+        };
         self.cache.release(victim);
         Ok(Changed {
             directory_change: ChangeInfo { before, after },
@@ -105,9 +97,8 @@ impl Exports {
     }
 
     fn require_of_all(&self, caller: &ExportCaller, nodes: &[&Node], needed: Access) -> Result<()> {
-        nodes
-            .iter()
-            .try_for_each(|node| self.access.require_rights(caller, node, needed))
+        let require = |node: &&Node| self.access.require_rights(caller, node, needed);
+        nodes.iter().try_for_each(require)
     }
 
     /// Looks the name up as the server, which saves a change of ids: the caller is checked when the
@@ -139,10 +130,8 @@ impl Exports {
                 return Err(Error::Access);
             }
             if directory.fs().is_boundary(&status) {
-                return self
-                    .subtrees
-                    .cross(directory, fd.as_fd(), &status)?
-                    .ok_or(Error::Access);
+                let root = self.subtrees.cross(directory, fd.as_fd(), &status)?;
+                return root.ok_or(Error::Access);
             }
             let found = self.resolver.identify_entry(directory, name, fd, status)?;
             Ok(self.cache.get_or_insert(found, directory.fs()))
@@ -154,26 +143,15 @@ impl Exports {
     }
 
     /// Returns the file if it has other names, since its link count must then reach the disk.
-    pub(crate) fn note_unlinked<'a>(&self, victim: &'a Node) -> Option<&'a Node> {
+    pub(super) fn note_unlinked<'a>(&self, victim: &'a Node) -> Option<&'a Node> {
         victim.note_change();
-        match victim.status() {
-            Ok(status)
-                if status.stx_nlink != 0 && sys::file_type(&status) != FileType::Directory =>
-            {
-                Some(victim)
-            }
-            _ => {
-                self.resolver.note_removed(victim);
-                None
-            }
+        if let Ok(status) = victim.status()
+            && status.stx_nlink != 0
+            && sys::file_type(&status) != FileType::Directory
+        {
+            return Some(victim);
         }
-    }
-}
-
-pub(super) fn require_same_export(one: &Node, other: &Node) -> Result<()> {
-    if one.handle().shares_subtree_with(other.handle()) {
-        Ok(())
-    } else {
-        Err(Error::XDev)
+        self.resolver.note_removed(victim);
+        None
     }
 }

@@ -1,19 +1,20 @@
 //! RENAME.
 
-use super::remove::require_same_export;
-use super::{EntryChange, Exports};
-use crate::access::Need;
-use crate::change::ChangeInfo;
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::name::Name;
-use crate::threads::MayWait;
+use super::{
+    ChangeInfo, EntryChange, Error, ExportCaller, Exports, Flush, MayWait, Name, Need, Node,
+    OwnChange, Result,
+};
+use derive_more::Constructor;
 use rustix::fs;
 use rustix::io::Errno;
 use smallvec::{SmallVec, smallvec};
+
+/// A name in a directory.
+#[derive(Clone, Copy, Constructor)]
+pub struct EntryName<'a> {
+    directory: &'a Node,
+    name: Name<'a>,
+}
 
 #[derive(Debug)]
 #[must_use]
@@ -29,36 +30,32 @@ impl Exports {
     pub fn rename(
         &self,
         caller: &ExportCaller,
-        (source, old_name): (&Node, Name<'_>),
-        (target, new_name): (&Node, Name<'_>),
+        old: EntryName<'_>,
+        new: EntryName<'_>,
         may_wait: MayWait,
         mut before_change: impl FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Renamed> {
         may_wait.check();
+        let (source, target) = (old.directory, new.directory);
         source.require_directory()?;
         target.require_directory()?;
         caller.require_writable()?;
-        require_same_export(source, target)?;
+        source.require_same_subtree(target)?;
         self.cache.make_room(source.fs(), may_wait.into())?;
 
         let mut directories: SmallVec<[&Node; 4]> = smallvec![source, target];
         directories.sort_by_key(|directory| directory.key());
         directories.dedup_by_key(|directory| directory.key());
-        let updates: SmallVec<[_; 2]> = directories
-            .iter()
-            .map(|directory| directory.lock_for_update())
-            .collect();
-        let before = (source.change()?, target.change()?);
-        let moved = self.entry_to_unlink(caller, &directories, source, old_name)?;
-        let replaced = match self.entry_to_unlink(caller, &directories, target, new_name) {
-            Err(Error::NoEnt) if self.is_state_dir(target, new_name) => return Err(Error::Access),
+        let updates: SmallVec<[_; 2]> = directories.iter().map(|it| it.lock_for_update()).collect();
+        let (source_before, target_before) = (source.change()?, target.change()?);
+        let moved = self.entry_to_unlink(caller, &directories, source, old.name)?;
+        let replaced = match self.entry_to_unlink(caller, &directories, target, new.name) {
+            Err(Error::NoEnt) if self.is_state_dir(target, new.name) => return Err(Error::Access),
             Err(Error::NoEnt) => None,
             found => Some(found?),
         };
         // Renaming a file onto another of its own names does nothing.
-        let is_change = replaced
-            .as_ref()
-            .is_none_or(|replaced| replaced.key() != moved.key());
+        let is_change = replaced.as_ref().is_none_or(|it| it.key() != moved.key());
         let victim = replaced.filter(|_| is_change);
         let need = Need::Rename {
             source,
@@ -74,16 +71,10 @@ impl Exports {
             before_change(victim, EntryChange::Unlinked, &may_change)?;
         }
         let own_move = OwnChange::of_name(&moved);
-        let own_unlink = victim
-            .as_ref()
-            .map(|victim| OwnChange::of_links(victim, -1));
+        let own_unlink = victim.as_ref().map(|it| OwnChange::of_links(it, -1));
         self.access.act_for(caller, need, || {
-            match fs::renameat(
-                source.fd(),
-                old_name.as_bytes(),
-                target.fd(),
-                new_name.as_bytes(),
-            ) {
+            let (old_name, new_name) = (old.name.as_bytes(), new.name.as_bytes());
+            match fs::renameat(source.fd(), old_name, target.fd(), new_name) {
                 // A directory and a file cannot replace each other (RFC 8881 section 18.26.3).
                 Err(Errno::ISDIR | Errno::NOTDIR) => Err(Error::Exist),
                 renamed => Ok(renamed?),
@@ -92,41 +83,31 @@ impl Exports {
         drop(own_unlink);
         if let Some(own_move) = own_move {
             own_move.end_if(|| {
-                let found = self.resolver.find_entry(target, new_name);
+                let found = self.resolver.find_entry(target, new.name);
                 found.is_ok_and(|found| found.handle.key() == moved.key())
             });
         }
         if is_change {
-            self.resolver.note_renamed(target, new_name, &moved);
-            directories
-                .iter()
-                .for_each(|directory| directory.note_change());
+            self.resolver.note_renamed(target, new.name, &moved);
+            directories.iter().for_each(|it| it.note_change());
             moved.note_change();
         }
-        let after = (source.change()?, target.change()?);
+        let since = |before, it: &Node| it.change().map(|after| ChangeInfo { before, after });
+        let source_change = since(source_before, source)?;
+        let target_change = since(target_before, target)?;
         drop(updates);
 
         let mut changed: SmallVec<[&Node; 4]> = directories.iter().copied().collect();
         changed.push(&moved);
-        changed.extend(
-            victim
-                .as_ref()
-                .and_then(|victim| self.note_unlinked(victim)),
-        );
+        changed.extend(victim.as_ref().and_then(|it| self.note_unlinked(it)));
         let flush = Flush::of_metadata(caller, &changed);
         drop(changed);
         if let Some(victim) = victim {
             self.cache.release(victim);
         }
         Ok(Renamed {
-            source_change: ChangeInfo {
-                before: before.0,
-                after: after.0,
-            },
-            target_change: ChangeInfo {
-                before: before.1,
-                after: after.1,
-            },
+            source_change,
+            target_change,
             flush,
         })
     }

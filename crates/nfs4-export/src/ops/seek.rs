@@ -1,10 +1,6 @@
 //! SEEK.
 
-use super::Exports;
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::threads::MayWait;
+use super::{Error, ExportCaller, Exports, MayWait, Node, Result};
 use rustix::fs::{self, SeekFrom};
 
 /// What a part of a file holds.
@@ -35,10 +31,8 @@ impl Exports {
     ) -> Result<Position> {
         may_wait.check();
         node.require_regular()?;
-        let size = self
-            .status_for_reader(caller, node, may_wait.into())?
-            .stx_size;
-        if offset >= size {
+        let status = self.status_for_reader(caller, node, may_wait.into())?;
+        if offset >= status.stx_size {
             return Err(Error::NxIo);
         }
         let from = match wanted {
@@ -46,10 +40,8 @@ impl Exports {
             Content::Hole => SeekFrom::Hole(offset),
         };
         // This moves the shared descriptor's position, which nothing else uses.
-        let offset = fs::seek(self.cache.descriptor(node, false)?, from)?;
-        Ok(Position {
-            offset,
-            eof: offset >= size,
-        })
+        let offset = fs::seek(self.cache.reader(node)?, from)?;
+        let eof = offset >= status.stx_size;
+        Ok(Position { offset, eof })
     }
 }

@@ -1,17 +1,12 @@
 //! SETATTR.
 
-use super::Exports;
 use super::write::{clear_setgid, rights_to_write};
-use crate::access::Need;
+use super::{
+    Error, ExportCaller, Exports, FileType, Flush, MayWait, Need, Node, OwnChange, Result,
+};
 use crate::acl::StoredAcl;
 use crate::attributes::{Applied, NewAttributes, NewTime};
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::{Descriptor, Node};
-use crate::sys::FileType;
-use crate::threads::MayWait;
+use crate::fs::Descriptor;
 use rustix::fs::{self, AtFlags, Gid, Mode, Statx, Timespec, Timestamps, Uid};
 
 /// The outcome of setting attributes. Some can have been set even if `result` is an error.
@@ -41,11 +36,9 @@ impl NewAttributes {
 
     /// The same without the setuid and setgid bits that the caller may not set.
     fn without_forbidden_bits(&self, caller: &ExportCaller, node: &Node, status: &Statx) -> Self {
-        let ids = (
-            self.uid.unwrap_or(status.stx_uid),
-            self.gid.unwrap_or(status.stx_gid),
-        );
-        let forbidden = caller.forbidden_bits(node.file_type(), ids);
+        let uid = self.uid.unwrap_or(status.stx_uid);
+        let gid = self.gid.unwrap_or(status.stx_gid);
+        let forbidden = caller.forbidden_bits(node.file_type(), (uid, gid));
         Self {
             mode: self.mode.map(|mode| mode & !forbidden),
             ..self.clone()
@@ -68,7 +61,7 @@ impl NewAttributes {
 
     /// Sets the attributes with this thread's rights. Setting a size needs the file's writer,
     /// and checks no permission.
-    pub(crate) fn apply(
+    pub(super) fn apply(
         &self,
         node: &Node,
         writer: Option<&Descriptor>,
@@ -143,10 +136,9 @@ impl Exports {
         may_wait.check();
         let mut applied = Applied::empty();
         let result = self.try_to_set(caller, node, new, through_open, &mut applied);
-        let flush = if applied.is_empty() {
-            Flush::ready()
-        } else {
-            Flush::of_metadata(caller, &[node])
+        let flush = match applied.is_empty() {
+            true => Flush::ready(),
+            false => Flush::of_metadata(caller, &[node]),
         };
         AttributesSet {
             result,
@@ -201,13 +193,13 @@ impl Exports {
         writer: Option<&Descriptor>,
         applied: &mut Applied,
     ) -> Result<()> {
-        self.access
-            .act_for(caller, Need::SetAttributes(node, new), || {
-                if new.size.is_some() && caller.needs_rules() {
-                    clear_setgid(caller, node)?;
-                }
-                new.apply(node, writer, applied)
-            })
+        let need = Need::SetAttributes(node, new);
+        self.access.act_for(caller, need, || {
+            if new.size.is_some() && caller.needs_rules() {
+                clear_setgid(caller, node)?;
+            }
+            new.apply(node, writer, applied)
+        })
     }
 
     /// For a caller who may write the file but does not own it. knfsd lets it set either time to now,

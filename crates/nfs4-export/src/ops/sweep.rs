@@ -1,10 +1,12 @@
-//! Closing idle descriptors, cached files and subtrees, and releasing unmounted disks.
+//! Keeping descriptors and pins within bounds: reporting on them, closing idle descriptors, cached
+//! files and subtrees, and releasing unmounted disks.
 
-use super::Exports;
 use super::close::close_unneeded;
-use crate::fs::{Mounts, Node, OpenAccess};
+use super::{Exports, Node, Wait};
+use crate::cache::DescriptorShortage;
+use crate::fs::{Mounts, OpenAccess};
 use crate::handle::InodeKey;
-use crate::threads::{Wait, known_not_to_wait};
+use crate::threads::known_not_to_wait;
 use rustc_hash::FxHashSet;
 use std::time::Duration;
 
@@ -31,10 +33,10 @@ impl Exports {
                             && !stays_without_mount(&node, mounts)))
             });
             if is_lost {
-                node.refresh_open_access(|| OpenAccess::None);
+                node.open_state().refresh(|| OpenAccess::None);
                 node.idleness().make_oldest();
                 lost.push(node.key());
-            } else if node.refresh_open_access(|| read_state(node.key())) != OpenAccess::None {
+            } else if node.open_state().refresh(|| read_state(node.key())) != OpenAccess::None {
                 busy_mounts.insert(node.mount_id());
             }
         }
@@ -56,6 +58,25 @@ impl Exports {
         }
         self.subtree_lru.close_idle_subtrees(busy_mounts);
         lost
+    }
+
+    /// How many descriptors are cached or pinned.
+    pub fn open_descriptors(&self) -> usize {
+        self.context.budget().descriptors()
+    }
+
+    /// How many more files can be [pinned](crate::Node::pin) for state that has been granted.
+    pub fn pins_left(&self) -> usize {
+        self.context.budget().pins_left()
+    }
+
+    /// Call it about once a second. It finds out whose files to evict first, and tells whether
+    /// descriptors have run short since the last call.
+    pub fn review_descriptors(
+        &self,
+        has_lapsed: impl Fn(u64) -> bool,
+    ) -> Option<DescriptorShortage> {
+        self.cache.review(&self.filesystems, has_lapsed)
     }
 }
 

@@ -1,17 +1,12 @@
 //! WRITE, and the steps that every change of a file's contents shares. Callers are checked as for
 //! READ.
 
-use super::Exports;
-use crate::access::Need;
+use super::{
+    Error, ExportCaller, Exports, FileType, Flush, MayWait, Need, Node, OwnChange, Result,
+};
 use crate::attributes::NewAttributes;
-use crate::coherence::{OwnChange, OwnWrite};
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::Node;
+use crate::coherence::OwnWrite;
 use crate::instruments::run_hook;
-use crate::sys::FileType;
-use crate::threads::MayWait;
 use rustix::fs::{Access, Mode, Statx};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -45,13 +40,28 @@ impl Exports {
         may_wait: MayWait,
     ) -> Result<Written> {
         may_wait.check();
-        self.modify(
-            caller,
-            node,
-            (offset, data.len() as u64),
-            stability,
-            |file| write_fully(file, data, offset),
-        )
+        let length = data.len() as u64;
+        self.modify(caller, node, offset, length, stability, |file| {
+            write_fully(file, data, offset)
+        })
+    }
+
+    /// Like `modify`, for a change that no COMMIT will follow and that leaves nothing in the page cache.
+    pub(super) fn modify_and_flush(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        offset: u64,
+        length: u64,
+        change: impl FnOnce(BorrowedFd<'_>) -> rustix::io::Result<()>,
+    ) -> Result<Flush> {
+        let stability = match caller.options().sync {
+            true => Stability::Stable,
+            false => Stability::Unstable,
+        };
+        let change = |file: BorrowedFd<'_>| Ok(change(file).map(|()| 0)?);
+        let written = self.modify(caller, node, offset, length, stability, change)?;
+        Ok(written.flush)
     }
 
     /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads of
@@ -60,16 +70,14 @@ impl Exports {
         &self,
         caller: &ExportCaller,
         node: &Node,
-        (offset, length): (u64, u64),
+        offset: u64,
+        length: u64,
         stability: Stability,
         change: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
     ) -> Result<Written> {
         node.require_regular()?;
         caller.require_writable()?;
-        if offset
-            .checked_add(length)
-            .is_none_or(|end| end > i64::MAX as u64)
-        {
+        if offset.saturating_add(length) > i64::MAX as u64 {
             return Err(Error::FBig);
         }
         let status = node.status()?;
@@ -88,17 +96,15 @@ impl Exports {
         let own_write = OwnWrite::to(node);
         let held = node.range_locks().write(offset..offset + length);
         run_hook!(node.fs(), Write { file: node.key() })?;
-        let outcome = self
-            .access
-            .act_for(caller, Need::Rights(node, unchecked), || {
-                self.access
-                    .require_of_thread(caller, node, &status, unchecked)?;
-                if length != 0 && own_change.is_some() && caller.needs_rules() {
-                    let _update = node.lock_for_update();
-                    clear_setgid(caller, node)?;
-                }
-                Ok(change(writer.as_fd()))
-            })?;
+        let need = Need::Rights(node, unchecked);
+        let outcome = self.access.act_for(caller, need, || {
+            (self.access).require_of_thread(caller, node, &status, unchecked)?;
+            if length != 0 && own_change.is_some() && caller.needs_rules() {
+                let _update = node.lock_for_update();
+                clear_setgid(caller, node)?;
+            }
+            Ok(change(writer.as_fd()))
+        })?;
         drop((held, own_write, own_change));
         // A change that fails, as on a full disk, may have been made in part.
         if length != 0 {
@@ -107,9 +113,8 @@ impl Exports {
         }
         let count = outcome?;
         if count != 0 {
-            let count = count as u64;
-            self.cache
-                .count_unwritten(node, offset, count, status.stx_size.max(offset + count));
+            let size = status.stx_size.max(offset + count as u64);
+            self.cache.count_unwritten(node, offset, count as u64, size);
         }
         let flush = match stability {
             Stability::Unstable => Flush::ready(),
@@ -131,9 +136,8 @@ pub(super) fn rights_to_write(
     status: &Statx,
     through_open: bool,
 ) -> Access {
-    match caller.has_open_for(Access::WRITE_OK)
-        || (through_open && caller.surely_owns(node, status))
-    {
+    let is_open = caller.has_open_for(Access::WRITE_OK);
+    match is_open || (through_open && caller.surely_owns(node, status)) {
         true => Access::empty(),
         false => Access::WRITE_OK,
     }
@@ -164,15 +168,4 @@ fn write_fully(file: BorrowedFd<'_>, data: &[u8], offset: u64) -> Result<usize> 
         }
     }
     Ok(done)
-}
-
-impl Stability {
-    /// The stability of a change that no COMMIT will follow.
-    pub(super) fn of_export(caller: &ExportCaller) -> Self {
-        if caller.options().sync {
-            Self::Stable
-        } else {
-            Self::Unstable
-        }
-    }
 }

@@ -1,16 +1,10 @@
 //! Extended attributes. Clients reach only the `user.` namespace, and name keys without that prefix.
 
-use super::Exports;
-use crate::access::Need;
+use super::{
+    ChangeInfo, Error, ExportCaller, Exports, Flush, MayWait, Need, Node, OwnChange, Result,
+};
 use crate::attributes::NewAttributes;
-use crate::change::ChangeInfo;
-use crate::coherence::OwnChange;
-use crate::credentials::ExportCaller;
-use crate::durability::Flush;
-use crate::error::{Error, Result};
-use crate::fs::Node;
 use crate::sys::{DEFAULT_ACL, MAX_XATTR_BYTES, proc_path};
-use crate::threads::MayWait;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, Access, XattrFlags};
 use rustix::io::Errno;
@@ -136,10 +130,8 @@ impl Exports {
         node.note_change();
         let after = node.change()?;
         drop((own_change, update));
-        Ok((
-            ChangeInfo { before, after },
-            Flush::of_metadata(caller, &[node]),
-        ))
+        let flush = Flush::of_metadata(caller, &[node]);
+        Ok((ChangeInfo { before, after }, flush))
     }
 
     /// Whether new files in a directory inherit an ACL, which then takes the place of a umask.

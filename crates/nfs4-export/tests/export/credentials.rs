@@ -161,8 +161,8 @@ fn a_private_directory_tells_a_stranger_nothing() {
             served
                 .rename(
                     stranger,
-                    (&directory, entry),
-                    (&served.root, entry),
+                    EntryName::new(&directory, entry),
+                    EntryName::new(&served.root, entry),
                     may_wait(),
                     |_, _, _| Ok(()),
                 )

@@ -64,8 +64,8 @@ fn every_change_waits_for_all_that_it_touched() {
         served
             .rename(
                 user,
-                (root, f),
-                (directory, f),
+                EntryName::new(root, f),
+                EntryName::new(directory, f),
                 may_wait(),
                 |_, _, _| Ok(()),
             )

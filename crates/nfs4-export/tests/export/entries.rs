@@ -92,8 +92,8 @@ fn the_caller_can_refuse_the_loss_of_a_name() {
         served
             .rename(
                 user,
-                (root, name("a")),
-                (root, name("b")),
+                EntryName::new(root, name("a")),
+                EntryName::new(root, name("b")),
                 may_wait(),
                 refuse
             )
@@ -117,8 +117,8 @@ fn renames_in_opposite_directions_do_not_deadlock() {
                         served
                             .rename(
                                 &served.user,
-                                (from, name(text)),
-                                (to, name(text)),
+                                EntryName::new(from, name(text)),
+                                EntryName::new(to, name(text)),
                                 may_wait(),
                                 |_, _, _| Ok(()),
                             )
@@ -140,7 +140,7 @@ fn the_files_that_change_are_shown_with_their_roles() {
     let (a, b) = (served.file(root, "a"), served.file(root, "b"));
     let rename = |old, new| {
         let mut shown = Vec::new();
-        let (old, new) = ((root, name(old)), (root, name(new)));
+        let [old, new] = [old, new].map(|it| EntryName::new(root, name(it)));
         let renamed = served.rename(user, old, new, may_wait(), |file, role, may_change| {
             shown.push((file.key(), role));
             may_change()
@@ -172,8 +172,8 @@ fn the_check_refuses_a_caller_who_may_not_change_a_directory() {
     let removed = served.remove(user, &closed, name("b"), may_wait(), check);
     let renamed = served.rename(
         user,
-        (root, name("a")),
-        (&closed, name("a")),
+        EntryName::new(root, name("a")),
+        EntryName::new(&closed, name("a")),
         may_wait(),
         check,
     );

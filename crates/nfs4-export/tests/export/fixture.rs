@@ -219,8 +219,8 @@ impl Served {
     pub fn rename_in_root(&self, old: &str, new: &str) -> Result<()> {
         self.rename(
             &self.user,
-            (&self.root, name(old)),
-            (&self.root, name(new)),
+            EntryName::new(&self.root, name(old)),
+            EntryName::new(&self.root, name(new)),
             may_wait(),
             |_, _, _| Ok(()),
         )?

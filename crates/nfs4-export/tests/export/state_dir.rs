@@ -50,8 +50,8 @@ fn clients_cannot_see_use_or_replace_it() {
         served
             .rename(
                 caller,
-                (var, name(old)),
-                (var, name(new)),
+                EntryName::new(var, name(old)),
+                EntryName::new(var, name(new)),
                 may_wait(),
                 |_, _, _| Ok(()),
             )

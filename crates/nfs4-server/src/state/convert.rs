@@ -64,6 +64,14 @@ pub(crate) fn open_access(access: Modes) -> OpenAccess {
     }
 }
 
+/// What the file's descriptor must allow for a lock of this kind.
+pub(crate) fn lock_access(kind: LockKind) -> OpenAccess {
+    match kind {
+        LockKind::Read => OpenAccess::Read,
+        LockKind::Write => OpenAccess::Write,
+    }
+}
+
 /// The caller, with the access that its user was granted when it opened the permit's stateid.
 pub(crate) fn with_open(caller: &ExportCaller, permit: &IoPermit<'_, ServerHost>) -> ExportCaller {
     with_access(caller, permit.access_of(caller.uid()))

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use derive_more::Constructor;
 use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
+use nfs4_state::FileKey;
 use nfs4_state::mirror::MirrorGuard;
-use nfs4_state::{FileKey, LockKind};
 
 use super::pins::FilePins;
 use super::{Backend, DescriptorSweeper, ServerHost, convert};
@@ -73,12 +73,12 @@ fn restore(
     may_wait: MayWait,
 ) -> nfs4_export::Result<()> {
     let (file, exports) = (guard.file(), &backend.exports);
-    let writes = guard.locked_ranges().map(|it| it.1 == LockKind::Write);
-    let (Some(write), Some(handle)) = (writes.max(), file.handle.get()) else {
+    let needs = guard.locked_ranges().map(|it| convert::lock_access(it.1));
+    let (Some(access), Some(handle)) = (needs.max(), file.handle.get()) else {
         return Ok(());
     };
     let node = exports.resolve(handle, may_wait.into())?;
-    exports.prepare_locks(&file.locks, &node, write, may_wait.into())?;
+    exports.prepare_locks(&file.locks, &node, access, may_wait.into())?;
     let is_refused =
         |&(range, kind): &_| file.locks.lock(convert::locked_range(range, kind)).is_err();
     if guard.locked_ranges().filter(is_refused).count() != 0 {

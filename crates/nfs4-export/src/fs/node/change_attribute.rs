@@ -78,13 +78,11 @@ impl Node {
         let status = self.status()?;
         let effective = self.fs().properties().showing_changes(self.fd(), status);
         let sample = Sample::new(kind, &effective, clock, sys::now().as_nanoseconds());
-        // File systems with an unreliable ctime can change without this kernel's knowledge, so get no
-        // mark.
+        // An unreliable ctime gets no mark: such a file can change without this kernel's knowledge.
         if kind == CtimeKind::Coarse && sample.is_within_tick() && tracked.watch.is_none() {
+            let start_mark = || FanotifyMark::start(self.key().inode, self.proc_link());
             match (wait, purpose) {
-                (Wait::Allowed(_), _) => {
-                    tracked.watch = Some(FanotifyMark::start(self.key().inode, self.proc_link()))
-                }
+                (Wait::Allowed(_), _) => tracked.watch = Some(start_mark()),
                 (Wait::Never, Purpose::Attribute) => return Err(Error::WouldBlock),
                 (Wait::Never, Purpose::ChangeInfo) => {}
             }

@@ -4,7 +4,7 @@
 //! The kernel keeps a file's locks in a list, and FUSE and cluster file systems ask elsewhere, so the
 //! mutex can be held for long. A call that must not wait only tries it.
 
-use super::{Node, Pin};
+use super::{Node, OpenAccess, Pin};
 use crate::error::{Error, Result};
 use crate::fs::Descriptor;
 use crate::instruments::run_hook;
@@ -55,15 +55,12 @@ impl LockMirror {
         self.0.lock().descriptor.clone()
     }
 
-    pub(crate) fn is_in_use(&self) -> bool {
-        self.0.lock().descriptor.is_some()
+    /// With `Wait::Never`, a mirror that is busy counts as used.
+    pub(super) fn is_unused(&self, wait: Wait) -> bool {
+        wait.lock(&self.0).is_some_and(|it| it.descriptor.is_none())
     }
 
-    pub(super) fn is_unused_and_free(&self) -> bool {
-        self.0.try_lock().is_some_and(|it| it.descriptor.is_none())
-    }
-
-    pub(crate) fn needs_writer(&self) -> bool {
+    pub(super) fn needs_writer(&self) -> bool {
         self.0.lock().needs_writer
     }
 
@@ -79,7 +76,7 @@ impl LockMirror {
 
     /// Moves the locks to `new`, and runs `then` before any can change. Read locks do not conflict, so
     /// each is held throughout.
-    pub(crate) fn move_to<T>(&self, new: &Arc<Descriptor>, then: impl FnOnce() -> T) -> Result<T> {
+    pub(super) fn move_to<T>(&self, new: &Arc<Descriptor>, then: impl FnOnce() -> T) -> Result<T> {
         let mirror = &mut *self.0.lock();
         if let Some(old) = &mirror.descriptor {
             if mirror.needs_writer {
@@ -99,11 +96,11 @@ impl LockMirror {
         &self,
         node: &Node,
         pin: &mut Option<Pin>,
-        write: bool,
+        access: OpenAccess,
         wait: Wait,
     ) -> Result<bool> {
         let mut mirror = wait.lock(&self.0).ok_or(Error::WouldBlock)?;
-        let Some(descriptor) = node.descriptors().cached(write) else {
+        let Some(descriptor) = node.descriptors().cached(access) else {
             return Ok(false);
         };
         if pin.is_none() {
@@ -111,7 +108,7 @@ impl LockMirror {
             mirror.users += 1;
         }
         mirror.descriptor = Some(descriptor);
-        if write {
+        if access == OpenAccess::Write {
             mirror.needs_writer = true;
             mirror.read_locks.clear();
         }
@@ -169,22 +166,21 @@ impl LockMirror {
 
     /// Does nothing, and says so, if the mirror is busy or has another user.
     pub(crate) fn stop_needing_writer(&self, read_locks: RangeInclusiveSet<u64>) -> bool {
-        let mirror = self
-            .0
-            .try_lock()
-            .filter(|it| it.needs_writer && it.users == 1);
-        mirror
-            .map(|mut it| (it.needs_writer, it.read_locks) = (false, read_locks))
-            .is_some()
+        match self.0.try_lock() {
+            Some(mut mirror) if mirror.needs_writer && mirror.users == 1 => {
+                (mirror.needs_writer, mirror.read_locks) = (false, read_locks);
+                true
+            }
+            _ => false,
+        }
     }
 }
 
 impl LockedRange {
     fn kind(self) -> libc::c_int {
-        if self.write {
-            libc::F_WRLCK
-        } else {
-            libc::F_RDLCK
+        match self.write {
+            true => libc::F_WRLCK,
+            false => libc::F_RDLCK,
         }
     }
 }
@@ -195,10 +191,9 @@ fn request(kind: libc::c_int, first: u64, last: u64) -> Option<libc::flock> {
         l_type: kind as _,
         l_whence: libc::SEEK_SET as _,
         l_start: first as _,
-        l_len: if last >= LAST_OFFSET {
-            0
-        } else {
-            (last - first + 1) as _
+        l_len: match last {
+            LAST_OFFSET.. => 0,
+            _ => (last - first + 1) as _,
         },
         l_pid: 0,
     })

@@ -17,9 +17,9 @@ mod shared_slot;
 mod status;
 mod sync_state;
 
-pub(crate) use descriptors::{Opener, fsync};
+pub(crate) use descriptors::Opener;
 pub use lock_mirror::LockedRange;
-pub(crate) use lock_mirror::conflicting_lock;
+pub(crate) use lock_mirror::{LockMirror, conflicting_lock};
 pub use open_state::OpenAccess;
 pub use pin::Pin;
 pub(crate) use sync_state::SyncWaiter;
@@ -102,7 +102,6 @@ struct Inode {
     listing_cache: ListingCache,
     sync: SyncState,
     range_locks: RangeLocks,
-
     idleness: Idleness,
     removed: AtomicBool,
     last_check: LastCheck,
@@ -126,33 +125,31 @@ impl Node {
         if let Some(registry) = fs.registry() {
             registry.note_opened(&handle);
         }
-        Self(
-            Arc::new(DeferredDrop::new(Inode {
-                key: handle.key(),
-                handle,
-                file_type: sys::file_type(status),
-                mount_id: status.stx_mnt_id,
-                has_other_mounts: AtomicBool::new(false),
-                fs: Arc::clone(fs),
-                // The kernel has just made the ACL of a new file.
-                access_cache: AccessCache::new(base.can_write),
-                descriptors: Descriptors::new(base),
-                open_state: OpenState::default(),
-                lease: SharedSlot::default(),
-                creator: Creator::default(),
-                update: Mutex::new(()),
-                changes: ChangeAttribute::new(changes),
-                listing_cache: ListingCache::default(),
-                sync: SyncState::default(),
-                range_locks: RangeLocks::default(),
-                idleness: Idleness::default(),
-                removed: AtomicBool::new(false),
-                last_check: LastCheck::default(),
-                pins: AtomicUsize::new(0),
-                path_checks: PathChecks::default(),
-            })),
-            None,
-        )
+        let inode = Inode {
+            key: handle.key(),
+            handle,
+            file_type: sys::file_type(status),
+            mount_id: status.stx_mnt_id,
+            has_other_mounts: AtomicBool::new(false),
+            fs: Arc::clone(fs),
+            // The kernel has just made the ACL of a new file.
+            access_cache: AccessCache::new(base.can_write),
+            descriptors: Descriptors::new(base),
+            open_state: OpenState::default(),
+            lease: SharedSlot::default(),
+            creator: Creator::default(),
+            update: Mutex::new(()),
+            changes: ChangeAttribute::new(changes),
+            listing_cache: ListingCache::default(),
+            sync: SyncState::default(),
+            range_locks: RangeLocks::default(),
+            idleness: Idleness::default(),
+            removed: AtomicBool::new(false),
+            last_check: LastCheck::default(),
+            pins: AtomicUsize::new(0),
+            path_checks: PathChecks::default(),
+        };
+        Self(Arc::new(DeferredDrop::new(inode)), None)
     }
 
     /// This cached file as reached by `handle`, through the same mount.
@@ -160,11 +157,7 @@ impl Node {
         if self.0.handle.shares_subtree_with(handle) {
             return self;
         }
-        let alias = Alias {
-            handle: handle.clone(),
-            descriptor: None,
-        };
-        Self(self.0, Some(Arc::new(alias)))
+        self.with_alias(handle.clone(), None)
     }
 
     /// This cached file, as reached by the descriptor and handle in `found`.
@@ -173,11 +166,12 @@ impl Node {
             return self.with_handle(&found.handle);
         }
         self.0.has_other_mounts.store(true, SeqCst);
-        let alias = Alias {
-            handle: found.handle,
-            descriptor: Some(Descriptor::base(found.fd, false, Some(self.fs()))),
-        };
-        Self(self.0, Some(Arc::new(alias)))
+        let descriptor = Descriptor::base(found.fd, false, Some(self.fs()));
+        self.with_alias(found.handle, Some(descriptor))
+    }
+
+    fn with_alias(self, handle: Handle, descriptor: Option<Arc<Descriptor>>) -> Self {
+        Self(self.0, Some(Arc::new(Alias { handle, descriptor })))
     }
 
     pub(crate) fn mount_id(&self) -> u64 {
@@ -190,14 +184,14 @@ impl Node {
 
     /// Call it after taking the file's writer, which may have been opened on another mount.
     pub(crate) fn require_writable_mount(&self) -> Result<()> {
-        if self.0.has_other_mounts.load(SeqCst)
-            && fs::fstatvfs(self.fd())?
-                .f_flag
-                .contains(StatVfsMountFlags::RDONLY)
-        {
+        if self.0.has_other_mounts.load(SeqCst) && self.is_mounted_read_only()? {
             return Err(Error::ReadOnly);
         }
         Ok(())
+    }
+
+    pub(crate) fn is_mounted_read_only(&self) -> rustix::io::Result<bool> {
+        fs::fstatvfs(self.fd()).map(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
     }
 
     /// Whether this is a pseudo directory or stands in for a mount, and so is on no disk.
@@ -206,9 +200,7 @@ impl Node {
     }
 
     pub fn handle(&self) -> &Handle {
-        self.1
-            .as_ref()
-            .map_or(&self.0.handle, |alias| &alias.handle)
+        self.1.as_ref().map_or(&self.0.handle, |it| &it.handle)
     }
 
     pub fn key(&self) -> InodeKey {
@@ -243,6 +235,12 @@ impl Node {
             FileType::Symlink => Err(Error::Symlink),
             _ => self.require_directory(),
         }
+    }
+
+    /// Links and renames cross neither exports nor mounts.
+    pub(crate) fn require_same_subtree(&self, other: &Self) -> Result<()> {
+        let is_same = self.handle().shares_subtree_with(other.handle());
+        is_same.then_some(()).ok_or(Error::XDev)
     }
 
     pub(crate) fn fs(&self) -> &Arc<Filesystem> {
@@ -291,9 +289,8 @@ impl Node {
             (status.stx_size == 0 && status.stx_blocks == 0)
                 || (fs.fs_type() != FsType::Xfs && sys::is_clean(file.as_fd(), status.stx_size))
         };
-        let open = descriptors
-            .cached_writer()
-            .or_else(|| descriptors.cached(false));
+        let writer = descriptors.cached_writer();
+        let open = writer.or_else(|| descriptors.cached(OpenAccess::Read));
         status.stx_nlink == 0 || !open.is_none_or(has_nothing_to_write)
     }
 
@@ -348,12 +345,11 @@ impl OnDisk for Inode {
 
 impl Drop for Inode {
     fn drop(&mut self) {
-        match self.fs.registry() {
-            Some(registry) if *self.removed.get_mut() => registry.note_lost(&self.handle),
-            Some(registry) => registry.note_closing(&self.handle, self.descriptors.base().as_fd()),
-            None => {}
-        }
         if let Some(registry) = self.fs.registry() {
+            match self.removed.get_mut() {
+                true => registry.note_lost(&self.handle),
+                false => registry.note_closing(&self.handle, self.descriptors.base().as_fd()),
+            }
             registry.note_closed(&self.handle);
         }
         // A removed file's unwritten data is never written, so it stops counting.
@@ -366,9 +362,6 @@ impl Drop for Inode {
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Node")
-            .field(&self.key())
-            .field(&self.file_type())
-            .finish()
+        write!(f, "Node({:?}, {:?})", self.key(), self.file_type())
     }
 }

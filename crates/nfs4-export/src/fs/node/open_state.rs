@@ -28,16 +28,12 @@ pub(crate) struct OpenState {
 
 impl OpenState {
     pub(crate) fn get(&self) -> OpenAccess {
-        [OpenAccess::None, OpenAccess::Read, OpenAccess::Write]
-            [usize::from(self.value.load(SeqCst))]
+        const ALL: [OpenAccess; 3] = [OpenAccess::None, OpenAccess::Read, OpenAccess::Write];
+        ALL[usize::from(self.value.load(SeqCst))]
     }
 
-    fn raise(&self, access: OpenAccess) {
-        let _updating = self.updating.lock();
-        self.value.fetch_max(access as u8, SeqCst);
-    }
-
-    fn refresh(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
+    /// Replaces the copy with what the server's state says now.
+    pub(crate) fn refresh(&self, read_state: impl FnOnce() -> OpenAccess) -> OpenAccess {
         let _updating = self.updating.lock();
         let access = read_state();
         self.value.store(access as u8, SeqCst);
@@ -64,16 +60,17 @@ impl Node {
 
     /// `None` unless the file is open or delegated.
     pub(crate) fn client(&self) -> Option<u64> {
-        self.is_open()
-            .then(|| match self.open_state().client.load(Relaxed) {
-                0 => Self::NO_SINGLE_CLIENT,
-                client => client,
-            })
+        let client = || match self.open_state().client.load(Relaxed) {
+            0 => Self::NO_SINGLE_CLIENT,
+            client => client,
+        };
+        self.is_open().then(client)
     }
 
     /// Call it after an open has been reserved.
     pub fn raise_open_access(&self, access: OpenAccess) {
-        self.open_state().raise(access);
+        let _updating = self.open_state().updating.lock();
+        self.open_state().value.fetch_max(access as u8, SeqCst);
     }
 
     /// For I/O through a stateid. The file may have left the cache since it was opened.
@@ -96,12 +93,5 @@ impl Node {
 
     pub(crate) fn is_open(&self) -> bool {
         self.open_state().get() != OpenAccess::None
-    }
-
-    pub(crate) fn refresh_open_access(
-        &self,
-        read_state: impl FnOnce() -> OpenAccess,
-    ) -> OpenAccess {
-        self.open_state().refresh(read_state)
     }
 }

@@ -14,30 +14,28 @@ pub(crate) struct PathChecks {
 
 impl Node {
     pub(crate) fn is_clear_of_referrals(&self, generation: u64) -> bool {
-        !self.is_on_other_mount()
-            && self.0.path_checks.clear_of_referrals.load(Relaxed) == generation
+        (self.path_checks()).is_some_and(|it| it.clear_of_referrals.load(Relaxed) == generation)
     }
 
     pub(crate) fn note_clear_of_referrals(&self, generation: u64) {
-        if !self.is_on_other_mount() {
-            self.0
-                .path_checks
-                .clear_of_referrals
-                .store(generation, Relaxed);
+        if let Some(checks) = self.path_checks() {
+            checks.clear_of_referrals.store(generation, Relaxed);
         }
     }
 
     pub(crate) fn was_uncovered_in(&self, generation: u64) -> bool {
-        !self.is_on_other_mount() && self.0.path_checks.uncovered.load(Relaxed) == generation
+        (self.path_checks()).is_some_and(|it| it.uncovered.load(Relaxed) == generation)
     }
 
     pub(crate) fn note_uncovered_in(&self, generation: u64) {
-        if !self.is_on_other_mount() {
-            self.0.path_checks.uncovered.store(generation, Relaxed);
+        if let Some(checks) = self.path_checks() {
+            checks.uncovered.store(generation, Relaxed);
         }
     }
 
-    fn is_on_other_mount(&self) -> bool {
-        self.1.as_ref().is_some_and(|it| it.descriptor.is_some())
+    /// `None` if the file was reached through another mount than the one that it was cached by.
+    fn path_checks(&self) -> Option<&PathChecks> {
+        let is_on_first_mount = self.1.as_ref().is_none_or(|it| it.descriptor.is_none());
+        is_on_first_mount.then_some(&self.0.path_checks)
     }
 }

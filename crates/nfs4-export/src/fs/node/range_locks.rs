@@ -23,22 +23,23 @@ struct RangeQueue {
     requests: Vec<RangeRequest>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Io {
+    Read,
+    Write,
+}
+
 struct RangeRequest {
     ticket: u64,
     bytes: Range<u64>,
-    writes: bool,
+    io: Io,
 }
 
 impl RangeQueue {
     /// Only reads and writes conflict: the kernel orders writes among themselves.
-    fn is_blocked(&self, ticket: u64, bytes: &Range<u64>, writes: bool) -> bool {
-        let mut earlier = self
-            .requests
-            .iter()
-            .take_while(|request| request.ticket < ticket);
-        earlier.any(|it| {
-            it.writes != writes && it.bytes.start < bytes.end && bytes.start < it.bytes.end
-        })
+    fn is_blocked(&self, ticket: u64, bytes: &Range<u64>, io: Io) -> bool {
+        let mut earlier = self.requests.iter().take_while(|it| it.ticket < ticket);
+        earlier.any(|it| it.io != io && it.bytes.start < bytes.end && bytes.start < it.bytes.end)
     }
 }
 
@@ -47,9 +48,9 @@ impl RangeQueue {
 pub(crate) struct ReadSeq(u64);
 
 pub(crate) struct RangeGuard<'a> {
-    ranges: &'a RangeLocks,
+    locks: &'a RangeLocks,
     ticket: u64,
-    writes: bool,
+    io: Io,
 }
 
 impl RangeLocks {
@@ -66,51 +67,43 @@ impl RangeLocks {
 
     pub(crate) fn try_read(&self, bytes: Range<u64>) -> Option<RangeGuard<'_>> {
         let queue = self.queue.lock();
-        (!queue.is_blocked(u64::MAX, &bytes, false)).then(|| self.request(queue, bytes, false))
+        let is_free = !queue.is_blocked(u64::MAX, &bytes, Io::Read);
+        is_free.then(|| self.request(queue, bytes, Io::Read))
     }
 
     pub(crate) fn read(&self, bytes: Range<u64>) -> RangeGuard<'_> {
-        self.request(self.queue.lock(), bytes, false)
+        self.request(self.queue.lock(), bytes, Io::Read)
     }
 
     pub(crate) fn write(&self, bytes: Range<u64>) -> RangeGuard<'_> {
         self.writes_begun.fetch_add(1, SeqCst);
-        self.request(self.queue.lock(), bytes, true)
+        self.request(self.queue.lock(), bytes, Io::Write)
     }
 
     fn request(
         &self,
         mut queue: MutexGuard<'_, RangeQueue>,
         bytes: Range<u64>,
-        writes: bool,
+        io: Io,
     ) -> RangeGuard<'_> {
         queue.last_ticket += 1;
         let ticket = queue.last_ticket;
-        queue.requests.push(RangeRequest {
-            ticket,
-            bytes: bytes.clone(),
-            writes,
-        });
-        self.moved
-            .wait_while(&mut queue, |queue| queue.is_blocked(ticket, &bytes, writes));
-        RangeGuard {
-            ranges: self,
-            ticket,
-            writes,
-        }
+        let wanted = bytes.clone();
+        queue.requests.push(RangeRequest { ticket, bytes, io });
+        let is_blocked = |queue: &mut RangeQueue| queue.is_blocked(ticket, &wanted, io);
+        self.moved.wait_while(&mut queue, is_blocked);
+        let locks = self;
+        RangeGuard { locks, ticket, io }
     }
 }
 
 impl Drop for RangeGuard<'_> {
     fn drop(&mut self) {
-        self.ranges
-            .queue
-            .lock()
-            .requests
-            .retain(|request| request.ticket != self.ticket);
-        self.ranges.moved.notify_all();
-        if self.writes {
-            self.ranges.writes_ended.fetch_add(1, SeqCst);
+        let Self { locks, ticket, io } = *self;
+        locks.queue.lock().requests.retain(|it| it.ticket != ticket);
+        locks.moved.notify_all();
+        if io == Io::Write {
+            locks.writes_ended.fetch_add(1, SeqCst);
         }
     }
 }

@@ -19,7 +19,7 @@ impl Node {
         let mut status = match sys::status_of(self.fd()) {
             // FUSE and network file systems know nothing of a file that has lost its name.
             Err(Errno::NOENT | Errno::STALE) => {
-                self.0.removed.store(true, SeqCst);
+                self.note_name_lost();
                 if self.is_gone() {
                     return Err(Error::Stale);
                 }
@@ -35,11 +35,12 @@ impl Node {
         let is_replaced = |registry: &FileRegistry| {
             !registry.still_leads_to(self.handle(), self.fd(), &status, &self.0.last_check)
         };
-        if status.stx_nlink == 0
-            || self.is_whited_out(&status)
-            || self.fs().registry().is_some_and(is_replaced)
+        // A file in an overlay's lower layer keeps its link count when its name is removed.
+        let has_one_name = status.stx_nlink == 1 || self.file_type() == FileType::Directory;
+        let is_whited_out = || self.fs().is_overlay() && has_one_name && self.has_deleted_path();
+        if status.stx_nlink == 0 || is_whited_out() || self.fs().registry().is_some_and(is_replaced)
         {
-            self.0.removed.store(true, SeqCst);
+            self.note_name_lost();
         }
         if self.is_gone() {
             return Err(Error::Stale);
@@ -53,16 +54,9 @@ impl Node {
         self.0.removed.store(true, SeqCst);
     }
 
-    /// A file in an overlay's lower layer keeps its link count when its name is removed.
-    fn is_whited_out(&self, status: &Statx) -> bool {
-        let fs = self.fs();
-        let has_one_name = status.stx_nlink == 1 || self.file_type() == FileType::Directory;
-        fs.is_overlay() && has_one_name && self.has_deleted_path()
-    }
-
     /// Whether the file is known to have no name, and is neither open nor pinned.
     pub(crate) fn is_gone(&self) -> bool {
-        self.0.removed.load(SeqCst) && !self.outlives_name()
+        self.is_removed() && !self.outlives_name()
     }
 
     pub(crate) fn outlives_name(&self) -> bool {

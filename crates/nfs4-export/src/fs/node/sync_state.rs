@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
+#[derive(Debug)]
 pub(crate) struct SyncWaiter {
     syncs_left: AtomicUsize,
     error: OnceLock<Error>,
@@ -37,14 +38,10 @@ impl SyncWaiter {
 
     pub(crate) fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
         self.waker.register(waker);
-        match self.syncs_left() {
+        match self.syncs_left.load(SeqCst) {
             0 => Poll::Ready(self.error.get().copied().map_or(Ok(()), Err)),
             _ => Poll::Pending,
         }
-    }
-
-    pub(crate) fn syncs_left(&self) -> usize {
-        self.syncs_left.load(SeqCst)
     }
 }
 
@@ -101,8 +98,12 @@ impl SyncState {
         self.failures.load(SeqCst)
     }
 
-    pub(crate) fn last_error(&self) -> Error {
-        self.queue.lock().last_error.unwrap_or(Error::Io)
+    /// Fails with the last error, if a sync has failed since `failures` was read.
+    pub(crate) fn check_since(&self, failures: u64) -> Result<()> {
+        match self.failures() == failures {
+            true => Ok(()),
+            false => Err(self.queue.lock().last_error.unwrap_or(Error::Io)),
+        }
     }
 
     /// Returns whether the caller must submit the file to a pool.

@@ -2,15 +2,10 @@
 
 use crate::attributes::Attributes;
 use crate::change::of_fine_ctime;
-use crate::error::{Error, Result};
-use crate::fs::Node;
-use crate::handle::Handle;
-use crate::name::Name;
-use crate::ops::{Exports, NotAdmitted};
-use crate::policy::{AbsentFs, Peer, Refusal};
+use crate::ops::{Error, Exports, Handle, MayWait, Name, Node, NotAdmitted, Peer, Result, Wait};
+use crate::policy::{AbsentFs, Refusal};
 use crate::resolve::open_entry;
 use crate::sys::{CtimeKind, entry_to_handle, file_clock};
-use crate::threads::{MayWait, Wait};
 use rustix::fs::Statx;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -26,11 +21,11 @@ pub struct Entry<'a> {
     pub fileid: u64,
     /// Whether `fileid` is sure to be the entry's `mounted_on_fileid`.
     pub is_fileid_exact: bool,
-    pub(crate) exports: &'a Exports,
-    pub(crate) may_wait: MayWait,
-    pub(crate) peer: &'a Peer,
-    pub(crate) directory: &'a Node,
-    pub(crate) may_search: Result<()>,
+    pub(super) exports: &'a Exports,
+    pub(super) may_wait: MayWait,
+    pub(super) peer: &'a Peer,
+    pub(super) directory: &'a Node,
+    pub(super) may_search: Result<()>,
     pub(super) may_be_referral: bool,
 }
 
@@ -41,11 +36,8 @@ impl Entry<'_> {
         if !self.may_be_referral || self.may_search.is_err() {
             return None;
         }
-        let node =
-            self.exports
-                .namespace
-                .entry_for(self.peer, self.directory, self.name, self.may_wait);
-        let caller = self.exports.admit(node.ok()?.handle(), self.peer, None);
+        let node = self.node().ok()?;
+        let caller = self.exports.admit(node.handle(), self.peer, None);
         caller.ok()?.presence.absent().cloned()
     }
 
@@ -69,15 +61,21 @@ impl Entry<'_> {
         }
         self.may_search?;
         let status = self.status()?;
-        if self
-            .exports
-            .namespace
-            .may_leave_subtree(self.directory, self.name, &status)
-        {
+        if self.may_leave_subtree(&status) {
             return Ok(self.look_up()?.1);
         }
         self.exports.resolver.permit_entry(fs, &status)?;
         Ok(self.with_fine_ctime(&status))
+    }
+
+    fn node(&self) -> Result<Node> {
+        let namespace = &self.exports.namespace;
+        namespace.entry_for(self.peer, self.directory, self.name, self.may_wait)
+    }
+
+    fn may_leave_subtree(&self, status: &Statx) -> bool {
+        let namespace = &self.exports.namespace;
+        namespace.may_leave_subtree(self.directory, self.name, status)
     }
 
     fn status(&self) -> Result<Statx> {
@@ -93,27 +91,19 @@ impl Entry<'_> {
     /// Spares opening the file, if it is an ordinary entry. The name had the same inode number
     /// before and after its handle was asked for, so at worst the handle is stale.
     fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
-        let (exports, directory) = (self.exports, self.directory);
+        let (resolver, directory) = (&self.exports.resolver, self.directory);
         if directory.fs().properties().ctime != CtimeKind::Fine {
             return None;
         }
         let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
         let status = self.status().ok()?;
-        if status.stx_ino != self.fileid
-            || exports
-                .namespace
-                .may_leave_subtree(directory, self.name, &status)
-        {
+        if status.stx_ino != self.fileid || self.may_leave_subtree(&status) {
             return None;
         }
         let origin = directory.handle().origin();
-        let handle = exports
-            .resolver
-            .handle_for(origin, directory.fs(), &status, || Ok(kernel));
+        let handle = resolver.handle_for(origin, directory.fs(), &status, || Ok(kernel));
         let handle = handle.ok()?;
-        exports
-            .resolver
-            .index_entry(directory, self.name, status.stx_ino);
+        resolver.index_entry(directory, self.name, status.stx_ino);
         Some((handle, self.with_fine_ctime(&status)))
     }
 
@@ -126,7 +116,7 @@ impl Entry<'_> {
     /// a record.
     fn examine(&self, is_for_client: bool) -> Result<(Handle, Attributes)> {
         self.may_search?;
-        let fs = self.directory.fs();
+        let (resolver, fs) = (&self.exports.resolver, self.directory.fs());
         if self.directory.is_virtual() {
             return self.look_up();
         }
@@ -136,37 +126,23 @@ impl Entry<'_> {
         let entry = open_entry(self.directory, self.name, self.may_wait.into())?;
         let clock = file_clock();
         let status = fs.entry_status(entry.as_fd(), b"")?;
-        if self
-            .exports
-            .namespace
-            .may_leave_subtree(self.directory, self.name, &status)
-        {
+        if self.may_leave_subtree(&status) {
             return self.look_up();
         }
-        let found =
-            self.exports
-                .resolver
-                .identify_entry(self.directory, self.name, entry, status)?;
+        let found = resolver.identify_entry(self.directory, self.name, entry, status)?;
         let (status, change) = match self.exports.cache.status_and_change(&found, fs, clock) {
             Err(Error::Stale) => Err(Error::NoEnt),
             other => other,
         }?;
         if is_for_client || fs.registry().is_some() {
-            self.exports
-                .resolver
-                .index_entry(self.directory, self.name, status.stx_ino);
+            resolver.index_entry(self.directory, self.name, status.stx_ino);
         }
         let attributes = Attributes::new(&status, change, found.handle.fsid());
         Ok((found.handle, attributes))
     }
 
     fn look_up(&self) -> Result<(Handle, Attributes)> {
-        let node = self.exports.namespace.entry_for(
-            self.peer,
-            self.directory,
-            self.name,
-            self.may_wait,
-        )?;
+        let node = self.node()?;
         match self.exports.admit(node.handle(), self.peer, None) {
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_))) => {
                 return Err(Error::WrongSec);

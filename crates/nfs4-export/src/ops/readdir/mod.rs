@@ -4,14 +4,9 @@ mod entry;
 
 pub use entry::Entry;
 
-use super::Exports;
-use crate::credentials::ExportCaller;
-use crate::error::{Error, Result};
-use crate::fs::Node;
+use super::{Error, ExportCaller, Exports, MayWait, Name, Node, Result};
 use crate::listing::{self, Listed, SortedNames};
-use crate::name::Name;
 use crate::sys::FsType;
-use crate::threads::MayWait;
 use rustix::fs::{self, FileType, RawDir, RawDirEntry, SeekFrom};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
@@ -65,10 +60,8 @@ impl Exports {
         // A descriptor has one position, so each listing needs its own.
         let (listing, may_search) = self.access.open_listing(caller, directory)?;
         let fs = directory.fs();
-        let show = |listed: Listed<'_>, is_fileid_exact| match self
-            .state_dir
-            .is_at(fs.device(), listed.inode)
-        {
+        let is_hidden = |inode| self.state_dir.is_at(fs.device(), inode);
+        let show = |listed: Listed<'_>, is_fileid_exact| match is_hidden(listed.inode) {
             true => ControlFlow::Continue(()),
             false => show(listed, is_fileid_exact, may_search),
         };

@@ -18,8 +18,7 @@ impl Compound<'_> {
         };
         if let Some(advice) = advice {
             let caller = convert::with_open(caller, &permit);
-            let range = (args.offset, args.count);
-            (self.exports).advise(&caller, &node, range, advice, may_wait)?;
+            (self.exports).advise(&caller, &node, args.offset, args.count, advice, may_wait)?;
         }
         drop(permit);
         self.reply.put(&Bitmap::of(&[followed.0]));

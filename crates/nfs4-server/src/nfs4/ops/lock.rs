@@ -55,12 +55,12 @@ impl Compound<'_> {
                 outcome => break outcome?,
             }
         };
-        let write = request.kind == LockKind::Write;
+        let access = convert::lock_access(request.kind);
         let mut requester = self.requester().nonblocking();
         let granted = loop {
             if let (Some(node), Some(attempt)) = (&node, &attempt)
                 && !lacks_pin
-                && !attempt.file().locks.is_prepared(write)
+                && !attempt.file().locks.is_prepared(access)
             {
                 Box::pin(self.prepare_mirror(node, stateid, request.kind)).await?;
             }
@@ -146,15 +146,15 @@ impl Compound<'_> {
             return Ok(());
         }
         // A write descriptor breaks local programs' leases, so the stateid must permit writing.
-        let (state, key, write) = (self.state, current.key(), kind == LockKind::Write);
-        let file = if write {
+        let (state, key, access) = (self.state, current.key(), convert::lock_access(kind));
+        let file = if kind == LockKind::Write {
             let permit = state.check_io(self.requester(), stateid, key, Io::Write)?;
             permit.file().cloned()
         } else {
             state.file(key)
         };
         let Some(file) = file else { return Ok(()) };
-        let prepare = |wait| self.exports.prepare_locks(&file.locks, node, write, wait);
+        let prepare = |wait| self.exports.prepare_locks(&file.locks, node, access, wait);
         Ok(self.disk.call(current, prepare).await?)
     }
 }

@@ -29,9 +29,7 @@ impl Compound<'_> {
             Some(file) if state.mirror().is_slow(file) => state.mirror().update(key).await,
             _ => None,
         };
-        let own = file.as_ref().map(|file| &file.locks);
-        let local =
-            exports.test_local_lock(own, &node, convert::locked_range(range, kind), may_wait)?;
+        let local = exports.test_local_lock(&node, convert::locked_range(range, kind), may_wait)?;
         match local.map(convert::range_and_kind) {
             Some((range, kind)) => Err(denial(range, kind, None)),
             None => Ok(()),

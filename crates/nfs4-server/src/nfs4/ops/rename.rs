@@ -1,5 +1,7 @@
 //! RENAME (RFC 8881 section 18.26).
 
+use nfs4_export::EntryName;
+
 use super::remove::Hook;
 use super::*;
 
@@ -7,8 +9,8 @@ impl Compound<'_> {
     pub(crate) async fn rename(&mut self, args: RenameArgs) -> Outcome {
         let source = self.disk.node(self.handles.saved()?).await?;
         let (caller, target, may_wait) = self.current_on_worker().await?;
-        let old = (&source, Name::new(&args.old_name)?);
-        let new = (&target, Name::new(&args.new_name)?);
+        let old = EntryName::new(&source, Name::new(&args.old_name)?);
+        let new = EntryName::new(&target, Name::new(&args.new_name)?);
         let rename = |hook: Hook<'_>| self.exports.rename(caller, old, new, may_wait, hook);
         let renamed = self.change_names(may_wait, rename).await?;
         renamed.flush.await?;

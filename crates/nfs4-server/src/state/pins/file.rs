@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nfs4_export::{LocalLocks, Node, Pin, Result};
+use nfs4_export::{LocalLocks, Node, OpenAccess, Pin, Result};
 use nfs4_state::{ClientId, FileRef};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -106,7 +106,7 @@ impl FilePins {
         drop(reasons);
         if is_unused {
             let _lease = file.take_courtesy_lease();
-            if file.locks.is_prepared(false) {
+            if file.locks.is_prepared(OpenAccess::Read) {
                 file.with_few_locked_ranges(|held| {
                     if held.next().is_none() {
                         file.pins.unpin_if_unused(&file.locks);

@@ -6,7 +6,7 @@
 
 mod opener;
 
-pub(crate) use opener::{Opener, fsync};
+pub(crate) use opener::Opener;
 
 use super::OpenAccess;
 use super::lock_mirror::LockMirror;
@@ -50,13 +50,13 @@ impl Descriptors {
         }
     }
 
-    /// The descriptor, if it is open and can read, and with `write` can write as well.
-    pub(crate) fn cached(&self, write: bool) -> Option<Arc<Descriptor>> {
+    /// The descriptor, if it is open and can read, and for `Write` can write as well.
+    pub(crate) fn cached(&self, access: OpenAccess) -> Option<Arc<Descriptor>> {
         if !self.was_used.load(Relaxed) {
             self.was_used.store(true, Relaxed);
         }
         let current = self.current.get();
-        current.filter(|current| current.can_write || !write)
+        current.filter(|it| it.can_write || access != OpenAccess::Write)
     }
 
     /// Whether any descriptor is open that `access` does not need.
@@ -68,9 +68,8 @@ impl Descriptors {
 
     /// Whether `base` is still the descriptor that made the file.
     pub(crate) fn is_base_open(&self) -> bool {
-        self.current
-            .get()
-            .is_some_and(|it| Arc::ptr_eq(&it, &self.base))
+        let current = self.current.get();
+        current.is_some_and(|it| Arc::ptr_eq(&it, &self.base))
     }
 
     /// Succeeds for one sweep at a time, if there has been no I/O since the sweep before.
@@ -82,11 +81,7 @@ impl Descriptors {
         self.is_claimed.store(false, Relaxed);
     }
 
-    /// Like `count`, this does not count as a use of the descriptors.
-    pub(crate) fn has_writer(&self) -> bool {
-        self.exceed(OpenAccess::Read)
-    }
-
+    /// Like `exceed`, this does not count as a use of the descriptors.
     pub(crate) fn count(&self) -> usize {
         let is_own = |it: Arc<Descriptor>| !Arc::ptr_eq(&it, &self.base);
         let others = [&self.current, &self.write_only].into_iter();
@@ -94,7 +89,8 @@ impl Descriptors {
     }
 
     pub(crate) fn cached_writer(&self) -> Option<Arc<Descriptor>> {
-        self.write_only.get().or_else(|| self.cached(true))
+        let write_only = self.write_only.get();
+        write_only.or_else(|| self.cached(OpenAccess::Write))
     }
 
     pub(crate) fn base(&self) -> &Descriptor {

@@ -1,8 +1,8 @@
 //! Opening, replacing and closing a file's descriptor, under its `opening` lock.
 
 use crate::error::{Error, Result};
-use crate::fs::Descriptor;
-use crate::fs::node::{Node, OpenAccess};
+use crate::fs::OpenAccess::{self, Read, Write};
+use crate::fs::{Descriptor, Node};
 use crate::threads::{Wait, debug_assert_may_wait};
 use parking_lot::MutexGuard;
 use rustix::fs::{self, Mode, OFlags};
@@ -38,7 +38,7 @@ impl<'a> Opener<'a> {
     pub(crate) fn close_beyond(&self, at_most: OpenAccess, wait: Wait) -> Result<()> {
         let (node, descriptors) = (self.node, self.node.descriptors());
         let access = node.open_state().get().min(at_most);
-        if access == OpenAccess::Write || node.lease().is_some() {
+        if access == Write || node.lease().is_some() {
             return Ok(());
         }
         let is_synced = node.sync_state().is_idle();
@@ -48,14 +48,10 @@ impl<'a> Opener<'a> {
             }
             descriptors.write_only.replace(None);
         }
-        let is_unlocked = || match wait {
-            Wait::Never => descriptors.mirror.is_unused_and_free(),
-            Wait::Allowed(_) => !descriptors.mirror.is_in_use(),
-        };
-        if access == OpenAccess::None && is_synced && is_unlocked() {
+        if access == OpenAccess::None && is_synced && descriptors.mirror.is_unused(wait) {
             return self.close_current(0, || !node.is_open(), wait);
         }
-        let is_writer = descriptors.cached(true).is_some();
+        let is_writer = descriptors.cached(Write).is_some();
         match (is_writer, wait) {
             (false, _) => Ok(()),
             (true, Wait::Never) => Err(Error::WouldBlock),
@@ -64,15 +60,11 @@ impl<'a> Opener<'a> {
     }
 
     pub(crate) fn close_leased_writer(&self) -> Result<()> {
-        let descriptors = self.node.descriptors();
-        if descriptors.cached(true).is_none() || descriptors.mirror.is_in_use() {
+        let (descriptors, wait) = (self.node.descriptors(), Wait::allowed());
+        if descriptors.cached(Write).is_none() || !descriptors.mirror.is_unused(wait) {
             return Ok(());
         }
-        self.close_current(
-            1,
-            || self.node.open_state().get() != OpenAccess::Write,
-            Wait::allowed(),
-        )
+        self.close_current(1, || self.node.open_state().get() != Write, wait)
     }
 
     /// `leases` counts the references that stay. They are left with an `O_PATH` descriptor.
@@ -105,19 +97,22 @@ impl<'a> Opener<'a> {
         close().inspect_err(|_| drop(descriptors.current.replace(Some(Arc::clone(&old)))))
     }
 
-    /// The file's descriptor, able to read, and with `write` to write as well.
-    pub(crate) fn open(&self, write: bool) -> Result<Arc<Descriptor>> {
+    /// The file's descriptor, able to read, and for `Write` to write as well.
+    pub(crate) fn open(&self, access: OpenAccess) -> Result<Arc<Descriptor>> {
         let descriptors = self.node.descriptors();
-        if let Some(current) = descriptors.cached(write) {
+        if let Some(current) = descriptors.cached(access) {
             return Ok(current);
         }
-        if let Some(lease_state) = self.node.lease() {
+        if let Some(lease) = self.node.lease() {
             // No lease on a read-only descriptor survives an open for writing.
-            lease_state.break_for_server();
+            lease.break_for_server();
         }
-        let new = self.open_anew(if write { OFlags::RDWR } else { OFlags::RDONLY })?;
+        let new = match access {
+            Write => self.open_anew(OFlags::RDWR)?,
+            _ => self.open_anew(OFlags::RDONLY)?,
+        };
         if descriptors.has_retired_writer.load(Relaxed)
-            && let Some(old) = descriptors.cached(false)
+            && let Some(old) = descriptors.cached(Read)
         {
             self.collect_error(&old);
         }
@@ -128,11 +123,11 @@ impl<'a> Opener<'a> {
 
     /// Gives a descriptor that can write if the server may, after the read-only one has been closed.
     pub(crate) fn open_alone(&self) -> Result<Arc<Descriptor>> {
-        let old = self.node.descriptors().cached(false);
+        let old = self.node.descriptors().cached(Read);
         let old = old.filter(|old| !old.can_write);
         let old = old.map(|old| Arc::downgrade(&old)).unwrap_or_default();
-        let Ok(new) = self.open(true) else {
-            return self.open(false);
+        let Ok(new) = self.open(Write) else {
+            return self.open(Read);
         };
         wait_until(|| old.strong_count() == 0)?;
         Ok(new)
@@ -141,8 +136,8 @@ impl<'a> Opener<'a> {
     /// A descriptor that cannot write, unless write locks need one that can.
     pub(crate) fn stop_writing(&self) -> Result<Arc<Descriptor>> {
         let descriptors = self.node.descriptors();
-        let Some(old) = descriptors.cached(true) else {
-            return self.open(false);
+        let Some(old) = descriptors.cached(Write) else {
+            return self.open(Read);
         };
         if descriptors.mirror.needs_writer() {
             return Ok(old);
@@ -174,9 +169,8 @@ impl<'a> Opener<'a> {
 
     /// Takes the old descriptor's writeback error, which a descriptor opened later may not be told of.
     fn collect_error(&self, old: &Descriptor) {
-        let reported = self.node.fs().take_writeback_error(old.as_fd());
         // A failure reaches clients as a new write verifier.
-        if let Err(errno) = reported {
+        if let Err(errno) = self.node.fs().take_writeback_error(old.as_fd()) {
             self.node.note_sync_failure(errno.into());
         }
     }
@@ -204,9 +198,16 @@ impl<'a> Opener<'a> {
         Ok(opened?)
     }
 
-    pub(crate) fn open_write_only(&self) -> Result<Arc<Descriptor>> {
+    /// A descriptor that can write. It is write-only if the server may not read the file.
+    pub(crate) fn open_writer(&self) -> Result<Arc<Descriptor>> {
+        let descriptors = self.node.descriptors();
+        let cached = descriptors.cached_writer();
+        match cached.map_or_else(|| self.open(Write), Ok) {
+            Err(Error::Access) => {}
+            opened => return opened,
+        }
         let writer = self.open_anew(OFlags::WRONLY)?;
-        (self.node.descriptors().write_only).replace(Some(Arc::clone(&writer)));
+        descriptors.write_only.replace(Some(Arc::clone(&writer)));
         Ok(writer)
     }
 }
@@ -222,22 +223,23 @@ fn wait_until(condition: impl Fn() -> bool) -> Result<()> {
     Ok(())
 }
 
-/// Syncs a file without caching a descriptor for it. Returns `None` if it cannot be opened.
-pub(crate) fn fsync(node: &Node) -> Option<rustix::io::Result<()>> {
-    let descriptors = node.descriptors();
-    // The writer was open before any write, so it is sure to be told of a writeback error.
-    if let Some(writer) = descriptors.cached_writer() {
-        return Some(fs::fsync(writer));
-    }
-    let opener = Opener::of(node);
-    if let Some(current) = descriptors.cached(false) {
+impl Node {
+    /// Syncs the file without caching a descriptor for it. Returns `None` if it cannot be opened.
+    pub(crate) fn fsync(&self) -> Option<rustix::io::Result<()>> {
+        // The writer was open before any write, so it is sure to be told of a writeback error.
+        if let Some(writer) = self.descriptors().cached_writer() {
+            return Some(fs::fsync(writer));
+        }
+        let opener = Opener::of(self);
+        if let Some(current) = self.descriptors().cached(Read) {
+            drop(opener);
+            let synced = fs::fsync(current);
+            // A thread that is replacing the descriptor may have taken its error, and not yet recorded it.
+            drop(Opener::of(self));
+            return Some(synced);
+        }
+        let opened = self.reopen(OFlags::RDONLY);
         drop(opener);
-        let synced = fs::fsync(current);
-        // A thread that is replacing the descriptor may have taken its error, and not yet recorded it.
-        drop(Opener::of(node));
-        return Some(synced);
+        opened.ok().map(fs::fsync)
     }
-    let opened = node.reopen(OFlags::RDONLY);
-    drop(opener);
-    opened.ok().map(fs::fsync)
 }
