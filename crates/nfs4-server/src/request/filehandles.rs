@@ -21,16 +21,6 @@ pub(crate) struct CurrentFh {
 }
 
 impl CurrentFh {
-    pub(crate) fn new(handle: Handle, caller: ExportCaller, needs_other_flavor: bool) -> Self {
-        Self {
-            handle,
-            caller,
-            needs_other_flavor,
-            node: None,
-            stateid: None,
-        }
-    }
-
     /// The file, if it has been found already.
     pub(crate) fn node(&self) -> Option<&Node> {
         self.node.as_ref()
@@ -100,8 +90,18 @@ impl Filehandles {
         }
     }
 
-    pub(crate) fn set_current(&mut self, current: Option<CurrentFh>) {
-        self.current = current;
+    pub(crate) fn set_current(&mut self, handle: Handle, caller: ExportCaller, wrong_flavor: bool) {
+        self.current = Some(CurrentFh {
+            handle,
+            caller,
+            needs_other_flavor: wrong_flavor,
+            node: None,
+            stateid: None,
+        });
+    }
+
+    pub(crate) fn clear_current(&mut self) {
+        self.current = None;
     }
 
     /// Makes a file of the same export the current file.

@@ -74,12 +74,6 @@ impl Sequencing {
         self.slot.as_ref().map(Slot::client_id)
     }
 
-    /// The client of an operation that has a slot or a seqid.
-    pub(crate) fn state_client(&self) -> Outcome<ClientId> {
-        let of_guard = self.guard().and_then(|it| Requester::from(it).client_id());
-        of_guard.map_or_else(|| Ok(self.slot()?.client_id()), Ok)
-    }
-
     /// Who is asking, for the state manager. The request arrived at `now`.
     pub(crate) fn requester(&self, now: Time) -> Requester<'_, ServerHost> {
         match (&self.guard, &self.slot) {
@@ -142,12 +136,10 @@ impl Sequencing {
                 handle_len: 0,
             }));
         }
-        match self.retry.take() {
-            Some(Retry::Cached(cached)) => {
-                reply.replace_results(&cached.bytes);
-                cached.status
-            }
-            _ => status,
-        }
+        let Some(Retry::Cached(cached)) = self.retry.take() else {
+            return status;
+        };
+        reply.replace_results(&cached.bytes);
+        cached.status
     }
 }

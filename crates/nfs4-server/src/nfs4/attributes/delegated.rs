@@ -86,15 +86,13 @@ impl DelegatedAttributes<'_> {
                 Ok(node) => self.ask_holder(&node).await?,
                 Err(_) => Answer::Size(None),
             };
-            let size = match answer {
-                Answer::Size(size) => size,
-                Answer::Missing => {
-                    silent.insert(holder);
-                    unanswered.push(key);
-                    None
-                }
-            };
-            sizes.push((key.inode, size));
+            if let Answer::Size(size) = answer {
+                sizes.push((key.inode, size));
+            } else {
+                sizes.push((key.inode, None));
+                silent.insert(holder);
+                unanswered.push(key);
+            }
         }
         self.recall_and_wait(&unanswered).await?;
         Ok(sizes)

@@ -49,8 +49,7 @@ impl Compound<'_> {
             );
             return Err(Status::DELAY.into());
         }
-        let current = CurrentFh::new(handle, caller, needs_other_flavor);
-        self.handles.set_current(Some(current));
+        self.handles.set_current(handle, caller, needs_other_flavor);
         Ok(())
     }
 

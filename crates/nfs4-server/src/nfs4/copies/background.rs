@@ -16,7 +16,7 @@ use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
-use crate::runtime::workers::Task;
+use crate::runtime::workers::{Task, TaskControl};
 use crate::state::{Backend, ClientChannel, convert};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -72,11 +72,8 @@ impl BackgroundCopy {
             (transfer, outcome) = self.on_worker(transfer, Step::Flush).await?;
         }
         let status = outcome.map_or_else(|failure| failure.status, |()| Status::OK);
-        let count = match status {
-            Status::OK => transfer.progress().copied(),
-            _ => 0,
-        };
-        let complete = Some(status);
+        let (copied, complete) = (transfer.progress().copied(), Some(status));
+        let count = if status.is_ok() { copied } else { 0 };
         *self.offload.progress.lock() = OffloadStatusResult { count, complete };
         Some(match status {
             Status::OK => OffloadOutcome::Done(transfer.response(Stability::FileSync)),
@@ -102,26 +99,20 @@ impl BackgroundCopy {
         let (done, outcome) = tokio::sync::oneshot::channel();
         let copy = Arc::clone(self);
         Task::start(Arc::clone(&self.backend), |task| async move {
-            let ends = [&copy.request.source, &copy.request.target];
-            let [source, target] = ends.map(|end| end.handle.file_system_index());
             let outcome = match step {
-                Step::Chunk => {
-                    let may_wait = task.control().move_to_both(source, target).await;
-                    copy.copy_chunk(&mut transfer, may_wait).await
-                }
-                Step::Flush => {
-                    copy.flush(&transfer, task.control().move_to(target).await)
-                        .await
-                }
+                Step::Chunk => copy.copy_chunk(&mut transfer, task.control()).await,
+                Step::Flush => copy.flush(&transfer, task.control()).await,
             };
             let _ = done.send((transfer, outcome));
         });
         outcome.await.ok()
     }
 
-    async fn copy_chunk(&self, transfer: &mut Transfer, may_wait: MayWait) -> Outcome {
+    async fn copy_chunk(&self, transfer: &mut Transfer, task: TaskControl<'_>) -> Outcome {
         let Backend { state, exports, .. } = &*self.backend;
         let CopyRequest { source, target, .. } = &self.request;
+        let [from, to] = [source, target].map(|end| end.handle.file_system_index());
+        let may_wait = task.move_to_both(from, to).await;
         // Waits before the checks, which could be out of date after a long wait.
         exports
             .wait_for_room(&self.find(target, may_wait)?.node)
@@ -153,9 +144,10 @@ impl BackgroundCopy {
 
     /// Checks no permission: data that was copied with permission is flushed, whatever the client
     /// may do now.
-    async fn flush(&self, transfer: &Transfer, may_wait: MayWait) -> Outcome {
-        let exports = &self.backend.exports;
-        let handle = exports.verify(self.request.target.handle.as_bytes())?;
+    async fn flush(&self, transfer: &Transfer, task: TaskControl<'_>) -> Outcome {
+        let (exports, handle) = (&self.backend.exports, &self.request.target.handle);
+        let may_wait = task.move_to(handle.file_system_index()).await;
+        let handle = exports.verify(handle.as_bytes())?;
         let target = exports.resolve(&handle, may_wait.into())?;
         Ok(transfer.flush(exports, &target, may_wait.into()).await?)
     }

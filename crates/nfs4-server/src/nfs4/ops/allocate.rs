@@ -1,7 +1,5 @@
 //! ALLOCATE (RFC 7862 section 15.1).
 
-use nfs4_export::{ExportCaller, Exports, Flush};
-
 use super::*;
 
 /// Unlike READ and WRITE, the operations that 4.2 added answer WRONG_TYPE for every other file

@@ -111,9 +111,9 @@ impl Compound<'_> {
         let end = |stateid, offset, io| {
             let file = self.copied_file(io)?;
             let stateid = file.stateid(stateid, self.minor())?;
-            self.state
-                .check_background_io(slot.client_id(), stateid, file.key(), io, self.now)?;
-            let permit = self.state.check_io(slot, stateid, file.key(), io)?;
+            let (state, key) = (self.state, file.key());
+            state.check_background_io(slot.client_id(), stateid, key, io, self.now)?;
+            let permit = state.check_io(slot, stateid, key, io)?;
             Outcome::Ok(OffloadEnd {
                 access: permit.access_of(file.caller.uid()),
                 handle: file.handle.clone(),

@@ -1,7 +1,5 @@
 //! DEALLOCATE (RFC 7862 section 15.4).
 
-use nfs4_export::Exports;
-
 use super::*;
 
 impl Compound<'_> {

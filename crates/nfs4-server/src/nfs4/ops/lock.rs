@@ -113,14 +113,13 @@ impl Compound<'_> {
     /// of a user's processes one open owner, so a holder on the same client could not open or close
     /// meanwhile.
     fn would_stall_holder(&self, locker: Locker<'_>, holder: Option<&LockOwner>) -> bool {
-        let guard = self.sequencing.guard();
-        let own = guard.and(self.sequencing.state_client().ok());
+        let own = self.sequencing.guard().and(self.requester().client_id());
         matches!(locker, Locker::New { .. }) && holder.map(|holder| holder.client) == own
     }
 
     /// Returns `None` if there is nothing to mirror.
     fn begin_attempt(&self, file: FileKey, node: Option<&Node>) -> Outcome<Option<LockAttempt>> {
-        let client = self.sequencing.state_client()?;
+        let client = self.requester().client_id().ok_or(Status::BAD_SEQID)?;
         let is_mirrored = self.state.config().mirror_locks;
         let file = is_mirrored.then(|| self.state.file(file)).flatten();
         let attempt = file.map(|file| LockAttempt::begin(&self.service.pins, file, client, node));

@@ -1,7 +1,5 @@
 //! LOOKUPP (RFC 8881 section 18.14).
 
-use nfs4_export::FsPresence;
-
 use super::*;
 
 impl Compound<'_> {

@@ -64,7 +64,9 @@ mod test_stateid;
 mod verify;
 mod write;
 
-use nfs4_export::{FileType, Handle, MayWait, Name, Node};
+use nfs4_export::{
+    ExportCaller, Exports, FileType, Flush, FsPresence, Handle, MayWait, Name, Node,
+};
 use nfs4_state::{ClientId, FileChange, Io, LockKind, Modes, Range, SessionId};
 use nfs4_wire::*;
 

@@ -3,7 +3,6 @@
 use super::*;
 
 impl Compound<'_> {
-    /// Nothing more is written once this has answered.
     pub(crate) async fn offload_cancel(&mut self, args: OffloadCancelArgs) -> Outcome {
         let offload = self.find_offload(args.stateid)?;
         self.service.copies.cancel(&offload).await;

@@ -1,7 +1,5 @@
 //! PUTFH (RFC 8881 section 18.19).
 
-use nfs4_export::FsPresence;
-
 use super::*;
 
 impl Compound<'_> {

@@ -39,7 +39,7 @@ impl Compound<'_> {
         self.reply.put(&flavors);
         // RFC 8881 section 2.6.3.1.1.8.
         if self.minor() > 0 {
-            self.handles.set_current(None);
+            self.handles.clear_current();
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ impl Compound<'_> {
             _ => return Err(Status::UNION_NOTSUPP.into()),
         };
         let permit = self.permit_io(&node, args.stateid, Io::Read).await?;
-        let caller = convert::with_open(caller, &permit);
-        let found = (self.exports).seek(&caller, &node, args.offset, wanted, may_wait)?;
+        let (exports, caller) = (self.exports, convert::with_open(caller, &permit));
+        let found = exports.seek(&caller, &node, args.offset, wanted, may_wait)?;
         drop((caller, permit));
         self.reply.put(&SeekResult {
             eof: found.eof,

@@ -152,17 +152,11 @@ fn on_the_wire(stateid: StateId, kind: LockKind, recall: bool, timestamps: bool)
         access_mask: 0,
         who: bytes::Bytes::new(),
     };
-    if kind == LockKind::Read {
-        let read = ReadDelegation {
-            stateid,
-            recall,
-            permissions,
-        };
-        return match timestamps {
-            true => Delegation::ReadAttrs(read),
-            false => Delegation::Read(read),
-        };
-    }
+    let read = ReadDelegation {
+        stateid,
+        recall,
+        permissions: permissions.clone(),
+    };
     // No space is set aside, so the client must flush at close and learn of a full disk.
     let write = WriteDelegation {
         stateid,
@@ -170,8 +164,10 @@ fn on_the_wire(stateid: StateId, kind: LockKind, recall: bool, timestamps: bool)
         space_limit: SpaceLimit::Size(0),
         permissions,
     };
-    match timestamps {
-        true => Delegation::WriteAttrs(write),
-        false => Delegation::Write(write),
+    match (kind, timestamps) {
+        (LockKind::Read, false) => Delegation::Read(read),
+        (LockKind::Read, true) => Delegation::ReadAttrs(read),
+        (LockKind::Write, false) => Delegation::Write(write),
+        (LockKind::Write, true) => Delegation::WriteAttrs(write),
     }
 }

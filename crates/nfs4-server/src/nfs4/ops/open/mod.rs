@@ -4,7 +4,7 @@ mod delegation;
 
 use std::sync::Arc;
 
-use nfs4_export::{CreateMode, Flush, NewAttributes, OpenAccess, OpenIntent};
+use nfs4_export::{CreateMode, NewAttributes, OpenAccess, OpenIntent};
 use nfs4_state::{Claim, Error, OpenedBy, PendingOpen, Reservation, Share};
 use nfs4_wire::flags::open_result;
 use nfs4_wire::flags::share_access::*;
@@ -21,8 +21,7 @@ const VERIFIER_TIMES: Bitmap = Bitmap::of(&[attr::TIME_ACCESS, attr::TIME_MODIFY
 struct FoundFile {
     node: Node,
     is_new: bool,
-    /// A retried exclusive create counts its file as new, though an earlier run may have created
-    /// it.
+    /// Also set, with `is_new`, if a retried exclusive create finds the file that it made.
     existed: bool,
     must_truncate: bool,
     change_info: ChangeInfo,
@@ -230,7 +229,7 @@ impl Compound<'_> {
         file.handle.get_or_init(|| node.handle().clone());
         let access = convert::open_access(share.access);
         node.raise_open_access(access);
-        node.note_client(self.sequencing.state_client()?.0);
+        node.note_client(self.requester().client_id().ok_or(Status::BAD_SEQID)?.0);
         // Checked after the reservation, so that this OPEN or a racing REMOVE sees the other.
         check().await?;
         self.sender
