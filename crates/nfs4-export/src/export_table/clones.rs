@@ -1,71 +1,92 @@
 //! Telling an exported disk from its block-level clone, whose files have the same handles.
 
-use super::export_path::ExportPath;
-use super::history::RootKind;
-use super::{ExportRoot, PathTarget, RootHistory};
+use super::export_path::Unserved;
+use super::history::{RootKind, RootRecord};
+use super::snapshot::Line;
+use super::{PathTarget, RootHistory};
+use crate::error::SetupError;
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Why an export is refused as a clone.
-pub(crate) struct CloneConflict {
+struct CloneConflict {
     /// The path of an export on the other disk.
-    pub(crate) other: PathBuf,
+    other: PathBuf,
     /// Whether that disk was served first. If neither was, both are refused.
-    pub(super) is_origin: bool,
+    is_origin: bool,
 }
 
-/// For each path, the conflict that keeps it from being served.
-pub(super) fn find_clones(
-    found: &[(Arc<ExportPath>, PathTarget)],
+/// Marks the lines of clones as not served. Gives each root's record for the history, and the refusals.
+pub(super) fn refuse_clones(
+    lines: &mut [Line],
     history: &RootHistory,
-) -> Vec<Option<CloneConflict>> {
+) -> (Vec<RootRecord>, Vec<SetupError>) {
+    let (mut records, mut refused) = (Vec::new(), Vec::new());
+    let conflicts = find_clones(lines, history);
+    for (Line { source, target }, conflict) in lines.iter_mut().zip(conflicts) {
+        let Some(root) = target.root() else { continue };
+        let record = |kind| RootRecord {
+            export_id: root.export_id(),
+            path: source.spec.path.clone(),
+            kind,
+        };
+        let Some(CloneConflict { other, is_origin }) = conflict else {
+            let mount_point = root.mount_point.clone();
+            records.push(record(RootKind::Served { mount_point }));
+            continue;
+        };
+        if is_origin {
+            let origin = other.clone();
+            records.push(record(RootKind::CloneOf { origin }));
+        }
+        let path = root.path.clone();
+        let error = SetupError::Cloned { path, other };
+        *target = PathTarget::Nothing(Arc::new(Unserved {
+            path: root.path.clone(),
+            reason: error.to_string(),
+            ..Unserved::default()
+        }));
+        refused.push(error);
+    }
+    (records, refused)
+}
+
+/// For each line, the conflict that keeps it from being served.
+fn find_clones(lines: &[Line], history: &RootHistory) -> Vec<Option<CloneConflict>> {
     // One export represents each device, preferably an export that was served before.
     let mut disks: FxHashMap<_, FxHashMap<_, (&Path, bool)>> = FxHashMap::default();
     let mut fsids = FxHashMap::default();
-    for (path, target) in found {
-        fsids.insert(&*path.spec.path, &path.spec.fsid);
-        if let Some(root) = target.root() {
-            let devices = disks.entry((root.file_system(), &path.spec.fsid));
-            let was_served = matches!(kind(history, path, root), Some(RootKind::Served { .. }));
-            let this = (&*path.spec.path, was_served);
-            let known = devices.or_default().entry(root.device()).or_insert(this);
-            if was_served {
-                *known = this;
-            }
+    for Line { source, target } in lines {
+        let (path, fsid) = (&*source.spec.path, &source.spec.fsid);
+        fsids.insert(path, fsid);
+        let Some(root) = target.root() else { continue };
+        let devices = disks.entry((root.file_system(), fsid)).or_default();
+        let kind = history.kind_of(path, root.export_id());
+        let was_served = matches!(kind, Some(RootKind::Served { .. }));
+        if was_served || !devices.contains_key(&root.device()) {
+            devices.insert(root.device(), (path, was_served));
         }
     }
 
-    let conflict = |(path, target): &(Arc<ExportPath>, PathTarget)| {
-        let root = target.root()?;
+    let conflict = |line: &Line| {
+        let (spec, root) = (&line.source.spec, line.target.root()?);
         // A clone stays refused while its origin is unmounted, or it would take over that disk's
         // handles.
-        if let Some(RootKind::CloneOf { origin }) = kind(history, path, root)
-            && fsids.get(&**origin) == Some(&&path.spec.fsid)
+        if let Some(RootKind::CloneOf { origin }) = history.kind_of(&spec.path, root.export_id())
+            && fsids.get(&**origin) == Some(&&spec.fsid)
         {
-            return Some(CloneConflict {
-                other: origin.clone(),
-                is_origin: true,
-            });
+            let (other, is_origin) = (origin.clone(), true);
+            return Some(CloneConflict { other, is_origin });
         }
-        let devices = &disks[&(root.file_system(), &path.spec.fsid)];
-        let is_known = devices[&root.device()].1;
+        let devices = &disks[&(root.file_system(), &spec.fsid)];
+        let (_, was_served) = devices[&root.device()];
         let others = devices.iter().filter(|(it, _)| **it != root.device());
-        let &(other, other_is_known) = others.map(|it| it.1).max_by_key(|it| it.1)?;
-        (!is_known || other_is_known).then(|| CloneConflict {
+        let &(other, other_was_served) = others.map(|it| it.1).max_by_key(|it| it.1)?;
+        (!was_served || other_was_served).then(|| CloneConflict {
             other: other.into(),
-            is_origin: !is_known && other_is_known,
+            is_origin: !was_served && other_was_served,
         })
     };
-    found.iter().map(conflict).collect()
-}
-
-/// What the history says of a path, if the path last led to this root.
-fn kind<'a>(
-    history: &'a RootHistory,
-    path: &ExportPath,
-    root: &ExportRoot,
-) -> Option<&'a RootKind> {
-    let record = history.latest(&path.spec.path)?;
-    (record.export_id == root.export_id()).then_some(&record.kind)
+    lines.iter().map(conflict).collect()
 }

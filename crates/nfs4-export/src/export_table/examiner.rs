@@ -4,7 +4,7 @@ use super::export_path::Unserved;
 use super::history::RootKind;
 use super::real_path::{RealPath, real_path_so_far};
 use super::{ExportRoot, PathTarget, RootHistory};
-use crate::error::{Result, SetupError};
+use crate::error::SetupError;
 use crate::fs::{FilesystemTable, InodeLocation, MountTable, status_at};
 use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
 use crate::policy::ExportSpec;
@@ -24,16 +24,17 @@ use std::sync::Arc;
 type IsTaken<'a> = &'a dyn Fn(u64, DeviceNumber, &Path) -> bool;
 
 /// What the examination of one path needs to know about the other exports and the past.
-pub(crate) struct ExamineContext<'a> {
+pub(super) struct ExamineContext<'a> {
     /// Whether a real path is that of an export that some client may write.
     pub(super) is_writable: &'a dyn Fn(&Path) -> bool,
     pub(super) is_taken: IsTaken<'a>,
     pub(super) history: &'a RootHistory,
     /// What the path led to before, unless the table is being loaded.
-    pub(crate) before: Option<&'a PathTarget>,
+    pub(super) before: Option<&'a PathTarget>,
 }
 
 /// Opens an export's path, and checks that it is safe to serve.
+#[derive(derive_more::Constructor)]
 pub(crate) struct Examiner {
     mounts: Arc<MountTable>,
     filesystems: Arc<FilesystemTable>,
@@ -42,22 +43,8 @@ pub(crate) struct Examiner {
 }
 
 impl Examiner {
-    pub(crate) fn new(
-        mounts: Arc<MountTable>,
-        filesystems: Arc<FilesystemTable>,
-        resolver: Arc<Resolver>,
-        state_dir: Arc<StateDir>,
-    ) -> Self {
-        Self {
-            mounts,
-            filesystems,
-            resolver,
-            state_dir,
-        }
-    }
-
     /// Opens the export's root. May wait for its disk, and for an automount.
-    pub(crate) fn examine(
+    pub(super) fn examine(
         &self,
         spec: &ExportSpec,
         context: &ExamineContext<'_>,
@@ -74,9 +61,8 @@ impl Examiner {
         check_symlinks(&real, context, false).map_err(failed)?;
         let top = self.open_top(spec, &real.path, context).map_err(failed)?;
         // The target of a symlink cannot be known while its disk is unmounted.
-        let was_served = context.history.latest(&spec.path).is_some_and(|it| {
-            matches!(it.kind, RootKind::Served { .. }) && it.export_id == top.root.export_id()
-        });
+        let kind = context.history.kind_of(&spec.path, top.root.export_id());
+        let was_served = matches!(kind, Some(RootKind::Served { .. }));
         if !was_served && context.before.is_some_and(|it| it.path() != real.path) {
             check_symlinks(&real, context, true).map_err(failed)?;
         }
@@ -118,10 +104,9 @@ impl Examiner {
             self.filesystems.note_writers(&fs);
         }
 
-        let with_fsid = |id: u64| {
-            spec.fsid.as_ref().map_or(id, |fsid| {
-                stable_hash(&[&id.to_be_bytes(), fsid.as_bytes()])
-            })
+        let with_fsid = |id: u64| match &spec.fsid {
+            Some(fsid) => stable_hash(&[&id.to_be_bytes(), fsid.as_bytes()]),
+            None => id,
         };
         let origin = |root: u64| {
             // A bind mount can export one directory twice.
@@ -131,10 +116,7 @@ impl Examiner {
                 earlier == Some(by_path) || (context.is_taken)(with_fsid(root), fs.device(), path);
             HandleOrigin {
                 export_id: if is_second { by_path } else { with_fsid(root) },
-                subtree: SubtreeId {
-                    file_system: fs.id(),
-                    tag: 0,
-                },
+                subtree: SubtreeId::top(fs.id()),
                 fs_ids: FsIds {
                     fsid: with_fsid(fs.id()),
                     ..fs.fs_ids()
@@ -144,7 +126,7 @@ impl Examiner {
         Subtree::open(directory, Arc::clone(&fs), path, &self.resolver, origin)
     }
 
-    pub(crate) fn unserved(
+    pub(super) fn unserved(
         &self,
         spec: &ExportSpec,
         error: &SetupError,
@@ -155,24 +137,22 @@ impl Examiner {
                 .is_ok_and(|mounts| !mounts.has_disk_at(mount_point)),
             _ => false,
         };
-        let expects_disk = match (error, errno_of(error)) {
-            (SetupError::NotMounted { .. }, _) => true,
-            (_, Some(Errno::NOENT)) => is_unmounted(),
-            (_, Some(Errno::NOTCONN | Errno::IO | Errno::STALE | Errno::NODEV)) => true,
-            (_, Some(Errno::HOSTDOWN | Errno::TIMEDOUT)) => true,
-            _ => is_transient(error),
+        let is_missing = errno_of(error) == Some(Errno::NOENT);
+        let expects_disk = match errno_of(error) {
+            Some(Errno::NOENT) => is_unmounted(),
+            Some(Errno::NOTCONN | Errno::IO | Errno::STALE | Errno::NODEV) => true,
+            Some(Errno::HOSTDOWN | Errno::TIMEDOUT) => true,
+            _ => matches!(error, SetupError::NotMounted { .. }) || is_transient(error),
         };
         Unserved {
             path: match context.before {
                 Some(before) => before.path().into(),
-                None if expects_disk || errno_of(error) == Some(Errno::NOENT) => {
-                    real_path_so_far(&spec.path)
-                }
+                None if expects_disk || is_missing => real_path_so_far(&spec.path),
                 None => spec.path.clone(),
             },
             reason: error.to_string(),
             expects_disk,
-            is_missing: errno_of(error) == Some(Errno::NOENT),
+            is_missing,
             was_served: context.before.is_some_and(|before| match before {
                 PathTarget::Root(_) => true,
                 PathTarget::Nothing(unserved) => unserved.was_served,
@@ -183,7 +163,7 @@ impl Examiner {
 
 /// Whether examining a line again would find `root`, as far as one open tells. This misses a new
 /// directory with the same inode number, which the first request that enters the export finds.
-pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
+pub(super) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
     let location = || {
         let how = ResolveFlags::NO_SYMLINKS;
         let directory = sys::open_at(CWD, &spec.path, DIRECTORY_FLAGS, how).ok()?;
@@ -196,17 +176,11 @@ pub(crate) fn still_leads_to(spec: &ExportSpec, root: &ExportRoot) -> bool {
 
 /// Whether an error is a shortage in the server, and says nothing about the path.
 pub(super) fn is_transient(error: &SetupError) -> bool {
-    matches!(
-        errno_of(error),
-        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN)
-    )
+    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::AGAIN];
+    errno_of(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
-pub(super) fn lacks_descriptors(error: &SetupError) -> bool {
-    errno_of(error) == Some(Errno::MFILE)
-}
-
-fn errno_of(error: &SetupError) -> Option<Errno> {
+pub(super) fn errno_of(error: &SetupError) -> Option<Errno> {
     match error {
         SetupError::Export { cause, .. } => Errno::from_io_error(cause),
         _ => None,
@@ -215,9 +189,8 @@ fn errno_of(error: &SetupError) -> Option<Errno> {
 
 /// Whether the option `mp` is met, as far as can be told without triggering an automount.
 pub(crate) fn has_mount_point(spec: &ExportSpec, wait: Wait) -> bool {
-    spec.mount_point.as_ref().is_none_or(|wanted| {
-        status_at(wanted, wait).is_some_and(|status| sys::is_mount_root(&status))
-    })
+    let is_mounted = |path| status_at(path, wait).is_some_and(|it| sys::is_mount_root(&it));
+    spec.mount_point.as_deref().is_none_or(is_mounted)
 }
 
 fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
@@ -236,11 +209,7 @@ fn require_mount_point(spec: &ExportSpec) -> Result<(), SetupError> {
 
 /// Neither a client nor a local user may get to choose what is exported. Once the path `has_moved`
 /// from where it led at the last reload, less is trusted.
-fn check_symlinks(
-    real: &RealPath,
-    context: &ExamineContext<'_>,
-    has_moved: bool,
-) -> io::Result<()> {
+fn check_symlinks(real: &RealPath, context: &ExamineContext, has_moved: bool) -> io::Result<()> {
     let trusted = [0, rustix::process::geteuid().as_raw()];
     for link in &real.symlinks {
         // A client can rename a symlink that is not its own.
@@ -254,10 +223,9 @@ fn check_symlinks(
         } else {
             continue;
         };
-        return Err(io::Error::other(format!(
-            "{refusal} {}; export its target by name",
-            link.path.display()
-        )));
+        let link = link.path.display();
+        let message = format!("{refusal} {link}; export its target by name");
+        return Err(io::Error::other(message));
     }
     Ok(())
 }

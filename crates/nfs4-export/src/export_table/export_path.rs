@@ -1,13 +1,16 @@
 //! A path in the exports table, and what it led to when it was last examined.
 
-use super::missing_subtrees::MissingSubtrees;
 use super::open_subtrees::OpenSubtrees;
+use crate::error::{Error, Result};
 use crate::fs::InodeLocation;
-use crate::handle::Handle;
+use crate::handle::{Handle, SubtreeId};
+use crate::name_index::MISSING_FOR;
 use crate::policy::{ExportSpec, Options};
+use crate::resolve::OpenSubtree;
 use crate::sys::DeviceNumber;
 use crate::threads::Wait;
 use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,20 +42,21 @@ pub(crate) struct ExportRoot {
     pub(crate) handle: Handle,
     /// Without symlinks.
     pub(crate) path: PathBuf,
-    pub(crate) mount_point: PathBuf,
+    pub(super) mount_point: PathBuf,
     /// The location of the directory itself, and then of each directory above it.
-    pub(crate) locations: Vec<InodeLocation>,
+    pub(super) locations: Vec<InodeLocation>,
     /// The inode number that it has in the directory above.
     pub(crate) mounted_on: u64,
-    pub(crate) opens_by_handle: bool,
+    pub(super) opens_by_handle: bool,
     /// Whether it is a referral with local files to hide.
     pub(super) hides_files: bool,
     pub(crate) subtrees: Arc<OpenSubtrees>,
-    pub(crate) missing: MissingSubtrees,
+    /// When each subtree was searched for in vain, and in which generation of the mount table.
+    pub(super) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
 }
 
 /// Why a path is not served.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Unserved {
     /// Where clients would look for the export.
     pub(crate) path: PathBuf,
@@ -60,25 +64,25 @@ pub(crate) struct Unserved {
     /// Whether its disk is expected back. Clients then wait.
     pub(crate) expects_disk: bool,
     /// Whether the path does not exist. A disk that was never seen could supply it.
-    pub(crate) is_missing: bool,
+    pub(super) is_missing: bool,
     /// Whether it has been served since the last reload.
     pub(crate) was_served: bool,
 }
 
 impl ExportPath {
-    pub(crate) fn new(
+    pub(super) fn new(
         spec: ExportSpec,
         target: PathTarget,
         shuts_out_root: Option<Options>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    ) -> Self {
+        Self {
             spec,
             target: Mutex::new(target),
             examining: Mutex::new(()),
             began: Mutex::new(None),
             following: Mutex::new(()),
             shuts_out_root,
-        })
+        }
     }
 
     pub(crate) fn target(&self) -> PathTarget {
@@ -101,7 +105,7 @@ impl ExportPath {
     }
 }
 
-pub(crate) struct Examination<'a> {
+pub(super) struct Examination<'a> {
     path: &'a ExportPath,
     _lock: MutexGuard<'a, ()>,
 }
@@ -113,7 +117,7 @@ impl Drop for Examination<'_> {
 }
 
 impl Examination<'_> {
-    pub(crate) fn record(&self, found: PathTarget) {
+    pub(super) fn record(&self, found: PathTarget) {
         let old = std::mem::replace(&mut *self.path.target.lock(), found);
         drop(old);
     }
@@ -148,12 +152,35 @@ impl ExportRoot {
         self.handle.export_id()
     }
 
-    pub(crate) fn file_system(&self) -> u64 {
+    pub(super) fn file_system(&self) -> u64 {
         self.handle.subtree_id().file_system
     }
 
-    pub(crate) fn device(&self) -> DeviceNumber {
+    pub(super) fn device(&self) -> DeviceNumber {
         self.locations[0].device
+    }
+
+    /// The subtree that starts at the root, if it is open.
+    pub(crate) fn top(&self) -> Option<Arc<OpenSubtree>> {
+        self.subtrees.get(self.handle.subtree_id())
+    }
+
+    /// Runs one `search` at a time, and none for a subtree that was missing a moment ago in this
+    /// `generation` of the mount table.
+    pub(crate) fn search_for<T>(
+        &self,
+        id: SubtreeId,
+        generation: u64,
+        search: impl FnOnce() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut missing = self.missing.try_lock().ok_or(Error::Searching)?;
+        missing.retain(|_, (since, its)| since.elapsed() < MISSING_FOR && *its == generation);
+        if missing.contains_key(&id) {
+            return Ok(None);
+        }
+        let found = search()?;
+        missing.extend(found.is_none().then(|| (id, (Instant::now(), generation))));
+        Ok(found)
     }
 
     /// Whether replacing one root with the other would leave the table the same.
@@ -163,7 +190,7 @@ impl ExportRoot {
             && (&self.locations, self.mounted_on) == (&other.locations, other.mounted_on)
     }
 
-    pub(crate) fn is_still_there(&self) -> bool {
+    pub(super) fn is_still_there(&self) -> bool {
         InodeLocation::at(&self.path, Wait::allowed()) == Some(self.locations[0])
     }
 }

@@ -20,20 +20,20 @@ const MAX_PER_PATH: usize = 16;
 const MAX_UNLISTED: usize = 4096;
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct RootRecord {
-    pub(crate) export_id: u64,
+pub(super) struct RootRecord {
+    pub(super) export_id: u64,
     /// As it is written in the exports table.
-    pub(crate) path: PathBuf,
-    pub(crate) kind: RootKind,
+    pub(super) path: PathBuf,
+    pub(super) kind: RootKind,
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum RootKind {
+pub(super) enum RootKind {
     Served { mount_point: PathBuf },
     CloneOf { origin: PathBuf },
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct RootHistory {
     file: PathBuf,
     records: Vec<RootRecord>,
@@ -59,7 +59,7 @@ impl RootHistory {
         }
     }
 
-    pub(crate) fn records(&self) -> &[RootRecord] {
+    pub(super) fn records(&self) -> &[RootRecord] {
         &self.records
     }
 
@@ -67,8 +67,14 @@ impl RootHistory {
         self.latest.get(path).map(|&at| &self.records[at])
     }
 
+    /// What the history says of a path, if the path last led to the root with this identity.
+    pub(super) fn kind_of(&self, path: &Path, export_id: u64) -> Option<&RootKind> {
+        let record = self.latest(path)?;
+        (record.export_id == export_id).then_some(&record.kind)
+    }
+
     /// Adds what the `listed` paths lead to now, and stores the result if any of it is new.
-    pub(crate) fn with(&self, mut found: Vec<RootRecord>, listed: &FxHashSet<&Path>) -> Self {
+    pub(super) fn with(&self, mut found: Vec<RootRecord>, listed: &FxHashSet<&Path>) -> Self {
         found.retain(|record| self.latest(&record.path) != Some(record));
         if found.is_empty() {
             return self.clone();

@@ -1,6 +1,6 @@
 //! Putting a table in force, and keeping it in step with what its paths lead to.
 
-use super::examiner::{ExamineContext, is_transient, lacks_descriptors, still_leads_to};
+use super::examiner::{ExamineContext, errno_of, is_transient, still_leads_to};
 use super::export_path::{Examination, ExportPath};
 use super::history::RootKind;
 use super::real_path::real_path_so_far;
@@ -9,14 +9,17 @@ use crate::access::AccessControl;
 use crate::cache::NodeCache;
 use crate::error::{Error, Result, SetupError};
 use crate::policy::{ExportSpec, Options, Squash};
-use crate::resolve::{OpenSubtree, Subtree};
+use crate::resolve::Subtree;
 use crate::threads::Wait;
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::io::Errno;
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Examines the paths of the exports, and puts what it finds into the table.
+#[derive(derive_more::Constructor)]
 pub(crate) struct Loader {
     table: Arc<ExportTable>,
     examiner: Examiner,
@@ -26,51 +29,27 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    pub(crate) fn new(
-        table: Arc<ExportTable>,
-        examiner: Examiner,
-        subtree_lru: Arc<SubtreeLru>,
-        cache: Arc<NodeCache>,
-        access: Arc<AccessControl>,
-    ) -> Self {
-        Self {
-            table,
-            examiner,
-            subtree_lru,
-            cache,
-            access,
-        }
-    }
-
     pub(crate) fn load(&self, specs: &[ExportSpec]) -> Vec<SetupError> {
-        let with_absolute_path = |spec: &ExportSpec| {
-            let path = std::path::absolute(&spec.path).unwrap_or(spec.path.clone());
-            ExportSpec {
-                path: path.components().collect(),
-                ..spec.clone()
-            }
-        };
-        let mut specs: Vec<_> = specs
-            .iter()
-            .map(with_absolute_path)
-            .zip(0_usize..)
-            .collect();
-        let writable = specs.iter().filter(|(spec, _)| spec.has_writers());
-        let writable: Vec<_> = writable.map(|(spec, _)| spec.path.clone()).collect();
-        let writable: LazyCell<FxHashSet<_>, _> =
-            LazyCell::new(|| writable.iter().map(|it| real_path_so_far(it)).collect());
+        let writable = specs.iter().filter(|spec| spec.has_writers());
+        let writable = writable.map(|spec| real_path_so_far(&absolute_path(spec)));
+        let writable = LazyCell::new(|| writable.collect::<FxHashSet<_>>());
+        let specs = specs.iter().map(|spec| ExportSpec {
+            path: absolute_path(spec),
+            ..spec.clone()
+        });
+        let mut specs: Vec<_> = specs.enumerate().collect();
         let old = self.table.snapshot_arc();
         let old_paths: FxHashMap<_, _> = old.paths.iter().map(|it| (&it.spec.path, it)).collect();
         let history = &old.history;
         // Of two exports of one directory, the one that was served keeps its identity.
-        specs.sort_by_key(|(spec, _)| {
+        specs.sort_by_key(|(_, spec)| {
             let kind = history.latest(&spec.path).map(|it| &it.kind);
             !matches!(kind, Some(RootKind::Served { .. }))
         });
 
-        let (mut paths, mut skipped) = (Vec::new(), Vec::new());
+        let (mut paths, mut skipped) = (BTreeMap::new(), Vec::new());
         let mut taken = FxHashMap::<_, PathBuf>::default();
-        for (spec, position) in specs {
+        for (position, spec) in specs {
             let context = ExamineContext {
                 is_writable: &|path| writable.contains(path),
                 is_taken: &|id, device, path| taken.get(&(id, device)).is_some_and(|it| it != path),
@@ -90,12 +69,10 @@ impl Loader {
                     (PathTarget::Nothing(Arc::new(unserved)), None)
                 }
             };
-            paths.push((position, ExportPath::new(spec, target, shuts_out_root)));
+            let path = ExportPath::new(spec, target, shuts_out_root);
+            paths.insert(position, Arc::new(path));
         }
-        paths.sort_by_key(|&(position, _)| position);
-
-        let paths = paths.into_iter().map(|(_, path)| path).collect();
-        skipped.extend(self.table.replace(paths));
+        skipped.extend(self.table.replace(paths.into_values().collect()));
         skipped
     }
 
@@ -148,9 +125,7 @@ impl Loader {
         let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
         let mut squashing = served_here.map(|rule| rule.options).filter(|options| {
             (!options.read_only && options.squash != Squash::None)
-                && options
-                    .flavors()
-                    .any(|per_flavor| !per_flavor.flavor.is_kerberos())
+                && options.flavors().any(|it| !it.flavor.is_kerberos())
                 && self.access.credentials().can_switch()
         });
         squashing.clone().next()?;
@@ -196,10 +171,9 @@ impl Loader {
     fn examine_again(&self, path: &ExportPath, examination: &Examination<'_>) -> Result<bool> {
         let (table, before) = (self.table.snapshot_arc(), path.target());
         let is_writable = |path: &Path| {
-            let export = table
-                .pseudo_node_at(path)
-                .and_then(|pseudo_node| pseudo_node.export());
-            export.is_some_and(|it| it.spec.has_writers())
+            table
+                .export_at(path)
+                .is_some_and(|it| it.spec.has_writers())
         };
         let is_taken = |id, device, here: &Path| {
             let has_it = |it: &Arc<ExportRoot>| {
@@ -219,28 +193,26 @@ impl Loader {
             history: &table.history,
             before: Some(&before),
         };
-        let found = match (self.examiner.examine(&path.spec, &context), &before) {
-            (Ok((root, top)), _) => {
+        let found = match self.examiner.examine(&path.spec, &context) {
+            Ok((root, top)) => {
                 self.cache.make_room(&top.fs, Wait::allowed())?;
-                let node = self.cache.get_or_insert(top.open_root()?, &top.fs);
                 let known = before.root().filter(|known| known.is_like(&root));
                 let subtrees = known.map_or(&root.subtrees, |known| &known.subtrees);
-                self.subtree_lru
-                    .keep_open(subtrees, &OpenSubtree::new(top, node));
+                self.subtree_lru.keep_open(subtrees, top)?;
                 if known.is_some() {
                     return Ok(false);
                 }
                 PathTarget::Root(Arc::new(root))
             }
-            (Err(error), _) if is_transient(&error) => {
-                if lacks_descriptors(&error) {
+            Err(error) if is_transient(&error) => {
+                if errno_of(&error) == Some(Errno::MFILE) {
                     self.subtree_lru.close_some_subtrees();
                 }
                 return Err(Error::Delay);
             }
-            (Err(error), before) => {
+            Err(error) => {
                 let unserved = self.examiner.unserved(&path.spec, &error, &context);
-                if matches!(before, PathTarget::Nothing(known) if **known == unserved) {
+                if matches!(&before, PathTarget::Nothing(known) if **known == unserved) {
                     return Ok(false);
                 }
                 PathTarget::Nothing(Arc::new(unserved))
@@ -250,4 +222,9 @@ impl Loader {
         self.table.mark_outdated();
         Ok(true)
     }
+}
+
+fn absolute_path(spec: &ExportSpec) -> PathBuf {
+    let path = std::path::absolute(&spec.path).unwrap_or(spec.path.clone());
+    path.components().collect()
 }

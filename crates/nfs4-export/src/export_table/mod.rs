@@ -9,7 +9,6 @@ mod examiner;
 mod export_path;
 mod history;
 mod loader;
-mod missing_subtrees;
 mod mount_parent;
 mod open_subtrees;
 mod pseudo_fs;
@@ -23,7 +22,7 @@ pub(crate) use export_path::{ExportRoot, PathTarget};
 pub(crate) use history::RootHistory;
 pub(crate) use loader::Loader;
 pub(crate) use pseudo_fs::PseudoFs;
-pub(crate) use snapshot::{Export, PseudoNode, TableSnapshot};
+pub(crate) use snapshot::{Export, PseudoNode, TableSnapshot, not_found};
 pub(crate) use subtree_lru::SubtreeLru;
 
 use crate::error::SetupError;
@@ -67,7 +66,7 @@ impl ExportTable {
         &self.pseudo_fs
     }
 
-    pub(crate) fn is_outdated(&self) -> bool {
+    fn is_outdated(&self) -> bool {
         self.is_outdated.load(SeqCst)
     }
 
@@ -76,7 +75,7 @@ impl ExportTable {
     }
 
     /// Puts new lines in force, unless they change nothing. Gives the clones that are refused.
-    pub(crate) fn replace(&self, paths: Vec<Arc<ExportPath>>) -> Vec<SetupError> {
+    fn replace(&self, paths: Vec<Arc<ExportPath>>) -> Vec<SetupError> {
         let _replacing = self.replacing.lock();
         let in_force = self.current.load_full();
         let (mut table, clones) = in_force.successor(paths, &self.pseudo_fs);
@@ -88,7 +87,7 @@ impl ExportTable {
     }
 
     /// Makes the table show what the paths were last found to lead to.
-    pub(crate) fn refresh(&self) {
+    fn refresh(&self) {
         let _replacing = self.replacing.lock();
         if self.is_outdated.swap(false, SeqCst) {
             let old = self.current.load_full();
@@ -100,10 +99,8 @@ impl ExportTable {
 }
 
 fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
-    let by_line = old.exports.iter();
-    let old: FxHashMap<_, _> = by_line
-        .map(|it| (&it.source.spec.path, &it.target))
-        .collect();
+    let by_line = (old.exports.iter()).map(|it| (&it.source.spec.path, &it.target));
+    let old: FxHashMap<_, _> = by_line.collect();
     for export in &new.exports {
         match (old.get(&export.source.spec.path), &export.target) {
             (Some(PathTarget::Root(old)), PathTarget::Root(new)) if old.handle == new.handle => {}

@@ -3,11 +3,14 @@
 //! A mount point cannot be renamed or removed. So while nothing is mounted or unmounted, such an
 //! export is at its path if the directory above is at its own.
 
+use super::Export;
 use crate::fs::{InodeLocation, MountTable};
 use crate::resolve::CHECK_INTERVAL;
 use crate::sys::monotonic_micros;
 use crate::threads::Wait;
+use rustc_hash::FxHashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -18,14 +21,6 @@ pub(crate) struct MountParent {
 }
 
 impl MountParent {
-    pub(crate) fn new(path: PathBuf, location: InodeLocation) -> Self {
-        Self {
-            path,
-            location,
-            checked_at: AtomicU64::new(0),
-        }
-    }
-
     /// A recent time at which `mounts` was polled and the directory was at its path.
     pub(crate) fn check(&self, mounts: &MountTable, wait: Wait) -> Option<u64> {
         let (checked_at, now) = (self.checked_at.load(SeqCst), monotonic_micros());
@@ -37,5 +32,30 @@ impl MountParent {
             self.checked_at.store(now, SeqCst);
             now
         })
+    }
+}
+
+/// Gives the exports that are mounted in one directory the same `MountParent`.
+pub(super) fn share_parents(exports: &mut [Export]) {
+    let mut siblings = FxHashMap::<_, Vec<_>>::default();
+    for export in exports {
+        if let (Some(root), line) = (export.root(), &export.source.spec)
+            && (root.mount_point == root.path && line.path == root.path)
+            && line.mount_point.as_ref().is_none_or(|it| *it == root.path)
+            && let (Some(path), Some(&location)) = (root.path.parent(), root.locations.get(1))
+        {
+            let parent = (path.to_owned(), location);
+            siblings.entry(parent).or_default().push(export);
+        }
+    }
+    for ((path, location), exports) in siblings.into_iter().filter(|it| it.1.len() > 1) {
+        let parent = Arc::new(MountParent {
+            path,
+            location,
+            checked_at: AtomicU64::new(0),
+        });
+        for export in exports {
+            export.parent = Some(Arc::clone(&parent));
+        }
     }
 }

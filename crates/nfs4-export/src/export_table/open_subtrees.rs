@@ -31,12 +31,10 @@ impl OpenSubtrees {
 
     /// The mount of a subtree that needs no check now. It writes nothing that threads share.
     pub(crate) fn checked_mount(&self, id: SubtreeId) -> Option<u64> {
-        self.read(id, |subtree| {
-            subtree.is_checked().then_some(subtree.mount_id)
-        })
+        self.read(id, |it| it.is_checked().then_some(it.mount_id))
     }
 
-    pub(crate) fn contains(&self, subtree: &Arc<OpenSubtree>) -> bool {
+    pub(super) fn contains(&self, subtree: &Arc<OpenSubtree>) -> bool {
         let is_it = |it: &Arc<OpenSubtree>| Arc::ptr_eq(it, subtree).then_some(());
         self.read(subtree.root.subtree_id(), is_it).is_some()
     }
@@ -77,13 +75,13 @@ impl OpenSubtrees {
         fits(location).then(|| Arc::clone(subtree))
     }
 
-    pub(crate) fn insert(&self, subtree: &Arc<OpenSubtree>) {
+    pub(super) fn insert(&self, subtree: &Arc<OpenSubtree>) {
         let mut all = self.by_location.lock();
         let old = self.replace(subtree.root.subtree_id(), Some(Arc::clone(subtree)));
         if let Some(old) = &old {
-            all.remove(&old.sort_key());
+            all.remove(&sort_key(old));
         }
-        all.insert(subtree.sort_key(), Arc::clone(subtree));
+        all.insert(sort_key(subtree), Arc::clone(subtree));
         // Closing the old subtree may wait, so it happens after the unlock.
         drop(all);
     }
@@ -92,7 +90,7 @@ impl OpenSubtrees {
         let mut all = self.by_location.lock();
         if self.contains(subtree) {
             self.replace(subtree.root.subtree_id(), None);
-            all.remove(&subtree.sort_key());
+            all.remove(&sort_key(subtree));
         }
     }
 
@@ -110,6 +108,10 @@ impl OpenSubtrees {
         shard.store(Arc::new(subtrees));
         old
     }
+}
+
+fn sort_key(subtree: &OpenSubtree) -> (InodeLocation, u32) {
+    (subtree.location(), subtree.root.subtree_id().tag)
 }
 
 fn shard_of(id: SubtreeId) -> usize {

@@ -30,7 +30,7 @@ pub(crate) struct PseudoFs {
 }
 
 impl PseudoFs {
-    pub(crate) const FS_IDS: FsIds = FsIds {
+    pub(super) const FS_IDS: FsIds = FsIds {
         index: u16::MAX,
         key: FILE_SYSTEM,
         fsid: FILE_SYSTEM,
@@ -45,14 +45,8 @@ impl PseudoFs {
         let mut status = sys::status_of(pipe.as_fd())?;
         status.stx_mode = fs::FileType::Directory.as_raw_mode() as u16 | 0o555;
         (status.stx_uid, status.stx_gid, status.stx_nlink) = (0, 0, 2);
-        let pools = FsPools::new(threads, SYNC_JOBS);
-        let fs = Filesystem::open(
-            pipe.try_clone()?,
-            FILE_SYSTEM,
-            Self::FS_IDS,
-            pools,
-            Arc::clone(context),
-        )?;
+        let (pools, context) = (FsPools::new(threads, SYNC_JOBS), Arc::clone(context));
+        let fs = Filesystem::open(pipe.try_clone()?, FILE_SYSTEM, Self::FS_IDS, pools, context)?;
         Ok(Self {
             pipe: Descriptor::base(pipe, false, None),
             fs: Arc::new(fs),
@@ -64,18 +58,11 @@ impl PseudoFs {
     pub(super) fn pseudo_directory(&self, path_id: u64) -> Node {
         let origin = HandleOrigin {
             export_id: path_id,
-            subtree: SubtreeId {
-                file_system: path_id,
-                tag: 0,
-            },
+            subtree: SubtreeId::top(path_id),
             fs_ids: Self::FS_IDS,
         };
-        self.node(&self.signer.sign(
-            HandleKind::Pseudo,
-            origin,
-            path_id,
-            &KernelHandle::new(0, &[]),
-        ))
+        let (kind, kernel) = (HandleKind::Pseudo, KernelHandle::new(0, &[]));
+        self.node(&self.signer.sign(kind, origin, path_id, &kernel))
     }
 
     pub(crate) fn covered(&self, entry: OpenEntry<'_>) -> Result<Node> {
@@ -85,11 +72,8 @@ impl PseudoFs {
             _ => HandleKind::CoveredFile,
         };
         let kernel = parent.kernel_handle();
-        let bytes = [
-            kernel.bytes(),
-            &stable_hash(&[name.as_bytes()]).to_be_bytes(),
-        ]
-        .concat();
+        let name_id = stable_hash(&[name.as_bytes()]).to_be_bytes();
+        let bytes = [kernel.bytes(), &name_id].concat();
         if bytes.len() > KernelHandle::MAX_LEN {
             return Err(Error::Access);
         }
@@ -110,8 +94,8 @@ impl PseudoFs {
     fn status_of(&self, handle: &Handle) -> Statx {
         let mut status = self.status;
         if handle.kind() == HandleKind::CoveredFile {
-            (status.stx_mode, status.stx_nlink) =
-                (fs::FileType::RegularFile.as_raw_mode() as u16, 1);
+            status.stx_mode = fs::FileType::RegularFile.as_raw_mode() as u16;
+            status.stx_nlink = 1;
         }
         status
     }
@@ -120,22 +104,14 @@ impl PseudoFs {
     pub(crate) fn parent_of_covered(&self, covered: &Handle) -> Handle {
         let kernel = covered.kernel_handle();
         let bytes = &kernel.bytes()[..kernel.bytes().len().saturating_sub(NAME_ID_LEN)];
-        self.signer.sign(
-            HandleKind::File,
-            covered.origin(),
-            covered.key().inode,
-            &KernelHandle::new(kernel.kind(), bytes),
-        )
+        let kernel = KernelHandle::new(kernel.kind(), bytes);
+        let (origin, inode) = (covered.origin(), covered.key().inode);
+        self.signer.sign(HandleKind::File, origin, inode, &kernel)
     }
 
     pub(crate) fn node(&self, handle: &Handle) -> Node {
-        Node::with_base(
-            handle.clone(),
-            &self.status_of(handle),
-            Arc::clone(&self.pipe),
-            &self.fs,
-            ChangeState::default(),
-        )
+        let (status, change) = (self.status_of(handle), ChangeState::default());
+        Node::with_base(handle.clone(), &status, self.pipe.clone(), &self.fs, change)
     }
 }
 
@@ -145,6 +121,7 @@ impl ExportTable {
         let (loaded, key) = (self.snapshot().loaded, directory.key());
         // Programs built for 32 bits cannot stat a file with a larger number.
         let fileid = u64::from((key.inode ^ key.generation) as u32 | 1 << 31);
+        let status = self.pseudo_fs.status_of(directory.handle());
         Ok(Attributes {
             atime: loaded,
             mtime: loaded,
@@ -152,11 +129,7 @@ impl ExportTable {
             btime: None,
             fileid,
             mounted_on_fileid: fileid,
-            ..Attributes::new(
-                &self.pseudo_fs.status_of(directory.handle()),
-                loaded.as_nanoseconds(),
-                FILE_SYSTEM,
-            )
+            ..Attributes::new(&status, loaded.as_nanoseconds(), FILE_SYSTEM)
         })
     }
 
@@ -166,24 +139,21 @@ impl ExportTable {
         peer: &Peer,
         directory: &Node,
     ) -> Result<Vec<(Box<[u8]>, u64)>> {
-        let table = self.snapshot();
-        let Some(pseudo_node) = table.pseudo_nodes.get(&directory.handle().export_id()) else {
-            return Ok(Vec::new());
-        };
-        let children = pseudo_node
-            .children
-            .iter()
-            .map(|(name, id)| (name, &table.pseudo_nodes[id]));
+        let (table, mut entries) = (self.snapshot(), Vec::new());
         let is_shown = |export: &Arc<Export>| export.root().is_some() && export.is_for(peer);
-        children
-            .filter(|(_, child)| child.leads_to.iter().any(is_shown))
-            .map(
-                |(name, child)| match child.export_for(peer).and_then(Export::root) {
-                    _ if child.is_undecided(peer) => Err(Error::Delay),
-                    Some(root) => Ok((name.clone(), root.mounted_on)),
-                    None => Ok((name.clone(), self.virtual_attributes(&child.pseudo)?.fileid)),
-                },
-            )
-            .collect()
+        let parent = table.pseudo_node(directory.handle());
+        for (name, id) in parent.into_iter().flat_map(|it| &it.children) {
+            let child = &table.pseudo_nodes[id];
+            if !child.leads_to.iter().any(is_shown) {
+                continue;
+            }
+            let fileid = match child.export_for(peer).and_then(Export::root) {
+                _ if child.is_undecided(peer) => return Err(Error::Delay),
+                Some(root) => root.mounted_on,
+                None => self.virtual_attributes(&child.pseudo)?.fileid,
+            };
+            entries.push((name.clone(), fileid));
+        }
+        Ok(entries)
     }
 }

@@ -12,23 +12,21 @@ const MAX_SYMLINKS: usize = 40;
 
 /// A path without symlinks, and the symlinks that led there. Each symlink's owner and target come from
 /// one descriptor, so replacing the symlink meanwhile cannot hide who chose the path.
-pub(crate) struct RealPath {
-    pub(crate) path: PathBuf,
+#[derive(Default)]
+pub(super) struct RealPath {
+    pub(super) path: PathBuf,
     pub(super) symlinks: Vec<Symlink>,
 }
 
-pub(crate) struct Symlink {
-    pub(crate) path: PathBuf,
-    pub(crate) owner: u32,
+pub(super) struct Symlink {
+    pub(super) path: PathBuf,
+    pub(super) owner: u32,
 }
 
 impl RealPath {
     /// `written` is absolute.
-    pub(crate) fn of(written: &Path) -> Result<Self> {
-        let mut real = Self {
-            path: PathBuf::new(),
-            symlinks: Vec::new(),
-        };
+    pub(super) fn of(written: &Path) -> Result<Self> {
+        let mut real = Self::default();
         real.follow(written)?;
         Ok(real)
     }

@@ -4,7 +4,7 @@
 //! before the referral was added, and those name only the export around it. They are judged by the
 //! path of their file, which is needed only while the referral's directory is not empty.
 
-use super::{Export, PseudoNode, TableSnapshot};
+use super::{Export, TableSnapshot};
 use crate::handle::{Handle, InodeKey, stable_hash};
 use crate::policy::{AbsentFs, ExportSpec, FsPresence, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,37 +14,30 @@ use std::sync::Arc;
 
 /// The exports that are referrals for some client.
 #[derive(Default)]
-pub(crate) struct Referrals {
+pub(super) struct Referrals {
     by_path: FxHashMap<PathBuf, Arc<Export>>,
     /// The last components of their paths, so that a listing can skip its other entries.
     names: FxHashSet<Box<[u8]>>,
 }
 
 impl Referrals {
-    pub(crate) fn add(&mut self, export: &Arc<Export>) {
+    pub(super) fn add(&mut self, export: &Arc<Export>) {
         if export.spec.has_referrals() {
             let path = &export.spec.path;
-            self.names
-                .extend(path.file_name().map(|name| name.as_bytes().into()));
+            let name = path.file_name().map(|name| name.as_bytes().into());
+            self.names.extend(name);
             self.by_path.insert(path.clone(), Arc::clone(export));
         }
     }
 
-    pub(crate) fn may_be_named(&self, name: &[u8]) -> bool {
-        self.names.contains(name)
-    }
-
-    pub(crate) fn on_the_way_to<'a>(
-        &'a self,
-        path: &'a Path,
-    ) -> impl Iterator<Item = &'a Arc<Export>> {
+    fn on_the_way_to(&self, path: &Path) -> impl Iterator<Item = &Arc<Export>> {
         path.ancestors().filter_map(|step| self.by_path.get(step))
     }
 }
 
 /// The referrals above and inside one export. Most exports have none, and a request then pays nothing.
 #[derive(Default)]
-pub(crate) struct NearbyReferrals {
+pub(super) struct NearbyReferrals {
     /// Whether there is a referral at the export's root, or above it.
     is_covered: bool,
     /// The directories of the referrals inside the export.
@@ -68,15 +61,22 @@ pub(super) fn find_nearby(exports: &mut [Export]) {
             if outer != index && spec.has_referrals() {
                 let nearby = &mut exports[outer].nearby;
                 nearby.directories.insert(key);
-                nearby
-                    .occupied
-                    .extend(is_occupied.then(|| Arc::clone(&spec)));
+                nearby.occupied.extend(is_occupied.then(|| spec.clone()));
             }
         }
     }
 }
 
 impl TableSnapshot {
+    pub(crate) fn has_referral_named(&self, name: &[u8]) -> bool {
+        self.referrals.names.contains(name)
+    }
+
+    /// Whether any client meets a referral at `path`, or above it.
+    pub(crate) fn has_referral_over(&self, path: &Path) -> bool {
+        self.referrals.on_the_way_to(path).next().is_some()
+    }
+
     pub(crate) fn presence_in(&self, export: &Export, handle: &Handle, peer: &Peer) -> FsPresence {
         let nearby = &export.nearby;
         let is_root = || export.root().is_some_and(|root| root.handle == *handle);
@@ -95,26 +95,19 @@ impl TableSnapshot {
         FsPresence::Present
     }
 
-    pub(crate) fn presence_at(&self, pseudo_node: &PseudoNode, peer: &Peer) -> FsPresence {
-        self.absent_at(&pseudo_node.path, true, peer)
-            .map_or(FsPresence::Present, FsPresence::Absent)
+    pub(crate) fn presence_at(&self, path: &Path, peer: &Peer) -> FsPresence {
+        let absent = self.absent_at(path, true, peer);
+        absent.map_or(FsPresence::Present, FsPresence::Absent)
     }
 
     /// The first referral that `peer` meets on its way to a file that is at `path` exactly, or else
     /// somewhere beneath it.
-    pub(crate) fn absent_at(
-        &self,
-        path: &Path,
-        exactly: bool,
-        peer: &Peer,
-    ) -> Option<Arc<AbsentFs>> {
+    fn absent_at(&self, path: &Path, exactly: bool, peer: &Peer) -> Option<Arc<AbsentFs>> {
         if self.referrals.by_path.is_empty() {
             return None;
         }
         let root = self.root_path_for(peer);
-        let (export, referral) = self
-            .referrals
-            .on_the_way_to(path)
+        let (export, referral) = (self.referrals.on_the_way_to(path))
             // A referral above the client's root is not on the client's way.
             .filter(|export| export.spec.path.starts_with(root) || !path.starts_with(root))
             .filter_map(|export| Some((export, export.spec.referral_for(peer)?)))

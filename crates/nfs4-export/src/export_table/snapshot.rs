@@ -1,15 +1,15 @@
 //! An immutable snapshot of what is served. It is made anew at a reload, and whenever a path is
 //! found to lead elsewhere.
 
-use super::clones::find_clones;
-use super::export_path::{ExportPath, Unserved};
-use super::history::{RootKind, RootRecord};
-use super::mount_parent::MountParent;
+use super::clones::refuse_clones;
+use super::export_path::ExportPath;
+use super::history::RootKind;
+use super::mount_parent::{MountParent, share_parents};
 use super::referrals::{self, NearbyReferrals, Referrals};
 use super::{ExportRoot, PathTarget, PseudoFs, RootHistory};
-use crate::error::{Result, SetupError};
-use crate::fs::{InodeLocation, Node};
-use crate::handle::{HandleOrigin, stable_hash};
+use crate::error::{Error, Result, SetupError};
+use crate::fs::{FilesystemTable, InodeLocation, Node};
+use crate::handle::{FsIds, Handle, HandleKind, HandleOrigin, stable_hash};
 use crate::policy::{ExportSpec, NameQueries, Peer, Refusal};
 use crate::sys::{self, Timestamp};
 use indexmap::IndexMap;
@@ -18,6 +18,12 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// A line of the exports table, with the target that one snapshot takes it to have.
+pub(super) struct Line {
+    pub(super) source: Arc<ExportPath>,
+    pub(super) target: PathTarget,
+}
 
 pub(crate) struct Export {
     /// The export's real path, with the rules of every line that leads there.
@@ -40,6 +46,7 @@ impl Export {
     }
 }
 
+/// A directory on the path of an export.
 pub(crate) struct PseudoNode {
     pub(crate) path: PathBuf,
     pub(crate) pseudo: Node,
@@ -47,16 +54,12 @@ pub(crate) struct PseudoNode {
     /// The exports here and further down, served or not. A run of exports with the same rules is listed
     /// once, because requests go through this list.
     pub(crate) leads_to: Vec<Arc<Export>>,
-    pub(crate) children: BTreeMap<Box<[u8]>, u64>,
+    pub(super) children: BTreeMap<Box<[u8]>, u64>,
 }
 
 impl PseudoNode {
-    pub(crate) fn export(&self) -> Option<&Export> {
-        self.export.as_deref()
-    }
-
     pub(crate) fn export_for(&self, peer: &Peer) -> Option<&Export> {
-        self.export().filter(|export| export.is_for(peer))
+        self.export.as_deref().filter(|it| it.is_for(peer))
     }
 
     /// The pseudo directory, if `peer` has an export further down.
@@ -66,10 +69,10 @@ impl PseudoNode {
     }
 
     /// Whether what `peer` finds here depends on an answer that the name service has yet to give.
-    pub(crate) fn is_undecided(&self, peer: &Peer) -> bool {
+    pub(super) fn is_undecided(&self, peer: &Peer) -> bool {
         let is_undecided = |export: &Export| export.spec.is_undecided(peer);
         let mut leads_to = self.leads_to.iter().filter(|it| it.is_for(peer)).peekable();
-        self.export().is_some_and(is_undecided)
+        self.export.as_deref().is_some_and(is_undecided)
             || (leads_to.peek().is_some() && leads_to.all(|it| is_undecided(it)))
     }
 
@@ -88,58 +91,46 @@ impl PseudoNode {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct TableSnapshot {
-    pub(crate) paths: Vec<Arc<ExportPath>>,
+    pub(super) paths: Vec<Arc<ExportPath>>,
     /// The paths that are not served or have symlinks, which `follow_paths` checks.
-    pub(crate) polled_paths: Vec<Arc<ExportPath>>,
+    pub(super) polled_paths: Vec<Arc<ExportPath>>,
     /// All exports, served or not, in the order in which they were given.
-    pub(crate) exports: Vec<Arc<Export>>,
+    pub(super) exports: Vec<Arc<Export>>,
     /// The exports, by the identity of each root that they have had.
     by_id: FxHashMap<u64, Arc<Export>>,
     /// Where the disks of those roots were mounted. Paths that are no longer exported count too.
-    pub(crate) mount_points: FxHashMap<u64, PathBuf>,
+    mount_points: FxHashMap<u64, PathBuf>,
     /// The origins of the roots served in this run, so that state keeps its key while a disk is
     /// unmounted.
-    pub(crate) origins: FxHashMap<u64, HandleOrigin>,
+    origins: FxHashMap<u64, HandleOrigin>,
     /// By the hash of the path.
-    pub(crate) pseudo_nodes: FxHashMap<u64, PseudoNode>,
+    pub(super) pseudo_nodes: FxHashMap<u64, PseudoNode>,
     /// The last components of the pseudo nodes' paths, and the nodes' locations when their exports were
     /// examined. A directory that matches neither is no pseudo node.
     pseudo_names: FxHashSet<Box<[u8]>>,
-    pub(crate) by_location: FxHashMap<InodeLocation, u64>,
+    by_location: FxHashMap<InodeLocation, u64>,
     /// The exports with `fsid=0` for some client.
     roots: Vec<Arc<Export>>,
-    pub(crate) referrals: Referrals,
+    pub(super) referrals: Referrals,
     pub(super) history: RootHistory,
     /// Whether a path that the history does not know is missing. Any unknown handle may then be for it.
-    pub(crate) awaits_unknown_disk: bool,
+    awaits_unknown_disk: bool,
     pub(super) loaded: Timestamp,
     /// Counts the tables so far.
-    pub(crate) generation: u64,
-    pub(crate) name_queries: NameQueries,
+    generation: u64,
+    pub(super) name_queries: NameQueries,
 }
 
 impl TableSnapshot {
-    pub(crate) fn empty(pseudo_fs: &PseudoFs, history: RootHistory) -> Self {
+    pub(super) fn empty(pseudo_fs: &PseudoFs, history: RootHistory) -> Self {
         let mut table = Self {
-            paths: Vec::new(),
-            polled_paths: Vec::new(),
-            exports: Vec::new(),
-            by_id: Default::default(),
-            mount_points: Default::default(),
-            origins: Default::default(),
-            pseudo_nodes: Default::default(),
-            pseudo_names: Default::default(),
-            by_location: Default::default(),
-            roots: Vec::new(),
-            referrals: Default::default(),
             history,
-            awaits_unknown_disk: false,
             loaded: sys::now(),
-            generation: 0,
-            name_queries: NameQueries::default(),
+            ..Self::default()
         };
-        table.pseudo_node(Path::new("/"), pseudo_fs);
+        table.add_pseudo_node(Path::new("/"), pseudo_fs);
         table
     }
 
@@ -149,28 +140,32 @@ impl TableSnapshot {
         paths: Vec<Arc<ExportPath>>,
         pseudo_fs: &PseudoFs,
     ) -> (Self, Vec<SetupError>) {
-        let with_target = |path: &Arc<ExportPath>| (Arc::clone(path), path.target());
-        let mut found: Vec<_> = paths.iter().map(with_target).collect();
-        let (records, refused) = refuse_clones(&mut found, &self.history);
+        let line = |source: &Arc<ExportPath>| Line {
+            source: Arc::clone(source),
+            target: source.target(),
+        };
+        let mut lines: Vec<_> = paths.iter().map(line).collect();
+        let (records, refused) = refuse_clones(&mut lines, &self.history);
         let listed = paths.iter().map(|path| &*path.spec.path).collect();
         let mut table = Self::empty(pseudo_fs, self.history.with(records, &listed));
 
-        let mut exports = merge(&found);
+        let mut exports = merge(&lines);
         referrals::find_nearby(&mut exports);
         share_parents(&mut exports);
         for export in exports {
             table.add(Arc::new(export), pseudo_fs);
         }
-        table.add_former_roots(&found);
+        table.add_former_roots(&lines);
         for (&id, &origin) in &self.origins {
             if table.by_id.contains_key(&id) {
                 table.origins.entry(id).or_insert(origin);
             }
         }
-        let polled_paths = found
-            .into_iter()
-            .filter(|(path, target)| target.root().is_none_or(|root| root.path != path.spec.path));
-        table.polled_paths = polled_paths.map(|(path, _)| path).collect();
+        for Line { source, target } in lines {
+            if target.root().is_none_or(|it| it.path != source.spec.path) {
+                table.polled_paths.push(source);
+            }
+        }
         table.paths = paths;
         table.generation = self.generation + 1;
         table.name_queries.generation = self.name_queries.generation;
@@ -193,7 +188,7 @@ impl TableSnapshot {
         let locations = export.root().map_or(&[][..], |root| &root.locations);
         let mut child: Option<(&[u8], u64)> = None;
         for (level, path) in export.spec.path.ancestors().enumerate() {
-            let (id, pseudo_node) = self.pseudo_node(path, pseudo_fs);
+            let (id, pseudo_node) = self.add_pseudo_node(path, pseudo_fs);
             let stands_for_it = |last: &Arc<Export>| {
                 (level != 0 && last.spec.path != path)
                     && last.root().is_some() == export.root().is_some()
@@ -223,14 +218,16 @@ impl TableSnapshot {
     }
 
     /// Maps the handles of earlier roots to the exports that now have their paths.
-    fn add_former_roots(&mut self, found: &[(Arc<ExportPath>, PathTarget)]) {
+    fn add_former_roots(&mut self, lines: &[Line]) {
         let mut by_path = FxHashMap::default();
-        for (path, target) in found {
+        for Line { source, target } in lines {
+            let path = &*source.spec.path;
             let export = &self.pseudo_nodes[&path_id(target.path())].export;
-            by_path.extend(export.as_ref().map(|export| (&*path.spec.path, export)));
-            let may_come =
-                matches!(target, PathTarget::Nothing(it) if it.expects_disk || it.is_missing);
-            self.awaits_unknown_disk |= may_come && self.history.latest(&path.spec.path).is_none();
+            by_path.extend(export.as_ref().map(|export| (path, export)));
+            if let PathTarget::Nothing(unserved) = target {
+                let may_come = unserved.expects_disk || unserved.is_missing;
+                self.awaits_unknown_disk |= may_come && self.history.latest(path).is_none();
+            }
         }
         for record in self.history.records().iter().rev() {
             if let RootKind::Served { mount_point } = &record.kind {
@@ -243,7 +240,7 @@ impl TableSnapshot {
         }
     }
 
-    fn pseudo_node(&mut self, path: &Path, pseudo_fs: &PseudoFs) -> (u64, &mut PseudoNode) {
+    fn add_pseudo_node(&mut self, path: &Path, pseudo_fs: &PseudoFs) -> (u64, &mut PseudoNode) {
         let id = path_id(path);
         let pseudo_node = self.pseudo_nodes.entry(id).or_insert_with(|| {
             self.pseudo_names
@@ -262,6 +259,70 @@ impl TableSnapshot {
     /// The export that has, or once had, the root with this identity.
     pub(crate) fn export(&self, id: u64) -> Option<&Arc<Export>> {
         self.by_id.get(&id)
+    }
+
+    pub(crate) fn export_at(&self, path: &Path) -> Option<&Export> {
+        self.pseudo_node_at(path)?.export.as_deref()
+    }
+
+    pub(crate) fn exports(&self) -> &[Arc<Export>] {
+        &self.exports
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn name_queries(&self) -> &NameQueries {
+        &self.name_queries
+    }
+
+    pub(crate) fn has_polled_paths(&self) -> bool {
+        !self.polled_paths.is_empty()
+    }
+
+    /// Where the disk of the root with this identity was last mounted.
+    pub(crate) fn mount_point_of(&self, export_id: u64) -> Option<&PathBuf> {
+        self.mount_points.get(&export_id)
+    }
+
+    /// The numbers of a handle's file system, without a system call.
+    pub(crate) fn fs_ids_of(&self, handle: &Handle, disks: &FilesystemTable) -> Result<FsIds> {
+        let (export_id, subtree) = (handle.export_id(), handle.subtree_id());
+        if handle.kind() == HandleKind::Pseudo {
+            self.pseudo_node(handle).ok_or(Error::Stale)?;
+            return Ok(PseudoFs::FS_IDS);
+        }
+        if self.export(export_id).is_none() {
+            let mut roots = self.exports.iter().filter_map(|export| export.root());
+            let expects_disk = self.awaits_unknown_disk
+                && !self.mount_points.contains_key(&export_id)
+                && !roots.any(|root| root.file_system() == subtree.file_system);
+            return Err(not_found(expects_disk));
+        }
+        Ok(match self.origins.get(&export_id) {
+            _ if handle.kind() != HandleKind::File => PseudoFs::FS_IDS,
+            Some(root) if root.subtree == subtree => root.fs_ids,
+            root => {
+                let outer = root.map_or(PseudoFs::FS_IDS, |root| root.fs_ids);
+                let (key, fsid) = (subtree.file_system, subtree.file_system);
+                let index = disks.index_of(key).unwrap_or(outer.index);
+                FsIds { index, key, fsid }
+            }
+        })
+    }
+
+    pub(crate) fn pseudo_node(&self, handle: &Handle) -> Option<&PseudoNode> {
+        self.pseudo_nodes.get(&handle.export_id())
+    }
+
+    pub(crate) fn pseudo_child(&self, parent: &Handle, name: &[u8]) -> Option<&PseudoNode> {
+        (self.pseudo_nodes).get(self.pseudo_node(parent)?.children.get(name)?)
+    }
+
+    /// The pseudo node whose path led to `location` when its export was examined.
+    pub(crate) fn pseudo_node_seen_at(&self, location: InodeLocation) -> Option<&PseudoNode> {
+        self.pseudo_nodes.get(self.by_location.get(&location)?)
     }
 
     pub(crate) fn pseudo_node_at(&self, path: &Path) -> Option<&PseudoNode> {
@@ -307,99 +368,42 @@ impl TableSnapshot {
     }
 }
 
+/// The error for a handle whose export or subtree is not there. Clients wait if its disk is expected.
+pub(crate) fn not_found(expects_disk: bool) -> Error {
+    match expects_disk {
+        true => Error::Unavailable,
+        false => Error::Stale,
+    }
+}
+
 fn path_id(path: &Path) -> u64 {
     stable_hash(&[path.as_os_str().as_bytes()])
 }
 
-/// Marks the paths of clones as not served. Gives each root's record for the history, and the refusals.
-fn refuse_clones(
-    found: &mut [(Arc<ExportPath>, PathTarget)],
-    history: &RootHistory,
-) -> (Vec<RootRecord>, Vec<SetupError>) {
-    let (mut records, mut refused) = (Vec::new(), Vec::new());
-    let conflicts = find_clones(found, history);
-    for ((path, target), conflict) in found.iter_mut().zip(conflicts) {
-        let Some(root) = target.root() else {
-            continue;
-        };
-        let record = |kind| RootRecord {
-            export_id: root.export_id(),
-            path: path.spec.path.clone(),
-            kind,
-        };
-        let Some(conflict) = conflict else {
-            let mount_point = root.mount_point.clone();
-            records.push(record(RootKind::Served { mount_point }));
-            continue;
-        };
-        if conflict.is_origin {
-            let origin = conflict.other.clone();
-            records.push(record(RootKind::CloneOf { origin }));
-        }
-        let error = SetupError::Cloned {
-            path: root.path.clone(),
-            other: conflict.other,
-        };
-        *target = PathTarget::Nothing(Arc::new(Unserved {
-            path: root.path.clone(),
-            reason: error.to_string(),
-            expects_disk: false,
-            is_missing: false,
-            was_served: false,
-        }));
-        refused.push(error);
-    }
-    (records, refused)
-}
-
-fn share_parents(exports: &mut [Export]) {
-    let parent_of = |export: &Export| {
-        let (root, line) = (export.root()?, &export.source.spec);
-        let is_plain_mount = (root.mount_point == root.path && line.path == root.path)
-            && line.mount_point.as_ref().is_none_or(|it| *it == root.path);
-        let parent = (root.path.parent()?.to_owned(), *root.locations.get(1)?);
-        is_plain_mount.then_some(parent)
-    };
-    let mut siblings = FxHashMap::<_, Vec<_>>::default();
-    for export in exports {
-        if let Some(parent) = parent_of(export) {
-            siblings.entry(parent).or_default().push(export);
-        }
-    }
-    for ((path, location), exports) in siblings.into_iter().filter(|it| it.1.len() > 1) {
-        let parent = Arc::new(MountParent::new(path, location));
-        for export in exports {
-            export.parent = Some(Arc::clone(&parent));
-        }
-    }
-}
-
 /// Merges lines that lead to one directory. A line that is not served adds no rule to one that is.
-fn merge(found: &[(Arc<ExportPath>, PathTarget)]) -> Vec<Export> {
-    let served: FxHashSet<_> = (found.iter())
-        .filter_map(|(_, target)| Some(&*target.root()?.path))
-        .collect();
+fn merge(lines: &[Line]) -> Vec<Export> {
+    let roots = lines.iter().filter_map(|line| line.target.root());
+    let served: FxHashSet<_> = roots.map(|root| &*root.path).collect();
     let mut by_path = IndexMap::<_, Export>::new();
-    for (path, target) in found {
+    for Line { source, target } in lines {
         if target.root().is_none() && served.contains(target.path()) {
             continue;
         }
-        by_path
-            .entry(target.path())
-            .and_modify(|export| {
-                let rules = &mut Arc::make_mut(&mut export.spec).rules;
-                rules.extend(path.spec.rules.iter().cloned());
-            })
-            .or_insert_with(|| Export {
-                spec: Arc::new(ExportSpec {
-                    path: target.path().into(),
-                    ..path.spec.clone()
-                }),
-                source: Arc::clone(path),
-                target: target.clone(),
-                nearby: NearbyReferrals::default(),
-                parent: None,
-            });
+        let add_rules = |export: &mut Export| {
+            let rules = &mut Arc::make_mut(&mut export.spec).rules;
+            rules.extend(source.spec.rules.iter().cloned());
+        };
+        let entry = by_path.entry(target.path()).and_modify(add_rules);
+        entry.or_insert_with(|| Export {
+            spec: Arc::new(ExportSpec {
+                path: target.path().into(),
+                ..source.spec.clone()
+            }),
+            source: Arc::clone(source),
+            target: target.clone(),
+            nearby: NearbyReferrals::default(),
+            parent: None,
+        });
     }
     by_path.into_values().collect()
 }

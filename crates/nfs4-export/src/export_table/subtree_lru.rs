@@ -2,7 +2,7 @@
 
 use super::open_subtrees::OpenSubtrees;
 use crate::cache::NodeCache;
-use crate::resolve::{OpenSubtree, Resolver};
+use crate::resolve::{OpenSubtree, Resolver, Subtree};
 use crate::sys::FileType;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -45,13 +45,20 @@ impl SubtreeLru {
         open.len()
     }
 
-    /// Past the limit, the least recently used subtrees are closed.
-    pub(crate) fn keep_open(&self, export: &Arc<OpenSubtrees>, subtree: &Arc<OpenSubtree>) {
-        export.insert(subtree);
-        let entry = (Arc::clone(export), Arc::clone(subtree));
+    /// Adds a subtree to its export. Past the limit, the least recently used subtrees are closed.
+    pub(crate) fn keep_open(
+        &self,
+        export: &Arc<OpenSubtrees>,
+        subtree: Subtree,
+    ) -> rustix::io::Result<Arc<OpenSubtree>> {
+        let root = self.cache.get_or_insert(subtree.open_root()?, &subtree.fs);
+        let subtree = OpenSubtree::new(subtree, root);
+        export.insert(&subtree);
+        let entry = (Arc::clone(export), Arc::clone(&subtree));
         if self.add(&[entry]) > self.limit {
             self.close_least_used(|_| self.limit - self.limit / 16);
         }
+        Ok(subtree)
     }
 
     /// Closes a quarter of the subtrees, for when the process has no descriptor left.
@@ -87,17 +94,13 @@ impl SubtreeLru {
     fn close_subtrees(&self, subtrees: Vec<Entry>) {
         for (export, subtree) in subtrees {
             export.remove(&subtree);
-            self.close_subtree(subtree);
-        }
-    }
-
-    fn close_subtree(&self, subtree: Arc<OpenSubtree>) {
-        self.resolver.note_root(&subtree);
-        // Closing may wait for the disk, and finishes a lazy unmount.
-        let (closers, root) = (subtree.fs.pools().closers(), subtree.root.key());
-        if let Some(subtree) = Arc::into_inner(subtree).map(OpenSubtree::into_subtree) {
-            let node = self.cache.take_unused(&root);
-            closers.submit(Box::new(move || drop((node, subtree))));
+            self.resolver.note_root(&subtree);
+            // Closing may wait for the disk, and finishes a lazy unmount.
+            let (closers, root) = (subtree.fs.pools().closers(), subtree.root.key());
+            if let Some(subtree) = Arc::into_inner(subtree).map(OpenSubtree::into_subtree) {
+                let node = self.cache.take_unused(&root);
+                closers.submit(Box::new(move || drop((node, subtree))));
+            }
         }
     }
 }

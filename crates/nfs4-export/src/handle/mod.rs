@@ -190,6 +190,12 @@ pub(crate) struct SubtreeId {
 }
 
 impl SubtreeId {
+    /// The subtree that starts at an export's root.
+    pub(crate) fn top(file_system: u64) -> Self {
+        let tag = 0;
+        Self { file_system, tag }
+    }
+
     pub(crate) fn is_top(self) -> bool {
         self.tag == 0
     }

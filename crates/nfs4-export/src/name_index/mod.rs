@@ -22,25 +22,36 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use store::NameStore;
+use store::{Change, NameStore};
 
 const SHARDS: usize = 64;
 /// About 50 MiB in all. As many again can wait to be written.
 const HINTS_PER_SHARD: usize = 8192;
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a file or subtree that was not found is not searched for again.
+pub(crate) const MISSING_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq)]
 enum Hint {
     /// For a subtree, the name is its whole path.
-    Entry { parent: u64, name: Arc<[u8]> },
+    Entry(ParentAndName),
     /// Its last name was removed through the server.
     Removed { generation: u64, since: Instant },
+}
+
+impl Hint {
+    fn into_entry(self) -> Option<ParentAndName> {
+        match self {
+            Self::Entry(entry) => Some(entry),
+            Self::Removed { .. } => None,
+        }
+    }
 }
 
 #[derive(Default)]
 struct Shard {
     hints: IndexMap<HintKey, Hint, FxBuildHasher>,
-    unwritten: Vec<(HintKey, Option<ParentAndName>)>,
+    unwritten: Vec<Change>,
 }
 
 pub(crate) struct Hints {
@@ -52,7 +63,6 @@ pub(crate) struct Hints {
 
 pub(crate) struct NameIndex {
     hints: Arc<Hints>,
-
     writer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -73,38 +83,28 @@ impl NameIndex {
                 }
                 written.write();
             })?;
-        Ok(Self {
-            hints,
-
-            writer: Some((stop, writer)),
-        })
+        let writer = Some((stop, writer));
+        Ok(Self { hints, writer })
     }
 
     pub(crate) fn note_entry(&self, file_system: u64, parent: u64, name: Name<'_>, inode: u64) {
-        let name = name.as_bytes().into();
-        self.hints.put(
-            HintKey::File(file_system, inode),
-            Hint::Entry { parent, name },
-        );
+        let key = HintKey::File(file_system, inode);
+        self.hints.put_entry(key, parent, name.as_bytes().into());
     }
 
-    pub(crate) fn note_removed(&self, key: InodeKey) {
-        let (generation, since) = (key.generation, Instant::now());
-        self.hints.put(
-            HintKey::File(key.file_system, key.inode),
-            Hint::Removed { generation, since },
-        );
+    pub(crate) fn note_removed(&self, file: InodeKey) {
+        let (generation, since) = (file.generation, Instant::now());
+        let key = HintKey::File(file.file_system, file.inode);
+        self.hints.put(key, Hint::Removed { generation, since });
     }
 
     pub(crate) fn note_subtree(&self, id: SubtreeId, path: &Path) {
         let name = path.as_os_str().as_bytes().into();
-        self.hints
-            .put(HintKey::Subtree(id), Hint::Entry { parent: 0, name });
+        self.hints.put_entry(HintKey::Subtree(id), 0, name);
     }
 
     pub(crate) fn subtree_path(&self, id: SubtreeId) -> Option<PathBuf> {
-        let (_, path) = self.hints.entry(HintKey::Subtree(id))?;
-        Some(OsStr::from_bytes(&path).into())
+        Some(OsStr::from_bytes(&self.hints.entry(HintKey::Subtree(id))?.name).into())
     }
 
     pub(crate) fn was_just_removed(&self, key: InodeKey) -> bool {
@@ -121,12 +121,10 @@ impl NameIndex {
         // Hints that have gone out of date can form a loop.
         let mut passed = FxHashSet::default();
         while inode != root {
-            let (parent, name) = self
-                .hints
-                .entry(HintKey::File(file.file_system, inode))
-                .filter(|_| passed.insert(inode))?;
-            names.push(name);
-            inode = parent;
+            let entry = self.hints.entry(HintKey::File(file.file_system, inode));
+            let entry = entry.filter(|_| passed.insert(inode))?;
+            names.push(entry.name);
+            inode = entry.parent;
         }
         names.reverse();
         Some(names)
@@ -134,7 +132,8 @@ impl NameIndex {
 
     /// Keeps the hints below a subtree's root from being pruned while the subtree is closed.
     pub(crate) fn note_root(&self, root: InodeKey) {
-        (self.hints).put_number(HintKey::Root(root.file_system, root.inode), 0);
+        let key = HintKey::Root(root.file_system, root.inode);
+        self.hints.put_entry(key, 0, Arc::default());
     }
 
     /// For pruning, which runs on another thread.
@@ -164,28 +163,21 @@ impl Hints {
         }
         // A hint that is dropped costs a search at worst.
         if shard.unwritten.len() < HINTS_PER_SHARD {
-            let entry = match &hint {
-                Hint::Entry { parent, name } => Some((*parent, Arc::clone(name))),
-                Hint::Removed { .. } => None,
-            };
-            shard.unwritten.push((key, entry));
+            shard.unwritten.push((key, hint.clone().into_entry()));
         }
         if shard.hints.insert(key, hint).is_none() && shard.hints.len() > HINTS_PER_SHARD {
-            shard
-                .hints
-                .swap_remove_index(key.number() as usize / SHARDS % HINTS_PER_SHARD);
+            let evicted = key.number() as usize / SHARDS % HINTS_PER_SHARD;
+            shard.hints.swap_remove_index(evicted);
         }
     }
 
-    fn put_number(&self, key: HintKey, number: u64) {
-        let (parent, name) = (number, Arc::default());
-        self.put(key, Hint::Entry { parent, name });
+    fn put_entry(&self, key: HintKey, parent: u64, name: Arc<[u8]>) {
+        self.put(key, Hint::Entry(ParentAndName { parent, name }));
     }
 
     /// Drops a stored hint, unless another has replaced it.
-    pub(crate) fn forget(&self, key: HintKey, parent: u64, name: &Arc<[u8]>) {
-        let (mut shard, name) = (self.shard(key).lock(), Arc::clone(name));
-        let outdated = Hint::Entry { parent, name };
+    pub(crate) fn forget(&self, key: HintKey, outdated: &ParentAndName) {
+        let (mut shard, outdated) = (self.shard(key).lock(), Hint::Entry(outdated.clone()));
         if shard.unwritten.len() < HINTS_PER_SHARD
             && shard.hints.get(&key).is_none_or(|it| *it == outdated)
         {
@@ -205,14 +197,13 @@ impl Hints {
 
     /// Up to `count` stored files. Each call goes on where the last one stopped, and wraps around.
     pub(crate) fn next_stored(&self, file_system: u64, count: usize) -> Vec<(u64, ParentAndName)> {
-        let start = self
-            .entry(HintKey::Cursor(file_system))
-            .map_or(0, |it| it.0);
+        let cursor = HintKey::Cursor(file_system);
+        let start = self.entry(cursor).map_or(0, |it| it.parent);
         let mut files = self.store.files(file_system, start, count);
         let wrapped = self.store.files(file_system, 0, count - files.len());
         files.extend(wrapped.into_iter().filter(|(inode, _)| *inode < start));
         if let Some((last, _)) = files.last() {
-            self.put_number(HintKey::Cursor(file_system), last.wrapping_add(1));
+            self.put_entry(cursor, last.wrapping_add(1), Arc::default());
         }
         files
     }
@@ -222,11 +213,8 @@ impl Hints {
     }
 
     pub(crate) fn entry(&self, key: HintKey) -> Option<ParentAndName> {
-        match self.recent(key) {
-            Some(Hint::Entry { parent, name }) => Some((parent, name)),
-            Some(Hint::Removed { .. }) => None,
-            None => self.store.get(key),
-        }
+        let recent = self.recent(key);
+        recent.map_or_else(|| self.store.get(key), Hint::into_entry)
     }
 
     fn write(&self) {
@@ -239,6 +227,3 @@ impl Hints {
         }
     }
 }
-
-/// How long a file or subtree that was not found is not searched for again.
-pub(crate) const MISSING_FOR: Duration = Duration::from_secs(10);

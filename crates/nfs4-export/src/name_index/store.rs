@@ -13,7 +13,12 @@ use std::sync::Arc;
 
 const FILE: &str = "names.redb";
 
-pub(crate) type ParentAndName = (u64, Arc<[u8]>);
+/// Where a file was seen: the number of its directory, and its name there.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct ParentAndName {
+    pub(crate) parent: u64,
+    pub(crate) name: Arc<[u8]>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum HintKey {
@@ -27,7 +32,7 @@ pub(crate) enum HintKey {
 }
 
 impl HintKey {
-    pub(crate) fn number(self) -> u64 {
+    pub(super) fn number(self) -> u64 {
         match self {
             Self::File(_, inode) | Self::Root(_, inode) => inode,
             Self::Cursor(_) => 0,
@@ -42,60 +47,47 @@ impl HintKey {
             Self::Root(file_system, _) => (b'r', file_system),
             Self::Cursor(file_system) => (b'c', file_system),
         };
-        [
-            &[kind][..],
-            &file_system.to_be_bytes(),
-            &self.number().to_be_bytes(),
-        ]
-        .concat()
+        let numbers = [file_system, self.number()].map(u64::to_be_bytes);
+        [&[kind], numbers.as_flattened()].concat()
     }
 }
 
-pub(crate) struct NameStore(RedbTable);
+/// An entry to store, or with `None` to delete.
+pub(super) type Change = (HintKey, Option<ParentAndName>);
+
+pub(super) struct NameStore(RedbTable);
 
 impl NameStore {
-    pub(crate) fn new(state_dir: &Path) -> Self {
+    pub(super) fn new(state_dir: &Path) -> Self {
         let consequence = "files will be searched for instead, and it is safe to delete";
         Self(RedbTable::new(state_dir.join(FILE), "names-1", consequence))
     }
 
-    pub(crate) fn get(&self, key: HintKey) -> Option<ParentAndName> {
+    pub(super) fn get(&self, key: HintKey) -> Option<ParentAndName> {
         decode(&self.0.get(&key.bytes())?)
     }
 
-    /// Up to `count` files, by inode number from `first` on.
-    pub(crate) fn files(
-        &self,
-        file_system: u64,
-        first: u64,
-        count: usize,
-    ) -> Vec<(u64, ParentAndName)> {
-        let [first, last] =
-            [first, u64::MAX].map(|inode| HintKey::File(file_system, inode).bytes());
+    /// Up to `count` files of the file system `fs`, by inode number from `first` on.
+    pub(super) fn files(&self, fs: u64, first: u64, count: usize) -> Vec<(u64, ParentAndName)> {
+        let [first, last] = [first, u64::MAX].map(|inode| HintKey::File(fs, inode).bytes());
         let stored = self.0.range(&*first..=&*last, count).into_iter();
         let file = |[key, value]: [Vec<u8>; 2]| Some((file_of(&key)?.1, decode(&value)?));
         stored.filter_map(file).collect()
     }
 
     /// `on_new_file` is given the file system of each file that was not there before.
-    pub(crate) fn apply(
-        &self,
-        changes: &[(HintKey, Option<ParentAndName>)],
-        mut on_new_file: impl FnMut(u64),
-    ) {
-        let encode = |(parent, name): &ParentAndName| [&parent.to_be_bytes()[..], name].concat();
-        self.0.apply(
-            changes
-                .iter()
-                .map(|(key, entry)| (key.bytes(), entry.as_ref().map(encode))),
-            |key| file_of(key).into_iter().for_each(|it| on_new_file(it.0)),
-        );
+    pub(super) fn apply(&self, changes: &[Change], mut on_new_file: impl FnMut(u64)) {
+        let encode = |it: &ParentAndName| [&it.parent.to_be_bytes()[..], &it.name].concat();
+        let encode = |(key, entry): &Change| (key.bytes(), entry.as_ref().map(encode));
+        let on_new = |key: &[u8]| file_of(key).into_iter().for_each(|it| on_new_file(it.0));
+        self.0.apply(changes.iter().map(encode), on_new);
     }
 }
 
 fn decode(value: &[u8]) -> Option<ParentAndName> {
     let (parent, name) = value.split_first_chunk()?;
-    Some((u64::from_be_bytes(*parent), name.into()))
+    let (parent, name) = (u64::from_be_bytes(*parent), name.into());
+    Some(ParentAndName { parent, name })
 }
 
 /// The file system and the inode number.
@@ -117,10 +109,8 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join(FILE), include_bytes!("names-1.redb")).unwrap();
         let store = NameStore::new(home.path());
-        assert_eq!(
-            store.get(HintKey::File(1, 2)),
-            Some((3, b"file"[..].into()))
-        );
-        assert_eq!(store.get(subtree), Some((4, b"mount"[..].into())));
+        let get = |key| store.get(key).map(|it| (it.parent, it.name));
+        assert_eq!(get(HintKey::File(1, 2)), Some((3, b"file"[..].into())));
+        assert_eq!(get(subtree), Some((4, b"mount"[..].into())));
     }
 }

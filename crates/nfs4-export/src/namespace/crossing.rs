@@ -30,9 +30,9 @@ impl Namespace {
     ) -> bool {
         let fs = directory.fs();
         let may_be_pseudo_node = || {
-            let table = self.table.snapshot();
+            let (table, location) = (self.table.snapshot(), InodeLocation::of(entry));
             table.has_pseudo_node_named(name.as_bytes())
-                || table.by_location.contains_key(&InodeLocation::of(entry))
+                || table.pseudo_node_seen_at(location).is_some()
         };
         !self.state_dir.is(entry)
             && (fs.is_boundary(entry)
@@ -40,8 +40,7 @@ impl Namespace {
                     && (fs.may_automount(entry) || may_be_pseudo_node())))
     }
 
-    /// The file that `peer` finds at such an entry, or `None` if the entry is an ordinary one after
-    /// all.
+    /// The file that `peer` finds at such an entry, or `None` if the entry is ordinary after all.
     pub(super) fn leave_subtree(
         &self,
         peer: &Peer,
@@ -59,9 +58,7 @@ impl Namespace {
         let export = table.export(directory.handle().export_id());
         let rule = export.ok_or(Error::Stale)?.spec.rule_for(peer);
         let crossmnt = rule.is_some_and(|rule| rule.options.crossmnt);
-        let may_be_root =
-            fs.is_boundary(entry.status) || (crossmnt && fs.may_automount(entry.status));
-        if !may_be_root {
+        if !(fs.is_boundary(entry.status) || (crossmnt && fs.may_automount(entry.status))) {
             return Ok(None);
         }
         if wait == Wait::Never {
@@ -123,11 +120,7 @@ fn pseudo_node_of<'t>(
     }
     // A file system that ignores case leads there by other names too.
     let location = InodeLocation::of(entry.status);
-    let Some(pseudo_node) = table
-        .by_location
-        .get(&location)
-        .map(|id| &table.pseudo_nodes[id])
-    else {
+    let Some(pseudo_node) = table.pseudo_node_seen_at(location) else {
         return Ok(None);
     };
     if wait == Wait::Never {

@@ -14,7 +14,7 @@ const HANG_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a call crosses into.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum CrossingTarget {
+pub(super) enum CrossingTarget {
     Export(u64),
     /// The mount and inode of an entry that is a mount, or may trigger one.
     Entry(u64, u64),
@@ -23,7 +23,7 @@ pub(crate) enum CrossingTarget {
 
 /// Has a lock only for the targets that a call is crossing into now.
 #[derive(Default)]
-pub(crate) struct CrossingLocks(DashMap<CrossingTarget, Arc<CrossingLock>>);
+pub(super) struct CrossingLocks(DashMap<CrossingTarget, Arc<CrossingLock>>);
 
 struct CrossingLock {
     held: Mutex<()>,
@@ -32,7 +32,7 @@ struct CrossingLock {
 
 impl CrossingLocks {
     /// Fails with `Unavailable` while an earlier call hangs.
-    pub(crate) fn run<T>(
+    pub(super) fn run<T>(
         &self,
         target: CrossingTarget,
         call: impl FnOnce() -> Result<T>,
@@ -47,8 +47,7 @@ impl CrossingLocks {
         let lock = Arc::clone(&self.0.entry(target).or_insert_with(new));
         let outcome = lock.run(call);
         drop(lock);
-        self.0
-            .remove_if(&target, |_, it| Arc::strong_count(it) == 1);
+        (self.0).remove_if(&target, |_, it| Arc::strong_count(it) == 1);
         outcome
     }
 }

@@ -27,13 +27,12 @@ impl Namespace {
     }
 
     /// The directory at an export's path now. Fails with `Unavailable` if clients should wait.
-    pub(crate) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
+    pub(super) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         match self.subtrees.root_of(export, Wait::Never) {
             Err(Error::WouldBlock) if wait != Wait::Never => {
-                let target =
-                    CrossingTarget::Export(FxBuildHasher.hash_one(&export.source.spec.path));
-                self.crossing_locks
-                    .run(target, || self.subtrees.root_of(export, wait))
+                let path = FxBuildHasher.hash_one(&export.source.spec.path);
+                let enter = || self.subtrees.root_of(export, wait);
+                self.crossing_locks.run(CrossingTarget::Export(path), enter)
             }
             root => root,
         }
@@ -47,12 +46,7 @@ impl Namespace {
         wait: Wait,
     ) -> Result<Node> {
         let table = self.table.snapshot();
-        let pseudo_node = table.pseudo_nodes.get(&directory.handle().export_id());
-        let child = pseudo_node.and_then(|pseudo_node| {
-            table
-                .pseudo_nodes
-                .get(pseudo_node.children.get(name.as_bytes())?)
-        });
+        let child = table.pseudo_child(directory.handle(), name.as_bytes());
         let child = child.ok_or(Error::NoEnt)?;
         if let Some(export) = child.export_for(peer)
             && let Some(root) = self.enter(export, wait)?
@@ -98,15 +92,14 @@ impl Namespace {
                 return Ok(node);
             }
         }
-        if let Some(node) = self.resolver.cached_entry(directory, &status) {
-            self.resolver.index_entry(directory, name, status.stx_ino);
+        let resolver = &self.resolver;
+        if let Some(node) = resolver.cached_entry(directory, &status) {
+            resolver.index_entry(directory, name, status.stx_ino);
             return Ok(node);
         }
         self.cache.make_room(directory.fs(), wait)?;
-        let found = self
-            .resolver
-            .identify_entry(directory, name, entry, status)?;
-        Ok(self.resolver.adopt_entry(directory, name, found))
+        let found = resolver.identify_entry(directory, name, entry, status)?;
+        Ok(resolver.adopt_entry(directory, name, found))
     }
 
     /// Goes down from the client's root, and so reaches only what lookups would.
@@ -117,15 +110,11 @@ impl Namespace {
         may_wait: MayWait,
     ) -> Result<Node> {
         let table = self.table.snapshot_arc();
-        let root_path = table.root_path_for(peer);
-        let way = path
-            .parent()
-            .and_then(|parent| parent.strip_prefix(root_path).ok());
-        way.ok_or(Error::NoEnt)?.iter().try_fold(
-            self.root_node(peer, may_wait.into())?,
-            |directory, name| {
-                self.entry_for(peer, &directory, Name::new(name.as_bytes())?, may_wait)
-            },
-        )
+        let parent = path.parent().ok_or(Error::NoEnt)?;
+        let way = parent.strip_prefix(table.root_path_for(peer));
+        let mut names = way.map_err(|_| Error::NoEnt)?.iter();
+        names.try_fold(self.root_node(peer, may_wait.into())?, |directory, name| {
+            self.entry_for(peer, &directory, Name::new(name.as_bytes())?, may_wait)
+        })
     }
 }

@@ -6,14 +6,13 @@
 //! exports, sees a pseudo directory that lists only what leads to its own. Start at `entry.rs` and
 //! `resolve.rs`. The only locks of `Namespace` are in `crossing_locks.rs`.
 
-mod covered;
 mod crossing;
 mod crossing_locks;
 mod entry;
 mod resolve;
 mod subtrees;
 
-pub(crate) use subtrees::SubtreeFinder;
+pub(crate) use subtrees::{SubtreeFinder, SubtreeOpener};
 
 use crate::cache::NodeCache;
 use crate::error::Result;

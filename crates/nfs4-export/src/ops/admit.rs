@@ -25,11 +25,10 @@ impl Exports {
     ) -> Result<ExportCaller, NotAdmitted> {
         let (table, credentials) = (self.table.snapshot(), self.access.credentials());
         if handle.kind() == HandleKind::Pseudo {
-            let pseudo_node = table.pseudo_nodes.get(&handle.export_id());
-            let pseudo_node = pseudo_node.ok_or(NotAdmitted::Stale)?;
+            let pseudo_node = table.pseudo_node(handle).ok_or(NotAdmitted::Stale)?;
             pseudo_node.admit(peer).map_err(NotAdmitted::Refused)?;
             let mut caller = credentials.caller(peer, Options::default(), claimed);
-            caller.presence = table.presence_at(pseudo_node, peer);
+            caller.presence = table.presence_at(&pseudo_node.path, peer);
             return Ok(caller);
         }
         let export = table.export(handle.export_id()).ok_or(NotAdmitted::Stale)?;

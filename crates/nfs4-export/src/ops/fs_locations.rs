@@ -9,7 +9,7 @@ use std::path::PathBuf;
 impl Exports {
     /// Settles [`FsPresence::Unknown`]. After `Searching`, ask again.
     pub fn presence_of(&self, peer: &Peer, file: &Node, wait: Wait) -> Result<FsPresence> {
-        if file.is_virtual() || file.is_clear_of_referrals(self.table.snapshot().generation) {
+        if file.is_virtual() || file.is_clear_of_referrals(self.table.snapshot().generation()) {
             return Ok(FsPresence::Present);
         }
         let Wait::Allowed(may_wait) = wait else {
@@ -24,13 +24,11 @@ impl Exports {
             None | Some(Err(Error::Stale)) => None,
             Some(path) => Some(path?),
         };
-        let Some(path) = path.filter(|it| table.referrals.on_the_way_to(it).next().is_some())
-        else {
-            file.note_clear_of_referrals(table.generation);
+        let Some(path) = path.filter(|it| table.has_referral_over(it)) else {
+            file.note_clear_of_referrals(table.generation());
             return Ok(FsPresence::Present);
         };
-        let absent = table.absent_at(&path, true, peer);
-        Ok(absent.map_or(FsPresence::Present, FsPresence::Absent))
+        Ok(table.presence_at(&path, peer))
     }
 
     /// Where the file system of a handle that is present starts, as `peer` sees the path.

@@ -26,8 +26,7 @@ impl Exports {
             HandleKind::File => {}
             HandleKind::Pseudo => {
                 let table = self.table.snapshot();
-                let pseudo_node = table.pseudo_nodes.get(&handle.export_id());
-                return parent_of(&pseudo_node.ok_or(Error::Stale)?.path);
+                return parent_of(&table.pseudo_node(handle).ok_or(Error::Stale)?.path);
             }
             HandleKind::Covered | HandleKind::CoveredFile => {
                 let parent = self.table.pseudo_fs().parent_of_covered(handle);
@@ -60,7 +59,7 @@ impl Exports {
             let directory = reached.as_ref().map_or(start, AsFd::as_fd);
             let status = sys::status_of(directory)?;
             let same_device = sys::device(&status) == subtree.fs.device();
-            if same_device && status.stx_ino == subtree.root_inode {
+            if same_device && status.stx_ino == subtree.location().inode {
                 return Ok(levels);
             }
             if !same_device || self.state_dir.is(&status) || previous == Some(status.stx_ino) {

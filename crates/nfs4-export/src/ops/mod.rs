@@ -63,7 +63,7 @@ use crate::fs::{FilesystemTable, FsContext, MountTable, Node};
 use crate::handle::{Handle, Signer};
 use crate::name::Name;
 use crate::name_index::NameIndex;
-use crate::namespace::{Namespace, SubtreeFinder};
+use crate::namespace::{Namespace, SubtreeFinder, SubtreeOpener};
 use crate::policy::Peer;
 use crate::resolve::Resolver;
 use crate::settings::Settings;
@@ -151,16 +151,21 @@ impl Exports {
             cache.clone(),
             access.clone(),
         ));
-        let subtrees = Arc::new(SubtreeFinder::new(
-            table.clone(),
-            loader.clone(),
-            mounts.clone(),
+        let opener = SubtreeOpener::new(
             subtree_lru.clone(),
             filesystems.clone(),
             resolver.clone(),
             names,
             cache.clone(),
             state_dir.clone(),
+        );
+        let subtrees = Arc::new(SubtreeFinder::new(
+            table.clone(),
+            loader.clone(),
+            mounts.clone(),
+            filesystems.clone(),
+            state_dir.clone(),
+            opener,
         ));
         let namespace = Namespace::new(
             table.clone(),

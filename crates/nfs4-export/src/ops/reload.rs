@@ -44,11 +44,11 @@ impl Exports {
 
     /// Whether [`follow_paths`](Self::follow_paths) has anything to do.
     pub fn has_paths_to_follow(&self) -> bool {
-        !self.table.snapshot().polled_paths.is_empty()
+        self.table.snapshot().has_polled_paths()
     }
 
     pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {
-        read(&self.table.snapshot().name_queries)
+        read(self.table.snapshot().name_queries())
     }
 
     /// The exports that were there when they were last used or examined.
@@ -61,7 +61,7 @@ impl Exports {
             })
         };
         let table = self.table.snapshot();
-        table.exports.iter().filter_map(describe).collect()
+        table.exports().iter().filter_map(describe).collect()
     }
 
     /// The exports that are not being served: their disk is unmounted, or they have gone since the last
@@ -77,6 +77,6 @@ impl Exports {
             _ => None,
         };
         let table = self.table.snapshot();
-        table.exports.iter().filter_map(describe).collect()
+        table.exports().iter().filter_map(describe).collect()
     }
 }

@@ -8,7 +8,7 @@ impl Exports {
     /// The flavours with which a client could use a handle, best first.
     pub fn flavors(&self, handle: &Handle, peer: &Peer) -> Vec<Flavor> {
         let table = self.table.snapshot();
-        let exports = match table.pseudo_nodes.get(&handle.export_id()) {
+        let exports = match table.pseudo_node(handle) {
             Some(pseudo_node) => &pseudo_node.leads_to[..],
             None => (table.export(handle.export_id())).map_or(&[][..], std::slice::from_ref),
         };

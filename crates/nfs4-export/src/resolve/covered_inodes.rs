@@ -1,13 +1,14 @@
 //! The inode numbers that mounts cover. Only a listing of the directory above shows them.
 
-use crate::error::Result;
 use crate::fs::InodeLocation;
 use crate::handle::stable_hash;
 use crate::sys::{self, DIRECTORY_FLAGS};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, Dir, Mode};
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 
 /// A smaller directory is read each time.
 const MIN_ENTRIES: usize = 64;
@@ -15,7 +16,7 @@ const MAX_ENTRIES: usize = 1 << 18;
 
 /// Keeps the listings of large directories, or entering each of their mounts would take quadratic time.
 #[derive(Default)]
-pub(crate) struct CoveredInodes(Mutex<Listings>);
+pub(super) struct CoveredInodes(Mutex<Listings>);
 
 #[derive(Default)]
 struct Listings {
@@ -32,11 +33,11 @@ struct Listing {
 
 impl CoveredInodes {
     /// The number that `root`, which is called `name`, has in the directory above it.
-    pub(crate) fn of(&self, root: BorrowedFd<'_>, name: &[u8]) -> Option<u64> {
+    pub(super) fn of(&self, root: BorrowedFd<'_>, name: &OsStr) -> Option<u64> {
         let parent = fs::openat(root, c"..", DIRECTORY_FLAGS, Mode::empty()).ok()?;
         let status = sys::status_of(parent.as_fd()).ok()?;
         let version = [status.stx_ctime, status.stx_mtime].map(|it| (it.tv_sec, it.tv_nsec));
-        let (location, name) = (InodeLocation::of(&status), stable_hash(&[name]));
+        let (location, name) = (InodeLocation::of(&status), stable_hash(&[name.as_bytes()]));
         if let Some(known) = self.0.lock().by_directory.get(&location)
             && known.version == version
             && let Some(&inode) = known.inodes.get(&name)

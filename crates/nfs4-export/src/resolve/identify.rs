@@ -1,6 +1,6 @@
 //! Giving a handle to a file that has been reached by name, and following what becomes of it.
 
-use super::{Resolver, Subtree};
+use super::{Resolver, opened_file};
 use crate::error::{Error, Result};
 use crate::fs::{Filesystem, Node, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, InodeKey};
@@ -29,7 +29,6 @@ fn uncached_status(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
 /// Finds out whether a node no longer leads to its file, and marks it if so.
 fn is_lost(node: &Node) -> bool {
     let fs = node.fs();
-
     // The link is still counted by libfuse, which only hides a file that the server has open, and
     // by overlayfs, which only hides a lower file.
     let has_lost_name = match fs.registry().is_some_and(FileRegistry::is_fuse) {
@@ -55,14 +54,8 @@ impl Resolver {
         status: Statx,
     ) -> Result<OpenedFile> {
         let (origin, fs) = (directory.handle().origin(), directory.fs());
-        self.identify(
-            origin,
-            fs,
-            Some(dentry(directory, &name)),
-            fd,
-            status,
-            |_| true,
-        )
+        let dentry = Some(dentry(directory, &name));
+        self.identify(origin, fs, dentry, fd, status, |_| true)
     }
 
     pub(crate) fn identify_parent(&self, child: &Node, fd: OwnedFd) -> Result<OpenedFile> {
@@ -73,7 +66,7 @@ impl Resolver {
 
     /// Makes a file's handle, and puts the handle's inode number into the status. A handle that needs a
     /// record is valid only if `is_needed`.
-    pub(crate) fn identify(
+    pub(super) fn identify(
         &self,
         origin: HandleOrigin,
         fs: &Filesystem,
@@ -104,12 +97,8 @@ impl Resolver {
         let id = registry.identify(fd.as_fd(), &status, dentry, cached, |id| is_needed(key(id)));
         self.check_name_of(&key(id));
         status.stx_ino = id.number;
-        Ok(OpenedFile {
-            fd,
-            read_write: false,
-            status,
-            handle: (self.signer).sign(HandleKind::File, origin, id.number, &id.name),
-        })
+        let handle = (self.signer).sign(HandleKind::File, origin, id.number, &id.name);
+        Ok(opened_file(fd, status, handle))
     }
 
     /// Marks a cached node that has lost its name, so that a new node replaces it.
@@ -144,7 +133,7 @@ impl Resolver {
     }
 
     /// A handle's cached node, unless the node no longer leads to the file.
-    pub(crate) fn cached(&self, handle: &Handle, wait: Wait) -> Result<Option<Node>> {
+    pub(super) fn cached(&self, handle: &Handle, wait: Wait) -> Result<Option<Node>> {
         match self.cache.get(&handle.key()) {
             Some(node) if node.fs().has_nodes_per_name() && !node.outlives_name() => {
                 node.fs().check_wait(wait)?;
@@ -163,9 +152,8 @@ impl Resolver {
         }
         let file_system = directory.key().file_system;
         let node = self.cache.get_by_number(file_system, status.stx_ino)?;
-        (node.is_on_mount(status.stx_mnt_id)
-            && node.handle().shares_subtree_with(directory.handle()))
-        .then_some(node)
+        let is_in_subtree = node.handle().shares_subtree_with(directory.handle());
+        (is_in_subtree && node.is_on_mount(status.stx_mnt_id)).then_some(node)
     }
 
     /// Refuses the state directory, and what lies beyond `fs`.
@@ -179,11 +167,6 @@ impl Resolver {
         }
     }
 
-    pub(super) fn identify_in(&self, subtree: &Subtree, fd: OwnedFd) -> Result<OpenedFile> {
-        let status = sys::status_of(fd.as_fd())?;
-        self.identify_as(subtree.root.origin(), &subtree.fs, fd, status)
-    }
-
     /// The handle of every real file but a subtree's root is made here.
     pub(crate) fn handle_for(
         &self,
@@ -193,13 +176,12 @@ impl Resolver {
         kernel_handle: impl FnOnce() -> rustix::io::Result<KernelHandle>,
     ) -> Result<Handle> {
         self.permit_entry(fs, status)?;
-        let kernel = kernel_handle()?;
-        Ok(self
-            .signer
-            .sign(HandleKind::File, origin, status.stx_ino, &kernel))
+        let (inode, kernel) = (status.stx_ino, kernel_handle()?);
+        Ok(self.signer.sign(HandleKind::File, origin, inode, &kernel))
     }
 
-    fn identify_as(
+    /// Makes a file's handle from the kernel's.
+    pub(super) fn identify_as(
         &self,
         origin: HandleOrigin,
         fs: &Filesystem,
@@ -208,12 +190,7 @@ impl Resolver {
     ) -> Result<OpenedFile> {
         let kernel_handle = || fs.kernel_handle(fd.as_fd(), &status);
         let handle = self.handle_for(origin, fs, &status, kernel_handle)?;
-        Ok(OpenedFile {
-            fd,
-            read_write: false,
-            status,
-            handle,
-        })
+        Ok(opened_file(fd, status, handle))
     }
 
     /// Finds an entry of the same subtree with the rights of this thread, without caching it.
@@ -230,9 +207,8 @@ impl Resolver {
 
     pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
         if !directory.fs().opens_by_handle() {
-            let parent = directory.key();
-            self.names
-                .note_entry(parent.file_system, parent.inode, name, inode);
+            let key = directory.key();
+            (self.names).note_entry(key.file_system, key.inode, name, inode);
         }
     }
 }

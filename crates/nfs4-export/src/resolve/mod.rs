@@ -26,8 +26,9 @@ use crate::state_dir::StateDir;
 use crate::sys::{self, ENTRY_FLAGS, STAY_INSIDE};
 use crate::threads::Wait;
 use covered_inodes::CoveredInodes;
+use rustix::fs::Statx;
 use search::ScanCache;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 /// A shortage of descriptors or a disk error must not pass for a file that is not there.
@@ -35,6 +36,16 @@ pub(crate) fn unless_absent<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error @ (Error::Delay | Error::Io)) => Err(error),
         other => Ok(other.ok()),
+    }
+}
+
+/// A file whose descriptor is not open for writing.
+fn opened_file(fd: OwnedFd, status: Statx, handle: Handle) -> OpenedFile {
+    OpenedFile {
+        fd,
+        read_write: false,
+        status,
+        handle,
     }
 }
 
@@ -83,9 +94,8 @@ impl Resolver {
             return Err(Error::WouldBlock);
         }
         // An open file that has no name can be reached only through the mount that it was opened on.
-        let open = self
-            .open_file(handle)
-            .filter(|it| Arc::ptr_eq(it.fs(), &subtree.fs));
+        let is_on_this_fs = |node: &Node| Arc::ptr_eq(node.fs(), &subtree.fs);
+        let open = self.open_file(handle).filter(is_on_this_fs);
         if let Some(node) = open.as_ref().filter(|it| it.is_known_to_be_removed()) {
             return Ok(node.clone());
         }
@@ -103,9 +113,8 @@ impl Resolver {
         handle: &Handle,
         wait: Wait,
     ) -> Result<Option<Node>> {
-        let node = self
-            .cached(handle, wait)?
-            .filter(|it| it.is_on_mount(mount));
+        let cached = self.cached(handle, wait)?;
+        let node = cached.filter(|it| it.is_on_mount(mount));
         Ok(node.map(|node| node.with_handle(handle)))
     }
 
@@ -117,7 +126,7 @@ impl Resolver {
     fn find_on(&self, subtree: &Subtree, handle: &Handle) -> Result<Node> {
         self.cache.make_room(&subtree.fs, Wait::allowed())?;
         let found = match subtree.fs.opens_by_handle() {
-            true => self.open_by_handle(subtree, handle)?,
+            true => unless_absent(self.open_by_handle(subtree, handle))?.ok_or(Error::Stale)?,
             false => self.locate(subtree, handle)?,
         };
         let is_open = || self.cache.get(&handle.key()).is_some_and(|it| it.is_open());
@@ -128,16 +137,12 @@ impl Resolver {
     }
 
     fn open_by_handle(&self, subtree: &Subtree, handle: &Handle) -> Result<OpenedFile> {
-        let opened = sys::open_by_handle(subtree.directory.as_fd(), &handle.kernel_handle());
-        let found = opened
-            .map_err(Error::from)
-            .and_then(|fd| self.identify_in(subtree, fd));
-        found.map_err(|error| match error {
-            Error::Delay | Error::Io => error,
-            _ => Error::Stale,
-        })
+        let fd = sys::open_by_handle(subtree.directory.as_fd(), &handle.kernel_handle())?;
+        let status = sys::status_of(fd.as_fd())?;
+        self.identify_as(subtree.root.origin(), &subtree.fs, fd, status)
     }
 
+    /// Finds a file by name: where the name index last saw it, or else by a search.
     pub(crate) fn locate(&self, subtree: &Subtree, handle: &Handle) -> Result<OpenedFile> {
         if *handle == subtree.root {
             return Ok(subtree.open_root()?);
@@ -151,7 +156,7 @@ impl Resolver {
             None => Ok(Some(key.inode)),
         };
         expected_inode()?;
-        match self.follow_hints(subtree, key)? {
+        match unless_absent(self.follow_hints(subtree, key))? {
             Some(found) if found.handle == *handle => Ok(found),
             // The inode number has passed to another file.
             Some(found) if found.status.stx_ino == key.inode && !subtree.fs.is_overlay() => {
@@ -162,43 +167,30 @@ impl Resolver {
     }
 
     /// Opens the file that is now where the name index last saw `key`.
-    fn follow_hints(&self, subtree: &Subtree, key: InodeKey) -> Result<Option<OpenedFile>> {
-        let follow = || {
-            let mut parent = subtree.root.key().inode;
-            let path = self.names.path_from(parent, key).ok_or(Error::NoEnt)?;
-            let (last, way) = path.split_last().ok_or(Error::NoEnt)?;
-            let open = |directory: BorrowedFd<'_>, name: &[u8]| {
-                sys::open_at(directory, name, ENTRY_FLAGS, STAY_INSIDE)
-            };
-            let identify = |dentry: Dentry<'_>| {
-                let file = open(dentry.directory, dentry.name)?;
-                let status = sys::status_of(file.as_fd())?;
-                let origin = subtree.root.origin();
-                self.identify(origin, &subtree.fs, Some(dentry), file, status, |_| true)
-            };
-            let mut reached: Option<OwnedFd> = None;
-            for name in way {
-                let directory = reached.as_ref().unwrap_or(&subtree.directory).as_fd();
-                // A record knows a file by its directory's number.
-                reached = Some(if subtree.fs.registry().is_some() {
-                    let found = identify(Dentry {
-                        directory,
-                        parent,
-                        name,
-                    })?;
-                    parent = found.status.stx_ino;
-                    found.fd
-                } else {
-                    open(directory, name)?
-                });
-            }
+    fn follow_hints(&self, subtree: &Subtree, key: InodeKey) -> Result<OpenedFile> {
+        let (origin, mut parent) = (subtree.root.origin(), subtree.root.key().inode);
+        let path = self.names.path_from(parent, key).ok_or(Error::NoEnt)?;
+        let mut reached: Option<OwnedFd> = None;
+        for (name, depth) in path.iter().zip(1..) {
             let directory = reached.as_ref().unwrap_or(&subtree.directory).as_fd();
-            identify(Dentry {
+            let fd = sys::open_at(directory, &**name, ENTRY_FLAGS, STAY_INSIDE)?;
+            // Directories are identified only for records, which know a file by its parent's number.
+            if depth < path.len() && subtree.fs.registry().is_none() {
+                reached = Some(fd);
+                continue;
+            }
+            let status = sys::status_of(fd.as_fd())?;
+            let dentry = Dentry {
                 directory,
                 parent,
-                name: last,
-            })
-        };
-        unless_absent(follow())
+                name,
+            };
+            let found = self.identify(origin, &subtree.fs, Some(dentry), fd, status, |_| true)?;
+            if depth == path.len() {
+                return Ok(found);
+            }
+            (parent, reached) = (found.status.stx_ino, Some(found.fd));
+        }
+        Err(Error::NoEnt)
     }
 }

@@ -1,7 +1,7 @@
 //! A subtree that is in use, and when it was last found at its path.
 
 use super::Subtree;
-use crate::fs::{DeferredDrop, InodeLocation, Node};
+use crate::fs::{DeferredDrop, Node};
 use crate::sys::monotonic_micros;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -21,7 +21,9 @@ const IDLE_TIME_PER_SUBTREE: u64 = 500;
 /// can still be renamed from another mount namespace.
 const OWN_CHECK_INTERVAL: u64 = 1_000_000;
 
+#[derive(derive_more::Deref)]
 pub(crate) struct OpenSubtree {
+    #[deref(forward)]
     subtree: DeferredDrop<Subtree>,
     pub(crate) root_node: Node,
     checked_at: AtomicU64,
@@ -64,10 +66,6 @@ impl OpenSubtree {
         self.checked_at.load(Relaxed)
     }
 
-    pub(crate) fn sort_key(&self) -> (InodeLocation, u32) {
-        (self.location(), self.root.subtree_id().tag)
-    }
-
     pub(crate) fn note_check(&self) {
         self.checked_at.store(monotonic_micros(), Relaxed);
     }
@@ -90,14 +88,6 @@ impl OpenSubtree {
     }
 
     fn unchecked_for(&self) -> u64 {
-        monotonic_micros().saturating_sub(self.checked_at.load(Relaxed))
-    }
-}
-
-impl std::ops::Deref for OpenSubtree {
-    type Target = Subtree;
-
-    fn deref(&self) -> &Subtree {
-        &self.subtree
+        monotonic_micros().saturating_sub(self.last_use())
     }
 }

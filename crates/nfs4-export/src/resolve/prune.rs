@@ -56,41 +56,29 @@ fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
         return;
     };
     let mut batch = hints.next_stored(file_system, count);
-    batch.sort_unstable_by_key(|(_, (parent, _))| *parent);
-    for siblings in batch.chunk_by(|(_, one), (_, other)| one.0 == other.0) {
-        let directory = match find_directory(hints, file_system, roots, siblings[0].1.0) {
+    batch.sort_unstable_by_key(|(_, entry)| entry.parent);
+    for siblings in batch.chunk_by(|(_, one), (_, other)| one.parent == other.parent) {
+        let directory = match find_directory(hints, file_system, roots, siblings[0].1.parent) {
             Directory::Open(directory) => Some(directory),
             Directory::Forgotten => None,
             Directory::OutOfReach => continue,
         };
-        for (number, entry @ (parent, name)) in siblings {
-            let is_outdated = |directory: &OwnedFd| {
-                let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-                match fs::statx(
-                    directory,
-                    &**name,
-                    flags,
-                    StatxFlags::TYPE | StatxFlags::INO,
-                ) {
-                    Ok(status) => match fs.registry() {
-                        Some(registry) => registry.has_other_at(dentry_hash(entry), *number),
-                        None => status.stx_ino != *number && !sys::is_mount_root(&status),
-                    },
-                    Err(errno) => errno == Errno::NOENT,
-                }
+        for &(number, ref entry) in siblings {
+            let (registry, dentry) = (fs.registry(), Dentry::hash_of(entry.parent, &entry.name));
+            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+            let wanted = StatxFlags::TYPE | StatxFlags::INO;
+            let status = |directory| fs::statx(directory, &*entry.name, flags, wanted);
+            let is_outdated = match (directory.as_ref().map(status), registry) {
+                (None, _) => true,
+                (Some(Err(errno)), _) => errno == Errno::NOENT,
+                (Some(Ok(_)), Some(registry)) => registry.has_other_at(dentry, number),
+                (Some(Ok(it)), None) => it.stx_ino != number && !sys::is_mount_root(&it),
             };
-            let registry = fs.registry();
-            if directory.as_ref().is_none_or(is_outdated)
-                && registry.is_none_or(|it| it.note_missing(dentry_hash(entry), *number))
-            {
-                hints.forget(HintKey::File(file_system, *number), *parent, name);
+            if is_outdated && registry.is_none_or(|it| it.note_missing(dentry, number)) {
+                hints.forget(HintKey::File(file_system, number), entry);
             }
         }
     }
-}
-
-fn dentry_hash((parent, name): &ParentAndName) -> u64 {
-    Dentry::hash_of(*parent, name)
 }
 
 enum Directory {
@@ -108,9 +96,8 @@ fn find_directory(hints: &Hints, file_system: u64, roots: &Roots, number: u64) -
             break subtree;
         }
         let is_loop = !passed.insert(above);
-        let Some((parent, name)) =
-            (hints.entry(HintKey::File(file_system, above))).filter(|_| !is_loop)
-        else {
+        let entry = hints.entry(HintKey::File(file_system, above));
+        let Some(ParentAndName { parent, name }) = entry.filter(|_| !is_loop) else {
             let is_root = |&it: &u64| hints.entry(HintKey::Root(file_system, it)).is_some();
             return match passed.iter().any(is_root) {
                 true => Directory::OutOfReach,

@@ -1,14 +1,13 @@
 //! A subtree: the part of an export that lies on one mount or in one btrfs subvolume.
 
-use super::Resolver;
 use super::search::Search;
+use super::{Resolver, opened_file};
 use crate::fs::{Filesystem, InodeLocation, OnDisk, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, stable_hash};
 use crate::sys;
 use parking_lot::Mutex;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +15,7 @@ use std::sync::Arc;
 /// first subvolume would have the number of its own parent, and `find` would report a loop.
 const SUBVOLUME_MARK: u64 = 1 << 31;
 
+/// It never changes once it is open, but for `search`, which only this folder uses.
 pub(crate) struct Subtree {
     pub(crate) root: Handle,
     pub(crate) fs: Arc<Filesystem>,
@@ -25,8 +25,6 @@ pub(crate) struct Subtree {
     location: InodeLocation,
     /// The inode number that the root has in the directory above.
     pub(crate) mounted_on: u64,
-    /// The root's inode number in the kernel, which its handle may not have.
-    pub(crate) root_inode: u64,
     pub(super) search: Mutex<Search>,
 }
 
@@ -42,22 +40,18 @@ impl Subtree {
         let status = sys::status_of(directory.as_fd())?;
         let (inode, kernel) = fs.name_root(directory.as_fd(), &status, path)?;
         let root = stable_hash(&[&fs.id().to_be_bytes(), &inode.to_be_bytes(), kernel.bytes()]);
-        let covered = fs.may_be_root(&status).then(|| {
-            let name = path.file_name()?.as_bytes();
-            let listed = resolver.covered_inodes.of(directory.as_fd(), name)?;
-            Some(match sys::is_mount_root(&status) {
-                true => listed,
-                false => listed | SUBVOLUME_MARK,
-            })
-        });
+        let name = path.file_name().filter(|_| fs.may_be_root(&status));
+        let listed = name.and_then(|name| resolver.covered_inodes.of(directory.as_fd(), name));
+        let mounted_on = match listed {
+            Some(listed) if sys::is_mount_root(&status) => listed,
+            Some(listed) => listed | SUBVOLUME_MARK,
+            None => inode,
+        };
         Ok(Self {
-            root: resolver
-                .signer
-                .sign(HandleKind::File, origin(root), inode, &kernel),
+            root: (resolver.signer).sign(HandleKind::File, origin(root), inode, &kernel),
             mount_id: status.stx_mnt_id,
             location: InodeLocation::of(&status),
-            mounted_on: covered.flatten().unwrap_or(inode),
-            root_inode: status.stx_ino,
+            mounted_on,
             search: Mutex::default(),
             fs,
             directory,
@@ -68,12 +62,7 @@ impl Subtree {
         let fd = rustix::io::fcntl_dupfd_cloexec(&self.directory, 0)?;
         let mut status = sys::status_of(fd.as_fd())?;
         status.stx_ino = self.root.key().inode;
-        Ok(OpenedFile {
-            fd,
-            read_write: false,
-            status,
-            handle: self.root.clone(),
-        })
+        Ok(opened_file(fd, status, self.root.clone()))
     }
 
     /// Where the root is now.
@@ -85,6 +74,7 @@ impl Subtree {
         self.fs.context().path_of(file)
     }
 
+    /// Its inode number is the kernel's, which the root's handle may not have.
     pub(crate) fn location(&self) -> InodeLocation {
         self.location
     }

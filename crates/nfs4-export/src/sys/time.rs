@@ -9,7 +9,7 @@ pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
 pub(crate) const LONGEST_TICK: u64 = 2 * SECOND;
 
 /// A time since the Unix epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp {
     pub seconds: i64,
     pub nanoseconds: u32,

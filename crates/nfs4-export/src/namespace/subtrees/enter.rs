@@ -1,44 +1,66 @@
 //! Opening a mount or subvolume inside an export.
 
+use super::Within;
 use super::hint::SubtreeHint;
-use super::{SubtreeFinder, Within};
+use crate::cache::NodeCache;
 use crate::error::{Error, Result};
-use crate::fs::{InodeLocation, Node};
+use crate::export_table::SubtreeLru;
+use crate::fs::{FilesystemTable, InodeLocation};
 use crate::handle::{HandleOrigin, SubtreeId};
-use crate::resolve::{OpenSubtree, Subtree};
-use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FileType, holds_ordinary_files};
+use crate::name_index::NameIndex;
+use crate::resolve::{OpenSubtree, Resolver, Subtree};
+use crate::state_dir::StateDir;
+use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FileType, NO_ESCAPE, holds_ordinary_files};
 use crate::threads::Wait;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use rustix::fs::{self, Mode, OFlags, Statx};
+use rustix::io::Errno;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
-impl SubtreeFinder {
-    /// The root of the mount or subvolume that starts at `entry`, if it is fit to be served.
-    pub(crate) fn cross(
-        &self,
-        directory: &Node,
-        entry: BorrowedFd<'_>,
-        status: &Statx,
-    ) -> Result<Option<Node>> {
-        let top = self.top_subtree_of(directory.handle(), Wait::allowed())?;
-        let table = self.table.snapshot_arc();
-        let export = table.export(directory.handle().export_id());
-        let (export, root) = export
-            .and_then(|it| Some((it, it.root()?)))
-            .ok_or(Error::Delay)?;
-        let subtree = self.enter_subtree(
-            Within {
-                export,
-                root,
-                top: &top,
-            },
-            entry,
-            status,
-        )?;
-        Ok(subtree.map(|subtree| subtree.root_node.clone()))
+/// The inode number of the root of each btrfs subvolume.
+const SUBVOLUME_ROOT: u64 = 256;
+
+/// Opens the subtrees below the top of an export, and notes where it found them.
+#[derive(derive_more::Constructor)]
+pub(crate) struct SubtreeOpener {
+    subtree_lru: Arc<SubtreeLru>,
+    filesystems: Arc<FilesystemTable>,
+    resolver: Arc<Resolver>,
+    names: Arc<NameIndex>,
+    cache: Arc<NodeCache>,
+    state_dir: Arc<StateDir>,
+}
+
+impl SubtreeOpener {
+    pub(super) fn last_seen(&self, id: SubtreeId) -> Option<SubtreeHint> {
+        Some(SubtreeHint::decode(&self.names.subtree_path(id)?))
     }
 
-    pub(super) fn enter_subtree(
+    /// Opens the subtree that starts at `path`, if one does.
+    pub(super) fn enter_path(
+        &self,
+        within: Within<'_>,
+        path: &Path,
+    ) -> Result<Option<Arc<OpenSubtree>>> {
+        let Within { root, top, .. } = within;
+        let relative = path.strip_prefix(&root.path).map_err(|_| Error::NoEnt)?;
+        let entry = match open_automounting(top.directory.as_fd(), relative) {
+            Err(Errno::NOTDIR) => sys::open_at(&top.directory, relative, ENTRY_FLAGS, NO_ESCAPE),
+            opened => opened,
+        }?;
+        let status = sys::status_of(entry.as_fd())?;
+        let is_subvolume =
+            status.stx_ino == SUBVOLUME_ROOT && sys::device(&status) != top.fs.device();
+        // A mount point that has lost its disk is an ordinary directory of the file system around it.
+        match sys::is_mount_root(&status) || is_subvolume {
+            true => self.enter(within, entry.as_fd(), &status),
+            false => Ok(None),
+        }
+    }
+
+    /// Opens the subtree that starts at `entry`, if it is fit to be served.
+    pub(super) fn enter(
         &self,
         Within { export, root, top }: Within<'_>,
         entry: BorrowedFd<'_>,
@@ -61,48 +83,39 @@ impl SubtreeFinder {
             true => fs::openat(entry, c".", DIRECTORY_FLAGS, Mode::empty()),
             false => top.fs.context().reopen(entry, OFlags::RDONLY),
         }?;
-        let within = root.subtrees.on_mount(status.stx_mnt_id);
-        let last_seen = |id| self.names.subtree_path(SubtreeHint::of_file_system(id));
-        let fs = (self.filesystems).open(
-            &readable,
-            &path,
-            within.as_ref().map(|it| &*it.fs),
-            last_seen,
-        )?;
+        let neighbor = root.subtrees.on_mount(status.stx_mnt_id);
+        let within = neighbor.as_ref().map(|it| &*it.fs);
+        // No top subtree is noted, so its id stands for the file system as a whole.
+        let last_seen = |id| self.names.subtree_path(SubtreeId::top(id));
+        let fs = self.filesystems.open(&readable, &path, within, last_seen)?;
         if fs.fs_ids().key != fs.id() {
             // Only an export of its own, with `fsid=`, can tell a clone from the original.
             return Ok(None);
         }
-        self.names
-            .note_subtree(SubtreeHint::of_file_system(fs.id()), &path);
+        self.names.note_subtree(SubtreeId::top(fs.id()), &path);
         if export.spec.has_writers() {
             self.filesystems.note_writers(&fs);
         }
 
         self.cache.make_room(&fs, Wait::allowed())?;
         let is_beyond_mount_point = status.stx_mnt_id != top.mount_id;
-        let origin = |stable_hash: u64| HandleOrigin {
+        let origin = |identity: u64| HandleOrigin {
             export_id: root.export_id(),
             subtree: SubtreeId {
                 file_system: fs.id(),
-                tag: (stable_hash as u32) << 2 | 2 | u32::from(is_beyond_mount_point),
+                tag: (identity as u32) << 2 | 2 | u32::from(is_beyond_mount_point),
             },
             fs_ids: fs.fs_ids(),
         };
         // A bound file is held as `O_PATH`: open for reading, it could not be delegated for writing.
-        let held = if is_directory {
-            readable
-        } else {
-            entry.try_clone_to_owned()?
+        let held = match is_directory {
+            true => readable,
+            false => entry.try_clone_to_owned()?,
         };
         let subtree = Subtree::open(held, Arc::clone(&fs), &path, &self.resolver, origin)?;
-        let hint = SubtreeHint::new(path, &root.path);
-        self.names
-            .note_subtree(subtree.root.subtree_id(), &hint.encode());
-        let node = self.cache.get_or_insert(subtree.open_root()?, &fs);
-        let subtree = OpenSubtree::new(subtree, node);
-        self.subtree_lru.keep_open(&root.subtrees, &subtree);
-        Ok(Some(subtree))
+        let hint = SubtreeHint::new(path, &root.path).encode();
+        self.names.note_subtree(subtree.root.subtree_id(), &hint);
+        Ok(Some(self.subtree_lru.keep_open(&root.subtrees, subtree)?))
     }
 }
 
@@ -111,6 +124,5 @@ pub(crate) fn open_automounting(
     directory: BorrowedFd<'_>,
     path: impl rustix::path::Arg,
 ) -> rustix::io::Result<OwnedFd> {
-    let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
-    sys::open_at(directory, path, ENTRY_FLAGS | OFlags::DIRECTORY, how)
+    sys::open_at(directory, path, ENTRY_FLAGS | OFlags::DIRECTORY, NO_ESCAPE)
 }

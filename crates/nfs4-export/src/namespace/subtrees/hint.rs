@@ -1,30 +1,21 @@
 //! Where a subtree was last seen, as the name index stores it.
 
 use crate::fs::{Mounts, status_at};
-use crate::handle::SubtreeId;
 use crate::sys;
 use crate::threads::Wait;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Where a subtree was last seen. The name index stores the paths with a NUL between them.
-pub(crate) struct SubtreeHint {
-    pub(crate) path: PathBuf,
+/// The name index stores the paths with a NUL between them.
+pub(super) struct SubtreeHint {
+    pub(super) path: PathBuf,
     /// The mount points on the way from the export's root, outermost first.
     mount_points: Vec<PathBuf>,
 }
 
 impl SubtreeHint {
-    /// The key in the name index for a file system as a whole. No subtree that is noted has this tag.
-    pub(crate) fn of_file_system(file_system: u64) -> SubtreeId {
-        SubtreeId {
-            file_system,
-            tag: 0,
-        }
-    }
-
-    pub(crate) fn new(path: PathBuf, export: &Path) -> Self {
+    pub(super) fn new(path: PathBuf, export: &Path) -> Self {
         let is_mount_point = |step: &&Path| {
             status_at(step, Wait::allowed()).is_some_and(|it| sys::is_mount_root(&it))
         };
@@ -34,13 +25,13 @@ impl SubtreeHint {
         Self { path, mount_points }
     }
 
-    pub(crate) fn encode(&self) -> PathBuf {
+    pub(super) fn encode(&self) -> PathBuf {
         let paths = std::iter::once(&self.path).chain(&self.mount_points);
         let paths: Vec<_> = paths.map(|path| path.as_os_str().as_bytes()).collect();
         OsStr::from_bytes(&paths.join(&0)).into()
     }
 
-    pub(crate) fn decode(stored: &Path) -> Self {
+    pub(super) fn decode(stored: &Path) -> Self {
         let parts = stored.as_os_str().as_bytes().split(|&byte| byte == 0);
         let mut paths = parts.map(|part| PathBuf::from(OsStr::from_bytes(part)));
         Self {

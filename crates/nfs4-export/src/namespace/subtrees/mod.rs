@@ -8,30 +8,20 @@ mod hint;
 mod top;
 mod walk;
 
-pub(crate) use enter::open_automounting;
+pub(crate) use enter::{SubtreeOpener, open_automounting};
 
-use crate::cache::NodeCache;
 use crate::error::{Error, Result};
-use crate::export_table::{Export, ExportRoot, ExportTable, Loader, SubtreeLru};
-use crate::fs::{FilesystemTable, InodeLocation, MountTable};
-use crate::handle::{Handle, SubtreeId};
-use crate::name_index::NameIndex;
-use crate::resolve::{OpenSubtree, Resolver, Subtree};
+use crate::export_table::{Export, ExportRoot, ExportTable, Loader, TableSnapshot, not_found};
+use crate::fs::{FilesystemTable, InodeLocation, MountTable, Node};
+use crate::handle::{FsIds, Handle, SubtreeId};
+use crate::resolve::{OpenSubtree, Subtree};
 use crate::state_dir::StateDir;
-use crate::sys::{self, ENTRY_FLAGS};
 use crate::threads::Wait;
-use hint::SubtreeHint;
-use rustix::fs::{self, FileType, ResolveFlags};
-use rustix::io::Errno;
-use std::ops::ControlFlow;
-use std::os::fd::AsFd;
+use rustix::fs::Statx;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 use top::is_responsive;
-use walk::Walk;
-
-/// How many directory entries are read in search of a subvolume that has moved.
-const SEARCH_LIMIT: usize = 2_000_000;
 
 /// The export that a subtree lies in.
 #[derive(Clone, Copy)]
@@ -41,47 +31,33 @@ struct Within<'a> {
     top: &'a Subtree,
 }
 
-/// Finds and opens subtrees. It has no lock of its own.
+impl<'a> Within<'a> {
+    /// Fails with `Delay` if the export has gone since `top` was found.
+    fn new(table: &'a TableSnapshot, top: &'a Subtree) -> Result<Self> {
+        let export = table.export(top.root.export_id()).ok_or(Error::Delay)?;
+        let root = export.root().ok_or(Error::Delay)?;
+        Ok(Self { export, root, top })
+    }
+}
+
+/// Finds subtrees, and has them opened. It has no lock of its own.
+#[derive(derive_more::Constructor)]
 pub(crate) struct SubtreeFinder {
     table: Arc<ExportTable>,
     loader: Arc<Loader>,
     mounts: Arc<MountTable>,
-    subtree_lru: Arc<SubtreeLru>,
     filesystems: Arc<FilesystemTable>,
-    resolver: Arc<Resolver>,
-    names: Arc<NameIndex>,
-    cache: Arc<NodeCache>,
     state_dir: Arc<StateDir>,
+    opener: SubtreeOpener,
 }
 
 impl SubtreeFinder {
-    #[expect(clippy::too_many_arguments, reason = "one for each part")]
-    pub(crate) fn new(
-        table: Arc<ExportTable>,
-        loader: Arc<Loader>,
-        mounts: Arc<MountTable>,
-        subtree_lru: Arc<SubtreeLru>,
-        filesystems: Arc<FilesystemTable>,
-        resolver: Arc<Resolver>,
-        names: Arc<NameIndex>,
-        cache: Arc<NodeCache>,
-        state_dir: Arc<StateDir>,
-    ) -> Self {
-        Self {
-            table,
-            loader,
-            mounts,
-            subtree_lru,
-            filesystems,
-            resolver,
-            names,
-            cache,
-            state_dir,
-        }
+    pub(super) fn fs_ids_of(&self, handle: &Handle) -> Result<FsIds> {
+        self.table.snapshot().fs_ids_of(handle, &self.filesystems)
     }
 
     /// The mount of a handle's subtree, if that is open and was at its path a moment ago.
-    pub(crate) fn checked_mount(&self, handle: &Handle) -> Option<u64> {
+    pub(super) fn checked_mount(&self, handle: &Handle) -> Option<u64> {
         let table = self.table.snapshot();
         let root = table.export(handle.export_id())?.root()?;
         let mount = root.subtrees.checked_mount(handle.subtree_id())?;
@@ -92,51 +68,54 @@ impl SubtreeFinder {
     pub(crate) fn subtree_of(&self, handle: &Handle, wait: Wait) -> Result<Arc<OpenSubtree>> {
         let (top, id) = (self.top_subtree_of(handle, wait)?, handle.subtree_id());
         if id.is_top() {
-            return (id == top.root.subtree_id())
-                .then_some(top)
-                .ok_or(Error::Stale);
+            let is_same = id == top.root.subtree_id();
+            return is_same.then_some(top).ok_or(Error::Stale);
         }
         let table = self.table.snapshot();
-        let export = table.export(handle.export_id());
-        let (export, root) = export
-            .and_then(|it| Some((it, it.root()?)))
-            .ok_or(Error::Delay)?;
-        let open = root.subtrees.get(id);
-        if let Some(subtree) = open.as_ref().filter(|it| is_inside(it, root, wait)) {
+        let within = Within::new(&table, &top)?;
+        let open = within.root.subtrees.get(id);
+        if let Some(subtree) = open.as_ref().filter(|it| is_inside(it, within.root, wait)) {
             return Ok(Arc::clone(subtree));
         }
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
-        open.iter().for_each(|it| root.subtrees.remove(it));
-        self.find_subtree(
-            Within {
-                export,
-                root,
-                top: &top,
-            },
-            id,
-        )
+        open.iter().for_each(|it| within.root.subtrees.remove(it));
+        self.find_subtree(within, id)
+    }
+
+    /// The root of the mount or subvolume that starts at `entry`, if it is fit to be served.
+    pub(crate) fn cross(
+        &self,
+        parent: &Node,
+        entry: BorrowedFd<'_>,
+        status: &Statx,
+    ) -> Result<Option<Node>> {
+        let top = self.top_subtree_of(parent.handle(), Wait::allowed())?;
+        let table = self.table.snapshot_arc();
+        let within = Within::new(&table, &top)?;
+        let subtree = self.opener.enter(within, entry, status)?;
+        Ok(subtree.map(|subtree| subtree.root_node.clone()))
     }
 
     /// The `mounted_on_fileid` of a file that may be the root of its subtree.
     pub(crate) fn mounted_on(&self, handle: &Handle, wait: Wait) -> Result<u64> {
         let subtree = self.subtree_of(handle, wait)?;
-        Ok(if subtree.root == *handle {
-            subtree.mounted_on
-        } else {
-            handle.key().inode
+        Ok(match subtree.root == *handle {
+            true => subtree.mounted_on,
+            false => handle.key().inode,
         })
     }
 
     /// Tries the subtree's last path, then the mounts, then the subvolumes.
     fn find_subtree(&self, within: Within<'_>, id: SubtreeId) -> Result<Arc<OpenSubtree>> {
-        let root = within.root;
-        let look = |path: &Path| self.subtree_at(within, path, id);
-        let hint = self
-            .names
-            .subtree_path(id)
-            .map(|it| SubtreeHint::decode(&it));
+        let look = |path: &Path| match self.opener.enter_path(within, path) {
+            Ok(entered) => Ok(entered.filter(|it| it.root.subtree_id() == id)),
+            // A shortage of descriptors must not pass for a mount that is gone.
+            Err(error @ (Error::Delay | Error::Unavailable | Error::Io)) => Err(error),
+            Err(_) => Ok(None),
+        };
+        let hint = self.opener.last_seen(id);
         if let Some(hint) = &hint
             && let Some(subtree) = look(&hint.path)?
         {
@@ -144,110 +123,29 @@ impl SubtreeFinder {
         }
 
         let mounts = self.mounts.current(Wait::allowed())?;
-        let expects_disk = hint.as_ref().is_some_and(|hint| hint.awaits_disk(&mounts));
-        let not_found = if expects_disk {
-            Error::Unavailable
-        } else {
-            Error::Stale
-        };
-        let mut search = root
-            .missing
-            .try_search(mounts.generation)
-            .ok_or(Error::Searching)?;
-        if search.is_missing(id) {
-            return Err(not_found);
-        }
-        if id.is_beyond_mount_point() {
-            // Automount triggers are skipped, since looking at one would mount it.
-            let mounts = self.mounts.read()?;
-            for path in mounts.points().filter(|point| mounts.has_disk_at(point)) {
-                // Another mount that fails must not keep this one from being found.
-                match look(path) {
-                    Ok(Some(subtree)) => return Ok(subtree),
-                    Err(Error::Delay) => return Err(Error::Delay),
-                    _ => {}
+        let expects_disk = hint.is_some_and(|hint| hint.awaits_disk(&mounts));
+        let found = within.root.search_for(id, mounts.generation, || {
+            if id.is_beyond_mount_point() {
+                // Automount triggers are skipped, since looking at one would mount it.
+                let mounts = self.mounts.read()?;
+                for path in mounts.points().filter(|point| mounts.has_disk_at(point)) {
+                    // Another mount that fails must not keep this one from being found.
+                    if let outcome @ (Ok(Some(_)) | Err(Error::Delay)) = look(path) {
+                        return outcome;
+                    }
                 }
             }
-        }
-        let open = root.subtrees.all();
-        for subtree in open
-            .iter()
-            .filter(|it| !expects_disk && it.fs.has_subvolumes())
-        {
-            if let Some(found) = self.search_subvolumes(subtree, look)? {
-                return Ok(found);
+            for subtree in &within.root.subtrees.all() {
+                if (!expects_disk && subtree.fs.has_subvolumes())
+                    && let Some(found) = walk::search_subvolumes(subtree, &self.state_dir, look)?
+                {
+                    return Ok(Some(found));
+                }
             }
-        }
-        search.note_missing(id);
-        Err(not_found)
+            Ok(None)
+        });
+        found?.ok_or(not_found(expects_disk))
     }
-
-    /// Opens the subtree that starts at `path`, and gives it if it is the wanted one.
-    fn subtree_at(
-        &self,
-        within: Within<'_>,
-        path: &Path,
-        wanted: SubtreeId,
-    ) -> Result<Option<Arc<OpenSubtree>>> {
-        let Within { root, top, .. } = within;
-        let enter = || {
-            let relative = path.strip_prefix(&root.path).map_err(|_| Error::NoEnt)?;
-            let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
-            let entry = match open_automounting(top.directory.as_fd(), relative) {
-                Err(Errno::NOTDIR) => sys::open_at(&top.directory, relative, ENTRY_FLAGS, how),
-                opened => opened,
-            }?;
-            let status = sys::status_of(entry.as_fd())?;
-            match subtree_starts_at(top, &status) {
-                true => self.enter_subtree(within, entry.as_fd(), &status),
-                false => Ok(None),
-            }
-        };
-        match enter() {
-            // A shortage of descriptors must not pass for a mount that is gone.
-            Err(error @ (Error::Delay | Error::Unavailable | Error::Io)) => Err(error),
-            entered => Ok(entered
-                .ok()
-                .flatten()
-                .filter(|it| it.root.subtree_id() == wanted)),
-        }
-    }
-
-    fn search_subvolumes(
-        &self,
-        subtree: &Subtree,
-        look: impl Fn(&Path) -> Result<Option<Arc<OpenSubtree>>>,
-    ) -> Result<Option<Arc<OpenSubtree>>> {
-        let (base, mut outcome) = (subtree.path()?, Ok(None));
-        Walk::across_subvolumes().advance(subtree, &self.state_dir, SEARCH_LIMIT, |entry| {
-            let status = || {
-                fs::statx(
-                    entry.directory,
-                    entry.name.as_bytes(),
-                    fs::AtFlags::SYMLINK_NOFOLLOW,
-                    sys::WANTED,
-                )
-            };
-            if entry.file_type == FileType::Directory
-                && status().is_ok_and(|it| subtree.fs.may_be_root(&it))
-            {
-                outcome = look(&base.join(entry.path()));
-            }
-            if matches!(outcome, Ok(None)) {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        })?;
-        outcome
-    }
-}
-
-/// A mount point that has lost its disk is an ordinary directory of the file system around it.
-fn subtree_starts_at(top: &Subtree, status: &fs::Statx) -> bool {
-    const SUBVOLUME_ROOT: u64 = 256;
-    sys::is_mount_root(status)
-        || (status.stx_ino == SUBVOLUME_ROOT && sys::device(status) != top.fs.device())
 }
 
 /// Whether a path from the export's root still leads to a subtree.

@@ -41,7 +41,7 @@ impl Exports {
                 peer: caller.peer(),
                 directory,
                 may_search,
-                may_be_referral: table.referrals.may_be_named(listed.name),
+                may_be_referral: table.has_referral_named(listed.name),
             })
         };
         if directory.is_virtual() {

@@ -1,6 +1,7 @@
 //! What a scan has read of each directory, and which of them the next round must go to.
 
 use super::watches::Watches;
+use crate::name_index::ParentAndName;
 use crate::sys::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::fd::BorrowedFd;
@@ -14,35 +15,35 @@ pub(super) const OPEN_COST: usize = 4;
 const LISTINGS_PER_COST: usize = 8;
 
 #[derive(Default)]
-pub(crate) struct Listing {
-    /// The number of the parent directory, and the name there. The root is its own parent.
-    pub(super) parent_and_name: (u64, Arc<[u8]>),
+pub(super) struct Listing {
+    /// The root is its own parent.
+    pub(super) parent_and_name: ParentAndName,
     /// The ctime from before the directory was read. `None` if a change might not have altered it.
-    pub(crate) ctime: Option<Timestamp>,
+    pub(super) ctime: Option<Timestamp>,
     pub(super) digest: u64,
     pub(super) subdirectories: Vec<Arc<[u8]>>,
     /// The [`fingerprint`] of each other entry, sorted.
-    pub(crate) files: Vec<u32>,
+    pub(super) files: Vec<u32>,
     /// Whether the listing can go out of date without an event, as by a chmod that lets it be read.
     pub(super) needs_ctime: bool,
     /// Whether a watch is enough to keep the listing up to date, and each subdirectory has a listing.
-    pub(crate) is_complete: bool,
+    pub(super) is_complete: bool,
 }
 
 /// Half the size of an inode number. A collision costs the reading of one directory.
-pub(crate) fn fingerprint(inode: u64) -> u32 {
+pub(super) fn fingerprint(inode: u64) -> u32 {
     (inode ^ inode >> 32) as u32
 }
 
 /// The directories that one round visits. No other directory can hold a wanted file.
 #[derive(Default)]
-pub(crate) struct RoundPlan {
+pub(super) struct RoundPlan {
     /// Each directory to visit, with the names of its subdirectories to visit.
     due: FxHashMap<u64, Vec<Arc<[u8]>>>,
     to_read: FxHashSet<u64>,
     entered: FxHashSet<u64>,
     /// The most that the round costs, unless directories have grown.
-    pub(crate) cost: usize,
+    pub(super) cost: usize,
 }
 
 impl RoundPlan {
@@ -50,19 +51,19 @@ impl RoundPlan {
         self.to_read.contains(&number)
     }
 
-    pub(crate) fn is_due(&self, number: u64) -> bool {
+    pub(super) fn is_due(&self, number: u64) -> bool {
         self.due.contains_key(&number)
     }
 
     /// Gives the subdirectories that are due.
-    pub(crate) fn enter(&mut self, number: u64) -> &[Arc<[u8]>] {
+    pub(super) fn enter(&mut self, number: u64) -> &[Arc<[u8]>] {
         self.entered.insert(number);
         self.due.get(&number).map_or(&[], Vec::as_slice)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Listings {
+pub(super) struct Listings {
     /// By the number in the directory's handle.
     all: FxHashMap<u64, Listing>,
     watches: Watches,
@@ -71,32 +72,32 @@ pub(crate) struct Listings {
 }
 
 impl Listings {
-    pub(crate) fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub(crate) fn get_mut(&mut self, number: u64) -> Option<&mut Listing> {
+    pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut Listing> {
         self.all.get_mut(&number)
     }
 
-    pub(crate) fn insert(&mut self, number: u64, listing: Listing) {
+    pub(super) fn insert(&mut self, number: u64, listing: Listing) {
         self.all.insert(number, listing);
     }
 
     /// Whether a directory's listing has every file that the directory had when the round began.
-    pub(crate) fn is_current(&self, number: u64) -> bool {
+    pub(super) fn is_current(&self, number: u64) -> bool {
         self.watches.contains(number) && self.all.get(&number).is_some_and(|it| it.is_complete)
     }
 
     /// Returns whether a watch has begun.
-    pub(crate) fn watch(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
+    pub(super) fn watch(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
         self.all.len() >= MIN_WATCHED
             && !self.watches.contains(number)
             && self.watches.add(directory, number)
     }
 
     /// Plans a round in search of these inode numbers, or with `None` one that reads everything.
-    pub(crate) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
+    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
         const BYTES_PER_LISTING: usize = 256;
         self.watches.read_events();
         let reads_all = inodes.is_none();
@@ -113,7 +114,7 @@ impl Listings {
                 plan.to_read.insert(number);
             } else if listing.is_complete
                 && self.watches.contains(number)
-                && self.all.contains_key(&listing.parent_and_name.0)
+                && self.all.contains_key(&listing.parent_and_name.parent)
                 && !intersect(&wanted, &[fingerprint(number)])
             {
                 continue;
@@ -129,7 +130,8 @@ impl Listings {
         let mut is_new = !plan.is_due(number);
         plan.due.entry(number).or_default();
         while is_new
-            && let Some((parent, name)) = self.all.get(&number).map(|it| &it.parent_and_name)
+            && let Some(listing) = self.all.get(&number)
+            && let ParentAndName { parent, name } = &listing.parent_and_name
             && *parent != number
         {
             is_new = !plan.is_due(*parent);

@@ -17,7 +17,7 @@ mod scan_cache;
 mod throttle;
 mod watches;
 
-pub(crate) use scan_cache::ScanCache;
+pub(super) use scan_cache::ScanCache;
 
 use super::{Resolver, Subtree, unless_absent};
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ use crate::sys::{self, FileType};
 use listings::RoundPlan;
 use rustc_hash::FxHashMap;
 use rustix::fs::Statx;
-use scan::{Round, TreeScan, Visitor};
+use scan::{Round, TreeScan};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -50,7 +50,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(20);
 const CHEAP_ROUND: usize = 5000;
 
 #[derive(Default)]
-pub(crate) struct Search {
+pub(super) struct Search {
     /// Set while a file is being searched for.
     scan: Option<Box<TreeScan>>,
     /// Whether the next round is costly, and so waits for the end of the throttle's pause.
@@ -83,7 +83,7 @@ enum State {
 }
 
 impl Wanted {
-    fn is_open(&self) -> bool {
+    fn is_pending(&self) -> bool {
         matches!(self.state, State::AwaitingRound | State::Sought { .. })
     }
 
@@ -96,17 +96,13 @@ impl Wanted {
 impl Search {
     /// Whether a client is likely to ask again about a file that is still being sought.
     pub(super) fn is_awaited(&self) -> bool {
-        (self.wanted.values()).any(|it| it.is_open() && it.last_asked.elapsed() < LONGEST_RETRY)
+        (self.wanted.values()).any(|it| it.is_pending() && it.last_asked.elapsed() < LONGEST_RETRY)
     }
 
     fn ask(&mut self, subtree: &Subtree, key: InodeKey, inode: Option<u64>) -> Result<()> {
-        self.wanted.retain(|_, it| {
-            it.last_asked.elapsed()
-                < if it.is_open() {
-                    SEARCH_TIMEOUT
-                } else {
-                    MISSING_FOR
-                }
+        self.wanted.retain(|_, it| match it.is_pending() {
+            true => it.last_asked.elapsed() < SEARCH_TIMEOUT,
+            false => it.last_asked.elapsed() < MISSING_FOR,
         });
         if self.wanted.len() >= MAX_WANTED && !self.wanted.contains_key(&key) {
             return Err(Error::Delay);
@@ -119,10 +115,10 @@ impl Search {
         };
         let wanted = self.wanted.entry(key).or_insert(new);
         wanted.last_asked = Instant::now();
-        match wanted.state {
-            State::Absent { since, .. } if since.elapsed() < ANSWER_TIMEOUT => {}
-            State::Absent { .. } => drop(self.wanted.insert(key, new)),
-            State::AwaitingRound | State::Sought { .. } => {}
+        if let State::Absent { since, .. } = wanted.state
+            && since.elapsed() >= ANSWER_TIMEOUT
+        {
+            *wanted = new;
         }
         Ok(())
     }
@@ -139,7 +135,7 @@ impl Search {
     fn plan_round(&mut self, scan: &mut TreeScan) -> Option<RoundPlan> {
         let is_paused = scan.throttle.is_paused(Instant::now());
         if !(is_paused && self.is_deferred) {
-            let plan = scan.plan(self.inodes_of(Wanted::is_open));
+            let plan = scan.plan(self.inodes_of(Wanted::is_pending));
             self.is_deferred = is_paused && plan.cost > CHEAP_ROUND;
             if !self.is_deferred {
                 for wanted in self.wanted.values_mut() {
@@ -183,7 +179,7 @@ impl Search {
     }
 }
 
-/// One request's share of a search.
+/// One request's share of a search. The scan shows it each file that it finds.
 struct SearchSlice<'a> {
     resolver: &'a Resolver,
     subtree: &'a Subtree,
@@ -199,13 +195,13 @@ impl SearchSlice<'_> {
             self.wanted.get_mut(key).map(&mut change);
         }
     }
-}
 
-impl Visitor for SearchSlice<'_> {
+    /// Whether a file with this inode number is worth opening.
     fn wants(&self, inode: u64) -> bool {
         self.by_inode.contains_key(&Some(inode)) || self.by_inode.contains_key(&None)
     }
 
+    /// Gives the number in the handle of a file or directory, or `None` to leave it out.
     fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>> {
         let (resolver, fs) = (self.resolver, &*self.subtree.fs);
         // libfuse gives this name to a file that was removed while it was open.
@@ -216,14 +212,9 @@ impl Visitor for SearchSlice<'_> {
         let is_directory = sys::file_type(status) == FileType::Directory;
         let (mut number, mut is_wanted) = (status.stx_ino, false);
         if self.wants(status.stx_ino) || fs.registry().is_some() {
-            let found = resolver.identify(
-                self.subtree.root.origin(),
-                fs,
-                Some(dentry),
-                file.try_clone()?,
-                *status,
-                |key| is_directory || self.wanted.contains_key(&key),
-            );
+            let (origin, fd) = (self.subtree.root.origin(), file.try_clone()?);
+            let is_needed = |key| is_directory || self.wanted.contains_key(&key);
+            let found = resolver.identify(origin, fs, Some(dentry), fd, *status, is_needed);
             let Some(found) = unless_absent(found)? else {
                 return Ok(None);
             };
@@ -246,6 +237,7 @@ impl Visitor for SearchSlice<'_> {
         Ok(is_directory.then_some(number))
     }
 
+    /// A listing had this inode number, but the entry was gone a moment later.
     fn note_missed(&mut self, inode: u64) {
         self.for_inode(inode, |wanted| {
             if let State::Sought { effort } = &mut wanted.state {
@@ -255,13 +247,13 @@ impl Visitor for SearchSlice<'_> {
     }
 
     fn is_done(&self) -> bool {
-        !self.wanted.get(&self.asked).is_some_and(Wanted::is_open)
+        !self.wanted.get(&self.asked).is_some_and(Wanted::is_pending)
     }
 }
 
 impl Resolver {
     /// `inode` is the kernel's number for the file, if that lasts.
-    pub(crate) fn search(
+    pub(super) fn search(
         &self,
         subtree: &Subtree,
         handle: &Handle,
@@ -277,7 +269,7 @@ impl Resolver {
             // The slice may have mended the hints, or the file may have been renamed through the
             // server.
             Ok(None) => {
-                let hinted = self.follow_hints(subtree, key);
+                let hinted = unless_absent(self.follow_hints(subtree, key));
                 found = hinted.map(|found| found.filter(|it| it.handle.key() == key));
             }
             Err(_) => scan.abandon_round(),
@@ -290,7 +282,7 @@ impl Resolver {
         if answer.is_some() {
             scan.throttle.note_absent(Instant::now());
         }
-        if search.wanted.values().any(Wanted::is_open) {
+        if search.wanted.values().any(Wanted::is_pending) {
             search.scan = Some(scan);
         } else {
             scan.abandon_round();
@@ -308,7 +300,7 @@ impl Resolver {
         asked: InodeKey,
     ) -> Result<Option<OpenedFile>> {
         let (mut budget, mut found) = (SLICE, None);
-        while budget > 0 && search.wanted.get(&asked).is_some_and(Wanted::is_open) {
+        while budget > 0 && search.wanted.get(&asked).is_some_and(Wanted::is_pending) {
             let started = Instant::now();
             if !scan.is_in_round() {
                 let Some(plan) = search.plan_round(scan) else {
@@ -329,7 +321,7 @@ impl Resolver {
                 asked,
                 found: &mut found,
             };
-            if let Some(round) = scan.advance(subtree, &mut budget, &mut slice)? {
+            if let Some(round) = scan.advance(&mut budget, &mut slice)? {
                 search.end_round(scan, round);
             }
             scan.throttle.note_work(started.elapsed());

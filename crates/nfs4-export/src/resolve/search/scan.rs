@@ -4,10 +4,12 @@
 //! it is in matters. It reads again only the directories that have changed since the last round, or
 //! that had a wanted inode number. Where watches tell which those are, it goes to no others.
 
+use super::SearchSlice;
 use super::listings::{Listing, Listings, OPEN_COST, RoundPlan, fingerprint};
 use super::throttle::ScanThrottle;
 use crate::error::{Error, Result};
 use crate::handle::stable_hash;
+use crate::name_index::ParentAndName;
 use crate::records::{Dentry, is_settled};
 use crate::resolve::Subtree;
 use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FileType, STAY_INSIDE, Timestamp};
@@ -21,20 +23,9 @@ const OPEN_LEVELS: usize = 8;
 /// How often a directory is read again at once because a subdirectory has left it.
 const REREADS: u8 = 8;
 
-/// Receives the files that a scan finds.
-pub(crate) trait Visitor {
-    /// Whether a file with this inode number is worth opening.
-    fn wants(&self, inode: u64) -> bool;
-    /// Gives the number in the handle of a file or directory, or `None` to leave it out.
-    fn visit(&mut self, dentry: Dentry<'_>, file: &OwnedFd, status: &Statx) -> Result<Option<u64>>;
-    /// A listing had this inode number, but the entry was gone a moment later.
-    fn note_missed(&mut self, inode: u64);
-    fn is_done(&self) -> bool;
-}
-
 /// How far a round can be trusted, best first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Round {
+pub(super) enum Round {
     /// Each directory was as the round before had left it.
     #[default]
     Quiet,
@@ -46,8 +37,8 @@ pub(crate) enum Round {
 }
 
 #[derive(Default)]
-pub(crate) struct TreeScan {
-    pub(crate) throttle: ScanThrottle,
+pub(super) struct TreeScan {
+    pub(super) throttle: ScanThrottle,
     listings: Listings,
     levels: Vec<Level>,
     plan: RoundPlan,
@@ -61,7 +52,7 @@ struct Level {
     directory: Option<OwnedFd>,
     inode: u64,
     number: u64,
-    parent_and_name: (u64, Arc<[u8]>),
+    parent_and_name: ParentAndName,
     /// Becomes the listing's `is_complete`.
     is_complete: bool,
     reading: Option<Reading>,
@@ -82,11 +73,11 @@ impl TreeScan {
         !self.levels.is_empty()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.listings.bytes()
     }
 
-    pub(crate) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
+    pub(super) fn plan(&mut self, inodes: Option<Vec<u64>>) -> RoundPlan {
         self.listings.plan(inodes)
     }
 
@@ -105,8 +96,10 @@ impl TreeScan {
         (self.round, self.has_disk_error) = (Round::Quiet, false);
         (self.plan, self.likely_path) = (plan, likely_path);
         let status = sys::status_of(root.fd.as_fd())?;
-        let number = root.handle.key().inode;
-        self.enter(subtree, root.fd, status, number, (number, Arc::default()))
+        // The root is its own parent.
+        let (parent, name) = (root.handle.key().inode, Arc::default());
+        let itself = ParentAndName { parent, name };
+        self.enter(subtree, root.fd, status, parent, itself)
     }
 
     pub(super) fn abandon_round(&mut self) {
@@ -114,21 +107,20 @@ impl TreeScan {
         self.plan = RoundPlan::default();
     }
 
-    /// Goes on until the round ends, the budget is spent or the visitor is done. After an error the
+    /// Goes on until the round ends, the budget is spent or the slice is done. After an error the
     /// round must be abandoned.
-    pub(crate) fn advance(
+    pub(super) fn advance(
         &mut self,
-        subtree: &Subtree,
         budget: &mut usize,
-        visitor: &mut impl Visitor,
+        slice: &mut SearchSlice<'_>,
     ) -> Result<Option<Round>> {
         while let Some(level) = self.levels.last_mut() {
-            if *budget == 0 || visitor.is_done() {
+            if *budget == 0 || slice.is_done() {
                 return Ok(None);
             }
             let cost = match &mut level.reading {
                 Some(reading) => match reading.entries.as_mut().and_then(Iterator::next) {
-                    Some(Ok(entry)) => self.take_entry(subtree, &entry, visitor)?,
+                    Some(Ok(entry)) => self.take_entry(&entry, slice)?,
                     Some(Err(errno)) => {
                         (reading.entries, reading.listing.ctime) = (None, None);
                         self.note_failure(errno.into()).map(|()| 1)?
@@ -136,7 +128,7 @@ impl TreeScan {
                     None => self.end_reading(),
                 },
                 None => match level.pending.pop() {
-                    Some(name) => self.descend(subtree, name, visitor).map(|()| OPEN_COST)?,
+                    Some(name) => self.descend(name, slice).map(|()| OPEN_COST)?,
                     None => self.ascend().map(|()| 1)?,
                 },
             };
@@ -152,7 +144,7 @@ impl TreeScan {
         fd: OwnedFd,
         mut status: Statx,
         number: u64,
-        parent_and_name: (u64, Arc<[u8]>),
+        parent_and_name: ParentAndName,
     ) -> Result<()> {
         // A rename leaves a directory's times alone on exfat-fuse, and can on mergerfs.
         let is_plain = subtree.fs.fs_type().has_plain_directories();
@@ -218,12 +210,7 @@ impl TreeScan {
     }
 
     /// Returns the cost.
-    fn take_entry(
-        &mut self,
-        subtree: &Subtree,
-        entry: &DirEntry,
-        visitor: &mut impl Visitor,
-    ) -> Result<usize> {
+    fn take_entry(&mut self, entry: &DirEntry, slice: &mut SearchSlice<'_>) -> Result<usize> {
         let name = entry.file_name().to_bytes();
         if name == b"." || name == b".." {
             return Ok(1);
@@ -234,22 +221,17 @@ impl TreeScan {
         let has_true_numbers = reading.has_true_numbers == Some(true);
         match entry.file_type() {
             fs::FileType::Directory => reading.listing.subdirectories.push(name.into()),
-            fs::FileType::Unknown => return self.examine(subtree, entry, visitor),
-            _ if has_true_numbers && !visitor.wants(entry.ino()) => {
+            fs::FileType::Unknown => return self.examine(entry, slice),
+            _ if has_true_numbers && !slice.wants(entry.ino()) => {
                 reading.listing.files.push(fingerprint(entry.ino()));
             }
-            _ => return self.examine(subtree, entry, visitor),
+            _ => return self.examine(entry, slice),
         }
         Ok(1)
     }
 
-    fn examine(
-        &mut self,
-        subtree: &Subtree,
-        entry: &DirEntry,
-        visitor: &mut impl Visitor,
-    ) -> Result<usize> {
-        let name = entry.file_name().to_bytes();
+    fn examine(&mut self, entry: &DirEntry, slice: &mut SearchSlice<'_>) -> Result<usize> {
+        let (fs, name) = (&slice.subtree.fs, entry.file_name().to_bytes());
         match self.open(name) {
             Ok((_, status)) if sys::file_type(&status) == FileType::Directory => {
                 self.reading().listing.subdirectories.push(name.into());
@@ -260,17 +242,17 @@ impl TreeScan {
                 reading.has_true_numbers.get_or_insert(is_true);
                 reading.listing.files.push(fingerprint(status.stx_ino));
                 // The copy-up of such a file changes its number.
-                reading.listing.needs_ctime |= subtree.fs.is_overlay() && status.stx_nlink > 1;
-                if visitor.wants(status.stx_ino) {
-                    visitor.visit(self.dentry(name), &file, &status)?;
+                reading.listing.needs_ctime |= fs.is_overlay() && status.stx_nlink > 1;
+                if slice.wants(status.stx_ino) {
+                    slice.visit(self.dentry(name), &file, &status)?;
                 }
             }
             Err(error) => {
                 let listing = &mut self.reading().listing;
                 listing.files.push(fingerprint(entry.ino()));
                 listing.needs_ctime = true;
-                if error == Error::NoEnt && subtree.fs.is_local() {
-                    visitor.note_missed(entry.ino());
+                if error == Error::NoEnt && fs.is_local() {
+                    slice.note_missed(entry.ino());
                 }
                 if error == Error::Io {
                     listing.ctime = None;
@@ -288,9 +270,8 @@ impl TreeScan {
         new.files.sort_unstable();
         new.files.shrink_to_fit();
         let old = self.listings.get_mut(level.number).map(|it| &*it);
-        if old.is_none_or(|old| {
-            new.ctime.is_none() || (old.ctime, old.digest) != (new.ctime, new.digest)
-        }) {
+        let is_same = |old: &Listing| (old.ctime, old.digest) == (new.ctime, new.digest);
+        if new.ctime.is_none() || !old.is_some_and(is_same) {
             self.round = self.round.max(Round::Changed);
         }
         // A new subdirectory is likeliest to hold a file that is being moved, and to go again, so it
@@ -312,12 +293,8 @@ impl TreeScan {
         1
     }
 
-    fn descend(
-        &mut self,
-        subtree: &Subtree,
-        name: Arc<[u8]>,
-        visitor: &mut impl Visitor,
-    ) -> Result<()> {
+    fn descend(&mut self, name: Arc<[u8]>, slice: &mut SearchSlice<'_>) -> Result<()> {
+        let subtree = slice.subtree;
         let (directory, status) = match self.open(&name) {
             Ok(opened) => opened,
             Err(error) => {
@@ -333,9 +310,10 @@ impl TreeScan {
         let is_loop = self.levels.iter().any(|it| it.inode == status.stx_ino)
             && !subtree.fs.fs_type().has_plain_directories();
         let parent = self.level().number;
-        match visitor.visit(self.dentry(&name), &directory, &status)? {
+        match slice.visit(self.dentry(&name), &directory, &status)? {
             Some(number) if !is_loop => {
-                self.enter(subtree, directory, status, number, (parent, name))
+                let entry = ParentAndName { parent, name };
+                self.enter(subtree, directory, status, number, entry)
             }
             _ => {
                 self.level().is_complete = false;
@@ -349,16 +327,8 @@ impl TreeScan {
         if let Some(listing) = self.listings.get_mut(left.number) {
             listing.is_complete = left.is_complete && !listing.needs_ctime;
         }
-        let left = left.directory;
-        let (
-            Some(left),
-            Some(
-                level @ Level {
-                    directory: None, ..
-                },
-            ),
-        ) = (left, self.levels.last_mut())
-        else {
+        let closed_parent = self.levels.last_mut().filter(|it| it.directory.is_none());
+        let (Some(left), Some(level)) = (left.directory, closed_parent) else {
             return Ok(());
         };
         match open(left.as_fd(), b"..", ResolveFlags::NO_XDEV) {

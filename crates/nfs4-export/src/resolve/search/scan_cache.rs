@@ -26,12 +26,12 @@ fn key_of(subtree: &Subtree) -> Key {
 pub(crate) struct ScanCache(Mutex<IndexMap<Key, (Box<TreeScan>, Instant)>>);
 
 impl ScanCache {
-    pub(crate) fn take(&self, subtree: &Subtree) -> Box<TreeScan> {
+    pub(super) fn take(&self, subtree: &Subtree) -> Box<TreeScan> {
         let kept = self.0.lock().shift_remove(&key_of(subtree));
         kept.map(|(scan, _)| scan).unwrap_or_default()
     }
 
-    pub(crate) fn keep(&self, subtree: &Subtree, scan: Box<TreeScan>) {
+    pub(super) fn keep(&self, subtree: &Subtree, scan: Box<TreeScan>) {
         let replaced = (self.0.lock()).insert(key_of(subtree), (scan, Instant::now()));
         drop(replaced);
         self.trim();

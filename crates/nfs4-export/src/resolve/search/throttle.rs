@@ -9,7 +9,7 @@ const BURST: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(crate) struct ScanThrottle {
+pub(super) struct ScanThrottle {
     /// The time spent since the last answer.
     spent: Duration,
     /// [`BURST`] after the end of the pause.
@@ -17,7 +17,7 @@ pub(crate) struct ScanThrottle {
 }
 
 impl ScanThrottle {
-    pub(crate) fn is_paused(&self, now: Instant) -> bool {
+    pub(super) fn is_paused(&self, now: Instant) -> bool {
         self.paid_at.is_some_and(|paid_at| paid_at > now + BURST)
     }
 

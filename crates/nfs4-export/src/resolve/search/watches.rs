@@ -23,7 +23,7 @@ static WATCHES: AtomicUsize = AtomicUsize::new(0);
 
 /// A watch ends with its first event, so a busy directory costs no more. None keeps a mount busy.
 #[derive(Default)]
-pub(crate) struct Watches {
+pub(super) struct Watches {
     inotify: Option<OwnedFd>,
     /// Each directory's number, and its watch descriptor.
     by_number: FxHashMap<u64, i32>,
@@ -32,12 +32,12 @@ pub(crate) struct Watches {
 
 impl Watches {
     /// Whether a directory had gained no entry by the last [`Self::read_events`].
-    pub(crate) fn contains(&self, number: u64) -> bool {
+    pub(super) fn contains(&self, number: u64) -> bool {
         self.by_number.contains_key(&number)
     }
 
     /// Returns whether there was room.
-    pub(crate) fn add(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
+    pub(super) fn add(&mut self, directory: BorrowedFd<'_>, number: u64) -> bool {
         if WATCHES.load(Relaxed) >= *MAX_WATCHES {
             return false;
         }
@@ -58,7 +58,7 @@ impl Watches {
         true
     }
 
-    pub(crate) fn remove(&mut self, number: u64) {
+    pub(super) fn remove(&mut self, number: u64) {
         if let (Some(inotify), Some(&watch)) = (&self.inotify, self.by_number.get(&number)) {
             let _ = inotify::remove_watch(inotify, watch);
             self.forget(watch);
