@@ -32,7 +32,6 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 
 use super::accounts::Account;
-use super::inbox::Inbox;
 use super::reply::Segment;
 use super::{PendingCalls, Reply};
 use crate::limits::ServerLimits;
@@ -145,8 +144,7 @@ impl Connection {
         lease: Duration,
         dispatch: impl FnMut(Bytes) -> Dispatched,
     ) {
-        let inbox = Inbox::new(limits.record_bytes());
-        let reader = RecordReader::new(self, inbox, receiver, lease, dispatch, 0);
+        let reader = RecordReader::new(self, receiver, limits.record_bytes(), lease, dispatch);
         let timed_out = timeouts::watch(self, limits.stall(), lease);
         let outcome = tokio::select! {
             outcome = reader.run() => outcome,

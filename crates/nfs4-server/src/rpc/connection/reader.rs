@@ -32,7 +32,6 @@ pub(crate) const OPERATIONS_PER_YIELD: u32 = 1024;
 
 const TLS_READ_BYTES: usize = 128 << 10;
 
-#[derive(derive_more::Constructor)]
 pub(super) struct RecordReader<'a, F> {
     connection: &'a Connection,
     inbox: Inbox,
@@ -43,7 +42,24 @@ pub(super) struct RecordReader<'a, F> {
     operations_started: u32,
 }
 
-impl<F: FnMut(Bytes) -> Dispatched> RecordReader<'_, F> {
+impl<'a, F: FnMut(Bytes) -> Dispatched> RecordReader<'a, F> {
+    pub(super) fn new(
+        connection: &'a Connection,
+        socket: OwnedReadHalf,
+        max_record: usize,
+        lease: Duration,
+        dispatch: F,
+    ) -> Self {
+        Self {
+            connection,
+            inbox: Inbox::new(max_record),
+            socket,
+            lease,
+            dispatch,
+            operations_started: 0,
+        }
+    }
+
     pub(super) async fn run(mut self) -> Result<(), CloseReason> {
         let connection = self.connection;
         let socket = self.socket.as_ref();
