@@ -60,10 +60,8 @@ struct Number {
 
 impl Number {
     fn of(key: &InodeKey) -> Self {
-        Self {
-            file_system: key.file_system,
-            inode: key.inode,
-        }
+        let (file_system, inode) = (key.file_system, key.inode);
+        Self { file_system, inode }
     }
 }
 
@@ -88,8 +86,7 @@ struct Evictions {
 
 impl Evictions {
     fn run(self) {
-        // This thread serves other file systems too, so it leaves slow closes to the file system's own
-        // pool.
+        // This thread serves other file systems too, so slow closes go to the disk's own pool.
         let slow = self.to_close.into_iter().filter(Node::may_wait_on_close);
         slow.for_each(close_later);
         self.to_flush.iter().for_each(start_sync);
@@ -108,8 +105,7 @@ impl Shard {
         self.nodes.get(&Key(key)).filter(|it| !is_lost(it)).cloned()
     }
 
-    /// Takes out the node at `position` if no client has it open and it has been idle for `passes`
-    /// passes.
+    /// Takes a node out if no client has it open and it has been idle for `passes` passes.
     fn evict(&mut self, position: usize, passes: u8, evictions: &mut Evictions) -> bool {
         let node = &self.nodes[position];
         let is_due = !node.is_in_use() && (node.is_gone() || node.idleness().age() >= passes);
@@ -254,15 +250,13 @@ impl NodeCache {
         evictions
     }
 
-    /// Takes a file out, unless it is open, in use or has unsynced writes. Dropping the result closes
-    /// the file.
+    /// Takes a file out, unless it is open, in use or unsynced. Dropping the result closes it.
     pub(crate) fn take_unused(&self, key: &InodeKey) -> Option<Node> {
         let evict = |shard: &mut Shard, position, to: &mut _| shard.evict(position, 0, to);
         self.with_position(key, evict).to_close.pop()
     }
 
-    /// Closes a removed file at once, to free its space, unless it is still in use. May wait for the
-    /// disk.
+    /// Closes a removed file that is not in use, to free its space at once. May wait for the disk.
     pub(crate) fn release(&self, node: Node) {
         let (key, gone) = (node.key(), node.is_gone());
         drop(node);

@@ -10,7 +10,6 @@ use crate::fs::{Descriptor, HeldLease, Node, Opener, Pin};
 use crate::sys::{self, LeaseType};
 use parking_lot::Mutex;
 use std::any::Any;
-use std::fmt;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,7 +25,9 @@ pub enum Excludes {
 
 /// Pins a file, and blocks conflicting local opens until the file's last `FileLease` is dropped or the
 /// kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
+#[derive(derive_more::Debug)]
 pub struct FileLease {
+    #[debug("broken: {}", lease_state.is_broken())]
     lease_state: Arc<LeaseState>,
     pin: Pin,
 }
@@ -82,13 +83,6 @@ impl FileLease {
             return Err(Error::Stale);
         }
         Ok(lease)
-    }
-}
-
-impl fmt::Debug for FileLease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (node, is_broken) = (self.node(), self.is_broken());
-        write!(f, "FileLease({node:?}, broken: {is_broken})")
     }
 }
 

@@ -225,13 +225,13 @@ impl LeaseWatcher {
 
     /// A signal can be older than its descriptor's number, so the lease itself is checked.
     fn check_leases(&self, signal: LeaseSignal) {
-        let candidates: Vec<_> = match signal {
+        let leased: Vec<_> = match signal {
             LeaseSignal::Broken(fd) => Vec::from_iter(self.shard_of(fd).lock().get(&fd).cloned()),
             LeaseSignal::Overflow => (self.leases.iter())
                 .flat_map(|shard| Vec::from_iter(shard.lock().values().cloned()))
                 .collect(),
         };
-        candidates.iter().for_each(|it| it.check_lease());
+        leased.iter().for_each(|it| it.check_lease());
     }
 }
 
@@ -242,8 +242,7 @@ impl Instance {
             return false;
         };
         let files = self.files.lock();
-        // An event without a name has 16 bytes. Later events are left, or writes could keep this loop
-        // busy.
+        // An event without a name has 16 bytes. Later ones are left, or the loop might never end.
         let queued = rustix::io::ioctl_fionread(inotify).map_or(0, |bytes| bytes / 16);
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);

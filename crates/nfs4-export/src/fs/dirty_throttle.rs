@@ -1,5 +1,4 @@
-//! Bounds the data that has been written to one file system and is not on its disk yet. It has no
-//! lock.
+//! Bounds, without a lock, the written data of one file system that is not on its disk yet.
 
 use crate::settings::Watermarks;
 use crossbeam_utils::CachePadded;

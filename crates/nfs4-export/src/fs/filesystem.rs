@@ -222,8 +222,7 @@ impl Filesystem {
         }
     }
 
-    /// Whether entering a directory may mount something on it. Neither autofs nor ZFS marks such
-    /// directories.
+    /// Whether entering a directory may mount something on it. autofs and ZFS set no flag for it.
     pub(crate) fn may_automount(&self, status: &Statx) -> bool {
         /// The directories in `.zfs/snapshot` count down from 2^48.
         const LARGEST_ZFS_OBJECT: u64 = 1 << 47;

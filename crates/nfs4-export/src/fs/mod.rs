@@ -16,7 +16,6 @@ mod descriptor;
 mod dirty_throttle;
 mod filesystem;
 mod location;
-mod mergerfs;
 mod mount_table;
 mod node;
 mod pools;

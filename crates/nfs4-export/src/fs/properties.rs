@@ -1,6 +1,6 @@
 //! What one file system allows and stores.
 
-use super::{Capabilities, mergerfs};
+use super::{Capabilities, backing};
 use crate::name::Name;
 use crate::sys::{CtimeKind, FsType, supports_acls, supports_xattrs};
 use rustix::fs::{self, Statx};
@@ -38,7 +38,7 @@ impl FsProperties {
             has_acls: supports_acls(directory) && (has_xattrs || fs_type != FsType::Fuse),
             has_xattrs,
             ctime: fs_type.ctime(status),
-            is_mergerfs: fs_type == FsType::Fuse && mergerfs::first_branch(directory).is_some(),
+            is_mergerfs: fs_type == FsType::Fuse && backing::first_branch(directory).is_some(),
             capabilities: OnceLock::new(),
             ignores_case: OnceLock::new(),
         })
@@ -47,7 +47,7 @@ impl FsProperties {
     /// A file's attributes, with the timestamps that best show its changes.
     pub(crate) fn showing_changes(&self, file: BorrowedFd<'_>, status: Statx) -> Statx {
         match self.is_mergerfs {
-            true => mergerfs::with_latest_ctime(file, status),
+            true => backing::with_latest_ctime(file, status),
             false => status,
         }
     }

@@ -27,8 +27,7 @@ pub(crate) struct FilesystemTable {
     records: Arc<LoggedStore>,
     /// By key. Taken only to open a mount or subvolume that is not open yet.
     known: Mutex<FxHashMap<u64, KnownFs>>,
-    /// Each file system's index, by key. It outlasts the `Filesystem`, so that a file system keeps its
-    /// workers.
+    /// By key. An index outlasts its `Filesystem`, so that the file system keeps its workers.
     indexes: [ArcSwap<FxHashMap<u64, u16>>; SHARDS],
     next_index: AtomicUsize,
 }
@@ -181,8 +180,7 @@ impl FilesystemTable {
     }
 }
 
-/// Two `Filesystem`s never have one key, so a disk that has come back waits until its old one is
-/// dropped.
+/// A key has one `Filesystem`, so a disk that has come back waits until its old one is dropped.
 fn reuse(open: Arc<Filesystem>, device: DeviceNumber) -> io::Result<Arc<Filesystem>> {
     if open.device() == device {
         return Ok(open);

@@ -23,8 +23,7 @@ impl ServedExport {
         }
         match write_unnamed_file(&root) {
             // Clients can still use a file system that is full, has no unnamed files, or has a root
-            // that the server may not write. A frozen file system blocks before it gives any of these
-            // errors.
+            // that the server may not write. A frozen one blocks before it gives these errors.
             Err(Errno::NOSPC | Errno::DQUOT | Errno::OPNOTSUPP | Errno::ACCESS | Errno::PERM) => {
                 Ok(())
             }

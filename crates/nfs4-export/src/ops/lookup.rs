@@ -51,8 +51,7 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<Node> {
-        // The permission rules need the ACL. The kernel's own check refuses to wait, as the lookup
-        // does.
+        // The rules need the ACL. The kernel's own check refuses to wait, as the lookup does.
         if caller.needs_rules() {
             directory.load_acl(caller, status, wait)?;
         }

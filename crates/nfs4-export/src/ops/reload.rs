@@ -64,8 +64,7 @@ impl Exports {
         table.exports().iter().filter_map(describe).collect()
     }
 
-    /// The exports that are not being served: their disk is unmounted, or they have gone since the last
-    /// reload.
+    /// The exports whose disk is unmounted, or that have gone since the last reload.
     pub fn unavailable(&self) -> Vec<UnavailableExport> {
         let describe = |export: &Arc<Export>| match &export.target {
             PathTarget::Nothing(it) if it.expects_disk || it.was_served => {

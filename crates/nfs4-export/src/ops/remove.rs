@@ -118,8 +118,7 @@ impl Exports {
                 return Err(Error::NoEnt);
             }
             self.state_dir.permit_unlinking(&status)?;
-            // A client that could replace a directory on the way to an export could choose what is
-            // exported.
+            // By replacing a directory on an export's path, a client could choose what is exported.
             let entry = OpenEntry {
                 directory,
                 name,

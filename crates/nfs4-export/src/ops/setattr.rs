@@ -212,8 +212,7 @@ impl Exports {
         applied: &mut Applied,
     ) -> Result<()> {
         match times.apply(node, None, applied) {
-            // The server may not set one time either. Moving atime as well is no more than a read would
-            // do.
+            // Nor may the server set one time. Moving atime as well is no more than a read does.
             Err(Error::Perm | Error::Access) if times.mtime.is_some() => {
                 let both = NewAttributes {
                     atime: Some(NewTime::Now),

@@ -150,8 +150,7 @@ pub(super) fn clear_setgid(caller: &ExportCaller, node: &Node) -> Result<()> {
     let forbidden = caller.forbidden_bits(FileType::Regular, (caller.uid(), status.stx_gid));
     let mode = Mode::from_raw_mode(status.stx_mode.into());
     if (mode & Mode::SGID).bits() & forbidden != 0 {
-        // Only the owner can clear it. The bit gives no rights until the owner lets the group run the
-        // file.
+        // Only the owner can clear it. It gives no rights until the owner adds group execute.
         let _ = node.set_mode(mode - Mode::SGID);
     }
     Ok(())

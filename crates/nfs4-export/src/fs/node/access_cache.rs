@@ -1,9 +1,8 @@
 //! What is known about the permissions of one file, which spares a change of ids or a wait for the disk.
 
-use super::Node;
 use super::shared_slot::SharedSlot;
+use super::{Error, Node, Result};
 use crate::credentials::{ExportCaller, Ids};
-use crate::error::{Error, Result};
 use crate::sys::{self, ACCESS_ACL, file_clock, proc_path};
 use crate::threads::Wait;
 use rustix::fs::{self, Access, Statx};

@@ -2,9 +2,8 @@
 //!
 //! `change` has the rules for the value.
 
-use super::Node;
+use super::{Error, Node, Result};
 use crate::change::{ChangeState, FanotifyMark, Monitors, Purpose, Sample, of_fine_ctime};
-use crate::error::{Error, Result};
 use crate::sys::{self, CtimeKind, file_clock};
 use crate::threads::Wait;
 use parking_lot::Mutex;
@@ -48,8 +47,7 @@ impl Node {
         }
     }
 
-    /// Makes the next GETATTR give another value, so that clients do not cache what they are about to
-    /// be told.
+    /// Changes the next value, so that clients do not cache what they are about to be told.
     pub(crate) fn invalidate_change(&self) {
         let mut tracked = self.0.changes.0.lock();
         tracked.state.invalidate(sys::now().as_nanoseconds());

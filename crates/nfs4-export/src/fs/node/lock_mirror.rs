@@ -4,9 +4,7 @@
 //! The kernel keeps a file's locks in a list, and FUSE and cluster file systems ask elsewhere, so the
 //! mutex can be held for long. A call that must not wait only tries it.
 
-use super::{Node, OpenAccess, Pin};
-use crate::error::{Error, Result};
-use crate::fs::Descriptor;
+use super::{Descriptor, Error, Node, OpenAccess, Pin, Result};
 use crate::instruments::run_hook;
 use crate::threads::{Wait, this_thread_may_wait};
 use nix::errno::Errno;

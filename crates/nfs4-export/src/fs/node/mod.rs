@@ -44,7 +44,6 @@ use range_locks::RangeLocks;
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags, Statx};
 use shared_slot::SharedSlot;
 use std::any::Any;
-use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -62,7 +61,8 @@ pub(crate) struct OpenedFile {
 
 /// A resolved file. It keeps descriptors from being closed, so hold it for one request only:
 /// for longer, keep its [`Handle`] or a [`Pin`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Node({:?}, {:?})", self.key(), self.file_type())]
 pub struct Node(Arc<DeferredDrop<Inode>>, Option<Arc<Alias>>);
 
 /// A handle for a file other than the one by which it came into the cache.
@@ -357,11 +357,5 @@ impl Drop for Inode {
             0 => {}
             bytes => self.fs.throttle().subtract(bytes),
         }
-    }
-}
-
-impl fmt::Debug for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Node({:?}, {:?})", self.key(), self.file_type())
     }
 }

@@ -81,8 +81,7 @@ impl Node {
     }
 
     /// Whether I/O without an open has left a descriptor that could obstruct a local program: a writer,
-    /// or on FUSE any. A descriptor with unsynced writes is likely to be used again, and does not
-    /// count.
+    /// or on FUSE any. One with unsynced writes is likely to be used again, and does not count.
     pub fn has_stray_descriptor(&self) -> bool {
         let needed = match self.fs().fs_type() {
             FsType::Fuse => self.open_state().get(),

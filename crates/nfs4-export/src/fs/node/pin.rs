@@ -1,7 +1,6 @@
 //! Pins, which keep a file usable by handle after its last name is gone.
 
-use super::Node;
-use crate::error::{Error, Result};
+use super::{Error, Node, Result};
 use crate::fs::PinUse;
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -1,7 +1,6 @@
 //! A file's attributes, and finding out that the file has been removed.
 
-use super::Node;
-use crate::error::{Error, Result};
+use super::{Error, Node, Result};
 use crate::records::FileRegistry;
 use crate::sys::{self, FileType};
 use crate::threads::debug_assert_may_wait;

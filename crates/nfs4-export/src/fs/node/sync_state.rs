@@ -2,8 +2,7 @@
 //!
 //! `queue` is a leaf lock, and is never held during a sync.
 
-use super::Node;
-use crate::error::{Error, Result};
+use super::{Error, Node, Result};
 use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::SeqCst;

@@ -112,8 +112,7 @@ impl Entry<'_> {
         self.examine(true)
     }
 
-    /// The entry goes into the name index only if a client gets its handle, or if pruning needs it for
-    /// a record.
+    /// The name is indexed only if a client gets the handle, or if pruning a record needs it.
     fn examine(&self, is_for_client: bool) -> Result<(Handle, Attributes)> {
         self.may_search?;
         let (resolver, fs) = (&self.exports.resolver, self.directory.fs());

@@ -17,11 +17,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A file's descriptors. They are opened with the server's rights and shared, so each caller must be
-/// checked.
+/// They are opened with the server's rights and shared, so each caller must be checked.
 pub(crate) struct Descriptors {
-    /// Open for the node's whole life. It is `O_PATH`, except for a new file, where it starts out as
-    /// `current` too.
+    /// Lasts as long as the node. It is `O_PATH`, except that a new file's starts as `current` too.
     base: Arc<Descriptor>,
     current: SharedSlot<Descriptor>,
     /// For another user's file that a server without privileges may write but not read.
