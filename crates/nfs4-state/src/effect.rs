@@ -95,19 +95,13 @@ pub struct ReferringCall {
     pub sequence: u32,
 }
 
+#[derive_where::derive_where(Default)]
 pub(crate) struct EffectQueue<H: Host> {
     queue: SegQueue<Effect<H>>,
     reader: AtomicWaker,
 }
 
 impl<H: Host> EffectQueue<H> {
-    pub(crate) fn new() -> Self {
-        Self {
-            queue: SegQueue::new(),
-            reader: AtomicWaker::new(),
-        }
-    }
-
     pub(crate) fn push(&self, effect: Effect<H>) {
         self.queue.push(effect);
         self.reader.wake();

@@ -18,11 +18,13 @@ use crate::types::{ClientId, Error, FileKey, Host, Result, StateId, Time};
 /// | Any other in 4.0 | [`Requester::unsequenced`] |
 ///
 /// Operations that have a seqid in 4.0 refuse the last with [`Error::BadSeqId`].
+#[derive_where::derive_where(Clone, Copy)]
 pub struct Requester<'a, H: Host> {
     order: Order<'a, H>,
     may_block: bool,
 }
 
+#[derive_where::derive_where(Clone, Copy)]
 enum Order<'a, H: Host> {
     Slot(&'a Slot<H>),
     Seqid(&'a SeqidGuard<H>),
@@ -133,12 +135,8 @@ impl<'a, H: Host> Requester<'a, H> {
         stateid: StateId,
         file: FileKey,
     ) -> Result<Arc<LockStateid<H>>> {
-        match self.sequenced_client()?.stateids.get(stateid)? {
-            State::Lock(it)
-                if it.open.file.key == file && self.may_change(it.owner_state.as_ref()) =>
-            {
-                Ok(it)
-            }
+        match self.sequenced_client()?.stateids.get_in(stateid, file)? {
+            State::Lock(it) if self.may_change(it.owner_state.as_ref()) => Ok(it),
             _ => Err(Error::BadStateId),
         }
     }
@@ -153,23 +151,6 @@ impl<'a, H: Host> From<&'a Slot<H>> for Requester<'a, H> {
 impl<'a, H: Host> From<&'a SeqidGuard<H>> for Requester<'a, H> {
     fn from(guard: &'a SeqidGuard<H>) -> Self {
         Self::new(Order::Seqid(guard))
-    }
-}
-
-// Deriving these would require `H: Copy`.
-impl<H: Host> Copy for Requester<'_, H> {}
-
-impl<H: Host> Clone for Requester<'_, H> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<H: Host> Copy for Order<'_, H> {}
-
-impl<H: Host> Clone for Order<'_, H> {
-    fn clone(&self) -> Self {
-        *self
     }
 }
 

@@ -68,9 +68,9 @@ impl<H: Host> Clients<'_, H> {
                 true => counts.clients += 1,
                 false => counts.unconfirmed_clients += 1,
             }
-            client.stateids.count_into(&mut counts);
+            counts += client.stateids.counts();
         }
-        (self.0.retired_clients()).for_each(|it| it.stateids.count_into(&mut counts));
+        (self.0.retired_clients()).for_each(|it| counts += it.stateids.counts());
         counts
     }
 

@@ -54,7 +54,7 @@ impl<H: Host> Clients<'_, H> {
         let client = self.0.clients.get(client).ok_or(Error::StaleClientId)?;
         let removal = self.0.with_name(&client.name, |_| {
             client.lease.mark_evicted();
-            (!client.lease.is_retired()).then(|| client.take_off_record(&self.0.recovery))?
+            (!client.lease.is_retired()).then(|| client.take_off_record())?
         });
         if let Some(removal) = removal
             && !removal.wait().await

@@ -41,7 +41,7 @@ impl<H: Host> Clients<'_, H> {
                 let file = FileRef(delegation.file.clone());
                 let left = delegation.users.allowed(|by| allowed(&file, by));
                 if left == Modes::NONE
-                    && let Some(_off_record) = client.hold_off_record(&self.0.recovery).await
+                    && let Some(_off_record) = client.hold_off_record().await
                 {
                     self.revoke_delegation(&client, &delegation, now);
                 } else if left == Modes::NONE
@@ -75,7 +75,7 @@ impl<H: Host> Clients<'_, H> {
         locks.retain(|lock| ends || lock.holds_write_lock());
         let mut _off_record = None;
         if ends_deny_mode || !locks.is_empty() {
-            _off_record = client.hold_off_record(&self.0.recovery).await;
+            _off_record = client.hold_off_record().await;
             if _off_record.is_none() {
                 return false;
             }

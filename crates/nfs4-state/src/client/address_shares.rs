@@ -1,19 +1,17 @@
 //! Sharing the limits on clients among addresses, so that one address cannot take them all.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
 use std::net::IpAddr;
-
-use foldhash::fast::FixedState;
 
 use super::Client;
 use crate::effect::Notice;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, AtomicBool, AtomicUsize, SegQueue, spread};
+use crate::sync::{Arc, AtomicBool, AtomicUsize, FixedState, SegQueue, Striped, spread};
 use crate::types::{ClientId, Host, StateLimits};
 
 /// Addresses that hash alike are counted as one.
-const BUCKETS: usize = spread(4096);
+type AddressCounts = Striped<AtomicUsize, { spread(4096) }>;
+
 /// The last sixteenth of the limit is a reserve, and one address gets a sixteenth of what is left.
 const RESERVE: usize = 16;
 /// How many unconfirmed clients of smaller addresses are passed over to find one to forget.
@@ -23,22 +21,6 @@ const MOST_SPARED: usize = 64;
 pub(super) struct NewClient {
     pub(super) id: ClientId,
     pub(super) address: Option<IpAddr>,
-}
-
-struct AddressCounts {
-    hasher: FixedState,
-    counts: Box<[AtomicUsize]>,
-}
-
-impl AddressCounts {
-    fn new(hasher: FixedState) -> Self {
-        let counts = (0..BUCKETS).map(|_| AtomicUsize::new(0)).collect();
-        Self { hasher, counts }
-    }
-
-    fn of(&self, address: Option<IpAddr>) -> &AtomicUsize {
-        &self.counts[self.hasher.hash_one(address) as usize % BUCKETS]
-    }
 }
 
 pub(super) struct AddressShares {
@@ -58,9 +40,9 @@ impl AddressShares {
         Self {
             limits,
             confirmed: AtomicUsize::new(0),
-            confirmed_from: AddressCounts::new(hasher.clone()),
-            newest: SegQueue::new(),
-            newest_from: AddressCounts::new(hasher),
+            confirmed_from: AddressCounts::new(hasher.clone(), AtomicUsize::default),
+            newest: SegQueue::default(),
+            newest_from: AddressCounts::new(hasher, AtomicUsize::default),
             has_refused: AtomicBool::new(false),
             has_forgotten: AtomicBool::new(false),
         }
@@ -125,21 +107,18 @@ impl AddressShares {
         &self,
         clients: &[Arc<Client<H>>],
     ) -> impl Iterator<Item = Notice> {
-        let report = |flag: &AtomicBool, is_confirmed, notice: fn(_, _) -> _| {
+        let largest = |flag: &AtomicBool, is_confirmed| {
             flag.swap(false, Relaxed).then_some(())?;
             let mut counts = HashMap::new();
             for client in (clients.iter()).filter(|it| it.is_confirmed() == is_confirmed) {
                 *counts.entry(client.address).or_insert(0) += 1;
             }
-            let (address, held) = counts.into_iter().max_by_key(|&(_, held)| held)?;
-            Some(notice(address, held))
+            counts.into_iter().max_by_key(|&(_, held)| held)
         };
-        let refused = report(&self.has_refused, true, Notice::TooManyClients);
-        let forgotten = report(
-            &self.has_forgotten,
-            false,
-            Notice::TooManyUnconfirmedClients,
-        );
+        let refused = largest(&self.has_refused, true);
+        let forgotten = largest(&self.has_forgotten, false);
+        let refused = refused.map(|(from, held)| Notice::TooManyClients(from, held));
+        let forgotten = forgotten.map(|(from, held)| Notice::TooManyUnconfirmedClients(from, held));
         refused.into_iter().chain(forgotten)
     }
 }

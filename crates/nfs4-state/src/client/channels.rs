@@ -9,6 +9,7 @@ use crate::types::{Error, Host, Result, SessionCreated, SessionId, Verifier};
 
 pub(crate) struct ClientChannels<H: Host>(Mutex<Channels<H>>);
 
+#[derive_where::derive_where(Default)]
 struct Channels<H: Host> {
     /// 4.0: the callback in force.
     callback: Option<Callback<H>>,
@@ -32,13 +33,7 @@ impl<H: Host> Channels<H> {
 
 impl<H: Host> ClientChannels<H> {
     pub(super) fn new() -> Self {
-        let channels = Channels {
-            callback: None,
-            proposed: None,
-            sessions: Vec::new(),
-            last_created: None,
-        };
-        Self(Mutex::new(Rank::ClientChannels, channels))
+        Self(Mutex::new(Rank::ClientChannels, Channels::default()))
     }
 
     /// The 4.0 callback, or the channel of each session.

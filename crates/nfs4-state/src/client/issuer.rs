@@ -1,9 +1,8 @@
 //! Issues client IDs, session IDs and verifiers that cannot be guessed from one another.
 
-use foldhash::fast::FixedState;
 use siphasher::sip::SipHasher13;
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU64, FixedState, Ordering};
 use crate::types::{ClientId, Config, SessionId, Verifier};
 
 /// The Feistel rounds use the hash domains below this number.

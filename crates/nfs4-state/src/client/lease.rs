@@ -6,7 +6,8 @@
 
 use std::time::Duration;
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::types::Time;
 
 // `Lease::pins` holds the number of requests in flight, two flags, and above those a wrapping count
@@ -36,7 +37,7 @@ impl Lease {
     pub(crate) fn renew(&self, now: Time) {
         // Requests overtake each other. Most find their millisecond there, and write nothing.
         if self.renewed() < now {
-            self.renewed.fetch_max(now.as_millis(), Ordering::Relaxed);
+            self.renewed.fetch_max(now.as_millis(), Relaxed);
         }
     }
 
@@ -52,7 +53,7 @@ impl Lease {
 
     #[inline]
     pub(crate) fn renewed(&self) -> Time {
-        Time::from_millis(self.renewed.load(Ordering::Relaxed))
+        Time::from_millis(self.renewed.load(Relaxed))
     }
 
     pub(crate) fn has_lapsed(&self, now: Time) -> bool {
@@ -71,11 +72,11 @@ impl Lease {
 
     /// Call it under the name's lock, or it could make the retiring of an idle client fail.
     pub(crate) fn mark_evicted(&self) {
-        self.pins.fetch_or(EVICTED, Ordering::AcqRel);
+        self.pins.fetch_or(EVICTED, AcqRel);
     }
 
     pub(super) fn is_evicted(&self) -> bool {
-        self.pins.load(Ordering::Acquire) & EVICTED != 0
+        self.pins.load(Acquire) & EVICTED != 0
     }
 
     /// Counts a request in, unless the client is retired or evicted.
@@ -83,37 +84,31 @@ impl Lease {
     pub(crate) fn pin(&self) -> bool {
         let add =
             |pins: u64| (pins & (RETIRED | EVICTED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1));
-        (self
-            .pins
-            .fetch_update(Ordering::SeqCst, Ordering::Acquire, add))
-        .is_ok()
+        self.pins.fetch_update(SeqCst, Acquire, add).is_ok()
     }
 
     #[inline]
     pub(super) fn pin_again(&self) {
-        self.pins.fetch_add(1, Ordering::Relaxed);
+        self.pins.fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub(crate) fn unpin(&self) {
-        self.pins.fetch_sub(1, Ordering::Release);
+        self.pins.fetch_sub(1, Release);
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
-        self.pins.load(Ordering::SeqCst) & IN_FLIGHT != 0
+        self.pins.load(SeqCst) & IN_FLIGHT != 0
     }
 
     pub(crate) fn is_retired(&self) -> bool {
-        self.pins.load(Ordering::Acquire) & RETIRED != 0
+        self.pins.load(Acquire) & RETIRED != 0
     }
 
     /// Shuts out all further requests, if none is in flight and `condition` holds.
     pub(super) fn retire_if(&self, condition: impl FnOnce() -> bool) -> bool {
-        let pins = self.pins.load(Ordering::Acquire);
-        pins & (IN_FLIGHT | RETIRED) == 0
-            && condition()
-            && (self.pins)
-                .compare_exchange(pins, pins | RETIRED, Ordering::AcqRel, Ordering::Acquire)
-                .is_ok()
+        let pins = self.pins.load(Acquire);
+        let retire = || (self.pins).compare_exchange(pins, pins | RETIRED, AcqRel, Acquire);
+        pins & (IN_FLIGHT | RETIRED) == 0 && condition() && retire().is_ok()
     }
 }

@@ -13,13 +13,10 @@ mod stable_record;
 mod table;
 
 use std::net::IpAddr;
-use std::ops::Deref;
 
-use crossbeam_utils::CachePadded;
-
-use crate::recovery::ReclaimStatus;
+use crate::recovery::{ReclaimStatus, Recovery};
 use crate::stateid::StateidTable;
-use crate::sync::{Arc, AtomicBool, Ordering};
+use crate::sync::{Arc, AtomicBool, CachePadded, Ordering};
 use crate::types::{ClientId, ClientName, Error, Host, Principal, Result, Time, Verifier};
 use channels::ClientChannels;
 use lease::Lease;
@@ -43,6 +40,7 @@ pub(crate) struct Client<H: Host> {
     pub(crate) channels: ClientChannels<H>,
     pub(crate) reclaim: ReclaimStatus,
     record: StableRecord,
+    recovery: Arc<Recovery<H>>,
     /// Set under the name's lock.
     is_confirmed: AtomicBool,
     /// It has chosen `SP4_MACH_CRED`.
@@ -108,6 +106,7 @@ impl<H: Host> Client<H> {
 }
 
 /// A client that cannot be retired while this lives.
+#[derive(derive_more::Deref)]
 pub(crate) struct Pinned<H: Host>(Arc<Client<H>>);
 
 impl<H: Host> Pinned<H> {
@@ -119,14 +118,6 @@ impl<H: Host> Pinned<H> {
     pub(crate) fn again(client: &Arc<Client<H>>) -> Self {
         client.lease.pin_again();
         Self(client.clone())
-    }
-}
-
-impl<H: Host> Deref for Pinned<H> {
-    type Target = Arc<Client<H>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
     }
 }
 

@@ -2,42 +2,20 @@
 //! held whenever one replaces another.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
-
-use foldhash::fast::FixedState;
 
 use super::address_shares::NewClient;
 use super::{Client, ClientTable};
-use crate::sync::{Arc, Mutex, Ordering, Rank, spread};
+use crate::sync::{Arc, FixedState, Mutex, Ordering, Striped, spread};
 use crate::types::{ClientName, Credentials, Error, Host, Result, Time, Verifier};
 
-const STRIPES: usize = spread(256);
-
-struct Incarnations<H: Host> {
+#[derive_where::derive_where(Default)]
+pub(super) struct Incarnations<H: Host> {
     confirmed: Option<Arc<Client<H>>>,
     unconfirmed: Option<Arc<Client<H>>>,
 }
 
 type Stripe<H> = HashMap<ClientName, Incarnations<H>, FixedState>;
-
-pub(super) struct NameTable<H: Host> {
-    hasher: FixedState,
-    stripes: Box<[Mutex<Stripe<H>>]>,
-}
-
-impl<H: Host> NameTable<H> {
-    pub(super) fn new(hasher: FixedState) -> Self {
-        let stripe = |_| Mutex::new(Rank::ClientNames, HashMap::with_hasher(hasher.clone()));
-        Self {
-            stripes: (0..STRIPES).map(stripe).collect(),
-            hasher,
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.stripes.iter().map(|stripe| stripe.lock().len()).sum()
-    }
-}
+pub(super) type NameTable<H> = Striped<Mutex<Stripe<H>>, { spread(256) }>;
 
 impl<H: Host> ClientTable<H> {
     /// Runs `change` under the name's lock. Afterwards, `destroy` gets each client that it retired.
@@ -47,13 +25,8 @@ impl<H: Host> ClientTable<H> {
         destroy: &dyn Fn(&Arc<Client<H>>),
         change: impl FnOnce(&mut NameEntry<'_, H>) -> T,
     ) -> T {
-        // The stripe's own table uses the hash's lowest and highest bits.
-        let index = (self.by_name.hasher.hash_one(name) >> 32) as usize % STRIPES;
-        let mut stripe = self.by_name.stripes[index].lock();
-        let clients = stripe.entry(name.clone()).or_insert(Incarnations {
-            confirmed: None,
-            unconfirmed: None,
-        });
+        let mut stripe = self.by_name.of(name).lock();
+        let clients = stripe.entry(name.clone()).or_default();
         let mut entry = NameEntry {
             table: self,
             name,
@@ -137,7 +110,7 @@ impl<H: Host> NameEntry<'_, H> {
             return Err(Error::Resource);
         }
         self.table.shares.add_confirmed(client.address);
-        client.inherit_record(&self.table.recovery);
+        client.inherit_record();
         client.lease.renew(now);
         client.is_confirmed.store(true, Ordering::Release);
         self.clients.confirmed = self.clients.unconfirmed.take();
@@ -153,18 +126,17 @@ impl<H: Host> NameEntry<'_, H> {
         if !client.lease.retire_if(condition) {
             return false;
         }
-        let ClientTable {
-            shares, recovery, ..
-        } = self.table;
+
         if client.is_confirmed() {
-            shares.remove_confirmed(client.address);
+            self.table.shares.remove_confirmed(client.address);
             self.retired.extend(self.clients.confirmed.take());
         } else {
             self.retired.extend(self.clients.unconfirmed.take());
         }
-        recovery.grace.stop_awaiting(self.name, &client.reclaim);
+        let grace = &client.recovery.grace;
+        grace.stop_awaiting(self.name, &client.reclaim);
         // Under the name's lock, so that storage sees the removal before a successor's record.
-        client.take_off_record(recovery);
+        client.take_off_record();
         true
     }
 }

@@ -60,7 +60,7 @@ impl RecordedKinds {
     }
 
     fn note_use(&mut self, used: Holdings, now: Time) {
-        for (kind, last) in Holdings::EACH.into_iter().zip(&mut self.last_used) {
+        for (kind, last) in Holdings::ALL.iter().zip(&mut self.last_used) {
             if used.contains(kind) {
                 *last = now.max(*last);
             }
@@ -71,11 +71,11 @@ impl RecordedKinds {
         self.catch_up();
         self.note_use(kind, now);
         let was_listed = self.listed.contains(kind);
-        self.listed = self.listed | kind;
-        self.asked_for = self.asked_for | kind;
+        self.listed |= kind;
+        self.asked_for |= kind;
         if !is_on_record {
             // Any write that puts the client back on record will list the kind.
-            self.durable = self.durable | kind;
+            self.durable |= kind;
         }
         match &self.write {
             _ if self.durable.contains(kind) => KindStatus::Durable,
@@ -98,8 +98,8 @@ impl RecordedKinds {
         self.catch_up();
         let is_outdated =
             !kept.contains(self.listed) || self.write.as_ref().is_some_and(Signal::has_failed);
-        self.listed = self.listed & kept;
-        self.durable = self.durable & kept;
+        self.listed &= kept;
+        self.durable &= kept;
         is_outdated
     }
 }

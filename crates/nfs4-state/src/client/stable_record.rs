@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use super::recorded_kinds::{KindStatus, RecordedKinds};
 use super::{Client, Pinned};
-use crate::recovery::Recovery;
 use crate::sync::{Arc, AtomicBool, Mutex, Ordering, Rank, Signal};
-use crate::types::{
-    Claim, ClientRecord, Error, Holdings, Host, Principal, RecordChange, Result, Serial, Time,
-};
+use crate::types::*;
 
 /// A 4.0 client cannot say that it is leaving. One that has held nothing for this long goes off the
 /// record, so that a client that has unmounted causes no grace period.
@@ -89,55 +86,56 @@ impl<H: Host> Client<H> {
         state.is_revoking || state.held_off > 0 || self.stateids.forbids_reclaim()
     }
 
-    fn write_record(&self, state: &mut RecordState, recovery: &Recovery<H>) -> Signal {
+    fn write_record(&self, state: &mut RecordState) -> Signal {
         state.kinds.write(|kinds| {
-            let holdings = recovery.has_early_grace().then_some(kinds);
+            let holdings = self.recovery.has_early_grace().then_some(kinds);
             let record = ClientRecord::of(&self.name, &self.principal).with_holdings(holdings);
-            recovery.store(RecordChange::Insert(record))
+            self.recovery.store(RecordChange::Insert(record))
         })
     }
 
     /// Asks storage to have the record or not, unless that has been asked and has not failed.
-    fn set_on_record(&self, is_wanted: bool, state: &mut RecordState, recovery: &Recovery<H>) {
+    fn set_on_record(&self, is_wanted: bool, state: &mut RecordState) {
         let has_failed = state.last_change.as_ref().is_some_and(Signal::has_failed);
         if !is_wanted {
             self.set_durable(false);
         }
         let is_outdated = mem::take(&mut state.has_stale_kinds) || state.is_on_record != is_wanted;
-        if recovery.keeps_records() && (is_outdated || has_failed) {
+        if self.recovery.keeps_records() && (is_outdated || has_failed) {
             state.is_on_record = is_wanted;
             state.last_change = Some(match is_wanted {
-                true => self.write_record(state, recovery),
-                false => recovery.remove_record(&self.name, &self.principal),
+                true => self.write_record(state),
+                false => self.recovery.remove_record(&self.name, &self.principal),
             });
         }
     }
 
     /// Takes over the previous run's record, if that is this client's.
-    pub(super) fn inherit_record(&self, recovery: &Recovery<H>) {
+    pub(super) fn inherit_record(&self) {
         let inherit = |holdings: Option<Holdings>| {
             let mut state = self.record.state.lock();
             state.is_on_record = true;
             state.kinds = RecordedKinds::inherited(holdings.unwrap_or(Holdings::ALL));
-            state.has_stale_kinds = holdings.is_some() && !recovery.has_early_grace();
+            state.has_stale_kinds = holdings.is_some() && !self.recovery.has_early_grace();
         };
-        (recovery.grace).recognise(&self.name, &self.principal, &self.reclaim, inherit);
+        let grace = &self.recovery.grace;
+        grace.recognise(&self.name, &self.principal, &self.reclaim, inherit);
     }
 
     /// Waits until this client, which the caller has pinned, may be granted state.
-    pub(crate) async fn put_on_record(&self, claim: Claim, recovery: &Recovery<H>) -> Result<()> {
+    pub(crate) async fn put_on_record(&self, claim: Claim) -> Result<()> {
         while !self.is_durably_on_record() {
             let pending = {
                 let mut state = self.record.state.lock();
                 if claim == Claim::Reclaim {
                     // Checked under this lock, so as not to restore a record that the end of the
                     // grace period has removed.
-                    recovery.grace.require_reclaiming()?;
+                    self.recovery.grace.require_reclaiming()?;
                 }
                 if self.must_stay_off(&state) || self.lease.is_evicted() {
                     break;
                 }
-                self.set_on_record(true, &mut state, recovery);
+                self.set_on_record(true, &mut state);
                 self.set_durable(state.is_settled());
                 state.last_change.clone()
             };
@@ -151,18 +149,14 @@ impl<H: Host> Client<H> {
     }
 
     /// The signal fires when the removal is durable.
-    pub(crate) fn take_off_record(&self, recovery: &Recovery<H>) -> Option<Signal> {
+    pub(crate) fn take_off_record(&self) -> Option<Signal> {
         let mut state = self.record.state.lock();
-        self.set_on_record(false, &mut state, recovery);
+        self.set_on_record(false, &mut state);
         state.last_change.clone()
     }
 
     /// Takes the client off the record if it has no request in flight and `condition` holds.
-    pub(crate) fn take_off_record_if(
-        &self,
-        recovery: &Recovery<H>,
-        condition: impl FnOnce() -> bool,
-    ) {
+    pub(crate) fn take_off_record_if(&self, condition: impl FnOnce() -> bool) {
         let mut state = self.record.state.lock();
         if state.is_off_record() || self.lease.is_retired() {
             return;
@@ -171,30 +165,30 @@ impl<H: Host> Client<H> {
         // flag cleared and puts the client back on record.
         self.set_durable(false);
         if !self.lease.is_pinned() && condition() {
-            self.set_on_record(false, &mut state, recovery);
+            self.set_on_record(false, &mut state);
         }
     }
 
     /// Keeps the client off the record until the tick finds no revocation due. Says whether the
     /// record is durably gone by now.
-    pub(crate) fn prepare_revocation(&self, recovery: &Recovery<H>) -> bool {
+    pub(crate) fn prepare_revocation(&self) -> bool {
         let mut state = self.record.state.lock();
         state.is_revoking = true;
         if !self.lease.is_retired() {
-            self.set_on_record(false, &mut state, recovery);
+            self.set_on_record(false, &mut state);
         }
         state.is_off_record()
     }
 
     /// Waits until the client is durably off the record. `None` if that fails, or the client is gone.
-    pub(crate) async fn hold_off_record(&self, recovery: &Recovery<H>) -> Option<OffRecord<'_>> {
+    pub(crate) async fn hold_off_record(&self) -> Option<OffRecord<'_>> {
         let (off_record, removal) = {
             let mut state = self.record.state.lock();
             if self.lease.is_retired() {
                 return None;
             }
             state.held_off += 1;
-            self.set_on_record(false, &mut state, recovery);
+            self.set_on_record(false, &mut state);
             (OffRecord(&self.record), state.last_change.clone())
         };
         match removal {
@@ -204,66 +198,57 @@ impl<H: Host> Client<H> {
     }
 
     /// Puts the client back on record, if it has now acknowledged every revocation.
-    pub(crate) fn return_to_record(self: &Arc<Self>, recovery: &Recovery<H>) {
-        self.restore_if_due(&mut self.record.state.lock(), recovery);
+    pub(crate) fn return_to_record(self: &Arc<Self>) {
+        self.restore_if_due(&mut self.record.state.lock());
     }
 
-    fn restore_if_due(self: &Arc<Self>, state: &mut RecordState, recovery: &Recovery<H>) {
+    fn restore_if_due(self: &Arc<Self>, state: &mut RecordState) {
         let is_due = !self.must_stay_off(state)
             && !self.reclaim.owes_reclaim_complete()
             && !self.is_durably_on_record()
             && self.stateids.holds_granted_files();
         if is_due && let Some(_pin) = Pinned::new(self.clone()) {
-            self.set_on_record(true, state, recovery);
+            self.set_on_record(true, state);
             self.set_durable(state.is_settled());
         }
     }
 
     /// As the grace period ends, removes or replaces the previous run's record of this client's
     /// name, which `principal` made. The signal fires when the outcome is durable.
-    pub(crate) fn settle_old_record(
-        &self,
-        principal: &Principal,
-        recovery: &Recovery<H>,
-    ) -> Option<Signal> {
+    pub(crate) fn settle_old_record(&self, principal: &Principal) -> Option<Signal> {
         // Held throughout, so that an OPEN is either seen here or puts the client back on record.
         let mut state = self.record.state.lock();
         if self.reclaim.may_reclaim() {
             let has_reclaimed = !self.reclaim.owes_reclaim_complete()
                 && (self.uses_sessions() || self.stateids.holds_granted_files());
             if has_reclaimed {
-                return self.forfeit_unreclaimed_kinds(&mut state, recovery);
+                return self.forfeit_unreclaimed_kinds(&mut state);
             }
-            self.set_on_record(false, &mut state, recovery);
+            self.set_on_record(false, &mut state);
         } else if state.is_on_record {
             // This client's own record takes the old one's place.
-            self.set_on_record(true, &mut state, recovery);
+            self.set_on_record(true, &mut state);
         } else {
-            return Some(recovery.remove_record(&self.name, principal));
+            return Some(self.recovery.remove_record(&self.name, principal));
         }
         state.last_change.clone()
     }
 
     /// For the tick: brings the record of a client with a live lease into line with its state.
-    pub(crate) fn review_record(
-        self: &Arc<Self>,
-        is_revoking: bool,
-        recovery: &Recovery<H>,
-        now: Time,
-    ) {
+    pub(crate) fn review_record(self: &Arc<Self>, is_revoking: bool, now: Time) {
         let mut state = self.record.state.lock();
         state.is_revoking = is_revoking;
-        self.drop_unused_kinds(&mut state, recovery, now);
+        self.drop_unused_kinds(&mut state, now);
         let Some(serial) = self.stateids.idle_serial() else {
             state.idle_since = None;
-            return self.restore_if_due(&mut state, recovery);
+            return self.restore_if_due(&mut state);
         };
-        if !self.uses_sessions() && !recovery.grace.is_on() {
+        if !self.uses_sessions() && !self.recovery.grace.is_on() {
             state.idle_since.take_if(|&mut (last, _)| last != serial);
             let (_, since) = *state.idle_since.get_or_insert((serial, now));
             drop(state);
             if since + IDLE_ON_RECORD <= now {
-                self.take_off_record_if(recovery, || !self.stateids.holds_files());
+                self.take_off_record_if(|| !self.stateids.holds_files());
             }
         }
     }
@@ -272,13 +257,8 @@ impl<H: Host> Client<H> {
 /// The kinds of state in the record, with `early_grace`.
 impl<H: Host> Client<H> {
     /// Waits until this client, which the caller has pinned, may be granted state of this kind.
-    pub(crate) async fn record_kind(
-        &self,
-        kind: Holdings,
-        recovery: &Recovery<H>,
-        now: Time,
-    ) -> Result<()> {
-        while let Some(write) = self.start_recording_kind(kind, recovery, now) {
+    pub(crate) async fn record_kind(&self, kind: Holdings, now: Time) -> Result<()> {
+        while let Some(write) = self.start_recording_kind(kind, now) {
             // Boxed, or every OPEN and LOCK would carry room for the wait.
             if !Box::pin(write.wait()).await {
                 return Err(Error::ServerFault);
@@ -289,27 +269,23 @@ impl<H: Host> Client<H> {
 
     /// Like [`record_kind`](Self::record_kind), but gives the write to wait for. A reclaim need not
     /// wait: the kind that covers it leaves the record only in a write that lists this kind.
-    pub(crate) fn start_recording_kind(
-        &self,
-        kind: Holdings,
-        recovery: &Recovery<H>,
-        now: Time,
-    ) -> Option<Signal> {
-        if !recovery.has_early_grace() {
+    pub(crate) fn start_recording_kind(&self, kind: Holdings, now: Time) -> Option<Signal> {
+        if !self.recovery.has_early_grace() {
             return None;
         }
         let state = &mut *self.record.state.lock();
         match state.kinds.add(kind, state.is_on_record, now) {
             KindStatus::Durable => None,
             KindStatus::BeingWritten(write) => Some(write),
-            KindStatus::NeedsWrite => Some(self.write_record(state, recovery)),
+            KindStatus::NeedsWrite => Some(self.write_record(state)),
         }
     }
 
-    fn drop_unused_kinds(&self, state: &mut RecordState, recovery: &Recovery<H>, now: Time) {
-        let may_yet_reclaim =
-            recovery.grace.is_on() && self.reclaim.may_reclaim() && !self.reclaim.is_complete();
-        if !recovery.has_early_grace() || may_yet_reclaim {
+    fn drop_unused_kinds(&self, state: &mut RecordState, now: Time) {
+        let may_yet_reclaim = self.recovery.grace.is_on()
+            && self.reclaim.may_reclaim()
+            && !self.reclaim.is_complete();
+        if !self.recovery.has_early_grace() || may_yet_reclaim {
             return;
         }
         // A request adds its kind under this lock, and stays pinned until its grant. So the pins
@@ -317,26 +293,22 @@ impl<H: Host> Client<H> {
         let is_busy = self.lease.is_pinned();
         let in_use = state.kinds.in_use(self.stateids.holdings(), now);
         let kept = if is_busy { Holdings::ALL } else { in_use };
-        self.keep_kinds(kept, state, recovery);
+        self.keep_kinds(kept, state);
     }
 
     /// Drops the kinds that a 4.0 client has not reclaimed in time. Such state may go to other
     /// clients once the signal has fired.
-    fn forfeit_unreclaimed_kinds(
-        &self,
-        state: &mut RecordState,
-        recovery: &Recovery<H>,
-    ) -> Option<Signal> {
-        if !recovery.has_early_grace() || self.uses_sessions() {
+    fn forfeit_unreclaimed_kinds(&self, state: &mut RecordState) -> Option<Signal> {
+        if !self.recovery.has_early_grace() || self.uses_sessions() {
             return None;
         }
-        self.keep_kinds(state.kinds.asked_for(), state, recovery);
+        self.keep_kinds(state.kinds.asked_for(), state);
         state.kinds.latest_write().filter(|_| state.is_on_record)
     }
 
-    fn keep_kinds(&self, kept: Holdings, state: &mut RecordState, recovery: &Recovery<H>) {
+    fn keep_kinds(&self, kept: Holdings, state: &mut RecordState) {
         if state.kinds.narrow(kept) && state.is_on_record {
-            self.write_record(state, recovery);
+            self.write_record(state);
         }
     }
 }

@@ -1,8 +1,7 @@
 //! All clients by ID, in a sharded map.
 
+use std::collections::HashMap;
 use std::time::Duration;
-
-use crossbeam_utils::CachePadded;
 
 use super::address_shares::AddressShares;
 use super::channels::ClientChannels;
@@ -15,17 +14,14 @@ use crate::effect::Notice;
 use crate::file::FileTable;
 use crate::recovery::{ReclaimStatus, Recovery};
 use crate::stateid::StateidTable;
-use crate::sync::{Arc, ArcMap, AtomicBool};
-use crate::types::{
-    ClientId, ClientName, Config, Credentials, Error, Host, Result, SessionId, StateId, Time,
-    Verifier,
-};
+use crate::sync::{Arc, ArcMap, AtomicBool, CachePadded, Mutex, Rank};
+use crate::types::*;
 
 pub(crate) struct ClientTable<H: Host> {
     by_id: ArcMap<ClientId, Client<H>>,
     pub(super) by_name: NameTable<H>,
     pub(super) shares: AddressShares,
-    pub(super) recovery: Arc<Recovery<H>>,
+    recovery: Arc<Recovery<H>>,
     issuer: Issuer,
     files: Arc<FileTable<H>>,
     lease: Duration,
@@ -38,9 +34,10 @@ impl<H: Host> ClientTable<H> {
         files: Arc<FileTable<H>>,
         recovery: Arc<Recovery<H>>,
     ) -> Self {
+        let names = || Mutex::new(Rank::ClientNames, HashMap::with_hasher(issuer.hasher()));
         Self {
             by_id: ArcMap::new(issuer.hasher()),
-            by_name: NameTable::new(issuer.hasher()),
+            by_name: NameTable::new(issuer.hasher(), names),
             shares: AddressShares::new(config.limits, issuer.hasher()),
             recovery,
             issuer,
@@ -112,6 +109,7 @@ impl<H: Host> ClientTable<H> {
                 channels: ClientChannels::new(),
                 reclaim: ReclaimStatus::new(name.uses_sessions),
                 record: StableRecord::new(),
+                recovery: self.recovery.clone(),
                 is_confirmed: AtomicBool::new(false),
                 is_protected: AtomicBool::new(false),
                 is_slow_to_return: AtomicBool::new(false),
@@ -137,7 +135,7 @@ impl<H: Host> ClientTable<H> {
     }
 
     pub(crate) fn name_count(&self) -> usize {
-        self.by_name.len()
+        self.by_name.iter().map(|stripe| stripe.lock().len()).sum()
     }
 
     /// Whether only the reserve of the limit on clients is left.

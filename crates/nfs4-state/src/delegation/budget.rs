@@ -1,9 +1,7 @@
 //! Sharing the limit on delegations among clients.
 
-use crossbeam_utils::CachePadded;
-
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{AtomicBool, AtomicUsize, CachePadded, Ordering};
 
 /// The last eighth of the limit is a reserve, for clients that hold less than their share.
 const RESERVE: usize = 8;

@@ -14,15 +14,13 @@ mod revoke;
 use std::ops::Deref;
 use std::time::Duration;
 
-use foldhash::fast::FixedState;
-
 use crate::client::{Client, ClientTable};
 use crate::effect::EffectQueue;
 use crate::file::{Delegation, File, FileTable, Recalls};
 use crate::recovery::Recovery;
 use crate::session::Slot;
 use crate::stateid::State;
-use crate::sync::Arc;
+use crate::sync::{Arc, FixedState};
 use crate::types::{ClientId, Config, FileKey, Host, LockKind, Result, StateId, Time};
 use budget::DelegationBudget;
 

@@ -70,21 +70,16 @@ impl<H: Host> Delegations<H> {
         make: impl FnOnce(Serial) -> Delegation<H>,
     ) -> Result<Offer<'a, H>, Withheld> {
         let (is_reclaim, holding) = (claim == Claim::Reclaim, Holdings::delegations(kind));
-        let is_claim_valid = || {
-            let is_covered = |listed: Holdings| listed.contains(holding);
-            !is_reclaim
-                || (self
-                    .recovery
-                    .check_reclaim(&client.reclaim, file.key, is_covered))
-                .is_ok()
-        };
+        let is_covered = |listed: Holdings| listed.contains(holding);
+        let check_reclaim = || (self.recovery).check_reclaim(&client.reclaim, file.key, is_covered);
+        let is_claim_valid = || !is_reclaim || check_reclaim().is_ok();
         // Both are checked again below. This spares a contended file the client's lock and an
         // allocation.
         if !file.allows_delegation(client.id, kind, is_reclaim) || !is_claim_valid() {
             return Err(Withheld::Contention);
         }
         // An OPEN does not wait for storage to get a delegation. A later OPEN finds the kind on record.
-        if (client.start_recording_kind(holding, &self.recovery, now)).is_some() {
+        if client.start_recording_kind(holding, now).is_some() {
             return Err(Withheld::Resource);
         }
         let delegation = Arc::new(make(client.stateids.new_delegation_serial()));

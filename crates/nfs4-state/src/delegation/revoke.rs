@@ -27,7 +27,7 @@ impl<H: Host> Delegations<H> {
     /// wait for a lease. Gives its holder, unless it had ended already.
     pub fn revoke(&self, stateid: StateId, now: Time) -> Option<ClientId> {
         let Outstanding { holder, delegation } = self.outstanding(stateid)?;
-        holder.prepare_revocation(&self.recovery);
+        holder.prepare_revocation();
         (self.end(&holder, &delegation, Some(now))).then_some(holder.id)
     }
 
@@ -35,7 +35,7 @@ impl<H: Host> Delegations<H> {
     /// has failed. Otherwise the holder could reclaim the delegation after a restart.
     pub async fn revoke_durably(&self, stateid: StateId, now: Time) -> Option<ClientId> {
         let Outstanding { holder, .. } = self.outstanding(stateid)?;
-        let _off_record = holder.hold_off_record(&self.recovery).await;
+        let _off_record = holder.hold_off_record().await;
         self.revoke(stateid, now)
     }
 
@@ -77,7 +77,7 @@ impl<H: Host> Delegations<H> {
                 overdue.slow.insert(holder.id);
             }
             if recalled + self.lease < now {
-                if holder.prepare_revocation(&self.recovery) {
+                if holder.prepare_revocation() {
                     self.end(&holder, &delegation, Some(now));
                     continue;
                 }

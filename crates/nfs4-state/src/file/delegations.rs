@@ -28,8 +28,13 @@ impl<H: Host> Delegation<H> {
         StateId::new(self.client, self.serial, SEQID)
     }
 
-    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<()> {
-        stateid.check_seqid(SEQID, uses_sessions)
+    /// Gives the access that the delegation permits. A writer may read too (RFC 8881 section 9.1.2).
+    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<Share> {
+        stateid.check_seqid(SEQID, uses_sessions)?;
+        Ok(match self.kind {
+            LockKind::Read => Share::new(Modes::READ, Modes::NONE),
+            LockKind::Write => Share::new(Modes::BOTH, Modes::NONE),
+        })
     }
 
     /// Enters the delegation in its file as an offer, if the file allows it and `check` then passes
@@ -94,13 +99,10 @@ impl Phase {
 }
 
 /// One delegation for writing, or one for reading per client.
+#[derive_where::derive_where(Default)]
 pub(super) struct FileDelegations<H: Host>(BTreeMap<ClientId, (Arc<Delegation<H>>, Phase)>);
 
 impl<H: Host> FileDelegations<H> {
-    pub(super) fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -142,11 +144,7 @@ impl<H: Host> FileDelegations<H> {
 
 impl<H: Host> FileState<H> {
     fn allows_delegation(&self, client: ClientId, kind: LockKind, is_reclaim: bool) -> bool {
-        let Self {
-            shares,
-            delegations,
-            ..
-        } = self;
+        let (shares, delegations) = (&self.shares, &self.delegations);
         let conflicts = |access, deny| shares.conflicts(Share::new(access, deny), Share::default());
         let is_uncontended = match kind {
             LockKind::Write => shares.are_all_of(client) && delegations.is_empty(),
@@ -195,14 +193,11 @@ impl<H: Host> File<H> {
     /// Calls `pick` with each recalled delegation, and the trigger that fires when it ends.
     pub(crate) fn recalled<T>(&self, pick: fn(&Arc<Delegation<H>>, &Trigger) -> T) -> Vec<T> {
         let state = self.state.lock();
-        let recalled = state
-            .delegations
-            .0
-            .values()
-            .filter_map(|entry| match entry {
-                (delegation, Phase::Recalled(on_end)) => Some(pick(delegation, on_end)),
-                _ => None,
-            });
+        let entries = state.delegations.0.values();
+        let recalled = entries.filter_map(|(delegation, phase)| match phase {
+            Phase::Recalled(on_end) => Some(pick(delegation, on_end)),
+            _ => None,
+        });
         recalled.collect()
     }
 

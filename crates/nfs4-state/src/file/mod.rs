@@ -12,10 +12,8 @@ use std::iter;
 use std::ops::Deref;
 
 use crate::lock::{BATCH, FileLocks, ListedLock, LockEditor, LockManager, LockSpec};
-use crate::sync::{Arc, AsyncMutex, HasAsyncMutex, Mutex, assert_unlocked};
-use crate::types::{
-    ClientId, Conflict, FileKey, Host, LockKind, Modes, Range, Result, Share, Time,
-};
+use crate::sync::{Arc, AsyncMutex, Mutex, assert_unlocked};
+use crate::types::*;
 use delegations::FileDelegations;
 use shares::Shares;
 
@@ -23,14 +21,17 @@ pub(crate) use delegations::Delegation;
 pub(crate) use recalls::Recalls;
 pub(crate) use table::{FileTable, FileUse};
 
+#[derive(derive_more::AsRef)]
 pub(crate) struct File<H: Host> {
     pub(crate) key: FileKey,
     pub(crate) attachment: H::File,
     /// Held by a `MirrorGuard`.
+    #[as_ref]
     mirror_mutex: AsyncMutex,
     state: Mutex<FileState<H>>,
 }
 
+#[derive_where::derive_where(Default)]
 struct FileState<H: Host> {
     /// Opens, delegations and changes. At zero the file leaves the table, and cannot be joined again.
     users: usize,
@@ -42,7 +43,7 @@ struct FileState<H: Host> {
 }
 
 /// The use that a request is about to make of a file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Constructor)]
 pub(crate) struct FileAccess {
     /// The client, if known. Its own delegation is no conflict.
     pub(crate) client: Option<ClientId>,
@@ -69,9 +70,8 @@ impl<H: Host> File<H> {
     ) -> Result<T, Conflicting> {
         let mut state = self.state.lock();
         if state.shares.conflicts(access.share, Share::default()) {
-            return Err(Conflicting::Shares(
-                state.shares.conflicting_clients(access.share),
-            ));
+            let holders = state.shares.conflicting_clients(access.share);
+            return Err(Conflicting::Shares(holders));
         }
         if state.delegations.may_conflict(access.kind) {
             let holders = state.delegations.recall(access.client, recalls, access.now);
@@ -116,12 +116,8 @@ impl<H: Host> File<H> {
         recalls: &Recalls<H>,
         now: Time,
     ) -> Result<Option<Conflict>, Conflicting> {
-        let access = FileAccess {
-            client: Some(spec.owner.client),
-            kind: LockKind::Read,
-            share: Share::default(),
-            now,
-        };
+        let client = Some(spec.owner.client);
+        let access = FileAccess::new(client, LockKind::Read, Share::default(), now);
         self.try_access(access, recalls, |state| {
             let held = state.locks.as_ref()?.held();
             held.conflict(spec.owner, spec.range, spec.kind)
@@ -131,9 +127,8 @@ impl<H: Host> File<H> {
     /// The clients whose shares conflict with `wanted`, if any share other than `own` does.
     pub(crate) fn share_conflict(&self, wanted: Share, own: Share) -> Option<Vec<ClientId>> {
         let shares = &self.state.lock().shares;
-        shares
-            .conflicts(wanted, own)
-            .then(|| shares.conflicting_clients(wanted))
+        let conflicts = shares.conflicts(wanted, own);
+        conflicts.then(|| shares.conflicting_clients(wanted))
     }
 
     /// Exchanges some of a client's shares for another, in one step.
@@ -188,12 +183,6 @@ impl<H: Host> File<H> {
     }
 }
 
-impl<H: Host> HasAsyncMutex for File<H> {
-    fn async_mutex(&self) -> &AsyncMutex {
-        &self.mirror_mutex
-    }
-}
-
 impl<H: Host> Drop for File<H> {
     fn drop(&mut self) {
         // The attachment's destructor may close a descriptor, or call back into the manager.
@@ -203,6 +192,7 @@ impl<H: Host> Drop for File<H> {
 
 /// A file that has state. It dereferences to the server's attachment, which stays readable even if
 /// the file's last state ends.
+#[derive_where::derive_where(Clone)]
 pub struct FileRef<H: Host>(pub(crate) Arc<File<H>>);
 
 impl<H: Host> FileRef<H> {
@@ -238,12 +228,6 @@ impl<H: Host> FileRef<H> {
         let locks = &self.0.state.lock().locks;
         let is_quick = (locks.iter()).all(|it| it.mirror.is_idle() && it.held().len() <= BATCH);
         is_quick.then(|| work(&mut locks.iter().flat_map(|it| it.held().iter())))
-    }
-}
-
-impl<H: Host> Clone for FileRef<H> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

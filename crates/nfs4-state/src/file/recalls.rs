@@ -1,13 +1,10 @@
 //! Sends recalls and remembers them. It is called under a file's mutex, and takes no lock.
 
-use std::hash::BuildHasher;
 use std::time::Duration;
-
-use foldhash::fast::FixedState;
 
 use super::Delegation;
 use crate::effect::{Effect, EffectQueue, Recall};
-use crate::sync::{Arc, AtomicU64, Ordering, SegQueue, spread};
+use crate::sync::{Arc, AtomicU64, FixedState, Ordering::Relaxed, SegQueue, Striped, spread};
 use crate::types::{FileKey, Host, StateId, Time};
 
 /// How long after a conflict a file is not delegated again.
@@ -18,33 +15,27 @@ pub(crate) struct Recalls<H: Host> {
     effects: Arc<EffectQueue<H>>,
     /// Recalled delegations, and since when, for the tick to revoke if they are not returned.
     pending: SegQueue<(StateId, Time)>,
-    hasher: FixedState,
     /// By a hash of the file, so that it outlasts the file's state. Files that share an entry only
     /// cost each other a delegation.
-    contended_until: Box<[AtomicU64]>,
+    contended_until: Striped<AtomicU64, REMEMBERED_FILES>,
 }
 
 impl<H: Host> Recalls<H> {
     pub(crate) fn new(effects: Arc<EffectQueue<H>>, hasher: FixedState) -> Self {
         Self {
             effects,
-            pending: SegQueue::new(),
-            hasher,
-            contended_until: (0..REMEMBERED_FILES).map(|_| AtomicU64::new(0)).collect(),
+            pending: SegQueue::default(),
+            contended_until: Striped::new(hasher, AtomicU64::default),
         }
-    }
-
-    fn contended_until(&self, file: FileKey) -> &AtomicU64 {
-        &self.contended_until[self.hasher.hash_one(file) as usize % REMEMBERED_FILES]
     }
 
     pub(super) fn note_conflict(&self, file: FileKey, now: Time) {
         let until = (now + CONTENDED_FOR).as_millis();
-        self.contended_until(file).store(until, Ordering::Relaxed);
+        self.contended_until.of(file).store(until, Relaxed);
     }
 
     pub(crate) fn had_recent_conflict(&self, file: FileKey, now: Time) -> bool {
-        now.as_millis() < self.contended_until(file).load(Ordering::Relaxed)
+        now.as_millis() < self.contended_until.of(file).load(Relaxed)
     }
 
     pub(super) fn send(&self, delegation: &Delegation<H>, now: Time) {

@@ -39,9 +39,8 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    fn position(&self, client: ClientId) -> std::result::Result<usize, usize> {
-        self.by_client
-            .binary_search_by_key(&client, |entry| entry.0)
+    fn position(&self, client: ClientId) -> Result<usize, usize> {
+        self.by_client.binary_search_by_key(&client, |it| it.0)
     }
 
     pub(super) fn add(&mut self, client: ClientId, share: Share) {
@@ -70,10 +69,8 @@ impl Shares {
 
     /// The clients whose shares conflict with `wanted`.
     pub(super) fn conflicting_clients(&self, wanted: Share) -> Vec<ClientId> {
-        let opposed = self
-            .by_client
-            .iter()
-            .filter(|(_, counts)| counts.conflicts(wanted, Share::default()));
+        let all = self.by_client.iter();
+        let opposed = all.filter(|(_, counts)| counts.conflicts(wanted, Share::default()));
         opposed.map(|&(client, _)| client).collect()
     }
 

@@ -2,12 +2,8 @@
 
 use std::ops::Deref;
 
-use foldhash::fast::FixedState;
-
-use super::delegations::FileDelegations;
-use super::shares::Shares;
 use super::{Delegation, File, FileState};
-use crate::sync::{Arc, ArcMap, AsyncMutex, Mutex, Rank};
+use crate::sync::{Arc, ArcMap, AsyncMutex, FixedState, Mutex, Rank};
 use crate::types::{ClientId, FileKey, Host, Share};
 
 pub(crate) struct FileTable<H: Host>(ArcMap<FileKey, File<H>>);
@@ -42,10 +38,7 @@ impl<H: Host> FileTable<H> {
         }
         let state = FileState {
             users: 1,
-            shares: Shares::default(),
-            changes: 0,
-            locks: None,
-            delegations: FileDelegations::new(),
+            ..FileState::default()
         };
         let new = Arc::new(File {
             key,
@@ -70,9 +63,8 @@ impl<H: Host> FileTable<H> {
 
     /// Ends a delegation's use of its file.
     pub(crate) fn remove_delegation(&self, delegation: &Delegation<H>) {
-        self.leave(&delegation.file, |state| {
-            state.delegations.remove(delegation.client)
-        });
+        let Delegation { file, client, .. } = delegation;
+        self.leave(file, |state| state.delegations.remove(*client));
     }
 
     fn leave(&self, file: &Arc<File<H>>, last_change: impl FnOnce(&mut FileState<H>)) {

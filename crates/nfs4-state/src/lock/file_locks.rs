@@ -13,6 +13,7 @@ use crate::types::{ClientId, Conflict, FileKey, Host, LockKind, LockOwner, Range
 /// With more ranges than this a call to the mirror is slow, since `fcntl` visits them all.
 const FEW_RANGES: usize = 128;
 
+#[derive_where::derive_where(Default)]
 pub(crate) struct FileLocks<H: Host> {
     held: RangeTable,
     pub(crate) mirror: MirrorQueue,
@@ -22,18 +23,6 @@ pub(crate) struct FileLocks<H: Host> {
     stateids: BTreeMap<LockOwner, usize>,
     /// Whether the file is among the contended files, which the next tick visits.
     is_watched: bool,
-}
-
-impl<H: Host> Default for FileLocks<H> {
-    fn default() -> Self {
-        Self {
-            held: RangeTable::default(),
-            mirror: MirrorQueue::default(),
-            waiters: Waiters::new(),
-            stateids: BTreeMap::new(),
-            is_watched: false,
-        }
-    }
 }
 
 impl<H: Host> FileLocks<H> {
@@ -47,12 +36,7 @@ impl<H: Host> FileLocks<H> {
 
     /// The locks that are waited for, in the order of the queue.
     pub(crate) fn awaited(&self) -> Vec<ListedLock> {
-        let copy = |it: LockSpec<'_>| ListedLock {
-            owner: it.owner.clone(),
-            range: it.range,
-            kind: it.kind,
-        };
-        self.waiters.iter().map(copy).collect()
+        self.waiters.listed().collect()
     }
 
     /// The next released range that the mirror has yet to see, and how it is locked now.
@@ -116,15 +100,11 @@ impl<H: Host> LockEditor<'_, H> {
         blocking: Option<BlockingLock<'_, H>>,
         now: Time,
     ) -> Option<Signal> {
-        let offer = match blocking {
-            Some(it) => self.locks.waiters.wait(spec, it, self.manager.lease, now),
-            None => {
-                if self.locks.waiters.leave(spec) {
-                    self.offer();
-                }
-                None
-            }
-        };
+        if blocking.is_none() && self.locks.waiters.leave(spec) {
+            self.offer();
+        }
+        let offer =
+            blocking.and_then(|it| self.locks.waiters.wait(spec, it, self.manager.lease, now));
         self.watch();
         offer
     }

@@ -1,14 +1,14 @@
 //! A balanced tree of ranges that may overlap, in which finding another holder's range is
 //! logarithmic.
 
-use crate::types::Range;
-
 use std::cmp::Ordering;
+
+use crate::types::Range;
 
 /// Names a lock owner within one file.
 pub(super) type HolderId = u64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
 pub(super) struct Interval {
     pub(super) range: Range,
     pub(super) holder: HolderId,
@@ -59,13 +59,11 @@ const RIGHT: usize = 1;
 
 impl Node {
     fn refresh(&mut self) {
+        let [left, right] = &self.children;
         self.last_ends = LastEnds([Some(self.interval), None]);
-        self.children
-            .iter()
-            .for_each(|child| self.last_ends.add_all(child));
-        self.height = 1 + self.children[LEFT]
-            .height()
-            .max(self.children[RIGHT].height());
+        self.last_ends.add_all(left);
+        self.last_ends.add_all(right);
+        self.height = 1 + left.height().max(right.height());
     }
 
     fn leans_to(&self, side: usize, by: u8) -> bool {
@@ -119,11 +117,8 @@ impl Intervals {
             }
             tree = &node.children[usize::from(starts_in_time)];
         }
-        let foreign = last_ends
-            .0
-            .into_iter()
-            .flatten()
-            .find(|it| Some(it.holder) != except);
+        let mut candidates = last_ends.0.into_iter().flatten();
+        let foreign = candidates.find(|it| Some(it.holder) != except);
         foreign.filter(|it| it.range.last >= range.first)
     }
 
@@ -153,18 +148,11 @@ impl Intervals {
 
     fn rebalance(&mut self) {
         let Some(node) = &mut self.0 else { return };
-        let Some(side) = [LEFT, RIGHT]
-            .into_iter()
-            .find(|&side| node.leans_to(side, 2))
-        else {
+        let Some(side) = (LEFT..=RIGHT).find(|&side| node.leans_to(side, 2)) else {
             return node.refresh();
         };
         let child = &mut node.children[side];
-        if child
-            .0
-            .as_ref()
-            .is_some_and(|child| child.leans_to(1 - side, 1))
-        {
+        if child.0.as_ref().is_some_and(|it| it.leans_to(1 - side, 1)) {
             child.rotate_up(1 - side);
         }
         self.rotate_up(side);
@@ -173,10 +161,8 @@ impl Intervals {
     /// Makes the child on that side the root.
     fn rotate_up(&mut self, side: usize) {
         let mut root = self.0.take().expect("only a node leans");
-        let mut child = root.children[side]
-            .0
-            .take()
-            .expect("a node leans to a child");
+        let child = root.children[side].0.take();
+        let mut child = child.expect("a node leans to a child");
         root.children[side] = std::mem::take(&mut child.children[1 - side]);
         root.refresh();
         child.children[1 - side] = Self(Some(root));
@@ -191,10 +177,7 @@ mod tests {
 
     #[test]
     fn the_height_stays_logarithmic_and_one_foreign_range_is_found_among_many() {
-        let at = |byte, holder| Interval {
-            range: Range::between(byte, byte),
-            holder,
-        };
+        let at = |byte, holder| Interval::new(Range::between(byte, byte), holder);
         let mut tree = Intervals::default();
         (0..100_000).for_each(|index| tree.insert(at(2 * index, 1)));
         assert!(tree.height() <= 24);

@@ -40,14 +40,13 @@ impl MirrorQueue {
 
     /// Ranges with nothing locked between them are merged, to save calls.
     pub(super) fn push(&mut self, range: Range, held: &RangeTable) {
-        match self.released.back_mut() {
-            Some(last)
-                if last.last < range.first
-                    && held.is_free(Range::between(last.last, range.first)) =>
-            {
-                last.last = range.last;
-            }
-            _ => self.released.push_back(range),
+        if let Some(last) = self.released.back_mut()
+            && last.last < range.first
+            && held.is_free(Range::between(last.last, range.first))
+        {
+            last.last = range.last;
+        } else {
+            self.released.push_back(range);
         }
         self.is_requested = true;
     }

@@ -16,7 +16,7 @@ use crate::sync::{Arc, SegQueue};
 use crate::types::{Config, FileKey, Host};
 
 pub(crate) use file_locks::{FileLocks, LockEditor};
-pub(crate) use range_table::ListedLock;
+pub(crate) use range_table::{ListedLock, RangeTable};
 pub(crate) use waiters::{BlockingLock, LockSpec};
 
 /// The most ranges or lock stateids that are changed or visited under one hold of a mutex.
@@ -39,7 +39,7 @@ impl<H: Host> LockManager<H> {
             defer_long_work: config.defer_long_work,
             lease: config.lease,
             effects,
-            contended_files: SegQueue::new(),
+            contended_files: SegQueue::default(),
         }
     }
 

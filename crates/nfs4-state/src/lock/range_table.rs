@@ -32,6 +32,7 @@ struct Holder {
 pub(crate) type Cursor = (HolderId, u64);
 
 /// A lock that is held or waited for, copied out from under the file's mutex.
+#[derive(derive_more::Constructor)]
 pub(crate) struct ListedLock {
     pub(crate) owner: LockOwner,
     pub(crate) range: Range,
@@ -39,6 +40,7 @@ pub(crate) struct ListedLock {
 }
 
 /// Changes a holder's ranges and the trees together.
+#[derive(derive_more::Constructor)]
 struct Editor<'a> {
     id: HolderId,
     holder: &'a mut Holder,
@@ -51,10 +53,7 @@ impl Editor<'_> {
         *self.len += 1;
         self.holder.writes += usize::from(kind == LockKind::Write);
         self.holder.ranges.insert(range.first, (range, kind));
-        self.trees[kind as usize].insert(Interval {
-            range,
-            holder: self.id,
-        });
+        self.trees[kind as usize].insert(Interval::new(range, self.id));
     }
 
     /// Takes out the last range that overlaps `within`, if its kind is `wanted`.
@@ -70,10 +69,7 @@ impl Editor<'_> {
         *self.len -= 1;
         self.holder.writes -= usize::from(kind == LockKind::Write);
         self.holder.ranges.remove(&range.first);
-        self.trees[kind as usize].remove(Interval {
-            range,
-            holder: self.id,
-        });
+        self.trees[kind as usize].remove(Interval::new(range, self.id));
         Some((range, kind))
     }
 
@@ -86,10 +82,8 @@ impl Editor<'_> {
             if held.last > range.last {
                 self.insert(Range::between(range.last + 1, held.last), kind);
             }
-            cleared(Range::between(
-                held.first.max(range.first),
-                held.last.min(range.last),
-            ));
+            let (first, last) = (held.first.max(range.first), held.last.min(range.last));
+            cleared(Range::between(first, last));
         }
     }
 }
@@ -128,10 +122,8 @@ impl RangeTable {
     pub(crate) fn would_add(&self, owner: &LockOwner, range: Range, kind: LockKind) -> bool {
         let (before, after) = (range.first.saturating_sub(1), range.last.saturating_add(1));
         let ranges = self.holder(owner).into_iter();
-        let ranges = ranges.flat_map(|it| it.ranges.range(..=after).rev());
-        let touched = ranges
-            .map(|(_, &it)| it)
-            .take_while(|it| it.0.last >= before);
+        let ranges = ranges.flat_map(|it| it.ranges.range(..=after).rev().map(|(_, &it)| it));
+        let touched = ranges.take_while(|(held, _)| held.last >= before);
         // Only the two outermost ranges can remain, so three decide the answer.
         let change = touched.take(3).map(|(held, held_kind)| {
             let ends = i32::from(held.first < range.first) + i32::from(held.last > range.last);
@@ -142,20 +134,16 @@ impl RangeTable {
 
     /// Whether unlocking `range` would make two ranges of one.
     pub(crate) fn would_split(&self, owner: &LockOwner, range: Range) -> bool {
-        let before = self
-            .ids
-            .get(owner)
-            .and_then(|id| self.holders[id].ranges.range(..range.first).next_back());
+        let holder = self.holder(owner);
+        let before = holder.and_then(|it| it.ranges.range(..range.first).next_back());
         before.is_some_and(|(_, (held, _))| held.last > range.last)
     }
 
     /// Whether the client of `owner` holds any range.
     pub(crate) fn has_client_of(&self, owner: &LockOwner) -> bool {
-        let neighbours = [
-            self.ids.range(..owner).next_back(),
-            self.ids.range(owner..).next(),
-        ];
-        (neighbours.into_iter().flatten()).any(|(it, _)| it.client == owner.client)
+        let before = self.ids.range(..owner).next_back();
+        let after = self.ids.range(owner..).next();
+        (before.into_iter().chain(after)).any(|(it, _)| it.client == owner.client)
     }
 
     /// The clients that hold ranges, however many owners each has.
@@ -177,21 +165,18 @@ impl RangeTable {
             ranges.map(move |(_, &(range, kind))| (id, &holder.owner, range, kind))
         });
         let batch = rest.by_ref().take(BATCH);
-        let batch = batch.map(|(_, owner, range, kind)| ListedLock {
-            owner: owner.clone(),
-            range,
-            kind,
-        });
+        let batch = batch
+            .map(|(_, owner, range, kind)| ListedLock::new(owner.clone(), range, kind))
+            .collect();
         (
-            batch.collect(),
+            batch,
             rest.next().map(|(id, _, range, _)| (id, range.first)),
         )
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Range, LockKind)> {
-        self.holders
-            .values()
-            .flat_map(|it| it.ranges.values().copied())
+        let holders = self.holders.values();
+        holders.flat_map(|it| it.ranges.values().copied())
     }
 
     /// A lock of another owner that conflicts with this one.
@@ -202,17 +187,11 @@ impl RangeTable {
         kind: LockKind,
     ) -> Option<Conflict> {
         let own = self.ids.get(owner).copied();
-        let opposed = [LockKind::Write, LockKind::Read]
-            .into_iter()
-            .filter(|held| held.excludes(kind));
-        opposed.into_iter().find_map(|kind| {
+        let kinds = [LockKind::Write, LockKind::Read].into_iter();
+        kinds.filter(|held| held.excludes(kind)).find_map(|kind| {
             let found = self.trees[kind as usize].overlapping(range, own)?;
-            let owner = Some(self.holders[&found.holder].owner.clone());
-            Some(Conflict {
-                range: found.range,
-                kind,
-                owner,
-            })
+            let owner = self.holders[&found.holder].owner.clone();
+            Some(Conflict::new(found.range, kind, Some(owner)))
         })
     }
 
@@ -229,21 +208,12 @@ impl RangeTable {
             writes: 0,
         };
         let holder = self.holders.entry(id).or_insert_with(new);
-        let mut editor = Editor {
-            id,
-            holder,
-            trees: &mut self.trees,
-            len: &mut self.len,
-        };
+        let mut editor = Editor::new(id, holder, &mut self.trees, &mut self.len);
         let mut has_replaced = false;
         editor.clear(range, |_| has_replaced = true);
-        for neighbour in [range.first.checked_sub(1), range.last.checked_add(1)]
-            .into_iter()
-            .flatten()
-        {
-            if let Some((found, _)) =
-                editor.take(Range::between(neighbour, neighbour), |it| it == kind)
-            {
+        let neighbours = [range.first.checked_sub(1), range.last.checked_add(1)];
+        for byte in neighbours.into_iter().flatten() {
+            if let Some((found, _)) = editor.take(Range::between(byte, byte), |it| it == kind) {
                 range = Range::between(range.first.min(found.first), range.last.max(found.last));
             }
         }
@@ -257,13 +227,8 @@ impl RangeTable {
         if let Some(&id) = self.ids.get(owner)
             && let Some(holder) = self.holders.get_mut(&id)
         {
-            Editor {
-                id,
-                holder,
-                trees: &mut self.trees,
-                len: &mut self.len,
-            }
-            .clear(range, |part| released.push(part));
+            Editor::new(id, holder, &mut self.trees, &mut self.len)
+                .clear(range, |part| released.push(part));
             if holder.ranges.is_empty() {
                 self.holders.remove(&id);
                 self.ids.remove(owner);
@@ -285,9 +250,7 @@ impl RangeTable {
             let next = trees.filter_map(|tree| tree.next_start(range.first)).min();
             next.map_or(u64::MAX, |next| next - 1)
         });
-        (
-            Range::between(range.first, last.min(range.last)),
-            held.map(|(_, kind)| kind),
-        )
+        let part = Range::between(range.first, last.min(range.last));
+        (part, held.map(|(_, kind)| kind))
     }
 }

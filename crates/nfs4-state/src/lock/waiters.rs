@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::range_table::RangeTable;
+use super::range_table::{ListedLock, RangeTable};
 use crate::effect::{Effect, EffectQueue};
 use crate::sync::{Signal, Trigger};
 use crate::types::{ClientId, Conflict, Host, LockKind, LockOwner, Range, Serial, Time};
@@ -58,14 +58,6 @@ enum WaiterState {
 }
 
 impl<H: Host> Waiter<H> {
-    fn spec(&self) -> LockSpec<'_> {
-        LockSpec {
-            owner: &self.owner,
-            range: self.range,
-            kind: self.kind,
-        }
-    }
-
     fn is(&self, spec: LockSpec<'_>) -> bool {
         (self.range, self.kind) == (spec.range, spec.kind) && self.owner == *spec.owner
     }
@@ -100,19 +92,16 @@ impl<H: Host> Waiter<H> {
     }
 }
 
+#[derive_where::derive_where(Default)]
 pub(super) struct Waiters<H: Host>(Vec<Waiter<H>>);
 
 impl<H: Host> Waiters<H> {
-    pub(super) fn new() -> Self {
-        Self(Vec::new())
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = LockSpec<'_>> {
-        self.0.iter().map(Waiter::spec)
+    pub(super) fn listed(&self) -> impl Iterator<Item = ListedLock> {
+        (self.0.iter()).map(|it| ListedLock::new(it.owner.clone(), it.range, it.kind))
     }
 
     /// Drops the waiters that have stopped polling or missed an offer. Says whether there were any.
@@ -162,11 +151,8 @@ impl<H: Host> Waiters<H> {
         let first = ahead.find(|it| {
             it.has_exclusive_offer() && it.competes_with(spec) && it.is_grantable(held)
         })?;
-        Some(Conflict {
-            range: first.range,
-            kind: first.kind,
-            owner: Some(first.owner.clone()),
-        })
+        let owner = Some(first.owner.clone());
+        Some(Conflict::new(first.range, first.kind, owner))
     }
 
     /// Takes or keeps a place. The signal fires when the lock is offered.
@@ -188,8 +174,8 @@ impl<H: Host> Waiters<H> {
             until: None,
             is_exclusive: false,
         };
-        let on_offer = match place.map(|place| std::mem::replace(&mut self.0[place].state, vacant))
-        {
+        let earlier = place.map(|place| std::mem::replace(&mut self.0[place].state, vacant));
+        let on_offer = match earlier {
             Some(WaiterState::Waiting { on_offer }) => on_offer,
             _ => Trigger::new(),
         };

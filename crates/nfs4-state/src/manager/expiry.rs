@@ -23,7 +23,7 @@ impl<H: Host> StateManager<H> {
         if !client.lease.has_lapsed(now) {
             return false;
         }
-        client.take_off_record_if(&self.recovery, || client.lease.has_lapsed(now));
+        client.take_off_record_if(|| client.lease.has_lapsed(now));
         let can_expire = || client.can_expire(now);
         let has_expired = self.with_name(&client.name, |it| it.retire_if(client, can_expire));
         if has_expired && client.is_confirmed() {
@@ -42,7 +42,7 @@ impl<H: Host> StateManager<H> {
             return;
         }
         // Off the record, the client prolongs no grace period, and can be expired without a wait.
-        client.take_off_record_if(&self.recovery, || client.lease.has_lapsed(now));
+        client.take_off_record_if(|| client.lease.has_lapsed(now));
         if client.is_off_record() && !client.set_courtesy(true) {
             let held = client.stateids.locks().filter(|it| it.holds_ranges());
             let mut locked_files: Vec<_> = held.map(|lock| lock.open.file.key).collect();

@@ -24,7 +24,7 @@ impl<H: Host> StateManager<H> {
     pub fn prepare_to_stop(&self) {
         if !self.in_grace() {
             for client in (self.clients.values().iter()).filter(|it| !it.uses_sessions()) {
-                client.take_off_record_if(&self.recovery, || !client.stateids.holds_files());
+                client.take_off_record_if(|| !client.stateids.holds_files());
             }
         }
     }
@@ -58,7 +58,7 @@ impl<H: Host> StateManager<H> {
             // The delegation covers this open, and was admitted itself.
             Claim::Delegated(stateid) => return client.stateids.get(stateid).map(drop),
         }
-        client.put_on_record(claim, &self.recovery).await
+        client.put_on_record(claim).await
     }
 
     /// Fails with `Grace` if `access` has to wait for the period's end. `client` is `None` if it is
@@ -87,17 +87,15 @@ impl<H: Host> StateManager<H> {
     }
 
     fn advance_grace(&self, now: Time) -> Vec<Signal> {
-        match self.config.defer_long_work {
-            true => self.advance_grace_for(FEW_CLIENTS, now),
-            false => self.advance_grace_for(usize::MAX, now),
-        }
+        let most_clients = self.config.defer_long_work.then_some(FEW_CLIENTS);
+        self.advance_grace_for(most_clients.unwrap_or(usize::MAX), now)
     }
 
     pub(super) fn advance_grace_for(&self, most_clients: usize, now: Time) -> Vec<Signal> {
         let recovery = &*self.recovery;
         let purge = |name: &ClientName, principal: &Principal| {
             self.with_name(name, |entry| match entry.confirmed() {
-                Some(client) => client.settle_old_record(principal, recovery),
+                Some(client) => client.settle_old_record(principal),
                 None => Some(recovery.remove_record(name, principal)),
             })
         };

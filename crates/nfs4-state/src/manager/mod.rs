@@ -51,7 +51,7 @@ impl<H: Host> StateManager<H> {
     fn start(config: Config, previous: Option<PreviousRun>, now: Time) -> Self {
         let issuer = Issuer::new(&config);
         let hasher = issuer.hasher();
-        let effects = Arc::new(EffectQueue::new());
+        let effects = Arc::new(EffectQueue::default());
         let files = Arc::new(FileTable::new(hasher.clone()));
         let recovery = Recovery::new(&config, previous, effects.clone(), hasher.clone(), now);
         let recovery = Arc::new(recovery);

@@ -35,7 +35,7 @@ impl<H: Host> StateManager<H> {
                 self.review_lapsed(&client, now);
             } else if client.is_confirmed() {
                 client.set_courtesy(false);
-                client.review_record(overdue.revoking.contains(&client.id), &self.recovery, now);
+                client.review_record(overdue.revoking.contains(&client.id), now);
             }
         }
         for file in (self.locks.take_contended_files()).filter_map(|it| self.files.get(it)) {

@@ -1,7 +1,6 @@
 //! BIND_CONN_TO_SESSION (RFC 8881 section 18.34).
 
-use crate::manager::StateManager;
-use crate::types::{ConnectionId, Error, Host, Principal, Result, SessionId, Time};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// BIND_CONN_TO_SESSION. Gives the session's channel, for the server to add the connection to

@@ -1,9 +1,7 @@
 //! CLOSE (RFC 8881 section 18.2).
 
-use crate::manager::StateManager;
-use crate::requester::Requester;
+use super::*;
 use crate::stateid::{OpenEnd, OpenPhase};
-use crate::types::{Error, FileKey, Host, Result, StateId};
 
 impl<H: Host> StateManager<H> {
     /// CLOSE, which also releases the locks taken through the open. Gives the stateid to answer

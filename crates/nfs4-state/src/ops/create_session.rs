@@ -1,9 +1,6 @@
 //! CREATE_SESSION (RFC 8881 section 18.36).
 
-use crate::manager::StateManager;
-use crate::types::{
-    ChannelAttrs, ClientId, ConnectionId, Credentials, Error, Host, Result, SessionCreated, Time,
-};
+use super::*;
 
 /// The arguments of CREATE_SESSION.
 #[derive(Clone, Debug)]

@@ -1,8 +1,6 @@
 //! DELEGRETURN (RFC 8881 section 18.6).
 
-use crate::manager::StateManager;
-use crate::requester::Requester;
-use crate::types::{Error, FileKey, Host, Result, StateId};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// DELEGRETURN.

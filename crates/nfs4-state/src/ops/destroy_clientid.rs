@@ -1,7 +1,6 @@
 //! DESTROY_CLIENTID (RFC 8881 section 18.50).
 
-use crate::manager::StateManager;
-use crate::types::{ClientId, Error, Host, Principal, Result};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// DESTROY_CLIENTID. It waits for storage, so a crash afterwards causes no grace period on this

@@ -1,7 +1,6 @@
 //! DESTROY_SESSION (RFC 8881 section 18.37).
 
-use crate::manager::StateManager;
-use crate::types::{ConnectionId, Error, Host, Principal, Result, SessionId};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// DESTROY_SESSION. Requests that hold a slot run to their end, and the client keeps its state.

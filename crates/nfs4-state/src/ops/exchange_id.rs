@@ -1,8 +1,7 @@
 //! EXCHANGE_ID, by which a 4.1 client introduces itself (RFC 8881 section 18.35).
 
+use super::*;
 use crate::client::Client;
-use crate::manager::StateManager;
-use crate::types::{ClientId, ClientName, ClientOwner, Credentials, Error, Host, Result, Time};
 
 /// The result of EXCHANGE_ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +28,7 @@ impl<H: Host> StateManager<H> {
         update: bool,
         now: Time,
     ) -> Result<Exchanged> {
-        let (sender, bytes, uses_sessions) = (sender.into(), owner.name.into(), true);
-        let name = ClientName {
-            uses_sessions,
-            bytes,
-        };
+        let (sender, name) = (sender.into(), ClientName::new(true, owner.name.into()));
         let result = |client: &Client<H>| Exchanged {
             client: client.id,
             sequence: client.channels.next_sequence(),

@@ -1,12 +1,8 @@
 //! SETATTR, REMOVE, RENAME and LINK, which change a file without an open and so recall delegations.
 
+use super::*;
 use crate::file::{FileAccess, FileUse};
-use crate::manager::StateManager;
-use crate::requester::Requester;
 use crate::sync::Arc;
-use crate::types::{
-    Access, ClientId, Error, FileKey, Host, LockKind, Result, Share, StateId, Time,
-};
 
 /// What is about to happen to a regular file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,18 +52,17 @@ impl<H: Host> StateManager<H> {
                 now,
             )?,
         }
-        let access = FileAccess {
-            client,
-            kind: LockKind::Write,
-            share: Share::default(),
-            now,
-        };
+        let access = FileAccess::new(client, LockKind::Write, Share::default(), now);
         self.begin_access(file, access)
     }
 
     fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {
         let client = self.clients.pin_holder(stateid, now).ok()?;
-        (client.stateids.get(stateid).ok()?.file().key == file).then_some(client.id)
+        client
+            .stateids
+            .get_in(stateid, file)
+            .ok()
+            .map(|_| client.id)
     }
 
     /// Begins a use of a file without an open. Fails with `Locked` if an open denies that use.

@@ -1,9 +1,8 @@
 //! FREE_STATEID (RFC 8881 section 18.38).
 
-use crate::manager::StateManager;
+use super::*;
 use crate::session::Slot;
 use crate::stateid::State;
-use crate::types::{Error, Host, Result, StateId};
 
 impl<H: Host> StateManager<H> {
     /// FREE_STATEID, which ends a revoked stateid, or a lock stateid that holds no locks.
@@ -17,7 +16,7 @@ impl<H: Host> StateManager<H> {
             Err(Error::AdminRevoked) => {
                 let (_, serial) = stateid.parse()?;
                 client.stateids.if_admin_revoked(|all| all.forget(serial));
-                client.return_to_record(&self.recovery);
+                client.return_to_record();
                 return Ok(());
             }
             found => found?,

@@ -1,15 +1,10 @@
 //! LOCK (RFC 8881 section 18.10).
 
+use super::*;
 use crate::client::Client;
 use crate::lock::{BlockingLock, LockEditor, LockSpec};
-use crate::manager::StateManager;
-use crate::requester::Requester;
 use crate::stateid::{LockStateid, OpenPhase};
 use crate::sync::{Arc, Signal};
-use crate::types::{
-    Access, Claim, Conflict, Error, FileKey, Holdings, Host, LockKind, LockOwner, Modes, Range,
-    Result, Share, StateId,
-};
 
 /// `locker4`, less the seqids.
 #[derive(Clone, Copy, Debug)]
@@ -139,12 +134,12 @@ impl<H: Host> LockOp<'_, H> {
         if self.request.reclaim {
             state.admit(client, Claim::Reclaim, now).await?;
             self.check_reclaim()?;
-            client.start_recording_kind(Holdings::LOCKS, &state.recovery, now);
+            client.start_recording_kind(Holdings::LOCKS, now);
             return Ok(());
         }
         state.admit(client, Claim::New, now).await?;
         state.check_grace(Some(client), self.request.file, Access::Lock, now)?;
-        (client.record_kind(Holdings::LOCKS, &state.recovery, now)).await
+        client.record_kind(Holdings::LOCKS, now).await
     }
 
     fn check_reclaim(&self) -> Result<()> {
@@ -227,12 +222,7 @@ impl<H: Host> LockOp<'_, H> {
         check: StateidCheck<'_>,
         mirroring: Mirroring,
     ) -> Result<Option<Locked>> {
-        let Self {
-            state,
-            client,
-            request,
-            ..
-        } = *self;
+        let (state, client, request) = (self.state, self.client, self.request);
         let mut alive = None;
         loop {
             let mut maybe_lapsed = None;
@@ -299,8 +289,8 @@ impl<H: Host> LockOp<'_, H> {
             (self.mirror(lock), spec.range)
         };
         if let Err(outside) = mirrored {
-            let ((range, kind), owner) = (outside.ok_or(Error::Delay)?, None);
-            return self.deny(lock, editor, Conflict { range, kind, owner });
+            let (range, kind) = outside.ok_or(Error::Delay)?;
+            return self.deny(lock, editor, Conflict::new(range, kind, None));
         }
         editor.grant(spec, range);
         if range != spec.range {

@@ -1,18 +1,15 @@
 //! LOCKT (RFC 8881 section 18.11).
 
+use super::*;
 use crate::lock::LockSpec;
-use crate::manager::StateManager;
-use crate::requester::Requester;
-use crate::types::{Access, Conflict, FileKey, Host, LockKind, LockOwner, Range, Result};
 
 impl<H: Host> StateManager<H> {
     /// LOCKT. A session ignores the client ID in `owner`. The server has to test the locks of local
     /// programs itself.
     ///
     /// # Errors
-    /// [`Grace`](crate::Error::Grace), or [`Delay`](crate::Error::Delay), as while another client's
-    /// write delegation is recalled; in 4.0 also [`StaleClientId`](crate::Error::StaleClientId) or
-    /// [`Expired`](crate::Error::Expired).
+    /// [`Error::Grace`], or [`Error::Delay`], as while another client's write delegation is
+    /// recalled; in 4.0 also [`Error::StaleClientId`] or [`Error::Expired`].
     pub fn test_lock<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,

@@ -2,9 +2,7 @@
 
 use std::mem;
 
-use crate::manager::StateManager;
-use crate::requester::Requester;
-use crate::types::{Error, FileKey, Host, Range, Result, StateId};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// LOCKU. Bytes that the owner does not hold are no error.

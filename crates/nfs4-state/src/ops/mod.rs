@@ -26,6 +26,10 @@ mod setclientid;
 mod setclientid_confirm;
 mod test_stateid;
 
+use crate::manager::StateManager;
+use crate::requester::Requester;
+use crate::types::*;
+
 pub use create_session::CreateSession;
 pub use exchange_id::Exchanged;
 pub use file_change::{ChangeGuard, FileChange};

@@ -1,19 +1,14 @@
 //! OPEN (RFC 8881 section 18.16): admit the client, reserve a share, let the server open the file,
 //! and commit. No mutex is held while the server works.
 
+use super::*;
 use crate::client::{Client, Pinned};
 use crate::delegation::{Offer, Withheld};
 use crate::effect::ReferringCall;
 use crate::file::{Delegation, FileAccess};
-use crate::manager::StateManager;
-use crate::requester::Requester;
 use crate::session::Slot;
 use crate::stateid::{FoundOpen, Open, OpenEnd, OpenPhase, State};
 use crate::sync::{Arc, AsyncGuard, AtomicBool, OnceLock, Ordering};
-use crate::types::{
-    Access, ChannelHealth, Claim, Error, FileKey, Holdings, Host, LockKind, Modes, OpenedBy,
-    Result, Share, StateId, Users,
-};
 
 /// An OPEN that has been admitted, so the server may look up or create its file.
 pub struct PendingOpen<'a, H: Host> {
@@ -188,7 +183,7 @@ impl<H: Host> StateManager<H> {
     ) -> Result<()> {
         let (client, now) = (open.client, open.requester.now());
         if share.deny != Modes::NONE {
-            (client.record_kind(Holdings::DENY_MODES, &self.recovery, now)).await?;
+            client.record_kind(Holdings::DENY_MODES, now).await?;
         }
         if open.promise.is_none() {
             (client.stateids).promise_open(|held| self.check_open_limit(held))?;
@@ -233,10 +228,9 @@ impl<H: Host> StateManager<H> {
         }
         let (client, now) = (pending.client, pending.requester.now());
         let is_reclaim = pending.claim == Claim::Reclaim;
+        let is_covered = |listed: Holdings| listed.covers_share(share);
         let check_reclaim = || match is_reclaim {
-            true => {
-                (self.recovery).check_reclaim(&client.reclaim, file, |it| it.covers_share(share))
-            }
+            true => (self.recovery).check_reclaim(&client.reclaim, file, is_covered),
             false => Ok(()),
         };
         let is_new_state = match pending.claim {
@@ -254,9 +248,9 @@ impl<H: Host> StateManager<H> {
         if self.config.early_grace && share.deny != Modes::NONE {
             if is_reclaim {
                 check_reclaim()?;
-                client.start_recording_kind(Holdings::DENY_MODES, &self.recovery, now);
+                client.start_recording_kind(Holdings::DENY_MODES, now);
             } else {
-                (client.record_kind(Holdings::DENY_MODES, &self.recovery, now)).await?;
+                client.record_kind(Holdings::DENY_MODES, now).await?;
             }
         }
 
@@ -269,11 +263,11 @@ impl<H: Host> StateManager<H> {
         };
         let mut file_use = self.files.join(file);
         let (open, is_first) = loop {
-            let open =
-                match (client.stateids).find_or_add_open(key, owner, &mut file_use, admit_new)? {
-                    FoundOpen::New(open) => break (open, true),
-                    FoundOpen::Existing(open) => open,
-                };
+            let found = (client.stateids).find_or_add_open(key, owner, &mut file_use, admit_new)?;
+            let open = match found {
+                FoundOpen::New(open) => break (open, true),
+                FoundOpen::Existing(open) => open,
+            };
             let open = AsyncGuard::acquire(open).await;
             if open.state().phase != OpenPhase::Closed {
                 break (open, false);
@@ -289,12 +283,7 @@ impl<H: Host> StateManager<H> {
             client: Pinned::again(client),
         };
 
-        let access = FileAccess {
-            client: Some(client.id),
-            kind: share.usage(),
-            share,
-            now,
-        };
+        let access = FileAccess::new(Some(client.id), share.usage(), share, now);
         let file = &reservation.open.file;
         match self.resolve_conflicts(now, |it| {
             file.try_reserve(client.id, access, it, check_reclaim)
@@ -328,7 +317,7 @@ impl<H: Host> StateManager<H> {
             }
             if self.config.max_delegations == 0
                 || self.in_grace()
-                || !self.can_recall_from(pending)
+                || !self.can_recall_from(pending.requester, client)
                 || self.pressure.is_on()
                 || !delegations.can_afford(client)
             {
@@ -356,12 +345,7 @@ impl<H: Host> StateManager<H> {
         })
     }
 
-    fn can_recall_from(
-        &self,
-        &PendingOpen {
-            requester, client, ..
-        }: &PendingOpen<'_, H>,
-    ) -> bool {
+    fn can_recall_from(&self, requester: Requester<'_, H>, client: &Client<H>) -> bool {
         let is_up = |slot: &Slot<H>| H::health(slot.channel()) == ChannelHealth::Up;
         // An open that is never confirmed is taken back, and a delegation could not be.
         (requester.seqid_guard()).is_none_or(|it| it.owner.is_confirmed())

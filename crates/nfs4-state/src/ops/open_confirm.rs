@@ -1,9 +1,7 @@
 //! OPEN_CONFIRM, which follows a 4.0 owner's first OPEN (RFC 7530 section 16.18).
 
-use crate::manager::StateManager;
-use crate::requester::Requester;
+use super::*;
 use crate::stateid::OpenPhase;
-use crate::types::{Error, FileKey, Host, Result, StateId};
 
 impl<H: Host> StateManager<H> {
     /// OPEN_CONFIRM.

@@ -1,17 +1,14 @@
 //! OPEN_DOWNGRADE (RFC 8881 section 18.18).
 
-use crate::manager::StateManager;
-use crate::requester::Requester;
+use super::*;
 use crate::stateid::OpenPhase;
-use crate::types::{FileKey, Host, Result, Share, StateId};
 
 impl<H: Host> StateManager<H> {
     /// OPEN_DOWNGRADE.
     ///
     /// # Errors
-    /// [`BadStateId`](crate::Error::BadStateId), [`OldStateId`](crate::Error::OldStateId), or
-    /// [`Inval`](crate::Error::Inval) unless `share` is the union of some of the OPENs behind the
-    /// stateid.
+    /// [`Error::BadStateId`], [`Error::OldStateId`], or [`Error::Inval`] unless `share` is the
+    /// union of some of the OPENs behind the stateid.
     pub async fn open_downgrade<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,

@@ -1,15 +1,11 @@
 //! The check of the stateid in a READ, WRITE, COPY or change of size (RFC 8881 section 9.1.2).
 
-use super::ChangeGuard;
+use super::*;
 use crate::client::Client;
 use crate::file::{File, FileAccess, FileRef};
-use crate::manager::StateManager;
-use crate::requester::{ClientRef, Requester};
-use crate::stateid::{Open, OpenPhase, State};
+use crate::requester::ClientRef;
+use crate::stateid::{Open, State};
 use crate::sync::Arc;
-use crate::types::{
-    Access, ClientId, Error, FileKey, Host, LockKind, Modes, Result, Share, StateId, Time, Users,
-};
 
 /// The kind of I/O. Setting a file's size is a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,30 +90,12 @@ impl<H: Host> StateManager<H> {
         }
         let client = requester.client_or(|now| self.clients.pin_holder(stateid, now))?;
         let uses_sessions = client.uses_sessions();
-        let state = client.stateids.get(stateid).inspect_err(|_| {
+        let state = client.stateids.get_in(stateid, file).inspect_err(|_| {
             if !uses_sessions && let Ok((_, serial)) = stateid.parse() {
                 (client.stateids).if_admin_revoked(|all| all.report(serial, now));
             }
         })?;
-        if state.file().key != file {
-            return Err(Error::BadStateId);
-        }
-        match &state {
-            State::Open(open) => {
-                let share = open.check(stateid, uses_sessions, OpenPhase::Usable)?;
-                self.check_mode(&open.file, share, io, now)?;
-            }
-            State::Lock(lock) => {
-                lock.check(stateid, uses_sessions)?;
-                self.check_mode(&lock.open.file, lock.open.state().share, io, now)?;
-            }
-            State::Delegation(delegation) => {
-                delegation.check(stateid, uses_sessions)?;
-                if delegation.kind == LockKind::Read && io == Io::Write {
-                    return Err(Error::OpenMode);
-                }
-            }
-        }
+        self.check_mode(state.file(), state.check(stateid, uses_sessions)?, io, now)?;
         let file = FileRef(state.file().clone());
         let users = match state {
             State::Open(open) => UsersOf::Open(open),
@@ -148,17 +126,9 @@ impl<H: Host> StateManager<H> {
             return (self.check_special(Some(&client), stateid, file, io, now)).map(Some);
         }
         stateid.seqid = 0;
-        let state = client.stateids.get(stateid)?;
-        if state.file().key != file {
-            return Err(Error::BadStateId);
-        }
-        state.check(stateid, client.uses_sessions())?;
-        let allows = |open: &Open<H>| open.state().share.access.contains(io.share().access);
-        let is_allowed = match &state {
-            State::Open(open) => allows(open),
-            State::Lock(lock) => allows(&lock.open),
-            State::Delegation(delegation) => delegation.kind == LockKind::Write || io == Io::Read,
-        };
+        let state = client.stateids.get_in(stateid, file)?;
+        let share = state.check(stateid, client.uses_sessions())?;
+        let is_allowed = share.access.contains(io.share().access);
         is_allowed.then_some(None).ok_or(Error::OpenMode)
     }
 
@@ -175,12 +145,7 @@ impl<H: Host> StateManager<H> {
             Io::Read if stateid == StateId::BYPASS => Share::default(),
             _ => io.share(),
         };
-        let access = FileAccess {
-            client: client.map(|it| it.id),
-            kind: share.usage(),
-            share,
-            now,
-        };
+        let access = FileAccess::new(client.map(|it| it.id), share.usage(), share, now);
         let _guard = self.begin_access(file, access)?;
         Ok(IoPermit(Permit::Special { _guard }))
     }

@@ -1,15 +1,14 @@
 //! RECLAIM_COMPLETE (RFC 8881 section 18.51).
 
+use super::*;
 use crate::client::Client;
-use crate::manager::StateManager;
 use crate::session::Slot;
-use crate::types::{Host, Result};
 
 impl<H: Host> StateManager<H> {
     /// RECLAIM_COMPLETE, for all file systems. The last one that is awaited ends the grace period.
     ///
     /// # Errors
-    /// [`CompleteAlready`](crate::Error::CompleteAlready).
+    /// [`Error::CompleteAlready`].
     pub async fn reclaim_complete(&self, slot: &Slot<H>) -> Result<()> {
         let Client { name, reclaim, .. } = &**slot.client();
         self.recovery.grace.complete(name, reclaim)?;

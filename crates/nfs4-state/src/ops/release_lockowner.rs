@@ -1,11 +1,9 @@
 //! RELEASE_LOCKOWNER, by which a 4.0 client frees its lock stateids (RFC 7530 section 16.37).
 
+use super::*;
 use crate::lock::BATCH;
-use crate::manager::StateManager;
-use crate::requester::Requester;
 use crate::stateid::OwnerKind;
 use crate::sync::AsyncGuard;
-use crate::types::{Error, Host, LockOwner, Result};
 
 impl<H: Host> StateManager<H> {
     /// RELEASE_LOCKOWNER. An owner that is not known is no error.

@@ -1,7 +1,6 @@
 //! RENEW, by which an idle 4.0 client renews its lease (RFC 7530 section 16.28).
 
-use crate::manager::StateManager;
-use crate::types::{ClientId, Error, Host, Result, Time};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// RENEW.

@@ -1,8 +1,7 @@
 //! SEQUENCE, which renews the lease and gives a request its slot (RFC 8881 section 18.46).
 
-use crate::manager::StateManager;
+use super::*;
 use crate::session::{Sequenced, Session};
-use crate::types::{ChannelHealth, Error, Host, Result, Sequence, SequenceResult, Time};
 
 const CB_PATH_DOWN: u32 = 0x1;
 const ADMIN_STATE_REVOKED: u32 = 0x20;

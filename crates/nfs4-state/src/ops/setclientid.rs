@@ -1,7 +1,6 @@
 //! SETCLIENTID, by which a 4.0 client introduces itself (RFC 7530 section 16.33).
 
-use crate::manager::StateManager;
-use crate::types::{ClientId, ClientName, ClientOwner, Credentials, Host, Time, Verifier};
+use super::*;
 
 /// The outcome of SETCLIENTID.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +12,7 @@ pub enum SetClientId<C> {
         /// `setclientid_confirm`.
         confirm: Verifier,
     },
-    /// Answer [`ClientIdInUse`](crate::Error::ClientIdInUse), with this callback address of the
+    /// Answer [`Error::ClientIdInUse`], with this callback address of the
     /// client that has the name.
     InUse(C),
 }
@@ -27,11 +26,7 @@ impl<H: Host> StateManager<H> {
         callback: H::Channel,
         now: Time,
     ) -> SetClientId<H::Channel> {
-        let (sender, bytes, uses_sessions) = (sender.into(), owner.name.into(), false);
-        let name = ClientName {
-            uses_sessions,
-            bytes,
-        };
+        let (sender, name) = (sender.into(), ClientName::new(false, owner.name.into()));
         self.with_name(&name, |entry| {
             let confirmed = entry.confirmed();
             if let Some(old) = &confirmed {

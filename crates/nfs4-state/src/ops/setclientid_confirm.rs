@@ -1,7 +1,6 @@
 //! SETCLIENTID_CONFIRM (RFC 7530 section 16.34).
 
-use crate::manager::StateManager;
-use crate::types::{ClientId, Error, Host, Principal, Result, Time, Verifier};
+use super::*;
 
 impl<H: Host> StateManager<H> {
     /// SETCLIENTID_CONFIRM. A client that has restarted loses its earlier state here.

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use super::ReclaimStatus;
 use crate::sync::{Arc, AtomicU32, AtomicU64, Mutex, Ordering, Rank, Signal};
-use crate::types::{
-    ClientName, ClientRecord, Error, Holdings, PreviousRun, Principal, Result, Time,
-};
+use crate::types::*;
 
 /// Clients may reclaim.
 const RECLAIMING: u32 = 0;
@@ -42,6 +40,7 @@ struct ReclaimList {
     removals: Option<Vec<Signal>>,
 }
 
+#[derive(derive_more::Constructor)]
 struct KnownClient {
     principal: Principal,
     holdings: Option<Holdings>,
@@ -49,7 +48,7 @@ struct KnownClient {
 
 impl ReclaimList {
     fn claimants_of(&mut self, holdings: Holdings) -> impl Iterator<Item = &mut usize> {
-        let each = Holdings::EACH.into_iter().zip(&mut self.claimants);
+        let each = Holdings::ALL.iter().zip(&mut self.claimants);
         each.filter_map(move |(kind, count)| holdings.contains(kind).then_some(count))
     }
 
@@ -61,18 +60,8 @@ impl ReclaimList {
 impl GracePeriod {
     pub(super) fn new(previous: PreviousRun, now: Time) -> Self {
         let entry = |it: ClientRecord| {
-            let name = ClientName {
-                uses_sessions: it.sessions,
-                bytes: it.name.into(),
-            };
-            let (principal, holdings) = (it.principal, it.holdings);
-            (
-                name,
-                KnownClient {
-                    principal,
-                    holdings,
-                },
-            )
+            let name = ClientName::new(it.sessions, it.name.into());
+            (name, KnownClient::new(it.principal, it.holdings))
         };
         let known: HashMap<_, _> = previous.clients.into_iter().map(entry).collect();
         let phase = if known.is_empty() { OVER } else { RECLAIMING };
@@ -104,9 +93,8 @@ impl GracePeriod {
     }
 
     pub(crate) fn require_reclaiming(&self) -> Result<()> {
-        (self.phase() == RECLAIMING)
-            .then_some(())
-            .ok_or(Error::NoGrace)
+        let is_reclaiming = self.phase() == RECLAIMING;
+        is_reclaiming.then_some(()).ok_or(Error::NoGrace)
     }
 
     /// The kinds of state that may yet be reclaimed.

@@ -8,19 +8,16 @@
 //!
 //! One mutex guards the reclaim list, and no request takes it after the period. Start at `grace.rs`.
 
-mod created_files;
 mod early;
 mod grace;
 mod reclaim_status;
 
-use foldhash::fast::FixedState;
+use std::collections::HashSet;
 
 use crate::effect::{Effect, EffectQueue};
-use crate::sync::{Arc, Signal, Trigger};
-use crate::types::{
-    ClientName, ClientRecord, Config, Host, PreviousRun, Principal, Receipt, RecordChange, Time,
-};
-use created_files::CreatedFiles;
+use crate::sync::{Arc, FixedState, Mutex, Rank, Signal, Striped, Trigger};
+use crate::types::*;
+use early::CreatedFiles;
 use grace::GracePeriod;
 
 pub(crate) use reclaim_status::ReclaimStatus;
@@ -45,7 +42,7 @@ impl<H: Host> Recovery<H> {
             keeps_records: previous.is_some(),
             early_grace: config.early_grace,
             grace: GracePeriod::new(previous.unwrap_or_default(), now),
-            created: CreatedFiles::new(hasher),
+            created: Striped::new(hasher, || Mutex::new(Rank::Leaf, HashSet::new())),
             effects,
         }
     }
@@ -72,7 +69,9 @@ impl<H: Host> Recovery<H> {
 
     /// Frees what only the grace period needed, and tells the server of its end.
     pub(crate) fn finish_grace(&self) {
-        self.created.forget_all();
+        for stripe in self.created.iter() {
+            *stripe.lock() = HashSet::new();
+        }
         self.effects.push(Effect::GraceEnded);
     }
 }

@@ -1,10 +1,8 @@
 //! Slots, which run each request once and keep its reply for a retry (RFC 8881 section 2.10.6).
 
-use crossbeam_utils::CachePadded;
-
 use super::Session;
 use crate::client::Client;
-use crate::sync::{Arc, AtomicU32, Mutex, OnceLock, Ordering, Rank};
+use crate::sync::{Arc, AtomicU32, CachePadded, Mutex, OnceLock, Ordering, Rank};
 use crate::types::{ChannelAttrs, ClientId, Error, Host, Result, Sequence, SequenceResult, Time};
 
 /// Slots are allocated this many at a time, on first use.
@@ -18,13 +16,16 @@ pub(super) struct SlotTable<H: Host> {
     accepted_target: AtomicU32,
 }
 
+#[derive_where::derive_where(Default)]
 struct SlotState<H: Host> {
     sequence: u32,
     digest: u64,
     phase: SlotPhase<H>,
 }
 
+#[derive_where::derive_where(Default)]
 enum SlotPhase<H: Host> {
+    #[derive_where(default)]
     Unused,
     Running,
     Answered(Option<H::Reply>),
@@ -41,14 +42,7 @@ impl<H: Host> SlotTable<H> {
 
     /// `index` must be below the number of slots.
     fn get(&self, index: u32) -> &Mutex<SlotState<H>> {
-        let unused = |_| {
-            let state = SlotState {
-                sequence: 0,
-                digest: 0,
-                phase: SlotPhase::Unused,
-            };
-            CachePadded::new(Mutex::new(Rank::Slot, state))
-        };
+        let unused = |_| CachePadded::new(Mutex::new(Rank::Slot, SlotState::default()));
         let chunk = &self.chunks[index as usize / CHUNK];
         &chunk.get_or_init(|| Box::new(std::array::from_fn(unused)))[index as usize % CHUNK]
     }

@@ -3,17 +3,14 @@
 use std::collections::HashSet;
 use std::mem;
 
-use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
 use super::Session;
 use super::slot::SlotTable;
 use crate::client::Client;
 use crate::limits::MemoryPressure;
-use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, Mutex, Ordering, Rank};
-use crate::types::{
-    ChannelAttrs, ChannelHealth, Config, ConnectionId, Error, Host, Result, SessionId,
-};
+use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, FixedState, Mutex, Ordering, Rank};
+use crate::types::*;
 
 /// Sessions are never asked to use fewer slots than this.
 const FEWEST_SLOTS: u32 = 4;

@@ -75,22 +75,20 @@ impl AdminRevoked {
 
     /// When a reply first reported this revocation.
     fn reported(&self, revocation: &Revocation) -> Option<Time> {
-        let alone = revocation
-            .reported
-            .filter(|&(_, lapses)| lapses == self.lapses);
-        let earlier = self
-            .reported_all
-            .partition_point(|&(count, _)| count <= revocation.number);
-        (alone.map(|(time, _)| time)).or(self.reported_all.get(earlier).map(|&(_, time)| time))
+        if let Some((time, lapses)) = revocation.reported
+            && lapses == self.lapses
+        {
+            return Some(time);
+        }
+        let replies = &self.reported_all;
+        let earlier = replies.partition_point(|&(count, _)| count <= revocation.number);
+        replies.get(earlier).map(|&(_, time)| time)
     }
 
     /// Notes that a reply to SEQUENCE carries `SEQ4_STATUS_ADMIN_STATE_REVOKED`.
     pub(crate) fn report_all(&mut self, now: Time) {
-        if self
-            .reported_all
-            .last()
-            .is_none_or(|&(count, _)| count < self.inserted)
-        {
+        let last = self.reported_all.last();
+        if last.is_none_or(|&(count, _)| count < self.inserted) {
             self.reported_all.push((self.inserted, now));
         }
     }
@@ -130,14 +128,9 @@ impl AdminRevoked {
         renewed: Time,
     ) -> Option<Serial> {
         let mut rest = self.revocations.range(from..);
-        let is_ignored = |revocation| {
-            self.reported(revocation)
-                .is_some_and(|reported| reported + lease <= renewed)
-        };
-        let ignored = rest
-            .by_ref()
-            .take(SWEEP_BATCH)
-            .filter(|(_, it)| is_ignored(it));
+        let is_ignored = |it| self.reported(it).is_some_and(|at| at + lease <= renewed);
+        let batch = rest.by_ref().take(SWEEP_BATCH);
+        let ignored = batch.filter(|(_, it)| is_ignored(it));
         let ignored = Vec::from_iter(ignored.map(|(&serial, _)| serial));
         let next = rest.next().map(|(&serial, _)| serial);
         ignored.into_iter().for_each(|serial| self.forget(serial));

@@ -6,10 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Owner, StateidTable};
 use crate::file::File;
-use crate::sync::{Arc, AsyncMutex, AtomicBool, HasAsyncMutex, Mutex, Ordering, Rank};
-use crate::types::{
-    Error, FileKey, Host, Result, Serial, Share, ShareHistory, StateId, Users, next_seqid,
-};
+use crate::sync::{Arc, AsyncMutex, AtomicBool, Mutex, Ordering, Rank};
+use crate::types::*;
 
 /// The key by which an OPEN finds its owner's earlier open. It is hashed before the table is locked.
 #[derive(Clone, Copy)]
@@ -20,6 +18,7 @@ pub(crate) struct OpenKey<'a> {
     pub(super) hash: u32,
 }
 
+#[derive(derive_more::AsRef)]
 pub(crate) struct Open<H: Host> {
     pub(crate) serial: Serial,
     pub(super) hash: u32,
@@ -29,6 +28,7 @@ pub(crate) struct Open<H: Host> {
     /// The open is a user of the file until [`StateidTable::remove_open`].
     pub(crate) file: Arc<File<H>>,
     /// Orders the operations that change the open. I/O never takes it.
+    #[as_ref]
     change_mutex: AsyncMutex,
     state: Mutex<OpenState>,
     users: Mutex<Users>,
@@ -115,9 +115,8 @@ impl<H: Host> Open<H> {
         if state.is_granted() {
             stateid.check_seqid(state.seqid, uses_sessions)?;
         }
-        (state.phase == phase)
-            .then_some(state.share)
-            .ok_or(Error::BadStateId)
+        let is_in_phase = state.phase == phase;
+        is_in_phase.then_some(state.share).ok_or(Error::BadStateId)
     }
 
     /// Turns a reserved share into part of the open's own, and moves the open to `phase`.
@@ -129,7 +128,8 @@ impl<H: Host> Open<H> {
     ) -> StateId {
         let mut state = self.state.lock();
         let before = state.share;
-        state.share = state.history.widen(before, reserved);
+        state.share = before | reserved;
+        state.history.add(reserved);
         table.count_deny_modes(before, state.share);
         // For a first OPEN, the file's shares are right already.
         if mem::replace(&mut state.phase, phase) != OpenPhase::Reserved {
@@ -178,11 +178,5 @@ impl<H: Host> Open<H> {
 
     pub(crate) fn has_locked(&self) -> bool {
         self.has_locked.load(Ordering::Relaxed)
-    }
-}
-
-impl<H: Host> HasAsyncMutex for Open<H> {
-    fn async_mutex(&self) -> &AsyncMutex {
-        &self.change_mutex
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use super::OpenEnd;
-use crate::sync::{AsyncMutex, HasAsyncMutex, Mutex, Rank};
+use crate::sync::{AsyncMutex, Mutex, Rank};
 use crate::types::{ClientName, Error, Host, OwnerName, Result, Seqid, Serial, Time, next_seqid};
 
 /// The start of a libnfs client's name.
@@ -18,16 +18,19 @@ pub(crate) enum OwnerKind {
     Lock,
 }
 
+#[derive(derive_more::AsRef)]
 pub(crate) struct Owner<H: Host> {
     pub(crate) kind: OwnerKind,
     pub(crate) name: OwnerName,
     /// Its place among the client's owners.
     pub(super) serial: Serial,
     /// Held for the whole of each operation that carries this owner's seqid.
+    #[as_ref]
     seqid_mutex: AsyncMutex,
     state: Mutex<OwnerState<H>>,
 }
 
+#[derive_where::derive_where(Default)]
 struct OwnerState<H: Host> {
     is_confirmed: bool,
     opens: usize,
@@ -87,9 +90,8 @@ impl<H: Host> OwnerState<H> {
         let previous = last.request.seqid.number;
         // The RFC wraps to one, and the Linux client to zero.
         let is_next = seqid == next_seqid(previous) || seqid == previous.wrapping_add(1);
-        (is_next || (seqid == previous && last.is_seqid_reusable))
-            .then_some(())
-            .ok_or(Error::BadSeqId)
+        let is_in_order = is_next || (seqid == previous && last.is_seqid_reusable);
+        is_in_order.then_some(()).ok_or(Error::BadSeqId)
     }
 
     fn is_unused(&self) -> bool {
@@ -100,14 +102,8 @@ impl<H: Host> OwnerState<H> {
 impl<H: Host> Owner<H> {
     pub(super) fn new(kind: OwnerKind, name: OwnerName, serial: Serial, now: Time) -> Self {
         let state = OwnerState {
-            is_confirmed: false,
-            opens: 0,
-            locks: BTreeSet::new(),
-            unconfirmed_open: None,
-            closed: None,
-            last: None,
             used: now,
-            is_removed: false,
+            ..OwnerState::default()
         };
         Self {
             kind,
@@ -230,11 +226,5 @@ impl<H: Host> Owner<H> {
         if state.is_unused() && !mem::replace(&mut state.is_removed, true) {
             remove(state.closed.take());
         }
-    }
-}
-
-impl<H: Host> HasAsyncMutex for Owner<H> {
-    fn async_mutex(&self) -> &AsyncMutex {
-        &self.seqid_mutex
     }
 }

@@ -2,12 +2,10 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::fast::FixedState;
-
 use super::serial_index::SerialIndex;
 use super::serial_map::SerialMap;
 use super::{Owner, OwnerKind};
-use crate::sync::Arc;
+use crate::sync::{Arc, FixedState};
 use crate::types::{Host, Serial, Time};
 
 pub(super) struct OwnerTable<H: Host> {

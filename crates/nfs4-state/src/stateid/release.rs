@@ -1,7 +1,7 @@
 //! Ending lock stateids with their ranges, for FREE_STATEID, RELEASE_LOCKOWNER, CLOSE and revocation.
 
 use super::{LockStateid, Open, StateidTable};
-use crate::lock::{BATCH, LockEditor, LockManager};
+use crate::lock::{BATCH, LockEditor, LockManager, RangeTable};
 use crate::sync::Arc;
 use crate::types::{Error, Host, Result};
 
@@ -12,13 +12,8 @@ impl<H: Host> StateidTable<H> {
         lock: &Arc<LockStateid<H>>,
         locks: &LockManager<H>,
     ) -> Result<()> {
-        let is_freed = self.remove_lock_if(lock, locks, |editor| {
-            let is_unused = !lock.is_valid() || editor.held().count_of(&lock.owner) == 0;
-            if is_unused && lock.invalidate() {
-                editor.remove_stateid(&lock.owner);
-            }
-            is_unused
-        });
+        let is_unused = |held: &RangeTable| held.count_of(&lock.owner) == 0;
+        let is_freed = self.remove_lock_if(lock, locks, is_unused) || !lock.is_valid();
         is_freed.then_some(()).ok_or(Error::LocksHeld)
     }
 
@@ -28,13 +23,7 @@ impl<H: Host> StateidTable<H> {
         while self.edit_locks(lock, locks, |it| {
             lock.is_valid() && it.release_early(&lock.owner)
         }) {}
-        self.remove_lock_if(lock, locks, |editor| {
-            let was_valid = lock.invalidate();
-            if was_valid {
-                editor.remove_stateid(&lock.owner);
-            }
-            was_valid
-        })
+        self.remove_lock_if(lock, locks, |_| true)
     }
 
     /// Whether [`end_locks_of`](Self::end_locks_of) would wait, or work for long.

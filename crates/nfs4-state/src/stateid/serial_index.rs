@@ -106,13 +106,8 @@ mod tests {
         let hash = |serial: Serial| serial.wrapping_mul(0x9e37_79b9);
         let (mut index, serials) = (SerialIndex::default(), 0..20_000);
         serials.clone().for_each(|it| index.insert(hash(it), it));
-        assert!(
-            index
-                .parts
-                .iter()
-                .chain([&index.whole])
-                .all(|it| it.len() < 200)
-        );
+        let mut tables = index.parts.iter().chain([&index.whole]);
+        assert!(tables.all(|it| it.len() < 200));
         assert_eq!((index.len(), index.iter().count()), (20_000, 20_000));
         for serial in serials {
             assert!(index.find(hash(serial)).eq([serial]));

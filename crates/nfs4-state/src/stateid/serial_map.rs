@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use foldhash::fast::FixedState;
-
+use crate::sync::FixedState;
 use crate::types::Serial;
 
 /// This many consecutive serials share a hash table, which they fill to its load limit.

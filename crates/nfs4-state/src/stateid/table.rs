@@ -10,21 +10,17 @@ use std::ops::DerefMut;
 use std::time::Duration;
 use std::{iter, mem};
 
-use crossbeam_utils::CachePadded;
-use foldhash::fast::FixedState;
-
 use super::open::OpenKey;
 use super::owner_table::OwnerTable;
 use super::serial_index::SerialIndex;
 use super::serial_map::SerialMap;
 use super::{AdminRevoked, LockStateid, Open, OpenPhase, Owner, OwnerKind};
 use crate::file::{Delegation, File, FileTable, FileUse, Recalls};
-use crate::lock::{BATCH, LockEditor, LockManager};
-use crate::sync::{Arc, AsyncGuard, AtomicBool, AtomicUsize, Mutex, Ordering, Rank};
-use crate::types::{
-    ClientId, Counts, Error, FileKey, Holdings, Host, LockKind, Modes, OwnerName, Result, Serial,
-    Share, StateId, Time,
+use crate::lock::{BATCH, LockEditor, LockManager, RangeTable};
+use crate::sync::{
+    Arc, AsyncGuard, AtomicBool, AtomicUsize, CachePadded, FixedState, Mutex, Ordering, Rank,
 };
+use crate::types::*;
 
 /// The state that a valid stateid stands for.
 pub(crate) enum State<H: Host> {
@@ -42,13 +38,14 @@ impl<H: Host> State<H> {
         }
     }
 
-    /// Checks that `stateid` has the current seqid, and is usable.
-    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<()> {
+    /// Checks that `stateid` has the current seqid, and is usable. Gives the share that it stands for.
+    pub(crate) fn check(&self, stateid: StateId, uses_sessions: bool) -> Result<Share> {
         match self {
-            Self::Open(it) => it
-                .check(stateid, uses_sessions, OpenPhase::Usable)
-                .map(drop),
-            Self::Lock(it) => it.check(stateid, uses_sessions),
+            Self::Open(it) => it.check(stateid, uses_sessions, OpenPhase::Usable),
+            Self::Lock(it) => {
+                it.check(stateid, uses_sessions)?;
+                Ok(it.open.state().share)
+            }
             Self::Delegation(it) => it.check(stateid, uses_sessions),
         }
     }
@@ -162,6 +159,11 @@ impl<H: Host> Entries<H> {
         self.stateids.get(serial)?.as_open()
     }
 
+    fn find_open(&self, key: OpenKey<'_>) -> Option<&Arc<Open<H>>> {
+        let mut opens = self.opens.find(key.hash).filter_map(|it| self.open(it));
+        opens.find(|it| it.has_key(key))
+    }
+
     fn error_for_missing(&self, serial: Serial) -> Error {
         match self.admin_revoked.contains(serial) {
             true => Error::AdminRevoked,
@@ -202,9 +204,8 @@ impl<H: Host> StateidTable<H> {
 
     fn serial_of(&self, stateid: StateId) -> Result<Serial> {
         let (client, serial) = stateid.parse()?;
-        (client == self.client)
-            .then_some(serial)
-            .ok_or(Error::BadStateId)
+        let is_own = client == self.client;
+        is_own.then_some(serial).ok_or(Error::BadStateId)
     }
 
     /// The state that `stateid` names, whatever its seqid.
@@ -223,6 +224,12 @@ impl<H: Host> StateidTable<H> {
         }
     }
 
+    /// The same, if it is state in `file`.
+    pub(crate) fn get_in(&self, stateid: StateId, file: FileKey) -> Result<State<H>> {
+        let state = Some(self.get(stateid)?).filter(|it| it.file().key == file);
+        state.ok_or(Error::BadStateId)
+    }
+
     /// Oldest first, a batch at a time. An entry that is added or removed meanwhile may be missed.
     fn visit<T, U>(
         &self,
@@ -239,19 +246,16 @@ impl<H: Host> StateidTable<H> {
     }
 
     pub(crate) fn counts(&self) -> Counts {
-        let mut counts = Counts::default();
-        self.count_into(&mut counts);
-        counts
-    }
-
-    pub(crate) fn count_into(&self, counts: &mut Counts) {
         let entries = self.lock();
         let revoked = entries.revoked.len() + entries.admin_revoked.len();
-        counts.owners += entries.owners.all().len();
-        counts.opens += entries.opens.len();
-        counts.lock_stateids += entries.locks.len();
-        counts.delegations += entries.delegations.len();
-        counts.stateids += entries.stateids.len() + entries.delegations.len() + revoked;
+        Counts {
+            owners: entries.owners.all().len(),
+            opens: entries.opens.len(),
+            lock_stateids: entries.locks.len(),
+            delegations: entries.delegations.len(),
+            stateids: entries.stateids.len() + entries.delegations.len() + revoked,
+            ..Counts::default()
+        }
     }
 
     /// Whether the client has an open or a delegation.
@@ -338,10 +342,7 @@ impl<H: Host> StateidTable<H> {
         admit: impl FnOnce(usize) -> Result<bool>,
     ) -> Result<FoundOpen<H>> {
         let mut entries = self.lock();
-        let candidates = entries.opens.find(key.hash);
-        if let Some(open) =
-            (candidates.filter_map(|it| entries.open(it))).find(|it| it.has_key(key))
-        {
+        if let Some(open) = entries.find_open(key) {
             return Ok(FoundOpen::Existing(open.clone()));
         }
         let was_promised = admit(entries.opens.len() + entries.promised_opens)?;
@@ -373,15 +374,13 @@ impl<H: Host> StateidTable<H> {
         };
         self.count_deny_modes(share, Share::default());
         entries.opens.remove(open.hash, open.serial);
-        match open.owner.as_ref().filter(|_| end == OpenEnd::Close) {
-            Some(it) => entries
-                .stateids
-                .insert(open.serial, Entry::Closed(it.clone())),
-            None => drop(entries.stateids.remove(open.serial)),
+        let (stateids, owner) = (&mut entries.stateids, open.owner.as_ref());
+        match owner.filter(|_| end == OpenEnd::Close) {
+            Some(it) => stateids.insert(open.serial, Entry::Closed(it.clone())),
+            None => drop(stateids.remove(open.serial)),
         }
-        if let Some(earlier) = (open.owner.as_ref()).and_then(|it| it.remove_open(open.serial, end))
-        {
-            entries.stateids.remove(earlier);
+        if let Some(earlier) = owner.and_then(|it| it.remove_open(open.serial, end)) {
+            stateids.remove(earlier);
         }
         drop(entries);
         self.files.remove_open(&open.file, self.client, share);
@@ -450,22 +449,27 @@ impl<H: Host> StateidTable<H> {
     pub(crate) fn insert_lock(&self, lock: &Arc<LockStateid<H>>) {
         let (mut entries, name) = (self.lock(), Some(lock.owner.name.clone()));
         entries.locks.insert((lock.open.serial, name), lock.clone());
-        entries
-            .stateids
-            .insert(lock.serial, Entry::Lock(lock.clone()));
+        let entry = Entry::Lock(lock.clone());
+        entries.stateids.insert(lock.serial, entry);
         (lock.owner_state.as_ref()).inspect(|it| it.add_lock(lock.serial));
     }
 
-    /// Removes a lock stateid if `end` gives `true`. The table stays locked meanwhile, so a request
-    /// that finds the stateid invalid finds it gone from the table too.
+    /// Ends a valid lock stateid if `may_end` passes its file's ranges. The table stays locked
+    /// meanwhile, so a request that finds the stateid invalid finds it gone from the table too.
     pub(super) fn remove_lock_if(
         &self,
         lock: &Arc<LockStateid<H>>,
         locks: &LockManager<H>,
-        end: impl FnOnce(&mut LockEditor<'_, H>) -> bool,
+        may_end: impl FnOnce(&RangeTable) -> bool,
     ) -> bool {
         let mut entries = self.lock();
-        let has_ended = self.edit_locks(lock, locks, end);
+        let has_ended = self.edit_locks(lock, locks, |editor| {
+            let ends = may_end(editor.held()) && lock.invalidate();
+            if ends {
+                editor.remove_stateid(&lock.owner);
+            }
+            ends
+        });
         if has_ended && entries.stateids.remove(lock.serial).is_some() {
             let name = Some(lock.owner.name.clone());
             entries.locks.remove(&(lock.open.serial, name));
@@ -502,10 +506,8 @@ impl<H: Host> StateidTable<H> {
 impl<H: Host> StateidTable<H> {
     /// The delegation of `file` that `stateid` names.
     pub(crate) fn delegation(&self, stateid: StateId, file: FileKey) -> Result<Arc<Delegation<H>>> {
-        match self.get(stateid)? {
-            State::Delegation(it) if it.file.key == file => {
-                it.check(stateid, self.uses_sessions).map(|()| it)
-            }
+        match self.get_in(stateid, file)? {
+            State::Delegation(it) => it.check(stateid, self.uses_sessions).map(|_| it),
             _ => Err(Error::BadStateId),
         }
     }
@@ -652,10 +654,8 @@ impl<H: Host> StateidTable<H> {
         let owners = self.visit(|it| it.owners.all(), |it| Some(it));
         for owner in owners.filter_map(AsyncGuard::try_acquire) {
             if owner.last_used() + lease < now {
-                if let Some(open) = self
-                    .unconfirmed_open(&owner)
-                    .and_then(AsyncGuard::try_acquire)
-                {
+                let unconfirmed = self.unconfirmed_open(&owner);
+                if let Some(open) = unconfirmed.and_then(AsyncGuard::try_acquire) {
                     self.remove_open(&open, OpenEnd::Discard);
                 }
                 self.remove_owner_if_unused(&owner);

@@ -4,11 +4,11 @@
 //! built on this module's primitives, not taken from a crate, so that shuttle can see into it.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use super::{Arc, AtomicU32, Mutex, Ordering, Rank, assert_unlocked};
+use super::Ordering::{Acquire, Relaxed, Release};
+use super::{Arc, AtomicU32, Mutex, Rank, assert_unlocked};
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -30,9 +30,7 @@ struct Queue {
 
 impl Queue {
     fn position(&self, ticket: u64) -> Option<usize> {
-        self.waiters
-            .binary_search_by_key(&ticket, |waiter| waiter.0)
-            .ok()
+        self.waiters.binary_search_by_key(&ticket, |it| it.0).ok()
     }
 }
 
@@ -49,15 +47,13 @@ impl AsyncMutex {
     #[inline]
     fn try_lock(&self) -> bool {
         self.state
-            .compare_exchange(FREE, HELD, Ordering::Acquire, Ordering::Relaxed)
+            .compare_exchange(FREE, HELD, Acquire, Relaxed)
             .is_ok()
     }
 
     #[inline]
     fn release(&self) {
-        let freed = self
-            .state
-            .compare_exchange(HELD, FREE, Ordering::Release, Ordering::Relaxed);
+        let freed = self.state.compare_exchange(HELD, FREE, Release, Relaxed);
         if freed.is_err() {
             self.hand_over();
         }
@@ -68,7 +64,7 @@ impl AsyncMutex {
         let mut queue = self.queue.lock();
         let next = queue.as_mut().and_then(|it| it.waiters.pop_front());
         if next.is_none() {
-            self.state.store(FREE, Ordering::Release);
+            self.state.store(FREE, Release);
         }
         drop(queue);
         if let Some((_, waker)) = next {
@@ -91,7 +87,7 @@ impl Future for Wait<'_> {
         let mut queue = mutex.queue.lock();
         let queue = queue.get_or_insert_default();
         match self.ticket.map(|ticket| queue.position(ticket)) {
-            None if mutex.state.swap(AWAITED, Ordering::Acquire) != FREE => {
+            None if mutex.state.swap(AWAITED, Acquire) != FREE => {
                 let ticket = queue.next_ticket;
                 queue.next_ticket += 1;
                 queue.waiters.push_back((ticket, context.waker().clone()));
@@ -124,49 +120,34 @@ impl Drop for Wait<'_> {
     }
 }
 
-pub(crate) trait HasAsyncMutex {
-    fn async_mutex(&self) -> &AsyncMutex;
-}
-
 /// An object whose [`AsyncMutex`] is held.
-pub(crate) struct AsyncGuard<T: HasAsyncMutex>(Arc<T>);
+#[derive(derive_more::Deref)]
+pub(crate) struct AsyncGuard<T: AsRef<AsyncMutex>>(Arc<T>);
 
-impl<T: HasAsyncMutex> AsyncGuard<T> {
+impl<T: AsRef<AsyncMutex>> AsyncGuard<T> {
     pub(crate) async fn acquire(object: Arc<T>) -> Self {
         assert_unlocked();
-        let mutex = object.async_mutex();
+        let (mutex, ticket) = (T::as_ref(&object), None);
         if !mutex.try_lock() {
-            Wait {
-                mutex,
-                ticket: None,
-            }
-            .await;
+            Wait { mutex, ticket }.await;
         }
         Self(object)
     }
 
     pub(crate) fn try_acquire(object: Arc<T>) -> Option<Self> {
-        object.async_mutex().try_lock().then(|| Self(object))
+        T::as_ref(&object).try_lock().then(|| Self(object))
     }
 
     /// Locks a new object, which no other thread can have seen.
     pub(crate) fn new(object: T) -> Self {
         let object = Arc::new(object);
-        object.async_mutex().state.store(HELD, Ordering::Relaxed);
+        T::as_ref(&object).state.store(HELD, Relaxed);
         Self(object)
     }
 }
 
-impl<T: HasAsyncMutex> Deref for AsyncGuard<T> {
-    type Target = Arc<T>;
-
-    fn deref(&self) -> &Arc<T> {
-        &self.0
-    }
-}
-
-impl<T: HasAsyncMutex> Drop for AsyncGuard<T> {
+impl<T: AsRef<AsyncMutex>> Drop for AsyncGuard<T> {
     fn drop(&mut self) {
-        self.0.async_mutex().release();
+        T::as_ref(&self.0).release();
     }
 }

@@ -13,8 +13,10 @@ pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use std::sync::{Arc, OnceLock};
 
 pub(crate) use arc_swap::ArcSwap;
-pub(crate) use async_mutex::{AsyncGuard, AsyncMutex, HasAsyncMutex};
-pub(crate) use map::ArcMap;
+pub(crate) use async_mutex::{AsyncGuard, AsyncMutex};
+pub(crate) use crossbeam_utils::CachePadded;
+pub(crate) use foldhash::fast::FixedState;
+pub(crate) use map::{ArcMap, Striped};
 pub(crate) use order::{Mutex, Rank, assert_unlocked};
 pub(crate) use raw::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, SegQueue, spread};
 pub(crate) use signal::{Signal, Trigger};

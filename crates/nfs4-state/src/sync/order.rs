@@ -5,15 +5,14 @@
 //!
 //! | Async mutex of | Taken by |
 //! |---|---|
-//! | A 4.0 open owner | A `SeqidGuard`, for the whole operation; the tick, to forget an idle owner
-//! |
+//! | A 4.0 open owner | A `SeqidGuard`, for a whole operation; the tick, to forget an idle owner |
 //! | A 4.0 lock owner | The same, and RELEASE_LOCKOWNER |
 //! | An open | OPEN, OPEN_CONFIRM, OPEN_DOWNGRADE, CLOSE, an owner's first LOCK, revocation |
 //! | A file | A `MirrorGuard`, while a slow mirror of its locks is changed |
 //!
 //! Blocking mutexes follow, in the order of [`Rank`]. A thread never holds two of one rank.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::DerefMut;
 
 use super::raw;
 
@@ -102,39 +101,24 @@ pub(crate) struct Mutex<T> {
 
 impl<T> Mutex<T> {
     pub(crate) fn new(rank: Rank, value: T) -> Self {
-        Self {
-            rank,
-            inner: raw::Mutex::new(value),
-        }
+        let inner = raw::Mutex::new(value);
+        Self { rank, inner }
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> impl DerefMut<Target = T> {
-        let ranked = Ranked::enter(self.rank);
-        Guard {
-            inner: self.inner.lock(),
-            _ranked: ranked,
-        }
+        let _ranked = Ranked::enter(self.rank);
+        let inner = self.inner.lock();
+        Guard { inner, _ranked }
     }
 }
 
+#[derive(derive_more::Deref, derive_more::DerefMut)]
 struct Guard<'a, T> {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     inner: raw::MutexGuard<'a, T>,
     _ranked: Ranked,
-}
-
-impl<T> Deref for Guard<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.inner
-    }
-}
-
-impl<T> DerefMut for Guard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.inner
-    }
 }
 
 #[cfg(all(test, debug_assertions))]
@@ -144,10 +128,8 @@ mod tests {
     #[test]
     #[should_panic(expected = "lock order")]
     fn an_outer_lock_under_an_inner_one_panics() {
-        let (outer, inner) = (
-            Mutex::new(Rank::StateidTable, ()),
-            Mutex::new(Rank::File, ()),
-        );
+        let outer = Mutex::new(Rank::StateidTable, ());
+        let inner = Mutex::new(Rank::File, ());
         let _inner = inner.lock();
         let _outer = outer.lock();
     }

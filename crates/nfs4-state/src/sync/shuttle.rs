@@ -32,13 +32,10 @@ impl<T> Mutex<T> {
     }
 }
 
+#[derive_where::derive_where(Default)]
 pub(crate) struct SegQueue<T>(crossbeam_queue::SegQueue<T>);
 
 impl<T> SegQueue<T> {
-    pub(crate) fn new() -> Self {
-        Self(crossbeam_queue::SegQueue::new())
-    }
-
     pub(crate) fn push(&self, value: T) {
         preemption_point();
         self.0.push(value);

@@ -1,21 +1,17 @@
 //! An event that happens once, and that any number of tasks can wait for.
 
-use super::{Arc, AsyncGuard, AsyncMutex, AtomicU32, HasAsyncMutex, Ordering};
+use super::{Arc, AsyncGuard, AsyncMutex, AtomicU32, Ordering};
 
 const PENDING: u32 = 0;
 const FAILED: u32 = 1;
 const SUCCEEDED: u32 = 2;
 
 /// The trigger holds the mutex until it fires. Waiters then take and release it one by one.
+#[derive(derive_more::AsRef)]
 struct Shared {
+    #[as_ref]
     mutex: AsyncMutex,
     outcome: AtomicU32,
-}
-
-impl HasAsyncMutex for Shared {
-    fn async_mutex(&self) -> &AsyncMutex {
-        &self.mutex
-    }
 }
 
 /// Fires its signal when it is dropped: as a failure, unless by [`Trigger::succeed`].

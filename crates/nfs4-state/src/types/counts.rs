@@ -1,7 +1,7 @@
 //! The amount of state, for metrics and tests.
 
 /// How much state there is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
 #[non_exhaustive]
 pub struct Counts {
     /// Confirmed clients.

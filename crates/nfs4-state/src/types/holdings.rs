@@ -1,65 +1,35 @@
 //! The kinds of state that a client's record can list, and the requests that each conflicts with.
 
-use std::ops::{BitAnd, BitOr};
-
 use super::{LockKind, Modes, Share};
 
-/// A set of the kinds of state that a client may hold, beyond opens that deny nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Holdings(u8);
+bitflags::bitflags! {
+    /// A set of the kinds of state that a client may hold, beyond opens that deny nothing. Its
+    /// [`bits`](Self::bits) are the byte to store, and mean the same in every version.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Holdings: u8 {
+        /// None of them.
+        const NONE = 0;
+        /// Byte-range locks.
+        const LOCKS = 1;
+        /// Opens with a deny mode.
+        const DENY_MODES = 2;
+        /// Read delegations.
+        const READ_DELEGATIONS = 4;
+        /// Write delegations.
+        const WRITE_DELEGATIONS = 8;
+        /// Every kind.
+        const ALL = 15;
+    }
+}
 
 impl Holdings {
-    /// None of them.
-    pub const NONE: Self = Self(0);
-    /// Byte-range locks.
-    pub const LOCKS: Self = Self(1);
-    /// Opens with a deny mode.
-    pub const DENY_MODES: Self = Self(2);
-    /// Read delegations.
-    pub const READ_DELEGATIONS: Self = Self(4);
-    /// Write delegations.
-    pub const WRITE_DELEGATIONS: Self = Self(8);
-    /// Every kind.
-    pub const ALL: Self = Self(15);
-
-    pub(crate) const EACH: [Self; 4] = [
-        Self::LOCKS,
-        Self::DENY_MODES,
-        Self::READ_DELEGATIONS,
-        Self::WRITE_DELEGATIONS,
-    ];
-
-    /// The byte to store. Its meaning is the same in every version.
-    pub const fn bits(self) -> u8 {
-        self.0
-    }
-
-    /// The set that was stored as `bits`, or `None` if this version does not know one of them.
-    pub const fn from_bits(bits: u8) -> Option<Self> {
-        if Self::ALL.contains(Self(bits)) {
-            Some(Self(bits))
-        } else {
-            None
-        }
-    }
-
-    /// Whether this includes all of `other`.
-    pub const fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
     pub(crate) fn matching(is_included: impl Fn(Self) -> bool) -> Self {
-        let included = Self::EACH.into_iter().filter(|&kind| is_included(kind));
-        included.fold(Self::NONE, BitOr::bitor)
+        Self::ALL.iter().filter(|&kind| is_included(kind)).collect()
     }
 
-    /// The place of a single kind in [`EACH`](Self::EACH).
+    /// The place of a single kind among the four.
     pub(crate) fn index(self) -> usize {
-        self.0.trailing_zeros() as usize
-    }
-
-    fn intersects(self, other: Self) -> bool {
-        self & other != Self::NONE
+        self.bits().trailing_zeros() as usize
     }
 
     pub(crate) fn delegations(kind: LockKind) -> Self {
@@ -93,22 +63,6 @@ impl Holdings {
             // Any client on record may have the file open.
             Access::Deny => true,
         }
-    }
-}
-
-impl BitOr for Holdings {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitAnd for Holdings {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
     }
 }
 

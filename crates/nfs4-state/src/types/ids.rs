@@ -88,7 +88,7 @@ impl<'a> From<&'a Principal> for Credentials<'a> {
 
 /// The key of a client's record. A 4.0 client and a later one are unrelated, even if their names
 /// are equal.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Constructor)]
 pub(crate) struct ClientName {
     pub(crate) uses_sessions: bool,
     pub(crate) bytes: Arc<[u8]>,

@@ -27,18 +27,13 @@ impl Range {
             u64::MAX => u64::MAX,
             _ => offset.checked_add(length).ok_or(Error::Inval)? - 1,
         };
-        Ok(Self {
-            first: offset,
-            last,
-        })
+        Ok(Self::between(offset, last))
     }
 
     /// The bytes between two offsets, both included, in either order.
     pub fn between(one: u64, other: u64) -> Self {
-        Self {
-            first: one.min(other),
-            last: one.max(other),
-        }
+        let (first, last) = (one.min(other), one.max(other));
+        Self { first, last }
     }
 
     /// The offset of the first byte.
@@ -107,6 +102,10 @@ pub struct Conflict {
 }
 
 impl Conflict {
+    pub(crate) fn new(range: Range, kind: LockKind, owner: Option<LockOwner>) -> Self {
+        Self { range, kind, owner }
+    }
+
     pub(crate) fn holder(&self) -> Option<ClientId> {
         self.owner.as_ref().map(|owner| owner.client)
     }

@@ -31,20 +31,18 @@ impl ChannelAttrs {
     }
 
     /// The attributes to grant a fore channel: these, up to `limits`, and at least one slot.
-    pub(crate) fn grant(self, limits: &Self) -> Result<Self> {
+    pub(crate) fn grant(mut self, limits: &Self) -> Result<Self> {
         if self.max_operations == 0 {
             return Err(Error::TooSmall);
         }
-        Self {
-            max_request_size: self.max_request_size.min(limits.max_request_size),
-            max_response_size: self.max_response_size.min(limits.max_response_size),
-            max_response_size_cached: self
-                .max_response_size_cached
-                .min(limits.max_response_size_cached),
-            max_operations: self.max_operations.min(limits.max_operations),
-            max_requests: self.max_requests.min(limits.max_requests).max(1),
-        }
-        .check_usable()
+        self.max_request_size = self.max_request_size.min(limits.max_request_size);
+        self.max_response_size = self.max_response_size.min(limits.max_response_size);
+        self.max_response_size_cached = self
+            .max_response_size_cached
+            .min(limits.max_response_size_cached);
+        self.max_operations = self.max_operations.min(limits.max_operations);
+        self.max_requests = self.max_requests.min(limits.max_requests).max(1);
+        self.check_usable()
     }
 }
 

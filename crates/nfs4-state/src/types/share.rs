@@ -1,11 +1,11 @@
 //! The arguments of OPEN: share reservations (RFC 7530 section 9.9) and claims.
 
-use std::ops::{BitAnd, BitOr};
+use derive_more::{BitAnd, BitOr};
 
 use super::{Error, LockKind, Result, StateId};
 
 /// A set of reading and writing, with the bits of `share_access` and `share_deny`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BitAnd, BitOr)]
 pub struct Modes(pub(crate) u8);
 
 impl Modes {
@@ -24,24 +24,8 @@ impl Modes {
     }
 }
 
-impl BitOr for Modes {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitAnd for Modes {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
 /// What an open may do, and what it forbids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BitOr)]
 pub struct Share {
     /// What the open may do.
     pub access: Modes,
@@ -79,10 +63,6 @@ impl Share {
         self.access.contains(other.access) && self.deny.contains(other.deny)
     }
 
-    fn union(self, other: Self) -> Self {
-        Self::new(self.access | other.access, self.deny | other.deny)
-    }
-
     /// Four bits: the access, and above it the deny mode.
     pub(crate) fn index(self) -> u8 {
         self.access.0 | self.deny.0 << 2
@@ -118,7 +98,7 @@ impl ShareHistory {
             let share = Share::new(Modes(index & 3), Modes(index >> 2));
             if target.contains(share) {
                 kept.add(share);
-                union = union.union(share);
+                union = union | share;
             }
         }
         if kept.0 == 0 || union != target {
@@ -126,11 +106,5 @@ impl ShareHistory {
         }
         *self = kept;
         Ok(())
-    }
-
-    /// Adds an OPEN to a stateid whose share was `current`, and gives its new share.
-    pub(crate) fn widen(&mut self, current: Share, added: Share) -> Share {
-        self.add(added);
-        current.union(added)
     }
 }

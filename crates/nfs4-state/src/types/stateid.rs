@@ -1,9 +1,9 @@
 //! Stateids: their layout, their special values and their seqids (RFC 8881 section 8.2).
 
+use std::cmp::Ordering;
+
 use super::{ClientId, Error, Result};
 use crate::sync::Arc;
-
-use std::cmp::Ordering;
 
 /// `stateid4`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,25 +16,18 @@ pub struct StateId {
 
 impl StateId {
     /// For I/O without an open.
-    pub const ANONYMOUS: Self = Self {
-        seqid: 0,
-        other: [0; 12],
-    };
+    pub const ANONYMOUS: Self = Self::special(0, 0);
     /// Like [`ANONYMOUS`](Self::ANONYMOUS), but a READ ignores share reservations.
-    pub const BYPASS: Self = Self {
-        seqid: u32::MAX,
-        other: [0xff; 12],
-    };
+    pub const BYPASS: Self = Self::special(u32::MAX, 0xff);
     /// Stands for the COMPOUND's current stateid, which the server substitutes itself.
-    pub const CURRENT: Self = Self {
-        seqid: 1,
-        other: [0; 12],
-    };
+    pub const CURRENT: Self = Self::special(1, 0);
     /// Never valid.
-    pub const INVALID: Self = Self {
-        seqid: u32::MAX,
-        other: [0; 12],
-    };
+    pub const INVALID: Self = Self::special(u32::MAX, 0);
+
+    const fn special(seqid: u32, byte: u8) -> Self {
+        let other = [byte; 12];
+        Self { seqid, other }
+    }
 
     #[inline]
     pub(crate) fn is_special(self) -> bool {
@@ -54,10 +47,8 @@ impl StateId {
             return Err(Error::BadStateId);
         }
         let [client @ .., a, b, c, d] = self.other;
-        Ok((
-            ClientId(u64::from_be_bytes(client)),
-            u32::from_be_bytes([a, b, c, d]),
-        ))
+        let client = ClientId(u64::from_be_bytes(client));
+        Ok((client, Serial::from_be_bytes([a, b, c, d])))
     }
 
     /// Compares seqids across wraparound. With sessions, zero means whichever is current.
