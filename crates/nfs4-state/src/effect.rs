@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use atomic_waker::AtomicWaker;
 
 use crate::sync::SegQueue;
-use crate::types::{ClientId, FileKey, Host, LockOwner, Receipt, RecordChange, SessionId, StateId};
+use crate::types::*;
 
 /// Work for the server, from [`StateManager::next_effect`](crate::StateManager::next_effect).
 ///
@@ -44,8 +44,8 @@ pub enum Effect<H: Host> {
     /// Call [`tear_down`](crate::admin::Clients::tear_down), on a thread that may work for long.
     /// Only with [`Config::defer_long_work`](crate::Config::defer_long_work).
     TearDown(ClientId),
-    /// Call [`Mirror::update`](crate::mirror::Mirror::update), on a thread that may wait for the
-    /// file. Only a server that [mirrors](crate::mirror) locks gets this.
+    /// Call [`update_mirror`](crate::StateManager::update_mirror), on a thread that may wait for
+    /// the file. Only a server that [mirrors](crate::mirror) locks gets this.
     UpdateMirror(FileKey),
     /// The grace period is over. From now on, [`PreviousRun::lease`](crate::PreviousRun::lease) need
     /// only cover this run's lease.
@@ -80,19 +80,9 @@ pub struct Recall<H: Host> {
     pub stateid: StateId,
     /// Its file.
     pub handle: H::Handle,
-    /// The request that granted it, whose reply the recall may overtake. `None` in 4.0.
-    pub referring: Option<ReferringCall>,
-}
-
-/// A request of a session (RFC 8881 section 2.10.6.3).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ReferringCall {
-    /// `rcl_sessionid`.
-    pub session: SessionId,
-    /// `rc_slotid`.
-    pub slot: u32,
-    /// `rc_sequenceid`.
-    pub sequence: u32,
+    /// The SEQUENCE of the request that granted it, whose reply the recall may overtake (RFC 8881
+    /// section 2.10.6.3). `None` in 4.0.
+    pub referring: Option<SequenceResult>,
 }
 
 #[derive_where::derive_where(Default)]

@@ -40,11 +40,11 @@ mod requester;
 // Offering, counting and revoking delegations.
 pub mod delegation;
 
-// Mirroring byte-range locks to local programs.
-pub mod mirror;
-
 // `StateManager`, and the steps that span parts: conflicts, expiry, grace and the tick.
 mod manager;
+
+// Mirroring byte-range locks to local programs.
+pub mod mirror;
 
 // Listings, eviction and revocation.
 pub mod admin;
@@ -56,8 +56,8 @@ pub use effect::{Effect, Notice};
 pub use file::FileRef;
 pub use manager::StateManager;
 pub use ops::{
-    ChangeGuard, CreateSession, Denied, Exchanged, FileChange, Io, IoPermit, LockRequest, Locked,
-    Locker, Opened, PendingOpen, Reservation, SetClientId,
+    CreateSession, Exchanged, IoPermit, LockRequest, Locked, Locker, Opened, PendingOpen,
+    Reservation,
 };
 pub use requester::Requester;
 pub use session::{Sequenced, Slot};

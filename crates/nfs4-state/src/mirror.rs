@@ -9,26 +9,21 @@
 //! whose [mirror may wait](Host::mirror_may_wait) is *slow*: its calls run under a [`MirrorGuard`]
 //! instead, and its releases are queued for an [`Effect::UpdateMirror`](crate::Effect::UpdateMirror).
 
-use crate::file::{File, FileRef, FileTable, FileUse};
+use crate::file::{File, FileRef, FileUse};
 use crate::lock::{FileLocks, LockManager};
+use crate::manager::StateManager;
 use crate::sync::AsyncGuard;
 use crate::types::{FileKey, Host, LockKind, Range};
 
-/// The mirrors of all files, from [`StateManager::mirror`](crate::StateManager::mirror).
-pub struct Mirror<'a, H: Host> {
-    pub(crate) files: &'a FileTable<H>,
-    pub(crate) locks: &'a LockManager<H>,
-}
-
-impl<'a, H: Host> Mirror<'a, H> {
+impl<H: Host> StateManager<H> {
     /// Waits for a file's mirror, and unlocks the released ranges there. This carries out
     /// [`Effect::UpdateMirror`](crate::Effect::UpdateMirror). Call it on a thread that may block.
-    pub async fn update(self, file: FileKey) -> Option<MirrorGuard<'a, H>> {
+    pub async fn update_mirror(&self, file: FileKey) -> Option<MirrorGuard<'_, H>> {
         let file_use = self.files.join_existing(file)?;
         let guard = MirrorGuard {
             file: AsyncGuard::acquire(file_use.clone()).await,
             _use: file_use,
-            locks: self.locks,
+            locks: &self.locks,
         };
         guard.edit(|it| it.mirror.begin_update());
         while let Some((released, kind)) = guard.edit(FileLocks::next_released) {
@@ -40,15 +35,15 @@ impl<'a, H: Host> Mirror<'a, H> {
     }
 
     /// Asks for an [`Effect::UpdateMirror`](crate::Effect::UpdateMirror), unless one is due.
-    pub fn request_update(self, file: FileKey) {
+    pub fn request_mirror_update(&self, file: FileKey) {
         if let Some(file) = self.files.join_existing(file) {
-            file.edit_locks(self.locks, |it| it.locks.mirror.request_update());
+            file.edit_locks(&self.locks, |it| it.locks.mirror.request_update());
         }
     }
 
     /// Whether a file's mirror is behind its locks, or calls to it may take long.
-    pub fn is_slow(self, FileRef(file): &FileRef<H>) -> bool {
-        file.read_locks(|_| ()).is_some() && file.edit_locks(self.locks, |it| it.is_mirror_slow())
+    pub fn is_mirror_slow(&self, FileRef(file): &FileRef<H>) -> bool {
+        file.read_locks(|_| ()).is_some() && file.edit_locks(&self.locks, |it| it.is_mirror_slow())
     }
 }
 

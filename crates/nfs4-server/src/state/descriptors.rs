@@ -26,6 +26,6 @@ pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {
         file.locks.stop_needing_writer(held);
     };
     if file.locks.needs_writer() && file.with_few_locked_ranges(stop).is_none() {
-        state.mirror().request_update(file.key());
+        state.request_mirror_update(file.key());
     }
 }

@@ -46,7 +46,7 @@ impl LockMirror {
     }
 
     pub(crate) async fn update(&self, key: FileKey, may_wait: MayWait) {
-        let Some(guard) = self.backend.state.mirror().update(key).await else {
+        let Some(guard) = self.backend.state.update_mirror(key).await else {
             return;
         };
         let file = guard.file();

@@ -177,7 +177,7 @@ impl DescriptorSweeper {
                 let has_locks = file.with_few_locked_ranges(|held| held.next().is_some());
                 if state.config().mirror_locks && has_locks != Some(false) {
                     file.unavailable.note_unmirrored();
-                    state.mirror().request_update(file.key());
+                    state.request_mirror_update(file.key());
                 }
                 Ok(())
             });

@@ -91,7 +91,7 @@ fn stored(change: nfs4_state::RecordChange) -> [RecordChange; 2] {
     let holdings = |record: &ClientRecord, holdings: Option<Holdings>| RecordChange::Holdings {
         sessions: record.sessions,
         name: record.name.clone(),
-        bits: holdings.map(Holdings::bits),
+        bits: holdings.map(|it| it.bits()),
     };
     match change {
         nfs4_state::RecordChange::Insert(record) => [

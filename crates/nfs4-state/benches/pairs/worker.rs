@@ -105,7 +105,7 @@ impl<'a> Worker<'a> {
     fn write_and_read_in_turn(&mut self, pairs: u64) {
         let file = self.file(0);
         let open = self.request(|this, slot| this.open(slot, file));
-        for io in (0..pairs).flat_map(|_| [Io::Write, Io::Read]) {
+        for io in (0..pairs).flat_map(|_| [Modes::WRITE, Modes::READ]) {
             self.request(|this, slot| {
                 let permit = this.state.check_io(slot, open, file, io).unwrap();
                 assert_eq!(permit.file().map(FileRef::key), Some(file));

@@ -74,7 +74,7 @@ impl<H: Host> Clients<'_, H> {
     }
 
     /// Waits until the clients that have gone hold no locks in a file. The mirror may keep those
-    /// locks until its [update](crate::mirror::Mirror::update).
+    /// locks until its [update](StateManager::update_mirror).
     pub async fn lockers_torn_down(self, file: FileKey) {
         let file = self.0.files.get(file);
         let lockers = file.and_then(|it| it.read_locks(|it| Vec::from_iter(it.held().clients())));

@@ -1,7 +1,7 @@
 //! A client's lease (RFC 8881 section 8.3), and the pins that keep expiry from a request in flight.
 //!
 //! SEQUENCE renews the lease in `session/slot.rs`, and any 4.0 request that names its client in
-//! [`ClientTable::pin`]. Neither takes a lock for it. A lease that has run out has *lapsed*: the
+//! `ClientTable::pin`. Neither takes a lock for it. A lease that has run out has *lapsed*: the
 //! client keeps its state until it is *retired*, which shuts out all further requests.
 
 use std::time::Duration;

@@ -26,7 +26,7 @@ use budget::DelegationBudget;
 
 pub use offer::{Offer, Withheld};
 
-pub use crate::effect::{Recall, ReferringCall};
+pub use crate::effect::Recall;
 
 /// All delegations of a server, from [`StateManager::delegations`](crate::StateManager::delegations).
 pub struct Delegations<H: Host> {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{File, FileState, Recalls};
-use crate::effect::ReferringCall;
 use crate::sync::{Arc, OnceLock, Trigger};
-use crate::types::{ClientId, Host, LockKind, Modes, Result, Serial, Share, StateId, Time, Users};
+use crate::types::*;
 
 /// A delegation never changes, so neither does its seqid.
 const SEQID: u32 = 1;
@@ -18,7 +17,7 @@ pub(crate) struct Delegation<H: Host> {
     pub(crate) file: Arc<File<H>>,
     pub(crate) handle: H::Handle,
     pub(crate) users: Users,
-    pub(crate) granted_by: Option<ReferringCall>,
+    pub(crate) granted_by: Option<SequenceResult>,
     /// Set when it is granted.
     pub(crate) attachment: OnceLock<H::Delegation>,
 }

@@ -15,7 +15,6 @@ use crate::effect::{Effect, EffectQueue};
 use crate::file::{FileRef, FileTable};
 use crate::limits::MemoryPressure;
 use crate::lock::LockManager;
-use crate::mirror::Mirror;
 use crate::recovery::Recovery;
 use crate::session::SessionTable;
 use crate::sync::{Arc, ArcMap};
@@ -102,14 +101,6 @@ impl<H: Host> StateManager<H> {
     /// Finding, recalling and revoking delegations.
     pub fn delegations(&self) -> &Delegations<H> {
         &self.delegations
-    }
-
-    /// Keeping the [mirrors](crate::mirror) of byte-range locks up to date.
-    pub fn mirror(&self) -> Mirror<'_, H> {
-        Mirror {
-            files: &self.files,
-            locks: &self.locks,
-        }
     }
 
     /// Reports a closed connection. The next [`tick`](Self::tick) unbinds it from its sessions.

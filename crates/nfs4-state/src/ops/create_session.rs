@@ -71,4 +71,13 @@ impl<H: Host> StateManager<H> {
             Ok(created)
         })
     }
+
+    /// The first check of CREATE_SESSION, for a server that has refusals of its own to put after it.
+    /// `machine` is the sender, if the request [has integrity](Credentials).
+    ///
+    /// # Errors
+    /// [`Error::WrongCred`]. A client that is not known is no error.
+    pub fn check_client_protection(&self, id: ClientId, machine: Option<&Principal>) -> Result<()> {
+        (self.clients.get(id)).map_or(Ok(()), |it| it.check_machine_credential(machine))
+    }
 }

@@ -4,21 +4,8 @@ use super::*;
 use crate::file::{FileAccess, FileUse};
 use crate::sync::Arc;
 
-/// What is about to happen to a regular file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FileChange {
-    /// SETATTR, with its stateid. In 4.0 only that tells which client is asking.
-    SetAttr(StateId),
-    /// LINK, or a change of extended attributes.
-    Attributes,
-    /// REMOVE or RENAME, of the file or over it.
-    Name,
-}
-
-/// Keeps a file from being delegated. Hold it until the system call has returned.
-#[must_use]
-pub struct ChangeGuard<'a, H: Host>(FileUse<'a, H>);
+/// Keeps a file from being delegated.
+pub(super) struct ChangeGuard<'a, H: Host>(FileUse<'a, H>);
 
 impl<H: Host> Drop for ChangeGuard<'_, H> {
     fn drop(&mut self) {
@@ -27,33 +14,39 @@ impl<H: Host> Drop for ChangeGuard<'_, H> {
 }
 
 impl<H: Host> StateManager<H> {
-    /// Recalls other clients' delegations of a file that is about to change. It never waits.
+    /// Before a SETATTR, a LINK or a change of extended attributes: recalls other clients' delegations
+    /// of a regular file. In 4.0 only a SETATTR's `stateid` tells which client is asking.
     ///
     /// # Errors
-    /// [`Error::Delay`] until they are returned, or [`Error::Grace`] for a change of name, since
-    /// an open of the file may yet be reclaimed. With [`early_grace`](crate::Config::early_grace)
-    /// only a deny mode or a delegation counts, and a file that is removed has to stay usable while
-    /// it [may be reclaimed](Self::may_be_reclaimed).
-    pub fn begin_file_change<'a>(
+    /// [`Error::Delay`] until they are returned. It never waits.
+    pub fn begin_attribute_change<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,
         file: FileKey,
-        change: FileChange,
-    ) -> Result<ChangeGuard<'_, H>> {
+        stateid: Option<StateId>,
+    ) -> Result<IoPermit<'_, H>> {
         let requester = requester.into();
-        let (mut client, now) = (requester.client_id(), requester.now());
-        match change {
-            FileChange::SetAttr(it) => client = client.or_else(|| self.holder_of(it, file, now)),
-            FileChange::Attributes => {}
-            FileChange::Name => self.check_grace(
-                requester.client().map(Arc::as_ref),
-                file,
-                Access::Write,
-                now,
-            )?,
-        }
+        let now = requester.now();
+        let client = (requester.client_id()).or_else(|| self.holder_of(stateid?, file, now));
         let access = FileAccess::new(client, LockKind::Write, Share::default(), now);
         self.begin_access(file, access)
+    }
+
+    /// The same before a REMOVE or a RENAME, of the file or over it.
+    ///
+    /// # Errors
+    /// Also [`Error::Grace`], since an open of the file may yet be reclaimed. With
+    /// [`early_grace`](Config::early_grace) only a deny mode or a delegation counts, and a file that
+    /// is removed has to stay usable while it [may be reclaimed](Self::may_be_reclaimed).
+    pub fn begin_name_change<'a>(
+        &self,
+        requester: impl Into<Requester<'a, H>>,
+        file: FileKey,
+    ) -> Result<IoPermit<'_, H>> {
+        let requester = requester.into();
+        let client = requester.client().map(Arc::as_ref);
+        self.check_grace(client, file, Access::Write, requester.now())?;
+        self.begin_attribute_change(requester, file, None)
     }
 
     fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {
@@ -70,11 +63,11 @@ impl<H: Host> StateManager<H> {
         &self,
         file: FileKey,
         access: FileAccess,
-    ) -> Result<ChangeGuard<'_, H>> {
+    ) -> Result<IoPermit<'_, H>> {
         let file = self.files.join(file);
         match self.resolve_conflicts(access.now, |it| file.try_begin_change(access, it)) {
             Err(Error::ShareDenied) => Err(Error::Locked),
-            outcome => outcome.map(|()| ChangeGuard(file)),
+            outcome => outcome.map(|()| IoPermit::without_open(ChangeGuard(file))),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::client::Client;
 use crate::lock::{BlockingLock, LockEditor, LockSpec};
 use crate::stateid::{LockStateid, OpenPhase};
-use crate::sync::{Arc, Signal};
+use crate::sync::Arc;
 
 /// `locker4`, less the seqids.
 #[derive(Clone, Copy, Debug)]
@@ -41,25 +41,7 @@ pub enum Locked {
     /// The lock is held, and this is its stateid.
     Granted(StateId),
     /// Answer [`Error::Denied`].
-    Denied(Denied),
-}
-
-/// A lock that was refused.
-pub struct Denied {
-    /// The lock that is in the way.
-    pub conflict: Conflict,
-    offer: Option<Signal>,
-}
-
-impl Denied {
-    /// Waits until a blocking request is worth making again; for any other request it never ends. A
-    /// server that cannot notify the client can hold the request for a moment this way.
-    pub async fn worth_retrying(&self) {
-        match &self.offer {
-            Some(offer) => drop(offer.wait().await),
-            None => std::future::pending().await,
-        }
-    }
+    Denied(Conflict),
 }
 
 impl<H: Host> StateManager<H> {
@@ -195,7 +177,7 @@ impl<H: Host> LockOp<'_, H> {
         lock: &LockStateid<H>,
         check: StateidCheck<'_>,
     ) -> Result<Locked> {
-        let guard = self.state.mirror().update(self.request.file).await;
+        let guard = self.state.update_mirror(self.request.file).await;
         if let Some(denied) = self.try_acquire(lock, check, Mirroring::Guarded)? {
             return Ok(denied);
         }
@@ -306,7 +288,7 @@ impl<H: Host> LockOp<'_, H> {
         &self,
         lock: &LockStateid<H>,
         editor: &mut LockEditor<'_, H>,
-        conflict: Conflict,
+        mut conflict: Conflict,
     ) -> Result<Option<Locked>> {
         if self.request.reclaim {
             return Err(Error::ReclaimConflict);
@@ -315,8 +297,8 @@ impl<H: Host> LockOp<'_, H> {
             open: lock.open.serial,
             notify: self.client.uses_sessions().then_some(handle),
         });
-        let offer = editor.deny(self.spec(lock), blocking, self.requester.now());
-        Ok(Some(Locked::Denied(Denied { conflict, offer })))
+        conflict.offer = editor.deny(self.spec(lock), blocking, self.requester.now());
+        Ok(Some(Locked::Denied(conflict)))
     }
 
     fn spec<'l>(&self, LockStateid { owner, .. }: &'l LockStateid<H>) -> LockSpec<'l> {

@@ -32,8 +32,6 @@ use crate::types::*;
 
 pub use create_session::CreateSession;
 pub use exchange_id::Exchanged;
-pub use file_change::{ChangeGuard, FileChange};
-pub use lock::{Denied, LockRequest, Locked, Locker};
+pub use lock::{LockRequest, Locked, Locker};
 pub use open::{Opened, PendingOpen, Reservation};
-pub use read_write::{Io, IoPermit};
-pub use setclientid::SetClientId;
+pub use read_write::IoPermit;

@@ -4,7 +4,6 @@
 use super::*;
 use crate::client::{Client, Pinned};
 use crate::delegation::{Offer, Withheld};
-use crate::effect::ReferringCall;
 use crate::file::{Delegation, FileAccess};
 use crate::session::Slot;
 use crate::stateid::{FoundOpen, Open, OpenEnd, OpenPhase, State};
@@ -327,7 +326,7 @@ impl<H: Host> StateManager<H> {
         delegations.offer(client, file, kind, claim, now, |serial| {
             let mut users = Users::default();
             reservation.add_user_to(&mut users, reservation.token.clone());
-            let call = pending.requester.slot().map(Slot::result);
+
             Delegation {
                 client: client.id,
                 serial,
@@ -335,11 +334,7 @@ impl<H: Host> StateManager<H> {
                 file: file.clone(),
                 handle: handle.clone(),
                 users,
-                granted_by: call.map(|it| ReferringCall {
-                    session: it.session,
-                    slot: it.slot,
-                    sequence: it.sequence,
-                }),
+                granted_by: pending.requester.slot().map(Slot::result),
                 attachment: OnceLock::new(),
             }
         })

@@ -1,5 +1,6 @@
 //! The check of the stateid in a READ, WRITE, COPY or change of size (RFC 8881 section 9.1.2).
 
+use super::file_change::ChangeGuard;
 use super::*;
 use crate::client::Client;
 use crate::file::{File, FileAccess, FileRef};
@@ -7,25 +8,9 @@ use crate::requester::ClientRef;
 use crate::stateid::{Open, State};
 use crate::sync::Arc;
 
-/// The kind of I/O. Setting a file's size is a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Io {
-    /// Reading.
-    Read,
-    /// Writing.
-    Write,
-}
-
-impl Io {
-    fn share(self) -> Share {
-        match self {
-            Self::Read => Share::new(Modes::READ, Modes::NONE),
-            Self::Write => Share::new(Modes::WRITE, Modes::NONE),
-        }
-    }
-}
-
-/// Proof that a stateid permits this READ or WRITE. While it is held, its client does not expire.
+/// Proof that a request may read, write or change a file. Hold it until the system call has returned:
+/// it keeps the stateid's client from expiring, or with no stateid the file from being delegated.
+#[must_use]
 pub struct IoPermit<'a, H: Host>(Permit<'a, H>);
 
 enum Permit<'a, H: Host> {
@@ -39,7 +24,11 @@ enum UsersOf<H: Host> {
     Delegation(Users),
 }
 
-impl<H: Host> IoPermit<'_, H> {
+impl<'a, H: Host> IoPermit<'a, H> {
+    pub(super) fn without_open(_guard: ChangeGuard<'a, H>) -> Self {
+        Self(Permit::Special { _guard })
+    }
+
     /// The access that `user` was [permitted](crate::Reservation::permitted_to) when it opened the
     /// file under this stateid. Like a local descriptor, that outlasts a change of the file's mode.
     pub fn access_of(&self, user: u32) -> Modes {
@@ -68,7 +57,7 @@ impl<H: Host> IoPermit<'_, H> {
 }
 
 impl<H: Host> StateManager<H> {
-    /// Checks the stateid of a READ, a WRITE or a change of size. It never waits.
+    /// Checks the stateid of a READ or a WRITE. A change of size is a write. It never waits.
     ///
     /// # Errors
     /// [`Error::BadStateId`], [`Error::OldStateId`], [`Error::DelegRevoked`], [`Error::OpenMode`]
@@ -80,7 +69,7 @@ impl<H: Host> StateManager<H> {
         requester: impl Into<Requester<'a, H>>,
         stateid: StateId,
         file: FileKey,
-        io: Io,
+        io: Modes,
     ) -> Result<IoPermit<'a, H>> {
         let requester = requester.into();
         let now = requester.now();
@@ -116,7 +105,7 @@ impl<H: Host> StateManager<H> {
         client: ClientId,
         mut stateid: StateId,
         file: FileKey,
-        io: Io,
+        io: Modes,
         now: Time,
     ) -> Result<Option<IoPermit<'_, H>>> {
         // The client is not pinned, because that would keep a silent client's lease alive.
@@ -128,7 +117,7 @@ impl<H: Host> StateManager<H> {
         stateid.seqid = 0;
         let state = client.stateids.get_in(stateid, file)?;
         let share = state.check(stateid, client.uses_sessions())?;
-        let is_allowed = share.access.contains(io.share().access);
+        let is_allowed = share.access.contains(io);
         is_allowed.then_some(None).ok_or(Error::OpenMode)
     }
 
@@ -137,30 +126,29 @@ impl<H: Host> StateManager<H> {
         client: Option<&Client<H>>,
         stateid: StateId,
         file: FileKey,
-        io: Io,
+        io: Modes,
         now: Time,
     ) -> Result<IoPermit<'_, H>> {
-        self.check_grace(client, file, Access::from(io.share()), now)?;
-        let share = match io {
-            Io::Read if stateid == StateId::BYPASS => Share::default(),
-            _ => io.share(),
-        };
+        let mut share = Share::new(io, Modes::NONE);
+        self.check_grace(client, file, Access::from(share), now)?;
+        if io == Modes::READ && stateid == StateId::BYPASS {
+            share = Share::default();
+        }
         let access = FileAccess::new(client.map(|it| it.id), share.usage(), share, now);
-        let _guard = self.begin_access(file, access)?;
-        Ok(IoPermit(Permit::Special { _guard }))
+        self.begin_access(file, access)
     }
 
-    fn check_mode(&self, file: &File<H>, own: Share, io: Io, now: Time) -> Result<()> {
-        if own.access.contains(io.share().access) {
+    fn check_mode(&self, file: &File<H>, own: Share, io: Modes, now: Time) -> Result<()> {
+        if own.access.contains(io) {
             return Ok(());
         }
-        if io == Io::Write {
+        if io.contains(Modes::WRITE) {
             return Err(Error::OpenMode);
         }
         // A client reads to fill the pages that it writes. That is allowed unless another open
         // denies reading (RFC 7530 section 9.1.6), or such an open may yet be reclaimed.
         self.check_grace(None, file.key, Access::Read, now)?;
-        match file.share_conflict(io.share(), own) {
+        match file.share_conflict(Share::new(io, Modes::NONE), own) {
             Some(holders) if !self.expire_if_lapsed(&holders, now)? => Err(Error::Locked),
             _ => Ok(()),
         }

@@ -14,4 +14,10 @@ impl<H: Host> StateManager<H> {
         let can_recall = delegations == 0 || self.sessions.can_call_back(&client);
         can_recall.then_some(()).ok_or(Error::CbPathDown)
     }
+
+    /// Renews the lease of a 4.0 stateid's client, if it has one, for a SETATTR that ends before
+    /// [`begin_attribute_change`](Self::begin_attribute_change) (RFC 7530 section 9.5).
+    pub fn renew_by_stateid(&self, stateid: StateId, now: Time) {
+        let _ = self.clients.pin_holder(stateid, now);
+    }
 }

@@ -2,37 +2,26 @@
 
 use super::*;
 
-/// The outcome of SETCLIENTID.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SetClientId<C> {
-    /// The client is to confirm these.
-    Proposed {
-        /// The client's ID.
-        client: ClientId,
-        /// `setclientid_confirm`.
-        confirm: Verifier,
-    },
-    /// Answer [`Error::ClientIdInUse`], with this callback address of the
-    /// client that has the name.
-    InUse(C),
-}
-
 impl<H: Host> StateManager<H> {
-    /// SETCLIENTID. It changes nothing for a confirmed client until it is confirmed in turn.
+    /// SETCLIENTID. Gives the ID and the verifier for the client to confirm. It changes nothing for a
+    /// confirmed client until then.
+    ///
+    /// # Errors
+    /// The callback of the client that has the name, to answer [`Error::ClientIdInUse`] with.
     pub fn setclientid<'a>(
         &self,
         owner: ClientOwner<'_>,
         sender: impl Into<Credentials<'a>>,
         callback: H::Channel,
         now: Time,
-    ) -> SetClientId<H::Channel> {
+    ) -> Result<(ClientId, Verifier), H::Channel> {
         let (sender, name) = (sender.into(), ClientName::new(false, owner.name.into()));
         self.with_name(&name, |entry| {
             let confirmed = entry.confirmed();
             if let Some(old) = &confirmed {
                 let is_in_use = old.principal != *sender.principal && old.defends_name(now);
                 if let Some(theirs) = old.channels.defend_or_withdraw(is_in_use) {
-                    return SetClientId::InUse(theirs);
+                    return Err(theirs);
                 }
             }
             let client = match confirmed {
@@ -47,8 +36,7 @@ impl<H: Host> StateManager<H> {
             };
             let confirm = self.clients.new_verifier();
             client.channels.propose_callback(confirm, callback);
-            let client = client.id;
-            SetClientId::Proposed { client, confirm }
+            Ok((client.id, confirm))
         })
     }
 }

@@ -106,7 +106,7 @@ mod tests {
         let hash = |serial: Serial| serial.wrapping_mul(0x9e37_79b9);
         let (mut index, serials) = (SerialIndex::default(), 0..20_000);
         serials.clone().for_each(|it| index.insert(hash(it), it));
-        let mut tables = index.parts.iter().chain([&index.whole]);
+        let mut tables = index.parts.iter().chain(Some(&index.whole));
         assert!(tables.all(|it| it.len() < 200));
         assert_eq!((index.len(), index.iter().count()), (20_000, 20_000));
         for serial in serials {

@@ -29,7 +29,8 @@ pub struct Config {
     pub mirror_locks: bool,
     /// Whether work that may take long is left to threads of the server's choice, through
     /// [`TearDown`](crate::Effect::TearDown), [`UpdateMirror`](crate::Effect::UpdateMirror) and
-    /// [`WouldBlock`](crate::Error::WouldBlock). The default is that each call does all its work.
+    /// [`WouldBlock`](crate::Error::WouldBlock); with over 256 clients on record, only the tick ends
+    /// the grace period. The default is that each call does all its work.
     pub defer_long_work: bool,
     /// Whether the grace period lets through what no reclaim can conflict with (RFC 8881 section
     /// 8.4.2.1). The default is not to. A server that sets this also:

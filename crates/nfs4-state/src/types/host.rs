@@ -56,7 +56,7 @@ pub trait Host: 'static {
     fn note_locker(_file: &Self::File, _client: ClientId, _has_locks: bool) {}
 
     /// Called after a file's last range has been unlocked in its mirror, unless the unlocking was
-    /// left to [`Mirror::update`](crate::mirror::Mirror::update).
+    /// left to [`update_mirror`](crate::StateManager::update_mirror).
     fn mirror_emptied(_file: &Self::File) {}
 }
 

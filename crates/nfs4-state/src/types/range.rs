@@ -1,7 +1,7 @@
 //! Byte ranges, lock owners and conflicts between locks.
 
 use super::{ClientId, Error, Result};
-use crate::sync::Arc;
+use crate::sync::{Arc, Signal};
 
 /// One or more consecutive bytes of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -89,8 +89,8 @@ pub struct LockOwner {
 }
 
 /// `LOCK4denied`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive_where::derive_where(Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Conflict {
     /// The bytes of the lock in the way.
     pub range: Range,
@@ -99,11 +99,28 @@ pub struct Conflict {
     /// Its holder, or the waiter that it has been offered to. `None` for a program outside the
     /// server.
     pub owner: Option<LockOwner>,
+    /// Fires when the lock is offered to the blocking request that was denied.
+    #[derive_where(skip)]
+    pub(crate) offer: Option<Signal>,
 }
 
 impl Conflict {
     pub(crate) fn new(range: Range, kind: LockKind, owner: Option<LockOwner>) -> Self {
-        Self { range, kind, owner }
+        Self {
+            range,
+            kind,
+            owner,
+            offer: None,
+        }
+    }
+
+    /// Waits until a blocking LOCK is worth making again; for any other request it never ends. A
+    /// server that cannot notify the client can hold the request for a moment this way.
+    pub async fn worth_retrying(&self) {
+        match &self.offer {
+            Some(offer) => drop(offer.wait().await),
+            None => std::future::pending().await,
+        }
     }
 
     pub(crate) fn holder(&self) -> Option<ClientId> {

@@ -40,11 +40,9 @@ fn grant_against_remove() {
         let (granted, removing) = server.race(
             || peer.open_delegated(),
             || {
-                server.state.begin_file_change(
-                    Requester::unsequenced(server.now()),
-                    FILE,
-                    FileChange::Name,
-                )
+                server
+                    .state
+                    .begin_name_change(Requester::unsequenced(server.now()), FILE)
             },
         );
         assert_eq!(removing.err(), granted.map(|_| Error::Delay));

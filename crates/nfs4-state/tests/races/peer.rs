@@ -80,7 +80,7 @@ impl Server {
         let proposal = self
             .state
             .setclientid(named(name, 1), &principal(), (), self.now());
-        let SetClientId::Proposed { client, confirm } = proposal else {
+        let Ok((client, confirm)) = proposal else {
             panic!("the name is in use");
         };
         self.state
@@ -192,7 +192,7 @@ impl Peer<'_> {
         let (server, slot) = (self.server, self.slot()?);
         server
             .state
-            .check_io(&slot, stateid, FILE, Io::Write)
+            .check_io(&slot, stateid, FILE, Modes::WRITE)
             .map(drop)
     }
 

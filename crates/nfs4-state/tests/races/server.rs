@@ -220,7 +220,7 @@ impl Server {
             }
             Effect::Recall(recall) => self.recalls.lock().unwrap().push(recall.stateid),
             Effect::TearDown(client) => self.state.clients().tear_down(client),
-            Effect::UpdateMirror(file) => drop(block_on(self.state.mirror().update(file))),
+            Effect::UpdateMirror(file) => drop(block_on(self.state.update_mirror(file))),
             _ => {}
         }
     }

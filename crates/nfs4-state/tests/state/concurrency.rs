@@ -53,7 +53,10 @@ fn an_open_that_waited_for_a_failed_one_starts_anew() {
     assert!(poll(next.as_mut()).is_pending());
     drop(held);
     let stateid = ready(next).unwrap().commit().stateid;
-    assert_eq!((stateid.seqid, client.io(stateid, Io::Write)), (1, Ok(())));
+    assert_eq!(
+        (stateid.seqid, client.io(stateid, Modes::WRITE)),
+        (1, Ok(()))
+    );
 }
 
 #[test]
@@ -65,7 +68,7 @@ fn close_waits_for_an_upgrade_and_io_does_not() {
     let slot = client.slot(2);
     let mut close = pin!(server.state.close(&slot, stateid, FILE));
     assert!(poll(close.as_mut()).is_pending());
-    assert_eq!(client.io(stateid, Io::Read), Ok(()));
+    assert_eq!(client.io(stateid, Modes::READ), Ok(()));
     upgrade.commit();
     assert_eq!(ready(close), Err(Error::OldStateId));
 }

@@ -33,9 +33,9 @@ fn readers_share_a_file_until_a_writer_recalls_them_all() {
     let server = Server::new();
     let readers = MINORS.map(|minor| server.peer(minor, "reader"));
     let held = readers.each_ref().map(|it| ask(it, FILE, Read).unwrap());
-    assert_eq!(readers[0].io(held[0], FILE, Io::Read), Ok(()));
+    assert_eq!(readers[0].io(held[0], FILE, Modes::READ), Ok(()));
     assert_eq!(
-        readers[0].io(held[0], FILE, Io::Write),
+        readers[0].io(held[0], FILE, Modes::WRITE),
         Err(Error::OpenMode)
     );
     let writer = server.peer(Minor::V41, "writer");
@@ -117,12 +117,8 @@ fn a_recall_names_the_request_that_granted_it() {
     let (_, stateid) = a
         .open_delegated("owner", (FILE, BOTH, Claim::New), Write)
         .unwrap();
-    let next = a.slot().unwrap().result();
-    let call = ReferringCall {
-        session: next.session,
-        slot: 0,
-        sequence: next.sequence - 1,
-    };
+    let mut call = a.slot().unwrap().result();
+    (call.slot, call.sequence) = (0, call.sequence - 1);
     assert_eq!(
         server
             .state
@@ -153,18 +149,21 @@ fn changes_and_io_without_an_open_recall_except_the_holders_own() {
         let change = |slot: Option<Slot<Test>>| {
             server
                 .state
-                .begin_file_change(requester_of(slot.as_ref(), now), FILE, FileChange::Name)
+                .begin_name_change(requester_of(slot.as_ref(), now), FILE)
                 .err()
         };
         assert_eq!(
-            (change(a.slot()), server.io40(StateId::ANONYMOUS, Io::Read)),
+            (
+                change(a.slot()),
+                server.io40(StateId::ANONYMOUS, Modes::READ)
+            ),
             (None, Ok(()))
         );
         assert_eq!(server.events(), []);
         match way {
             "rename" => assert_eq!(change(None), Some(Error::Delay)),
             "write" => assert_eq!(
-                server.io40(StateId::ANONYMOUS, Io::Write),
+                server.io40(StateId::ANONYMOUS, Modes::WRITE),
                 Err(Error::Delay)
             ),
             _ => server.state.recall(FILE, now),
@@ -216,21 +215,21 @@ fn revoked(server: &Server, minor: Minor) -> (Peer<'_>, StateId) {
 fn sequence_reports_a_revocation_until_the_stateid_is_freed() {
     let server = Server::durable();
     let (a, stateid) = revoked(&server, Minor::V41);
-    assert_eq!(a.io(stateid, FILE, Io::Write), Err(Error::DelegRevoked));
+    assert_eq!(a.io(stateid, FILE, Modes::WRITE), Err(Error::DelegRevoked));
     assert_eq!(a.give_back(stateid, FILE), Err(Error::DelegRevoked));
     assert_eq!(a.renew(), Ok(RECALLABLE_STATE_REVOKED));
     assert_eq!(ask(&a, file(2), Read), Err(Withheld::Resource));
     assert_eq!(server.on_record(), ["b"]);
     a.free(stateid, "").unwrap();
     assert_eq!(a.renew(), Ok(0));
-    assert_eq!(a.io(stateid, FILE, Io::Write), Err(Error::BadStateId));
+    assert_eq!(a.io(stateid, FILE, Modes::WRITE), Err(Error::BadStateId));
 }
 
 #[test]
 fn renew_reports_a_revocation_until_the_delegation_is_returned() {
     let server = Server::durable();
     let (a, stateid) = revoked(&server, Minor::V40);
-    assert_eq!(a.io(stateid, FILE, Io::Write), Err(Error::BadStateId));
+    assert_eq!(a.io(stateid, FILE, Modes::WRITE), Err(Error::BadStateId));
     assert_eq!(a.renew(), Err(Error::CbPathDown));
     assert_eq!(a.give_back(stateid, FILE), Err(Error::BadStateId));
     assert_eq!(a.renew(), Ok(0));

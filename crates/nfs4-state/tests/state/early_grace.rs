@@ -76,12 +76,12 @@ fn allowed(peer: &Peer<'_>, file: FileKey) -> [bool; 3] {
     let (state, now) = (&peer.server.state, peer.server.now());
     let (reads, writes) = (open(READ), open(WRITE));
     let locks = passes(peer.test_lock("x", file, (Range::ALL, LockKind::Read)));
-    assert_eq!((io(Io::Read), io(Io::Write)), (reads, writes));
+    assert_eq!((io(Modes::READ), io(Modes::WRITE)), (reads, writes));
     let removal = match peer.slot() {
-        Some(slot) => state.begin_file_change(&slot, file, FileChange::Name),
+        Some(slot) => state.begin_name_change(&slot, file),
         None => {
             let guard = turn(ready(state.begin_open(peer.id, b"remover", 1, now)));
-            state.begin_file_change(&guard, file, FileChange::Name)
+            state.begin_name_change(&guard, file)
         }
     };
     assert_eq!(passes(removal), writes);
@@ -483,8 +483,8 @@ fn a_read_through_an_open_for_writing_waits_for_a_deny_mode_that_may_be_reclaime
         let server = server.restart();
         let writer = server.returning(Minor::V41, "writer");
         let open = writer.reclaim(WRITE).unwrap();
-        assert_eq!(writer.io(open, FILE, Io::Write), Ok(()));
-        assert_eq!(writer.io(open, FILE, Io::Read), expected);
+        assert_eq!(writer.io(open, FILE, Modes::WRITE), Ok(()));
+        assert_eq!(writer.io(open, FILE, Modes::READ), expected);
     }
 }
 
@@ -495,7 +495,7 @@ fn a_read_in_flight_costs_no_client_its_delegation() {
         Requester::unsequenced(server.now()),
         StateId::ANONYMOUS,
         FILE,
-        Io::Read,
+        Modes::READ,
     );
     assert!(reading.is_ok());
     let idle = server.returning(Minor::V41, "idle");

@@ -62,7 +62,7 @@ fn a_restarted_clients_first_session_ends_the_old_incarnation() {
     let old = server.v41("a");
     let stateid = old.open("owner", EXCLUSIVE).unwrap();
     let new = server.exchange(named("a", 2), 1, false).unwrap().client;
-    assert_eq!(old.io(stateid, Io::Read), Ok(()));
+    assert_eq!(old.io(stateid, Modes::READ), Ok(()));
     let running = old.slot(1);
     assert_eq!(server.create(creation(new, 1), 1), Err(Error::Delay));
     drop(running);

@@ -22,7 +22,7 @@ fn a_client_that_comes_back_has_its_state_and_goes_back_on_record() {
         let (a, lock) = lapsed(&server, minor);
         let b = server.peer(minor, "other");
         let open = b.open(BOTH).unwrap();
-        assert_eq!(a.io(lock, FILE, Io::Write), Ok(()));
+        assert_eq!(a.io(lock, FILE, Modes::WRITE), Ok(()));
         assert!(
             b.lock(open, &lock_request(Range::ALL, LockKind::Read))
                 .unwrap()
@@ -125,7 +125,12 @@ fn eviction_refuses_new_requests_and_lets_a_running_one_end() {
     let open = a.open(EXCLUSIVE).unwrap();
     let running = server
         .state
-        .check_io(Requester::unsequenced(server.now()), open, FILE, Io::Write)
+        .check_io(
+            Requester::unsequenced(server.now()),
+            open,
+            FILE,
+            Modes::WRITE,
+        )
         .unwrap();
     server
         .run(server.state.clients().evict(a.id, server.now()))

@@ -36,7 +36,7 @@ fn renew_io_and_sequence_each_renew() {
     for _ in 0..3 {
         assert_eq!(server.pass(LEASE), []);
         server.state.renew(renewing, server.now()).unwrap();
-        server.io40(stateid, Io::Read).unwrap();
+        server.io40(stateid, Modes::READ).unwrap();
         drop(new.slot(0));
     }
 }
@@ -52,7 +52,7 @@ fn every_guard_keeps_its_client_and_a_whole_lease_follows() {
                 Requester::unsequenced(server.now()),
                 stateid,
                 FILE,
-                Io::Read,
+                Modes::READ,
             )
             .unwrap(),
         turn(server.begin_open(server.v40("b"), 1)),

@@ -158,7 +158,7 @@ fn two_requests_of_one_owner_do_not_wake_each_other() {
         Ok(Locked::Denied(denied)) => denied,
         _ => panic!("not denied"),
     });
-    let is_woken = |twin: &Denied| poll(pin!(twin.worth_retrying())).is_ready();
+    let is_woken = |twin: &Conflict| poll(pin!(twin.worth_retrying())).is_ready();
     assert!(!twins.iter().any(is_woken));
     holder.0.close(holder.1, FILE).unwrap();
     assert!(twins.iter().all(is_woken));

@@ -136,8 +136,8 @@ fn a_write_lock_and_a_write_need_an_open_for_writing() {
         .lock(open, &lock_request(Range::ALL, Read))
         .unwrap()
         .unwrap();
-    assert_eq!(a.io(lock, FILE, Io::Read), Ok(()));
-    assert_eq!(a.io(lock, FILE, Io::Write), Err(Error::OpenMode));
+    assert_eq!(a.io(lock, FILE, Modes::READ), Ok(()));
+    assert_eq!(a.io(lock, FILE, Modes::WRITE), Err(Error::OpenMode));
 }
 
 #[test]
@@ -231,9 +231,9 @@ fn release_lockowner_and_free_stateid_wait_for_the_last_unlock() {
         let lock = a.unlock(lock, FILE, bytes(0, 0)).unwrap();
         assert_eq!(a.free(lock, "locker"), Err(Error::LocksHeld));
         let lock = a.unlock(lock, FILE, bytes(1, 1)).unwrap();
-        assert_eq!(a.io(lock, FILE, Io::Read), Ok(()));
+        assert_eq!(a.io(lock, FILE, Modes::READ), Ok(()));
         assert_eq!(a.free(lock, "locker"), Ok(()));
-        assert_eq!(a.io(lock, FILE, Io::Read), Err(Error::BadStateId));
+        assert_eq!(a.io(lock, FILE, Modes::READ), Err(Error::BadStateId));
         let counts = server.state.clients().counts();
         assert_eq!(
             (counts.stateids, counts.owners),

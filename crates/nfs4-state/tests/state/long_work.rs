@@ -26,7 +26,7 @@ fn hold_many(peer: &Peer<'_>, first: u64) -> (StateId, StateId) {
 
 fn update_mirror(server: &Server) {
     assert_eq!(server.events(), [Event::UpdateMirror(FILE)]);
-    drop(ready(server.state.mirror().update(FILE)));
+    drop(ready(server.state.update_mirror(FILE)));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_busy_mirror_holds_up_only_the_granting_of_its_files_locks() {
     let server = deferring();
     let [a, b] = ["a", "b"].map(|name| server.peer(Minor::V41, name));
     let ((open, _), (other_open, _)) = (hold_many(&a, 0), hold_many(&b, 2));
-    let guard = ready(server.state.mirror().update(FILE)).unwrap();
+    let guard = ready(server.state.update_mirror(FILE)).unwrap();
     let file = guard.file();
 
     a.close(open, FILE).unwrap();
@@ -117,7 +117,7 @@ fn a_lock_or_an_unlock_over_many_ranges_takes_them_all() {
             None => peer.unlock(lock, FILE, range).unwrap(),
         };
         assert_eq!(changed.seqid, lock.seqid + 1);
-        drop(ready(server.state.mirror().update(FILE)));
+        drop(ready(server.state.update_mirror(FILE)));
         let file = server.state.file(FILE).unwrap();
         assert!((1..=4 * MANY).all(|at| file.mirrored(at) == kind));
         let left = if kind == Some(Read) { 2 } else { 1 };
@@ -161,7 +161,7 @@ fn a_lock_that_is_refused_after_it_was_mirrored_leaves_the_mirror_as_it_was() {
         let locker = Locker::Existing(lock.unwrap().unwrap());
         let refused = peer.lock_as(locker, &lock_request(bytes(0, 5), asked));
         assert_eq!(refused, Err(Error::BadStateId));
-        drop(ready(server.state.mirror().update(FILE)));
+        drop(ready(server.state.update_mirror(FILE)));
         let file = server.state.file(FILE).unwrap();
         let mirrored = [1, 2, 3, 4].map(|at| file.mirrored(at));
         assert_eq!(mirrored, [None, Some(held), Some(held), None]);

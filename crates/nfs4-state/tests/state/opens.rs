@@ -72,7 +72,7 @@ fn an_abandoned_upgrade_leaves_the_open_as_it_was() {
     let client = server.v41("a");
     let stateid = client.open("owner", READ).unwrap();
     drop(ready(client.reserve(0, "owner", FILE, WRITE)).unwrap());
-    assert_eq!(client.io(stateid, Io::Write), Err(Error::OpenMode));
+    assert_eq!(client.io(stateid, Modes::WRITE), Err(Error::OpenMode));
     assert!(
         client
             .open("other", Share::new(Modes::READ, Modes::WRITE))
@@ -98,7 +98,7 @@ fn a_downgrade_goes_only_to_a_union_of_earlier_opens() {
         .downgrade(client.open("owner", READ).unwrap(), READ)
         .unwrap();
     assert_eq!(client.downgrade(stateid, BOTH), Err(Error::Inval));
-    assert_eq!(client.io(stateid, Io::Write), Err(Error::OpenMode));
+    assert_eq!(client.io(stateid, Modes::WRITE), Err(Error::OpenMode));
     assert!(
         client
             .open("other", Share::new(Modes::READ, Modes::WRITE))

@@ -35,7 +35,7 @@ impl State {
 #[derive(Clone, Copy, Debug)]
 enum Action {
     Take(FileKey, State),
-    Io(FileKey, Io),
+    Io(FileKey, Modes),
     Pause,
 }
 
@@ -64,7 +64,7 @@ fn actions() -> impl Strategy<Value = Action> {
     ];
     prop_oneof![
         4 => (files(), states).prop_map(|(file, state)| Action::Take(file, state)),
-        2 => (files(), select(vec![Io::Read, Io::Write])).prop_map(|(file, io)| Action::Io(file, io)),
+        2 => (files(), select(vec![Modes::READ, Modes::WRITE])).prop_map(|(file, io)| Action::Io(file, io)),
         1 => Just(Action::Pause),
     ]
 }
@@ -90,12 +90,10 @@ fn take(peer: &Peer<'_>, file: FileKey, state: State, claim: Claim) -> Option<St
     Some(if is_whole { state } else { State::Open(share) })
 }
 
-fn forbids(state: State, io: Io) -> bool {
+fn forbids(state: State, io: Modes) -> bool {
     match (state, io) {
-        (State::Open(share), Io::Read) => share.deny.contains(Modes::READ),
-        (State::Open(share), Io::Write) => share.deny.contains(Modes::WRITE),
-        (State::Delegation(kind), Io::Read) => kind == LockKind::Write,
-        (State::Delegation(_), Io::Write) => true,
+        (State::Open(share), _) => share.deny.contains(io),
+        (State::Delegation(kind), _) => kind == LockKind::Write || io == Modes::WRITE,
         (State::Lock(_), _) => false,
     }
 }

@@ -5,14 +5,17 @@ use crate::fixture::*;
 #[test]
 fn special_stateids_meet_deny_shares() {
     let server = Server::new();
-    assert_eq!(server.io40(StateId::ANONYMOUS, Io::Write), Ok(()));
+    assert_eq!(server.io40(StateId::ANONYMOUS, Modes::WRITE), Ok(()));
     server.v41("a").open("owner", EXCLUSIVE).unwrap();
     assert_eq!(
-        server.io40(StateId::ANONYMOUS, Io::Read),
+        server.io40(StateId::ANONYMOUS, Modes::READ),
         Err(Error::Locked)
     );
-    assert_eq!(server.io40(StateId::BYPASS, Io::Write), Err(Error::Locked));
-    assert_eq!(server.io40(StateId::BYPASS, Io::Read), Ok(()));
+    assert_eq!(
+        server.io40(StateId::BYPASS, Modes::WRITE),
+        Err(Error::Locked)
+    );
+    assert_eq!(server.io40(StateId::BYPASS, Modes::READ), Ok(()));
 }
 
 #[test]
@@ -27,8 +30,8 @@ fn other_special_stateids_are_bad() {
             ..StateId::BYPASS
         },
     ] {
-        assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
-        assert_eq!(client.io(stateid, Io::Read), Err(Error::BadStateId));
+        assert_eq!(server.io40(stateid, Modes::READ), Err(Error::BadStateId));
+        assert_eq!(client.io(stateid, Modes::READ), Err(Error::BadStateId));
     }
     assert_eq!(client.close(StateId::ANONYMOUS), Err(Error::BadStateId));
 }
@@ -39,9 +42,9 @@ fn a_write_only_open_reads_unless_someone_else_denies_it() {
     let client = server.v41("a");
     let deny_read = Share::new(Modes::WRITE, Modes::READ);
     let stateid = client.open("owner", deny_read).unwrap();
-    assert_eq!(client.io(stateid, Io::Read), Ok(()));
+    assert_eq!(client.io(stateid, Modes::READ), Ok(()));
     client.open("other", deny_read).unwrap();
-    assert_eq!(client.io(stateid, Io::Read), Err(Error::Locked));
+    assert_eq!(client.io(stateid, Modes::READ), Err(Error::Locked));
 }
 
 #[test]
@@ -50,13 +53,13 @@ fn seqid_zero_is_current_only_with_sessions() {
     let client = server.v41("a");
     let new = client.open("owner", READ).unwrap();
     let old = server.open_confirmed(server.v40("b"), READ);
-    assert_eq!(client.io(StateId { seqid: 0, ..new }, Io::Read), Ok(()));
+    assert_eq!(client.io(StateId { seqid: 0, ..new }, Modes::READ), Ok(()));
     assert_eq!(
-        client.io(StateId { seqid: 2, ..new }, Io::Read),
+        client.io(StateId { seqid: 2, ..new }, Modes::READ),
         Err(Error::BadStateId)
     );
     assert_eq!(
-        server.io40(StateId { seqid: 0, ..old }, Io::Read),
+        server.io40(StateId { seqid: 0, ..old }, Modes::READ),
         Err(Error::OldStateId)
     );
 }
@@ -67,14 +70,14 @@ fn a_stateid_serves_only_its_client_and_file() {
     let (client, other) = (server.v41("a"), server.v41("b"));
     let stateid = client.open("owner", READ).unwrap();
     other.open("owner", READ).unwrap();
-    assert_eq!(other.io(stateid, Io::Read), Err(Error::BadStateId));
+    assert_eq!(other.io(stateid, Modes::READ), Err(Error::BadStateId));
     assert_eq!(other.close(stateid), Err(Error::BadStateId));
-    assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
+    assert_eq!(server.io40(stateid, Modes::READ), Err(Error::BadStateId));
     let slot = client.slot(0);
     assert_eq!(
         server
             .state
-            .check_io(&slot, stateid, file(2), Io::Read)
+            .check_io(&slot, stateid, file(2), Modes::READ)
             .err(),
         Some(Error::BadStateId)
     );
@@ -90,13 +93,16 @@ fn ids_from_before_a_restart_are_stale() {
     let client = server.v40("a");
     let stateid = server.open_confirmed(client, READ);
     let restarted = server.restart();
-    assert_eq!(restarted.io40(stateid, Io::Read), Err(Error::StaleStateId));
+    assert_eq!(
+        restarted.io40(stateid, Modes::READ),
+        Err(Error::StaleStateId)
+    );
     assert_eq!(
         restarted.state.renew(client, server.now()),
         Err(Error::StaleClientId)
     );
     assert_eq!(
-        restarted.v41("a").io(stateid, Io::Read),
+        restarted.v41("a").io(stateid, Modes::READ),
         Err(Error::BadStateId)
     );
 }
@@ -106,7 +112,7 @@ fn an_invented_stateid_is_bad_rather_than_expired() {
     let server = Server::new();
     let mut stateid = server.open_confirmed(server.v40("a"), READ);
     stateid.other[4..].fill(7);
-    assert_eq!(server.io40(stateid, Io::Read), Err(Error::BadStateId));
+    assert_eq!(server.io40(stateid, Modes::READ), Err(Error::BadStateId));
 }
 
 #[test]

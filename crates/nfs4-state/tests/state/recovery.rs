@@ -97,16 +97,17 @@ fn grace_refuses_all_that_could_conflict_with_a_reclaim() {
     let server = crashed_with(Minor::V40, &["a"]);
     let b = server.peer(Minor::V41, "b");
     assert_eq!(b.open(READ), Err(Error::Grace));
-    assert_eq!(b.io(StateId::ANONYMOUS, FILE, Io::Read), Err(Error::Grace));
+    assert_eq!(
+        b.io(StateId::ANONYMOUS, FILE, Modes::READ),
+        Err(Error::Grace)
+    );
     assert_eq!(
         b.test_lock("x", FILE, (Range::ALL, LockKind::Read)),
         Err(Error::Grace)
     );
-    let removal = server.state.begin_file_change(
-        Requester::unsequenced(server.now()),
-        FILE,
-        FileChange::Name,
-    );
+    let removal = server
+        .state
+        .begin_name_change(Requester::unsequenced(server.now()), FILE);
     assert_eq!(removal.err(), Some(Error::Grace));
 }
 

@@ -29,17 +29,24 @@ fn the_stateid_of_a_4_0_setattr_spares_its_clients_delegation() {
     peer.claim(file(2), READ, Claim::New).unwrap();
     let opened = peer.open_delegated("owner", (FILE, BOTH, Claim::New), LockKind::Write);
     let change = |stateid| {
-        let (requester, change) = (
-            Requester::unsequenced(server.now()),
-            FileChange::SetAttr(stateid),
-        );
-        server
-            .state
-            .begin_file_change(requester, FILE, change)
+        let requester = Requester::unsequenced(server.now());
+        (server.state)
+            .begin_attribute_change(requester, FILE, Some(stateid))
             .err()
     };
     assert_eq!(change(opened.unwrap().1.unwrap()), None);
     assert_eq!(change(StateId::ANONYMOUS), Some(Error::Delay));
+}
+
+#[test]
+fn a_4_0_stateid_renews_its_clients_lease() {
+    let server = Server::new();
+    let client = server.v40("a");
+    let open = server.open_confirmed(client, BOTH);
+    let later = server.now() + 2 * server.state.config().lease;
+    assert!(!server.state.clients().is_alive(client, later));
+    server.state.renew_by_stateid(open, later);
+    assert!(server.state.clients().is_alive(client, later));
 }
 
 #[test]
@@ -54,6 +61,9 @@ fn only_the_machine_credential_manages_a_protected_client() {
     let client = server.exchange(named("a", 1), 1, false).unwrap().client;
     assert!(state.protect(client, true));
     assert_eq!(server.create(creation(client, 1), 1), Err(Error::WrongCred));
+    let check = |sender| state.check_client_protection(client, sender);
+    assert_eq!(check(None), Err(Error::WrongCred));
+    assert_eq!(check(Some(principal)), Ok(()));
     let created = state.create_session(creation(client, 1), machine, now);
     let session = created.unwrap().session;
 

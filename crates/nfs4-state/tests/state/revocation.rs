@@ -82,7 +82,7 @@ fn each_user_has_the_access_that_it_was_permitted() {
             requester_of(slot.as_ref(), server.now()),
             stateid,
             FILE,
-            Io::Read,
+            Modes::READ,
         );
         let permit = permit.unwrap();
         [1, 2, 3].map(|user| permit.access_of(user))
@@ -124,7 +124,7 @@ fn an_open_stays_while_one_of_its_users_may_use_it() {
         ready(server.state.clients().revoke_unless(only_2, server.now())),
         []
     );
-    assert_eq!(peer.io(open, FILE, Io::Read), Ok(()));
+    assert_eq!(peer.io(open, FILE, Modes::READ), Ok(()));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_plain_open_is_revoked_without_touching_the_record() {
         server.set_storage(Storage::Stalled);
         assert_eq!(leave(&server, Modes::NONE), [FILE]);
         server.set_storage(Storage::Working);
-        assert_eq!(peer.io(open, FILE, Io::Read), Err(Error::AdminRevoked));
+        assert_eq!(peer.io(open, FILE, Modes::READ), Err(Error::AdminRevoked));
         assert!(is_on_record(&server));
     }
 }
@@ -146,10 +146,13 @@ fn read_only_takes_write_locks_and_leaves_the_rest() {
     let server = Server::new();
     let (peer, open, lock) = holder(&server, Minor::V41);
     assert_eq!(leave(&server, Modes::READ), [FILE]);
-    assert_eq!(peer.io(lock, FILE, Io::Read), Err(Error::AdminRevoked));
+    assert_eq!(peer.io(lock, FILE, Modes::READ), Err(Error::AdminRevoked));
     let read_lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Read));
     leave(&server, Modes::READ);
-    assert_eq!(peer.io(read_lock.unwrap().unwrap(), FILE, Io::Read), Ok(()));
+    assert_eq!(
+        peer.io(read_lock.unwrap().unwrap(), FILE, Modes::READ),
+        Ok(())
+    );
 }
 
 #[test]
@@ -182,10 +185,13 @@ fn what_kept_others_out_ends_only_once_its_client_is_off_the_record() {
         );
         assert!(poll(revoking.as_mut()).is_pending());
         server.pass(1);
-        assert_eq!(peer.io(stateid, FILE, Io::Read), Ok(()));
+        assert_eq!(peer.io(stateid, FILE, Modes::READ), Ok(()));
         server.set_storage(Storage::Working);
         assert_eq!(ready(revoking), [FILE]);
-        assert_eq!(peer.io(stateid, FILE, Io::Read), Err(Error::AdminRevoked));
+        assert_eq!(
+            peer.io(stateid, FILE, Modes::READ),
+            Err(Error::AdminRevoked)
+        );
         peer.claim(file(2), READ, Claim::New).unwrap();
         assert!(!is_on_record(&server));
     }
@@ -197,7 +203,7 @@ fn a_lock_stays_if_the_record_cannot_be_removed() {
     let (peer, _, lock) = holder(&server, Minor::V41);
     server.set_storage(Storage::Failing);
     assert_eq!(leave(&server, Modes::NONE), []);
-    assert_eq!(peer.io(lock, FILE, Io::Write), Ok(()));
+    assert_eq!(peer.io(lock, FILE, Modes::WRITE), Ok(()));
 }
 
 #[test]
@@ -232,7 +238,7 @@ fn the_flag_lasts_for_a_lease_of_replies_that_carry_it() {
 #[test]
 fn a_4_0_client_stays_off_the_record_until_a_lease_after_a_refusal() {
     let refusals: [Request; 3] = [
-        |peer, _, lock| peer.io(lock, FILE, Io::Write),
+        |peer, _, lock| peer.io(lock, FILE, Modes::WRITE),
         |peer, _, lock| peer.unlock(lock, FILE, Range::ALL).map(drop),
         |peer, open, _| peer.close(open, FILE),
     ];

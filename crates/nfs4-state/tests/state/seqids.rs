@@ -8,7 +8,10 @@ fn only_a_new_owner_needs_confirming() {
     let client = server.v40("a");
     let first = server.open40(client, 1, FILE, READ);
     assert!(first.needs_confirm);
-    assert_eq!(server.io40(first.stateid, Io::Read), Err(Error::BadStateId));
+    assert_eq!(
+        server.io40(first.stateid, Modes::READ),
+        Err(Error::BadStateId)
+    );
     assert_eq!(
         server.close40(first.stateid, 2, FILE),
         Err(Error::BadStateId)

@@ -57,7 +57,7 @@ fn a_callback_update_takes_effect_when_confirmed_and_keeps_state() {
         server.state.clients().callback(client).map(|it| it.name),
         Some("second")
     );
-    assert_eq!(server.io40(stateid, Io::Read), Ok(()));
+    assert_eq!(server.io40(stateid, Modes::READ), Ok(()));
 }
 
 #[test]
@@ -65,9 +65,9 @@ fn a_restarted_client_loses_its_state_when_it_confirms() {
     let server = Server::new();
     let stateid = server.open_confirmed(server.v40("a"), READ);
     let restarted = server.propose(named("a", 2), 1, "second");
-    assert_eq!(server.io40(stateid, Io::Read), Ok(()));
+    assert_eq!(server.io40(stateid, Modes::READ), Ok(()));
     server.confirm(restarted, 1).unwrap();
-    assert_eq!(server.io40(stateid, Io::Read), Err(Error::Expired));
+    assert_eq!(server.io40(stateid, Modes::READ), Err(Error::Expired));
     assert_eq!(
         (
             server.state.clients().counts().clients,
@@ -100,7 +100,7 @@ fn a_name_with_state_is_refused_to_another_principal() {
         Channel::new("second"),
         server.now(),
     );
-    assert!(matches!(late, SetClientId::InUse(theirs) if theirs.name == "first"));
+    assert!(matches!(late, Err(theirs) if theirs.name == "first"));
 }
 
 #[test]

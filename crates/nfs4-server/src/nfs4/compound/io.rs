@@ -1,7 +1,7 @@
 //! What an operation on a file needs first: a stateid that permits its I/O, or a pin.
 
 use nfs4_export::{Node, OpenIntent};
-use nfs4_state::{Io, IoPermit, Modes};
+use nfs4_state::{IoPermit, Modes};
 use nfs4_wire::StateId;
 
 use super::Compound;
@@ -16,9 +16,10 @@ impl Compound<'_> {
         &self,
         node: &Node,
         stateid: StateId,
-        io: Io,
+        access: Modes,
     ) -> Outcome<Permit<'_>> {
-        self.permit_io_to(self.current()?, node, stateid, io).await
+        self.permit_io_to(self.current()?, node, stateid, access)
+            .await
     }
 
     pub(crate) async fn permit_io_to(
@@ -26,20 +27,17 @@ impl Compound<'_> {
         target: &CurrentFh,
         node: &Node,
         stateid: StateId,
-        io: Io,
+        access: Modes,
     ) -> Outcome<Permit<'_>> {
         node.require_regular()?;
         let stateid = target.stateid(stateid, self.minor())?;
         let key = target.key();
-        let access = match io {
-            Io::Read => Modes::READ,
-            Io::Write => Modes::WRITE,
-        };
+
         if [nfs4_state::StateId::ANONYMOUS, nfs4_state::StateId::BYPASS].contains(&stateid) {
             let intent = convert::intent(access);
             self.check_before_recall(target, node, intent).await?;
         }
-        let check = || self.state.check_io(self.requester(), stateid, key, io);
+        let check = || self.state.check_io(self.requester(), stateid, key, access);
         let permit = self.retry_deadline().retry_on_delay(key, check).await?;
         if let Some(client) = permit.client_id() {
             node.note_client(client.0);

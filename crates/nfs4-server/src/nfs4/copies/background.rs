@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use derive_more::Constructor;
 use nfs4_export::{CopyEnd, Handle, MayWait};
-use nfs4_state::{Io, Modes, StateId};
+use nfs4_state::{Modes, StateId};
 use nfs4_wire::callback::{CbOffloadArgs, CbOp, OffloadOutcome};
 use nfs4_wire::{OffloadStatusResult, Stability, Status};
 
@@ -126,8 +126,8 @@ impl BackgroundCopy {
             let file = convert::file_key(end.node.key());
             state.check_background_io(self.offload.client, stateid, file, io, clock::now())
         };
-        let _reading = permit(&from, source.stateid, Io::Read)?;
-        let _writing = permit(&to, target.stateid, Io::Write)?;
+        let _reading = permit(&from, source.stateid, Modes::READ)?;
+        let _writing = permit(&to, target.stateid, Modes::WRITE)?;
         Ok(transfer.copy_chunk(exports, &from, &to, may_wait)?)
     }
 

@@ -23,7 +23,7 @@ impl Compound<'_> {
     ) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         require_regular(&node)?;
-        let permit = self.permit_io(&node, stateid, Io::Write).await?;
+        let permit = self.permit_io(&node, stateid, Modes::WRITE).await?;
         let caller = convert::with_open(caller, &permit);
         let flush = change(self.exports, &caller, &node, offset, length, may_wait)?;
         drop((caller, permit));

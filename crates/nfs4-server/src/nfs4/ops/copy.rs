@@ -18,9 +18,9 @@ const MAX_SYNCHRONOUS_BYTES: u64 = 64 << 20;
 impl Compound<'_> {
     pub(crate) async fn copy(&mut self, args: CopyArgs) -> Outcome {
         require(args.source_servers.is_empty(), Status::NOTSUPP)?;
-        let source = self.copy_end(args.source_stateid, args.source_offset, Io::Read);
+        let source = self.copy_end(args.source_stateid, args.source_offset, Modes::READ);
         let (source, reading) = source.await?;
-        let target = self.copy_end(args.target_stateid, args.target_offset, Io::Write);
+        let target = self.copy_end(args.target_stateid, args.target_offset, Modes::WRITE);
         let (target, writing) = target.await?;
         require(source.node.key() != target.node.key(), Status::INVAL)?;
         let may_wait = self.move_to_both(&source, &target).await;
@@ -56,10 +56,10 @@ impl Compound<'_> {
     }
 
     /// A copy reads the saved file, and writes the current one.
-    fn copied_file(&self, io: Io) -> Outcome<&CurrentFh> {
+    fn copied_file(&self, io: Modes) -> Outcome<&CurrentFh> {
         match io {
-            Io::Read => self.handles.saved(),
-            Io::Write => self.current(),
+            Modes::READ => self.handles.saved(),
+            _ => self.current(),
         }
     }
 
@@ -67,7 +67,7 @@ impl Compound<'_> {
         &self,
         stateid: StateId,
         offset: u64,
-        io: Io,
+        io: Modes,
     ) -> Outcome<(CopyEnd, IoPermit<'_, ServerHost>)> {
         let file = self.copied_file(io)?;
         let node = self.disk.node(file).await?;
@@ -124,8 +124,8 @@ impl Compound<'_> {
         let call = slot.result();
         Ok(CopyRequest {
             sender: self.sender.save(),
-            source: end(args.source_stateid, args.source_offset, Io::Read)?,
-            target: end(args.target_stateid, args.target_offset, Io::Write)?,
+            source: end(args.source_stateid, args.source_offset, Modes::READ)?,
+            target: end(args.target_stateid, args.target_offset, Modes::WRITE)?,
             referring: Referring {
                 session: call.session.0,
                 slot: call.slot,

@@ -26,6 +26,10 @@ impl Compound<'_> {
                 calls: BackChannel::for_session(self.minor(), args),
             },
         };
+        // WRONG_CRED comes before the refusal of an address that no export admits.
+        let machine = self.sender.machine_principal();
+        self.state
+            .check_client_protection(request.client, machine.as_ref())?;
         let principal = self.sender.principal()?;
         let credentials = self.sender.credentials(&principal);
         let created = self.state.create_session(request, credentials, self.now)?;

@@ -8,7 +8,7 @@ impl Compound<'_> {
     /// Answers with the hint that was followed.
     pub(crate) async fn io_advise(&mut self, args: IoAdviseArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
-        let permit = self.permit_io(&node, args.stateid, Io::Read).await?;
+        let permit = self.permit_io(&node, args.stateid, Modes::READ).await?;
         args.offset.checked_add(args.count).ok_or(Status::INVAL)?;
         let asks = |hint: IoHint| args.hints.contains(hint.0);
         let (followed, advice) = match (asks(IoHint::WILLNEED), asks(IoHint::DONTNEED)) {

@@ -8,7 +8,7 @@ impl Compound<'_> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
         let changing = self
-            .recall_for_change(&file, &directory, FileChange::Attributes, may_wait)
+            .recall_for_change(&file, &directory, None, may_wait)
             .await?;
         let exports = self.exports;
         let linked = exports.link(caller, &file, &directory, name, may_wait)?;

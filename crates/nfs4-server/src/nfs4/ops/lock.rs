@@ -66,19 +66,18 @@ impl Compound<'_> {
             }
             match self.state.lock(requester, locker, &request).await {
                 Ok(Locked::Granted(stateid)) => break stateid,
-                Ok(Locked::Denied(denied)) => {
+                Ok(Locked::Denied(conflict)) => {
                     // A blocking lock waits here briefly. A 4.0 client that is denied sleeps for a
                     // second or more. A 4.1 client sleeps until CB_NOTIFY_LOCK, and meanwhile would
                     // not notice a restart, which keeps every other client in the grace period.
                     let may_hold = request.blocking.is_some()
                         && self.has_slots_to_spare()
-                        && !self.would_stall_holder(locker, denied.conflict.owner.as_ref());
+                        && !self.would_stall_holder(locker, conflict.owner.as_ref());
                     let retry = may_hold
-                        && Box::pin(deadline.wait_for(denied.worth_retrying()))
+                        && Box::pin(deadline.wait_for(conflict.worth_retrying()))
                             .await
                             .is_some();
                     if !retry {
-                        let conflict = denied.conflict;
                         return Err(denial(conflict.range, conflict.kind, conflict.owner));
                     }
                 }
@@ -147,7 +146,7 @@ impl Compound<'_> {
         // A write descriptor breaks local programs' leases, so the stateid must permit writing.
         let (state, key, access) = (self.state, current.key(), convert::lock_access(kind));
         let file = if kind == LockKind::Write {
-            let permit = state.check_io(self.requester(), stateid, key, Io::Write)?;
+            let permit = state.check_io(self.requester(), stateid, key, Modes::WRITE)?;
             permit.file().cloned()
         } else {
             state.file(key)

@@ -26,7 +26,7 @@ impl Compound<'_> {
         // Requests for a file whose mirror is slow queue here, and do not occupy all of its file
         // system's workers.
         let _guard = match &file {
-            Some(file) if state.mirror().is_slow(file) => state.mirror().update(key).await,
+            Some(file) if state.is_mirror_slow(file) => state.update_mirror(key).await,
             _ => None,
         };
         let local = exports.test_local_lock(&node, convert::locked_range(range, kind), may_wait)?;

@@ -67,7 +67,7 @@ mod write;
 use nfs4_export::{
     ExportCaller, Exports, FileType, Flush, FsPresence, Handle, MayWait, Name, Node,
 };
-use nfs4_state::{ClientId, FileChange, Io, LockKind, Modes, Range, SessionId};
+use nfs4_state::{ClientId, LockKind, Modes, Range, SessionId};
 use nfs4_wire::*;
 
 use super::attributes;

@@ -38,7 +38,9 @@ impl Compound<'_> {
     ) -> Outcome<Contents> {
         let current = self.current()?;
         let node = self.disk.node(current).await?;
-        let permit = self.permit_io_to(current, &node, stateid, Io::Read).await?;
+        let permit = self
+            .permit_io_to(current, &node, stateid, Modes::READ)
+            .await?;
         let caller = &convert::with_open(&current.caller, &permit);
         let (exports, limits) = (self.exports, &self.service.settings.limits);
         let count = limits.payload_bytes().min(count as usize);

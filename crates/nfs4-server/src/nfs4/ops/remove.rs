@@ -1,7 +1,7 @@
 //! REMOVE (RFC 8881 section 18.25).
 
 use nfs4_export::{EntryChange, Error, Pin, PinUse, Result};
-use nfs4_state::{ChangeGuard, FileKey, FileRef};
+use nfs4_state::{FileKey, FileRef, IoPermit};
 use smallvec::SmallVec;
 
 use super::*;
@@ -20,7 +20,7 @@ type PinnedOpen = (FileRef<ServerHost>, RemovedPin);
 /// The files that one attempt at a REMOVE or RENAME affects.
 #[derive(Default)]
 struct AffectedFiles<'a> {
-    changing: SmallVec<[ChangeGuard<'a, ServerHost>; 2]>,
+    changing: SmallVec<[IoPermit<'a, ServerHost>; 2]>,
     unlinked: Option<Node>,
     /// A pin of the unlinked file, if an open of it may yet be reclaimed.
     reclaimable: Option<Pin>,
@@ -117,7 +117,7 @@ impl<'a> Compound<'a> {
                 Error::Delay
             };
             let state = self.state;
-            let changing = state.begin_file_change(self.requester(), key, FileChange::Name);
+            let changing = state.begin_name_change(self.requester(), key);
             affected.changing.push(changing.map_err(&mut refuse)?);
             if role == EntryChange::Unlinked && state.may_be_reclaimed(key) {
                 let pin = file.pin_for(PinUse::Precaution);

@@ -12,7 +12,7 @@ impl Compound<'_> {
             ContentType::HOLE => Content::Hole,
             _ => return Err(Status::UNION_NOTSUPP.into()),
         };
-        let permit = self.permit_io(&node, args.stateid, Io::Read).await?;
+        let permit = self.permit_io(&node, args.stateid, Modes::READ).await?;
         let (exports, caller) = (self.exports, convert::with_open(caller, &permit));
         let found = exports.seek(&caller, &node, args.offset, wanted, may_wait)?;
         drop((caller, permit));

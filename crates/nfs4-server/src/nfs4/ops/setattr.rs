@@ -1,7 +1,7 @@
 //! SETATTR (RFC 8881 section 18.30).
 
 use nfs4_export::{Applied, NewAttributes, Rights};
-use nfs4_state::ChangeGuard;
+use nfs4_state::IoPermit;
 
 use super::*;
 use crate::nfs4::attributes::{DELEGATED_TIMES, delegated_times};
@@ -60,15 +60,21 @@ impl<'a> Compound<'a> {
     ) -> Outcome<Bitmap> {
         let (current, state, exports) = (self.current()?, self.state, self.exports);
         let permit = match new.size {
-            Some(_) => Some(self.permit_io(node, args.stateid, Io::Write).await?),
+            Some(_) => Some(self.permit_io(node, args.stateid, Modes::WRITE).await?),
             None => None,
         };
         let through_open = permit.as_ref().is_some_and(|it| it.file().is_some());
         let with_open = |permit| convert::with_open(&current.caller, permit);
         let opener = permit.as_ref().map(with_open);
         let caller = opener.as_ref().unwrap_or(&current.caller);
-        let change = FileChange::SetAttr(convert::from_wire(args.stateid));
-        let changing = self.recall_for_change(node, node, change, may_wait).await?;
+        let stateid = convert::from_wire(args.stateid);
+        let changing = self
+            .recall_for_change(node, node, Some(stateid), may_wait)
+            .await;
+        if self.minor() == 0 && !matches!(changing, Ok(Some(_))) {
+            self.state.renew_by_stateid(stateid, self.now);
+        }
+        let changing = changing?;
         let set = exports.set_attributes(caller, node, new, through_open, may_wait);
         drop((changing, permit));
         let (key, has_set_mode) = (current.key(), set.applied.contains(Applied::MODE));
@@ -92,9 +98,9 @@ impl<'a> Compound<'a> {
         &self,
         file: &Node,
         changed: &Node,
-        change: FileChange,
+        stateid: Option<nfs4_state::StateId>,
         may_wait: MayWait,
-    ) -> Outcome<Option<ChangeGuard<'a, ServerHost>>> {
+    ) -> Outcome<Option<IoPermit<'a, ServerHost>>> {
         if file.file_type() != FileType::Regular {
             return Ok(None);
         }
@@ -109,7 +115,7 @@ impl<'a> Compound<'a> {
             let refusal = if is_own { Status::PERM } else { Status::ACCESS };
             require(!access.granted.is_empty(), refusal)?;
         }
-        let begin = || state.begin_file_change(self.requester(), key, change);
+        let begin = || state.begin_attribute_change(self.requester(), key, stateid);
         let changing = self.retry_deadline().retry_on_delay(key, begin).await?;
         Ok(Some(changing))
     }

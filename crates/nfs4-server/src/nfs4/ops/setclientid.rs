@@ -1,6 +1,6 @@
 //! SETCLIENTID (RFC 7530 section 16.33).
 
-use nfs4_state::{ClientOwner, SetClientId, Verifier};
+use nfs4_state::{ClientOwner, Verifier};
 
 use super::*;
 use crate::callbacks::{BackChannel, Kerberos};
@@ -21,14 +21,14 @@ impl Compound<'_> {
         let (owner, principal) = (client_owner(&args.client), self.sender.principal()?);
         let sender = self.sender.credentials(&principal);
         match self.state.setclientid(owner, sender, channel, self.now) {
-            SetClientId::Proposed { client, confirm } => {
+            Ok((client, confirm)) => {
                 self.reply.put(&SetClientIdResult {
                     client_id: client.0,
                     confirm: confirm.0,
                 });
                 Ok(())
             }
-            SetClientId::InUse(theirs) => Err(Failure::from(Status::CLID_INUSE)
+            Err(theirs) => Err(Failure::from(Status::CLID_INUSE)
                 .with_detail(FailureDetail::ClientUsing(theirs.calls.address()))),
         }
     }

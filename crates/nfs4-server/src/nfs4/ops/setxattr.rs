@@ -13,9 +13,7 @@ impl Compound<'_> {
             SetXattrOption::REPLACE => XattrMode::Replace,
             _ => return Err(Status::INVAL.into()),
         };
-        let changing = self
-            .recall_for_change(&node, &node, FileChange::Attributes, may_wait)
-            .await?;
+        let changing = self.recall_for_change(&node, &node, None, may_wait).await?;
         let (exports, name, value) = (self.exports, &args.name, &args.value);
         let (change, flush) = exports.set_xattr(caller, &node, name, value, mode, may_wait)?;
         drop(changing);

@@ -10,7 +10,7 @@ const LONG_WRITE: usize = 128 << 10;
 impl Compound<'_> {
     pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
         let (caller, node, may_wait) = self.current_on_worker().await?;
-        let permit = self.permit_io(&node, args.stateid, Io::Write).await?;
+        let permit = self.permit_io(&node, args.stateid, Modes::WRITE).await?;
         let caller = &convert::with_open(caller, &permit);
         self.throttle_write(&node).await?;
         let (stability, committed) = match args.stable {

@@ -86,7 +86,7 @@ impl PinAccounts {
         let files = keys.filter_map(|key| state.file(key));
         for file in files.take(exports.pins_left()) {
             file.unavailable.note_unmirrored();
-            state.mirror().request_update(file.key());
+            state.request_mirror_update(file.key());
         }
     }
 

@@ -88,7 +88,7 @@ impl World<'_> {
                     .require_no_grace()
                     .and_then(|()| reference.make_way(known, action.file, WRITE, Error::Locked));
                 assert_eq!(
-                    peer.io(StateId::ANONYMOUS, action.file, Io::Write),
+                    peer.io(StateId::ANONYMOUS, action.file, Modes::WRITE),
                     expected
                 );
             }

@@ -58,7 +58,7 @@ impl World<'_> {
                 assert!(server.run(state.lock(asker, locker, &request)).is_err());
             }
         };
-        assert!(peer.io(stateid, file, Io::Read).is_err());
+        assert!(peer.io(stateid, file, Modes::READ).is_err());
         assert!(peer.give_back(stateid, file).is_err());
         if let Some(v41) = &peer.v41 {
             let slot = v41.slot(0);
