@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Bound::Excluded;
 use std::ops::DerefMut;
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{iter, mem};
 
@@ -70,16 +71,17 @@ pub(crate) struct StateidTable<H: Host> {
     hasher: FixedState,
     /// Guards reach the files through their client, so that they write no server-wide `Arc` count.
     files: Arc<FileTable<H>>,
-    /// Whether `Entries::revoked` has any. Set under the mutex, so that SEQUENCE need not take it.
+    /// Whether `Revoked::delegations` has any. Set under the mutex, so that SEQUENCE need not take it.
     has_revoked: AtomicBool,
-    /// The same for `Entries::admin_revoked`.
+    /// The same for `Revoked::by_admin`.
     has_admin_revoked: AtomicBool,
     /// How many opens have a deny mode.
     deny_modes: AtomicUsize,
     written: CachePadded<Written<H>>,
 }
 
-/// The fields that requests write, apart from the cache line that they only read.
+/// The fields that requests write, apart from the cache line that they only read. They just fit 384
+/// bytes; one more word adds 128 to every client.
 struct Written<H: Host> {
     entries: Mutex<Entries<H>>,
     /// How many byte ranges the client has locked.
@@ -96,12 +98,18 @@ struct Entries<H: Host> {
     /// By open and lock owner. `None` bounds a range: an empty name has a process-wide `Arc` count.
     locks: BTreeMap<(Serial, Option<OwnerName>), Arc<LockStateid<H>>>,
     delegations: SerialMap<Arc<Delegation<H>>>,
-    write_delegations: usize,
-    /// Delegations whose revocation the client has not acknowledged, and when it happened.
-    revoked: BTreeMap<Serial, Time>,
-    admin_revoked: AdminRevoked,
+    write_delegations: u32,
+    /// Allocated at the first revocation. Most clients never have one.
+    revoked: Option<Box<Revoked>>,
     owners: OwnerTable<H>,
     next_sweep: Time,
+}
+
+#[derive(Default)]
+struct Revoked {
+    /// Delegations whose revocation the client has not acknowledged, and when it happened.
+    delegations: BTreeMap<Serial, Time>,
+    by_admin: AdminRevoked,
 }
 
 enum Entry<H: Host> {
@@ -133,11 +141,19 @@ impl<H: Host> Entries<H> {
             locks: BTreeMap::new(),
             delegations: SerialMap::new(hasher.clone()),
             write_delegations: 0,
-            revoked: BTreeMap::new(),
-            admin_revoked: AdminRevoked::default(),
+            revoked: None,
             owners: OwnerTable::new(hasher.clone()),
             next_sweep: Time::default(),
         }
+    }
+
+    fn revoked(&self) -> &Revoked {
+        static NONE: LazyLock<Revoked> = LazyLock::new(Revoked::default);
+        self.revoked.as_deref().unwrap_or(&NONE)
+    }
+
+    fn revoked_mut(&mut self) -> &mut Revoked {
+        self.revoked.get_or_insert_default()
     }
 
     /// A serial number that is free, and that makes no special stateid.
@@ -147,8 +163,8 @@ impl<H: Host> Entries<H> {
             let serial = self.last_serial;
             if !(self.stateids.contains(serial)
                 || self.delegations.contains(serial)
-                || self.revoked.contains_key(&serial)
-                || self.admin_revoked.contains(serial))
+                || self.revoked().delegations.contains_key(&serial)
+                || self.revoked().by_admin.contains(serial))
             {
                 return serial;
             }
@@ -165,7 +181,7 @@ impl<H: Host> Entries<H> {
     }
 
     fn error_for_missing(&self, serial: Serial) -> Error {
-        match self.admin_revoked.contains(serial) {
+        match self.revoked().by_admin.contains(serial) {
             true => Error::AdminRevoked,
             false => Error::BadStateId,
         }
@@ -214,7 +230,7 @@ impl<H: Host> StateidTable<H> {
         match entries.stateids.get(serial) {
             Some(Entry::Open(open)) => Ok(State::Open(open.clone())),
             Some(Entry::Lock(lock)) => Ok(State::Lock(lock.clone())),
-            _ if self.uses_sessions && entries.revoked.contains_key(&serial) => {
+            _ if self.uses_sessions && entries.revoked().delegations.contains_key(&serial) => {
                 Err(Error::DelegRevoked)
             }
             _ => match entries.delegations.get(serial) {
@@ -247,7 +263,7 @@ impl<H: Host> StateidTable<H> {
 
     pub(crate) fn counts(&self) -> Counts {
         let entries = self.lock();
-        let revoked = entries.revoked.len() + entries.admin_revoked.len();
+        let revoked = entries.revoked().delegations.len() + entries.revoked().by_admin.len();
         Counts {
             owners: entries.owners.all().len(),
             opens: entries.opens.len(),
@@ -280,7 +296,7 @@ impl<H: Host> StateidTable<H> {
     /// The kinds of state that the client holds now.
     pub(crate) fn holdings(&self) -> Holdings {
         let entries = self.lock();
-        let writes = entries.write_delegations;
+        let writes = entries.write_delegations as usize;
         Holdings::matching(|kind| match kind {
             Holdings::LOCKS => self.range_count() > 0,
             Holdings::DENY_MODES => self.has_deny_modes(),
@@ -535,7 +551,7 @@ impl<H: Host> StateidTable<H> {
         let mut entries = self.lock();
         delegation.grant(recalled_at.is_some(), || {
             (entries.delegations).insert(delegation.serial, delegation.clone());
-            entries.write_delegations += usize::from(delegation.kind == LockKind::Write);
+            entries.write_delegations += u32::from(delegation.kind == LockKind::Write);
             recalled_at.inspect(|&now| recalls.add_pending(delegation.stateid(), now));
         })
     }
@@ -549,15 +565,20 @@ impl<H: Host> StateidTable<H> {
         let mut entries = self.lock();
         let was_there = entries.delegations.remove(delegation.serial).is_some();
         if was_there {
-            entries.write_delegations -= usize::from(delegation.kind == LockKind::Write);
-            (entries.revoked).extend(revoked_at.map(|now| (delegation.serial, now)));
+            entries.write_delegations -= u32::from(delegation.kind == LockKind::Write);
+            if let Some(now) = revoked_at {
+                entries
+                    .revoked_mut()
+                    .delegations
+                    .insert(delegation.serial, now);
+            }
         }
         self.update_has_revoked(&entries);
         was_there
     }
 
     fn update_has_revoked(&self, entries: &Entries<H>) {
-        (self.has_revoked).store(!entries.revoked.is_empty(), Ordering::Release);
+        (self.has_revoked).store(!entries.revoked().delegations.is_empty(), Ordering::Release);
     }
 
     /// Whether the client has yet to acknowledge the revocation of a delegation.
@@ -567,7 +588,10 @@ impl<H: Host> StateidTable<H> {
 
     pub(crate) fn acknowledge_revocation(&self, stateid: StateId) -> Result<()> {
         let mut entries = self.lock();
-        entries.revoked.remove(&stateid.parse()?.1);
+        entries
+            .revoked_mut()
+            .delegations
+            .remove(&stateid.parse()?.1);
         self.update_has_revoked(&entries);
         Ok(())
     }
@@ -576,10 +600,13 @@ impl<H: Host> StateidTable<H> {
     /// revocation that has been reported for a lease is forgotten.
     pub(crate) fn check_delegations(&self, lease: Duration, now: Time) -> Result<usize> {
         let mut entries = self.lock();
-        if entries.revoked.is_empty() {
+        if entries.revoked().delegations.is_empty() {
             return Ok(entries.delegations.len());
         }
-        entries.revoked.retain(|_, &mut at| now <= at + lease);
+        entries
+            .revoked_mut()
+            .delegations
+            .retain(|_, &mut at| now <= at + lease);
         Err(Error::CbPathDown)
     }
 
@@ -590,11 +617,12 @@ impl<H: Host> StateidTable<H> {
     /// Whether the client has lost state that it must not reclaim, and may not know yet.
     pub(crate) fn forbids_reclaim(&self) -> bool {
         self.has_revoked()
-            || (self.has_admin_revoked() && self.lock().admin_revoked.forbids_reclaim())
+            || (self.has_admin_revoked() && self.lock().revoked().by_admin.forbids_reclaim())
     }
 
     pub(crate) fn edit_admin_revoked(&self, edit: impl FnOnce(&mut AdminRevoked)) {
-        let revoked = &mut self.lock().admin_revoked;
+        let mut entries = self.lock();
+        let revoked = &mut entries.revoked_mut().by_admin;
         edit(revoked);
         (self.has_admin_revoked).store(revoked.len() > 0, Ordering::Release);
     }
