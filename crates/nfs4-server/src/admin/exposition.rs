@@ -41,17 +41,6 @@ struct Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        self.encode_operations(&mut encoder)?;
-        let help = "Operations that panicked, and answered SERVERFAULT.";
-        encoder
-            .encode_descriptor("panics", help, None, MetricType::Counter)?
-            .encode_counter::<NoLabelSet, _, u64>(&self.panics, None)?;
-        self.encode_gauges(&mut encoder)
-    }
-}
-
-impl Scrape {
-    fn encode_operations(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "Operations that have ended.";
         let mut family =
             encoder.encode_descriptor("operations", help, None, MetricType::Counter)?;
@@ -78,9 +67,16 @@ impl Scrape {
                 .encode_family(&[("operation", opcode.to_string())])?
                 .encode_histogram::<NoLabelSet>(it.seconds, it.count, &it.buckets, None)?;
         }
-        Ok(())
-    }
 
+        let help = "Operations that panicked, and answered SERVERFAULT.";
+        encoder
+            .encode_descriptor("panics", help, None, MetricType::Counter)?
+            .encode_counter::<NoLabelSet, _, u64>(&self.panics, None)?;
+        self.encode_gauges(&mut encoder)
+    }
+}
+
+impl Scrape {
     fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let mut gauge = |name: &str, help: &str, value: u64| {
             encoder

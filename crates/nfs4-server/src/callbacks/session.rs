@@ -115,7 +115,7 @@ impl SessionChannel {
         Err(CallbackError::Refused(Status::RETRY_UNCACHED_REP))
     }
 
-    /// Sends until the client has used up the slot's sequence id, and advances the slot.
+    /// Sends until the client has used up the slot's sequence ID, and advances the slot.
     async fn sequenced(
         &self,
         slot: &mut CallbackSlot<'_>,
@@ -233,7 +233,7 @@ impl SessionChannel {
     }
 }
 
-/// Whether the client had already seen the sequence id, and has no result to give.
+/// Whether the client had already seen the sequence ID, and has no result to give.
 fn is_retry(status: Status) -> bool {
     matches!(status, Status::RETRY_UNCACHED_REP | Status::SEQ_FALSE_RETRY)
 }

@@ -22,7 +22,7 @@ struct Table {
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
-    /// The sequence id to send next.
+    /// The sequence ID to send next.
     pub(super) sequence: u32,
     /// The sequence ID was sent and not answered, so the client may or may not have used it up.
     pub(super) in_doubt: bool,
@@ -89,12 +89,10 @@ pub(super) struct CallbackSlot<'a> {
 }
 
 impl CallbackSlot<'_> {
-    /// The client has used up the sequence id.
+    /// The client has used up the sequence ID.
     pub(super) fn advance(&mut self) {
-        self.position = Position {
-            sequence: self.position.sequence.wrapping_add(1),
-            in_doubt: false,
-        };
+        self.position.sequence = self.position.sequence.wrapping_add(1);
+        self.position.in_doubt = false;
     }
 }
 

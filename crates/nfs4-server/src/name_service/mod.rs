@@ -76,6 +76,7 @@ impl NameService {
         self.groups.get(uid, generation, Some(queue), || ask).await
     }
 
+    /// Fetches the name of an id, for [`Self::known_name`] to return.
     pub(crate) async fn name(&self, kind: IdKind, id: u32, queue: &LookupQueue) {
         let ask = move |last: Option<&Option<String>>| {
             let found = match kind {

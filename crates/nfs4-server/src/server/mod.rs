@@ -82,14 +82,14 @@ impl Server {
             .build()?;
         let background = config.background.clone();
         let (report_break, lease_breaks) = tokio::sync::mpsc::unbounded_channel();
-        let (parts, record_writer) =
-            match Parts::new(config, runtime.handle().clone(), report_break) {
-                Ok(started) => started,
-                Err(error) => {
-                    runtime.shutdown_background();
-                    return Err(error);
-                }
-            };
+        let started = Parts::new(config, runtime.handle().clone(), report_break);
+        let (parts, record_writer) = match started {
+            Ok(started) => started,
+            Err(error) => {
+                runtime.shutdown_background();
+                return Err(error);
+            }
+        };
         runtime.spawn(Arc::clone(&parts.effects).run(lease_breaks));
         listener.set_nonblocking(true)?;
         let listener = {

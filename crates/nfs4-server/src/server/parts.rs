@@ -14,7 +14,7 @@ use crate::nfs4::effects::Effects;
 use crate::nfs4::{Service, ServiceSettings, exports};
 use crate::rpc::RpcServer;
 use crate::rpc::security::Security;
-use crate::runtime::workers::{QueueFactory, Workers};
+use crate::runtime::workers::{QueueFactory, WorkerQuotas, Workers};
 use crate::runtime::{clock, random};
 use crate::state::{Backend, State, convert};
 use crate::store::{RecordWriter, Store};
@@ -37,11 +37,8 @@ impl Parts {
     ) -> Result<(Self, JoinHandle<()>), StartError> {
         let security = Security::new(config.tls.take(), config.limits.contexts);
         security.prepare(&config.exports)?;
-        let Store {
-            directory,
-            identity,
-            records: store,
-        } = Store::open(&config.state_dir, config.external_store.take())?;
+        let store = Store::open(&config.state_dir, config.external_store.take())?;
+        let (directory, identity, store) = (store.directory, store.identity, store.records);
         let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
         settings.watermarks = config.watermarks;
@@ -102,7 +99,7 @@ impl Parts {
             #[cfg(feature = "instruments")]
             instruments: config.instruments,
         };
-        let backend = Backend::new(workers, state, exports, directory);
+        let backend = Backend::new(WorkerQuotas::new(workers, None), state, exports, directory);
         let service = Service::new(Arc::new(backend), settings);
         let parts = Self {
             rpc: Arc::new(rpc),

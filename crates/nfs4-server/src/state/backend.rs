@@ -1,13 +1,12 @@
 //! The state manager, the exports and the workers, which nearly all work needs together.
 
-use std::sync::Arc;
-
 use nfs4_export::Exports;
 
 use super::State;
 use crate::runtime::workers::{TaskOwner, WorkerQuotas, Workers};
 use crate::store::StateDirectory;
 
+#[derive(derive_more::Constructor)]
 pub(crate) struct Backend {
     /// For the server's own tasks.
     quotas: WorkerQuotas,
@@ -18,20 +17,6 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    pub(crate) fn new(
-        workers: Arc<Workers>,
-        state: State,
-        exports: Exports,
-        directory: StateDirectory,
-    ) -> Self {
-        Self {
-            quotas: WorkerQuotas::new(workers, None),
-            state,
-            exports,
-            _directory: directory,
-        }
-    }
-
     pub(crate) fn workers(&self) -> &Workers {
         self.quotas.workers()
     }

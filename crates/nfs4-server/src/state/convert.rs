@@ -31,10 +31,8 @@ pub(crate) fn locked_range(range: Range, kind: LockKind) -> LockedRange {
 }
 
 pub(crate) fn range_and_kind(local: LockedRange) -> (Range, LockKind) {
-    (
-        Range::between(local.first, local.last),
-        lock_kind(local.write),
-    )
+    let range = Range::between(local.first, local.last);
+    (range, lock_kind(local.write))
 }
 
 pub(crate) fn lock_kind(is_write: bool) -> LockKind {

@@ -57,9 +57,8 @@ impl Identity {
             server_id: decode(field("server-id ")?)?,
         };
         // Encoding the identity again verifies the checksum and the layout.
-        (identity.to_text() == text)
-            .then_some(identity)
-            .ok_or(Unreadable::Damaged)
+        let is_intact = identity.to_text() == text;
+        is_intact.then_some(identity).ok_or(Unreadable::Damaged)
     }
 }
 

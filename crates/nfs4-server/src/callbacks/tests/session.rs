@@ -98,10 +98,8 @@ async fn it_is_up_while_it_has_a_connection_and_credentials() {
     drop(first);
     until(|| !channel.is_up()).await;
     assert!(channel.was_bound());
-    assert_eq!(
-        start_call(&channel).await.unwrap(),
-        Err(CallbackError::Down)
-    );
+    let outcome = start_call(&channel).await.unwrap();
+    assert_eq!(outcome, Err(CallbackError::Down));
 
     let mut peer = bind(&channel, 3).await;
     let offer = |callback_security| {

@@ -4,7 +4,7 @@
 //!
 //! 1. List it in `supported.rs`, under its minor version. Its number is in `nfs4_wire::attr`.
 //! 2. Write its value in `encode.rs`. If the value costs a system call, fetch it only when it is
-//!    asked for: in `file_system.rs`, or in `ops/getattr.rs` and `ops/readdir.rs`.
+//!    asked for: in `file_system.rs`, or in `../ops/getattr.rs` and `../ops/readdir.rs`.
 //! 3. If clients may set it, add it to `WRITABLE` in `supported.rs`, and read it in `decode.rs`.
 
 mod acl;

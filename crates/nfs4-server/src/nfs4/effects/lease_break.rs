@@ -37,10 +37,8 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         let deadline = broken_at.unwrap_or_else(Instant::now) + break_time;
         let margin = MAX_MARGIN.min(break_time / 3);
         let returned = delegations.recalls_answered(file);
-        if timeout_at((deadline - margin).into(), returned)
-            .await
-            .is_ok()
-        {
+        let revoke_at = deadline - margin;
+        if timeout_at(revoke_at.into(), returned).await.is_ok() {
             return;
         }
         if broken_at.is_none() {

@@ -129,10 +129,8 @@ impl<'a> Sender<'a> {
     /// Called after `admit`. If the exports were reloaded during the request, the sender's root or
     /// referrals may depend on a name that was not looked up.
     pub(crate) fn require_current_names(&self) -> Result<(), Status> {
-        require(
-            are_names_current(self.exports, self.generation),
-            Status::DELAY,
-        )
+        let are_current = are_names_current(self.exports, self.generation);
+        require(are_current, Status::DELAY)
     }
 
     fn has_missed_reload(&self) -> bool {

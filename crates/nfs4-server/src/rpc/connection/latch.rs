@@ -30,9 +30,8 @@ impl Latch {
         self.raised.notify(usize::MAX);
     }
 
-    /// Raises the latch if the peer has hung up. The kernel knows that even while earlier bytes are
-    /// unread.
-    pub(super) fn check(&self, socket: impl AsFd) {
+    /// The kernel knows of a hangup even while earlier bytes are unread.
+    pub(super) fn raise_if_hung_up(&self, socket: impl AsFd) {
         let mut watched = [PollFd::new(&socket, PollFlags::RDHUP)];
         if poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
             self.raise();

@@ -26,6 +26,7 @@ use crate::rpc::reply::Segment;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
     /// Until the connection ends, only the writer takes this lock.
@@ -36,6 +37,7 @@ pub(super) struct Outbox {
     socket_full: Notify,
 }
 
+#[derive(Default)]
 struct Sending {
     /// `None` once closed, so that requests that wait for a disk keep no descriptor open.
     socket: Option<Arc<OwnedWriteHalf>>,
@@ -50,16 +52,9 @@ struct Queue {
 
 impl Outbox {
     pub(super) fn new(socket: Arc<OwnedWriteHalf>) -> Self {
-        Self {
-            queue: Mutex::default(),
-            sending: Mutex::new(Sending {
-                socket: Some(socket),
-                batch: VecDeque::new(),
-            }),
-            unsent_bytes: AtomicUsize::new(0),
-            progress: Progress::default(),
-            socket_full: Notify::new(),
-        }
+        let mut outbox = Self::default();
+        outbox.sending.get_mut().socket = Some(socket);
+        outbox
     }
 
     /// Drops the socket and the unsent replies.

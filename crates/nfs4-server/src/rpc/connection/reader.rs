@@ -159,7 +159,7 @@ impl<'a, F: FnMut(Bytes) -> Dispatched> RecordReader<'a, F> {
         while !condition() {
             let progress = timeout(HANGUP_CHECK_INTERVAL, connection.progress.notified());
             if progress.await.is_err() {
-                connection.hangup.check(self.socket.as_ref());
+                connection.hangup.raise_if_hung_up(self.socket.as_ref());
                 if !connection.has_room() {
                     limited!(
                         info,

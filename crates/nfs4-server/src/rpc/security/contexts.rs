@@ -86,10 +86,8 @@ pub(crate) struct Contexts {
 
 impl Contexts {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            by_handle: DashMap::new(),
-            limit,
-        }
+        let by_handle = DashMap::new();
+        Self { by_handle, limit }
     }
 
     pub(crate) fn get(&self, handle: &[u8]) -> Option<Arc<GssContext>> {
