@@ -5,7 +5,6 @@ use crate::error::{Error, Result};
 use crate::sys::{FileType, NO_ID, Timestamp, birth_time, file_type};
 use rustix::fs::Statx;
 
-/// The number of a device file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
     pub major: u32,

@@ -14,7 +14,7 @@
 //! | A directory's last listing | `listing/mod.rs` |
 //! | The right to open the file | `fs/node/descriptors/opener.rs` |
 //! | A range of its bytes | `fs/node/range_locks.rs` |
-//! | The update lock of one file, or of two directories by key | `fs/node/mod.rs`, taken in `ops/` |
+//! | The update lock of one file, or of two directories by key | `Node::lock_for_update`, called in `ops/` and by the opener |
 //! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
 //! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
 //! | Its change attribute, cached access, sync waiters or own changes | `fs/node/`, `coherence/own_changes.rs` |

@@ -127,7 +127,6 @@ pub struct Spliced {
 }
 
 impl Spliced {
-    /// How many bytes have yet to be sent.
     pub fn remaining(&self) -> usize {
         self.left
     }

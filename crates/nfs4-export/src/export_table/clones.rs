@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Why an export is refused as a clone.
 struct CloneConflict {
     /// The path of an export on the other disk.
     other: PathBuf,

@@ -55,7 +55,6 @@ pub(crate) struct ExportRoot {
     pub(super) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
 }
 
-/// Why a path is not served.
 #[derive(Default, PartialEq)]
 pub(crate) struct Unserved {
     /// Where clients would look for the export.

@@ -149,12 +149,11 @@ mod tests {
         b"nfs4d roots 1\n\0\0\0\0\0\0\0\x07r/srv/a\0/srv\0\0\0\0\0\0\0\0\x07c/b\0/srv/a\0";
 
     fn served(export_id: u64) -> RootRecord {
+        let mount_point = "/srv".into();
         RootRecord {
             export_id,
             path: "/srv/a".into(),
-            kind: RootKind::Served {
-                mount_point: "/srv".into(),
-            },
+            kind: RootKind::Served { mount_point },
         }
     }
 

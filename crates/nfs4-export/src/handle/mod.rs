@@ -146,7 +146,6 @@ impl Handle {
         }
     }
 
-    /// The fsid attribute.
     pub(crate) fn fsid(&self) -> u64 {
         self.fs_ids.fsid
     }

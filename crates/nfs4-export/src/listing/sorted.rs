@@ -110,8 +110,8 @@ mod tests {
             let sorted = SortedNames::collect(first, 1000, |add| {
                 (0..=255).for_each(|name| add(u64::from(name) * 37 % 100, &[name], 1));
                 Ok::<_, ()>(())
-            });
-            let sorted = sorted.unwrap();
+            })
+            .unwrap();
             assert!(sorted.bytes() <= 1000);
             let mut hash = first;
             while sorted.starting_at(hash).next().is_some() {

@@ -42,7 +42,6 @@ impl Exports {
         Ok(caller)
     }
 
-    /// Whether any export admits a client.
     pub fn admit_to_any(&self, peer: &Peer) -> Result<(), Refusal> {
         self.table.snapshot().admit(peer)
     }

@@ -17,7 +17,6 @@ pub struct CopyEnd {
     pub offset: u64,
 }
 
-/// How far a copy has come.
 #[derive(Debug, Default)]
 pub struct CopyProgress {
     copied: u64,

@@ -220,9 +220,8 @@ impl Exports {
         let update = directory.lock_for_update();
         let before = directory.change()?;
         let node = creation.make(&plan, || {
-            creation
-                .make_special(file, plan.initial_mode)
-                .map(|()| None)
+            creation.make_special(file, plan.initial_mode)?;
+            Ok(None)
         })?;
         let after = directory.change()?;
         drop(update);
@@ -245,7 +244,6 @@ impl Exports {
     }
 }
 
-/// One caller's request to make one entry.
 #[derive(Constructor)]
 struct Creation<'a> {
     exports: &'a Exports,

@@ -5,7 +5,6 @@ use crate::fs::OpenAccess;
 use crate::instruments::run_hook;
 use rustix::fs::Access;
 
-/// What an open is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OpenIntent {
     pub read: bool,

@@ -19,7 +19,6 @@ pub struct Data {
     pub eof: bool,
 }
 
-/// The bytes that a READ asks for.
 #[derive(Clone, Copy)]
 struct ReadRange<'a> {
     file: BorrowedFd<'a>,

@@ -4,7 +4,6 @@ use super::{Error, Exports, FileType, MayWait, Node, Result};
 use rustix::fs;
 
 impl Exports {
-    /// The text of a symlink.
     pub fn readlink(&self, node: &Node, may_wait: MayWait) -> Result<Vec<u8>> {
         may_wait.check();
         if node.file_type() != FileType::Symlink {

@@ -18,7 +18,6 @@ pub struct ServedExport {
     pub shuts_out_root: Option<Options>,
 }
 
-/// An export that is not there now.
 #[non_exhaustive]
 pub struct UnavailableExport {
     pub path: PathBuf,

@@ -9,7 +9,6 @@ use rustix::fs;
 use rustix::io::Errno;
 use smallvec::{SmallVec, smallvec};
 
-/// A name in a directory.
 #[derive(Clone, Copy, Constructor)]
 pub struct EntryName<'a> {
     directory: &'a Node,

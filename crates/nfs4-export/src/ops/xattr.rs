@@ -22,7 +22,6 @@ pub enum XattrMode {
     Replace,
 }
 
-/// A key in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct XattrKey {
     /// Never zero. It is a hash of the key, so it stays valid while other keys come and go.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 /// Only root can bind a port below this one, so `secure` trusts only those.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
-/// One exported directory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExportSpec {
     pub path: PathBuf,

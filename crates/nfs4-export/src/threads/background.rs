@@ -15,7 +15,6 @@ const IDLE: u64 = u64::MAX;
 
 type Callback = Box<dyn Fn(&'static str) + Send + Sync>;
 
-/// The background tasks of one server.
 #[derive(Clone)]
 pub struct BackgroundTasks(Arc<Shared>);
 

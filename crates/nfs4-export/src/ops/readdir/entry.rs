@@ -10,7 +10,6 @@ use rustix::fs::Statx;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-/// One entry of a directory.
 pub struct Entry<'a> {
     pub name: Name<'a>,
     /// Continues the listing after this entry, even if entries are removed meanwhile.
