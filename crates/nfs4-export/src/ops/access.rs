@@ -1,9 +1,8 @@
 //! ACCESS.
 
-use super::{ExportCaller, Exports, FileType, Need, Node, Result, Wait};
+use super::*;
 use crate::access;
 use crate::sys::kernel_allows;
-use rustix::fs::Access;
 
 bitflags::bitflags! {
     /// The rights that ACCESS asks about, with their values on the wire.

@@ -1,9 +1,7 @@
 //! Deciding whether, and as whom, a client may use a handle.
 
-use super::{ExportCaller, Exports, Handle, Peer, Result};
+use super::*;
 use crate::credentials::WireCredentials;
-use crate::fs::OpenAccess;
-use crate::handle::HandleKind;
 use crate::policy::{Options, Refusal};
 use std::net::{IpAddr, SocketAddr};
 

@@ -1,7 +1,7 @@
 //! ALLOCATE and DEALLOCATE.
 
-use super::{ExportCaller, Exports, Flush, MayWait, Node, Result};
-use rustix::fs::{self, FallocateFlags};
+use super::*;
+use rustix::fs::FallocateFlags;
 
 impl Exports {
     /// Reserves blocks, and extends the file if they lie beyond its end.

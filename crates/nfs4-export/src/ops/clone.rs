@@ -1,8 +1,6 @@
 //! CLONE.
 
-use super::{CopyEnd, Exports, Flush, MayWait, Result};
-use crate::sys;
-use std::os::fd::AsFd;
+use super::*;
 
 impl Exports {
     /// Makes the target share the source's blocks. `count` is as for [`Self::copy_length`].

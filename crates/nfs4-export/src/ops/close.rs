@@ -3,9 +3,8 @@
 //! An open descriptor keeps a program from running, a FUSE file from being removed, and a disk from
 //! being mounted read-only.
 
-use super::{Error, Exports, Flush, MayWait, Node, Result, Wait};
-use crate::fs::{OpenAccess, Opener};
-use crate::handle::InodeKey;
+use super::*;
+use crate::fs::Opener;
 use crate::threads::known_not_to_wait;
 
 impl Exports {

@@ -1,6 +1,6 @@
 //! COMMIT, the write verifier, and holding writers back while too much data is unwritten.
 
-use super::{Exports, Flush, Node, Result, Wait};
+use super::*;
 
 impl Exports {
     /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.

@@ -1,10 +1,7 @@
 //! COPY, in steps that keep the source's holes.
 
-use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Stability};
+use super::*;
 use crate::data::{self, CHUNK, Step};
-use rustix::fs;
-use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd};
 
 /// The cost of a step that moves little or no data.
 const LEAST_COST: u64 = 64 << 10;

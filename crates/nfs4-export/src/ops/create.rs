@@ -1,20 +1,12 @@
 //! CREATE, and OPEN that creates. Each returns a `Flush` of the new file and its directory.
 
-use super::{
-    ChangeInfo, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node, Result,
-    Wait,
-};
+use super::*;
 use crate::acl::StoredAcl;
-use crate::attributes::{Applied, Device, NewAttributes, NewTime};
+use crate::attributes::Device;
 use crate::credentials::clear_umask;
 use crate::fs::OpenedFile;
-use crate::instruments::run_hook;
-use crate::sys::{self, Timestamp};
 use derive_more::Constructor;
-use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags};
-use rustix::io::Errno;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use rustix::fs::StatxFlags;
 
 /// What creating a regular file does if the name exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

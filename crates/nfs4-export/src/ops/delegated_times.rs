@@ -1,8 +1,6 @@
 //! The times of a file whose delegation lets a client keep them (RFC 9754 section 5).
 
-use super::{ExportCaller, Exports, Flush, MayWait, Node, OwnChange, Result};
-use crate::attributes::{Applied, NewAttributes, NewTime};
-use crate::sys::{self, Timestamp};
+use super::*;
 
 impl Exports {
     /// Sets the times that a delegation's holder reports, with the server's rights. A time in the

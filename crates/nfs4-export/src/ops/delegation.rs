@@ -1,8 +1,7 @@
 //! The file lease that backs a delegation.
 
-use super::{Exports, MayWait, Node, Result};
+use super::*;
 use crate::coherence::{Excludes, FileLease};
-use crate::sys::FsType;
 
 impl Exports {
     /// Whether a lease would report every change. A FUSE daemon's files can change behind its mount.

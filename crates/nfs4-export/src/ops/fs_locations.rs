@@ -1,9 +1,7 @@
 //! Where a file is: behind a referral, and at which path.
 
-use super::{Error, Exports, FileType, Handle, MayWait, Node, Peer, Result, Wait};
-use crate::handle::HandleKind;
+use super::*;
 use crate::policy::FsPresence;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 impl Exports {

@@ -1,11 +1,10 @@
 //! GETATTR: the attributes of a file and of its file system.
 
-use super::{Exports, FileType, MayWait, Node, Result, Wait};
+use super::*;
 use crate::acl::{Ace, PosixAcl, StoredAcl};
 use crate::attributes::{Attributes, FsLimits, FsUsage};
 use crate::fs::{Capabilities, read_acl};
 use crate::sys::{ACCESS_ACL, DEFAULT_ACL, MAX_XATTR_BYTES};
-use rustix::fs;
 
 impl Exports {
     pub fn attributes(&self, node: &Node, wait: Wait) -> Result<Attributes> {

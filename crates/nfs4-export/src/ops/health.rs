@@ -1,11 +1,9 @@
 //! Finding out whether an export's file system works.
 
-use super::ServedExport;
+use super::*;
 use crate::sys::DIRECTORY_FLAGS;
-use rustix::fs::{self, Dir, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::Dir;
 use std::io;
-use std::os::fd::OwnedFd;
 
 impl ServedExport {
     /// Lists the root, and if any client may write, makes and syncs an unnamed file in it: a frozen

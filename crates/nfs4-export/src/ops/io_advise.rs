@@ -1,7 +1,6 @@
 //! IO_ADVISE.
 
-use super::{ExportCaller, Exports, MayWait, Node, Result};
-use rustix::fs;
+use super::*;
 use std::num::NonZero;
 
 /// Advice about a range. Advice about access patterns would affect all who share the descriptor.

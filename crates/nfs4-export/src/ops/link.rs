@@ -1,10 +1,6 @@
 //! LINK.
 
-use super::{
-    ChangeInfo, Changed, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node,
-    OwnChange, Result,
-};
-use rustix::fs::{self, AtFlags};
+use super::*;
 
 impl Exports {
     /// Gives `file` another name.

@@ -1,8 +1,8 @@
 //! LOCK and LOCKT, as far as local programs are concerned.
 
-use super::{Error, Exports, MayWait, Node, Result, Wait};
+use super::*;
 use crate::coherence::LocalLocks;
-use crate::fs::{LockedRange, OpenAccess, conflicting_lock};
+use crate::fs::{LockedRange, conflicting_lock};
 
 impl Exports {
     /// Lets `locks` take read locks on a file, and for `Write` write locks too. It pins the file.

@@ -1,9 +1,7 @@
 //! LOOKUP.
 
-use super::{Error, ExportCaller, Exports, Name, Need, Node, Result, Wait};
+use super::*;
 use crate::access;
-use crate::resolve::open_entry;
-use rustix::fs::{Access, Statx};
 
 impl Exports {
     /// Finds an entry. Unless it [is in the subtree](crate::Handle::shares_subtree_with) of its

@@ -1,12 +1,9 @@
 //! LOOKUPP.
 
-use super::{Error, ExportCaller, Exports, MayWait, Need, Node, Result};
-use crate::handle::HandleKind;
+use super::*;
 use crate::resolve::Subtree;
-use crate::sys::{self, ENTRY_FLAGS};
-use rustix::fs::{Access, ResolveFlags};
-use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use crate::sys::ENTRY_FLAGS;
+use rustix::fs::ResolveFlags;
 use std::path::Path;
 
 impl Exports {

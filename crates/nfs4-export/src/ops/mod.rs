@@ -1,5 +1,5 @@
 //! `Exports`, which owns the crate's parts and has no lock of its own. Each other file here is one
-//! operation, or a family of them, and takes the types that most operations share from this file.
+//! operation, or a family of them, and takes the imports below with `use super::*`.
 
 mod access;
 mod admit;
@@ -51,6 +51,7 @@ pub use write::{Stability, Written};
 pub use xattr::{XattrKey, XattrMode};
 
 use crate::access::{AccessControl, Need};
+use crate::attributes::{Applied, NewAttributes, NewTime};
 use crate::cache::NodeCache;
 use crate::change::ChangeInfo;
 use crate::coherence::{LazyLeaseWatcher, OwnChange};
@@ -59,17 +60,21 @@ use crate::data::Pipes;
 use crate::durability::{Flush, SYNC_JOBS};
 use crate::error::{Error, Result, SetupError};
 use crate::export_table::{Examiner, ExportTable, Loader, PseudoFs, RootHistory, SubtreeLru};
-use crate::fs::{FilesystemTable, FsContext, MountTable, Node};
-use crate::handle::{Handle, Signer};
+use crate::fs::{FilesystemTable, FsContext, MountTable, Node, OpenAccess};
+use crate::handle::{Handle, HandleKind, InodeKey, Signer};
+use crate::instruments::run_hook;
 use crate::name::Name;
 use crate::name_index::NameIndex;
 use crate::namespace::{Namespace, SubtreeFinder, SubtreeOpener};
 use crate::policy::Peer;
-use crate::resolve::Resolver;
+use crate::resolve::{Resolver, open_entry};
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
-use crate::sys::FileType;
+use crate::sys::{self, FileType, FsType, Timestamp};
 use crate::threads::{MayWait, Threads, Wait};
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags, Statx};
+use rustix::io::Errno;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 const MIN_DESCRIPTORS: usize = 16;

@@ -1,9 +1,6 @@
 //! OPEN of a file that exists. `create.rs` makes new ones.
 
-use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Wait};
-use crate::fs::OpenAccess;
-use crate::instruments::run_hook;
-use rustix::fs::Access;
+use super::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OpenIntent {

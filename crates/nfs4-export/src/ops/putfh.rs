@@ -1,6 +1,6 @@
 //! PUTFH and PUTROOTFH: from a handle's bytes to its file.
 
-use super::{Exports, Handle, Node, Peer, Result, Wait};
+use super::*;
 
 impl Exports {
     /// Checks that bytes are a handle of this server's, without a system call.

@@ -3,14 +3,9 @@
 //! Descriptors are shared, so every call checks its caller. The user who opened the file passes
 //! whatever its mode is now, and so, as in knfsd, does its owner.
 
-use super::{Error, ExportCaller, Exports, MayWait, Node, Result, Wait};
+use super::*;
 use crate::data::{Buffer, Spliced};
-use crate::fs::OpenAccess;
-use crate::instruments::run_hook;
-use crate::sys;
 use bytes::Bytes;
-use rustix::fs::{Access, Statx};
-use std::os::fd::{AsFd, BorrowedFd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Data {

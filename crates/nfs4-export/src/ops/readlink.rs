@@ -1,7 +1,6 @@
 //! READLINK.
 
-use super::{Error, Exports, FileType, MayWait, Node, Result};
-use rustix::fs;
+use super::*;
 
 impl Exports {
     pub fn readlink(&self, node: &Node, may_wait: MayWait) -> Result<Vec<u8>> {

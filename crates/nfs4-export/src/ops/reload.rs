@@ -1,11 +1,9 @@
 //! Loading the exports table, and reporting on it.
 
-use super::{Exports, Handle, MayWait};
-use crate::error::SetupError;
+use super::*;
 use crate::export_table::{Export, PathTarget};
 use crate::policy::{ExportSpec, NameQueries, Options};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 /// An export that is being served.
 #[derive(Clone)]

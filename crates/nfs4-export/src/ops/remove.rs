@@ -1,14 +1,7 @@
 //! REMOVE, and the checks that RENAME shares with it.
 
-use super::{
-    ChangeInfo, Error, ExportCaller, Exports, FileType, Flush, MayWait, Name, Need, Node,
-    OwnChange, Result, Wait,
-};
-use crate::resolve::{OpenEntry, open_entry};
-use crate::sys;
-use rustix::fs::{self, Access, AtFlags};
-use rustix::io::Errno;
-use std::os::fd::AsFd;
+use super::*;
+use crate::resolve::OpenEntry;
 
 /// The outcome of changing one directory.
 #[derive(Debug)]

@@ -1,12 +1,7 @@
 //! RENAME.
 
-use super::{
-    ChangeInfo, EntryChange, Error, ExportCaller, Exports, Flush, MayWait, Name, Need, Node,
-    OwnChange, Result,
-};
+use super::*;
 use derive_more::Constructor;
-use rustix::fs;
-use rustix::io::Errno;
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Clone, Copy, Constructor)]

@@ -1,6 +1,6 @@
 //! SECINFO.
 
-use super::{ExportCaller, Exports, Handle, Peer};
+use super::*;
 use crate::policy::{Flavor, Options};
 use indexmap::IndexSet;
 

@@ -1,7 +1,7 @@
 //! SEEK.
 
-use super::{Error, ExportCaller, Exports, MayWait, Node, Result};
-use rustix::fs::{self, SeekFrom};
+use super::*;
+use rustix::fs::SeekFrom;
 
 /// What a part of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

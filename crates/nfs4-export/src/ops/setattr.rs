@@ -1,13 +1,10 @@
 //! SETATTR.
 
 use super::write::{clear_setgid, rights_to_write};
-use super::{
-    Error, ExportCaller, Exports, FileType, Flush, MayWait, Need, Node, OwnChange, Result,
-};
+use super::*;
 use crate::acl::StoredAcl;
-use crate::attributes::{Applied, NewAttributes, NewTime};
 use crate::fs::Descriptor;
-use rustix::fs::{self, AtFlags, Gid, Mode, Statx, Timespec, Timestamps, Uid};
+use rustix::fs::{Gid, Timespec, Timestamps, Uid};
 
 /// The outcome of setting attributes. Some can have been set even if `result` is an error.
 #[derive(Debug)]

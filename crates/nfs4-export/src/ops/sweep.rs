@@ -2,10 +2,9 @@
 //! files and subtrees, and releasing unmounted disks.
 
 use super::close::close_unneeded;
-use super::{Exports, Node, Wait};
+use super::*;
 use crate::cache::DescriptorShortage;
-use crate::fs::{Mounts, OpenAccess};
-use crate::handle::InodeKey;
+use crate::fs::Mounts;
 use crate::threads::known_not_to_wait;
 use rustc_hash::FxHashSet;
 use std::time::Duration;

@@ -1,14 +1,8 @@
 //! WRITE, and the steps that every change of a file's contents shares. Callers are checked as for
 //! READ.
 
-use super::{
-    Error, ExportCaller, Exports, FileType, Flush, MayWait, Need, Node, OwnChange, Result,
-};
-use crate::attributes::NewAttributes;
+use super::*;
 use crate::coherence::OwnWrite;
-use crate::instruments::run_hook;
-use rustix::fs::{Access, Mode, Statx};
-use std::os::fd::{AsFd, BorrowedFd};
 
 /// Whether a write has to be on disk before its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

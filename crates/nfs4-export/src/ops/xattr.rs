@@ -1,13 +1,9 @@
 //! Extended attributes. Clients reach only the `user.` namespace, and name keys without that prefix.
 
-use super::{
-    ChangeInfo, Error, ExportCaller, Exports, Flush, MayWait, Need, Node, OwnChange, Result,
-};
-use crate::attributes::NewAttributes;
+use super::*;
 use crate::sys::{DEFAULT_ACL, MAX_XATTR_BYTES, proc_path};
 use rustix::buffer::spare_capacity;
-use rustix::fs::{self, Access, XattrFlags};
-use rustix::io::Errno;
+use rustix::fs::XattrFlags;
 use siphasher::sip::SipHasher13;
 
 const NAMESPACE: &[u8] = b"user.";

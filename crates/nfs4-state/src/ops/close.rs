@@ -1,7 +1,6 @@
 //! CLOSE (RFC 8881 section 18.2).
 
 use super::*;
-use crate::stateid::{OpenEnd, OpenPhase};
 
 impl<H: Host> StateManager<H> {
     /// CLOSE, which also releases the locks taken through the open. Gives the stateid to answer

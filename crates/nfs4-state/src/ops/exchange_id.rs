@@ -1,7 +1,6 @@
 //! EXCHANGE_ID, by which a 4.1 client introduces itself (RFC 8881 section 18.35).
 
 use super::*;
-use crate::client::Client;
 
 /// The result of EXCHANGE_ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::file::{FileAccess, FileUse};
-use crate::sync::Arc;
 
 /// Keeps a file from being delegated.
 pub(super) struct ChangeGuard<'a, H: Host>(FileUse<'a, H>);

@@ -1,8 +1,6 @@
 //! FREE_STATEID (RFC 8881 section 18.38).
 
 use super::*;
-use crate::session::Slot;
-use crate::stateid::State;
 
 impl<H: Host> StateManager<H> {
     /// FREE_STATEID, which ends a revoked stateid, or a lock stateid that holds no locks.

@@ -1,10 +1,8 @@
 //! LOCK (RFC 8881 section 18.10).
 
 use super::*;
-use crate::client::Client;
 use crate::lock::{BlockingLock, LockEditor, LockSpec};
-use crate::stateid::{LockStateid, OpenPhase};
-use crate::sync::Arc;
+use crate::stateid::LockStateid;
 
 /// `locker4`, less the seqids.
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,7 @@
 //! The operations, one file each, named as in the RFC. Each is a method of [`StateManager`] that
 //! calls the parts in turn. `open.rs` shows most of them at work.
+//!
+//! Each file takes the imports below with `use super::*`.
 
 mod bind_conn_to_session;
 mod close;
@@ -26,8 +28,12 @@ mod setclientid;
 mod setclientid_confirm;
 mod test_stateid;
 
+use crate::client::Client;
 use crate::manager::StateManager;
 use crate::requester::Requester;
+use crate::session::Slot;
+use crate::stateid::{OpenEnd, OpenPhase, State};
+use crate::sync::{Arc, AsyncGuard};
 use crate::types::*;
 
 pub use create_session::CreateSession;

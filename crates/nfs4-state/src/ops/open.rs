@@ -2,12 +2,11 @@
 //! and commit. No mutex is held while the server works.
 
 use super::*;
-use crate::client::{Client, Pinned};
+use crate::client::Pinned;
 use crate::delegation::{Offer, Withheld};
 use crate::file::{Delegation, FileAccess};
-use crate::session::Slot;
-use crate::stateid::{FoundOpen, Open, OpenEnd, OpenPhase, State};
-use crate::sync::{Arc, AsyncGuard, AtomicBool, OnceLock, Ordering};
+use crate::stateid::{FoundOpen, Open};
+use crate::sync::{AtomicBool, OnceLock, Ordering};
 
 /// An OPEN that has been admitted, so the server may look up or create its file.
 pub struct PendingOpen<'a, H: Host> {

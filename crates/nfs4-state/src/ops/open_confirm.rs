@@ -1,7 +1,6 @@
 //! OPEN_CONFIRM, which follows a 4.0 owner's first OPEN (RFC 7530 section 16.18).
 
 use super::*;
-use crate::stateid::OpenPhase;
 
 impl<H: Host> StateManager<H> {
     /// OPEN_CONFIRM.

@@ -1,7 +1,6 @@
 //! OPEN_DOWNGRADE (RFC 8881 section 18.18).
 
 use super::*;
-use crate::stateid::OpenPhase;
 
 impl<H: Host> StateManager<H> {
     /// OPEN_DOWNGRADE.

@@ -2,11 +2,9 @@
 
 use super::file_change::ChangeGuard;
 use super::*;
-use crate::client::Client;
 use crate::file::{File, FileAccess, FileRef};
 use crate::requester::ClientRef;
-use crate::stateid::{Open, State};
-use crate::sync::Arc;
+use crate::stateid::Open;
 
 /// Proof that a request may read, write or change a file. Hold it until the system call has returned:
 /// it keeps the stateid's client from expiring, or with no stateid the file from being delegated.

@@ -1,8 +1,6 @@
 //! RECLAIM_COMPLETE (RFC 8881 section 18.51).
 
 use super::*;
-use crate::client::Client;
-use crate::session::Slot;
 
 impl<H: Host> StateManager<H> {
     /// RECLAIM_COMPLETE, for all file systems. The last one that is awaited ends the grace period.

@@ -3,7 +3,6 @@
 use super::*;
 use crate::lock::BATCH;
 use crate::stateid::OwnerKind;
-use crate::sync::AsyncGuard;
 
 impl<H: Host> StateManager<H> {
     /// RELEASE_LOCKOWNER. An owner that is not known is no error.

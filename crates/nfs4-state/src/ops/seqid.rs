@@ -1,10 +1,8 @@
 //! The first step of each 4.0 operation that has a seqid. It does the work of SEQUENCE, for one owner.
 
 use super::*;
-use crate::client::Client;
 use crate::seqid::{SeqidGuard, SeqidOutcome};
-use crate::stateid::{OpenEnd, Owner, OwnerKind, OwnerRequest, SeqidCheck};
-use crate::sync::{Arc, AsyncGuard};
+use crate::stateid::{Owner, OwnerKind, OwnerRequest, SeqidCheck};
 
 impl<H: Host> StateManager<H> {
     /// Begins a 4.0 OPEN: waits for its owner's earlier requests, and renews the lease.

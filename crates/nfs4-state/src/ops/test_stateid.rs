@@ -1,7 +1,6 @@
 //! TEST_STATEID (RFC 8881 section 18.48).
 
 use super::*;
-use crate::session::Slot;
 
 impl<H: Host> StateManager<H> {
     /// TEST_STATEID, for one stateid.

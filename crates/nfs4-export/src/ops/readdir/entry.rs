@@ -2,13 +2,9 @@
 
 use crate::attributes::Attributes;
 use crate::change::of_fine_ctime;
-use crate::ops::{Error, Exports, Handle, MayWait, Name, Node, NotAdmitted, Peer, Result, Wait};
+use crate::ops::*;
 use crate::policy::{AbsentFs, Refusal};
-use crate::resolve::open_entry;
 use crate::sys::{CtimeKind, entry_to_handle, file_clock};
-use rustix::fs::Statx;
-use std::os::fd::AsFd;
-use std::sync::Arc;
 
 pub struct Entry<'a> {
     pub name: Name<'a>,

@@ -4,13 +4,11 @@ mod entry;
 
 pub use entry::Entry;
 
-use super::{Error, ExportCaller, Exports, MayWait, Name, Node, Result};
+use super::*;
 use crate::listing::{self, Listed, SortedNames};
-use crate::sys::FsType;
-use rustix::fs::{self, FileType, RawDir, RawDirEntry, SeekFrom};
+use rustix::fs::{FileType, RawDir, RawDirEntry, SeekFrom};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
 
 impl Exports {
     /// Shows `visit` the entries after `cookie` (0 for all) until it breaks off. Returns whether
