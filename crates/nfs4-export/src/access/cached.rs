@@ -6,10 +6,7 @@
 //! caller. For an owner who only reads, security modules are not asked until the server opens the
 //! file.
 
-use super::{AccessControl, Need};
-use crate::credentials::ExportCaller;
-use crate::error::Result;
-use crate::fs::Node;
+use super::{AccessControl, ExportCaller, Need, Node, Result};
 use crate::sys::{self, LONGEST_TICK, NOBODY, file_clock, kernel_allows};
 use crate::threads::Wait;
 use rustix::fs::{Access, Statx};

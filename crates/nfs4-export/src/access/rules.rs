@@ -3,11 +3,10 @@
 //! They cover all that depends on ids. The kernel still checks the rest, such as read-only mounts,
 //! immutable files and security modules, when the thread makes its call.
 
-use super::refusal;
+use super::{Error, Result, refusal};
 use crate::acl::PosixAcl;
 use crate::attributes::{NewAttributes, NewTime};
 use crate::credentials::{ExportCaller, IdGaps};
-use crate::error::{Error, Result};
 use crate::fs::{Node, read_acl};
 use crate::name::Name;
 use crate::sys::{ACCESS_ACL, FileType, NO_ID};

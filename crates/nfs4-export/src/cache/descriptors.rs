@@ -1,10 +1,8 @@
 //! Opening a cached file for I/O, once there is room for the descriptor.
 
-use super::NodeCache;
-use crate::error::Result;
+use super::{NodeCache, Result, Wait};
 use crate::fs::{BudgetUsage, Descriptor, Node, OpenAccess, Opener};
 use crate::instruments::run_hook;
-use crate::threads::Wait;
 use std::sync::Arc;
 
 impl NodeCache {

@@ -1,16 +1,13 @@
 //! Making room for a descriptor, without waiting for any disk but the one that it is for.
 
-use super::{Evictions, NodeCache, SHARDS, Shard};
+use super::{Evictions, InodeKey, NodeCache, SHARDS, Shard, Wait};
 use crate::error::{Error, Result};
 use crate::fs::{BudgetUsage, Filesystem, FilesystemTable, Node, OpenAccess};
-use crate::handle::InodeKey;
-use crate::threads::Wait;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// Room is made for several files at once, so that calls that cannot wait usually find some.

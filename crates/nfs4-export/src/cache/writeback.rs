@@ -1,8 +1,6 @@
 //! Counting unwritten data, and starting a file system's writeback when there is enough.
 
-use super::NodeCache;
-use crate::durability::start_sync;
-use crate::fs::Node;
+use super::{Node, NodeCache, start_sync};
 use std::sync::Arc;
 
 impl NodeCache {

@@ -11,8 +11,7 @@ use crate::sys::{self, LeaseType};
 use parking_lot::Mutex;
 use std::any::Any;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 

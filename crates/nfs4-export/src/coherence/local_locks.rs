@@ -6,8 +6,7 @@ use crate::error::{Error, Result};
 use crate::fs::{LockMirror, LockedRange, Node, OpenAccess, Pin};
 use crate::threads::Wait;
 use parking_lot::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// The union of all clients' locks on one file. Dropping it releases them. It does nothing until it is
 /// [prepared](crate::Exports::prepare_locks).

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use rustix::fs::Statx;
 use rustix::fs::inotify::ReadFlags;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 #[derive(Default)]
 pub(crate) struct OwnActivity {

@@ -11,8 +11,7 @@ use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 /// Each takes two descriptors. While all are in use, reads are copied.
 const MAX_PIPES: usize = 32;

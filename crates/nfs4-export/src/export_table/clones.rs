@@ -3,8 +3,7 @@
 use super::export_path::Unserved;
 use super::history::{RootKind, RootRecord};
 use super::snapshot::Line;
-use super::{PathTarget, RootHistory};
-use crate::error::SetupError;
+use super::{PathTarget, RootHistory, SetupError};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -3,8 +3,7 @@
 use super::export_path::Unserved;
 use super::history::RootKind;
 use super::real_path::{RealPath, real_path_so_far};
-use super::{ExportRoot, PathTarget, RootHistory};
-use crate::error::SetupError;
+use super::{ExportRoot, PathTarget, RootHistory, SetupError};
 use crate::fs::{FilesystemTable, InodeLocation, MountTable, status_at};
 use crate::handle::{FsIds, HandleOrigin, SubtreeId, stable_hash};
 use crate::policy::ExportSpec;

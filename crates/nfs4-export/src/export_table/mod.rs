@@ -31,8 +31,7 @@ use export_path::ExportPath;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) struct ExportTable {
     current: ArcSwap<TableSnapshot>,

@@ -3,8 +3,7 @@
 use crate::sys::{self, Timestamp};
 use rustix::fs::{self, StatVfsMountFlags, Statx};
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// With `relatime`, an atime is updated after a day. This is a little less.
 const RELATIME_SECONDS: i64 = 24 * 3600 - 60;

@@ -7,8 +7,7 @@
 use super::Filesystem;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 /// A pinned file has its base descriptor, and the descriptor that carries its locks and its lease.
 const DESCRIPTORS_PER_PIN: usize = 2;

@@ -3,8 +3,7 @@
 use crate::settings::Watermarks;
 use crossbeam_utils::CachePadded;
 use event_listener::Event;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 pub(crate) struct DirtyThrottle {
     marks: Watermarks,

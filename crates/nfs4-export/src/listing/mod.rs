@@ -12,8 +12,7 @@ pub(crate) use sorted::{Listed, SortedNames};
 use crate::error::Result;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The bytes for all directories. One may take half of what is left, at first about a million names.
 const BUDGET: usize = 128 << 20;

@@ -1,10 +1,9 @@
 //! Going from a directory to one of its entries, as one client sees it.
 
-use super::Namespace;
 use super::crossing_locks::CrossingTarget;
+use super::{Namespace, Node};
 use crate::error::{Error, Result};
 use crate::export_table::Export;
-use crate::fs::Node;
 use crate::name::Name;
 use crate::policy::Peer;
 use crate::resolve::{OpenEntry, open_entry};

@@ -1,8 +1,7 @@
 //! What names a file system, and a file on it, in a handle.
 
 use super::table::derived_name;
-use super::{LoggedStore, fs_identity, overlay};
-use crate::handle::stable_hash;
+use super::{LoggedStore, fs_identity, overlay, stable_hash};
 use crate::sys::{self, FsType, KernelHandle};
 use rustix::fs::{self, Statx};
 use std::io;

@@ -1,13 +1,11 @@
 //! Giving a handle to a file that has been reached by name, and following what becomes of it.
 
-use super::{Resolver, opened_file};
-use crate::error::{Error, Result};
+use super::{Error, Resolver, Result, Wait, opened_file};
 use crate::fs::{Filesystem, Node, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, InodeKey};
 use crate::name::Name;
 use crate::records::{CacheStatus, Dentry, FileRegistry, RecordedId};
 use crate::sys::{self, ENTRY_FLAGS, FileType, KernelHandle, NO_ESCAPE, STAY_INSIDE};
-use crate::threads::Wait;
 use rustix::fs::{self, AtFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -4,8 +4,7 @@ use super::Subtree;
 use crate::fs::{DeferredDrop, Node};
 use crate::sys::monotonic_micros;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// For how many microseconds a subtree that was found at its path is taken to be there. A check for
 /// each request would add three system calls to a GETATTR's one.

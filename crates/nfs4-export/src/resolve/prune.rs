@@ -2,10 +2,8 @@
 //!
 //! For each new hint two old ones are checked, in turn, so at most about half lead nowhere.
 
-use super::{OpenSubtree, Resolver, Subtree};
+use super::{Dentry, ENTRY_FLAGS, OpenSubtree, Resolver, STAY_INSIDE, Subtree, sys};
 use crate::name_index::{HintKey, Hints, ParentAndName};
-use crate::records::Dentry;
-use crate::sys::{self, ENTRY_FLAGS, STAY_INSIDE};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{self, AtFlags, StatxFlags};
 use rustix::io::Errno;

@@ -9,11 +9,9 @@ use super::issuer::Origin;
 use super::lease::Lease;
 use super::names::NameTable;
 use super::stable_record::StableRecord;
-use super::{Client, Issuer, Pinned};
+use super::{Client, Issuer, Pinned, ReclaimStatus, Recovery, StateidTable};
 use crate::effect::Notice;
 use crate::file::FileTable;
-use crate::recovery::{ReclaimStatus, Recovery};
-use crate::stateid::StateidTable;
 use crate::sync::{Arc, ArcMap, AtomicBool, CachePadded, Mutex, Rank};
 use crate::types::*;
 

@@ -1,10 +1,7 @@
 //! Granting a delegation in two steps, so that the server can check in between that it can keep
 //! the promise.
 
-use super::Delegations;
-use crate::client::Client;
-use crate::file::{Delegation, File};
-use crate::sync::Arc;
+use super::{Arc, Client, Delegation, Delegations, File};
 use crate::types::{Claim, Holdings, Host, LockKind, Result, Serial, StateId, Time};
 
 /// Why no delegation is offered.

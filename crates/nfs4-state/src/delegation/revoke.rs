@@ -2,12 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Delegations, Outstanding};
-use crate::client::Client;
+use super::{Arc, Client, ClientId, Delegations, Host, Outstanding, StateId, Time};
 use crate::effect::{Effect, Notice};
 use crate::limits::MemoryPressure;
-use crate::sync::Arc;
-use crate::types::{ClientId, Host, StateId, Time};
 
 /// A client that keeps a recalled delegation for a quarter of a lease has all of them recalled.
 const SLOW_RETURN: u32 = 4;

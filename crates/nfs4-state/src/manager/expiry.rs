@@ -3,10 +3,9 @@
 
 use std::time::Duration;
 
-use super::StateManager;
+use super::{ClientId, Host, StateManager, Time};
 use crate::client::Client;
 use crate::effect::{Effect, Notice};
-use crate::types::{ClientId, Host, Time};
 
 const LONGEST_COURTESY: Duration = Duration::from_secs(24 * 60 * 60);
 

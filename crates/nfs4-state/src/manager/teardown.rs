@@ -1,8 +1,7 @@
 //! Releasing the state of a client that has been retired.
 
-use super::StateManager;
+use super::{Effect, StateManager};
 use crate::client::{Client, NameEntry};
-use crate::effect::Effect;
 use crate::stateid::OpenEnd;
 use crate::sync::{Arc, Trigger};
 use crate::types::{ClientId, ClientName, Counts, Host, Modes};

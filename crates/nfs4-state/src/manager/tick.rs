@@ -1,10 +1,8 @@
 //! The work that depends on time alone.
 
-use super::StateManager;
+use super::{Effect, Host, StateManager, Time};
 use crate::client::Client;
-use crate::effect::Effect;
 use crate::stateid::AdminRevoked;
-use crate::types::{Host, Time};
 
 /// A client's owners are visited this many times in a lease, not at every tick.
 const SWEEPS_PER_LEASE: u32 = 4;

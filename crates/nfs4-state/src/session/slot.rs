@@ -1,7 +1,6 @@
 //! Slots, which run each request once and keep its reply for a retry (RFC 8881 section 2.10.6).
 
-use super::Session;
-use crate::client::Client;
+use super::{Client, Session};
 use crate::sync::{Arc, AtomicU32, CachePadded, Mutex, OnceLock, Ordering, Rank};
 use crate::types::{ChannelAttrs, ClientId, Error, Host, Result, Sequence, SequenceResult, Time};
 

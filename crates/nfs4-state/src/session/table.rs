@@ -5,9 +5,8 @@ use std::mem;
 
 use smallvec::SmallVec;
 
-use super::Session;
 use super::slot::SlotTable;
-use crate::client::Client;
+use super::{Client, Session};
 use crate::limits::MemoryPressure;
 use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, FixedState, Mutex, Ordering, Rank};
 use crate::types::*;

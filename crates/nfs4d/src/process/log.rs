@@ -4,8 +4,7 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Debug;
 use std::os::fd::AsFd;
 use std::panic::{self, PanicHookInfo};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use std::{io, thread};
 

@@ -7,8 +7,7 @@ use crate::sys::{self, ACCESS_ACL, file_clock, proc_path};
 use crate::threads::Wait;
 use rustix::fs::{self, Access, Statx};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// In nanoseconds.
 const LIFETIME: u64 = 1_000_000_000;

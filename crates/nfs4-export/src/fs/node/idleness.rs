@@ -1,7 +1,6 @@
 //! How many passes of the cache a file has gone unused.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 #[derive(Default)]
 pub(crate) struct Idleness(AtomicU8);

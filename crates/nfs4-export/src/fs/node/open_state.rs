@@ -2,8 +2,7 @@
 //!
 //! This is a copy of what the server's state says. It decides which descriptors stay open.
 
-use super::Node;
-use crate::sys::FsType;
+use super::{FsType, Node};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};

@@ -1,8 +1,7 @@
 //! The checks that a file's path has passed. A check on one mount says nothing of the path on another.
 
 use super::Node;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default)]
 pub(crate) struct PathChecks {

@@ -5,8 +5,7 @@
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::ops::Range;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
 #[derive(Default)]
 pub(crate) struct RangeLocks {

@@ -1,9 +1,7 @@
 //! A file's attributes, and finding out that the file has been removed.
 
-use super::{Error, Node, Result};
+use super::{Error, FileType, Node, Result, debug_assert_may_wait, sys};
 use crate::records::FileRegistry;
-use crate::sys::{self, FileType};
-use crate::threads::debug_assert_may_wait;
 use rustix::fs::{self, AtFlags, Statx};
 use rustix::io::Errno;
 use std::os::unix::ffi::OsStrExt;

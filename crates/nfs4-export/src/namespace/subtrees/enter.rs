@@ -1,17 +1,13 @@
 //! Opening a mount or subvolume inside an export.
 
-use super::Within;
 use super::hint::SubtreeHint;
+use super::{Error, FilesystemTable, InodeLocation, Result, StateDir, Wait, Within};
 use crate::cache::NodeCache;
-use crate::error::{Error, Result};
 use crate::export_table::SubtreeLru;
-use crate::fs::{FilesystemTable, InodeLocation};
 use crate::handle::{HandleOrigin, SubtreeId};
 use crate::name_index::NameIndex;
 use crate::resolve::{OpenSubtree, Resolver, Subtree};
-use crate::state_dir::StateDir;
 use crate::sys::{self, DIRECTORY_FLAGS, ENTRY_FLAGS, FileType, NO_ESCAPE, holds_ordinary_files};
-use crate::threads::Wait;
 use rustix::fs::{self, Mode, OFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

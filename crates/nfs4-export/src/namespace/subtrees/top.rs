@@ -1,14 +1,9 @@
 //! An export's top subtree, which starts at its root directory: checking its path, and opening it
 //! again.
 
-use super::SubtreeFinder;
-use crate::error::{Error, Result};
+use super::{Error, Handle, InodeLocation, Node, OpenSubtree, Result, SubtreeFinder, Wait};
 use crate::export_table::{Export, PathTarget, has_mount_point, not_found};
-use crate::fs::{InodeLocation, Node};
-use crate::handle::Handle;
-use crate::resolve::OpenSubtree;
 use crate::sys;
-use crate::threads::Wait;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 

@@ -1,9 +1,8 @@
 //! Reading a tree breadth first, across subvolumes, in search of one that has moved.
 
-use crate::error::{Error, Result};
+use super::{Error, Result, StateDir};
 use crate::name::Name;
 use crate::resolve::{Subtree, unless_absent};
-use crate::state_dir::StateDir;
 use crate::sys::{self, DIRECTORY_FLAGS, STAY_INSIDE, WANTED};
 use rustix::fs::{self, AtFlags, FileType, RawDir};
 use std::collections::VecDeque;

@@ -4,10 +4,9 @@
 //! it is in matters. It reads again only the directories that have changed since the last round, or
 //! that had a wanted inode number. Where watches tell which those are, it goes to no others.
 
-use super::SearchSlice;
 use super::listings::{Listing, Listings, OPEN_COST, RoundPlan, fingerprint};
 use super::throttle::ScanThrottle;
-use crate::error::{Error, Result};
+use super::{Error, Result, SearchSlice};
 use crate::handle::stable_hash;
 use crate::name_index::ParentAndName;
 use crate::records::{Dentry, is_settled};

@@ -14,8 +14,7 @@ use super::shared_slot::SharedSlot;
 use crate::fs::Descriptor;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// They are opened with the server's rights and shared, so each caller must be checked.
 pub(crate) struct Descriptors {
