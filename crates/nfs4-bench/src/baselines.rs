@@ -1,6 +1,5 @@
 //! Simpler designs that replace one part of nfs4d, to measure what that part gains.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use clap::ValueEnum;
@@ -8,7 +7,6 @@ use dashmap::DashMap;
 use nfs4_export::InodeKey;
 use nfs4_server::{Entering, Instruments, IoGate, IoOperation, Job, JobQueue, StateGate};
 use parking_lot::Mutex;
-use tokio::sync::RwLock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -46,7 +44,7 @@ impl Baseline {
 struct FileLocks {
     exclusive: IoOperation,
     shared: IoOperation,
-    locks: DashMap<InodeKey, Arc<RwLock<()>>>,
+    locks: DashMap<InodeKey, Arc<tokio::sync::RwLock<()>>>,
 }
 
 impl IoGate for FileLocks {
@@ -77,7 +75,7 @@ impl IoGate for Reject {
 }
 
 #[derive(Default)]
-struct OneQueue(Mutex<VecDeque<Job>>);
+struct OneQueue(Mutex<std::collections::VecDeque<Job>>);
 
 impl JobQueue for OneQueue {
     fn push(&self, job: Job) {

@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::LocalSet;
 
 /// One thread, to leave the other cores to the server.
 pub(crate) fn single_threaded() -> Result<Runtime> {
@@ -12,7 +11,7 @@ pub(crate) fn single_threaded() -> Result<Runtime> {
 
 /// Runs a program's work on this thread, in a `LocalSet`.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    LocalSet::new().block_on(&single_threaded()?, unless_interrupted(work))
+    tokio::task::LocalSet::new().block_on(&single_threaded()?, unless_interrupted(work))
 }
 
 /// Drops `work` on a signal, which stops its server and removes its files and mounts.

@@ -1,7 +1,6 @@
 //! The CPU time and the context switches of a process.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs;
 use std::time::Duration;
 
@@ -55,7 +54,7 @@ impl CpuTime {
 /// Context switches, voluntary or not. They are kept by thread because a thread that ends takes
 /// its count with it, which would make a total run backwards.
 #[derive(Debug)]
-pub struct Switches(HashMap<OsString, u64>);
+pub struct Switches(HashMap<std::ffi::OsString, u64>);
 
 impl Switches {
     pub fn of_process(pid: u32) -> Result<Self> {

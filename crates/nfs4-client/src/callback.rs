@@ -12,7 +12,6 @@ use nfs4_wire::callback::{
 };
 use nfs4_wire::rpc::{CallError, CallHeader, Rejection, ReplyHeader};
 use nfs4_wire::{Fattr, PROC_COMPOUND, PROC_NULL, Reader, Status};
-use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -186,7 +185,7 @@ pub struct CallbackListener {
 impl CallbackListener {
     /// Listens on a free port of `address`.
     pub async fn bind(address: IpAddr, callbacks: Callbacks) -> io::Result<Self> {
-        let listener = TcpListener::bind((address, 0)).await?;
+        let listener = tokio::net::TcpListener::bind((address, 0)).await?;
         let address = listener.local_addr()?;
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();

@@ -3,13 +3,12 @@
 use std::io;
 use std::io::ErrorKind::{AddrInUse, AddrNotAvailable};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tokio::net::{TcpSocket, TcpStream};
 
 /// The range that the Linux client uses.
-const PRIVILEGED_PORTS: RangeInclusive<u16> = 665..=1023;
+const PRIVILEGED_PORTS: std::ops::RangeInclusive<u16> = 665..=1023;
 
 /// How to make a connection.
 #[derive(Debug, Clone, Copy)]

@@ -1,12 +1,9 @@
 //! The records that wait to be sent on a connection.
 
-use std::mem;
-
 use bytes::Bytes;
 use nfs4_wire::record::{self, MARK_SIZE};
 use nfs4_wire::{Encode, Segments, Writer};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 /// Bounds on the initial capacity of a batch.
 const MIN_CAPACITY: usize = 512;
@@ -17,7 +14,7 @@ const MAX_CAPACITY: usize = 32 << 10;
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     batch: Mutex<Batch>,
-    filled: Notify,
+    filled: tokio::sync::Notify,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +50,7 @@ impl Outbox {
         self.filled.notified().await;
         let mut batch = self.batch.lock();
         batch.previous_length = batch.writer.position();
-        mem::take(&mut batch.writer).finish()
+        std::mem::take(&mut batch.writer).finish()
     }
 
     /// Drops what is queued now or later. Pending replies report the failure.

@@ -16,7 +16,6 @@ use nfs4_wire::{CompoundResult, Decode, Reader};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -63,7 +62,7 @@ pub(crate) struct Transport {
 impl Transport {
     /// Returns the transport, and the future that drives it until the connection ends.
     pub(crate) fn new(
-        mut stream: TcpStream,
+        mut stream: tokio::net::TcpStream,
         callbacks: Callbacks,
         silence_timeout: Option<Duration>,
     ) -> (Arc<Self>, impl Future<Output = ()>) {

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::task::{Context, Poll};
 
-use atomic_waker::AtomicWaker;
-
 use crate::sync::SegQueue;
 use crate::types::*;
 
@@ -88,7 +86,7 @@ pub struct Recall<H: Host> {
 #[derive_where::derive_where(Default)]
 pub(crate) struct EffectQueue<H: Host> {
     queue: SegQueue<Effect<H>>,
-    reader: AtomicWaker,
+    reader: atomic_waker::AtomicWaker,
 }
 
 impl<H: Host> EffectQueue<H> {

@@ -1,7 +1,5 @@
 //! The one way in which an operation is told who is asking.
 
-use std::ops::Deref;
-
 use crate::client::{Client, Pinned};
 use crate::seqid::SeqidGuard;
 use crate::session::Slot;
@@ -160,7 +158,7 @@ pub(crate) enum ClientRef<'a, H: Host> {
     Pinned(Pinned<H>),
 }
 
-impl<H: Host> Deref for ClientRef<'_, H> {
+impl<H: Host> std::ops::Deref for ClientRef<'_, H> {
     type Target = Client<H>;
 
     fn deref(&self) -> &Client<H> {

@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nfs4_wire::Status;
-use tokio::task::JoinSet;
 
 use crate::data_path::OpenFiles;
 use crate::latency::Latencies;
-use crate::retry::RETRY_LIMIT;
 use crate::servers::RunningServer;
 
 /// How the Linux client backs off after DELAY: the pause starts at this, and doubles up to
@@ -49,7 +47,7 @@ impl Meter {
             requests: Cell::new(0),
             latencies: RefCell::default(),
         });
-        let mut streams = JoinSet::new();
+        let mut streams = tokio::task::JoinSet::new();
         for stream in load.streams(&meter) {
             streams.spawn_local(stream);
         }
@@ -84,7 +82,7 @@ impl Meter {
             self.requests.set(self.requests.get() + 1);
             let outcome = send().await;
             let is_delay = matches!(&outcome, Err(error) if error.status() == Some(Status::DELAY));
-            if !is_delay || started.elapsed() >= RETRY_LIMIT {
+            if !is_delay || started.elapsed() >= crate::retry::RETRY_LIMIT {
                 if counts {
                     self.latencies.borrow_mut().record(started.elapsed());
                 }

@@ -1,7 +1,6 @@
 //! The system calls that a row needs, made locally with no server. The output calls this `floor`.
 
 use std::fs::{self, File};
-use std::num::NonZero;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
@@ -25,7 +24,7 @@ const LOCKS_PER_SWEEP: u64 = 16;
 pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
     let plan = row.plan(setup);
     let syncs = row.durability() == Durability::Sync;
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = thread::available_parallelism().map_or(1, std::num::NonZero::get);
     // Threads that wait for the journal at once share its commits.
     let changing_threads = if syncs { plan.children as usize } else { cores };
     let mut round = Round::default();

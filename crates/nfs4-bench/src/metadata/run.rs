@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
-use tokio::task::JoinSet;
 
 use super::directories::{self, OwnerDirectory};
 use super::stopwatch::Stopwatch;
@@ -126,7 +125,7 @@ impl RowRun<'_> {
     ) -> Result<()> {
         let totals = Rc::new(Totals::default());
         let stopwatch = Stopwatch::start(Some(self.server.pid()))?;
-        let (mut running, started) = (JoinSet::new(), Instant::now());
+        let (mut running, started) = (tokio::task::JoinSet::new(), Instant::now());
         for stream in streams.drain(..) {
             running.spawn_local(drive(stream, started, limit, Rc::clone(&totals)));
         }

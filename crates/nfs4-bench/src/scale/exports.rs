@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use nfs4_client::{Client, Open, op};
 use nfs4_wire::{FileHandle, Op};
 use nix::mount::{MsFlags, mount};
-use tokio::time::sleep;
 
 use super::{Cost, Endpoint, Row, Setup, expect_empty};
 use crate::scratch::{Mount, Scratch, unshare_mounts};
@@ -109,7 +108,7 @@ fn row(name: &str, [one, many]: [f64; 2], decimals: usize) -> Row {
 }
 
 async fn at_rest(setup: &Setup, when: &str, subjects: [&Subject; 2]) -> Result<Vec<Row>> {
-    sleep(setup.round * REST_ROUNDS).await;
+    tokio::time::sleep(setup.round * REST_ROUNDS).await;
     let [one, many] = subjects.map(|it| &it.server);
     let threads = [one.threads()?, many.threads()?].map(|it| it as f64);
     let descriptors = [one.descriptors()?, many.descriptors()?].map(|it| it as f64);

@@ -15,7 +15,6 @@ use tokio::time::sleep;
 
 use super::{Endpoint, Row, Setup, Testbed, expect_empty, for_each};
 use crate::latency::Latencies;
-use crate::runtime::single_threaded;
 use crate::servers::nfs4d::Durability;
 
 const FLOODS: [(&str, usize); 2] = [("1 MiB flood", 1 << 20), ("8 KiB flood", 8 << 10)];
@@ -138,7 +137,7 @@ impl Flood {
         let progress = Arc::<Progress>::default();
         let shared = Arc::clone(&progress);
         let thread = thread::Builder::new().spawn(move || {
-            let runtime = single_threaded()?;
+            let runtime = crate::runtime::single_threaded()?;
             LocalSet::new().block_on(&runtime, write_files(endpoint, block, file_bytes, shared))
         })?;
         Ok(Self { progress, thread })

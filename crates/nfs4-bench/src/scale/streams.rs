@@ -1,10 +1,8 @@
 //! Sending many requests, several at a time.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::Result;
-use tokio::task::JoinSet;
 
 /// As many as a session has slots.
 const STREAMS: usize = 64;
@@ -14,8 +12,8 @@ pub(super) async fn for_each<Item: 'static, Output: 'static>(
     items: impl Iterator<Item = Item> + 'static,
     work: impl AsyncFn(Item) -> Result<Output> + 'static,
 ) -> Result<Vec<Output>> {
-    let (items, work) = (Rc::new(RefCell::new(items)), Rc::new(work));
-    let mut streams = JoinSet::new();
+    let (items, work) = (Rc::new(std::cell::RefCell::new(items)), Rc::new(work));
+    let mut streams = tokio::task::JoinSet::new();
     for _ in 0..STREAMS {
         let (items, work) = (Rc::clone(&items), Rc::clone(&work));
         streams.spawn_local(async move {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::geteuid;
 
 use super::{Process, RunningServer};
 use crate::scratch::Scratch;
@@ -21,7 +20,7 @@ const WITH_EMPTY_RUN: &str = r#"mount -t tmpfs tmpfs /run && exec "$@""#;
 
 /// Starts the installed `ganesha.nfsd`, with the scratch export as its root.
 pub fn start(scratch: &Scratch) -> Result<RunningServer> {
-    ensure!(geteuid().is_root(), "NFS-Ganesha needs root");
+    ensure!(nix::unistd::geteuid().is_root(), "NFS-Ganesha needs root");
     let search_path = env::var_os("PATH").unwrap_or_default();
     let is_installed = env::split_paths(&search_path).any(|dir| dir.join(PROGRAM).is_file());
     ensure!(

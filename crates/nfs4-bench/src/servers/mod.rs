@@ -4,7 +4,6 @@ pub mod ganesha;
 pub mod nfs4d;
 pub(crate) mod program;
 
-use std::ffi::OsStr;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -63,7 +62,7 @@ impl Process {
     /// Starts the child in a process group of its own, so that Ctrl-C leaves this program to clean
     /// up in order. A shell kills the child if this program is killed. PR_SET_PDEATHSIG would not
     /// outlast nfs4d's changes of ids.
-    pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
+    pub(crate) fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
         let script = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$0" "$@" 3<&-"#;
         let mut command = Command::new("sh");
         command.args(["-c", script]).arg(program);

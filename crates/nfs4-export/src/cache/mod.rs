@@ -24,7 +24,6 @@ use crossbeam_utils::CachePadded;
 use eviction::Evictor;
 use indexmap::{Equivalent, IndexMap};
 use parking_lot::RwLock;
-use rustc_hash::FxBuildHasher;
 use rustix::fs::Statx;
 use std::hash::{Hash, Hasher};
 use std::os::fd::AsFd;
@@ -43,7 +42,7 @@ pub(crate) struct NodeCache {
 }
 
 struct Shard {
-    nodes: IndexMap<Key, Node, FxBuildHasher>,
+    nodes: IndexMap<Key, Node, rustc_hash::FxBuildHasher>,
     hand: usize,
     changes: ChangeMemory,
 }

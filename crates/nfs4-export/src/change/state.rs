@@ -17,8 +17,6 @@
 
 use crate::sys::{self, CtimeKind, LONGEST_TICK, MILLISECOND, SECOND, Timestamp};
 use rustix::fs::Statx;
-use siphasher::sip::SipHasher13;
-use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Weak;
 
@@ -39,7 +37,7 @@ pub(crate) struct Monitors {
     pub(crate) events: Option<u64>,
     /// An unbroken lease. It keeps the value still for a delegation's holder, which would otherwise be
     /// taken to have written.
-    pub(crate) lease: Option<Weak<dyn Any + Send + Sync>>,
+    pub(crate) lease: Option<Weak<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Monitors {
@@ -81,7 +79,7 @@ impl Sample {
     pub(crate) fn new(kind: CtimeKind, status: &Statx, clock: u64, now: u64) -> Self {
         let [ctime, mtime] = [status.stx_ctime, status.stx_mtime].map(Timestamp::of);
         let times = [ctime, mtime].map(Timestamp::as_nanoseconds);
-        let mut hasher = SipHasher13::new();
+        let mut hasher = siphasher::sip::SipHasher13::new();
         (times, status.stx_size, status.stx_nlink).hash(&mut hasher);
         (status.stx_mode, status.stx_uid, status.stx_gid).hash(&mut hasher);
         let tick_end = |time: Timestamp| {

@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::fs::{Descriptor, HeldLease, Node, Opener, Pin};
 use crate::sys::{self, LeaseType};
 use parking_lot::Mutex;
-use std::any::Any;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -128,7 +127,7 @@ impl LeaseResources {
 
 impl LeaseState {
     pub(super) fn of(node: &Node) -> Option<Arc<Self>> {
-        let lease: Arc<dyn Any + Send + Sync> = node.lease()?;
+        let lease: Arc<dyn std::any::Any + Send + Sync> = node.lease()?;
         lease.downcast().ok()
     }
 

@@ -6,13 +6,10 @@ use crate::handle::InodeKey;
 use crate::sys::{self, LeaseSignal, LeaseType, proc_path};
 use crate::threads::{BackgroundTask, BackgroundTasks, Importance};
 use crossbeam_queue::SegQueue;
-use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::thread::Pid;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -28,7 +25,7 @@ const PAUSE: Timespec = Timespec {
 };
 
 type Callback = Arc<dyn Fn(InodeKey) + Send + Sync>;
-type LeasedFiles = CachePadded<Mutex<FxHashMap<i32, Arc<LeaseState>>>>;
+type LeasedFiles = crossbeam_utils::CachePadded<Mutex<FxHashMap<i32, Arc<LeaseState>>>>;
 
 /// Starts the thread for the first lease, and ends it when dropped.
 pub(crate) struct LazyLeaseWatcher {
@@ -85,7 +82,7 @@ impl Drop for LazyLeaseWatcher {
 }
 
 pub(crate) struct LeaseWatcher {
-    thread: Pid,
+    thread: rustix::thread::Pid,
     signals: OwnedFd,
     eventfd: OwnedFd,
     stopping: AtomicBool,
@@ -243,7 +240,7 @@ impl Instance {
         let files = self.files.lock();
         // An event without a name has 16 bytes. Later ones are left, or the loop might never end.
         let queued = rustix::io::ioctl_fionread(inotify).map_or(0, |bytes| bytes / 16);
-        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut seen: FxHashMap<i32, ReadFlags> = FxHashMap::default();
         let mut count = 0;

@@ -3,7 +3,6 @@
 use crate::policy::{Options, Squash};
 use crate::sys::{NO_ID, NOBODY};
 use rustix::fs::{Gid, Uid};
-use smallvec::SmallVec;
 
 /// The ids that a client claims under AUTH_SYS.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +42,7 @@ bitflags::bitflags! {
 pub(crate) struct Ids {
     pub(super) uid: Uid,
     pub(super) gid: Gid,
-    pub(super) groups: SmallVec<[Gid; 16]>,
+    pub(super) groups: smallvec::SmallVec<[Gid; 16]>,
     pub(super) gaps: IdGaps,
 }
 

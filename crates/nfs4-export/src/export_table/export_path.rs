@@ -10,7 +10,6 @@ use crate::resolve::OpenSubtree;
 use crate::sys::DeviceNumber;
 use crate::threads::Wait;
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -52,7 +51,7 @@ pub(crate) struct ExportRoot {
     pub(super) hides_files: bool,
     pub(crate) subtrees: Arc<OpenSubtrees>,
     /// When each subtree was searched for in vain, and in which generation of the mount table.
-    pub(super) missing: Mutex<FxHashMap<SubtreeId, (Instant, u64)>>,
+    pub(super) missing: Mutex<rustc_hash::FxHashMap<SubtreeId, (Instant, u64)>>,
 }
 
 #[derive(Default, PartialEq)]

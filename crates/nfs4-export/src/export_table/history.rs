@@ -6,7 +6,6 @@
 //! bytes, `r` for a root or `c` for a refused clone, and two paths that each end in NUL.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -126,7 +125,7 @@ fn decode(rest: &mut &[u8]) -> Option<RootRecord> {
     let (id, after) = rest.split_first_chunk()?;
     let (kind, after) = after.split_first()?;
     let mut parts = after.splitn(3, |&byte| byte == 0);
-    let mut next_path = || Some(PathBuf::from(OsStr::from_bytes(parts.next()?)));
+    let mut next_path = || Some(PathBuf::from(std::ffi::OsStr::from_bytes(parts.next()?)));
     let (path, other) = (next_path()?, next_path()?);
     *rest = parts.next()?;
     let kind = match kind {

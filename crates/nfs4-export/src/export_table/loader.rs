@@ -13,8 +13,6 @@ use crate::resolve::Subtree;
 use crate::threads::Wait;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
-use std::cell::LazyCell;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,7 +30,7 @@ impl Loader {
     pub(crate) fn load(&self, specs: &[ExportSpec]) -> Vec<SetupError> {
         let writable = specs.iter().filter(|spec| spec.has_writers());
         let writable = writable.map(|spec| real_path_so_far(&absolute_path(spec)));
-        let writable = LazyCell::new(|| writable.collect::<FxHashSet<_>>());
+        let writable = std::cell::LazyCell::new(|| writable.collect::<FxHashSet<_>>());
         let specs = specs.iter().map(|spec| ExportSpec {
             path: absolute_path(spec),
             ..spec.clone()
@@ -47,7 +45,7 @@ impl Loader {
             !matches!(kind, Some(RootKind::Served { .. }))
         });
 
-        let (mut paths, mut skipped) = (BTreeMap::new(), Vec::new());
+        let (mut paths, mut skipped) = (std::collections::BTreeMap::new(), Vec::new());
         let mut taken = FxHashMap::<_, PathBuf>::default();
         for (position, spec) in specs {
             let context = ExamineContext {

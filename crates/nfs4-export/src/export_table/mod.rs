@@ -29,7 +29,6 @@ use crate::error::SetupError;
 use arc_swap::ArcSwap;
 use export_path::ExportPath;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -99,7 +98,7 @@ impl ExportTable {
 
 fn log_changes(old: &TableSnapshot, new: &TableSnapshot) {
     let by_line = (old.exports.iter()).map(|it| (&it.source.spec.path, &it.target));
-    let old: FxHashMap<_, _> = by_line.collect();
+    let old: rustc_hash::FxHashMap<_, _> = by_line.collect();
     for export in &new.exports {
         match (old.get(&export.source.spec.path), &export.target) {
             (Some(PathTarget::Root(old)), PathTarget::Root(new)) if old.handle == new.handle => {}

@@ -5,10 +5,7 @@
 
 use super::Export;
 use crate::fs::{InodeLocation, MountTable};
-use crate::resolve::CHECK_INTERVAL;
-use crate::sys::monotonic_micros;
 use crate::threads::Wait;
-use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -22,8 +19,8 @@ pub(crate) struct MountParent {
 impl MountParent {
     /// A recent time at which `mounts` was polled and the directory was at its path.
     pub(crate) fn check(&self, mounts: &MountTable, wait: Wait) -> Option<u64> {
-        let (checked_at, now) = (self.checked_at.load(SeqCst), monotonic_micros());
-        if now.saturating_sub(checked_at) < CHECK_INTERVAL {
+        let (checked_at, now) = (self.checked_at.load(SeqCst), crate::sys::monotonic_micros());
+        if now.saturating_sub(checked_at) < crate::resolve::CHECK_INTERVAL {
             return Some(checked_at);
         }
         mounts.poll();
@@ -36,7 +33,7 @@ impl MountParent {
 
 /// Gives the exports that are mounted in one directory the same `MountParent`.
 pub(super) fn share_parents(exports: &mut [Export]) {
-    let mut siblings = FxHashMap::<_, Vec<_>>::default();
+    let mut siblings = rustc_hash::FxHashMap::<_, Vec<_>>::default();
     for export in exports {
         if let (Some(root), line) = (export.root(), &export.source.spec)
             && (root.mount_point == root.path && line.path == root.path)

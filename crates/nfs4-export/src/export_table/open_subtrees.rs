@@ -7,7 +7,6 @@ use crate::resolve::OpenSubtree;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 const SHARDS: usize = 64;
@@ -19,7 +18,7 @@ pub(crate) struct OpenSubtrees {
     /// A change copies one shard.
     others: OnceLock<Box<[Shard; SHARDS]>>,
     /// All the subtrees, by location and tag. Locked for each change.
-    by_location: Mutex<BTreeMap<(InodeLocation, u32), Arc<OpenSubtree>>>,
+    by_location: Mutex<std::collections::BTreeMap<(InodeLocation, u32), Arc<OpenSubtree>>>,
 }
 
 type Shard = ArcSwap<FxHashMap<SubtreeId, Arc<OpenSubtree>>>;

@@ -12,7 +12,6 @@ use crate::fs::{FilesystemTable, InodeLocation, Node};
 use crate::handle::{FsIds, Handle, HandleKind, HandleOrigin, stable_hash};
 use crate::policy::{ExportSpec, NameQueries, Peer, Refusal};
 use crate::sys::{self, Timestamp};
-use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -384,7 +383,7 @@ fn path_id(path: &Path) -> u64 {
 fn merge(lines: &[Line]) -> Vec<Export> {
     let roots = lines.iter().filter_map(|line| line.target.root());
     let served: FxHashSet<_> = roots.map(|root| &*root.path).collect();
-    let mut by_path = IndexMap::<_, Export>::new();
+    let mut by_path = indexmap::IndexMap::<_, Export>::new();
     for Line { source, target } in lines {
         if target.root().is_none() && served.contains(target.path()) {
             continue;

@@ -5,11 +5,9 @@ use super::Budget;
 use crate::error::{Result, SetupError};
 use crate::settings::{Settings, Watermarks};
 use crate::sys::{self, ProcLink};
-use crate::threads::debug_assert_may_wait;
 use rustix::fs::{self, Access, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::DecInt;
-use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -86,12 +84,12 @@ impl FsContext {
     /// Where an open file is now.
     pub(crate) fn path_of(&self, file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
         let link = fs::readlinkat(&self.own_descriptors, DecInt::from_fd(file), Vec::new())?;
-        Ok(OsString::from_vec(link.into_bytes()).into())
+        Ok(std::ffi::OsString::from_vec(link.into_bytes()).into())
     }
 
     /// Opens a file anew, with this thread's rights.
     pub(crate) fn reopen(&self, file: BorrowedFd<'_>, access: OFlags) -> Result<OwnedFd, Errno> {
-        debug_assert_may_wait();
+        crate::threads::debug_assert_may_wait();
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let (directory, link) = self.proc_link(file);
         match fs::openat(directory, link, flags, Mode::empty()) {

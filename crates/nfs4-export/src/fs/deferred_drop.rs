@@ -1,8 +1,6 @@
 //! Keeping the last reference to an open file from closing it on a thread that must never wait.
 
 use super::Filesystem;
-use crate::threads::this_thread_may_wait;
-use std::ops::Deref;
 
 /// A value that keeps a file open.
 pub(crate) trait OnDisk: Send + 'static {
@@ -19,7 +17,7 @@ impl<T: OnDisk> DeferredDrop<T> {
     }
 }
 
-impl<T: OnDisk> Deref for DeferredDrop<T> {
+impl<T: OnDisk> std::ops::Deref for DeferredDrop<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -29,7 +27,7 @@ impl<T: OnDisk> Deref for DeferredDrop<T> {
 
 impl<T: OnDisk> Drop for DeferredDrop<T> {
     fn drop(&mut self) {
-        if !this_thread_may_wait()
+        if !crate::threads::this_thread_may_wait()
             && let Some(closers) = self.disk().map(|it| it.pools().closers())
         {
             let value = self.0.take();

@@ -1,7 +1,6 @@
 //! The kernel's table of mounts, which is read again only after it has changed.
 
 use crate::error::{Error, Result};
-use crate::handle::stable_hash;
 use crate::sys::{self, DeviceNumber, unescape_path};
 use crate::threads::Wait;
 use arc_swap::ArcSwapOption;
@@ -136,7 +135,7 @@ impl Mounts {
         self.devices.insert(device);
         if let Some((directory, name)) = point.parent().zip(point.file_name()) {
             let names = self.names.entry(directory.into()).or_default();
-            names.insert(stable_hash(&[name.as_bytes()]));
+            names.insert(crate::handle::stable_hash(&[name.as_bytes()]));
         }
         self.points.insert(point);
         Some(())

@@ -11,10 +11,8 @@ use crate::handle::{InodeKey, SubtreeId};
 use crate::name::Name;
 use crate::threads::{BackgroundTasks, Importance};
 use crossbeam_utils::CachePadded;
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -50,7 +48,7 @@ impl Hint {
 
 #[derive(Default)]
 struct Shard {
-    hints: IndexMap<HintKey, Hint, FxBuildHasher>,
+    hints: indexmap::IndexMap<HintKey, Hint, FxBuildHasher>,
     unwritten: Vec<Change>,
 }
 
@@ -104,7 +102,7 @@ impl NameIndex {
     }
 
     pub(crate) fn subtree_path(&self, id: SubtreeId) -> Option<PathBuf> {
-        Some(OsStr::from_bytes(&self.hints.entry(HintKey::Subtree(id))?.name).into())
+        Some(std::ffi::OsStr::from_bytes(&self.hints.entry(HintKey::Subtree(id))?.name).into())
     }
 
     pub(crate) fn was_just_removed(&self, key: InodeKey) -> bool {

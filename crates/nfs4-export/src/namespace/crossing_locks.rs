@@ -3,8 +3,6 @@
 //! all those workers.
 
 use crate::error::{Error, Result};
-use crate::threads::debug_assert_may_wait;
-use dashmap::DashMap;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +21,7 @@ pub(super) enum CrossingTarget {
 
 /// Has a lock only for the targets that a call is crossing into now.
 #[derive(Default)]
-pub(super) struct CrossingLocks(DashMap<CrossingTarget, Arc<CrossingLock>>);
+pub(super) struct CrossingLocks(dashmap::DashMap<CrossingTarget, Arc<CrossingLock>>);
 
 struct CrossingLock {
     held: Mutex<()>,
@@ -37,7 +35,7 @@ impl CrossingLocks {
         target: CrossingTarget,
         call: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        debug_assert_may_wait();
+        crate::threads::debug_assert_may_wait();
         let new = || {
             Arc::new(CrossingLock {
                 held: Mutex::new(()),

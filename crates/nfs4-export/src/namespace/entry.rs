@@ -8,7 +8,6 @@ use crate::name::Name;
 use crate::policy::Peer;
 use crate::resolve::{OpenEntry, open_entry};
 use crate::threads::{MayWait, Wait};
-use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -29,7 +28,7 @@ impl Namespace {
     pub(super) fn enter(&self, export: &Export, wait: Wait) -> Result<Option<Node>> {
         match self.subtrees.root_of(export, Wait::Never) {
             Err(Error::WouldBlock) if wait != Wait::Never => {
-                let path = FxBuildHasher.hash_one(&export.source.spec.path);
+                let path = rustc_hash::FxBuildHasher.hash_one(&export.source.spec.path);
                 let enter = || self.subtrees.root_of(export, wait);
                 self.crossing_locks.run(CrossingTarget::Export(path), enter)
             }

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::access;
-use crate::sys::kernel_allows;
 
 bitflags::bitflags! {
     /// The rights that ACCESS asks about, with their values on the wire.
@@ -89,7 +88,7 @@ impl Exports {
         if let Some(own) = access::rights_as_owner(caller, node, &status)
             && !node.must_read_acl(&status)
             && let Ok(permissions) = answer(&|needed| match own.contains(needed) {
-                true => Ok(kernel_allows(node.fd(), needed).map(|()| true)?),
+                true => Ok(crate::sys::kernel_allows(node.fd(), needed).map(|()| true)?),
                 false => Ok(false),
             })
         {

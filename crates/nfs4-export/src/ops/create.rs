@@ -3,9 +3,7 @@
 use super::*;
 use crate::acl::StoredAcl;
 use crate::attributes::Device;
-use crate::credentials::clear_umask;
 use crate::fs::OpenedFile;
-use derive_more::Constructor;
 use rustix::fs::StatxFlags;
 
 /// What creating a regular file does if the name exists.
@@ -236,7 +234,7 @@ impl Exports {
     }
 }
 
-#[derive(Constructor)]
+#[derive(derive_more::Constructor)]
 struct Creation<'a> {
     exports: &'a Exports,
     caller: &'a ExportCaller,
@@ -271,7 +269,7 @@ impl Creation<'_> {
         let fs = self.directory.fs();
         self.caller.require_writable()?;
         self.exports.cache.make_room(fs, Wait::allowed())?;
-        clear_umask();
+        crate::credentials::clear_umask();
         run_hook!(fs, Create { name: self.name })?;
         if let Some(aces) = &plan.afterwards.acl {
             StoredAcl::for_file(aces, file_type, self.directory)?;

@@ -1,19 +1,17 @@
 //! Finding out whether an export's file system works.
 
 use super::*;
-use crate::sys::DIRECTORY_FLAGS;
-use rustix::fs::Dir;
 use std::io;
 
 impl ServedExport {
     /// Lists the root, and if any client may write, makes and syncs an unnamed file in it: a frozen
     /// file system still answers reads. It waits for as long as the file system does.
     pub fn check_health(&self) -> io::Result<()> {
-        let root = match fs::open(&self.spec.path, DIRECTORY_FLAGS, Mode::empty()) {
+        let root = match fs::open(&self.spec.path, crate::sys::DIRECTORY_FLAGS, Mode::empty()) {
             Err(Errno::NOENT) => Err(io::Error::other("it has been removed")),
             opened => opened.map_err(failed_to("open it")),
         }?;
-        Dir::read_from(&root)
+        rustix::fs::Dir::read_from(&root)
             .and_then(|mut entries| entries.next().transpose())
             .map_err(failed_to("list it"))?;
         if !self.spec.has_writers() {

@@ -1,10 +1,9 @@
 //! RENAME.
 
 use super::*;
-use derive_more::Constructor;
 use smallvec::{SmallVec, smallvec};
 
-#[derive(Clone, Copy, Constructor)]
+#[derive(Clone, Copy, derive_more::Constructor)]
 pub struct EntryName<'a> {
     directory: &'a Node,
     name: Name<'a>,

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::policy::{Flavor, Options};
-use indexmap::IndexSet;
 
 impl Exports {
     /// The flavours with which a client could use a handle, best first.
@@ -14,7 +13,7 @@ impl Exports {
         };
         let rules = exports.iter().filter_map(|it| it.spec.rule_for(peer));
         let per_flavor = rules.flat_map(|rule| rule.options.flavors());
-        let unique: IndexSet<_> = per_flavor.map(|it| it.flavor).collect();
+        let unique: indexmap::IndexSet<_> = per_flavor.map(|it| it.flavor).collect();
         unique.into_iter().collect()
     }
 

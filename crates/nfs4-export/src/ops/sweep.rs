@@ -6,7 +6,6 @@ use super::*;
 use crate::cache::DescriptorShortage;
 use crate::fs::Mounts;
 use crate::threads::known_not_to_wait;
-use rustc_hash::FxHashSet;
 use std::time::Duration;
 
 /// For how long open files keep a disk that has been lazily unmounted, in case it comes right back.
@@ -16,7 +15,7 @@ impl Exports {
     /// Call it about once a second. Gives the files on disks that have been unmounted, whose pins
     /// should be dropped.
     pub fn sweep(&self, read_state: impl Fn(InodeKey) -> OpenAccess) -> Vec<InodeKey> {
-        let (mut lost, mut busy_mounts) = (Vec::new(), FxHashSet::default());
+        let (mut lost, mut busy_mounts) = (Vec::new(), rustc_hash::FxHashSet::default());
         let in_use =
             |node: &Node| node.outlives_name() || node.descriptors().exceed(OpenAccess::None);
         // A list of nodes would keep all of them from being evicted meanwhile.

@@ -4,7 +4,6 @@ use super::*;
 use crate::sys::{DEFAULT_ACL, MAX_XATTR_BYTES, proc_path};
 use rustix::buffer::spare_capacity;
 use rustix::fs::XattrFlags;
-use siphasher::sip::SipHasher13;
 
 const NAMESPACE: &[u8] = b"user.";
 /// Linux's limit on a name, with its namespace.
@@ -67,7 +66,7 @@ impl Exports {
             .split(|&byte| byte == 0)
             .filter_map(|name| name.strip_prefix(NAMESPACE))
             .map(|key| XattrKey {
-                cookie: SipHasher13::new().hash(key).max(1),
+                cookie: siphasher::sip::SipHasher13::new().hash(key).max(1),
                 key: key.to_vec(),
             })
             .filter(|key| key.cookie > cookie)

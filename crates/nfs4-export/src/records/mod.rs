@@ -28,7 +28,6 @@ use observation::{Comparison, Flags, Observation};
 use observer::{Observer, random};
 use overlay::Overlay;
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
 use rustix::fs::{self, Dir, Mode, Statx};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -51,7 +50,7 @@ pub(crate) struct FileRegistry {
     /// By the kernel's inode number, so that a file that is seen twice at once gets one id.
     locks: [Mutex<()>; LOCKS],
     /// How many nodes each file has, counting nodes that have left the cache and are not closed yet.
-    open: Mutex<FxHashMap<u64, usize>>,
+    open: Mutex<rustc_hash::FxHashMap<u64, usize>>,
 }
 
 /// The state in which an open file was last compared with its record.

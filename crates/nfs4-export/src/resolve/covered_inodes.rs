@@ -6,7 +6,6 @@ use crate::sys::{self, DIRECTORY_FLAGS};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, Dir, Mode};
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
@@ -33,7 +32,7 @@ struct Listing {
 
 impl CoveredInodes {
     /// The number that `root`, which is called `name`, has in the directory above it.
-    pub(super) fn of(&self, root: BorrowedFd<'_>, name: &OsStr) -> Option<u64> {
+    pub(super) fn of(&self, root: BorrowedFd<'_>, name: &std::ffi::OsStr) -> Option<u64> {
         let parent = fs::openat(root, c"..", DIRECTORY_FLAGS, Mode::empty()).ok()?;
         let status = sys::status_of(parent.as_fd()).ok()?;
         let version = [status.stx_ctime, status.stx_mtime].map(|it| (it.tv_sec, it.tv_nsec));

@@ -1,6 +1,5 @@
 //! A table of bytes in the state directory, which the server can do without if it must.
 
-use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use std::fs::File;
 use std::ops::RangeInclusive;
@@ -104,7 +103,7 @@ impl RedbTable {
                 .open(&self.path)?;
             Ok(Builder::new()
                 .set_cache_size(CACHE_BYTES)
-                .create_with_backend(FileBackend::new(file))?)
+                .create_with_backend(redb::backends::FileBackend::new(file))?)
         };
         self.database.get_or_init(|| self.attempt(open)).as_ref()
     }

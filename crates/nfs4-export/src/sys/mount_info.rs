@@ -1,7 +1,6 @@
 //! What the mount table says of a file's mount.
 
 use rustix::fs::Statx;
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -60,7 +59,7 @@ pub(crate) fn unescape_path(mut field: &[u8]) -> PathBuf {
         bytes.push(byte);
         field = rest;
     }
-    OsStr::from_bytes(&bytes).into()
+    std::ffi::OsStr::from_bytes(&bytes).into()
 }
 
 /// Reads a backslash and three octal digits, and gives what follows them.

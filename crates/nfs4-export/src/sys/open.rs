@@ -1,7 +1,6 @@
 //! Opening a file relative to a descriptor, and never through a symlink.
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
-use rustix::path::DecInt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 pub(crate) const ENTRY_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -31,4 +30,4 @@ pub(crate) fn proc_path(file: BorrowedFd<'_>) -> String {
 }
 
 /// `/proc/self/fd` and a name in it, which lead to an open file.
-pub(crate) type ProcLink<'a> = (BorrowedFd<'a>, DecInt);
+pub(crate) type ProcLink<'a> = (BorrowedFd<'a>, rustix::path::DecInt);

@@ -5,7 +5,6 @@ use nix::errno::Errno as CErrno;
 use rustix::io::{Errno, Result};
 use rustix::thread::Pid;
 use std::ffi::{CStr, c_char, c_int};
-use std::num::NonZero;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
@@ -126,7 +125,7 @@ pub(crate) fn fault_in(file: BorrowedFd<'_>, offset: u64, count: usize) -> Resul
     let start = offset - offset % rustix::param::page_size() as u64;
     let length = count + (offset - start) as usize;
     // One request for all the pages, where faults would make one each.
-    let bytes = NonZero::new(length as u64);
+    let bytes = std::num::NonZero::new(length as u64);
     rustix::fs::fadvise(file, start, bytes, rustix::fs::Advice::WillNeed)?;
     let (access, sharing) = (ProtFlags::READ, MapFlags::SHARED);
     // SAFETY: the mapping is new, and is removed again without ever being read.

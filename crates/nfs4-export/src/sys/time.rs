@@ -1,6 +1,5 @@
 //! The clocks that stamp files, in nanoseconds.
 
-use rustix::fs::StatxTimestamp;
 use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) const MILLISECOND: u64 = 1_000_000;
@@ -16,7 +15,7 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
-    pub(crate) fn of(stamp: StatxTimestamp) -> Self {
+    pub(crate) fn of(stamp: rustix::fs::StatxTimestamp) -> Self {
         Self {
             seconds: stamp.tv_sec,
             nanoseconds: stamp.tv_nsec,

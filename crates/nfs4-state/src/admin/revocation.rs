@@ -1,7 +1,5 @@
 //! Revoking state whose users have lost the right to it, as after a change of the exports.
 
-use std::collections::BTreeSet;
-
 use super::Clients;
 use crate::client::Client;
 use crate::file::{Delegation, FileRef};
@@ -25,7 +23,7 @@ impl<H: Host> Clients<'_, H> {
         allowed: impl Fn(&FileRef<H>, &OpenedBy) -> Modes,
         now: Time,
     ) -> Vec<FileKey> {
-        let mut files = BTreeSet::new();
+        let mut files = std::collections::BTreeSet::new();
         for client in self.0.clients.values() {
             for open in client.stateids.opens() {
                 // An OPEN in progress notes its user as it ends.

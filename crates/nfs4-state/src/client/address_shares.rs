@@ -1,6 +1,5 @@
 //! Sharing the limits on clients among addresses, so that one address cannot take them all.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::Client;
@@ -109,7 +108,7 @@ impl AddressShares {
     ) -> impl Iterator<Item = Notice> {
         let largest = |flag: &AtomicBool, is_confirmed| {
             flag.swap(false, Relaxed).then_some(())?;
-            let mut counts = HashMap::new();
+            let mut counts = std::collections::HashMap::new();
             for client in (clients.iter()).filter(|it| it.is_confirmed() == is_confirmed) {
                 *counts.entry(client.address).or_insert(0) += 1;
             }

@@ -1,9 +1,5 @@
 //! The ways to reach one client: its 4.0 callback, or its sessions.
 
-use std::mem;
-
-use smallvec::SmallVec;
-
 use crate::sync::{Mutex, Rank};
 use crate::types::{Error, Host, Result, SessionCreated, SessionId, Verifier};
 
@@ -40,7 +36,7 @@ impl<H: Host> ClientChannels<H> {
     pub(crate) fn all(
         &self,
         channel_of: impl Fn(SessionId) -> Option<H::Channel>,
-    ) -> SmallVec<[H::Channel; 2]> {
+    ) -> smallvec::SmallVec<[H::Channel; 2]> {
         let channels = self.0.lock();
         let callback = channels.callback.iter().map(|it| it.channel.clone());
         let sessions = channels.sessions.iter().copied().filter_map(channel_of);
@@ -111,7 +107,7 @@ impl<H: Host> ClientChannels<H> {
     }
 
     pub(crate) fn take_sessions(&self) -> Vec<SessionId> {
-        mem::take(&mut self.0.lock().sessions)
+        std::mem::take(&mut self.0.lock().sessions)
     }
 
     pub(crate) fn session_count(&self) -> usize {

@@ -1,8 +1,6 @@
 //! Clients by name. A name has at most one confirmed and one unconfirmed client, and its lock is
 //! held whenever one replaces another.
 
-use std::collections::HashMap;
-
 use super::address_shares::NewClient;
 use super::{Client, ClientTable};
 use crate::sync::{Arc, FixedState, Mutex, Ordering, Striped, spread};
@@ -14,7 +12,7 @@ pub(super) struct Incarnations<H: Host> {
     unconfirmed: Option<Arc<Client<H>>>,
 }
 
-type Stripe<H> = HashMap<ClientName, Incarnations<H>, FixedState>;
+type Stripe<H> = std::collections::HashMap<ClientName, Incarnations<H>, FixedState>;
 pub(super) type NameTable<H> = Striped<Mutex<Stripe<H>>, { spread(256) }>;
 
 impl<H: Host> ClientTable<H> {

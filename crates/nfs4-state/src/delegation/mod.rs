@@ -11,7 +11,6 @@ mod budget;
 mod offer;
 mod revoke;
 
-use std::ops::Deref;
 use std::time::Duration;
 
 use crate::client::{Client, ClientTable};
@@ -177,7 +176,7 @@ impl<H: Host> DelegationRef<H> {
     }
 }
 
-impl<H: Host> Deref for DelegationRef<H> {
+impl<H: Host> std::ops::Deref for DelegationRef<H> {
     type Target = H::Delegation;
 
     fn deref(&self) -> &H::Delegation {

@@ -8,9 +8,6 @@ mod recalls;
 mod shares;
 mod table;
 
-use std::iter;
-use std::ops::Deref;
-
 use crate::lock::{BATCH, FileLocks, ListedLock, LockEditor, LockManager, LockSpec};
 use crate::sync::{Arc, AsyncMutex, Mutex, assert_unlocked};
 use crate::types::*;
@@ -173,7 +170,7 @@ impl<H: Host> File<H> {
     /// The locks that are held, read a batch at a time.
     pub(crate) fn held_locks(&self) -> impl Iterator<Item = ListedLock> {
         let mut cursor = Some((0, 0));
-        let batches = iter::from_fn(move || {
+        let batches = std::iter::from_fn(move || {
             let from = cursor?;
             let (batch, next) = self.read_locks(|locks| locks.held().batch(from))?;
             cursor = next;
@@ -231,7 +228,7 @@ impl<H: Host> FileRef<H> {
     }
 }
 
-impl<H: Host> Deref for FileRef<H> {
+impl<H: Host> std::ops::Deref for FileRef<H> {
     type Target = H::File;
 
     fn deref(&self) -> &H::File {

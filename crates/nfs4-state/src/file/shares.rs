@@ -1,7 +1,5 @@
 //! The share reservations of one file (RFC 7530 section 9.9), counted so that a check is constant time.
 
-use smallvec::SmallVec;
-
 use crate::types::{ClientId, Modes, Share};
 
 /// How many opens and reservations of a file have each bit of a share.
@@ -35,7 +33,7 @@ impl ShareCounts {
 pub(super) struct Shares {
     total: ShareCounts,
     /// Sorted by client.
-    by_client: SmallVec<[(ClientId, ShareCounts); 1]>,
+    by_client: smallvec::SmallVec<[(ClientId, ShareCounts); 1]>,
 }
 
 impl Shares {

@@ -1,7 +1,5 @@
 //! The files that have state, in a sharded map. A file is there for as long as it has a user.
 
-use std::ops::Deref;
-
 use super::{Delegation, File, FileState};
 use crate::sync::{Arc, ArcMap, AsyncMutex, FixedState, Mutex, Rank};
 use crate::types::{ClientId, FileKey, Host, Share};
@@ -100,7 +98,7 @@ impl<H: Host> FileUse<'_, H> {
     }
 }
 
-impl<H: Host> Deref for FileUse<'_, H> {
+impl<H: Host> std::ops::Deref for FileUse<'_, H> {
     type Target = Arc<File<H>>;
 
     fn deref(&self) -> &Arc<File<H>> {

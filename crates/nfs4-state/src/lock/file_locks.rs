@@ -1,6 +1,5 @@
 //! Granting, denying and releasing a file's locks, and keeping its waiters and mirror in step.
 
-use std::collections::BTreeMap;
 use std::mem;
 
 use super::mirror_queue::MirrorQueue;
@@ -20,7 +19,7 @@ pub(crate) struct FileLocks<H: Host> {
     waiters: Waiters<H>,
     /// How many stateids each owner has: one for each open that it locks through. They share the
     /// owner's ranges.
-    stateids: BTreeMap<LockOwner, usize>,
+    stateids: std::collections::BTreeMap<LockOwner, usize>,
     /// Whether the file is among the contended files, which the next tick visits.
     is_watched: bool,
 }

@@ -1,14 +1,12 @@
 //! The releases that a file's mirror has yet to see.
 
-use std::collections::VecDeque;
-
 use super::range_table::RangeTable;
 use crate::types::{LockKind, Range};
 
 #[derive(Default)]
 pub(crate) struct MirrorQueue {
     /// Ranges that are released, and still locked in the mirror.
-    released: VecDeque<Range>,
+    released: std::collections::VecDeque<Range>,
     /// An `Effect::UpdateMirror` is due. It counts as a user of the file.
     is_requested: bool,
     /// A `MirrorGuard` exists.

@@ -7,8 +7,6 @@ mod grace;
 mod teardown;
 mod tick;
 
-use std::future::poll_fn;
-
 use crate::client::{ClientTable, Issuer};
 use crate::delegation::Delegations;
 use crate::effect::{Effect, EffectQueue};
@@ -84,7 +82,7 @@ impl<H: Host> StateManager<H> {
 
     /// Waits for an effect. One task of the server calls this in a loop.
     pub async fn next_effect(&self) -> Effect<H> {
-        poll_fn(|context| self.effects.poll_next(context)).await
+        std::future::poll_fn(|context| self.effects.poll_next(context)).await
     }
 
     /// The oldest effect that has not been taken, if there is one.

@@ -1,7 +1,5 @@
 //! LOCKU (RFC 8881 section 18.12).
 
-use std::mem;
-
 use super::*;
 
 impl<H: Host> StateManager<H> {
@@ -23,7 +21,7 @@ impl<H: Host> StateManager<H> {
         let mut is_first_batch = true;
         loop {
             let unlocked = client.stateids.edit_locks(&lock, &self.locks, |editor| {
-                if mem::take(&mut is_first_batch) {
+                if std::mem::take(&mut is_first_batch) {
                     lock.check(stateid, client.uses_sessions())?;
                     if let Err(full) = self.check_lock_limit(client.stateids.range_count())
                         && editor.held().would_split(&lock.owner, range)

@@ -1,7 +1,6 @@
 //! RELEASE_LOCKOWNER, by which a 4.0 client frees its lock stateids (RFC 7530 section 16.37).
 
 use super::*;
-use crate::lock::BATCH;
 use crate::stateid::OwnerKind;
 
 impl<H: Host> StateManager<H> {
@@ -22,7 +21,7 @@ impl<H: Host> StateManager<H> {
         };
         // While this is held, the owner can take no lock.
         let owner = AsyncGuard::acquire(owner).await;
-        let most = (!requester.may_block()).then_some(BATCH);
+        let most = (!requester.may_block()).then_some(crate::lock::BATCH);
         let serials = (owner.locks(most.unwrap_or(usize::MAX))).ok_or(Error::WouldBlock)?;
         let locks = Vec::from_iter(serials.iter().filter_map(|&it| stateids.lock_by_serial(it)));
         if locks.iter().any(|lock| lock.holds_ranges()) {

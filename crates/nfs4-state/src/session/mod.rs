@@ -5,8 +5,6 @@
 mod slot;
 mod table;
 
-use std::collections::HashSet;
-
 use crate::client::Client;
 use crate::sync::{Arc, ArcSwap};
 use crate::types::{ChannelAttrs, ConnectionId, Host, SessionId};
@@ -46,7 +44,7 @@ impl<H: Host> Session<H> {
         });
     }
 
-    fn unbind(&self, closed: &HashSet<ConnectionId>) {
+    fn unbind(&self, closed: &std::collections::HashSet<ConnectionId>) {
         if self.connections.load().iter().any(|it| closed.contains(it)) {
             let is_open = |it: &ConnectionId| !closed.contains(it);
             (self.connections).rcu(|old| Vec::from_iter(old.iter().copied().filter(is_open)));

@@ -1,8 +1,5 @@
 //! All sessions by ID, and the number of slots that they are asked to keep to.
 
-use std::collections::HashSet;
-use std::mem;
-
 use smallvec::SmallVec;
 
 use super::slot::SlotTable;
@@ -101,9 +98,9 @@ impl<H: Host> SessionTable<H> {
     }
 
     pub(crate) fn unbind_closed_connections(&self) {
-        let closed = mem::take(&mut *self.closed_connections.lock());
+        let closed = std::mem::take(&mut *self.closed_connections.lock());
         if !closed.is_empty() {
-            let closed = HashSet::from_iter(closed);
+            let closed = std::collections::HashSet::from_iter(closed);
             self.by_id.values().iter().for_each(|it| it.unbind(&closed));
         }
     }

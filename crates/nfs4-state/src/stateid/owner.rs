@@ -1,9 +1,6 @@
 //! A 4.0 open owner or lock owner, whose seqid orders its requests, and whose last reply answers a
 //! retry (RFC 7530 sections 9.1.7 and 16.18.5).
 
-use std::collections::BTreeSet;
-use std::mem;
-
 use super::OpenEnd;
 use crate::sync::{AsyncMutex, Mutex, Rank};
 use crate::types::{ClientName, Error, Host, OwnerName, Result, Seqid, Serial, Time, next_seqid};
@@ -35,7 +32,7 @@ struct OwnerState<H: Host> {
     is_confirmed: bool,
     opens: usize,
     /// A lock owner's stateids.
-    locks: BTreeSet<Serial>,
+    locks: std::collections::BTreeSet<Serial>,
     /// The one open that an unconfirmed owner can have.
     unconfirmed_open: Option<Serial>,
     /// The stateid that is kept for a retry of the last CLOSE.
@@ -223,7 +220,7 @@ impl<H: Host> Owner<H> {
     /// Marks an owner that has no stateid as removed, and calls `remove` with its last CLOSE.
     pub(super) fn remove_if_unused(&self, remove: impl FnOnce(Option<Serial>)) {
         let mut state = self.state.lock();
-        if state.is_unused() && !mem::replace(&mut state.is_removed, true) {
+        if state.is_unused() && !std::mem::replace(&mut state.is_removed, true) {
             remove(state.closed.take());
         }
     }

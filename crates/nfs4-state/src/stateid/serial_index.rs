@@ -1,7 +1,5 @@
 //! Finding serial numbers by a hash, in tables that stay small enough to be rehashed on a request.
 
-use hashbrown::HashTable;
-
 use crate::types::Serial;
 
 /// At this size, one table becomes [`PARTS`].
@@ -10,7 +8,7 @@ const PARTS: usize = 256;
 /// A table with no more room than this is not worth shrinking.
 const SMALL: usize = 64;
 
-type Table = HashTable<(u32, Serial)>;
+type Table = hashbrown::HashTable<(u32, Serial)>;
 
 #[derive(Default)]
 pub(super) struct SerialIndex {

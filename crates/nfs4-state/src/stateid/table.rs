@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Bound::Excluded;
-use std::ops::DerefMut;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{iter, mem};
@@ -214,7 +213,7 @@ impl<H: Host> StateidTable<H> {
         }
     }
 
-    fn lock(&self) -> impl DerefMut<Target = Entries<H>> {
+    fn lock(&self) -> impl std::ops::DerefMut<Target = Entries<H>> {
         self.written.entries.lock()
     }
 

@@ -3,8 +3,6 @@
 //! It lives inside the object that it guards, so it costs no allocation until a task waits. It is
 //! built on this module's primitives, not taken from a crate, so that shuttle can see into it.
 
-use std::collections::VecDeque;
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use super::Ordering::{Acquire, Relaxed, Release};
@@ -25,7 +23,7 @@ pub(crate) struct AsyncMutex {
 struct Queue {
     next_ticket: u64,
     /// In ticket order. A waiter whose ticket is gone has been handed the mutex.
-    waiters: VecDeque<(u64, Waker)>,
+    waiters: std::collections::VecDeque<(u64, Waker)>,
 }
 
 impl Queue {
@@ -81,7 +79,7 @@ struct Wait<'a> {
 impl Future for Wait<'_> {
     type Output = ();
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+    fn poll(mut self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         assert_unlocked();
         let mutex = self.mutex;
         let mut queue = mutex.queue.lock();

@@ -12,8 +12,6 @@
 //!
 //! Blocking mutexes follow, in the order of [`Rank`]. A thread never holds two of one rank.
 
-use std::ops::DerefMut;
-
 use super::raw;
 
 /// The blocking mutexes, outermost first. Each is private to the file or folder that is named.
@@ -106,7 +104,7 @@ impl<T> Mutex<T> {
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> impl DerefMut<Target = T> {
+    pub(crate) fn lock(&self) -> impl std::ops::DerefMut<Target = T> {
         let _ranked = Ranked::enter(self.rank);
         let inner = self.inner.lock();
         Guard { inner, _ranked }

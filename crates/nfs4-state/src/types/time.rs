@@ -1,6 +1,5 @@
 //! Time, which the server passes in.
 
-use std::ops::Add;
 use std::time::Duration;
 
 /// A point on a monotonic clock of the server's choice, to the millisecond.
@@ -30,7 +29,7 @@ impl From<Duration> for Time {
     }
 }
 
-impl Add<Duration> for Time {
+impl std::ops::Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {

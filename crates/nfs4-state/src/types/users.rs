@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use smallvec::SmallVec;
-
 use super::Modes;
 use crate::sync::Arc;
 
@@ -24,7 +22,7 @@ pub struct OpenedBy {
 /// The users of one open or delegation, each with the access that it was permitted.
 #[derive(Clone, Default)]
 pub(crate) struct Users {
-    each: SmallVec<[(OpenedBy, Modes); 1]>,
+    each: smallvec::SmallVec<[(OpenedBy, Modes); 1]>,
     token: Option<Arc<()>>,
 }
 

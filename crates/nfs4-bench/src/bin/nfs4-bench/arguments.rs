@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -116,7 +115,7 @@ pub struct Settings {
 impl Settings {
     pub fn scratch(&self) -> ScratchOptions {
         ScratchOptions {
-            parent: self.temp_dir.clone().unwrap_or_else(env::temp_dir),
+            parent: self.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
             ext4: !self.no_ext4,
         }
     }

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use nix::unistd::geteuid;
 
 use crate::metadata::run::RowRun;
 use crate::metadata::stopwatch::Stopwatch;
@@ -25,7 +24,7 @@ pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
         let pass = wire::run(server.address(), minor, "/", run.plan, &progress, observe).await?;
         // Only root can make files for other users.
         ensure!(
-            pass.other_owner == 0 || !geteuid().is_root(),
+            pass.other_owner == 0 || !nix::unistd::geteuid().is_root(),
             "{} files do not belong to their creators",
             pass.other_owner
         );

@@ -14,7 +14,6 @@ use nfs4_wire::{
     PROC_COMPOUND, StateId, Status, Verifier, attr, record,
 };
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -141,7 +140,7 @@ pub(super) async fn buffers(mut plan: ServerPlan<'_>) -> Result<Outcome> {
     let mut streams = Vec::new();
     for _ in 0..(2 * limit).div_ceil(CONNECTION_BUFFER_MIB) {
         // A `Connection` would read the replies.
-        let socket = TcpSocket::new_v4()?;
+        let socket = tokio::net::TcpSocket::new_v4()?;
         socket.bind(SocketAddr::new(NEIGHBOUR, 0))?;
         let mut stream = timeout(TIMEOUT, socket.connect(shared.server().address())).await??;
         timeout(TIMEOUT, stream.write_all(&requests)).await??;

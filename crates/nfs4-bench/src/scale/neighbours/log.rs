@@ -8,7 +8,6 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result};
 use nfs4_client::Connection;
-use nix::libc::O_NONBLOCK;
 use tokio::time::{sleep, timeout};
 
 use super::shared_server::{FROM_NEIGHBOUR, ServerPlan, SharedServer};
@@ -24,7 +23,7 @@ pub(super) async fn unread(plan: ServerPlan<'_>) -> Result<Outcome> {
     let mut pipe = File::options()
         .read(true)
         .write(true)
-        .custom_flags(O_NONBLOCK)
+        .custom_flags(nix::libc::O_NONBLOCK)
         .open(format!("/proc/self/fd/{}", reader.as_raw_fd()))?;
     let shared = SharedServer::start_logging_to(plan, Some(writer.into())).await?;
     until_it_would_block(|| pipe.write(&[0]))?;

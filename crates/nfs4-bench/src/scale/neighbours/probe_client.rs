@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,7 +13,6 @@ use tokio::time::{sleep, timeout};
 
 use super::TIMEOUT;
 use crate::latency::Latencies;
-use crate::runtime::single_threaded;
 use crate::scale::Endpoint;
 
 const CONTENTS: [u8; 4096] = [b'x'; 4096];
@@ -82,8 +80,8 @@ impl ProbeClient {
         let (stop, stopped) = oneshot::channel();
         let (connected, has_connected) = oneshot::channel();
         let (report, results) = oneshot::channel();
-        let runtime = single_threaded()?;
-        thread::Builder::new().spawn(move || {
+        let runtime = crate::runtime::single_threaded()?;
+        std::thread::Builder::new().spawn(move || {
             let prober = Prober::default();
             runtime.block_on(async {
                 tokio::join!(prober.run(endpoint, &export, connected), async {

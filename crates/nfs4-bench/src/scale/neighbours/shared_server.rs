@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nfs4_client::{Client, ClientOptions, ConnectOptions};
-use tokio::time::sleep;
 
 use super::NEIGHBOUR;
 use super::cpu_load::{self, Slice, thread_cpu_time};
@@ -184,7 +183,7 @@ impl<'a> SharedServer<'a> {
         // slices.
         let mut excess = 0.0;
         loop {
-            sleep(SLICE).await;
+            tokio::time::sleep(SLICE).await;
             let (length, cpu) = (began.elapsed(), cpu_time()?);
             let cores = (cpu - cpu_before).div_duration_f64(length);
             let cores: f64 = cores - self.plan.probe_cores - excess;

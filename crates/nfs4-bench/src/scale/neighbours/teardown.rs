@@ -4,8 +4,6 @@ use anyhow::{Result, ensure};
 use nfs4_client::op::put_fh;
 use nfs4_client::{Client, Open, OpenFile, OpenOwner};
 use nfs4_wire::{ExistingLockOwner, FileHandle, LockType, LockUArgs, Locker, StateId};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
 
 use super::locks::lock;
 use super::shared_server::{ServerPlan, SharedServer};
@@ -47,11 +45,11 @@ pub(super) async fn ranges(plan: ServerPlan<'_>, release: Release) -> Result<Out
     ensure!(is_locked().await?, "the last range is not locked");
 
     // Its requests wait for the file, and must do so without holding up others.
-    let mut locking = JoinSet::new();
+    let mut locking = tokio::task::JoinSet::new();
     locking.spawn_local(async move {
         let ops = [put_fh(&other.file.handle), lock(other.locker, 2)];
         loop {
-            sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
             let _ = other.opener.client.run(&ops).await;
         }
     });

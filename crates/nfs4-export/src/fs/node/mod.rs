@@ -43,7 +43,6 @@ use path_checks::PathChecks;
 use range_locks::RangeLocks;
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags, Statx};
 use shared_slot::SharedSlot;
-use std::any::Any;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -73,7 +72,7 @@ struct Alias {
 }
 
 /// A file's lease, as far as its descriptors and its change attribute need to know. `coherence` owns the rest.
-pub(crate) trait HeldLease: Any + Send + Sync {
+pub(crate) trait HeldLease: std::any::Any + Send + Sync {
     fn is_broken(&self) -> bool;
 
     /// Ends the lease early, as a break, so that the server itself can open the file.

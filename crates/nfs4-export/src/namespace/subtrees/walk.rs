@@ -5,9 +5,6 @@ use crate::name::Name;
 use crate::resolve::{Subtree, unless_absent};
 use crate::sys::{self, DIRECTORY_FLAGS, STAY_INSIDE, WANTED};
 use rustix::fs::{self, AtFlags, FileType, RawDir};
-use std::collections::VecDeque;
-use std::ffi::OsStr;
-use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -22,8 +19,8 @@ pub(super) fn search_subvolumes<T>(
     look: impl Fn(&Path) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let (base, mut budget) = (subtree.path()?, SEARCH_LIMIT);
-    let mut pending = VecDeque::from([PathBuf::from(".")]);
-    let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
+    let mut pending = std::collections::VecDeque::from([PathBuf::from(".")]);
+    let mut buffer = vec![std::mem::MaybeUninit::uninit(); 32 << 10];
     while let Some(path) = pending.pop_front() {
         let opened = sys::open_at(&subtree.directory, &path, DIRECTORY_FLAGS, STAY_INSIDE);
         let Some(directory) = unless_absent(opened.map_err(Error::from))? else {
@@ -38,7 +35,7 @@ pub(super) fn search_subvolumes<T>(
             if Name::new(name).is_err() {
                 continue;
             }
-            let child = || path.join(OsStr::from_bytes(name));
+            let child = || path.join(std::ffi::OsStr::from_bytes(name));
             if matches!(file_type, FileType::Directory | FileType::Unknown) {
                 pending.push_back(child());
             }

@@ -1,7 +1,6 @@
 //! Examining one entry of a listing.
 
 use crate::attributes::Attributes;
-use crate::change::of_fine_ctime;
 use crate::ops::*;
 use crate::policy::{AbsentFs, Refusal};
 use crate::sys::{CtimeKind, entry_to_handle, file_clock};
@@ -79,7 +78,7 @@ impl Entry<'_> {
     }
 
     fn with_fine_ctime(&self, status: &Statx) -> Attributes {
-        let change = of_fine_ctime(status);
+        let change = crate::change::of_fine_ctime(status);
         Attributes::new(status, change, self.directory.handle().fsid())
     }
 

@@ -7,7 +7,6 @@ pub use entry::Entry;
 use super::*;
 use crate::listing::{self, Listed, SortedNames};
 use rustix::fs::{FileType, RawDir, RawDirEntry, SeekFrom};
-use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
 impl Exports {
@@ -137,7 +136,7 @@ fn read_entries(
     listing: &OwnedFd,
     mut visit: impl FnMut(&RawDirEntry<'_>) -> ControlFlow<()>,
 ) -> Result<bool> {
-    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 8192];
     let mut entries = RawDir::new(listing, &mut buffer);
     while let Some(entry) = entries.next() {
         if visit(&entry?).is_break() {

@@ -7,7 +7,6 @@
 use super::listings::{Listing, Listings, OPEN_COST, RoundPlan, fingerprint};
 use super::throttle::ScanThrottle;
 use super::{Error, Result, SearchSlice};
-use crate::handle::stable_hash;
 use crate::name_index::ParentAndName;
 use crate::records::{Dentry, is_settled};
 use crate::resolve::Subtree;
@@ -216,7 +215,7 @@ impl TreeScan {
         }
         let reading = self.reading();
         let digest = &mut reading.listing.digest;
-        *digest = digest.wrapping_add(stable_hash(&[name]));
+        *digest = digest.wrapping_add(crate::handle::stable_hash(&[name]));
         let has_true_numbers = reading.has_true_numbers == Some(true);
         match entry.file_type() {
             fs::FileType::Directory => reading.listing.subdirectories.push(name.into()),

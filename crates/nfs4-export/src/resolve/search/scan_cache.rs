@@ -4,7 +4,6 @@ use super::scan::TreeScan;
 use crate::handle::{InodeKey, SubtreeId};
 use crate::resolve::Subtree;
 use crate::sys::DeviceNumber;
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
@@ -23,7 +22,7 @@ fn key_of(subtree: &Subtree) -> Key {
 
 /// Oldest first. Ending watches takes a while, so no scan is dropped under the lock.
 #[derive(Default)]
-pub(crate) struct ScanCache(Mutex<IndexMap<Key, (Box<TreeScan>, Instant)>>);
+pub(crate) struct ScanCache(Mutex<indexmap::IndexMap<Key, (Box<TreeScan>, Instant)>>);
 
 impl ScanCache {
     pub(super) fn take(&self, subtree: &Subtree) -> Box<TreeScan> {

@@ -1,10 +1,8 @@
 //! Knowing which directories have gained no entry, without looking at them.
 
-use crate::sys::proc_path;
 use rustc_hash::FxHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -44,7 +42,7 @@ impl Watches {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             INSTANCES.fetch_add(self.inotify.is_some().into(), Relaxed);
         }
-        let path = proc_path(directory);
+        let path = crate::sys::proc_path(directory);
         let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONESHOT;
         let added = (self.inotify.as_ref()).map(|it| inotify::add_watch(it, path, events));
         let Some(Ok(watch)) = added else {
@@ -69,7 +67,7 @@ impl Watches {
         let Some(inotify) = &self.inotify else {
             return;
         };
-        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
         let (mut reader, mut ended) = (inotify::Reader::new(inotify, &mut buffer), Vec::new());
         let has_all_events = loop {
             match reader.next() {
