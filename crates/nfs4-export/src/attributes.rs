@@ -72,7 +72,6 @@ pub struct FsUsage {
     pub files_available: u64,
 }
 
-/// What a file system allows, at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FsLimits {

@@ -5,7 +5,6 @@ use rustix::io::Errno;
 use std::io;
 use std::path::PathBuf;
 
-/// The result of an operation on exported files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. Each variant but the first three stands for one NFS status.

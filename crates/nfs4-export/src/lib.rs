@@ -24,8 +24,8 @@
 //! a range nor an update lock during a sync. The two locks of `export_table` come before all these.
 //!
 //! Where files are recorded, as on FUSE, a file's record has a lock too (`records`), which is held
-//! while the disk is waited for. It follows all but the shards, and a change attribute only of a
-//! file in use.
+//! while the disk is waited for. It is taken after all of those but the shards, and under a change
+//! attribute's lock only while the file is in use.
 
 // Linux's system calls, clocks and file system types.
 mod sys;

@@ -5,7 +5,6 @@ use crate::threads::BackgroundTasks;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// What applies to all exports.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {

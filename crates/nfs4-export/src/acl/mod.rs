@@ -8,7 +8,6 @@ mod to_posix;
 
 pub use posix::{PosixAcl, StoredAcl};
 
-/// Why an ACL cannot be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AclError {
     #[error("the file system has no POSIX ACLs")]

@@ -30,7 +30,6 @@ struct Group {
     local_events: Mutex<u64>,
 }
 
-/// A fanotify mark on one file.
 #[derive(Clone, Copy)]
 pub(crate) struct FanotifyMark(&'static Group);
 

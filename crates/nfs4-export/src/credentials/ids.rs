@@ -37,7 +37,6 @@ bitflags::bitflags! {
     }
 }
 
-/// Ids on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ids {
     pub(super) uid: Uid,

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 const SMALLEST_CLASS: usize = 64 << 10;
 /// Powers of two, up to 1 MiB.
 const CLASSES: usize = 5;
-/// So the pool holds at most 31 MiB.
+/// With this many, the pool holds at most 31 MiB.
 const SPARES_PER_CLASS: usize = 16;
 
 static SPARES: LazyLock<[ArrayQueue<Vec<u8>>; CLASSES]> =

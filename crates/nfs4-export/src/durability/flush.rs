@@ -33,7 +33,6 @@ enum AfterSync {
 }
 
 impl Flush {
-    /// A flush with nothing to wait for.
     pub fn ready() -> Self {
         Self {
             waiter: None,

@@ -16,7 +16,6 @@ use rustix::io::Errno;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Examines the paths of the exports, and puts what it finds into the table.
 #[derive(derive_more::Constructor)]
 pub(crate) struct Loader {
     table: Arc<ExportTable>,

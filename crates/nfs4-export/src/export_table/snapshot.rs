@@ -361,7 +361,6 @@ impl TableSnapshot {
         roots.all(|root| root.opens_by_handle)
     }
 
-    /// Whether any export admits `peer`.
     pub(crate) fn admit(&self, peer: &Peer) -> Result<(), Refusal> {
         self.pseudo_root().admit(peer)
     }

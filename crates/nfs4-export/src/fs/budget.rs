@@ -26,7 +26,6 @@ struct Counts {
     pinned: AtomicU32,
 }
 
-/// What a pin is wanted for.
 #[derive(Clone, Copy, Debug)]
 pub enum PinUse {
     /// State that has been granted already, perhaps before a restart.

@@ -7,7 +7,6 @@ use crate::sys;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-/// A descriptor that counts against the server's limit.
 pub(crate) struct Descriptor {
     file: DeferredDrop<File>,
     pub(crate) can_write: bool,

@@ -22,7 +22,7 @@ pub(crate) struct SyncJobs {
 
 pub(crate) struct FsPools {
     data: Pool<Node>,
-    /// Apart from `data`, so that a create does not queue behind bulk data.
+    /// Separate from `data`, so that a create does not queue behind bulk data.
     metadata: Pool<Node>,
     all_metadata: Pool<FsSyncJob>,
     closers: Arc<BlockingPool>,

@@ -5,7 +5,6 @@ use crate::error::{Error, Result};
 use crate::sys::KernelHandle;
 use siphasher::sip128;
 
-/// Makes handles, and recognises them.
 #[derive(Clone)]
 pub(crate) struct Signer(sip128::SipHasher24);
 

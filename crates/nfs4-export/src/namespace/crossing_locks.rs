@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 /// After one call has taken this long, the others fail at once.
 const HANG_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a call crosses into.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum CrossingTarget {
     Export(u64),

@@ -24,7 +24,6 @@ use crate::state_dir::StateDir;
 use crossing_locks::{CrossingLocks, CrossingTarget};
 use std::sync::Arc;
 
-/// Leads from handles and names to files, across exports, mounts and pseudo directories.
 pub(crate) struct Namespace {
     table: Arc<ExportTable>,
     subtrees: Arc<SubtreeFinder>,

@@ -19,7 +19,6 @@ bitflags::bitflags! {
     }
 }
 
-/// The answer to ACCESS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permissions {
     /// The rights asked about that mean something for this type of file.

@@ -5,7 +5,6 @@ use crate::credentials::WireCredentials;
 use crate::policy::{Options, Refusal};
 use std::net::{IpAddr, SocketAddr};
 
-/// Why a client may not use a handle.
 #[derive(Debug)]
 pub enum NotAdmitted {
     /// The handle's export is no longer served.
@@ -68,7 +67,6 @@ impl Exports {
         accesses.max().unwrap_or(OpenAccess::None)
     }
 
-    /// Whether the server's user namespace has the ids that `options` squash to.
     pub fn maps_anonymous_ids(&self, options: &Options) -> bool {
         self.access.credentials().maps_anonymous_ids(options)
     }

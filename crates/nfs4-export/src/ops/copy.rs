@@ -33,7 +33,7 @@ impl CopyProgress {
         }
     }
 
-    /// The bytes that the target has, holes included.
+    /// The bytes copied so far, holes included.
     pub fn copied(&self) -> u64 {
         self.copied
     }

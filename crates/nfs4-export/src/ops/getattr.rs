@@ -20,7 +20,6 @@ impl Exports {
         Ok(attributes)
     }
 
-    /// The usage of the file system that holds `node`.
     pub fn usage(&self, node: &Node, may_wait: MayWait) -> Result<FsUsage> {
         may_wait.check();
         let status = fs::fstatvfs(node.fd())?;
@@ -68,7 +67,6 @@ impl Exports {
         Ok(Some(stored.to_aces(is_directory)))
     }
 
-    /// The capabilities of the file system that holds `node`.
     pub fn capabilities(&self, node: &Node, may_wait: MayWait) -> Capabilities {
         may_wait.check();
         Capabilities::of_node(node)

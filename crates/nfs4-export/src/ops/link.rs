@@ -3,7 +3,6 @@
 use super::*;
 
 impl Exports {
-    /// Gives `file` another name.
     pub fn link(
         &self,
         caller: &ExportCaller,

@@ -11,7 +11,6 @@ pub struct OpenIntent {
 }
 
 impl Exports {
-    /// Checks that the caller may open an existing file.
     pub fn check_open(
         &self,
         caller: &ExportCaller,

@@ -5,7 +5,6 @@ use crate::export_table::{Export, PathTarget};
 use crate::policy::{ExportSpec, NameQueries, Options};
 use std::path::PathBuf;
 
-/// An export that is being served.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServedExport {

@@ -11,7 +11,6 @@ pub struct Changed {
     pub flush: Flush,
 }
 
-/// What is about to happen to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryChange {
     /// It is removed, or replaced by a rename.

@@ -3,7 +3,6 @@
 use super::*;
 use rustix::fs::SeekFrom;
 
-/// What a part of a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Data,

@@ -209,7 +209,7 @@ impl Exports {
         applied: &mut Applied,
     ) -> Result<()> {
         match times.apply(node, None, applied) {
-            // Nor may the server set one time. Moving atime as well is no more than a read does.
+            // The server may not set mtime alone either. So set atime too, as a read would.
             Err(Error::Perm | Error::Access) if times.mtime.is_some() => {
                 let both = NewAttributes {
                     atime: Some(NewTime::Now),

@@ -134,7 +134,6 @@ impl ExportSpec {
         is_decided.then_some(best).ok_or(Refusal::Undecided)
     }
 
-    /// The options that apply to `peer`.
     pub fn admit(&self, peer: &Peer) -> Result<Options, Refusal> {
         let (port, flavor) = (peer.address.port(), peer.flavor);
         let options = &self.decide(peer)?.options;
@@ -149,8 +148,8 @@ impl ExportSpec {
         Ok(options)
     }
 
-    /// Whether both exports are sure to treat every client alike. Rules that need a client's names are
-    /// not.
+    /// Whether both exports are sure to treat every client alike. False if any rule needs a client's
+    /// names.
     pub(crate) fn has_rules_of(&self, other: &Self) -> bool {
         let is_same = |(one, other): (&Rule, &Rule)| match (&one.clients, &other.clients) {
             (clients, _) if clients.needs_names() || other.clients.needs_names() => false,

@@ -17,7 +17,7 @@ pub(super) fn is_identifier(handle: &KernelHandle) -> bool {
     matches!(handle.kind(), 0xfb | 0xf8)
 }
 
-/// The identifier of a lower file tells its layer only by the UUID of that.
+/// The identifier of a lower file tells its layer only by that layer's UUID.
 fn is_of_unknown_layer(identifier: &KernelHandle) -> bool {
     const UPPER: u8 = 4;
     let padding = if identifier.kind() == 0xf8 { 3 } else { 0 };

@@ -118,8 +118,7 @@ impl Resolver {
         let fs = file.fs();
         let is_last = || match fs.registry() {
             Some(registry) => registry.note_unlinked(file.handle()),
-            // A link count of 1 is left both of a removed lower file and of an upper file that had two
-            // names.
+            // A removed lower file keeps a link count of 1, as does an upper file that had two names.
             None if fs.is_overlay() && file.file_type() != FileType::Directory => {
                 sys::status_of(file.fd()).is_ok_and(|it| it.stx_nlink == 0)
             }

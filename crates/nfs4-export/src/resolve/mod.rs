@@ -75,7 +75,6 @@ impl Resolver {
         }
     }
 
-    /// Finds the file of a handle that lies in `subtree`.
     pub(crate) fn find_in(
         &self,
         subtree: &OpenSubtree,

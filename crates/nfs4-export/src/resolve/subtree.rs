@@ -65,7 +65,6 @@ impl Subtree {
         Ok(opened_file(fd, status, self.root.clone()))
     }
 
-    /// Where the root is now.
     pub(crate) fn path(&self) -> rustix::io::Result<PathBuf> {
         self.path_of(self.directory.as_fd())
     }

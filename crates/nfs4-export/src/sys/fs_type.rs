@@ -28,7 +28,6 @@ pub(crate) enum FsType {
     Unknown = 0,
 }
 
-/// What ctime tells of a file's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CtimeKind {
     /// Once it has been read, it differs after the next change, however soon that is.

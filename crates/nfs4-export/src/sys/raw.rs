@@ -274,7 +274,6 @@ pub(crate) fn next_lease_signal(signals: BorrowedFd<'_>) -> Option<LeaseSignal> 
     })
 }
 
-/// Whether the system's name service lists a host in a netgroup.
 pub(crate) fn is_in_netgroup(netgroup: &CStr, host: &CStr) -> bool {
     unsafe extern "C" {
         fn innetgr(

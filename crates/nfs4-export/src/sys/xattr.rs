@@ -17,7 +17,6 @@ pub(crate) const ACCESS_ACL: &CStr = c"system.posix_acl_access";
 
 pub(crate) const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
 
-/// Whether a directory's file system has POSIX ACLs.
 pub(crate) fn supports_acls(directory: BorrowedFd<'_>) -> bool {
     let found = fs::fgetxattr(directory, ACCESS_ACL, &mut [0u8; 0]);
     matches!(found, Ok(_) | Err(Errno::NODATA))

@@ -62,7 +62,6 @@ impl MayWait {
     }
 }
 
-/// Whether a call may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// Fail with [`crate::Error::WouldBlock`] instead, before having any effect.

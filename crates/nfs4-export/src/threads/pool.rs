@@ -29,7 +29,6 @@ thread_local! {
     static CURRENT_POOL: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Where a pool's jobs wait.
 pub trait Queue: Send + Sync + 'static {
     type Job;
     fn push(&self, job: Self::Job);

@@ -40,7 +40,7 @@ impl<H: Host> Clients<'_, H> {
     }
 
     /// Ends a client whose lease has run out, with all its state, and says whether it did. It does
-    /// not while the client's record is still being removed.
+    /// nothing while the client's record is still being removed.
     pub fn expire(self, client: ClientId, now: Time) -> bool {
         self.0.expire(client, now)
     }

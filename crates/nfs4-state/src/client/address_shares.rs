@@ -29,7 +29,7 @@ pub(super) struct AddressShares {
     /// The latest clients to be made, oldest first.
     newest: SegQueue<NewClient>,
     newest_from: AddressCounts,
-    /// Since the last tick.
+    /// Whether a client has been refused since the last tick.
     has_refused: AtomicBool,
     has_forgotten: AtomicBool,
 }

@@ -79,7 +79,7 @@ pub(crate) struct StateidTable<H: Host> {
     written: CachePadded<Written<H>>,
 }
 
-/// The fields that requests write, apart from the cache line that they only read. They just fit 384
+/// The fields that requests write, kept off the cache line that they only read. They just fit 384
 /// bytes; one more word adds 128 to every client.
 struct Written<H: Host> {
     entries: Mutex<Entries<H>>,

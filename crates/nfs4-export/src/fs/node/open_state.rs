@@ -15,7 +15,6 @@ pub enum OpenAccess {
     Write,
 }
 
-/// A node's copy of its file's [`OpenAccess`].
 #[derive(Default)]
 pub(crate) struct OpenState {
     value: AtomicU8,

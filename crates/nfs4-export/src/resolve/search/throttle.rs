@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Searches in vain get one part in this many of a thread's time.
+/// Searches that find nothing get one part in this many of a thread's time.
 const SHARE: u32 = 4;
 /// How much idle time can be saved up.
 const BURST: Duration = Duration::from_secs(2);
