@@ -61,8 +61,7 @@ impl World<'_> {
                     self.index_of(it.client_id()),
                     it.file(),
                     it.kind(),
-                    (state.delegations().recalled(it.file()).iter())
-                        .any(|other| other.stateid() == it.stateid()),
+                    self.is_recalled(it.stateid(), it.file()),
                 )
             })),
             reference

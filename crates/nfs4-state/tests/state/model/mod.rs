@@ -160,9 +160,30 @@ impl<'a> World<'a> {
         self.server.pass(0);
         self.server.state.set_memory_pressure(false);
         self.reference.tick(memory_is_short);
+        self.recall_from_slow_holders();
         if self.acknowledge_revocations() {
             self.server.pass(0);
         }
+    }
+
+    /// A client that keeps a recalled delegation for a quarter of a lease has all of them recalled.
+    fn recall_from_slow_holders(&mut self) {
+        let (before, now) = (self.reference.delegations.clone(), self.reference.now);
+        for (&(client, file), held) in before.iter().filter(|it| it.1.recalled.is_none()) {
+            let of_client = before.iter().filter(|it| it.0.0 == client);
+            let recalls = Vec::from_iter(of_client.filter_map(|it| it.1.recalled));
+            let may = recalls.iter().any(|it| it.0 + LEASE / 4 < now);
+            let must = recalls.iter().any(|it| it.1 + LEASE / 4 < now);
+            if must || (may && self.is_recalled(held.stateid, file)) {
+                let held = self.reference.delegations.get_mut(&(client, file));
+                held.unwrap().recalled = Some((now, now));
+            }
+        }
+    }
+
+    fn is_recalled(&self, stateid: StateId, file: FileKey) -> bool {
+        let recalled = self.server.state.delegations().recalled(file);
+        recalled.iter().any(|it| it.stateid() == stateid)
     }
 
     fn acknowledge_revocations(&mut self) -> bool {
