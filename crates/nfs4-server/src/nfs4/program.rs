@@ -62,16 +62,14 @@ impl Program for Service {
         !matches!(results.get(), Ok(Status::DELAY | Status::GRACE))
     }
 
-    // Not an `async fn`, whose future would hold the arguments beside the `Compound`.
-    #[inline]
-    fn run<'a>(
+    // An `async move` block around the `Compound` would be copied whole, twice for each request.
+    async fn run<'a>(
         &'a self,
         call: Call<'a>,
         header: CompoundHeader,
         operations: Reader,
-    ) -> impl Future<Output = Option<Reply>> + Send {
-        let mut compound = Compound::new(self, call, header, operations);
-        async move { compound.run().await }
+    ) -> Option<Reply> {
+        Compound::new(self, call, header, operations).run().await
     }
 
     async fn may_admit(&self, address: SocketAddr) -> bool {
