@@ -1,7 +1,7 @@
 //! One client's stateids and 4.0 owners, and the opens and locks that they stand for.
 //!
 //! One mutex guards the [`StateidTable`]; each [`Open`] and [`Owner`] has a mutex of its own. Start
-//! at `table.rs`. The bytes of a stateid are laid out in `types/stateid.rs`.
+//! in `table/`. The bytes of a stateid are laid out in `types/stateid.rs`.
 
 mod admin_revoked;
 mod lock;

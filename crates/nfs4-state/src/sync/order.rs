@@ -29,7 +29,7 @@ pub(crate) enum Rank {
     /// One client's callback, sessions and CREATE_SESSION reply, in `client/channels.rs`. Taken by
     /// the operations that change those, and to find a way to call back.
     ClientChannels,
-    /// One client's owners and stateids, in `stateid/table.rs`. Taken by OPEN and by every
+    /// One client's owners and stateids, in `stateid/table/`. Taken by OPEN and by every
     /// operation that carries a stateid.
     StateidTable,
     /// One 4.0 owner's seqid and last reply, in `stateid/owner.rs`. Taken by each operation with a

@@ -1,0 +1,101 @@
+//! The table's lock stateids.
+
+use super::*;
+
+impl<H: Host> StateidTable<H> {
+    pub(crate) fn locks(&self) -> impl Iterator<Item = Arc<LockStateid<H>>> {
+        self.visit(|it| &it.stateids, Entry::as_lock)
+    }
+
+    pub(crate) fn lock_by_serial(&self, serial: Serial) -> Option<Arc<LockStateid<H>>> {
+        self.lock().stateids.get(serial)?.as_lock().cloned()
+    }
+
+    pub(crate) fn find_lock(&self, open: Serial, owner: &OwnerName) -> Option<Arc<LockStateid<H>>> {
+        self.lock().locks.get(&(open, Some(owner.clone()))).cloned()
+    }
+
+    /// A batch of an open's lock stateids, for the owners whose names come `after` the given one.
+    pub(in crate::stateid) fn batch_of_locks(
+        &self,
+        open: Serial,
+        after: Option<OwnerName>,
+    ) -> Vec<Arc<LockStateid<H>>> {
+        let bounds = (Excluded((open, after)), Excluded((open + 1, None)));
+        let entries = self.lock();
+        let locks = entries.locks.range(bounds).take(BATCH);
+        locks.map(|(_, lock)| lock.clone()).collect()
+    }
+
+    pub(crate) fn locks_of_open(&self, open: Serial) -> impl Iterator<Item = Arc<LockStateid<H>>> {
+        let batches = iter::successors(Some(self.batch_of_locks(open, None)), move |batch| {
+            let after = batch.get(BATCH - 1)?.owner.name.clone();
+            Some(self.batch_of_locks(open, Some(after)))
+        });
+        batches.flatten()
+    }
+
+    /// A serial number for a lock stateid, if `check_limit` passes the number of those.
+    pub(crate) fn new_lock_serial(
+        &self,
+        check_limit: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Serial> {
+        let mut entries = self.lock();
+        check_limit(entries.locks.len()).map(|()| entries.new_serial())
+    }
+
+    pub(crate) fn insert_lock(&self, lock: &Arc<LockStateid<H>>) {
+        let (mut entries, name) = (self.lock(), Some(lock.owner.name.clone()));
+        entries.locks.insert((lock.open.serial, name), lock.clone());
+        let entry = Entry::Lock(lock.clone());
+        entries.stateids.insert(lock.serial, entry);
+        (lock.owner_state.as_ref()).inspect(|it| it.add_lock(lock.serial));
+    }
+
+    /// Ends a valid lock stateid if `may_end` passes its file's ranges. The table stays locked
+    /// meanwhile, so a request that finds the stateid invalid finds it gone from the table too.
+    pub(in crate::stateid) fn remove_lock_if(
+        &self,
+        lock: &Arc<LockStateid<H>>,
+        locks: &LockManager<H>,
+        may_end: impl FnOnce(&RangeTable) -> bool,
+    ) -> bool {
+        let mut entries = self.lock();
+        let has_ended = self.edit_locks(lock, locks, |editor| {
+            let ends = may_end(editor.held()) && lock.invalidate();
+            if ends {
+                editor.remove_stateid(&lock.owner);
+            }
+            ends
+        });
+        if has_ended && entries.stateids.remove(lock.serial).is_some() {
+            let name = Some(lock.owner.name.clone());
+            entries.locks.remove(&(lock.open.serial, name));
+            (lock.owner_state.as_ref()).inspect(|it| it.remove_lock(lock.serial));
+        }
+        has_ended
+    }
+
+    /// Runs `edit` under the mutex of the stateid's file, and counts the ranges that it adds or
+    /// removes as this client's.
+    pub(crate) fn edit_locks<T>(
+        &self,
+        lock: &LockStateid<H>,
+        locks: &LockManager<H>,
+        edit: impl FnOnce(&mut LockEditor<'_, H>) -> T,
+    ) -> T {
+        lock.open.file.edit_locks(locks, |editor| {
+            let before = editor.held().len();
+            let outcome = edit(editor);
+            let added = editor.held().len().wrapping_sub(before);
+            if added != 0 {
+                self.written.ranges.fetch_add(added, Ordering::Relaxed);
+            }
+            outcome
+        })
+    }
+
+    pub(crate) fn range_count(&self) -> usize {
+        self.written.ranges.load(Ordering::Relaxed)
+    }
+}
