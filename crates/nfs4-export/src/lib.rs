@@ -14,11 +14,14 @@
 //! | A directory's last listing | `listing/mod.rs` |
 //! | The right to open the file | `fs/node/descriptors/opener.rs` |
 //! | A range of its bytes | `fs/node/range_locks.rs` |
-//! | The update lock of one file, or of two directories by key | `Node::lock_for_update`, called in `ops/` and by the opener |
+//! | The update lock of one file, or of two directories by key | `Node::lock_for_update` |
 //! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
 //! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
 //! | Its change attribute, cached access, sync waiters or own changes | `fs/node/`, `coherence/own_changes.rs` |
 //! | A fanotify group | `change/fanotify.rs` |
+//!
+//! A directory's update lock is taken to create, link, remove or rename in it. Any file's is taken
+//! to change its attributes or extended attributes, and to read its ACL together with its mode.
 //!
 //! Only the first four are held while the disk is waited for, a range only by a writer, and neither
 //! a range nor an update lock during a sync. The two locks of `export_table` come before all these.
