@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Removing entries while listing their directory page by page skips none and repeats none.
-time_limit=$(sized 240 2400)
+# The Linux client rereads a changed directory, so the READDIRs grow with the square of its size.
+time_limit=$(sized 240 4800)
 
 scenario() {
   local entries index name
