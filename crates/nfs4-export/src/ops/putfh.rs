@@ -23,4 +23,9 @@ impl Exports {
     pub fn pseudo_root(&self) -> Handle {
         self.table.snapshot().pseudo_root().pseudo.handle().clone()
     }
+
+    /// The index of the pseudo file system. Its workers take long work that waits for no disk.
+    pub fn pseudo_fs_index(&self) -> usize {
+        self.pseudo_root().file_system_index()
+    }
 }

@@ -21,10 +21,7 @@ pub(crate) fn needed_access(state: &State, file: nfs4_state::FileKey) -> OpenAcc
 }
 
 pub(crate) fn stop_needing_writer(state: &State, file: &FileRef<ServerHost>) {
-    let stop = |held: &mut dyn Iterator<Item = _>| {
-        let held = held.map(|(range, kind)| convert::locked_range(range, kind));
-        file.locks.stop_needing_writer(held);
-    };
+    let stop = |held: &mut dyn Iterator<Item = _>| file.stop_needing_writer(held);
     if file.locks.needs_writer() && file.with_few_locked_ranges(stop).is_none() {
         state.request_mirror_update(file.key());
     }

@@ -102,6 +102,12 @@ impl FileData {
         self.courtesy_lease.lock().take()
     }
 
+    /// Lets the mirror give up its writable descriptor. `held` is every locked range of the file.
+    pub(super) fn stop_needing_writer(&self, held: impl Iterator<Item = (Range, LockKind)>) {
+        let held = held.map(|(range, kind)| convert::locked_range(range, kind));
+        self.locks.stop_needing_writer(held);
+    }
+
     /// Drops every pin of the file, so that its disk can be unmounted. Its locks are no longer
     /// mirrored.
     pub(crate) fn unpin(&self) {

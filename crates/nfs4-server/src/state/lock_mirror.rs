@@ -57,9 +57,7 @@ impl LockMirror {
             self.sweeper.reopen_when_back(key, &file);
         }
         if file.locks.needs_writer() && convert::open_access(file.access()) != OpenAccess::Write {
-            let held = guard.locked_ranges();
-            let held = held.map(|(range, kind)| convert::locked_range(range, kind));
-            file.locks.stop_needing_writer(held);
+            file.stop_needing_writer(guard.locked_ranges());
         }
         drop(guard);
         FilePins::unpin_unused(&file);

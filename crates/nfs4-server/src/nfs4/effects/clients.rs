@@ -13,8 +13,7 @@ use crate::state::Backend;
 pub(super) fn tear_down(backend: &Arc<Backend>, client: ClientId) {
     Task::start(Arc::clone(backend), |task| async move {
         let Backend { state, exports, .. } = &*task.owner;
-        let no_disk = exports.pseudo_root().file_system_index();
-        task.control().move_to(no_disk).await;
+        task.control().move_to(exports.pseudo_fs_index()).await;
         state.clients().tear_down(client);
     });
 }

@@ -9,8 +9,7 @@ impl Compound<'_> {
         let (exports, peer) = (self.exports, self.sender.peer());
         let mut root = exports.root(peer, Wait::Never);
         if root == Err(Error::WouldBlock) {
-            let no_disk = exports.pseudo_root().file_system_index();
-            let may_wait = self.task.move_to(no_disk).await;
+            let may_wait = self.task.move_to(exports.pseudo_fs_index()).await;
             root = exports.root(peer, may_wait.into());
         }
         match root {

@@ -12,8 +12,7 @@ impl Compound<'_> {
         let release = |requester| self.state.release_lock_owner(requester, &owner);
         match release(requester.nonblocking()).await {
             Err(Error::WouldBlock) => {
-                let no_disk = self.exports.pseudo_root().file_system_index();
-                self.task.move_to(no_disk).await;
+                self.task.move_to(self.exports.pseudo_fs_index()).await;
                 Ok(release(requester).await?)
             }
             outcome => Ok(outcome?),
