@@ -82,6 +82,7 @@ if ((!$#)); then
   done
 fi
 
+echo "     $NFS_SERVER on Linux $(uname -r)"
 mkdir -p "$fixtures"
 dmesg --clear
 for choice in "${selected[@]}"; do

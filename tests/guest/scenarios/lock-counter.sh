@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # Perl's variables
 # Two clients increment a counter under fcntl locks while the server crashes again and again.
-versions=(4.0 4.1 4.2)
+read -ra versions < <(sized '4.0 4.2' '4.0 4.1 4.2')
 only_server=nfs4d
 time_limit=$(sized 300 900)
 
