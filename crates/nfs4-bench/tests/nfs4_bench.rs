@@ -177,6 +177,14 @@ fn every_metadata_row_runs_on_nfs4d_alone() {
 }
 
 #[test]
+fn one_connection_is_compared_with_several() {
+    for row in metadata("open-close opentest-async --no-ext4 --beside-connections 8") {
+        assert_eq!(servers(&row), ["nfs4d", "nconnect=8"]);
+        assert!(row["ratio"].is_f64(), "{row}");
+    }
+}
+
+#[test]
 fn a_metadata_comparison_has_a_ratio_a_floor_and_charts() {
     let charts = tempfile::tempdir().unwrap();
     let directory = charts.path().display();
@@ -213,7 +221,7 @@ fn bad_arguments_are_explained() {
         ("scale --minor 0", "needs sessions"),
         ("metadata absent", "possible values: open-close"),
         ("metadata --minor 0", "needs sessions"),
-        ("metadata --connections 2", "does not apply"),
+        ("scale --connections 2", "does not apply"),
         ("run --seconds 0", "from 0.01 to 30"),
         ("run --server nowhere", "not a usable ADDR:PORT"),
     ] {

@@ -23,6 +23,8 @@ use run::RowRun;
 pub struct Setup {
     pub scratch: ScratchOptions,
     pub minor: u32,
+    /// How many connections share the session. Requests go round robin, as with `nconnect`.
+    pub connections: u8,
     /// Divides the numbers of owners and files.
     pub shrink: u64,
     /// Whether the client offers a back channel.
@@ -52,7 +54,7 @@ pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
     let start_nfs4d =
         |locking| nfs4d::start(&scratch, Variant { locking, export }, DataPath::default());
     let server = match target {
-        Target::Nfs4d => start_nfs4d(Locking::FineGrained)?,
+        Target::Nfs4d | Target::Connections(_) => start_nfs4d(Locking::FineGrained)?,
         Target::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
         Target::Ganesha => ganesha::start(&scratch)?,
         Target::LocalCalls => return local_calls::measure(row, &scratch.export(), setup),
@@ -64,6 +66,10 @@ pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
         row,
         plan: row.plan(setup),
         setup,
+        connections: match target {
+            Target::Connections(count) => count,
+            _ => setup.connections,
+        },
         server: &server,
         export: scratch.export(),
     };

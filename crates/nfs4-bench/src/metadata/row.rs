@@ -37,6 +37,9 @@ pub enum Target {
     Nfs4d,
     Ganesha,
     GlobalMutex,
+    /// nfs4d, reached over this many connections.
+    #[strum(to_string = "nconnect={0}")]
+    Connections(u8),
     /// No server: the system calls alone.
     #[strum(serialize = "floor")]
     LocalCalls,

@@ -23,6 +23,7 @@ pub(super) struct RowRun<'a> {
     pub row: Row,
     pub plan: Plan,
     pub setup: &'a Setup,
+    pub connections: u8,
     pub server: &'a RunningServer,
     pub export: PathBuf,
 }
@@ -66,6 +67,12 @@ enum Limit {
 }
 
 impl RowRun<'_> {
+    pub(super) fn client_options(&self, minor: u32) -> ClientOptions {
+        let mut options = ClientOptions::minor(minor).slots(self.plan.children);
+        options.connections = self.connections.into();
+        options
+    }
+
     /// Has each stream take some steps untimed, and then runs them for the length of a round.
     pub(super) async fn warm_and_time<S: Stream>(&self, warm_up_steps: u32) -> Result<Round> {
         let (warm_up, timed) = (Limit::Steps(warm_up_steps), Limit::Time(self.setup.length));
@@ -92,7 +99,7 @@ impl RowRun<'_> {
     async fn prepare<S: Stream>(&self) -> Result<(Client, Vec<S>)> {
         let owners = self.plan.children;
         let locals = directories::make_all(&self.export, self.plan)?;
-        let mut options = ClientOptions::minor(self.setup.minor).slots(owners);
+        let mut options = self.client_options(self.setup.minor);
         options.callbacks = self.setup.callbacks;
         let (client, root) = connect_to_path(self.server.address(), options, "/").await?;
         if let Some(session) = client.session() {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use nfs4_bench::data_path::{WORKLOADS, Workload};
 use nfs4_bench::metadata::Row;
@@ -76,6 +77,9 @@ pub struct MetadataChoices {
     /// Run no rival and no floor, and name the server's process, as for a profile
     #[arg(long)]
     pub only_nfs4d: bool,
+    /// Take as the rival nfs4d itself, reached over this many connections, and run no floor
+    #[arg(long, value_name = "N", value_parser = connection_count(), conflicts_with = "only_nfs4d")]
+    pub beside_connections: Option<u8>,
     /// Offer no back channel, so that no server grants a delegation
     #[arg(long)]
     pub no_callbacks: bool,
@@ -96,7 +100,7 @@ pub struct Settings {
     #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u32).range(0..=i64::from(nfs4_wire::MAX_MINOR)))]
     pub minor: u32,
     /// How many connections the client has, like the mount option nconnect
-    #[arg(long, global = true, default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
+    #[arg(long, global = true, default_value_t = 1, value_parser = connection_count())]
     pub connections: u8,
     /// Divide the sizes of the files by this; for scale and metadata, also the numbers of files, clients and exports
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1024))]
@@ -123,6 +127,11 @@ impl Settings {
     pub fn round_length(&self) -> Duration {
         self.seconds.unwrap_or(Duration::from_millis(1500))
     }
+}
+
+/// As many as Linux allows with `nconnect`.
+fn connection_count() -> RangedI64ValueParser<u8> {
+    value_parser!(u8).range(1..=16)
 }
 
 fn workload(name: &str) -> Result<&'static Workload, &'static str> {

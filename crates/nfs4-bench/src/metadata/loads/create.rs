@@ -21,7 +21,8 @@ pub(super) async fn measure(run: &RowRun<'_>, minor: u32) -> Result<Round> {
             }
             Ok(())
         };
-        let pass = wire::run(server.address(), minor, "/", run.plan, &progress, observe).await?;
+        let options = run.client_options(minor);
+        let pass = wire::run(server.address(), options, "/", run.plan, &progress, observe).await?;
         // Only root can make files for other users.
         ensure!(
             pass.other_owner == 0 || !nix::unistd::geteuid().is_root(),

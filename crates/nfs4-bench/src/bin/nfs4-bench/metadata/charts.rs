@@ -46,10 +46,9 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
 }
 
 fn ratio(comparison: &Comparison) -> Vec<Bar> {
-    let rival = comparison.row.rival();
     Vec::from_iter(comparison.ratio().map(|ratio| Bar {
         value: ratio,
-        label: format!("{ratio:.2}× {rival}"),
+        label: format!("{ratio:.2}× {}", comparison.figures[1].target),
         colour: BLUE,
     }))
 }
@@ -64,7 +63,7 @@ fn by_target(comparison: &Comparison, unit: &str, get: fn(&Figures) -> Option<f6
             colour: match figures.target {
                 Target::Nfs4d => BLUE,
                 Target::Ganesha => ORANGE,
-                Target::GlobalMutex => PURPLE,
+                Target::GlobalMutex | Target::Connections(_) => PURPLE,
                 Target::LocalCalls => GREY,
             },
         })

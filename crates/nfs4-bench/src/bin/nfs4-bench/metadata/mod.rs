@@ -17,10 +17,6 @@ use figures::{Comparison, Figures};
 
 pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     ensure!(
-        settings.connections == 1,
-        "--connections does not apply to metadata"
-    );
-    ensure!(
         settings.minor > 0,
         "metadata needs sessions; use --minor 1 or 2"
     );
@@ -31,6 +27,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     let setup = Setup {
         scratch: settings.scratch(),
         minor: settings.minor,
+        connections: settings.connections,
         shrink: settings.shrink,
         callbacks: !choices.no_callbacks,
         length: settings.round_length(),
@@ -43,9 +40,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     };
     let mut comparisons = Vec::new();
     for &row in rows {
-        let all = [Target::Nfs4d, row.rival(), Target::LocalCalls];
-        let targets = if choices.only_nfs4d { &all[..1] } else { &all };
-        let comparison = compare(row, targets, settings.rounds, &setup).await?;
+        let comparison = compare(row, &targets(row, choices), settings.rounds, &setup).await?;
         if !settings.json {
             if comparisons.is_empty() {
                 print(&heading(report::COLUMNS))?;
@@ -58,6 +53,14 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
         print_json(comparisons.iter().map(report::json))?;
     }
     (choices.charts.iter()).try_for_each(|directory| charts::draw(&comparisons, directory))
+}
+
+fn targets(row: Row, choices: &MetadataChoices) -> Vec<Target> {
+    match choices.beside_connections {
+        Some(count) => vec![Target::Nfs4d, Target::Connections(count)],
+        None if choices.only_nfs4d => vec![Target::Nfs4d],
+        None => vec![Target::Nfs4d, row.rival(), Target::LocalCalls],
+    }
 }
 
 /// The targets take turns, so that a drift in the machine's speed affects all alike.
