@@ -14,6 +14,8 @@ pub const CALLBACK_VERSION: u32 = 1;
 pub const RECALL_READ_DELEGATIONS: u32 = 0;
 /// The bit for write delegations in [`CbRecallAnyArgs::types`].
 pub const RECALL_WRITE_DELEGATIONS: u32 = 1;
+/// The bit for directory delegations in [`CbRecallAnyArgs::types`].
+pub const RECALL_DIRECTORY_DELEGATIONS: u32 = 2;
 
 xdr_codes! {
     /// The number of an operation in a CB_COMPOUND.

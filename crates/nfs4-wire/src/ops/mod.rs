@@ -5,6 +5,7 @@
 
 mod client_id;
 mod copy;
+mod dir_delegation;
 mod directory;
 mod failure;
 mod io;
@@ -16,6 +17,7 @@ mod xattr;
 
 pub use client_id::*;
 pub use copy::*;
+pub use dir_delegation::*;
 pub use directory::*;
 pub use failure::*;
 pub use io::*;
@@ -79,6 +81,7 @@ xdr_operations! {
     CREATE_SESSION => CreateSession(CreateSessionArgs) -> CreateSessionResult,
     DESTROY_SESSION => DestroySession(DestroySessionArgs),
     FREE_STATEID => FreeStateId(FreeStateIdArgs),
+    GET_DIR_DELEGATION => GetDirDelegation(GetDirDelegationArgs) -> GetDirDelegationResult,
     SECINFO_NO_NAME => SecInfoNoName(SecInfoNoNameArgs) -> SecInfoNoNameResult,
     SEQUENCE => Sequence(SequenceArgs) -> SequenceResult,
     TEST_STATEID => TestStateId(TestStateIdArgs) -> TestStateIdResult,

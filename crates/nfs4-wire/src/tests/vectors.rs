@@ -241,11 +241,8 @@ fn later_minor_versions() {
 #[test]
 fn an_operation_that_is_not_offered_differs_from_an_illegal_one() {
     let decode = |minor, opcode| Op::decode_in(minor, &mut Reader::new(words(&[&[opcode]])));
-    assert_eq!(
-        decode(1, 46),
-        Ok(Op::NotOffered(OpCode::GET_DIR_DELEGATION))
-    );
-    assert_eq!(decode(0, 46), Ok(Op::Illegal));
+    assert_eq!(decode(1, 47), Ok(Op::NotOffered(OpCode::GETDEVICEINFO)));
+    assert_eq!(decode(0, 47), Ok(Op::Illegal));
     assert_eq!(decode(2, 2), Ok(Op::Illegal));
 }
 
