@@ -1,7 +1,9 @@
 //! Delegations (RFC 8881 section 10.4), which let a client open and lock a file without the server.
 //!
 //! An OPEN gets an [`Offer`] from
-//! [`StateManager::offer_delegation`](crate::StateManager::offer_delegation), and grants it. A
+//! [`StateManager::offer_delegation`](crate::StateManager::offer_delegation), and grants it. So does
+//! GET_DIR_DELEGATION, from
+//! [`offer_directory_delegation`](crate::StateManager::offer_directory_delegation). A
 //! conflicting request causes an [`Effect::Recall`](crate::Effect::Recall), and gets
 //! [`Delay`](crate::Error::Delay) until the delegation is returned. After a lease the delegation is
 //! revoked.
@@ -77,6 +79,11 @@ impl<H: Host> Delegations<H> {
     /// rights first.
     pub fn is_delegated(&self, file: FileKey) -> bool {
         (self.delegated_file(file)).is_some_and(|it| it.is_delegated())
+    }
+
+    /// Whether a change by `client` would cause a recall. `None` stands for an unknown client.
+    pub fn is_delegated_to_others(&self, file: FileKey, client: Option<ClientId>) -> bool {
+        (self.delegated_file(file)).is_some_and(|it| it.is_delegated_to_other_than(client))
     }
 
     /// Whether a delegation has been neither returned nor revoked.
@@ -163,6 +170,11 @@ impl<H: Host> DelegationRef<H> {
     /// Whether it is for reading or for writing.
     pub fn kind(&self) -> LockKind {
         self.0.kind
+    }
+
+    /// Whether it is of a directory.
+    pub fn is_directory(&self) -> bool {
+        self.0.is_directory
     }
 
     /// Its file.

@@ -79,16 +79,29 @@ impl<H: Host> Delegations<H> {
         if client.start_recording_kind(holding, now).is_some() {
             return Err(Withheld::Resource);
         }
-        let delegation = Arc::new(make(client.stateids.new_delegation_serial()));
-        let count_if_valid = || is_claim_valid().then(|| self.budget.add()).is_some();
-        if !delegation.offer(is_reclaim, count_if_valid) {
+        let delegation = make(client.stateids.new_delegation_serial());
+        let reclaimed_at = is_reclaim.then_some(now);
+        self.enter_offer(client, delegation, reclaimed_at, is_claim_valid)
+    }
+
+    /// Enters an offer in its file, if the file allows it and it `is_valid` under the file's mutex.
+    pub(crate) fn enter_offer<'a>(
+        &'a self,
+        client: &'a Client<H>,
+        delegation: Delegation<H>,
+        reclaimed_at: Option<Time>,
+        is_valid: impl FnOnce() -> bool,
+    ) -> Result<Offer<'a, H>, Withheld> {
+        let delegation = Arc::new(delegation);
+        let count_if_valid = || is_valid().then(|| self.budget.add()).is_some();
+        if !delegation.offer(reclaimed_at.is_some(), count_if_valid) {
             return Err(Withheld::Contention);
         }
         Ok(Offer {
             delegations: self,
             client,
             delegation,
-            recalled_at: is_reclaim.then_some(now),
+            recalled_at: reclaimed_at,
             is_granted: false,
         })
     }

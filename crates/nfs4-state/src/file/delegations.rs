@@ -13,6 +13,8 @@ pub(crate) struct Delegation<H: Host> {
     pub(crate) client: ClientId,
     pub(crate) serial: Serial,
     pub(crate) kind: LockKind,
+    /// A directory's delegation is for reading, and cannot be reclaimed.
+    pub(crate) is_directory: bool,
     /// The delegation is a user of the file for as long as the file lists it.
     pub(crate) file: Arc<File<H>>,
     pub(crate) handle: H::Handle,
@@ -177,6 +179,12 @@ impl<H: Host> File<H> {
     /// An offer counts too.
     pub(crate) fn is_delegated(&self) -> bool {
         !self.state.lock().delegations.is_empty()
+    }
+
+    /// An offer counts too.
+    pub(crate) fn is_delegated_to_other_than(&self, client: Option<ClientId>) -> bool {
+        let state = self.state.lock();
+        state.delegations.0.keys().any(|&it| Some(it) != client)
     }
 
     pub(crate) fn delegations(&self) -> Vec<Arc<Delegation<H>>> {

@@ -16,6 +16,8 @@ impl<H: Host> StateManager<H> {
     /// Before a SETATTR, a LINK or a change of extended attributes: recalls other clients' delegations
     /// of a regular file. In 4.0 only a SETATTR's `stateid` tells which client is asking.
     ///
+    /// Call it too before any change of a directory: of its entries, its attributes or its name.
+    ///
     /// # Errors
     /// [`Error::Delay`] until they are returned. It never waits.
     pub fn begin_attribute_change<'a>(
@@ -31,7 +33,7 @@ impl<H: Host> StateManager<H> {
         self.begin_access(file, access)
     }
 
-    /// The same before a REMOVE or a RENAME, of the file or over it.
+    /// The same before a REMOVE or a RENAME, of a regular file or over it.
     ///
     /// # Errors
     /// Also [`Error::Grace`], since an open of the file may yet be reclaimed. With

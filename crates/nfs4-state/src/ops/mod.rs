@@ -12,6 +12,7 @@ mod destroy_session;
 mod exchange_id;
 mod file_change;
 mod free_stateid;
+mod get_dir_delegation;
 mod lock;
 mod lockt;
 mod locku;

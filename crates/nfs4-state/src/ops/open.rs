@@ -309,18 +309,10 @@ impl<H: Host> StateManager<H> {
     ) -> Result<Offer<'a, H>, Withheld> {
         let (client, claim, now) = (pending.client, pending.claim, pending.requester.now());
         let (delegations, file) = (&self.delegations, &reservation.open.file);
-        if claim != Claim::Reclaim {
-            if claim != Claim::New || delegations.recalls.had_recent_conflict(file.key, now) {
-                return Err(Withheld::Contention);
-            }
-            if self.config.max_delegations == 0
-                || self.in_grace()
-                || !self.can_recall_from(pending.requester, client)
-                || self.pressure.is_on()
-                || !delegations.can_afford(client)
-            {
-                return Err(Withheld::Resource);
-            }
+        match claim {
+            Claim::New => self.check_new_delegation(pending.requester, client, file.key)?,
+            Claim::Reclaim => {}
+            Claim::Delegated(_) => return Err(Withheld::Contention),
         }
         delegations.offer(client, file, kind, claim, now, |serial| {
             let mut users = Users::default();
@@ -330,6 +322,7 @@ impl<H: Host> StateManager<H> {
                 client: client.id,
                 serial,
                 kind,
+                is_directory: false,
                 file: file.clone(),
                 handle: handle.clone(),
                 users,
@@ -337,6 +330,27 @@ impl<H: Host> StateManager<H> {
                 attachment: OnceLock::new(),
             }
         })
+    }
+
+    /// The conditions for any delegation that is not reclaimed, besides the state of its file.
+    pub(super) fn check_new_delegation(
+        &self,
+        requester: Requester<'_, H>,
+        client: &Client<H>,
+        file: FileKey,
+    ) -> Result<(), Withheld> {
+        if (self.delegations.recalls).had_recent_conflict(file, requester.now()) {
+            return Err(Withheld::Contention);
+        }
+        if self.config.max_delegations == 0
+            || self.in_grace()
+            || !self.can_recall_from(requester, client)
+            || self.pressure.is_on()
+            || !self.delegations.can_afford(client)
+        {
+            return Err(Withheld::Resource);
+        }
+        Ok(())
     }
 
     fn can_recall_from(&self, requester: Requester<'_, H>, client: &Client<H>) -> bool {

@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod delegations;
+mod directory_delegations;
 mod early_grace;
 mod exchange_id;
 mod expiry;

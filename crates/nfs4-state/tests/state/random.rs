@@ -29,6 +29,8 @@ fn random_runs_agree_with_the_reference_and_leave_nothing() {
         "lock reclaim=false granted=false",
         "delegated New",
         "delegated Reclaim",
+        "delegated a directory",
+        "change a directory Err(Delay)",
         "displaced",
         "gave way to a waiter",
         "revoked",

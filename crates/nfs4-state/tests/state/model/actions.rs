@@ -100,6 +100,8 @@ impl World<'_> {
                 );
                 reference.complete(client);
             }
+            (Verb::DelegateDirectory, ..) if peer.v41.is_some() => self.delegate_directory(client),
+            (Verb::ChangeDirectory, ..) => self.change_directory(client),
             (Verb::BadRequest, ..) => self.send_bad_requests(client, action),
             (Verb::Open | Verb::OpenDelegated | Verb::Abandon | Verb::Lock, ..) => {
                 self.open(client, action)

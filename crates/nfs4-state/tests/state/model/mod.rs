@@ -4,6 +4,7 @@
 mod actions;
 mod bad_requests;
 mod compare;
+mod directories;
 mod locking;
 mod reference;
 mod step;

@@ -10,6 +10,7 @@ pub const CLIENTS: [(&str, Minor); 4] = [
 ];
 pub const OWNERS: [&str; 2] = ["one", "two"];
 pub const FILES: [FileKey; 2] = [file(1), file(2)];
+pub const DIRECTORY: FileKey = file(3);
 /// Where each cell of a file starts. Locks cover whole cells.
 pub const CELLS: [u64; 8] = [0, 1, 2, 3, 1 << 32, u64::MAX - 2, u64::MAX - 1, u64::MAX];
 
@@ -58,6 +59,8 @@ pub enum Verb {
     Free,
     Return,
     Write,
+    DelegateDirectory,
+    ChangeDirectory,
     Complete,
     /// A request with a wrong stateid or seqid.
     BadRequest,
@@ -78,7 +81,9 @@ impl Step {
             8..=12 => Verb::OpenDelegated,
             13 => Verb::Abandon,
             14..=18 => Verb::Close,
-            19..=29 => Verb::Lock,
+            19..=26 => Verb::Lock,
+            27..=28 => Verb::DelegateDirectory,
+            29 => Verb::ChangeDirectory,
             30..=33 => Verb::LockBlocking,
             34..=39 => Verb::Unlock,
             40..=41 => Verb::TestLock,
