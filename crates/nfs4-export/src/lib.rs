@@ -17,6 +17,7 @@
 //! | The update lock of one file, or of two directories by key | `Node::lock_for_update` |
 //! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
 //! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
+//! | The watched directories | `coherence/directory_watch.rs` |
 //! | Its change attribute, cached access, sync waiters or own changes | `fs/node/`, `coherence/own_changes.rs` |
 //! | A fanotify group | `change/fanotify.rs` |
 //!
@@ -111,7 +112,7 @@ mod ops;
 pub use attributes::{Applied, Attributes, Device, FsLimits, FsUsage, NewAttributes, NewTime};
 pub use cache::DescriptorShortage;
 pub use change::ChangeInfo;
-pub use coherence::{Excludes, FileLease, LocalLocks};
+pub use coherence::{DirectoryWatch, DirectoryWatcher, Excludes, FileLease, LocalLocks};
 pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
 pub use data::Spliced;
 pub use durability::Flush;

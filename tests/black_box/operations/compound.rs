@@ -116,7 +116,7 @@ async fn an_operation_of_no_or_a_later_version_is_illegal(minor: u32) -> Result<
 async fn an_operation_that_is_not_offered_is_notsupp(minor: u32) -> Result<()> {
     let fixture = Fixture::new(minor).await?;
     for opcode in [
-        OpCode::GET_DIR_DELEGATION,
+        OpCode::WANT_DELEGATION,
         OpCode::LAYOUTGET,
         OpCode::GETDEVICEINFO,
     ] {

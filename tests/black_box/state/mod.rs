@@ -2,6 +2,7 @@
 
 mod delegated_attributes;
 mod delegations;
+mod directory_delegations;
 mod locks;
 mod memory_pressure;
 mod recalls;

@@ -3,7 +3,7 @@
 //! Unlike inotify, fanotify tells the server's own changes from those of other processes. No thread
 //! waits for events: a reader of the change attribute empties the queue.
 
-use crate::sys::{self, ProcLink};
+use crate::sys::{self, FanotifyEvent, ProcLink};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::os::fd::{AsFd, OwnedFd};
@@ -59,7 +59,10 @@ impl FanotifyMark {
         let mut buffer = [0; 4096];
         loop {
             match rustix::io::read(&self.0.queue, &mut buffer) {
-                Ok(length) => *count += u64::from(has_local_event(&buffer[..length])),
+                Ok(length) => {
+                    let mut events = FanotifyEvent::all_in(&buffer[..length]);
+                    *count += u64::from(events.any(|it| it.is_local()));
+                }
                 Err(errno) => {
                     *count += u64::from(errno != Errno::AGAIN);
                     return *count;
@@ -72,19 +75,4 @@ impl FanotifyMark {
         let file = (directory, link.as_c_str());
         sys::fanotify_mark(self.0.queue.as_fd(), action, EVENTS, file)
     }
-}
-
-/// The event that reports an overflow names no process, and so counts as local.
-fn has_local_event(mut events: &[u8]) -> bool {
-    const LENGTH: usize = std::mem::offset_of!(libc::fanotify_event_metadata, event_len);
-    const PID: usize = std::mem::offset_of!(libc::fanotify_event_metadata, pid);
-    let own = std::process::id();
-    while !events.is_empty() {
-        let field = |at: usize| u32::from_ne_bytes(std::array::from_fn(|i| events[at + i]));
-        if field(PID) != own {
-            return true;
-        }
-        events = &events[field(LENGTH) as usize..];
-    }
-    false
 }

@@ -2,13 +2,16 @@
 //!
 //! `lease.rs` backs a delegation with a kernel lease, under one lock for each file.
 //! `lease_watcher.rs` owns the thread that hears of breaks, and sharded maps of the leased files.
+//! `directory_watch.rs` backs a directory's delegation with a fanotify mark.
 //! `local_locks.rs` mirrors byte-range locks.
 
+mod directory_watch;
 mod lease;
 mod lease_watcher;
 mod local_locks;
 mod own_changes;
 
+pub use directory_watch::{DirectoryWatch, DirectoryWatcher};
 pub use lease::{Excludes, FileLease};
 pub(crate) use lease_watcher::LazyLeaseWatcher;
 pub use local_locks::LocalLocks;

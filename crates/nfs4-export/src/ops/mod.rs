@@ -12,6 +12,7 @@ mod create;
 mod delegated_times;
 mod delegation;
 mod fs_locations;
+mod get_dir_delegation;
 mod getattr;
 mod health;
 mod io_advise;
@@ -54,7 +55,7 @@ use crate::access::{AccessControl, Need};
 use crate::attributes::{Applied, NewAttributes, NewTime};
 use crate::cache::NodeCache;
 use crate::change::ChangeInfo;
-use crate::coherence::{LazyLeaseWatcher, OwnChange};
+use crate::coherence::{DirectoryWatcher, LazyLeaseWatcher, OwnChange};
 use crate::credentials::{ExportCaller, ServerCredentials};
 use crate::data::Pipes;
 use crate::durability::{Flush, SYNC_JOBS};
@@ -107,6 +108,7 @@ pub struct Exports {
     access: Arc<AccessControl>,
     state_dir: Arc<StateDir>,
     watcher: LazyLeaseWatcher,
+    directory_watcher: Option<Arc<DirectoryWatcher>>,
 }
 
 impl Exports {
@@ -196,6 +198,7 @@ impl Exports {
             pipes: Pipes::new(),
             access,
             state_dir,
+            directory_watcher: DirectoryWatcher::new().ok(),
             watcher: LazyLeaseWatcher::new(settings.on_lease_break, settings.background),
         })
     }

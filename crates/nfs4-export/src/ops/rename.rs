@@ -18,6 +18,14 @@ pub struct Renamed {
 }
 
 impl Exports {
+    /// The checks of [`rename`](Self::rename) that touch no disk.
+    pub fn check_rename(&self, caller: &ExportCaller, source: &Node, target: &Node) -> Result<()> {
+        source.require_directory()?;
+        target.require_directory()?;
+        caller.require_writable()?;
+        source.require_same_subtree(target)
+    }
+
     /// `before_change` is shown the file that would move and then any that would be replaced, as
     /// in [`Exports::remove`]. Its check covers both directories.
     pub fn rename(
@@ -30,10 +38,7 @@ impl Exports {
     ) -> Result<Renamed> {
         may_wait.check();
         let (source, target) = (old.directory, new.directory);
-        source.require_directory()?;
-        target.require_directory()?;
-        caller.require_writable()?;
-        source.require_same_subtree(target)?;
+        self.check_rename(caller, source, target)?;
         self.cache.make_room(source.fs(), may_wait.into())?;
 
         let mut directories: SmallVec<[&Node; 4]> = smallvec![source, target];

@@ -2,6 +2,7 @@
 //!
 //! All the crate's `unsafe` code is in `raw.rs`.
 
+mod fanotify_event;
 mod fs_type;
 mod mount_info;
 mod open;
@@ -13,7 +14,7 @@ mod xattr;
 
 pub use stat::FileType;
 pub use time::Timestamp;
-pub(crate) use {fs_type::*, mount_info::*, open::*, page_cache::*};
+pub(crate) use {fanotify_event::*, fs_type::*, mount_info::*, open::*, page_cache::*};
 pub(crate) use {raw::*, stat::*, time::*, xattr::*};
 
 pub(crate) const NOBODY: u32 = 65534;

@@ -41,8 +41,18 @@ pub(super) fn reload(
     if generation() != before {
         explain_squashing(exports);
         revoke_lost_state(backend, sweeper, may_wait);
+        recall_directories(backend);
     }
     skipped
+}
+
+/// A holder caches what its users may do in the directory, and where each name leads. New exports
+/// can change both.
+fn recall_directories(backend: &Backend) {
+    let delegations = backend.state.delegations().list();
+    for delegation in delegations.iter().filter(|it| it.is_directory()) {
+        backend.state.recall(delegation.file(), clock::now());
+    }
 }
 
 /// Revokes the state that clients hold under exports that are gone, or that they may no longer use

@@ -94,6 +94,7 @@ impl Server {
         listener.set_nonblocking(true)?;
         let listener = {
             let _context = runtime.enter();
+            parts.effects.watch_directories()?;
             tokio::net::TcpListener::from_std(listener)?
         };
         let Parts { rpc, service, .. } = parts.clone();

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use nfs4_export::{FileLease, Handle, LocalLocks};
+use nfs4_export::{DirectoryWatch, FileLease, Handle, LocalLocks};
 use nfs4_state::{ChannelHealth, ClientId, LockKind, Range};
 use nfs4_wire::Status;
 use parking_lot::Mutex;
@@ -122,6 +122,8 @@ pub(crate) struct DelegationData {
     /// The kernel lease that backs the delegation. Only a recalled delegation can lack one: it was
     /// reclaimed, or its disk is unavailable.
     pub(crate) lease: ArcSwapOption<FileLease>,
+    /// What backs a directory's delegation, in place of a lease.
+    pub(crate) directory_watch: ArcSwapOption<DirectoryWatch>,
     /// Set for a write delegation.
     pub(crate) _mark: Option<FilterEntry>,
     pub(crate) _charge: PinCharge,

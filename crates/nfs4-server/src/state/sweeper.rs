@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crossbeam_queue::SegQueue;
-use nfs4_export::{BlockingPool, Error, MayWait};
+use nfs4_export::{BlockingPool, Error, FileType, MayWait};
 use nfs4_state::{FileKey, FileRef, Modes, OpenedBy};
 use parking_lot::Mutex;
 
@@ -146,6 +146,7 @@ impl DescriptorSweeper {
             state.recall(file.key(), clock::now());
             for delegation in state.delegations().recalled(file.key()) {
                 delegation.lease.store(None);
+                delegation.directory_watch.store(None);
             }
         }
     }
@@ -167,6 +168,9 @@ impl DescriptorSweeper {
                 continue;
             };
             let outcome = exports.resolve(handle, may_wait.into()).and_then(|node| {
+                if node.file_type() == FileType::Directory {
+                    return Ok(());
+                }
                 let openers = file.unavailable.check_opens(exports, &node, may_wait)?;
                 if !openers.is_empty() {
                     refused.insert(file.key(), openers);

@@ -66,6 +66,7 @@ impl Compound<'_> {
             Op::ExchangeId(args) => self.exchange_id(&args),
             Op::FreeStateId(args) => self.free_stateid(&args),
             Op::GetAttr(args) => self.getattr(args).await,
+            Op::GetDirDelegation(_) => Box::pin(self.get_dir_delegation()).await,
             Op::GetFh => self.getfh(),
             Op::GetXattr(args) => Box::pin(self.getxattr(args)).await,
             Op::IoAdvise(args) => Box::pin(self.io_advise(args)).await,

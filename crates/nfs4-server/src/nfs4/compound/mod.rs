@@ -3,6 +3,7 @@
 //! Start at [`Compound::run`]. For each operation, `rules.rs` checks that it may run and
 //! `dispatch.rs` calls its method.
 
+mod directory_change;
 mod dispatch;
 mod filehandles;
 mod io;
@@ -22,6 +23,8 @@ use tracing::{Instrument, Span};
 
 use super::Service;
 use super::attributes::{DelegatedAttributes, IdMapper};
+pub(crate) use directory_change::Precondition;
+
 use crate::metrics::{Finished, Metrics};
 use crate::request::{
     CompoundReply, DiskAccess, Failure, Filehandles, Operations, RetryDeadline, Sender, Sequencing,

@@ -140,7 +140,7 @@ fn result_size_if_it_has_effects(opcode: OpCode) -> usize {
     match opcode {
         OpCode::EXCHANGE_ID | OpCode::OPEN => 128,
         OpCode::CREATE_SESSION | OpCode::COPY => 80,
-        OpCode::CREATE | OpCode::RENAME => 40,
+        OpCode::CREATE | OpCode::RENAME | OpCode::GET_DIR_DELEGATION => 40,
         OpCode::LINK | OpCode::REMOVE | OpCode::SETXATTR | OpCode::REMOVEXATTR => 20,
         OpCode::CLOSE
         | OpCode::LOCK

@@ -8,8 +8,8 @@ use nfs4_export::Handle;
 use nfs4_state::delegation::Recall;
 use nfs4_state::{ClientId, LockOwner};
 use nfs4_wire::callback::{
-    CbNotifyLockArgs, CbOp, CbRecallAnyArgs, CbRecallArgs, RECALL_READ_DELEGATIONS,
-    RECALL_WRITE_DELEGATIONS,
+    CbNotifyLockArgs, CbOp, CbRecallAnyArgs, CbRecallArgs, RECALL_DIRECTORY_DELEGATIONS,
+    RECALL_READ_DELEGATIONS, RECALL_WRITE_DELEGATIONS,
 };
 use nfs4_wire::{Bitmap, StateOwner};
 
@@ -52,7 +52,11 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
 }
 
 pub(super) fn recall_any(backend: &Backend, client: ClientId, keep: u32) {
-    let types = Bitmap::of(&[RECALL_READ_DELEGATIONS, RECALL_WRITE_DELEGATIONS]);
+    let types = Bitmap::of(&[
+        RECALL_READ_DELEGATIONS,
+        RECALL_WRITE_DELEGATIONS,
+        RECALL_DIRECTORY_DELEGATIONS,
+    ]);
     let args = CbRecallAnyArgs {
         objects_to_keep: keep,
         types,

@@ -5,6 +5,7 @@
 mod callbacks;
 mod clients;
 mod courtesy_locks;
+mod directories;
 mod lease_break;
 
 use std::sync::Arc;
@@ -40,6 +41,11 @@ impl Effects {
             }
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    /// Starts a task on the current runtime, which recalls directories after local changes.
+    pub(crate) fn watch_directories(&self) -> std::io::Result<()> {
+        directories::start_recalling(Arc::clone(&self.backend), &self.background)
     }
 
     fn apply(&self, effect: Effect<ServerHost>) {

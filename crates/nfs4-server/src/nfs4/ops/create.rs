@@ -41,7 +41,10 @@ impl Compound<'_> {
         let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
         let new = self.apply_umask(&directory, new, umask, may_wait)?;
         let exports = self.exports;
+        let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
+        let changing = changing.await?;
         let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
+        drop(changing);
         created.flush.await?;
         self.reply.put(&CreateResult {
             change_info: change_info(created.directory_change),

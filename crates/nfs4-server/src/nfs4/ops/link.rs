@@ -7,12 +7,14 @@ impl Compound<'_> {
         let file = self.disk.node(self.handles.saved()?).await?;
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
+        let adding = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
+        let adding = adding.await?;
         let changing = self
             .recall_for_change(&file, &directory, None, may_wait)
             .await?;
         let exports = self.exports;
         let linked = exports.link(caller, &file, &directory, name, may_wait)?;
-        drop(changing);
+        drop((adding, changing));
         linked.flush.await?;
         self.reply.put(&change_info(linked.directory_change));
         Ok(())

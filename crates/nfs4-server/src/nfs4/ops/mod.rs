@@ -21,6 +21,7 @@ mod destroy_clientid;
 mod destroy_session;
 mod exchange_id;
 mod free_stateid;
+mod get_dir_delegation;
 mod getattr;
 mod getfh;
 mod getxattr;
@@ -71,7 +72,7 @@ use nfs4_state::{ClientId, LockKind, Modes, Range, SessionId};
 use nfs4_wire::*;
 
 use super::attributes;
-use super::compound::Compound;
+use super::compound::{Compound, Precondition};
 use crate::request::{Failure, Outcome, require};
 use crate::state::{ClientChannel, ServerHost, convert, descriptors};
 

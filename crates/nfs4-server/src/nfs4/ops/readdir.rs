@@ -10,7 +10,7 @@ use super::*;
 use crate::nfs4::attributes::FsAttributes;
 
 /// Cookies stay valid for as long as the directory exists, so there is nothing to verify.
-const VERIFIER: Verifier = [0; 8];
+pub(super) const VERIFIER: Verifier = [0; 8];
 /// The end of the list, and the `eof` flag.
 const TRAILER_BYTES: usize = 8;
 /// The attributes that need no look at the entry's file.

@@ -35,7 +35,10 @@ impl<'a> Compound<'a> {
         let name = Name::new(&args.name)?;
         let exports = self.exports;
         let remove = |hook: Hook<'_>| exports.remove(caller, &directory, name, may_wait, hook);
+        let changing = self.begin_directory_change(&directory, Precondition::Has(name), may_wait);
+        let changing = changing.await?;
         let removed = self.change_names(may_wait, remove).await?;
+        drop(changing);
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
         Ok(())
@@ -94,11 +97,18 @@ impl<'a> Compound<'a> {
         role: EntryChange,
         may_change: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
+        let key = convert::file_key(file.key());
+        if self.state.delegations().is_delegated(key) {
+            may_change()?;
+        }
+        if file.file_type() == FileType::Directory {
+            let changing = (self.state).begin_attribute_change(self.requester(), key, None);
+            affected.changing.push(changing.map_err(|error| {
+                affected.refusal = Some((key, error));
+                Error::Delay
+            })?);
+        }
         if file.file_type() == FileType::Regular {
-            let key = convert::file_key(file.key());
-            if self.state.delegations().is_delegated(key) {
-                may_change()?;
-            }
             if role == EntryChange::Unlinked {
                 match self.pin_if_open(file) {
                     Ok(open) => affected.open = open,

@@ -101,7 +101,7 @@ impl<'a> Compound<'a> {
         stateid: Option<nfs4_state::StateId>,
         may_wait: MayWait,
     ) -> Outcome<Option<IoPermit<'a, ServerHost>>> {
-        if file.file_type() != FileType::Regular {
+        if !matches!(file.file_type(), FileType::Regular | FileType::Directory) {
             return Ok(None);
         }
         let (caller, key) = (&self.current()?.caller, convert::file_key(file.key()));

@@ -134,6 +134,7 @@ impl Compound<'_> {
         let (fileid, change) = file.map_or((handle.key().inode, 0), |it| (it.fileid, it.change));
         let delegated = DelegationData {
             lease: lease.map(Arc::new).into(),
+            directory_watch: None.into(),
             _mark: is_write.then(|| self.service.write_delegated.mark(fileid)),
             _charge: self.service.pins.charge_delegation(client),
             change,

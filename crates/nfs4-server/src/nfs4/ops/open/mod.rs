@@ -187,7 +187,7 @@ impl Compound<'_> {
         Ok(reservation)
     }
 
-    fn opened_by(&self, user: u32, file: &Handle) -> OpenedBy {
+    pub(super) fn opened_by(&self, user: u32, file: &Handle) -> OpenedBy {
         OpenedBy {
             user,
             export: file.export_id(),
@@ -305,7 +305,10 @@ impl Compound<'_> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let new = self.apply_umask(&directory, new, umask, may_wait)?;
         let (exports, name) = (self.exports, Name::new(name)?);
+        let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
+        let changing = changing.await?;
         let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
+        drop(changing);
         let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
             return Err(Status::INVAL.into());

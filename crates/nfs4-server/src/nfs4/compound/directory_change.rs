@@ -1,0 +1,96 @@
+//! Recalling other clients' delegations of a directory before its entries change.
+
+use nfs4_export::{Error, Exports, FileType, MayWait, Name, Node, Rights, Wait};
+use nfs4_state::IoPermit;
+
+use super::Compound;
+use crate::request::Outcome;
+use crate::runtime::clock;
+use crate::state::{ServerHost, State, convert};
+
+/// What must be true of a directory for an operation to change it.
+#[derive(Clone, Copy)]
+pub(crate) enum Precondition<'n> {
+    Lacks(Name<'n>),
+    Has(Name<'n>),
+    None,
+}
+
+/// Keep this while the directory is changed.
+pub(crate) enum DirectoryChange<'a> {
+    /// No other client has a delegation, or can get one.
+    Permitted { _permit: IoPermit<'a, ServerHost> },
+    /// Others have one, and keep it, since the operation is expected to change nothing.
+    Unexpected { _check: RecallIfChanged<'a> },
+}
+
+/// Recalls afterwards, as for a local program, if the directory has changed after all.
+pub(crate) struct RecallIfChanged<'a> {
+    state: &'a State,
+    exports: &'a Exports,
+    directory: Node,
+    before: u64,
+}
+
+impl Drop for RecallIfChanged<'_> {
+    fn drop(&mut self) {
+        let after = self.exports.attributes(&self.directory, Wait::Never);
+        if !after.is_ok_and(|it| it.change == self.before) {
+            let key = convert::file_key(self.directory.key());
+            self.state.recall(key, clock::now());
+        }
+    }
+}
+
+impl<'a> Compound<'a> {
+    /// Waits a moment for the recalls, and then fails with DELAY. A caller who may not write the
+    /// directory causes none, nor does `mkdir -p` or an `O_CREAT` of an existing file.
+    pub(crate) async fn begin_directory_change(
+        &self,
+        directory: &Node,
+        precondition: Precondition<'_>,
+        may_wait: MayWait,
+    ) -> Outcome<Option<DirectoryChange<'a>>> {
+        if directory.file_type() != FileType::Directory {
+            return Ok(None);
+        }
+        let (state, exports) = (self.state, self.exports);
+        let (key, client) = (
+            convert::file_key(directory.key()),
+            self.requester().client_id(),
+        );
+        if state.delegations().is_delegated_to_others(key, client) {
+            let before = exports.attributes(directory, may_wait.into())?.change;
+            if !self.expects_change(directory, precondition, may_wait)? {
+                let directory = directory.clone();
+                let _check = RecallIfChanged {
+                    state,
+                    exports,
+                    directory,
+                    before,
+                };
+                return Ok(Some(DirectoryChange::Unexpected { _check }));
+            }
+        }
+        let begin = || state.begin_attribute_change(self.requester(), key, None);
+        let _permit = self.retry_deadline().retry_on_delay(key, begin).await?;
+        Ok(Some(DirectoryChange::Permitted { _permit }))
+    }
+
+    fn expects_change(
+        &self,
+        directory: &Node,
+        precondition: Precondition<'_>,
+        may_wait: MayWait,
+    ) -> Outcome<bool> {
+        let (caller, exports, wait) = (&self.current()?.caller, self.exports, may_wait.into());
+        let rights = exports.access(caller, directory, Rights::MODIFY, wait)?;
+        let find = |name| exports.lookup(caller, directory, name, wait);
+        Ok(!rights.granted.is_empty()
+            && match precondition {
+                Precondition::Lacks(name) => find(name).is_err(),
+                Precondition::Has(name) => find(name).err() != Some(Error::NoEnt),
+                Precondition::None => true,
+            })
+    }
+}
