@@ -7,6 +7,7 @@
 pub mod baselines;
 pub mod connect;
 pub mod data_path;
+mod delegation;
 pub mod latency;
 pub mod metadata;
 pub mod opentest;

@@ -1,8 +1,8 @@
-//! The CPU time and the context switches of a process.
+//! The CPU time and the context switches of a process, and the machine's busy time.
 
 use std::collections::HashMap;
-use std::fs;
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -51,6 +51,24 @@ impl CpuTime {
     }
 }
 
+/// How long the CPUs have run any task, or `None` on a kernel without `CONFIG_SCHEDSTATS`.
+pub fn machine_busy_time() -> Result<Option<Duration>> {
+    // A task's time is added when it leaves its CPU.
+    thread::sleep(Duration::from_micros(100));
+    match fs::read_to_string("/proc/schedstat") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        text => Ok(Some(
+            busy_time_in(&text?).context("/proc has an unknown format")?,
+        )),
+    }
+}
+
+fn busy_time_in(schedstat: &str) -> Option<Duration> {
+    let cpus = schedstat.lines().filter(|line| line.starts_with("cpu"));
+    cpus.map(|line| Some(Duration::from_nanos(line.split(' ').nth(7)?.parse().ok()?)))
+        .sum()
+}
+
 /// Context switches, voluntary or not. They are kept by thread because a thread that ends takes
 /// its count with it, which would make a total run backwards.
 #[derive(Debug)]
@@ -77,5 +95,18 @@ impl Switches {
         let before = |thread| earlier.0.get(thread).copied().unwrap_or(0);
         let new = |(thread, count): (_, &u64)| count.saturating_sub(before(thread));
         self.0.iter().map(new).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_busy_time_is_the_sum_of_each_cpus_running_time() {
+        let schedstat = "version 17\ntimestamp 4294\ncpu0 0 0 3 4 5 6 700 80 9\n\
+                         domain0 MC 3 1 1 1 1 1 1 1\ncpu1 0 0 3 4 5 6 21 80 9\n";
+        assert_eq!(busy_time_in(schedstat), Some(Duration::from_nanos(721)));
+        assert_eq!(busy_time_in("cpu0 0 0\n"), None);
     }
 }

@@ -63,16 +63,33 @@ fn ganesha_runs_on_a_fresh_ext4() {
 }
 
 #[test]
-fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
+#[ignore = "needs root"]
+fn no_other_ganesha_replaces_one_that_does_not_run() {
+    for (program, complaint) in [("/absent", "cannot run"), ("true", "gives no version")] {
+        let output = Command::new(env!("CARGO_BIN_EXE_nfs4-bench"))
+            .args(format!("metadata getattr --no-ext4 {BRIEFLY}").split(' '))
+            .env("GANESHA_PROGRAM", program)
+            .output()
+            .unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && log.contains(complaint), "{log}");
+    }
+}
+
+fn serve(options: &str) -> (Scratch, Server) {
     let scratch = Scratch::directory(&std::env::temp_dir()).unwrap();
-    let options = Options::default().with("rw,insecure").unwrap();
+    let options = Options::default().with(options).unwrap();
     let config = Config::new(
         [ExportSpec::for_loopback(scratch.export(), options)],
         scratch.state(),
     );
     let listener = nfs4_server::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-    let server = Server::start(listener, config).unwrap();
+    (scratch, Server::start(listener, config).unwrap())
+}
 
+#[test]
+fn every_workload_runs_on_a_given_server_and_leaves_nothing_there() {
+    let (scratch, server) = serve("rw,insecure");
     let table = text(&format!(
         "run --minor 0 --connections 2 --server {}",
         server.address()
@@ -177,6 +194,31 @@ fn every_metadata_row_runs_on_nfs4d_alone() {
 }
 
 #[test]
+fn metadata_rows_run_on_a_given_server_and_leave_its_files_alone() {
+    let (scratch, server) = serve("rw,insecure,no_root_squash,async");
+    let (address, local) = (server.address().to_string(), scratch.export().join("dir"));
+    fs::create_dir_all(local.join("precious")).unwrap();
+    let rows = metadata(&format!(
+        "open-close one-dir-async remove-async --server {address} --path /dir --local-path {}",
+        local.display()
+    ));
+    assert!(rows.len() == 3 && rows.iter().all(|row| servers(row) == [&address]));
+    let left = fs::read_dir(local).unwrap();
+    assert!(left.map(|it| it.unwrap().file_name()).eq(["precious"]));
+}
+
+#[test]
+fn delegations_are_counted_and_their_absence_is_reported() {
+    let rows = metadata("open-delegated opentest-async --no-ext4 --only-nfs4d");
+    let [asked, unasked] = [0, 1].map(|index| &rows[index]["servers"][0]);
+    assert!(asked["opens"].as_u64() > Some(0), "{asked}");
+    assert_eq!(asked["delegations"], asked["opens"]);
+    assert_eq!(unasked["delegations"], 0);
+    let table = text("metadata open-delegated --no-ext4 --only-nfs4d --no-callbacks");
+    assert!(table.contains("nfs4d granted no delegation"), "{table}");
+}
+
+#[test]
 fn one_connection_is_compared_with_several() {
     for row in metadata("open-close opentest-async --no-ext4 --beside-connections 8") {
         assert_eq!(servers(&row), ["nfs4d", "nconnect=8"]);
@@ -209,6 +251,11 @@ fn every_metadata_row_runs_beside_its_rival_on_a_fresh_ext4() {
     for row in serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap() {
         assert_eq!(servers(&row).len(), 3);
         assert!(row["ratio"].is_f64(), "{row}");
+        let [own, rival] = [0, 1].map(|index| &row["servers"][index]);
+        assert_eq!(rival["version"].is_string(), rival["server"] == "ganesha");
+        if row["row"].as_str().unwrap().ends_with("-delegated") {
+            assert_eq!(own["delegations"], own["opens"], "{row}");
+        }
     }
 }
 
@@ -222,6 +269,7 @@ fn bad_arguments_are_explained() {
         ("metadata absent", "possible values: open-close"),
         ("metadata --minor 0", "needs sessions"),
         ("scale --connections 2", "does not apply"),
+        ("metadata --server 127.0.0.1:1", "--local-path"),
         ("run --seconds 0", "from 0.01 to 30"),
         ("run --server nowhere", "not a usable ADDR:PORT"),
     ] {

@@ -26,7 +26,7 @@ pub(super) struct LocalFile {
 
 pub(super) const FILE_PREFIX: &str = "file-";
 
-pub(super) fn file_name(index: u32) -> String {
+fn file_name(index: u32) -> String {
     format!("{FILE_PREFIX}{index}")
 }
 

@@ -13,9 +13,10 @@ use nix::sys::stat::{Mode, fstat, fstatat};
 use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
 
 use super::directories::{self, OwnerDirectory};
-use super::stopwatch::Stopwatch;
+use super::row::Work;
+use super::stopwatch::{Stopwatch, Watched};
 use super::{Round, Row, Setup};
-use crate::opentest::Plan;
+use crate::opentest::{Plan, file_name};
 use crate::servers::nfs4d::Durability;
 
 /// Enough that reading the clock between sweeps costs nothing.
@@ -33,11 +34,12 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
     let once = |owners: Vec<Owner>, sweep: &Sweep, round: &mut Round| {
         time(&owners, changing_threads, Duration::ZERO, sweep, round)
     };
-    match row {
-        Row::OpenClose | Row::OneOwner => repeat(owners(export, plan)?, &open_and_close)?,
-        Row::Getattr => repeat(owners(export, plan)?, &stat)?,
-        Row::Readdir => repeat(owners(export, plan)?, &list)?,
-        Row::Lock => {
+    match row.work() {
+        Work::Open => repeat(owners(export, plan)?, &open_and_close)?,
+        Work::Getattr => repeat(owners(export, plan)?, &stat)?,
+        Work::List => repeat(owners(export, plan)?, &list)?,
+        Work::ListOnce => once(owners(export, plan)?, &list, &mut round)?,
+        Work::Lock => {
             let mut owners = owners(export, plan)?;
             for owner in &mut owners {
                 let path = owner.local.path.join(&owner.local.files[0].name);
@@ -45,15 +47,22 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
             }
             repeat(owners, &lock_and_unlock)?;
         }
-        Row::OpentestAsync | Row::OpentestSync | Row::OpentestMutex => {
+        Work::Create => {
             let sweep = move |owner: &Owner| create(owner, plan.files, syncs);
             let empty = Plan { files: 0, ..plan };
             while setup.wants_another_pass(&round) {
-                once(owners(export, empty)?, &sweep, &mut round)?;
+                let mut owners = owners(export, empty)?;
+                if plan.same_dir {
+                    let shared = owners[0].local.path.clone();
+                    for owner in &mut owners {
+                        owner.opened = File::open(&shared)?;
+                    }
+                }
+                once(owners, &sweep, &mut round)?;
                 directories::clear(export)?;
             }
         }
-        Row::RemoveAsync | Row::RemoveSync => {
+        Work::Remove => {
             let sweep = move |owner: &Owner| remove(owner, syncs);
             while setup.wants_another_pass(&round) {
                 once(owners(export, plan)?, &sweep, &mut round)?;
@@ -64,6 +73,7 @@ pub(super) fn measure(row: Row, export: &Path, setup: &Setup) -> Result<Round> {
 }
 
 struct Owner {
+    index: u32,
     local: OwnerDirectory,
     /// The directory, or the file to lock.
     opened: File,
@@ -73,12 +83,16 @@ struct Owner {
 type Sweep = dyn Fn(&Owner) -> Result<u64> + Sync;
 
 fn owners(export: &Path, plan: Plan) -> Result<Vec<Owner>> {
-    let open = |local: OwnerDirectory| {
+    let open = |(index, local): (u32, OwnerDirectory)| {
         let opened = File::open(&local.path)?;
-        Ok(Owner { local, opened })
+        Ok(Owner {
+            index,
+            local,
+            opened,
+        })
     };
     let made = directories::make_all(export, plan)?;
-    made.into_iter().map(open).collect()
+    (0..).zip(made).map(open).collect()
 }
 
 /// Sweeps each owner's files once, and then again until `length` has passed.
@@ -89,7 +103,7 @@ fn time(
     sweep: &Sweep,
     round: &mut Round,
 ) -> Result<()> {
-    let stopwatch = Stopwatch::start(None)?;
+    let stopwatch = Stopwatch::start(Watched::Nothing)?;
     let deadline = Instant::now() + length;
     let work = |share: &[Owner]| {
         let mut operations = 0;
@@ -152,7 +166,8 @@ fn create(owner: &Owner, files: u32, syncs: bool) -> Result<u64> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
     let mode = Mode::from_bits_truncate(0o644);
     for index in 0..files {
-        let file = openat(&owner.opened, &*directories::file_name(index), flags, mode)?;
+        let name = file_name(owner.index, index);
+        let file = openat(&owner.opened, &*name, flags, mode)?;
         if syncs {
             // On ext4 this commits the new name too.
             fsync(&file)?;

@@ -7,18 +7,21 @@ mod local_calls;
 mod row;
 mod run;
 mod stopwatch;
+mod target;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub use row::{Row, Target};
+pub use row::Row;
 pub use stopwatch::Round;
+pub use target::{GivenServer, Target};
 
 use crate::scratch::ScratchOptions;
 use crate::servers::nfs4d::{DataPath, Locking, Variant};
 use crate::servers::{ganesha, nfs4d};
-use run::RowRun;
+use run::{RowRun, Server};
+use stopwatch::Watched;
 
 pub struct Setup {
     pub scratch: ScratchOptions,
@@ -47,31 +50,47 @@ impl Setup {
     }
 }
 
-/// Runs one round, on a file system and a server of its own. It needs a `LocalSet`.
-pub async fn measure(row: Row, target: Target, setup: &Setup) -> Result<Round> {
-    let scratch = setup.scratch.make(0)?;
-    let export = row.durability();
-    let start_nfs4d =
-        |locking| nfs4d::start(&scratch, Variant { locking, export }, DataPath::default());
-    let server = match target {
-        Target::Nfs4d | Target::Connections(_) => start_nfs4d(Locking::FineGrained)?,
-        Target::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
-        Target::Ganesha => ganesha::start(&scratch)?,
-        Target::LocalCalls => return local_calls::measure(row, &scratch.export(), setup),
-    };
-    if setup.announce {
-        eprintln!("{row}: {target} is process {}", server.pid());
-    }
-    let run = RowRun {
+/// Runs one round. A target that is not given gets a new file system and a new server.
+/// It needs a `LocalSet`.
+pub async fn measure(row: Row, target: &Target, setup: &Setup) -> Result<Round> {
+    let run_on = |server| RowRun {
         row,
         plan: row.plan(setup),
         setup,
         connections: match target {
-            Target::Connections(count) => count,
+            Target::Connections(count) => *count,
             _ => setup.connections,
         },
-        server: &server,
-        export: scratch.export(),
+        server,
     };
-    loads::measure(&run).await
+    if let Target::Given(given) = target {
+        let (directory, path) = given.make_work_directory()?;
+        let server = Server {
+            address: given.address,
+            path,
+            export: directory.path().into(),
+            watched: Watched::Machine,
+        };
+        return loads::measure(&run_on(server)).await;
+    }
+    let scratch = setup.scratch.make(0)?;
+    let export = row.durability();
+    let start_nfs4d =
+        |locking| nfs4d::start(&scratch, Variant { locking, export }, DataPath::default());
+    let running = match target {
+        Target::LocalCalls => return local_calls::measure(row, &scratch.export(), setup),
+        Target::Ganesha => ganesha::start(&scratch)?,
+        Target::GlobalMutex => start_nfs4d(Locking::GlobalMutex)?,
+        _ => start_nfs4d(Locking::FineGrained)?,
+    };
+    if setup.announce {
+        eprintln!("{row}: {target} is process {}", running.pid());
+    }
+    let server = Server {
+        address: running.address(),
+        path: "/".into(),
+        export: scratch.export(),
+        watched: Watched::Process(running.pid()),
+    };
+    loads::measure(&run_on(server)).await
 }

@@ -1,6 +1,7 @@
 //! One round of a row on a running server, with a stream of requests for each owner.
 
 use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,25 +12,33 @@ use nfs4_client::{Client, ClientOptions};
 use nfs4_wire::FileHandle;
 
 use super::directories::{self, OwnerDirectory};
-use super::stopwatch::Stopwatch;
+use super::stopwatch::{Stopwatch, Watched};
 use super::{Round, Row, Setup};
 use crate::connect::connect_to_path;
 use crate::latency::Latencies;
 use crate::opentest::Plan;
 use crate::retry::retry;
-use crate::servers::RunningServer;
 
 pub(super) struct RowRun<'a> {
     pub row: Row,
     pub plan: Plan,
     pub setup: &'a Setup,
     pub connections: u8,
-    pub server: &'a RunningServer,
+    pub server: Server,
+}
+
+pub(super) struct Server {
+    pub address: SocketAddr,
+    /// The directory to work in, as a client names it.
+    pub path: String,
+    /// The same directory, as a local program names it. The round may empty it.
     pub export: PathBuf,
+    pub watched: Watched,
 }
 
 /// One user, and a directory of that user's files.
 pub(super) struct User {
+    pub row: Row,
     pub client: Client,
     pub directory: FileHandle,
     pub local: OwnerDirectory,
@@ -53,6 +62,11 @@ pub(super) trait Stream: Sized + 'static {
         true
     }
 
+    /// How many delegations the steps were granted since the last call.
+    fn take_delegation_count(&mut self) -> u64 {
+        0
+    }
+
     /// Untimed: checks the state that the steps have left, and releases it.
     async fn finish(self) -> Result<()> {
         Ok(())
@@ -67,9 +81,11 @@ enum Limit {
 }
 
 impl RowRun<'_> {
-    pub(super) fn client_options(&self, minor: u32) -> ClientOptions {
+    pub(super) fn client_options(&self) -> ClientOptions {
+        let minor = self.row.minor(self.setup);
         let mut options = ClientOptions::minor(minor).slots(self.plan.children);
         options.connections = self.connections.into();
+        options.callbacks = self.setup.callbacks;
         options
     }
 
@@ -80,6 +96,15 @@ impl RowRun<'_> {
         let (mut untimed, mut round) = Default::default();
         self.time(&mut streams, warm_up, &mut untimed).await?;
         self.time(&mut streams, timed, &mut round).await?;
+        finish(client, streams).await?;
+        Ok(round)
+    }
+
+    /// Times each stream from its first step until it may stop, with no warm-up.
+    pub(super) async fn time_first<S: Stream>(&self) -> Result<Round> {
+        let (client, mut streams) = self.prepare::<S>().await?;
+        let mut round = Round::default();
+        self.time(&mut streams, Limit::Steps(1), &mut round).await?;
         finish(client, streams).await?;
         Ok(round)
     }
@@ -98,10 +123,9 @@ impl RowRun<'_> {
     /// Makes the row's files, a new client, and a stream for each of its users.
     async fn prepare<S: Stream>(&self) -> Result<(Client, Vec<S>)> {
         let owners = self.plan.children;
-        let locals = directories::make_all(&self.export, self.plan)?;
-        let mut options = self.client_options(self.setup.minor);
-        options.callbacks = self.setup.callbacks;
-        let (client, root) = connect_to_path(self.server.address(), options, "/").await?;
+        let (server, options) = (&self.server, self.client_options());
+        let locals = directories::make_all(&server.export, self.plan)?;
+        let (client, root) = connect_to_path(server.address, options, &server.path).await?;
         if let Some(session) = client.session() {
             let slots = session.create_session.fore_channel.max_requests;
             ensure!(
@@ -114,6 +138,7 @@ impl RowRun<'_> {
             let client = client.as_user(local.uid, local.gid);
             let directory = retry!(client.lookup(&root, &local.name))?;
             let user = User {
+                row: self.row,
                 client,
                 directory,
                 local,
@@ -131,7 +156,7 @@ impl RowRun<'_> {
         round: &mut Round,
     ) -> Result<()> {
         let totals = Rc::new(Totals::default());
-        let stopwatch = Stopwatch::start(Some(self.server.pid()))?;
+        let stopwatch = Stopwatch::start(self.server.watched)?;
         let (mut running, started) = (tokio::task::JoinSet::new(), Instant::now());
         for stream in streams.drain(..) {
             running.spawn_local(drive(stream, started, limit, Rc::clone(&totals)));
@@ -140,6 +165,10 @@ impl RowRun<'_> {
             streams.push(stream??);
         }
         stopwatch.stop(round)?;
+        round.delegations += streams
+            .iter_mut()
+            .map(S::take_delegation_count)
+            .sum::<u64>();
         round.operations += totals.operations.get();
         round.latencies.add(&totals.latencies.borrow());
         Ok(())

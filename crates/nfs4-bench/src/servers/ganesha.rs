@@ -1,5 +1,6 @@
 //! NFS-Ganesha, the peer that nfs4d is compared with.
 
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -11,22 +12,43 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Process, RunningServer};
 use crate::scratch::Scratch;
 
-const PROGRAM: &str = "ganesha.nfsd";
+/// Names a program to run in place of [`NEWEST`].
+const PROGRAM_VARIABLE: &str = "GANESHA_PROGRAM";
+const NEWEST: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../tests/tools/newest-ganesha"
+);
 const START_LIMIT: Duration = Duration::from_secs(30);
 
 /// An empty /run keeps Ganesha from the machine's D-Bus, and from the socket of its rpcbind, where
 /// Ganesha would cancel the registrations of a real NFS server.
 const WITH_EMPTY_RUN: &str = r#"mount -t tmpfs tmpfs /run && exec "$@""#;
 
-/// Starts the installed `ganesha.nfsd`, with the scratch export as its root.
+fn program() -> OsString {
+    env::var_os(PROGRAM_VARIABLE).unwrap_or(NEWEST.into())
+}
+
+/// The version of the Ganesha that [`start`] runs, such as `15.13`.
+pub fn version() -> Result<String> {
+    let program = program();
+    let shown = program.display();
+    let output = Command::new(&program).arg("-v").output();
+    let output = output.with_context(|| {
+        format!("cannot run {shown}; {PROGRAM_VARIABLE} can name a ganesha.nfsd")
+    })?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let release = |line: &str| Some(line.strip_prefix("NFS-Ganesha Release = V")?.to_owned());
+    text.lines().find_map(release).with_context(|| {
+        let log = String::from_utf8_lossy(&output.stderr);
+        format!("{shown} gives no version of NFS-Ganesha: {}", log.trim())
+    })
+}
+
+/// Starts Ganesha, with the scratch export as its root.
 pub fn start(scratch: &Scratch) -> Result<RunningServer> {
     ensure!(nix::unistd::geteuid().is_root(), "NFS-Ganesha needs root");
-    let search_path = env::var_os("PATH").unwrap_or_default();
-    let is_installed = env::split_paths(&search_path).any(|dir| dir.join(PROGRAM).is_file());
-    ensure!(
-        is_installed,
-        "{PROGRAM} is not installed (on Debian it comes with nfs-ganesha-vfs)"
-    );
+    // The first run of the newest downloads it, which must not count towards the limit.
+    version()?;
 
     // Ganesha cannot choose a port and report it.
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
@@ -39,7 +61,8 @@ pub fn start(scratch: &Scratch) -> Result<RunningServer> {
     fs::write(&config, text)?;
     let child = Command::new("unshare")
         .args(["--mount", "sh", "-c", WITH_EMPTY_RUN, "sh"])
-        .args([PROGRAM, "-F", "-f"])
+        .arg(program())
+        .args(["-F", "-f"])
         .arg(config)
         .arg("-L")
         .arg(&log)

@@ -13,6 +13,7 @@ use nfs4_bench::scratch::ScratchOptions;
 /// Measures NFSv4 servers over the wire.
 ///
 /// Each server that it starts gets a fresh ext4 with a journal, on a loop device, which needs root.
+/// NFS-Ganesha is the newest that Debian has, unless GANESHA_PROGRAM names another.
 #[derive(Parser)]
 #[command(name = "nfs4-bench", version)]
 pub struct Arguments {
@@ -80,6 +81,15 @@ pub struct MetadataChoices {
     /// Take as the rival nfs4d itself, reached over this many connections, and run no floor
     #[arg(long, value_name = "N", value_parser = connection_count(), conflicts_with = "only_nfs4d")]
     pub beside_connections: Option<u8>,
+    /// Start nothing, and use this server, which must run on this machine
+    #[arg(long, value_name = "ADDR:PORT", requires = "local_path", conflicts_with_all = ["only_nfs4d", "beside_connections", "charts"])]
+    pub server: Option<String>,
+    /// A directory on that server, in which to make and remove the files
+    #[arg(long, requires = "server", default_value = "/")]
+    pub path: String,
+    /// The same directory, as a local program names it
+    #[arg(long, value_name = "DIR", requires = "server")]
+    pub local_path: Option<PathBuf>,
     /// Offer no back channel, so that no server grants a delegation
     #[arg(long)]
     pub no_callbacks: bool,

@@ -31,6 +31,11 @@ pub fn number(value: Option<f64>, decimals: usize) -> String {
     value.map_or("-".into(), |it| format!("{it:.decimals$}"))
 }
 
+/// A server's name, with its version if it is a peer.
+pub fn label(server: &str, version: Option<&str>) -> String {
+    version.map_or(server.into(), |version| format!("{server}-{version}"))
+}
+
 pub fn print(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{text}").context("cannot print the results")
 }

@@ -61,7 +61,7 @@ impl Comparison {
         let mut servers = Vec::new();
         for (target, running) in all_running {
             let rounds = running.finish().await.with_context(failed(target))?;
-            servers.push(Figures::new(workload, target, &rounds));
+            servers.push(Figures::new(workload, target, &rounds)?);
         }
         Ok(Report { workload, servers })
     }

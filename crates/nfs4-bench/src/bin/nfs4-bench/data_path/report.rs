@@ -1,11 +1,13 @@
 //! The results, as text and as JSON.
 
+use anyhow::Result;
 use nfs4_bench::data_path::{Workload, meter::Round};
+use nfs4_bench::servers::ganesha;
 use serde_json::{Value, json};
 
 use super::Target;
 use crate::output::Column::{self, Left, Right};
-use crate::output::{line, number};
+use crate::output::{label, line, number};
 use crate::statistics::{median, spread};
 
 pub const COLUMNS: [Column; 8] = [
@@ -22,6 +24,8 @@ pub const COLUMNS: [Column; 8] = [
 /// One server's figures. All but `rates` are medians over its rounds.
 pub struct Figures {
     server: String,
+    /// Of a peer.
+    version: Option<String>,
     rates: Vec<f64>,
     rate: f64,
     p99_us: f64,
@@ -34,18 +38,20 @@ pub struct Report {
 }
 
 impl Figures {
-    pub fn new(workload: &Workload, target: &Target, rounds: &[Round]) -> Self {
+    pub fn new(workload: &Workload, target: &Target, rounds: &[Round]) -> Result<Self> {
         let (_, per_request) = workload.unit;
         let rate =
             |it: &Round| it.latencies.count() as f64 * per_request / it.elapsed.as_secs_f64();
         let cpu = |it: &Round| Some(it.server_cpu?.as_secs_f64() * 1e6 / it.requests as f64);
-        Self {
+        let version = matches!(target, Target::Ganesha).then(ganesha::version);
+        Ok(Self {
             server: target.to_string(),
+            version: version.transpose()?,
             rates: rounds.iter().map(rate).collect(),
             rate: median(rounds.iter().map(rate)),
             p99_us: median(rounds.iter().map(|it| it.latencies.percentile_us(99.0))),
             cpu_us: Option::<Vec<_>>::from_iter(rounds.iter().map(cpu)).map(median),
-        }
+        })
     }
 }
 
@@ -60,7 +66,7 @@ impl Report {
         let row = |it: &Figures| {
             let cells = [
                 self.workload.name.into(),
-                it.server.clone(),
+                label(&it.server, it.version.as_deref()),
                 format!("{:.0}", it.rate),
                 self.workload.unit.0.into(),
                 format!("{:.0}%", spread(&it.rates) * 100.0),
@@ -77,6 +83,7 @@ impl Report {
         let server = |it: &Figures| {
             json!({
                 "server": it.server,
+                "version": it.version,
                 "median": it.rate,
                 "rounds": it.rates,
                 "spread": spread(&it.rates),

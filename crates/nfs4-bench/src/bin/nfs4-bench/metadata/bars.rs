@@ -1,8 +1,8 @@
 //! Horizontal bar charts in SVG. Text is written as it is, so it must hold no markup.
 
 const WIDTH: usize = 720;
-const BARS_START: usize = 125;
-const LONGEST_BAR: f64 = 430.0;
+const BARS_START: usize = 145;
+const LONGEST_BAR: f64 = 410.0;
 const TITLE_HEIGHT: usize = 36;
 const BAR_HEIGHT: usize = 13;
 const BAR_PITCH: usize = 16;

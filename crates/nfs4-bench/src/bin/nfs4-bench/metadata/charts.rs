@@ -35,7 +35,7 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
         "metadata-cpu.svg",
         "Server CPU time per request (shorter is better; each row has its own scale)",
         Scale::PerGroup,
-        &|it| by_target(it, "µs", |figures| Some(figures.cpu_us)),
+        &|it| by_target(it, "µs", |figures| figures.cpu_us),
     )?;
     chart(
         "metadata-p99.svg",
@@ -48,7 +48,7 @@ pub fn draw(comparisons: &[Comparison], directory: &Path) -> Result<()> {
 fn ratio(comparison: &Comparison) -> Vec<Bar> {
     Vec::from_iter(comparison.ratio().map(|ratio| Bar {
         value: ratio,
-        label: format!("{ratio:.2}× {}", comparison.figures[1].target),
+        label: format!("{ratio:.2}× {}", comparison.figures[1].label()),
         colour: BLUE,
     }))
 }
@@ -59,9 +59,9 @@ fn by_target(comparison: &Comparison, unit: &str, get: fn(&Figures) -> Option<f6
         let decimals = if value < 10.0 { 2 } else { 1 };
         Some(Bar {
             value,
-            label: format!("{value:.decimals$} {unit} {}", figures.target),
+            label: format!("{value:.decimals$} {unit} {}", figures.label()),
             colour: match figures.target {
-                Target::Nfs4d => BLUE,
+                Target::Nfs4d | Target::Given(_) => BLUE,
                 Target::Ganesha => ORANGE,
                 Target::GlobalMutex | Target::Connections(_) => PURPLE,
                 Target::LocalCalls => GREY,

@@ -9,7 +9,8 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use nfs4_bench::metadata::{Row, Setup, Target, measure};
+use nfs4_bench::connect::resolve;
+use nfs4_bench::metadata::{GivenServer, Row, Setup, Target, measure};
 
 use crate::arguments::{MetadataChoices, Settings};
 use crate::output::{heading, print, print_json};
@@ -40,7 +41,7 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     };
     let mut comparisons = Vec::new();
     for &row in rows {
-        let comparison = compare(row, &targets(row, choices), settings.rounds, &setup).await?;
+        let comparison = compare(row, &targets(row, choices)?, settings.rounds, &setup).await?;
         if !settings.json {
             if comparisons.is_empty() {
                 print(&heading(report::COLUMNS))?;
@@ -55,24 +56,31 @@ pub async fn run(choices: &MetadataChoices, settings: &Settings) -> Result<()> {
     (choices.charts.iter()).try_for_each(|directory| charts::draw(&comparisons, directory))
 }
 
-fn targets(row: Row, choices: &MetadataChoices) -> Vec<Target> {
-    match choices.beside_connections {
+fn targets(row: Row, choices: &MetadataChoices) -> Result<Vec<Target>> {
+    if let (Some(server), Some(local_path)) = (&choices.server, &choices.local_path) {
+        return Ok(vec![Target::Given(GivenServer {
+            address: resolve(server)?,
+            path: choices.path.clone(),
+            local_path: local_path.clone(),
+        })]);
+    }
+    Ok(match choices.beside_connections {
         Some(count) => vec![Target::Nfs4d, Target::Connections(count)],
         None if choices.only_nfs4d => vec![Target::Nfs4d],
         None => vec![Target::Nfs4d, row.rival(), Target::LocalCalls],
-    }
+    })
 }
 
 /// The targets take turns, so that a drift in the machine's speed affects all alike.
 async fn compare(row: Row, targets: &[Target], rounds: u32, setup: &Setup) -> Result<Comparison> {
-    let mut measured: Vec<_> = targets.iter().map(|&it| (it, Vec::new())).collect();
+    let mut measured: Vec<_> = targets.iter().map(|it| (it, Vec::new())).collect();
     for _ in 0..rounds {
         for (target, rounds) in &mut measured {
-            let round = measure(row, *target, setup).await;
+            let round = measure(row, target, setup).await;
             rounds.push(round.with_context(|| format!("{row} on {target}"))?);
         }
     }
     let figures = |(target, rounds): (_, Vec<_>)| Figures::new(row, target, &rounds, setup);
-    let figures = measured.into_iter().map(figures).collect();
+    let figures = measured.into_iter().map(figures).collect::<Result<_>>()?;
     Ok(Comparison { row, figures })
 }
