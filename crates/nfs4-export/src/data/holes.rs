@@ -1,7 +1,7 @@
 //! Finding and making holes, also on file systems that cannot report or punch them.
 
+use super::Buffer;
 use crate::error::{Error, Result};
-use crate::sys;
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::{self, Errno};
 use std::ops::Range;
@@ -113,8 +113,9 @@ pub(crate) fn copy_through_memory(
     to: u64,
     count: usize,
 ) -> Result<Step> {
-    let mut buffer = Vec::with_capacity(count);
-    sys::read_appending(reader, &mut buffer, count, from, false)?;
+    let mut buffer = Buffer::for_range(from, count);
+    buffer.read_from(reader, false)?;
+    let buffer = buffer.as_ref();
     let mut done = Step::default();
     while done.count < buffer.len() as u64 {
         let (is_zeros, run) = first_run(&buffer[done.count as usize..]);

@@ -31,11 +31,10 @@ impl ReadRange<'_> {
         let left = size.saturating_sub(self.offset);
         let count = left.min(self.count as u64) as usize;
         let mut eof = count as u64 == left;
-        let mut buffer = Buffer::with_capacity(count);
-        while buffer.0.len() < count {
-            let done = buffer.0.len();
-            let (at, cached_only) = (self.offset + done as u64, wait == Wait::Never);
-            let read = sys::read_appending(self.file, &mut buffer.0, count - done, at, cached_only);
+        let mut buffer = Buffer::for_range(self.offset, count);
+        let cached_only = wait == Wait::Never;
+        while !buffer.is_full() {
+            let read = buffer.read_from(self.file, cached_only);
             // Short or refused, a read that may not wait says nothing about the file.
             if cached_only && read != Ok(count) {
                 return Err(Error::WouldBlock);
