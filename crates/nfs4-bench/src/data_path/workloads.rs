@@ -12,6 +12,7 @@ const MIB: u64 = 1 << 20;
 const AS_SHIPPED: DataPath = DataPath {
     baseline: None,
     read_latency_ms: None,
+    flush_latency_ms: None,
     dirty_high_mib: None,
 };
 
@@ -30,6 +31,12 @@ const RANDOM_READS: Pattern = Pattern {
     read_percent: 100,
     commits: Commits::Never,
     counts: true,
+};
+const LARGE_WRITES: Pattern = Pattern {
+    streams: 8,
+    block: 1024 * KIB,
+    commits: Commits::Every(64),
+    ..RECORDS
 };
 
 const COMMIT: Workload = Workload {
@@ -69,6 +76,38 @@ const COLD: Workload = Workload {
     baseline: Some(Baseline::ReadLock),
     beside_ganesha: false,
 };
+const MIXED: Workload = Workload {
+    name: "mixed",
+    about: "32 streams, a cached file each: random 8 KiB, 70% reads",
+    unit: ("requests/s", 1.0),
+    io: FileIo {
+        files: 32,
+        file_bytes: 2 * MIB,
+        contents: Contents::Cached,
+        patterns: &[Pattern {
+            streams: 32,
+            read_percent: 70,
+            ..RANDOM_READS
+        }],
+    },
+    conditions: AS_SHIPPED,
+    baseline: Some(Baseline::OneQueue),
+    beside_ganesha: true,
+};
+const LARGE_WRITE: Workload = Workload {
+    name: "large-write",
+    about: "8 streams, a file each: 1 MiB WRITEs, and a COMMIT after every 64 and at the end",
+    unit: ("MiB/s", 1.0),
+    io: FileIo {
+        files: 8,
+        file_bytes: 256 * MIB,
+        contents: Contents::Empty,
+        patterns: &[LARGE_WRITES],
+    },
+    conditions: AS_SHIPPED,
+    baseline: None,
+    beside_ganesha: true,
+};
 
 pub const WORKLOADS: &[Workload] = &[
     COMMIT,
@@ -105,45 +144,42 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "congestion",
-        about: "4 files, 8 random 4 KiB WRITEs in flight to each, COMMIT at the end; a 16 MiB watermark",
-        unit: ("MiB/s", 1.0 / 256.0),
+        about: "8 streams, a file each: 128 KiB WRITEs; a 16 MiB watermark, and 10 ms added to each flush",
+        unit: ("MiB/s", 1.0 / 8.0),
         io: FileIo {
-            files: 4,
-            file_bytes: 128 * MIB,
-            contents: Contents::Empty,
             patterns: &[Pattern {
-                streams: 32,
-                block: 4 * KIB,
-                random: true,
+                block: 128 * KIB,
                 commits: Commits::AtEnd,
-                ..RECORDS
+                ..LARGE_WRITES
             }],
+            ..LARGE_WRITE.io
         },
-        // A short round would never reach the default.
+        // Only a disk that is slower than the writers lets them reach the watermarks.
         conditions: DataPath {
+            flush_latency_ms: Some(10),
             dirty_high_mib: Some(16),
             ..AS_SHIPPED
         },
         baseline: Some(Baseline::Reject),
         beside_ganesha: false,
     },
+    MIXED,
     Workload {
-        name: "mixed",
-        about: "32 streams, a cached file each: random 8 KiB, 70% reads",
-        unit: ("requests/s", 1.0),
+        name: "mixed-slow-disk",
+        about: "The same with 128 streams, and 1 ms added to each read that needs a worker",
         io: FileIo {
-            files: 32,
-            file_bytes: 2 * MIB,
-            contents: Contents::Cached,
             patterns: &[Pattern {
-                streams: 32,
-                read_percent: 70,
-                ..RANDOM_READS
+                streams: 128,
+                ..MIXED.io.patterns[0]
             }],
+            ..MIXED.io
         },
-        conditions: AS_SHIPPED,
-        baseline: Some(Baseline::OneQueue),
-        beside_ganesha: true,
+        conditions: DataPath {
+            read_latency_ms: Some(1),
+            ..AS_SHIPPED
+        },
+        beside_ganesha: false,
+        ..MIXED
     },
     Workload {
         name: "large-read",
@@ -163,23 +199,18 @@ pub const WORKLOADS: &[Workload] = &[
         baseline: None,
         beside_ganesha: true,
     },
+    LARGE_WRITE,
     Workload {
-        name: "large-write",
-        about: "8 streams, a file each: 1 MiB WRITEs, and a COMMIT after every 64 and at the end",
-        unit: ("MiB/s", 1.0),
+        name: "one-write",
+        about: "One stream: 1 MiB WRITEs, and a COMMIT after every 64 and at the end",
         io: FileIo {
-            files: 8,
-            file_bytes: 256 * MIB,
-            contents: Contents::Empty,
+            files: 1,
             patterns: &[Pattern {
-                streams: 8,
-                block: 1024 * KIB,
-                commits: Commits::Every(64),
-                ..RECORDS
+                streams: 1,
+                ..LARGE_WRITES
             }],
+            ..LARGE_WRITE.io
         },
-        conditions: AS_SHIPPED,
-        baseline: None,
-        beside_ganesha: true,
+        ..LARGE_WRITE
     },
 ];

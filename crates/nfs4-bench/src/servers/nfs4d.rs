@@ -62,6 +62,9 @@ pub struct DataPath {
     /// Added to each read that may wait for the disk.
     #[arg(long)]
     pub read_latency_ms: Option<u64>,
+    /// Added to each sync, and to each piece of a file that is written back.
+    #[arg(long)]
+    pub flush_latency_ms: Option<u64>,
     /// The low watermark is three quarters of this.
     #[arg(long)]
     pub dirty_high_mib: Option<u64>,
@@ -73,6 +76,7 @@ impl DataPath {
         let flags = [
             self.baseline.map(|it| format!("--baseline={it}")),
             latency.map(|it| format!("--read-latency-ms={it}")),
+            (self.flush_latency_ms).map(|it| format!("--flush-latency-ms={it}")),
             high.map(|it| format!("--dirty-high-mib={it}")),
         ];
         flags.into_iter().flatten()
@@ -82,9 +86,8 @@ impl DataPath {
         if let Some(baseline) = self.baseline {
             baseline.install(&mut config.instruments);
         }
-        if let Some(latency) = self.read_latency_ms {
-            config.instruments.file_system =
-                Some(Arc::new(SlowReads(Duration::from_millis(latency))));
+        if self.read_latency_ms.or(self.flush_latency_ms).is_some() {
+            config.instruments.file_system = Some(Arc::new(SlowDisk(self)));
         }
         if let Some(mebibytes) = self.dirty_high_mib {
             config.watermarks.high = mebibytes << 20;
@@ -93,12 +96,17 @@ impl DataPath {
     }
 }
 
-struct SlowReads(Duration);
+struct SlowDisk(DataPath);
 
-impl Hook for SlowReads {
+impl Hook for SlowDisk {
     fn before(&self, call: Call<'_>) -> io::Result<()> {
-        if matches!(call, Call::Read { .. }) {
-            thread::sleep(self.0);
+        let latency = match call {
+            Call::Read { .. } => self.0.read_latency_ms,
+            Call::Flush { .. } => self.0.flush_latency_ms,
+            _ => None,
+        };
+        if let Some(latency) = latency {
+            thread::sleep(Duration::from_millis(latency));
         }
         Ok(())
     }
