@@ -11,14 +11,14 @@
 //!
 //! | Lock | Where |
 //! |---|---|
-//! | A directory's last listing | `listing/mod.rs` |
+//! | A directory's last listing, or the right to write a piece back | `listing/mod.rs`, `fs/node/sync_state.rs` |
 //! | The right to open the file | `fs/node/descriptors/opener.rs` |
 //! | A range of its bytes | `fs/node/range_locks.rs` |
 //! | The update lock of one file, or of two directories by key | `Node::lock_for_update` |
 //! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
 //! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
 //! | The watched directories | `coherence/directory_watch.rs` |
-//! | Its change attribute, cached access, sync waiters or own changes | `fs/node/`, `coherence/own_changes.rs` |
+//! | Its change attribute, cached access, sync waiters, unwritten pages or own changes | `fs/node/`, `coherence/own_changes.rs` |
 //! | A fanotify group | `change/fanotify.rs` |
 //!
 //! A directory's update lock is taken to create, link, remove or rename in it. Any file's is taken

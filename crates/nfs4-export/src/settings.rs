@@ -45,8 +45,8 @@ impl Settings {
     }
 }
 
-/// Writers wait from when `high` bytes are unwritten until only `low` are. Writeback starts in the
-/// background at half of `low`.
+/// Writers are paced while more than `low` bytes are unwritten, and wait from when `high` are until
+/// only `low` are. Writeback starts in the background at half of `low`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watermarks {
     pub high: u64,

@@ -3,26 +3,30 @@
 //! Waiters are collected before a sync begins, so the sync covers all their changes.
 
 use super::sync_method::{sync_all_metadata, sync_file};
+use super::writeback::writeback_job;
 use crate::error::{Error, Result};
 use crate::fs::{FsSyncJob, Node, SyncJobs};
 use crate::handle::InodeKey;
 use crate::instruments::run_hook;
 use crossbeam_queue::SegQueue;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
 
 pub(crate) const SYNC_JOBS: SyncJobs = SyncJobs {
     file: sync_file_job,
     all_metadata: sync_fs_job,
+    writeback: writeback_job,
 };
 
 fn sync_file_job(node: Node, queue: &SegQueue<Node>) {
-    let (waiting, bytes) = node.sync_state().begin_sync();
+    let (state, throttle, began) = (node.sync_state(), node.fs().throttle(), Instant::now());
+    let (waiting, pieces) = state.begin_sync(throttle.piece_bytes());
     let outcome =
         failing_on_panic(|| sync_file(&node)).inspect_err(|&error| node.note_sync_failure(error));
-    if bytes != 0 {
-        node.fs().throttle().subtract(bytes);
-    }
-    if node.sync_state().end_sync() {
+    drop(state.lock_for_writeback());
+    let bytes = state.unwritten().end(pieces);
+    throttle.subtract_written(bytes, began);
+    if state.end_sync() {
         queue.push(node);
     } else {
         drop(node);
@@ -43,6 +47,6 @@ fn sync_fs_job((fs, first): FsSyncJob, queue: &SegQueue<FsSyncJob>) {
 }
 
 /// Turns a panic into an error, because the sync's waiters must be answered.
-fn failing_on_panic(sync: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(super) fn failing_on_panic(sync: impl FnOnce() -> Result<()>) -> Result<()> {
     catch_unwind(AssertUnwindSafe(sync)).unwrap_or(Err(Error::Io))
 }

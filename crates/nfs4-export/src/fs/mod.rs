@@ -18,9 +18,11 @@ mod filesystem;
 mod location;
 mod mount_table;
 mod node;
+mod pacer;
 mod pools;
 mod properties;
 mod table;
+mod unwritten;
 
 pub(crate) use acl_storage::read_acl;
 pub use budget::PinUse;
@@ -36,3 +38,4 @@ pub(crate) use node::{HeldLease, LockMirror, OpenedFile, Opener, SyncWaiter, con
 pub use node::{LockedRange, Node, OpenAccess, Pin};
 pub(crate) use pools::{FsPools, FsSyncJob, SyncJobs};
 pub(crate) use table::FilesystemTable;
+pub(crate) use unwritten::WritebackStep;

@@ -8,16 +8,20 @@ use std::sync::Arc;
 /// How many files of one file system are synced at a time.
 const CONCURRENT_SYNCS: usize = 32;
 
+/// How many large files are written back at a time. More would only make a disk seek.
+const CONCURRENT_WRITEBACKS: usize = 4;
+
 const CONCURRENT_CLOSES: usize = 4;
 
 type Pool<J> = Arc<ThreadPool<SegQueue<J>>>;
 pub(crate) type FsSyncJob = (Arc<Filesystem>, Arc<SyncWaiter>);
 
-/// What the sync pools do with a job. `durability` supplies both functions.
+/// What the sync pools do with a job. `durability` supplies the functions.
 #[derive(Clone, Copy)]
 pub(crate) struct SyncJobs {
     pub(crate) file: fn(Node, &SegQueue<Node>),
     pub(crate) all_metadata: fn(FsSyncJob, &SegQueue<FsSyncJob>),
+    pub(crate) writeback: fn(Node, &SegQueue<Node>),
 }
 
 pub(crate) struct FsPools {
@@ -25,6 +29,7 @@ pub(crate) struct FsPools {
     /// Separate from `data`, so that a create does not queue behind bulk data.
     metadata: Pool<Node>,
     all_metadata: Pool<FsSyncJob>,
+    writeback: Pool<Node>,
     closers: Arc<BlockingPool>,
     /// Checks the name index. That can take minutes, which is too long to hold up `closers`.
     pruner: Arc<BlockingPool>,
@@ -32,11 +37,12 @@ pub(crate) struct FsPools {
 
 impl FsPools {
     pub(crate) fn new(threads: &Threads, jobs: SyncJobs) -> Arc<Self> {
-        let for_files = || ThreadPool::new(threads, CONCURRENT_SYNCS, SegQueue::new(), jobs.file);
+        let for_files = |limit, job| ThreadPool::new(threads, limit, SegQueue::new(), job);
         Arc::new(Self {
-            data: for_files(),
-            metadata: for_files(),
+            data: for_files(CONCURRENT_SYNCS, jobs.file),
+            metadata: for_files(CONCURRENT_SYNCS, jobs.file),
             all_metadata: ThreadPool::new(threads, 1, SegQueue::new(), jobs.all_metadata),
+            writeback: for_files(CONCURRENT_WRITEBACKS, jobs.writeback),
             closers: BlockingPool::for_closures(threads, None, CONCURRENT_CLOSES),
             pruner: BlockingPool::for_closures(threads, None, 1),
         })
@@ -58,6 +64,10 @@ impl FsPools {
         self.all_metadata.submit(job);
     }
 
+    pub(crate) fn write_back(&self, node: &Node) {
+        self.writeback.submit(node.clone());
+    }
+
     /// Tries both pools, since a file is queued in the one that its first waiter chose.
     pub(crate) fn sync_one_if_short_of_threads(&self) -> bool {
         self.data.run_one_if_short_of_threads() | self.metadata.run_one_if_short_of_threads()
@@ -73,6 +83,7 @@ impl FsPools {
 
     /// Waits for the jobs so far.
     pub(crate) fn finish(&self) {
+        self.writeback.finish();
         self.data.finish();
         self.metadata.finish();
         self.all_metadata.finish();

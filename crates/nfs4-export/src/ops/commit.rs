@@ -1,6 +1,7 @@
 //! COMMIT, the write verifier, and holding writers back while too much data is unwritten.
 
 use super::*;
+use std::time::Duration;
 
 impl Exports {
     /// Flushes all earlier writes to a file, on an `async` export too. Writes go on meanwhile.
@@ -24,14 +25,29 @@ impl Exports {
         unsynced.iter().map(Flush::of_all_data).collect()
     }
 
-    /// Whether writers to this file's file system have to [wait](Self::wait_for_room).
+    /// Whether writers to this file's file system have to [wait](Self::wait_to_write).
     pub fn is_congested(&self, node: &Node) -> bool {
         node.fs().throttle().is_congested()
     }
 
-    /// Waits, without holding a thread, until more may be written to this file's file system.
-    pub async fn wait_for_room(&self, node: &Node) {
-        node.fs().throttle().wait_for_room().await;
+    /// Gives a write of `bytes` its turn, and returns the delay for [`Self::wait_to_write`].
+    pub fn take_turn_to_write(&self, node: &Node, bytes: u64) -> Duration {
+        node.fs().throttle().take_turn(bytes)
+    }
+
+    /// Waits, without holding a thread, until more may be written to this file's file system: for
+    /// `delay` unless the low watermark is reached sooner, and then while it is congested.
+    pub async fn wait_to_write<F: Future<Output = ()>>(
+        &self,
+        node: &Node,
+        delay: Duration,
+        sleep: impl FnOnce(Duration) -> F,
+    ) {
+        let throttle = node.fs().throttle();
+        if !delay.is_zero() {
+            throttle.wait_for_low_watermark_or(sleep(delay)).await;
+        }
+        throttle.wait_for_room().await;
     }
 
     /// The bytes that count against the watermarks of this file's file system.
@@ -53,7 +69,6 @@ mod tests {
     use crate::settings::Settings;
     use crate::threads::{BlockingPool, MayWait};
     use std::sync::{Arc, Barrier, mpsc};
-    use std::time::Duration;
 
     #[test]
     fn threads_that_all_wait_for_a_sync_make_it_themselves() {

@@ -43,6 +43,11 @@ impl CopyProgress {
         self.cost
     }
 
+    /// The most that the next step writes.
+    pub fn next_bytes(&self) -> u64 {
+        self.left.min(CHUNK)
+    }
+
     pub fn is_over(&self) -> bool {
         self.left == 0
     }

@@ -107,8 +107,7 @@ impl Exports {
         }
         let count = outcome?;
         if count != 0 {
-            let size = status.stx_size.max(offset + count as u64);
-            self.cache.count_unwritten(node, offset, count as u64, size);
+            (self.cache).count_unwritten(node, offset..offset + count as u64);
         }
         let flush = match stability {
             Stability::Unstable => Flush::ready(),

@@ -195,9 +195,26 @@ pub(crate) fn redirect(target: &OwnedFd, source: BorrowedFd<'_>) -> Result<()> {
 /// Fails with a writeback error that this descriptor has yet to report. It starts no writeback,
 /// and waits for none but that of one byte at 8 TiB.
 pub(crate) fn take_writeback_error(file: BorrowedFd<'_>) -> Result<()> {
-    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE;
+    const FAR: u64 = 1 << 43;
+    sync_file_range(file, &(FAR..FAR + 1), libc::SYNC_FILE_RANGE_WAIT_BEFORE)
+}
+
+/// Sends a range's dirty pages to the disk. It waits only for room in the disk's queue.
+pub(crate) fn start_writing_back(file: BorrowedFd<'_>, bytes: &std::ops::Range<u64>) -> Result<()> {
+    sync_file_range(file, bytes, libc::SYNC_FILE_RANGE_WRITE)
+}
+
+/// Waits until a range's dirty pages have been written, though not durably. Like `fsync`, it takes
+/// the writeback error of any part of the file.
+pub(crate) fn write_back(file: BorrowedFd<'_>, bytes: &std::ops::Range<u64>) -> Result<()> {
+    let waits = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    sync_file_range(file, bytes, waits | libc::SYNC_FILE_RANGE_WRITE)
+}
+
+fn sync_file_range(file: BorrowedFd<'_>, bytes: &std::ops::Range<u64>, flags: u32) -> Result<()> {
+    let (offset, count) = (bytes.start as _, (bytes.end - bytes.start) as _);
     // SAFETY: no memory is passed.
-    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 1 << 43, 1, flags) }).map(drop)
+    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), offset, count, flags) }).map(drop)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

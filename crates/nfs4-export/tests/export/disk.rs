@@ -16,6 +16,8 @@ struct State {
     begun: Vec<Option<InodeKey>>,
     /// Syncs from this number on wait.
     held_from: Option<usize>,
+    /// Syncs from this number on do not wait after all.
+    free_from: Option<usize>,
     failures_left: usize,
     ran_as: Vec<u32>,
 }
@@ -27,6 +29,11 @@ impl Disk {
             held_from: Some(0),
             ..State::default()
         };
+    }
+
+    pub fn hold_only_those_begun(&self) {
+        let mut state = self.state.lock();
+        state.free_from = Some(state.begun.len());
     }
 
     pub fn release_one(&self) {
@@ -81,6 +88,7 @@ impl Hook for Disk {
         self.changed.notify_all();
         self.changed.wait_while(&mut state, |state| {
             state.held_from.is_some_and(|first| number >= first)
+                && state.free_from.is_none_or(|first| number < first)
         });
         if state.failures_left == 0 {
             return Ok(());

@@ -62,6 +62,11 @@ pub fn size(size: u64) -> NewAttributes {
     }
 }
 
+/// `/tmp` may be a tmpfs, which has nothing to write out.
+pub fn on_disk() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
 pub fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }

@@ -70,8 +70,3 @@ fn a_token_is_of_no_use_on_a_thread_that_must_never_wait() {
             .unwrap();
     });
 }
-
-/// `/tmp` may be a tmpfs, which has nothing to write out.
-fn on_disk() -> tempfile::TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}

@@ -70,7 +70,7 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     pub dirty_high: u32,
 
-    /// They go on once it is down to this much [default: three quarters of --dirty-high]
+    /// They go on once it is down to this much, and are paced to the disk above it [default: three quarters of --dirty-high]
     #[arg(long, value_name = "MIB")]
     pub dirty_low: Option<u32>,
 

@@ -1,10 +1,11 @@
 //! One file's part in group commit: who waits for its next sync, and what it has unsynced.
 //!
-//! `queue` is a leaf lock, and is never held during a sync.
+//! `queue` and `unwritten` are leaf locks, and are never held during a sync.
 
 use super::{Error, Node, Result};
+use crate::fs::unwritten::{PiecesBefore, Unwritten};
 use atomic_waker::AtomicWaker;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
@@ -48,8 +49,9 @@ impl SyncWaiter {
 pub(crate) struct SyncState {
     queue: Mutex<SyncQueue>,
     unsynced_data: AtomicBool,
-    /// The file's part of the dirty throttle's count, less what is being synced.
-    unwritten_bytes: AtomicU64,
+    /// The file's part of the dirty throttle's count.
+    unwritten: Mutex<Unwritten>,
+    writing_back: Mutex<()>,
     creation_is_durable: AtomicBool,
     failures: AtomicU64,
 }
@@ -67,12 +69,18 @@ impl SyncState {
         self.unsynced_data.store(true, SeqCst);
     }
 
-    pub(crate) fn add_unwritten(&self, bytes: u64) {
-        self.unwritten_bytes.fetch_add(bytes, SeqCst);
+    pub(crate) fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
+        self.unwritten.lock()
+    }
+
+    /// Held while a piece is written back, until its error is recorded. A sync takes it before it
+    /// answers, since that piece may have been told of an error in the sync's data.
+    pub(crate) fn lock_for_writeback(&self) -> MutexGuard<'_, ()> {
+        self.writing_back.lock()
     }
 
     pub(crate) fn unwritten_bytes(&self) -> u64 {
-        self.unwritten_bytes.load(SeqCst)
+        self.unwritten().bytes()
     }
 
     pub(crate) fn has_unsynced_data(&self) -> bool {
@@ -111,11 +119,11 @@ impl SyncState {
         !std::mem::replace(&mut queue.scheduled, true)
     }
 
-    /// Takes the waiters and the unwritten bytes that a sync beginning now covers.
-    pub(crate) fn begin_sync(&self) -> (Vec<Arc<SyncWaiter>>, u64) {
+    /// Takes the waiters and the unwritten pieces that a sync beginning now covers.
+    pub(crate) fn begin_sync(&self, piece_bytes: u64) -> (Vec<Arc<SyncWaiter>>, PiecesBefore) {
         let waiting = std::mem::take(&mut self.queue.lock().waiting);
         self.unsynced_data.store(false, SeqCst);
-        (waiting, self.unwritten_bytes.swap(0, SeqCst))
+        (waiting, self.unwritten().queue_fresh(piece_bytes))
     }
 
     /// Returns whether new waiters need another sync.

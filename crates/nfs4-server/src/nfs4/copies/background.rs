@@ -114,9 +114,10 @@ impl BackgroundCopy {
         let [from, to] = [source, target].map(|end| end.handle.file_system_index());
         let may_wait = task.move_to_both(from, to).await;
         // Waits before the checks, which could be out of date after a long wait.
-        exports
-            .wait_for_room(&self.find(target, may_wait)?.node)
-            .await;
+        let node = self.find(target, may_wait)?.node;
+        let delay = exports.take_turn_to_write(&node, transfer.progress().next_bytes());
+        (exports.wait_to_write(&node, delay, |delay| task.sleep(delay))).await;
+        drop(node);
         let _chunk = self.offload.writing.lock().await;
         if self.offload.is_cancelled() {
             return Ok(());

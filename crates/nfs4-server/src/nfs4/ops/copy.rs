@@ -92,7 +92,8 @@ impl Compound<'_> {
     ) -> Outcome<WriteResponse> {
         while !transfer.progress().is_over() && transfer.progress().cost() < MAX_SYNCHRONOUS_BYTES {
             let step = async {
-                self.throttle_write(&target.node).await?;
+                self.throttle_write(&target.node, transfer.progress().next_bytes())
+                    .await?;
                 Outcome::Ok(transfer.copy_chunk(self.exports, source, target, may_wait)?)
             };
             match step.await {

@@ -12,7 +12,7 @@ impl Compound<'_> {
         let (caller, node, may_wait) = self.current_on_worker().await?;
         let permit = self.permit_io(&node, args.stateid, Modes::WRITE).await?;
         let caller = &convert::with_open(caller, &permit);
-        self.throttle_write(&node).await?;
+        self.throttle_write(&node, args.data.len() as u64).await?;
         let (stability, committed) = match args.stable {
             Stability::Unstable => (nfs4_export::Stability::Unstable, Stability::Unstable),
             _ => (nfs4_export::Stability::Stable, Stability::FileSync),
@@ -33,24 +33,26 @@ impl Compound<'_> {
         Ok(())
     }
 
-    /// Waits while the file system has too much unwritten data. The caller holds its I/O permit, so
-    /// its client cannot expire meanwhile.
-    pub(super) async fn throttle_write(&self, node: &Node) -> Outcome {
-        if !self.exports.is_congested(node) {
+    /// Waits for the turn of a write of `bytes`, and then while the file system has too much unwritten
+    /// data. The caller holds its I/O permit, so its client cannot expire meanwhile.
+    pub(super) async fn throttle_write(&self, node: &Node, bytes: u64) -> Outcome {
+        let delay = self.exports.take_turn_to_write(node, bytes);
+        if delay.is_zero() && !self.exports.is_congested(node) {
             return Ok(());
         }
         #[cfg(feature = "instruments")]
         if self.service.settings.instruments.rejects_when_congested() {
-            return Err(Status::DELAY.into());
+            return Ok(require(!self.exports.is_congested(node), Status::DELAY)?);
         }
         let room = async {
-            self.exports.wait_for_room(node).await;
+            let sleep = |delay| self.task.sleep(delay);
+            self.exports.wait_to_write(node, delay, sleep).await;
             Ok(())
         };
         let hangup = async {
             self.connection.wait_for_hangup().await;
             Err(Status::DELAY.into())
         };
-        hangup.or(room).await
+        Box::pin(hangup.or(room)).await
     }
 }
