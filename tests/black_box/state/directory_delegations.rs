@@ -8,7 +8,7 @@ use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, listing, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{
-    Attributes, FileHandle, GetDirDelegationArgs, GetDirDelegationResult, StateId, Status,
+    Attributes, FileHandle, GetDirDelegationArgs, GetDirDelegationResult, StateId, Status, attr,
 };
 
 with_sessions!(
@@ -18,6 +18,8 @@ with_sessions!(
     a_refusal_is_no_error,
     a_delegation_that_is_not_returned_is_revoked,
     a_reload_recalls,
+    only_a_client_that_has_seen_the_last_change_gets_one,
+    the_change_attribute_advances_after_the_return_if_a_local_program_has_made_a_change,
 );
 
 const EXPORTS: &str = "$ 127.0.0.1(rw,fsid=0,insecure,no_root_squash)";
@@ -28,7 +30,16 @@ struct Holder {
     stateid: StateId,
 }
 
+async fn change_attribute(client: &Client, file: &FileHandle) -> Result<u64> {
+    Ok(client.getattr(file, &[attr::CHANGE]).await?.change.unwrap())
+}
+
 async fn ask(client: &Client, directory: &FileHandle) -> Result<Option<StateId>> {
+    change_attribute(client, directory).await?;
+    ask_at_once(client, directory).await
+}
+
+async fn ask_at_once(client: &Client, directory: &FileHandle) -> Result<Option<StateId>> {
     let ops = [
         op::put_fh(directory),
         GetDirDelegationArgs::default().into(),
@@ -269,4 +280,34 @@ async fn a_reload_recalls(minor: u32) -> Result<()> {
     fixture.server.reload(&EXPORTS.replace("rw", "ro"));
     held.recall().await;
     held.give_back().await
+}
+
+async fn only_a_client_that_has_seen_the_last_change_gets_one(minor: u32) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    let (holder, dir) = (with_callbacks(&fixture).await?, &fixture.dir);
+    assert_eq!(ask_at_once(&holder.client, dir).await?, None);
+    change_attribute(&holder.client, dir).await?;
+    fixture.client.mkdir(dir, "unseen", 0o755).await?;
+    assert_eq!(ask_at_once(&holder.client, dir).await?, None);
+    holder.client.remove(dir, "unseen").await?;
+    assert!(ask_at_once(&holder.client, dir).await?.is_some());
+    Ok(())
+}
+
+async fn the_change_attribute_advances_after_the_return_if_a_local_program_has_made_a_change(
+    minor: u32,
+) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    for (name, is_local) in [("own", false), ("local", true)] {
+        let held = Holder::of(&fixture, name).await?;
+        let (client, at) = (&held.holder.client, &held.directory);
+        match is_local {
+            true => fixture.server.write_file("local/new", ""),
+            false => _ = client.mkdir(at, "new", 0o755).await?,
+        }
+        let while_held = change_attribute(client, at).await?;
+        held.give_back().await?;
+        assert_eq!(change_attribute(client, at).await? != while_held, is_local);
+    }
+    Ok(())
 }

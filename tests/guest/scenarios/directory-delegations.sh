@@ -67,6 +67,15 @@ keeps_it_through_its_own_changes() {
   ! asks_for_directories || is_delegated own || fail "own: recalled"
 }
 
+# A client that caches attributes asks only when they have expired, perhaps after a change.
+sees_a_change_from_before_it_asked() {
+  mkdir "$exported/early"
+  mount_client 3 actimeo=2
+  [[ ! -e $work/client3/early/new ]]
+  : >"$exported/early/new"
+  wait_until 15 test -e "$work/client3/early/new" || fail "early: the holder does not see the change"
+}
+
 scenario() {
   local action
   holder=$work/client1
@@ -81,4 +90,5 @@ scenario() {
     sees_change local "$exported" 10 "$action"
   done
   keeps_it_through_its_own_changes
+  sees_a_change_from_before_it_asked
 }

@@ -3,12 +3,13 @@
 //! fanotify names the process behind each event, so the server's own changes need no bookkeeping.
 //! A kernel delegation (`F_SETDELEG`) would be broken by them.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fs::{Node, Pin};
 use crate::handle::InodeKey;
 use crate::sys::{self, FanotifyEvent, KernelHandle};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -19,17 +20,29 @@ const EVENTS: u64 = libc::FAN_CREATE
     | libc::FAN_ATTRIB
     | libc::FAN_MODIFY
     | libc::FAN_MOVE_SELF
-    | libc::FAN_DELETE_SELF
     | libc::FAN_ONDIR;
 
-/// How many watches each directory has. Directories of two file systems can have one kernel
-/// handle, and then only cost each other a recall.
-type Watched = FxHashMap<KernelHandle, FxHashMap<InodeKey, usize>>;
+/// Directories of two file systems can have one kernel handle, and then only cost each other a recall.
+type Watched = FxHashMap<KernelHandle, FxHashMap<InodeKey, WatchedDirectory>>;
+
+struct WatchedDirectory {
+    node: Node,
+    watches: usize,
+    has_changed: bool,
+}
+
+impl WatchedDirectory {
+    fn note_change(&mut self) -> InodeKey {
+        self.has_changed = true;
+        self.node.key()
+    }
+}
 
 /// The queue of events for all watched directories. Its descriptor is readable while it has any.
 pub struct DirectoryWatcher {
     group: OwnedFd,
-    /// Held while a mark is added or removed, so that the marks agree with it.
+    /// Held while a mark is added or removed, so that the marks agree with it, and while events are
+    /// read, so that the next holder has missed none.
     watched: Mutex<Watched>,
 }
 
@@ -55,45 +68,65 @@ impl DirectoryWatcher {
         let mut watched = self.watched.lock();
         self.mark(libc::FAN_MARK_ADD, directory)?;
         let namesakes = watched.entry(handle).or_default();
-        *namesakes.entry(directory.key()).or_default() += 1;
+        let new = WatchedDirectory {
+            node: directory.clone(),
+            watches: 0,
+            has_changed: false,
+        };
+        namesakes.entry(directory.key()).or_insert(new).watches += 1;
         drop(watched);
         let watcher = Arc::clone(self);
-        let watch = DirectoryWatch {
+        Ok(DirectoryWatch {
             watcher,
             handle,
             pin,
-        };
-        // The mark would never report a removal that came before it.
-        match sys::status_of(watch.pin.node().fd())?.stx_nlink {
-            0 => Err(Error::Stale),
-            _ => Ok(watch),
-        }
+        })
     }
 
     /// Reads some events, and gives the watched directories that local programs have changed.
     /// Gives `None` if there were no events. It never waits.
     pub fn take_changed(&self) -> Option<Vec<InodeKey>> {
-        let mut buffer = [0; 4096];
+        let (mut watched, mut buffer) = (self.watched.lock(), [0; 4096]);
         let length = match rustix::io::read(&self.group, &mut buffer) {
             Ok(length) => length,
             Err(rustix::io::Errno::AGAIN) => return None,
-            Err(_) => return Some(self.all_watched()),
+            Err(_) => return Some(note_all_changed(&mut watched)),
         };
         let mut changed = Vec::new();
         for event in FanotifyEvent::all_in(&buffer[..length]).filter(FanotifyEvent::is_local) {
             let Some(handle) = event.handle() else {
                 // The queue has overflowed.
-                return Some(self.all_watched());
+                return Some(note_all_changed(&mut watched));
             };
-            let watched = self.watched.lock();
-            changed.extend(watched.get(&handle).into_iter().flat_map(|it| it.keys()));
+            let namesakes = watched
+                .get_mut(&handle)
+                .into_iter()
+                .flat_map(|it| it.values_mut());
+            changed.extend(namesakes.map(WatchedDirectory::note_change));
         }
         Some(changed)
     }
 
-    fn all_watched(&self) -> Vec<InodeKey> {
+    /// For a change that the server has made without a recall.
+    pub fn note_change(&self, directory: InodeKey) {
+        let mut watched = self.watched.lock();
+        let found = watched.values_mut().find_map(|it| it.get_mut(&directory));
+        found.map(WatchedDirectory::note_change);
+    }
+
+    /// The watched directories that have been removed. They must be looked for, since the kernel
+    /// reports the removal of a directory only when it is closed. It never waits.
+    pub fn find_removed(&self) -> Vec<InodeKey> {
         let watched = self.watched.lock();
-        watched.values().flat_map(|it| it.keys()).copied().collect()
+        let all = Vec::from_iter(
+            watched
+                .values()
+                .flat_map(|it| it.values())
+                .map(|it| it.node.clone()),
+        );
+        drop(watched);
+        let is_removed = |it: &&Node| sys::status_of(it.fd()).is_ok_and(|it| it.stx_nlink == 0);
+        all.iter().filter(is_removed).map(Node::key).collect()
     }
 
     fn mark(&self, action: u32, directory: &Node) -> rustix::io::Result<()> {
@@ -109,16 +142,33 @@ impl AsFd for DirectoryWatcher {
     }
 }
 
+fn note_all_changed(watched: &mut Watched) -> Vec<InodeKey> {
+    let all = watched.values_mut().flat_map(|it| it.values_mut());
+    all.map(WatchedDirectory::note_change).collect()
+}
+
+impl DirectoryWatch {
+    pub fn node(&self) -> &Node {
+        self.pin.node()
+    }
+
+    /// Whether the events that have been read so far show a local change.
+    pub fn has_changed(&self) -> bool {
+        self.watcher.watched.lock()[&self.handle][&self.node().key()].has_changed
+    }
+}
+
 impl Drop for DirectoryWatch {
     fn drop(&mut self) {
         let (directory, mut watched) = (self.pin.node(), self.watcher.watched.lock());
         let namesakes = watched.entry(self.handle).or_default();
-        let watches = namesakes.entry(directory.key()).or_insert(1);
-        *watches -= 1;
-        if *watches == 0 {
-            namesakes.remove(&directory.key());
-            // This fails if the server may no longer read the directory. Its events are then ignored.
-            let _ = self.watcher.mark(libc::FAN_MARK_REMOVE, directory);
+        if let Entry::Occupied(mut entry) = namesakes.entry(directory.key()) {
+            entry.get_mut().watches -= 1;
+            if entry.get().watches == 0 {
+                entry.remove();
+                // If the server may no longer read the directory, this fails and its events are ignored.
+                let _ = self.watcher.mark(libc::FAN_MARK_REMOVE, directory);
+            }
         }
         if namesakes.is_empty() {
             watched.remove(&self.handle);

@@ -23,7 +23,7 @@ use crate::name_service::NameService;
 use crate::runtime::workers::BlockingCalls;
 use crate::runtime::{clock, memory};
 use crate::state::{
-    Backend, DescriptorSweeper, InodeFilter, LockMirror, PinAccounts, RemovedInGrace,
+    Backend, DescriptorSweeper, InodeFilter, LockMirror, PinAccounts, RemovedInGrace, SeenChanges,
 };
 use crate::store::RecordWriter;
 use copies::Copies;
@@ -38,6 +38,7 @@ pub(crate) struct Service {
     removed_in_grace: RemovedInGrace,
     /// The files that have a write delegation.
     write_delegated: InodeFilter,
+    seen_changes: SeenChanges,
     copies: Arc<Copies>,
     mirror: Arc<LockMirror>,
     sweeper: Arc<DescriptorSweeper>,
@@ -68,6 +69,7 @@ impl Service {
             pins: Arc::default(),
             removed_in_grace: RemovedInGrace::default(),
             write_delegated: InodeFilter::new(),
+            seen_changes: SeenChanges::new(),
             copies: Arc::new(Copies::new(Arc::clone(&backend), settings.limits.copies)),
             mirror: Arc::new(LockMirror::new(Arc::clone(&sweeper), Arc::clone(&backend))),
             sweeper,
@@ -106,6 +108,7 @@ impl Service {
         state.set_memory_pressure(is_short);
         state.tick(clock::now());
         self.removed_in_grace.sweep(state);
+        self.backend.recall_removed_directories();
         self.sweeper.sweep();
         self.pins.review(state, exports);
         self.names.forget_old_answers();

@@ -6,6 +6,7 @@
 mod backend;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
+mod directories;
 mod host;
 mod inode_filter;
 mod lock_mirror;
@@ -15,6 +16,7 @@ mod sweeper;
 mod unavailable;
 
 pub(crate) use backend::Backend;
+pub(crate) use directories::SeenChanges;
 pub(crate) use host::{CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State};
 pub(crate) use inode_filter::InodeFilter;
 pub(crate) use lock_mirror::LockMirror;

@@ -1,4 +1,4 @@
-//! Recalling other clients' delegations of a directory before its entries change.
+//! What an operation that changes a directory owes to the directory's delegations.
 
 use nfs4_export::{Error, Exports, FileType, MayWait, Name, Node, Rights, Wait};
 use nfs4_state::IoPermit;
@@ -36,6 +36,7 @@ impl Drop for RecallIfChanged<'_> {
     fn drop(&mut self) {
         let after = self.exports.attributes(&self.directory, Wait::Never);
         if !after.is_ok_and(|it| it.change == self.before) {
+            (self.exports.directory_watcher()).inspect(|it| it.note_change(self.directory.key()));
             let key = convert::file_key(self.directory.key());
             self.state.recall(key, clock::now());
         }
@@ -75,6 +76,13 @@ impl<'a> Compound<'a> {
         let begin = || state.begin_attribute_change(self.requester(), key, None);
         let _permit = self.retry_deadline().retry_on_delay(key, begin).await?;
         Ok(Some(DirectoryChange::Permitted { _permit }))
+    }
+
+    /// Call this with each change attribute that the reply gives for a directory.
+    pub(crate) fn note_seen(&self, directory: &Node, change: u64) {
+        if let Some(client) = self.sequencing.try_slot().map(|it| it.client_id()) {
+            (self.service.seen_changes).note(client, directory.key(), change);
+        }
     }
 
     fn expects_change(

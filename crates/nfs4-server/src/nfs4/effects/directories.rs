@@ -8,8 +8,7 @@ use std::time::Duration;
 use nfs4_export::BackgroundTasks;
 use tokio::net::unix::pipe::Receiver;
 
-use crate::runtime::clock;
-use crate::state::{Backend, convert};
+use crate::state::Backend;
 
 /// The pause after the queue is emptied, so that not each of the server's own changes is read
 /// singly. The kernel merges those meanwhile.
@@ -20,7 +19,7 @@ pub(super) fn start_recalling(
     backend: Arc<Backend>,
     background: &BackgroundTasks,
 ) -> io::Result<()> {
-    let Some(watcher) = backend.exports.directory_watcher().cloned() else {
+    let Some(watcher) = backend.exports.directory_watcher() else {
         return Ok(());
     };
     // It is no pipe, but is polled like one, and `AsyncFd` needs `unsafe`.
@@ -28,12 +27,12 @@ pub(super) fn start_recalling(
     let task = background.fail_on_panic("directories");
     tokio::spawn(async move {
         let _task = task;
-        let take_changed = || (watcher.take_changed()).ok_or(io::ErrorKind::WouldBlock.into());
+        let recall = || match backend.recall_changed_directories() {
+            true => Ok(()),
+            false => Err(io::ErrorKind::WouldBlock.into()),
+        };
         while queue.readable().await.is_ok() {
-            while let Ok(changed) = queue.try_io(take_changed) {
-                for directory in changed {
-                    (backend.state).recall(convert::file_key(directory), clock::now());
-                }
+            while queue.try_io(recall).is_ok() {
                 tokio::task::coop::consume_budget().await;
             }
             tokio::time::sleep(PAUSE).await;

@@ -45,6 +45,7 @@ impl Compound<'_> {
         let changing = changing.await?;
         let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
         drop(changing);
+        self.note_seen(&directory, created.directory_change.after);
         created.flush.await?;
         self.reply.put(&CreateResult {
             change_info: change_info(created.directory_change),

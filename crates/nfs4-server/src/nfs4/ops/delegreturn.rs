@@ -9,7 +9,11 @@ impl Compound<'_> {
         // Holding the delegation keeps its kernel lease, so a local program waits until the write
         // descriptor is closed.
         let delegation = state.delegations().write_delegation(file);
+        let watch = (delegation.is_none().then(|| self.directory_watch(stateid))).flatten();
         state.return_delegation(self.requester(), stateid, file)?;
+        if let Some(watch) = watch {
+            Box::pin(self.end_directory_watch(watch)).await;
+        }
         let lease = delegation.as_ref().and_then(|it| it.lease.load_full());
         if let Some(lease) = lease.filter(|it| it.is_broken()) {
             let node = lease.node();

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use nfs4_export::DirectoryWatch;
+
 use super::readdir::VERIFIER;
 use super::*;
 use crate::state::DelegationData;
+
+/// Enough to empty a full queue of events, however fast others follow.
+const MAX_READS: usize = 256;
 
 impl Compound<'_> {
     /// No notification is offered, so the arguments do not matter.
@@ -44,12 +49,16 @@ impl Compound<'_> {
         state.file(key)?.handle.get_or_init(|| handle.clone());
         let may_wait = self.disk.move_to(handle).await;
         let watch = exports.watch_directory(caller, directory, may_wait).ok()?;
+        let change = exports.attributes(directory, may_wait.into()).ok()?.change;
+        if !(self.service.seen_changes).contains(slot.client_id(), handle.key(), change) {
+            return None;
+        }
         let stateid = offer.grant(DelegationData {
             lease: None.into(),
             directory_watch: Some(Arc::new(watch)).into(),
             _mark: None,
             _charge: self.service.pins.charge_delegation(slot.client_id()),
-            change: 0,
+            change,
             timestamps: false,
         })?;
         // A reload that began before the grant has not seen the delegation.
@@ -57,5 +66,30 @@ impl Compound<'_> {
             state.recall(key, self.now);
         }
         Some(stateid)
+    }
+
+    /// The watch of the directory delegation that a DELEGRETURN names, if it names one.
+    pub(super) fn directory_watch(
+        &self,
+        stateid: nfs4_state::StateId,
+    ) -> Option<Arc<DirectoryWatch>> {
+        let (slot, directory) = (self.sequencing.try_slot()?, self.current().ok()?.key());
+        let delegation = self
+            .state
+            .delegations()
+            .get(slot, stateid, directory)
+            .ok()?;
+        delegation.directory_watch.load_full()
+    }
+
+    /// Follows the return, so that the client's next GETATTR shows it any change that it has missed.
+    pub(super) async fn end_directory_watch(&self, watch: Arc<DirectoryWatch>) {
+        let backend = self.service.backend();
+        for _ in (0..MAX_READS).take_while(|_| backend.recall_changed_directories()) {}
+        if watch.has_changed() {
+            let may_wait = self.disk.move_to(watch.node().handle()).await;
+            // The delegation has ended, so there is nothing to refuse.
+            let _ = self.exports.advance_change(watch.node(), may_wait);
+        }
     }
 }

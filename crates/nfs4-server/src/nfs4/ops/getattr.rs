@@ -34,6 +34,9 @@ impl Compound<'_> {
             }
             examined => examined?,
         };
+        if it.node.file_type() == FileType::Directory && wanted.contains(attr::CHANGE) {
+            self.note_seen(&it.node, it.file.change);
+        }
         let mut reply = std::mem::take(&mut *self.reply);
         self.source_of(&it).encode(wanted, &mut reply);
         *self.reply = reply;

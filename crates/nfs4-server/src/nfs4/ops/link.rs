@@ -15,6 +15,7 @@ impl Compound<'_> {
         let exports = self.exports;
         let linked = exports.link(caller, &file, &directory, name, may_wait)?;
         drop((adding, changing));
+        self.note_seen(&directory, linked.directory_change.after);
         linked.flush.await?;
         self.reply.put(&change_info(linked.directory_change));
         Ok(())

@@ -39,6 +39,7 @@ impl<'a> Compound<'a> {
         let changing = changing.await?;
         let removed = self.change_names(may_wait, remove).await?;
         drop(changing);
+        self.note_seen(&directory, removed.directory_change.after);
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
         Ok(())

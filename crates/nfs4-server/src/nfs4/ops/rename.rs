@@ -22,6 +22,8 @@ impl Compound<'_> {
         let rename = |hook: Hook<'_>| self.exports.rename(caller, old, new, may_wait, hook);
         let renamed = self.change_names(may_wait, rename).await?;
         drop((removing, adding));
+        self.note_seen(&source, renamed.source_change.after);
+        self.note_seen(&target, renamed.target_change.after);
         renamed.flush.await?;
         self.reply.put(&change_info(renamed.source_change));
         self.reply.put(&change_info(renamed.target_change));

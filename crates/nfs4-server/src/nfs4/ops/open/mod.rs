@@ -309,6 +309,7 @@ impl Compound<'_> {
         let changing = changing.await?;
         let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
         drop(changing);
+        self.note_seen(&directory, created.directory_change.after);
         let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
             return Err(Status::INVAL.into());
