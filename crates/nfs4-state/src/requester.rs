@@ -1,6 +1,6 @@
 //! The one way in which an operation is told who is asking.
 
-use crate::client::{Client, Pinned};
+use crate::client::{Client, PinShard, Pinned};
 use crate::seqid::SeqidGuard;
 use crate::session::Slot;
 use crate::stateid::{LockStateid, Open, OpenPhase, Owner, State};
@@ -90,6 +90,13 @@ impl<'a, H: Host> Requester<'a, H> {
     /// The client, for an operation that needs a slot or a seqid.
     pub(crate) fn sequenced_client(self) -> Result<&'a Arc<Client<H>>> {
         self.client().ok_or(Error::BadSeqId)
+    }
+
+    /// The shard that counts the slot or guard among its client's pins.
+    pub(crate) fn pin_shard(self) -> Result<&'a Arc<PinShard<H>>> {
+        let shard =
+            (self.slot().map(Slot::pin_shard)).or(self.seqid_guard().map(|it| it.client.shard()));
+        shard.ok_or(Error::BadSeqId)
     }
 
     /// The client, or for an unsequenced request the one that `pin` finds.

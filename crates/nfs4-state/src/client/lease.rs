@@ -1,4 +1,4 @@
-//! A client's lease (RFC 8881 section 8.3), and the pins that keep expiry from a request in flight.
+//! A client's lease (RFC 8881 section 8.3), and the rule that keeps expiry from a request in flight.
 //!
 //! SEQUENCE renews the lease in `session/slot.rs`, and any 4.0 request that names its client in
 //! `ClientTable::pin`. Neither takes a lock for it. A lease that has run out has *lapsed*: the
@@ -6,28 +6,34 @@
 
 use std::time::Duration;
 
-use crate::sync::AtomicU64;
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use crate::types::Time;
+use super::pins::PinShards;
+use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::{AtomicU32, AtomicU64};
+use crate::types::{Host, Time};
 
-// `Lease::pins` holds the number of requests in flight, two flags, and above those a wrapping count
-// of all requests, by which `retire_if` notices a request that came and went while it was deciding.
-const IN_FLIGHT: u64 = EVICTED - 1;
+// A request raises a count of pins and then reads the flags. `retire_if` sets a flag and then reads
+// the counts. So at least one sees the other.
+/// `retire_if` is deciding. A request that arrives clears this, and so makes it fail.
+const RETIRING: u32 = 1;
 /// The client is retired as soon as its requests have ended.
-const EVICTED: u64 = 1 << 30;
-const RETIRED: u64 = 1 << 31;
-const ARRIVAL: u64 = 1 << 32;
+const EVICTED: u32 = 2;
+const RETIRED: u32 = 4;
 
-pub(crate) struct Lease {
-    pins: AtomicU64,
+pub(crate) struct Lease<H: Host> {
+    flags: AtomicU32,
+    /// The pins that are too rare and too brief to need a shard.
+    brief_pins: AtomicU32,
+    pub(super) shards: PinShards<H>,
     renewed: AtomicU64,
     duration: Duration,
 }
 
-impl Lease {
+impl<H: Host> Lease<H> {
     pub(super) fn new(duration: Duration, now: Time) -> Self {
         Self {
-            pins: AtomicU64::new(0),
+            flags: AtomicU32::new(0),
+            brief_pins: AtomicU32::new(0),
+            shards: PinShards::new(),
             renewed: AtomicU64::new(now.as_millis()),
             duration,
         }
@@ -43,10 +49,15 @@ impl Lease {
 
     /// Renews the lease for a request that holds no pin, unless the client is retired or evicted.
     pub(crate) fn try_renew(&self, now: Time) -> bool {
-        let is_pinned = self.pin();
+        self.while_pinned(|| self.renew(now))
+    }
+
+    /// Runs `work` unless the client is retired or evicted, and says whether it did.
+    pub(super) fn while_pinned(&self, work: impl FnOnce()) -> bool {
+        let is_pinned = self.pin(&self.brief_pins);
         if is_pinned {
-            self.renew(now);
-            self.unpin();
+            work();
+            self.brief_pins.fetch_sub(1, Release);
         }
         is_pinned
     }
@@ -72,43 +83,49 @@ impl Lease {
 
     /// Call it under the name's lock, or it could make the retiring of an idle client fail.
     pub(crate) fn mark_evicted(&self) {
-        self.pins.fetch_or(EVICTED, AcqRel);
+        self.flags.fetch_or(EVICTED, SeqCst);
     }
 
     pub(super) fn is_evicted(&self) -> bool {
-        self.pins.load(Acquire) & EVICTED != 0
+        self.flags.load(Acquire) & EVICTED != 0
     }
 
-    /// Counts a request in, unless the client is retired or evicted.
+    /// Adds a request to one of this lease's counts, unless the client is retired or evicted.
     #[inline]
-    pub(crate) fn pin(&self) -> bool {
-        let add =
-            |pins: u64| (pins & (RETIRED | EVICTED) == 0).then(|| pins.wrapping_add(ARRIVAL + 1));
-        self.pins.fetch_update(SeqCst, Acquire, add).is_ok()
+    pub(super) fn pin(&self, count: &AtomicU32) -> bool {
+        // Otherwise a stream of refused requests could keep an evicted client from being retired.
+        if self.flags.load(Acquire) > RETIRING {
+            return false;
+        }
+        count.fetch_add(1, SeqCst);
+        let is_admitted = match self.flags.load(SeqCst) {
+            RETIRING => self.flags.fetch_and(!RETIRING, SeqCst) <= RETIRING,
+            flags => flags == 0,
+        };
+        if !is_admitted {
+            count.fetch_sub(1, Release);
+        }
+        is_admitted
     }
 
-    #[inline]
-    pub(super) fn pin_again(&self) {
-        self.pins.fetch_add(1, Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn unpin(&self) {
-        self.pins.fetch_sub(1, Release);
-    }
-
+    /// Sees every request that is in flight throughout the call.
     pub(crate) fn is_pinned(&self) -> bool {
-        self.pins.load(SeqCst) & IN_FLIGHT != 0
+        self.brief_pins.load(SeqCst) != 0 || self.shards.has_pins()
     }
 
     pub(crate) fn is_retired(&self) -> bool {
-        self.pins.load(Acquire) & RETIRED != 0
+        self.flags.load(Acquire) & RETIRED != 0
     }
 
-    /// Shuts out all further requests, if none is in flight and `condition` holds.
+    /// Shuts out all further requests, if none is in flight and `condition` holds. Call it under
+    /// the name's lock.
     pub(super) fn retire_if(&self, condition: impl FnOnce() -> bool) -> bool {
-        let pins = self.pins.load(Acquire);
-        let retire = || (self.pins).compare_exchange(pins, pins | RETIRED, AcqRel, Acquire);
-        pins & (IN_FLIGHT | RETIRED) == 0 && condition() && retire().is_ok()
+        let retire = |flags: u32| (flags & RETIRING != 0).then_some(flags | RETIRED);
+        let has_retired = self.flags.fetch_or(RETIRING, SeqCst) & RETIRED == 0
+            && !self.is_pinned()
+            && condition()
+            && self.flags.fetch_update(SeqCst, SeqCst, retire).is_ok();
+        self.flags.fetch_and(!RETIRING, SeqCst);
+        has_retired
     }
 }

@@ -8,6 +8,7 @@ mod channels;
 mod issuer;
 mod lease;
 mod names;
+mod pins;
 mod recorded_kinds;
 mod stable_record;
 mod table;
@@ -24,6 +25,7 @@ use stable_record::StableRecord;
 
 pub(crate) use issuer::Issuer;
 pub(crate) use names::NameEntry;
+pub(crate) use pins::{PinShard, Pinned};
 pub(crate) use table::ClientTable;
 
 /// One incarnation of a client. A client that restarts gets a new one.
@@ -34,8 +36,8 @@ pub(crate) struct Client<H: Host> {
     pub(crate) principal: Principal,
     /// The address that it introduced itself from, if the server gave one.
     address: Option<IpAddr>,
-    /// Every request writes this, so it has a cache line to itself.
-    pub(crate) lease: CachePadded<Lease>,
+    /// A request in each millisecond writes this, so it has a cache line to itself.
+    pub(crate) lease: CachePadded<Lease<H>>,
     pub(crate) stateids: StateidTable<H>,
     pub(crate) channels: ClientChannels<H>,
     pub(crate) reclaim: ReclaimStatus,
@@ -102,27 +104,5 @@ impl<H: Host> Client<H> {
     /// Gives the previous value.
     pub(crate) fn set_courtesy(&self, is_courtesy: bool) -> bool {
         self.is_courtesy.swap(is_courtesy, Ordering::Relaxed)
-    }
-}
-
-/// A client that cannot be retired while this lives.
-#[derive(derive_more::Deref)]
-pub(crate) struct Pinned<H: Host>(Arc<Client<H>>);
-
-impl<H: Host> Pinned<H> {
-    pub(crate) fn new(client: Arc<Client<H>>) -> Option<Self> {
-        client.lease.pin().then(|| Self(client))
-    }
-
-    /// Another pin on a client that the caller has pinned.
-    pub(crate) fn again(client: &Arc<Client<H>>) -> Self {
-        client.lease.pin_again();
-        Self(client.clone())
-    }
-}
-
-impl<H: Host> Drop for Pinned<H> {
-    fn drop(&mut self) {
-        self.0.lease.unpin();
     }
 }

@@ -3,9 +3,9 @@
 use std::mem;
 use std::time::Duration;
 
+use super::Client;
 use super::recorded_kinds::{KindStatus, RecordedKinds};
-use super::{Client, Pinned};
-use crate::sync::{Arc, AtomicBool, Mutex, Ordering, Rank, Signal};
+use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering, Rank, Signal};
 use crate::types::*;
 
 /// A 4.0 client cannot say that it is leaving. One that has held nothing for this long goes off the
@@ -15,6 +15,9 @@ const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
 pub(super) struct StableRecord {
     /// The record is known to be durable. Set under the mutex, so that OPEN need not take it.
     is_durable: AtomicBool,
+    /// The kinds of state that a request has found durable since the last tick. Set under the mutex,
+    /// so that further LOCKs and OPENs need not take it.
+    durable_kinds: AtomicU32,
     state: Mutex<RecordState>,
 }
 
@@ -22,6 +25,7 @@ impl StableRecord {
     pub(super) fn new() -> Self {
         Self {
             is_durable: AtomicBool::new(false),
+            durable_kinds: AtomicU32::new(0),
             state: Mutex::new(Rank::StableRecord, RecordState::default()),
         }
     }
@@ -40,7 +44,7 @@ struct RecordState {
     is_revoking: bool,
     /// How many [`OffRecord`] guards exist.
     held_off: usize,
-    /// The client's latest serial when it was first seen to hold nothing, and when that was.
+    /// The client's idle serial when it was first seen to hold nothing, and when that was.
     idle_since: Option<(Serial, Time)>,
 }
 
@@ -198,18 +202,20 @@ impl<H: Host> Client<H> {
     }
 
     /// Puts the client back on record, if it has now acknowledged every revocation.
-    pub(crate) fn return_to_record(self: &Arc<Self>) {
+    pub(crate) fn return_to_record(&self) {
         self.restore_if_due(&mut self.record.state.lock());
     }
 
-    fn restore_if_due(self: &Arc<Self>, state: &mut RecordState) {
+    fn restore_if_due(&self, state: &mut RecordState) {
         let is_due = !self.must_stay_off(state)
             && !self.reclaim.owes_reclaim_complete()
             && !self.is_durably_on_record()
             && self.stateids.holds_granted_files();
-        if is_due && let Some(_pin) = Pinned::new(self.clone()) {
-            self.set_on_record(true, state);
-            self.set_durable(state.is_settled());
+        if is_due {
+            self.lease.while_pinned(|| {
+                self.set_on_record(true, state);
+                self.set_durable(state.is_settled());
+            });
         }
     }
 
@@ -235,7 +241,7 @@ impl<H: Host> Client<H> {
     }
 
     /// For the tick: brings the record of a client with a live lease into line with its state.
-    pub(crate) fn review_record(self: &Arc<Self>, is_revoking: bool, now: Time) {
+    pub(crate) fn review_record(&self, is_revoking: bool, now: Time) {
         let mut state = self.record.state.lock();
         state.is_revoking = is_revoking;
         self.drop_unused_kinds(&mut state, now);
@@ -270,12 +276,16 @@ impl<H: Host> Client<H> {
     /// Like [`record_kind`](Self::record_kind), but gives the write to wait for. A reclaim need not
     /// wait: the kind that covers it leaves the record only in a write that lists this kind.
     pub(crate) fn start_recording_kind(&self, kind: Holdings, now: Time) -> Option<Signal> {
-        if !self.recovery.has_early_grace() {
+        let (durable_kinds, bit) = (&self.record.durable_kinds, u32::from(kind.bits()));
+        if !self.recovery.has_early_grace() || durable_kinds.load(Ordering::SeqCst) & bit != 0 {
             return None;
         }
         let state = &mut *self.record.state.lock();
         match state.kinds.add(kind, state.is_on_record, now) {
-            KindStatus::Durable => None,
+            KindStatus::Durable => {
+                durable_kinds.fetch_or(bit, Ordering::SeqCst);
+                None
+            }
             KindStatus::BeingWritten(write) => Some(write),
             KindStatus::NeedsWrite => Some(self.write_record(state)),
         }
@@ -285,11 +295,15 @@ impl<H: Host> Client<H> {
         let may_yet_reclaim = self.recovery.grace.is_on()
             && self.reclaim.may_reclaim()
             && !self.reclaim.is_complete();
-        if !self.recovery.has_early_grace() || may_yet_reclaim {
+        if !self.recovery.has_early_grace() {
             return;
         }
-        // A request adds its kind under this lock, and stays pinned until its grant. So the pins
-        // are read first: either the request is seen in flight, or its grant is seen.
+        self.record.durable_kinds.store(0, Ordering::SeqCst);
+        if may_yet_reclaim {
+            return;
+        }
+        // From here on a request needs this lock to add its kind. An earlier one stays pinned until
+        // its grant. So the pins are read first: either it is seen in flight, or its grant is seen.
         let is_busy = self.lease.is_pinned();
         let in_use = state.kinds.in_use(self.stateids.holdings(), now);
         let kept = if is_busy { Holdings::ALL } else { in_use };

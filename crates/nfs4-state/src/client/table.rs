@@ -9,14 +9,19 @@ use super::issuer::Origin;
 use super::lease::Lease;
 use super::names::NameTable;
 use super::stable_record::StableRecord;
-use super::{Client, Issuer, Pinned, ReclaimStatus, Recovery, StateidTable};
+use super::{Client, Issuer, PinShard, Pinned, ReclaimStatus, Recovery, StateidTable};
 use crate::effect::Notice;
 use crate::file::FileTable;
-use crate::sync::{Arc, ArcMap, AtomicBool, CachePadded, Mutex, Rank};
+use crate::stateid::{shard_of_owner, shard_of_serial};
+use crate::sync::{Arc, ArcMap, AtomicBool, CachePadded, FixedState, Mutex, Rank};
 use crate::types::*;
 
 pub(crate) struct ClientTable<H: Host> {
     by_id: ArcMap<ClientId, Client<H>>,
+    /// The pin shards that 4.0 requests have used lately. Such a request finds its client here, and
+    /// so shares no lock or reference count with requests for other shards.
+    pin_shards: ArcMap<(ClientId, usize), PinShard<H>>,
+    hasher: FixedState,
     pub(super) by_name: NameTable<H>,
     pub(super) shares: AddressShares,
     recovery: Arc<Recovery<H>>,
@@ -35,6 +40,8 @@ impl<H: Host> ClientTable<H> {
         let names = || Mutex::new(Rank::ClientNames, HashMap::with_hasher(issuer.hasher()));
         Self {
             by_id: ArcMap::new(issuer.hasher()),
+            pin_shards: ArcMap::new(issuer.hasher()),
+            hasher: issuer.hasher(),
             by_name: NameTable::new(issuer.hasher(), names),
             shares: AddressShares::new(config.limits, issuer.hasher()),
             recovery,
@@ -64,6 +71,25 @@ impl<H: Host> ClientTable<H> {
 
     /// Pins a confirmed 4.0 client, and renews its lease.
     pub(crate) fn pin(&self, id: ClientId, now: Time) -> Result<Pinned<H>> {
+        self.pin_in(id, 0, now)
+    }
+
+    /// The same, for a request of the open owner called `name`.
+    pub(crate) fn pin_for_owner(&self, id: ClientId, name: &[u8], now: Time) -> Result<Pinned<H>> {
+        self.pin_in(id, shard_of_owner(&self.hasher, name), now)
+    }
+
+    fn pin_in(&self, id: ClientId, shard: usize, now: Time) -> Result<Pinned<H>> {
+        let client = match self.pin_shards.get(&(id, shard)) {
+            Some(pins) => Pinned::new(pins).ok_or(Error::Expired)?,
+            None => self.pin_in_new_shard(id, shard)?,
+        };
+        client.lease.renew(now);
+        Ok(client)
+    }
+
+    #[cold]
+    fn pin_in_new_shard(&self, id: ClientId, shard: usize) -> Result<Pinned<H>> {
         let client = self.get(id).ok_or_else(|| match self.issuer.origin(id) {
             Origin::Issued => Error::Expired,
             Origin::NeverIssued | Origin::OtherEpoch => Error::StaleClientId,
@@ -71,18 +97,30 @@ impl<H: Host> ClientTable<H> {
         if client.uses_sessions() || !client.is_confirmed() {
             return Err(Error::StaleClientId);
         }
-        let client = Pinned::new(client).ok_or(Error::Expired)?;
-        client.lease.renew(now);
+        let client = Pinned::new(PinShard::of(&client, shard)).ok_or(Error::Expired)?;
+        // Only while the client is pinned, or this could come after its removal.
+        let _ = self.pin_shards.try_insert((id, shard), client.shard());
         Ok(client)
+    }
+
+    /// Frees the client's pin shards as their requests end. The next requests make new ones.
+    pub(crate) fn forget_pin_shards(&self, client: &Client<H>) {
+        if !client.uses_sessions() {
+            for shard in client.lease.shards.all() {
+                self.pin_shards.remove(&(client.id, shard.index()), &shard);
+            }
+        }
     }
 
     /// Pins the 4.0 client that a stateid names, and renews its lease.
     pub(crate) fn pin_holder(&self, stateid: StateId, now: Time) -> Result<Pinned<H>> {
-        let (id, _) = stateid.parse()?;
-        (self.pin(id, now)).map_err(|error| match (error, self.issuer.origin(id)) {
-            (_, Origin::OtherEpoch) => Error::StaleStateId,
-            (Error::Expired, _) => Error::Expired,
-            _ => Error::BadStateId,
+        let (id, serial) = stateid.parse()?;
+        (self.pin_in(id, shard_of_serial(serial), now)).map_err(|error| {
+            match (error, self.issuer.origin(id)) {
+                (_, Origin::OtherEpoch) => Error::StaleStateId,
+                (Error::Expired, _) => Error::Expired,
+                _ => Error::BadStateId,
+            }
         })
     }
 
@@ -122,6 +160,7 @@ impl<H: Host> ClientTable<H> {
 
     pub(crate) fn remove(&self, retired: &Arc<Client<H>>) {
         self.by_id.remove(&retired.id, retired);
+        self.forget_pin_shards(retired);
     }
 
     pub(crate) fn new_verifier(&self) -> Verifier {

@@ -4,6 +4,7 @@
 //! are one step. Start at [`File::try_access`]. A file names clients by ID, and knows nothing of leases.
 
 mod delegations;
+mod opens;
 mod recalls;
 mod shares;
 mod table;
@@ -12,9 +13,11 @@ use crate::lock::{BATCH, FileLocks, ListedLock, LockEditor, LockManager, LockSpe
 use crate::sync::{Arc, AsyncMutex, Mutex, assert_unlocked};
 use crate::types::*;
 use delegations::FileDelegations;
+use opens::FileOpens;
 use shares::Shares;
 
 pub(crate) use delegations::Delegation;
+pub(crate) use opens::Listed;
 pub(crate) use recalls::Recalls;
 pub(crate) use table::{FileTable, FileUse};
 
@@ -32,6 +35,7 @@ pub(crate) struct File<H: Host> {
 struct FileState<H: Host> {
     /// Opens, delegations and changes. At zero the file leaves the table, and cannot be joined again.
     users: usize,
+    opens: FileOpens,
     shares: Shares,
     /// Operations in progress that use the file without an open. They prevent a delegation.
     changes: u32,

@@ -1,8 +1,9 @@
 //! The files that have state, in a sharded map. A file is there for as long as it has a user.
 
+use super::opens::ListedOpen;
 use super::{Delegation, File, FileState};
 use crate::sync::{Arc, ArcMap, AsyncMutex, FixedState, Mutex, Rank};
-use crate::types::{ClientId, FileKey, Host, Share};
+use crate::types::{FileKey, Host, Share};
 
 pub(crate) struct FileTable<H: Host>(ArcMap<FileKey, File<H>>);
 
@@ -55,8 +56,11 @@ impl<H: Host> FileTable<H> {
     }
 
     /// Ends an open's use of the file.
-    pub(crate) fn remove_open(&self, file: &Arc<File<H>>, client: ClientId, share: Share) {
-        self.leave(file, |state| state.shares.remove(client, share));
+    pub(crate) fn remove_open(&self, file: &Arc<File<H>>, open: ListedOpen, share: Share) {
+        self.leave(file, |state| {
+            state.opens.remove(open);
+            state.shares.remove(open.0, share);
+        });
     }
 
     /// Ends a delegation's use of its file.

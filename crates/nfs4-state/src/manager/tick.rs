@@ -55,6 +55,7 @@ impl<H: Host> StateManager<H> {
         }
         if stateids.begin_sweep(lease / SWEEPS_PER_LEASE, now) {
             stateids.remove_idle_owners(lease, now);
+            self.clients.forget_pin_shards(client);
             self.delegations.recall_excess(client, &self.pressure, now);
         }
     }

@@ -78,8 +78,12 @@ impl<H: Host> StateManager<H> {
         }
     }
 
-    pub(super) fn check_lock_limit(&self, held: usize) -> Result<()> {
+    fn check_lock_limit(&self, held: usize) -> Result<()> {
         self.pressure.check_limit(held, self.config.limits.locks)
+    }
+
+    pub(super) fn check_range_limit(&self, client: &Client<H>) -> Result<()> {
+        (client.stateids).check_ranges(|held| self.check_lock_limit(held))
     }
 }
 
@@ -148,7 +152,7 @@ impl<H: Host> LockOp<'_, H> {
                 outcome => return outcome,
             }
         }
-        let serial = stateids.new_lock_serial(|held| match self.request.reclaim {
+        let serial = stateids.new_lock_serial(open.serial, |held| match self.request.reclaim {
             true => Ok(()),
             false => self.state.check_lock_limit(held),
         })?;
@@ -254,7 +258,7 @@ impl<H: Host> LockOp<'_, H> {
         let (mirrored, range) = if let Mirroring::Done(mirrored) = mirroring {
             (mirrored, editor.held().first_batch(spec.owner, spec.range))
         } else {
-            if let Err(full) = (self.state).check_lock_limit(self.client.stateids.range_count())
+            if let Err(full) = self.state.check_range_limit(self.client)
                 && !self.request.reclaim
                 && editor.held().would_add(spec.owner, spec.range, spec.kind)
             {

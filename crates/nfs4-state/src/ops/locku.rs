@@ -23,7 +23,7 @@ impl<H: Host> StateManager<H> {
             let unlocked = client.stateids.edit_locks(&lock, &self.locks, |editor| {
                 if std::mem::take(&mut is_first_batch) {
                     lock.check(stateid, client.uses_sessions())?;
-                    if let Err(full) = self.check_lock_limit(client.stateids.range_count())
+                    if let Err(full) = self.check_range_limit(client)
                         && editor.held().would_split(&lock.owner, range)
                     {
                         return Err(full);

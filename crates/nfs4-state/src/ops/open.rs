@@ -2,7 +2,7 @@
 //! and commit. No mutex is held while the server works.
 
 use super::*;
-use crate::client::Pinned;
+use crate::client::{PinShard, Pinned};
 use crate::delegation::{Offer, Withheld};
 use crate::file::{Delegation, FileAccess};
 use crate::stateid::{FoundOpen, Open};
@@ -34,14 +34,16 @@ impl<H: Host> PendingOpen<'_, H> {
 /// One open's worth of a client's limit, set aside for an OPEN that is about to make its file.
 struct PromisedOpen<H: Host> {
     /// Not borrowed, so that a `SeqidGuard` can be finished while its `PendingOpen` is in scope.
-    client: Arc<Client<H>>,
+    pins: Arc<PinShard<H>>,
+    /// The shard of the stateid table that counts the open.
+    shard: usize,
     is_used: AtomicBool,
 }
 
 impl<H: Host> Drop for PromisedOpen<H> {
     fn drop(&mut self) {
         if !self.is_used.load(Ordering::Relaxed) {
-            self.client.stateids.cancel_promised_open();
+            self.pins.client.stateids.uncount_open(self.shard);
         }
     }
 }
@@ -184,9 +186,15 @@ impl<H: Host> StateManager<H> {
             client.record_kind(Holdings::DENY_MODES, now).await?;
         }
         if open.promise.is_none() {
-            (client.stateids).promise_open(|held| self.check_open_limit(held))?;
-            let (client, is_used) = (client.clone(), AtomicBool::new(false));
-            open.promise = Some(PromisedOpen { client, is_used });
+            let pins = open.requester.pin_shard()?.clone();
+            let shard = client.stateids.shard_for_open(&pins.cursor);
+            (client.stateids).count_open(shard, |held| self.check_open_limit(held))?;
+            let is_used = AtomicBool::new(false);
+            open.promise = Some(PromisedOpen {
+                pins,
+                shard,
+                is_used,
+            });
         }
         Ok(())
     }
@@ -254,14 +262,19 @@ impl<H: Host> StateManager<H> {
 
         let key = client.stateids.open_key(pending.owner, file);
         let owner = pending.requester.seqid_guard().map(|it| &*it.owner);
-        let admit_new = |held| match &pending.promise {
-            Some(promise) if !promise.is_used.swap(true, Ordering::Relaxed) => Ok(true),
-            _ if is_reclaim => Ok(false),
-            _ => self.check_open_limit(held).map(|()| false),
+        let (stateids, pins) = (&client.stateids, pending.requester.pin_shard()?);
+        let shard = match &pending.promise {
+            Some(promise) => promise.shard,
+            None => stateids.shard_for_open(&pins.cursor),
+        };
+        let admit_new = || match &pending.promise {
+            Some(promise) if !promise.is_used.swap(true, Ordering::Relaxed) => Ok(()),
+            _ if is_reclaim => stateids.count_open(shard, |_| Ok(())),
+            _ => stateids.count_open(shard, |held| self.check_open_limit(held)),
         };
         let mut file_use = self.files.join(file);
         let (open, is_first) = loop {
-            let found = (client.stateids).find_or_add_open(key, owner, &mut file_use, admit_new)?;
+            let found = stateids.find_or_add_open(key, owner, &mut file_use, shard, admit_new)?;
             let open = match found {
                 FoundOpen::New(open) => break (open, true),
                 FoundOpen::Existing(open) => open,
@@ -278,7 +291,7 @@ impl<H: Host> StateManager<H> {
             is_reclaim,
             user: None,
             token: None,
-            client: Pinned::again(client),
+            client: Pinned::again(pins),
         };
 
         let access = FileAccess::new(Some(client.id), share.usage(), share, now);

@@ -21,7 +21,7 @@ impl<H: Host> StateManager<H> {
     ) -> Result<SeqidOutcome<H>> {
         let (seqid, stateid) = (seqid.into(), None);
         let request = OwnerRequest { seqid, stateid };
-        let client = self.clients.pin(client, now)?;
+        let client = self.clients.pin_for_owner(client, owner, now)?;
         let (owner, is_restart) = loop {
             let found = self.find_or_add_owner(&client, OwnerKind::Open, owner, now)?;
             let owner = AsyncGuard::acquire(found).await;

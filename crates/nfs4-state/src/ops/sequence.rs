@@ -17,8 +17,8 @@ impl<H: Host> StateManager<H> {
     /// [`Error::Delay`] for the retry of a request that is still running. For a
     /// [protected](Self::protect) client also [`Error::ConnNotBoundToSession`].
     pub fn sequence(&self, request: Sequence, now: Time) -> Result<Sequenced<H>> {
-        let session = self.sessions.get(request.session)?;
-        request.check_limits(&session.limits)?;
+        let slot = self.sessions.slot(&request)?;
+        let session = &slot.session;
         if !session.is_bound(request.connection) {
             if session.client.is_protected() {
                 return Err(Error::ConnNotBoundToSession);
@@ -32,9 +32,9 @@ impl<H: Host> StateManager<H> {
             slot: request.slot,
             highest_slot,
             target_highest_slot: highest_slot.min(self.sessions.slot_target() - 1),
-            status_flags: self.status_flags(&session),
+            status_flags: self.status_flags(session),
         };
-        let outcome = session.take_slot(&request, result, now);
+        let outcome = slot.take(&request, result, now);
         if result.status_flags & ADMIN_STATE_REVOKED != 0
             && let Ok(Sequenced::New(slot)) = &outcome
         {

@@ -1,6 +1,7 @@
 //! Sessions (RFC 8881 section 2.10): their slots, reply caches and connections.
 //!
-//! The [`SessionTable`] is a sharded map, and each slot has a mutex of its own. Start at `slot.rs`.
+//! The [`SessionTable`] has sharded maps of the sessions and of their slots. SEQUENCE goes straight
+//! to its slot, which has a mutex and a reference count of its own. Start at `slot.rs`.
 
 mod slot;
 mod table;
@@ -16,8 +17,8 @@ pub(crate) use table::SessionTable;
 /// Beyond this many connections the oldest is unbound. Its next SEQUENCE binds it again.
 const MAX_CONNECTIONS: usize = 64;
 
-/// Aligned, so that the reference count, which every request writes, has a cache line to itself.
-#[repr(align(128))]
+/// Aligned, so that it shares no cache line with anything that requests write.
+#[repr(align(64))]
 pub(crate) struct Session<H: Host> {
     pub(crate) id: SessionId,
     pub(crate) client: Arc<Client<H>>,

@@ -1,18 +1,28 @@
 //! Slots, which run each request once and keep its reply for a retry (RFC 8881 section 2.10.6).
 
 use super::{Client, Session};
-use crate::sync::{Arc, AtomicU32, CachePadded, Mutex, OnceLock, Ordering, Rank};
+use crate::client::PinShard;
+use crate::stateid::SHARDS;
+use crate::sync::{Arc, AtomicBool, AtomicU32, Mutex, Ordering, Rank};
 use crate::types::{ChannelAttrs, ClientId, Error, Host, Result, Sequence, SequenceResult, Time};
 
-/// Slots are allocated this many at a time, on first use.
-const CHUNK: usize = 16;
-
-type Chunk<H> = [CachePadded<Mutex<SlotState<H>>>; CHUNK];
-
+/// The slots of one session that have been used.
 pub(super) struct SlotTable<H: Host> {
-    chunks: Box<[OnceLock<Box<Chunk<H>>>]>,
+    /// In the order of their numbers. They refer to the session, until [`close`](Self::close).
+    used: Mutex<Vec<Arc<SlotEntry<H>>>>,
+    /// Set under the mutex.
+    is_closed: AtomicBool,
     /// The highest slot that the client was last seen to keep to.
     accepted_target: AtomicU32,
+}
+
+/// Aligned, so that two slots share no cache line.
+#[repr(align(64))]
+pub(crate) struct SlotEntry<H: Host> {
+    pub(crate) session: Arc<Session<H>>,
+    pub(super) number: u32,
+    pins: Arc<PinShard<H>>,
+    state: Mutex<SlotState<H>>,
 }
 
 #[derive_where::derive_where(Default)]
@@ -32,31 +42,34 @@ enum SlotPhase<H: Host> {
 
 impl<H: Host> SlotTable<H> {
     pub(super) fn new(slots: u32) -> Self {
-        let chunks = (slots as usize).div_ceil(CHUNK);
         Self {
-            chunks: (0..chunks).map(|_| OnceLock::new()).collect(),
+            used: Mutex::new(Rank::SlotTable, Vec::new()),
+            is_closed: AtomicBool::new(false),
             accepted_target: AtomicU32::new(slots - 1),
         }
     }
 
-    /// `index` must be below the number of slots.
-    fn get(&self, index: u32) -> &Mutex<SlotState<H>> {
-        let unused = |_| CachePadded::new(Mutex::new(Rank::Slot, SlotState::default()));
-        let chunk = &self.chunks[index as usize / CHUNK];
-        &chunk.get_or_init(|| Box::new(std::array::from_fn(unused)))[index as usize % CHUNK]
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Acquire)
+    }
+
+    /// Gives the slots that have been used. No more are added.
+    pub(super) fn close(&self) -> Vec<Arc<SlotEntry<H>>> {
+        let mut used = self.used.lock();
+        self.is_closed.store(true, Ordering::Release);
+        std::mem::take(&mut used)
     }
 
     /// Once the client keeps to a new target, drops the replies that are cached beyond it.
-    fn follow_target(&self, result: &SequenceResult, highest_in_use: u32) {
-        let target = result.target_highest_slot;
+    #[inline]
+    fn follow_target(&self, target: u32, highest_in_use: u32) {
         if highest_in_use > target || self.accepted_target.load(Ordering::Relaxed) == target {
             return;
         }
         self.accepted_target.store(target, Ordering::Relaxed);
-        for index in target as usize + 1..=result.highest_slot as usize {
-            if let Some(chunk) = self.chunks[index / CHUNK].get()
-                && let SlotPhase::Answered(reply) = &mut chunk[index % CHUNK].lock().phase
-            {
+        let used = self.used.lock().clone();
+        for slot in used.iter().filter(|it| it.number > target) {
+            if let SlotPhase::Answered(reply) = &mut slot.state.lock().phase {
                 *reply = None;
             }
         }
@@ -64,16 +77,43 @@ impl<H: Host> SlotTable<H> {
 }
 
 impl<H: Host> Session<H> {
-    /// Starts a new request in its slot, or recognises a retry. Either renews the lease.
+    /// Finds or adds a slot. `on_add` runs before the session can be closed.
+    pub(super) fn find_or_add_slot(
+        self: &Arc<Self>,
+        number: u32,
+        on_add: impl FnOnce(&Arc<SlotEntry<H>>),
+    ) -> Result<Arc<SlotEntry<H>>> {
+        let mut used = self.slots.used.lock();
+        if self.slots.is_closed() {
+            return Err(Error::BadSession);
+        }
+        let found = used.binary_search_by_key(&number, |it| it.number);
+        let at = found.unwrap_or_else(|at| {
+            let slot = Arc::new(SlotEntry {
+                session: self.clone(),
+                number,
+                pins: PinShard::of(&self.client, number as usize % SHARDS),
+                state: Mutex::new(Rank::Slot, SlotState::default()),
+            });
+            on_add(&slot);
+            used.insert(at, slot);
+            at
+        });
+        Ok(used[at].clone())
+    }
+}
+
+impl<H: Host> SlotEntry<H> {
+    /// Starts a new request in the slot, or recognises a retry. Either renews the lease.
     #[inline]
-    pub(crate) fn take_slot(
+    pub(crate) fn take(
         self: Arc<Self>,
         request: &Sequence,
         result: SequenceResult,
         now: Time,
     ) -> Result<Sequenced<H>> {
-        let lease = &self.client.lease;
-        let mut slot = self.slots.get(request.slot).lock();
+        let lease = &self.session.client.lease;
+        let mut slot = self.state.lock();
         match (request.sequence.wrapping_sub(slot.sequence), &slot.phase) {
             (1, SlotPhase::Unused | SlotPhase::Answered(_)) => {}
             (0, SlotPhase::Running) => return Err(Error::Delay),
@@ -85,7 +125,7 @@ impl<H: Host> Session<H> {
             (0, SlotPhase::Answered(Some(reply))) => return Ok(Sequenced::Replay(reply.clone())),
             _ => return Err(Error::SeqMisordered),
         }
-        if !lease.pin() {
+        if !self.pins.pin() {
             return Err(Error::BadSession);
         }
         lease.renew(now);
@@ -93,9 +133,10 @@ impl<H: Host> Session<H> {
         slot.digest = request.digest;
         slot.phase = SlotPhase::Running;
         drop(slot);
-        (self.slots).follow_target(&result, request.highest_slot.max(request.slot));
+        let highest_in_use = request.highest_slot.max(request.slot);
+        (self.session.slots).follow_target(result.target_highest_slot, highest_in_use);
         Ok(Sequenced::New(Slot {
-            session: self,
+            entry: self,
             result,
             reply: None,
             now,
@@ -119,7 +160,7 @@ pub enum Sequenced<H: Host> {
 /// or drop it before sending the reply; dropping it caches no reply.
 #[must_use]
 pub struct Slot<H: Host> {
-    session: Arc<Session<H>>,
+    entry: Arc<SlotEntry<H>>,
     result: SequenceResult,
     reply: Option<H::Reply>,
     pub(crate) now: Time,
@@ -127,22 +168,26 @@ pub struct Slot<H: Host> {
 
 impl<H: Host> Slot<H> {
     pub(crate) fn client(&self) -> &Arc<Client<H>> {
-        &self.session.client
+        &self.entry.session.client
+    }
+
+    pub(crate) fn pin_shard(&self) -> &Arc<PinShard<H>> {
+        &self.entry.pins
     }
 
     /// The session's client.
     pub fn client_id(&self) -> ClientId {
-        self.session.client.id
+        self.client().id
     }
 
     /// The fore channel's limits. The server has to enforce those on the reply.
     pub fn limits(&self) -> &ChannelAttrs {
-        &self.session.limits
+        &self.entry.session.limits
     }
 
     /// The session's back channel.
     pub fn channel(&self) -> &H::Channel {
-        &self.session.channel
+        &self.entry.session.channel
     }
 
     /// The result of SEQUENCE.
@@ -158,8 +203,7 @@ impl<H: Host> Slot<H> {
 
 impl<H: Host> Drop for Slot<H> {
     fn drop(&mut self) {
-        let slot = self.session.slots.get(self.result.slot);
-        slot.lock().phase = SlotPhase::Answered(self.reply.take());
-        self.session.client.lease.unpin();
+        self.entry.state.lock().phase = SlotPhase::Answered(self.reply.take());
+        self.entry.pins.unpin();
     }
 }

@@ -1,8 +1,8 @@
-//! All sessions by ID, and the number of slots that they are asked to keep to.
+//! All sessions and their slots by ID, and the number of slots that they are asked to keep to.
 
 use smallvec::SmallVec;
 
-use super::slot::SlotTable;
+use super::slot::{SlotEntry, SlotTable};
 use super::{Client, Session};
 use crate::limits::MemoryPressure;
 use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, FixedState, Mutex, Ordering, Rank};
@@ -11,8 +11,15 @@ use crate::types::*;
 /// Sessions are never asked to use fewer slots than this.
 const FEWEST_SLOTS: u32 = 4;
 
+/// Numbers are quicker to hash than bytes.
+fn slot_key(session: SessionId, slot: u32) -> (u128, u32) {
+    (u128::from_ne_bytes(session.0), slot)
+}
+
 pub(crate) struct SessionTable<H: Host> {
     by_id: ArcMap<SessionId, Session<H>>,
+    /// The slots that have been used, so that the requests of one session meet in no shard.
+    slots: ArcMap<(u128, u32), SlotEntry<H>>,
     /// Connections that the next tick unbinds from their sessions.
     closed_connections: Mutex<Vec<ConnectionId>>,
     most_slots: u32,
@@ -23,7 +30,8 @@ impl<H: Host> SessionTable<H> {
     pub(crate) fn new(config: &Config, hasher: FixedState) -> Self {
         let most_slots = config.channel_limits.max_requests.max(FEWEST_SLOTS);
         Self {
-            by_id: ArcMap::new(hasher),
+            by_id: ArcMap::new(hasher.clone()),
+            slots: ArcMap::new(hasher),
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
             most_slots,
             slot_target: AtomicU32::new(most_slots),
@@ -32,6 +40,31 @@ impl<H: Host> SessionTable<H> {
 
     pub(crate) fn get(&self, id: SessionId) -> Result<Arc<Session<H>>> {
         self.by_id.get(&id).ok_or(Error::BadSession)
+    }
+
+    /// The slot that a SEQUENCE names, if the request is within its session's limits.
+    #[inline]
+    pub(crate) fn slot(&self, request: &Sequence) -> Result<Arc<SlotEntry<H>>> {
+        match self.slots.get(&slot_key(request.session, request.slot)) {
+            Some(slot) if slot.session.slots.is_closed() => Err(Error::BadSession),
+            Some(slot) => request.check_limits(&slot.session.limits).map(|()| slot),
+            None => self.add_slot(request),
+        }
+    }
+
+    #[cold]
+    fn add_slot(&self, request: &Sequence) -> Result<Arc<SlotEntry<H>>> {
+        let session = self.get(request.session)?;
+        request.check_limits(&session.limits)?;
+        session.find_or_add_slot(request.slot, |slot| {
+            let _ = (self.slots).try_insert(slot_key(session.id, slot.number), slot);
+        })
+    }
+
+    fn remove_slots(&self, session: &Session<H>) {
+        for slot in session.slots.close() {
+            self.slots.remove(&slot_key(session.id, slot.number), &slot);
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -58,6 +91,7 @@ impl<H: Host> SessionTable<H> {
     }
 
     pub(crate) fn remove(&self, session: &Arc<Session<H>>) -> Result<()> {
+        self.remove_slots(session);
         let unlink = || self.by_id.remove(&session.id, session);
         let was_there = session.client.channels.remove_session(session.id, unlink);
         was_there.then_some(()).ok_or(Error::BadSession)
@@ -66,6 +100,7 @@ impl<H: Host> SessionTable<H> {
     pub(crate) fn remove_all_of(&self, client: &Client<H>) {
         let sessions = client.channels.take_sessions();
         for session in sessions.iter().filter_map(|id| self.by_id.get(id)) {
+            self.remove_slots(&session);
             self.by_id.remove(&session.id, &session);
         }
     }

@@ -9,12 +9,12 @@ use crate::file::File;
 use crate::sync::{Arc, AsyncMutex, AtomicBool, Mutex, Ordering, Rank};
 use crate::types::*;
 
-/// The key by which an OPEN finds its owner's earlier open. It is hashed before the table is locked.
+/// The key by which an OPEN finds its owner's earlier open. It is hashed before the file is locked.
 #[derive(Clone, Copy)]
 pub(crate) struct OpenKey<'a> {
     pub(super) owner: &'a [u8],
     pub(super) file: FileKey,
-    /// Only 32 bits, since every open keeps it twice.
+    /// Of the owner's name. Only 32 bits, since the open and its file both keep it.
     pub(super) hash: u32,
 }
 
@@ -130,7 +130,7 @@ impl<H: Host> Open<H> {
         let before = state.share;
         state.share = before | reserved;
         state.history.add(reserved);
-        table.count_deny_modes(before, state.share);
+        table.count_deny_modes(self.serial, before, state.share);
         // For a first OPEN, the file's shares are right already.
         if mem::replace(&mut state.phase, phase) != OpenPhase::Reserved {
             (self.file).replace_shares(table.client, &[before, reserved], Some(state.share));
@@ -151,7 +151,7 @@ impl<H: Host> Open<H> {
         let mut state = self.state.lock();
         state.history.narrow(share)?;
         self.users.lock().narrow(share.access);
-        table.count_deny_modes(state.share, share);
+        table.count_deny_modes(self.serial, state.share, share);
         let before = mem::replace(&mut state.share, share);
         (self.file).replace_shares(table.client, &[before], Some(share));
         Ok(state.advance())

@@ -19,7 +19,7 @@ pub(crate) enum OwnerKind {
 pub(crate) struct Owner<H: Host> {
     pub(crate) kind: OwnerKind,
     pub(crate) name: OwnerName,
-    /// Its place among the client's owners.
+    /// Its place among the owners of its shard.
     pub(super) serial: Serial,
     /// Held for the whole of each operation that carries this owner's seqid.
     #[as_ref]

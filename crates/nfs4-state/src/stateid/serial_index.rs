@@ -35,10 +35,6 @@ fn shrink_if_sparse(table: &mut Table) {
 }
 
 impl SerialIndex {
-    pub(super) fn len(&self) -> usize {
-        self.len
-    }
-
     fn table_mut(&mut self, hash: u32) -> &mut Table {
         self.parts.get_mut(part_of(hash)).unwrap_or(&mut self.whole)
     }
@@ -48,11 +44,6 @@ impl SerialIndex {
         let table = self.parts.get(part_of(hash)).unwrap_or(&self.whole);
         let entries = table.iter_hash(widened(hash));
         entries.filter_map(move |&(it, serial)| (it == hash).then_some(serial))
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = Serial> {
-        let entries = self.whole.iter().chain(self.parts.iter().flatten());
-        entries.map(|&(_, serial)| serial)
     }
 
     #[inline]
@@ -106,12 +97,12 @@ mod tests {
         serials.clone().for_each(|it| index.insert(hash(it), it));
         let mut tables = index.parts.iter().chain(Some(&index.whole));
         assert!(tables.all(|it| it.len() < 200));
-        assert_eq!((index.len(), index.iter().count()), (20_000, 20_000));
+        assert_eq!(index.len, 20_000);
         for serial in serials {
             assert!(index.find(hash(serial)).eq([serial]));
             index.remove(hash(serial), serial);
         }
         index.shrink();
-        assert_eq!((index.len(), index.parts.len()), (0, 0));
+        assert_eq!((index.len, index.parts.len()), (0, 0));
     }
 }

@@ -24,13 +24,14 @@ pub(crate) enum Rank {
     /// RECLAIM_COMPLETE and to end the grace period; never once that is over.
     ReclaimList,
     /// One client's stable record, in `client/stable_record.rs`. Taken by the client's first OPEN,
-    /// expiry, revocation and the tick; with early grace also for a lock, deny mode or delegation.
+    /// expiry, revocation and the tick; with early grace also for the first lock, deny mode or
+    /// delegation after each tick.
     StableRecord,
     /// One client's callback, sessions and CREATE_SESSION reply, in `client/channels.rs`. Taken by
     /// the operations that change those, and to find a way to call back.
     ClientChannels,
-    /// One client's owners and stateids, in `stateid/table/`. Taken by OPEN and by every
-    /// operation that carries a stateid.
+    /// One of up to 64 shards of a client's owners and stateids, in `stateid/table/`. Taken by OPEN
+    /// and by every operation that carries a stateid.
     StateidTable,
     /// One 4.0 owner's seqid and last reply, in `stateid/owner.rs`. Taken by each operation with a
     /// seqid.
@@ -38,13 +39,17 @@ pub(crate) enum Rank {
     /// One open's share and seqid, in `stateid/open.rs`. Taken to check or change its stateid, and
     /// by LOCK.
     Open,
-    /// One file's shares, byte-range locks and delegations, in `file/`. Taken by OPEN, CLOSE, the
+    /// One file's opens, shares, byte-range locks and delegations, in `file/`. Taken by OPEN, CLOSE, the
     /// lock operations, recalls and changes to the file; not by I/O within an open's access.
     File,
+    /// One session's list of slots, in `session/slot.rs`. Taken by a slot's first SEQUENCE, when the
+    /// slot target changes, and to destroy the session.
+    SlotTable,
     /// One slot of a session, in `session/slot.rs`. Taken by SEQUENCE, and when its request ends.
     Slot,
     /// A lock under which nothing is taken: a map's shard, an async mutex's queue, an open's users,
-    /// a stripe of created files, or the list of closed connections.
+    /// a client's revoked stateids or its list of pin shards, a stripe of created files, or the list
+    /// of closed connections.
     Leaf,
 }
 

@@ -29,6 +29,84 @@ fn expiry_against_open() {
     explore(|server| expiry_against(server, |_, peer| peer.open(BOTH).map(drop)));
 }
 
+/// The request makes its pin shard while the expiry reads the others. Fails unless `Lease::pin`
+/// clears `RETIRING`.
+#[test]
+fn expiry_against_the_first_pin_in_a_shard() {
+    explore(|server| {
+        let client = server.client_4_0("a");
+        let open = server.open_4_0(client, Claim::New).unwrap();
+        server.with_seqid(open, 2, async |it| {
+            server.state.open_confirm(it, open, FILE).await
+        });
+        server.pass(LEASE + 1);
+        // This frees the client's pin shards.
+        server.tick();
+        let (expired, renewed) = server.race(
+            || server.state.clients().expire(client, server.now()),
+            || server.state.renew(client, server.now()),
+        );
+        assert_eq!(renewed.err(), expired.then_some(Error::Expired));
+    });
+}
+
+/// Fails without the pin in `Pinned::again`.
+#[test]
+fn expiry_against_a_reservation_that_outlasts_its_slot() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let (expired, reservation) = server.race(
+            || {
+                server.pass(2 * 24 * 60 * 60);
+                [(); 2].map(|()| server.state.clients().expire(peer.id, server.now()))
+            },
+            || peer.open_with(Claim::New, BOTH, |_, it| it),
+        );
+        assert_eq!(reservation.is_err(), expired.contains(&true));
+    });
+}
+
+/// Fails without `SlotTable::is_closed`.
+#[test]
+fn destroy_session_against_the_first_use_of_a_slot() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let destroy = || server.state.destroy_session(peer.session, CONNECTION, None);
+        let (destroyed, _) = server.race(destroy, || peer.sequence(5).map(drop));
+        assert_eq!(
+            (destroyed, peer.sequence(5).err()),
+            (Ok(()), Some(Error::BadSession))
+        );
+    });
+}
+
+/// The client always has an open, in one shard or the other. Fails without the second scan in
+/// `StateidTable::idle_serial`.
+#[test]
+fn another_principal_against_an_open_and_a_close() {
+    explore(|server| {
+        let (state, client) = (&server.state, server.client_4_0("a"));
+        let file = |inode| FileKey { inode, ..FILE };
+        let open = server.open_4_0(client, Claim::New).unwrap();
+        let mut held =
+            server.with_seqid(open, 2, async |it| state.open_confirm(it, open, FILE).await);
+        let stranger = Principal::new(b"stranger");
+        for (inode, seqid) in [(1, 3), (2, 5)] {
+            let (is_in_use, next) = server.race(
+                || (state.setclientid(named("a", 2), &stranger, (), server.now())).is_err(),
+                || {
+                    let next = server.open_file_4_0(client, seqid, file(inode + 1), Claim::New);
+                    let close = async |it: &_| state.close(it, held, file(inode)).await;
+                    server.with_seqid(held, seqid + 1, close);
+                    next.unwrap()
+                },
+            );
+            assert!(is_in_use);
+            held = next;
+        }
+    });
+}
+
 /// Fails without the pin in `Lease::try_renew`.
 #[test]
 fn expiry_against_a_retry() {

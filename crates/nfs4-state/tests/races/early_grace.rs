@@ -31,7 +31,8 @@ fn an_early_grant_against_a_reclaim() {
     });
 }
 
-/// Fails without the rule that no kind is dropped while a request is in flight.
+/// Fails without the rule that no kind is dropped while a request is in flight, or if the tick
+/// clears `durable_kinds` after it has read the pins.
 #[test]
 fn clearing_a_kind_against_a_new_grant() {
     start_with(&[], |server| {

@@ -6,7 +6,8 @@ use std::task::{Context, Waker};
 use crate::peer::*;
 use crate::server::*;
 
-/// Fails without one hold of the mutex in `StateidTable::find_or_add_open`.
+/// The two slots have different shards. Fails unless `StateidTable::find_or_add_open` holds its
+/// shard while the file lists the open.
 #[test]
 fn open_against_open_by_one_owner() {
     explore(|server| {
@@ -22,6 +23,48 @@ fn open_against_open_by_one_owner() {
             .map(|it| it.share)
             .collect();
         assert_eq!(shares, [BOTH]);
+    });
+}
+
+/// Fails unless `StateidTable::count_within_limit` counts before it checks.
+#[test]
+fn open_against_open_for_the_last_place() {
+    let mut config = Config::new(1, [7; 16]);
+    config.limits.opens = 1;
+    explore_with(config, Vec::new(), |server| {
+        let (state, peer) = (&server.state, server.peer("a"));
+        let open = |inode| {
+            let (slot, file) = (peer.slot()?, FileKey { inode, ..FILE });
+            server.wait(async {
+                let admission = state.admit_open(&slot, b"owner", Claim::New).await?;
+                state
+                    .reserve(&admission, file, READ)
+                    .await
+                    .map(|it| it.commit())
+            })
+        };
+        let (one, other) = server.race(|| open(1), || open(2));
+        // A refusal leaves its place free.
+        let granted = [one, other, open(3)].into_iter().flatten();
+        assert_eq!(granted.count(), 1);
+    });
+}
+
+/// The file may still list an open that its shard no longer has.
+#[test]
+fn open_against_close_by_one_owner() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let first = StateId {
+            seqid: 0,
+            ..peer.open(READ).unwrap()
+        };
+        let (_, second) = server.race(|| peer.close(first).unwrap(), || peer.open(WRITE).unwrap());
+        let is_new = second.other != first.other;
+        assert_eq!(peer.write(second).is_ok(), is_new);
+        let third = peer.open(READ).unwrap();
+        assert_eq!(third.other == second.other, is_new);
+        assert_eq!(server.state.clients().counts().opens, 1);
     });
 }
 

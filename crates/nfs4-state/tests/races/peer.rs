@@ -22,7 +22,7 @@ const ATTRS: ChannelAttrs = ChannelAttrs {
     max_requests: 16,
 };
 
-fn named(name: &str, boot: u8) -> ClientOwner<'_> {
+pub fn named(name: &str, boot: u8) -> ClientOwner<'_> {
     ClientOwner {
         name: name.as_bytes(),
         verifier: Verifier([boot; 8]),
@@ -91,25 +91,50 @@ impl Server {
 
     /// An owner's first OPEN, or a retry of it.
     pub fn open_4_0(&self, client: ClientId, claim: Claim) -> Result<StateId> {
+        self.open_file_4_0(client, 1, FILE, claim)
+    }
+
+    pub fn open_file_4_0(
+        &self,
+        client: ClientId,
+        seqid: u32,
+        file: FileKey,
+        claim: Claim,
+    ) -> Result<StateId> {
+        let state = &self.state;
         self.wait(async {
-            let turn = match self
-                .state
-                .begin_open(client, b"owner", 1, self.now())
+            let turn = match state
+                .begin_open(client, b"owner", seqid, self.now())
                 .await?
             {
                 SeqidOutcome::New(turn) => turn,
                 SeqidOutcome::Replay(stateid) => return Ok(stateid),
             };
-            let admission = self.state.admit_open(&turn, b"owner", claim).await?;
-            let stateid = self
-                .state
-                .reserve(&admission, FILE, BOTH)
+            let admission = state.admit_open(&turn, b"owner", claim).await?;
+            let stateid = state
+                .reserve(&admission, file, BOTH)
                 .await?
                 .commit()
                 .stateid;
             turn.finish(0, stateid);
             Ok(stateid)
         })
+    }
+
+    /// Runs a 4.0 operation that has a stateid and a seqid.
+    pub fn with_seqid(
+        &self,
+        stateid: StateId,
+        seqid: u32,
+        operation: impl AsyncFnOnce(&SeqidGuard<Test>) -> Result<StateId>,
+    ) -> StateId {
+        let begun = self.wait(self.state.begin_stateid(stateid, seqid, self.now()));
+        let Ok(SeqidOutcome::New(turn)) = begun else {
+            panic!("the request was not taken for a new one");
+        };
+        let stateid = self.wait(operation(&turn)).unwrap();
+        turn.finish(0, stateid);
+        stateid
     }
 }
 

@@ -77,7 +77,7 @@ pub fn explore_deferring(test: fn(&Server)) {
 
 /// Runs `test` under many schedules, each time on a new server that starts with these records.
 /// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
-fn explore_with(config: Config, records: Vec<ClientRecord>, test: fn(&Server)) {
+pub fn explore_with(config: Config, records: Vec<ClientRecord>, test: fn(&Server)) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
     let schedules = if is_full { 1000 } else { 250 };
     let run = move || {

@@ -1,5 +1,6 @@
 //! Who waits for whom.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -89,6 +90,57 @@ fn a_retry_waits_for_the_original_and_cancelled_waiters_pass_the_turn_on() {
     assert!(poll(last.as_mut()).is_pending());
     drop(handed);
     assert!(matches!(ready(last), Ok(SeqidOutcome::Replay("opened"))));
+}
+
+/// The shard of its client's table that a stateid names.
+fn shard(stateid: StateId) -> u8 {
+    stateid.other[8] >> 2
+}
+
+fn open_in(client: &V41<'_>, slot: u32, inode: u64) -> StateId {
+    let reserved = ready(client.reserve(slot, "owner", file(inode), READ));
+    reserved.unwrap().commit().stateid
+}
+
+#[test]
+fn slots_that_open_and_close_files_keep_to_a_shard_each() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let mut used = BTreeSet::new();
+    for (slot, inode) in (0..8).cycle().zip(0..80) {
+        let open = open_in(&client, slot, inode);
+        used.insert((slot, shard(open)));
+        ready(server.state.close(&client.slot(slot), open, file(inode))).unwrap();
+    }
+    let shards = BTreeSet::from_iter(used.iter().map(|&(_, shard)| shard));
+    assert_eq!((used.len(), shards.len()), (8, 8));
+}
+
+#[test]
+fn files_that_one_slot_keeps_open_are_in_different_shards() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let opens = Vec::from_iter((0..64).map(|inode| open_in(&client, 0, inode)));
+    assert_eq!(
+        BTreeSet::from_iter(opens.iter().copied().map(shard)).len(),
+        64
+    );
+    for (inode, first) in (0..).zip(opens) {
+        assert_eq!(open_in(&client, 5, inode), StateId { seqid: 2, ..first });
+    }
+}
+
+#[test]
+fn a_client_with_few_opens_at_a_time_has_few_shards() {
+    let server = Server::new();
+    let client = server.v41("a");
+    let (mut last, mut used) = (open_in(&client, 0, 0), BTreeSet::new());
+    for inode in 0..200 {
+        let previous = std::mem::replace(&mut last, open_in(&client, 0, inode + 1));
+        ready(server.state.close(&client.slot(0), previous, file(inode))).unwrap();
+        used.insert(shard(last));
+    }
+    assert_eq!(used.len(), 2);
 }
 
 #[test]

@@ -9,6 +9,12 @@ fn address(host: u8) -> Option<IpAddr> {
     Some([127, 0, 0, host].into())
 }
 
+fn limited(set: impl FnOnce(&mut StateLimits)) -> Server {
+    let mut config = Config::new(1, [7; 16]);
+    set(&mut config.limits);
+    Server::around(StateManager::new(config))
+}
+
 fn propose(server: &Server, host: u8, index: usize) -> ClientId {
     let (name, now) = (format!("{host} {index}"), server.now());
     let sender = Credentials {
@@ -67,9 +73,7 @@ fn one_client_cannot_take_every_delegation() {
 fn at_the_limit_a_lock_is_refused_exactly_if_it_adds_a_range() {
     let held = [(0, 1, Read), (2, 4, Write), (5, 5, Read), (8, 9, Write)];
     let outcome = |limit, range, kind| {
-        let mut config = Config::new(1, [7; 16]);
-        config.limits.locks = limit;
-        let server = Server::around(StateManager::new(config));
+        let server = limited(|it| it.locks = limit);
         let peer = server.peer(Minor::V41, "a");
         let open = peer.open(BOTH).unwrap();
         for (first, last, kind) in held {
@@ -127,6 +131,53 @@ fn room_for_a_create_is_set_aside_until_it_is_used_or_given_up() {
         .commit();
     client.close(opened.stateid).unwrap();
     client.open("other", READ).unwrap();
+}
+
+/// The limit is high enough that most of the opens are admitted without an exact count.
+#[test]
+fn the_limit_on_opens_is_exact_over_all_slots() {
+    let server = limited(|it| it.opens = 2500);
+    let (client, peer) = (server.v41("a"), server.peer(Minor::V41, "b"));
+    peer.open(READ).unwrap();
+    let open = |inode: u64| {
+        let reserved = ready(client.reserve(inode as u32 % 8, "owner", file(inode), READ));
+        reserved.map(|it| it.commit().stateid)
+    };
+    let held = Vec::from_iter((1..3000).map_while(|inode| open(inode).ok()));
+    assert_eq!((held.len(), open(5000)), (2500, Err(Error::Resource)));
+    assert_eq!(open(7).map(|it| it.other), Ok(held[6].other));
+    client.close(held[0]).unwrap();
+    assert_eq!([5000, 5001].map(|it| open(it).is_ok()), [true, false]);
+}
+
+#[test]
+fn the_limit_on_owners_is_exact() {
+    let server = limited(|it| it.owners = 100);
+    let (client, now) = (server.v40("a"), server.now());
+    let begin = |name: u8| ready(server.state.begin_open(client, &[name], 1, now));
+    let mut running = Vec::from_iter((0..200).map_while(|name| begin(name).ok()));
+    assert_eq!(
+        (running.len(), begin(200).err()),
+        (100, Some(Error::Resource))
+    );
+    running.pop();
+    let more = [201, 202].map(begin);
+    assert_eq!(more.map(|it| it.is_ok()), [true, false]);
+}
+
+#[test]
+fn a_range_that_is_unlocked_through_another_open_leaves_the_count() {
+    let server = limited(|it| it.locks = 3);
+    let peer = server.peer(Minor::V41, "a");
+    let opens = ["one", "other"].map(|it| peer.v41.as_ref().unwrap().open(it, BOTH).unwrap());
+    let lock = |open, at| peer.lock(open, &lock_request(bytes(at, at), Write));
+    for _ in 0..40 {
+        lock(opens[0], 0).unwrap().unwrap();
+        lock(opens[0], 2).unwrap().unwrap();
+        let other = lock(opens[1], 4).unwrap().unwrap();
+        assert_eq!(lock(opens[0], 6), Err(Error::Resource));
+        peer.unlock(other, FILE, Range::ALL).unwrap();
+    }
 }
 
 #[test]

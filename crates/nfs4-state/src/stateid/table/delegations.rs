@@ -2,6 +2,34 @@
 
 use super::*;
 
+/// One for all shards: a grant writes the server's count of delegations anyway.
+#[derive(Default)]
+pub(super) struct DelegationCounts {
+    /// By [`LockKind`]. Changed under the mutex of the delegation's shard, as is `grants`.
+    held: [AtomicUsize; 2],
+    grants: AtomicU64,
+}
+
+impl DelegationCounts {
+    pub(super) fn of(&self, kind: LockKind) -> usize {
+        self.held[kind as usize].load(Ordering::Acquire)
+    }
+
+    pub(super) fn grants(&self) -> u64 {
+        self.grants.load(Ordering::Acquire)
+    }
+
+    /// Gives the number of earlier grants.
+    fn add(&self, kind: LockKind) -> u64 {
+        self.held[kind as usize].fetch_add(1, Ordering::AcqRel);
+        self.grants.fetch_add(1, Ordering::AcqRel)
+    }
+
+    fn remove(&self, kind: LockKind) {
+        self.held[kind as usize].fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
 impl<H: Host> StateidTable<H> {
     /// The delegation of `file` that `stateid` names.
     pub(crate) fn delegation(&self, stateid: StateId, file: FileKey) -> Result<Arc<Delegation<H>>> {
@@ -11,16 +39,21 @@ impl<H: Host> StateidTable<H> {
         }
     }
 
+    /// Oldest first.
     pub(crate) fn delegations(&self) -> impl Iterator<Item = Arc<Delegation<H>>> {
-        self.visit(|it| &it.delegations, |it| Some(it))
+        let mut all = Vec::from_iter(self.visit(|it| Some(&it.delegations), |it| Some(it.clone())));
+        all.sort_by_key(|&(place, _)| place);
+        all.into_iter().map(|(_, delegation)| delegation)
     }
 
     pub(crate) fn delegation_count(&self) -> usize {
-        self.lock().delegations.len()
+        let counts = &self.written.delegations;
+        counts.of(LockKind::Read) + counts.of(LockKind::Write)
     }
 
     pub(crate) fn new_delegation_serial(&self) -> Serial {
-        self.lock().new_serial()
+        let shard = self.shard_for_delegation();
+        self.new_serial(shard, &mut self.lock(shard))
     }
 
     /// Grants an offered delegation and enters it, unless it has been withdrawn. With `recalled_at`,
@@ -31,10 +64,10 @@ impl<H: Host> StateidTable<H> {
         recalled_at: Option<Time>,
         recalls: &Recalls<H>,
     ) -> bool {
-        let mut entries = self.lock();
+        let mut entries = self.lock(shard_of_serial(delegation.serial));
         delegation.grant(recalled_at.is_some(), || {
-            (entries.delegations).insert(delegation.serial, delegation.clone());
-            entries.write_delegations += u32::from(delegation.kind == LockKind::Write);
+            let place = self.written.delegations.add(delegation.kind);
+            (entries.delegations).insert(delegation.serial, (place, delegation.clone()));
             recalled_at.inspect(|&now| recalls.add_pending(delegation.stateid(), now));
         })
     }
@@ -45,23 +78,33 @@ impl<H: Host> StateidTable<H> {
         delegation: &Arc<Delegation<H>>,
         revoked_at: Option<Time>,
     ) -> bool {
-        let mut entries = self.lock();
+        let mut entries = self.lock(shard_of_serial(delegation.serial));
         let was_there = entries.delegations.remove(delegation.serial).is_some();
         if was_there {
-            entries.write_delegations -= u32::from(delegation.kind == LockKind::Write);
             if let Some(now) = revoked_at {
-                entries
-                    .revoked_mut()
-                    .delegations
-                    .insert(delegation.serial, now);
+                self.edit_revoked_delegations(|all| all.insert(delegation.serial, now));
             }
+            self.written.delegations.remove(delegation.kind);
         }
-        self.update_has_revoked(&entries);
         was_there
     }
 
-    pub(super) fn update_has_revoked(&self, entries: &Entries<H>) {
-        (self.has_revoked).store(!entries.revoked().delegations.is_empty(), Ordering::Release);
+    pub(super) fn edit_revoked_delegations<T>(
+        &self,
+        edit: impl FnOnce(&mut BTreeMap<Serial, Time>) -> T,
+    ) -> T {
+        let mut revoked = self.written.revoked.lock();
+        let delegations = &mut revoked.get_or_insert_default().delegations;
+        let outcome = edit(delegations);
+        (self.has_revoked).store(!delegations.is_empty(), Ordering::Release);
+        outcome
+    }
+
+    /// Takes no lock if nothing is revoked.
+    #[inline]
+    pub(super) fn is_revoked(&self, test: impl FnOnce(&Revoked) -> bool) -> bool {
+        (self.has_revoked() || self.has_admin_revoked())
+            && self.written.revoked.lock().as_deref().is_some_and(test)
     }
 
     /// Whether the client has yet to acknowledge the revocation of a delegation.
@@ -70,26 +113,23 @@ impl<H: Host> StateidTable<H> {
     }
 
     pub(crate) fn acknowledge_revocation(&self, stateid: StateId) -> Result<()> {
-        let mut entries = self.lock();
-        entries
-            .revoked_mut()
-            .delegations
-            .remove(&stateid.parse()?.1);
-        self.update_has_revoked(&entries);
+        let (_, serial) = stateid.parse()?;
+        if self.has_revoked() {
+            self.edit_revoked_delegations(|all| all.remove(&serial));
+        }
         Ok(())
     }
 
     /// For RENEW: whether a delegation has been revoked, or else how many the client holds. A
     /// revocation that has been reported for a lease is forgotten.
     pub(crate) fn check_delegations(&self, lease: Duration, now: Time) -> Result<usize> {
-        let mut entries = self.lock();
-        if entries.revoked().delegations.is_empty() {
-            return Ok(entries.delegations.len());
-        }
-        entries
-            .revoked_mut()
-            .delegations
-            .retain(|_, &mut at| now <= at + lease);
+        // A delegation is entered as revoked before it leaves the count.
+        let held = self.delegation_count();
+        let mut revoked = self.written.revoked.lock();
+        let Some(revoked) = revoked.as_mut().filter(|it| !it.delegations.is_empty()) else {
+            return Ok(held);
+        };
+        revoked.delegations.retain(|_, &mut at| now <= at + lease);
         Err(Error::CbPathDown)
     }
 
@@ -99,13 +139,12 @@ impl<H: Host> StateidTable<H> {
 
     /// Whether the client has lost state that it must not reclaim, and may not know yet.
     pub(crate) fn forbids_reclaim(&self) -> bool {
-        self.has_revoked()
-            || (self.has_admin_revoked() && self.lock().revoked().by_admin.forbids_reclaim())
+        self.has_revoked() || self.is_revoked(|it| it.by_admin.forbids_reclaim())
     }
 
     pub(crate) fn edit_admin_revoked(&self, edit: impl FnOnce(&mut AdminRevoked)) {
-        let mut entries = self.lock();
-        let revoked = &mut entries.revoked_mut().by_admin;
+        let mut revoked = self.written.revoked.lock();
+        let revoked = &mut revoked.get_or_insert_default().by_admin;
         edit(revoked);
         (self.has_admin_revoked).store(revoked.len() > 0, Ordering::Release);
     }

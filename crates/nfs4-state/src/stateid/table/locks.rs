@@ -1,18 +1,20 @@
-//! The table's lock stateids.
+//! The table's lock stateids. Each is in the shard of its open.
 
 use super::*;
 
 impl<H: Host> StateidTable<H> {
     pub(crate) fn locks(&self) -> impl Iterator<Item = Arc<LockStateid<H>>> {
-        self.visit(|it| &it.stateids, Entry::as_lock)
+        self.visit(|it| Some(&it.stateids), |it| it.as_lock().cloned())
     }
 
     pub(crate) fn lock_by_serial(&self, serial: Serial) -> Option<Arc<LockStateid<H>>> {
-        self.lock().stateids.get(serial)?.as_lock().cloned()
+        self.look_up(serial, |it| it.stateids.get(serial)?.as_lock().cloned())
     }
 
     pub(crate) fn find_lock(&self, open: Serial, owner: &OwnerName) -> Option<Arc<LockStateid<H>>> {
-        self.lock().locks.get(&(open, Some(owner.clone()))).cloned()
+        self.look_up(open, |it| {
+            it.locks.get(&(open, Some(owner.clone()))).cloned()
+        })
     }
 
     /// A batch of an open's lock stateids, for the owners whose names come `after` the given one.
@@ -22,7 +24,7 @@ impl<H: Host> StateidTable<H> {
         after: Option<OwnerName>,
     ) -> Vec<Arc<LockStateid<H>>> {
         let bounds = (Excluded((open, after)), Excluded((open + 1, None)));
-        let entries = self.lock();
+        let entries = self.lock(shard_of_serial(open));
         let locks = entries.locks.range(bounds).take(BATCH);
         locks.map(|(_, lock)| lock.clone()).collect()
     }
@@ -38,21 +40,25 @@ impl<H: Host> StateidTable<H> {
     /// A serial number for a lock stateid, if `check_limit` passes the number of those.
     pub(crate) fn new_lock_serial(
         &self,
-        check_limit: impl FnOnce(usize) -> Result<()>,
+        open: Serial,
+        check_limit: impl Fn(usize) -> Result<()>,
     ) -> Result<Serial> {
-        let mut entries = self.lock();
-        check_limit(entries.locks.len()).map(|()| entries.new_serial())
+        self.check_total(Counted::LockStateids, check_limit)?;
+        let shard = shard_of_serial(open);
+        Ok(self.new_serial(shard, &mut self.lock(shard)))
     }
 
     pub(crate) fn insert_lock(&self, lock: &Arc<LockStateid<H>>) {
-        let (mut entries, name) = (self.lock(), Some(lock.owner.name.clone()));
+        let shard = shard_of_serial(lock.serial);
+        let (mut entries, name) = (self.lock(shard), Some(lock.owner.name.clone()));
+        self.count(shard, Counted::LockStateids, 1);
         entries.locks.insert((lock.open.serial, name), lock.clone());
         let entry = Entry::Lock(lock.clone());
         entries.stateids.insert(lock.serial, entry);
         (lock.owner_state.as_ref()).inspect(|it| it.add_lock(lock.serial));
     }
 
-    /// Ends a valid lock stateid if `may_end` passes its file's ranges. The table stays locked
+    /// Ends a valid lock stateid if `may_end` passes its file's ranges. The shard stays locked
     /// meanwhile, so a request that finds the stateid invalid finds it gone from the table too.
     pub(in crate::stateid) fn remove_lock_if(
         &self,
@@ -60,7 +66,8 @@ impl<H: Host> StateidTable<H> {
         locks: &LockManager<H>,
         may_end: impl FnOnce(&RangeTable) -> bool,
     ) -> bool {
-        let mut entries = self.lock();
+        let shard = shard_of_serial(lock.serial);
+        let mut entries = self.lock(shard);
         let has_ended = self.edit_locks(lock, locks, |editor| {
             let ends = may_end(editor.held()) && lock.invalidate();
             if ends {
@@ -71,6 +78,7 @@ impl<H: Host> StateidTable<H> {
         if has_ended && entries.stateids.remove(lock.serial).is_some() {
             let name = Some(lock.owner.name.clone());
             entries.locks.remove(&(lock.open.serial, name));
+            self.count(shard, Counted::LockStateids, -1);
             (lock.owner_state.as_ref()).inspect(|it| it.remove_lock(lock.serial));
         }
         has_ended
@@ -87,15 +95,16 @@ impl<H: Host> StateidTable<H> {
         lock.open.file.edit_locks(locks, |editor| {
             let before = editor.held().len();
             let outcome = edit(editor);
-            let added = editor.held().len().wrapping_sub(before);
+            let added = editor.held().len().wrapping_sub(before).cast_signed();
             if added != 0 {
-                self.written.ranges.fetch_add(added, Ordering::Relaxed);
+                self.count(shard_of_serial(lock.serial), Counted::Ranges, added);
             }
             outcome
         })
     }
 
-    pub(crate) fn range_count(&self) -> usize {
-        self.written.ranges.load(Ordering::Relaxed)
+    /// Fails unless `check_limit` passes the number of ranges that the client has locked.
+    pub(crate) fn check_ranges(&self, check_limit: impl Fn(usize) -> Result<()>) -> Result<()> {
+        self.check_total(Counted::Ranges, check_limit)
     }
 }

@@ -1,31 +1,39 @@
 //! One client's stateids, by serial number. The methods for each kind have a file of their own.
 //!
-//! A caller that removes an entry holds a reference to it, so no destructor runs under the mutex.
-//! No method visits all entries under one hold of the mutex.
+//! The table has up to 64 shards, each with a mutex, and a serial's highest bits name its shard.
+//! `placement.rs` chooses the shard of a new stateid. No method holds two shards' mutexes.
+//!
+//! A caller that removes an entry holds a reference to it, so no destructor runs under a mutex.
+//! No method visits all of a shard's entries under one hold of its mutex.
 
 mod delegations;
 mod locks;
 mod opens;
 mod owners;
+mod placement;
+mod tally;
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Bound::Excluded;
-use std::sync::LazyLock;
+use std::ops::DerefMut;
 use std::time::Duration;
 use std::{iter, mem};
 
 use super::open::OpenKey;
-use super::owner_table::OwnerTable;
-use super::serial_index::SerialIndex;
+use super::owner_table::{OwnerKey, OwnerTable};
 use super::serial_map::SerialMap;
+use super::shards::{SHARDS, Shards};
 use super::{AdminRevoked, LockStateid, Open, OpenPhase, Owner, OwnerKind};
-use crate::file::{Delegation, File, FileTable, FileUse, Recalls};
+use crate::file::{Delegation, File, FileTable, FileUse, Listed, Recalls};
 use crate::lock::{BATCH, LockEditor, LockManager, RangeTable};
-use crate::sync::{
-    Arc, AsyncGuard, AtomicBool, AtomicUsize, CachePadded, FixedState, Mutex, Ordering, Rank,
-};
+use crate::sync::{Arc, AsyncGuard, CachePadded, FixedState, Mutex, Ordering, Rank};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::types::*;
+use delegations::DelegationCounts;
+use tally::{Counted, Tally};
+
+pub(crate) use placement::{ShardCursor, shard_of_owner, shard_of_serial};
 
 /// The state that a valid stateid stands for.
 pub(crate) enum State<H: Host> {
@@ -75,38 +83,52 @@ pub(crate) struct StateidTable<H: Host> {
     hasher: FixedState,
     /// Guards reach the files through their client, so that they write no server-wide `Arc` count.
     files: Arc<FileTable<H>>,
-    /// Whether `Revoked::delegations` has any. Set under the mutex, so that SEQUENCE need not take it.
+    shards: Shards<Shard<H>>,
+    /// How many shards one [`ShardCursor`] goes through.
+    width: AtomicUsize,
+    /// Each count over all shards, in whole blocks.
+    blocks: Tally,
+    /// Whether `Revoked::delegations` has any. Set under its mutex, so that SEQUENCE need not take it.
     has_revoked: AtomicBool,
     /// The same for `Revoked::by_admin`.
     has_admin_revoked: AtomicBool,
-    /// How many opens have a deny mode.
-    deny_modes: AtomicUsize,
-    written: CachePadded<Written<H>>,
+    written: CachePadded<Written>,
 }
 
-/// The fields that requests write, kept off the cache line that they only read. They just fit 384
-/// bytes; one more word adds 128 to every client.
-struct Written<H: Host> {
+/// The fields that delegations and the tick write, kept off the cache lines that requests read.
+struct Written {
+    delegations: DelegationCounts,
+    /// Allocated at the first revocation. Most clients never have one.
+    revoked: Mutex<Option<Box<Revoked>>>,
+    next_sweep: AtomicU64,
+}
+
+struct Shard<H: Host> {
     entries: Mutex<Entries<H>>,
-    /// How many byte ranges the client has locked.
-    ranges: AtomicUsize,
+    tally: Tally,
 }
 
+impl<H: Host> Default for Shard<H> {
+    fn default() -> Self {
+        Self {
+            entries: Mutex::new(Rank::StateidTable, Entries::default()),
+            tally: Tally::default(),
+        }
+    }
+}
+
+#[derive_where::derive_where(Default)]
 struct Entries<H: Host> {
-    last_serial: Serial,
+    /// How many serials the shard has issued. It wraps.
+    issued: u32,
+    /// How many of the stateids are opens.
+    opens: u32,
     stateids: SerialMap<Entry<H>>,
-    /// By owner name and file.
-    opens: SerialIndex,
-    /// Opens that count against the limit before they exist.
-    promised_opens: usize,
     /// By open and lock owner. `None` bounds a range: an empty name has a process-wide `Arc` count.
     locks: BTreeMap<(Serial, Option<OwnerName>), Arc<LockStateid<H>>>,
-    delegations: SerialMap<Arc<Delegation<H>>>,
-    write_delegations: u32,
-    /// Allocated at the first revocation. Most clients never have one.
-    revoked: Option<Box<Revoked>>,
-    owners: OwnerTable<H>,
-    next_sweep: Time,
+    /// Each with its place in the order of the client's grants.
+    delegations: SerialMap<(u64, Arc<Delegation<H>>)>,
+    owners: Option<Box<OwnerTable<H>>>,
 }
 
 #[derive(Default)]
@@ -136,63 +158,26 @@ impl<H: Host> Entry<H> {
 }
 
 impl<H: Host> Entries<H> {
-    fn new(hasher: &FixedState) -> Self {
-        Self {
-            last_serial: 0,
-            stateids: SerialMap::new(hasher.clone()),
-            opens: SerialIndex::default(),
-            promised_opens: 0,
-            locks: BTreeMap::new(),
-            delegations: SerialMap::new(hasher.clone()),
-            write_delegations: 0,
-            revoked: None,
-            owners: OwnerTable::new(hasher.clone()),
-            next_sweep: Time::default(),
-        }
-    }
-
-    fn revoked(&self) -> &Revoked {
-        static NONE: LazyLock<Revoked> = LazyLock::new(Revoked::default);
-        self.revoked.as_deref().unwrap_or(&NONE)
-    }
-
-    fn revoked_mut(&mut self) -> &mut Revoked {
-        self.revoked.get_or_insert_default()
-    }
-
-    /// A serial number that is free, and that makes no special stateid.
-    fn new_serial(&mut self) -> Serial {
-        loop {
-            self.last_serial = self.last_serial % (Serial::MAX - 1) + 1;
-            let serial = self.last_serial;
-            if !(self.stateids.contains(serial)
-                || self.delegations.contains(serial)
-                || self.revoked().delegations.contains_key(&serial)
-                || self.revoked().by_admin.contains(serial))
-            {
-                return serial;
-            }
-        }
-    }
-
     fn open(&self, serial: Serial) -> Option<&Arc<Open<H>>> {
         self.stateids.get(serial)?.as_open()
     }
 
-    fn find_open(&self, key: OpenKey<'_>) -> Option<&Arc<Open<H>>> {
-        let mut opens = self.opens.find(key.hash).filter_map(|it| self.open(it));
-        opens.find(|it| it.has_key(key))
+    fn state(&self, serial: Serial) -> Option<State<H>> {
+        Some(match self.stateids.get(serial) {
+            Some(Entry::Open(open)) => State::Open(open.clone()),
+            Some(Entry::Lock(lock)) => State::Lock(lock.clone()),
+            _ => State::Delegation(self.delegations.get(serial)?.1.clone()),
+        })
     }
 
-    fn error_for_missing(&self, serial: Serial) -> Error {
-        match self.revoked().by_admin.contains(serial) {
-            true => Error::AdminRevoked,
-            false => Error::BadStateId,
+    fn shrink(&mut self) {
+        self.stateids.shrink();
+        self.delegations.shrink();
+        if self.locks.is_empty() {
+            self.locks = BTreeMap::new();
         }
-    }
-
-    fn holds_files(&self) -> bool {
-        self.opens.len() + self.delegations.len() > 0
+        self.owners.take_if(|it| it.all().len() == 0);
+        self.owners.iter_mut().for_each(|it| it.shrink());
     }
 }
 
@@ -203,22 +188,32 @@ impl<H: Host> StateidTable<H> {
         files: Arc<FileTable<H>>,
         hasher: FixedState,
     ) -> Self {
-        let entries = Mutex::new(Rank::StateidTable, Entries::new(&hasher));
-        let ranges = AtomicUsize::new(0);
         Self {
             client,
             uses_sessions,
             hasher,
             files,
+            shards: Shards::default(),
+            width: AtomicUsize::new(1),
+            blocks: Tally::default(),
             has_revoked: AtomicBool::new(false),
             has_admin_revoked: AtomicBool::new(false),
-            deny_modes: AtomicUsize::new(0),
-            written: CachePadded::new(Written { entries, ranges }),
+            written: CachePadded::new(Written {
+                delegations: DelegationCounts::default(),
+                revoked: Mutex::new(Rank::Leaf, None),
+                next_sweep: AtomicU64::new(0),
+            }),
         }
     }
 
-    fn lock(&self) -> impl std::ops::DerefMut<Target = Entries<H>> {
-        self.written.entries.lock()
+    fn lock(&self, shard: usize) -> impl DerefMut<Target = Entries<H>> {
+        self.shards.get_or_add(shard).entries.lock()
+    }
+
+    /// Looks in the shard of `serial`. A serial that a client has made up allocates none.
+    #[inline]
+    fn look_up<T>(&self, serial: Serial, find: impl FnOnce(&Entries<H>) -> Option<T>) -> Option<T> {
+        find(&self.shards.get(shard_of_serial(serial))?.entries.lock())
     }
 
     fn serial_of(&self, stateid: StateId) -> Result<Serial> {
@@ -227,20 +222,22 @@ impl<H: Host> StateidTable<H> {
         is_own.then_some(serial).ok_or(Error::BadStateId)
     }
 
+    fn error_for_missing(&self, serial: Serial) -> Error {
+        match self.is_revoked(|it| it.by_admin.contains(serial)) {
+            true => Error::AdminRevoked,
+            false => Error::BadStateId,
+        }
+    }
+
     /// The state that `stateid` names, whatever its seqid.
     pub(crate) fn get(&self, stateid: StateId) -> Result<State<H>> {
-        let (serial, entries) = (self.serial_of(stateid)?, self.lock());
-        match entries.stateids.get(serial) {
-            Some(Entry::Open(open)) => Ok(State::Open(open.clone())),
-            Some(Entry::Lock(lock)) => Ok(State::Lock(lock.clone())),
-            _ if self.uses_sessions && entries.revoked().delegations.contains_key(&serial) => {
-                Err(Error::DelegRevoked)
+        let serial = self.serial_of(stateid)?;
+        self.look_up(serial, |it| it.state(serial)).ok_or_else(|| {
+            match self.uses_sessions && self.is_revoked(|it| it.delegations.contains_key(&serial)) {
+                true => Error::DelegRevoked,
+                false => self.error_for_missing(serial),
             }
-            _ => match entries.delegations.get(serial) {
-                Some(delegation) => Ok(State::Delegation(delegation.clone())),
-                None => Err(entries.error_for_missing(serial)),
-            },
-        }
+        })
     }
 
     /// The same, if it is state in `file`.
@@ -249,74 +246,95 @@ impl<H: Host> StateidTable<H> {
         state.ok_or(Error::BadStateId)
     }
 
-    /// Oldest first, a batch at a time. An entry that is added or removed meanwhile may be missed.
+    /// Shard by shard, a batch at a time. An entry that is added or removed meanwhile may be missed.
     fn visit<T, U>(
         &self,
-        map: fn(&Entries<H>) -> &SerialMap<T>,
-        pick: fn(&T) -> Option<&Arc<U>>,
-    ) -> impl Iterator<Item = Arc<U>> {
-        let mut cursor = 0;
+        map: fn(&Entries<H>) -> Option<&SerialMap<T>>,
+        pick: fn(&T) -> Option<U>,
+    ) -> impl Iterator<Item = U> {
+        let (mut shard, mut cursor) = (0, 0);
         let batches = iter::from_fn(move || {
-            let entries = self.lock();
-            let batch = map(&entries).next_batch(&mut cursor)?;
-            Some(Vec::from_iter(batch.filter_map(pick).cloned()))
+            while shard < SHARDS {
+                if let Some(entries) = self.shards.get(shard).map(|it| it.entries.lock())
+                    && let Some(batch) = map(&entries).and_then(|it| it.next_batch(&mut cursor))
+                {
+                    return Some(Vec::from_iter(batch.filter_map(pick)));
+                }
+                (shard, cursor) = (shard + 1, 0);
+            }
+            None
         });
         batches.flatten()
     }
 
     pub(crate) fn counts(&self) -> Counts {
-        let entries = self.lock();
-        let revoked = entries.revoked().delegations.len() + entries.revoked().by_admin.len();
-        Counts {
-            owners: entries.owners.all().len(),
-            opens: entries.opens.len(),
-            lock_stateids: entries.locks.len(),
-            delegations: entries.delegations.len(),
-            stateids: entries.stateids.len() + entries.delegations.len() + revoked,
-            ..Counts::default()
+        let mut counts = Counts::default();
+        for shard in self.shards.iter() {
+            let entries = shard.entries.lock();
+            counts.owners += entries.owners.as_ref().map_or(0, |it| it.all().len());
+            counts.opens += entries.opens as usize;
+            counts.lock_stateids += entries.locks.len();
+            counts.delegations += entries.delegations.len();
+            counts.stateids += entries.stateids.len() + entries.delegations.len();
         }
+        if let Some(revoked) = &*self.written.revoked.lock() {
+            counts.stateids += revoked.delegations.len() + revoked.by_admin.len();
+        }
+        counts
     }
 
-    /// Whether the client has an open or a delegation.
+    /// Whether the client has an open or a delegation, or had one during this call.
     pub(crate) fn holds_files(&self) -> bool {
-        self.lock().holds_files()
+        self.idle_serial().is_none()
     }
 
-    /// The same, but an OPEN that may yet be refused does not count.
+    /// The same, but an OPEN that may yet be refused does not count, and a file that is opened
+    /// during this call may be missed.
     pub(crate) fn holds_granted_files(&self) -> bool {
-        let entries = self.lock();
-        let mut opens = entries.opens.iter().filter_map(|it| entries.open(it));
-        entries.delegations.len() > 0 || opens.any(|it| it.state().phase != OpenPhase::Reserved)
+        let granted = |it: &Entry<H>| it.as_open()?.state().is_granted().then_some(());
+        self.delegation_count() > 0
+            || self
+                .visit(|it| Some(&it.stateids), granted)
+                .next()
+                .is_some()
     }
 
-    /// The latest serial number, if the client holds no files. If two calls give the same, the
-    /// client has held none in between.
+    /// A number that changes with each new stateid, if the client holds no files. If two calls give
+    /// the same, the client has held none in between.
     pub(crate) fn idle_serial(&self) -> Option<Serial> {
-        let entries = self.lock();
-        (!entries.holds_files()).then_some(entries.last_serial)
+        let scan = || {
+            let grants = self.written.delegations.grants() as Serial;
+            self.shards.iter().try_fold(grants, |sum, shard| {
+                let entries = shard.entries.lock();
+                let is_idle = entries.opens == 0 && entries.delegations.len() == 0;
+                is_idle.then_some(sum.wrapping_add(entries.issued))
+            })
+        };
+        // One scan would miss a client that opens a file in a shard behind it, and then closes one
+        // in a shard ahead.
+        scan().filter(|&first| scan() == Some(first))
     }
 
-    /// The kinds of state that the client holds now.
+    /// The kinds of state that the client holds now. It must be granted none meanwhile.
     pub(crate) fn holdings(&self) -> Holdings {
-        let entries = self.lock();
-        let writes = entries.write_delegations as usize;
         Holdings::matching(|kind| match kind {
-            Holdings::LOCKS => self.range_count() > 0,
+            Holdings::LOCKS => self.total(Counted::Ranges) > 0,
             Holdings::DENY_MODES => self.has_deny_modes(),
-            Holdings::READ_DELEGATIONS => entries.delegations.len() > writes,
-            _ => writes > 0,
+            Holdings::READ_DELEGATIONS => self.written.delegations.of(LockKind::Read) > 0,
+            _ => self.written.delegations.of(LockKind::Write) > 0,
         })
     }
 
     /// Once in each `interval`, frees spare memory and gives `true`.
     pub(crate) fn begin_sweep(&self, interval: Duration, now: Time) -> bool {
-        let mut entries = self.lock();
-        self.update_has_revoked(&entries);
-        let is_due = now >= entries.next_sweep;
+        if self.has_revoked() {
+            self.edit_revoked_delegations(|_| ());
+        }
+        let next_sweep = &self.written.next_sweep;
+        let is_due = now.as_millis() >= next_sweep.load(Ordering::Relaxed);
         if is_due {
-            entries.next_sweep = now + interval;
-            entries.opens.shrink();
-            entries.owners.shrink();
+            next_sweep.store((now + interval).as_millis(), Ordering::Relaxed);
+            self.shards.iter().for_each(|it| it.entries.lock().shrink());
         }
         is_due
     }
@@ -324,10 +342,9 @@ impl<H: Host> StateidTable<H> {
     /// Frees the owners and revoked stateids of a retired client. Otherwise that work would fall to
     /// whichever thread drops the client last.
     pub(crate) fn clear(&self) {
-        let mut entries = self.lock();
-        let old = mem::replace(&mut *entries, Entries::new(&self.hasher));
-        // A `PendingOpen` can outlast its request, and then cancels its promise.
-        entries.promised_opens = old.promised_opens;
-        drop(entries);
+        for shard in self.shards.iter() {
+            let _entries = mem::take(&mut *shard.entries.lock());
+        }
+        let _revoked = self.written.revoked.lock().take();
     }
 }

@@ -1,0 +1,89 @@
+//! Choosing the shard of a new stateid, and its serial there.
+//!
+//! Each slot has a cursor, which stays on one shard for as long as that has no other open. So slots
+//! that open and close files keep to different shards, files that stay open together are spread for
+//! the sake of their I/O, and a client has about as many shards as it has had slots or opens at once.
+
+use super::*;
+
+/// The bits of a serial that count within its shard.
+const COUNT_BITS: u32 = 26;
+const COUNT_MASK: Serial = (1 << COUNT_BITS) - 1;
+
+#[inline]
+pub(crate) fn shard_of_serial(serial: Serial) -> usize {
+    (serial >> COUNT_BITS) as usize
+}
+
+#[inline]
+pub(crate) fn shard_of_owner(hasher: &FixedState, name: &[u8]) -> usize {
+    // The shard's own index uses the lower half of the hash.
+    (hasher.hash_one(name) >> 32) as usize % SHARDS
+}
+
+/// The shard for the next open of a slot, or of some 4.0 owners.
+pub(crate) struct ShardCursor {
+    start: usize,
+    offset: AtomicUsize,
+}
+
+impl ShardCursor {
+    pub(crate) fn new(start: usize) -> Self {
+        let offset = AtomicUsize::new(0);
+        Self { start, offset }
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.start
+    }
+}
+
+impl<H: Host> StateidTable<H> {
+    #[inline]
+    pub(crate) fn shard_for_open(&self, cursor: &ShardCursor) -> usize {
+        let mut offset = cursor.offset.load(Ordering::Relaxed);
+        let current = self.shards.get((cursor.start + offset) % SHARDS);
+        if current.is_some_and(|it| it.tally.get(Counted::Opens) > 0) {
+            offset = self.next_offset(offset);
+            cursor.offset.store(offset, Ordering::Relaxed);
+        }
+        (cursor.start + offset) % SHARDS
+    }
+
+    fn next_offset(&self, offset: usize) -> usize {
+        let width = self.width.load(Ordering::Relaxed);
+        if offset + 1 < width {
+            return offset + 1;
+        }
+        if width == SHARDS || self.total(Counted::Opens) < width {
+            return 0;
+        }
+        self.width.fetch_max(2 * width, Ordering::Relaxed);
+        offset + 1
+    }
+
+    /// Delegations go round as many shards as there are of them.
+    pub(super) fn shard_for_delegation(&self) -> usize {
+        let width = (self.delegation_count() + 1).next_power_of_two();
+        self.written.delegations.grants() as usize % width.min(SHARDS)
+    }
+
+    /// A serial number that is free, and that makes no special stateid.
+    #[inline]
+    pub(super) fn new_serial(&self, shard: usize, entries: &mut Entries<H>) -> Serial {
+        loop {
+            entries.issued = entries.issued.wrapping_add(1);
+            let count = entries.issued & COUNT_MASK;
+            let serial = (shard as Serial) << COUNT_BITS | count;
+            let is_revoked =
+                |it: &Revoked| it.delegations.contains_key(&serial) || it.by_admin.contains(serial);
+            if !(matches!(count, 0 | COUNT_MASK)
+                || entries.stateids.contains(serial)
+                || entries.delegations.contains(serial)
+                || self.is_revoked(is_revoked))
+            {
+                return serial;
+            }
+        }
+    }
+}
