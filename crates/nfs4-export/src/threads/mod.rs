@@ -41,15 +41,21 @@ struct StopOnDrop(Arc<Shared>);
 /// A pool, as its threads see it.
 trait Borrower: Send + Sync {
     /// Runs jobs until there are none, or another pool needs the thread more.
-    fn serve(self: Arc<Self>);
+    fn serve(self: Arc<Self>, shard: usize);
     fn ask_again(self: Arc<Self>);
+}
+
+/// What a thread is woken for.
+struct Call {
+    pool: Arc<dyn Borrower>,
+    shard: usize,
 }
 
 #[derive(Default)]
 struct Shared {
     blocks: Box<[OnceLock<Box<Block>>]>,
     /// The pools that have jobs and no thread.
-    starved: SegQueue<Arc<dyn Borrower>>,
+    starved: SegQueue<Call>,
     /// Counts the pools that have left `starved`.
     served: AtomicUsize,
     /// The pools that were refused a further thread.
@@ -77,7 +83,7 @@ struct Block {
 struct Slot {
     thread: Option<Thread>,
     is_called: bool,
-    pool: Option<Arc<dyn Borrower>>,
+    call: Option<Call>,
 }
 
 /// An idle thread that nobody else can have.
@@ -85,9 +91,9 @@ struct Slot {
 struct Claim<'a>(&'a Mutex<Slot>);
 
 impl Claim<'_> {
-    fn wake(self, pool: Option<Arc<dyn Borrower>>) {
+    fn wake(self, call: Option<Call>) {
         let mut slot = self.0.lock();
-        (slot.is_called, slot.pool) = (true, pool);
+        (slot.is_called, slot.call) = (true, call);
         let thread = slot.thread.clone();
         drop(slot);
         thread.iter().for_each(Thread::unpark);
@@ -179,8 +185,8 @@ impl Shared {
         })
     }
 
-    fn wait_for_first_thread(self: &Arc<Self>, pool: Arc<dyn Borrower>) {
-        self.starved.push(pool);
+    fn wait_for_first_thread(self: &Arc<Self>, call: Call) {
+        self.starved.push(call);
         self.serve_starved_pools();
     }
 
@@ -265,10 +271,12 @@ impl Shared {
         self.is_starting.store(false, SeqCst);
         loop {
             self.serve_waiting_pools();
-            let Some(pool) = self.wait_for_call(index) else {
+            let Some(call) = self.wait_for_call(index) else {
                 return self.free_slot(index);
             };
-            pool.into_iter().for_each(Borrower::serve);
+            if let Some(Call { pool, shard }) = call {
+                pool.serve(shard);
+            }
             block.idle.fetch_or(bit, SeqCst);
         }
     }
@@ -288,13 +296,13 @@ impl Shared {
     }
 
     /// Gives `None` if the thread should end.
-    fn wait_for_call(&self, index: usize) -> Option<Option<Arc<dyn Borrower>>> {
+    fn wait_for_call(&self, index: usize) -> Option<Option<Call>> {
         let (block, bit) = self.block_and_bit(index);
         let mut deadline = (index >= KEPT_THREADS).then(|| Instant::now() + IDLE_TIMEOUT);
         loop {
             let mut slot = block.slots[index % BLOCK_LEN].lock();
             if std::mem::take(&mut slot.is_called) {
-                return Some(slot.pool.take());
+                return Some(slot.call.take());
             }
             drop(slot);
             let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));

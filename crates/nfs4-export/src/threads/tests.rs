@@ -135,3 +135,71 @@ fn no_job_is_stranded_when_submitters_race_with_threads_falling_idle() {
         });
     }
 }
+
+type Closure = Box<dyn FnOnce() + Send>;
+
+/// Each thread submits to the shards in turn.
+#[derive(Default)]
+struct RoundRobin(SegQueue<Closure>);
+
+impl Queue for RoundRobin {
+    type Job = Closure;
+
+    fn push(&self, job: Closure) {
+        self.0.push(job);
+    }
+
+    fn pop(&self) -> Option<Closure> {
+        self.0.pop()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn shard() -> usize {
+        thread_local!(static NEXT: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+        NEXT.replace(NEXT.get() + 1)
+    }
+}
+
+fn sharded_pool(threads: &Threads, limit: usize) -> Arc<ThreadPool<RoundRobin>> {
+    let queues = (0..5).map(|_| RoundRobin::default());
+    ThreadPool::sharded(threads, limit, queues, |job, _| job())
+}
+
+#[test]
+fn shards_share_the_limit_and_none_is_stranded() {
+    for (system_limit, limit) in [(KEPT_THREADS, 64), (usize::MAX, 1), (usize::MAX, 3)] {
+        let threads = limited_to(system_limit);
+        let pools: Vec<_> = (0..2).map(|_| sharded_pool(&threads, limit)).collect();
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    for pool in pools.iter().cycle().take(1_000) {
+                        let ((done, finished), own) = (mpsc::channel(), pool.clone());
+                        pool.submit(Box::new(move || done.send(own.threads()).unwrap()));
+                        assert!(finished.recv().unwrap() <= limit);
+                    }
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn a_shard_that_is_never_idle_leaves_turns_for_the_others() {
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    let again = |job: Closure, queue: &RoundRobin| {
+        job();
+        if !IS_OVER.load(SeqCst) {
+            queue.push(Box::new(thread::yield_now));
+        }
+    };
+    let queues = (0..2).map(|_| RoundRobin::default());
+    let pool = ThreadPool::sharded(&Threads::start().unwrap(), 1, queues, again);
+    pool.submit(Box::new(thread::yield_now));
+    pool.submit(Box::new(|| IS_OVER.store(true, SeqCst)));
+    pool.finish();
+    assert!(IS_OVER.load(SeqCst));
+}

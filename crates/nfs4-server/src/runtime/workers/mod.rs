@@ -73,7 +73,7 @@ impl Workers {
         Self {
             threads: threads.clone(),
             network,
-            general: Pool::new(threads, threads_per_pool, queues.make(cores), run),
+            general: Pool::sharded(threads, threads_per_pool, queues.shards(cores), run),
             quotas: DashMap::new(),
             threads_per_pool,
             cores,
@@ -94,8 +94,8 @@ impl Workers {
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {
         let root = self.find_or_add((key, QuotaHolder::Everyone), || {
-            let (limit, queue) = (self.threads_per_pool, self.queues.make(self.cores));
-            let pool = Pool::new(&self.threads, limit, queue, |job, _| job.run());
+            let (limit, shards) = (self.threads_per_pool, self.queues.shards(self.cores));
+            let pool = Pool::sharded(&self.threads, limit, shards, |job, _| job.run());
             Quota::new(pool, None, limit, (2 * self.cores).min(limit.div_ceil(2)))
         });
         self.find_or_add((key, QuotaHolder::Address(address)), || Quota::child(root))

@@ -23,7 +23,11 @@ pub(crate) struct QueueFactory {
     pub(crate) replacement: Option<fn() -> Box<dyn JobQueue>>,
 }
 
-/// A lock-free queue for each core. A worker serves its own core's, then steals.
+/// The cores whose jobs go to one shard of a pool. With fewer, a worker would more often sleep while
+/// another is woken for a neighbour's job.
+const CORES_PER_SHARD: usize = 4;
+
+/// A lock-free queue for each core of a shard. A worker serves its own core's, then steals.
 pub(crate) struct PerCoreQueues {
     queues: Box<[CachePadded<SegQueue<Job>>]>,
     #[cfg(feature = "instruments")]
@@ -38,7 +42,15 @@ thread_local! {
 }
 
 impl QueueFactory {
-    pub(super) fn make(self, cores: usize) -> PerCoreQueues {
+    /// The queues of one pool's shards.
+    pub(super) fn shards(self, cores: usize) -> impl Iterator<Item = PerCoreQueues> {
+        let shards = cores.div_ceil(CORES_PER_SHARD);
+        #[cfg(feature = "instruments")]
+        let shards = self.replacement.map_or(shards, |_| 1);
+        (0..shards).map(move |_| self.make(cores.min(CORES_PER_SHARD)))
+    }
+
+    fn make(self, cores: usize) -> PerCoreQueues {
         PerCoreQueues {
             queues: (0..cores).map(|_| CachePadded::default()).collect(),
             #[cfg(feature = "instruments")]
@@ -79,6 +91,10 @@ impl Queue for PerCoreQueues {
             return queue.is_empty();
         }
         self.queues.iter().all(|queue| queue.is_empty())
+    }
+
+    fn shard() -> usize {
+        rustix::thread::sched_getcpu() / CORES_PER_SHARD
     }
 }
 
