@@ -24,8 +24,12 @@ pub struct Instruments {
 }
 
 impl Instruments {
-    /// `file` is the current file.
-    pub(crate) fn gate_before(&self, op: &Op, file: Option<InodeKey>) -> Option<Entering<'_>> {
+    /// `file` gives the current file.
+    pub(crate) fn gate_before(
+        &self,
+        op: &Op,
+        file: impl FnOnce() -> Option<InodeKey>,
+    ) -> Option<Entering<'_>> {
         let operation = match op {
             Op::Read(_) | Op::ReadPlus(_) => IoOperation::Read,
             Op::Write(_) => IoOperation::Write,
@@ -33,7 +37,7 @@ impl Instruments {
             _ if changes_state(op) => return Some(self.state_gate.as_ref()?.enter()),
             _ => return None,
         };
-        Some(self.io_gate.as_ref()?.enter(operation, file?))
+        Some(self.io_gate.as_ref()?.enter(operation, file()?))
     }
 
     pub(crate) fn rejects_when_congested(&self) -> bool {

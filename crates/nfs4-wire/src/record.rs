@@ -79,10 +79,18 @@ impl RecordDecoder {
     }
 }
 
+/// The record at the front of `input`, without its mark, if it is whole and has one fragment.
+#[inline]
+pub fn first_whole(input: &[u8]) -> Option<&[u8]> {
+    let (mark, rest) = input.split_first_chunk()?;
+    rest.get(..u32::from_be_bytes(*mark).checked_sub(LAST_FRAGMENT)? as usize)
+}
+
 /// The mark for a record sent as one fragment of `len` bytes.
 ///
 /// # Panics
 /// If `len` is 2 GiB or more.
+#[inline]
 pub fn mark(len: usize) -> u32 {
     assert!(
         len < LAST_FRAGMENT as usize,
@@ -92,6 +100,7 @@ pub fn mark(len: usize) -> u32 {
 }
 
 /// A writer that starts with room for a mark. Its positions include those [`MARK_SIZE`] bytes.
+#[inline]
 pub fn begin() -> Writer {
     // Most messages fit, so the buffer is allocated once.
     let mut writer = Writer::with_capacity(512);

@@ -9,11 +9,12 @@ pub(crate) mod totals;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nfs4_state::ClientId;
 use nfs4_wire::{OpCode, Status};
 
+use crate::runtime::clock;
 use samples::{Samples, Tallies};
 use totals::OperationTotals;
 
@@ -25,12 +26,9 @@ pub(crate) struct Metrics {
 
 /// An operation that has ended.
 pub(crate) struct Finished {
-    pub(crate) address: IpAddr,
-    /// Known only in a session.
-    pub(crate) client: Option<ClientId>,
     pub(crate) opcode: OpCode,
     pub(crate) status: Status,
-    pub(crate) took: Duration,
+    pub(crate) nanos: u64,
 }
 
 impl Metrics {
@@ -59,19 +57,27 @@ impl Metrics {
         self.panics.load(Relaxed)
     }
 
-    /// The time, if operations are being counted.
-    pub(crate) fn start_timing(&self) -> Option<Instant> {
-        (self.totals.is_some() || self.samples.are_wanted()).then(Instant::now)
+    /// The time in nanoseconds, if operations are being counted.
+    pub(crate) fn start_timing(&self) -> Option<u64> {
+        (self.totals.is_some() || self.samples.are_wanted()).then(clock::nanos)
     }
 
-    pub(crate) fn count(&self, mut operation: Finished) {
+    /// `sender` gives the address, and in a session the client.
+    #[inline]
+    pub(crate) fn count(
+        &self,
+        mut operation: Finished,
+        sender: impl FnOnce() -> (IpAddr, Option<ClientId>),
+    ) {
         // Unknown opcodes share one label, so that clients cannot create labels.
-        if operation.opcode.first_minor().is_none() {
+        if !operation.status.is_ok() && operation.opcode.first_minor().is_none() {
             operation.opcode = OpCode::ILLEGAL;
         }
         if let Some(totals) = &self.totals {
             totals.count(&operation);
         }
-        self.samples.count(&operation);
+        if self.samples.are_wanted() {
+            self.samples.count(&operation, sender());
+        }
     }
 }

@@ -37,17 +37,18 @@ impl Samples {
         self.watchers.load(Relaxed) != 0
     }
 
-    pub(super) fn count(&self, operation: &Finished) {
-        if !self.are_wanted() {
-            return;
-        }
-        let key = (operation.address, operation.client, operation.opcode);
+    pub(super) fn count(
+        &self,
+        operation: &Finished,
+        (address, client): (IpAddr, Option<ClientId>),
+    ) {
+        let key = (address, client, operation.opcode);
         for sample in self.running.load().iter() {
             let mut tallies = sample.get_or_default().lock();
             let tally = tallies.entry(key).or_default();
             tally.count += 1;
             tally.errors += u64::from(!operation.status.is_ok());
-            tally.took += operation.took;
+            tally.took += Duration::from_nanos(operation.nanos);
         }
     }
 

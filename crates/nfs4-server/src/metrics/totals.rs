@@ -59,9 +59,8 @@ impl OperationTotals {
         };
         let shard = self.0.get_or_default();
         let latencies = &shard.latencies[index_of(operation.opcode)];
-        let nanos = operation.took.as_nanos() as u64;
-        add(&latencies.nanos, nanos);
-        add(&latencies.buckets[bucket_of(nanos)], 1);
+        add(&latencies.nanos, operation.nanos);
+        add(&latencies.buckets[bucket_of(operation.nanos)], 1);
         if !operation.status.is_ok() {
             let key = (operation.opcode, operation.status);
             *shard.errors.lock().entry(key).or_default() += 1;
@@ -98,7 +97,11 @@ impl OperationTotals {
 
 /// No operation has the number 0, so ILLEGAL takes its place.
 fn index_of(opcode: OpCode) -> usize {
-    opcode.first_minor().map_or(0, |_| opcode.0 as usize)
+    if opcode > OpCode::LAST {
+        0
+    } else {
+        opcode.0 as usize
+    }
 }
 
 fn bucket_of(nanos: u64) -> usize {

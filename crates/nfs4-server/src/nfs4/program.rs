@@ -66,8 +66,8 @@ impl Program for Service {
     async fn run<'a>(
         &'a self,
         call: Call<'a>,
-        header: CompoundHeader,
-        operations: Reader,
+        header: &'a CompoundHeader,
+        operations: &'a mut Reader,
     ) -> Option<Reply> {
         Compound::new(self, call, header, operations).run().await
     }

@@ -68,7 +68,8 @@ impl CurrentFh {
 #[derive(Default)]
 pub(crate) struct Filehandles {
     current: Option<CurrentFh>,
-    saved: Option<CurrentFh>,
+    /// Boxed, since few requests have one.
+    saved: Option<Box<CurrentFh>>,
 }
 
 impl Filehandles {
@@ -77,7 +78,7 @@ impl Filehandles {
     }
 
     pub(crate) fn saved(&self) -> Outcome<&CurrentFh> {
-        Ok(self.saved.as_ref().ok_or(Status::NOFILEHANDLE)?)
+        Ok(self.saved.as_deref().ok_or(Status::NOFILEHANDLE)?)
     }
 
     pub(crate) fn try_current(&self) -> Option<&CurrentFh> {
@@ -90,6 +91,7 @@ impl Filehandles {
         }
     }
 
+    #[inline]
     pub(crate) fn set_current(&mut self, handle: Handle, caller: ExportCaller, wrong_flavor: bool) {
         self.current = Some(CurrentFh {
             handle,
@@ -114,7 +116,7 @@ impl Filehandles {
     }
 
     pub(crate) fn save(&mut self) -> Outcome {
-        self.saved = Some(self.current()?.clone());
+        self.saved = Some(Box::new(self.current()?.clone()));
         Ok(())
     }
 

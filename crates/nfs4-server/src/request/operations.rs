@@ -4,17 +4,17 @@ use nfs4_wire::{Bitmap, CompoundHeader, Op, OpCode, Reader, Status, attr};
 
 use super::Failure;
 
-pub(crate) struct Operations {
-    header: CompoundHeader,
+pub(crate) struct Operations<'a> {
+    header: &'a CompoundHeader,
     /// Positioned after the running operation.
-    reader: Reader,
+    reader: &'a mut Reader,
     /// Where in `reader` the running operation begins.
     current_start: usize,
     started: u32,
 }
 
-impl Operations {
-    pub(crate) fn new(header: CompoundHeader, reader: Reader) -> Self {
+impl<'a> Operations<'a> {
+    pub(crate) fn new(header: &'a CompoundHeader, reader: &'a mut Reader) -> Self {
         Self {
             header,
             reader,
@@ -24,7 +24,7 @@ impl Operations {
     }
 
     pub(crate) fn header(&self) -> &CompoundHeader {
-        &self.header
+        self.header
     }
 
     /// How many have been started, with the running one.
@@ -37,10 +37,11 @@ impl Operations {
     }
 
     /// Makes the next operation the running one. The error is the opcode of one that is malformed.
+    #[inline]
     pub(crate) fn start_next(&mut self) -> Result<Op, OpCode> {
         self.started += 1;
         self.current_start = self.reader.position();
-        Op::decode_in(self.header.minor, &mut self.reader).map_err(|bad| bad.opcode)
+        Op::decode_in(self.header.minor, self.reader).map_err(|bad| bad.opcode)
     }
 
     /// The running operation, as it was sent.

@@ -21,6 +21,7 @@ pub(crate) struct CompoundReply {
 }
 
 impl CompoundReply {
+    #[inline]
     pub(crate) fn new(xid: u32, tag: &[u8]) -> Self {
         let mut writer = record::begin();
         writer.put(&ReplyHeader::success(xid));

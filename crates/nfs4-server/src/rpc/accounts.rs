@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use dashmap::DashMap;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::runtime::limited;
 
@@ -27,7 +27,9 @@ pub(super) struct AddressAccounts {
 struct AddressUsage {
     connections: AtomicUsize,
     buffered_mib: AtomicIsize,
+    network_threads: usize,
     yield_permits: Semaphore,
+    runner_permits: Arc<Semaphore>,
     tls_permit: Semaphore,
     context_permits: Semaphore,
 }
@@ -53,7 +55,9 @@ impl AddressAccounts {
             Arc::new(AddressUsage {
                 connections: AtomicUsize::new(0),
                 buffered_mib: AtomicIsize::new(0),
+                network_threads,
                 yield_permits: Semaphore::new(network_threads),
+                runner_permits: Arc::new(Semaphore::new(network_threads)),
                 tls_permit: Semaphore::new(1),
                 context_permits: Semaphore::new(MAX_CONTEXTS_IN_PROGRESS),
             })
@@ -105,6 +109,16 @@ impl Account {
     pub(super) async fn yield_to_others(&self) {
         let _permit = self.own.yield_permits.acquire().await;
         tokio::task::yield_now().await;
+    }
+
+    pub(super) fn network_threads(&self) -> usize {
+        self.own.network_threads
+    }
+
+    /// The right to one more task for a connection's backlog.
+    pub(super) fn try_runner_permit(&self) -> Option<OwnedSemaphorePermit> {
+        let permits = Arc::clone(&self.own.runner_permits);
+        permits.try_acquire_owned().ok()
     }
 
     /// A TLS handshake costs a network thread a signature, so an address has one at a time.

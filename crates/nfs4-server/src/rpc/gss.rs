@@ -10,11 +10,10 @@ use nfs4_wire::record::{self, MARK_SIZE};
 use nfs4_wire::rpc::{AuthFlavor, AuthStatus, CallHeader, OpaqueAuth, Rejection, ReplyHeader};
 use nfs4_wire::{Decode, PROC_NULL, Reader, Segments};
 
-use super::connection::{CloseReason, Dispatched};
-use super::dispatch::Endpoint;
+use super::connection::{Answer, CloseReason};
+use super::dispatch::{Endpoint, answer, deny};
 use super::security::{Contexts, GssContext};
-use super::{Program, record_of};
-use crate::runtime::workers::Task;
+use super::{Program, Reply, record_of};
 use crate::runtime::{Escaped, limited};
 
 /// Active Directory's tickets, with their lists of groups, stay below this.
@@ -40,7 +39,7 @@ impl Authenticated {
     }
 
     /// Adds the verifier, and integrity or privacy, to a plain reply.
-    pub(super) fn seal(&self, mut plain: Segments) -> Option<Segments> {
+    pub(super) fn seal(&self, mut plain: Segments) -> Option<Reply> {
         let mut reader = Reader::new(plain.first()?.slice(MARK_SIZE..));
         let mut header: ReplyHeader = reader.get().ok()?;
         plain[0].advance(MARK_SIZE + reader.position());
@@ -51,37 +50,45 @@ impl Authenticated {
         if header.outcome.is_ok() {
             nfs4_gss::protect(mechanism, &self.credential, &plain, &mut writer).ok()?;
         }
-        Some(record::finish(writer))
+        Some(Reply::new(writer, None))
     }
 }
 
+/// What a call's credential leads to.
+pub(super) enum Checked {
+    Data(Authenticated),
+    /// A new context, with the client's token.
+    Init(Arc<Acceptor>, Vec<u8>),
+    Answered(Answer),
+}
+
 impl<P: Program> Endpoint<P> {
-    /// Checks a call's credential, and then serves the call or its control procedure. `arguments`
-    /// must be positioned after the call's header.
-    pub(super) fn dispatch_gss(
-        self: &Arc<Self>,
-        call: CallHeader,
+    /// Checks a call's credential, and unwraps its `arguments`, which must be positioned after the
+    /// call's header.
+    pub(super) fn check_gss(
+        &self,
+        call: &CallHeader,
         credential: Bytes,
-        mut arguments: Reader,
-    ) -> Dispatched {
+        arguments: &mut Reader,
+    ) -> Checked {
+        let refuse = |status| Checked::Answered(deny(call, status));
         let (peer, security) = (self.connection.peer, &self.rpc.security);
         let garbage = || ReplyHeader::rejected(call.xid, Rejection::GarbageArgs);
         let credential = GssCredential::from_bytes(credential);
         let (Some(acceptor), Ok(credential)) = (security.acceptor(), credential) else {
-            return self.deny(&call, AuthStatus::BADCRED);
+            return refuse(AuthStatus::BADCRED);
         };
         match credential.control {
             Control::Data => {}
-            _ if call.procedure != PROC_NULL => return self.deny(&call, AuthStatus::BADCRED),
+            _ if call.procedure != PROC_NULL => return refuse(AuthStatus::BADCRED),
             Control::Destroy => {}
             // Kerberos needs only one round, so no context is ever incomplete.
-            Control::ContinueInit => return self.deny(&call, AuthStatus::REJECTEDCRED),
+            Control::ContinueInit => return refuse(AuthStatus::REJECTEDCRED),
             Control::Init => {
                 let Ok(token) = arguments.opaque(MAX_TOKEN_BYTES) else {
-                    return self.answer(&garbage(), None);
+                    return Checked::Answered(answer(&garbage(), None));
                 };
-                self.start_context(acceptor, call.xid, token.to_vec());
-                return Ok(0);
+                return Checked::Init(acceptor, token.to_vec());
             }
         }
 
@@ -94,20 +101,20 @@ impl<P: Program> Endpoint<P> {
         };
         let contexts = security.contexts();
         let Some(context) = contexts.get(&credential.handle).filter(is_signed) else {
-            return self.deny(&call, AuthStatus::GSS_CREDPROBLEM);
+            return refuse(AuthStatus::GSS_CREDPROBLEM);
         };
         if !context.note_use() || credential.sequence >= nfs4_gss::MAX_SEQUENCE {
             contexts.remove(&context.handle);
-            return self.deny(&call, AuthStatus::GSS_CTXPROBLEM);
+            return refuse(AuthStatus::GSS_CTXPROBLEM);
         }
         match context.note_sequence(credential.sequence) {
             Seen::Never => {}
             Seen::Before => {
                 limited!(warn, "dropped a replayed call from {peer}");
-                return Ok(0);
+                return Checked::Answered(Ok(None));
             }
             // The call may not be a replay, and a client waits for ever for a dropped call.
-            Seen::TooOld => return Err(CloseReason::Gss),
+            Seen::TooOld => return Checked::Answered(Err(CloseReason::Gss)),
         }
 
         let sender = Authenticated {
@@ -116,43 +123,51 @@ impl<P: Program> Endpoint<P> {
         };
         if sender.credential.control == Control::Destroy {
             contexts.remove(&sender.context.handle);
-            return self.answer(&ReplyHeader::success(call.xid), Some(sender));
+            return Checked::Answered(answer(&ReplyHeader::success(call.xid), Some(&sender)));
         }
-        match nfs4_gss::unprotect(&sender.context.mechanism, &sender.credential, arguments) {
-            Ok(arguments) => self.serve(call, Some(sender), arguments),
+        match nfs4_gss::unprotect(
+            &sender.context.mechanism,
+            &sender.credential,
+            arguments.clone(),
+        ) {
+            Ok(unwrapped) => {
+                *arguments = unwrapped;
+                Checked::Data(sender)
+            }
             Err(cause) => {
                 limited!(warn, "refused an altered call from {peer}: {cause}");
-                self.answer(&garbage(), Some(sender))
+                Checked::Answered(answer(&garbage(), Some(&sender)))
             }
         }
     }
 
     /// Creating a context waits for the keytab, the replay cache and the name service. So it runs
     /// on another thread, and only a few at a time for each address.
-    fn start_context(self: &Arc<Self>, acceptor: Arc<Acceptor>, xid: u32, token: Vec<u8>) {
-        let load = self.connection.request_started(token.len());
-        Task::start(Arc::clone(self), |task| async move {
-            let (endpoint, connection) = (Arc::clone(&task.owner), &task.owner.connection);
-            let peer = connection.peer;
-            let is_admitted = endpoint.program.may_admit(peer).await;
-            let _permit = connection.account().gss_context_permit().await;
-            let accept = move || {
-                let made = match is_admitted {
-                    true => make_context(endpoint.rpc.security.contexts(), peer, &acceptor, &token),
-                    false => Err("no export admits its address".into()),
-                };
-                let (verifier, result) = made.unwrap_or_else(|cause| {
-                    let cause = Escaped(cause.to_string().as_bytes()).to_string();
-                    limited!(warn, "refused a Kerberos context from {peer}: {cause}");
-                    (OpaqueAuth::NONE, InitResult::failure())
-                });
-                let mut header = ReplyHeader::success(xid);
-                header.verifier = verifier;
-                record_of(&header, &result).into()
+    pub(super) async fn create_context(
+        &self,
+        acceptor: Arc<Acceptor>,
+        xid: u32,
+        token: Vec<u8>,
+    ) -> Answer {
+        let (rpc, peer) = (Arc::clone(&self.rpc), self.connection.peer);
+        let is_admitted = self.program.may_admit(peer).await;
+        let _permit = self.connection.account().gss_context_permit().await;
+        let accept = move || {
+            let made = match is_admitted {
+                true => make_context(rpc.security.contexts(), peer, &acceptor, &token),
+                false => Err("no export admits its address".into()),
             };
-            let answer = task.owner.rpc.keytab_calls.run(accept).await;
-            connection.request_ended(load, answer.ok(), None);
-        });
+            let (verifier, result) = made.unwrap_or_else(|cause| {
+                let cause = Escaped(cause.to_string().as_bytes()).to_string();
+                limited!(warn, "refused a Kerberos context from {peer}: {cause}");
+                (OpaqueAuth::NONE, InitResult::failure())
+            });
+            let mut header = ReplyHeader::success(xid);
+            header.verifier = verifier;
+            Some(record_of(&header, &result).into())
+        };
+        let answer = self.rpc.keytab_calls.run(accept).await;
+        answer.map_err(|_| CloseReason::Unanswered)
     }
 }
 

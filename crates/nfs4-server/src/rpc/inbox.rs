@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::LazyLock;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use crossbeam_queue::ArrayQueue;
-use nfs4_wire::record::{RecordDecoder, RecordTooLarge};
+use nfs4_wire::record::{self, MARK_SIZE, RecordDecoder, RecordTooLarge};
+use nfs4_wire::rpc::CallHeader;
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
 
@@ -19,6 +20,16 @@ const MAX_CHUNK: usize = 256 << 10;
 /// requests whose bytes it holds have ended.
 static USED: LazyLock<ArrayQueue<BytesMut>> = LazyLock::new(|| ArrayQueue::new(16));
 const LARGE_BUFFER: usize = MAX_PAYLOAD + PAYLOAD_OVERHEAD + 2 * MIN_CHUNK;
+
+/// Records that have left the inbox.
+#[derive(Default)]
+pub(super) struct Records {
+    /// One record without its mark, or several with theirs.
+    bytes: Bytes,
+    count: usize,
+    has_marks: bool,
+    is_in_large_buffer: bool,
+}
 
 pub(super) struct Inbox {
     buffer: BytesMut,
@@ -78,11 +89,42 @@ impl Inbox {
             return Ok(None);
         };
         self.after_large_record = record.len() >= MAX_CHUNK / 2;
-        // A small request that waits must not keep a large buffer alive.
-        if self.is_large && record.len() < MIN_CHUNK / 2 {
-            return Ok(Some(Bytes::copy_from_slice(&record)));
+        Ok(Some(copy_if_small(record, self.is_large)))
+    }
+
+    /// How many of the next records, up to `most`, are small calls that may run in any order. Other
+    /// flavours may not: RPCSEC_GSS has its sequence window, and a TLS probe changes what follows.
+    pub(super) fn count_calls(&self, most: usize) -> usize {
+        match self.decoder.has_fragments() {
+            true => 0,
+            false => self.call_sizes().take(most).count(),
         }
-        Ok(Some(record))
+    }
+
+    /// Takes `count` of the records that [`Self::count_calls`] has counted.
+    pub(super) fn take_calls(&mut self, count: usize) -> Records {
+        let size = self.call_sizes().take(count).sum();
+        let bytes = self.buffer.split_to(size).freeze();
+        self.after_large_record = false;
+        Records {
+            bytes,
+            count,
+            has_marks: true,
+            is_in_large_buffer: self.is_large,
+        }
+    }
+
+    /// With their marks.
+    fn call_sizes(&self) -> impl Iterator<Item = usize> {
+        let mut rest = &self.buffer[..];
+        std::iter::from_fn(move || {
+            // No limit on records is as low as this size.
+            let is_small_call =
+                |it: &&[u8]| it.len() < PAYLOAD_OVERHEAD && CallHeader::is_plain(it);
+            let size = MARK_SIZE + record::first_whole(rest).filter(is_small_call)?.len();
+            rest = &rest[size..];
+            Some(size)
+        })
     }
 
     fn make_room(&mut self, bytes: usize) {
@@ -102,6 +144,54 @@ impl Inbox {
 
     fn spare(&self) -> usize {
         self.buffer.capacity() - self.buffer.len()
+    }
+}
+
+impl Records {
+    pub(super) fn one(record: Bytes) -> Self {
+        Self {
+            bytes: record,
+            count: 1,
+            ..Self::default()
+        }
+    }
+
+    /// Gives the records a reference count of their own, so that threads that run parts of one
+    /// buffer do not write the same cache line.
+    pub(super) fn unshared(self) -> Self {
+        let bytes = Bytes::from_owner(self.bytes);
+        Self { bytes, ..self }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.count
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn next(&mut self) -> Option<Bytes> {
+        self.count = self.count.checked_sub(1)?;
+        if !self.has_marks {
+            return Some(std::mem::take(&mut self.bytes));
+        }
+        let length = record::first_whole(&self.bytes)?.len();
+        self.bytes.advance(MARK_SIZE);
+        let record = self.bytes.split_to(length);
+        Some(copy_if_small(record, self.is_in_large_buffer))
+    }
+}
+
+/// A small request that waits must not keep a large buffer alive.
+fn copy_if_small(record: Bytes, is_in_large_buffer: bool) -> Bytes {
+    match is_in_large_buffer && record.len() < MIN_CHUNK / 2 {
+        true => Bytes::copy_from_slice(&record),
+        false => record,
     }
 }
 

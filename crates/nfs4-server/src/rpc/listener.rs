@@ -10,6 +10,7 @@ use nfs4_export::{BackgroundTasks, Importance};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
+use super::connection::batch::Dispatcher;
 use super::dispatch::Endpoint;
 use super::{Connection, Program, RpcServer};
 use crate::runtime::limited;
@@ -116,9 +117,8 @@ impl<P: Program> OpenConnection<P> {
     async fn serve(self, receiver: OwnedReadHalf) {
         let (endpoint, sender) = (&self.endpoint, (*self.sender).as_ref());
         let (connection, rpc) = (&endpoint.connection, &endpoint.rpc);
-        let dispatch = |record| endpoint.dispatch(record);
         connection
-            .serve(receiver, sender, &rpc.limits, rpc.lease, dispatch)
+            .serve(receiver, sender, &rpc.limits, rpc.lease, endpoint)
             .await;
     }
 }
@@ -127,8 +127,9 @@ impl<P: Program> Drop for OpenConnection<P> {
     fn drop(&mut self) {
         let connection = &self.endpoint.connection;
         connection.pending_calls().close();
-        self.endpoint.program.connection_closed(connection.id);
         connection.shut_down((*self.sender).as_ref());
+        // A runner that ends later sees that the connection is closed, and reports it again.
+        self.endpoint.report_closed();
         self.endpoint.rpc.connections.remove(connection);
     }
 }

@@ -40,8 +40,8 @@ pub(crate) trait Program: Send + Sync + 'static {
     fn run<'a>(
         &'a self,
         call: Call<'a>,
-        header: Self::Header,
-        arguments: Reader,
+        header: &'a Self::Header,
+        arguments: &'a mut Reader,
     ) -> impl Future<Output = Option<Reply>> + Send;
 
     /// Whether any call from this address could succeed. Other addresses get no GSS context.
@@ -52,11 +52,11 @@ pub(crate) trait Program: Send + Sync + 'static {
 
 /// What the RPC layer knows of one call.
 pub(crate) struct Call<'a> {
-    pub(crate) header: CallHeader,
+    pub(crate) header: &'a CallHeader,
     pub(crate) peer: Peer,
     pub(crate) gss: Option<&'a Authenticated>,
     pub(crate) connection: &'a Arc<Connection>,
-    pub(crate) load: &'a mut RequestLoad,
+    pub(crate) load: &'a RequestLoad,
     pub(crate) task: TaskControl<'a>,
     /// Whether the reply goes to the duplicate request cache.
     pub(crate) is_cached: bool,

@@ -1,19 +1,13 @@
 //! A record on its way out.
 
-use bytes::Bytes;
 use nfs4_export::Spliced;
 use nfs4_wire::record::{self, MARK_SIZE};
 use nfs4_wire::{Encode, Segments, Writer};
 
 pub(crate) struct Reply {
-    pub(super) head: Segments,
+    pub(super) head: Writer,
     /// Spliced file data. Its length is the last word of `head`.
-    tail: Option<Spliced>,
-}
-
-pub(super) enum Segment {
-    Memory(Bytes),
-    Pipe(Spliced),
+    pub(super) tail: Option<Spliced>,
 }
 
 impl Reply {
@@ -22,36 +16,24 @@ impl Reply {
         let spliced = tail.as_ref().map_or(0, Spliced::remaining);
         let length = head.position() - MARK_SIZE + spliced.next_multiple_of(4);
         head.patch_u32(0, record::mark(length));
-        let head = head.finish();
         Self { head, tail }
     }
 
-    pub(super) fn len(&self) -> usize {
-        let spliced = self.tail.as_ref().map_or(0, Spliced::remaining);
-        self.head.iter().map(Bytes::len).sum::<usize>() + spliced
+    /// `head` holds whole records.
+    pub(super) fn gathered(head: Writer) -> Self {
+        Self { head, tail: None }
     }
 
-    pub(super) fn into_segments(self) -> impl Iterator<Item = Segment> {
-        let tail = self.tail.into_iter().flat_map(|tail| {
-            let padding = Bytes::from_static(&[0; 3][..tail.remaining().wrapping_neg() % 4]);
-            [Segment::Pipe(tail), Segment::Memory(padding)]
-        });
-        self.head.into_iter().map(Segment::Memory).chain(tail)
+    pub(super) fn len(&self) -> usize {
+        self.head.position() + self.tail.as_ref().map_or(0, Spliced::remaining)
     }
 }
 
 impl From<Segments> for Reply {
-    fn from(head: Segments) -> Self {
-        Self { head, tail: None }
-    }
-}
-
-impl Segment {
-    pub(super) fn remaining(&self) -> usize {
-        match self {
-            Self::Memory(bytes) => bytes.len(),
-            Self::Pipe(spliced) => spliced.remaining(),
-        }
+    fn from(segments: Segments) -> Self {
+        let mut head = Writer::new();
+        segments.iter().for_each(|piece| head.append(piece));
+        Self::gathered(head)
     }
 }
 

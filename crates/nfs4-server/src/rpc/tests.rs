@@ -1,28 +1,39 @@
-//! The RPC layer with a program that has only the NULL procedure.
+//! The RPC layer with a program that has little but the NULL procedure.
 
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::thread::{self, ThreadId};
 
-use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, Rejection};
+use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, Rejection, ReplyHeader};
 use nfs4_wire::{PROC_NULL, Reader};
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 
-use super::connection::reader::OPERATIONS_PER_YIELD;
+use super::connection::batch::OPERATIONS_PER_YIELD;
 use super::*;
 use crate::runtime::workers::QueueFactory;
 
-struct NullProgram;
+/// The procedure that returns only once another thread has entered it too.
+const PROC_MEET: u32 = 1;
+const PROC_PANIC: u32 = 2;
+
+#[derive(Default)]
+struct NullProgram {
+    threads: Mutex<HashSet<ThreadId>>,
+}
 
 impl Program for NullProgram {
     const NUMBER: u32 = 7;
     type Header = ();
 
-    fn decode(_: SocketAddr, _: &CallHeader, _: &mut Reader) -> Result<Option<()>, Rejection> {
-        Ok(None)
+    fn decode(_: SocketAddr, call: &CallHeader, _: &mut Reader) -> Result<Option<()>, Rejection> {
+        assert_ne!(call.procedure, PROC_PANIC, "on purpose");
+        Ok((call.procedure == PROC_MEET).then_some(()))
     }
     fn operation_count((): &()) -> u32 {
         0
@@ -34,8 +45,14 @@ impl Program for NullProgram {
     fn may_cache(_: Reader) -> bool {
         false
     }
-    async fn run<'a>(&'a self, _: Call<'a>, (): (), _: Reader) -> Option<Reply> {
-        None
+    async fn run<'a>(&'a self, call: Call<'a>, (): &'a (), _: &'a mut Reader) -> Option<Reply> {
+        self.threads.lock().insert(thread::current().id());
+        let started = Instant::now();
+        while self.threads.lock().len() < 2 {
+            (started.elapsed() < Duration::from_secs(60)).then_some(())?;
+            thread::sleep(Duration::from_millis(1));
+        }
+        Some(record_of(&ReplyHeader::success(call.header.xid), &()).into())
     }
     async fn may_admit(&self, _: SocketAddr) -> bool {
         true
@@ -64,8 +81,13 @@ pub(crate) async fn connect(id: u64) -> (TcpStream, Arc<Connection>, impl Future
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = TcpStream::connect(listener.local_addr().unwrap()).await;
     let (socket, peer) = listener.accept().await.unwrap();
-    let (connection, serving) =
-        super::listener::accepted(id, socket, peer, Arc::new(rpc), Arc::new(NullProgram));
+    let (connection, serving) = super::listener::accepted(
+        id,
+        socket,
+        peer,
+        Arc::new(rpc),
+        Arc::new(NullProgram::default()),
+    );
     (client.unwrap(), connection, serving)
 }
 
@@ -87,4 +109,34 @@ async fn a_flood_of_cheap_requests_lets_other_connections_run() {
     })
     .await;
     assert!(polls >= CALLS / OPERATIONS_PER_YIELD as usize, "{polls}");
+}
+
+/// Sends the calls before the server first reads. Returns how many are answered before it closes.
+async fn answers_to(procedures: impl Iterator<Item = u32>, then_shut_down: bool) -> usize {
+    let (mut client, _, serving) = connect(1).await;
+    let call = |procedure| CallHeader {
+        procedure,
+        ..null_call(1)
+    };
+    let calls = procedures.flat_map(|it| record_of(&call(it), &()).concat());
+    client.write_all(&calls.collect::<Vec<_>>()).await.unwrap();
+    if then_shut_down {
+        client.shutdown().await.unwrap();
+    }
+    tokio::spawn(serving);
+    let mut replies = Vec::new();
+    let _ = client.read_to_end(&mut replies).await;
+    replies.len() / record_of(&ReplyHeader::success(1), &()).concat().len()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_backlog_runs_on_several_network_threads() {
+    assert_eq!(answers_to([PROC_MEET; 64].into_iter(), true).await, 64);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_panic_in_a_backlog_closes_the_connection() {
+    let procedures = [PROC_PANIC].into_iter().chain([PROC_NULL; 63]);
+    let answers = tokio::time::timeout(Duration::from_secs(30), answers_to(procedures, false));
+    assert!(answers.await.unwrap() < 64);
 }

@@ -102,12 +102,16 @@ impl Encode for Credential {
 }
 
 impl Decode for Credential {
+    #[inline]
     fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-        let auth: OpaqueAuth = reader.get()?;
-        Ok(match auth.flavor {
+        let flavor = reader.get()?;
+        if flavor == AuthFlavor::SYS {
+            return reader.inside_opaque(MAX_AUTH_BYTES).map(Self::Sys);
+        }
+        let body = reader.opaque(MAX_AUTH_BYTES)?;
+        Ok(match flavor {
             AuthFlavor::NONE => Self::None,
-            AuthFlavor::SYS => Self::Sys(Reader::new(auth.body).get()?),
-            _ => Self::Other(auth),
+            _ => Self::Other(OpaqueAuth { flavor, body }),
         })
     }
 }

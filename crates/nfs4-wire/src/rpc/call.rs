@@ -39,6 +39,17 @@ impl CallHeader {
         }
     }
 
+    /// Whether a record begins as a call under AUTH_NONE or AUTH_SYS.
+    #[inline]
+    pub fn is_plain(record: &[u8]) -> bool {
+        let [_xid, kind, _, _, _, _, flavor, ..] = record.as_chunks().0 else {
+            return false;
+        };
+        let flavor = AuthFlavor(u32::from_be_bytes(*flavor));
+        u32::from_be_bytes(*kind) == CALL && matches!(flavor, AuthFlavor::NONE | AuthFlavor::SYS)
+    }
+
+    #[inline]
     fn decode_body(xid: u32, reader: &mut Reader) -> Result<Self, Rejection> {
         let mut word = || reader.get::<u32>().map_err(|_| Rejection::GarbageArgs);
         if word()? != RPC_VERSION {

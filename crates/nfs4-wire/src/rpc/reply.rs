@@ -44,6 +44,7 @@ pub struct ReplyHeader {
 }
 
 impl ReplyHeader {
+    #[inline]
     pub const fn success(xid: u32) -> Self {
         Self {
             xid,
@@ -62,6 +63,7 @@ impl ReplyHeader {
 }
 
 impl Encode for ReplyHeader {
+    #[inline]
     fn encode(&self, writer: &mut Writer) {
         let (reply_status, details): (u32, &[u32]) = match self.outcome {
             Ok(()) => (MSG_ACCEPTED, &[SUCCESS]),

@@ -11,7 +11,7 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn segments_do_not_show_in_the_bytes(steps in vec((0..5u8, any::<u16>()), 0..24)) {
+    fn segments_do_not_show_in_the_bytes(steps in vec((0..6u8, any::<u16>()), 0..24)) {
         let (mut writer, mut model) = (Writer::new(), Vec::new());
         let mut placeholders = Vec::new();
         for (step, number) in steps {
@@ -38,6 +38,10 @@ proptest! {
                     writer.truncate(position);
                     model.truncate(position);
                     placeholders.retain(|&at| at < position);
+                }
+                4 if model.len() < 1 << 16 => {
+                    writer.append_message(writer.clone());
+                    model.extend_from_within(..);
                 }
                 _ => prop_assert!(writer.copy_from(position) == model[position..]),
             }

@@ -15,6 +15,7 @@ pub struct Reader {
 }
 
 impl Reader {
+    #[inline]
     pub fn new(record: Bytes) -> Self {
         Self {
             record,
@@ -23,6 +24,7 @@ impl Reader {
     }
 
     /// The whole record, including what has been read.
+    #[inline]
     pub fn record(&self) -> &Bytes {
         &self.record
     }
@@ -59,8 +61,24 @@ impl Reader {
     #[inline]
     pub fn opaque(&mut self, max: usize) -> Result<Bytes, DecodeError> {
         let len = self.length(max)?;
+        if len == 0 {
+            return Ok(Bytes::new());
+        }
         let start = self.skip_padded(len)?;
         Ok(self.record.slice(start..start + len))
+    }
+
+    /// Decodes a value from the start of an opaque of at most `max` bytes, and skips the rest of it.
+    #[inline]
+    pub(crate) fn inside_opaque<T: Decode>(&mut self, max: usize) -> Result<T, DecodeError> {
+        let len = self.length(max)?;
+        let start = self.skip_padded(len)?;
+        let end = std::mem::replace(&mut self.position, start);
+        let value = self.get()?;
+        match std::mem::replace(&mut self.position, end) <= start + len {
+            true => Ok(value),
+            false => Err(DecodeError::Truncated),
+        }
     }
 
     #[inline]

@@ -2,7 +2,7 @@ use std::io;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use xdr_codec::{Pack, padding};
+use xdr_codec::Pack;
 
 use super::Encode;
 
@@ -34,6 +34,7 @@ impl Writer {
         Self::default()
     }
 
+    #[inline]
     pub fn with_capacity(capacity: usize) -> Self {
         Self {
             buffer: Vec::with_capacity(capacity),
@@ -62,8 +63,10 @@ impl Writer {
     /// Copies a fixed-length opaque: padded, but with no length.
     #[inline]
     pub fn put_fixed(&mut self, bytes: &[u8]) {
-        self.buffer.extend_from_slice(bytes);
-        self.pad(bytes.len());
+        if !bytes.is_empty() {
+            self.buffer.extend_from_slice(bytes);
+            self.pad(bytes.len());
+        }
     }
 
     /// Writes a variable-length opaque, without a copy if it is large.
@@ -88,6 +91,21 @@ impl Writer {
         }
     }
 
+    /// Appends another message. Its payloads are not copied.
+    #[inline]
+    pub fn append_message(&mut self, other: Self) {
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(&other.buffer);
+        if !other.payloads.is_empty() {
+            self.payload_bytes += other.payload_bytes;
+            let moved = other.payloads.into_iter().map(|payload| Payload {
+                buffer_offset: start + payload.buffer_offset,
+                ..payload
+            });
+            self.payloads.extend(moved);
+        }
+    }
+
     /// Writes a zero for [`patch_u32`](Self::patch_u32) to replace, and returns its position.
     #[inline]
     pub fn placeholder(&mut self) -> usize {
@@ -100,6 +118,7 @@ impl Writer {
     ///
     /// # Panics
     /// If those four bytes are beyond the end, or part of a payload held by reference.
+    #[inline]
     pub fn patch_u32(&mut self, position: usize, value: u32) {
         let mut offset = position;
         for payload in &self.payloads {
@@ -133,6 +152,9 @@ impl Writer {
 
     /// A copy of everything from `position` on that shares no memory, as a reply cache needs.
     pub fn copy_from(&self, position: usize) -> Bytes {
+        if self.payloads.is_empty() {
+            return Bytes::copy_from_slice(self.buffer.get(position..).unwrap_or_default());
+        }
         let mut copy = Vec::with_capacity(self.position().saturating_sub(position));
         let mut to_skip = position;
         let mut take = |piece: &[u8]| {
@@ -189,7 +211,11 @@ impl Writer {
 
     #[inline]
     fn pad(&mut self, len: usize) {
-        self.buffer.extend_from_slice(padding(len));
+        // A whole word is one store, where a part of one would be a call to `memcpy`.
+        if !len.is_multiple_of(4) {
+            self.buffer.extend_from_slice(&[0; 4]);
+            self.buffer.truncate(self.buffer.len() - len % 4);
+        }
     }
 }
 

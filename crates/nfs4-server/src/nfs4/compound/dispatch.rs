@@ -10,45 +10,50 @@ use crate::request::Outcome;
 const MAX_REPEATS: usize = 3;
 
 impl Compound<'_> {
+    /// Whether the operation may need the name service, for owners' names.
+    pub(super) fn needs_names(&self, op: &Op) -> bool {
+        (self.idmap.uses_names() && reports_attributes(op)) || self.named_attributes(op).is_some()
+    }
+
+    fn named_attributes<'o>(&self, op: &'o Op) -> Option<&'o Fattr> {
+        attributes_to_set(op).filter(|it| it.values.contains(&b'@') && self.current().is_ok())
+    }
+
     /// Looks up the owners' names that an operation needs. A read-only operation runs first, and is
     /// repeated if it lacked any name.
-    pub(super) async fn dispatch_with_names(&mut self, op: Op) -> Outcome {
+    pub(super) async fn dispatch_with_names(&mut self, op: &Op) -> Outcome {
         let queue = self.connection.name_lookups();
-        if let Some(attributes) =
-            attributes_to_set(&op).filter(|it| self.current().is_ok() && it.values.contains(&b'@'))
-        {
-            Box::pin(self.idmap.fetch_ids_in(attributes, queue)).await;
+        if let Some(attributes) = self.named_attributes(op) {
+            self.idmap.fetch_ids_in(attributes, queue).await;
         }
-        let reports = matches!(
-            op,
-            Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
-        );
-        let (start, mut next) = (self.reply.position(), op);
-        let needs_names = reports && self.idmap.uses_names();
-        let mut left = if needs_names { MAX_REPEATS } else { 0 };
+        let start = self.reply.position();
+        let mut left = if reports_attributes(op) {
+            MAX_REPEATS
+        } else {
+            0
+        };
         loop {
-            let again = (left > 0).then(|| next.clone());
-            let outcome = self.dispatch(next).await;
-            match again {
-                Some(op) if Box::pin(self.idmap.fetch_missing_names(queue)).await => next = op,
-                _ => return outcome,
+            let outcome = self.dispatch(&mut op.clone()).await;
+            if left == 0 || !self.idmap.fetch_missing_names(queue).await {
+                return outcome;
             }
             self.reply.truncate(start);
             left -= 1;
         }
     }
 
-    async fn dispatch(&mut self, op: Op) -> Outcome {
+    /// Takes the operation out of `op`. As an argument it would be copied several times.
+    pub(super) async fn dispatch(&mut self, op: &mut Op) -> Outcome {
         #[cfg(feature = "instruments")]
-        let file = self.handles.try_current().map(|it| it.handle.key());
+        let file = || self.handles.try_current().map(|it| it.handle.key());
         #[cfg(feature = "instruments")]
-        let _gate = match self.service.settings.instruments.gate_before(&op, file) {
+        let _gate = match self.service.settings.instruments.gate_before(op, file) {
             Some(entering) => Some(entering.await),
             None => None,
         };
         // A request's future is as large as its largest operation's, so all but the commonest are
         // boxed.
-        match op {
+        match std::mem::replace(op, Op::Illegal) {
             Op::Access(args) => self.access(args).await,
             Op::Allocate(args) => Box::pin(self.allocate(args)).await,
             Op::BackchannelCtl(args) => self.backchannel_ctl(&args),
@@ -114,10 +119,17 @@ impl Compound<'_> {
             Op::Verify(args) => Box::pin(self.verify(args)).await,
             Op::Write(args) => self.write(args).await,
             // No client can have chosen SP4_SSV (RFC 8881 section 18.47.3).
-            _ if op.opcode() == OpCode::SET_SSV => Err(Status::INVAL.into()),
+            Op::NotOffered(OpCode::SET_SSV) => Err(Status::INVAL.into()),
             _ => Err(Status::NOTSUPP.into()),
         }
     }
+}
+
+fn reports_attributes(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::GetAttr(_) | Op::ReadDir(_) | Op::Verify(_) | Op::NVerify(_)
+    )
 }
 
 fn attributes_to_set(op: &Op) -> Option<&Fattr> {

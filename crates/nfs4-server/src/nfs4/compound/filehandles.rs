@@ -31,13 +31,16 @@ impl Compound<'_> {
 
     /// Makes a handle current, if its export admits the client.
     pub(crate) fn set_current(&mut self, handle: Handle) -> Outcome {
-        let (caller, needs_other_flavor) = match self.sender.admit(&handle) {
+        let mut needs_other_flavor = false;
+        let caller = match self.sender.admit(&handle) {
+            Ok(caller) => caller,
             Err(NotAdmitted::Refused(Refusal::Flavor(_) | Refusal::Transport(_)))
                 if self.defers_wrongsec() =>
             {
-                (self.exports.anonymous_caller(self.sender.peer()), true)
+                needs_other_flavor = true;
+                self.exports.anonymous_caller(self.sender.peer())
             }
-            admitted => (admitted.map_err(|cause| self.sender.refuse(cause))?, false),
+            Err(cause) => return Err(self.sender.refuse(cause)),
         };
         self.sender.require_current_names()?;
         let file_system = handle.file_system_index();

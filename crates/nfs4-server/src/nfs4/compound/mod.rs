@@ -13,12 +13,11 @@ mod seqid;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_lite::FutureExt;
 use nfs4_export::Exports;
 use nfs4_state::{Requester, Time};
-use nfs4_wire::{CompoundHeader, MAX_MINOR, OpCode, Reader, Status};
+use nfs4_wire::{CompoundHeader, MAX_MINOR, Op, OpCode, Reader, Status};
 use tracing::{Instrument, Span};
 
 use super::Service;
@@ -27,12 +26,14 @@ pub(crate) use directory_change::Precondition;
 
 use crate::metrics::{Finished, Metrics};
 use crate::request::{
-    CompoundReply, DiskAccess, Failure, Filehandles, Operations, RetryDeadline, Sender, Sequencing,
+    CompoundReply, DiskAccess, Failure, Filehandles, Operations, Outcome, RetryDeadline, Sender,
+    Sequencing,
 };
 use crate::rpc::{Call, Connection, Reply, RequestLoad};
 use crate::runtime::workers::TaskControl;
 use crate::runtime::{Escaped, clock, limited};
 use crate::state::{ServerHost, State};
+use rules::ReplyLimit;
 
 /// A COMPOUND yields its thread after this many operations. Clients' usual COMPOUNDs are shorter.
 const OPERATIONS_PER_STEP: u32 = 32;
@@ -47,26 +48,28 @@ pub(super) struct Compound<'a> {
     pub(super) disk: DiskAccess<'a>,
     pub(super) sender: Sender<'a>,
     pub(super) idmap: IdMapper<'a>,
-    pub(super) operations: Operations,
+    pub(super) operations: Operations<'a>,
     pub(super) reply: CompoundReply,
     pub(super) handles: Filehandles,
     pub(super) sequencing: Sequencing,
     /// When the request began. Leases are renewed to this time.
     pub(super) now: Time,
     xid: u32,
-    load: &'a mut RequestLoad,
+    load: &'a RequestLoad,
+    reply_limit: ReplyLimit,
 }
 
 impl<'a> Compound<'a> {
+    #[inline]
     pub(super) fn new(
         service: &'a Service,
         call: Call<'a>,
-        header: CompoundHeader,
-        operations: Reader,
+        header: &'a CompoundHeader,
+        operations: &'a mut Reader,
     ) -> Self {
         let (settings, exports) = (&service.settings, &service.backend.exports);
         let manage_gids = settings.manage_gids;
-        let (xid, credential) = (call.header.xid, call.header.credential);
+        let (xid, credential) = (call.header.xid, &call.header.credential);
         Self {
             service,
             state: &service.backend.state,
@@ -83,6 +86,7 @@ impl<'a> Compound<'a> {
             now: clock::now(),
             xid,
             load: call.load,
+            reply_limit: ReplyLimit::without_session(&settings.limits, header.minor),
         }
     }
 
@@ -122,12 +126,29 @@ impl<'a> Compound<'a> {
         };
         let mut since = self.service.metrics.start_timing();
         while status.is_ok() && self.operations.has_next() && !self.sequencing.is_replayed() {
-            self.disk.wait_for_unsent_replies().await;
+            if self.connection.has_too_many_replies() {
+                Box::pin(self.connection.wait_for_replies_to_leave()).await;
+            }
             if (self.operations.started() + 1).is_multiple_of(OPERATIONS_PER_STEP) {
                 Box::pin(self.let_others_run()).await;
             }
-            let opcode;
-            (opcode, status) = self.run_operation().await;
+            let start = self.reply.position();
+            let mut next = self.operations.start_next();
+            let (opcode, mut outcome) = self.begin_operation(&next);
+            if let (Ok(op), Ok(())) = (&mut next, &outcome) {
+                let ran = if self.needs_names(op) {
+                    let running = Box::pin(self.dispatch_with_names(op));
+                    AssertUnwindSafe(running).catch_unwind().await
+                } else {
+                    let running = pin!(self.dispatch(op));
+                    AssertUnwindSafe(running).catch_unwind().await
+                };
+                outcome = ran.unwrap_or_else(|_| Err(report_panic(&self.service.metrics, opcode)));
+            }
+            if self.leaves_unused_descriptor(opcode) {
+                Box::pin(self.release_descriptors()).await;
+            }
+            status = self.end_operation(opcode, outcome, start);
             self.observe(opcode, status, &mut since);
         }
         if status.is_ok() && self.operations.started() > 0 {
@@ -144,28 +165,21 @@ impl<'a> Compound<'a> {
         futures_lite::future::yield_now().await;
     }
 
-    /// Appends the next operation's result, and returns its code and status.
-    async fn run_operation(&mut self) -> (OpCode, Status) {
-        let start = self.reply.position();
-        let (opcode, outcome) = match self.operations.start_next() {
-            Err(opcode) => (opcode, Err(Status::BADXDR.into())),
-            Ok(op) => {
-                let opcode = op.opcode();
-                self.reply.put(&opcode);
-                self.reply.put(&Status::OK);
-                let outcome = match self.check_rules(opcode) {
-                    Ok(()) => {
-                        let running = pin!(self.dispatch_with_names(op));
-                        AssertUnwindSafe(running).catch_unwind().await
-                    }
-                    Err(status) => Ok(Err(status.into())),
-                };
-                let panicked = |_| Err(report_panic(&self.service.metrics, opcode));
-                (opcode, outcome.unwrap_or_else(panicked))
-            }
+    /// Begins the operation's result, and checks that the operation may run.
+    fn begin_operation(&mut self, decoded: &Result<Op, OpCode>) -> (OpCode, Outcome) {
+        let opcode = match decoded {
+            Ok(op) => op.opcode(),
+            Err(opcode) => return (*opcode, Err(Status::BADXDR.into())),
         };
-        if self.leaves_unused_descriptor(opcode) {
-            Box::pin(self.release_descriptors()).await;
+        self.reply.put(&opcode);
+        self.reply.put(&Status::OK);
+        (opcode, self.check_rules(opcode).map_err(Failure::from))
+    }
+
+    /// Ends the result that begins at `start`, and returns its status.
+    fn end_operation(&mut self, opcode: OpCode, outcome: Outcome, start: usize) -> Status {
+        if opcode == OpCode::SEQUENCE {
+            self.adopt_session_reply_limit();
         }
         let status = match outcome.and_then(|()| Ok(self.require_reply_space(0)?)) {
             Ok(()) => Status::OK,
@@ -180,8 +194,8 @@ impl<'a> Compound<'a> {
         let opened = self.handles.try_current().map(|it| &it.handle);
         let opened = opened.filter(|_| opcode == OpCode::OPEN && status.is_ok());
         match (self.sequencing).finish_operation(&mut self.reply, start, status, opened) {
-            Some(cached) => (opcode, self.replay(opcode, &cached, start)),
-            None => (opcode, status),
+            Some(cached) => self.replay(opcode, &cached, start),
+            None => status,
         }
     }
 
@@ -196,17 +210,17 @@ impl<'a> Compound<'a> {
     }
 
     /// Logs and counts an operation. `since` is its start, and is set to the start of the next.
-    fn observe(&self, opcode: OpCode, status: Status, since: &mut Option<Instant>) {
+    fn observe(&self, opcode: OpCode, status: Status, since: &mut Option<u64>) {
         tracing::debug!(operation = %opcode, %status);
         if let Some(since) = since {
-            let began = std::mem::replace(since, Instant::now());
-            self.service.metrics.count(Finished {
-                address: self.connection.peer.ip(),
-                client: self.sequencing.client_id(),
+            let began = std::mem::replace(since, clock::nanos());
+            let finished = Finished {
                 opcode,
                 status,
-                took: *since - began,
-            });
+                nanos: since.saturating_sub(began),
+            };
+            let sender = || (self.connection.peer.ip(), self.sequencing.client_id());
+            self.service.metrics.count(finished, sender);
         }
     }
 

@@ -4,7 +4,31 @@ use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
+use crate::limits::ServerLimits;
 use crate::request::require;
+
+/// The size of the longest result that holds only a failure, which is SETATTR's.
+const LONGEST_REFUSAL: usize = 12;
+
+/// How far the reply may grow, and the status for going beyond that.
+pub(super) struct ReplyLimit {
+    end: usize,
+    status: Status,
+}
+
+impl ReplyLimit {
+    fn new(bytes: usize, status: Status) -> Self {
+        let end = bytes + MARK_SIZE;
+        Self { end, status }
+    }
+
+    pub(super) fn without_session(limits: &ServerLimits, minor: u32) -> Self {
+        match minor {
+            0 => Self::new(limits.record_bytes(), Status::RESOURCE),
+            _ => Self::new(limits.record_bytes(), Status::REP_TOO_BIG),
+        }
+    }
+}
 
 impl Compound<'_> {
     pub(super) fn check_rules(&self, opcode: OpCode) -> Result<(), Status> {
@@ -58,19 +82,16 @@ impl Compound<'_> {
         }
     }
 
-    /// The most that the reply may hold, and the status for going beyond that.
-    fn reply_limit(&self) -> (usize, Status) {
-        let record_bytes = self.service.settings.limits.record_bytes();
-        let is_cached = self.sequencing.caches_reply();
-        match self.sequencing.try_slot().map(|slot| slot.limits()) {
-            Some(it) if is_cached && it.max_response_size_cached < it.max_response_size => (
-                it.max_response_size_cached as usize,
-                Status::REP_TOO_BIG_TO_CACHE,
-            ),
-            Some(it) => (it.max_response_size as usize, Status::REP_TOO_BIG),
-            None if self.minor() == 0 => (record_bytes, Status::RESOURCE),
-            None => (record_bytes, Status::REP_TOO_BIG),
-        }
+    /// Follows SEQUENCE.
+    pub(super) fn adopt_session_reply_limit(&mut self) {
+        let Some(limits) = self.sequencing.try_slot().map(|slot| slot.limits()) else {
+            return;
+        };
+        let (any, cached) = (limits.max_response_size, limits.max_response_size_cached);
+        self.reply_limit = match self.sequencing.caches_reply() && cached < any {
+            true => ReplyLimit::new(cached as usize, Status::REP_TOO_BIG_TO_CACHE),
+            false => ReplyLimit::new(any as usize, Status::REP_TOO_BIG),
+        };
     }
 
     /// Where the running operation's result must end, so that the next one can still be refused
@@ -78,10 +99,10 @@ impl Compound<'_> {
     fn end_of_space(&self) -> usize {
         let refusal = match self.operations.next_opcode() {
             None => 0,
-            Some(OpCode::SETATTR) => 12,
+            Some(OpCode::SETATTR) => LONGEST_REFUSAL,
             Some(_) => 8,
         };
-        (self.reply_limit().0 + MARK_SIZE).saturating_sub(refusal)
+        self.reply_limit.end.saturating_sub(refusal)
     }
 
     /// How many more bytes fit in the reply.
@@ -91,12 +112,16 @@ impl Compound<'_> {
 
     /// No result follows a failure, so a failure may use all the remaining space.
     pub(super) fn check_size_of_failure(&self) -> Result<(), Status> {
-        let (limit, status) = self.reply_limit();
-        require(self.reply.position() <= limit + MARK_SIZE, status)
+        let ReplyLimit { end, status } = self.reply_limit;
+        require(self.reply.position() <= end, status)
     }
 
+    #[inline]
     pub(crate) fn require_reply_space(&self, bytes: usize) -> Result<(), Status> {
-        let (_, status) = self.reply_limit();
+        let ReplyLimit { end, status } = self.reply_limit;
+        if self.reply.position() + bytes + LONGEST_REFUSAL <= end {
+            return Ok(());
+        }
         // SEQUENCE has advanced its slot, so it must succeed; the next operation is refused.
         let is_sequence = self.operations.started() == 1 && self.sequencing.try_slot().is_some();
         let fits = self.reply.position() + bytes <= self.end_of_space();

@@ -21,7 +21,7 @@ pub(crate) use saved::SavedSender;
 pub(crate) struct Sender<'a> {
     exports: &'a Exports,
     peer: Peer,
-    credential: Credential,
+    credential: &'a Credential,
     gss: Option<&'a Authenticated>,
     manage_gids: bool,
     /// The generation of the exports table for which the names were looked up.
@@ -33,10 +33,11 @@ pub(crate) struct Sender<'a> {
 }
 
 impl<'a> Sender<'a> {
+    #[inline]
     pub(crate) fn new(
         exports: &'a Exports,
         peer: Peer,
-        credential: Credential,
+        credential: &'a Credential,
         gss: Option<&'a Authenticated>,
         manage_gids: bool,
     ) -> Self {
@@ -112,6 +113,7 @@ impl<'a> Sender<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn admit(&self, handle: &Handle) -> Result<ExportCaller, NotAdmitted> {
         if self.is_namespace_undecided {
             return Err(NotAdmitted::Refused(Refusal::Undecided));

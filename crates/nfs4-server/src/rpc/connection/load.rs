@@ -1,7 +1,9 @@
 //! What a connection has in progress, and whether it may start more.
+//!
+//! It counts the requests that wait, and the batches that the reader has left to other threads.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::file_systems::FileSystemLoads;
 use crate::limits::ServerLimits;
@@ -21,10 +23,28 @@ pub(super) struct Load {
     account: Account,
 }
 
-/// One request's part of its connection's load.
+/// One request's part of its connection's load. Only the request's task uses it: the fields are
+/// atomic because that task moves between threads.
 pub(crate) struct RequestLoad {
     bytes: usize,
-    file_system: Option<usize>,
+    file_system: AtomicUsize,
+    is_counted: AtomicBool,
+}
+
+const NO_FILE_SYSTEM: usize = usize::MAX;
+
+impl RequestLoad {
+    pub(in crate::rpc) fn new(bytes: usize) -> Self {
+        Self {
+            bytes,
+            file_system: AtomicUsize::new(NO_FILE_SYSTEM),
+            is_counted: AtomicBool::new(false),
+        }
+    }
+
+    fn file_system(&self) -> Option<usize> {
+        Some(self.file_system.load(Relaxed)).filter(|&it| it != NO_FILE_SYSTEM)
+    }
 }
 
 impl Load {
@@ -49,37 +69,62 @@ impl Load {
         &self.account
     }
 
-    pub(super) fn start(&self, bytes: usize) -> RequestLoad {
-        self.requests.fetch_add(1, SeqCst);
+    pub(super) fn add(&self, requests: usize, bytes: usize) {
+        self.requests.fetch_add(requests, SeqCst);
         self.request_bytes.fetch_add(bytes, SeqCst);
-        RequestLoad {
-            bytes,
-            file_system: None,
+    }
+
+    pub(super) fn subtract(&self, requests: usize, bytes: usize) {
+        self.request_bytes.fetch_sub(bytes, SeqCst);
+        self.requests.fetch_sub(requests, SeqCst);
+    }
+
+    /// Counts a request until its [`end`](Self::end), if it is not counted yet.
+    pub(super) fn start(&self, request: &RequestLoad) {
+        if !request.is_counted.load(Relaxed) {
+            request.is_counted.store(true, Relaxed);
+            self.add(1, request.bytes);
+            if let Some(file_system) = request.file_system() {
+                self.add_weight(request, file_system);
+            }
         }
     }
 
-    fn discharge(&self, request: &mut RequestLoad) {
-        if let Some(file_system) = request.file_system.take() {
-            let weight = self.weight(request.bytes);
-            self.file_systems.subtract(file_system, weight);
+    pub(super) fn end(&self, request: &RequestLoad) {
+        if request.is_counted.load(Relaxed) {
+            self.subtract_weight(request);
+            self.subtract(1, request.bytes);
         }
-    }
-
-    pub(super) fn end(&self, mut request: RequestLoad) {
-        self.discharge(&mut request);
-        self.request_bytes.fetch_sub(request.bytes, SeqCst);
-        self.requests.fetch_sub(1, SeqCst);
     }
 
     /// Moves a request's weight to a file system. Returns false if that one is taken to hang.
-    pub(super) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
-        if request.file_system != Some(file_system) {
-            self.discharge(request);
-            let weight = self.weight(request.bytes);
-            let is_added = (self.file_systems).add(file_system, weight, || self.heavy_weight());
-            request.file_system = is_added.then_some(file_system);
+    pub(super) fn charge(&self, request: &RequestLoad, file_system: usize) -> bool {
+        if !request.is_counted.load(Relaxed) && !self.file_systems.is_stuck() {
+            request.file_system.store(file_system, Relaxed);
+            return true;
         }
-        request.file_system.is_some()
+        self.start(request);
+        if request.file_system() != Some(file_system) {
+            self.subtract_weight(request);
+            self.add_weight(request, file_system);
+        }
+        request.file_system().is_some()
+    }
+
+    fn add_weight(&self, request: &RequestLoad, file_system: usize) {
+        let weight = self.weight(request.bytes);
+        let charged = match (self.file_systems).add(file_system, weight, || self.heavy_weight()) {
+            true => file_system,
+            false => NO_FILE_SYSTEM,
+        };
+        request.file_system.store(charged, Relaxed);
+    }
+
+    fn subtract_weight(&self, request: &RequestLoad) {
+        if let Some(file_system) = request.file_system() {
+            let weight = self.weight(request.bytes);
+            self.file_systems.subtract(file_system, weight);
+        }
     }
 
     /// A request's size, but at least so much that `max_requests` of them weigh `max_bytes`.
@@ -110,14 +155,17 @@ impl Load {
         }
     }
 
-    pub(super) fn has_room(&self, unsent_bytes: usize) -> bool {
+    /// How many more requests may start.
+    pub(super) fn room(&self, unsent_bytes: usize) -> usize {
         let (requests, bytes) = (self.requests(), self.update_total(unsent_bytes));
-        if !self.file_systems.is_stuck() {
-            return requests < self.max_requests && bytes < self.allowance();
-        }
-        requests < 2 * self.max_requests
-            && bytes < 2 * self.max_bytes
-            && unsent_bytes < self.allowance()
+        let most = match self.file_systems.is_stuck() {
+            false if bytes < self.allowance() => self.max_requests,
+            true if bytes < 2 * self.max_bytes && unsent_bytes < self.allowance() => {
+                2 * self.max_requests
+            }
+            _ => 0,
+        };
+        most.saturating_sub(requests)
     }
 
     pub(super) fn has_room_for_replies(&self, unsent_bytes: usize) -> bool {

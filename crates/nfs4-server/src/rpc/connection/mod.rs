@@ -1,14 +1,17 @@
 //! One TCP connection, whose requests run concurrently.
 //!
-//! `reader` starts requests, any thread sends a reply through the `outbox`, and `load` bounds what
-//! is in progress. The outbox, the TLS session and the loads by file system each have a lock of
-//! their own. Start at [`Connection::serve`].
+//! `reader` runs each `batch` of requests or leaves it in the `backlog` for other threads, any thread
+//! sends a reply through the `outbox`, and `load` bounds what is in progress. The backlog, the outbox,
+//! the TLS session and the loads by file system each have a lock of their own. Start at
+//! [`Connection::serve`].
 
+mod backlog;
+pub(super) mod batch;
 mod file_systems;
 mod latch;
 mod load;
 mod outbox;
-pub(super) mod reader;
+mod reader;
 mod timeouts;
 mod tls;
 
@@ -32,12 +35,13 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 
 use super::accounts::Account;
-use super::reply::Segment;
 use super::{PendingCalls, Reply};
 use crate::limits::ServerLimits;
 use crate::name_service::LookupQueue;
 use crate::runtime::workers::{DeferredWork, Pool};
 use crate::runtime::{clock, limited};
+use backlog::Backlog;
+use batch::Dispatcher;
 use latch::Latch;
 use load::Load;
 use outbox::Outbox;
@@ -57,6 +61,7 @@ pub(crate) struct Connection {
     /// Raised when the peer stops sending, or the connection closes.
     hangup: Latch,
     name_lookups: LookupQueue,
+    backlog: Backlog,
     outbox: Outbox,
     tls: OnceLock<Tls>,
     load: Load,
@@ -81,8 +86,9 @@ pub(crate) struct Connection {
     close_requested: Notify,
 }
 
-/// The number of operations that a record has started.
-pub(super) type Dispatched = Result<u32, CloseReason>;
+/// `None` for a record that needs no reply. A call that cannot be answered closes its connection,
+/// or the client would wait for ever.
+pub(super) type Answer = Result<Option<Reply>, CloseReason>;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +107,8 @@ pub(super) enum CloseReason {
     CallsAroundTlsProbe,
     #[error("a call fell behind its Kerberos context's window, or could not be answered")]
     Gss,
+    #[error("a call could not be answered")]
+    Unanswered,
 }
 
 impl Connection {
@@ -118,6 +126,7 @@ impl Connection {
             calls: Arc::default(),
             hangup: Latch::default(),
             name_lookups: LookupQueue::default(),
+            backlog: Backlog::default(),
             outbox: Outbox::new(socket),
             tls: OnceLock::new(),
             load: Load::new(limits, account),
@@ -135,16 +144,16 @@ impl Connection {
         }
     }
 
-    /// Runs until the connection must close. `dispatch` gets each record.
+    /// Runs until the connection must close.
     pub(super) async fn serve(
         &self,
         receiver: OwnedReadHalf,
         sender: &TcpStream,
         limits: &ServerLimits,
         lease: Duration,
-        dispatch: impl FnMut(Bytes) -> Dispatched,
+        dispatcher: &Arc<impl Dispatcher>,
     ) {
-        let reader = RecordReader::new(self, receiver, limits.record_bytes(), lease, dispatch);
+        let reader = RecordReader::new(dispatcher, receiver, limits.record_bytes(), lease);
         let timed_out = timeouts::watch(self, limits.stall(), lease);
         let outcome = tokio::select! {
             outcome = reader.run() => outcome,
@@ -152,10 +161,19 @@ impl Connection {
             () = self.close_requested.notified() => Ok(()),
             timeout = timed_out => Err(CloseReason::TimedOut(timeout)),
         };
-        match outcome {
-            Ok(()) | Err(CloseReason::Io(_) | CloseReason::TimedOut(Timeout::Idle)) => {}
-            Err(cause) => limited!(warn, "closed the connection from {}: {cause}", self.peer),
+        if let Err(cause) = outcome {
+            self.close_for(&cause);
         }
+    }
+
+    fn close_for(&self, cause: &CloseReason) {
+        if !matches!(
+            cause,
+            CloseReason::Io(_) | CloseReason::TimedOut(Timeout::Idle)
+        ) {
+            limited!(warn, "closed the connection from {}: {cause}", self.peer);
+        }
+        self.close();
     }
 
     /// Follows `serve`. Requests that are still running can send nothing afterwards.
@@ -193,7 +211,7 @@ impl Connection {
     }
 
     /// Counts a request against a file system. Returns false if that file system is taken to hang.
-    pub(crate) fn charge(&self, request: &mut RequestLoad, file_system: usize) -> bool {
+    pub(crate) fn charge(&self, request: &RequestLoad, file_system: usize) -> bool {
         self.load.charge(request, file_system)
     }
 
@@ -224,11 +242,15 @@ impl Connection {
     /// Lets `work` queue bytes under the TLS session's lock, and writes them after it has returned.
     fn with_queue<T>(&self, work: impl FnOnce(&mut dyn FnMut(Bytes)) -> T) -> T {
         let mut is_writer = false;
-        let outcome = work(&mut |bytes| is_writer |= self.outbox.push([Segment::Memory(bytes)]));
+        let outcome = work(&mut |bytes| is_writer |= self.push_bytes(bytes));
         if is_writer {
             self.flush_or_close();
         }
         outcome
+    }
+
+    fn push_bytes(&self, bytes: Bytes) -> bool {
+        !bytes.is_empty() && self.outbox.push(Segments::from_iter([bytes]).into())
     }
 
     /// Orders connections from the idlest to the busiest.
@@ -248,8 +270,12 @@ impl Connection {
         self.outbox.shut_down_reading();
     }
 
+    fn room(&self) -> usize {
+        self.load.room(self.outbox.unsent_bytes())
+    }
+
     fn has_room(&self) -> bool {
-        self.load.has_room(self.outbox.unsent_bytes())
+        self.room() != 0
     }
 
     pub(crate) fn has_too_many_replies(&self) -> bool {
@@ -308,9 +334,10 @@ impl Connection {
         let record = record.into();
         if let Some(tls) = self.tls.get() {
             // Nothing is spliced under TLS.
-            let sent = self.with_queue(|queue| tls.encrypt(&record.head, queue));
+            let pieces = record.head.finish();
+            let sent = self.with_queue(|queue| tls.encrypt(&pieces, queue));
             sent.unwrap_or_else(|_| self.close());
-        } else if self.outbox.push(record.into_segments()) {
+        } else if self.outbox.push(record) {
             self.flush_or_close();
         }
         self.note_progress();
@@ -320,25 +347,37 @@ impl Connection {
         self.flush().unwrap_or_else(|_| self.close());
     }
 
-    pub(super) fn request_started(&self, bytes: usize) -> RequestLoad {
-        self.load.start(bytes)
+    /// Called when a request first waits.
+    pub(super) fn request_waits(&self, request: &RequestLoad) {
+        self.load.start(request);
     }
 
-    /// Without a reply the connection closes: a client would otherwise wait forever.
+    /// Ends a request that has not waited, and is still part of this thread's batch.
+    pub(super) fn request_ended_at_once(&self, request: &RequestLoad, answer: Answer) {
+        match answer {
+            Ok(Some(reply)) => batch::gather(self, reply),
+            Ok(None) => {}
+            Err(cause) => batch::fail(cause),
+        }
+        self.load.end(request);
+    }
+
+    /// Ends a request that has waited.
     pub(super) fn request_ended(
         self: &Arc<Self>,
-        request: RequestLoad,
-        reply: Option<Reply>,
+        request: &RequestLoad,
+        answer: Answer,
         busy_pool: Option<&Pool>,
     ) {
-        match (reply, busy_pool) {
-            (Some(reply), Some(pool)) if self.can_gather(&reply) => {
-                if self.outbox.leave(reply.into_segments()) {
+        match (answer, busy_pool) {
+            (Ok(Some(reply)), Some(pool)) if self.can_gather(&reply) => {
+                if self.outbox.leave(reply) {
                     pool.defer(Arc::<Self>::clone(self));
                 }
             }
-            (Some(reply), _) => self.send(reply),
-            (None, _) => self.close(),
+            (Ok(Some(reply)), _) => self.send(reply),
+            (Ok(None), _) => {}
+            (Err(cause), _) => self.close_for(&cause),
         }
         self.load.end(request);
         self.note_progress();

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
+use nfs4_export::Spliced;
 use parking_lot::Mutex;
 use rustix::net::Shutdown;
 use smallvec::SmallVec;
@@ -22,7 +23,7 @@ use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
 use super::timeouts::Progress;
-use crate::rpc::reply::Segment;
+use crate::rpc::Reply;
 
 const SEGMENTS_PER_WRITE: usize = 256;
 
@@ -48,6 +49,11 @@ struct Sending {
 struct Queue {
     segments: VecDeque<Segment>,
     has_writer: bool,
+}
+
+enum Segment {
+    Memory(Bytes),
+    Pipe(Spliced),
 }
 
 impl Outbox {
@@ -77,33 +83,45 @@ impl Outbox {
 
     /// Queues a record. If this returns true, the caller is the writer and must `flush`.
     #[must_use]
-    pub(super) fn push(&self, record: impl IntoIterator<Item = Segment>) -> bool {
-        let mut queue = self.queue.lock();
-        self.append(&mut queue, record);
-        !std::mem::replace(&mut queue.has_writer, true)
+    pub(super) fn push(&self, record: Reply) -> bool {
+        self.append(record, |queue| {
+            !std::mem::replace(&mut queue.has_writer, true)
+        })
     }
 
     /// Queues a record for a later flush, which the caller must arrange if this returns true.
     #[must_use]
-    pub(super) fn leave(&self, record: impl IntoIterator<Item = Segment>) -> bool {
-        let mut queue = self.queue.lock();
-        let is_first = queue.segments.is_empty() && !queue.has_writer;
-        self.append(&mut queue, record);
-        is_first
+    pub(super) fn leave(&self, record: Reply) -> bool {
+        self.append(record, |queue| {
+            queue.segments.is_empty() && !queue.has_writer
+        })
     }
 
-    fn append(&self, queue: &mut Queue, record: impl IntoIterator<Item = Segment>) {
-        let mut bytes = 0;
-        let segments = record.into_iter().filter(|it| it.remaining() != 0);
-        let counted = segments.inspect(|segment| bytes += segment.remaining());
-        queue.segments.extend(counted);
+    /// `before` sees the queue without the record, under the same lock.
+    fn append(&self, record: Reply, before: impl FnOnce(&mut Queue) -> bool) -> bool {
+        let mut bytes = record.len();
+        let mut head = record.head.finish();
+        let mut queue = self.queue.lock();
+        let outcome = before(&mut queue);
+        for piece in &mut head {
+            (queue.segments).push_back(Segment::Memory(std::mem::take(piece)));
+        }
+        if let Some(tail) = record.tail.filter(|it| it.remaining() != 0) {
+            let padding = &[0; 3][..tail.remaining().wrapping_neg() % 4];
+            queue.segments.push_back(Segment::Pipe(tail));
+            if !padding.is_empty() {
+                bytes += padding.len();
+                (queue.segments).push_back(Segment::Memory(Bytes::from_static(padding)));
+            }
+        }
         self.unsent_bytes.fetch_add(bytes, SeqCst);
+        outcome
     }
 
     /// Records then gather until the caller's `flush`.
     #[must_use]
     pub(super) fn try_become_writer(&self) -> bool {
-        self.push([])
+        !std::mem::replace(&mut self.queue.lock().has_writer, true)
     }
 
     /// Writes the queue and stops being the writer. After an error there is never another writer.
@@ -159,7 +177,11 @@ fn write(socket: &TcpStream, batch: &mut VecDeque<Segment>) -> io::Result<usize>
         Segment::Memory(bytes) => Some(IoSlice::new(bytes)),
         Segment::Pipe(_) => None,
     });
-    let written = socket.try_write_vectored(&in_memory.collect::<SmallVec<[IoSlice; 16]>>())?;
+    let written = match &in_memory.collect::<SmallVec<[IoSlice; 16]>>()[..] {
+        // `send` costs the kernel less than `writev`.
+        [one] => socket.try_write(one)?,
+        several => socket.try_write_vectored(several)?,
+    };
     let mut left = written;
     while let Some(Segment::Memory(bytes)) = batch.front_mut() {
         if bytes.len() > left {

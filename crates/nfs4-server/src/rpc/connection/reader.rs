@@ -3,16 +3,19 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use rustix::net::sockopt;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::timeout;
 
-use super::{CloseReason, Connection, Dispatched};
-use crate::rpc::inbox::Inbox;
+use super::backlog::{self, MAX_BATCH};
+use super::batch::{self, Dispatcher, GATHERED_BYTES, OPERATIONS_PER_YIELD};
+use super::{CloseReason, Connection};
+use crate::rpc::inbox::{Inbox, Records};
 use crate::runtime::{clock, limited};
 
 /// How long a connection may be silent before the kernel checks that its peer still exists.
@@ -21,41 +24,39 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A connection that has had no room for this long is taken to be stuck on a hung file system.
 const MAX_BLOCKED_TIME: Duration = Duration::from_secs(10);
-/// Replies that are ready at once go out in one write, up to this many bytes.
-const GATHERED_BYTES: usize = 256 << 10;
 /// After a read of this size, the reader yields to other connections.
 const LONG_READ: usize = 32 << 10;
-/// The reader also yields after starting this many operations, which take a millisecond or two.
-/// Each yield may move the connection to another core, so a lower number costs a busy client a
-/// third of its speed.
-pub(crate) const OPERATIONS_PER_YIELD: u32 = 1024;
+/// How far the reader looks ahead. If it gets no runner, it counts these again for its next batch.
+const COUNTED_CALLS: usize = 4 * MAX_BATCH;
 
 const TLS_READ_BYTES: usize = 128 << 10;
 
-pub(super) struct RecordReader<'a, F> {
+pub(super) struct RecordReader<'a, D> {
     connection: &'a Connection,
+    dispatcher: &'a Arc<D>,
     inbox: Inbox,
+    /// The rest of a batch that has ended early.
+    unfinished: Records,
     socket: OwnedReadHalf,
     lease: Duration,
-    dispatch: F,
     /// Since the reader last yielded or waited.
     operations_started: u32,
 }
 
-impl<'a, F: FnMut(Bytes) -> Dispatched> RecordReader<'a, F> {
+impl<'a, D: Dispatcher> RecordReader<'a, D> {
     pub(super) fn new(
-        connection: &'a Connection,
+        dispatcher: &'a Arc<D>,
         socket: OwnedReadHalf,
         max_record: usize,
         lease: Duration,
-        dispatch: F,
     ) -> Self {
         Self {
-            connection,
+            connection: dispatcher.connection(),
+            dispatcher,
             inbox: Inbox::new(max_record),
+            unfinished: Records::default(),
             socket,
             lease,
-            dispatch,
             operations_started: 0,
         }
     }
@@ -112,39 +113,57 @@ impl<'a, F: FnMut(Bytes) -> Dispatched> RecordReader<'a, F> {
         self.connection.account().yield_to_others().await;
     }
 
-    /// Starts the requests that have arrived whole. Returns true if some may be left in the inbox.
+    /// Starts the requests that have arrived whole. Returns true if some may be left.
     fn start_requests(&mut self) -> Result<bool, CloseReason> {
         let connection = self.connection;
         let gathers = connection.outbox.try_become_writer();
-        let mut start = || {
-            while connection.has_room() {
-                let Some(record) = self.inbox.next_record()? else {
-                    return Ok(false);
-                };
-                connection.inbound.caught_up();
-                let was_plain = !connection.uses_tls();
-                let operations = (self.dispatch)(record)?;
-                // Bytes that arrived before the TLS probe was answered must not count as protected.
-                if was_plain && connection.uses_tls() && self.inbox.is_mid_record() {
-                    return Err(CloseReason::CallsAroundTlsProbe);
-                }
-                self.operations_started =
-                    (self.operations_started).saturating_add(operations.saturating_add(1));
-                if connection.outbox.unsent_bytes() >= GATHERED_BYTES
-                    || self.operations_started >= OPERATIONS_PER_YIELD
-                {
-                    break;
-                }
-            }
-            Ok(true)
-        };
-        let outcome = start();
+        let outcome = self.start_batches();
         if gathers {
             connection.flush()?;
             let unsent_bytes = connection.outbox.unsent_bytes();
             connection.load.update_total(unsent_bytes);
         }
         outcome
+    }
+
+    fn start_batches(&mut self) -> Result<bool, CloseReason> {
+        let connection = self.connection;
+        while let room @ 1.. = connection.room() {
+            if self.unfinished.is_empty() && !self.take_records(room)? {
+                return Ok(false);
+            }
+            connection.inbound.caught_up();
+            if !self.unfinished.is_empty() {
+                let was_plain = !connection.uses_tls();
+                let operations = batch::run(self.dispatcher, &mut self.unfinished)?;
+                // Bytes that arrived before the TLS probe was answered must not count as protected.
+                if was_plain && connection.uses_tls() && self.inbox.is_mid_record() {
+                    return Err(CloseReason::CallsAroundTlsProbe);
+                }
+                self.operations_started = self.operations_started.saturating_add(operations);
+            }
+            if connection.outbox.unsent_bytes() >= GATHERED_BYTES
+                || self.operations_started >= OPERATIONS_PER_YIELD
+            {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Moves up to `most` records to the backlog, or else to `unfinished`. Returns false if no
+    /// record is whole.
+    fn take_records(&mut self, most: usize) -> Result<bool, CloseReason> {
+        let calls = self.inbox.count_calls(most.min(COUNTED_CALLS));
+        if calls == 0 {
+            let record = self.inbox.next_record()?;
+            self.unfinished = record.map(Records::one).unwrap_or_default();
+            return Ok(!self.unfinished.is_empty());
+        }
+        if !backlog::hand_over(self.dispatcher, &mut self.inbox, calls) {
+            self.unfinished = self.inbox.take_calls(calls.min(MAX_BATCH));
+        }
+        Ok(true)
     }
 
     async fn pause_until(&mut self, condition: impl Fn() -> bool) {

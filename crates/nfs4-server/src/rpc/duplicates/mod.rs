@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
+use nfs4_wire::Reader;
 use nfs4_wire::record::MARK_SIZE;
 use nfs4_wire::rpc::{CallHeader, Credential, ReplyHeader};
-use nfs4_wire::{Reader, Segments};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -202,9 +202,8 @@ pub(super) struct Original<'a> {
 
 impl Original<'_> {
     /// Waiting duplicates get the reply in any case. `may_cache` decides whether later ones do.
-    pub(super) fn finish(mut self, reply: &Segments, may_cache: impl FnOnce(Reader) -> bool) {
-        // A copy, because the segments hold larger buffers alive.
-        let reply = Bytes::from(reply.concat());
+    /// `reply` must be a copy, which keeps no larger buffer alive.
+    pub(super) fn finish(mut self, reply: Bytes, may_cache: impl FnOnce(Reader) -> bool) {
         let mut results = Reader::new(reply.slice(MARK_SIZE..));
         let may_cache = results.get::<ReplyHeader>().is_err() || may_cache(results);
         // One large reply must not empty its shard.

@@ -29,12 +29,12 @@ fn duplicate(cache: &DuplicateCache, xid: u32) -> oneshot::Receiver<Bytes> {
     }
 }
 
-fn reply(status: Status, padding: usize) -> Segments {
+fn reply(status: Status, padding: usize) -> Bytes {
     let mut writer = record::begin();
     writer.put(&ReplyHeader::success(0));
     writer.put(&status);
     writer.put_fixed(&vec![0; padding]);
-    record::finish(writer)
+    record::finish(writer).concat().into()
 }
 
 #[test]
@@ -53,11 +53,11 @@ fn a_reply_that_may_not_be_cached_still_reaches_waiting_duplicates() {
         let mut waiting = duplicate(&cache, 1);
         assert_eq!(waiting.try_recv(), Err(TryRecvError::Empty));
         let may_cache = |mut it: Reader| it.get::<Status>().unwrap() == Status::NOENT;
-        original.finish(&reply(status, 0), may_cache);
-        assert_eq!(waiting.try_recv().unwrap(), reply(status, 0).concat());
+        original.finish(reply(status, 0), may_cache);
+        assert_eq!(waiting.try_recv().unwrap(), reply(status, 0));
     }
     let kept = duplicate(&cache, 1).try_recv().unwrap();
-    assert_eq!(kept, reply(Status::NOENT, 0).concat());
+    assert_eq!(kept, reply(Status::NOENT, 0));
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn an_original_without_a_reply_releases_its_duplicates() {
 #[test]
 fn replies_expire_and_running_requests_do_not() {
     let cache = DuplicateCache::new();
-    first(&cache, 1).finish(&reply(Status::OK, 0), |_| true);
+    first(&cache, 1).finish(reply(Status::OK, 0), |_| true);
     let _running = first(&cache, 2);
     cache.expire(Instant::now());
     duplicate(&cache, 1);
@@ -88,9 +88,9 @@ fn a_full_shard_drops_its_oldest_reply() {
     let shard_of = |xid| key_of(&cache, PEER, xid).checksum as usize % SHARDS;
     let xids: Vec<u32> = (0..).filter(|&xid| shard_of(xid) == 0).take(6).collect();
     for &xid in &xids[..5] {
-        first(&cache, xid).finish(&reply(Status::OK, BYTES_PER_SHARD / 5), |_| true);
+        first(&cache, xid).finish(reply(Status::OK, BYTES_PER_SHARD / 5), |_| true);
     }
-    first(&cache, xids[5]).finish(&reply(Status::OK, BYTES_PER_SHARD), |_| true);
+    first(&cache, xids[5]).finish(reply(Status::OK, BYTES_PER_SHARD), |_| true);
     let kept = |&xid| matches!(look_up(&cache, xid), CacheLookup::Duplicate(_));
     let kept: Vec<bool> = xids.iter().map(kept).collect();
     assert_eq!(kept, [false, true, true, true, true, false]);
@@ -101,11 +101,11 @@ fn a_flood_from_one_address_drops_only_its_own_replies() {
     let cache = DuplicateCache::new();
     let of_other = || cache.look_up(key_of(&cache, "127.0.0.2:700", 1));
     if let CacheLookup::First(original) = of_other() {
-        original.finish(&reply(Status::OK, 0), |_| true);
+        original.finish(reply(Status::OK, 0), |_| true);
     }
     let flood = reply(Status::OK, BYTES_PER_SHARD / 5);
     for xid in 0..32 * SHARDS as u32 {
-        first(&cache, xid).finish(&flood, |_| true);
+        first(&cache, xid).finish(flood.clone(), |_| true);
     }
     assert!(matches!(of_other(), CacheLookup::Duplicate(_)));
 }

@@ -68,7 +68,8 @@ impl<O: TaskOwner> Task<O> {
                 has_long_job_permit: AtomicBool::new(false),
             },
         });
-        let future = future(Arc::clone(&task));
+        // Allocated first, so that a large future is made in place and not copied.
+        let future = Box::into_pin(Box::write(Box::new_uninit(), future(Arc::clone(&task))));
         let schedule = move |step| task.control().schedule(step);
         let (first_step, handle) = async_task::spawn(future, schedule);
         handle.detach();
