@@ -25,9 +25,10 @@ impl FileOpens {
     #[inline]
     fn find(&self, client: ClientId, hash: u32, except: &[Serial]) -> Option<Serial> {
         let alike = (client, hash, 0)..=(client, hash, Serial::MAX);
-        let is_wanted = |it: &&ListedOpen| alike.contains(it) && !except.contains(&it.2);
+        let is_wanted =
+            |it: &&ListedOpen| (it.0, it.1) == (client, hash) && !except.contains(&it.2);
         let found = match self.one.as_ref().filter(is_wanted) {
-            None if !self.rest.is_empty() => self.rest.range(alike.clone()).find(is_wanted),
+            None if !self.rest.is_empty() => self.rest.range(alike).find(is_wanted),
             found => found,
         };
         found.map(|&(.., serial)| serial)

@@ -41,6 +41,7 @@ impl Shares {
         self.by_client.binary_search_by_key(&client, |it| it.0)
     }
 
+    #[inline]
     pub(super) fn add(&mut self, client: ClientId, share: Share) {
         let at = self.position(client).unwrap_or_else(|at| {
             self.by_client.insert(at, (client, ShareCounts::default()));
@@ -50,17 +51,23 @@ impl Shares {
         self.total.add(share);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, client: ClientId, share: Share) {
         self.total.remove(share);
         if let Ok(at) = self.position(client) {
             self.by_client[at].1.remove(share);
             if self.by_client[at].1 == ShareCounts::default() {
-                self.by_client.remove(at);
+                // Most files have one client, and `remove` would call `memmove`.
+                match at + 1 == self.by_client.len() {
+                    true => self.by_client.truncate(at),
+                    false => _ = self.by_client.remove(at),
+                }
             }
         }
     }
 
     /// Whether `wanted` conflicts with these shares, leaving out one equal to `except`.
+    #[inline]
     pub(super) fn conflicts(&self, wanted: Share, except: Share) -> bool {
         self.total.conflicts(wanted, except)
     }

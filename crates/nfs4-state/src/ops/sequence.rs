@@ -19,12 +19,6 @@ impl<H: Host> StateManager<H> {
     pub fn sequence(&self, request: Sequence, now: Time) -> Result<Sequenced<H>> {
         let slot = self.sessions.slot(&request)?;
         let session = &slot.session;
-        if !session.is_bound(request.connection) {
-            if session.client.is_protected() {
-                return Err(Error::ConnNotBoundToSession);
-            }
-            session.bind(request.connection);
-        }
         let highest_slot = session.limits.max_requests - 1;
         let result = SequenceResult {
             session: request.session,

@@ -7,8 +7,8 @@ mod slot;
 mod table;
 
 use crate::client::Client;
-use crate::sync::{Arc, ArcSwap};
-use crate::types::{ChannelAttrs, ConnectionId, Host, SessionId};
+use crate::sync::{Arc, ArcSwap, AtomicU64, Ordering};
+use crate::types::{ChannelAttrs, ConnectionId, Error, Host, Result, SessionId};
 use slot::SlotTable;
 
 pub use slot::{Sequenced, Slot};
@@ -27,7 +27,13 @@ pub(crate) struct Session<H: Host> {
     slots: SlotTable<H>,
     /// Oldest first. A snapshot, so that SEQUENCE reads it without a lock.
     connections: ArcSwap<Vec<ConnectionId>>,
+    /// Raised after each change of `connections`.
+    connection_changes: AtomicU64,
 }
+
+/// A connection that was bound after so many changes. A slot keeps one, which spares most requests
+/// the snapshot.
+type Binding = (ConnectionId, u64);
 
 impl<H: Host> Session<H> {
     pub(crate) fn is_bound(&self, connection: ConnectionId) -> bool {
@@ -43,12 +49,28 @@ impl<H: Host> Session<H> {
             let others = newest.iter().copied().filter(|&other| other != connection);
             others.chain([connection]).collect::<Vec<_>>()
         });
+        self.connection_changes.fetch_add(1, Ordering::Release);
+    }
+
+    /// For SEQUENCE, which binds its connection unless the client is protected.
+    #[inline]
+    fn use_connection(&self, connection: ConnectionId, last: &mut Option<Binding>) -> Result<()> {
+        let binding = Some((connection, self.connection_changes.load(Ordering::Acquire)));
+        if *last != binding && !self.is_bound(connection) {
+            if self.client.is_protected() {
+                return Err(Error::ConnNotBoundToSession);
+            }
+            self.bind(connection);
+        }
+        *last = binding;
+        Ok(())
     }
 
     fn unbind(&self, closed: &std::collections::HashSet<ConnectionId>) {
         if self.connections.load().iter().any(|it| closed.contains(it)) {
             let is_open = |it: &ConnectionId| !closed.contains(it);
             (self.connections).rcu(|old| Vec::from_iter(old.iter().copied().filter(is_open)));
+            self.connection_changes.fetch_add(1, Ordering::Release);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Slots, which run each request once and keep its reply for a retry (RFC 8881 section 2.10.6).
 
-use super::{Client, Session};
+use super::{Binding, Client, Session};
 use crate::client::PinShard;
 use crate::stateid::SHARDS;
 use crate::sync::{Arc, AtomicBool, AtomicU32, Mutex, Ordering, Rank};
@@ -29,6 +29,7 @@ pub(crate) struct SlotEntry<H: Host> {
 struct SlotState<H: Host> {
     sequence: u32,
     digest: u64,
+    binding: Option<Binding>,
     phase: SlotPhase<H>,
 }
 
@@ -114,6 +115,7 @@ impl<H: Host> SlotEntry<H> {
     ) -> Result<Sequenced<H>> {
         let lease = &self.session.client.lease;
         let mut slot = self.state.lock();
+        (self.session).use_connection(request.connection, &mut slot.binding)?;
         match (request.sequence.wrapping_sub(slot.sequence), &slot.phase) {
             (1, SlotPhase::Unused | SlotPhase::Answered(_)) => {}
             (0, SlotPhase::Running) => return Err(Error::Delay),

@@ -5,13 +5,14 @@ use smallvec::SmallVec;
 use super::slot::{SlotEntry, SlotTable};
 use super::{Client, Session};
 use crate::limits::MemoryPressure;
-use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, FixedState, Mutex, Ordering, Rank};
+use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, AtomicU64, FixedState, Mutex, Ordering, Rank};
 use crate::types::*;
 
 /// Sessions are never asked to use fewer slots than this.
 const FEWEST_SLOTS: u32 = 4;
 
 /// Numbers are quicker to hash than bytes.
+#[inline]
 fn slot_key(session: SessionId, slot: u32) -> (u128, u32) {
     (u128::from_ne_bytes(session.0), slot)
 }
@@ -86,6 +87,7 @@ impl<H: Host> SessionTable<H> {
             channel: channel.clone(),
             slots: SlotTable::new(limits.max_requests),
             connections: ArcSwap::default(),
+            connection_changes: AtomicU64::new(0),
         });
         (self.by_id.try_insert(id, &session).is_ok()).then_some(session)
     }

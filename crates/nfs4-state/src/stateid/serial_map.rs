@@ -20,6 +20,7 @@ pub(super) struct SerialMap<T> {
 }
 
 /// The server chooses the serials, so the hash needs no key.
+#[inline]
 fn hash(serial: Serial) -> u64 {
     u64::from(serial).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

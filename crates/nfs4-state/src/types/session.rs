@@ -105,6 +105,7 @@ pub struct SequenceResult {
 }
 
 impl Sequence {
+    #[inline]
     pub(crate) fn check_limits(&self, limits: &ChannelAttrs) -> Result<()> {
         if self.operations > limits.max_operations as usize {
             Err(Error::TooManyOps)

@@ -34,6 +34,7 @@ impl StateId {
         self == Self::ANONYMOUS || self == Self::BYPASS
     }
 
+    #[inline]
     pub(crate) fn new(client: ClientId, serial: Serial, seqid: u32) -> Self {
         let mut other = [0; 12];
         other[..8].copy_from_slice(&client.0.to_be_bytes());
@@ -42,6 +43,7 @@ impl StateId {
     }
 
     /// The client and serial number that an ordinary stateid names.
+    #[inline]
     pub(crate) fn parse(&self) -> Result<(ClientId, Serial)> {
         if self.other == Self::ANONYMOUS.other || self.other == Self::BYPASS.other {
             return Err(Error::BadStateId);
@@ -52,6 +54,7 @@ impl StateId {
     }
 
     /// Compares seqids across wraparound. With sessions, zero means whichever is current.
+    #[inline]
     pub(crate) fn check_seqid(&self, current: u32, uses_sessions: bool) -> Result<()> {
         if uses_sessions && self.seqid == 0 {
             return Ok(());

@@ -32,7 +32,7 @@ fn an_early_grant_against_a_reclaim() {
 }
 
 /// Fails without the rule that no kind is dropped while a request is in flight, or if the tick
-/// clears `durable_kinds` after it has read the pins.
+/// does not clear `durable_kinds`.
 #[test]
 fn clearing_a_kind_against_a_new_grant() {
     start_with(&[], |server| {

@@ -211,6 +211,21 @@ fn a_connection_is_unbound_when_it_closes_or_many_others_join() {
 }
 
 #[test]
+fn a_slot_binds_its_connection_again_after_many_others_have_joined() {
+    let server = Server::new();
+    let client = server.v41("a");
+    drop(client.slot(0));
+    for other in (100..200).map(ConnectionId) {
+        let bound = (server.state).bind_conn_to_session(client.session, other, None, server.now());
+        assert!(bound.is_ok());
+    }
+    let destroy = || (server.state).destroy_session(client.session, CONNECTION, None);
+    assert_eq!(destroy(), Err(Error::ConnNotBoundToSession));
+    drop(client.slot(0));
+    assert_eq!(destroy(), Ok(()));
+}
+
+#[test]
 fn the_slot_target_shrinks_under_memory_pressure_and_grows_back() {
     let server = Server::new();
     let client = server.v41("a");

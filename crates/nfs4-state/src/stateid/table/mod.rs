@@ -119,8 +119,8 @@ impl<H: Host> Default for Shard<H> {
 
 #[derive_where::derive_where(Default)]
 struct Entries<H: Host> {
-    /// How many serials the shard has issued. It wraps.
-    issued: u32,
+    /// How many serials the shard has issued.
+    issued: u64,
     /// How many of the stateids are opens.
     opens: u32,
     stateids: SerialMap<Entry<H>>,
@@ -162,6 +162,7 @@ impl<H: Host> Entries<H> {
         self.stateids.get(serial)?.as_open()
     }
 
+    #[inline]
     fn state(&self, serial: Serial) -> Option<State<H>> {
         Some(match self.stateids.get(serial) {
             Some(Entry::Open(open)) => State::Open(open.clone()),
@@ -222,6 +223,7 @@ impl<H: Host> StateidTable<H> {
         is_own.then_some(serial).ok_or(Error::BadStateId)
     }
 
+    #[cold]
     fn error_for_missing(&self, serial: Serial) -> Error {
         match self.is_revoked(|it| it.by_admin.contains(serial)) {
             true => Error::AdminRevoked,
@@ -230,6 +232,7 @@ impl<H: Host> StateidTable<H> {
     }
 
     /// The state that `stateid` names, whatever its seqid.
+    #[inline]
     pub(crate) fn get(&self, stateid: StateId) -> Result<State<H>> {
         let serial = self.serial_of(stateid)?;
         self.look_up(serial, |it| it.state(serial)).ok_or_else(|| {
@@ -307,7 +310,7 @@ impl<H: Host> StateidTable<H> {
             self.shards.iter().try_fold(grants, |sum, shard| {
                 let entries = shard.entries.lock();
                 let is_idle = entries.opens == 0 && entries.delegations.len() == 0;
-                is_idle.then_some(sum.wrapping_add(entries.issued))
+                is_idle.then_some(sum.wrapping_add(entries.issued as Serial))
             })
         };
         // One scan would miss a client that opens a file in a shard behind it, and then closes one

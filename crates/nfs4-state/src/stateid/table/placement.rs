@@ -72,18 +72,53 @@ impl<H: Host> StateidTable<H> {
     #[inline]
     pub(super) fn new_serial(&self, shard: usize, entries: &mut Entries<H>) -> Serial {
         loop {
-            entries.issued = entries.issued.wrapping_add(1);
-            let count = entries.issued & COUNT_MASK;
+            entries.issued += 1;
+            let count = entries.issued as Serial & COUNT_MASK;
             let serial = (shard as Serial) << COUNT_BITS | count;
-            let is_revoked =
-                |it: &Revoked| it.delegations.contains_key(&serial) || it.by_admin.contains(serial);
-            if !(matches!(count, 0 | COUNT_MASK)
-                || entries.stateids.contains(serial)
-                || entries.delegations.contains(serial)
-                || self.is_revoked(is_revoked))
+            if entries.issued < COUNT_MASK.into()
+                || !(matches!(count, 0 | COUNT_MASK) || self.is_taken(serial, entries))
             {
                 return serial;
             }
         }
+    }
+
+    /// Only a shard whose count has wrapped can come to a serial again.
+    #[inline(never)]
+    fn is_taken(&self, serial: Serial, entries: &Entries<H>) -> bool {
+        let is_revoked =
+            |it: &Revoked| it.delegations.contains_key(&serial) || it.by_admin.contains(serial);
+        entries.stateids.contains(serial)
+            || entries.delegations.contains(serial)
+            || self.is_revoked(is_revoked)
+    }
+}
+
+#[cfg(all(test, not(feature = "internal-shuttle")))]
+mod tests {
+    use super::*;
+
+    struct Server;
+
+    impl Host for Server {
+        type File = ();
+        type Reply = ();
+        type Channel = ();
+        type Handle = ();
+        type Delegation = ();
+    }
+
+    #[test]
+    fn serials_wrap_within_their_shard_and_skip_those_that_are_taken() {
+        let files = Arc::new(FileTable::<Server>::new(FixedState::default()));
+        let table = StateidTable::new(ClientId(1), true, files, FixedState::default());
+        let (shard, zero) = (SHARDS - 1, !COUNT_MASK);
+        table.edit_admin_revoked(|all| all.insert(zero + 1, false, None));
+        let owner = Owner::new(OwnerKind::Open, [].into(), 0, Time::default());
+        let mut entries = table.lock(shard);
+        (entries.stateids).insert(zero + 2, Entry::Closed(Arc::new(owner)));
+        entries.issued = u64::from(COUNT_MASK) - 2;
+        let serials = [(); 2].map(|()| table.new_serial(shard, &mut entries));
+        assert_eq!(serials, [Serial::MAX - 1, zero + 3]);
     }
 }
