@@ -32,6 +32,10 @@ impl AsFd for Descriptor {
     }
 }
 
+fn permit_on(fs: &Filesystem) -> DescriptorPermit {
+    fs.context().budget().add_descriptor(fs.index())
+}
+
 impl Descriptor {
     fn with(file: File, can_write: bool, _permit: Option<DescriptorPermit>) -> Arc<Self> {
         Arc::new(Self {
@@ -44,13 +48,13 @@ impl Descriptor {
 
     /// A node's base descriptor, which is closed with the node. Without `fs` it is not counted.
     pub(crate) fn base(fd: OwnedFd, can_write: bool, fs: Option<&Filesystem>) -> Arc<Self> {
-        let permit = fs.map(DescriptorPermit::new);
+        let permit = fs.map(permit_on);
         Self::with(File { fd, fs: None }, can_write, permit)
     }
 
     /// A descriptor that can be replaced, so that a call on any thread may be the last to hold it.
     pub(super) fn replaceable(fd: OwnedFd, can_write: bool, fs: &Arc<Filesystem>) -> Arc<Self> {
-        let permit = Some(DescriptorPermit::new(fs));
+        let permit = Some(permit_on(fs));
         let fs = Some(Arc::clone(fs));
         Self::with(File { fd, fs }, can_write, permit)
     }

@@ -17,6 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+// Aligned, so that the fields that every request reads share no cache line with the reference count.
+#[repr(align(128))]
 pub(crate) struct Filesystem {
     /// An identity that lasts for as long as the file system does.
     id: u64,

@@ -4,9 +4,12 @@
 //! and only its client can release a lock. So part of each limit is a reserve for those that hold
 //! little, and nobody gets all that is left of it.
 
-use super::Filesystem;
+mod descriptor_count;
+
+pub(crate) use descriptor_count::DescriptorPermit;
+
 use crossbeam_utils::CachePadded;
-use std::sync::Arc;
+use descriptor_count::DescriptorCount;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 /// A pinned file has its base descriptor, and the descriptor that carries its locks and its lease.
@@ -14,16 +17,10 @@ const DESCRIPTORS_PER_PIN: usize = 2;
 
 pub(crate) struct Budget {
     limit: usize,
-    descriptors: CachePadded<AtomicUsize>,
+    descriptors: DescriptorCount,
     pinned: CachePadded<AtomicUsize>,
     /// By the file system's index, which the subvolumes of a btrfs share.
-    file_systems: Box<[Counts]>,
-}
-
-#[derive(Default)]
-struct Counts {
-    descriptors: AtomicU32,
-    pinned: AtomicU32,
+    pinned_by_file_system: Box<[AtomicU32]>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,38 +40,47 @@ impl Budget {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             limit,
-            descriptors: CachePadded::default(),
+            descriptors: DescriptorCount::new(limit),
             pinned: CachePadded::default(),
-            file_systems: (0..=u16::MAX).map(|_| Counts::default()).collect(),
+            pinned_by_file_system: (0..=u16::MAX).map(|_| AtomicU32::new(0)).collect(),
         }
     }
 
-    fn of(&self, file_system: u16) -> &Counts {
-        &self.file_systems[usize::from(file_system)]
+    fn pinned_on(&self, file_system: u16) -> &AtomicU32 {
+        &self.pinned_by_file_system[usize::from(file_system)]
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Not for a request's path.
     pub(crate) fn descriptors(&self) -> usize {
-        self.descriptors.load(Relaxed)
+        self.descriptors.exact()
+    }
+
+    pub(super) fn add_descriptor(&self, file_system: u16) -> DescriptorPermit {
+        self.descriptors.add(file_system)
     }
 
     pub(crate) fn is_half_full(&self) -> bool {
-        self.descriptors() >= self.limit / 2
+        self.descriptors.all() >= self.limit / 2
     }
 
     pub(crate) fn descriptors_of(&self, file_system: u16) -> usize {
-        self.of(file_system).descriptors.load(Relaxed) as usize
+        self.descriptors.of(file_system)
     }
 
     /// Pins are shared out by rules of their own, and do not count against a file system's share.
     pub(crate) fn unpinned_of(&self, file_system: u16) -> usize {
-        let pinned = self.of(file_system).pinned.load(Relaxed) as usize;
+        let pinned = self.pinned_on(file_system).load(Relaxed) as usize;
         (self.descriptors_of(file_system)).saturating_sub(DESCRIPTORS_PER_PIN * pinned)
     }
 
     pub(crate) fn usage(&self, file_system: u16) -> BudgetUsage {
         BudgetUsage {
             limit: self.limit,
-            total: self.descriptors(),
+            total: self.descriptors.all(),
             own: self.unpinned_of(file_system),
         }
     }
@@ -92,7 +98,7 @@ impl Budget {
             PinUse::Required { .. } if pinned < shared => has_descriptors,
             PinUse::Required { held } => {
                 let free = (shared + reserve).saturating_sub(pinned);
-                let on_file_system = self.of(file_system).pinned.load(Relaxed) as usize;
+                let on_file_system = self.pinned_on(file_system).load(Relaxed) as usize;
                 // A client's share shrinks faster than the reserve, so many greedy clients still leave
                 // some. The end of the reserve is for other file systems.
                 has_descriptors
@@ -113,37 +119,12 @@ impl Budget {
 
     pub(super) fn add_pinned(&self, file_system: u16) {
         self.pinned.fetch_add(1, Relaxed);
-        self.of(file_system).pinned.fetch_add(1, Relaxed);
+        self.pinned_on(file_system).fetch_add(1, Relaxed);
     }
 
     pub(super) fn remove_pinned(&self, file_system: u16) {
         self.pinned.fetch_sub(1, Relaxed);
-        self.of(file_system).pinned.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Counts one descriptor against the budget until it is dropped.
-pub(crate) struct DescriptorPermit {
-    budget: Arc<Budget>,
-    file_system: u16,
-}
-
-impl DescriptorPermit {
-    pub(crate) fn new(fs: &Filesystem) -> Self {
-        let (budget, file_system) = (Arc::clone(fs.context().budget()), fs.index());
-        budget.descriptors.fetch_add(1, Relaxed);
-        budget.of(file_system).descriptors.fetch_add(1, Relaxed);
-        Self {
-            budget,
-            file_system,
-        }
-    }
-}
-
-impl Drop for DescriptorPermit {
-    fn drop(&mut self) {
-        self.budget.descriptors.fetch_sub(1, Relaxed);
-        (self.budget.of(self.file_system).descriptors).fetch_sub(1, Relaxed);
+        self.pinned_on(file_system).fetch_sub(1, Relaxed);
     }
 }
 
