@@ -100,6 +100,8 @@ pub struct NewAttributes {
     pub mtime: Option<NewTime>,
     /// Overrides the permission bits of `mode` (RFC 8881 section 6.4.1.3).
     pub acl: Option<Vec<Ace>>,
+    /// Taken from the `mode` of a new file, unless its directory has a default ACL (RFC 8275).
+    pub umask: u32,
 }
 
 bitflags::bitflags! {

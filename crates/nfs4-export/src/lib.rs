@@ -117,7 +117,7 @@ pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
 pub use data::Spliced;
 pub use durability::Flush;
 pub use error::{Error, Result, SetupError};
-pub use fs::{Capabilities, LockedRange, Node, OpenAccess, Pin, PinUse};
+pub use fs::{Capabilities, LockedRange, Node, OpenAccess, Pin, PinUse, RecentStatus};
 pub use handle::{Handle, InodeKey};
 #[cfg(feature = "instruments")]
 pub use instruments::{Call, Hook};

@@ -50,6 +50,24 @@ pub(crate) fn remember(caller: &ExportCaller, node: &Node, status: &Statx, right
 }
 
 impl AccessControl {
+    /// Like [`Self::act_for`], for the removal of an entry of `directory`. If the caller owns the
+    /// directory, the kernel looks at no group, so only the uid changes.
+    pub(crate) fn unlink_for<T>(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        status: &Statx,
+        need: Need<'_>,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let may_change = |rights: Access| rights.contains(Access::WRITE_OK | Access::EXEC_OK);
+        if !rights_as_owner(caller, directory, status).is_some_and(may_change) {
+            return self.act_for(caller, need, work);
+        }
+        self.require(caller, need)?;
+        self.credentials.act_as_user(caller, work)
+    }
+
     /// Requires that the caller has the `needed` rights. The right to execute a file lets it be read.
     pub(crate) fn require_access(
         &self,

@@ -7,14 +7,14 @@ mod cached;
 mod rules;
 
 pub(crate) use cached::{is_known, remember, rights_as_owner};
-pub(crate) use rules::Need;
+pub(crate) use rules::{Need, mode_allows};
 
 use crate::credentials::{ExportCaller, ServerCredentials, WireCredentials};
 use crate::error::{Error, Result};
 use crate::fs::Node;
 use crate::policy::Options;
 use crate::sys::{FileType, kernel_allows};
-use rules::{PermissionRules, mode_allows};
+use rules::PermissionRules;
 use rustix::fs::{self, Access, OFlags, StatVfsMountFlags, Statx};
 use rustix::io::Errno;
 use std::net::{Ipv4Addr, SocketAddr};

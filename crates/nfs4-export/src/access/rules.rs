@@ -261,7 +261,7 @@ impl PermissionRules {
 }
 
 /// Whether a file's mode bits alone give the caller the `needed` rights.
-pub(super) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
+pub(crate) fn mode_allows(caller: &ExportCaller, status: &Statx, needed: Access) -> bool {
     let shift = if caller.surely_has_uid(status.stx_uid) {
         6
     } else if caller.ids().is_in_group(status.stx_gid) {

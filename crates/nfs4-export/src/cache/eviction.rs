@@ -1,6 +1,6 @@
 //! Making room for a descriptor, without waiting for any disk but the one that it is for.
 
-use super::{Evictions, InodeKey, NodeCache, SHARDS, Shard, Wait};
+use super::{Evictions, FEWEST_SHARDS, InodeKey, NodeCache, Shard, Wait};
 use crate::error::{Error, Result};
 use crate::fs::{BudgetUsage, Filesystem, FilesystemTable, Node, OpenAccess};
 use parking_lot::Mutex;
@@ -167,8 +167,9 @@ impl NodeCache {
         let (own, batch) = (self.budget.unpinned_of(file_system), usage().free() / 2);
         let is_large = |other| 2 * self.budget.unpinned_of(other) >= own;
         // The first round may do no more than use up second chances.
-        for _ in 0..2 * SHARDS {
-            let shard = &self.shards[self.evictor.next_shard.fetch_add(1, Relaxed) % SHARDS];
+        for _ in 0..2 * FEWEST_SHARDS {
+            let next = self.evictor.next_shard.fetch_add(1, Relaxed);
+            let shard = &self.shards[next % self.shards.len()];
             let evictions = shard.write().advance_hand(is_large);
             evictions.run();
             if usage().after_opening(batch.min(BATCH)).has_room() {

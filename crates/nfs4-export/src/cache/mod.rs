@@ -13,7 +13,7 @@ mod writeback;
 
 pub use eviction::DescriptorShortage;
 
-use crate::change::{ChangeMemory, of_fine_ctime};
+use crate::change::{ChangeMemory, ChangeState, of_fine_ctime};
 use crate::durability::start_sync;
 use crate::error::Result;
 use crate::fs::{Budget, Filesystem, Node, OpenedFile};
@@ -23,13 +23,15 @@ use crate::threads::Wait;
 use crossbeam_utils::CachePadded;
 use eviction::Evictor;
 use indexmap::{Equivalent, IndexMap};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::Statx;
 use std::hash::{Hash, Hasher};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
-const SHARDS: usize = 64;
+/// A cache has a shard for every `SCAN_LENGTH` descriptors, within these bounds. Even a reader writes a
+/// shard's lock, so few of the files in use should share one. But each sweep visits them all.
+const FEWEST_SHARDS: usize = 64;
+const MOST_SHARDS: usize = 4096;
 /// How many sweeps a file may go unused before the next one closes it.
 const IDLE_SWEEPS: u8 = 1;
 /// How many files one visit to a shard looks at, which bounds how long its lock is held.
@@ -44,7 +46,8 @@ pub(crate) struct NodeCache {
 struct Shard {
     nodes: IndexMap<Key, Node, rustc_hash::FxBuildHasher>,
     hand: usize,
-    changes: ChangeMemory,
+    /// One of `FEWEST_SHARDS`. It is locked after the shard, and not for a file with a fine ctime.
+    changes: Arc<Mutex<ChangeMemory>>,
 }
 
 /// Hashes like its [`Number`], so that a file can be found by either.
@@ -86,7 +89,7 @@ struct Evictions {
 impl Evictions {
     fn run(self) {
         // This thread serves other file systems too, so slow closes go to the disk's own pool.
-        let slow = self.to_close.into_iter().filter(Node::may_wait_on_close);
+        let slow = (self.to_close.into_iter()).filter(|it| it.may_wait_on_close(None));
         slow.for_each(close_later);
         self.to_flush.iter().for_each(start_sync);
     }
@@ -121,7 +124,7 @@ impl Shard {
                 evictions.to_flush.push(node.clone());
                 return false;
             }
-            remember_change(&mut self.changes, node);
+            remember_change(&self.changes, node);
         }
         let removed = self.nodes.swap_remove_index(position);
         evictions.to_close.extend(removed.map(|(_, node)| node));
@@ -143,15 +146,20 @@ impl Shard {
 
 impl NodeCache {
     pub(crate) fn new(budget: Arc<Budget>) -> Self {
-        let shard = |_| {
+        let wanted = (budget.limit() / SCAN_LENGTH).next_power_of_two();
+        let memories: [_; FEWEST_SHARDS] =
+            std::array::from_fn(|_| Arc::new(Mutex::new(ChangeMemory::new())));
+        let shard = |index: usize| {
             CachePadded::new(RwLock::new(Shard {
                 nodes: IndexMap::default(),
                 hand: 0,
-                changes: ChangeMemory::new(),
+                changes: Arc::clone(&memories[index % FEWEST_SHARDS]),
             }))
         };
         Self {
-            shards: (0..SHARDS).map(shard).collect(),
+            shards: (0..wanted.clamp(FEWEST_SHARDS, MOST_SHARDS))
+                .map(shard)
+                .collect(),
             budget,
             evictor: Evictor::new(),
         }
@@ -160,7 +168,8 @@ impl NodeCache {
     fn shard(&self, inode: u64) -> &RwLock<Shard> {
         // File systems hand out numbers in strides of powers of two.
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        &self.shards[(inode.wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - SHARDS.ilog2())) as usize]
+        let spare_bits = u64::BITS - self.shards.len().trailing_zeros();
+        &self.shards[(inode.wrapping_mul(GOLDEN_RATIO) >> spare_bits) as usize]
     }
 
     /// The cached file with an inode number. The file is open, so no other file can get that number.
@@ -194,30 +203,35 @@ impl NodeCache {
         // A request that still uses the old node can hold its change attribute's lock while waiting for
         // the FUSE daemon.
         if let Some(lost) = lost.as_ref().filter(|lost| !lost.is_in_use()) {
-            remember_change(&mut shard.changes, lost);
+            remember_change(&shard.changes, lost);
         }
-        let node = Node::new(found, fs, shard.changes.recall(&key));
+        let change = match fs.properties().ctime {
+            CtimeKind::Fine => ChangeState::new(0),
+            _ => shard.changes.lock().recall(&key),
+        };
+        let node = Node::new(found, fs, change);
         shard.nodes.insert(Key(key), node.clone());
         drop(shard);
         node
     }
 
-    /// The attributes of a file, without bringing it into the cache. `clock` is the file clock from
-    /// before the file was opened.
+    /// The attributes of a file, without bringing it into the cache. `effective` is `status` with the
+    /// times that best show changes, and `clock` the file clock from before either was read.
     pub(crate) fn status_and_change(
         &self,
-        found: &OpenedFile,
+        key: InodeKey,
         fs: &Filesystem,
+        [status, effective]: [&Statx; 2],
         clock: u64,
     ) -> Result<(Statx, u64)> {
-        let (key, status, kind) = (found.handle.key(), found.status, fs.properties().ctime);
+        let kind = fs.properties().ctime;
         if kind == CtimeKind::Fine {
-            return Ok((status, of_fine_ctime(&status)));
+            return Ok((*status, of_fine_ctime(status)));
         }
-        let effective = fs.properties().showing_changes(found.fd.as_fd(), status);
-        let mut shard = self.shard(key.inode).write();
+        let shard = self.shard(key.inode).read();
         let Some(node) = shard.usable(key) else {
-            return Ok((status, shard.changes.read(key, kind, &effective, clock)));
+            let change = shard.changes.lock().read(key, kind, effective, clock);
+            return Ok((*status, change));
         };
         drop(shard);
         node.status_and_change_attribute(Wait::allowed())
@@ -281,8 +295,9 @@ impl NodeCache {
 }
 
 /// Takes over the change attribute of a node that leaves the cache, before the file can get another.
-fn remember_change(memory: &mut ChangeMemory, node: &Node) {
+fn remember_change(memory: &Mutex<ChangeMemory>, node: &Node) {
     if node.fs().properties().ctime != CtimeKind::Fine {
-        memory.store(node.key(), node.retire_change_attribute());
+        let state = node.retire_change_attribute();
+        memory.lock().store(node.key(), state);
     }
 }

@@ -8,21 +8,11 @@ mod caller;
 mod id_map;
 mod ids;
 mod server;
+mod umask;
 
 pub use caller::ExportCaller;
 pub use id_map::drop_unmapped_groups;
 pub use ids::WireCredentials;
 pub(crate) use ids::{IdGaps, Ids};
 pub(crate) use server::ServerCredentials;
-
-use rustix::fs::Mode;
-
-/// Lets this thread create files with exactly the mode that it asks for.
-pub(crate) fn clear_umask() {
-    thread_local!(static CLEARED: () = {
-        // Where a sandbox forbids a umask of the thread's own, the whole process's is cleared.
-        let _ = nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS);
-        rustix::process::umask(Mode::empty());
-    });
-    CLEARED.with(|()| ());
-}
+pub(crate) use umask::{CallersUmask, clear_umask};

@@ -66,7 +66,7 @@ impl ServerCredentials {
                 gid: Gid::from_raw(gid),
                 ..own.clone()
             });
-            target.is_some_and(|target| self.switch_to(&target).is_ok())
+            target.is_some_and(|target| self.switch_to(&target, IdGaps::empty()).is_ok())
         };
         let (uid, gid) = (own.uid.as_raw(), own.gid.as_raw());
         if !can_take(self.uids.any_other_than(uid), Some(gid)) {
@@ -203,8 +203,9 @@ impl ServerCredentials {
     }
 
     /// Changes the effective ids. Unlike `setfsuid`, `setresuid` reports failure, and leaving root
-    /// drops every effective capability without a further call.
-    fn switch_to(&self, target: &Ids) -> rustix::io::Result<IdSwitch<'_>> {
+    /// drops every effective capability without a further call. The thread keeps the ids in `kept`.
+    fn switch_to(&self, target: &Ids, kept: IdGaps) -> rustix::io::Result<IdSwitch<'_>> {
+        let kept = kept | target.gaps;
         let mut switch = IdSwitch {
             server: self,
             groups: false,
@@ -213,15 +214,15 @@ impl ServerCredentials {
             capabilities: false,
             this_thread: PhantomData,
         };
-        if !target.gaps.contains(IdGaps::GROUPS) && target.groups != self.ids.groups {
+        if !kept.contains(IdGaps::GROUPS) && target.groups != self.ids.groups {
             thread::set_thread_groups(&target.groups)?;
             switch.groups = true;
         }
-        if !target.gaps.contains(IdGaps::GID) && target.gid != self.ids.gid {
+        if !kept.contains(IdGaps::GID) && target.gid != self.ids.gid {
             thread::set_thread_res_gid(None, target.gid, None)?;
             switch.gid = true;
         }
-        if !target.gaps.contains(IdGaps::UID) && target.uid != self.ids.uid {
+        if !kept.contains(IdGaps::UID) && target.uid != self.ids.uid {
             if target.uid.is_root() && !thread::get_keep_capabilities()? {
                 // Otherwise coming back from root would take the server's capabilities for good.
                 thread::set_keep_capabilities(true)?;
@@ -248,10 +249,35 @@ impl ServerCredentials {
         caller: &ExportCaller,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let _switch = self.switch_to(caller.ids()).map_err(|errno| match errno {
-            rustix::io::Errno::NOMEM => Error::Delay,
-            _ => Error::Access,
-        })?;
+        self.act_keeping(caller, IdGaps::empty(), work)
+    }
+
+    /// Runs `work` with the caller's uid, no capabilities, and the server's gid and groups.
+    pub(crate) fn act_as_user<T>(
+        &self,
+        caller: &ExportCaller,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.act_keeping(caller, IdGaps::GID | IdGaps::GROUPS, work)
+    }
+
+    /// Whether a thread has exactly the caller's rights already.
+    pub(crate) fn are_those_of(&self, caller: &ExportCaller) -> bool {
+        caller.is_root() && *caller.ids() == self.ids
+    }
+
+    fn act_keeping<T>(
+        &self,
+        caller: &ExportCaller,
+        kept: IdGaps,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let _switch = self
+            .switch_to(caller.ids(), kept)
+            .map_err(|errno| match errno {
+                rustix::io::Errno::NOMEM => Error::Delay,
+                _ => Error::Access,
+            })?;
         work()
     }
 

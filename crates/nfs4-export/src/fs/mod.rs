@@ -35,7 +35,7 @@ pub(crate) use filesystem::Filesystem;
 pub(crate) use location::{InodeLocation, status_at};
 pub(crate) use mount_table::{MountTable, Mounts};
 pub(crate) use node::{HeldLease, LockMirror, OpenedFile, Opener, SyncWaiter, conflicting_lock};
-pub use node::{LockedRange, Node, OpenAccess, Pin};
+pub use node::{LockedRange, Node, OpenAccess, Pin, RecentStatus};
 pub(crate) use pools::{FsPools, FsSyncJob, SyncJobs};
 pub(crate) use table::FilesystemTable;
 pub(crate) use unwritten::WritebackStep;

@@ -1,9 +1,11 @@
-//! The thread pools that sync one file system and close its files. Submitting takes no lock.
+//! The thread pools that sync one file system, close its files and help to list its directories.
+//! Submitting takes no lock.
 
 use super::{Filesystem, Node, SyncWaiter};
 use crate::threads::{BlockingPool, ThreadPool, Threads};
 use crossbeam_queue::SegQueue;
-use std::sync::Arc;
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
 
 /// How many files of one file system are synced at a time.
 const CONCURRENT_SYNCS: usize = 32;
@@ -12,6 +14,10 @@ const CONCURRENT_SYNCS: usize = 32;
 const CONCURRENT_WRITEBACKS: usize = 4;
 
 const CONCURRENT_CLOSES: usize = 4;
+
+/// One for each core beside the listing's own, up to the number of batches in a usual page.
+static LISTING_HELPERS: LazyLock<usize> =
+    LazyLock::new(|| (std::thread::available_parallelism().map_or(1, NonZero::get) - 1).min(4));
 
 type Pool<J> = Arc<ThreadPool<SegQueue<J>>>;
 pub(crate) type FsSyncJob = (Arc<Filesystem>, Arc<SyncWaiter>);
@@ -33,6 +39,7 @@ pub(crate) struct FsPools {
     closers: Arc<BlockingPool>,
     /// Checks the name index. That can take minutes, which is too long to hold up `closers`.
     pruner: Arc<BlockingPool>,
+    listing_helpers: Arc<BlockingPool>,
 }
 
 impl FsPools {
@@ -45,6 +52,7 @@ impl FsPools {
             writeback: for_files(CONCURRENT_WRITEBACKS, jobs.writeback),
             closers: BlockingPool::for_closures(threads, None, CONCURRENT_CLOSES),
             pruner: BlockingPool::for_closures(threads, None, 1),
+            listing_helpers: BlockingPool::for_closures(threads, None, *LISTING_HELPERS),
         })
     }
 
@@ -81,8 +89,17 @@ impl FsPools {
         &self.pruner
     }
 
+    pub(crate) fn listing_helpers(&self) -> &Arc<BlockingPool> {
+        &self.listing_helpers
+    }
+
+    pub(crate) fn has_idle_listing_helpers(&self) -> bool {
+        *LISTING_HELPERS != 0 && !self.listing_helpers.has_queued_jobs()
+    }
+
     /// Waits for the jobs so far.
     pub(crate) fn finish(&self) {
+        self.listing_helpers.finish();
         self.writeback.finish();
         self.data.finish();
         self.metadata.finish();

@@ -2,6 +2,9 @@
 
 use super::*;
 use crate::access;
+use crate::fs::RecentStatus;
+use crate::sys::kernel_allows;
+use smallvec::SmallVec;
 
 bitflags::bitflags! {
     /// The rights that ACCESS asks about, with their values on the wire.
@@ -54,13 +57,25 @@ impl Exports {
         asked: Rights,
         wait: Wait,
     ) -> Result<Permissions> {
+        self.access_with(caller, node, asked, &RecentStatus::default(), wait)
+    }
+
+    /// Like [`Self::access`], and shares the file's attributes through `recent`.
+    pub fn access_with(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        asked: Rights,
+        recent: &RecentStatus,
+        wait: Wait,
+    ) -> Result<Permissions> {
         if node.is_virtual() {
             let supported = asked & Rights::from_iter(DIRECTORY_RIGHTS.map(|(rights, _)| rights));
             let granted = asked & (Rights::READ | Rights::LOOKUP);
             return Ok(Permissions { supported, granted });
         }
         node.fs().check_wait(wait)?;
-        let status = node.status()?;
+        let status = recent.status(node)?;
         node.load_acl(caller, &status, wait)?;
         let meanings = match node.file_type() {
             FileType::Directory => DIRECTORY_RIGHTS,
@@ -72,28 +87,34 @@ impl Exports {
         let is_read_only = caller.options().read_only && !is_special;
         let of_xattrs = XATTR_RIGHTS.into_iter().filter(|_| has_xattrs);
         let meanings = meanings.into_iter().chain(of_xattrs);
-        let answer = |allows: &dyn Fn(Access) -> Result<bool>| -> Result<_> {
-            let (mut supported, mut granted) = (Rights::empty(), Rights::empty());
-            for (rights, needed) in meanings.clone() {
-                let rights = rights & asked;
-                supported |= rights;
-                if rights.is_empty() || (needed.contains(Access::WRITE_OK) && is_read_only) {
-                    continue;
-                }
-                granted.set(rights, allows(needed)?);
+        let (mut supported, mut questions) = (Rights::empty(), SmallVec::<[_; 5]>::new());
+        // Not even root may execute a file that has no execute bit.
+        let is_local = node.fs().is_local();
+        let is_no_program =
+            is_local && node.file_type() == FileType::Regular && status.stx_mode & 0o111 == 0;
+        for (rights, needed) in meanings {
+            let rights = rights & asked;
+            supported |= rights;
+            let is_refused = (needed.contains(Access::WRITE_OK) && is_read_only)
+                || (needed == Access::EXEC_OK && is_no_program);
+            if !rights.is_empty() && !is_refused {
+                questions.push((rights, needed));
             }
-            Ok(Permissions { supported, granted })
+        }
+        // One call confirms all the rights that are expected.
+        let confirm = |is_expected: &dyn Fn(Access) -> bool| {
+            let expected = questions.iter().filter(|(_, needed)| is_expected(*needed));
+            let needed = Access::from_iter(expected.clone().map(|&(_, needed)| needed));
+            let is_confirmed = needed.is_empty() || kernel_allows(node.fd(), needed).is_ok();
+            is_confirmed.then(|| Rights::from_iter(expected.map(|&(rights, _)| rights)))
         };
         if let Some(own) = access::rights_as_owner(caller, node, &status)
             && !node.must_read_acl(&status)
-            && let Ok(permissions) = answer(&|needed| match own.contains(needed) {
-                true => Ok(crate::sys::kernel_allows(node.fd(), needed).map(|()| true)?),
-                false => Ok(false),
-            })
+            && let Some(granted) = confirm(&|needed| own.contains(needed))
         {
-            return Ok(permissions);
+            return Ok(Permissions { supported, granted });
         }
-        let caller_may = |needed| {
+        let caller_may = |needed| -> Result<bool> {
             let is_permitted = !caller.needs_rules()
                 || self.access.rules().permit(caller, node, &status, needed)?;
             // Clients ask about executing every file. For other rights a client refuses its user
@@ -104,6 +125,16 @@ impl Exports {
             }
             Ok(is_permitted && self.access.thread_may(caller, node, &status, needed)?)
         };
-        (self.access).act_for(caller, Need::Nothing, || answer(&caller_may))
+        self.access.act_for(caller, Need::Nothing, || {
+            let by_mode = |needed| caller.is_root() || access::mode_allows(caller, &status, needed);
+            let confirmed = (is_local && !caller.needs_rules()).then(|| confirm(&by_mode));
+            let mut granted = confirmed.flatten().unwrap_or(Rights::empty());
+            for &(rights, needed) in &questions {
+                if !granted.contains(rights) && caller_may(needed)? {
+                    granted |= rights;
+                }
+            }
+            Ok(Permissions { supported, granted })
+        })
     }
 }

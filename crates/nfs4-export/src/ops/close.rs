@@ -4,7 +4,7 @@
 //! being mounted read-only.
 
 use super::*;
-use crate::fs::Opener;
+use crate::fs::{Opener, RecentStatus};
 use crate::threads::known_not_to_wait;
 
 impl Exports {
@@ -16,6 +16,17 @@ impl Exports {
         read_state: impl FnOnce() -> OpenAccess,
         wait: Wait,
     ) -> Result<()> {
+        self.release_descriptors_with(file, read_state, &RecentStatus::default(), wait)
+    }
+
+    /// Like [`Self::release_descriptors`]. The attributes in `recent` may tell whether a close can wait.
+    pub fn release_descriptors_with(
+        &self,
+        file: InodeKey,
+        read_state: impl FnOnce() -> OpenAccess,
+        recent: &RecentStatus,
+        wait: Wait,
+    ) -> Result<()> {
         let Some(node) = self.cache.get(&file) else {
             return Ok(());
         };
@@ -25,7 +36,7 @@ impl Exports {
         }
         match wait {
             Wait::Allowed(_) => self.close_beyond(node, access, wait),
-            Wait::Never if node.may_wait_on_close() => Err(Error::WouldBlock),
+            Wait::Never if node.may_wait_on_close(recent.get(&node)) => Err(Error::WouldBlock),
             Wait::Never => known_not_to_wait(|| self.close_beyond(node, access, wait)),
         }
     }

@@ -3,7 +3,8 @@
 use super::*;
 use crate::acl::StoredAcl;
 use crate::attributes::Device;
-use crate::fs::OpenedFile;
+use crate::credentials::{CallersUmask, clear_umask};
+use crate::fs::{OpenedFile, RecentStatus};
 use rustix::fs::StatxFlags;
 
 /// What creating a regular file does if the name exists.
@@ -44,11 +45,15 @@ pub struct Created {
     pub flush: Flush,
     /// The caller's [`Node::creator_token`], which lasts until the open has one.
     pub creator: Option<Arc<()>>,
+    /// The new file's attributes, if they were read.
+    pub status: RecentStatus,
 }
 
 /// Splits a new file's attributes between the call that makes it and the calls that follow.
 struct CreatePlan {
     initial_mode: Mode,
+    /// A umask that is left to the kernel, which knows whether the directory has a default ACL.
+    umask: Option<Mode>,
     afterwards: NewAttributes,
     applied: Applied,
     /// Setuid and setgid bits that must wait until the file's owner and group are known.
@@ -56,7 +61,12 @@ struct CreatePlan {
 }
 
 impl CreatePlan {
-    fn new(caller: &ExportCaller, asked: &NewAttributes, default_mode: u32) -> Result<Self> {
+    fn new(
+        caller: &ExportCaller,
+        directory: &Node,
+        asked: &NewAttributes,
+        default_mode: u32,
+    ) -> Result<Self> {
         asked.validate()?;
         let mut mode = asked.mode.unwrap_or(default_mode);
         let deferred_bits = match caller.has_forbidden_bits() {
@@ -68,12 +78,24 @@ impl CreatePlan {
         let mut afterwards = NewAttributes {
             size: asked.size.filter(|&size| size != 0),
             mode: None,
+            umask: 0,
             uid: asked.uid.filter(|_| caller.is_root()),
             gid: asked.gid.filter(|_| caller.is_root()),
             ..asked.clone()
         };
+        let is_given_away = afterwards.uid.is_some() || afterwards.gid.is_some();
+        let masked = Mode::from_raw_mode(asked.umask & asked.mode.unwrap_or(0));
+        let mut umask = Some(masked).filter(|it| !it.is_empty());
+        let is_for_kernel = directory.fs().is_local() && !is_given_away;
+        if umask
+            .take_if(|it| !(is_for_kernel && CallersUmask::is_possible(*it)))
+            .is_some()
+            && !has_default_acl(directory)?
+        {
+            mode &= !masked.bits();
+        }
         let mut initial_mode = Mode::from_raw_mode(mode);
-        if afterwards.uid.is_some() || afterwards.gid.is_some() {
+        if is_given_away {
             // Only the owner has access until the file has its final owner and group.
             initial_mode &= Mode::RWXU;
             afterwards.mode = Some(mode);
@@ -92,10 +114,19 @@ impl CreatePlan {
         applied.set(Applied::MTIME, asked.mtime.is_some());
         Ok(Self {
             initial_mode,
+            umask,
             afterwards,
             applied,
             deferred_bits,
         })
+    }
+}
+
+fn has_default_acl(directory: &Node) -> Result<bool> {
+    let path = sys::proc_path(directory.fd());
+    match fs::getxattr(path, sys::DEFAULT_ACL, &mut [0u8; 0]) {
+        Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(false),
+        found => Ok(found.map(|_| true)?),
     }
 }
 
@@ -131,12 +162,13 @@ impl Exports {
             let times = verifier_times(verifier).map(NewTime::At);
             [attributes.atime, attributes.mtime] = times.map(Some);
         }
-        let plan = CreatePlan::new(caller, &attributes, 0o600)?;
+        let plan = CreatePlan::new(caller, directory, &attributes, 0o600)?;
         creation.prepare(&plan, FileType::Regular)?;
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
-        let made = creation.make(&plan, || {
+        let status = RecentStatus::default();
+        let made = creation.make(&plan, &status, || {
             let flags =
                 OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
             fs::openat(directory.fd(), name.as_bytes(), flags, plan.initial_mode).map(Some)
@@ -174,6 +206,7 @@ impl Exports {
             },
             flush: Flush::of_creation(caller, directory, &node),
             creator,
+            status,
             node,
         })
     }
@@ -199,7 +232,7 @@ impl Exports {
         if let NewFile::Symlink(_) = file {
             attributes.acl = None;
         }
-        let plan = CreatePlan::new(caller, &attributes, default_mode)?;
+        let plan = CreatePlan::new(caller, directory, &attributes, default_mode)?;
         let creation = Creation::new(self, caller, directory, name);
         creation.prepare(&plan, file_type)?;
         // The ACL is set by name, and by then the name could lead to a file of the server's own user.
@@ -209,7 +242,8 @@ impl Exports {
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
-        let node = creation.make(&plan, || {
+        let status = RecentStatus::default();
+        let node = creation.make(&plan, &status, || {
             creation.make_special(file, plan.initial_mode)?;
             Ok(None)
         })?;
@@ -223,6 +257,7 @@ impl Exports {
             applied: plan.applied,
             flush: Flush::of_metadata(caller, &[&node, directory]),
             creator: None,
+            status,
             node,
         })
     }
@@ -261,6 +296,7 @@ impl Creation<'_> {
             applied: Applied::empty(),
             flush: Flush::ready(),
             creator: None,
+            status: RecentStatus::default(),
         })
     }
 
@@ -269,7 +305,7 @@ impl Creation<'_> {
         let fs = self.directory.fs();
         self.caller.require_writable()?;
         self.exports.cache.make_room(fs, Wait::allowed())?;
-        crate::credentials::clear_umask();
+        clear_umask();
         run_hook!(fs, Create { name: self.name })?;
         if let Some(aces) = &plan.afterwards.acl {
             StoredAcl::for_file(aces, file_type, self.directory)?;
@@ -282,12 +318,16 @@ impl Creation<'_> {
     fn make(
         &self,
         plan: &CreatePlan,
+        recent: &RecentStatus,
         system_call: impl FnOnce() -> rustix::io::Result<Option<OwnedFd>>,
     ) -> Result<Node> {
         let (directory, name) = (self.directory, self.name);
         let need = Need::Create { directory, name };
         self.exports.access.act_for(self.caller, need, || {
-            let completed = self.complete(system_call()?, plan);
+            let umask = plan.umask.map(CallersUmask::set);
+            let opened = system_call()?;
+            drop(umask);
+            let completed = self.complete(opened, plan, recent);
             if completed.is_err() {
                 let unlink = |flags| fs::unlinkat(directory.fd(), name.as_bytes(), flags);
                 // The first error is the one to report.
@@ -298,7 +338,12 @@ impl Creation<'_> {
         })
     }
 
-    fn complete(&self, opened: Option<OwnedFd>, plan: &CreatePlan) -> Result<Node> {
+    fn complete(
+        &self,
+        opened: Option<OwnedFd>,
+        plan: &CreatePlan,
+        recent: &RecentStatus,
+    ) -> Result<Node> {
         let (resolver, directory, name) = (&self.exports.resolver, self.directory, self.name);
         let found = match opened {
             Some(fd) => {
@@ -312,7 +357,10 @@ impl Creation<'_> {
         };
         let (made_mode, is_opened) = (u32::from(found.status.stx_mode) & 0o7777, found.read_write);
         let ids = (found.status.stx_uid, found.status.stx_gid);
+        let status = found.status;
         let node = resolver.adopt_entry(directory, name, found);
+        // Zero, since another request may have found the file and changed it already.
+        recent.keep(&node, 0, &status);
         let mut afterwards = plan.afterwards.clone();
         if node.file_type() == FileType::Directory {
             let inherited = made_mode & Mode::SGID.bits();

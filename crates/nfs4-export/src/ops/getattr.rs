@@ -3,16 +3,26 @@
 use super::*;
 use crate::acl::{Ace, PosixAcl, StoredAcl};
 use crate::attributes::{Attributes, FsLimits, FsUsage};
-use crate::fs::{Capabilities, read_acl};
+use crate::fs::{Capabilities, RecentStatus, read_acl};
 use crate::sys::{ACCESS_ACL, DEFAULT_ACL, MAX_XATTR_BYTES};
 
 impl Exports {
     pub fn attributes(&self, node: &Node, wait: Wait) -> Result<Attributes> {
+        self.attributes_with(node, &RecentStatus::default(), wait)
+    }
+
+    /// Like [`Self::attributes`], and shares them through `recent`.
+    pub fn attributes_with(
+        &self,
+        node: &Node,
+        recent: &RecentStatus,
+        wait: Wait,
+    ) -> Result<Attributes> {
         if node.is_virtual() {
             return self.table.virtual_attributes(node);
         }
         node.fs().check_wait(wait)?;
-        let (status, change) = node.status_and_change_attribute(wait)?;
+        let (status, change) = recent.status_and_change_attribute(node, wait)?;
         let mut attributes = Attributes::new(&status, change, node.handle().fsid());
         if node.fs().may_be_root(&status) {
             attributes.mounted_on_fileid = self.subtrees.mounted_on(node.handle(), wait)?;

@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::access;
+use crate::fs::RecentStatus;
+use crate::resolve::DirectoryStamp;
 
 impl Exports {
     /// Finds an entry. Unless it [is in the subtree](crate::Handle::shares_subtree_with) of its
@@ -13,12 +15,24 @@ impl Exports {
         name: Name<'_>,
         wait: Wait,
     ) -> Result<Node> {
+        self.lookup_with(caller, directory, name, &RecentStatus::default(), wait)
+    }
+
+    /// Like [`Self::lookup`], and may leave the entry's attributes in `recent`.
+    pub fn lookup_with(
+        &self,
+        caller: &ExportCaller,
+        directory: &Node,
+        name: Name<'_>,
+        recent: &RecentStatus,
+        wait: Wait,
+    ) -> Result<Node> {
         directory.require_traversable()?;
         if directory.is_virtual() {
             return (self.namespace).virtual_entry(caller.peer(), directory, name, wait);
         }
         directory.fs().check_wait(wait)?;
-        self.real_entry(caller, directory, &directory.status()?, name, wait)
+        self.real_entry(caller, directory, &directory.status()?, name, recent, wait)
     }
 
     /// Also gives the directory's change attribute. That is read first, so that a client never
@@ -28,6 +42,7 @@ impl Exports {
         caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
+        recent: &RecentStatus,
         wait: Wait,
     ) -> Result<(Node, u64)> {
         directory.require_traversable()?;
@@ -37,7 +52,7 @@ impl Exports {
         }
         directory.fs().check_wait(wait)?;
         let (status, change) = directory.status_and_change()?;
-        let node = self.real_entry(caller, directory, &status, name, wait)?;
+        let node = self.real_entry(caller, directory, &status, name, recent, wait)?;
         Ok((node, change))
     }
 
@@ -47,6 +62,7 @@ impl Exports {
         directory: &Node,
         status: &Statx,
         name: Name<'_>,
+        recent: &RecentStatus,
         wait: Wait,
     ) -> Result<Node> {
         // The rules need the ACL. The kernel's own check refuses to wait, as the lookup does.
@@ -55,10 +71,26 @@ impl Exports {
         }
         let open = || open_entry(directory, name, wait);
         let as_owner = access::rights_as_owner(caller, directory, status);
-        let is_known = access::is_known(caller, directory, status, as_owner, Access::EXEC_OK);
+        let is_known = self.access.credentials().are_those_of(caller)
+            || access::is_known(caller, directory, status, as_owner, Access::EXEC_OK);
+        let may_spare_open = is_known && directory.fs().has_unique_numbers();
+        let mut stamp = may_spare_open
+            .then(|| DirectoryStamp::of(directory, status, self.mounts.generation()))
+            .flatten();
+        let opened = match wait {
+            Wait::Never if stamp.is_some() => self.resolver.opened_entry(directory, name, stamp),
+            Wait::Allowed(_) if may_spare_open => self.resolver.opened_entry(directory, name, None),
+            _ => None,
+        };
+        if let Some(entry) = opened {
+            (self.resolver).index_entry(directory, name, entry.status.stx_ino);
+            recent.keep(&entry.node, entry.change_count, &entry.status);
+            return Ok(entry.node);
+        }
         let entry = match is_known.then(open) {
             // The server may have fewer rights than its caller.
             None | Some(Err(Error::Access)) => {
+                stamp = None;
                 let search = Need::Rights(directory, Access::EXEC_OK);
                 let opened = self.access.act_for(caller, search, open);
                 if let Ok(_) | Err(Error::NoEnt) = opened {
@@ -68,6 +100,10 @@ impl Exports {
             }
             Some(opened) => opened?,
         };
-        (self.namespace).node_for_entry(caller.peer(), directory, name, entry, wait)
+        let node = (self.namespace).node_for_entry(caller.peer(), directory, name, entry, wait)?;
+        if let Some(stamp) = stamp {
+            self.resolver.confirm_name(directory, name, &node, stamp);
+        }
+        Ok(node)
     }
 }

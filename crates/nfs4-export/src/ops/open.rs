@@ -1,6 +1,7 @@
 //! OPEN of a file that exists. `create.rs` makes new ones.
 
 use super::*;
+use crate::fs::RecentStatus;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OpenIntent {
@@ -18,6 +19,18 @@ impl Exports {
         intent: OpenIntent,
         wait: Wait,
     ) -> Result<()> {
+        self.check_open_with(caller, node, intent, &RecentStatus::default(), wait)
+    }
+
+    /// Like [`Self::check_open`], and shares the file's attributes through `recent`.
+    pub fn check_open_with(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        intent: OpenIntent,
+        recent: &RecentStatus,
+        wait: Wait,
+    ) -> Result<()> {
         node.require_regular()?;
         if intent.write {
             caller.require_writable()?;
@@ -26,7 +39,7 @@ impl Exports {
         if wait != Wait::Never {
             run_hook!(node.fs(), Open { file: node.key() })?;
         }
-        let status = node.status()?;
+        let status = recent.status(node)?;
         if intent.owner_override && caller.surely_owns(node, &status) {
             return Ok(());
         }

@@ -37,7 +37,7 @@ impl Exports {
         self.cache.make_room(directory.fs(), may_wait.into())?;
 
         let update = directory.lock_for_update();
-        let before = directory.change()?;
+        let (status, before) = directory.status_before_change()?;
         let victim = self.entry_to_unlink(caller, &[directory], directory, name)?;
         let need = Need::Unlink {
             directory,
@@ -50,12 +50,13 @@ impl Exports {
             _ => AtFlags::empty(),
         };
         let own = OwnChange::of_links(&victim, -1);
-        self.access.act_for(caller, need, || {
-            match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
-                Err(Errno::EXIST) => Err(Error::NotEmpty),
-                removed => Ok(removed?),
-            }
-        })?;
+        self.access
+            .unlink_for(caller, directory, &status, need, || {
+                match fs::unlinkat(directory.fd(), name.as_bytes(), flags) {
+                    Err(Errno::EXIST) => Err(Error::NotEmpty),
+                    removed => Ok(removed?),
+                }
+            })?;
         drop(own);
         directory.note_change();
         let after = directory.change()?;
@@ -104,6 +105,10 @@ impl Exports {
         name: Name<'_>,
     ) -> Result<Node> {
         let find = || {
+            if let Some(entry) = self.resolver.opened_entry(directory, name, None) {
+                self.state_dir.permit_unlinking(&entry.status)?;
+                return Ok(entry.node);
+            }
             let fd = open_entry(directory, name, Wait::allowed())?;
             let status = sys::status_of(fd.as_fd())?;
             if self.state_dir.is(&status) {
@@ -123,6 +128,9 @@ impl Exports {
             if directory.fs().is_boundary(&status) {
                 let root = self.subtrees.cross(directory, fd.as_fd(), &status)?;
                 return root.ok_or(Error::Access);
+            }
+            if let Some(node) = self.resolver.cached_entry(directory, &status) {
+                return Ok(node);
             }
             let found = self.resolver.identify_entry(directory, name, fd, status)?;
             Ok(self.cache.get_or_insert(found, directory.fs()))

@@ -100,8 +100,7 @@ impl NewAttributes {
                     last_access: timespec(atime),
                     last_modification: timespec(mtime),
                 };
-                let (directory, link) = node.proc_link();
-                fs::utimensat(directory, link, &times, AtFlags::empty())?;
+                fs::utimensat(node.fd(), c"", &times, AtFlags::EMPTY_PATH)?;
             }
         }
         applied.set(Applied::ATIME, self.atime.is_some());

@@ -1,7 +1,7 @@
 //! Extended attributes. Clients reach only the `user.` namespace, and name keys without that prefix.
 
 use super::*;
-use crate::sys::{DEFAULT_ACL, MAX_XATTR_BYTES, proc_path};
+use crate::sys::{MAX_XATTR_BYTES, proc_path};
 use rustix::buffer::spare_capacity;
 use rustix::fs::XattrFlags;
 
@@ -126,15 +126,6 @@ impl Exports {
         drop((own_change, update));
         let flush = Flush::of_metadata(caller, &[node]);
         Ok((ChangeInfo { before, after }, flush))
-    }
-
-    /// Whether new files in a directory inherit an ACL, which then takes the place of a umask.
-    pub fn has_default_acl(&self, directory: &Node, may_wait: MayWait) -> Result<bool> {
-        may_wait.check();
-        match fs::getxattr(proc_path(directory.fd()), DEFAULT_ACL, &mut [0u8; 0]) {
-            Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(false),
-            found => Ok(found.map(|_| true)?),
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::records::{CacheStatus, Dentry, FileRegistry, RecordedId};
 use crate::sys::{self, ENTRY_FLAGS, FileType, KernelHandle, NO_ESCAPE, STAY_INSIDE};
 use rustix::fs::{self, AtFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 fn dentry<'a>(directory: &'a Node, name: &'a Name<'_>) -> Dentry<'a> {
     Dentry {
@@ -199,7 +199,54 @@ impl Resolver {
 
     pub(crate) fn adopt_entry(&self, directory: &Node, name: Name<'_>, found: OpenedFile) -> Node {
         self.index_entry(directory, name, found.status.stx_ino);
-        self.cache.get_or_insert(found, directory.fs())
+        let (fd, is_created) = (found.fd.as_raw_fd(), found.read_write);
+        let node = self.cache.get_or_insert(found, directory.fs());
+        // A created file leaves the cache when it is closed.
+        if !is_created && node.fd().as_raw_fd() == fd && node.is_on_first_mount() {
+            self.note_opened_as(directory, name, &node);
+        }
+        node
+    }
+
+    /// Examines an entry without opening it, where inode numbers are unique. `inode` is the number in
+    /// its listing, and `listed_at` the file clock from before that was read. `None` if the entry has to
+    /// be opened after all.
+    pub(crate) fn examine_listed(
+        &self,
+        directory: &Node,
+        name: Name<'_>,
+        inode: u64,
+        listed_at: u64,
+        needs_handle: bool,
+    ) -> Option<ListedFile> {
+        let (at, name, file_system) =
+            (directory.fd(), name.as_bytes(), directory.key().file_system);
+        let clock = sys::file_clock();
+        let read_status = || {
+            let status = directory.fs().entry_status(at, name).ok()?;
+            (status.stx_ino == inode && !directory.fs().is_boundary(&status)).then_some(status)
+        };
+        let listed = |status, kernel_handle| ListedFile {
+            status,
+            kernel_handle,
+            clock,
+        };
+        if !needs_handle {
+            return Some(listed(read_status()?, None));
+        }
+        if let Some(remembered) = self.listed_handles.recall(file_system, inode) {
+            let status = read_status()?;
+            if let Some(handle) = remembered.handle_if_same(&status) {
+                return Some(listed(status, Some(handle)));
+            }
+        }
+        // The name has the same number before and after this call, so at worst the handle is stale. A
+        // rename, a link and a reuse of the number all set ctime, so if that is before `listed_at`, the
+        // name has led to this file throughout.
+        let (handle, mount) = sys::entry_to_handle(at, name).ok()?;
+        let status = read_status().filter(|status| status.stx_mnt_id == mount)?;
+        (self.listed_handles).store(file_system, &status, &handle, listed_at);
+        Some(listed(status, Some(handle)))
     }
 
     pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
@@ -208,6 +255,15 @@ impl Resolver {
             (self.names).note_entry(key.file_system, key.inode, name, inode);
         }
     }
+}
+
+/// What the kernel has told of an entry that is no mount point.
+#[derive(Clone, Copy)]
+pub(crate) struct ListedFile {
+    pub(crate) status: Statx,
+    pub(crate) kernel_handle: Option<KernelHandle>,
+    /// The file clock from before `status`.
+    pub(crate) clock: u64,
 }
 
 /// An entry of a directory, open as `O_PATH`.

@@ -6,14 +6,17 @@
 //! `identify.rs` goes the other way.
 
 mod covered_inodes;
+mod handle_memory;
 mod identify;
 mod open_subtree;
+mod opened_names;
 mod prune;
 mod search;
 mod subtree;
 
-pub(crate) use identify::{OpenEntry, open_entry};
+pub(crate) use identify::{ListedFile, OpenEntry, open_entry};
 pub(crate) use open_subtree::{CHECK_INTERVAL, OpenSubtree};
+pub(crate) use opened_names::DirectoryStamp;
 pub(crate) use subtree::Subtree;
 
 use crate::cache::NodeCache;
@@ -26,6 +29,8 @@ use crate::state_dir::StateDir;
 use crate::sys::{self, ENTRY_FLAGS, STAY_INSIDE};
 use crate::threads::Wait;
 use covered_inodes::CoveredInodes;
+use handle_memory::HandleMemory;
+use opened_names::OpenedNames;
 use rustix::fs::Statx;
 use search::ScanCache;
 use std::os::fd::{AsFd, OwnedFd};
@@ -53,6 +58,8 @@ pub(crate) struct Resolver {
     signer: Signer,
     state_dir: Arc<StateDir>,
     covered_inodes: CoveredInodes,
+    opened_names: OpenedNames,
+    listed_handles: HandleMemory,
     names: Arc<NameIndex>,
     scans: ScanCache,
     cache: Arc<NodeCache>,
@@ -69,6 +76,8 @@ impl Resolver {
             signer,
             state_dir,
             covered_inodes: CoveredInodes::default(),
+            opened_names: OpenedNames::default(),
+            listed_handles: HandleMemory::default(),
             names,
             scans: ScanCache::default(),
             cache,

@@ -50,21 +50,28 @@ fn checked(result: impl TryInto<usize>) -> Result<usize> {
 pub(crate) fn name_to_handle(file: BorrowedFd<'_>, identify_only: bool) -> Result<KernelHandle> {
     const AT_HANDLE_FID: c_int = 0x200;
     let flags = libc::AT_EMPTY_PATH | if identify_only { AT_HANDLE_FID } else { 0 };
-    name_to_handle_at(file, c"", flags)
+    Ok(name_to_handle_at(file, c"", flags)?.0)
 }
 
-/// The same for an entry of a directory. A symlink is not followed.
-pub(crate) fn entry_to_handle(directory: BorrowedFd<'_>, name: &[u8]) -> Result<KernelHandle> {
+/// The same for an entry of a directory, with the id of its mount. A symlink is not followed.
+pub(crate) fn entry_to_handle(
+    directory: BorrowedFd<'_>,
+    name: &[u8],
+) -> Result<(KernelHandle, u64)> {
     rustix::path::Arg::into_with_c_str(name, |name| name_to_handle_at(directory, name, 0))
 }
 
-fn name_to_handle_at(file: BorrowedFd<'_>, path: &CStr, flags: c_int) -> Result<KernelHandle> {
+fn name_to_handle_at(
+    file: BorrowedFd<'_>,
+    path: &CStr,
+    flags: c_int,
+) -> Result<(KernelHandle, u64)> {
     let mut handle = KernelHandle::new(0, &[0; KernelHandle::MAX_LEN]);
     let mut mount_id: c_int = 0;
     let (call, file, path) = (libc::SYS_name_to_handle_at, file.as_raw_fd(), path.as_ptr());
     // SAFETY: `handle` has the layout of `struct file_handle`, and its `len` is the room in it.
     checked(unsafe { libc::syscall(call, file, path, &raw mut handle, &raw mut mount_id, flags) })?;
-    Ok(handle)
+    Ok((handle, mount_id as u64))
 }
 
 /// Opens a file as `O_PATH`, without checking any permission on it or its parents.

@@ -20,4 +20,5 @@ mod may_wait;
 mod policy;
 mod read_write;
 mod readdir;
+mod spared_calls;
 mod state_dir;

@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use derive_more::Constructor;
-use nfs4_export::{Error, Exports, Handle, MayWait, Node, Result, Wait};
+use nfs4_export::{Error, Exports, Handle, MayWait, Node, RecentStatus, Result, Wait};
+use nfs4_wire::OpCode;
 
 use super::CurrentFh;
 use crate::rpc::Connection;
@@ -16,14 +16,43 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
 
-#[derive(Constructor)]
 pub(crate) struct DiskAccess<'a> {
     task: TaskControl<'a>,
     exports: &'a Exports,
     connection: &'a Connection,
+    recent_status: RecentStatus,
 }
 
-impl DiskAccess<'_> {
+impl<'a> DiskAccess<'a> {
+    #[inline]
+    pub(crate) fn new(
+        task: TaskControl<'a>,
+        exports: &'a Exports,
+        connection: &'a Connection,
+    ) -> Self {
+        Self {
+            task,
+            exports,
+            connection,
+            recent_status: RecentStatus::default(),
+        }
+    }
+
+    /// Only the operations that report on a file, or close it, may use what earlier ones have read.
+    pub(crate) fn begin_operation(&mut self, opcode: OpCode) {
+        let may_share = matches!(
+            opcode,
+            OpCode::GETFH | OpCode::ACCESS | OpCode::GETATTR | OpCode::CLOSE | OpCode::DELEGRETURN
+        );
+        if !may_share {
+            self.recent_status.forget();
+        }
+    }
+
+    pub(crate) fn recent_status(&self) -> &RecentStatus {
+        &self.recent_status
+    }
+
     /// Continues on a worker that may wait for this file's disk.
     pub(crate) async fn move_to(&self, file: &Handle) -> MayWait {
         self.task.move_to(file.file_system_index()).await
@@ -112,7 +141,8 @@ impl DiskAccess<'_> {
     pub(crate) async fn release_descriptors(&self, state: &State, file: &Handle) {
         let (exports, key) = (self.exports, file.key());
         let needed = || descriptors::needed_access(state, convert::file_key(key));
-        let release = |wait| exports.release_descriptors(key, needed, wait);
+        let release =
+            |wait| exports.release_descriptors_with(key, needed, &self.recent_status, wait);
         // After a failure, the sweep closes them.
         if release(Wait::Never) == Err(Error::WouldBlock) {
             let may_wait = self.move_to(file).await;

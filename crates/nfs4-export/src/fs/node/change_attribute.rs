@@ -9,8 +9,13 @@ use crate::threads::Wait;
 use parking_lot::Mutex;
 use rustix::fs::Statx;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-pub(crate) struct ChangeAttribute(Mutex<Tracked>);
+pub(crate) struct ChangeAttribute {
+    tracked: Mutex<Tracked>,
+    /// Counts the changes through the server, and the beginnings and ends of leases.
+    count: AtomicU64,
+}
 
 struct Tracked {
     state: ChangeState,
@@ -20,7 +25,14 @@ struct Tracked {
 
 impl ChangeAttribute {
     pub(crate) fn new(state: ChangeState) -> Self {
-        Self(Mutex::new(Tracked { state, watch: None }))
+        Self {
+            tracked: Mutex::new(Tracked { state, watch: None }),
+            count: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn count_one(&self) {
+        self.count.fetch_add(1, SeqCst);
     }
 }
 
@@ -35,26 +47,37 @@ impl Node {
         self.read_change(Purpose::ChangeInfo, Wait::Never)
     }
 
+    /// The same for a request that is about to change the file.
+    pub(crate) fn status_before_change(&self) -> Result<(Statx, u64)> {
+        self.read_change(Purpose::ChangeInfo, Wait::allowed())
+    }
+
     /// A value for `change_info4`.
     pub(crate) fn change(&self) -> Result<u64> {
         Ok(self.read_change(Purpose::ChangeInfo, Wait::allowed())?.1)
     }
 
+    /// Attributes that were read after this count was taken are out of date once it differs.
+    pub(crate) fn change_count(&self) -> u64 {
+        self.0.changes.count.load(SeqCst)
+    }
+
     /// Must follow every change made through the server.
     pub(crate) fn note_change(&self) {
+        self.0.changes.count_one();
         if self.fs().properties().ctime != CtimeKind::Fine {
-            self.0.changes.0.lock().state.note_own_change();
+            self.0.changes.tracked.lock().state.note_own_change();
         }
     }
 
     /// Changes the next value, so that clients do not cache what they are about to be told.
     pub(crate) fn invalidate_change(&self) {
-        let mut tracked = self.0.changes.0.lock();
+        let mut tracked = self.0.changes.tracked.lock();
         tracked.state.invalidate(sys::now().as_nanoseconds());
     }
 
     pub(crate) fn retire_change_attribute(&self) -> ChangeState {
-        let mut tracked = self.0.changes.0.lock();
+        let mut tracked = self.0.changes.tracked.lock();
         if let Some(Ok(watch)) = tracked.watch.take() {
             let clock = file_clock();
             let last = self.monitors(Some(watch));
@@ -71,7 +94,7 @@ impl Node {
             return Ok((status, of_fine_ctime(&status)));
         }
         // Reading under the lock keeps an older reading from overtaking a newer one.
-        let mut tracked = self.0.changes.0.lock();
+        let mut tracked = self.0.changes.tracked.lock();
         let clock = file_clock();
         let status = self.status()?;
         let effective = self.fs().properties().showing_changes(self.fd(), status);

@@ -10,9 +10,11 @@ mod descriptors;
 mod idleness;
 mod lock_mirror;
 mod open_state;
+mod opened_name;
 mod path_checks;
 mod pin;
 mod range_locks;
+mod recent_status;
 mod shared_slot;
 mod status;
 mod sync_state;
@@ -22,6 +24,7 @@ pub use lock_mirror::LockedRange;
 pub(crate) use lock_mirror::{LockMirror, conflicting_lock};
 pub use open_state::OpenAccess;
 pub use pin::Pin;
+pub use recent_status::RecentStatus;
 pub(crate) use sync_state::SyncWaiter;
 
 use super::{DeferredDrop, Descriptor, Filesystem, OnDisk};
@@ -38,6 +41,7 @@ use creator::Creator;
 use descriptors::Descriptors;
 use idleness::Idleness;
 use open_state::OpenState;
+use opened_name::OpenedName;
 use parking_lot::{Mutex, MutexGuard};
 use path_checks::PathChecks;
 use range_locks::RangeLocks;
@@ -106,6 +110,7 @@ struct Inode {
     last_check: LastCheck,
     pins: AtomicUsize,
     path_checks: PathChecks,
+    opened_name: OpenedName,
 }
 
 impl Node {
@@ -147,6 +152,7 @@ impl Node {
             last_check: LastCheck::default(),
             pins: AtomicUsize::new(0),
             path_checks: PathChecks::default(),
+            opened_name: OpenedName::default(),
         };
         Self(Arc::new(DeferredDrop::new(inode)), None)
     }
@@ -179,6 +185,15 @@ impl Node {
 
     pub(crate) fn is_on_mount(&self, mount_id: u64) -> bool {
         self.0.mount_id == mount_id
+    }
+
+    /// False if the file was reached through another mount than the one that it was cached by.
+    pub(crate) fn is_on_first_mount(&self) -> bool {
+        self.1.as_ref().is_none_or(|it| it.descriptor.is_none())
+    }
+
+    pub(crate) fn opened_name(&self) -> &OpenedName {
+        &self.0.opened_name
     }
 
     /// Call it after taking the file's writer, which may have been opened on another mount.
@@ -277,10 +292,10 @@ impl Node {
     /// Whether closing the file's descriptors can wait. A close frees a removed file. On ext4 and btrfs
     /// even a reader's close starts the writeback of a truncated file, and XFS trims what it has
     /// preallocated.
-    pub(crate) fn may_wait_on_close(&self) -> bool {
+    pub(crate) fn may_wait_on_close(&self, recent: Option<Statx>) -> bool {
         let fs = self.fs();
-        let status = fs.is_local().then(|| sys::status_of(self.fd()));
-        let Some(Ok(status)) = status else {
+        let read = || fs.is_local().then(|| sys::status_of(self.fd()).ok())?;
+        let Some(status) = recent.or_else(read) else {
             return true;
         };
         let descriptors = self.descriptors();
@@ -333,6 +348,8 @@ impl Node {
 
     pub(crate) fn set_lease(&self, lease: Option<Arc<dyn HeldLease>>) {
         self.0.lease.replace(lease);
+        // A client keeps for good the attributes that come with a delegation.
+        self.0.changes.count_one();
     }
 }
 

@@ -34,7 +34,6 @@ impl Node {
 
     /// `None` if the file was reached through another mount than the one that it was cached by.
     fn path_checks(&self) -> Option<&PathChecks> {
-        let is_on_first_mount = self.1.as_ref().is_none_or(|it| it.descriptor.is_none());
-        is_on_first_mount.then_some(&self.0.path_checks)
+        self.is_on_first_mount().then_some(&self.0.path_checks)
     }
 }

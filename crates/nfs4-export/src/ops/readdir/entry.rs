@@ -3,7 +3,36 @@
 use crate::attributes::Attributes;
 use crate::ops::*;
 use crate::policy::{AbsentFs, Refusal};
-use crate::sys::{CtimeKind, entry_to_handle, file_clock};
+use crate::resolve::ListedFile;
+use crate::sys::{CtimeKind, file_clock};
+use std::cell::Cell;
+
+/// What the entries of one page share.
+pub(super) struct Page {
+    /// The file clock from before the directory was read.
+    pub(super) listed_at: u64,
+    /// How many more entries the visitor expects to take.
+    pub(super) expected: Cell<usize>,
+    /// What the visitor has needed of the last entry.
+    pub(super) demand: Cell<Demand>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Demand {
+    Nothing,
+    Status,
+    Handle,
+}
+
+impl Page {
+    pub(super) fn new() -> Self {
+        Self {
+            listed_at: file_clock(),
+            expected: Cell::new(0),
+            demand: Cell::new(Demand::Nothing),
+        }
+    }
+}
 
 pub struct Entry<'a> {
     pub name: Name<'a>,
@@ -21,9 +50,17 @@ pub struct Entry<'a> {
     pub(super) directory: &'a Node,
     pub(super) may_search: Result<()>,
     pub(super) may_be_referral: bool,
+    pub(super) page: &'a Page,
+    pub(super) examined_ahead: Option<&'a ListedFile>,
 }
 
 impl Entry<'_> {
+    /// Says that about `count` more entries will be examined like this one, so that other cores can
+    /// start on them.
+    pub fn expect_more(&self, count: usize) {
+        self.page.expected.set(count);
+    }
+
     /// If the entry is a referral, this is all that may be told of it. An entry that cannot be
     /// examined is left for the other methods to report.
     pub fn absent(&self) -> Option<Arc<AbsentFs>> {
@@ -54,7 +91,9 @@ impl Entry<'_> {
             return Ok(self.examine(false)?.1);
         }
         self.may_search?;
-        let status = self.status()?;
+        self.page.demand.set(Demand::Status);
+        let ahead = self.examined_ahead.map(|file| file.status);
+        let status = ahead.map_or_else(|| self.status(), Ok)?;
         if self.may_leave_subtree(&status) {
             return Ok(self.look_up()?.1);
         }
@@ -82,23 +121,44 @@ impl Entry<'_> {
         Attributes::new(status, change, self.directory.handle().fsid())
     }
 
-    /// Spares opening the file, if it is an ordinary entry. The name had the same inode number
-    /// before and after its handle was asked for, so at worst the handle is stale.
-    fn examine_by_name(&self) -> Option<(Handle, Attributes)> {
-        let (resolver, directory) = (&self.exports.resolver, self.directory);
-        if directory.fs().properties().ctime != CtimeKind::Fine {
+    /// Spares opening the file, if it is an ordinary entry.
+    fn examine_by_name(&self, is_for_client: bool) -> Option<(Handle, Attributes)> {
+        let (resolver, directory, fs) =
+            (&self.exports.resolver, self.directory, self.directory.fs());
+        if !fs.has_unique_numbers() {
             return None;
         }
-        let kernel = entry_to_handle(directory.fd(), self.name.as_bytes()).ok()?;
-        let status = self.status().ok()?;
-        if status.stx_ino != self.fileid || self.may_leave_subtree(&status) {
+        self.page.demand.set(Demand::Handle);
+        let listed_at = self.page.listed_at;
+        let own;
+        let file = match self.examined_ahead {
+            Some(file) if file.kernel_handle.is_some() => file,
+            _ => {
+                own =
+                    resolver.examine_listed(directory, self.name, self.fileid, listed_at, true)?;
+                &own
+            }
+        };
+        let (status, kernel) = (&file.status, file.kernel_handle?);
+        if self.may_leave_subtree(status) {
             return None;
         }
         let origin = directory.handle().origin();
-        let handle = resolver.handle_for(origin, directory.fs(), &status, || Ok(kernel));
-        let handle = handle.ok()?;
-        resolver.index_entry(directory, self.name, status.stx_ino);
-        Some((handle, self.with_fine_ctime(&status)))
+        let handle = resolver
+            .handle_for(origin, fs, status, || Ok(kernel))
+            .ok()?;
+        let attributes = if fs.properties().ctime == CtimeKind::Fine {
+            self.with_fine_ctime(status)
+        } else {
+            let cache = &self.exports.cache;
+            let read = cache.status_and_change(handle.key(), fs, [status; 2], file.clock);
+            let (status, change) = read.ok()?;
+            Attributes::new(&status, change, handle.fsid())
+        };
+        if is_for_client {
+            resolver.index_entry(directory, self.name, status.stx_ino);
+        }
+        Some((handle, attributes))
     }
 
     /// Like [`Entry::attributes`], at the cost of more system calls. It caches no descriptor.
@@ -113,7 +173,7 @@ impl Entry<'_> {
         if self.directory.is_virtual() {
             return self.look_up();
         }
-        if let Some(examined) = self.examine_by_name() {
+        if let Some(examined) = self.examine_by_name(is_for_client) {
             return Ok(examined);
         }
         let entry = open_entry(self.directory, self.name, self.may_wait.into())?;
@@ -123,7 +183,10 @@ impl Entry<'_> {
             return self.look_up();
         }
         let found = resolver.identify_entry(self.directory, self.name, entry, status)?;
-        let (status, change) = match self.exports.cache.status_and_change(&found, fs, clock) {
+        let effective = (fs.properties()).showing_changes(found.fd.as_fd(), found.status);
+        let (cache, key) = (&self.exports.cache, found.handle.key());
+        let read = cache.status_and_change(key, fs, [&found.status, &effective], clock);
+        let (status, change) = match read {
             Err(Error::Stale) => Err(Error::NoEnt),
             other => other,
         }?;

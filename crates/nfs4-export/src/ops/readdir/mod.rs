@@ -1,12 +1,17 @@
 //! READDIR.
 
+mod batch;
 mod entry;
 
 pub use entry::Entry;
 
 use super::*;
 use crate::listing::{self, Listed, SortedNames};
-use rustix::fs::{FileType, RawDir, RawDirEntry, SeekFrom};
+use crate::resolve::ListedFile;
+use batch::{Batch, DirEntry, SHORTEST_SHARED};
+use entry::{Demand, Page};
+use rustix::fs::{RawDir, RawDirEntry, SeekFrom};
+use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
 impl Exports {
@@ -23,10 +28,12 @@ impl Exports {
         may_wait.check();
         directory.require_directory()?;
         let table = self.table.snapshot();
-        let mut show = |listed: Listed<'_>, is_fileid_exact, may_search| {
+        let page = Page::new();
+        let mut show = |listed: Listed<'_>, is_fileid_exact, may_search, ahead: Option<&_>| {
             let Ok(name) = Name::new(listed.name) else {
                 return ControlFlow::Continue(());
             };
+            page.demand.set(Demand::Nothing);
             visit(&Entry {
                 name,
                 cookie: listed.cookie,
@@ -39,6 +46,8 @@ impl Exports {
                 directory,
                 may_search,
                 may_be_referral: table.has_referral_named(listed.name),
+                page: &page,
+                examined_ahead: ahead,
             })
         };
         if directory.is_virtual() {
@@ -50,7 +59,7 @@ impl Exports {
                 Ok::<_, Error>(())
             })?;
             let mut names = names.starting_at(first);
-            return Ok(names.all(|listed| show(listed, true, Ok(())).is_continue()));
+            return Ok(names.all(|listed| show(listed, true, Ok(()), None).is_continue()));
         }
         directory.status()?;
 
@@ -58,39 +67,81 @@ impl Exports {
         let (listing, may_search) = self.access.open_listing(caller, directory)?;
         let fs = directory.fs();
         let is_hidden = |inode| self.state_dir.is_at(fs.device(), inode);
-        let show = |listed: Listed<'_>, is_fileid_exact| match is_hidden(listed.inode) {
-            true => ControlFlow::Continue(()),
-            false => show(listed, is_fileid_exact, may_search),
-        };
-        match fs.fs_type().has_lasting_offsets() {
-            true => list_by_offset(directory, &listing, cookie, show),
-            false => list_by_hash(directory, &listing, cookie, show),
+        let mut show =
+            |listed: Listed<'_>, is_fileid_exact, ahead: Option<&ListedFile>| match is_hidden(
+                listed.inode,
+            ) {
+                true => ControlFlow::Continue(()),
+                false => show(listed, is_fileid_exact, may_search, ahead),
+            };
+        if !fs.fs_type().has_lasting_offsets() {
+            return list_by_hash(directory, &listing, cookie, |it| show(it, false, None));
         }
+        let offset = listing::to_offset(cookie)?;
+        if offset != 0 {
+            fs::seek(&listing, SeekFrom::Start(offset)).map_err(|_| Error::BadCookie)?;
+        }
+        self.list_by_offset(directory, &listing, &page, |entry, ahead| {
+            let listed = Listed {
+                name: entry.name,
+                inode: entry.inode,
+                cookie: listing::of_offset(entry.next_offset),
+                can_end_page: true,
+            };
+            let may_be_subvolume = fs.has_subvolumes() && entry.is_directory;
+            show(listed, !may_be_subvolume, ahead)
+        })
     }
-}
 
-/// `visit` is also told whether the inode number is what GETATTR would give.
-fn list_by_offset(
-    directory: &Node,
-    listing: &OwnedFd,
-    cookie: u64,
-    mut visit: impl FnMut(Listed<'_>, bool) -> ControlFlow<()>,
-) -> Result<bool> {
-    let offset = listing::to_offset(cookie)?;
-    if offset != 0 {
-        fs::seek(listing, SeekFrom::Start(offset)).map_err(|_| Error::BadCookie)?;
+    /// Returns whether `visit` accepted every entry.
+    fn list_by_offset(
+        &self,
+        directory: &Node,
+        listing: &OwnedFd,
+        page: &Page,
+        mut visit: impl FnMut(DirEntry<'_>, Option<&ListedFile>) -> ControlFlow<()>,
+    ) -> Result<bool> {
+        // What is read beyond the end of the page is wasted, so the buffer is small.
+        let mut buffer = [MaybeUninit::uninit(); 2048];
+        let mut entries = RawDir::new(listing, &mut buffer);
+        let fs = directory.fs();
+        let can_have_help = fs.has_unique_numbers() && fs.pools().has_idle_listing_helpers();
+        while let Some(entry) = entries.next() {
+            if visit(DirEntry::of(&entry?), None).is_break() {
+                return Ok(false);
+            }
+            let (mut left, demand) = (page.expected.take(), page.demand.get());
+            if !can_have_help || left < SHORTEST_SHARED || demand == Demand::Nothing {
+                continue;
+            }
+            let (mut batches, mut is_at_end) = (Vec::new(), false);
+            while left != 0 && !is_at_end {
+                let mut batch = Batch::new();
+                while batch.len() < left && !batch.is_full() && !is_at_end {
+                    match entries.next() {
+                        Some(entry) => batch.push(DirEntry::of(&entry?)),
+                        None => is_at_end = true,
+                    }
+                }
+                left -= batch.len();
+                let batch = Arc::new(batch);
+                if batch.len() >= SHORTEST_SHARED {
+                    let needs_handle = demand == Demand::Handle;
+                    batch.ask_for_help(&self.resolver, directory, page.listed_at, needs_handle);
+                }
+                batches.push(batch);
+            }
+            let mut ahead = batches.iter().flat_map(|batch| batch.entries());
+            if ahead.any(|(entry, examined)| visit(entry, examined).is_break()) {
+                batches.iter().for_each(|batch| batch.abandon());
+                return Ok(false);
+            }
+            if is_at_end {
+                break;
+            }
+        }
+        Ok(true)
     }
-    let has_subvolumes = directory.fs().has_subvolumes();
-    read_entries(listing, |entry| {
-        let listed = Listed {
-            name: entry.file_name().to_bytes(),
-            inode: entry.ino(),
-            cookie: listing::of_offset(entry.next_entry_cookie()),
-            can_end_page: true,
-        };
-        let may_be_subvolume = has_subvolumes && entry.file_type() == FileType::Directory;
-        visit(listed, !may_be_subvolume)
-    })
 }
 
 /// Where offsets do not last, `d_ino` is not sure to be the inode number either. And a name from a
@@ -99,7 +150,7 @@ fn list_by_hash(
     directory: &Node,
     listing: &OwnedFd,
     cookie: u64,
-    mut visit: impl FnMut(Listed<'_>, bool) -> ControlFlow<()>,
+    mut visit: impl FnMut(Listed<'_>) -> ControlFlow<()>,
 ) -> Result<bool> {
     let was_hashed = directory.fs().fs_type() == FsType::Overlay;
     let (mut next, mut is_rewound) = (Some(listing::to_hash(cookie, was_hashed)?), true);
@@ -111,18 +162,16 @@ fn list_by_hash(
                 fs::seek(listing, SeekFrom::Start(0))?;
             }
             SortedNames::collect(first, max_bytes, |add| {
-                let add = |entry: &RawDirEntry<'_>| {
+                read_entries(listing, |entry| {
                     let name = entry.file_name().to_bytes();
                     if Name::new(name).is_ok() {
                         add(listing::hash(name), name, entry.ino());
                     }
-                    ControlFlow::Continue(())
-                };
-                read_entries(listing, add).map(drop)
+                })
             })
         })?;
         let mut names = snapshot.names.starting_at(first);
-        if names.any(|listed| visit(listed, false).is_break()) {
+        if names.any(|listed| visit(listed).is_break()) {
             return Ok(false);
         }
         listing_cache.finish(&snapshot);
@@ -131,17 +180,11 @@ fn list_by_hash(
     Ok(true)
 }
 
-/// Returns whether `visit` accepted every entry.
-fn read_entries(
-    listing: &OwnedFd,
-    mut visit: impl FnMut(&RawDirEntry<'_>) -> ControlFlow<()>,
-) -> Result<bool> {
-    let mut buffer = [std::mem::MaybeUninit::uninit(); 8192];
+fn read_entries(listing: &OwnedFd, mut visit: impl FnMut(&RawDirEntry<'_>)) -> Result<()> {
+    let mut buffer = [MaybeUninit::uninit(); 8192];
     let mut entries = RawDir::new(listing, &mut buffer);
     while let Some(entry) = entries.next() {
-        if visit(&entry?).is_break() {
-            return Ok(false);
-        }
+        visit(&entry?);
     }
-    Ok(true)
+    Ok(())
 }

@@ -11,20 +11,16 @@ use super::{DELEGATED_TIMES, IdMapper, supported_in};
 use crate::name_service::IdKind;
 use crate::request::{Outcome, require};
 
-/// The attributes of a new file, and the umask that has yet to be applied to its mode (RFC 8275).
-pub(crate) fn decode(
-    fattr: &Fattr,
-    minor: u32,
-    idmap: &IdMapper<'_>,
-) -> Outcome<(NewAttributes, u32)> {
+/// The attributes of a new file.
+pub(crate) fn decode(fattr: &Fattr, minor: u32, idmap: &IdMapper<'_>) -> Outcome<NewAttributes> {
     let (mut new, mode_umask) = decode_writable(fattr, minor, idmap)?;
     require(!fattr.bitmap.intersects(DELEGATED_TIMES), Status::INVAL)?;
     let Some(ModeUmask { mode, umask }) = mode_umask else {
-        return Ok((new, 0));
+        return Ok(new);
     };
     require(new.mode.is_none() && umask <= 0o777, Status::INVAL)?;
-    new.mode = Some(mode & 0o7777);
-    Ok((new, umask))
+    (new.mode, new.umask) = (Some(mode & 0o7777), umask);
+    Ok(new)
 }
 
 /// The attributes of a SETATTR, less the delegated times.
@@ -58,6 +54,7 @@ fn decode_writable(
         atime: given.time_access_set.map(time),
         mtime: given.time_modify_set.map(time),
         acl: acl.map(|aces| decode_acl(aces, idmap)).transpose()?,
+        umask: 0,
     };
     Ok((new, given.mode_umask))
 }

@@ -171,6 +171,7 @@ impl<'a> Compound<'a> {
             Ok(op) => op.opcode(),
             Err(opcode) => return (*opcode, Err(Status::BADXDR.into())),
         };
+        self.disk.begin_operation(opcode);
         self.reply.put(&opcode);
         self.reply.put(&Status::OK);
         (opcode, self.check_rules(opcode).map_err(Failure::from))

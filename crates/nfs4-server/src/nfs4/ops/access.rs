@@ -14,7 +14,8 @@ impl Compound<'_> {
         };
         let node = self.disk.node(current).await?;
         let asked = Rights::from_bits_truncate(args.access & defined);
-        let check = |wait| self.exports.access(&current.caller, &node, asked, wait);
+        let (exports, recent) = (self.exports, self.disk.recent_status());
+        let check = |wait| exports.access_with(&current.caller, &node, asked, recent, wait);
         let answer = self.disk.call(current, check).await?;
         self.reply.put(&AccessResult {
             supported: answer.supported.bits(),

@@ -1,27 +1,10 @@
 //! CREATE, which makes anything but a regular file (RFC 8881 section 18.4).
 
-use nfs4_export::{Device, NewAttributes, NewFile};
+use nfs4_export::{Device, NewFile};
 
 use super::*;
 
 impl Compound<'_> {
-    /// A default ACL overrides the umask, as it does for local programs.
-    pub(super) fn apply_umask(
-        &self,
-        directory: &Node,
-        mut new: NewAttributes,
-        umask: u32,
-        may_wait: MayWait,
-    ) -> Outcome<NewAttributes> {
-        if let Some(mode) = &mut new.mode
-            && *mode & umask != 0
-            && !self.exports.has_default_acl(directory, may_wait)?
-        {
-            *mode &= !umask;
-        }
-        Ok(new)
-    }
-
     pub(crate) async fn create(&mut self, args: CreateArgs) -> Outcome {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let device = |device: &nfs4_wire::Device| Device {
@@ -38,13 +21,13 @@ impl Compound<'_> {
             CreateKind::Other(_) => return Err(Status::BADTYPE.into()),
         };
         let name = Name::new(&args.name)?;
-        let (new, umask) = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
-        let new = self.apply_umask(&directory, new, umask, may_wait)?;
+        let new = attributes::decode(&args.attrs, self.minor(), &self.idmap)?;
         let exports = self.exports;
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
         let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
         drop(changing);
+        self.disk.recent_status().replace(created.status);
         self.note_seen(&directory, created.directory_change.after);
         created.flush.await?;
         self.reply.put(&CreateResult {

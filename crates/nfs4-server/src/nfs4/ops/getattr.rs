@@ -52,7 +52,8 @@ impl Compound<'_> {
         if delegated.may_have_holder(wanted, node.key().inode) {
             holders_size = Box::pin(delegated.query_holder(&node)).await?;
         }
-        let stat = |wait| self.exports.attributes(&node, wait);
+        let recent = self.disk.recent_status();
+        let stat = |wait| self.exports.attributes_with(&node, recent, wait);
         let mut file = self.disk.call(current, stat).await?;
         file.size = holders_size.unwrap_or(file.size);
         let (handle, mut acl, mut fs_root) = (node.handle(), None, None);

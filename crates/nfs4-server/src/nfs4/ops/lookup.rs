@@ -7,7 +7,8 @@ impl Compound<'_> {
     pub(crate) async fn find(&self, name: &[u8]) -> Outcome<Node> {
         let current = self.current()?;
         let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
-        let lookup = |wait| self.exports.lookup(&current.caller, &directory, name, wait);
+        let (exports, recent) = (self.exports, self.disk.recent_status());
+        let lookup = |wait| exports.lookup_with(&current.caller, &directory, name, recent, wait);
         Ok(self.disk.call(current, lookup).await?)
     }
 

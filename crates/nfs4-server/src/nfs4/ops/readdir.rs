@@ -130,6 +130,9 @@ impl Compound<'_> {
                     if entry.can_end_page {
                         page_end = page.position();
                     }
+                    if !listing.must_yield {
+                        entry.expect_more((end - page.position()) / (page.position() - start));
+                    }
                 }
                 Err(error) if error.status == Status::NOENT => page.truncate(start),
                 full_or_failed => {

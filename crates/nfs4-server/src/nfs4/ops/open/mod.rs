@@ -205,7 +205,9 @@ impl Compound<'_> {
     ) -> Outcome<Reservation<ServerHost>> {
         let (current, key) = (self.current()?, convert::file_key(node.key()));
         node.require_regular()?;
-        let check_open = |wait| self.exports.check_open(&current.caller, node, intent, wait);
+        let (exports, recent) = (self.exports, self.disk.recent_status());
+        let check_open =
+            |wait| exports.check_open_with(&current.caller, node, intent, recent, wait);
         let check = || self.disk.call(current, check_open);
         if share.deny == Modes::NONE {
             self.check_before_recall(current, node, intent).await?;
@@ -277,8 +279,8 @@ impl Compound<'_> {
     async fn find_file(&self, name: &[u8]) -> Outcome<FoundFile> {
         let current = self.current()?;
         let (directory, name) = (self.disk.node(current).await?, Name::new(name)?);
-        let exports = self.exports;
-        let find = |wait| exports.lookup_with_change(&current.caller, &directory, name, wait);
+        let (exports, caller, recent) = (self.exports, &current.caller, self.disk.recent_status());
+        let find = |wait| exports.lookup_with_change(caller, &directory, name, recent, wait);
         let (node, change) = self.disk.call(current, find).await?;
         let mut found = FoundFile::existing(node);
         found.change_info = ChangeInfo {
@@ -297,19 +299,19 @@ impl Compound<'_> {
             CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
             CreateHow::Exclusive41(verifier, attrs) => (CreateMode::Exclusive(*verifier), attrs),
         };
-        let (new, umask) = attributes::decode(asked, self.minor(), &self.idmap)?;
+        let new = attributes::decode(asked, self.minor(), &self.idmap)?;
         let is_exclusive = matches!(mode, CreateMode::Exclusive(_));
         if is_exclusive && !asked.bitmap.is_subset(attributes::EXCLUSIVE_CREATE) {
             return Err(Status::INVAL.into());
         }
         let (caller, directory, may_wait) = self.current_on_worker().await?;
-        let new = self.apply_umask(&directory, new, umask, may_wait)?;
         let (exports, name) = (self.exports, Name::new(name)?);
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
         let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
         drop(changing);
         self.note_seen(&directory, created.directory_change.after);
+        self.disk.recent_status().replace(created.status);
         let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
             return Err(Status::INVAL.into());
