@@ -6,11 +6,13 @@ use bytes::Bytes;
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{
     ClientId, CompoundArgs, CompoundResult, DestroyClientIdArgs, DestroySessionArgs, Encode, Op,
-    OpCode, OpResult, ReclaimCompleteArgs, RenewArgs, SequenceArgs, StateOwner, Status, Writer,
+    OpCode, OpResult, ReclaimCompleteArgs, RenewArgs, SequenceArgs, SequenceResult, StateOwner,
+    Status, Writer,
 };
 
 use crate::establish::Identity;
-use crate::{Callbacks, ClientOptions, Connection, Error, Reply, Result, Session};
+use crate::transport::skip_reply_header;
+use crate::{Callbacks, ClientOptions, Connection, Error, PendingReply, Reply, Result, Session};
 
 /// An established client in any minor version, calling as one user. Clones share the client ID.
 #[derive(Debug, Clone)]
@@ -35,7 +37,10 @@ impl Route {
     }
 
     fn next(&self) -> &Connection {
-        &self.connections[self.next_index.fetch_add(1, Relaxed) % self.connections.len()]
+        match &self.connections[..] {
+            [only] => only,
+            all => &all[self.next_index.fetch_add(1, Relaxed) % all.len()],
+        }
     }
 }
 
@@ -136,31 +141,13 @@ impl Client {
 
     /// Like [`compound`](Self::compound), but a status other than OK is an error.
     pub async fn run(&self, ops: impl AsRef<[Op]>) -> Result<Reply> {
-        Reply::check(self.compound(ops).await?)
+        Reply::check(self.call(ops.as_ref()).await?)
     }
 
     /// Sends the operations, after SEQUENCE if there is a session. A successful SEQUENCE is taken
     /// off the results, so that they look alike in every minor version.
     pub async fn compound(&self, ops: impl AsRef<[Op]>) -> Result<CompoundResult> {
-        let ops = ops.as_ref();
-        let Some(session) = self.session() else {
-            return check_answers(ops, self.send(None, ops).await?);
-        };
-        let mut slot = session.take_slot().await?;
-        slot.in_doubt = true;
-        let sequence = slot.sequence(needs_caching(ops));
-        let answer = self.send(Some(sequence), ops).await;
-        slot.in_doubt = matches!(answer, Err(Error::Disconnected(_) | Error::BadReply(_)));
-        let mut compound = answer?;
-        if let Some(OpResult::Sequence(sequence)) = compound.results.first() {
-            slot.accept(sequence)?;
-            compound.results.remove(0);
-            check_answers(ops, compound)
-        } else if compound.status.is_ok() {
-            Err(Error::BadReply("it does not start with SEQUENCE".into()))
-        } else {
-            Ok(compound)
-        }
+        self.call(ops.as_ref()).await
     }
 
     /// Sends the operations on the first connection with no SEQUENCE added.
@@ -199,16 +186,71 @@ impl Client {
         Ok(())
     }
 
-    async fn send(&self, sequence: Option<SequenceArgs>, ops: &[Op]) -> Result<CompoundResult> {
+    /// Every request builds and moves this future, so it holds as little as it can.
+    pub(crate) async fn call(&self, ops: &[Op]) -> Result<CompoundResult> {
+        let Some(session) = self.session() else {
+            let record = self.send(None, ops).await?;
+            return check_answers(ops, decode_reply(record, ops, None)?);
+        };
+        let mut slot = match session.try_take_slot() {
+            Some(slot) => slot,
+            None => Box::pin(session.take_slot()).await?,
+        };
+        slot.in_doubt = true;
+        let pending = self.send(Some(slot.sequence(needs_caching(ops))), ops);
+        let record = pending.await?;
+        let mut sequence = None;
+        let answer = decode_reply(record, ops, Some(&mut sequence));
+        slot.in_doubt = matches!(answer, Err(Error::BadReply(_)));
+        let compound = answer?;
+        if let Some(sequence) = &sequence {
+            slot.accept(sequence)?;
+            check_answers(ops, compound)
+        } else if compound.status.is_ok() {
+            Err(Error::BadReply("it does not start with SEQUENCE".into()))
+        } else {
+            Ok(compound)
+        }
+    }
+
+    fn send(&self, sequence: Option<SequenceArgs>, ops: &[Op]) -> PendingReply {
         let request = Request {
             minor: self.minor(),
             sequence,
             ops,
         };
         let connection = self.route.next();
-        let reply = connection.send_compound(connection.next_xid(), &self.credential, &request);
-        reply.compound().await
+        connection.send_compound(connection.next_xid(), &self.credential, &request)
     }
+}
+
+/// Decodes the reply to `ops`. A successful first SEQUENCE goes into `sequence`, if that is given.
+fn decode_reply(
+    record: Bytes,
+    ops: &[Op],
+    sequence: Option<&mut Option<SequenceResult>>,
+) -> Result<CompoundResult> {
+    let mut reader = skip_reply_header(record)?;
+    let (status, tag, mut count): (_, _, u32) = (reader.get()?, reader.get()?, reader.get()?);
+    let head = (u64::from(OpCode::SEQUENCE.0) << 32 | u64::from(Status::OK.0)).to_be_bytes();
+    if let Some(sequence) = sequence
+        && count > 0
+        && reader.record()[reader.position()..].starts_with(&head)
+    {
+        let _head: u64 = reader.get()?;
+        *sequence = Some(reader.get()?);
+        count -= 1;
+    }
+    let mut results = Vec::with_capacity(ops.len());
+    for _ in 0..count {
+        results.push(reader.get()?);
+    }
+    reader.expect_end()?;
+    Ok(CompoundResult {
+        status,
+        tag,
+        results,
+    })
 }
 
 /// A COMPOUND that borrows its operations.
@@ -224,7 +266,8 @@ impl Encode for Request<'_> {
         writer.put(&self.minor);
         writer.put(&(self.ops.len() as u32 + u32::from(self.sequence.is_some())));
         if let Some(sequence) = self.sequence {
-            writer.put(&Op::Sequence(sequence));
+            writer.put(&OpCode::SEQUENCE);
+            writer.put(&sequence);
         }
         self.ops.iter().for_each(|op| writer.put(op));
     }

@@ -184,7 +184,7 @@ impl Client {
     }
 
     pub async fn return_delegation(&self, file: &FileHandle, stateid: StateId) -> Result<()> {
-        self.run_on(file, DelegReturnArgs { stateid }).await?;
-        Ok(())
+        let ops = [put_fh(file), DelegReturnArgs { stateid }.into()];
+        self.run(&ops).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! What an OPEN asks for, and what it yields.
 
 use nfs4_wire::flags::{share_access, share_deny};
-use nfs4_wire::{Attributes, CreateHow, FileHandle, OpenResult, StateId};
+use nfs4_wire::{CreateHow, Fattr, FileHandle, OpenResult, StateId};
 
 use crate::op;
 
@@ -76,6 +76,6 @@ pub struct OpenFile {
     /// The stateid to use: after OPEN_CONFIRM or OPEN_DOWNGRADE it is newer than the result's.
     pub stateid: StateId,
     pub result: OpenResult,
-    /// What [`Open::getattr`] asked for.
-    pub attributes: Option<Box<Attributes>>,
+    /// What [`Open::getattr`] asked for. It keeps a receive buffer alive.
+    pub attributes: Option<Fattr>,
 }

@@ -3,8 +3,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use nfs4_wire::flags::open_result;
 use nfs4_wire::{
-    CloseArgs, DelegationType, FileHandle, Op, OpCode, OpenArgs, OpenClaim, OpenConfirmArgs,
-    OpenConfirmResult, OpenDowngradeArgs, OpenDowngradeResult, OpenResult, StateOwner,
+    CloseArgs, DelegationType, FileHandle, GetAttrResult, Op, OpCode, OpenArgs, OpenClaim,
+    OpenConfirmArgs, OpenConfirmResult, OpenDowngradeArgs, OpenDowngradeResult, OpenResult,
+    StateOwner,
 };
 
 use crate::op::{self, put_fh};
@@ -74,7 +75,8 @@ impl OpenOwner {
     ) -> Result<OpenFile> {
         let mut file = self.open_unconfirmed(current, claim, how).await?;
         if file.result.flags & open_result::CONFIRM != 0 {
-            self.confirm(&mut file).await?;
+            // Boxed because it is rare, and would make every OPEN's future larger.
+            Box::pin(self.confirm(&mut file)).await?;
         }
         Ok(file)
     }
@@ -96,12 +98,12 @@ impl OpenOwner {
         let count = if getattr.is_empty() { 3 } else { 4 };
         let reply = self.run(OpCode::OPEN, &ops[..count]).await?;
         let result = reply.get::<OpenResult>()?.clone();
-        let attributes = (!getattr.is_empty()).then(|| reply.attributes().map(Box::new));
+        let attributes = (!getattr.is_empty()).then(|| reply.get::<GetAttrResult>());
         Ok(OpenFile {
             handle: reply.handle()?,
             stateid: result.stateid,
             result,
-            attributes: attributes.transpose()?,
+            attributes: attributes.transpose()?.map(|it| it.attrs.clone()),
         })
     }
 
@@ -152,13 +154,13 @@ impl OpenOwner {
             stateid: file.stateid,
         };
         let ops = [put_fh(&file.handle), args.into()];
-        self.run(OpCode::CLOSE, ops).await.map(drop)
+        self.run(OpCode::CLOSE, &ops).await.map(drop)
     }
 
     /// Runs a COMPOUND whose `opcode` carries this owner's seqid, and advances the seqid if it
     /// counted.
     pub async fn run(&mut self, opcode: OpCode, ops: impl AsRef<[Op]>) -> Result<Reply> {
-        let compound = self.client.compound(ops).await?;
+        let compound = self.client.call(ops.as_ref()).await?;
         seqid::advance(&mut self.seqid, opcode, &compound);
         Reply::check(compound)
     }

@@ -18,9 +18,29 @@ pub struct Session {
 
 #[derive(Debug)]
 struct SlotTable {
-    busy: Vec<bool>,
+    /// A bit for each slot.
+    busy: Vec<u64>,
     next_sequence_id: Vec<u32>,
     retired: usize,
+}
+
+impl SlotTable {
+    /// Returns the lowest slot that was free, and the highest that is busy.
+    fn take_lowest(&mut self) -> (usize, usize) {
+        let word = self.busy.iter().position(|&bits| bits != u64::MAX);
+        let word = word.expect("a permit stands for a free slot");
+        let bit = self.busy[word].trailing_ones() as usize;
+        self.busy[word] |= 1 << bit;
+        let last = self
+            .busy
+            .iter()
+            .rposition(|&bits| bits != 0)
+            .unwrap_or(word);
+        (
+            word * 64 + bit,
+            last * 64 + self.busy[last].ilog2() as usize,
+        )
+    }
 }
 
 impl Session {
@@ -30,7 +50,7 @@ impl Session {
         slots: usize,
     ) -> Self {
         let table = SlotTable {
-            busy: vec![false; slots],
+            busy: vec![0; slots.div_ceil(64)],
             next_sequence_id: vec![1; slots],
             retired: 0,
         };
@@ -56,11 +76,18 @@ impl Session {
     pub async fn take_slot(&self) -> Result<Slot<'_>> {
         let permit = self.free_slots.acquire().await;
         permit.map_err(|_| Error::NoSlots)?.forget();
+        Ok(self.take_permitted_slot())
+    }
+
+    /// Cannot overtake a caller that waits, since a freed slot's permit goes straight to it.
+    pub(crate) fn try_take_slot(&self) -> Option<Slot<'_>> {
+        self.free_slots.try_acquire().ok()?.forget();
+        Some(self.take_permitted_slot())
+    }
+
+    fn take_permitted_slot(&self) -> Slot<'_> {
         let mut table = self.table.lock();
-        let slot = table.busy.iter().position(|busy| !busy);
-        let slot = slot.expect("a permit stands for a free slot");
-        table.busy[slot] = true;
-        let highest_slot = table.busy.iter().rposition(|&busy| busy).unwrap_or(slot);
+        let (slot, highest_slot) = table.take_lowest();
         let sequence = SequenceArgs {
             session_id: self.id(),
             sequence_id: table.next_sequence_id[slot],
@@ -68,11 +95,11 @@ impl Session {
             highest_slot: highest_slot as u32,
             cache_this: false,
         };
-        Ok(Slot {
+        Slot {
             session: self,
             sequence,
             in_doubt: false,
-        })
+        }
     }
 }
 
@@ -122,14 +149,34 @@ impl Drop for Slot<'_> {
         let mut table = self.session.table.lock();
         if self.in_doubt {
             table.retired += 1;
-            if table.retired == table.busy.len() {
+            if table.retired == table.next_sequence_id.len() {
                 self.session.free_slots.close();
             }
         } else {
             let slot = self.sequence.slot as usize;
-            table.busy[slot] = false;
+            table.busy[slot / 64] &= !(1 << (slot % 64));
             table.next_sequence_id[slot] = self.sequence.sequence_id;
             self.session.free_slots.add_permits(1);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_free_slot_is_taken_and_the_highest_busy_one_is_named() {
+        let mut table = SlotTable {
+            busy: vec![0; 3],
+            next_sequence_id: vec![1; 130],
+            retired: 0,
+        };
+        for slot in 0..130 {
+            assert_eq!(table.take_lowest(), (slot, slot));
+        }
+        table.busy = vec![!(1 << 63), 1 << 5, 0];
+        assert_eq!(table.take_lowest(), (63, 69));
+        assert_eq!(table.take_lowest(), (64, 69));
     }
 }

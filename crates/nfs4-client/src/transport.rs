@@ -118,7 +118,7 @@ impl Transport {
         let mut buffer_size = FIRST_BUFFER;
         loop {
             if buffer.capacity() - buffer.len() < decoder.missing().max(buffer_size / 4) {
-                buffer.reserve(decoder.missing() + buffer_size);
+                make_room(&mut buffer, decoder.missing() + buffer_size).await;
             }
             let received = input.read_buf(&mut buffer).await?;
             if received == 0 {
@@ -177,6 +177,15 @@ impl Transport {
     }
 }
 
+/// Replies keep the buffer alive until their callers have run, so those run first. A new buffer for
+/// each large reply would cost more in page faults than the reply costs to copy.
+async fn make_room(buffer: &mut BytesMut, bytes: usize) {
+    if !buffer.try_reclaim(bytes) {
+        tokio::task::yield_now().await;
+        buffer.reserve(bytes);
+    }
+}
+
 async fn stream_out(mut output: WriteHalf<'_>, outbox: &Outbox) -> io::Result<()> {
     loop {
         let batch = outbox.take().await;
@@ -198,6 +207,14 @@ fn is_hang_up(error: &io::Error) -> bool {
     [io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset].contains(&error.kind())
 }
 
+/// A reader at the procedure's results.
+pub(crate) fn skip_reply_header(record: Bytes) -> Result<Reader> {
+    let mut reader = Reader::new(record);
+    let header: ReplyHeader = reader.get()?;
+    header.outcome.map_err(Error::Rejected)?;
+    Ok(reader)
+}
+
 /// A reply that is yet to come. Awaiting it gives the whole record, RPC header included.
 #[derive(Debug)]
 pub struct PendingReply {
@@ -208,10 +225,7 @@ pub struct PendingReply {
 impl PendingReply {
     /// The procedure's results, undecoded.
     pub async fn body(self) -> Result<Bytes> {
-        let mut reader = Reader::new(self.await?);
-        let header: ReplyHeader = reader.get()?;
-        header.outcome.map_err(Error::Rejected)?;
-        Ok(reader.rest())
+        Ok(skip_reply_header(self.await?)?.rest())
     }
 
     /// The results of a COMPOUND, whatever its status.
