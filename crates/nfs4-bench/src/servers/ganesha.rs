@@ -1,6 +1,7 @@
 //! NFS-Ganesha, the peer that nfs4d is compared with.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -70,6 +71,7 @@ pub fn start(scratch: &Scratch) -> Result<RunningServer> {
         .arg(state.join("ganesha.pid"))
         .stdin(Stdio::null())
         .stdout(Stdio::null())
+        .stderr(File::options().create(true).append(true).open(&log)?)
         .spawn();
     let mut process = Process(child.context("cannot run unshare")?);
 
