@@ -74,8 +74,12 @@ impl Exports {
         if offset.saturating_add(length) > i64::MAX as u64 {
             return Err(Error::FBig);
         }
-        let status = node.status()?;
-        let mut unchecked = rights_to_write(caller, node, &status, true);
+        let status = needs_status(caller, node)
+            .then(|| node.status())
+            .transpose()?;
+        let mut unchecked = status.map_or(Access::empty(), |status| {
+            rights_to_write(caller, node, &status, true)
+        });
         // Opening for writing already affects local programs, so the caller is checked first.
         if caller.needs_rules() || node.descriptors().cached_writer().is_none() {
             self.access.require_rights(caller, node, unchecked)?;
@@ -84,7 +88,7 @@ impl Exports {
         let writer = self.cache.writer(node)?;
         let (verifier, failures) = (self.write_verifier(), node.sync_state().failures());
         // Clearing a setuid or setgid bit is a change of attributes.
-        let own_change = Mode::from_raw_mode(status.stx_mode.into())
+        let own_change = Mode::from_raw_mode(status.map_or(0, |it| it.stx_mode.into()))
             .intersects(Mode::SUID | Mode::SGID)
             .then(|| OwnChange::of_attributes(node, &NewAttributes::default()));
         let own_write = OwnWrite::to(node);
@@ -92,7 +96,9 @@ impl Exports {
         run_hook!(node.fs(), Write { file: node.key() })?;
         let need = Need::Rights(node, unchecked);
         let outcome = self.access.act_for(caller, need, || {
-            (self.access).require_of_thread(caller, node, &status, unchecked)?;
+            if let Some(status) = &status {
+                (self.access).require_of_thread(caller, node, status, unchecked)?;
+            }
             if length != 0 && own_change.is_some() && caller.needs_rules() {
                 let _update = node.lock_for_update();
                 clear_setgid(caller, node)?;
@@ -119,6 +125,14 @@ impl Exports {
             flush,
         })
     }
+}
+
+/// Whether a write depends on the file's attributes. Through an open it needs no check, and cannot find
+/// the file stale, and only a lease or a caller under the permission rules cares about setuid bits.
+/// Reading the attributes is worth avoiding: it makes the kernel log a new ctime for the write.
+fn needs_status(caller: &ExportCaller, node: &Node) -> bool {
+    let is_through_open = caller.has_open_for(Access::WRITE_OK) && node.is_open();
+    !is_through_open || caller.needs_rules() || node.lease().is_some() || !node.fs().is_local()
 }
 
 /// The rights that a caller must have to change a file's contents. `through_open` lets its owner in
