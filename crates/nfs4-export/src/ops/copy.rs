@@ -148,7 +148,9 @@ impl Exports {
         let (caller, node, mut step) = (&target.caller, &target.node, Step::default());
         let _ = self.modify(caller, node, to, length, Stability::Unstable, |writer| {
             step = change(writer)?;
-            Ok(step.written as usize)
+            // A step can skip a hole of any length, but writes only within its last chunk.
+            let (end, reach) = (to + step.count, step.count.min(CHUNK));
+            Ok(if step.written == 0 { end } else { end - reach }..end)
         })?;
         let size = to + step.count;
         if step.count != 0 && node.status()?.stx_size < size {
@@ -159,7 +161,7 @@ impl Exports {
                 if (fs::fstat(writer)?.st_size as u64) < size {
                     fs::ftruncate(writer, size)?;
                 }
-                Ok(0)
+                Ok(size..size)
             })?;
         }
         Ok(step)

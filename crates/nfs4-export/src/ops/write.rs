@@ -3,6 +3,7 @@
 
 use super::*;
 use crate::coherence::OwnWrite;
+use std::ops::Range;
 
 /// Whether a write has to be on disk before its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ impl Exports {
         may_wait.check();
         let length = data.len() as u64;
         self.modify(caller, node, offset, length, stability, |file| {
-            write_fully(file, data, offset)
+            Ok(offset..offset + write_fully(file, data, offset)? as u64)
         })
     }
 
@@ -53,13 +54,13 @@ impl Exports {
             true => Stability::Stable,
             false => Stability::Unstable,
         };
-        let change = |file: BorrowedFd<'_>| Ok(change(file).map(|()| 0)?);
+        let change = |file: BorrowedFd<'_>| Ok(change(file).map(|()| offset..offset)?);
         let written = self.modify(caller, node, offset, length, stability, change)?;
         Ok(written.flush)
     }
 
     /// Makes any change to `length` bytes from `offset` on. `change` runs as the caller, with reads of
-    /// those bytes blocked, and returns how many bytes it has left dirty in the page cache.
+    /// those bytes blocked, and returns a range that has all the bytes it has left dirty in the page cache.
     pub(super) fn modify(
         &self,
         caller: &ExportCaller,
@@ -67,7 +68,7 @@ impl Exports {
         offset: u64,
         length: u64,
         stability: Stability,
-        change: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
+        change: impl FnOnce(BorrowedFd<'_>) -> Result<Range<u64>>,
     ) -> Result<Written> {
         node.require_regular()?;
         caller.require_writable()?;
@@ -111,9 +112,10 @@ impl Exports {
             node.sync_state().note_write();
             node.note_change();
         }
-        let count = outcome?;
+        let dirty = outcome?;
+        let count = (dirty.end - dirty.start) as usize;
         if count != 0 {
-            (self.cache).count_unwritten(node, offset..offset + count as u64);
+            self.cache.count_unwritten(node, dirty);
         }
         let flush = match stability {
             Stability::Unstable => Flush::ready(),
