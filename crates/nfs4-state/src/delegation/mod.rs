@@ -7,9 +7,14 @@
 //! conflicting request causes an [`Effect::Recall`](crate::Effect::Recall), and gets
 //! [`Delay`](crate::Error::Delay) until the delegation is returned. After a lease the delegation is
 //! revoked.
+//!
+//! The tick also recalls a delegation of a file that its holder does not have open, once its stateid
+//! has been unused for 30 seconds, or 60 if it is for reading. A client or a directory whose
+//! delegations keep meeting conflicts gets none for up to 30 seconds.
 // This part has no lock: a file's mutex guards its delegations, in `file/delegations.rs`.
 
 mod budget;
+mod idle;
 mod offer;
 mod revoke;
 
@@ -21,7 +26,7 @@ use crate::file::{Delegation, File, FileTable, Recalls};
 use crate::recovery::Recovery;
 use crate::session::Slot;
 use crate::stateid::State;
-use crate::sync::{Arc, FixedState};
+use crate::sync::{Arc, AtomicU64, FixedState};
 use crate::types::{ClientId, Config, FileKey, Host, LockKind, Result, StateId, Time};
 use budget::DelegationBudget;
 
@@ -34,6 +39,8 @@ pub struct Delegations<H: Host> {
     pub(crate) recalls: Recalls<H>,
     budget: DelegationBudget,
     lease: Duration,
+    /// In milliseconds. Only the tick uses it.
+    next_idle_review: AtomicU64,
     clients: Arc<ClientTable<H>>,
     files: Arc<FileTable<H>>,
     recovery: Arc<Recovery<H>>,
@@ -53,6 +60,7 @@ impl<H: Host> Delegations<H> {
             recalls: Recalls::new(effects.clone(), hasher),
             budget: DelegationBudget::new(config.max_delegations),
             lease: config.lease,
+            next_idle_review: AtomicU64::new(0),
             clients,
             files,
             recovery,

@@ -8,7 +8,8 @@ use crate::types::{Claim, Holdings, Host, LockKind, Result, Serial, StateId, Tim
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Withheld {
-    /// Other clients use the file, or did a moment ago.
+    /// Other clients use the file, or did a moment ago. Or too many recent delegations of the
+    /// client, or in the directory, have met conflicts.
     Contention,
     /// The client cannot be called back, the server has enough delegations out, or it could not
     /// yet honour one across a restart.
@@ -80,8 +81,7 @@ impl<H: Host> Delegations<H> {
             return Err(Withheld::Resource);
         }
         let delegation = make(client.stateids.new_delegation_serial());
-        let reclaimed_at = is_reclaim.then_some(now);
-        self.enter_offer(client, delegation, reclaimed_at, is_claim_valid)
+        self.enter_offer(client, delegation, is_reclaim, now, is_claim_valid)
     }
 
     /// Enters an offer in its file, if the file allows it and it `is_valid` under the file's mutex.
@@ -89,19 +89,23 @@ impl<H: Host> Delegations<H> {
         &'a self,
         client: &'a Client<H>,
         delegation: Delegation<H>,
-        reclaimed_at: Option<Time>,
+        is_reclaim: bool,
+        now: Time,
         is_valid: impl FnOnce() -> bool,
     ) -> Result<Offer<'a, H>, Withheld> {
+        if !is_reclaim && !self.recalls.backoff.admit(&delegation, now) {
+            return Err(Withheld::Contention);
+        }
         let delegation = Arc::new(delegation);
         let count_if_valid = || is_valid().then(|| self.budget.add()).is_some();
-        if !delegation.offer(reclaimed_at.is_some(), count_if_valid) {
+        if !delegation.offer(is_reclaim, count_if_valid) {
             return Err(Withheld::Contention);
         }
         Ok(Offer {
             delegations: self,
             client,
             delegation,
-            recalled_at: reclaimed_at,
+            recalled_at: is_reclaim.then_some(now),
             is_granted: false,
         })
     }

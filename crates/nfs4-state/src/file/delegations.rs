@@ -1,9 +1,10 @@
 //! The delegations of one file: when the file allows one, and each one's way from offer to recall.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{File, FileState, Recalls};
-use crate::sync::{Arc, OnceLock, Trigger};
+use crate::sync::{Arc, AtomicU64, OnceLock, Ordering::Relaxed, Trigger};
 use crate::types::*;
 
 /// A delegation never changes, so neither does its seqid.
@@ -18,10 +19,34 @@ pub(crate) struct Delegation<H: Host> {
     /// The delegation is a user of the file for as long as the file lists it.
     pub(crate) file: Arc<File<H>>,
     pub(crate) handle: H::Handle,
+    /// Where the file was opened by name.
+    pub(crate) directory: Option<FileKey>,
+    pub(crate) last_use: LastUse,
     pub(crate) users: Users,
     pub(crate) granted_by: Option<SequenceResult>,
     /// Set when it is granted.
     pub(crate) attachment: OnceLock<H::Delegation>,
+}
+
+/// When a delegation was granted, or its stateid last served for I/O.
+pub(crate) struct LastUse(AtomicU64);
+
+impl LastUse {
+    pub(crate) fn new(now: Time) -> Self {
+        Self(AtomicU64::new(now.as_millis()))
+    }
+
+    /// Writes at most once a second, since concurrent READs share the cache line.
+    pub(crate) fn note(&self, now: Time) {
+        if now.as_millis() >= self.0.load(Relaxed) + 1000 {
+            self.0.store(now.as_millis(), Relaxed);
+        }
+    }
+
+    /// How long before `time` it was.
+    pub(crate) fn age_at(&self, time: Time) -> Duration {
+        Duration::from_millis(time.as_millis().saturating_sub(self.0.load(Relaxed)))
+    }
 }
 
 impl<H: Host> Delegation<H> {
@@ -69,7 +94,23 @@ impl<H: Host> Delegation<H> {
     pub(crate) fn recall(&self, recalls: &Recalls<H>, now: Time) {
         let mut state = self.file.state.lock();
         if let Some((delegation, phase)) = state.delegations.0.get_mut(&self.client) {
+            recalls.note_conflict(self.file.key, now);
             phase.recall(delegation, recalls, now);
+        }
+    }
+
+    /// Recalls it unless its holder has the file open, and says whether it did. The file can be
+    /// delegated again at once.
+    pub(crate) fn recall_if_closed(&self, recalls: &Recalls<H>, now: Time) -> bool {
+        let state = &mut *self.file.state.lock();
+        match state.delegations.0.get_mut(&self.client) {
+            Some((it, phase @ Phase::Granted))
+                if it.serial == self.serial
+                    && state.shares.clients().all(|it| it != self.client) =>
+            {
+                phase.recall(it, recalls, now)
+            }
+            _ => false,
         }
     }
 }
@@ -86,7 +127,6 @@ enum Phase {
 impl Phase {
     /// Says whether the client holds the delegation.
     fn recall<H: Host>(&mut self, it: &Delegation<H>, recalls: &Recalls<H>, now: Time) -> bool {
-        recalls.note_conflict(it.file.key, now);
         match self {
             Self::Offered | Self::Withdrawn => *self = Self::Withdrawn,
             Self::Granted => {
@@ -131,7 +171,14 @@ impl<H: Host> FileDelegations<H> {
     ) -> Vec<ClientId> {
         let mut holders = Vec::new();
         for (delegation, phase) in self.0.values_mut() {
-            if Some(delegation.client) != except && phase.recall(delegation, recalls, now) {
+            if Some(delegation.client) == except {
+                continue;
+            }
+            recalls.note_conflict(delegation.file.key, now);
+            if matches!(phase, Phase::Granted) {
+                recalls.backoff.note_conflict(delegation, now);
+            }
+            if phase.recall(delegation, recalls, now) {
                 holders.push(delegation.client);
             }
         }

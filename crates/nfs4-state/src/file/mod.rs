@@ -3,6 +3,7 @@
 //! One mutex for each [`File`] guards all three, so a check for conflicts and the grant that follows
 //! are one step. Start at [`File::try_access`]. A file names clients by ID, and knows nothing of leases.
 
+mod backoff;
 mod delegations;
 mod opens;
 mod recalls;
@@ -16,7 +17,7 @@ use delegations::FileDelegations;
 use opens::FileOpens;
 use shares::Shares;
 
-pub(crate) use delegations::Delegation;
+pub(crate) use delegations::{Delegation, LastUse};
 pub(crate) use opens::Listed;
 pub(crate) use recalls::Recalls;
 pub(crate) use table::{FileTable, FileUse};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Delegation;
+use super::backoff::Backoff;
 use crate::effect::{Effect, EffectQueue, Recall};
 use crate::sync::{Arc, AtomicU64, FixedState, Ordering::Relaxed, SegQueue, Striped, spread};
 use crate::types::{FileKey, Host, StateId, Time};
@@ -18,6 +19,7 @@ pub(crate) struct Recalls<H: Host> {
     /// By a hash of the file, so that it outlasts the file's state. Files that share an entry only
     /// cost each other a delegation.
     contended_until: Striped<AtomicU64, REMEMBERED_FILES>,
+    pub(crate) backoff: Backoff,
 }
 
 impl<H: Host> Recalls<H> {
@@ -25,6 +27,7 @@ impl<H: Host> Recalls<H> {
         Self {
             effects,
             pending: SegQueue::default(),
+            backoff: Backoff::new(hasher.clone()),
             contended_until: Striped::new(hasher, AtomicU64::default),
         }
     }

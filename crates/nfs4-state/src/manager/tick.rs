@@ -8,8 +8,8 @@ use crate::stateid::AdminRevoked;
 const SWEEPS_PER_LEASE: u32 = 4;
 
 impl<H: Host> StateManager<H> {
-    /// Ends leases, recalls, offers of locks and the grace period when their time has come, forgets
-    /// idle owners, and unbinds closed connections.
+    /// Ends leases, recalls, offers of locks and the grace period when their time has come, recalls
+    /// idle delegations, forgets idle owners, and unbinds closed connections.
     ///
     /// Call it about once a second, from one thread, off the request path: it visits every client,
     /// and drops the attachments of the files that it frees.
@@ -22,6 +22,7 @@ impl<H: Host> StateManager<H> {
             self.effects.push(Effect::Notice(notice));
         }
         self.delegations.review_budget(&clients, now);
+        self.delegations.recall_idle(&clients, now);
         for client in clients {
             self.delegations.recall_all_if_slow(&client, &overdue, now);
             if client.lease.is_pinned() {

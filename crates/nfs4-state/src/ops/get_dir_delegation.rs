@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::delegation::{Offer, Withheld};
-use crate::file::Delegation;
+use crate::file::{Delegation, LastUse};
 use crate::sync::OnceLock;
 
 impl<H: Host> StateManager<H> {
@@ -20,7 +20,7 @@ impl<H: Host> StateManager<H> {
         handle: &H::Handle,
         by: OpenedBy,
     ) -> Result<Offer<'a, H>, Withheld> {
-        let client = slot.client();
+        let (client, now) = (slot.client(), Requester::from(slot).now());
         self.check_new_delegation(slot.into(), client, directory)?;
         let directory = self.files.join(directory);
         let mut users = Users::default();
@@ -32,10 +32,12 @@ impl<H: Host> StateManager<H> {
             is_directory: true,
             file: Arc::clone(&directory),
             handle: handle.clone(),
+            directory: None,
+            last_use: LastUse::new(now),
             users,
             granted_by: Some(slot.result()),
             attachment: OnceLock::new(),
         };
-        (self.delegations).enter_offer(client, delegation, None, || true)
+        (self.delegations).enter_offer(client, delegation, false, now, || true)
     }
 }

@@ -4,7 +4,7 @@
 use super::*;
 use crate::client::{PinShard, Pinned};
 use crate::delegation::{Offer, Withheld};
-use crate::file::{Delegation, FileAccess};
+use crate::file::{Delegation, FileAccess, LastUse};
 use crate::stateid::{FoundOpen, Open};
 use crate::sync::{AtomicBool, OnceLock, Ordering};
 
@@ -20,6 +20,14 @@ pub struct PendingOpen<'a, H: Host> {
 }
 
 impl<H: Host> PendingOpen<'_, H> {
+    /// How its client introduced itself, which a restart of the server does not change.
+    pub fn client_owner(&self) -> ClientOwner<'_> {
+        ClientOwner {
+            name: &self.client.name.bytes,
+            verifier: self.client.verifier,
+        }
+    }
+
     /// For [`Claim::Delegated`]: the access that `user` was permitted when it got the delegation.
     pub fn delegated_access(&self, user: u32) -> Modes {
         if let Claim::Delegated(stateid) = self.claim
@@ -320,6 +328,22 @@ impl<H: Host> StateManager<H> {
         kind: LockKind,
         handle: &H::Handle,
     ) -> Result<Offer<'a, H>, Withheld> {
+        self.offer_delegation_in(None, pending, reservation, kind, handle)
+    }
+
+    /// Like [`offer_delegation`](Self::offer_delegation), with the directory in which the OPEN named
+    /// the file. A directory whose files keep being recalled gets no offers for a while.
+    ///
+    /// # Errors
+    /// Why there is no offer.
+    pub fn offer_delegation_in<'a>(
+        &'a self,
+        directory: Option<FileKey>,
+        pending: &PendingOpen<'a, H>,
+        reservation: &Reservation<H>,
+        kind: LockKind,
+        handle: &H::Handle,
+    ) -> Result<Offer<'a, H>, Withheld> {
         let (client, claim, now) = (pending.client, pending.claim, pending.requester.now());
         let (delegations, file) = (&self.delegations, &reservation.open.file);
         match claim {
@@ -338,6 +362,8 @@ impl<H: Host> StateManager<H> {
                 is_directory: false,
                 file: file.clone(),
                 handle: handle.clone(),
+                directory,
+                last_use: LastUse::new(now),
                 users,
                 granted_by: pending.requester.slot().map(Slot::result),
                 attachment: OnceLock::new(),

@@ -87,7 +87,10 @@ impl<H: Host> StateManager<H> {
         let users = match state {
             State::Open(open) => UsersOf::Open(open),
             State::Lock(lock) => UsersOf::Open(lock.open.clone()),
-            State::Delegation(delegation) => UsersOf::Delegation(delegation.users.clone()),
+            State::Delegation(delegation) => {
+                delegation.last_use.note(now);
+                UsersOf::Delegation(delegation.users.clone())
+            }
         };
         Ok(IoPermit(Permit::State(file, client, users)))
     }

@@ -24,3 +24,4 @@ mod seeded;
 mod seqids;
 mod sessions;
 mod setclientid;
+mod short_delegations;

@@ -31,6 +31,7 @@ fn random_runs_agree_with_the_reference_and_leave_nothing() {
         "delegated Reclaim",
         "delegated a directory",
         "change a directory Err(Delay)",
+        "recalled an idle delegation",
         "displaced",
         "gave way to a waiter",
         "revoked",

@@ -195,6 +195,7 @@ impl World<'_> {
                         Delegation {
                             stateid,
                             kind,
+                            granted: reference.now,
                             recalled
                         }
                     )

@@ -17,6 +17,7 @@ impl World<'_> {
         let delegation = Delegation {
             stateid,
             kind: LockKind::Read,
+            granted: reference.now,
             recalled: None,
         };
         let earlier = (reference.delegations).insert((client, DIRECTORY), delegation);

@@ -25,6 +25,8 @@ struct World<'a> {
     peers: BTreeMap<usize, Peer<'a>>,
     /// Who has asked to wait for a lock, and so may be in line for it.
     waiters: Vec<(Holder, Range)>,
+    /// So much time has just passed that the next tick must look for idle delegations.
+    is_idle_review_due: bool,
     history: &'a mut History,
 }
 
@@ -71,6 +73,7 @@ impl<'a> World<'a> {
             reference: Reference::default(),
             peers: BTreeMap::new(),
             waiters: Vec::new(),
+            is_idle_review_due: false,
             history,
         };
         let known: BTreeSet<_> = (0..CLIENTS.len())
@@ -94,6 +97,7 @@ impl<'a> World<'a> {
                 for client in (0..CLIENTS.len()).filter(|client| renewing >> client & 1 == 1) {
                     self.renew(client);
                 }
+                self.is_idle_review_due = seconds >= 5;
             }
             Step::MemoryRunsShort => self.tick(true),
             Step::Evict(client) => {
@@ -161,9 +165,31 @@ impl<'a> World<'a> {
         self.server.pass(0);
         self.server.state.set_memory_pressure(false);
         self.reference.tick(memory_is_short);
+        self.recall_idle();
         self.recall_from_slow_holders();
         if self.acknowledge_revocations() {
             self.server.pass(0);
+        }
+    }
+
+    /// A delegation is idle if its holder has closed the file, and is heard long after the grant.
+    fn recall_idle(&mut self) {
+        let (is_due, now) = (
+            std::mem::take(&mut self.is_idle_review_due),
+            self.reference.now,
+        );
+        for ((client, file), held) in self.reference.delegations.clone() {
+            let reference = &self.reference;
+            let limit = if held.kind == LockKind::Write { 30 } else { 60 };
+            let is_idle = held.recalled.is_none()
+                && !reference.has_lapsed(client)
+                && reference.clients[&client].renewed >= held.granted + limit
+                && !(reference.opens.keys()).any(|it| (it.0, it.2) == (client, file));
+            if is_idle && (is_due || self.is_recalled(held.stateid, file)) {
+                let held = self.reference.delegations.get_mut(&(client, file));
+                held.unwrap().recalled = Some((now, now));
+                self.note("recalled an idle delegation");
+            }
         }
     }
 

@@ -18,6 +18,7 @@ pub struct Client {
 pub struct Delegation {
     pub stateid: StateId,
     pub kind: LockKind,
+    pub granted: u64,
     /// The recall's time is somewhere between these, since grace may or may not count.
     pub recalled: Option<(u64, u64)>,
 }
