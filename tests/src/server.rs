@@ -34,6 +34,8 @@ pub struct Setup {
     pub wrapper: Vec<String>,
     /// Whether `export` is served as it is, and not first made writable by all.
     pub export_exists: bool,
+    /// Whether the server delegates even if it lacks the privilege to make local programs wait.
+    pub force_delegations: bool,
 }
 
 impl Default for Setup {
@@ -48,6 +50,7 @@ impl Default for Setup {
             exports: None,
             wrapper: Vec::new(),
             export_exists: false,
+            force_delegations: true,
             user: user.map(|uid| uid.parse().expect("NFS4D_TEST_UID is a number")),
         }
     }
@@ -346,6 +349,9 @@ impl Server {
             .args(&setup.flags)
             .stdout(File::create(home.join("banner")).unwrap())
             .stderr(appending.open(home.join("log")).unwrap());
+        if setup.force_delegations && !setup.flags.iter().any(|it| it == "--no-delegations") {
+            command.arg("--force-delegations");
+        }
         if let Some(id) = setup.user {
             command.uid(id).gid(id);
         }

@@ -124,13 +124,13 @@ pub use instruments::{Call, Hook};
 pub use name::Name;
 pub use ops::{
     Abilities, Advice, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode, Created,
-    Data, Entry, EntryChange, EntryName, Exports, NewFile, NotAdmitted, OpenIntent, Permissions,
-    Position, Renamed, Rights, ServedExport, Stability, UnavailableExport, Written, XattrKey,
-    XattrMode,
+    Data, Entry, EntryChange, EntryName, Exports, HashedVerifier, NewFile, NotAdmitted, OpenIntent,
+    Permissions, Position, Renamed, Rights, ServedExport, Stability, UnavailableExport, Written,
+    XattrKey, XattrMode,
 };
 pub use policy::{AbsentFs, FsPresence, NameQueries};
 pub use settings::{Settings, Watermarks};
-pub use sys::{FileType, Timestamp};
+pub use sys::{FileType, PermissionGroups, Timestamp};
 pub use threads::{
     BackgroundTask, BackgroundTasks, BlockingPool, DeferredWork, FailOnPanic, Importance, MayWait,
     Queue, StuckTask, ThreadPool, Threads, Wait, never_wait_on_this_thread, without_waiting,

@@ -1,6 +1,7 @@
 //! The settings that apply to all exports.
 
 use crate::handle::InodeKey;
+use crate::sys::PermissionGroups;
 use crate::threads::BackgroundTasks;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +23,10 @@ pub struct Settings {
     pub background: BackgroundTasks,
     #[cfg(feature = "instruments")]
     pub hook: Option<Arc<dyn crate::instruments::Hook>>,
+    /// With these, every local open that conflicts with a lease waits.
+    pub permission_groups: Option<PermissionGroups>,
+    /// Whether a file may be leased without them, which fails an open that passes `O_NONBLOCK`.
+    pub leases_may_fail_opens: bool,
     /// Called when a local program breaks a file's [lease](crate::Exports::take_lease). It runs on one
     /// background thread with no lock held, so it may drop leases, and should not wait for long.
     pub on_lease_break: Option<Arc<dyn Fn(InodeKey) + Send + Sync>>,
@@ -40,6 +45,8 @@ impl Settings {
             background: BackgroundTasks::default(),
             #[cfg(feature = "instruments")]
             hook: None,
+            permission_groups: None,
+            leases_may_fail_opens: true,
             on_lease_break: None,
         }
     }

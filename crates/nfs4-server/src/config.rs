@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nfs4_export::policy::ExportSpec;
-use nfs4_export::{BackgroundTasks, Watermarks};
+use nfs4_export::{BackgroundTasks, PermissionGroups, Watermarks};
 
 use crate::limits::ServerLimits;
 use crate::rpc::security::{Security, SecurityError, TlsFiles};
@@ -23,7 +23,11 @@ pub struct Config {
     /// records then also say which kinds of state each client may hold.
     pub early_grace: bool,
     pub delegations: bool,
-    /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux 6.12 then loses
+    /// Whether files are delegated even if that can fail a local program's open.
+    pub force_delegations: bool,
+    /// For a process that gives up `CAP_SYS_ADMIN` before the start, which otherwise makes them.
+    pub permission_groups: Option<PermissionGroups>,
+    /// Whether a delegation's holder may keep the file's times (RFC 9754). Linux then loses
     /// times that a program sets.
     pub delegated_timestamps: bool,
     /// Whether byte-range locks and local `fcntl` locks exclude each other.
@@ -55,6 +59,8 @@ impl Config {
             lease: Duration::from_secs(90),
             early_grace: false,
             delegations: true,
+            force_delegations: false,
+            permission_groups: None,
             delegated_timestamps: false,
             local_locks: true,
             manage_gids: false,

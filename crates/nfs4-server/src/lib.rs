@@ -51,6 +51,7 @@ pub use config::Config;
 #[cfg(feature = "instruments")]
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use limits::{LimitError, ServerLimits};
+pub use nfs4_export::PermissionGroups;
 pub use rpc::listen;
 pub use rpc::security::{SecurityError, TlsFiles, check_authorities, check_certificate};
 pub use runtime::escape::{Escaped, WithoutControls};

@@ -1,6 +1,7 @@
 //! Clients and local programs that use the same files.
 
 mod change_attribute;
+mod delegated_files;
 mod locks;
 mod open_files;
 mod reloads;

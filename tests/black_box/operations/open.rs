@@ -1,8 +1,10 @@
 //! OPEN, in each create mode.
 
-use nfs4_client::{Open, Outcome, Result, op};
-use nfs4_tests::{Fixture, in_every_minor, with_sessions};
-use nfs4_wire::flags::{open_result, share_deny};
+use std::time::{Duration, SystemTime};
+
+use nfs4_client::{Client, Open, Outcome, Result, op};
+use nfs4_tests::{Fixture, StatefulClient, in_every_minor, with_sessions};
+use nfs4_wire::flags::{open_result, share_access, share_deny};
 use nfs4_wire::{Attributes, Bitmap, CreateHow, OpenClaim, SetTime, Stability, Status, attr};
 
 in_every_minor!(
@@ -243,6 +245,39 @@ async fn exclusive_4_1_sets_the_mode(minor: u32) -> Result<()> {
     let (_, first) = fixture.open("a", "new", how.clone()).await?;
     assert_eq!(fixture.mode("new"), 0o640);
     assert_eq!(fixture.open("a", "new", how).await?.1.handle, first.handle);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_exclusive_create_that_wants_one_stateid_needs_no_setattr() -> Result<()> {
+    let mut fixture = Fixture::new(2).await?;
+    let root = fixture.root.clone();
+    let create = async |client: &Client, verifier: &[u8; 8]| {
+        let how = Open::new(share_access::WRITE | share_access::WANT_OPEN_XOR_DELEGATION);
+        let how = how.create_how(CreateHow::Exclusive41(*verifier, op::mode(0o640)));
+        client.open_owner("a").open(&root, "new", how).await
+    };
+    let creator = StatefulClient::new(fixture.client.clone()).await?;
+    let before = SystemTime::now();
+    let file = create(&creator.client, b"verifier").await?;
+    assert_eq!(file.result.attrs_set, Bitmap::of(&[attr::MODE]));
+    let (made, after) = (fixture.metadata("new"), SystemTime::now());
+    assert!((before - Duration::from_micros(100)..=after).contains(&made.modified().unwrap()));
+    assert!((before - Duration::from_secs(1)..=after).contains(&made.accessed().unwrap()));
+
+    assert_eq!(
+        create(&creator.client, b"verifies").await.status(),
+        Status::EXIST
+    );
+    fixture.server.restart();
+    let creator = creator.reconnect(&fixture.server).await?;
+    creator.client.reclaim_complete().await?;
+    assert_eq!(
+        create(&creator.client, b"verifier").await?.handle,
+        file.handle
+    );
+    let other = fixture.server.client(2).await;
+    assert_eq!(create(&other, b"verifier").await.status(), Status::EXIST);
     Ok(())
 }
 

@@ -36,8 +36,10 @@ gets_a_delegation() {
 
 # recalled_by KIND ACTION: the holder gets a delegation of a file, and loses it to the action.
 recalled_by() {
-  local name=$1-$2 inode
+  local name=$1-$2/file inode
   echo "$name"
+  # A directory with many recalls would get no more delegations.
+  mkdir "$exported/${name%/*}"
   echo old >"$exported/$name"
   inode=$(stat -c %i "$exported/$name")
   if [[ $1 == READ ]]; then holds old "$holder/$name"; else echo old 1<>"$holder/$name"; fi
@@ -94,6 +96,23 @@ cached_size_is_seen() {
   ' "$holder" "$other" "$exported"
 }
 
+# Like many programs, tar and touch open with O_NONBLOCK, which a kernel lease alone would fail.
+local_touch() {
+  touch -d @1000000000 "$exported/$1"
+  expect_output 1000000000 stat -c %Y "$exported/$1"
+}
+
+local_tar_gets_new_files() {
+  local name
+  mkdir "$holder/new"
+  for name in a b c; do
+    echo "$name" >"$holder/new/$name"
+  done
+  [[ $version != 4.2 ]] || has_lease WRITE "$(stat -c %i "$exported/new/c")" || fail "no delegation of a new file"
+  tar -C "$exported/new" -cf backup a b c
+  expect_output $'a\nb\nc' tar -xOf backup
+}
+
 scenario() {
   local kind kinds=(READ WRITE) action attempts=0
   [[ $version != 4.0 ]] || kinds=(READ)
@@ -106,9 +125,10 @@ scenario() {
   wait_until 10 gets_a_delegation
 
   for kind in "${kinds[@]}"; do
-    for action in other_open other_rename other_remove local_open local_rename local_chmod; do
+    for action in other_open other_rename other_remove local_open local_touch local_rename local_chmod; do
       recalled_by "$kind" "$action"
     done
   done
   [[ $version == 4.0 ]] || cached_size_is_seen
+  local_tar_gets_new_files
 }

@@ -1,14 +1,17 @@
 //! Finding out when a local program opens or changes a file that is delegated to a client.
 //!
-//! A kernel lease blocks local opens, and an inotify watch reports the changes that break no kernel
-//! lease. All the `FileLease`s of a file share one of each.
+//! A kernel lease shows that no local program has the file open, and blocks `truncate`. A mark of the
+//! open gate, or failing that the kernel lease, blocks local opens. An inotify watch reports the other
+//! changes. All the `FileLease`s of a file share one of each.
 
 use super::lease_watcher::{InotifyWatch, LeaseWatcher};
+use super::open_gate::{FileId, HeldOpen};
 use super::own_changes::OwnActivity;
 use crate::error::{Error, Result};
 use crate::fs::{Descriptor, HeldLease, Node, Opener, Pin};
 use crate::sys::{self, LeaseType};
 use parking_lot::Mutex;
+use rustix::fs::Statx;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -21,8 +24,8 @@ pub enum Excludes {
     Everyone,
 }
 
-/// Pins a file, and blocks conflicting local opens until the file's last `FileLease` is dropped or the
-/// kernel's `lease-break-time` has passed. Dropping it never waits for the disk.
+/// Pins a file, and blocks conflicting local opens until the file's last `FileLease` is dropped, or at
+/// least for the kernel's `lease-break-time`. Dropping it never waits for the disk.
 #[derive(derive_more::Debug)]
 pub struct FileLease {
     #[debug("broken: {}", lease_state.is_broken())]
@@ -44,6 +47,11 @@ impl FileLease {
 
     pub fn node(&self) -> &Node {
         self.pin.node()
+    }
+
+    /// Whether `status` is known to be of this file, whose number no other can get while it is open.
+    pub(crate) fn is_of(&self, status: &Statx) -> bool {
+        self.lease_state.resources.lock().mark == Some(FileId::of(status))
     }
 
     pub(crate) fn take(
@@ -75,12 +83,7 @@ impl FileLease {
             own_activity: OwnActivity::default(),
         });
         lease_state.start(file, kind)?;
-        let lease = Self { lease_state, pin };
-        // The inotify watch would never report a removal that came before it began.
-        if sys::status_of(node.fd())?.stx_nlink == 0 {
-            return Err(Error::Stale);
-        }
-        Ok(lease)
+        Ok(Self { lease_state, pin })
     }
 }
 
@@ -90,16 +93,13 @@ impl Drop for FileLease {
         let mut resources = lease_state.resources.lock();
         resources.holders -= 1;
         if resources.holders == 0 {
-            lease_state.end_lease(&mut resources);
-            if let Some(watch) = resources.watch.take() {
-                lease_state.watcher.unwatch(watch);
-            }
+            lease_state.release(&mut resources);
             lease_state.node.set_lease(None);
         }
     }
 }
 
-/// The kernel lease and the inotify watch that all `FileLease`s of one file share.
+/// The kernel lease, the mark and the inotify watch that all `FileLease`s of one file share.
 pub(crate) struct LeaseState {
     node: Node,
     watcher: Arc<LeaseWatcher>,
@@ -114,6 +114,9 @@ struct LeaseResources {
     /// How many `FileLease`s there are.
     holders: usize,
     lease: Option<(Arc<Descriptor>, LeaseType)>,
+    /// Set while the open gate has a mark on the file. The kernel lease can then end early.
+    mark: Option<FileId>,
+    held_opens: Vec<HeldOpen>,
     watch: Option<InotifyWatch>,
 }
 
@@ -153,10 +156,62 @@ impl LeaseState {
         }
     }
 
-    pub(super) fn check_lease(&self) {
-        if self.resources.lock().lease_is_broken() {
-            self.open_blocked_at.get_or_init(Instant::now);
-            self.mark_broken();
+    fn note_blocked_open(&self) {
+        self.open_blocked_at.get_or_init(Instant::now);
+        self.mark_broken();
+    }
+
+    /// Returns whether the kernel lease stays for a `truncate`, though it could block the open gate.
+    pub(super) fn check_lease(&self) -> bool {
+        let resources = self.resources.lock();
+        let Some((file, kind)) = &resources.lease else {
+            return false;
+        };
+        let wanted = sys::lease_of(file.as_fd());
+        if wanted == Some(*kind) {
+            return false;
+        }
+        self.note_blocked_open();
+        if resources.mark.is_none() || *kind == LeaseType::Read {
+            return false;
+        }
+        // Only the gate can open a marked file for reading. It has other files' events to read.
+        if wanted == Some(LeaseType::Read) {
+            sys::end_lease(file.as_fd());
+        }
+        wanted.is_none()
+    }
+
+    /// Leaves it to the mark to block local opens.
+    pub(super) fn end_kernel_lease(&self) {
+        if let Some((file, _)) = &self.resources.lock().lease {
+            sys::end_lease(file.as_fd());
+        }
+    }
+
+    /// Keeps a local open waiting, if it conflicts.
+    pub(super) fn consider(&self, open: HeldOpen) {
+        let resources = &mut *self.resources.lock();
+        let Some((file, kind)) = &resources.lease else {
+            return;
+        };
+        // An event does not tell its open's access. But an open that waits counts as a writer
+        // already, and so keeps a read lease from being renewed.
+        let is_harmless = *kind == LeaseType::Read
+            && resources.held_opens.is_empty()
+            && self.watcher.set_lease(file.as_fd(), *kind).is_ok();
+        if !is_harmless {
+            self.note_blocked_open();
+            // If the server is killed, the open must find no lease that has yet to be closed.
+            sys::end_lease(file.as_fd());
+            resources.held_opens.push(open);
+        }
+    }
+
+    fn release(&self, resources: &mut LeaseResources) {
+        self.end_lease(resources);
+        if let Some(watch) = resources.watch.take() {
+            self.watcher.unwatch(watch);
         }
     }
 
@@ -165,7 +220,11 @@ impl LeaseState {
         if let Some((file, _)) = resources.lease.take() {
             self.watcher.forget_lease(file.as_fd().as_raw_fd());
             sys::end_lease(file.as_fd());
+            if let Some(id) = resources.mark.take() {
+                self.watcher.unmark(id, file.as_fd(), &self.node);
+            }
         }
+        resources.held_opens.clear();
     }
 
     /// Counts one more `FileLease`, unless the last one has just been dropped.
@@ -189,15 +248,31 @@ impl LeaseState {
 
     fn start(self: &Arc<Self>, file: Arc<Descriptor>, kind: LeaseType) -> Result<()> {
         let mut resources = self.resources.lock();
-        let fd = file.as_fd().as_raw_fd();
-        self.watcher.expect_lease(fd, Arc::clone(self));
-        let (file, _) = resources.lease.insert((file, kind));
-        let leased = self.watcher.set_lease(file.as_fd(), kind);
-        let watched = leased.and_then(|()| self.watcher.watch(self));
-        resources.watch = Some(watched.inspect_err(|_| self.end_lease(&mut resources))?);
+        let acquired = self.acquire(&mut resources, file, kind);
+        acquired.inspect_err(|_| self.release(&mut resources))?;
         resources.holders = 1;
         self.node.set_lease(Some(Arc::<Self>::clone(self)));
         Ok(())
+    }
+
+    fn acquire(
+        self: &Arc<Self>,
+        resources: &mut LeaseResources,
+        file: Arc<Descriptor>,
+        kind: LeaseType,
+    ) -> Result<()> {
+        resources.watch = Some(self.watcher.watch(self)?);
+        // The inotify watch would never report a removal that came before it began.
+        let status = sys::status_of(file.as_fd())?;
+        if status.stx_nlink == 0 {
+            return Err(Error::Stale);
+        }
+        // An open that the mark comes too late for makes the kernel refuse the lease.
+        resources.mark = self.watcher.mark(FileId::of(&status), file.as_fd(), self)?;
+        let fd = file.as_fd().as_raw_fd();
+        self.watcher.expect_lease(fd, Arc::clone(self));
+        let (file, _) = resources.lease.insert((file, kind));
+        self.watcher.set_lease(file.as_fd(), kind)
     }
 }
 

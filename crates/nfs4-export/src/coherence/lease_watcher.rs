@@ -1,18 +1,23 @@
-//! The thread that receives lease signals and inotify events, and reports broken leases.
+//! The thread that receives lease signals, inotify events and local opens, and reports broken leases.
 
 use super::lease::LeaseState;
+use super::open_gate::{FileId, OpenGate};
 use crate::error::{Error, Result};
+use crate::fs::{HeldLease, Node};
 use crate::handle::InodeKey;
-use crate::sys::{self, LeaseSignal, LeaseType, proc_path};
+use crate::settings::Settings;
+use crate::sys::{self, FsType, LeaseSignal, LeaseType, proc_path};
 use crate::threads::{BackgroundTask, BackgroundTasks, Importance};
 use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 
 /// A user may have only 128 inotify instances by default.
@@ -25,27 +30,50 @@ const PAUSE: Timespec = Timespec {
 };
 
 type Callback = Arc<dyn Fn(InodeKey) + Send + Sync>;
-type LeasedFiles = crossbeam_utils::CachePadded<Mutex<FxHashMap<i32, Arc<LeaseState>>>>;
+type LeasedFiles<K = i32> = crossbeam_utils::CachePadded<Mutex<FxHashMap<K, Arc<LeaseState>>>>;
 
 /// Starts the thread for the first lease, and ends it when dropped.
 pub(crate) struct LazyLeaseWatcher {
     callback: Option<Callback>,
     background: BackgroundTasks,
+    gate: Option<Arc<OpenGate>>,
+    needs_marks: bool,
     watcher: OnceLock<Arc<LeaseWatcher>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl LazyLeaseWatcher {
-    pub(crate) fn new(callback: Option<Callback>, background: BackgroundTasks) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let start = |groups| OpenGate::start(groups, settings.background.clone()).ok();
         Self {
-            callback,
-            background,
+            gate: settings.permission_groups.and_then(start).map(Arc::new),
+            needs_marks: !settings.leases_may_fail_opens,
+            callback: settings.on_lease_break,
+            background: settings.background,
             watcher: OnceLock::new(),
             thread: Mutex::new(None),
         }
     }
 
+    pub(crate) fn holds_opens(&self) -> bool {
+        self.gate.is_some()
+    }
+
+    /// Breaks the leases of all marked files, and marks no more.
+    pub(crate) fn stop_holding_opens(&self) {
+        self.gate.iter().for_each(|it| it.refuse_marks());
+        let marked = self.watcher.get().map(|it| all_in(&it.marked));
+        marked.iter().flatten().for_each(|it| it.break_for_server());
+    }
+
+    pub(crate) fn permits_leases(&self) -> bool {
+        self.holds_opens() || !self.needs_marks
+    }
+
     pub(crate) fn get(&self) -> Result<Arc<LeaseWatcher>> {
+        if !self.permits_leases() {
+            return Err(Error::Perm);
+        }
         if let Some(watcher) = self.watcher.get() {
             return Ok(Arc::clone(watcher));
         }
@@ -55,9 +83,10 @@ impl LazyLeaseWatcher {
         }
         let (sender, receiver) = mpsc::channel();
         let (callback, background) = (self.callback.clone(), self.background.clone());
+        let (gate, needs_marks) = (self.gate.clone(), self.needs_marks);
         let builder = thread::Builder::new().name("nfs4d-guards".into());
         let started = builder.spawn(move || {
-            let made = LeaseWatcher::for_this_thread().map(Arc::new);
+            let made = LeaseWatcher::for_this_thread(gate, needs_marks).map(Arc::new);
             if let (Ok(()), Ok(watcher)) = (sender.send(made.clone()), made) {
                 watcher.run(callback, &background.add("guards", Importance::Essential));
             }
@@ -77,6 +106,9 @@ impl Drop for LazyLeaseWatcher {
             if thread.thread().id() != thread::current().id() {
                 let _ = thread.join();
             }
+            // Nobody is left to answer the opens of marked files.
+            self.stop_holding_opens();
+            self.gate.iter().for_each(|it| it.stop());
         }
     }
 }
@@ -90,6 +122,9 @@ pub(crate) struct LeaseWatcher {
     /// The leased files, by descriptor.
     leases: [LeasedFiles; LEASE_SHARDS],
     instances: [Instance; INSTANCES],
+    gate: Option<Arc<OpenGate>>,
+    needs_marks: bool,
+    marked: [LeasedFiles<FileId>; LEASE_SHARDS],
 }
 
 #[derive(Default)]
@@ -105,8 +140,13 @@ pub(crate) struct InotifyWatch {
     number: i32,
 }
 
+fn all_in<K>(shards: &[LeasedFiles<K>]) -> Vec<Arc<LeaseState>> {
+    let of_shard = |shard: &LeasedFiles<K>| Vec::from_iter(shard.lock().values().cloned());
+    shards.iter().flat_map(of_shard).collect()
+}
+
 impl LeaseWatcher {
-    fn for_this_thread() -> Result<Self> {
+    fn for_this_thread(gate: Option<Arc<OpenGate>>, needs_marks: bool) -> Result<Self> {
         Ok(Self {
             thread: rustix::thread::gettid(),
             signals: sys::receive_lease_signals()?,
@@ -115,6 +155,9 @@ impl LeaseWatcher {
             reports: SegQueue::new(),
             leases: std::array::from_fn(|_| LeasedFiles::default()),
             instances: Default::default(),
+            gate,
+            needs_marks,
+            marked: std::array::from_fn(|_| LeasedFiles::default()),
         })
     }
 
@@ -142,6 +185,46 @@ impl LeaseWatcher {
 
     pub(super) fn set_lease(&self, file: BorrowedFd<'_>, kind: LeaseType) -> Result<()> {
         Ok(sys::set_lease(file, kind, self.thread)?)
+    }
+
+    fn marked_shard_of(&self, id: FileId) -> &LeasedFiles<FileId> {
+        &self.marked[id.inode as usize % LEASE_SHARDS]
+    }
+
+    /// Has the file's local opens handed to `lease_state`. Gives `None` if it may do without that.
+    pub(super) fn mark(
+        &self,
+        id: FileId,
+        file: BorrowedFd<'_>,
+        lease_state: &Arc<LeaseState>,
+    ) -> Result<Option<FileId>> {
+        let Some(gate) = &self.gate else {
+            return Ok(None);
+        };
+        match self.marked_shard_of(id).lock().entry(id) {
+            Entry::Occupied(_) => return Err(Error::Delay),
+            Entry::Vacant(entry) => entry.insert(Arc::clone(lease_state)),
+        };
+        // The gate opens each marked file, and must not wait for a daemon or another machine.
+        let marked = match lease_state.node().fs().fs_type() {
+            FsType::Fuse | FsType::Unknown => Err(Errno::NOTSUP),
+            _ => gate.mark(id, file),
+        };
+        let Err(errno) = marked else {
+            return Ok(Some(id));
+        };
+        self.marked_shard_of(id).lock().remove(&id);
+        match self.needs_marks {
+            true => Err(errno.into()),
+            false => Ok(None),
+        }
+    }
+
+    pub(super) fn unmark(&self, id: FileId, file: BorrowedFd<'_>, node: &Node) {
+        if let Some(gate) = &self.gate {
+            gate.unmark(id, file, node.proc_link());
+        }
+        self.marked_shard_of(id).lock().remove(&id);
     }
 
     pub(super) fn watch(&self, lease_state: &Arc<LeaseState>) -> Result<InotifyWatch> {
@@ -188,14 +271,17 @@ impl LeaseWatcher {
     /// A panic here ends the server, or a local program would get past a delegation without a recall.
     fn run(&self, callback: Option<Callback>, task: &BackgroundTask) {
         let mut pausing = false;
+        // The files whose write leases block a `truncate`.
+        let mut truncating = Vec::new();
         while !self.stopping.load(SeqCst) {
             self.sleep(pausing);
             let _ = rustix::io::read(&self.eventfd, &mut [0; 8]);
             while let Some(signal) = sys::next_lease_signal(self.signals.as_fd()) {
-                task.step(|| self.check_leases(signal));
+                task.step(|| self.check_leases(signal, &mut truncating));
             }
-            pausing = false;
             task.step(|| {
+                self.consider_opens(&mut truncating);
+                pausing = !truncating.is_empty();
                 for instance in &self.instances {
                     pausing |= instance.dispatch_events();
                 }
@@ -213,6 +299,7 @@ impl LeaseWatcher {
         let mut sources: Vec<_> = instances
             .filter_map(|instance| instance.inotify.get())
             .chain([&self.signals, &self.eventfd])
+            .chain(self.gate.as_deref().map(OpenGate::on_arrival))
             .map(|source| PollFd::new(source, PollFlags::IN))
             .collect();
         // Waking for nothing does no harm.
@@ -220,14 +307,30 @@ impl LeaseWatcher {
     }
 
     /// A signal can be older than its descriptor's number, so the lease itself is checked.
-    fn check_leases(&self, signal: LeaseSignal) {
+    fn check_leases(&self, signal: LeaseSignal, truncating: &mut Vec<Weak<LeaseState>>) {
         let leased: Vec<_> = match signal {
             LeaseSignal::Broken(fd) => Vec::from_iter(self.shard_of(fd).lock().get(&fd).cloned()),
-            LeaseSignal::Overflow => (self.leases.iter())
-                .flat_map(|shard| Vec::from_iter(shard.lock().values().cloned()))
-                .collect(),
+            LeaseSignal::Overflow => all_in(&self.leases),
         };
-        leased.iter().for_each(|it| it.check_lease());
+        let blocking = leased.iter().filter(|it| it.check_lease());
+        truncating.extend(blocking.map(Arc::downgrade));
+    }
+
+    fn consider_opens(&self, truncating: &mut Vec<Weak<LeaseState>>) {
+        let Some(gate) = &self.gate else { return };
+        for (id, open) in gate.arrivals() {
+            let lease_state = self.marked_shard_of(id).lock().get(&id).cloned();
+            if let Some(lease_state) = lease_state {
+                lease_state.consider(open);
+            }
+        }
+        truncating.retain(|it| it.strong_count() != 0);
+        // The kernel does not signal an open of such a file. Its `truncate` goes ahead of the
+        // recall, as a rename would, so that other files' opens do not wait for that recall.
+        if !truncating.is_empty() && gate.is_blocked() {
+            let leases = truncating.drain(..).filter_map(|it| it.upgrade());
+            leases.for_each(|it| it.end_kernel_lease());
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `lease.rs` backs a delegation with a kernel lease, under one lock for each file.
 //! `lease_watcher.rs` owns the thread that hears of breaks, and sharded maps of the leased files.
+//! `open_gate.rs` owns the thread that makes local opens of leased files wait.
 //! `directory_watch.rs` backs a directory's delegation with a fanotify mark.
 //! `local_locks.rs` mirrors byte-range locks.
 
@@ -9,6 +10,7 @@ mod directory_watch;
 mod lease;
 mod lease_watcher;
 mod local_locks;
+mod open_gate;
 mod own_changes;
 
 pub use directory_watch::{DirectoryWatch, DirectoryWatcher};

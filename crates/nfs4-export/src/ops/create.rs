@@ -17,6 +17,27 @@ pub enum CreateMode {
     /// Fail with `Exist`, unless a create with this verifier made it. The verifier is kept in the
     /// file's atime and mtime until the client sets those.
     Exclusive([u8; 8]),
+    /// The same, but the file's times are right from the start.
+    ExclusiveHashed(HashedVerifier),
+}
+
+impl CreateMode {
+    fn times(self) -> Option<[Timestamp; 2]> {
+        match self {
+            Self::Unchecked | Self::Guarded => None,
+            Self::Exclusive(verifier) => Some(verifier_times(verifier)),
+            Self::ExclusiveHashed(verifier) => Some(verifier.times()),
+        }
+    }
+
+    fn has_verifier_of(self, status: &Statx) -> bool {
+        let seconds = [status.stx_atime.tv_sec, status.stx_mtime.tv_sec];
+        match self {
+            Self::Unchecked | Self::Guarded => false,
+            Self::Exclusive(verifier) => verifier_times(verifier).map(|it| it.seconds) == seconds,
+            Self::ExclusiveHashed(verifier) => verifier.is_in(status),
+        }
+    }
 }
 
 /// Anything but a regular file.
@@ -158,9 +179,8 @@ impl Exports {
             return creation.find_without_creating();
         }
         let mut attributes = attributes.clone();
-        if let CreateMode::Exclusive(verifier) = how {
-            let times = verifier_times(verifier).map(NewTime::At);
-            [attributes.atime, attributes.mtime] = times.map(Some);
+        if let Some(times) = how.times() {
+            [attributes.atime, attributes.mtime] = times.map(NewTime::At).map(Some);
         }
         let plan = CreatePlan::new(caller, directory, &attributes, 0o600)?;
         creation.prepare(&plan, FileType::Regular)?;
@@ -390,15 +410,14 @@ impl Creation<'_> {
             Err(Error::NoEnt) => Err(Error::Delay),
             found => found,
         }?;
-        if let CreateMode::Exclusive(verifier) = how {
-            let seconds = verifier_times(verifier).map(|time| time.seconds);
+        if how != CreateMode::Unchecked {
             let status = &found.status;
             let is_creator = || {
                 let node = exports.cache.get(&found.handle.key());
                 node.is_some_and(|node| caller.is_creator_of(&node))
             };
             let is_retry = sys::file_type(status) == FileType::Regular
-                && [status.stx_atime.tv_sec, status.stx_mtime.tv_sec] == seconds
+                && how.has_verifier_of(status)
                 && status.stx_size == asked.size.unwrap_or(0)
                 && (caller.is_root() || caller.surely_has_uid(status.stx_uid) || is_creator());
             if !is_retry {

@@ -32,6 +32,7 @@ mod secinfo;
 mod seek;
 mod setattr;
 mod sweep;
+mod verifier;
 mod write;
 mod xattr;
 
@@ -48,6 +49,7 @@ pub use remove::{Changed, EntryChange};
 pub use rename::{EntryName, Renamed};
 pub use seek::{Content, Position};
 pub use setattr::AttributesSet;
+pub use verifier::HashedVerifier;
 pub use write::{Stability, Written};
 pub use xattr::{XattrKey, XattrMode};
 
@@ -88,6 +90,8 @@ pub struct Abilities {
     pub switch_ids: bool,
     /// If false, some handles are resolved through the name index.
     pub open_by_handle: bool,
+    /// If false, a lease fails a local open that passes `O_NONBLOCK`.
+    pub hold_opens: bool,
 }
 
 /// The exported files. Operations are synchronous; those that may wait for the disk take a
@@ -199,7 +203,7 @@ impl Exports {
             access,
             state_dir,
             directory_watcher: DirectoryWatcher::new().ok(),
-            watcher: LazyLeaseWatcher::new(settings.on_lease_break, settings.background),
+            watcher: LazyLeaseWatcher::new(settings),
         })
     }
 
@@ -213,6 +217,7 @@ impl Exports {
         Abilities {
             switch_ids: self.access.credentials().can_switch(),
             open_by_handle: self.table.snapshot().opens_by_handle(),
+            hold_opens: self.watcher.holds_opens(),
         }
     }
 }

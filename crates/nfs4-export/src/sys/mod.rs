@@ -7,11 +7,13 @@ mod fs_type;
 mod mount_info;
 mod open;
 mod page_cache;
+mod permission_groups;
 mod raw;
 mod stat;
 mod time;
 mod xattr;
 
+pub use permission_groups::PermissionGroups;
 pub use stat::FileType;
 pub use time::Timestamp;
 pub(crate) use {fanotify_event::*, fs_type::*, mount_info::*, open::*, page_cache::*};

@@ -5,7 +5,7 @@ use nix::errno::Errno as CErrno;
 use rustix::io::{Errno, Result};
 use rustix::thread::Pid;
 use std::ffi::{CStr, c_char, c_int};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 /// A `struct file_handle`, with as much room as an NFS handle can spare.
@@ -344,6 +344,64 @@ pub(crate) fn fanotify_group() -> Result<OwnedFd> {
     let fd = checked(unsafe { libc::fanotify_init(flags, 0) })?;
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
+}
+
+/// A fanotify group that can make opens wait. Reading an event waits for the file's write lease.
+pub(crate) fn permission_group() -> Result<OwnedFd> {
+    let unlimited = libc::FAN_UNLIMITED_QUEUE | libc::FAN_UNLIMITED_MARKS;
+    let flags = libc::FAN_CLOEXEC | libc::FAN_NONBLOCK | libc::FAN_CLASS_CONTENT | unlimited;
+    let of_events = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_LARGEFILE;
+    // SAFETY: no memory is passed.
+    let fd = checked(unsafe { libc::fanotify_init(flags, of_events as _) })?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    let group = unsafe { OwnedFd::from_raw_fd(fd as _) };
+    // A kernel that was built without permission events refuses their bit first.
+    let (action, root) = (libc::FAN_MARK_REMOVE, (rustix::fs::CWD, c"/"));
+    match fanotify_mark(group.as_fd(), action, libc::FAN_OPEN_PERM, root) {
+        Err(Errno::INVAL) => Err(Errno::INVAL),
+        _ => Ok(group),
+    }
+}
+
+/// Adds or removes a `FAN_OPEN_PERM` mark. `file` must not be `O_PATH`.
+pub(crate) fn mark_opens(group: BorrowedFd<'_>, action: u32, file: BorrowedFd<'_>) -> Result<()> {
+    let (group, file, events) = (group.as_raw_fd(), file.as_raw_fd(), libc::FAN_OPEN_PERM);
+    // SAFETY: the path may be null.
+    checked(unsafe { libc::fanotify_mark(group, action, events, file, ptr::null()) }).map(drop)
+}
+
+/// The file and the process of the next open that waits for a [`permission_group`].
+pub(crate) fn next_open_event(group: BorrowedFd<'_>) -> Option<(OwnedFd, u32)> {
+    let mut bytes = [0u8; size_of::<libc::fanotify_event_metadata>()];
+    (rustix::io::read(group, &mut bytes) == Ok(bytes.len())).then_some(())?;
+    // SAFETY: the structure is plain integers, and has the size of `bytes`.
+    let event: libc::fanotify_event_metadata = unsafe { std::mem::transmute(bytes) };
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    (event.fd >= 0).then(|| (unsafe { OwnedFd::from_raw_fd(event.fd) }, event.pid as u32))
+}
+
+/// Gives this thread a descriptor table of its own, with copies of `kept`. It needs Linux 5.9. The
+/// thread must then neither use nor drop another thread's descriptor, nor hand over its own.
+pub(crate) fn keep_only_descriptors(kept: impl Iterator<Item = RawFd>) -> Result<()> {
+    let close = |first: u32, last: u32| {
+        let flags = libc::CLOSE_RANGE_UNSHARE;
+        // SAFETY: no memory is passed, and the flag leaves other threads' descriptors open.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) }).map(drop)
+    };
+    let mut last = u32::MAX;
+    let kept = std::collections::BTreeSet::from_iter(kept.map(|it| it as u32));
+    // From the top, so that the kernel copies nothing above the highest.
+    for &number in kept.iter().rev() {
+        if number < last {
+            close(number + 1, last)?;
+        }
+        last = number.saturating_sub(1);
+    }
+    if kept.contains(&0) {
+        Ok(())
+    } else {
+        close(0, last)
+    }
 }
 
 pub(crate) fn fanotify_mark(

@@ -24,6 +24,12 @@ pub(crate) fn status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
     fs::statx(file, c"", flags, WANTED)
 }
 
+/// Like [`status_of`], without asking a FUSE daemon or another machine.
+pub(crate) fn cached_status_of(file: BorrowedFd<'_>) -> rustix::io::Result<Statx> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    fs::statx(file, c"", flags, WANTED)
+}
+
 pub(crate) fn device(status: &Statx) -> DeviceNumber {
     (status.stx_dev_major, status.stx_dev_minor)
 }

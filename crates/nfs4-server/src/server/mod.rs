@@ -141,6 +141,7 @@ impl Server {
     pub fn shut_down(self) -> Result<(), StopError> {
         self.drain();
         let exports = &self.running().parts.service.backend().exports;
+        exports.stop_holding_opens();
         let flushes = exports.flush_all();
         let stopper = BlockingPool::for_closures(exports.threads(), Some(c"stop"), 1);
         let (report, reports) = mpsc::channel();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use nfs4_export::{Exports, MayWait, Settings};
+use nfs4_export::{Exports, MayWait, PermissionGroups, Settings};
 use nfs4_state::FileKey;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
@@ -51,10 +51,22 @@ impl Parts {
             let _ = report_break.send(convert::file_key(file));
         }));
         settings.descriptor_limit = config.limits.descriptors;
+        let groups = config.permission_groups.take();
+        settings.permission_groups = groups.or_else(|| PermissionGroups::new().ok());
+        settings.leases_may_fail_opens = config.force_delegations;
         let exports = Exports::new(settings)?;
         #[expect(clippy::disallowed_methods, reason = "no request is being served yet")]
         let may_wait = MayWait::here();
         exports::load_at_start(&exports, &config.exports, may_wait)?;
+        if config.delegations && !exports.abilities().hold_opens {
+            let consequence = match config.force_delegations {
+                true => "programs such as tar can fail on a delegated file",
+                false => "no file is delegated; --force-delegations changes that",
+            };
+            tracing::info!(
+                "local programs cannot be made to wait for a recall, which takes CAP_SYS_ADMIN at the start, so {consequence}"
+            );
+        }
 
         let epoch = u32::from_be_bytes(random::bytes()?);
         let mut state = nfs4_state::Config::new(epoch, random::bytes()?);

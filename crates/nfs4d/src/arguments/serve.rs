@@ -53,9 +53,16 @@ pub struct Serve {
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub no_delegations: bool,
 
+    /// Grant delegations even if local programs cannot be made to wait for their recall
+    ///
+    /// That takes CAP_SYS_ADMIN at the start. Without it, a local tar or touch of a delegated file
+    /// fails with EAGAIN, so by default nothing is delegated. Safe if only clients use the files.
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub force_delegations: bool,
+
     /// Let a 4.2 client that holds a delegation keep the file's times (RFC 9754)
     ///
-    /// Linux 6.12 then loses times that a program sets on a delegated file, as touch -d does.
+    /// Linux then loses times that a program sets on a delegated file, as touch -d does.
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub delegated_timestamps: bool,
 

@@ -29,8 +29,13 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
         !(arguments.delegated_timestamps && arguments.no_delegations),
         "--delegated-timestamps cannot be used with --no-delegations"
     );
+    ensure!(
+        !(arguments.force_delegations && arguments.no_delegations),
+        "--force-delegations cannot be used with --no-delegations"
+    );
     config.lease = Duration::from_secs(arguments.lease.into());
     config.delegations = !arguments.no_delegations;
+    config.force_delegations = arguments.force_delegations;
     config.watermarks = watermarks(arguments)?;
     config.delegated_timestamps = arguments.delegated_timestamps;
     config.local_locks = !arguments.no_local_locks;

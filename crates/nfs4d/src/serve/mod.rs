@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Context;
-use nfs4_server::{Config, Server};
+use nfs4_server::{Config, PermissionGroups, Server};
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::arguments::{LogFormat, Serve};
@@ -64,6 +64,7 @@ fn serve(arguments: &Serve, supervisor: Option<SupervisorLink>) -> anyhow::Resul
     }
 
     nfs4_server::prepare_process();
+    config.permission_groups = PermissionGroups::new().ok();
     privileges::drop_unneeded().context("cannot give up privileges")?;
     // Blocked before any thread starts, so that only `wait` below receives them.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nfs4_export::policy::Transport;
-use nfs4_export::{Excludes, PinUse};
+use nfs4_export::{Excludes, FileLease, PinUse};
 use nfs4_state::delegation::Withheld;
 use nfs4_state::{PendingOpen, Reservation, Share};
 use nfs4_wire::flags::ace_type;
@@ -48,6 +48,7 @@ impl Compound<'_> {
 
     /// As in knfsd, 4.0 gets no write delegation: its GETATTR does not say who is asking.
     fn kind_to_offer(&self, args: &OpenArgs, share: Share, want: u32) -> Option<LockKind> {
+        let saves_close = args.share_access & WANT_OPEN_XOR_DELEGATION != 0;
         let is_write = match args.claim {
             OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS) => false,
             OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS) => true,
@@ -55,6 +56,8 @@ impl Compound<'_> {
                 Modes::READ => false,
                 Modes::BOTH if want != WANT_READ_DELEG => true,
                 Modes::WRITE if matches!(want, WANT_WRITE_DELEG | WANT_ANY_DELEG) => true,
+                // Unless it saves the CLOSE, a delegation would only add a DELEGRETURN.
+                Modes::WRITE if want != WANT_READ_DELEG && saves_close => true,
                 _ => return None,
             },
             _ => return None,
@@ -101,7 +104,10 @@ impl Compound<'_> {
             None => &self.current().map_err(|_| Withheld::Resource)?.handle,
         };
         let state = self.state;
-        let offer = state.offer_delegation(pending, reservation, kind, handle)?;
+        let by_name = self.current().ok();
+        let directory = by_name.filter(|_| matches!(args.claim, OpenClaim::Null(_)));
+        let directory = directory.map(|it| it.key());
+        let offer = state.offer_delegation_in(directory, pending, reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;
@@ -119,13 +125,13 @@ impl Compound<'_> {
             return Err(Withheld::Contention);
         }
         // The client caches the name under the delegation, so it must still lead to this file.
-        let is_same = |found: Node| found.key() == handle.key();
-        if let OpenClaim::Null(name) = &args.claim
-            && !self.find(name).await.is_ok_and(is_same)
+        if let (OpenClaim::Null(name), Some(lease)) = (&args.claim, &lease)
+            && self.leads_to(name, lease, may_wait).await != Some(true)
         {
             return Err(Withheld::Contention);
         }
-        let file = node.map(|node| self.exports.attributes(node, may_wait.into()));
+        let recent = self.disk.recent_status();
+        let file = node.map(|node| self.exports.attributes_with(node, recent, may_wait.into()));
         let file = file.transpose().map_err(|_| Withheld::Contention)?;
         let is_write = kind == LockKind::Write;
         if is_write && !is_reclaim && file.as_ref().is_some_and(|it| is_program(it.mode)) {
@@ -142,6 +148,18 @@ impl Compound<'_> {
         };
         let stateid = convert::to_wire(offer.grant(delegated).ok_or(Withheld::Contention)?);
         Ok(on_the_wire(stateid, kind, is_reclaim, timestamps))
+    }
+
+    /// Whether a name in the current directory leads to the leased file.
+    async fn leads_to(&self, name: &[u8], lease: &FileLease, may_wait: MayWait) -> Option<bool> {
+        let (current, file) = (self.current().ok()?, lease.node());
+        if current.handle.file_system_index() == file.handle().file_system_index() {
+            let (directory, name) = (self.disk.node(current).await.ok()?, Name::new(name).ok()?);
+            if self.exports.is_named(lease, &directory, name, may_wait) {
+                return Some(true);
+            }
+        }
+        Some(Box::pin(self.find(name)).await.ok()?.key() == file.key())
     }
 }
 

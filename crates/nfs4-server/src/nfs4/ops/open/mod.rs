@@ -4,8 +4,8 @@ mod delegation;
 
 use std::sync::Arc;
 
-use nfs4_export::{CreateMode, NewAttributes, OpenAccess, OpenIntent};
-use nfs4_state::{Claim, Error, OpenedBy, PendingOpen, Reservation, Share};
+use nfs4_export::{CreateMode, HashedVerifier, NewAttributes, OpenAccess, OpenIntent};
+use nfs4_state::{Claim, ClientOwner, Error, OpenedBy, PendingOpen, Reservation, Share};
 use nfs4_wire::flags::open_result;
 use nfs4_wire::flags::share_access::*;
 
@@ -83,7 +83,7 @@ impl Compound<'_> {
             // The refusal does not apply to an existing file, which the owner may have open.
             Box::pin(self.find_file(name)).await.map_err(|_| refusal)?;
         }
-        let mut found = self.find_or_create(&args, share).await?;
+        let mut found = self.find_or_create(&args, share, &pending).await?;
         if !found.existed {
             state.note_created(&mut pending, convert::file_key(found.node.key()));
         }
@@ -254,7 +254,12 @@ impl Compound<'_> {
         Ok(Share::from_bits(access & !want_flags, deny)?)
     }
 
-    async fn find_or_create(&self, args: &OpenArgs, share: Share) -> Outcome<FoundFile> {
+    async fn find_or_create(
+        &self,
+        args: &OpenArgs,
+        share: Share,
+        pending: &PendingOpen<'_, ServerHost>,
+    ) -> Outcome<FoundFile> {
         let by_handle = matches!(
             args.claim,
             OpenClaim::Fh | OpenClaim::DelegateCurFh(_) | OpenClaim::DelegatePrevFh
@@ -262,7 +267,11 @@ impl Compound<'_> {
         let needs_4_1 = by_handle || matches!(args.create, Some(CreateHow::Exclusive41(..)));
         require(self.minor() > 0 || !needs_4_1, Status::BADXDR)?;
         match (&args.claim, &args.create) {
-            (OpenClaim::Null(name), Some(how)) => self.create_file(name, how, share).await,
+            (OpenClaim::Null(name), Some(how)) => {
+                let saves_calls = args.share_access & WANT_OPEN_XOR_DELEGATION != 0;
+                let creator = saves_calls.then(|| pending.client_owner());
+                self.create_file(name, how, share, creator).await
+            }
             (OpenClaim::Null(name), None) | (OpenClaim::DelegateCur(_, name), _) => {
                 self.find_file(name).await
             }
@@ -291,9 +300,16 @@ impl Compound<'_> {
         Ok(found)
     }
 
-    async fn create_file(&self, name: &[u8], how: &CreateHow, share: Share) -> Outcome<FoundFile> {
+    /// With `creator`, an exclusive create needs no SETATTR afterwards.
+    async fn create_file(
+        &self,
+        name: &[u8],
+        how: &CreateHow,
+        share: Share,
+        creator: Option<ClientOwner<'_>>,
+    ) -> Outcome<FoundFile> {
         let none = Fattr::default();
-        let (mode, asked) = match how {
+        let (mut mode, asked) = match how {
             CreateHow::Unchecked(attrs) => (CreateMode::Unchecked, attrs),
             CreateHow::Guarded(attrs) => (CreateMode::Guarded, attrs),
             CreateHow::Exclusive(verifier) => (CreateMode::Exclusive(*verifier), &none),
@@ -305,6 +321,11 @@ impl Compound<'_> {
             return Err(Status::INVAL.into());
         }
         let (caller, directory, may_wait) = self.current_on_worker().await?;
+        if let (CreateHow::Exclusive41(verifier, _), Some(creator)) = (how, creator) {
+            let creator = (creator.name, creator.verifier.0);
+            let hashed = HashedVerifier::new(&directory, *verifier, creator, may_wait);
+            mode = hashed.map_or(mode, CreateMode::ExclusiveHashed);
+        }
         let (exports, name) = (self.exports, Name::new(name)?);
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
@@ -317,7 +338,7 @@ impl Compound<'_> {
             return Err(Status::INVAL.into());
         }
         let mut attrs_set = attributes::applied_bitmap(created.applied, asked.bitmap);
-        if is_exclusive {
+        if matches!(mode, CreateMode::Exclusive(_)) {
             attrs_set = attrs_set | VERIFIER_TIMES;
         }
         Ok(FoundFile {
