@@ -7,6 +7,7 @@ mod copy;
 mod create;
 mod current_handle;
 mod directory_changes;
+mod during_a_request;
 mod file_system_attributes;
 mod link;
 mod lookup;
