@@ -421,6 +421,18 @@ fn a_delegation_is_withheld_until_its_kind_is_stored() {
 }
 
 #[test]
+fn a_directory_delegation_keeps_no_kind_on_record() {
+    let server = early();
+    let a = server.peer(Minor::V41, "a");
+    let delegation = obtain_delegation(&a, LockKind::Read);
+    a.delegate_directory(NEW).unwrap();
+    a.give_back(delegation, FILE).unwrap();
+    server.pass(A_WHILE);
+    server.pass(A_WHILE);
+    assert_eq!(allowed_after_a_crash(&server), [true; 3]);
+}
+
+#[test]
 fn a_kind_stays_on_record_while_it_is_held() {
     for kind in [
         Holdings::LOCKS,

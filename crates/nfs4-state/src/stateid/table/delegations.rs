@@ -5,28 +5,38 @@ use super::*;
 /// One for all shards: a grant writes the server's count of delegations anyway.
 #[derive(Default)]
 pub(super) struct DelegationCounts {
-    /// By [`LockKind`]. Changed under the mutex of the delegation's shard, as is `grants`.
-    held: [AtomicUsize; 2],
+    /// By [`LockKind`]. Changed under the mutex of the delegation's shard, as are the others.
+    files: [AtomicUsize; 2],
+    /// Apart, since they cannot be reclaimed, and so keep no kind on record.
+    directories: AtomicUsize,
     grants: AtomicU64,
 }
 
 impl DelegationCounts {
+    /// The delegations of regular files.
     pub(super) fn of(&self, kind: LockKind) -> usize {
-        self.held[kind as usize].load(Ordering::Acquire)
+        self.files[kind as usize].load(Ordering::Acquire)
     }
 
     pub(super) fn grants(&self) -> u64 {
         self.grants.load(Ordering::Acquire)
     }
 
+    fn count_of<H: Host>(&self, delegation: &Delegation<H>) -> &AtomicUsize {
+        match delegation.is_directory {
+            true => &self.directories,
+            false => &self.files[delegation.kind as usize],
+        }
+    }
+
     /// Gives the number of earlier grants.
-    fn add(&self, kind: LockKind) -> u64 {
-        self.held[kind as usize].fetch_add(1, Ordering::AcqRel);
+    fn add<H: Host>(&self, delegation: &Delegation<H>) -> u64 {
+        self.count_of(delegation).fetch_add(1, Ordering::AcqRel);
         self.grants.fetch_add(1, Ordering::AcqRel)
     }
 
-    fn remove(&self, kind: LockKind) {
-        self.held[kind as usize].fetch_sub(1, Ordering::AcqRel);
+    fn remove<H: Host>(&self, delegation: &Delegation<H>) {
+        self.count_of(delegation).fetch_sub(1, Ordering::AcqRel);
     }
 }
 
@@ -48,7 +58,8 @@ impl<H: Host> StateidTable<H> {
 
     pub(crate) fn delegation_count(&self) -> usize {
         let counts = &self.written.delegations;
-        counts.of(LockKind::Read) + counts.of(LockKind::Write)
+        let directories = counts.directories.load(Ordering::Acquire);
+        counts.of(LockKind::Read) + counts.of(LockKind::Write) + directories
     }
 
     pub(crate) fn new_delegation_serial(&self) -> Serial {
@@ -66,7 +77,7 @@ impl<H: Host> StateidTable<H> {
     ) -> bool {
         let mut entries = self.lock(shard_of_serial(delegation.serial));
         delegation.grant(recalled_at.is_some(), || {
-            let place = self.written.delegations.add(delegation.kind);
+            let place = self.written.delegations.add(delegation);
             (entries.delegations).insert(delegation.serial, (place, delegation.clone()));
             recalled_at.inspect(|&now| recalls.add_pending(delegation.stateid(), now));
         })
@@ -84,7 +95,7 @@ impl<H: Host> StateidTable<H> {
             if let Some(now) = revoked_at {
                 self.edit_revoked_delegations(|all| all.insert(delegation.serial, now));
             }
-            self.written.delegations.remove(delegation.kind);
+            self.written.delegations.remove(delegation);
         }
         was_there
     }

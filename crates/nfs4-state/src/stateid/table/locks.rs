@@ -96,11 +96,23 @@ impl<H: Host> StateidTable<H> {
             let before = editor.held().len();
             let outcome = edit(editor);
             let added = editor.held().len().wrapping_sub(before).cast_signed();
+            let shard = shard_of_serial(lock.serial);
             if added != 0 {
-                self.count(shard_of_serial(lock.serial), Counted::Ranges, added);
+                self.count(shard, Counted::Ranges, added);
+            }
+            if added > 0 {
+                (self.shards.get_or_add(shard).tally).add(Counted::RangeAdditions, 1);
             }
             outcome
         })
+    }
+
+    /// Whether the client has locked a range, or added one during this call.
+    pub(super) fn holds_ranges(&self) -> bool {
+        // The sum can miss a range that a LOCKU splits off in a shard behind it, and yet see that
+        // range unlocked through a shard ahead.
+        let additions = self.total(Counted::RangeAdditions);
+        self.total(Counted::Ranges) > 0 || self.total(Counted::RangeAdditions) != additions
     }
 
     /// Fails unless `check_limit` passes the number of ranges that the client has locked.

@@ -86,6 +86,8 @@ pub(crate) struct StateidTable<H: Host> {
     shards: Shards<Shard<H>>,
     /// How many shards one [`ShardCursor`] goes through.
     width: AtomicUsize,
+    /// Added to each choice of a shard.
+    rotation: AtomicUsize,
     /// Each count over all shards, in whole blocks.
     blocks: Tally,
     /// Whether `Revoked::delegations` has any. Set under its mutex, so that SEQUENCE need not take it.
@@ -196,6 +198,7 @@ impl<H: Host> StateidTable<H> {
             files,
             shards: Shards::default(),
             width: AtomicUsize::new(1),
+            rotation: AtomicUsize::new(0),
             blocks: Tally::default(),
             has_revoked: AtomicBool::new(false),
             has_admin_revoked: AtomicBool::new(false),
@@ -321,7 +324,7 @@ impl<H: Host> StateidTable<H> {
     /// The kinds of state that the client holds now. It must be granted none meanwhile.
     pub(crate) fn holdings(&self) -> Holdings {
         Holdings::matching(|kind| match kind {
-            Holdings::LOCKS => self.total(Counted::Ranges) > 0,
+            Holdings::LOCKS => self.holds_ranges(),
             Holdings::DENY_MODES => self.has_deny_modes(),
             Holdings::READ_DELEGATIONS => self.written.delegations.of(LockKind::Read) > 0,
             _ => self.written.delegations.of(LockKind::Write) > 0,

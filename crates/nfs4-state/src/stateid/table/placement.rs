@@ -9,6 +9,9 @@ use super::*;
 /// The bits of a serial that count within its shard.
 const COUNT_BITS: u32 = 26;
 const COUNT_MASK: Serial = (1 << COUNT_BITS) - 1;
+/// Each time a shard has issued this many serials, all cursors move on by one. A busy client so
+/// uses the serials of every shard before any comes again.
+const ROTATE_AFTER: u64 = 1 << 20;
 
 #[inline]
 pub(crate) fn shard_of_serial(serial: Serial) -> usize {
@@ -42,12 +45,17 @@ impl<H: Host> StateidTable<H> {
     #[inline]
     pub(crate) fn shard_for_open(&self, cursor: &ShardCursor) -> usize {
         let mut offset = cursor.offset.load(Ordering::Relaxed);
-        let current = self.shards.get((cursor.start + offset) % SHARDS);
+        let start = cursor.start + self.rotation();
+        let current = self.shards.get((start + offset) % SHARDS);
         if current.is_some_and(|it| it.tally.get(Counted::Opens) > 0) {
             offset = self.next_offset(offset);
             cursor.offset.store(offset, Ordering::Relaxed);
         }
-        (cursor.start + offset) % SHARDS
+        (start + offset) % SHARDS
+    }
+
+    fn rotation(&self) -> usize {
+        self.rotation.load(Ordering::Relaxed) % SHARDS
     }
 
     fn next_offset(&self, offset: usize) -> usize {
@@ -65,7 +73,8 @@ impl<H: Host> StateidTable<H> {
     /// Delegations go round as many shards as there are of them.
     pub(super) fn shard_for_delegation(&self) -> usize {
         let width = (self.delegation_count() + 1).next_power_of_two();
-        self.written.delegations.grants() as usize % width.min(SHARDS)
+        let offset = self.written.delegations.grants() as usize % width.min(SHARDS);
+        (self.rotation() + offset) % SHARDS
     }
 
     /// A serial number that is free, and that makes no special stateid.
@@ -73,6 +82,9 @@ impl<H: Host> StateidTable<H> {
     pub(super) fn new_serial(&self, shard: usize, entries: &mut Entries<H>) -> Serial {
         loop {
             entries.issued += 1;
+            if entries.issued.is_multiple_of(ROTATE_AFTER) {
+                self.rotation.fetch_add(1, Ordering::Relaxed);
+            }
             let count = entries.issued as Serial & COUNT_MASK;
             let serial = (shard as Serial) << COUNT_BITS | count;
             if entries.issued < COUNT_MASK.into()
@@ -108,10 +120,26 @@ mod tests {
         type Delegation = ();
     }
 
+    fn table() -> StateidTable<Server> {
+        let files = Arc::new(FileTable::new(FixedState::default()));
+        StateidTable::new(ClientId(1), true, files, FixedState::default())
+    }
+
+    #[test]
+    fn a_busy_slot_comes_to_every_shard_long_before_a_count_wraps() {
+        let (table, cursor) = (table(), ShardCursor::new(0));
+        for shard in (0..SHARDS).chain([0]) {
+            assert_eq!(table.shard_for_open(&cursor), shard);
+            assert_eq!(table.shard_for_delegation(), shard);
+            let mut entries = table.lock(shard);
+            entries.issued += ROTATE_AFTER - 1;
+            table.new_serial(shard, &mut entries);
+        }
+    }
+
     #[test]
     fn serials_wrap_within_their_shard_and_skip_those_that_are_taken() {
-        let files = Arc::new(FileTable::<Server>::new(FixedState::default()));
-        let table = StateidTable::new(ClientId(1), true, files, FixedState::default());
+        let table = table();
         let (shard, zero) = (SHARDS - 1, !COUNT_MASK);
         table.edit_admin_revoked(|all| all.insert(zero + 1, false, None));
         let owner = Owner::new(OwnerKind::Open, [].into(), 0, Time::default());

@@ -15,6 +15,8 @@ pub(super) enum Counted {
     LockStateids,
     /// A shard's count can be negative, since an owner can unlock through another of its opens.
     Ranges,
+    /// How often ranges have been added. It is kept only by shard, and has no limit.
+    RangeAdditions,
     OpenOwners,
     LockOwners,
 }
@@ -31,7 +33,7 @@ impl Tally {
 
     /// Gives the previous value.
     #[inline]
-    fn add(&self, what: Counted, added: isize) -> isize {
+    pub(super) fn add(&self, what: Counted, added: isize) -> isize {
         let count = &self.0[what as usize];
         (count.fetch_add(added.cast_unsigned(), Ordering::SeqCst)).cast_signed()
     }
