@@ -47,10 +47,21 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
     Ok(config)
 }
 
+/// Root also raises the hard limit if nobody has chosen one, since Linux's own leaves room for only
+/// 256 delegations.
+fn raise_descriptor_limit() -> nix::Result<()> {
+    const LINUX_DEFAULTS: (u64, u64) = (1024, 4096);
+    const SYSTEMD_DEFAULT: u64 = 524_288;
+    let raise_to = |limit| setrlimit(Resource::RLIMIT_NOFILE, limit, limit);
+    match getrlimit(Resource::RLIMIT_NOFILE)? {
+        LINUX_DEFAULTS if raise_to(SYSTEMD_DEFAULT).is_ok() => Ok(()),
+        (_, hard_limit) => raise_to(hard_limit),
+    }
+}
+
 pub fn limits(arguments: &Serve) -> anyhow::Result<ServerLimits> {
     // The default limits are derived from RLIMIT_NOFILE, so raise it first.
-    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+    raise_descriptor_limit()?;
     let mut limits = ServerLimits::default();
     for setting in &arguments.limit {
         limits.set(setting).context("--limit")?;

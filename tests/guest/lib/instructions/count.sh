@@ -12,8 +12,6 @@ version=4.2
 children=16
 files=200
 read -ra flags <<<"$2"
-# As under systemd. The kernel's own limit of 4,096 would leave nfs4d room for 256 delegations.
-ulimit -Hn 524288
 
 # Sets `busy` to the CPU's busy time, and `calls` to the number of RPCs that the client has sent.
 read_counters() {
