@@ -8,7 +8,8 @@ use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, listing, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{
-    Attributes, FileHandle, GetDirDelegationArgs, GetDirDelegationResult, StateId, Status, attr,
+    Attributes, DelegReturnArgs, FileHandle, GetDirDelegationArgs, GetDirDelegationResult, StateId,
+    Status, attr,
 };
 
 with_sessions!(
@@ -18,6 +19,7 @@ with_sessions!(
     a_refusal_is_no_error,
     a_delegation_that_is_not_returned_is_revoked,
     a_reload_recalls,
+    the_request_that_returns_one_shows_no_later_change,
     only_a_client_that_has_seen_the_last_change_gets_one,
     the_change_attribute_advances_after_the_return_if_a_local_program_has_made_a_change,
 );
@@ -309,5 +311,21 @@ async fn the_change_attribute_advances_after_the_return_if_a_local_program_has_m
         held.give_back().await?;
         assert_eq!(change_attribute(client, at).await? != while_held, is_local);
     }
+    Ok(())
+}
+
+async fn the_request_that_returns_one_shows_no_later_change(minor: u32) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    let held = Holder::of(&fixture, "held").await?;
+    let (client, at, stateid) = (&held.holder.client, &held.directory, held.stateid);
+    let at_grant = change_attribute(client, at).await?;
+    client.mkdir(at, "new", 0o755).await?;
+    let ops = [
+        op::put_fh(at),
+        op::getattr(&[attr::CHANGE]),
+        DelegReturnArgs { stateid }.into(),
+    ];
+    assert_eq!(client.run(ops).await?.attributes()?.change, Some(at_grant));
+    assert!(change_attribute(client, at).await? > at_grant);
     Ok(())
 }

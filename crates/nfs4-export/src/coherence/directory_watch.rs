@@ -9,6 +9,7 @@ use crate::handle::InodeKey;
 use crate::sys::{self, FanotifyEvent, KernelHandle};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use rustix::fs::{self, Access, AtFlags};
 use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -65,6 +66,9 @@ impl DirectoryWatcher {
     pub(crate) fn watch(self: &Arc<Self>, pin: Pin) -> Result<DirectoryWatch> {
         let directory = pin.node();
         let handle = sys::name_to_handle(directory.fd(), false)?;
+        // The mark makes the same check, which may read an ACL from the disk. Network threads take the lock.
+        let (descriptors, link) = directory.proc_link();
+        fs::accessat(descriptors, link, Access::READ_OK, AtFlags::EACCESS)?;
         let mut watched = self.watched.lock();
         self.mark(libc::FAN_MARK_ADD, directory)?;
         let namesakes = watched.entry(handle).or_default();

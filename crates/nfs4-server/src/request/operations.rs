@@ -1,6 +1,6 @@
 //! The operations of a COMPOUND, decoded one at a time, and what can be seen of those to come.
 
-use nfs4_wire::{Bitmap, CompoundHeader, Op, OpCode, Reader, Status, attr};
+use nfs4_wire::{Bitmap, CompoundHeader, Op, OpCode, Reader, StateId, Status, attr};
 
 use super::Failure;
 
@@ -67,6 +67,15 @@ impl<'a> Operations<'a> {
     /// Whether the next operation gives up state of the current file.
     pub(crate) fn releases_state_next(&self) -> bool {
         self.next_opcode().is_some_and(releases_state)
+    }
+
+    /// The delegation that the next operation returns.
+    pub(crate) fn returned_next(&self) -> Option<StateId> {
+        self.next_opcode().filter(|&it| it == OpCode::DELEGRETURN)?;
+        match self.ahead().next()? {
+            Op::DelegReturn(args) => Some(args.stateid),
+            _ => None,
+        }
     }
 
     /// Whether a failure to find the current file may be ignored, because the request goes on only

@@ -9,7 +9,8 @@ impl Compound<'_> {
         // Holding the delegation keeps its kernel lease, so a local program waits until the write
         // descriptor is closed.
         let delegation = state.delegations().write_delegation(file);
-        let watch = (delegation.is_none().then(|| self.directory_watch(stateid))).flatten();
+        let for_reading = (delegation.is_none().then(|| self.own_delegation(stateid))).flatten();
+        let watch = for_reading.and_then(|it| it.directory_watch.load_full());
         state.return_delegation(self.requester(), stateid, file)?;
         if let Some(watch) = watch {
             Box::pin(self.end_directory_watch(watch)).await;

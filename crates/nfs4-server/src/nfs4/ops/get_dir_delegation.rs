@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use nfs4_export::DirectoryWatch;
+use nfs4_state::delegation::DelegationRef;
 
 use super::readdir::VERIFIER;
 use super::*;
@@ -68,18 +69,20 @@ impl Compound<'_> {
         Some(stateid)
     }
 
-    /// The watch of the directory delegation that a DELEGRETURN names, if it names one.
-    pub(super) fn directory_watch(
+    /// The client's delegation of the current file that `stateid` names.
+    pub(super) fn own_delegation(
         &self,
         stateid: nfs4_state::StateId,
-    ) -> Option<Arc<DirectoryWatch>> {
-        let (slot, directory) = (self.sequencing.try_slot()?, self.current().ok()?.key());
-        let delegation = self
-            .state
-            .delegations()
-            .get(slot, stateid, directory)
-            .ok()?;
-        delegation.directory_watch.load_full()
+    ) -> Option<DelegationRef<ServerHost>> {
+        let (slot, file) = (self.sequencing.try_slot()?, self.current().ok()?.key());
+        self.state.delegations().get(slot, stateid, file).ok()
+    }
+
+    /// The change attribute for a directory's GETATTR that a DELEGRETURN follows. Linux would adopt a
+    /// later one and keep its cached names, though another of its mounts may have made the change.
+    pub(super) fn change_at_grant(&self) -> Option<u64> {
+        let stateid = self.stateid(self.operations.returned_next()?).ok()?;
+        Some(self.own_delegation(stateid)?.change)
     }
 
     /// Follows the return, so that the client's next GETATTR shows it any change that it has missed.

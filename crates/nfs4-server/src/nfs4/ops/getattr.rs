@@ -27,7 +27,7 @@ impl Compound<'_> {
             return Ok(());
         }
         let wanted = attributes::readable(args.request, self.minor())?;
-        let it = match self.fetch_attributes(wanted).await {
+        let mut it = match self.fetch_attributes(wanted).await {
             Err(failure) if self.operations.can_skip_file(&failure) => {
                 self.reply.put(&Fattr::default());
                 return Ok(());
@@ -35,6 +35,7 @@ impl Compound<'_> {
             examined => examined?,
         };
         if it.node.file_type() == FileType::Directory && wanted.contains(attr::CHANGE) {
+            it.file.change = self.change_at_grant().unwrap_or(it.file.change);
             self.note_seen(&it.node, it.file.change);
         }
         let mut reply = std::mem::take(&mut *self.reply);
