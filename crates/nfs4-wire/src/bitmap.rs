@@ -90,10 +90,13 @@ impl Bitmap {
     /// The set bits up to 95, lowest first: the order in which attribute values are encoded.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = u32> {
-        let [low, middle, high] = self.words.map(u128::from);
-        let mut bits = low | middle << 32 | high << 64;
+        let [low, middle, mut high] = self.words.map(u64::from);
+        let (mut bits, mut base) = (low | middle << 32, 0);
         std::iter::from_fn(move || {
-            let lowest = (bits != 0).then(|| bits.trailing_zeros())?;
+            if bits == 0 {
+                (bits, base) = (std::mem::take(&mut high), 64);
+            }
+            let lowest = (bits != 0).then(|| base + bits.trailing_zeros())?;
             bits &= bits - 1;
             Some(lowest)
         })

@@ -160,14 +160,20 @@ impl Options {
 
     /// The flavours that are allowed, best first. It is `sys` unless `sec=` says otherwise.
     pub fn flavors(&self) -> impl Iterator<Item = FlavorOptions> + use<> {
-        let unnamed = (self.flavors == Flavors::default()).then(|| self.options_for(Flavor::Sys));
+        let unnamed = self
+            .flavors
+            .is_empty()
+            .then(|| self.options_for(Flavor::Sys));
         self.flavors.iter().chain(unnamed)
     }
 
     /// These options as they apply to a flavour, if it is allowed. `sec=sys` allows AUTH_NONE too,
     /// since it lets a client claim any id.
     pub(crate) fn under(&self, flavor: Flavor) -> Option<Self> {
-        let find = |flavor| self.flavors().find(|it| it.flavor == flavor);
+        if self.flavors.is_empty() {
+            return matches!(flavor, Flavor::Sys | Flavor::None).then_some(*self);
+        }
+        let find = |flavor| self.flavors.iter().find(|it| it.flavor == flavor);
         let per_flavor =
             find(flavor).or_else(|| find(Flavor::Sys).filter(|_| flavor == Flavor::None))?;
         Some(Self {

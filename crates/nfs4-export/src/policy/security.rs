@@ -92,6 +92,10 @@ impl Flavors {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0[0].is_none()
+    }
+
     pub(crate) fn iter(self) -> impl Iterator<Item = FlavorOptions> {
         self.0.into_iter().flatten()
     }

@@ -85,7 +85,7 @@ impl Compound<'_> {
             Op::NVerify(args) => Box::pin(self.nverify(args)).await,
             Op::OffloadCancel(args) => Box::pin(self.offload_cancel(args)).await,
             Op::OffloadStatus(args) => self.offload_status(&args),
-            Op::Open(args) => Box::pin(self.open(args)).await,
+            Op::Open(args) => self.open(args).await,
             Op::OpenConfirm(args) => Box::pin(self.open_confirm(args)).await,
             Op::OpenDowngrade(args) => Box::pin(self.open_downgrade(args)).await,
             Op::PutFh(args) => self.putfh(args).await,
