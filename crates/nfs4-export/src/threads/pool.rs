@@ -274,7 +274,9 @@ impl<Q: Queue> ThreadPool<Q> {
 
     fn call_threads_for_all_shards(self: &Arc<Self>) {
         self.is_short_of_threads.store(false, SeqCst);
-        (0..self.shards.len()).for_each(|index| self.call_thread(index));
+        // The shard that this thread has served comes last, in case there is a thread for only one.
+        let (next, shards) = (CURRENT_SHARD.get() + 1, self.shards.len());
+        (next..next + shards).for_each(|index| self.call_thread(index % shards));
     }
 
     fn run_jobs(self: &Arc<Self>, mut index: usize) {

@@ -189,17 +189,25 @@ fn shards_share_the_limit_and_none_is_stranded() {
 
 #[test]
 fn a_shard_that_is_never_idle_leaves_turns_for_the_others() {
-    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    static LEFT: AtomicUsize = AtomicUsize::new(0);
     let again = |job: Closure, queue: &RoundRobin| {
         job();
-        if !IS_OVER.load(SeqCst) {
+        if LEFT.load(SeqCst) != 0 {
             queue.push(Box::new(thread::yield_now));
         }
     };
-    let queues = (0..2).map(|_| RoundRobin::default());
-    let pool = ThreadPool::sharded(&Threads::start().unwrap(), 1, queues, again);
-    pool.submit(Box::new(thread::yield_now));
-    pool.submit(Box::new(|| IS_OVER.store(true, SeqCst)));
-    pool.finish();
-    assert!(IS_OVER.load(SeqCst));
+    // With more pools than threads, a thread leaves its pool after each job.
+    for count in [1, 2 * KEPT_THREADS] {
+        let threads = limited_to(KEPT_THREADS);
+        let queues = || (0..2).map(|_| RoundRobin::default());
+        let new_pool = |_| ThreadPool::sharded(&threads, 1, queues(), again);
+        let pools: Vec<_> = (0..count).map(new_pool).collect();
+        LEFT.store(count, SeqCst);
+        for pool in &pools {
+            pool.submit(Box::new(thread::yield_now));
+            pool.submit(Box::new(|| _ = LEFT.fetch_sub(1, SeqCst)));
+        }
+        wait_until(&threads, || LEFT.load(SeqCst) == 0);
+        pools.iter().for_each(|pool| pool.finish());
+    }
 }

@@ -76,6 +76,8 @@ impl Queue for PerCoreQueues {
             return queue.pop();
         }
         let pops = POPS.replace(POPS.get().wrapping_add(1));
+        // The count drifts, or a worker that serves shards in turn could always skip the same ones.
+        let pops = pops.wrapping_add(pops / 251);
         let first = if pops.is_multiple_of(FAIRNESS_INTERVAL) {
             pops / FAIRNESS_INTERVAL
         } else {
