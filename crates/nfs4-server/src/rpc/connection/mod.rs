@@ -308,7 +308,7 @@ impl Connection {
 
     async fn send_what_did_not_fit(&self, socket: &TcpStream) -> io::Result<Infallible> {
         loop {
-            self.outbox.drain_when_full(socket).await?;
+            self.outbox.send_what_is_left(socket).await?;
             self.note_replies_sent();
             self.note_progress();
         }

@@ -3,7 +3,7 @@
 //! One thread at a time is the writer. The thread that finishes a reply becomes the writer, unless
 //! there is one already, which then sends that reply too. A busy worker only queues a small reply,
 //! so that several go in one write. The connection's own task writes only after the socket was
-//! full.
+//! full, or when replies keep coming as fast as a writer sends them.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -26,6 +26,9 @@ use super::timeouts::Progress;
 use crate::rpc::Reply;
 
 const SEGMENTS_PER_WRITE: usize = 256;
+/// A writer empties the queue at most this often, since it has requests of its own to run. The
+/// connection's task then takes over, and reads no more requests while it writes.
+const BATCHES_PER_FLUSH: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -34,8 +37,8 @@ pub(super) struct Outbox {
     sending: Mutex<Sending>,
     unsent_bytes: AtomicUsize,
     pub(super) progress: Progress,
-    /// Makes `drain_when_full` the writer.
-    socket_full: Notify,
+    /// Makes `send_what_is_left` the writer.
+    left_over: Notify,
 }
 
 #[derive(Default)]
@@ -129,6 +132,7 @@ impl Outbox {
         let mut sending = self.sending.lock();
         let Sending { socket, batch } = &mut *sending;
         let socket = socket.as_deref().ok_or(io::ErrorKind::NotConnected)?;
+        let mut batches = 0;
         loop {
             if batch.is_empty() {
                 let mut queue = self.queue.lock();
@@ -138,6 +142,10 @@ impl Outbox {
                     queue.has_writer = false;
                     return Ok(());
                 }
+                if batches == BATCHES_PER_FLUSH {
+                    break;
+                }
+                batches += 1;
                 std::mem::swap(batch, &mut queue.segments);
             }
             match write(socket.as_ref(), batch) {
@@ -145,19 +153,18 @@ impl Outbox {
                     self.unsent_bytes.fetch_sub(written, SeqCst);
                     self.progress.moved(written);
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    drop(sending);
-                    self.socket_full.notify_one();
-                    return Ok(());
-                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),
             }
         }
+        drop(sending);
+        self.left_over.notify_one();
+        Ok(())
     }
 
-    /// Waits until the socket has been full and has room again, and then writes.
-    pub(super) async fn drain_when_full(&self, socket: &TcpStream) -> io::Result<()> {
-        self.socket_full.notified().await;
+    /// Waits until a writer has left replies unsent and the socket has room, and then writes.
+    pub(super) async fn send_what_is_left(&self, socket: &TcpStream) -> io::Result<()> {
+        self.left_over.notified().await;
         socket.writable().await?;
         self.flush()
     }
