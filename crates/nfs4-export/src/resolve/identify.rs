@@ -5,7 +5,7 @@ use crate::fs::{Filesystem, Node, OpenedFile};
 use crate::handle::{Handle, HandleKind, HandleOrigin, InodeKey};
 use crate::name::Name;
 use crate::records::{CacheStatus, Dentry, FileRegistry, RecordedId};
-use crate::sys::{self, ENTRY_FLAGS, FileType, KernelHandle, NO_ESCAPE, STAY_INSIDE};
+use crate::sys::{self, ENTRY_FLAGS, FileType, FsType, KernelHandle, NO_ESCAPE, STAY_INSIDE};
 use rustix::fs::{self, AtFlags, ResolveFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -245,6 +245,12 @@ impl Resolver {
         // name has led to this file throughout.
         let (handle, mount) = sys::entry_to_handle(at, name).ok()?;
         let status = read_status().filter(|status| status.stx_mnt_id == mount)?;
+        // XFS exchanges two names without setting ctime. Its handles begin with the inode number.
+        if directory.fs().fs_type() == FsType::Xfs
+            && !handle.bytes().starts_with(&(inode as u32).to_le_bytes())
+        {
+            return Some(listed(status, Some(handle)));
+        }
         (self.listed_handles).store(file_system, &status, &handle, listed_at);
         Some(listed(status, Some(handle)))
     }

@@ -130,9 +130,11 @@ impl Entry<'_> {
         }
         self.page.demand.set(Demand::Handle);
         let listed_at = self.page.listed_at;
+        let is_fine = fs.properties().ctime == CtimeKind::Fine;
         let own;
         let file = match self.examined_ahead {
-            Some(file) if file.kernel_handle.is_some() => file,
+            // Otherwise an old status would be paired with a newer change attribute.
+            Some(file) if is_fine && file.kernel_handle.is_some() => file,
             _ => {
                 own =
                     resolver.examine_listed(directory, self.name, self.fileid, listed_at, true)?;
@@ -147,7 +149,7 @@ impl Entry<'_> {
         let handle = resolver
             .handle_for(origin, fs, status, || Ok(kernel))
             .ok()?;
-        let attributes = if fs.properties().ctime == CtimeKind::Fine {
+        let attributes = if is_fine {
             self.with_fine_ctime(status)
         } else {
             let cache = &self.exports.cache;
