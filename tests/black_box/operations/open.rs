@@ -248,6 +248,17 @@ async fn exclusive_4_1_sets_the_mode(minor: u32) -> Result<()> {
     Ok(())
 }
 
+fn has_fine_timestamps(fixture: &Fixture) -> bool {
+    use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version = release
+        .split(['.', '-'])
+        .take(2)
+        .map(|it| it.parse::<u32>().unwrap());
+    let kind = statfs(&fixture.server.path("")).unwrap().filesystem_type();
+    version.ge([6u32, 13]) && [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC].contains(&kind)
+}
+
 #[tokio::test]
 async fn an_exclusive_create_that_wants_one_stateid_needs_no_setattr() -> Result<()> {
     let mut fixture = Fixture::new(2).await?;
@@ -260,6 +271,10 @@ async fn an_exclusive_create_that_wants_one_stateid_needs_no_setattr() -> Result
     let creator = StatefulClient::new(fixture.client.clone()).await?;
     let before = SystemTime::now();
     let file = create(&creator.client, b"verifier").await?;
+    if !has_fine_timestamps(&fixture) {
+        assert!(file.result.attrs_set.contains(attr::TIME_MODIFY));
+        return Ok(());
+    }
     assert_eq!(file.result.attrs_set, Bitmap::of(&[attr::MODE]));
     let (made, after) = (fixture.metadata("new"), SystemTime::now());
     assert!((before - Duration::from_micros(100)..=after).contains(&made.modified().unwrap()));

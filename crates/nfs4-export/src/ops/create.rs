@@ -182,10 +182,14 @@ impl Exports {
         if let Some(times) = how.times() {
             [attributes.atime, attributes.mtime] = times.map(NewTime::At).map(Some);
         }
-        let plan = CreatePlan::new(caller, directory, &attributes, 0o600)?;
+        let mut plan = CreatePlan::new(caller, directory, &attributes, 0o600)?;
         creation.prepare(&plan, FileType::Regular)?;
 
         let update = directory.lock_for_update();
+        // Those steps can wait, and a hashed verifier's times must be the present.
+        if let Some(times) = how.times() {
+            [plan.afterwards.atime, plan.afterwards.mtime] = times.map(NewTime::At).map(Some);
+        }
         let before = directory.change()?;
         let status = RecentStatus::default();
         let made = creation.make(&plan, &status, || {

@@ -13,17 +13,14 @@ pub struct HashedVerifier(u64);
 
 impl HashedVerifier {
     /// It lasts until the file is used, so it covers the client and its boot too: Linux makes a
-    /// verifier of its uptime and a process ID. Gives `None` where times have no nanoseconds.
+    /// verifier of its uptime and a process ID. Gives `None` where the file clock is coarse, since
+    /// the next write would take mtime back.
     pub fn new(
         directory: &Node,
         verifier: [u8; 8],
         (client, boot): (&[u8], [u8; 8]),
-        may_wait: MayWait,
     ) -> Option<Self> {
-        may_wait.check();
-        let has_nanoseconds = || directory.status().is_ok_and(|it| it.stx_ctime.tv_nsec != 0);
-        let fs = directory.fs();
-        if !fs.is_local() || !(fs.properties().ctime == CtimeKind::Fine || has_nanoseconds()) {
+        if directory.fs().properties().ctime != CtimeKind::Fine {
             return None;
         }
         let mut hasher = siphasher::sip::SipHasher13::new();

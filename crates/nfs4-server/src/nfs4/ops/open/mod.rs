@@ -323,7 +323,7 @@ impl Compound<'_> {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         if let (CreateHow::Exclusive41(verifier, _), Some(creator)) = (how, creator) {
             let creator = (creator.name, creator.verifier.0);
-            let hashed = HashedVerifier::new(&directory, *verifier, creator, may_wait);
+            let hashed = HashedVerifier::new(&directory, *verifier, creator);
             mode = hashed.map_or(mode, CreateMode::ExclusiveHashed);
         }
         let (exports, name) = (self.exports, Name::new(name)?);
