@@ -212,7 +212,10 @@ fn delegations_are_counted_and_their_absence_is_reported() {
     let rows = metadata("open-delegated opentest-async --no-ext4 --only-nfs4d");
     let [asked, unasked] = [0, 1].map(|index| &rows[index]["servers"][0]);
     assert!(asked["opens"].as_u64() > Some(0), "{asked}");
-    assert_eq!(asked["delegations"], asked["opens"]);
+    match nfs4_server::PermissionGroups::new() {
+        Ok(_) => assert_eq!(asked["delegations"], asked["opens"]),
+        Err(_) => assert_eq!(asked["delegations"], 0),
+    }
     assert_eq!(unasked["delegations"], 0);
     let table = text("metadata open-delegated --no-ext4 --only-nfs4d --no-callbacks");
     assert!(table.contains("nfs4d granted no delegation"), "{table}");

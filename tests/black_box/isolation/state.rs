@@ -82,6 +82,7 @@ async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Resu
     let blocker = CallBlocker::new();
     let server = InProcessServer::start_with(blocker.clone(), |config| {
         config.lease = Duration::from_secs(1);
+        config.force_delegations = true;
         config.limits.set("workers=1").unwrap();
     });
     let mut silent = StatefulClient::new(server.client(1).await).await?;
@@ -107,7 +108,11 @@ async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Resu
 
     let blocked = blocker.block_next(|call| matches!(call, Call::Unlock { .. }));
     let (has_locked, program) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || has_locked.send(LocalProgram::at(&path).lock(0, 0)));
+    std::thread::spawn(move || {
+        // The server would take an open by this process for its own.
+        nfs4_tests::run(std::process::Command::new("cat").arg(&path));
+        has_locked.send(LocalProgram::at(&path).lock(0, 0))
+    });
     let held = blocked.await;
     other.client.renew().await?;
     drop(held);
