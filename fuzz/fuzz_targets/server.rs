@@ -31,10 +31,11 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let options = Options::default()
         .with("rw,async,insecure,no_root_squash")
         .unwrap();
-    let config = Config::new(
+    let mut config = Config::new(
         [ExportSpec::for_loopback(home.join("export"), options)],
         home.join("state"),
     );
+    config.force_delegations = true;
     let listener = nfs4_server::listen(([127, 0, 0, 1], 0).into()).unwrap();
     Rig {
         server: Server::start(listener, config).unwrap(),

@@ -54,6 +54,7 @@ impl InProcessServer {
         let options = Options::default().with("rw,sync,insecure,no_root_squash");
         let export = ExportSpec::for_loopback(directory, options.unwrap());
         let mut config = Config::new([export], home.path().join("state"));
+        config.force_delegations = true;
         configure(&mut config);
         let listener = nfs4_server::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let server = Server::start(listener, config).unwrap();

@@ -82,7 +82,6 @@ async fn a_local_open_waits_until_a_lapsed_clients_ranges_are_unlocked() -> Resu
     let blocker = CallBlocker::new();
     let server = InProcessServer::start_with(blocker.clone(), |config| {
         config.lease = Duration::from_secs(1);
-        config.force_delegations = true;
         config.limits.set("workers=1").unwrap();
     });
     let mut silent = StatefulClient::new(server.client(1).await).await?;

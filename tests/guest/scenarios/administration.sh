@@ -10,6 +10,8 @@ scenario() {
   touch "$exported/file"
   # Under a delegation the client would keep the lock to itself.
   start_server no_root_squash --no-delegations
+  # The guest has Linux's own limit on open files, which root raises.
+  grep -q '^Max open files *524288 ' "/proc/$(<"$work/server.pid")/limits"
   mount_export
   perl -MFcntl -e '
     open(my $file, "+<", $ARGV[0]) or die "open: $!";

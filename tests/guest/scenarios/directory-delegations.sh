@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Two clients share directories. From Linux 6.19 they get delegations of them, and must still see
 # each other's changes, their own, and those of local programs.
-versions=(4.1 4.2)
+read -ra versions < <(sized 4.2 '4.1 4.2')
 only_server=nfs4d
 
 asks_for_directories() {

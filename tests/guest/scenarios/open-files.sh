@@ -39,6 +39,8 @@ scenario() {
 
   exec 3>>"$mnt/locked"
   flock 3
+  # This recalls any delegation, under which the client keeps the lock to itself.
+  cat "$exported/locked"
   is_locked_by_server
   sed -i s/rw/ro/ "$exports_file"
   kill -HUP "$(<"$work/server.pid")"
