@@ -15,10 +15,10 @@ scenario() {
   wait_until 60 grep -q "$exported/homes autofs" /proc/mounts
   wait_until 60 grep -q "$exported/direct autofs" /proc/mounts
 
-  start_server crossmnt,no_root_squash
+  # A delegation would keep a mount busy for a minute or two.
+  start_server crossmnt,no_root_squash --no-delegations
   mount_export
   expect_output disk cat "$mnt/direct/file"
-  # Reading it would bring a delegation, which keeps a mount busy.
   expect_output file ls "$mnt/homes/alice"
   expect_error 'No such file' ls "$mnt/homes/nobody"
 

@@ -68,6 +68,11 @@ run_workloads() {
   stop_server
 }
 
+# returns_in RESULTS: prints how many delegations the removal has returned.
+returns_in() {
+  awk -F ' DELEGRETURN=' '/^rm-r / { print $2 + 0 }' "$1"
+}
+
 # Sets `excess` to the workloads that took more calls on nfs4d.
 compare() {
   local workload took total reference detail
@@ -79,6 +84,10 @@ compare() {
     read -r _ took reference detail < <(grep "^$workload " knfsd)
     report "$workload on knfsd: $reference calls in $took ms: $detail"
     ((total > 0)) || fail "$workload: no call was counted"
+    # An older knfsd gets a CLOSE for each new file, in place of the DELEGRETURN at its removal.
+    if [[ $workload == rm-r ]] && grep -q '^untar .* CLOSE=' knfsd; then
+      total=$((total - $(returns_in nfs4d))) reference=$((reference - $(returns_in knfsd)))
+    fi
     ((total * 100 <= reference * 102)) || excess+=("$workload")
   done <nfs4d
 }
