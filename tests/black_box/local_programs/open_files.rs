@@ -85,7 +85,12 @@ async fn a_file_that_is_gone_can_still_be_closed(minor: u32) -> Result<()> {
         files.push(owner.open(&fixture.dir, number.to_string(), how).await?);
     }
     for file in &files {
-        write(client, file, "x").await?;
+        // Making room flushes other files, which a busy disk may not do in time.
+        eventually("a WRITE", async || match write(client, file, "x").await {
+            delayed if delayed.status() == Status::DELAY => Ok(false),
+            outcome => outcome.map(|_| true),
+        })
+        .await?;
     }
     fs::remove_dir_all(fixture.server.path("dir")).unwrap();
     assert_eq!(read(client, &files[0]).await.status(), Status::STALE);
