@@ -75,10 +75,11 @@ returns_in() {
 
 # Sets `excess` to the workloads that took more calls on nfs4d.
 compare() {
-  local workload took total reference detail
+  local workload took total reference detail own_returns
   excess=()
   run_workloads nfs4d
   on_knfsd run_workloads knfsd
+  own_returns=$(returns_in nfs4d)
   while read -r workload took total detail; do
     report "$workload on nfs4d: $total calls in $took ms: $detail"
     read -r _ took reference detail < <(grep "^$workload " knfsd)
@@ -86,7 +87,7 @@ compare() {
     ((total > 0)) || fail "$workload: no call was counted"
     # An older knfsd gets a CLOSE for each new file, in place of the DELEGRETURN at its removal.
     if [[ $workload == rm-r ]] && grep -q '^untar .* CLOSE=' knfsd; then
-      total=$((total - $(returns_in nfs4d))) reference=$((reference - $(returns_in knfsd)))
+      total=$((total - own_returns)) reference=$((reference - $(returns_in knfsd)))
     fi
     ((total * 100 <= reference * 102)) || excess+=("$workload")
   done <nfs4d
