@@ -42,3 +42,18 @@ fn random_runs_agree_with_the_reference_and_leave_nothing() {
         );
     }
 }
+
+/// Here the delegation's stateid and an open's differ only in one bit of their shard's number.
+#[test]
+fn a_made_up_stateid_is_never_one_that_the_client_holds() {
+    let steps = [
+        [0, 1, 0, 0, 0, 0],
+        [8, 5, 0, 0, 0, 0],
+        [0, 13, 0, 0, 0, 0],
+        [50, 9, 33, 0, 0, 2],
+    ];
+    let issued = model::check(&steps.map(Step::decode)).issued;
+    let mut changed = issued[2].1;
+    changed.other[8] ^= 0x40;
+    assert_eq!(changed, issued[1].1);
+}

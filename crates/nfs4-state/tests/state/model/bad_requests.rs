@@ -16,6 +16,17 @@ impl World<'_> {
                 .any(|it| it.stateid == stateid)
     }
 
+    /// A stateid that differs from this one in one byte, and does not happen to name other state.
+    fn never_issued(&self, like: StateId) -> StateId {
+        let mut changed = (0x40..=0xff).map(|bits| {
+            let mut stateid = like;
+            stateid.other[8] ^= bits;
+            stateid
+        });
+        let issued = &self.history.issued;
+        (changed.find(|new| issued.iter().all(|it| it.1.other != new.other))).unwrap()
+    }
+
     pub(super) fn send_bad_requests(&self, client: usize, action: Action) {
         let (server, peer) = (self.server, &self.peers[&client]);
         // In 4.0 the stateid of another client of this run would simply be that client's request.
@@ -34,7 +45,7 @@ impl World<'_> {
         let is_valid = holder == peer.id && self.is_current(stateid);
         match action.reclaim {
             0 => stateid.seqid += 1 << 20,
-            1 => stateid.other[8] ^= 0x40,
+            1 => stateid = self.never_issued(stateid),
             _ if is_valid => file = FILES[usize::from(file == FILES[0])],
             _ => {}
         }

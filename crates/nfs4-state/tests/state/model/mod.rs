@@ -34,7 +34,7 @@ struct World<'a> {
 #[derive(Default)]
 pub struct History {
     /// Every stateid so far, with its client and file.
-    issued: Vec<(ClientId, StateId, FileKey)>,
+    pub issued: Vec<(ClientId, StateId, FileKey)>,
     /// The outcomes that have occurred.
     pub seen: BTreeSet<String>,
 }
