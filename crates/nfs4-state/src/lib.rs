@@ -64,6 +64,6 @@ pub use session::{Sequenced, Slot};
 pub use types::{
     ChannelAttrs, ChannelHealth, Claim, ClientId, ClientOwner, ClientRecord, Config, Conflict,
     ConnectionId, Credentials, Error, FileKey, Holdings, Host, LockKind, LockOwner, Modes,
-    OpenedBy, PreviousRun, Principal, Range, Receipt, RecordChange, Result, Sequence,
+    OpenedBy, PlannedStop, PreviousRun, Principal, Range, Receipt, RecordChange, Result, Sequence,
     SequenceResult, SessionCreated, SessionId, Share, StateId, StateLimits, Time, Verifier,
 };

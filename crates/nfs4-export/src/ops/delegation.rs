@@ -7,7 +7,12 @@ impl Exports {
     /// Whether a lease is permitted, and would report every change. A FUSE daemon's files can change
     /// behind its mount.
     pub fn can_be_leased(&self, node: &Node) -> bool {
-        self.watcher.permits_leases() && node.fs().fs_type() != FsType::Fuse
+        self.takes_leases() && node.fs().fs_type() != FsType::Fuse
+    }
+
+    /// Whether any file can be leased.
+    pub fn takes_leases(&self) -> bool {
+        self.watcher.permits_leases()
     }
 
     /// Whether `name` is sure to be an entry of `directory` for a leased file. It checks no rights.

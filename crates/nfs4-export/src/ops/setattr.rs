@@ -118,7 +118,38 @@ fn timespec(time: Option<NewTime>) -> Timespec {
     Timespec { tv_sec, tv_nsec }
 }
 
+/// Whether anyone but the owner could lose access.
+fn mode_takes_rights(old: u32, new: u32) -> bool {
+    // The kernel ignores an ACL while the group has no bits, so its entries would start to count.
+    let enables_acl = old & 0o070 == 0 && new & 0o070 != 0 && old & 0o007 != 0;
+    old & !new & 0o077 != 0 || enables_acl
+}
+
 impl Exports {
+    /// The owner that a regular file would have after the change, if the change could take from
+    /// another user the right to open the file. `None` too if the caller could not make it.
+    pub fn owner_after_taking_rights(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        new: &NewAttributes,
+        may_wait: MayWait,
+    ) -> Result<Option<u32>> {
+        may_wait.check();
+        let sets_rights = new.mode.or(new.uid).or(new.gid).is_some() || new.acl.is_some();
+        if !sets_rights || node.file_type() != FileType::Regular {
+            return Ok(None);
+        }
+        let old = node.status()?;
+        let owner = new.uid.unwrap_or(old.stx_uid);
+        let takes_rights = new.acl.is_some()
+            || owner != old.stx_uid
+            || new.gid.is_some_and(|gid| gid != old.stx_gid)
+            || (new.mode).is_some_and(|mode| mode_takes_rights(old.stx_mode.into(), mode));
+        let may_change = caller.is_root() || caller.owns(node, &old);
+        Ok((takes_rights && may_change).then_some(owner))
+    }
+
     /// `through_open` says that the caller has the file open for writing, which lets its owner set
     /// the size whatever the mode.
     pub fn set_attributes(

@@ -1,11 +1,13 @@
 //! Listing, calling back, expiring and evicting clients, outside any request of theirs.
 
+mod awaited;
 mod listing;
 mod revocation;
 
 use crate::manager::StateManager;
 use crate::types::{ChannelHealth, ClientId, Error, FileKey, Host, Result, SessionId, Time};
 
+pub use awaited::AwaitedClient;
 pub use listing::{ClientInfo, LockInfo, OpenInfo};
 
 pub use crate::types::Counts;
@@ -46,7 +48,8 @@ impl<H: Host> Clients<'_, H> {
     }
 
     /// Ends a client whatever its lease. Its further requests are refused at once. If it has one in
-    /// flight, its state goes with a later [`tick`](StateManager::tick).
+    /// flight, its state goes with a later [`tick`](StateManager::tick). The grace period no longer
+    /// waits for it.
     ///
     /// # Errors
     /// [`Error::StaleClientId`], or [`Error::ServerFault`] if its record cannot be removed.
@@ -62,6 +65,7 @@ impl<H: Host> Clients<'_, H> {
             return Err(Error::ServerFault);
         }
         self.0.try_expire(&client, now);
+        self.0.advance_grace_for(usize::MAX, now);
         self.0.torn_down(client.id).await;
         Ok(())
     }

@@ -9,8 +9,7 @@ mod issuer;
 mod lease;
 mod names;
 mod pins;
-mod recorded_kinds;
-mod stable_record;
+mod record;
 mod table;
 
 use std::net::IpAddr;
@@ -21,11 +20,12 @@ use crate::sync::{Arc, AtomicBool, CachePadded, Ordering};
 use crate::types::{ClientId, ClientName, Error, Host, Principal, Result, Time, Verifier};
 use channels::ClientChannels;
 use lease::Lease;
-use stable_record::StableRecord;
+use record::StableRecord;
 
 pub(crate) use issuer::Issuer;
 pub(crate) use names::NameEntry;
 pub(crate) use pins::{PinShard, Pinned};
+pub(crate) use record::Scope;
 pub(crate) use table::ClientTable;
 
 /// One incarnation of a client. A client that restarts gets a new one.
@@ -42,7 +42,7 @@ pub(crate) struct Client<H: Host> {
     pub(crate) channels: ClientChannels<H>,
     pub(crate) reclaim: ReclaimStatus,
     record: StableRecord,
-    recovery: Arc<Recovery<H>>,
+    pub(crate) recovery: Arc<Recovery<H>>,
     /// Set under the name's lock.
     is_confirmed: AtomicBool,
     /// It has chosen `SP4_MACH_CRED`.

@@ -131,10 +131,11 @@ impl<H: Host> NameEntry<'_, H> {
         } else {
             self.retired.extend(self.clients.unconfirmed.take());
         }
-        let grace = &client.recovery.grace;
-        grace.stop_awaiting(self.name, &client.reclaim);
         // Under the name's lock, so that storage sees the removal before a successor's record.
-        client.take_off_record();
+        let removal = client.take_off_record();
+        if let Some(claimant) = client.reclaim.claimant() {
+            client.recovery.grace.stop_awaiting(claimant, removal);
+        }
         true
     }
 }

@@ -8,7 +8,7 @@ use super::channels::ClientChannels;
 use super::issuer::Origin;
 use super::lease::Lease;
 use super::names::NameTable;
-use super::stable_record::StableRecord;
+use super::record::StableRecord;
 use super::{Client, Issuer, PinShard, Pinned, ReclaimStatus, Recovery, StateidTable};
 use crate::effect::Notice;
 use crate::file::FileTable;

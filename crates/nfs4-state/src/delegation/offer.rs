@@ -2,7 +2,8 @@
 //! the promise.
 
 use super::{Arc, Client, Delegation, Delegations, File};
-use crate::types::{Claim, Holdings, Host, LockKind, Result, Serial, StateId, Time};
+use crate::client::Scope;
+use crate::types::{Claim, HeldState, Holdings, Host, LockKind, Result, Serial, StateId, Time};
 
 /// Why no delegation is offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,11 @@ impl<H: Host> Offer<'_, H> {
         self.delegation.attachment.get_or_init(|| attachment);
         let (stateids, recalls) = (&self.client.stateids, &self.delegations.recalls);
         self.is_granted = stateids.grant_delegation(&self.delegation, self.recalled_at, recalls);
+        if self.is_granted && self.recalled_at.is_some() {
+            let Delegation { file, kind, .. } = &*self.delegation;
+            let (recovery, held) = (&self.delegations.recovery, HeldState::Delegation(*kind));
+            recovery.note_reclaimed(&self.client.reclaim, file.key, None, held);
+        }
         self.is_granted.then(|| self.delegation.stateid())
     }
 }
@@ -68,8 +74,8 @@ impl<H: Host> Delegations<H> {
         make: impl FnOnce(Serial) -> Delegation<H>,
     ) -> Result<Offer<'a, H>, Withheld> {
         let (is_reclaim, holding) = (claim == Claim::Reclaim, Holdings::delegations(kind));
-        let is_covered = |listed: Holdings| listed.contains(holding);
-        let check_reclaim = || (self.recovery).check_reclaim(&client.reclaim, file.key, is_covered);
+        let held = HeldState::Delegation(kind);
+        let check_reclaim = || (self.recovery).check_reclaim(&client.reclaim, file.key, held);
         let is_claim_valid = || !is_reclaim || check_reclaim().is_ok();
         // Both are checked again below. This spares a contended file the client's lock and an
         // allocation.
@@ -77,7 +83,7 @@ impl<H: Host> Delegations<H> {
             return Err(Withheld::Contention);
         }
         // An OPEN does not wait for storage to get a delegation. A later OPEN finds the kind on record.
-        if client.start_recording_kind(holding, now).is_some() {
+        if (client.start_recording_kind(holding, Scope::From(file.key), now)).is_some() {
             return Err(Withheld::Resource);
         }
         let delegation = make(client.stateids.new_delegation_serial());

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Arc, Client, ClientId, Delegations, Host, Outstanding, StateId, Time};
 use crate::effect::{Effect, Notice};
 use crate::limits::MemoryPressure;
+use crate::types::Access;
 
 /// A client that keeps a recalled delegation for a quarter of a lease has all of them recalled.
 const SLOW_RETURN: u32 = 4;
@@ -66,7 +67,10 @@ impl<H: Host> Delegations<H> {
             let Some(Outstanding { holder, delegation }) = outstanding else {
                 continue;
             };
-            if self.recovery.grace.is_on() || H::is_away(&delegation.file.attachment) {
+            let (file, status) = (&delegation.file, Some(&holder.reclaim));
+            let waits_for_grace = !delegation.is_directory
+                && self.recovery.holds_up(status, file.key, Access::ANY_LOCK);
+            if waits_for_grace || H::is_away(&file.attachment) {
                 // The client cannot put its locks on the server yet.
                 recalled = now;
             }

@@ -144,6 +144,10 @@ impl Phase {
 pub(super) struct FileDelegations<H: Host>(BTreeMap<ClientId, (Arc<Delegation<H>>, Phase)>);
 
 impl<H: Host> FileDelegations<H> {
+    pub(super) fn has_client(&self, client: ClientId) -> bool {
+        self.0.contains_key(&client)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -133,6 +133,22 @@ impl<H: Host> File<H> {
         conflicts.then(|| shares.conflicting_clients(wanted))
     }
 
+    /// Whether the client has an open or a delegation, or is being granted one.
+    pub(crate) fn is_held_by(&self, client: ClientId) -> bool {
+        let state = self.state.lock();
+        state.shares.has_client(client) || state.delegations.has_client(client)
+    }
+
+    /// The users of each client's delegation.
+    pub(crate) fn delegated_users(&self) -> Vec<(ClientId, Users)> {
+        let delegations = &self.state.lock().delegations;
+        Vec::from_iter(
+            delegations
+                .granted()
+                .map(|it| (it.client, it.users.clone())),
+        )
+    }
+
     /// Exchanges some of a client's shares for another, in one step.
     pub(crate) fn replace_shares(&self, client: ClientId, old: &[Share], new: Option<Share>) {
         let shares = &mut self.state.lock().shares;

@@ -50,6 +50,13 @@ impl FileOpens {
 }
 
 impl<H: Host> File<H> {
+    /// The client and serial of up to `most` opens.
+    pub(crate) fn opens(&self, most: usize) -> Vec<(ClientId, Serial)> {
+        let FileOpens { one, rest } = &self.state.lock().opens;
+        let all = one.iter().chain(rest).take(most);
+        all.map(|&(client, _, serial)| (client, serial)).collect()
+    }
+
     /// Finds an open of `client` by its owner's `hash`, leaving out those in `except`. If there is
     /// none, lists a new one under the same hold of the mutex.
     pub(crate) fn list_open(

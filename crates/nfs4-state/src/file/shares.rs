@@ -41,6 +41,10 @@ impl Shares {
         self.by_client.binary_search_by_key(&client, |it| it.0)
     }
 
+    pub(super) fn has_client(&self, client: ClientId) -> bool {
+        self.position(client).is_ok()
+    }
+
     #[inline]
     pub(super) fn add(&mut self, client: ClientId, share: Share) {
         let at = self.position(client).unwrap_or_else(|at| {

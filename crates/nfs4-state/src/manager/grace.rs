@@ -1,9 +1,10 @@
 //! Holding requests to the grace period, and ending it (RFC 8881 section 8.4.2).
 
 use super::StateManager;
-use crate::client::Client;
+use crate::client::{Client, NameEntry};
+use crate::recovery::Claimant;
 use crate::sync::Signal;
-use crate::types::{Access, Claim, ClientName, Error, FileKey, Host, Principal, Result, Time};
+use crate::types::{Access, Claim, Error, FileKey, Host, Result, Time};
 
 /// With `defer_long_work` and more clients than this on record, only the tick ends the period.
 const FEW_CLIENTS: usize = 256;
@@ -17,16 +18,6 @@ impl<H: Host> StateManager<H> {
     /// Whether an open of `file` may yet be reclaimed.
     pub fn may_be_reclaimed(&self, file: FileKey) -> bool {
         self.recovery.may_be_reclaimed(file)
-    }
-
-    /// Takes 4.0 clients that hold nothing off the record, so that the next start need not wait
-    /// for them. Call it before stopping, and then carry out the effects.
-    pub fn prepare_to_stop(&self) {
-        if !self.in_grace() {
-            for client in (self.clients.values().iter()).filter(|it| !it.uses_sessions()) {
-                client.take_off_record_if(|| !client.stateids.holds_files());
-            }
-        }
     }
 
     /// Waits until a pinned client may be granted an open or a lock on these grounds.
@@ -71,11 +62,12 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<()> {
         let status = client.map(|it| &it.reclaim);
-        if !self.in_grace() || self.recovery.allows_early(status, file, access) {
+        if !self.recovery.holds_up(status, file, access) {
             return Ok(());
         }
         self.advance_grace(now);
-        (!self.in_grace()).then_some(()).ok_or(Error::Grace)
+        let is_held_up = self.recovery.holds_up(status, file, access);
+        (!is_held_up).then_some(()).ok_or(Error::Grace)
     }
 
     /// Waits for storage, if the removal of records is all that holds up the end.
@@ -91,14 +83,16 @@ impl<H: Host> StateManager<H> {
         self.advance_grace_for(most_clients.unwrap_or(usize::MAX), now)
     }
 
-    pub(super) fn advance_grace_for(&self, most_clients: usize, now: Time) -> Vec<Signal> {
-        let recovery = &*self.recovery;
-        let purge = |name: &ClientName, principal: &Principal| {
-            self.with_name(name, |entry| match entry.confirmed() {
-                Some(client) => client.settle_old_record(principal),
-                None => Some(recovery.remove_record(name, principal)),
-            })
-        };
-        (recovery.grace).advance(most_clients, now, purge, || recovery.finish_grace())
+    pub(crate) fn advance_grace_for(&self, most_clients: usize, now: Time) -> Vec<Signal> {
+        let purge = |it: &Claimant| self.with_name(&it.name, |entry| self.purge(entry, it));
+        (self.recovery.grace).advance(most_clients, now, purge, || self.recovery.finish_grace())
+    }
+
+    /// Takes a client of the previous run off the record, unless it has reclaimed.
+    pub(crate) fn purge(&self, entry: &NameEntry<'_, H>, old: &Claimant) -> Option<Signal> {
+        match entry.confirmed() {
+            Some(client) => client.settle_old_record(&old.principal),
+            None => Some(self.recovery.remove_record(&old.name, &old.principal)),
+        }
     }
 }

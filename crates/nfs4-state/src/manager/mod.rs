@@ -4,6 +4,7 @@
 mod conflicts;
 mod expiry;
 mod grace;
+mod planned_stop;
 mod teardown;
 mod tick;
 

@@ -1,7 +1,12 @@
 //! SETATTR, REMOVE, RENAME and LINK, which change a file without an open and so recall delegations.
 
+use std::collections::BTreeMap;
+
 use super::*;
 use crate::file::{FileAccess, FileUse};
+
+/// How many of a file's opens a change of its permissions looks at.
+const MOST_OPENS: usize = 16_384;
 
 /// Keeps a file from being delegated.
 pub(super) struct ChangeGuard<'a, H: Host>(FileUse<'a, H>);
@@ -46,8 +51,60 @@ impl<H: Host> StateManager<H> {
     ) -> Result<IoPermit<'_, H>> {
         let requester = requester.into();
         let client = requester.client().map(Arc::as_ref);
-        self.check_grace(client, file, Access::Write, requester.now())?;
+        self.check_grace(client, file, Access::Name, requester.now())?;
         self.begin_attribute_change(requester, file, None)
+    }
+
+    /// Before a change of a regular file's mode, owner or ACL that takes rights away, and once its
+    /// delegations [are recalled](Self::begin_attribute_change). The change must cost no user its
+    /// open, so with [`early_grace`](Config::early_grace) it waits until the users who have the file
+    /// open are on record for [`PendingOpen::permitted_access`]. It leaves out those who
+    /// `can_always_reclaim`, such as the file's owner.
+    ///
+    /// # Errors
+    /// [`Error::Grace`] while an open of the file may yet be reclaimed, or [`Error::ServerFault`] if
+    /// a record cannot be stored.
+    pub async fn prepare_to_take_rights<'a>(
+        &self,
+        requester: impl Into<Requester<'a, H>>,
+        file: FileKey,
+        can_always_reclaim: impl Fn(u32) -> bool,
+    ) -> Result<()> {
+        let requester = requester.into();
+        let client = requester.client().map(Arc::as_ref);
+        self.check_grace(client, file, Access::Rights, requester.now())?;
+        let mut writes = Vec::new();
+        for (client, mut users) in self.users_of(file) {
+            users.retain(|it| !can_always_reclaim(it.user));
+            if let Some(client) = self.clients.get(client).filter(|_| !users.is_empty()) {
+                writes.extend(client.record_permitted(file, &users));
+            }
+        }
+        for write in writes {
+            write.wait().await.then_some(()).ok_or(Error::ServerFault)?;
+        }
+        Ok(())
+    }
+
+    fn users_of(&self, file: FileKey) -> BTreeMap<ClientId, Vec<Permitted>> {
+        let mut by_client = BTreeMap::<_, Vec<_>>::new();
+        let Some(file) = self.files.get(file).filter(|_| self.config.early_grace) else {
+            return by_client;
+        };
+        let mut add = |client, users: &Users| {
+            by_client
+                .entry(client)
+                .or_default()
+                .extend(users.permitted());
+        };
+        for (client, serial) in file.opens(MOST_OPENS) {
+            let open = (self.clients.get(client)).and_then(|it| it.stateids.open_by_serial(serial));
+            open.inspect(|it| it.with_users(|users| add(client, users)));
+        }
+        for (client, users) in file.delegated_users() {
+            add(client, &users);
+        }
+        by_client
     }
 
     fn holder_of(&self, stateid: StateId, file: FileKey, now: Time) -> Option<ClientId> {

@@ -114,21 +114,30 @@ struct LockOp<'a, H: Host> {
 impl<H: Host> LockOp<'_, H> {
     async fn admit(&self) -> Result<()> {
         let Self { state, client, .. } = *self;
-        let now = self.requester.now();
+        let (
+            LockRequest {
+                file, range, kind, ..
+            },
+            now,
+        ) = (self.request, self.requester.now());
         if self.request.reclaim {
             state.admit(client, Claim::Reclaim, now).await?;
             self.check_reclaim()?;
-            client.start_recording_kind(Holdings::LOCKS, now);
+            client.start_recording_kind(Holdings::LOCKS, Scope::Only(*file), now);
             return Ok(());
         }
         state.admit(client, Claim::New, now).await?;
-        state.check_grace(Some(client), self.request.file, Access::Lock, now)?;
-        client.record_kind(Holdings::LOCKS, now).await
+        state.check_grace(Some(client), *file, Access::Lock(*range, *kind), now)?;
+        (client.record_kind(Holdings::LOCKS, Scope::From(*file), now)).await
+    }
+
+    fn held(&self) -> HeldState {
+        HeldState::Lock(self.request.range, self.request.kind)
     }
 
     fn check_reclaim(&self) -> Result<()> {
         let (status, file) = (&self.client.reclaim, self.request.file);
-        (self.state.recovery).check_reclaim(status, file, Holdings::covers_locks)
+        self.state.recovery.check_reclaim(status, file, self.held())
     }
 
     /// Finds or makes the stateid of the owner called `name`, and locks with that.
@@ -282,6 +291,10 @@ impl<H: Host> LockOp<'_, H> {
         }
         if !lock.is_valid() {
             editor.add_stateid(spec.owner);
+        }
+        if self.request.reclaim {
+            let (status, file) = (&self.client.reclaim, self.request.file);
+            (self.state.recovery).note_reclaimed(status, file, Some(&spec.owner.name), self.held());
         }
         Ok(Some(Locked::Granted(lock.advance())))
     }

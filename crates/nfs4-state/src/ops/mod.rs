@@ -29,7 +29,7 @@ mod setclientid;
 mod setclientid_confirm;
 mod test_stateid;
 
-use crate::client::Client;
+use crate::client::{Client, Scope};
 use crate::manager::StateManager;
 use crate::requester::Requester;
 use crate::session::Slot;

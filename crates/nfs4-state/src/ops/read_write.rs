@@ -131,7 +131,7 @@ impl<H: Host> StateManager<H> {
         now: Time,
     ) -> Result<IoPermit<'_, H>> {
         let mut share = Share::new(io, Modes::NONE);
-        self.check_grace(client, file, Access::from(share), now)?;
+        self.check_grace(client, file, Access::Share(share), now)?;
         if io == Modes::READ && stateid == StateId::BYPASS {
             share = Share::default();
         }
@@ -148,7 +148,7 @@ impl<H: Host> StateManager<H> {
         }
         // A client reads to fill the pages that it writes. That is allowed unless another open
         // denies reading (RFC 7530 section 9.1.6), or such an open may yet be reclaimed.
-        self.check_grace(None, file.key, Access::Read, now)?;
+        self.check_grace(None, file.key, Access::READ, now)?;
         match file.share_conflict(Share::new(io, Modes::NONE), own) {
             Some(holders) if !self.expire_if_lapsed(&holders, now)? => Err(Error::Locked),
             _ => Ok(()),

@@ -8,8 +8,7 @@ impl<H: Host> StateManager<H> {
     /// # Errors
     /// [`Error::CompleteAlready`].
     pub async fn reclaim_complete(&self, slot: &Slot<H>) -> Result<()> {
-        let Client { name, reclaim, .. } = &**slot.client();
-        self.recovery.grace.complete(name, reclaim)?;
+        self.recovery.grace.complete(&slot.client().reclaim)?;
         self.end_grace_if_due(slot.now).await;
         Ok(())
     }

@@ -1,58 +1,90 @@
 //! Granting, during the grace period, what no reclaim can conflict with (RFC 8881 section 8.4.2.1).
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use super::{ReclaimStatus, Recovery};
-use crate::sync::{Mutex, Ordering, Striped, spread};
-use crate::types::{Access, Error, FileKey, Holdings, Host, Result};
+use super::claims::{ClaimCount, Claims};
+use super::{Claimant, ReclaimStatus, Recovery};
+use crate::sync::{Arc, FixedState, Mutex, Ordering, Rank, Striped, spread};
+use crate::types::*;
 
-/// The files that were made during the grace period, which no reclaim can name.
-pub(super) type CreatedFiles = Striped<Mutex<HashSet<FileKey>>, { spread(256) }>;
+pub(super) type ClaimsByFile = Striped<Mutex<Claims>, { spread(256) }>;
 
-/// Half a million in all, in 26 MB. A file that does not fit is treated like an older file.
-const FILES_PER_STRIPE: usize = 2048;
+/// Joins each client record to what the planned stop lists for it, and files both by file.
+pub(super) fn read_claims(
+    records: Vec<ClientRecord>,
+    planned_stop: PlannedStop,
+    hasher: FixedState,
+) -> (Vec<Arc<Claimant>>, ClaimsByFile) {
+    let claims = ClaimsByFile::new(hasher, || Mutex::new(Rank::Leaf, Claims::default()));
+    let entry = |it: StoppedClient| ((it.sessions, it.name, it.principal), it.held);
+    let mut stopped: HashMap<_, _> = planned_stop.0.into_iter().map(entry).collect();
+    let mut claimants = Vec::new();
+    for record in records {
+        let principal = record.principal.as_bytes().to_vec();
+        let held = stopped.remove(&(record.sessions, record.name.clone(), principal));
+        let count = held.as_ref().map(|it| ClaimCount::new(it.len()));
+        let claimant = Arc::new(Claimant::new(record, count));
+        for kind in Holdings::ALL.iter().filter(|_| held.is_none()) {
+            for &file in claimant.details.kinds.files_of(kind) {
+                (claims.of(file).lock()).add_recorded(claimant.clone(), file, kind);
+            }
+        }
+        for held in held.into_iter().flatten() {
+            let stripe = claims.of(FileHash::from(held.file.inode));
+            stripe.lock().add_held(claimant.clone(), held);
+        }
+        claimants.push(claimant);
+    }
+    claims.iter().for_each(|stripe| stripe.lock().sort());
+    (claimants, claims)
+}
 
 impl<H: Host> Recovery<H> {
-    fn is_created(&self, file: FileKey) -> bool {
-        self.created.of(file).lock().contains(&file)
+    fn claims_near(&self, file: FileKey) -> &Mutex<Claims> {
+        self.claims.of(FileHash::from(file))
     }
 
     /// Notes that no reclaim can name `file`. Gives `false` if that does not matter.
     pub(crate) fn note_created(&self, file: FileKey) -> bool {
         let matters = self.early_grace && self.grace.is_on();
         if matters {
-            let mut stripe = self.created.of(file).lock();
-            if stripe.len() < FILES_PER_STRIPE {
-                stripe.insert(file);
-            }
+            self.claims_near(file).lock().note_created(file);
         }
         matters
     }
 
+    /// Whether a reclaim could conflict with `access`.
+    fn is_claimed(&self, requester: Option<&Claimant>, file: FileKey, access: Access) -> bool {
+        let claims = self.claims_near(file).lock();
+        !claims.is_created(file)
+            && (self.grace.any_file.conflict_with(requester, access)
+                || claims.conflict_with(requester, file, access))
+    }
+
     pub(crate) fn may_be_reclaimed(&self, file: FileKey) -> bool {
-        self.grace.require_reclaiming().is_ok() && !self.is_created(file)
+        self.grace.require_reclaiming().is_ok()
+            && (!self.early_grace || self.is_claimed(None, file, Access::Rights))
     }
 
     /// Whether a client may be given any new state before the period is over.
     pub(crate) fn serves_early(&self, client: &ReclaimStatus) -> bool {
-        // A 4.0 client cannot say when it has finished. New state would keep it on record, with a
-        // right to the state that it had yet to reclaim.
-        let never_finishes = !client.uses_sessions && client.may_reclaim();
         self.early_grace
-            && !never_finishes
             && !client.owes_reclaim_complete()
             && !client.has_awaited_name.load(Ordering::Acquire)
     }
 
-    /// Whether `access` need not wait for the period's end. `client` is `None` if it is not known.
-    pub(crate) fn allows_early(
+    /// Whether `access` has to wait for a reclaim, or for the period's end. `client` is `None` if it
+    /// is not known.
+    #[inline]
+    pub(crate) fn holds_up(
         &self,
         client: Option<&ReclaimStatus>,
         file: FileKey,
         access: Access,
     ) -> bool {
-        client.map_or(self.early_grace, |it| self.serves_early(it))
-            && (!self.grace.unclaimed().conflicts_with(access) || self.is_created(file))
+        self.grace.is_on()
+            && (!client.map_or(self.early_grace, |it| self.serves_early(it))
+                || self.is_claimed(client.and_then(ReclaimStatus::claimant), file, access))
     }
 
     /// Refuses a reclaim that a new grant may conflict with. Call it under the file's mutex, so that
@@ -61,18 +93,60 @@ impl<H: Host> Recovery<H> {
         &self,
         client: &ReclaimStatus,
         file: FileKey,
-        is_covered: impl FnOnce(Holdings) -> bool,
+        state: HeldState,
     ) -> Result<()> {
-        let is_created = self.early_grace && self.is_created(file);
+        let is_covered = |claimant: &Claimant| {
+            let claims = self.claims_near(file).lock();
+            !claims.is_created(file)
+                && match claimant.is_listed_exactly() {
+                    true => claims.cover(claimant, file, state),
+                    false => claimant.details.kinds.kinds_in(file.into()).covers(state),
+                }
+        };
+        // Read first, since the end of the period drops the claims.
+        let is_covered = !self.early_grace || client.claimant().is_some_and(is_covered);
         self.grace.require_reclaiming()?;
-        if !self.early_grace {
-            Ok(())
-        } else if client.is_complete.load(Ordering::SeqCst) {
-            Err(Error::NoGrace)
-        } else if !is_created && client.reclaimable.get().copied().is_some_and(is_covered) {
-            Ok(())
-        } else {
-            Err(Error::ReclaimBad)
+        if self.early_grace && client.is_complete.load(Ordering::SeqCst) {
+            return Err(Error::NoGrace);
+        }
+        is_covered.then_some(()).ok_or(Error::ReclaimBad)
+    }
+
+    /// Call it once the state is in its file, and protected there. `owner` is `None` for a delegation.
+    pub(crate) fn note_reclaimed(
+        &self,
+        client: &ReclaimStatus,
+        file: FileKey,
+        owner: Option<&[u8]>,
+        state: HeldState,
+    ) {
+        if let Some(claimant) = client.claimant().filter(|it| it.is_listed_exactly()) {
+            let held = Held::new(file.into(), owner.map_or(0, stable_hash), state);
+            self.claims_near(file).lock().mark(claimant, &held);
+        }
+    }
+
+    /// The access that `user` is on record as having had to `file`, through this client.
+    pub(crate) fn permitted(
+        &self,
+        client: &ReclaimStatus,
+        file: FileKey,
+        owner: &[u8],
+        user: u32,
+    ) -> Modes {
+        let Some(claimant) = client.claimant() else {
+            return Modes::NONE;
+        };
+        let recorded = (claimant.details.permitted.iter()).filter(|it| it.0 == file.into());
+        let recorded = Permitted::access_of(user, recorded.map(|it| &it.1));
+        let claims = self.claims_near(file).lock();
+        recorded | claims.permitted(claimant, file, stable_hash(owner), user)
+    }
+
+    /// Passes on what the last planned stop lists, and has been neither reclaimed nor given up.
+    pub(crate) fn each_pending(&self, mut visit: impl FnMut(&Claimant, &Held)) {
+        for stripe in self.claims.iter() {
+            (stripe.lock().pending()).for_each(|(claimant, held)| visit(claimant, held));
         }
     }
 }

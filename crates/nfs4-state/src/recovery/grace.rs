@@ -1,9 +1,10 @@
 //! The grace period, in which the previous run's clients reclaim their state.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::ReclaimStatus;
+use super::any_file::AnyFileClaims;
+use super::{Claimant, ReclaimStatus};
 use crate::sync::{Arc, AtomicU32, AtomicU64, Mutex, Ordering, Rank, Signal};
 use crate::types::*;
 
@@ -17,67 +18,49 @@ const OVER: u32 = 2;
 /// While reclaims come this close together the period goes on, up to twice its length.
 const RECLAIM_GAP: Duration = Duration::from_secs(1);
 
+/// A 4.0 client that has got all its state back may still repeat a reclaim, as Linux does for each
+/// access mode of an open. It counts as finished after this long without one.
+const REPEAT_GAP: Duration = Duration::from_secs(10);
+
 pub(crate) struct GracePeriod {
     phase: AtomicU32,
     ends: Time,
     ends_at_latest: Time,
     last_reclaim: AtomicU64,
-    /// A copy of [`ReclaimList::unclaimed`], so that requests need not lock the list.
-    unclaimed: AtomicU32,
+    pub(super) any_file: AnyFileClaims,
     list: Mutex<ReclaimList>,
 }
 
 #[derive(Default)]
 struct ReclaimList {
     /// The clients that the previous run had on record.
-    known: Arc<HashMap<ClientName, KnownClient>>,
+    known: Arc<[Arc<Claimant>]>,
     /// The known clients that may have more to reclaim.
-    awaited: HashSet<ClientName>,
-    /// For each kind of state, how many clients may hold it and have not sent RECLAIM_COMPLETE. A
-    /// client that is gone still counts: while it has a record, it could reclaim after another crash.
-    claimants: [usize; 4],
+    awaited: HashMap<ClientName, Arc<Claimant>>,
+    /// Those that expired or were evicted before they had finished, each with the removal of its
+    /// record. They are released when that succeeds.
+    gone: Vec<(Arc<Claimant>, Option<Signal>)>,
     /// The removals of records that the end waits for. `None` while a thread is asking for them.
     removals: Option<Vec<Signal>>,
 }
 
-#[derive(derive_more::Constructor)]
-struct KnownClient {
-    principal: Principal,
-    holdings: Option<Holdings>,
-}
-
-impl ReclaimList {
-    fn claimants_of(&mut self, holdings: Holdings) -> impl Iterator<Item = &mut usize> {
-        let each = Holdings::ALL.iter().zip(&mut self.claimants);
-        each.filter_map(move |(kind, count)| holdings.contains(kind).then_some(count))
-    }
-
-    fn unclaimed(&self) -> u32 {
-        u32::from(Holdings::matching(|kind| self.claimants[kind.index()] > 0).bits())
-    }
-}
-
 impl GracePeriod {
-    pub(super) fn new(previous: PreviousRun, now: Time) -> Self {
-        let entry = |it: ClientRecord| {
-            let name = ClientName::new(it.sessions, it.name.into());
-            (name, KnownClient::new(it.principal, it.holdings))
-        };
-        let known: HashMap<_, _> = previous.clients.into_iter().map(entry).collect();
+    pub(super) fn new(known: Vec<Arc<Claimant>>, lease: Duration, now: Time) -> Self {
         let phase = if known.is_empty() { OVER } else { RECLAIMING };
-        let mut list = ReclaimList::default();
-        for client in known.values() {
-            let holdings = client.holdings.unwrap_or(Holdings::ALL);
-            list.claimants_of(holdings).for_each(|count| *count += 1);
-        }
-        list.awaited = known.keys().cloned().collect();
-        list.known = Arc::new(known);
+        let awaited: HashMap<_, _> = (known.into_iter().map(|it| (it.name.clone(), it))).collect();
+        let any_file = AnyFileClaims::default();
+        awaited.values().for_each(|it| any_file.add(it));
+        let list = ReclaimList {
+            known: awaited.values().cloned().collect(),
+            awaited,
+            ..ReclaimList::default()
+        };
         Self {
             phase: AtomicU32::new(phase),
-            ends: now + previous.lease,
-            ends_at_latest: now + previous.lease + previous.lease,
+            ends: now + lease,
+            ends_at_latest: now + lease + lease,
             last_reclaim: AtomicU64::new(0),
-            unclaimed: AtomicU32::new(list.unclaimed()),
+            any_file,
             list: Mutex::new(Rank::ReclaimList, list),
         }
     }
@@ -97,11 +80,6 @@ impl GracePeriod {
         is_reclaiming.then_some(()).ok_or(Error::NoGrace)
     }
 
-    /// The kinds of state that may yet be reclaimed.
-    pub(super) fn unclaimed(&self) -> Holdings {
-        Holdings::from_bits(self.unclaimed.load(Ordering::SeqCst) as u8).unwrap_or(Holdings::ALL)
-    }
-
     /// Checks that a client may reclaim now, which keeps the period going a little longer.
     pub(crate) fn admit_reclaim(&self, client: &ReclaimStatus, now: Time) -> Result<()> {
         self.require_reclaiming()?;
@@ -115,57 +93,98 @@ impl GracePeriod {
         Ok(())
     }
 
-    /// Lets a client that is being confirmed reclaim, if it is awaited. Then `inherit` gets the
-    /// holdings in its record.
+    /// Lets a client that is being confirmed reclaim, if it is awaited. Then it calls `inherit`.
     pub(crate) fn recognise(
         &self,
         name: &ClientName,
         principal: &Principal,
         client: &ReclaimStatus,
-        inherit: impl FnOnce(Option<Holdings>),
+        inherit: impl FnOnce(&Claimant),
     ) {
         if self.phase() != RECLAIMING {
             return;
         }
         let list = self.list.lock();
-        match list.known.get(name).filter(|_| list.awaited.contains(name)) {
+        match list.awaited.get(name) {
             Some(known) if known.principal == *principal => {
-                (client.reclaimable).get_or_init(|| known.holdings.unwrap_or(Holdings::ALL));
-                client.may_reclaim.store(true, Ordering::Release);
-                inherit(known.holdings);
+                self.any_file.note_return(known);
+                inherit(client.claimant.get_or_init(|| known.clone()));
             }
             Some(_) => client.has_awaited_name.store(true, Ordering::Release),
             None => {}
         }
     }
 
-    /// Stops waiting for a client that is gone.
-    pub(crate) fn stop_awaiting(&self, name: &ClientName, client: &ReclaimStatus) {
-        if self.phase() == RECLAIMING && client.may_reclaim() {
-            self.list.lock().awaited.remove(name);
+    /// Stops waiting for a client that is gone. Its claims stand until `removal`, of its record, has
+    /// succeeded.
+    pub(crate) fn stop_awaiting(&self, claimant: &Claimant, removal: Option<Signal>) {
+        if self.phase() != RECLAIMING {
+            return;
+        }
+        let list = &mut *self.list.lock();
+        if let Some(claimant) = list.awaited.remove(&claimant.name) {
+            list.gone.push((claimant, removal));
+        } else if let Some(gone) = (list.gone.iter_mut()).find(|it| it.0.name == claimant.name) {
+            gone.1 = removal;
         }
     }
 
-    /// Notes a client's RECLAIM_COMPLETE. Its kinds of state hold up no other client afterwards.
-    pub(crate) fn complete(&self, name: &ClientName, client: &ReclaimStatus) -> Result<()> {
+    fn release_gone(&self, list: &mut ReclaimList) {
+        let is_removed = |it: &mut (_, Option<Signal>)| it.1.iter().all(Signal::has_succeeded);
+        for (claimant, _) in list.gone.extract_if(.., is_removed) {
+            self.any_file.release(&claimant);
+        }
+    }
+
+    /// Notes a client's RECLAIM_COMPLETE. Its claims hold up no other client afterwards.
+    pub(crate) fn complete(&self, client: &ReclaimStatus) -> Result<()> {
         if client.is_complete.swap(true, Ordering::SeqCst) {
             return Err(Error::CompleteAlready);
         }
         if self.phase() == RECLAIMING
-            && let Some(&holdings) = client.reclaimable.get()
+            && let Some(claimant) = client.claimant()
+            && self.list.lock().awaited.remove(&claimant.name).is_some()
         {
-            let mut list = self.list.lock();
-            if list.awaited.remove(name) {
-                list.claimants_of(holdings).for_each(|count| *count -= 1);
-                self.unclaimed.store(list.unclaimed(), Ordering::SeqCst);
-            }
+            self.any_file.release(claimant);
         }
         Ok(())
     }
 
-    fn is_due(&self, now: Time) -> bool {
-        let quiet = Time::from_millis(self.last_reclaim.load(Ordering::Relaxed)) + RECLAIM_GAP;
-        now >= self.ends.max(quiet).min(self.ends_at_latest)
+    /// The clients that may still reclaim.
+    pub(crate) fn awaited(&self) -> Vec<Arc<Claimant>> {
+        match self.phase() {
+            RECLAIMING => self.list.lock().awaited.values().cloned().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The clients that other clients' requests may be waiting for.
+    pub(crate) fn unfinished(&self) -> Vec<Arc<Claimant>> {
+        if self.phase() != RECLAIMING {
+            return Vec::new();
+        }
+        let list = self.list.lock();
+        let awaited = list
+            .awaited
+            .values()
+            .filter(|it| !it.is_finished_silently());
+        (awaited.chain(list.gone.iter().map(|it| &it.0)).cloned()).collect()
+    }
+
+    fn quiet_for(&self, gap: Duration) -> Time {
+        Time::from_millis(self.last_reclaim.load(Ordering::Relaxed)) + gap
+    }
+
+    /// When the period ends if the awaited clients do not finish.
+    pub(crate) fn deadline(&self) -> Time {
+        (self.ends.max(self.quiet_for(RECLAIM_GAP))).min(self.ends_at_latest)
+    }
+
+    fn is_due(&self, list: &ReclaimList, now: Time) -> bool {
+        list.awaited.is_empty()
+            || now >= self.deadline()
+            || (now >= self.quiet_for(REPEAT_GAP)
+                && list.awaited.values().all(|it| it.is_finished_silently()))
     }
 
     /// Takes the period as far as it can go now, and gives the removals that hold up its end. It
@@ -176,7 +195,7 @@ impl GracePeriod {
         &self,
         most_clients: usize,
         now: Time,
-        purge: impl Fn(&ClientName, &Principal) -> Option<Signal>,
+        purge: impl Fn(&Claimant) -> Option<Signal>,
         on_end: impl FnOnce(),
     ) -> Vec<Signal> {
         if !self.is_on() {
@@ -186,8 +205,9 @@ impl GracePeriod {
         if list.known.len() > most_clients {
             return Vec::new();
         }
+        self.release_gone(&mut list);
         let must_purge = match self.phase() {
-            RECLAIMING => list.awaited.is_empty() || self.is_due(now),
+            RECLAIMING => self.is_due(&list, now),
             _ => list.removals.iter().flatten().any(Signal::has_failed),
         };
         if must_purge {
@@ -195,7 +215,7 @@ impl GracePeriod {
             list.removals = None;
             let known = list.known.clone();
             drop(list);
-            let removals = (known.iter()).filter_map(|(name, it)| purge(name, &it.principal));
+            let removals = (known.iter()).filter_map(|it| purge(it));
             let removals = removals.collect();
             list = self.list.lock();
             list.removals = Some(removals);
@@ -203,7 +223,7 @@ impl GracePeriod {
         let are_durable = |all: &mut Vec<Signal>| all.iter().all(Signal::has_succeeded);
         if list.removals.take_if(are_durable).is_some() {
             self.phase.store(OVER, Ordering::SeqCst);
-            (list.known, list.awaited) = Default::default();
+            *list = ReclaimList::default();
             on_end();
         }
         list.removals.clone().unwrap_or_default()

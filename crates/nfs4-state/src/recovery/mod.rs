@@ -3,30 +3,34 @@
 //!
 //! A client is *on record*, in stable storage, for as long as it may reclaim. Its record is durable
 //! before its first state is granted, and durably gone before any of its state is given to another
-//! client; `client/stable_record.rs` sees to that. With `early_grace` the record also lists kinds of
-//! state, each durable before its first grant.
+//! client; `client/record/` sees to that. With `early_grace` the record also lists kinds of state,
+//! each for some files or for any, and durable before its first grant there. A planned stop lists
+//! the state itself. Both are *claims*: they hold up the requests that conflict with them.
 //!
-//! One mutex guards the reclaim list, and no request takes it after the period. Start at `grace.rs`.
+//! One mutex guards the reclaim list, and 256 the claims by file. No request takes any of them after
+//! the period. Start at `grace.rs`, then `early.rs`.
 
+mod any_file;
+mod claimant;
+mod claims;
 mod early;
 mod grace;
 mod reclaim_status;
 
-use std::collections::HashSet;
-
 use crate::effect::{Effect, EffectQueue};
-use crate::sync::{Arc, FixedState, Mutex, Rank, Signal, Striped, Trigger};
+use crate::sync::{Arc, FixedState, Signal, Trigger};
 use crate::types::*;
-use early::CreatedFiles;
+use early::ClaimsByFile;
 use grace::GracePeriod;
 
+pub(crate) use claimant::Claimant;
 pub(crate) use reclaim_status::ReclaimStatus;
 
 pub(crate) struct Recovery<H: Host> {
     pub(crate) grace: GracePeriod,
     keeps_records: bool,
     early_grace: bool,
-    created: CreatedFiles,
+    claims: ClaimsByFile,
     effects: Arc<EffectQueue<H>>,
 }
 
@@ -38,11 +42,17 @@ impl<H: Host> Recovery<H> {
         hasher: FixedState,
         now: Time,
     ) -> Self {
+        let keeps_records = previous.is_some();
+        let mut previous = previous.unwrap_or_default();
+        if !config.early_grace {
+            previous.planned_stop = PlannedStop::default();
+        }
+        let (known, claims) = early::read_claims(previous.clients, previous.planned_stop, hasher);
         Self {
-            keeps_records: previous.is_some(),
+            keeps_records,
             early_grace: config.early_grace,
-            grace: GracePeriod::new(previous.unwrap_or_default(), now),
-            created: Striped::new(hasher, || Mutex::new(Rank::Leaf, HashSet::new())),
+            grace: GracePeriod::new(known, previous.lease, now),
+            claims,
             effects,
         }
     }
@@ -69,8 +79,8 @@ impl<H: Host> Recovery<H> {
 
     /// Frees what only the grace period needed, and tells the server of its end.
     pub(crate) fn finish_grace(&self) {
-        for stripe in self.created.iter() {
-            *stripe.lock() = HashSet::new();
+        for stripe in self.claims.iter() {
+            let _claims = std::mem::take(&mut *stripe.lock());
         }
         self.effects.push(Effect::GraceEnded);
     }

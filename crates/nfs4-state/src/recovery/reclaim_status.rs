@@ -1,17 +1,15 @@
 //! What one client may reclaim.
 
-use crate::sync::{AtomicBool, OnceLock, Ordering};
-use crate::types::Holdings;
+use super::Claimant;
+use crate::sync::{Arc, AtomicBool, OnceLock, Ordering};
 
 #[derive(Default)]
 pub(crate) struct ReclaimStatus {
     pub(super) uses_sessions: bool,
     /// The client has sent RECLAIM_COMPLETE.
     pub(super) is_complete: AtomicBool,
-    /// The client was on record when the server started.
-    pub(super) may_reclaim: AtomicBool,
-    /// The kinds of state that its record listed then.
-    pub(super) reclaimable: OnceLock<Holdings>,
+    /// Set if the client was on record when the server started.
+    pub(super) claimant: OnceLock<Arc<Claimant>>,
     /// The client has the name of an awaited client of another principal, whose record it must not
     /// replace.
     pub(super) has_awaited_name: AtomicBool,
@@ -25,8 +23,17 @@ impl ReclaimStatus {
         }
     }
 
+    pub(crate) fn claimant(&self) -> Option<&Claimant> {
+        self.claimant.get().map(Arc::as_ref)
+    }
+
     pub(crate) fn may_reclaim(&self) -> bool {
-        self.may_reclaim.load(Ordering::Acquire)
+        self.claimant().is_some()
+    }
+
+    /// Whether the client may have state of the previous run left to reclaim.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        !self.is_complete() && self.claimant().is_some_and(|it| !it.has_reclaimed_all())
     }
 
     #[inline]

@@ -23,9 +23,9 @@ pub(crate) enum Rank {
     /// The clients that may still reclaim, in `recovery/grace.rs`. Taken to confirm a client, by
     /// RECLAIM_COMPLETE and to end the grace period; never once that is over.
     ReclaimList,
-    /// One client's stable record, in `client/stable_record.rs`. Taken by the client's first OPEN,
-    /// expiry, revocation and the tick; with early grace also for the first lock, deny mode or
-    /// delegation after each tick.
+    /// One client's stable record, in `client/record/`. Taken by the client's first OPEN,
+    /// expiry, revocation and the tick; with early grace also for a lock, deny mode or delegation,
+    /// though only for the first after each tick if the record lists that kind for any file.
     StableRecord,
     /// One client's callback, sessions and CREATE_SESSION reply, in `client/channels.rs`. Taken by
     /// the operations that change those, and to find a way to call back.
@@ -48,8 +48,8 @@ pub(crate) enum Rank {
     /// One slot of a session, in `session/slot.rs`. Taken by SEQUENCE, and when its request ends.
     Slot,
     /// A lock under which nothing is taken: a map's shard, an async mutex's queue, an open's users,
-    /// a client's revoked stateids or its list of pin shards, a stripe of created files, or the list
-    /// of closed connections.
+    /// a client's revoked stateids or its list of pin shards, a stripe of what may be reclaimed, or
+    /// the list of closed connections.
     Leaf,
 }
 

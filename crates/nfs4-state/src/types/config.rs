@@ -40,6 +40,10 @@ pub struct Config {
     /// - calls [`note_created`](crate::StateManager::note_created), and
     /// - keeps a removed file usable by handle while it
     ///   [may be reclaimed](crate::StateManager::may_be_reclaimed).
+    ///
+    /// To hold up only some files, it stores each record's [`details`](crate::ClientRecord::details)
+    /// and a [`PlannedStop`](crate::PlannedStop). A file's [`inode`](crate::FileKey::inode) and
+    /// [`generation`](crate::FileKey::generation) must then outlast a restart.
     pub early_grace: bool,
 }
 

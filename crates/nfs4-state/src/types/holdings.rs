@@ -1,6 +1,6 @@
 //! The kinds of state that a client's record can list, and the requests that each conflicts with.
 
-use super::{LockKind, Modes, Share};
+use super::{HeldState, LockKind, Modes, Range, Share};
 
 bitflags::bitflags! {
     /// A set of the kinds of state that a client may hold, beyond opens that deny nothing. Its
@@ -23,6 +23,8 @@ bitflags::bitflags! {
 }
 
 impl Holdings {
+    pub(crate) const DELEGATIONS: Self = Self::READ_DELEGATIONS.union(Self::WRITE_DELEGATIONS);
+
     pub(crate) fn matching(is_included: impl Fn(Self) -> bool) -> Self {
         Self::ALL.iter().filter(|&kind| is_included(kind)).collect()
     }
@@ -39,29 +41,17 @@ impl Holdings {
         }
     }
 
-    /// Whether a client on record with these kinds may reclaim this share. The holder of a
-    /// delegation grants opens by itself, as far as the delegation keeps others out.
-    pub(crate) fn covers_share(self, share: Share) -> bool {
-        share.deny == Modes::NONE
-            || self.intersects(Self::DENY_MODES | Self::WRITE_DELEGATIONS)
-            || (share.deny == Modes::WRITE && self.contains(Self::READ_DELEGATIONS))
-    }
-
-    /// Whether such a client may reclaim byte-range locks. The holder of a delegation grants those
-    /// by itself too.
-    pub(crate) fn covers_locks(self) -> bool {
-        self.intersects(Self::LOCKS | Self::READ_DELEGATIONS | Self::WRITE_DELEGATIONS)
-    }
-
-    /// Whether a reclaim of one of these kinds could conflict with `access`.
-    pub(crate) fn conflicts_with(self, access: Access) -> bool {
-        let against_reading = Self::DENY_MODES | Self::WRITE_DELEGATIONS;
-        match access {
-            Access::Read => self.intersects(against_reading),
-            Access::Write => self.intersects(against_reading | Self::READ_DELEGATIONS),
-            Access::Lock => self.covers_locks(),
-            // Any client on record may have the file open.
-            Access::Deny => true,
+    /// Whether a client with these kinds in a file may reclaim `state` there. The holder of a
+    /// delegation grants locks by itself, and opens as far as the delegation keeps others out.
+    pub(crate) fn covers(self, state: HeldState) -> bool {
+        match state {
+            HeldState::Open(share) => {
+                share.deny == Modes::NONE
+                    || self.intersects(Self::DENY_MODES | Self::WRITE_DELEGATIONS)
+                    || (share.deny == Modes::WRITE && self.contains(Self::READ_DELEGATIONS))
+            }
+            HeldState::Lock(..) => self.intersects(Self::LOCKS | Self::DELEGATIONS),
+            HeldState::Delegation(kind) => self.contains(Self::delegations(kind)),
         }
     }
 }
@@ -69,21 +59,51 @@ impl Holdings {
 /// The use that a request other than a reclaim makes of a file.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
-    Read,
-    /// Writing, or taking a name away.
-    Write,
-    Lock,
-    Deny,
+    /// An open, or I/O without one.
+    Share(Share),
+    Lock(Range, LockKind),
+    /// Taking a name away.
+    Name,
+    /// Taking rights away, which can make any reclaim fail.
+    Rights,
 }
 
-impl From<Share> for Access {
-    fn from(share: Share) -> Self {
-        if share.deny != Modes::NONE {
-            Self::Deny
-        } else if share.access.contains(Modes::WRITE) {
-            Self::Write
-        } else {
-            Self::Read
+impl Access {
+    pub(crate) const READ: Self = Self::Share(Share::new(Modes::READ, Modes::NONE));
+    pub(crate) const ANY_LOCK: Self = Self::Lock(Range::ALL, LockKind::Write);
+
+    /// A delegation keeps out what these shares do.
+    pub(crate) fn delegation(kind: LockKind) -> Self {
+        Self::Share(match kind {
+            LockKind::Read => Share::new(Modes::READ, Modes::WRITE),
+            LockKind::Write => Share::new(Modes::BOTH, Modes::BOTH),
+        })
+    }
+
+    /// The kinds of state whose reclaim could conflict with it.
+    pub(crate) fn conflicting_kinds(self) -> Holdings {
+        match self {
+            Self::Share(share) if share.usage() == LockKind::Read => {
+                Holdings::DENY_MODES | Holdings::WRITE_DELEGATIONS
+            }
+            Self::Share(_) | Self::Name | Self::Rights => {
+                Holdings::DENY_MODES | Holdings::DELEGATIONS
+            }
+            Self::Lock(..) => Holdings::LOCKS | Holdings::DELEGATIONS,
         }
+    }
+
+    pub(crate) fn conflicts_with_open(self, open: Share) -> bool {
+        match self {
+            Self::Share(share) => share.conflicts_with(open),
+            Self::Lock(..) => false,
+            Self::Name => open.deny != Modes::NONE,
+            Self::Rights => true,
+        }
+    }
+
+    /// Whether even an open that denies nothing can conflict with it.
+    pub(crate) fn conflicts_with_plain_opens(self) -> bool {
+        self.conflicts_with_open(Share::new(Modes::BOTH, Modes::NONE))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ClientName, Holdings, Principal};
+use super::{ClientName, Holdings, PlannedStop, Principal};
 use crate::sync::Trigger;
 
 /// A client that may reclaim. Its name and `sessions` together are its key.
@@ -18,6 +18,10 @@ pub struct ClientRecord {
     /// The kinds of state that it may hold. `None` means all, and is what a manager without
     /// [`early_grace`](crate::Config::early_grace) stores.
     pub holdings: Option<Holdings>,
+    /// With `early_grace`: its address, the files in which it may hold each kind, and its opens that
+    /// a change of permissions has overtaken. Up to 100 KiB, in a form that later versions read too.
+    /// A server that does not store them gets a grace period that holds up more.
+    pub details: Vec<u8>,
 }
 
 impl ClientRecord {
@@ -28,6 +32,7 @@ impl ClientRecord {
             sessions,
             principal,
             holdings: None,
+            details: Vec::new(),
         }
     }
 
@@ -35,6 +40,12 @@ impl ClientRecord {
     #[must_use]
     pub fn with_holdings(self, holdings: Option<Holdings>) -> Self {
         Self { holdings, ..self }
+    }
+
+    /// The same record with these [`details`](Self::details).
+    #[must_use]
+    pub fn with_details(self, details: Vec<u8>) -> Self {
+        Self { details, ..self }
     }
 
     pub(crate) fn of(name: &ClientName, principal: &Principal) -> Self {
@@ -72,11 +83,24 @@ pub struct PreviousRun {
     pub clients: Vec<ClientRecord>,
     /// The longest lease that any of them may have been told of.
     pub lease: Duration,
+    /// Empty after a crash.
+    pub planned_stop: PlannedStop,
 }
 
 impl PreviousRun {
     /// The records, and the lease that they were made under.
     pub fn new(clients: Vec<ClientRecord>, lease: Duration) -> Self {
-        Self { clients, lease }
+        Self {
+            clients,
+            lease,
+            planned_stop: PlannedStop::default(),
+        }
+    }
+
+    /// The same, for a run that ended with this planned stop.
+    #[must_use]
+    pub fn with_planned_stop(mut self, planned_stop: PlannedStop) -> Self {
+        self.planned_stop = planned_stop;
+        self
     }
 }

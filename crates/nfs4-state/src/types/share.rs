@@ -59,7 +59,11 @@ impl Share {
         }
     }
 
-    fn contains(self, other: Self) -> bool {
+    pub(crate) fn conflicts_with(self, other: Self) -> bool {
+        (self.access & other.deny) | (self.deny & other.access) != Modes::NONE
+    }
+
+    pub(crate) fn contains(self, other: Self) -> bool {
         self.access.contains(other.access) && self.deny.contains(other.deny)
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Modes;
+use super::{Modes, Permitted};
 use crate::sync::Arc;
 
 /// One open owner can stand for all of a client's users. Users beyond this many are not noted.
@@ -48,6 +48,10 @@ impl Users {
     pub(crate) fn access_of(&self, user: u32) -> Modes {
         let own = self.each.iter().filter(|(by, _)| by.user == user);
         own.fold(Modes::NONE, |all, &(_, access)| all | access)
+    }
+
+    pub(crate) fn permitted(&self) -> impl Iterator<Item = Permitted> {
+        (self.each.iter()).map(|&(by, access)| Permitted::new(by.user, access))
     }
 
     /// The union of the access that the users are `allowed` now. State with no users keeps all

@@ -105,7 +105,7 @@ fn a_delegation_has_the_user_and_the_token_of_its_open() {
     let access = |user| {
         let slot = peer.slot().unwrap();
         let open = (server.state).admit_open(&slot, b"owner", Claim::Delegated(delegation));
-        ready(open).unwrap().delegated_access(user)
+        ready(open).unwrap().permitted_access(file(1), user)
     };
     assert_eq!([1, 2].map(access), [Modes::BOTH, Modes::NONE]);
     assert_eq!(Arc::strong_count(&token), 2);

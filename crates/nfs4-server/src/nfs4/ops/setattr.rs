@@ -75,6 +75,12 @@ impl<'a> Compound<'a> {
             self.state.renew_by_stateid(stateid, self.now);
         }
         let changing = changing?;
+        if let Some(owner) = exports.owner_after_taking_rights(caller, node, new, may_wait)? {
+            // A reclaim by the file's owner or by root needs no permission.
+            let can_always_reclaim = |user| user == owner || user == 0;
+            let (requester, key) = (self.requester(), current.key());
+            (state.prepare_to_take_rights(requester, key, can_always_reclaim)).await?;
+        }
         let set = exports.set_attributes(caller, node, new, through_open, may_wait);
         drop((changing, permit));
         let (key, has_set_mode) = (current.key(), set.applied.contains(Applied::MODE));

@@ -14,7 +14,7 @@ pub(super) struct DelegationCounts {
 
 impl DelegationCounts {
     /// The delegations of regular files.
-    pub(super) fn of(&self, kind: LockKind) -> usize {
+    fn of(&self, kind: LockKind) -> usize {
         self.files[kind as usize].load(Ordering::Acquire)
     }
 
@@ -60,6 +60,19 @@ impl<H: Host> StateidTable<H> {
         let counts = &self.written.delegations;
         let directories = counts.directories.load(Ordering::Acquire);
         counts.of(LockKind::Read) + counts.of(LockKind::Write) + directories
+    }
+
+    pub(crate) fn file_delegation_count(&self, kind: LockKind) -> usize {
+        self.written.delegations.of(kind)
+    }
+
+    /// The regular files with a delegation of this kind.
+    pub(crate) fn delegated_files(&self, kind: LockKind) -> Vec<FileKey> {
+        let describe = |(_, it): &(u64, Arc<Delegation<H>>)| {
+            (!it.is_directory).then_some((it.kind, it.file.key))
+        };
+        let all = self.visit(|it| Some(&it.delegations), describe);
+        all.filter(|it| it.0 == kind).map(|it| it.1).collect()
     }
 
     pub(crate) fn new_delegation_serial(&self) -> Serial {

@@ -100,19 +100,40 @@ impl<H: Host> StateidTable<H> {
             if added != 0 {
                 self.count(shard, Counted::Ranges, added);
             }
-            if added > 0 {
-                (self.shards.get_or_add(shard).tally).add(Counted::RangeAdditions, 1);
-            }
             outcome
         })
     }
 
-    /// Whether the client has locked a range, or added one during this call.
-    pub(super) fn holds_ranges(&self) -> bool {
-        // The sum can miss a range that a LOCKU splits off in a shard behind it, and yet see that
-        // range unlocked through a shard ahead.
-        let additions = self.total(Counted::RangeAdditions);
-        self.total(Counted::Ranges) > 0 || self.total(Counted::RangeAdditions) != additions
+    /// How many ranges the client has locked. It can be wrong while they change.
+    pub(crate) fn range_count(&self) -> usize {
+        self.total(Counted::Ranges)
+    }
+
+    /// The files in which the client has locked a range, unless they are more than `most`. It must
+    /// be granted no lock meanwhile.
+    pub(crate) fn locked_files(&self, most: usize) -> Option<Vec<FileKey>> {
+        let mut files = BTreeSet::new();
+        for shard in self.shards.iter() {
+            let batch = |after| {
+                let locks = &shard.entries.lock().locks;
+                let batch = locks.range((after, Unbounded)).take(BATCH);
+                Vec::from_iter(batch.map(|(_, lock)| lock.clone()))
+            };
+            let batches = iter::successors(Some(batch(Unbounded)), |before| {
+                let last = before.get(BATCH - 1)?;
+                Some(batch(Excluded((
+                    last.open.serial,
+                    Some(last.owner.name.clone()),
+                ))))
+            });
+            for lock in batches.flatten().filter(|it| it.holds_ranges()) {
+                files.insert(lock.open.file.key);
+                if files.len() > most {
+                    return None;
+                }
+            }
+        }
+        Some(files.into_iter().collect())
     }
 
     /// Fails unless `check_limit` passes the number of ranges that the client has locked.

@@ -13,9 +13,9 @@ mod owners;
 mod placement;
 mod tally;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::ops::Bound::Excluded;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::DerefMut;
 use std::time::Duration;
 use std::{iter, mem};
@@ -321,14 +321,16 @@ impl<H: Host> StateidTable<H> {
         scan().filter(|&first| scan() == Some(first))
     }
 
-    /// The kinds of state that the client holds now. It must be granted none meanwhile.
-    pub(crate) fn holdings(&self) -> Holdings {
-        Holdings::matching(|kind| match kind {
-            Holdings::LOCKS => self.holds_ranges(),
-            Holdings::DENY_MODES => self.has_deny_modes(),
-            Holdings::READ_DELEGATIONS => self.written.delegations.of(LockKind::Read) > 0,
-            _ => self.written.delegations.of(LockKind::Write) > 0,
-        })
+    /// Whether the client has an open or a delegation of `file`.
+    pub(crate) fn holds(&self, file: FileKey) -> bool {
+        (self.files.get(file)).is_some_and(|it| it.is_held_by(self.client))
+    }
+
+    /// Whether it has an open, or a delegation that it could reclaim.
+    pub(crate) fn holds_regular_files(&self) -> bool {
+        let delegations =
+            [LockKind::Read, LockKind::Write].map(|it| self.file_delegation_count(it));
+        self.counts().opens > 0 || delegations != [0, 0]
     }
 
     /// Once in each `interval`, frees spare memory and gives `true`.

@@ -9,7 +9,7 @@ impl<H: Host> StateidTable<H> {
         (self.open_by_serial(serial)).ok_or_else(|| self.error_for_missing(serial))
     }
 
-    pub(super) fn open_by_serial(&self, serial: Serial) -> Option<Arc<Open<H>>> {
+    pub(crate) fn open_by_serial(&self, serial: Serial) -> Option<Arc<Open<H>>> {
         self.look_up(serial, |it| it.open(serial).cloned())
     }
 

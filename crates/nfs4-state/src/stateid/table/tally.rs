@@ -15,8 +15,6 @@ pub(super) enum Counted {
     LockStateids,
     /// A shard's count can be negative, since an owner can unlock through another of its opens.
     Ranges,
-    /// How often ranges have been added. It is kept only by shard, and has no limit.
-    RangeAdditions,
     OpenOwners,
     LockOwners,
 }

@@ -17,7 +17,25 @@ use crate::state::DelegationData;
 pub(super) const WANT_FLAGS: u32 =
     WANT_DELEG_MASK | WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL | WANT_PUSH_DELEG_WHEN_UNCONTENDED;
 
+/// Linux never does. A client that does is taken to prefer a short wait to going without.
+fn asks_for_delegation(args: &OpenArgs) -> bool {
+    let want = args.share_access & WANT_DELEG_MASK;
+    matches!(want, WANT_READ_DELEG | WANT_WRITE_DELEG | WANT_ANY_DELEG)
+}
+
 impl Compound<'_> {
+    /// Starts to put a delegation on the client's record, which this OPEN will not wait for.
+    pub(super) fn expect_delegation(&self, args: &OpenArgs, share: Share) {
+        let want = args.share_access & WANT_DELEG_MASK;
+        if !asks_for_delegation(args)
+            && !matches!(want, WANT_NO_DELEG | WANT_CANCEL)
+            && self.exports.takes_leases()
+            && self.kind_to_offer(args, share, want).is_some()
+        {
+            self.state.expect_delegation(self.requester());
+        }
+    }
+
     /// The last step of OPEN, which can no longer fail. A reclaim has no node while its disk is
     /// unavailable.
     pub(super) async fn delegate(
@@ -107,6 +125,10 @@ impl Compound<'_> {
         let by_name = self.current().ok();
         let directory = by_name.filter(|_| matches!(args.claim, OpenClaim::Null(_)));
         let directory = directory.map(|it| it.key());
+        if asks_for_delegation(args) {
+            let recorded = state.record_delegation(pending, reservation, kind);
+            Box::pin(self.retry_deadline().wait_for(recorded)).await;
+        }
         let offer = state.offer_delegation_in(directory, pending, reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));

@@ -64,6 +64,9 @@ impl Compound<'_> {
             }
             _ => Claim::New,
         };
+        if claim == Claim::New {
+            self.expect_delegation(&args, share);
+        }
         let mut pending = state.admit_open(self.requester(), owner, claim).await?;
         if claim == Claim::Reclaim
             && args.create.is_none()
@@ -84,12 +87,16 @@ impl Compound<'_> {
             Box::pin(self.find_file(name)).await.map_err(|_| refusal)?;
         }
         let mut found = self.find_or_create(&args, share, &pending).await?;
+        let key = convert::file_key(found.node.key());
         if !found.existed {
-            state.note_created(&mut pending, convert::file_key(found.node.key()));
+            state.note_created(&mut pending, key);
         }
-        // An OPEN under a delegation skips the checks that the caller passed when it got the
-        // delegation. A local chmod recalls a delegation only after it has taken effect.
-        let passed = pending.delegated_access(self.current()?.caller.uid());
+        // A reclaim, or an OPEN under a delegation, skips the checks that the caller is known to
+        // have passed. The file's mode may have changed since.
+        let passed = pending.permitted_access(key, self.current()?.caller.uid());
+        if passed.contains(Modes::WRITE) && share.access.contains(Modes::WRITE) {
+            self.current()?.caller.require_writable()?;
+        }
         let must_check =
             |mode| !found.is_new && share.access.contains(mode) && !passed.contains(mode);
         let intent = OpenIntent {
@@ -165,7 +172,8 @@ impl Compound<'_> {
     }
 
     /// Reserves the share of a reclaim whose disk is unavailable, perhaps until after the grace
-    /// period. Permission is checked when the disk is back, and with each READ and WRITE.
+    /// period. Unless it is on record, permission is checked when the disk is back, and with each
+    /// READ and WRITE.
     async fn reserve_without_file(
         &self,
         pending: &PendingOpen<'_, ServerHost>,
@@ -176,13 +184,19 @@ impl Compound<'_> {
             current.caller.require_writable()?;
         }
         let mut reservation = self.state.reserve(pending, current.key(), share).await?;
-        let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
         let clone_handle = || current.handle.clone();
         reservation.file().handle.get_or_init(clone_handle);
-        reservation.permitted_to(by);
-        let (file, caller, access) = (reservation.file(), current.caller.clone(), share.access);
-        let open = UncheckedOpen { by, caller, access };
-        file.unavailable.note_unchecked(open);
+        let user = current.caller.uid();
+        if (pending.permitted_access(current.key(), user)).contains(share.access) {
+            reservation.permitted_to(self.opened_by(user, &current.handle));
+        } else {
+            let by = self.opened_by(UncheckedOpen::NO_USER, &current.handle);
+            reservation.permitted_to(by);
+            let (caller, access) = (current.caller.clone(), share.access);
+            let open = UncheckedOpen { by, caller, access };
+            reservation.file().unavailable.note_unchecked(open);
+        }
+        let file = reservation.file();
         self.service.sweeper.reopen_when_back(current.key(), file);
         Ok(reservation)
     }

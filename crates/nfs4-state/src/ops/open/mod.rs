@@ -1,12 +1,13 @@
 //! OPEN (RFC 8881 section 18.16): admit the client, reserve a share, let the server open the file,
 //! and commit. No mutex is held while the server works.
 
+mod delegation;
+
 use super::*;
 use crate::client::{PinShard, Pinned};
-use crate::delegation::{Offer, Withheld};
-use crate::file::{Delegation, FileAccess, LastUse};
+use crate::file::FileAccess;
 use crate::stateid::{FoundOpen, Open};
-use crate::sync::{AtomicBool, OnceLock, Ordering};
+use crate::sync::{AtomicBool, Ordering};
 
 /// An OPEN that has been admitted, so the server may look up or create its file.
 pub struct PendingOpen<'a, H: Host> {
@@ -28,14 +29,19 @@ impl<H: Host> PendingOpen<'_, H> {
         }
     }
 
-    /// For [`Claim::Delegated`]: the access that `user` was permitted when it got the delegation.
-    pub fn delegated_access(&self, user: u32) -> Modes {
-        if let Claim::Delegated(stateid) = self.claim
-            && let Ok(State::Delegation(delegation)) = self.client.stateids.get(stateid)
-        {
-            return delegation.users.access_of(user);
+    /// The access to `file` that `user` has been permitted before, and so needs no check for: when
+    /// it got the delegation of a [`Claim::Delegated`], or for a [`Claim::Reclaim`] when it opened
+    /// the file, if that is on record.
+    pub fn permitted_access(&self, file: FileKey, user: u32) -> Modes {
+        let client = self.client;
+        match self.claim {
+            Claim::New => Modes::NONE,
+            Claim::Reclaim => (client.recovery).permitted(&client.reclaim, file, self.owner, user),
+            Claim::Delegated(stateid) => match client.stateids.get_in(stateid, file) {
+                Ok(State::Delegation(delegation)) => delegation.users.access_of(user),
+                _ => Modes::NONE,
+            },
         }
-        Modes::NONE
     }
 }
 
@@ -128,8 +134,16 @@ impl<H: Host> Reservation<H> {
         };
         self.is_first = false;
         let reserved = self.reserved.take().unwrap_or_default();
+        let stateid = open.commit(&self.client.stateids, reserved, phase);
+        if self.is_reclaim {
+            let Client {
+                recovery, reclaim, ..
+            } = &**self.client;
+            let held = HeldState::Open(open.state().share);
+            recovery.note_reclaimed(reclaim, open.file.key, Some(&open.owner_name), held);
+        }
         Opened {
-            stateid: open.commit(&self.client.stateids, reserved, phase),
+            stateid,
             needs_confirm,
         }
     }
@@ -191,7 +205,7 @@ impl<H: Host> StateManager<H> {
     ) -> Result<()> {
         let (client, now) = (open.client, open.requester.now());
         if share.deny != Modes::NONE {
-            client.record_kind(Holdings::DENY_MODES, now).await?;
+            client.record_deny_modes(now).await?;
         }
         if open.promise.is_none() {
             let pins = open.requester.pin_shard()?.clone();
@@ -242,9 +256,8 @@ impl<H: Host> StateManager<H> {
         }
         let (client, now) = (pending.client, pending.requester.now());
         let is_reclaim = pending.claim == Claim::Reclaim;
-        let is_covered = |listed: Holdings| listed.covers_share(share);
         let check_reclaim = || match is_reclaim {
-            true => (self.recovery).check_reclaim(&client.reclaim, file, is_covered),
+            true => (self.recovery).check_reclaim(&client.reclaim, file, HeldState::Open(share)),
             false => Ok(()),
         };
         let is_new_state = match pending.claim {
@@ -257,14 +270,14 @@ impl<H: Host> StateManager<H> {
             }
         };
         if is_new_state {
-            self.check_grace(Some(client), file, Access::from(share), now)?;
+            self.check_grace(Some(client), file, Access::Share(share), now)?;
         }
         if self.config.early_grace && share.deny != Modes::NONE {
             if is_reclaim {
                 check_reclaim()?;
-                client.start_recording_kind(Holdings::DENY_MODES, now);
+                client.start_recording_anywhere(Holdings::DENY_MODES, now);
             } else {
-                client.record_kind(Holdings::DENY_MODES, now).await?;
+                client.record_deny_modes(now).await?;
             }
         }
 
@@ -315,88 +328,5 @@ impl<H: Host> StateManager<H> {
         }
         reservation.reserved = Some(share);
         Ok(reservation)
-    }
-
-    /// Offers a delegation to an OPEN that is about to commit.
-    ///
-    /// # Errors
-    /// The reason to give a client that asked for one.
-    pub fn offer_delegation<'a>(
-        &'a self,
-        pending: &PendingOpen<'a, H>,
-        reservation: &Reservation<H>,
-        kind: LockKind,
-        handle: &H::Handle,
-    ) -> Result<Offer<'a, H>, Withheld> {
-        self.offer_delegation_in(None, pending, reservation, kind, handle)
-    }
-
-    /// Like [`offer_delegation`](Self::offer_delegation), with the directory in which the OPEN named
-    /// the file. A directory whose files keep being recalled gets no offers for a while.
-    ///
-    /// # Errors
-    /// Why there is no offer.
-    pub fn offer_delegation_in<'a>(
-        &'a self,
-        directory: Option<FileKey>,
-        pending: &PendingOpen<'a, H>,
-        reservation: &Reservation<H>,
-        kind: LockKind,
-        handle: &H::Handle,
-    ) -> Result<Offer<'a, H>, Withheld> {
-        let (client, claim, now) = (pending.client, pending.claim, pending.requester.now());
-        let (delegations, file) = (&self.delegations, &reservation.open.file);
-        match claim {
-            Claim::New => self.check_new_delegation(pending.requester, client, file.key)?,
-            Claim::Reclaim => {}
-            Claim::Delegated(_) => return Err(Withheld::Contention),
-        }
-        delegations.offer(client, file, kind, claim, now, |serial| {
-            let mut users = Users::default();
-            reservation.add_user_to(&mut users, reservation.token.clone());
-
-            Delegation {
-                client: client.id,
-                serial,
-                kind,
-                is_directory: false,
-                file: file.clone(),
-                handle: handle.clone(),
-                directory,
-                last_use: LastUse::new(now),
-                users,
-                granted_by: pending.requester.slot().map(Slot::result),
-                attachment: OnceLock::new(),
-            }
-        })
-    }
-
-    /// The conditions for any delegation that is not reclaimed, besides the state of its file.
-    pub(super) fn check_new_delegation(
-        &self,
-        requester: Requester<'_, H>,
-        client: &Client<H>,
-        file: FileKey,
-    ) -> Result<(), Withheld> {
-        if (self.delegations.recalls).had_recent_conflict(file, requester.now()) {
-            return Err(Withheld::Contention);
-        }
-        if self.config.max_delegations == 0
-            || self.in_grace()
-            || !self.can_recall_from(requester, client)
-            || self.pressure.is_on()
-            || !self.delegations.can_afford(client)
-        {
-            return Err(Withheld::Resource);
-        }
-        Ok(())
-    }
-
-    fn can_recall_from(&self, requester: Requester<'_, H>, client: &Client<H>) -> bool {
-        let is_up = |slot: &Slot<H>| H::health(slot.channel()) == ChannelHealth::Up;
-        // An open that is never confirmed is taken back, and a delegation could not be.
-        (requester.seqid_guard()).is_none_or(|it| it.owner.is_confirmed())
-            && (requester.slot().is_some_and(is_up) || self.sessions.can_call_back(client))
-            && client.answers_recalls()
     }
 }

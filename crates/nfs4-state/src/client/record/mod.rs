@@ -1,12 +1,21 @@
 //! Putting one client on record in stable storage, and taking it off. `recovery/mod.rs` has the rules.
+//!
+//! With `early_grace`, `listing.rs` keeps what the record lists ahead of the client's state.
 
+mod kinds;
+mod listing;
+
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
 use super::Client;
-use super::recorded_kinds::{KindStatus, RecordedKinds};
+use crate::recovery::Claimant;
 use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering, Rank, Signal};
 use crate::types::*;
+use kinds::RecordedKinds;
+
+pub(crate) use kinds::Scope;
 
 /// A 4.0 client cannot say that it is leaving. One that has held nothing for this long goes off the
 /// record, so that a client that has unmounted causes no grace period.
@@ -15,8 +24,8 @@ const IDLE_ON_RECORD: Duration = Duration::from_secs(3);
 pub(super) struct StableRecord {
     /// The record is known to be durable. Set under the mutex, so that OPEN need not take it.
     is_durable: AtomicBool,
-    /// The kinds of state that a request has found durable since the last tick. Set under the mutex,
-    /// so that further LOCKs and OPENs need not take it.
+    /// The kinds of state that a request has found durable for any file since the last tick. Set
+    /// under the mutex, so that further LOCKs and OPENs need not take it.
     durable_kinds: AtomicU32,
     state: Mutex<RecordState>,
 }
@@ -38,6 +47,10 @@ struct RecordState {
     /// The last change that put the client on record or took it off.
     last_change: Option<Signal>,
     kinds: RecordedKinds,
+    /// [`RecordDetails::permitted`].
+    permitted: BTreeSet<(StoredFile, Permitted)>,
+    /// The inherited record has another address.
+    has_old_address: bool,
     /// The inherited record lists kinds of state, which this run does not keep up to date.
     has_stale_kinds: bool,
     /// One of the client's delegations is about to be revoked.
@@ -81,6 +94,11 @@ impl<H: Host> Client<H> {
         self.record.state.lock().is_off_record()
     }
 
+    /// Whether storage will have its record once it has caught up.
+    pub(crate) fn is_on_record(&self) -> bool {
+        self.record.state.lock().is_on_record
+    }
+
     pub(crate) fn last_record_change(&self) -> Option<Signal> {
         self.record.state.lock().last_change.clone()
     }
@@ -91,9 +109,17 @@ impl<H: Host> Client<H> {
     }
 
     fn write_record(&self, state: &mut RecordState) -> Signal {
+        state.has_old_address = false;
         state.kinds.write(|kinds| {
-            let holdings = self.recovery.has_early_grace().then_some(kinds);
-            let record = ClientRecord::of(&self.name, &self.principal).with_holdings(holdings);
+            let mut record = ClientRecord::of(&self.name, &self.principal);
+            if self.recovery.has_early_grace() {
+                let details = RecordDetails {
+                    address: self.address,
+                    kinds: kinds.clone(),
+                    permitted: state.permitted.clone(),
+                };
+                record = details.add_to(record);
+            }
             self.recovery.store(RecordChange::Insert(record))
         })
     }
@@ -116,11 +142,17 @@ impl<H: Host> Client<H> {
 
     /// Takes over the previous run's record, if that is this client's.
     pub(super) fn inherit_record(&self) {
-        let inherit = |holdings: Option<Holdings>| {
+        let inherit = |Claimant {
+                           details,
+                           lists_kinds,
+                           ..
+                       }: &Claimant| {
             let mut state = self.record.state.lock();
             state.is_on_record = true;
-            state.kinds = RecordedKinds::inherited(holdings.unwrap_or(Holdings::ALL));
-            state.has_stale_kinds = holdings.is_some() && !self.recovery.has_early_grace();
+            state.kinds = RecordedKinds::inherited(details.kinds.clone());
+            state.permitted = details.permitted.clone();
+            state.has_old_address = details.address != self.address;
+            state.has_stale_kinds = *lists_kinds && !self.recovery.has_early_grace();
         };
         let grace = &self.recovery.grace;
         grace.recognise(&self.name, &self.principal, &self.reclaim, inherit);
@@ -244,7 +276,7 @@ impl<H: Host> Client<H> {
     pub(crate) fn review_record(&self, is_revoking: bool, now: Time) {
         let mut state = self.record.state.lock();
         state.is_revoking = is_revoking;
-        self.drop_unused_kinds(&mut state, now);
+        self.narrow_record(&mut state, now);
         let Some(serial) = self.stateids.idle_serial() else {
             state.idle_since = None;
             return self.restore_if_due(&mut state);
@@ -256,73 +288,6 @@ impl<H: Host> Client<H> {
             if since + IDLE_ON_RECORD <= now {
                 self.take_off_record_if(|| !self.stateids.holds_files());
             }
-        }
-    }
-}
-
-/// The kinds of state in the record, with `early_grace`.
-impl<H: Host> Client<H> {
-    /// Waits until this client, which the caller has pinned, may be granted state of this kind.
-    pub(crate) async fn record_kind(&self, kind: Holdings, now: Time) -> Result<()> {
-        while let Some(write) = self.start_recording_kind(kind, now) {
-            // Boxed, or every OPEN and LOCK would carry room for the wait.
-            if !Box::pin(write.wait()).await {
-                return Err(Error::ServerFault);
-            }
-        }
-        Ok(())
-    }
-
-    /// Like [`record_kind`](Self::record_kind), but gives the write to wait for. A reclaim need not
-    /// wait: the kind that covers it leaves the record only in a write that lists this kind.
-    pub(crate) fn start_recording_kind(&self, kind: Holdings, now: Time) -> Option<Signal> {
-        let (durable_kinds, bit) = (&self.record.durable_kinds, u32::from(kind.bits()));
-        if !self.recovery.has_early_grace() || durable_kinds.load(Ordering::SeqCst) & bit != 0 {
-            return None;
-        }
-        let state = &mut *self.record.state.lock();
-        match state.kinds.add(kind, state.is_on_record, now) {
-            KindStatus::Durable => {
-                durable_kinds.fetch_or(bit, Ordering::SeqCst);
-                None
-            }
-            KindStatus::BeingWritten(write) => Some(write),
-            KindStatus::NeedsWrite => Some(self.write_record(state)),
-        }
-    }
-
-    fn drop_unused_kinds(&self, state: &mut RecordState, now: Time) {
-        let may_yet_reclaim = self.recovery.grace.is_on()
-            && self.reclaim.may_reclaim()
-            && !self.reclaim.is_complete();
-        if !self.recovery.has_early_grace() {
-            return;
-        }
-        self.record.durable_kinds.store(0, Ordering::SeqCst);
-        if may_yet_reclaim {
-            return;
-        }
-        // From here on a request needs this lock to add its kind. An earlier one stays pinned until
-        // its grant. So the pins are read first: either it is seen in flight, or its grant is seen.
-        let is_busy = self.lease.is_pinned();
-        let in_use = state.kinds.in_use(self.stateids.holdings(), now);
-        let kept = if is_busy { Holdings::ALL } else { in_use };
-        self.keep_kinds(kept, state);
-    }
-
-    /// Drops the kinds that a 4.0 client has not reclaimed in time. Such state may go to other
-    /// clients once the signal has fired.
-    fn forfeit_unreclaimed_kinds(&self, state: &mut RecordState) -> Option<Signal> {
-        if !self.recovery.has_early_grace() || self.uses_sessions() {
-            return None;
-        }
-        self.keep_kinds(state.kinds.asked_for(), state);
-        state.kinds.latest_write().filter(|_| state.is_on_record)
-    }
-
-    fn keep_kinds(&self, kept: Holdings, state: &mut RecordState) {
-        if state.kinds.narrow(kept) && state.is_on_record {
-            self.write_record(state);
         }
     }
 }
