@@ -131,6 +131,7 @@ pub use ops::{
 pub use policy::{AbsentFs, FsPresence, NameQueries};
 pub use settings::{Settings, Watermarks};
 pub use sys::{FileType, PermissionGroups, Timestamp};
+pub use sys::{executed_path, take_inherited, unacknowledged_bytes};
 pub use threads::{
     BackgroundTask, BackgroundTasks, BlockingPool, DeferredWork, FailOnPanic, Importance, MayWait,
     Queue, StuckTask, ThreadPool, Threads, Wait, never_wait_on_this_thread, without_waiting,

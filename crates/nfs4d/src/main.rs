@@ -13,13 +13,14 @@ mod failover;
 mod output;
 mod process;
 mod serve;
+mod upgrade;
 
 use std::process::ExitCode;
 
 use arguments::Arguments;
 
 fn main() -> ExitCode {
-    match commands::run(Arguments::from_command_line().command) {
+    match commands::run(Arguments::from_command_line()) {
         Ok(code) => code,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {

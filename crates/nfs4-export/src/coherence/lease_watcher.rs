@@ -66,6 +66,12 @@ impl LazyLeaseWatcher {
         marked.iter().flatten().for_each(|it| it.break_for_server());
     }
 
+    /// Leaves no mark and no unanswered event in the permission groups.
+    pub(crate) fn stop_gate(&self) {
+        self.stop_holding_opens();
+        self.gate.iter().for_each(|it| it.stop());
+    }
+
     pub(crate) fn permits_leases(&self) -> bool {
         self.holds_opens() || !self.needs_marks
     }
@@ -107,8 +113,7 @@ impl Drop for LazyLeaseWatcher {
                 let _ = thread.join();
             }
             // Nobody is left to answer the opens of marked files.
-            self.stop_holding_opens();
-            self.gate.iter().for_each(|it| it.stop());
+            self.stop_gate();
         }
     }
 }

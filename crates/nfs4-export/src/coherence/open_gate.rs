@@ -6,6 +6,9 @@
 //! that fails. So the thread that reads has a descriptor table of its own, which the rest of the
 //! server cannot fill, and takes no signal. It touches nothing else of the server, whose descriptors
 //! it does not have.
+//!
+//! The groups can outlast the gate, through an upgrade. The kernel then answers nothing by itself, so
+//! a gate answers all that it has read before it stops, and the next one what was still queued.
 
 use crate::sys::{self, DeviceNumber, PermissionGroups, ProcLink};
 use crate::threads::BackgroundTasks;
@@ -76,6 +79,8 @@ struct Shared {
     answered: SegQueue<RawFd>,
     on_answer: OwnedFd,
     reading_since: Mutex<Option<Instant>>,
+    /// Until then nobody takes the arrivals, and any event is for a mark of an earlier gate.
+    has_marked: AtomicBool,
     stopping: AtomicBool,
 }
 
@@ -97,6 +102,7 @@ impl OpenGate {
             answered: SegQueue::new(),
             on_answer: eventfd()?,
             reading_since: Mutex::new(None),
+            has_marked: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
         });
         let (own, (sender, receiver)) = (Arc::clone(&shared), mpsc::channel());
@@ -125,6 +131,9 @@ impl OpenGate {
     pub(super) fn mark(&self, id: FileId, file: BorrowedFd<'_>) -> io::Result<()> {
         if self.refuses_marks.load(SeqCst) {
             return Err(Errno::AGAIN);
+        }
+        if !self.shared.has_marked.load(SeqCst) {
+            self.shared.has_marked.store(true, SeqCst);
         }
         sys::mark_opens(self.group_of(id), libc::FAN_MARK_ADD, file)
     }
@@ -160,8 +169,9 @@ impl OpenGate {
         since.is_some_and(|it| it.elapsed() > LONG_READ)
     }
 
-    /// Lets all opens through that have yet to be held. No marked file may have a kernel lease.
+    /// Lets all opens through. No marked file may have a kernel lease.
     pub(super) fn stop(&self) {
+        self.shared.groups.remove_marks();
         self.shared.stopping.store(true, SeqCst);
         signal(&self.shared.on_answer);
         // The thread must not be the last to hold the descriptors, or it would close only its copies.
@@ -181,7 +191,7 @@ impl Drop for OpenGate {
 impl Shared {
     fn allow(&self, event: Event) {
         let response = [event.descriptor as u32, libc::FAN_ALLOW].map(u32::to_ne_bytes);
-        // This fails only if the program has been killed.
+        // This fails only if the program has been killed, or the gate has stopped.
         let _ = io::write(&self.groups.0[event.group], response.as_flattened());
         self.answered.push(event.descriptor);
         signal(&self.on_answer);
@@ -206,21 +216,21 @@ impl Shared {
                     unanswered.remove(&descriptor);
                 }
                 has_room = io::fcntl_dupfd_cloexec(&self.on_answer, 0).is_ok();
-                if has_room && let Some(file) = self.read_event(group) {
-                    unanswered.insert(file.as_raw_fd(), file);
+                if has_room && let Some((event, file)) = self.read_event(group) {
+                    unanswered.insert(event.descriptor, (event, file));
                     has_read = true;
                 }
             }
             match (has_read, is_last_round) {
-                (false, true) => return,
+                (false, true) => return unanswered.values().for_each(|it| self.allow(it.0)),
                 (false, false) if !self.stopping.load(SeqCst) => self.sleep(has_room),
                 _ => {}
             }
         }
     }
 
-    /// Gives the event's descriptor, whose number names the event until it is answered.
-    fn read_event(&self, group: usize) -> Option<OwnedFd> {
+    /// Also gives the event's descriptor, whose number names the event until it is answered.
+    fn read_event(&self, group: usize) -> Option<(Event, OwnedFd)> {
         *self.reading_since.lock() = Some(Instant::now());
         let read = sys::next_open_event(self.groups.0[group].as_fd());
         *self.reading_since.lock() = None;
@@ -230,13 +240,13 @@ impl Shared {
         // A thread of the server that waited could be the one that has to end the lease.
         let is_local = process != std::process::id();
         match sys::cached_status_of(file.as_fd()) {
-            Ok(status) if is_local => {
+            Ok(status) if is_local && self.has_marked.load(SeqCst) => {
                 self.arrived.push((FileId::of(&status), event));
                 signal(&self.on_arrival);
             }
             _ => self.allow(event),
         }
-        Some(file)
+        Some((event, file))
     }
 
     fn sleep(&self, has_room: bool) {

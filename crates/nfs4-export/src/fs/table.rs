@@ -58,6 +58,10 @@ impl FilesystemTable {
         }
     }
 
+    pub(crate) fn finish_records(&self) {
+        self.records.finish();
+    }
+
     pub(crate) fn index_of(&self, key: u64) -> Option<u16> {
         self.shard(key).load().get(&key).copied()
     }

@@ -61,7 +61,7 @@ pub(crate) struct Hints {
 
 pub(crate) struct NameIndex {
     hints: Arc<Hints>,
-    writer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    writer: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
 }
 
 impl NameIndex {
@@ -81,7 +81,7 @@ impl NameIndex {
                 }
                 written.write();
             })?;
-        let writer = Some((stop, writer));
+        let writer = Mutex::new(Some((stop, writer)));
         Ok(Self { hints, writer })
     }
 
@@ -138,14 +138,24 @@ impl NameIndex {
     pub(crate) fn hints(&self) -> Arc<Hints> {
         Arc::clone(&self.hints)
     }
+
+    /// Writes the last hints, for a process that ends without dropping the index.
+    pub(crate) fn finish(&self) {
+        self.stop_writer();
+        self.hints.store.finish();
+    }
+
+    fn stop_writer(&self) {
+        if let Some((stop, writer)) = self.writer.lock().take() {
+            drop(stop);
+            let _ = writer.join();
+        }
+    }
 }
 
 impl Drop for NameIndex {
     fn drop(&mut self) {
-        if let Some((stop, writer)) = self.writer.take() {
-            drop(stop);
-            let _ = writer.join();
-        }
+        self.stop_writer();
     }
 }
 

@@ -82,6 +82,10 @@ impl NameStore {
         let on_new = |key: &[u8]| file_of(key).into_iter().for_each(|it| on_new_file(it.0));
         self.0.apply(changes.iter().map(encode), on_new);
     }
+
+    pub(super) fn finish(&self) {
+        self.0.finish();
+    }
 }
 
 fn decode(value: &[u8]) -> Option<ParentAndName> {

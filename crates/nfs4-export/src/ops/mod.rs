@@ -31,6 +31,7 @@ mod rename;
 mod secinfo;
 mod seek;
 mod setattr;
+mod stop;
 mod sweep;
 mod verifier;
 mod write;
@@ -107,6 +108,7 @@ pub struct Exports {
     threads: Threads,
     filesystems: Arc<FilesystemTable>,
     resolver: Arc<Resolver>,
+    names: Arc<NameIndex>,
     cache: Arc<NodeCache>,
     pipes: Arc<Pipes>,
     access: Arc<AccessControl>,
@@ -166,7 +168,7 @@ impl Exports {
             subtree_lru.clone(),
             filesystems.clone(),
             resolver.clone(),
-            names,
+            names.clone(),
             cache.clone(),
             state_dir.clone(),
         );
@@ -198,6 +200,7 @@ impl Exports {
             threads,
             filesystems,
             resolver,
+            names,
             cache,
             pipes: Pipes::new(),
             access,

@@ -105,6 +105,11 @@ impl LoggedStore {
         }
     }
 
+    /// Spares the next start a repair. The logs have the changes that are not committed.
+    pub(crate) fn finish(&self) {
+        self.store.finish();
+    }
+
     fn move_to_store(&self) {
         let shards = self.uncommitted.iter();
         let changes: Vec<_> = shards.flat_map(|shard| shard.lock().clone()).collect();

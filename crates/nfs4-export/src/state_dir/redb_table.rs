@@ -92,6 +92,18 @@ impl RedbTable {
         database.is_some_and(|database| self.attempt(|| apply(database)).is_some())
     }
 
+    /// For a process that ends without dropping the table. redb would otherwise read the whole file
+    /// when it is next opened.
+    pub(crate) fn finish(&self) {
+        if let Some(Some(database)) = self.database.get() {
+            self.attempt(|| {
+                let mut transaction = database.begin_write()?;
+                transaction.set_quick_repair(true);
+                Ok(transaction.commit()?)
+            });
+        }
+    }
+
     fn database(&self) -> Option<&Database> {
         let open = || {
             let file = File::options()

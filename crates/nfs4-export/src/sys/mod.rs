@@ -14,6 +14,7 @@ mod time;
 mod xattr;
 
 pub use permission_groups::PermissionGroups;
+pub use raw::{executed_path, take_inherited, unacknowledged_bytes};
 pub use stat::FileType;
 pub use time::Timestamp;
 pub(crate) use {fanotify_event::*, fs_type::*, mount_info::*, open::*, page_cache::*};

@@ -415,3 +415,36 @@ pub(crate) fn fanotify_mark(
     let result = unsafe { libc::fanotify_mark(group, action, events, directory, name.as_ptr()) };
     checked(result).map(drop)
 }
+
+/// Takes a descriptor that the process was started with. Fails with EBADF for any other, and the
+/// second time.
+pub fn take_inherited(number: RawFd) -> std::io::Result<OwnedFd> {
+    static TAKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _taking = TAKING.lock();
+    // SAFETY: no memory is passed, and a number that is not open only fails the call.
+    let flags = checked(unsafe { libc::fcntl(number, libc::F_GETFD) })?;
+    if number <= libc::STDERR_FILENO || flags as c_int & libc::FD_CLOEXEC != 0 {
+        return Err(Errno::BADF.into());
+    }
+    // SAFETY: it is open, and nothing owns it, since all that this program owns are closed on exec.
+    let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
+    rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(descriptor)
+}
+
+/// The path that was given to `execve`, with its symlinks.
+pub fn executed_path() -> Option<&'static CStr> {
+    // SAFETY: the value is null, or points to a string that lasts as long as the process.
+    unsafe {
+        let path = libc::getauxval(libc::AT_EXECFN) as *const c_char;
+        (!path.is_null()).then(|| CStr::from_ptr(path))
+    }
+}
+
+/// How many of the bytes written to a TCP socket its peer has yet to acknowledge.
+pub fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> std::io::Result<usize> {
+    let mut bytes: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}

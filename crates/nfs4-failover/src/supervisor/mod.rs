@@ -145,7 +145,9 @@ impl Supervisor<'_> {
 /// A child's command, without systemd's variables: only the main process may notify systemd.
 fn command(program: &str) -> Command {
     let mut command = Command::new(program);
-    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
+    let notification = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
+    let sockets = ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"];
+    for name in notification.into_iter().chain(sockets) {
         command.env_remove(name);
     }
     command

@@ -86,7 +86,9 @@ impl<'a> DiskAccess<'a> {
         let started = Instant::now();
         loop {
             match self.call(file, &mut call).await {
-                Err(Error::Searching) if started.elapsed() < SEARCH_TIMEOUT => {
+                Err(Error::Searching)
+                    if started.elapsed() < SEARCH_TIMEOUT && !self.connection.is_draining() =>
+                {
                     // The pause grows, since many requests can be waiting for one long search.
                     let pause = SEARCH_PAUSE.max(started.elapsed() / 128);
                     self.task.sleep(pause).await

@@ -24,13 +24,14 @@ impl<'a> RetryDeadline<'a> {
         Self { backend, until }
     }
 
-    /// Returns `None` if the deadline passes first.
+    /// Returns `None` if the deadline passes first, or the server begins to stop.
     pub(crate) async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Option<T> {
         let from_now = || Instant::now() + RETRY_TIMEOUT;
         let until = self.until.get_or_insert_with(from_now);
         let left = until.checked_duration_since(Instant::now())?;
+        let workers = self.backend.workers();
         let timeout = async {
-            self.backend.workers().sleep(left).await;
+            workers.sleep(left).or(workers.stopping()).await;
             None
         };
         async { Some(event.await) }.or(timeout).await

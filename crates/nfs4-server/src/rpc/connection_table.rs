@@ -2,21 +2,25 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::Connection;
 use super::fair_shares::{AddressCount, FairShares};
 use crate::runtime::limited;
 
 #[derive(Default)]
-pub(super) struct ConnectionTable(Mutex<FairShares<Weak<Connection>>>);
+pub(super) struct ConnectionTable {
+    open: Mutex<FairShares<Weak<Connection>>>,
+    removed: Condvar,
+}
 
 impl ConnectionTable {
     /// At the limit, closes the idlest connection of an address that holds more than its share.
     /// Returns false if `peer` has its share already.
     pub(super) fn make_room(&self, peer: SocketAddr, limit: usize) -> bool {
-        let mut open = self.0.lock();
+        let mut open = self.open.lock();
         if open.len() < limit {
             return true;
         }
@@ -43,19 +47,29 @@ impl ConnectionTable {
 
     pub(super) fn insert(&self, connection: &Arc<Connection>) {
         let (address, id) = (connection.peer.ip(), connection.id);
-        (self.0.lock()).insert(address, id, Arc::downgrade(connection));
+        self.open
+            .lock()
+            .insert(address, id, Arc::downgrade(connection));
     }
 
     pub(super) fn remove(&self, connection: &Connection) {
-        self.0.lock().remove(connection.peer.ip(), connection.id);
+        self.open.lock().remove(connection.peer.ip(), connection.id);
+        self.removed.notify_all();
     }
 
     pub(super) fn count(&self) -> usize {
-        self.0.lock().len()
+        self.open.lock().len()
     }
 
-    pub(super) fn drain(&self) {
-        let open: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
+    pub(super) fn drain(&self, deadline: Instant) {
+        let open: Vec<_> = self
+            .open
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
         open.iter().for_each(|connection| connection.stop_reading());
+        let mut open = self.open.lock();
+        (self.removed).wait_while_until(&mut open, |open| open.len() != 0, deadline);
     }
 }

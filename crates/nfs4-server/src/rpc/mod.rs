@@ -85,9 +85,9 @@ impl RpcServer {
         self.connections.count()
     }
 
-    /// Has each connection answer the requests that it has read, and then close.
-    pub(crate) fn drain(&self) {
-        self.connections.drain();
+    /// Has each connection answer the requests that it has started, and waits until all have closed.
+    pub(crate) fn drain(&self, deadline: Instant) {
+        self.connections.drain(deadline);
     }
 
     /// Forgets old replies and GSS contexts. Called once a second.

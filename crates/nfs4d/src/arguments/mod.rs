@@ -16,6 +16,10 @@ use values::{host_and_port, seconds};
 #[derive(Parser)]
 #[command(name = "nfs4d", version)]
 pub struct Arguments {
+    /// Only check that `serve` could replace the running server, which gives this flag
+    #[arg(long, hide = true)]
+    pub check_upgrade: bool,
+
     #[command(subcommand)]
     pub command: Command,
 }
@@ -48,6 +52,12 @@ pub enum Command {
     /// The exit status is 0 if all are served, 3 if some are skipped, and 1 if the old ones stay
     /// in force.
     Reload(WhichServer),
+    /// Replace a running server by the installed program, without closing its ports
+    ///
+    /// The new program gets the same arguments, environment and process ID. The exit status is 0
+    /// once it serves, 1 if it cannot start, in which case the old one serves on, and 3 if the
+    /// running server is too old to know this command.
+    Upgrade(WhichServer),
     /// Have the serving member of a failover group give way to a standby
     ///
     /// It returns once that one serves. The member that gave way stands by.

@@ -143,6 +143,15 @@ pub struct Serve {
     pub hook_timeout: Duration,
 }
 
+impl Serve {
+    /// Whether a lone server's arguments depend on the working directory.
+    pub fn has_relative_paths(&self) -> bool {
+        let files = [&self.tls_cert, &self.tls_key, &self.tls_ca, &self.keytab];
+        let paths = [&self.dir, &self.exports, &self.state_dir].into_iter();
+        paths.chain(files).flatten().any(|path| path.is_relative())
+    }
+}
+
 #[derive(Args)]
 #[group(skip)]
 pub struct Etcd {

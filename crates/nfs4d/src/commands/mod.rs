@@ -6,14 +6,16 @@ mod listings;
 mod manage;
 mod probe;
 mod top;
+mod upgrade;
 
 use std::process::ExitCode;
 
-use crate::arguments::Command;
+use crate::arguments::{Arguments, Command};
 use crate::{failover, serve};
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    match arguments.command {
+        Command::Serve(serve) if arguments.check_upgrade => crate::upgrade::check::answer(&serve)?,
         Command::Serve(arguments) => return Ok(serve::run(&arguments)),
         Command::Check(arguments) => check::run(&arguments)?,
         Command::Probe(arguments) => probe::run(&arguments)?,
@@ -24,6 +26,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(arguments) => top::run(&arguments)?,
         Command::Evict(arguments) => manage::evict(arguments)?,
         Command::Reload(server) => return manage::reload(&server),
+        Command::Upgrade(server) => return upgrade::run(&server),
         Command::Handover(server) => manage::handover(&server)?,
         Command::MoveState(arguments) => failover::move_state(&arguments)?,
         Command::Generate { what } => generate::run(what)?,

@@ -2,6 +2,7 @@
 
 pub mod exports;
 pub mod listen;
+pub mod passed_sockets;
 pub mod security;
 pub mod state_dir;
 

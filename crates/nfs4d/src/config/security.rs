@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use nfs4_server::TlsFiles;
 
 use crate::arguments::Serve;
+use crate::process::program;
 
 /// A credential cache in memory, so that 4.0 callbacks use the server's tickets, not its user's.
 const PRIVATE_CCACHE: &str = "MEMORY:nfs4d";
@@ -43,8 +44,8 @@ pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
         }
         None => env::var_os("KRB5_KTNAME").unwrap_or_else(|| "/etc/krb5.keytab".into()),
     };
-    // Prefer the program's real path, because the process takes its name from it.
-    let program = env::current_exe().ok().filter(|path| path.exists());
+    // The process takes its name from this path, and an upgrade looks there for the new program.
+    let program = program::installed_path().ok().filter(|path| path.exists());
     let error = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
         .args(env::args_os().skip(1))
         .env("KRB5CCNAME", PRIVATE_CCACHE)

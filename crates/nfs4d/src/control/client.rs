@@ -13,18 +13,18 @@ use crate::arguments::WhichServer;
 use crate::config::{NFS_PORT, state_dir};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// For a flush, both hooks and a start.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(300);
+/// For a stop and a start, with both hooks or a check.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn ask<T: DeserializeOwned>(server: &WhichServer, request: &Request) -> anyhow::Result<T> {
-    decode(&exchange(connect(server)?, request)?)
+    Answers::to(server, request)?.next()
 }
 
 /// Sends a supervisor's request to its server, and returns the answer undecoded.
 pub fn relay(state_dir: &Path, request: &Request) -> anyhow::Result<String> {
     let connected =
         SocketPath::new(state_dir, SUPERVISED_SOCKET).and_then(|it| UnixStream::connect(it.get()));
-    exchange(connected.context("cannot reach the server")?, request)
+    Answers::on(connected.context("cannot reach the server")?, request)?.next_line()
 }
 
 pub fn decode<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
@@ -33,27 +33,48 @@ pub fn decode<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
     answer.map_err(anyhow::Error::msg)
 }
 
-fn exchange(stream: UnixStream, request: &Request) -> anyhow::Result<String> {
-    let timeout = match request {
-        Request::Sample(period) | Request::Ping(period) => ANSWER_TIMEOUT + *period,
-        // The check of the threads and that of the exports may each take `timeout`.
-        Request::Health(timeout) => *timeout * 3,
-        Request::Handover => HANDOVER_TIMEOUT,
-        _ => ANSWER_TIMEOUT,
-    };
-    stream.set_read_timeout(Some(timeout))?;
-    let request = serde_json::to_string(request)? + "\n";
-    let mut answer = String::new();
-    let sent = (&stream).write_all(request.as_bytes());
-    match sent.and_then(|()| BufReader::new(&stream).read_line(&mut answer)) {
-        Ok(_) if answer.ends_with('\n') => {}
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            bail!("the server has not answered in {timeout:?}; it may yet do what was asked")
-        }
-        _ => bail!("the server closed the connection without an answer"),
+/// The answers to one request.
+pub struct Answers {
+    stream: BufReader<UnixStream>,
+    timeout: Duration,
+}
+
+impl Answers {
+    pub fn to(server: &WhichServer, request: &Request) -> anyhow::Result<Self> {
+        Self::on(connect(server)?, request)
     }
-    answer.pop();
-    Ok(answer)
+
+    fn on(mut stream: UnixStream, request: &Request) -> anyhow::Result<Self> {
+        let timeout = match request {
+            Request::Sample(period) | Request::Ping(period) => ANSWER_TIMEOUT + *period,
+            // The check of the threads and that of the exports may each take `timeout`.
+            Request::Health(timeout) => *timeout * 3,
+            Request::Handover | Request::Upgrade => RESTART_TIMEOUT,
+            _ => ANSWER_TIMEOUT,
+        };
+        stream.set_read_timeout(Some(timeout))?;
+        // After a failure, reading finds the connection closed.
+        let _ = stream.write_all((serde_json::to_string(request)? + "\n").as_bytes());
+        let stream = BufReader::new(stream);
+        Ok(Self { stream, timeout })
+    }
+
+    pub fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
+        decode(&self.next_line()?)
+    }
+
+    fn next_line(&mut self) -> anyhow::Result<String> {
+        let (mut answer, timeout) = (String::new(), self.timeout);
+        match self.stream.read_line(&mut answer) {
+            Ok(_) if answer.ends_with('\n') => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!("the server has not answered in {timeout:?}; it may yet do what was asked")
+            }
+            _ => bail!("the server closed the connection without an answer"),
+        }
+        answer.pop();
+        Ok(answer)
+    }
 }
 
 fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {

@@ -18,6 +18,9 @@ pub const SOCKET: &str = "control";
 /// The socket of a supervised server. Its supervisor listens on `SOCKET`.
 pub const SUPERVISED_SOCKET: &str = "server-control";
 
+/// How every release begins its answer to a request of a later one.
+pub const UNKNOWN_REQUEST: &str = "the server does not know this request";
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Status,
@@ -28,6 +31,8 @@ pub enum Request {
     Evict(String),
     Reload,
     Handover,
+    /// It has two answers, `Checked` and `Upgraded`. They cross releases, and must stay compatible.
+    Upgrade,
     // The rest come only from a supervisor.
     Flush,
     Metrics,

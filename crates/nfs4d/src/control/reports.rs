@@ -38,6 +38,20 @@ pub struct Reloaded {
     pub skipped: Vec<String>,
 }
 
+/// The installed program could start.
+#[derive(Serialize, Deserialize)]
+pub struct Checked {
+    pub warnings: Vec<String>,
+    /// Those that it is permitted, as bits.
+    pub capabilities: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Upgraded {
+    pub version: String,
+    pub program: String,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Health {
     pub is_healthy: bool,

@@ -6,6 +6,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,13 @@ const THREADS_PER_FREE: usize = 7;
 /// For a whole request to arrive.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+static IS_PAUSED: AtomicBool = AtomicBool::new(false);
+
+/// Leaves all later connections queued, for the program that replaces this one.
+pub fn stop_accepting() {
+    IS_PAUSED.store(true, SeqCst);
+}
 
 /// A listening socket and its request format.
 pub trait Protocol: Send + Sync + 'static {
@@ -78,7 +86,8 @@ impl<P: Protocol> Acceptor<P> {
     fn wait(&self) {
         let listener = self.protocol.listener();
         let streams = self.unfinished.iter().map(|it| it.stream.as_fd());
-        let mut sockets: Vec<_> = (streams.chain([listener.as_fd()]))
+        let accepting = (!IS_PAUSED.load(SeqCst)).then(|| listener.as_fd());
+        let mut sockets: Vec<_> = (streams.chain(accepting))
             .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
             .collect();
         let oldest = self.unfinished.first();
@@ -89,6 +98,9 @@ impl<P: Protocol> Acceptor<P> {
     }
 
     fn accept(&mut self) {
+        if IS_PAUSED.load(SeqCst) {
+            return;
+        }
         let (stream, peer) = match self.protocol.accept() {
             Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,

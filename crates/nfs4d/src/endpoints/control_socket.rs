@@ -14,23 +14,38 @@ use anyhow::{Context, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
 
-use crate::control::{Answer, SocketPath};
+use crate::control::{Answer, Request, SocketPath, UNKNOWN_REQUEST};
 use crate::endpoints::Instance;
 use crate::endpoints::acceptor::{self, Protocol};
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Answers [`Request::Upgrade`] on the caller's connection, unless it fails.
+pub type StartUpgrade = Box<dyn Fn(&UnixStream) -> anyhow::Result<()> + Send + Sync>;
+
+/// What only a server outside a failover group has.
+#[derive(Default)]
+pub struct Upgrades {
+    pub start: Option<StartUpgrade>,
+    /// The socket of the program that this one has replaced.
+    pub inherited: Option<UnixListener>,
+}
+
 /// Dropping it unlinks the socket.
-pub struct ControlSocket(SocketPath);
+pub struct ControlSocket {
+    path: SocketPath,
+    listener: UnixListener,
+}
 
 impl ControlSocket {
     pub fn open_or_warn(
         state_dir: &Path,
         name: &'static str,
         instance: Weak<impl Instance>,
+        upgrades: Upgrades,
     ) -> Option<Self> {
-        let opened = Self::open(state_dir, name, instance).inspect_err(|error| {
+        let opened = Self::open(state_dir, name, instance, upgrades).inspect_err(|error| {
             let state_dir = state_dir.display();
             tracing::warn!(
                 "cannot make a socket in {state_dir}, so `nfs4d status` and the like will fail: {error}"
@@ -39,31 +54,56 @@ impl ControlSocket {
         opened.ok()
     }
 
-    /// `state_dir` is locked, so a socket that is there already is a dead server's.
     fn open(
         state_dir: &Path,
         name: &'static str,
         instance: Weak<impl Instance>,
+        upgrades: Upgrades,
     ) -> io::Result<Self> {
-        let socket = Self(SocketPath::new(state_dir, name)?);
-        let path = socket.0.get();
-        let _ = fs::remove_file(&path);
-        let listener = UnixListener::bind(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        acceptor::start("control", Control { listener, instance })?;
+        let path = SocketPath::new(state_dir, name)?;
+        let listener = upgrades.inherited.map_or_else(|| bind(&path.get()), Ok)?;
+        let socket = Self { path, listener };
+        fs::set_permissions(socket.path.get(), Permissions::from_mode(0o600))?;
+        let control = Control {
+            listener: socket.listener.try_clone()?,
+            instance,
+            start_upgrade: upgrades.start,
+        };
+        acceptor::start("control", control)?;
         Ok(socket)
     }
+
+    pub fn listener(&self) -> &UnixListener {
+        &self.listener
+    }
+}
+
+/// The state directory is locked, so a socket that is there already is a dead server's.
+fn bind(path: &Path) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(path);
+    UnixListener::bind(path)
 }
 
 impl Drop for ControlSocket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.0.get());
+        let _ = fs::remove_file(self.path.get());
     }
+}
+
+/// Writes a line made by [`control::success`](crate::control::success), or an error.
+pub fn send(mut caller: &UnixStream, answer: anyhow::Result<String>) -> io::Result<()> {
+    let answer = match answer {
+        Ok(answer) => answer,
+        Err(error) => serde_json::to_string(&Answer::<()>::Err(format!("{error:#}")))?,
+    };
+    caller.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    caller.write_all((answer + "\n").as_bytes())
 }
 
 struct Control<I> {
     listener: UnixListener,
     instance: Weak<I>,
+    start_upgrade: Option<StartUpgrade>,
 }
 
 impl<I: Instance> Protocol for Control<I> {
@@ -81,18 +121,19 @@ impl<I: Instance> Protocol for Control<I> {
         request.len() >= MAX_REQUEST_BYTES || request.contains(&b'\n')
     }
 
-    fn answer(&self, mut stream: UnixStream, request: &[u8]) -> io::Result<()> {
-        let answer = match self.check_and_answer(&stream, request) {
-            Ok(answer) => answer,
-            Err(error) => serde_json::to_string(&Answer::<()>::Err(format!("{error:#}")))?,
-        };
-        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        stream.write_all((answer + "\n").as_bytes())
+    fn answer(&self, stream: UnixStream, request: &[u8]) -> io::Result<()> {
+        let answer = self.check_and_answer(&stream, request).transpose();
+        answer.map_or(Ok(()), |answer| send(&stream, answer))
     }
 }
 
 impl<I: Instance> Control<I> {
-    fn check_and_answer(&self, stream: &UnixStream, request: &[u8]) -> anyhow::Result<String> {
+    /// Gives `None` if the request has been answered.
+    fn check_and_answer(
+        &self,
+        stream: &UnixStream,
+        request: &[u8],
+    ) -> anyhow::Result<Option<String>> {
         // The socket's mode is not enough: it is set only after `bind`, and can be changed.
         let peer = Uid::from_raw(getsockopt(stream, PeerCredentials)?.uid());
         ensure!(
@@ -100,8 +141,11 @@ impl<I: Instance> Control<I> {
             "only root and the server's own user may ask"
         );
         let request = serde_json::from_slice(request)
-            .context("the server does not know this request; it may be an older nfs4d")?;
+            .with_context(|| format!("{UNKNOWN_REQUEST}; it may be an older nfs4d"))?;
         let instance = self.instance.upgrade().context("the server is stopping")?;
-        instance.answer(request)
+        match (request, &self.start_upgrade) {
+            (Request::Upgrade, Some(start)) => start(stream).map(|()| None),
+            (request, _) => instance.answer(request).map(Some),
+        }
     }
 }

@@ -52,8 +52,13 @@ pub fn serve(
     instance: Weak<impl Instance>,
     health_timeout: Duration,
 ) -> io::Result<()> {
-    tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
     acceptor::start("http", Http::new(listener, instance, health_timeout))
+}
+
+pub fn announce(listener: &TcpListener) {
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("metrics are at http://{address}/metrics");
+    }
 }
 
 impl<I: Instance> Protocol for Http<I> {

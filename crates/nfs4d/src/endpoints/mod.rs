@@ -16,6 +16,7 @@ use std::time::Duration;
 use crate::control::Request;
 use crate::control::reports::Health;
 use crate::process::threads;
+pub use acceptor::stop_accepting;
 
 /// A running server, or the proxy of a failover supervisor.
 pub trait Instance: Send + Sync + 'static {

@@ -1,5 +1,6 @@
 //! Notifications to systemd. Without `NOTIFY_SOCKET` nothing is sent.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{LazyLock, Weak};
@@ -8,6 +9,7 @@ use std::{env, io, thread};
 
 use sd_notify::NotifyState;
 
+use crate::config::passed_sockets::StoreChanges;
 use crate::endpoints::Instance;
 use crate::process::threads;
 
@@ -21,10 +23,33 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping]);
 }
 
-pub fn while_reloading<T>(reload: impl FnOnce() -> T) -> T {
+/// It lasts until the next [`ready`], which may come from the program that replaces this one.
+pub fn reloading() {
     if let Ok(now) = NotifyState::monotonic_usec_now() {
         notify(&[NotifyState::Reloading, now]);
     }
+}
+
+/// Gives the program that replaces this one the watchdog's whole time to start.
+pub fn reset_watchdog() {
+    if sd_notify::watchdog_enabled().is_some() {
+        notify(&[NotifyState::Watchdog]);
+    }
+}
+
+/// systemd keeps stored sockets open through a restart, and closes them at a stop.
+pub fn update_store(changes: StoreChanges) {
+    let named = |name: String| NotifyState::FdName(name.leak());
+    for name in changes.removed {
+        notify(&[NotifyState::FdStoreRemove, named(name)]);
+    }
+    for (name, socket) in changes.added {
+        notify_with(&[NotifyState::FdStore, named(name)], Some(socket));
+    }
+}
+
+pub fn while_reloading<T>(reload: impl FnOnce() -> T) -> T {
+    reloading();
     let outcome = catch_unwind(AssertUnwindSafe(reload));
     ready();
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
@@ -39,21 +64,25 @@ pub fn feed_watchdog(instance: Weak<impl Instance>) -> io::Result<()> {
     threads::start_task("watchdog", move |_| {
         while let Some(responds) = instance.upgrade().map(|it| it.responds_within(timeout)) {
             if responds {
-                send(&[NotifyState::Watchdog]);
+                send(&[NotifyState::Watchdog], None);
             }
             thread::sleep(timeout / 4);
         }
     })
 }
 
-/// Messages queue while systemd does not read, so that none is lost or reordered.
 fn notify(states: &[NotifyState<'static>]) {
-    type Message = (Vec<NotifyState<'static>>, Sender<()>);
+    notify_with(states, None);
+}
+
+/// Messages queue while systemd does not read, so that none is lost or reordered.
+fn notify_with(states: &[NotifyState<'static>], descriptor: Option<OwnedFd>) {
+    type Message = (Vec<NotifyState<'static>>, Option<OwnedFd>, Sender<()>);
     static QUEUE: LazyLock<Sender<Message>> = LazyLock::new(|| {
         let (queue, messages) = mpsc::channel::<Message>();
         let _ = threads::start("notify", move || {
-            for (states, _sending) in messages {
-                send(&states);
+            for (states, descriptor, _sending) in messages {
+                send(&states, descriptor);
             }
         });
         queue
@@ -62,17 +91,21 @@ fn notify(states: &[NotifyState<'static>]) {
         return;
     }
     let (sending, sent) = mpsc::channel();
-    match QUEUE.send((states.to_vec(), sending)) {
+    match QUEUE.send((states.to_vec(), descriptor, sending)) {
         // Wait, because the process may be about to exit.
         Ok(()) => _ = sent.recv_timeout(SEND_TIMEOUT),
         // The thread could not be started.
-        Err(_) => send(states),
+        Err(mpsc::SendError((_, descriptor, _))) => send(states, descriptor),
     }
 }
 
 /// Blocks while systemd's socket is full.
-fn send(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
+fn send(states: &[NotifyState], descriptor: Option<OwnedFd>) {
+    let sent = match descriptor {
+        Some(descriptor) => sd_notify::notify_with_fds(states, &[descriptor.as_fd()]),
+        None => sd_notify::notify(states),
+    };
+    if let Err(error) = sent {
         tracing::warn!("cannot notify the service manager: {error}");
     }
 }

@@ -84,6 +84,7 @@ impl Instance for Proxy {
             Request::Status => success(self.status()?),
             Request::Reload => success(systemd::while_reloading(|| self.reload())?),
             Request::Handover => success(self.supervisor.hand_over(flush)?),
+            Request::Upgrade => anyhow::bail!(crate::upgrade::IN_A_GROUP),
             _ => self.relay(&request),
         }
     }

@@ -12,7 +12,7 @@ use crate::arguments::Serve;
 use crate::config::exports::ExportsSource;
 use crate::config::{self, NFS_PORT, listen, state_dir};
 use crate::control::{self, Request};
-use crate::endpoints::control_socket::ControlSocket;
+use crate::endpoints::control_socket::{ControlSocket, Upgrades};
 use crate::endpoints::{Instance, http, start_reloader, systemd};
 use crate::process::{log, threads};
 
@@ -33,11 +33,14 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     let handle = Arc::new(SupervisorHandle::new(group, runtime.handle().clone()));
     let proxy = Arc::new(Proxy::new(Arc::clone(&handle), state_dir.clone(), source));
     let stop = handle_signals(&proxy)?;
-    if let Some(address) = arguments.metrics {
-        let listener = listen::for_metrics(address)?;
+    let (metrics, store_changes) = listen::for_supervisor(arguments)?;
+    systemd::update_store(store_changes);
+    if let Some(listener) = metrics {
+        http::announce(&listener);
         http::serve(listener, Arc::downgrade(&proxy), arguments.health_timeout)?;
     }
-    let _socket = ControlSocket::open_or_warn(&state_dir, control::SOCKET, Arc::downgrade(&proxy));
+    let (instance, upgrades) = (Arc::downgrade(&proxy), Upgrades::default());
+    let _socket = ControlSocket::open_or_warn(&state_dir, control::SOCKET, instance, upgrades);
     systemd::feed_watchdog(Arc::downgrade(&proxy))?;
     let (on_promote, on_demote) = (arguments.on_promote.clone(), arguments.on_demote.clone());
     let hooks = Hooks::new(on_promote, on_demote, arguments.hook_timeout);

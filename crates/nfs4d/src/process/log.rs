@@ -66,8 +66,12 @@ pub fn start_writer() -> io::Result<()> {
 
 /// Waits briefly for the queued lines to be written.
 pub fn flush() {
+    flush_within(FLUSH_TIMEOUT);
+}
+
+pub fn flush_within(timeout: Duration) {
     match start_writer() {
-        Ok(()) => wait_until_written(FLUSH_TIMEOUT),
+        Ok(()) => wait_until_written(timeout),
         Err(_) => QUEUE.write_now(io::stderr().as_fd()),
     }
 }

@@ -1,6 +1,7 @@
-//! What the whole process shares: its log, its own threads and its privileges.
+//! What the whole process shares: its log, its own threads, its privileges and its program.
 
 pub mod log;
 mod log_queue;
 pub mod privileges;
+pub mod program;
 pub mod threads;

@@ -1,7 +1,9 @@
-//! Giving up the privileges that serving files does not need.
+//! Giving up the privileges that serving files does not need, and keeping the rest in an upgrade.
 
 use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::program;
 
 /// To act as a caller, to do for a caller who is root what root may do to files, to open files by
 /// handle, and to take leases.
@@ -18,7 +20,11 @@ const NEEDED: CapabilitySet = CapabilitySet::SETUID
 /// Call it after binding ports and before starting threads, since capabilities are per thread.
 pub fn drop_unneeded() -> Result<()> {
     let held = thread::capabilities(None)?;
-    if held.effective.contains(CapabilitySet::SETPCAP) {
+    // The kernel refuses to execute a file whose capabilities the bounding set lacks, so no upgrade
+    // would work. `no_new_privs` keeps them from being regained in any case.
+    if held.effective.contains(CapabilitySet::SETPCAP)
+        && !program::has_file_capabilities(program::RUNNING)
+    {
         for bit in 0..u64::BITS {
             let capability = CapabilitySet::from_bits_retain(1 << bit);
             if !NEEDED.contains(capability)
@@ -35,4 +41,31 @@ pub fn drop_unneeded() -> Result<()> {
         inheritable: CapabilitySet::empty(),
     };
     thread::set_capabilities(None, kept)
+}
+
+pub fn permitted() -> Result<CapabilitySet> {
+    Ok(thread::capabilities(None)?.permitted)
+}
+
+/// Whether the capabilities were given to the program's file, and not to its user. No other program
+/// may then get them.
+pub fn come_from_file() -> bool {
+    !rustix::process::getuid().is_root() && program::has_file_capabilities(program::RUNNING)
+}
+
+/// Lets a program that this thread executes have its capabilities, which for users other than root
+/// takes the ambient set. An upgrade's check finds out if this has failed.
+pub fn keep_across_exec() {
+    let Some(mut held) = thread::capabilities(None)
+        .ok()
+        .filter(|_| !come_from_file())
+    else {
+        return;
+    };
+    held.inheritable = held.permitted & NEEDED;
+    if thread::set_capabilities(None, held).is_ok() {
+        for capability in held.inheritable {
+            let _ = thread::configure_capability_in_ambient_set(capability, true);
+        }
+    }
 }

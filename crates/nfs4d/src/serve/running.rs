@@ -1,5 +1,6 @@
 //! Answers the control socket, the HTTP port and the watchdog for a running server.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -20,15 +21,24 @@ const RELOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RunningServer {
-    admin: Admin,
+    /// Requests wait for it, so that their threads can be started before the server.
+    admin: OnceLock<Admin>,
     /// Held during a reload, so that an older table cannot overtake a newer one.
     source: Mutex<ExportsSource>,
 }
 
 impl RunningServer {
-    pub fn new(admin: Admin, source: ExportsSource) -> Self {
-        let source = Mutex::new(source);
+    pub fn new(source: ExportsSource) -> Self {
+        let (admin, source) = (OnceLock::new(), Mutex::new(source));
         Self { admin, source }
+    }
+
+    pub fn set_admin(&self, admin: Admin) {
+        self.admin.get_or_init(|| admin);
+    }
+
+    pub fn admin(&self) -> &Admin {
+        self.admin.wait()
     }
 
     /// Also logs the outcome. It may wait for the name service, and for each exported disk.
@@ -44,10 +54,10 @@ impl RunningServer {
     }
 
     fn health_of_exports(&self, timeout: Duration) -> Health {
-        if !self.admin.responds_within(timeout) {
+        if !self.admin().responds_within(timeout) {
             return Health::bad("failed: the server's threads do not respond");
         }
-        let exports = self.admin.health(timeout);
+        let exports = self.admin().health(timeout);
         if exports.is_empty() {
             return Health::bad("failed: nothing is exported");
         }
@@ -63,10 +73,10 @@ impl RunningServer {
 
     fn load(&self, source: &ExportsSource) -> anyhow::Result<Reloaded> {
         let (exports, warnings) = source.read()?;
-        let skipped = self.admin.reload(&exports)?;
+        let skipped = self.admin().reload(&exports)?;
         tracing::info!("reloaded {}", source.path().display());
         Ok(Reloaded {
-            served: self.admin.summary().exports.len(),
+            served: self.admin().summary().exports.len(),
             warnings,
             skipped: skipped.iter().map(ToString::to_string).collect(),
         })
@@ -75,7 +85,7 @@ impl RunningServer {
 
 impl Instance for RunningServer {
     fn answer(&self, request: Request) -> anyhow::Result<String> {
-        let admin = &self.admin;
+        let admin = self.admin();
         match request {
             Request::Status => success(admin.summary()),
             Request::Clients => success(admin.clients()),
@@ -85,6 +95,7 @@ impl Instance for RunningServer {
             Request::Evict(client) => success(admin.evict(&client)?),
             Request::Reload => success(self.reload()?),
             Request::Handover => bail!("this server is in no failover group; see `serve --etcd`"),
+            Request::Upgrade => bail!(crate::upgrade::IN_A_GROUP),
             Request::Flush => admin.flush().map_err(anyhow::Error::msg).and_then(success),
             Request::Metrics => success(self.metrics()?),
             Request::Health(timeout) => success(self.health(timeout)),
@@ -93,7 +104,7 @@ impl Instance for RunningServer {
     }
 
     fn metrics(&self) -> anyhow::Result<String> {
-        Ok(log::dropped_metric("nfs4d_log_lines_dropped") + &self.admin.metrics())
+        Ok(log::dropped_metric("nfs4d_log_lines_dropped") + &self.admin().metrics())
     }
 
     fn health(&self, timeout: Duration) -> Health {
@@ -115,10 +126,15 @@ impl Instance for RunningServer {
         // A task may be stuck on a hung export, as when the state directory is on it. The process
         // could then not even exit, so a restart would only stop the other exports too.
         let check_timeout = MIN_HEALTH_TIMEOUT.max(timeout / 4);
-        let an_export_hangs = || self.admin.health(check_timeout).iter().any(|it| it.hangs());
+        let an_export_hangs = || {
+            self.admin()
+                .health(check_timeout)
+                .iter()
+                .any(|it| it.hangs())
+        };
         let is_essential_stuck = stuck
             .iter()
             .any(|it| it.importance == Importance::Essential);
-        (!is_essential_stuck || an_export_hangs()) && self.admin.responds_within(timeout)
+        (!is_essential_stuck || an_export_hangs()) && self.admin().responds_within(timeout)
     }
 }

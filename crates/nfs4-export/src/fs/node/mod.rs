@@ -289,6 +289,11 @@ impl Node {
         &self.0.listing_cache
     }
 
+    /// Brings the file's record up to date, if it has one, as closing the file does.
+    pub(crate) fn update_record(&self) {
+        self.0.update_record();
+    }
+
     /// Whether closing the file's descriptors can wait. A close frees a removed file. On ext4 and btrfs
     /// even a reader's close starts the writeback of a truncated file, and XFS trims what it has
     /// preallocated.
@@ -359,13 +364,21 @@ impl OnDisk for Inode {
     }
 }
 
-impl Drop for Inode {
-    fn drop(&mut self) {
+impl Inode {
+    fn update_record(&self) {
         if let Some(registry) = self.fs.registry() {
-            match self.removed.get_mut() {
+            match self.removed.load(SeqCst) {
                 true => registry.note_lost(&self.handle),
                 false => registry.note_closing(&self.handle, self.descriptors.base().as_fd()),
             }
+        }
+    }
+}
+
+impl Drop for Inode {
+    fn drop(&mut self) {
+        self.update_record();
+        if let Some(registry) = self.fs.registry() {
             registry.note_closed(&self.handle);
         }
         // A removed file's unwritten data is never written, so it stops counting.

@@ -7,6 +7,7 @@
 
 mod backlog;
 pub(super) mod batch;
+mod drain;
 mod file_systems;
 mod latch;
 mod load;
@@ -81,6 +82,7 @@ pub(crate) struct Connection {
     /// Whether the reader is waiting for `progress`.
     reader_paused: AtomicBool,
     is_draining: AtomicBool,
+    drain_requested: Notify,
     /// Notified when a request ends or replies are sent.
     progress: Notify,
     close_requested: Notify,
@@ -139,6 +141,7 @@ impl Connection {
             closed: Latch::default(),
             reader_paused: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
+            drain_requested: Notify::new(),
             progress: Notify::new(),
             close_requested: Notify::new(),
         }
@@ -160,6 +163,7 @@ impl Connection {
             Err(error) = self.send_what_did_not_fit(sender) => Err(error.into()),
             () = self.close_requested.notified() => Ok(()),
             timeout = timed_out => Err(CloseReason::TimedOut(timeout)),
+            timeout = drain::watch(self, sender) => Err(CloseReason::TimedOut(timeout)),
         };
         if let Err(cause) = outcome {
             self.close_for(&cause);
@@ -263,11 +267,17 @@ impl Connection {
         self.close_requested.notify_one();
     }
 
-    /// The connection answers the requests that it has read, and then closes.
+    /// The connection answers the requests that it has started, and then closes.
     pub(super) fn stop_reading(&self) {
         self.is_draining.store(true, SeqCst);
-        // This wakes the reader, but the kernel goes on delivering what arrives.
-        self.outbox.shut_down_reading();
+        // This wakes the connection's task, and with it the reader.
+        self.drain_requested.notify_one();
+        self.progress.notify_one();
+    }
+
+    /// Whether the server is stopping, so that a request must not wait for long.
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining.load(SeqCst)
     }
 
     fn room(&self) -> usize {

@@ -15,7 +15,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use bytes::{Buf, Bytes};
 use nfs4_export::Spliced;
 use parking_lot::Mutex;
-use rustix::net::Shutdown;
 use smallvec::SmallVec;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -72,12 +71,6 @@ impl Outbox {
         let mut queue = self.queue.lock();
         (sending.socket, sending.batch, queue.segments) = Default::default();
         self.unsent_bytes.store(0, SeqCst);
-    }
-
-    pub(super) fn shut_down_reading(&self) {
-        if let Some(socket) = &self.sending.lock().socket {
-            let _ = rustix::net::shutdown((**socket).as_ref(), Shutdown::Read);
-        }
     }
 
     pub(super) fn unsent_bytes(&self) -> usize {

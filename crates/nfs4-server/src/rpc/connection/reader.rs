@@ -5,6 +5,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -14,7 +15,7 @@ use tokio::time::timeout;
 
 use super::backlog::{self, MAX_BATCH};
 use super::batch::{self, Dispatcher, GATHERED_BYTES, OPERATIONS_PER_YIELD};
-use super::{CloseReason, Connection};
+use super::{CloseReason, Connection, drain};
 use crate::rpc::inbox::{Inbox, Records};
 use crate::runtime::{clock, limited};
 
@@ -67,15 +68,14 @@ impl<'a, D: Dispatcher> RecordReader<'a, D> {
         socket.set_nodelay(true)?;
         sockopt::set_socket_keepalive(socket, true).map_err(io::Error::from)?;
         sockopt::set_tcp_keepidle(socket, KEEPALIVE_AFTER).map_err(io::Error::from)?;
-        while !connection.is_draining.load(SeqCst)
-            && let received @ 1.. = self.next_bytes().await?
-        {
+        while let received @ 1.. = self.next_bytes().await? {
             connection.inbound.moved(received);
             let now = clock::now().as_millis();
             connection.last_read.store(now, Relaxed);
             connection.is_mid_record.store(false, Relaxed);
-            while self.start_requests()? {
-                self.pause_until(|| connection.has_room()).await;
+            while !connection.is_draining() && self.start_requests()? {
+                let goes_on = || connection.has_room() || connection.is_draining();
+                self.pause_until(goes_on).await;
                 self.yield_to_others().await;
             }
             let is_mid_record = self.inbox.is_mid_record();
@@ -89,16 +89,27 @@ impl<'a, D: Dispatcher> RecordReader<'a, D> {
         connection.hangup.raise();
         let in_flight = || connection.load.requests() + connection.outbox.unsent_bytes();
         self.pause_until(|| in_flight() == 0).await;
+        let (socket, is_draining) = (self.socket.as_ref(), connection.is_draining());
+        if is_draining {
+            drain::wait_for_delivery(socket).await?;
+        }
         if let Some(tls) = connection.tls.get() {
             connection.with_queue(|queue| tls.close(queue))?;
+        }
+        if is_draining {
+            drain::discard_unread_requests(socket).await?;
         }
         Ok(())
     }
 
-    /// A wait for the peer counts as a yield, so a connection that is not busy never has to yield.
+    /// Gives 0 at the end, and once the connection drains. A wait for the peer counts as a yield, so
+    /// a connection that is not busy never has to yield.
     async fn next_bytes(&mut self) -> Result<usize, CloseReason> {
         let mut filling = pin!(fill(self.connection, &mut self.inbox, &mut self.socket));
         poll_fn(|context| {
+            if self.connection.is_draining() {
+                return Poll::Ready(Ok(0));
+            }
             let filled = filling.as_mut().poll(context);
             if filled.is_pending() {
                 self.operations_started = 0;

@@ -37,6 +37,11 @@ impl Progress {
         self.bytes.fetch_add(bytes, Relaxed);
     }
 
+    /// In the present period.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     pub(super) fn caught_up(&self) {
         self.has_caught_up.store(true, Relaxed);
     }

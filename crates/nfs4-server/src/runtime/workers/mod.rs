@@ -59,6 +59,7 @@ pub(crate) struct Workers {
     threads_per_pool: usize,
     cores: usize,
     queues: QueueFactory,
+    stopping: tokio::sync::SetOnce<()>,
 }
 
 impl Workers {
@@ -78,6 +79,7 @@ impl Workers {
             threads_per_pool,
             cores,
             queues,
+            stopping: tokio::sync::SetOnce::new(),
         }
     }
 
@@ -90,6 +92,15 @@ impl Workers {
     pub(crate) async fn sleep(&self, duration: Duration) {
         let sleep = async move { tokio::time::sleep(duration).await };
         let _ = self.network.spawn(sleep).await;
+    }
+
+    /// Ends when the server stops reading, after which no client can answer a recall.
+    pub(crate) async fn stopping(&self) {
+        self.stopping.wait().await;
+    }
+
+    pub(crate) fn note_stopping(&self) {
+        let _ = self.stopping.set(());
     }
 
     fn quota_of(&self, key: PoolKey, address: Option<IpAddr>) -> Arc<Quota> {

@@ -1,0 +1,70 @@
+//! Closing a connection when the server stops, without losing a reply.
+//!
+//! The reply caches end with the process, so a request whose reply is lost would run a second time
+//! on the next server.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nfs4_export::unacknowledged_bytes;
+use rustix::net::Shutdown;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::Connection;
+use super::timeouts::Timeout;
+
+/// The kernel has no event for an acknowledgement.
+const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(2);
+/// Linux's client disconnects as soon as a FIN arrives, and drops the replies that it has not read.
+const TIME_TO_READ: Duration = Duration::from_millis(20);
+const TIME_TO_CLOSE: Duration = Duration::from_millis(100);
+/// Longer than TCP's first retransmission takes. Every other client waits meanwhile.
+const MAX_STALL: Duration = Duration::from_millis(500);
+
+/// Ends when a draining connection's peer takes no more of its replies.
+pub(super) async fn watch(connection: &Connection, socket: &TcpStream) -> Timeout {
+    connection.drain_requested.notified().await;
+    let outbox = &connection.outbox;
+    let pending = || outbox.unsent_bytes() + unacknowledged_bytes(socket.as_fd()).unwrap_or(0);
+    loop {
+        let before = (pending(), outbox.progress.bytes());
+        sleep(MAX_STALL).await;
+        if before.0 != 0 && before == (pending(), outbox.progress.bytes()) {
+            return Timeout::UnreadReplies;
+        }
+    }
+}
+
+/// Waits until the peer has all that was written.
+pub(super) async fn wait_for_delivery(socket: &TcpStream) -> io::Result<()> {
+    while unacknowledged_bytes(socket.as_fd())? != 0 {
+        // This fails after a reset, which leaves the count as it was.
+        socket.peer_addr()?;
+        sleep(ACKNOWLEDGEMENT_POLL).await;
+    }
+    sleep(TIME_TO_READ).await;
+    Ok(())
+}
+
+/// Closing a socket with unread bytes sends a reset, at which the peer may drop what it has received.
+/// So such a peer gets a FIN, and a moment to close first.
+pub(super) async fn discard_unread_requests(socket: &TcpStream) -> io::Result<()> {
+    if rustix::io::ioctl_fionread(socket)? == 0 {
+        return Ok(());
+    }
+    rustix::net::shutdown(socket, Shutdown::Write)?;
+    let mut buffer = vec![0; 64 << 10];
+    let until_closed = async {
+        loop {
+            socket.readable().await?;
+            match socket.try_read(&mut buffer) {
+                Ok(0) => return Ok(()),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                _ => tokio::task::coop::consume_budget().await,
+            }
+        }
+    };
+    timeout(TIME_TO_CLOSE, until_closed).await.unwrap_or(Ok(()))
+}

@@ -1,0 +1,175 @@
+//! From the arguments to a server that serves.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use nfs4_server::{Config, PermissionGroups, Server};
+
+use super::banner;
+use super::running::RunningServer;
+use super::serving::{self, Serving};
+use crate::arguments::Serve;
+use crate::config::exports::ExportsSource;
+use crate::config::listen::{self, Listeners};
+use crate::config::passed_sockets::StoreChanges;
+use crate::config::{configure, limits, state_dir};
+use crate::control;
+use crate::endpoints::control_socket::{ControlSocket, StartUpgrade, Upgrades};
+use crate::endpoints::{http, start_reloader, systemd};
+use crate::failover::{self, SupervisorLink};
+use crate::process::{log, privileges, threads};
+use crate::upgrade::handoff::{self, Handoff};
+use crate::upgrade::invocation::Invocation;
+use crate::upgrade::requests::Requests;
+
+/// What has started this program.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    CommandLine,
+    Upgrade(&'a Handoff),
+    Supervisor(&'a SupervisorLink),
+}
+
+pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
+    if let Origin::Upgrade(handoff) = origin {
+        handoff.invocation().resume()?;
+    }
+    let limits = limits(arguments)?;
+    let source = ExportsSource::of(arguments)?;
+    let (exports, _) = source.read()?;
+    let (mount_path, source_path) = (banner::mount_path(&exports), source.path().to_owned());
+    let (listeners, store_changes) = origin.listeners(arguments)?;
+    let port = listeners.nfs.local_addr()?.port();
+    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
+    let mut config = configure(Config::new(exports, &state_dir), arguments)?;
+    config.limits = limits;
+    config.metrics |= listeners.metrics.is_some();
+    config.background = threads::TASKS.clone();
+    match origin {
+        Origin::Supervisor(link) => link.configure(&mut config, failover::group(&arguments.etcd)?),
+        _ => config.external_store = Some(state_dir::locked_store()),
+    }
+
+    nfs4_server::prepare_process();
+    config.permission_groups = origin.permission_groups()?;
+    privileges::drop_unneeded().context("cannot give up privileges")?;
+    let requests = origin.lock(arguments, &state_dir)?.map(Arc::new);
+    if let Some(requests) = &requests {
+        pass_on(requests, &listeners, config.permission_groups.as_ref())?;
+    }
+    let signals = serving::block_signals()?;
+    // Leave the working directory, so that it can be unmounted.
+    std::env::set_current_dir("/")?;
+    log::start_writer()?;
+    systemd::update_store(store_changes);
+
+    // What can fail comes before the server starts, which uses up the record of a planned stop.
+    let running = Arc::new(RunningServer::new(source));
+    let instance = || Arc::downgrade(&running);
+    if let Some(listener) = &listeners.metrics {
+        http::serve(listener.try_clone()?, instance(), arguments.health_timeout)?;
+    }
+    let reloads = start_reloader(instance(), |it| drop(it.reload()))?;
+    systemd::feed_watchdog(instance())?;
+    let mut upgrades = Upgrades::default();
+    upgrades.start = (requests.clone()).map(|it| start_upgrade(it, &running));
+    let socket_name = match origin {
+        Origin::CommandLine => control::SOCKET,
+        Origin::Upgrade(handoff) => {
+            upgrades.inherited = handoff.get(handoff::CONTROL_SOCKET)?;
+            control::SOCKET
+        }
+        Origin::Supervisor(link) => {
+            link.arm_fence()?;
+            control::SUPERVISED_SOCKET
+        }
+    };
+
+    let server = Server::start(listeners.nfs, config)?;
+    running.set_admin(server.admin());
+    listeners.metrics.iter().for_each(http::announce);
+    let socket = ControlSocket::open_or_warn(&state_dir, socket_name, instance(), upgrades);
+    if let Some((requests, socket)) = requests.as_ref().zip(socket.as_ref()) {
+        // Without it, the next program makes a new socket.
+        let _ = requests.pass_on(handoff::CONTROL_SOCKET, socket.listener());
+    }
+    if !matches!(origin, Origin::Upgrade(_)) {
+        banner::print(&source_path, &mount_path, server.address());
+    }
+    systemd::ready();
+    if let Origin::Supervisor(link) = origin {
+        link.report_ready()?;
+    }
+    Ok(Serving {
+        server,
+        running,
+        socket,
+        signals,
+        reloads,
+        requests,
+    })
+}
+
+impl Origin<'_> {
+    fn listeners(self, arguments: &Serve) -> anyhow::Result<(Listeners, StoreChanges)> {
+        match self {
+            Self::CommandLine => listen::for_server(arguments, arguments.metrics),
+            Self::Supervisor(_) => listen::for_server(arguments, None),
+            Self::Upgrade(handoff) => {
+                let nfs: TcpListener = handoff.require(handoff::NFS_PORT)?;
+                let metrics = handoff.get(handoff::METRICS_PORT)?;
+                Ok((Listeners { nfs, metrics }, StoreChanges::default()))
+            }
+        }
+    }
+
+    /// The privilege to make them is gone by the time of an upgrade.
+    fn permission_groups(self) -> anyhow::Result<Option<PermissionGroups>> {
+        Ok(match self {
+            Self::Upgrade(it) => PermissionGroups::inherit(it.all(handoff::PERMISSION_GROUP)?),
+            _ => PermissionGroups::new().ok(),
+        })
+    }
+
+    /// Locks the state directory, and makes what holds the lock. A supervisor has locked it already,
+    /// and allows no upgrade.
+    fn lock(self, arguments: &Serve, path: &Path) -> anyhow::Result<Option<Requests>> {
+        let (invocation, lock) = match self {
+            Self::Supervisor(_) => return Ok(None),
+            Self::CommandLine => (
+                Invocation::of_this_process(arguments)?,
+                state_dir::lock(path)?,
+            ),
+            Self::Upgrade(it) => (
+                it.invocation().clone(),
+                it.require(handoff::STATE_DIR_LOCK)?,
+            ),
+        };
+        state_dir::require_locked(path, &lock)?;
+        let requests = Requests::new(invocation, (path.into(), lock), arguments.health_timeout);
+        Ok(Some(requests?))
+    }
+}
+
+fn pass_on(
+    requests: &Requests,
+    listeners: &Listeners,
+    groups: Option<&PermissionGroups>,
+) -> std::io::Result<()> {
+    requests.pass_on(handoff::NFS_PORT, &listeners.nfs)?;
+    if let Some(listener) = &listeners.metrics {
+        requests.pass_on(handoff::METRICS_PORT, listener)?;
+    }
+    let mut groups = groups.iter().flat_map(|it| it.descriptors());
+    groups.try_for_each(|group| requests.pass_on(handoff::PERMISSION_GROUP, group))
+}
+
+fn start_upgrade(requests: Arc<Requests>, running: &Arc<RunningServer>) -> StartUpgrade {
+    let running = Arc::downgrade(running);
+    Box::new(move |caller| {
+        let running = running.upgrade().context("the server is stopping")?;
+        requests.start(caller, running.admin())
+    })
+}
