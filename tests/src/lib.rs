@@ -9,9 +9,11 @@
 
 pub mod attributes;
 mod commands;
+mod connect_loop;
 mod disk;
 mod fixture;
 pub mod http;
+mod installation;
 mod local_program;
 mod minors;
 mod namespace;
@@ -30,15 +32,17 @@ mod tls;
 use std::time::Duration;
 
 pub use commands::{ask, listing, output_of};
+pub use connect_loop::ConnectLoop;
 pub use disk::{Disk, FileSystem, Frozen, Mount, run};
 pub use fixture::Fixture;
+pub use installation::Installation;
 pub use local_program::{LocalProgram, descriptors_under};
 pub use namespace::{names, parent, serve, walk};
 pub use pipe::Pipe;
 pub use private_network::enter_private_network;
 pub use program::{Process, nfs4d, run_to_exit};
 pub use realm::{GssTunnel, Realm};
-pub use server::{Server, Setup};
+pub use server::{PassedSocket, Server, Setup};
 pub use service_manager::ServiceManager;
 pub use stateful_client::StatefulClient;
 pub use storage::{Paused, Storage, StorageKind};

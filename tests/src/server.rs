@@ -2,11 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -16,6 +17,9 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::{POLL, TIMEOUT, eventually, nfs4d};
+
+/// A socket that a service manager passes, with its name.
+pub type PassedSocket = (String, Arc<OwnedFd>);
 
 /// How to start a [`Server`]. Relative paths lie in a temporary directory of the server's own.
 #[derive(Clone, Debug)]
@@ -36,6 +40,10 @@ pub struct Setup {
     pub export_exists: bool,
     /// Whether the server delegates even if it lacks the privilege to make local programs wait.
     pub force_delegations: bool,
+    /// The path to run, if not that of the program as it was built.
+    pub program: Option<PathBuf>,
+    /// One or two, for `LISTEN_FDS`.
+    pub sockets: Vec<PassedSocket>,
 }
 
 impl Default for Setup {
@@ -51,6 +59,8 @@ impl Default for Setup {
             wrapper: Vec::new(),
             export_exists: false,
             force_delegations: true,
+            program: None,
+            sockets: Vec::new(),
             user: user.map(|uid| uid.parse().expect("NFS4D_TEST_UID is a number")),
         }
     }
@@ -300,6 +310,10 @@ impl Server {
     /// SIGTERM.
     pub fn stop(&mut self) -> ExitStatus {
         kill(self.pid(), Signal::SIGTERM).unwrap();
+        self.wait_for_exit()
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
         let start = Instant::now();
         loop {
             if let Some(status) = self.exit_status() {
@@ -322,20 +336,27 @@ impl Server {
         }
     }
 
-    fn launch(&mut self) -> Result<(), String> {
+    /// Starts a server that has ended. If that fails, gives the log.
+    pub fn launch(&mut self) -> Result<(), String> {
         let (setup, home) = (&self.setup, self.home.path());
         let mut appending = File::options();
         appending.create(true).append(true);
         // Another user may have no path to the program, but can run an open descriptor.
         let program = File::open(nfs4d().get_program()).expect("cannot open nfs4d");
-        let mut command = match (setup.user, setup.wrapper.split_first()) {
+        let path = setup.program.clone();
+        let path = path.unwrap_or_else(|| nfs4d().get_program().into());
+        let passing = passing_sockets(&setup.sockets, &home.join("banner"));
+        let wrapper = [passing, setup.wrapper.clone()].concat();
+        let mut command = match (setup.user, wrapper.split_first()) {
             (_, Some((wrapper, arguments))) => {
                 let mut command = Command::new(wrapper);
-                command.args(arguments).arg(nfs4d().get_program());
+                command.args(arguments).arg(path);
                 command
             }
-            (Some(_), None) => Command::new(format!("/proc/self/fd/{}", program.as_raw_fd())),
-            (None, None) => nfs4d(),
+            (Some(_), None) if setup.program.is_none() => {
+                Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
+            }
+            (_, None) => Command::new(path),
         };
         command.arg("serve");
         match &setup.exports {
@@ -352,6 +373,9 @@ impl Server {
         if setup.force_delegations && !setup.flags.iter().any(|it| it == "--no-delegations") {
             command.arg("--force-delegations");
         }
+        let mut sockets = setup.sockets.iter().map(|it| it.1.try_clone().unwrap());
+        sockets.next().map(|socket| command.stdin(socket));
+        sockets.next().map(|socket| command.stdout(socket));
         if let Some(id) = setup.user {
             command.uid(id).gid(id);
         }
@@ -392,6 +416,21 @@ impl Drop for Server {
             assert!(!log.contains("panicked"), "nfs4d panicked");
         }
     }
+}
+
+/// A wrapper that turns its standard input and output into `LISTEN_FDS`. Any other descriptor that it
+/// inherited would reach other tests' children too.
+fn passing_sockets(sockets: &[PassedSocket], banner: &Path) -> Vec<String> {
+    let moves = match sockets.len() {
+        0 => return Vec::new(),
+        1 => "3<&0",
+        _ => "3<&0 4>&1",
+    };
+    let names = Vec::from_iter(sockets.iter().map(|it| &*it.0)).join(":");
+    let variables = format!("LISTEN_FDS={} LISTEN_FDNAMES='{names}'", sockets.len());
+    let script = format!(r#"LISTEN_PID=$$ {variables} exec "$@" {moves} </dev/null >"$0""#);
+    let wrapper = ["sh", "-c", &script, banner.to_str().unwrap()];
+    wrapper.map(String::from).into()
 }
 
 fn announced_address(banner: &str) -> Option<SocketAddr> {

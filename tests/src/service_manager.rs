@@ -1,15 +1,21 @@
-//! A stand-in for systemd's notification socket.
+//! A stand-in for systemd's notification socket and descriptor store.
 
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use tempfile::TempDir;
 
-use crate::{Setup, TIMEOUT};
+use crate::{PassedSocket, Setup, TIMEOUT};
 
 /// Receives the server's `sd_notify` messages.
 pub struct ServiceManager {
     socket: UnixDatagram,
     home: TempDir,
+    store: Mutex<Vec<PassedSocket>>,
 }
 
 impl ServiceManager {
@@ -17,7 +23,12 @@ impl ServiceManager {
         let home = tempfile::tempdir().unwrap();
         let socket = UnixDatagram::bind(home.path().join("notify")).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-        Self { socket, home }
+        let store = Mutex::default();
+        Self {
+            socket,
+            home,
+            store,
+        }
     }
 
     pub fn setup(&self, variables: &[&str]) -> Setup {
@@ -34,10 +45,31 @@ impl ServiceManager {
         }
     }
 
+    /// The next message that is not for the descriptor store.
     pub fn next(&self) -> String {
-        let mut message = [0; 256];
-        let length = self.socket.recv(&mut message).unwrap();
-        String::from_utf8_lossy(&message[..length]).into()
+        loop {
+            let (mut message, mut space) = ([0; 256], [MaybeUninit::uninit(); 64]);
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let (buffer, flags) = (IoSliceMut::new(&mut message), RecvFlags::CMSG_CLOEXEC);
+            let received = recvmsg(&self.socket, &mut [buffer], &mut control, flags).unwrap();
+            let message = String::from_utf8_lossy(&message[..received.bytes]).into_owned();
+            let Some((action, name)) = message.trim_end().split_once("=1\nFDNAME=") else {
+                return message;
+            };
+            let mut store = self.store.lock();
+            match (action, control.drain().next()) {
+                ("FDSTORE", Some(RecvAncillaryMessage::ScmRights(sockets))) => {
+                    store.extend(sockets.map(|it| (name.into(), Arc::new(it))));
+                }
+                ("FDSTOREREMOVE", None) => store.retain(|it| it.0 != name),
+                _ => panic!("{message}"),
+            }
+        }
+    }
+
+    /// What the messages that [`next`](Self::next) has passed over left in the store.
+    pub fn stored(&self) -> Vec<PassedSocket> {
+        self.store.lock().clone()
     }
 
     /// Fails if anything is sent for half a second.

@@ -1,4 +1,4 @@
-//! The command line, the commands for a running server, monitoring, limits and systemd.
+//! The command line, the commands for a running server, monitoring, limits, upgrades and systemd.
 
 mod command_line;
 mod commands;
@@ -7,6 +7,7 @@ mod monitoring;
 mod service_manager;
 mod shutdown;
 mod state_directory;
+mod upgrade;
 
 use std::fs;
 use std::path::Path;

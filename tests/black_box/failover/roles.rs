@@ -52,6 +52,9 @@ async fn each_member_says_which_serves() {
     assert_says(&a.run(&["clients"]), 0, "CLIENT");
     assert_says(&b.run(&["clients"]), 1, "standby");
     assert_says(&b.run(&["handover"]), 1, "standby");
+    for member in [&a, &b] {
+        assert_says(&member.run(&["upgrade"]), 1, "`nfs4d handover`");
+    }
 
     b.host.cut_from_etcd();
     let explains = async || Ok(b.get("/healthz").await.contains("cannot reach etcd"));
