@@ -17,6 +17,13 @@ pub enum GroupError {
     Unreachable(String),
     #[error("etcd refuses: {0}")]
     Refused(String),
+    #[error(
+        "{0} bytes could take etcd past half of its quota; run etcd with \
+         --auto-compaction-retention"
+    )]
+    NoRoom(usize),
+    #[error("{0} bytes could fill etcd, which does not let this user ask for its size: {1}")]
+    UnknownRoom(usize, String),
     #[error("another member of the group has taken over")]
     NotLeader,
     #[error("another member of the group is starting to serve; stop it first")]

@@ -45,7 +45,6 @@ impl SupervisorLink {
     pub fn configure(&self, config: &mut Config, group: Group) {
         let leader = self.leader.clone();
         let leadership = Leadership { group, leader };
-        config.early_grace = true;
         config.external_store = Some(Box::new(|path| store::open(path, leadership)));
     }
 

@@ -19,9 +19,6 @@ pub struct Config {
     /// Keeps the identity and the records outside `state_dir`, which the caller must have locked.
     pub external_store: Option<ExternalStore>,
     pub lease: Duration,
-    /// Whether the grace period admits requests that no reclaim can conflict with. The client
-    /// records then also say which kinds of state each client may hold.
-    pub early_grace: bool,
     pub delegations: bool,
     /// Whether files are delegated even if that can fail a local program's open.
     pub force_delegations: bool,
@@ -57,7 +54,6 @@ impl Config {
             state_dir: state_dir.into(),
             external_store: None,
             lease: Duration::from_secs(90),
-            early_grace: false,
             delegations: true,
             force_delegations: false,
             permission_groups: None,

@@ -54,7 +54,7 @@ async fn status_counts_what_is_held() -> Result<()> {
         "version": env!("CARGO_PKG_VERSION"), "pid": fixture.server.pid().as_raw(),
         "address": fixture.server.address().to_string(), "exports": [real_path(&fixture.server, "")],
         "lease_seconds": 90, "grace": false, "connections": 1, "clients": 1, "sessions": 1,
-        "opens": 1, "lock_stateids": 0, "delegations": 0,
+        "opens": 1, "lock_stateids": 0, "delegations": 0, "awaited": [],
         "uptime_seconds": null, "descriptors": null, "unwritten_bytes": null,
     });
     assert_eq!(status, expected);
@@ -133,6 +133,7 @@ async fn names_are_escaped_in_listings_and_in_the_log() -> Result<()> {
     let listed = json!({
         "id": id(&client), "name": shown, "address": "127.0.0.1", "silent_seconds": null,
         "lapsed": false, "sessions": 1, "opens": 1, "lock_stateids": 0, "delegations": 0,
+        "awaited": false, "absent": false, "seconds_left": null,
     });
     assert_eq!(clients, json!([listed]));
     assert_eq!(rows(&server, "clients")[0].last().unwrap(), shown);

@@ -4,6 +4,7 @@ mod etcd;
 mod etcd_authentication;
 mod faults;
 mod group;
+mod handover;
 mod machine;
 mod move_state;
 mod network;

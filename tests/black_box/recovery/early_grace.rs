@@ -23,9 +23,7 @@ with_sessions!(
     a_lock_taken_without_the_setting_is_awaited_with_it,
 );
 
-fn early(config: &mut Config) {
-    config.early_grace = true;
-}
+fn early(_: &mut Config) {}
 
 fn start() -> InProcessServer {
     let server = InProcessServer::configured(early);

@@ -4,3 +4,4 @@ mod client_records;
 mod early_grace;
 mod reclaim;
 mod restart;
+mod stop_record;

@@ -1,6 +1,7 @@
 //! The names of a group's keys, after its prefix. docs/high-availability.md describes their values.
 
 pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const PLANNED_STOP: &str = "planned-stop/";
 pub(crate) const RECORDS: &str = "records/";
 pub(crate) const SEQUENCE: &str = "sequence";
 

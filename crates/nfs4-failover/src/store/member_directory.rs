@@ -9,8 +9,7 @@ use super::bootstrap;
 use crate::election::{Candidate, LeaderWriter, Leadership};
 use crate::error::GroupError;
 use crate::etcd::Group;
-use nfs4_server::store::record_format::{self, Entry};
-use nfs4_server::store::{Identity, StateDirectory};
+use nfs4_server::store::{Identity, StateDirectory, StoredRecords};
 
 /// Holds the directory's lock, also on behalf of the member's server.
 pub struct MemberDirectory(StateDirectory);
@@ -54,15 +53,15 @@ impl MemberDirectory {
             return Err(nothing());
         }
         let directory = StateDirectory::open(path)?;
-        let (identity, (entries, clients)) = match directory.local_identity()? {
-            Some(identity) => (identity, directory.record_entries()?),
+        let (identity, stored) = match directory.local_identity()? {
+            Some(identity) => (identity, directory.stored_records()?),
             None => (
                 directory.external_identity()?.ok_or_else(nothing)?,
-                (vec![record_format::first_entry()], 0),
+                StoredRecords::default(),
             ),
         };
         let found = match bootstrap::read_identity(group).await? {
-            None => bootstrap_as_leader(&directory, group, host, &identity, &entries).await?,
+            None => bootstrap_as_leader(&directory, group, host, &identity, &stored).await?,
             found => found,
         };
         if found.as_ref().is_some_and(|found| *found != identity) {
@@ -71,6 +70,7 @@ impl MemberDirectory {
         }
         directory.save_external_identity(&identity)?;
         directory.remove_local_state()?;
+        let clients = stored.clients;
         Ok(found.map_or(Moved::Now { clients }, |_| Moved::Before))
     }
 }
@@ -82,7 +82,7 @@ async fn bootstrap_as_leader(
     group: &Group,
     host: String,
     identity: &Identity,
-    entries: &[Entry],
+    stored: &StoredRecords,
 ) -> Result<Option<Identity>, GroupError> {
     let mut candidate = Candidate::join(group, host)?;
     let found = async {
@@ -96,7 +96,7 @@ async fn bootstrap_as_leader(
             let mut writer = LeaderWriter::begin(Leadership { group, leader }).await?;
             // The copy stops a standalone server from starting, whose records the group would lack.
             directory.save_external_identity(identity)?;
-            bootstrap::write_initial_state(&mut writer, identity, entries).await?;
+            bootstrap::write_initial_state(&mut writer, identity, stored).await?;
         }
         Ok(found)
     };

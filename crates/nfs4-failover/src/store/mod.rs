@@ -1,8 +1,9 @@
-//! The server's store for a failover group: the identity and the client records, in etcd. Start at
-//! [`open`]. The only lock is the one that orders the writes of `EtcdRecords`.
+//! The server's store for a failover group: the identity, the client records and the record of a
+//! planned stop, in etcd. Start at [`open`]. The only lock is the one that orders the writes of `EtcdRecords`.
 
 mod bootstrap;
 mod member_directory;
+mod planned_stop;
 mod records;
 
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::path::Path;
 use crate::election::{LeaderWriter, Leadership};
 use crate::error::GroupError;
 pub use member_directory::{MemberDirectory, Moved};
-use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, record_format};
+use nfs4_server::store::{Identity, StateDirectory, Store, StoreError, StoredRecords};
 use records::EtcdRecords;
 
 /// Opens the store for the leader's server. The group's first server also creates its identity.
@@ -36,7 +37,7 @@ async fn identity(
         return Ok(identity);
     }
     let identity = Identity::generate().map_err(GroupError::System)?;
-    bootstrap::write_initial_state(writer, &identity, &[record_format::first_entry()]).await?;
+    bootstrap::write_initial_state(writer, &identity, &StoredRecords::default()).await?;
     tracing::info!(
         "made a new handle key for the group {}; clients that mounted under another key must \
          mount again",

@@ -13,8 +13,8 @@ use crate::election::{Candidate, Leadership};
 use crate::error::GroupError;
 use crate::etcd::Group;
 use crate::store::{MemberDirectory, Moved};
-use nfs4_server::store::contract::{self, client, holdings};
-use nfs4_server::store::{RecordChange, StateDirectory, Store, StoreError};
+use nfs4_server::store::contract::{self, client, detailed, holdings};
+use nfs4_server::store::{RecordChange, StateDirectory, Store, StoreError, planned_stop};
 
 /// An elected member of a group.
 struct Elected {
@@ -80,6 +80,60 @@ fn changes_apply_in_order_and_last() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn only_the_record_that_the_token_names_is_read() {
+    let elected = Elected::new();
+    contract::only_the_record_that_the_token_names_is_read(|| elected.open().records);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_planned_stop_that_is_cut_short_leaves_no_token_and_no_chunk() {
+    let elected = Elected::new();
+    let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), SHORT_TIMEOUT));
+    let record = [vec![0; 1 << 20], LATE.repeat(1000)].concat();
+    planned_stop::write(&*opened.records, &record);
+    let store = elected.open().records;
+    assert_eq!(store.load().unwrap().stop_token, None);
+    assert_eq!(store.read_planned_stop(u64::MAX).unwrap().len(), 0);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_planned_stop_that_could_fill_etcd_is_not_begun() {
+    let elected = Elected::new();
+    let store = elected.open().records;
+    // Half of the default quota. Pages that are never touched take no memory.
+    let refusal = store.write_planned_stop(&vec![0; 1 << 30]).unwrap_err();
+    assert!(refusal.to_string().contains("quota"), "{refusal}");
+    assert_eq!(store.read_planned_stop(u64::MAX).unwrap().len(), 0);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn large_holdings_are_written_in_several_transactions_each_with_its_record() {
+    let elected = Elected::new();
+    let pair = |number: u8| {
+        let filling = if number < 30 { b"soon" } else { LATE };
+        [
+            insert(&[number]),
+            detailed(true, &[number], 1, &filling.repeat(25 << 10)),
+        ]
+    };
+    // The lease comes first, so that a cut after an even number of changes would split a client.
+    let lease = RecordChange::Lease(Duration::from_secs(90));
+    let changes = Vec::from_iter([lease].into_iter().chain((0..40).flat_map(pair)));
+    let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), SHORT_TIMEOUT));
+    assert!(opened.records.apply(&changes).is_err());
+    let store = elected.open().records;
+    let recorded = store.load().unwrap();
+    assert!((1..=30).contains(&recorded.clients.len()));
+    assert_eq!(recorded.holdings.len(), recorded.clients.len());
+    store.apply(&changes).unwrap();
+    assert_eq!(store.load().unwrap().holdings.len(), 40);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_failed_apply_is_atomic_and_the_next_succeeds() {
     let (elected, allowed) = (Elected::new(), Arc::new(Mutex::new(None::<usize>)));
     let packets = Arc::clone(&allowed);
@@ -122,10 +176,12 @@ fn a_write_that_fails_between_transactions_keeps_each_record_with_its_holdings()
 fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
     let (etcd, home) = (Etcd::start(), tempfile::tempdir().unwrap());
     let open_alone = || StateDirectory::open(home.path());
+    let stop = b"stop".repeat(300_000);
     let (identity, recorded) = {
         let directory = open_alone().unwrap();
         let (identity, records) = (directory.identity().unwrap(), directory.records().unwrap());
         records.apply(&many_records()).unwrap();
+        planned_stop::write(&*records, &stop);
         (identity, records.load().unwrap())
     };
     let runtime = Runtime::new().unwrap();
@@ -150,6 +206,8 @@ fn a_move_that_was_cut_short_lets_no_server_start_until_it_is_repeated() {
     let opened = elected.open();
     assert!(opened.identity == identity);
     assert_eq!(opened.records.load().unwrap(), recorded);
+    assert!(planned_stop::read(&*opened.records, &recorded.stop_token.unwrap()) == Some(stop));
+    assert!(!home.path().join("planned-stop").exists());
 }
 
 #[test]
@@ -189,6 +247,7 @@ fn version_1_has_these_keys_and_values() {
     let opened = elected.open();
     let lease = RecordChange::Lease(Duration::from_secs(90));
     opened.records.apply(&[insert(b"n\xff"), lease]).unwrap();
+    planned_stop::write(&*opened.records, b"123456789");
     let candidate = &elected.candidate;
     let found = elected.runtime.block_on(async {
         candidate.announce_ready().await.unwrap();
@@ -199,18 +258,23 @@ fn version_1_has_these_keys_and_values() {
     let (id, identity) = (&candidate.member().id, opened.identity.to_text());
     let member = format!("/nfs4d/homes/v1/election/member/{id}");
     let leader = format!("{id} 60000 nfs-a");
-    let literal: [(&[u8], &[u8]); 8] = [
+    let literal: [(&[u8], &[u8]); 10] = [
         (member.as_bytes(), b"nfs-a"),
         (b"/nfs4d/homes/v1/election/ready", id.as_bytes()),
         (b"/nfs4d/homes/v1/election/server", leader.as_bytes()),
         (b"/nfs4d/homes/v1/identity", identity.as_bytes()),
+        (b"/nfs4d/homes/v1/planned-stop/00000000", b"123456789"),
         (b"/nfs4d/homes/v1/records/client/1/n\xff", b"principal"),
-        (b"/nfs4d/homes/v1/records/format", b"\0\0\0\x01"),
+        (b"/nfs4d/homes/v1/records/format", b"\0\0\0\x02"),
         (
             b"/nfs4d/homes/v1/records/lease",
             b"\0\0\0\x14\xf4\x6b\x04\0",
         ),
-        (b"/nfs4d/homes/v1/sequence", b"0000000000000004"),
+        (
+            b"/nfs4d/homes/v1/records/stop-token",
+            b"\0\0\0\0\0\0\0\x09\xcb\xf4\x39\x26",
+        ),
+        (b"/nfs4d/homes/v1/sequence", b"0000000000000006"),
     ];
     let found = Vec::from_iter(found.kvs().iter().map(|it| (it.key(), it.value())));
     assert_eq!(found, literal);

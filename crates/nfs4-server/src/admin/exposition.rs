@@ -94,6 +94,11 @@ impl Scrape {
             ("delegations", "Delegations.", it.delegations),
             ("descriptors", "Cached and pinned files.", it.descriptors),
             ("grace", "1 during the grace period.", it.grace.into()),
+            (
+                "awaited_clients",
+                "Clients that the grace period waits for.",
+                it.awaited.len(),
+            ),
         ] {
             gauge(name, help, count as u64)?;
         }

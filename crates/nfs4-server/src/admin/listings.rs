@@ -1,39 +1,15 @@
-//! Listings of clients, opens, locks and recent operations.
+//! Listings of opens, locks and recent operations.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nfs4_state::admin::ClientInfo;
-use nfs4_state::{ClientId, LockKind, Modes};
+use nfs4_state::{LockKind, Modes};
 
-use super::report::{Activity, Client, Lock, Open, Sample};
+use super::report::{Activity, Lock, Open, Sample};
 use super::{Admin, paths, show_id};
-use crate::runtime::{Escaped, clock};
-use crate::state::ServerHost;
+use crate::runtime::Escaped;
 
 impl Admin {
-    pub fn clients(&self) -> Vec<Client> {
-        self.clients_by_id().into_values().collect()
-    }
-
-    pub(super) fn clients_by_id(&self) -> BTreeMap<ClientId, Client> {
-        let describe = |info: ClientInfo<ServerHost>| Client {
-            id: show_id(info.id),
-            name: Escaped(&info.name).to_string(),
-            address: info.channels.last().map(|channel| channel.peer.ip()),
-            silent_seconds: info.silent_for.as_secs(),
-            lapsed: info.lapsed,
-            sessions: info.counts.sessions,
-            opens: info.counts.opens,
-            lock_stateids: info.counts.lock_stateids,
-            delegations: info.counts.delegations,
-        };
-        let clients = self.backend().state.clients().list(clock::now());
-        let clients = clients.into_iter().map(|info| (info.id, describe(info)));
-        clients.collect()
-    }
-
     pub fn opens(&self) -> Vec<Open> {
         let opens = self.backend().state.clients().list_opens();
         let clients = self.clients_by_id();

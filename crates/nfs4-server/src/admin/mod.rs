@@ -2,6 +2,7 @@
 //!
 //! Only the health checks have a lock here. `report.rs` has the results.
 
+mod clients;
 mod exposition;
 mod health;
 mod listings;
@@ -22,11 +23,12 @@ use nfs4_state::ClientId;
 use crate::nfs4::Service;
 use crate::rpc::RpcServer;
 use crate::rpc::security::SecurityError;
+use crate::runtime::Escaped;
 use crate::runtime::workers::Task;
-use crate::runtime::{Escaped, clock};
 use crate::state::Backend;
+pub use clients::EvictError;
 use health::Checks;
-use report::{Client, ExportHealth, Summary};
+use report::{ExportHealth, Summary};
 
 /// Keeps the server's files open, and its state directory locked, until it is dropped.
 pub struct Admin {
@@ -35,16 +37,6 @@ pub struct Admin {
     address: SocketAddr,
     started: Instant,
     checks: Checks,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum EvictError {
-    #[error("no client has that ID, name or address; see `nfs4d clients`")]
-    Unknown,
-    #[error("that fits several clients; give one of their IDs: {}", .0.join(", "))]
-    Ambiguous(Vec<String>),
-    #[error("the client's record cannot be removed from the state directory; see the server's log")]
-    StillOnRecord,
 }
 
 impl Admin {
@@ -88,6 +80,7 @@ impl Admin {
             delegations: counts.delegations,
             descriptors: exports.open_descriptors(),
             unwritten_bytes: exports.all_unwritten_bytes(),
+            awaited: self.awaited(),
         }
     }
 
@@ -130,33 +123,6 @@ impl Admin {
         let may_wait = MayWait::here();
         self.rpc.reload_security(exports)?;
         Ok(self.service.reload(exports, may_wait))
-    }
-
-    /// Evicts the one client that has this ID, name or address.
-    pub fn evict(&self, wanted: &str) -> Result<Client, EvictError> {
-        let mut found = self.clients_by_id();
-        // An ID takes precedence, so that a client cannot protect another by taking its ID as a
-        // name.
-        if found.values().any(|client| client.id == wanted) {
-            found.retain(|_, client| client.id == wanted);
-        } else {
-            let address = wanted.parse().ok();
-            found.retain(|_, it| it.name == wanted || (address.is_some() && it.address == address));
-        }
-        if found.len() > 1 {
-            let ids = found.into_values().map(|client| client.id);
-            return Err(EvictError::Ambiguous(ids.collect()));
-        }
-        let (id, client) = found.pop_first().ok_or(EvictError::Unknown)?;
-        let clients = self.backend().state.clients();
-        match future::block_on(clients.evict(id, clock::now())) {
-            Ok(()) => {
-                tracing::info!("evicted client {} ({})", client.id, client.name);
-                Ok(client)
-            }
-            Err(nfs4_state::Error::StaleClientId) => Err(EvictError::Unknown),
-            Err(_) => Err(EvictError::StillOnRecord),
-        }
     }
 }
 

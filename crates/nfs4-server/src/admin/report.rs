@@ -23,9 +23,24 @@ pub struct Summary {
     pub delegations: usize,
     pub descriptors: usize,
     pub unwritten_bytes: u64,
+    /// The clients that the grace period waits for.
+    #[serde(default)]
+    pub awaited: Vec<Awaited>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub struct Awaited {
+    /// Made from its name while it is absent.
+    pub id: String,
+    pub name: String,
+    /// The last that is known.
+    pub address: Option<IpAddr>,
+    /// It has not come back yet.
+    pub absent: bool,
+    pub seconds_left: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Client {
     pub id: String,
     pub name: String,
@@ -37,6 +52,15 @@ pub struct Client {
     pub opens: usize,
     pub lock_stateids: usize,
     pub delegations: usize,
+    /// The grace period waits for it.
+    #[serde(default)]
+    pub awaited: bool,
+    /// It is awaited and has not come back, so it holds nothing yet. Its ID is made from its name.
+    #[serde(default)]
+    pub absent: bool,
+    /// How much longer it is awaited.
+    #[serde(default)]
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

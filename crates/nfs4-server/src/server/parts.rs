@@ -10,14 +10,14 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::StartError;
 use crate::config::Config;
-use crate::nfs4::effects::Effects;
+use crate::nfs4::effects::{Effects, grace};
 use crate::nfs4::{Service, ServiceSettings, exports};
 use crate::rpc::RpcServer;
 use crate::rpc::security::Security;
 use crate::runtime::workers::{QueueFactory, WorkerQuotas, Workers};
 use crate::runtime::{clock, random};
 use crate::state::{Backend, State, convert};
-use crate::store::{RecordWriter, Store};
+use crate::store::{Previous, RecordWriter, Store};
 
 /// The state directory stays locked until the last user of the `Backend` has been dropped.
 #[derive(Clone)]
@@ -77,21 +77,20 @@ impl Parts {
         }
         state.mirror_locks = config.local_locks;
         state.defer_long_work = true;
-        state.early_grace = config.early_grace;
+        state.early_grace = true;
 
-        let (records, writer) = RecordWriter::start(store, recorded.lease, &config.background)?;
-        let previous = recorded.previous_run(config.lease);
-        if previous.clients.is_empty() {
-            records.set_lease(config.lease);
-        } else {
-            tracing::info!(
-                "in grace for up to {} s, while {} clients reclaim their state",
-                previous.lease.as_secs(),
-                previous.clients.len()
-            );
+        let Previous {
+            run: previous,
+            was_planned,
+            stored_lease,
+        } = recorded.take_over(&*store, config.lease)?;
+        let (records, writer) = RecordWriter::start(store, stored_lease, &config.background)?;
+        records.set_lease(match previous.clients.is_empty() {
+            true => config.lease,
             // After a second crash, clients may still assume either lease time.
-            records.set_lease(config.lease.max(previous.lease));
-        }
+            false => config.lease.max(previous.lease),
+        });
+        let grace_period = previous.lease;
         let threads = exports.threads();
         let queues = QueueFactory {
             #[cfg(feature = "instruments")]
@@ -101,6 +100,7 @@ impl Parts {
         let workers = Arc::new(Workers::new(threads, runtime, limits.workers, queues));
         let rpc = RpcServer::new(Arc::clone(&workers), threads, security, limits, lease);
         let state = State::recover(state, previous, clock::now());
+        grace::report_start(&state, grace_period, was_planned);
         let settings = ServiceSettings {
             limits: config.limits,
             delegated_timestamps: config.delegated_timestamps,

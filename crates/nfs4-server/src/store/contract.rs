@@ -2,17 +2,27 @@
 
 use std::time::Duration;
 
-use crate::store::{RecordChange, RecordStore, Recorded, StoredClient};
+use crate::store::{
+    RecordChange, RecordStore, Recorded, StoredClient, StoredHoldings, planned_stop,
+};
 
 pub fn client(sessions: bool, name: &[u8], principal: &[u8]) -> StoredClient {
     StoredClient::new(sessions, name.into(), principal.into())
 }
 
-pub fn holdings(sessions: bool, name: &[u8], bits: Option<u8>) -> RecordChange {
+pub fn holdings(sessions: bool, name: &[u8], kinds: Option<u8>) -> RecordChange {
     RecordChange::Holdings {
         sessions,
         name: name.into(),
-        bits,
+        holdings: kinds.map(|kinds| StoredHoldings::new(kinds, Vec::new())),
+    }
+}
+
+pub fn detailed(sessions: bool, name: &[u8], kinds: u8, details: &[u8]) -> RecordChange {
+    RecordChange::Holdings {
+        sessions,
+        name: name.into(),
+        holdings: Some(StoredHoldings::new(kinds, details.into())),
     }
 }
 
@@ -34,8 +44,9 @@ pub fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) 
         remove(true, b"gone"),
         remove(true, b""),
         insert(true, b"", b""),
-        holdings(false, b"both", Some(1)),
-        holdings(true, b"both", Some(2)),
+        detailed(false, b"both", 1, b"\0details"),
+        detailed(true, b"both", 2, b"replaced"),
+        RecordChange::StopToken(Some(b"token".into())),
         holdings(true, b"", Some(4)),
         holdings(true, b"gone", None),
     ];
@@ -59,12 +70,42 @@ pub fn changes_apply_in_order_and_last(open: impl Fn() -> Box<dyn RecordStore>) 
             client(true, b"both", b"other"),
             client(true, &[0xff; 1024], b"\0"),
         ],
-        holdings: [((false, b"both".into()), 1), ((true, b"both".into()), 0)].into(),
+        holdings: [
+            (
+                (false, b"both".into()),
+                StoredHoldings::new(1, b"\0details".into()),
+            ),
+            ((true, b"both".into()), StoredHoldings::new(0, Vec::new())),
+        ]
+        .into(),
         lease: Some(lease),
+        stop_token: Some(b"token".into()),
+        has_old_format: false,
     };
     assert_eq!(store.load().unwrap(), expected);
     drop(store);
     assert_eq!(open().load().unwrap(), expected);
+}
+
+/// `open` gives the same store each time, empty at first.
+pub fn only_the_record_that_the_token_names_is_read(open: impl Fn() -> Box<dyn RecordStore>) {
+    let read = || {
+        let store = open();
+        planned_stop::read(&*store, &store.load().unwrap().stop_token.unwrap())
+    };
+    let long = Vec::from_iter((0..3_000_001_u32).map(|at| (at % 251) as u8));
+    open().remove_planned_stop().unwrap();
+    for record in [&long[..], &long[7..1 << 20], b"short"] {
+        planned_stop::write(&*open(), record);
+        assert!(read().as_deref() == Some(record));
+    }
+    for other in [&b"shore"[..], b"shor", b""] {
+        open().write_planned_stop(other).unwrap();
+        assert_eq!(read(), None);
+    }
+    planned_stop::write(&*open(), &long);
+    open().remove_planned_stop().unwrap();
+    assert_eq!(read(), None);
 }
 
 /// `allow_writes(Some(n))` makes the store's medium fail after `n` more steps.

@@ -6,7 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::record_file::RecordFile;
-use super::{Identity, RecordStore, StoreError, Unreadable};
+use super::record_format::{self, Entry};
+use super::{Identity, RecordStore, StoreError, Unreadable, planned_stop, stop_file};
 
 const IDENTITY_FILE: &str = "identity";
 const EXTERNAL_IDENTITY_FILE: &str = "group-identity";
@@ -16,6 +17,25 @@ pub struct StateDirectory {
     path: PathBuf,
     /// Holds the file lock.
     directory: File,
+}
+
+/// All that a state directory has on record, for a move into another store.
+pub struct StoredRecords {
+    pub entries: Vec<Entry>,
+    /// How many clients the entries name.
+    pub clients: usize,
+    /// The record of a planned stop, if the entries have its token.
+    pub planned_stop: Option<Vec<u8>>,
+}
+
+impl Default for StoredRecords {
+    fn default() -> Self {
+        Self {
+            entries: vec![record_format::first_entry()],
+            clients: 0,
+            planned_stop: None,
+        }
+    }
 }
 
 impl StateDirectory {
@@ -132,15 +152,22 @@ impl StateDirectory {
         self.write_identity(EXTERNAL_IDENTITY_FILE, identity)
     }
 
-    /// The records as they are stored, and how many clients they name.
-    pub fn record_entries(&self) -> Result<(Vec<super::record_format::Entry>, usize), StoreError> {
+    pub fn stored_records(&self) -> Result<StoredRecords, StoreError> {
         let file = self.record_file()?;
-        Ok((file.entries()?, file.load()?.clients.len()))
+        let recorded = file.load()?;
+        let token = recorded.stop_token;
+        Ok(StoredRecords {
+            entries: file.entries()?,
+            clients: recorded.clients.len(),
+            planned_stop: token.and_then(|token| planned_stop::read(&file, &token)),
+        })
     }
 
     /// Removes the records before the identity: a repeated move that found no identity would leave
     /// the records behind.
     pub fn remove_local_state(&self) -> Result<(), StoreError> {
+        // Without its token the file means nothing, so one that stays does no harm.
+        let _ = fs::remove_file(self.path.join(stop_file::NAME));
         for name in [RECORDS_FILE, IDENTITY_FILE] {
             match fs::remove_file(self.path.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

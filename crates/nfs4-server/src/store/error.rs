@@ -30,6 +30,8 @@ pub enum StoreError {
     DamagedRecords(PathBuf),
     #[error("{0} was written by a newer nfs4d and was left as it is; run that nfs4d")]
     NewerRecords(PathBuf),
+    #[error("cannot use {0}: {1}")]
+    PlannedStopIo(PathBuf, io::Error),
     #[error(
         "the state directory {0} belongs to a failover group; give --etcd and --group, or choose \
          another with --state-dir"

@@ -1,5 +1,5 @@
-//! What the server keeps across restarts: its identity, and the records of clients that may
-//! reclaim.
+//! What the server keeps across restarts: its identity, the records of clients that may reclaim,
+//! and the record of a planned stop.
 //!
 //! [`StateDirectory`] holds a file lock against a second server, and one thread (`writer.rs`) does
 //! all the writing. Start at `open.rs`. The public items are the interface for an
@@ -10,16 +10,20 @@ mod directory;
 mod error;
 mod identity;
 mod open;
+pub mod planned_stop;
+mod previous_run;
 mod record_file;
 pub mod record_format;
 mod records;
+mod stop_file;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use directory::StateDirectory;
+pub use directory::{StateDirectory, StoredRecords};
 pub use error::StoreError;
 pub use identity::{Identity, Unreadable};
 pub use open::{ExternalStore, Store};
-pub use records::{RecordChange, RecordStore, Recorded, StoredClient};
+pub(crate) use previous_run::Previous;
+pub use records::{RecordChange, RecordStore, Recorded, StoredClient, StoredHoldings};
 pub(crate) use writer::RecordWriter;

@@ -9,6 +9,7 @@ use redb::backends::{FileBackend, InMemoryBackend};
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::record_format::{self, Entry, Undecodable};
+use super::stop_file::StopFile;
 use super::{RecordChange, RecordStore, Recorded, StoreError};
 
 pub(super) const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("records");
@@ -19,6 +20,7 @@ type Opener = dyn Fn(&Path) -> Result<Database, redb::DatabaseError> + Send + Sy
 
 pub(super) struct RecordFile {
     path: PathBuf,
+    planned_stop: StopFile,
     opener: Box<Opener>,
     /// `None` after a failure: redb refuses all work until it is opened again.
     database: Mutex<Option<Database>>,
@@ -45,6 +47,7 @@ impl RecordFile {
 
     pub(super) fn open_with(path: PathBuf, opener: Box<Opener>) -> Result<Self, StoreError> {
         let store = Self {
+            planned_stop: StopFile::beside(&path),
             path,
             opener,
             database: Mutex::default(),
@@ -110,6 +113,18 @@ impl RecordStore for RecordFile {
 
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError> {
         self.with_database(|database| write(database, changes.iter().map(record_format::encode)))
+    }
+
+    fn write_planned_stop(&self, record: &[u8]) -> Result<(), StoreError> {
+        self.planned_stop.write(record)
+    }
+
+    fn read_planned_stop(&self, limit: u64) -> Result<Vec<u8>, StoreError> {
+        self.planned_stop.read(limit)
+    }
+
+    fn remove_planned_stop(&self) -> Result<(), StoreError> {
+        self.planned_stop.remove()
     }
 }
 

@@ -5,24 +5,45 @@ use std::time::Duration;
 
 use super::StoreError;
 
-/// Both methods may wait for a disk.
+/// Every method may wait for a disk.
 pub trait RecordStore: Send + Sync {
     fn load(&self) -> Result<Recorded, StoreError>;
 
-    /// Applies the changes in order, and up to 126 of them atomically. They are durable once this
-    /// returns `Ok`. After an error they may or may not have been applied, and a later call can
-    /// succeed.
+    /// Applies the changes in order, and adjacent ones of one client atomically. They are durable
+    /// once this returns `Ok`. After an error they may or may not have been applied, and a later
+    /// call can succeed.
     fn apply(&self, changes: &[RecordChange]) -> Result<(), StoreError>;
+
+    /// Durably replaces the record of a planned stop. An error may leave a part of it.
+    fn write_planned_stop(&self, record: &[u8]) -> Result<(), StoreError>;
+
+    /// Whatever is there, which may be damaged, cut off or old. It need not read past `limit` bytes.
+    fn read_planned_stop(&self, limit: u64) -> Result<Vec<u8>, StoreError>;
+
+    /// Frees its space, if there is one. This need not be durable.
+    fn remove_planned_stop(&self) -> Result<(), StoreError>;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Recorded {
     /// Ordered by `sessions`, then by `name`.
     pub clients: Vec<StoredClient>,
-    /// The kinds of state that each client may hold, as bits, by its key. A client without an entry
-    /// may hold any kind.
-    pub holdings: BTreeMap<(bool, Vec<u8>), u8>,
+    /// By the client's key. A client without an entry may hold anything.
+    pub holdings: BTreeMap<(bool, Vec<u8>), StoredHoldings>,
     pub lease: Option<Duration>,
+    /// Names the record of a planned stop, if nothing has been granted since that stop.
+    pub stop_token: Option<Vec<u8>>,
+    /// Whether [`RecordChange::Migrate`] must come before any other change.
+    pub has_old_format: bool,
+}
+
+/// What a client may hold.
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Constructor)]
+pub struct StoredHoldings {
+    /// The kinds of state, as bits.
+    pub kinds: u8,
+    /// Only the state manager reads these.
+    pub details: Vec<u8>,
 }
 
 /// A client that may reclaim. `sessions` and `name` are its key.
@@ -47,7 +68,10 @@ pub enum RecordChange {
     Holdings {
         sessions: bool,
         name: Vec<u8>,
-        bits: Option<u8>,
+        holdings: Option<StoredHoldings>,
     },
     Lease(Duration),
+    StopToken(Option<Vec<u8>>),
+    /// Moves the records to the newest format, which older programs refuse.
+    Migrate,
 }

@@ -6,15 +6,15 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nfs4_export::{BackgroundTask, BackgroundTasks, Importance};
-use nfs4_state::{ClientRecord, Holdings, PreviousRun, Principal, Receipt};
+use nfs4_state::{ClientRecord, Receipt};
 
-use super::{RecordChange, RecordStore, Recorded, StoredClient};
+use super::{RecordChange, RecordStore, StoredClient, StoredHoldings, planned_stop};
 use crate::runtime::limited;
 
 enum Command {
     Change(nfs4_state::RecordChange, Receipt),
     Lease(Duration),
-    Stop,
+    Stop(Option<Vec<u8>>),
 }
 
 pub(crate) struct RecordWriter(Sender<Command>);
@@ -43,9 +43,10 @@ impl RecordWriter {
         let _ = self.0.send(Command::Lease(lease));
     }
 
-    /// Ends the thread once it has written all earlier changes.
-    pub(crate) fn stop(&self) {
-        let _ = self.0.send(Command::Stop);
+    /// Ends the thread once it has written all earlier changes, and then the record of a planned
+    /// stop.
+    pub(crate) fn stop(&self, record: Option<Vec<u8>>) {
+        let _ = self.0.send(Command::Stop(record));
     }
 }
 
@@ -55,7 +56,10 @@ fn write(
     mut stored_lease: Option<Duration>,
     task: BackgroundTask,
 ) {
-    let (mut lease, mut stopping) = (stored_lease, false);
+    // The start has used the record of the last stop, or found it of no use.
+    task.step(|| planned_stop::remove(store));
+    let (mut lease, mut stopping, mut stop_record) = (stored_lease, false, None);
+    let mut is_up_to_date = true;
     while !stopping && let Ok(first) = commands.recv() {
         let (mut changes, mut receipts) = (Vec::new(), Vec::new());
         for command in [first].into_iter().chain(commands.try_iter()) {
@@ -65,7 +69,7 @@ fn write(
                     receipts.push(receipt);
                 }
                 Command::Lease(new) => lease = Some(new),
-                Command::Stop => stopping = true,
+                Command::Stop(record) => (stopping, stop_record) = (true, record),
             }
         }
         let new_lease = lease.filter(|_| lease != stored_lease);
@@ -73,7 +77,9 @@ fn write(
         if changes.is_empty() {
             continue;
         }
-        match task.step(|| store.apply(&changes)) {
+        let outcome = task.step(|| store.apply(&changes));
+        is_up_to_date = outcome.is_ok();
+        match outcome {
             Ok(()) => {
                 stored_lease = lease;
                 receipts.into_iter().for_each(Receipt::confirm);
@@ -84,44 +90,37 @@ fn write(
             ),
         }
     }
+    match stop_record {
+        Some(record) if is_up_to_date => task.step(|| planned_stop::write(store, &record)),
+        Some(_) => planned_stop::report_unwritten("the client records could not be written"),
+        None => {}
+    }
 }
 
 /// A client's holdings are always written with its record, so that the two never disagree.
 fn stored(change: nfs4_state::RecordChange) -> [RecordChange; 2] {
-    let holdings = |record: &ClientRecord, holdings: Option<Holdings>| RecordChange::Holdings {
-        sessions: record.sessions,
-        name: record.name.clone(),
-        bits: holdings.map(|it| it.bits()),
-    };
     match change {
-        nfs4_state::RecordChange::Insert(record) => [
-            RecordChange::Insert(StoredClient {
-                sessions: record.sessions,
-                principal: record.principal.as_bytes().to_vec(),
-                name: record.name.clone(),
-            }),
-            holdings(&record, record.holdings),
-        ],
-        nfs4_state::RecordChange::Remove(record) => [
-            holdings(&record, None),
-            RecordChange::Remove {
-                sessions: record.sessions,
-                name: record.name,
+        nfs4_state::RecordChange::Insert(record) => {
+            let (sessions, name) = (record.sessions, record.name);
+            let principal = record.principal.as_bytes().to_vec();
+            let holdings =
+                (record.holdings).map(|it| StoredHoldings::new(it.bits(), record.details));
+            [
+                RecordChange::Insert(StoredClient::new(sessions, name.clone(), principal)),
+                RecordChange::Holdings {
+                    sessions,
+                    name,
+                    holdings,
+                },
+            ]
+        }
+        nfs4_state::RecordChange::Remove(ClientRecord { sessions, name, .. }) => [
+            RecordChange::Holdings {
+                sessions,
+                name: name.clone(),
+                holdings: None,
             },
+            RecordChange::Remove { sessions, name },
         ],
-    }
-}
-
-impl Recorded {
-    pub(crate) fn previous_run(self, default_lease: Duration) -> PreviousRun {
-        let record = |it: StoredClient| {
-            let bits = self.holdings.get(&(it.sessions, it.name.clone()));
-            // A kind that only a later version knows could conflict with anything.
-            let holdings = bits.map(|&bits| Holdings::from_bits(bits).unwrap_or(Holdings::ALL));
-            ClientRecord::new(it.name, it.sessions, Principal::new(&it.principal))
-                .with_holdings(holdings)
-        };
-        let clients = self.clients.into_iter().map(record).collect();
-        PreviousRun::new(clients, self.lease.unwrap_or(default_lease))
     }
 }

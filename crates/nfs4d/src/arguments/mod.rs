@@ -45,7 +45,7 @@ pub enum Command {
     Locks(Listing),
     /// Watch operations by client
     Top(Top),
-    /// End a client, and free its opens, locks and delegations
+    /// End a client or the wait for it, and free its opens, locks and delegations
     Evict(Evict),
     /// Have a running server read its exports again
     ///

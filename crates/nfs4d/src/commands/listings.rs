@@ -1,7 +1,7 @@
 //! `nfs4d status`, `clients`, `opens` and `locks`.
 
 use nfs4_server::WithoutControls;
-use nfs4_server::admin::report::{Client, Lock, Open, Summary};
+use nfs4_server::admin::report::{Awaited, Client, Lock, Open, Summary};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,6 +10,9 @@ use crate::control::reports::{GroupStatus, Status};
 use crate::control::{Request, client};
 use crate::output;
 use crate::output::columns::{self, or_dash};
+
+/// `status` names no more awaited clients than this, except in JSON.
+const MOST_AWAITED_SHOWN: usize = 20;
 
 fn list<T: Serialize + DeserializeOwned>(
     arguments: &Listing,
@@ -74,7 +77,19 @@ fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
         ("unwritten", format!("{} bytes", it.unwritten_bytes)),
     ];
     let exports = it.exports.into_iter().map(|path| ("export", path));
-    facts.into_iter().chain(exports).collect()
+    let awaited = awaited_lines(&it.awaited).map(|line| ("awaited", line));
+    facts.into_iter().chain(exports).chain(awaited).collect()
+}
+
+fn awaited_lines(all: &[Awaited]) -> impl Iterator<Item = String> {
+    let line = |it: &Awaited| {
+        let state = if it.absent { "absent" } else { "reclaiming" };
+        let (id, address, seconds) = (&it.id, or_dash(it.address), it.seconds_left);
+        format!("{id} at {address}, {state}, {seconds} s left: {}", it.name)
+    };
+    let (shown, rest) = all.split_at(all.len().min(MOST_AWAITED_SHOWN));
+    let rest = (!rest.is_empty()).then(|| format!("{} more; see `nfs4d clients`", rest.len()));
+    shown.iter().map(line).chain(rest)
 }
 
 pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
@@ -82,10 +97,17 @@ pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
         "CLIENT", "ADDRESS", "LEASE", "SILENT", "SESSIONS", "OPENS", "LOCK-IDS", "DELEGS", "NAME",
     ];
     let row = |it: Client| {
+        // One word, so that the columns stay where scripts expect them.
+        let lease = match it.seconds_left {
+            Some(seconds) if it.absent => format!("awaited:{seconds}s"),
+            Some(seconds) => format!("reclaiming:{seconds}s"),
+            None if it.lapsed => "lapsed".into(),
+            None => "live".into(),
+        };
         [
             it.id,
             or_dash(it.address),
-            if it.lapsed { "lapsed" } else { "live" }.into(),
+            lease,
             format!("{}s", it.silent_seconds),
             it.sessions.to_string(),
             it.opens.to_string(),

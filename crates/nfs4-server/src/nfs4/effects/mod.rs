@@ -6,6 +6,7 @@ mod callbacks;
 mod clients;
 mod courtesy_locks;
 mod directories;
+pub(crate) mod grace;
 mod lease_break;
 
 use std::sync::Arc;
@@ -88,7 +89,8 @@ impl Effects {
         });
     }
 
-    /// Writes the last changes to the client records. Called once no request can run.
+    /// Writes the last changes to the client records, and the record of a planned stop. Called once
+    /// no request can run.
     pub(crate) fn finish(&self) {
         let backend = &self.backend;
         backend.state.prepare_to_stop();
@@ -97,6 +99,9 @@ impl Effects {
                 self.records.change(change, receipt);
             }
         }
-        self.records.stop();
+        let stop = backend.state.planned_stop();
+        // In grace, clients that the record leaves out are still awaited by the next run.
+        let is_of_use = !stop.is_empty() || backend.state.in_grace();
+        self.records.stop(is_of_use.then(|| stop.to_bytes()));
     }
 }

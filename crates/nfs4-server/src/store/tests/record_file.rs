@@ -12,9 +12,11 @@ use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tempfile::TempDir;
 
-use crate::store::contract::{self, client, holdings};
+use crate::store::contract::{self, client, detailed, holdings};
 use crate::store::record_file::{self, RecordFile};
-use crate::store::{RecordChange, RecordStore, Recorded, StateDirectory, StoreError};
+use crate::store::{
+    RecordChange, RecordStore, Recorded, StateDirectory, StoreError, StoredHoldings, planned_stop,
+};
 
 struct TestDirectory {
     directory: StateDirectory,
@@ -117,6 +119,12 @@ fn changes_apply_in_order_and_last() {
 }
 
 #[test]
+fn only_the_record_that_the_token_names_is_read() {
+    let home = TestDirectory::new();
+    contract::only_the_record_that_the_token_names_is_read(|| home.open());
+}
+
+#[test]
 fn a_full_disk_fails_only_the_applies_that_meet_it() {
     let home = TestDirectory::new();
     let allowed = Arc::new(Mutex::new(None::<usize>));
@@ -133,21 +141,21 @@ fn a_full_disk_fails_only_the_applies_that_meet_it() {
 }
 
 #[test]
-fn format_1_has_these_bytes() {
+fn format_2_has_these_bytes() {
     let home = TestDirectory::new();
     let (changes, recorded) = sample();
     home.open().apply(&changes).unwrap();
     home.assert_holds(&[
         (b"client/0/old", b"\x01p"),
         (b"client/1/n\xff", b""),
-        (b"format", b"\0\0\0\x01"),
+        (b"format", b"\0\0\0\x02"),
         (b"lease", b"\0\0\0\x14\xf4\x6b\x04\0"),
     ]);
     assert_eq!(home.open().load().unwrap(), recorded);
 }
 
 #[test]
-fn holdings_have_these_bytes_beside_unchanged_records() {
+fn holdings_and_the_token_have_these_bytes() {
     let home = TestDirectory::new();
     let old = (Holdings::LOCKS | Holdings::READ_DELEGATIONS).bits();
     let new = (Holdings::LOCKS | Holdings::WRITE_DELEGATIONS).bits();
@@ -155,29 +163,59 @@ fn holdings_have_these_bytes_beside_unchanged_records() {
     store.apply(&sample().0).unwrap();
     let changes = [
         holdings(false, b"old", Some(old)),
-        holdings(true, b"n\xff", Some(new)),
+        detailed(true, b"n\xff", new, b"details"),
     ];
     store.apply(&changes).unwrap();
+    planned_stop::write(&*store, b"123456789");
     drop(store);
     home.assert_holds(&[
         (b"client/0/old", b"\x01p"),
         (b"client/1/n\xff", b""),
-        (b"format", b"\0\0\0\x01"),
+        (b"format", b"\0\0\0\x02"),
         (b"holdings/0/old", b"\x05"),
-        (b"holdings/1/n\xff", b"\x09"),
+        (b"holdings/1/n\xff", b"\x09details"),
         (b"lease", b"\0\0\0\x14\xf4\x6b\x04\0"),
+        (b"stop-token", b"\0\0\0\0\0\0\0\x09\xcb\xf4\x39\x26"),
     ]);
 }
 
 /// The bytes above say nothing of redb's own format, which a newer redb may drop.
 #[test]
-fn a_file_that_a_release_left_when_it_was_killed_opens() {
-    let expected = Recorded {
-        holdings: [((false, b"old".into()), 5)].into(),
+fn a_file_that_a_release_left_when_it_was_killed_opens_and_is_migrated_whole() {
+    let mut expected = Recorded {
+        holdings: [((false, b"old".into()), StoredHoldings::new(5, Vec::new()))].into(),
+        has_old_format: true,
         ..sample().1
     };
-    let loaded = TestDirectory::new().load(include_bytes!("clients-1.redb"));
-    assert_eq!(loaded.unwrap(), expected);
+    let home = TestDirectory::new();
+    assert_eq!(
+        home.load(include_bytes!("clients-1.redb")).unwrap(),
+        expected
+    );
+
+    let store = home.open();
+    assert_eq!(store.load().unwrap(), expected, "opening migrates nothing");
+    (expected.clone().take_over(&*store, Duration::ZERO)).unwrap();
+    expected.has_old_format = false;
+    assert_eq!(store.load().unwrap(), expected);
+}
+
+#[test]
+fn a_start_fails_unless_it_can_remove_the_token() {
+    let (home, is_full) = (TestDirectory::new(), Arc::new(Mutex::new(false)));
+    let watched = Arc::clone(&is_full);
+    let store = home.open_watched(Arc::new(move || match *watched.lock() {
+        true => Err(io::ErrorKind::StorageFull.into()),
+        false => Ok(()),
+    }));
+    planned_stop::write(&store, b"of no known format");
+    let recorded = store.load().unwrap();
+    *is_full.lock() = true;
+    assert!(recorded.clone().take_over(&store, Duration::ZERO).is_err());
+    *is_full.lock() = false;
+    let previous = recorded.take_over(&store, Duration::ZERO).unwrap();
+    assert!(!previous.was_planned);
+    assert_eq!(store.load().unwrap().stop_token, None);
 }
 
 #[test]
@@ -209,7 +247,7 @@ fn a_newer_format_is_told_from_damage() {
     };
     let unknown_key = load_with(b"a", b"");
     assert!(matches!(unknown_key, Err(StoreError::DamagedRecords(_))));
-    let newer = load_with(b"format", b"\0\0\0\x02");
+    let newer = load_with(b"format", b"\0\0\0\x03");
     assert!(matches!(newer, Err(StoreError::NewerRecords(_))));
 }
 

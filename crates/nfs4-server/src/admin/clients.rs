@@ -1,0 +1,156 @@
+//! Listing and evicting clients, also those that the grace period awaits.
+
+use std::collections::BTreeMap;
+
+use futures_lite::future;
+use nfs4_state::ClientId;
+use nfs4_state::admin::{AwaitedClient, ClientInfo};
+
+use super::report::{Awaited, Client};
+use super::{Admin, show_id};
+use crate::nfs4::effects::grace::{id_from_name, seconds_left};
+use crate::runtime::{Escaped, clock};
+use crate::state::ServerHost;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EvictError {
+    #[error("no client has that ID, name or address; see `nfs4d clients`")]
+    Unknown,
+    #[error("that fits several clients; give one of their IDs: {}", .0.join(", "))]
+    Ambiguous(Vec<String>),
+    #[error("the client's record cannot be removed from the state directory; see the server's log")]
+    StillOnRecord,
+}
+
+struct Listed {
+    client: Client,
+    /// `None` while it is absent.
+    id: Option<ClientId>,
+    awaited: Option<AwaitedClient>,
+}
+
+impl Listed {
+    /// The ID that was made from its name goes on working once the client has come back.
+    fn has_id(&self, wanted: &str) -> bool {
+        self.client.id == wanted
+            || (self.awaited.iter()).any(|it| show_id(id_from_name(it)) == wanted)
+    }
+}
+
+impl Admin {
+    /// Absent clients come last.
+    pub fn clients(&self) -> Vec<Client> {
+        self.list().into_iter().map(|it| it.client).collect()
+    }
+
+    pub(super) fn clients_by_id(&self) -> BTreeMap<ClientId, Client> {
+        let describe = |info: ClientInfo<ServerHost>| Client {
+            id: show_id(info.id),
+            name: Escaped(&info.name).to_string(),
+            address: info.channels.last().map(|channel| channel.peer.ip()),
+            silent_seconds: info.silent_for.as_secs(),
+            lapsed: info.lapsed,
+            sessions: info.counts.sessions,
+            opens: info.counts.opens,
+            lock_stateids: info.counts.lock_stateids,
+            delegations: info.counts.delegations,
+            ..Client::default()
+        };
+        let clients = self.backend().state.clients().list(clock::now());
+        let clients = clients.into_iter().map(|info| (info.id, describe(info)));
+        clients.collect()
+    }
+
+    pub(super) fn awaited(&self) -> Vec<Awaited> {
+        let describe = |it: AwaitedClient| Awaited {
+            id: show_id(it.client.unwrap_or_else(|| id_from_name(&it))),
+            name: Escaped(&it.name).to_string(),
+            address: it.address,
+            absent: it.client.is_none(),
+            seconds_left: seconds_left(&it),
+        };
+        self.awaited_by_name().into_iter().map(describe).collect()
+    }
+
+    fn awaited_by_name(&self) -> Vec<AwaitedClient> {
+        let mut awaited = self.backend().state.clients().awaited(clock::now());
+        awaited.sort_by(|a, b| (&a.name, a.sessions).cmp(&(&b.name, b.sessions)));
+        awaited
+    }
+
+    fn list(&self) -> Vec<Listed> {
+        let listed = |client, id| Listed {
+            client,
+            id,
+            awaited: None,
+        };
+        let present = self.clients_by_id().into_iter();
+        let mut all = Vec::from_iter(present.map(|(id, client)| listed(client, Some(id))));
+        let present = all.len();
+        for awaited in self.awaited_by_name() {
+            let place = |id| {
+                all[..present]
+                    .binary_search_by_key(&Some(id), |it| it.id)
+                    .ok()
+            };
+            let place = awaited.client.and_then(place).unwrap_or_else(|| {
+                let client = Client {
+                    id: show_id(id_from_name(&awaited)),
+                    name: Escaped(&awaited.name).to_string(),
+                    silent_seconds: self.started.elapsed().as_secs(),
+                    absent: true,
+                    ..Client::default()
+                };
+                all.push(listed(client, None));
+                all.len() - 1
+            });
+            let client = &mut all[place].client;
+            client.address = client.address.or(awaited.address);
+            (client.awaited, client.seconds_left) = (true, Some(seconds_left(&awaited)));
+            all[place].awaited = Some(awaited);
+        }
+        all
+    }
+
+    /// Evicts the one client that has this ID, name or address, and stops waiting for it.
+    pub fn evict(&self, wanted: &str) -> Result<Client, EvictError> {
+        let Listed {
+            client,
+            id,
+            awaited,
+        } = self.find(wanted)?;
+        let (clients, now) = (self.backend().state.clients(), clock::now());
+        let outcome = match (id, awaited) {
+            (Some(id), _) => future::block_on(clients.evict(id, now)),
+            (None, Some(it)) => future::block_on(clients.evict_awaited(&it.name, it.sessions, now)),
+            (None, None) => return Err(EvictError::Unknown),
+        };
+        match outcome {
+            Ok(()) => {
+                tracing::info!("evicted client {} ({})", client.id, client.name);
+                Ok(client)
+            }
+            Err(nfs4_state::Error::StaleClientId) => Err(EvictError::Unknown),
+            Err(_) => Err(EvictError::StillOnRecord),
+        }
+    }
+
+    fn find(&self, wanted: &str) -> Result<Listed, EvictError> {
+        let mut found = self.list();
+        // An ID takes precedence, so that a client cannot protect another by taking its ID as a
+        // name.
+        if found.iter().any(|it| it.has_id(wanted)) {
+            found.retain(|it| it.has_id(wanted));
+        } else {
+            let address = wanted.parse().ok();
+            found.retain(|Listed { client, .. }| {
+                client.name == wanted || (address.is_some() && client.address == address)
+            });
+        }
+        if found.len() > 1 {
+            let ids = found.into_iter().map(|it| it.client.id);
+            return Err(EvictError::Ambiguous(ids.collect()));
+        }
+        found.pop().ok_or(EvictError::Unknown)
+    }
+}
