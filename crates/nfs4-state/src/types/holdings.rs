@@ -89,7 +89,8 @@ impl Access {
             Self::Share(_) | Self::Name | Self::Rights => {
                 Holdings::DENY_MODES | Holdings::DELEGATIONS
             }
-            Self::Lock(..) => Holdings::LOCKS | Holdings::DELEGATIONS,
+            Self::Lock(_, LockKind::Read) => Holdings::LOCKS | Holdings::WRITE_DELEGATIONS,
+            Self::Lock(_, LockKind::Write) => Holdings::LOCKS | Holdings::DELEGATIONS,
         }
     }
 
