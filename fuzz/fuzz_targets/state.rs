@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[allow(dead_code, reason = "the named tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the named tests use the rest")]
 #[path = "../../crates/nfs4-state/tests/state/fixture/mod.rs"]
 mod fixture;
 #[path = "../../crates/nfs4-state/tests/state/model/mod.rs"]

@@ -4,15 +4,9 @@ use std::pin::pin;
 
 use crate::fixture::*;
 
-const OTHER: FileKey = file(2);
 const NEW: FileKey = file(3);
-const DENY_WRITE: Share = Share::new(Modes::READ, Modes::WRITE);
 /// Longer than an unused kind stays on record.
 const A_WHILE: u64 = 6;
-
-fn early() -> Server {
-    Server::new().restart_with(|config| config.early_grace = true)
-}
 
 fn lock_of(file: FileKey, reclaim: bool) -> LockRequest<'static, Test> {
     LockRequest {
@@ -51,56 +45,11 @@ fn take(peer: &Peer<'_>, kind: Holdings) {
 
 /// The server after a crash at which "idle" held this kind of state, and "absent" only an open.
 fn crashed_with(minor: Minor, kind: Holdings) -> Server {
-    let server = early();
+    let server = Server::early();
     take(&server.peer(minor, "idle"), kind);
     let absent = server.peer(minor, "absent");
     absent.claim(OTHER, READ, Claim::New).unwrap();
     server.restart()
-}
-
-fn passes<T>(result: Result<T>) -> bool {
-    let error = result.err();
-    assert!(matches!(error, None | Some(Error::Grace)), "{error:?}");
-    error.is_none()
-}
-
-/// Which of reading, writing and locking `file` are let through, in each of their forms.
-fn allowed(peer: &Peer<'_>, file: FileKey) -> [bool; 3] {
-    let open = |share| {
-        passes(
-            peer.claim(file, share, Claim::New)
-                .and_then(|it| peer.close(it, file)),
-        )
-    };
-    let io = |io| passes(peer.io(StateId::ANONYMOUS, file, io));
-    let (state, now) = (&peer.server.state, peer.server.now());
-    let (reads, writes) = (open(READ), open(WRITE));
-    let locks = passes(peer.test_lock("x", file, (Range::ALL, LockKind::Read)));
-    assert_eq!((io(Modes::READ), io(Modes::WRITE)), (reads, writes));
-    let removal = match peer.slot() {
-        Some(slot) => state.begin_name_change(&slot, file),
-        None => {
-            let guard = turn(ready(state.begin_open(peer.id, b"remover", 1, now)));
-            state.begin_name_change(&guard, file)
-        }
-    };
-    assert_eq!(passes(removal), writes);
-    if let Ok(open) = peer.claim(file, READ, Claim::New) {
-        let request = LockRequest {
-            kind: LockKind::Read,
-            ..lock_of(file, false)
-        };
-        assert_eq!(passes(peer.lock(open, &request)), locks);
-        peer.close(open, file).unwrap();
-    }
-    [reads, writes, locks]
-}
-
-/// What a newcomer could do with a file from before, if the server crashed now.
-fn allowed_after_a_crash(server: &Server) -> [bool; 3] {
-    let server = server.restart();
-    assert!(server.state.in_grace());
-    allowed(&server.peer(Minor::V41, "newcomer"), OTHER)
 }
 
 fn create(peer: &Peer<'_>, file: FileKey, share: Share) -> Result<StateId> {
@@ -113,19 +62,13 @@ fn create(peer: &Peer<'_>, file: FileKey, share: Share) -> Result<StateId> {
     })
 }
 
-fn outlast_grace(server: &Server, peer: &Peer<'_>) {
-    server.pass(LEASE - 1);
-    peer.renew().unwrap();
-    assert!(server.pass(1).contains(&Event::GraceEnded));
-}
-
 #[test]
 fn each_kind_holds_up_only_what_could_conflict_with_it() {
     for (kind, expected) in [
         (Holdings::NONE, [true, true, true]),
         (Holdings::LOCKS, [true, true, false]),
         (Holdings::DENY_MODES, [false, false, true]),
-        (Holdings::READ_DELEGATIONS, [true, false, false]),
+        (Holdings::READ_DELEGATIONS, [true, false, true]),
         (Holdings::WRITE_DELEGATIONS, [false, false, false]),
     ] {
         for minor in MINORS {
@@ -138,11 +81,19 @@ fn each_kind_holds_up_only_what_could_conflict_with_it() {
 }
 
 #[test]
+fn a_read_delegation_holds_up_a_lock_only_for_writing() {
+    let server = crashed_with(Minor::V41, Holdings::READ_DELEGATIONS);
+    let other = server.peer(Minor::V41, "other");
+    let test = |kind| passes(other.test_lock("x", FILE, (Range::ALL, kind)));
+    assert_eq!([LockKind::Read, LockKind::Write].map(test), [true, false]);
+}
+
+#[test]
 fn a_record_without_kinds_holds_up_everything_and_may_reclaim_anything() {
     let server = Server::durable();
     server.peer(Minor::V41, "idle").open(READ).unwrap();
     let server = server.restart_with(|config| config.early_grace = true);
-    assert_eq!(allowed_after_a_crash(&server), [false; 3]);
+    assert_eq!(server.allowed_after_a_crash(FILE), [false; 3]);
     let idle = server.returning(Minor::V41, "idle");
     let open = idle.reclaim(EXCLUSIVE).unwrap();
     assert!(idle.lock(open, &lock_of(FILE, true)).unwrap().is_ok());
@@ -162,7 +113,7 @@ fn a_run_without_the_setting_leaves_no_outdated_kinds() {
     outlast_grace(&server, &idle);
     idle.lock(open, &lock_of(FILE, false)).unwrap().unwrap();
     let server = server.restart_with(|config| config.early_grace = true);
-    assert_eq!(allowed_after_a_crash(&server), [false; 3]);
+    assert_eq!(server.allowed_after_a_crash(FILE), [false; 3]);
 }
 
 #[test]
@@ -220,7 +171,7 @@ fn a_reclaim_of_a_kind_that_is_not_on_record_is_refused() {
             Err(Error::ReclaimBad)
         );
         // Nor has asking put the kind on record.
-        assert_eq!(allowed_after_a_crash(&server), [true; 3]);
+        assert_eq!(server.allowed_after_a_crash(FILE), [true; 3]);
     }
 }
 
@@ -241,12 +192,12 @@ fn a_delegation_covers_what_its_holder_granted_by_itself() {
     server.set_storage(Storage::Working);
     idle.complete().unwrap();
     server.pass(1);
-    assert_eq!(allowed_after_a_crash(&server), [false; 3]);
+    assert_eq!(server.allowed_after_a_crash(FILE), [false; 3]);
 }
 
 #[test]
 fn a_kind_is_awaited_until_its_last_holder_has_finished_reclaiming() {
-    let server = early();
+    let server = Server::early();
     server.peer(Minor::V41, "absent").open(READ).unwrap();
     for (name, byte) in [("a", 0), ("b", 1)] {
         let peer = server.peer(Minor::V41, name);
@@ -296,7 +247,7 @@ fn a_4_0_clients_kinds_are_awaited_to_the_end() {
 /// The second edge condition of RFC 8881 section 8.4.3.
 #[test]
 fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_kinds_it_did_not_reclaim() {
-    let server = early();
+    let server = Server::early();
     let idle = server.peer(Minor::V40, "idle");
     idle.claim(OTHER, DENY_WRITE, Claim::New).unwrap();
     take(&idle, Holdings::READ_DELEGATIONS);
@@ -307,7 +258,7 @@ fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_kinds_it_did_not_recl
     assert_eq!(server.pass(LEASE), []);
     server.set_storage(Storage::Working);
     assert_eq!(server.pass(0), [Event::GraceEnded]);
-    assert_eq!(allowed_after_a_crash(&server), [true, false, false]);
+    assert_eq!(server.allowed_after_a_crash(FILE), [true, false, true]);
 }
 
 #[test]
@@ -341,12 +292,19 @@ fn state_granted_during_grace_survives_a_second_crash_before_or_after_its_end() 
 }
 
 #[test]
-fn a_4_0_client_cannot_stay_on_record_by_asking_for_new_state() {
+fn a_4_0_client_is_served_in_grace_but_keeps_no_kind_by_that() {
     let server = crashed_with(Minor::V40, Holdings::LOCKS);
     let idle = server.returning(Minor::V40, "idle");
-    assert_eq!(create(&idle, NEW, BOTH), Err(Error::Grace));
+    create(&idle, NEW, BOTH).unwrap();
     outlast_grace(&server, &idle);
-    assert!(server.on_record().is_empty());
+    let server = server.restart();
+    let idle = server.returning(Minor::V40, "idle");
+    assert!(idle.claim(NEW, BOTH, Claim::Reclaim).is_ok());
+    let open = idle.reclaim(BOTH).unwrap();
+    assert_eq!(
+        idle.lock(open, &lock_of(FILE, true)),
+        Err(Error::ReclaimBad)
+    );
 }
 
 #[test]
@@ -373,7 +331,7 @@ fn another_principal_cannot_replace_the_record_of_an_awaited_client() {
 
 #[test]
 fn a_first_lock_waits_for_its_kind_and_nothing_else_does() {
-    let server = early();
+    let server = Server::early();
     let a = server.v41("a");
     let open = server.run(a.reserve(0, "owner", FILE, BOTH));
     let open = open.unwrap().commit().stateid;
@@ -392,7 +350,7 @@ fn a_first_lock_waits_for_its_kind_and_nothing_else_does() {
 
 #[test]
 fn no_lock_or_deny_mode_is_granted_while_its_kind_cannot_be_stored() {
-    let server = early();
+    let server = Server::early();
     let a = server.peer(Minor::V41, "a");
     let open = a.open(BOTH).unwrap();
     server.set_storage(Storage::Failing);
@@ -403,12 +361,12 @@ fn no_lock_or_deny_mode_is_granted_while_its_kind_cannot_be_stored() {
     );
     server.set_storage(Storage::Working);
     assert!(a.lock(open, &lock_of(FILE, false)).unwrap().is_ok());
-    assert!(!allowed_after_a_crash(&server)[2]);
+    assert!(!server.allowed_after_a_crash(FILE)[2]);
 }
 
 #[test]
 fn a_delegation_is_withheld_until_its_kind_is_stored() {
-    let server = early();
+    let server = Server::early();
     let a = server.peer(Minor::V41, "a");
     a.open(READ).unwrap();
     for storage in [Storage::Stalled, Storage::Stalled, Storage::Failing] {
@@ -422,14 +380,14 @@ fn a_delegation_is_withheld_until_its_kind_is_stored() {
 
 #[test]
 fn a_directory_delegation_keeps_no_kind_on_record() {
-    let server = early();
+    let server = Server::early();
     let a = server.peer(Minor::V41, "a");
     let delegation = obtain_delegation(&a, LockKind::Read);
     a.delegate_directory(NEW).unwrap();
     a.give_back(delegation, FILE).unwrap();
     server.pass(A_WHILE);
     server.pass(A_WHILE);
-    assert_eq!(allowed_after_a_crash(&server), [true; 3]);
+    assert_eq!(server.allowed_after_a_crash(NEW), [true; 3]);
 }
 
 #[test]
@@ -440,18 +398,18 @@ fn a_kind_stays_on_record_while_it_is_held() {
         Holdings::READ_DELEGATIONS,
         Holdings::WRITE_DELEGATIONS,
     ] {
-        let server = early();
+        let server = Server::early();
         take(&server.peer(Minor::V41, "a"), kind);
-        let before = allowed_after_a_crash(&server);
+        let before = server.allowed_after_a_crash(FILE);
         server.pass(A_WHILE);
         server.pass(A_WHILE);
-        assert_eq!(allowed_after_a_crash(&server), before, "{kind:?}");
+        assert_eq!(server.allowed_after_a_crash(FILE), before, "{kind:?}");
     }
 }
 
 #[test]
 fn a_kind_goes_off_the_record_some_seconds_after_its_last_use() {
-    let server = early();
+    let server = Server::early();
     let a = server.peer(Minor::V41, "a");
     a.give_back(obtain_delegation(&a, LockKind::Write), FILE)
         .unwrap();
@@ -461,24 +419,24 @@ fn a_kind_goes_off_the_record_some_seconds_after_its_last_use() {
         a.unlock(lock, FILE, Range::ALL).unwrap();
         server.pass(1);
     }
-    assert_eq!(allowed_after_a_crash(&server), [true, true, false]);
+    assert_eq!(server.allowed_after_a_crash(OTHER), [true, true, false]);
     server.set_storage(Storage::Failing);
     server.pass(A_WHILE);
     server.set_storage(Storage::Working);
     server.pass(1);
-    assert_eq!(allowed_after_a_crash(&server), [true; 3]);
+    assert_eq!(server.allowed_after_a_crash(OTHER), [true; 3]);
 }
 
 #[test]
 fn only_a_client_s_first_deny_mode_waits_for_storage() {
-    let server = early();
+    let server = Server::early();
     let a = server.peer(Minor::V41, "a");
     a.close(a.open(DENY_WRITE).unwrap(), FILE).unwrap();
     server.pass(A_WHILE);
     server.pass(A_WHILE);
     server.set_storage(Storage::Failing);
     assert!(a.open(DENY_WRITE).is_ok());
-    assert_eq!(allowed_after_a_crash(&server), [false, false, true]);
+    assert_eq!(server.allowed_after_a_crash(FILE), [false, false, true]);
 }
 
 #[test]
@@ -517,7 +475,7 @@ fn a_read_in_flight_costs_no_client_its_delegation() {
 #[test]
 fn a_read_delegation_is_no_way_to_open_for_writing_ahead_of_other_reclaims() {
     for early_grace in [false, true] {
-        let server = early();
+        let server = Server::early();
         obtain_delegation(&server.peer(Minor::V41, "a"), LockKind::Read);
         obtain_delegation(&server.peer(Minor::V41, "b"), LockKind::Read);
         let server = server.restart_with(|config| config.early_grace = early_grace);

@@ -1,5 +1,6 @@
 //! The state manager through its public API, under a virtual clock.
 
+mod awaited;
 mod concurrency;
 mod delegations;
 mod directory_delegations;
@@ -14,14 +15,18 @@ mod locks;
 mod long_work;
 mod model;
 mod opens;
+mod planned_stop;
 mod random;
-mod random_grace;
 mod read_write;
+mod recorded_files;
 mod recovery;
 mod requester;
+mod restarts;
 mod revocation;
+mod rights;
 mod seeded;
 mod seqids;
 mod sessions;
 mod setclientid;
 mod short_delegations;
+mod stored_formats;

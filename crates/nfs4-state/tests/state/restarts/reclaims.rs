@@ -1,0 +1,113 @@
+//! A client's return after a restart.
+
+use super::belief::{Request, State};
+use super::run::{Checked, Run, Violation, require};
+use super::step::CLIENTS;
+use crate::fixture::*;
+
+impl Run<'_> {
+    /// Reclaims some pieces of state. Says whether the client is free to do something else.
+    pub fn recover(&mut self, who: usize, pieces: usize) -> Checked<bool> {
+        if !self.peers.contains_key(&who) {
+            self.connect(who);
+        }
+        if self.beliefs[who].has_forfeited {
+            self.start_again(who)?;
+        }
+        for done in 0.. {
+            let belief = &mut self.beliefs[who];
+            let Some(&(file, state)) = belief.lost.front() else {
+                break;
+            };
+            // The server does not know of local state, and so cannot wait for it.
+            if done >= pieces && !belief.files[&file].is_local(state) {
+                return Ok(false);
+            }
+            belief.lost.pop_front();
+            let result = self.reclaim(who, file, state)?;
+            require(
+                result.is_ok(),
+                Violation::ReclaimRefused,
+                (who, file, state, result),
+            )?;
+            self.note_in_grace("reclaimed", Request::For(state));
+            if self.holding(who, file).is_local(state) {
+                self.note_in_grace("reclaimed a local", Request::For(state));
+            }
+            if self.beliefs[who].lost.front().is_none_or(|it| it.0 != file) {
+                let held = self.holding(who, file);
+                (held.is_open_local, held.are_locks_local) = (false, false);
+            }
+            if self.beliefs[who].lost.is_empty() && done + 1 >= pieces {
+                return Ok(false);
+            }
+        }
+        if self.finished.insert(who) {
+            self.peers[&who].complete().unwrap();
+        }
+        Ok(true)
+    }
+
+    fn connect(&mut self, who: usize) {
+        let (name, minor) = CLIENTS[who];
+        let peer = (self.server).connect(minor, named(name, self.beliefs[who].boots), 1);
+        peer.user.set(Some(who as u32));
+        peer.expects_delegations.set(who % 2 == 1);
+        self.peers.insert(who, peer);
+    }
+
+    /// A client finds out that it has forfeited its state, and forgets all of it.
+    fn start_again(&mut self, who: usize) -> Checked {
+        if let Some(&(file, state)) = self.beliefs[who].lost.front() {
+            let result = self.peers[&who].claim(file, READ, Claim::Reclaim);
+            require(result.is_err(), Violation::StaleRecord, (who, file, state))?;
+            self.note("refused a client that came too late");
+        }
+        let boots = self.beliefs[who].boots + 1;
+        self.beliefs[who] = Default::default();
+        self.beliefs[who].boots = boots;
+        self.stateids.retain(|key, _| key.0 != who);
+        self.connect(who);
+        Ok(())
+    }
+
+    fn reclaim(&mut self, who: usize, file: FileKey, state: State) -> Checked<Result<()>> {
+        let held = *self.holding(who, file);
+        let peer = &self.peers[&who];
+        Ok(match state {
+            State::Delegation(kind) => {
+                let opened = peer.open_delegated("delegated", (file, READ, Claim::Reclaim), kind);
+                opened.and_then(|(open, delegation)| {
+                    self.peers[&who].close(open, file).unwrap();
+                    self.stateids(who, file).delegation =
+                        Some(delegation.or(Err(Error::ReclaimBad))?);
+                    Ok(())
+                })
+            }
+            State::Open(share) => {
+                let opened = peer.open_with("owner", (file, share, Claim::Reclaim), |open, _| {
+                    open.permitted_access(file, who as u32)
+                });
+                let Ok((open, permitted)) = opened else {
+                    return Ok(opened.map(drop));
+                };
+                let needed = if self.is_exact && !held.is_open_local {
+                    share.access
+                } else {
+                    held.overtaken
+                };
+                require(
+                    permitted.contains(needed),
+                    Violation::RightsForgotten,
+                    (who, file, permitted),
+                )?;
+                if held.overtaken != Modes::NONE && !self.is_exact {
+                    self.note("kept its rights through a crash");
+                }
+                self.stateids(who, file).open = Some(open);
+                Ok(())
+            }
+            State::Lock(range, kind) => self.send_lock(who, file, (range, kind), true),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! Bytes that a released version has stored. Every later version must read them: never change them.
+
+use crate::fixture::Claim::Reclaim;
+use crate::fixture::LockKind::{Read, Write};
+use crate::fixture::*;
+
+#[rustfmt::skip]
+const PLANNED_STOP_1: &[u8] = &[
+    // The version, and one client: with sessions, named "a", of principal 1, with five entries.
+    1, 1, 1, 1, b'a', 1, 1, 5,
+    // Each has an inode, a generation, a file system and an owner's hash; then the state and its users.
+    1, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01,
+    0, 3, 0, 1, 7, 3, // Open for reading and writing.
+    2, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01,
+    0, 1, 2, 1, 7, 1, // Open for reading, and denying writes.
+    3, 1, 1, 0,
+    2, 0, 1, 7, 1, // A read delegation.
+    4, 1, 1, 0,
+    2, 1, 1, 7, 3, // A write delegation.
+    1, 1, 1, 0xac, 0xfe, 0xa7, 0xeb, 0xec, 0xe1, 0x84, 0xf7, 0x47,
+    1, 10, 0xac, 0x02, 1, 0, // A write lock from 10 to 300.
+];
+
+#[rustfmt::skip]
+const DETAILS_1: &[u8] = &[
+    1, // The version.
+    1, 0, 192, 0, 2, 1, // An IPv4 address.
+    1, 0xe9, 0xdd, 0xdf, 0x88, 0x07, // Locks, by the hash of inode 1.
+    0, // Deny modes.
+    1, 0xa7, 0xd3, 0x97, 0xc3, 0x06, // Read delegations, of inode 3.
+    1, 0xd9, 0x8d, 0xd1, 0x87, 0x07, // Write delegations, of inode 4.
+    1, 1, 1, 1, 7, 3, // User 7 has inode 1 open for reading and writing.
+];
+
+fn start(details: &[u8], stop: PlannedStop) -> Server {
+    let record = ClientRecord::new("a".into(), true, user(1))
+        .with_holdings(Some(Holdings::ALL - Holdings::DENY_MODES))
+        .with_details(details.into());
+    Server::early().restart_from(vec![record], stop)
+}
+
+fn allowed_by_file(server: &Server) -> [[bool; 3]; 5] {
+    let other = server.peer(Minor::V41, "other");
+    [1, 2, 3, 4, 5].map(|inode| allowed(&other, file(inode)))
+}
+
+/// Reclaims the open of `FILE`, and gives the access for which user 7 needs no check.
+fn permitted(peer: &Peer<'_>) -> Modes {
+    let opened = peer.open_with("owner", (FILE, BOTH, Reclaim), |open, _| {
+        open.permitted_access(FILE, 7)
+    });
+    opened.unwrap().1
+}
+
+/// Cut off anywhere, too long, or of an unknown version.
+fn unreadable(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let cut_off = (0..bytes.len()).map(|length| bytes[..length].to_vec());
+    cut_off.chain([[bytes, &[0]].concat(), [&[0xff], &bytes[1..]].concat()])
+}
+
+fn with_a_byte_changed(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let changes = (0..bytes.len()).flat_map(|at| [0, 0x7f, 0xff].map(|byte| (at, byte)));
+    changes.map(|(at, byte)| [&bytes[..at], &[byte], &bytes[at + 1..]].concat())
+}
+
+#[test]
+fn format_1_of_a_planned_stop_is_read() {
+    let server = start(&[], PlannedStop::from_bytes(PLANNED_STOP_1).unwrap());
+    let readable = [true, false, true];
+    assert_eq!(
+        allowed_by_file(&server),
+        [
+            [true, true, false],
+            readable,
+            readable,
+            [false; 3],
+            [true; 3]
+        ]
+    );
+    let (a, tester) = (
+        server.returning(Minor::V41, "a"),
+        server.peer(Minor::V40, "tester"),
+    );
+    let is_free = |byte| passes(tester.test_lock("x", FILE, (bytes(byte, byte), Read)));
+    assert_eq!([9, 10, 300, 301].map(is_free), [true, false, false, true]);
+
+    assert_eq!(permitted(&a), Modes::BOTH);
+    (a.open_and_lock(FILE, (bytes(10, 300), Write), Reclaim)).unwrap();
+    a.claim(file(2), DENY_WRITE, Reclaim).unwrap();
+    a.delegation(file(3), Read, Reclaim).unwrap();
+    a.delegation(file(4), Write, Reclaim).unwrap();
+    // So the owners' hashes have matched too.
+    assert!(is_free(10));
+    assert!((1..=4).all(|it| !server.state.may_be_reclaimed(file(it))));
+}
+
+#[test]
+fn format_1_of_a_records_details_is_read() {
+    let server = start(DETAILS_1, PlannedStop::default());
+    assert_eq!(
+        allowed_by_file(&server),
+        [
+            [true, true, false],
+            [true; 3],
+            [true, false, true],
+            [false; 3],
+            [true; 3]
+        ]
+    );
+    let awaited = server.state.clients().awaited(server.now());
+    assert_eq!(awaited[0].address, Some([192, 0, 2, 1].into()));
+    assert_eq!(permitted(&server.returning(Minor::V41, "a")), Modes::BOTH);
+}
+
+#[test]
+fn a_planned_stop_that_is_not_whole_is_not_read() {
+    for bytes in unreadable(PLANNED_STOP_1) {
+        assert_eq!(PlannedStop::from_bytes(&bytes), None, "{bytes:?}");
+    }
+    // A count of clients that no memory could hold.
+    let huge = [&[1], &[0xff; 8][..], &[0x7f]].concat();
+    assert_eq!(PlannedStop::from_bytes(&huge), None);
+}
+
+#[test]
+fn details_that_are_missing_or_not_whole_leave_each_kind_for_any_file() {
+    for details in unreadable(DETAILS_1) {
+        let server = start(&details, PlannedStop::default());
+        assert_eq!(allowed_by_file(&server), [[false; 3]; 5], "{details:?}");
+        let a = server.returning(Minor::V41, "a");
+        assert!(a.open_and_lock(file(5), WHOLE_FILE, Reclaim).is_ok());
+    }
+}
+
+/// The server's checksum is what finds these, but one that slips through must do no more harm.
+#[test]
+fn a_changed_byte_keeps_no_server_from_starting_and_ending_its_grace() {
+    let stops = with_a_byte_changed(PLANNED_STOP_1).filter_map(|it| PlannedStop::from_bytes(&it));
+    let details = with_a_byte_changed(DETAILS_1).map(|it| start(&it, PlannedStop::default()));
+    for server in stops.map(|it| start(&[], it)).chain(details) {
+        permitted(&server.returning(Minor::V41, "a"));
+        server.stop(0);
+        server.pass(LEASE);
+        assert!(!server.state.in_grace());
+    }
+}
