@@ -1,76 +1,36 @@
-//! With `early_grace`, others work while an idle client has yet to notice a restart.
+//! After a crash, others work while an idle client has yet to notice it.
 
 use std::fs;
 
-use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
-use nfs4_server::Config;
-use nfs4_tests::{StatefulClient, eventually, in_every_minor, with_sessions};
+use nfs4_client::{Open, Outcome, Result};
+use nfs4_tests::{Setup, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::LockType::Write;
+use nfs4_wire::flags::share_access;
 use nfs4_wire::{Attributes, CreateHow, DelegationType, OpenClaim, Stability, Status, attr};
 
-use crate::in_process::InProcessServer;
+use super::scene::{locker, newcomer, open_by_name, start, with_callbacks, work_on};
 
 in_every_minor!(
     an_idle_client_reclaims_its_lock_after_others_have_worked,
-    only_new_files_are_written_while_a_delegation_is_awaited,
+    a_delegated_file_is_not_written_while_its_holder_is_awaited,
     a_retried_exclusive_create_does_not_make_an_old_file_new,
+    an_idle_holder_holds_up_only_its_own_files,
 );
 
 with_sessions!(
     an_idle_client_reclaims_its_lock_and_its_write_delegation,
+    a_delegation_that_was_asked_for_holds_up_only_its_file,
     a_file_removed_during_grace_can_be_reclaimed_and_lasts_while_it_is_open,
     removals_leave_pins_for_reclaims,
-    a_lock_taken_without_the_setting_is_awaited_with_it,
 );
 
-fn early(_: &mut Config) {}
-
-fn start() -> InProcessServer {
-    let server = InProcessServer::configured(early);
-    for name in ["file", "other"] {
-        fs::write(server.path(name), "before").unwrap();
-    }
-    server
-}
-
-async fn newcomer(server: &InProcessServer, minor: u32) -> Result<StatefulClient> {
-    StatefulClient::new(server.client(minor).await).await
-}
-
-async fn with_callbacks(server: &InProcessServer, minor: u32) -> Result<StatefulClient> {
-    let options = ClientOptions::minor(minor).with_callbacks();
-    StatefulClient::new(Client::connect(server.address(), options).await?).await
-}
-
-/// Creates a file, writes, locks and closes it, and renames and removes it.
-async fn work_on_a_new_file(stateful: &mut StatefulClient) -> Result<()> {
-    let StatefulClient {
-        client,
-        root,
-        opener,
-        ..
-    } = stateful;
-    let how = Open::read_write().create_new(0o644);
-    let file = opener.open(root, "new", how).await?;
-    client
-        .write(&file.handle, file.stateid, 0, "new", Stability::FileSync)
-        .await?;
-    let mut locker = client.lock_owner("of the new file");
-    locker.lock(opener, &file, Write, 0, 1).await?;
-    opener.close(&file).await?;
-    client.rename(root, "new", root, "newer").await?;
-    client.remove(root, "newer").await.map(drop)
-}
-
 async fn an_idle_client_reclaims_its_lock_after_others_have_worked(minor: u32) -> Result<()> {
-    let server = start();
-    let mut idle = newcomer(&server, minor).await?;
-    idle.open(Open::read_write()).await?;
-    idle.lock(Write, 0, 10).await?;
-    let server = server.restart(early);
+    let mut server = start(Setup::default());
+    let idle = locker(&server, minor).await?;
+    server.restart();
 
     let mut busy = newcomer(&server, minor).await?;
-    work_on_a_new_file(&mut busy).await?;
+    work_on(&mut busy, "new").await?;
     busy.open(Open::read_write()).await?;
     let (client, file) = (&busy.client, busy.file());
     client
@@ -79,28 +39,28 @@ async fn an_idle_client_reclaims_its_lock_after_others_have_worked(minor: u32) -
     client.remove(&busy.root, "other").await?;
     assert_eq!(busy.lock(Write, 0, 1).await.status(), Status::GRACE);
 
-    let mut idle = idle.reconnect_to(server.address()).await?;
+    let mut idle = idle.reconnect(&server).await?;
     idle.reclaim_open().await?;
     idle.reclaim_lock(0, 10).await?;
     idle.client.reclaim_complete().await?;
     // A 4.0 client might have more to reclaim.
     let refusal = [Status::GRACE, Status::DENIED][usize::from(minor > 0)];
     assert_eq!(busy.lock(Write, 0, 1).await.status(), refusal);
-    Ok(())
+    work_on(&mut idle, "newer").await
 }
 
 async fn an_idle_client_reclaims_its_lock_and_its_write_delegation(minor: u32) -> Result<()> {
-    let server = start();
+    let mut server = start(Setup::default());
     let mut idle = with_callbacks(&server, minor).await?;
     idle.obtain_delegation("file", Open::read_write()).await?;
     idle.lock(Write, 0, 10).await?;
-    let server = server.restart(early);
+    server.restart();
 
     let mut busy = newcomer(&server, minor).await?;
-    work_on_a_new_file(&mut busy).await?;
+    work_on(&mut busy, "new").await?;
     assert_eq!(busy.open(Open::read()).await.status(), Status::GRACE);
 
-    let mut idle = idle.reconnect_to(server.address()).await?;
+    let mut idle = idle.reconnect(&server).await?;
     let handle = idle.file().handle.clone();
     let claim = OpenClaim::Previous(DelegationType::WRITE);
     let file = idle
@@ -117,15 +77,14 @@ async fn an_idle_client_reclaims_its_lock_and_its_write_delegation(minor: u32) -
     Ok(())
 }
 
-async fn only_new_files_are_written_while_a_delegation_is_awaited(minor: u32) -> Result<()> {
-    let server = start();
+async fn a_delegated_file_is_not_written_while_its_holder_is_awaited(minor: u32) -> Result<()> {
+    let mut server = start(Setup::default());
     let mut idle = with_callbacks(&server, minor).await?;
     idle.obtain_delegation("file", Open::read()).await?;
-    let server = server.restart(early);
+    server.restart();
 
     let mut busy = newcomer(&server, minor).await?;
-    work_on_a_new_file(&mut busy).await?;
-    busy.open(Open::read()).await?;
+    work_on(&mut busy, "new").await?;
     let empty = Attributes {
         size: Some(0),
         ..Attributes::default()
@@ -136,7 +95,7 @@ async fn only_new_files_are_written_while_a_delegation_is_awaited(minor: u32) ->
     assert_eq!(removed.status(), Status::GRACE);
     assert_eq!(fs::read(server.path("file")).unwrap(), b"before");
 
-    let mut idle = idle.reconnect_to(server.address()).await?;
+    let mut idle = idle.reconnect(&server).await?;
     let handle = idle.file().handle.clone();
     let claim = OpenClaim::Previous(DelegationType::READ);
     let file = idle.opener.open_claim(&handle, claim, Open::read()).await?;
@@ -144,13 +103,43 @@ async fn only_new_files_are_written_while_a_delegation_is_awaited(minor: u32) ->
     Ok(())
 }
 
+/// The record is narrowed in the background, so each round crashes the server to see how far it is.
+async fn an_idle_holder_holds_up_only_its_own_files(minor: u32) -> Result<()> {
+    for seconds in (3..30).step_by(4) {
+        let mut server = start(Setup::default());
+        let mut idle = with_callbacks(&server, minor).await?;
+        idle.obtain_delegation("file", Open::read()).await?;
+        tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+        server.restart();
+
+        let mut busy = newcomer(&server, minor).await?;
+        assert_eq!(busy.open(Open::write()).await.status(), Status::GRACE);
+        if work_on(&mut busy, "other").await.is_ok() {
+            return busy.open(Open::read()).await;
+        }
+    }
+    panic!("the record was never narrowed");
+}
+
+async fn a_delegation_that_was_asked_for_holds_up_only_its_file(minor: u32) -> Result<()> {
+    let mut server = start(Setup::default());
+    let mut holder = with_callbacks(&server, minor).await?;
+    let asking = Open::new(share_access::BOTH | share_access::WANT_WRITE_DELEG);
+    holder.obtain_delegation("file", asking).await?;
+    server.restart();
+
+    let mut busy = newcomer(&server, minor).await?;
+    assert_eq!(busy.open(Open::read()).await.status(), Status::GRACE);
+    work_on(&mut busy, "other").await
+}
+
 async fn a_retried_exclusive_create_does_not_make_an_old_file_new(minor: u32) -> Result<()> {
-    let server = InProcessServer::configured(early);
+    let mut server = Setup::default().start();
     let exclusive = || Open::read_write().create_how(CreateHow::Exclusive(*b"verifier"));
     let mut idle = newcomer(&server, minor).await?;
     idle.open(exclusive()).await?;
     idle.lock(Write, 0, 10).await?;
-    let server = server.restart(early);
+    server.restart();
 
     let mut busy = newcomer(&server, minor).await?;
     busy.open(exclusive()).await?;
@@ -161,21 +150,22 @@ async fn a_retried_exclusive_create_does_not_make_an_old_file_new(minor: u32) ->
 async fn a_file_removed_during_grace_can_be_reclaimed_and_lasts_while_it_is_open(
     minor: u32,
 ) -> Result<()> {
-    let server = start();
-    let mut idle = newcomer(&server, minor).await?;
-    idle.open(Open::read_write()).await?;
-    let server = server.restart(early);
+    let mut server = start(Setup::default());
+    let idle = StatefulClient::with_open_file(&server, minor).await?;
+    server.restart();
 
-    let busy = newcomer(&server, minor).await?;
-    let unopened = busy.client.lookup(&busy.root, "other").await?;
+    let mut busy = newcomer(&server, minor).await?;
+    let unopened = open_by_name(&mut busy, "other", Open::read()).await?;
+    busy.opener.close(&unopened).await?;
     for name in ["file", "other"] {
         busy.client.remove(&busy.root, name).await?;
     }
-    let mut idle = idle.reconnect_to(server.address()).await?;
+    let mut idle = idle.reconnect(&server).await?;
     idle.reclaim_open().await?;
     idle.client.reclaim_complete().await?;
     eventually("the file that nobody reclaimed to go", async || {
-        Ok(busy.client.getattr(&unopened, &[attr::SIZE]).await.status() == Status::STALE)
+        let found = busy.client.getattr(&unopened.handle, &[attr::SIZE]).await;
+        Ok(found.status() == Status::STALE)
     })
     .await?;
     let file = idle.file();
@@ -185,41 +175,17 @@ async fn a_file_removed_during_grace_can_be_reclaimed_and_lasts_while_it_is_open
 }
 
 async fn removals_leave_pins_for_reclaims(minor: u32) -> Result<()> {
-    let server = start();
-    let mut idle = newcomer(&server, minor).await?;
-    idle.open(Open::read_write()).await?;
-    idle.lock(Write, 0, 10).await?;
-    let server = server.restart(|config| {
-        early(config);
-        // Four pins, of which removals may take one.
-        config.limits.set("descriptors=16").unwrap();
-    });
+    // Four pins, of which removals may take one.
+    let mut server = start(Setup::with_limit("descriptors=16"));
+    let idle = locker(&server, minor).await?;
+    server.restart();
 
     let busy = newcomer(&server, minor).await?;
-    fs::write(server.path("third"), "").unwrap();
+    server.write_file("third", "");
     busy.client.remove(&busy.root, "other").await?;
     let removed = busy.client.remove(&busy.root, "third").await;
     assert_eq!(removed.status(), Status::GRACE);
-    let mut idle = idle.reconnect_to(server.address()).await?;
-    idle.reclaim_open().await?;
-    idle.reclaim_lock(0, 10).await.map(drop)
-}
-
-async fn a_lock_taken_without_the_setting_is_awaited_with_it(minor: u32) -> Result<()> {
-    let server = start();
-    let mut idle = newcomer(&server, minor).await?;
-    idle.open(Open::read_write()).await?;
-    let server = server.restart(|_| ());
-    let mut idle = idle.reconnect_to(server.address()).await?;
-    idle.reclaim_open().await?;
-    idle.client.reclaim_complete().await?;
-    idle.lock(Write, 0, 10).await?;
-    let server = server.restart(early);
-
-    let busy = newcomer(&server, minor).await?;
-    let tested = busy.locker.test(&idle.file().handle, Write, 0, 1).await;
-    assert_eq!(tested.status(), Status::GRACE);
-    let mut idle = idle.reconnect_to(server.address()).await?;
+    let mut idle = idle.reconnect(&server).await?;
     idle.reclaim_open().await?;
     idle.reclaim_lock(0, 10).await.map(drop)
 }

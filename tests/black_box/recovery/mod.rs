@@ -2,6 +2,9 @@
 
 mod client_records;
 mod early_grace;
+mod exact_grace;
 mod reclaim;
 mod restart;
+mod rights;
+mod scene;
 mod stop_record;

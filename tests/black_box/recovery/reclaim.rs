@@ -1,9 +1,9 @@
 //! The grace period after a crash, and who may reclaim what.
 
 use nfs4_client::{Client, Open, Outcome, Result};
-use nfs4_tests::{Fixture, Setup, StatefulClient, in_every_minor, with_sessions};
+use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::LockType::Write;
-use nfs4_wire::flags::open_result;
+use nfs4_wire::flags::{open_result, share_deny};
 use nfs4_wire::{Delegation, DelegationType, OpenClaim, Status};
 
 in_every_minor!(
@@ -36,11 +36,26 @@ async fn newcomer(fixture: &Fixture) -> Result<StatefulClient> {
     StatefulClient::new(fixture.server.client(fixture.client.minor()).await).await
 }
 
+async fn lock_after_grace(stateful: &mut StatefulClient, length: u64) -> Result<Status> {
+    let mut status = Status::GRACE;
+    eventually("the end of the grace period", async || {
+        status = stateful.lock(Write, 0, length).await.status();
+        Ok(status != Status::GRACE)
+    })
+    .await?;
+    Ok(status)
+}
+
+/// Any client on record may have the file open, so only the end of the grace period lets this in.
+fn denying() -> Open {
+    Open::read().deny(share_deny::WRITE)
+}
+
 async fn a_lock_survives_a_crash(minor: u32) -> Result<()> {
     let (mut fixture, a) = holder_of_a_lock(Setup::default().lease(SHORT_LEASE), minor).await?;
     fixture.server.restart();
     let mut b = newcomer(&fixture).await?;
-    assert_eq!(b.open(Open::read_write()).await.status(), Status::GRACE);
+    b.open(Open::read_write()).await?;
     let tested = b.locker.test(&fixture.file, Write, 0, 1).await;
     assert_eq!(tested.status(), Status::GRACE);
 
@@ -50,9 +65,7 @@ async fn a_lock_survives_a_crash(minor: u32) -> Result<()> {
     assert_eq!(a.lock(Write, 20, 1).await.status(), Status::GRACE);
     a.client.reclaim_complete().await?;
 
-    b.open_retrying_on(Status::GRACE, Open::read_write())
-        .await?;
-    assert_eq!(b.lock(Write, 0, 1).await.status(), Status::DENIED);
+    assert_eq!(lock_after_grace(&mut b, 1).await?, Status::DENIED);
     assert_eq!(a.reclaim_lock(20, 1).await.status(), Status::NO_GRACE);
     assert_eq!(a.reclaim_open().await.status(), Status::NO_GRACE);
     Ok(())
@@ -117,10 +130,8 @@ async fn a_client_that_missed_a_grace_period_cannot_reclaim_in_the_next(minor: u
     fixture.server.setup.flags.clear();
     fixture.server.restart();
     let mut other = newcomer(&fixture).await?;
-    other
-        .open_retrying_on(Status::GRACE, Open::read_write())
-        .await?;
-    other.lock(Write, 0, 10).await?;
+    other.open(Open::read_write()).await?;
+    assert_eq!(lock_after_grace(&mut other, 10).await?, Status::OK);
     other.unlock(0, 10).await?;
     fixture.server.restart();
     let reclaimed = absent
@@ -135,7 +146,7 @@ async fn a_client_that_missed_a_grace_period_cannot_reclaim_in_the_next(minor: u
 async fn no_state_means_no_grace(minor: u32) -> Result<()> {
     let mut fixture = Fixture::new(minor).await?;
     fixture.server.restart();
-    newcomer(&fixture).await?.open(Open::read()).await
+    newcomer(&fixture).await?.open(denying()).await
 }
 
 async fn a_lapsed_client_causes_no_grace(minor: u32) -> Result<()> {
@@ -147,7 +158,7 @@ async fn a_lapsed_client_causes_no_grace(minor: u32) -> Result<()> {
     later.close().await?;
     later.client.destroy().await?;
     fixture.server.restart();
-    newcomer(&fixture).await?.open(Open::read()).await?;
+    newcomer(&fixture).await?.open(denying()).await?;
     let reclaimed = lapsed
         .reconnect(&fixture.server)
         .await?
@@ -166,7 +177,7 @@ async fn grace_ends_at_the_last_reclaim_complete(minor: u32) -> Result<()> {
     fixture.server.restart();
     let mut other = newcomer(&fixture).await?;
     for stateful in clients {
-        assert_eq!(other.open(Open::read()).await.status(), Status::GRACE);
+        assert_eq!(other.open(denying()).await.status(), Status::GRACE);
         stateful
             .reconnect(&fixture.server)
             .await?
@@ -174,7 +185,7 @@ async fn grace_ends_at_the_last_reclaim_complete(minor: u32) -> Result<()> {
             .reclaim_complete()
             .await?;
     }
-    other.open(Open::read()).await
+    other.open(denying()).await
 }
 
 async fn an_unmounted_client_causes_no_grace(minor: u32) -> Result<()> {
@@ -184,7 +195,7 @@ async fn an_unmounted_client_causes_no_grace(minor: u32) -> Result<()> {
     stateful.close().await?;
     stateful.client.destroy().await?;
     fixture.server.restart();
-    newcomer(&fixture).await?.open(Open::read()).await
+    newcomer(&fixture).await?.open(denying()).await
 }
 
 /// RFC 7530 section 9.1.11.
@@ -205,9 +216,10 @@ async fn a_reclaim_needs_no_confirming() -> Result<()> {
 /// RFC 8881 section 10.2.1. A holder's own OPEN for writing leaves its delegation alone.
 async fn a_writer_reclaims_its_read_delegation(minor: u32) -> Result<()> {
     let mut fixture = Fixture::new(minor).await?;
-    fixture.open("a", "file", Open::read_write()).await?;
+    let mut holder = StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?;
+    holder.open(Open::read_write()).await?;
     fixture.server.restart();
-    let options = fixture.client.options().clone().reclaiming();
+    let options = holder.client.options().clone().reclaiming();
     let client = Client::connect(fixture.server.address(), options).await?;
     let claim = OpenClaim::Previous(DelegationType::READ);
     let file = client

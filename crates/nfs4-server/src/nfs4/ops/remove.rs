@@ -102,12 +102,13 @@ impl<'a> Compound<'a> {
         if self.state.delegations().is_delegated(key) {
             may_change()?;
         }
+        let mut refuse = |error| {
+            affected.refusal = Some((key, error));
+            Error::Delay
+        };
         if file.file_type() == FileType::Directory {
             let changing = (self.state).begin_attribute_change(self.requester(), key, None);
-            affected.changing.push(changing.map_err(|error| {
-                affected.refusal = Some((key, error));
-                Error::Delay
-            })?);
+            affected.changing.push(changing.map_err(&mut refuse)?);
         }
         if file.file_type() == FileType::Regular {
             if role == EntryChange::Unlinked {
@@ -123,10 +124,6 @@ impl<'a> Compound<'a> {
                     }
                 }
             }
-            let mut refuse = |error| {
-                affected.refusal = Some((key, error));
-                Error::Delay
-            };
             let state = self.state;
             let changing = state.begin_name_change(self.requester(), key);
             affected.changing.push(changing.map_err(&mut refuse)?);
