@@ -39,18 +39,8 @@ impl InProcessServer {
 
     pub fn configured(configure: impl FnOnce(&mut Config)) -> Self {
         let home = tempfile::tempdir().unwrap();
-        fs::create_dir(home.path().join("export")).unwrap();
-        Self::serve(home, configure)
-    }
-
-    /// Stops the server, and starts another on its directories and a new port.
-    pub fn restart(self, configure: impl FnOnce(&mut Config)) -> Self {
-        self.server.stop();
-        Self::serve(self.home, configure)
-    }
-
-    fn serve(home: TempDir, configure: impl FnOnce(&mut Config)) -> Self {
         let directory = home.path().join("export");
+        fs::create_dir(&directory).unwrap();
         let options = Options::default().with("rw,sync,insecure,no_root_squash");
         let export = ExportSpec::for_loopback(directory, options.unwrap());
         let mut config = Config::new([export], home.path().join("state"));

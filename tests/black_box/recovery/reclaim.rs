@@ -108,7 +108,8 @@ async fn a_stranger_cannot_reclaim(minor: u32) -> Result<()> {
 
 async fn a_second_crash_in_grace_loses_nothing(minor: u32) -> Result<()> {
     let (mut fixture, quick) = holder_of_a_lock(Setup::default(), minor).await?;
-    let slow = StatefulClient::with_open_file(&fixture.server, minor).await?;
+    let mut slow = StatefulClient::with_open_file(&fixture.server, minor).await?;
+    slow.lock(Write, 10, 10).await?;
     fixture.server.restart();
     quick
         .reconnect(&fixture.server)

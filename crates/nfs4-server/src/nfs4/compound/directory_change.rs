@@ -1,6 +1,6 @@
 //! What an operation that changes a directory owes to the directory's delegations.
 
-use nfs4_export::{Error, Exports, FileType, MayWait, Name, Node, Rights, Wait};
+use nfs4_export::{Error, Exports, FileType, InodeKey, MayWait, Name, Node, Rights, Wait};
 use nfs4_state::IoPermit;
 
 use super::Compound;
@@ -16,8 +16,13 @@ pub(crate) enum Precondition<'n> {
     None,
 }
 
-/// Keep this while the directory is changed.
-pub(crate) enum DirectoryChange<'a> {
+/// Keep this while the directory is changed, and then pass it to `end_directory_change`.
+pub(crate) struct DirectoryChange<'a> {
+    directory: InodeKey,
+    _guard: Option<Guard<'a>>,
+}
+
+enum Guard<'a> {
     /// No other client has a delegation, or can get one.
     Permitted { _permit: IoPermit<'a, ServerHost> },
     /// Others have one, and keep it, since the operation is expected to change nothing.
@@ -25,7 +30,7 @@ pub(crate) enum DirectoryChange<'a> {
 }
 
 /// Recalls afterwards, as for a local program, if the directory has changed after all.
-pub(crate) struct RecallIfChanged<'a> {
+struct RecallIfChanged<'a> {
     state: &'a State,
     exports: &'a Exports,
     directory: Node,
@@ -51,7 +56,26 @@ impl<'a> Compound<'a> {
         directory: &Node,
         precondition: Precondition<'_>,
         may_wait: MayWait,
-    ) -> Outcome<Option<DirectoryChange<'a>>> {
+    ) -> Outcome<DirectoryChange<'a>> {
+        Ok(DirectoryChange {
+            directory: directory.key(),
+            _guard: self.guard(directory, precondition, may_wait).await?,
+        })
+    }
+
+    /// `after` is the change attribute that the reply will give.
+    pub(crate) fn end_directory_change(&self, change: DirectoryChange<'a>, after: u64) {
+        let directory = change.directory;
+        drop(change);
+        self.note_seen(directory, after);
+    }
+
+    async fn guard(
+        &self,
+        directory: &Node,
+        precondition: Precondition<'_>,
+        may_wait: MayWait,
+    ) -> Outcome<Option<Guard<'a>>> {
         if directory.file_type() != FileType::Directory {
             return Ok(None);
         }
@@ -70,18 +94,18 @@ impl<'a> Compound<'a> {
                     directory,
                     before,
                 };
-                return Ok(Some(DirectoryChange::Unexpected { _check }));
+                return Ok(Some(Guard::Unexpected { _check }));
             }
         }
         let begin = || state.begin_attribute_change(self.requester(), key, None);
         let _permit = self.retry_deadline().retry_on_delay(key, begin).await?;
-        Ok(Some(DirectoryChange::Permitted { _permit }))
+        Ok(Some(Guard::Permitted { _permit }))
     }
 
     /// Call this with each change attribute that the reply gives for a directory.
-    pub(crate) fn note_seen(&self, directory: &Node, change: u64) {
+    pub(crate) fn note_seen(&self, directory: InodeKey, change: u64) {
         if let Some(client) = self.sequencing.try_slot().map(|it| it.client_id()) {
-            (self.service.seen_changes).note(client, directory.key(), change);
+            (self.service.seen_changes).note(client, directory, change);
         }
     }
 

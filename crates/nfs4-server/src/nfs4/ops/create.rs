@@ -26,9 +26,8 @@ impl Compound<'_> {
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
         let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
-        drop(changing);
+        self.end_directory_change(changing, created.directory_change.after);
         self.disk.recent_status().replace(created.status);
-        self.note_seen(&directory, created.directory_change.after);
         created.flush.await?;
         self.reply.put(&CreateResult {
             change_info: change_info(created.directory_change),

@@ -36,7 +36,7 @@ impl Compound<'_> {
         };
         if it.node.file_type() == FileType::Directory && wanted.contains(attr::CHANGE) {
             it.file.change = self.change_at_grant().unwrap_or(it.file.change);
-            self.note_seen(&it.node, it.file.change);
+            self.note_seen(it.node.key(), it.file.change);
         }
         let mut reply = std::mem::take(&mut *self.reply);
         self.source_of(&it).encode(wanted, &mut reply);

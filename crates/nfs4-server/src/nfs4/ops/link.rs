@@ -14,8 +14,8 @@ impl Compound<'_> {
             .await?;
         let exports = self.exports;
         let linked = exports.link(caller, &file, &directory, name, may_wait)?;
-        drop((adding, changing));
-        self.note_seen(&directory, linked.directory_change.after);
+        drop(changing);
+        self.end_directory_change(adding, linked.directory_change.after);
         linked.flush.await?;
         self.reply.put(&change_info(linked.directory_change));
         Ok(())

@@ -38,8 +38,7 @@ impl<'a> Compound<'a> {
         let changing = self.begin_directory_change(&directory, Precondition::Has(name), may_wait);
         let changing = changing.await?;
         let removed = self.change_names(may_wait, remove).await?;
-        drop(changing);
-        self.note_seen(&directory, removed.directory_change.after);
+        self.end_directory_change(changing, removed.directory_change.after);
         removed.flush.await?;
         self.reply.put(&change_info(removed.directory_change));
         Ok(())

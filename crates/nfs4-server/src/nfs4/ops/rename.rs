@@ -17,13 +17,16 @@ impl Compound<'_> {
         let removing = removing.await?;
         let adding = match source.key() == target.key() {
             true => None,
-            false => (self.begin_directory_change(&target, Precondition::None, may_wait)).await?,
+            false => {
+                Some((self.begin_directory_change(&target, Precondition::None, may_wait)).await?)
+            }
         };
         let rename = |hook: Hook<'_>| self.exports.rename(caller, old, new, may_wait, hook);
         let renamed = self.change_names(may_wait, rename).await?;
-        drop((removing, adding));
-        self.note_seen(&source, renamed.source_change.after);
-        self.note_seen(&target, renamed.target_change.after);
+        self.end_directory_change(removing, renamed.source_change.after);
+        if let Some(adding) = adding {
+            self.end_directory_change(adding, renamed.target_change.after);
+        }
         renamed.flush.await?;
         self.reply.put(&change_info(renamed.source_change));
         self.reply.put(&change_info(renamed.target_change));

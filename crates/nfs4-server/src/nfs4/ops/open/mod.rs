@@ -344,8 +344,7 @@ impl Compound<'_> {
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
         let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
-        drop(changing);
-        self.note_seen(&directory, created.directory_change.after);
+        self.end_directory_change(changing, created.directory_change.after);
         self.disk.recent_status().replace(created.status);
         let must_truncate = !created.is_new && new.size == Some(0);
         if must_truncate && !share.access.contains(Modes::WRITE) {
