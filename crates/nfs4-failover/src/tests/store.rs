@@ -87,6 +87,15 @@ fn only_the_record_that_the_token_names_is_read() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn the_planned_stop_of_a_million_opens_is_written_and_read_back() {
+    let elected = Elected::new();
+    let (store, record) = (elected.open().records, b"an open".repeat(50_000_000 / 7));
+    store.write_planned_stop(&record).unwrap();
+    assert!(store.read_planned_stop(u64::MAX).unwrap() == record);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_planned_stop_that_is_cut_short_leaves_no_token_and_no_chunk() {
     let elected = Elected::new();
     let opened = elected.open_with(group_at(elected.etcd.relay_without(LATE), SHORT_TIMEOUT));

@@ -79,12 +79,13 @@ impl Parts {
         state.defer_long_work = true;
         state.early_grace = true;
 
+        let (previous, updater) = recorded.take_over(store, config.lease)?;
         let Previous {
             run: previous,
             was_planned,
             stored_lease,
-        } = recorded.take_over(&*store, config.lease)?;
-        let (records, writer) = RecordWriter::start(store, stored_lease, &config.background)?;
+        } = previous;
+        let (records, writer) = RecordWriter::start(updater, stored_lease, &config.background)?;
         records.set_lease(match previous.clients.is_empty() {
             true => config.lease,
             // After a second crash, clients may still assume either lease time.

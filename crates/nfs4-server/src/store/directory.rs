@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::record_file::RecordFile;
 use super::record_format::{self, Entry};
-use super::{Identity, RecordStore, StoreError, Unreadable, planned_stop, stop_file};
+use super::{
+    Identity, Marker, RecordStore, StoreError, Unreadable, marker, planned_stop, stop_file,
+};
 
 const IDENTITY_FILE: &str = "identity";
 const EXTERNAL_IDENTITY_FILE: &str = "group-identity";
@@ -120,7 +122,8 @@ impl StateDirectory {
         let file = self.path.join(RECORDS_FILE);
         match fs::symlink_metadata(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.create_atomically(&file, RecordFile::initialize)
+                let created = self.create_atomically(&file, RecordFile::initialize);
+                created.and_then(|()| Marker::beside(&file).create())
             }
             // The run that created the file may have been killed before it synced the directory.
             found => found.and_then(|_| self.directory.sync_all()),
@@ -155,9 +158,12 @@ impl StateDirectory {
     pub fn stored_records(&self) -> Result<StoredRecords, StoreError> {
         let file = self.record_file()?;
         let recorded = file.load()?;
-        let token = recorded.stop_token;
+        let is_current = file.marker().is_some_and(Marker::exists);
+        let token = recorded.stop_token.filter(|_| is_current);
+        let mut entries = file.entries()?;
+        entries.retain(|(key, _)| is_current || !record_format::needs_marker(key));
         Ok(StoredRecords {
-            entries: file.entries()?,
+            entries,
             clients: recorded.clients.len(),
             planned_stop: token.and_then(|token| planned_stop::read(&file, &token)),
         })
@@ -166,8 +172,10 @@ impl StateDirectory {
     /// Removes the records before the identity: a repeated move that found no identity would leave
     /// the records behind.
     pub fn remove_local_state(&self) -> Result<(), StoreError> {
-        // Without its token the file means nothing, so one that stays does no harm.
-        let _ = fs::remove_file(self.path.join(stop_file::NAME));
+        // These mean nothing without the records, so one that stays does no harm.
+        for name in [stop_file::NAME, marker::NAME] {
+            let _ = fs::remove_file(self.path.join(name));
+        }
         for name in [RECORDS_FILE, IDENTITY_FILE] {
             match fs::remove_file(self.path.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

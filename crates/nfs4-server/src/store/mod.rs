@@ -9,6 +9,7 @@ pub mod contract;
 mod directory;
 mod error;
 mod identity;
+mod marker;
 mod open;
 pub mod planned_stop;
 mod previous_run;
@@ -18,11 +19,13 @@ mod records;
 mod stop_file;
 #[cfg(test)]
 mod tests;
+mod updater;
 mod writer;
 
 pub use directory::{StateDirectory, StoredRecords};
 pub use error::StoreError;
 pub use identity::{Identity, Unreadable};
+pub use marker::Marker;
 pub use open::{ExternalStore, Store};
 pub(crate) use previous_run::Previous;
 pub use records::{RecordChange, RecordStore, Recorded, StoredClient, StoredHoldings};

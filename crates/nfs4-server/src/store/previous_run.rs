@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nfs4_state::{ClientRecord, Holdings, PlannedStop, PreviousRun, Principal};
 
+use super::updater::Updater;
 use super::{RecordChange, RecordStore, Recorded, StoreError, StoredClient, planned_stop};
 
 pub(crate) struct Previous {
@@ -19,36 +20,58 @@ impl Recorded {
     /// the record of a planned stop is used up, so this is the last step of a start that can fail.
     pub(crate) fn take_over(
         self,
-        store: &dyn RecordStore,
+        store: Box<dyn RecordStore>,
         default_lease: Duration,
-    ) -> Result<Previous, StoreError> {
-        let token = self.stop_token.as_ref();
-        let record = token.and_then(|token| planned_stop::read(store, token));
-        let stop = record.and_then(|record| {
-            PlannedStop::from_bytes(&record).or_else(|| {
-                planned_stop::report_unusable("this nfs4d does not know its format");
-                None
-            })
-        });
-        let migration = self.has_old_format.then_some(RecordChange::Migrate);
-        let removal = token.map(|_| RecordChange::StopToken(None));
-        let changes = Vec::from_iter(migration.into_iter().chain(removal));
-        if !changes.is_empty() {
-            store.apply(&changes)?;
+    ) -> Result<(Previous, Updater), StoreError> {
+        let mut updater = Updater::new(store, &self.clients);
+        let is_current = !updater.is_behind();
+        if !is_current && !self.holdings.is_empty() {
+            tracing::warn!(
+                "the client records may be out of date, so each client on record may hold anything"
+            );
         }
-        if self.has_old_format {
-            tracing::info!("migrated the client records to a format that older releases refuse");
+        let token = self.stop_token.as_ref().filter(|_| is_current);
+        let stop = token.and_then(|token| read_planned_stop(updater.store(), token));
+
+        let changes = self.first_changes(is_current);
+        match updater.apply(&changes) {
+            Ok(()) if self.has_old_format => {
+                tracing::info!(
+                    "migrated the client records to a format that older releases refuse"
+                );
+            }
+            Ok(()) => {}
+            Err(error) if updater.defer(changes) => tracing::warn!("starting anyway: {error}"),
+            Err(error) => return Err(error),
         }
         let (stored_lease, was_planned) = (self.lease, stop.is_some());
-        let run = self.previous_run(default_lease);
-        Ok(Previous {
+        let run = self.previous_run(default_lease, is_current);
+        let previous = Previous {
             run: stop.into_iter().fold(run, PreviousRun::with_planned_stop),
             was_planned,
             stored_lease,
-        })
+        };
+        Ok((previous, updater))
     }
 
-    pub(super) fn previous_run(mut self, default_lease: Duration) -> PreviousRun {
+    fn first_changes(&self, is_current: bool) -> Vec<RecordChange> {
+        let migration = self.has_old_format.then_some(RecordChange::Migrate);
+        let removal = (self.stop_token.as_ref()).map(|_| RecordChange::StopToken(None));
+        // Outdated holdings must be gone before the marker returns.
+        let outdated = self.holdings.keys().filter(|_| !is_current).cloned();
+        let outdated = outdated.map(|(sessions, name)| RecordChange::Holdings {
+            sessions,
+            name,
+            holdings: None,
+        });
+        migration
+            .into_iter()
+            .chain(removal)
+            .chain(outdated)
+            .collect()
+    }
+
+    pub(super) fn previous_run(mut self, default_lease: Duration, is_current: bool) -> PreviousRun {
         let record = |it: StoredClient| {
             let stored = self.holdings.remove(&(it.sessions, it.name.clone()));
             let record = ClientRecord::new(it.name, it.sessions, Principal::new(&it.principal));
@@ -56,7 +79,10 @@ impl Recorded {
                 return record;
             };
             match Holdings::from_bits(stored.kinds) {
-                Some(kinds) => (record.with_holdings(Some(kinds))).with_details(stored.details),
+                // Without kinds the details limit nothing, and still give the address.
+                Some(kinds) => {
+                    (record.with_holdings(is_current.then_some(kinds))).with_details(stored.details)
+                }
                 // A kind that only a later version knows could conflict with anything.
                 None => record.with_holdings(Some(Holdings::ALL)),
             }
@@ -64,4 +90,12 @@ impl Recorded {
         let clients = self.clients.into_iter().map(record).collect();
         PreviousRun::new(clients, self.lease.unwrap_or(default_lease))
     }
+}
+
+fn read_planned_stop(store: &dyn RecordStore, token: &[u8]) -> Option<PlannedStop> {
+    let stop = PlannedStop::from_bytes(&planned_stop::read(store, token)?);
+    if stop.is_none() {
+        planned_stop::report_unusable("this nfs4d does not know its format");
+    }
+    stop
 }

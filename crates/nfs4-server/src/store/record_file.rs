@@ -10,7 +10,7 @@ use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, T
 
 use super::record_format::{self, Entry, Undecodable};
 use super::stop_file::StopFile;
-use super::{RecordChange, RecordStore, Recorded, StoreError};
+use super::{Marker, RecordChange, RecordStore, Recorded, StoreError};
 
 pub(super) const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("records");
 
@@ -20,6 +20,7 @@ type Opener = dyn Fn(&Path) -> Result<Database, redb::DatabaseError> + Send + Sy
 
 pub(super) struct RecordFile {
     path: PathBuf,
+    marker: Marker,
     planned_stop: StopFile,
     opener: Box<Opener>,
     /// `None` after a failure: redb refuses all work until it is opened again.
@@ -47,6 +48,7 @@ impl RecordFile {
 
     pub(super) fn open_with(path: PathBuf, opener: Box<Opener>) -> Result<Self, StoreError> {
         let store = Self {
+            marker: Marker::beside(&path),
             planned_stop: StopFile::beside(&path),
             path,
             opener,
@@ -125,6 +127,10 @@ impl RecordStore for RecordFile {
 
     fn remove_planned_stop(&self) -> Result<(), StoreError> {
         self.planned_stop.remove()
+    }
+
+    fn marker(&self) -> Option<&Marker> {
+        Some(&self.marker)
     }
 }
 

@@ -65,6 +65,11 @@ pub fn encode(change: &RecordChange) -> (Vec<u8>, Option<Vec<u8>>) {
     }
 }
 
+/// Whether the entry counts only while a store's [`Marker`](super::Marker) exists.
+pub(super) fn needs_marker(key: &[u8]) -> bool {
+    key.starts_with(HOLDINGS) || key == STOP_TOKEN_KEY
+}
+
 /// Whether both keys belong to the record of one client.
 pub fn are_of_one_client(first: &[u8], second: &[u8]) -> bool {
     let client = |key| client_in(CLIENT, key).or_else(|| client_in(HOLDINGS, key));

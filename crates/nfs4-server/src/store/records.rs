@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::StoreError;
+use super::{Marker, StoreError};
 
 /// Every method may wait for a disk.
 pub trait RecordStore: Send + Sync {
@@ -22,6 +22,11 @@ pub trait RecordStore: Send + Sync {
 
     /// Frees its space, if there is one. This need not be durable.
     fn remove_planned_stop(&self) -> Result<(), StoreError>;
+
+    /// If the store has one, its holdings and its token count only while that exists.
+    fn marker(&self) -> Option<&Marker> {
+        None
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

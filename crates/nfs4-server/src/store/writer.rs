@@ -1,15 +1,19 @@
 //! The thread that makes the state manager's records durable, many in one sync.
 
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nfs4_export::{BackgroundTask, BackgroundTasks, Importance};
 use nfs4_state::{ClientRecord, Receipt};
 
-use super::{RecordChange, RecordStore, StoredClient, StoredHoldings, planned_stop};
+use super::updater::Updater;
+use super::{RecordChange, StoredClient, StoredHoldings, planned_stop};
 use crate::runtime::limited;
+
+/// How often a backlog is tried while no other change comes.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 enum Command {
     Change(nfs4_state::RecordChange, Receipt),
@@ -21,7 +25,7 @@ pub(crate) struct RecordWriter(Sender<Command>);
 
 impl RecordWriter {
     pub(crate) fn start(
-        store: Box<dyn RecordStore>,
+        updater: Updater,
         stored_lease: Option<Duration>,
         background: &BackgroundTasks,
     ) -> io::Result<(Self, JoinHandle<()>)> {
@@ -29,7 +33,7 @@ impl RecordWriter {
         let task = background.add("records", Importance::Essential);
         let thread = thread::Builder::new()
             .name("records".into())
-            .spawn(move || write(&*store, &commands, stored_lease, task))?;
+            .spawn(move || write(updater, &commands, stored_lease, task))?;
         Ok((Self(sender), thread))
     }
 
@@ -51,18 +55,27 @@ impl RecordWriter {
 }
 
 fn write(
-    store: &dyn RecordStore,
+    mut updater: Updater,
     commands: &Receiver<Command>,
     mut stored_lease: Option<Duration>,
     task: BackgroundTask,
 ) {
     // The start has used the record of the last stop, or found it of no use.
-    task.step(|| planned_stop::remove(store));
+    task.step(|| planned_stop::remove(updater.store()));
     let (mut lease, mut stopping, mut stop_record) = (stored_lease, false, None);
     let mut is_up_to_date = true;
-    while !stopping && let Ok(first) = commands.recv() {
+    while !stopping {
+        let wait = if updater.is_behind() {
+            RETRY_INTERVAL
+        } else {
+            Duration::MAX
+        };
+        let first = match commands.recv_timeout(wait) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            first => first.ok(),
+        };
         let (mut changes, mut receipts) = (Vec::new(), Vec::new());
-        for command in [first].into_iter().chain(commands.try_iter()) {
+        for command in first.into_iter().chain(commands.try_iter()) {
             match command {
                 Command::Change(change, receipt) => {
                     changes.extend(stored(change));
@@ -74,27 +87,45 @@ fn write(
         }
         let new_lease = lease.filter(|_| lease != stored_lease);
         changes.extend(new_lease.map(RecordChange::Lease));
-        if changes.is_empty() {
+        if changes.is_empty() && !updater.is_behind() {
             continue;
         }
-        let outcome = task.step(|| store.apply(&changes));
-        is_up_to_date = outcome.is_ok();
-        match outcome {
-            Ok(()) => {
-                stored_lease = lease;
-                receipts.into_iter().for_each(Receipt::confirm);
-            }
-            Err(error) => limited!(
-                error,
-                "clients that are not on record cannot open files: {error}"
-            ),
+        is_up_to_date = task.step(|| write_batch(&mut updater, &changes, receipts));
+        if is_up_to_date {
+            stored_lease = lease;
         }
     }
     match stop_record {
-        Some(record) if is_up_to_date => task.step(|| planned_stop::write(store, &record)),
+        Some(record) if is_up_to_date && !updater.is_behind() => {
+            task.step(|| planned_stop::write(updater.store(), &record));
+        }
         Some(_) => planned_stop::report_unwritten("the client records could not be written"),
         None => {}
     }
+}
+
+/// `changes` starts with a pair for each receipt. Says whether all are written.
+fn write_batch(updater: &mut Updater, changes: &[RecordChange], receipts: Vec<Receipt>) -> bool {
+    let Err(error) = updater.apply(changes) else {
+        receipts.into_iter().for_each(Receipt::confirm);
+        return true;
+    };
+    limited!(
+        error,
+        "clients that are not on record cannot open files: {error}"
+    );
+    let pairs = changes.chunks(2).zip(receipts);
+    let updates = pairs.filter_map(|(pair, receipt)| match pair {
+        [RecordChange::Insert(client), holdings] if updater.is_on_record(client) => {
+            Some((holdings.clone(), receipt))
+        }
+        _ => None,
+    });
+    let (holdings, receipts): (Vec<_>, Vec<_>) = updates.unzip();
+    if !holdings.is_empty() && updater.defer(holdings) {
+        receipts.into_iter().for_each(Receipt::confirm);
+    }
+    false
 }
 
 /// A client's holdings are always written with its record, so that the two never disagree.

@@ -43,6 +43,20 @@ impl<H: Host> Clients<'_, H> {
         grace.unfinished().iter().map(|it| describe(it)).collect()
     }
 
+    /// The clients that were still [awaited](Self::awaited) when the time to reclaim ran out, for a
+    /// report at [`Effect::GraceEnded`](crate::Effect::GraceEnded).
+    pub fn missed_grace(self) -> Vec<AwaitedClient> {
+        let describe = |(name, address): (ClientName, _)| AwaitedClient {
+            name: name.bytes.to_vec(),
+            sessions: name.uses_sessions,
+            address,
+            time_left: Duration::ZERO,
+            client: self.0.with_name(&name, |entry| returned_as(entry)),
+        };
+        let missed = self.0.recovery.grace.missed();
+        missed.into_iter().map(describe).collect()
+    }
+
     /// Stops waiting for an [awaited](Self::awaited) client, which can then reclaim nothing. If it
     /// has come back, it is [evicted](Self::evict).
     ///

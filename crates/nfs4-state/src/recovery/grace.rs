@@ -1,6 +1,7 @@
 //! The grace period, in which the previous run's clients reclaim their state.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::any_file::AnyFileClaims;
@@ -42,6 +43,8 @@ struct ReclaimList {
     gone: Vec<(Arc<Claimant>, Option<Signal>)>,
     /// The removals of records that the end waits for. `None` while a thread is asking for them.
     removals: Option<Vec<Signal>>,
+    /// The clients that had not finished when reclaiming ended, with their addresses.
+    missed: Vec<(ClientName, Option<IpAddr>)>,
 }
 
 impl GracePeriod {
@@ -171,6 +174,10 @@ impl GracePeriod {
         (awaited.chain(list.gone.iter().map(|it| &it.0)).cloned()).collect()
     }
 
+    pub(crate) fn missed(&self) -> Vec<(ClientName, Option<IpAddr>)> {
+        self.list.lock().missed.clone()
+    }
+
     fn quiet_for(&self, gap: Duration) -> Time {
         Time::from_millis(self.last_reclaim.load(Ordering::Relaxed)) + gap
     }
@@ -211,6 +218,15 @@ impl GracePeriod {
             _ => list.removals.iter().flatten().any(Signal::has_failed),
         };
         if must_purge {
+            if self.phase() == RECLAIMING {
+                let missed = list
+                    .awaited
+                    .values()
+                    .filter(|it| !it.is_finished_silently());
+                list.missed = missed
+                    .map(|it| (it.name.clone(), it.details.address))
+                    .collect();
+            }
             self.phase.store(ENDING, Ordering::SeqCst);
             list.removals = None;
             let known = list.known.clone();
@@ -223,7 +239,10 @@ impl GracePeriod {
         let are_durable = |all: &mut Vec<Signal>| all.iter().all(Signal::has_succeeded);
         if list.removals.take_if(are_durable).is_some() {
             self.phase.store(OVER, Ordering::SeqCst);
-            *list = ReclaimList::default();
+            *list = ReclaimList {
+                missed: std::mem::take(&mut list.missed),
+                ..ReclaimList::default()
+            };
             on_end();
         }
         list.removals.clone().unwrap_or_default()

@@ -53,6 +53,29 @@ pub(crate) fn report_start(state: &State, period: Duration, was_planned: bool) {
     }
 }
 
+pub(super) fn report_end(state: &State) {
+    let mut missed = state.clients().missed_grace();
+    // A 4.0 client has no way to say that it has finished.
+    missed.retain(|it| it.sessions || it.client.is_none());
+    if missed.is_empty() {
+        return tracing::info!("the grace period is over; no client is missing");
+    }
+    let absent = missed.iter().filter(|it| it.client.is_none()).count();
+    tracing::info!(
+        "the grace period is over; {absent} clients did not come back, and {} did not finish \
+         reclaiming",
+        missed.len() - absent
+    );
+    for client in missed.iter().take(MOST_NAMED) {
+        let failure = client.client.map_or("come back", |_| "finish reclaiming");
+        tracing::info!("{} did not {failure}", describe(client));
+    }
+    if missed.len() > MOST_NAMED {
+        let more = missed.len() - MOST_NAMED;
+        tracing::info!("{more} more clients did not come back or finish");
+    }
+}
+
 fn describe(client: &AwaitedClient) -> String {
     let id = client.client.unwrap_or_else(|| id_from_name(client));
     let address = (client.address).map_or("an unknown address".into(), |it| it.to_string());

@@ -67,7 +67,7 @@ impl Effects {
             Effect::UpdateMirror(file) => self.mirror.update_on_worker(file),
             Effect::Notice(notice) => clients::report(backend, notice),
             Effect::GraceEnded => {
-                tracing::info!("the grace period is over");
+                grace::report_end(&backend.state);
                 self.records.set_lease(backend.state.config().lease);
             }
         }

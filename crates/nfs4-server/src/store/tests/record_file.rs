@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nfs4_state::Holdings;
+use nfs4_state::{Holdings, PlannedStop};
 use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
@@ -188,6 +188,7 @@ fn a_file_that_a_release_left_when_it_was_killed_opens_and_is_migrated_whole() {
         ..sample().1
     };
     let home = TestDirectory::new();
+    drop(home.open());
     assert_eq!(
         home.load(include_bytes!("clients-1.redb")).unwrap(),
         expected
@@ -195,27 +196,80 @@ fn a_file_that_a_release_left_when_it_was_killed_opens_and_is_migrated_whole() {
 
     let store = home.open();
     assert_eq!(store.load().unwrap(), expected, "opening migrates nothing");
-    (expected.clone().take_over(&*store, Duration::ZERO)).unwrap();
+    (expected.clone().take_over(store, Duration::ZERO)).unwrap();
     expected.has_old_format = false;
-    assert_eq!(store.load().unwrap(), expected);
+    assert_eq!(home.open().load().unwrap(), expected);
 }
 
-#[test]
-fn a_start_fails_unless_it_can_remove_the_token() {
-    let (home, is_full) = (TestDirectory::new(), Arc::new(Mutex::new(false)));
+/// A store with the record of a planned stop, on a disk that is full while the flag is set.
+fn stopped_and_full(home: &TestDirectory) -> (Box<dyn RecordStore>, Recorded, Arc<Mutex<bool>>) {
+    let is_full = Arc::new(Mutex::new(false));
     let watched = Arc::clone(&is_full);
     let store = home.open_watched(Arc::new(move || match *watched.lock() {
         true => Err(io::ErrorKind::StorageFull.into()),
         false => Ok(()),
     }));
-    planned_stop::write(&store, b"of no known format");
+    store.apply(&sample().0).unwrap();
+    store.apply(&[holdings(false, b"old", Some(0))]).unwrap();
+    planned_stop::write(&store, &PlannedStop::default().to_bytes());
     let recorded = store.load().unwrap();
     *is_full.lock() = true;
-    assert!(recorded.clone().take_over(&store, Duration::ZERO).is_err());
+    (Box::new(store), recorded, is_full)
+}
+
+#[test]
+fn a_start_on_a_full_disk_uses_the_planned_stop_once() {
+    let home = TestDirectory::new();
+    let (store, recorded, _) = stopped_and_full(&home);
+    let (previous, _) = recorded.take_over(store, Duration::ZERO).unwrap();
+    assert!(previous.was_planned);
+
+    let moved = home.directory.stored_records().unwrap();
+    assert_eq!((moved.entries.len(), moved.planned_stop), (4, None));
+    for _ in 0..2 {
+        let store = home.open();
+        let recorded = store.load().unwrap();
+        let (previous, updater) = recorded.take_over(store, Duration::ZERO).unwrap();
+        assert!(!previous.was_planned && !updater.is_behind());
+        assert_eq!(previous.run.clients[0].holdings, None);
+    }
+}
+
+#[test]
+fn a_start_fails_if_it_can_remove_neither_the_token_nor_the_marker() {
+    let home = TestDirectory::new();
+    let (store, recorded, _) = stopped_and_full(&home);
+    let marker = home.file.with_extension("current");
+    fs::remove_file(&marker).unwrap();
+    fs::create_dir(&marker).unwrap();
+    assert!(recorded.take_over(store, Duration::ZERO).is_err());
+}
+
+#[test]
+fn a_client_whose_change_may_have_been_applied_is_no_longer_surely_on_record() {
+    let home = TestDirectory::new();
+    let (store, recorded, is_full) = stopped_and_full(&home);
+    let [old, other] = recorded.clients.clone().try_into().unwrap();
+    let (_, mut updater) = recorded.take_over(store, Duration::ZERO).unwrap();
+    let same = [RecordChange::Insert(old.clone())];
+    assert!(updater.apply(&same).is_err() && updater.is_on_record(&old));
+    let (sessions, name) = (other.sessions, other.name.clone());
+    let stranger = client(false, b"old", b"another principal");
+    let changes = [
+        RecordChange::Insert(stranger.clone()),
+        RecordChange::Remove { sessions, name },
+    ];
+    assert!(updater.apply(&changes).is_err());
+    assert!(
+        ![&old, &other, &stranger]
+            .iter()
+            .any(|it| updater.is_on_record(it))
+    );
+
     *is_full.lock() = false;
-    let previous = recorded.take_over(&store, Duration::ZERO).unwrap();
-    assert!(!previous.was_planned);
-    assert_eq!(store.load().unwrap().stop_token, None);
+    updater.apply(&same).unwrap();
+    assert!(updater.is_on_record(&old) && !updater.is_behind());
+    assert_eq!(updater.store().load().unwrap().stop_token, None);
 }
 
 #[test]
@@ -229,7 +283,7 @@ fn missing_or_unknown_holdings_mean_anything() {
         (None, None),
     ] {
         store.apply(&[holdings(false, b"old", bits)]).unwrap();
-        let previous = store.load().unwrap().previous_run(Duration::ZERO);
+        let previous = store.load().unwrap().previous_run(Duration::ZERO, true);
         let loaded: Vec<_> = previous.clients.iter().map(|it| it.holdings).collect();
         assert_eq!(loaded, [expected, None]);
     }
