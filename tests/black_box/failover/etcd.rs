@@ -1,6 +1,7 @@
 //! An etcd cluster, each member on a host of its own.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::process::{Command, Output};
 use std::time::Instant;
 
@@ -119,6 +120,15 @@ impl Cluster {
         let output = self.try_etcdctl(arguments);
         assert!(output.status.success(), "etcdctl {arguments}: {output:?}");
         String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    pub fn put(&self, key: &str, value: &[u8]) {
+        let input = tempfile::tempfile().unwrap();
+        input.write_all_at(value, 0).unwrap();
+        let mut command = Command::new("etcdctl");
+        command.args(["--endpoints", &self.urls(), "put", key]);
+        let output = run_to_exit(command.args(&self.etcdctl_flags).stdin(input));
+        assert!(output.status.success(), "etcdctl put {key}: {output:?}");
     }
 
     pub fn try_etcdctl(&self, arguments: &str) -> Output {

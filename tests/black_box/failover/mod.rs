@@ -3,6 +3,7 @@
 mod etcd;
 mod etcd_authentication;
 mod faults;
+mod formats;
 mod group;
 mod handover;
 mod machine;
