@@ -8,5 +8,7 @@ mod early_grace;
 mod locks;
 mod opens;
 mod peer;
+mod planned_stop;
+mod recorded_files;
 mod recovery;
 mod server;

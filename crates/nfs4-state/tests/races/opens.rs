@@ -31,7 +31,7 @@ fn open_against_open_by_one_owner() {
 fn open_against_open_for_the_last_place() {
     let mut config = Config::new(1, [7; 16]);
     config.limits.opens = 1;
-    explore_with(config, Vec::new(), |server| {
+    explore_with(config, Vec::new(), PlannedStop::default(), |server| {
         let (state, peer) = (&server.state, server.peer("a"));
         let open = |inode| {
             let (slot, file) = (peer.slot()?, FileKey { inode, ..FILE });

@@ -13,6 +13,7 @@ pub const FILE: FileKey = FileKey {
     inode: 1,
     generation: 1,
 };
+pub const OTHER: FileKey = FileKey { inode: 2, ..FILE };
 pub const CONNECTION: ConnectionId = ConnectionId(1);
 const ATTRS: ChannelAttrs = ChannelAttrs {
     max_request_size: 8192,
@@ -61,6 +62,7 @@ impl Server {
             server: self,
             id: client,
             session: created.session,
+            file: FILE,
             next_slot: AtomicU32::new(0),
         })
     }
@@ -143,6 +145,8 @@ pub struct Peer<'a> {
     server: &'a Server,
     pub id: ClientId,
     pub session: SessionId,
+    /// The file that its requests are for.
+    pub file: FileKey,
     next_slot: AtomicU32,
 }
 
@@ -187,7 +191,7 @@ impl Peer<'_> {
         let (state, slot) = (&self.server.state, self.slot()?);
         self.server.wait(async {
             let admission = state.admit_open(&slot, b"owner", claim).await?;
-            let reservation = state.reserve(&admission, FILE, share).await?;
+            let reservation = state.reserve(&admission, self.file, share).await?;
             Ok(finish(&admission, reservation))
         })
     }
@@ -196,10 +200,18 @@ impl Peer<'_> {
         self.open_with(Claim::New, share, |_, it| it.commit().stateid)
     }
 
+    pub fn reclaim(&self, share: Share) -> Result<StateId> {
+        self.open_with(Claim::Reclaim, share, |_, it| it.commit().stateid)
+    }
+
     /// Opens for reading, and gives the delegation if one is granted.
     pub fn open_delegated(&self) -> Option<StateId> {
+        self.claim_delegated(Claim::New)
+    }
+
+    pub fn claim_delegated(&self, claim: Claim) -> Option<StateId> {
         let state = &self.server.state;
-        let opened = self.open_with(Claim::New, READ, |admission, reservation| {
+        let opened = self.open_with(claim, READ, |admission, reservation| {
             let offer = state.offer_delegation(admission, &reservation, LockKind::Read, &());
             let delegation = offer.ok().and_then(|offer| offer.grant(()));
             reservation.commit();
@@ -210,21 +222,21 @@ impl Peer<'_> {
 
     pub fn close(&self, open: StateId) -> Result<StateId> {
         self.server
-            .wait(self.server.state.close(&self.slot()?, open, FILE))
+            .wait(self.server.state.close(&self.slot()?, open, self.file))
     }
 
     pub fn write(&self, stateid: StateId) -> Result<()> {
         let (server, slot) = (self.server, self.slot()?);
         server
             .state
-            .check_io(&slot, stateid, FILE, Modes::WRITE)
+            .check_io(&slot, stateid, self.file, Modes::WRITE)
             .map(drop)
     }
 
     /// Asks for a blocking write lock on the whole file.
     pub fn try_lock(&self, locker: Locker<'_>) -> Result<Locked> {
         let request = LockRequest {
-            file: FILE,
+            file: self.file,
             range: Range::ALL,
             kind: LockKind::Write,
             reclaim: false,
@@ -241,10 +253,23 @@ impl Peer<'_> {
         }
     }
 
+    /// Reclaims a write lock on the whole file.
+    pub fn reclaim_lock(&self, open: StateId) -> Result<Locked> {
+        let request = LockRequest {
+            file: self.file,
+            range: Range::ALL,
+            kind: LockKind::Write,
+            reclaim: true,
+            blocking: None,
+        };
+        let (server, slot) = (self.server, self.slot()?);
+        server.wait(server.state.lock(&slot, through(open), &request))
+    }
+
     pub fn unlock(&self, lock: StateId) -> Result<StateId> {
         self.server
             .state
-            .unlock(&self.slot()?, lock, FILE, Range::ALL)
+            .unlock(&self.slot()?, lock, self.file, Range::ALL)
     }
 
     /// A lock stateid that holds nothing.

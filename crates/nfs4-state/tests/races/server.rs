@@ -4,8 +4,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -65,29 +65,56 @@ pub fn explore_after_restart(on_record: Option<ClientRecord>, test: fn(&Server))
 pub fn explore_from(records: Vec<ClientRecord>, early_grace: bool, test: fn(&Server)) {
     let mut config = Config::new(1, [7; 16]);
     config.early_grace = early_grace;
-    explore_with(config, records, test);
+    explore_with(config, records, PlannedStop::default(), test);
 }
 
 /// With a mirror that may wait, and clients that are taken apart in the background.
 pub fn explore_deferring(test: fn(&Server)) {
     let mut config = Config::new(1, [7; 16]);
     (config.mirror_locks, config.defer_long_work) = (true, true);
-    explore_with(config, Vec::new(), test);
+    explore_with(config, Vec::new(), PlannedStop::default(), test);
+}
+
+/// On the server that starts after the planned stop of one on which `prepare` has run.
+pub fn explore_after_stop(prepare: impl Fn(&Server) + Send + Sync + 'static, test: fn(&Server)) {
+    let config = |epoch| {
+        let mut config = Config::new(epoch, [7; 16]);
+        config.early_grace = true;
+        config
+    };
+    let (sender, stored) = mpsc::channel();
+    Runner::new(RandomScheduler::new_from_seed(SEED, 1), scheduling()).run(move || {
+        let server = Server::new(config(1), Vec::new(), PlannedStop::default());
+        prepare(&server);
+        (sender.send((server.records(), server.state.planned_stop()))).unwrap();
+    });
+    let (records, stop) = stored.recv().unwrap();
+    explore_with(config(2), records, stop, test);
+}
+
+fn scheduling() -> shuttle::Config {
+    let mut config = shuttle::Config::new();
+    config.stack_size = 1 << 19;
+    config.silence_warnings = true;
+    config
 }
 
 /// Runs `test` under many schedules, each time on a new server that starts with these records.
 /// A schedule also fails if it deadlocks, breaks the lock order or leaves state behind.
-pub fn explore_with(config: Config, records: Vec<ClientRecord>, test: fn(&Server)) {
+pub fn explore_with(
+    config: Config,
+    records: Vec<ClientRecord>,
+    stop: PlannedStop,
+    test: fn(&Server),
+) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
     let schedules = if is_full { 1000 } else { 250 };
     let run = move || {
-        let server = Server::new(config.clone(), records.clone());
+        let server = Server::new(config.clone(), records.clone(), stop.clone());
         test(&server);
         server.assert_nothing_outlasts_its_client();
     };
-    let mut config = shuttle::Config::new();
-    config.stack_size = 1 << 19;
-    config.silence_warnings = true;
+    let config = scheduling();
     Runner::new(
         RandomScheduler::new_from_seed(SEED, schedules),
         config.clone(),
@@ -111,8 +138,9 @@ pub struct Server {
 }
 
 impl Server {
-    fn new(config: Config, records: Vec<ClientRecord>) -> Self {
+    fn new(config: Config, records: Vec<ClientRecord>, stop: PlannedStop) -> Self {
         let previous = PreviousRun::new(records.clone(), Duration::from_secs(LEASE));
+        let previous = previous.with_planned_stop(stop);
         Self {
             state: StateManager::recover(config, previous, Time::default()),
             seconds: AtomicU64::new(0),
@@ -121,6 +149,17 @@ impl Server {
             is_racing: AtomicBool::new(false),
             effects_thread: Mutex::default(),
         }
+    }
+
+    pub fn records(&self) -> Vec<ClientRecord> {
+        self.disk.lock().unwrap().clone()
+    }
+
+    /// The server that starts after a crash at which storage had these records.
+    pub fn restart_from(&self, records: Vec<ClientRecord>) -> Self {
+        let mut config = self.state.config().clone();
+        config.epoch += 1;
+        Self::new(config, records, PlannedStop::default())
     }
 
     pub fn now(&self) -> Time {
