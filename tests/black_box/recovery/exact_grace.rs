@@ -116,3 +116,26 @@ async fn a_client_that_holds_nothing_is_not_awaited(minor: u32) -> Result<()> {
     assert_eq!(done.reclaim_open().await.status(), Status::NO_GRACE);
     Ok(())
 }
+
+/// Linux forgets a lock before it sends LOCKU, and so never reclaims it.
+#[tokio::test]
+async fn a_4_0_release_that_meets_the_restart_holds_up_nobody() -> Result<()> {
+    let mut server = start(Setup::default());
+    let mut leaving = locker(&server, 0).await?;
+    stop_and_start(&mut server);
+    let mut busy = StatefulClient::with_open_file(&server, 1).await?;
+
+    leaving.locker.client = leaving.client.reconnect().await?;
+    assert_eq!(leaving.unlock(4, 2).await.status(), Status::STALE_STATEID);
+    assert_eq!(busy.lock(Write, 3, 3).await.status(), Status::GRACE);
+    busy.lock(Write, 4, 2).await?;
+
+    let (file, private) = (leaving.file().handle.clone(), mode(0o600));
+    assert_eq!(
+        busy.client.setattr(&file, &private).await.status(),
+        Status::GRACE
+    );
+    leaving.opener.client = leaving.locker.client.clone();
+    assert_eq!(leaving.close().await.status(), Status::STALE_STATEID);
+    busy.client.setattr(&file, &private).await.map(drop)
+}

@@ -67,7 +67,14 @@ impl Holder {
         }
         let holder = with_callbacks(fixture).await?;
         let directory = holder.client.lookup(&holder.root, name).await?;
-        let stateid = ask(&holder.client, &directory).await?.expect(name);
+        // The server may refuse at any time.
+        let mut granted = None;
+        eventually(name, async || {
+            granted = ask(&holder.client, &directory).await?;
+            Ok(granted.is_some())
+        })
+        .await?;
+        let stateid = granted.unwrap();
         Ok(Self {
             holder,
             directory,

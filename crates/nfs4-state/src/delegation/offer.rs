@@ -44,7 +44,7 @@ impl<H: Host> Offer<'_, H> {
         if self.is_granted && self.recalled_at.is_some() {
             let Delegation { file, kind, .. } = &*self.delegation;
             let (recovery, held) = (&self.delegations.recovery, HeldState::Delegation(*kind));
-            recovery.note_reclaimed(&self.client.reclaim, file.key, None, held);
+            recovery.note_held(&self.client.reclaim, file.key, None, held);
         }
         self.is_granted.then(|| self.delegation.stateid())
     }

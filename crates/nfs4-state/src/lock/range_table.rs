@@ -197,7 +197,7 @@ impl RangeTable {
 
     /// The caller has checked that nothing conflicts. Says whether a lock of the owner was
     /// replaced.
-    pub(super) fn lock(&mut self, owner: &LockOwner, mut range: Range, kind: LockKind) -> bool {
+    pub(crate) fn lock(&mut self, owner: &LockOwner, mut range: Range, kind: LockKind) -> bool {
         let id = *self.ids.entry(owner.clone()).or_insert_with(|| {
             self.last_id += 1;
             self.last_id
@@ -222,7 +222,7 @@ impl RangeTable {
     }
 
     /// Gives the parts of `range` that the owner held, the last one first.
-    pub(super) fn unlock(&mut self, owner: &LockOwner, range: Range) -> SmallVec<[Range; 2]> {
+    pub(crate) fn unlock(&mut self, owner: &LockOwner, range: Range) -> SmallVec<[Range; 2]> {
         let mut released = SmallVec::new();
         if let Some(&id) = self.ids.get(owner)
             && let Some(holder) = self.holders.get_mut(&id)

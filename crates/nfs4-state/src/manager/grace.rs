@@ -4,7 +4,7 @@ use super::StateManager;
 use crate::client::{Client, NameEntry};
 use crate::recovery::Claimant;
 use crate::sync::Signal;
-use crate::types::{Access, Claim, Error, FileKey, Host, Result, Time};
+use crate::types::{Access, Claim, Error, FileKey, Host, Range, Result, StateId, Time};
 
 /// With `defer_long_work` and more clients than this on record, only the tick ends the period.
 const FEW_CLIENTS: usize = 256;
@@ -18,6 +18,13 @@ impl<H: Host> StateManager<H> {
     /// Whether an open of `file` may yet be reclaimed.
     pub fn may_be_reclaimed(&self, file: FileKey) -> bool {
         self.recovery.may_be_reclaimed(file)
+    }
+
+    /// Call this when a 4.0 CLOSE, or with its `range` a LOCKU, fails with
+    /// [`StaleStateId`](Error::StaleStateId). The client has given that state up and will not reclaim
+    /// it, so it no longer holds up others after a planned stop.
+    pub fn note_stale_release(&self, stateid: StateId, file: FileKey, range: Option<Range>) {
+        self.recovery.note_released(stateid, file, range);
     }
 
     /// Waits until a pinned client may be granted an open or a lock on these grounds.
@@ -58,7 +65,7 @@ impl<H: Host> StateManager<H> {
         &self,
         client: Option<&Client<H>>,
         file: FileKey,
-        access: Access,
+        access: Access<'_>,
         now: Time,
     ) -> Result<()> {
         let status = client.map(|it| &it.reclaim);
@@ -85,7 +92,9 @@ impl<H: Host> StateManager<H> {
 
     pub(crate) fn advance_grace_for(&self, most_clients: usize, now: Time) -> Vec<Signal> {
         let purge = |it: &Claimant| self.with_name(&it.name, |entry| self.purge(entry, it));
-        (self.recovery.grace).advance(most_clients, now, purge, || self.recovery.finish_grace())
+        (self.recovery.grace).advance(most_clients, now, purge, || {
+            self.recovery.report_end_of_grace()
+        })
     }
 
     /// Takes a client of the previous run off the record, unless it has reclaimed.

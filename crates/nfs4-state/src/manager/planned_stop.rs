@@ -1,6 +1,6 @@
 //! Writing down the state at a planned stop, for the next run's grace period.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::StateManager;
 use crate::client::Client;
@@ -30,12 +30,12 @@ impl<H: Host> StateManager<H> {
         };
         let mut by_name = HashMap::new();
         for it in self.recovery.grace.awaited() {
-            let known = (it.is_listed_exactly()).then(|| entry(&it.name, &it.principal));
+            let known = (it.is_listed_exactly).then(|| entry(&it.name, &it.principal));
             by_name.insert(it.name.clone(), known);
         }
         self.recovery.each_pending(|claimant, held| {
             if let Some(Some(stopped)) = by_name.get_mut(&claimant.name) {
-                stopped.held.push(held.clone());
+                stopped.held.push(held);
             }
         });
 
@@ -45,7 +45,8 @@ impl<H: Host> StateManager<H> {
             let new = || Some(entry(&client.name, &client.principal));
             if let Some(StoppedClient { held, .. }) = stopped.or_insert_with(new) {
                 held.extend(opens_of(client).chain(delegations_of(client)));
-                held.extend(locks.remove(&client.id).unwrap_or_default());
+                let locks = locks.remove(&client.id).unwrap_or_default();
+                held.extend(with_lock_stateids(client, locks));
             }
         }
         PlannedStop(by_name.into_values().flatten().collect())
@@ -64,11 +65,35 @@ impl<H: Host> StateManager<H> {
     }
 }
 
+/// Only a 4.0 client can send a stateid of this run to the next.
+fn stateid_hash<H: Host>(client: &Client<H>, serial: Serial) -> u64 {
+    match client.uses_sessions() {
+        true => 0,
+        false => stable_hash(&StateId::new(client.id, serial, 0).other),
+    }
+}
+
+fn with_lock_stateids<H: Host>(client: &Client<H>, mut locks: Vec<Held>) -> Vec<Held> {
+    if !locks.is_empty() && !client.uses_sessions() {
+        let serials = client.stateids.locks().map(|it| {
+            let file = StoredFile::from(it.open.file.key);
+            ((file, stable_hash(&it.owner.name)), it.serial)
+        });
+        let serials: BTreeMap<_, _> = serials.collect();
+        for lock in &mut locks {
+            let serial = serials.get(&(lock.file, lock.owner));
+            lock.stateid = serial.map_or(0, |&it| stateid_hash(client, it));
+        }
+    }
+    locks
+}
+
 fn opens_of<H: Host>(client: &Client<H>) -> impl Iterator<Item = Held> {
     client.stateids.opens().filter_map(|open| {
         let share = Some(open.state()).filter(|it| it.is_granted())?.share;
         let owner = stable_hash(&open.owner_name);
-        let held = Held::new(open.file.key.into(), owner, HeldState::Open(share));
+        let mut held = Held::new(open.file.key.into(), owner, HeldState::Open(share));
+        held.stateid = stateid_hash(client, open.serial);
         Some(open.with_users(|users| held.with_users(users.permitted())))
     })
 }

@@ -15,6 +15,7 @@ impl<H: Host> StateManager<H> {
     /// and drops the attachments of the files that it frees.
     pub fn tick(&self, now: Time) {
         self.advance_grace_for(usize::MAX, now);
+        self.recovery.tick();
         self.sessions.adjust_slot_target(&self.pressure);
         let overdue = (self.delegations).revoke_overdue(now, |it| self.expire(it, now));
         let clients = self.clients.values();

@@ -59,7 +59,8 @@ impl<H: Host> StateManager<H> {
     /// delegations [are recalled](Self::begin_attribute_change). The change must cost no user its
     /// open, so with [`early_grace`](Config::early_grace) it waits until the users who have the file
     /// open are on record for [`PendingOpen::permitted_access`]. It leaves out those who
-    /// `can_always_reclaim`, such as the file's owner.
+    /// `can_always_reclaim`, such as the file's owner. Call it again after the change, for the opens
+    /// that were permitted meanwhile.
     ///
     /// # Errors
     /// [`Error::Grace`] while an open of the file may yet be reclaimed, or [`Error::ServerFault`] if

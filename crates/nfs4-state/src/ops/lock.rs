@@ -66,13 +66,13 @@ impl<H: Host> StateManager<H> {
         match locker {
             Locker::Existing(stateid) => {
                 let lock = requester.lock_stateid(stateid, request.file)?;
-                op.admit().await?;
+                op.admit(&lock.owner.name).await?;
                 let check = || lock.check(stateid, client.uses_sessions());
                 op.acquire(&lock, &check).await
             }
             Locker::New { open, owner } => {
                 client.stateids.open(open)?;
-                op.admit().await?;
+                op.admit(owner).await?;
                 op.lock_through_open(open, owner).await
             }
         }
@@ -112,7 +112,7 @@ struct LockOp<'a, H: Host> {
 }
 
 impl<H: Host> LockOp<'_, H> {
-    async fn admit(&self) -> Result<()> {
+    async fn admit(&self, owner: &[u8]) -> Result<()> {
         let Self { state, client, .. } = *self;
         let (
             LockRequest {
@@ -127,7 +127,7 @@ impl<H: Host> LockOp<'_, H> {
             return Ok(());
         }
         state.admit(client, Claim::New, now).await?;
-        state.check_grace(Some(client), *file, Access::Lock(*range, *kind), now)?;
+        state.check_grace(Some(client), *file, Access::Lock(*range, *kind, owner), now)?;
         (client.record_kind(Holdings::LOCKS, Scope::From(*file), now)).await
     }
 
@@ -292,10 +292,9 @@ impl<H: Host> LockOp<'_, H> {
         if !lock.is_valid() {
             editor.add_stateid(spec.owner);
         }
-        if self.request.reclaim {
-            let (status, file) = (&self.client.reclaim, self.request.file);
-            (self.state.recovery).note_reclaimed(status, file, Some(&spec.owner.name), self.held());
-        }
+        // A new lock too takes the place of its owner's claim.
+        let (status, file) = (&self.client.reclaim, self.request.file);
+        (self.state.recovery).note_held(status, file, Some(&spec.owner.name), self.held());
         Ok(Some(Locked::Granted(lock.advance())))
     }
 

@@ -21,7 +21,12 @@ impl<H: Host> StateManager<H> {
         let requester = requester.into();
         let client = requester.client_or(|now| self.clients.pin(owner.client, now))?;
         let now = requester.now();
-        self.check_grace(Some(&client), file, Access::Lock(range, kind), now)?;
+        self.check_grace(
+            Some(&client),
+            file,
+            Access::Lock(range, kind, &owner.name),
+            now,
+        )?;
         let Some(file) = self.files.get(file) else {
             return Ok(None);
         };

@@ -17,7 +17,7 @@ pub(super) struct AnyFileClaims {
 
 /// None if a planned stop has listed the client's state.
 fn kinds_of(claimant: &Claimant) -> Holdings {
-    match claimant.is_listed_exactly() {
+    match claimant.is_listed_exactly {
         true => Holdings::NONE,
         false => claimant.details.kinds.any_file,
     }
@@ -26,7 +26,7 @@ fn kinds_of(claimant: &Claimant) -> Holdings {
 impl AnyFileClaims {
     fn counts_of(&self, claimant: &Claimant) -> impl Iterator<Item = &AtomicUsize> {
         let kinds = kinds_of(claimant).iter().map(|it| &self.kinds[it.index()]);
-        let opens = (!claimant.is_listed_exactly()).then_some(&self.opens);
+        let opens = (!claimant.is_listed_exactly).then_some(&self.opens);
         kinds.chain(opens).chain(self.caching_count_of(claimant))
     }
 
@@ -59,15 +59,15 @@ impl AnyFileClaims {
         }
     }
 
-    pub(super) fn conflict_with(&self, requester: Option<&Claimant>, access: Access) -> bool {
+    pub(super) fn conflict_with(&self, requester: Option<&Claimant>, access: Access<'_>) -> bool {
         let is_held = |kind: Holdings| {
             let holders = self.kinds[kind.index()].load(SeqCst);
             match access {
                 _ if !Holdings::DELEGATIONS.contains(kind) => holders > 0,
-                Access::Name | Access::Rights => self.caching.load(SeqCst) > 0,
+                Access::Name => self.caching.load(SeqCst) > 0,
                 // A client's own delegation is no conflict. It is released before it leaves the
                 // count, so the count is read first.
-                Access::Share(_) | Access::Lock(..) => {
+                _ => {
                     let own = requester.filter(|it| kinds_of(it).contains(kind));
                     holders > usize::from(own.is_some_and(|it| !it.is_released()))
                 }

@@ -1,48 +1,60 @@
 //! A client of the previous run, and what it may reclaim in this one.
 
-use super::claims::ClaimCount;
-use crate::sync::{AtomicBool, Ordering};
+use crate::sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use crate::types::*;
 
+/// A client has stopped reclaiming once a whole tick has passed without a reclaim.
+const QUIET_TICKS: u32 = 2;
+
 pub(crate) struct Claimant {
+    /// Tells the claimants apart. It is no client's ID in this run.
+    pub(super) number: ClientId,
     pub(crate) name: ClientName,
     pub(crate) principal: Principal,
     /// Whether its record has `holdings`.
     pub(crate) lists_kinds: bool,
     pub(crate) details: RecordDetails,
-    /// Set if a planned stop has listed its state. That list then counts in place of its record's.
-    pub(super) unreclaimed: Option<ClaimCount>,
+    /// A planned stop has listed its state. That list then counts in place of its record's kinds.
+    pub(crate) is_listed_exactly: bool,
+    /// How much of that list is left.
+    claims: AtomicUsize,
     /// A client with its name and principal has been confirmed.
     pub(super) has_returned: AtomicBool,
+    /// The ticks since then, or since its last reclaim.
+    quiet_ticks: AtomicU32,
     /// It has sent RECLAIM_COMPLETE, or its record is durably gone. Until then it could reclaim, if
     /// only after another crash.
     pub(super) is_released: AtomicBool,
 }
 
 impl Claimant {
-    pub(super) fn new(record: ClientRecord, unreclaimed: Option<ClaimCount>) -> Self {
+    pub(super) fn new(number: usize, record: ClientRecord, is_listed_exactly: bool) -> Self {
         Self {
+            number: ClientId(number as u64),
             details: RecordDetails::of(&record),
             lists_kinds: record.holdings.is_some(),
             name: ClientName::new(record.sessions, record.name.into()),
             principal: record.principal,
-            unreclaimed,
+            is_listed_exactly,
+            claims: AtomicUsize::new(0),
             has_returned: AtomicBool::new(false),
+            quiet_ticks: AtomicU32::new(0),
             is_released: AtomicBool::new(false),
         }
     }
 
     pub(super) fn is_released(&self) -> bool {
-        self.is_released.load(Ordering::SeqCst)
+        self.is_released.load(SeqCst)
     }
 
-    pub(crate) fn is_listed_exactly(&self) -> bool {
-        self.unreclaimed.is_some()
+    /// Notes that some of its claims, which were `before`, are now `after`.
+    pub(super) fn count_claims(&self, before: usize, after: usize) {
+        self.claims.fetch_add(after.wrapping_sub(before), SeqCst);
     }
 
     /// Whether it is known to have got all its state back.
     pub(super) fn has_reclaimed_all(&self) -> bool {
-        self.unreclaimed.as_ref().is_some_and(ClaimCount::is_zero)
+        self.is_listed_exactly && self.claims.load(SeqCst) == 0
     }
 
     /// Whether it is a 4.0 client that has nothing left to reclaim.
@@ -50,17 +62,37 @@ impl Claimant {
         !self.name.uses_sessions && self.has_reclaimed_all()
     }
 
-    /// A 4.0 client that has come back has stopped caching under its delegations, and Linux then
-    /// drops those of closed files without a word.
     pub(super) fn is_back_without_sessions(&self) -> bool {
-        !self.name.uses_sessions && self.has_returned.load(Ordering::SeqCst)
+        !self.name.uses_sessions && self.has_returned.load(SeqCst)
+    }
+
+    pub(super) fn note_reclaim(&self) {
+        self.quiet_ticks.store(0, SeqCst);
+    }
+
+    pub(super) fn tick(&self) {
+        if self.is_back_without_sessions() && self.quiet_ticks.load(SeqCst) < QUIET_TICKS {
+            self.quiet_ticks.fetch_add(1, SeqCst);
+        }
     }
 
     /// The kinds of its state that conflict with a request of `requester`.
-    pub(super) fn conflicting_kinds(&self, requester: Option<&Self>, access: Access) -> Holdings {
-        let is_own = requester.is_some_and(|it| std::ptr::eq(it, self));
-        let only_needs_recall = matches!(access, Access::Name | Access::Rights);
-        match is_own || (only_needs_recall && self.is_back_without_sessions()) {
+    ///
+    /// Linux drops the delegations of closed files without a word, so in 4.0 those claims outlast
+    /// its recovery. But a client that is back caches no name under them, and one that has stopped
+    /// reclaiming has brought back the opens that it had made by itself.
+    pub(super) fn conflicting_kinds(
+        &self,
+        requester: Option<&Self>,
+        access: Access<'_>,
+    ) -> Holdings {
+        let spares_delegations = requester.is_some_and(|it| it.number == self.number)
+            || match access {
+                Access::Name => self.is_back_without_sessions(),
+                Access::Rights => self.quiet_ticks.load(SeqCst) >= QUIET_TICKS,
+                Access::Share(_) | Access::Lock(..) | Access::Deletion => false,
+            };
+        match spares_delegations {
             true => access.conflicting_kinds() - Holdings::DELEGATIONS,
             false => access.conflicting_kinds(),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::claims::{ClaimCount, Claims};
+use super::claims::Claims;
 use super::{Claimant, ReclaimStatus, Recovery};
 use crate::sync::{Arc, FixedState, Mutex, Ordering, Rank, Striped, spread};
 use crate::types::*;
@@ -22,8 +22,7 @@ pub(super) fn read_claims(
     for record in records {
         let principal = record.principal.as_bytes().to_vec();
         let held = stopped.remove(&(record.sessions, record.name.clone(), principal));
-        let count = held.as_ref().map(|it| ClaimCount::new(it.len()));
-        let claimant = Arc::new(Claimant::new(record, count));
+        let claimant = Arc::new(Claimant::new(claimants.len(), record, held.is_some()));
         for kind in Holdings::ALL.iter().filter(|_| held.is_none()) {
             for &file in claimant.details.kinds.files_of(kind) {
                 (claims.of(file).lock()).add_recorded(claimant.clone(), file, kind);
@@ -54,8 +53,8 @@ impl<H: Host> Recovery<H> {
     }
 
     /// Whether a reclaim could conflict with `access`.
-    fn is_claimed(&self, requester: Option<&Claimant>, file: FileKey, access: Access) -> bool {
-        let claims = self.claims_near(file).lock();
+    fn is_claimed(&self, requester: Option<&Claimant>, file: FileKey, access: Access<'_>) -> bool {
+        let mut claims = self.claims_near(file).lock();
         !claims.is_created(file)
             && (self.grace.any_file.conflict_with(requester, access)
                 || claims.conflict_with(requester, file, access))
@@ -63,14 +62,14 @@ impl<H: Host> Recovery<H> {
 
     pub(crate) fn may_be_reclaimed(&self, file: FileKey) -> bool {
         self.grace.require_reclaiming().is_ok()
-            && (!self.early_grace || self.is_claimed(None, file, Access::Rights))
+            && (!self.early_grace || self.is_claimed(None, file, Access::Deletion))
     }
 
     /// Whether a client may be given any new state before the period is over.
     pub(crate) fn serves_early(&self, client: &ReclaimStatus) -> bool {
         self.early_grace
             && !client.owes_reclaim_complete()
-            && !client.has_awaited_name.load(Ordering::Acquire)
+            && client.namesake.get().is_none_or(|it| it.is_released())
     }
 
     /// Whether `access` has to wait for a reclaim, or for the period's end. `client` is `None` if it
@@ -80,7 +79,7 @@ impl<H: Host> Recovery<H> {
         &self,
         client: Option<&ReclaimStatus>,
         file: FileKey,
-        access: Access,
+        access: Access<'_>,
     ) -> bool {
         self.grace.is_on()
             && (!client.map_or(self.early_grace, |it| self.serves_early(it))
@@ -98,7 +97,7 @@ impl<H: Host> Recovery<H> {
         let is_covered = |claimant: &Claimant| {
             let claims = self.claims_near(file).lock();
             !claims.is_created(file)
-                && match claimant.is_listed_exactly() {
+                && match claimant.is_listed_exactly {
                     true => claims.cover(claimant, file, state),
                     false => claimant.details.kinds.kinds_in(file.into()).covers(state),
                 }
@@ -112,41 +111,54 @@ impl<H: Host> Recovery<H> {
         is_covered.then_some(()).ok_or(Error::ReclaimBad)
     }
 
-    /// Call it once the state is in its file, and protected there. `owner` is `None` for a delegation.
-    pub(crate) fn note_reclaimed(
+    /// Drops the client's claim to state that it now has in its file, where it is protected. `owner`
+    /// is `None` for a delegation.
+    #[inline]
+    pub(crate) fn note_held(
         &self,
         client: &ReclaimStatus,
         file: FileKey,
         owner: Option<&[u8]>,
         state: HeldState,
     ) {
-        if let Some(claimant) = client.claimant().filter(|it| it.is_listed_exactly()) {
+        if let Some(claimant) = client.claimant()
+            && claimant.is_listed_exactly
+            && self.grace.is_on()
+        {
             let held = Held::new(file.into(), owner.map_or(0, stable_hash), state);
-            self.claims_near(file).lock().mark(claimant, &held);
+            self.claims_near(file).lock().drop_held(claimant, &held);
         }
     }
 
-    /// The access that `user` is on record as having had to `file`, through this client.
-    pub(crate) fn permitted(
+    /// Drops the claim to an open, or with `range` to a lock, that its client has tried to release.
+    pub(crate) fn note_released(&self, stateid: StateId, file: FileKey, range: Option<Range>) {
+        if self.grace.is_on() {
+            let claims = &mut self.claims_near(file).lock();
+            claims.drop_by_stateid(file.into(), stable_hash(&stateid.other), range);
+        }
+    }
+
+    /// The users who are on record as having had `file` open on this client, through any owner or
+    /// through this one.
+    pub(crate) fn users(
         &self,
         client: &ReclaimStatus,
         file: FileKey,
-        owner: &[u8],
-        user: u32,
-    ) -> Modes {
+        owner: Option<&[u8]>,
+    ) -> Vec<Permitted> {
         let Some(claimant) = client.claimant() else {
-            return Modes::NONE;
+            return Vec::new();
         };
         let recorded = (claimant.details.permitted.iter()).filter(|it| it.0 == file.into());
-        let recorded = Permitted::access_of(user, recorded.map(|it| &it.1));
         let claims = self.claims_near(file).lock();
-        recorded | claims.permitted(claimant, file, stable_hash(owner), user)
+        let listed = claims.users(claimant, file, owner.map(stable_hash));
+        recorded.map(|it| it.1).chain(listed).collect()
     }
 
-    /// Passes on what the last planned stop lists, and has been neither reclaimed nor given up.
-    pub(crate) fn each_pending(&self, mut visit: impl FnMut(&Claimant, &Held)) {
+    /// Passes on what the last planned stop lists, less the claims that have been dropped.
+    pub(crate) fn each_pending(&self, mut visit: impl FnMut(&Claimant, Held)) {
         for stripe in self.claims.iter() {
-            (stripe.lock().pending()).for_each(|(claimant, held)| visit(claimant, held));
+            stripe.lock().each_pending(&mut visit);
         }
     }
 }

@@ -89,9 +89,7 @@ impl GracePeriod {
         if client.is_complete() {
             return Err(Error::NoGrace);
         }
-        if !client.may_reclaim() {
-            return Err(Error::ReclaimBad);
-        }
+        client.claimant().ok_or(Error::ReclaimBad)?.note_reclaim();
         (self.last_reclaim).fetch_max(now.as_millis(), Ordering::Relaxed);
         Ok(())
     }
@@ -113,7 +111,7 @@ impl GracePeriod {
                 self.any_file.note_return(known);
                 inherit(client.claimant.get_or_init(|| known.clone()));
             }
-            Some(_) => client.has_awaited_name.store(true, Ordering::Release),
+            Some(other) => _ = client.namesake.set(other.clone()),
             None => {}
         }
     }

@@ -15,10 +15,11 @@ mod claimant;
 mod claims;
 mod early;
 mod grace;
+mod lock_claims;
 mod reclaim_status;
 
 use crate::effect::{Effect, EffectQueue};
-use crate::sync::{Arc, FixedState, Signal, Trigger};
+use crate::sync::{Arc, AtomicBool, FixedState, Ordering, Signal, Trigger};
 use crate::types::*;
 use early::ClaimsByFile;
 use grace::GracePeriod;
@@ -31,6 +32,7 @@ pub(crate) struct Recovery<H: Host> {
     keeps_records: bool,
     early_grace: bool,
     claims: ClaimsByFile,
+    has_claims: AtomicBool,
     effects: Arc<EffectQueue<H>>,
 }
 
@@ -51,6 +53,7 @@ impl<H: Host> Recovery<H> {
         Self {
             keeps_records,
             early_grace: config.early_grace,
+            has_claims: AtomicBool::new(!known.is_empty()),
             grace: GracePeriod::new(known, previous.lease, now),
             claims,
             effects,
@@ -77,11 +80,18 @@ impl<H: Host> Recovery<H> {
         self.store(RecordChange::Remove(ClientRecord::of(name, principal)))
     }
 
-    /// Frees what only the grace period needed, and tells the server of its end.
-    pub(crate) fn finish_grace(&self) {
-        for stripe in self.claims.iter() {
-            let _claims = std::mem::take(&mut *stripe.lock());
-        }
+    pub(crate) fn report_end_of_grace(&self) {
         self.effects.push(Effect::GraceEnded);
+    }
+
+    /// Frees the claims once the period is over, which can take too long for a request.
+    pub(crate) fn tick(&self) {
+        if self.grace.is_on() {
+            self.grace.awaited().iter().for_each(|it| it.tick());
+        } else if self.has_claims.swap(false, Ordering::Relaxed) {
+            for stripe in self.claims.iter() {
+                let _claims = std::mem::take(&mut *stripe.lock());
+            }
+        }
     }
 }

@@ -10,9 +10,8 @@ pub(crate) struct ReclaimStatus {
     pub(super) is_complete: AtomicBool,
     /// Set if the client was on record when the server started.
     pub(super) claimant: OnceLock<Arc<Claimant>>,
-    /// The client has the name of an awaited client of another principal, whose record it must not
-    /// replace.
-    pub(super) has_awaited_name: AtomicBool,
+    /// An awaited client of another principal that has this name. Its record must not be replaced.
+    pub(super) namesake: OnceLock<Arc<Claimant>>,
 }
 
 impl ReclaimStatus {

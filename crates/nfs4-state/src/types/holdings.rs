@@ -42,7 +42,7 @@ impl Holdings {
     }
 
     /// Whether a client with these kinds in a file may reclaim `state` there. The holder of a
-    /// delegation grants locks by itself, and opens as far as the delegation keeps others out.
+    /// delegation grants opens and locks by itself, as far as the delegation keeps others out.
     pub(crate) fn covers(self, state: HeldState) -> bool {
         match state {
             HeldState::Open(share) => {
@@ -50,7 +50,10 @@ impl Holdings {
                     || self.intersects(Self::DENY_MODES | Self::WRITE_DELEGATIONS)
                     || (share.deny == Modes::WRITE && self.contains(Self::READ_DELEGATIONS))
             }
-            HeldState::Lock(..) => self.intersects(Self::LOCKS | Self::DELEGATIONS),
+            HeldState::Lock(_, LockKind::Read) => self.intersects(Self::LOCKS | Self::DELEGATIONS),
+            HeldState::Lock(_, LockKind::Write) => {
+                self.intersects(Self::LOCKS | Self::WRITE_DELEGATIONS)
+            }
             HeldState::Delegation(kind) => self.contains(Self::delegations(kind)),
         }
     }
@@ -58,19 +61,22 @@ impl Holdings {
 
 /// The use that a request other than a reclaim makes of a file.
 #[derive(Clone, Copy)]
-pub(crate) enum Access {
+pub(crate) enum Access<'a> {
     /// An open, or I/O without one.
     Share(Share),
-    Lock(Range, LockKind),
+    /// With the name of the lock owner.
+    Lock(Range, LockKind, &'a [u8]),
     /// Taking a name away.
     Name,
     /// Taking rights away, which can make any reclaim fail.
     Rights,
+    /// Letting the file cease to exist.
+    Deletion,
 }
 
-impl Access {
+impl Access<'_> {
     pub(crate) const READ: Self = Self::Share(Share::new(Modes::READ, Modes::NONE));
-    pub(crate) const ANY_LOCK: Self = Self::Lock(Range::ALL, LockKind::Write);
+    pub(crate) const ANY_LOCK: Self = Self::Lock(Range::ALL, LockKind::Write, &[]);
 
     /// A delegation keeps out what these shares do.
     pub(crate) fn delegation(kind: LockKind) -> Self {
@@ -86,11 +92,11 @@ impl Access {
             Self::Share(share) if share.usage() == LockKind::Read => {
                 Holdings::DENY_MODES | Holdings::WRITE_DELEGATIONS
             }
-            Self::Share(_) | Self::Name | Self::Rights => {
+            Self::Share(_) | Self::Name | Self::Rights | Self::Deletion => {
                 Holdings::DENY_MODES | Holdings::DELEGATIONS
             }
-            Self::Lock(_, LockKind::Read) => Holdings::LOCKS | Holdings::WRITE_DELEGATIONS,
-            Self::Lock(_, LockKind::Write) => Holdings::LOCKS | Holdings::DELEGATIONS,
+            Self::Lock(_, LockKind::Read, _) => Holdings::LOCKS | Holdings::WRITE_DELEGATIONS,
+            Self::Lock(_, LockKind::Write, _) => Holdings::LOCKS | Holdings::DELEGATIONS,
         }
     }
 
@@ -99,7 +105,7 @@ impl Access {
             Self::Share(share) => share.conflicts_with(open),
             Self::Lock(..) => false,
             Self::Name => open.deny != Modes::NONE,
-            Self::Rights => true,
+            Self::Rights | Self::Deletion => true,
         }
     }
 

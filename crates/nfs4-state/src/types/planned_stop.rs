@@ -24,7 +24,7 @@ impl PlannedStop {
         self.0.is_empty()
     }
 
-    /// The bytes to store: about 50 for each open, lock and delegation.
+    /// The bytes to store: 50 to 60 for each open, lock and delegation.
     pub fn to_bytes(&self) -> Vec<u8> {
         encode(VERSION, &self.0)
     }
@@ -50,6 +50,8 @@ pub(crate) struct Held {
     pub(crate) file: StoredFile,
     /// The [`stable_hash`](super::stable_hash) of the owner's name, or 0 for a delegation.
     pub(crate) owner: u64,
+    /// The hash of the `other` field of a 4.0 client's open or lock stateid, and otherwise 0.
+    pub(crate) stateid: u64,
     state: StoredState,
     pub(crate) users: SmallVec<[Permitted; 2]>,
 }
@@ -88,6 +90,7 @@ impl Held {
         Self {
             file,
             owner,
+            stateid: 0,
             state,
             users: SmallVec::new(),
         }

@@ -4,6 +4,8 @@
 //! The order and types of the fields and variants of every `Serialize` type in this crate are part
 //! of those formats, which every later version must read.
 
+use std::ops::RangeInclusive;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
@@ -45,6 +47,16 @@ impl From<FileKey> for Inode {
 pub(crate) struct StoredFile {
     pub(crate) inode: Inode,
     fs: u64,
+}
+
+impl StoredFile {
+    /// The files that have this inode.
+    pub(crate) fn all_with(inode: Inode) -> RangeInclusive<Self> {
+        Self { inode, fs: 0 }..=Self {
+            inode,
+            fs: u64::MAX,
+        }
+    }
 }
 
 impl From<FileKey> for StoredFile {
@@ -93,9 +105,7 @@ impl Permitted {
         Self { user, access }
     }
 
-    /// All the access that `user` has in `list`.
-    pub(crate) fn access_of<'a>(user: u32, list: impl Iterator<Item = &'a Self>) -> Modes {
-        let own = list.filter(|it| it.user == user);
-        own.fold(Modes::NONE, |all, it| all | Modes(it.access))
+    pub(crate) fn access(self) -> Modes {
+        Modes(self.access)
     }
 }

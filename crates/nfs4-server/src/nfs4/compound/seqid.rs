@@ -2,8 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use nfs4_state::StateId;
 use nfs4_state::seqid::Seqid;
+use nfs4_state::{Range, StateId};
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
@@ -20,6 +20,24 @@ impl Compound<'_> {
         let seqid = self.seqid(seqid)?;
         let begun = self.state.begin_stateid(stateid, seqid, self.now).await?;
         Ok(self.sequencing.hold_seqid(begun))
+    }
+
+    /// The same for a CLOSE, or with its `range` a LOCKU. Linux has given the state up by then, and
+    /// does not reclaim it.
+    pub(crate) async fn begin_release(
+        &mut self,
+        stateid: StateId,
+        seqid: u32,
+        range: Option<Range>,
+    ) -> Outcome<bool> {
+        let begun = self.begin_seqid_op(stateid, seqid).await;
+        if begun
+            .as_ref()
+            .is_err_and(|it| it.status == Status::STALE_STATEID)
+        {
+            (self.state).note_stale_release(stateid, self.current()?.key(), range);
+        }
+        begun
     }
 
     /// The running 4.0 operation's seqid, with a digest of its arguments, its file and its user.

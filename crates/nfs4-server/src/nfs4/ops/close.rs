@@ -7,7 +7,7 @@ use super::*;
 impl Compound<'_> {
     pub(crate) async fn close(&mut self, args: CloseArgs) -> Outcome {
         let stateid = self.current()?.exact_stateid(args.stateid, self.minor())?;
-        if !self.begin_seqid_op(stateid, args.seqid).await? {
+        if !self.begin_release(stateid, args.seqid, None).await? {
             return Ok(());
         }
         let (requester, file) = (self.requester(), self.current()?.key());

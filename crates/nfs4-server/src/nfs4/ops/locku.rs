@@ -7,10 +7,11 @@ use super::*;
 impl Compound<'_> {
     pub(crate) async fn locku(&mut self, args: LockUArgs) -> Outcome {
         let stateid = self.stateid(args.stateid)?;
-        if !self.begin_seqid_op(stateid, args.seqid).await? {
+        let range = Range::new(args.offset, args.length);
+        if !self.begin_release(stateid, args.seqid, range.ok()).await? {
             return Ok(());
         }
-        let range = Range::new(args.offset, args.length)?;
+        let range = range?;
         let (requester, file) = (self.requester(), self.current()?.key());
         let unlock = |requester| self.state.unlock(requester, stateid, file, range);
         let unlocked = match unlock(requester.nonblocking()) {

@@ -75,13 +75,11 @@ impl<'a> Compound<'a> {
             self.state.renew_by_stateid(stateid, self.now);
         }
         let changing = changing?;
-        if let Some(owner) = exports.owner_after_taking_rights(caller, node, new, may_wait)? {
-            // A reclaim by the file's owner or by root needs no permission.
-            let can_always_reclaim = |user| user == owner || user == 0;
-            let (requester, key) = (self.requester(), current.key());
-            (state.prepare_to_take_rights(requester, key, can_always_reclaim)).await?;
-        }
+        let owner = exports.owner_after_taking_rights(caller, node, new, may_wait)?;
+        self.protect_opens(owner).await?;
         let set = exports.set_attributes(caller, node, new, through_open, may_wait);
+        // The change has been made, so there is nothing to refuse.
+        let _ = self.protect_opens(owner).await;
         drop((changing, permit));
         let (key, has_set_mode) = (current.key(), set.applied.contains(Applied::MODE));
         if has_set_mode
@@ -96,6 +94,15 @@ impl<'a> Compound<'a> {
             .and(flushed)
             .map_err(|error| Failure::from(error).with_detail(FailureDetail::AttrsSet(applied)))?;
         Ok(applied)
+    }
+
+    /// Sees that a change which takes rights away, and leaves the file with this `owner`, costs no
+    /// user a reclaim.
+    async fn protect_opens(&self, owner: Option<u32>) -> Outcome {
+        let Some(owner) = owner else { return Ok(()) };
+        let can_always_reclaim = |user| user == owner || user == 0;
+        let (state, file) = (self.state, self.current()?.key());
+        Ok((state.prepare_to_take_rights(self.requester(), file, can_always_reclaim)).await?)
     }
 
     /// Recalls other clients' delegations of `file`. A caller who neither owns nor may write

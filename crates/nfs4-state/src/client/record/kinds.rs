@@ -45,8 +45,10 @@ pub(super) struct RecordedKinds {
     listed: KindsByFile,
     /// What storage lists even if the writes in progress fail.
     durable: KindsByFile,
-    /// The kinds that the client has asked for in this run, as opposed to inherited.
-    asked_for: Holdings,
+    /// The client has asked for a deny mode in this run.
+    has_denied: bool,
+    /// For a 4.0 client, until the grace period ends: where it has asked for each kind in this run.
+    asked_for: Option<Box<KindsByFile>>,
     /// The latest write of the record, until it is seen to have succeeded.
     write: Option<Signal>,
     /// By [`Holdings::index`].
@@ -71,8 +73,9 @@ pub(super) enum KindStatus {
 }
 
 impl RecordedKinds {
-    pub(super) fn inherited(kinds: KindsByFile) -> Self {
+    pub(super) fn inherited(kinds: KindsByFile, can_forfeit: bool) -> Self {
         Self {
+            asked_for: can_forfeit.then(Box::default),
             listed: kinds.clone(),
             durable: kinds,
             ..Self::default()
@@ -81,7 +84,6 @@ impl RecordedKinds {
 
     /// Passes the kinds to `store`, and remembers that write.
     pub(super) fn write(&mut self, store: impl FnOnce(&KindsByFile) -> Signal) -> Signal {
-        self.catch_up();
         self.write.insert(store(&self.listed)).clone()
     }
 
@@ -93,8 +95,12 @@ impl RecordedKinds {
         self.write.as_ref().is_some_and(Signal::has_failed)
     }
 
+    /// The kinds for which further requests need not be noted.
     pub(super) fn durable_for_any_file(&self) -> Holdings {
-        self.durable.any_file
+        match self.asked_for {
+            None => self.durable.any_file,
+            Some(_) => Holdings::NONE,
+        }
     }
 
     fn catch_up(&mut self) {
@@ -105,7 +111,7 @@ impl RecordedKinds {
 
     fn note_use(&mut self, kinds: Holdings, now: Time) {
         self.catch_up();
-        self.asked_for |= kinds;
+        self.has_denied |= kinds.contains(Holdings::DENY_MODES);
         for kind in kinds.iter() {
             let used = &mut self.uses[kind.index()];
             (used.last, used.reviewed) = (now.max(used.last), None);
@@ -152,6 +158,11 @@ impl RecordedKinds {
         self.note_use(kind, now);
         let (Scope::Only(file) | Scope::From(file)) = scope;
         let file = FileHash::from(file);
+        match &mut self.asked_for {
+            Some(it) if it.files_of(kind).len() < MOST_FILES => it.add_file(kind, file),
+            Some(it) => it.add_any_file(kind),
+            None => {}
+        }
         let is_in = |it: &KindsByFile| it.kinds_in(file).contains(kind);
         let was_listed = is_in(&self.listed);
         if !was_listed {
@@ -171,49 +182,48 @@ impl RecordedKinds {
         status
     }
 
-    /// Narrows `kind` to the files that the client holds, if it has not been used for a while. Says
-    /// whether the record needs a write.
-    ///
-    /// `held` changes with the amount of such state, and `files` gives `None` for too many.
-    pub(super) fn review(
-        &mut self,
-        kind: Holdings,
-        held: usize,
-        files: impl FnOnce() -> Option<Vec<FileKey>>,
-        now: Time,
-    ) -> bool {
+    /// Whether `kind` is to be narrowed now, because it has not been used for a while. `held` changes
+    /// with the amount of such state.
+    pub(super) fn begin_review(&mut self, kind: Holdings, held: usize, now: Time) -> bool {
         let linger = match kind {
             Holdings::LOCKS => LOCKS_LINGER,
             _ => DELEGATIONS_LINGER,
         };
         let (used, has_missed) = (&mut self.uses[kind.index()], !self.missed.is_empty());
         let is_due = match used.reviewed {
+            _ if !self.listed.kinds().contains(kind) => false,
             None => used.last + linger <= now,
             Some((at, before)) => at + REVIEW_INTERVAL <= now && (before != held || has_missed),
         };
-        if !is_due {
+        if is_due {
+            (used.added, used.reviewed) = (0, Some((now, held)));
+            self.missed.retain(|&(.., at)| now < at + MISSED_LINGER);
+        }
+        is_due
+    }
+
+    /// Narrows `kind` to the `files` that the client holds, unless it has been used since
+    /// [`begin_review`](Self::begin_review). Like the next two, it says whether the record needs a write.
+    pub(super) fn end_review(&mut self, kind: Holdings, mut files: BTreeSet<FileHash>) -> bool {
+        files.extend(self.missed.iter().filter(|it| it.0 == kind).map(|it| it.1));
+        self.uses[kind.index()].reviewed.is_some() && self.narrow(kind, &files)
+    }
+
+    /// Deny modes stay once they are used, so that no later OPEN waits for storage.
+    pub(super) fn drop_inherited_deny_modes(&mut self) -> bool {
+        !self.has_denied && self.narrow(Holdings::DENY_MODES, &BTreeSet::new())
+    }
+
+    /// Keeps only what the client has asked for in this run.
+    pub(super) fn forfeit_inherited(&mut self) -> bool {
+        let Some(asked_for) = self.asked_for.take() else {
             return false;
+        };
+        let mut has_narrowed = self.drop_inherited_deny_modes();
+        for kind in ((Holdings::LOCKS | Holdings::DELEGATIONS) - asked_for.any_file).iter() {
+            has_narrowed |= self.narrow(kind, asked_for.files_of(kind));
         }
-        (used.added, used.reviewed) = (0, Some((now, held)));
-        self.missed.retain(|&(.., at)| now < at + MISSED_LINGER);
-        let Some(files) = files() else { return false };
-        let missed = self.missed.iter().filter(|it| it.0 == kind).map(|it| it.1);
-        let kept = files.into_iter().map(FileHash::from).chain(missed);
-        self.narrow(kind, &kept.collect())
-    }
-
-    pub(super) fn listed_kinds(&self) -> Holdings {
-        self.listed.kinds()
-    }
-
-    /// Drops those of `kinds` that the client has not asked for in this run. Says whether the record
-    /// needs a write.
-    pub(super) fn drop_inherited(&mut self, kinds: Holdings) -> bool {
-        let unused = (kinds & self.listed.kinds()) - self.asked_for;
-        for kind in unused.iter() {
-            self.narrow(kind, &BTreeSet::new());
-        }
-        !unused.is_empty()
+        has_narrowed
     }
 
     fn narrow(&mut self, kind: Holdings, kept: &BTreeSet<FileHash>) -> bool {

@@ -1,5 +1,7 @@
 //! What a client's record lists, with `early_grace`: widened before a grant, and narrowed by the tick.
 
+use std::collections::BTreeSet;
+
 use super::kinds::{KindStatus, MOST_FILES, Scope};
 use super::{Client, RecordState};
 use crate::sync::{Ordering, Signal};
@@ -80,6 +82,7 @@ impl<H: Host> Client<H> {
     pub(crate) fn record_permitted(&self, file: FileKey, users: &[Permitted]) -> Option<Signal> {
         let state = &mut *self.record.state.lock();
         let before = state.permitted.len();
+        state.has_new_permitted = true;
         let users = users.iter().take(MOST_PERMITTED.saturating_sub(before));
         state.permitted.extend(users.map(|&it| (file.into(), it)));
         if !state.is_on_record {
@@ -91,59 +94,80 @@ impl<H: Host> Client<H> {
         }
     }
 
-    pub(super) fn narrow_record(&self, state: &mut RecordState, now: Time) {
+    /// For the tick. The client's state is read without the record's mutex, since that can take long.
+    pub(super) fn narrow_record(&self, now: Time) {
         if !self.recovery.has_early_grace() {
             return;
         }
-        self.record.durable_kinds.store(0, Ordering::SeqCst);
-        let may_yet_reclaim = self.recovery.grace.is_on()
-            && self.reclaim.may_reclaim()
-            && !self.reclaim.is_complete();
-        // From here on a request needs this lock to add its kind. An earlier one stays pinned until
-        // its grant. So the pins are read first: either it is seen in flight, or its grant is seen.
-        let may_narrow = !may_yet_reclaim && !self.lease.is_pinned();
-        let has_narrowed =
-            may_narrow && (self.narrow_kinds(state, now) | self.narrow_permitted(state));
-        if state.is_on_record && (has_narrowed || state.has_old_address || state.kinds.has_failed())
-        {
+        let (kinds, mut permitted) = self.begin_narrowing(now);
+        let held = kinds
+            .iter()
+            .filter_map(|kind| Some((kind, self.files_with(kind)?)));
+        let held = Vec::from_iter(held);
+        permitted.retain(|&file| !self.stateids.holds(file.into()));
+
+        let state = &mut *self.record.state.lock();
+        for (kind, files) in held {
+            state.is_outdated |= state.kinds.end_review(kind, files);
+        }
+        if !permitted.is_empty() && !state.has_new_permitted {
+            state.permitted.retain(|it| !permitted.contains(&it.0));
+            state.is_outdated = true;
+        }
+        if state.is_on_record && (state.is_outdated || state.kinds.has_failed()) {
             self.write_record(state);
         }
     }
 
-    fn narrow_kinds(&self, RecordState { kinds, .. }: &mut RecordState, now: Time) -> bool {
-        // Deny modes stay once they are used, so that no later OPEN waits for storage.
-        let mut has_narrowed = kinds.drop_inherited(Holdings::DENY_MODES);
-        let (stateids, listed) = (&self.stateids, kinds.listed_kinds());
-        if listed.contains(Holdings::LOCKS) {
-            let files = || stateids.locked_files(MOST_FILES);
-            has_narrowed |= kinds.review(Holdings::LOCKS, stateids.range_count(), files, now);
+    /// The kinds to narrow, and the files whose users the record keeps.
+    fn begin_narrowing(&self, now: Time) -> (Holdings, BTreeSet<StoredFile>) {
+        let state = &mut *self.record.state.lock();
+        self.record.durable_kinds.store(0, Ordering::SeqCst);
+        let may_yet_reclaim = self.recovery.grace.is_on()
+            && self.reclaim.may_reclaim()
+            && !self.reclaim.is_complete();
+        // From here on a request needs this lock to add its kind, which calls the narrowing off. An
+        // earlier one stays pinned until its grant: either it is seen in flight, or its grant is seen.
+        if may_yet_reclaim || self.lease.is_pinned() {
+            return Default::default();
         }
-        for kind in [LockKind::Read, LockKind::Write] {
-            let (holding, held) = (
-                Holdings::delegations(kind),
-                stateids.file_delegation_count(kind),
-            );
-            if listed.contains(holding) {
-                let files = || (held <= MOST_FILES).then(|| stateids.delegated_files(kind));
-                has_narrowed |= kinds.review(holding, held, files, now);
-            }
-        }
-        has_narrowed
+        state.is_outdated |= state.kinds.drop_inherited_deny_modes();
+        state.has_new_permitted = false;
+        let stateids = &self.stateids;
+        let amounts = [
+            (Holdings::LOCKS, stateids.range_count()),
+            (
+                Holdings::READ_DELEGATIONS,
+                stateids.file_delegation_count(LockKind::Read),
+            ),
+            (
+                Holdings::WRITE_DELEGATIONS,
+                stateids.file_delegation_count(LockKind::Write),
+            ),
+        ];
+        let due =
+            (amounts.into_iter()).filter(|&(kind, held)| state.kinds.begin_review(kind, held, now));
+        let kinds = due.map(|(kind, _)| kind).collect();
+        (kinds, state.permitted.iter().map(|it| it.0).collect())
     }
 
-    fn narrow_permitted(&self, RecordState { permitted, .. }: &mut RecordState) -> bool {
-        let before = permitted.len();
-        permitted.retain(|&(file, _)| self.stateids.holds(file.into()));
-        permitted.len() < before
+    /// `None` for too many.
+    fn files_with(&self, kind: Holdings) -> Option<BTreeSet<FileHash>> {
+        let files = match kind {
+            Holdings::LOCKS => self.stateids.locked_files(MOST_FILES)?,
+            Holdings::READ_DELEGATIONS => self.stateids.delegated_files(LockKind::Read),
+            _ => self.stateids.delegated_files(LockKind::Write),
+        };
+        (files.len() <= MOST_FILES).then(|| files.into_iter().map(FileHash::from).collect())
     }
 
-    /// Drops the kinds that a 4.0 client has not reclaimed in time. Such state may go to other
+    /// Drops from the record what a 4.0 client has not reclaimed in time. Such state may go to other
     /// clients once the signal has fired.
     pub(super) fn forfeit_unreclaimed_kinds(&self, state: &mut RecordState) -> Option<Signal> {
         if !self.recovery.has_early_grace() || self.uses_sessions() || !state.is_on_record {
             return None;
         }
-        if state.kinds.drop_inherited(Holdings::ALL) || state.kinds.has_failed() {
+        if state.is_outdated || state.kinds.has_failed() {
             self.write_record(state);
         }
         state.kinds.latest_write()

@@ -49,8 +49,10 @@ struct RecordState {
     kinds: RecordedKinds,
     /// [`RecordDetails::permitted`].
     permitted: BTreeSet<(StoredFile, Permitted)>,
-    /// The inherited record has another address.
-    has_old_address: bool,
+    /// Users have been added since the tick began to look for those that are gone.
+    has_new_permitted: bool,
+    /// The record lists more than it has to, or an old address. The tick writes it again.
+    is_outdated: bool,
     /// The inherited record lists kinds of state, which this run does not keep up to date.
     has_stale_kinds: bool,
     /// One of the client's delegations is about to be revoked.
@@ -109,7 +111,7 @@ impl<H: Host> Client<H> {
     }
 
     fn write_record(&self, state: &mut RecordState) -> Signal {
-        state.has_old_address = false;
+        state.is_outdated = false;
         state.kinds.write(|kinds| {
             let mut record = ClientRecord::of(&self.name, &self.principal);
             if self.recovery.has_early_grace() {
@@ -149,9 +151,9 @@ impl<H: Host> Client<H> {
                        }: &Claimant| {
             let mut state = self.record.state.lock();
             state.is_on_record = true;
-            state.kinds = RecordedKinds::inherited(details.kinds.clone());
+            state.kinds = RecordedKinds::inherited(details.kinds.clone(), !self.uses_sessions());
             state.permitted = details.permitted.clone();
-            state.has_old_address = details.address != self.address;
+            state.is_outdated = details.address != self.address;
             state.has_stale_kinds = *lists_kinds && !self.recovery.has_early_grace();
         };
         let grace = &self.recovery.grace;
@@ -257,8 +259,11 @@ impl<H: Host> Client<H> {
         // Held throughout, so that an OPEN is either seen here or puts the client back on record.
         let mut state = self.record.state.lock();
         if self.reclaim.may_reclaim() {
-            let has_reclaimed = !self.reclaim.owes_reclaim_complete()
-                && (self.uses_sessions() || self.stateids.holds_granted_files());
+            state.is_outdated |= state.kinds.forfeit_inherited();
+            let has_reclaimed = match self.uses_sessions() {
+                true => self.reclaim.is_complete(),
+                false => self.may_be_opening() || self.stateids.holds_granted_files(),
+            };
             if has_reclaimed {
                 return self.forfeit_unreclaimed_kinds(&mut state);
             }
@@ -272,11 +277,18 @@ impl<H: Host> Client<H> {
         state.last_change.clone()
     }
 
+    /// Whether an OPEN that early grace has admitted may be in flight. A later one takes the mutex,
+    /// which the caller holds.
+    fn may_be_opening(&self) -> bool {
+        self.set_durable(false);
+        self.recovery.has_early_grace() && self.lease.is_pinned()
+    }
+
     /// For the tick: brings the record of a client with a live lease into line with its state.
     pub(crate) fn review_record(&self, is_revoking: bool, now: Time) {
+        self.narrow_record(now);
         let mut state = self.record.state.lock();
         state.is_revoking = is_revoking;
-        self.narrow_record(&mut state, now);
         let Some(serial) = self.stateids.idle_serial() else {
             state.idle_since = None;
             return self.restore_if_due(&mut state);

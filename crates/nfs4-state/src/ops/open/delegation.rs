@@ -82,6 +82,18 @@ impl<H: Host> StateManager<H> {
         delegations.offer(client, file, kind, claim, now, |serial| {
             let mut users = Users::default();
             reservation.add_user_to(&mut users, reservation.token.clone());
+            // Once it has the delegation back, Linux reclaims its other users' opens under that.
+            if let (Claim::Reclaim, Some(by)) = (claim, reservation.user) {
+                for it in self.recovery.users(&client.reclaim, file.key, None) {
+                    users.add(
+                        OpenedBy {
+                            user: it.user,
+                            ..by
+                        },
+                        it.access(),
+                    );
+                }
+            }
 
             Delegation {
                 client: client.id,

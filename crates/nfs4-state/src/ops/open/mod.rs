@@ -36,7 +36,11 @@ impl<H: Host> PendingOpen<'_, H> {
         let client = self.client;
         match self.claim {
             Claim::New => Modes::NONE,
-            Claim::Reclaim => (client.recovery).permitted(&client.reclaim, file, self.owner, user),
+            Claim::Reclaim => {
+                let users = (client.recovery).users(&client.reclaim, file, Some(self.owner));
+                let own = users.iter().filter(|it| it.user == user);
+                own.fold(Modes::NONE, |all, it| all | it.access())
+            }
             Claim::Delegated(stateid) => match client.stateids.get_in(stateid, file) {
                 Ok(State::Delegation(delegation)) => delegation.users.access_of(user),
                 _ => Modes::NONE,
@@ -135,12 +139,11 @@ impl<H: Host> Reservation<H> {
         self.is_first = false;
         let reserved = self.reserved.take().unwrap_or_default();
         let stateid = open.commit(&self.client.stateids, reserved, phase);
-        if self.is_reclaim {
-            let Client {
-                recovery, reclaim, ..
-            } = &**self.client;
+        let (recovery, status) = (&self.client.recovery, &self.client.reclaim);
+        // Also an open that the client had left to a reclaimed delegation.
+        if status.may_reclaim() && recovery.grace.is_on() {
             let held = HeldState::Open(open.state().share);
-            recovery.note_reclaimed(reclaim, open.file.key, Some(&open.owner_name), held);
+            recovery.note_held(status, open.file.key, Some(&open.owner_name), held);
         }
         Opened {
             stateid,

@@ -109,8 +109,8 @@ impl<H: Host> StateidTable<H> {
         self.total(Counted::Ranges)
     }
 
-    /// The files in which the client has locked a range, unless they are more than `most`. It must
-    /// be granted no lock meanwhile.
+    /// The files in which the client has locked a range, unless they are more than `most`. A lock
+    /// that is granted meanwhile may be missed.
     pub(crate) fn locked_files(&self, most: usize) -> Option<Vec<FileKey>> {
         let mut files = BTreeSet::new();
         for shard in self.shards.iter() {
