@@ -1,8 +1,10 @@
 //! State directories as releases left them. `tests/fixtures/README.md` says what they hold.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::chown;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::{Server, Setup, StatefulClient, listing, nfs4d, output_of};
@@ -60,6 +62,33 @@ pub fn assert_awaits_all(status: &Value, address: Option<&str>) {
     let found = Vec::from_iter(awaited.iter().map(|it| json!([it["name"], it["address"]])));
     assert_eq!(found, CLIENTS.map(|(name, _)| json!([name, address])));
     assert!(awaited[0]["seconds_left"].as_u64().unwrap() > 400);
+}
+
+/// Has the clients of a fixture take their state, in the files `file` and `delegated`.
+pub async fn take_state(server: SocketAddr) -> Result<Vec<StatefulClient>> {
+    let mut all = Vec::new();
+    for (name, minor) in CLIENTS {
+        let mut options = ClientOptions::minor(minor).named(name);
+        options.callbacks = name.starts_with("reader");
+        let mut it = StatefulClient::new(Client::connect(server, options).await?).await?;
+        if name.starts_with("reader") {
+            it.obtain_delegation("delegated", Open::read()).await?;
+        } else {
+            it.open(Open::read_write()).await?;
+            it.lock(Write, minor.into(), 1).await?;
+        }
+        all.push(it);
+    }
+    if new_fixtures().is_some() {
+        // Until the records are narrowed to those files.
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    }
+    Ok(all)
+}
+
+/// Where to save what this program writes, as new fixtures.
+pub fn new_fixtures() -> Option<PathBuf> {
+    env::var_os("NFS4D_TEST_NEW_FIXTURES").map(PathBuf::from)
 }
 
 async fn come_back(
@@ -168,4 +197,28 @@ async fn version_1_of_a_planned_stop_opens_whole() -> Result<()> {
     server.restart();
     assert_awaits_all(&listing(&server, "status"), Some("127.0.0.1"));
     assert_other_files_are_served(server.address(), true).await
+}
+
+#[tokio::test]
+async fn what_this_program_writes_opens() -> Result<()> {
+    for (fixture, is_planned) in [("records", false), ("planned-stop", true)] {
+        let mut server = Setup::default().lease(600).start();
+        server.write_file("file", "");
+        server.write_file("delegated", "");
+        let _clients = take_state(server.address()).await?;
+        match is_planned {
+            true => assert!(server.stop().success()),
+            false => server.kill(),
+        }
+        if let Some(saved) = new_fixtures().map(|it| it.join(fixture)) {
+            fs::create_dir_all(&saved).unwrap();
+            let names = ["identity", "clients.redb", "clients.current"].into_iter();
+            for name in names.chain(is_planned.then_some("planned-stop")) {
+                fs::copy(server.setup.state_dir.join(name), saved.join(name)).unwrap();
+            }
+        }
+        server.restart();
+        assert_awaits_all(&listing(&server, "status"), Some("127.0.0.1"));
+    }
+    Ok(())
 }
