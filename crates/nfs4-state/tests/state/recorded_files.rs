@@ -187,10 +187,19 @@ fn a_client_with_too_many_files_for_its_record_holds_up_any_file() {
     let lock = |inode| a.open_and_lock(file(inode), WHOLE_FILE, New).unwrap();
     (1..=4096).for_each(|it| _ = lock(it));
     let last = lock(4097);
-    server.pass(A_WHILE);
+    // A long list is written less often.
+    let pause = || {
+        for _ in 0..17 {
+            server.pass(A_WHILE);
+            a.renew().unwrap();
+        }
+    };
+    pause();
     assert!(!server.allowed_after_a_crash(UNUSED)[2]);
     a.unlock(last, file(4097), Range::ALL).unwrap();
     server.pass(A_WHILE);
+    assert!(!server.allowed_after_a_crash(UNUSED)[2]);
+    pause();
     let server = server.restart();
     let other = server.peer(Minor::V41, "other");
     let is_held_up = |&it: &u64| !passes(other.test_lock("x", file(it), WHOLE_FILE));

@@ -19,6 +19,10 @@ const DELEGATIONS_LINGER: Duration = Duration::from_secs(1);
 /// A kind that is narrowed already is looked at again at most this often.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Each write has the whole list. So both waits grow by their length for this much state, which
+/// bounds the bytes that a client makes storage write in a second.
+const HELD_PER_WAIT: usize = 256;
+
 /// A kind that is held in more files stays listed for any file.
 pub(super) const MOST_FILES: usize = 4096;
 
@@ -190,10 +194,13 @@ impl RecordedKinds {
             _ => DELEGATIONS_LINGER,
         };
         let (used, has_missed) = (&mut self.uses[kind.index()], !self.missed.is_empty());
+        let waits = 1 + (held.min(MOST_FILES) / HELD_PER_WAIT) as u32;
         let is_due = match used.reviewed {
             _ if !self.listed.kinds().contains(kind) => false,
-            None => used.last + linger <= now,
-            Some((at, before)) => at + REVIEW_INTERVAL <= now && (before != held || has_missed),
+            None => used.last + linger * waits <= now,
+            Some((at, before)) => {
+                at + REVIEW_INTERVAL * waits <= now && (before != held || has_missed)
+            }
         };
         if is_due {
             (used.added, used.reviewed) = (0, Some((now, held)));
