@@ -198,7 +198,7 @@ async fn relative_paths_mean_what_they_did_at_the_first_start() -> Result<()> {
     client.lookup(&client.root().await?, "inside").await?;
 
     fs::rename(&directory, installation.path("moved")).unwrap();
-    assert_fails(&server, "cwd");
+    assert_fails(&server, "cannot enter");
     Ok(())
 }
 
