@@ -133,14 +133,12 @@ fn every_request_that_has_run_is_answered_though_the_client_keeps_sending() {
     }
 }
 
-#[test]
-fn a_client_that_takes_no_replies_does_not_hold_up_the_stop() {
+#[tokio::test]
+async fn a_client_that_takes_no_replies_does_not_hold_up_the_stop() -> Result<()> {
     let mut server = serve_a_large_file();
     let socket = make_directories(&server, 0);
     // More than the client's socket can hold.
-    while !server.path("0-40").exists() {
-        thread::sleep(nfs4_tests::POLL);
-    }
+    eventually("40 replies", async || Ok(server.path("0-40").exists())).await?;
     assert!(server.stop().success());
     let log = server.log();
     assert!(
@@ -148,6 +146,7 @@ fn a_client_that_takes_no_replies_does_not_hold_up_the_stop() {
         "{log}"
     );
     drop(socket);
+    Ok(())
 }
 
 #[tokio::test]

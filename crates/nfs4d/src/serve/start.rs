@@ -73,19 +73,16 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     }
     let reloads = start_reloader(instance(), |it| drop(it.reload()))?;
     systemd::feed_watchdog(instance())?;
-    let mut upgrades = Upgrades::default();
-    upgrades.start = (requests.clone()).map(|it| start_upgrade(it, &running));
-    let socket_name = match origin {
-        Origin::CommandLine => control::SOCKET,
-        Origin::Upgrade(handoff) => {
-            upgrades.inherited = handoff.get(handoff::CONTROL_SOCKET)?;
-            control::SOCKET
-        }
-        Origin::Supervisor(link) => {
-            link.arm_fence()?;
-            control::SUPERVISED_SOCKET
-        }
+    let (socket_name, inherited) = match origin {
+        Origin::CommandLine => (control::SOCKET, None),
+        Origin::Upgrade(handoff) => (control::SOCKET, handoff.get(handoff::CONTROL_SOCKET)?),
+        Origin::Supervisor(_) => (control::SUPERVISED_SOCKET, None),
     };
+    let start = requests.clone().map(|it| start_upgrade(it, &running));
+    let upgrades = Upgrades { start, inherited };
+    if let Origin::Supervisor(link) = origin {
+        link.arm_fence()?;
+    }
 
     let server = Server::start(listeners.nfs, config)?;
     running.set_admin(server.admin());
