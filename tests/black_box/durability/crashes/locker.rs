@@ -1,16 +1,19 @@
-//! A client that competes for the bytes of one file, and reclaims its lock after each crash.
+//! A client that competes for the bytes of one file, and reclaims its lock after each restart.
 
 use std::convert::Infallible;
+use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 
 use fastrand::Rng;
 use nfs4_client::{Client, ClientOptions, Open, Result};
-use nfs4_wire::{FileHandle, LockType, OpenClaim, Status};
+use nfs4_wire::{FileHandle, LockType, Status};
 use tokio::time::sleep;
 
-use super::{Fault, MOMENT, Outcomes, count, retry_while_delayed};
+use super::workload::{Fault, MOMENT, Outcomes, count, retry_while_delayed};
 
-const STARTS: u64 = 6;
+const FILE: &str = "contended";
+const STARTS: u64 = 8;
 const LENGTH: u64 = 3;
 
 /// A lock is in `Outcomes::locks` from the answer to its LOCK until its LOCKU is sent.
@@ -32,21 +35,33 @@ impl Lock {
 pub struct Locker {
     number: u32,
     options: ClientOptions,
+    directory: FileHandle,
     file: FileHandle,
     held: Option<Lock>,
     random: Rng,
 }
 
 impl Locker {
-    pub fn new(file: FileHandle, number: u32, random: Rng) -> Self {
-        let options = ClientOptions::minor(1 + number % 2).reclaiming();
-        Self {
+    pub async fn new(
+        export: &Path,
+        client: &Client,
+        number: u32,
+        minor: u32,
+        random: Rng,
+    ) -> Result<Self> {
+        fs::write(export.join(FILE), "").unwrap();
+        Ok(Self {
             number,
-            options,
-            file,
+            options: ClientOptions::minor(minor).reclaiming(),
+            directory: client.root().await?,
+            file: client.lookup_path(FILE).await?,
             held: None,
             random,
-        }
+        })
+    }
+
+    pub fn holds_a_lock(&self) -> bool {
+        self.held.is_some()
     }
 
     pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Result<Infallible> {
@@ -77,13 +92,9 @@ impl Locker {
             locker.reclaim = false;
         }
         client.reclaim_complete().await?;
-        let file = retry_while_delayed(async || {
-            opener
-                .open_claim(&self.file, OpenClaim::Fh, Open::read_write())
-                .await
-        })
-        .await?;
-        // This outlasts the grace period for locks, so a reclaimed one is held when new ones are granted.
+        let open = async || opener.open(&self.directory, FILE, Open::read_write()).await;
+        let file = retry_while_delayed(open).await?;
+        // After a crash this waits until locks are granted, so that a reclaimed one is held then.
         let beyond_all = STARTS + LENGTH;
         retry_while_delayed(async || {
             locker
@@ -119,6 +130,7 @@ impl Locker {
                     count(&outcomes.denials);
                     sleep(MOMENT).await;
                 }
+                Err(error) if error.status() == Some(Status::GRACE) => sleep(MOMENT).await,
                 Err(error) => return Err(error),
             }
         }
@@ -134,5 +146,8 @@ impl Locker {
         locks.push(lock);
         self.held = Some(lock);
         count(&outcomes.grants);
+        if outcomes.holders_away.get() > 0 {
+            count(&outcomes.early_grants);
+        }
     }
 }

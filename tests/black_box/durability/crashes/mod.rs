@@ -1,229 +1,74 @@
-//! Kills and power cuts at random moments of a mixed workload, checked against the replies that
-//! clients got.
+//! Kills, power cuts and planned stops at random moments of a mixed workload, checked against the
+//! replies that clients got.
 //!
 //! The export and the state directory share one disk. The seed fixes each client's choices and the
 //! plan of the crashes, but not how the clients interleave.
 
 mod expected_files;
 mod locker;
+mod rounds;
+mod workload;
 mod writer;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::fs;
-use std::net::SocketAddr;
-use std::path::Path;
-use std::rc::Rc;
-use std::time::Duration;
 
-use fastrand::Rng;
-use nfs4_client::{Client, Error, Result};
-use nfs4_tests::{Disk, FileSystem, Server, Setup, in_time, seed, sized};
+use nfs4_client::Result;
+use nfs4_tests::{FileSystem, Setup, sized};
 use nfs4_wire::Status;
-use tokio::task::{JoinSet, LocalSet};
-use tokio::time::sleep;
 
-use locker::{Lock, Locker};
-use writer::Writer;
+use rounds::Ending::{self, Kill, KillInStop, PowerCut, PowerCutInStop, Stop};
+use rounds::{CrashTest, Workload};
+use workload::Fault;
+pub use workload::{Outcomes, WorkloadClient, retry_while_delayed};
 
-const WRITERS: u32 = 6;
-const LOCKERS: u32 = 4;
-const MOMENT: Duration = Duration::from_millis(1);
+/// Each kind of crash comes during a planned stop, and soon after the start that follows one.
+const CYCLE: [Ending; 9] = [
+    Kill,
+    Stop,
+    Kill,
+    KillInStop,
+    PowerCut,
+    Stop,
+    Stop,
+    PowerCut,
+    PowerCutInStop,
+];
 
 /// How many rounds a control gets to show its fault.
 const CONTROL_ROUNDS: usize = 60;
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Fault {
-    LostChange(String),
-    ReclaimRefused(Status),
-    HeldTwice(Lock, Lock),
-}
-
-/// The locks, counts and faults that all clients have seen.
-#[derive(Default)]
-pub struct Outcomes {
-    locks: RefCell<Vec<Lock>>,
-    pub faults: RefCell<Vec<Fault>>,
-    pub changes: Cell<usize>,
-    unanswered: Cell<usize>,
-    pub grants: Cell<usize>,
-    denials: Cell<usize>,
-    pub reclaims: Cell<usize>,
-}
-
-fn count(counter: &Cell<usize>) {
-    counter.set(counter.get() + 1);
-}
-
-/// Repeats a call while the server answers GRACE or DELAY.
-pub async fn retry_while_delayed<T>(mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    loop {
-        match call().await {
-            Err(error) if matches!(error.status(), Some(Status::GRACE | Status::DELAY)) => {
-                sleep(MOMENT).await;
-            }
-            outcome => return outcome,
-        }
+/// Expects no fault in these rounds, and prints their figures.
+async fn run(title: &str, test: &mut CrashTest, endings: &[Ending]) {
+    for &ending in endings {
+        test.round(ending).await;
+        assert_eq!(*test.outcomes.faults.borrow(), [], "{:?}", test.endings);
     }
-}
-
-pub enum WorkloadClient {
-    Writer(Writer),
-    Locker(Locker),
-}
-
-impl WorkloadClient {
-    /// Makes the clients' files in `export`, and gets the files' handles through `client`.
-    pub async fn create_all(export: &Path, client: &Client, random: &mut Rng) -> Result<Vec<Self>> {
-        fs::write(export.join("contended"), "").unwrap();
-        let (contended, mut load_clients) = (client.lookup_path("contended").await?, Vec::new());
-        for number in 0..WRITERS {
-            let writer = Writer::new(export, client, number, random.fork()).await?;
-            load_clients.push(Self::Writer(writer));
-        }
-        for number in 0..LOCKERS {
-            let locker = Locker::new(contended.clone(), number, random.fork());
-            load_clients.push(Self::Locker(locker));
-        }
-        Ok(load_clients)
-    }
-
-    /// Connects, and works until something fails.
-    pub async fn work(&mut self, server: SocketAddr, outcomes: &Outcomes) -> Error {
-        let Err(error) = match self {
-            Self::Writer(writer) => writer.work(server, outcomes).await,
-            Self::Locker(locker) => locker.work(server, outcomes).await,
-        };
-        error
-    }
-
-    pub fn check(&mut self, outcomes: &Outcomes) {
-        if let Self::Writer(writer) = self {
-            writer.check(outcomes);
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Crash {
-    Kill,
-    PowerCut,
-}
-
-struct CrashTest {
-    server: Server,
-    disk: Disk,
-    load_clients: Vec<WorkloadClient>,
-    outcomes: Rc<Outcomes>,
-    random: Rng,
-}
-
-impl CrashTest {
-    async fn new(file_system: FileSystem, options: &str) -> Result<Self> {
-        let disk = Disk::new(file_system);
-        let setup = Setup {
-            export: disk.path().join("export"),
-            state_dir: disk.path().join("state"),
-            ..Setup::privileged()
-        };
-        let server = setup.options(options).start();
-        let (client, mut random) = (server.client(1).await, Rng::with_seed(seed()));
-        let load_clients =
-            WorkloadClient::create_all(&server.setup.export, &client, &mut random).await?;
-        Ok(Self {
-            server,
-            disk,
-            load_clients,
-            outcomes: Rc::default(),
-            random,
-        })
-    }
-
-    /// Starts the server, works until the crash, and checks the files.
-    async fn round(&mut self, crash: Crash) {
-        if crash == Crash::PowerCut {
-            // The expected files include the effects of requests that the last kill left
-            // unanswered, which may not be on disk yet.
-            self.disk.sync();
-        }
-        self.server.restart();
-        LocalSet::new().run_until(self.work_until_killed()).await;
-        if crash == Crash::PowerCut {
-            self.disk.cut_power();
-        }
-        for load_client in &mut self.load_clients {
-            load_client.check(&self.outcomes);
-        }
-    }
-
-    async fn work_until_killed(&mut self) {
-        let mut tasks = JoinSet::new();
-        for mut load_client in self.load_clients.drain(..) {
-            let (address, outcomes) = (self.server.address(), Rc::clone(&self.outcomes));
-            tasks.spawn_local(async move {
-                let error = load_client.work(address, &outcomes).await;
-                (load_client, error)
-            });
-        }
-        // Counting answers keeps the moment independent of the machine's speed. With none, the
-        // kill falls among the reconnections and reclaims.
-        let answers = if self.random.u8(..5) == 0 {
-            0
-        } else {
-            self.random.usize(1..150)
-        };
-        let enough = self.outcomes.changes.get() + answers;
-        let moment = async {
-            sleep(MOMENT * self.random.u32(1..10)).await;
-            while self.outcomes.changes.get() < enough {
-                sleep(MOMENT).await;
-            }
-        };
-        tokio::select! {
-            () = in_time("answers", moment) => {}
-            Some(ended) = tasks.join_next() => panic!("before the kill: {}", ended.unwrap().1),
-        }
-        std::thread::sleep(Duration::from_micros(self.random.u64(..500)));
-        self.server.kill();
-        for (load_client, error) in in_time("the clients to notice", tasks.join_all()).await {
-            assert!(
-                matches!(error, Error::Disconnected(_) | Error::Connect { .. }),
-                "{error}"
-            );
-            self.load_clients.push(load_client);
-        }
-    }
-
-    fn found(&self, wanted: fn(&Fault) -> bool) -> bool {
-        self.outcomes.faults.borrow().iter().any(wanted)
-    }
+    let rounds = |ending| endings.iter().filter(|it| **it == ending).count();
+    let rounds = [Kill, PowerCut, Stop, KillInStop, PowerCutInStop].map(|it| (it, rounds(it)));
+    let outcomes = &test.outcomes;
+    println!(
+        "{title}: {rounds:?}, {} stops cut short; {} changes answered, {} cut short; {} locks \
+         granted ({} while a holder was away), {} denied, {} reclaimed",
+        test.stops_cut_short,
+        outcomes.changes.get(),
+        outcomes.unanswered.get(),
+        outcomes.grants.get(),
+        outcomes.early_grants.get(),
+        outcomes.denials.get(),
+        outcomes.reclaims.get(),
+    );
+    let counts = [&outcomes.grants, &outcomes.denials, &outcomes.reclaims].map(Cell::get);
+    assert!(!counts.contains(&0), "part of the workload did not run");
+    // A few rounds may happen to have none.
+    assert!(sized(true, outcomes.early_grants.get() > 0));
 }
 
 async fn nothing_answered_is_lost(file_system: FileSystem) -> Result<()> {
-    let mut test = CrashTest::new(file_system, "sync").await?;
-    let (cuts, kills_per_cut) = sized((3, 2), (25, 4));
-    for cut in 0..cuts {
-        for crash in std::iter::repeat_n(Crash::Kill, kills_per_cut).chain([Crash::PowerCut]) {
-            test.round(crash).await;
-            assert_eq!(*test.outcomes.faults.borrow(), [], "after {cut} power cuts");
-        }
-    }
-    let Outcomes {
-        changes,
-        unanswered,
-        grants,
-        denials,
-        reclaims,
-        ..
-    } = &*test.outcomes;
-    let counts = [changes, unanswered, grants, denials, reclaims].map(Cell::get);
-    let [changes, unanswered, grants, denials, reclaims] = counts;
-    println!(
-        "{file_system:?}: {} kills, {cuts} power cuts; {changes} changes answered, {unanswered} cut \
-         short; {grants} locks granted, {denials} denied, {reclaims} reclaimed",
-        cuts * kills_per_cut
-    );
-    assert!(!counts.contains(&0), "part of the workload did not run");
+    let mut test = CrashTest::new(file_system, Setup::privileged(), Workload::Mixed).await?;
+    let endings = CYCLE.repeat(sized(1, 25));
+    run(&format!("{file_system:?}"), &mut test, &endings).await;
+    assert!(test.outcomes.changes.get() > 0 && test.outcomes.unanswered.get() > 0);
     Ok(())
 }
 
@@ -239,15 +84,27 @@ async fn nothing_answered_is_lost_on_xfs() -> Result<()> {
     nothing_answered_is_lost(FileSystem::Xfs).await
 }
 
+/// A 4.0 client cannot say that it has reclaimed all, so each crash holds up locks for a lease.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn no_lock_is_lost_or_shared_with_4_0_clients() -> Result<()> {
+    let (setup, lockers) = (Setup::privileged().lease(10), &[0, 0, 1, 2]);
+    let mut test = CrashTest::new(FileSystem::Ext4, setup, Workload::Lockers(lockers)).await?;
+    let endings = sized(vec![Stop; 4], CYCLE.repeat(4));
+    run("With 4.0", &mut test, &endings).await;
+    Ok(())
+}
+
 #[tokio::test]
 #[ignore = "needs root"]
 async fn the_check_finds_what_an_async_export_loses() -> Result<()> {
     for file_system in [FileSystem::Ext4, FileSystem::Xfs] {
-        let mut test = CrashTest::new(file_system, "async").await?;
+        let setup = Setup::privileged().options("async");
+        let mut test = CrashTest::new(file_system, setup, Workload::Mixed).await?;
         let is_loss = |fault: &Fault| matches!(fault, Fault::LostChange(_));
         for _ in 0..CONTROL_ROUNDS {
             if !test.found(is_loss) {
-                test.round(Crash::PowerCut).await;
+                test.round(PowerCut).await;
             }
         }
         assert!(test.found(is_loss), "{file_system:?}");
@@ -255,18 +112,44 @@ async fn the_check_finds_what_an_async_export_loses() -> Result<()> {
     Ok(())
 }
 
+fn is_double(fault: &Fault) -> bool {
+    matches!(fault, Fault::HeldTwice(..))
+}
+
 #[tokio::test]
 #[ignore = "needs root"]
 async fn the_check_finds_a_lock_held_twice_once_the_client_records_are_lost() -> Result<()> {
-    let mut test = CrashTest::new(FileSystem::Ext4, "sync").await?;
-    let is_double = |fault: &Fault| matches!(fault, Fault::HeldTwice(..));
+    let mut test = CrashTest::new(FileSystem::Ext4, Setup::privileged(), Workload::Mixed).await?;
     for _ in 0..CONTROL_ROUNDS {
         if !test.found(is_double) {
-            test.round(Crash::Kill).await;
+            test.round(Kill).await;
             fs::remove_file(test.server.setup.state_dir.join("clients.redb")).unwrap();
         }
     }
     assert!(test.found(is_double));
     assert!(test.found(|fault| *fault == Fault::ReclaimRefused(Status::NO_GRACE)));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn the_check_finds_a_lock_held_twice_once_a_planned_stop_is_trusted_again() -> Result<()> {
+    let lockers = Workload::Lockers(&[1, 2, 1, 2]);
+    let mut test = CrashTest::new(FileSystem::Ext4, Setup::privileged(), lockers).await?;
+    // Every client must be on the record, or its reclaim would be refused for that reason.
+    while test.outcomes.grants.get() < 200 {
+        test.round(Stop).await;
+    }
+    let paths = ["clients.redb", "planned-stop"].map(|it| test.server.setup.state_dir.join(it));
+    let at_the_stop = paths.map(|path| (fs::read(&path).unwrap(), path));
+    for _ in 0..CONTROL_ROUNDS {
+        if !test.found(is_double) {
+            for (bytes, path) in &at_the_stop {
+                fs::write(path, bytes).unwrap();
+            }
+            test.round(Kill).await;
+        }
+    }
+    assert!(test.found(is_double));
     Ok(())
 }

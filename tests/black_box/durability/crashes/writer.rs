@@ -10,12 +10,12 @@ use nfs4_client::{Client, ClientOptions, Result};
 use nfs4_wire::{Attributes, FileHandle, Stability, StateId};
 
 use super::expected_files::{Change, DIRECTORIES, ExpectedFiles, NEW_MODE, Name};
-use super::{Fault, Outcomes, count, retry_while_delayed};
+use super::workload::{Fault, Outcomes, count, retry_while_delayed};
 
 pub struct Writer {
     minor: u32,
-    /// The options of the client that sends OPEN. An open in 4.0 would make each grace period last
-    /// a whole lease.
+    /// The options of the client that sends OPEN. After a crash, an open in 4.0 would hold up each
+    /// chmod for a whole lease.
     opener: ClientOptions,
     home: PathBuf,
     /// Handles from before the first crash.
