@@ -169,6 +169,39 @@ fn no_neighbour_causes_an_error_or_a_delay() {
     }
 }
 
+#[test]
+#[ignore = "needs root"]
+fn an_upgrade_refuses_no_connection_and_no_restart_waits_for_the_idle_client() {
+    let rows = rows_with_nfs4d("restart --restart upgrade,stop-and-start");
+    let opens = rows.iter().map(|row| row["opens"].as_f64().unwrap());
+    assert!(opens.eq([40.0, 40.0, 3907.0, 3907.0]), "{rows:?}");
+    for row in &rows {
+        // A wait for the idle client would outlast the benchmark's patience.
+        assert!(row["pause_s"].as_f64() > Some(0.0), "{row}");
+        let is_upgrade = row["name"] == "nfs4d upgrade";
+        assert_eq!(row["stop_s"].is_null(), is_upgrade, "{row}");
+        assert!(!is_upgrade || row["refused"] == 0.0, "{row}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_restart_of_ganesha_waits_for_the_idle_client() {
+    let output = bench("scale restart --restart ganesha --rounds 1 --shrink 256 --json");
+    assert!(output.status.success(), "{output:?}");
+    let tables: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let [few, many] = [0, 1].map(|index| &tables[0]["rows"][index]);
+    assert_eq!(few["opens"], 40.0);
+    let held = many["opens"].as_f64().unwrap();
+    assert!((512.0..1024.0).contains(&held), "{many}");
+    for row in [few, many] {
+        // Ganesha counts whole seconds.
+        let least = row["grace_s"].as_f64().unwrap() - 1.0;
+        assert!(row["pause_s"].as_f64() > Some(least), "{row}");
+        assert!(row["refused"].as_f64() > Some(0.0), "{row}");
+    }
+}
+
 fn metadata(words: &str) -> Vec<Value> {
     serde_json::from_str(&text(&format!("metadata {words} --json"))).unwrap()
 }

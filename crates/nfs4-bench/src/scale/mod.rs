@@ -1,5 +1,5 @@
 //! How memory and the cost of a request follow the number of clients, opens, files and exports,
-//! and how much one client can slow another.
+//! how much one client can slow another, and how long a restart holds up a client.
 
 mod clients;
 mod cost;
@@ -9,6 +9,7 @@ mod growth;
 mod memory;
 mod neighbours;
 mod opens;
+mod restart;
 mod small_files;
 mod streams;
 mod table;
@@ -26,6 +27,7 @@ use crate::scratch::ScratchOptions;
 use cost::Cost;
 use memory::MemoryLog;
 pub use neighbours::Neighbour;
+pub use restart::Restart;
 use streams::for_each;
 use table::Row;
 pub use table::Table;
@@ -53,6 +55,8 @@ pub enum Case {
     Neighbours,
     /// 5,000 exports, each a file system of its own, beside one (needs root and nfs4d)
     Exports,
+    /// The pause in a planned restart, beside NFS-Ganesha (needs root and nfs4d)
+    Restart,
 }
 
 /// The settings of all cases.
@@ -66,6 +70,8 @@ pub struct Setup {
     pub nfs4d: Option<PathBuf>,
     /// Empty for all.
     pub neighbours: Vec<Neighbour>,
+    /// Empty for all.
+    pub restarts: Vec<Restart>,
 }
 
 impl Setup {
@@ -77,7 +83,7 @@ impl Setup {
 impl Case {
     /// Whether it runs the `nfs4d` program, which is built apart from this one.
     pub fn needs_nfs4d(self) -> bool {
-        matches!(self, Self::Neighbours | Self::Exports)
+        matches!(self, Self::Neighbours | Self::Exports | Self::Restart)
     }
 
     /// Sets this process's limit of descriptors, which its servers inherit. It needs a `LocalSet`.
@@ -96,6 +102,7 @@ impl Case {
             Self::SmallFiles => small_files::run(setup).await,
             Self::Neighbours => neighbours::run(setup, descriptors).await,
             Self::Exports => exports::run(setup, descriptors).await,
+            Self::Restart => restart::run(setup, descriptors).await,
         };
         let case = self.to_string();
         let rows = rows.with_context(|| format!("{case}, with {descriptors} descriptors"))?;

@@ -13,7 +13,7 @@ use crate::servers::nfs4d::Durability;
 
 pub(super) const OPENS: usize = 1_000_000;
 /// As many as are sure to fit in a slot's cached reply.
-const PER_COMPOUND: usize = 8;
+pub(super) const PER_COMPOUND: usize = 8;
 
 pub(super) struct OpenState {
     pub(super) handle: FileHandle,

@@ -23,13 +23,22 @@ struct Figure {
     decimals: usize,
 }
 
+impl Figure {
+    fn text(&self) -> String {
+        if self.value.is_nan() {
+            return "-".into();
+        }
+        format!("{:.*}", self.decimals, self.value)
+    }
+}
+
 impl Row {
     pub(super) fn new(name: impl Into<String>) -> Self {
         let (name, figures) = (name.into(), Vec::new());
         Self { name, figures }
     }
 
-    /// Adds a figure. Only the text is rounded.
+    /// Adds a figure. Only the text is rounded. NaN stands for none: a dash, or null.
     pub(super) fn with(mut self, column: &'static str, value: f64, decimals: usize) -> Self {
         self.figures.push(Figure {
             column,
@@ -61,7 +70,7 @@ impl Table {
     pub fn text(&self) -> String {
         let title = format!("{} ({} descriptors)", self.case, self.descriptors);
         let heading = |row: &Row| row.line(&title, |it| it.column.into());
-        let figures = |row: &Row| row.line(&row.name, |it| format!("{:.*}", it.decimals, it.value));
+        let figures = |row: &Row| row.line(&row.name, Figure::text);
         let heading = self.rows.first().map(heading).into_iter();
         let lines = heading.chain(self.rows.iter().map(figures));
         lines.map(|line| line + "\n").collect()

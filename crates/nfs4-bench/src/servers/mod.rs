@@ -7,12 +7,17 @@ pub(crate) mod program;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
+use crate::poll::poll;
 use crate::usage::CpuTime;
+
+const STOP_LIMIT: Duration = Duration::from_secs(120);
 
 /// A server that this program started. Dropping it kills the server.
 #[derive(Debug)]
@@ -28,6 +33,13 @@ impl RunningServer {
 
     pub fn pid(&self) -> u32 {
         self.process.0.id()
+    }
+
+    /// Sends SIGTERM, and waits for the exit.
+    pub(crate) async fn stop(&mut self) -> Result<ExitStatus> {
+        kill(Pid::from_raw(self.pid().try_into()?), Signal::SIGTERM)?;
+        let status = poll(STOP_LIMIT, || Ok(self.process.0.try_wait()?)).await;
+        status.context("the server does not stop")
     }
 
     /// The resident set size, which leaves out kernel memory.

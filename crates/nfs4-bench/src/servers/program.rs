@@ -4,6 +4,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Seek};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,12 +19,16 @@ use crate::poll::poll;
 
 /// Longer than the program's commands wait for their server.
 const TIMEOUT: Duration = Duration::from_secs(90);
+/// No client of a benchmark should lapse.
+pub(crate) const LEASE: Duration = Duration::from_secs(600);
 
 /// The program, a state directory and an exports file.
 pub(crate) struct Program {
     path: PathBuf,
     state: PathBuf,
     exports: PathBuf,
+    /// At first, any free port on loopback.
+    pub(crate) listen: SocketAddr,
 }
 
 impl Program {
@@ -40,6 +45,7 @@ impl Program {
             path,
             exports: state.with_file_name("exports"),
             state,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
         })
     }
 
@@ -63,8 +69,10 @@ impl Program {
         command
             .arg(format!("--nofile={descriptors}"))
             .arg(&self.path)
-            // No client of a benchmark should lapse.
-            .args(["serve", "--listen=127.0.0.1:0", "--lease=600", "--exports"])
+            .arg("serve")
+            .arg(format!("--listen={}", self.listen))
+            .arg(format!("--lease={}", LEASE.as_secs()))
+            .arg("--exports")
             .arg(&self.exports)
             .args(flags)
             .stdout(banner.try_clone()?)

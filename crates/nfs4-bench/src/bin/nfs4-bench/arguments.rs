@@ -7,7 +7,7 @@ use clap::builder::RangedI64ValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use nfs4_bench::data_path::{WORKLOADS, Workload};
 use nfs4_bench::metadata::Row;
-use nfs4_bench::scale::{Case, Neighbour};
+use nfs4_bench::scale::{Case, Neighbour, Restart};
 use nfs4_bench::scratch::ScratchOptions;
 
 /// Measures NFSv4 servers over the wire.
@@ -46,21 +46,24 @@ pub enum Command {
     All,
     /// Compare nfs4d with NFS-Ganesha and with local system calls, on state and metadata
     Metadata(MetadataChoices),
-    /// Measure nfs4d with very many opens, clients, files and exports, and beside bad neighbours
+    /// Measure nfs4d with very many opens, clients, files and exports, beside bad neighbours, and in a restart
     Scale(ScaleChoices),
 }
 
 #[derive(Args)]
 pub struct ScaleChoices {
-    /// [default: all but neighbours and exports]
+    /// [default: all but neighbours, exports and restart]
     #[arg(value_name = "CASE", value_enum)]
     pub cases: Vec<Case>,
-    /// The program that neighbours and exports run [default: the nfs4d beside this one]
+    /// The program that neighbours, exports and restart run [default: the nfs4d beside this one]
     #[arg(long, value_name = "PROGRAM")]
     pub nfs4d: Option<PathBuf>,
     /// Which neighbours to try, separated by commas [default: all]
     #[arg(long, value_name = "NAME", value_enum, value_delimiter = ',')]
     pub neighbour: Vec<Neighbour>,
+    /// Which restarts to time, separated by commas [default: all]
+    #[arg(long, value_name = "NAME", value_enum, value_delimiter = ',')]
+    pub restart: Vec<Restart>,
 }
 
 #[derive(Args)]

@@ -20,6 +20,7 @@ pub async fn run(choices: ScaleChoices, settings: &Settings) -> Result<()> {
         rounds: settings.rounds,
         nfs4d: choices.nfs4d,
         neighbours: choices.neighbour,
+        restarts: choices.restart,
     };
     let mut cases = choices.cases;
     if cases.is_empty() {
