@@ -32,3 +32,15 @@ END
     sh -c 'echo "$1" >/proc/sys/kernel/hostname && exec mount -t nfs -o "$2" "$3" "$4"' sh \
     "$name" "vers=$version,port=$port,retry=0${2:+,$2}" "$address:/" "$work/$name"
 }
+
+# switch_off N: no packet passes, as if that client had lost power, until switch_on or the scenario's end.
+# The server's end of the link goes down, since a client may give up when its own does.
+switch_off() {
+  # shellcheck disable=SC2064 # this call's client
+  trap "switch_on $1" EXIT
+  ip link set "client$1" down
+}
+
+switch_on() {
+  ip link set "client$1" up
+}

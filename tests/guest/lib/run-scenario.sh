@@ -9,6 +9,7 @@ source "${0%/*}/scenario.sh"
 source "${0%/*}/server.sh"
 source "${0%/*}/mount.sh"
 source "${0%/*}/clients.sh"
+source "${0%/*}/restarts.sh"
 version=$2
 enter_workspace "$3"
 source "$1"

@@ -11,6 +11,7 @@ address=127.0.0.1 # an IPv6 address goes in brackets
 port=2049
 lease=20
 server_user=0
+server_program=nfs4d
 exports_file= # nfs4d serves this in place of $exported
 
 # start_server [OPTIONS [FLAG...]]: serves $exported. OPTIONS add to rw,sync,secure,root_squash.

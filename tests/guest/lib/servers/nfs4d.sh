@@ -2,11 +2,11 @@
 # Runs nfs4d; see ../server.sh.
 
 launch() {
-  local pid starts_before command=(nfs4d) table=("$exported" -o "$1")
+  local pid starts_before command=("$server_program") table=("$exported" -o "$1")
   if [[ $exports_file ]]; then table=(--exports "$exports_file"); fi
   if ((server_user)); then
     chown "$server_user:$server_user" "$state_dir"
-    command=(setpriv --reuid "$server_user" --regid "$server_user" --clear-groups nfs4d)
+    command=(setpriv --reuid "$server_user" --regid "$server_user" --clear-groups "$server_program")
   fi
   starts_before=$(count_starts)
   # In a session of its own, the server outlives the scenario and answers the final unmount.
@@ -18,6 +18,11 @@ launch() {
   echo "$pid" >"$work/server.pid"
   wait_until 60 has_started_or_exited "$pid" "$starts_before" || fail "nfs4d did not start serving"
   if has_exited "$pid"; then fail "nfs4d exited at start"; fi
+}
+
+# Replaces the running server in place.
+upgrade_server() {
+  nfs4d upgrade --state-dir "$state_dir"
 }
 
 count_starts() {

@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # Perl's variables
+# A file's owner narrows its mode around a restart, and another user's cached writes still reach it.
+only_server=nfs4d
+time_limit=400
+
+# User 1001 writes to the cache of client 1, which is then cut off so that it cannot reclaim early.
+write_to_cache() {
+  install -o 1000 -g 1000 -m 666 /dev/null "$exported/$1"
+  perl -e '
+    my ($path, $ready, $release) = @ARGV;
+    open(my $note, ">", $ready) or die "$ready: $!";
+    $) = "1001 1001";
+    $> = 1001;
+    open(my $file, "+<", $path) or die "open: $!";
+    syswrite($file, "cached") or die "write: $!";
+    syswrite($note, ".");
+    select(undef, undef, undef, 0.1) until -e $release;
+    close $file or die "close: $!";
+  ' "$work/client1/$1" "$work/$1.ready" "$work/$1.release" &
+  holders[$1]=$!
+  wait_until 100 test -s "$work/$1.ready"
+  switch_off 1
+  [[ ! -s $exported/$1 ]] || fail "$1: the write was not cached"
+}
+
+expect_written() {
+  switch_on 1
+  release "$1"
+  expect_output cached cat "$exported/$1"
+}
+
+# chmod_after STOP: the owner is on another client.
+chmod_after() {
+  local chmod
+  write_to_cache "$1"
+  "$1"
+  start_server "${server_arguments[@]}"
+  trace_grace
+  as_user 1000 chmod 600 "$work/client2/$1" &
+  chmod=$!
+  wait_until 100 is_traced_or_exited "$chmod"
+  expect_written "$1"
+  wait "$chmod"
+  expect_output 600 stat -c %a "$exported/$1"
+}
+
+# Nothing can hold up a local chmod, but a planned stop has recorded the open.
+chmod_while_stopped() {
+  write_to_cache local
+  stop_server
+  chmod 600 "$exported/local"
+  start_server "${server_arguments[@]}"
+  expect_written local
+}
+
+scenario() {
+  # In 4.0 the chmod waits for a whole lease.
+  lease=45
+  serve_separate_clients no_root_squash --no-delegations
+  mount_client 1
+  mount_client 2
+  chmod_after kill_server
+  chmod_after stop_server
+  chmod_while_stopped
+}
