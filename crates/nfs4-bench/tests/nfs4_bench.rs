@@ -169,12 +169,23 @@ fn no_neighbour_causes_an_error_or_a_delay() {
     }
 }
 
+fn restart_rows(restarts: &str) -> Vec<Value> {
+    let nfs4d = nfs4_tests::nfs4d();
+    let program = nfs4d.get_program().display();
+    let output = bench(&format!(
+        "scale restart --restart {restarts} --nfs4d {program} --rounds 1 --shrink 980 --json"
+    ));
+    assert!(output.status.success(), "{output:?}");
+    let tables: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    tables[0]["rows"].as_array().unwrap().clone()
+}
+
 #[test]
 #[ignore = "needs root"]
 fn an_upgrade_refuses_no_connection_and_no_restart_waits_for_the_idle_client() {
-    let rows = rows_with_nfs4d("restart --restart upgrade,stop-and-start");
+    let rows = restart_rows("upgrade,stop-and-start");
     let opens = rows.iter().map(|row| row["opens"].as_f64().unwrap());
-    assert!(opens.eq([40.0, 40.0, 3907.0, 3907.0]), "{rows:?}");
+    assert!(opens.eq([11.0, 11.0, 1021.0, 1021.0]), "{rows:?}");
     for row in &rows {
         // A wait for the idle client would outlast the benchmark's patience.
         assert!(row["pause_s"].as_f64() > Some(0.0), "{row}");
@@ -187,13 +198,11 @@ fn an_upgrade_refuses_no_connection_and_no_restart_waits_for_the_idle_client() {
 #[test]
 #[ignore = "needs root"]
 fn a_restart_of_ganesha_waits_for_the_idle_client() {
-    let output = bench("scale restart --restart ganesha --rounds 1 --shrink 256 --json");
-    assert!(output.status.success(), "{output:?}");
-    let tables: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    let [few, many] = [0, 1].map(|index| &tables[0]["rows"][index]);
-    assert_eq!(few["opens"], 40.0);
+    let [few, many] = restart_rows("ganesha").try_into().unwrap();
+    assert_eq!(few["opens"], 11.0);
+    // It runs out of its 1,024 descriptors.
     let held = many["opens"].as_f64().unwrap();
-    assert!((512.0..1024.0).contains(&held), "{many}");
+    assert!((512.0..1021.0).contains(&held), "{many}");
     for row in [few, many] {
         // Ganesha counts whole seconds.
         let least = row["grace_s"].as_f64().unwrap() - 1.0;

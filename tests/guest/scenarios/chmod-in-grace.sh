@@ -2,7 +2,7 @@
 # shellcheck disable=SC2016 # Perl's variables
 # A file's owner narrows its mode around a restart, and another user's cached writes still reach it.
 only_server=nfs4d
-time_limit=400
+time_limit=600
 
 # User 1001 writes to the cache of client 1, which is then cut off so that it cannot reclaim early.
 write_to_cache() {
@@ -55,8 +55,9 @@ chmod_while_stopped() {
 }
 
 scenario() {
-  # In 4.0 the chmod waits for a whole lease.
-  lease=45
+  lease=900
+  # In 4.0 the chmod may wait for a whole lease.
+  [[ $version != 4.0 ]] || lease=90
   serve_separate_clients no_root_squash --no-delegations
   mount_client 1
   mount_client 2

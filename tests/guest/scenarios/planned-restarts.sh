@@ -4,9 +4,11 @@
 # Through planned restarts no program sees an error, no lock is lost or shared, and only a fourth
 # client, which tries for those locks, gets GRACE. The full size begins with an earlier nfs4d.
 only_server=nfs4d
-time_limit=$(sized 400 1500)
+time_limit=$(sized 600 2400)
 
 builder=1 idle=2 off=3 rival=4
+# The client that is off stays awaited, as long as each restart comes within this time of the last.
+long_lease=900
 
 has_built() {
   local tally
@@ -68,12 +70,13 @@ grace_is_over() {
 upgrade_from_earlier() {
   stop_server
   server_program=nfs4d
+  lease=$long_lease
   start_server "${server_arguments[@]}"
   rival_is_refused "$off"
   switch_on "$off"
   comes_back_to_its_lock "$off"
   comes_back_to_its_lock "$idle"
-  wait_until $((lease * 3)) grace_is_over
+  wait_until 300 grace_is_over
   builds_on
   hold_delegations "$idle"
   hold_delegations "$off"
@@ -82,9 +85,9 @@ upgrade_from_earlier() {
 
 scenario() {
   local client build batches=0 rival_name refusal restart restarts name tally
-  # Each restart must come within the last one's grace period, for which the client that is off stays awaited.
-  lease=90
   server_program=$(sized nfs4d nfs4d-earlier)
+  # In 4.0 the upgrade from the earlier program costs one of its leases.
+  lease=$(sized "$long_lease" 120)
   serve_separate_clients no_root_squash
   for client in "$builder" "$idle" "$off" "$rival"; do
     mount_client "$client"
@@ -120,7 +123,7 @@ scenario() {
     # This also shows that the trace finds a GRACE.
     [[ $refusal == GRACE ]] || fail "restart $restart: the client that is off is not awaited"
     rival_is_refused "$idle"
-    # Otherwise it sleeps through this run of the server, unless its lease is due for renewal.
+    # Otherwise it sleeps through this run of the server.
     if ((restart % 3 == 1)); then
       comes_back_to_its_lock "$idle"
       hold_delegations "$idle"

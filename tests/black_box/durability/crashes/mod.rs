@@ -40,11 +40,24 @@ const CONTROL_ROUNDS: usize = 60;
 
 /// Expects no fault in these rounds, and prints their figures.
 async fn run(title: &str, test: &mut CrashTest, endings: &[Ending]) {
-    for &ending in endings {
+    let has_all_run = |it: &Outcomes| {
+        ![&it.grants, &it.denials, &it.reclaims]
+            .map(Cell::get)
+            .contains(&0)
+    };
+    // A few rounds may all end while no lock is held.
+    for (round, &ending) in endings.iter().cycle().enumerate() {
+        if round >= endings.len() && has_all_run(&test.outcomes) {
+            break;
+        }
+        assert!(
+            round < endings.len() + CONTROL_ROUNDS,
+            "part of the workload did not run"
+        );
         test.round(ending).await;
         assert_eq!(*test.outcomes.faults.borrow(), [], "{:?}", test.endings);
     }
-    let rounds = |ending| endings.iter().filter(|it| **it == ending).count();
+    let rounds = |ending| test.endings.iter().filter(|it| **it == ending).count();
     let rounds = [Kill, PowerCut, Stop, KillInStop, PowerCutInStop].map(|it| (it, rounds(it)));
     let outcomes = &test.outcomes;
     println!(
@@ -58,10 +71,8 @@ async fn run(title: &str, test: &mut CrashTest, endings: &[Ending]) {
         outcomes.denials.get(),
         outcomes.reclaims.get(),
     );
-    let counts = [&outcomes.grants, &outcomes.denials, &outcomes.reclaims].map(Cell::get);
-    assert!(!counts.contains(&0), "part of the workload did not run");
-    // A few rounds may happen to have none.
-    assert!(sized(true, outcomes.early_grants.get() > 0));
+    let was_served_early = outcomes.early_grants.get() > 0;
+    assert!(sized(true, was_served_early), "no lock was granted early");
 }
 
 async fn nothing_answered_is_lost(file_system: FileSystem) -> Result<()> {
