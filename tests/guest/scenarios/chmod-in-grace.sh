@@ -4,24 +4,28 @@
 only_server=nfs4d
 time_limit=600
 
-# User 1001 writes to the cache of client 1, which is then cut off so that it cannot reclaim early.
+# User 1001 writes to the cache of client 1, which is cut off so that it can neither flush nor reclaim.
 write_to_cache() {
   install -o 1000 -g 1000 -m 666 /dev/null "$exported/$1"
   perl -e '
-    my ($path, $ready, $release) = @ARGV;
-    open(my $note, ">", $ready) or die "$ready: $!";
+    my ($path, $notes) = @ARGV;
+    sub note { local $> = 0; open(my $note, ">", "$notes.$_[0]") or die "note: $!" }
+    sub await { select(undef, undef, undef, 0.1) until -e "$notes.$_[0]" }
     $) = "1001 1001";
     $> = 1001;
     open(my $file, "+<", $path) or die "open: $!";
+    note("opened");
+    await("off");
     syswrite($file, "cached") or die "write: $!";
-    syswrite($note, ".");
-    select(undef, undef, undef, 0.1) until -e $release;
+    note("written");
+    await("release");
     close $file or die "close: $!";
-  ' "$work/client1/$1" "$work/$1.ready" "$work/$1.release" &
+  ' "$work/client1/$1" "$work/$1" &
   holders[$1]=$!
-  wait_until 100 test -s "$work/$1.ready"
+  wait_until 100 test -e "$work/$1.opened"
   switch_off 1
-  [[ ! -s $exported/$1 ]] || fail "$1: the write was not cached"
+  : >"$work/$1.off"
+  wait_until 100 test -e "$work/$1.written"
 }
 
 expect_written() {

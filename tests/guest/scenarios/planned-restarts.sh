@@ -119,6 +119,7 @@ scenario() {
       upgrade_server
     fi
     builds_on
+    expect_output '' traced -v "$rival_name"
     rival_is_refused "$off"
     # This also shows that the trace finds a GRACE.
     [[ $refusal == GRACE ]] || fail "restart $restart: the client that is off is not awaited"
