@@ -95,6 +95,7 @@ async fn a_lock_that_could_not_be_recorded_outlasts_power_cuts() -> Result<()> {
         server.restart();
     }
     assert_eq!(server.log().matches("may be out of date").count(), 1);
+    assert_eq!(server.log().matches("at 127.0.0.1").count(), 2);
     assert_lock_is_protected_and_reclaimed(&server, &holder).await
 }
 

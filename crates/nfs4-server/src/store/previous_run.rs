@@ -5,7 +5,11 @@ use std::time::Duration;
 use nfs4_state::{ClientRecord, Holdings, PlannedStop, PreviousRun, Principal};
 
 use super::updater::Updater;
-use super::{RecordChange, RecordStore, Recorded, StoreError, StoredClient, planned_stop};
+use super::{
+    RecordChange, RecordStore, Recorded, StoreError, StoredClient, StoredHoldings, planned_stop,
+};
+
+const UNKNOWN_KINDS: u8 = u8::MAX;
 
 pub(crate) struct Previous {
     pub(crate) run: PreviousRun,
@@ -57,12 +61,12 @@ impl Recorded {
     fn first_changes(&self, is_current: bool) -> Vec<RecordChange> {
         let migration = self.has_old_format.then_some(RecordChange::Migrate);
         let removal = (self.stop_token.as_ref()).map(|_| RecordChange::StopToken(None));
-        // Outdated holdings must be gone before the marker returns.
-        let outdated = self.holdings.keys().filter(|_| !is_current).cloned();
-        let outdated = outdated.map(|(sessions, name)| RecordChange::Holdings {
-            sessions,
-            name,
-            holdings: None,
+        // Outdated kinds must be gone before the marker returns.
+        let outdated = self.holdings.iter().filter(|_| !is_current);
+        let outdated = outdated.map(|((sessions, name), it)| RecordChange::Holdings {
+            sessions: *sessions,
+            name: name.clone(),
+            holdings: Some(StoredHoldings::new(UNKNOWN_KINDS, it.details.clone())),
         });
         migration
             .into_iter()
@@ -78,14 +82,10 @@ impl Recorded {
             let Some(stored) = stored else {
                 return record;
             };
-            match Holdings::from_bits(stored.kinds) {
-                // Without kinds the details limit nothing, and still give the address.
-                Some(kinds) => {
-                    (record.with_holdings(is_current.then_some(kinds))).with_details(stored.details)
-                }
-                // A kind that only a later version knows could conflict with anything.
-                None => record.with_holdings(Some(Holdings::ALL)),
-            }
+            // A kind that only a later version knows could conflict with anything. Without kinds the
+            // details limit nothing, and still give the address and the permitted users.
+            let kinds = Holdings::from_bits(stored.kinds).filter(|_| is_current);
+            record.with_holdings(kinds).with_details(stored.details)
         };
         let clients = self.clients.into_iter().map(record).collect();
         PreviousRun::new(clients, self.lease.unwrap_or(default_lease))

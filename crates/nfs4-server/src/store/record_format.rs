@@ -5,7 +5,7 @@
 //! | `format` | 2, in four bytes |
 //! | `lease` | Nanoseconds, in eight bytes |
 //! | `client/0/NAME`, or with sessions `client/1/NAME` | The principal |
-//! | `holdings/0/NAME` or `holdings/1/NAME`, optional | One byte: 1 for locks, 2 for deny modes, 4 for read and 8 for write delegations. Then the client record's `details` |
+//! | `holdings/0/NAME` or `holdings/1/NAME`, optional | One byte: 1 for locks, 2 for deny modes, 4 for read and 8 for write delegations; with any other bit, anything anywhere. Then the client record's `details` |
 //! | `stop-token`, optional | The length of the record of a planned stop in eight bytes, and its CRC-32 in four |
 //!
 //! Format 1 has no details and no token, so migrating changes only the number. A program that knows

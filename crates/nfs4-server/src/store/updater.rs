@@ -1,8 +1,9 @@
 //! Keeping the store up to date, and serving the clients on record while that fails.
 //!
-//! A client's holdings only let others work sooner after a crash. So if they cannot be written, the
-//! store's [`Marker`](super::Marker) is removed, and the next start takes every client to hold
-//! anything. The change waits in a backlog, and the marker returns once that is written.
+//! A client can reclaim its state whatever holdings are stored, if the next start ignores them. So
+//! when they cannot be written, the store's [`Marker`](super::Marker) is removed, and that start
+//! takes every client to hold anything. The change waits in a backlog, and the marker returns once
+//! that is written.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};

@@ -63,7 +63,6 @@ fn write(
     // The start has used the record of the last stop, or found it of no use.
     task.step(|| planned_stop::remove(updater.store()));
     let (mut lease, mut stopping, mut stop_record) = (stored_lease, false, None);
-    let mut is_up_to_date = true;
     while !stopping {
         let wait = if updater.is_behind() {
             RETRY_INTERVAL
@@ -90,13 +89,12 @@ fn write(
         if changes.is_empty() && !updater.is_behind() {
             continue;
         }
-        is_up_to_date = task.step(|| write_batch(&mut updater, &changes, receipts));
-        if is_up_to_date {
+        if task.step(|| write_batch(&mut updater, &changes, receipts)) {
             stored_lease = lease;
         }
     }
     match stop_record {
-        Some(record) if is_up_to_date && !updater.is_behind() => {
+        Some(record) if !updater.is_behind() => {
             task.step(|| planned_stop::write(updater.store(), &record));
         }
         Some(_) => planned_stop::report_unwritten("the client records could not be written"),

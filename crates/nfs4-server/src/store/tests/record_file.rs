@@ -279,7 +279,7 @@ fn missing_or_unknown_holdings_mean_anything() {
     store.apply(&sample().0).unwrap();
     for (bits, expected) in [
         (Some(2), Some(Holdings::DENY_MODES)),
-        (Some(16), Some(Holdings::ALL)),
+        (Some(16), None),
         (None, None),
     ] {
         store.apply(&[holdings(false, b"old", bits)]).unwrap();
