@@ -189,7 +189,12 @@ fn evicting_an_awaited_client_spares_another_principals_client_of_that_name() {
     let [server, _] = restarted(Minor::V40);
     let namesake = server.connect(Minor::V40, named("idle", 1), 2);
     assert_eq!(awaited(&server)[1].client, None);
+    assert_eq!(namesake.open(READ), Err(Error::Grace));
     assert_eq!(evict(&server, "idle", Minor::V40), Ok(()));
-    assert_eq!(namesake.renew(), Ok(0));
     assert_eq!(server.on_record(), ["absent"]);
+    assert!(namesake.open(READ).is_ok());
+    server.pass(LEASE - 1);
+    namesake.renew().unwrap();
+    server.pass(1);
+    assert_eq!(server.records()[0].principal, user(2));
 }

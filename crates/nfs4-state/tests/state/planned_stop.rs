@@ -433,3 +433,99 @@ fn a_run_without_early_grace_ignores_the_list() {
         [false; 3]
     );
 }
+
+#[test]
+fn a_lock_that_is_reclaimed_in_pieces_is_an_ordinary_one_piece_by_piece() {
+    let server = stopped_with(Minor::V40, |it| it.hold(bytes(0, 9), Write));
+    let (idle, other) = (
+        server.returning(Minor::V40, "idle"),
+        server.peer(Minor::V41, "other"),
+    );
+    let lock = (idle.open_and_lock(FILE, (bytes(4, 5), Write), Reclaim)).unwrap();
+    let found = || [3, 4, 6].map(|it| can_test(&other, bytes(it, it), Read));
+    assert_eq!(found(), [false, true, false]);
+    let rest = [bytes(0, 3), bytes(6, 9)].into_iter();
+    rest.fold(lock, |lock, range| {
+        let request = LockRequest {
+            reclaim: true,
+            ..lock_request(range, Write)
+        };
+        (idle.lock_as(Locker::Existing(lock), &request).unwrap()).unwrap()
+    });
+    assert_eq!(found(), [true; 3]);
+    assert_eq!(server.pass(10), [Event::GraceEnded]);
+}
+
+#[test]
+fn a_new_lock_takes_the_place_of_its_own_owners_claim_and_of_no_other() {
+    let server = stopped_with(Minor::V40, |it| it.hold(bytes(0, 9), Write));
+    let (idle, other) = (
+        server.returning(Minor::V40, "idle"),
+        server.peer(Minor::V40, "other"),
+    );
+    let wanted = (bytes(0, 4), Read);
+    assert_eq!(other.open_and_lock(FILE, wanted, New), Err(Error::Grace));
+    assert!(!can_test(&idle, wanted.0, Read));
+    idle.open_and_lock(FILE, wanted, New).unwrap();
+    assert!(other.open_and_lock(FILE, wanted, New).is_ok());
+    assert!(!can_test(&other, bytes(5, 5), Read));
+}
+
+#[test]
+fn a_4_0_client_gives_up_state_with_its_old_stateids_even_after_a_second_stop() {
+    let server = Server::early();
+    let idle = server.peer(Minor::V40, "idle");
+    let (_, lock) = idle.hold(bytes(0, 9), Write);
+    let open = idle.claim(OTHER, EXCLUSIVE, New).unwrap();
+    let server = server.planned_restart().planned_restart();
+    let (state, other) = (&server.state, server.peer(Minor::V41, "other"));
+    let found = || {
+        let locks = [4, 5].map(|it| can_test(&other, bytes(it, it), Read));
+        (locks, allowed(&other, OTHER)[0])
+    };
+    // None of these names the state.
+    state.note_stale_release(open, FILE, Some(Range::ALL));
+    state.note_stale_release(lock, OTHER, None);
+    state.note_stale_release(StateId::ANONYMOUS, OTHER, None);
+    assert_eq!(found(), ([false, false], false));
+    state.note_stale_release(lock, FILE, Some(bytes(0, 4)));
+    assert_eq!(found(), ([true, false], false));
+    state.note_stale_release(open, OTHER, None);
+    assert_eq!(found(), ([true, false], true));
+    let idle = server.returning(Minor::V40, "idle");
+    assert!((idle.open_and_lock(FILE, (bytes(5, 9), Write), Reclaim)).is_ok());
+}
+
+#[test]
+fn a_read_delegation_covers_only_locks_for_reading() {
+    let server = Server::early();
+    (server.peer(Minor::V41, "idle").delegation(FILE, Read, New)).unwrap();
+    for server in [server.restart(), server.planned_restart()] {
+        let idle = server.returning(Minor::V41, "idle");
+        let reclaim = |kind| idle.open_and_lock(FILE, (Range::ALL, kind), Reclaim).err();
+        assert_eq!([Write, Read].map(reclaim), [Some(Error::ReclaimBad), None]);
+    }
+}
+
+#[test]
+fn many_locks_under_one_of_the_whole_file_are_all_reclaimed() {
+    let count = crate::seeded::sized(1000, 100_000);
+    let lock_all = |peer: &Peer<'_>, claim| {
+        let first = peer
+            .open_and_lock(FILE, (bytes(0, 0), Read), claim)
+            .unwrap();
+        (1..u64::from(count)).fold(first, |lock, it| {
+            let request = LockRequest {
+                reclaim: claim == Reclaim,
+                ..lock_request(bytes(2 * it, 2 * it), Read)
+            };
+            (peer.lock_as(Locker::Existing(lock), &request).unwrap()).unwrap()
+        })
+    };
+    let server = Server::early().restart_with(|it| it.mirror_locks = false);
+    server.peer(Minor::V41, "absent").hold(Range::ALL, Read);
+    lock_all(&server.peer(Minor::V40, "idle"), New);
+    let server = server.planned_restart();
+    lock_all(&server.returning(Minor::V40, "idle"), Reclaim);
+    assert_eq!(server.state.clients().awaited(server.now()).len(), 1);
+}

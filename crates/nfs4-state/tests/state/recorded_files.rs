@@ -238,3 +238,38 @@ fn a_clients_own_delegations_hold_up_only_others() {
     assert_eq!(other.claim(OTHER, WRITE, New), Err(Error::Grace));
     assert!(idle.claim(OTHER, WRITE, New).is_ok());
 }
+
+/// The second edge condition of RFC 8881 section 8.4.3.
+#[test]
+fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_files_it_did_not_reclaim() {
+    let server = Server::early();
+    let idle = server.peer(Minor::V40, "idle");
+    for file in [FILE, OTHER] {
+        idle.open_and_lock(file, WHOLE_FILE, New).unwrap();
+    }
+    server.pass(A_WHILE);
+    let server = server.restart();
+    let idle = server.returning(Minor::V40, "idle");
+    server.pass(LEASE - 1);
+    idle.open_and_lock(FILE, WHOLE_FILE, Reclaim).unwrap();
+    server.set_storage(Storage::Stalled);
+    assert_eq!(server.pass(1), []);
+    server.set_storage(Storage::Working);
+    assert_eq!(server.pass(0), [Event::GraceEnded]);
+    let server = server.restart();
+    let idle = server.returning(Minor::V40, "idle");
+    let reclaim = |file| idle.open_and_lock(file, WHOLE_FILE, Reclaim).err();
+    assert_eq!([FILE, OTHER].map(reclaim), [None, Some(Error::ReclaimBad)]);
+}
+
+#[test]
+fn a_4_0_open_that_is_in_flight_as_grace_ends_keeps_its_client_on_record() {
+    let server = Server::early();
+    server.peer(Minor::V40, "idle").open(READ).unwrap();
+    let server = server.restart();
+    server.pass(LEASE - 1);
+    let idle = server.returning(Minor::V40, "idle");
+    let opened = idle.open_with("owner", (OTHER, BOTH, New), |_, _| server.pass(1));
+    assert_eq!(opened.unwrap().1, [Event::GraceEnded]);
+    assert_eq!(server.on_record(), ["idle"]);
+}

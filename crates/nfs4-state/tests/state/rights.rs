@@ -180,3 +180,44 @@ fn a_change_needs_no_storage_for_the_files_owner_or_a_user_on_record() {
     open_as(&a, FILE_OWNER, BOTH);
     assert_eq!(a.take_rights(FILE), Ok(()));
 }
+
+#[test]
+fn a_reclaimed_delegation_permits_every_listed_user_and_an_open_under_it_ends_its_claim() {
+    let server = Server::early();
+    let a = server.peer(Minor::V41, "a");
+    a.user.set(Some(READER));
+    a.delegation(FILE, LockKind::Write, New).unwrap();
+    open_as(&a, WRITER, WRITE);
+    let server = server.planned_restart();
+    let a = server.returning(Minor::V41, "a");
+    a.user.set(Some(READER));
+    let delegation = a.delegation(FILE, LockKind::Write, Reclaim).unwrap();
+    assert!(server.state.may_be_reclaimed(FILE));
+    let opened = a.open_with(
+        "owner",
+        (FILE, WRITE, Claim::Delegated(delegation)),
+        |open, _| [WRITER, 9].map(|user| open.permitted_access(FILE, user)),
+    );
+    assert_eq!(opened.unwrap().1, [Modes::WRITE, Modes::NONE]);
+    assert!(!server.state.may_be_reclaimed(FILE));
+}
+
+#[test]
+fn a_4_0_clients_delegation_holds_up_a_change_until_its_reclaims_have_stopped() {
+    let server = Server::early();
+    let a = server.peer(Minor::V40, "a");
+    a.delegation(FILE, LockKind::Read, New).unwrap();
+    let server = server.planned_restart();
+    let other = server.peer(Minor::V41, "other");
+    let tick = || server.state.tick(server.now());
+    (0..3).for_each(|_| tick());
+    let a = server.returning(Minor::V40, "a");
+    for _ in 0..3 {
+        assert_eq!(other.take_rights(FILE), Err(Error::Grace));
+        a.claim(OTHER, READ, Reclaim).unwrap();
+        tick();
+    }
+    (0..2).for_each(|_| tick());
+    assert_eq!(other.take_rights(FILE), Ok(()));
+    assert!(server.state.may_be_reclaimed(FILE));
+}

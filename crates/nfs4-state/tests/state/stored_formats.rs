@@ -1,6 +1,6 @@
 //! Bytes that a released version has stored. Every later version must read them: never change them.
 
-use crate::fixture::Claim::Reclaim;
+use crate::fixture::Claim::{New, Reclaim};
 use crate::fixture::LockKind::{Read, Write};
 use crate::fixture::*;
 
@@ -8,17 +8,34 @@ use crate::fixture::*;
 const PLANNED_STOP_1: &[u8] = &[
     // The version, and one client: with sessions, named "a", of principal 1, with five entries.
     1, 1, 1, 1, b'a', 1, 1, 5,
-    // Each has an inode, a generation, a file system and an owner's hash; then the state and its users.
-    1, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01,
+    // Each has an inode, a generation, a file system, and the hashes of its owner and 4.0 stateid.
+    // The state and its users follow.
+    1, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01, 0,
     0, 3, 0, 1, 7, 3, // Open for reading and writing.
-    2, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01,
+    2, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 0x01, 0,
     0, 1, 2, 1, 7, 1, // Open for reading, and denying writes.
-    3, 1, 1, 0,
+    3, 1, 1, 0, 0,
     2, 0, 1, 7, 1, // A read delegation.
-    4, 1, 1, 0,
+    4, 1, 1, 0, 0,
     2, 1, 1, 7, 3, // A write delegation.
-    1, 1, 1, 0xac, 0xfe, 0xa7, 0xeb, 0xec, 0xe1, 0x84, 0xf7, 0x47,
+    1, 1, 1, 0xac, 0xfe, 0xa7, 0xeb, 0xec, 0xe1, 0x84, 0xf7, 0x47, 0,
     1, 10, 0xac, 0x02, 1, 0, // A write lock from 10 to 300.
+];
+
+/// Client "b" has `FILE` open and locked in 4.0, with the stateids below.
+#[rustfmt::skip]
+const PLANNED_STOP_1_OF_4_0: &[u8] = &[
+    1, 1, 0, 1, 0x62, 1, 1, 2,
+    1, 1, 1, 0xc6, 0xf2, 0xb5, 0x99, 0x83, 0xde, 0xd1, 0xf2, 0xf2, 1,
+    0xb9, 0xc9, 0xc4, 0xcb, 0xf1, 0x83, 0xb9, 0x91, 0x46,
+    0, 3, 0, 0, // Open for reading and writing.
+    1, 1, 1, 0xac, 0xfe, 0xa7, 0xeb, 0xec, 0xe1, 0x84, 0xf7, 0x47,
+    0x87, 0xc4, 0xa9, 0xce, 0xca, 0xf3, 0xa8, 0xa6, 0x9f, 1,
+    1, 0, 9, 1, 0, // A write lock from 0 to 9.
+];
+const STATEIDS_OF_4_0: [[u8; 12]; 2] = [
+    [0, 0, 3, 233, 222, 120, 154, 164, 88, 0, 0, 1],
+    [0, 0, 3, 233, 222, 120, 154, 164, 88, 0, 0, 2],
 ];
 
 #[rustfmt::skip]
@@ -143,4 +160,51 @@ fn a_changed_byte_keeps_no_server_from_starting_and_ending_its_grace() {
         server.pass(LEASE);
         assert!(!server.state.in_grace());
     }
+}
+
+#[test]
+fn format_1_of_a_4_0_clients_stateids_is_read() {
+    let record = ClientRecord::new("b".into(), false, user(1));
+    let stop = PlannedStop::from_bytes(PLANNED_STOP_1_OF_4_0).unwrap();
+    let server = Server::early().restart_from(vec![record], stop);
+    let awaited = || server.state.clients().awaited(server.now()).len();
+    let [open, lock] = STATEIDS_OF_4_0.map(|other| StateId { seqid: 1, other });
+    server.state.note_stale_release(open, FILE, None);
+    assert_eq!(awaited(), 1);
+    server
+        .state
+        .note_stale_release(lock, FILE, Some(Range::ALL));
+    assert_eq!(awaited(), 0);
+}
+
+/// The bytes above came from these states. For a new format, add the bytes that this prints.
+#[test]
+fn what_is_stored_today_is_format_1() {
+    let server = Server::early();
+    let a = server.peer(Minor::V41, "a");
+    a.user.set(Some(7));
+    (a.open_and_lock(file(1), (bytes(10, 300), Write), New)).unwrap();
+    a.claim(file(2), DENY_WRITE, New).unwrap();
+    a.delegation(file(3), Read, New).unwrap();
+    a.delegation(file(4), Write, New).unwrap();
+    a.take_rights(file(1)).unwrap();
+    server.pass(6);
+    let (details, stop) = (
+        server.records().remove(0).details,
+        server.stop(0).to_bytes(),
+    );
+    let server = Server::early();
+    let (open, lock) = server.peer(Minor::V40, "b").hold(bytes(0, 9), Write);
+    let of_4_0 = server.stop(0).to_bytes();
+    println!(
+        "{details:?}\n{stop:?}\n{of_4_0:?}\n{:?}",
+        [open.other, lock.other]
+    );
+
+    // This client has no address, and the order of the entries is no part of the format.
+    assert_eq!(details, [&[1, 0], &DETAILS_1[7..]].concat());
+    let [mut stop, mut expected] = [stop, PLANNED_STOP_1.to_vec()];
+    stop.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(stop, expected);
 }

@@ -130,7 +130,18 @@ impl Belief {
     pub fn lose_everything(&mut self) {
         let files = self.files.iter();
         let all = files.flat_map(|(&file, held)| held.states().map(move |it| (file, it)));
-        self.lost = all.collect();
+        self.lost.clear();
+        for (file, state) in all {
+            match state {
+                // In some files a lock is reclaimed byte by byte.
+                State::Lock(range, kind) if file.inode % 2 == 0 => {
+                    let each = (range.first()..=range.last()).map(|it| bytes(it, it));
+                    self.lost
+                        .extend(each.map(|it| (file, State::Lock(it, kind))));
+                }
+                _ => self.lost.push_back((file, state)),
+            }
+        }
     }
 
     pub fn give_up_the_rest(&mut self) {

@@ -30,6 +30,7 @@ enum Fault {
 fn check(plans: &[Plan], fault: Option<Fault>, seen: &mut BTreeSet<String>) -> Checked {
     let (mut server, mut beliefs) = (Server::early(), Default::default());
     let (mut is_exact, mut last_stop) = (true, PlannedStop::default());
+    let mut old_stateids = Default::default();
     for plan in plans {
         let at_start = server.records();
         let mut run = Run {
@@ -39,10 +40,12 @@ fn check(plans: &[Plan], fault: Option<Fault>, seen: &mut BTreeSet<String>) -> C
             seen,
             peers: Default::default(),
             stateids: Default::default(),
+            old_stateids,
             finished: Default::default(),
             seconds: 0,
         };
         run.follow(plan)?;
+        old_stateids = std::mem::take(&mut run.stateids);
         drop(run);
         // A record that could not be removed counts as after a crash, and so does an awaited client's.
         is_exact = plan.end == End::Stop
@@ -90,6 +93,7 @@ fn no_restart_costs_a_client_its_state_or_holds_up_more_than_it_must() {
     let mut expected = Vec::from_iter(
         [
             "evicted",
+            "released with an old stateid",
             "refused a client that came too late",
             "kept its rights through a crash",
         ]

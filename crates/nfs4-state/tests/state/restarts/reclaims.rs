@@ -2,7 +2,7 @@
 
 use super::belief::{Request, State};
 use super::run::{Checked, Run, Violation, require};
-use super::step::CLIENTS;
+use super::step::{Action, BYTES, CLIENTS};
 use crate::fixture::*;
 
 impl Run<'_> {
@@ -46,6 +46,36 @@ impl Run<'_> {
             self.peers[&who].complete().unwrap();
         }
         Ok(true)
+    }
+
+    /// A 4.0 client that has not noticed the restart unlocks or closes, and then forgets that state.
+    pub fn release_unaware(&mut self, who: usize, file: FileKey, action: Action) -> bool {
+        let range = match action {
+            Action::Unlock(range) => range,
+            Action::Close => bytes(0, BYTES as u64 - 1),
+            _ => return false,
+        };
+        let held = *self.holding(who, file);
+        let old = self
+            .old_stateids
+            .get(&(who, file))
+            .copied()
+            .unwrap_or_default();
+        let has_stateids = old.open.is_some() && (old.lock.is_some() || held.ranges().is_empty());
+        let is_unaware = matches!(CLIENTS[who].1, Minor::V40) && !self.peers.contains_key(&who);
+        if !is_unaware || !has_stateids || held.delegation.is_some() {
+            return false;
+        }
+        let state = &self.server.state;
+        (old.lock).inspect(|&it| state.note_stale_release(it, file, Some(range)));
+        self.holding(who, file).set_locks(range, None);
+        if matches!(action, Action::Close) {
+            state.note_stale_release(old.open.unwrap(), file, None);
+            self.holding(who, file).close();
+        }
+        self.beliefs[who].lose_everything();
+        self.note("released with an old stateid");
+        true
     }
 
     fn connect(&mut self, who: usize) {

@@ -42,6 +42,8 @@ pub struct Run<'a> {
     pub seen: &'a mut BTreeSet<String>,
     pub peers: BTreeMap<usize, Peer<'a>>,
     pub stateids: BTreeMap<(usize, FileKey), Stateids>,
+    /// Those of the last run.
+    pub old_stateids: BTreeMap<(usize, FileKey), Stateids>,
     /// The clients that have ended their reclaims.
     pub finished: BTreeSet<usize>,
     pub seconds: u64,
@@ -62,7 +64,7 @@ impl<'a> Run<'a> {
             match step {
                 Step::Act(who, ..) if plan.is_away[who] => {}
                 Step::Act(who, file, action, pieces) => {
-                    if self.recover(who, pieces)? {
+                    if !self.release_unaware(who, file, action) && self.recover(who, pieces)? {
                         self.act(who, file, action)?;
                     }
                 }
