@@ -2,18 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::thread;
 
-use nfs4_client::{ClientOptions, Open, Outcome, Result};
+use nfs4_client::{ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::http::{get, metrics_address, with_metrics};
 use nfs4_tests::{
     ConnectLoop, Disk, FileSystem, Installation, Server, Setup, StatefulClient, ask,
     enter_private_network, eventually, in_every_minor, listing, nfs4d, output_of,
 };
-use nfs4_wire::{LockType, Status};
+use nfs4_wire::{CompoundArgs, CreateKind, LockType, Op, Status};
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
@@ -212,6 +212,33 @@ fn a_state_directory_that_was_moved_is_not_made_anew() {
     assert!(!old.exists());
 }
 
+#[test]
+fn a_lost_or_damaged_identity_or_record_file_stops_the_upgrade_and_not_the_server() {
+    let (server, other) = (Setup::privileged().start(), Setup::privileged().start());
+    for name in ["identity", "clients.redb"] {
+        let file = server.setup.state_dir.join(name);
+        let kept = file.with_extension("kept");
+        fs::rename(&file, &kept).unwrap();
+        assert_fails(&server, name);
+        fs::write(&file, "damaged").unwrap();
+        assert_fails(&server, name);
+        if name == "identity" {
+            fs::copy(other.setup.state_dir.join(name), &file).unwrap();
+            assert_fails(&server, "removed or replaced");
+        }
+        fs::rename(kept, file).unwrap();
+    }
+    upgrade(&server);
+}
+
+#[test]
+fn the_check_does_without_room_in_the_state_directory() {
+    let server = Setup::privileged().start();
+    // Making the directory fails, as on a full disk.
+    fs::write(server.setup.state_dir.join("upgrade-check"), "").unwrap();
+    upgrade(&server);
+}
+
 /// Returns once a script reads the FIFO, which then waits until the file is dropped.
 fn hold_script(installation: &Installation) -> File {
     let fifo = installation.path("fifo");
@@ -369,6 +396,13 @@ fn the_server_keeps_its_privileges_and_its_low_port_and_gains_none() {
         if user.is_some() {
             installation.copy();
             assert_fails(&server, "setcap");
+            chown(installation.program(), user, None).unwrap();
+            give_file_capabilities(&installation);
+            assert_fails(&server, "must belong to root");
+            // The owner of the running file can take its capabilities off it.
+            rustix::fs::removexattr(of_process(&server, "exe"), "security.capability").unwrap();
+            installation.script("exit 9", "");
+            assert_fails(&server, "setcap");
         }
         for _ in 0..2 {
             install();
@@ -393,5 +427,40 @@ async fn an_export_that_hangs_stops_the_upgrade_and_not_the_server() -> Result<(
     let _frozen = disk.freeze();
     assert_fails(&server, "does not answer");
     assert_eq!(client.root().await.status(), Status::OK);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn so_does_a_disk_that_begins_to_hang_during_the_check() -> Result<()> {
+    let (disk, installation) = (Disk::new(FileSystem::Ext4), with_fifo());
+    let setup = Setup {
+        export: disk.path(),
+        ..installation.setup()
+    };
+    let server = setup.start();
+    installation.script(WAIT, "");
+    let mut command = nfs4d();
+    command
+        .args(["upgrade", "--state-dir"])
+        .arg(&server.setup.state_dir);
+    let upgrading = thread::spawn(move || output_of(&mut command));
+    let held = hold_script(&installation);
+
+    let client = server.client(0).await;
+    let (connection, frozen) = (client.connection(), disk.freeze());
+    let create = op::create("made", CreateKind::Directory, op::mode(0o755));
+    let request = CompoundArgs::new(0, vec![Op::PutRootFh, create]);
+    let pending = connection.send_compound(connection.next_xid(), client.credential(), &request);
+    // Requests are read in order.
+    connection.null().await?;
+    drop(held);
+    let (code, _, errors) = upgrading.join().unwrap();
+    assert!(
+        code == 1 && errors.contains("has not answered a call"),
+        "{errors}"
+    );
+    drop(frozen);
+    assert_eq!(pending.compound().await?.status, Status::OK);
     Ok(())
 }

@@ -373,3 +373,17 @@ async fn a_failed_lookup_of_groups_neither_adds_nor_drops_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_upgrade_waits_for_the_name_server_since_it_would_lose_the_last_answers() -> Result<()> {
+    let (dns, setup) = NameServer::start(Dns::Up);
+    let server = setup.flag("--allow", "two.lab.test").start();
+    dns.set(Dns::Failing);
+    let (code, _, errors) = nfs4_tests::ask(&server, &["upgrade"]);
+    assert!(code == 1 && errors.contains("`two.lab.test`"), "{errors}");
+    server.client_at(2).await.root().await?;
+    dns.set(Dns::Up);
+    assert_eq!(nfs4_tests::ask(&server, &["upgrade"]).0, 0);
+    Ok(())
+}

@@ -88,6 +88,12 @@ impl KnownHosts {
         self.earlier.extend(self.current.drain());
     }
 
+    /// A name of the last table for which the name service has never answered.
+    pub fn unanswered(&self) -> Option<&str> {
+        let mut hosts = self.current.values();
+        Some(&hosts.find(|host| host.addresses.is_none())?.name)
+    }
+
     /// Replaces `host` with what is known of it now. It waits for the name service.
     pub fn look_up(&mut self, host: &mut Arc<HostName>) -> Result<(), HostError> {
         if let Some(known) = self.current.get(&host.name) {

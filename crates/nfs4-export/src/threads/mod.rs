@@ -78,10 +78,22 @@ struct Block {
     slots: [CachePadded<Mutex<Slot>>; BLOCK_LEN],
 }
 
-/// Locked only by its thread, and by the thread that has cleared its idle bit.
+/// How often a thread has begun or ended a job, so it is odd during one.
+type JobSteps = Arc<CachePadded<AtomicU64>>;
+
+thread_local! {
+    static JOB_STEPS: JobSteps = JobSteps::default();
+}
+
+fn note_job_step() {
+    JOB_STEPS.with(|steps| steps.store(steps.load(Relaxed) + 1, Relaxed));
+}
+
+/// While requests are served, only its thread locks it, and the thread that has cleared its idle bit.
 #[derive(Default)]
 struct Slot {
     thread: Option<Thread>,
+    job_steps: JobSteps,
     is_called: bool,
     call: Option<Call>,
 }
@@ -128,6 +140,21 @@ impl Threads {
         shared.spares.store(0, Relaxed);
         shared.serve_waiting_pools();
         was_short
+    }
+
+    /// Whether all the jobs that run now end in time. Later ones do not count.
+    pub fn jobs_end_within(&self, timeout: Duration) -> bool {
+        let deadline = Instant::now() + timeout;
+        let slots = self.shared().blocks().flat_map(|block| &block.slots);
+        let steps = slots.map(|slot| Arc::clone(&slot.lock().job_steps));
+        let mut running = Vec::from_iter(steps.map(|it| (it.load(Relaxed), it)));
+        loop {
+            running.retain(|(before, now)| before % 2 == 1 && now.load(Relaxed) == *before);
+            if running.is_empty() || Instant::now() >= deadline {
+                return running.is_empty();
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     #[cfg(test)]
@@ -265,7 +292,9 @@ impl Shared {
 
     fn work(self: Arc<Self>, index: usize) {
         let (block, bit) = self.block_and_bit(index);
-        block.slots[index % BLOCK_LEN].lock().thread = Some(thread::current());
+        let mut slot = block.slots[index % BLOCK_LEN].lock();
+        (slot.thread, slot.job_steps) = (Some(thread::current()), JOB_STEPS.with(Arc::clone));
+        drop(slot);
         self.pause_while_pools_get_served();
         block.idle.fetch_or(bit, SeqCst);
         self.is_starting.store(false, SeqCst);

@@ -290,7 +290,9 @@ impl<Q: Queue> ThreadPool<Q> {
         let mut jobs_run = 0_usize;
         while let Some(next) = job {
             let shard = &self.shards[index];
+            super::note_job_step();
             (self.run)(next, &shard.queue);
+            super::note_job_step();
             let is_needed_elsewhere = self.threads.shared().has_starved_pools();
             job = (!is_needed_elsewhere)
                 .then(|| self.next_job(&mut index))

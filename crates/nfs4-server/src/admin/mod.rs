@@ -60,6 +60,11 @@ impl Admin {
         flushes.into_iter().try_for_each(|flush| flush.wait())
     }
 
+    /// Whether every call to a file system that is running now ends in time.
+    pub fn calls_end_within(&self, timeout: Duration) -> bool {
+        self.backend().exports.threads().jobs_end_within(timeout)
+    }
+
     /// Waits for no disk.
     pub fn summary(&self) -> Summary {
         let Backend { state, exports, .. } = &**self.backend();

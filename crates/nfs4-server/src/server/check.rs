@@ -2,36 +2,60 @@
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, io, thread};
 
 use nfs4_export::{Exports, MayWait, Settings, SetupError};
 
 use super::{Server, StartError};
 use crate::config::Config;
+use crate::runtime::random;
 use crate::store::{StateDirectory, StoreError};
 
 /// Loading exports writes to the state directory, so the check has one of its own inside that.
 const SCRATCH_DIR: &str = "upgrade-check";
 /// It tells a disk from its clone.
 const ROOTS_FILE: &str = "roots";
+/// A copy of the records looks damaged if the server wrote them meanwhile.
+const READS_OF_RECORDS: usize = 10;
+const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(20);
 
 impl Server {
-    /// Fails where a start would, or if it could serve none of the exports. Gives the reasons for
-    /// those that it would skip.
+    /// Fails where a start would, or if it would find no records, or could serve none of the exports.
+    /// Gives the reasons for those that it would skip.
     pub fn check(config: &Config) -> Result<Vec<SetupError>, StartError> {
         config.check_security()?;
         let directory = StateDirectory::open_unlocked(&config.state_dir)?;
         directory.local_identity()?;
+        check_records(&directory)?;
 
-        let scratch = directory.path().join(SCRATCH_DIR);
-        let _ = fs::remove_dir_all(&scratch);
-        let made = DirBuilder::new().mode(0o700).create(&scratch);
-        made.map_err(|error| StoreError::Io(directory.path().into(), error))?;
+        let scratch = make_scratch_dir(directory.path())?;
         let _ = fs::copy(directory.path().join(ROOTS_FILE), scratch.join(ROOTS_FILE));
         let skipped = load_exports(config, &scratch);
         let _ = fs::remove_dir_all(&scratch);
         skipped
     }
+}
+
+fn check_records(directory: &StateDirectory) -> Result<(), StoreError> {
+    for _ in 1..READS_OF_RECORDS {
+        match directory.check_records() {
+            Err(StoreError::DamagedRecords(_)) => thread::sleep(PAUSE_BETWEEN_READS),
+            outcome => return outcome,
+        }
+    }
+    directory.check_records()
+}
+
+/// A server can start with a full state directory, so the check must do without room there.
+fn make_scratch_dir(state_dir: &Path) -> io::Result<PathBuf> {
+    let make = |path: PathBuf| DirBuilder::new().mode(0o700).create(&path).map(|()| path);
+    let _ = fs::remove_dir_all(state_dir.join(SCRATCH_DIR));
+    make(state_dir.join(SCRATCH_DIR)).or_else(|_| {
+        let unique = u64::from_ne_bytes(random::bytes()?);
+        make(env::temp_dir().join(format!("nfs4d-{SCRATCH_DIR}-{unique:x}")))
+    })
 }
 
 fn load_exports(config: &Config, scratch: &Path) -> Result<Vec<SetupError>, StartError> {

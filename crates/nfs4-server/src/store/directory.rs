@@ -2,7 +2,8 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::record_file::RecordFile;
@@ -40,6 +41,13 @@ impl Default for StoredRecords {
     }
 }
 
+/// Whoever has a copy of this descriptor holds the lock.
+impl AsFd for StateDirectory {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+}
+
 impl StateDirectory {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let opened = Self::open_unlocked(path)?;
@@ -59,8 +67,35 @@ impl StateDirectory {
         Ok(Self { path, directory })
     }
 
+    /// Shares the lock of a directory that is open already, through a copy of its descriptor.
+    pub fn from_locked(path: &Path, directory: File) -> Result<Self, StoreError> {
+        let path = path.into();
+        let shared = Self { path, directory };
+        shared.require_in_place().map(|()| shared)
+    }
+
+    pub fn try_clone(&self) -> Result<Self, StoreError> {
+        let copy = self.directory.try_clone();
+        Self::from_locked(&self.path, copy.map_err(|error| self.failed(error))?)
+    }
+
+    /// Fails unless the path still leads to the directory that was opened.
+    pub fn require_in_place(&self) -> Result<(), StoreError> {
+        let inode = |it: io::Result<fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
+        match inode(fs::metadata(&self.path)) == inode(self.directory.metadata()) {
+            true => Ok(()),
+            false => Err(StoreError::Moved(self.path.clone())),
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Fails if the records are missing, or could not be opened. It only reads, so a server may be
+    /// using them, though a write of its own can then make it fail.
+    pub(crate) fn check_records(&self) -> Result<(), StoreError> {
+        RecordFile::check(self.path.join(RECORDS_FILE))
     }
 
     /// The stored identity, or on first use a new one, which is on disk by the time it returns.

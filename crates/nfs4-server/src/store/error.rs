@@ -11,6 +11,8 @@ pub enum StoreError {
     Io(PathBuf, io::Error),
     #[error("another nfs4d is using the state directory {0}; choose another with --state-dir")]
     Locked(PathBuf),
+    #[error("the state directory {0} has been moved or replaced")]
+    Moved(PathBuf),
     #[error(
         "{0} is damaged and was left as it is; restore it from a backup, or move the state \
          directory away, after which clients must mount again"

@@ -15,10 +15,13 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn open(path: &Path, external: Option<ExternalStore>) -> Result<Self, StoreError> {
-        if let Some(open) = external {
-            return open(path);
+        match external {
+            Some(open) => open(path),
+            None => Self::in_directory(StateDirectory::open(path)?),
         }
-        let directory = StateDirectory::open(path)?;
+    }
+
+    pub fn in_directory(directory: StateDirectory) -> Result<Self, StoreError> {
         Ok(Self {
             identity: directory.identity()?,
             records: directory.records()?,

@@ -47,16 +47,25 @@ impl RecordFile {
     }
 
     pub(super) fn open_with(path: PathBuf, opener: Box<Opener>) -> Result<Self, StoreError> {
-        let store = Self {
+        let store = Self::unopened(path, opener);
+        store.check_a_copy()?;
+        store.with_database(|_| Ok(()))?;
+        Ok(store)
+    }
+
+    /// Writes nothing.
+    pub(super) fn check(path: PathBuf) -> Result<(), StoreError> {
+        Self::unopened(path, Box::new(|path| builder().open(path))).check_a_copy()
+    }
+
+    fn unopened(path: PathBuf, opener: Box<Opener>) -> Self {
+        Self {
             marker: Marker::beside(&path),
             planned_stop: StopFile::beside(&path),
             path,
             opener,
             database: Mutex::default(),
-        };
-        store.check_a_copy()?;
-        store.with_database(|_| Ok(()))?;
-        Ok(store)
+        }
     }
 
     pub(super) fn entries(&self) -> Result<Vec<Entry>, StoreError> {

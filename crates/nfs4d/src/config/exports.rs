@@ -104,6 +104,11 @@ impl ExportsSource {
         Ok((exports, warnings))
     }
 
+    /// A host of the last read for which the name service has never answered.
+    pub fn unanswered_host(&self) -> Option<String> {
+        self.hosts.lock().unanswered().map(Into::into)
+    }
+
     pub fn path(&self) -> &Path {
         match &self.origin {
             Origin::Directory { path, .. } | Origin::File(path) => path,

@@ -45,8 +45,10 @@ pub fn reexec_with_keytab(arguments: &Serve) -> anyhow::Result<()> {
         None => env::var_os("KRB5_KTNAME").unwrap_or_else(|| "/etc/krb5.keytab".into()),
     };
     // The process takes its name from this path, and an upgrade looks there for the new program.
-    let program = program::installed_path().ok().filter(|path| path.exists());
-    let error = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
+    // It leads elsewhere when a failed upgrade goes back.
+    let program = program::installed_path().ok();
+    let program = program.filter(|path| program::is_running(path));
+    let error = Command::new(program.unwrap_or_else(|| program::RUNNING.into()))
         .args(env::args_os().skip(1))
         .env("KRB5CCNAME", PRIVATE_CCACHE)
         .env("KRB5_KTNAME", &keytab)

@@ -1,5 +1,7 @@
 //! Giving up the privileges that serving files does not need, and keeping the rest in an upgrade.
 
+use std::sync::LazyLock;
+
 use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
@@ -17,8 +19,25 @@ const NEEDED: CapabilitySet = CapabilitySet::SETUID
     .union(CapabilitySet::DAC_READ_SEARCH)
     .union(CapabilitySet::LEASE);
 
+/// How the process came by its capabilities. The program's file cannot tell, since its owner can take
+/// them off it at any time.
+static AT_START: LazyLock<Origin> = LazyLock::new(|| {
+    let held = permitted().unwrap_or(CapabilitySet::all());
+    let is_ambient = |&it: &CapabilitySet| thread::capability_is_in_ambient_set(it) == Ok(true);
+    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    let ambient: CapabilitySet = each.filter(is_ambient).collect();
+    let is_file = !rustix::process::getuid().is_root() && ambient != held;
+    Origin { ambient, is_file }
+});
+
+struct Origin {
+    ambient: CapabilitySet,
+    is_file: bool,
+}
+
 /// Call it after binding ports and before starting threads, since capabilities are per thread.
 pub fn drop_unneeded() -> Result<()> {
+    LazyLock::force(&AT_START);
     let held = thread::capabilities(None)?;
     // The kernel refuses to execute a file whose capabilities the bounding set lacks, so no upgrade
     // would work. `no_new_privs` keeps them from being regained in any case.
@@ -50,19 +69,16 @@ pub fn permitted() -> Result<CapabilitySet> {
 /// Whether the capabilities were given to the program's file, and not to its user. No other program
 /// may then get them.
 pub fn come_from_file() -> bool {
-    !rustix::process::getuid().is_root() && program::has_file_capabilities(program::RUNNING)
+    AT_START.is_file
 }
 
-/// Lets a program that this thread executes have its capabilities, which for users other than root
-/// takes the ambient set. An upgrade's check finds out if this has failed.
+/// Lets a program that this thread executes have those of its capabilities that were ambient at the
+/// start. Root needs none of that. An upgrade's check finds out if this has failed.
 pub fn keep_across_exec() {
-    let Some(mut held) = thread::capabilities(None)
-        .ok()
-        .filter(|_| !come_from_file())
-    else {
+    let Ok(mut held) = thread::capabilities(None) else {
         return;
     };
-    held.inheritable = held.permitted & NEEDED;
+    held.inheritable = held.permitted & NEEDED & AT_START.ambient;
     if thread::set_capabilities(None, held).is_ok() {
         for capability in held.inheritable {
             let _ = thread::configure_capability_in_ambient_set(capability, true);

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
@@ -22,6 +23,11 @@ pub fn installed_path() -> io::Result<PathBuf> {
     let real = env::current_exe()?;
     let kept = real.as_os_str().as_bytes().strip_suffix(b" (deleted)");
     Ok(kept.map_or(real.clone(), |it| OsStr::from_bytes(it).into()))
+}
+
+pub fn is_running(path: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    inode(path).is_some_and(|it| Some(it) == inode(RUNNING.as_ref()))
 }
 
 /// Needs no right to read the file.

@@ -1,6 +1,6 @@
 //! Answers the control socket, the HTTP port and the watchdog for a running server.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -22,7 +22,7 @@ const MIN_HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RunningServer {
     /// Requests wait for it, so that their threads can be started before the server.
-    admin: OnceLock<Admin>,
+    admin: OnceLock<Arc<Admin>>,
     /// Held during a reload, so that an older table cannot overtake a newer one.
     source: Mutex<ExportsSource>,
 }
@@ -34,10 +34,10 @@ impl RunningServer {
     }
 
     pub fn set_admin(&self, admin: Admin) {
-        self.admin.get_or_init(|| admin);
+        self.admin.get_or_init(|| Arc::new(admin));
     }
 
-    pub fn admin(&self) -> &Admin {
+    pub fn admin(&self) -> &Arc<Admin> {
         self.admin.wait()
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use nfs4_server::store::StateDirectory;
 use nfs4_server::{Config, PermissionGroups, Server};
 
 use super::banner;
@@ -47,9 +48,8 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     config.limits = limits;
     config.metrics |= listeners.metrics.is_some();
     config.background = threads::TASKS.clone();
-    match origin {
-        Origin::Supervisor(link) => link.configure(&mut config, failover::group(&arguments.etcd)?),
-        _ => config.external_store = Some(state_dir::locked_store()),
+    if let Origin::Supervisor(link) = origin {
+        link.configure(&mut config, failover::group(&arguments.etcd)?);
     }
 
     nfs4_server::prepare_process();
@@ -58,6 +58,7 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     let requests = origin.lock(arguments, &state_dir)?.map(Arc::new);
     if let Some(requests) = &requests {
         pass_on(requests, &listeners, config.permission_groups.as_ref())?;
+        config.external_store = Some(requests.store()?);
     }
     let signals = serving::block_signals()?;
     // Leave the working directory, so that it can be unmounted.
@@ -133,20 +134,22 @@ impl Origin<'_> {
     /// Locks the state directory, and makes what holds the lock. A supervisor has locked it already,
     /// and allows no upgrade.
     fn lock(self, arguments: &Serve, path: &Path) -> anyhow::Result<Option<Requests>> {
-        let (invocation, lock) = match self {
+        let (invocation, directory) = match self {
             Self::Supervisor(_) => return Ok(None),
             Self::CommandLine => (
                 Invocation::of_this_process(arguments)?,
-                state_dir::lock(path)?,
+                StateDirectory::open(path)?,
             ),
             Self::Upgrade(it) => (
                 it.invocation().clone(),
-                it.require(handoff::STATE_DIR_LOCK)?,
+                StateDirectory::from_locked(path, it.require(handoff::STATE_DIR_LOCK)?)?,
             ),
         };
-        state_dir::require_locked(path, &lock)?;
-        let requests = Requests::new(invocation, (path.into(), lock), arguments.health_timeout);
-        Ok(Some(requests?))
+        Ok(Some(Requests::new(
+            invocation,
+            directory,
+            arguments.health_timeout,
+        )?))
     }
 }
 

@@ -88,7 +88,12 @@ pub fn answer(arguments: &Serve) -> anyhow::Result<()> {
     security::reexec_with_keytab(arguments)?;
     let state_dir = arguments.state_dir.as_ref().context("give --state-dir")?;
     let limits = limits(arguments)?;
-    let (exports, mut warnings) = ExportsSource::of(arguments)?.read()?;
+    let source = ExportsSource::of(arguments)?;
+    let (exports, mut warnings) = source.read()?;
+    // The old program may know its last addresses, and clients would wait out the next attempt.
+    if let Some(host) = source.unanswered_host() {
+        bail!("the name service does not answer for `{host}`");
+    }
     let config = Config::new(exports, std::path::absolute(state_dir)?);
     let mut config = configure(config, arguments)?;
     config.limits = limits;

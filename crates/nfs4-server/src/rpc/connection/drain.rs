@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nfs4_export::unacknowledged_bytes;
 use rustix::net::Shutdown;
@@ -22,18 +22,22 @@ const TIME_TO_READ: Duration = Duration::from_millis(20);
 const TIME_TO_CLOSE: Duration = Duration::from_millis(100);
 /// Longer than TCP's first retransmission takes. Every other client waits meanwhile.
 const MAX_STALL: Duration = Duration::from_millis(500);
+const STALL_POLL: Duration = Duration::from_millis(25);
 
 /// Ends when a draining connection's peer takes no more of its replies.
 pub(super) async fn watch(connection: &Connection, socket: &TcpStream) -> Timeout {
     connection.drain_requested.notified().await;
     let outbox = &connection.outbox;
     let pending = || outbox.unsent_bytes() + unacknowledged_bytes(socket.as_fd()).unwrap_or(0);
+    let (mut before, mut last_progress) = (None, Instant::now());
     loop {
-        let before = (pending(), outbox.progress.bytes());
-        sleep(MAX_STALL).await;
-        if before.0 != 0 && before == (pending(), outbox.progress.bytes()) {
+        let now = (pending(), outbox.progress.bytes());
+        if before.replace(now) != Some(now) || now.0 == 0 {
+            last_progress = Instant::now();
+        } else if last_progress.elapsed() >= MAX_STALL {
             return Timeout::UnreadReplies;
         }
+        sleep(STALL_POLL).await;
     }
 }
 
