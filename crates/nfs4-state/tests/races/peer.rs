@@ -174,6 +174,12 @@ impl Peer<'_> {
         }
     }
 
+    /// The same client, on other slots.
+    pub fn same_client(&self) -> Self {
+        let next_slot = AtomicU32::new(ATTRS.max_requests / 2);
+        Self { next_slot, ..*self }
+    }
+
     pub fn reclaim_complete(&self) {
         let slot = self.slot().unwrap();
         self.server

@@ -57,3 +57,21 @@ fn narrowing_against_a_delegation() {
         }
     });
 }
+
+/// The delegation's write can be confirmed at any point while the LOCK adds its own kind.
+#[test]
+fn widening_against_the_confirmation_of_an_earlier_write() {
+    explore_from(Vec::new(), true, |server| {
+        let peer = server.peer("a");
+        let open = peer.open(BOTH).unwrap();
+        let mut other = peer.same_client();
+        other.file = OTHER;
+        server.race(
+            || other.open_delegated(),
+            || {
+                peer.lock(through(open)).unwrap();
+                assert!(server.holdings_on_disk("a").contains(Holdings::LOCKS));
+            },
+        );
+    });
+}
