@@ -38,13 +38,14 @@ const CYCLE: [Ending; 9] = [
 /// How many rounds a control gets to show its fault.
 const CONTROL_ROUNDS: usize = 60;
 
+fn has_all_run(outcomes: &Outcomes) -> bool {
+    let counts = [&outcomes.grants, &outcomes.denials, &outcomes.reclaims].map(Cell::get);
+    // Early grants are too rare for the short form.
+    !counts.contains(&0) && sized(true, outcomes.early_grants.get() > 0)
+}
+
 /// Expects no fault in these rounds, and prints their figures.
 async fn run(title: &str, test: &mut CrashTest, endings: &[Ending]) {
-    let has_all_run = |it: &Outcomes| {
-        ![&it.grants, &it.denials, &it.reclaims]
-            .map(Cell::get)
-            .contains(&0)
-    };
     // A few rounds may all end while no lock is held.
     for (round, &ending) in endings.iter().cycle().enumerate() {
         if round >= endings.len() && has_all_run(&test.outcomes) {
@@ -71,8 +72,6 @@ async fn run(title: &str, test: &mut CrashTest, endings: &[Ending]) {
         outcomes.denials.get(),
         outcomes.reclaims.get(),
     );
-    let was_served_early = outcomes.early_grants.get() > 0;
-    assert!(sized(true, was_served_early), "no lock was granted early");
 }
 
 async fn nothing_answered_is_lost(file_system: FileSystem) -> Result<()> {
