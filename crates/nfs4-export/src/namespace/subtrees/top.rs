@@ -67,6 +67,8 @@ impl SubtreeFinder {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
+        // A subtree that is opened again counts as checked, so its users must see any new mount.
+        self.mounts.poll();
         self.loader.follow(&export.source)?;
         let (table, found) = (self.table.snapshot(), export.source.target());
         // Only the table knows whether the path is refused as a clone.
