@@ -26,12 +26,11 @@ has_mode() {
   [[ $(stat -c %a "$2") == "$1" ]]
 }
 
-# In 4.0 it takes a confirmed owner and a tested callback path.
-gets_a_delegation() {
-  local name=first$((++attempts))
-  echo old >"$exported/$name"
-  holds old "$holder/$name"
-  has_lease READ "$(stat -c %i "$exported/$name")"
+# opens_delegated KIND NAME INODE: a client's first open after a pause gets no delegation. In 4.0 it
+# also takes a confirmed owner and a tested callback path.
+opens_delegated() {
+  if [[ $1 == READ ]]; then holds old "$holder/$2"; else : <>"$holder/$2"; fi
+  has_lease "$1" "$3"
 }
 
 # recalled_by KIND ACTION: the holder gets a delegation of a file, and loses it to the action.
@@ -42,8 +41,8 @@ recalled_by() {
   mkdir "$exported/${name%/*}"
   echo old >"$exported/$name"
   inode=$(stat -c %i "$exported/$name")
-  if [[ $1 == READ ]]; then holds old "$holder/$name"; else echo old 1<>"$holder/$name"; fi
-  has_lease "$1" "$inode" || fail "$name: no delegation"
+  wait_until 20 opens_delegated "$1" "$name" "$inode" || fail "$name: no delegation"
+  [[ $1 == READ ]] || echo old 1<>"$holder/$name"
   "$2" "$name"
   wait_until 10 has_no_lease "$inode" || fail "$name: not recalled"
 }
@@ -84,6 +83,7 @@ local_chmod() {
 # One process, since a child's exit would flush the file.
 cached_size_is_seen() {
   : >"$exported/growing"
+  wait_until 20 opens_delegated WRITE growing "$(stat -c %i "$exported/growing")"
   expect_output 'disk 0, other client 5, local reader hello' perl -e '
     my ($holder, $other, $local) = map "$_/growing", @ARGV;
     open(my $file, "+<", $holder) or die "open: $!";
@@ -102,19 +102,26 @@ local_touch() {
   expect_output 1000000000 stat -c %Y "$exported/$1"
 }
 
-local_tar_gets_new_files() {
+# Only 4.2 gets a delegation for an open that just writes.
+creates_delegated_files() {
   local name
-  mkdir "$holder/new"
+  created=new$((++attempts))
+  mkdir "$holder/$created"
   for name in a b c; do
-    echo "$name" >"$holder/new/$name"
+    echo "$name" >"$holder/$created/$name"
   done
-  [[ $version != 4.2 ]] || has_lease WRITE "$(stat -c %i "$exported/new/c")" || fail "no delegation of a new file"
-  tar -C "$exported/new" -cf backup a b c
+  [[ $version != 4.2 ]] || has_lease WRITE "$(stat -c %i "$exported/$created/c")"
+}
+
+local_tar_gets_new_files() {
+  local created attempts=0
+  wait_until 20 creates_delegated_files || fail "no delegation of a new file"
+  tar -C "$exported/$created" -cf backup a b c
   expect_output $'a\nb\nc' tar -xOf backup
 }
 
 scenario() {
-  local kind kinds=(READ WRITE) action attempts=0
+  local kind kinds=(READ WRITE) action
   [[ $version != 4.0 ]] || kinds=(READ)
   holder=$work/client1
   other=$work/client2
@@ -122,7 +129,6 @@ scenario() {
   # Only a delegation lets these clients trust their caches.
   mount_client 1 actimeo=0
   mount_client 2 actimeo=0
-  wait_until 10 gets_a_delegation
 
   for kind in "${kinds[@]}"; do
     for action in other_open other_rename other_remove local_open local_touch local_rename local_chmod; do
