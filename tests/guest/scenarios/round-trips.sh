@@ -73,10 +73,9 @@ returns_in() {
   awk -F ' DELEGRETURN=' '/^rm-r / { print $2 + 0 }' "$1"
 }
 
-# Sets `excess` to the workloads that took more calls on nfs4d.
+# Takes out of `excess` the workloads that took no more calls on nfs4d.
 compare() {
   local workload took total reference detail own_returns
-  excess=()
   run_workloads nfs4d
   on_knfsd run_workloads knfsd
   own_returns=$(returns_in nfs4d)
@@ -89,17 +88,18 @@ compare() {
     if [[ $workload == rm-r ]] && grep -q '^untar .* CLOSE=' knfsd; then
       total=$((total - own_returns)) reference=$((reference - $(returns_in knfsd)))
     fi
-    ((total * 100 <= reference * 102)) || excess+=("$workload")
+    ((total * 100 > reference * 102)) || unset "excess[$workload]"
   done <nfs4d
 }
 
 scenario() {
-  local excess
+  local -A excess=([opentest]=1 [untar]=1 [git-status]=1 [rm-r]=1)
   [[ -f $fixtures/project.tar ]] || make_archive
-  # A call that comes late counts for the next workload. A real excess shows every time.
+  # A call that comes late counts for the next workload, and on a slow machine idle delegations are
+  # returned in the middle of one. A real excess shows every time.
   for _ in 1 2 3; do
     compare
     ((${#excess[@]})) || return 0
   done
-  fail "more round trips than with knfsd: ${excess[*]}"
+  fail "more round trips than with knfsd: ${!excess[*]}"
 }
