@@ -61,6 +61,9 @@ run_workloads() {
   # Attributes that expire would make the counts depend on the emulator's speed.
   mount_export actimeo=3600
   measure "$1" opentest opentest -n "$(sized 4 16)" -l "$(sized 5 10)" "$mnt/$1"
+  # Or the client would return those files' delegations by the clock, perhaps during the removal.
+  umount "$mnt"
+  mount_export actimeo=3600
   measure "$1" untar as_user 1000 tar -C "$mnt/$1" -xf "$fixtures/project.tar"
   measure "$1" git-status user_git -C "$mnt/$1/project" status --porcelain
   measure "$1" rm-r as_user 1000 rm -rf "$mnt/$1/project"
