@@ -114,21 +114,19 @@ struct LockOp<'a, H: Host> {
 impl<H: Host> LockOp<'_, H> {
     async fn admit(&self, owner: &[u8]) -> Result<()> {
         let Self { state, client, .. } = *self;
-        let (
-            LockRequest {
-                file, range, kind, ..
-            },
-            now,
-        ) = (self.request, self.requester.now());
+        let LockRequest {
+            file, range, kind, ..
+        } = *self.request;
+        let now = self.requester.now();
         if self.request.reclaim {
             state.admit(client, Claim::Reclaim, now).await?;
             self.check_reclaim()?;
-            client.start_recording_kind(Holdings::LOCKS, Scope::Only(*file), now);
+            client.start_recording_kind(Holdings::LOCKS, Scope::Only(file), now);
             return Ok(());
         }
         state.admit(client, Claim::New, now).await?;
-        state.check_grace(Some(client), *file, Access::Lock(*range, *kind, owner), now)?;
-        (client.record_kind(Holdings::LOCKS, Scope::From(*file), now)).await
+        state.check_grace(Some(client), file, Access::Lock(range, kind, owner), now)?;
+        (client.record_kind(Holdings::LOCKS, Scope::From(file), now)).await
     }
 
     fn held(&self) -> HeldState {

@@ -161,9 +161,9 @@ impl<H: Host> Client<H> {
         (files.len() <= MOST_FILES).then(|| files.into_iter().map(FileHash::from).collect())
     }
 
-    /// Drops from the record what a 4.0 client has not reclaimed in time. Such state may go to other
+    /// Writes a 4.0 client's record without what it has not reclaimed in time. Such state may go to other
     /// clients once the signal has fired.
-    pub(super) fn forfeit_unreclaimed_kinds(&self, state: &mut RecordState) -> Option<Signal> {
+    pub(super) fn write_forfeited(&self, state: &mut RecordState) -> Option<Signal> {
         if !self.recovery.has_early_grace() || self.uses_sessions() || !state.is_on_record {
             return None;
         }

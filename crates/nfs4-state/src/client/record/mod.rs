@@ -265,7 +265,7 @@ impl<H: Host> Client<H> {
                 false => self.may_be_opening() || self.stateids.holds_granted_files(),
             };
             if has_reclaimed {
-                return self.forfeit_unreclaimed_kinds(&mut state);
+                return self.write_forfeited(&mut state);
             }
             self.set_on_record(false, &mut state);
         } else if state.is_on_record {
