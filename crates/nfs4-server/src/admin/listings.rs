@@ -1,11 +1,8 @@
-//! Listings of opens, locks and recent operations.
-
-use std::cmp::Reverse;
-use std::time::Duration;
+//! Listings of opens and locks.
 
 use nfs4_state::{LockKind, Modes};
 
-use super::report::{Activity, Lock, Open, Sample};
+use super::report::{Lock, Open};
 use super::{Admin, paths, show_id};
 use crate::runtime::Escaped;
 
@@ -50,25 +47,6 @@ impl Admin {
         let mut locks: Vec<_> = locks.collect();
         locks.sort_by(|a, b| a.path.cmp(&b.path));
         locks
-    }
-
-    /// Watches the operations of the next `period`.
-    pub fn sample(&self, period: Duration) -> Sample {
-        let mut tallies = Vec::from_iter(self.service.metrics().sample(period));
-        tallies.sort_by_key(|(key, tally)| (Reverse(tally.count), *key));
-        let tallies = tallies.into_iter();
-        let activity = tallies.map(|((address, client, opcode), tally)| Activity {
-            address,
-            client: client.map(show_id),
-            operation: opcode.to_string(),
-            count: tally.count,
-            errors: tally.errors,
-            mean_seconds: tally.took.as_secs_f64() / tally.count as f64,
-        });
-        Sample {
-            seconds: period.as_secs_f64(),
-            activity: activity.collect(),
-        }
     }
 }
 

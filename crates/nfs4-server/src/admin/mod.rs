@@ -2,6 +2,7 @@
 //!
 //! Only the health checks have a lock here. `report.rs` has the results.
 
+pub mod activity;
 mod clients;
 mod exposition;
 mod health;

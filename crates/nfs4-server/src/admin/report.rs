@@ -92,24 +92,6 @@ pub struct Lock {
     pub waiting: bool,
 }
 
-/// What clients did during a period, the busiest first.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Sample {
-    pub seconds: f64,
-    pub activity: Vec<Activity>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Activity {
-    pub address: IpAddr,
-    /// Known only in a session.
-    pub client: Option<String>,
-    pub operation: String,
-    pub count: u64,
-    pub errors: u64,
-    pub mean_seconds: f64,
-}
-
 #[derive(Debug)]
 pub struct ExportHealth {
     pub path: String,

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use nfs4_server::admin::report::{Activity, Sample};
+use nfs4_server::admin::activity::{Activity, Sample};
 
 use crate::arguments::Top;
 use crate::control::{Request, client};

@@ -54,6 +54,8 @@ pub(super) struct Compound<'a> {
     pub(super) sequencing: Sequencing,
     /// When the request began. Leases are renewed to this time.
     pub(super) now: Time,
+    /// How long the running operation has waited for rate limits.
+    pub(super) throttled_nanos: u64,
     xid: u32,
     load: &'a RequestLoad,
     reply_limit: ReplyLimit,
@@ -84,6 +86,7 @@ impl<'a> Compound<'a> {
             handles: Filehandles::default(),
             sequencing: Sequencing::new(call.is_cached),
             now: clock::now(),
+            throttled_nanos: 0,
             xid,
             load: call.load,
             reply_limit: ReplyLimit::without_session(&settings.limits, header.minor),
@@ -211,14 +214,15 @@ impl<'a> Compound<'a> {
     }
 
     /// Logs and counts an operation. `since` is its start, and is set to the start of the next.
-    fn observe(&self, opcode: OpCode, status: Status, since: &mut Option<u64>) {
+    fn observe(&mut self, opcode: OpCode, status: Status, since: &mut Option<u64>) {
         tracing::debug!(operation = %opcode, %status);
         if let Some(since) = since {
             let began = std::mem::replace(since, clock::nanos());
+            let throttled_nanos = std::mem::take(&mut self.throttled_nanos);
             let finished = Finished {
                 opcode,
                 status,
-                nanos: since.saturating_sub(began),
+                nanos: since.saturating_sub(began + throttled_nanos),
             };
             let sender = || (self.connection.peer.ip(), self.sequencing.client_id());
             self.service.metrics.count(finished, sender);
