@@ -435,5 +435,6 @@ fn passing_sockets(sockets: &[PassedSocket], banner: &Path) -> Vec<String> {
 
 fn announced_address(banner: &str) -> Option<SocketAddr> {
     let (line, _) = banner.strip_prefix("Serving ")?.split_once('\n')?;
-    line.rsplit_once(" on ")?.1.parse().ok()
+    let (_, addresses) = line.rsplit_once(" on ")?;
+    addresses.split(", ").next()?.parse().ok()
 }

@@ -8,26 +8,41 @@ use std::{fs, io};
 
 impl ExportsFile {
     /// Reads `path`, and then `*.exports` in the directory `path.d`. It looks host names up.
+    /// `path` may be missing if that directory is there.
     pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Diagnostic> {
         let unreadable = |file: &Path, error: io::Error| Diagnostic {
             file: file.into(),
             line: None,
             message: format!("cannot read it: {error}"),
         };
-        let mut directory = path.as_os_str().to_owned();
-        directory.push(".d");
-        let more =
-            files_in(directory.as_ref()).map_err(|error| unreadable(directory.as_ref(), error))?;
+        let directory = directory_of(path);
+        let more = files_in(&directory).map_err(|error| unreadable(&directory, error))?;
+        // A machine that shares only ZFS datasets has no /etc/exports.
+        let is_absent = path
+            .symlink_metadata()
+            .is_err_and(|it| it.kind() == NotFound);
+        let first = (!is_absent || !directory.is_dir()).then(|| path.into());
 
         hosts.begin_table();
         let mut table = Self::default();
-        for file in [path.into()].into_iter().chain(more) {
+        for file in first.into_iter().chain(more) {
             let text = fs::read(&file).map_err(|error| unreadable(&file, error))?;
             let canonicalize = |path: &Path| path.canonicalize().ok();
             table.add_file(&file, &text, &mut |host| hosts.look_up(host), canonicalize)?;
         }
         Ok(table)
     }
+
+    /// The files that [`read`](Self::read) takes after `path`.
+    pub fn further_files(path: &Path) -> io::Result<Vec<PathBuf>> {
+        files_in(&directory_of(path))
+    }
+}
+
+fn directory_of(path: &Path) -> PathBuf {
+    let mut directory = path.as_os_str().to_owned();
+    directory.push(".d");
+    directory.into()
 }
 
 fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {

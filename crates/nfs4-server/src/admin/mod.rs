@@ -35,17 +35,21 @@ use report::{ExportHealth, Summary};
 pub struct Admin {
     rpc: Arc<RpcServer>,
     service: Arc<Service>,
-    address: SocketAddr,
+    addresses: Vec<SocketAddr>,
     started: Instant,
     checks: Checks,
 }
 
 impl Admin {
-    pub(crate) fn new(rpc: Arc<RpcServer>, service: Arc<Service>, address: SocketAddr) -> Self {
+    pub(crate) fn new(
+        rpc: Arc<RpcServer>,
+        service: Arc<Service>,
+        addresses: Vec<SocketAddr>,
+    ) -> Self {
         Self {
             rpc,
             service,
-            address,
+            addresses,
             started: Instant::now(),
             checks: Checks::default(),
         }
@@ -73,7 +77,8 @@ impl Admin {
         Summary {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
-            address: self.address,
+            address: self.addresses[0],
+            addresses: self.addresses.clone(),
             uptime_seconds: self.started.elapsed().as_secs(),
             lease_seconds: state.config().lease.as_secs(),
             grace: state.in_grace(),

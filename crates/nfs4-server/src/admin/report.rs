@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 pub struct Summary {
     pub version: String,
     pub pid: u32,
+    /// The first of `addresses`.
     pub address: SocketAddr,
+    #[serde(default)]
+    pub addresses: Vec<SocketAddr>,
     pub uptime_seconds: u64,
     pub lease_seconds: u64,
     pub grace: bool,

@@ -61,14 +61,13 @@ impl ConnectionTable {
         self.open.lock().len()
     }
 
+    pub(super) fn all(&self) -> Vec<Arc<Connection>> {
+        let open = self.open.lock();
+        open.values().filter_map(Weak::upgrade).collect()
+    }
+
     pub(super) fn drain(&self, deadline: Instant) {
-        let open: Vec<_> = self
-            .open
-            .lock()
-            .values()
-            .filter_map(Weak::upgrade)
-            .collect();
-        open.iter().for_each(|connection| connection.stop_reading());
+        self.all().iter().for_each(|it| it.stop_reading());
         let mut open = self.open.lock();
         (self.removed).wait_while_until(&mut open, |open| open.len() != 0, deadline);
     }

@@ -1,8 +1,10 @@
 //! Listening for connections.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use nfs4_export::policy::Peer;
@@ -38,14 +40,21 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub(crate) async fn accept_connections<P: Program>(
-    listener: tokio::net::TcpListener,
+    listeners: Vec<tokio::net::TcpListener>,
     rpc: Arc<RpcServer>,
     program: Arc<P>,
     background: BackgroundTasks,
 ) {
     let task = background.add("listener", Importance::Essential);
+    let mut turns = listeners.iter().cycle();
     for id in 1.. {
-        match listener.accept().await {
+        // They take turns, so that a flood on one does not starve the others.
+        let accepting = poll_fn(|context| {
+            let round = turns.by_ref().take(listeners.len());
+            let mut outcomes = round.map(|listener| listener.poll_accept(context));
+            outcomes.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        });
+        match accepting.await {
             Ok((socket, peer)) => {
                 task.restartable_step(|| {
                     let peer = Peer::from(peer).address;

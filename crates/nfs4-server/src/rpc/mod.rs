@@ -77,8 +77,13 @@ impl RpcServer {
     }
 
     /// Reads the certificates and checks the keytab again, before `exports` come into force.
+    /// Closes the connections whose certificates no longer pass.
     pub(crate) fn reload_security(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
-        self.security.prepare(exports)
+        self.security.prepare(exports)?;
+        for connection in self.connections.all() {
+            connection.verify_certificate_again();
+        }
+        Ok(())
     }
 
     pub(crate) fn connection_count(&self) -> usize {

@@ -46,7 +46,7 @@ impl From<io::Error> for StartError {
 
 /// A running server, with threads of its own. Dropping it stops it.
 pub struct Server {
-    address: SocketAddr,
+    addresses: Vec<SocketAddr>,
     running: Option<Running>,
 }
 
@@ -65,24 +65,31 @@ struct Threads {
 }
 
 impl Server {
-    /// What can fail comes before `Parts::new`, which uses up the record of a planned stop.
     pub fn start(listener: TcpListener, config: Config) -> Result<Self, StartError> {
-        let address = listener.local_addr()?;
+        Self::start_on(vec![listener], config)
+    }
+
+    /// What can fail comes before `Parts::new`, which uses up the record of a planned stop.
+    pub fn start_on(listeners: Vec<TcpListener>, config: Config) -> Result<Self, StartError> {
+        assert!(!listeners.is_empty(), "a server needs a listener");
+        let addresses = listeners.iter().map(TcpListener::local_addr);
+        let addresses = addresses.collect::<io::Result<_>>()?;
         let background = config.background.clone();
         let threads = Threads::start(background.clone())?;
         let runtime = threads.runtime().clone();
-        listener.set_nonblocking(true)?;
-        let listener = {
+        let listeners = listeners.into_iter().map(|listener| {
             let _context = runtime.enter();
-            tokio::net::TcpListener::from_std(listener)?
-        };
+            listener.set_nonblocking(true)?;
+            tokio::net::TcpListener::from_std(listener)
+        });
+        let listeners = listeners.collect::<io::Result<_>>()?;
 
         let (report_break, lease_breaks) = tokio::sync::mpsc::unbounded_channel();
         let (parts, record_writer) = Parts::new(config, runtime.clone(), report_break)?;
         threads.tick(parts.clone());
         // From here a failure stops the server, which writes that record again.
         let mut server = Self {
-            address,
+            addresses,
             running: Some(Running {
                 threads,
                 acceptor: None,
@@ -95,21 +102,22 @@ impl Server {
             let _context = runtime.enter();
             parts.effects.watch_directories()?;
         }
-        let accepting = accept_connections(listener, parts.rpc, parts.service, background);
+        let accepting = accept_connections(listeners, parts.rpc, parts.service, background);
         if let Some(running) = &mut server.running {
             running.acceptor = Some(runtime.spawn(accepting));
         }
         Ok(server)
     }
 
+    /// That of the first listener.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.addresses[0]
     }
 
     pub fn admin(&self) -> Admin {
         let running = self.running.as_ref().expect("only a stop takes it");
         let Parts { rpc, service, .. } = running.parts.clone();
-        Admin::new(rpc, service, self.address)
+        Admin::new(rpc, service, self.addresses.clone())
     }
 
     /// Closes all connections. Clients send their unanswered requests again.

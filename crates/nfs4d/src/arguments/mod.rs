@@ -9,12 +9,12 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-pub use serve::{Etcd, LogFormat, LogLevel, Serve};
+pub use serve::{Etcd, LogFormat, LogLevel, Serve, port_in_environment};
 use values::{host_and_port, seconds};
 
 /// A user-space NFSv4.0, 4.1 and 4.2 server.
 #[derive(Parser)]
-#[command(name = "nfs4d", version)]
+#[command(name = "nfs4d", version = version())]
 pub struct Arguments {
     /// Only check that `serve` could replace the running server, which gives this flag
     #[arg(long, hide = true)]
@@ -102,6 +102,10 @@ pub struct WhichServer {
     /// The running server's state directory [default: that of port 2049]
     #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
+
+    /// The running server's port, if it has a default state directory [default: $NFS4D_PORT, or 2049]
+    #[arg(long, value_name = "PORT")]
+    pub port: Option<u16>,
 }
 
 #[derive(Args)]
@@ -158,6 +162,20 @@ impl Arguments {
             std::process::exit(error.exit_code())
         })
     }
+}
+
+/// Such as `0.1.0 (+kerberos -etcd)`.
+fn version() -> &'static str {
+    let sign = |is_built| if is_built { '+' } else { '-' };
+    let (kerberos, etcd) = (
+        sign(cfg!(feature = "kerberos")),
+        sign(cfg!(feature = "etcd")),
+    );
+    format!(
+        "{} ({kerberos}kerberos {etcd}etcd)",
+        env!("CARGO_PKG_VERSION")
+    )
+    .leak()
 }
 
 /// Keeps clap's error and its tip, and drops the usage text.

@@ -1,5 +1,6 @@
 //! The flags of `nfs4d serve`. `move-state` shares those for etcd.
 
+use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +8,9 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, value_parser};
 
-use super::values::{etcd_url, group_name, seconds, socket_address};
+use super::values::{ListenAddress, etcd_url, group_name, listen_address, seconds, socket_address};
+
+const PORT_VARIABLE: &str = "NFS4D_PORT";
 
 #[derive(Args)]
 #[command(mut_args = with_variable)]
@@ -19,6 +22,10 @@ pub struct Serve {
     /// Serve what an exports(5) file says, and FILE.d/*.exports with it
     #[arg(long, value_name = "FILE", conflicts_with_all = ["dir", "options", "allow"])]
     pub exports: Option<PathBuf>,
+
+    /// Reload whenever FILE.d/*.exports change, as they do by `zfs set sharenfs`
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub watch_exports: bool,
 
     /// Take a user's groups from this machine, not from the client, which sends at most 16
     #[arg(long, value_parser = BoolishValueParser::new())]
@@ -36,11 +43,15 @@ pub struct Serve {
     #[arg(long, value_name = "CLIENT", value_delimiter = ',')]
     pub allow: Vec<String>,
 
-    /// Where to listen [default: 127.0.0.1:2049, or all addresses with --allow or --exports]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
-    pub listen: Option<SocketAddr>,
+    /// Where to listen; give it again for more [default: 127.0.0.1, or all addresses with --allow or --exports]
+    #[arg(long, value_name = "ADDR[:PORT]", value_delimiter = ',', value_parser = listen_address)]
+    pub listen: Vec<ListenAddress>,
 
-    /// Where to keep what must survive a restart [default: a folder per port, under
+    /// The port to listen on [default: 2049]
+    #[arg(long, value_name = "PORT")]
+    pub port: Option<u16>,
+
+    /// Where to keep what must survive a restart [default: a folder named after the first port, under
     /// /var/lib/nfs4d for root, else under the XDG state directory]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
@@ -92,6 +103,12 @@ pub struct Serve {
     /// The authorities whose certificates admit a client to an xprtsec=mtls export
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_ca: Option<PathBuf>,
+
+    /// A revocation list from each of those authorities, in PEM or DER form
+    ///
+    /// A reload reads it again, and closes the connections whose certificates it revokes.
+    #[arg(long, value_name = "FILE", requires = "tls_ca")]
+    pub tls_crl: Option<PathBuf>,
 
     /// The Kerberos keytab, for exports with sec=krb5, krb5i or krb5p [default: $KRB5_KTNAME, or /etc/krb5.keytab]
     #[arg(long, value_name = "FILE")]
@@ -146,7 +163,13 @@ pub struct Serve {
 impl Serve {
     /// Whether a lone server's arguments depend on the working directory.
     pub fn has_relative_paths(&self) -> bool {
-        let files = [&self.tls_cert, &self.tls_key, &self.tls_ca, &self.keytab];
+        let files = [
+            &self.tls_cert,
+            &self.tls_key,
+            &self.tls_ca,
+            &self.tls_crl,
+            &self.keytab,
+        ];
         let paths = [&self.dir, &self.exports, &self.state_dir].into_iter();
         paths.chain(files).flatten().any(|path| path.is_relative())
     }
@@ -205,5 +228,13 @@ pub enum LogLevel {
 /// Lets a setting be given in the environment too: `--state-dir` as `NFS4D_STATE_DIR`, and so on.
 pub fn with_variable(setting: Arg) -> Arg {
     let name = format!("NFS4D_{}", setting.get_id()).to_uppercase();
+    // Kubernetes sets NFS4D_PORT=tcp://ADDR:PORT in each pod beside a service called nfs4d.
+    if name == PORT_VARIABLE && env::var(&name).is_ok_and(|it| it.starts_with("tcp://")) {
+        return setting;
+    }
     setting.env(&*name.leak())
+}
+
+pub fn port_in_environment() -> Option<u16> {
+    env::var(PORT_VARIABLE).ok()?.parse().ok()
 }

@@ -9,6 +9,32 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
         .map_err(|_| "write an address and a port, like 127.0.0.1:2049 or [::]:2049")
 }
 
+/// A value of `--listen`.
+#[derive(Clone, Copy)]
+pub struct ListenAddress {
+    address: SocketAddr,
+    has_port: bool,
+}
+
+impl ListenAddress {
+    pub fn with_default_port(mut self, port: u16) -> SocketAddr {
+        if !self.has_port {
+            self.address.set_port(port);
+        }
+        self.address
+    }
+}
+
+/// IPv6 needs its brackets even without a port, since `::1:2049` is an address too.
+pub fn listen_address(text: &str) -> Result<ListenAddress, &'static str> {
+    let text = text.trim();
+    let parse =
+        |text, has_port| socket_address(text).map(|address| ListenAddress { address, has_port });
+    parse(text, true)
+        .or(parse(&format!("{text}:0"), false))
+        .map_err(|_| "write an address, like 127.0.0.1:2049, 10.0.0.1 or [::], or use --port")
+}
+
 pub fn host_and_port(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),

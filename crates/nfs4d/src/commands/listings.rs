@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::arguments::Listing;
+use crate::config::addresses;
 use crate::control::reports::{GroupStatus, Status};
 use crate::control::{Request, client};
 use crate::output;
@@ -61,9 +62,10 @@ fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
     let (days, seconds) = (it.uptime_seconds / 86_400, it.uptime_seconds % 86_400);
     let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
     let uptime = format!("{days} d {hours:02}:{minutes:02}:{seconds:02}");
+    let addresses = [&[it.address], it.addresses.get(1..).unwrap_or_default()].concat();
     let facts = [
         ("pid", it.pid.to_string()),
-        ("address", it.address.to_string()),
+        ("address", addresses::list(&addresses)),
         ("uptime", uptime),
         ("lease", format!("{} s", it.lease_seconds)),
         ("grace", if it.grace { "yes" } else { "no" }.into()),

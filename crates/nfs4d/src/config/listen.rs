@@ -1,17 +1,22 @@
-//! Opening the NFS port and the HTTP port, unless systemd passes them.
+//! Opening the NFS ports and the HTTP port, unless systemd passes them.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{anyhow, ensure};
 
-use super::NFS_PORT;
+use super::addresses::{self, Addresses};
 use super::passed_sockets::{PassedSockets, Port, StoreChanges, stored_name};
 use crate::arguments::Serve;
 
 pub struct Listeners {
-    pub nfs: TcpListener,
+    /// Never empty.
+    pub nfs: Vec<TcpListener>,
     pub metrics: Option<TcpListener>,
+}
+
+pub fn addresses_of(listeners: &[TcpListener]) -> io::Result<Vec<SocketAddr>> {
+    listeners.iter().map(TcpListener::local_addr).collect()
 }
 
 /// A supervised server gives no `metrics`: its supervisor answers there, also while it does not run.
@@ -19,29 +24,35 @@ pub fn for_server(
     arguments: &Serve,
     metrics: Option<SocketAddr>,
 ) -> anyhow::Result<(Listeners, StoreChanges)> {
-    let default = match (&arguments.allow[..], &arguments.exports) {
-        ([], None) => SocketAddr::from((Ipv4Addr::LOCALHOST, NFS_PORT)),
-        _ => SocketAddr::from((Ipv6Addr::UNSPECIFIED, NFS_PORT)),
-    };
-    let address = arguments.listen.unwrap_or(default);
+    let addresses = Addresses::of(arguments)?;
     let mut passed = PassedSockets::take()?;
-    let nfs = match take_activated(&mut passed, Port::Nfs, arguments.listen)? {
-        None => passed.take_stored(&stored_name(Port::Nfs, address)),
-        activated => activated,
-    };
+    let mut nfs = passed.take_activated(Port::Nfs);
+    let mut wanted = Vec::new();
+    if nfs.is_empty() {
+        for address in addresses.to_bind() {
+            wanted.push((
+                address,
+                passed.take_stored(&stored_name(Port::Nfs, address)),
+            ));
+        }
+    } else {
+        addresses.require_agreement(&addresses_of(&nfs)?)?;
+    }
     // This frees the ports that are no longer wanted, so it comes before any is bound.
     let (metrics, mut changes) = for_metrics(passed, metrics)?;
-    let nfs = match nfs {
-        Some(nfs) => nfs,
-        None => bind(Port::Nfs, address, arguments.listen.is_none(), &mut changes)?,
-    };
+    for (address, stored) in wanted {
+        nfs.push(match stored {
+            Some(listener) => listener,
+            None => bind(Port::Nfs, address, addresses.is_default(), &mut changes)?,
+        });
+    }
     Ok((Listeners { nfs, metrics }, changes))
 }
 
 pub fn for_supervisor(arguments: &Serve) -> anyhow::Result<(Option<TcpListener>, StoreChanges)> {
     let mut passed = PassedSockets::take()?;
     ensure!(
-        passed.take_activated(Port::Nfs).is_none(),
+        passed.take_activated(Port::Nfs).is_empty(),
         "a member of a failover group cannot take its NFS port from a socket unit, because only the leader may listen; disable that unit"
     );
     for_metrics(passed, arguments.metrics)
@@ -51,8 +62,15 @@ fn for_metrics(
     mut passed: PassedSockets,
     address: Option<SocketAddr>,
 ) -> anyhow::Result<(Option<TcpListener>, StoreChanges)> {
-    let listener = take_activated(&mut passed, Port::Metrics, address)?
-        .or_else(|| passed.take_stored(&stored_name(Port::Metrics, address?)));
+    let activated = passed.take_activated(Port::Metrics).pop();
+    if let Some((listener, given)) = activated.as_ref().zip(address) {
+        let actual = listener.local_addr()?;
+        ensure!(
+            addresses::is_met(given, actual),
+            addresses::disagreement("--metrics", &given.to_string(), &actual.to_string())
+        );
+    }
+    let listener = activated.or_else(|| passed.take_stored(&stored_name(Port::Metrics, address?)));
     let mut changes = StoreChanges {
         removed: passed.close_the_rest(),
         added: Vec::new(),
@@ -62,22 +80,6 @@ fn for_metrics(
         (listener, _) => listener,
     };
     Ok((listener, changes))
-}
-
-fn take_activated(
-    passed: &mut PassedSockets,
-    port: Port,
-    given: Option<SocketAddr>,
-) -> anyhow::Result<Option<TcpListener>> {
-    let listener = passed.take_activated(port);
-    if let Some((listener, given)) = listener.as_ref().zip(given) {
-        let (actual, flag) = (listener.local_addr()?, flag_of(port));
-        ensure!(
-            given.ip() == actual.ip() && [0, actual.port()].contains(&given.port()),
-            "{flag} says {given}, but the socket unit listens on {actual}; change that unit, or leave out {flag}"
-        );
-    }
-    Ok(listener)
 }
 
 /// The default address does without IPv6 where there is none.
@@ -94,16 +96,14 @@ fn bind(
         address.set_ip(Ipv4Addr::UNSPECIFIED.into());
         listener = nfs4_server::listen(address);
     }
-    let listener = listener.map_err(|error| cannot_listen(address, &error, flag_of(port)))?;
-    changes.added.push((name, listener.try_clone()?.into()));
-    Ok(listener)
-}
-
-fn flag_of(port: Port) -> &'static str {
-    match port {
+    let flag = match port {
+        Port::Nfs if is_default => "--port",
         Port::Nfs => "--listen",
         Port::Metrics => "--metrics",
-    }
+    };
+    let listener = listener.map_err(|error| cannot_listen(address, &error, flag))?;
+    changes.added.push((name, listener.try_clone()?.into()));
+    Ok(listener)
 }
 
 fn cannot_listen(address: SocketAddr, error: &io::Error, flag: &str) -> anyhow::Error {

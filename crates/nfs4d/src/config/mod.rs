@@ -1,5 +1,6 @@
 //! From the arguments to a server's settings.
 
+pub mod addresses;
 pub mod exports;
 pub mod listen;
 pub mod passed_sockets;
@@ -33,6 +34,10 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
     ensure!(
         !(arguments.force_delegations && arguments.no_delegations),
         "--force-delegations cannot be used with --no-delegations"
+    );
+    ensure!(
+        !arguments.watch_exports || arguments.exports.is_some(),
+        "--watch-exports needs --exports"
     );
     config.lease = Duration::from_secs(arguments.lease.into());
     config.delegations = !arguments.no_delegations;

@@ -72,16 +72,16 @@ impl PassedSockets {
             _ => Port::Nfs,
         };
         ensure!(
-            self.activated.iter().all(|(other, _)| *other != port),
-            "it is a second socket for {port}; pass one for NFS, and at most one with FileDescriptorName=metrics"
+            port == Port::Nfs || self.activated.iter().all(|(other, _)| *other != port),
+            "it is a second socket with FileDescriptorName=metrics; pass at most one"
         );
         self.activated.push((port, socket.into()));
         Ok(())
     }
 
-    pub fn take_activated(&mut self, port: Port) -> Option<TcpListener> {
-        let index = self.activated.iter().position(|(it, _)| *it == port)?;
-        Some(self.activated.remove(index).1)
+    pub fn take_activated(&mut self, port: Port) -> Vec<TcpListener> {
+        let taken = self.activated.extract_if(.., |(it, _)| *it == port);
+        taken.map(|(_, listener)| listener).collect()
     }
 
     pub fn take_stored(&mut self, name: &str) -> Option<TcpListener> {

@@ -23,6 +23,7 @@ pub fn tls_files(arguments: &Serve) -> anyhow::Result<Option<TlsFiles>> {
         certificates: absolute(certificates)?,
         key: absolute(key)?,
         authorities,
+        revocation_lists: arguments.tls_crl.as_ref().map(absolute).transpose()?,
     }))
 }
 

@@ -1,16 +1,15 @@
 //! The client's end of the control socket, for the commands and for a supervisor.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use serde::de::DeserializeOwned;
 
-use super::{Answer, Request, SOCKET, SUPERVISED_SOCKET, SocketPath};
+use super::{Answer, Request, SUPERVISED_SOCKET, SocketPath, locate};
 use crate::arguments::WhichServer;
-use crate::config::{NFS_PORT, state_dir};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a stop and a start, with both hooks or a check.
@@ -41,10 +40,10 @@ pub struct Answers {
 
 impl Answers {
     pub fn to(server: &WhichServer, request: &Request) -> anyhow::Result<Self> {
-        Self::on(connect(server)?, request)
+        Self::on(locate::connect(server)?, request)
     }
 
-    fn on(mut stream: UnixStream, request: &Request) -> anyhow::Result<Self> {
+    pub(super) fn on(mut stream: UnixStream, request: &Request) -> anyhow::Result<Self> {
         let timeout = match request {
             Request::Sample(period) | Request::Ping(period) => ANSWER_TIMEOUT + *period,
             // The check of the threads and that of the exports may each take `timeout`.
@@ -75,40 +74,4 @@ impl Answers {
         answer.pop();
         Ok(answer)
     }
-}
-
-fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {
-    let state_dir = match &server.state_dir {
-        Some(state_dir) => state_dir.clone(),
-        None => state_dir::default_for(NFS_PORT)?,
-    };
-    let connected =
-        SocketPath::new(&state_dir, SOCKET).and_then(|it| UnixStream::connect(it.get()));
-    connected.map_err(|error| explain(&error, &state_dir, server.state_dir.is_none()))
-}
-
-fn explain(error: &io::Error, state_dir: &Path, is_default: bool) -> anyhow::Error {
-    let shown = state_dir.display();
-    match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-            let advice = match sibling_with_socket(state_dir).filter(|_| is_default) {
-                Some(other) => format!("try --state-dir {other}"),
-                None => "give the server's --state-dir".into(),
-            };
-            anyhow!("no nfs4d is running with the state directory {shown}; {advice}")
-        }
-        ErrorKind::PermissionDenied => {
-            anyhow!("cannot reach the server in {shown}: only root and its own user may")
-        }
-        _ => anyhow!("cannot reach the server in {shown}: {error}"),
-    }
-}
-
-/// The default directory of a server on another port.
-fn sibling_with_socket(state_dir: &Path) -> Option<String> {
-    let siblings = state_dir.parent()?.read_dir().ok()?.flatten();
-    siblings
-        .map(|entry| entry.path())
-        .find(|path| path != state_dir && path.join(SOCKET).exists())
-        .map(|path| path.display().to_string())
 }

@@ -2,6 +2,7 @@
 //! carries one request and its answer, each a line of JSON. `endpoints` has the server's end.
 
 pub mod client;
+mod locate;
 pub mod reports;
 
 use std::fs::File;

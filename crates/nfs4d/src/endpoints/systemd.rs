@@ -1,12 +1,19 @@
 //! Notifications to systemd. Without `NOTIFY_SOCKET` nothing is sent.
 
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixDatagram;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{LazyLock, Weak};
 use std::time::Duration;
 use std::{env, io, thread};
 
+use rustix::net::{
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg_addr,
+};
 use sd_notify::NotifyState;
 
 use crate::config::passed_sockets::StoreChanges;
@@ -101,11 +108,28 @@ fn notify_with(states: &[NotifyState<'static>], descriptor: Option<OwnedFd>) {
 
 /// Blocks while systemd's socket is full.
 fn send(states: &[NotifyState], descriptor: Option<OwnedFd>) {
-    let sent = match descriptor {
-        Some(descriptor) => sd_notify::notify_with_fds(states, &[descriptor.as_fd()]),
-        None => sd_notify::notify(states),
+    let Some(name) = env::var_os("NOTIFY_SOCKET") else {
+        return;
     };
-    if let Err(error) = sent {
+    let text = String::from_iter(states.iter().map(|state| format!("{state}\n")));
+    if let Err(error) = send_to(name.as_bytes(), &text, descriptor) {
         tracing::warn!("cannot notify the service manager: {error}");
     }
+}
+
+/// sd-notify's own functions would take `@name` for a path.
+fn send_to(name: &[u8], text: &str, descriptor: Option<OwnedFd>) -> io::Result<()> {
+    let address = match name.strip_prefix(b"@") {
+        Some(name) => SocketAddrUnix::new_abstract_name(name)?,
+        None => SocketAddrUnix::new(name)?,
+    };
+    let descriptors = Vec::from_iter(descriptor.iter().map(AsFd::as_fd));
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    }
+    let (socket, text) = (UnixDatagram::unbound()?, [IoSlice::new(text.as_bytes())]);
+    sendmsg_addr(socket, &address, &text, &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
 }

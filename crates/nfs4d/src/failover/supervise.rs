@@ -9,8 +9,9 @@ use tokio::sync::watch;
 use super::proxy::Proxy;
 use super::settings;
 use crate::arguments::Serve;
+use crate::config::addresses::Addresses;
 use crate::config::exports::ExportsSource;
-use crate::config::{self, NFS_PORT, listen, state_dir};
+use crate::config::{self, listen, state_dir};
 use crate::control::{self, Request};
 use crate::endpoints::control_socket::{ControlSocket, Upgrades};
 use crate::endpoints::{Instance, http, start_reloader, systemd};
@@ -24,8 +25,8 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     };
     config::check(arguments, &source)?;
     let (group, host) = (settings::group(&arguments.etcd)?, settings::host()?);
-    let port = arguments.listen.map_or(NFS_PORT, |address| address.port());
-    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
+    let addresses = Addresses::of(arguments)?.to_bind();
+    let state_dir = state_dir::for_server(arguments.state_dir.as_deref(), &addresses)?;
     let directory = MemberDirectory::lock(&state_dir)?;
 
     let runtime = nfs4_failover::runtime()?;

@@ -1,9 +1,11 @@
 //! `nfs4d serve`: `start.rs` starts the server, and `serving.rs` waits for a signal or an upgrade.
 
 mod banner;
+mod exports_watch;
 mod running;
 mod serving;
 mod start;
+mod write_advice;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;

@@ -8,7 +8,8 @@ use anyhow::Context;
 use nfs4_server::store::StateDirectory;
 use nfs4_server::{Config, PermissionGroups, Server};
 
-use super::banner;
+use super::banner::Banner;
+use super::exports_watch::ExportsWatch;
 use super::running::RunningServer;
 use super::serving::{self, Serving};
 use crate::arguments::Serve;
@@ -39,11 +40,17 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     }
     let limits = limits(arguments)?;
     let source = ExportsSource::of(arguments)?;
+    let watched = arguments
+        .exports
+        .as_deref()
+        .filter(|_| arguments.watch_exports);
+    let watch = watched.map(ExportsWatch::new).transpose()?;
     let (exports, _) = source.read()?;
-    let (mount_path, source_path) = (banner::mount_path(&exports), source.path().to_owned());
     let (listeners, store_changes) = origin.listeners(arguments)?;
-    let port = listeners.nfs.local_addr()?.port();
-    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
+    let addresses = listen::addresses_of(&listeners.nfs)?;
+    let state_dir = state_dir::for_server(arguments.state_dir.as_deref(), &addresses)?;
+    let banner = (!matches!(origin, Origin::Upgrade(_)))
+        .then(|| Banner::new(arguments, source.path(), &exports, &addresses));
     let mut config = configure(Config::new(exports, &state_dir), arguments)?;
     config.limits = limits;
     config.metrics |= listeners.metrics.is_some();
@@ -73,6 +80,9 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
         http::serve(listener.try_clone()?, instance(), arguments.health_timeout)?;
     }
     let reloads = start_reloader(instance(), |it| drop(it.reload()))?;
+    if let Some(watch) = watch {
+        watch.start(reloads.clone())?;
+    }
     systemd::feed_watchdog(instance())?;
     let (socket_name, inherited) = match origin {
         Origin::CommandLine => (control::SOCKET, None),
@@ -85,7 +95,7 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
         link.arm_fence()?;
     }
 
-    let server = Server::start(listeners.nfs, config)?;
+    let server = Server::start_on(listeners.nfs, config)?;
     running.set_admin(server.admin());
     listeners.metrics.iter().for_each(http::announce);
     let socket = ControlSocket::open_or_warn(&state_dir, socket_name, instance(), upgrades);
@@ -93,8 +103,8 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
         // Without it, the next program makes a new socket.
         let _ = requests.pass_on(handoff::CONTROL_SOCKET, socket.listener());
     }
-    if !matches!(origin, Origin::Upgrade(_)) {
-        banner::print(&source_path, &mount_path, server.address());
+    if let Some(banner) = banner {
+        banner.print();
     }
     systemd::ready();
     if let Origin::Supervisor(link) = origin {
@@ -116,7 +126,9 @@ impl Origin<'_> {
             Self::CommandLine => listen::for_server(arguments, arguments.metrics),
             Self::Supervisor(_) => listen::for_server(arguments, None),
             Self::Upgrade(handoff) => {
-                let nfs: TcpListener = handoff.require(handoff::NFS_PORT)?;
+                let mut nfs: Vec<TcpListener> = vec![handoff.require(handoff::NFS_PORT)?];
+                let further = handoff.all(handoff::FURTHER_NFS_PORT)?;
+                nfs.extend(further.into_iter().map(TcpListener::from));
                 let metrics = handoff.get(handoff::METRICS_PORT)?;
                 Ok((Listeners { nfs, metrics }, StoreChanges::default()))
             }
@@ -158,7 +170,10 @@ fn pass_on(
     listeners: &Listeners,
     groups: Option<&PermissionGroups>,
 ) -> std::io::Result<()> {
-    requests.pass_on(handoff::NFS_PORT, &listeners.nfs)?;
+    requests.pass_on(handoff::NFS_PORT, &listeners.nfs[0])?;
+    for listener in &listeners.nfs[1..] {
+        requests.pass_on(handoff::FURTHER_NFS_PORT, listener)?;
+    }
     if let Some(listener) = &listeners.metrics {
         requests.pass_on(handoff::METRICS_PORT, listener)?;
     }

@@ -29,6 +29,8 @@ const VARIABLE: &str = "NFS4D_HANDOFF";
 const LOG_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub const NFS_PORT: &str = "nfs";
+/// Those after the first, in their order.
+pub const FURTHER_NFS_PORT: &str = "further-nfs";
 pub const METRICS_PORT: &str = "metrics";
 pub const CONTROL_SOCKET: &str = "control";
 pub const STATE_DIR_LOCK: &str = "lock";

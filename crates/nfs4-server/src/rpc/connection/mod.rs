@@ -36,6 +36,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 
 use super::accounts::Account;
+use super::security::{CurrentTlsConfig, TlsFailure};
 use super::{PendingCalls, Reply};
 use crate::limits::ServerLimits;
 use crate::name_service::LookupQueue;
@@ -103,7 +104,7 @@ pub(super) enum CloseReason {
     NotRpc,
     #[error(transparent)]
     TimedOut(Timeout),
-    #[error("TLS failed: {0}")]
+    #[error("TLS failed: {}", TlsFailure(.0))]
     Tls(#[from] rustls::Error),
     #[error("it sent other calls along with its TLS probe")]
     CallsAroundTlsProbe,
@@ -230,7 +231,7 @@ impl Connection {
     /// Sends `reply` in the clear, and everything after it under TLS.
     pub(super) fn start_tls(
         &self,
-        config: Arc<rustls::ServerConfig>,
+        config: CurrentTlsConfig,
         reply: Segments,
     ) -> Result<(), CloseReason> {
         // The reply to a running request would pass for one that was asked for under TLS.
@@ -241,6 +242,13 @@ impl Connection {
         self.send(reply);
         self.tls.get_or_init(|| tls);
         Ok(())
+    }
+
+    /// Closes the connection if a handshake would now refuse its certificate.
+    pub(super) fn verify_certificate_again(&self) {
+        if let Some(Err(refusal)) = self.tls.get().map(Tls::verify_again) {
+            self.close_for(&refusal.into());
+        }
     }
 
     /// Lets `work` queue bytes under the TLS session's lock, and writes them after it has returned.

@@ -1,30 +1,59 @@
 //! The TLS session of one connection (RFC 9289). It turns bytes into bytes, and touches no socket.
 
 use std::io::{self, BufRead, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use nfs4_export::policy::Transport;
 use parking_lot::Mutex;
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConnection;
 
 use super::CloseReason;
+use crate::rpc::security::{CurrentTlsConfig, TlsConfig};
 
 pub(super) struct Tls {
     /// Held until the encrypted bytes are queued, since TLS records must leave in order.
     session: Mutex<ServerConnection>,
     established: OnceLock<Transport>,
+    config: CurrentTlsConfig,
+    began_with: Weak<TlsConfig>,
+    /// Set once a reload has refused the certificate. Nothing is decrypted afterwards.
+    refusal: OnceLock<rustls::Error>,
 }
 
 impl Tls {
-    pub(super) fn new(config: Arc<ServerConfig>) -> Result<Self, rustls::Error> {
-        let mut session = ServerConnection::new(config)?;
+    pub(super) fn new(config: CurrentTlsConfig) -> Result<Self, rustls::Error> {
+        let present = config.load_full();
+        let mut session = ServerConnection::new(Arc::clone(&present.server))?;
         // The connection's own limits bound what is buffered.
         session.set_buffer_limit(None);
         Ok(Self {
             session: Mutex::new(session),
             established: OnceLock::new(),
+            config,
+            began_with: Arc::downgrade(&present),
+            refusal: OnceLock::new(),
         })
+    }
+
+    /// Follows a reload. A handshake that ends later does the same in `establish`.
+    pub(super) fn verify_again(&self) -> Result<(), rustls::Error> {
+        let chain = self.session.lock().peer_certificates().map(<[_]>::to_vec);
+        let verified = self.config.load().verify(&chain.unwrap_or_default());
+        verified.inspect_err(|error| _ = self.refusal.set(error.clone()))
+    }
+
+    fn establish(&self, session: &ServerConnection) -> Result<(), rustls::Error> {
+        let (chain, present) = (session.peer_certificates(), self.config.load());
+        // A client could otherwise outlast a revocation by pausing in its handshake.
+        if Arc::as_ptr(&present) != self.began_with.as_ptr() {
+            present.verify(chain.unwrap_or_default())?;
+        }
+        self.established.get_or_init(|| match chain {
+            Some(_) => Transport::MutualTls,
+            None => Transport::Tls,
+        });
+        Ok(())
     }
 
     pub(super) fn transport(&self) -> Transport {
@@ -44,16 +73,15 @@ impl Tls {
         queue: impl FnOnce(Bytes),
     ) -> Result<bool, CloseReason> {
         let mut session = self.session.lock();
+        if let Some(refusal) = self.refusal.get() {
+            return Err(refusal.clone().into());
+        }
         let mut process = || {
             while !received.is_empty() {
                 session.read_tls(&mut received)?;
                 let state = session.process_new_packets()?;
-                if !session.is_handshaking() {
-                    let transport = match session.peer_certificates() {
-                        Some(_) => Transport::MutualTls,
-                        None => Transport::Tls,
-                    };
-                    self.established.get_or_init(|| transport);
+                if !session.is_handshaking() && !self.is_established() {
+                    self.establish(&session)?;
                 }
                 let mut reader = session.reader();
                 while let Ok(plain @ [_, ..]) = reader.fill_buf() {

@@ -3,16 +3,20 @@
 //! [`Security`] swaps the first two atomically at a reload. The contexts are in a sharded map.
 
 mod contexts;
+mod revocation_lists;
+mod tls_config;
 mod tls_files;
+mod x509;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use nfs4_export::policy::{ExportSpec, Options, Transport};
 use nfs4_gss::Acceptor;
 
 pub(crate) use contexts::{Contexts, GssContext};
+pub(crate) use tls_config::{CurrentTlsConfig, TlsConfig, TlsFailure};
 pub use tls_files::{TlsFiles, check_authorities, check_certificate};
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +38,7 @@ pub enum SecurityError {
 
 pub(crate) struct Security {
     tls_files: Option<TlsFiles>,
-    tls: ArcSwapOption<rustls::ServerConfig>,
+    tls: OnceLock<CurrentTlsConfig>,
     /// Present once an export has asked for Kerberos.
     acceptor: ArcSwapOption<Acceptor>,
     contexts: Contexts,
@@ -44,14 +48,14 @@ impl Security {
     pub(crate) fn new(tls_files: Option<TlsFiles>, max_contexts: usize) -> Self {
         Self {
             tls_files,
-            tls: ArcSwapOption::empty(),
+            tls: OnceLock::new(),
             acceptor: ArcSwapOption::empty(),
             contexts: Contexts::new(max_contexts),
         }
     }
 
-    pub(super) fn tls_config(&self) -> Option<Arc<rustls::ServerConfig>> {
-        self.tls.load_full()
+    pub(super) fn tls_config(&self) -> Option<CurrentTlsConfig> {
+        self.tls.get().cloned()
     }
 
     pub(super) fn acceptor(&self) -> Option<Arc<Acceptor>> {
@@ -91,7 +95,10 @@ impl Security {
             let acceptor = Acceptor::new().map_err(failed)?;
             self.acceptor.store(Some(Arc::new(acceptor)));
         }
-        self.tls.store(tls.map(Arc::new));
+        if let Some(tls) = tls.map(Arc::new) {
+            let first = || Arc::new(ArcSwap::new(Arc::clone(&tls)));
+            self.tls.get_or_init(first).store(tls);
+        }
         Ok(())
     }
 }
