@@ -6,6 +6,7 @@ use std::time::Duration;
 use nfs4_export::policy::ExportSpec;
 use nfs4_export::{BackgroundTasks, PermissionGroups, Watermarks};
 
+use crate::audit::AuditSettings;
 use crate::limits::ServerLimits;
 use crate::rpc::security::{Security, SecurityError, TlsFiles};
 use crate::store::ExternalStore;
@@ -33,6 +34,7 @@ pub struct Config {
     pub manage_gids: bool,
     /// Whether operations are counted for [`Admin::metrics`](crate::admin::Admin::metrics).
     pub metrics: bool,
+    pub audit: Option<AuditSettings>,
     /// The domain in `user@domain`.
     pub domain: String,
     pub tls: Option<TlsFiles>,
@@ -61,6 +63,7 @@ impl Config {
             local_locks: true,
             manage_gids: false,
             metrics: false,
+            audit: None,
             domain: "localdomain".into(),
             tls: None,
             watermarks: Watermarks::default(),

@@ -20,6 +20,9 @@ mod name_service;
 // Counts and latencies of operations.
 mod metrics;
 
+// The audit log: its lines, its queue and its file.
+mod audit;
+
 // The state directory.
 pub mod store;
 
@@ -47,10 +50,12 @@ mod config;
 // Starting and stopping.
 mod server;
 
+pub use audit::{AuditError, AuditSettings};
 pub use config::Config;
 #[cfg(feature = "instruments")]
 pub use instruments::{Entering, Instruments, IoGate, IoOperation, StateGate};
 pub use limits::{LimitError, ServerLimits};
+pub use nfs4::PROBE_TAG;
 pub use nfs4_export::PermissionGroups;
 pub use rpc::listen;
 pub use rpc::security::{SecurityError, TlsFiles, check_authorities, check_certificate};

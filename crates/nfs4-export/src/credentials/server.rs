@@ -100,7 +100,7 @@ impl ServerCredentials {
         let mut ids = Ids::squashed(&options, claimed);
         if !(self.fixed.is_empty() && self.uids.is_complete() && self.gids.is_complete()) {
             let own = self.own_ids_for(&ids, &options, claimed);
-            ids = own.unwrap_or_else(|| self.with_gaps(ids, &options));
+            ids = own.unwrap_or_else(|| self.with_gaps(ids, &options, peer));
         }
         ExportCaller::new(peer.clone(), options, ids)
     }
@@ -127,7 +127,7 @@ impl ServerCredentials {
     }
 
     /// Removes the unmapped ids, and notes which of the rest a thread cannot take on.
-    fn with_gaps(&self, mut ids: Ids, options: &Options) -> Ids {
+    fn with_gaps(&self, mut ids: Ids, options: &Options, peer: &Peer) -> Ids {
         // Only the kernel can tell the overflow id from the unmapped ids that it stands for.
         let is_usable = |map: &IdMap, id, gap| match self.fixed.contains(gap) {
             true => map.is_unambiguous(id),
@@ -139,8 +139,9 @@ impl ServerCredentials {
         if !self.uids.maps(ids.uid.as_raw()) && ids.uid != anonymous.uid {
             self.logged_unmapped_user.call_once(|| {
                 tracing::warn!(
-                    "uid {} is not mapped in the server's user namespace; such users are squashed to the anonymous uid",
-                    ids.uid.as_raw()
+                    "uid {} is not mapped in the server's user namespace; such users, as this one at {}, are squashed to the anonymous uid",
+                    ids.uid.as_raw(),
+                    peer.address
                 );
             });
             ids.uid = anonymous.uid;
@@ -157,8 +158,9 @@ impl ServerCredentials {
             if !self.gids.maps(gid.as_raw()) && gid != anonymous.gid {
                 self.logged_unmapped_group.call_once(|| {
                     tracing::warn!(
-                        "gid {} is not mapped in the server's user namespace; such groups are dropped",
-                        gid.as_raw()
+                        "gid {} is not mapped in the server's user namespace; such groups, as this one of uid {uid} at {}, are dropped",
+                        gid.as_raw(),
+                        peer.address
                     );
                 });
             }
@@ -194,8 +196,9 @@ impl ServerCredentials {
         if !self.can_switch() && caller.keeps_servers_uid() {
             self.logged_refusal.call_once(|| {
                 tracing::warn!(
-                    "refused uid {}, which has only its own rights; the option `all_squash`, without `anonuid`, lets every client act as the server's user (uid {})",
+                    "refused uid {} at {}, which has only its own rights; the option `all_squash`, without `anonuid`, lets every client act as the server's user (uid {})",
                     caller.uid(),
+                    caller.peer().address,
                     self.ids.uid.as_raw()
                 );
             });

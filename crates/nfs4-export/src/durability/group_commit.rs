@@ -42,7 +42,7 @@ fn sync_fs_job((fs, first): FsSyncJob, queue: &SegQueue<FsSyncJob>) {
         run_hook!(fs, Flush { file: all })?;
         Ok(sync_all_metadata(&fs)?)
     };
-    let outcome = failing_on_panic(sync).inspect_err(|&error| fs.note_sync_failure(error));
+    let outcome = failing_on_panic(sync).inspect_err(|&error| fs.note_sync_failure(None, error));
     waiting.iter().for_each(|waiter| waiter.report(outcome));
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct FsContext {
     open_by_handle: bool,
     watermarks: Watermarks,
     write_verifier: AtomicU64,
+    directory_moves: AtomicU64,
     #[cfg(feature = "instruments")]
     hook: Option<Arc<dyn crate::instruments::Hook>>,
 }
@@ -44,6 +45,7 @@ impl FsContext {
             open_by_handle: settings.open_by_handle,
             watermarks: settings.watermarks,
             write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
+            directory_moves: AtomicU64::new(0),
             #[cfg(feature = "instruments")]
             hook: settings.hook.clone(),
         })
@@ -68,6 +70,15 @@ impl FsContext {
     /// Makes clients send again whatever they have not seen committed.
     pub(super) fn change_write_verifier(&self) {
         self.write_verifier.fetch_add(1, SeqCst);
+    }
+
+    /// Advances before and after the server renames a directory, which changes the paths beneath it.
+    pub(crate) fn directory_moves(&self) -> u64 {
+        self.directory_moves.load(SeqCst)
+    }
+
+    pub(crate) fn note_directory_move(&self) {
+        self.directory_moves.fetch_add(1, SeqCst);
     }
 
     /// A directory and a name that lead to an open file, for calls that refuse `O_PATH`.

@@ -32,6 +32,8 @@ pub(crate) struct Filesystem {
     one_sync_covers_all: bool,
     /// Whether any export has ever let any client change the file system.
     has_writers: AtomicBool,
+    /// Held from the rename of a directory until its observer has been told, if there is one.
+    pub(crate) moving_directory: parking_lot::Mutex<()>,
     throttle: DirtyThrottle,
     /// Shared among the subvolumes of a btrfs.
     pools: Arc<FsPools>,
@@ -71,6 +73,7 @@ impl Filesystem {
                 && kernel_version() >= (6, 4)
                 && has_ext4_journal(device),
             has_writers: AtomicBool::new(false),
+            moving_directory: parking_lot::Mutex::new(()),
             directory_mount: AtomicU64::new(status.stx_mnt_id),
             latest_mount: AtomicU64::new(status.stx_mnt_id),
             is_superseded: AtomicBool::new(false),
@@ -155,11 +158,14 @@ impl Filesystem {
         self.has_writers.store(true, SeqCst);
     }
 
-    pub(crate) fn note_sync_failure(&self, error: Error) {
+    /// Without `file`, the whole file system was being synced.
+    pub(crate) fn note_sync_failure(&self, file: Option<BorrowedFd<'_>>, error: Error) {
         self.context.change_write_verifier();
+        let path = self.context.path_of(file.unwrap_or(self.directory.as_fd()));
         tracing::error!(
             file_system = self.id,
-            "a sync failed, so the write verifier changes: {error}"
+            "a sync failed in {:?}, so the write verifier changes: {error}",
+            path.unwrap_or_default()
         );
     }
 

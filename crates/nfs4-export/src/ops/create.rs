@@ -166,13 +166,14 @@ impl Exports {
     pub fn create_file(
         &self,
         caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
+        entry: EntryName<'_>,
         how: CreateMode,
         attributes: &NewAttributes,
+        observer: Option<&dyn NameObserver>,
         may_wait: MayWait,
     ) -> Result<Created> {
         may_wait.check();
+        let (directory, name) = (entry.directory, entry.name);
         directory.require_traversable()?;
         let creation = Creation::new(self, caller, directory, name);
         if how == CreateMode::Unchecked && caller.options().read_only {
@@ -211,6 +212,9 @@ impl Exports {
             }
             made => made?,
         };
+        if !existed {
+            creation.report(observer, &node, None);
+        }
         let creator = match existed {
             true => node.creator_token(caller),
             false => node.note_creator(caller),
@@ -239,13 +243,14 @@ impl Exports {
     pub fn create(
         &self,
         caller: &ExportCaller,
-        directory: &Node,
-        name: Name<'_>,
+        entry: EntryName<'_>,
         file: NewFile<'_>,
         attributes: &NewAttributes,
+        observer: Option<&dyn NameObserver>,
         may_wait: MayWait,
     ) -> Result<Created> {
         may_wait.check();
+        let (directory, name) = (entry.directory, entry.name);
         directory.require_directory()?;
         let (file_type, default_mode) = match file {
             NewFile::Directory => (FileType::Directory, 0o700),
@@ -271,6 +276,11 @@ impl Exports {
             creation.make_special(file, plan.initial_mode)?;
             Ok(None)
         })?;
+        let link_text = match file {
+            NewFile::Symlink(text) => Some(text),
+            _ => None,
+        };
+        creation.report(observer, &node, link_text);
         let after = directory.change()?;
         drop(update);
 
@@ -302,6 +312,14 @@ struct Creation<'a> {
 }
 
 impl Creation<'_> {
+    fn report(&self, observer: Option<&dyn NameObserver>, file: &Node, link_text: Option<&[u8]>) {
+        (self.exports).report(observer, self.directory, None, || NameChange {
+            kind: NameChangeKind::Created { link_text },
+            file_type: file.file_type(),
+            entry: self.exports.entry_path(self.directory, self.name),
+        });
+    }
+
     /// Programs such as flock(1) pass `O_CREAT` even to read, which a read-only export allows.
     fn find_without_creating(&self) -> Result<Created> {
         let (exports, directory) = (self.exports, self.directory);

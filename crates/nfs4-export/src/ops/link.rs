@@ -9,6 +9,7 @@ impl Exports {
         file: &Node,
         directory: &Node,
         name: Name<'_>,
+        observer: Option<&dyn NameObserver>,
         may_wait: MayWait,
     ) -> Result<Changed> {
         may_wait.check();
@@ -34,6 +35,13 @@ impl Exports {
             Ok(fs::linkat(descriptors, link, to, name.as_bytes(), flags)?)
         })?;
         drop(own);
+        self.report(observer, directory, None, || NameChange {
+            kind: NameChangeKind::Linked {
+                source: self.current_path(file, Wait::Never).ok(),
+            },
+            file_type: file.file_type(),
+            entry: self.entry_path(directory, name),
+        });
         directory.note_change();
         file.note_change();
         let after = directory.change()?;

@@ -28,6 +28,7 @@ impl Exports {
         caller: &ExportCaller,
         directory: &Node,
         name: Name<'_>,
+        observer: Option<&dyn NameObserver>,
         may_wait: MayWait,
         mut before_change: impl FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Changed> {
@@ -58,6 +59,11 @@ impl Exports {
                 }
             })?;
         drop(own);
+        self.report(observer, directory, None, || NameChange {
+            kind: NameChangeKind::Removed,
+            file_type: victim.file_type(),
+            entry: self.entry_path(directory, name),
+        });
         directory.note_change();
         let after = directory.change()?;
         drop(update);

@@ -1,12 +1,13 @@
 //! RENAME.
 
+use super::name_changes::DirectoryMove;
 use super::*;
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Clone, Copy, derive_more::Constructor)]
 pub struct EntryName<'a> {
-    directory: &'a Node,
-    name: Name<'a>,
+    pub(super) directory: &'a Node,
+    pub(super) name: Name<'a>,
 }
 
 #[derive(Debug)]
@@ -33,6 +34,7 @@ impl Exports {
         caller: &ExportCaller,
         old: EntryName<'_>,
         new: EntryName<'_>,
+        observer: Option<&dyn NameObserver>,
         may_wait: MayWait,
         mut before_change: impl FnMut(&Node, EntryChange, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<Renamed> {
@@ -70,6 +72,8 @@ impl Exports {
         }
         let own_move = OwnChange::of_name(&moved);
         let own_unlink = victim.as_ref().map(|it| OwnChange::of_links(it, -1));
+        let is_directory = moved.file_type() == FileType::Directory;
+        let moving = is_directory.then(|| DirectoryMove::begin(source, observer.is_some()));
         self.access.act_for(caller, need, || {
             let (old_name, new_name) = (old.name.as_bytes(), new.name.as_bytes());
             match fs::renameat(source.fd(), old_name, target.fd(), new_name) {
@@ -78,7 +82,17 @@ impl Exports {
                 renamed => Ok(renamed?),
             }
         })?;
-        drop(own_unlink);
+        moving.iter().for_each(DirectoryMove::note_made);
+        let observer = observer.filter(|_| is_change);
+        self.report(observer, source, moving.as_ref(), || NameChange {
+            kind: NameChangeKind::Renamed {
+                to: self.entry_path(target, new.name),
+                replaces: victim.is_some(),
+            },
+            file_type: moved.file_type(),
+            entry: self.entry_path(source, old.name),
+        });
+        drop((moving, own_unlink));
         if let Some(own_move) = own_move {
             own_move.end_if(|| {
                 let found = self.resolver.find_entry(target, new.name);

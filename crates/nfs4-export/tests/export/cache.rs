@@ -65,6 +65,7 @@ fn a_pinned_file_outlives_its_name() {
         &served.user,
         &served.root,
         name("f"),
+        None,
         may_wait(),
         |file, _, _| {
             pin = Some(file.pin()?);

@@ -19,7 +19,14 @@ fn every_change_shows_and_none_is_taken_back(served: Served) -> Served {
             2 => served.set(&file, size(round)).unwrap(),
             3 => drop(
                 served
-                    .link(&served.user, &file, &served.root, name("g"), may_wait())
+                    .link(
+                        &served.user,
+                        &file,
+                        &served.root,
+                        name("g"),
+                        None,
+                        may_wait(),
+                    )
                     .unwrap(),
             ),
             4 => served.rename_in_root("g", "h").unwrap(),
@@ -86,6 +93,7 @@ fn changes_form_one_chain(served: &Served) {
                     &served.user,
                     &served.root,
                     name(text),
+                    None,
                     may_wait(),
                     |_, _, _| Ok(()),
                 )

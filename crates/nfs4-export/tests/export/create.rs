@@ -178,14 +178,16 @@ fn a_read_only_export_changes_nothing_but_opens_what_exists() {
         served
             .create(
                 user,
-                root,
-                name("new"),
+                EntryName::new(root, name("new")),
                 NewFile::Directory,
                 &mode(0o700),
+                None,
                 may_wait(),
             )
             .err(),
-        served.link(user, file, root, name("new"), may_wait()).err(),
+        served
+            .link(user, file, root, name("new"), None, may_wait())
+            .err(),
         served.rename_in_root("old", "new").err(),
         served.unlink(root, "old").err(),
         served.set(file, size(0)).err(),

@@ -16,10 +16,10 @@ const READ: OpenIntent = OpenIntent {
 fn owner_of_new_file(served: &Served, caller: &ExportCaller) -> (u32, u32) {
     let created = served.create_file(
         caller,
-        &served.root,
-        name("f"),
+        EntryName::new(&served.root, name("f")),
         CreateMode::Guarded,
         &mode(0o600),
+        None,
         may_wait(),
     );
     let file = served.stat(&created.unwrap().node);
@@ -148,27 +148,30 @@ fn a_private_directory_tells_a_stranger_nothing() {
             served
                 .create_file(
                     stranger,
-                    &directory,
-                    entry,
+                    EntryName::new(&directory, entry),
                     CreateMode::Unchecked,
                     &mode(0),
+                    None,
                     may_wait(),
                 )
                 .err(),
             served
-                .remove(stranger, &directory, entry, may_wait(), |_, _, _| Ok(()))
+                .remove(stranger, &directory, entry, None, may_wait(), |_, _, _| {
+                    Ok(())
+                })
                 .err(),
             served
                 .rename(
                     stranger,
                     EntryName::new(&directory, entry),
                     EntryName::new(&served.root, entry),
+                    None,
                     may_wait(),
                     |_, _, _| Ok(()),
                 )
                 .err(),
             served
-                .link(stranger, &file, &directory, entry, may_wait())
+                .link(stranger, &file, &directory, entry, None, may_wait())
                 .err(),
             served
                 .readdir(stranger, &directory, 0, may_wait(), |_| panic!("listed"))
@@ -260,10 +263,10 @@ fn no_thread_keeps_or_inherits_a_callers_credentials() {
     let create = |text| {
         served.create_file(
             &caller,
-            &served.root,
-            name(text),
+            EntryName::new(&served.root, name(text)),
             CreateMode::Guarded,
             &mode(0o600),
+            None,
             may_wait(),
         )
     };

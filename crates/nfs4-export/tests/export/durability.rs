@@ -43,10 +43,10 @@ fn every_change_waits_for_all_that_it_touched() {
         served
             .create(
                 user,
-                root,
-                name("d"),
+                EntryName::new(root, name("d")),
                 NewFile::Directory,
                 &mode(0o700),
+                None,
                 may_wait(),
             )
             .unwrap()
@@ -66,6 +66,7 @@ fn every_change_waits_for_all_that_it_touched() {
                 user,
                 EntryName::new(root, f),
                 EntryName::new(directory, f),
+                None,
                 may_wait(),
                 |_, _, _| Ok(()),
             )
@@ -73,11 +74,14 @@ fn every_change_waits_for_all_that_it_touched() {
             .flush
     });
     syncs(served, &[root, file], || {
-        served.link(user, file, root, f, may_wait()).unwrap().flush
+        served
+            .link(user, file, root, f, None, may_wait())
+            .unwrap()
+            .flush
     });
     syncs(served, &[directory, file], || {
         served
-            .remove(user, directory, f, may_wait(), |_, _, _| Ok(()))
+            .remove(user, directory, f, None, may_wait(), |_, _, _| Ok(()))
             .unwrap()
             .flush
     });

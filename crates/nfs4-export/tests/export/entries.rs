@@ -40,6 +40,7 @@ fn what_is_done_to_a_symlink_leaves_its_target_alone() {
                 &link,
                 &served.root,
                 name("second"),
+                None,
                 may_wait(),
             )
             .unwrap(),
@@ -84,7 +85,7 @@ fn the_caller_can_refuse_the_loss_of_a_name() {
     };
     assert_eq!(
         served
-            .remove(user, root, name("b"), may_wait(), refuse)
+            .remove(user, root, name("b"), None, may_wait(), refuse)
             .err(),
         Some(Error::Delay)
     );
@@ -94,6 +95,7 @@ fn the_caller_can_refuse_the_loss_of_a_name() {
                 user,
                 EntryName::new(root, name("a")),
                 EntryName::new(root, name("b")),
+                None,
                 may_wait(),
                 refuse
             )
@@ -119,6 +121,7 @@ fn renames_in_opposite_directions_do_not_deadlock() {
                                 &served.user,
                                 EntryName::new(from, name(text)),
                                 EntryName::new(to, name(text)),
+                                None,
                                 may_wait(),
                                 |_, _, _| Ok(()),
                             )
@@ -141,10 +144,17 @@ fn the_files_that_change_are_shown_with_their_roles() {
     let rename = |old, new| {
         let mut shown = Vec::new();
         let [old, new] = [old, new].map(|it| EntryName::new(root, name(it)));
-        let renamed = served.rename(user, old, new, may_wait(), |file, role, may_change| {
-            shown.push((file.key(), role));
-            may_change()
-        });
+        let renamed = served.rename(
+            user,
+            old,
+            new,
+            None,
+            may_wait(),
+            |file, role, may_change| {
+                shown.push((file.key(), role));
+                may_change()
+            },
+        );
         renamed.map(|_| shown).unwrap()
     };
     assert_eq!(rename("a", "a"), []);
@@ -169,11 +179,12 @@ fn the_check_refuses_a_caller_who_may_not_change_a_directory() {
         assert_eq!(may_change(), Err(Error::Access));
         Err(Error::Delay)
     };
-    let removed = served.remove(user, &closed, name("b"), may_wait(), check);
+    let removed = served.remove(user, &closed, name("b"), None, may_wait(), check);
     let renamed = served.rename(
         user,
         EntryName::new(root, name("a")),
         EntryName::new(&closed, name("a")),
+        None,
         may_wait(),
         check,
     );

@@ -175,10 +175,10 @@ impl Served {
     pub fn open(&self, text: &str, how: CreateMode, attributes: NewAttributes) -> Result<Created> {
         self.create_file(
             &self.user,
-            &self.root,
-            name(text),
+            EntryName::new(&self.root, name(text)),
             how,
             &attributes,
+            None,
             may_wait(),
         )
     }
@@ -187,10 +187,10 @@ impl Served {
         let created = self
             .create_file(
                 &self.user,
-                directory,
-                name(text),
+                EntryName::new(directory, name(text)),
                 CreateMode::Guarded,
                 &mode(0o644),
+                None,
                 may_wait(),
             )
             .unwrap();
@@ -202,10 +202,10 @@ impl Served {
         let created = self
             .create(
                 &self.user,
-                directory,
-                name(text),
+                EntryName::new(directory, name(text)),
                 file,
                 &mode(0o755),
+                None,
                 may_wait(),
             )
             .unwrap();
@@ -214,9 +214,14 @@ impl Served {
     }
 
     pub fn unlink(&self, directory: &Node, text: &str) -> Result<()> {
-        self.remove(&self.user, directory, name(text), may_wait(), |_, _, _| {
-            Ok(())
-        })?
+        self.remove(
+            &self.user,
+            directory,
+            name(text),
+            None,
+            may_wait(),
+            |_, _, _| Ok(()),
+        )?
         .flush
         .wait()
     }
@@ -226,6 +231,7 @@ impl Served {
             &self.user,
             EntryName::new(&self.root, name(old)),
             EntryName::new(&self.root, name(new)),
+            None,
             may_wait(),
             |_, _, _| Ok(()),
         )?

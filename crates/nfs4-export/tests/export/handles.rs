@@ -90,6 +90,7 @@ fn a_handle_survives_the_loss_of_one_of_two_names(served: Served) {
         &file,
         &served.root,
         name("second"),
+        None,
         may_wait(),
     );
     linked.unwrap().flush.wait().unwrap();

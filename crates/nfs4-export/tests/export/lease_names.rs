@@ -104,7 +104,7 @@ fn changes_made_through_the_export_are_not_reported() {
     adopted.unwrap().wait().unwrap();
     served.touch(node, may_wait()).unwrap();
     let linked = served
-        .link(user, node, root, name("g"), may_wait())
+        .link(user, node, root, name("g"), None, may_wait())
         .unwrap();
     linked.flush.wait().unwrap();
     served.unlink(root, "f").unwrap();

@@ -54,10 +54,10 @@ fn an_entry_has_its_files_bytes_handle_and_attributes_and_nothing_follows_the_la
     let file = served
         .create_file(
             &served.user,
-            &served.root,
-            latin_1,
+            EntryName::new(&served.root, latin_1),
             CreateMode::Guarded,
             &size(5),
+            None,
             may_wait(),
         )
         .unwrap()

@@ -85,6 +85,7 @@ fn a_removal_takes_the_file_that_has_the_name_now() {
         &served.user,
         &directory,
         name("f"),
+        None,
         may_wait(),
         |file, _, _| {
             assert_eq!(file.key().inode, inode);

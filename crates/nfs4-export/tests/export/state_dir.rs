@@ -27,7 +27,7 @@ fn clients_cannot_see_use_or_replace_it() {
     );
     assert_eq!(
         served
-            .remove(caller, var, state, may_wait(), |_, _, _| Ok(()))
+            .remove(caller, var, state, None, may_wait(), |_, _, _| Ok(()))
             .err(),
         Some(Error::NoEnt)
     );
@@ -35,10 +35,10 @@ fn clients_cannot_see_use_or_replace_it() {
         served
             .create_file(
                 caller,
-                var,
-                state,
+                EntryName::new(var, state),
                 CreateMode::Unchecked,
                 &mode(0o600),
+                None,
                 may_wait()
             )
             .err(),
@@ -52,6 +52,7 @@ fn clients_cannot_see_use_or_replace_it() {
                 caller,
                 EntryName::new(var, name(old)),
                 EntryName::new(var, name(new)),
+                None,
                 may_wait(),
                 |_, _, _| Ok(()),
             )

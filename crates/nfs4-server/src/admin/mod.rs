@@ -3,6 +3,7 @@
 //! Only the health checks have a lock here. `report.rs` has the results.
 
 pub mod activity;
+mod audit_log;
 mod clients;
 mod exposition;
 mod health;

@@ -9,6 +9,7 @@ mod compound;
 mod copies;
 pub(crate) mod effects;
 pub(crate) mod exports;
+mod mounts;
 mod ops;
 mod program;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use nfs4_export::policy::ExportSpec;
 use nfs4_export::{BackgroundTasks, MayWait, SetupError};
 
+use crate::audit::AuditLog;
 use crate::limits::ServerLimits;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
@@ -28,12 +30,19 @@ use crate::state::{
 use crate::store::RecordWriter;
 use copies::Copies;
 use effects::Effects;
+use mounts::MountAttempts;
+
+/// The tag of a COMPOUND that only checks whether the server answers. A refusal of its PUTROOTFH is
+/// an answer too, and is not logged.
+pub const PROBE_TAG: &[u8] = b"nfs4d probe";
 
 pub(crate) struct Service {
     settings: ServiceSettings,
     kdc_calls: BlockingCalls,
     names: NameService,
     metrics: Metrics,
+    audit: Option<AuditLog>,
+    mounts: MountAttempts,
     pins: Arc<PinAccounts>,
     removed_in_grace: RemovedInGrace,
     /// The files that have a write delegation.
@@ -59,13 +68,19 @@ pub(crate) struct ServiceSettings {
 }
 
 impl Service {
-    pub(crate) fn new(backend: Arc<Backend>, settings: ServiceSettings) -> Self {
+    pub(crate) fn new(
+        backend: Arc<Backend>,
+        settings: ServiceSettings,
+        audit: Option<AuditLog>,
+    ) -> Self {
         let threads = backend.exports.threads();
         let sweeper = Arc::new(DescriptorSweeper::new(Arc::clone(&backend)));
         Self {
             kdc_calls: BlockingCalls::new(threads, c"kerberos"),
             names: NameService::new(backend.workers().network(), threads),
             metrics: Metrics::new(settings.metrics),
+            audit,
+            mounts: MountAttempts::new(),
             pins: Arc::default(),
             removed_in_grace: RemovedInGrace::default(),
             write_delegated: InodeFilter::new(),
@@ -84,6 +99,10 @@ impl Service {
 
     pub(crate) fn metrics(&self) -> &Metrics {
         &self.metrics
+    }
+
+    pub(crate) fn audit(&self) -> Option<&AuditLog> {
+        self.audit.as_ref()
     }
 
     /// Makes the part that carries out the state manager's effects.
@@ -112,5 +131,6 @@ impl Service {
         self.sweeper.sweep();
         self.pins.review(state, exports);
         self.names.forget_old_answers();
+        self.audit.iter().for_each(AuditLog::tick);
     }
 }

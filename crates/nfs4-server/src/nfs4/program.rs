@@ -82,6 +82,7 @@ impl Program for Service {
 
     fn connection_closed(&self, id: u64) {
         self.backend.state.connection_closed(ConnectionId(id));
+        self.mounts.connection_closed(id);
     }
 }
 

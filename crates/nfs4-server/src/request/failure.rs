@@ -1,9 +1,8 @@
 //! Why an operation failed, as a status.
 
-use std::net::SocketAddr;
-
 use nfs4_export::Error;
 use nfs4_export::acl::AclError;
+use nfs4_export::policy::Refusal;
 use nfs4_wire::{FailureDetail, OpCode, OpFailure, Status};
 
 use crate::runtime::limited;
@@ -20,7 +19,45 @@ pub(crate) struct Failure {
     detail: Option<Box<FailureDetail>>,
     /// Whether the client has reached a limit on its state.
     is_limit: bool,
-    refused_acl: Option<AclError>,
+    cause: Option<Box<Cause>>,
+}
+
+/// What a status does not tell.
+pub(crate) enum Cause {
+    Acl(AclError),
+    NotAdmitted(Refusal),
+    /// A user or group, escaped, that is unknown in this domain.
+    UnknownOwner {
+        name: String,
+        domain: String,
+    },
+    FileSystemHangs,
+}
+
+impl Cause {
+    fn log(&self, request: impl Fn() -> String) {
+        match self {
+            Self::Acl(reason) => limited!(warn, "refused an ACL from {}: {reason}", request()),
+            // A wrong flavour is no cause for a warning: clients try flavours until one works.
+            Self::NotAdmitted(refusal @ Refusal::Flavor(_)) => {
+                limited!(info, "refused {}: {refusal}", request());
+            }
+            Self::NotAdmitted(refusal @ Refusal::Undecided) => {
+                limited!(info, "delayed {}: {refusal}", request());
+            }
+            Self::NotAdmitted(refusal) => limited!(warn, "refused {}: {refusal}", request()),
+            Self::UnknownOwner { name, domain } => limited!(
+                warn,
+                "refused the user or group `{name}` from {}: it is neither a number nor a known name@{domain}",
+                request()
+            ),
+            Self::FileSystemHangs => limited!(
+                warn,
+                "delayed a request from {}: its file system does not answer",
+                request()
+            ),
+        }
+    }
 }
 
 impl Failure {
@@ -29,13 +66,37 @@ impl Failure {
         self
     }
 
-    /// Logs the causes that the status does not tell: a limit, or why an ACL was refused.
-    pub(crate) fn log(&self, opcode: OpCode, peer: SocketAddr) {
+    pub(crate) fn because(mut self, cause: Cause) -> Self {
+        self.cause = Some(Box::new(cause));
+        self
+    }
+
+    /// Logs what an administrator can remedy. `request` names the client, the user and the file.
+    pub(crate) fn log(&self, opcode: OpCode, request: impl Fn() -> String) {
         if let Some(limits) = self.limits(opcode) {
-            limited!(warn, "refused {opcode} from {peer}: see the limit {limits}");
+            return limited!(
+                warn,
+                "refused {opcode} from {}: see the limit {limits}",
+                request()
+            );
         }
-        if let Some(reason) = self.refused_acl {
-            limited!(warn, "refused an ACL from {peer}: {reason}");
+        match (self.cause.as_deref(), self.status) {
+            (Some(cause), _) => cause.log(request),
+            (None, Status::NOSPC) => {
+                limited!(
+                    warn,
+                    "refused {opcode} from {}: no space left, the disk is full",
+                    request()
+                );
+            }
+            (None, Status::DQUOT) => {
+                limited!(
+                    warn,
+                    "refused {opcode} from {}: disk quota exceeded",
+                    request()
+                );
+            }
+            (None, _) => {}
         }
     }
 
@@ -54,9 +115,9 @@ impl Failure {
         })
     }
 
-    /// The result to send, in the terms of the minor version.
-    pub(crate) fn into_result(self, opcode: OpCode, minor: u32) -> OpFailure {
-        let status = match (self.status, opcode) {
+    /// The status to send, in the terms of the minor version.
+    pub(crate) fn status_in(&self, opcode: OpCode, minor: u32) -> Status {
+        match (self.status, opcode) {
             // Neither RFC lists PERM for these. The kernel gives it for a sticky directory, a
             // protected link or an immutable file.
             (
@@ -81,8 +142,11 @@ impl Failure {
             (Status::SYMLINK, OpCode::OPEN | OpCode::LOOKUP | OpCode::LOOKUPP) => Status::SYMLINK,
             (Status::SYMLINK, _) => Status::INVAL,
             (status, _) => status,
-        };
-        let mut result = OpFailure::new(opcode, status);
+        }
+    }
+
+    pub(crate) fn into_result(self, opcode: OpCode, minor: u32) -> OpFailure {
+        let mut result = OpFailure::new(opcode, self.status_in(opcode, minor));
         if let Some(detail) = self.detail {
             result.detail = *detail;
         }
@@ -96,7 +160,7 @@ impl From<Status> for Failure {
             status,
             detail: None,
             is_limit: false,
-            refused_acl: None,
+            cause: None,
         }
     }
 }
@@ -117,10 +181,7 @@ impl From<AclError> for Failure {
             // RFC 8881 sections 6.2.1.1 and 6.2.1.4.1.
             _ => Status::ATTRNOTSUPP,
         };
-        Self {
-            refused_acl: Some(reason),
-            ..status.into()
-        }
+        Self::from(status).because(Cause::Acl(reason))
     }
 }
 

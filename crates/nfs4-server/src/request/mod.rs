@@ -10,6 +10,7 @@
 //! | [`DiskAccess`] | Calling the exports, on a worker if the call must wait |
 //! | [`RetryDeadline`] | Waiting briefly for a recall, in place of answering DELAY |
 
+pub(crate) mod audited;
 mod disk_access;
 mod failure;
 mod filehandles;
@@ -20,7 +21,7 @@ mod sender;
 mod sequencing;
 
 pub(crate) use disk_access::DiskAccess;
-pub(crate) use failure::{Failure, Outcome, require};
+pub(crate) use failure::{Cause, Failure, Outcome, require};
 pub(crate) use filehandles::{CurrentFh, Filehandles};
 pub(crate) use operations::Operations;
 pub(crate) use reply::CompoundReply;

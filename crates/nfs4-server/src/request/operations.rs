@@ -49,6 +49,12 @@ impl<'a> Operations<'a> {
         &self.reader.record()[self.current_start..self.reader.position()]
     }
 
+    /// The running operation, decoded again.
+    pub(crate) fn current(&self) -> Option<Op> {
+        let mut reader = Reader::new(self.reader.record().slice(self.current_start..));
+        Op::decode_in(self.header.minor, &mut reader).ok()
+    }
+
     /// The operations after the running one, as they were sent.
     pub(crate) fn remaining_bytes(&self) -> &[u8] {
         &self.reader.record()[self.reader.position()..]

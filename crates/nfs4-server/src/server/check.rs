@@ -26,6 +26,7 @@ impl Server {
     /// Gives the reasons for those that it would skip.
     pub fn check(config: &Config) -> Result<Vec<SetupError>, StartError> {
         config.check_security()?;
+        config.audit.iter().try_for_each(|it| it.check())?;
         let directory = StateDirectory::open_unlocked(&config.state_dir)?;
         directory.local_identity()?;
         check_records(&directory)?;

@@ -16,6 +16,7 @@ use nfs4_export::{BackgroundTasks, Importance, SetupError};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::admin::Admin;
+use crate::audit::AuditError;
 use crate::config::Config;
 use crate::rpc::accept_connections;
 use crate::rpc::security::SecurityError;
@@ -34,6 +35,8 @@ pub enum StartError {
     Export(#[from] SetupError),
     #[error(transparent)]
     Security(#[from] SecurityError),
+    #[error(transparent)]
+    Audit(#[from] AuditError),
     #[error("cannot start: {0}")]
     System(io::Error),
 }

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::StartError;
+use crate::audit::AuditLog;
 use crate::config::Config;
 use crate::nfs4::effects::{Effects, grace};
 use crate::nfs4::{Service, ServiceSettings, exports};
@@ -37,6 +38,8 @@ impl Parts {
     ) -> Result<(Self, JoinHandle<()>), StartError> {
         let security = Security::new(config.tls.take(), config.limits.contexts);
         security.prepare(&config.exports)?;
+        let start_audit = |settings| AuditLog::start(settings, &config.background);
+        let audit = config.audit.take().map(start_audit).transpose()?;
         let store = Store::open(&config.state_dir, config.external_store.take())?;
         let (directory, identity, store) = (store.directory, store.identity, store.records);
         let recorded = store.load()?;
@@ -113,7 +116,7 @@ impl Parts {
             instruments: config.instruments,
         };
         let backend = Backend::new(WorkerQuotas::new(workers, None), state, exports, directory);
-        let service = Service::new(Arc::new(backend), settings);
+        let service = Service::new(Arc::new(backend), settings, audit);
         let parts = Self {
             rpc: Arc::new(rpc),
             effects: Arc::new(service.effects(records, config.background)),

@@ -46,6 +46,7 @@ impl Server {
         running.drain();
 
         let last = running.finish_on(&stopper);
+        parts.service.audit().inspect(|it| it.finish());
         let flushed = last.recv_timeout(FLUSH_TIMEOUT);
         let flushed = flushed.map_err(|_| StopError::FlushHangs)?;
         if matches!(

@@ -8,7 +8,7 @@ use nfs4_state::FileKey;
 use nfs4_state::mirror::MirrorGuard;
 
 use super::pins::FilePins;
-use super::{Backend, DescriptorSweeper, ServerHost, convert};
+use super::{Backend, DescriptorSweeper, ServerHost, convert, show_file};
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
 
@@ -82,8 +82,8 @@ fn restore(
     if guard.locked_ranges().filter(is_refused).count() != 0 {
         limited!(
             warn,
-            "a local program has locked inode {} while its disk was away, against a client's lock",
-            file.key().inode
+            "a local program has locked {} while its disk was away, against a client's lock",
+            show_file(exports, handle, Some(&node))
         );
     }
     Ok(())

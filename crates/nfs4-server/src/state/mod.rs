@@ -7,6 +7,7 @@ mod backend;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
 mod directories;
+mod file_names;
 mod host;
 mod inode_filter;
 mod lock_mirror;
@@ -17,6 +18,7 @@ mod unavailable;
 
 pub(crate) use backend::Backend;
 pub(crate) use directories::SeenChanges;
+pub(crate) use file_names::show_file;
 pub(crate) use host::{CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State};
 pub(crate) use inode_filter::InodeFilter;
 pub(crate) use lock_mirror::LockMirror;

@@ -52,6 +52,10 @@ pub enum Command {
     /// The exit status is 0 if all are served, 3 if some are skipped, and 1 if the old ones stay
     /// in force.
     Reload(WhichServer),
+    /// Print or change the least that a running server logs
+    ///
+    /// A restart or an upgrade goes back to --log-level.
+    LogLevel(ChangeLogLevel),
     /// Replace a running server by the installed program, without closing its ports
     ///
     /// The new program gets the same arguments, environment and process ID. The exit status is 0
@@ -136,6 +140,16 @@ pub struct Top {
 pub struct Evict {
     /// Its ID, name or address, as `nfs4d clients` shows them
     pub client: String,
+
+    #[command(flatten)]
+    pub server: WhichServer,
+}
+
+#[derive(Args)]
+pub struct ChangeLogLevel {
+    /// The new level; debug adds every operation
+    #[arg(ignore_case = true)]
+    pub level: Option<LogLevel>,
 
     #[command(flatten)]
     pub server: WhichServer,

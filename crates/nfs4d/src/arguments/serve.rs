@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
 
 use super::values::{ListenAddress, etcd_url, group_name, listen_address, seconds, socket_address};
 
@@ -142,6 +143,16 @@ pub struct Serve {
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub log_level: LogLevel,
 
+    /// Append a line of JSON to this file for each change that a client makes or is refused; a reload reopens it
+    ///
+    /// No file is then delegated for writing, since a holder opens it without telling the server.
+    #[arg(long, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+
+    /// Record opens for reading and directory listings there too; no file is then delegated
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub audit_reads: bool,
+
     #[command(flatten, next_help_heading = "Failover")]
     pub etcd: Etcd,
 
@@ -170,7 +181,7 @@ impl Serve {
             &self.tls_crl,
             &self.keytab,
         ];
-        let paths = [&self.dir, &self.exports, &self.state_dir].into_iter();
+        let paths = [&self.dir, &self.exports, &self.state_dir, &self.audit_log].into_iter();
         paths.chain(files).flatten().any(|path| path.is_relative())
     }
 }
@@ -217,7 +228,7 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 pub enum LogLevel {
     Error,
     Warn,

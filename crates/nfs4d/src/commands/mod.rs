@@ -3,6 +3,7 @@
 mod check;
 mod generate;
 mod listings;
+mod log_level;
 mod manage;
 mod probe;
 mod top;
@@ -26,6 +27,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Top(arguments) => top::run(&arguments)?,
         Command::Evict(arguments) => manage::evict(arguments)?,
         Command::Reload(server) => return manage::reload(&server),
+        Command::LogLevel(arguments) => log_level::run(&arguments)?,
         Command::Upgrade(server) => return upgrade::run(&server),
         Command::Handover(server) => manage::handover(&server)?,
         Command::MoveState(arguments) => failover::move_state(&arguments)?,

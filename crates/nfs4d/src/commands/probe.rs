@@ -65,7 +65,9 @@ async fn read_root(connection: &Connection, minor: u32) -> nfs4_client::Result<(
     let operations = vec![Op::PutRootFh, op::getattr(&[attr::TYPE, attr::CHANGE])];
     if minor == 0 {
         let user = Credential::sys(NOBODY, NOBODY);
-        let request = CompoundArgs::new(0, operations);
+        let mut request = CompoundArgs::new(0, operations);
+        // With this tag, nfs4d does not log a refusal.
+        request.tag = nfs4_server::PROBE_TAG.into();
         return Reply::check(connection.compound(&user, &request).await?).map(drop);
     }
     let options = ClientOptions::minor(minor).user(NOBODY, NOBODY).slots(1);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nfs4_export::Watermarks;
-use nfs4_server::{Config, ServerLimits};
+use nfs4_server::{AuditSettings, Config, ServerLimits};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::arguments::Serve;
@@ -23,6 +23,12 @@ pub const NFS_PORT: u16 = 2049;
 pub fn check(arguments: &Serve, source: &ExportsSource) -> anyhow::Result<()> {
     let (exports, _) = source.read()?;
     limits(arguments)?;
+    // `--on-promote` may mount the disk that the audit log is on.
+    if arguments.on_promote.is_none() {
+        audit_settings(arguments)?
+            .iter()
+            .try_for_each(AuditSettings::check)?;
+    }
     Ok(configure(Config::new(exports, ""), arguments)?.check_security()?)
 }
 
@@ -49,6 +55,7 @@ pub fn configure(mut config: Config, arguments: &Serve) -> anyhow::Result<Config
     config.tls = security::tls_files(arguments)?;
     let domain = arguments.domain.clone();
     config.domain = domain.unwrap_or_else(security::default_domain);
+    config.audit = audit_settings(arguments)?;
     config.metrics = arguments.metrics.is_some();
     Ok(config)
 }
@@ -73,6 +80,15 @@ pub fn limits(arguments: &Serve) -> anyhow::Result<ServerLimits> {
         limits.set(setting).context("--limit")?;
     }
     Ok(limits)
+}
+
+fn audit_settings(arguments: &Serve) -> anyhow::Result<Option<AuditSettings>> {
+    let Some(path) = &arguments.audit_log else {
+        ensure!(!arguments.audit_reads, "--audit-reads needs --audit-log");
+        return Ok(None);
+    };
+    let path = std::path::absolute(path).context("--audit-log")?;
+    Ok(Some(AuditSettings::new(path, arguments.audit_reads)))
 }
 
 fn watermarks(arguments: &Serve) -> anyhow::Result<Watermarks> {

@@ -26,6 +26,14 @@ pub fn relay(state_dir: &Path, request: &Request) -> anyhow::Result<String> {
     Answers::on(connected.context("cannot reach the server")?, request)?.next_line()
 }
 
+pub fn ask_supervisor<T: DeserializeOwned>(
+    state_dir: &Path,
+    request: &Request,
+) -> anyhow::Result<T> {
+    let stream = UnixStream::connect(SocketPath::new(state_dir, super::SOCKET)?.get())?;
+    Answers::on(stream, request)?.next()
+}
+
 pub fn decode<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
     let answer: Answer<T> = serde_json::from_str(answer)
         .context("cannot read the server's answer; it may be another version of nfs4d")?;

@@ -15,6 +15,8 @@ use std::time::Duration;
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::LogLevel;
+
 pub const SOCKET: &str = "control";
 /// The socket of a supervised server. Its supervisor listens on `SOCKET`.
 pub const SUPERVISED_SOCKET: &str = "server-control";
@@ -32,6 +34,8 @@ pub enum Request {
     Evict(String),
     Reload,
     Handover,
+    /// Sets the level, if one is given. The answer is the level.
+    LogLevel(Option<LogLevel>),
     /// It has two answers, `Checked` and `Upgraded`. They cross releases, and must stay compatible.
     Upgrade,
     // The rest come only from a supervisor.

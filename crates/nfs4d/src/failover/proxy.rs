@@ -8,11 +8,12 @@ use std::time::Duration;
 use nfs4_failover::{Member, Role, SupervisorHandle};
 use serde::de::DeserializeOwned;
 
+use crate::arguments::LogLevel;
 use crate::config::exports::ExportsSource;
 use crate::control::reports::{GroupStatus, Health, Reloaded, Status};
 use crate::control::{Request, client, success};
 use crate::endpoints::{Instance, systemd};
-use crate::process::log;
+use crate::process::{log, log_level};
 
 /// `nfs4d status` must answer while etcd does not.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -61,6 +62,19 @@ impl Proxy {
         })
     }
 
+    /// A server that starts later asks for the level.
+    fn change_log_level(&self, level: Option<LogLevel>) -> anyhow::Result<LogLevel> {
+        let current = log_level::change(level);
+        let request = Request::LogLevel(level);
+        match level.map(|_| self.supervisor.role()) {
+            Some(Role::Serving { .. }) => return self.ask_server(&request),
+            // It may have asked already. If it has no socket yet, it has not.
+            Some(Role::Starting { .. }) => drop(client::relay(&self.state_dir, &request)),
+            _ => {}
+        }
+        Ok(current)
+    }
+
     /// A standby only checks the exports, because its server will read them when it starts.
     fn reload(&self) -> anyhow::Result<Reloaded> {
         if !matches!(self.supervisor.role(), Role::Standby | Role::BackingOff(_)) {
@@ -84,6 +98,7 @@ impl Instance for Proxy {
             Request::Status => success(self.status()?),
             Request::Reload => success(systemd::while_reloading(|| self.reload())?),
             Request::Handover => success(self.supervisor.hand_over(flush)?),
+            Request::LogLevel(level) => success(self.change_log_level(level)?),
             Request::Upgrade => anyhow::bail!(crate::upgrade::IN_A_GROUP),
             _ => self.relay(&request),
         }

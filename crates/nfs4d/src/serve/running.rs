@@ -13,7 +13,7 @@ use crate::config::exports::ExportsSource;
 use crate::control::reports::{Health, Reloaded};
 use crate::control::{Request, success};
 use crate::endpoints::{Instance, systemd};
-use crate::process::{log, threads::TASKS};
+use crate::process::{log, log_level, threads::TASKS};
 
 const RELOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -43,12 +43,23 @@ impl RunningServer {
 
     /// Also logs the outcome. It may wait for the name service, and for each exported disk.
     pub fn reload(&self) -> anyhow::Result<Reloaded> {
+        // First, so that logrotate gets its new file whatever is wrong with the exports.
+        let reopened = self.admin().reopen_audit_log();
+        let warning = reopened
+            .err()
+            .map(|it| format!("{it}; the old file stays in use"));
+        warning.iter().for_each(|it| tracing::warn!("{it}"));
         let outcome = self
             .source
             .try_lock_for(RELOAD_LOCK_TIMEOUT)
             .context("an earlier reload still waits for a disk or the name service")
             .and_then(|source| systemd::while_reloading(|| self.load(&source)));
+        let with_warning = |mut reloaded: Reloaded| {
+            reloaded.warnings.extend(warning);
+            reloaded
+        };
         outcome
+            .map(with_warning)
             .map_err(|error| anyhow!("{error:#}; the old exports stay in force"))
             .inspect_err(|error| tracing::warn!("{error}"))
     }
@@ -94,6 +105,7 @@ impl Instance for RunningServer {
             Request::Sample(period) => success(admin.sample(period)),
             Request::Evict(client) => success(admin.evict(&client)?),
             Request::Reload => success(self.reload()?),
+            Request::LogLevel(level) => success(log_level::change(level)),
             Request::Handover => bail!("this server is in no failover group; see `serve --etcd`"),
             Request::Upgrade => bail!(crate::upgrade::IN_A_GROUP),
             Request::Flush => admin.flush().map_err(anyhow::Error::msg).and_then(success),
@@ -104,7 +116,13 @@ impl Instance for RunningServer {
     }
 
     fn metrics(&self) -> anyhow::Result<String> {
-        Ok(log::dropped_metric("nfs4d_log_lines_dropped") + &self.admin().metrics())
+        let help = "Lines that the audit log did not take.";
+        let lost = log::counter(
+            "nfs4d_audit_lines_lost",
+            help,
+            self.admin().lost_audit_lines(),
+        );
+        Ok(log::dropped_metric("nfs4d_log_lines_dropped") + &lost + &self.admin().metrics())
     }
 
     fn health(&self, timeout: Duration) -> Health {

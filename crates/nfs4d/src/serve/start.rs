@@ -17,11 +17,11 @@ use crate::config::exports::ExportsSource;
 use crate::config::listen::{self, Listeners};
 use crate::config::passed_sockets::StoreChanges;
 use crate::config::{configure, limits, state_dir};
-use crate::control;
+use crate::control::{self, Request};
 use crate::endpoints::control_socket::{ControlSocket, StartUpgrade, Upgrades};
 use crate::endpoints::{http, start_reloader, systemd};
 use crate::failover::{self, SupervisorLink};
-use crate::process::{log, privileges, threads};
+use crate::process::{log, log_level, privileges, threads};
 use crate::upgrade::handoff::{self, Handoff};
 use crate::upgrade::invocation::Invocation;
 use crate::upgrade::requests::Requests;
@@ -108,6 +108,7 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     }
     systemd::ready();
     if let Origin::Supervisor(link) = origin {
+        adopt_log_level(&state_dir);
         link.report_ready()?;
     }
     Ok(Serving {
@@ -162,6 +163,13 @@ impl Origin<'_> {
             directory,
             arguments.health_timeout,
         )?))
+    }
+}
+
+/// The supervisor's level may have been changed since it started.
+fn adopt_log_level(state_dir: &Path) {
+    if let Ok(level) = control::client::ask_supervisor(state_dir, &Request::LogLevel(None)) {
+        log_level::set(level);
     }
 }
 

@@ -14,6 +14,7 @@ mod opened_name;
 mod path_checks;
 mod pin;
 mod range_locks;
+mod recent_path;
 mod recent_status;
 mod shared_slot;
 mod status;
@@ -45,6 +46,7 @@ use opened_name::OpenedName;
 use parking_lot::{Mutex, MutexGuard};
 use path_checks::PathChecks;
 use range_locks::RangeLocks;
+use recent_path::RecentPath;
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags, Statx};
 use shared_slot::SharedSlot;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -111,6 +113,7 @@ struct Inode {
     pins: AtomicUsize,
     path_checks: PathChecks,
     opened_name: OpenedName,
+    recent_path: RecentPath,
 }
 
 impl Node {
@@ -153,6 +156,7 @@ impl Node {
             pins: AtomicUsize::new(0),
             path_checks: PathChecks::default(),
             opened_name: OpenedName::default(),
+            recent_path: RecentPath::default(),
         };
         Self(Arc::new(DeferredDrop::new(inode)), None)
     }

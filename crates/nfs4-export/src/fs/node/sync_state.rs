@@ -137,7 +137,7 @@ impl SyncState {
 impl Node {
     /// Records a writeback error. The write verifier changes first, before any waiter can be answered.
     pub(crate) fn note_sync_failure(&self, error: Error) {
-        self.fs().note_sync_failure(error);
+        self.fs().note_sync_failure(Some(self.fd()), error);
         self.0.sync.queue.lock().last_error = Some(error);
         self.0.sync.failures.fetch_add(1, SeqCst);
     }

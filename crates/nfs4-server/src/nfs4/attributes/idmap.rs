@@ -8,8 +8,8 @@ use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;
 
 use crate::name_service::{IdKind, LookupQueue, NameService};
-use crate::request::require;
-use crate::runtime::limited;
+use crate::request::{Cause, Failure, Outcome, require};
+use crate::runtime::Escaped;
 
 const MAX_NAME_BYTES: usize = 255;
 const NOBODY: u32 = 65534;
@@ -68,20 +68,17 @@ impl<'a> IdMapper<'a> {
         wanted.iter().any(|it| it.missing)
     }
 
-    pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Result<u32, Status> {
+    pub(super) fn id(&self, kind: IdKind, text: &[u8]) -> Outcome<u32> {
         require(!text.is_empty(), Status::INVAL)?;
         let id = match self.local_part(text) {
             Some(name) => *self.names.known_id(kind, name).ok_or(Status::DELAY)?,
             None => id_without_domain(kind, text),
         };
         id.filter(|&id| id != u32::MAX).ok_or_else(|| {
-            limited!(
-                warn,
-                "refused the user or group `{}`: it is neither a number nor a known name@{}",
-                text[..text.len().min(MAX_NAME_BYTES)].escape_ascii(),
-                self.domain
-            );
-            Status::BADOWNER
+            Failure::from(Status::BADOWNER).because(Cause::UnknownOwner {
+                name: Escaped(&text[..text.len().min(MAX_NAME_BYTES)]).to_string(),
+                domain: self.domain.into(),
+            })
         })
     }
 

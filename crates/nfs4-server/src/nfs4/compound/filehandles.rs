@@ -6,8 +6,7 @@ use nfs4_state::StateId;
 use nfs4_wire::{OpCode, Status};
 
 use super::Compound;
-use crate::request::{CurrentFh, Outcome, require};
-use crate::runtime::limited;
+use crate::request::{Cause, CurrentFh, Failure, Outcome, require};
 use crate::state::convert;
 
 impl Compound<'_> {
@@ -45,12 +44,7 @@ impl Compound<'_> {
         self.sender.require_current_names()?;
         let file_system = handle.file_system_index();
         if !self.connection.charge(self.load, file_system) {
-            let peer = self.connection.peer;
-            limited!(
-                warn,
-                "delayed a request from {peer}: its file system does not answer"
-            );
-            return Err(Status::DELAY.into());
+            return Err(Failure::from(Status::DELAY).because(Cause::FileSystemHangs));
         }
         self.handles.set_current(handle, caller, needs_other_flavor);
         Ok(())

@@ -48,8 +48,8 @@ impl Compound<'_> {
 
     /// After a pin was refused: tries to free one, and returns whether to try again.
     pub(crate) async fn wait_for_pin(&self, deadline: &mut RetryDeadline<'_>) -> bool {
-        let (pins, peer) = (&self.service.pins, self.connection.peer);
-        let is_freed = pins.try_to_free(self.state, peer, self.move_to_current());
+        let (pins, request) = (&self.service.pins, || self.describe());
+        let is_freed = pins.try_to_free(self.state, request, self.move_to_current());
         is_freed.await && deadline.pause().await
     }
 

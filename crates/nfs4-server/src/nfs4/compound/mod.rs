@@ -3,16 +3,19 @@
 //! Start at [`Compound::run`]. For each operation, `rules.rs` checks that it may run and
 //! `dispatch.rs` calls its method.
 
+mod audit;
 mod directory_change;
 mod dispatch;
 mod filehandles;
 mod io;
 mod rules;
 mod seqid;
+mod warnings;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_lite::FutureExt;
 use nfs4_export::Exports;
@@ -24,14 +27,14 @@ use super::Service;
 use super::attributes::{DelegatedAttributes, IdMapper};
 pub(crate) use directory_change::Precondition;
 
-use crate::metrics::{Finished, Metrics};
+use crate::metrics::Finished;
 use crate::request::{
     CompoundReply, DiskAccess, Failure, Filehandles, Operations, Outcome, RetryDeadline, Sender,
     Sequencing,
 };
 use crate::rpc::{Call, Connection, Reply, RequestLoad};
 use crate::runtime::workers::TaskControl;
-use crate::runtime::{Escaped, clock, limited};
+use crate::runtime::{Escaped, clock};
 use crate::state::{ServerHost, State};
 use rules::ReplyLimit;
 
@@ -59,6 +62,8 @@ pub(super) struct Compound<'a> {
     xid: u32,
     load: &'a RequestLoad,
     reply_limit: ReplyLimit,
+    /// Whether the running operation has its line in the audit log, or needs none.
+    is_audit_done: AtomicBool,
 }
 
 impl<'a> Compound<'a> {
@@ -89,6 +94,7 @@ impl<'a> Compound<'a> {
             throttled_nanos: 0,
             xid,
             load: call.load,
+            is_audit_done: AtomicBool::new(false),
             reply_limit: ReplyLimit::without_session(&settings.limits, header.minor),
         }
     }
@@ -146,7 +152,10 @@ impl<'a> Compound<'a> {
                     let running = pin!(self.dispatch(op));
                     AssertUnwindSafe(running).catch_unwind().await
                 };
-                outcome = ran.unwrap_or_else(|_| Err(report_panic(&self.service.metrics, opcode)));
+                outcome = ran.unwrap_or_else(|_| Err(self.report_panic(opcode)));
+            }
+            if self.awaits_audit(opcode, &outcome) {
+                Box::pin(self.audit(opcode, &outcome)).await;
             }
             if self.leaves_unused_descriptor(opcode) {
                 Box::pin(self.release_descriptors()).await;
@@ -175,6 +184,7 @@ impl<'a> Compound<'a> {
             Err(opcode) => return (*opcode, Err(Status::BADXDR.into())),
         };
         self.disk.begin_operation(opcode);
+        (self.service.mounts).note_operation(self.connection, self.now, opcode);
         self.reply.put(&opcode);
         self.reply.put(&Status::OK);
         (opcode, self.check_rules(opcode).map_err(Failure::from))
@@ -231,16 +241,10 @@ impl<'a> Compound<'a> {
 
     /// Replaces the result that begins at `start`.
     fn put_failure(&mut self, failure: Failure, opcode: OpCode, start: usize) -> Status {
-        failure.log(opcode, self.connection.peer);
+        self.log_failure(&failure, opcode);
         let failure = failure.into_result(opcode, self.minor());
         self.reply.truncate(start);
         self.reply.put(&failure);
         failure.status
     }
-}
-
-fn report_panic(metrics: &Metrics, opcode: OpCode) -> Failure {
-    metrics.count_panic();
-    limited!(error, "{opcode} panicked, and answers SERVERFAULT");
-    Status::SERVERFAULT.into()
 }

@@ -10,14 +10,14 @@ use derive_more::Constructor;
 use nfs4_export::{CopyEnd, Handle, MayWait};
 use nfs4_state::{Modes, StateId};
 use nfs4_wire::callback::{CbOffloadArgs, CbOp, OffloadOutcome};
-use nfs4_wire::{OffloadStatusResult, Stability, Status};
+use nfs4_wire::{OffloadStatusResult, OpCode, Stability, Status};
 
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::{Task, TaskControl};
-use crate::state::{Backend, ClientChannel, convert};
+use crate::state::{Backend, ClientChannel, convert, show_file};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
@@ -64,6 +64,10 @@ impl BackgroundCopy {
                 tokio::time::sleep(PAUSE).await;
                 outcome = Ok(());
             }
+        }
+        if let Err(failure) = &outcome {
+            let file = || show_file(&self.backend.exports, &self.request.target.handle, None);
+            failure.log(OpCode::COPY, || self.request.sender.describe(&file()));
         }
         // As in knfsd, an error after some progress makes a short copy. The data is flushed,
         // because a client that learns of the end from OFFLOAD_STATUS gets no verifier to check a

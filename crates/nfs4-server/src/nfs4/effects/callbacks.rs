@@ -15,7 +15,7 @@ use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
 use crate::runtime::limited;
-use crate::state::{Backend, ClientChannel, ServerHost, convert};
+use crate::state::{Backend, ClientChannel, ServerHost, convert, show_file};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -43,7 +43,12 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
             if pause == FIRST_PAUSE
                 && matches!(error, CallbackError::Down | CallbackError::TimedOut)
             {
-                limited!(warn, "cannot recall a delegation from {peer}: {error}");
+                let file = || show_file(&backend.exports, &recall.handle, None);
+                limited!(
+                    warn,
+                    "cannot recall a delegation from {peer} ({}): {error}",
+                    file()
+                );
             }
         }
         tokio::time::sleep(pause).await;

@@ -9,7 +9,7 @@ use nfs4_state::FileKey;
 use tokio::time::timeout_at;
 
 use crate::runtime::{clock, limited};
-use crate::state::Backend;
+use crate::state::{Backend, show_file};
 
 const SETTING: &str = "/proc/sys/fs/lease-break-time";
 const KERNEL_DEFAULT_SECONDS: i64 = 45;
@@ -46,15 +46,24 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
         }
         // If the client records cannot be written in time, the kernel lets the program in anyway.
         let latest = deadline - margin / 2;
+        let handle = backend
+            .state
+            .file(file)
+            .and_then(|it| it.handle.get().cloned());
+        let path = handle.map_or("the file".into(), |it| {
+            show_file(&backend.exports, &it, None)
+        });
         for stateid in stateids {
             let durably = delegations.revoke_durably(stateid, clock::now());
             let revoked = timeout_at(latest.into(), durably).await;
             let revoked = revoked.unwrap_or_else(|_| delegations.revoke(stateid, clock::now()));
             if let Some(client) = revoked {
+                let channel = backend.state.clients().callback(client);
                 limited!(
                     warn,
-                    "revoked a delegation of client {:016x}: a local program waits for the file",
-                    client.0
+                    "revoked a delegation of client {:016x}{}: a local program waits for {path}",
+                    client.0,
+                    channel.map_or(String::new(), |it| format!(" at {}", it.peer))
                 );
             }
         }

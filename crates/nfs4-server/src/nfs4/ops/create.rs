@@ -1,6 +1,6 @@
 //! CREATE, which makes anything but a regular file (RFC 8881 section 18.4).
 
-use nfs4_export::{Device, NewFile};
+use nfs4_export::{Device, EntryName, NewFile};
 
 use super::*;
 
@@ -25,7 +25,8 @@ impl Compound<'_> {
         let exports = self.exports;
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
-        let created = exports.create(caller, &directory, name, file, &new, may_wait)?;
+        let (entry, observer) = (EntryName::new(&directory, name), self.name_observer());
+        let created = exports.create(caller, entry, file, &new, observer, may_wait)?;
         self.end_directory_change(changing, created.directory_change.after);
         self.disk.recent_status().replace(created.status);
         created.flush.await?;

@@ -12,8 +12,8 @@ impl Compound<'_> {
         let changing = self
             .recall_for_change(&file, &directory, None, may_wait)
             .await?;
-        let exports = self.exports;
-        let linked = exports.link(caller, &file, &directory, name, may_wait)?;
+        let (exports, observer) = (self.exports, self.name_observer());
+        let linked = exports.link(caller, &file, &directory, name, observer, may_wait)?;
         drop(changing);
         self.end_directory_change(adding, linked.directory_change.after);
         linked.flush.await?;

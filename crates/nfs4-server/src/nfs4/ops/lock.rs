@@ -131,7 +131,7 @@ impl Compound<'_> {
             limited!(
                 warn,
                 "local programs do not yet see a lock that {} reclaims; raise the limit `descriptors`",
-                self.connection.peer
+                self.describe()
             );
         }
         can_mirror

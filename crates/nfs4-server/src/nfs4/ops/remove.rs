@@ -33,8 +33,9 @@ impl<'a> Compound<'a> {
     pub(crate) async fn remove(&mut self, args: RemoveArgs) -> Outcome {
         let (caller, directory, may_wait) = self.current_on_worker().await?;
         let name = Name::new(&args.name)?;
-        let exports = self.exports;
-        let remove = |hook: Hook<'_>| exports.remove(caller, &directory, name, may_wait, hook);
+        let (exports, observer) = (self.exports, self.name_observer());
+        let remove =
+            |hook: Hook<'_>| exports.remove(caller, &directory, name, observer, may_wait, hook);
         let changing = self.begin_directory_change(&directory, Precondition::Has(name), may_wait);
         let changing = changing.await?;
         let removed = self.change_names(may_wait, remove).await?;

@@ -21,7 +21,8 @@ impl Compound<'_> {
                 Some((self.begin_directory_change(&target, Precondition::None, may_wait)).await?)
             }
         };
-        let rename = |hook: Hook<'_>| self.exports.rename(caller, old, new, may_wait, hook);
+        let (exports, observer) = (self.exports, self.name_observer());
+        let rename = |hook: Hook<'_>| exports.rename(caller, old, new, observer, may_wait, hook);
         let renamed = self.change_names(may_wait, rename).await?;
         self.end_directory_change(removing, renamed.source_change.after);
         if let Some(adding) = adding {

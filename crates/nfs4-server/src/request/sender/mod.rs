@@ -10,10 +10,10 @@ use nfs4_export::{ExportCaller, Exports, Handle, NotAdmitted, WireCredentials};
 use nfs4_wire::Status;
 use nfs4_wire::rpc::Credential;
 
-use super::{Failure, Outcome, require};
+use super::{Cause, Failure, Outcome, require};
 use crate::name_service::{LookupQueue, NameService};
 use crate::rpc::{Authenticated, Protection};
-use crate::runtime::limited;
+use crate::runtime::Escaped;
 
 pub(crate) use saved::SavedSender;
 
@@ -67,6 +67,28 @@ impl<'a> Sender<'a> {
             Credential::Sys(sys) => Some(sys.uid),
             _ => None,
         }
+    }
+
+    pub(crate) fn principal_name(&self) -> Option<&'a str> {
+        self.gss.map(|it| &*it.context.principal)
+    }
+
+    /// The address, the user and the file, for a warning.
+    pub(crate) fn describe(&self, file: Option<String>) -> String {
+        let user = match (self.principal_name(), self.claimed_uid()) {
+            (Some(principal), _) => Escaped(principal.as_bytes()).to_string(),
+            (None, Some(uid)) => format!("uid {uid}"),
+            (None, None) => "no user".into(),
+        };
+        match file {
+            Some(file) => format!("{} ({user}, {file})", self.peer.address),
+            None => format!("{} ({user})", self.peer.address),
+        }
+    }
+
+    /// The user whom the credential stands for, before any squashing.
+    pub(crate) fn uid(&self) -> Option<u32> {
+        (self.claimed_uid()).or_else(|| Some(self.gss?.context.user.as_ref()?.uid))
     }
 
     pub(crate) fn protection(&self) -> Protection<'a> {
@@ -159,18 +181,13 @@ impl<'a> Sender<'a> {
         if self.has_missed_reload() {
             return Status::DELAY.into();
         }
-        // A wrong flavour is no cause for a warning: clients try flavours until one works.
-        match refusal {
-            Refusal::Flavor(_) => limited!(info, "refused {}: {refusal}", self.peer.address),
-            Refusal::Undecided => limited!(info, "delayed {}: {refusal}", self.peer.address),
-            _ => limited!(warn, "refused {}: {refusal}", self.peer.address),
-        }
-        match refusal {
-            Refusal::UnprivilegedPort(_) => Status::PERM.into(),
-            Refusal::Address(_) => Status::ACCESS.into(),
-            Refusal::Flavor(_) | Refusal::Transport(_) => Status::WRONGSEC.into(),
-            Refusal::Undecided => Status::DELAY.into(),
-        }
+        let status = match refusal {
+            Refusal::UnprivilegedPort(_) => Status::PERM,
+            Refusal::Address(_) => Status::ACCESS,
+            Refusal::Flavor(_) | Refusal::Transport(_) => Status::WRONGSEC,
+            Refusal::Undecided => Status::DELAY,
+        };
+        Failure::from(status).because(Cause::NotAdmitted(refusal))
     }
 }
 

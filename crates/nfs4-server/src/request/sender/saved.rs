@@ -52,6 +52,13 @@ impl SavedSender {
         Err(status.into())
     }
 
+    /// Like [`Sender::describe`].
+    pub(crate) fn describe(&self, file: &str) -> String {
+        let uid = self.claimed.as_ref().map(|it| format!("uid {}", it.uid));
+        let user = uid.as_deref().unwrap_or("no user");
+        format!("{} ({user}, {file})", self.peer.address)
+    }
+
     /// False once reloaded exports depend on host names, which only a new request can look up.
     pub(crate) fn has_current_names(&self, exports: &Exports) -> bool {
         super::are_names_current(exports, self.generation)

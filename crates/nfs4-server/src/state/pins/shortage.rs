@@ -1,7 +1,6 @@
 //! Taking back pins and descriptors when they run short, and logging who holds the most.
 
 use std::cmp::Reverse;
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -25,7 +24,7 @@ impl PinAccounts {
     pub(crate) async fn try_to_free(
         &self,
         state: &State,
-        peer: SocketAddr,
+        request: impl Fn() -> String,
         move_to_worker: impl Future<Output = ()>,
     ) -> bool {
         if !is_due(&self.teardown_ends) {
@@ -44,7 +43,8 @@ impl PinAccounts {
             postpone(&self.next_expiry, EXPIRY_INTERVAL);
             limited!(
                 warn,
-                "refused a pin to {peer}: {} holds the most, {count}; raise the limit `descriptors`",
+                "refused a pin to {}: {} holds the most, {count}; raise the limit `descriptors`",
+                request(),
                 describe(state, client)
             );
             self.recall_delegations(state);

@@ -81,7 +81,11 @@ impl Compound<'_> {
             _ => return None,
         };
         let may_offer = self.minor() > 0 || (!is_write && self.may_call_back_in_clear());
-        may_offer.then_some(convert::lock_kind(is_write))
+        let (kind, is_reclaim) = (
+            convert::lock_kind(is_write),
+            matches!(args.claim, OpenClaim::Previous(_)),
+        );
+        (may_offer && (is_reclaim || !self.would_hide_opens(kind))).then_some(kind)
     }
 
     /// A 4.0 callback has a connection of its own, without TLS, and a recall would expose the

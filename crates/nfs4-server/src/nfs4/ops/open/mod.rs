@@ -4,12 +4,13 @@ mod delegation;
 
 use std::sync::Arc;
 
-use nfs4_export::{CreateMode, HashedVerifier, NewAttributes, OpenAccess, OpenIntent};
+use nfs4_export::{CreateMode, EntryName, HashedVerifier, NewAttributes, OpenAccess, OpenIntent};
 use nfs4_state::{Claim, ClientOwner, Error, OpenedBy, PendingOpen, Reservation, Share};
 use nfs4_wire::flags::open_result;
 use nfs4_wire::flags::share_access::*;
 
 use super::*;
+use crate::request::audited::Existing;
 use crate::state::UncheckedOpen;
 use delegation::WANT_FLAGS;
 
@@ -77,6 +78,7 @@ impl Compound<'_> {
                 .delegate(&args, share, None, &pending, &reservation)
                 .await;
             self.put_stateid(reservation.commit().stateid);
+            self.audit_open(&args, Existing::Kept, Status::OK).await;
             self.put_open_result(&ChangeInfo::default(), 0, Bitmap::EMPTY, &delegation);
             return Ok(());
         }
@@ -104,6 +106,10 @@ impl Compound<'_> {
             write: must_check(Modes::WRITE),
             owner_override: found.is_new || claim != Claim::New,
         };
+        let existing = match found.must_truncate {
+            true => Existing::Truncated,
+            false => Existing::Kept,
+        };
         let reserved = async {
             let reservation = self.reserve(&pending, &found.node, share, intent).await?;
             if found.must_truncate {
@@ -121,9 +127,12 @@ impl Compound<'_> {
                 let file = found.node.handle().clone();
                 drop(found.node);
                 Box::pin(self.disk.release_descriptors(self.state, &file)).await;
+                let status = failure.status_in(OpCode::OPEN, self.minor());
+                self.audit_open(&args, existing, status).await;
                 return Err(failure);
             }
         };
+        self.audit_open(&args, existing, Status::OK).await;
         let delegation = self
             .delegate(&args, share, Some(&found.node), &pending, &reservation)
             .await;
@@ -343,7 +352,8 @@ impl Compound<'_> {
         let (exports, name) = (self.exports, Name::new(name)?);
         let changing = self.begin_directory_change(&directory, Precondition::Lacks(name), may_wait);
         let changing = changing.await?;
-        let created = exports.create_file(caller, &directory, name, mode, &new, may_wait)?;
+        let (entry, observer) = (EntryName::new(&directory, name), self.name_observer());
+        let created = exports.create_file(caller, entry, mode, &new, observer, may_wait)?;
         self.end_directory_change(changing, created.directory_change.after);
         self.disk.recent_status().replace(created.status);
         let must_truncate = !created.is_new && new.size == Some(0);
