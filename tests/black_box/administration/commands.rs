@@ -14,7 +14,7 @@ use nfs4_tests::{
     output_of,
 };
 use nfs4_wire::{LockType, Status};
-use serde_json::{Value, json};
+use serde_json::json;
 
 in_every_minor!(
     locks_shows_who_holds_and_who_waits,
@@ -175,52 +175,6 @@ async fn evict_takes_an_address_that_one_client_has() -> Result<()> {
     assert_eq!(ask(&server, &["evict", "127.0.0.3"]).0, 0);
     assert_ne!(evicted.renew().await.status(), Status::OK);
     kept.renew().await
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn top_counts_by_client_and_operation() -> Result<()> {
-    let Fixture {
-        server,
-        client,
-        root,
-        ..
-    } = Fixture::new(1).await?;
-    let expected = id(&client);
-    let busy = tokio::spawn(async move {
-        while client
-            .lookup(&root, "absent")
-            .await
-            .is_err_and(|it| it.status().is_some())
-        {}
-    });
-    let top = ["top", "--interval", "0.05", "--count", "1", "--json"];
-    eventually("a sample", async || {
-        let sample: Value = serde_json::from_str(&ask(&server, &top).1).unwrap();
-        let activity = sample["activity"].as_array().unwrap();
-        for row in activity {
-            assert!(
-                row["client"] == expected.as_str() && row["address"] == "127.0.0.1",
-                "{row}"
-            );
-            let fails = row["operation"] == "LOOKUP";
-            assert_eq!(
-                row["errors"],
-                if fails {
-                    row["count"].clone()
-                } else {
-                    json!(0)
-                }
-            );
-        }
-        Ok(activity.iter().any(|row| row["operation"] == "LOOKUP"))
-    })
-    .await?;
-    eventually("a table", async || {
-        Ok(ask(&server, &top[..5]).1.contains("LOOKUP"))
-    })
-    .await?;
-    busy.abort();
-    Ok(())
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod monitoring;
 mod service_manager;
 mod shutdown;
 mod state_directory;
+mod top;
 mod upgrade;
 
 use std::fs;

@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::http::{exchange, get, metrics_address, with_metrics};
-use nfs4_tests::{Fixture, Setup, eventually, nfs4d, output_of};
+use nfs4_tests::{Fixture, Server, Setup, eventually, nfs4d, output_of, walk};
 use nfs4_wire::rpc::Credential;
-use nfs4_wire::{CompoundArgs, Op, Status};
+use nfs4_wire::{CompoundArgs, Op, Stability, StateId, Status};
 use serde_json::Value;
 
 const DASHBOARD: &str = include_str!("../../../crates/nfs4d/dist/grafana-dashboard.json");
@@ -59,6 +59,57 @@ async fn metrics_count_operations_errors_and_state() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_export_has_its_series_for_as_long_as_it_is_exported() -> Result<()> {
+    let line = |name: &str| format!("$/{name} 127.0.0.1(rw,insecure,no_root_squash)\n");
+    let (kept, gone) = (line("kept"), line(r"a\042\012"));
+    let mut server = with_metrics(Setup::default())
+        .exports("$ 127.0.0.1")
+        .start();
+    server.make_directories("kept");
+    server.make_directories("a\"\n");
+    server.write_file("kept/file", "0123456789");
+    server.reload(&format!("{kept}{gone}"));
+    let client = server.client(1).await;
+    let file = walk(&server, &client, "kept/file").await?;
+    let export = server.setup.export.canonicalize().unwrap();
+    let value = |server: &Server, metric: &str, name: &str| {
+        let start = format!(
+            "nfs4d_{metric}_total{{export=\"{}/{name}\"}} ",
+            export.display()
+        );
+        let metrics = get(server, "/metrics").1;
+        metrics
+            .lines()
+            .find_map(|it| it.strip_prefix(&start)?.parse::<f64>().ok())
+    };
+    let lookups = value(&server, "export_operations", "kept").unwrap();
+    assert_eq!(
+        value(&server, "export_operations", r#"a\"\\x0a"#),
+        Some(0.0)
+    );
+
+    let anyone = StateId::ANONYMOUS;
+    client.read(&file, anyone, 3, 100).await?;
+    client
+        .write(&file, anyone, 0, "abc", Stability::Unstable)
+        .await?;
+    server.reload(&kept);
+    client
+        .write(&file, anyone, 0, "de", Stability::Unstable)
+        .await?;
+    for (metric, expected) in [
+        ("export_operations", lookups + 3.0),
+        ("export_read_bytes", 7.0),
+        ("export_written_bytes", 5.0),
+        ("throttled_seconds", 0.0),
+    ] {
+        assert_eq!(value(&server, metric, "kept"), Some(expected), "{metric}");
+    }
+    assert!(!get(&server, "/metrics").1.contains("x0a"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_dashboard_names_only_real_metrics() -> Result<()> {
     let fixture = Fixture::with(with_metrics(Setup::default()), 1).await?;
     assert!(
@@ -81,7 +132,7 @@ async fn the_dashboard_names_only_real_metrics() -> Result<()> {
         "label_values",
         "__rate_interval",
     ];
-    let labels = ["instance", "operation", "status", "le"];
+    let labels = ["instance", "operation", "status", "le", "export"];
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();

@@ -47,6 +47,11 @@ impl Exports {
         read(self.table.snapshot().name_queries())
     }
 
+    /// The export that a [`Handle::export_id`] belongs to, unless it has gone.
+    pub fn spec_of(&self, export: u64) -> Option<Arc<ExportSpec>> {
+        Some(Arc::clone(&self.table.snapshot().export(export)?.spec))
+    }
+
     /// The exports that were there when they were last used or examined.
     pub fn served(&self) -> Vec<ServedExport> {
         let describe = |export: &Arc<Export>| {

@@ -3,26 +3,32 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use nfs4_export::Exports;
 use nfs4_wire::{OpCode, Status};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeCounterValue, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::{Registry, Unit};
 
 use super::report::Summary;
-use crate::metrics::Metrics;
+use super::show_path;
 use crate::metrics::totals::Histogram;
+use crate::metrics::{Metrics, Tally};
 
-pub(super) fn expose(metrics: &Metrics, summary: Summary) -> String {
+pub(super) fn expose(metrics: &Metrics, exports: &Exports, summary: Summary) -> String {
     let totals = metrics.totals();
     let histograms = OpCode::KNOWN
         .iter()
         .filter_map(|&opcode| Some((opcode, totals?.histogram(opcode))))
         .filter(|(_, histogram)| histogram.count != 0);
+    let by_export = metrics.settle_exports(exports).into_iter();
     let mut registry = Registry::with_prefix("nfs4d");
     registry.register_collector(Box::new(Scrape {
         histograms: histograms.collect(),
         errors: totals.map(|totals| totals.errors()).unwrap_or_default(),
+        by_export: by_export
+            .map(|(path, tally)| (show_path(&path), tally))
+            .collect(),
         panics: metrics.panics(),
         summary,
     }));
@@ -35,6 +41,7 @@ pub(super) fn expose(metrics: &Metrics, summary: Summary) -> String {
 struct Scrape {
     histograms: Vec<(OpCode, Histogram)>,
     errors: BTreeMap<(OpCode, Status), u64>,
+    by_export: Vec<(String, Tally)>,
     panics: u64,
     summary: Summary,
 }
@@ -72,11 +79,40 @@ impl Collector for Scrape {
         encoder
             .encode_descriptor("panics", help, None, MetricType::Counter)?
             .encode_counter::<NoLabelSet, _, u64>(&self.panics, None)?;
+        self.encode_exports(&mut encoder)?;
         self.encode_gauges(&mut encoder)
     }
 }
 
 impl Scrape {
+    fn encode_exports(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "Operations on the files of an export.";
+        self.encode_by_export(encoder, "export_operations", help, |it| it.count)?;
+        let help = "Data that clients read from an export.";
+        self.encode_by_export(encoder, "export_read_bytes", help, |it| it.bytes_read)?;
+        let help = "Data that clients wrote to an export.";
+        self.encode_by_export(encoder, "export_written_bytes", help, |it| it.bytes_written)?;
+        let help = "The sum of the times that operations waited for a rate limit.";
+        let seconds = |it: &Tally| it.throttled_nanos as f64 / 1e9;
+        self.encode_by_export(encoder, "throttled_seconds", help, seconds)
+    }
+
+    fn encode_by_export<T: EncodeCounterValue>(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        name: &str,
+        help: &str,
+        value: impl Fn(&Tally) -> T,
+    ) -> fmt::Result {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        for (path, tally) in &self.by_export {
+            family
+                .encode_family(&[("export", path.as_str())])?
+                .encode_counter::<NoLabelSet, _, u64>(&value(tally), None)?;
+        }
+        Ok(())
+    }
+
     fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let mut gauge = |name: &str, help: &str, value: u64| {
             encoder

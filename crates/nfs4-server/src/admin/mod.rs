@@ -98,7 +98,11 @@ impl Admin {
 
     /// In the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        exposition::expose(self.service.metrics(), self.summary())
+        exposition::expose(
+            self.service.metrics(),
+            &self.backend().exports,
+            self.summary(),
+        )
     }
 
     /// Checks every export. A check that takes longer than `timeout` has failed.

@@ -14,6 +14,7 @@ mod ops;
 mod program;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use nfs4_export::policy::ExportSpec;
 use nfs4_export::{BackgroundTasks, MayWait, SetupError};
@@ -40,9 +41,9 @@ pub(crate) struct Service {
     settings: ServiceSettings,
     kdc_calls: BlockingCalls,
     names: NameService,
-    metrics: Metrics,
     audit: Option<AuditLog>,
     mounts: MountAttempts,
+    metrics: Arc<Metrics>,
     pins: Arc<PinAccounts>,
     removed_in_grace: RemovedInGrace,
     /// The files that have a write delegation.
@@ -75,17 +76,23 @@ impl Service {
     ) -> Self {
         let threads = backend.exports.threads();
         let sweeper = Arc::new(DescriptorSweeper::new(Arc::clone(&backend)));
+        let metrics = Arc::new(Metrics::new(settings.metrics));
+        let copies = Copies::new(
+            Arc::clone(&backend),
+            Arc::clone(&metrics),
+            settings.limits.copies,
+        );
         Self {
             kdc_calls: BlockingCalls::new(threads, c"kerberos"),
             names: NameService::new(backend.workers().network(), threads),
-            metrics: Metrics::new(settings.metrics),
             audit,
             mounts: MountAttempts::new(),
+            metrics,
             pins: Arc::default(),
             removed_in_grace: RemovedInGrace::default(),
             write_delegated: InodeFilter::new(),
             seen_changes: SeenChanges::new(),
-            copies: Arc::new(Copies::new(Arc::clone(&backend), settings.limits.copies)),
+            copies: Arc::new(copies),
             mirror: Arc::new(LockMirror::new(Arc::clone(&sweeper), Arc::clone(&backend))),
             sweeper,
             settings,
@@ -114,7 +121,11 @@ impl Service {
     /// Returns the exports that cannot be served.
     pub(crate) fn reload(&self, specs: &[ExportSpec], may_wait: MayWait) -> Vec<SetupError> {
         self.names.forget_users();
-        exports::reload(&self.backend, &self.sweeper, specs, may_wait)
+        // Before, while the counted exports can still be named; after, to forget those that have gone.
+        self.metrics.settle_exports(&self.backend.exports);
+        let skipped = exports::reload(&self.backend, &self.sweeper, specs, may_wait);
+        self.metrics.settle_exports(&self.backend.exports);
+        skipped
     }
 
     /// The work that no request does, once a second. It leaves disk waits to other threads.
@@ -132,5 +143,6 @@ impl Service {
         self.pins.review(state, exports);
         self.names.forget_old_answers();
         self.audit.iter().for_each(AuditLog::tick);
+        self.metrics.samples().stop_abandoned(Instant::now());
     }
 }

@@ -1,15 +1,17 @@
 //! The command line. The doc comments on its types are the text of `--help` and the manual page.
 
 mod serve;
+mod top;
 mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use serve::{Etcd, LogFormat, LogLevel, Serve, port_in_environment};
+pub use top::Top;
 use values::{host_and_port, seconds};
 
 /// A user-space NFSv4.0, 4.1 and 4.2 server.
@@ -43,7 +45,9 @@ pub enum Command {
     Opens(Listing),
     /// List the byte-range locks that they hold or wait for
     Locks(Listing),
-    /// Watch operations by client
+    /// Watch who and what keeps it busy
+    ///
+    /// On a terminal, the keys u, f, e, c and o choose the rows, s changes their order, and q quits.
     Top(Top),
     /// End a client or the wait for it, and free its opens, locks and delegations
     Evict(Evict),
@@ -101,7 +105,7 @@ pub struct Probe {
     pub timeout: Duration,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct WhichServer {
     /// The running server's state directory [default: that of port 2049]
     #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
@@ -120,20 +124,6 @@ pub struct Listing {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Top {
-    #[command(flatten)]
-    pub listing: Listing,
-
-    /// How long each sample lasts
-    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
-    pub interval: Duration,
-
-    /// Stop after this many samples
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub count: Option<u64>,
 }
 
 #[derive(Args)]

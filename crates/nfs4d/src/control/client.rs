@@ -53,7 +53,7 @@ impl Answers {
 
     pub(super) fn on(mut stream: UnixStream, request: &Request) -> anyhow::Result<Self> {
         let timeout = match request {
-            Request::Sample(period) | Request::Ping(period) => ANSWER_TIMEOUT + *period,
+            Request::Ping(period) => ANSWER_TIMEOUT + *period,
             // The check of the threads and that of the exports may each take `timeout`.
             Request::Health(timeout) => *timeout * 3,
             Request::Handover | Request::Upgrade => RESTART_TIMEOUT,

@@ -12,6 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nfs4_server::admin::activity::{Query, Selection};
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +31,11 @@ pub enum Request {
     Clients,
     Opens,
     Locks,
-    Sample(Duration),
+    /// Answered with the ID of a watch for `top`, which the next three name.
+    StartWatch(Query),
+    RenewWatch(u64, Query),
+    Activity(u64, Query, Selection),
+    StopWatch(u64),
     Evict(String),
     Reload,
     Handover,

@@ -9,14 +9,21 @@ pub fn render<const N: usize>(
 ) -> String {
     let mut rows = Vec::from_iter(rows);
     rows.insert(0, headings.map(String::from));
+    align(&rows)
+}
+
+/// The same for columns that are chosen at run time. The first row holds the headings.
+pub fn align(rows: &[impl AsRef<[String]>]) -> String {
+    let rows = Vec::from_iter(rows.iter().map(AsRef::as_ref));
+    let last = rows[0].len() - 1;
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..N - 1).filter_map(width).collect();
+    let widths: Vec<_> = (0..last).filter_map(width).collect();
     let mut text = String::new();
     for row in &rows {
         for (cell, width) in row.iter().zip(&widths) {
             let _ = write!(text, "{cell:width$}  ");
         }
-        let _ = writeln!(text, "{}", row[N - 1]);
+        let _ = writeln!(text, "{}", row[last]);
     }
     text
 }

@@ -102,7 +102,13 @@ impl Instance for RunningServer {
             Request::Clients => success(admin.clients()),
             Request::Opens => success(admin.opens()),
             Request::Locks => success(admin.locks()),
-            Request::Sample(period) => success(admin.sample(period)),
+            Request::StartWatch(query) => success(admin.start_watch(&query)?),
+            Request::RenewWatch(id, query) => success(admin.renew_watch(id, &query)?),
+            Request::Activity(id, query, rows) => success(admin.activity(id, &query, rows)?),
+            Request::StopWatch(id) => {
+                admin.stop_watch(id);
+                success(())
+            }
             Request::Evict(client) => success(admin.evict(&client)?),
             Request::Reload => success(self.reload()?),
             Request::LogLevel(level) => success(log_level::change(level)),

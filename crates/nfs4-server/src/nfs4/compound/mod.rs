@@ -8,6 +8,7 @@ mod directory_change;
 mod dispatch;
 mod filehandles;
 mod io;
+mod observe;
 mod rules;
 mod seqid;
 mod warnings;
@@ -27,7 +28,6 @@ use super::Service;
 use super::attributes::{DelegatedAttributes, IdMapper};
 pub(crate) use directory_change::Precondition;
 
-use crate::metrics::Finished;
 use crate::request::{
     CompoundReply, DiskAccess, Failure, Filehandles, Operations, Outcome, RetryDeadline, Sender,
     Sequencing,
@@ -59,6 +59,8 @@ pub(super) struct Compound<'a> {
     pub(super) now: Time,
     /// How long the running operation has waited for rate limits.
     pub(super) throttled_nanos: u64,
+    /// How much data it has read or written.
+    pub(super) data_bytes: u64,
     xid: u32,
     load: &'a RequestLoad,
     reply_limit: ReplyLimit,
@@ -92,6 +94,7 @@ impl<'a> Compound<'a> {
             sequencing: Sequencing::new(call.is_cached),
             now: clock::now(),
             throttled_nanos: 0,
+            data_bytes: 0,
             xid,
             load: call.load,
             is_audit_done: AtomicBool::new(false),
@@ -133,7 +136,7 @@ impl<'a> Compound<'a> {
             0..=MAX_MINOR => Status::OK,
             _ => Status::MINOR_VERS_MISMATCH,
         };
-        let mut since = self.service.metrics.start_timing();
+        let mut observation = self.start_observing();
         while status.is_ok() && self.operations.has_next() && !self.sequencing.is_replayed() {
             if self.connection.has_too_many_replies() {
                 Box::pin(self.connection.wait_for_replies_to_leave()).await;
@@ -161,7 +164,7 @@ impl<'a> Compound<'a> {
                 Box::pin(self.release_descriptors()).await;
             }
             status = self.end_operation(opcode, outcome, start);
-            self.observe(opcode, status, &mut since);
+            self.observe(opcode, status, &mut observation);
         }
         if status.is_ok() && self.operations.started() > 0 {
             self.connection.note_success();
@@ -221,22 +224,6 @@ impl<'a> Compound<'a> {
             minor = self.minor(),
             tag = %Escaped(&self.operations.header().tag),
         )
-    }
-
-    /// Logs and counts an operation. `since` is its start, and is set to the start of the next.
-    fn observe(&mut self, opcode: OpCode, status: Status, since: &mut Option<u64>) {
-        tracing::debug!(operation = %opcode, %status);
-        if let Some(since) = since {
-            let began = std::mem::replace(since, clock::nanos());
-            let throttled_nanos = std::mem::take(&mut self.throttled_nanos);
-            let finished = Finished {
-                opcode,
-                status,
-                nanos: since.saturating_sub(began + throttled_nanos),
-            };
-            let sender = || (self.connection.peer.ip(), self.sequencing.client_id());
-            self.service.metrics.count(finished, sender);
-        }
     }
 
     /// Replaces the result that begins at `start`.

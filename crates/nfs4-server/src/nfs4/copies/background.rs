@@ -14,6 +14,7 @@ use nfs4_wire::{OffloadStatusResult, OpCode, Stability, Status};
 
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
+use crate::metrics::{Metrics, Origin};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::{Task, TaskControl};
@@ -25,6 +26,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// What a COPY asked for.
 pub(crate) struct CopyRequest {
     pub(crate) sender: SavedSender,
+    pub(crate) origin: Origin,
     pub(crate) source: OffloadEnd,
     pub(crate) target: OffloadEnd,
     pub(crate) referring: Referring,
@@ -42,6 +44,7 @@ pub(crate) struct OffloadEnd {
 #[derive(Constructor)]
 pub(super) struct BackgroundCopy {
     backend: Arc<Backend>,
+    metrics: Arc<Metrics>,
     offload: Arc<Offload>,
     request: CopyRequest,
 }
@@ -133,7 +136,11 @@ impl BackgroundCopy {
         };
         let _reading = permit(&from, source.stateid, Modes::READ)?;
         let _writing = permit(&to, target.stateid, Modes::WRITE)?;
-        Ok(transfer.copy_chunk(exports, &from, &to, may_wait)?)
+        let before = transfer.progress().copied();
+        transfer.copy_chunk(exports, &from, &to, may_wait)?;
+        let (copied, origin) = (transfer.progress().copied() - before, self.request.origin);
+        (self.metrics).count_copied(copied, &source.handle, &target.handle, origin);
+        Ok(())
     }
 
     /// Admits the client under the present exports table, and finds the file.

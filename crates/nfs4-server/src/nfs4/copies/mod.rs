@@ -12,6 +12,7 @@ use nfs4_state::ClientId;
 use nfs4_wire::{Stability, StateId, WriteResponse};
 use parking_lot::Mutex;
 
+use crate::metrics::Metrics;
 use crate::runtime::limited;
 use crate::state::Backend;
 use background::BackgroundCopy;
@@ -28,12 +29,17 @@ pub(crate) struct Copies {
     /// fixed, and small enough to search.
     table: Box<[Mutex<Option<Arc<Offload>>>]>,
     backend: Arc<Backend>,
+    metrics: Arc<Metrics>,
 }
 
 impl Copies {
-    pub(crate) fn new(backend: Arc<Backend>, limit: usize) -> Self {
+    pub(crate) fn new(backend: Arc<Backend>, metrics: Arc<Metrics>, limit: usize) -> Self {
         let table = (0..limit).map(|_| Mutex::default()).collect();
-        Self { table, backend }
+        Self {
+            table,
+            backend,
+            metrics,
+        }
     }
 
     /// Returns `None` if the client cannot be told of the end, or too many copies are running.
@@ -70,8 +76,8 @@ impl Copies {
         response.callback_id = Some(offload.stateid);
         let copies = Arc::clone(self);
         self.backend.workers().network().spawn(async move {
-            let backend = Arc::clone(&copies.backend);
-            let copy = BackgroundCopy::new(backend, Arc::clone(&offload), request);
+            let (backend, metrics) = (Arc::clone(&copies.backend), Arc::clone(&copies.metrics));
+            let copy = BackgroundCopy::new(backend, metrics, Arc::clone(&offload), request);
             Arc::new(copy).run(transfer).await;
             copies.forget(&offload);
         });

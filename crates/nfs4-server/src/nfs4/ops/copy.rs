@@ -102,6 +102,9 @@ impl Compound<'_> {
                 Err(_) => break,
             }
         }
+        let (from, to) = (source.node.handle(), target.node.handle());
+        let copied = transfer.progress().copied();
+        (self.service.metrics).count_copied(copied, from, to, self.origin());
         Ok(transfer.response(Stability::Unstable))
     }
 
@@ -125,6 +128,7 @@ impl Compound<'_> {
         let call = slot.result();
         Ok(CopyRequest {
             sender: self.sender.save(),
+            origin: self.origin(),
             source: end(args.source_stateid, args.source_offset, Modes::READ)?,
             target: end(args.target_stateid, args.target_offset, Modes::WRITE)?,
             referring: Referring {

@@ -12,10 +12,21 @@ pub(super) enum Contents {
     Spliced(Spliced),
 }
 
+impl Contents {
+    pub(super) fn bytes(&self) -> u64 {
+        match self {
+            Self::Copied(data) => data.bytes.len() as u64,
+            Self::Spliced(spliced) => spliced.remaining() as u64,
+        }
+    }
+}
+
 impl Compound<'_> {
     pub(crate) async fn read(&mut self, args: ReadArgs) -> Outcome {
         let contents = self.contents(args.stateid, args.offset, args.count, 0);
-        match contents.await? {
+        let contents = contents.await?;
+        self.data_bytes = contents.bytes();
+        match contents {
             Contents::Copied(data) => self.reply.put(&ReadResult {
                 eof: data.eof,
                 data: data.bytes,

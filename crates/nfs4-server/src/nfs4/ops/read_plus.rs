@@ -11,7 +11,9 @@ impl Compound<'_> {
     /// call, and unlike asking the file system it cannot race with a WRITE.
     pub(crate) async fn read_plus(&mut self, args: ReadPlusArgs) -> Outcome {
         let contents = self.contents(args.stateid, args.offset, args.count, SEGMENT_HEADER);
-        let data = match contents.await? {
+        let contents = contents.await?;
+        self.data_bytes = contents.bytes();
+        let data = match contents {
             Contents::Copied(data) => data,
             Contents::Spliced(spliced) => {
                 self.reply.put(&spliced.eof);

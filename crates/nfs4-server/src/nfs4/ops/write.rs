@@ -26,6 +26,7 @@ impl Compound<'_> {
         let written = exports.write(caller, &node, args.offset, &args.data, stability, may_wait)?;
         drop((long_job, permit));
         written.flush.await?;
+        self.data_bytes = written.count as u64;
         self.reply.put(&WriteResult {
             count: written.count as u32,
             committed,
