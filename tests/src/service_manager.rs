@@ -2,7 +2,8 @@
 
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,25 +15,42 @@ use crate::{PassedSocket, Setup, TIMEOUT};
 /// Receives the server's `sd_notify` messages.
 pub struct ServiceManager {
     socket: UnixDatagram,
-    home: TempDir,
+    /// The value of `NOTIFY_SOCKET`.
+    name: String,
+    _home: TempDir,
     store: Mutex<Vec<PassedSocket>>,
 }
 
 impl ServiceManager {
     pub fn create() -> Self {
         let home = tempfile::tempdir().unwrap();
-        let socket = UnixDatagram::bind(home.path().join("notify")).unwrap();
+        Self::at(format!("{}/notify", home.path().display()), home)
+    }
+
+    /// With a socket in the abstract namespace.
+    pub fn create_abstract() -> Self {
+        let home = tempfile::tempdir().unwrap();
+        Self::at(format!("@{}", home.path().display()), home)
+    }
+
+    fn at(name: String, home: TempDir) -> Self {
+        let address = match name.strip_prefix('@') {
+            Some(name) => SocketAddr::from_abstract_name(name),
+            None => SocketAddr::from_pathname(&name),
+        };
+        let socket = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let store = Mutex::default();
         Self {
             socket,
-            home,
+            name,
+            _home: home,
             store,
         }
     }
 
     pub fn setup(&self, variables: &[&str]) -> Setup {
-        let socket = format!("NOTIFY_SOCKET={}/notify", self.home.path().display());
+        let socket = format!("NOTIFY_SOCKET={}", self.name);
         // `exec` keeps the shell's process ID.
         let script = r#"WATCHDOG_PID=$$ exec env "$@""#;
         let wrapper = ["sh", "-c", script, "sh", &socket].into_iter();
@@ -86,7 +104,7 @@ impl ServiceManager {
         let send = |_: &usize| {
             let sender = UnixDatagram::unbound().unwrap();
             sender.set_nonblocking(true).unwrap();
-            sender.send_to(b"", self.home.path().join("notify")).is_ok()
+            sender.send_to(b"", &self.name).is_ok()
         };
         (0..).take_while(send).count()
     }

@@ -1,5 +1,6 @@
 //! Certificates, and a TLS client, from OpenSSL.
 
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
@@ -22,6 +23,21 @@ const NEW_KEY: [&str; 6] = [
     "-keyout",
 ];
 
+/// For `openssl ca`. The section `unnumbered` gives lists of version 1.
+const CONFIGURATION: &str = "
+database = index
+certificate = ca.pem
+private_key = ca.key
+default_md = sha256
+default_crl_days = 1
+unique_subject = no
+[ca]
+default_ca = numbered
+[numbered]
+crlnumber = number
+[unnumbered]
+";
+
 /// A certificate authority, and the files that it has issued: `NAME.pem` and `NAME.key`.
 pub struct CertificateAuthority(TempDir);
 
@@ -29,6 +45,9 @@ impl CertificateAuthority {
     /// Also issues the certificates `server` and `client`.
     pub fn create() -> Self {
         let authority = Self(tempfile::tempdir().unwrap());
+        for (name, text) in [("ca.cnf", CONFIGURATION), ("index", ""), ("number", "01")] {
+            fs::write(authority.path(name), text).unwrap();
+        }
         run(authority
             .openssl()
             .args(["req", "-x509", "-subj", "/CN=authority", "-out", "ca.pem"])
@@ -77,6 +96,22 @@ impl CertificateAuthority {
             "-out",
             &format!("{name}.pem"),
         ]));
+    }
+
+    /// It takes effect in the next list.
+    pub fn revoke(&self, name: &str) {
+        self.run_openssl(&format!("ca -config ca.cnf -revoke {name}.pem"));
+    }
+
+    /// Writes `crl.pem`, with further arguments for `openssl ca`.
+    pub fn write_revocation_list(&self, arguments: &[&str]) {
+        let command = ["ca", "-config", "ca.cnf", "-gencrl", "-out", "crl.pem"];
+        run(self.openssl().args(command).args(arguments));
+    }
+
+    /// Runs OpenSSL in the authority's directory.
+    pub fn run_openssl(&self, words: &str) {
+        run(self.openssl().args(words.split(' ')));
     }
 
     pub fn path(&self, name: &str) -> String {

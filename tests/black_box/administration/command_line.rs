@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 
-use nfs4_tests::{Server, Setup, nfs4d};
+use nfs4_tests::{Server, Setup, nfs4d, output_of};
 
 use super::assert_refused;
 
@@ -27,6 +27,8 @@ fn a_misspelt_flag_or_option_gets_a_suggestion() {
 fn a_bad_value_is_named() {
     assert_refused(&["export", "-o", "anonuid=me"], &["anonuid", "numeric"]);
     assert_refused(&["export", "--lease", "0"], &["--lease"]);
+    assert_refused(&["export", "--watch-exports"], &["needs --exports"]);
+    assert_refused(&["export", "--tls-crl", "file"], &["--tls-ca"]);
     assert_refused(
         &["export", "--listen", "2049"],
         &["--listen", "127.0.0.1:2049"],
@@ -94,6 +96,20 @@ fn it_warns_when_a_squashed_root_cannot_write() {
     server.chmod("", 0o755);
     server.restart();
     server.wait_for_log("no_root_squash");
+}
+
+#[test]
+fn the_version_lists_the_features() {
+    let sign = |is_built| if is_built { '+' } else { '-' };
+    let (kerberos, etcd) = (
+        sign(cfg!(feature = "kerberos")),
+        sign(cfg!(feature = "etcd")),
+    );
+    let version = env!("CARGO_PKG_VERSION");
+    assert_eq!(
+        output_of(nfs4d().arg("-V")).1,
+        format!("nfs4d {version} ({kerberos}kerberos {etcd}etcd)\n")
+    );
 }
 
 #[test]

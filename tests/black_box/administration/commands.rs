@@ -53,6 +53,7 @@ async fn status_counts_what_is_held() -> Result<()> {
     let expected = json!({
         "version": env!("CARGO_PKG_VERSION"), "pid": fixture.server.pid().as_raw(),
         "address": fixture.server.address().to_string(), "exports": [real_path(&fixture.server, "")],
+        "addresses": [fixture.server.address()],
         "lease_seconds": 90, "grace": false, "connections": 1, "clients": 1, "sessions": 1,
         "opens": 1, "lock_stateids": 0, "delegations": 0, "awaited": [],
         "uptime_seconds": null, "descriptors": null, "unwritten_bytes": null,

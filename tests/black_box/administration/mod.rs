@@ -2,7 +2,9 @@
 
 mod command_line;
 mod commands;
+mod first_run;
 mod limits;
+mod listening;
 mod monitoring;
 mod service_manager;
 mod shutdown;

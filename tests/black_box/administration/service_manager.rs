@@ -29,6 +29,14 @@ fn systemd_hears_of_the_start_each_reload_and_the_stop() {
 }
 
 #[test]
+fn an_abstract_socket_gets_notifications_and_descriptors() {
+    let manager = ServiceManager::create_abstract();
+    let _server = manager.setup(&[]).start();
+    assert_eq!(manager.next(), "READY=1\n");
+    assert_eq!(manager.stored().len(), 1);
+}
+
+#[test]
 fn a_service_manager_that_does_not_read_holds_up_nothing_and_misses_nothing() {
     let manager = ServiceManager::create();
     let unread = manager.fill();
@@ -172,6 +180,22 @@ async fn a_socket_unit_gives_both_ports_and_they_last_through_an_upgrade() {
     assert!(get_at(ports[1], "/metrics").1.contains("PUTROOTFH"));
 }
 
+#[tokio::test]
+async fn a_socket_unit_may_give_several_nfs_ports() {
+    let sockets = [listener(), listener()];
+    let ports = sockets.each_ref().map(|it| it.local_addr().unwrap());
+    let setup = Setup {
+        sockets: sockets.map(|it| passed("nfs4d.socket", it)).into(),
+        ..Setup::privileged()
+    };
+    let server = setup.start();
+    assert_eq!(ask(&server, &["upgrade"]).0, 0);
+    assert_eq!(super::listening::addresses(&server), ports);
+    for port in ports {
+        assert_eq!(output_of(nfs4d().args(["probe", &port.to_string()])).0, 0);
+    }
+}
+
 #[test]
 fn a_passed_descriptor_that_cannot_serve_is_explained() {
     let mut server: Server = Setup::privileged().start();
@@ -188,8 +212,15 @@ fn a_passed_descriptor_that_cannot_serve_is_explained() {
         (vec![passed("a", datagrams)], not_listening),
         (vec![passed("a", file)], not_listening),
         (
-            vec![passed("a", other), passed("b", listener())],
+            vec![passed("metrics", other), passed("metrics", listener())],
             "descriptor 4 of LISTEN_FDS: it is a second socket",
+        ),
+        (
+            vec![
+                passed("a", listener()),
+                passed("a", elsewhere.try_clone().unwrap()),
+            ],
+            "--listen says 127.0.0.1:0, but the socket unit listens on 127.0.0.1:",
         ),
         (
             vec![passed("a", elsewhere)],

@@ -8,6 +8,7 @@ mod namespace;
 mod options;
 mod paths;
 mod referrals;
+mod watching;
 
 use std::path::Path;
 

@@ -18,6 +18,31 @@ async fn newcomer(minor: u32) -> Result<StatefulClient> {
 
 #[tokio::test]
 #[ignore = "needs root and etcd"]
+async fn only_the_leader_listens_and_it_does_on_every_address() -> Result<()> {
+    let mut group = Group::small();
+    for machine in &mut group.machines {
+        machine.arguments.push("--listen=0.0.0.0:2050".into());
+    }
+    group.start().await;
+    let [a, b] = &group.machines;
+    for (leader, standby) in [(a, b), (b, a)] {
+        for port in [2049, 2050] {
+            let connect = |address| Client::connect(address, ClientOptions::minor(1));
+            connect(leader.address(port)).await?.destroy().await?;
+            assert!(connect(standby.address(port)).await.is_err());
+        }
+        assert_says(
+            &leader.run(&["handover", "--port", "2049"]),
+            0,
+            "Handed over",
+        );
+        leader.until_standing_by().await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root and etcd"]
 async fn only_the_recorded_lock_is_held_up_and_the_record_is_used_once() -> Result<()> {
     let mut group = Group::small();
     for name in ["export/file", "export/unrelated"] {

@@ -1,5 +1,6 @@
 //! TLS, Kerberos, and the rights that a caller has.
 
+mod certificates;
 mod flavors;
 #[cfg(feature = "kerberos")]
 mod kerberos;

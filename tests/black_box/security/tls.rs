@@ -12,7 +12,7 @@ use nfs4_wire::{Decode, Stability, StateId, Status, attr};
 
 use super::flavors::refusal;
 
-async fn connect(
+pub async fn connect(
     server: &Server,
     trusted: &CertificateAuthority,
     arguments: &[String],

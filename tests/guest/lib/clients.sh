@@ -8,8 +8,8 @@ serve_separate_clients() {
   start_server "${1:-rw}" --allow 10.99.0.0/16 "${@:2}"
 }
 
-# mount_client N [OPTIONS]: mounts the root at $work/clientN. Any process can use the mount.
-mount_client() {
+# add_client N: makes the network namespace clientN.
+add_client() {
   local name=client$1
   # The namespace stays for later scenarios, since the final unmount needs its link.
   if [[ ! -e /run/netns/$name ]]; then
@@ -26,6 +26,12 @@ link set eth0 up
 route add default via 10.99.$1.1
 END
   fi
+}
+
+# mount_client N [OPTIONS]: mounts the root at $work/clientN. Any process can use the mount.
+mount_client() {
+  local name=client$1
+  add_client "$1"
   mkdir -p "$work/$name"
   # shellcheck disable=SC2016 # the inner shell's arguments
   nsenter "--net=/run/netns/$name" unshare --uts \

@@ -16,6 +16,7 @@ load() {
   read -ra versions < <(sized 4.2 '4.0 4.1 4.2')
   only_server=$NFS_SERVER
   time_limit=240
+  is_slow=0
   source "$scenarios/$1.sh"
 }
 
@@ -76,6 +77,8 @@ if ((!$#)); then
     # A file that does not load is kept, so that it fails below.
     if load "$name" && [[ $only_server != "$NFS_SERVER" ]]; then
       echo "     $name is about $only_server alone"
+    elif ((is_slow && !NFS4D_TEST_FULL)); then
+      echo "     $name runs only with --full, or by name"
     else
       selected+=("$name")
     fi

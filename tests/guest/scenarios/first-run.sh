@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The README's commands give an ordinary user a writable share, and mistakes give the errors
-# that docs/mounting.md explains.
+# The README's commands give an ordinary user a writable share, and tell root how to get one. At full size,
+# mistakes give the errors that docs/mounting.md explains.
 versions=(4.2)
 only_server=nfs4d
 time_limit=240
@@ -12,7 +12,7 @@ refused() {
 
 follow_the_readme() {
   install -d -o 1000 -g 1000 home home/share
-  HOME=$work/home as_user 1000 nfs4d serve home/share >banner 2>>"$server_log" &
+  HOME=$work/home setpriv --reuid 1000 --regid 1000 --clear-groups nfs4d serve home/share >banner 2>>"$server_log" &
   wait_until 60 grep -q 'mount -t nfs4 127.0.0.1:/ /mnt' banner
   mount -t nfs4 127.0.0.1:/ "$mnt"
   as_user 1000 cp /etc/hosts "$mnt/by-user"
@@ -20,6 +20,34 @@ follow_the_readme() {
   expect_error 'Permission denied' as_user 1001 cp /etc/hosts "$mnt/by-another"
   wait_until 60 grep -q all_squash "$server_log"
   umount "$mnt"
+  kill $!
+  wait $!
+}
+
+# Both of the banner's remedies work.
+follow_it_as_root() {
+  local advised
+  export NFS4D_STATE_DIR=$state_dir
+  mkdir share
+  nfs4d serve share >banner 2>>"$server_log" &
+  wait_until 60 grep -q "chown USER $work/share" banner
+  advised=$(sed -n "s/.*trust clients' root: //p" banner)
+  mount -t nfs4 127.0.0.1:/ "$mnt"
+  expect_error 'Permission denied' touch "$mnt/by-root"
+  chown 1000 share
+  wait_until 60 as_user 1000 touch "$mnt/by-user"
+  umount "$mnt"
+  kill $!
+  wait $!
+
+  : >banner
+  $advised >banner 2>>"$server_log" &
+  wait_until 60 grep -q Serving banner
+  mount -t nfs4 127.0.0.1:/ "$mnt"
+  touch "$mnt/by-root"
+  umount "$mnt"
+  kill $!
+  wait $!
 }
 
 make_mistakes() {
@@ -49,5 +77,6 @@ make_mistakes() {
 
 scenario() {
   follow_the_readme
+  follow_it_as_root
   if ((NFS4D_TEST_FULL)); then make_mistakes; fi
 }
