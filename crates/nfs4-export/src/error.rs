@@ -13,7 +13,8 @@ pub enum Error {
     /// Nothing was done: repeat the call with [`Wait::Allowed`](crate::Wait::Allowed).
     #[error("the call would wait for the disk")]
     WouldBlock,
-    /// A search for a handle's file has more to do: repeat the call in a moment.
+    /// A search for a handle's file has more to do, or its mount has just been released: repeat the
+    /// call in a moment.
     #[error("the file has moved and is being looked for")]
     Searching,
     /// The client should try again until the disk is back.

@@ -118,16 +118,18 @@ pub use credentials::{ExportCaller, WireCredentials, drop_unmapped_groups};
 pub use data::Spliced;
 pub use durability::Flush;
 pub use error::{Error, Result, SetupError};
-pub use fs::{Capabilities, LockedRange, Node, OpenAccess, Pin, PinUse, RecentStatus};
+pub use fs::{
+    Capabilities, FileLocation, LockedRange, Node, OpenAccess, PathScope, Pin, PinUse, RecentStatus,
+};
 pub use handle::{Handle, InodeKey};
 #[cfg(feature = "instruments")]
 pub use instruments::{Call, Hook};
 pub use name::Name;
 pub use ops::{
     Abilities, Advice, AttributesSet, Changed, Content, CopyEnd, CopyProgress, CreateMode, Created,
-    Data, Entry, EntryChange, EntryName, Exports, HashedVerifier, NewFile, NotAdmitted, OpenIntent,
-    Permissions, Position, Renamed, Rights, ServedExport, Stability, UnavailableExport, Written,
-    XattrKey, XattrMode,
+    Data, Entry, EntryChange, EntryName, ExportProblem, Exports, HashedVerifier, NewFile,
+    NotAdmitted, OpenIntent, PathRelease, Permissions, Position, ProblemKind, Renamed, Rights,
+    ServedExport, Stability, UnavailableExport, Unclosed, Written, XattrKey, XattrMode,
 };
 pub use ops::{EntryPath, NameChange, NameChangeKind, NameObserver};
 pub use policy::{AbsentFs, FsPresence, NameQueries};

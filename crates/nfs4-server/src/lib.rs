@@ -64,4 +64,4 @@ pub use runtime::log_limit::LogLimit;
 pub use runtime::process::prepare_process;
 #[cfg(feature = "instruments")]
 pub use runtime::workers::{Job, JobQueue};
-pub use server::{Server, StartError, StopError};
+pub use server::{Finding, Findings, Server, StartError, StopError};

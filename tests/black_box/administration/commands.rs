@@ -16,6 +16,8 @@ use nfs4_tests::{
 use nfs4_wire::{LockType, Status};
 use serde_json::json;
 
+use super::id;
+
 in_every_minor!(
     locks_shows_who_holds_and_who_waits,
     evict_frees_a_lock_for_others,
@@ -32,8 +34,9 @@ fn rows(server: &Server, command: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
-fn id(client: &Client) -> String {
-    format!("{:016x}", client.client_id())
+/// A server that cannot change its ids acts as itself for a client's root.
+fn uid_of_root(server: &Server) -> u32 {
+    (server.setup.user).unwrap_or(nix::unistd::geteuid().as_raw())
 }
 
 fn real_path(server: &Server, name: &str) -> String {
@@ -55,7 +58,7 @@ async fn status_counts_what_is_held() -> Result<()> {
         "address": fixture.server.address().to_string(), "exports": [real_path(&fixture.server, "")],
         "addresses": [fixture.server.address()],
         "lease_seconds": 90, "grace": false, "connections": 1, "clients": 1, "sessions": 1,
-        "opens": 1, "lock_stateids": 0, "delegations": 0, "awaited": [],
+        "opens": 1, "lock_stateids": 0, "delegations": 0, "awaited": [], "problems": [],
         "uptime_seconds": null, "descriptors": null, "unwritten_bytes": null,
     });
     assert_eq!(status, expected);
@@ -90,14 +93,16 @@ async fn locks_shows_who_holds_and_who_waits(minor: u32) -> Result<()> {
         json!({
             "path": path, "inode": inode, "client": id(&stateful.client), "address": "127.0.0.1",
             "owner": "locker", "kind": kind, "first": first, "last": last, "waiting": waiting,
+            "removed": false, "uids": if waiting { json!([]) } else { json!([uid_of_root(&server)]) },
         })
     };
     let held = lock(&holder, "write", 10, Some(14), false);
     let awaited = lock(&waiter, "read", 12, None, true);
     assert_eq!(listing(&server, "locks"), json!([held, awaited]));
     let shown = rows(&server, "locks");
-    assert_eq!(shown[0][2..], ["holds", "write", "10-14", &path]);
-    assert_eq!(shown[1][2..], ["waits", "read", "12-end", &path]);
+    assert_eq!(shown[0][2..5], ["holds", "write", "10-14"]);
+    assert_eq!(shown[0][6], path);
+    assert_eq!(shown[1][2..], ["waits", "read", "12-end", "-", &path]);
     Ok(())
 }
 
@@ -121,13 +126,13 @@ async fn names_are_escaped_in_listings_and_in_the_log() -> Result<()> {
         .ino();
     let open = json!({
         "path": path, "inode": inode, "client": id(&client), "address": "127.0.0.1",
-        "owner": shown, "access": "read", "deny": "none",
+        "owner": shown, "access": "read", "deny": "none", "removed": false,
+        "uids": [uid_of_root(&server)],
     });
     assert_eq!(listing(&server, "opens"), json!([open]));
-    assert_eq!(
-        rows(&server, "opens"),
-        [[&id(&client), "127.0.0.1", "read", "none", &path]]
-    );
+    let row = &rows(&server, "opens")[0];
+    assert_eq!(row[..4], [&id(&client), "127.0.0.1", "read", "none"]);
+    assert_eq!(row[5..], [path]);
 
     let mut clients = listing(&server, "clients");
     assert!(clients[0]["silent_seconds"].take().is_u64());
@@ -205,6 +210,23 @@ fn reload_reports_warnings_skipped_exports_and_errors() {
     server.write_exports("");
     assert_eq!(ask(&server, &["reload"]).0, 0);
     assert_eq!(listing(&server, "status")["exports"], json!([]));
+}
+
+#[test]
+fn the_unit_s_reload_fails_for_an_error_and_not_for_a_skipped_export() {
+    let unit = include_str!("../../../crates/nfs4d/dist/nfs4d.service");
+    let command = unit.lines().find_map(|it| it.strip_prefix("ExecReload="));
+    let arguments = Vec::from_iter(command.unwrap().split(' ').skip(1));
+    let server = Setup::default().exports("$ 127.0.0.1").start();
+    server.write_exports("$ 127.0.0.1\n$/missing 127.0.0.1");
+    let (code, _, errors) = ask(&server, &arguments);
+    assert!(
+        code == 0 && errors.contains("/missing: No such"),
+        "{errors}"
+    );
+    server.write_exports("$ 127.0.0.1(rww)");
+    let (code, _, errors) = ask(&server, &arguments);
+    assert!(code == 1 && errors.contains("exports:1: "), "{errors}");
 }
 
 #[test]

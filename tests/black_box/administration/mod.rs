@@ -2,10 +2,15 @@
 
 mod command_line;
 mod commands;
+mod evict;
 mod first_run;
 mod limits;
+mod limits;
 mod listening;
+mod listings;
 mod monitoring;
+mod problems;
+mod release;
 mod service_manager;
 mod shutdown;
 mod state_directory;
@@ -15,7 +20,33 @@ mod upgrade;
 use std::fs;
 use std::path::Path;
 
+use nfs4_client::{Client, Result, op};
 use nfs4_tests::{nfs4d, run_to_exit};
+use nfs4_wire::{FileHandle, GetDirDelegationArgs, GetDirDelegationResult, StateId, attr};
+use serde_json::Value;
+
+/// Gets a delegation of a directory for a 4.1 client that takes callbacks, if the server grants one.
+async fn delegate_directory(client: &Client, directory: &FileHandle) -> Result<Option<StateId>> {
+    client.getattr(directory, &[attr::CHANGE]).await?;
+    let ops = [
+        op::put_fh(directory),
+        GetDirDelegationArgs::default().into(),
+    ];
+    Ok(match client.run(ops).await?.get()? {
+        GetDirDelegationResult::Granted(it) => Some(it.stateid),
+        GetDirDelegationResult::Unavailable(_) => None,
+    })
+}
+
+/// One field of each row of a listing.
+fn column(rows: &Value, field: &str) -> Vec<Value> {
+    let rows = rows.as_array().unwrap().iter();
+    rows.map(|row| row[field].clone()).collect()
+}
+
+fn id(client: &Client) -> String {
+    format!("{:016x}", client.client_id())
+}
 
 /// Runs `nfs4d serve` in `home`, and expects one line that holds each of `phrases`.
 #[track_caller]

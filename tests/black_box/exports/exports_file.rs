@@ -27,7 +27,7 @@ fn check_prints_a_line_for_each_path_and_client() {
         "/ -rw,async 10.0.0.0/255.0.0.0 @lab(ro,fsid=0)\n/no/such/path",
         &["check"],
     );
-    assert_eq!(code, 0);
+    assert_eq!(code, 1);
     assert_eq!(
         table,
         "/ 10.0.0.0/8(rw,async,secure,root_squash,anonuid=65534,anongid=65534,sec=sys)\n\
@@ -35,7 +35,7 @@ fn check_prints_a_line_for_each_path_and_client() {
          /no/such/path *(ro,sync,secure,root_squash,anonuid=65534,anongid=65534,sec=sys)\n"
     );
     assert!(
-        warnings.contains("exports:2: ") && warnings.contains("would not be served"),
+        warnings.contains("exports:2: cannot export /no/such/path"),
         "{warnings}"
     );
 }

@@ -1,6 +1,7 @@
 //! The exports table: options, client rules, paths, mounts, referrals and reloads.
 
 mod absent_disks;
+mod check;
 mod exports_file;
 mod mounts;
 mod name_service;

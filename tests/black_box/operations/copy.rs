@@ -10,6 +10,8 @@ use nfs4_client::op::put_fh;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Reply, Result};
 use nfs4_export::policy::{ExportSpec, Options};
 use nfs4_export::{Call, Hook};
+use nfs4_server::admin::TypedPath;
+use nfs4_server::admin::report::ReleaseOutcome;
 use nfs4_tests::{Disk, FileSystem, Fixture, Mount, POLL, Setup, Storage, StorageKind, in_time};
 use nfs4_wire::callback::{CbOp, OffloadOutcome};
 use nfs4_wire::flags::share_access;
@@ -245,6 +247,32 @@ async fn a_cancelled_copy_is_forgotten_and_not_reported() -> Result<()> {
     );
     let next = copy_all(&client).await?.callback_id.unwrap();
     assert_eq!(outcome(&client).await.0, next);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_release_names_a_running_copy_and_lets_it_finish() -> Result<()> {
+    let blocker = CallBlocker::new();
+    let (server, client) = offloading(blocker.clone()).await?;
+    let first_chunk = blocker.block_next(|call| matches!(call, Call::Write { .. }));
+    copy_all(&client).await?;
+    let first_chunk = first_chunk.await;
+    let admin = server.admin();
+    let filter = admin
+        .filter(&TypedPath::new(&server.path("")).unwrap())
+        .unwrap();
+    let released = admin.release(&filter, Duration::ZERO);
+    assert_ne!(released.outcome, ReleaseOutcome::Free);
+    let target = released.copies[0].target.path.as_deref().unwrap();
+    assert!(target.ends_with("/target"), "{target}");
+
+    drop(first_chunk);
+    let (_, ended) = outcome(&client).await;
+    assert!(matches!(ended, OffloadOutcome::Done(it) if it.count == LARGE as u64));
+    assert_eq!(
+        admin.release(&filter, nfs4_tests::TIMEOUT).outcome,
+        ReleaseOutcome::Free
+    );
     Ok(())
 }
 

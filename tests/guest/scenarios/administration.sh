@@ -22,7 +22,7 @@ scenario() {
   holder=$!
   wait_until 30 test -e "$work/locked"
 
-  [[ $(nfs4d locks) == *"127.0.0.1  holds  write  10-14  $exported/file" ]] || fail "$(nfs4d locks)"
+  [[ $(nfs4d locks) == *"127.0.0.1  holds  write  10-14  root  $exported/file" ]] || fail "$(nfs4d locks)"
   [[ $(nfs4d clients) == *"Linux NFSv4.2"* ]] || fail "$(nfs4d clients)"
   nfs4d evict 127.0.0.1
   echo text >"$mnt/other"

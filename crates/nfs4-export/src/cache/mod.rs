@@ -269,6 +269,15 @@ impl NodeCache {
         self.with_position(key, evict).to_close.pop()
     }
 
+    /// Has a file closed by its disk's own pool, or flushed first. Says whether it has left the cache.
+    pub(crate) fn close_if_unused(&self, key: &InodeKey) -> bool {
+        let evict = |shard: &mut Shard, position, to: &mut _| shard.evict(position, 0, to);
+        let mut evictions = self.with_position(key, evict);
+        evictions.to_close.drain(..).for_each(close_later);
+        evictions.run();
+        self.peek(key).is_none()
+    }
+
     /// Closes a removed file that is not in use, to free its space at once. May wait for the disk.
     pub(crate) fn release(&self, node: Node) {
         let (key, gone) = (node.key(), node.is_gone());

@@ -113,8 +113,8 @@ impl ServerCredentials {
         options: &Options,
         claimed: Option<WireCredentials<'_>>,
     ) -> Option<Ids> {
-        let is_lent_to_all = options.squash == Squash::All && !options.names_anon_uid;
-        if self.can_switch() || !(is_lent_to_all || squashed.uid.is_root()) {
+        if self.can_switch() || !(is_lent_to_all(options.squash, options) || squashed.uid.is_root())
+        {
             return None;
         }
         let mut ids = self.ids.clone();
@@ -124,6 +124,14 @@ impl ServerCredentials {
         };
         ids.gaps.set(IdGaps::BORROWED_IDS, !is_own_user);
         Some(ids)
+    }
+
+    /// The uid and gid that stand in for the anonymous ones of `options`, for any of its flavours.
+    pub(crate) fn ids_lent_under(&self, options: &Options) -> Option<(u32, u32)> {
+        let is_lent = options
+            .flavors()
+            .any(|it| is_lent_to_all(it.squash, options));
+        (is_lent && !self.can_switch()).then(|| (self.ids.uid.as_raw(), self.ids.gid.as_raw()))
     }
 
     /// Removes the unmapped ids, and notes which of the rest a thread cannot take on.
@@ -287,6 +295,10 @@ impl ServerCredentials {
     pub(crate) fn overflow_gid(&self) -> Option<u32> {
         self.gids.overflow_id()
     }
+}
+
+fn is_lent_to_all(squash: Squash, options: &Options) -> bool {
+    squash == Squash::All && !options.names_anon_uid
 }
 
 /// Records what was changed on this thread, and puts it back when dropped.

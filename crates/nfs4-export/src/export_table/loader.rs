@@ -1,6 +1,6 @@
 //! Putting a table in force, and keeping it in step with what its paths lead to.
 
-use super::examiner::{ExamineContext, errno_of, is_transient, still_leads_to};
+use super::examiner::{ExamineContext, errno_of, has_mount_point, is_transient, still_leads_to};
 use super::export_path::{Examination, ExportPath};
 use super::history::RootKind;
 use super::real_path::real_path_so_far;
@@ -8,6 +8,7 @@ use super::{Examiner, ExportRoot, ExportTable, PathTarget, SubtreeLru};
 use crate::access::AccessControl;
 use crate::cache::NodeCache;
 use crate::error::{Error, Result, SetupError};
+use crate::fs::{Mounts, status_at};
 use crate::policy::{ExportSpec, Options, Squash};
 use crate::resolve::Subtree;
 use crate::threads::Wait;
@@ -15,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 #[derive(derive_more::Constructor)]
 pub(crate) struct Loader {
@@ -73,8 +75,9 @@ impl Loader {
         skipped
     }
 
-    /// Examines the paths that no request would: those that are not served, and those with symlinks.
-    pub(crate) fn follow_paths(&self) {
+    /// Examines the paths that no request would: those that are not served, have symlinks, or have
+    /// gone while idle.
+    pub(crate) fn follow_paths(&self, mounts: &Mounts) {
         // An earlier call that hangs may never refresh the table.
         self.table.refresh();
         let table = self.table.snapshot_arc();
@@ -97,7 +100,33 @@ impl Loader {
                 let _ = self.examine_with_neighbors(path);
             }
         }
+        if self.table.is_review_due.swap(false, SeqCst) {
+            for path in &table.paths {
+                if let Some(_following) = path.try_follow()
+                    && self.has_gone(path, mounts)
+                {
+                    let _ = self.examine_with_neighbors(path);
+                }
+            }
+        }
         self.table.refresh();
+    }
+
+    /// A path that leads to another directory is left to the next request, since examining it would
+    /// keep a disk busy that nobody uses. A remote one may hang, and is left to `MountChecks`.
+    fn has_gone(&self, path: &ExportPath, mounts: &Mounts) -> bool {
+        let PathTarget::Root(root) = path.target() else {
+            return false;
+        };
+        let is_remote = mounts.containing(&root.path).is_some_and(|it| it.is_remote);
+        let is_there = || {
+            status_at(&root.path, Wait::allowed()).is_some()
+                && has_mount_point(&path.spec, Wait::allowed())
+        };
+        let is_left_alone = is_remote
+            || mounts.is_automounted(&root.path)
+            || self.table.releases.keeps_closed(&root.path);
+        !(is_left_alone || is_there())
     }
 
     /// An unchanged line keeps the root that it had `before`, and so its open subtrees.

@@ -5,23 +5,29 @@
 //! its own (`export_path.rs`), which is only ever tried for. Snapshots are made under `replacing`.
 
 mod clones;
+mod directory_check;
 mod examiner;
 mod export_path;
 mod history;
 mod loader;
+mod mount_checks;
 mod mount_parent;
 mod open_subtrees;
 mod pseudo_fs;
 mod real_path;
 mod referrals;
+mod releases;
 mod snapshot;
 mod subtree_lru;
 
+pub(crate) use directory_check::check_directory;
 pub(crate) use examiner::{Examiner, has_mount_point};
 pub(crate) use export_path::{ExportRoot, PathTarget};
 pub(crate) use history::RootHistory;
 pub(crate) use loader::Loader;
+pub(crate) use mount_checks::{MountChecks, MountTrouble};
 pub(crate) use pseudo_fs::PseudoFs;
+pub(crate) use releases::{Release, Releases};
 pub(crate) use snapshot::{Export, PseudoNode, TableSnapshot, not_found};
 pub(crate) use subtree_lru::SubtreeLru;
 
@@ -38,6 +44,9 @@ pub(crate) struct ExportTable {
     replacing: Mutex<()>,
     /// Whether a path has been found to lead elsewhere than the snapshot says.
     is_outdated: AtomicBool,
+    /// Whether the paths that are served are to be looked at, in case one has gone unnoticed.
+    is_review_due: AtomicBool,
+    releases: Releases,
     pseudo_fs: PseudoFs,
 }
 
@@ -47,6 +56,8 @@ impl ExportTable {
             current: ArcSwap::from_pointee(TableSnapshot::empty(&pseudo_fs, history)),
             replacing: Mutex::new(()),
             is_outdated: AtomicBool::new(false),
+            is_review_due: AtomicBool::new(false),
+            releases: Releases::default(),
             pseudo_fs,
         }
     }
@@ -62,6 +73,18 @@ impl ExportTable {
 
     pub(crate) fn pseudo_fs(&self) -> &PseudoFs {
         &self.pseudo_fs
+    }
+
+    pub(crate) fn releases(&self) -> &Releases {
+        &self.releases
+    }
+
+    pub(crate) fn request_review(&self) {
+        self.is_review_due.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_paths_to_follow(&self) -> bool {
+        self.is_review_due.load(SeqCst) || self.snapshot().has_polled_paths()
     }
 
     fn is_outdated(&self) -> bool {

@@ -2,13 +2,13 @@
 //! found to lead elsewhere.
 
 use super::clones::refuse_clones;
-use super::export_path::ExportPath;
+use super::export_path::{ExportPath, Unserved};
 use super::history::RootKind;
 use super::mount_parent::{MountParent, share_parents};
 use super::referrals::{self, NearbyReferrals, Referrals};
 use super::{ExportRoot, PathTarget, PseudoFs, RootHistory};
 use crate::error::{Error, Result, SetupError};
-use crate::fs::{FilesystemTable, InodeLocation, Node};
+use crate::fs::{FilesystemTable, InodeLocation, Mounts, Node};
 use crate::handle::{FsIds, Handle, HandleKind, HandleOrigin, stable_hash};
 use crate::policy::{ExportSpec, NameQueries, Peer, Refusal};
 use crate::sys::{self, Timestamp};
@@ -95,6 +95,8 @@ pub(crate) struct TableSnapshot {
     pub(super) paths: Vec<Arc<ExportPath>>,
     /// The paths that are not served or have symlinks, which `follow_paths` checks.
     pub(super) polled_paths: Vec<Arc<ExportPath>>,
+    /// The lines that are not served, each by its path as it is written.
+    unserved: Vec<(PathBuf, Arc<Unserved>)>,
     /// All exports, served or not, in the order in which they were given.
     pub(super) exports: Vec<Arc<Export>>,
     /// The exports, by the identity of each root that they have had.
@@ -161,6 +163,9 @@ impl TableSnapshot {
             }
         }
         for Line { source, target } in lines {
+            if let PathTarget::Nothing(why) = &target {
+                (table.unserved).push((source.spec.path.clone(), Arc::clone(why)));
+            }
             if target.root().is_none_or(|it| it.path != source.spec.path) {
                 table.polled_paths.push(source);
             }
@@ -266,6 +271,21 @@ impl TableSnapshot {
 
     pub(crate) fn exports(&self) -> &[Arc<Export>] {
         &self.exports
+    }
+
+    pub(crate) fn unserved(&self) -> &[(PathBuf, Arc<Unserved>)] {
+        &self.unserved
+    }
+
+    /// The exports that count as served though a disk that they had in this run is unmounted, each
+    /// with the mount point.
+    pub(crate) fn on_bare_mount_points(&self, mounts: &Mounts) -> BTreeMap<&Path, &Path> {
+        let bare = self.origins.keys().filter_map(|id| {
+            let (root, point) = (self.export(*id)?.root()?, self.mount_point_of(*id)?);
+            let is_bare = !(mounts.has_disk_at(point) || mounts.is_automounted(point));
+            (is_bare && root.path.starts_with(point)).then_some((&*root.path, &**point))
+        });
+        bare.collect()
     }
 
     pub(crate) fn generation(&self) -> u64 {

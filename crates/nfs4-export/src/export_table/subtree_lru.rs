@@ -91,6 +91,18 @@ impl SubtreeLru {
         leave_idle_mounts(in_use);
     }
 
+    /// Also closes those that are in use. Their last user then closes their descriptors.
+    pub(crate) fn close_subtrees_where(&self, is_wanted: impl Fn(&OpenSubtree) -> bool) {
+        let (closing, others): (Vec<_>, _) =
+            self.take().into_iter().partition(|it| is_wanted(&it.1));
+        self.add(&others);
+        closing
+            .iter()
+            .for_each(|(_, subtree)| subtree.note_released());
+        self.close_subtrees(closing);
+        leave_idle_mounts(others.into_iter().map(|(_, subtree)| subtree).collect());
+    }
+
     fn close_subtrees(&self, subtrees: Vec<Entry>) {
         for (export, subtree) in subtrees {
             export.remove(&subtree);

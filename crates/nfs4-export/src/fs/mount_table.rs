@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::sys::{self, DeviceNumber, unescape_path};
-use crate::threads::Wait;
+use crate::threads::{Wait, known_not_to_wait};
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -48,12 +48,33 @@ pub(crate) struct Mounts {
     pub(crate) generation: u64,
     ids: FxHashSet<u64>,
     devices: FxHashSet<DeviceNumber>,
-    points: FxHashSet<PathBuf>,
+    all: Vec<Mount>,
+    /// The position in `all` of the latest mount at each mount point.
+    points: FxHashMap<PathBuf, usize>,
+    /// The mount points of autofs.
+    triggers: FxHashSet<PathBuf>,
     /// The mount points that have more than an automount trigger on them.
     occupied: FxHashSet<PathBuf>,
     /// By directory, the hashes of the names that are mount points in it.
     names: FxHashMap<PathBuf, FxHashSet<u64>>,
 }
+
+pub(crate) struct Mount {
+    pub(crate) id: u64,
+    pub(crate) device: DeviceNumber,
+    /// The directory of the file system that is mounted.
+    pub(crate) root: PathBuf,
+    pub(crate) point: PathBuf,
+    pub(crate) is_read_only: bool,
+    /// Whether a daemon or another machine answers for it.
+    pub(crate) is_remote: bool,
+}
+
+/// The beginnings of the names of those file system types.
+const REMOTE_TYPES: [&str; 12] = [
+    "fuse", "nfs", "cifs", "smb", "ceph", "9p", "virtiofs", "afs", "lustre", "gpfs", "gfs2",
+    "ocfs2",
+];
 
 impl MountTable {
     pub(crate) fn open() -> io::Result<Self> {
@@ -95,6 +116,13 @@ impl MountTable {
         }
     }
 
+    /// For callers that must wait for no disk. Reading the table waits for none.
+    pub(crate) fn now(&self) -> Arc<Mounts> {
+        let mounts = known_not_to_wait(|| self.current(Wait::allowed())).ok();
+        let last = || self.snapshot.load_full();
+        mounts.or_else(last).unwrap_or_default()
+    }
+
     /// Reads the table anew. Renaming a directory moves the mount points beneath it, and `poll` does
     /// not report that.
     pub(crate) fn read(&self) -> Result<Arc<Mounts>> {
@@ -111,7 +139,7 @@ impl MountTable {
 }
 
 impl Mounts {
-    fn parse(text: &[u8], generation: u64) -> Self {
+    pub(super) fn parse(text: &[u8], generation: u64) -> Self {
         let mut mounts = Self {
             generation,
             ..Self::default()
@@ -126,10 +154,13 @@ impl Mounts {
         let mut fields = line.split(|&byte| byte == b' ');
         let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
         let (major, minor) = str::from_utf8(fields.nth(1)?).ok()?.split_once(':')?;
-        let point = unescape_path(fields.nth(1)?);
-        if fields.skip_while(|field| field != b"-").nth(1)? != b"autofs" {
-            self.occupied.insert(point.clone());
-        }
+        let (root, point) = (unescape_path(fields.next()?), unescape_path(fields.next()?));
+        let is_read_only = fields.next()?.starts_with(b"ro");
+        let type_name = fields.skip_while(|field| field != b"-").nth(1)?;
+        match type_name {
+            b"autofs" => self.triggers.insert(point.clone()),
+            _ => self.occupied.insert(point.clone()),
+        };
         self.ids.insert(id);
         let device = (major.parse().ok()?, minor.parse().ok()?);
         self.devices.insert(device);
@@ -137,7 +168,15 @@ impl Mounts {
             let names = self.names.entry(directory.into()).or_default();
             names.insert(crate::handle::stable_hash(&[name.as_bytes()]));
         }
-        self.points.insert(point);
+        self.points.insert(point.clone(), self.all.len());
+        self.all.push(Mount {
+            id,
+            device,
+            root,
+            point,
+            is_read_only,
+            is_remote: (REMOTE_TYPES.iter()).any(|it| type_name.starts_with(it.as_bytes())),
+        });
         Some(())
     }
 
@@ -160,7 +199,23 @@ impl Mounts {
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {
-        self.points.iter().map(PathBuf::as_path)
+        self.points.keys().map(PathBuf::as_path)
+    }
+
+    pub(crate) fn all(&self) -> &[Mount] {
+        &self.all
+    }
+
+    /// The mount that a path without symlinks lies on.
+    pub(crate) fn containing(&self, path: &Path) -> Option<&Mount> {
+        let position = path.ancestors().find_map(|it| self.points.get(it))?;
+        Some(&self.all[*position])
+    }
+
+    /// Whether a use of the path may mount a disk, or keep one from expiring.
+    pub(crate) fn is_automounted(&self, path: &Path) -> bool {
+        let is_zfs_snapshot = path.iter().any(|name| name == ".zfs");
+        is_zfs_snapshot || path.ancestors().any(|it| self.triggers.contains(it))
     }
 }
 

@@ -67,6 +67,12 @@ impl Exports {
         accesses.max().unwrap_or(OpenAccess::None)
     }
 
+    /// The uid and gid that squashed users really get.
+    pub fn anonymous_ids(&self, options: &Options) -> (u32, u32) {
+        let lent = self.access.credentials().ids_lent_under(options);
+        lent.unwrap_or((options.anon_uid, options.anon_gid))
+    }
+
     pub fn maps_anonymous_ids(&self, options: &Options) -> bool {
         self.access.credentials().maps_anonymous_ids(options)
     }

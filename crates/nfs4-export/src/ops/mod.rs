@@ -17,6 +17,7 @@ mod getattr;
 mod health;
 mod io_advise;
 mod link;
+mod locate;
 mod lock;
 mod lookup;
 mod lookupp;
@@ -27,6 +28,7 @@ mod putfh;
 mod read;
 mod readdir;
 mod readlink;
+mod release;
 mod reload;
 mod remove;
 mod rename;
@@ -43,11 +45,13 @@ pub use access::{Permissions, Rights};
 pub use admit::NotAdmitted;
 pub use copy::{CopyEnd, CopyProgress};
 pub use create::{CreateMode, Created, NewFile};
+pub use health::{ExportProblem, ProblemKind};
 pub use io_advise::Advice;
 pub use name_changes::{EntryPath, NameChange, NameChangeKind, NameObserver};
 pub use open::OpenIntent;
 pub use read::Data;
 pub use readdir::Entry;
+pub use release::{PathRelease, Unclosed};
 pub use reload::{ServedExport, UnavailableExport};
 pub use remove::{Changed, EntryChange};
 pub use rename::{EntryName, Renamed};
@@ -66,7 +70,9 @@ use crate::credentials::{ExportCaller, ServerCredentials};
 use crate::data::Pipes;
 use crate::durability::{Flush, SYNC_JOBS};
 use crate::error::{Error, Result, SetupError};
-use crate::export_table::{Examiner, ExportTable, Loader, PseudoFs, RootHistory, SubtreeLru};
+use crate::export_table::{
+    Examiner, ExportTable, Loader, MountChecks, PseudoFs, RootHistory, SubtreeLru,
+};
 use crate::fs::{FilesystemTable, FsContext, MountTable, Node, OpenAccess};
 use crate::handle::{Handle, HandleKind, InodeKey, Signer};
 use crate::instruments::run_hook;
@@ -106,6 +112,7 @@ pub struct Exports {
     loader: Arc<Loader>,
     table: Arc<ExportTable>,
     mounts: Arc<MountTable>,
+    mount_checks: MountChecks,
     subtree_lru: Arc<SubtreeLru>,
     context: Arc<FsContext>,
     threads: Threads,
@@ -192,7 +199,10 @@ impl Exports {
             cache.clone(),
             state_dir.clone(),
         );
+        let mount_checks =
+            MountChecks::new(&threads, table.clone(), mounts.clone(), filesystems.clone());
         Ok(Self {
+            mount_checks,
             namespace,
             subtrees,
             loader,

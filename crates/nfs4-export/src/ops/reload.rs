@@ -30,17 +30,17 @@ impl Exports {
         self.loader.load(specs)
     }
 
-    /// Examines the paths that no request would: those that are not served, and those with
-    /// symlinks. Call it about once a second. It may wait for their disks, and passes over a path
+    /// Examines the paths that no request would: those that are not served, have symlinks, or
+    /// have gone while idle. Call it about once a second. It may wait for their disks, and passes over a path
     /// for which an earlier call still waits.
     pub fn follow_paths(&self, may_wait: MayWait) {
         may_wait.check();
-        self.loader.follow_paths()
+        self.loader.follow_paths(&self.mounts.now())
     }
 
     /// Whether [`follow_paths`](Self::follow_paths) has anything to do.
     pub fn has_paths_to_follow(&self) -> bool {
-        self.table.snapshot().has_polled_paths()
+        self.table.has_paths_to_follow()
     }
 
     pub fn name_queries<T>(&self, read: impl FnOnce(&NameQueries) -> T) -> T {

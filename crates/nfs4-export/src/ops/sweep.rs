@@ -55,6 +55,8 @@ impl Exports {
             }
         }
         self.subtree_lru.close_idle_subtrees(busy_mounts);
+        self.table.releases().forget_old();
+        self.mount_checks.tick();
         lost
     }
 

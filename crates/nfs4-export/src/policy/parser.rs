@@ -16,6 +16,10 @@ use std::sync::Arc;
 pub struct ExportsFile {
     pub exports: Vec<ExportSpec>,
     pub warnings: Vec<Diagnostic>,
+    /// At most one for each line. With any, `exports` lacks those lines, and must not be served.
+    pub errors: Vec<Diagnostic>,
+    /// For each export, the file and line of each of its rules.
+    places: Vec<Vec<(Arc<Path>, usize)>>,
     /// The paths with a client that is written `gss/FLAVOUR`.
     has_gss_client: HashSet<PathBuf>,
     /// Where each path is in `exports`.
@@ -41,8 +45,25 @@ impl ExportsFile {
     /// Reads the text of one file, without asking the name service or the file system.
     pub fn parse(file: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
         let mut table = Self::default();
-        table.add_file(file, text, &mut |_| Ok(()), |_| None)?;
-        Ok(table)
+        table.add_file(file, text, &mut |_| Ok(()), |_| None);
+        table.or_first_error()
+    }
+
+    pub(super) fn or_first_error(mut self) -> Result<Self, Diagnostic> {
+        match self.errors.is_empty() {
+            true => Ok(self),
+            false => Err(self.errors.swap_remove(0)),
+        }
+    }
+
+    /// Puts a message at the line of a rule, which is given by its export's position and its own.
+    pub fn diagnostic_at(&self, export: usize, rule: usize, message: String) -> Diagnostic {
+        let (file, line) = &self.places[export][rule];
+        Diagnostic {
+            file: file.to_path_buf(),
+            line: Some(*line),
+            message,
+        }
     }
 
     pub(super) fn add_file(
@@ -51,16 +72,18 @@ impl ExportsFile {
         text: &[u8],
         look_up_host: LookUpHost<'_>,
         canonicalize: fn(&Path) -> Option<PathBuf>,
-    ) -> Result<(), Diagnostic> {
+    ) {
         let mut parser = Parser {
             table: self,
-            file,
+            file: file.into(),
             line: 1,
             look_up_host,
             canonicalize,
             ignored: IndexMap::new(),
         };
-        parser.parse(text).map_err(|error| parser.diagnostic(error))
+        if let Err(error) = parser.parse(text) {
+            parser.fail(error);
+        }
     }
 }
 
@@ -95,7 +118,7 @@ type LookUpHost<'a> = &'a mut dyn FnMut(&mut Arc<HostName>) -> Result<(), HostEr
 
 struct Parser<'a> {
     table: &'a mut ExportsFile,
-    file: &'a Path,
+    file: Arc<Path>,
     /// The line that an error or a warning is reported for.
     line: usize,
     look_up_host: LookUpHost<'a>,
@@ -107,7 +130,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn diagnostic(&self, message: impl ToString) -> Diagnostic {
         Diagnostic {
-            file: self.file.into(),
+            file: self.file.to_path_buf(),
             line: Some(self.line),
             message: message.to_string(),
         }
@@ -117,6 +140,18 @@ impl Parser<'_> {
         self.table.warnings.push(self.diagnostic(message));
     }
 
+    /// A line's further errors may only follow from its first.
+    fn fail(&mut self, message: impl ToString) {
+        let (error, errors) = (self.diagnostic(message), &mut self.table.errors);
+        if errors
+            .last()
+            .is_none_or(|it| (&it.file, it.line) != (&error.file, error.line))
+        {
+            errors.push(error);
+        }
+    }
+
+    /// Fails only if no line can be read.
     fn parse(&mut self, text: &[u8]) -> Result<(), Box<dyn Error>> {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
             return Err("the file is in UTF-16; save it as UTF-8".into());
@@ -125,12 +160,18 @@ impl Parser<'_> {
         if !text.contains(&b'\n') && text.trim_ascii_end().contains(&b'\r') {
             return Err("the lines end in carriage returns; end them in newlines".into());
         }
-        let entries = words::entries(text).map_err(|line| {
-            self.line = line;
-            "a quote is not closed; add the second `\"`"
-        })?;
-        for (path, words) in entries.iter().filter_map(|entry| entry.split_first()) {
-            self.entry(path, words)?;
+        for entry in words::entries(text) {
+            let outcome = match entry.as_deref() {
+                Ok([path, words @ ..]) => self.entry(path, words),
+                Ok([]) => Ok(()),
+                Err(&line) => {
+                    self.line = line;
+                    Err("a quote is not closed; add the second `\"`".into())
+                }
+            };
+            if let Err(error) = outcome {
+                self.fail(error);
+            }
         }
         for (option, line) in std::mem::take(&mut self.ignored) {
             let advice = match option {
@@ -155,38 +196,16 @@ impl Parser<'_> {
         let path = PathBuf::from_iter(Path::new(OsStr::from_bytes(&first.bytes)).components());
 
         let mut defaults = ParsedOptions::from(Options::default());
-        let mut previous: Option<&str> = None;
+        let (mut previous, errors_before) = (None, self.table.errors.len());
         for word in words {
             self.line = word.line;
-            let text = str::from_utf8(&word.bytes)
-                .map_err(|_| format!("`{}` is not UTF-8 text", escape(&word.bytes)))?;
-            if let Some(list) = text.strip_prefix('-') {
-                defaults = defaults.overridden(list)?;
-                continue;
+            match self.word(&path, word, &mut defaults, previous) {
+                Ok(client) => previous = client,
+                Err(error) => self.fail(error),
             }
-            let (client, list) = split_client(text)?;
-            let flavor = gss_flavor(client)?;
-            let clients = match (client, previous) {
-                _ if flavor.is_some() => Clients::Everyone,
-                ("", Some(previous)) => {
-                    let (previous, text) = (previous.escape_debug(), text.escape_debug());
-                    let advice = format!("write `{previous}{text}`, or `*{text}` if you mean that");
-                    let problem =
-                        format!("the space before `{text}` gives these options to everyone");
-                    return Err(format!("{problem}; {advice}").into());
-                }
-                ("", None) => {
-                    self.warn(no_client(&shown, "use"));
-                    Clients::Everyone
-                }
-                _ => Clients::parse(client)?,
-            };
-            let mut parsed = defaults.overridden(list)?;
-            if let Some(flavor) = flavor {
-                parsed = parsed.only_for(flavor)?;
-            }
-            self.add(&path, clients, parsed, flavor.is_some())?;
-            previous = Some(client);
+        }
+        if self.table.errors.len() != errors_before {
+            return Ok(());
         }
         let last = words.last().unwrap_or(first);
         if previous.is_some() {
@@ -213,6 +232,44 @@ impl Parser<'_> {
         self.add(&path, Clients::Everyone, defaults, false)
     }
 
+    /// Takes a client, or defaults. Gives the entry's last client so far.
+    fn word<'w>(
+        &mut self,
+        path: &Path,
+        word: &'w Word,
+        defaults: &mut ParsedOptions,
+        previous: Option<&'w str>,
+    ) -> Result<Option<&'w str>, Box<dyn Error>> {
+        let text = str::from_utf8(&word.bytes)
+            .map_err(|_| format!("`{}` is not UTF-8 text", escape(&word.bytes)))?;
+        if let Some(list) = text.strip_prefix('-') {
+            *defaults = defaults.overridden(list)?;
+            return Ok(previous);
+        }
+        let (client, list) = split_client(text)?;
+        let flavor = gss_flavor(client)?;
+        let clients = match (client, previous) {
+            _ if flavor.is_some() => Clients::Everyone,
+            ("", Some(previous)) => {
+                let (previous, text) = (previous.escape_debug(), text.escape_debug());
+                let advice = format!("write `{previous}{text}`, or `*{text}` if you mean that");
+                let problem = format!("the space before `{text}` gives these options to everyone");
+                return Err(format!("{problem}; {advice}").into());
+            }
+            ("", None) => {
+                self.warn(no_client(&escape(path.as_os_str().as_bytes()), "use"));
+                Clients::Everyone
+            }
+            _ => Clients::parse(client)?,
+        };
+        let mut parsed = defaults.overridden(list)?;
+        if let Some(flavor) = flavor {
+            parsed = parsed.only_for(flavor)?;
+        }
+        self.add(path, clients, parsed, flavor.is_some())?;
+        Ok(Some(client))
+    }
+
     fn add(
         &mut self,
         path: &Path,
@@ -236,6 +293,7 @@ impl Parser<'_> {
         let exports = &mut self.table.exports;
         let index = *self.table.positions.entry(path.into()).or_insert_with(|| {
             exports.push(ExportSpec::new(path.into()));
+            self.table.places.push(Vec::new());
             exports.len() - 1
         });
         if parsed.options.is_root {
@@ -262,6 +320,7 @@ impl Parser<'_> {
             }
         } else {
             export.add(clients, parsed);
+            self.table.places[index].push((Arc::clone(&self.file), self.line));
         }
         if is_gss {
             self.table.has_gss_client.insert(path.into());

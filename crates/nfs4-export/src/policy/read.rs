@@ -10,13 +10,22 @@ impl ExportsFile {
     /// Reads `path`, and then `*.exports` in the directory `path.d`. It looks host names up.
     /// `path` may be missing if that directory is there.
     pub fn read(path: &Path, hosts: &mut KnownHosts) -> Result<Self, Diagnostic> {
+        Self::read_all(path, hosts).or_first_error()
+    }
+
+    /// Like [`read`](Self::read), but goes on after each of the [`errors`](Self::errors).
+    pub fn read_all(path: &Path, hosts: &mut KnownHosts) -> Self {
+        let mut table = Self::default();
         let unreadable = |file: &Path, error: io::Error| Diagnostic {
             file: file.into(),
             line: None,
             message: format!("cannot read it: {error}"),
         };
         let directory = directory_of(path);
-        let more = files_in(&directory).map_err(|error| unreadable(&directory, error))?;
+        let more = files_in(&directory).unwrap_or_else(|error| {
+            table.errors.push(unreadable(&directory, error));
+            Vec::new()
+        });
         // A machine that shares only ZFS datasets has no /etc/exports.
         let is_absent = path
             .symlink_metadata()
@@ -24,13 +33,14 @@ impl ExportsFile {
         let first = (!is_absent || !directory.is_dir()).then(|| path.into());
 
         hosts.begin_table();
-        let mut table = Self::default();
         for file in first.into_iter().chain(more) {
-            let text = fs::read(&file).map_err(|error| unreadable(&file, error))?;
             let canonicalize = |path: &Path| path.canonicalize().ok();
-            table.add_file(&file, &text, &mut |host| hosts.look_up(host), canonicalize)?;
+            match fs::read(&file) {
+                Ok(text) => table.add_file(&file, &text, &mut |it| hosts.look_up(it), canonicalize),
+                Err(error) => table.errors.push(unreadable(&file, error)),
+            }
         }
-        Ok(table)
+        table
     }
 
     /// The files that [`read`](Self::read) takes after `path`.

@@ -15,21 +15,27 @@ pub(super) struct Word {
 
 /// An entry ends with its line, unless that ends with a backslash. An error is the line of a quote
 /// that is not closed.
-pub(super) fn entries(text: &[u8]) -> Result<Vec<Vec<Word>>, usize> {
-    let (mut entries, mut entry) = (Vec::new(), Vec::new());
+pub(super) fn entries(text: &[u8]) -> Vec<Result<Vec<Word>, usize>> {
+    let (mut entries, mut entry, mut unclosed) = (Vec::new(), Vec::new(), None);
     for (line, content) in (1..).zip(text.split(|&byte| byte == b'\n')) {
         // Files that were joined have a byte-order mark each.
         let content = content.strip_prefix(BYTE_ORDER_MARK).unwrap_or(content);
-        let continues = split(content.trim_ascii_end(), line, &mut entry)?;
+        let content = content.trim_ascii_end();
+        let continues = split(content, line, &mut entry).unwrap_or_else(|line| {
+            unclosed.get_or_insert(line);
+            content.ends_with(b"\\")
+        });
         if let Some(last) = entry.last_mut() {
             last.is_continued |= continues;
         }
-        if !continues && !entry.is_empty() {
-            entries.push(std::mem::take(&mut entry));
+        if !continues {
+            let words = std::mem::take(&mut entry);
+            entries.push(unclosed.take().map_or(Ok(words), Err));
         }
     }
-    entries.extend((!entry.is_empty()).then_some(entry));
-    Ok(entries)
+    entries.push(unclosed.map_or(Ok(entry), Err));
+    entries.retain(|entry| !entry.as_ref().is_ok_and(Vec::is_empty));
+    entries
 }
 
 /// Adds the words of one line, and says whether the entry goes on.

@@ -4,7 +4,7 @@ use super::Subtree;
 use crate::fs::{DeferredDrop, Node};
 use crate::sys::monotonic_micros;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// For how many microseconds a subtree that was found at its path is taken to be there. A check for
 /// each request would add three system calls to a GETATTR's one.
@@ -29,6 +29,8 @@ pub(crate) struct OpenSubtree {
     /// When its own path was last checked, and in which generation of the mount table.
     found_at: AtomicU64,
     found_in: AtomicU64,
+    /// Whether an administrator waits for it to be closed.
+    is_released: AtomicBool,
 }
 
 impl OpenSubtree {
@@ -40,6 +42,7 @@ impl OpenSubtree {
             checked_at: AtomicU64::new(monotonic_micros()),
             found_at: AtomicU64::new(0),
             found_in: AtomicU64::new(0),
+            is_released: AtomicBool::new(false),
         })
     }
 
@@ -59,6 +62,14 @@ impl OpenSubtree {
     pub(crate) fn may_be_closed(&self) -> bool {
         // A search that lost its progress between two tries would never end.
         self.search.try_lock().is_some_and(|it| !it.is_awaited())
+    }
+
+    pub(crate) fn note_released(&self) {
+        self.is_released.store(true, Relaxed);
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        self.is_released.load(Relaxed)
     }
 
     pub(crate) fn last_use(&self) -> u64 {

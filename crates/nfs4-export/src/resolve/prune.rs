@@ -56,6 +56,9 @@ fn prune(hints: &Hints, file_system: u64, roots: &Roots, count: usize) {
     let mut batch = hints.next_stored(file_system, count);
     batch.sort_unstable_by_key(|(_, entry)| entry.parent);
     for siblings in batch.chunk_by(|(_, one), (_, other)| one.parent == other.parent) {
+        if roots.values().any(|it| it.is_released()) {
+            return;
+        }
         let directory = match find_directory(hints, file_system, roots, siblings[0].1.parent) {
             Directory::Open(directory) => Some(directory),
             Directory::Forgotten => None,

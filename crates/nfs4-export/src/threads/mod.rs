@@ -89,6 +89,17 @@ fn note_job_step() {
     JOB_STEPS.with(|steps| steps.store(steps.load(Relaxed) + 1, Relaxed));
 }
 
+/// The jobs that ran at one moment.
+#[derive(Default)]
+pub(crate) struct RunningJobs(Vec<(u64, JobSteps)>);
+
+impl RunningJobs {
+    pub(crate) fn have_ended(&mut self) -> bool {
+        (self.0).retain(|(before, now)| before % 2 == 1 && now.load(Relaxed) == *before);
+        self.0.is_empty()
+    }
+}
+
 /// While requests are served, only its thread locks it, and the thread that has cleared its idle bit.
 #[derive(Default)]
 struct Slot {
@@ -145,16 +156,20 @@ impl Threads {
     /// Whether all the jobs that run now end in time. Later ones do not count.
     pub fn jobs_end_within(&self, timeout: Duration) -> bool {
         let deadline = Instant::now() + timeout;
-        let slots = self.shared().blocks().flat_map(|block| &block.slots);
-        let steps = slots.map(|slot| Arc::clone(&slot.lock().job_steps));
-        let mut running = Vec::from_iter(steps.map(|it| (it.load(Relaxed), it)));
-        loop {
-            running.retain(|(before, now)| before % 2 == 1 && now.load(Relaxed) == *before);
-            if running.is_empty() || Instant::now() >= deadline {
-                return running.is_empty();
+        let mut running = self.running_jobs();
+        while !running.have_ended() {
+            if Instant::now() >= deadline {
+                return false;
             }
             thread::sleep(Duration::from_millis(1));
         }
+        true
+    }
+
+    pub(crate) fn running_jobs(&self) -> RunningJobs {
+        let slots = self.shared().blocks().flat_map(|block| &block.slots);
+        let steps = slots.map(|slot| Arc::clone(&slot.lock().job_steps));
+        RunningJobs(steps.map(|it| (it.load(Relaxed), it)).collect())
     }
 
     #[cfg(test)]

@@ -7,17 +7,20 @@ use nfs4_state::ClientId;
 use nfs4_state::admin::{AwaitedClient, ClientInfo};
 
 use super::report::{Awaited, Client};
-use super::{Admin, show_id};
+use super::{Admin, Listings, PathFilter, client_choice, show_id};
 use crate::nfs4::effects::grace::{id_from_name, seconds_left};
+use crate::runtime::escape::WithoutControls;
 use crate::runtime::{Escaped, clock};
 use crate::state::ServerHost;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EvictError {
-    #[error("no client has that ID, name or address; see `nfs4d clients`")]
-    Unknown,
-    #[error("that fits several clients; give one of their IDs: {}", .0.join(", "))]
-    Ambiguous(Vec<String>),
+    #[error("give the ID, name or address of a client; see `nfs4d clients`")]
+    Empty,
+    #[error("no client has the ID, name or address `{}`; see `nfs4d clients`", WithoutControls(.0))]
+    Unknown(String),
+    #[error("`{}` fits several clients, so none is evicted; give the ID of one: {}", WithoutControls(.0), .1)]
+    Ambiguous(String, String),
     #[error("the client's record cannot be removed from the state directory; see the server's log")]
     StillOnRecord,
 }
@@ -38,9 +41,12 @@ impl Listed {
 }
 
 impl Admin {
-    /// Absent clients come last.
-    pub fn clients(&self) -> Vec<Client> {
-        self.list().into_iter().map(|it| it.client).collect()
+    /// With a filter, those that have state there. Absent clients come last.
+    pub fn clients(&self, filter: Option<&PathFilter>) -> Vec<Client> {
+        let holders = filter.map(|it| Listings::new(self, Some(it)).holders());
+        let passes = |it: &Client| holders.as_ref().is_none_or(|all| all.contains(&it.id));
+        let all = self.list().into_iter().map(|it| it.client);
+        all.filter(passes).collect()
     }
 
     pub(super) fn clients_by_id(&self) -> BTreeMap<ClientId, Client> {
@@ -112,7 +118,7 @@ impl Admin {
         all
     }
 
-    /// Evicts the one client that has this ID, name or address, and stops waiting for it.
+    /// Evicts the one client that has this ID, name, address or host name, and stops waiting for it.
     pub fn evict(&self, wanted: &str) -> Result<Client, EvictError> {
         let Listed {
             client,
@@ -123,34 +129,38 @@ impl Admin {
         let outcome = match (id, awaited) {
             (Some(id), _) => future::block_on(clients.evict(id, now)),
             (None, Some(it)) => future::block_on(clients.evict_awaited(&it.name, it.sessions, now)),
-            (None, None) => return Err(EvictError::Unknown),
+            (None, None) => return Err(EvictError::Unknown(wanted.into())),
         };
         match outcome {
             Ok(()) => {
                 tracing::info!("evicted client {} ({})", client.id, client.name);
                 Ok(client)
             }
-            Err(nfs4_state::Error::StaleClientId) => Err(EvictError::Unknown),
+            Err(nfs4_state::Error::StaleClientId) => Err(EvictError::Unknown(wanted.into())),
             Err(_) => Err(EvictError::StillOnRecord),
         }
     }
 
     fn find(&self, wanted: &str) -> Result<Listed, EvictError> {
+        if wanted.trim().is_empty() {
+            return Err(EvictError::Empty);
+        }
         let mut found = self.list();
         // An ID takes precedence, so that a client cannot protect another by taking its ID as a
         // name.
         if found.iter().any(|it| it.has_id(wanted)) {
             found.retain(|it| it.has_id(wanted));
         } else {
-            let address = wanted.parse().ok();
-            found.retain(|Listed { client, .. }| {
-                client.name == wanted || (address.is_some() && client.address == address)
-            });
+            let fit = |it: &Listed| client_choice::fit(wanted, &it.client);
+            let best = found.iter().filter_map(fit).min();
+            found.retain(|it| best.is_some() && fit(it) == best);
         }
         if found.len() > 1 {
-            let ids = found.into_iter().map(|it| it.client.id);
-            return Err(EvictError::Ambiguous(ids.collect()));
+            let candidates = client_choice::describe(found.iter().map(|it| &it.client));
+            return Err(EvictError::Ambiguous(wanted.into(), candidates));
         }
-        found.pop().ok_or(EvictError::Unknown)
+        found
+            .pop()
+            .ok_or_else(|| EvictError::Unknown(wanted.into()))
     }
 }

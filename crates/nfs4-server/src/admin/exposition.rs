@@ -80,6 +80,7 @@ impl Collector for Scrape {
             .encode_descriptor("panics", help, None, MetricType::Counter)?
             .encode_counter::<NoLabelSet, _, u64>(&self.panics, None)?;
         self.encode_exports(&mut encoder)?;
+        super::problems::encode(&self.summary.problems, &mut encoder)?;
         self.encode_gauges(&mut encoder)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use nfs4_export::{BlockingPool, InodeKey, ServedExport, Threads};
+use nfs4_export::{BlockingPool, Exports, InodeKey, ServedExport};
 use parking_lot::{Condvar, Mutex};
 
 use super::report::{ExportHealth, NOT_ANSWERED};
@@ -17,9 +17,13 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 const CONCURRENT_CHECKS: usize = 16;
 const SLOW_AFTER: Duration = Duration::from_millis(5);
 
-/// Keyed by path and root, so that a disk that replaces a hung one gets a new check.
+/// They are keyed by path and root, so that a disk that replaces a hung one gets a new check.
 #[derive(Default)]
-pub(super) struct Checks(Mutex<HashMap<(PathBuf, InodeKey), Arc<Check>>>);
+pub(super) struct Checks {
+    all: Mutex<HashMap<(PathBuf, InodeKey), Arc<Check>>>,
+    /// Held while checks are started, which waits a little for slow disks. It comes before `all`.
+    starting: Mutex<()>,
+}
 
 struct FileSystem {
     index: usize,
@@ -36,19 +40,21 @@ struct Check {
 }
 
 impl Checks {
-    pub(super) fn run(
-        &self,
-        exports: Vec<ServedExport>,
-        threads: &Threads,
-        timeout: Duration,
-    ) -> Vec<ExportHealth> {
-        let mut checks = self.0.lock();
+    pub(super) fn run(&self, exports: &Exports, timeout: Duration) -> Vec<ExportHealth> {
+        let (starting, threads) = (self.starting.lock(), exports.threads());
+        let mut checks = self.all.lock();
         checks.retain(|_, it| it.queued.elapsed() < FRESH_FOR || it.outcome.lock().is_none());
         let mut file_systems: HashMap<_, _> = (checks.values())
             .map(|it| (it.file_system.index, Arc::clone(&it.file_system)))
             .collect();
-        let mut running: Vec<(_, Arc<Check>)> = Vec::new();
-        for export in exports {
+        drop(checks);
+        let (mut running, mut released): (Vec<(_, Arc<Check>)>, _) = (Vec::new(), Vec::new());
+        for export in exports.served() {
+            if exports.is_kept_closed(&export) && self.running(&export).is_none() {
+                let (path, failure) = (show_path(&export.spec.path), None);
+                released.push(ExportHealth { path, failure });
+                continue;
+            }
             if let Some(earlier) = running.len().checked_sub(CONCURRENT_CHECKS) {
                 let (_, earlier) = &running[earlier];
                 earlier.wait_until(earlier.queued + SLOW_AFTER);
@@ -62,16 +68,33 @@ impl Checks {
                 })
             });
             let shown = show_path(&path);
+            let mut checks = self.all.lock();
             let check = checks.entry((path, export.root.key()));
             let check = check.or_insert_with(|| Check::start(export, file_system));
             running.push((shown, Arc::clone(check)));
         }
-        drop(checks);
+        drop(starting);
         let conclude = |(path, check): (_, Arc<Check>)| ExportHealth {
             path,
             failure: check.wait(timeout).err(),
         };
-        running.into_iter().map(conclude).collect()
+        running.into_iter().map(conclude).chain(released).collect()
+    }
+
+    fn running(&self, export: &ServedExport) -> Option<Arc<Check>> {
+        let key = (export.spec.path.clone(), export.root.key());
+        let check = self.all.lock().get(&key).cloned()?;
+        let is_running = check.outcome.lock().is_none();
+        is_running.then_some(check)
+    }
+
+    /// The exports whose checks have gone unanswered for `timeout`, and for how long. It does not wait.
+    pub(super) fn hung(&self, exports: &Exports, timeout: Duration) -> Vec<(PathBuf, Duration)> {
+        let hung = exports.served().into_iter().filter_map(|export| {
+            let time = self.running(&export)?.unanswered_since().elapsed();
+            (time >= timeout).then(|| (export.spec.path.clone(), time))
+        });
+        hung.collect()
     }
 }
 

@@ -1,15 +1,20 @@
 //! Inspecting and controlling a running server, through [`Admin`]. Every call may block its thread.
 //!
-//! Only the health checks have a lock here. `report.rs` has the results.
+//! Only the health checks and the look-ups of paths have locks here. `report.rs` has the results.
 
 pub mod activity;
 mod audit_log;
+mod client_choice;
 mod clients;
 mod exposition;
 mod health;
 mod listings;
+mod path_filter;
 mod paths;
+mod problems;
+mod release;
 pub mod report;
+mod selection;
 
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
@@ -30,7 +35,12 @@ use crate::runtime::workers::Task;
 use crate::state::Backend;
 pub use clients::EvictError;
 use health::Checks;
-use report::{ExportHealth, Summary};
+use listings::Listings;
+use path_filter::PathLookups;
+pub use path_filter::{PathError, PathFilter, TypedPath};
+use report::{Delegation, ExportHealth, Lock, Open, Summary};
+
+const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Keeps the server's files open, and its state directory locked, until it is dropped.
 pub struct Admin {
@@ -39,6 +49,8 @@ pub struct Admin {
     addresses: Vec<SocketAddr>,
     started: Instant,
     checks: Checks,
+    health_timeout: Duration,
+    lookups: PathLookups,
 }
 
 impl Admin {
@@ -48,12 +60,21 @@ impl Admin {
         addresses: Vec<SocketAddr>,
     ) -> Self {
         Self {
+            lookups: PathLookups::new(&service.backend().exports),
             rpc,
             service,
             addresses,
             started: Instant::now(),
             checks: Checks::default(),
+            health_timeout: DEFAULT_HEALTH_TIMEOUT,
         }
+    }
+
+    /// Sets how long a file system may take to answer before reports call it hung.
+    #[must_use]
+    pub fn with_health_timeout(mut self, timeout: Duration) -> Self {
+        self.health_timeout = timeout;
+        self
     }
 
     fn backend(&self) -> &Arc<Backend> {
@@ -93,7 +114,26 @@ impl Admin {
             descriptors: exports.open_descriptors(),
             unwritten_bytes: exports.all_unwritten_bytes(),
             awaited: self.awaited(),
+            problems: self.problems(),
         }
+    }
+
+    /// Resolves a path's symlinks. It waits for no more than a few seconds.
+    pub fn filter(&self, path: &TypedPath) -> Result<PathFilter, PathError> {
+        self.lookups.filter(&self.backend().exports, path)
+    }
+
+    pub fn opens(&self, filter: Option<&PathFilter>) -> Vec<Open> {
+        Listings::new(self, filter).opens()
+    }
+
+    /// For each file, the held locks and then the waiting requests in their order.
+    pub fn locks(&self, filter: Option<&PathFilter>) -> Vec<Lock> {
+        Listings::new(self, filter).locks()
+    }
+
+    pub fn delegations(&self, filter: Option<&PathFilter>) -> Vec<Delegation> {
+        Listings::new(self, filter).delegations()
     }
 
     /// In the OpenMetrics text format.
@@ -108,7 +148,7 @@ impl Admin {
     /// Checks every export. A check that takes longer than `timeout` has failed.
     pub fn health(&self, timeout: Duration) -> Vec<ExportHealth> {
         let exports = &self.backend().exports;
-        let mut health = (self.checks).run(exports.served(), exports.threads(), timeout);
+        let mut health = self.checks.run(exports, timeout);
         let unavailable = exports.unavailable().into_iter();
         health.extend(unavailable.map(|export| ExportHealth {
             path: show_path(&export.path),

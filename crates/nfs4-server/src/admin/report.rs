@@ -2,6 +2,7 @@
 //!
 //! Every name and path is [`Escaped`](crate::Escaped), and a client's ID is 16 hexadecimal digits.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,8 @@ pub struct Summary {
     /// The clients that the grace period waits for.
     #[serde(default)]
     pub awaited: Vec<Awaited>,
+    #[serde(default)]
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,13 +69,43 @@ pub struct Client {
     pub seconds_left: Option<u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Open {
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct File {
     /// Unknown if the file was not found in time.
     pub path: Option<String>,
     pub inode: u64,
+    /// `path` is a name that it had.
+    #[serde(default)]
+    pub removed: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holder {
     pub client: String,
     pub address: Option<IpAddr>,
+    /// The users, after squashing, as far as they are known.
+    #[serde(default)]
+    pub uids: Vec<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Delegation {
+    #[serde(flatten)]
+    pub file: File,
+    #[serde(flatten)]
+    pub holder: Holder,
+    /// `read` or `write`.
+    pub kind: String,
+    pub directory: bool,
+    pub recalled: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    #[serde(flatten)]
+    pub file: File,
+    #[serde(flatten)]
+    pub holder: Holder,
     pub owner: String,
     /// `read`, `write` or `both`.
     pub access: String,
@@ -82,10 +115,10 @@ pub struct Open {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lock {
-    pub path: Option<String>,
-    pub inode: u64,
-    pub client: String,
-    pub address: Option<IpAddr>,
+    #[serde(flatten)]
+    pub file: File,
+    #[serde(flatten)]
+    pub holder: Holder,
     pub owner: String,
     /// `read` or `write`.
     pub kind: String,
@@ -93,6 +126,85 @@ pub struct Lock {
     /// `None` if the lock reaches to the end of the file.
     pub last: Option<u64>,
     pub waiting: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunningCopy {
+    pub client: String,
+    pub address: Option<IpAddr>,
+    pub source: File,
+    pub target: File,
+}
+
+/// What a release has done, and what is still held.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Released {
+    pub path: String,
+    pub outcome: ReleaseOutcome,
+    /// How many delegations were recalled.
+    pub recalled: usize,
+    /// The courtesy clients that have lost their state.
+    pub expired: Vec<Client>,
+    pub delegations: Vec<Delegation>,
+    pub opens: Vec<Open>,
+    pub locks: Vec<Lock>,
+    pub copies: Vec<RunningCopy>,
+    /// How many clients of the previous run may still reclaim state, here or elsewhere.
+    pub awaited: usize,
+    /// The files that the server has open for its own use.
+    pub server_files: Vec<String>,
+    /// Why files were not flushed or closed.
+    pub failures: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReleaseOutcome {
+    /// Nothing is held.
+    Free,
+    /// No delegation is left and all data is on disk, but files are open.
+    InUse,
+    #[default]
+    Unfinished,
+}
+
+/// An export that is not served, or a mount that does not work.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub path: String,
+    pub state: ProblemState,
+    pub reason: String,
+    /// For how long it has hung.
+    pub seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProblemState {
+    Skipped,
+    Waiting,
+    Hung,
+    Failed,
+}
+
+impl ProblemState {
+    pub const ALL: [Self; 4] = [Self::Skipped, Self::Waiting, Self::Hung, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Waiting => "waiting",
+            Self::Hung => "hung",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.reason)?;
+        (self.seconds).map_or(Ok(()), |seconds| write!(f, " for {seconds} s"))
+    }
 }
 
 #[derive(Debug)]

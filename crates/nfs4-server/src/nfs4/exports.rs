@@ -109,7 +109,7 @@ fn explain_squashing(exports: &Exports) {
     }
 }
 
-fn squashing_advice(exports: &Exports, export: &ServedExport) -> Option<String> {
+pub(crate) fn squashing_advice(exports: &Exports, export: &ServedExport) -> Option<String> {
     let spec = &export.spec;
     let served_here = spec.rules.iter().filter(|rule| rule.referral.is_none());
     let mut all_options = served_here.map(|rule| &rule.options);

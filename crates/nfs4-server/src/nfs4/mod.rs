@@ -17,7 +17,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nfs4_export::policy::ExportSpec;
-use nfs4_export::{BackgroundTasks, MayWait, SetupError};
+use nfs4_export::{BackgroundTasks, Handle, MayWait, SetupError};
+use nfs4_state::ClientId;
 
 use crate::audit::AuditLog;
 use crate::limits::ServerLimits;
@@ -110,6 +111,10 @@ impl Service {
 
     pub(crate) fn audit(&self) -> Option<&AuditLog> {
         self.audit.as_ref()
+    }
+
+    pub(crate) fn running_copies(&self) -> Vec<(ClientId, [Handle; 2])> {
+        self.copies.running()
     }
 
     /// Makes the part that carries out the state manager's effects.

@@ -31,11 +31,7 @@ impl Server {
         directory.local_identity()?;
         check_records(&directory)?;
 
-        let scratch = make_scratch_dir(directory.path())?;
-        let _ = fs::copy(directory.path().join(ROOTS_FILE), scratch.join(ROOTS_FILE));
-        let skipped = load_exports(config, &scratch);
-        let _ = fs::remove_dir_all(&scratch);
-        skipped
+        load_exports(config, &ScratchDir::inside(directory.path())?)
     }
 }
 
@@ -49,17 +45,52 @@ fn check_records(directory: &StateDirectory) -> Result<(), StoreError> {
     directory.check_records()
 }
 
-/// A server can start with a full state directory, so the check must do without room there.
-fn make_scratch_dir(state_dir: &Path) -> io::Result<PathBuf> {
-    let make = |path: PathBuf| DirBuilder::new().mode(0o700).create(&path).map(|()| path);
-    let _ = fs::remove_dir_all(state_dir.join(SCRATCH_DIR));
-    make(state_dir.join(SCRATCH_DIR)).or_else(|_| {
+/// A state directory for a trial load of the exports. Dropping it removes it.
+pub(super) struct ScratchDir(PathBuf);
+
+impl ScratchDir {
+    /// A server can start with a full state directory, so the check must do without room there.
+    fn inside(state_dir: &Path) -> io::Result<Self> {
+        let _ = fs::remove_dir_all(state_dir.join(SCRATCH_DIR));
+        Self::make(state_dir.join(SCRATCH_DIR), state_dir).or_else(|_| Self::temporary(state_dir))
+    }
+
+    pub(super) fn temporary(state_dir: &Path) -> io::Result<Self> {
         let unique = u64::from_ne_bytes(random::bytes()?);
-        make(env::temp_dir().join(format!("nfs4d-{SCRATCH_DIR}-{unique:x}")))
-    })
+        Self::make(
+            env::temp_dir().join(format!("nfs4d-check-{unique:x}")),
+            state_dir,
+        )
+    }
+
+    fn make(path: PathBuf, state_dir: &Path) -> io::Result<Self> {
+        let failed = |error: io::Error| {
+            io::Error::new(
+                error.kind(),
+                format!("cannot make {}: {error}", path.display()),
+            )
+        };
+        DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .map_err(failed)?;
+        let _ = fs::copy(state_dir.join(ROOTS_FILE), path.join(ROOTS_FILE));
+        Ok(Self(path))
+    }
+
+    pub(super) fn exports(&self) -> Result<Exports, SetupError> {
+        // No handle leaves the check, so any key will do.
+        Exports::new(Settings::new([0; 16], &self.0))
+    }
 }
 
-fn load_exports(config: &Config, scratch: &Path) -> Result<Vec<SetupError>, StartError> {
+impl Drop for ScratchDir {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+fn load_exports(config: &Config, scratch: &ScratchDir) -> Result<Vec<SetupError>, StartError> {
     let state_dir = config.state_dir.canonicalize()?;
     let (mut specs, mut skipped) = (Vec::new(), Vec::new());
     for spec in &config.exports {
@@ -70,8 +101,7 @@ fn load_exports(config: &Config, scratch: &Path) -> Result<Vec<SetupError>, Star
             _ => specs.push(spec.clone()),
         }
     }
-    // No handle leaves the check, so any key will do.
-    let exports = Exports::new(Settings::new([0; 16], scratch))?;
+    let exports = scratch.exports()?;
     #[expect(clippy::disallowed_methods, reason = "no request is being served")]
     skipped.extend(exports.load(&specs, MayWait::here()));
     match skipped.pop_if(|_| exports.served().is_empty()) {

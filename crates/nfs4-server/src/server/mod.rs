@@ -2,8 +2,11 @@
 //! planned stop, and `check.rs` tries a start beside a running server.
 
 mod check;
+mod check_exports;
 mod parts;
 mod stop;
+
+pub use check_exports::{Finding, Findings};
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};

@@ -1,6 +1,7 @@
 //! Copies of the state, for administrators, metrics and tests. Each list visits all clients or all
 //! files, so none is for a request's path.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Clients;
@@ -37,6 +38,25 @@ pub struct OpenInfo<H: Host> {
     pub file: FileRef<H>,
     /// Its access and deny mode.
     pub share: Share,
+    /// The [users](crate::OpenedBy::user) who were permitted it.
+    pub users: Vec<u32>,
+}
+
+/// A delegation that its client holds.
+#[non_exhaustive]
+pub struct DelegationInfo<H: Host> {
+    /// Its holder.
+    pub client: ClientId,
+    /// Its file.
+    pub file: FileRef<H>,
+    /// Whether it is for reading or for writing.
+    pub kind: LockKind,
+    /// Whether it is of a directory.
+    pub is_directory: bool,
+    /// Whether it has been recalled.
+    pub is_recalled: bool,
+    /// The [users](crate::OpenedBy::user) for whom it was granted.
+    pub users: Vec<u32>,
 }
 
 /// A byte-range lock that is held or waited for.
@@ -52,6 +72,8 @@ pub struct LockInfo<H: Host> {
     pub kind: LockKind,
     /// Whether the owner is still waiting for it.
     pub waiting: bool,
+    /// The users of the open under which it is held. An owner that only waits may have none.
+    pub users: Vec<u32>,
 }
 
 impl<H: Host> Clients<'_, H> {
@@ -107,20 +129,46 @@ impl<H: Host> Clients<'_, H> {
         let mut list = Vec::new();
         for client in self.0.clients.values() {
             for open in client.stateids.opens() {
+                let users = open.with_users(|it| it.ids());
                 let state = open.state();
                 list.extend(state.is_granted().then(|| OpenInfo {
                     client: client.id,
                     owner: open.owner_name.to_vec(),
                     file: FileRef(open.file.clone()),
                     share: state.share,
+                    users,
                 }));
             }
         }
         list
     }
 
+    /// All delegations, in no particular order.
+    pub fn list_delegations(self) -> Vec<DelegationInfo<H>> {
+        let mut list = Vec::new();
+        for file in self.0.files.values() {
+            let recalled = file.recalled(|it, _| it.client);
+            list.extend(file.delegations().iter().map(|it| DelegationInfo {
+                client: it.client,
+                file: FileRef(file.clone()),
+                kind: it.kind,
+                is_directory: it.is_directory,
+                is_recalled: recalled.binary_search(&it.client).is_ok(),
+                users: it.users.ids(),
+            }));
+        }
+        list
+    }
+
     /// All byte-range locks, file by file: the held locks, then the waiters in their order.
     pub fn list_locks(self) -> Vec<LockInfo<H>> {
+        let mut users = HashMap::new();
+        for client in self.0.clients.values() {
+            for lock in client.stateids.locks() {
+                let key = (lock.open.file.key, lock.owner.clone());
+                users.insert(key, lock.open.with_users(|it| it.ids()));
+            }
+        }
         let mut list = Vec::new();
         for file in self.0.files.values() {
             let Some(awaited) = file.read_locks(FileLocks::awaited) else {
@@ -129,6 +177,7 @@ impl<H: Host> Clients<'_, H> {
             let held = file.held_locks().map(|lock| (lock, false));
             let all = held.chain(awaited.into_iter().map(|lock| (lock, true)));
             list.extend(all.map(|(lock, waiting)| LockInfo {
+                users: (users.get(&(file.key, lock.owner.clone())).cloned()).unwrap_or_default(),
                 owner: lock.owner,
                 file: FileRef(file.clone()),
                 range: lock.range,

@@ -2,13 +2,14 @@
 
 mod awaited;
 mod listing;
+mod recall;
 mod revocation;
 
 use crate::manager::StateManager;
 use crate::types::{ChannelHealth, ClientId, Error, FileKey, Host, Result, SessionId, Time};
 
 pub use awaited::AwaitedClient;
-pub use listing::{ClientInfo, LockInfo, OpenInfo};
+pub use listing::{ClientInfo, DelegationInfo, LockInfo, OpenInfo};
 
 pub use crate::types::Counts;
 

@@ -259,6 +259,13 @@ impl<H: Host> File<H> {
         recalled.collect()
     }
 
+    /// Recalls every delegation and withdraws every offer, and counts that against no client.
+    pub(crate) fn recall_without_conflict(&self, recalls: &Recalls<H>, now: Time) {
+        for (delegation, phase) in self.state.lock().delegations.0.values_mut() {
+            phase.recall(delegation, recalls, now);
+        }
+    }
+
     /// Recalls every delegation. Gives the clients that hold one, or a byte-range lock.
     pub(crate) fn recall_all(&self, recalls: &Recalls<H>, now: Time) -> Vec<ClientId> {
         let mut state = self.state.lock();

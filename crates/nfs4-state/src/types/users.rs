@@ -50,6 +50,14 @@ impl Users {
         own.fold(Modes::NONE, |all, &(_, access)| all | access)
     }
 
+    /// In ascending order, each once.
+    pub(crate) fn ids(&self) -> Vec<u32> {
+        let mut ids = Vec::from_iter(self.each.iter().map(|(by, _)| by.user));
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
     pub(crate) fn permitted(&self) -> impl Iterator<Item = Permitted> {
         (self.each.iter()).map(|&(by, access)| Permitted::new(by.user, access))
     }

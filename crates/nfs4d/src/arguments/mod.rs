@@ -7,8 +7,9 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::Resettable;
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 
 pub use serve::{Etcd, LogFormat, LogLevel, Serve, port_in_environment};
 pub use top::Top;
@@ -30,8 +31,11 @@ pub struct Arguments {
 pub enum Command {
     /// Serve a directory, or the exports in a file
     Serve(Box<Serve>),
-    /// Print each path and client of an exports file with its effective options
-    Check(Check),
+    /// List what `serve` would refuse or skip in an exports file, and print the effective options
+    ///
+    /// Run it as the server's user, with the server's flags for TLS and Kerberos. The exit status
+    /// is 0 if every export would be served, and 1 otherwise.
+    Check(Box<Check>),
     /// Check that any NFSv4 server answers
     ///
     /// It needs no privileged port. The exit status is 0 if the server serves its root or
@@ -40,22 +44,30 @@ pub enum Command {
     /// Show what a running server serves and holds
     Status(Listing),
     /// List its clients
-    Clients(Listing),
+    Clients(FilteredListing),
     /// List the files that they have open
-    Opens(Listing),
+    Opens(FilteredListing),
     /// List the byte-range locks that they hold or wait for
-    Locks(Listing),
+    Locks(FilteredListing),
+    /// List the files and directories that are delegated to them
+    Delegations(FilteredListing),
     /// Watch who and what keeps it busy
     ///
     /// On a terminal, the keys u, f, e, c and o choose the rows, s changes their order, and q quits.
     Top(Top),
     /// End a client or the wait for it, and free its opens, locks and delegations
     Evict(Evict),
+    /// Let go of the files beneath a path, for an unmount or a snapshot, and show who still holds any
+    ///
+    /// It recalls their delegations, flushes what clients have written, and closes idle descriptors.
+    /// The exit status is 0 if nothing is held, 3 if files are still open, and 4 if a client has
+    /// not returned a delegation in time, or a disk has not finished.
+    Release(Release),
     /// Have a running server read its exports again
     ///
     /// The exit status is 0 if all are served, 3 if some are skipped, and 1 if the old ones stay
     /// in force.
-    Reload(WhichServer),
+    Reload(Reload),
     /// Print or change the least that a running server logs
     ///
     /// A restart or an upgrade goes back to --log-level.
@@ -76,11 +88,30 @@ pub enum Command {
     Generate { what: Generated },
 }
 
+// It takes the flags of `serve`, so that the two cannot disagree on them.
 #[derive(Args)]
+#[command(mut_args = for_check)]
 pub struct Check {
-    /// An exports(5) file; FILE.d/*.exports is read with it
-    #[arg(long, value_name = "FILE", env = "NFS4D_EXPORTS")]
-    pub exports: PathBuf,
+    #[command(flatten)]
+    pub serve: Serve,
+}
+
+/// The exports file takes the place of DIR, and help shows only the flags that exports depend on.
+fn for_check(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "dir" => flag
+            .value_name("FILE")
+            .env(None)
+            .conflicts_with_all(["options", "allow"])
+            .help("An exports(5) file; FILE.d/*.exports is read with it"),
+        "exports" => flag
+            .conflicts_with(Resettable::Reset)
+            .conflicts_with_all(["options", "allow"])
+            .help("Another way to give FILE"),
+        "keytab" | "state_dir" | "health_timeout" => flag,
+        id if id.starts_with("tls_") => flag,
+        _ => flag.hide(true),
+    }
 }
 
 #[derive(Args)]
@@ -127,8 +158,40 @@ pub struct Listing {
 }
 
 #[derive(Args)]
+pub struct FilteredListing {
+    /// Only what concerns this file, or this directory and the files beneath it
+    pub path: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub listing: Listing,
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// A file or directory in an export, or a directory above some
+    pub path: PathBuf,
+
+    /// How long to wait for the clients, and then for the disks
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub timeout: Duration,
+
+    #[command(flatten)]
+    pub listing: Listing,
+}
+
+#[derive(Args)]
+pub struct Reload {
+    /// Exit with 0 even if some exports are skipped, as a service manager expects
+    #[arg(long)]
+    pub allow_skipped: bool,
+
+    #[command(flatten)]
+    pub server: WhichServer,
+}
+
+#[derive(Args)]
 pub struct Evict {
-    /// Its ID, name or address, as `nfs4d clients` shows them
+    /// Its ID, address or host name, as `nfs4d clients` shows them, or a unique part of its name
     pub client: String,
 
     #[command(flatten)]

@@ -1,11 +1,13 @@
-//! `nfs4d status`, `clients`, `opens` and `locks`.
+//! `nfs4d status`, `clients`, `opens`, `locks` and `delegations`.
 
 use nfs4_server::WithoutControls;
-use nfs4_server::admin::report::{Awaited, Client, Lock, Open, Summary};
+use nfs4_server::admin::TypedPath;
+use nfs4_server::admin::report::{Awaited, Client, Summary};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::arguments::Listing;
+use super::holdings;
+use crate::arguments::{FilteredListing, Listing};
 use crate::config::addresses;
 use crate::control::reports::{GroupStatus, Status};
 use crate::control::{Request, client};
@@ -27,11 +29,23 @@ fn list<T: Serialize + DeserializeOwned>(
     output::print(render(report))
 }
 
+fn list_filtered<T: Serialize + DeserializeOwned>(
+    arguments: &FilteredListing,
+    request: Request,
+    render: impl FnOnce(T) -> String,
+) -> anyhow::Result<()> {
+    let request = match &arguments.path {
+        Some(path) => Request::Beneath(TypedPath::new(path)?, Box::new(request)),
+        None => request,
+    };
+    list(&arguments.listing, request, render)
+}
+
 pub fn status(arguments: &Listing) -> anyhow::Result<()> {
     list(arguments, Request::Status, |status| {
         let (version, group, server) = match status {
             Status::Serving { server, group } => {
-                (server.version.clone(), group, server_facts(server))
+                (server.version.clone(), group, server_facts(*server))
             }
             Status::NotServing {
                 version,
@@ -80,7 +94,13 @@ fn server_facts(it: Summary) -> Vec<(&'static str, String)> {
     ];
     let exports = it.exports.into_iter().map(|path| ("export", path));
     let awaited = awaited_lines(&it.awaited).map(|line| ("awaited", line));
-    facts.into_iter().chain(exports).chain(awaited).collect()
+    let problems = (it.problems.iter()).map(|it| (it.state.name(), it.to_string()));
+    facts
+        .into_iter()
+        .chain(exports)
+        .chain(problems)
+        .chain(awaited)
+        .collect()
 }
 
 fn awaited_lines(all: &[Awaited]) -> impl Iterator<Item = String> {
@@ -94,7 +114,7 @@ fn awaited_lines(all: &[Awaited]) -> impl Iterator<Item = String> {
     shown.iter().map(line).chain(rest)
 }
 
-pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
+pub fn clients(arguments: &FilteredListing) -> anyhow::Result<()> {
     let headings = [
         "CLIENT", "ADDRESS", "LEASE", "SILENT", "SESSIONS", "OPENS", "LOCK-IDS", "DELEGS", "NAME",
     ];
@@ -118,40 +138,19 @@ pub fn clients(arguments: &Listing) -> anyhow::Result<()> {
             it.name,
         ]
     };
-    list(arguments, Request::Clients, |all: Vec<_>| {
+    list_filtered(arguments, Request::Clients, |all: Vec<_>| {
         columns::render(headings, all.into_iter().map(row))
     })
 }
 
-pub fn opens(arguments: &Listing) -> anyhow::Result<()> {
-    let headings = ["CLIENT", "ADDRESS", "ACCESS", "DENY", "PATH"];
-    let row = |it: Open| {
-        let path = path_or_inode(it.path, it.inode);
-        [it.client, or_dash(it.address), it.access, it.deny, path]
-    };
-    list(arguments, Request::Opens, |all: Vec<_>| {
-        columns::render(headings, all.into_iter().map(row))
-    })
+pub fn opens(arguments: &FilteredListing) -> anyhow::Result<()> {
+    list_filtered(arguments, Request::Opens, holdings::opens)
 }
 
-pub fn locks(arguments: &Listing) -> anyhow::Result<()> {
-    let headings = ["CLIENT", "ADDRESS", "STATE", "KIND", "BYTES", "PATH"];
-    let row = |it: Lock| {
-        let last = it.last.map_or("end".into(), |last| last.to_string());
-        [
-            it.client,
-            or_dash(it.address),
-            if it.waiting { "waits" } else { "holds" }.into(),
-            it.kind,
-            format!("{}-{last}", it.first),
-            path_or_inode(it.path, it.inode),
-        ]
-    };
-    list(arguments, Request::Locks, |all: Vec<_>| {
-        columns::render(headings, all.into_iter().map(row))
-    })
+pub fn locks(arguments: &FilteredListing) -> anyhow::Result<()> {
+    list_filtered(arguments, Request::Locks, holdings::locks)
 }
 
-fn path_or_inode(path: Option<String>, inode: u64) -> String {
-    path.unwrap_or_else(|| format!("(inode {inode})"))
+pub fn delegations(arguments: &FilteredListing) -> anyhow::Result<()> {
+    list_filtered(arguments, Request::Delegations, holdings::delegations)
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use nfs4_server::WithoutControls;
 use nfs4_server::admin::report::Client;
 
-use crate::arguments::{Evict, WhichServer};
+use crate::arguments::{Evict, Reload, WhichServer};
 use crate::control::reports::Reloaded;
 use crate::control::{Request, client};
 use crate::output;
@@ -23,8 +23,8 @@ pub fn handover(server: &WhichServer) -> anyhow::Result<()> {
     output::print(format!("Handed over to {}\n", WithoutControls(&host)))
 }
 
-pub fn reload(server: &WhichServer) -> anyhow::Result<ExitCode> {
-    let reloaded: Reloaded = client::ask(server, &Request::Reload)?;
+pub fn reload(arguments: &Reload) -> anyhow::Result<ExitCode> {
+    let reloaded: Reloaded = client::ask(&arguments.server, &Request::Reload)?;
     for warning in &reloaded.warnings {
         eprintln!("nfs4d: warning: {}", WithoutControls(warning));
     }
@@ -34,8 +34,8 @@ pub fn reload(server: &WhichServer) -> anyhow::Result<ExitCode> {
     let (served, skipped) = (reloaded.served, reloaded.skipped.len());
     // The exit status matters more than this line.
     let _ = output::print(format!("Reloaded: {served} served, {skipped} skipped\n"));
-    Ok(match skipped {
-        0 => ExitCode::SUCCESS,
-        _ => SOME_EXPORTS_SKIPPED.into(),
+    Ok(match skipped == 0 || arguments.allow_skipped {
+        true => ExitCode::SUCCESS,
+        false => SOME_EXPORTS_SKIPPED.into(),
     })
 }

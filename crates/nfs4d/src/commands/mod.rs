@@ -2,10 +2,12 @@
 
 mod check;
 mod generate;
+mod holdings;
 mod listings;
 mod log_level;
 mod manage;
 mod probe;
+mod release;
 mod top;
 mod upgrade;
 
@@ -18,15 +20,17 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     match arguments.command {
         Command::Serve(serve) if arguments.check_upgrade => crate::upgrade::check::answer(&serve)?,
         Command::Serve(arguments) => return Ok(serve::run(&arguments)),
-        Command::Check(arguments) => check::run(&arguments)?,
+        Command::Check(arguments) => return check::run(arguments.serve),
         Command::Probe(arguments) => probe::run(&arguments)?,
         Command::Status(arguments) => listings::status(&arguments)?,
         Command::Clients(arguments) => listings::clients(&arguments)?,
         Command::Opens(arguments) => listings::opens(&arguments)?,
         Command::Locks(arguments) => listings::locks(&arguments)?,
+        Command::Delegations(arguments) => listings::delegations(&arguments)?,
         Command::Top(arguments) => top::run(&arguments)?,
         Command::Evict(arguments) => manage::evict(arguments)?,
-        Command::Reload(server) => return manage::reload(&server),
+        Command::Release(arguments) => return release::run(&arguments),
+        Command::Reload(arguments) => return manage::reload(&arguments),
         Command::LogLevel(arguments) => log_level::run(&arguments)?,
         Command::Upgrade(server) => return upgrade::run(&server),
         Command::Handover(server) => manage::handover(&server)?,

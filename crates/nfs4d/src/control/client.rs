@@ -12,6 +12,7 @@ use super::{Answer, Request, SUPERVISED_SOCKET, SocketPath, locate};
 use crate::arguments::WhichServer;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const HEALTH_MARGIN: Duration = Duration::from_millis(200);
 /// For a stop and a start, with both hooks or a check.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -54,8 +55,10 @@ impl Answers {
     pub(super) fn on(mut stream: UnixStream, request: &Request) -> anyhow::Result<Self> {
         let timeout = match request {
             Request::Ping(period) => ANSWER_TIMEOUT + *period,
-            // The check of the threads and that of the exports may each take `timeout`.
-            Request::Health(timeout) => *timeout * 3,
+            // The checks of the threads, the exports and their mounts may each take `timeout`.
+            Request::Health(timeout) => *timeout * 4 + HEALTH_MARGIN,
+            // The clients and the disks may each take `timeout`.
+            Request::Release(_, timeout) => ANSWER_TIMEOUT + *timeout * 2,
             Request::Handover | Request::Upgrade => RESTART_TIMEOUT,
             _ => ANSWER_TIMEOUT,
         };

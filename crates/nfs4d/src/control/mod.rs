@@ -12,6 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nfs4_server::admin::TypedPath;
 use nfs4_server::admin::activity::{Query, Selection};
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
@@ -31,12 +32,16 @@ pub enum Request {
     Clients,
     Opens,
     Locks,
+    Delegations,
+    /// One of the four listings above, for the files at and beneath a path.
+    Beneath(TypedPath, Box<Request>),
     /// Answered with the ID of a watch for `top`, which the next three name.
     StartWatch(Query),
     RenewWatch(u64, Query),
     Activity(u64, Query, Selection),
     StopWatch(u64),
     Evict(String),
+    Release(TypedPath, Duration),
     Reload,
     Handover,
     /// Sets the level, if one is given. The answer is the level.

@@ -1,7 +1,9 @@
 //! Answers on the control socket. `nfs4d status --json` prints [`Status`], so its fields may be
 //! added to but never changed.
 
-use nfs4_server::admin::report::Summary;
+use std::collections::HashSet;
+
+use nfs4_server::admin::report::{ExportHealth, Problem, Summary};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     Serving {
         #[serde(flatten)]
-        server: Summary,
+        server: Box<Summary>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         group: Option<GroupStatus>,
     },
@@ -59,6 +61,26 @@ pub struct Health {
 }
 
 impl Health {
+    /// A problem that fails no export's check is only a warning: the server's other exports work,
+    /// and taking it out of service would not mend this one.
+    pub fn of_exports(exports: &[ExportHealth], problems: &[Problem]) -> Self {
+        let failed = exports.iter().filter(|it| it.failure.is_some());
+        let failed = HashSet::<_>::from_iter(failed.map(|it| &it.path));
+        let mut lines = Vec::from_iter(exports.iter().map(|export| match &export.failure {
+            None => format!("ok {}\n", export.path),
+            Some(failure) => format!("failed {}: {failure}\n", export.path),
+        }));
+        if exports.is_empty() {
+            lines.push("failed: nothing is exported\n".into());
+        }
+        let others = problems.iter().filter(|it| !failed.contains(&it.path));
+        lines.extend(others.map(|it| format!("warning: {} {it}\n", it.state.name())));
+        Self {
+            is_healthy: !exports.is_empty() && failed.is_empty(),
+            text: lines.concat(),
+        }
+    }
+
     pub fn bad(line: impl Into<String>) -> Self {
         Self {
             is_healthy: false,

@@ -18,7 +18,8 @@ use crate::control::{Answer, Request, SocketPath, UNKNOWN_REQUEST};
 use crate::endpoints::Instance;
 use crate::endpoints::acceptor::{self, Protocol};
 
-const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// Each byte of a path takes up to four.
+const MAX_REQUEST_BYTES: usize = 64 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Answers [`Request::Upgrade`] on the caller's connection, unless it fails.

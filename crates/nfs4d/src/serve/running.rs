@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use nfs4_export::Importance;
-use nfs4_server::admin::Admin;
+use nfs4_server::admin::{Admin, PathFilter};
 use nfs4_server::limited;
 use parking_lot::Mutex;
 
@@ -64,22 +64,23 @@ impl RunningServer {
             .inspect_err(|error| tracing::warn!("{error}"))
     }
 
+    fn list(&self, listing: &Request, filter: Option<&PathFilter>) -> anyhow::Result<String> {
+        let admin = self.admin();
+        match listing {
+            Request::Clients => success(admin.clients(filter)),
+            Request::Opens => success(admin.opens(filter)),
+            Request::Locks => success(admin.locks(filter)),
+            Request::Delegations => success(admin.delegations(filter)),
+            _ => bail!("only a listing takes a path"),
+        }
+    }
+
     fn health_of_exports(&self, timeout: Duration) -> Health {
         if !self.admin().responds_within(timeout) {
             return Health::bad("failed: the server's threads do not respond");
         }
         let exports = self.admin().health(timeout);
-        if exports.is_empty() {
-            return Health::bad("failed: nothing is exported");
-        }
-        let lines = exports.iter().map(|export| match &export.failure {
-            None => format!("ok {}\n", export.path),
-            Some(failure) => format!("failed {}: {failure}\n", export.path),
-        });
-        Health {
-            is_healthy: exports.iter().all(|export| export.failure.is_none()),
-            text: lines.collect(),
-        }
+        Health::of_exports(&exports, &self.admin().check_for_problems())
     }
 
     fn load(&self, source: &ExportsSource) -> anyhow::Result<Reloaded> {
@@ -99,9 +100,10 @@ impl Instance for RunningServer {
         let admin = self.admin();
         match request {
             Request::Status => success(admin.summary()),
-            Request::Clients => success(admin.clients()),
-            Request::Opens => success(admin.opens()),
-            Request::Locks => success(admin.locks()),
+            Request::Clients | Request::Opens | Request::Locks | Request::Delegations => {
+                self.list(&request, None)
+            }
+            Request::Beneath(path, listing) => self.list(&listing, Some(&admin.filter(&path)?)),
             Request::StartWatch(query) => success(admin.start_watch(&query)?),
             Request::RenewWatch(id, query) => success(admin.renew_watch(id, &query)?),
             Request::Activity(id, query, rows) => success(admin.activity(id, &query, rows)?),
@@ -110,6 +112,9 @@ impl Instance for RunningServer {
                 success(())
             }
             Request::Evict(client) => success(admin.evict(&client)?),
+            Request::Release(path, timeout) => {
+                success(admin.release(&admin.filter(&path)?, timeout))
+            }
             Request::Reload => success(self.reload()?),
             Request::LogLevel(level) => success(log_level::change(level)),
             Request::Handover => bail!("this server is in no failover group; see `serve --etcd`"),

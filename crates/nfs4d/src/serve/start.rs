@@ -96,7 +96,7 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     }
 
     let server = Server::start_on(listeners.nfs, config)?;
-    running.set_admin(server.admin());
+    running.set_admin(server.admin().with_health_timeout(arguments.health_timeout));
     listeners.metrics.iter().for_each(http::announce);
     let socket = ControlSocket::open_or_warn(&state_dir, socket_name, instance(), upgrades);
     if let Some((requests, socket)) = requests.as_ref().zip(socket.as_ref()) {

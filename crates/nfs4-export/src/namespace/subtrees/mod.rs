@@ -94,6 +94,9 @@ impl SubtreeFinder {
         let top = self.top_subtree_of(parent.handle(), Wait::allowed())?;
         let table = self.table.snapshot_arc();
         let within = Within::new(&table, &top)?;
+        if let Ok(path) = top.path_of(entry) {
+            self.require_unreleased(&path)?;
+        }
         let subtree = self.opener.enter(within, entry, status)?;
         Ok(subtree.map(|subtree| subtree.root_node.clone()))
     }
@@ -107,6 +110,14 @@ impl SubtreeFinder {
         })
     }
 
+    /// Has a request wait a moment while its mount is kept closed for an `umount`.
+    fn require_unreleased(&self, path: &Path) -> Result<()> {
+        match self.table.releases().keeps_closed(path) {
+            true => Err(Error::Searching),
+            false => Ok(()),
+        }
+    }
+
     /// Tries the subtree's last path, then the mounts, then the subvolumes.
     fn find_subtree(&self, within: Within<'_>, id: SubtreeId) -> Result<Arc<OpenSubtree>> {
         let look = |path: &Path| match self.opener.enter_path(within, path) {
@@ -116,6 +127,9 @@ impl SubtreeFinder {
             Err(_) => Ok(None),
         };
         let hint = self.opener.last_seen(id);
+        if let Some(hint) = &hint {
+            self.require_unreleased(&hint.path)?;
+        }
         if let Some(hint) = &hint
             && let Some(subtree) = look(&hint.path)?
         {

@@ -67,6 +67,7 @@ impl SubtreeFinder {
         if wait == Wait::Never {
             return Err(Error::WouldBlock);
         }
+        self.require_unreleased(&export.spec.path)?;
         // A subtree that is opened again counts as checked, so its users must see any new mount.
         self.mounts.poll();
         self.loader.follow(&export.source)?;

@@ -8,6 +8,7 @@ mod transfer;
 
 use std::sync::Arc;
 
+use nfs4_export::Handle;
 use nfs4_state::ClientId;
 use nfs4_wire::{Stability, StateId, WriteResponse};
 use parking_lot::Mutex;
@@ -74,6 +75,8 @@ impl Copies {
     ) -> WriteResponse {
         let mut response = transfer.response(Stability::Unstable);
         response.callback_id = Some(offload.stateid);
+        (offload.files)
+            .get_or_init(|| [&request.source, &request.target].map(|it| it.handle.clone()));
         let copies = Arc::clone(self);
         self.backend.workers().network().spawn(async move {
             let (backend, metrics) = (Arc::clone(&copies.backend), Arc::clone(&copies.metrics));
@@ -82,6 +85,13 @@ impl Copies {
             copies.forget(&offload);
         });
         response
+    }
+
+    /// The client, source and target of each copy that has not ended.
+    pub(crate) fn running(&self) -> Vec<(ClientId, [Handle; 2])> {
+        let all = self.table.iter().filter_map(|entry| entry.lock().clone());
+        let running = all.filter(|it| it.progress().complete.is_none());
+        (running.filter_map(|it| Some((it.client, it.files.get()?.clone())))).collect()
     }
 
     pub(crate) fn find(&self, client: ClientId, stateid: StateId) -> Option<Arc<Offload>> {

@@ -1,8 +1,10 @@
 //! What an asynchronous copy shares with OFFLOAD_STATUS and OFFLOAD_CANCEL.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use nfs4_export::Handle;
 use nfs4_state::ClientId;
 use nfs4_wire::{OffloadStatusResult, StateId};
 use parking_lot::Mutex;
@@ -12,6 +14,8 @@ use crate::runtime::random;
 pub(crate) struct Offload {
     pub(crate) stateid: StateId,
     pub(super) client: ClientId,
+    /// The source and the target, once it has started.
+    pub(super) files: OnceLock<[Handle; 2]>,
     pub(super) progress: Mutex<OffloadStatusResult>,
     /// Held while a chunk is copied.
     pub(super) writing: tokio::sync::Mutex<()>,
@@ -24,6 +28,7 @@ impl Offload {
         Some(Self {
             stateid: StateId { seqid: 1, other },
             client,
+            files: OnceLock::new(),
             progress: Mutex::new(OffloadStatusResult { count: 0, complete }),
             writing: tokio::sync::Mutex::new(()),
             cancelled: AtomicBool::new(false),

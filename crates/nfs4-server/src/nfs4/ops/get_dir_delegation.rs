@@ -48,6 +48,9 @@ impl Compound<'_> {
             .offer_directory_delegation(slot, key, handle, by)
             .ok()?;
         state.file(key)?.handle.get_or_init(|| handle.clone());
+        if exports.is_being_released(directory) {
+            return None;
+        }
         let may_wait = self.disk.move_to(handle).await;
         let watch = exports.watch_directory(caller, directory, may_wait).ok()?;
         let change = exports.attributes(directory, may_wait.into()).ok()?.change;

@@ -135,6 +135,9 @@ impl Compound<'_> {
         }
         let offer = state.offer_delegation_in(directory, pending, reservation, kind, handle)?;
         let pin = node.filter(|_| !is_reclaim);
+        if pin.is_some_and(|node| self.exports.is_being_released(node)) {
+            return Err(Withheld::Contention);
+        }
         let pin = pin.map(|node| node.pin_for(PinUse::Delegation));
         let _pin = pin.transpose().map_err(|_| Withheld::Resource)?;
         let client = self.requester().client_id().ok_or(Withheld::Resource)?;
