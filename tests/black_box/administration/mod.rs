@@ -5,7 +5,6 @@ mod commands;
 mod evict;
 mod first_run;
 mod limits;
-mod limits;
 mod listening;
 mod listings;
 mod monitoring;
