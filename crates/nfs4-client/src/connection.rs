@@ -134,6 +134,11 @@ impl Connection {
         self.0.transport.expect_reply(xid)
     }
 
+    /// Waits until the socket has accepted all that is queued.
+    pub async fn written(&self) {
+        self.outbox().wait_until_written().await;
+    }
+
     /// Closes the connection for every clone. Calls in flight fail.
     pub async fn close(&self) {
         self.0.transport.stop();

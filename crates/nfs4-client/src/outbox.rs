@@ -15,12 +15,14 @@ const MAX_CAPACITY: usize = 32 << 10;
 pub(crate) struct Outbox {
     batch: Mutex<Batch>,
     filled: tokio::sync::Notify,
+    emptied: tokio::sync::Notify,
 }
 
 #[derive(Debug, Default)]
 struct Batch {
     writer: Writer,
     previous_length: usize,
+    is_being_written: bool,
     is_closed: bool,
 }
 
@@ -50,7 +52,25 @@ impl Outbox {
         self.filled.notified().await;
         let mut batch = self.batch.lock();
         batch.previous_length = batch.writer.position();
+        batch.is_being_written = true;
         std::mem::take(&mut batch.writer).finish()
+    }
+
+    /// The socket has accepted all that was taken.
+    pub(crate) fn note_written(&self) {
+        self.batch.lock().is_being_written = false;
+        self.emptied.notify_waiters();
+    }
+
+    pub(crate) async fn wait_until_written(&self) {
+        let is_busy = |batch: &Batch| batch.is_being_written || batch.writer.position() != 0;
+        loop {
+            let emptied = self.emptied.notified();
+            if !is_busy(&self.batch.lock()) {
+                return;
+            }
+            emptied.await;
+        }
     }
 
     /// Drops what is queued now or later. Pending replies report the failure.
@@ -59,6 +79,7 @@ impl Outbox {
             is_closed: true,
             ..Batch::default()
         };
+        self.emptied.notify_waiters();
     }
 
     fn push(&self, write: impl FnOnce(&mut Writer)) {

@@ -6,6 +6,9 @@ use tokio::sync::Semaphore;
 
 use crate::{Error, Result};
 
+/// A session grows to no more slots than Linux's.
+const MAX_SLOTS: u32 = 1024;
+
 /// A session and its fore channel's slots.
 #[derive(Debug)]
 pub struct Session {
@@ -13,6 +16,7 @@ pub struct Session {
     pub create_session: CreateSessionResult,
     free_slots: Semaphore,
     table: Mutex<SlotTable>,
+    target_highest_slot: AtomicU32,
     status_flags: AtomicU32,
 }
 
@@ -49,6 +53,7 @@ impl Session {
         create_session: CreateSessionResult,
         slots: usize,
     ) -> Self {
+        let granted = create_session.fore_channel.max_requests;
         let table = SlotTable {
             busy: vec![0; slots.div_ceil(64)],
             next_sequence_id: vec![1; slots],
@@ -59,6 +64,7 @@ impl Session {
             create_session,
             free_slots: Semaphore::new(slots),
             table: Mutex::new(table),
+            target_highest_slot: AtomicU32::new(granted.saturating_sub(1)),
             status_flags: AtomicU32::new(0),
         }
     }
@@ -70,6 +76,29 @@ impl Session {
     /// The status flags of the latest SEQUENCE.
     pub fn status_flags(&self) -> u32 {
         self.status_flags.load(Relaxed)
+    }
+
+    /// The target in the latest SEQUENCE.
+    pub fn target_highest_slot(&self) -> u32 {
+        self.target_highest_slot.load(Relaxed)
+    }
+
+    /// Like Linux, uses the slots that a server offers beyond those of CREATE_SESSION.
+    fn follow_target(&self, result: &SequenceResult) {
+        let target = result.target_highest_slot.min(result.highest_slot);
+        if target == self.target_highest_slot() {
+            return;
+        }
+        self.target_highest_slot.store(target, Relaxed);
+        if target >= self.create_session.fore_channel.max_requests {
+            let mut table = self.table.lock();
+            let wanted = MAX_SLOTS.min(target.saturating_add(1)) as usize;
+            let slots = wanted.max(table.next_sequence_id.len());
+            let added = slots - table.next_sequence_id.len();
+            table.next_sequence_id.resize(slots, 1);
+            table.busy.resize(slots.div_ceil(64), 0);
+            self.free_slots.add_permits(added);
+        }
     }
 
     /// Waits for a free slot, and takes the lowest.
@@ -133,6 +162,7 @@ impl Slot<'_> {
         self.session
             .status_flags
             .store(result.status_flags, Relaxed);
+        self.session.follow_target(result);
         if (result.session_id, result.slot, result.sequence_id)
             != (sent.session_id, sent.slot, sent.sequence_id)
         {

@@ -200,6 +200,7 @@ async fn stream_out(mut output: WriteHalf<'_>, outbox: &Outbox) -> io::Result<()
                 Err(error) => return Err(error),
             }
         }
+        outbox.note_written();
     }
 }
 

@@ -1,5 +1,5 @@
 //! How memory and the cost of a request follow the number of clients, opens, files and exports,
-//! how much one client can slow another, and how long a restart holds up a client.
+//! how much one client or user can slow another, and how long a restart holds up a client.
 
 mod clients;
 mod cost;
@@ -15,6 +15,7 @@ mod streams;
 mod table;
 mod testbed;
 mod tree;
+mod users;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -57,6 +58,8 @@ pub enum Case {
     Exports,
     /// The pause in a planned restart, beside NFS-Ganesha (needs root and nfs4d)
     Restart,
+    /// One user's latency while another floods the same session (needs root and nfs4d)
+    Users,
 }
 
 /// The settings of all cases.
@@ -68,6 +71,8 @@ pub struct Setup {
     pub rounds: u32,
     /// `None` for the `nfs4d` in this program's directory.
     pub nfs4d: Option<PathBuf>,
+    /// Another `nfs4d`, which [`Case::Users`] measures in turns with the first.
+    pub earlier: Option<PathBuf>,
     /// Empty for all.
     pub neighbours: Vec<Neighbour>,
     /// Empty for all.
@@ -83,7 +88,10 @@ impl Setup {
 impl Case {
     /// Whether it runs the `nfs4d` program, which is built apart from this one.
     pub fn needs_nfs4d(self) -> bool {
-        matches!(self, Self::Neighbours | Self::Exports | Self::Restart)
+        matches!(
+            self,
+            Self::Neighbours | Self::Exports | Self::Restart | Self::Users
+        )
     }
 
     /// Sets this process's limit of descriptors, which its servers inherit. It needs a `LocalSet`.
@@ -103,6 +111,7 @@ impl Case {
             Self::Neighbours => neighbours::run(setup, descriptors).await,
             Self::Exports => exports::run(setup, descriptors).await,
             Self::Restart => restart::run(setup, descriptors).await,
+            Self::Users => users::run(setup, descriptors).await,
         };
         let case = self.to_string();
         let rows = rows.with_context(|| format!("{case}, with {descriptors} descriptors"))?;

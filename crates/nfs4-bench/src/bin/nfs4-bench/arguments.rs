@@ -58,6 +58,9 @@ pub struct ScaleChoices {
     /// The program that neighbours, exports and restart run [default: the nfs4d beside this one]
     #[arg(long, value_name = "PROGRAM")]
     pub nfs4d: Option<PathBuf>,
+    /// An earlier nfs4d program, to measure in turns with it in the case `users`
+    #[arg(long, value_name = "PROGRAM")]
+    pub earlier: Option<PathBuf>,
     /// Which neighbours to try, separated by commas [default: all]
     #[arg(long, value_name = "NAME", value_enum, value_delimiter = ',')]
     pub neighbour: Vec<Neighbour>,

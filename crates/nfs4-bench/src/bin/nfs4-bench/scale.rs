@@ -19,6 +19,7 @@ pub async fn run(choices: ScaleChoices, settings: &Settings) -> Result<()> {
         round: settings.round_length(),
         rounds: settings.rounds,
         nfs4d: choices.nfs4d,
+        earlier: choices.earlier,
         neighbours: choices.neighbour,
         restarts: choices.restart,
     };
