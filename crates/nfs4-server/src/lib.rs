@@ -35,6 +35,9 @@ mod callbacks;
 // The server's side of the state manager: the descriptors, pins and local locks that state needs.
 mod state;
 
+// Limits on bytes and operations a second.
+mod rate_limits;
+
 // The parts of one request: its sender, filehandles, slot and reply.
 mod request;
 

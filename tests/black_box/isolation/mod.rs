@@ -10,10 +10,12 @@ mod listings_and_searches;
 mod log;
 mod network_threads;
 mod panics;
+mod rate_limits;
 mod slow_io;
 mod slow_open;
 mod state;
 mod threads;
+mod users;
 mod workers;
 
 use std::path::Path;

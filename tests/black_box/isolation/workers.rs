@@ -1,4 +1,4 @@
-//! A connection, an address or a file system with slow requests leaves workers for the others.
+//! A user, a connection, an address or a file system with slow requests leaves workers for the others.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -83,7 +83,7 @@ async fn send_slow_creates(
 }
 
 #[tokio::test]
-async fn a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_others() -> Result<()>
+async fn a_user_a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_others() -> Result<()>
 {
     let slow_calls = Arc::<SlowCalls>::default();
     let server = InProcessServer::start(slow_calls.clone());
@@ -96,6 +96,8 @@ async fn a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_o
     let hog = server.client(0).await;
     let mut pending = send_slow_creates(&hog, 0, 500).await?;
     slow_calls.wait_for_blocked(48).await?;
+    let other_user = hog.as_user(1002, 1002);
+    in_time("another user", other_user.mkdir(&root, "beside", 0o755)).await?;
     in_time("another connection", neighbour.mkdir(&root, "near", 0o755)).await?;
 
     let mut options = ClientOptions::minor(0);

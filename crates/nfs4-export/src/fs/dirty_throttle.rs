@@ -114,6 +114,10 @@ impl DirtyThrottle {
         self.congested.load(SeqCst)
     }
 
+    pub(crate) fn is_paced(&self) -> bool {
+        self.unwritten() > self.marks.low || self.is_congested()
+    }
+
     /// How long a write of `bytes` should wait for its turn. While writers are stopped it gets none.
     pub(crate) fn take_turn(&self, bytes: u64) -> Duration {
         let unwritten = self.unwritten();

@@ -30,6 +30,11 @@ impl Exports {
         node.fs().throttle().is_congested()
     }
 
+    /// Whether writers to this file's file system have to take turns.
+    pub fn is_paced(&self, node: &Node) -> bool {
+        node.fs().throttle().is_paced()
+    }
+
     /// Gives a write of `bytes` its turn, and returns the delay for [`Self::wait_to_write`].
     pub fn take_turn_to_write(&self, node: &Node, bytes: u64) -> Duration {
         node.fs().throttle().take_turn(bytes)

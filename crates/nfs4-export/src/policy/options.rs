@@ -1,7 +1,9 @@
 //! The options of exports(5).
 
 use super::security::Flavors;
-use super::{Flavor, FlavorOptions, Referral, ReferralError, Transports};
+use super::{
+    Flavor, FlavorOptions, RateError, RateLimits, Referral, ReferralError, Transports, rate_limits,
+};
 use crate::sys::{NO_ID, NOBODY};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -57,6 +59,7 @@ pub struct ParsedOptions {
     pub mount_point: Option<PathBuf>,
     /// `refer=`.
     pub referral: Option<Arc<Referral>>,
+    pub rate_limits: RateLimits,
     /// The options that promise something that this server does not do.
     pub ignored: Vec<&'static str>,
     /// `root_squash`, kept apart because it applies again after `no_all_squash`.
@@ -69,7 +72,7 @@ pub struct ParsedOptions {
 pub enum OptionError {
     #[error("unknown export option `{}`; did you mean `{}`?", .0.escape_debug(), .1)]
     Misspelt(String, &'static str),
-    #[error("unknown export option `{}`; the options are {}", .0.escape_debug(), NAMES.join(", "))]
+    #[error("unknown export option `{}`; the options are {}", .0.escape_debug(), [&NAMES[..], &rate_limits::OPTIONS].concat().join(", "))]
     Unknown(String),
     #[error("`{0}` needs a numeric id, as in `{0}=65534`")]
     BadId(String),
@@ -83,6 +86,8 @@ pub enum OptionError {
     Transport(String),
     #[error(transparent)]
     Referral(#[from] ReferralError),
+    #[error("`{}` is not understood; {}", .0.escape_debug(), .1)]
+    RateLimit(String, RateError),
     #[error("`{0}` is not supported; remove it")]
     Unsupported(&'static str),
     #[error("`{}` is ambiguous: exportfs does not apply it to the flavours of a `sec=` in the line's defaults; move that `sec=` to the start of this list", .0.escape_debug())]
@@ -252,6 +257,7 @@ impl From<Options> for ParsedOptions {
             fsid: None,
             mount_point: None,
             referral: None,
+            rate_limits: RateLimits::default(),
             ignored: Vec::new(),
             squashes_root: squashes_root(options),
         }
@@ -365,6 +371,10 @@ impl ParsedOptions {
                 let named = Transports::parse(names);
                 self.options.transports = named.ok_or(OptionError::Transport(option.into()))?;
             }
+            (name, value) if rate_limits::OPTIONS.contains(&name) => {
+                let assigned = self.rate_limits.assign(name, value);
+                assigned.map_err(|error| OptionError::RateLimit(option.into(), error))?;
+            }
             (name, _) => return Err(unknown(option, name)),
         }
         Ok(())
@@ -410,7 +420,14 @@ fn unknown(option: &str, name: &str) -> OptionError {
         return OptionError::Unsupported(known);
     }
     let name = name.trim().to_ascii_lowercase();
-    let all = [&NAMES[..], &WITHOUT_EFFECT, &IGNORED, &["mountpoint"]].concat();
+    let all = [
+        &NAMES[..],
+        &rate_limits::OPTIONS,
+        &WITHOUT_EFFECT,
+        &IGNORED,
+        &["mountpoint"],
+    ]
+    .concat();
     let with_distance = |known| (strsim::damerau_levenshtein(&name, known), known);
     match all.into_iter().map(with_distance).min() {
         Some((distance, known)) if distance <= known.len().div_ceil(4) => {

@@ -104,6 +104,9 @@ impl fmt::Display for ExportsFile {
                     Some(wanted) => write!(f, ",mp={}", escape(wanted.as_os_str().as_bytes()))?,
                     None => {}
                 }
+                for option in rule.rate_limits.options() {
+                    write!(f, ",{option}")?;
+                }
                 if let Some(referral) = &rule.referral {
                     write!(f, ",refer={referral}")?;
                 }
@@ -312,7 +315,7 @@ impl Parser<'_> {
             // `gss/krb5 gss/krb5p *` are three clients to exportfs, and flavours of one rule here.
             let may_join = is_gss || self.table.has_gss_client.contains(path);
             match rule.options.joined(parsed.options) {
-                Some(options) if may_join && clients == Clients::Everyone && rule.referral == parsed.referral => {
+                Some(options) if may_join && clients == Clients::Everyone && rule.referral == parsed.referral && rule.rate_limits == parsed.rate_limits => {
                     rule.options = options;
                     export.adopt(parsed);
                 }

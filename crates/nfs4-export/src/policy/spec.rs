@@ -1,6 +1,6 @@
 //! One export, its rules, and which of them admits a client.
 
-use super::{Clients, Flavor, Options, ParsedOptions, Peer, Referral, Transport};
+use super::{Clients, Flavor, Options, ParsedOptions, Peer, RateLimits, Referral, Transport};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,6 +25,7 @@ pub struct Rule {
     pub options: Options,
     /// `refer=`: these clients are sent elsewhere.
     pub referral: Option<Arc<Referral>>,
+    pub rate_limits: RateLimits,
 }
 
 /// Why a client was turned away. The message names what would admit it.
@@ -63,6 +64,7 @@ impl ExportSpec {
             clients,
             options,
             referral: None,
+            rate_limits: RateLimits::default(),
         });
         Self {
             rules: rules.into(),
@@ -75,6 +77,7 @@ impl ExportSpec {
             clients,
             options: parsed.options,
             referral: parsed.referral.clone(),
+            rate_limits: parsed.rate_limits.clone(),
         });
         self.adopt(parsed);
     }
@@ -165,6 +168,10 @@ impl ExportSpec {
 
     pub(crate) fn has_referrals(&self) -> bool {
         self.rules.iter().any(|rule| rule.referral.is_some())
+    }
+
+    pub fn has_rate_limits(&self) -> bool {
+        self.rules.iter().any(|rule| !rule.rate_limits.is_empty())
     }
 
     pub fn has_writers(&self) -> bool {

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nfs4_export::{Exports, Handle};
+use nfs4_export::{Exports, Handle, NOBODY};
 use nfs4_state::ClientId;
 use nfs4_wire::{OpCode, Status};
 
@@ -50,6 +50,13 @@ pub(crate) struct Origin {
     pub(crate) client: Option<ClientId>,
     /// The credential's, before squashing.
     pub(crate) uid: Option<u32>,
+}
+
+impl Origin {
+    /// The user whose shares and rate limits the request counts against.
+    pub(crate) fn user(&self) -> u32 {
+        self.uid.unwrap_or(NOBODY)
+    }
 }
 
 /// An operation, or a part of one that is counted by itself.
@@ -155,7 +162,6 @@ impl Metrics {
     }
 
     /// Counts a wait for a rate limit that is outside its operation, such as a background COPY's.
-    #[expect(dead_code, reason = "no rate limit waits yet")]
     pub(crate) fn count_throttled(
         &self,
         opcode: OpCode,

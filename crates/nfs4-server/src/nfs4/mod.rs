@@ -24,6 +24,7 @@ use crate::audit::AuditLog;
 use crate::limits::ServerLimits;
 use crate::metrics::Metrics;
 use crate::name_service::NameService;
+use crate::rate_limits::RateLimiter;
 use crate::runtime::workers::BlockingCalls;
 use crate::runtime::{clock, memory};
 use crate::state::{
@@ -45,6 +46,7 @@ pub(crate) struct Service {
     audit: Option<AuditLog>,
     mounts: MountAttempts,
     metrics: Arc<Metrics>,
+    rate_limiter: Arc<RateLimiter>,
     pins: Arc<PinAccounts>,
     removed_in_grace: RemovedInGrace,
     /// The files that have a write delegation.
@@ -72,15 +74,18 @@ pub(crate) struct ServiceSettings {
 impl Service {
     pub(crate) fn new(
         backend: Arc<Backend>,
+        exports: &[ExportSpec],
         settings: ServiceSettings,
         audit: Option<AuditLog>,
     ) -> Self {
         let threads = backend.exports.threads();
+        let rate_limiter = Arc::new(RateLimiter::new(Arc::clone(&backend), exports));
         let sweeper = Arc::new(DescriptorSweeper::new(Arc::clone(&backend)));
         let metrics = Arc::new(Metrics::new(settings.metrics));
         let copies = Copies::new(
             Arc::clone(&backend),
             Arc::clone(&metrics),
+            Arc::clone(&rate_limiter),
             settings.limits.copies,
         );
         Self {
@@ -95,6 +100,7 @@ impl Service {
             seen_changes: SeenChanges::new(),
             copies: Arc::new(copies),
             mirror: Arc::new(LockMirror::new(Arc::clone(&sweeper), Arc::clone(&backend))),
+            rate_limiter,
             sweeper,
             settings,
             backend,
@@ -117,6 +123,10 @@ impl Service {
         self.copies.running()
     }
 
+    pub(crate) fn rate_limiter(&self) -> &RateLimiter {
+        &self.rate_limiter
+    }
+
     /// Makes the part that carries out the state manager's effects.
     pub(crate) fn effects(&self, records: RecordWriter, background: BackgroundTasks) -> Effects {
         let (backend, mirror) = (Arc::clone(&self.backend), Arc::clone(&self.mirror));
@@ -130,6 +140,7 @@ impl Service {
         self.metrics.settle_exports(&self.backend.exports);
         let skipped = exports::reload(&self.backend, &self.sweeper, specs, may_wait);
         self.metrics.settle_exports(&self.backend.exports);
+        self.rate_limiter.note_exports(specs);
         skipped
     }
 
@@ -149,5 +160,6 @@ impl Service {
         self.names.forget_old_answers();
         self.audit.iter().for_each(AuditLog::tick);
         self.metrics.samples().stop_abandoned(Instant::now());
+        self.rate_limiter.tick();
     }
 }

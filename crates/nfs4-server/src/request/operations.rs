@@ -88,11 +88,15 @@ impl<'a> Operations<'a> {
     /// with GETATTR and a release of state, as Linux's CLOSE does. State must be releasable without
     /// its file.
     pub(crate) fn can_skip_file(&self, failure: &Failure) -> bool {
+        matches!(failure.status, Status::STALE | Status::DELAY) && self.leads_to_release()
+    }
+
+    /// Whether the request goes on with any GETATTRs, and then a release of state.
+    pub(crate) fn leads_to_release(&self) -> bool {
         let mut ahead = self.ahead().map(|op| op.opcode());
-        matches!(failure.status, Status::STALE | Status::DELAY)
-            && ahead
-                .find(|&it| it != OpCode::GETATTR)
-                .is_some_and(releases_state)
+        ahead
+            .find(|&it| it != OpCode::GETATTR)
+            .is_some_and(releases_state)
     }
 
     /// Whether the rest of the request asks only for the lease time. A client that is recovering

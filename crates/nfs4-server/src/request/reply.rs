@@ -41,6 +41,10 @@ impl CompoundReply {
         self.spliced = Some(spliced);
     }
 
+    pub(crate) fn first_result_position(&self) -> usize {
+        self.count_at + size_of::<u32>()
+    }
+
     pub(crate) fn set_result_count(&mut self, count: u32) {
         self.writer.patch_u32(self.count_at, count);
     }

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nfs4_export::NOBODY;
 use nfs4_export::policy::{Flavor, Peer};
 use nfs4_wire::rpc::{
     AuthFlavor, AuthStatus, CallError, CallHeader, Credential, OpaqueAuth, Rejection, ReplyHeader,
@@ -65,7 +66,9 @@ impl<P: Program> Endpoint<P> {
             })
             .await;
             if has_waited {
-                return connection.request_ended(&load, answer, control.busy_pool().as_deref());
+                let rest = connection.wait_before_replying(&load).await;
+                let load = rest.as_ref().unwrap_or(&load);
+                return connection.request_ended(load, answer, control.busy_pool().as_deref());
             }
             connection.request_ended_at_once(&load, answer);
         }
@@ -125,6 +128,7 @@ impl<P: Program> Endpoint<P> {
                 }
             }
         }
+        task.set_user(user_of(call, gss));
         let call = Call {
             header: call,
             peer,
@@ -201,5 +205,14 @@ fn peer_of(connection: &Connection, call: &CallHeader, gss: Option<&Authenticate
         flavor,
         transport: connection.transport(),
         ..connection.peer.into()
+    }
+}
+
+/// The uid that the credential gives, before any squashing. Shares and rate limits go by it.
+fn user_of(call: &CallHeader, gss: Option<&Authenticated>) -> u32 {
+    match (gss, &call.credential) {
+        (Some(gss), _) => gss.context.user.as_ref().map_or(NOBODY, |user| user.uid),
+        (None, Credential::Sys(sys)) => sys.uid,
+        (None, _) => NOBODY,
     }
 }

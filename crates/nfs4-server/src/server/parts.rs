@@ -116,7 +116,7 @@ impl Parts {
             instruments: config.instruments,
         };
         let backend = Backend::new(WorkerQuotas::new(workers, None), state, exports, directory);
-        let service = Service::new(Arc::new(backend), settings, audit);
+        let service = Service::new(Arc::new(backend), &config.exports, settings, audit);
         let parts = Self {
             rpc: Arc::new(rpc),
             effects: Arc::new(service.effects(records, config.background)),

@@ -13,7 +13,7 @@ pub(crate) struct Backend {
     pub(crate) state: State,
     pub(crate) exports: Exports,
     /// Locked against a second server for as long as any task can use the exports.
-    _directory: StateDirectory,
+    pub(crate) directory: StateDirectory,
 }
 
 impl Backend {

@@ -167,6 +167,13 @@ impl StateDirectory {
         RecordFile::open(file)
     }
 
+    /// Gives a small file new contents, durably.
+    pub(crate) fn replace(&self, name: &str, contents: &[u8]) -> Result<(), StoreError> {
+        let written =
+            self.create_atomically(&self.path.join(name), |mut it| it.write_all(contents));
+        written.map_err(|error| self.failed(error))
+    }
+
     /// After a crash the file is whole or absent, so an empty or short file means damage.
     fn create_atomically(
         &self,

@@ -47,6 +47,8 @@ pub(crate) struct Client<H: Host> {
     is_confirmed: AtomicBool,
     /// It has chosen `SP4_MACH_CRED`.
     is_protected: AtomicBool,
+    /// At the last tick it had left a recall unanswered for a second.
+    is_late_to_return: AtomicBool,
     /// It has left a recall unanswered for long, and gets no more delegations meanwhile.
     is_slow_to_return: AtomicBool,
     /// The server has been told that the lease has run out.
@@ -90,6 +92,14 @@ impl<H: Host> Client<H> {
     pub(crate) fn check_machine_credential(&self, machine: Option<&Principal>) -> Result<()> {
         let is_allowed = !self.is_protected() || machine == Some(&self.principal);
         is_allowed.then_some(()).ok_or(Error::WrongCred)
+    }
+
+    pub(crate) fn is_late_to_return(&self) -> bool {
+        self.is_late_to_return.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_late_to_return(&self, is_late: bool) {
+        self.is_late_to_return.store(is_late, Ordering::Relaxed);
     }
 
     pub(crate) fn set_slow_to_return(&self, is_slow: bool) {

@@ -148,6 +148,7 @@ impl<H: Host> ClientTable<H> {
                 recovery: self.recovery.clone(),
                 is_confirmed: AtomicBool::new(false),
                 is_protected: AtomicBool::new(false),
+                is_late_to_return: AtomicBool::new(false),
                 is_slow_to_return: AtomicBool::new(false),
                 is_courtesy: AtomicBool::new(false),
             });

@@ -105,6 +105,14 @@ impl<H: Host> Delegations<H> {
         self.files.get(file).map(recalled).unwrap_or_default()
     }
 
+    /// Whether the client has kept a recalled delegation for over a second, as of the last tick.
+    /// It may have data to write first, so a server should not hold up its WRITEs.
+    pub fn is_late_to_return(&self, client: ClientId) -> bool {
+        self.clients
+            .get(client)
+            .is_some_and(|it| it.is_late_to_return())
+    }
+
     /// Waits until the file's recalled delegations have ended, which can take a lease. Says
     /// whether there were any. A server can hold a request for a moment this way before it answers
     /// [`Delay`](crate::Error::Delay).

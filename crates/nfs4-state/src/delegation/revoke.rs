@@ -1,6 +1,7 @@
 //! Taking delegations back: from clients that do not answer a recall, and when there are too many.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{Arc, Client, ClientId, Delegations, Host, Outstanding, StateId, Time};
 use crate::effect::{Effect, Notice};
@@ -9,10 +10,13 @@ use crate::types::Access;
 
 /// A client that keeps a recalled delegation for a quarter of a lease has all of them recalled.
 const SLOW_RETURN: u32 = 4;
+const LATE_RETURN: Duration = Duration::from_secs(1);
 
 /// The clients that have not returned a recalled delegation.
 #[derive(Default)]
 pub(crate) struct Overdue {
+    /// These have kept one for a second.
+    pub(crate) late: HashSet<ClientId>,
     /// These have kept one for a quarter of a lease.
     pub(crate) slow: HashSet<ClientId>,
     /// These lose one as soon as they are off the record. Until then they could reclaim it after a
@@ -67,6 +71,9 @@ impl<H: Host> Delegations<H> {
             let Some(Outstanding { holder, delegation }) = outstanding else {
                 continue;
             };
+            if recalled + LATE_RETURN < now {
+                overdue.late.insert(holder.id);
+            }
             let (file, status) = (&delegation.file, Some(&holder.reclaim));
             let waits_for_grace = !delegation.is_directory
                 && self.recovery.holds_up(status, file.key, Access::ANY_LOCK);

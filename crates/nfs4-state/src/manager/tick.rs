@@ -25,6 +25,7 @@ impl<H: Host> StateManager<H> {
         self.delegations.review_budget(&clients, now);
         self.delegations.recall_idle(&clients, now);
         for client in clients {
+            client.set_late_to_return(overdue.late.contains(&client.id));
             self.delegations.recall_all_if_slow(&client, &overdue, now);
             if client.lease.is_pinned() {
                 // A client with a slow request is not silent: its lease runs from about the end.

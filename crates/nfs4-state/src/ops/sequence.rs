@@ -1,7 +1,7 @@
 //! SEQUENCE, which renews the lease and gives a request its slot (RFC 8881 section 18.46).
 
 use super::*;
-use crate::session::{Sequenced, Session};
+use crate::session::{Sequenced, Session, Slot};
 
 const CB_PATH_DOWN: u32 = 0x1;
 const ADMIN_STATE_REVOKED: u32 = 0x20;
@@ -19,13 +19,14 @@ impl<H: Host> StateManager<H> {
     pub fn sequence(&self, request: Sequence, now: Time) -> Result<Sequenced<H>> {
         let slot = self.sessions.slot(&request)?;
         let session = &slot.session;
-        let highest_slot = session.limits.max_requests - 1;
+        session.slot_count.note_use(request.highest_slot, now);
+        let (highest_slot, target_highest_slot) = self.sessions.highest_slots(session);
         let result = SequenceResult {
             session: request.session,
             sequence: request.sequence,
             slot: request.slot,
             highest_slot,
-            target_highest_slot: highest_slot.min(self.sessions.slot_target() - 1),
+            target_highest_slot,
             status_flags: self.status_flags(session),
         };
         let outcome = slot.take(&request, result, now);
@@ -35,6 +36,12 @@ impl<H: Host> StateManager<H> {
             (slot.client().stateids).if_admin_revoked(|all| all.report_all(now));
         }
         outcome
+    }
+
+    /// `sr_highest_slotid` and `sr_target_highest_slotid` as they are now. A reply that has waited
+    /// for long should carry these, or its client would go back to an old target.
+    pub fn highest_slots(&self, slot: &Slot<H>) -> (u32, u32) {
+        self.sessions.highest_slots(slot.session())
     }
 
     fn status_flags(&self, session: &Session<H>) -> u32 {

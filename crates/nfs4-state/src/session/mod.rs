@@ -4,12 +4,14 @@
 //! to its slot, which has a mutex and a reference count of its own. Start at `slot.rs`.
 
 mod slot;
+mod slot_count;
 mod table;
 
 use crate::client::Client;
 use crate::sync::{Arc, ArcSwap, AtomicU64, Ordering};
-use crate::types::{ChannelAttrs, ConnectionId, Error, Host, Result, SessionId};
+use crate::types::{ChannelAttrs, ConnectionId, Error, Host, Result, Sequence, SessionId};
 use slot::SlotTable;
+use slot_count::SlotCount;
 
 pub use slot::{Sequenced, Slot};
 pub(crate) use table::SessionTable;
@@ -24,6 +26,7 @@ pub(crate) struct Session<H: Host> {
     pub(crate) client: Arc<Client<H>>,
     pub(crate) limits: ChannelAttrs,
     pub(crate) channel: H::Channel,
+    pub(crate) slot_count: SlotCount,
     slots: SlotTable<H>,
     /// Oldest first. A snapshot, so that SEQUENCE reads it without a lock.
     connections: ArcSwap<Vec<ConnectionId>>,
@@ -36,6 +39,11 @@ pub(crate) struct Session<H: Host> {
 type Binding = (ConnectionId, u64);
 
 impl<H: Host> Session<H> {
+    #[inline]
+    fn check_limits(&self, request: &Sequence) -> Result<()> {
+        request.check_limits(&self.limits, self.slot_count.accepted())
+    }
+
     pub(crate) fn is_bound(&self, connection: ConnectionId) -> bool {
         self.connections.load().contains(&connection)
     }

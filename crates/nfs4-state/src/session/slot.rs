@@ -173,6 +173,10 @@ impl<H: Host> Slot<H> {
         &self.entry.session.client
     }
 
+    pub(crate) fn session(&self) -> &Session<H> {
+        &self.entry.session
+    }
+
     pub(crate) fn pin_shard(&self) -> &Arc<PinShard<H>> {
         &self.entry.pins
     }
@@ -190,6 +194,12 @@ impl<H: Host> Slot<H> {
     /// The session's back channel.
     pub fn channel(&self) -> &H::Channel {
         &self.entry.session.channel
+    }
+
+    /// Offers the session as many slots as [`Config::channel_limits`](crate::Config::channel_limits)
+    /// allows, until it has not needed them for ten seconds.
+    pub fn add_slots(&self) {
+        self.entry.session.slot_count.raise(self.now);
     }
 
     /// The result of SEQUENCE.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::slot::{SlotEntry, SlotTable};
-use super::{Client, Session};
+use super::{Client, Session, SlotCount};
 use crate::limits::MemoryPressure;
 use crate::sync::{Arc, ArcMap, ArcSwap, AtomicU32, AtomicU64, FixedState, Mutex, Ordering, Rank};
 use crate::types::*;
@@ -29,13 +29,13 @@ pub(crate) struct SessionTable<H: Host> {
 
 impl<H: Host> SessionTable<H> {
     pub(crate) fn new(config: &Config, hasher: FixedState) -> Self {
-        let most_slots = config.channel_limits.max_requests.max(FEWEST_SLOTS);
+        let most_slots = config.channel_limits.max_requests;
         Self {
             by_id: ArcMap::new(hasher.clone()),
             slots: ArcMap::new(hasher),
             closed_connections: Mutex::new(Rank::Leaf, Vec::new()),
             most_slots,
-            slot_target: AtomicU32::new(most_slots),
+            slot_target: AtomicU32::new(most_slots.max(FEWEST_SLOTS)),
         }
     }
 
@@ -48,7 +48,7 @@ impl<H: Host> SessionTable<H> {
     pub(crate) fn slot(&self, request: &Sequence) -> Result<Arc<SlotEntry<H>>> {
         match self.slots.get(&slot_key(request.session, request.slot)) {
             Some(slot) if slot.session.slots.is_closed() => Err(Error::BadSession),
-            Some(slot) => request.check_limits(&slot.session.limits).map(|()| slot),
+            Some(slot) => slot.session.check_limits(request).map(|()| slot),
             None => self.add_slot(request),
         }
     }
@@ -56,7 +56,7 @@ impl<H: Host> SessionTable<H> {
     #[cold]
     fn add_slot(&self, request: &Sequence) -> Result<Arc<SlotEntry<H>>> {
         let session = self.get(request.session)?;
-        request.check_limits(&session.limits)?;
+        session.check_limits(request)?;
         session.find_or_add_slot(request.slot, |slot| {
             let _ = (self.slots).try_insert(slot_key(session.id, slot.number), slot);
         })
@@ -85,6 +85,7 @@ impl<H: Host> SessionTable<H> {
             client: client.clone(),
             limits,
             channel: channel.clone(),
+            slot_count: SlotCount::new(limits.max_requests, self.most_slots),
             slots: SlotTable::new(limits.max_requests),
             connections: ArcSwap::default(),
             connection_changes: AtomicU64::new(0),
@@ -116,7 +117,15 @@ impl<H: Host> SessionTable<H> {
         (self.channels_of(client).iter()).any(|it| H::health(it) == ChannelHealth::Up)
     }
 
-    pub(crate) fn slot_target(&self) -> u32 {
+    /// SEQUENCE's highest slot, and its target.
+    #[inline]
+    pub(crate) fn highest_slots(&self, session: &Session<H>) -> (u32, u32) {
+        let accepted = session.slot_count.accepted();
+        let target = session.slot_count.target().min(self.slot_target());
+        (accepted - 1, target.min(accepted) - 1)
+    }
+
+    fn slot_target(&self) -> u32 {
         self.slot_target.load(Ordering::Relaxed)
     }
 
@@ -126,7 +135,7 @@ impl<H: Host> SessionTable<H> {
             true => self.slot_target() / 2,
             false => self.slot_target().saturating_mul(2),
         };
-        let target = target.clamp(FEWEST_SLOTS, self.most_slots);
+        let target = target.min(self.most_slots).max(FEWEST_SLOTS);
         self.slot_target.store(target, Ordering::Relaxed);
     }
 

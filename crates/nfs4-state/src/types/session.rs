@@ -18,7 +18,7 @@ pub struct ChannelAttrs {
     pub max_response_size_cached: u32,
     /// The most operations in one COMPOUND.
     pub max_operations: u32,
-    /// The number of slots.
+    /// The number of slots, until the server [adds more](crate::Slot::add_slots).
     pub max_requests: u32,
 }
 
@@ -106,12 +106,12 @@ pub struct SequenceResult {
 
 impl Sequence {
     #[inline]
-    pub(crate) fn check_limits(&self, limits: &ChannelAttrs) -> Result<()> {
+    pub(crate) fn check_limits(&self, limits: &ChannelAttrs, slots: u32) -> Result<()> {
         if self.operations > limits.max_operations as usize {
             Err(Error::TooManyOps)
         } else if self.request_size > limits.max_request_size as usize {
             Err(Error::ReqTooBig)
-        } else if self.slot >= limits.max_requests {
+        } else if self.slot >= slots {
             Err(Error::BadSlot)
         } else if self.cache_this && limits.max_response_size_cached < SMALLEST_RESPONSE {
             Err(Error::RepTooBigToCache)

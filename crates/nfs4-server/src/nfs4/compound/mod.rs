@@ -12,6 +12,7 @@ mod observe;
 mod rules;
 mod seqid;
 mod warnings;
+mod throttle;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -61,6 +62,8 @@ pub(super) struct Compound<'a> {
     pub(super) throttled_nanos: u64,
     /// How much data it has read or written.
     pub(super) data_bytes: u64,
+    /// Whether an operation has used the current file since it was put, for rate limits.
+    has_counted_operation: bool,
     xid: u32,
     load: &'a RequestLoad,
     reply_limit: ReplyLimit,
@@ -95,6 +98,7 @@ impl<'a> Compound<'a> {
             now: clock::now(),
             throttled_nanos: 0,
             data_bytes: 0,
+            has_counted_operation: false,
             xid,
             load: call.load,
             is_audit_done: AtomicBool::new(false),
@@ -147,6 +151,11 @@ impl<'a> Compound<'a> {
             let start = self.reply.position();
             let mut next = self.operations.start_next();
             let (opcode, mut outcome) = self.begin_operation(&next);
+            if let (true, Ok(op), Ok(())) =
+                (self.service.rate_limiter.has_limits(), &next, &outcome)
+            {
+                outcome = Box::pin(self.wait_for_rate_limits(op)).await;
+            }
             if let (Ok(op), Ok(())) = (&mut next, &outcome) {
                 let ran = if self.needs_names(op) {
                     let running = Box::pin(self.dispatch_with_names(op));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use derive_more::Constructor;
+use nfs4_export::policy::Unit;
 use nfs4_export::{CopyEnd, Handle, MayWait};
 use nfs4_state::{Modes, StateId};
 use nfs4_wire::callback::{CbOffloadArgs, CbOp, OffloadOutcome};
@@ -15,6 +16,7 @@ use nfs4_wire::{OffloadStatusResult, OpCode, Stability, Status};
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
 use crate::metrics::{Metrics, Origin};
+use crate::rate_limits::{Charge, RateLimiter};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::{Task, TaskControl};
@@ -45,6 +47,7 @@ pub(crate) struct OffloadEnd {
 pub(super) struct BackgroundCopy {
     backend: Arc<Backend>,
     metrics: Arc<Metrics>,
+    rate_limiter: Arc<RateLimiter>,
     offload: Arc<Offload>,
     request: CopyRequest,
 }
@@ -61,8 +64,11 @@ impl BackgroundCopy {
         let mut outcome = Ok(());
         while outcome.is_ok() && !transfer.progress().is_over() {
             self.channel().await?;
+            let cost = transfer.progress().cost();
             (transfer, outcome) = self.on_worker(transfer, Step::Chunk).await?;
             self.offload.progress.lock().count = transfer.progress().copied();
+            self.wait_for_rate_limits(transfer.progress().cost() - cost)
+                .await;
             if outcome.as_ref().is_err_and(|it| it.status == Status::DELAY) && self.may_retry() {
                 tokio::time::sleep(PAUSE).await;
                 outcome = Ok(());
@@ -91,6 +97,24 @@ impl BackgroundCopy {
         })
     }
 
+    async fn wait_for_rate_limits(&self, bytes: u64) {
+        if bytes != 0
+            && self.rate_limiter.has_limits()
+            && let Some(wait) = self.rate_limiter.charge(Charge {
+                origin: self.request.origin,
+                peer: self.request.sender.peer().clone(),
+                file: self.request.target.handle.clone(),
+                unit: Unit::Bytes,
+                amount: bytes,
+            })
+        {
+            let began = clock::nanos();
+            wait.await;
+            let (target, origin) = (&self.request.target.handle, self.request.origin);
+            self.metrics.count_throttled(OpCode::COPY, clock::nanos() - began, target, origin);
+        }
+    }
+
     /// Whether a DELAY's cause can end without a new request, and the client is alive.
     fn may_retry(&self) -> bool {
         let Backend { state, exports, .. } = &*self.backend;
@@ -106,6 +130,7 @@ impl BackgroundCopy {
         let (done, outcome) = tokio::sync::oneshot::channel();
         let copy = Arc::clone(self);
         Task::start(Arc::clone(&self.backend), |task| async move {
+            task.control().set_user(copy.request.origin.user());
             let outcome = match step {
                 Step::Chunk => copy.copy_chunk(&mut transfer, task.control()).await,
                 Step::Flush => copy.flush(&transfer, task.control()).await,

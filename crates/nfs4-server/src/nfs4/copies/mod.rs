@@ -14,6 +14,7 @@ use nfs4_wire::{Stability, StateId, WriteResponse};
 use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
+use crate::rate_limits::RateLimiter;
 use crate::runtime::limited;
 use crate::state::Backend;
 use background::BackgroundCopy;
@@ -31,15 +32,17 @@ pub(crate) struct Copies {
     table: Box<[Mutex<Option<Arc<Offload>>>]>,
     backend: Arc<Backend>,
     metrics: Arc<Metrics>,
+    rate_limiter: Arc<RateLimiter>,
 }
 
 impl Copies {
-    pub(crate) fn new(backend: Arc<Backend>, metrics: Arc<Metrics>, limit: usize) -> Self {
+    pub(crate) fn new(backend: Arc<Backend>, metrics: Arc<Metrics>, rate_limiter: Arc<RateLimiter>, limit: usize) -> Self {
         let table = (0..limit).map(|_| Mutex::default()).collect();
         Self {
             table,
             backend,
             metrics,
+            rate_limiter,
         }
     }
 
@@ -80,7 +83,8 @@ impl Copies {
         let copies = Arc::clone(self);
         self.backend.workers().network().spawn(async move {
             let (backend, metrics) = (Arc::clone(&copies.backend), Arc::clone(&copies.metrics));
-            let copy = BackgroundCopy::new(backend, metrics, Arc::clone(&offload), request);
+            let limiter = Arc::clone(&copies.rate_limiter);
+            let copy = BackgroundCopy::new(backend, metrics, limiter, Arc::clone(&offload), request);
             Arc::new(copy).run(transfer).await;
             copies.forget(&offload);
         });

@@ -34,11 +34,16 @@ impl Compound<'_> {
         let may_offload = !args.requirements.synchronous && length >= MIN_OFFLOAD_BYTES;
         let request = may_offload.then(|| self.copy_request(&args).ok()).flatten();
         let (copies, client) = (&self.service.copies, self.sequencing.client_id());
+        let mut throttled_nanos = 0;
         let response = match request.and_then(|it| Some((copies.register(client?)?, it))) {
             Some((offload, request)) => copies.start(offload, request, transfer),
-            None => self.copy_now(transfer, &source, &target, may_wait).await?,
+            None => {
+                self.copy_now(transfer, &mut throttled_nanos, &source, &target, may_wait)
+                    .await?
+            }
         };
         drop((reading, writing));
+        self.throttled_nanos += throttled_nanos;
         let requirements = CopyRequirements {
             consecutive: true,
             synchronous: response.callback_id.is_none(),
@@ -86,6 +91,7 @@ impl Compound<'_> {
     async fn copy_now(
         &self,
         mut transfer: Transfer,
+        throttled_nanos: &mut u64,
         source: &CopyEnd,
         target: &CopyEnd,
         may_wait: MayWait,
@@ -94,7 +100,12 @@ impl Compound<'_> {
             let step = async {
                 self.throttle_write(&target.node, transfer.progress().next_bytes())
                     .await?;
-                Outcome::Ok(transfer.copy_chunk(self.exports, source, target, may_wait)?)
+                let cost = transfer.progress().cost();
+                transfer.copy_chunk(self.exports, source, target, may_wait)?;
+                *throttled_nanos += self
+                    .wait_after_copying(transfer.progress().cost() - cost)
+                    .await?;
+                Outcome::Ok(())
             };
             match step.await {
                 Ok(()) => {}

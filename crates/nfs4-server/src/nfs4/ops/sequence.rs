@@ -10,6 +10,8 @@ use crate::request::Retry;
 
 /// Enough to tell one request from another, without reading a WRITE's payload.
 const DIGESTED_BYTES: usize = 512;
+/// `sr_highest_slotid` follows the opcode, the status, the session, the sequence ID and the slot.
+const HIGHEST_SLOT_OFFSET: usize = 4 + 4 + 16 + 4 + 4;
 
 impl Compound<'_> {
     pub(crate) fn sequence(&mut self, args: SequenceArgs) -> Outcome {
@@ -26,7 +28,18 @@ impl Compound<'_> {
         };
         let result = match self.state.sequence(request, self.now)? {
             Sequenced::New(slot) => {
-                let result = slot.result();
+                let mut result = slot.result();
+                if args.highest_slot >= slot.limits().max_requests - 1
+                    && self.connection.needs_more_slots(
+                        self.task.user(),
+                        request.request_size,
+                        self.now,
+                    )
+                {
+                    slot.add_slots();
+                    (result.highest_slot, result.target_highest_slot) =
+                        self.state.highest_slots(&slot);
+                }
                 self.sequencing.hold_slot(slot, args.cache_this);
                 result
             }
@@ -48,6 +61,16 @@ impl Compound<'_> {
             status_flags: result.status_flags,
         });
         Ok(())
+    }
+
+    /// For a request that has waited for long. Linux goes by the target of each reply.
+    pub(crate) fn update_highest_slots(&mut self) {
+        if let Some(slot) = self.sequencing.try_slot() {
+            let (highest, target) = self.state.highest_slots(slot);
+            let at = self.reply.first_result_position() + HIGHEST_SLOT_OFFSET;
+            self.reply.patch_u32(at, highest);
+            self.reply.patch_u32(at + size_of::<u32>(), target);
+        }
     }
 
     /// Equal for a request and its retry: it covers the user and the operations that follow.

@@ -38,8 +38,7 @@ impl Compound<'_> {
     /// Waits for the turn of a write of `bytes`, and then while the file system has too much unwritten
     /// data. The caller holds its I/O permit, so its client cannot expire meanwhile.
     pub(super) async fn throttle_write(&self, node: &Node, bytes: u64) -> Outcome {
-        let delay = self.exports.take_turn_to_write(node, bytes);
-        if delay.is_zero() && !self.exports.is_congested(node) {
+        if !self.exports.is_paced(node) {
             return Ok(());
         }
         #[cfg(feature = "instruments")]
@@ -47,6 +46,11 @@ impl Compound<'_> {
             return Ok(require(!self.exports.is_congested(node), Status::DELAY)?);
         }
         let room = async {
+            let _permit = self
+                .task
+                .write_turn_permit(node.handle().file_system_index())
+                .await;
+            let delay = self.exports.take_turn_to_write(node, bytes);
             let sleep = |delay| self.task.sleep(delay);
             self.exports.wait_to_write(node, delay, sleep).await;
             Ok(())
@@ -55,6 +59,6 @@ impl Compound<'_> {
             self.connection.wait_for_hangup().await;
             Err(Status::DELAY.into())
         };
-        Box::pin(hangup.or(room)).await
+        Box::pin(room.or(hangup)).await
     }
 }

@@ -157,7 +157,7 @@ impl<'a> Sender<'a> {
         require(are_current, Status::DELAY)
     }
 
-    fn has_missed_reload(&self) -> bool {
+    pub(crate) fn has_missed_reload(&self) -> bool {
         self.exports.name_queries(|it| it.generation) != self.generation
     }
 

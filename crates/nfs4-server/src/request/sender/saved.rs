@@ -35,6 +35,10 @@ impl Sender<'_> {
 }
 
 impl SavedSender {
+    pub(crate) fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
     /// Decides as for a new request from the same sender.
     pub(crate) fn admit(&self, exports: &Exports, handle: &Handle) -> Outcome<ExportCaller> {
         let claimed = self.claimed.as_ref().map(|ids| WireCredentials {

@@ -5,6 +5,9 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+
 use super::file_systems::FileSystemLoads;
 use crate::limits::ServerLimits;
 use crate::rpc::accounts::Account;
@@ -15,6 +18,10 @@ pub(super) struct Load {
     max_total_mib: usize,
     requests: AtomicUsize,
     request_bytes: AtomicUsize,
+    /// The part of those two that waits for a rate limit. Its bytes do not stop the reader, or one
+    /// user's limit would hold up the others.
+    throttled_requests: AtomicUsize,
+    throttled_bytes: AtomicUsize,
     /// This connection's part of its address's account.
     counted_mib: AtomicUsize,
     /// Counted in [weights](Self::weight). While a file system hangs, the connection's limits are
@@ -29,6 +36,14 @@ pub(crate) struct RequestLoad {
     bytes: usize,
     file_system: AtomicUsize,
     is_counted: AtomicBool,
+    /// Tasks that must end before the reply is sent.
+    reply_delays: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// Counts a request as throttled until it is dropped.
+pub(crate) struct Throttled<'a> {
+    load: &'a Load,
+    bytes: usize,
 }
 
 const NO_FILE_SYSTEM: usize = usize::MAX;
@@ -39,7 +54,17 @@ impl RequestLoad {
             bytes,
             file_system: AtomicUsize::new(NO_FILE_SYSTEM),
             is_counted: AtomicBool::new(false),
+            reply_delays: Mutex::default(),
         }
+    }
+
+    /// The reply waits for `task`, once the request has run and its memory is free.
+    pub(crate) fn delay_reply(&self, task: JoinHandle<()>) {
+        self.reply_delays.lock().push(task);
+    }
+
+    pub(super) fn take_reply_delays(&self) -> Vec<JoinHandle<()>> {
+        std::mem::take(&mut self.reply_delays.lock())
     }
 
     fn file_system(&self) -> Option<usize> {
@@ -55,6 +80,8 @@ impl Load {
             max_total_mib: limits.buffer_mib(),
             requests: AtomicUsize::new(0),
             request_bytes: AtomicUsize::new(0),
+            throttled_requests: AtomicUsize::new(0),
+            throttled_bytes: AtomicUsize::new(0),
             counted_mib: AtomicUsize::new(0),
             file_systems: FileSystemLoads::default(),
             account,
@@ -97,6 +124,33 @@ impl Load {
         }
     }
 
+    pub(super) fn throttle(&self, request: &RequestLoad) -> Throttled<'_> {
+        self.start(request);
+        self.throttled_requests.fetch_add(1, SeqCst);
+        self.throttled_bytes.fetch_add(request.bytes, SeqCst);
+        Throttled {
+            load: self,
+            bytes: request.bytes,
+        }
+    }
+
+    pub(super) fn throttled_requests(&self) -> usize {
+        self.throttled_requests.load(SeqCst)
+    }
+
+    /// Whether another WRITE may keep its data while it waits for a rate limit. The first always
+    /// may: it holds its slot, and so keeps its client's lease.
+    pub(super) fn has_room_for_throttled_data(&self) -> bool {
+        self.throttled_bytes.load(SeqCst) == 0
+            || !self.account.has_used_its_share(self.max_total_mib / 2)
+    }
+
+    /// The bytes of the requests and replies that no rate limit holds up.
+    pub(super) fn unthrottled_bytes(&self, unsent_bytes: usize) -> usize {
+        self.update_total(unsent_bytes)
+            .saturating_sub(self.throttled_bytes.load(SeqCst))
+    }
+
     /// Moves a request's weight to a file system. Returns false if that one is taken to hang.
     pub(super) fn charge(&self, request: &RequestLoad, file_system: usize) -> bool {
         if !request.is_counted.load(Relaxed) && !self.file_systems.is_stuck() {
@@ -137,7 +191,10 @@ impl Load {
     }
 
     pub(super) fn note_blocked(&self) {
-        self.file_systems.note_blocked(self.heavy_weight());
+        // Requests that wait for a rate limit are no sign of a hung file system.
+        if self.throttled_requests() <= self.requests() / 2 {
+            self.file_systems.note_blocked(self.heavy_weight());
+        }
     }
 
     /// The bytes that the connection may buffer: only 1 MiB while its address has used its share of
@@ -157,7 +214,7 @@ impl Load {
 
     /// How many more requests may start.
     pub(super) fn room(&self, unsent_bytes: usize) -> usize {
-        let (requests, bytes) = (self.requests(), self.update_total(unsent_bytes));
+        let (requests, bytes) = (self.requests(), self.unthrottled_bytes(unsent_bytes));
         let most = match self.file_systems.is_stuck() {
             false if bytes < self.allowance() => self.max_requests,
             true if bytes < 2 * self.max_bytes && unsent_bytes < self.allowance() => {
@@ -190,5 +247,12 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.count(0);
+    }
+}
+
+impl Drop for Throttled<'_> {
+    fn drop(&mut self) {
+        self.load.throttled_bytes.fetch_sub(self.bytes, SeqCst);
+        self.load.throttled_requests.fetch_sub(1, SeqCst);
     }
 }

@@ -13,8 +13,10 @@ mod latch;
 mod load;
 mod outbox;
 mod reader;
+mod throttling;
 mod timeouts;
 mod tls;
+mod users;
 
 use std::convert::Infallible;
 use std::io;
@@ -50,6 +52,7 @@ use outbox::Outbox;
 use reader::RecordReader;
 use timeouts::{Progress, Timeout};
 use tls::Tls;
+use users::SlotUsers;
 
 pub(crate) use load::RequestLoad;
 
@@ -67,6 +70,7 @@ pub(crate) struct Connection {
     outbox: Outbox,
     tls: OnceLock<Tls>,
     load: Load,
+    slot_users: SlotUsers,
     /// Whether a request has ever succeeded.
     has_succeeded: AtomicBool,
     inbound: Progress,
@@ -133,6 +137,7 @@ impl Connection {
             outbox: Outbox::new(socket),
             tls: OnceLock::new(),
             load: Load::new(limits, account),
+            slot_users: SlotUsers::default(),
             has_succeeded: AtomicBool::new(false),
             inbound: Progress::default(),
             last_read: AtomicU64::new(clock::now().as_millis()),
@@ -208,6 +213,10 @@ impl Connection {
         self.hangup.wait().await;
     }
 
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.hangup.is_raised()
+    }
+
     /// A connection on which no request ever succeeds is closed.
     pub(crate) fn note_success(&self) {
         if !self.has_succeeded.load(Relaxed) {
@@ -262,7 +271,10 @@ impl Connection {
     }
 
     fn push_bytes(&self, bytes: Bytes) -> bool {
-        !bytes.is_empty() && self.outbox.push(Segments::from_iter([bytes]).into())
+        !bytes.is_empty()
+            && self
+                .outbox
+                .push_in_order(Segments::from_iter([bytes]).into())
     }
 
     /// Orders connections from the idlest to the busiest.

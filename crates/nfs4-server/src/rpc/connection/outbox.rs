@@ -4,6 +4,8 @@
 //! there is one already, which then sends that reply too. A busy worker only queues a small reply,
 //! so that several go in one write. The connection's own task writes only after the socket was
 //! full, or when replies keep coming as fast as a writer sends them.
+//!
+//! Small replies overtake large ones, so that one user's READs do not hold up another's requests.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -28,6 +30,11 @@ const SEGMENTS_PER_WRITE: usize = 256;
 /// A writer empties the queue at most this often, since it has requests of its own to run. The
 /// connection's task then takes over, and reads no more requests while it writes.
 const BATCHES_PER_FLUSH: usize = 8;
+const LARGE_REPLY: usize = 64 << 10;
+/// A batch takes large replies until it has this many bytes of them.
+const LARGE_BYTES_PER_BATCH: usize = 1 << 20;
+/// So many batches that leave large replies queued count as one that empties the queue.
+const PARTIAL_BATCHES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -50,7 +57,35 @@ struct Sending {
 #[derive(Default)]
 struct Queue {
     segments: VecDeque<Segment>,
+    large_replies: VecDeque<LargeReply>,
     has_writer: bool,
+}
+
+struct LargeReply {
+    segments: VecDeque<Segment>,
+    bytes: usize,
+}
+
+impl Queue {
+    fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.large_replies.is_empty()
+    }
+
+    fn take_writer(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_writer, true)
+    }
+
+    /// `batch` is empty.
+    fn fill(&mut self, batch: &mut VecDeque<Segment>) {
+        std::mem::swap(batch, &mut self.segments);
+        let mut bytes = 0;
+        while bytes < LARGE_BYTES_PER_BATCH
+            && let Some(mut reply) = self.large_replies.pop_front()
+        {
+            batch.append(&mut reply.segments);
+            bytes += reply.bytes;
+        }
+    }
 }
 
 enum Segment {
@@ -70,6 +105,7 @@ impl Outbox {
         let mut sending = self.sending.lock();
         let mut queue = self.queue.lock();
         (sending.socket, sending.batch, queue.segments) = Default::default();
+        queue.large_replies.clear();
         self.unsent_bytes.store(0, SeqCst);
     }
 
@@ -80,35 +116,55 @@ impl Outbox {
     /// Queues a record. If this returns true, the caller is the writer and must `flush`.
     #[must_use]
     pub(super) fn push(&self, record: Reply) -> bool {
-        self.append(record, |queue| {
-            !std::mem::replace(&mut queue.has_writer, true)
-        })
+        let is_large = record.len() >= LARGE_REPLY;
+        self.append(record, is_large, Queue::take_writer)
     }
 
-    /// Queues a record for a later flush, which the caller must arrange if this returns true.
+    /// Like [`Self::push`], for bytes that nothing may overtake.
+    #[must_use]
+    pub(super) fn push_in_order(&self, bytes: Reply) -> bool {
+        self.append(bytes, false, Queue::take_writer)
+    }
+
+    /// Queues a small record for a later flush, which the caller must arrange if this returns true.
     #[must_use]
     pub(super) fn leave(&self, record: Reply) -> bool {
-        self.append(record, |queue| {
-            queue.segments.is_empty() && !queue.has_writer
-        })
+        self.append(record, false, |queue| queue.is_empty() && !queue.has_writer)
     }
 
     /// `before` sees the queue without the record, under the same lock.
-    fn append(&self, record: Reply, before: impl FnOnce(&mut Queue) -> bool) -> bool {
+    fn append(
+        &self,
+        record: Reply,
+        is_large: bool,
+        before: impl FnOnce(&mut Queue) -> bool,
+    ) -> bool {
         let mut bytes = record.len();
         let mut head = record.head.finish();
         let mut queue = self.queue.lock();
         let outcome = before(&mut queue);
+        let mut large = VecDeque::new();
+        let segments = if is_large {
+            &mut large
+        } else {
+            &mut queue.segments
+        };
         for piece in &mut head {
-            (queue.segments).push_back(Segment::Memory(std::mem::take(piece)));
+            segments.push_back(Segment::Memory(std::mem::take(piece)));
         }
         if let Some(tail) = record.tail.filter(|it| it.remaining() != 0) {
             let padding = &[0; 3][..tail.remaining().wrapping_neg() % 4];
-            queue.segments.push_back(Segment::Pipe(tail));
+            segments.push_back(Segment::Pipe(tail));
             if !padding.is_empty() {
                 bytes += padding.len();
-                (queue.segments).push_back(Segment::Memory(Bytes::from_static(padding)));
+                segments.push_back(Segment::Memory(Bytes::from_static(padding)));
             }
+        }
+        if is_large {
+            queue.large_replies.push_back(LargeReply {
+                segments: large,
+                bytes,
+            });
         }
         self.unsent_bytes.fetch_add(bytes, SeqCst);
         outcome
@@ -117,7 +173,7 @@ impl Outbox {
     /// Records then gather until the caller's `flush`.
     #[must_use]
     pub(super) fn try_become_writer(&self) -> bool {
-        !std::mem::replace(&mut self.queue.lock().has_writer, true)
+        self.queue.lock().take_writer()
     }
 
     /// Writes the queue and stops being the writer. After an error there is never another writer.
@@ -129,17 +185,17 @@ impl Outbox {
         loop {
             if batch.is_empty() {
                 let mut queue = self.queue.lock();
-                if queue.segments.is_empty() {
+                if queue.is_empty() {
                     drop(sending);
                     self.progress.caught_up();
                     queue.has_writer = false;
                     return Ok(());
                 }
-                if batches == BATCHES_PER_FLUSH {
+                if batches >= BATCHES_PER_FLUSH * PARTIAL_BATCHES {
                     break;
                 }
-                batches += 1;
-                std::mem::swap(batch, &mut queue.segments);
+                queue.fill(batch);
+                batches += if queue.is_empty() { PARTIAL_BATCHES } else { 1 };
             }
             match write(socket.as_ref(), batch) {
                 Ok(written) => {

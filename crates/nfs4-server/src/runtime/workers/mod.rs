@@ -142,7 +142,7 @@ impl Workers {
         };
         let holder = || {
             let mut served = exports.served().into_iter();
-            let export = served.find(|it| it.root.file_system_index() == key.source.into());
+            let export = served.find(|it| it.root.file_system_index() == usize::from(key.source));
             let holder = address.map_or("the server itself".into(), |it| it.to_string());
             let path = export.map_or("a mount".into(), |it| it.spec.path.display().to_string());
             format!("{holder} has the most, {held} for {path}")
@@ -163,12 +163,18 @@ impl Workers {
     }
 }
 
+struct UserQuota {
+    pool: PoolKey,
+    uid: u32,
+    quota: Arc<Quota>,
+}
+
 /// One connection's quotas, or those of the server's own tasks.
 pub(crate) struct WorkerQuotas {
     workers: Arc<Workers>,
     address: Option<IpAddr>,
     /// The newest is last.
-    by_pool: Mutex<Vec<(PoolKey, Arc<Quota>)>>,
+    by_user: Mutex<Vec<UserQuota>>,
 }
 
 impl WorkerQuotas {
@@ -176,7 +182,7 @@ impl WorkerQuotas {
         Self {
             workers,
             address,
-            by_pool: Mutex::default(),
+            by_user: Mutex::default(),
         }
     }
 
@@ -184,17 +190,25 @@ impl WorkerQuotas {
         &self.workers
     }
 
-    fn get(&self, key: PoolKey) -> Arc<Quota> {
+    fn get(&self, pool: PoolKey, uid: u32) -> Arc<Quota> {
         const MAX_UNUSED: usize = 16;
-        let mut by_pool = self.by_pool.lock();
-        if let Some((_, quota)) = by_pool.iter().rfind(|(its_key, _)| *its_key == key) {
-            return Arc::clone(quota);
+        let mut by_user = self.by_user.lock();
+        if let Some(known) = by_user.iter().rfind(|it| (it.pool, it.uid) == (pool, uid)) {
+            return Arc::clone(&known.quota);
         }
-        if by_pool.len() >= MAX_UNUSED {
-            by_pool.retain(|(_, quota)| Arc::strong_count(quota) > 1);
+        let sibling = by_user.iter().rfind(|it| it.pool == pool);
+        let of_connection = sibling.and_then(|it| it.quota.parent().cloned());
+        let of_connection = of_connection
+            .unwrap_or_else(|| Arc::new(Quota::child(self.workers.quota_of(pool, self.address))));
+        if by_user.len() >= MAX_UNUSED {
+            by_user.retain(|it| Arc::strong_count(&it.quota) > 1);
         }
-        let quota = Arc::new(Quota::child(self.workers.quota_of(key, self.address)));
-        by_pool.push((key, Arc::clone(&quota)));
+        let quota = Arc::new(Quota::child(of_connection));
+        by_user.push(UserQuota {
+            pool,
+            uid,
+            quota: Arc::clone(&quota),
+        });
         quota
     }
 }

@@ -1,7 +1,7 @@
-//! Quotas of one pool's workers: for each address, and within an address for each connection.
+//! Quotas of one pool's workers: for each address, each of its connections, and each user of those.
 //!
 //! A quota admits a limited number of jobs to the pool, and queues the rest until those end. So a
-//! new client's job never waits behind thousands. A quota may always have one job in the pool, and
+//! new client's or user's job never waits behind thousands. A quota may always have one job in the pool, and
 //! more only while some workers stay free for the other quotas.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -17,6 +17,9 @@ use super::Pool;
 
 /// A quota may have this many jobs in the pool for each worker that it leaves free.
 const JOBS_PER_FREE_WORKER: usize = 15;
+
+/// How many of a user's writes may wait for a turn. The second keeps the turns without a gap.
+const WRITE_TURNS: usize = 2;
 
 /// One poll of a task, and the quota that it counts against.
 pub struct Job {
@@ -34,7 +37,7 @@ impl Job {
     }
 }
 
-/// A node of the tree of quotas: the whole pool, an address within it, or a connection within that.
+/// A node of the tree of quotas: the whole pool, an address, a connection or a user.
 pub(super) struct Quota {
     pub(super) pool: Arc<Pool>,
     parent: Option<Arc<Quota>>,
@@ -48,8 +51,10 @@ pub(super) struct Quota {
     is_held_back: AtomicBool,
     long_job_permits: Arc<Semaphore>,
     max_long_jobs: usize,
-    /// Used only in a connection's quota.
+    /// Used only in a user's quota and a connection's.
     pub(super) listing_permits: Semaphore,
+    /// Used only in a user's quota.
+    pub(super) write_turn_permits: Arc<Semaphore>,
 }
 
 impl Quota {
@@ -76,14 +81,19 @@ impl Quota {
             long_job_permits: Arc::new(Semaphore::new(permits)),
             max_long_jobs: permits,
             listing_permits: Semaphore::new(permits),
+            write_turn_permits: Arc::new(Semaphore::new(WRITE_TURNS)),
         }
+    }
+
+    pub(super) fn parent(&self) -> Option<&Arc<Self>> {
+        self.parent.as_ref()
     }
 
     pub(super) fn admitted(&self) -> usize {
         self.admitted.load(SeqCst)
     }
 
-    /// A long job takes a permit at each level, so that one connection has only a few jobs in line
+    /// A long job takes a permit at each level, so that one user or connection has only a few jobs in line
     /// for the pool's permits.
     pub(super) fn long_job_permits(&self) -> impl Iterator<Item = Arc<Semaphore>> {
         let levels = std::iter::successors(Some(self), |quota| quota.parent.as_deref());
@@ -159,7 +169,7 @@ fn may_add(jobs: usize, free_workers: usize) -> bool {
 
 /// The right to run one long job.
 pub(crate) struct LongJobPermit<'a> {
-    pub(super) permits: [Option<OwnedSemaphorePermit>; 3],
+    pub(super) permits: [Option<OwnedSemaphorePermit>; 4],
     pub(super) is_held: &'a AtomicBool,
 }
 

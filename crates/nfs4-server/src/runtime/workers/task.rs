@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use async_task::Runnable;
@@ -37,6 +37,8 @@ struct Placement {
     quota: Mutex<Option<Arc<Quota>>>,
     /// The key of the pool that the task is running on, or `NO_POOL`.
     pool: AtomicU64,
+    /// The user whose quotas the task counts against.
+    uid: AtomicU32,
     /// Other clients wait for the permit, so its holder bypasses its own client's queue.
     has_long_job_permit: AtomicBool,
 }
@@ -65,6 +67,7 @@ impl<O: TaskOwner> Task<O> {
             placement: Placement {
                 quota: Mutex::new(None),
                 pool: AtomicU64::new(NO_POOL),
+                uid: AtomicU32::new(0),
                 has_long_job_permit: AtomicBool::new(false),
             },
         });
@@ -99,6 +102,18 @@ impl<'a> TaskControl<'a> {
         }
     }
 
+    pub(crate) fn set_user(&self, uid: u32) {
+        self.placement.uid.store(uid, Relaxed);
+    }
+
+    pub(crate) fn user(&self) -> u32 {
+        self.placement.uid.load(Relaxed)
+    }
+
+    fn quota(&self, key: PoolKey) -> Arc<Quota> {
+        self.quotas.get(key, self.user())
+    }
+
     pub(crate) async fn sleep(&self, duration: Duration) {
         self.quotas.workers().sleep(duration).await;
     }
@@ -126,7 +141,7 @@ impl<'a> TaskControl<'a> {
 
     /// Limits the long jobs on `file_system`, so that a short job is not queued behind many.
     pub(crate) async fn long_job_permit(&self, file_system: usize) -> LongJobPermit<'a> {
-        let quota = self.quotas.get(PoolKey::new(file_system, file_system));
+        let quota = self.quota(PoolKey::new(file_system, file_system));
         let mut permit = LongJobPermit {
             permits: Default::default(),
             is_held: &self.placement.has_long_job_permit,
@@ -138,6 +153,13 @@ impl<'a> TaskControl<'a> {
         permit
     }
 
+    /// Lets only a few writes of a user wait for their turns, so that another user's turn comes soon.
+    pub(crate) async fn write_turn_permit(&self, file_system: usize) -> impl Send + use<> {
+        let quota = self.quota(PoolKey::new(file_system, file_system));
+        let permit = Arc::clone(&quota.write_turn_permits).acquire_owned().await;
+        (permit, quota)
+    }
+
     /// Runs one page of a READDIR. A connection runs only a few at a time, because a worker that
     /// computes for that long is preempted and looks blocked: the pool would then add threads until
     /// they fill the cores. `list` is told whether all the permits are taken.
@@ -146,9 +168,14 @@ impl<'a> TaskControl<'a> {
         file_system: usize,
         list: impl FnOnce(bool) -> T,
     ) -> T {
-        let quota = self.quotas.get(PoolKey::new(file_system, file_system));
-        let _permit = quota.listing_permits.acquire().await;
-        list(quota.listing_permits.available_permits() == 0)
+        let quota = self.quota(PoolKey::new(file_system, file_system));
+        let _users_permit = quota.listing_permits.acquire().await;
+        let permits = &quota
+            .parent()
+            .expect("a user has a connection")
+            .listing_permits;
+        let _connections_permit = permits.acquire().await;
+        list(permits.available_permits() == 0)
     }
 
     /// Continues on a thread that may wait for `file_system`.
@@ -164,7 +191,7 @@ impl<'a> TaskControl<'a> {
                 return may_wait;
             }
             self.placement.pool.store(NO_POOL, Relaxed);
-            *self.placement.quota.lock() = Some(self.quotas.get(key));
+            *self.placement.quota.lock() = Some(self.quota(key));
             yield_now().await;
             let quota = self.placement.quota.lock();
             if quota.as_ref().is_some_and(|it| it.pool.owns_this_thread()) {

@@ -1,0 +1,56 @@
+//! Whether the users of a connection compete for its session's slots, and more slots would help.
+//!
+//! A client gives each free slot to the next process that waits. So one user with many processes, or
+//! with requests that wait for a rate limit, keeps the others waiting. With more slots those requests
+//! queue in the server, which is fair to users. A flood of data is better left with few slots: more
+//! of it would fill the socket, in which all users wait in one line.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use nfs4_state::Time;
+
+use super::Connection;
+
+const LARGE_REQUEST: usize = 64 << 10;
+/// A connection that buffers this much has a flood of data.
+const MUCH_DATA: usize = 4 << 20;
+const NO_USER: u32 = u32::MAX;
+
+/// What was seen while all the slots were in use.
+pub(super) struct SlotUsers {
+    last_uid: AtomicU32,
+    /// In seconds.
+    last_much_data: AtomicU64,
+}
+
+impl Default for SlotUsers {
+    fn default() -> Self {
+        Self {
+            last_uid: AtomicU32::new(NO_USER),
+            last_much_data: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Connection {
+    /// Called for each request that finds all the slots of CREATE_SESSION in use.
+    pub(crate) fn needs_more_slots(&self, uid: u32, request_bytes: usize, now: Time) -> bool {
+        let SlotUsers {
+            last_uid,
+            last_much_data,
+        } = &self.slot_users;
+        let second = now.as_millis() / 1000;
+        let note_much_data = || last_much_data.store(second, Relaxed);
+        if request_bytes >= LARGE_REQUEST {
+            note_much_data();
+        }
+        if last_uid.load(Relaxed) == uid || last_uid.swap(uid, Relaxed) == NO_USER {
+            return false;
+        }
+        if self.load.unthrottled_bytes(self.outbox.unsent_bytes()) >= MUCH_DATA {
+            note_much_data();
+        }
+        self.load.throttled_requests() != 0 || last_much_data.load(Relaxed) + 1 < second
+    }
+}
