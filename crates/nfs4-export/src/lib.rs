@@ -134,7 +134,7 @@ pub use ops::{
 pub use ops::{EntryPath, NameChange, NameChangeKind, NameObserver};
 pub use policy::{AbsentFs, FsPresence, NameQueries};
 pub use settings::{Settings, Watermarks};
-pub use sys::{FileType, PermissionGroups, Timestamp};
+pub use sys::{FileType, NOBODY, PermissionGroups, Timestamp};
 pub use sys::{executed_path, take_inherited, unacknowledged_bytes};
 pub use threads::{
     BackgroundTask, BackgroundTasks, BlockingPool, DeferredWork, FailOnPanic, Importance, MayWait,

@@ -20,7 +20,7 @@ pub use time::Timestamp;
 pub(crate) use {fanotify_event::*, fs_type::*, mount_info::*, open::*, page_cache::*};
 pub(crate) use {raw::*, stat::*, time::*, xattr::*};
 
-pub(crate) const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// To the kernel this id means "leave as it is", which would leave a thread as root.
 pub(crate) const NO_ID: u32 = u32::MAX;

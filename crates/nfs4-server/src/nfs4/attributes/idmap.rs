@@ -12,7 +12,6 @@ use crate::request::{Cause, Failure, Outcome, require};
 use crate::runtime::Escaped;
 
 const MAX_NAME_BYTES: usize = 255;
-const NOBODY: u32 = 65534;
 
 /// Maps ids and names for one request. Encoding and decoding use only cached answers, and never
 /// wait.

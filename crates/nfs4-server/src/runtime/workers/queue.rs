@@ -29,12 +29,17 @@ const CORES_PER_SHARD: usize = 4;
 
 /// A lock-free queue for each core of a shard. A worker serves its own core's, then steals.
 pub(crate) struct PerCoreQueues {
-    queues: Box<[CachePadded<SegQueue<Job>>]>,
+    /// The jobs of users who have few in the pool. They go first, so they wait behind no flood.
+    of_light_users: Queues,
+    queues: Queues,
     #[cfg(feature = "instruments")]
     replacement: Option<Box<dyn JobQueue>>,
 }
 
-/// A worker starts at another core's queue this often, so that a busy core starves no other.
+type Queues = Box<[CachePadded<SegQueue<Job>>]>;
+
+/// A worker starts at another core's queue this often, so that a busy core starves no other. It
+/// leaves the light users for last nearly as often.
 const FAIRNESS_INTERVAL: usize = 4;
 
 thread_local! {
@@ -51,8 +56,10 @@ impl QueueFactory {
     }
 
     fn make(self, cores: usize) -> PerCoreQueues {
+        let queues = || (0..cores).map(|_| CachePadded::default()).collect();
         PerCoreQueues {
-            queues: (0..cores).map(|_| CachePadded::default()).collect(),
+            of_light_users: queues(),
+            queues: queues(),
             #[cfg(feature = "instruments")]
             replacement: self.replacement.map(|new| new()),
         }
@@ -67,7 +74,11 @@ impl Queue for PerCoreQueues {
         if let Some(queue) = &self.replacement {
             return queue.push(job);
         }
-        self.queues[rustix::thread::sched_getcpu() % self.queues.len()].push(job);
+        let queues = match job.is_of_light_user() {
+            true => &self.of_light_users,
+            false => &self.queues,
+        };
+        queues[rustix::thread::sched_getcpu() % queues.len()].push(job);
     }
 
     fn pop(&self) -> Option<Job> {
@@ -83,8 +94,16 @@ impl Queue for PerCoreQueues {
         } else {
             rustix::thread::sched_getcpu()
         };
-        let (before, after) = self.queues.split_at(first % self.queues.len());
-        after.iter().chain(before).find_map(|queue| queue.pop())
+        let pop = |queues: &Queues| {
+            let (before, after) = queues.split_at(first % queues.len());
+            let mut with_jobs = after.iter().chain(before).filter(|queue| !queue.is_empty());
+            with_jobs.find_map(|queue| queue.pop())
+        };
+        // Five and four have no common divisor, so each order meets each first queue.
+        match pops.is_multiple_of(FAIRNESS_INTERVAL + 1) {
+            true => pop(&self.queues).or_else(|| pop(&self.of_light_users)),
+            false => pop(&self.of_light_users).or_else(|| pop(&self.queues)),
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -92,7 +111,7 @@ impl Queue for PerCoreQueues {
         if let Some(queue) = &self.replacement {
             return queue.is_empty();
         }
-        self.queues.iter().all(|queue| queue.is_empty())
+        self.queues.iter().chain(&self.of_light_users).all(|queue| queue.is_empty())
     }
 
     fn shard() -> usize {

@@ -18,6 +18,8 @@ use super::Pool;
 /// A quota may have this many jobs in the pool for each worker that it leaves free.
 const JOBS_PER_FREE_WORKER: usize = 15;
 
+/// A user with no more jobs than this in the pool is *light*.
+const LIGHT_USERS_JOBS: usize = 2;
 /// How many of a user's writes may wait for a turn. The second keeps the turns without a gap.
 const WRITE_TURNS: usize = 2;
 
@@ -28,6 +30,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub(super) fn is_of_light_user(&self) -> bool {
+        self.quota.as_ref().is_some_and(|it| it.admitted() <= LIGHT_USERS_JOBS)
+    }
+
     pub(super) fn run(self) {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.step.run()));
         self.quota.iter().for_each(Quota::end);
