@@ -5,10 +5,12 @@
 use std::time::{Duration, Instant};
 
 use nfs4_client::op::{self, put_fh};
-use nfs4_client::{Client, ClientOptions, Open, Result};
-use nfs4_tests::{ask, listing};
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::{Fixture, Server, Setup, StatefulClient, eventually, in_every_minor, in_time};
-use nfs4_wire::{CopyArgs, CopyRequirements, CopyResult, FileHandle, Op, Stability, StateId, Status, attr};
+use nfs4_tests::{ask, listing};
+use nfs4_wire::{
+    CopyArgs, CopyRequirements, CopyResult, FileHandle, Op, Stability, StateId, Status, attr,
+};
 use serde_json::json;
 use tokio::task::JoinSet;
 
@@ -38,13 +40,19 @@ async fn shared_file(setup: Setup, minor: u32) -> Result<Fixture> {
 }
 
 /// Returns once the server has read them all. Write number N begins at N mebibytes.
-async fn start_writes(client: &Client, file: &FileHandle, count: usize, bytes: usize) -> Result<JoinSet<Result<()>>> {
+async fn start_writes(
+    client: &Client,
+    file: &FileHandle,
+    count: usize,
+    bytes: usize,
+) -> Result<JoinSet<Result<()>>> {
     let (mut writes, data) = (JoinSet::new(), bytes::Bytes::from(vec![7; bytes]));
     for index in 0..count {
         let (client, file, data) = (client.clone(), file.clone(), data.clone());
         writes.spawn(async move {
             let offset = (index * MIB) as u64;
-            let written = client.write(&file, StateId::ANONYMOUS, offset, data, Stability::Unstable);
+            let written =
+                client.write(&file, StateId::ANONYMOUS, offset, data, Stability::Unstable);
             assert_eq!(written.await?.count as usize, bytes);
             Ok(())
         });
@@ -57,13 +65,22 @@ async fn start_writes(client: &Client, file: &FileHandle, count: usize, bytes: u
 }
 
 async fn finish(writes: JoinSet<Result<()>>) -> Result<()> {
-    in_time("the writes", writes.join_all()).await.into_iter().collect()
+    in_time("the writes", writes.join_all())
+        .await
+        .into_iter()
+        .collect()
 }
 
 async fn list_and_write(client: &Client, fixture: &Fixture) -> Result<()> {
     in_time("another user", async {
         assert_eq!(client.readdir(&fixture.root, &[attr::SIZE]).await?.len(), 4);
-        let written = client.write(&fixture.file, StateId::ANONYMOUS, 0, vec![7; MIB], Stability::Unstable);
+        let written = client.write(
+            &fixture.file,
+            StateId::ANONYMOUS,
+            0,
+            vec![7; MIB],
+            Stability::Unstable,
+        );
         written.await.map(drop)
     })
     .await
@@ -97,7 +114,10 @@ async fn without_room_for_its_data_a_write_runs_and_its_reply_waits() -> Result<
     let (server, client) = (&fixture.server, &fixture.client);
     limit(server, &["--user", "1001", "--bytes", LOWEST]);
     let mut writes = start_writes(&client.as_user(HEAVY, HEAVY), &fixture.file, 30, MIB).await?;
-    eventually("the data", async || Ok(fixture.metadata("file").len() > 20 * MIB as u64)).await?;
+    eventually("the data", async || {
+        Ok(fixture.metadata("file").len() > 20 * MIB as u64)
+    })
+    .await?;
     list_and_write(&client.as_user(LIGHT, LIGHT), &fixture).await?;
     assert!(writes.try_join_next().is_none());
     limit(server, &["--user", "1001", "--bytes", "none"]);
@@ -106,17 +126,27 @@ async fn without_room_for_its_data_a_write_runs_and_its_reply_waits() -> Result<
 
 async fn a_throttled_user_keeps_its_lease(minor: u32) -> Result<()> {
     let fixture = shared_file(Setup::default().lease(5), minor).await?;
-    let mut holder = StatefulClient::connect(&fixture.server, ClientOptions::minor(minor).slots(4)).await?;
+    let mut holder =
+        StatefulClient::connect(&fixture.server, ClientOptions::minor(minor).slots(4)).await?;
     holder.open(Open::read_write()).await?;
     holder.lock(nfs4_wire::LockType::Write, 0, 1).await?;
-    limit(&fixture.server, &["--client", "127.0.0.1", "--bytes", LOWEST]);
+    limit(
+        &fixture.server,
+        &["--client", "127.0.0.1", "--bytes", LOWEST],
+    );
     // In a session these take every slot, so the client cannot renew.
     let writes = start_writes(&holder.client, &fixture.file, 4, MIB).await?;
     fixture.server.wait_for_lease_expiry().await;
 
     let mut rival = StatefulClient::with_open_file(&fixture.server, minor).await?;
-    assert_eq!(rival.lock(nfs4_wire::LockType::Write, 0, 1).await.status(), Status::DENIED);
-    limit(&fixture.server, &["--client", "::ffff:127.0.0.1", "--remove"]);
+    assert_eq!(
+        rival.lock(nfs4_wire::LockType::Write, 0, 1).await.status(),
+        Status::DENIED
+    );
+    limit(
+        &fixture.server,
+        &["--client", "::ffff:127.0.0.1", "--remove"],
+    );
     finish(writes).await?;
     holder.unlock(0, 1).await.map(drop)
 }
@@ -131,7 +161,13 @@ async fn a_recalled_delegations_writes_are_not_throttled(minor: u32) -> Result<(
     let mut writes = start_writes(&holder.client, &other, 8, MIB).await?;
 
     let mut rival = fixture.client.open_owner("rival");
-    assert_eq!(rival.open(&fixture.root, "file", Open::write()).await.status(), Status::DELAY);
+    assert_eq!(
+        rival
+            .open(&fixture.root, "file", Open::write())
+            .await
+            .status(),
+        Status::DELAY
+    );
     holder.recall().await;
     // 4.0 has no slots for these to hold.
     match minor {
@@ -154,25 +190,41 @@ async fn reads_writes_and_copies_take_at_least_as_long_as_the_limit_says() -> Re
 
     let began = Instant::now();
     for index in 0..4 {
-        client.read(file, StateId::ANONYMOUS, index << 20, 1 << 20).await?;
+        client
+            .read(file, StateId::ANONYMOUS, index << 20, 1 << 20)
+            .await?;
     }
     assert!(began.elapsed() >= least);
 
-    let copier = Client::connect(fixture.server.address(), ClientOptions::minor(2).with_callbacks()).await?;
+    let copier = Client::connect(
+        fixture.server.address(),
+        ClientOptions::minor(2).with_callbacks(),
+    )
+    .await?;
     for synchronous in [true, false] {
-        let target = client.create_file(&fixture.root, synchronous.to_string(), 0o666).await?;
+        let target = client
+            .create_file(&fixture.root, synchronous.to_string(), 0o666)
+            .await?;
         let copy = CopyArgs {
             source_stateid: StateId::ANONYMOUS,
             target_stateid: StateId::ANONYMOUS,
             source_offset: 0,
             target_offset: 0,
             count: 0,
-            requirements: CopyRequirements { consecutive: true, synchronous },
+            requirements: CopyRequirements {
+                consecutive: true,
+                synchronous,
+            },
             source_servers: Vec::new(),
         };
         let began = Instant::now();
-        let reply = copier.run([put_fh(file), Op::SaveFh, put_fh(&target), copy.into()]).await?;
-        assert_eq!(reply.get::<CopyResult>()?.requirements.synchronous, synchronous);
+        let reply = copier
+            .run([put_fh(file), Op::SaveFh, put_fh(&target), copy.into()])
+            .await?;
+        assert_eq!(
+            reply.get::<CopyResult>()?.requirements.synchronous,
+            synchronous
+        );
         if !synchronous {
             in_time("CB_OFFLOAD", copier.callbacks().next()).await;
         }
@@ -185,7 +237,9 @@ async fn reads_writes_and_copies_take_at_least_as_long_as_the_limit_says() -> Re
 async fn a_read_counts_only_the_bytes_that_the_file_has() -> Result<()> {
     let fixture = shared_file(Setup::default().options("insecure,user_bytes=16K"), 1).await?;
     for _ in 0..3 {
-        let read = fixture.client.read(&fixture.file, StateId::ANONYMOUS, 0, 1 << 20);
+        let read = fixture
+            .client
+            .read(&fixture.file, StateId::ANONYMOUS, 0, 1 << 20);
         assert_eq!(in_time("READ", read).await?.data, Fixture::TEXT);
     }
     Ok(())
@@ -196,10 +250,20 @@ async fn operations_are_limited_but_never_those_that_give_up_state() -> Result<(
     let fixture = shared_file(Setup::default(), 1).await?;
     let (server, client) = (&fixture.server, &fixture.client);
     let (mut owner, open) = fixture.open("owner", "file", Open::read()).await?;
-    limit(server, &["--export", server.path("").to_str().unwrap(), "--operations", "20"]);
+    limit(
+        server,
+        &[
+            "--export",
+            server.path("").to_str().unwrap(),
+            "--operations",
+            "20",
+        ],
+    );
     let getattr = [put_fh(&fixture.file), op::getattr(&[attr::SIZE])];
     let began = Instant::now();
-    client.run(Vec::from_iter(getattr.iter().cycle().take(20).cloned())).await?;
+    client
+        .run(Vec::from_iter(getattr.iter().cycle().take(20).cloned()))
+        .await?;
     assert!(began.elapsed() >= Duration::from_millis(350));
 
     limit(server, &["--user", "root", "--operations", "1"]);
@@ -223,12 +287,23 @@ async fn users_who_share_a_limit_take_turns() -> Result<()> {
 #[tokio::test]
 async fn a_reload_changes_the_limits_and_the_rights_of_requests_that_wait() -> Result<()> {
     let line = |options| format!("$ 127.0.0.1(fsid=0,insecure,no_root_squash,{options})\n");
-    let mut fixture = shared_file(Setup::default().exports(&line("rw,user_bytes=16K,user_bytes=1002:none")), 1).await?;
+    let mut fixture = shared_file(
+        Setup::default().exports(&line("rw,user_bytes=16K,user_bytes=1002:none")),
+        1,
+    )
+    .await?;
     let (heavy, file) = (fixture.client.as_user(HEAVY, HEAVY), fixture.file.clone());
     let writes = start_writes(&heavy, &file, 4, MIB).await?;
     list_and_write(&fixture.client.as_user(LIGHT, LIGHT), &fixture).await?;
     let rows = listing(&fixture.server, "limit");
-    assert_eq!((&rows[0]["by"], &rows[0]["bytes_per_second"], &rows[1]["uid"]), (&json!("user"), &json!(16384), &json!(1002)));
+    assert_eq!(
+        (
+            &rows[0]["by"],
+            &rows[0]["bytes_per_second"],
+            &rows[1]["uid"]
+        ),
+        (&json!("user"), &json!(16384), &json!(1002))
+    );
     fixture.server.reload(&line("rw,user_bytes=1G"));
     finish(writes).await?;
 
@@ -244,7 +319,10 @@ async fn a_stop_answers_the_requests_that_wait_and_keeps_the_limits() -> Result<
     let mut fixture = shared_file(Setup::default(), 1).await?;
     limit(&fixture.server, &["--user", "0", "--bytes", LOWEST]);
     let said = limit(&fixture.server, &["--user", "0", "--operations", "500"]);
-    assert_eq!(said, "From now on user 0 is limited to 16K bytes and 500 operations a second\n");
+    assert_eq!(
+        said,
+        "From now on user 0 is limited to 16K bytes and 500 operations a second\n"
+    );
     let writes = start_writes(&fixture.client, &fixture.file, 4, MIB).await?;
     let stopping = tokio::task::spawn_blocking(move || {
         assert!(fixture.server.stop().success());
@@ -253,7 +331,10 @@ async fn a_stop_answers_the_requests_that_wait_and_keeps_the_limits() -> Result<
     });
     finish(writes).await?;
     let fixture = stopping.await.unwrap();
-    assert_eq!(limit(&fixture.server, &[]), "LIMITED  BYTES/S  OPERATIONS/S  SET BY\nuser 0   16K      500           nfs4d limit\n");
+    assert_eq!(
+        limit(&fixture.server, &[]),
+        "LIMITED  BYTES/S  OPERATIONS/S  SET BY\nuser 0   16K      500           nfs4d limit\n"
+    );
     Ok(())
 }
 
@@ -266,19 +347,34 @@ fn a_bad_limit_gets_one_line_that_names_it_and_changes_nothing() {
     for (arguments, named) in [
         (&["--user", "7", "--bytes", "10"][..], "'10'"),
         (&["--user", "7", "--bytes", "10Mb"], "'10Mb'"),
-        (&["--user", "7", "--bytes", "2M", "--operations", "-1"], "'-1'"),
+        (
+            &["--user", "7", "--bytes", "2M", "--operations", "-1"],
+            "'-1'",
+        ),
         (&["--user", "no such\x1b[0m", "--bytes", "1M"], "no such"),
         (&["--user", "8", "--remove"], "user 8"),
         (&["--user", "7"], "--bytes"),
         (&["--bytes", "1M"], "--user"),
-        (&["--user", "7", "--client", "::1", "--bytes", "1M"], "--client"),
+        (
+            &["--user", "7", "--client", "::1", "--bytes", "1M"],
+            "--client",
+        ),
         (&["--client", "10.0.0.300", "--bytes", "1M"], "10.0.0.300"),
         (&["--export", "/no/such", "--bytes", "1M"], "/no/such"),
-        (&["--export", inside.to_str().unwrap(), "--bytes", "1M"], "inside"),
+        (
+            &["--export", inside.to_str().unwrap(), "--bytes", "1M"],
+            "inside",
+        ),
     ] {
         let (code, output, errors) = ask(&server, &[&["limit"], arguments].concat());
-        assert!(code != 0 && output.is_empty() && errors.contains(named), "{arguments:?}: {errors}");
-        assert!(errors.lines().count() == 1 && !errors.contains('\x1b'), "{errors}");
+        assert!(
+            code != 0 && output.is_empty() && errors.contains(named),
+            "{arguments:?}: {errors}"
+        );
+        assert!(
+            errors.lines().count() == 1 && !errors.contains('\x1b'),
+            "{errors}"
+        );
     }
     assert_eq!(listing(&server, "limit"), before);
 }

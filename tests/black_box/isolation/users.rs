@@ -7,19 +7,32 @@ use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, ClientOptions, Result};
 use nfs4_tests::{Fixture, TIMEOUT};
 use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, reply_xid};
-use nfs4_wire::{CompoundArgs, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, Stability, StateId, attr, record};
+use nfs4_wire::{
+    CompoundArgs, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, Stability, StateId, attr, record,
+};
 
 #[tokio::test]
 async fn a_full_session_gets_more_slots_only_if_users_compete_with_small_requests() -> Result<()> {
     let fixture = Fixture::new(1).await?;
     fixture.server.chmod("file", 0o666);
     let target_after = async |uids: [u32; 2], bytes| {
-        let client = Client::connect(fixture.server.address(), ClientOptions::minor(1).slots(1).user(uids[0], 0)).await?;
+        let client = Client::connect(
+            fixture.server.address(),
+            ClientOptions::minor(1).slots(1).user(uids[0], 0),
+        )
+        .await?;
         for uid in uids {
             let user = client.as_user(uid, uid);
-            user.write(&fixture.file, StateId::ANONYMOUS, 0, vec![0; bytes], Stability::Unstable).await?;
+            user.write(
+                &fixture.file,
+                StateId::ANONYMOUS,
+                0,
+                vec![0; bytes],
+                Stability::Unstable,
+            )
+            .await?;
         }
-        Result::Ok((client.session().unwrap().target_highest_slot(), client))
+        Result::<_>::Ok((client.session().unwrap().target_highest_slot(), client))
     };
     assert_eq!(target_after([1001, 1001], 1).await?.0, 0);
     assert_eq!(target_after([1001, 1002], 1 << 20).await?.0, 0);
@@ -47,12 +60,20 @@ async fn a_small_reply_overtakes_queued_reads() -> Result<()> {
             verifier: OpaqueAuth::NONE,
         });
         writer.put(&CompoundArgs::new(0, vec![put_fh(&fixture.file), op]));
-        record::finish(writer).iter().for_each(|piece| socket.write_all(piece).unwrap());
+        record::finish(writer)
+            .iter()
+            .for_each(|piece| socket.write_all(piece).unwrap());
     };
     let before = bytes_read(&fixture);
     (0..READS).for_each(|xid| send(&socket, xid, op::read(StateId::ANONYMOUS, 0, 1 << 20)));
-    nfs4_tests::eventually("the reads", async || Ok(bytes_read(&fixture) >= before + (u64::from(READS) << 20))).await?;
-    let private = nfs4_wire::Attributes { mode: Some(0o600), ..Default::default() };
+    nfs4_tests::eventually("the reads", async || {
+        Ok(bytes_read(&fixture) >= before + (u64::from(READS) << 20))
+    })
+    .await?;
+    let private = nfs4_wire::Attributes {
+        mode: Some(0o600),
+        ..Default::default()
+    };
     send(&socket, READS, op::setattr(StateId::ANONYMOUS, &private));
     nfs4_tests::eventually("SETATTR", async || Ok(fixture.mode("file") == 0o600)).await?;
     // Its sync has ended once a later one has.

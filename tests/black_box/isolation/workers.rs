@@ -83,8 +83,8 @@ async fn send_slow_creates(
 }
 
 #[tokio::test]
-async fn a_user_a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_others() -> Result<()>
-{
+async fn a_user_a_connection_or_an_address_with_many_slow_requests_leaves_workers_for_others()
+-> Result<()> {
     let slow_calls = Arc::<SlowCalls>::default();
     let server = InProcessServer::start(slow_calls.clone());
     let open = ReleaseOnDrop(slow_calls.clone());

@@ -129,9 +129,10 @@ impl RateLimits {
     /// `name` is one of [`OPTIONS`].
     pub(super) fn assign(&mut self, name: &str, value: &str) -> Result<(), RateError> {
         let (scope, value) = match (name.split('_').next(), value.split_once(':')) {
-            (Some("user"), Some((uid, value))) => {
-                (RateScope::User(uid.parse().map_err(|_| RateError::Uid)?), value)
-            }
+            (Some("user"), Some((uid, value))) => (
+                RateScope::User(uid.parse().map_err(|_| RateError::Uid)?),
+                value,
+            ),
             (Some("user"), None) => (RateScope::EachUser, value),
             (Some("client"), _) => (RateScope::EachClient, value),
             _ => (RateScope::Export, value),

@@ -141,6 +141,11 @@ impl Admin {
         }
     }
 
+    /// The address of the one client that [`Self::evict`] would choose.
+    pub(super) fn address_of(&self, wanted: &str) -> Option<std::net::IpAddr> {
+        self.find(wanted).ok()?.client.address
+    }
+
     fn find(&self, wanted: &str) -> Result<Listed, EvictError> {
         if wanted.trim().is_empty() {
             return Err(EvictError::Empty);

@@ -12,6 +12,7 @@ mod listings;
 mod path_filter;
 mod paths;
 mod problems;
+pub mod rate_limits;
 mod release;
 pub mod report;
 mod selection;

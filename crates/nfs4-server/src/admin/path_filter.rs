@@ -32,6 +32,10 @@ impl TypedPath {
         let absolute = absolute.map_err(|cause| PathError::Unusable(show_path(path), cause))?;
         Ok(Self(absolute.into()))
     }
+
+    pub(super) fn as_path(&self) -> &Path {
+        self.0.as_ref()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

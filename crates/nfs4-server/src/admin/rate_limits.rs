@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Admin, PathError, TypedPath, show_path};
 use crate::rate_limits::{Rates, Subject};
-use crate::runtime::WithoutControls;
+use crate::runtime::escape::WithoutControls;
 
 /// Whose limit to change, as an administrator has named them.
 #[derive(Serialize, Deserialize)]
@@ -65,7 +65,9 @@ pub enum RateLimitError {
     NotAnExport(String),
     #[error("`{}` is no address, and does not name exactly one client; see `nfs4d clients`", WithoutControls(.0))]
     NotAClient(String),
-    #[error("`nfs4d limit` has set no limit for {0}; those in an export's options end with a reload")]
+    #[error(
+        "`nfs4d limit` has set no limit for {0}; those in an export's options end with a reload"
+    )]
     NotLimited(String),
 }
 
@@ -103,30 +105,51 @@ impl Admin {
     /// After an error nothing has changed.
     pub fn change_rate_limit(&self, change: &LimitChange) -> Result<ChangedLimit, RateLimitError> {
         let mut changes = Vec::new();
-        for (unit, new) in [(Unit::Bytes, change.bytes), (Unit::Operations, change.operations)] {
+        for (unit, new) in [
+            (Unit::Bytes, change.bytes),
+            (Unit::Operations, change.operations),
+        ] {
             match new {
                 NewRate::Unchanged => {}
                 NewRate::None => changes.push((unit, None)),
                 NewRate::PerSecond(rate) => changes.push((unit, Some(Rate::new(unit, rate)?))),
             }
         }
-        let (subject, limiter) = (self.subject(&change.limited)?, self.service.rate_limiter());
-        let present = || limiter.limits().into_iter().find(|it| it.0 == subject).map(|it| it.1);
+        let (subject, limiter) = (
+            self.find_limited(&change.limited)?,
+            self.service.rate_limiter(),
+        );
+        let present = || {
+            limiter
+                .limits()
+                .into_iter()
+                .find(|it| it.0 == subject)
+                .map(|it| it.1)
+        };
         if present().is_none() && changes.iter().all(|(_, rate)| rate.is_none()) {
-            return Err(RateLimitError::NotLimited(describe(&subject, Rates::default()).subject()));
+            return Err(RateLimitError::NotLimited(
+                describe(&subject, Rates::default()).subject(),
+            ));
         }
-        let unsaved = limiter.change(subject.clone(), &changes).err().map(|it| it.to_string());
+        let unsaved = limiter
+            .change(subject.clone(), &changes)
+            .err()
+            .map(|it| it.to_string());
         let limit = describe(&subject, present().unwrap_or_default());
         tracing::info!("{limit}");
         Ok(ChangedLimit { limit, unsaved })
     }
 
-    fn subject(&self, limited: &Limited) -> Result<Subject, RateLimitError> {
+    fn find_limited(&self, limited: &Limited) -> Result<Subject, RateLimitError> {
         Ok(match limited {
             Limited::User(uid) => Subject::User(*uid),
             Limited::Client(text) => {
                 let address = text.parse().ok().or_else(|| self.address_of(text));
-                Subject::Client(address.ok_or_else(|| RateLimitError::NotAClient(text.clone()))?.to_canonical())
+                Subject::Client(
+                    address
+                        .ok_or_else(|| RateLimitError::NotAClient(text.clone()))?
+                        .to_canonical(),
+                )
             }
             Limited::Export(typed) => Subject::Export(self.export_at(typed)?.into()),
         })
@@ -136,11 +159,23 @@ impl Admin {
         // A limit can be ended after its export has gone.
         let written = PathBuf::from_iter(typed.as_path());
         let as_written = Subject::Export(written.clone().into());
-        if self.service.rate_limiter().limits().iter().any(|it| it.0 == as_written) {
+        if self
+            .service
+            .rate_limiter()
+            .limits()
+            .iter()
+            .any(|it| it.0 == as_written)
+        {
             return Ok(written);
         }
         let path = self.filter(typed)?.path().to_owned();
-        match self.backend().exports.served().iter().any(|it| it.spec.path == path) {
+        match self
+            .backend()
+            .exports
+            .served()
+            .iter()
+            .any(|it| it.spec.path == path)
+        {
             true => Ok(path),
             false => Err(RateLimitError::NotAnExport(show_path(&path))),
         }
@@ -149,16 +184,30 @@ impl Admin {
 
 fn describe(subject: &Subject, rates: Rates) -> RateLimit {
     match subject {
-        Subject::User(uid) => RateLimit { uid: Some(*uid), ..RateLimit::new("user", rates) },
-        Subject::Client(address) => RateLimit { address: Some(*address), ..RateLimit::new("client", rates) },
-        Subject::Export(path) => RateLimit { export: Some(show_path(path.as_ref())), ..RateLimit::new("export", rates) },
+        Subject::User(uid) => RateLimit {
+            uid: Some(*uid),
+            ..RateLimit::new("user", rates)
+        },
+        Subject::Client(address) => RateLimit {
+            address: Some(*address),
+            ..RateLimit::new("client", rates)
+        },
+        Subject::Export(path) => RateLimit {
+            export: Some(show_path(path.as_ref())),
+            ..RateLimit::new("export", rates)
+        },
     }
 }
 
 impl RateLimit {
     fn new(by: &str, rates: Rates) -> Self {
         let [bytes_per_second, operations_per_second] = rates.map(|it| it.map(Rate::per_second));
-        Self { by: by.into(), bytes_per_second, operations_per_second, ..Self::default() }
+        Self {
+            by: by.into(),
+            bytes_per_second,
+            operations_per_second,
+            ..Self::default()
+        }
     }
 
     /// Such as `user 1000`, or `each client`.
@@ -174,7 +223,10 @@ impl RateLimit {
     /// The bytes and the operations a second.
     pub fn rates(&self) -> [Option<Rate>; 2] {
         let rate = |unit, number: Option<u64>| Rate::new(unit, number?).ok();
-        [rate(Unit::Bytes, self.bytes_per_second), rate(Unit::Operations, self.operations_per_second)]
+        [
+            rate(Unit::Bytes, self.bytes_per_second),
+            rate(Unit::Operations, self.operations_per_second),
+        ]
     }
 }
 
@@ -185,7 +237,10 @@ impl std::fmt::Display for RateLimit {
             [None, None] => write!(f, "no longer limited"),
             [Some(bytes), None] => write!(f, "limited to {bytes} bytes a second"),
             [None, Some(operations)] => write!(f, "limited to {operations} operations a second"),
-            [Some(bytes), Some(operations)] => write!(f, "limited to {bytes} bytes and {operations} operations a second"),
+            [Some(bytes), Some(operations)] => write!(
+                f,
+                "limited to {bytes} bytes and {operations} operations a second"
+            ),
         }
     }
 }

@@ -147,7 +147,9 @@ impl RateLimiter {
             self.backend.state.delegations(),
             convert::file_key(charge.file.key()),
         );
-        charge.origin.client
+        charge
+            .origin
+            .client
             .is_some_and(|it| delegations.is_late_to_return(it))
             || (delegations.is_delegated(file) && !delegations.recalled(file).is_empty())
     }

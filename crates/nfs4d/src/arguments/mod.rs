@@ -1,5 +1,6 @@
 //! The command line. The doc comments on its types are the text of `--help` and the manual page.
 
+mod limit;
 mod serve;
 mod top;
 mod values;
@@ -11,6 +12,7 @@ use clap::builder::Resettable;
 use clap::error::ErrorKind;
 use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 
+pub use limit::Limit;
 pub use serve::{Etcd, LogFormat, LogLevel, Serve, port_in_environment};
 pub use top::Top;
 use values::{host_and_port, seconds};
@@ -55,6 +57,10 @@ pub enum Command {
     ///
     /// On a terminal, the keys u, f, e, c and o choose the rows, s changes their order, and q quits.
     Top(Top),
+    /// Limit the bytes or operations a second of a user, a client or an export, or list the limits
+    ///
+    /// A limit takes effect at once, and is kept across restarts.
+    Limit(Limit),
     /// End a client or the wait for it, and free its opens, locks and delegations
     Evict(Evict),
     /// Let go of the files beneath a path, for an unmount or a snapshot, and show who still holds any

@@ -26,9 +26,13 @@ pub fn run(arguments: Limit) -> anyhow::Result<()> {
         bytes: arguments.bytes.unwrap_or(unnamed),
         operations: arguments.operations.unwrap_or(unnamed),
     };
-    let changed: ChangedLimit = client::ask(&arguments.listing.server, &Request::ChangeLimit(change))?;
+    let changed: ChangedLimit =
+        client::ask(&arguments.listing.server, &Request::ChangeLimit(change))?;
     if let Some(cause) = &changed.unsaved {
-        eprintln!("nfs4d: warning: this lasts only until the server stops: {}", WithoutControls(cause));
+        eprintln!(
+            "nfs4d: warning: this lasts only until the server stops: {}",
+            WithoutControls(cause)
+        );
     }
     match arguments.listing.json {
         true => output::print_json(&changed.limit),
@@ -50,10 +54,15 @@ fn list(arguments: &Listing) -> anyhow::Result<()> {
     let rows = limits.iter().map(|limit| {
         let [bytes, operations] = limit.rates().map(columns::or_dash);
         let source = match (&limit.export, &limit.clients) {
-            (Some(export), Some(clients)) => format!("the options of {export} for {}", WithoutControls(clients)),
+            (Some(export), Some(clients)) => {
+                format!("the options of {export} for {}", WithoutControls(clients))
+            }
             _ => "nfs4d limit".into(),
         };
         [limit.subject(), bytes, operations, source]
     });
-    output::print(columns::render(["LIMITED", "BYTES/S", "OPERATIONS/S", "SET BY"], rows))
+    output::print(columns::render(
+        ["LIMITED", "BYTES/S", "OPERATIONS/S", "SET BY"],
+        rows,
+    ))
 }

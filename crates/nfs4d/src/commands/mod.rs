@@ -3,6 +3,7 @@
 mod check;
 mod generate;
 mod holdings;
+mod limit;
 mod listings;
 mod log_level;
 mod manage;
@@ -28,6 +29,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Locks(arguments) => listings::locks(&arguments)?,
         Command::Delegations(arguments) => listings::delegations(&arguments)?,
         Command::Top(arguments) => top::run(&arguments)?,
+        Command::Limit(arguments) => limit::run(arguments)?,
         Command::Evict(arguments) => manage::evict(arguments)?,
         Command::Release(arguments) => return release::run(&arguments),
         Command::Reload(arguments) => return manage::reload(&arguments),

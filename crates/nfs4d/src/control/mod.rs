@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use nfs4_server::admin::TypedPath;
 use nfs4_server::admin::activity::{Query, Selection};
+use nfs4_server::admin::rate_limits::LimitChange;
 use nix::libc::{O_DIRECTORY, O_PATH};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,8 @@ pub enum Request {
     StopWatch(u64),
     Evict(String),
     Release(TypedPath, Duration),
+    Limits,
+    ChangeLimit(LimitChange),
     Reload,
     Handover,
     /// Sets the level, if one is given. The answer is the level.

@@ -115,6 +115,8 @@ impl Instance for RunningServer {
             Request::Release(path, timeout) => {
                 success(admin.release(&admin.filter(&path)?, timeout))
             }
+            Request::Limits => success(admin.rate_limits()),
+            Request::ChangeLimit(change) => success(admin.change_rate_limit(&change)?),
             Request::Reload => success(self.reload()?),
             Request::LogLevel(level) => success(log_level::change(level)),
             Request::Handover => bail!("this server is in no failover group; see `serve --etcd`"),

@@ -3,6 +3,7 @@
 //! They are sent as `name@domain` under Kerberos, and otherwise as decimal numbers. Both forms are
 //! always understood.
 
+use nfs4_export::NOBODY;
 use nfs4_wire::flags::ace_flag::IDENTIFIER_GROUP;
 use nfs4_wire::{Attributes, Fattr, Status, Writer};
 use parking_lot::Mutex;

@@ -11,8 +11,8 @@ mod io;
 mod observe;
 mod rules;
 mod seqid;
-mod warnings;
 mod throttle;
+mod warnings;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;

@@ -52,7 +52,10 @@ impl Compound<'_> {
     fn admit_again(&mut self) -> Outcome {
         let current = self.current()?;
         if self.sender.has_missed_reload() && !current.needs_other_flavor {
-            let mut caller = self.sender.admit(&current.handle).map_err(|it| self.sender.refuse(it))?;
+            let mut caller = self
+                .sender
+                .admit(&current.handle)
+                .map_err(|it| self.sender.refuse(it))?;
             caller.presence = current.caller.presence.clone();
             self.handles.update_current(|it| it.caller = caller);
         }
@@ -126,7 +129,11 @@ impl Compound<'_> {
         };
         let network = self.service.backend.workers().network();
         if is_write && !self.connection.has_room_for_throttled_data() {
-            let (metrics, file, origin) = (Arc::clone(&self.service.metrics), current.handle.clone(), self.origin());
+            let (metrics, file, origin) = (
+                Arc::clone(&self.service.metrics),
+                current.handle.clone(),
+                self.origin(),
+            );
             self.load.delay_reply(network.spawn(async move {
                 metrics.count_throttled(OpCode::WRITE, waiting.await, &file, origin);
             }));
@@ -135,7 +142,10 @@ impl Compound<'_> {
         let _throttled = self.connection.throttle(self.load);
         let waited = network.spawn(waiting).await.map_err(|_| Status::DELAY)?;
         // The client sends the request again. Hanging up must be no way around a limit.
-        require(!self.connection.has_hung_up() || self.connection.is_draining(), Status::DELAY)?;
+        require(
+            !self.connection.has_hung_up() || self.connection.is_draining(),
+            Status::DELAY,
+        )?;
         Ok(waited)
     }
 }

@@ -111,7 +111,8 @@ impl BackgroundCopy {
             let began = clock::nanos();
             wait.await;
             let (target, origin) = (&self.request.target.handle, self.request.origin);
-            self.metrics.count_throttled(OpCode::COPY, clock::nanos() - began, target, origin);
+            self.metrics
+                .count_throttled(OpCode::COPY, clock::nanos() - began, target, origin);
         }
     }
 

@@ -36,7 +36,12 @@ pub(crate) struct Copies {
 }
 
 impl Copies {
-    pub(crate) fn new(backend: Arc<Backend>, metrics: Arc<Metrics>, rate_limiter: Arc<RateLimiter>, limit: usize) -> Self {
+    pub(crate) fn new(
+        backend: Arc<Backend>,
+        metrics: Arc<Metrics>,
+        rate_limiter: Arc<RateLimiter>,
+        limit: usize,
+    ) -> Self {
         let table = (0..limit).map(|_| Mutex::default()).collect();
         Self {
             table,
@@ -84,7 +89,8 @@ impl Copies {
         self.backend.workers().network().spawn(async move {
             let (backend, metrics) = (Arc::clone(&copies.backend), Arc::clone(&copies.metrics));
             let limiter = Arc::clone(&copies.rate_limiter);
-            let copy = BackgroundCopy::new(backend, metrics, limiter, Arc::clone(&offload), request);
+            let copy =
+                BackgroundCopy::new(backend, metrics, limiter, Arc::clone(&offload), request);
             Arc::new(copy).run(transfer).await;
             copies.forget(&offload);
         });

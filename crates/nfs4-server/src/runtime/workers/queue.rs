@@ -111,7 +111,10 @@ impl Queue for PerCoreQueues {
         if let Some(queue) = &self.replacement {
             return queue.is_empty();
         }
-        self.queues.iter().chain(&self.of_light_users).all(|queue| queue.is_empty())
+        self.queues
+            .iter()
+            .chain(&self.of_light_users)
+            .all(|queue| queue.is_empty())
     }
 
     fn shard() -> usize {

@@ -31,7 +31,9 @@ pub struct Job {
 
 impl Job {
     pub(super) fn is_of_light_user(&self) -> bool {
-        self.quota.as_ref().is_some_and(|it| it.admitted() <= LIGHT_USERS_JOBS)
+        self.quota
+            .as_ref()
+            .is_some_and(|it| it.admitted() <= LIGHT_USERS_JOBS)
     }
 
     pub(super) fn run(self) {
