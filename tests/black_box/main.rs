@@ -1,6 +1,7 @@
 //! Tests that see the server as its clients and its administrator do. There is a folder for each subject.
 
 mod administration;
+mod audit;
 mod clients;
 mod durability;
 mod exports;

@@ -7,6 +7,7 @@ mod first_run;
 mod limits;
 mod listening;
 mod listings;
+mod log;
 mod monitoring;
 mod problems;
 mod release;

@@ -6,6 +6,7 @@ mod faults;
 mod formats;
 mod group;
 mod handover;
+mod logs;
 mod machine;
 mod move_state;
 mod network;

@@ -80,6 +80,23 @@ async fn a_principal_is_its_local_user_or_anonymous() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn the_audit_log_names_the_principal() -> Result<()> {
+    let (realm, log) = (Realm::start(), crate::audit::AuditFile::new());
+    let server = log.flag(realm.setup().options("sec=krb5:sys")).start();
+    let tunnel = tunnel(&realm, server.address(), "daemon", "krb5");
+    let client = connect(&tunnel, 1).await?;
+    client.mkdir(&client.root().await?, "made", 0o700).await?;
+    let line = &log.lines(&server).await?[0];
+    let principal = line["principal"].as_str().unwrap();
+    assert!(
+        principal.starts_with("daemon@") && line["uid"] == 1,
+        "{line}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn each_flavour_has_its_terms_and_secinfo_lists_them() -> Result<()> {
     let realm = Realm::start();
     let server = realm

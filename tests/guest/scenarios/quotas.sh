@@ -23,6 +23,7 @@ scenario() {
 
   local fill=(dd if=/dev/zero bs=1M conv=fsync status=none)
   expect_error 'Disk quota exceeded' as_user 1000 "${fill[@]}" of="$mnt/written" count=1
+  [[ $NFS_SERVER != nfs4d ]] || wait_until 30 grep -qF "(uid 1000, $exported/written): disk quota exceeded" "$server_log"
   expect_error 'Disk quota exceeded' as_user 1000 fallocate -l 1M "$mnt/allocated"
 
   # This would fit if it could use the reserved half.

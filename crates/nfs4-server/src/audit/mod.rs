@@ -129,11 +129,7 @@ impl AuditLog {
     pub(crate) fn reopen(&self) -> Result<(), AuditError> {
         let (answer, answers) = mpsc::channel();
         let _ = self.requests.send(Request::Reopen(answer));
-        let hangs = |_| {
-            Err(io::Error::other(
-                "its disk does not answer; that will follow",
-            ))
-        };
+        let hangs = |_| Err(io::Error::other("its disk does not answer yet"));
         let outcome = answers.recv_timeout(TIMEOUT).unwrap_or_else(hangs);
         outcome.map_err(|cause| self.settings.error(cause))
     }

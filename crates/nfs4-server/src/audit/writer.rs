@@ -58,7 +58,8 @@ impl Writer {
                 if matches!(request, Ok(Request::Wake)) {
                     continue;
                 }
-                let is_written = task.step(|| writer.write_all());
+                let mut is_written = false;
+                task.restartable_step(|| is_written = writer.write_all());
                 match request {
                     Ok(Request::Reopen(answer)) => _ = answer.send(task.step(|| writer.reopen())),
                     Ok(Request::Flush(answer)) => _ = answer.send(is_written),

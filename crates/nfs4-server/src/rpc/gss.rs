@@ -110,7 +110,8 @@ impl<P: Program> Endpoint<P> {
         match context.note_sequence(credential.sequence) {
             Seen::Never => {}
             Seen::Before => {
-                limited!(warn, "dropped a replayed call from {peer}");
+                let user = Escaped(context.principal.as_bytes());
+                limited!(warn, "dropped a replayed call from {peer} ({user})");
                 return Checked::Answered(Ok(None));
             }
             // The call may not be a replay, and a client waits for ever for a dropped call.
@@ -135,7 +136,11 @@ impl<P: Program> Endpoint<P> {
                 Checked::Data(sender)
             }
             Err(cause) => {
-                limited!(warn, "refused an altered call from {peer}: {cause}");
+                let user = Escaped(sender.context.principal.as_bytes());
+                limited!(
+                    warn,
+                    "refused an altered call from {peer} ({user}): {cause}"
+                );
                 Checked::Answered(answer(&garbage(), Some(&sender)))
             }
         }
