@@ -25,18 +25,18 @@ make_sources() {
 }
 
 # Prints the names that the log leaves, each ending in NUL. It fails at a line that does not follow
-# from those before it.
+# from those before it. A JSON module would take seconds to load.
 replay() {
-  perl -MJSON::PP -e '
+  perl -e '
     my ($file, $export) = @ARGV;
     my %names = ($export => 1);
     sub restore {
-      utf8::encode(my $text = shift // "");
+      my $text = (shift // "") =~ s/\\(.)/$1/gr;
       $text =~ s/\\(?:\\|x(..))/defined $1 ? chr hex $1 : "\\"/ger;
     }
     open my $log, "<", $file or die "$file: $!\n";
     while (<$log>) {
-      my $line = decode_json $_;
+      my $line = { /"(\w+)":"((?:[^"\\]|\\.)*)"/g };
       next if $line->{status} ne "OK";
       my ($operation, $path, $to) = ($line->{operation}, map { restore $line->{$_} } qw(path to));
       if ($operation =~ /^(create|link)$/) {
