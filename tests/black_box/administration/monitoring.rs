@@ -132,7 +132,7 @@ async fn the_dashboard_names_only_real_metrics() -> Result<()> {
         "label_values",
         "__rate_interval",
     ];
-    let labels = ["instance", "operation", "status", "le", "export"];
+    let labels = ["instance", "operation", "status", "le", "export", "state"];
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();

@@ -50,6 +50,7 @@ pub struct Admin {
     addresses: Vec<SocketAddr>,
     started: Instant,
     checks: Checks,
+    path_deadlines: paths::Deadlines,
     health_timeout: Duration,
     lookups: PathLookups,
 }
@@ -67,6 +68,7 @@ impl Admin {
             addresses,
             started: Instant::now(),
             checks: Checks::default(),
+            path_deadlines: paths::Deadlines::default(),
             health_timeout: DEFAULT_HEALTH_TIMEOUT,
         }
     }

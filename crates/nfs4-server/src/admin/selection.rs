@@ -39,7 +39,7 @@ impl<'a> Selection<'a> {
     /// Call it for all files before asking about any.
     pub(super) fn add<'h>(&mut self, handles: impl Iterator<Item = &'h Handle>) {
         let new = Vec::from_iter(handles.filter(|it| !self.files.contains_key(&it.key())));
-        let locations = paths::find(self.admin.backend(), new.iter().copied(), TIMEOUT);
+        let locations = paths::find(self.admin, new.iter().copied(), TIMEOUT);
         for handle in &new {
             let location = locations.get(&handle.key());
             let verdict = self.judge(handle, location);

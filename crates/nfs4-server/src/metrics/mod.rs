@@ -6,6 +6,7 @@
 mod busiest;
 mod by_export;
 pub(crate) mod samples;
+pub(crate) mod scope;
 mod tally;
 pub(crate) mod totals;
 

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use thread_local::ThreadLocal;
 
 use super::busiest::Busiest;
+use super::scope::{Extent, Scope};
 use super::{Origin, Tally, Work};
 
 pub(crate) const MAX_WATCHES: usize = 32;
@@ -48,32 +49,36 @@ pub(crate) enum Key {
 }
 
 #[derive(PartialEq, Eq)]
-pub(crate) struct File(pub(crate) Handle);
+pub(crate) struct FileUse {
+    pub(crate) file: Handle,
+    /// The key that it counts for if the file's path is in the scope. `None` if rows are files.
+    pub(crate) by: Option<Key>,
+}
 
-impl Hash for File {
-    /// A handle ends in its MAC, which is a hash already.
+impl Hash for FileUse {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let mac = self.0.as_bytes().last_chunk();
+        // A handle ends in its MAC, which is a hash already.
+        let mac = self.file.as_bytes().last_chunk();
         state.write_u64(mac.copied().map_or(0, u64::from_ne_bytes));
+        self.by.hash(state);
     }
 }
 
-/// What a watch has counted. It has either files or other keys.
+/// What a watch has counted.
 pub(crate) struct Tallies {
+    pub(crate) by: Grouping,
     pub(crate) keys: Vec<(Key, Tally)>,
-    pub(crate) files: Vec<(File, Tally)>,
+    pub(crate) files: Vec<(FileUse, Tally)>,
     /// What there was no room for.
     pub(crate) rest: Tally,
 }
-
-/// The sorted IDs of the exports whose operations count, or `None` if all operations do.
-pub(crate) type Scope = Option<Arc<[u64]>>;
 
 #[derive(Clone)]
 struct Watch {
     id: u64,
     by: Grouping,
-    scope: Scope,
+    /// `None` if all operations count.
+    scope: Option<Arc<Scope>>,
     renewed: Instant,
     /// Only the taking of a sample contends for these locks.
     shards: Arc<ThreadLocal<CachePadded<Mutex<Shard>>>>,
@@ -81,7 +86,7 @@ struct Watch {
 
 struct Shard {
     keys: Busiest<Key>,
-    files: Busiest<File>,
+    files: Busiest<FileUse>,
 }
 
 #[derive(Default)]
@@ -105,13 +110,13 @@ impl Samples {
     }
 
     /// Returns false if there are too many watches.
-    pub(crate) fn start(&self, id: u64, by: Grouping, scope: Scope) -> bool {
+    pub(crate) fn start(&self, id: u64, by: Grouping, scope: Option<Scope>) -> bool {
         self.change(|watches| {
             let has_room = watches.len() < MAX_WATCHES;
             watches.extend(has_room.then(|| Watch {
                 id,
                 by,
-                scope,
+                scope: scope.map(Arc::new),
                 renewed: Instant::now(),
                 shards: Arc::default(),
             }));
@@ -119,26 +124,38 @@ impl Samples {
         })
     }
 
+    pub(crate) fn scope(&self, id: u64) -> Option<Arc<Scope>> {
+        let watches = self.watches.load();
+        watches.iter().find(|it| it.id == id)?.scope.clone()
+    }
+
     /// Keeps a watch going, in a scope that may have changed. Returns false if it has ended.
-    pub(crate) fn renew(&self, id: u64, scope: Scope) -> bool {
+    pub(crate) fn renew(&self, id: u64, scope: Option<Scope>) -> bool {
         self.change(|watches| {
-            let watch = watches.iter_mut().find(|it| it.id == id);
-            watch
-                .map(|it| (it.renewed, it.scope) = (Instant::now(), scope))
-                .is_some()
+            let Some(watch) = watches.iter_mut().find(|it| it.id == id) else {
+                return false;
+            };
+            (watch.renewed, watch.scope) = (Instant::now(), scope.map(Arc::new));
+            true
         })
     }
 
     /// What a watch has counted since the last call, or `None` if it has ended.
     pub(crate) fn take(&self, id: u64) -> Option<Tallies> {
         let watches = self.watches.load_full();
-        let shards = watches.iter().find(|it| it.id == id)?.shards.iter();
+        let watch = watches.iter().find(|it| it.id == id)?;
+        let (by, shards) = (watch.by, watch.shards.iter());
         let take = |shard: &mut Shard| (shard.keys.take(), shard.files.take());
         let (keys, files): (Vec<_>, Vec<_>) = shards.map(|it| take(&mut it.lock())).unzip();
         let (keys, mut rest) = Busiest::sum(keys.into_iter());
         let (files, other_files) = Busiest::sum(files.into_iter());
         rest += other_files;
-        Some(Tallies { keys, files, rest })
+        Some(Tallies {
+            by,
+            keys,
+            files,
+            rest,
+        })
     }
 
     pub(crate) fn stop(&self, id: u64) {
@@ -162,42 +179,32 @@ impl Samples {
 }
 
 impl Watch {
-    fn count(
-        &self,
-        work: &Work<'_>,
-        Origin {
-            address,
-            client,
-            uid,
-        }: Origin,
-    ) {
-        let is_in = |scope: &[u64]| {
-            work.export()
-                .is_some_and(|it| scope.binary_search(&it).is_ok())
+    /// Returns `None` if the work is none of its concern.
+    fn count(&self, work: &Work<'_>, origin: Origin) -> Option<()> {
+        let extent = match &self.scope {
+            Some(scope) => scope.extent_of(work.export()?)?,
+            None => Extent::Whole,
         };
-        if !self.scope.as_deref().is_none_or(is_in) {
-            return;
-        }
-        let shard = || self.shards.get_or(Shard::new).lock();
-        if self.by == Grouping::Operation {
-            if work.tally.count != 0 {
-                let key = Key::Operation(address, client, work.opcode);
-                shard().keys.add(key, work.tally);
-            }
-            return;
-        }
-        let Some(tally) = work.without_framing() else {
-            return;
+        let tally = match self.by {
+            Grouping::Operation => Some(work.tally).filter(|it| it.count != 0)?,
+            _ => work.without_framing()?,
         };
-        match (self.by, work.file) {
-            (Grouping::User, _) => shard().keys.add(Key::User(uid), tally),
-            (Grouping::Client, _) => shard().keys.add(Key::Client(address, client), tally),
-            (Grouping::Export, Some(file)) => {
-                shard().keys.add(Key::Export(file.export_id()), tally)
+        let key = match self.by {
+            Grouping::Operation => Some(Key::Operation(origin.address, origin.client, work.opcode)),
+            Grouping::User => Some(Key::User(origin.uid)),
+            Grouping::Client => Some(Key::Client(origin.address, origin.client)),
+            Grouping::Export => Some(Key::Export(work.export()?)),
+            Grouping::File => None,
+        };
+        let mut shard = self.shards.get_or(Shard::new).lock();
+        match (key, extent) {
+            (Some(key), Extent::Whole) => shard.keys.add(key, tally),
+            (by, _) => {
+                let file = work.file?.clone();
+                shard.files.add(FileUse { file, by }, tally);
             }
-            (Grouping::File, Some(file)) => shard().files.add(File(file.clone()), tally),
-            _ => {}
         }
+        Some(())
     }
 }
 

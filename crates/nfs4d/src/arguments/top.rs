@@ -1,5 +1,6 @@
 //! The arguments of `nfs4d top`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -28,6 +29,9 @@ const ORDERS: &[(&str, Order)] = &[
 
 #[derive(Args)]
 pub struct Top {
+    /// Only the operations on this file, or on this directory and the files beneath it
+    pub path: Option<PathBuf>,
+
     #[command(flatten)]
     pub listing: Listing,
 

@@ -38,8 +38,8 @@ pub enum Request {
     Beneath(TypedPath, Box<Request>),
     /// Answered with the ID of a watch for `top`, which the next three name.
     StartWatch(Query),
-    RenewWatch(u64, Query),
-    Activity(u64, Query, Selection),
+    RenewWatch(u64),
+    Activity(u64, Selection),
     StopWatch(u64),
     Evict(String),
     Release(TypedPath, Duration),

@@ -105,8 +105,8 @@ impl Instance for RunningServer {
             }
             Request::Beneath(path, listing) => self.list(&listing, Some(&admin.filter(&path)?)),
             Request::StartWatch(query) => success(admin.start_watch(&query)?),
-            Request::RenewWatch(id, query) => success(admin.renew_watch(id, &query)?),
-            Request::Activity(id, query, rows) => success(admin.activity(id, &query, rows)?),
+            Request::RenewWatch(id) => success(admin.renew_watch(id)),
+            Request::Activity(id, rows) => success(admin.activity(id, rows)),
             Request::StopWatch(id) => {
                 admin.stop_watch(id);
                 success(())

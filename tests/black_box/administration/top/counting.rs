@@ -1,14 +1,20 @@
 //! The rows of `top --json` and of its table. No operation is lost between samples, so sums are exact.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
 
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
-use nfs4_tests::{Fixture, Setup, ask, eventually, in_every_minor};
+use nfs4_tests::{
+    Fixture, Setup, Storage, StorageKind, TIMEOUT, ask, descriptors_under, eventually,
+    in_every_minor, serve, sized, walk,
+};
 use nfs4_wire::rpc::Credential;
 use nfs4_wire::{
     CopyArgs, CopyRequirements, FileHandle, Op, ReadPlusArgs, Stability, StateId, Status, attr,
 };
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::{Top, rows, shown};
@@ -288,17 +294,127 @@ async fn names_are_escaped_and_a_removed_file_keeps_its_row() -> Result<()> {
     .await
 }
 
+#[tokio::test]
+async fn a_path_leaves_only_the_operations_beneath_it() -> Result<()> {
+    let table = "$/a 127.0.0.1(insecure,no_root_squash)\n$/b 127.0.0.1(insecure,no_root_squash)";
+    let server = serve(&["a/in/deep", "a/inn", "b"], table);
+    let client = server.client(1).await;
+    let mut uses = Vec::new();
+    for (uid, path) in [
+        (1, "a/in"),
+        (1, "a/in/deep"),
+        (2, "a/in/deep"),
+        (3, "a/inn"),
+        (4, "b"),
+    ] {
+        uses.push((
+            client.as_user(uid, uid),
+            walk(&server, &client, path).await?,
+        ));
+    }
+    let top = |by, path| Top::start(&server, &["--by", by, &shown(&server, path)]);
+    let (users, files, exports) = (
+        top("user", "a/in"),
+        top("file", "a/in"),
+        top("export", "a/in"),
+    );
+    let of_export = top("user", "b");
+    for (user, file) in uses {
+        user.getattr(&file, &[attr::SIZE]).await?;
+    }
+    let times = |count| [count, 0, 0, 0];
+    let [export, outer, inner] = ["a", "a/in", "a/in/deep"].map(|it| shown(&server, it));
+    users.assert_sums("uid", &[("1", times(2)), ("2", times(1))]);
+    files.assert_sums("path", &[(&outer, times(1)), (&inner, times(2))]);
+    exports.assert_sums("export", &[(&export, times(3))]);
+    of_export.assert_sums("uid", &[("4", times(1))]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_busy_file_stands_out_among_many_and_the_rest_adds_up() -> Result<()> {
+    let files = sized(5000, 200_000);
+    let Fixture {
+        server,
+        client,
+        root,
+        file,
+        ..
+    } = Fixture::new(0).await?;
+    (0..files).for_each(|number| server.write_file(number.to_string(), ""));
+    let top = Top::start(
+        &server,
+        &["--by", "file", "--rows", "2", "--interval", "0.5"],
+    );
+    let look = || op::getattr(&[attr::SIZE]);
+    for first in (0..files).step_by(4) {
+        let touch = |number: u64| [put_fh(&root), op::lookup(number.to_string()), look()];
+        let mut ops = Vec::from_iter((first..first + 4).flat_map(touch));
+        ops.extend([put_fh(&file), look(), look()]);
+        client.run(ops).await?;
+    }
+    let (mut busy, mut all, started) = (0, 0, Instant::now());
+    while all < 2 * files + files / 2 && started.elapsed() < TIMEOUT {
+        let sample = top.next();
+        for row in rows(&sample).iter().chain([&sample["rest"]]) {
+            let count = row["count"].as_u64().unwrap();
+            all += count;
+            busy += count * u64::from(row["path"] == shown(&server, "file"));
+        }
+    }
+    assert_eq!(all, 2 * files + files / 2);
+    // A sample that holds only a part of one request may rank it lower.
+    assert!((files * 49 / 100..=files / 2).contains(&busy), "{busy}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_hung_disk_does_not_stop_the_samples() -> Result<()> {
+    let storage = Storage::with(
+        StorageKind::Bindfs,
+        "attr_timeout=0,entry_timeout=0",
+        |top| {
+            std::fs::write(top.join("file"), "").unwrap();
+        },
+    );
+    let server = Setup::existing(storage.path()).start();
+    let client = server.client(1).await;
+    let file = client.lookup_path("file").await?;
+    let top = Top::start(&server, &["--by", "file"]);
+    let pid = Pid::from_raw(top.process.0.id() as i32);
+    // The sample is held back until the file is closed, so that its path must come from the disk.
+    eventually("a row without a path", async || {
+        kill(pid, Signal::SIGSTOP).unwrap();
+        client.getattr(&file, &[attr::SIZE]).await?;
+        let is_closed = async || Ok(descriptors_under(&server, &server.path("file")).is_empty());
+        eventually("the file's closing", is_closed).await?;
+        let _paused = storage.pause();
+        top.samples.try_iter().for_each(drop);
+        kill(pid, Signal::SIGCONT).unwrap();
+        let samples = [(); 3].map(|()| top.next());
+        Ok(samples
+            .iter()
+            .flat_map(rows)
+            .any(|row| row["path"].is_null()))
+    })
+    .await
+}
+
 #[test]
 fn a_bad_argument_gets_one_line() {
     let server = Setup::default().start();
+    let absent = shown(&server, "absent");
     for arguments in [
         &["--by", "group"][..],
         &["--rows", "0"],
         &["--sort", "read"],
+        &[&absent],
+        &["/proc"],
     ] {
         let (code, output, errors) = ask(&server, &[&["top"], arguments].concat());
         assert!(
-            code == 2 && output.is_empty() && errors.lines().count() == 1,
+            code != 0 && output.is_empty() && errors.lines().count() == 1,
             "{errors}"
         );
     }

@@ -17,15 +17,18 @@ const FIGURES: [&str; 4] = ["count", "errors", "bytes_read", "bytes_written"];
 /// A running `top --json`.
 struct Top {
     samples: mpsc::Receiver<Value>,
-    _process: Process,
+    process: Process,
 }
 
 impl Top {
     /// Returns once the server is counting.
     fn start(server: &Server, arguments: &[&str]) -> Self {
         let mut command = nfs4d();
-        command.args(["top", "--json", "--interval", "0.05", "--state-dir"]);
+        command.args(["top", "--json", "--state-dir"]);
         command.arg(&server.setup.state_dir).args(arguments);
+        if !arguments.contains(&"--interval") {
+            command.args(["--interval", "0.05"]);
+        }
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let (sender, samples) = mpsc::channel();
@@ -33,10 +36,7 @@ impl Top {
             let mut samples = lines.map_while(|line| serde_json::from_str(&line.ok()?).ok());
             samples.try_for_each(|sample| sender.send(sample))
         });
-        let top = Self {
-            samples,
-            _process: process,
-        };
+        let top = Self { samples, process };
         top.next();
         top
     }

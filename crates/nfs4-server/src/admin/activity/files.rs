@@ -1,63 +1,81 @@
-//! Naming the busiest files.
+//! Finding the paths of a sample's files, to filter them and to name them.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use nfs4_export::{Handle, InodeKey};
+use nfs4_export::{FileLocation, Handle, InodeKey};
 
-use super::{Query, Subject};
-use crate::admin::{Admin, show_path};
-use crate::runtime::workers::Task;
+use crate::admin::{Admin, paths, report, show_path};
+use crate::metrics::Tally;
+use crate::metrics::samples::{FileUse, Tallies};
+use crate::metrics::scope::{Extent, Scope};
 
+/// For all the paths of a sample.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// How many of a sample's files are held against a path filter.
+const MAX_FILTERED: usize = 4096;
 
-impl Admin {
-    /// The subjects of the first of `files`, with `None` for those that get no row.
-    pub(super) fn file_subjects(
-        &self,
-        files: &[&Handle],
-        _query: &Query,
-        rows: usize,
-    ) -> Vec<Option<Subject>> {
-        let files = &files[..rows.min(files.len())];
-        let paths = self.paths_by(Instant::now() + TIMEOUT, files);
-        let subject = |file: &&Handle| {
-            Some(Subject::File {
-                path: paths.get(&file.key()).map(|it| show_path(it)),
-                inode: file.key().inode,
-                export: self.export_path(file.export_id())?,
-            })
-        };
-        files.iter().map(subject).collect()
+pub(super) struct Locations<'a> {
+    admin: &'a Admin,
+    deadline: Instant,
+    found: HashMap<InodeKey, Option<FileLocation>>,
+}
+
+impl<'a> Locations<'a> {
+    pub(super) fn new(admin: &'a Admin) -> Self {
+        Self {
+            admin,
+            deadline: Instant::now() + TIMEOUT,
+            found: HashMap::new(),
+        }
     }
 
-    fn paths_by(&self, deadline: Instant, files: &[&Handle]) -> HashMap<InodeKey, PathBuf> {
-        let mut by_file_system: HashMap<usize, Vec<Handle>> = HashMap::new();
-        for &file in files {
-            by_file_system
-                .entry(file.file_system_index())
-                .or_default()
-                .push(file.clone());
+    pub(super) fn find<'h>(&mut self, handles: impl Iterator<Item = &'h Handle>) {
+        let new = handles.filter(|it| !self.found.contains_key(&it.key()));
+        let timeout = self.deadline.saturating_duration_since(Instant::now());
+        let found = paths::find(self.admin, new, timeout);
+        self.found.extend(found);
+    }
+
+    fn get(&self, file: &Handle) -> Option<&FileLocation> {
+        self.found.get(&file.key())?.as_ref()
+    }
+
+    pub(super) fn describe(&self, file: &Handle) -> report::File {
+        let location = self.get(file);
+        report::File {
+            path: location.map(|it| show_path(&it.path)),
+            inode: file.key().inode,
+            removed: location.is_some_and(|it| it.is_removed),
         }
-        let (report, reports) = mpsc::channel();
-        for (file_system, files) in by_file_system {
-            let report = report.clone();
-            Task::start(Arc::clone(self.backend()), |task| async move {
-                let may_wait = task.control().move_to(file_system).await;
-                for file in files {
-                    let path = task.owner.exports.path_of(&file, may_wait);
-                    if report.send((file.key(), path)).is_err() {
-                        return;
-                    }
+    }
+
+    /// Drops the files outside the scope, and adds the others to the keys that they were used by.
+    /// What may or may not be inside goes to the rest.
+    pub(super) fn filter(&mut self, tallies: &mut Tallies, scope: &Scope) {
+        let is_undecided = |(it, _): &mut (FileUse, Tally)| {
+            scope.extent_of(it.file.export_id()) != Some(Extent::Whole)
+        };
+        let mut undecided = Vec::from_iter(tallies.files.extract_if(.., is_undecided));
+        undecided.sort_by_key(|(_, tally)| Reverse(tally.load()));
+        self.find(undecided.iter().take(MAX_FILTERED).map(|(it, _)| &it.file));
+        for (used, tally) in undecided {
+            match self.get(&used.file) {
+                Some(location) if scope.paths.contains(&location.path) => {
+                    tallies.files.push((used, tally));
                 }
-            });
+                Some(_) => {}
+                None => tallies.rest += tally,
+            }
         }
-        drop(report);
-        let left = || deadline.saturating_duration_since(Instant::now());
-        std::iter::from_fn(|| reports.recv_timeout(left()).ok())
-            .filter_map(|(key, path)| Some((key, path.ok()?)))
-            .collect()
+        let mut keys = BTreeMap::from_iter(tallies.keys.drain(..));
+        tallies.files.retain(|(used, tally)| {
+            if let Some(key) = used.by {
+                *keys.entry(key).or_default() += *tally;
+            }
+            used.by.is_none()
+        });
+        tallies.keys.extend(keys);
     }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::admin::report::File;
 use crate::metrics::Tally;
 
 /// What clients did during a period.
@@ -39,9 +40,8 @@ pub enum Subject {
         client: Option<String>,
     },
     File {
-        /// Unknown if the file is gone, or was not found in time.
-        path: Option<String>,
-        inode: u64,
+        #[serde(flatten)]
+        file: File,
         export: String,
     },
     Export {

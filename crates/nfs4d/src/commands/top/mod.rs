@@ -12,6 +12,7 @@ mod watch;
 
 use std::thread;
 
+use nfs4_server::admin::TypedPath;
 use nfs4_server::admin::activity::{Grouping, Query, Selection};
 
 use crate::arguments::Top;
@@ -24,6 +25,7 @@ const DEFAULT_ROWS: usize = 100;
 pub fn run(arguments: &Top) -> anyhow::Result<()> {
     let query = Query {
         by: arguments.by.unwrap_or(Grouping::Operation),
+        path: arguments.path.as_deref().map(TypedPath::new).transpose()?,
     };
     let server = arguments.listing.server.clone();
     let watch = Watch::start(server, query, arguments.interval)?;

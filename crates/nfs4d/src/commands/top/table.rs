@@ -96,10 +96,11 @@ impl Column {
             },
             Subject::User { uid } if self == Self::Uid => or_dash(*uid),
             Subject::User { uid } => or_dash(uid.and_then(|uid| names?.get(&uid))),
-            Subject::File {
-                path: Some(path), ..
-            } => path.clone(),
-            Subject::File { inode, export, .. } => format!("(inode {inode} in {export})"),
+            Subject::File { file, export } => match &file.path {
+                Some(path) if file.removed => format!("{path} (deleted)"),
+                Some(path) => path.clone(),
+                None => format!("(inode {} in {export})", file.inode),
+            },
             Subject::Export { export } => export.clone(),
         }
     }

@@ -70,14 +70,13 @@ impl Watch {
         if self.due.elapsed() > MAX_LATENESS {
             self.skip_past_intervals();
         }
-        let query = self.query.clone();
         if Instant::now() < self.due {
-            if !self.ask::<bool>(|id| Request::RenewWatch(id, query))? {
+            if !self.ask::<bool>(Request::RenewWatch)? {
                 self.regroup(self.query.by)?;
             }
             return Ok(None);
         }
-        let Some(activity) = self.ask(|id| Request::Activity(id, query, selection))? else {
+        let Some(activity) = self.ask(|id| Request::Activity(id, selection))? else {
             // The server has restarted, or this program was stopped for long.
             self.regroup(self.query.by)?;
             return Ok(None);
