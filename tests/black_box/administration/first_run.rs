@@ -28,7 +28,7 @@ fn roots_directory(setup: Setup) -> Setup {
 async fn root_is_told_a_command_that_lets_it_write() -> Result<()> {
     let mut server = roots_directory(Setup::privileged()).start();
     assert!(!server.banner().contains(ADVICE));
-    server.chmod("", 0o755);
+    server.chmod("", 0o775);
     server.restart();
     let (banner, refused) = (
         server.banner(),

@@ -123,9 +123,13 @@ fn for_check(flag: Arg) -> Arg {
 #[derive(Args)]
 #[command(mut_arg("etcd", |etcd| etcd.required(true)), mut_args = serve::with_variable)]
 pub struct MoveState {
-    /// The server's state directory [default: that of port 2049]
+    /// The server's state directory [default: that of --port]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+
+    /// The port that its default state directory is named after [default: 2049]
+    #[arg(long, value_name = "PORT")]
+    pub port: Option<u16>,
 
     #[command(flatten)]
     pub etcd: Etcd,
@@ -144,7 +148,7 @@ pub struct Probe {
 
 #[derive(Args, Clone)]
 pub struct WhichServer {
-    /// The running server's state directory [default: that of port 2049]
+    /// The running server's state directory [default: that of --port]
     #[arg(long, value_name = "DIR", env = "NFS4D_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 

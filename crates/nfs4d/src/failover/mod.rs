@@ -17,7 +17,8 @@ pub use supervise::supervise;
 /// `nfs4d move-state`.
 pub fn move_state(arguments: &MoveState) -> anyhow::Result<()> {
     let group = settings::group(&arguments.etcd)?;
-    let path = state_dir::resolve(arguments.state_dir.as_deref(), NFS_PORT)?;
+    let port = arguments.port.unwrap_or(NFS_PORT);
+    let path = state_dir::resolve(arguments.state_dir.as_deref(), port)?;
     let moving = MemberDirectory::move_state(&path, &group, settings::host()?);
     let (path, name) = (path.display(), group.name());
     output::print(match nfs4_failover::runtime()?.block_on(moving)? {

@@ -7,17 +7,24 @@ use std::os::unix::fs::MetadataExt;
 
 use nfs4_export::policy::{ExportSpec, Squash};
 use nix::unistd::{Uid, User};
+use rustix::fs::getxattr;
 
 use crate::arguments::Serve;
 
-/// Empty unless the directory is root's alone, and the options leave root squashed by default.
+/// Empty unless the directory is root's alone, and the options squash root.
 pub fn for_directory(arguments: &Serve, exports: &[ExportSpec]) -> String {
     let (Some(_), [export]) = (&arguments.dir, exports) else {
         return String::new();
     };
     let is_roots_alone = export.path.metadata().is_ok_and(|it| {
         // With an ACL, the group's bits are its mask.
-        it.uid() == 0 && it.mode() & 0o022 == 0
+        let has_acl = getxattr(&export.path, "system.posix_acl_access", &mut [0_u8; 0][..]).is_ok();
+        let others_bits = if it.gid() == 0 && !has_acl {
+            0o002
+        } else {
+            0o022
+        };
+        it.uid() == 0 && it.mode() & others_bits == 0
     });
     let squashes_root = export.rules.iter().all(|rule| {
         let options = &rule.options;

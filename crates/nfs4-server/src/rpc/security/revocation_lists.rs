@@ -48,7 +48,7 @@ pub(super) fn parse(
         }
         // No handshake would notice, since a chain ends at the first authority that is trusted.
         let entry = list_from(fields.issuer).map(|list| list.find_serial(fields.serial));
-        if matches!(entry, Some(Ok(Some(_)))) {
+        if fields.issuer != fields.subject && matches!(entry, Some(Ok(Some(_)))) {
             return Err(format!(
                 "it revokes the authority {name}; remove that from --tls-ca, and its list from here"
             ));
