@@ -1,9 +1,9 @@
 //! Naming the client to evict.
 
 use nfs4_client::{Client, ClientOptions, Result};
-use nfs4_tests::{Server, ask, listing};
+use nfs4_tests::{Server, ask};
 
-use super::{column, id};
+use super::id;
 
 async fn connect(server: &Server, names: &[&'static str]) -> Result<Vec<Client>> {
     let mut clients = Vec::new();
@@ -58,6 +58,8 @@ async fn what_fits_several_or_none_evicts_nobody() -> Result<()> {
         let (code, _, errors) = ask(&server, &["evict", wanted]);
         assert!(code == 1 && errors.contains(phrase), "{errors}");
     }
-    assert_eq!(column(&listing(&server, "clients"), "name"), names);
+    for client in clients {
+        client.renew().await?;
+    }
     Ok(())
 }

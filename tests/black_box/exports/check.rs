@@ -66,6 +66,15 @@ fn the_file_is_an_argument_a_flag_or_a_variable() {
 }
 
 #[test]
+fn an_empty_file_passes_with_a_warning() {
+    let warning = "nfs4d: warning: exports: it names no export\n".into();
+    assert_eq!(
+        check(&home_with("# none"), &["exports"]),
+        (0, String::new(), warning)
+    );
+}
+
+#[test]
 fn every_bad_line_is_listed_once() {
     let home = home_with(
         "$ 10.0.0.1(rww)\n\

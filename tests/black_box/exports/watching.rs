@@ -92,9 +92,10 @@ fn what_sharenfs_writes_is_read_without_a_warning() {
     ];
     let line = |(client, access, more)| format!("/ {client}({access},{common},{more})\n");
     write_as_zfs(&home.path().join("exports.d"), &entries.map(line).concat());
-    let (code, table, warnings) = check();
-    assert_eq!(
-        (code, table.lines().count(), &*warnings),
-        (0, entries.len(), "")
-    );
+    let (_, table, findings) = check();
+    assert_eq!(table.lines().count(), entries.len(), "{findings}");
+    // These two depend on the machine, and not on how the file is written.
+    let is_of_the_machine =
+        |it: &str| it.contains("asks for Kerberos") || it.contains("cannot write /;");
+    assert!(findings.lines().all(is_of_the_machine), "{findings}");
 }

@@ -24,7 +24,7 @@ scenario() {
 
   [[ $(nfs4d locks) == *"127.0.0.1  holds  write  10-14  root  $exported/file" ]] || fail "$(nfs4d locks)"
   [[ $(nfs4d clients) == *"Linux NFSv4.2"* ]] || fail "$(nfs4d clients)"
-  nfs4d evict 127.0.0.1
+  nfs4d evict "$HOSTNAME"
   echo text >"$mnt/other"
   expect_output text cat "$exported/other"
   expect_output '[]' nfs4d locks --json

@@ -171,11 +171,12 @@ impl MountChecks {
 
     fn subjects(&self) -> FxHashMap<u64, Subject> {
         let (table, mounts) = (self.table.snapshot(), self.mounts.now());
-        let filesystems = self.filesystems.live();
-        let in_use = filesystems
-            .iter()
-            .flat_map(|it| [it.directory_mount(), it.latest_mount()]);
-        let in_use = FxHashSet::from_iter(in_use);
+        // The mount table has another device number for a btrfs than its files have.
+        let in_use = self.filesystems.in_use().into_iter();
+        let in_use = in_use.flat_map(|(device, path)| {
+            [Some(device), mounts.containing(&path).map(|it| it.device)]
+        });
+        let in_use = FxHashSet::from_iter(in_use.flatten());
         let is_crossed = |export: &&Export| {
             export.root().is_some() && export.spec.rules.iter().any(|it| it.options.crossmnt)
         };
@@ -192,7 +193,7 @@ impl MountChecks {
             let Some(mount) = mounts.containing(path) else {
                 continue;
             };
-            let is_in_use = in_use.contains(&mount.id);
+            let is_in_use = in_use.contains(&mount.device);
             if is_in_use || !mounts.is_automounted(path) {
                 let subject = subjects.entry(mount.id).or_insert_with(|| Subject {
                     paths: Vec::new(),

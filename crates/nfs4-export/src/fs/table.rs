@@ -75,6 +75,14 @@ impl FilesystemTable {
         known.values().filter_map(|it| it.fs.upgrade()).collect()
     }
 
+    /// The device of each file system in use, and where it was found. Unlike `live` this holds none,
+    /// so its caller never has to close one.
+    pub(crate) fn in_use(&self) -> Vec<(DeviceNumber, PathBuf)> {
+        let known = self.known.lock();
+        let in_use = known.values().filter(|it| it.fs.strong_count() != 0);
+        in_use.map(|it| (it.device, it.path.clone())).collect()
+    }
+
     /// Records for good that some client may change the file system.
     pub(crate) fn note_writers(&self, fs: &Filesystem) {
         fs.note_writers();

@@ -36,6 +36,13 @@ pub fn run(mut arguments: Serve) -> anyhow::Result<ExitCode> {
     report(&file, &refusals, &warnings);
 
     file.exports = config.exports;
+    if file.exports.is_empty() && file.errors.is_empty() {
+        let path = path.to_string_lossy();
+        eprintln!(
+            "nfs4d: warning: {}: it names no export",
+            WithoutControls(&path)
+        );
+    }
     // Without its bad lines, the table would pass for the whole.
     let printed = file
         .errors
