@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
+use nfs4_tests::http::{get, with_metrics};
 use nfs4_tests::{
     Fixture, Setup, Storage, StorageKind, TIMEOUT, ask, descriptors_under, eventually,
     in_every_minor, serve, sized, walk,
@@ -133,6 +134,46 @@ async fn a_principal_counts_as_its_local_user() -> Result<()> {
         client.getattr(&client.root().await?, &[attr::SIZE]).await?;
         top.assert_sums("uid", &[(uid, [1, 0, 0, 0])]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wait_for_a_rate_limit_is_throttled_time_and_not_latency() -> Result<()> {
+    let Fixture {
+        server,
+        client,
+        file,
+        ..
+    } = Fixture::with(with_metrics(Setup::default()), 1).await?;
+    assert_eq!(
+        ask(&server, &["limit", "--user", "5001", "--operations", "5"]).0,
+        0
+    );
+    let (top, user) = (
+        Top::start(&server, &["--by", "user"]),
+        client.as_user(5001, 5001),
+    );
+    let figure = |row: &Value, name| row[name].as_f64().unwrap();
+    let has_mostly_waited = |row: &Value| {
+        figure(row, "throttled_seconds") > figure(row, "mean_seconds") * figure(row, "count")
+    };
+    eventually("a throttled row", async || {
+        user.getattr(&file, &[attr::SIZE]).await?;
+        Ok(top
+            .samples
+            .try_iter()
+            .any(|it| rows(&it).iter().any(has_mostly_waited)))
+    })
+    .await?;
+    let series = format!(
+        "nfs4d_throttled_seconds_total{{export=\"{}\"}} ",
+        shown(&server, "")
+    );
+    let metrics = get(&server, "/metrics").1;
+    let seconds = metrics
+        .lines()
+        .find_map(|it| it.strip_prefix(&series)?.parse().ok());
+    assert!(seconds > Some(0.0), "{metrics}");
     Ok(())
 }
 
