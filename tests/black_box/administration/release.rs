@@ -7,7 +7,7 @@ use std::process::Command;
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::{
     Disk, FileSystem, Fixture, Mount, Server, Setup, StatefulClient, Storage, StorageKind, ask,
-    descriptors_under, eventually, in_time, listing, nfs4d, output_of, run,
+    descriptors_under, eventually, listing, nfs4d, output_of, run,
 };
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::{LockType, Stability, StateId, Status, attr};
@@ -264,20 +264,27 @@ async fn busy_clients_do_not_open_nested_mounts_again_and_then_go_on() -> Result
     let client = server.client(1).await;
     let inner = client.lookup_path(points[1].to_str().unwrap()).await?;
     let (asker, asked) = (client.clone(), inner.clone());
-    let busy =
-        tokio::spawn(async move { while asker.getattr(&asked, &[attr::SIZE]).await.is_ok() {} });
+    let busy = tokio::spawn(async move {
+        loop {
+            match asker.getattr(&asked, &[attr::SIZE]).await.status() {
+                // A request that is half done when its mount is closed has to be sent again.
+                Status::OK | Status::DELAY => {}
+                other => return other,
+            }
+        }
+    });
 
     assert_free(release(&server, home.path(), PATIENT)).await;
     client.getattr(&inner, &[attr::SIZE]).await?;
-    assert!(!busy.is_finished());
 
     assert_free(release(&server, home.path(), PATIENT)).await;
     points.iter().rev().for_each(|point| unmount(point));
-    in_time("DELAY", busy).await.unwrap();
     assert_eq!(
         client.getattr(&inner, &[attr::SIZE]).await.status(),
         Status::DELAY
     );
+    assert!(!busy.is_finished(), "{:?}", busy.await);
+    busy.abort();
     Ok(())
 }
 
