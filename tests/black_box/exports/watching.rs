@@ -72,7 +72,7 @@ fn what_sharenfs_writes_is_read_without_a_warning() {
 
     let common = "no_subtree_check,mountpoint";
     let entries = [
-        ("*", "sec=sys,rw", "crossmnt"),
+        ("*", "sec=sys,rw", "crossmnt,no_root_squash"),
         ("10.0.0.0/24", "sec=sys,rw", "no_root_squash,async,insecure"),
         (
             "fd00::/64",
@@ -81,7 +81,7 @@ fn what_sharenfs_writes_is_read_without_a_warning() {
         ),
         (
             "fd00::1",
-            "sec=krb5:krb5p,rw",
+            "sec=sys:none,ro",
             "all_squash,no_acl,nohide,no_wdelay",
         ),
         (

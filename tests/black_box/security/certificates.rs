@@ -34,8 +34,8 @@ async fn a_revoked_machine_loses_its_connection_and_gets_no_other() -> Result<()
     // Authorities that are made by hand often share a serial number with a client.
     authority.run_openssl("req -x509 -key ca.key -subj /CN=authority -set_serial 1 -out ca.pem");
     authority.issue("lost", 1);
-    let renumber = "x509 -in lost.pem -CA ca.pem -CAkey ca.key -set_serial 1 -out lost.pem";
-    authority.run_openssl(renumber);
+    let sign = "x509 -req -in request -copy_extensions copy -CA ca.pem -CAkey ca.key";
+    authority.run_openssl(&format!("{sign} -set_serial 1 -out lost.pem"));
     authority.write_revocation_list(&[]);
     let server = serve(&authority);
     let session = authority.path("session");

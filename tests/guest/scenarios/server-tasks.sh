@@ -29,7 +29,8 @@ stop_working() {
 back_up() {
   local block
   mkdir backup
-  for block in 1 2; do
+  # The snapshot comes last, since nothing is delegated for a while after a release.
+  for block in 2 1; do
     # The program holds the file open, with its text in the client's cache under a write delegation.
     as_user "$alice" perl -e '
       open(my $file, ">", shift) or die "open: $!";
