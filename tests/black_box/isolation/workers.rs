@@ -91,13 +91,13 @@ async fn a_user_a_connection_or_an_address_with_many_slow_requests_leaves_worker
     let neighbour = server.client(0).await;
     let root = neighbour.root().await?;
     // Keeps the export open, so that the creates get to its own workers.
-    neighbour.mkdir(&root, "first", 0o755).await?;
+    let shared = neighbour.mkdir(&root, "first", 0o777).await?;
 
     let hog = server.client(0).await;
     let mut pending = send_slow_creates(&hog, 0, 500).await?;
     slow_calls.wait_for_blocked(48).await?;
     let other_user = hog.as_user(1002, 1002);
-    in_time("another user", other_user.mkdir(&root, "beside", 0o755)).await?;
+    in_time("another user", other_user.mkdir(&shared, "beside", 0o755)).await?;
     in_time("another connection", neighbour.mkdir(&root, "near", 0o755)).await?;
 
     let mut options = ClientOptions::minor(0);

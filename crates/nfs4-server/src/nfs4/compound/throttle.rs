@@ -139,7 +139,7 @@ impl Compound<'_> {
             }));
             return Ok(0);
         }
-        let _throttled = self.connection.throttle(self.load);
+        let _throttled = self.connection.throttle(self.load, self.task.user());
         let waited = network.spawn(waiting).await.map_err(|_| Status::DELAY)?;
         // The client sends the request again. Hanging up must be no way around a limit.
         require(

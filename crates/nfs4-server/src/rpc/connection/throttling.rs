@@ -5,7 +5,8 @@ use super::{Connection, RequestLoad};
 
 impl Connection {
     /// Keeps a request from stopping the reader, until the result is dropped.
-    pub(crate) fn throttle(&self, request: &RequestLoad) -> Throttled<'_> {
+    pub(crate) fn throttle(&self, request: &RequestLoad, uid: u32) -> Throttled<'_> {
+        self.slot_users.note_throttled(uid);
         let throttled = self.load.throttle(request);
         self.note_progress();
         throttled

@@ -33,6 +33,13 @@ impl Default for SlotUsers {
     }
 }
 
+impl SlotUsers {
+    /// Its requests hold their slots for long, whether or not they took the last one.
+    pub(super) fn note_throttled(&self, uid: u32) {
+        self.last_uid.store(uid, Relaxed);
+    }
+}
+
 impl Connection {
     /// Called for each request that finds all the slots of CREATE_SESSION in use.
     pub(crate) fn needs_more_slots(&self, uid: u32, request_bytes: usize, now: Time) -> bool {
