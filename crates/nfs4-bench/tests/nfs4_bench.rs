@@ -157,6 +157,17 @@ fn many_exports_are_served_without_an_error() {
 
 #[test]
 #[ignore = "needs root"]
+fn one_user_is_served_beside_each_flood_of_another() {
+    let rows = rows_with_nfs4d("users");
+    assert_eq!(rows.len(), 15);
+    assert!(
+        rows.iter().all(|row| row["p99_ms"].as_f64() > Some(0.0)),
+        "{rows:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
 fn no_neighbour_causes_an_error_or_a_delay() {
     let rows = rows_with_nfs4d("neighbours");
     assert_eq!(rows.len(), 1 + Neighbour::value_variants().len());

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 in_every_minor!(
     a_throttled_user_holds_up_no_other_and_gets_no_error,
     a_throttled_user_keeps_its_lease,
+    a_create_that_waits_loses_its_rights_at_a_reload,
     a_recalled_delegations_writes_are_not_throttled,
 );
 
@@ -169,7 +170,7 @@ async fn a_recalled_delegations_writes_are_not_throttled(minor: u32) -> Result<(
         Status::DELAY
     );
     holder.recall().await;
-    // 4.0 has no slots for these to hold.
+    // A 4.0 request does not name its client.
     match minor {
         0 => assert!(writes.try_join_next().is_none()),
         _ => finish(writes).await?,
@@ -314,6 +315,53 @@ async fn a_reload_changes_the_limits_and_the_rights_of_requests_that_wait() -> R
     Ok(())
 }
 
+/// Sends a request behind a minute's worth of others, under a limit of one operation a second.
+async fn send_late<T: Send + 'static>(
+    fixture: &Fixture,
+    request: impl Future<Output = T> + Send + 'static,
+) -> Result<(JoinSet<Result<()>>, tokio::task::JoinHandle<T>)> {
+    fixture.server.write_file("other", "");
+    let other = fixture.client.lookup(&fixture.root, "other").await?;
+    limit(&fixture.server, &["--user", "0", "--operations", "1"]);
+    let writes = start_writes(&fixture.client, &other, 62, 1).await?;
+    let late = tokio::spawn(request);
+    tokio::task::yield_now().await;
+    fixture.client.connection().null().await?;
+    Ok((writes, late))
+}
+
+async fn a_create_that_waits_loses_its_rights_at_a_reload(minor: u32) -> Result<()> {
+    let line = |access| format!("$ 127.0.0.1(fsid=0,insecure,no_root_squash,{access})\n");
+    let mut fixture = shared_file(Setup::default().exports(&line("rw")), minor).await?;
+    let (client, root) = (fixture.client.clone(), fixture.root.clone());
+    let create = async move { client.create_file(&root, "new", 0o644).await };
+    let (_writes, created) = send_late(&fixture, create).await?;
+    fixture.server.reload(&line("ro"));
+    limit(&fixture.server, &["--user", "0", "--remove"]);
+    assert_eq!(
+        in_time("OPEN", created).await.unwrap().status(),
+        Status::ROFS
+    );
+    assert!(!fixture.exists("new"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_recall_by_a_request_that_has_waited_leaves_the_holder_a_whole_lease() -> Result<()> {
+    let fixture = shared_file(Setup::default().lease(8), 1).await?;
+    let holder = StatefulClient::with_delegation(&fixture.server, 1, Open::read()).await?;
+    let (client, root) = (fixture.client.clone(), fixture.root.clone());
+    let remove = async move { client.remove(&root, "file").await };
+    let (_writes, removed) = send_late(&fixture, remove).await?;
+    fixture.server.wait_for_lease_expiry().await;
+    limit(&fixture.server, &["--user", "0", "--remove"]);
+    holder.recall().await;
+    // The server holds the REMOVE for a moment, and then has a tick.
+    drop(in_time("REMOVE", removed).await);
+    tokio::time::sleep(Duration::from_millis(1100)).await;
+    holder.return_delegation().await
+}
+
 #[tokio::test]
 async fn a_stop_answers_the_requests_that_wait_and_keeps_the_limits() -> Result<()> {
     let mut fixture = shared_file(Setup::default(), 1).await?;
@@ -324,13 +372,13 @@ async fn a_stop_answers_the_requests_that_wait_and_keeps_the_limits() -> Result<
         "From now on user 0 is limited to 16K bytes and 500 operations a second\n"
     );
     let writes = start_writes(&fixture.client, &fixture.file, 4, MIB).await?;
-    let stopping = tokio::task::spawn_blocking(move || {
+    let stopping = std::thread::spawn(move || {
         assert!(fixture.server.stop().success());
         fixture.server.launch().unwrap();
         fixture
     });
     finish(writes).await?;
-    let fixture = stopping.await.unwrap();
+    let fixture = stopping.join().unwrap();
     assert_eq!(
         limit(&fixture.server, &[]),
         "LIMITED  BYTES/S  OPERATIONS/S  SET BY\nuser 0   16K      500           nfs4d limit\n"

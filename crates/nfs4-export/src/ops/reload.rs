@@ -52,6 +52,13 @@ impl Exports {
         Some(Arc::clone(&self.table.snapshot().export(export)?.spec))
     }
 
+    /// Like [`Self::spec_of`], and writes no reference count.
+    pub fn with_spec(&self, export: u64, read: impl FnOnce(&ExportSpec)) {
+        if let Some(export) = self.table.snapshot().export(export) {
+            read(&export.spec);
+        }
+    }
+
     /// The exports that were there when they were last used or examined.
     pub fn served(&self) -> Vec<ServedExport> {
         let describe = |export: &Arc<Export>| {

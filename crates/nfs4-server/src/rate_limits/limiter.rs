@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use nfs4_export::policy::{Rate, Unit};
@@ -16,11 +16,12 @@ const BURSTS_A_SECOND: u64 = 10;
 /// A request that waits takes a burst in so many portions. A late timer then loses nothing, and a
 /// small request need not wait for the whole of a large one.
 const PORTIONS_A_BURST: u64 = 4;
+const LARGEST_PORTION: u64 = 64;
 
 pub(super) struct Limiter {
     counter: DefaultDirectRateLimiter,
     portion: u64,
-    /// While any request waits, no other passes it.
+    /// The requests in `line`. While there are any, no other passes them.
     waiting: AtomicUsize,
     line: Mutex<()>,
     was_used: AtomicBool,
@@ -44,7 +45,7 @@ impl Limiter {
         let quota = Quota::per_second(non_zero(per_second)).allow_burst(non_zero(burst));
         Self {
             counter: RateLimiter::direct(quota),
-            portion: (burst / PORTIONS_A_BURST).max(1),
+            portion: (burst / PORTIONS_A_BURST).clamp(1, LARGEST_PORTION),
             waiting: AtomicUsize::new(0),
             line: Mutex::new(()),
             was_used: AtomicBool::new(true),
@@ -66,24 +67,31 @@ impl Limiter {
 
     /// Waits in line for at most a [portion](Self::portion).
     pub(super) async fn take(&self, counts: u64) {
+        let _waiting = Waiting::new(self);
         let _first_in_line = self.line.lock().await;
         while let Ok(Err(not_yet)) = self.counter.check_n(non_zero(counts)) {
-            let left: Duration = not_yet.wait_time_from(Instant::now());
-            tokio::time::sleep(left).await;
+            tokio::time::sleep(not_yet.wait_time_from(Instant::now())).await;
         }
-    }
-
-    pub(super) fn begin_waiting(&self) {
-        self.waiting.fetch_add(1, SeqCst);
-    }
-
-    pub(super) fn end_waiting(&self) {
-        self.was_used.store(true, Relaxed);
-        self.waiting.fetch_sub(1, SeqCst);
     }
 
     /// Whether it was used since the last call.
     pub(super) fn take_use(&self) -> bool {
         self.was_used.swap(false, Relaxed)
+    }
+}
+
+struct Waiting<'a>(&'a Limiter);
+
+impl<'a> Waiting<'a> {
+    fn new(limiter: &'a Limiter) -> Self {
+        limiter.waiting.fetch_add(1, SeqCst);
+        Self(limiter)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.was_used.store(true, Relaxed);
+        self.0.waiting.fetch_sub(1, SeqCst);
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct LimiterKey {
 }
 
 /// The requests of one user of one client to one export. Only the first that waits is in a limiter's
-/// line, so that users who share a limit get equal parts of it.
+/// line, so that users who share a limit take turns.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Stream {
     pub(super) uid: u32,
@@ -56,14 +56,14 @@ impl Limiters {
         stream: Stream,
         counts: u64,
     ) -> Option<Shortfall> {
-        let limiters = keys.iter().map(|key| self.find_or_add(*key));
-        let limiters = SmallVec::from_iter(limiters.filter(|it| !it.try_take(counts)));
+        let limiters = keys
+            .iter()
+            .filter(|_| counts != 0)
+            .map(|key| self.find_or_add(*key));
+        let limiters = SmallVec::<[_; 3]>::from_iter(limiters.filter(|it| !it.try_take(counts)));
         if limiters.is_empty() {
             return None;
         }
-        limiters
-            .iter()
-            .for_each(|it: &Arc<Limiter>| it.begin_waiting());
         let line = Arc::clone(&self.lines.entry(stream).or_default());
         Some(Shortfall {
             limiters,
@@ -113,12 +113,6 @@ impl Shortfall {
             }
             self.counts -= counts;
         }
-    }
-}
-
-impl Drop for Shortfall {
-    fn drop(&mut self) {
-        self.limiters.iter().for_each(|it| it.end_waiting());
     }
 }
 

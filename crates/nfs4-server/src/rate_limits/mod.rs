@@ -8,8 +8,8 @@ mod limiters;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -33,8 +33,6 @@ pub(crate) struct RateLimiter {
     backend: Arc<Backend>,
     /// All that a request reads while there is no limit.
     has_limits: AtomicBool,
-    /// Raised after each change of the limits.
-    generation: AtomicU64,
     table: ArcSwap<Table>,
     /// Whether an export has a limit among its options. Locked during each change.
     has_options: Mutex<bool>,
@@ -43,14 +41,17 @@ pub(crate) struct RateLimiter {
     limiters: Limiters,
 }
 
-/// What a request is about to use.
-pub(crate) struct Charge {
+/// Who uses what.
+pub(crate) struct Usage {
     pub(crate) origin: Origin,
     pub(crate) peer: Peer,
     pub(crate) file: Handle,
+    /// The export that a copy reads from.
+    pub(crate) source_export: Option<u64>,
     pub(crate) unit: Unit,
-    pub(crate) amount: u64,
 }
+
+type Keys = SmallVec<[LimiterKey; 6]>;
 
 impl RateLimiter {
     /// Reads the limits that were set in an earlier run.
@@ -59,7 +60,6 @@ impl RateLimiter {
             table: ArcSwap::from_pointee(load(&backend)),
             backend,
             has_limits: AtomicBool::new(false),
-            generation: AtomicU64::new(0),
             has_options: Mutex::new(false),
             saving: Mutex::new(()),
             limiters: Limiters::default(),
@@ -83,7 +83,6 @@ impl RateLimiter {
     fn note_change(&self, has_options: bool) {
         self.has_limits
             .store(has_options || !self.table.load().is_empty(), SeqCst);
-        self.generation.fetch_add(1, SeqCst);
     }
 
     pub(crate) fn limits(&self) -> Vec<(Subject, Rates)> {
@@ -109,32 +108,37 @@ impl RateLimiter {
         self.limiters.forget_unused();
     }
 
+    pub(crate) fn covers(&self, usage: &Usage) -> bool {
+        !self.keys(usage).is_empty()
+    }
+
     /// Counts a use. If that is over a limit, it returns the wait, which needs a tokio runtime.
     pub(crate) fn charge(
         self: &Arc<Self>,
-        charge: Charge,
+        usage: Usage,
+        amount: u64,
     ) -> Option<impl Future<Output = ()> + Send + use<>> {
-        let mut generation = self.generation.load(SeqCst);
-        let mut shortfall = self.take(&charge).filter(|_| !self.is_exempt(&charge));
+        let mut keys = self.keys(&usage);
+        let mut shortfall = self.take(&usage, &keys, amount);
         let this = shortfall.is_some().then(|| Arc::clone(self))?;
         Some(async move {
             while let Some(missing) = shortfall.take() {
                 tokio::select! {
                     biased;
                     () = missing.wait() => {}
-                    () = this.review_until_change(&charge, generation) => {
-                        generation = this.generation.load(SeqCst);
-                        shortfall = this.take(&charge).filter(|_| !this.is_exempt(&charge));
+                    () = this.review_until_change(&usage, &keys) => {
+                        keys = this.keys(&usage);
+                        shortfall = this.take(&usage, &keys, amount);
                     }
                 }
             }
         })
     }
 
-    async fn review_until_change(&self, charge: &Charge, generation: u64) {
+    async fn review_until_change(&self, usage: &Usage, keys: &Keys) {
         loop {
             tokio::time::sleep(REVIEW_INTERVAL).await;
-            if self.generation.load(SeqCst) != generation || self.is_exempt(charge) {
+            if self.keys(usage) != *keys || self.is_exempt(usage) {
                 return;
             }
         }
@@ -142,22 +146,21 @@ impl RateLimiter {
 
     /// A client writes its data before it returns a recalled delegation, and those WRITEs need slots
     /// that its others hold. Another user waits meanwhile, and after a lease the delegation is revoked.
-    fn is_exempt(&self, charge: &Charge) -> bool {
+    fn is_exempt(&self, usage: &Usage) -> bool {
         let (delegations, file) = (
             self.backend.state.delegations(),
-            convert::file_key(charge.file.key()),
+            convert::file_key(usage.file.key()),
         );
-        charge
+        usage
             .origin
             .client
             .is_some_and(|it| delegations.is_late_to_return(it))
             || (delegations.is_delegated(file) && !delegations.recalled(file).is_empty())
     }
 
-    fn take(&self, charge: &Charge) -> Option<Shortfall> {
-        let (uid, unit) = (charge.origin.user(), charge.unit);
-        let (address, export) = (charge.origin.address, charge.file.export_id());
-        let mut keys = SmallVec::<[LimiterKey; 6]>::new();
+    fn keys(&self, usage: &Usage) -> Keys {
+        let (uid, address, unit) = (usage.origin.user(), usage.origin.address, usage.unit);
+        let mut keys = Keys::new();
         let mut add = |rate: Option<Rate>, uid, address, export| {
             let key = rate.map(|rate| LimiterKey {
                 uid,
@@ -170,28 +173,40 @@ impl RateLimiter {
         let table = self.table.load();
         add(table.of_user(uid, unit), Some(uid), None, None);
         add(table.of_client(address, unit), None, Some(address), None);
-        if let Some(spec) = self.backend.exports.spec_of(export) {
-            let export = Some(export);
-            add(
-                table.of_export(spec.path.as_os_str(), unit),
-                None,
-                None,
-                export,
-            );
-            if let Some(options) = spec.rule_for(&charge.peer).map(|it| &it.rate_limits) {
-                add(options.of_user(uid, unit), Some(uid), None, export);
-                add(options.of_each_client(unit), None, Some(address), export);
-                add(options.of_export(unit), None, None, export);
-            }
+        for id in usage
+            .source_export
+            .into_iter()
+            .chain([usage.file.export_id()])
+        {
+            self.backend.exports.with_spec(id, |spec| {
+                let export = Some(id);
+                add(
+                    table.of_export(spec.path.as_os_str(), unit),
+                    None,
+                    None,
+                    export,
+                );
+                if let Some(options) = spec.rule_for(&usage.peer).map(|it| &it.rate_limits) {
+                    add(options.of_user(uid, unit), Some(uid), None, export);
+                    add(options.of_each_client(unit), None, Some(address), export);
+                    add(options.of_export(unit), None, None, export);
+                }
+            });
         }
+        keys
+    }
+
+    fn take(&self, usage: &Usage, keys: &Keys, amount: u64) -> Option<Shortfall> {
         let stream = Stream {
-            uid,
-            address,
-            export,
-            unit,
+            uid: usage.origin.user(),
+            address: usage.origin.address,
+            export: usage.file.export_id(),
+            unit: usage.unit,
         };
-        self.limiters
-            .take(&keys, stream, limiter::counts(unit, charge.amount))
+        let shortfall = self
+            .limiters
+            .take(keys, stream, limiter::counts(usage.unit, amount));
+        shortfall.filter(|_| !self.is_exempt(usage))
     }
 }
 

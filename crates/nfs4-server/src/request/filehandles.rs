@@ -85,6 +85,10 @@ impl Filehandles {
         self.current.as_ref()
     }
 
+    pub(crate) fn both_mut(&mut self) -> impl Iterator<Item = &mut CurrentFh> {
+        self.current.iter_mut().chain(self.saved.as_deref_mut())
+    }
+
     pub(crate) fn update_current(&mut self, update: impl FnOnce(&mut CurrentFh)) {
         if let Some(current) = &mut self.current {
             update(current);

@@ -61,6 +61,10 @@ impl Sequencing {
         self.guard.as_mut()
     }
 
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.slot.iter_mut().for_each(|it| it.set_time(now));
+    }
+
     pub(crate) fn try_slot(&self) -> Option<&Slot<ServerHost>> {
         self.slot.as_ref()
     }

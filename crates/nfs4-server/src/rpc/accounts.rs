@@ -88,6 +88,15 @@ impl Account {
         }
     }
 
+    /// What all addresses have buffered.
+    pub(super) fn mib_of_all(&self) -> usize {
+        self.accounts
+            .buffered_mib
+            .load(Relaxed)
+            .max(0)
+            .cast_unsigned()
+    }
+
     /// Whether the server is at its limit, and this address holds at least an equal part of it.
     pub(super) fn has_used_its_share(&self, limit_mib: usize) -> bool {
         let (accounts, limit) = (&self.accounts, limit_mib as isize);

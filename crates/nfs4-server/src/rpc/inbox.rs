@@ -28,7 +28,7 @@ pub(super) struct Records {
     bytes: Bytes,
     count: usize,
     has_marks: bool,
-    is_in_large_buffer: bool,
+    copied_below: usize,
 }
 
 pub(super) struct Inbox {
@@ -37,6 +37,7 @@ pub(super) struct Inbox {
     chunk: usize,
     is_large: bool,
     after_large_record: bool,
+    expects_long_waits: bool,
 }
 
 impl Inbox {
@@ -47,6 +48,7 @@ impl Inbox {
             chunk: MIN_CHUNK,
             is_large: false,
             after_large_record: false,
+            expects_long_waits: false,
         }
     }
 
@@ -89,7 +91,7 @@ impl Inbox {
             return Ok(None);
         };
         self.after_large_record = record.len() >= MAX_CHUNK / 2;
-        Ok(Some(copy_if_small(record, self.is_large)))
+        Ok(Some(copy_if_small(record, self.copied_below())))
     }
 
     /// How many of the next records, up to `most`, are small calls that may run in any order. Other
@@ -110,7 +112,20 @@ impl Inbox {
             bytes,
             count,
             has_marks: true,
-            is_in_large_buffer: self.is_large,
+            copied_below: self.copied_below(),
+        }
+    }
+
+    pub(super) fn expect_long_waits(&mut self, expects: bool) {
+        self.expects_long_waits = expects;
+    }
+
+    /// A small request that waits must not keep a large buffer alive, so it is copied.
+    fn copied_below(&self) -> usize {
+        match (self.is_large, self.expects_long_waits) {
+            (false, _) => 0,
+            (true, false) => MIN_CHUNK / 2,
+            (true, true) => MAX_PAYLOAD / 2,
         }
     }
 
@@ -183,13 +198,12 @@ impl Records {
         let length = record::first_whole(&self.bytes)?.len();
         self.bytes.advance(MARK_SIZE);
         let record = self.bytes.split_to(length);
-        Some(copy_if_small(record, self.is_in_large_buffer))
+        Some(copy_if_small(record, self.copied_below))
     }
 }
 
-/// A small request that waits must not keep a large buffer alive.
-fn copy_if_small(record: Bytes, is_in_large_buffer: bool) -> Bytes {
-    match is_in_large_buffer && record.len() < MIN_CHUNK / 2 {
+fn copy_if_small(record: Bytes, copied_below: usize) -> Bytes {
+    match record.len() < copied_below {
         true => Bytes::copy_from_slice(&record),
         false => record,
     }

@@ -34,7 +34,7 @@ use connection_table::ConnectionTable;
 use duplicates::DuplicateCache;
 use security::{Security, SecurityError};
 
-pub(crate) use connection::{Connection, RequestLoad};
+pub(crate) use connection::{Connection, RequestLoad, SlotNeed};
 pub(crate) use gss::Authenticated;
 pub(crate) use listener::accept_connections;
 pub use listener::listen;

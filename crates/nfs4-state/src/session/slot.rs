@@ -197,9 +197,20 @@ impl<H: Host> Slot<H> {
     }
 
     /// Offers the session as many slots as [`Config::channel_limits`](crate::Config::channel_limits)
-    /// allows, until it has not needed them for ten seconds.
+    /// allows. The offer ends once it is ten seconds old and no added slot is in use.
     pub fn add_slots(&self) {
         self.entry.session.slot_count.raise(self.now);
+    }
+
+    /// Ends an offer that is ten seconds old, though added slots are in use.
+    pub fn withdraw_added_slots(&self) {
+        self.entry.session.slot_count.lower_if_due(self.now);
+    }
+
+    /// Sets the request's time, after it has waited for long. A recall that it causes is due a lease
+    /// after this time.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = now;
     }
 
     /// The result of SEQUENCE.

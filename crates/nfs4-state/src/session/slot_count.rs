@@ -7,7 +7,7 @@ use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::types::Time;
 
-/// The target stays raised for this long after the client last needed that.
+/// The target stays raised for this long after it was last raised.
 const RAISED_FOR: Duration = Duration::from_secs(10);
 /// The time is written at most this often, since all the session's requests read it.
 const PRECISION: Duration = Duration::from_secs(1);
@@ -56,15 +56,19 @@ impl SlotCount {
         }
     }
 
-    /// The target falls only while no added slot is in use. Otherwise the client could not use a
-    /// slot again until all its requests in the added ones were answered.
+    /// The target falls by itself only while no added slot is in use. Otherwise the client could use
+    /// no slot again until its requests in the added ones were answered.
     #[inline]
     pub(crate) fn note_use(&self, highest_in_use: u32, now: Time) {
-        match self.raised_until.load(Relaxed) {
-            NOT_RAISED => {}
-            _ if highest_in_use >= self.granted - 1 => self.raise(now),
-            until if until < now.as_millis() => self.raised_until.store(NOT_RAISED, Relaxed),
-            _ => {}
+        if highest_in_use < self.granted {
+            self.lower_if_due(now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn lower_if_due(&self, now: Time) {
+        if (1..now.as_millis()).contains(&self.raised_until.load(Relaxed)) {
+            self.raised_until.store(NOT_RAISED, Relaxed);
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use nfs4_export::Handle;
 use nfs4_export::policy::Unit;
 use nfs4_wire::{LockArgs, Op, OpCode, OpenClaim, ReadArgs, ReadPlusArgs, Status};
 
 use super::Compound;
-use crate::rate_limits::Charge;
+use crate::rate_limits::Usage;
 use crate::request::{Outcome, require};
 use crate::runtime::clock;
 
@@ -15,49 +16,64 @@ impl Compound<'_> {
     pub(super) async fn wait_for_rate_limits(&mut self, op: &Op) -> Outcome {
         let is_write = matches!(op, Op::Write(_));
         let mut waited = 0;
-        if self.is_counted(op) {
-            waited += self.wait_for(Unit::Operations, 1, is_write).await?;
+        if self.is_counted(op)
+            && let Some(usage) = self.usage(Unit::Operations)
+        {
+            waited += self.wait_for(usage, 1, is_write).await?;
         }
-        let bytes = match op {
-            Op::Write(args) => args.data.len() as u64,
-            Op::Read(ReadArgs { offset, count, .. })
-            | Op::ReadPlus(ReadPlusArgs { offset, count, .. }) => {
-                self.bytes_to_read(*offset, *count).await
-            }
-            _ => 0,
-        };
-        waited += self.wait_for(Unit::Bytes, bytes, is_write).await?;
+        if let Some((usage, bytes)) = self.data_of(op).await {
+            waited += self.wait_for(usage, bytes, is_write).await?;
+        }
         if waited == 0 {
             return Ok(());
         }
         self.throttled_nanos += waited;
+        // Many READs can be let go at once.
+        self.disk.wait_for_unsent_replies().await;
         self.now = clock::now();
+        self.sequencing.set_time(self.now);
         self.update_highest_slots();
-        // OPEN and LOCK meet a reload in their own checks, and must not fail before their seqid.
-        match op {
-            Op::Open(_) | Op::Lock(_) => Ok(()),
-            _ => self.admit_again(),
-        }
+        self.admit_again(self.minor() == 0 && matches!(op, Op::Open(_) | Op::Lock(_)))
     }
 
-    /// For a synchronous COPY, after each chunk.
-    pub(in crate::nfs4) async fn wait_after_copying(&self, bytes: u64) -> Outcome<u64> {
-        match self.service.rate_limiter.has_limits() {
-            true => self.wait_for(Unit::Bytes, bytes, false).await,
-            false => Ok(0),
-        }
+    /// For a synchronous COPY, after each chunk. Returns how many nanoseconds it has waited.
+    pub(in crate::nfs4) async fn wait_after_copying(
+        &self,
+        source: &Handle,
+        bytes: u64,
+    ) -> Outcome<u64> {
+        let has_limits = self.service.rate_limiter.has_limits();
+        let Some(mut usage) = has_limits.then(|| self.usage(Unit::Bytes)).flatten() else {
+            return Ok(0);
+        };
+        usage.source_export = Some(source.export_id());
+        self.wait_for(usage, bytes, false).await
     }
 
-    /// The exports may have been reloaded during a long wait.
-    fn admit_again(&mut self) -> Outcome {
-        let current = self.current()?;
-        if self.sender.has_missed_reload() && !current.needs_other_flavor {
-            let mut caller = self
-                .sender
-                .admit(&current.handle)
-                .map_err(|it| self.sender.refuse(it))?;
-            caller.presence = current.caller.presence.clone();
-            self.handles.update_current(|it| it.caller = caller);
+    fn usage(&self, unit: Unit) -> Option<Usage> {
+        Some(Usage {
+            file: self.handles.try_current()?.handle.clone(),
+            origin: self.origin(),
+            peer: self.sender.peer().clone(),
+            source_export: None,
+            unit,
+        })
+    }
+
+    /// The exports may have been reloaded during a long wait. An operation that `has_seqid` must not
+    /// fail before it has taken that, so a sender that is no longer admitted goes on without rights.
+    fn admit_again(&mut self, has_seqid: bool) -> Outcome {
+        if !self.sender.has_missed_reload() {
+            return Ok(());
+        }
+        for file in self.handles.both_mut().filter(|it| !it.needs_other_flavor) {
+            let mut caller = match self.sender.admit(&file.handle) {
+                Ok(caller) => caller,
+                Err(_) if has_seqid => self.exports.anonymous_caller(self.sender.peer()),
+                Err(cause) => return Err(self.sender.refuse(cause)),
+            };
+            caller.presence = file.caller.presence.clone();
+            file.caller = caller;
         }
         Ok(())
     }
@@ -86,40 +102,36 @@ impl Compound<'_> {
         is_counted
     }
 
-    /// A program may ask for far more than the file has.
-    async fn bytes_to_read(&self, offset: u64, count: u32) -> u64 {
-        let size = async {
-            let current = self.current()?;
-            let node = self.disk.node(current).await?;
-            let attributes = self
-                .disk
-                .call(current, |wait| self.exports.attributes(&node, wait));
-            Outcome::Ok(attributes.await?.size)
+    /// The bytes that a READ or WRITE is about to move.
+    async fn data_of(&self, op: &Op) -> Option<(Usage, u64)> {
+        let (offset, count) = match *op {
+            Op::Write(ref args) => return Some((self.usage(Unit::Bytes)?, args.data.len() as u64)),
+            Op::Read(ReadArgs { offset, count, .. })
+            | Op::ReadPlus(ReadPlusArgs { offset, count, .. }) => (offset, count),
+            _ => return None,
         };
+        let usage = self
+            .usage(Unit::Bytes)
+            .filter(|it| self.service.rate_limiter.covers(it))?;
+        // A program may ask for far more than the file has.
+        let current = self.handles.try_current()?;
+        let node = self.disk.node(current).await.ok()?;
+        let attributes = self
+            .disk
+            .call(current, |wait| self.exports.attributes(&node, wait));
+        let left = attributes.await.ok()?.size.saturating_sub(offset);
         let most = self
             .service
             .settings
             .limits
             .payload_bytes()
             .min(count as usize);
-        size.await
-            .unwrap_or(0)
-            .saturating_sub(offset)
-            .min(most as u64)
+        Some((usage, left.min(most as u64)))
     }
 
     /// Returns how many nanoseconds it has waited. A request goes on at once when the server stops.
-    async fn wait_for(&self, unit: Unit, amount: u64, is_write: bool) -> Outcome<u64> {
-        let Some(current) = self.handles.try_current().filter(|_| amount != 0) else {
-            return Ok(0);
-        };
-        let Some(wait) = self.service.rate_limiter.charge(Charge {
-            origin: self.origin(),
-            peer: self.sender.peer().clone(),
-            file: current.handle.clone(),
-            unit,
-            amount,
-        }) else {
+    async fn wait_for(&self, usage: Usage, amount: u64, is_write: bool) -> Outcome<u64> {
+        let Some(wait) = self.service.rate_limiter.charge(usage, amount) else {
             return Ok(0);
         };
         let (connection, began) = (Arc::clone(self.connection), clock::nanos());
@@ -131,7 +143,7 @@ impl Compound<'_> {
         if is_write && !self.connection.has_room_for_throttled_data() {
             let (metrics, file, origin) = (
                 Arc::clone(&self.service.metrics),
-                current.handle.clone(),
+                self.current()?.handle.clone(),
                 self.origin(),
             );
             self.load.delay_reply(network.spawn(async move {

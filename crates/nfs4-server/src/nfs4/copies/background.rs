@@ -16,7 +16,7 @@ use nfs4_wire::{OffloadStatusResult, OpCode, Stability, Status};
 use super::{Offload, Transfer};
 use crate::callbacks::{CallbackError, Referring};
 use crate::metrics::{Metrics, Origin};
-use crate::rate_limits::{Charge, RateLimiter};
+use crate::rate_limits::{RateLimiter, Usage};
 use crate::request::{Outcome, SavedSender};
 use crate::runtime::clock;
 use crate::runtime::workers::{Task, TaskControl};
@@ -64,11 +64,11 @@ impl BackgroundCopy {
         let mut outcome = Ok(());
         while outcome.is_ok() && !transfer.progress().is_over() {
             self.channel().await?;
-            let cost = transfer.progress().cost();
             (transfer, outcome) = self.on_worker(transfer, Step::Chunk).await?;
             self.offload.progress.lock().count = transfer.progress().copied();
-            self.wait_for_rate_limits(transfer.progress().cost() - cost)
-                .await;
+            if outcome.is_ok() && self.rate_limiter.has_limits() {
+                self.wait_for_rate_limits(transfer.last_chunk_bytes()).await;
+            }
             if outcome.as_ref().is_err_and(|it| it.status == Status::DELAY) && self.may_retry() {
                 tokio::time::sleep(PAUSE).await;
                 outcome = Ok(());
@@ -98,22 +98,35 @@ impl BackgroundCopy {
     }
 
     async fn wait_for_rate_limits(&self, bytes: u64) {
-        if bytes != 0
-            && self.rate_limiter.has_limits()
-            && let Some(wait) = self.rate_limiter.charge(Charge {
-                origin: self.request.origin,
-                peer: self.request.sender.peer().clone(),
-                file: self.request.target.handle.clone(),
-                unit: Unit::Bytes,
-                amount: bytes,
-            })
-        {
-            let began = clock::nanos();
-            wait.await;
-            let (target, origin) = (&self.request.target.handle, self.request.origin);
-            self.metrics
-                .count_throttled(OpCode::COPY, clock::nanos() - began, target, origin);
-        }
+        let CopyRequest {
+            origin,
+            source,
+            target,
+            ..
+        } = &self.request;
+        let usage = Usage {
+            origin: *origin,
+            peer: self.request.sender.peer().clone(),
+            file: target.handle.clone(),
+            source_export: Some(source.handle.export_id()),
+            unit: Unit::Bytes,
+        };
+        let Some(wait) = self.rate_limiter.charge(usage, bytes) else {
+            return;
+        };
+        let cancellation = async {
+            while !self.offload.is_cancelled() {
+                tokio::time::sleep(PAUSE).await;
+            }
+        };
+        let began = clock::nanos();
+        futures_lite::future::or(wait, cancellation).await;
+        self.metrics.count_throttled(
+            OpCode::COPY,
+            clock::nanos() - began,
+            &target.handle,
+            *origin,
+        );
     }
 
     /// Whether a DELAY's cause can end without a new request, and the client is alive.

@@ -5,6 +5,7 @@ use nfs4_wire::{Stability, WriteResponse};
 
 pub(crate) struct Transfer {
     progress: CopyProgress,
+    last_chunk_bytes: u64,
     /// The write verifier from before the first chunk. A later one could hide the loss of that
     /// chunk.
     verifier: [u8; 8],
@@ -14,12 +15,18 @@ impl Transfer {
     pub(crate) fn new(exports: &Exports, length: u64) -> Self {
         Self {
             progress: CopyProgress::new(length),
+            last_chunk_bytes: 0,
             verifier: exports.write_verifier(),
         }
     }
 
     pub(crate) fn progress(&self) -> &CopyProgress {
         &self.progress
+    }
+
+    /// The data of the last chunk. A hole counts as a little.
+    pub(crate) fn last_chunk_bytes(&self) -> u64 {
+        self.last_chunk_bytes
     }
 
     pub(crate) fn copy_chunk(
@@ -29,7 +36,10 @@ impl Transfer {
         target: &CopyEnd,
         may_wait: MayWait,
     ) -> Result<()> {
-        exports.copy(source, target, &mut self.progress, may_wait)
+        let (copied, cost) = (self.progress.copied(), self.progress.cost());
+        exports.copy(source, target, &mut self.progress, may_wait)?;
+        self.last_chunk_bytes = (self.progress.copied() - copied).min(self.progress.cost() - cost);
+        Ok(())
     }
 
     /// Puts all that has been copied on disk.

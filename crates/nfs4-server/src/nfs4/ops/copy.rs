@@ -100,11 +100,10 @@ impl Compound<'_> {
             let step = async {
                 self.throttle_write(&target.node, transfer.progress().next_bytes())
                     .await?;
-                let cost = transfer.progress().cost();
                 transfer.copy_chunk(self.exports, source, target, may_wait)?;
-                *throttled_nanos += self
-                    .wait_after_copying(transfer.progress().cost() - cost)
-                    .await?;
+                let waiting =
+                    self.wait_after_copying(source.node.handle(), transfer.last_chunk_bytes());
+                *throttled_nanos += waiting.await?;
                 Outcome::Ok(())
             };
             match step.await {

@@ -7,6 +7,7 @@ use nfs4_state::{Sequence, Sequenced};
 
 use super::*;
 use crate::request::Retry;
+use crate::rpc::SlotNeed;
 
 /// Enough to tell one request from another, without reading a WRITE's payload.
 const DIGESTED_BYTES: usize = 512;
@@ -29,14 +30,13 @@ impl Compound<'_> {
         let result = match self.state.sequence(request, self.now)? {
             Sequenced::New(slot) => {
                 let mut result = slot.result();
-                if args.highest_slot >= slot.limits().max_requests - 1
-                    && self.connection.needs_more_slots(
-                        self.task.user(),
-                        request.request_size,
-                        self.now,
-                    )
-                {
-                    slot.add_slots();
+                if args.highest_slot >= slot.limits().max_requests - 1 {
+                    let (uid, size) = (self.task.user(), request.request_size);
+                    match self.connection.slot_need(uid, size, self.now) {
+                        SlotNeed::More => slot.add_slots(),
+                        SlotNeed::Same => {}
+                        SlotNeed::Fewer => slot.withdraw_added_slots(),
+                    }
                     (result.highest_slot, result.target_highest_slot) =
                         self.state.highest_slots(&slot);
                 }

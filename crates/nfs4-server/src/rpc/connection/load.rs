@@ -43,7 +43,7 @@ pub(crate) struct RequestLoad {
 /// Counts a request as throttled until it is dropped.
 pub(crate) struct Throttled<'a> {
     load: &'a Load,
-    bytes: usize,
+    request: &'a RequestLoad,
 }
 
 const NO_FILE_SYSTEM: usize = usize::MAX;
@@ -124,13 +124,15 @@ impl Load {
         }
     }
 
-    pub(super) fn throttle(&self, request: &RequestLoad) -> Throttled<'_> {
+    /// Meanwhile the request has no weight, since it says nothing of its file system.
+    pub(super) fn throttle<'a>(&'a self, request: &'a RequestLoad) -> Throttled<'a> {
         self.start(request);
+        self.subtract_weight(request);
         self.throttled_requests.fetch_add(1, SeqCst);
         self.throttled_bytes.fetch_add(request.bytes, SeqCst);
         Throttled {
             load: self,
-            bytes: request.bytes,
+            request,
         }
     }
 
@@ -141,8 +143,7 @@ impl Load {
     /// Whether another WRITE may keep its data while it waits for a rate limit. The first always
     /// may: it holds its slot, and so keeps its client's lease.
     pub(super) fn has_room_for_throttled_data(&self) -> bool {
-        self.throttled_bytes.load(SeqCst) == 0
-            || !self.account.has_used_its_share(self.max_total_mib / 2)
+        self.throttled_bytes.load(SeqCst) == 0 || self.account.mib_of_all() < self.max_total_mib / 2
     }
 
     /// The bytes of the requests and replies that no rate limit holds up.
@@ -191,10 +192,7 @@ impl Load {
     }
 
     pub(super) fn note_blocked(&self) {
-        // Requests that wait for a rate limit are no sign of a hung file system.
-        if self.throttled_requests() <= self.requests() / 2 {
-            self.file_systems.note_blocked(self.heavy_weight());
-        }
+        self.file_systems.note_blocked(self.heavy_weight());
     }
 
     /// The bytes that the connection may buffer: only 1 MiB while its address has used its share of
@@ -252,7 +250,11 @@ impl Drop for Load {
 
 impl Drop for Throttled<'_> {
     fn drop(&mut self) {
-        self.load.throttled_bytes.fetch_sub(self.bytes, SeqCst);
-        self.load.throttled_requests.fetch_sub(1, SeqCst);
+        let Self { load, request } = self;
+        load.throttled_bytes.fetch_sub(request.bytes, SeqCst);
+        load.throttled_requests.fetch_sub(1, SeqCst);
+        if let Some(file_system) = request.file_system() {
+            load.add_weight(request, file_system);
+        }
     }
 }

@@ -55,6 +55,7 @@ use tls::Tls;
 use users::SlotUsers;
 
 pub(crate) use load::RequestLoad;
+pub(crate) use users::SlotNeed;
 
 /// A busy worker leaves its reply for a later write while less than this is unsent.
 const GATHERED_ON_WORKERS: usize = 16 << 10;

@@ -70,6 +70,8 @@ impl<'a, D: Dispatcher> RecordReader<'a, D> {
         sockopt::set_tcp_keepidle(socket, KEEPALIVE_AFTER).map_err(io::Error::from)?;
         while let received @ 1.. = self.next_bytes().await? {
             connection.inbound.moved(received);
+            self.inbox
+                .expect_long_waits(connection.load.throttled_requests() != 0);
             let now = clock::now().as_millis();
             connection.last_read.store(now, Relaxed);
             connection.is_mid_record.store(false, Relaxed);

@@ -5,7 +5,7 @@ use super::{Connection, RequestLoad};
 
 impl Connection {
     /// Keeps a request from stopping the reader, until the result is dropped.
-    pub(crate) fn throttle(&self, request: &RequestLoad, uid: u32) -> Throttled<'_> {
+    pub(crate) fn throttle<'a>(&'a self, request: &'a RequestLoad, uid: u32) -> Throttled<'a> {
         self.slot_users.note_throttled(uid);
         let throttled = self.load.throttle(request);
         self.note_progress();

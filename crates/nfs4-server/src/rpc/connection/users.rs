@@ -40,24 +40,40 @@ impl SlotUsers {
     }
 }
 
+/// What a session whose slots are all in use needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SlotNeed {
+    More,
+    /// Requests hold their slots for long, so taking any away would stop all users for a while.
+    Same,
+    Fewer,
+}
+
 impl Connection {
     /// Called for each request that finds all the slots of CREATE_SESSION in use.
-    pub(crate) fn needs_more_slots(&self, uid: u32, request_bytes: usize, now: Time) -> bool {
+    pub(crate) fn slot_need(&self, uid: u32, request_bytes: usize, now: Time) -> SlotNeed {
         let SlotUsers {
             last_uid,
             last_much_data,
         } = &self.slot_users;
         let second = now.as_millis() / 1000;
-        let note_much_data = || last_much_data.store(second, Relaxed);
-        if request_bytes >= LARGE_REQUEST {
-            note_much_data();
+        let is_large = request_bytes >= LARGE_REQUEST;
+        if is_large {
+            last_much_data.store(second, Relaxed);
         }
-        if last_uid.load(Relaxed) == uid || last_uid.swap(uid, Relaxed) == NO_USER {
-            return false;
+        let throttled = self.load.throttled_requests();
+        if last_uid.load(Relaxed) != uid && last_uid.swap(uid, Relaxed) != NO_USER {
+            if self.load.unthrottled_bytes(self.outbox.unsent_bytes()) >= MUCH_DATA {
+                last_much_data.store(second, Relaxed);
+            } else if throttled > self.load.requests() / 2
+                || last_much_data.load(Relaxed) + 1 < second
+            {
+                return SlotNeed::More;
+            }
         }
-        if self.load.unthrottled_bytes(self.outbox.unsent_bytes()) >= MUCH_DATA {
-            note_much_data();
+        match is_large || throttled != 0 {
+            true => SlotNeed::Same,
+            false => SlotNeed::Fewer,
         }
-        self.load.throttled_requests() != 0 || last_much_data.load(Relaxed) + 1 < second
     }
 }
