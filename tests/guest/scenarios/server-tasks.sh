@@ -29,7 +29,7 @@ stop_working() {
 back_up() {
   local block
   mkdir backup
-  # The snapshot comes last, since nothing is delegated for a while after a release.
+  # The snapshot comes last, since nothing is delegated for 30 seconds after a release.
   for block in 2 1; do
     # The program holds the file open, with its text in the client's cache under a write delegation.
     as_user "$alice" perl -e '
@@ -78,7 +78,7 @@ replace_the_disk() {
 slow_a_heavy_user() {
   local heading='Finding and slowing a heavy user'
   work_in "$mnt/home/alice" $((1 << 20))
-  wait_until 120 is_found "$heading"
+  wait_until 120 is_found "$heading" || fail "$(<top)"
   [[ $(follow "$heading" 2) == *"user $alice "*' 10M '*' 500 '* ]]
   as_user "$alice" dd if=/dev/zero of="$mnt/home/alice/large" bs=1M count=8 conv=fsync status=none
   follow "$heading" 3
@@ -87,7 +87,8 @@ slow_a_heavy_user() {
 }
 
 is_found() {
-  [[ $(follow "$1" 1) == *alice*/srv/home/alice/busy* ]]
+  follow "$1" 1 >top
+  [[ $(<top) == *$'\n'"$alice "*/srv/home/alice/busy* ]]
 }
 
 scenario() {
