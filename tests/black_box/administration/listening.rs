@@ -206,6 +206,12 @@ async fn the_other_commands_find_a_server_by_any_of_its_ports() {
     );
     assert_eq!(output_of(&mut user.command("upgrade --port 3002")).0, 0);
 
+    let (packaged, _) = user
+        .serve("serve . --port 3004 --state-dir nfs4d/2049")
+        .await;
+    assert_eq!(user.pid_by("status --port 3004"), packaged.0.id());
+    user.assert_fails("status --port 2049", "not on port 2049");
+
     drop(double);
     user.assert_fails(
         "serve . --listen [::1]:3002,[::1]:3001",

@@ -49,13 +49,44 @@ async fn each_change_in_the_directory_takes_effect() -> Result<()> {
     server.wait_for_log("the old exports stay in force");
     until_exported(&server, &["a"]).await?;
 
-    // From here there is no file beside the directory.
     write_as_zfs(&directory, &(first + &second));
-    fs::remove_file(directory.with_extension("")).unwrap();
     until_exported(&server, &["a", "b c"]).await?;
     assert_eq!(ask(&server, &["upgrade"]).0, 0);
-    fs::remove_file(directory.join("zfs.exports")).unwrap();
+    write_as_zfs(&directory, "");
     until_exported(&server, &[]).await
+}
+
+#[tokio::test]
+async fn a_missing_exports_file_ends_no_export_and_the_reload_is_tried_again() -> Result<()> {
+    let (server, directory) = watching();
+    fs::remove_file(directory.with_extension("")).unwrap();
+    write_as_zfs(&directory, &share(&server, "a"));
+    server.wait_for_log("No such file any more");
+    for command in ["reload", "upgrade"] {
+        let (code, _, errors) = ask(&server, &[command]);
+        assert!(code == 1 && errors.contains("restore it"), "{errors}");
+    }
+    server.write_exports("");
+    until_exported(&server, &["a"]).await
+}
+
+#[tokio::test]
+async fn a_file_that_is_half_written_is_not_applied() -> Result<()> {
+    let (server, directory) = watching();
+    let [a, b, c] = ["a", "b", "c"].map(|name| share(&server, name));
+    write_as_zfs(&directory, &format!("{a}{b}"));
+    until_exported(&server, &["a", "b"]).await?;
+    let file = directory.join("zfs.exports");
+    let whole = fs::read_to_string(&file).unwrap();
+    let bare_path = c.split(' ').next().unwrap();
+    for part in [a, format!("{whole}{bare_path}")] {
+        fs::write(&file, part).unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    }
+    fs::write(&file, whole + &c).unwrap();
+    until_exported(&server, &["a", "b", "c"]).await?;
+    assert!(server.log().matches("reloaded").count() <= 2);
+    Ok(())
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use nfs4_client::{Client, ClientOptions, Result};
+use nfs4_tests::http::{get, with_metrics};
 use nfs4_tests::{CertificateAuthority, Server, TlsTunnel, ask, eventually};
 
 use super::flavors::refusal;
@@ -100,13 +101,6 @@ async fn a_bad_list_is_named_and_the_old_one_stays_in_force() -> Result<()> {
         fs::read(authority.path("crl.pem")).unwrap()
     };
     let empty = list_by(&authority, &[]);
-    let dates = [
-        "-crl_lastupdate",
-        "20200101000000Z",
-        "-crl_nextupdate",
-        "20200201000000Z",
-    ];
-    let expired = list_by(&authority, &dates);
     let version_1 = list_by(&authority, &["-name", "unnumbered"]);
     let forged = list_by(&namesake, &[]);
     namesake.run_openssl("req -x509 -key ca.key -subj /CN=stranger -out ca.pem");
@@ -127,7 +121,6 @@ async fn a_bad_list_is_named_and_the_old_one_stays_in_force() -> Result<()> {
         );
     };
     for (contents, phrase) in [
-        (expired, "expired at 2020-02-01T00:00:00Z"),
         (version_1, "set `crlnumber`"),
         (forged, "is not signed by the authority of that name"),
         (foreign, "from `stranger`, which is not in --tls-ca"),
@@ -174,12 +167,8 @@ async fn a_list_that_expires_in_use_admits_nobody_until_it_is_renewed() -> Resul
     let authority = CertificateAuthority::create();
     authority.write_revocation_list(&[]);
     let server = serve(&authority);
-    // On a busy machine a list may expire before it is read.
-    let is_read = |seconds: &u32| {
-        authority.write_revocation_list(&["-crlsec", &seconds.to_string()]);
-        ask(&server, &["reload"]).0 == 0
-    };
-    [2, 5, 30].into_iter().find(is_read).unwrap();
+    authority.write_revocation_list(&["-crlsec", "2"]);
+    reload(&server);
     let is_refused = async || {
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         Ok(connect_as("client", &server, &authority).await.is_err())
@@ -188,6 +177,44 @@ async fn a_list_that_expires_in_use_admits_nobody_until_it_is_renewed() -> Resul
     server.wait_for_log("the list in --tls-crl has expired");
     authority.write_revocation_list(&[]);
     reload(&server);
+    connect_as("client", &server, &authority).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn neither_an_expired_list_nor_bad_exports_keep_a_revocation_from_working() -> Result<()> {
+    let authority = CertificateAuthority::create();
+    authority.issue("lost", 1);
+    authority.write_revocation_list(&[]);
+    let setup = authority
+        .setup()
+        .flag("--tls-crl", &authority.path("crl.pem"));
+    let mut server = with_metrics(setup.exports("$ *(insecure,fsid=0)")).start();
+    let lost = connect_as("lost", &server, &authority).await?;
+    let good = connect_as("client", &server, &authority).await?;
+
+    authority.revoke("lost");
+    let list_until = |end| {
+        let dates = ["-crl_lastupdate", "20200101000000Z", "-crl_nextupdate", end];
+        authority.write_revocation_list(&dates);
+    };
+    list_until("20200201000000Z");
+    server.write_exports("$ *(bogus)");
+    assert_eq!(ask(&server, &["reload"]).0, 1);
+    assert!(lost.root().await.is_err());
+    good.root().await?;
+
+    server.restart();
+    let expired = "expired at 2020-02-01T00:00:00Z";
+    let ((code, _, errors), (status, health)) =
+        (ask(&server, &["reload"]), get(&server, "/healthz"));
+    assert!(code == 0 && errors.contains(expired), "{errors}");
+    assert!(status == 200 && health.contains(expired), "{health}");
+    assert!(connect_as("client", &server, &authority).await.is_err());
+
+    let soon = ["-crl_lastupdate", "20200101000000Z", "-crldays", "2"];
+    authority.write_revocation_list(&soon);
+    assert!(ask(&server, &["reload"]).2.contains("expires at"));
     connect_as("client", &server, &authority).await.map(drop)
 }
 

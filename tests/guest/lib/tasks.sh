@@ -19,11 +19,11 @@ commands_of() {
   ' "$page" "$1" "$2" "$work"
 }
 
-# follow HEADING N [WRAPPER...]: runs that block, and fails at its first failed command.
+# follow HEADING N [WRAPPER...]: runs that block as if it were pasted, so it goes on after a failure.
 follow() {
   local commands
   commands=$(commands_of "$1" "$2")
-  "${@:3}" bash -euo pipefail -c "$commands"
+  "${@:3}" bash -c "$commands"
 }
 
 # Runs a command on the machine `client1`.

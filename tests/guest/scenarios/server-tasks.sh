@@ -59,6 +59,9 @@ replace_the_disk() {
   ln -sf "$old" /dev/disk/by-id/OLD
   ln -sf "$new" /dev/disk/by-id/NEW
   as_user "$alice" cp /etc/hosts "$mnt/data/alice/before"
+  # While a file is open, the commands must stop before they copy anything.
+  expect_error 'still in use' follow 'Replacing a disk' 1 <"$mnt/data/alice/before"
+  cmp -n 4096 "$new" /dev/zero
   # It holds a handle from the old disk, and uses it while no disk is there.
   (
     cd "$mnt/data/alice" || exit

@@ -172,6 +172,16 @@ impl Admin {
         answered.recv_timeout(timeout).is_ok()
     }
 
+    /// Reads the TLS files again, and closes the connections whose certificates are revoked.
+    pub fn reload_tls(&self) -> Result<(), SecurityError> {
+        self.rpc.reload_tls()
+    }
+
+    /// Says that a revocation list has expired, or soon will.
+    pub fn tls_warning(&self) -> Option<String> {
+        self.rpc.tls_warning()
+    }
+
     /// Serves `exports` from now on, with every connection and all state intact. Returns the ones
     /// that cannot be served. It may wait for each exported disk.
     pub fn reload(&self, exports: &[ExportSpec]) -> Result<Vec<SetupError>, SecurityError> {

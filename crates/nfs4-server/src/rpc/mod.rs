@@ -76,12 +76,20 @@ impl RpcServer {
         }
     }
 
-    /// Reads the certificates and checks the keytab again, before `exports` come into force.
-    /// Closes the connections whose certificates no longer pass.
+    /// Checks that what `exports` ask for can be had, before they come into force.
     pub(crate) fn reload_security(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
-        self.security.prepare(exports)?;
+        self.security.prepare_for(exports)
+    }
+
+    pub(crate) fn tls_warning(&self) -> Option<String> {
+        self.security.tls_config()?.load().revocations.warning()
+    }
+
+    /// Closes the connections whose certificates are now revoked.
+    pub(crate) fn reload_tls(&self) -> Result<(), SecurityError> {
+        self.security.load_tls()?;
         for connection in self.connections.all() {
-            connection.verify_certificate_again();
+            connection.close_if_revoked();
         }
         Ok(())
     }
@@ -99,5 +107,8 @@ impl RpcServer {
     pub(crate) fn tick(&self) {
         self.duplicates.expire(Instant::now());
         self.security.contexts().expire();
+        if let Some(tls) = self.security.tls_config() {
+            tls.load().revocations.log_expiry();
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The exports that the arguments name: one directory, or an exports file.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::{Context, ensure};
 use nfs4_export::policy::{
@@ -14,6 +15,8 @@ use crate::arguments::Serve;
 pub struct ExportsSource {
     origin: Origin,
     hosts: Mutex<KnownHosts>,
+    /// Whether the exports file has ever been there.
+    had_file: AtomicBool,
 }
 
 enum Origin {
@@ -43,10 +46,14 @@ impl ExportsSource {
         arguments: &Serve,
         locate: fn(&Path) -> anyhow::Result<PathBuf>,
     ) -> anyhow::Result<Self> {
-        let hosts = Mutex::default();
+        let (hosts, had_file) = Default::default();
         if let Some(file) = &arguments.exports {
             let origin = Origin::File(std::path::absolute(file)?);
-            return Ok(Self { origin, hosts });
+            return Ok(Self {
+                origin,
+                hosts,
+                had_file,
+            });
         }
         let mut parsed = ParsedOptions::from(Options::default())
             .with("rw")?
@@ -63,7 +70,11 @@ impl ExportsSource {
             parsed,
             allowed,
         };
-        Ok(Self { origin, hosts })
+        Ok(Self {
+            origin,
+            hosts,
+            had_file,
+        })
     }
 
     /// Reads the exports and resolves their host names. Also returns the warnings, which it has
@@ -95,13 +106,29 @@ impl ExportsSource {
                 (vec![export], warnings)
             }
             Origin::File(path) => {
+                self.require_file()?;
                 let file = ExportsFile::read(path, &mut hosts)?;
+                self.require_file()?;
                 let warnings = file.warnings.iter().map(ToString::to_string).collect();
                 (file.exports, warnings)
             }
         };
         warnings.iter().for_each(|it| tracing::warn!("{it}"));
         Ok((exports, warnings))
+    }
+
+    /// The exports file may be missing from the start. If it goes later, that is taken for a mistake.
+    pub fn require_file(&self) -> anyhow::Result<()> {
+        if let Origin::File(path) = &self.origin {
+            let is_there = path.symlink_metadata().is_ok();
+            let was_there = self.had_file.fetch_or(is_there, SeqCst);
+            ensure!(
+                is_there || !was_there,
+                "{}: No such file any more; restore it, or make an empty one to end its exports",
+                path.display()
+            );
+        }
+        Ok(())
     }
 
     /// A host of the last read for which the name service has never answered.

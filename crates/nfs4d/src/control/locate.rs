@@ -26,28 +26,36 @@ pub fn connect(server: &WhichServer) -> anyhow::Result<UnixStream> {
     };
     // The directory may come from the environment, and be that of another server.
     if let Some(port) = server.port {
-        let addresses = addresses_in(state_dir);
-        ensure!(
-            addresses.is_empty() || has_port(&addresses, port),
-            "the server in {} listens on {}, not on port {port}",
-            state_dir.display(),
-            addresses::list(&addresses)
-        );
+        require_port(state_dir, port)?;
     }
     connect_in(state_dir).map_err(|error| explain(&error, state_dir, None))
 }
 
 fn by_port(port: Option<u16>) -> anyhow::Result<UnixStream> {
     let default = state_dir::default_for(port.unwrap_or(NFS_PORT))?;
-    connect_in(&default).or_else(|error| {
-        // It may be a server's second port, or the packaged unit's, whose directory is fixed.
-        let others = running_beside(&default);
-        let is_it = |other: &&PathBuf| port.is_some_and(|it| has_port(&addresses_in(other), it));
-        match others.iter().find(is_it) {
-            Some(found) => connect_in(found).map_err(|error| explain(&error, found, None)),
-            None => Err(explain(&error, &default, others.first())),
+    if let Some(port) = port {
+        // It may be a server's second port, and the packaged unit has one directory for any port.
+        let mut running = running_beside(&default);
+        running.sort_by_key(|it| *it != default);
+        let is_it = |other: &&PathBuf| has_port(&addresses_in(other), port);
+        if let Some(found) = running.iter().find(is_it) {
+            return connect_in(found).map_err(|error| explain(&error, found, None));
         }
-    })
+        require_port(&default, port)?;
+    }
+    connect_in(&default)
+        .map_err(|error| explain(&error, &default, running_beside(&default).first()))
+}
+
+fn require_port(state_dir: &Path, port: u16) -> anyhow::Result<()> {
+    let addresses = addresses_in(state_dir);
+    ensure!(
+        addresses.is_empty() || has_port(&addresses, port),
+        "the server in {} listens on {}, not on port {port}",
+        state_dir.display(),
+        addresses::list(&addresses)
+    );
+    Ok(())
 }
 
 fn connect_in(state_dir: &Path) -> io::Result<UnixStream> {
@@ -63,7 +71,7 @@ fn has_port(addresses: &[SocketAddr], port: u16) -> bool {
     addresses.iter().any(|it| it.port() == port)
 }
 
-/// The default directories of the servers on other ports.
+/// The default directories in which a server runs.
 fn running_beside(state_dir: &Path) -> Vec<PathBuf> {
     let siblings = state_dir.parent().and_then(|it| it.read_dir().ok());
     let paths = siblings.into_iter().flatten().flatten().map(|it| it.path());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nfs4_failover::{Member, Role, SupervisorHandle};
+use nfs4_server::TlsFiles;
 use serde::de::DeserializeOwned;
 
 use crate::arguments::LogLevel;
@@ -23,6 +24,7 @@ pub struct Proxy {
     supervisor: Arc<SupervisorHandle>,
     state_dir: PathBuf,
     source: ExportsSource,
+    tls: Option<TlsFiles>,
 }
 
 impl Proxy {
@@ -75,12 +77,18 @@ impl Proxy {
         Ok(current)
     }
 
-    /// A standby only checks the exports, because its server will read them when it starts.
+    /// A standby only checks the exports and the TLS files, because its server will read them when it starts.
     fn reload(&self) -> anyhow::Result<Reloaded> {
         if !matches!(self.supervisor.role(), Role::Standby | Role::BackingOff(_)) {
             return self.ask_server(&Request::Reload);
         }
-        let (_, warnings) = (self.source.read())
+        let check = || {
+            let expiry = self.tls.as_ref().map(TlsFiles::check).transpose()?;
+            let (_, mut warnings) = self.source.read()?;
+            warnings.extend(expiry.flatten());
+            anyhow::Ok(warnings)
+        };
+        let warnings = check()
             .inspect_err(|error| tracing::warn!("{error:#}; this standby could not serve"))?;
         tracing::info!("checked {}", self.source.path().display());
         Ok(Reloaded {

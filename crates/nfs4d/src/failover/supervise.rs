@@ -32,7 +32,13 @@ pub fn supervise(arguments: &Serve) -> anyhow::Result<()> {
     let runtime = nfs4_failover::runtime()?;
     let _context = runtime.enter();
     let handle = Arc::new(SupervisorHandle::new(group, runtime.handle().clone()));
-    let proxy = Arc::new(Proxy::new(Arc::clone(&handle), state_dir.clone(), source));
+    let tls = config::security::tls_files(arguments)?;
+    let proxy = Arc::new(Proxy::new(
+        Arc::clone(&handle),
+        state_dir.clone(),
+        source,
+        tls,
+    ));
     let stop = handle_signals(&proxy)?;
     let (metrics, store_changes) = listen::for_supervisor(arguments)?;
     systemd::update_store(store_changes);

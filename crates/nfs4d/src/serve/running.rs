@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use nfs4_export::Importance;
 use nfs4_server::admin::{Admin, PathFilter};
 use nfs4_server::limited;
@@ -23,14 +23,23 @@ const MIN_HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct RunningServer {
     /// Requests wait for it, so that their threads can be started before the server.
     admin: OnceLock<Arc<Admin>>,
+    source: ExportsSource,
     /// Held during a reload, so that an older table cannot overtake a newer one.
-    source: Mutex<ExportsSource>,
+    reloading: Mutex<()>,
 }
 
 impl RunningServer {
     pub fn new(source: ExportsSource) -> Self {
-        let (admin, source) = (OnceLock::new(), Mutex::new(source));
-        Self { admin, source }
+        let (admin, reloading) = Default::default();
+        Self {
+            admin,
+            source,
+            reloading,
+        }
+    }
+
+    pub fn source(&self) -> &ExportsSource {
+        &self.source
     }
 
     pub fn set_admin(&self, admin: Admin) {
@@ -43,19 +52,31 @@ impl RunningServer {
 
     /// Also logs the outcome. It may wait for the name service, and for each exported disk.
     pub fn reload(&self) -> anyhow::Result<Reloaded> {
+        self.reload_if(|| true)
+    }
+
+    /// `are_unchanged` is asked about the files once they have been read.
+    pub fn reload_if(&self, are_unchanged: impl FnOnce() -> bool) -> anyhow::Result<Reloaded> {
         // First, so that logrotate gets its new file whatever is wrong with the exports.
         let reopened = self.admin().reopen_audit_log();
         let warning = reopened
             .err()
             .map(|it| format!("{it}; the old file stays in use"));
         warning.iter().for_each(|it| tracing::warn!("{it}"));
+        // Nor may a revocation depend on the exports, or wait for an earlier reload.
+        let tls = self.admin().reload_tls();
+        let load = || {
+            tls?;
+            self.load(are_unchanged)
+        };
         let outcome = self
-            .source
+            .reloading
             .try_lock_for(RELOAD_LOCK_TIMEOUT)
             .context("an earlier reload still waits for a disk or the name service")
-            .and_then(|source| systemd::while_reloading(|| self.load(&source)));
+            .and_then(|_lock| systemd::while_reloading(load));
         let with_warning = |mut reloaded: Reloaded| {
             reloaded.warnings.extend(warning);
+            reloaded.warnings.extend(self.admin().tls_warning());
             reloaded
         };
         outcome
@@ -83,10 +104,11 @@ impl RunningServer {
         Health::of_exports(&exports, &self.admin().check_for_problems())
     }
 
-    fn load(&self, source: &ExportsSource) -> anyhow::Result<Reloaded> {
-        let (exports, warnings) = source.read()?;
+    fn load(&self, are_unchanged: impl FnOnce() -> bool) -> anyhow::Result<Reloaded> {
+        let (exports, warnings) = self.source.read()?;
+        ensure!(are_unchanged(), "a file changed while it was read");
         let skipped = self.admin().reload(&exports)?;
-        tracing::info!("reloaded {}", source.path().display());
+        tracing::info!("reloaded {}", self.source.path().display());
         Ok(Reloaded {
             served: self.admin().summary().exports.len(),
             warnings,
@@ -145,6 +167,9 @@ impl Instance for RunningServer {
             let verdict = if is_essential { "failed" } else { "warning" };
             health.is_healthy &= !is_essential;
             health.text += &format!("{verdict}: {task}\n");
+        }
+        if let Some(warning) = self.admin().tls_warning() {
+            health.text += &format!("warning: {warning}\n");
         }
         health
     }

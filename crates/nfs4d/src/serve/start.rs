@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use nfs4_server::store::StateDirectory;
 use nfs4_server::{Config, PermissionGroups, Server};
 
@@ -81,7 +81,7 @@ pub fn start(arguments: &Serve, origin: Origin<'_>) -> anyhow::Result<Serving> {
     }
     let reloads = start_reloader(instance(), |it| drop(it.reload()))?;
     if let Some(watch) = watch {
-        watch.start(reloads.clone())?;
+        watch.start(instance())?;
     }
     systemd::feed_watchdog(instance())?;
     let (socket_name, inherited) = match origin {
@@ -193,6 +193,10 @@ fn start_upgrade(requests: Arc<Requests>, running: &Arc<RunningServer>) -> Start
     let running = Arc::downgrade(running);
     Box::new(move |caller| {
         let running = running.upgrade().context("the server is stopping")?;
+        // The new program would not know that the file had been there.
+        let has_exports = running.source().require_file();
+        has_exports
+            .map_err(|error| anyhow!("cannot upgrade: {error}; the old program serves on"))?;
         requests.start(caller, running.admin())
     })
 }

@@ -254,9 +254,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Closes the connection if a handshake would now refuse its certificate.
-    pub(super) fn verify_certificate_again(&self) {
-        if let Some(Err(refusal)) = self.tls.get().map(Tls::verify_again) {
+    pub(super) fn close_if_revoked(&self) {
+        if let Some(Err(refusal)) = self.tls.get().map(Tls::check_revocation) {
             self.close_for(&refusal.into());
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use nfs4_export::policy::Transport;
 use parking_lot::Mutex;
-use rustls::ServerConnection;
+use rustls::{CertificateError, ServerConnection};
 
 use super::CloseReason;
 use crate::rpc::security::{CurrentTlsConfig, TlsConfig};
@@ -36,11 +36,21 @@ impl Tls {
         })
     }
 
-    /// Follows a reload. A handshake that ends later does the same in `establish`.
-    pub(super) fn verify_again(&self) -> Result<(), rustls::Error> {
+    /// Follows a reload. A handshake that ends later is checked by `establish`.
+    pub(super) fn check_revocation(&self) -> Result<(), rustls::Error> {
         let chain = self.session.lock().peer_certificates().map(<[_]>::to_vec);
-        let verified = self.config.load().verify(&chain.unwrap_or_default());
-        verified.inspect_err(|error| _ = self.refusal.set(error.clone()))
+        if !self
+            .config
+            .load()
+            .revocations
+            .names_any(&chain.unwrap_or_default())
+        {
+            return Ok(());
+        }
+        Err((self
+            .refusal
+            .get_or_init(|| CertificateError::Revoked.into()))
+        .clone())
     }
 
     fn establish(&self, session: &ServerConnection) -> Result<(), rustls::Error> {

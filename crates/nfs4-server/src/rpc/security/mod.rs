@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nfs4_export::policy::{ExportSpec, Options, Transport};
 use nfs4_gss::Acceptor;
+use parking_lot::Mutex;
 
 pub(crate) use contexts::{Contexts, GssContext};
 pub(crate) use tls_config::{CurrentTlsConfig, TlsConfig, TlsFailure};
@@ -39,6 +40,8 @@ pub enum SecurityError {
 pub(crate) struct Security {
     tls_files: Option<TlsFiles>,
     tls: OnceLock<CurrentTlsConfig>,
+    /// Held while the files are read, so that an older list cannot overtake a newer one.
+    loading_tls: Mutex<()>,
     /// Present once an export has asked for Kerberos.
     acceptor: ArcSwapOption<Acceptor>,
     contexts: Contexts,
@@ -49,6 +52,7 @@ impl Security {
         Self {
             tls_files,
             tls: OnceLock::new(),
+            loading_tls: Mutex::default(),
             acceptor: ArcSwapOption::empty(),
             contexts: Contexts::new(max_contexts),
         }
@@ -66,9 +70,14 @@ impl Security {
         &self.contexts
     }
 
-    /// Reads the certificates and checks the keytab, before `exports` come into force. After an
-    /// error nothing has changed.
+    /// Reads the certificates and checks the keytab, for a start.
     pub(crate) fn prepare(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
+        self.prepare_for(exports)?;
+        self.load_tls()
+    }
+
+    /// Checks the flags and the keytab, before `exports` come into force.
+    pub(super) fn prepare_for(&self, exports: &[ExportSpec]) -> Result<(), SecurityError> {
         let asking = |asks: &dyn Fn(&Options) -> bool| {
             let is_asking = |it: &&ExportSpec| it.rules.iter().any(|rule| asks(&rule.options));
             Some(exports.iter().find(is_asking)?.path.clone())
@@ -89,13 +98,19 @@ impl Security {
             let flags = "--tls-cert, --tls-key and --tls-ca";
             refuse(Transport::MutualTls, "xprtsec=mtls", flags)?;
         }
-        let tls = files.map(TlsFiles::load).transpose()?;
         if let Some(export) = asking(&|it| it.flavors().any(|terms| terms.flavor.is_kerberos())) {
             let failed = |cause| SecurityError::Kerberos { export, cause };
             let acceptor = Acceptor::new().map_err(failed)?;
             self.acceptor.store(Some(Arc::new(acceptor)));
         }
-        if let Some(tls) = tls.map(Arc::new) {
+        Ok(())
+    }
+
+    /// After an error nothing has changed.
+    pub(super) fn load_tls(&self) -> Result<(), SecurityError> {
+        let _lock = self.loading_tls.lock();
+        if let Some(files) = &self.tls_files {
+            let tls = Arc::new(files.load()?);
             let first = || Arc::new(ArcSwap::new(Arc::clone(&tls)));
             self.tls.get_or_init(first).store(tls);
         }

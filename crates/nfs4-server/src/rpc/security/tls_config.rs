@@ -8,6 +8,8 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{CertificateError, Error, ServerConfig};
 
+use super::revocation_lists::Revocations;
+
 /// A reload replaces it.
 pub(crate) type CurrentTlsConfig = Arc<ArcSwap<TlsConfig>>;
 
@@ -15,6 +17,7 @@ pub(crate) type CurrentTlsConfig = Arc<ArcSwap<TlsConfig>>;
 pub(crate) struct TlsConfig {
     pub(crate) server: Arc<ServerConfig>,
     pub(super) verifier: Arc<dyn ClientCertVerifier>,
+    pub(crate) revocations: Revocations,
 }
 
 impl TlsConfig {

@@ -12,6 +12,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 
+use super::revocation_lists::Revocations;
 use super::tls_config::{TlsConfig, version_1_advice};
 use super::x509::{CertificateFields, show_name};
 use super::{SecurityError, revocation_lists};
@@ -35,7 +36,7 @@ impl TlsFiles {
             reason = "it lacks post-quantum key exchange, but builds in a fraction of the time"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = self.verifier(&provider)?;
+        let (verifier, revocations) = self.verifier(&provider)?;
         let chain = certificates(&self.certificates)?;
         if CertificateFields::of(&chain[0]).is_ok_and(|it| it.is_version_1) {
             let advice = version_1_advice("subjectAltName=DNS:HOST");
@@ -60,15 +61,26 @@ impl TlsFiles {
         config.send_tls13_tickets = 0;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         let server = Arc::new(config);
-        Ok(TlsConfig { server, verifier })
+        revocations.log_expiry();
+        Ok(TlsConfig {
+            server,
+            verifier,
+            revocations,
+        })
+    }
+
+    /// Fails where a start would. Says if a revocation list has expired, or soon will.
+    pub fn check(&self) -> Result<Option<String>, SecurityError> {
+        Ok(self.load()?.revocations.warning())
     }
 
     fn verifier(
         &self,
         provider: &Arc<CryptoProvider>,
-    ) -> Result<Arc<dyn ClientCertVerifier>, SecurityError> {
+    ) -> Result<(Arc<dyn ClientCertVerifier>, Revocations), SecurityError> {
+        let mut revocations = Revocations::default();
         let Some(path) = &self.authorities else {
-            return Ok(WebPkiClientVerifier::no_client_auth());
+            return Ok((WebPkiClientVerifier::no_client_auth(), revocations));
         };
         let authorities = certificates(path)?;
         let roots = roots(path, &authorities)?.into();
@@ -78,12 +90,13 @@ impl TlsFiles {
             let contents = fs::read(path).map_err(file_error(path))?;
             let algorithms = provider.signature_verification_algorithms;
             let lists = revocation_lists::parse(contents, &authorities, algorithms);
-            let lists = lists.map_err(file_error(path))?;
+            let (lists, parsed) = lists.map_err(file_error(path))?;
+            revocations = parsed;
             builder = builder.with_crls(lists).enforce_revocation_expiration();
         }
         // Each export says whether it takes a client that has no certificate.
         let verifier = builder.allow_unauthenticated().build();
-        verifier.map_err(file_error(path))
+        Ok((verifier.map_err(file_error(path))?, revocations))
     }
 }
 

@@ -54,6 +54,7 @@ impl<'a> CertificateFields<'a> {
 pub(super) struct ListFields<'a> {
     pub(super) signed: Signed<'a>,
     pub(super) issuer: &'a [u8],
+    pub(super) this_update: Option<DateTime>,
     pub(super) next_update: Option<DateTime>,
     pub(super) has_extensions: bool,
 }
@@ -67,6 +68,7 @@ impl<'a> ListFields<'a> {
             Some([_algorithm, issuer, made, rest @ ..]) if time(made).is_some() => Ok(Self {
                 signed,
                 issuer: issuer.value(),
+                this_update: time(made),
                 next_update: rest.first().and_then(time),
                 has_extensions: rest.last().is_some_and(|it| it.tag().is_context_specific()),
             }),
