@@ -63,3 +63,24 @@ async fn what_fits_several_or_none_evicts_nobody() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_version_and_the_server_s_address_in_a_name_fit_nothing() -> Result<()> {
+    let server = Server::start();
+    let names = [
+        "Linux NFSv4.2 build-10",
+        "Linux NFSv4.0 legacy/10.0.0.5",
+        "Linux NFSv4.0 4f1c/old/fd00::10",
+    ];
+    let clients = connect(&server, &names).await?;
+    for wanted in ["10.0.0", "fd00", "NFSv4.2", "linux"] {
+        let (code, _, errors) = ask(&server, &["evict", wanted]);
+        assert!(code == 1 && errors.contains("no client"), "{errors}");
+    }
+    let (_, output, errors) = ask(&server, &["evict", "10"]);
+    assert!(output.contains(names[0]), "{output}{errors}");
+    for client in &clients[1..] {
+        client.renew().await?;
+    }
+    Ok(())
+}

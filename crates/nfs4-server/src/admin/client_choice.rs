@@ -15,8 +15,6 @@ pub(super) enum Fit {
     Part,
 }
 
-/// Linux puts its host name after a space or a slash, as in `Linux NFSv4.2 build-1`, and in 4.0 adds
-/// a slash and the server's address.
 pub(super) fn fit(wanted: &str, client: &Client) -> Option<Fit> {
     if client.name == wanted {
         return Some(Fit::Exact);
@@ -25,7 +23,10 @@ pub(super) fn fit(wanted: &str, client: &Client) -> Option<Fit> {
     if let Ok(address) = wanted.trim().parse::<IpAddr>() {
         return (client.address == Some(address.to_canonical())).then_some(Fit::Exact);
     }
-    let (wanted, name) = (wanted.trim().to_lowercase(), client.name.to_lowercase());
+    let (wanted, name) = (
+        wanted.trim().to_lowercase(),
+        own_part(&client.name).to_lowercase(),
+    );
     let words = || name.split([' ', '/']);
     if words().any(|word| word == wanted) {
         Some(Fit::HostName)
@@ -33,6 +34,23 @@ pub(super) fn fit(wanted: &str, client: &Client) -> Option<Fit> {
         Some(Fit::HostNameWithoutDomain)
     } else {
         name.contains(&wanted).then_some(Fit::Part)
+    }
+}
+
+/// Leaves out what many clients' names share. Linux sends `Linux NFSv4.2 [UNIQUIFIER/]HOST`, and in
+/// 4.0 adds a slash and the server's address, which older kernels follow with the protocol.
+fn own_part(name: &str) -> &str {
+    let versioned = name.strip_prefix("Linux NFSv4.");
+    let Some((_, own)) = versioned.and_then(|it| it.split_once(' ')) else {
+        return name;
+    };
+    let is_address = |text: &str| {
+        let address = text.split([' ', '%']).next();
+        address.is_some_and(|it| it.parse::<IpAddr>().is_ok())
+    };
+    match own.rsplit_once('/') {
+        Some((host, last)) if is_address(last) => host,
+        _ => own,
     }
 }
 

@@ -201,7 +201,7 @@ pub struct Reload {
 
 #[derive(Args)]
 pub struct Evict {
-    /// Its ID, address or host name, as `nfs4d clients` shows them, or a unique part of its name
+    /// Its ID, address or host name, as `nfs4d clients` shows them, or a unique part of its host name
     pub client: String,
 
     #[command(flatten)]
