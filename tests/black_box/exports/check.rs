@@ -66,6 +66,40 @@ fn the_file_is_an_argument_a_flag_or_a_variable() {
 }
 
 #[test]
+fn the_ports_must_agree() {
+    let home = home_with("$ 10.0.0.1");
+    let with_port = |port| {
+        check(
+            &home,
+            &["exports", "--listen", "127.0.0.1:2050", "--port", port],
+        )
+    };
+    let (code, _, errors) = with_port("2049");
+    assert!(code == 1 && errors.contains("--port says 2049"), "{errors}");
+    assert_eq!(with_port("2050").0, 0);
+}
+
+#[test]
+fn the_default_state_directory_is_that_of_the_first_address() {
+    let home = home_with("$/nfs4d/2050/inner 10.0.0.1");
+    fs::create_dir_all(home.path().join("nfs4d/2050/inner")).unwrap();
+    let program = home.path().join("program");
+    let mut command = nfs4d();
+    // Root's default is outside the test's directory, and another user may not reach the program.
+    if geteuid().is_root() {
+        fs::copy(command.get_program(), &program).unwrap();
+        command = Command::new(&program);
+        command.uid(65534).gid(65534);
+    }
+    command
+        .current_dir(&home)
+        .env("XDG_STATE_HOME", home.path());
+    command.args(["check", "exports", "--listen", "127.0.0.1:2050"]);
+    let (code, _, errors) = output_of(&mut command);
+    assert!(code == 1 && errors.contains("state directory"), "{errors}");
+}
+
+#[test]
 fn an_empty_file_passes_with_a_warning() {
     let warning = "nfs4d: warning: exports: it names no export\n".into();
     assert_eq!(

@@ -35,7 +35,7 @@ pub enum Command {
     Serve(Box<Serve>),
     /// List what `serve` would refuse or skip in an exports file, and print the effective options
     ///
-    /// Run it as the server's user, with the server's flags for TLS and Kerberos. The exit status
+    /// Run it as the server's user, with the server's flags for ports, TLS and Kerberos. The exit status
     /// is 0 if every export would be served, and 1 otherwise.
     Check(Box<Check>),
     /// Check that any NFSv4 server answers
@@ -114,7 +114,7 @@ fn for_check(flag: Arg) -> Arg {
             .conflicts_with(Resettable::Reset)
             .conflicts_with_all(["options", "allow"])
             .help("Another way to give FILE"),
-        "keytab" | "state_dir" | "health_timeout" => flag,
+        "keytab" | "listen" | "port" | "state_dir" | "health_timeout" => flag,
         id if id.starts_with("tls_") => flag,
         _ => flag.hide(true),
     }

@@ -10,15 +10,20 @@ use nfs4_export::policy::{Diagnostic, ExportsFile, KnownHosts};
 use nfs4_server::{Config, Finding, Server, WithoutControls};
 
 use crate::arguments::Serve;
-use crate::config::{NFS_PORT, configure, limits, security, state_dir};
+use crate::config::addresses::Addresses;
+use crate::config::{configure, limits, security, state_dir};
 use crate::output::{self, StdoutClosed};
 
 pub fn run(mut arguments: Serve) -> anyhow::Result<ExitCode> {
     let path = settle_on_file(&mut arguments)?;
     security::reexec_with_keytab(&arguments)?;
-    let port = arguments.port.unwrap_or(NFS_PORT);
+    let addresses = Addresses::of(&arguments)?.to_bind();
+    let given = arguments.state_dir.as_deref();
     // A user without a home has no default, and nothing is needed from there.
-    let state_dir = state_dir::resolve(arguments.state_dir.as_deref(), port).unwrap_or_default();
+    let state_dir = match state_dir::resolve(given, addresses[0].port()) {
+        Ok(_) => state_dir::for_server(given, &addresses)?,
+        Err(_) => PathBuf::new(),
+    };
     let mut config = configure(Config::new([], state_dir), &arguments)?;
     config.limits = limits(&arguments)?;
 
