@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
 use nfs4_tests::{
@@ -158,9 +159,27 @@ async fn a_holder_that_does_not_answer_is_named_and_loses_nothing() -> Result<()
 }
 
 #[tokio::test]
-async fn a_courtesy_client_is_expired_only_if_it_holds_something_there() -> Result<()> {
+async fn a_courtesy_client_keeps_its_opens_and_is_named() -> Result<()> {
     let Fixture { server, .. } = Fixture::with(Setup::default().lease(1), 1).await?;
     let holder = StatefulClient::with_open_file(&server, 1).await?;
+    holder.stop_renewing();
+    server.wait_for_lease_expiry().await;
+    let report = assert_free(release(&server, &server.path("dir"), PATIENT)).await;
+    assert_eq!(report["lapsed"], json!([]));
+    let (code, report) = release(&server, &server.path(""), PATIENT).await;
+    assert!(code == 3 && report["expired"] == json!([]), "{report}");
+    assert_eq!(column(&report["lapsed"], "id"), [id(&holder.client)]);
+    let (_, text, _) = ask(&server, &["release", server.path("").to_str().unwrap()]);
+    assert!(text.contains("has lapsed"), "{text}");
+    assert_eq!(ask(&server, &["evict", &id(&holder.client)]).0, 0);
+    assert_free(release(&server, &server.path(""), PATIENT)).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_courtesy_client_is_expired_only_if_it_holds_a_delegation_there() -> Result<()> {
+    let Fixture { server, .. } = Fixture::with(Setup::default().lease(1), 1).await?;
+    let holder = StatefulClient::with_delegation(&server, 1, Open::read()).await?;
     holder.stop_renewing();
     server.wait_for_lease_expiry().await;
     let report = assert_free(release(&server, &server.path("dir"), PATIENT)).await;
@@ -364,5 +383,41 @@ async fn a_hung_disk_is_named_and_holds_up_no_command() -> Result<()> {
     drop(paused);
     holder.close().await?;
     assert_free(release(&server, &disk.path(), PATIENT)).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn a_mount_that_cannot_be_closed_does_not_keep_the_others_closed() -> Result<()> {
+    let options = "attr_timeout=0,entry_timeout=0";
+    let disk = Storage::with(StorageKind::Bindfs, options, |_| ());
+    let home = tempfile::tempdir().unwrap();
+    let [slow, sound] = ["slow", "sound"].map(|it| home.path().join(it));
+    let _slow = Mount::new(&["--bind", disk.path().to_str().unwrap()], slow.clone());
+    let _sound = Mount::tmpfs(sound.clone());
+    let table = format!(
+        "{} *({OPEN})\n{} *({OPEN})",
+        slow.display(),
+        sound.display()
+    );
+    let server = Setup::privileged().exports(&table).start();
+    let (client, asker) = (server.client(1).await, server.client(1).await);
+    let sound_root = client.lookup_path(sound.to_str().unwrap()).await?;
+    let slow_root = asker.lookup_path(slow.to_str().unwrap()).await?;
+
+    let paused = disk.pause();
+    let stuck =
+        tokio::spawn(async move { asker.getattr(&slow_root, &[attr::SIZE]).await.status() });
+    // A request that comes too late waits for the release, which then has nothing to wait for.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    let released = release(&server, home.path(), PATIENT);
+    let is_closed = async || Ok(descriptors_under(&server, &sound).is_empty());
+    eventually("the closing of the sound mount", is_closed).await?;
+    let is_served = async || Ok(client.getattr(&sound_root, &[attr::SIZE]).await.is_ok());
+    eventually("an answer from it", is_served).await?;
+    drop(paused);
+    assert_free(released).await;
+    unmount(&sound);
+    stuck.await.unwrap();
     Ok(())
 }

@@ -18,6 +18,8 @@ pub struct PathRelease<'a> {
     points: FxHashMap<u64, PathBuf>,
     /// The pools that close the files of those mounts. They outlast their file systems.
     closers: FxHashMap<u64, Arc<BlockingPool>>,
+    /// The mounts that are served as usual while a slow one is waited for.
+    reopened: FxHashSet<u64>,
 }
 
 /// What one pass could not close.
@@ -37,6 +39,7 @@ impl Exports {
             exports: self,
             points: points.collect(),
             closers: FxHashMap::default(),
+            reopened: FxHashSet::default(),
             release: self.table.releases().begin(scope),
         }
     }
@@ -94,6 +97,9 @@ impl PathRelease<'_> {
                 _ => drop(in_use.insert(node.mount_id())),
             }
         }
+        let has_open_files = !in_use.is_empty();
+        in_use.extend(self.reopened.iter().copied());
+        idle.retain(|(_, mount)| !self.reopened.contains(mount));
         let unused = self.points.keys().filter(|it| !in_use.contains(it));
         let unused = FxHashSet::from_iter(unused.copied());
         self.release.keep_closed(unused.clone());
@@ -135,7 +141,7 @@ impl PathRelease<'_> {
 
         let path_of = |mount| self.points.get(mount).map_or(scope.path(), |it| it).into();
         Unclosed {
-            has_open_files: !in_use.is_empty(),
+            has_open_files,
             busy: busy.difference(&in_use).map(path_of).collect(),
         }
     }
@@ -175,6 +181,18 @@ impl PathRelease<'_> {
         let descriptors = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
         let paths = descriptors.filter_map(|it| it.ok()?.path().read_link().ok());
         (paths.filter(|path| scope.mount_at(path).is_some_and(|it| mounts.contains(&it)))).collect()
+    }
+
+    /// Has [`close_idle`](Self::close_idle) leave alone the mounts that are not `busy`, so that their
+    /// requests go on.
+    pub fn reopen_except(&mut self, busy: &BTreeSet<PathBuf>) {
+        let others = self.points.iter().filter(|(_, it)| !busy.contains(*it));
+        self.reopened = others.map(|(&mount, _)| mount).collect();
+    }
+
+    /// Undoes [`reopen_except`](Self::reopen_except).
+    pub fn include_reopened(&mut self) {
+        self.reopened.clear();
     }
 
     /// Lets requests go on at once, since no `umount` can follow.

@@ -49,13 +49,14 @@ impl Admin {
 }
 
 impl Release<'_> {
-    /// Recalls the delegations, and expires the courtesy clients, which would not give anything back.
+    /// Recalls the delegations, and expires the courtesy clients that hold any, since they would not
+    /// return them.
     fn take_back(&mut self, deadline: Instant) {
         let clients = || self.admin.backend().state.clients();
         let mut expiring = BTreeMap::new();
         self.report.recalled = self.listings.delegations().len();
         poll_until(deadline, || {
-            let lapsed = self.lapsed_holders();
+            let lapsed = self.lapsed_delegation_holders();
             let (files, mut delegated) = (&mut self.listings.files, clients().delegated_files());
             files.add(delegated.iter().filter_map(|it| it.handle.get()));
             delegated.retain(|it| files.may_pass(convert::export_key(it.key())));
@@ -73,12 +74,18 @@ impl Release<'_> {
         self.report.expired = expiring.into_values().collect();
     }
 
-    fn lapsed_holders(&mut self) -> BTreeMap<ClientId, Client> {
+    /// Expiry takes all of a client's state, so a file that only may lie there does not count.
+    fn lapsed_delegation_holders(&mut self) -> BTreeMap<ClientId, Client> {
         let mut lapsed = self.admin.clients_by_id();
         lapsed.retain(|_, it| it.lapsed);
         if !lapsed.is_empty() {
-            let holders = self.listings.holders();
-            lapsed.retain(|_, it| holders.contains(&it.id));
+            let mut held = self.admin.backend().state.clients().list_delegations();
+            held.retain(|it| lapsed.contains_key(&it.client));
+            let files = &mut self.listings.files;
+            files.add(held.iter().filter_map(|it| it.file.handle.get()));
+            held.retain(|it| files.surely_passes(convert::export_key(it.file.key())));
+            let holders = BTreeSet::from_iter(held.iter().map(|it| it.client));
+            lapsed.retain(|id, _| holders.contains(id));
         }
         lapsed
     }
@@ -112,16 +119,16 @@ impl Release<'_> {
         let state = &self.admin.backend().state;
         let needed = |key| descriptors::needed_access(state, convert::file_key(key));
         // The disks that answer are released though another has used up the time.
-        let deadline = deadline.max(Instant::now() + MIN_DISK_TIME);
-        let mut unclosed = Unclosed::default();
-        poll_until(deadline, || {
-            unclosed = self.files.close_idle(needed);
-            if !unclosed.busy.is_empty() {
-                return false;
+        let (mut unclosed, is_done) = self.close_until(Instant::now() + MIN_DISK_TIME);
+        if !is_done && Instant::now() < deadline {
+            // Only the clients of the slow mounts wait, until a last pass closes all again.
+            if Instant::now() + MIN_DISK_TIME < deadline {
+                self.files.reopen_except(&unclosed.busy);
+                self.close_until(deadline - MIN_DISK_TIME);
+                self.files.include_reopened();
             }
-            // A file can be open that no listing shows: its OPEN is running, or its client is ending.
-            self.list_holdings() || !unclosed.has_open_files
-        });
+            unclosed = self.close_until(Instant::now() + MIN_DISK_TIME).0;
+        }
         let is_held = self.list_holdings();
         if unclosed.has_open_files && !is_held {
             unclosed.busy.extend([PathBuf::from(self.files.path())]);
@@ -142,6 +149,21 @@ impl Release<'_> {
         }
     }
 
+    /// Also says whether all is closed that can be.
+    fn close_until(&mut self, deadline: Instant) -> (Unclosed, bool) {
+        let state = &self.admin.backend().state;
+        let needed = |key| descriptors::needed_access(state, convert::file_key(key));
+        let (mut unclosed, mut is_done) = (Unclosed::default(), false);
+        poll_until(deadline, || {
+            unclosed = self.files.close_idle(needed);
+            // A file can be open that no listing shows: its OPEN is running, or its client is ending.
+            is_done =
+                unclosed.busy.is_empty() && (self.list_holdings() || !unclosed.has_open_files);
+            is_done
+        });
+        (unclosed, is_done)
+    }
+
     /// Says whether clients hold anything.
     fn list_holdings(&mut self) -> bool {
         let (report, listings) = (&mut self.report, &mut self.listings);
@@ -156,6 +178,12 @@ impl Release<'_> {
     fn conclude(mut self) -> Released {
         let it = &mut self.report;
         it.awaited = self.admin.awaited().len();
+        let opens = it.opens.iter().map(|open| &open.holder.client);
+        let delegations = it.delegations.iter().map(|held| &held.holder.client);
+        let holders = BTreeSet::from_iter(opens.chain(delegations));
+        let clients = self.admin.clients_by_id().into_values();
+        it.lapsed =
+            Vec::from_iter(clients.filter(|client| client.lapsed && holders.contains(&client.id)));
         let is_open = !(it.opens.is_empty() && it.copies.is_empty() && it.server_files.is_empty());
         it.outcome = if !(it.delegations.is_empty() && it.failures.is_empty()) {
             ReleaseOutcome::Unfinished

@@ -145,6 +145,9 @@ pub struct Released {
     pub recalled: usize,
     /// The courtesy clients that have lost their state.
     pub expired: Vec<Client>,
+    /// The courtesy clients that still hold something there.
+    #[serde(default)]
+    pub lapsed: Vec<Client>,
     pub delegations: Vec<Delegation>,
     pub opens: Vec<Open>,
     pub locks: Vec<Lock>,

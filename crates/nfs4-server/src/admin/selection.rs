@@ -22,6 +22,8 @@ pub(super) struct Selection<'a> {
 enum Verdict {
     Inside,
     Outside,
+    /// It was not found in time, and could be anywhere in an export that the filter overlaps.
+    NotFound,
     /// The name that is known lies outside, and the search for its other names has not ended.
     Undecided,
 }
@@ -57,8 +59,7 @@ impl<'a> Selection<'a> {
             Some(Some(it)) if filter.contains(&it.path) => Verdict::Inside,
             Some(Some(it)) if filter.may_have_link_to(it) => Verdict::Undecided,
             Some(None) if export().is_some_and(|it| filter.contains(&it)) => Verdict::Inside,
-            // It was not found in time, and could be anywhere in its export.
-            None if export().is_some_and(|it| filter.overlaps(&it)) => Verdict::Inside,
+            None if export().is_some_and(|it| filter.overlaps(&it)) => Verdict::NotFound,
             _ => Verdict::Outside,
         }
     }
@@ -88,10 +89,15 @@ impl<'a> Selection<'a> {
     /// Describes a file, if it passes the filter.
     pub(super) fn get(&self, key: InodeKey) -> Option<File> {
         let is_inside = match self.files.get(&key) {
-            Some((verdict, _)) => *verdict == Verdict::Inside,
+            Some((verdict, _)) => matches!(verdict, Verdict::Inside | Verdict::NotFound),
             None => self.filter.is_none(),
         };
         is_inside.then(|| self.describe(key))
+    }
+
+    /// Whether a file is known to pass the filter.
+    pub(super) fn surely_passes(&self, key: InodeKey) -> bool {
+        (self.files.get(&key)).is_some_and(|(verdict, _)| *verdict == Verdict::Inside)
     }
 
     /// Whether a file passes the filter, or might under a name that was not found in time.

@@ -66,6 +66,7 @@ pub enum Command {
     /// Let go of the files beneath a path, for an unmount or a snapshot, and show who still holds any
     ///
     /// It recalls their delegations, flushes what clients have written, and closes idle descriptors.
+    /// A client whose lease has lapsed is expired only if it holds a delegation there.
     /// The exit status is 0 if nothing is held, 3 if files are still open, and 4 if a client has
     /// not returned a delegation in time, or a disk has not finished.
     Release(Release),

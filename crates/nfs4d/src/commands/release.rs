@@ -49,6 +49,12 @@ fn describe(it: Released) -> String {
             client.id, client.name
         );
     }
+    for client in it.lapsed {
+        text += &format!(
+            "The lease of {} ({}) has lapsed; `nfs4d evict` frees what it holds\n",
+            client.id, client.name
+        );
+    }
     if it.awaited != 0 {
         let count = it.awaited;
         text += &format!("Clients that may still reclaim files: {count}; see `nfs4d status`\n");
