@@ -2,7 +2,7 @@
 //!
 //! Each step is polled until a deadline, so neither a silent client nor a hung disk holds it up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -60,6 +60,18 @@ impl Release<'_> {
             let (files, mut delegated) = (&mut self.listings.files, clients().delegated_files());
             files.add(delegated.iter().filter_map(|it| it.handle.get()));
             delegated.retain(|it| files.may_pass(convert::export_key(it.key())));
+            // A recall would expire a courtesy client too, so none is sent for a file in doubt.
+            let is_sure = |key| files.surely_passes(convert::export_key(key));
+            if !delegated.iter().all(|it| is_sure(it.key())) {
+                let all = self.admin.clients_by_id();
+                let mut spared = clients().list_delegations();
+                spared.retain(|it| all.get(&it.client).is_some_and(|holder| holder.lapsed));
+                let spared = spared.iter().map(|it| convert::export_key(it.file.key()));
+                let spared = HashSet::<_>::from_iter(spared);
+                delegated.retain(|it| {
+                    is_sure(it.key()) || !spared.contains(&convert::export_key(it.key()))
+                });
+            }
             for &id in lapsed.keys() {
                 clients().expire(id, clock::now());
             }
