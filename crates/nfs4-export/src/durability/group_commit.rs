@@ -21,8 +21,13 @@ pub(crate) const SYNC_JOBS: SyncJobs = SyncJobs {
 fn sync_file_job(node: Node, queue: &SegQueue<Node>) {
     let (state, throttle, began) = (node.sync_state(), node.fs().throttle(), Instant::now());
     let (waiting, pieces) = state.begin_sync(throttle.piece_bytes());
-    let outcome =
-        failing_on_panic(|| sync_file(&node)).inspect_err(|&error| node.note_sync_failure(error));
+    let is_short = state.unwritten().bytes() <= throttle.piece_bytes();
+    let sync = || failing_on_panic(|| sync_file(&node));
+    let outcome = match is_short {
+        true => node.fs().short_syncs().run(sync),
+        false => sync(),
+    };
+    let outcome = outcome.inspect_err(|&error| node.note_sync_failure(error));
     drop(state.lock_for_writeback());
     let bytes = state.unwritten().end(pieces);
     throttle.subtract_written(bytes, began);
@@ -42,7 +47,8 @@ fn sync_fs_job((fs, first): FsSyncJob, queue: &SegQueue<FsSyncJob>) {
         run_hook!(fs, Flush { file: all })?;
         Ok(sync_all_metadata(&fs)?)
     };
-    let outcome = failing_on_panic(sync).inspect_err(|&error| fs.note_sync_failure(None, error));
+    let outcome = fs.short_syncs().run(|| failing_on_panic(sync));
+    let outcome = outcome.inspect_err(|&error| fs.note_sync_failure(None, error));
     waiting.iter().for_each(|waiter| waiter.report(outcome));
 }
 

@@ -34,11 +34,12 @@ pub(crate) fn start_writeback(node: &Node) {
 pub(super) fn writeback_job(node: Node, _: &SegQueue<Node>) {
     let state = node.sync_state();
     loop {
+        let began = Instant::now();
+        node.fs().short_syncs().give_way();
         let writing_back = state.lock_for_writeback();
         let Some(step) = state.unwritten().next_step() else {
             return;
         };
-        let began = Instant::now();
         let write = |file: BorrowedFd<'_>| {
             failing_on_panic(|| write_piece(&node, file, &step))
                 .inspect_err(|&error| node.note_sync_failure(error))

@@ -118,6 +118,10 @@ impl DirtyThrottle {
         self.unwritten() > self.marks.low || self.is_congested()
     }
 
+    pub(crate) fn has_room_for_light_writes(&self) -> bool {
+        self.unwritten() < self.marks.high.saturating_add(self.marks.high / 8)
+    }
+
     /// How long a write of `bytes` should wait for its turn. While writers are stopped it gets none.
     pub(crate) fn take_turn(&self, bytes: u64) -> Duration {
         let unwritten = self.unwritten();

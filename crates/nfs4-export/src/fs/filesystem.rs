@@ -2,6 +2,7 @@
 
 use super::dirty_throttle::DirtyThrottle;
 use super::properties::FsProperties;
+use super::short_syncs::ShortSyncs;
 use super::{FsContext, FsPools};
 use crate::error::{Error, Result};
 use crate::handle::FsIds;
@@ -35,6 +36,7 @@ pub(crate) struct Filesystem {
     /// Held from the rename of a directory until its observer has been told, if there is one.
     pub(crate) moving_directory: parking_lot::Mutex<()>,
     throttle: DirtyThrottle,
+    short_syncs: ShortSyncs,
     /// Shared among the subvolumes of a btrfs.
     pools: Arc<FsPools>,
     context: Arc<FsContext>,
@@ -78,6 +80,7 @@ impl Filesystem {
             latest_mount: AtomicU64::new(status.stx_mnt_id),
             is_superseded: AtomicBool::new(false),
             throttle: DirtyThrottle::new(context.watermarks()),
+            short_syncs: ShortSyncs::default(),
             pools,
             directory,
             context,
@@ -132,6 +135,10 @@ impl Filesystem {
 
     pub(crate) fn one_sync_covers_all(&self) -> bool {
         self.one_sync_covers_all
+    }
+
+    pub(crate) fn short_syncs(&self) -> &ShortSyncs {
+        &self.short_syncs
     }
 
     pub(crate) fn throttle(&self) -> &DirtyThrottle {

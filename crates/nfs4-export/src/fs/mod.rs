@@ -23,6 +23,7 @@ mod pacer;
 mod path_scope;
 mod pools;
 mod properties;
+mod short_syncs;
 mod table;
 mod unwritten;
 

@@ -35,6 +35,11 @@ impl Exports {
         node.fs().throttle().is_paced()
     }
 
+    /// Whether a user who writes little may still go ahead of the writers that wait.
+    pub fn has_room_for_light_writes(&self, node: &Node) -> bool {
+        node.fs().throttle().has_room_for_light_writes()
+    }
+
     /// Gives a write of `bytes` its turn, and returns the delay for [`Self::wait_to_write`].
     pub fn take_turn_to_write(&self, node: &Node, bytes: u64) -> Duration {
         node.fs().throttle().take_turn(bytes)

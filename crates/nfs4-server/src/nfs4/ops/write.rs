@@ -45,14 +45,21 @@ impl Compound<'_> {
         if self.service.settings.instruments.rejects_when_congested() {
             return Ok(require(!self.exports.is_congested(node), Status::DELAY)?);
         }
-        let room = async {
-            let _permit = self
-                .task
-                .write_turn_permit(node.handle().file_system_index())
-                .await;
+        let file_system = node.handle().file_system_index();
+        if self.task.is_light_write(file_system, bytes)
+            && self.exports.has_room_for_light_writes(node)
+        {
+            // The writes that wait make up for it.
+            self.exports.take_turn_to_write(node, bytes);
+            return Ok(());
+        }
+        let turn = async {
             let delay = self.exports.take_turn_to_write(node, bytes);
             let sleep = |delay| self.task.sleep(delay);
             self.exports.wait_to_write(node, delay, sleep).await;
+        };
+        let room = async {
+            self.task.in_write_order(file_system, turn).await;
             Ok(())
         };
         let hangup = async {

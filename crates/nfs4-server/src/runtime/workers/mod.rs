@@ -9,6 +9,7 @@ mod blocking;
 mod queue;
 mod quota;
 mod task;
+mod write_turns;
 
 use std::net::IpAddr;
 use std::num::NonZero;

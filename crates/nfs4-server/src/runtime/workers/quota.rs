@@ -14,14 +14,13 @@ use crossbeam_queue::SegQueue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Pool;
+use super::write_turns::WriteTurns;
 
 /// A quota may have this many jobs in the pool for each worker that it leaves free.
 const JOBS_PER_FREE_WORKER: usize = 15;
 
 /// A user with no more jobs than this in the pool is *light*.
 const LIGHT_USERS_JOBS: usize = 2;
-/// How many of a user's writes may wait for a turn. The second keeps the turns without a gap.
-const WRITE_TURNS: usize = 2;
 
 /// One poll of a task, and the quota that it counts against.
 pub struct Job {
@@ -62,7 +61,7 @@ pub(super) struct Quota {
     /// Used only in a user's quota and a connection's.
     pub(super) listing_permits: Semaphore,
     /// Used only in a user's quota.
-    pub(super) write_turn_permits: Arc<Semaphore>,
+    pub(super) write_turns: WriteTurns,
 }
 
 impl Quota {
@@ -79,6 +78,7 @@ impl Quota {
         permits: usize,
     ) -> Self {
         Self {
+            write_turns: WriteTurns::new(parent.as_ref().map(|it| &it.write_turns)),
             pool,
             parent,
             capacity,
@@ -89,7 +89,6 @@ impl Quota {
             long_job_permits: Arc::new(Semaphore::new(permits)),
             max_long_jobs: permits,
             listing_permits: Semaphore::new(permits),
-            write_turn_permits: Arc::new(Semaphore::new(WRITE_TURNS)),
         }
     }
 

@@ -153,11 +153,18 @@ impl<'a> TaskControl<'a> {
         permit
     }
 
-    /// Lets only a few writes of a user wait for their turns, so that another user's turn comes soon.
-    pub(crate) async fn write_turn_permit(&self, file_system: usize) -> impl Send + use<> {
+    /// Counts a write to a file system whose writers are paced. Returns whether it may go ahead of
+    /// the writes that wait.
+    pub(crate) fn is_light_write(&self, file_system: usize, bytes: u64) -> bool {
         let quota = self.quota(PoolKey::new(file_system, file_system));
-        let permit = Arc::clone(&quota.write_turn_permits).acquire_owned().await;
-        (permit, quota)
+        quota.write_turns.is_light(bytes)
+    }
+
+    /// Lets only a few writes of a user wait for their turns, so that another user's turn comes soon.
+    pub(crate) async fn in_write_order(&self, file_system: usize, turn: impl Future<Output = ()>) {
+        let quota = self.quota(PoolKey::new(file_system, file_system));
+        let _permit = quota.write_turns.permit().await;
+        turn.await;
     }
 
     /// Runs one page of a READDIR. A connection runs only a few at a time, because a worker that

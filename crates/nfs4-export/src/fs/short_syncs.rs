@@ -1,0 +1,40 @@
+//! The running syncs of metadata and small files, to which the writeback of large files gives way.
+//!
+//! A sync flushes the disk's cache, so it waits for all that was written back before it. If writeback
+//! went on meanwhile, each sync would find the cache full.
+
+use event_listener::{Event, Listener};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// After this, one slow sync no longer holds up the writeback.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(crate) struct ShortSyncs {
+    begun: AtomicU64,
+    ended: AtomicU64,
+    one_ended: Event,
+}
+
+impl ShortSyncs {
+    /// `sync` must not panic.
+    pub(crate) fn run<T>(&self, sync: impl FnOnce() -> T) -> T {
+        self.begun.fetch_add(1, SeqCst);
+        let outcome = sync();
+        self.ended.fetch_add(1, SeqCst);
+        self.one_ended.notify(usize::MAX);
+        outcome
+    }
+
+    /// Waits until as many have ended as are running now. So writeback gets a step for each sync.
+    pub(crate) fn give_way(&self) {
+        let (begun, deadline) = (self.begun.load(SeqCst), Instant::now() + LONGEST_WAIT);
+        while self.ended.load(SeqCst) < begun {
+            let one_ended = self.one_ended.listen();
+            if self.ended.load(SeqCst) < begun && one_ended.wait_deadline(deadline).is_none() {
+                return;
+            }
+        }
+    }
+}
