@@ -14,16 +14,17 @@
 //! | A directory's last listing, or the right to write a piece back | `listing/mod.rs`, `fs/node/sync_state.rs` |
 //! | The right to open the file | `fs/node/descriptors/opener.rs` |
 //! | A range of its bytes | `fs/node/range_locks.rs` |
-//! | The update lock of one file, or of two directories by key | `Node::lock_for_update` |
-//! | Its file system's rename of a directory, if names are observed | `ops/name_changes.rs` |
+//! | The update lock of one file, or of up to three directories by key | `Node::lock_for_update` |
+//! | The path of a directory that is being made or renamed, if names are observed | `ops/changing_paths.rs` |
 //! | Its lease, or its mirrored locks | `coherence/lease.rs`, `fs/node/lock_mirror.rs` |
 //! | A shard of the nodes, names, leases or watches | `cache/`, `name_index/`, `coherence/lease_watcher.rs` |
 //! | The watched directories | `coherence/directory_watch.rs` |
 //! | Its change attribute, cached access, sync waiters, unwritten pages, recent path or own changes | `fs/node/`, `coherence/own_changes.rs` |
 //! | A fanotify group | `change/fanotify.rs` |
 //!
-//! A directory's update lock is taken to create, link, remove or rename in it. Any file's is taken
-//! to change its attributes or extended attributes, and to read its ACL together with its mode.
+//! A directory's update lock is taken to create, link, remove or rename in it, and if names are
+//! observed, to remove or replace it. Any file's is taken to change its attributes or extended
+//! attributes, and to read its ACL together with its mode.
 //!
 //! Only the first five are held while the disk is waited for, a range only by a writer, and neither
 //! a range nor an update lock during a sync. The two locks of `export_table` come before all these.

@@ -20,6 +20,9 @@ pub struct Settings {
     pub watermarks: Watermarks,
     /// Whether to use `open_by_handle_at` where the kernel allows it.
     pub open_by_handle: bool,
+    /// Whether the name index also follows files that are opened by handle. It spares
+    /// [`current_path`](crate::Exports::current_path) a search when the kernel has lost a name.
+    pub index_all_names: bool,
     pub background: BackgroundTasks,
     #[cfg(feature = "instruments")]
     pub hook: Option<Arc<dyn crate::instruments::Hook>>,
@@ -42,6 +45,7 @@ impl Settings {
             descriptor_limit: (allowed.unwrap_or(u64::MAX) / 2).min(1 << 18) as usize,
             watermarks: Watermarks::default(),
             open_by_handle: true,
+            index_all_names: false,
             background: BackgroundTasks::default(),
             #[cfg(feature = "instruments")]
             hook: None,

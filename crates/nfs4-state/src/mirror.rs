@@ -13,7 +13,7 @@ use crate::file::{File, FileRef, FileUse};
 use crate::lock::{FileLocks, LockManager};
 use crate::manager::StateManager;
 use crate::sync::AsyncGuard;
-use crate::types::{FileKey, Host, LockKind, Range};
+use crate::types::{ClientId, FileKey, Host, LockKind, Range};
 
 impl<H: Host> StateManager<H> {
     /// Waits for a file's mirror, and unlocks the released ranges there. This carries out
@@ -64,6 +64,11 @@ impl<H: Host> MirrorGuard<'_, H> {
     /// The ranges that are locked.
     pub fn locked_ranges(&self) -> impl Iterator<Item = (Range, LockKind)> {
         self.file.held_locks().map(|it| (it.range, it.kind))
+    }
+
+    /// The ranges that are locked, each with its holder.
+    pub fn locks(&self) -> impl Iterator<Item = (ClientId, Range, LockKind)> {
+        (self.file.held_locks()).map(|it| (it.owner.client, it.range, it.kind))
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut FileLocks<H>) -> T) -> T {

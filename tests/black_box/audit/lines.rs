@@ -381,3 +381,24 @@ async fn a_reclaim_has_a_line_and_grace_has_none() -> Result<()> {
     assert_eq!(log.summary(&fixture.server).await?, expected);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_setattr_that_fails_halfway_says_what_it_has_set() -> Result<()> {
+    let (log, fixture) = audited(Setup::privileged(), 1).await?;
+    let (client, server) = (&fixture.client, &fixture.server);
+    let file = client.create_file(&fixture.dir, "shared", 0o666).await?;
+    std::fs::write(server.path("dir/shared"), "text").unwrap();
+    let asked = Attributes {
+        size: Some(0),
+        mode: Some(0o600),
+        ..Attributes::default()
+    };
+    let refused = client.as_user(4321, 4321).setattr(&file, &asked).await;
+    assert_eq!(refused.status(), Status::PERM);
+    assert!(std::fs::read(server.path("dir/shared")).unwrap().is_empty());
+    let line = log.lines(server).await?.pop().unwrap();
+    assert_eq!(line["status"], "PERM");
+    assert_eq!(line["applied"], json!(["size"]));
+    Ok(())
+}

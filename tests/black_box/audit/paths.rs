@@ -27,15 +27,16 @@ fn replay(lines: &[Value]) -> BTreeSet<PathBuf> {
             "create" | "link" => {
                 names.contains(path.parent().unwrap()) && names.insert(path.into())
             }
-            "remove" => names.remove(path),
+            "remove" => names.remove(path) && !names.iter().any(|it| it.starts_with(path)),
             "rename" => {
                 let (to, exists) = (Path::new(text(line, "to")), names.contains(path));
+                let is_free = !names.iter().any(|it| it.parent() == Some(to));
                 let moved = |old: PathBuf| match old.strip_prefix(path) {
                     Ok(rest) => to.iter().chain(rest).collect(),
                     Err(_) => old,
                 };
                 names = names.into_iter().map(moved).collect();
-                exists && names.contains(to.parent().unwrap())
+                exists && is_free && names.contains(to.parent().unwrap())
             }
             _ => true,
         };
@@ -79,6 +80,41 @@ async fn racing_changes_beneath_a_moving_directory_replay() -> Result<()> {
         let [old, new] = [number, number + 1].map(|it| it.to_string());
         client.rename(&root, old, &root, new).await?;
         number += 1;
+    }
+    let held = names_under(&server.setup.export, "$".into());
+    assert_eq!(replay(&log.lines(&server).await?), held);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_changes_of_directories_and_their_entries_replay() -> Result<()> {
+    let log = AuditFile::new();
+    let server = log.flag(Setup::default().options("async")).start();
+    let mut racers = Vec::new();
+    for seed in 0..4 {
+        let client = server.client(1).await;
+        let root = client.root().await?;
+        racers.push(tokio::spawn(async move {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..sized(300, 10_000) {
+                let [name, other] = [(); 2].map(|()| ["d", "e"][random.usize(..2)]);
+                match random.u8(..5) {
+                    0 => _ = client.mkdir(&root, name, 0o777).await,
+                    1 => _ = client.remove(&root, name).await,
+                    2 => _ = client.rename(&root, name, &root, other).await,
+                    _ => {
+                        let Ok(directory) = client.lookup_path(name).await else {
+                            continue;
+                        };
+                        let _ = client.symlink(&directory, "f", "text").await;
+                        let _ = client.remove(&directory, "f").await;
+                    }
+                }
+            }
+        }));
+    }
+    for racer in racers {
+        racer.await.unwrap();
     }
     let held = names_under(&server.setup.export, "$".into());
     assert_eq!(replay(&log.lines(&server).await?), held);
@@ -165,7 +201,13 @@ async fn a_file_that_is_known_only_by_its_handle_is_found() -> Result<()> {
         assert!(server.stop().success());
         disk.remount();
         server.restart();
-        assert_is_found(&log, &server, &file, "$/a/b/file").await?;
+        // The name index has it, so the first request needs no search.
+        let client = server.client(1).await;
+        client.setattr(&file, &private()).await?;
+        client.link(&file, &client.root().await?, "link").await?;
+        let lines = log.lines(&server).await?;
+        assert_eq!(lines[0]["path"], "$/a/b/file");
+        assert_eq!(lines[1]["source"], "$/a/b/file");
     }
     Ok(())
 }
@@ -224,5 +266,11 @@ async fn a_name_that_is_too_deep_for_a_path_has_its_directory_s_inode() -> Resul
     let line = log.lines(&server).await?.pop().unwrap();
     assert!(line["path"].is_null() && line["name"] == "deep", "{line}");
     assert_eq!(line["inode"].as_u64(), inode);
+    client
+        .rename(&directory, "deep", &directory, "moved")
+        .await?;
+    let line = log.lines(&server).await?.pop().unwrap();
+    assert!(line["to"].is_null() && line["to_name"] == "moved", "{line}");
+    assert_eq!(line["to_inode"].as_u64(), inode);
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nfs4_client::{Outcome, Result, op};
 use nfs4_tests::http::{get, with_metrics};
-use nfs4_tests::{Disk, FileSystem, Mount, Server, Setup, ask, eventually};
+use nfs4_tests::{Disk, FileSystem, Installation, Mount, Server, Setup, ask, eventually};
 use nfs4_wire::Status;
 use nix::libc::O_NONBLOCK;
 use nix::sys::stat::Mode;
@@ -142,4 +142,20 @@ async fn a_frozen_disk_holds_up_no_request_and_no_reload() -> Result<()> {
     );
     drop(frozen);
     assert_accounted_for(lost, |text| *text = fs::read(&path).unwrap()).await
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_upgrade_is_refused_while_the_disk_is_frozen() -> Result<()> {
+    let (disk, installation) = (Disk::new(FileSystem::Ext4), Installation::create());
+    let path = disk.path().join("audit.log");
+    let setup = installation.setup().flag("--health-timeout", "2");
+    let server = setup.flag("--audit-log", path.to_str().unwrap()).start();
+    let _frozen = disk.freeze();
+    let (code, _, errors) = ask(&server, &["upgrade"]);
+    assert!(
+        code == 1 && errors.contains("the disk of the audit log"),
+        "{errors}"
+    );
+    provoke(&server, 1).await
 }

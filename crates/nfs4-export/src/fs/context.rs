@@ -19,6 +19,7 @@ pub(crate) struct FsContext {
     own_descriptors: OwnedFd,
     budget: Arc<Budget>,
     open_by_handle: bool,
+    index_all_names: bool,
     watermarks: Watermarks,
     write_verifier: AtomicU64,
     directory_moves: AtomicU64,
@@ -43,6 +44,7 @@ impl FsContext {
             own_descriptors,
             budget: Arc::new(Budget::new(descriptor_limit)),
             open_by_handle: settings.open_by_handle,
+            index_all_names: settings.index_all_names,
             watermarks: settings.watermarks,
             write_verifier: AtomicU64::new(u64::from_be_bytes(verifier)),
             directory_moves: AtomicU64::new(0),
@@ -57,6 +59,10 @@ impl FsContext {
 
     pub(super) fn may_open_by_handle(&self) -> bool {
         self.open_by_handle
+    }
+
+    pub(super) fn indexes_all_names(&self) -> bool {
+        self.index_all_names
     }
 
     pub(super) fn watermarks(&self) -> Watermarks {

@@ -33,8 +33,6 @@ pub(crate) struct Filesystem {
     one_sync_covers_all: bool,
     /// Whether any export has ever let any client change the file system.
     has_writers: AtomicBool,
-    /// Held from the rename of a directory until its observer has been told, if there is one.
-    pub(crate) moving_directory: parking_lot::Mutex<()>,
     throttle: DirtyThrottle,
     short_syncs: ShortSyncs,
     /// Shared among the subvolumes of a btrfs.
@@ -75,7 +73,6 @@ impl Filesystem {
                 && kernel_version() >= (6, 4)
                 && has_ext4_journal(device),
             has_writers: AtomicBool::new(false),
-            moving_directory: parking_lot::Mutex::new(()),
             directory_mount: AtomicU64::new(status.stx_mnt_id),
             latest_mount: AtomicU64::new(status.stx_mnt_id),
             is_superseded: AtomicBool::new(false),
@@ -131,6 +128,11 @@ impl Filesystem {
 
     pub(crate) fn opens_by_handle(&self) -> bool {
         self.opens_by_handle
+    }
+
+    /// Whether the name index follows its files.
+    pub(crate) fn is_indexed(&self) -> bool {
+        !self.opens_by_handle || self.context.indexes_all_names()
     }
 
     pub(crate) fn one_sync_covers_all(&self) -> bool {

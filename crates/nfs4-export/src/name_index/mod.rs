@@ -52,6 +52,19 @@ struct Shard {
     unwritten: Vec<Change>,
 }
 
+impl Shard {
+    fn put(&mut self, key: HintKey, hint: Hint) {
+        // A hint that is dropped costs a search at worst.
+        if self.unwritten.len() < HINTS_PER_SHARD {
+            self.unwritten.push((key, hint.clone().into_entry()));
+        }
+        if self.hints.insert(key, hint).is_none() && self.hints.len() > HINTS_PER_SHARD {
+            let evicted = key.number() as usize / SHARDS % HINTS_PER_SHARD;
+            self.hints.swap_remove_index(evicted);
+        }
+    }
+}
+
 pub(crate) struct Hints {
     shards: Box<[CachePadded<Mutex<Shard>>]>,
     store: NameStore,
@@ -87,7 +100,16 @@ impl NameIndex {
 
     pub(crate) fn note_entry(&self, file_system: u64, parent: u64, name: Name<'_>, inode: u64) {
         let key = HintKey::File(file_system, inode);
-        self.hints.put_entry(key, parent, name.as_bytes().into());
+        let (mut shard, name) = (self.hints.shard(key).lock(), name.as_bytes());
+        // Most lookups find what is known, and then allocate nothing.
+        let is_known = matches!(
+            shard.hints.get(&key),
+            Some(Hint::Entry(it)) if it.parent == parent && *it.name == *name
+        );
+        if !is_known {
+            let name = name.into();
+            shard.put(key, Hint::Entry(ParentAndName { parent, name }));
+        }
     }
 
     pub(crate) fn note_removed(&self, file: InodeKey) {
@@ -166,16 +188,8 @@ impl Hints {
 
     fn put(&self, key: HintKey, hint: Hint) {
         let mut shard = self.shard(key).lock();
-        if shard.hints.get(&key) == Some(&hint) {
-            return;
-        }
-        // A hint that is dropped costs a search at worst.
-        if shard.unwritten.len() < HINTS_PER_SHARD {
-            shard.unwritten.push((key, hint.clone().into_entry()));
-        }
-        if shard.hints.insert(key, hint).is_none() && shard.hints.len() > HINTS_PER_SHARD {
-            let evicted = key.number() as usize / SHARDS % HINTS_PER_SHARD;
-            shard.hints.swap_remove_index(evicted);
+        if shard.hints.get(&key) != Some(&hint) {
+            shard.put(key, hint);
         }
     }
 
@@ -226,9 +240,11 @@ impl Hints {
     }
 
     fn write(&self) {
-        let changes: Vec<_> = (self.shards.iter())
+        // Only the last change of each counts, so a short-lived file is never stored.
+        let latest: indexmap::IndexMap<_, _, FxBuildHasher> = (self.shards.iter())
             .flat_map(|shard| std::mem::take(&mut shard.lock().unwritten))
             .collect();
+        let changes = Vec::from_iter(latest);
         if !changes.is_empty() {
             let count = |file_system| *self.new.lock().entry(file_system).or_default() += 1;
             self.store.apply(&changes, count);

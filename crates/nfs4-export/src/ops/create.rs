@@ -1,5 +1,6 @@
 //! CREATE, and OPEN that creates. Each returns a `Flush` of the new file and its directory.
 
+use super::changing_paths::Published;
 use super::*;
 use crate::acl::StoredAcl;
 use crate::attributes::Device;
@@ -213,7 +214,7 @@ impl Exports {
             made => made?,
         };
         if !existed {
-            creation.report(observer, &node, None);
+            creation.report(observer, None, &node, None);
         }
         let creator = match existed {
             true => node.creator_token(caller),
@@ -272,6 +273,9 @@ impl Exports {
         let update = directory.lock_for_update();
         let before = directory.change()?;
         let status = RecentStatus::default();
+        // Other requests can use a new directory at once.
+        let is_published = file == NewFile::Directory && observer.is_some();
+        let published = is_published.then(|| self.publish_paths(&[entry]));
         let node = creation.make(&plan, &status, || {
             creation.make_special(file, plan.initial_mode)?;
             Ok(None)
@@ -280,7 +284,8 @@ impl Exports {
             NewFile::Symlink(text) => Some(text),
             _ => None,
         };
-        creation.report(observer, &node, link_text);
+        creation.report(observer, published.as_ref(), &node, link_text);
+        drop(published);
         let after = directory.change()?;
         drop(update);
 
@@ -312,8 +317,14 @@ struct Creation<'a> {
 }
 
 impl Creation<'_> {
-    fn report(&self, observer: Option<&dyn NameObserver>, file: &Node, link_text: Option<&[u8]>) {
-        (self.exports).report(observer, self.directory, None, || NameChange {
+    fn report(
+        &self,
+        observer: Option<&dyn NameObserver>,
+        published: Option<&Published<'_>>,
+        file: &Node,
+        link_text: Option<&[u8]>,
+    ) {
+        (self.exports).report(observer, published, || NameChange {
             kind: NameChangeKind::Created { link_text },
             file_type: file.file_type(),
             entry: self.exports.entry_path(self.directory, self.name),

@@ -20,6 +20,8 @@ impl Exports {
         caller.require_writable()?;
         file.require_same_subtree(directory)?;
         file.status()?;
+        // Finding a name that the kernel has lost can take long, so it comes before the lock.
+        let found = observer.and_then(|_| self.current_path(file, may_wait.into()).ok());
 
         let update = directory.lock_for_update();
         let before = directory.change()?;
@@ -35,9 +37,10 @@ impl Exports {
             Ok(fs::linkat(descriptors, link, to, name.as_bytes(), flags)?)
         })?;
         drop(own);
-        self.report(observer, directory, None, || NameChange {
+        self.report(observer, None, || NameChange {
             kind: NameChangeKind::Linked {
-                source: self.current_path(file, Wait::Never).ok(),
+                source: self.current_path(file, Wait::Never).ok().or(found.clone()),
+                inode: file.key().inode,
             },
             file_type: file.file_type(),
             entry: self.entry_path(directory, name),

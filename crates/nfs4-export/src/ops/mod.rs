@@ -4,6 +4,7 @@
 mod access;
 mod admit;
 mod allocate;
+mod changing_paths;
 mod clone;
 mod close;
 mod commit;
@@ -85,6 +86,7 @@ use crate::settings::Settings;
 use crate::state_dir::StateDir;
 use crate::sys::{self, FileType, FsType, Timestamp};
 use crate::threads::{MayWait, Threads, Wait};
+use changing_paths::ChangingPaths;
 use rustix::fs::{self, Access, AtFlags, Mode, OFlags, Statx};
 use rustix::io::Errno;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -115,6 +117,7 @@ pub struct Exports {
     mount_checks: MountChecks,
     subtree_lru: Arc<SubtreeLru>,
     context: Arc<FsContext>,
+    changing_paths: ChangingPaths,
     threads: Threads,
     filesystems: Arc<FilesystemTable>,
     resolver: Arc<Resolver>,
@@ -210,6 +213,7 @@ impl Exports {
             mounts,
             subtree_lru,
             context,
+            changing_paths: ChangingPaths::default(),
             threads,
             filesystems,
             resolver,

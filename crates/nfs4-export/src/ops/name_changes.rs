@@ -1,10 +1,15 @@
 //! Reporting the changes of names in the order in which they were made.
 //!
-//! A change is reported while its directory is locked, which orders it within that directory. The
-//! rename of a directory changes the paths in others too, so reports wait for that rename's.
+//! A change is reported while its directory is locked, which orders it within that directory. It
+//! also precedes the removal of that directory, which takes the same lock. And it follows the
+//! creation or rename of any directory above it, for whose report it waits (`changing_paths.rs`).
 
+use super::changing_paths::Published;
 use super::*;
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Is told of each name that is made, removed or moved, before that reaches the disk.
@@ -21,10 +26,18 @@ pub struct NameChange<'a> {
 }
 
 pub enum NameChangeKind<'a> {
-    Created { link_text: Option<&'a [u8]> },
-    Linked { source: Option<Arc<Path>> },
+    Created {
+        link_text: Option<&'a [u8]>,
+    },
+    Linked {
+        source: Option<Arc<Path>>,
+        inode: u64,
+    },
     Removed,
-    Renamed { to: EntryPath<'a>, replaces: bool },
+    Renamed {
+        to: EntryPath<'a>,
+        replaces: bool,
+    },
 }
 
 pub struct EntryPath<'a> {
@@ -34,26 +47,38 @@ pub struct EntryPath<'a> {
     pub name: Name<'a>,
 }
 
-/// The rename of a directory, from before the system call until it has been reported.
-pub(super) struct DirectoryMove<'a> {
-    context: &'a FsContext,
-    _reporting: Option<MutexGuard<'a, ()>>,
+impl NameChange<'_> {
+    /// The paths that a change of a directory above them would affect.
+    fn paths(&self) -> [Option<&Path>; 2] {
+        let other = match &self.kind {
+            NameChangeKind::Linked { source, .. } => source.as_deref(),
+            NameChangeKind::Renamed { to, .. } => to.directory_path.as_deref(),
+            NameChangeKind::Created { .. } | NameChangeKind::Removed => None,
+        };
+        [self.entry.directory_path.as_deref(), other]
+    }
 }
 
-impl<'a> DirectoryMove<'a> {
-    pub(super) fn begin(parent: &'a Node, is_observed: bool) -> Self {
-        let _reporting = is_observed.then(|| parent.fs().moving_directory.lock());
-        let context = parent.fs().context();
-        context.note_directory_move();
-        Self {
-            context,
-            _reporting,
-        }
-    }
+/// Takes the update locks of `parents` and of a directory that is to be unlinked, by key.
+pub(super) fn lock_directories<'a>(
+    parents: &[&'a Node],
+    unlinked: Option<&'a Node>,
+) -> SmallVec<[MutexGuard<'a, ()>; 3]> {
+    let mut all: SmallVec<[&Node; 3]> = parents.iter().copied().chain(unlinked).collect();
+    all.sort_by_key(|directory| directory.key());
+    all.dedup_by_key(|directory| directory.key());
+    all.into_iter().map(Node::lock_for_update).collect()
+}
 
-    pub(super) fn note_made(&self) {
-        self.context.note_directory_move();
-    }
+/// Whether the locks must be taken again with `victim`'s, for the reports of its last entries.
+pub(super) fn lacks_lock(
+    observer: Option<&dyn NameObserver>,
+    victim: &Node,
+    locked: Option<&Node>,
+) -> bool {
+    observer.is_some()
+        && victim.file_type() == FileType::Directory
+        && locked.is_none_or(|it| it.key() != victim.key())
 }
 
 impl Exports {
@@ -65,22 +90,31 @@ impl Exports {
         }
     }
 
-    /// Call it with `directory` locked.
+    /// Call it before a directory gains or changes its name, with all update locks taken. Keep the
+    /// result until that has been reported.
+    pub(super) fn publish_paths(&self, entries: &[EntryName<'_>]) -> Published<'_> {
+        let path = |entry: &EntryName<'_>| {
+            let directory = self.current_path(entry.directory, Wait::allowed()).ok()?;
+            Some(directory.join(OsStr::from_bytes(entry.name.as_bytes())))
+        };
+        (self.changing_paths).publish(|| entries.iter().filter_map(path).collect())
+    }
+
+    /// Call it with the entry's directory locked. A change that is `published` has waited already.
     pub(super) fn report<'a>(
         &self,
         observer: Option<&dyn NameObserver>,
-        directory: &Node,
-        own_move: Option<&DirectoryMove<'_>>,
+        published: Option<&Published<'_>>,
         describe: impl Fn() -> NameChange<'a>,
     ) {
         let Some(observer) = observer else { return };
-        let moving = &directory.fs().moving_directory;
         loop {
             let moves = self.context.directory_moves();
-            if own_move.is_none() && moving.is_locked() {
-                drop(moving.lock());
+            let change = describe();
+            if published.is_none() && self.changing_paths.wait_for_one_above(change.paths()) {
+                continue;
             }
-            if observer.note(&describe(), &|| self.context.directory_moves() == moves) {
+            if observer.note(&change, &|| self.context.directory_moves() == moves) {
                 return;
             }
         }

@@ -1,5 +1,6 @@
 //! REMOVE, and the checks that RENAME shares with it.
 
+use super::name_changes::{lacks_lock, lock_directories};
 use super::*;
 use crate::resolve::OpenEntry;
 
@@ -37,9 +38,17 @@ impl Exports {
         caller.require_writable()?;
         self.cache.make_room(directory.fs(), may_wait.into())?;
 
-        let update = directory.lock_for_update();
-        let (status, before) = directory.status_before_change()?;
-        let victim = self.entry_to_unlink(caller, &[directory], directory, name)?;
+        let mut locked: Option<Node> = None;
+        let (updates, status, before, victim) = loop {
+            let updates = lock_directories(&[directory], locked.as_ref());
+            let (status, before) = directory.status_before_change()?;
+            let victim = self.entry_to_unlink(caller, &[directory], directory, name)?;
+            if !lacks_lock(observer, &victim, locked.as_ref()) {
+                break (updates, status, before, victim);
+            }
+            drop(updates);
+            locked = Some(victim);
+        };
         let need = Need::Unlink {
             directory,
             file: &victim,
@@ -59,14 +68,15 @@ impl Exports {
                 }
             })?;
         drop(own);
-        self.report(observer, directory, None, || NameChange {
+        self.report(observer, None, || NameChange {
             kind: NameChangeKind::Removed,
             file_type: victim.file_type(),
             entry: self.entry_path(directory, name),
         });
         directory.note_change();
         let after = directory.change()?;
-        drop(update);
+        drop(updates);
+        drop(locked);
 
         let flush = match self.note_unlinked(&victim) {
             Some(victim) => Flush::of_metadata(caller, &[directory, victim]),

@@ -1,6 +1,6 @@
 //! RENAME.
 
-use super::name_changes::DirectoryMove;
+use super::name_changes::{lacks_lock, lock_directories};
 use super::*;
 use smallvec::{SmallVec, smallvec};
 
@@ -46,13 +46,23 @@ impl Exports {
         let mut directories: SmallVec<[&Node; 4]> = smallvec![source, target];
         directories.sort_by_key(|directory| directory.key());
         directories.dedup_by_key(|directory| directory.key());
-        let updates: SmallVec<[_; 2]> = directories.iter().map(|it| it.lock_for_update()).collect();
-        let (source_before, target_before) = (source.change()?, target.change()?);
-        let moved = self.entry_to_unlink(caller, &directories, source, old.name)?;
-        let replaced = match self.entry_to_unlink(caller, &directories, target, new.name) {
-            Err(Error::NoEnt) if self.is_state_dir(target, new.name) => return Err(Error::Access),
-            Err(Error::NoEnt) => None,
-            found => Some(found?),
+        let mut locked: Option<Node> = None;
+        let (updates, source_before, target_before, moved, replaced) = loop {
+            let updates = lock_directories(&directories, locked.as_ref());
+            let (source_before, target_before) = (source.change()?, target.change()?);
+            let moved = self.entry_to_unlink(caller, &directories, source, old.name)?;
+            let replaced = match self.entry_to_unlink(caller, &directories, target, new.name) {
+                Err(Error::NoEnt) if self.is_state_dir(target, new.name) => {
+                    return Err(Error::Access);
+                }
+                Err(Error::NoEnt) => None,
+                found => Some(found?),
+            };
+            if (replaced.as_ref()).is_none_or(|it| !lacks_lock(observer, it, locked.as_ref())) {
+                break (updates, source_before, target_before, moved, replaced);
+            }
+            drop(updates);
+            locked = replaced;
         };
         // Renaming a file onto another of its own names does nothing.
         let is_change = replaced.as_ref().is_none_or(|it| it.key() != moved.key());
@@ -73,7 +83,11 @@ impl Exports {
         let own_move = OwnChange::of_name(&moved);
         let own_unlink = victim.as_ref().map(|it| OwnChange::of_links(it, -1));
         let is_directory = moved.file_type() == FileType::Directory;
-        let moving = is_directory.then(|| DirectoryMove::begin(source, observer.is_some()));
+        let observer = observer.filter(|_| is_change);
+        let moving = (is_directory && observer.is_some()).then(|| self.publish_paths(&[old, new]));
+        if is_directory {
+            self.context.note_directory_move();
+        }
         self.access.act_for(caller, need, || {
             let (old_name, new_name) = (old.name.as_bytes(), new.name.as_bytes());
             match fs::renameat(source.fd(), old_name, target.fd(), new_name) {
@@ -82,9 +96,10 @@ impl Exports {
                 renamed => Ok(renamed?),
             }
         })?;
-        moving.iter().for_each(DirectoryMove::note_made);
-        let observer = observer.filter(|_| is_change);
-        self.report(observer, source, moving.as_ref(), || NameChange {
+        if is_directory {
+            self.context.note_directory_move();
+        }
+        self.report(observer, moving.as_ref(), || NameChange {
             kind: NameChangeKind::Renamed {
                 to: self.entry_path(target, new.name),
                 replaces: victim.is_some(),
@@ -108,6 +123,7 @@ impl Exports {
         let source_change = since(source_before, source)?;
         let target_change = since(target_before, target)?;
         drop(updates);
+        drop(locked);
 
         let mut changed: SmallVec<[&Node; 4]> = directories.iter().copied().collect();
         changed.push(&moved);

@@ -124,7 +124,7 @@ impl Resolver {
             }
             None => true,
         };
-        if !fs.opens_by_handle() && is_last() {
+        if fs.is_indexed() && is_last() {
             self.names.note_removed(file.key());
         }
     }
@@ -256,7 +256,7 @@ impl Resolver {
     }
 
     pub(crate) fn index_entry(&self, directory: &Node, name: Name<'_>, inode: u64) {
-        if !directory.fs().opens_by_handle() {
+        if directory.fs().is_indexed() {
             let key = directory.key();
             (self.names).note_entry(key.file_system, key.inode, name, inode);
         }

@@ -22,7 +22,7 @@ impl Resolver {
     pub(crate) fn prune_names(&self, open: &[Arc<OpenSubtree>]) {
         self.scans.trim();
         let mut file_systems = FxHashMap::<u64, Roots>::default();
-        for subtree in open.iter().filter(|it| !it.fs.opens_by_handle()) {
+        for subtree in open.iter().filter(|it| it.fs.is_indexed()) {
             self.note_root(subtree);
             let root = subtree.root.key();
             let roots = file_systems.entry(root.file_system).or_default();
@@ -43,7 +43,7 @@ impl Resolver {
 
     /// Keeps the hints below a subtree from being dropped while it is closed.
     pub(crate) fn note_root(&self, subtree: &Subtree) {
-        if !subtree.fs.opens_by_handle() {
+        if subtree.fs.is_indexed() {
             self.names.note_root(subtree.root.key());
         }
     }

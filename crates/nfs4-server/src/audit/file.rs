@@ -41,10 +41,8 @@ pub(super) fn check(path: &Path) -> io::Result<()> {
 
 impl AuditFile {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let mut options = File::options();
-        options.append(true).create(true).mode(0o600);
         let is_fifo = || fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo());
-        let file = match options.custom_flags(O_NONBLOCK | O_NOCTTY).open(path) {
+        let file = match open_for_appending(path) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) && is_fifo() => None,
             opened => Some(opened?),
         };
@@ -75,6 +73,15 @@ impl AuditFile {
         Ok(true)
     }
 
+    /// Waits for as long as the disk is frozen, and changes nothing in the file.
+    pub(super) fn probe(&self) {
+        match (self.file.as_ref(), self.is_regular) {
+            // Even a write of nothing waits for a thaw, which an open need not.
+            (Some(file), true) => _ = rustix::io::write(file, &[]),
+            _ => _ = open_for_appending(&self.path),
+        }
+    }
+
     /// Writes the lines in `text` from `done` on, and advances that. `WouldBlock` means that a FIFO
     /// is full, and `BrokenPipe` that it has no reader.
     pub(super) fn write(&mut self, text: &[u8], done: &mut usize) -> io::Result<()> {
@@ -103,6 +110,12 @@ impl AuditFile {
         }
         Ok(())
     }
+}
+
+fn open_for_appending(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.append(true).create(true).mode(0o600);
+    options.custom_flags(O_NONBLOCK | O_NOCTTY).open(path)
 }
 
 pub(super) fn start_of_line(text: &[u8], at: usize) -> usize {

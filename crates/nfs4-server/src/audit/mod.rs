@@ -12,7 +12,7 @@ mod writer;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -127,11 +127,24 @@ impl AuditLog {
     /// Writes the queued lines to the old file, and opens the path again. After a failure the old
     /// file stays in use.
     pub(crate) fn reopen(&self) -> Result<(), AuditError> {
-        let (answer, answers) = mpsc::channel();
-        let _ = self.requests.send(Request::Reopen(answer));
+        let answers = self.start_reopening();
         let hangs = |_| Err(io::Error::other("its disk does not answer yet"));
         let outcome = answers.recv_timeout(TIMEOUT).unwrap_or_else(hangs);
         outcome.map_err(|cause| self.settings.error(cause))
+    }
+
+    /// Like [`Self::reopen`], without waiting.
+    pub(crate) fn start_reopening(&self) -> Receiver<io::Result<()>> {
+        let (answer, answers) = mpsc::channel();
+        let _ = self.requests.send(Request::Reopen(answer));
+        answers
+    }
+
+    /// False if the file's disk hangs or is frozen.
+    pub(crate) fn answers_within(&self, timeout: Duration) -> bool {
+        let (answer, answers) = mpsc::channel();
+        let _ = self.requests.send(Request::Probe(answer));
+        answers.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout)
     }
 
     /// For a stop. Lines that cannot be written in time are reported as lost.

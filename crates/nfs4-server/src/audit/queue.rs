@@ -12,12 +12,17 @@ use thread_local::ThreadLocal;
 use super::Line;
 
 const MAX_BYTES: u64 = 16 << 20;
+/// How much memory a recycled buffer keeps, for its text and for its lines.
+const KEPT_BYTES: usize = 256 << 10;
+const KEPT_LINES: usize = 2048;
 /// The length of a line's start, which holds the time.
 const START_BYTES: usize = 37;
 
 #[derive(Default)]
 pub(super) struct Queue {
     buffers: ThreadLocal<CachePadded<Mutex<Buffer>>>,
+    /// What the writer exchanges for the buffers, so that threads seldom allocate.
+    spares: Mutex<Vec<Buffer>>,
     /// The bytes of all lines so far, and so the position of the next.
     end: CachePadded<AtomicU64>,
     /// The position up to which all is written.
@@ -54,16 +59,17 @@ impl Queue {
         fill: impl FnOnce(&mut Line<'_>),
         is_valid: impl FnOnce() -> bool,
     ) -> bool {
-        if self.unwritten_bytes() >= MAX_BYTES {
-            self.lost.fetch_add(1, SeqCst);
-            return true;
-        }
         let mut buffer = self.buffers.get_or_default().lock();
         let start = buffer.text.len();
         fill(&mut Line(&mut buffer.text));
         let length = buffer.text.len() - start;
         // Under the lock, so that the writer finds every line before the end that it has read.
         let position = self.end.fetch_add((START_BYTES + length) as u64, SeqCst);
+        if position.saturating_sub(self.written.load(SeqCst)) >= MAX_BYTES {
+            buffer.text.truncate(start);
+            self.lost.fetch_add(1, SeqCst);
+            return true;
+        }
         if !is_valid() {
             buffer.text.truncate(start);
             return false;
@@ -78,9 +84,14 @@ impl Queue {
 
     pub(super) fn take(&self) -> Batch {
         let end = self.end.load(SeqCst);
-        let buffers = self.buffers.iter().map(|it| it.lock().take_before(end));
-        let buffers: Vec<_> = buffers.collect();
-        let mut lines: Vec<_> = buffers.iter().flat_map(Buffer::lines).collect();
+        let mut taken = self.spares.lock();
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            if index == taken.len() {
+                taken.push(Buffer::default());
+            }
+            buffer.lock().take_before(end, &mut taken[index]);
+        }
+        let mut lines: Vec<_> = taken.iter().flat_map(Buffer::lines).collect();
         self.taken_lines.store(lines.len() as u64, SeqCst);
         // A stable sort merges the runs that are sorted already.
         lines.sort_by_key(|(line, _)| line.position);
@@ -90,6 +101,7 @@ impl Queue {
         for (line, fields) in lines {
             batch.add(line.time, fields);
         }
+        taken.iter_mut().for_each(Buffer::recycle);
         Batch { end, ..batch }
     }
 
@@ -130,12 +142,24 @@ impl Queue {
 }
 
 impl Buffer {
-    fn take_before(&mut self, end: u64) -> Self {
+    /// Leaves the lines before `end` in `spare`, which is empty, and goes on in its memory.
+    fn take_before(&mut self, end: u64, spare: &mut Self) {
         let count = self.lines.partition_point(|it| it.position < end);
-        let lines = self.lines.split_off(count);
-        let later_bytes: usize = lines.iter().map(|it| it.length).sum();
-        let text = self.text.split_off(self.text.len() - later_bytes);
-        std::mem::replace(self, Self { text, lines })
+        if count == 0 {
+            return;
+        }
+        spare.lines.extend(self.lines.drain(count..));
+        let later_bytes: usize = spare.lines.iter().map(|it| it.length).sum();
+        let taken_bytes = self.text.len() - later_bytes;
+        spare.text.extend(self.text.drain(taken_bytes..));
+        std::mem::swap(self, spare);
+    }
+
+    fn recycle(&mut self) {
+        self.text.clear();
+        self.text.shrink_to(KEPT_BYTES);
+        self.lines.clear();
+        self.lines.shrink_to(KEPT_LINES);
     }
 
     fn lines(&self) -> impl Iterator<Item = (&QueuedLine, &[u8])> {

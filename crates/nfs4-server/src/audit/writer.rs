@@ -23,6 +23,8 @@ pub(super) enum Request {
     Reopen(Sender<io::Result<()>>),
     /// The answer is whether all is written.
     Flush(Sender<bool>),
+    /// Answered once the disk has shown that it is neither hung nor frozen.
+    Probe(Sender<()>),
 }
 
 pub(super) struct Writer {
@@ -63,6 +65,10 @@ impl Writer {
                 match request {
                     Ok(Request::Reopen(answer)) => _ = answer.send(task.step(|| writer.reopen())),
                     Ok(Request::Flush(answer)) => _ = answer.send(is_written),
+                    Ok(Request::Probe(answer)) => {
+                        task.step(|| writer.file.probe());
+                        let _ = answer.send(());
+                    }
                     Ok(Request::Wake) | Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }

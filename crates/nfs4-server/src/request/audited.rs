@@ -38,6 +38,8 @@ pub(crate) struct Audited<'a> {
     /// Whether it is one of a stream of READs or WRITEs.
     pub(crate) is_io: bool,
     details: Details<'a>,
+    /// What a SETATTR had set before it failed.
+    applied: Bitmap,
 }
 
 #[derive(Default)]
@@ -75,6 +77,10 @@ pub(crate) fn is_recorded_at_end(opcode: OpCode, has_succeeded: bool, reads: boo
         OpCode::READ | OpCode::READ_PLUS | OpCode::READDIR => reads,
         _ => false,
     }
+}
+
+pub(crate) fn are_only_times(attributes: Bitmap) -> bool {
+    attributes.is_subset(TIMES)
 }
 
 /// Whether nothing was decided, and the client sends the operation again, here or elsewhere.
@@ -140,7 +146,7 @@ impl<'a> Audited<'a> {
             Op::Link(_) => ("link", Details::None),
             Op::Remove(_) => ("remove", Details::None),
             Op::Rename(_) => ("rename", Details::None),
-            Op::SetAttr(args) if !args.attrs.bitmap.is_subset(TIMES) => {
+            Op::SetAttr(args) if !are_only_times(args.attrs.bitmap) => {
                 ("setattr", Details::Attributes(&args.attrs))
             }
             Op::SetXattr(args) => ("setxattr", Details::Xattr(&args.name)),
@@ -165,6 +171,7 @@ impl<'a> Audited<'a> {
             is_read: matches!(op, Op::Read(_) | Op::ReadPlus(_) | Op::ReadDir(_)),
             is_io: matches!(op, Op::Read(_) | Op::ReadPlus(_) | Op::Write(_)),
             details,
+            applied: Bitmap::EMPTY,
         })
     }
 
@@ -185,6 +192,10 @@ impl<'a> Audited<'a> {
         }
     }
 
+    pub(crate) fn with_applied(self, applied: Bitmap) -> Self {
+        Self { applied, ..self }
+    }
+
     pub(crate) fn put_details(&self, line: &mut Line<'_>) {
         match self.details {
             Details::None => {}
@@ -202,7 +213,12 @@ impl<'a> Audited<'a> {
                     line.number("size", 0);
                 }
             }
-            Details::Attributes(attributes) => put_attributes(line, attributes),
+            Details::Attributes(attributes) => {
+                put_attributes(line, attributes);
+                if !self.applied.is_empty() {
+                    line.words("applied", names_of(self.applied));
+                }
+            }
             Details::Xattr(name) => line.text("xattr", name),
         }
     }
@@ -224,10 +240,13 @@ fn put_kind(line: &mut Line<'_>, kind: &CreateKind) {
     line.word("type", type_name(file_type));
 }
 
-fn put_attributes(line: &mut Line<'_>, asked: &Fattr) {
+fn names_of(attributes: Bitmap) -> impl Iterator<Item = &'static str> {
     let names = ATTRIBUTE_NAMES.into_iter();
-    let names = names.filter_map(|(number, name)| asked.bitmap.contains(number).then_some(name));
-    line.words("attributes", names);
+    names.filter_map(move |(number, name)| attributes.contains(number).then_some(name))
+}
+
+fn put_attributes(line: &mut Line<'_>, asked: &Fattr) {
+    line.words("attributes", names_of(asked.bitmap));
     let Ok(given) = Attributes::from_fattr(asked) else {
         return;
     };

@@ -3,7 +3,7 @@
 use nfs4_export::Error;
 use nfs4_export::acl::AclError;
 use nfs4_export::policy::Refusal;
-use nfs4_wire::{FailureDetail, OpCode, OpFailure, Status};
+use nfs4_wire::{Bitmap, FailureDetail, OpCode, OpFailure, Status};
 
 use crate::runtime::limited;
 
@@ -69,6 +69,14 @@ impl Failure {
     pub(crate) fn because(mut self, cause: Cause) -> Self {
         self.cause = Some(Box::new(cause));
         self
+    }
+
+    /// What a SETATTR had set before it failed.
+    pub(crate) fn attributes_set(&self) -> Bitmap {
+        match self.detail.as_deref() {
+            Some(FailureDetail::AttrsSet(set)) => *set,
+            _ => Bitmap::EMPTY,
+        }
     }
 
     /// Logs what an administrator can remedy. `request` names the client, the user and the file.

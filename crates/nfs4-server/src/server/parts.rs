@@ -44,6 +44,7 @@ impl Parts {
         let (directory, identity, store) = (store.directory, store.identity, store.records);
         let recorded = store.load()?;
         let mut settings = Settings::new(identity.handle_key, directory.path());
+        settings.index_all_names = audit.is_some();
         settings.watermarks = config.watermarks;
         settings.background = config.background.clone();
         #[cfg(feature = "instruments")]

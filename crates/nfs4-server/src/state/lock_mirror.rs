@@ -1,14 +1,15 @@
 //! Updating the OFD locks that mirror a file's byte-range locks, where that needs a worker.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use derive_more::Constructor;
 use nfs4_export::{Error, FileLease, MayWait, OpenAccess};
-use nfs4_state::FileKey;
 use nfs4_state::mirror::MirrorGuard;
+use nfs4_state::{ClientId, FileKey};
 
 use super::pins::FilePins;
-use super::{Backend, DescriptorSweeper, ServerHost, convert, show_file};
+use super::{Backend, DescriptorSweeper, ServerHost, convert, show_client, show_file};
 use crate::runtime::limited;
 use crate::runtime::workers::Task;
 
@@ -78,12 +79,15 @@ fn restore(
     let node = exports.resolve(handle, may_wait.into())?;
     exports.prepare_locks(&file.locks, &node, access, may_wait.into())?;
     let is_refused =
-        |&(range, kind): &_| file.locks.lock(convert::locked_range(range, kind)).is_err();
-    if guard.locked_ranges().filter(is_refused).count() != 0 {
+        |&(_, range, kind): &_| file.locks.lock(convert::locked_range(range, kind)).is_err();
+    let refused = guard.locks().filter(is_refused);
+    // Every lock is tried, and each client is named once.
+    for client in BTreeSet::from_iter(refused.map(|(client, ..)| client.0)) {
         limited!(
             warn,
-            "a local program has locked {} while its disk was away, against a client's lock",
-            show_file(exports, handle, Some(&node))
+            "a local program has locked {} while its disk was away, against a lock of {}",
+            show_file(exports, handle, Some(&node)),
+            show_client(&backend.state, ClientId(client))
         );
     }
     Ok(())

@@ -4,6 +4,7 @@
 //! Each file's data has locks of its own, and the sweeper's queues are lock-free.
 
 mod backend;
+mod client_names;
 pub(crate) mod convert;
 pub(crate) mod descriptors;
 mod directories;
@@ -17,6 +18,7 @@ mod sweeper;
 mod unavailable;
 
 pub(crate) use backend::Backend;
+pub(crate) use client_names::{show_client, show_users};
 pub(crate) use directories::SeenChanges;
 pub(crate) use file_names::show_file;
 pub(crate) use host::{CachedReply, ClientChannel, DelegationData, FileData, ServerHost, State};

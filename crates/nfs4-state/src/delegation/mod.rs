@@ -99,6 +99,12 @@ impl<H: Host> Delegations<H> {
         self.outstanding(stateid).is_some()
     }
 
+    /// The [users](crate::OpenedBy::user) for whom an outstanding delegation was granted.
+    pub fn users(&self, stateid: StateId) -> Vec<u32> {
+        let outstanding = self.outstanding(stateid);
+        outstanding.map_or_else(Vec::new, |it| it.delegation.users.ids())
+    }
+
     /// The file's delegations that have been recalled, and neither returned nor revoked.
     pub fn recalled(&self, file: FileKey) -> Vec<DelegationRef<H>> {
         let recalled = |file: Arc<File<H>>| file.recalled(|it, _| DelegationRef(it.clone()));

@@ -41,8 +41,12 @@ impl Serving {
         loop {
             let signal = self.signals.read_signal()?;
             match signal.and_then(|it| Signal::try_from(it.ssi_signo as i32).ok()) {
-                // If a reload is queued already, it has not read the file yet.
-                Some(Signal::SIGHUP) => _ = self.reloads.try_send(()),
+                Some(Signal::SIGHUP) => {
+                    // The reload does this too, and reports a failure, but may be behind a stuck one.
+                    self.running.admin().start_reopening_audit_log();
+                    // If a reload is queued already, it has not read the file yet.
+                    let _ = self.reloads.try_send(());
+                }
                 Some(signal) => return self.stop(signal),
                 None => match self.requests.as_ref().and_then(|it| it.take()) {
                     Some(upgrade) => return Err(self.upgrade(upgrade)),

@@ -134,6 +134,11 @@ impl Requests {
             "a file system has not answered a call in {:?}",
             self.health_timeout
         );
+        ensure!(
+            admin.audit_log_answers_within(self.health_timeout),
+            "the disk of the audit log has not answered in {:?}",
+            self.health_timeout
+        );
 
         let mut handoff = Handoff::new(self.invocation.clone(), caller)?;
         handoff.add(super::handoff::STATE_DIR_LOCK, self.state_dir.as_fd())?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nfs4_export::{Error, NameChange, NameChangeKind, NameObserver};
 use nfs4_state::{IoPermit, LockKind, Modes};
-use nfs4_wire::{OpCode, OpenArgs, Status};
+use nfs4_wire::{Bitmap, OpCode, OpenArgs, Status};
 
 use super::Compound;
 use crate::audit::Line;
@@ -21,6 +21,12 @@ use crate::state::ServerHost;
 /// How long a request searches for a file whose name the kernel has lost.
 const SEARCH_TIMEOUT: Duration = Duration::from_millis(250);
 const SEARCH_PAUSE: Duration = Duration::from_millis(2);
+
+/// The key of a path, and those of the inode and the name that stand in for an unknown one.
+type PathKeys = [&'static str; 3];
+const PATH: PathKeys = ["path", "inode", "name"];
+const TO: PathKeys = ["to", "to_inode", "to_name"];
+const SOURCE: PathKeys = ["source", "source_inode", "source_name"];
 
 impl Compound<'_> {
     pub(crate) fn name_observer(&self) -> Option<&dyn NameObserver> {
@@ -46,6 +52,13 @@ impl Compound<'_> {
         }
     }
 
+    /// Spares [`Self::audit`] for the SETATTR that follows each exclusive create.
+    pub(crate) fn excuse_times_from_audit(&mut self, attributes: Bitmap) {
+        if self.service.audit.is_some() {
+            *self.is_audit_done.get_mut() = audited::are_only_times(attributes);
+        }
+    }
+
     /// Whether the operation that has just ended may need [`Self::audit`].
     #[inline]
     pub(super) fn awaits_audit(&mut self, opcode: OpCode, outcome: &Outcome) -> bool {
@@ -60,7 +73,9 @@ impl Compound<'_> {
         let failure = outcome.as_ref().err();
         let status = failure.map_or(Status::OK, |it| it.status_in(opcode, self.minor()));
         if let Some(op) = self.operations.current() {
-            self.record(Audited::of(&op), status).await;
+            let applied = failure.map_or(Bitmap::EMPTY, |it| it.attributes_set());
+            let audited = Audited::of(&op).map(|it| it.with_applied(applied));
+            self.record(audited, status).await;
         }
     }
 
@@ -86,9 +101,10 @@ impl Compound<'_> {
             let event = (audited.operation, current.key(), sender, status);
             log.repeats.is_first(event).then_some(())?;
         }
-        let mut saved = None;
+        let (mut saved, mut saved_file) = (None, 0);
         if audited.uses_saved {
-            saved = self.find_path(self.handles.saved().ok()?).await;
+            let file = self.handles.saved().ok()?;
+            (saved, saved_file) = (self.find_path(file).await, file.key().inode);
         }
         let path = self.find_path(current).await;
         let (file, saved, path) = (current.key().inode, saved.as_deref(), path.as_deref());
@@ -96,14 +112,13 @@ impl Compound<'_> {
             line.word("operation", audited.operation);
             match audited.old_name {
                 Some(old_name) => {
-                    let directory = self.handles.saved().map_or(file, |it| it.key().inode);
-                    put_path(line, saved, directory, Some(old_name));
-                    line.path("to", path, audited.name);
+                    put_path(line, PATH, saved, saved_file, Some(old_name));
+                    put_path(line, TO, path, file, audited.name);
                 }
-                None => put_path(line, path, file, audited.name),
+                None => put_path(line, PATH, path, file, audited.name),
             }
             if audited.uses_saved && audited.old_name.is_none() {
-                line.path("source", saved, None);
+                put_path(line, SOURCE, saved, saved_file, None);
             }
             audited.put_details(line);
             self.put_sender(line, current, status);
@@ -170,16 +185,25 @@ fn put_change(line: &mut Line<'_>, change: &NameChange<'_>) {
     line.word("operation", operation);
     let entry = &change.entry;
     let (directory, name) = (entry.directory_path.as_deref(), entry.name.as_bytes());
-    put_path(line, directory, entry.directory.key().inode, Some(name));
+    put_path(
+        line,
+        PATH,
+        directory,
+        entry.directory.key().inode,
+        Some(name),
+    );
     match &change.kind {
         NameChangeKind::Created { link_text } => {
             link_text.inspect(|text| line.text("target", text));
         }
-        NameChangeKind::Linked { source } => line.path("source", source.as_deref(), None),
+        NameChangeKind::Linked { source, inode } => {
+            put_path(line, SOURCE, source.as_deref(), *inode, None);
+        }
         NameChangeKind::Removed => {}
         NameChangeKind::Renamed { to, replaces } => {
             let name = to.name.as_bytes();
-            line.path("to", to.directory_path.as_deref(), Some(name));
+            let directory = to.directory_path.as_deref();
+            put_path(line, TO, directory, to.directory.key().inode, Some(name));
             line.flag("replaces", *replaces);
             line.flag("silly", audited::is_silly_name(name));
         }
@@ -188,10 +212,17 @@ fn put_change(line: &mut Line<'_>, change: &NameChange<'_>) {
 }
 
 /// `inode` is the number of the file at `path`, and stands in for an unknown one.
-fn put_path(line: &mut Line<'_>, path: Option<&Path>, inode: u64, name: Option<&[u8]>) {
-    line.path("path", path, name);
+fn put_path(
+    line: &mut Line<'_>,
+    keys: PathKeys,
+    path: Option<&Path>,
+    inode: u64,
+    name: Option<&[u8]>,
+) {
+    let [path_key, inode_key, name_key] = keys;
+    line.path(path_key, path, name);
     if path.is_none() {
-        line.number("inode", inode);
-        name.inspect(|name| line.text("name", name));
+        line.number(inode_key, inode);
+        name.inspect(|name| line.text(name_key, name));
     }
 }

@@ -1,6 +1,6 @@
 //! What the log says of an operation that has failed.
 
-use nfs4_wire::{Op, OpCode, Status};
+use nfs4_wire::{CreateHow, Op, OpCode, Status, attr};
 
 use super::Compound;
 use crate::nfs4::PROBE_TAG;
@@ -45,6 +45,12 @@ impl Compound<'_> {
             (OpCode::PUTROOTFH, Status::PERM | Status::ACCESS | Status::WRONGSEC) if is_probe() => {
             }
             (OpCode::LOOKUP, Status::NOENT) => self.note_missing_name(),
+            // ext4 gives each file one block for these, and the same error when that is full.
+            (_, Status::NOSPC) if self.operations.current().is_some_and(stores_xattr) => limited!(
+                warn,
+                "refused {opcode} from {}: no space left, for the file's ACL and extended attributes or on the disk",
+                self.describe()
+            ),
             _ => failure.log(opcode, || self.describe()),
         }
     }
@@ -73,4 +79,21 @@ impl Compound<'_> {
         );
         Status::SERVERFAULT.into()
     }
+}
+
+/// Whether an operation sets an extended attribute, which an ACL is too.
+fn stores_xattr(op: Op) -> bool {
+    let attributes = match op {
+        Op::SetXattr(_) => return true,
+        Op::SetAttr(args) => args.attrs.bitmap,
+        Op::Create(args) => args.attrs.bitmap,
+        Op::Open(args) => match &args.create {
+            Some(
+                CreateHow::Unchecked(it) | CreateHow::Guarded(it) | CreateHow::Exclusive41(_, it),
+            ) => it.bitmap,
+            _ => return false,
+        },
+        _ => return false,
+    };
+    attributes.contains(attr::ACL)
 }

@@ -15,7 +15,7 @@ use nfs4_wire::{Bitmap, StateOwner};
 
 use crate::callbacks::{CallbackError, Referring};
 use crate::runtime::limited;
-use crate::state::{Backend, ClientChannel, ServerHost, convert, show_file};
+use crate::state::{Backend, ClientChannel, ServerHost, convert, show_file, show_users};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -46,7 +46,8 @@ pub(super) async fn recall(backend: Arc<Backend>, recall: Recall<ServerHost>) {
                 let file = || show_file(&backend.exports, &recall.handle, None);
                 limited!(
                     warn,
-                    "cannot recall a delegation from {peer} ({}): {error}",
+                    "cannot recall a delegation from {peer} ({}, {}): {error}",
+                    show_users(&backend.state.delegations().users(recall.stateid)),
                     file()
                 );
             }

@@ -9,7 +9,7 @@ use nfs4_state::FileKey;
 use tokio::time::timeout_at;
 
 use crate::runtime::{clock, limited};
-use crate::state::{Backend, show_file};
+use crate::state::{Backend, show_client, show_file, show_users};
 
 const SETTING: &str = "/proc/sys/fs/lease-break-time";
 const KERNEL_DEFAULT_SECONDS: i64 = 45;
@@ -54,16 +54,15 @@ pub(super) async fn revoke_in_time(backend: Arc<Backend>, file: FileKey) {
             show_file(&backend.exports, &it, None)
         });
         for stateid in stateids {
+            let users = show_users(&delegations.users(stateid));
             let durably = delegations.revoke_durably(stateid, clock::now());
             let revoked = timeout_at(latest.into(), durably).await;
             let revoked = revoked.unwrap_or_else(|_| delegations.revoke(stateid, clock::now()));
             if let Some(client) = revoked {
-                let channel = backend.state.clients().callback(client);
                 limited!(
                     warn,
-                    "revoked a delegation of client {:016x}{}: a local program waits for {path}",
-                    client.0,
-                    channel.map_or(String::new(), |it| format!(" at {}", it.peer))
+                    "revoked a delegation of {} for {users}: a local program waits for {path}",
+                    show_client(&backend.state, client)
                 );
             }
         }

@@ -8,6 +8,7 @@ use crate::nfs4::attributes::{DELEGATED_TIMES, delegated_times};
 
 impl<'a> Compound<'a> {
     pub(crate) async fn setattr(&mut self, args: SetAttrArgs) -> Outcome {
+        self.excuse_times_from_audit(args.attrs.bitmap);
         let (_, node, may_wait) = self.current_on_worker().await?;
         let new = attributes::decode_changes(&args.attrs, self.minor(), &self.idmap)?;
         let mut applied = args.attrs.bitmap & DELEGATED_TIMES;

@@ -9,8 +9,8 @@ use nfs4_export::Exports;
 use nfs4_state::ClientId;
 
 use super::{ClientPins, PinAccounts};
-use crate::runtime::{Escaped, clock, limited};
-use crate::state::State;
+use crate::runtime::{clock, limited};
+use crate::state::{State, show_client};
 
 /// After a search has found no courtesy client, refused requests do not search again for this long.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -45,7 +45,7 @@ impl PinAccounts {
                 warn,
                 "refused a pin to {}: {} holds the most, {count}; raise the limit `descriptors`",
                 request(),
-                describe(state, client)
+                show_client(state, client)
             );
             self.recall_delegations(state);
             return false;
@@ -64,7 +64,7 @@ impl PinAccounts {
             return;
         };
         let open_files = |(client, count)| {
-            let client = describe(state, ClientId(client));
+            let client = show_client(state, ClientId(client));
             format!(", and {client} has the most files open, {count}")
         };
         limited!(
@@ -118,16 +118,6 @@ impl PinAccounts {
 fn has_lapsed(state: &State, client: ClientId) -> bool {
     let now = clock::now();
     !state.clients().is_alive(client, now) && state.clients().info(client, now).is_some()
-}
-
-fn describe(state: &State, client: ClientId) -> String {
-    let id = format!("client {:016x}", client.0);
-    let Some(info) = state.clients().info(client, clock::now()) else {
-        return id;
-    };
-    let address = (info.channels.last()).map(|it| format!(" at {}", it.peer.ip()));
-    let name = Escaped(&info.name);
-    format!("{id} ({name}{})", address.unwrap_or_default())
 }
 
 fn is_due(time: &AtomicU64) -> bool {

@@ -11,13 +11,13 @@ use crate::control::{Request, client};
 
 /// The server ends a watch that it has not heard of for ten seconds.
 const RENEW_AFTER: Duration = Duration::from_secs(2);
-/// A sample that is later than this, as after Ctrl-Z, goes on to the end of another interval.
-const MAX_LATENESS: Duration = Duration::from_secs(1);
+/// A sample is on time if it is late by no more than the interval divided by this.
+const TOLERANCE_DIVISOR: u32 = 50;
 
 /// `--json` prints this.
 #[derive(Serialize)]
 pub struct Sample {
-    /// A whole number of intervals. It is more than one if the last sample was slow to be shown.
+    /// The time that was counted: the interval, or more if the sample was late.
     pub seconds: f64,
     #[serde(flatten)]
     pub activity: Activity,
@@ -67,10 +67,8 @@ impl Watch {
 
     /// Takes a sample if one is due, and otherwise keeps the watch going.
     pub fn step(&mut self, selection: Selection) -> anyhow::Result<Option<Sample>> {
-        if self.due.elapsed() > MAX_LATENESS {
-            self.skip_past_intervals();
-        }
-        if Instant::now() < self.due {
+        let now = Instant::now();
+        if now < self.due {
             if !self.ask::<bool>(Request::RenewWatch)? {
                 self.regroup(self.query.by)?;
             }
@@ -81,17 +79,10 @@ impl Watch {
             self.regroup(self.query.by)?;
             return Ok(None);
         };
-        let seconds = (self.due - self.began).as_secs_f64();
-        self.began = self.due;
-        self.skip_past_intervals();
+        let end = end_of_sample(self.due, now, self.interval);
+        let seconds = (end - self.began).as_secs_f64();
+        (self.began, self.due) = (end, end + self.interval);
         Ok(Some(Sample { seconds, activity }))
-    }
-
-    fn skip_past_intervals(&mut self) {
-        let now = Instant::now();
-        while self.due <= now {
-            self.due += self.interval;
-        }
     }
 
     fn ask<T: DeserializeOwned>(
@@ -111,5 +102,26 @@ impl Drop for Watch {
             // If this fails, the server ends the watch by itself.
             let _ = client::ask::<()>(&self.server, &Request::StopWatch(id));
         }
+    }
+}
+
+/// The server counts until it is asked, which after Ctrl-Z or slow output is later than was `due`.
+fn end_of_sample(due: Instant, asked: Instant, interval: Duration) -> Instant {
+    match asked - due <= interval / TOLERANCE_DIVISOR {
+        true => due,
+        false => asked,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_sample_ends_when_it_is_taken() {
+        let (due, interval) = (Instant::now(), Duration::from_secs(1));
+        let [on_time, late] = [2, 900].map(|millis| due + Duration::from_millis(millis));
+        assert_eq!(end_of_sample(due, on_time, interval), due);
+        assert_eq!(end_of_sample(due, late, interval), late);
     }
 }
