@@ -105,6 +105,16 @@ impl Scratch {
         self.mount.as_ref().map(|mount| &*mount.0)
     }
 
+    /// Has the loop device write to the disk that holds its image. Otherwise the page cache makes it
+    /// a disk with a write cache of gibibytes, which one sync must then flush.
+    pub(crate) fn bypass_page_cache(&self) -> Result<()> {
+        let Some(mount_point) = self.mount_point() else {
+            return Ok(());
+        };
+        let script = r#"losetup --direct-io=on "$(findmnt --noheadings --output SOURCE "$0")""#;
+        run(Command::new("sh").args(["-c", script]).arg(mount_point))
+    }
+
     /// Drops a file in the export from the page cache, and with it the loop device's image.
     pub fn evict(&self, name: &str) -> Result<()> {
         let image = self.mount.as_ref().map(|_| self.home.path().join("image"));

@@ -35,7 +35,7 @@ pub(super) fn writeback_job(node: Node, _: &SegQueue<Node>) {
     let state = node.sync_state();
     loop {
         let began = Instant::now();
-        node.fs().short_syncs().give_way();
+        let pause = node.fs().short_syncs().give_way();
         let writing_back = state.lock_for_writeback();
         let Some(step) = state.unwritten().next_step() else {
             return;
@@ -53,6 +53,7 @@ pub(super) fn writeback_job(node: Node, _: &SegQueue<Node>) {
         let bytes = state.unwritten().end(step.covers);
         node.fs().throttle().subtract_written(bytes, began);
         MutexGuard::unlock_fair(writing_back);
+        std::thread::sleep(pause);
     }
 }
 

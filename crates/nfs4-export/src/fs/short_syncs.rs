@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 /// After this, one slow sync no longer holds up the writeback.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct ShortSyncs {
@@ -27,14 +28,19 @@ impl ShortSyncs {
         outcome
     }
 
-    /// Waits until as many have ended as are running now. So writeback gets a step for each sync.
-    pub(crate) fn give_way(&self) {
-        let (begun, deadline) = (self.begun.load(SeqCst), Instant::now() + LONGEST_WAIT);
-        while self.ended.load(SeqCst) < begun {
+    /// Waits until as many have ended as are running now, so writeback gets a step for each sync.
+    /// Returns how long to pause after that step: a request that has waited for a slow sync is often
+    /// followed by another.
+    pub(crate) fn give_way(&self) -> Duration {
+        let (begun, since) = (self.begun.load(SeqCst), Instant::now());
+        let mut waited = Duration::ZERO;
+        while self.ended.load(SeqCst) < begun && waited < LONGEST_WAIT {
             let one_ended = self.one_ended.listen();
-            if self.ended.load(SeqCst) < begun && one_ended.wait_deadline(deadline).is_none() {
-                return;
+            if self.ended.load(SeqCst) < begun {
+                one_ended.wait_deadline(since + LONGEST_WAIT);
             }
+            waited = since.elapsed();
         }
+        LONGEST_PAUSE.min(waited / 4)
     }
 }

@@ -128,7 +128,7 @@ impl<P: Program> Endpoint<P> {
                 }
             }
         }
-        task.set_user(user_of(call, gss));
+        task.begin_request(user_of(call, gss));
         let call = Call {
             header: call,
             peer,

@@ -132,6 +132,7 @@ impl Mount {
     async fn start(setup: &Setup, path: Option<&Path>, descriptors: u64) -> Result<Self> {
         let seconds = setup.round.as_secs_f64() * (WARM_UP + PROBES.len() as f64);
         let scratch = setup.scratch.make((seconds * CREATES_A_SECOND) as usize)?;
+        scratch.bypass_page_cache()?;
         let (export, program) = (scratch.export(), Program::find(path, scratch.state())?);
         program.export(std::slice::from_ref(&export))?;
         let server = program.serve(descriptors, &[], None).await?;

@@ -9,9 +9,18 @@ use nfs4_wire::{LockArgs, Op, OpCode, OpenClaim, ReadArgs, ReadPlusArgs, Status}
 use super::Compound;
 use crate::rate_limits::Usage;
 use crate::request::{Outcome, require};
+use crate::rpc::Connection;
 use crate::runtime::clock;
 
-impl Compound<'_> {
+impl<'a> Compound<'a> {
+    /// A WRITE may wait long for the disk. Where users share a connection it counts as throttled
+    /// meanwhile, so that the others get slots and their requests are read.
+    pub(in crate::nfs4) fn set_write_aside(&self) -> Option<impl Send + use<'a>> {
+        let connection: &'a Connection = self.connection;
+        (self.task.is_connection_shared() && connection.has_room_for_throttled_data())
+            .then(|| connection.throttle(self.load, self.task.user()))
+    }
+
     /// Comes before the operation, which so holds no lock or permit while it waits.
     pub(super) async fn wait_for_rate_limits(&mut self, op: &Op) -> Outcome {
         let is_write = matches!(op, Op::Write(_));

@@ -9,6 +9,7 @@ const LONG_WRITE: usize = 128 << 10;
 
 impl Compound<'_> {
     pub(crate) async fn write(&mut self, args: WriteArgs) -> Outcome {
+        let set_aside = self.set_write_aside();
         let (caller, node, may_wait) = self.current_on_worker().await?;
         let permit = self.permit_io(&node, args.stateid, Modes::WRITE).await?;
         self.excuse_from_audit(&permit, Modes::WRITE);
@@ -24,7 +25,7 @@ impl Compound<'_> {
             _ => None,
         };
         let written = exports.write(caller, &node, args.offset, &args.data, stability, may_wait)?;
-        drop((long_job, permit));
+        drop((long_job, permit, set_aside));
         written.flush.await?;
         self.data_bytes = written.count as u64;
         self.reply.put(&WriteResult {

@@ -143,7 +143,9 @@ impl Load {
     /// Whether another WRITE may keep its data while it waits for a rate limit. The first always
     /// may: it holds its slot, and so keeps its client's lease.
     pub(super) fn has_room_for_throttled_data(&self) -> bool {
-        self.throttled_bytes.load(SeqCst) == 0 || self.account.mib_of_all() < self.max_total_mib / 2
+        self.throttled_bytes.load(SeqCst) == 0
+            || (self.account.mib_of_all() < self.max_total_mib / 2
+                && self.throttled_requests() < self.max_requests / 2)
     }
 
     /// The bytes of the requests and replies that no rate limit holds up.

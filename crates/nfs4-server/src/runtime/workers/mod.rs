@@ -9,6 +9,8 @@ mod blocking;
 mod queue;
 mod quota;
 mod task;
+mod users;
+mod window;
 mod write_turns;
 
 use std::net::IpAddr;
@@ -16,6 +18,7 @@ use std::num::NonZero;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use nfs4_export::{Exports, ThreadPool, Threads};
 use parking_lot::Mutex;
@@ -23,6 +26,7 @@ use parking_lot::Mutex;
 use super::limited;
 use queue::PerCoreQueues;
 use quota::Quota;
+use users::RecentUsers;
 
 pub(crate) use blocking::BlockingCalls;
 pub(crate) use nfs4_export::DeferredWork;
@@ -176,6 +180,7 @@ pub(crate) struct WorkerQuotas {
     address: Option<IpAddr>,
     /// The newest is last.
     by_user: Mutex<Vec<UserQuota>>,
+    users: CachePadded<RecentUsers>,
 }
 
 impl WorkerQuotas {
@@ -184,6 +189,7 @@ impl WorkerQuotas {
             workers,
             address,
             by_user: Mutex::default(),
+            users: CachePadded::default(),
         }
     }
 

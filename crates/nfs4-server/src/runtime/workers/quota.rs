@@ -14,6 +14,7 @@ use crossbeam_queue::SegQueue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Pool;
+use super::window::Window;
 use super::write_turns::WriteTurns;
 
 /// A quota may have this many jobs in the pool for each worker that it leaves free.
@@ -57,11 +58,13 @@ pub(super) struct Quota {
     held_back: SegQueue<Weak<Quota>>,
     is_held_back: AtomicBool,
     long_job_permits: Arc<Semaphore>,
-    max_long_jobs: usize,
+    pub(super) max_long_jobs: usize,
     /// Used only in a user's quota and a connection's.
     pub(super) listing_permits: Semaphore,
     /// Used only in a user's quota.
     pub(super) write_turns: WriteTurns,
+    /// The same.
+    pub(super) window: Window,
 }
 
 impl Quota {
@@ -79,6 +82,7 @@ impl Quota {
     ) -> Self {
         Self {
             write_turns: WriteTurns::new(parent.as_ref().map(|it| &it.write_turns)),
+            window: Window::default(),
             pool,
             parent,
             capacity,

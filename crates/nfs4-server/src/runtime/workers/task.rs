@@ -43,6 +43,12 @@ struct Placement {
     has_long_job_permit: AtomicBool,
 }
 
+impl Drop for Placement {
+    fn drop(&mut self) {
+        self.quota.get_mut().iter().for_each(|it| it.window.end());
+    }
+}
+
 const NO_POOL: u64 = u64::MAX;
 
 impl PoolKey {
@@ -106,6 +112,18 @@ impl<'a> TaskControl<'a> {
         self.placement.uid.store(uid, Relaxed);
     }
 
+    /// For each request of a connection.
+    #[inline]
+    pub(crate) fn begin_request(&self, uid: u32) {
+        self.set_user(uid);
+        self.quotas.users.note_request(uid);
+    }
+
+    /// Whether several users have sent requests on the task's connection lately.
+    pub(crate) fn is_connection_shared(&self) -> bool {
+        self.quotas.users.are_several()
+    }
+
     pub(crate) fn user(&self) -> u32 {
         self.placement.uid.load(Relaxed)
     }
@@ -147,7 +165,12 @@ impl<'a> TaskControl<'a> {
             is_held: &self.placement.has_long_job_permit,
         };
         for (level, permits) in quota.long_job_permits().enumerate() {
-            permit.permits[level] = permits.acquire_owned().await.ok();
+            // Beside a light user, one at a time leaves the cores to read the connection.
+            let count = match level == 0 && self.quotas.users.has_light_user() {
+                true => quota.max_long_jobs as u32,
+                false => 1,
+            };
+            permit.permits[level] = permits.acquire_many_owned(count).await.ok();
             self.placement.has_long_job_permit.store(true, SeqCst);
         }
         permit
@@ -198,7 +221,20 @@ impl<'a> TaskControl<'a> {
                 return may_wait;
             }
             self.placement.pool.store(NO_POOL, Relaxed);
-            *self.placement.quota.lock() = Some(self.quota(key));
+            let quota = self.quota(key);
+            // After its first move a task may hold locks, and must not wait.
+            let is_first_move = self.placement.quota.lock().is_none();
+            let (workers, users) = (self.quotas.workers(), &self.quotas.users);
+            let is_heavy = is_first_move && quota.window.is_closed(workers);
+            if is_heavy {
+                users.note_heavy(self.user());
+            }
+            match is_heavy && users.has_light_user() {
+                true => Box::pin(quota.window.wait_and_begin(workers, users)).await,
+                false => quota.window.begin(),
+            }
+            let left = self.placement.quota.lock().replace(quota);
+            left.inspect(|it| it.window.end());
             yield_now().await;
             let quota = self.placement.quota.lock();
             if quota.as_ref().is_some_and(|it| it.pool.owns_this_thread()) {
