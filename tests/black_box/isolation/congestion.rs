@@ -9,7 +9,7 @@ use nfs4_export::{Call, InodeKey, Watermarks};
 use nfs4_server::{Entering, IoGate, IoOperation};
 use nfs4_tests::{POLL, in_every_minor, in_time};
 use nfs4_wire::flags::share_deny;
-use nfs4_wire::{Stability, Status, WriteResult, attr};
+use nfs4_wire::{Stability, StateId, Status, WriteResult, attr};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
@@ -194,5 +194,18 @@ async fn a_waiting_writer_keeps_its_lease(minor: u32) -> Result<()> {
         open(&rival, "file", Open::write()).await.status(),
         Status::SHARE_DENIED
     );
+    congested.finish_writeback().await
+}
+
+#[tokio::test]
+async fn a_user_who_writes_little_goes_ahead_of_one_who_waits() -> Result<()> {
+    let congested = Congested::new(1, LONG_LEASE).await?;
+    let file = congested
+        .client
+        .create_file(&congested.client.root().await?, "note", 0o666)
+        .await?;
+    let other = congested.client.as_user(1002, 1002);
+    let write = other.write(&file, StateId::ANONYMOUS, 0, "x", Stability::Unstable);
+    in_time("a small WRITE", write).await?;
     congested.finish_writeback().await
 }

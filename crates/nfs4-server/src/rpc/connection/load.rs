@@ -18,8 +18,8 @@ pub(super) struct Load {
     max_total_mib: usize,
     requests: AtomicUsize,
     request_bytes: AtomicUsize,
-    /// The part of those two that waits for a rate limit. Its bytes do not stop the reader, or one
-    /// user's limit would hold up the others.
+    /// The part of those two that waits for a rate limit, or on a shared connection for its turn to
+    /// write. Its bytes do not stop the reader, or one user would hold up the others.
     throttled_requests: AtomicUsize,
     throttled_bytes: AtomicUsize,
     /// This connection's part of its address's account.

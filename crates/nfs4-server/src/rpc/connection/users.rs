@@ -2,8 +2,8 @@
 //!
 //! A client gives each free slot to the next process that waits. So one user with many processes, or
 //! with requests that wait for a rate limit, keeps the others waiting. With more slots those requests
-//! queue in the server, which is fair to users. A flood of data is better left with few slots: more
-//! of it would fill the socket, in which all users wait in one line.
+//! queue in the server, which is fair to users. A flood of data that the server cannot set aside is
+//! better left with few slots: more of it would fill the socket, in which all users wait in one line.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
