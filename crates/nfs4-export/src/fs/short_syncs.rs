@@ -15,6 +15,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 pub(crate) struct ShortSyncs {
     begun: AtomicU64,
     ended: AtomicU64,
+    /// Writeback no longer waits for the syncs up to this one.
+    overdue: AtomicU64,
     one_ended: Event,
 }
 
@@ -33,14 +35,28 @@ impl ShortSyncs {
     /// followed by another.
     pub(crate) fn give_way(&self) -> Duration {
         let (begun, since) = (self.begun.load(SeqCst), Instant::now());
+        let is_running = || self.ended.load(SeqCst).max(self.overdue.load(SeqCst)) < begun;
         let mut waited = Duration::ZERO;
-        while self.ended.load(SeqCst) < begun && waited < LONGEST_WAIT {
+        while is_running() {
             let one_ended = self.one_ended.listen();
-            if self.ended.load(SeqCst) < begun {
-                one_ended.wait_deadline(since + LONGEST_WAIT);
+            if is_running() && one_ended.wait_deadline(since + LONGEST_WAIT).is_none() {
+                self.overdue.fetch_max(begun, SeqCst);
             }
             waited = since.elapsed();
         }
         LONGEST_PAUSE.min(waited / 4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writeback_gives_way_only_once_to_a_sync_that_hangs() {
+        let syncs = ShortSyncs::default();
+        assert_eq!(syncs.give_way(), Duration::ZERO);
+        let pauses = syncs.run(|| [syncs.give_way(), syncs.give_way()]);
+        assert_eq!(pauses, [LONGEST_PAUSE, Duration::ZERO]);
     }
 }

@@ -1,7 +1,7 @@
 //! The paths of the directories that are being made or renamed, until that has been reported.
 //!
 //! A change waits only for earlier ones, and has all its update locks by then. So no waits form a
-//! cycle.
+//! cycle. It waits only within its file system, so that one that hangs holds up no other.
 
 use arc_swap::ArcSwap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 pub(super) struct ChangingPaths(ArcSwap<Vec<Arc<Change>>>);
 
 struct Change {
+    file_system: u64,
     paths: Vec<PathBuf>,
     ended: OnceLock<()>,
 }
@@ -22,21 +23,35 @@ pub(super) struct Published<'a> {
 }
 
 impl Change {
-    fn covers(&self, path: &Path) -> bool {
-        self.paths.iter().any(|it| path.starts_with(it))
+    fn covers(&self, file_system: u64, path: &Path) -> bool {
+        self.file_system == file_system && self.paths.iter().any(|it| path.starts_with(it))
     }
 
     fn overlaps(&self, other: &Self) -> bool {
-        self.paths.iter().any(|it| other.covers(it)) || other.paths.iter().any(|it| self.covers(it))
+        self.paths
+            .iter()
+            .any(|it| other.covers(self.file_system, it))
+            || other
+                .paths
+                .iter()
+                .any(|it| self.covers(other.file_system, it))
     }
 }
 
 impl ChangingPaths {
     /// Returns once no other change is under way above or beneath the paths that `read` gives.
-    pub(super) fn publish(&self, read: impl Fn() -> Vec<PathBuf>) -> Published<'_> {
+    pub(super) fn publish(
+        &self,
+        file_system: u64,
+        read: impl Fn() -> Vec<PathBuf>,
+    ) -> Published<'_> {
         loop {
             let (paths, ended) = (read(), OnceLock::new());
-            let change = Arc::new(Change { paths, ended });
+            let change = Arc::new(Change {
+                file_system,
+                paths,
+                ended,
+            });
             let earlier = (self.0).rcu(|all| Vec::from_iter(all.iter().chain([&change]).cloned()));
             let published = Published { all: self, change };
             for other in earlier.iter().filter(|it| it.overlaps(&published.change)) {
@@ -50,8 +65,13 @@ impl ChangingPaths {
     }
 
     /// Waits for a change at or above one of `paths`. Returns whether there was one.
-    pub(super) fn wait_for_one_above(&self, paths: [Option<&Path>; 2]) -> bool {
-        let is_above = |it: &&Arc<Change>| paths.iter().flatten().any(|path| it.covers(path));
+    pub(super) fn wait_for_one_above(&self, file_system: u64, paths: [Option<&Path>; 2]) -> bool {
+        let is_above = |it: &&Arc<Change>| {
+            paths
+                .iter()
+                .flatten()
+                .any(|path| it.covers(file_system, path))
+        };
         let change = self.0.load().iter().find(is_above).cloned();
         if let Some(change) = &change {
             change.ended.wait();
@@ -76,16 +96,17 @@ mod tests {
     #[test]
     fn only_what_lies_beneath_a_change_waits_for_it() {
         let (all, has_ended) = (ChangingPaths::default(), AtomicBool::new(false));
-        let moving = all.publish(|| vec!["/a/old".into(), "/a/new".into()]);
-        drop(all.publish(|| vec!["/a/other".into()]));
-        assert!(!all.wait_for_one_above(["/a", "/a/older"].map(|it| Some(Path::new(it)))));
+        let moving = all.publish(1, || vec!["/a/old".into(), "/a/new".into()]);
+        drop(all.publish(1, || vec!["/a/other".into()]));
+        drop(all.publish(2, || vec!["/a/old/mount".into()]));
+        assert!(!all.wait_for_one_above(1, ["/a", "/a/older"].map(|it| Some(Path::new(it)))));
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                all.wait_for_one_above([None, Some(Path::new("/a/new/inner"))]);
+                all.wait_for_one_above(1, [None, Some(Path::new("/a/new/inner"))]);
                 assert!(has_ended.load(SeqCst));
             });
             scope.spawn(|| {
-                let _above = all.publish(|| vec!["/a".into()]);
+                let _above = all.publish(1, || vec!["/a".into()]);
                 assert!(has_ended.load(SeqCst));
             });
             std::thread::sleep(std::time::Duration::from_millis(20));

@@ -97,7 +97,8 @@ impl Exports {
             let directory = self.current_path(entry.directory, Wait::allowed()).ok()?;
             Some(directory.join(OsStr::from_bytes(entry.name.as_bytes())))
         };
-        (self.changing_paths).publish(|| entries.iter().filter_map(path).collect())
+        let file_system = entries[0].directory.key().file_system;
+        (self.changing_paths).publish(file_system, || entries.iter().filter_map(path).collect())
     }
 
     /// Call it with the entry's directory locked. A change that is `published` has waited already.
@@ -111,7 +112,12 @@ impl Exports {
         loop {
             let moves = self.context.directory_moves();
             let change = describe();
-            if published.is_none() && self.changing_paths.wait_for_one_above(change.paths()) {
+            let file_system = change.entry.directory.key().file_system;
+            if published.is_none()
+                && self
+                    .changing_paths
+                    .wait_for_one_above(file_system, change.paths())
+            {
                 continue;
             }
             if observer.note(&change, &|| self.context.directory_moves() == moves) {

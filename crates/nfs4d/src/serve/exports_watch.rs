@@ -21,6 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// For a file that may be half written, as by a shell's `>`, or by `zfs share -a`, which empties its
 /// file and then adds one dataset at a time. A reload would revoke the state of the missing lines.
 const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The exports file and those in its directory.
 type Files = BTreeMap<PathBuf, Version>;
@@ -39,6 +40,8 @@ pub struct ExportsWatch {
     loaded: Files,
     /// What the last reload was for, even if it failed.
     tried: Files,
+    /// Set if it failed. Its cause can pass while no file changes.
+    retry_at: Option<Instant>,
     previous: Files,
     /// Until then, a file that has been cut or removed may yet be written again.
     patient_until: Instant,
@@ -52,6 +55,7 @@ impl ExportsWatch {
         Ok(Self {
             file,
             tried: loaded.clone(),
+            retry_at: None,
             previous: loaded.clone(),
             loaded,
             patient_until: Instant::now(),
@@ -81,7 +85,10 @@ impl ExportsWatch {
                 Some(new) if new.inode != old.inode && !new.text.is_empty() => false,
                 new => loses_lines(old, new),
             };
-            if now < self.patient_until
+            let is_still_short = |(path, old): (_, &Version)| {
+                present.get(path) != self.previous.get(path) && loses_lines(old, present.get(path))
+            };
+            if (now < self.patient_until && self.loaded.iter().any(is_still_short))
                 || self.previous.iter().any(is_rewritten)
                 || ends_mid_line(&self.previous, &present)
             {
@@ -92,7 +99,11 @@ impl ExportsWatch {
         }
         let further = |(path, _): &(&PathBuf, &Version)| **path != self.file;
         let is_loaded = (present.iter().filter(further)).eq(self.loaded.iter().filter(further));
-        if is_loaded || present == self.tried {
+        let can_skip = match self.retry_at {
+            None => is_loaded,
+            Some(retry_at) => present == self.tried && now < retry_at,
+        };
+        if can_skip {
             return false;
         }
         let only_adds = !ends_mid_line(&self.loaded, &present)
@@ -103,7 +114,9 @@ impl ExportsWatch {
     fn reload(&mut self, server: &RunningServer) {
         self.tried.clone_from(&self.previous);
         let is_unchanged = || files(&self.file, &self.tried) == self.tried;
-        if server.reload_if(is_unchanged).is_ok() {
+        let outcome = server.reload_if(is_unchanged);
+        self.retry_at = outcome.is_err().then(|| Instant::now() + RETRY_INTERVAL);
+        if outcome.is_ok() {
             self.loaded.clone_from(&self.tried);
         }
     }

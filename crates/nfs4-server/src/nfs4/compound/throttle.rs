@@ -17,7 +17,7 @@ impl<'a> Compound<'a> {
     /// meanwhile, so that the others get slots and their requests are read.
     pub(in crate::nfs4) fn set_write_aside(&self) -> Option<impl Send + use<'a>> {
         let connection: &'a Connection = self.connection;
-        (self.task.is_connection_shared() && connection.has_room_for_throttled_data())
+        (self.task.is_connection_shared() && connection.has_room_to_set_aside())
             .then(|| connection.throttle(self.load, self.task.user()))
     }
 

@@ -148,6 +148,12 @@ impl Load {
                 && self.throttled_requests() < self.max_requests / 2)
     }
 
+    /// Whether a WRITE that waits for the disk may count as throttled. If the disk hangs, that leaves
+    /// room for rate limits.
+    pub(super) fn has_room_to_set_aside(&self) -> bool {
+        self.account.mib_of_all() < self.max_total_mib / 8 * 3 && self.has_room_for_throttled_data()
+    }
+
     /// The bytes of the requests and replies that no rate limit holds up.
     pub(super) fn unthrottled_bytes(&self, unsent_bytes: usize) -> usize {
         self.update_total(unsent_bytes)

@@ -17,6 +17,10 @@ impl Connection {
         self.load.has_room_for_throttled_data()
     }
 
+    pub(crate) fn has_room_to_set_aside(&self) -> bool {
+        self.load.has_room_to_set_aside()
+    }
+
     /// For a request that has run. If its reply is delayed, it is ended, and the load that takes its
     /// place is returned.
     pub(in crate::rpc) async fn wait_before_replying(

@@ -10,6 +10,7 @@ mod x509;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nfs4_export::policy::{ExportSpec, Options, Transport};
@@ -20,10 +21,14 @@ pub(crate) use contexts::{Contexts, GssContext};
 pub(crate) use tls_config::{CurrentTlsConfig, TlsConfig, TlsFailure};
 pub use tls_files::{TlsFiles, check_authorities, check_certificate};
 
+const LOADING_TIMEOUT: Duration = Duration::from_secs(15);
+
 #[derive(Debug, thiserror::Error)]
 pub enum SecurityError {
     #[error("cannot use {}: {cause}", path.display())]
     TlsFile { path: PathBuf, cause: String },
+    #[error("an earlier reload still waits for the disk of the TLS files")]
+    StillLoading,
     #[error("{} asks for {option}, which needs {flags}", export.display())]
     NeedsFlags {
         export: PathBuf,
@@ -108,8 +113,11 @@ impl Security {
 
     /// After an error nothing has changed.
     pub(super) fn load_tls(&self) -> Result<(), SecurityError> {
-        let _lock = self.loading_tls.lock();
         if let Some(files) = &self.tls_files {
+            let _lock = self
+                .loading_tls
+                .try_lock_for(LOADING_TIMEOUT)
+                .ok_or(SecurityError::StillLoading)?;
             let tls = Arc::new(files.load()?);
             let first = || Arc::new(ArcSwap::new(Arc::clone(&tls)));
             self.tls.get_or_init(first).store(tls);

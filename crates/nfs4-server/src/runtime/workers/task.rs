@@ -165,6 +165,9 @@ impl<'a> TaskControl<'a> {
             is_held: &self.placement.has_long_job_permit,
         };
         for (level, permits) in quota.long_job_permits().enumerate() {
+            if level == 0 && permits.available_permits() == 0 {
+                self.quotas.users.note_heavy(self.user());
+            }
             // Beside a light user, one at a time leaves the cores to read the connection.
             let count = match level == 0 && self.quotas.users.has_light_user() {
                 true => quota.max_long_jobs as u32,

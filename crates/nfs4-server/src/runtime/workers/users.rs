@@ -60,7 +60,7 @@ impl RecentUsers {
         }
     }
 
-    /// The user has filled its window.
+    /// The user has filled its window, or has large WRITEs waiting.
     pub(super) fn note_heavy(&self, uid: u32) {
         let heavy = &self.heavy[uid as usize % HEAVY_USERS];
         update(&heavy.user, u64::from(uid) + 1);
