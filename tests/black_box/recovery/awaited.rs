@@ -110,7 +110,7 @@ async fn the_metric_counts_awaited_clients() -> Result<()> {
 async fn evict_ends_the_wait_by_id_name_or_address(minor: u32) -> Result<()> {
     let mut server = start(Setup::default().lease(600));
     let mut holders = Vec::new();
-    for (name, host) in [("a", 2), ("b", 3), ("c", 4)] {
+    for (name, host) in [("x", 2), ("y", 3), ("z", 4)] {
         holders.push(holder(&server, minor, name, host).await?);
     }
     assert!(server.stop().success());
@@ -118,7 +118,7 @@ async fn evict_ends_the_wait_by_id_name_or_address(minor: u32) -> Result<()> {
     let mut other = StatefulClient::with_open_file(&server, 1).await?;
 
     let id = awaited(&server)[0]["id"].as_str().unwrap().to_owned();
-    for (wanted, name) in [(&*id, "(a)"), ("b", "(b)"), ("127.0.0.4", "(c)")] {
+    for (wanted, name) in [(&*id, "(x)"), ("y", "(y)"), ("127.0.0.4", "(z)")] {
         assert_eq!(other.lock(Write, 0, 10).await.status(), Status::GRACE);
         assert!(evict(&server, wanted).contains(name));
         assert_eq!(ask(&server, &["evict", wanted]).0, 1);

@@ -35,9 +35,10 @@ impl TopOnTerminal {
         resize(&master, 200, 24);
         let slave = pty::ioctl_tiocgptpeer(&master, flags).unwrap();
         let end = || slave.try_clone().unwrap();
-        let mut command = Command::new("setsid");
+        // A test that runs in a shell's background would pass on an ignored SIGINT.
+        let mut command = Command::new("env");
         command
-            .arg("--ctty")
+            .args(["--default-signal", "setsid", "--ctty"])
             .arg(nfs4d().get_program())
             .arg("top")
             .args(arguments);
