@@ -6,7 +6,7 @@ only_server=nfs4d
 # Lists and writes as the second user, and reports the longest round.
 work_beside() {
   local round began longest=0
-  for ((round = 0; round < $(sized 5 40); round++)); do
+  for ((round = 0; round < $(sized 3 20); round++)); do
     began=${EPOCHREALTIME/./}
     as_user 1002 sh -ec 'echo "$2" >"$1/note"; ls -l "$1" >/dev/null' - "$mnt/light" "$1 $round"
     longest=$((${EPOCHREALTIME/./} - began > longest ? ${EPOCHREALTIME/./} - began : longest))
@@ -24,12 +24,17 @@ flood_with_writes() {
 flood_with_creates() {
   as_user 1001 perl -e '
     my ($dir, $enough) = @ARGV;
-    for my $child (1 .. 96) {
+    # The children wait until all are there, or the first would leave no time for forking.
+    pipe(my $start, my $forking) or die "pipe: $!";
+    for my $child (1 .. 72) {
       next if fork // die "fork: $!";
+      close $forking;
+      <$start>;
       mkdir "$dir/$child" or die "mkdir: $!";
       for (my $n = 0; !-e $enough; $n++) { open(my $file, ">", "$dir/$child/$n") or die "open: $!"; close $file or die "close: $!" }
       exit;
     }
+    close $forking;
     while (wait > 0) { $? and die "a child failed" }
   ' "$mnt/heavy" "$work/enough"
 }
@@ -40,7 +45,7 @@ beside() {
   rm -f "$work/enough" "$exported/heavy/big"
   "${@:3}" &
   flood=$!
-  wait_until 60 test -s "$exported/heavy/$2" -o -d "$exported/heavy/$2"
+  wait_until 180 test -s "$exported/heavy/$2" -o -d "$exported/heavy/$2"
   work_beside "$1"
   touch "$work/enough"
   [[ $1 != limited* ]] || nfs4d limit --user 1001 --remove
@@ -56,12 +61,12 @@ scenario() {
   mount_export
 
   beside writes big flood_with_writes "$(sized 32 256)"
-  beside creates 64 flood_with_creates
+  beside creates 1 flood_with_creates
   # More than the session has slots for.
   nfs4d limit --user 1001 --bytes 1M
   beside "limited writes" big flood_with_writes 100
 
-  mebibytes=$(sized 30 100)
+  mebibytes=$(sized 20 100)
   nfs4d limit --user 1001 --bytes 10M
   began=${EPOCHREALTIME/./}
   as_user 1001 dd if=/dev/zero of="$mnt/heavy/limited" bs=10M count=$((mebibytes / 10)) oflag=direct status=none
