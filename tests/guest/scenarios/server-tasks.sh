@@ -34,6 +34,8 @@ back_up() {
     # The program holds the file open, with its text in the client's cache under a write delegation.
     as_user "$alice" perl -e '
       open(my $file, ">", shift) or die "open: $!";
+      # tar does not open an empty file.
+      syswrite($file, "-") && $file->sync && sysseek($file, 0, 0) or die "write: $!";
       syswrite($file, "cached") or die "write: $!";
       print "written\n";
       close STDOUT;
