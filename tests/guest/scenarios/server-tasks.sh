@@ -31,12 +31,11 @@ back_up() {
   mkdir backup
   # The snapshot comes last, since nothing is delegated for 30 seconds after a release.
   for block in 2 1; do
-    # The program holds the file open, with its text in the client's cache under a write delegation.
+    # The program holds the file open under a write delegation. Linux returns that without writing
+    # what is cached for an open file, so the text is synced.
     as_user "$alice" perl -e '
       open(my $file, ">", shift) or die "open: $!";
-      # tar does not open an empty file.
-      syswrite($file, "-") && $file->sync && sysseek($file, 0, 0) or die "write: $!";
-      syswrite($file, "cached") or die "write: $!";
+      syswrite($file, "synced") && $file->sync or die "write: $!";
       print "written\n";
       close STDOUT;
       select(undef, undef, undef, 0.1) until -e "stop";
@@ -47,7 +46,7 @@ back_up() {
     # tar reports a file that changes while it is read.
     if ((block == 1)); then work_in "$mnt/home/alice" 4096; else worker=$holder; fi
     follow 'Backups while clients work' "$block"
-    expect_output cached tar -xOf backup/home.tar "./alice/open$block"
+    expect_output synced tar -xOf backup/home.tar "./alice/open$block"
     stop_working
     ((block == 2)) || wait "$holder"
   done
