@@ -34,6 +34,8 @@ back_up() {
     # The program holds the file open under a write delegation. Linux returns that without writing
     # what is cached for an open file, so the text is synced.
     as_user "$alice" perl -e '
+      # The first opens after a pause get no delegation.
+      for (1 .. 10) { open(my $early, ">", "$ARGV[0]-$_") or die "open: $!"; select(undef, undef, undef, 0.1) }
       open(my $file, ">", shift) or die "open: $!";
       syswrite($file, "synced") && $file->sync or die "write: $!";
       print "written\n";
@@ -42,7 +44,7 @@ back_up() {
       close $file or die "close: $!"' "$mnt/home/alice/open$block" >"written$block" &
     local holder=$!
     wait_until 60 test -s "written$block"
-    [[ $(nfs4d delegations) == *"/open$block"* ]]
+    [[ $(nfs4d delegations "srv/home/alice/open$block") == *"/open$block"* ]]
     # tar reports a file that changes while it is read.
     if ((block == 1)); then work_in "$mnt/home/alice" 4096; else worker=$holder; fi
     follow 'Backups while clients work' "$block"
