@@ -1,15 +1,14 @@
 //! Users of one connection share its slots and its replies fairly, with no set-up.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 
 use nfs4_client::op::{self, put_fh};
 use nfs4_client::{Client, ClientOptions, Result};
+use nfs4_tests::rpc::{null_call, read_record};
 use nfs4_tests::{Fixture, TIMEOUT};
-use nfs4_wire::rpc::{CallHeader, Credential, OpaqueAuth, reply_xid};
-use nfs4_wire::{
-    CompoundArgs, NFS_PROGRAM, NFS_VERSION, PROC_COMPOUND, Stability, StateId, attr, record,
-};
+use nfs4_wire::rpc::{CallHeader, Credential, reply_xid};
+use nfs4_wire::{CompoundArgs, PROC_COMPOUND, Stability, StateId, attr, record};
 
 #[tokio::test]
 async fn a_full_session_gets_more_slots_only_if_users_compete_with_small_requests() -> Result<()> {
@@ -47,17 +46,15 @@ async fn a_small_reply_overtakes_queued_reads() -> Result<()> {
     const READS: u32 = 48;
     let fixture = Fixture::new(0).await?;
     fixture.server.write_file("file", vec![7; 1 << 20]);
-    let mut socket = TcpStream::connect(fixture.server.address()).unwrap();
+    let socket = TcpStream::connect(fixture.server.address()).unwrap();
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let send = |mut socket: &TcpStream, xid, op| {
         let mut writer = record::begin();
         writer.put(&CallHeader {
             xid,
-            program: NFS_PROGRAM,
-            version: NFS_VERSION,
             procedure: PROC_COMPOUND,
             credential: Credential::sys(0, 0),
-            verifier: OpaqueAuth::NONE,
+            ..null_call()
         });
         writer.put(&CompoundArgs::new(0, vec![put_fh(&fixture.file), op]));
         record::finish(writer)
@@ -80,13 +77,7 @@ async fn a_small_reply_overtakes_queued_reads() -> Result<()> {
     fixture.client.setattr(&fixture.file, &private).await?;
     fixture.client.getattr(&fixture.file, &[attr::MODE]).await?;
 
-    let mut next_xid = || {
-        let mut mark = [0; 4];
-        socket.read_exact(&mut mark).unwrap();
-        let mut reply = vec![0; (u32::from_be_bytes(mark) & !(1 << 31)) as usize];
-        socket.read_exact(&mut reply).unwrap();
-        reply_xid(&reply).unwrap()
-    };
+    let next_xid = || reply_xid(&read_record(&socket).unwrap()).unwrap();
     let mut order = Vec::from_iter((0..=READS).map(|_| next_xid()));
     assert_ne!(order.last(), Some(&READS));
     order.sort_unstable();

@@ -43,11 +43,4 @@ impl Exports {
             Err(error) => former.ok_or(error),
         }
     }
-
-    /// Shows `read` the path of a handle's export. A pseudo directory is in none.
-    pub fn with_export_path<T>(&self, handle: &Handle, read: impl FnOnce(Option<&Path>) -> T) -> T {
-        let table = self.table.snapshot();
-        let export = table.export(handle.export_id());
-        read(export.map(|it| it.spec.path.as_path()))
-    }
 }

@@ -53,10 +53,8 @@ impl Exports {
     }
 
     /// Like [`Self::spec_of`], and writes no reference count.
-    pub fn with_spec(&self, export: u64, read: impl FnOnce(&ExportSpec)) {
-        if let Some(export) = self.table.snapshot().export(export) {
-            read(&export.spec);
-        }
+    pub fn with_spec<T>(&self, export: u64, read: impl FnOnce(Option<&ExportSpec>) -> T) -> T {
+        read(self.table.snapshot().export(export).map(|it| &*it.spec))
     }
 
     /// The exports that were there when they were last used or examined.

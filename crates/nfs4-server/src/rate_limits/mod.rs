@@ -179,6 +179,7 @@ impl RateLimiter {
             .chain([usage.file.export_id()])
         {
             self.backend.exports.with_spec(id, |spec| {
+                let Some(spec) = spec else { return };
                 let export = Some(id);
                 add(
                     table.of_export(spec.path.as_os_str(), unit),

@@ -16,7 +16,7 @@ pub(crate) fn show_file(exports: &Exports, handle: &Handle, node: Option<&Node>)
         return show(&path);
     }
     let inode = handle.key().inode;
-    match exports.with_export_path(handle, |export| export.map(show)) {
+    match exports.with_spec(handle.export_id(), |spec| spec.map(|it| show(&it.path))) {
         Some(export) => format!("inode {inode} in {export}"),
         None => format!("inode {inode}"),
     }

@@ -155,8 +155,9 @@ impl Compound<'_> {
             line.text("principal", principal.as_bytes());
         }
         line.address("address", self.sender.peer().address.ip());
-        let put_export = |export: Option<&Path>| line.path("export", export, None);
-        self.exports.with_export_path(&current.handle, put_export);
+        self.exports.with_spec(current.handle.export_id(), |spec| {
+            line.path("export", spec.map(|it| it.path.as_path()), None)
+        });
         line.word("status", status.name().unwrap_or("SERVERFAULT"));
     }
 }
