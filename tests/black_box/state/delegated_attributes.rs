@@ -13,6 +13,7 @@ use nfs4_wire::{Attributes, Delegation, OpenWantBit, SetTime, StateId, Status, T
 with_sessions!(
     getattr_and_readdir_ask_the_holder,
     a_holder_that_cannot_say_is_recalled,
+    times_that_were_not_asked_for_are_ignored,
 );
 
 const WANTED: &[u32] = &[attr::CHANGE, attr::SIZE];
@@ -77,6 +78,33 @@ async fn a_holder_that_cannot_say_is_recalled(minor: u32) -> Result<()> {
         holder.return_delegation().await
     };
     tokio::try_join!(asked, returned).map(drop)
+}
+
+async fn times_that_were_not_asked_for_are_ignored(minor: u32) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    let file = File::open(fixture.server.path("file")).unwrap();
+    file.set_modified(UNIX_EPOCH).unwrap();
+    drop(file);
+    let holder =
+        StatefulClient::with_delegation(&fixture.server, minor, Open::read_write()).await?;
+    let granted = holder.client.getattr(&fixture.file, WANTED).await?;
+    holder.client.callbacks().answer_manually(true);
+    for nanoseconds in [0, u32::MAX] {
+        let later = Some(Time {
+            seconds: 1000,
+            nanoseconds,
+        });
+        let seen = Attributes {
+            time_deleg_access: later,
+            time_deleg_modify: later,
+            ..granted.clone()
+        };
+        let answer = async { holder.callback().await.answer_attributes(&seen.to_fattr()) };
+        let (found, ()) = tokio::join!(fixture.client.getattr(&fixture.file, WANTED), answer);
+        assert_eq!(found?, granted);
+        assert_eq!(fixture.metadata("file").mtime(), 0);
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use nfs4_export::{Handle, Node, Timestamp};
 use nfs4_state::delegation::DelegationRef;
 use nfs4_state::{ClientId, FileKey};
 use nfs4_wire::callback::{CbGetAttrArgs, CbOp, CbOpResult};
-use nfs4_wire::{Attributes, Bitmap, Status, attr};
+use nfs4_wire::{Attributes, Bitmap, Fattr, Status, attr};
 
 use super::DELEGATED_TIMES;
 use super::decode::timestamp;
@@ -35,6 +35,35 @@ enum Answer {
     /// The size that the holder sees, if it has changes that the server has not.
     Size(Option<u64>),
     Missing,
+}
+
+/// A holder's answer to CB_GETATTR.
+struct Report {
+    size: u64,
+    change: u64,
+    /// The access and modify times.
+    times: [Option<Timestamp>; 2],
+}
+
+impl Report {
+    /// As in knfsd, times that were not asked for are ignored. So a holder can move the file's times
+    /// only if it `keeps_times`.
+    fn decode(answer: &Fattr, keeps_times: bool) -> Option<Self> {
+        // Others are not worth decoding: an ACL can be long.
+        if !answer.bitmap.is_subset(KEPT_BY_HOLDER | DELEGATED_TIMES) {
+            return None;
+        }
+        let seen = Attributes::from_fattr(answer).ok()?;
+        let times = match keeps_times {
+            true => delegated_times(&seen).ok()?,
+            false => [None; 2],
+        };
+        Some(Self {
+            size: seen.size?,
+            change: seen.change?,
+            times,
+        })
+    }
 }
 
 /// Asks the holders of write delegations on behalf of one request.
@@ -105,7 +134,8 @@ impl DelegatedAttributes<'_> {
             return Ok(Answer::Size(None));
         };
         let mut request = Bitmap::of(&[attr::CHANGE, attr::SIZE]);
-        if delegation.timestamps {
+        let keeps_times = delegation.timestamps;
+        if keeps_times {
             request = request | DELEGATED_TIMES;
         }
         let op = CbOp::GetAttr(CbGetAttrArgs {
@@ -117,14 +147,15 @@ impl DelegatedAttributes<'_> {
 
         let channel = state.clients().callback(holder);
         let call = async move { channel?.calls.call(op, None, CALLBACK_TIMEOUT).await.ok() };
-        let seen = match self.backend.workers().network().spawn(call).await {
-            Ok(Some(CbOpResult::GetAttr(result))) if result.attrs.bitmap.is_subset(request) => {
-                let seen = Attributes::from_fattr(&result.attrs).ok();
-                seen.filter(|seen| delegated_times(seen).is_ok())
-            }
+        let report = match self.backend.workers().network().spawn(call).await {
+            Ok(Some(CbOpResult::GetAttr(result))) => Report::decode(&result.attrs, keeps_times),
             _ => None,
         };
-        let Some((size, change, seen)) = seen.and_then(|it| Some((it.size?, it.change?, it)))
+        let Some(Report {
+            size,
+            change,
+            times: [atime, mtime],
+        }) = report
         else {
             return Ok(Answer::Missing);
         };
@@ -136,7 +167,6 @@ impl DelegatedAttributes<'_> {
         // A holder may go on reporting a change after it has written it and then set the mtime.
         let may_have_set_mtime =
             size == file.size && file.change != granted_at && file.mtime != file.ctime;
-        let [atime, mtime] = delegated_times(&seen)?;
         if mtime.is_some_and(|mtime| mtime > file.mtime) {
             let flush = exports.adopt_times(None, node, atime, mtime, may_wait)?;
             flush.await?;
