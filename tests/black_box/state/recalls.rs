@@ -7,10 +7,11 @@ use nfs4_client::{CALLBACK_PROGRAM, Client, ClientOptions, Open, Outcome, Result
 use nfs4_tests::{Fixture, Setup, StatefulClient, eventually, in_every_minor, with_sessions};
 use nfs4_wire::callback::CbOp;
 use nfs4_wire::flags::sequence_status::RECALLABLE_STATE_REVOKED;
+use nfs4_wire::flags::share_access;
 use nfs4_wire::{
     Attributes, DelegReturnArgs, Delegation, FreeStateIdArgs, LockType, NetAddr, OpenClaim,
     SetClientIdArgs, SetClientIdConfirmArgs, SetClientIdResult, StateId, Status, TestStateIdArgs,
-    TestStateIdResult,
+    TestStateIdResult, WhyNoDelegation,
 };
 
 in_every_minor!(
@@ -24,6 +25,7 @@ in_every_minor!(
 with_sessions!(
     a_recall_names_the_request_that_granted,
     a_lock_test_recalls_a_write_delegation,
+    a_recall_from_many_readers_is_one_conflict_for_the_directory,
 );
 
 async fn an_open_waits_for_the_return(minor: u32) -> Result<()> {
@@ -41,6 +43,27 @@ async fn an_open_waits_for_the_return(minor: u32) -> Result<()> {
     holder.return_delegation().await?;
     other.open(Open::write()).await?;
     cached.close(&file).await
+}
+
+async fn a_recall_from_many_readers_is_one_conflict_for_the_directory(minor: u32) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    fixture.server.write_file("other", "");
+    let mut readers = Vec::new();
+    // Twice the conflicts that stop delegations in a directory.
+    for _ in 0..32 {
+        readers.push(StatefulClient::with_delegation(&fixture.server, minor, Open::read()).await?);
+    }
+    let mut writer = StatefulClient::new(fixture.client.clone()).await?;
+    assert_eq!(writer.open(Open::write()).await.status(), Status::DELAY);
+    let reader = &mut readers[0];
+    reader.recall().await;
+    reader.return_delegation().await?;
+
+    let how = Open::new(share_access::READ | share_access::WANT_READ_DELEG);
+    let other = reader.opener.open(&fixture.root, "other", how).await?;
+    let contention = Delegation::NoneExt(WhyNoDelegation::Contention(false));
+    assert_ne!(other.result.delegation, contention);
+    Ok(())
 }
 
 async fn another_client_s_change_recalls(minor: u32) -> Result<()> {

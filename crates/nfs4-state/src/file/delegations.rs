@@ -173,15 +173,16 @@ impl<H: Host> FileDelegations<H> {
         recalls: &Recalls<H>,
         now: Time,
     ) -> Vec<ClientId> {
+        let newly_recalled = self.0.values().filter_map(|(it, phase)| {
+            (matches!(phase, Phase::Granted) && Some(it.client) != except).then_some(&**it)
+        });
+        recalls.backoff.note_conflict(newly_recalled, now);
         let mut holders = Vec::new();
         for (delegation, phase) in self.0.values_mut() {
             if Some(delegation.client) == except {
                 continue;
             }
             recalls.note_conflict(delegation.file.key, now);
-            if matches!(phase, Phase::Granted) {
-                recalls.backoff.note_conflict(delegation, now);
-            }
             if phase.recall(delegation, recalls, now) {
                 holders.push(delegation.client);
             }
