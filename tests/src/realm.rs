@@ -124,3 +124,8 @@ pub struct GssTunnel {
     pub address: SocketAddr,
     _process: Process,
 }
+
+impl GssTunnel {
+    /// A call that holds this text gets the first sequence number that RFC 2203 does not allow.
+    pub const NUMBERED_TOO_HIGH: &str = "numbered too high";
+}

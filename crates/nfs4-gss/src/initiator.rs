@@ -81,7 +81,16 @@ impl Initiator {
         template: CallHeader,
         arguments: Bytes,
     ) -> Result<(Segments, GssCredential), Error> {
-        let sequence = self.sequence.fetch_add(1, Relaxed);
+        self.call_numbered(self.sequence.fetch_add(1, Relaxed), template, arguments)
+    }
+
+    /// Like [`Self::call`], with a sequence number of the caller's choice.
+    pub fn call_numbered(
+        &self,
+        sequence: u32,
+        template: CallHeader,
+        arguments: Bytes,
+    ) -> Result<(Segments, GssCredential), Error> {
         let credential = GssCredential {
             control: Control::Data,
             sequence,

@@ -205,6 +205,21 @@ async fn a_replayed_or_altered_call_has_no_effect() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn a_sequence_number_that_is_too_high_fails_only_its_call() -> Result<()> {
+    let realm = Realm::start();
+    let server = realm.setup().options("sec=krb5").start();
+    let tunnel = tunnel(&realm, server.address(), "daemon", "krb5");
+    let client = connect(&tunnel, 0).await?;
+    let (root, name) = (client.root().await?, GssTunnel::NUMBERED_TOO_HIGH);
+    let expected = Rejection::Auth(AuthStatus::GSS_CTXPROBLEM);
+    let made = client.mkdir(&root, name, 0o700).await;
+    assert!(matches!(made, Err(Error::Rejected(it)) if it == expected));
+    assert!(!server.path(name).exists());
+    client.mkdir(&root, "next", 0o700).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn a_context_ends_with_its_ticket() -> Result<()> {
     let realm = Realm::start();
     realm.administer(&["modprinc", "-maxlife", "5 seconds", "daemon"]);

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-use nfs4_gss::{PendingContext, Service};
-use nfs4_tests::relay;
+use nfs4_gss::{MAX_SEQUENCE, PendingContext, Service};
 use nfs4_tests::rpc::{marked, null_call, read_record};
+use nfs4_tests::{GssTunnel, relay};
 use nfs4_wire::rpc::{CallError, CallHeader, ReplyHeader};
 use nfs4_wire::{Encode, Reader};
 use parking_lot::Mutex;
@@ -32,8 +32,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let mut reader = Reader::new(message.clone());
         match (CallHeader::decode(&mut reader), is_to_server) {
             (Ok(call), true) => {
-                let xid = call.xid;
-                let (record, credential) = initiator.call(call, reader.rest()).unwrap();
+                let (xid, arguments) = (call.xid, reader.rest());
+                let mark = GssTunnel::NUMBERED_TOO_HIGH.as_bytes();
+                let sealed = match arguments.windows(mark.len()).any(|it| it == mark) {
+                    true => initiator.call_numbered(MAX_SEQUENCE, call, arguments),
+                    false => initiator.call(call, arguments),
+                };
+                let (record, credential) = sealed.unwrap();
                 sent.lock().insert(xid, credential);
                 record.concat()
             }

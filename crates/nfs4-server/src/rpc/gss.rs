@@ -103,8 +103,12 @@ impl<P: Program> Endpoint<P> {
         let Some(context) = contexts.get(&credential.handle).filter(is_signed) else {
             return refuse(AuthStatus::GSS_CREDPROBLEM);
         };
-        if !context.note_use() || credential.sequence >= nfs4_gss::MAX_SEQUENCE {
+        if !context.note_use() {
             contexts.remove(&context.handle);
+            return refuse(AuthStatus::GSS_CTXPROBLEM);
+        }
+        // As in knfsd, the context stays: calls with lower numbers may still be on their way.
+        if credential.sequence >= nfs4_gss::MAX_SEQUENCE {
             return refuse(AuthStatus::GSS_CTXPROBLEM);
         }
         match context.note_sequence(credential.sequence) {
