@@ -44,6 +44,25 @@ struct Leading {
     unfenced: Vec<String>,
 }
 
+impl Leading {
+    fn is_elected(&self) -> bool {
+        !self.deadline.is_zero()
+    }
+
+    /// Moves the deadline, once a request that was `sent` then has shown that no standby can take
+    /// over within `timeout`.
+    fn confirm(&mut self, sent: Duration, timeout: Duration) {
+        let left = self.deadline.saturating_sub(boot_time());
+        if self.is_elected() && left < timeout / 4 {
+            tracing::warn!(
+                "etcd has confirmed this member with only {left:.1?} left; \
+                 --etcd-timeout may be too short for etcd or for this machine"
+            );
+        }
+        self.deadline = self.deadline.max(sent + timeout);
+    }
+}
+
 /// The state that a candidate shares with its two tasks, `run` and `renew_lease`.
 struct Campaign {
     group: Group,
@@ -96,7 +115,7 @@ impl Candidate {
     /// Waits to be elected. Returns the hosts that lost the leader key without cleaning up.
     pub async fn elected(&self) -> Vec<String> {
         let mut leading = self.leading.clone();
-        let _ = leading.wait_for(|it| !it.deadline.is_zero()).await;
+        let _ = leading.wait_for(Leading::is_elected).await;
         leading.borrow().unfenced.clone()
     }
 
@@ -164,7 +183,7 @@ impl Campaign {
     /// Ignores failures, because the next step sees whether the member key still exists.
     async fn renew_lease(self: Arc<Self>) {
         loop {
-            sleep(self.group.heartbeat()).await;
+            let next = sleep(self.group.heartbeat());
             let lease = self.lease.load(Relaxed);
             if lease != 0 && self.is_recent(self.last_step.load()) {
                 let renewal = self.group.request(move |mut client| async move {
@@ -173,6 +192,7 @@ impl Campaign {
                 // Give up early, because `register` may have replaced the lease.
                 let _ = tokio::time::timeout(self.group.heartbeat() * 2, renewal).await;
             }
+            next.await;
         }
     }
 
@@ -208,18 +228,18 @@ impl Campaign {
     ) -> Result<(), GroupError> {
         let (me, sent) = (&self.leader.member, boot_time());
         let membership = Membership::read(&self.group).await?;
-        if !leading.borrow().deadline.is_zero() && !membership.is_leader(me) {
+        if leading.borrow().is_elected() && !membership.is_leader(me) {
             return Err(GroupError::NotLeader);
         }
         let max_wait = match takeover.step(me, &membership, Instant::now()) {
-            Step::Register => return self.register().await,
+            Step::Register => return self.register(leading).await,
             Step::Claim => return self.claim(&membership).await,
             Step::Wait(max_wait) => max_wait,
             Step::Serve => {
                 let others = membership.unfenced.iter().filter(|host| **host != me.host);
-                leading.send_replace(Leading {
-                    deadline: sent + self.leader.timeout,
-                    unfenced: others.cloned().collect(),
+                leading.send_modify(|leading| {
+                    leading.unfenced = others.cloned().collect();
+                    leading.confirm(sent, self.leader.timeout);
                 });
                 Duration::MAX
             }
@@ -231,22 +251,49 @@ impl Campaign {
         Ok(())
     }
 
-    /// Writes the member key under a new lease. A leader also rewrites the leader key, which
-    /// restarts the standbys' wait.
-    async fn register(&self) -> Result<(), GroupError> {
+    /// Writes the member key under a new lease. A lease ends when its member or etcd is merely
+    /// slow, so a leader's deadline does not wait for the new one.
+    async fn register(&self, leading: &watch::Sender<Leading>) -> Result<(), GroupError> {
+        let is_elected = leading.borrow().is_elected();
+        let confirm = async {
+            if is_elected {
+                // `put_member` reports whatever is wrong with etcd.
+                let _ = self.rewrite_leader_key(Vec::new(), leading).await;
+            }
+        };
+        let put_member = async {
+            let leased = PutOptions::new().with_lease(self.grant_lease().await?);
+            let put = TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased));
+            self.rewrite_leader_key(vec![put], leading).await
+        };
+        tokio::join!(confirm, put_member).1
+    }
+
+    async fn grant_lease(&self) -> Result<i64, GroupError> {
         let seconds = (self.group.heartbeat() * 4).as_secs();
         let seconds = seconds.max(MIN_LEASE_SECONDS) as i64;
         let grant = (self.group)
             .request(move |mut client| async move { client.lease_grant(seconds, None).await });
         let lease = grant.await?.id();
         self.lease.store(lease, Relaxed);
-        let put_member = || {
-            let leased = PutOptions::new().with_lease(lease);
-            TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased))
-        };
-        let as_leader = [put_member(), self.put_leader_key()];
-        let register = self.if_leader().and_then(as_leader).or_else([put_member()]);
-        self.group.transact(register).await.map(drop)
+        Ok(lease)
+    }
+
+    /// Applies `operations`. A leader also rewrites the leader key, which restarts the standbys'
+    /// wait and so moves its deadline.
+    async fn rewrite_leader_key(
+        &self,
+        operations: Vec<TxnOp>,
+        leading: &watch::Sender<Leading>,
+    ) -> Result<(), GroupError> {
+        let as_leader = [&operations[..], &[self.put_leader_key()]].concat();
+        let rewrite = self.if_leader().and_then(as_leader).or_else(operations);
+        let sent = boot_time();
+        // Only a read elects, because the leader must know whom to fence.
+        if self.group.transact(rewrite).await?.succeeded() && leading.borrow().is_elected() {
+            leading.send_modify(|leading| leading.confirm(sent, self.leader.timeout));
+        }
+        Ok(())
     }
 
     async fn claim(&self, membership: &Membership) -> Result<(), GroupError> {

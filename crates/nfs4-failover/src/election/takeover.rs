@@ -1,9 +1,9 @@
 //! The rule for a member's next step, given the membership. It does no I/O.
 //!
 //! A server runs until one timeout after its supervisor *sent* the last read that showed it as
-//! leader and registered. So a standby that *receives* a read showing the leader unregistered knows
-//! that the server ends within one timeout, unless the leader registers again. Registering rewrites
-//! the leader key, and a claim succeeds only if that key is unchanged.
+//! leader and registered, or its last rewrite of the leader key. So a standby that *receives* a read
+//! showing the leader unregistered knows that the server ends within one timeout, unless that key
+//! is rewritten. Registering rewrites it, and a claim succeeds only if it is unchanged.
 
 use std::time::{Duration, Instant};
 

@@ -1,8 +1,9 @@
 //! A real one-member etcd on loopback, and a relay to it that can drop requests.
 
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -19,7 +20,7 @@ pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) struct Etcd {
     pub(super) address: SocketAddr,
     process: Child,
-    _home: TempDir,
+    home: TempDir,
 }
 
 impl Etcd {
@@ -33,12 +34,12 @@ impl Etcd {
             .args(["--advertise-client-urls", &url])
             .args(["--listen-peer-urls", "http://127.0.0.1:0"])
             .current_dir(&home)
-            .stderr(Stdio::null())
+            .stderr(File::create(home.path().join("log")).unwrap())
             .spawn();
         Self {
             address,
             process: process.expect("cannot run etcd"),
-            _home: home,
+            home,
         }
     }
 
@@ -73,7 +74,7 @@ impl Etcd {
 
     /// Lets no request through that holds `text`, which must come early in it or be repeated.
     pub(super) fn relay_without(&self, text: &'static [u8]) -> SocketAddr {
-        self.relay(move |packet| !packet.windows(text.len()).any(|it| it == text))
+        self.relay(move |packet| !holds(packet, text))
     }
 }
 
@@ -81,7 +82,14 @@ impl Drop for Etcd {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
+        // The harness shows this only for a failure.
+        let log = fs::read(self.home.path().join("log")).unwrap_or_default();
+        eprintln!("the log of etcd:\n{}", String::from_utf8_lossy(&log));
     }
+}
+
+pub(super) fn holds(packet: &[u8], text: &[u8]) -> bool {
+    packet.windows(text.len()).any(|it| it == text)
 }
 
 fn listen() -> TcpListener {
