@@ -1,6 +1,6 @@
 //! An etcd cluster, each member on a host of its own.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Output};
 use std::time::Instant;
@@ -42,7 +42,7 @@ impl Member {
 pub struct Cluster {
     pub members: Vec<Member>,
     pub etcdctl_flags: Vec<String>,
-    _home: TempDir,
+    home: TempDir,
 }
 
 impl Cluster {
@@ -90,7 +90,7 @@ impl Cluster {
         let cluster = Self {
             members: hosts.into_iter().map(member).collect(),
             etcdctl_flags: authentication.etcdctl_flags,
-            _home: home,
+            home,
         };
         cluster.wait_until_whole();
         cluster
@@ -109,11 +109,19 @@ impl Cluster {
         }
     }
 
+    /// On a loaded machine an election can begin at any time, and etcdctl can give up on a member.
     pub fn leader(&self) -> usize {
-        let statuses = self.etcdctl("endpoint status --write-out json");
-        let statuses: Vec<Value> = serde_json::from_str(&statuses).unwrap();
         let leads = |it: &Value| it["Status"]["leader"] == it["Status"]["header"]["member_id"];
-        statuses.iter().position(leads).expect("etcd has a leader")
+        let start = Instant::now();
+        loop {
+            let output = self.try_etcdctl("endpoint status --write-out json");
+            let statuses: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap_or_default();
+            match statuses.iter().position(leads) {
+                Some(leader) if statuses.len() == self.members.len() => return leader,
+                _ => assert!(start.elapsed() < TIMEOUT, "etcd has no leader: {output:?}"),
+            }
+            std::thread::sleep(POLL);
+        }
     }
 
     pub fn etcdctl(&self, arguments: &str) -> String {
@@ -138,5 +146,14 @@ impl Cluster {
                 .args(&self.etcdctl_flags)
                 .args(arguments.split(' ')),
         )
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for name in self.members.iter().map(|it| it.host.etcd_address()) {
+            let log = fs::read(self.home.path().join(format!("{name}.log"))).unwrap_or_default();
+            eprintln!("the log of etcd {name}:\n{}", String::from_utf8_lossy(&log));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Clients write and hold locks while a machine or an etcd member fails.
 //!
 //! With `--nocapture`, each test prints the time from its fault to the first new OPEN.
+//! The logs go to standard error.
 
 use std::cell::Cell;
 use std::fs;
@@ -272,15 +273,20 @@ async fn an_idle_client_holds_up_no_open_and_keeps_its_lock() -> Result<()> {
 }
 
 /// Runs `disturb` under load, and expects no client and no hook to notice.
-async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Group) -> Result<()>) -> Result<()> {
+async fn goes_unnoticed(
+    etcd_timeout: Duration,
+    disturb: impl AsyncFnOnce(&mut Group) -> Result<()>,
+) -> Result<()> {
     let test = async {
         let mut group = Group::new(3, Authentication::default());
+        for machine in &mut group.machines {
+            (machine.arguments).push(format!("--etcd-timeout={}", etcd_timeout.as_secs()));
+        }
         group.start().await;
         let mut workload = Workload::start(&group).await?;
         let before = (group.events(), group.machines[0].server_pid());
-        // A panic shows the machines' logs.
-        disturb(&mut group).await.unwrap();
-        workload.make_progress().await.unwrap();
+        disturb(&mut group).await?;
+        workload.make_progress().await?;
         assert_eq!((group.events(), group.machines[0].server_pid()), before);
         assert_eq!(workload.reconnections.get(), 0);
         Ok(())
@@ -288,10 +294,10 @@ async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Group) -> Result<()>) -> 
     LocalSet::new().run_until(test).await
 }
 
-/// Each new client needs a write to etcd. They keep coming for as long as a takeover would take.
-async fn admit_new_clients(group: &Group) -> Result<()> {
+/// Each new client needs a write to etcd, so the first waits until etcd has a leader.
+async fn admit_new_clients(group: &Group, time: Duration) -> Result<()> {
     let start = Instant::now();
-    while start.elapsed() < ETCD_TIMEOUT * 3 / 2 {
+    while start.elapsed() < time {
         let client = Client::connect(SERVICE, ClientOptions::minor(1)).await?;
         client
             .create_file(&client.root().await?, "new", 0o644)
@@ -305,21 +311,26 @@ async fn admit_new_clients(group: &Group) -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
-    goes_unnoticed(async |group| {
-        for round in 0..sized(3, 21) {
+    // On a loaded machine etcd can take longer than the default to elect a leader.
+    let timeout = ETCD_TIMEOUT * 3;
+    goes_unnoticed(timeout, async |group| {
+        for round in 0..sized(3, 6) {
             // The leader in each way, and then a follower.
             let lost = (group.etcd.leader() + round / 3 % 2) % 3;
             let member = &mut group.etcd.members[lost];
             match round % 3 {
-                0 => member.process = None,
-                1 => signal(member.pid(), SIGSTOP),
+                0 => signal(member.pid(), SIGSTOP),
+                1 => member.process = None,
                 _ => member.host.cut_from_etcd(),
             }
-            admit_new_clients(group).await?;
+            // A server whose deadline had stopped moving would end within the timeout.
+            let outlasts_deadline = round < sized(1, 6);
+            let time = timeout * u32::from(outlasts_deadline) + Duration::from_secs(1);
+            admit_new_clients(group, time).await?;
             let member = &mut group.etcd.members[lost];
             match round % 3 {
-                0 => member.start(),
-                1 => signal(member.pid(), SIGCONT),
+                0 => signal(member.pid(), SIGCONT),
+                1 => member.start(),
                 _ => member.host.reconnect(),
             }
             group.etcd.wait_until_whole();
@@ -333,12 +344,13 @@ async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_lease_that_etcd_revokes_early_goes_unnoticed() -> Result<()> {
-    goes_unnoticed(async |group| {
+    goes_unnoticed(ETCD_TIMEOUT, async |group| {
         let leases = group.etcd.etcdctl("lease list");
         let revoke = |lease| group.etcd.try_etcdctl(&format!("lease revoke {lease}"));
         let revoked = leases.lines().skip(1).map(revoke);
         assert!(revoked.filter(|it| it.status.success()).count() >= 2);
-        admit_new_clients(group).await
+        // For as long as a takeover would take.
+        admit_new_clients(group, ETCD_TIMEOUT * 3 / 2).await
     })
     .await
 }

@@ -104,6 +104,12 @@ impl Group {
     }
 }
 
+impl Drop for Group {
+    fn drop(&mut self) {
+        eprintln!("the hooks' events: {:?}", self.events());
+    }
+}
+
 /// TCP would wait a second to repeat a SYN that went to a machine without the address.
 pub async fn until_service_listens() {
     in_time("the service address", async {

@@ -136,10 +136,8 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         let log = self.log();
-        if std::thread::panicking() {
-            eprintln!("the log of {}:\n{log}", self.name);
-        } else {
-            assert!(!log.contains("panicked"), "{log}");
-        }
+        // A test can also fail by returning an error. The harness shows this only for a failure.
+        eprintln!("the log of {}:\n{log}", self.name);
+        assert!(std::thread::panicking() || !log.contains("panicked"));
     }
 }
