@@ -16,6 +16,10 @@ pub(crate) const TAG_BYTES: usize = 1024;
 
 pub(crate) const MAX_OPERATIONS: u32 = 4096;
 
+/// Half of the records after which rustls replaces an AES-GCM key. The other half is for the replies
+/// to requests that have begun.
+const MAX_TLS_RECORDS: usize = 1 << 23;
+
 #[derive(Clone, Debug)]
 pub struct ServerLimits {
     payload_kib: usize,
@@ -25,6 +29,7 @@ pub struct ServerLimits {
     connection_buffer_mib: usize,
     buffer_mib: usize,
     stall_seconds: usize,
+    pub(crate) tls_records: usize,
     state: nfs4_state::StateLimits,
     slots: usize,
     cached_reply_bytes: usize,
@@ -55,7 +60,7 @@ type Setting = (
 const ANY: RangeInclusive<usize> = 1..=1_000_000_000;
 const PAYLOAD_KIB: RangeInclusive<usize> = 4..=MAX_PAYLOAD >> 10;
 const OPERATIONS: RangeInclusive<usize> = 16..=MAX_OPERATIONS as usize;
-const SETTINGS: [Setting; 20] = [
+const SETTINGS: [Setting; 21] = [
     ("payload-kib", PAYLOAD_KIB, |it| &mut it.payload_kib),
     ("operations", OPERATIONS, |it| &mut it.operations),
     ("connections", ANY, |it| &mut it.connections),
@@ -65,6 +70,9 @@ const SETTINGS: [Setting; 20] = [
     }),
     ("buffer-mib", 4..=1 << 20, |it| &mut it.buffer_mib),
     ("stall-seconds", 1..=86_400, |it| &mut it.stall_seconds),
+    ("tls-records", 64..=MAX_TLS_RECORDS, |it| {
+        &mut it.tls_records
+    }),
     ("clients", ANY, |it| &mut it.state.clients),
     ("unconfirmed-clients", ANY, |it| {
         &mut it.state.unconfirmed_clients
@@ -96,6 +104,7 @@ impl Default for ServerLimits {
             connection_buffer_mib: 64,
             buffer_mib: 1024,
             stall_seconds: 60,
+            tls_records: MAX_TLS_RECORDS,
             state: nfs4_state::StateLimits::default(),
             slots: 1024,
             cached_reply_bytes: 8192,

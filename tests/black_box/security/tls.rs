@@ -4,11 +4,15 @@ use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
 
-use nfs4_client::{Client, ClientOptions, Open, Outcome, Result};
+use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::rpc::read_record;
-use nfs4_tests::{CertificateAuthority, Server, StatefulClient, TlsTunnel, walk};
+use nfs4_tests::{
+    CertificateAuthority, Disk, FileSystem, Server, StatefulClient, TlsTunnel, eventually, in_time,
+    walk,
+};
 use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
-use nfs4_wire::{Decode, Stability, StateId, Status, attr};
+use nfs4_wire::{CompoundArgs, CreateKind, Decode, Op, Stability, StateId, Status, attr};
+use nix::sys::signal::{Signal, kill};
 
 use super::flavors::refusal;
 
@@ -199,5 +203,74 @@ async fn an_export_that_requires_tls_gives_no_4_0_delegation() -> Result<()> {
     stateful.root = walk(&server, &stateful.client, "strict").await?;
     stateful.open(Open::read()).await?;
     assert_eq!(stateful.file().result.delegation.stateid(), None);
+    Ok(())
+}
+
+/// Counts the replies until the server closes the connection, or up to a thousand.
+async fn replies_until_closed(client: &Client) -> usize {
+    let mut replies = 0;
+    while replies < 1000 && in_time("a reply", client.root()).await.is_ok() {
+        replies += 1;
+    }
+    replies
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_connection_closes_before_it_needs_a_key_update() -> Result<()> {
+    let authority = CertificateAuthority::create();
+    let server = authority.setup().flag("--limit", "tls-records=64").start();
+    let client = connect(&server, &authority, &[]).await?;
+    let replies = replies_until_closed(&client).await;
+    assert!((8..=64).contains(&replies), "{replies}");
+
+    // A large reply takes many records, and arrives whole.
+    server.write_file("file", vec![1; 1 << 20]);
+    server.chmod("file", 0o644);
+    let client = connect(&server, &authority, &[]).await?;
+    let file = client.lookup_path("file").await?;
+    let read = client.read(&file, StateId::ANONYMOUS, 0, 1 << 20).await?;
+    assert_eq!(read.data.len(), 1 << 20);
+    assert!(replies_until_closed(&client).await <= 1);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_hung_request_does_not_keep_a_client_from_a_new_key() -> Result<()> {
+    let (authority, disk) = (CertificateAuthority::create(), Disk::new(FileSystem::Ext4));
+    let mut setup = authority.setup().flag("--limit", "tls-records=64");
+    setup.export = disk.path();
+    let server = setup.start();
+    let tunnel = TlsTunnel::open(server.address(), &authority, &[]);
+    let client = Client::connect(tunnel.address, ClientOptions::minor(0)).await?;
+    let connection = client.connection();
+
+    let _frozen = disk.freeze();
+    let create = op::create("made", CreateKind::Directory, op::mode(0o755));
+    let request = CompoundArgs::new(0, vec![Op::PutRootFh, create]);
+    let _pending = connection.send_compound(connection.next_xid(), client.credential(), &request);
+    assert!(replies_until_closed(&client).await <= 64);
+    server.wait_for_log("reached the limit `tls-records`");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_stopping_server_finishes_a_handshake() -> Result<()> {
+    let authority = CertificateAuthority::create();
+    let mut server = authority.setup().start();
+    let keys = ["-keylogfile".to_owned(), authority.path("keys")];
+    // The tunnel has sent the probe, and begins its handshake once it has a client.
+    let tunnel = TlsTunnel::open(server.address(), &authority, &keys);
+    kill(server.pid(), Signal::SIGTERM).unwrap();
+    let is_closed = async || Ok(TcpStream::connect(server.address()).is_err());
+    eventually("the port to close", is_closed).await?;
+
+    let client = TcpStream::connect(tunnel.address).unwrap();
+    assert!(read_record(&client).is_none());
+    let secrets = fs::read_to_string(&keys[1]).unwrap();
+    assert!(secrets.contains("CLIENT_TRAFFIC_SECRET_0"), "{secrets}");
+    assert!(server.wait_for_exit().success());
     Ok(())
 }

@@ -122,7 +122,7 @@ pub struct Serve {
     /// Change a limit on what clients may use, as in connections=1000,opens=50000
     ///
     /// The limits are payload-kib, operations, connections, requests, connection-buffer-mib,
-    /// buffer-mib, stall-seconds, workers, clients, unconfirmed-clients, sessions, slots,
+    /// buffer-mib, stall-seconds, tls-records, workers, clients, unconfirmed-clients, sessions, slots,
     /// cached-reply-bytes, owners, opens, locks, delegations, copies, contexts and descriptors.
     #[arg(long, value_name = "NAME=N", value_delimiter = ',')]
     pub limit: Vec<String>,

@@ -1,4 +1,4 @@
-//! Closing a connection when the server stops, without losing a reply.
+//! Closing a connection when the server stops or its TLS key is used up, without losing a reply.
 //!
 //! The reply caches end with the process, so a request whose reply is lost would run a second time
 //! on the next server.
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Connection;
 use super::timeouts::Timeout;
+use super::tls::Tls;
 
 /// The kernel has no event for an acknowledgement.
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(2);
@@ -23,14 +24,21 @@ const TIME_TO_CLOSE: Duration = Duration::from_millis(100);
 /// Longer than TCP's first retransmission takes. Every other client waits meanwhile.
 const MAX_STALL: Duration = Duration::from_millis(500);
 const STALL_POLL: Duration = Duration::from_millis(25);
+/// The client's other requests wait until it can connect again, so one on a hung disk is left behind.
+const MAX_WAIT_FOR_NEW_KEY: Duration = Duration::from_secs(5);
 
-/// Ends when a draining connection's peer takes no more of its replies.
+/// Ends when a draining connection's peer takes no more of its replies, or has waited too long for a key.
 pub(super) async fn watch(connection: &Connection, socket: &TcpStream) -> Timeout {
     connection.drain_requested.notified().await;
     let outbox = &connection.outbox;
     let pending = || outbox.unsent_bytes() + unacknowledged_bytes(socket.as_fd()).unwrap_or(0);
-    let (mut before, mut last_progress) = (None, Instant::now());
+    let began = Instant::now();
+    let (mut before, mut last_progress) = (None, began);
     loop {
+        let needs_new_key = connection.tls.get().is_some_and(Tls::needs_new_key);
+        if needs_new_key && began.elapsed() >= MAX_WAIT_FOR_NEW_KEY {
+            return Timeout::NewKey;
+        }
         let now = (pending(), outbox.progress.bytes());
         if before.replace(now) != Some(now) || now.0 == 0 {
             last_progress = Instant::now();

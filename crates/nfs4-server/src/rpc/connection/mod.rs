@@ -70,6 +70,7 @@ pub(crate) struct Connection {
     backlog: Backlog,
     outbox: Outbox,
     tls: OnceLock<Tls>,
+    tls_record_limit: usize,
     load: Load,
     slot_users: SlotUsers,
     /// Whether a request has ever succeeded.
@@ -137,6 +138,7 @@ impl Connection {
             backlog: Backlog::default(),
             outbox: Outbox::new(socket),
             tls: OnceLock::new(),
+            tls_record_limit: limits.tls_records,
             load: Load::new(limits, account),
             slot_users: SlotUsers::default(),
             has_succeeded: AtomicBool::new(false),
@@ -248,7 +250,7 @@ impl Connection {
         if self.load.requests() != 0 {
             return Err(CloseReason::CallsAroundTlsProbe);
         }
-        let tls = Tls::new(config)?;
+        let tls = Tls::new(config, self.tls_record_limit)?;
         self.send(reply);
         self.tls.get_or_init(|| tls);
         Ok(())
@@ -295,7 +297,7 @@ impl Connection {
         self.progress.notify_one();
     }
 
-    /// Whether the server is stopping, so that a request must not wait for long.
+    /// Whether the connection is about to close, so that a request must not wait for long.
     pub(crate) fn is_draining(&self) -> bool {
         self.is_draining.load(SeqCst)
     }
@@ -367,6 +369,9 @@ impl Connection {
             let pieces = record.head.finish();
             let sent = self.with_queue(|queue| tls.encrypt(&pieces, queue));
             sent.unwrap_or_else(|_| self.close());
+            if tls.needs_new_key() {
+                self.stop_reading();
+            }
         } else if self.outbox.push(record) {
             self.flush_or_close();
         }

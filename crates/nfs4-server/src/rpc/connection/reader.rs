@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::backlog::{self, MAX_BATCH};
 use super::batch::{self, Dispatcher, GATHERED_BYTES, OPERATIONS_PER_YIELD};
+use super::tls::Tls;
 use super::{CloseReason, Connection, drain};
 use crate::rpc::inbox::{Inbox, Records};
 use crate::runtime::{clock, limited};
@@ -109,7 +110,11 @@ impl<'a, D: Dispatcher> RecordReader<'a, D> {
     async fn next_bytes(&mut self) -> Result<usize, CloseReason> {
         let mut filling = pin!(fill(self.connection, &mut self.inbox, &mut self.socket));
         poll_fn(|context| {
-            if self.connection.is_draining() {
+            let tls = &self.connection.tls;
+            // While the connection drains, `drain::watch` wakes this task again and again.
+            if self.connection.is_draining()
+                && !tls.get().is_some_and(Tls::is_about_to_be_established)
+            {
                 return Poll::Ready(Ok(0));
             }
             let filled = filling.as_mut().poll(context);

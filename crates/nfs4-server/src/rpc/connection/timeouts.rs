@@ -22,6 +22,8 @@ pub(crate) enum Timeout {
     NoSuccess,
     #[error("it is idle")]
     Idle,
+    #[error("it has reached the limit `tls-records`, and will send its slow requests again")]
+    NewKey,
 }
 
 /// One direction of a connection.

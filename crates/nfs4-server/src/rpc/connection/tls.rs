@@ -1,7 +1,10 @@
 //! The TLS session of one connection (RFC 9289). It turns bytes into bytes, and touches no socket.
 
 use std::io::{self, BufRead, Write};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use nfs4_export::policy::Transport;
@@ -11,10 +14,18 @@ use rustls::{CertificateError, ServerConnection};
 use super::CloseReason;
 use crate::rpc::security::{CurrentTlsConfig, TlsConfig};
 
+/// The most plain text in one record (RFC 8446 section 5.1).
+const RECORD_BYTES: usize = 1 << 14;
+/// A stopping server waits for a handshake that is younger than this.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
+
 pub(super) struct Tls {
     /// Held until the encrypted bytes are queued, since TLS records must leave in order.
     session: Mutex<ServerConnection>,
+    began: Instant,
     established: OnceLock<Transport>,
+    records_sent: AtomicUsize,
+    record_limit: usize,
     config: CurrentTlsConfig,
     began_with: Weak<TlsConfig>,
     /// Set once a reload has refused the certificate. Nothing is decrypted afterwards.
@@ -22,14 +33,20 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub(super) fn new(config: CurrentTlsConfig) -> Result<Self, rustls::Error> {
+    pub(super) fn new(
+        config: CurrentTlsConfig,
+        record_limit: usize,
+    ) -> Result<Self, rustls::Error> {
         let present = config.load_full();
         let mut session = ServerConnection::new(Arc::clone(&present.server))?;
         // The connection's own limits bound what is buffered.
         session.set_buffer_limit(None);
         Ok(Self {
             session: Mutex::new(session),
+            began: Instant::now(),
             established: OnceLock::new(),
+            records_sent: AtomicUsize::new(0),
+            record_limit,
             config,
             began_with: Arc::downgrade(&present),
             refusal: OnceLock::new(),
@@ -74,6 +91,16 @@ impl Tls {
         self.established.get().is_some()
     }
 
+    /// Linux takes a handshake that is cut short for a refusal, and fails its programs' calls.
+    pub(super) fn is_about_to_be_established(&self) -> bool {
+        !self.is_established() && self.began.elapsed() < HANDSHAKE_TIME
+    }
+
+    /// Linux's client cannot follow a KeyUpdate, so it has to get a new key by connecting again.
+    pub(super) fn needs_new_key(&self) -> bool {
+        self.records_sent.load(Relaxed) >= self.record_limit
+    }
+
     /// Passes the plain text of `received` to `deliver`, and TLS's own output to `queue`, even
     /// after an error. Returns false once the peer has closed the session.
     pub(super) fn decrypt(
@@ -115,6 +142,8 @@ impl Tls {
         for piece in record {
             session.writer().write_all(piece)?;
         }
+        let records = record.iter().map(|it| it.len().div_ceil(RECORD_BYTES));
+        self.records_sent.fetch_add(records.sum(), Relaxed);
         let plain_bytes = record.iter().map(Bytes::len).sum();
         queue(take_output(&mut session, plain_bytes)?);
         Ok(())
