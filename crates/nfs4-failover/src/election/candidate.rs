@@ -55,8 +55,9 @@ impl Leading {
         let left = self.deadline.saturating_sub(boot_time());
         if self.is_elected() && left < timeout / 4 {
             tracing::warn!(
-                "etcd has confirmed this member with only {left:.1?} left; \
-                 --etcd-timeout may be too short for etcd or for this machine"
+                "etcd has confirmed this member with only {:.1} s left; \
+                 --etcd-timeout may be too short for etcd or for this machine",
+                left.as_secs_f32()
             );
         }
         self.deadline = self.deadline.max(sent + timeout);
