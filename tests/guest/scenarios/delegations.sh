@@ -80,20 +80,33 @@ local_chmod() {
   wait_until 10 has_mode 600 "$holder/$1"
 }
 
+# Sets `seen`, and fails unless the delegation lasted: a slow holder loses it.
 # One process, since a child's exit would flush the file.
-cached_size_is_seen() {
-  : >"$exported/growing"
-  wait_until 20 opens_delegated WRITE growing "$(stat -c %i "$exported/growing")"
-  expect_output 'disk 0, other client 5, local reader hello' perl -e '
-    my ($holder, $other, $local) = map "$_/growing", @ARGV;
+grows_under_delegation() {
+  local name=growing$((++attempts))/file
+  mkdir "$exported/${name%/*}"
+  : >"$exported/$name"
+  wait_until 20 opens_delegated WRITE "$name" "$(stat -c %i "$exported/$name")" || fail "$name: no delegation"
+  seen=$(perl -e '
+    my ($holder, $other, $local) = @ARGV;
+    my $inode = (stat $local)[1];
+    my $is_delegated = sub { open(my $locks, "<", "/proc/locks"); grep /LEASE +ACTIVE +WRITE .*:$inode /, <$locks> };
     open(my $file, "+<", $holder) or die "open: $!";
     syswrite($file, "hello") or die "write: $!";
-    my $seen = -s $other;
-    printf "disk %d, other client %d, ", (stat $local)[7], $seen;
+    my ($size, $on_disk) = (-s $other, -s $local);
+    exit unless $is_delegated->();
+    printf "disk %d, other client %d, ", $on_disk, $size;
     close $file or die "close: $!";
     open(my $reader, "<", $local) or die "local open: $!";
     print "local reader ", <$reader>;
-  ' "$holder" "$other" "$exported"
+  ' {"$holder","$other","$exported"}/"$name") || fail "$name: exit status $?"
+  [[ $seen ]]
+}
+
+cached_size_is_seen() {
+  local seen attempts=0
+  wait_until 60 grows_under_delegation || fail "no delegation outlasts another client's stat"
+  expect_output 'disk 0, other client 5, local reader hello' echo "$seen"
 }
 
 # Like many programs, tar and touch open with O_NONBLOCK, which a kernel lease alone would fail.
