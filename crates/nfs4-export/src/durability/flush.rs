@@ -1,8 +1,9 @@
 //! What each kind of change must sync before its reply, and the future that waits for it.
 
+use super::sync_method::can_sync_metadata_alone;
 use crate::credentials::ExportCaller;
 use crate::error::Result;
-use crate::fs::{Node, SyncWaiter};
+use crate::fs::{Filesystem, Node, SyncWaiter};
 use crate::sys::FileType;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -140,4 +141,11 @@ impl Future for Flush {
 /// Syncs a file with nobody waiting: a failure reaches clients as a new write verifier.
 pub(crate) fn start_sync(node: &Node) {
     drop(Flush::of_all_data(node));
+}
+
+/// No call does only that, but a sync of the metadata ends with it.
+pub(super) fn start_flushing_disk_cache(fs: &Arc<Filesystem>) {
+    if can_sync_metadata_alone(fs) {
+        (fs.pools()).sync_all_metadata((Arc::clone(fs), SyncWaiter::new(1)));
+    }
 }

@@ -18,6 +18,11 @@ pub(super) fn sync_file(node: &Node) -> Result<()> {
     }
 }
 
+/// Whether [`sync_all_metadata`] does without `syncfs`.
+pub(super) fn can_sync_metadata_alone(fs: &Filesystem) -> bool {
+    fs.one_sync_covers_all() || matches!(fs.fs_type(), FsType::Btrfs | FsType::Xfs)
+}
+
 /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
 pub(super) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
     if fs.one_sync_covers_all() {

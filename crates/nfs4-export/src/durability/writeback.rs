@@ -3,6 +3,7 @@
 //! This makes nothing durable. It goes on beside the file's syncs, and can take the writeback error
 //! that one of them should get: see `SyncState::lock_for_writeback`.
 
+use super::flush::start_flushing_disk_cache;
 use super::group_commit::failing_on_panic;
 use super::start_sync;
 use crate::error::Result;
@@ -13,6 +14,9 @@ use crossbeam_queue::SegQueue;
 use parking_lot::MutexGuard;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
+
+/// How much may gather in the disk's cache while a short sync is expected.
+const UNFLUSHED_PIECES: u64 = 4;
 
 /// Sees to it that all of a file's unwritten data stops counting. A failure reaches clients as a new
 /// write verifier.
@@ -53,6 +57,10 @@ pub(super) fn writeback_job(node: Node, _: &SegQueue<Node>) {
         let bytes = state.unwritten().end(step.covers);
         node.fs().throttle().subtract_written(bytes, began);
         MutexGuard::unlock_fair(writing_back);
+        let limit = UNFLUSHED_PIECES * node.fs().throttle().piece_bytes();
+        if node.fs().short_syncs().is_flush_due(bytes, limit) {
+            start_flushing_disk_cache(node.fs());
+        }
         std::thread::sleep(pause);
     }
 }

@@ -1,10 +1,11 @@
 //! The running syncs of metadata and small files, to which the writeback of large files gives way.
 //!
 //! A sync flushes the disk's cache, so it waits for all that was written back before it. If writeback
-//! went on meanwhile, each sync would find the cache full.
+//! went on meanwhile, each sync would find the cache full. So would the first after a pause, unless the
+//! cache is flushed ahead of it.
 
 use event_listener::{Event, Listener};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// After this, one slow sync no longer holds up the writeback.
@@ -18,16 +19,34 @@ pub(crate) struct ShortSyncs {
     /// Writeback no longer waits for the syncs up to this one.
     overdue: AtomicU64,
     one_ended: Event,
+    /// The bytes written back since a sync last began.
+    unflushed: AtomicU64,
+    is_expected: AtomicBool,
 }
 
 impl ShortSyncs {
     /// `sync` must not panic.
     pub(crate) fn run<T>(&self, sync: impl FnOnce() -> T) -> T {
         self.begun.fetch_add(1, SeqCst);
+        self.unflushed.store(0, SeqCst);
         let outcome = sync();
         self.ended.fetch_add(1, SeqCst);
         self.one_ended.notify(usize::MAX);
         outcome
+    }
+
+    /// Holds until a flush has been due.
+    pub(crate) fn expect_one(&self) {
+        if !self.is_expected.load(SeqCst) {
+            self.is_expected.store(true, SeqCst);
+        }
+    }
+
+    /// Counts bytes that were written back. Returns whether the caller must start a sync, because an
+    /// expected one would wait for `limit` bytes.
+    pub(crate) fn is_flush_due(&self, bytes: u64, limit: u64) -> bool {
+        self.unflushed.fetch_add(bytes, SeqCst) + bytes >= limit
+            && self.is_expected.swap(false, SeqCst)
     }
 
     /// Waits until as many have ended as are running now, so writeback gets a step for each sync.
@@ -51,6 +70,16 @@ impl ShortSyncs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cache_is_flushed_ahead_only_of_an_expected_sync() {
+        let syncs = ShortSyncs::default();
+        assert!(!syncs.is_flush_due(10, 10));
+        syncs.expect_one();
+        assert_eq!([1, 1].map(|it| syncs.is_flush_due(it, 10)), [true, false]);
+        syncs.run(|| syncs.expect_one());
+        assert_eq!([9, 1].map(|it| syncs.is_flush_due(it, 10)), [false, true]);
+    }
 
     #[test]
     fn writeback_gives_way_only_once_to_a_sync_that_hangs() {

@@ -80,7 +80,10 @@ impl NameStore {
         let encode = |it: &ParentAndName| [&it.parent.to_be_bytes()[..], &it.name].concat();
         let encode = |(key, entry): &Change| (key.bytes(), entry.as_ref().map(encode));
         let on_new = |key: &[u8]| file_of(key).into_iter().for_each(|it| on_new_file(it.0));
-        self.0.apply(changes.iter().map(encode), on_new);
+        let mut changes = Vec::from_iter(changes.iter().map(encode));
+        // In the table's order, each page is needed only once.
+        changes.sort_by(|(one, _), (other, _)| one.cmp(other));
+        self.0.apply(changes, on_new);
     }
 
     pub(super) fn finish(&self) {

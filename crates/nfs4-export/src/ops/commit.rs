@@ -40,6 +40,11 @@ impl Exports {
         node.fs().throttle().has_room_for_light_writes()
     }
 
+    /// Keeps the disk's cache from filling for a while, so that another user's sync ends soon.
+    pub fn expect_short_sync(&self, node: &Node) {
+        node.fs().short_syncs().expect_one();
+    }
+
     /// Gives a write of `bytes` its turn, and returns the delay for [`Self::wait_to_write`].
     pub fn take_turn_to_write(&self, node: &Node, bytes: u64) -> Duration {
         node.fs().throttle().take_turn(bytes)

@@ -39,6 +39,9 @@ impl Compound<'_> {
     /// Waits for the turn of a write of `bytes`, and then while the file system has too much unwritten
     /// data. The caller holds its I/O permit, so its client cannot expire meanwhile.
     pub(super) async fn throttle_write(&self, node: &Node, bytes: u64) -> Outcome {
+        if self.task.is_beside_light_user() {
+            self.exports.expect_short_sync(node);
+        }
         if !self.exports.is_paced(node) {
             return Ok(());
         }

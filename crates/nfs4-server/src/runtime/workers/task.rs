@@ -179,6 +179,11 @@ impl<'a> TaskControl<'a> {
         permit
     }
 
+    /// Whether several users share the connection, and one of them sends little.
+    pub(crate) fn is_beside_light_user(&self) -> bool {
+        self.quotas.users.had_light_user_lately()
+    }
+
     /// Counts a write to a file system whose writers are paced. Returns whether it may go ahead of
     /// the writes that wait.
     pub(crate) fn is_light_write(&self, file_system: usize, bytes: u64) -> bool {

@@ -8,6 +8,8 @@ use crate::runtime::clock;
 /// These times are in milliseconds.
 const SHARED_FOR: u64 = 10_000;
 const LIGHT_USER_STAYS: u64 = 100;
+/// A user who waits for a sync sends nothing meanwhile.
+const LIGHT_USER_MAY_RETURN: u64 = 2000;
 const HEAVY_USER_STAYS: u64 = 1000;
 /// Heavy users whose uids have the same remainder displace each other, and may then pass for light.
 const HEAVY_USERS: usize = 13;
@@ -74,6 +76,11 @@ impl RecentUsers {
     /// Whether a user that is not heavy has just followed another.
     pub(super) fn has_light_user(&self) -> bool {
         lasts(&self.has_light_user_until)
+    }
+
+    pub(super) fn had_light_user_lately(&self) -> bool {
+        let until = self.has_light_user_until.load(Relaxed);
+        until != 0 && now() < until + LIGHT_USER_MAY_RETURN
     }
 }
 
