@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Starts and stops the server that NFS_SERVER names. Its state directory and log last for the
-# whole scenario, across restarts.
+# Starts and stops the server that NFS_SERVER names, or as NFS_LAUNCHER says. Its state directory
+# and log last for the whole scenario, across restarts.
 #
 # Each file in servers/ defines `launch OPTIONS [FLAG...]`, which returns once the server is
 # serving, and `terminate SIGNAL`, which returns once it is gone and fails if it had died before.
-source "${BASH_SOURCE[0]%/*}/servers/$NFS_SERVER.sh"
+source "${BASH_SOURCE[0]%/*}/servers/${NFS_LAUNCHER:-$NFS_SERVER}.sh"
 
 # A scenario may change these before it starts the server.
 address=127.0.0.1 # an IPv6 address goes in brackets

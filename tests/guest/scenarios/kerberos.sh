@@ -5,8 +5,11 @@ only_server=nfs4d
 time_limit=300
 
 make_realm() {
-  [[ ! -e /etc/krb5.keytab ]] || return 0
   echo server.example.test >/proc/sys/kernel/hostname
+  modprobe -a rpcsec_gss_krb5 cts
+  mkdir -p /run/rpc_pipefs
+  mountpoint -q /run/rpc_pipefs || mount -t rpc_pipefs none /run/rpc_pipefs
+  [[ ! -e /etc/krb5.keytab ]] || return 0
   printf '%s\n' '127.0.0.1 server.example.test localhost' '::1 localhost' >/etc/hosts
   printf '[General]\nDomain = example.test\nPipefs-Directory = /run/rpc_pipefs\n' >/etc/idmapd.conf
   printf '%s\n' 'ada:x:4001:4001::/:/bin/sh' 'bob:x:4002:4002::/:/bin/sh' 'eve:x:4003:4003::/:/bin/sh' >>/etc/passwd
@@ -32,9 +35,6 @@ ktadd -k /etc/krb5.keytab nfs/server.example.test
 ktadd -k $fixtures/users.keytab ada bob
 END
   chmod a+r "$fixtures/users.keytab"
-  modprobe -a rpcsec_gss_krb5 cts
-  mkdir -p /run/rpc_pipefs
-  mountpoint -q /run/rpc_pipefs || mount -t rpc_pipefs none /run/rpc_pipefs
 }
 
 # They end with the scenario. rpc.svcgssd is the client's, and takes 4.0 callbacks.

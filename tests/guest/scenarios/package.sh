@@ -1,52 +1,23 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # the inner shells' and Perl's variables
 # Under a real systemd the packaged unit waits for ZFS, starts without /etc/exports and follows
-# /etc/exports.d. A client keeps its lock through an upgrade and a restart, and the audit log is
-# searched and rotated, as in docs/tasks.md.
+# /etc/exports.d. A client keeps its lock through an upgrade, a reload, a restart, the watchdog and a
+# start by the socket. The audit log is searched and rotated, as in docs/tasks.md.
 versions=(4.2)
 only_server=nfs4d
 is_slow=1
 time_limit=900
 source "${BASH_SOURCE[0]%/*}/../lib/tasks.sh"
 unset -f systemctl
+source "${BASH_SOURCE[0]%/*}/../lib/systemd.sh"
 
-# Runs a command where systemd is process 1. Changes to /etc, /usr and /var stay there too.
-inside() {
-  nsenter --target "$manager" --pid --mount --wdns="$work" env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
-}
-
-# unit NAME LINE...
-unit() {
-  printf '%s\n' '[Unit]' "${@:2}" >"units/$1"
-}
-
-boot() {
-  local name
-  mkdir -p units/nfs4d.service.d
-  for name in sysinit basic default; do unit "$name.target"; done
-  ln -s /lib/systemd/system/nfs4d.service units
+boot_with_zfs() {
   unit nfs4d.service.d/log.conf '[Service]' "StandardOutput=append:$server_log"
   unit zfs-mount.service '[Service]' Type=oneshot StandardOutput=null \
     "ExecStart=sh -c 'sleep 5 && ! test -e /var/lib/nfs4d/2049'"
   unit both.target 'Wants=nfs4d.service zfs-mount.service'
-  mkdir -p layers/{etc,usr,var}/{upper,work}
-  container=guest SYSTEMD_UNIT_PATH=$work/units SYSTEMD_GENERATOR_PATH=/nowhere \
-    unshare --pid --uts --mount-proc --kill-child sh -ec '
-      for name in etc usr var; do
-        mount -t overlay -o "lowerdir=/$name,upperdir=layers/$name/upper,workdir=layers/$name/work" overlay "/$name"
-      done
-      mount -t tmpfs tmpfs /run
-      rm -rf /etc/exports /etc/exports.d /var/lib/man-db/auto-update
-      # A container image has this, to keep packages away from services.
-      rm -f /usr/sbin/policy-rc.d
-      exec /lib/systemd/systemd --log-target=kmsg' &
-  wait_until 60 has_booted $!
-}
-
-has_booted() {
-  manager=$(<"/proc/$1/task/$1/children")
-  manager=${manager% }
-  [[ $manager && -S /proc/$manager/root/run/systemd/private ]]
+  boot 'etc usr var'
+  inside rm -rf /etc/exports /etc/exports.d
 }
 
 # As OpenZFS does it, with the line that it writes for sharenfs=rw=127.0.0.1,no_root_squash.
@@ -56,11 +27,14 @@ share() {
 }
 
 is_shared() {
-  [[ $(inside nfs4d status) == *"$exported"* ]]
+  [[ $(inside nfs4d status) == *"$1"* ]]
 }
 
-main_pid() {
-  inside systemctl show --property MainPID --value nfs4d
+http_get() {
+  {
+    printf 'GET %s HTTP/1.0\r\n\r\n' "$1" >&3
+    cat <&3
+  } 3<>/dev/tcp/127.0.0.1/9049
 }
 
 is_blamed() {
@@ -76,22 +50,101 @@ find_who_removed_a_file() {
   is_blamed
 }
 
+# A client's first open after a pause gets no delegation.
+gets_a_delegation() {
+  as_user "$alice" sh -c ': <>"$0"' "$mnt/alice/$1"
+  [[ $(inside nfs4d delegations) == *"$exported/alice/$1"* ]]
+}
+
+# The fanotify groups take a capability that only the first program had.
+upgrade() {
+  local pid
+  pid=$(property MainPID)
+  # It is the same version, and the guest has no use for the host's lists of packages.
+  inside sh -c 'echo "APT::Get::ReInstall true; Dir::Etc::SourceList /dev/null; Dir::Etc::SourceParts /dev/null;" >/etc/apt/apt.conf.d/guest'
+  [[ $(follow Upgrading 1 inside) == *'Upgraded: /usr/bin/nfs4d'*'[::1]:2049, 127.0.0.2:2050'* ]]
+  expect_output "$pid" property MainPID
+  inside test "/proc/$pid/exe" -ef /usr/bin/nfs4d
+  wait_until 60 gets_a_delegation upgraded
+  # This opens with O_NONBLOCK, which a kernel lease alone would fail.
+  touch "$exported/alice/upgraded"
+}
+
+reload() {
+  mkdir other
+  inside sh -c 'echo "$0 127.0.0.1(ro)" >/etc/exports' "$work/other"
+  if is_shared "$work/other"; then fail "/etc/exports was read before the reload"; fi
+  inside systemctl reload nfs4d
+  is_shared "$work/other"
+}
+
+writes_on() {
+  local before
+  before=$(stat -c %s "$exported/file")
+  wait_until 120 has_grown "$before" || fail "the program has stopped writing"
+}
+
+has_grown() {
+  (($(stat -c %s "$exported/file") > $1))
+}
+
+is_restarted() {
+  [[ $(property NRestarts) == 1 && $(property SubState) == running ]]
+}
+
+# The period is shorter than the unit's, and passes after an upgrade, with a frozen export.
+watchdog() {
+  local pid period=20
+  expect_output 2min property WatchdogUSec
+  unit nfs4d.service.d/watchdog.conf '[Service]' "WatchdogSec=$period"
+  inside systemctl daemon-reload
+  inside systemctl restart nfs4d
+  pid=$(property MainPID)
+  inside nfs4d upgrade
+  writes_on
+  fsfreeze --freeze "$exported"
+  sleep $((period + period / 2))
+  fsfreeze --unfreeze "$exported"
+  writes_on
+  expect_output "$pid" property MainPID
+
+  inside kill -STOP "$pid"
+  wait_until 120 is_restarted || fail "systemd has not restarted a stopped server"
+  [[ $(property MainPID) != "$pid" ]]
+  writes_on
+  rm units/nfs4d.service.d/watchdog.conf
+}
+
+# The writer's connection is what starts the server.
+start_by_socket() {
+  inside systemctl stop nfs4d
+  inside sed -i /^NFS4D_LISTEN/d /etc/default/nfs4d
+  inside systemctl daemon-reload
+  inside systemctl start nfs4d.socket
+  writes_on
+  expect_output running property SubState
+}
+
 scenario() {
-  local writer pid
-  cp "${page%/*}"/nfs4d_*.deb .
+  local writer
   exported=$work/srv/home
   mkdir -p "$exported"
-  mount -t tmpfs tmpfs "$exported"
+  truncate -s 32M image
+  mkfs.ext4 -q image
+  modprobe loop
+  mount -o loop image "$exported"
+  trap 'fsfreeze --unfreeze "$exported" 2>/dev/null || true' EXIT
   install -d -o "$alice" "$exported/alice"
-  boot
-  inside dpkg --install ./nfs4d_*.deb
-  inside sh -c 'echo NFS4D_LISTEN=127.0.0.1,[::1],127.0.0.2:2050 >>/etc/default/nfs4d'
+  boot_with_zfs
+  install_package
+  inside sh -c 'printf "%s\n" NFS4D_LISTEN=127.0.0.1,[::1],127.0.0.2:2050 NFS4D_METRICS=127.0.0.1:9049 >>/etc/default/nfs4d'
   inside systemctl start both.target
   expect_output success inside systemctl show --property Result --value zfs-mount
   share
-  wait_until 60 is_shared
+  wait_until 60 is_shared "$exported"
 
   mount -t nfs -o "vers=$version,retry=0" "127.0.0.1:$exported" "$mnt"
+  # Linux fails each write once it has lost a lock.
   perl -MFcntl=:flock -e '
     open(my $file, ">>", $ARGV[0]) or die "open: $!";
     flock($file, LOCK_EX) or die "flock: $!";
@@ -101,17 +154,20 @@ scenario() {
   writer=$!
   wait_until 60 test -s "$exported/file"
 
-  pid=$(main_pid)
-  # It is the same version, and the guest has no use for the host's lists of packages.
-  inside sh -c 'echo "APT::Get::ReInstall true; Dir::Etc::SourceList /dev/null; Dir::Etc::SourceParts /dev/null;" >/etc/apt/apt.conf.d/guest'
-  [[ $(follow Upgrading 1 inside) == *'Upgraded: /usr/bin/nfs4d'*'[::1]:2049, 127.0.0.2:2050'* ]]
-  expect_output "$pid" main_pid
-  inside systemctl reload nfs4d
+  upgrade
+  reload
   follow 'Finding who removed a file' 1 inside
-  expect_output 3 inside systemctl show --property NFileDescriptorStore --value nfs4d
+  expect_output 4 property NFileDescriptorStore
+  writes_on
+  find_who_removed_a_file
+  [[ $(http_get /metrics) == *$'\nnfs4d_clients 1\n'* ]]
+  [[ $(http_get /healthz) == 'HTTP/1.1 200 '*"ok $exported"* ]]
+  watchdog
+  start_by_socket
   touch "$mnt/after" stop
   wait "$writer"
-  find_who_removed_a_file
   umount "$mnt"
-  inside systemctl stop nfs4d
+
+  inside dpkg --remove nfs4d
+  expect_output '' ss -Hltn 'sport = 2049'
 }
