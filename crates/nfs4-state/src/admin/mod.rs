@@ -14,6 +14,7 @@ pub use listing::{ClientInfo, DelegationInfo, LockInfo, OpenInfo};
 pub use crate::types::Counts;
 
 /// All clients of a server, from [`StateManager::clients`].
+#[derive_where::derive_where(Clone, Copy)]
 pub struct Clients<'a, H: Host>(&'a StateManager<H>);
 
 impl<H: Host> StateManager<H> {

@@ -7,9 +7,14 @@ pub(super) use std::thread_local;
 pub(crate) use crossbeam_queue::SegQueue;
 pub(super) use parking_lot::{Mutex, MutexGuard};
 
-/// The size of a table that spreads contention.
+/// The size of a table that spreads contention. A fuzzer makes a manager for each input and ticks
+/// at each step, so at full size it would do little but build and visit empty shards.
 pub(crate) const fn spread(entries: usize) -> usize {
-    entries
+    match cfg!(fuzzing) {
+        true if entries <= 1024 => 2,
+        true => 16,
+        false => entries,
+    }
 }
 
 /// Where a model checker may run another thread.

@@ -9,6 +9,7 @@ mod exchange_id;
 mod expiry;
 mod fair_shares;
 mod fixture;
+mod invariants;
 mod leases;
 mod lock_waiters;
 mod locks;

@@ -159,7 +159,7 @@ impl World<'_> {
             _ => peer.open_with(owner, (file, share, claim), |_, _| None),
         };
         assert_eq!(result.map(drop), expected);
-        self.note(&format!("open {claim:?} {expected:?}"));
+        self.seen.note(format_args!("open {claim:?} {expected:?}"));
         let Ok((stateid, delegation)) = result else {
             return;
         };
@@ -202,7 +202,7 @@ impl World<'_> {
                     .is_none()
             );
             self.granted(client, stateid, file);
-            self.note(&format!("delegated {claim:?}"));
+            self.seen.note(format_args!("delegated {claim:?}"));
         }
     }
 

@@ -23,7 +23,7 @@ impl World<'_> {
         let earlier = (reference.delegations).insert((client, DIRECTORY), delegation);
         assert!(earlier.is_none());
         self.history.issued.push((peer.id, stateid, DIRECTORY));
-        self.note("delegated a directory");
+        self.seen.note("delegated a directory");
     }
 
     pub(super) fn change_directory(&mut self, client: usize) {
@@ -31,6 +31,7 @@ impl World<'_> {
         let known = peer.v41.is_some().then_some(client);
         let expected = reference.make_way(known, DIRECTORY, WRITE, Error::Locked);
         assert_eq!(peer.change_directory(DIRECTORY), expected);
-        self.note(&format!("change a directory {expected:?}"));
+        self.seen
+            .note(format_args!("change a directory {expected:?}"));
     }
 }

@@ -49,7 +49,7 @@ impl World<'_> {
         }
         let outcome = result.unwrap();
         self.judge(holder, action, outcome.as_ref().err());
-        self.note(&format!(
+        self.seen.note(format_args!(
             "lock reclaim={reclaim} granted={}",
             outcome.is_ok()
         ));
@@ -87,7 +87,7 @@ impl World<'_> {
                     "a live client was expired"
                 );
                 self.reference.remove(client);
-                self.note("displaced");
+                self.seen.note("displaced");
             }
         }
         let opponents = self.reference.opponents(holder, action.range, action.kind);
@@ -110,7 +110,7 @@ impl World<'_> {
                 self.waiters.contains(&(blamed, conflict.range)),
                 "denied for nothing"
             );
-            self.note("gave way to a waiter");
+            self.seen.note("gave way to a waiter");
         } else {
             assert!(
                 self.reference

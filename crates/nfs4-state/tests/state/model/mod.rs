@@ -12,8 +12,7 @@ mod step;
 use std::collections::{BTreeMap, BTreeSet};
 
 use reference::{Holder, Reference};
-use step::CLIENTS;
-pub use step::{Encoded, Step};
+use step::{CLIENTS, Step};
 
 use crate::fixture::*;
 
@@ -28,6 +27,7 @@ struct World<'a> {
     /// So much time has just passed that the next tick must look for idle delegations.
     is_idle_review_due: bool,
     history: &'a mut History,
+    seen: &'a mut Outcomes,
 }
 
 /// What outlasts a restart.
@@ -35,17 +35,16 @@ struct World<'a> {
 pub struct History {
     /// Every stateid so far, with its client and file.
     pub issued: Vec<(ClientId, StateId, FileKey)>,
-    /// The outcomes that have occurred.
-    pub seen: BTreeSet<String>,
 }
 
 /// Panics if the manager goes wrong.
-pub fn check(steps: &[Step]) -> History {
+pub fn check(input: &[Encoded], seen: &mut Outcomes) -> History {
+    let steps = Vec::from_iter(input.iter().copied().map(Step::decode));
     let mut history = History::default();
     let mut server = Server::durable();
     let mut runs = steps.split(|step| matches!(step, Step::Restart)).peekable();
     while let Some(steps) = runs.next() {
-        let mut world = World::start(&server, &mut history);
+        let mut world = World::start(&server, &mut history, seen);
         steps.iter().for_each(|&step| world.take(step));
         if runs.peek().is_none() {
             world.take(Step::Pass {
@@ -67,7 +66,7 @@ pub fn check(steps: &[Step]) -> History {
 }
 
 impl<'a> World<'a> {
-    fn start(server: &'a Server, history: &'a mut History) -> Self {
+    fn start(server: &'a Server, history: &'a mut History, seen: &'a mut Outcomes) -> Self {
         let mut world = Self {
             server,
             reference: Reference::default(),
@@ -75,6 +74,7 @@ impl<'a> World<'a> {
             waiters: Vec::new(),
             is_idle_review_due: false,
             history,
+            seen,
         };
         let known: BTreeSet<_> = (0..CLIENTS.len())
             .filter(|&it| world.is_on_record(it))
@@ -188,7 +188,7 @@ impl<'a> World<'a> {
             if is_idle && (is_due || self.is_recalled(held.stateid, file)) {
                 let held = self.reference.delegations.get_mut(&(client, file));
                 held.unwrap().recalled = Some((now, now));
-                self.note("recalled an idle delegation");
+                self.seen.note("recalled an idle delegation");
             }
         }
     }
@@ -239,19 +239,12 @@ impl<'a> World<'a> {
             }
             self.reference.delegations.remove(&(client, file));
             self.reference.clients.get_mut(&client).unwrap().renewed = self.reference.now;
-            self.note("revoked");
+            self.seen.note("revoked");
         }
         !revoked.is_empty()
     }
 
     fn is_on_record(&self, client: usize) -> bool {
-        self.server
-            .on_record()
-            .iter()
-            .any(|name| name == CLIENTS[client].0)
-    }
-
-    fn note(&mut self, outcome: &str) {
-        self.history.seen.insert(outcome.into());
+        self.server.is_on_record(CLIENTS[client].0)
     }
 }

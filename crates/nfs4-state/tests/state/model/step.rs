@@ -1,4 +1,4 @@
-//! The steps of a run. Any bytes make one, so that proptest and the fuzzer can share them.
+//! The steps of a run.
 
 use crate::fixture::*;
 
@@ -13,8 +13,6 @@ pub const FILES: [FileKey; 2] = [file(1), file(2)];
 pub const DIRECTORY: FileKey = file(3);
 /// Where each cell of a file starts. Locks cover whole cells.
 pub const CELLS: [u64; 8] = [0, 1, 2, 3, 1 << 32, u64::MAX - 2, u64::MAX - 1, u64::MAX];
-
-pub type Encoded = [u8; 6];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {

@@ -1,37 +1,33 @@
 //! Random requests around planned stops and crashes, with `early_grace`. Each client keeps its own
 //! account of its state, and every answer is checked against all the accounts.
+//! The fuzz target `state` includes this module too.
 
 mod belief;
+mod directories;
 mod reclaims;
 mod requests;
 mod run;
 mod step;
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
-
-use proptest::strategy::{Strategy, ValueTree};
-use proptest::test_runner::TestCaseError;
-
 use crate::fixture::*;
-use crate::seeded;
-use run::{Checked, Run, Violation};
+pub use run::Violation;
+use run::{Checked, Run};
 use step::{End, Plan, Step};
 
 /// A fault in the server's storage, which the checks must notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
+pub enum Fault {
     UsesStopTwice,
     LosesStop,
     KeepsRemovedRecords,
     LosesDetails,
 }
 
-fn check(plans: &[Plan], fault: Option<Fault>, seen: &mut BTreeSet<String>) -> Checked {
+pub fn check(input: &[Encoded], fault: Option<Fault>, seen: &mut Outcomes) -> Checked {
     let (mut server, mut beliefs) = (Server::early(), Default::default());
     let (mut is_exact, mut last_stop) = (true, PlannedStop::default());
     let mut old_stateids = Default::default();
-    for plan in plans {
+    for plan in &Plan::decode_all(input) {
         let at_start = server.records();
         let mut run = Run {
             server: &server,
@@ -41,6 +37,7 @@ fn check(plans: &[Plan], fault: Option<Fault>, seen: &mut BTreeSet<String>) -> C
             peers: Default::default(),
             stateids: Default::default(),
             old_stateids,
+            directories: Default::default(),
             finished: Default::default(),
             seconds: 0,
         };
@@ -78,57 +75,4 @@ fn end(server: &Server, end: End) -> Option<PlannedStop> {
         End::Crash(most) => _ = server.store(most),
     }
     None
-}
-
-#[test]
-fn no_restart_costs_a_client_its_state_or_holds_up_more_than_it_must() {
-    let seen = RefCell::new(BTreeSet::new());
-    let result = seeded::runner(5, 300, 6000).run(&step::plans(), |plans| {
-        let checked = check(&plans, None, &mut seen.borrow_mut());
-        checked.map_err(|it| TestCaseError::fail(format!("{it:?}")))
-    });
-    result.unwrap_or_else(|failure| panic!("{failure}"));
-
-    // The checks would mean little if the runs never got this far.
-    let mut expected = Vec::from_iter(
-        [
-            "evicted",
-            "released with an old stateid",
-            "refused a client that came too late",
-            "kept its rights through a crash",
-        ]
-        .map(String::from),
-    );
-    for (outcome, requests) in [
-        ("reclaimed", "Open Lock Delegation"),
-        ("reclaimed a local", "Open Lock"),
-        ("granted", "Open Lock TestLock Remove"),
-        ("held up", "Open Lock TestLock Remove TakeRights"),
-    ] {
-        for request in requests.split(' ') {
-            expected
-                .extend(["stop", "crash"].map(|it| format!("{outcome} {request} after a {it}")));
-        }
-    }
-    expected.extend(["Delegation", "TakeRights"].map(|it| format!("granted {it} after a stop")));
-    expected.retain(|it| !seen.borrow().contains(it));
-    assert!(expected.is_empty(), "no run reached {expected:?}");
-}
-
-#[test]
-fn each_check_notices_a_fault_in_storage() {
-    for (fault, violation) in [
-        (Fault::UsesStopTwice, Violation::ReclaimRefused),
-        (Fault::UsesStopTwice, Violation::ConflictGranted),
-        (Fault::LosesStop, Violation::NeedlessGrace),
-        (Fault::KeepsRemovedRecords, Violation::StaleRecord),
-        (Fault::LosesDetails, Violation::RightsForgotten),
-    ] {
-        let mut runner = seeded::runner(5, 0, 0);
-        let is_noticed = (0..1000).any(|_| {
-            let plans = step::plans().new_tree(&mut runner).unwrap().current();
-            check(&plans, Some(fault), &mut BTreeSet::new()).is_err_and(|it| it.0 == violation)
-        });
-        assert!(is_noticed, "{fault:?} caused no {violation:?}");
-    }
 }

@@ -74,7 +74,7 @@ impl Run<'_> {
             self.holding(who, file).close();
         }
         self.beliefs[who].lose_everything();
-        self.note("released with an old stateid");
+        self.seen.note("released with an old stateid");
         true
     }
 
@@ -91,7 +91,7 @@ impl Run<'_> {
         if let Some(&(file, state)) = self.beliefs[who].lost.front() {
             let result = self.peers[&who].claim(file, READ, Claim::Reclaim);
             require(result.is_err(), Violation::StaleRecord, (who, file, state))?;
-            self.note("refused a client that came too late");
+            self.seen.note("refused a client that came too late");
         }
         let boots = self.beliefs[who].boots + 1;
         self.beliefs[who] = Default::default();
@@ -132,7 +132,7 @@ impl Run<'_> {
                     (who, file, permitted),
                 )?;
                 if held.overtaken != Modes::NONE && !self.is_exact {
-                    self.note("kept its rights through a crash");
+                    self.seen.note("kept its rights through a crash");
                 }
                 self.stateids(who, file).open = Some(open);
                 Ok(())

@@ -21,6 +21,11 @@ impl Run<'_> {
                 return Ok(());
             }
             Action::Return => return self.give_back(who, file).map(drop),
+            Action::DelegateDirectory => {
+                self.delegate_directory(who);
+                return Ok(());
+            }
+            Action::ChangeDirectory => return self.change_directory(who),
             Action::TestLock(range, kind) => {
                 let conflict = peer.test_lock("tester", file, (range, kind));
                 let answer = conflict.and_then(|it| it.map_or(Ok(()), |_| Err(Error::Denied)));

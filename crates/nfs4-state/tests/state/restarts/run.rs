@@ -38,12 +38,13 @@ pub struct Run<'a> {
     pub beliefs: &'a mut [Belief; CLIENTS.len()],
     /// A planned stop has listed the state of every client on record.
     pub is_exact: bool,
-    /// The outcomes that have occurred.
-    pub seen: &'a mut BTreeSet<String>,
+    pub seen: &'a mut Outcomes,
     pub peers: BTreeMap<usize, Peer<'a>>,
     pub stateids: BTreeMap<(usize, FileKey), Stateids>,
     /// Those of the last run.
     pub old_stateids: BTreeMap<(usize, FileKey), Stateids>,
+    /// Each client's delegation of the directory.
+    pub directories: BTreeMap<usize, StateId>,
     /// The clients that have ended their reclaims.
     pub finished: BTreeSet<usize>,
     pub seconds: u64,
@@ -52,10 +53,9 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn follow(&mut self, plan: &Plan) -> Checked {
         self.server.set_storage(plan.storage);
-        let on_record = self.server.on_record();
         for (belief, (name, _)) in self.beliefs.iter_mut().zip(CLIENTS) {
             belief.lose_everything();
-            if on_record.iter().any(|it| it == name) {
+            if self.server.is_on_record(name) {
                 require(!belief.is_contradicted, Violation::StaleRecord, name)?;
                 belief.has_forfeited = false;
             }
@@ -72,6 +72,7 @@ impl<'a> Run<'a> {
                 Step::Store(most) => _ = self.server.store(most),
                 Step::Fail(made) => self.server.fail_changes(made),
                 Step::EvictAwaited(who) => self.evict(who),
+                Step::Unexport(who) => self.unexport(who),
             }
             self.server.settle();
         }
@@ -81,6 +82,7 @@ impl<'a> Run<'a> {
     fn pause(&mut self, seconds: u64) -> Checked {
         if seconds > 2 {
             self.return_recalled()?;
+            self.return_recalled_directories();
         }
         for peer in self.peers.values() {
             assert_eq!(peer.renew(), Ok(0));
@@ -106,11 +108,38 @@ impl<'a> Run<'a> {
         let (server, (name, minor)) = (self.server, CLIENTS[who]);
         let (clients, sessions) = (server.state.clients(), matches!(minor, Minor::V41));
         match server.run(clients.evict_awaited(name.as_bytes(), sessions, server.now())) {
-            Ok(()) => self.note("evicted"),
+            Ok(()) => self.seen.note("evicted"),
             Err(error) => return assert_eq!(error, Error::StaleClientId),
         }
+        self.forfeit(who);
+    }
+
+    /// The exports shut a client out while it has state that excludes others. It does not hear of
+    /// that, and so would reclaim all of it if it were still on record.
+    fn unexport(&mut self, who: usize) {
+        let is_exclusive = |held: &Holding| {
+            let mut on_server = held.states().filter(|&it| !held.is_local(it));
+            on_server.any(|it| !matches!(it, State::Open(share) if share.deny == Modes::NONE))
+        };
+        if !self.finished.contains(&who) || !self.beliefs[who].files.values().any(is_exclusive) {
+            return;
+        }
+        let allowed = |_: &FileRef<Test>, by: &OpenedBy| match by.user == who as u32 {
+            true => Modes::NONE,
+            false => Modes::BOTH,
+        };
+        let server = self.server;
+        server.run(server.state.clients().revoke_unless(allowed, server.now()));
+        self.seen.note("shut a client out");
+        self.forfeit(who);
+        self.old_stateids.retain(|key, _| key.0 != who);
+        self.beliefs[who].boots += 1;
+    }
+
+    fn forfeit(&mut self, who: usize) {
         self.peers.remove(&who);
         self.finished.remove(&who);
+        self.directories.remove(&who);
         self.stateids.retain(|key, _| key.0 != who);
         self.beliefs[who].lose_everything();
         self.beliefs[who].has_forfeited = true;
@@ -197,15 +226,15 @@ impl<'a> Run<'a> {
     /// Notes a request by the name of its kind.
     pub fn note_in_grace(&mut self, outcome: &str, request: Request) {
         let name = match request {
-            Request::For(state) => format!("{state:?}"),
-            _ => format!("{request:?}"),
+            Request::For(State::Delegation(_)) => "Delegation",
+            Request::For(State::Open(_)) => "Open",
+            Request::For(State::Lock(..)) => "Lock",
+            Request::TestLock(..) => "TestLock",
+            Request::Remove => "Remove",
+            Request::TakeRights => "TakeRights",
         };
         let cause = if self.is_exact { "stop" } else { "crash" };
-        let name = name.split('(').next().unwrap();
-        self.note(&format!("{outcome} {name} after a {cause}"));
-    }
-
-    pub fn note(&mut self, outcome: &str) {
-        self.seen.insert(outcome.into());
+        self.seen
+            .note(format_args!("{outcome} {name} after a {cause}"));
     }
 }

@@ -1,9 +1,5 @@
 //! What happens in each run of the server, and how the run ends.
 
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::sample::select;
-
 use crate::fixture::*;
 
 pub const CLIENTS: [(&str, Minor); 4] = [
@@ -14,6 +10,10 @@ pub const CLIENTS: [(&str, Minor); 4] = [
 ];
 /// Locks fall within this many bytes.
 pub const BYTES: usize = 4;
+/// So few that short pauses do not add up to a lease.
+const MOST_STEPS: usize = 44;
+/// A step with this code or a higher one ends its run.
+const END: u8 = 248;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -43,6 +43,7 @@ pub enum Step {
     /// Storage reports failures, after it has made so many of the changes.
     Fail(usize),
     EvictAwaited(usize),
+    Unexport(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,55 +62,82 @@ pub enum Action {
     Io(Modes),
     Remove,
     TakeRights,
+    DelegateDirectory,
+    ChangeDirectory,
 }
 
-fn actions() -> impl Strategy<Value = Action> {
-    let kinds = || select(vec![LockKind::Read, LockKind::Write]);
-    let ranges = || (0..BYTES as u64, 0..BYTES as u64).prop_map(|(a, b)| bytes(a, b));
-    let denying = vec![DENY_WRITE, Share::new(Modes::WRITE, Modes::READ), EXCLUSIVE];
-    prop_oneof![
-        6 => select(vec![READ, WRITE, BOTH]).prop_map(Action::Open),
-        1 => select(denying).prop_map(Action::Open),
-        8 => (kinds(), any::<bool>()).prop_map(|(kind, waits)| Action::Delegate { kind, waits }),
-        12 => (ranges(), kinds()).prop_map(|(range, kind)| Action::Lock(range, kind)),
-        2 => ranges().prop_map(Action::Unlock),
-        6 => Just(Action::Close),
-        1 => Just(Action::Return),
-        2 => (ranges(), kinds()).prop_map(|(range, kind)| Action::TestLock(range, kind)),
-        3 => select(vec![Modes::READ, Modes::WRITE]).prop_map(Action::Io),
-        1 => Just(Action::Remove),
-        2 => Just(Action::TakeRights),
-    ]
+fn choose<T: Copy, const N: usize>(all: [T; N], choice: u8) -> T {
+    all[usize::from(choice) % N]
 }
 
-fn steps() -> impl Strategy<Value = Step> {
-    let clients = || 0..CLIENTS.len();
-    let act = (clients(), 1..=4_u64, actions(), select(vec![1, 1, 2, 100]));
-    prop_oneof![
-        60 => act.prop_map(|(who, inode, it, pieces)| Step::Act(who, file(inode), it, pieces)),
-        12 => select(vec![1, 2, 6, 6, LEASE / 2, LEASE / 2]).prop_map(Step::Pause),
-        4 => (1..4_usize).prop_map(Step::Store),
-        1 => (0..3_usize).prop_map(Step::Fail),
-        1 => clients().prop_map(Step::EvictAwaited),
-    ]
+impl Action {
+    fn decode(code: u8, choice: u8) -> Self {
+        let kind = choose([LockKind::Read, LockKind::Write], choice);
+        let byte = |bits: u8| u64::from(bits) % BYTES as u64;
+        let range = bytes(byte(choice / 2), byte(choice / 8));
+        let deny_read = Share::new(Modes::WRITE, Modes::READ);
+        match code % 47 {
+            0..=5 => Self::Open(choose([READ, WRITE, BOTH], choice)),
+            6 => Self::Open(choose([DENY_WRITE, deny_read, EXCLUSIVE], choice)),
+            7..=14 => Self::Delegate {
+                kind,
+                waits: choice >= 128,
+            },
+            15..=26 => Self::Lock(range, kind),
+            27..=28 => Self::Unlock(range),
+            29..=34 => Self::Close,
+            35 => Self::Return,
+            36..=37 => Self::TestLock(range, kind),
+            38..=40 => Self::Io(choose([Modes::READ, Modes::WRITE], choice)),
+            41 => Self::Remove,
+            42..=43 => Self::TakeRights,
+            44..=45 => Self::DelegateDirectory,
+            _ => Self::ChangeDirectory,
+        }
+    }
 }
 
-/// So few steps that short pauses do not add up to a lease.
-pub fn plans() -> impl Strategy<Value = Vec<Plan>> {
-    let ends = prop_oneof![
-        5 => Just(End::Stop),
-        1 => (0..3_usize).prop_map(End::HastyStop),
-        1 => (0..3_usize).prop_map(End::CrashWhileStopping),
-        3 => (0..3_usize).prop_map(End::Crash),
-    ];
-    let storage = select(vec![Storage::Working, Storage::Lagging]);
-    let away = proptest::array::uniform(proptest::bool::weighted(0.2));
-    let plan = (storage, away, vec(steps(), 0..44), ends);
-    let plan = plan.prop_map(|(storage, is_away, steps, end)| Plan {
-        storage,
-        is_away,
-        steps,
-        end,
-    });
-    vec(plan, 2..7)
+impl Step {
+    fn decode([code, who, inode, action, choice, pieces]: Encoded) -> Self {
+        let who = usize::from(who) % CLIENTS.len();
+        match code {
+            0..192 => Self::Act(
+                who,
+                file(u64::from(inode % 4) + 1),
+                Action::decode(action, choice),
+                choose([1, 1, 2, 100], pieces),
+            ),
+            192..228 => Self::Pause(choose([1, 2, 6, 6, LEASE / 2, LEASE / 2], choice)),
+            228..239 => Self::Store(choose([1, 2, 3], choice)),
+            239..242 => Self::Fail(choose([0, 1, 2], choice)),
+            242..245 => Self::EvictAwaited(who),
+            _ => Self::Unexport(who),
+        }
+    }
+}
+
+impl Plan {
+    /// The last step of each run also says what is special about that run.
+    pub fn decode_all(input: &[Encoded]) -> Vec<Self> {
+        let runs = input.split_inclusive(|it| it[0] >= END);
+        let runs = runs.flat_map(|it| it.chunks(MOST_STEPS + 1));
+        runs.filter_map(<[_]>::split_last)
+            .map(|(&last, steps)| Self::decode(last, steps))
+            .collect()
+    }
+
+    fn decode([_, storage, away, also_away, end, most]: Encoded, steps: &[Encoded]) -> Self {
+        let most = choose([0, 1, 2], most);
+        Self {
+            storage: choose([Storage::Working, Storage::Lagging], storage),
+            is_away: std::array::from_fn(|who| (away & also_away) >> who & 1 == 1),
+            steps: steps.iter().copied().map(Step::decode).collect(),
+            end: match end % 10 {
+                0..5 => End::Stop,
+                5 => End::HastyStop(most),
+                6 => End::CrashWhileStopping(most),
+                _ => End::Crash(most),
+            },
+        }
+    }
 }
