@@ -31,7 +31,12 @@ impl<H: Host> Clients<'_, H> {
                 let (file, users) = (FileRef(open.file.clone()), open.with_users(|it| it.clone()));
                 let left = users.allowed(|by| allowed(&file, by));
                 let access = open.state().share.access;
-                if !left.contains(access) && self.revoke_open(&client, &open, left).await {
+                // A write lock outlasts an OPEN_DOWNGRADE, and counts under each open of its owner.
+                let is_excess = !left.contains(access)
+                    || (left != Modes::BOTH
+                        && (client.stateids.locks_of_open(open.serial))
+                            .any(|it| it.holds_write_lock()));
+                if is_excess && self.revoke_open(&client, &open, left).await {
                     files.insert(file.key());
                 }
             }

@@ -278,3 +278,34 @@ fn a_4_0_client_acknowledges_by_giving_the_state_up() {
     assert_eq!(peer.give_back(delegation, FILE), Err(Error::AdminRevoked));
     assert!(is_on_record(&server));
 }
+
+#[test]
+fn a_reader_loses_a_write_lock_that_has_outlasted_a_downgrade() {
+    let server = Server::new();
+    let peer = server.peer(Minor::V41, "a");
+    open_as(&peer, 1, READ);
+    let open = open_as(&peer, 1, BOTH);
+    let lock = peer.lock(open, &lock_request(Range::ALL, LockKind::Write));
+    let lock = lock.unwrap().unwrap();
+    let open = peer.v41.as_ref().unwrap().downgrade(open, READ).unwrap();
+    assert_eq!(leave(&server, Modes::READ), [FILE]);
+    assert_eq!(peer.io(lock, FILE, Modes::READ), Err(Error::AdminRevoked));
+    assert_eq!(peer.io(open, FILE, Modes::READ), Ok(()));
+    assert!(server.state.clients().list_locks().is_empty());
+}
+
+#[test]
+fn a_reader_loses_a_write_lock_whose_owner_also_locks_through_an_open_for_reading() {
+    let server = Server::new();
+    let (peer, ..) = holder(&server, Minor::V41);
+    let opened = peer.open_with("reader", (FILE, READ, Claim::New), |_, it| {
+        it.permitted_to(by(1));
+    });
+    let lock = peer.lock(
+        opened.unwrap().0,
+        &lock_request(bytes(0, 0), LockKind::Read),
+    );
+    lock.unwrap().unwrap();
+    assert_eq!(leave(&server, Modes::READ), [FILE]);
+    assert!(server.state.clients().list_locks().is_empty());
+}

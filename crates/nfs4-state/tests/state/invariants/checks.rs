@@ -33,7 +33,9 @@ impl World<'_> {
             });
             let others = (delegations.iter())
                 .map(|it| (it.client, it.file.key(), it.kind == LockKind::Write));
-            for (client, file, excludes_readers) in opens.chain(others) {
+            let locks = (locks.iter())
+                .map(|it| (it.owner.client, it.file.key(), it.kind == LockKind::Write));
+            for (client, file, excludes_readers) in opens.chain(others).chain(locks) {
                 let conflicts = excludes_readers || held.kind == LockKind::Write;
                 let is_other = client != held.client && file == held.file.key();
                 assert!(!(is_other && conflicts), "a delegation is in conflict");
