@@ -198,3 +198,19 @@ fn evicting_an_awaited_client_spares_another_principals_client_of_that_name() {
     server.pass(1);
     assert_eq!(server.records()[0].principal, user(2));
 }
+
+#[test]
+fn the_clients_that_had_not_finished_in_time_are_listed_afterwards() {
+    for server in restarted(Minor::V41) {
+        let late = server.returning(Minor::V41, "idle");
+        assert_eq!(server.state.clients().missed_grace(), []);
+        outlast_grace(&server, &late);
+        let missed = server.state.clients().missed_grace().into_iter();
+        let mut missed = Vec::from_iter(missed.map(|it| (it.name, it.client)));
+        missed.sort();
+        assert_eq!(
+            missed,
+            [("absent".into(), None), ("idle".into(), Some(late.id))]
+        );
+    }
+}

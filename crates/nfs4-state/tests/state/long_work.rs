@@ -226,3 +226,76 @@ fn an_eviction_ends_when_the_state_has_gone() {
     assert_eq!(ready(eviction), Ok(()));
     server.assert_empty();
 }
+
+#[test]
+fn a_file_s_ranges_are_read_under_its_mutex_only_while_they_are_few() {
+    let server = deferring();
+    let peer = server.peer(Minor::V41, "a");
+    peer.hold(bytes(1, 1), Read);
+    let file = server.state.file(FILE).unwrap();
+    let few = || file.with_few_locked_ranges(|all| Vec::from_iter(all));
+    assert_eq!(few(), Some(vec![(bytes(1, 1), Read)]));
+    assert!(!server.state.is_mirror_slow(&file));
+
+    hold_many(&peer, 4);
+    assert_eq!(few(), None);
+    assert!(server.state.is_mirror_slow(&file));
+    let guard = ready(server.state.update_mirror(FILE)).unwrap();
+    assert_eq!(guard.locked_ranges().count() as u64, MANY + 1);
+    assert!(guard.locks().any(|it| it == (peer.id, bytes(1, 1), Read)));
+}
+
+#[test]
+fn a_late_update_of_the_mirror_keeps_another_owner_s_lock_within_the_released_range() {
+    let server = deferring();
+    let [a, b] = ["a", "b"].map(|name| server.peer(Minor::V41, name));
+    let (_, lock) = a.hold(bytes(0, 9), Read);
+    let file = server.state.file(FILE).unwrap();
+    file.mirror_may_wait.store(true, Relaxed);
+    b.hold(bytes(4, 5), Read);
+    a.unlock(lock, FILE, bytes(0, 9)).unwrap();
+    update_mirror(&server);
+    assert_eq!(
+        [3, 4, 6].map(|at| file.mirrored(at)),
+        [None, Some(Read), None]
+    );
+}
+
+#[test]
+fn of_two_locks_that_wait_for_the_mirror_the_second_is_denied() {
+    let server = deferring();
+    let [a, b] = ["a", "b"].map(|name| server.peer(Minor::V41, name));
+    let [one, other] = [&a, &b].map(|it| Locker::New {
+        open: it.open(BOTH).unwrap(),
+        owner: b"locker",
+    });
+    let file = server.state.file(FILE).unwrap();
+    file.mirror_may_wait.store(true, Relaxed);
+    let guard = ready(server.state.update_mirror(FILE));
+    let (slots, request) = (
+        [&a, &b].map(|it| it.slot().unwrap()),
+        lock_request(Range::ALL, Write),
+    );
+    let mut first = pin!(server.state.lock(&slots[0], one, &request));
+    let mut second = pin!(server.state.lock(&slots[1], other, &request));
+    assert!(poll(first.as_mut()).is_pending() && poll(second.as_mut()).is_pending());
+    drop(guard);
+    assert!(matches!(ready(first), Ok(Locked::Granted(_))));
+    assert!(matches!(ready(second), Ok(Locked::Denied(_))));
+}
+
+#[test]
+fn a_server_can_wait_for_the_locks_of_a_client_that_has_gone() {
+    let server = deferring();
+    let peer = server.peer(Minor::V41, "a");
+    peer.hold(Range::ALL, Write);
+    let clients = server.state.clients();
+    ready(clients.lockers_torn_down(FILE));
+    server.pass(LEASE + 1);
+    assert!(clients.expire(peer.id, server.now()));
+    let mut gone = pin!(clients.lockers_torn_down(FILE));
+    assert!(poll(gone.as_mut()).is_pending());
+    clients.tear_down(peer.id);
+    ready(gone);
+    assert!(clients.list_locks().is_empty());
+}

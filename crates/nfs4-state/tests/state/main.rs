@@ -2,6 +2,7 @@
 
 mod awaited;
 mod concurrency;
+mod default_host;
 mod delegations;
 mod directory_delegations;
 mod early_grace;
@@ -10,6 +11,7 @@ mod expiry;
 mod fair_shares;
 mod fixture;
 mod invariants;
+mod large_counts;
 mod leases;
 mod lock_waiters;
 mod locks;
@@ -17,10 +19,12 @@ mod long_work;
 mod model;
 mod opens;
 mod planned_stop;
+mod queries;
 mod random;
 mod read_write;
 mod recorded_files;
 mod recovery;
+mod refusals;
 mod requester;
 mod restarts;
 mod revocation;
