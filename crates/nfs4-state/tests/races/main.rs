@@ -5,6 +5,7 @@
 mod clients;
 mod delegations;
 mod early_grace;
+mod introductions;
 mod locks;
 mod opens;
 mod peer;

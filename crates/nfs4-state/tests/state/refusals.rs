@@ -1,5 +1,7 @@
 //! Refusals that only a rare order of requests meets.
 
+use std::pin::pin;
+
 use crate::fixture::*;
 
 #[test]
@@ -103,4 +105,50 @@ fn a_reclaim_that_reclaim_complete_overtakes_is_refused() {
     let reserved = ready(server.reserve(&open.unwrap(), FILE, READ));
     assert_eq!(reserved.err(), Some(Error::NoGrace));
     assert!(server.state.in_grace());
+}
+
+#[test]
+fn a_request_that_waited_for_an_owner_that_was_removed_makes_it_anew() {
+    let server = Server::new();
+    let (state, now, id) = (&server.state, server.now(), server.v40("a"));
+    let first = turn(server.begin_open(id, 1));
+    let mut second = pin!(state.begin_open(id, b"owner", 1, now));
+    assert!(poll(second.as_mut()).is_pending());
+    drop(first);
+    let second = turn(ready(second));
+
+    let mut guards = [second, turn(ready(state.begin_open(id, b"other", 1, now)))];
+    let (client, name) = (id, b"locker"[..].into());
+    let locker = LockOwner { client, name };
+    ready(state.join_lock_owner(&mut guards[0], &locker, 1)).unwrap();
+    let [first, mut second] = guards;
+    let mut joining = pin!(state.join_lock_owner(&mut second, &locker, 1));
+    assert!(poll(joining.as_mut()).is_pending());
+    drop(first);
+    assert_eq!(ready(joining), Ok(()));
+}
+
+#[test]
+fn a_request_that_waited_behind_release_lockowner_finds_its_stateid_gone() {
+    let server = Server::new();
+    let (state, now, peer) = (&server.state, server.now(), server.peer(Minor::V40, "a"));
+    let (_, lock) = peer.hold(Range::ALL, LockKind::Write);
+    let lock = peer.unlock(lock, FILE, Range::ALL).unwrap();
+    let (seqid, owner) = (peer.next_seqid(lock), peer.owner("locker"));
+    let first = turn(server.begin(lock, seqid));
+    let mut release = pin!(state.release_lock_owner(Requester::unsequenced(now), &owner));
+    let mut last = pin!(state.begin_stateid(lock, seqid, now));
+    assert!(poll(release.as_mut()).is_pending() && poll(last.as_mut()).is_pending());
+    drop(first);
+    assert_eq!(ready(release), Ok(()));
+    assert_eq!(ready(last).err(), Some(Error::BadStateId));
+}
+
+#[test]
+fn a_request_of_no_known_client_puts_no_delegation_on_record() {
+    let server = Server::early();
+    server.v40("a");
+    (server.state).expect_delegation(Requester::unsequenced(server.now()));
+    server.settle();
+    assert_eq!(server.records(), []);
 }

@@ -195,7 +195,7 @@ impl Settings {
 
     /// Ends the last run by a crash or a planned stop, and starts the next from what that stored.
     pub fn restart(&self, server: &Server) -> Server {
-        let stop = (self.end % 4 > 0).then(|| server.stop(usize::MAX).to_bytes());
+        let stop = (!self.end.is_multiple_of(4)).then(|| server.stop(usize::MAX).to_bytes());
         let stop = stop.and_then(|mut it| PlannedStop::from_bytes(self.damaged(&mut it)));
         let mut records = server.records();
         for record in &mut records {

@@ -48,6 +48,18 @@ impl Run<'_> {
         Ok(true)
     }
 
+    /// A reclaimed delegation counts as recalled, so the rest of its file cannot wait for a lease.
+    pub fn finish_delegated_files(&mut self) -> Checked {
+        for ((who, file), ids) in self.stateids.clone() {
+            let lost = self.beliefs[who].lost.iter();
+            let pieces = lost.take_while(|it| it.0 == file).count();
+            if ids.delegation.is_some() && pieces > 0 && !self.beliefs[who].has_forfeited {
+                self.recover(who, pieces)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A 4.0 client that has not noticed the restart unlocks or closes, and then forgets that state.
     pub fn release_unaware(&mut self, who: usize, file: FileKey, action: Action) -> bool {
         let range = match action {

@@ -80,7 +80,11 @@ impl<'a> Run<'a> {
     }
 
     fn pause(&mut self, seconds: u64) -> Checked {
-        if seconds > 2 {
+        let completes_lease = self.seconds < LEASE && self.seconds + seconds >= LEASE;
+        if completes_lease {
+            self.finish_delegated_files()?;
+        }
+        if seconds > 2 || completes_lease {
             self.return_recalled()?;
             self.return_recalled_directories();
         }
