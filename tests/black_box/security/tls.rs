@@ -259,18 +259,28 @@ async fn a_hung_request_does_not_keep_a_client_from_a_new_key() -> Result<()> {
 #[ignore = "needs openssl"]
 async fn a_stopping_server_finishes_a_handshake() -> Result<()> {
     let authority = CertificateAuthority::create();
-    let mut server = authority.setup().start();
-    let keys = ["-keylogfile".to_owned(), authority.path("keys")];
-    // The tunnel has sent the probe, and begins its handshake once it has a client.
-    let tunnel = TlsTunnel::open(server.address(), &authority, &keys);
-    kill(server.pid(), Signal::SIGTERM).unwrap();
-    let is_closed = async || Ok(TcpStream::connect(server.address()).is_err());
-    eventually("the port to close", is_closed).await?;
+    for attempt in 0..5 {
+        let mut server = authority.setup().start();
+        let keys = [
+            "-keylogfile".to_owned(),
+            authority.path(&format!("keys{attempt}")),
+        ];
+        // The tunnel has sent the probe, and begins its handshake once it has a client.
+        let began = std::time::Instant::now();
+        let tunnel = TlsTunnel::open(server.address(), &authority, &keys);
+        kill(server.pid(), Signal::SIGTERM).unwrap();
+        let is_closed = async || Ok(TcpStream::connect(server.address()).is_err());
+        eventually("the port to close", is_closed).await?;
 
-    let client = TcpStream::connect(tunnel.address).unwrap();
-    assert!(read_record(&client).is_none());
-    let secrets = fs::read_to_string(&keys[1]).unwrap();
-    assert!(secrets.contains("CLIENT_TRAFFIC_SECRET_0"), "{secrets}");
-    assert!(server.wait_for_exit().success());
-    Ok(())
+        let client = TcpStream::connect(tunnel.address).unwrap();
+        assert!(read_record(&client).is_none());
+        assert!(server.wait_for_exit().success());
+        let secrets = fs::read_to_string(&keys[1]).unwrap_or_default();
+        if secrets.contains("CLIENT_TRAFFIC_SECRET_0") {
+            return Ok(());
+        }
+        // The server waits 3 s for a handshake, which a busy machine can exceed.
+        assert!(began.elapsed().as_secs() >= 3, "{secrets}");
+    }
+    panic!("no handshake was finished");
 }

@@ -42,7 +42,7 @@ pub(super) async fn watch(connection: &Connection, socket: &TcpStream) -> Timeou
         let now = (pending(), outbox.progress.bytes());
         if before.replace(now) != Some(now) || now.0 == 0 {
             last_progress = Instant::now();
-        } else if last_progress.elapsed() >= MAX_STALL {
+        } else if !needs_new_key && last_progress.elapsed() >= MAX_STALL {
             return Timeout::UnreadReplies;
         }
         sleep(STALL_POLL).await;
