@@ -256,7 +256,7 @@ impl Campaign {
     /// slow, so a leader's deadline does not wait for the new one.
     async fn register(&self, leading: &watch::Sender<Leading>) -> Result<(), GroupError> {
         let is_elected = leading.borrow().is_elected();
-        let confirm = async {
+        let confirm = || async {
             if is_elected {
                 // `put_member` reports whatever is wrong with etcd.
                 let _ = self.rewrite_leader_key(Vec::new(), leading).await;
@@ -267,7 +267,16 @@ impl Campaign {
             let put = TxnOp::put(self.member_key(), &*self.leader.member.host, Some(leased));
             self.rewrite_leader_key(vec![put], leading).await
         };
-        tokio::join!(confirm, put_member).1
+        let confirm_again = async {
+            loop {
+                sleep(self.group.heartbeat()).await;
+                confirm().await;
+            }
+        };
+        tokio::select! {
+            (_, outcome) = async { tokio::join!(confirm(), put_member) } => outcome,
+            never = confirm_again => never,
+        }
     }
 
     async fn grant_lease(&self) -> Result<i64, GroupError> {
