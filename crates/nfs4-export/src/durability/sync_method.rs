@@ -6,6 +6,7 @@ use crate::instruments::run_hook;
 use crate::sys::{self, FsType};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
+use std::os::fd::OwnedFd;
 
 pub(super) fn sync_file(node: &Node) -> Result<()> {
     let (fs, key) = (node.fs(), node.key());
@@ -20,7 +21,16 @@ pub(super) fn sync_file(node: &Node) -> Result<()> {
 
 /// Whether [`sync_all_metadata`] does without `syncfs`.
 pub(super) fn can_sync_metadata_alone(fs: &Filesystem) -> bool {
-    fs.one_sync_covers_all() || matches!(fs.fs_type(), FsType::Btrfs | FsType::Xfs)
+    match fs.fs_type() {
+        FsType::Btrfs => true,
+        FsType::Xfs => create_unnamed_file(fs).is_ok(),
+        _ => fs.one_sync_covers_all(),
+    }
+}
+
+fn create_unnamed_file(fs: &Filesystem) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    fs::openat(fs.directory(), c".", flags, Mode::empty())
 }
 
 /// Makes every earlier change of metadata durable, by the cheapest means that is sure to.
@@ -28,11 +38,10 @@ pub(super) fn sync_all_metadata(fs: &Filesystem) -> rustix::io::Result<()> {
     if fs.one_sync_covers_all() {
         return fs::fsync(fs.directory());
     }
-    let unnamed_file = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     match fs.fs_type() {
         FsType::Btrfs => sys::btrfs_commit(fs.directory()),
         // XFS writes its log in order, so forcing out a new change forces out all earlier ones.
-        FsType::Xfs => match fs::openat(fs.directory(), c".", unnamed_file, Mode::empty()) {
+        FsType::Xfs => match create_unnamed_file(fs) {
             Ok(file) => fs::fsync(file),
             Err(_) => fs::syncfs(fs.directory()),
         },
