@@ -1,6 +1,6 @@
 //! What each kind of change must sync before its reply, and the future that waits for it.
 
-use super::sync_method::can_sync_metadata_alone;
+use super::sync_method::prepare_cache_flush;
 use crate::credentials::ExportCaller;
 use crate::error::Result;
 use crate::fs::{Filesystem, Node, SyncWaiter};
@@ -145,7 +145,7 @@ pub(crate) fn start_sync(node: &Node) {
 
 /// No call does only that, but a sync of the metadata ends with it.
 pub(super) fn start_flushing_disk_cache(fs: &Arc<Filesystem>) {
-    if can_sync_metadata_alone(fs) {
+    if prepare_cache_flush(fs) {
         (fs.pools()).sync_all_metadata((Arc::clone(fs), SyncWaiter::new(1)));
     }
 }

@@ -19,12 +19,16 @@ pub(super) fn sync_file(node: &Node) -> Result<()> {
     }
 }
 
-/// Whether [`sync_all_metadata`] does without `syncfs`.
-pub(super) fn can_sync_metadata_alone(fs: &Filesystem) -> bool {
+/// Sees to it that the next [`sync_all_metadata`] flushes the disk's cache. Returns false if that would
+/// take `syncfs`.
+pub(super) fn prepare_cache_flush(fs: &Filesystem) -> bool {
     match fs.fs_type() {
         FsType::Btrfs => true,
-        FsType::Xfs => create_unnamed_file(fs).is_ok(),
-        _ => fs.one_sync_covers_all(),
+        // Overwritten data changes no metadata, and a journal with nothing to commit flushes nothing.
+        fs_type if fs_type == FsType::Xfs || fs.one_sync_covers_all() => {
+            create_unnamed_file(fs).is_ok()
+        }
+        _ => false,
     }
 }
 

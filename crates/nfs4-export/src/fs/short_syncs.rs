@@ -4,13 +4,16 @@
 //! went on meanwhile, each sync would find the cache full. So would the first after a pause, unless the
 //! cache is flushed ahead of it.
 
+use crate::sys::monotonic_micros;
 use event_listener::{Event, Listener};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// After this, one slow sync no longer holds up the writeback.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+/// In microseconds. Writeback goes on while the writers wait for it, and renew nothing.
+const EXPECTED_FOR: u64 = 2_000_000;
 
 #[derive(Default)]
 pub(crate) struct ShortSyncs {
@@ -21,7 +24,7 @@ pub(crate) struct ShortSyncs {
     one_ended: Event,
     /// The bytes written back since a sync last began.
     unflushed: AtomicU64,
-    is_expected: AtomicBool,
+    expected_until: AtomicU64,
 }
 
 impl ShortSyncs {
@@ -35,10 +38,11 @@ impl ShortSyncs {
         outcome
     }
 
-    /// Holds until a flush has been due.
     pub(crate) fn expect_one(&self) {
-        if !self.is_expected.load(SeqCst) {
-            self.is_expected.store(true, SeqCst);
+        let now = monotonic_micros();
+        // Most writes leave the cache line alone.
+        if self.expected_until.load(SeqCst) < now + EXPECTED_FOR / 2 {
+            self.expected_until.store(now + EXPECTED_FOR, SeqCst);
         }
     }
 
@@ -46,7 +50,8 @@ impl ShortSyncs {
     /// expected one would wait for `limit` bytes.
     pub(crate) fn is_flush_due(&self, bytes: u64, limit: u64) -> bool {
         self.unflushed.fetch_add(bytes, SeqCst) + bytes >= limit
-            && self.is_expected.swap(false, SeqCst)
+            && monotonic_micros() < self.expected_until.load(SeqCst)
+            && self.unflushed.swap(0, SeqCst) >= limit
     }
 
     /// Waits until as many have ended as are running now, so writeback gets a step for each sync.
@@ -75,9 +80,9 @@ mod tests {
     fn the_cache_is_flushed_ahead_only_of_an_expected_sync() {
         let syncs = ShortSyncs::default();
         assert!(!syncs.is_flush_due(10, 10));
-        syncs.expect_one();
+        syncs.expected_until.store(u64::MAX, SeqCst);
         assert_eq!([1, 1].map(|it| syncs.is_flush_due(it, 10)), [true, false]);
-        syncs.run(|| syncs.expect_one());
+        syncs.run(|| ());
         assert_eq!([9, 1].map(|it| syncs.is_flush_due(it, 10)), [false, true]);
     }
 
