@@ -112,6 +112,16 @@ impl NameIndex {
         }
     }
 
+    /// Like [`Self::note_entry`], for a hint that is not needed before it has been written.
+    pub(crate) fn store_entry(&self, file_system: u64, parent: u64, name: Name<'_>, inode: u64) {
+        let (key, name) = (HintKey::File(file_system, inode), name.as_bytes().into());
+        let mut shard = self.hints.shard(key).lock();
+        shard.hints.swap_remove(&key);
+        if shard.unwritten.len() < HINTS_PER_SHARD {
+            (shard.unwritten).push((key, Some(ParentAndName { parent, name })));
+        }
+    }
+
     pub(crate) fn note_removed(&self, file: InodeKey) {
         let (generation, since) = (file.generation, Instant::now());
         let key = HintKey::File(file.file_system, file.inode);

@@ -198,8 +198,14 @@ impl Resolver {
     }
 
     pub(crate) fn adopt_entry(&self, directory: &Node, name: Name<'_>, found: OpenedFile) -> Node {
-        self.index_entry(directory, name, found.status.stx_ino);
         let (fd, is_created) = (found.fd.as_raw_fd(), found.read_write);
+        let (fs, key, inode) = (directory.fs(), directory.key(), found.status.stx_ino);
+        // There the index only names files for the audit log, and the kernel knows a new file's name.
+        if is_created && fs.is_indexed() && fs.opens_by_handle() {
+            (self.names).store_entry(key.file_system, key.inode, name, inode);
+        } else {
+            self.index_entry(directory, name, inode);
+        }
         let node = self.cache.get_or_insert(found, directory.fs());
         // A created file leaves the cache when it is closed.
         if !is_created && node.fd().as_raw_fd() == fd && node.is_on_first_mount() {

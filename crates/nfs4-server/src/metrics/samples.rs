@@ -26,7 +26,7 @@ use super::{Origin, Tally, Work};
 pub(crate) const MAX_WATCHES: usize = 32;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many files, and how many keys of another kind, one thread keeps for one watch.
-const MAX_FILES: usize = 2048;
+const MAX_FILES: usize = 512;
 const MAX_KEYS: usize = 16_384;
 
 /// What a row of `top` stands for.
