@@ -80,7 +80,8 @@ local_chmod() {
   wait_until 10 has_mode 600 "$holder/$1"
 }
 
-# Sets `seen`, and fails unless the delegation lasted: a slow holder loses it.
+# Sets `seen`, and fails unless the data stayed in the holder's cache. Linux may write it back at any
+# time, and a slow holder loses its delegation.
 # One process, since a child's exit would flush the file.
 grows_under_delegation() {
   local name=growing$((++attempts))/file
@@ -94,8 +95,8 @@ grows_under_delegation() {
     open(my $file, "+<", $holder) or die "open: $!";
     syswrite($file, "hello") or die "write: $!";
     my ($size, $on_disk) = (-s $other, -s $local);
-    exit unless $is_delegated->();
-    printf "disk %d, other client %d, ", $on_disk, $size;
+    exit if $on_disk || !$is_delegated->();
+    printf "other client %d, ", $size;
     close $file or die "close: $!";
     open(my $reader, "<", $local) or die "local open: $!";
     print "local reader ", <$reader>;
@@ -105,8 +106,8 @@ grows_under_delegation() {
 
 cached_size_is_seen() {
   local seen attempts=0
-  wait_until 60 grows_under_delegation || fail "no delegation outlasts another client's stat"
-  expect_output 'disk 0, other client 5, local reader hello' echo "$seen"
+  wait_until 60 grows_under_delegation || fail "no cached write outlasts another client's stat"
+  expect_output 'other client 5, local reader hello' echo "$seen"
 }
 
 # Like many programs, tar and touch open with O_NONBLOCK, which a kernel lease alone would fail.
