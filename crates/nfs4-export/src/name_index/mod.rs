@@ -53,11 +53,15 @@ struct Shard {
 }
 
 impl Shard {
-    fn put(&mut self, key: HintKey, hint: Hint) {
-        // A hint that is dropped costs a search at worst.
+    /// A hint that is dropped costs a search at worst.
+    fn queue_write(&mut self, key: HintKey, entry: Option<ParentAndName>) {
         if self.unwritten.len() < HINTS_PER_SHARD {
-            self.unwritten.push((key, hint.clone().into_entry()));
+            self.unwritten.push((key, entry));
         }
+    }
+
+    fn put(&mut self, key: HintKey, hint: Hint) {
+        self.queue_write(key, hint.clone().into_entry());
         if self.hints.insert(key, hint).is_none() && self.hints.len() > HINTS_PER_SHARD {
             let evicted = key.number() as usize / SHARDS % HINTS_PER_SHARD;
             self.hints.swap_remove_index(evicted);
@@ -117,9 +121,7 @@ impl NameIndex {
         let (key, name) = (HintKey::File(file_system, inode), name.as_bytes().into());
         let mut shard = self.hints.shard(key).lock();
         shard.hints.swap_remove(&key);
-        if shard.unwritten.len() < HINTS_PER_SHARD {
-            (shard.unwritten).push((key, Some(ParentAndName { parent, name })));
-        }
+        shard.queue_write(key, Some(ParentAndName { parent, name }));
     }
 
     pub(crate) fn note_removed(&self, file: InodeKey) {
