@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
+use std::time::Duration;
 
 use nfs4_client::{Client, ClientOptions, Open, Outcome, Result, op};
 use nfs4_tests::rpc::read_record;
@@ -13,6 +14,7 @@ use nfs4_tests::{
 use nfs4_wire::rpc::{AuthStatus, Rejection, ReplyHeader};
 use nfs4_wire::{CompoundArgs, CreateKind, Decode, Op, Stability, StateId, Status, attr};
 use nix::sys::signal::{Signal, kill};
+use tokio::time::timeout;
 
 use super::flavors::refusal;
 
@@ -232,6 +234,27 @@ async fn a_connection_closes_before_it_needs_a_key_update() -> Result<()> {
     let read = client.read(&file, StateId::ANONYMOUS, 0, 1 << 20).await?;
     assert_eq!(read.data.len(), 1 << 20);
     assert!(replies_until_closed(&client).await <= 1);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_new_key_is_no_way_around_a_rate_limit() -> Result<()> {
+    let authority = CertificateAuthority::create();
+    let setup = authority.setup().flag("--limit", "tls-records=64");
+    // A mebibyte then takes a minute.
+    let server = setup.options("insecure,export_bytes=16K").start();
+    server.write_file("file", vec![1; 1 << 20]);
+    server.chmod("file", 0o644);
+    let client = connect(&server, &authority, &[]).await?;
+    let file = client.lookup_path("file").await?;
+    let read = client.read(&file, StateId::ANONYMOUS, 0, 1 << 20);
+    let (read, _) = tokio::join!(biased; read, replies_until_closed(&client));
+    assert_eq!(read?.data.len(), 1 << 20);
+
+    let client = connect(&server, &authority, &[]).await?;
+    let read = client.read(&file, StateId::ANONYMOUS, 0, 1);
+    assert!(timeout(Duration::from_secs(2), read).await.is_err());
     Ok(())
 }
 

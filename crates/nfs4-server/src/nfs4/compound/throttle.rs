@@ -138,14 +138,24 @@ impl<'a> Compound<'a> {
         Some((usage, left.min(most as u64)))
     }
 
-    /// Returns how many nanoseconds it has waited. A request goes on at once when the server stops.
+    /// Returns how many nanoseconds it has waited. A request goes on at once when the server stops, or
+    /// when its connection needs a new key. The user's later requests then wait in its place.
     async fn wait_for(&self, usage: Usage, amount: u64, is_write: bool) -> Outcome<u64> {
         let Some(wait) = self.service.rate_limiter.charge(usage, amount) else {
             return Ok(0);
         };
         let (connection, began) = (Arc::clone(self.connection), clock::nanos());
         let waiting = async move {
-            futures_lite::future::or(wait, connection.wait_for_hangup()).await;
+            let mut wait = Box::pin(wait);
+            tokio::select! {
+                biased;
+                () = &mut wait => {}
+                () = connection.wait_for_hangup() => {
+                    if connection.is_draining() {
+                        tokio::spawn(wait);
+                    }
+                }
+            }
             clock::nanos().saturating_sub(began).max(1)
         };
         let network = self.service.backend.workers().network();
