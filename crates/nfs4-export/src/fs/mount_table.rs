@@ -21,6 +21,8 @@ const MOUNTINFO: &str = "/proc/self/mountinfo";
 pub(crate) struct MountTable {
     /// `poll` on this file reports each change once.
     changes: File,
+    /// The threads that may have been told of a change, and have not yet counted it.
+    polling: AtomicU64,
     /// Counts the changes that have been noticed, from 1.
     generation: AtomicU64,
     snapshot: ArcSwapOption<Mounts>,
@@ -80,6 +82,7 @@ impl MountTable {
     pub(crate) fn open() -> io::Result<Self> {
         Ok(Self {
             changes: File::open(MOUNTINFO)?,
+            polling: AtomicU64::new(0),
             generation: AtomicU64::new(1),
             snapshot: ArcSwapOption::empty(),
             unmounted: Mutex::default(),
@@ -102,15 +105,19 @@ impl MountTable {
     /// Asks the kernel whether anything has been mounted or unmounted. It never waits.
     pub(crate) fn poll(&self) {
         let mut sources = [PollFd::new(&self.changes, PollFlags::PRI)];
+        self.polling.fetch_add(1, SeqCst);
         if event::poll(&mut sources, Some(&Timespec::default())) != Ok(0) {
             self.generation.fetch_add(1, SeqCst);
         }
+        self.polling.fetch_sub(1, SeqCst);
     }
 
+    /// Has every mount and unmount that came before the call.
     pub(crate) fn current(&self, wait: Wait) -> Result<Arc<Mounts>> {
         self.poll();
+        let is_counted = self.polling.load(SeqCst) == 0;
         match self.snapshot.load_full() {
-            Some(mounts) if mounts.generation == self.generation() => Ok(mounts),
+            Some(mounts) if is_counted && mounts.generation == self.generation() => Ok(mounts),
             _ if wait == Wait::Never => Err(Error::WouldBlock),
             _ => self.read(),
         }
@@ -222,6 +229,14 @@ impl Mounts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_table_is_read_anew_while_another_thread_may_have_taken_the_kernel_s_report() {
+        let table = MountTable::open().unwrap();
+        let before = table.now();
+        table.polling.fetch_add(1, SeqCst);
+        assert!(!Arc::ptr_eq(&before, &table.now()));
+    }
 
     #[test]
     fn an_automount_trigger_is_no_disk() {
