@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use store::{Change, NameStore};
+use store::NameStore;
 
 const SHARDS: usize = 64;
 /// About 50 MiB in all. As many again can wait to be written.
@@ -46,17 +46,23 @@ impl Hint {
     }
 }
 
+enum Unwritten {
+    Set(Option<ParentAndName>),
+    /// Deletes the stored hint if it is still this one.
+    Forget(ParentAndName),
+}
+
 #[derive(Default)]
 struct Shard {
     hints: indexmap::IndexMap<HintKey, Hint, FxBuildHasher>,
-    unwritten: Vec<Change>,
+    unwritten: Vec<(HintKey, Unwritten)>,
 }
 
 impl Shard {
     /// A hint that is dropped costs a search at worst.
     fn queue_write(&mut self, key: HintKey, entry: Option<ParentAndName>) {
         if self.unwritten.len() < HINTS_PER_SHARD {
-            self.unwritten.push((key, entry));
+            self.unwritten.push((key, Unwritten::Set(entry)));
         }
     }
 
@@ -211,12 +217,14 @@ impl Hints {
 
     /// Drops a stored hint, unless another has replaced it.
     pub(crate) fn forget(&self, key: HintKey, outdated: &ParentAndName) {
-        let (mut shard, outdated) = (self.shard(key).lock(), Hint::Entry(outdated.clone()));
-        if shard.unwritten.len() < HINTS_PER_SHARD
-            && shard.hints.get(&key).is_none_or(|it| *it == outdated)
+        let mut shard = self.shard(key).lock();
+        let is_outdated = |hint: &Hint| matches!(hint, Hint::Entry(it) if it == outdated);
+        if shard.unwritten.len() < HINTS_PER_SHARD && shard.hints.get(&key).is_none_or(is_outdated)
         {
             shard.hints.swap_remove(&key);
-            shard.unwritten.push((key, None));
+            shard
+                .unwritten
+                .push((key, Unwritten::Forget(outdated.clone())));
         }
     }
 
@@ -253,13 +261,53 @@ impl Hints {
 
     fn write(&self) {
         // Only the last change of each counts, so a short-lived file is never stored.
-        let latest: indexmap::IndexMap<_, _, FxBuildHasher> = (self.shards.iter())
-            .flat_map(|shard| std::mem::take(&mut shard.lock().unwritten))
-            .collect();
+        let mut latest = indexmap::IndexMap::<_, _, FxBuildHasher>::default();
+        let take = |shard: &CachePadded<Mutex<Shard>>| std::mem::take(&mut shard.lock().unwritten);
+        for (key, change) in self.shards.iter().flat_map(take) {
+            let entry = match change {
+                Unwritten::Set(entry) => entry,
+                Unwritten::Forget(outdated) => (latest.get(&key).cloned())
+                    .unwrap_or_else(|| self.store.get(key))
+                    .filter(|it| *it != outdated),
+            };
+            latest.insert(key, entry);
+        }
         let changes = Vec::from_iter(latest);
         if !changes.is_empty() {
             let count = |file_system| *self.new.lock().entry(file_system).or_default() += 1;
             self.store.apply(&changes, count);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_spares_the_hint_of_a_new_file_with_the_same_inode_number() {
+        let home = tempfile::tempdir().unwrap();
+        let index = NameIndex::start(home.path(), BackgroundTasks::default()).unwrap();
+        index.stop_writer();
+        let store =
+            |name: &str, inode| index.store_entry(1, 2, Name::new(name.as_bytes()).unwrap(), inode);
+        let (hints, inodes) = (index.hints(), [10, 11, 12]);
+        let stored = |inode| hints.entry(HintKey::File(1, inode));
+        inodes.into_iter().for_each(|it| store("old", it));
+        hints.write();
+        let outdated = stored(10).unwrap();
+
+        store("written", 10);
+        hints.write();
+        store("unwritten", 11);
+        for inode in inodes {
+            hints.forget(HintKey::File(1, inode), &outdated);
+        }
+        hints.write();
+        let names = inodes.map(|inode| stored(inode).map(|it| it.name.to_vec()));
+        assert_eq!(
+            names,
+            [Some("written".into()), Some("unwritten".into()), None]
+        );
     }
 }
