@@ -272,15 +272,15 @@ async fn an_idle_client_holds_up_no_open_and_keeps_its_lock() -> Result<()> {
     Ok(())
 }
 
+/// On a loaded machine etcd can take longer than the default to elect a leader.
+const LONG_TIMEOUT: Duration = ETCD_TIMEOUT.saturating_mul(3);
+
 /// Runs `disturb` under load, and expects no client and no hook to notice.
-async fn goes_unnoticed(
-    etcd_timeout: Duration,
-    disturb: impl AsyncFnOnce(&mut Group) -> Result<()>,
-) -> Result<()> {
+async fn goes_unnoticed(disturb: impl AsyncFnOnce(&mut Group) -> Result<()>) -> Result<()> {
     let test = async {
         let mut group = Group::new(3, Authentication::default());
         for machine in &mut group.machines {
-            (machine.arguments).push(format!("--etcd-timeout={}", etcd_timeout.as_secs()));
+            (machine.arguments).push(format!("--etcd-timeout={}", LONG_TIMEOUT.as_secs()));
         }
         group.start().await;
         let mut workload = Workload::start(&group).await?;
@@ -311,9 +311,7 @@ async fn admit_new_clients(group: &Group, time: Duration) -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
-    // On a loaded machine etcd can take longer than the default to elect a leader.
-    let timeout = ETCD_TIMEOUT * 3;
-    goes_unnoticed(timeout, async |group| {
+    goes_unnoticed(async |group| {
         for round in 0..sized(3, 6) {
             // The leader in each way, and then a follower.
             let lost = (group.etcd.leader() + round / 3 % 2) % 3;
@@ -325,7 +323,7 @@ async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
             }
             // A server whose deadline had stopped moving would end within the timeout.
             let outlasts_deadline = round < sized(1, 6);
-            let time = timeout * u32::from(outlasts_deadline) + Duration::from_secs(1);
+            let time = LONG_TIMEOUT * u32::from(outlasts_deadline) + Duration::from_secs(1);
             admit_new_clients(group, time).await?;
             let member = &mut group.etcd.members[lost];
             match round % 3 {
@@ -344,13 +342,13 @@ async fn the_loss_of_one_etcd_member_goes_unnoticed() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root and etcd"]
 async fn a_lease_that_etcd_revokes_early_goes_unnoticed() -> Result<()> {
-    goes_unnoticed(ETCD_TIMEOUT, async |group| {
+    goes_unnoticed(async |group| {
         let leases = group.etcd.etcdctl("lease list");
         let revoke = |lease| group.etcd.try_etcdctl(&format!("lease revoke {lease}"));
         let revoked = leases.lines().skip(1).map(revoke);
         assert!(revoked.filter(|it| it.status.success()).count() >= 2);
         // For as long as a takeover would take.
-        admit_new_clients(group, ETCD_TIMEOUT * 3 / 2).await
+        admit_new_clients(group, LONG_TIMEOUT * 3 / 2).await
     })
     .await
 }

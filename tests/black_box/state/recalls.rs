@@ -59,11 +59,14 @@ async fn a_recall_from_many_readers_is_one_conflict_for_the_directory(minor: u32
     reader.recall().await;
     reader.return_delegation().await?;
 
-    let how = Open::new(share_access::READ | share_access::WANT_READ_DELEG);
-    let other = reader.opener.open(&fixture.root, "other", how).await?;
-    let contention = Delegation::NoneExt(WhyNoDelegation::Contention(false));
-    assert_ne!(other.result.delegation, contention);
-    Ok(())
+    eventually("a delegation of another file", async || {
+        let how = Open::new(share_access::READ | share_access::WANT_READ_DELEG);
+        let other = reader.opener.open(&fixture.root, "other", how).await?;
+        let contention = Delegation::NoneExt(WhyNoDelegation::Contention(false));
+        assert_ne!(other.result.delegation, contention);
+        Ok(other.result.delegation.stateid().is_some())
+    })
+    .await
 }
 
 async fn another_client_s_change_recalls(minor: u32) -> Result<()> {

@@ -108,7 +108,7 @@ pub fn explore_with(
     test: fn(&Server),
 ) {
     let is_full = std::env::var_os("NFS4D_TEST_FULL").is_some_and(|value| value == "1");
-    let schedules = if is_full { 1000 } else { 60 };
+    let schedules = if is_full { 1000 } else { 250 };
     let run = move || {
         let server = Server::new(config.clone(), records.clone(), stop.clone());
         test(&server);

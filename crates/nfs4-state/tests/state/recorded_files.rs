@@ -263,6 +263,18 @@ fn grace_does_not_end_until_a_4_0_client_has_forfeited_the_files_it_did_not_recl
 }
 
 #[test]
+fn a_4_0_client_forfeits_none_of_more_files_than_a_record_can_list() {
+    let files = || (1..=4100).map(file);
+    let mut server = Server::early();
+    for claim in [New, Reclaim, Reclaim] {
+        let busy = server.returning(Minor::V40, "busy");
+        assert!(files().all(|it| busy.open_and_lock(it, WHOLE_FILE, claim).is_ok()));
+        server.pass(LEASE);
+        server = server.restart();
+    }
+}
+
+#[test]
 fn a_4_0_open_that_is_in_flight_as_grace_ends_keeps_its_client_on_record() {
     let server = Server::early();
     server.peer(Minor::V40, "idle").open(READ).unwrap();
