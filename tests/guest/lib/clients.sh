@@ -1,10 +1,14 @@
 # shellcheck shell=bash
 # Separate clients: each has a network namespace and a host name of its own.
 
-# serve_separate_clients [OPTIONS [FLAG...]]: like start_server, on an address that they can reach.
-serve_separate_clients() {
+use_reachable_address() {
   address=10.99.0.1
   ip address replace "$address/32" dev lo
+}
+
+# serve_separate_clients [OPTIONS [FLAG...]]: like start_server, on an address that they can reach.
+serve_separate_clients() {
+  use_reachable_address
   start_server "${1:-rw}" --allow 10.99.0.0/16 "${@:2}"
 }
 

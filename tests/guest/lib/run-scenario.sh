@@ -10,6 +10,7 @@ source "${0%/*}/server.sh"
 source "${0%/*}/mount.sh"
 source "${0%/*}/clients.sh"
 source "${0%/*}/restarts.sh"
+source "${0%/*}/writer.sh"
 version=$2
 enter_workspace "$3"
 source "$1"

@@ -4,6 +4,8 @@
 # in $work/units: the package's, empty targets, and what the scenario adds.
 
 staged=${BASH_SOURCE[0]%/*}/..
+# Scenarios inherit the stand-in of tasks.sh from the runner.
+unset -f systemctl
 
 # Runs a command where systemd is process 1.
 inside() {

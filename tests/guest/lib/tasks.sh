@@ -34,8 +34,7 @@ on_client() {
 # serve_as_on_the_page [FLAG...]: a machine called `server` serves its /etc/exports, which may be empty.
 serve_as_on_the_page() {
   export NFS4D_STATE_DIR=$state_dir
-  address=10.99.0.1
-  ip address replace "$address/32" dev lo
+  use_reachable_address
   add_client 1
   if ! grep -q "^$address " /etc/hosts; then
     echo "$address server" >>/etc/hosts

@@ -1,8 +1,12 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # Perl's variables
-# An administrator sees the Linux client's lock and evicts its holder, and the mount goes on working.
+# An administrator sees the Linux client's lock and requests, and evicts it, and the mount goes on working.
 versions=(4.2)
 only_server=nfs4d
+
+shows_in_top() {
+  [[ $(nfs4d top --count 1) == *"$1"* ]]
+}
 
 scenario() {
   local holder
@@ -24,6 +28,9 @@ scenario() {
 
   [[ $(nfs4d locks) == *"127.0.0.1  holds  write  10-14  root  $exported/file" ]] || fail "$(nfs4d locks)"
   [[ $(nfs4d clients) == *"Linux NFSv4.2"* ]] || fail "$(nfs4d clients)"
+  (for _ in {1..600}; do stat -f "$mnt" >/dev/null && sleep 0.1; done) &
+  wait_until 60 shows_in_top GETATTR
+  kill $!
   nfs4d evict "$HOSTNAME"
   echo text >"$mnt/other"
   expect_output text cat "$exported/other"

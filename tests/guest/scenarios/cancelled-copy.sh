@@ -15,6 +15,9 @@ copy_until_interrupted() {
     $copy->() == -1 && $!{EINTR} or die "the copy was not interrupted: $!";
     open(my $note, ">", "interrupted") or die "open: $!";
     select(undef, undef, undef, 0.1) until -e "again";
+    my $first = $target;
+    undef $target;
+    open($target, ">", "$ARGV[1]2") or die "open: $!";
     $copy->() == $size or die "the second copy: $!";
     close $target or die "close: $!";
   ' "$mnt/source" "$mnt/target"
@@ -43,12 +46,11 @@ scenario() {
   size=$(stat -c %s "$exported/target")
   ((size < 16 << 20)) || fail "the copy was over before it was cancelled"
   nfs4d limit --client 127.0.0.1 --remove
-  sleep 2
-  expect_output "$size" stat -c %s "$exported/target"
-  cmp -n "$size" "$exported/source" "$exported/target"
-
+  # The first copy would go on while the second runs.
   : >again
   wait "$copier"
   expect_output 2 sent COPY
-  cmp "$exported/source" "$exported/target"
+  cmp "$exported/source" "$exported/target2"
+  expect_output "$size" stat -c %s "$exported/target"
+  cmp -n "$size" "$exported/source" "$exported/target"
 }

@@ -53,8 +53,7 @@ scenario() {
   env --chdir "$staged" bash -c "${command/podman build/podman build --pull-never --build-context build=$staged/container-build}"
 
   run_container
-  address=10.99.0.1
-  ip address replace "$address/32" dev lo
+  use_reachable_address
   mount_export
   as_user "$alice" sh -c 'mkdir "$0/a" && echo first >"$0/a/file" && chmod 666 "$0/a/file"' "$mnt"
   expect_output "$alice" stat -c %u "$data/a/file"

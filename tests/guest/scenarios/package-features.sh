@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The scenarios of the server's features pass against the packaged unit, with its capabilities and its
-# filters. Only the unit's arguments, its log and Restart= are changed.
+# filters. Only the unit's arguments, exports settings, log and restart settings are changed.
 versions=(4.2)
 only_server=nfs4d
 is_slow=1
@@ -9,8 +9,8 @@ source "${BASH_SOURCE[0]%/*}/../lib/systemd.sh"
 
 features=(
   acls administration audit-log automounts cancelled-copy delegations directory-delegations exports fifo ipv6
-  kerberos@4.0 kerberos late-disk local-locks ownership quotas release renamed-parent root-squash
-  server-side-copy sparse-files tls xattrs
+  kerberos@4.0 kerberos late-disk local-locks manage-gids ownership quotas referrals release renamed-parent
+  root-squash server-side-copy sparse-files tls xattrs
 )
 
 scenario() {

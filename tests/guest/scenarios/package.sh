@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2016 # the inner shells' and Perl's variables
+# shellcheck disable=SC2016 # the inner shells' variables
 # Under a real systemd the packaged unit waits for ZFS, starts without /etc/exports and follows
 # /etc/exports.d. A client keeps its lock through an upgrade, a reload, a restart, the watchdog and a
 # start by the socket. The audit log is searched and rotated, as in docs/tasks.md.
@@ -8,7 +8,6 @@ only_server=nfs4d
 is_slow=1
 time_limit=900
 source "${BASH_SOURCE[0]%/*}/../lib/tasks.sh"
-unset -f systemctl
 source "${BASH_SOURCE[0]%/*}/../lib/systemd.sh"
 
 boot_with_zfs() {
@@ -78,16 +77,6 @@ reload() {
   is_shared "$work/other"
 }
 
-writes_on() {
-  local before
-  before=$(stat -c %s "$exported/file")
-  wait_until 120 has_grown "$before" || fail "the program has stopped writing"
-}
-
-has_grown() {
-  (($(stat -c %s "$exported/file") > $1))
-}
-
 is_restarted() {
   [[ $(property NRestarts) == 1 && $(property SubState) == running ]]
 }
@@ -126,7 +115,6 @@ start_by_socket() {
 }
 
 scenario() {
-  local writer
   exported=$work/srv/home
   mkdir -p "$exported"
   truncate -s 32M image
@@ -144,15 +132,8 @@ scenario() {
   wait_until 60 is_shared "$exported"
 
   mount -t nfs -o "vers=$version,retry=0" "127.0.0.1:$exported" "$mnt"
-  # Linux fails each write once it has lost a lock.
-  perl -MFcntl=:flock -e '
-    open(my $file, ">>", $ARGV[0]) or die "open: $!";
-    flock($file, LOCK_EX) or die "flock: $!";
-    until (-e "stop") { syswrite($file, "line\n") && $file->sync or die "write: $!"; sleep 1 }
-    close $file or die "close: $!";
-  ' "$mnt/file" &
-  writer=$!
-  wait_until 60 test -s "$exported/file"
+  start_writer "$mnt/file"
+  writes_on
 
   upgrade
   reload
@@ -164,8 +145,8 @@ scenario() {
   [[ $(http_get /healthz) == 'HTTP/1.1 200 '*"ok $exported"* ]]
   watchdog
   start_by_socket
-  touch "$mnt/after" stop
-  wait "$writer"
+  touch "$mnt/after"
+  stop_writer "$exported/file"
   umount "$mnt"
 
   inside dpkg --remove nfs4d

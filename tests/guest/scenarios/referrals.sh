@@ -7,6 +7,8 @@ only_server=nfs4d
 # shellcheck disable=SC2030 # the changes are meant for this subshell alone
 on_second() (
   local log=$server_log
+  # The packaged unit runs only the first.
+  source "${BASH_SOURCE[0]%/*}/../lib/servers/nfs4d.sh"
   enter_workspace "$work/second"
   server_log=$log address=127.0.0.2 exports_file=
   "$@"

@@ -50,35 +50,6 @@ hears_the_kernel() {
   grep -qE '^\S+ +16 +[0-9]+ +0*[1-9a-f]' "/proc/${handshakers[$1]}/net/netlink"
 }
 
-# write_under_lock N: writes numbered lines until told to stop, and adds a byte to a local file for each.
-write_under_lock() {
-  perl -MFcntl -e '
-    open(my $file, "+>", $ARGV[0]) or die "open: $!";
-    open(my $tally, ">>", "tally") or die "tally: $!";
-    fcntl($file, F_SETLK, my $lock = pack("ssx4qqix4", F_WRLCK, 0, 0, 0, 0)) or die "fcntl: $!";
-    for (my $line = 1; !-e "stop"; $line++) {
-      syswrite($file, "$line\n") or die "write: $!";
-      syscall(74, fileno $file) == 0 or die "fsync: $!";
-      syswrite($tally, ".");
-      select(undef, undef, undef, 0.2);
-    }
-    close $file or die "close: $!";
-  ' "$work/client$1/lines"
-}
-
-has_written() {
-  local tally
-  tally=$(<tally)
-  ((${#tally} >= $1)) || has_exited "$writer"
-}
-
-writes_on() {
-  local tally
-  tally=$(<tally)
-  wait_until 120 has_written $((${#tally} + 2)) || fail "the program has stopped writing"
-  ! has_exited "$writer" || fail "the program has failed"
-}
-
 # copies_through N: both ways, in requests of many TLS records.
 copies_through() {
   cp data "client$1/data$1"
@@ -96,7 +67,7 @@ require() {
 }
 
 scenario() {
-  local client writer before tally
+  local client before
   export NFS4D_STATE_DIR=$state_dir
   [[ -d $certificates ]] || make_certificates
   grep -q tls-server /etc/hosts || echo '10.99.0.1 tls-server' >>/etc/hosts
@@ -110,8 +81,7 @@ scenario() {
   head -c $(($(sized 1 4) * 1024 * 1024 + 1)) /dev/urandom >data
   exports_file=$work/exports
   require tls:mtls
-  address=10.99.0.1
-  ip address replace "$address/32" dev lo
+  use_reachable_address
   start_server rw --tls-cert "$work/server.pem" --tls-key "$work/server.key" \
     --tls-ca "$certificates/authority.pem" --tls-crl "$work/crl.pem"
   for client in 1 2 3 4; do wait_until 60 hears_the_kernel "$client"; done
@@ -129,9 +99,7 @@ scenario() {
   mount_client 1 xprtsec=mtls
   mount_client 2 xprtsec=mtls
   copies_through 1
-  : >tally
-  write_under_lock 1 &
-  writer=$!
+  start_writer client1/lines
   writes_on
   restart_server
   writes_on
@@ -168,10 +136,7 @@ scenario() {
   writes_on
   (($(handshakes 1) > before)) || fail "the client has not got a new key"
 
-  : >stop
-  wait "$writer"
-  tally=$(<tally)
-  seq ${#tally} | cmp - "$exported/lines"
+  stop_writer "$exported/lines"
   # The daemons end with the scenario.
   umount client1
 }
