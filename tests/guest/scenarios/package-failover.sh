@@ -32,12 +32,12 @@ stop_member() {
   expect_output success property Result
 }
 
-# The member nfs-b leads, and then hangs.
+# The member nfs-b leads, and then hangs. nsenter would stop with a child of its own, and never reap it.
 hang_a_leader() {
   local before
   before=$(count_starts)
-  inside unshare --uts sh -c 'hostname nfs-b && echo $$ >nfs-b.pid && exec "$@"' sh nfs4d serve "$exported" \
-    --listen 10.0.0.12 --state-dir "$state_dir" --etcd http://10.0.0.11:2379 --group homes --etcd-timeout 30 >>"$server_log" 2>&1 &
+  inside setsid --fork unshare --uts sh -c 'hostname nfs-b && echo $$ >nfs-b.pid && exec "$@"' sh nfs4d serve "$exported" \
+    --listen 10.0.0.12 --state-dir "$state_dir" --etcd http://10.0.0.11:2379 --group homes --etcd-timeout 30 >>"$server_log" 2>&1
   wait_until 120 is_serving "$before"
   inside kill -STOP "$(<nfs-b.pid)"
 }
