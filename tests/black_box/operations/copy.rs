@@ -185,6 +185,51 @@ async fn a_clone_needs_a_file_system_that_shares_blocks() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs root"]
+async fn a_file_of_the_largest_size_is_cloned_and_copied() -> Result<()> {
+    let disk = Disk::new(FileSystem::Xfs);
+    let mut setup = Setup::privileged();
+    setup.export = disk.path();
+    let server = setup.start();
+    let (client, last) = (server.client(2).await, i64::MAX as u64 - 1);
+    let source = fs::File::create(server.path("file")).unwrap();
+    source.write_all_at(b"a", last).unwrap();
+    for (name, op) in [
+        ("clone", Op::from(clone(0, 0, 0))),
+        ("copy", copy(0, 0, 0).into()),
+    ] {
+        server.write_file(name, "");
+        between(&client, "file", name, op).await?;
+        let (target, mut byte) = (fs::File::open(server.path(name)).unwrap(), [0]);
+        target.read_exact_at(&mut byte, last).unwrap();
+        assert_eq!(&byte, b"a");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_whole_file_is_cloned_while_it_grows() -> Result<()> {
+    let (disk, blocker) = (Disk::new(FileSystem::Xfs), CallBlocker::new());
+    let server = InProcessServer::start_with(blocker.clone(), |config| {
+        let options = Options::default().with("rw,insecure,no_root_squash");
+        config.exports = vec![ExportSpec::for_loopback(disk.path(), options.unwrap())];
+    });
+    let (source, target) = (disk.path().join("file"), disk.path().join("target"));
+    fs::write(&source, "text").unwrap();
+    fs::write(&target, "").unwrap();
+    let client = server.client(2).await;
+    let write = blocker.block_next(|call| matches!(call, Call::Write { .. }));
+    let (cloned, ()) = tokio::join!(between(&client, "file", "target", clone(0, 0, 0)), async {
+        let _blocked = write.await;
+        fs::write(&source, "longer text").unwrap();
+    });
+    cloned?;
+    assert_eq!(fs::read_to_string(target).unwrap(), "longer text");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_long_copy_is_reported_once_it_is_on_disk() -> Result<()> {
     let blocker = CallBlocker::new();
     let (server, client) = offloading(blocker.clone()).await?;

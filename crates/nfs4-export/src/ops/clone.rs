@@ -15,12 +15,21 @@ impl Exports {
         let length = self.copy_length(source, target, count, may_wait)?;
         let reader = self.cache.reader(&source.node)?;
         let (from, to) = (source.offset, target.offset);
-        self.modify_and_flush(&target.caller, &target.node, to, length, |writer| {
-            // To the kernel, a length of zero would mean the rest of the source, which may have grown.
-            match length {
+        // The kernel too takes zero for the rest of the source. With its length in place of that, it would
+        // refuse a source whose size has changed meanwhile, and XFS one whose last block ends at 2^63.
+        let reach = match (count, length) {
+            (0, 1..) => i64::MAX as u64 - to,
+            _ => length,
+        };
+        self.modify_and_flush(
+            &target.caller,
+            &target.node,
+            to,
+            reach,
+            |writer| match length {
                 0 => Ok(()),
-                _ => sys::clone_range((reader.as_fd(), from), (writer, to), length),
-            }
-        })
+                _ => sys::clone_range((reader.as_fd(), from), (writer, to), count),
+            },
+        )
     }
 }

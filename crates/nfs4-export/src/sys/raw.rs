@@ -166,7 +166,7 @@ pub(crate) fn btrfs_commit(directory: BorrowedFd<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Makes `length` bytes of one file share their blocks with those of another.
+/// Makes `length` bytes of one file share their blocks with those of another. Zero means the rest of the source. Zero means the rest of the source.
 pub(crate) fn clone_range(
     (source, from): (BorrowedFd<'_>, u64),
     (target, to): (BorrowedFd<'_>, u64),
