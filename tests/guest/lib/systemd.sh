@@ -37,6 +37,8 @@ boot() {
         mount -t overlay -o "lowerdir=/$name,upperdir=layers/$name/upper,workdir=layers/$name/work" overlay "/$name"
       done
       mount --move modules /lib/modules
+      # mountpoint(1) would still find what earlier scenarios mounted there, if it were only covered.
+      umount --lazy /run
       mount -t tmpfs tmpfs /run
       rm -f /var/lib/man-db/auto-update
       # A container image has this, to keep packages away from services.
