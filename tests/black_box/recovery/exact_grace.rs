@@ -2,7 +2,7 @@
 
 use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::{Setup, StatefulClient, in_every_minor};
-use nfs4_wire::LockType::Write;
+use nfs4_wire::LockType::{Read, Write};
 use nfs4_wire::flags::share_deny;
 use nfs4_wire::{DelegationType, OpenClaim, Status};
 
@@ -123,19 +123,17 @@ async fn a_4_0_release_that_meets_the_restart_holds_up_nobody() -> Result<()> {
     let mut server = start(Setup::default());
     let mut leaving = locker(&server, 0).await?;
     stop_and_start(&mut server);
-    let mut busy = StatefulClient::with_open_file(&server, 1).await?;
+    let mut busy = newcomer(&server, 1).await?;
+    busy.open(Open::read()).await?;
 
     leaving.locker.client = leaving.client.reconnect().await?;
     assert_eq!(leaving.unlock(4, 2).await.status(), Status::STALE_STATEID);
-    assert_eq!(busy.lock(Write, 3, 3).await.status(), Status::GRACE);
-    busy.lock(Write, 4, 2).await?;
+    assert_eq!(busy.lock(Read, 3, 3).await.status(), Status::GRACE);
+    busy.lock(Read, 4, 2).await?;
 
-    let (file, private) = (leaving.file().handle.clone(), mode(0o600));
-    assert_eq!(
-        busy.client.setattr(&file, &private).await.status(),
-        Status::GRACE
-    );
+    let denying = || Open::read().deny(share_deny::WRITE);
+    assert_eq!(busy.open(denying()).await.status(), Status::GRACE);
     leaving.opener.client = leaving.locker.client.clone();
     assert_eq!(leaving.close().await.status(), Status::STALE_STATEID);
-    busy.client.setattr(&file, &private).await.map(drop)
+    busy.open(denying()).await
 }

@@ -12,6 +12,8 @@ in_every_minor!(
     #[ignore = "needs root"]
     taking_rights_waits_for_a_reclaim,
     #[ignore = "needs root"]
+    a_change_waits_for_no_open_of_the_files_owner_after_a_planned_stop,
+    #[ignore = "needs root"]
     a_change_before_a_crash_costs_no_open,
     #[ignore = "needs root"]
     a_local_change_costs_no_recorded_open,
@@ -91,6 +93,19 @@ async fn taking_rights_waits_for_a_reclaim(minor: u32) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn a_change_waits_for_no_open_of_the_files_owner_after_a_planned_stop(
+    minor: u32,
+) -> Result<()> {
+    let (mut server, writer) = shared_file(minor, Open::write()).await?;
+    chown(server.path("file"), Some(WRITER), None).unwrap();
+    stop_and_start(&mut server);
+    let owner = server.client(minor).await.as_user(WRITER, WRITER);
+    owner.setattr(&writer.file().handle, &mode(0)).await?;
+    // The crash loses the planned stop's list.
+    server.restart();
+    reclaim_and_write(&writer, &server).await.map(drop)
 }
 
 async fn a_change_before_a_crash_costs_no_open(minor: u32) -> Result<()> {

@@ -58,6 +58,19 @@ chmod_while_stopped() {
   expect_written local
 }
 
+# Nothing in a SETATTR tells a 4.0 client of the restart, so it must not wait for its own reclaim.
+chmod_of_own_open_file() {
+  local file
+  install -o 1000 -m 666 /dev/null "$exported/own"
+  exec {file}<"$work/client1/own"
+  stop_server
+  start_server "${server_arguments[@]}" {file}<&-
+  trace_grace
+  as_user 1000 chmod 600 "$work/client1/own"
+  expect_output '' traced
+  exec {file}<&-
+}
+
 scenario() {
   lease=900
   # In 4.0 the chmod may wait for a whole lease.
@@ -65,6 +78,7 @@ scenario() {
   serve_separate_clients no_root_squash --no-delegations
   mount_client 1
   mount_client 2
+  chmod_of_own_open_file
   chmod_after kill_server
   chmod_after stop_server
   chmod_while_stopped

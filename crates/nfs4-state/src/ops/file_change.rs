@@ -63,8 +63,8 @@ impl<H: Host> StateManager<H> {
     /// that were permitted meanwhile.
     ///
     /// # Errors
-    /// [`Error::Grace`] while an open of the file may yet be reclaimed, or [`Error::ServerFault`] if
-    /// a record cannot be stored.
+    /// [`Error::Grace`] while any other user's open of the file may yet be reclaimed, or
+    /// [`Error::ServerFault`] if a record cannot be stored.
     pub async fn prepare_to_take_rights<'a>(
         &self,
         requester: impl Into<Requester<'a, H>>,
@@ -73,7 +73,8 @@ impl<H: Host> StateManager<H> {
     ) -> Result<()> {
         let requester = requester.into();
         let client = requester.client().map(Arc::as_ref);
-        self.check_grace(client, file, Access::Rights, requester.now())?;
+        let now = requester.now();
+        self.check_grace(client, file, Access::Rights(&can_always_reclaim), now)?;
         let mut writes = Vec::new();
         for (client, mut users) in self.users_of(file) {
             users.retain(|it| !can_always_reclaim(it.user));

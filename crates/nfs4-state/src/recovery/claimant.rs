@@ -89,7 +89,7 @@ impl Claimant {
         let spares_delegations = requester.is_some_and(|it| it.number == self.number)
             || match access {
                 Access::Name => self.is_back_without_sessions(),
-                Access::Rights => self.quiet_ticks.load(SeqCst) >= QUIET_TICKS,
+                Access::Rights(_) => self.quiet_ticks.load(SeqCst) >= QUIET_TICKS,
                 Access::Share(_) | Access::Lock(..) | Access::Deletion => false,
             };
         match spares_delegations {

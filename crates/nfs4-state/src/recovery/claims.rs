@@ -28,7 +28,7 @@ impl Claim {
 
     fn conflicts_with(&self, requester: Option<&Claimant>, access: Access<'_>) -> bool {
         let conflicts = match self.held.state() {
-            HeldState::Open(share) => access.conflicts_with_open(share),
+            HeldState::Open(share) => access.conflicts_with_open(share) && !self.survives(access),
             HeldState::Delegation(kind) => {
                 let kinds = self.claimant.conflicting_kinds(requester, access);
                 kinds.contains(Holdings::delegations(kind))
@@ -36,6 +36,14 @@ impl Claim {
             HeldState::Lock(..) => false,
         };
         conflicts && !self.is_dropped && !self.claimant.is_released()
+    }
+
+    /// Whether all the users of this open can reclaim it after a change of rights. A 4.0 SETATTR does
+    /// not tell its client of the restart, so it would wait for its own open until the next RENEW.
+    fn survives(&self, access: Access<'_>) -> bool {
+        let users = &self.held.users;
+        matches!(access, Access::Rights(can_always_reclaim)
+            if !users.is_empty() && users.iter().all(|it| can_always_reclaim(it.user)))
     }
 
     fn is_part_of(&self, whole: &Held) -> bool {

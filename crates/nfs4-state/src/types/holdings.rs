@@ -68,8 +68,8 @@ pub(crate) enum Access<'a> {
     Lock(Range, LockKind, &'a [u8]),
     /// Taking a name away.
     Name,
-    /// Taking rights away, which can make any reclaim fail.
-    Rights,
+    /// Taking rights away, which can make any reclaim fail but those of the users that this accepts.
+    Rights(&'a dyn Fn(u32) -> bool),
     /// Letting the file cease to exist.
     Deletion,
 }
@@ -92,7 +92,7 @@ impl Access<'_> {
             Self::Share(share) if share.usage() == LockKind::Read => {
                 Holdings::DENY_MODES | Holdings::WRITE_DELEGATIONS
             }
-            Self::Share(_) | Self::Name | Self::Rights | Self::Deletion => {
+            Self::Share(_) | Self::Name | Self::Rights(_) | Self::Deletion => {
                 Holdings::DENY_MODES | Holdings::DELEGATIONS
             }
             Self::Lock(_, LockKind::Read, _) => Holdings::LOCKS | Holdings::WRITE_DELEGATIONS,
@@ -105,7 +105,7 @@ impl Access<'_> {
             Self::Share(share) => share.conflicts_with(open),
             Self::Lock(..) => false,
             Self::Name => open.deny != Modes::NONE,
-            Self::Rights | Self::Deletion => true,
+            Self::Rights(_) | Self::Deletion => true,
         }
     }
 

@@ -73,6 +73,26 @@ fn after_a_planned_stop_only_a_listed_file_waits_and_only_until_its_reclaim() {
 }
 
 #[test]
+fn after_a_planned_stop_a_change_does_not_wait_for_an_open_of_the_files_owner_alone() {
+    for minor in MINORS {
+        for (users, expected) in [
+            (&[FILE_OWNER][..], Ok(())),
+            (&[FILE_OWNER, WRITER], Err(Error::Grace)),
+            (&[WRITER], Err(Error::Grace)),
+        ] {
+            let server = Server::early();
+            let a = server.peer(minor, "a");
+            for &user in users {
+                open_as(&a, user, BOTH);
+            }
+            let server = server.planned_restart();
+            assert_eq!(server.peer(minor, "other").take_rights(FILE), expected);
+            assert!(server.state.may_be_reclaimed(FILE));
+        }
+    }
+}
+
+#[test]
 fn a_planned_stop_lists_each_user_with_its_own_access_file_and_client() {
     for minor in MINORS {
         let server = Server::early();
