@@ -13,8 +13,9 @@ scenario() {
   start_server no_root_squash
   mount_export
   copy_range "$mnt/large" "$mnt/large-copy"
-  # Only the callback of an asynchronous copy says that the data is on disk already.
-  expect_output 0 sent COMMIT
+  # Only the callback of an asynchronous copy says that the data is on disk already. A newer client
+  # also polls a slow copy, and commits if that shows the end first.
+  [[ $(sent COMMIT) == 0 ]] || expect_sent OFFLOAD_STATUS
   copy_range "$mnt/small" "$mnt/small-copy"
   expect_output 2 sent COPY
   expect_output 0 sent WRITE
