@@ -2,6 +2,7 @@
 # shellcheck disable=SC2016 # Perl's variables
 # One user's floods on a shared mount fail nothing of another's, and a rate limit holds.
 only_server=nfs4d
+time_limit=$(sized 240 1200)
 
 # Lists and writes as the second user, and reports the longest round.
 work_beside() {
