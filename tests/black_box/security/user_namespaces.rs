@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use nfs4_client::{Open, Outcome, Result};
-use nfs4_tests::attributes::size;
-use nfs4_tests::{Server, Setup};
+use nfs4_client::{Client, Open, Outcome, Result};
+use nfs4_tests::attributes::{mode, size};
+use nfs4_tests::{Server, Setup, StatefulClient};
 use nfs4_wire::{CreateHow, Status};
 
 use super::{read, set_owner_and_mode, with_groups};
@@ -120,6 +120,28 @@ async fn nobody_owns_its_own_files_where_the_servers_groups_stay() -> Result<()>
     assert_eq!(read(&nobody, "users").await, Status::OK);
     set_owner_and_mode(&server, "users", (5, BASE), 0o600);
     assert_eq!(read(&nobody, "users").await, Status::ACCESS);
+    Ok(())
+}
+
+/// Its files look like those of unmapped owners, so it cannot reclaim them as their owner.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn nobody_reclaims_a_file_that_it_has_made_read_only() -> Result<()> {
+    for changed in [0o400, 0o444] {
+        let mut server = in_namespace(65536, "allow", "root_squash");
+        server.write_file("file", "text");
+        set_owner_and_mode(&server, "file", (BASE + 65534, BASE + 65534), 0o644);
+        let mut nobody = StatefulClient::new(server.client(2).await.as_user(65534, 65534)).await?;
+        nobody.open(Open::write()).await?;
+        let handle = &nobody.file().handle;
+        nobody.client.setattr(handle, &mode(changed)).await?;
+
+        server.restart();
+        let options = nobody.client.options().clone().reclaiming();
+        let returned = Client::connect(server.address(), options).await?;
+        let mut owner = returned.as_user(65534, 65534).open_owner("opener");
+        owner.reclaim(handle, Open::write()).await?;
+    }
     Ok(())
 }
 

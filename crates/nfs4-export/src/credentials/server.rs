@@ -86,6 +86,12 @@ impl ServerCredentials {
         !self.fixed.contains(IdGaps::UID)
     }
 
+    /// Whether a file that shows this owner surely has it. In a user namespace, one uid is also shown
+    /// for all that are not mapped.
+    pub(crate) fn identifies_owner(&self, uid: u32) -> bool {
+        self.uids.is_unambiguous(uid)
+    }
+
     /// Whether the user namespace has the ids that `options` squash to.
     pub(crate) fn maps_anonymous_ids(&self, options: &Options) -> bool {
         self.uids.maps(options.anon_uid) && self.gids.maps(options.anon_gid)

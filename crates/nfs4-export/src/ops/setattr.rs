@@ -128,6 +128,9 @@ fn mode_takes_rights(old: u32, new: u32) -> bool {
 impl Exports {
     /// The owner that a regular file would have after the change, if the change could take from
     /// another user the right to open the file. `None` too if the caller could not make it.
+    ///
+    /// Root stands in for an owner whom the file's uid does not identify, and who is thus only
+    /// another user.
     pub fn owner_after_taking_rights(
         &self,
         caller: &ExportCaller,
@@ -142,12 +145,17 @@ impl Exports {
         }
         let old = node.status()?;
         let owner = new.uid.unwrap_or(old.stx_uid);
+        let is_identified = self.access.credentials().identifies_owner(owner);
+        let old_mode = u32::from(old.stx_mode);
+        let narrows = |mode: u32| {
+            mode_takes_rights(old_mode, mode) || (!is_identified && old_mode & !mode & 0o700 != 0)
+        };
         let takes_rights = new.acl.is_some()
             || owner != old.stx_uid
             || new.gid.is_some_and(|gid| gid != old.stx_gid)
-            || (new.mode).is_some_and(|mode| mode_takes_rights(old.stx_mode.into(), mode));
+            || new.mode.is_some_and(narrows);
         let may_change = caller.is_root() || caller.owns(node, &old);
-        Ok((takes_rights && may_change).then_some(owner))
+        Ok((takes_rights && may_change).then_some(if is_identified { owner } else { 0 }))
     }
 
     /// `through_open` says that the caller has the file open for writing, which lets its owner set
