@@ -151,6 +151,20 @@ fn revocation_against_lock_and_close() {
 }
 
 #[test]
+fn revocation_against_revocation() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let (open, idle) = revocable(&peer);
+        peer.lock(Locker::Existing(idle)).unwrap();
+        server.race(|| revoke_all(server), || revoke_all(server));
+        let counts = server.state.clients().counts();
+        assert_eq!((counts.opens, counts.lock_stateids), (0, 0));
+        assert!(server.state.clients().list_locks().is_empty() && !server.is_on_disk("a"));
+        assert_eq!(peer.write(open), Err(Error::AdminRevoked));
+    });
+}
+
+#[test]
 fn revocation_against_expiry() {
     explore(|server| {
         let peer = server.peer("a");
