@@ -14,6 +14,7 @@ in_every_minor!(
 
 with_sessions!(
     a_write_delegation_serves_for_the_holder_s_changes,
+    a_writer_gets_a_delegation_beside_its_open,
     delegations_can_be_switched_off,
     a_client_that_wants_none_gets_none,
     a_wanted_delegation_that_is_refused_gets_a_reason,
@@ -86,6 +87,23 @@ async fn a_write_delegation_serves_for_the_holder_s_changes(minor: u32) -> Resul
     assert!(client.callbacks().try_next().is_none());
     holder.return_delegation().await?;
     assert_eq!(fixture.contents("file"), "0123456789x");
+    Ok(())
+}
+
+/// Without it Linux opens and reads again each file that it has just written.
+async fn a_writer_gets_a_delegation_beside_its_open(minor: u32) -> Result<()> {
+    let fixture = Fixture::new(minor).await?;
+    let mut holder = StatefulClient::with_delegation(&fixture.server, minor, Open::write()).await?;
+    assert!(matches!(
+        holder.file().result.delegation,
+        Delegation::Write(_)
+    ));
+    assert_eq!(holder.file().result.flags & open_result::NO_OPEN_STATEID, 0);
+    holder.close().await?;
+    let read = holder
+        .client
+        .read(&fixture.file, holder.delegation(), 0, 99);
+    assert_eq!(read.await?.data, Fixture::TEXT);
     Ok(())
 }
 

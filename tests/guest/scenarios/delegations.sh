@@ -116,7 +116,7 @@ local_touch() {
   expect_output 1000000000 stat -c %Y "$exported/$1"
 }
 
-# Only 4.2 gets a delegation for an open that just writes.
+# 4.0 gets no write delegation.
 creates_delegated_files() {
   local name
   created=new$((++attempts))
@@ -124,7 +124,7 @@ creates_delegated_files() {
   for name in a b c; do
     echo "$name" >"$holder/$created/$name"
   done
-  [[ $version != 4.2 ]] || has_lease WRITE "$(stat -c %i "$exported/$created/c")"
+  [[ $version == 4.0 ]] || has_lease WRITE "$(stat -c %i "$exported/$created/c")"
 }
 
 local_tar_gets_new_files() {

@@ -66,16 +66,13 @@ impl Compound<'_> {
 
     /// As in knfsd, 4.0 gets no write delegation: its GETATTR does not say who is asking.
     fn kind_to_offer(&self, args: &OpenArgs, share: Share, want: u32) -> Option<LockKind> {
-        let saves_close = args.share_access & WANT_OPEN_XOR_DELEGATION != 0;
         let is_write = match args.claim {
             OpenClaim::Previous(DelegationType::READ | DelegationType::READ_ATTRS) => false,
             OpenClaim::Previous(DelegationType::WRITE | DelegationType::WRITE_ATTRS) => true,
             OpenClaim::Null(_) | OpenClaim::Fh => match share.access {
                 Modes::READ => false,
-                Modes::BOTH if want != WANT_READ_DELEG => true,
-                Modes::WRITE if matches!(want, WANT_WRITE_DELEG | WANT_ANY_DELEG) => true,
-                // Unless it saves the CLOSE, a delegation would only add a DELEGRETURN.
-                Modes::WRITE if want != WANT_READ_DELEG && saves_close => true,
+                // A writer keeps its cache, so that reading back what it wrote takes no call.
+                Modes::WRITE | Modes::BOTH if want != WANT_READ_DELEG => true,
                 _ => return None,
             },
             _ => return None,
