@@ -107,14 +107,18 @@ fn write_lock_against_downgrade_and_delegation() {
     });
 }
 
+fn user() -> OpenedBy {
+    OpenedBy {
+        user: 1,
+        export: 1,
+        address: [127, 0, 0, 1].into(),
+    }
+}
+
 /// An open that `revoke_unless` will end, and an idle lock stateid under it.
 fn revocable(peer: &Peer) -> (StateId, StateId) {
     let open = peer.open_with(Claim::New, BOTH, |_, mut reservation| {
-        reservation.permitted_to(OpenedBy {
-            user: 1,
-            export: 1,
-            address: [127, 0, 0, 1].into(),
-        });
+        reservation.permitted_to(user());
         reservation.commit().stateid
     });
     let open = open.unwrap();
@@ -161,6 +165,43 @@ fn revocation_against_revocation() {
         assert_eq!((counts.opens, counts.lock_stateids), (0, 0));
         assert!(server.state.clients().list_locks().is_empty() && !server.is_on_disk("a"));
         assert_eq!(peer.write(open), Err(Error::AdminRevoked));
+    });
+}
+
+#[test]
+fn revocation_of_a_delegation_against_its_return() {
+    explore(|server| {
+        let (peer, state) = (server.peer("a"), &server.state);
+        let delegation = peer.open_with(Claim::New, READ, |admission, mut reservation| {
+            reservation.permitted_to(user());
+            let offer = state.offer_delegation(admission, &reservation, LockKind::Read, &());
+            offer.unwrap().grant(()).unwrap()
+        });
+        let delegation = delegation.unwrap();
+        // This open stays, and needs the client's record.
+        let mut elsewhere = peer.same_client();
+        elsewhere.file = OTHER;
+        elsewhere.open(READ).unwrap();
+        let (_, returned) = server.race(
+            || revoke_all(server),
+            || state.return_delegation(&peer.slot().unwrap(), delegation, FILE),
+        );
+        assert_eq!(state.clients().counts().delegations, 0);
+        server.tick();
+        assert_eq!(server.is_on_disk("a"), returned.is_ok());
+    });
+}
+
+/// An unlock of more ranges than one batch lets go of the file in between.
+#[test]
+fn a_long_unlock_against_close() {
+    explore(|server| {
+        let peer = server.peer("a");
+        let open = peer.open(BOTH).unwrap();
+        let lock = peer.lock_ranges(open, 65);
+        let (_, unlocked) = server.race(|| peer.close(open).unwrap(), || peer.unlock(lock));
+        assert!(matches!(unlocked, Ok(_) | Err(Error::BadStateId)));
+        assert!(server.state.clients().list_locks().is_empty());
     });
 }
 

@@ -259,6 +259,25 @@ impl Peer<'_> {
         }
     }
 
+    /// Write-locks every second byte, all in one request's slot.
+    pub fn lock_ranges(&self, open: StateId, count: u64) -> StateId {
+        let (server, slot) = (self.server, self.slot().unwrap());
+        let locks = (0..count).map(|index| {
+            let request = LockRequest {
+                file: self.file,
+                range: Range::new(2 * index, 1).unwrap(),
+                kind: LockKind::Write,
+                reclaim: false,
+                blocking: None,
+            };
+            server.wait(server.state.lock(&slot, through(open), &request))
+        });
+        match Vec::from_iter(locks).pop() {
+            Some(Ok(Locked::Granted(stateid))) => stateid,
+            _ => panic!("the last range was not locked"),
+        }
+    }
+
     /// Reclaims a write lock on the whole file.
     pub fn reclaim_lock(&self, open: StateId) -> Result<Locked> {
         let request = LockRequest {

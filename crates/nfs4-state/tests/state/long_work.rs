@@ -169,6 +169,23 @@ fn a_lock_that_is_refused_after_it_was_mirrored_leaves_the_mirror_as_it_was() {
 }
 
 #[test]
+fn a_slow_mirror_that_cannot_take_a_lock_delays_it_and_keeps_the_others() {
+    let server = deferring();
+    let peer = server.peer(Minor::V41, "a");
+    let (_, lock) = hold_many(&peer, 0);
+    let file = server.state.file(FILE).unwrap();
+    let mirrored = || [0, 1, 2].map(|at| file.mirrored(at));
+    let before = mirrored();
+    let ask = || peer.lock_as(Locker::Existing(lock), &lock_request(bytes(0, 2), Read));
+    *file.refusal.lock().unwrap() = Some(None);
+    assert_eq!(ask(), Err(Error::Delay));
+    *file.refusal.lock().unwrap() = None;
+    assert_eq!(mirrored(), before);
+    ask().unwrap().unwrap();
+    assert_eq!(mirrored(), [Some(Read); 3]);
+}
+
+#[test]
 fn room_for_an_open_can_outlast_its_client() {
     let server = Server::new();
     let peer = server.peer(Minor::V40, "a");

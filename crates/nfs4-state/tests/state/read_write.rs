@@ -135,3 +135,20 @@ fn an_open_can_be_tested_but_not_freed() {
         Err(Error::BadStateId)
     );
 }
+
+#[test]
+fn background_io_needs_the_access_of_its_open_whatever_the_seqid() {
+    let server = Server::new();
+    let peer = server.peer(Minor::V41, "a");
+    let first = peer.open(WRITE).unwrap();
+    let check = |io| {
+        let permit = (server.state).check_background_io(peer.id, first, FILE, io, server.now());
+        permit.map(|it| it.is_some())
+    };
+    assert_eq!(check(Modes::WRITE), Ok(false));
+    assert_eq!(check(Modes::READ), Err(Error::OpenMode));
+    let second = peer.open(READ).unwrap();
+    assert_eq!(check(Modes::READ), Ok(false));
+    peer.close(second, FILE).unwrap();
+    assert_eq!(check(Modes::WRITE), Err(Error::BadStateId));
+}

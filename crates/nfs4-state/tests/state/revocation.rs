@@ -108,6 +108,12 @@ fn a_delegation_has_the_user_and_the_token_of_its_open() {
         ready(open).unwrap().permitted_access(file(1), user)
     };
     assert_eq!([1, 2].map(access), [Modes::BOTH, Modes::NONE]);
+    let access_for_io = |user| {
+        let slot = peer.slot().unwrap();
+        let permit = (server.state).check_io(&slot, delegation, FILE, Modes::READ);
+        permit.unwrap().access_of(user)
+    };
+    assert_eq!([1, 2].map(access_for_io), [Modes::BOTH, Modes::NONE]);
     assert_eq!(Arc::strong_count(&token), 2);
     peer.give_back(delegation, FILE).unwrap();
     assert_eq!(Arc::strong_count(&token), 1);
