@@ -36,8 +36,8 @@ serve_as_on_the_page() {
   export NFS4D_STATE_DIR=$state_dir
   use_reachable_address
   add_client 1
-  if ! grep -q "^$address " /etc/hosts; then
-    echo "$address server" >>/etc/hosts
+  grep -qxF "$address server" /etc/hosts || echo "$address server" >>/etc/hosts
+  if ! grep -q ^alice: /etc/passwd; then
     echo "alice:x:$alice:$alice::/home/alice:/bin/sh" >>/etc/passwd
     echo "alice:x:$alice:" >>/etc/group
   fi
