@@ -118,11 +118,11 @@ fn timespec(time: Option<NewTime>) -> Timespec {
     Timespec { tv_sec, tv_nsec }
 }
 
-/// Whether anyone but the owner could lose access.
-fn mode_takes_rights(old: u32, new: u32) -> bool {
+/// Whether a user whose access depends on these `bits` could lose it.
+fn mode_takes_rights(old: u32, new: u32, bits: u32) -> bool {
     // The kernel ignores an ACL while the group has no bits, so its entries would start to count.
     let enables_acl = old & 0o070 == 0 && new & 0o070 != 0 && old & 0o007 != 0;
-    old & !new & 0o077 != 0 || enables_acl
+    old & !new & bits != 0 || enables_acl
 }
 
 impl Exports {
@@ -145,17 +145,16 @@ impl Exports {
         }
         let old = node.status()?;
         let owner = new.uid.unwrap_or(old.stx_uid);
-        let is_identified = self.access.credentials().identifies_owner(owner);
-        let old_mode = u32::from(old.stx_mode);
-        let narrows = |mode: u32| {
-            mode_takes_rights(old_mode, mode) || (!is_identified && old_mode & !mode & 0o700 != 0)
+        let (exempt, bits) = match self.access.credentials().identifies_owner(owner) {
+            true => (owner, 0o077),
+            false => (0, 0o777),
         };
         let takes_rights = new.acl.is_some()
             || owner != old.stx_uid
             || new.gid.is_some_and(|gid| gid != old.stx_gid)
-            || new.mode.is_some_and(narrows);
+            || (new.mode).is_some_and(|mode| mode_takes_rights(old.stx_mode.into(), mode, bits));
         let may_change = caller.is_root() || caller.owns(node, &old);
-        Ok((takes_rights && may_change).then_some(if is_identified { owner } else { 0 }))
+        Ok((takes_rights && may_change).then_some(exempt))
     }
 
     /// `through_open` says that the caller has the file open for writing, which lets its owner set
