@@ -239,14 +239,21 @@ impl Peer<'_> {
             .map(drop)
     }
 
+    fn write_lock(&self, range: Range) -> LockRequest<'static, Test> {
+        LockRequest {
+            file: self.file,
+            range,
+            kind: LockKind::Write,
+            reclaim: false,
+            blocking: None,
+        }
+    }
+
     /// Asks for a blocking write lock on the whole file.
     pub fn try_lock(&self, locker: Locker<'_>) -> Result<Locked> {
         let request = LockRequest {
-            file: self.file,
-            range: Range::ALL,
-            kind: LockKind::Write,
-            reclaim: false,
             blocking: Some(&()),
+            ..self.write_lock(Range::ALL)
         };
         self.server
             .wait(self.server.state.lock(&self.slot()?, locker, &request))
@@ -263,13 +270,7 @@ impl Peer<'_> {
     pub fn lock_ranges(&self, open: StateId, count: u64) -> StateId {
         let (server, slot) = (self.server, self.slot().unwrap());
         let locks = (0..count).map(|index| {
-            let request = LockRequest {
-                file: self.file,
-                range: Range::new(2 * index, 1).unwrap(),
-                kind: LockKind::Write,
-                reclaim: false,
-                blocking: None,
-            };
+            let request = self.write_lock(Range::new(2 * index, 1).unwrap());
             server.wait(server.state.lock(&slot, through(open), &request))
         });
         match Vec::from_iter(locks).pop() {
@@ -281,11 +282,8 @@ impl Peer<'_> {
     /// Reclaims a write lock on the whole file.
     pub fn reclaim_lock(&self, open: StateId) -> Result<Locked> {
         let request = LockRequest {
-            file: self.file,
-            range: Range::ALL,
-            kind: LockKind::Write,
             reclaim: true,
-            blocking: None,
+            ..self.write_lock(Range::ALL)
         };
         let (server, slot) = (self.server, self.slot()?);
         server.wait(server.state.lock(&slot, through(open), &request))
